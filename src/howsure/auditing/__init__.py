@@ -1,0 +1,1 @@
+"""Summaries that add, their intervals, the verdict, findings and comparisons."""

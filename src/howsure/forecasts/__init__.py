@@ -1,0 +1,1 @@
+"""One module a kind of forecast: immutable, and holding no outcomes."""

@@ -1,0 +1,1 @@
+"""Periods, the alarm, and intervals that adapt."""

@@ -1,0 +1,1 @@
+"""Terminal text, HTML and plots. They read finished results and compute no statistics."""
