@@ -1,0 +1,229 @@
+"""Turn lists, arrays and pandas or Polars columns into checked NumPy arrays."""
+
+from collections.abc import Sized
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from howsure.errors import InputError
+from howsure.maths.types import Bools, Floats
+
+Numbers = NDArray[Any]  # booleans, integers or floats of any width
+
+_FAULTS_SHOWN = 3
+_DROP_MISSING = "Drop those rows or fill them in; an audit skips and counts them."
+_NAME_THE_EVENT = (
+    "Compare with the label of the event first, as in `outcome == label`; "
+    "an audit takes that label as --positive (positive= in Python)."
+)
+
+
+def as_floats(values: object, name: str) -> Floats:
+    """A float64 array of any shape, with NaN for what is missing. It may share the input's memory.
+
+    >>> as_floats([1, None, True], "x")
+    array([ 1., nan,  1.])
+    """
+    return as_numbers(values, name).astype(np.float64, copy=False)
+
+
+def as_numbers(values: object, name: str, if_text: str = "Convert it to numbers.") -> Numbers:
+    """Like `as_floats`, but numeric arrays keep their type, which saves a copy of large ones."""
+    array = as_array(values, name)
+    if array.dtype.kind in "biuf":
+        return array
+    if array.dtype.kind in "OUST":
+        # NumPy turns a whole list into text for one string in it; objects keep that one apart.
+        items = np.asarray(values, dtype=object) if isinstance(values, list | tuple) else array
+        return _from_objects(items if array.dtype.kind != "O" else array, name, if_text)
+    raise InputError(f"{name} holds {array.dtype} values, not real numbers. Convert it to numbers.")
+
+
+def as_array(values: object, name: str) -> NDArray[Any]:
+    """A plain array of whatever the values are. Masked entries become NaN or None."""
+    try:
+        if isinstance(values, list | tuple) and values and isinstance(values[0], np.ndarray):
+            values = np.ma.stack(values) if any(hasattr(v, "mask") for v in values) else values
+        array = np.asarray(values)
+        if array.dtype == object and array.ndim == 1 and len(array) and _is_row(array[0]):
+            array = np.array(array.tolist())  # a column of lists
+    except ValueError as error:
+        raise InputError(
+            f"The rows of {name} differ in length. Give every row the same number of values."
+        ) from error
+    if isinstance(values, np.ndarray) and hasattr(values, "mask") and np.ma.is_masked(values):
+        blank: Any = np.nan if array.dtype.kind in "biuf" else None
+        return np.where(np.ma.getmaskarray(values), blank, array)
+    return array
+
+
+def same_index(**named: object) -> None:
+    """Refuse pandas objects whose indexes differ, since rows are paired by position."""
+    found: dict[str, Any] = {name: getattr(value, "index", None) for name, value in named.items()}
+    indexes = [(name, index) for name, index in found.items() if hasattr(index, "equals")]
+    for name, index in indexes[1:]:
+        first_name, first = indexes[0]
+        if len(index) == len(first) and index.equals(first):
+            continue
+        raise InputError(
+            f"The indexes of {first_name} ({_describe_index(first)}) and {name} "
+            f"({_describe_index(index)}) differ, so their rows may not belong together. Align "
+            "them with .reindex(), or pass .to_numpy() to pair the rows by position."
+        )
+
+
+def same_rows(**named: Sized) -> None:
+    """Refuse arrays of unequal length, or with no rows."""
+    (first_name, first), *others = named.items()
+    for name, array in others:
+        if len(array) != len(first):
+            raise InputError(
+                f"{first_name} has {len(first):,} rows but {name} has {len(array):,}. "
+                "Give one row of each for every case."
+            )
+    if not len(first):
+        raise InputError(f"{first_name} has no rows. Give at least one.")
+
+
+def column(array: Numbers, name: str) -> Numbers:
+    """One value a row: (n, 1) is a column, and nothing is ever broadcast."""
+    if array.ndim == 2 and array.shape[1] == 1:
+        return array[:, 0]
+    if array.ndim != 1:
+        found = f"has shape {array.shape}" if array.ndim else "is a single value"
+        raise InputError(f"{name} {found}. Give a list or a column, with one value for each row.")
+    return array
+
+
+def finite_column(values: object, name: str) -> Floats:
+    return require_finite(column(as_floats(values, name), name), name)
+
+
+def probability_column(values: object, name: str) -> Floats:
+    return require_probabilities(column(as_floats(values, name), name), name)
+
+
+def outcome_column(values: object, name: str) -> Numbers:
+    """Binary outcomes in their own type, not yet checked: see `require_binary`."""
+    return column(as_numbers(values, name, if_text=_NAME_THE_EVENT), name)
+
+
+def weight_column(values: object, name: str) -> Floats:
+    weights = finite_column(values, name)
+    refuse(weights < 0, weights, f"{name} cannot be negative", "Use 0 to leave a row out.")
+    if len(weights) and not weights.any():
+        raise InputError(f"{name} is 0 in every row. Give at least one row a positive weight.")
+    return weights
+
+
+def require_finite(array: Numbers, name: str) -> Numbers:
+    if array.size and not (np.isfinite(array.min()) and np.isfinite(array.max())):
+        _require_present(array, name)
+        refuse(np.isinf(array), array, f"{name} must be finite", "Correct or drop those rows.")
+    return array
+
+
+def require_spreads(array: Floats, name: str) -> Floats:
+    require_finite(array, name)
+    remedy = "Give a standard deviation, not its logarithm or a signed error."
+    refuse(array < 0, array, f"{name} cannot be negative", remedy)
+    return array
+
+
+def are_probabilities(array: Numbers) -> bool:
+    return not array.size or bool(array.min() >= 0 and array.max() <= 1)
+
+
+def require_probabilities(array: Numbers, name: str) -> Numbers:
+    if not are_probabilities(array):
+        _require_present(array, name)
+        if array.min() >= 0 and array.max() <= 100:
+            remedy = "If these are percentages, divide by 100; an audit does so with --percent."
+        else:
+            remedy = (
+                "If these are logits, convert them; an audit does so with --logits. "
+                "If such a value stands for no forecast, drop those rows."
+            )
+        refuse((array < 0) | (array > 1), array, f"{name} must lie from 0 to 1", remedy)
+    return array
+
+
+def are_binary(array: Numbers) -> bool:
+    if array.dtype.kind == "f":
+        return bool(np.count_nonzero(array == 0) + np.count_nonzero(array == 1) == array.size)
+    return array.dtype.kind == "b" or are_probabilities(array)
+
+
+def require_binary(array: Numbers, name: str) -> Numbers:
+    if not are_binary(array):
+        _require_present(array, name)
+        whole = np.array_equal(array, np.rint(array))
+        remedy = _NAME_THE_EVENT if whole else "Drop the rows with no clear outcome, such as ties."
+        rule = f"{name} must be 0 or 1, or true or false"
+        refuse((array != 0) & (array != 1), array, rule, remedy)
+    return array
+
+
+def whole_number(value: object, name: str, most: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= most:
+        raise InputError(f"{name} is {value!r}. Give a whole number from 1 to {most:,}.")
+    return int(value)
+
+
+def refuse(faulty: Bools, array: NDArray[Any], rule: str, remedy: str) -> None:
+    """If any value is faulty, raise an error that states the rule, the first rows and a remedy."""
+    if not faulty.any():
+        return
+    faulty, array = np.atleast_1d(faulty), np.atleast_1d(array)
+    rows = np.flatnonzero(faulty.reshape(len(faulty), -1).any(axis=1))
+    shown = [
+        f"row {row} has {_show(np.ravel(array[row : row + 1][faulty[row : row + 1]])[0])}"
+        for row in rows[:_FAULTS_SHOWN]
+    ]
+    more = f", and {len(rows) - _FAULTS_SHOWN:,} more" if len(rows) > _FAULTS_SHOWN else ""
+    raise InputError(f"{rule}, but {', '.join(shown)}{more} (rows count from 0). {remedy}")
+
+
+def is_missing(item: object) -> bool:
+    if isinstance(item, float | np.floating):
+        return bool(np.isnan(item))
+    return item is None or type(item).__name__ in ("NAType", "MaskedConstant")
+
+
+def _require_present(array: Numbers, name: str) -> None:
+    refuse(np.isnan(array), array, f"{name} needs a value in every row", _DROP_MISSING)
+
+
+def _from_objects(array: NDArray[Any], name: str, if_text: str) -> Floats:
+    items = [np.nan if is_missing(item) else item for item in array.ravel().tolist()]
+    numeric = {kind: issubclass(kind, Real | Decimal | np.bool_) for kind in set(map(type, items))}
+    if not all(numeric.values()):
+        if not array.ndim:
+            raise InputError(
+                f"{name} is a {type(items[0]).__name__}. Give a list, an array or a column."
+            )
+        faulty = np.array([not numeric[type(item)] for item in items]).reshape(array.shape)
+        refuse(faulty, array, f"{name} must hold numbers", if_text)
+    try:
+        return np.array(items, dtype=np.float64).reshape(array.shape)
+    except OverflowError as error:
+        raise InputError(f"{name} holds a number too large for a float. Rescale it.") from error
+
+
+def _is_row(item: object) -> bool:
+    return isinstance(item, list | tuple) or (isinstance(item, np.ndarray) and item.ndim > 0)
+
+
+def _show(item: object) -> str:
+    if is_missing(item):
+        return "no value"
+    text = repr(item.item() if isinstance(item, np.generic) else item)
+    return text.removesuffix(".0") if len(text) <= 40 else text[:37] + "..."
+
+
+def _describe_index(index: Any) -> str:
+    labels = ", ".join(_show(label) for label in index[:_FAULTS_SHOWN])
+    return f"{len(index):,} rows: {labels}{', ...' if len(index) > _FAULTS_SHOWN else ''}"

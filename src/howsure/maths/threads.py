@@ -1,0 +1,71 @@
+"""Spread work over a few threads, in pieces that do not depend on how many there are."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from typing import TypeVar
+
+from howsure.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+CHUNK_VALUES = 2**16  # 512 KB of float64: a chunk and its temporaries stay in cache
+_MOST_BY_DEFAULT = 4  # the kernels are bound by memory, so more threads add little
+
+_chosen: int | None = None
+_this_thread = threading.local()
+
+
+def set_threads(n: int | None) -> None:
+    """Set how many threads howsure's array kernels use. Results never depend on it.
+
+    `None` restores the default: the environment variable HOWSURE_THREADS, else the number of
+    usable cores, up to 4.
+
+    >>> set_threads(1)
+    >>> thread_count()
+    1
+    >>> set_threads(None)
+    """
+    global _chosen
+    if n is not None and (isinstance(n, bool) or not isinstance(n, Integral) or n < 1):
+        raise InputError(f"The number of threads is {n!r}. Give a whole number, 1 or more.")
+    _chosen = None if n is None else int(n)
+
+
+def thread_count() -> int:
+    if _chosen is not None:
+        return _chosen
+    if setting := os.environ.get("HOWSURE_THREADS", "").strip():
+        if not setting.isdecimal() or int(setting) < 1:
+            raise InputError(f"HOWSURE_THREADS is {setting!r}. Give a whole number, 1 or more.")
+        return int(setting)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MOST_BY_DEFAULT)
+
+
+def map_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`[function(item) for item in items]`, on threads. A call from within one runs in place."""
+    if len(items) < 2 or getattr(_this_thread, "in_pool", False) or thread_count() == 1:
+        return [function(item) for item in items]
+    from concurrent.futures import ThreadPoolExecutor
+
+    def run(share: Sequence[Item]) -> list[Result]:
+        _this_thread.in_pool = True
+        return [function(item) for item in share]
+
+    workers = min(thread_count(), len(items))
+    size = -(-len(items) // (4 * workers))
+    shares = [items[start : start + size] for start in range(0, len(items), size)]
+    # A pool lives for one call, so a forked child never inherits one whose threads are gone.
+    with ThreadPoolExecutor(workers, thread_name_prefix="howsure") as pool:
+        return [result for results in pool.map(run, shares) for result in results]
+
+
+def map_chunks(function: Callable[[slice], Result], rows: int, width: int = 1) -> list[Result]:
+    """Call `function` on consecutive cache-sized slices of `rows` rows of `width` values each."""
+    size = max(1, CHUNK_VALUES // max(1, width))
+    chunks = [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
+    return map_threads(function, chunks)

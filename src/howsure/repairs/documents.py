@@ -1,0 +1,216 @@
+"""Strict, versioned JSON for everything that howsure saves. Loading runs no code.
+
+This module imports pydantic, so import it only where a file is saved or loaded.
+"""
+
+import math
+import os
+from dataclasses import fields
+from typing import Annotated, Any, Self, TypeVar
+
+import numpy as np
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    PlainSerializer,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import core_schema, from_json
+
+from howsure import files, limits
+from howsure.errors import InputError
+from howsure.maths.conformal import Thresholds, kept_ranks
+from howsure.maths.residual_map import Dependence, ResidualMap
+from howsure.maths.types import Floats
+
+
+class Record(BaseModel):
+    """A part of a saved file: no coercion, no unknown fields, no NaN."""
+
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Document(Record):
+    """A whole file. A subclass gives both fields a default: what it is, and its newest format."""
+
+    howsure: str
+    format: int = Field(ge=1)
+
+
+Saved = TypeVar("Saved", bound=Document)
+
+
+def _read_infinity(value: object) -> object:
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError('should be a finite number, "inf" or "-inf"')
+    return float(value) if isinstance(value, str) and value in ("inf", "-inf") else value
+
+
+def _write_infinity(value: float) -> float | str:
+    if math.isnan(value):
+        raise ValueError("NaN cannot be saved")
+    return value if math.isfinite(value) else str(value)
+
+
+# A float that may be infinite, saved as "inf" or "-inf". A plain `float` field must be finite.
+Number = Annotated[
+    float,
+    Field(allow_inf_nan=True),
+    BeforeValidator(_read_infinity),
+    PlainSerializer(_write_infinity, when_used="json"),
+]
+
+
+def saved_as(plain: type, record: type[Record]) -> GetPydanticSchema:
+    """Annotate a field that holds the dataclass `plain`, to be checked and saved as `record`.
+
+    The two have the same fields, with arrays in `plain` where `record` has lists.
+    """
+    names = [field.name for field in fields(plain)]
+
+    def to_record(value: Any) -> Any:
+        if not isinstance(value, plain):
+            return value
+        return record(**{name: np.asarray(getattr(value, name)).tolist() for name in names})
+
+    def to_plain(saved: Record) -> Any:
+        return plain(**{k: np.array(v) if isinstance(v, list) else v for k, v in saved})
+
+    def schema(_: Any, handler: Any) -> core_schema.CoreSchema:
+        checked = core_schema.no_info_before_validator_function(
+            to_record, handler.generate_schema(record)
+        )
+        return core_schema.no_info_after_validator_function(
+            to_plain,
+            checked,
+            serialization=core_schema.plain_serializer_function_ser_schema(
+                to_record, return_schema=handler.generate_schema(record)
+            ),
+        )
+
+    return GetPydanticSchema(schema)
+
+
+class _ThresholdsRecord(Record):
+    n: float = Field(ge=0, le=2**53)
+    scores: list[Number]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(self.scores) != len(kept_ranks(self.n)):
+            raise ValueError(f"should have {len(kept_ranks(self.n))} scores for its n")
+        _require_rising(np.array(self.scores), "scores")
+        return self
+
+
+class _ResidualMapRecord(Record):
+    scale: float = Field(ge=0)
+    knots: list[float] = Field(min_length=2)
+    reach: float = Field(ge=0.1, le=40)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        _require_rising(np.array(self.knots), "knots")
+        return self
+
+
+class _DependenceRecord(Record):
+    ranks: list[Annotated[list[int], Field(min_length=1)]] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        every_rank = list(range(len(self.ranks)))
+        if len({len(row) for row in self.ranks}) > 1 or any(
+            sorted(column) != every_rank for column in zip(*self.ranks, strict=True)
+        ):
+            raise ValueError("should hold each rank once in every column")
+        return self
+
+
+# Field types: in a model they hold the plain objects of `howsure.maths` themselves.
+SavedThresholds = Annotated[Thresholds, saved_as(Thresholds, _ThresholdsRecord)]
+SavedResidualMap = Annotated[ResidualMap, saved_as(ResidualMap, _ResidualMapRecord)]
+SavedDependence = Annotated[Dependence, saved_as(Dependence, _DependenceRecord)]
+
+
+def save_document(path: files.PathLike, model: Document) -> None:
+    """Write the file whole or not at all, and only if it could be loaded again."""
+    text = model.model_dump_json() + "\n"
+    if len(text.encode()) > limits.MAX_REPAIR_BYTES:
+        raise InputError(
+            f"Cannot save {os.fspath(path)}: it would be over {_size_limit()}, too large to "
+            "load again. Fit fewer groups or outputs at a time."
+        )
+    files.write_text(path, text)
+
+
+def load_document(path: files.PathLike, model: type[Saved], what: str) -> Saved:
+    """Read a file of the model's kind. `what` names that kind in errors, as in "repair"."""
+    name = os.fspath(path)
+    content = _read(name, what)
+    _check_header(content, model, name, what)
+    try:
+        return model.model_validate_json(content)
+    except ValidationError as error:
+        fault = error.errors(include_url=False, include_input=False)[0]
+        place = ".".join(map(str, fault["loc"]))
+        detail = fault["msg"].removeprefix("Value error, ")
+        raise InputError(
+            f"{name} is a damaged {what}{f', at {place[:80]!r}' if place else ''}: "
+            f"{_printable(detail)}. Restore the file, or fit and save it again."
+        ) from None
+
+
+def _read(name: str, what: str) -> bytes:
+    try:
+        with open(name, "rb") as file:
+            content = file.read(limits.MAX_REPAIR_BYTES + 1)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {name}: {error.strerror or error}. Give the path of a saved {what}."
+        ) from error
+    if len(content) > limits.MAX_REPAIR_BYTES:
+        raise InputError(f"{name} is over {_size_limit()}, so it is not a saved {what}.")
+    return content.removeprefix(b"\xef\xbb\xbf")  # some editors add a byte order mark
+
+
+def _check_header(content: bytes, model: type[Document], name: str, what: str) -> None:
+    try:
+        data = from_json(content, allow_inf_nan=False)
+    except ValueError as error:
+        raise InputError(
+            f"{name} is not a saved {what}, or was cut short: it is not valid JSON ({error}). "
+            "Check the path, or fit and save it again."
+        ) from None
+    marker = data.get("howsure") if isinstance(data, dict) else None
+    if not isinstance(marker, str):
+        raise InputError(f"{name} is JSON, but not a {what} that howsure saved. Check the path.")
+    if marker != model.model_fields["howsure"].default:
+        raise InputError(
+            f"{name} holds a saved {marker[:40]!r}, not a {what}. Load it with what saved it."
+        )
+    version, newest = data.get("format"), model.model_fields["format"].default
+    if type(version) is not int or version < 1:
+        raise InputError(f"{name} is a damaged {what}: it has no format number. Save it again.")
+    if version > newest:
+        raise InputError(
+            f"{name} has format {version}, from a newer howsure; this one reads up to format "
+            f"{newest}. Upgrade with: pip install --upgrade howsure"
+        )
+
+
+def _require_rising(values: Floats, name: str) -> None:
+    if np.any(values[1:] < values[:-1]):
+        raise ValueError(f"should have its {name} in rising order")
+
+
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in text[:200])
+
+
+def _size_limit() -> str:
+    return f"{limits.MAX_REPAIR_BYTES / 2**20:,.0f} MB"
