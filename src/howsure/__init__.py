@@ -1,3 +1,78 @@
 """Check whether a model's stated uncertainty can be trusted, repair it, and keep watch."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from howsure.errors import HowsureWarning, InputError, NotFittedError
+
+if TYPE_CHECKING:
+    from howsure import scores
+    from howsure.api.audit import Report, audit
+    from howsure.core import (
+        UncertaintySplit,
+        aleatoric_uncertainty,
+        brier_score,
+        decompose_brier,
+        decompose_uncertainty,
+        distributional_uncertainty,
+        epistemic_uncertainty,
+    )
+    from howsure.maths.threads import set_threads
+    from howsure.repairs.conformal_predictor import ConformalPredictor
+    from howsure.repairs.posterior_calibrator import PosteriorCalibrator
+
 __version__ = "0.1.0"
+
+# Each name loads on first use, so that importing the package costs next to nothing.
+_HOMES = {
+    "AdaptiveIntervals": "api.live",
+    "ConformalPredictor": "repairs.conformal_predictor",
+    "MonitorReport": "api.monitor",
+    "PosteriorCalibrator": "repairs.posterior_calibrator",
+    "Repair": "api.repair",
+    "Report": "api.audit",
+    "UncertaintySplit": "core",
+    "aleatoric_uncertainty": "core",
+    "audit": "api.audit",
+    "brier_score": "core",
+    "decompose_brier": "core",
+    "decompose_uncertainty": "core",
+    "distributional_uncertainty": "core",
+    "epistemic_uncertainty": "core",
+    "fit": "api.fit",
+    "load": "api.repair",
+    "monitor": "api.monitor",
+    "set_threads": "maths.threads",
+}
+
+__all__ = [
+    "ConformalPredictor",
+    "HowsureWarning",
+    "InputError",
+    "NotFittedError",
+    "PosteriorCalibrator",
+    "Report",
+    "UncertaintySplit",
+    "aleatoric_uncertainty",
+    "audit",
+    "brier_score",
+    "decompose_brier",
+    "decompose_uncertainty",
+    "distributional_uncertainty",
+    "epistemic_uncertainty",
+    "scores",
+    "set_threads",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name == "scores":
+        return import_module("howsure.scores")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'howsure' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"howsure.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,95 @@
+"""The options that the commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+_Column = list[str] | None
+_Options = dict[str, tuple[Any, str, str]]
+
+ROLES: _Options = {
+    "outcome": (_Column, "COL", "What happened. Several: one for each output."),
+    "positive": (str | None, "LABEL", "The outcome's label that counts as the event."),
+    "prob": (_Column, "COL", "Probability of the event. Several: forecasters side by side."),
+    "classes": (_Column, "COL", "One probability column for each class."),
+    "percent": (bool, "", "Probabilities run from 0 to 100."),
+    "logits": (bool, "", "Probabilities are given as logits."),
+    "mean": (_Column, "COL", "Mean of a normal forecast; alone, a point forecast."),
+    "sd": (_Column, "COL", "Standard deviation of a normal forecast."),
+    "members": (_Column, "COL", "Ensemble members or samples."),
+    "quantiles": (_Column, "COL", "Quantile columns, named like q0.05."),
+    "quantile_level": (_Column, "COL", "Long form: each row's quantile level."),
+    "value": (_Column, "COL", "Long form: each row's quantile."),
+    "lower": (_Column, "COL", "Lower end of an interval."),
+    "upper": (_Column, "COL", "Upper end of an interval."),
+    "level": (float | None, "SHARE", "The interval's stated coverage, or the one to report."),
+    "joint": (bool, "", "The level is for all outputs at once."),
+    "model": (_Column, "COL", "Long form: which forecaster."),
+    "replicate": (_Column, "COL", "Long form: which seed or re-run."),
+    "case": (_Column, "COL", "What identifies an event across models and replicates."),
+    "time": (_Column, "COL", "When. Rows close in time are not independent evidence."),
+    "cluster": (_Column, "COL", "Rows that share this are not independent evidence."),
+    "by": (_Column, "COL", "Groups to treat separately."),
+    "weight": (_Column, "COL", "Row weights."),
+    "regime": (_Column, "COL", "The series to compare with the reference."),
+    "where": (str | None, "EXPR", "Keep the rows for which this SQL expression holds."),
+}
+READING: _Options = {
+    "sheet": (str | None, "NAME", "The sheet of a workbook."),
+    "decimal": (str | None, "point|comma", "The decimal mark, where the file leaves it open."),
+    "dates": (str | None, "day-first|month-first", "The order, where the file leaves it open."),
+    "encoding": (str | None, "NAME", "The text encoding, such as cp1252."),
+    "separator": (str | None, "CHAR", "The character between cells."),
+    "scheduler": (str | None, "ADDRESS", "Run a Parquet folder on this Dask cluster."),
+}
+
+Files = Annotated[
+    list[str],
+    typer.Argument(metavar="FILE...", help="Tables, a quoted glob, or - for standard input."),
+]
+JsonPath = Annotated[
+    str | None,
+    typer.Option("--json", metavar="FILE", help="Write JSON; - puts it on standard output."),
+]
+HtmlPath = Annotated[
+    str | None, typer.Option("--html", metavar="FILE", help="Write a self-contained page.")
+]
+
+Command = Callable[..., None]
+
+
+def with_options(*groups: _Options, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
+    """Add shared options to a command, which receives those given in its `**keywords`."""
+    shared = {name: spec for group in groups for name, spec in group.items() if name not in without}
+
+    def add(command: Command) -> Command:
+        own = [
+            parameter.replace(kind=parameter.KEYWORD_ONLY)
+            for parameter in inspect.signature(command).parameters.values()
+            if parameter.kind != parameter.VAR_KEYWORD
+        ]
+        parameters = [*own, *(_parameter(name, *spec) for name, spec in shared.items())]
+
+        @functools.wraps(command)
+        def run(**values: Any) -> None:
+            left_out = {name for name in shared if values[name] is None or values[name] is False}
+            command(**{name: value for name, value in values.items() if name not in left_out})
+
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return add
+
+
+def _parameter(name: str, kind: Any, metavar: str, text: str) -> inspect.Parameter:
+    option = typer.Option("--" + name.replace("_", "-"), metavar=metavar or None, help=text)
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=False if kind is bool else None,
+        annotation=Annotated[kind, option],
+    )

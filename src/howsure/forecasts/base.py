@@ -1,0 +1,190 @@
+"""The questions that every kind of forecast answers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from howsure.maths.types import Bools, Floats, Ints
+
+DEFAULT_LEVEL = 0.9
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What the forecast columns do not say themselves."""
+
+    labels: tuple[str, ...] = ()
+    levels: tuple[float, ...] = ()
+    level: float | None = None
+    logits: bool = False
+    percent: bool = False
+
+
+class BadValues(Exception):
+    """Cells of a role's columns that no forecast can hold. The table layer names the rows."""
+
+    def __init__(self, role: str, at_fault: Bools, problem: str) -> None:
+        super().__init__(problem)
+        self.role, self.at_fault, self.problem = role, at_fault, problem
+
+
+def refuse(role: str, at_fault: Bools, problem: str) -> None:
+    """Raise if any cell (rows, columns), or any row (rows,), of a role is at fault."""
+    if at_fault.any():
+        raise BadValues(role, at_fault, problem)
+
+
+class Score(NamedTuple):
+    """A score for each row, and its standard deviation if the forecast is right, where known."""
+
+    values: Floats
+    noise: Floats | float | None = None
+
+
+@dataclass(frozen=True)
+class Forecast(ABC):
+    """Forecasts of one output. Array fields run over rows, with NaN where there is no forecast.
+
+    Every question but `present` is for rows that hold one: ask `forecast[forecast.present]`.
+    An outcome is a number, a 0 or 1, or a class's position, always as a float.
+    """
+
+    kind: ClassVar[str]
+    roles: ClassVar[tuple[str, ...]]
+    main_score: ClassVar[str]
+
+    @classmethod
+    @abstractmethod
+    def build(cls, columns: Mapping[str, Floats], spec: Spec) -> Self:
+        """Validate each role's (rows, columns) block, or raise `BadValues`."""
+
+    @abstractmethod
+    def scores(self, outcome: Floats, level: float) -> dict[str, Score]:
+        """The per-row metrics by name; `level` is that of the interval to report."""
+
+    def remarks(self) -> dict[str, int]:
+        """Oddities to tell the user about, each with the number of rows that show it."""
+        return {}
+
+    @property
+    def arrays(self) -> dict[str, Any]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+
+    @property
+    def present(self) -> Bools:
+        absent = np.zeros(len(self), dtype=bool)
+        for array in self.arrays.values():
+            absent |= np.isnan(array) if array.ndim == 1 else np.isnan(array).any(axis=1)
+        return ~absent
+
+    def __len__(self) -> int:
+        return len(next(iter(self.arrays.values())))
+
+    def __getitem__(self, rows: Bools | Ints | slice) -> Self:
+        return replace(self, **{name: array[rows] for name, array in self.arrays.items()})
+
+
+class Event(NamedTuple):
+    """Something given a probability in each row. `subject` names it in a sentence."""
+
+    subject: str
+    prob: Floats
+    happened: Floats
+
+
+@dataclass(frozen=True)
+class ProbabilityForecast(Forecast):
+    """Probabilities of an event, or of classes."""
+
+    main_score = "brier"
+
+    @property
+    @abstractmethod
+    def classes(self) -> int:
+        """How many values the outcome can take."""
+
+    @abstractmethod
+    def events(self, outcome: Floats) -> Iterator[Event]:
+        """The events whose calibration is checked, the leading one first."""
+
+    @abstractmethod
+    def constant_scores(self, shares: Floats) -> Floats:
+        """The main score for each outcome, of always stating these (streams, classes) shares."""
+
+
+class Claim(NamedTuple):
+    """That the outcome falls between two quantiles; `low` is 0 for a lone quantile."""
+
+    low: float
+    high: float
+
+    @property
+    def stated(self) -> float:
+        return round(self.high - self.low, 12)
+
+    @property
+    def central(self) -> bool:
+        return self.low > 0
+
+
+class Share(NamedTuple):
+    """How far each outcome met a claim, leaving out and counting in ties with its edges.
+
+    `inclusive` is None where the kind settles ties itself.
+    """
+
+    claim: Claim
+    strict: Floats
+    inclusive: Floats | None = None
+
+
+@dataclass(frozen=True)
+class NumberForecast(Forecast):
+    """A forecast of a number."""
+
+    @property
+    @abstractmethod
+    def center(self) -> Floats:
+        """The single best guess."""
+
+    @property
+    @abstractmethod
+    def spread(self) -> Floats:
+        """The stated uncertainty in the outcome's units, on the scale of a standard deviation."""
+
+    @abstractmethod
+    def interval(self, level: float) -> tuple[Floats, Floats] | None:
+        """The stated central interval, or None if it states none at this level."""
+
+    @abstractmethod
+    def shares(self, outcome: Floats) -> Iterator[Share]:
+        """Each claim that it makes, with whether each outcome met it."""
+
+    @abstractmethod
+    def constant_scores(self, values: Floats, weights: Floats) -> Floats:
+        """The main score at each of the sorted values, of always stating their distribution."""
+
+    @property
+    def spread_noise(self) -> float:
+        """The variance that sampling alone gives the log of the spread."""
+        return 0.0
+
+    def reachable(self, level: float) -> float:
+        """The coverage that `interval(level)` has when the forecast is right."""
+        return level
+
+    def interval_scores(self, outcome: Floats, level: float) -> dict[str, Score]:
+        bounds = self.interval(level)
+        if bounds is None:
+            return {}
+        lower, upper = bounds
+        covered = ((lower <= outcome) & (outcome <= upper)).astype(np.float64)
+        reachable = self.reachable(level)
+        return {
+            "coverage": Score(covered, float(np.sqrt(reachable * (1 - reachable)))),
+            "width": Score(upper - lower),
+        }

@@ -1,0 +1,72 @@
+"""An interval with a stated coverage."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from math import isclose
+from statistics import NormalDist
+from typing import Self
+
+import numpy as np
+
+from howsure.forecasts.base import Claim, NumberForecast, Score, Share, Spec, refuse
+from howsure.forecasts.distribution import constant_quantiles
+from howsure.maths import scores
+from howsure.maths.types import Floats
+
+
+def interval_share(claim: Claim, lower: Floats, upper: Floats, outcome: Floats) -> Share:
+    strict = (lower < outcome) & (outcome < upper)
+    inclusive = (lower <= outcome) & (outcome <= upper)
+    return Share(claim, strict.astype(np.float64), inclusive.astype(np.float64))
+
+
+@dataclass(frozen=True)
+class Interval(NumberForecast):
+    """It promises a coverage and no more, so misses may fall unevenly on its two sides."""
+
+    lower: Floats
+    upper: Floats
+    level: float
+
+    kind = "interval"
+    roles = ("lower", "upper")
+    main_score = "interval_score"
+
+    @classmethod
+    def build(cls, columns: Mapping[str, Floats], spec: Spec) -> Self:
+        assert spec.level is not None
+        lower, upper = columns["lower"], columns["upper"]
+        refuse(
+            "lower",
+            (lower > upper) | (lower == np.inf) | (upper == -np.inf),
+            "The lower end is above the upper end. Check that --lower and --upper are not "
+            "swapped, or leave these rows out with --where.",
+        )
+        return cls(lower[:, 0], upper[:, 0], spec.level)
+
+    @property
+    def claim(self) -> Claim:
+        return Claim((1 - self.level) / 2, (1 + self.level) / 2)
+
+    @property
+    def center(self) -> Floats:
+        return (self.lower + self.upper) / 2
+
+    @property
+    def spread(self) -> Floats:
+        return (self.upper - self.lower) / (2 * NormalDist().inv_cdf(self.claim.high))
+
+    def interval(self, level: float) -> tuple[Floats, Floats] | None:
+        return (self.lower, self.upper) if isclose(level, self.level) else None
+
+    def scores(self, outcome: Floats, level: float) -> dict[str, Score]:
+        score = scores.interval_score(self.lower, self.upper, self.level, outcome)
+        return {"interval_score": Score(score)} | self.interval_scores(outcome, level)
+
+    def shares(self, outcome: Floats) -> Iterator[Share]:
+        yield interval_share(self.claim, self.lower, self.upper, outcome)
+
+    def constant_scores(self, values: Floats, weights: Floats) -> Floats:
+        lower, upper = constant_quantiles(values, weights, self.claim)
+        ones = np.ones_like(values)
+        return scores.interval_score(lower * ones, upper * ones, self.level, values)

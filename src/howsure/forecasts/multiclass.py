@@ -1,0 +1,81 @@
+"""A probability for each of several classes."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from howsure.forecasts.base import Event, ProbabilityForecast, Score, Spec, refuse
+from howsure.forecasts.binary import refuse_improbable
+from howsure.maths import scores
+from howsure.maths.types import Bools, Floats
+
+# Rounding to two decimals moves each class by up to half a point.
+ROUNDING_PER_CLASS = 0.005
+MOST_ROUNDING = 0.05
+
+
+@dataclass(frozen=True)
+class Multiclass(ProbabilityForecast):
+    probs: Floats
+    labels: tuple[str, ...]
+    rescaled: Bools | None = None
+
+    kind = "multiclass"
+    roles = ("classes",)
+
+    @classmethod
+    def build(cls, columns: Mapping[str, Floats], spec: Spec) -> Self:
+        values = columns["classes"]
+        if spec.logits:
+            from scipy.special import softmax
+
+            return cls(softmax(values, axis=1), spec.labels)
+        refuse_improbable("classes", values, spec)
+        total = values.sum(axis=1)
+        off = np.abs(total - 1)
+        refuse(
+            "classes",
+            off > min(ROUNDING_PER_CLASS * values.shape[1], MOST_ROUNDING) + 1e-6,
+            "Class probabilities sum to 1, give or take rounding. Name every class's column and "
+            "no other; for raw scores add --logits.",
+        )
+        return cls(values / total[:, None], spec.labels, off > 1e-3)
+
+    @property
+    def classes(self) -> int:
+        return len(self.labels)
+
+    def remarks(self) -> dict[str, int]:
+        count = 0 if self.rescaled is None else int(self.rescaled.sum())
+        return {"rounded class probabilities, scaled here to sum to 1": count}
+
+    def top(self, outcome: Floats) -> Event:
+        """The likeliest class. Tied classes share the hit, so their order does not matter."""
+        prob = self.probs.max(axis=1)
+        given = self.probs[np.arange(len(prob)), outcome.astype(np.intp)]
+        tied = (self.probs == prob[:, None]).sum(axis=1)
+        return Event("its top class", prob, (given == prob) / tied)
+
+    def scores(self, outcome: Floats, level: float) -> dict[str, Score]:
+        index, top = outcome.astype(np.intp), self.top(outcome)
+        squares = self.probs**2
+        variance = (squares * self.probs).sum(axis=1) - squares.sum(axis=1) ** 2
+        return {
+            "brier": Score(
+                scores.brier_multiclass(self.probs, index), 2 * np.sqrt(np.maximum(variance, 0))
+            ),
+            "log_loss": Score(scores.log_loss_multiclass(self.probs, index)),
+            "accuracy": Score(top.happened, np.sqrt(top.prob * (1 - top.prob))),
+        }
+
+    def events(self, outcome: Floats) -> Iterator[Event]:
+        yield self.top(outcome)
+        for index, label in enumerate(self.labels):
+            prob = np.ascontiguousarray(self.probs[:, index])
+            yield Event(f"class {label}", prob, (outcome == index).astype(np.float64))
+
+    def constant_scores(self, shares: Floats) -> Floats:
+        constant: Floats = 1 - 2 * shares + (shares**2).sum(axis=1, keepdims=True)
+        return constant

@@ -1,0 +1,65 @@
+"""A mean and a standard deviation."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Self
+
+import numpy as np
+
+from howsure.forecasts.base import NumberForecast, Score, Share, Spec, refuse
+from howsure.forecasts.distribution import CHECKED_LEVELS, constant_crps, mirrored_shares
+from howsure.maths import scores
+from howsure.maths.types import Floats
+
+
+@dataclass(frozen=True)
+class Normal(NumberForecast):
+    mean: Floats
+    sd: Floats
+
+    kind = "normal"
+    roles = ("mean", "sd")
+    main_score = "crps"
+
+    @classmethod
+    def build(cls, columns: Mapping[str, Floats], spec: Spec) -> Self:
+        refuse(
+            "sd",
+            columns["sd"] < 0,
+            "A standard deviation is never negative. If the column holds its log, convert it; "
+            "otherwise correct these rows or leave them out with --where.",
+        )
+        return cls(columns["mean"][:, 0], columns["sd"][:, 0])
+
+    @property
+    def center(self) -> Floats:
+        return self.mean
+
+    @property
+    def spread(self) -> Floats:
+        return self.sd
+
+    def interval(self, level: float) -> tuple[Floats, Floats]:
+        half = self.sd * NormalDist().inv_cdf((1 + level) / 2)
+        return self.mean - half, self.mean + half
+
+    def scores(self, outcome: Floats, level: float) -> dict[str, Score]:
+        found = {"crps": Score(scores.crps_normal(self.mean, self.sd, outcome))}
+        found["log_score"] = Score(scores.log_score_normal(self.mean, self.sd, outcome))
+        return found | self.interval_scores(outcome, level)
+
+    def shares(self, outcome: Floats) -> Iterator[Share]:
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            z = (outcome - self.mean) / self.sd
+        # An exact hit with no spread is tied with every quantile.
+        tied = np.flatnonzero(np.isnan(z))
+        below = []
+        for level in CHECKED_LEVELS:
+            mass = (z < NormalDist().inv_cdf(level)).astype(np.float64)
+            mass[tied] = level
+            below.append(mass)
+        return mirrored_shares(CHECKED_LEVELS, below)
+
+    def constant_scores(self, values: Floats, weights: Floats) -> Floats:
+        return constant_crps(values, weights)

@@ -1,0 +1,164 @@
+"""Arrays given by role, as the table that a user could have saved instead."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from howsure.arrays import as_floats, same_index
+from howsure.errors import InputError
+from howsure.tables.layout import Layout
+from howsure.tables.roles import COLUMN_ROLES, FORECAST_ROLES
+
+_SEVERAL_COLUMNS = ("classes", "members", "quantiles")
+
+Columns = dict[str, pl.Series]
+
+
+def table_of(given: Mapping[str, Any]) -> tuple[pl.DataFrame, dict[str, Any]]:
+    """A frame of the arrays, and the same roles naming its columns."""
+    arrays = _arrays(given)
+    if "outcome" not in arrays:
+        raise InputError("Give a table as the first argument, or outcome=... as an array.")
+    roles = {role: value for role, value in given.items() if role not in COLUMN_ROLES}
+    roles |= dict.fromkeys(COLUMN_ROLES, ())
+    levels = arrays.pop("quantile_level", None) if "quantiles" in arrays else None
+    columns = _named("outcome", arrays.pop("outcome"))
+    roles["outcome"] = outputs = list(columns)
+    several = len(outputs) > 1 and "classes" not in arrays
+    for role, value in arrays.items():
+        if several and role in _SEVERAL_COLUMNS:
+            block = _by_output(role, value, len(outputs))
+            names = _suffixes(role, block.shape[2], levels)
+            found = {
+                f"{output} {name}": pl.Series(block[:, i, j])
+                for i, output in enumerate(outputs)
+                for j, name in enumerate(names)
+            }
+            roles[role] = [f"{{}} {name}" for name in names]
+        else:
+            found = _named(role, value, levels)
+            while not columns.keys().isdisjoint(found):
+                found = {f"{role} {name}": series for name, series in found.items()}
+            roles[role] = list(found)
+        columns |= found
+    return _frame(columns), roles
+
+
+def table_for(layout: Layout, given: Mapping[str, Any]) -> pl.DataFrame:
+    """A frame of the arrays under the names that a settled layout expects."""
+    columns: Columns = {}
+    for role, value in _arrays(given).items():
+        if role == "outcome":
+            names = list(dict.fromkeys(c for track in layout.tracks for c in track.outcome))
+        elif role in FORECAST_ROLES:
+            names = [c for track in layout.tracks for c in track.columns.get(role, ())]
+        else:
+            names = list(layout.roles.names(role))
+        if not names:
+            raise InputError(f"This was fitted without {role}. Leave {role} out.")
+        if role in _SEVERAL_COLUMNS and len(layout.tracks) > 1:
+            block = _by_output(role, value, len(layout.tracks))
+            value = block.reshape(len(block), block.shape[1] * block.shape[2])
+        found = _named(role, value, named_levels=False)
+        if len(found) != len(names):
+            raise InputError(f"{role} has {len(found)} columns, and {len(names)} are expected.")
+        by_name = found.keys() == set(names)
+        columns |= found if by_name else dict(zip(names, found.values(), strict=True))
+    if not columns:
+        raise InputError("Give a table as the first argument, or the forecast as arrays by role.")
+    return _frame(columns)
+
+
+def _arrays(given: Mapping[str, Any]) -> dict[str, Any]:
+    arrays = {}
+    for role in COLUMN_ROLES:
+        value = given.get(role)
+        if isinstance(value, str) and value:
+            raise InputError(
+                f"{role}={value!r} names a column, and there is no table. Give the table as the "
+                "first argument, or give every role as an array."
+            )
+        if value is not None and not isinstance(value, str):
+            arrays[role] = value
+    indexed = {role: value for role, value in arrays.items() if not isinstance(value, Mapping)}
+    for role in arrays.keys() - indexed.keys():
+        indexed |= {f"{role}[{name!r}]": value for name, value in arrays[role].items()}
+    if "quantiles" in arrays:
+        indexed.pop("quantile_level", None)
+    same_index(**indexed)
+    return arrays
+
+
+def _named(role: str, value: Any, levels: Any = None, named_levels: bool = True) -> Columns:
+    if isinstance(value, Mapping):
+        return {str(name): _series(role, column) for name, column in value.items()}
+    if hasattr(value, "columns"):
+        return {str(name): _series(role, value[name]) for name in value.columns}
+    if getattr(value, "ndim", None) == 1 or isinstance(value, pl.Series):
+        block = None
+    else:
+        block = value if isinstance(value, np.ndarray) else _as_array(role, value)
+        if block.ndim == 3 and block.shape[1] == 1:
+            block = block[:, 0]
+        if block.ndim not in (1, 2):
+            raise InputError(f"{role} has the shape {block.shape}. Give (rows,) or (rows, columns).")
+    if block is None or block.ndim == 1:
+        columns = [_series(role, value)]
+    else:
+        columns = [_series(role, column) for column in block.T]
+    if len(columns) == 1 and role != "quantiles":
+        return {role: columns[0]}
+    names = _suffixes(role if named_levels else "column", len(columns), levels)
+    return dict(zip(names, columns, strict=True))
+
+
+def _as_array(role: str, value: Any) -> Any:
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise InputError(f"The rows of {role} differ in length. Give each the same.") from None
+
+
+def _suffixes(role: str, count: int, levels: Any) -> Sequence[str]:
+    if role != "quantiles":
+        return [f"{role}_{index}" for index in range(count)]
+    stated = np.empty(0) if levels is None else as_floats(levels, "quantile_level").ravel()
+    if len(stated) != count or len(set(stated)) != count:
+        raise InputError(
+            f"quantiles has {count} columns. Give the level of each as quantile_level=[...], "
+            "or give quantiles as a dict from level to values."
+        )
+    return [f"q{level:.7g}" for level in stated]
+
+
+def _by_output(role: str, value: Any, outputs: int) -> Any:
+    block = as_floats(value, role)
+    if block.ndim != 3 or block.shape[1] != outputs:
+        raise InputError(
+            f"There are {outputs} outputs, and {role} has the shape {block.shape}. "
+            f"Give (rows, outputs, {role})."
+        )
+    return block
+
+
+def _series(role: str, value: Any) -> pl.Series:
+    if isinstance(value, pl.Series):
+        return value
+    if np.ndim(value) != 1:
+        raise InputError(f"Each column of {role} must be one series of values.")
+    if isinstance(value, np.ma.MaskedArray):
+        value = value.tolist()
+    from howsure.tables.sources import open_table
+
+    data = value.to_frame(role) if hasattr(value, "to_frame") else {role: value}
+    return open_table(data).extend({}, lambda _: pl.DataFrame()).collect()[role]
+
+
+def _frame(columns: Columns) -> pl.DataFrame:
+    lengths = {len(series): name for name, series in reversed(columns.items())}
+    if len(lengths) > 1:
+        told = " and ".join(f"{name} has {rows:,} rows" for rows, name in lengths.items())
+        raise InputError(f"The lengths differ: {told}. Give one value of each for every row.")
+    return pl.DataFrame(columns)

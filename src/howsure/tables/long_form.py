@@ -1,0 +1,78 @@
+"""Quantiles with a row for each level."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from howsure.errors import InputError
+from howsure.forecasts.quantiles import LEVEL_DECIMALS
+from howsure.limits import MAX_QUANTILE_LEVELS
+from howsure.tables.binding import Locate
+from howsure.tables.layout import Layout
+from howsure.tables.parts import ROW, Parts
+
+_LEVEL = pl.col("quantile_level").round(LEVEL_DECIMALS)
+
+
+def with_levels(layout: Layout, frames: Parts[pl.DataFrame], locate: Locate) -> Layout:
+    """The layout with the table's levels, unless it has its own, as a saved repair's does."""
+    if layout.spec.levels:
+        return layout
+    column = layout.roles.names("quantile_level")[0]
+    levels = tuple(sorted(set(frames.total(partial(_levels, column=column, locate=locate)))))
+    if not 0 < len(levels) <= MAX_QUANTILE_LEVELS:
+        raise InputError(
+            f"The column {column!r} must hold between 1 and {MAX_QUANTILE_LEVELS:,} different "
+            "levels. Check that --quantile-level and --value name the right columns."
+        )
+    value = layout.roles.names("value")[0]
+    columns = {"quantiles": tuple(f"{value} at {level:g}" for level in levels)}
+    tracks = (replace(layout.tracks[0], columns=columns),)
+    return replace(layout, tracks=tracks, spec=replace(layout.spec, levels=levels))
+
+
+def _levels(frame: pl.DataFrame, column: str, locate: Locate) -> list[float]:
+    outside = frame.filter((_LEVEL <= 0) | (_LEVEL >= 1)).head(3)
+    if outside.height:
+        raise InputError(
+            f"The column {column!r} holds {outside['quantile_level'][0]:g} in "
+            f"{locate(outside[ROW].to_list())}. A quantile's level lies between 0 and 1, as 0.05 "
+            "does. Convert the column, or leave these rows out with --where."
+        )
+    levels = frame.select(_LEVEL.drop_nulls().unique().head(MAX_QUANTILE_LEVELS + 1))
+    return levels.to_series().to_list()
+
+
+def widen(frame: pl.DataFrame, layout: Layout, case: list[str], locate: Locate) -> pl.DataFrame:
+    """One row for each forecast, numbered as its first. A level that it lacks is left missing."""
+    keys = [*case, *(key for key in ("model", "replicate") if key in frame.columns)]
+    frame = frame.with_columns(first=pl.col(ROW).min().over(keys))
+    firsts, position, forecast = np.unique(
+        frame["first"].to_numpy(), return_index=True, return_inverse=True
+    )
+    shared = frame.drop("first", "quantile_level", "value")
+    wide = shared[position].with_columns(pl.Series(ROW, firsts))
+    placed = frame.select(pl.all_horizontal(pl.col(keys).is_not_null())).to_series()
+    for key in shared.drop(ROW, *keys).columns:
+        differs = placed & shared[key].ne_missing(wide[key].gather(forecast))
+        if differs.any():
+            row = frame.filter(differs).row(0, named=True)
+            role, _, column = key.partition(":")
+            raise InputError(
+                f"The column {column or layout.roles.names(role)[0]!r} differs between the "
+                f"quantiles of one forecast, in {locate([row['first'], row[ROW]])}. Correct it, "
+                "or add the columns that tell such forecasts apart to --case."
+            )
+    levels = np.array(layout.spec.levels)
+    stated = frame.select(_LEVEL).to_series().to_numpy()
+    column_of = np.minimum(np.searchsorted(levels, stated - 1e-9), len(levels) - 1)
+    known = np.abs(levels[column_of] - stated) < 1e-9
+    values = np.full((len(levels), len(firsts)), np.nan)
+    values[column_of[known], forecast[known]] = frame["value"].to_numpy()[known]
+    columns = layout.tracks[0].columns["quantiles"]
+    return wide.with_columns(
+        pl.Series(f"forecast:{column}", row, nan_to_null=True)
+        for column, row in zip(columns, values, strict=True)
+    )

@@ -1,0 +1,84 @@
+"""What column names say: globs, class labels and quantile levels."""
+
+import fnmatch
+import glob
+import os
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+from howsure.errors import InputError
+from howsure.forecasts.quantiles import LEVEL_DECIMALS
+from howsure.tables.sources import Table
+
+_LEVEL = re.compile(r"(?<![\d.,])(0?[.,]\d+(?:e-\d+)?|\d(?:\.\d+)?e-\d+)(?![\d.]*%)", re.IGNORECASE)
+_PERCENT_LEVEL = re.compile(r"(\d+(?:\.\d+)?)\s*%")
+
+
+def expand(
+    table: Table, pattern: str, outcome: str | None = None, taken: Collection[str] = ()
+) -> list[str]:
+    """The columns that a name or glob means. A real name wins; a glob passes over `taken`."""
+    literal = pattern if outcome is None else pattern.replace("{}", outcome)
+    if literal in table.columns:
+        return [literal]
+    if glob.escape(pattern) == pattern or literal.lower() in map(str.lower, table.columns):
+        return [table.find(literal)]
+    wanted = pattern if outcome is None else pattern.replace("{}", glob.escape(outcome))
+    for flags in (re.NOFLAG, re.IGNORECASE):
+        matches = re.compile(fnmatch.translate(wanted), flags).match
+        if found := [column for column in table.columns if matches(column) and column not in taken]:
+            return found
+    raise InputError(
+        f"No column of {table.name} matches {literal!r}, other than those with another role. "
+        f"Its columns: {listed(table.columns)}."
+    )
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
+
+
+def shortenings(columns: Sequence[str]) -> Iterator[tuple[str, ...]]:
+    """The names whole, then less more and more of the start and the end that they all share."""
+    start = len(os.path.commonprefix(list(columns)))
+    end = len(os.path.commonprefix([column[::-1] for column in columns]))
+    for cut_end in range(end + 1):
+        for cut_start in range(start + 1):
+            labels = tuple(column[cut_start : len(column) - cut_end] for column in columns)
+            if all(labels):
+                yield labels
+
+
+def class_labels(columns: Sequence[str], seen: Collection[str]) -> tuple[str, ...]:
+    """The reading of the columns' names that covers the most of the outcome's labels."""
+    known = {label.lower().removesuffix(".0") for label in seen}
+    return max(
+        shortenings(columns),
+        key=lambda labels: sum(label.lower().removesuffix(".0") in known for label in labels),
+    )
+
+
+def marks_in_order(classes: Sequence[str], marks: Sequence[str]) -> tuple[str, ...]:
+    """The 0/1 outcome columns in the classes' order: by name where names tell, else as given."""
+    readings = {frozenset(labels): labels for labels in shortenings(classes)}
+    for labels in shortenings(marks):
+        if (wanted := readings.get(frozenset(labels))) is not None:
+            by_label = dict(zip(labels, marks, strict=True))
+            return tuple(by_label[label] for label in wanted)
+    return tuple(marks)
+
+
+def quantile_level(column: str) -> float:
+    if shares := _LEVEL.findall(column):
+        level = float(shares[-1].replace(",", "."))
+    else:
+        percents = _PERCENT_LEVEL.findall(column)
+        level = float(percents[-1]) / 100 if percents else 0
+    level = round(level, LEVEL_DECIMALS)
+    if not 0 < level < 1:
+        raise InputError(
+            f"The name of the quantile column {column!r} holds no level between 0 and 1. "
+            "Name such columns like 'q0.05' or '5%'."
+        )
+    return level

@@ -1,0 +1,117 @@
+"""A table's rows, read by role and arranged so that no batch splits a case or a cluster."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import polars as pl
+
+from howsure.errors import InputError
+from howsure.tables.binding import Batch, Locate, bind, cells_for, keys_of
+from howsure.tables.layout import Layout
+from howsure.tables.long_form import widen, with_levels
+from howsure.tables.parts import ROW, Parts
+from howsure.tables.roles import flag
+from howsure.tables.sources import Table
+
+CONTEXT = ("outcome", "model", "replicate", "case", "time", "cluster", "by", "weight", "regime")
+_COPIES = ("model", "replicate", "quantile_level")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """`case` lists the frames' columns that identify a case; none where each row is its own.
+
+    Long-form quantiles come widened, one row a forecast, and `layout` then has their levels.
+    """
+
+    layout: Layout
+    frames: Parts[pl.DataFrame]
+    case: tuple[str, ...]
+    locate: Locate
+
+    def batches(self) -> Parts[Batch]:
+        return self.frames.map(partial(bind, layout=self.layout, locate=self.locate))
+
+    def whole(self) -> Batch:
+        """Every row in memory, in the table's order."""
+        frame = self.frames.collect()
+        ordered = frame if frame[ROW].is_sorted() else frame.sort(ROW)
+        return bind(ordered, self.layout, self.locate)
+
+
+def read_rows(table: Table, layout: Layout, context: Sequence[str] = CONTEXT) -> Rows:
+    """Read the forecast, and those of the `context` roles that the layout uses."""
+    cells = cells_for(table, layout, context)
+    frames = table.read(cells, layout.roles.where)
+    if layout.long_form:
+        layout = with_levels(layout, frames, table.locate)
+    copies = [key for key in _COPIES if key in cells]
+    cluster = ["cluster"] if "cluster" in cells else []
+    case = [key for key in keys_of(layout, "case") if key in cells]
+    if case:
+        frames = frames.regroup(case)
+        _check_given_case(frames, layout, case, copies, cluster, table.locate)
+        if cluster:
+            frames = frames.regroup(cluster)
+    elif copies and "time" in cells:
+        frames = frames.regroup(cluster or ["time"])
+        groups = [key for key in keys_of(layout, "by") if key in cells]
+        for keys in (["time", *cluster], ["time", *cluster, *groups]):
+            if not frames.total(partial(_repeated, keys=keys, copies=copies)):
+                case = keys
+                break
+    elif cluster:
+        frames = frames.regroup(cluster)
+    for role in copies:
+        if not case and role != "model":
+            raise InputError(
+                f"With {flag(role)} {layout.roles.names(role)[0]!r}, several rows are about one "
+                "event, and nothing tells which. Name the columns that identify an event with "
+                f"--case, or turn the role off with {flag(role)} ''."
+            )
+    if layout.long_form:
+        frames = frames.map(partial(widen, layout=layout, case=case, locate=table.locate))
+    return Rows(layout, frames, tuple(case), table.locate)
+
+
+def _check_given_case(
+    frames: Parts[pl.DataFrame],
+    layout: Layout,
+    case: list[str],
+    copies: list[str],
+    cluster: list[str],
+    locate: Locate,
+) -> None:
+    # Several rows of one case are fine, unless a replicate or a level must be found by its case.
+    if set(copies) - {"model"} and (rows := frames.total(partial(_repeated, keys=case, copies=copies))):
+        raise InputError(
+            f"--case {', '.join(layout.roles.names('case'))} does not identify an event: "
+            f"{locate(min(rows))} have the same case and {' and '.join(copies)}. "
+            "Add the columns that tell them apart to --case."
+        )
+    if cluster and (rows := frames.total(partial(_straddling, case=case))):
+        raise InputError(
+            f"One case lies in two clusters, in {locate(min(rows))}. Add the column "
+            f"{layout.roles.names('cluster')[0]!r} to --case, or choose a coarser --cluster."
+        )
+
+
+def _repeated(frame: pl.DataFrame, keys: list[str], copies: list[str]) -> list[list[int]]:
+    """The first pair of rows, if any, that nothing tells apart."""
+    same = [*keys, *copies]
+    frame = frame.select(ROW, *same).drop_nulls([key for key in same if not key.startswith("by:")])
+    return _first_pair(frame, same)
+
+
+def _straddling(frame: pl.DataFrame, case: list[str]) -> list[list[int]]:
+    placed = frame.select(ROW, "cluster", *case).drop_nulls()
+    return _first_pair(placed.unique(["cluster", *case], keep="first", maintain_order=True), case)
+
+
+def _first_pair(frame: pl.DataFrame, keys: list[str]) -> list[list[int]]:
+    twins = frame.filter(frame.select(keys).is_duplicated())
+    if twins.is_empty():
+        return []
+    first = twins.join(twins.head(1), on=keys, how="semi", nulls_equal=True)
+    return [first[ROW].sort().head(2).to_list()]
