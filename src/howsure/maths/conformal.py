@@ -92,15 +92,21 @@ class Thresholds:
         rank = conformal_rank(self.n, level if isinstance(level, Fraction) else exact_level(level))
         if rank > self.n:
             return math.inf
-        position = rank - 1 if self.n <= LEVEL_STEPS else kept_ranks(self.n).searchsorted(rank)
-        return float(self.scores[position])
+        if len(self.scores) == math.floor(self.n):  # every rank is here
+            return float(self.scores[rank - 1])
+        return float(self.scores[kept_ranks(self.n).searchsorted(rank)])
+
+    def compact(self) -> Self:
+        """The table to save, for one that was built with a score for every rank."""
+        ranks = kept_ranks(self.n)
+        return self if len(ranks) == len(self.scores) else type(self)(self.n, self.scores[ranks - 1])
 
 
 @lru_cache(maxsize=128)
 def kept_ranks(n: float) -> Ints:
     """The ranks whose thresholds a table keeps, in rising order."""
     top = math.floor(n)
-    if n <= LEVEL_STEPS:
+    if top <= LEVEL_STEPS:
         ranks = np.arange(1, top + 1)
     else:
         stepped = [conformal_rank(n, level) for level in _stepped_levels()]

@@ -45,14 +45,12 @@ Saved = TypeVar("Saved", bound=Document)
 
 
 def _read_infinity(value: object) -> object:
-    if isinstance(value, float) and not math.isfinite(value):
-        raise ValueError('should be a finite number, "inf" or "-inf"')
+    if isinstance(value, float) and math.isnan(value):
+        raise ValueError('should be a number, "inf" or "-inf"')
     return float(value) if isinstance(value, str) and value in ("inf", "-inf") else value
 
 
 def _write_infinity(value: float) -> float | str:
-    if math.isnan(value):
-        raise ValueError("NaN cannot be saved")
     return value if math.isfinite(value) else str(value)
 
 
