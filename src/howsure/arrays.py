@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from howsure.errors import InputError
+from howsure.maths.conformal import exact_level
 from howsure.maths.types import Bools, Floats
 
 Numbers = NDArray[Any]  # booleans, integers or floats of any width
@@ -75,6 +76,18 @@ def same_index(**named: object) -> None:
         )
 
 
+def same_columns(**named: object) -> None:
+    """Refuse data frames that have the same columns in another order."""
+    frames = [(name, list(v.columns)) for name, v in named.items() if hasattr(v, "columns")]
+    for name, columns in frames[1:]:
+        first_name, first = frames[0]
+        if columns != first and set(columns) == set(first):
+            raise InputError(
+                f"{first_name} and {name} have the same columns in another order. "
+                "Columns are paired by position, so select them in one order."
+            )
+
+
 def same_rows(**named: Sized) -> None:
     """Refuse arrays of unequal length, or with no rows."""
     (first_name, first), *others = named.items()
@@ -117,6 +130,47 @@ def weight_column(values: object, name: str) -> Floats:
     if len(weights) and not weights.any():
         raise InputError(f"{name} is 0 in every row. Give at least one row a positive weight.")
     return weights
+
+
+def as_levels(values: Any, name: str) -> Floats:
+    """One level or a list of them, each as the decimal that was typed, in a 1-D array."""
+    levels = np.atleast_1d(as_numbers(values, name))
+    if levels.ndim != 1 or not len(levels):
+        raise InputError(f"{name} has shape {levels.shape}. Give a list, such as [0.05, 0.95].")
+    return np.array([float(exact_level(level)) for level in levels])
+
+
+def output_table(values: object, name: str) -> Floats:
+    """Finite numbers, shaped (rows,) or (rows, outputs)."""
+    array = as_floats(values, name)
+    if array.ndim not in (1, 2) or 0 in array.shape[1:]:
+        found = f"has shape {array.shape}" if array.ndim else "is a single value"
+        raise InputError(f"{name} {found}. Give (rows,) or (rows, outputs).")
+    return require_finite(array, name)
+
+
+def matching_outputs(**named: object) -> list[Floats]:
+    """An `output_table` of each, all in the shape of the first."""
+    same_index(**named)
+    same_columns(**named)
+    tables = {name: output_table(values, name) for name, values in named.items()}
+    first_name, first = next(iter(tables.items()))
+    return [shaped_like(table, name, first, first_name) for name, table in tables.items()]
+
+
+def shaped_like(array: Floats, name: str, other: Numbers, other_name: str) -> Floats:
+    """Require the other's shape. (n,) and (n, 1) are both a column; nothing is broadcast."""
+    columns = ((len(other),), (len(other), 1))
+    if array.shape != other.shape and not (array.shape in columns and other.shape in columns):
+        raise InputError(
+            f"{name} has shape {array.shape} but {other_name} has shape {other.shape}. "
+            "Give both the same rows and the same outputs."
+        )
+    return array.reshape(other.shape)
+
+
+def count_outputs(table: Floats) -> int:
+    return 1 if table.ndim == 1 else int(table.shape[1])
 
 
 def require_finite(array: Numbers, name: str) -> Numbers:
@@ -180,7 +234,7 @@ def refuse(faulty: Bools, array: NDArray[Any], rule: str, remedy: str) -> None:
     faulty, array = np.atleast_1d(faulty), np.atleast_1d(array)
     rows = np.flatnonzero(faulty.reshape(len(faulty), -1).any(axis=1))
     shown = [
-        f"row {row} has {_show(np.ravel(array[row : row + 1][faulty[row : row + 1]])[0])}"
+        f"row {row} has {show(np.ravel(array[row : row + 1][faulty[row : row + 1]])[0])}"
         for row in rows[:_FAULTS_SHOWN]
     ]
     more = f", and {len(rows) - _FAULTS_SHOWN:,} more" if len(rows) > _FAULTS_SHOWN else ""
@@ -217,7 +271,7 @@ def _is_row(item: object) -> bool:
     return isinstance(item, list | tuple) or (isinstance(item, np.ndarray) and item.ndim > 0)
 
 
-def _show(item: object) -> str:
+def show(item: object) -> str:
     if is_missing(item):
         return "no value"
     text = repr(item.item() if isinstance(item, np.generic) else item)
@@ -225,5 +279,5 @@ def _show(item: object) -> str:
 
 
 def _describe_index(index: Any) -> str:
-    labels = ", ".join(_show(label) for label in index[:_FAULTS_SHOWN])
+    labels = ", ".join(show(label) for label in index[:_FAULTS_SHOWN])
     return f"{len(index):,} rows: {labels}{', ...' if len(index) > _FAULTS_SHOWN else ''}"

@@ -99,7 +99,9 @@ class Thresholds:
     def compact(self) -> Self:
         """The table to save, for one that was built with a score for every rank."""
         ranks = kept_ranks(self.n)
-        return self if len(ranks) == len(self.scores) else type(self)(self.n, self.scores[ranks - 1])
+        return (
+            self if len(ranks) == len(self.scores) else type(self)(self.n, self.scores[ranks - 1])
+        )
 
 
 @lru_cache(maxsize=128)

@@ -1,0 +1,107 @@
+"""Ask a fitted model, of any of the supported sorts, for a centre and a spread."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from howsure import arrays
+from howsure.errors import InputError
+from howsure.maths.types import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """Both are (rows,) or (rows, outputs). `source` is the key of `SOURCES` that gave them."""
+
+    center: Floats
+    spread: Floats
+    source: str
+
+
+def sources_of(model: Any) -> list[str]:
+    """The ways in which the model may give a spread, best first."""
+    if hasattr(model, "predict_with_uncertainty"):
+        return ["predict_with_uncertainty"]
+    if hasattr(model, "predict"):
+        return _sources_of_predict(model.predict)
+    if isinstance(model, list | tuple) and all(hasattr(member, "predict") for member in model):
+        if len(model) < 2:
+            raise InputError(
+                "A list of models needs two or more to have a spread. Pass a lone model by itself."
+            )
+        return ["members"]
+    raise InputError(
+        f"base_predictor is a {type(model).__name__}, which cannot predict. Give a fitted model "
+        "with predict(X) or predict_with_uncertainty(X), or a list of fitted models."
+    )
+
+
+def first_prediction(model: Any, X: Any) -> Prediction:
+    """Predict in the best way that works. Later predictions must use the same source."""
+    best, *fallback = sources_of(model)
+    if not fallback:
+        return predict(model, X, best)
+    try:
+        answer = _with_std(model, X)
+    except (TypeError, AttributeError, ValueError):
+        # A wrapper took return_std and could not honour it. A fault in X is raised again below.
+        answer = None
+    return _checked(answer, best) if isinstance(answer, tuple) else predict(model, X, fallback[0])
+
+
+def predict(model: Any, X: Any, source: str) -> Prediction:
+    return _checked(SOURCES[source](model, X), source)
+
+
+def _sources_of_predict(method: Callable[..., Any]) -> list[str]:
+    try:
+        parameters = inspect.signature(method).parameters
+    except ValueError:  # a compiled method may have no signature
+        return ["return_std", "none"]
+    if "return_std" in parameters:
+        return ["return_std"]
+    # A pipeline passes any option on to its last step, which may or may not know it.
+    passes_on = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    return ["return_std", "none"] if passes_on else ["none"]
+
+
+def _with_std(model: Any, X: Any) -> Any:
+    return model.predict(X, return_std=True)
+
+
+def _from_members(models: Any, X: Any) -> tuple[Floats, Floats]:
+    each = {
+        f"the prediction of model {number}": model.predict(X) for number, model in enumerate(models)
+    }
+    first, *others = arrays.matching_outputs(**each)
+    # Offsets from one member are exactly 0 where all agree; those from a rounded mean are not.
+    offsets = np.stack([np.zeros_like(first), *(other - first for other in others)])
+    return first + offsets.mean(axis=0), offsets.std(axis=0)
+
+
+def _without_spread(model: Any, X: Any) -> tuple[Floats, Floats]:
+    center = arrays.as_floats(model.predict(X), "the model's prediction")
+    return center, np.broadcast_to(1.0, center.shape)
+
+
+SOURCES: dict[str, Callable[[Any, Any], Any]] = {
+    "predict_with_uncertainty": lambda model, X: model.predict_with_uncertainty(X),
+    "return_std": _with_std,
+    "members": _from_members,
+    "none": _without_spread,
+}
+
+
+def _checked(answer: Any, source: str) -> Prediction:
+    if not isinstance(answer, tuple | list) or len(answer) != 2:
+        raise InputError(
+            f"Asked through {source}, the model did not return a pair. Have it return "
+            "(center, spread), each with one row for each row of X."
+        )
+    center, spread = arrays.matching_outputs(
+        **{"the model's prediction": answer[0], "the model's spread": answer[1]}
+    )
+    return Prediction(center, arrays.require_spreads(spread, "the model's spread"), source)
