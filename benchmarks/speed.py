@@ -1,0 +1,190 @@
+"""Time howsure beside its fastest peer on each job, having checked that their answers agree.
+
+    python benchmarks/speed.py [JOB ...] [--repeats N]
+
+Needs the packages in benchmarks/requirements.txt. To add a job, write a function that builds
+its data and returns a `Race`, and mark it with `@job`.
+"""
+
+import argparse
+import gc
+import sys
+import time
+import tracemalloc
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+import howsure
+from howsure import scores
+from howsure.maths.threads import thread_count
+
+
+def same_numbers(ours: Any, theirs: Any) -> None:
+    np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-12)
+
+
+@dataclass(frozen=True)
+class Race:
+    """Two calls that do the same work, and a check that raises if their answers differ."""
+
+    ours: Callable[[], Any]
+    peer: Callable[[], Any]
+    check: Callable[[Any, Any], None] = same_numbers
+
+
+@dataclass(frozen=True)
+class Job:
+    title: str
+    peer: str  # the name that pip knows it by
+    target: float  # times faster than the peer
+    build: Callable[[np.random.Generator], Race]
+
+
+JOBS: dict[str, Job] = {}
+
+
+def job(title: str, peer: str, target: float) -> Callable[[Any], Any]:
+    def register(build: Callable[[np.random.Generator], Race]) -> Any:
+        JOBS[build.__name__] = Job(title, peer, target, build)
+        return build
+
+    return register
+
+
+def binary_forecasts(rng: np.random.Generator, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Probabilities that are all distinct and somewhat off, and their outcomes."""
+    prob = rng.beta(2, 2, rows)
+    return prob, (rng.random(rows) < prob**1.3).astype(float)
+
+
+@job("`brier_score`, 1e7 rows", "scoringrules", target=2)
+def brier(rng: np.random.Generator) -> Race:
+    import scoringrules
+
+    prob, outcome = binary_forecasts(rng, 10**7)
+    return Race(
+        lambda: howsure.brier_score(prob, outcome),
+        lambda: scoringrules.brier_score(outcome, prob).mean(),
+    )
+
+
+@job("`decompose_brier`, 1e7 rows", "model-diagnostics", target=10)
+def decompose(rng: np.random.Generator) -> Race:
+    from model_diagnostics import scoring
+
+    prob, outcome = binary_forecasts(rng, 10**7)
+    parts = ["score", "miscalibration", "discrimination", "uncertainty"]
+    return Race(
+        lambda: howsure.decompose_brier(prob, outcome),
+        lambda: scoring.decompose(outcome, prob, scoring_function=scoring.SquaredError()),
+        lambda ours, theirs: same_numbers(
+            [getattr(ours, part) for part in parts], [theirs[part][0] for part in parts]
+        ),
+    )
+
+
+@job("`ConformalPredictor`, 1e6 and 1e6 rows", "crepes", target=2)
+def conformal(rng: np.random.Generator) -> Race:
+    from crepes import ConformalRegressor
+
+    class Stored:
+        """A model that costs nothing, so that only the conformal step is timed."""
+
+        def predict_with_uncertainty(self, X: Any) -> Any:
+            return X
+
+    rows = 10**6
+    old, new = ((rng.normal(size=rows), rng.uniform(0.5, 2, rows)) for _ in range(2))
+    y = old[0] + old[1] * rng.standard_t(3, rows)
+
+    def ours() -> Any:
+        return howsure.ConformalPredictor(Stored()).calibrate(old, y).predict_intervals(new)[1:]
+
+    def peer() -> Any:
+        fitted = ConformalRegressor().fit(y - old[0], sigmas=old[1])
+        return fitted.predict_int(new[0], sigmas=new[1], confidence=0.9).T
+
+    # crepes can be one rank high, which among a million scores moves a bound by under 0.001.
+    return Race(ours, peer, lambda a, b: np.testing.assert_allclose(a, b, rtol=0, atol=1e-3))
+
+
+@job("Ensemble CRPS, 1e6 × 50, Numba for the peer", "scoringrules", target=1.8)
+def crps(rng: np.random.Generator) -> Race:
+    import scoringrules
+
+    members, outcome = rng.normal(size=(10**6, 50)), rng.normal(size=10**6)
+    return Race(
+        lambda: scores.crps_ensemble(members, outcome),
+        # "qd" is the peer's fastest estimator of the empirical CRPS.
+        lambda: scoringrules.crps_ensemble(outcome, members, estimator="qd", backend="numba"),
+    )
+
+
+def seconds(call: Callable[[], Any]) -> float:
+    gc.collect()
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def peak_megabytes(call: Callable[[], Any]) -> float:
+    """The most that Python and NumPy hold beyond the inputs, the answer included."""
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()
+
+
+def run(each: Job, repeats: int) -> tuple[list[str], bool]:
+    """A row of the table, and whether the target was met."""
+    race = each.build(np.random.default_rng(0))
+    race.check(race.ours(), race.peer())  # also warms up imports and compilers
+    # Taking turns exposes both sides to the same load on the machine.
+    ours, peer = np.min([(seconds(race.ours), seconds(race.peer)) for _ in range(repeats)], axis=0)
+    met = bool(peer / ours >= each.target)
+    return [
+        each.title,
+        f"{each.peer} {version(each.peer)}",
+        f"{ours * 1e3:,.1f}",
+        f"{peer * 1e3:,.1f}",
+        f"{peer / ours:,.1f}",
+        f"{each.target:g}{'' if met else ' (missed)'}",
+        f"{peak_megabytes(race.ours):,.0f}",
+        f"{peak_megabytes(race.peer):,.0f}",
+    ], met
+
+
+def print_row(cells: list[str]) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"any of: {', '.join(JOBS)}")
+    parser.add_argument("--repeats", type=int, default=5, help="runs to take the best of")
+    options = parser.parse_args()
+    if unknown := set(options.jobs) - set(JOBS):
+        parser.error(f"no job {', '.join(sorted(unknown))}; choose from {', '.join(JOBS)}")
+    if options.repeats < 1:
+        parser.error("--repeats must be 1 or more")
+
+    print(f"Best of {options.repeats} runs, {thread_count()} threads, NumPy {np.__version__}.\n")
+    header = ["Job", "Peer", "ms", "Peer's ms", "Times faster", "Target", "Peak MB", "Peer's MB"]
+    print_row(header)
+    print_row(["---"] * 2 + ["---:"] * (len(header) - 2))
+    all_met = True
+    for name in options.jobs or JOBS:
+        row, met = run(JOBS[name], options.repeats)
+        print_row(row)
+        all_met &= met
+    return 0 if all_met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
