@@ -1,0 +1,65 @@
+"""One column of one part, as stored, with the means to refuse its values by line."""
+
+import json
+from dataclasses import dataclass
+from functools import partial
+from typing import NoReturn
+
+import polars as pl
+
+from howsure.errors import InputError
+from howsure.tables.places import Locator, quoted
+
+_ROWS_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    values: pl.Series
+    rows: pl.Series
+    locate: Locator
+
+    def refuse_any(self, faulty: pl.Series, problem: str) -> None:
+        """Refuse the rows marked `faulty`, if there are any. `problem` ends the sentence."""
+        if faulty.any():
+            first = faulty.arg_true().head(_ROWS_SHOWN)
+            values = quoted(dict.fromkeys(self.values.gather(first).cast(pl.String)))
+            place = self.locate(self.rows.gather(first).to_list())
+            more = ", and further rows like it" if faulty.sum() > _ROWS_SHOWN else ""
+            raise InputError(f"Column {self.name!r} holds {values} on {place}{more}: {problem}")
+
+    def refuse_type(self, wanted: str) -> NoReturn:
+        raise InputError(
+            f"Column {self.name!r} holds values of type {self.values.dtype.base_type()}, where "
+            f"{wanted} are needed. Convert it, or name another column."
+        )
+
+
+def plain(values: pl.Series) -> pl.Series:
+    """Text as String, however it is stored. Other types are left as they are."""
+    if isinstance(values.dtype, pl.Categorical | pl.Enum | pl.Null):
+        return values.cast(pl.String)
+    if values.dtype == pl.Binary:
+        return pl.Series(
+            [v and v.decode(errors="backslashreplace") or None for v in values], dtype=pl.String
+        )
+    if values.dtype == pl.Object:
+        return pl.Series([None if v is None else str(v) for v in values], dtype=pl.String)
+    return values
+
+
+def holds_text(dtype: pl.DataType) -> bool:
+    return isinstance(dtype, pl.String | pl.Categorical | pl.Enum | pl.Binary | pl.Object)
+
+
+def as_text(values: pl.Series) -> pl.Series:
+    """Any column as String, for a form that lacks its type. Lists and structs become JSON."""
+    if values.dtype.is_nested():
+        write = partial(json.dumps, default=str, ensure_ascii=False)
+        return pl.Series(
+            [None if v is None else write(v) for v in values.to_list()], dtype=pl.String
+        )
+    if values.dtype == pl.Duration:
+        return values.dt.to_string("iso")
+    return plain(values).cast(pl.String)

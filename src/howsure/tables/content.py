@@ -1,0 +1,140 @@
+"""A file's bytes, wherever they are, and their way to UTF-8."""
+
+import codecs
+import gzip
+import io
+import os
+import zlib
+from collections.abc import Iterator
+from typing import IO, Any, Protocol
+
+from howsure import limits
+from howsure.errors import InputError
+from howsure.tables.origin import reading
+from howsure.tables.scratch import Scratch
+
+_CHUNK_BYTES = 2**20
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+
+
+class Content(Protocol):
+    size: int
+
+    def read(self, start: int, length: int) -> bytes: ...
+
+
+class FileContent:
+    """A file as long as it was when opened: rows that a logger adds later join no pass."""
+
+    def __init__(self, path: str, name: str) -> None:
+        self.path, self._name = os.path.abspath(path), name
+        self.size = os.path.getsize(path)
+
+    def read(self, start: int, length: int) -> bytes:
+        length = max(0, min(length, self.size - start))
+        with reading(self._name, "a table"), open(self.path, "rb") as file:
+            file.seek(start)
+            data = file.read(length)
+        if len(data) < length:
+            raise InputError(f"{self._name} changed while it was being read. Work on a copy.")
+        return data
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, content: Content, start: int) -> None:
+        self._content, self._position = content, start
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._content.read(self._position, len(buffer))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+def stream(content: Content, start: int = 0) -> io.BufferedReader:
+    return io.BufferedReader(_Stream(content, start), 2**16)
+
+
+def lines(content: Content, name: str, start: int = 0) -> Iterator[str]:
+    """The lines of UTF-8 content, each with its own line end."""
+    text = io.TextIOWrapper(stream(content, start), encoding="utf-8", newline="")
+    while line := text.readline(limits.MAX_LINE_BYTES + 1):
+        if len(line) > limits.MAX_LINE_BYTES:
+            raise InputError(
+                f"A line of {name} is longer than the limit of {limits.MAX_LINE_BYTES >> 20} MiB. "
+                "A table has one line for each row."
+            )
+        yield line
+
+
+def copied(file: IO[bytes]) -> Content:
+    """Keep what can be read only once."""
+    scratch = Scratch()
+    while chunk := file.read(_CHUNK_BYTES):
+        scratch.append(chunk)
+    return scratch
+
+
+def unpacked(content: Content, name: str) -> Content:
+    scratch = Scratch()
+    with reading(name, "gzip", EOFError, zlib.error), gzip.open(stream(content)) as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            if scratch.append(chunk) + len(chunk) > limits.MAX_UNPACKED_GZIP_BYTES:
+                raise InputError(
+                    f"{name} unpacks to more than the limit of "
+                    f"{limits.MAX_UNPACKED_GZIP_BYTES >> 20:,} MiB. Unpack it first."
+                )
+    return scratch
+
+
+def as_utf8(content: Content, name: str, encoding: str | None) -> Content:
+    """The same text as valid UTF-8, copied only if it is in another encoding."""
+    encoding = encoding or _encoding(content, name)
+    if encoding is None:
+        return content
+    decoder = codecs.getincrementaldecoder(encoding)()
+    converted = None if codecs.lookup(encoding).name == "utf-8" else Scratch()
+    line = 1
+    try:
+        for chunk in _chunks(content):
+            text = decoder.decode(chunk)
+            line += text.count("\n")
+            if converted is not None:
+                converted.append(text.encode())
+        decoder.decode(b"", final=True)
+    except UnicodeError as error:
+        if isinstance(error, UnicodeDecodeError):
+            line += error.object[: error.start].count(b"\n")
+        raise InputError(
+            f"Line {line} of {name} is not {encoding} text. Name the encoding with --encoding."
+        ) from error
+    return converted or content
+
+
+def _chunks(content: Content) -> Iterator[bytes]:
+    return (content.read(start, _CHUNK_BYTES) for start in range(0, content.size, _CHUNK_BYTES))
+
+
+def _encoding(content: Content, name: str) -> str | None:
+    # Plain ASCII says nothing about the encoding, and may go on for millions of rows.
+    for index, chunk in enumerate(_chunks(content)):  # noqa: B007
+        if not chunk.isascii() or b"\0" in chunk:
+            break
+    else:
+        return None
+    # The sample must not stop within a character, so it is cut back to an ASCII one.
+    sample = content.read(index * _CHUNK_BYTES, 2 * _CHUNK_BYTES)
+    if b"\0" not in sample and len(sample) == 2 * _CHUNK_BYTES:
+        sample = sample.rstrip(bytes(range(128, 256)))
+    from charset_normalizer import from_bytes
+
+    match = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    if match is None:
+        raise InputError(
+            f"{name} is not a table in a known form. Save it as CSV, Parquet or xlsx; "
+            "if it is text, name its encoding with --encoding."
+        )
+    return match.encoding

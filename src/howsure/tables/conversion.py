@@ -1,0 +1,95 @@
+"""From a part as it is stored to the typed columns that were asked for."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import polars as pl
+
+from howsure.errors import HowsureWarning, InputError
+from howsure.tables import labels
+from howsure.tables.cells import Cell, Choice, Event, Label, Number, Time
+from howsure.tables.column import Column, plain
+from howsure.tables.numbers import MISSING_LABELS, read_numbers
+from howsure.tables.options import ReadOptions
+from howsure.tables.parts import ROW
+from howsure.tables.places import FILE_SHIFT, Locator, quoted
+from howsure.tables.survey import Survey
+from howsure.tables.times import read_instants
+
+
+@dataclass(frozen=True)
+class Converter:
+    """Reads cells, given the survey of their whole columns. It is sent to Dask's workers."""
+
+    survey: Survey
+    options: ReadOptions
+    locate: Locator
+    numeric: frozenset[str]  # the columns that are stored as numbers
+
+    def typed(self, cells: Mapping[str, Cell], frame: pl.DataFrame) -> pl.DataFrame:
+        columns = {
+            key: self.read(cell, self.column(frame, cell.column)) for key, cell in cells.items()
+        }
+        return pl.DataFrame(columns | {ROW: frame[ROW]})
+
+    def column(self, frame: pl.DataFrame, name: str) -> Column:
+        return Column(name, plain(frame[name]), frame[ROW], self.locate)
+
+    def read(self, cell: Cell, column: Column) -> pl.Series:
+        match cell:
+            case Number(percent=percent):
+                return read_numbers(column, self.decimal_mark(column), percent)
+            case Label():
+                return labels.read_labels(column)
+            case Time() if self.counts_time(column.name):
+                return read_numbers(column, self.decimal_mark(column))
+            case Time():
+                order = self.survey.first_of(column.name, "day-first", "month-first")
+                return read_instants(column, self.options.dates or order)
+            case Event():
+                return labels.read_events(column, self._positives(cell))
+            case Choice():
+                return labels.read_choices(column, cell.labels)
+
+    def decimal_mark(self, column: Column) -> str | None:
+        if column.values.dtype != pl.String:
+            return None
+        file = column.rows[0] >> FILE_SHIFT
+        return self.survey.decimal_mark(file, column.name, self.options.decimal)
+
+    def counts_time(self, name: str) -> bool:
+        """Whether a column of times holds plain numbers."""
+        return name in self.numeric or self.survey.first_of(name, "number", "time") == "number"
+
+    def check_positives(self, cells: Iterable[Cell]) -> None:
+        for cell in set(cells):
+            if not isinstance(cell, Event) or cell.positive is None:
+                continue
+            seen, positives = self.survey.labels[cell.column], self._positives(cell) or frozenset()
+            if seen and not positives:
+                raise InputError(
+                    f"--positive is {cell.positive!r}, but column {cell.column!r} never holds "
+                    f"that. Its labels include {quoted(sorted(seen))}: name one of them."
+                )
+            if labels.differ_in_case_only(positives):
+                raise InputError(
+                    f"Column {cell.column!r} holds {quoted(sorted(positives))}, and --positive "
+                    "could mean one or all of them. Spell the event's label one way, and other "
+                    "labels differently."
+                )
+            markers = sorted(label for label in seen - positives if label.lower() in MISSING_LABELS)
+            others = sorted(seen - positives - set(markers))
+            notes = []
+            if markers:
+                notes.append(f"{quoted(markers)} is read as a missing outcome")
+            if len(set(map(labels.likeness, others))) > 1 or "none" in map(str.lower, others):
+                notes.append(f"the event did not happen where it holds {quoted(others)}")
+            if notes:
+                text = f"In column {cell.column!r}, {', and '.join(notes)}."
+                warnings.warn(text, HowsureWarning, stacklevel=2)
+
+    def _positives(self, cell: Event) -> frozenset[str] | None:
+        if cell.positive is None:
+            return None
+        return labels.spellings_of(cell.positive, self.survey.labels[cell.column])

@@ -1,0 +1,139 @@
+"""Labels, spelled alike whichever form the table came in, and outcomes named by them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import polars as pl
+
+from howsure.tables.column import Column
+from howsure.tables.numbers import MISSING_LABELS, TRUTH, parse_numbers, without_nan
+from howsure.tables.places import quoted
+
+_DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
+# What writers make of a typed value, and the one spelling that it gets here.
+_RESPELLINGS = {
+    r"^(0|-?[1-9][0-9]*)\.0+$": "${1}",
+    "^(?:TRUE|True)$": "true",
+    "^(?:FALSE|False)$": "false",
+    rf"^({_DAY})[T ]([0-9:]{{8}})(?:\.0+|(\.[0-9]*[1-9])0*)?(?:Z|\+00:?00)?$": "${1} ${2}${3}",
+    f"^({_DAY}) 00:00:00$": "${1}",
+    "^'([-+=@])": "${1}",
+}
+
+
+def unguarded(name: str) -> str:
+    """Less the apostrophe that keeps a spreadsheet from running the text as a formula."""
+    return re.sub("^'(?=[-+=@])", "", name)
+
+
+def read_labels(column: Column) -> pl.Series:
+    if column.values.dtype.is_nested():
+        column.refuse_type("labels")
+    return spelled(column.values)
+
+
+def spelled(values: pl.Series) -> pl.Series:
+    dtype = values.dtype
+    if dtype.is_integer() or dtype in (pl.Boolean, pl.Date):
+        return values.cast(pl.String)
+    if dtype.is_float() or dtype.is_decimal():
+        floats = without_nan(values if dtype.is_float() else values.cast(pl.Float64))
+        whole = values.cast(pl.Int64, strict=False).cast(pl.String)
+        usable = ((floats == floats.floor()) & whole.is_not_null()).fill_null(False)
+        return whole.zip_with(usable, floats.cast(pl.String))
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone:
+        values = values.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    text = values.dt.to_string("iso") if dtype == pl.Duration else values.cast(pl.String)
+    text = text.str.strip_chars()
+    if text.str.contains("|".join(_RESPELLINGS)).any():
+        distinct = respelled = text.unique().drop_nulls()
+        for pattern, spelling in _RESPELLINGS.items():
+            respelled = respelled.str.replace(pattern, spelling)
+        text = text.replace(distinct, respelled)
+    empty = text == ""
+    return text.set(empty.fill_null(False), None) if empty.any() else text
+
+
+def spelled_one(label: str) -> str:
+    return spelled(pl.Series([label], dtype=pl.String)).item() or ""
+
+
+def likeness(label: str) -> str:
+    """Equal for labels that differ only in letter case, or in how a whole number is written."""
+    whole = re.fullmatch(r"\+?(-?)0*([0-9]+)(?:[.,]0{1,2})?", label)
+    return whole[1] + whole[2] if whole else label.casefold()
+
+
+def read_events(column: Column, positives: frozenset[str] | None) -> pl.Series:
+    """1, 0 or null. `positives` are the spellings of the event's label, if it has one."""
+    values = column.values
+    if positives is not None:
+        labels = read_labels(column)
+        return _coded(
+            labels,
+            {
+                label: float(label in positives)
+                for label in labels.unique().drop_nulls()
+                if label in positives or label.lower() not in MISSING_LABELS
+            },
+        )
+    if values.dtype == pl.String:
+        events, stray = parse_numbers(values, "point", truths=True)
+        if stray.any():
+            commas, still_stray = parse_numbers(values, "comma")
+            events, stray = events.fill_null(commas), stray & still_stray
+        faulty = stray | ((events != 0) & (events != 1))
+    elif values.dtype.is_numeric() or values.dtype == pl.Boolean:
+        events = without_nan(values.cast(pl.Float64))
+        faulty = (events != 0) & (events != 1)
+    else:
+        column.refuse_type("outcomes such as 0 and 1")
+    column.refuse_any(
+        faulty,
+        "an outcome is 0 or 1, true or false, or yes or no. Name the event's label with "
+        "--positive, or leave out rows such as ties with --where.",
+    )
+    return events
+
+
+def spellings_of(positive: str, seen: Iterable[str]) -> frozenset[str]:
+    """The labels among those seen that stand for `positive`."""
+    wanted = likeness(spelled_one(positive))
+    return frozenset(label for label in seen if likeness(label) == wanted)
+
+
+def differ_in_case_only(labels: Iterable[str]) -> bool:
+    words = [label for label in labels if label.lower() != label.upper()]
+    return len(words) > 1 and words[0].lower() not in TRUTH
+
+
+def read_choices(column: Column, choices: Sequence[str]) -> pl.Series:
+    # Whole numbers are matched by their distinct values, without spelling out each row.
+    labels = column.values if column.values.dtype.is_integer() else read_labels(column)
+    tidy = spelled(pl.Series(choices, dtype=pl.String)).fill_null("").to_list()
+    exact = {label: float(index) for index, label in enumerate(tidy)}
+    counts = Counter(map(likeness, tidy))
+    alike = {likeness(label): at for label, at in exact.items() if counts[likeness(label)] == 1}
+    codes, unknown = {}, []
+    for value in labels.unique().drop_nulls():
+        label = str(value)
+        if label in exact:
+            codes[value] = exact[label]
+        elif likeness(label) in alike:
+            codes[value] = alike[likeness(label)]
+        elif label.lower() not in MISSING_LABELS:
+            unknown.append(value)
+    if unknown:
+        column.refuse_any(
+            labels.is_in(pl.Series(unknown, dtype=labels.dtype).implode()),
+            f"the classes are {quoted(choices)}. Correct the label, give --classes a column for "
+            "it, or leave out its rows with --where.",
+        )
+    return _coded(labels, codes)
+
+
+def _coded(labels: pl.Series, codes: dict[str, float]) -> pl.Series:
+    known = pl.Series(list(codes), dtype=labels.dtype)
+    numbers = pl.Series(list(codes.values()), dtype=pl.Float64)
+    return labels.replace_strict(known, numbers, default=None, return_dtype=pl.Float64)

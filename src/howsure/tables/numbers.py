@@ -1,0 +1,122 @@
+"""Numbers as people write them."""
+
+import polars as pl
+
+from howsure.tables.column import Column
+
+# In lower case. The second set could well be labels, so it counts only among numbers and times.
+MISSING_LABELS = frozenset({"", "na", "nan", "null", "n/a", "#n/a", "<na>", "\\n"})
+MISSING = MISSING_LABELS | {"none", "nat", "-nan"}
+TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+
+_SPACES = " \u00a0\u202f\u2009"
+_GAP = f"[{_SPACES}'\u2019]"
+_SIGN = "[-+−]?"
+_TAIL = f"(?:[eE]{_SIGN}[0-9]+)?[{_SPACES}]?%?"
+
+
+def _written_with(decimal: str, thousands: str) -> str:
+    grouped = "|".join(f"[1-9][0-9]{{0,2}}(?:{mark}[0-9]{{3}})+" for mark in (thousands, _GAP))
+    return f"{_SIGN}(?:(?:[0-9]+|{grouped})(?:{decimal}[0-9]*)?|{decimal}[0-9]+){_TAIL}"
+
+
+_FORMS = {"point": _written_with(r"\.", ","), "comma": _written_with(",", r"\.")}
+LOOKS_NUMERIC = f"(?:{_FORMS['point']}|{_FORMS['comma']}|{_SIGN}(?i:inf|infinity))"
+DECIMAL_COMMA = f"{_SIGN}[0-9.]*,[0-9]+{_TAIL}"
+# 1,234 and 1.234 are numbers under either mark, but not the same number.
+_EITHER = f"^{_SIGN}[1-9][0-9]{{0,2}}[.,][0-9]{{3}}{_TAIL}$"
+
+
+def is_missing(text: pl.Series, markers: frozenset[str] = MISSING) -> pl.Series:
+    return text.is_null() | text.str.strip_chars().str.to_lowercase().is_in(list(markers))
+
+
+def looks_numeric(text: pl.Series) -> pl.Series:
+    return text.str.strip_chars().str.contains(f"^{LOOKS_NUMERIC}$").fill_null(False)
+
+
+def decimal_signs(text: pl.Series) -> dict[str, pl.Series]:
+    """The values that can be read with only one of the marks, and those like 1,234."""
+    text = text.str.strip_chars()
+    point = text.str.contains(f"^{_FORMS['point']}$")
+    if not text.str.contains(",", literal=True).any() and text.str.count_matches(
+        ".", literal=True
+    ).max() in (None, 0):
+        return {}
+    comma = text.str.contains(f"^{_FORMS['comma']}$")
+    either = point & comma & text.str.contains(",", literal=True)
+    return {"point": point & ~comma, "comma": comma & ~point, "either": either}
+
+
+def read_numbers(
+    column: Column, mark: str | None, percent: bool = False, truths: bool = False
+) -> pl.Series:
+    """Float64 with nulls. `mark` is the column's decimal mark, or None where nothing settles it."""
+    values = column.values
+    if values.dtype.is_numeric() or values.dtype == pl.Boolean:
+        numbers = without_nan(values.cast(pl.Float64))
+        return _hundredth(numbers) if percent else numbers
+    if values.dtype != pl.String:
+        column.refuse_type("numbers")
+    if mark is None:
+        column.refuse_any(
+            values.str.strip_chars().str.contains(_EITHER),
+            "the mark may be a decimal one or stand between thousands. "
+            "Say which with --decimal point or --decimal comma.",
+        )
+    numbers, stray = parse_numbers(values, mark or "point", percent, truths)
+    if stray.any():
+        column.refuse_any(
+            stray & looks_numeric(values),
+            f"the column is otherwise read with a decimal {mark or 'point'}. Use one mark "
+            "throughout; --decimal says which.",
+        )
+        column.refuse_any(
+            stray, "that is not a number. Correct it, or leave the cell empty if it is missing."
+        )
+    return numbers
+
+
+def parse_numbers(
+    text: pl.Series, mark: str, percent: bool = False, truths: bool = False
+) -> tuple[pl.Series, pl.Series]:
+    """The numbers, and a mask of the text that is neither a number nor a missing value."""
+    if mark == "point":
+        numbers = text.cast(pl.Float64, strict=False)
+    else:
+        swapped = text.str.replace_many([".", ","], ["_", "."])
+        numbers = swapped.cast(pl.Float64, strict=False)
+    if percent:
+        numbers = _hundredth(numbers)
+    stray = numbers.is_null() & text.is_not_null()
+    if stray.any():
+        places = stray.arg_true()
+        rest = text.gather(places).str.strip_chars()
+        parsed = _parse_loosely(rest, mark, percent)
+        if truths:
+            words = rest.str.to_lowercase().replace_strict(TRUTH, default=None)
+            parsed = parsed.fill_null(words.cast(pl.Float64))
+        numbers = numbers.scatter(places, parsed)
+        stray = stray.scatter(places, parsed.is_null() & ~is_missing(rest))
+    return without_nan(numbers), stray
+
+
+def without_nan(numbers: pl.Series) -> pl.Series:
+    return numbers.fill_nan(None) if numbers.is_nan().any() else numbers
+
+
+def _parse_loosely(text: pl.Series, mark: str, percent: bool) -> pl.Series:
+    cell = pl.col("text")
+    bare = cell.str.replace_all(f"{_GAP}|%|" + ("," if mark == "point" else r"\."), "")
+    number = bare.str.replace_many([",", "−"], [".", "-"]).cast(pl.Float64, strict=False)
+    valid = cell.str.contains(f"^(?:{_FORMS[mark]}|{_SIGN}(?i:inf|infinity))$")
+    numbers = text.to_frame("text").select(pl.when(valid).then(number)).to_series()
+    if percent:
+        return _hundredth(numbers)
+    return _hundredth(numbers).zip_with(text.str.ends_with("%"), numbers)
+
+
+def _hundredth(numbers: pl.Series) -> pl.Series:
+    """Move the decimal point: 0.7 / 100 is not the float that 0.007 is, and bins would tell."""
+    moved = (numbers.cast(pl.String) + "e-2").cast(pl.Float64, strict=False)
+    return moved.fill_null(numbers / 100)

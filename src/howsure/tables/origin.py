@@ -1,0 +1,102 @@
+"""What every file format and frame offers to a `Table`."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from howsure import limits
+from howsure.errors import InputError
+from howsure.tables.parts import ROW, part_rows
+from howsure.tables.places import first_line, quoted
+
+Loader = Callable[[], pl.DataFrame]
+
+
+class Origin:
+    """One file or frame: its columns as they are stored, and its rows in pieces."""
+
+    name: str = ""  # empty for a frame
+    unit: str = "row"
+    schema: Mapping[str, pl.DataType]
+    on_disk: bool = False
+    shareable: bool = False  # a Dask worker can load its rows
+    all_text: bool = False  # the format has no types, so numbers too are held as text
+    decimal_comma: bool = False  # its first rows write numbers as 0,5
+
+    @property
+    def rows(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def may_hold_commas(self) -> bool:
+        return True
+
+    def loaders(self, columns: Sequence[str]) -> list[Loader]:
+        """One loader for each run of rows. It gives `columns`, in that order, and then ROW."""
+        raise NotImplementedError
+
+
+class Held(Origin):
+    """Columns that are in memory, or that `fetch` makes from something that is."""
+
+    def __init__(
+        self,
+        schema: Mapping[str, pl.DataType],
+        fetch: Callable[[str], pl.Series],
+        numbers: pl.Series,
+        name: str = "",
+        unit: str = "row",
+    ) -> None:
+        self.schema, self.name, self.unit = schema, name, unit
+        self._fetch, self._numbers = fetch, numbers
+
+    @property
+    def rows(self) -> int:
+        return len(self._numbers)
+
+    def loaders(self, columns: Sequence[str]) -> list[Loader]:
+        frame = pl.DataFrame({name: self._fetch(name) for name in columns} | {ROW: self._numbers})
+        step = part_rows(len(columns))
+        return [partial(frame.slice, start, step) for start in range(0, self.rows, step)]
+
+
+def numbered(start: int, count: int) -> pl.Series:
+    return pl.Series(ROW, np.arange(start, start + count, dtype=np.int64))
+
+
+def check_width(count: int, place: str) -> None:
+    if count > limits.MAX_COLUMNS:
+        raise InputError(
+            f"There are more than {limits.MAX_COLUMNS:,} columns in {place}, which is the limit. "
+            "Keep only the columns that are needed."
+        )
+
+
+def check_names(names: Sequence[str], place: str) -> None:
+    check_width(len(names), place)
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
+        raise InputError(
+            f"More than one column is named {quoted(repeated)} in {place}. "
+            "Give each column a name of its own."
+        )
+    if ROW in names:
+        raise InputError(f"The column name {ROW!r} in {place} is reserved. Rename that column.")
+
+
+@contextmanager
+def reading(name: str, form: str, *errors: type[BaseException]) -> Iterator[None]:
+    """Turn a library's failure on a damaged file into a refusal."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException, *errors) as error:
+        reason = getattr(error, "strerror", None) or first_line(error)
+        raise InputError(
+            f"Cannot read {name} as {form}: {reason}. Check the file, or save it again."
+        ) from error

@@ -1,0 +1,148 @@
+"""From the paths that a user gives to opened files. A file's form is told by its first bytes."""
+
+import glob
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from urllib.parse import unquote
+
+from howsure.errors import InputError
+from howsure.tables import columnar
+from howsure.tables.content import Content, FileContent, as_utf8, copied, unpacked
+from howsure.tables.delimited import Delimited
+from howsure.tables.options import ReadOptions
+from howsure.tables.origin import Origin, reading
+
+STANDARD_STREAM = "-"
+
+_COLUMNAR = {
+    b"PAR1": (columnar.scan_parquet, "Parquet"),
+    b"ARROW1": (columnar.scan_arrow, "Arrow"),
+    b"\xff\xff\xff\xff": (columnar.scan_arrow_stream, "Arrow"),
+}
+_UNREAD = {
+    b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
+    b"\x28\xb5\x2f\xfd": "packed with zstd",
+    b"\xfd7zXZ": "packed with xz",
+    b"BZh91AY": "packed with bzip2",
+    b"\x93NUMPY": "a NumPy array",
+    b"\x80\x04\x95": "a pickle",
+    b"\x80\x05\x95": "a pickle",
+    b"%PDF-": "a PDF",
+    b"SQLite format": "a database",
+}
+
+Constants = Mapping[str, str | None]
+
+
+def expand(paths: Sequence[str]) -> dict[str, Constants]:
+    """Each file that the paths stand for, with the columns that its folders' names give it."""
+    files: dict[str, Constants] = {}
+    seen = set()
+    for path in paths:
+        for file, constants in _files_of(path).items():
+            if (real := os.path.realpath(file)) in seen:
+                raise InputError(f"{file} is given twice, which would count its rows twice.")
+            seen.add(real)
+            files[file] = constants
+    return files
+
+
+def open_file(path: str, constants: Constants, options: ReadOptions) -> Origin:
+    name = "standard input" if path == STANDARD_STREAM else path
+    content = _content(path, name)
+    if content.read(0, 2) == b"\x1f\x8b":
+        content = unpacked(content, name)
+    start = content.read(0, 16)
+    for magic, (scan, form) in _COLUMNAR.items():
+        if start.startswith(magic) and b"\0" in content.read(0, 2**12):
+            in_place = isinstance(content, FileContent) and scan is not columnar.scan_arrow_stream
+            source = os.path.abspath(path) if in_place else content.read(0, content.size)
+            return columnar.Columnar(scan, source, name, form, constants)
+    if start.startswith(b"PK\x03\x04"):
+        from howsure.tables.workbook import open_workbook
+
+        return open_workbook(content, name, options.sheet)
+    for magic, form in _UNREAD.items():
+        if start.startswith(magic):
+            raise InputError(f"{name} is {form}. Save the table as CSV, Parquet or xlsx.")
+    text = as_utf8(content, name, options.encoding)
+    opening = b"".join(text.read(0, 2**12).removeprefix(b"\xef\xbb\xbf").split())
+    if opening.startswith((b'{"', b"[{", b"[]", b"[[")):
+        from howsure.tables.records import open_records
+
+        return open_records(text, name, array=opening.startswith(b"["))
+    return Delimited(text, name, options.separator_mark)
+
+
+def _content(path: str, name: str) -> Content:
+    with reading(name, "a table"):
+        if path == STANDARD_STREAM:
+            if sys.stdin is None or sys.stdin.isatty():
+                raise InputError("Nothing is piped to standard input. Give a file's name.")
+            return copied(sys.stdin.buffer)
+        if os.path.isfile(path):
+            return FileContent(path, name)
+        if not Path(path).is_fifo() and not os.path.samefile(path, "/dev/stdin"):
+            raise InputError(f"{name} is not a file. Give a file's name.")
+        with open(path, "rb") as pipe:
+            return copied(pipe)
+
+
+def _files_of(path: str) -> dict[str, Constants]:
+    if path == STANDARD_STREAM:
+        return {path: {}}
+    if "\0" in path:
+        raise InputError(f"There is no file {path!r}. Check the name.")
+    # A name that exists is that file, whatever glob characters it holds.
+    home = os.path.expanduser(path)
+    matches = (
+        [path]
+        if os.path.exists(path)
+        else sorted(glob.glob(home, recursive=True), key=_natural_order)
+    )
+    if not matches:
+        raise InputError(f"There is no file {path!r}. Check the name and the folder.")
+    files: dict[str, Constants] = {}
+    for match in matches:
+        if os.path.isdir(match):
+            files |= _parquet_folder(match)
+        else:
+            files.setdefault(match, _partition_values(Path(match)) if match != path else {})
+    return files
+
+
+def _parquet_folder(folder: str) -> dict[str, Constants]:
+    found = [file.relative_to(folder) for file in Path(folder).rglob("*") if file.is_file()]
+    # Spark and its kin keep logs and unfinished files under such names.
+    visible = [file for file in found if not any(part[0] in "._" for part in file.parts)]
+    parquet = [file for file in visible if file.suffix.lower() in (".parquet", ".parq", ".pq")]
+    if any(file.parts[0] == "_delta_log" for file in found):
+        raise InputError(
+            f"{folder} is a Delta table, whose files may hold deleted rows. Export it as Parquet."
+        )
+    if not parquet:
+        raise InputError(
+            f"The folder {folder} holds no Parquet file. For other files, give a glob such as "
+            f"'{os.path.join(folder, '*.csv')}'."
+        )
+    return {
+        os.path.join(folder, file): _partition_values(file)
+        for file in sorted(parquet, key=lambda file: _natural_order(str(file)))
+    }
+
+
+def _partition_values(file: Path) -> Constants:
+    pairs = (part.split("=", 1) for part in file.parts[:-1] if "=" in part[1:])
+    return {
+        unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        for key, value in pairs
+    }
+
+
+def _natural_order(path: str) -> list[str | int]:
+    """Puts part.2 before part.10, as they were written."""
+    pieces = re.split("([0-9]+)", path)
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]

@@ -1,0 +1,153 @@
+"""Parts that live on Dask. Tasks are pure, so Dask can redo those of a lost worker."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+import polars as pl
+
+from howsure.errors import InputError
+from howsure.tables.frames import with_added
+from howsure.tables.parts import Parts, expanded, joined, scattered, with_progress
+from howsure.tables.places import first_line
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+CONNECT_SECONDS = 10
+# Tasks computed at a time. It bounds what the client holds of their results.
+_WAVE = 64
+# A shuffle has a task for each pair of input and bucket.
+_MOST_BUCKETS = 128
+
+
+def delayed(fn: Callable[..., Any], **options: Any) -> Any:
+    try:
+        import dask
+    except ImportError:
+        raise InputError("--scheduler needs Dask: pip install 'howsure[dask]'.") from None
+    return dask.delayed(fn, pure=False, **options)
+
+
+class DaskParts(Parts[T]):
+    """Each task is a delayed list of parts, or of the InputError met while making them.
+
+    A refusal travels as a value, so that the first in table order is the one raised and the
+    workers log no traceback.
+    """
+
+    remote = True
+    streamed = True
+
+    def __init__(
+        self, tasks: Sequence[Any], scheduler: str | None, if_empty: str, shuffled: bool = False
+    ) -> None:
+        self.tasks = tasks
+        self._scheduler = scheduler
+        self._if_empty = if_empty
+        self._shuffled = shuffled
+
+    def expand(self, fn: Callable[[T], list[U]], if_empty: str | None = None) -> Parts[U]:
+        step = delayed(partial(attempt, partial(expanded, fn)))
+        tasks = [step(task) for task in self.tasks]
+        return DaskParts(tasks, self._scheduler, if_empty or self._if_empty, self._shuffled)
+
+    def regroup(self, keys: Sequence[str]) -> Parts[pl.DataFrame]:
+        count = min(len(self.tasks), _MOST_BUCKETS)
+        scatter = delayed(partial(_scatter, list(keys), count), nout=count)
+        shares = [list(scatter(task)) for task in self.tasks]
+        buckets = [delayed(_gather)(*bucket) for bucket in zip(*shares, strict=True)]
+        return DaskParts(buckets, self._scheduler, self._if_empty, shuffled=True)
+
+    def first(self: "DaskParts[pl.DataFrame]") -> pl.DataFrame:
+        """The first row, at the cost of as few tasks as can be."""
+        heads = delayed(partial(attempt, partial(expanded, _first_row)))
+        with _computer(self._scheduler) as compute:
+            for task in self.tasks:
+                rows: list[pl.DataFrame] = raising(compute(heads(task))[0])
+                if rows:
+                    return rows[0]
+        raise InputError(self._if_empty)
+
+    def _run(self, finish: Callable[[list[T]], list[U]]) -> Iterator[list[U]]:
+        return with_progress(self._computed(finish), len(self.tasks))
+
+    def _computed(self, finish: Callable[[list[T]], list[U]]) -> Iterator[list[U]]:
+        step = delayed(partial(attempt, finish))
+        tasks = [step(task) for task in self.tasks]
+        # Each wave would repeat a shuffle, so shuffled parts are computed at one go.
+        wave = max(1, len(tasks)) if self._shuffled else _WAVE
+        with _computer(self._scheduler) as compute:
+            for start in range(0, len(tasks), wave):
+                yield from map(raising, compute(*tasks[start : start + wave]))
+
+
+def lazily_extended(frame: Any, partitions: Sequence[Any], added: Parts[pl.DataFrame]) -> Any:
+    """The Dask frame with new columns. Only its first rows are computed, to learn their types."""
+    import dask.dataframe
+
+    assert isinstance(added, DaskParts)
+    sample = added.first()
+    attach = delayed(partial(_attach, sample.clear()))
+    return dask.dataframe.from_delayed(
+        [attach(*pair) for pair in zip(partitions, added.tasks, strict=True)],
+        meta=with_added(frame._meta_nonempty.iloc[:1], sample).iloc[:0],
+        divisions=frame.divisions if frame.known_divisions else None,
+        verify_meta=False,
+    )
+
+
+def _first_row(frame: pl.DataFrame) -> list[pl.DataFrame]:
+    return [frame.head(1)]
+
+
+def _attach(empty: pl.DataFrame, partition: Any, added: list[pl.DataFrame] | InputError) -> Any:
+    return with_added(partition, pl.concat([empty, *raising(added)]))
+
+
+def attempt(fn: Callable[..., T], *arguments: Any) -> T | InputError:
+    for argument in arguments:
+        if isinstance(argument, InputError):
+            return argument
+    try:
+        return fn(*arguments)
+    except InputError as error:
+        return InputError(*error.args)
+
+
+def raising(result: T | InputError) -> T:
+    if isinstance(result, InputError):
+        raise result
+    return result
+
+
+def _scatter(keys: list[str], count: int, frames: list[pl.DataFrame] | InputError) -> list[Any]:
+    return [frames] * count if isinstance(frames, InputError) else scattered(keys, count, frames)
+
+
+def _gather(*shares: list[pl.DataFrame] | InputError) -> list[pl.DataFrame] | InputError:
+    return attempt(lambda *lists: joined([frame for each in lists for frame in each]), *shares)
+
+
+@contextmanager
+def _computer(scheduler: str | None) -> Iterator[Callable[..., Any]]:
+    """Dask's `compute`: on the named cluster, or wherever the caller's own Dask runs."""
+    import dask
+
+    if scheduler is None:
+        yield dask.compute
+        return
+    from distributed import Client
+
+    try:
+        client = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot reach the Dask scheduler at {scheduler!r}: {first_line(error)}. "
+            "Check the address given to --scheduler."
+        ) from error
+    try:
+        yield partial(dask.compute, scheduler=client.get)
+    finally:
+        client.close()

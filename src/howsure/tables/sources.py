@@ -1,0 +1,325 @@
+"""Open a table from files or a frame, and read typed columns from it in parts."""
+
+import difflib
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import polars as pl
+
+from howsure.errors import InputError
+from howsure.tables import frames, parts
+from howsure.tables.cells import Cell, Event, Number, Time
+from howsure.tables.column import holds_text
+from howsure.tables.conversion import Converter
+from howsure.tables.options import ReadOptions
+from howsure.tables.origin import Loader, Origin
+from howsure.tables.parts import ROW, LocalParts, Parts
+from howsure.tables.places import FILE_SHIFT, Locator, quoted
+from howsure.tables.survey import Questions, Survey, survey
+from howsure.tables.where import Where
+
+__all__ = ["ReadOptions", "Table", "open_table"]
+
+_DEFAULTS = ReadOptions()
+
+
+def open_table(data: Any, options: ReadOptions = _DEFAULTS) -> "Table":
+    """Open paths, globs, a Parquet folder, "-", a pandas, Polars or Dask frame, or a dict.
+
+    >>> table = open_table({"p": ["85%", "0.2"], "Rain": ["yes", "no"]})
+    >>> table.read({"prob": Number("p"), "y": Event("rain")}).collect().drop(ROW).rows()
+    [(0.85, 1.0), (0.2, 0.0)]
+    """
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, str | os.PathLike):
+        data = [data]
+    if (
+        isinstance(data, list | tuple)
+        and data
+        and all(isinstance(p, str | os.PathLike) for p in data)
+    ):
+        from howsure.tables.paths import expand, open_file
+
+        paths = tuple(map(os.fsdecode, data))
+        files = expand(paths)
+        origins = [open_file(file, constants, options) for file, constants in files.items()]
+        return Table(origins, options, paths, tuple(files))
+    if isinstance(data, pl.LazyFrame):
+        from howsure.tables.columnar import from_lazy
+
+        return Table([from_lazy(data)], options)
+    if isinstance(data, pl.DataFrame):
+        return Table([frames.from_polars(data)], options)
+    if isinstance(data, Mapping):
+        return Table([frames.from_mapping(data)], options)
+    if hasattr(data, "columns") and frames.is_from(data, "pandas"):
+        return _PandasTable(data, options)
+    if hasattr(data, "columns") and hasattr(data, "to_delayed"):
+        return _DaskTable(data, options)
+    raise InputError(
+        f"Cannot read a table from this {type(data).__name__}. Give a path, a list of paths, "
+        "a pandas, Polars or Dask DataFrame, or a dict of columns."
+    )
+
+
+class Table:
+    """The rows of one or more files, or of a frame."""
+
+    def __init__(
+        self,
+        origins: Sequence[Origin],
+        options: ReadOptions,
+        paths: tuple[str, ...] = (),
+        files: tuple[str, ...] = (),
+    ) -> None:
+        self._origins, self.options = origins, options
+        self.paths = paths  # as given
+        self.files = files  # with globs and folders expanded
+        self.columns = tuple(origins[0].schema)
+        self.name = origins[0].name or "the table"
+        if len(origins) > 1:
+            self.name += f" and {len(origins) - 1:,} more file{'s' * (len(origins) > 2)}"
+        self.locate = Locator(tuple((origin.unit, origin.name) for origin in origins))
+        self.all_text = all(origin.all_text for origin in origins)
+        self.decimal_comma = origins[0].decimal_comma
+        self._own_names = [_matched_names(origins[0], origin) for origin in origins]
+
+    def find(self, name: str) -> str:
+        """The column of that name, or else the one that differs only in case or outer spaces."""
+        if name in self._own_names[0]:
+            return name
+        matches = self._by_folded_name.get(_folded(name), [])
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            raise InputError(f"{name!r} could be column {quoted(matches)}. Give the exact name.")
+        nearest = difflib.get_close_matches(_folded(name), self._by_folded_name, n=1, cutoff=0.5)
+        guess = f" Did you mean {self._by_folded_name[nearest[0]][0]!r}?" if nearest else ""
+        raise InputError(
+            f"There is no column {name!r} in {self.name}.{guess} "
+            f"Its columns are {quoted(self.columns) or 'none'}."
+        )
+
+    def read(self, cells: Mapping[str, Cell], where: str | None = None) -> Parts[pl.DataFrame]:
+        """A column for each key of `cells`, and ROW, from the rows that `where` keeps.
+
+        ROW rises in table order, with gaps. `locate` turns it into a file and a line.
+        """
+        cells = self._found(cells)
+        condition = Where(where, self.find) if where and where.strip() else None
+        filtered_on = condition.columns if condition else ()
+        names = [*(cell.column for cell in cells.values()), *filtered_on]
+        stored = self._stored(list(dict.fromkeys(names or self.columns[:1])))
+        converter = self._converter(cells, filtered_on, stored)
+        if condition:
+            keep = condition.bind(converter, self._stored_as(filtered_on, _is_dated))
+            stored = stored.expand(
+                partial(_kept, keep), f"No row of {self.name} meets --where {where!r}."
+            )
+        return stored.map(partial(converter.typed, cells))
+
+    def extend(
+        self, cells: Mapping[str, Cell], add: Callable[[pl.DataFrame], pl.DataFrame]
+    ) -> Parts[pl.DataFrame]:
+        """Every row and column as it was, followed by the columns of `add(typed cells)`."""
+        cells = self._found(cells)
+        stored = self._stored(self.columns)
+        typed = partial(self._converter(cells, (), stored).typed, cells)
+        return stored.map(partial(_extended, typed, add, self._common_types(), self.name))
+
+    def to_native(self, extended: Parts[pl.DataFrame]) -> Any:
+        """The result of `extend` as a pandas or Dask frame if the table was one, else Polars."""
+        return extended.collect()
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for name in self.columns:
+            names.setdefault(_folded(name), []).append(name)
+        return names
+
+    def _found(self, cells: Mapping[str, Cell]) -> dict[str, Cell]:
+        return {key: replace(cell, column=self.find(cell.column)) for key, cell in cells.items()}
+
+    def _types(self, name: str) -> set[pl.DataType]:
+        pairs = zip(self._origins, self._own_names, strict=True)
+        return {origin.schema[own[name]] for origin, own in pairs}
+
+    def _stored_as(
+        self, names: Sequence[str], test: Callable[[pl.DataType], bool]
+    ) -> frozenset[str]:
+        return frozenset(name for name in names if all(map(test, self._types(name))))
+
+    def _common_types(self) -> dict[str, pl.DataType]:
+        """For each column that files store differently, a type that holds them all."""
+        common: dict[str, pl.DataType] = {}
+        for name in self.columns if len(self._origins) > 1 else ():
+            if len(types := self._types(name)) > 1:
+                empties = [pl.DataFrame(schema={name: dtype}) for dtype in types]
+                try:
+                    common[name] = pl.concat(empties, how="vertical_relaxed").dtypes[0]
+                except pl.exceptions.PolarsError:
+                    common[name] = pl.String()
+        return common
+
+    def _converter(
+        self, cells: Mapping[str, Cell], filtered_on: Sequence[str], stored: Parts[pl.DataFrame]
+    ) -> Converter:
+        """Survey the columns whose reading depends on all their rows, if there are any."""
+        timed = [*filtered_on, *(c.column for c in cells.values() if isinstance(c, Time))]
+        counted = [*timed, *(c.column for c in cells.values() if isinstance(c, Number))]
+        numeric = self._stored_as(timed, _is_numeric)
+        commas = self.options.decimal == "comma" or any(o.may_hold_commas for o in self._origins)
+        questions = Questions(
+            marks=frozenset(n for n in counted if commas and any(map(holds_text, self._types(n)))),
+            sorts=frozenset(timed) - numeric - self._stored_as(timed, _is_dated),
+            positives=frozenset(
+                (cell.column, cell.positive)
+                for cell in cells.values()
+                if isinstance(cell, Event) and cell.positive is not None
+            ),
+        )
+        findings = Survey()
+        if questions.columns:
+            surveyed = self._stored(sorted(questions.columns)) if stored.streamed else stored
+            findings = surveyed.total(partial(survey, questions))
+        converter = Converter(findings, self.options, self.locate, numeric)
+        converter.check_positives(cells.values())
+        return converter
+
+    def _stored(self, names: Sequence[str]) -> Parts[pl.DataFrame]:
+        """The named columns as they are stored, and ROW."""
+        tasks = [
+            partial(_load, loader, names, index)
+            for index, (origin, own) in enumerate(zip(self._origins, self._own_names, strict=True))
+            for loader in origin.loaders([own[name] for name in names])
+        ]
+        if not tasks:
+            raise InputError(self._no_rows)
+        if self.options.scheduler is not None:
+            from howsure.tables.remote import DaskParts, attempt, delayed
+
+            if not all(origin.shareable for origin in self._origins):
+                raise InputError(
+                    "--scheduler needs Parquet files at a path that every worker can read. "
+                    f"Save {self.name} that way, or leave out --scheduler."
+                )
+            remote = [delayed(partial(attempt, task))() for task in tasks]
+            return DaskParts(remote, self.options.scheduler, self._no_rows)
+        values = len(names) * sum(origin.rows for origin in self._origins if origin.on_disk)
+        return LocalParts(tasks, values > parts.STREAM_PAST_VALUES, self._no_rows)
+
+    @property
+    def _no_rows(self) -> str:
+        return f"There are no rows in {self.name}."
+
+
+class _PandasTable(Table):
+    def __init__(self, frame: Any, options: ReadOptions) -> None:
+        super().__init__([frames.from_pandas(frame)], options)
+        self._frame = frame
+
+    def to_native(self, extended: Parts[pl.DataFrame]) -> Any:
+        added = pl.concat([_added(len(self.columns), part) for part in extended])
+        return frames.with_added(self._frame, added)
+
+
+class _DaskTable(Table):
+    def __init__(self, frame: Any, options: ReadOptions) -> None:
+        super().__init__([frames.from_pandas(frame._meta)], options)
+        self._frame = frame
+        self.locate = Locator((), partitioned=True)
+
+    @cached_property
+    def _partitions(self) -> list[Any]:
+        return list(self._frame.to_delayed())
+
+    def _stored(self, names: Sequence[str]) -> Parts[pl.DataFrame]:
+        from howsure.tables.remote import DaskParts, attempt, delayed
+
+        tasks = [
+            delayed(partial(attempt, partial(_load_partition, names, number)))(partition)
+            for number, partition in enumerate(self._partitions)
+        ]
+        return DaskParts(tasks, self.options.scheduler, self._no_rows)
+
+    def to_native(self, extended: Parts[pl.DataFrame]) -> Any:
+        from howsure.tables.remote import lazily_extended
+
+        added = extended.map(partial(_added, len(self.columns)))
+        return lazily_extended(self._frame, self._partitions, added)
+
+
+def _folded(name: str) -> str:
+    return str(name).strip().casefold()
+
+
+def _is_numeric(dtype: pl.DataType) -> bool:
+    return dtype.is_numeric() or dtype == pl.Boolean
+
+
+def _is_dated(dtype: pl.DataType) -> bool:
+    return dtype in (pl.Date, pl.Datetime)
+
+
+def _matched_names(first: Origin, other: Origin) -> dict[str, str]:
+    """What `other` calls each column of `first`. Their order and letter case may differ."""
+    spare = {_folded(name): name for name in other.schema if name not in first.schema}
+    own = {n: n if n in other.schema else spare.pop(_folded(n), None) for n in first.schema}
+    unmatched = [*(name for name, match in own.items() if match is None), *spare.values()]
+    if unmatched:
+        raise InputError(
+            f"Only one of {first.name} and {other.name} has {quoted(unmatched)}. "
+            "Files that are read together need the same columns."
+        )
+    return {name: match for name, match in own.items() if match is not None}
+
+
+def _load(loader: Loader, names: Sequence[str], file: int) -> list[pl.DataFrame]:
+    frame = loader()
+    if file:
+        *columns, rows = frame.get_columns()
+        renamed = dict(zip(names, columns, strict=True))
+        frame = pl.DataFrame(renamed | {ROW: rows + (file << FILE_SHIFT)})
+    return parts.split(frame)
+
+
+def _load_partition(names: Sequence[str], number: int, partition: Any) -> list[pl.DataFrame]:
+    return parts.split(frames.load_partition(names, number, partition))
+
+
+def _kept(keep: Callable[[pl.DataFrame], pl.DataFrame], frame: pl.DataFrame) -> list[pl.DataFrame]:
+    return [keep(frame)]
+
+
+def _added(own_columns: int, frame: pl.DataFrame) -> pl.DataFrame:
+    return pl.DataFrame(frame.get_columns()[own_columns:])
+
+
+def _extended(
+    typed: Callable[[pl.DataFrame], pl.DataFrame],
+    add: Callable[[pl.DataFrame], pl.DataFrame],
+    types: Mapping[str, pl.DataType],
+    table_name: str,
+    frame: pl.DataFrame,
+) -> pl.DataFrame:
+    added = {column.name: column for column in add(typed(frame))}
+    columns = {column.name: column for column in frame.get_columns()[:-1]}
+    if taken := [name for name in added if name in columns]:
+        raise InputError(
+            f"The new column {quoted(taken)} would overwrite one in {table_name}. "
+            "Rename or remove the old one."
+        )
+    for name, dtype in types.items():
+        try:
+            columns[name] = columns[name].cast(dtype)
+        except pl.exceptions.PolarsError as error:
+            raise InputError(
+                f"Column {name!r} has types in {table_name} that do not fit in one table. "
+                "Give the files one at a time."
+            ) from error
+    return pl.DataFrame(columns | added)

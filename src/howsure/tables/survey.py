@@ -1,0 +1,111 @@
+"""What has to be known about a whole column before any part of it can be read.
+
+A survey notes the first row that shows each sign, such as a decimal comma. Surveys of parts add,
+so the answer is the same however the table is cut.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from howsure.tables.column import plain
+from howsure.tables.labels import spelled, spellings_of
+from howsure.tables.numbers import (
+    MISSING_LABELS,
+    TRUTH,
+    decimal_signs,
+    is_missing,
+    looks_numeric,
+)
+from howsure.tables.parts import ROW
+from howsure.tables.places import FILE_SHIFT
+from howsure.tables.times import order_signs, parse_instants
+
+_LABELS_KEPT = 50
+
+
+@dataclass(frozen=True)
+class Questions:
+    """The columns whose decimal mark, sort of value or event label is in question."""
+
+    marks: frozenset[str] = frozenset()
+    sorts: frozenset[str] = frozenset()
+    positives: frozenset[tuple[str, str]] = frozenset()
+
+    @property
+    def columns(self) -> frozenset[str]:
+        return self.marks | self.sorts | {column for column, _ in self.positives}
+
+
+@dataclass(frozen=True)
+class Survey:
+    # Decimal marks go by file, since each file may have been saved by another program.
+    marks: Mapping[tuple[int, str, str], int] = field(default_factory=dict)
+    signs: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    labels: Mapping[str, frozenset[str]] = field(default_factory=dict)
+
+    def __add__(self, later: "Survey") -> "Survey":
+        labels = {name: seen | later.labels[name] for name, seen in self.labels.items()}
+        return Survey({**later.marks, **self.marks}, {**later.signs, **self.signs}, labels)
+
+    def shows(self, column: str, sign: str) -> bool:
+        return (column, sign) in self.signs
+
+    def first_of(self, column: str, *signs: str) -> str | None:
+        shown = [sign for sign in signs if self.shows(column, sign)]
+        return min(shown, key=lambda sign: self.signs[column, sign], default=None)
+
+    def decimal_mark(self, file: int, column: str, stated: str | None) -> str | None:
+        """The mark that the column's own values show, else the stated one, else the file's."""
+        shown = [mark for mark in ("point", "comma") if (file, column, mark) in self.marks]
+        if len(shown) == 1:
+            return shown[0]
+        if stated or shown:
+            return stated or min(shown, key=lambda mark: self.marks[file, column, mark])
+        has_commas = (file, column, "either") in self.marks
+        if any(at == file and mark == "comma" for at, _, mark in self.marks):
+            return "comma" if has_commas else None
+        return None if has_commas else "point"
+
+
+def survey(questions: Questions, frame: pl.DataFrame) -> Survey:
+    rows = frame[ROW]
+    file = rows[0] >> FILE_SHIFT
+
+    def firsts(signs: Mapping[str, pl.Series]) -> dict[str, int]:
+        return {sign: rows[mask.arg_true()[0]] for sign, mask in signs.items() if mask.any()}
+
+    marks, signs = {}, {}
+    for name in questions.marks:
+        if (values := plain(frame[name])).dtype == pl.String:
+            marks |= {(file, name, k): row for k, row in firsts(decimal_signs(values)).items()}
+    for name in questions.sorts:
+        signs |= {(name, sign): row for sign, row in firsts(_sorts(plain(frame[name]))).items()}
+    labels: dict[str, frozenset[str]] = {}
+    for name, positive in questions.positives:
+        values = plain(frame[name])
+        seen = [] if values.dtype.is_nested() else spelled(values.unique()).drop_nulls().to_list()
+        markers = {label for label in seen if label.lower() in MISSING_LABELS}
+        kept = {*sorted(seen)[:_LABELS_KEPT], *markers, *spellings_of(positive, seen)}
+        labels[name] = labels.get(name, frozenset()) | kept
+    return Survey(marks, signs, labels)
+
+
+def _sorts(values: pl.Series) -> dict[str, pl.Series]:
+    if values.dtype.is_numeric():
+        return {"number": values.cast(pl.Float64).is_not_nan()}
+    if values.dtype != pl.String:
+        sort = "number" if values.dtype == pl.Boolean else "time"
+        return {sort: values.is_not_null()}
+    if values.cast(pl.Float64, strict=False).is_not_nan().sum() == values.count():
+        return {"number": values.is_not_null()}
+    time = parse_instants(values, "day-first").is_not_null()
+    orders = order_signs(values)
+    number = looks_numeric(values)
+    if time.sum() == values.count() and not number.any():
+        return {"time": time} | orders
+    time = (time | orders.get("month-first", time).fill_null(False)) & ~number
+    truth = values.str.strip_chars().str.to_lowercase().is_in(list(TRUTH)).fill_null(False)
+    text = ~(number | time | truth | is_missing(values))
+    return {"number": number, "time": time, "truth": truth, "text": text} | orders

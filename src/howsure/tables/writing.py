@@ -1,0 +1,171 @@
+"""Write a table whole or not at all, so that its text stays text."""
+
+import gzip
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+import polars as pl
+
+from howsure.errors import HowsureWarning, InputError
+from howsure.files import PathLike, replacing
+from howsure.tables.column import as_text, holds_text
+from howsure.tables.numbers import looks_numeric
+from howsure.tables.parts import Parts
+from howsure.tables.places import first_line
+from howsure.tables.scratch import Scratch
+from howsure.tables.sources import Table
+
+Frames = Iterable[pl.DataFrame]
+
+# A lone sign, often a placeholder, is no formula.
+_FORMULA = r"^(?:[\t\r]|\s*[-+=@]\s*\S)"
+_COPY_BYTES = 2**20
+
+
+def write_table(parts: Parts[pl.DataFrame], destination: PathLike, inputs: Table) -> int:
+    """Write to a file in the form that its ending names, or to "-" as CSV. Returns the rows."""
+    rows = 0
+
+    def counted() -> Iterator[pl.DataFrame]:
+        nonlocal rows
+        for frame in parts:
+            rows += frame.height
+            yield frame
+
+    name = os.fspath(destination)
+    if name == "-":
+        _write_standard_output(counted(), inputs)
+        return rows
+    write = next((w for ending, w in _WRITERS.items() if name.lower().endswith(ending)), None)
+    if write is None:
+        raise InputError(
+            f"Cannot tell what to write from the name {name!r}. End it with .csv, .tsv, .csv.gz, "
+            ".parquet or .xlsx, or give - for standard output."
+        )
+    refuse_overwriting(name, inputs)
+    with replacing(name) as scratch:
+        try:
+            write(counted(), scratch, inputs)
+        except pl.exceptions.PolarsError as error:
+            raise InputError(f"Cannot write {name}: {first_line(error)}.") from error
+    return rows
+
+
+def refuse_overwriting(destination: PathLike, inputs: Table) -> None:
+    """Refuse a destination that is, by any name, one of the files that `inputs` reads."""
+    if not os.path.exists(destination):
+        return
+    for file in inputs.files:
+        try:
+            read = os.fstat(sys.stdin.fileno()) if file == "-" else os.stat(file)
+        except (OSError, ValueError):
+            continue
+        if os.path.samestat(read, os.stat(destination)):
+            raise InputError(
+                f"Writing {os.fspath(destination)} would overwrite the input. Choose another name."
+            )
+
+
+def _write_standard_output(frames: Frames, inputs: Table) -> None:
+    # Held back to the end: a refusal halfway must not leave a pipeline with half a table.
+    held = Scratch()
+    _write_text(frames, held.append, ",", inputs)
+    sys.stdout.flush()
+    try:
+        for start in range(0, held.size, _COPY_BYTES):
+            sys.stdout.buffer.write(held.read(start, _COPY_BYTES))
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(f"Cannot write to standard output: {error.strerror}.") from error
+
+
+def _write_delimited(separator: str, frames: Frames, path: Path, inputs: Table) -> None:
+    with gzip.open(path, "wb", 6) if path.suffix.lower() == ".gz" else open(path, "wb") as file:
+        _write_text(frames, file.write, separator, inputs)
+
+
+def _write_text(
+    frames: Frames, write: Callable[[bytes], object], separator: str, inputs: Table
+) -> None:
+    # The new numbers follow the kept ones, so that one setting reads the whole file.
+    if inputs.decimal_comma and separator == ",":
+        separator = ";"
+    guarded = 0
+
+    def guard(text: pl.Series) -> pl.Series:
+        nonlocal guarded
+        risky = text.str.contains(_FORMULA).fill_null(False)
+        if risky.any():
+            risky &= ~looks_numeric(text)
+            guarded += int(risky.sum())
+            return ("'" + text).zip_with(risky, text)
+        return text
+
+    def put(columns: Iterable[pl.Series]) -> None:
+        frame = pl.DataFrame({str(place): column for place, column in enumerate(columns)})
+        text = frame.write_csv(
+            include_header=False, separator=separator, decimal_comma=inputs.decimal_comma
+        )
+        write(text.encode())
+
+    for index, frame in enumerate(frames):
+        if index == 0:
+            put(
+                pl.Series([name or None], dtype=pl.String)
+                for name in guard(pl.Series(frame.columns))
+            )
+        put(guard(as_text(column)) if _goes_as_text(column.dtype) else column for column in frame)
+    if guarded:
+        warnings.warn(
+            f"Text that a spreadsheet would run as a formula got a leading apostrophe, in "
+            f"{guarded:,} cell{'s' * (guarded > 1)}. Parquet and xlsx keep it as it is.",
+            HowsureWarning,
+            stacklevel=2,
+        )
+
+
+def _goes_as_text(dtype: pl.DataType) -> bool:
+    return holds_text(dtype) or dtype.is_nested() or dtype == pl.Duration
+
+
+def _write_parquet(frames: Frames, path: Path, inputs: Table) -> None:
+    from polars.io.plugins import register_io_source
+
+    remaining = iter(frames)
+    first = next(remaining)
+    failures: list[BaseException] = []
+
+    def batches(*_: object) -> Iterator[pl.DataFrame]:
+        # Polars would wrap a refusal in an error of its own.
+        try:
+            yield from chain([first], remaining)
+        except BaseException as error:
+            failures.append(error)
+
+    register_io_source(batches, schema=first.schema).sink_parquet(path)
+    if failures:
+        raise failures[0]
+
+
+def _write_workbook(frames: Frames, path: Path, inputs: Table) -> None:
+    from howsure.tables.workbook_writing import write_workbook
+
+    write_workbook(frames, path, numbers_in_text=inputs.all_text and not inputs.decimal_comma)
+
+
+_WRITERS: dict[str, Callable[[Frames, Path, Table], None]] = {
+    ".csv": partial(_write_delimited, ","),
+    ".tsv": partial(_write_delimited, "\t"),
+    ".csv.gz": partial(_write_delimited, ","),
+    ".tsv.gz": partial(_write_delimited, "\t"),
+    ".parquet": _write_parquet,
+    ".pq": _write_parquet,
+    ".xlsx": _write_workbook,
+}
