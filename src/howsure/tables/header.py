@@ -63,14 +63,17 @@ def find_header(rows: Sequence[Sequence[str]]) -> int | None:
 
 
 def column_names(header: Sequence[str], body: Sequence[Sequence[str]]) -> list[str]:
-    """The header's names, trimmed, without the empty columns that trailing separators make.
-
-    An index column keeps its empty name; any other unnamed column is named by its position.
-    """
-    names = [unguarded(cell.strip()) for cell in header]
+    """The header's names, without the empty columns that trailing separators make."""
+    names = [cell.strip() for cell in header]
     while names and not names[-1]:
         place = len(names) - 1
         if any(len(row) == len(header) and row[place].strip() for row in body):
             break
         names.pop()
+    return named(names)
+
+
+def named(header: Sequence[str]) -> list[str]:
+    """An index column keeps its empty name; any other unnamed column is named by its position."""
+    names = [unguarded(cell.strip()) for cell in header]
     return [name or (f"column_{place + 1}" if place else "") for place, name in enumerate(names)]

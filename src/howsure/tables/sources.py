@@ -21,7 +21,7 @@ from howsure.tables.places import FILE_SHIFT, Locator, quoted
 from howsure.tables.survey import Questions, Survey, survey
 from howsure.tables.where import Where
 
-__all__ = ["ReadOptions", "Table", "open_table"]
+__all__ = ["ReadOptions", "Table", "is_table", "open_table"]
 
 _DEFAULTS = ReadOptions()
 
@@ -35,16 +35,10 @@ def open_table(data: Any, options: ReadOptions = _DEFAULTS) -> "Table":
     """
     if isinstance(data, Table):
         return data
-    if isinstance(data, str | os.PathLike):
-        data = [data]
-    if (
-        isinstance(data, list | tuple)
-        and data
-        and all(isinstance(p, str | os.PathLike) for p in data)
-    ):
+    if given := _paths_in(data):
         from howsure.tables.paths import expand, open_file
 
-        paths = tuple(map(os.fsdecode, data))
+        paths = tuple(map(os.fsdecode, given))
         files = expand(paths)
         origins = [open_file(file, constants, options) for file, constants in files.items()]
         return Table(origins, options, paths, tuple(files))
@@ -64,6 +58,20 @@ def open_table(data: Any, options: ReadOptions = _DEFAULTS) -> "Table":
         f"Cannot read a table from this {type(data).__name__}. Give a path, a list of paths, "
         "a pandas, Polars or Dask DataFrame, or a dict of columns."
     )
+
+
+def is_table(data: object) -> bool:
+    """Whether `data` is of a sort that `open_table` takes, as against an array of values."""
+    return (
+        bool(_paths_in(data))
+        or isinstance(data, Mapping | pl.LazyFrame)
+        or hasattr(data, "columns")
+    )
+
+
+def _paths_in(data: object) -> Sequence[str | os.PathLike[str]]:
+    items = data if isinstance(data, list | tuple) else [data]
+    return items if all(isinstance(item, str | os.PathLike) for item in items) else ()
 
 
 class Table:

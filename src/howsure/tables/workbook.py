@@ -1,0 +1,146 @@
+"""One sheet of an xlsx workbook."""
+
+import io
+import re
+import zipfile
+import zlib
+from itertools import islice
+
+import fastexcel
+import numpy as np
+import polars as pl
+
+from howsure import limits
+from howsure.errors import InputError
+from howsure.tables import header
+from howsure.tables.content import Content
+from howsure.tables.origin import Held, Origin, check_names, reading
+from howsure.tables.parts import ROW
+from howsure.tables.places import quoted
+
+_FILLED_CELL = re.compile(rb'c r="([A-Z]{1,7})([0-9]{1,18})"[^>/]*>')
+# How fastexcel writes a number cell as text: rounded to 9 decimals.
+_NUMBER_CELL = r"^-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]{0,8}[1-9])?$"
+_DATE_CELL = r"^[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9:.]{8,}$"
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError)
+
+
+def open_workbook(content: Content, name: str, sheet: str | None) -> Origin:
+    with reading(name, "a workbook", fastexcel.FastExcelError, *_DAMAGE):
+        _check_size(content.size, name)
+        data = content.read(0, content.size)
+        _check_archive(data, name)
+        book = fastexcel.read_excel(data)
+        sheet = _named_sheet(book, name, sheet) if sheet is not None else _only_table(book, name)
+        text, numbers = _cells(book, sheet, "string"), _cells(book, sheet, "float")
+    if len(book.sheet_names) > 1:
+        name = f"sheet {sheet!r} of {name}"
+    lines = pl.Series(ROW, np.arange(1, text.height + 1))
+    if text.width:
+        filled = text.select(pl.any_horizontal(pl.all().str.strip_chars() != "")).to_series()
+        text, numbers, lines = text.filter(filled), numbers.filter(filled), lines.filter(filled)
+    top = lines.head(header.SAMPLE_ROWS)
+    rows: list[list[str]] = []
+    for line, row in zip(top, text.head(len(top)).fill_null("").rows(), strict=True):
+        # The header's finder takes a gap below a row as a sign that the row is a title.
+        rows += [list(row)] if line - 1 in top or not rows else [[], list(row)]
+    index = header.find_header(rows)
+    if index is None:
+        raise InputError(f"{name} is empty. A table needs a header and rows.")
+    start = sum(map(bool, rows[: index + 1]))
+    used = [place for place, column in enumerate(text) if column[start - 1 :].count()]
+    names = header.named([rows[index][place] for place in used])
+    check_names(names, f"the header on row {lines[start - 1]} of {name}")
+    columns = {
+        column: _typed(text.to_series(place)[start:], numbers.to_series(place)[start:])
+        for column, place in zip(names, used, strict=True)
+    }
+    return Held(pl.DataFrame(columns).schema, columns.__getitem__, lines[start:], name)
+
+
+def _cells(book: fastexcel.ExcelReader, sheet: str, dtype: fastexcel.DType) -> pl.DataFrame:
+    return book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
+
+
+def _typed(text: pl.Series, numbers: pl.Series) -> pl.Series:
+    """A column in its cells' own type, or as text with every digit where they are of several."""
+    numeric = (text.str.contains(_NUMBER_CELL) & numbers.is_not_null()).fill_null(False)
+    whole = numbers == numbers.floor()
+    if not text.count():
+        return text
+    if numeric.sum() == text.count():
+        return numbers.cast(pl.Int64) if whole.all() else numbers
+    if text.is_in(["true", "false"]).sum() == text.count():
+        return text == "true"
+    if text.str.contains(_DATE_CELL).all():
+        times = text.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False)
+        if times.count() == text.count():
+            return times.dt.date() if (times == times.dt.truncate("1d")).all() else times
+    return numbers.cast(pl.String).zip_with((numeric & ~whole).fill_null(False), text)
+
+
+def _named_sheet(book: fastexcel.ExcelReader, name: str, wanted: str) -> str:
+    sheets = book.sheet_names
+    alike = [sheet for sheet in sheets if sheet.strip().lower() == str(wanted).strip().lower()]
+    if not alike:
+        raise InputError(
+            f"There is no sheet {wanted!r} in {name}. Its sheets are {quoted(sheets)}."
+        )
+    return wanted if wanted in alike else alike[0]
+
+
+def _only_table(book: fastexcel.ExcelReader, name: str) -> str:
+    """The one sheet, leaving aside those that are empty or hold only words."""
+    sheets = book.sheet_names
+    if len(sheets) > 1:
+        tables = (sheet for sheet in sheets if _holds_numbers(book, sheet))
+        sheets = list(islice(tables, 2))
+    if len(sheets) != 1:
+        raise InputError(
+            f"{name} has the sheets {quoted(book.sheet_names)}. Name one with --sheet."
+        )
+    return sheets[0]
+
+
+def _holds_numbers(book: fastexcel.ExcelReader, sheet: str) -> bool:
+    cells = (
+        column.drop_nulls().head(header.SAMPLE_ROWS) for column in _cells(book, sheet, "string")
+    )
+    return any(sum(map(header.is_value, column)) > 1 for column in cells)
+
+
+def _check_size(size: int, name: str) -> None:
+    if size > limits.MAX_UNPACKED_WORKBOOK_BYTES:
+        raise InputError(
+            f"{name} unpacks to more than the limit of "
+            f"{limits.MAX_UNPACKED_WORKBOOK_BYTES >> 20:,} MiB. Save the sheet as CSV."
+        )
+
+
+def _check_archive(data: bytes, name: str) -> None:
+    """The reader lays a sheet out in full, so one stray far cell could take all the memory."""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        if "xl/workbook.xml" not in archive.namelist():
+            raise InputError(
+                f"{name} is a zip archive, but not an xlsx workbook. Unpack it, or save the "
+                "table as CSV, Parquet or xlsx."
+            )
+        _check_size(sum(member.file_size for member in archive.infolist()), name)
+        for member in archive.infolist():
+            width = height = 0
+            with archive.open(member) as file:
+                while chunk := file.read(2**22):
+                    if cells := _FILLED_CELL.findall(chunk):
+                        letters, rows = (set(side) for side in zip(*cells, strict=True))
+                        width = max(width, *map(_column_number, letters))
+                        height = max(height, *map(int, rows))
+                    if width * height > limits.MAX_SHEET_CELLS:
+                        raise InputError(
+                            f"A sheet of {name} spans {height:,} rows and {width:,} columns, more "
+                            f"than the limit of {limits.MAX_SHEET_CELLS:,} cells. Clear any stray "
+                            "cells far from the table, or save it as CSV."
+                        )
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - 64) * 26**power for power, letter in enumerate(reversed(letters)))

@@ -1,0 +1,115 @@
+"""Write rows to an xlsx workbook, where text is always a string cell and never a formula."""
+
+import datetime
+import math
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import xlsxwriter
+from xlsxwriter.exceptions import FileCreateError
+
+from howsure.errors import InputError
+from howsure.tables.column import as_text
+
+SHEET_ROWS = 2**20 - 1  # below the header
+SHEET_COLUMNS = 2**14
+CELL_CHARACTERS = 2**15 - 1
+
+# Text that loses nothing as a number: no leading zero, and no more digits than a cell shows.
+_PLAIN_NUMBER = r"^-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE][-+][0-9]{1,2}|[eE]-[0-9]{3})?$"
+_REMEDY = "Write CSV or Parquet instead."
+
+
+class _Exact(float):
+    """XlsxWriter formats a number to 16 digits, and a float may need 17."""
+
+    def __format__(self, spec: str) -> str:
+        return repr(float(self)).removesuffix(".0").upper()
+
+
+def write_workbook(frames: Iterable[pl.DataFrame], path: Path, numbers_in_text: bool) -> None:
+    """`numbers_in_text`: the rows come from a form without types, such as CSV."""
+    columns = [_for_sheet(column, numbers_in_text) for column in _fitting(frames)]
+    with tempfile.TemporaryDirectory(prefix="howsure-") as folder:
+        book = xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": folder})
+        book.use_zip64()
+        sheet = book.add_worksheet()
+        sheet.freeze_panes(1, 0)
+        formats = {
+            datetime.date: book.add_format({"num_format": "yyyy-mm-dd"}),
+            datetime.datetime: book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"}),
+        }
+        for place, column in enumerate(columns):
+            shown = 19 if column.dtype == pl.Datetime else 11
+            sheet.set_column(place, place, min(40, max(shown, len(column.name) + 1)))
+            _write_text(sheet, 0, place, column.name)
+        rows = pl.DataFrame({str(place): column for place, column in enumerate(columns)})
+        for line, row in enumerate(rows.iter_rows(), 1):
+            for place, value in enumerate(row):
+                if value is None:
+                    continue
+                if isinstance(value, bool):
+                    sheet.write_boolean(line, place, value)
+                elif isinstance(value, datetime.date) and value.year > 1900:
+                    sheet.write_datetime(line, place, value, formats[type(value)])
+                elif _fits_number_cell(value):
+                    sheet.write_number(line, place, _Exact(value))
+                else:
+                    _write_text(sheet, line, place, str(value))
+        try:
+            book.close()
+        except FileCreateError as error:
+            raise error.args[0] from None
+
+
+def _fits_number_cell(value: object) -> bool:
+    if isinstance(value, int):
+        return abs(value) < 10**15
+    return isinstance(value, float) and math.isfinite(value)
+
+
+def _write_text(sheet: Any, line: int, place: int, text: str) -> None:
+    if len(text) > CELL_CHARACTERS:
+        raise InputError(
+            f"A cell on row {line + 1:,} has {len(text):,} characters, and xlsx holds at most "
+            f"{CELL_CHARACTERS:,}. {_REMEDY}"
+        )
+    if text.startswith("<r>") and text.endswith("</r>"):
+        # XlsxWriter would take this for its own markup, and put it in the file unescaped.
+        sheet.write_rich_string(line, place, text[0], text[1], text[2:])
+    elif text:
+        sheet.write_string(line, place, text)
+
+
+def _fitting(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    kept, rows = [], 0
+    for frame in frames:
+        rows += frame.height
+        if rows > SHEET_ROWS or frame.width > SHEET_COLUMNS:
+            raise InputError(
+                f"An xlsx sheet holds at most {SHEET_ROWS:,} rows and {SHEET_COLUMNS:,} columns, "
+                f"and the table has more. {_REMEDY}"
+            )
+        kept.append(frame)
+    return pl.concat(kept)
+
+
+def _for_sheet(column: pl.Series, numbers_in_text: bool) -> pl.Series:
+    dtype = column.dtype
+    if dtype.is_float():
+        return column.fill_nan(None)
+    if dtype.is_integer() or dtype in (pl.Boolean, pl.Date):
+        return column
+    if isinstance(dtype, pl.Datetime):  # a cell has no zone
+        utc = column.dt.convert_time_zone("UTC") if dtype.time_zone else column
+        return utc.dt.replace_time_zone(None)
+    text = as_text(column).alias(column.name)
+    if (numbers_in_text or dtype.is_decimal()) and text.str.contains(_PLAIN_NUMBER).all():
+        numbers = text.cast(pl.Float64)
+        # Labels such as 1.1 and 1.10 must not fall together.
+        if numbers.n_unique() == text.n_unique():
+            return numbers
+    return text
