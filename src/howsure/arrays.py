@@ -37,18 +37,19 @@ def as_numbers(values: object, name: str, if_text: str = "Convert it to numbers.
     if array.dtype.kind in "biuf":
         return array
     if array.dtype.kind in "OUST":
-        # NumPy turns a whole list into text for one string in it; objects keep that one apart.
-        items = np.asarray(values, dtype=object) if isinstance(values, list | tuple) else array
-        return _from_objects(items if array.dtype.kind != "O" else array, name, if_text)
+        return _from_objects(array, name, if_text)
     raise InputError(f"{name} holds {array.dtype} values, not real numbers. Convert it to numbers.")
 
 
 def as_array(values: object, name: str) -> NDArray[Any]:
     """A plain array of whatever the values are. Masked entries become NaN or None."""
     try:
-        if isinstance(values, list | tuple) and values and isinstance(values[0], np.ndarray):
-            values = np.ma.stack(values) if any(hasattr(v, "mask") for v in values) else values
+        if isinstance(values, list | tuple) and values and _is_row(values[0]):
+            masked = any(isinstance(row, np.ma.MaskedArray) for row in values)
+            values = np.ma.stack(values) if masked else values
         array = np.asarray(values)
+        if array.dtype.kind in "US" and isinstance(values, list | tuple):
+            array = np.asarray(values, dtype=object)  # else one string turns all numbers to text
         if array.dtype == object and array.ndim == 1 and len(array) and _is_row(array[0]):
             array = np.array(array.tolist())  # a column of lists
     except ValueError as error:
@@ -141,19 +142,23 @@ def as_levels(values: Any, name: str) -> Floats:
 
 
 def output_table(values: object, name: str) -> Floats:
-    """Finite numbers, shaped (rows,) or (rows, outputs)."""
+    """Numbers shaped (rows,) or (rows, outputs), not yet checked: see `require_finite`."""
     array = as_floats(values, name)
     if array.ndim not in (1, 2) or 0 in array.shape[1:]:
         found = f"has shape {array.shape}" if array.ndim else "is a single value"
         raise InputError(f"{name} {found}. Give (rows,) or (rows, outputs).")
-    return require_finite(array, name)
+    return array
+
+
+def finite_table(values: object, name: str) -> Floats:
+    return require_finite(output_table(values, name), name)
 
 
 def matching_outputs(**named: object) -> list[Floats]:
-    """An `output_table` of each, all in the shape of the first."""
+    """A `finite_table` of each, all in the shape of the first."""
     same_index(**named)
     same_columns(**named)
-    tables = {name: output_table(values, name) for name, values in named.items()}
+    tables = {name: finite_table(values, name) for name, values in named.items()}
     first_name, first = next(iter(tables.items()))
     return [shaped_like(table, name, first, first_name) for name, table in tables.items()]
 
@@ -195,7 +200,10 @@ def require_probabilities(array: Numbers, name: str) -> Numbers:
     if not are_probabilities(array):
         _require_present(array, name)
         if array.min() >= 0 and array.max() <= 100:
-            remedy = "If these are percentages, divide by 100; an audit does so with --percent."
+            remedy = (
+                "If these are percentages or logits, convert them; "
+                "an audit does so with --percent or --logits."
+            )
         else:
             remedy = (
                 "If these are logits, convert them; an audit does so with --logits. "

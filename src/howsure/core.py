@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from howsure import arrays
 from howsure.errors import InputError
 from howsure.maths import legs
-from howsure.maths.isotonic import BrierSplit, pool_binary, split_brier
+from howsure.maths.isotonic import BrierSplit, pool_binary, split_brier, split_brier_of_rows
 from howsure.maths.threads import map_chunks
 from howsure.maths.types import Floats
 
@@ -94,7 +94,7 @@ def decompose_brier(
     happened = arrays.require_binary(arrays.outcome_column(outcome, "outcome"), "outcome")
     arrays.same_rows(prob=stated, outcome=happened)
     if weights is None:
-        return split_brier(pool_binary(stated, happened))
+        return split_brier_of_rows(stated, happened)
     row_weights = arrays.weight_column(weights, "weights")
     arrays.same_rows(prob=stated, weights=row_weights)
     return split_brier(pool_binary(stated, happened, row_weights / row_weights.max()))

@@ -148,7 +148,7 @@ def interval_score(lower: ArrayLike, upper: ArrayLike, level: float, outcome: Ar
     """
     stated = float(exact_level(level))
     arrays.same_index(lower=lower, upper=upper, outcome=outcome)
-    happened = _as_column(arrays.output_table(outcome, "outcome"))
+    happened = _as_column(arrays.finite_table(outcome, "outcome"))
     low = _bound(lower, "lower", -np.inf, happened)
     high = _bound(upper, "upper", np.inf, happened)
     arrays.refuse(
@@ -265,7 +265,7 @@ def _outcome_beside(table: arrays.Numbers, name: str, outcome: ArrayLike) -> Flo
             f"{name} has shape {table.shape}. Give (rows, {name}) or (rows, outputs, {name}); "
             "a single row is [[...]]."
         )
-    happened = arrays.output_table(outcome, "outcome")
+    happened = arrays.finite_table(outcome, "outcome")
     arrays.same_rows(**{name: table, "outcome": happened})
     return arrays.shaped_like(happened, "outcome", table[..., 0], f"each of the {name}")
 

@@ -6,7 +6,7 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
 from numbers import Real
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -42,6 +42,15 @@ def conformal_rank(n: float, level: Fraction) -> int:
 def rows_needed(level: Fraction) -> int:
     """The fewest calibration rows that give a finite threshold."""
     return math.ceil(level / (1 - level))
+
+
+def select_threshold(scores: Floats, level: Fraction) -> float:
+    """One level's threshold by selection, which is faster than a sort. It reorders `scores`."""
+    rank = conformal_rank(len(scores), level)
+    if rank > len(scores):
+        return math.inf
+    scores.partition(rank - 1)
+    return float(scores[rank - 1])
 
 
 def effective_count(weights: Floats) -> float:
@@ -129,7 +138,7 @@ def _count(n: float) -> float:
 
 
 def _as_typed(value: Level, name: str, example: str) -> Fraction:
-    if not isinstance(value, Real | Decimal) or not 0 < float(value) < 1:
+    if not isinstance(value, Real | Decimal) or value != value or not 0 < cast(float, value) < 1:
         raise InputError(
             f"{name} is {value if isinstance(value, Real) else repr(value)}, "
             f"but must be a number above 0 and below 1, such as {example}."
@@ -143,13 +152,17 @@ def _as_typed(value: Level, name: str, example: str) -> Fraction:
 def _simplest_reading(value: float) -> Fraction:
     """A short decimal or a simple ratio that differs from `value` only by rounding."""
     exact = Fraction(value)
-    readings = [(round(exact, 12), _FLOAT64_DUST), (exact.limit_denominator(10**6), _FLOAT64_DUST)]
-    if float(np.float32(value)) == value:
-        # Any float32 is a ratio with a power of two below, so short decimals go first.
-        readings[1:1] = [
+    if float(np.float32(value)) == value:  # also true of 0.5, and of 1/1024, which are exact
+        readings = [
+            (round(exact, 12), 0.0),
             (round(exact, 5), _FLOAT32_DUST),
             (exact.limit_denominator(100), _FLOAT32_DUST),
             (Fraction(str(np.float32(value))), _FLOAT32_DUST),
+        ]
+    else:
+        readings = [
+            (round(exact, 12), _FLOAT64_DUST),
+            (exact.limit_denominator(10**6), _FLOAT64_DUST),
         ]
     for reading, dust in readings:
         if 0 < reading < 1 and abs(reading - exact) <= dust:

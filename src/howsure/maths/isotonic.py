@@ -1,10 +1,16 @@
 """Isotonic regression of binary outcomes on forecasts, and the Brier split that rests on it."""
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from howsure.maths.types import Floats
+from howsure.maths.threads import CHUNK_VALUES, map_chunks, map_threads, thread_count
+from howsure.maths.types import Bools, Floats, Ints
+
+_Blocks = tuple[Ints, Floats, Floats]  # where each block starts, its weight and its events
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,48 +42,121 @@ class BrierSplit:
     uncertainty: float
 
 
-def pool_binary(prob: Floats, outcome: Floats, weights: Floats | None = None) -> Pooled:
+def pool_binary(prob: Floats, outcome: NDArray[Any], weights: Floats | None = None) -> Pooled:
     """Pool rows with equal forecasts, which lie in [0, 1]. Rows of weight 0 are left out."""
     if weights is not None:
         kept = weights > 0
         values, position = np.unique(prob[kept], return_inverse=True)
         totals = np.bincount(position, weights[kept]).astype(np.float64)
         events = np.bincount(position, (weights * outcome)[kept]).astype(np.float64)
-        return Pooled(values + 0.0, totals, events)
-    keys = prob.view(np.uint64) << np.uint64(1)
-    keys |= outcome == 0
-    keys.sort()
-    events = 1.0 - (keys & np.uint64(1))
-    keys >>= np.uint64(1)
-    values = keys.view(np.float64)
-    changes = keys[1:] != keys[:-1]
+        return Pooled(values + 0.0, totals, events)  # adding 0 turns −0 into 0
+    values, happened = _sorted_rows(prob, outcome)
+    changes = values[1:] != values[:-1]
     if changes.all():
-        return Pooled(values, np.ones(len(values)), events)
+        return Pooled(values, np.ones(len(values)), happened.astype(np.float64))
     starts = np.flatnonzero(np.concatenate(([True], changes)))
     totals = np.diff(starts, append=len(values)).astype(np.float64)
-    return Pooled(values[starts], totals, np.add.reduceat(events, starts))
+    return Pooled(values[starts], totals, np.add.reduceat(happened, starts, dtype=np.float64))
 
 
 def isotonic_steps(pooled: Pooled) -> Steps:
-    """The non-decreasing event rates closest to the observed ones. Empty bins are left out."""
-    from scipy.optimize import isotonic_regression
-
+    """The rising event rates that are closest to the observed ones. Empty bins are left out."""
     values, weights, events = pooled.values, pooled.weights, pooled.events
     if not weights.all():
         kept = weights > 0
         values, weights, events = values[kept], weights[kept], events[kept]
-    edges = isotonic_regression(events / weights, weights=weights).blocks
-    weight = np.add.reduceat(weights, edges[:-1])
-    rate = np.add.reduceat(events, edges[:-1]) / weight
-    return Steps(values[edges[:-1]], values[edges[1:] - 1], rate, weight)
+
+    def blocks(chunk: slice) -> _Blocks:
+        starts = np.arange(chunk.start, chunk.stop)
+        return _pool_violators(starts, weights[chunk], events[chunk])
+
+    return _join(map_chunks(blocks, len(values)), values)
 
 
 def split_brier(pooled: Pooled) -> BrierSplit:
     """The CORP split of Dimitriadis, Gneiting and Jordan (2021)."""
-    steps = isotonic_steps(pooled)
-    values, events = pooled.values, pooled.events
+
+    def squared_error(chunk: slice) -> float:
+        values, weights, events = pooled.values[chunk], pooled.weights[chunk], pooled.events[chunk]
+        return float(
+            np.sum(events * np.square(1 - values) + (weights - events) * np.square(values))
+        )
+
+    return _split(math.fsum(map_chunks(squared_error, len(pooled.values))), isotonic_steps(pooled))
+
+
+def split_brier_of_rows(prob: Floats, outcome: NDArray[Any]) -> BrierSplit:
+    """`split_brier(pool_binary(prob, outcome))`, in a fraction of the time and memory."""
+    values, happened = _sorted_rows(prob, outcome)
+
+    def squared_error(chunk: slice) -> float:
+        error = values[chunk] - happened[chunk]
+        return float(np.einsum("i,i->", error, error))
+
+    def blocks(chunk: slice) -> _Blocks:
+        # The fit can only rise where a non-event is followed by an event. That never happens
+        # within a tie, whose events come first, so ties need no pooling of their own.
+        flags = happened[chunk]
+        starts = np.flatnonzero(np.concatenate(([True], flags[1:] > flags[:-1])))
+        ends = np.append(starts[1:], len(flags))
+        events = np.diff(np.cumsum(flags, dtype=np.int32)[ends - 1], prepend=0.0)
+        return _pool_violators(starts + chunk.start, (ends - starts).astype(np.float64), events)
+
+    total = math.fsum(map_chunks(squared_error, len(values)))
+    return _split(total, _join(map_chunks(blocks, len(values)), values))
+
+
+def _sorted_rows(prob: Floats, outcome: NDArray[Any]) -> tuple[Floats, Bools]:
+    """Forecasts in rising order with their outcomes, events first among ties.
+
+    Floats that are not negative sort as their bits do, and leave the sign bit spare. Shifting
+    it out makes room for the outcome, so values are sorted, which is far faster than indices.
+    """
+    bits = np.asarray(prob, dtype=np.float64).view(np.uint64)
+    keys, happened = np.empty(len(bits), dtype=np.uint64), np.empty(len(bits), dtype=np.bool_)
+
+    def pack(chunk: slice) -> None:
+        np.left_shift(bits[chunk], 1, out=keys[chunk])
+        keys[chunk] |= outcome[chunk] == 0
+
+    def unpack(chunk: slice) -> None:
+        np.equal(keys[chunk].astype(np.uint8) & 1, 0, out=happened[chunk])
+        keys[chunk] >>= 1
+
+    map_chunks(pack, len(keys))
+    _sort_in_place(keys)
+    map_chunks(unpack, len(keys))
+    return keys.view(np.float64), happened
+
+
+def _sort_in_place(keys: NDArray[np.uint64]) -> None:
+    if len(keys) < 4 * CHUNK_VALUES or thread_count() == 1:
+        keys.sort()
+        return
+    middle = len(keys) // 2
+    keys.partition(middle)
+    map_threads(np.ndarray.sort, [keys[:middle], keys[middle:]])
+
+
+def _pool_violators(starts: Ints, weights: Floats, events: Floats) -> _Blocks:
+    """Merge neighbours until their rates rise. Any order of merging ends in the same fit."""
+    from scipy.optimize import isotonic_regression
+
+    kept = isotonic_regression(events / weights, weights=weights).blocks[:-1]
+    return starts[kept], np.add.reduceat(weights, kept), np.add.reduceat(events, kept)
+
+
+def _join(chunks: list[_Blocks], values: Floats) -> Steps:
+    if not chunks:
+        return Steps(values, values, values, values)
+    starts, weight, events = _pool_violators(*map(np.concatenate, zip(*chunks, strict=True)))
+    ends = np.append(starts[1:], len(values))
+    return Steps(values[starts], values[ends - 1], events / weight, weight)
+
+
+def _split(squared_error: float, steps: Steps) -> BrierSplit:
     total = steps.weight.sum()
-    score = np.sum(events * (1 - values) ** 2 + (pooled.weights - events) * values**2) / total
+    score = squared_error / total
     base_rate = np.sum(steps.weight * steps.rate) / total
     recalibrated = np.sum(steps.weight * steps.rate * (1 - steps.rate)) / total
     return BrierSplit(

@@ -97,7 +97,8 @@ def wis(quantiles: Floats, levels: Floats, outcome: Floats) -> Floats:
 
 def interval_score(lower: Floats, upper: Floats, level: float, outcome: Floats) -> Floats:
     miss = np.maximum(lower - outcome, 0.0) + np.maximum(outcome - upper, 0.0)
-    return (upper - lower) + 2 / (1 - level) * miss
+    score: Floats = (upper - lower) + 2 / (1 - level) * miss
+    return score
 
 
 def probability_bins(prob: Floats, bins: int) -> Ints:

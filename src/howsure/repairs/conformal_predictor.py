@@ -3,7 +3,9 @@
 import math
 import warnings
 from collections.abc import Iterable
+from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -12,12 +14,32 @@ from numpy.typing import ArrayLike
 from howsure import arrays
 from howsure.errors import HowsureWarning, InputError, NotFittedError
 from howsure.files import PathLike
-from howsure.maths.conformal import Thresholds, exact_level, rows_needed
-from howsure.maths.threads import map_chunks
+from howsure.maths.conformal import Thresholds, exact_level, rows_needed, select_threshold
 from howsure.maths.types import Floats
-from howsure.repairs.predictors import Prediction, first_prediction, predict, sources_of
+from howsure.repairs.bands import band, score_rows
+from howsure.repairs.predictors import CENTER, Prediction, first_prediction, predict, sources_of
 
 _DEFAULT_ALPHAS = tuple(step / 50 for step in range(1, 26))
+
+
+@dataclass(frozen=True, eq=False)
+class _Calibration:
+    """`scores` are those of all rows in any order, or after loading, the saved table."""
+
+    rows: int
+    outputs: int
+    source: str
+    level: Fraction
+    threshold: float
+    scores: Floats
+
+    def at(self, level: Fraction) -> float:
+        return self.threshold if level == self.level else self.table.at(level)
+
+    @cached_property
+    def table(self) -> Thresholds:
+        """Sorting waits until a second level is asked for."""
+        return Thresholds(float(self.rows), np.sort(self.scores))
 
 
 class ConformalPredictor:
@@ -50,20 +72,17 @@ class ConformalPredictor:
         exact_level(alpha=alpha)
         self.base_predictor = base_predictor
         self.alpha = alpha
-        self._thresholds: Thresholds | None = None
-        self._saved_exactly: dict[Fraction, float] = {}
-        self._source = ""
-        self._outputs = 0
+        self._calibration: _Calibration | None = None
 
     def calibrate(self, X_cal: Any, y_cal: ArrayLike, alpha: float | None = None) -> Self:
         """Score rows that the model has not seen. An `alpha` given here becomes the default."""
         level = self._level(alpha)
         arrays.same_index(X_cal=X_cal, y_cal=y_cal)
         prediction = first_prediction(self.base_predictor, X_cal)
-        scores = _scores(prediction, _outcomes(prediction, y_cal, "y_cal"))
-        scores.sort()
-        self._thresholds, self._saved_exactly = Thresholds(float(len(scores)), scores), {}
-        self._source, self._outputs = prediction.source, arrays.count_outputs(prediction.center)
+        scores = score_rows(prediction, _outcomes(prediction, y_cal, "y_cal"), "y_cal")
+        rows, threshold = len(scores), select_threshold(scores, level)
+        outputs = arrays.count_outputs(prediction.center)
+        self._calibration = _Calibration(rows, outputs, prediction.source, level, threshold, scores)
         self.alpha = self.alpha if alpha is None else alpha
         self._threshold(level)  # warns now if the band is infinite
         return self
@@ -74,7 +93,7 @@ class ConformalPredictor:
         """(center, lower, upper), each in the shape of the model's prediction."""
         threshold = self._threshold(self._level(alpha))
         prediction = self._predict(X)
-        return prediction.center, *_band(prediction, threshold)
+        return prediction.center, *band(prediction, threshold)
 
     def coverage(self, X: Any, y: ArrayLike, alpha: float | None = None) -> float:
         """The share of rows with every output inside its band, ends included."""
@@ -100,13 +119,13 @@ class ConformalPredictor:
         from howsure.repairs.calibrator_documents import ConformalDocument
         from howsure.repairs.documents import save_document
 
-        thresholds, level = self._fitted(), self._level(None)
+        calibration, level = self._fitted(), self._level(None)
         document = ConformalDocument(
             alpha=float(1 - level),
-            threshold=self._saved_exactly.get(level, thresholds.at(level)),
-            spread=self._source,
-            outputs=self._outputs,
-            thresholds=thresholds.compact(),
+            threshold=calibration.at(level),
+            spread=calibration.source,
+            outputs=calibration.outputs,
+            thresholds=calibration.table.compact(),
         )
         save_document(path, document)
 
@@ -123,15 +142,16 @@ class ConformalPredictor:
                 f"model's is {offered[0]!r}. Pass the same model, or calibrate this one."
             )
         loaded = cls(base_predictor, saved.alpha)
-        loaded._thresholds = saved.thresholds
-        loaded._saved_exactly = {exact_level(alpha=saved.alpha): saved.threshold}
-        loaded._source, loaded._outputs = saved.spread, saved.outputs
+        table, level = saved.thresholds, exact_level(alpha=saved.alpha)
+        loaded._calibration = _Calibration(
+            int(table.n), saved.outputs, saved.spread, level, saved.threshold, table.scores
+        )
         return loaded
 
     def __repr__(self) -> str:
         state = "not calibrated"
-        if self._thresholds is not None:
-            rows, outputs = int(self._thresholds.n), self._outputs
+        if self._calibration is not None:
+            rows, outputs = self._calibration.rows, self._calibration.outputs
             state = f"calibrated on {_counted(rows, 'row')} of {_counted(outputs, 'output')}"
         model = type(self.base_predictor).__name__
         return f"ConformalPredictor({model}, alpha={self.alpha}, {state})"
@@ -139,21 +159,21 @@ class ConformalPredictor:
     def _level(self, alpha: float | None) -> Fraction:
         return exact_level(alpha=self.alpha if alpha is None else alpha)
 
-    def _fitted(self) -> Thresholds:
-        if self._thresholds is None:
+    def _fitted(self) -> _Calibration:
+        if self._calibration is None:
             raise NotFittedError(
                 "This ConformalPredictor is not calibrated. Call calibrate(X_cal, y_cal) first."
             )
-        return self._thresholds
+        return self._calibration
 
     def _threshold(self, level: Fraction) -> float:
-        thresholds = self._fitted()
-        threshold = self._saved_exactly.get(level, thresholds.at(level))
+        calibration = self._fitted()
+        threshold = calibration.at(level)
         if math.isinf(threshold):
-            if thresholds.n < rows_needed(level):
+            if calibration.rows < rows_needed(level):
                 cause = (
                     f"{rows_needed(level):,} rows are needed to calibrate it, and it has "
-                    f"{int(thresholds.n):,}. Add calibration rows, or raise alpha."
+                    f"{calibration.rows:,}. Add calibration rows, or raise alpha."
                 )
             else:
                 cause = (
@@ -165,54 +185,28 @@ class ConformalPredictor:
         return threshold
 
     def _predict(self, X: Any) -> Prediction:
-        self._fitted()
-        prediction = predict(self.base_predictor, X, self._source)
-        if (outputs := arrays.count_outputs(prediction.center)) != self._outputs:
+        calibration = self._fitted()
+        prediction = predict(self.base_predictor, X, calibration.source)
+        if (outputs := arrays.count_outputs(prediction.center)) != calibration.outputs:
             raise InputError(
                 f"The model predicts {_counted(outputs, 'output')}, but was calibrated with "
-                f"{self._outputs}. Use the same model, or calibrate again."
+                f"{calibration.outputs}. Use the same model, or calibrate again."
             )
         return prediction
 
     def _coverages(self, X: Any, y: ArrayLike, thresholds: list[float]) -> list[float]:
         arrays.same_index(X=X, y=y)
         prediction = self._predict(X)
-        outcomes = _outcomes(prediction, y, "y")
-        bands = (_band(prediction, threshold) for threshold in thresholds)
+        outcomes = arrays.require_finite(_outcomes(prediction, y, "y"), "y")
+        bands = (band(prediction, threshold) for threshold in thresholds)
         inside = ((lower <= outcomes) & (outcomes <= upper) for lower, upper in bands)
         return [float(each.reshape(len(outcomes), -1).all(axis=1).mean()) for each in inside]
 
 
 def _outcomes(prediction: Prediction, y: ArrayLike, name: str) -> Floats:
     outcomes = arrays.output_table(y, name)
-    arrays.same_rows(**{name: outcomes, "the model's prediction": prediction.center})
-    return arrays.shaped_like(outcomes, name, prediction.center, "the model's prediction")
-
-
-def _scores(prediction: Prediction, outcomes: Floats) -> Floats:
-    scores = np.empty(len(outcomes))
-
-    def score(chunk: slice) -> None:
-        y, center, spread = outcomes[chunk], prediction.center[chunk], prediction.spread[chunk]
-        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            each = np.fmax(np.abs(y - center) / spread, 0.0)  # fmax turns 0/0, an exact hit, to 0
-            # Rounding can leave a row just outside the band of its own score, as 1/49 × 49 < 1.
-            # Where outcomes tie, every row like it would be missed, so such a score steps up.
-            half_width = each * spread
-            short = (center + half_width < y) | (center - half_width > y)
-            each *= 1 + short * 2.0**-50
-        scores[chunk] = each if each.ndim == 1 else each.max(axis=1)
-
-    map_chunks(score, len(outcomes), arrays.count_outputs(outcomes))
-    return scores
-
-
-def _band(prediction: Prediction, threshold: float) -> tuple[Floats, Floats]:
-    center, spread = prediction.center, prediction.spread
-    if math.isinf(threshold):  # infinity times a spread of 0 would be NaN
-        return np.full(center.shape, -np.inf), np.full(center.shape, np.inf)
-    half_width = threshold * spread
-    return center - half_width, np.add(center, half_width, out=half_width)
+    arrays.same_rows(**{name: outcomes, CENTER: prediction.center})
+    return arrays.shaped_like(outcomes, name, prediction.center, CENTER)
 
 
 def _counted(number: int, noun: str) -> str:

@@ -58,7 +58,7 @@ class PosteriorCalibrator:
         maps, _ = self._fitted()
         (sigma,) = _with_sigma_last(sigma_raw=sigma_raw)
         self._check_outputs(sigma, "sigma_raw")
-        return sigma * np.array([each.scale for each in maps])
+        return np.multiply(sigma, [each.scale for each in maps], dtype=np.float64)
 
     def predict_posterior(
         self,

@@ -11,6 +11,9 @@ from howsure import arrays
 from howsure.errors import InputError
 from howsure.maths.types import Floats
 
+CENTER = "the model's prediction"
+SPREAD = "the model's spread"
+
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
@@ -19,6 +22,11 @@ class Prediction:
     center: Floats
     spread: Floats
     source: str
+
+    def check(self) -> None:
+        """Raise for a value that is missing, infinite or a negative spread."""
+        arrays.require_finite(self.center, CENTER)
+        arrays.require_spreads(self.spread, SPREAD)
 
 
 def sources_of(model: Any) -> list[str]:
@@ -49,11 +57,15 @@ def first_prediction(model: Any, X: Any) -> Prediction:
     except (TypeError, AttributeError, ValueError):
         # A wrapper took return_std and could not honour it. A fault in X is raised again below.
         answer = None
-    return _checked(answer, best) if isinstance(answer, tuple) else predict(model, X, fallback[0])
+    return (
+        _as_prediction(answer, best)
+        if isinstance(answer, tuple)
+        else predict(model, X, fallback[0])
+    )
 
 
 def predict(model: Any, X: Any, source: str) -> Prediction:
-    return _checked(SOURCES[source](model, X), source)
+    return _as_prediction(SOURCES[source](model, X), source)
 
 
 def _sources_of_predict(method: Callable[..., Any]) -> list[str]:
@@ -83,7 +95,7 @@ def _from_members(models: Any, X: Any) -> tuple[Floats, Floats]:
 
 
 def _without_spread(model: Any, X: Any) -> tuple[Floats, Floats]:
-    center = arrays.as_floats(model.predict(X), "the model's prediction")
+    center = arrays.as_floats(model.predict(X), CENTER)
     return center, np.broadcast_to(1.0, center.shape)
 
 
@@ -95,13 +107,13 @@ SOURCES: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def _checked(answer: Any, source: str) -> Prediction:
+def _as_prediction(answer: Any, source: str) -> Prediction:
     if not isinstance(answer, tuple | list) or len(answer) != 2:
         raise InputError(
             f"Asked through {source}, the model did not return a pair. Have it return "
             "(center, spread), each with one row for each row of X."
         )
-    center, spread = arrays.matching_outputs(
-        **{"the model's prediction": answer[0], "the model's spread": answer[1]}
-    )
-    return Prediction(center, arrays.require_spreads(spread, "the model's spread"), source)
+    arrays.same_index(center=answer[0], spread=answer[1])
+    arrays.same_columns(center=answer[0], spread=answer[1])
+    center, spread = arrays.output_table(answer[0], CENTER), arrays.output_table(answer[1], SPREAD)
+    return Prediction(center, arrays.shaped_like(spread, SPREAD, center, CENTER), source)
