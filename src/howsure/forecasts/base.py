@@ -65,6 +65,11 @@ class Forecast(ABC):
     def scores(self, outcome: Floats, level: float) -> dict[str, Score]:
         """The per-row metrics by name; `level` is that of the interval to report."""
 
+    @property
+    def confidence(self) -> Floats | None:
+        """One probability a row, for the kinds on which the first two legs are defined."""
+        return None
+
     def remarks(self) -> dict[str, int]:
         """Oddities to tell the user about, each with the number of rows that show it."""
         return {}
@@ -89,11 +94,16 @@ class Forecast(ABC):
 
 
 class Event(NamedTuple):
-    """Something given a probability in each row. `subject` names it in a sentence."""
+    """Something given a probability in each row. `subject` names it in a sentence.
+
+    It is `chosen` if the forecaster picks it row by row, so that stating it too high is
+    overconfidence and not a bias.
+    """
 
     subject: str
     prob: Floats
     happened: Floats
+    chosen: bool = False
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,10 @@ class Binary(ProbabilityForecast):
     def classes(self) -> int:
         return 2
 
+    @property
+    def confidence(self) -> Floats:
+        return self.prob
+
     def scores(self, outcome: Floats, level: float) -> dict[str, Score]:
         prob = self.prob
         noise = np.sqrt(prob * (1 - prob))

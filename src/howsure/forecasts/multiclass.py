@@ -56,7 +56,7 @@ class Multiclass(ProbabilityForecast):
         prob = self.probs.max(axis=1)
         given = self.probs[np.arange(len(prob)), outcome.astype(np.intp)]
         tied = (self.probs == prob[:, None]).sum(axis=1)
-        return Event("its top class", prob, (given == prob) / tied)
+        return Event("its top class", prob, (given == prob) / tied, chosen=True)
 
     def scores(self, outcome: Floats, level: float) -> dict[str, Score]:
         index, top = outcome.astype(np.intp), self.top(outcome)

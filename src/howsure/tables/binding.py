@@ -13,6 +13,7 @@ from howsure.tables.cells import Cell, Choice, Event, Label, Number, Time
 from howsure.tables.layout import Layout, Track
 from howsure.tables.names import listed
 from howsure.tables.parts import ROW
+from howsure.tables.roles import LONG_ROLES
 from howsure.tables.sources import Table
 
 Locate = Callable[[Sequence[int]], str]
@@ -40,19 +41,20 @@ def keys_of(layout: Layout, role: str) -> list[str]:
 
 
 def cells_for(table: Table, layout: Layout, context: Sequence[str]) -> dict[str, Cell]:
-    """How to read the forecast's columns, and those of the `context` roles that are in use.
+    """How to read the forecast's columns, and those of the `context` roles that are in use."""
+    roles, cells = layout.roles, context_cells(table, layout, context)
+    if layout.long_form:
+        return cells | {role: Number(table.find(roles.names(role)[0])) for role in LONG_ROLES}
+    for track in layout.tracks:
+        for columns in track.columns.values():
+            cells |= {f"forecast:{c}": Number(table.find(c), roles.percent) for c in columns}
+    return cells
 
-    Single roles (model, replicate, time, cluster, weight) are keyed by the role's name.
-    """
+
+def context_cells(table: Table, layout: Layout, context: Sequence[str]) -> dict[str, Cell]:
+    """Single roles (model, replicate, time, cluster, weight) are keyed by the role's name."""
     roles, find = layout.roles, table.find
     cells: dict[str, Cell] = {}
-    if layout.long_form:
-        cells["quantile_level"] = Number(find(roles.names("quantile_level")[0]))
-        cells["value"] = Number(find(roles.names("value")[0]))
-    else:
-        for track in layout.tracks:
-            for columns in track.columns.values():
-                cells |= {f"forecast:{c}": Number(find(c), roles.percent) for c in columns}
     for role in context:
         if role == "outcome":
             for track in layout.tracks:
@@ -75,45 +77,68 @@ def _outcome(column: str, track: Track, layout: Layout) -> Cell:
 
 def bind(frame: pl.DataFrame, layout: Layout, locate: Locate) -> Batch:
     """Validate a typed frame. Outcomes are all missing where their columns were not read."""
-    cells = _Cells(frame, locate)
-    forecasts = tuple(_forecast(cells, track, layout) for track in layout.tracks)
-    outcomes = tuple(_outcomes(cells, track) for track in layout.tracks)
-    for column in layout.roles.names("regime"):
-        if f"regime:{column}" in frame.columns:
-            cells.finite("regime", (column,))
-    weights = None
-    if "weight" in frame.columns:
-        weights = frame["weight"].to_numpy()
-        cells.refuse(
-            layout.roles.names("weight"),
-            weights[:, None],
-            ((weights < 0) | (weights > LARGEST))[:, None],
-            "A weight is finite and not negative. Correct these rows, or use --where.",
-        )
-    return Batch(frame, forecasts, outcomes, weights)
+    typed = TypedFrame(frame, locate)
+    forecasts = tuple(typed.forecast(track, layout) for track in layout.tracks)
+    outcomes = tuple(typed.outcomes(track) for track in layout.tracks)
+    typed.regimes(layout)
+    return Batch(frame, forecasts, outcomes, typed.weights(layout))
 
 
 @dataclass(frozen=True)
-class _Cells:
+class TypedFrame:
+    """Checked arrays from a frame of cells. A fault is told by its column and its rows."""
+
     frame: pl.DataFrame
     locate: Locate
 
-    def finite(self, prefix: str, columns: Sequence[str]) -> Floats:
+    def forecast(self, track: Track, layout: Layout) -> Forecast:
+        values = {role: self._finite("forecast", names) for role, names in track.columns.items()}
+        try:
+            return layout.forecast_type.build(values, layout.spec)
+        except BadValues as fault:
+            shown = values[fault.role] * (100 if layout.roles.percent else 1)
+            columns = track.columns[fault.role]
+            raise self._error(columns, shown, fault.at_fault, fault.problem) from None
+
+    def outcomes(self, track: Track) -> Floats:
+        if f"outcome:{track.outcome[0]}" not in self.frame.columns:
+            return np.full(self.frame.height, np.nan)
+        values = self._finite("outcome", track.outcome)
+        if len(track.outcome) == 1:
+            return values[:, 0]
+        marked = values.sum(axis=1)
+        known = ~np.isnan(marked)
+        if (at_fault := known & (marked != 1)).any():
+            problem = "One class happens in a row. Mark it 1, or empty the cells if it is unknown."
+            raise self._error(track.outcome, values, at_fault, problem)
+        return np.where(known, values.argmax(axis=1), np.nan)
+
+    def regimes(self, layout: Layout) -> list[Floats]:
+        read = [c for c in layout.roles.names("regime") if f"regime:{c}" in self.frame.columns]
+        return [self._finite("regime", [column])[:, 0] for column in read]
+
+    def weights(self, layout: Layout) -> Floats | None:
+        if "weight" not in self.frame.columns:
+            return None
+        weights = self.frame["weight"].to_numpy()[:, None]
+        if (at_fault := (weights < 0) | (weights > LARGEST)).any():
+            problem = "A weight is finite and not negative. Correct these rows, or use --where."
+            raise self._error(layout.roles.names("weight"), weights, at_fault, problem)
+        return weights[:, 0]
+
+    def _finite(self, prefix: str, columns: Sequence[str]) -> Floats:
         if len(columns) == 1:
             values = self.frame[f"{prefix}:{columns[0]}"].to_numpy()[:, None]
         else:
             values = self.frame[[f"{prefix}:{column}" for column in columns]].to_numpy()
-        self.refuse(
-            columns,
-            values,
-            (values > LARGEST) | (values < -LARGEST),
-            f"Values must be finite (within ±{LARGEST:g}). Empty these cells, or use --where.",
-        )
+        if (at_fault := (values > LARGEST) | (values < -LARGEST)).any():
+            problem = f"Values are finite, within ±{LARGEST:g}. Empty these cells, or use --where."
+            raise self._error(columns, values, at_fault, problem)
         return values
 
-    def refuse(self, columns: Sequence[str], values: Floats, at_fault: Bools, problem: str) -> None:
-        if not at_fault.any():
-            return
+    def _error(
+        self, columns: Sequence[str], values: Floats, at_fault: Bools, problem: str
+    ) -> InputError:
         if at_fault.ndim == 1:
             rows = np.flatnonzero(at_fault)[:3]
             subject, shown = f"The columns {listed(columns, 4)} sum to", values[rows].sum(axis=1)
@@ -122,34 +147,6 @@ class _Cells:
             rows = np.flatnonzero(at_fault[:, column])[:3]
             subject, shown = f"The column {columns[column]!r} holds", values[rows, column]
         place = self.locate(self.frame[ROW].gather(rows).to_list())
-        raise InputError(f"{subject} {', '.join(f'{v:.10g}' for v in shown)} in {place}. {problem}")
-
-
-def _forecast(cells: _Cells, track: Track, layout: Layout) -> Forecast:
-    values = {role: cells.finite("forecast", columns) for role, columns in track.columns.items()}
-    try:
-        return layout.forecast_type.build(values, layout.spec)
-    except BadValues as fault:
-        shown = values[fault.role] * (100 if layout.roles.percent else 1)
-        try:
-            cells.refuse(track.columns[fault.role], shown, fault.at_fault, fault.problem)
-        except InputError as error:
-            raise error from None
-        raise
-
-
-def _outcomes(cells: _Cells, track: Track) -> Floats:
-    if f"outcome:{track.outcome[0]}" not in cells.frame.columns:
-        return np.full(cells.frame.height, np.nan)
-    values = cells.finite("outcome", track.outcome)
-    if len(track.outcome) == 1:
-        return values[:, 0]
-    marked = values.sum(axis=1)
-    known = ~np.isnan(marked)
-    cells.refuse(
-        track.outcome,
-        values,
-        known & (marked != 1),
-        "Exactly one class happens in a row. Mark it 1, or empty the cells if it is not known.",
-    )
-    return np.where(known, values.argmax(axis=1), np.nan)
+        return InputError(
+            f"{subject} {', '.join(f'{v:.10g}' for v in shown)} in {place}. {problem}"
+        )

@@ -45,7 +45,7 @@ def from_mapping(columns: Mapping[Any, Any]) -> Origin:
                 f"The Series {indexed[0][0]!r} and {name!r} have different indexes, so their rows "
                 "may not match. Put them in one DataFrame, or pass arrays."
             )
-    series = {str(name): _from_anything(str(name), values) for name, values in columns.items()}
+    series = {str(name): series_of(str(name), values) for name, values in columns.items()}
     lengths = {len(values): name for name, values in series.items()}
     if len(lengths) > 1:
         sizes = ", ".join(f"{name!r} has {length:,}" for length, name in lengths.items())
@@ -140,7 +140,7 @@ def _from_pandas(column: Any) -> pl.Series:
     return from_objects(distinct.tolist()).gather(_with_nulls(pl.Series(codes), codes < 0))
 
 
-def _from_anything(name: str, values: Any) -> pl.Series:
+def series_of(name: str, values: Any) -> pl.Series:
     if isinstance(values, pl.Series):
         return values
     if is_from(values, "pandas") and values.ndim == 1 and hasattr(values, "array"):

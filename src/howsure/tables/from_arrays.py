@@ -8,6 +8,7 @@ import polars as pl
 
 from howsure.arrays import as_floats, same_index
 from howsure.errors import InputError
+from howsure.tables.frames import series_of
 from howsure.tables.layout import Layout
 from howsure.tables.roles import COLUMN_ROLES, FORECAST_ROLES
 
@@ -93,9 +94,9 @@ def _arrays(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _named(role: str, value: Any, levels: Any = None, named_levels: bool = True) -> Columns:
     if isinstance(value, Mapping):
-        return {str(name): _series(role, column) for name, column in value.items()}
+        return {str(name): series_of(role, column) for name, column in value.items()}
     if hasattr(value, "columns"):
-        return {str(name): _series(role, value[name]) for name in value.columns}
+        return {str(name): series_of(role, value[name]) for name in value.columns}
     if getattr(value, "ndim", None) == 1 or isinstance(value, pl.Series):
         block = None
     else:
@@ -103,11 +104,13 @@ def _named(role: str, value: Any, levels: Any = None, named_levels: bool = True)
         if block.ndim == 3 and block.shape[1] == 1:
             block = block[:, 0]
         if block.ndim not in (1, 2):
-            raise InputError(f"{role} has the shape {block.shape}. Give (rows,) or (rows, columns).")
+            raise InputError(
+                f"{role} has the shape {block.shape}. Give (rows,) or (rows, columns)."
+            )
     if block is None or block.ndim == 1:
-        columns = [_series(role, value)]
+        columns = [series_of(role, value)]
     else:
-        columns = [_series(role, column) for column in block.T]
+        columns = [series_of(role, column) for column in block.T]
     if len(columns) == 1 and role != "quantiles":
         return {role: columns[0]}
     names = _suffixes(role if named_levels else "column", len(columns), levels)
@@ -141,19 +144,6 @@ def _by_output(role: str, value: Any, outputs: int) -> Any:
             f"Give (rows, outputs, {role})."
         )
     return block
-
-
-def _series(role: str, value: Any) -> pl.Series:
-    if isinstance(value, pl.Series):
-        return value
-    if np.ndim(value) != 1:
-        raise InputError(f"Each column of {role} must be one series of values.")
-    if isinstance(value, np.ma.MaskedArray):
-        value = value.tolist()
-    from howsure.tables.sources import open_table
-
-    data = value.to_frame(role) if hasattr(value, "to_frame") else {role: value}
-    return open_table(data).extend({}, lambda _: pl.DataFrame()).collect()[role]
 
 
 def _frame(columns: Columns) -> pl.DataFrame:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from howsure.forecasts.base import DEFAULT_LEVEL, Forecast, Spec
 from howsure.forecasts.registry import KINDS
 from howsure.tables.roles import Roles
@@ -38,6 +40,12 @@ class Layout:
     @property
     def forecast_type(self) -> type[Forecast]:
         return KINDS[self.kind]
+
+    def blank(self) -> Forecast:
+        """A forecast with no rows, which can say what holds for all of its kind and shape."""
+        columns = self.tracks[0].columns
+        empty = {role: np.empty((0, len(names))) for role, names in columns.items()}
+        return self.forecast_type.build(empty, self.spec)
 
     @property
     def level(self) -> float:

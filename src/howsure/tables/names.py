@@ -2,9 +2,9 @@
 
 import fnmatch
 import glob
-import os
 import re
 from collections.abc import Collection, Iterator, Sequence
+from itertools import takewhile
 
 from howsure.errors import InputError
 from howsure.forecasts.quantiles import LEVEL_DECIMALS
@@ -41,13 +41,17 @@ def listed(names: Sequence[str], most: int = 12) -> str:
 
 def shortenings(columns: Sequence[str]) -> Iterator[tuple[str, ...]]:
     """The names whole, then less more and more of the start and the end that they all share."""
-    start = len(os.path.commonprefix(list(columns)))
-    end = len(os.path.commonprefix([column[::-1] for column in columns]))
+    start = _shared_start(columns)
+    end = _shared_start([column[::-1] for column in columns])
     for cut_end in range(end + 1):
         for cut_start in range(start + 1):
             labels = tuple(column[cut_start : len(column) - cut_end] for column in columns)
             if all(labels):
                 yield labels
+
+
+def _shared_start(names: Sequence[str]) -> int:
+    return sum(1 for _ in takewhile(lambda same: len(set(same)) == 1, zip(*names, strict=False)))
 
 
 def class_labels(columns: Sequence[str], seen: Collection[str]) -> tuple[str, ...]:

@@ -84,7 +84,9 @@ def _check_given_case(
     locate: Locate,
 ) -> None:
     # Several rows of one case are fine, unless a replicate or a level must be found by its case.
-    if set(copies) - {"model"} and (rows := frames.total(partial(_repeated, keys=case, copies=copies))):
+    if set(copies) - {"model"} and (
+        rows := frames.total(partial(_repeated, keys=case, copies=copies))
+    ):
         raise InputError(
             f"--case {', '.join(layout.roles.names('case'))} does not identify an event: "
             f"{locate(min(rows))} have the same case and {' and '.join(copies)}. "

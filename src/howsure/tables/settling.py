@@ -131,7 +131,9 @@ def _labels_seen(frame: pl.DataFrame) -> Counter[str]:
 def _columns(
     table: Table, roles: Roles, role: str, outcome: str | None, taken: set[str]
 ) -> tuple[str, ...]:
-    found = tuple(c for name in roles.names(role) for c in names.expand(table, name, outcome, taken))
+    found = tuple(
+        c for name in roles.names(role) for c in names.expand(table, name, outcome, taken)
+    )
     if len(found) < _SEVERAL_COLUMNS.get(role, 1):
         raise InputError(
             f"{flag(role)} needs at least two columns, and has only {found[0]!r}. "

@@ -1,0 +1,73 @@
+"""`howsure.audit` and its report."""
+
+from typing import Any, Unpack
+
+import polars as pl
+
+from howsure.auditing.results import Audit
+from howsure.auditing.running import audit_rows
+from howsure.auditing.verdict import TOLERANCE
+from howsure.render.audit_text import audit_text
+from howsure.render.phrases import group_name
+from howsure.tables.opening import open_forecasts
+from howsure.tables.roles import RoleArguments
+from howsure.tables.rows import read_rows
+from howsure.tables.series import ReferenceRows
+
+
+class Report(Audit):
+    """What `audit` found: `verdict`, `results`, `comparisons` and `notes`. Print it to read it."""
+
+    def __repr__(self) -> str:
+        return audit_text(self).rstrip()
+
+    def to_frame(self) -> pl.DataFrame:
+        """A Polars frame with a row for each result, and each metric with its `_low` and `_high`."""
+        rows = []
+        for result in self.results:
+            row: dict[str, Any] = {
+                "model": result.model,
+                "output": result.output,
+                "group": group_name(result.group) or None,
+                "verdict": result.verdict,
+                "rows": result.rows,
+                "skipped": result.skipped,
+                "effective_rows": result.effective_rows,
+                "findings": ", ".join(finding.code for finding in result.findings),
+            }
+            for name, metric in result.metrics.items():
+                row[name] = metric.value
+                if metric.low is not None:
+                    row |= {f"{name}_low": metric.low, f"{name}_high": metric.high}
+            rows.append(row)
+        labels = dict.fromkeys(("model", "output", "group"), pl.String)
+        return pl.DataFrame(rows, schema_overrides=labels, infer_schema_length=None)
+
+
+def audit(
+    data: Any = None,
+    *,
+    tolerance: float = TOLERANCE,
+    reference: Any = None,
+    **roles: Unpack[RoleArguments],
+) -> Report:
+    """Check whether forecasts' stated uncertainty can be trusted, and say why not.
+
+    `data` is a path, a glob or a list of paths, or a pandas, Polars or Dask frame, and each role
+    then names its columns. Without `data`, each role is an array. `tolerance` is the calibration
+    gap that does not matter. `reference` is the data that the model was built on: a table, or an
+    array of the regime's values. Bad input raises `InputError`.
+
+    >>> import numpy as np
+    >>> random = np.random.default_rng(0)
+    >>> outcome = random.normal(0, 2, size=1000)
+    >>> report = audit(outcome=outcome, mean=np.zeros(1000), sd=np.ones(1000))
+    >>> report.verdict
+    'fail'
+    >>> report.results[0].findings[0].code
+    'overconfident'
+    """
+    table, layout = open_forecasts(data, roles)
+    rows = read_rows(table, layout)
+    earlier = None if reference is None else ReferenceRows.read(reference, layout, table.options)
+    return Report(**vars(audit_rows(rows, None if data is None else table, tolerance, earlier)))

@@ -1,0 +1,162 @@
+"""Judge the claims that forecasts of numbers make: quantiles and central intervals."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from howsure.auditing.estimates import Estimate, Evidence
+from howsure.auditing.pictures import Observed, Pictures
+from howsure.auditing.plan import Plan
+from howsure.auditing.reading import Fault, Reading, Standard, timeline
+from howsure.auditing.results import Metric
+from howsure.auditing.summaries import Sums
+from howsure.auditing.units import Term, Units
+from howsure.auditing.verdict import Gaps, least_rate
+from howsure.auditing.words import level_text, rate_text
+from howsure.forecasts.base import Claim, Share
+from howsure.maths.types import Bools, Floats
+
+
+def tally_claims(shares: Iterable[Share], units: Units) -> Sums:
+    """For each claim, a tally that leaves ties out, and one that counts them if there can be any."""
+    tallies = Sums()
+    for claim, *masses in shares:
+        noise = float(np.sqrt(claim.stated * (1 - claim.stated)))
+        tallies[claim] = Sums(
+            {
+                side: units.tally(Term(mass, noise=noise))
+                for side, mass in zip(("strict", "inclusive"), masses, strict=True)
+                if mass is not None
+            }
+        )
+    return tallies
+
+
+class ClaimsReading(Reading):
+    """With `at_least`, covering more than is stated is no fault: so for a joint band's outputs."""
+
+    def __init__(self, summary: Sums, standard: Standard, at_least: bool = False) -> None:
+        self.summary = summary
+        self.claims: list[Claim] = list(summary["claims"])
+        self.stated = np.array([claim.stated for claim in self.claims])
+        self.central = np.array([claim.central for claim in self.claims])
+        self.strict = [sides["strict"] for sides in summary["claims"].values()]
+        self.inclusive = [
+            sides.get("inclusive", sides["strict"]) for sides in summary["claims"].values()
+        ]
+        probes = [*self._nearest(~self.central, 0.5), *self._nearest(self.central, 0.8)]
+        self.evidence = Evidence.of(summary["counted"], [self.inclusive[i] for i in probes])
+        least = most = self._gaps(self.inclusive)
+        if any("inclusive" in sides for sides in summary["claims"].values()):
+            least = self._gaps(self.strict)
+        if at_least:
+            least = replace(
+                most, value=np.full_like(most.value, -1.0), error=np.zeros_like(most.error)
+            )
+        self.effective_rows = self.evidence.effective_rows(most[probes])
+        checked = np.isfinite(most.value)
+        self.gaps = Gaps(
+            least, most, checked, np.full(checked.shape, standard.tolerance), standard.risk
+        )
+        self.too_certain = self._too_certain(standard.risk)
+        self.fails_locally = np.asarray(self.too_certain.any(axis=1))
+
+    def _nearest(self, among: Bools, level: float) -> list[int]:
+        index = np.flatnonzero(among)
+        return [int(index[np.argmin(np.abs(self.stated[index] - level))])] if len(index) else []
+
+    def _gaps(self, tallies: list[Sums]) -> Estimate:
+        shares = Estimate.joined([self.evidence.mean(tally) for tally in tallies])
+        return replace(shares, value=shares.value - self.stated)
+
+    def _too_certain(self, risk: float) -> Bools:
+        found = np.zeros(self.gaps.checked.shape, dtype=bool)
+        high = np.flatnonzero(self.stated >= 0.95)
+        low = np.flatnonzero((self.stated <= 0.05) & ~self.central)
+        tail = np.array(risk / 2 / max(len(high) + len(low), 1))
+        for index, gap, promised, sign in (
+            (high, self.gaps.most, 1 - self.stated[high], -1),
+            (low, self.gaps.least, self.stated[low], 1),
+        ):
+            missed = promised + sign * gap.value[:, index]
+            found[:, index] = least_rate(missed, gap[index], tail, self.dependent) > 2 * promised
+        return found
+
+    def metrics(self, stream: int) -> dict[str, Metric]:
+        counted = ~self.central if not self.central.all() else self.central
+        return {"mace": Metric(float(np.abs(self.gaps.value[stream, counted]).mean()))}
+
+    def faults(self, stream: int) -> list[Fault]:
+        gap, shown = self.gaps.value[stream], self.gaps.shown[stream]
+        found = []
+        if shown.any():
+            width, lone = shown & self.central, shown & ~self.central
+            toward_middle = gap * np.sign(0.5 - self.stated)
+            # A shift moves every quantile's share one way; a wrong width moves the two sides apart.
+            middle = self._nearest(~self.central, 0.5)
+            one_way = abs(gap[~self.central].sum()) > 0.6 * np.abs(gap[~self.central]).sum()
+            biased = lone.any() and (one_way or (shown & (toward_middle == 0))[middle].any())
+            if width.any():
+                check = self._clearest(stream, width)
+                found.append(
+                    self._fault(
+                        "overconfident" if gap[check] < 0 else "underconfident", stream, check
+                    )
+                )
+            elif not biased:
+                check = self._clearest(stream, lone)
+                code = "overconfident" if toward_middle[check] > 0 else "underconfident"
+                found.append(self._fault(code, stream, check))
+            if biased:
+                check = middle[0] if shown[middle[0]] else self._clearest(stream, lone)
+                found.append(self._fault("biased", stream, check))
+        if self.too_certain[stream].any():
+            certain = self.too_certain[stream]
+            certain = certain & self.central if (certain & self.central).any() else certain
+            check = int(np.argmax(np.where(certain, np.abs(self.stated - 0.5), -1)))
+            found.append(self._fault("certain-and-wrong", stream, check))
+        return found
+
+    def _clearest(self, stream: int, among: Bools) -> int:
+        """The familiar 90% interval if it will serve, else the claim that is clearest wrong."""
+        strength: Floats = np.round(self.gaps.strength[stream], 6)
+        best = int(np.argmax(np.where(among, strength, -1)))
+        alike = among & (self.gaps.value[stream] * self.gaps.value[stream, best] > 0)
+        familiar = np.flatnonzero(alike & self.central & (self.stated == 0.9))
+        return int(familiar[0]) if len(familiar) else best
+
+    def observed(self, stream: int, check: int) -> tuple[float, float]:
+        gap = self.gaps.value[stream, check]
+        side = self.gaps.least if gap > 0 else self.gaps.most
+        return float(self.stated[check] + gap), side.margin_at(stream, check)
+
+    def _fault(self, code: str, stream: int, check: int) -> Fault:
+        rate, level = rate_text(*self.observed(stream, check)), level_text(self.stated[check])
+        if self.central[check]:
+            return Fault(code, f"Its {level} interval holds the outcome {rate}.")
+        name = "median" if self.stated[check] == 0.5 else f"{level} quantile"
+        return Fault(code, f"The outcome falls below its {name} {rate}, against {level} stated.")
+
+    def pictures(self, stream: int, plan: Plan) -> Pictures:
+        claims = []
+        for check, claim in enumerate(self.claims):
+            share, margin = self.observed(stream, check)
+            claims.append(Observed(claim, share, max(share - margin, 0), min(share + margin, 1)))
+        if not self.evidence.timed:
+            return Pictures(claims=tuple(claims))
+        check = (
+            self._nearest(self.central, plan.layout.level) or self._nearest(~self.central, 0.5)
+        )[0]
+        weight = self.evidence.counted["blocks"][stream]
+        stated, level = self.stated[check] * weight, level_text(self.stated[check])
+        met = np.clip(
+            stated, *(side[check]["v"][stream, :, 0] for side in (self.strict, self.inclusive))
+        )
+        subject = (
+            f"inside the {level} interval" if self.central[check] else f"below the {level} quantile"
+        )
+        over_time = timeline(
+            f"outcomes {subject}", plan, self.evidence.counted, stream, stated, met - stated
+        )
+        return Pictures(claims=tuple(claims), timeline=over_time)

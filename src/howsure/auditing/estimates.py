@@ -1,0 +1,191 @@
+"""Means of terms, with standard errors that respect the units of evidence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import stdtrit
+
+from howsure.auditing.clock import BLOCKS
+from howsure.auditing.results import Metric
+from howsure.auditing.summaries import Sums, ratio
+from howsure.maths.types import Floats, Ints
+
+FEWEST_UNITS = 5
+_CLEARLY = 1.645  # standard errors by which neighbouring blocks must correlate to be merged
+
+
+def critical(df: Floats, tail: Floats | float) -> Floats:
+    """The Student-t value that leaves `tail` above it."""
+    df = np.maximum(df, 1.0)
+    if df.ndim == 2 and (df == df[:, :1]).all():
+        df = df[:, :1]
+    return np.asarray(-stdtrit(df, tail))
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """Arrays shaped (streams, ranges). `error` is infinite where there is one unit or none.
+
+    `inflation` is the variance over what independent cases would give, and `cases` their number,
+    less what uneven weights cost.
+    """
+
+    value: Floats
+    error: Floats
+    df: Floats
+    inflation: Floats
+    cases: Floats
+
+    def __getitem__(self, ranges: Any) -> "Estimate":
+        return Estimate(*(array[:, ranges] for array in vars(self).values()))
+
+    @classmethod
+    def joined(cls, estimates: Sequence["Estimate"]) -> Self:
+        return cls(*map(np.hstack, zip(*(vars(each).values() for each in estimates), strict=True)))
+
+    def margin(self, tail: Floats | float = 0.025) -> Floats:
+        return critical(self.df, tail) * self.error
+
+    def margin_at(self, stream: int, check: int) -> float:
+        return float(critical(self.df[stream, check], 0.025) * self.error[stream, check])
+
+    def metrics(self, least: float = -np.inf, most: float = np.inf) -> list[Metric | None]:
+        """The first range's value in each stream, with its 95% interval kept within bounds."""
+        found: list[Metric | None] = []
+        for value, margin in zip(self.value[:, 0], self.margin()[:, 0], strict=True):
+            if np.isfinite(value) and np.isfinite(margin):
+                low, high = max(value - margin, least), min(value + margin, most)
+                found.append(Metric(float(value), float(low), float(high)))
+            else:
+                found.append(None if np.isnan(value) else Metric(float(value)))
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """The units of each stream. `halvings` is how often its blocks are merged in pairs."""
+
+    counted: Sums
+    halvings: Ints
+
+    @classmethod
+    def of(cls, counted: Sums, probes: Sequence[Sums] = ()) -> "Evidence":
+        return cls(counted, np.zeros(len(counted["rows"]), dtype=np.intp)).merged_for(probes)
+
+    @property
+    def timed(self) -> bool:
+        return "blocks" in self.counted
+
+    def merged_for(self, probes: Sequence[Sums]) -> "Evidence":
+        """Merge blocks in pairs while any probe's neighbours clearly correlate, down to five."""
+        if not self.timed or not probes:
+            return self
+        merged = self
+        while True:
+            correlated = np.any([merged._correlated(probe) for probe in probes], axis=0)
+            more = correlated & ((merged.blocks + 1) // 2 >= FEWEST_UNITS)
+            if not more.any():
+                return merged
+            merged = Evidence(self.counted, merged.halvings + more)
+
+    @cached_property
+    def _merged_block(self) -> Ints:
+        rank = np.maximum(np.cumsum(self.counted["blocks"] > 0, axis=1) - 1, 0)
+        return np.asarray(rank >> self.halvings[:, None])
+
+    def _merge(self, sums: Floats) -> Floats:
+        """(streams, blocks, bins) sums, merged, with the occupied blocks first."""
+        moved = np.flatnonzero((self._merged_block != np.arange(BLOCKS)).any(axis=1))
+        merged = sums.copy()
+        merged[moved] = 0
+        for block in range(BLOCKS if len(moved) else 0):
+            merged[moved, self._merged_block[moved, block]] += sums[moved, block]
+        return merged
+
+    @cached_property
+    def _block_weights(self) -> Floats:
+        return self._merge(self.counted["blocks"][:, :, None])
+
+    @cached_property
+    def blocks(self) -> Ints:
+        return np.asarray((self._block_weights[:, :, 0] > 0).sum(axis=1))
+
+    def _correlated(self, probe: Sums) -> Any:
+        weight = self._block_weights[:, :, 0]
+        with np.errstate(invalid="ignore", over="ignore"):
+            sums = self._merge(probe["v"].sum(axis=2, keepdims=True))[:, :, 0]
+            rest = sums - weight * ratio(sums.sum(axis=1), weight.sum(axis=1))[:, None]
+            rest[np.abs(rest) < 1e-9 * np.abs(sums)] = 0
+            correlation = ratio((rest[:, 1:] * rest[:, :-1]).sum(axis=1), (rest**2).sum(axis=1))
+        return correlation > ratio(_CLEARLY * np.sqrt(self.blocks) - 1, self.blocks)
+
+    @cached_property
+    def units(self) -> Ints:
+        """How many independent pieces of evidence each stream has."""
+        counts = [self.counted.get((level, "units")) for level in ("case", "cluster")]
+        counts = [count for count in counts if count is not None]
+        return np.min([*counts, self.blocks] if self.timed else counts, axis=0).astype(np.intp)
+
+    def effective_rows(self, probes: Estimate) -> Floats:
+        """The cases, discounted where the probes vary clearly more than independent cases would."""
+        clearly = probes.inflation > 1 + 2.33 * np.sqrt(2 / np.maximum(probes.df, 1))
+        inflation = np.where(clearly, probes.inflation, 1.0).max(axis=1)
+        return np.asarray(np.maximum(probes.cases[:, 0] / inflation, 1))
+
+    def mean(self, tally: Sums, ranges: Floats | None = None) -> Estimate:
+        """The term's total in each range, over the stream's weight."""
+        return self._estimate(tally, ranges, "w")
+
+    def rate(self, tally: Sums, ranges: Floats | None = None) -> Estimate:
+        """The term's total in each range, over its base's."""
+        return self._estimate(tally, ranges, "b")
+
+    def _estimate(self, tally: Sums, ranges: Floats | None, over: str) -> Estimate:
+        def ranged(sums: Floats) -> Floats:
+            return sums if ranges is None else sums @ ranges
+
+        with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
+            total = self.counted["weight"] if over == "w" else ranged(tally["b"].sum(axis=1))
+            value = ratio(ranged(tally["v"].sum(axis=1)), total, np.nan)
+            products = self.counted | tally
+            found = {
+                level: _scatter(value, total, *(products[level, pair] for pair in _pairs(over)))
+                for level in ("case", "cluster", "cell")
+                if (level, "vv") in tally
+            }
+            if self.timed:
+                sums = ranged(self._merge(tally["v"]))
+                bases = self._block_weights if over == "w" else ranged(self._merge(tally["b"]))
+                squares = ((sums * sums).sum(1), (sums * bases).sum(1), (bases * bases).sum(1))
+                found["block"] = _scatter(value, total, *squares)
+            independent, cases = found["case"]
+            variance = np.max([v for level, (v, _) in found.items() if level != "cell"], axis=0)
+            if "cell" in found:
+                crossed = found["cluster"][0] + found["block"][0] - found["cell"][0]
+                variance = np.maximum(variance, crossed)
+            units = np.min([np.broadcast_to(n, value.shape) for _, n in found.values()], axis=0)
+            inflation = ratio(variance, independent, 1.0)
+            if ("case", "nn") in tally:
+                # Never narrower than the forecast itself implies, nor than one case could make it.
+                least = np.maximum(tally["case", "nn"], ratio(total, cases) ** 2)
+                variance = np.maximum(independent, least) * inflation
+            error = np.where(units > 1 + 1e-9, np.sqrt(variance) / total, np.inf)
+        error[np.isnan(error)] = np.inf
+        return Estimate(value, error, units - 1, inflation, np.broadcast_to(cases, value.shape))
+
+
+def _pairs(over: str) -> tuple[str, str, str]:
+    return "vv", "v" + over, over + over
+
+
+def _scatter(
+    value: Floats, total: Floats, vv: Floats, vd: Floats, dd: Floats
+) -> tuple[Floats, Floats]:
+    """The variance of a total from its units' scatter, and their number, less if they are uneven."""
+    units = ratio(total**2, dd)
+    scatter = vv - 2 * value * vd + value**2 * dd
+    scatter[scatter < 1e-11 * vv] = 0  # what is left of equal values is rounding
+    return np.where(units > 1 + 1e-9, scatter * ratio(units, units - 1), 0.0), units

@@ -1,0 +1,114 @@
+"""From a reading of every stream to each stream's verdict, and its evidence in words."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from howsure.auditing.estimates import FEWEST_UNITS, Evidence
+from howsure.auditing.plan import Plan
+from howsure.auditing.reading import Fault, Reading
+from howsure.auditing.results import Metric, Verdict
+from howsure.auditing.words import counted, few_digits, percent, roughly
+
+_DAY = 86_400e6
+_MOST_GROWTH = 100
+_SLIGHT_SKILL = 0.05
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    faults: list[Fault]
+    doubts: list[Fault]
+    rows_needed: int | None
+
+
+def judge(reading: Reading, stream: int) -> Judgement:
+    evidence, gaps = reading.evidence, reading.gaps
+    rows, units = int(evidence.counted["rows"][stream]), int(evidence.units[stream])
+    growth = float(gaps.growth_needed[stream])
+    if units < FEWEST_UNITS:
+        needed = roughly(rows * max(FEWEST_UNITS / units, growth if growth < _MOST_GROWTH else 0))
+        told = (
+            f"There {'is' if units == 1 else 'are'} only {counted(units, 'independent unit')} of "
+            f"evidence. A verdict needs {FEWEST_UNITS}, and so at least {needed:,} rows like these."
+        )
+        return Judgement("unsure", [], [Fault("thin-evidence", told)], needed)
+    faults = reading.faults(stream)
+    if gaps.fails[stream] or reading.fails_locally[stream]:
+        return Judgement("fail", faults, [], None)
+    if gaps.passes[stream]:
+        return Judgement("pass", faults, [], None)
+    gap = gaps.metric(stream)
+    told = (
+        f"Its calibration gap is {points(gap.value)}, and could lie on either side of the "
+        f"tolerance of {points(tolerance_of(reading, stream))}."
+    )
+    needed = roughly(rows * min(growth, _MOST_GROWTH))
+    if growth < _MOST_GROWTH:
+        told += f" About {needed:,} rows like these would settle it ({few_digits(growth, 2)} times as many)."
+    elif tolerance_of(reading, stream):
+        told += f" Settling it would take more than {needed:,} rows like these."
+    else:
+        told = "The outcome never varies in these rows. A pass needs rows of both outcomes."
+        return Judgement("unsure", faults, [Fault("thin-evidence", told)], None)
+    return Judgement("unsure", faults, [Fault("thin-evidence", told)], needed)
+
+
+def tolerance_of(reading: Reading, stream: int) -> float:
+    """The tolerance that applies to the largest gap."""
+    gaps = reading.gaps
+    return float(gaps.tolerance[stream, np.argmax(np.round(np.abs(gaps.value[stream]), 12))])
+
+
+def points(share: float) -> str:
+    return f"{few_digits(share * 100, 2)} points"
+
+
+def skill_faults(skill: Metric | None, units: int) -> list[Fault]:
+    if skill is None or skill.low is None or skill.high is None or units < FEWEST_UNITS:
+        return []
+    if skill.low > 1e-9 or skill.value >= _SLIGHT_SKILL:
+        return []
+    how = "does worse than" if skill.high < 0 else "is not shown to beat"
+    figures = f"{skill.value:.3f} ({skill.low:.3f} to {skill.high:.3f})"
+    return [Fault("no-skill", f"It {how} a constant forecast: its skill is {figures}.")]
+
+
+def missing_faults(unlabelled: int, rows: int) -> list[Fault]:
+    if not unlabelled:
+        return []
+    share = percent(unlabelled / (unlabelled + rows))
+    told = f"There is no outcome for {counted(unlabelled, 'forecast')} ({share}), left out here."
+    return [Fault("missing-outcomes", told)]
+
+
+class EvidenceWords:
+    """Says what a stream's rows are worth."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.roles = plan.layout.roles
+        daily = plan.clock is not None and plan.calendar and not (plan.clock.ticks % _DAY).any()
+        by_time = plan.case == ("time",) or (self.roles.time and self.roles.case == self.roles.time)
+        self.case = "day" if daily and by_time else "case"
+
+    def say(self, evidence: Evidence, stream: int, effective: int) -> str:
+        rows = int(evidence.counted["rows"][stream])
+        cases = int(evidence.counted["case", "units"][stream])
+        told = counted(rows, "row")
+        if cases < rows:
+            told += f" on {counted(cases, self.case)}"
+        within = []
+        if self.roles.cluster:
+            within.append(counted(int(evidence.counted["cluster", "units"][stream]), "cluster"))
+        if evidence.timed:
+            within.append(counted(int(evidence.blocks[stream]), "block") + " of time")
+        if not within:
+            told += ", taken as independent (no --time or --cluster)"
+            return told + ("." if effective == cases else f"; by weight, worth {effective:,}.")
+        about = (
+            effective if effective == cases else round(effective, 1 - int(math.log10(effective)))
+        )
+        noun = "independent " + (self.case if cases < rows else "row")
+        return f"{told}, in {' and '.join(within)}: worth about {counted(about, noun)}."

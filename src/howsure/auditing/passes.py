@@ -1,0 +1,185 @@
+"""The two passes over the rows. Each turns a batch into a summary, on whichever machine has it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from howsure.auditing.claims import tally_claims
+from howsure.auditing.comparisons import summarise_pairs
+from howsure.auditing.placing import Placement, Rows, rows_where
+from howsure.auditing.plan import Plan
+from howsure.auditing.reading import Lens
+from howsure.auditing.reference import series_distances, series_moments
+from howsure.auditing.replicates import count_replicates, summarise_replicates
+from howsure.auditing.summaries import Sums, sum_by
+from howsure.auditing.units import Term, Units
+from howsure.forecasts.base import Claim, Forecast, NumberForecast, Share
+from howsure.maths.types import Bools, Floats, Ints
+from howsure.tables.binding import Batch, keys_of
+from howsure.tables.layout import Layout
+from howsure.tables.series import regime_series
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The rows of one track that can be scored."""
+
+    stated: Bools
+    usable: Bools
+    rows: Rows
+    forecast: Forecast
+    outcome: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Passes:
+    """Summaries are keyed by (track, grouped)."""
+
+    plan: Plan
+    lens: Lens[Any]
+    has_reference: bool
+
+    @property
+    def layout(self) -> Layout:
+        return self.plan.layout
+
+    def background(self, batch: Batch) -> Sums:
+        placement, samples = self._placed(batch)
+        unused = ~np.any([sample.usable for sample in samples], axis=0)
+        summary = Sums(skipped=int(unused.sum()), remarks=Sums())
+        for track, sample in enumerate(samples):
+            summary["remarks"] += Sums(sample.forecast.remarks())
+            for grouped in self.plan.views:
+                units = placement.units(grouped, sample.rows)
+                found = self.lens.background(sample.forecast, sample.outcome, units)
+                unlabelled = sample.stated & np.isnan(batch.outcomes[track])
+                found["rows"] = sum_by(units.stream, None, units.size)
+                found["skipped"] = self._count(placement, grouped, ~sample.usable)
+                found["unlabelled"] = self._count(placement, grouped, unlabelled)
+                if placement.replicate is not None:
+                    replicate = placement.replicate[sample.rows]
+                    found["replicates"] = count_replicates(
+                        units, replicate, len(self.plan.replicates)
+                    )
+                found["series"] = Sums(
+                    {
+                        name: series_moments(series, units)
+                        for name, series in self._series(batch, track, sample)
+                    }
+                )
+                summary[track, grouped] = found
+        return summary
+
+    def summarise(self, batch: Batch, background: Sums) -> Sums:
+        placement, samples = self._placed(batch)
+        summary, main_scores = Sums(), []
+        for track, sample in enumerate(samples):
+            forecast, outcome = sample.forecast, sample.outcome
+            scores = forecast.scores(outcome, self.layout.level)
+            score = scores[forecast.main_score].values
+            main_scores.append(score)
+            for grouped in self.plan.views:
+                units, known = placement.units(grouped, sample.rows), background[track, grouped]
+                found = self.lens.summarise(forecast, outcome, score, units, known)
+                found["counted"] = units.count()
+                found["scores"] = Sums(
+                    {
+                        name: units.tally(Term(values, noise=noise))
+                        for name, (values, noise) in scores.items()
+                    }
+                )
+                if placement.replicate is not None:
+                    cases = batch.frame.select(self.plan.case).filter(sample.usable)
+                    found["replicates"] = summarise_replicates(
+                        forecast,
+                        score,
+                        units,
+                        placement.replicate[sample.rows],
+                        cases,
+                        known["replicates"],
+                    )
+                found["series"] = Sums(
+                    {
+                        name: series_distances(series, units, known["series"][name])
+                        for name, series in self._series(batch, track, sample)
+                    }
+                )
+                summary[track, grouped] = found
+        return (
+            summary
+            + self._pairs(placement, samples, main_scores)
+            + self._joint(batch, placement, samples)
+        )
+
+    def _placed(self, batch: Batch) -> tuple[Placement, list[Sample]]:
+        placement, samples = Placement.of(batch, self.plan), []
+        for forecast, outcome in zip(batch.forecasts, batch.outcomes, strict=True):
+            stated = forecast.present
+            usable = stated & ~np.isnan(outcome) & placement.known
+            rows = rows_where(usable)
+            samples.append(Sample(stated, usable, rows, forecast[rows], outcome[rows]))
+        return placement, samples
+
+    def _count(self, placement: Placement, grouped: bool, chosen: Bools) -> Floats:
+        rows = np.flatnonzero(chosen)
+        rows = rows[(placement.model[rows] >= 0) & ((placement.group[rows] >= 0) | (not grouped))]
+        return sum_by(placement.stream(grouped, rows), None, self.plan.streams(grouped))
+
+    def _series(self, batch: Batch, track: int, sample: Sample) -> Iterator[tuple[str, Floats]]:
+        if self.has_reference:
+            regimes = [
+                batch.frame[key].to_numpy()[sample.rows] for key in keys_of(self.layout, "regime")
+            ]
+            yield from regime_series(
+                self.layout, self.layout.tracks[track], regimes, sample.outcome
+            )
+
+    def _pairs(self, placement: Placement, samples: list[Sample], scores: list[Floats]) -> Sums:
+        summary = Sums()
+        if self.layout.roles.model and not self.plan.case:
+            return summary
+        for output in self.layout.outputs:
+            scored: list[tuple[Ints, Floats]] = []
+            tracks = [i for i, track in enumerate(self.layout.tracks) if track.output == output]
+            if len(tracks) * len(self.plan.models) < 2:
+                continue
+            for track in tracks:
+                rows = np.flatnonzero(samples[track].usable)
+                for model in range(len(self.plan.models)):
+                    own = placement.model[rows] == model
+                    scored.append((rows[own], scores[track][own]))
+            for grouped in self.plan.views:
+                summary["pairs", output, grouped] = summarise_pairs(placement, grouped, scored)
+        return summary
+
+    def _joint(self, batch: Batch, placement: Placement, samples: list[Sample]) -> Sums:
+        """For each forecaster of several outputs: how often every output is inside at once."""
+        summary, tracks = Sums(), self.layout.tracks
+        for model in dict.fromkeys(track.model for track in tracks if track.output is not None):
+            own = [index for index, track in enumerate(tracks) if track.model == model]
+            usable = np.all([samples[index].usable for index in own], axis=0)
+            rows = rows_where(usable)
+            share = self._all_inside(
+                [(batch.forecasts[i][rows], batch.outcomes[i][rows]) for i in own]
+            )
+            for grouped in self.plan.views:
+                units: Units = placement.units(grouped, rows)
+                summary["joint", model, grouped] = Sums(
+                    counted=units.count(),
+                    claims=tally_claims([share] if share else [], units),
+                    skipped=self._count(placement, grouped, ~usable),
+                )
+        return summary
+
+    def _all_inside(self, outputs: list[tuple[Forecast, Floats]]) -> Share | None:
+        level, size = self.layout.level, len(outputs[0][1])
+        strict, inclusive = np.ones(size), np.ones(size)
+        for forecast, outcome in outputs:
+            bounds = forecast.interval(level) if isinstance(forecast, NumberForecast) else None
+            if bounds is None:
+                return None
+            strict *= (bounds[0] < outcome) & (outcome < bounds[1])
+            inclusive *= (bounds[0] <= outcome) & (outcome <= bounds[1])
+        return Share(Claim((1 - level) / 2, (1 + level) / 2), strict, inclusive)

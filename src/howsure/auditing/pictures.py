@@ -1,0 +1,117 @@
+"""What there is to draw of a result. Each has a bounded size, however many rows there were."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from howsure.forecasts.base import Claim
+from howsure.maths.isotonic import Pooled, Steps, isotonic_steps
+from howsure.maths.types import Floats
+
+_CELLS = 200
+_DRAWS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Reliability:
+    """The CORP curve of `subject`, and the forecasts pooled into at most 200 cells."""
+
+    subject: str
+    steps: Steps
+    cells: Pooled
+    effective_rows: float
+
+    @classmethod
+    def of(cls, subject: str, pooled: Pooled, steps: Steps, effective_rows: float) -> Self:
+        values, weights = pooled.values, pooled.weights
+        # Half by mass and half by value, so that both crowded and empty stretches are resolved.
+        position = np.cumsum(weights) / weights.sum() + values
+        cell = np.minimum((position * _CELLS / 2).astype(np.intp), _CELLS - 1)
+        starts = np.flatnonzero(np.diff(cell, prepend=-1))
+        mass, stated, events = (
+            np.add.reduceat(part, starts) for part in (weights, weights * values, pooled.events)
+        )
+        return cls(
+            subject, steps, Pooled(np.clip(stated / mass, 0, 1), mass, events), effective_rows
+        )
+
+    def band(self) -> tuple[Floats, Floats]:
+        """At each cell, where 90% of a calibrated forecaster's curves lie, on as much evidence."""
+        stated, weights = self.cells.values, self.cells.weights
+        reached = np.round(np.cumsum(weights) / weights.sum() * max(self.effective_rows, 1))
+        counts = np.diff(reached, prepend=0)
+        random = np.random.default_rng(0)
+        curves = np.empty((_DRAWS, len(stated)))
+        for curve in curves:
+            events = random.binomial(counts.astype(np.int64), stated).astype(np.float64)
+            steps = isotonic_steps(Pooled(stated, counts, events))
+            knots = np.column_stack([steps.first, steps.last]).ravel()
+            curve[:] = np.interp(stated, knots, np.repeat(steps.rate, 2))
+        low, high = np.quantile(curves, [0.05, 0.95], axis=0)
+        return low, high
+
+
+@dataclass(frozen=True)
+class Observed:
+    """How often a claim was met, with a 95% interval that respects the units of evidence.
+
+    With ties, `share` is the value nearest the stated one that they allow. The steps between the
+    lone quantiles' shares are the PIT histogram, or an ensemble's rank histogram.
+    """
+
+    claim: Claim
+    share: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, eq=False)
+class SpreadAndError:
+    """Rows binned by spread: root mean squares, and the error's 95% interval (NaN if none)."""
+
+    spread: Floats
+    error: Floats
+    low: Floats
+    high: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """Stated and observed rates of `subject` in each block of time.
+
+    Times are microseconds since 1970 where `calendar` holds. `margin` is the 95% range of chance
+    were the cases within a block independent, which they need not be.
+    """
+
+    subject: str
+    calendar: bool
+    start: Floats
+    end: Floats
+    stated: Floats
+    observed: Floats
+    margin: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """A few rows' bands and outcomes, each (rows, outputs), with each output's mean and sd."""
+
+    outputs: tuple[str, ...]
+    lower: Floats
+    center: Floats
+    upper: Floats
+    outcome: Floats
+    mean: Floats
+    sd: Floats
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """Filled for ungrouped results, as far as the data supports each."""
+
+    reliability: Reliability | None = None
+    claims: tuple[Observed, ...] = ()
+    spread: SpreadAndError | None = None
+    timeline: Timeline | None = None
+    profile: Profile | None = None

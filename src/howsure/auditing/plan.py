@@ -1,0 +1,161 @@
+"""The first pass: find the models, groups, replicates and blocks of time that rows fall into."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from howsure.auditing.clock import Clock
+from howsure.auditing.results import Group
+from howsure.auditing.summaries import Keyed, Sums
+from howsure.errors import InputError
+from howsure.limits import MAX_GROUPS, MAX_MODELS, MAX_REPLICATES, MAX_RESULTS
+from howsure.maths.types import Bools, Floats
+from howsure.tables.binding import Batch, keys_of
+from howsure.tables.layout import Layout
+from howsure.tables.parts import Parts
+from howsure.tables.roles import flag
+
+_PLACING = ("model", "replicate", "time", "cluster", "weight")
+_LIMITS = {"model": MAX_MODELS, "replicate": MAX_REPLICATES, "by": MAX_GROUPS}
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A stream is one model's rows: all of them, or those of one group.
+
+    `groups` has a row for each group, with its first and last time where there is a clock.
+    """
+
+    layout: Layout
+    case: tuple[str, ...]
+    models: tuple[str | None, ...]
+    replicates: tuple[str, ...]
+    groups: pl.DataFrame | None
+    clock: Clock | None
+    calendar: bool
+
+    @property
+    def views(self) -> tuple[bool, ...]:
+        """Whether each way of cutting the rows into streams is by group."""
+        return (False,) if self.groups is None else (False, True)
+
+    def group_count(self, grouped: bool) -> int:
+        return self.groups.height if grouped and self.groups is not None else 1
+
+    def streams(self, grouped: bool) -> int:
+        return len(self.models) * self.group_count(grouped)
+
+    def group_labels(self, grouped: bool) -> list[Group | None]:
+        if not grouped or self.groups is None:
+            return [None]
+        columns = self.layout.roles.names("by")
+        rows = self.groups.select(keys_of(self.layout, "by")).rows()
+        return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def placed(frame: pl.DataFrame, case: tuple[str, ...]) -> Bools:
+    """The rows that have every value that places them among the evidence, and some weight."""
+    known = np.ones(frame.height, dtype=bool)
+    for key in (*_PLACING, *case):
+        if key in frame.columns and not key.startswith("by:") and frame[key].null_count():
+            known &= frame[key].is_not_null().to_numpy()
+    if "weight" in frame.columns:
+        known &= frame["weight"].to_numpy() > 0
+    if "time" in frame.columns:
+        known &= np.isfinite(times_of(frame))
+    return known
+
+
+def times_of(frame: pl.DataFrame) -> Floats:
+    return frame["time"].to_physical().cast(pl.Float64).to_numpy()
+
+
+def make_plan(layout: Layout, case: tuple[str, ...], batches: Parts[Batch]) -> Plan:
+    roles = layout.roles
+    if not (roles.model or roles.replicate or roles.by or roles.time):
+        return Plan(layout, case, (None,), (), None, None, False)
+    found = batches.total(partial(_survey, layout=layout, case=case))
+    listed = {role: found[role].frame() for role in _LIMITS if role in found}
+    for role, frame in listed.items():
+        _refuse_too_many(layout, role, frame.height)
+    if not found["rows"]:
+        raise no_usable_rows(layout)
+    groups = listed.get("by")
+    if groups is not None:
+        keys = keys_of(layout, "by")
+        as_numbers = [(pl.col(key).cast(pl.Float64, strict=False), pl.col(key)) for key in keys]
+        groups = groups.sort([part for pair in as_numbers for part in pair], nulls_last=True)
+    plan = Plan(
+        layout,
+        case,
+        tuple(listed["model"]["model"]) if roles.model else (None,),
+        tuple(listed["replicate"]["replicate"]) if roles.replicate else (),
+        groups,
+        found.get("clock"),
+        bool(found["calendar"]),
+    )
+    results = plan.streams(grouped=True) * len(layout.tracks) * max(len(layout.spec.labels), 1)
+    if results > MAX_RESULTS:
+        raise InputError(
+            f"Groups × models × outputs × classes comes to {results:,}; the limit is "
+            f"{MAX_RESULTS:,}. Use coarser groups, or audit a part at a time with --where."
+        )
+    return plan
+
+
+def no_usable_rows(layout: Layout, model: str | None = None) -> InputError:
+    whose = "" if model is None else f" of {model!r}"
+    needed = [role for role in (*_PLACING, "case") if layout.roles.names(role)]
+    also = f", with its {' and '.join(needed)}" if needed else ""
+    levels = " A forecast needs every level in the table." if layout.long_form else ""
+    return InputError(
+        f"No row{whose} has both a whole forecast and an outcome in "
+        f"{', '.join(map(repr, layout.roles.names('outcome')[:3]))}{also}.{levels} "
+        "Check these columns for empty cells, or choose other rows or columns."
+    )
+
+
+def _survey(batch: Batch, layout: Layout, case: tuple[str, ...]) -> Sums:
+    usable = np.zeros(batch.frame.height, dtype=bool)
+    stated = np.zeros(batch.frame.height, dtype=bool)
+    for forecast, outcome in zip(batch.forecasts, batch.outcomes, strict=True):
+        usable |= forecast.present & ~np.isnan(outcome)
+        stated |= forecast.present
+    usable &= placed(batch.frame, case)
+    groups = keys_of(layout, "by")
+    kept = [key for key in (*_PLACING, *groups) if key in batch.frame.columns]
+    frame = batch.frame.select(kept).filter(usable)
+    found = Sums(rows=frame.height, calendar=0)
+    if layout.roles.model:
+        # A model with forecasts and no usable row is listed too, so that the audit can say so.
+        if layout.long_form:
+            stated = (
+                batch.frame.select(pl.any_horizontal(pl.col("^forecast:.*$").is_not_null()))
+                .to_series()
+                .to_numpy()
+            )
+        models = batch.frame.select("model").filter(stated).drop_nulls()
+        found["model"] = Keyed.of(models, ["model"]).merged()
+    if layout.roles.replicate:
+        found["replicate"] = Keyed.of(frame.select("replicate"), ["replicate"]).merged()
+    times = pl.Series(times_of(frame)) if layout.roles.time else pl.lit(0.0)
+    if layout.roles.time:
+        found["clock"] = Clock.of(times_of(frame))
+        found["calendar"] = int(frame["time"].dtype.is_temporal())
+    if groups:
+        spans = frame.select(groups).with_columns(first=times, last=times)
+        found["by"] = Keyed.of(spans, groups, first="min", last="max").merged()
+    for role in _LIMITS.keys() & found.keys():
+        _refuse_too_many(layout, str(role), found[role].pieces[0].height)
+    return found
+
+
+def _refuse_too_many(layout: Layout, role: str, count: int) -> None:
+    if count > _LIMITS[role]:
+        raise InputError(
+            f"{flag(role)} {', '.join(layout.roles.names(role))} has more than {_LIMITS[role]:,} "
+            f"different values, which is the limit. Choose a coarser column, narrow the rows with "
+            f"--where, or turn the role off with {flag(role)} ''."
+        )

@@ -1,0 +1,197 @@
+"""Judge probabilities from their summary, and say what is wrong with them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from howsure.auditing import ranges
+from howsure.auditing.estimates import FEWEST_UNITS, Estimate, Evidence
+from howsure.auditing.pictures import Pictures, Reliability
+from howsure.auditing.plan import Plan
+from howsure.auditing.ranges import CERTAIN, MISS_SIGN, RANGES, WHOLE
+from howsure.auditing.reading import Fault, Reading, Standard, skill_metrics, timeline
+from howsure.auditing.results import Metric
+from howsure.auditing.summaries import Sums, ratio
+from howsure.auditing.verdict import Gaps, least_rate
+from howsure.auditing.words import counted, percent, rate_text
+from howsure.maths import legs
+from howsure.maths.isotonic import Pooled, isotonic_steps
+from howsure.maths.types import Bools, Floats, Ints
+
+LOCAL_TOLERANCE = 0.10
+_BOLD = 0.75
+_COUNT = RANGES.shape[1]
+
+
+class ProbabilityReading(Reading):
+    """Checks run over events, then ranges; the last is the lean toward the favoured side."""
+
+    def __init__(self, summary: Sums, standard: Standard) -> None:
+        self.summary = summary
+        self.subjects, self.chosen = zip(*summary["events"], strict=True)
+        tallies = list(summary["events"].values())
+        self.evidence = evidence = Evidence.of(summary["counted"], [tallies[0], summary["lean"]])
+        gap = Estimate.joined([evidence.mean(tally, RANGES) for tally in tallies])
+        self.local = Estimate.joined([evidence.rate(tally, RANGES) for tally in tallies])
+        self.lean = evidence.mean(summary["lean"])
+        self._weigh_rows(Estimate.joined([gap[[WHOLE]], self.lean]))
+
+        masses = [tally["b"].sum(axis=1) for tally in tallies]
+        stated = np.hstack([tally["stated"] @ RANGES for tally in tallies])
+        self.stated = ratio(stated, np.hstack([mass @ RANGES for mass in masses]))
+        self.observed = np.clip(self.stated + np.nan_to_num(self.local.value), 0, 1)
+        self.observed[self.observed < 1e-12] = 0
+        base_rate = self.observed[:, WHOLE::_COUNT]
+        checked = np.hstack([ranges.distinct(mass > 0) for mass in masses])
+        # A class that neither occurs nor is expected to has no scale to be judged on.
+        absent = (base_rate == 0) & (self.stated * gap.cases < 1)[:, WHOLE::_COUNT]
+        absent[:, 0] = False
+        checked &= ~np.repeat(absent, _COUNT, axis=1)
+        tolerance = np.repeat(standard.tolerance * 4 * base_rate * (1 - base_rate), _COUNT, axis=1)
+        self.gaps = Gaps(gap, gap, checked, tolerance, standard.risk)
+
+        spread_out = self.local.df >= FEWEST_UNITS - 1.5
+        beyond = np.abs(self.local.value) - max(LOCAL_TOLERANCE, standard.tolerance)
+        self.far_off = checked & spread_out & (beyond > 0)
+        if self.far_off.any():
+            self.far_off &= beyond > self.local.margin(self.gaps.tail)
+        self.too_certain = self._too_certain(standard.risk)
+        self.fails_locally = self.far_off.any(axis=1) | self.too_certain.any(axis=1)
+        self.skill = skill_metrics(evidence.rate(summary["skill"]))
+
+        pooled = summary["pooled"].frame()
+        self._pooled = [pooled[name].to_numpy() for name in ("prob", "weight", "events")]
+        self._starts = np.searchsorted(pooled["stream"].to_numpy(), np.arange(len(stated) + 1))
+
+    def _weigh_rows(self, probes: Estimate) -> None:
+        """Errors that move together though the outcomes do not are the forecaster's own drift."""
+        self.effective_rows = worth = self.evidence.effective_rows(probes)
+        if self.dependent:
+            outcomes = [self.evidence.mean(self.summary[n]) for n in ("outcome", "outcome_lean")]
+            inflation = np.minimum(probes.inflation, Estimate.joined(outcomes).inflation)
+            self.effective_rows = self.evidence.effective_rows(replace(probes, inflation=inflation))
+        self.drifts = self.effective_rows > 1.5 * worth
+
+    def _too_certain(self, risk: float) -> Bools:
+        index = (np.arange(len(self.subjects))[:, None] * _COUNT + CERTAIN).ravel()
+        sign = np.tile(MISS_SIGN, len(self.subjects))
+        promised, missed = (
+            np.where(sign > 0, x[:, index], 1 - x[:, index]) for x in (self.stated, self.observed)
+        )
+        spread = self.local[index]
+        looks = np.maximum((spread.cases > 0).sum(axis=1, keepdims=True), 1)
+        found = np.zeros(self.stated.shape, dtype=bool)
+        least = least_rate(missed, spread, risk / 2 / looks, self.dependent)
+        found[:, index] = least > 2 * promised + 1e-12
+        return found
+
+    def pooled(self, stream: int) -> Pooled:
+        rows = slice(self._starts[stream], self._starts[stream + 1])
+        return Pooled(*(column[rows] for column in self._pooled))
+
+    def metrics(self, stream: int) -> dict[str, Metric]:
+        weight = float(self.evidence.counted["weight"][stream, 0])
+        found = {"ece": Metric(float(np.abs(self.summary["ece"][stream]).sum() / weight))}
+        if (skill := self.skill[stream]) is not None:
+            found["skill"] = skill
+        if len(self.subjects) == 1:
+            steps = isotonic_steps(self.pooled(stream))
+            base_rate = min(float(steps.weight @ steps.rate / weight), 1.0)
+            uncertainty = base_rate * (1 - base_rate)
+            discrimination = float(steps.weight @ (steps.rate - base_rate) ** 2 / weight)
+            score = float(self.summary["skill"]["v"][stream].sum() / weight)
+            found |= {
+                "miscalibration": Metric(max(score + discrimination - uncertainty, 0.0)),
+                "discrimination": Metric(discrimination),
+                "uncertainty": Metric(uncertainty),
+                "aleatoric": Metric(legs.aleatoric(base_rate)),
+            }
+        return found
+
+    def faults(self, stream: int) -> list[Fault]:
+        found = []
+        certain = np.flatnonzero(self.too_certain[stream])
+        if len(certain):
+            found.append(self._fault("certain-and-wrong", stream, certain))
+        elif impossible := int(self.summary["impossible"][stream]):
+            told = f"It was wrong in {counted(impossible, 'row')} where it stated a certainty (0 or 100%)."
+            found.append(Fault("certain-and-wrong", told))
+        shown = np.flatnonzero(self.gaps.shown[stream] | self.far_off[stream])
+        return self._direction(stream, shown) + found if len(shown) else found
+
+    def _direction(self, stream: int, shown: Ints) -> list[Fault]:
+        """Name what the gaps that are shown have in common: misplaced confidence, or a bias."""
+        gap = self.gaps.least
+        whole = shown // _COUNT * _COUNT + WHOLE
+        sign, bias = np.sign(gap.value[stream, shown]), gap.value[stream, whole]
+        free = ~np.array(self.chosen)[shown // _COUNT]
+        biased = free & (sign * bias > 0) & (np.abs(bias) > 2 * gap.error[stream, whole])
+        found = []
+        if leaning := self._leaning(stream, rival=biased.any()):
+            code = "underconfident" if leaning > 0 else "overconfident"
+            side = np.where(free, np.sign(self.stated[stream, shown] - 0.5), 1)
+            pointing = shown[(sign * side == leaning) & (shown < _COUNT)]
+            found.append(
+                self._fault(code, stream, pointing) if len(pointing) else self._lean(code, stream)
+            )
+            biased &= np.abs(bias) > self.gaps.margin[stream, whole]
+        elif not biased.any():
+            worst = int(np.argmax(self.gaps.strength[stream, shown]))
+            above = self.stated[stream, shown[worst]] >= self.stated[stream, whole[worst]]
+            code = "overconfident" if (sign[worst] < 0) == above else "underconfident"
+            found.append(self._fault(code, stream, shown[[worst]]))
+        if biased.any():
+            found.append(self._fault("biased", stream, whole[biased]))
+        return found
+
+    def _leaning(self, stream: int, rival: bool) -> int:
+        """−1 if its favoured side happens clearly less often than it says, +1 if more, else 0.
+
+        Where a bias is a rival explanation, the lean must be clearer.
+        """
+        lean, clear = self.lean.value[stream, 0], (3 if rival else 2) * self.lean.error[stream, 0]
+        bold = lean < -clear and self._mean("favoured", stream) >= _BOLD
+        if not (self.chosen[0] or bold):
+            # Where forecasts lie mostly on one side, a bias alone makes a lean.
+            net = lean - self.gaps.least.value[stream, WHOLE] * self._mean("side", stream)
+            lean = net if net * lean > 0 else 0.0
+        return int(np.sign(lean)) if abs(lean) > clear else 0
+
+    def _mean(self, name: str, stream: int) -> float:
+        return float(self.summary[name][stream, 0] / self.evidence.counted["weight"][stream, 0])
+
+    def _fault(self, code: str, stream: int, checks: Ints) -> Fault:
+        """The clearest of the checks, in words."""
+        strength: Floats = ratio(
+            np.abs(self.local.value[stream, checks]), self.local.error[stream, checks]
+        )
+        check = int(checks[np.argmax(np.round(strength, 6))])
+        subject, within = self.subjects[check // _COUNT], check % _COUNT
+        margin = float(self.local.margin_at(stream, check))
+        observed = rate_text(self.observed[stream, check], margin)
+        stated = percent(self.stated[stream, check])
+        if within == WHOLE:
+            return Fault(
+                code, f"It puts {subject} at {stated} on average, and that happens {observed}."
+            )
+        return Fault(
+            code,
+            f"When it puts {subject} at {ranges.range_text(within)}, that happens {observed}, "
+            f"against {stated} stated.",
+        )
+
+    def _lean(self, code: str, stream: int) -> Fault:
+        stated = self._mean("favoured", stream)
+        observed = rate_text(stated + self.lean.value[stream, 0], self.lean.margin_at(stream, 0))
+        told = f"It gives the side that it favours {percent(stated)} on average, and is right {observed}."
+        return Fault(code, told)
+
+    def pictures(self, stream: int, plan: Plan) -> Pictures:
+        subject, pooled = self.subjects[0], self.pooled(stream)
+        curve = Reliability.of(subject, pooled, isotonic_steps(pooled), self.effective_rows[stream])
+        if not self.evidence.timed:
+            return Pictures(reliability=curve)
+        stated = self.summary["stated_by_block"][stream]
+        excess = next(iter(self.summary["events"].values()))["v"][stream].sum(axis=1)
+        over_time = timeline(subject, plan, self.evidence.counted, stream, stated, excess)
+        return Pictures(reliability=curve, timeline=over_time)

@@ -1,0 +1,99 @@
+"""What the two ways of checking calibration, for probabilities and for numbers, have in common."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from howsure.auditing.estimates import Estimate, Evidence
+from howsure.auditing.pictures import Pictures, Timeline
+from howsure.auditing.plan import Plan
+from howsure.auditing.results import Metric
+from howsure.auditing.summaries import Sums, ratio
+from howsure.auditing.units import Units
+from howsure.auditing.verdict import Gaps
+from howsure.forecasts.base import Forecast
+from howsure.maths.types import Bools, Floats
+
+Kind = TypeVar("Kind", bound=Forecast)
+
+
+class Fault(NamedTuple):
+    """A finding before it has its remedy."""
+
+    code: str
+    message: str
+
+
+class Standard(NamedTuple):
+    """What a stream is held to: the tolerance, and its share of the false alarms."""
+
+    tolerance: float
+    risk: float
+
+
+class Reading(ABC):
+    """The calibration of every stream of one track, read from its summary."""
+
+    evidence: Evidence
+    gaps: Gaps
+    effective_rows: Floats
+    # Streams whose errors move together for some other reason than dependent outcomes.
+    drifts: Bools | None = None
+    # Streams that fail for a fault in few rows, which the gap would dilute.
+    fails_locally: Bools
+
+    @abstractmethod
+    def metrics(self, stream: int) -> dict[str, Metric]: ...
+
+    @abstractmethod
+    def faults(self, stream: int) -> list[Fault]: ...
+
+    @abstractmethod
+    def pictures(self, stream: int, plan: Plan) -> Pictures: ...
+
+    @property
+    def dependent(self) -> bool:
+        return self.evidence.timed or ("cluster", "units") in self.evidence.counted
+
+
+@dataclass(frozen=True)
+class Lens(ABC, Generic[Kind]):
+    """Two passes over the rows, then a reading. `blank` is a forecast of the kind, with no rows."""
+
+    blank: Kind
+
+    @abstractmethod
+    def background(self, forecast: Kind, outcome: Floats, units: Units) -> Sums:
+        """What the second pass must know first, such as the constant forecast."""
+
+    @abstractmethod
+    def summarise(
+        self, forecast: Kind, outcome: Floats, score: Floats, units: Units, background: Sums
+    ) -> Sums: ...
+
+    @abstractmethod
+    def read(self, summary: Sums, background: Sums, standard: Standard) -> Reading: ...
+
+
+def skill_metrics(relative: Estimate, correction: Floats | float = 1.0) -> list[Metric | None]:
+    """1 − score / the constant forecast's score, from an estimate of that ratio."""
+    value, error = 1 - relative.value * correction, relative.error * correction
+    return Estimate(value, error, relative.df, relative.inflation, relative.cases).metrics(most=1.0)
+
+
+def timeline(
+    subject: str, plan: Plan, counted: Sums, stream: int, stated: Floats, excess: Floats
+) -> Timeline | None:
+    """From one stream's block totals of the stated rate, and of the observed less the stated."""
+    if plan.clock is None:
+        return None
+    weight = counted["blocks"][stream]
+    used = weight > 0
+    start, end = plan.clock.spans()
+    rate = stated[used] / weight[used]
+    cases = weight[used] * counted["weight"][stream] / counted["case", "ww"][stream]
+    margin = 1.96 * np.sqrt(ratio(np.maximum(rate * (1 - rate), 0), cases))
+    observed = rate + excess[used] / weight[used]
+    return Timeline(subject, plan.calendar, start[used], end[used], rate, observed, margin)

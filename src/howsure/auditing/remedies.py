@@ -1,0 +1,63 @@
+"""What to do about each finding."""
+
+import shlex
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from howsure.auditing.reading import Fault
+from howsure.auditing.results import Finding
+from howsure.tables.layout import Layout
+from howsure.tables.roles import COLUMN_ROLES, Roles, flag
+from howsure.tables.sources import Table
+
+_REPAIRED = {
+    "overconfident": "Until it is repaired, take it as less sure than it says.",
+    "underconfident": "It knows more than it says, and a repair will sharpen it.",
+    "biased": "Until it is repaired, allow for the bias.",
+    "certain-and-wrong": "Do not act on its near-certainties as they stand.",
+    "spread-uninformative": "Do not rank rows by the spread. A repair takes widths from errors.",
+    "confidently-wrong": "Do not take the replicates' agreement as evidence.",
+}
+_OTHERS = {
+    "no-skill": "Calibration adds no skill: improve the model, or use the constant forecast.",
+    "thin-evidence": "Gather more outcomes, from new days or cases and not copies, and audit again.",
+    "replicates-disagree": "Keep looking: train on more data, and meanwhile average the replicates.",
+    "replicates-identical": "Check that the seed reaches the model, and count copies as one run.",
+    "out-of-reference": "The reference cannot vouch for these rows. Refit on data like them.",
+    "missing-outcomes": "Find out why. If bad outcomes arrive late, or never, this audit flatters.",
+}
+
+
+@dataclass(frozen=True)
+class Remedies:
+    """Writes `fit` calls as the user called the audit: on files, on a frame, or on arrays."""
+
+    layout: Layout
+    table: Table | None
+
+    def finding(self, fault: Fault, model: str | None) -> Finding:
+        if fault.code in _OTHERS:
+            return Finding(fault.code, fault.message, _OTHERS[fault.code])
+        return Finding(fault.code, fault.message, _REPAIRED[fault.code], self._fit(model))
+
+    def _fit(self, model: str | None) -> str:
+        roles = self._roles(model)
+        if self.table is None:
+            given = {role: value for role, value in roles.given().items() if value}
+            words = (f"{r}=..." if r in COLUMN_ROLES else f"{r}={v!r}" for r, v in given.items())
+            return f"howsure.fit({', '.join(words)})"
+        if not self.table.paths:
+            return f"howsure.fit({', '.join(['data', *roles.keywords()])})"
+        options = asdict(self.table.options) | {"scheduler": None}
+        reading = [f"{flag(name)} {shlex.quote(value)}" for name, value in options.items() if value]
+        files = map(shlex.quote, self.table.paths)
+        return " ".join(["howsure fit", *files, *roles.flags(), *reading, "-o repair.json"])
+
+    def _roles(self, model: str | None) -> Roles:
+        """Of forecasters side by side, only this one's columns."""
+        own = [track for track in self.layout.tracks if model and track.model == model]
+        columns: dict[str, Any] = {
+            role: tuple(track.columns[role][0] for track in own)
+            for role in (own[0].columns if own else ())
+        }
+        return replace(self.layout.roles, regime=None, **columns)

@@ -1,0 +1,155 @@
+"""What an audit finds, as plain data."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from howsure.auditing.pictures import Pictures
+from howsure.tables.layout import Layout
+
+Verdict = Literal["pass", "fail", "unsure"]
+Group = dict[str, str | None]
+
+FORMAT = 1
+ALL_OUTPUTS = "(all)"
+MISCALIBRATION_CODES = ("certain-and-wrong", "overconfident", "underconfident", "biased")
+
+
+def json_number(value: float | None) -> float | str | None:
+    """Strict JSON has no infinity, so that is written as text."""
+    return value if value is None or math.isfinite(value) else str(value)
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A figure with its 95% interval, where it has one."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: json_number(value) for name, value in vars(self).items()}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`command` is the `fit` call that repairs it, kept apart so that it is never wrapped."""
+
+    code: str
+    message: str
+    remedy: str
+    command: str | None = None
+
+    def to_dict(self) -> dict[str, str]:
+        remedy = f"{self.remedy} To repair it: {self.command}" if self.command else self.remedy
+        return {"code": self.code, "message": self.message, "remedy": remedy}
+
+
+@dataclass(frozen=True)
+class Leg:
+    """One leg of uncertainty. `value` is None where it was not measured; `advice` says why.
+
+    `beside` covers the leg's blind spot.
+    """
+
+    name: str
+    value: float | None
+    advice: str
+    beside: str = ""
+
+
+@dataclass(frozen=True)
+class Result:
+    """One model, for one output, on the whole table or on one group.
+
+    `evidence` says in words what the rows are worth. `rows_needed` goes with `unsure`.
+    """
+
+    model: str | None
+    output: str | None
+    group: Group | None
+    rows: int
+    skipped: int
+    effective_rows: int
+    units: int
+    evidence: str
+    verdict: Verdict
+    tolerance: float
+    rows_needed: int | None
+    metrics: dict[str, Metric]
+    findings: tuple[Finding, ...]
+    legs: tuple[Leg, ...] = ()
+    pictures: Pictures = field(default=Pictures(), repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        nested = {
+            "metrics": {name: metric.to_dict() for name, metric in self.metrics.items()},
+            "findings": [finding.to_dict() for finding in self.findings],
+            "legs": [asdict(leg) for leg in self.legs],
+        }
+        return {name: value for name, value in vars(self).items() if name != "pictures"} | nested
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The score of `a` less that of `b` on the cases that both have; lower is better.
+
+    The interval holds jointly over all pairs, so `real` is whether it leaves out 0.
+    """
+
+    a: str
+    b: str
+    metric: str
+    value: float
+    low: float | None
+    high: float | None
+    real: bool
+    cases: int
+    output: str | None = None
+    group: Group | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        figures = Metric(self.value, self.low, self.high).to_dict()
+        return vars(self) | figures
+
+
+@dataclass(frozen=True, repr=False)
+class Audit:
+    """Results for the whole table come first, then those of groups.
+
+    `level` is that of `coverage` and `width`. `notes` are caveats on the audit as a whole.
+    """
+
+    kind: str
+    verdict: Verdict
+    results: tuple[Result, ...]
+    comparisons: tuple[Comparison, ...]
+    notes: tuple[str, ...]
+    layout: Layout
+    source: str
+    level: float | None
+    skipped: int
+
+    @property
+    def main_score(self) -> str:
+        return self.layout.forecast_type.main_score
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as strict JSON data."""
+        roles = self.layout.roles.given().items()
+        return {
+            "format": FORMAT,
+            "kind": self.kind,
+            "verdict": self.verdict,
+            "roles": {
+                role: list(value) if isinstance(value, tuple) else value
+                for role, value in roles
+                if value
+            },
+            "level": self.level,
+            "skipped": self.skipped,
+            "notes": list(self.notes),
+            "results": [result.to_dict() for result in self.results],
+            "comparisons": [comparison.to_dict() for comparison in self.comparisons],
+        }

@@ -1,0 +1,37 @@
+"""howsure audit"""
+
+from typing import Annotated, Any
+
+import typer
+
+from howsure.cli.options import READING, ROLES, Files, JsonPath, with_options
+from howsure.cli.output import GATE_CODES, refuse_overwriting, show
+
+
+@with_options(ROLES, READING)
+def command(
+    files: Files,
+    json_path: JsonPath = None,
+    gate: Annotated[
+        bool, typer.Option("--gate", help="Exit with 0 for pass, 1 for fail, 3 for unsure.")
+    ] = False,
+    tolerance: Annotated[
+        float, typer.Option(metavar="SHARE", help="The calibration gap that does not matter.")
+    ] = 0.03,
+    reference: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The data that the model was built on.")
+    ] = None,
+    **roles: Any,
+) -> None:
+    """Check whether stated uncertainty can be trusted, and say why not.
+
+    Roles left out are filled from usual column names, such as outcome, prob and date. A role that
+    takes several columns may be repeated or given a quoted glob.
+    """
+    from howsure.api.audit import audit
+
+    refuse_overwriting([*files, reference], [json_path])
+    report = audit(files, tolerance=tolerance, reference=reference, **roles)
+    show(report.__str__, report.to_dict, json_path)
+    if gate:
+        raise typer.Exit(GATE_CODES[report.verdict])

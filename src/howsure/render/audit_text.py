@@ -1,0 +1,171 @@
+"""An audit as terminal text: the answer, then why, then the figures."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from howsure.auditing.results import ALL_OUTPUTS, Audit, Comparison, Result
+from howsure.render import phrases
+from howsure.render.phrases import figure, interval, metric_name, result_name
+from howsure.render.terminal import table, wrap, wrap_command, wrap_flags
+
+_MOST_ROWS = 20
+_MOST_DETAILED = 6
+_SPLIT = {"miscalibration": "  = ", "discrimination": "  - ", "uncertainty": "  + "}
+
+
+def audit_text(audit: Audit) -> str:
+    whole = [result for result in audit.results if result.group is None]
+    groups = phrases.worst_first(
+        [_without_routine(r) for r in audit.results if r.group is not None]
+    )
+    why = [
+        _findings(phrases.worst_first(whole), "Findings"),
+        _findings(groups, "Findings in groups"),
+    ]
+    sections = [list(_heading(audit)), *why, _remedies(whole + groups)]
+    if len(whole) == 1:
+        sections.append(_scores(audit, whole[0]))
+    elif len(audit.layout.outputs) > 1:
+        sections.append(_overview(audit, "Outputs", whole))
+    else:
+        whole.sort(key=lambda result: result.metrics[audit.main_score].value)
+        sections.append(_overview(audit, "Models, best score first", whole))
+    sections.append(_comparisons(audit, grouped=False))
+    if groups:
+        sections += [
+            _overview(audit, "Groups, worst first", groups),
+            _comparisons(audit, grouped=True),
+        ]
+    sections.append(["Evidence", *_shared(whole, [result.evidence for result in whole], "  ")])
+    sections.append(_legs([result for result in whole if result.legs]))
+    sections.append([line for note in audit.notes for line in wrap(note, "Note: ")])
+    return "\n\n".join("\n".join(section) for section in sections if section) + "\n"
+
+
+def _heading(audit: Audit) -> Iterator[str]:
+    yield from wrap_flags(phrases.roles_used(audit.layout.roles), f"{audit.verdict.upper()}  Roles: ")
+    yield from wrap(phrases.headline(audit))
+
+
+def _without_routine(result: Result) -> Result:
+    """In a group these are the rule, and its row in the table tells them."""
+    routine = ("thin-evidence", "missing-outcomes", "no-skill")
+    return replace(result, findings=tuple(f for f in result.findings if f.code not in routine))
+
+
+def _findings(results: Sequence[Result], title: str) -> list[str]:
+    lines = []
+    for finding, result, others in phrases.findings_by_code(results):
+        whose = f" ({result_name(result)})" if result_name(result) else ""
+        also = f" Also: {phrases.some(list(map(result_name, others)), '; ')}." if others else ""
+        lines += wrap(f"{finding.code}{whose}: {finding.message}{also}", "  * ")
+    return [title, *lines] if lines else []
+
+
+def _remedies(results: Sequence[Result]) -> list[str]:
+    findings = [finding for result in phrases.worst_first(results) for finding in result.findings]
+    lines = [
+        line for text in dict.fromkeys(f.remedy for f in findings) for line in wrap(text, "  * ")
+    ]
+    commands = list(dict.fromkeys(finding.command for finding in findings if finding.command))
+    if commands:
+        lines.append("  * To repair it:")
+        lines += [
+            line
+            for command in commands[:_MOST_DETAILED]
+            for line in wrap_command(command, "      ")
+        ]
+    return ["What to do", *lines] if lines else []
+
+
+def _scores(audit: Audit, result: Result) -> list[str]:
+    rows = [["Scores", "", "95% interval"]]
+    for name in phrases.METRIC_NAMES:
+        if (metric := result.metrics.get(name)) is not None:
+            label = "  " + _SPLIT.get(name, "") + metric_name(audit, name)
+            extra = (
+                f" (tolerance {figure(result.tolerance, 4)})" if name == "calibration_gap" else ""
+            )
+            rows.append([label, figure(metric.value), interval(metric) + extra])
+    return table(rows, "<><", indent="")
+
+
+def _legs(results: Sequence[Result]) -> list[str]:
+    lines = ["Sources of uncertainty"]
+    for legs in zip(*(result.legs for result in results), strict=True):
+        texts = [
+            leg.advice if leg.value is None else f"{figure(leg.value)}. {leg.advice} {leg.beside}"
+            for leg in legs
+        ]
+        lines += _shared(results, texts, f"  {legs[0].name:<16}")
+    return lines
+
+
+def _shared(results: Sequence[Result], texts: Sequence[str], first: str) -> list[str]:
+    """Each different text once, after the names of those that it is about."""
+    about: dict[str, list[str]] = {}
+    for result, text in zip(results, texts, strict=True):
+        about.setdefault(text, []).append(result_name(result))
+    lines: list[str] = []
+    for text, names in list(about.items())[:_MOST_DETAILED]:
+        whose = f"{phrases.some(names, '; ')}: " if len(about) > 1 else ""
+        start = " " * len(first) if lines else first
+        lines += wrap(whose + text, start, " " * (len(first) + 2 * bool(whose)))
+    return lines + _more(len(about), _MOST_DETAILED)
+
+
+def _overview(audit: Audit, title: str, results: Sequence[Result]) -> list[str]:
+    second = "coverage" if "coverage" in results[0].metrics else "skill"
+    names = (audit.main_score, second, "calibration_gap")
+    rows = [["", "verdict", "rows", phrases.METRIC_NAMES[names[0]], second, "gap"]]
+    for result in results[:_MOST_ROWS]:
+        figures = [
+            figure(result.metrics[name].value, decimals) if name in result.metrics else ""
+            for name, decimals in zip(names, (6, 4, 4), strict=True)
+        ]
+        rows.append([result_name(result), result.verdict, f"{result.rows:,}", *figures])
+    lines = [title, *table(rows, "<<>>>>"), *_more(len(results))]
+    if results[0].group is None and "miscalibration" in results[0].metrics:
+        lines += ["", "Brier score = miscalibration - discrimination + uncertainty"]
+        rows = [["", *_SPLIT, "log loss"]]
+        for result in results[:_MOST_ROWS]:
+            split = (result.metrics.get(name) for name in (*_SPLIT, "log_loss"))
+            rows.append([result_name(result), *(figure(m.value) if m else "" for m in split)])
+        lines += table(rows, "<>>>>")
+    joint = results[-1]
+    if joint.output == ALL_OUTPUTS and joint.group is None and "coverage" in joint.metrics:
+        lines += wrap(
+            "Coverage of all outputs is the share of rows with every output inside.", "  "
+        )
+    if (reachable := results[0].metrics.get("coverage_reachable")) is not None:
+        lines += wrap(
+            f"With so few members, right forecasts cover {figure(reachable.value, 4)} of an output.",
+            "  ",
+        )
+    return lines
+
+
+def _comparisons(audit: Audit, grouped: bool) -> list[str]:
+    found = [each for each in audit.comparisons if (each.group is not None) == grouped]
+    if not found:
+        return []
+    found.sort(key=lambda comparison: not comparison.real)
+    lines = [
+        f"Differences in {phrases.METRIC_NAMES[audit.main_score]}{' by group' * grouped}, on common cases (lower is better)"
+    ]
+    for comparison in found[:_MOST_ROWS]:
+        lines += wrap(_comparison(comparison), "  ", "    ")
+    return lines + _more(len(found))
+
+
+def _comparison(comparison: Comparison) -> str:
+    where = ", ".join(filter(None, (comparison.output, phrases.group_name(comparison.group))))
+    known = f" ({interval(comparison)})" if comparison.low is not None else ""
+    return (
+        f"{where}{': ' * bool(where)}{comparison.a} - {comparison.b} = "
+        f"{figure(comparison.value, 4)}{known}: {phrases.comparison_verdict(comparison)}"
+    )
+
+
+def _more(count: int, shown: int = _MOST_ROWS) -> list[str]:
+    return [f"  and {count - shown:,} more: see --json"] if count > shown else []

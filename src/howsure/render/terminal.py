@@ -1,0 +1,96 @@
+"""Plain text for a terminal of 80 columns, in which users' text stays text."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+WIDTH = 80
+_SHELL_WORD = r"(?:'[^']*'|\"[^\"]*\"|[^\s'\"])+"
+_FLAG_WITH_VALUE = re.compile(rf"--?[a-z-]+ (?!-){_SHELL_WORD}|{_SHELL_WORD}")
+
+
+def safe(text: str) -> str:
+    """Control and direction characters spelled out, so that no name can steer the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def width_of(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(
+        0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1
+        for c in text
+    )
+
+
+def shorten(text: str, width: int) -> str:
+    """Cut in the middle, since long names tend to differ at their ends."""
+    if width_of(text) <= width:
+        return text
+    keep = width - 1
+    while width_of(short := text[: (keep + 1) // 2] + "…" + text[len(text) - keep // 2 :]) > width:
+        keep -= 1
+    return short
+
+
+def wrap(text: str, first: str = "", rest: str | None = None) -> list[str]:
+    """Lines that begin with `first`, then with `rest`, which defaults to as many spaces."""
+    rest = " " * width_of(first) if rest is None else rest
+    room = WIDTH - max(width_of(first), width_of(rest))
+    pieces = [piece for word in safe(text).split(" ") for piece in _broken(word, room)]
+    return _fill(pieces, first, rest, WIDTH)
+
+
+def wrap_command(command: str, first: str = "") -> list[str]:
+    """A shell command or a Python call, on lines that can still be pasted."""
+    command, rest = safe(command), " " * (width_of(first) + 2)
+    if command.startswith("howsure."):
+        return _fill(re.findall(_SHELL_WORD, command), first, rest, WIDTH)
+    *lines, last = _fill(_FLAG_WITH_VALUE.findall(command), first, rest, WIDTH - 2)
+    return [*(line + " \\" for line in lines), last]
+
+
+def wrap_flags(flags: str, first: str) -> list[str]:
+    rest = " " * width_of(first)
+    pairs = _FLAG_WITH_VALUE.findall(safe(flags))
+    return _fill((shorten(pair, WIDTH - len(rest)) for pair in pairs), first, rest, WIDTH)
+
+
+def table(rows: Sequence[Sequence[str]], align: str, indent: str = "  ") -> list[str]:
+    """`align` has < or > for each column. The widest left-aligned column gives way to fit."""
+    cells = [[safe(cell) for cell in row] for row in rows]
+    widths = [max(width_of(row[column]) for row in cells) for column in range(len(align))]
+    flexible = [column for column, side in enumerate(align) if side == "<"]
+    room = WIDTH - len(indent) - 2 * (len(align) - 1)
+    while sum(widths) > room and max((widths[column] for column in flexible), default=0) > 6:
+        widest = max(flexible, key=widths.__getitem__)
+        widths[widest] = min(widths[widest] - 1, room)
+    lines = []
+    for row in cells:
+        fitted = []
+        for cell, width, side in zip(row, widths, align, strict=True):
+            short = shorten(cell, width)
+            padding = " " * (width - width_of(short))
+            fitted.append(short + padding if side == "<" else padding + short)
+        lines.append((indent + "  ".join(fitted)).rstrip())
+    return lines
+
+
+def _broken(word: str, room: int) -> list[str]:
+    if width_of(word) <= room:
+        return [word]
+    step = room if word.isascii() else room // 2
+    return [word[start : start + step] for start in range(0, len(word), step)]
+
+
+def _fill(words: Iterable[str], first: str, rest: str, width: int) -> list[str]:
+    lines, fresh = [first], True
+    for word in words:
+        if not fresh and width_of(lines[-1]) + 1 + width_of(word) > width:
+            lines.append(rest)
+            fresh = True
+        lines[-1] += word if fresh else " " + word
+        fresh = False
+    return lines

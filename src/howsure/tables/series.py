@@ -1,0 +1,86 @@
+"""The series that tell whether the rows resemble a reference: the regime, or else the outcome."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Number
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from howsure.errors import InputError
+from howsure.maths.types import Floats
+from howsure.tables.binding import TypedFrame, context_cells, keys_of
+from howsure.tables.from_arrays import table_for
+from howsure.tables.layout import Layout, Track
+from howsure.tables.sources import ReadOptions, Table, open_table
+
+
+def regime_series(
+    layout: Layout, track: Track, regimes: Sequence[Floats], outcome: Floats
+) -> Iterator[tuple[str, Floats]]:
+    """Named series. Class labels have no order, so each class is a 0/1 series of its own."""
+    if regimes:
+        yield from zip(map(repr, layout.roles.names("regime")), regimes, strict=True)
+    elif layout.spec.labels:
+        for index, label in enumerate(layout.spec.labels):
+            yield f"class {label}", np.where(np.isnan(outcome), np.nan, outcome == index)
+    else:
+        yield repr(track.outcome[0]), outcome
+
+
+@dataclass(frozen=True)
+class ReferenceRows:
+    """The reference in time order, one row a case. It needs only the series' own columns."""
+
+    layout: Layout
+    frame: pl.DataFrame
+    table: Table
+
+    @classmethod
+    def read(cls, data: Any, layout: Layout, options: ReadOptions) -> Self:
+        needed = "regime" if layout.roles.regime else "outcome"
+        if _is_array(data):
+            data = table_for(layout, {needed: data})
+        sheet = options.sheet if str(data).lower().endswith(".xlsx") else None
+        table = open_table(data, replace(options, scheduler=None, sheet=sheet))
+        present = {column.lower() for column in table.columns}
+
+        def has(role: str) -> bool:
+            names = layout.roles.names(role)
+            return bool(names) and all(name.lower() in present for name in names)
+
+        try:
+            cells = context_cells(table, layout, [needed, *filter(has, ("time", "case", "by"))])
+        except InputError as error:
+            raise InputError(
+                f"The reference must hold the {needed}. {error} To compare another column, name "
+                "it with --regime."
+            ) from None
+        frame = table.read(cells).collect()
+        if has("time"):
+            frame = frame.sort("time", maintain_order=True, nulls_last=True)
+        copied = has("model") or has("replicate") or has("quantile_level")
+        case = keys_of(layout, "case") if has("case") else ["time"] * (copied and has("time"))
+        if case:
+            # Rows of one case that state different values are not copies of each other.
+            frame = frame.unique(list(cells), keep="first", maintain_order=True)
+        return cls(layout, frame, table)
+
+    @cached_property
+    def groups(self) -> dict[tuple[Any, ...], pl.DataFrame]:
+        """Each group's own rows, where the reference has the columns that tell them."""
+        keys = [key for key in keys_of(self.layout, "by") if key in self.frame.columns]
+        return self.frame.partition_by(keys, as_dict=True) if keys else {}
+
+    def series(self, track: Track, group: tuple[Any, ...] | None) -> dict[str, Floats]:
+        typed = TypedFrame(self.frame if group is None else self.groups[group], self.table.locate)
+        found = regime_series(self.layout, track, typed.regimes(self.layout), typed.outcomes(track))
+        return {name: values[~np.isnan(values)] for name, values in found}
+
+
+def _is_array(data: Any) -> bool:
+    if isinstance(data, list | tuple):
+        return not data or isinstance(data[0], Number | np.bool_ | list)
+    return hasattr(data, "dtype")
