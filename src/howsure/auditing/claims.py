@@ -13,13 +13,13 @@ from howsure.auditing.results import Metric
 from howsure.auditing.summaries import Sums
 from howsure.auditing.units import Term, Units
 from howsure.auditing.verdict import Gaps, least_rate
-from howsure.auditing.words import level_text, rate_text
+from howsure.auditing.words import level_text, rates
 from howsure.forecasts.base import Claim, Share
 from howsure.maths.types import Bools, Floats
 
 
 def tally_claims(shares: Iterable[Share], units: Units) -> Sums:
-    """For each claim, a tally that leaves ties out, and one that counts them if there can be any."""
+    """For each claim, a tally that leaves ties out and, if there can be any, one with them."""
     tallies = Sums()
     for claim, *masses in shares:
         noise = float(np.sqrt(claim.stated * (1 - claim.stated)))
@@ -132,7 +132,8 @@ class ClaimsReading(Reading):
         return float(self.stated[check] + gap), side.margin_at(stream, check)
 
     def _fault(self, code: str, stream: int, check: int) -> Fault:
-        rate, level = rate_text(*self.observed(stream, check)), level_text(self.stated[check])
+        rate, _ = rates(*self.observed(stream, check), self.stated[check])
+        level = level_text(self.stated[check])
         if self.central[check]:
             return Fault(code, f"Its {level} interval holds the outcome {rate}.")
         name = "median" if self.stated[check] == 0.5 else f"{level} quantile"

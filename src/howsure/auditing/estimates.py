@@ -184,7 +184,7 @@ def _pairs(over: str) -> tuple[str, str, str]:
 def _scatter(
     value: Floats, total: Floats, vv: Floats, vd: Floats, dd: Floats
 ) -> tuple[Floats, Floats]:
-    """The variance of a total from its units' scatter, and their number, less if they are uneven."""
+    """A total's variance from its units' scatter, and their number, less if they are uneven."""
     units = ratio(total**2, dd)
     scatter = vv - 2 * value * vd + value**2 * dd
     scatter[scatter < 1e-11 * vv] = 0  # what is left of equal values is rounding

@@ -47,7 +47,8 @@ def judge(reading: Reading, stream: int) -> Judgement:
     )
     needed = roughly(rows * min(growth, _MOST_GROWTH))
     if growth < _MOST_GROWTH:
-        told += f" About {needed:,} rows like these would settle it ({few_digits(growth, 2)} times as many)."
+        times = few_digits(growth, 2)
+        told += f" About {needed:,} rows like these, {times} times as many, would settle it."
     elif tolerance_of(reading, stream):
         told += f" Settling it would take more than {needed:,} rows like these."
     else:

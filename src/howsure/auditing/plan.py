@@ -131,11 +131,8 @@ def _survey(batch: Batch, layout: Layout, case: tuple[str, ...]) -> Sums:
     if layout.roles.model:
         # A model with forecasts and no usable row is listed too, so that the audit can say so.
         if layout.long_form:
-            stated = (
-                batch.frame.select(pl.any_horizontal(pl.col("^forecast:.*$").is_not_null()))
-                .to_series()
-                .to_numpy()
-            )
+            quantiles = pl.any_horizontal(pl.col("^forecast:.*$").is_not_null())
+            stated = batch.frame.select(quantiles).to_series().to_numpy()
         models = batch.frame.select("model").filter(stated).drop_nulls()
         found["model"] = Keyed.of(models, ["model"]).merged()
     if layout.roles.replicate:

@@ -13,7 +13,7 @@ from howsure.auditing.reading import Fault, Reading, Standard, skill_metrics, ti
 from howsure.auditing.results import Metric
 from howsure.auditing.summaries import Sums, ratio
 from howsure.auditing.verdict import Gaps, least_rate
-from howsure.auditing.words import counted, percent, rate_text
+from howsure.auditing.words import counted, rates
 from howsure.maths import legs
 from howsure.maths.isotonic import Pooled, isotonic_steps
 from howsure.maths.types import Bools, Floats, Ints
@@ -114,7 +114,7 @@ class ProbabilityReading(Reading):
         if len(certain):
             found.append(self._fault("certain-and-wrong", stream, certain))
         elif impossible := int(self.summary["impossible"][stream]):
-            told = f"It was wrong in {counted(impossible, 'row')} where it stated a certainty (0 or 100%)."
+            told = f"It said 0 or 100% and was wrong, in {counted(impossible, 'row')}."
             found.append(Fault("certain-and-wrong", told))
         shown = np.flatnonzero(self.gaps.shown[stream] | self.far_off[stream])
         return self._direction(stream, shown) + found if len(shown) else found
@@ -162,29 +162,26 @@ class ProbabilityReading(Reading):
 
     def _fault(self, code: str, stream: int, checks: Ints) -> Fault:
         """The clearest of the checks, in words."""
-        strength: Floats = ratio(
-            np.abs(self.local.value[stream, checks]), self.local.error[stream, checks]
-        )
+        strength = ratio(np.abs(self.local.value[stream, checks]), self.local.error[stream, checks])
         check = int(checks[np.argmax(np.round(strength, 6))])
         subject, within = self.subjects[check // _COUNT], check % _COUNT
-        margin = float(self.local.margin_at(stream, check))
-        observed = rate_text(self.observed[stream, check], margin)
-        stated = percent(self.stated[stream, check])
+        margin = self.local.margin_at(stream, check)
+        observed, stated = rates(self.observed[stream, check], margin, self.stated[stream, check])
         if within == WHOLE:
-            return Fault(
-                code, f"It puts {subject} at {stated} on average, and that happens {observed}."
+            told = f"It puts {subject} at {stated} on average, and that happens {observed}."
+        else:
+            told = (
+                f"When it puts {subject} at {ranges.range_text(within)} ({stated} on average), "
+                f"that happens {observed}."
             )
-        return Fault(
-            code,
-            f"When it puts {subject} at {ranges.range_text(within)}, that happens {observed}, "
-            f"against {stated} stated.",
-        )
+        return Fault(code, told)
 
     def _lean(self, code: str, stream: int) -> Fault:
-        stated = self._mean("favoured", stream)
-        observed = rate_text(stated + self.lean.value[stream, 0], self.lean.margin_at(stream, 0))
-        told = f"It gives the side that it favours {percent(stated)} on average, and is right {observed}."
-        return Fault(code, told)
+        favoured, margin = self._mean("favoured", stream), self.lean.margin_at(stream, 0)
+        observed, stated = rates(favoured + self.lean.value[stream, 0], margin, favoured)
+        return Fault(
+            code, f"It gives its favoured side {stated} on average, and is right {observed}."
+        )
 
     def pictures(self, stream: int, plan: Plan) -> Pictures:
         subject, pooled = self.subjects[0], self.pooled(stream)

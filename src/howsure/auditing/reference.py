@@ -94,10 +94,13 @@ class Reference:
         length -= length % step  # to two digits, so that groups share their windows
         windows = self._shapes_of_windows(length)
         shape = self._shape(np.array(mean), np.array(sd), np.array(distance))
-        below = (windows < shape[:, None]).mean(axis=1)
-        standing = f"Among the reference's stretches of {length:,} points, the mean of {self.name} is above {percent(below[0])}"
+        below = [percent(share, 0) for share in (windows < shape[:, None]).mean(axis=1)]
+        standing = (
+            f"Among the reference's stretches of {length:,} points, "
+            f"the mean of {self.name} is above {below[0]}"
+        )
         if not self._two_valued:
-            standing += f", its spread above {percent(below[1])} and its tail weight above {percent(below[2])}"
+            standing += f", its spread above {below[1]} and its tail weight above {below[2]}"
         how = self._departure(shape, windows, length, looks)
         told = f"{self.name} {how} than in the reference, beyond its usual swings: {figures}."
         return Familiarity(value, standing + ".", told if how else None)

@@ -20,8 +20,8 @@ _REPAIRED = {
 }
 _OTHERS = {
     "no-skill": "Calibration adds no skill: improve the model, or use the constant forecast.",
-    "thin-evidence": "Gather more outcomes, from new days or cases and not copies, and audit again.",
-    "replicates-disagree": "Keep looking: train on more data, and meanwhile average the replicates.",
+    "thin-evidence": "Gather outcomes of new days or cases, not copies, and audit again.",
+    "replicates-disagree": "Keep looking: train on more data. Meanwhile, average the replicates.",
     "replicates-identical": "Check that the seed reaches the model, and count copies as one run.",
     "out-of-reference": "The reference cannot vouch for these rows. Refit on data like them.",
     "missing-outcomes": "Find out why. If bad outcomes arrive late, or never, this audit flatters.",

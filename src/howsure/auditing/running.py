@@ -119,7 +119,7 @@ def lens_for(layout: Layout, exact_rows: int) -> Lens[Any]:
         raise InputError(
             f"The {level_text(roles.level)} interval needs the quantiles "
             f"{(1 - roles.level) / 2:g} and {(1 + roles.level) / 2:g}. Choose a --level that the "
-            f"table's quantiles give: it has {', '.join(f'{x:g}' for x in layout.spec.levels[:25])}."
+            f"table's quantiles give: {', '.join(f'{x:g}' for x in layout.spec.levels[:25])}."
         )
     return NumberLens(blank, _is_joint(layout))
 
@@ -174,7 +174,8 @@ def _notes(passes: Passes, background: Sums, results: list[Result]) -> Iterator[
     if layout.roles.regime and not passes.has_reference:
         yield "--regime is compared with a --reference, and there is none."
     if isinstance(lens, NumberLens) and "coverage" not in results[0].metrics:
-        yield f"The quantiles give no {level_text(layout.level)} interval. For coverage, choose a --level."
+        level = level_text(layout.level)
+        yield f"The quantiles give no {level} interval. For coverage, choose a --level."
     if isinstance(lens, ProbabilityLens):
         tracks = range(len(layout.tracks))
         cells = np.concatenate(
@@ -183,5 +184,5 @@ def _notes(passes: Passes, background: Sums, results: list[Result]) -> Iterator[
         if cells.any():
             yield (
                 f"Past {lens.exact_rows:,} rows, the isotonic step (the Brier split and the "
-                f"reliability curve) pools forecasts into {cells[cells > 0].min():,} or more fine bins."
+                f"reliability curve) pools forecasts into {cells[cells > 0].min():,} or more bins."
             )

@@ -3,27 +3,29 @@
 import math
 
 
-def percent(share: float) -> str:
-    """With the digits that tell it from 0 and from 100."""
-    nearest = min(abs(share), abs(1 - share)) * 100
-    if nearest < 1e-7:
-        return f"{round(share * 100)}%"
-    digits = 0 if nearest >= 10 else 1 - math.floor(math.log10(nearest))
-    text = f"{share * 100:.{digits}f}"
-    return (text.rstrip("0").rstrip(".") if digits else text) + "%"
+def percent(share: float, decimals: int | None = None) -> str:
+    """By default, with the digits that tell it from 0 and from 100."""
+    decimals = _decimals(min(abs(share), abs(1 - share))) if decimals is None else decimals
+    return f"{round(share * 100, decimals) + 0.0:.10g}%"
+
+
+def _decimals(distance: float) -> int:
+    """The decimals of a percentage that show this distance to within about a tenth."""
+    return 0 if distance < 1e-9 else min(max(-math.floor(math.log10(distance * 25)), 0), 4)
 
 
 def level_text(level: float) -> str:
-    return f"{round(level * 100, 1 if 0.001 < level < 0.999 else 4):g}%"
+    return percent(level, 1 if 0.001 < level < 0.999 else 4)
 
 
-def span(low: float, high: float) -> str:
-    return f"{percent(max(low, 0.0))[:-1]} to {percent(min(high, 1.0))}"
-
-
-def rate_text(rate: float, margin: float) -> str:
-    known = f" ({span(rate - margin, rate + margin)})" if math.isfinite(margin) else ""
-    return f"{percent(rate)} of the time{known}"
+def rates(observed: float, margin: float, stated: float) -> tuple[str, str]:
+    """An observed rate with its interval, and the stated one, in digits that tell them apart."""
+    decimals = max(map(_decimals, (abs(observed - stated) * 2, stated, 1 - stated)))
+    told = f"{percent(observed, decimals)} of the time"
+    if math.isfinite(margin):
+        low, high = max(observed - margin, 0.0), min(observed + margin, 1.0)
+        told += f" ({percent(low, decimals)[:-1]} to {percent(high, decimals)})"
+    return told, percent(stated, decimals)
 
 
 def few_digits(value: float, digits: int) -> str:

@@ -28,12 +28,14 @@ def audit_text(audit: Audit) -> str:
     elif len(audit.layout.outputs) > 1:
         sections.append(_overview(audit, "Outputs", whole))
     else:
-        whole.sort(key=lambda result: result.metrics[audit.main_score].value)
-        sections.append(_overview(audit, "Models, best score first", whole))
+        whole = phrases.ranked(audit, whole)
+        sections.append(_overview(audit, "Models, best first", whole))
     sections.append(_comparisons(audit, grouped=False))
     if groups:
         sections += [
-            _overview(audit, "Groups, worst first", groups),
+            _overview(
+                audit, f"By {', '.join(audit.layout.roles.names('by'))}, worst first", groups
+            ),
             _comparisons(audit, grouped=True),
         ]
     sections.append(["Evidence", *_shared(whole, [result.evidence for result in whole], "  ")])
@@ -43,7 +45,9 @@ def audit_text(audit: Audit) -> str:
 
 
 def _heading(audit: Audit) -> Iterator[str]:
-    yield from wrap_flags(phrases.roles_used(audit.layout.roles), f"{audit.verdict.upper()}  Roles: ")
+    yield from wrap_flags(
+        phrases.roles_used(audit.layout.roles), f"{audit.verdict.upper()}  Roles: "
+    )
     yield from wrap(phrases.headline(audit))
 
 
@@ -123,8 +127,8 @@ def _overview(audit: Audit, title: str, results: Sequence[Result]) -> list[str]:
             figure(result.metrics[name].value, decimals) if name in result.metrics else ""
             for name, decimals in zip(names, (6, 4, 4), strict=True)
         ]
-        rows.append([result_name(result), result.verdict, f"{result.rows:,}", *figures])
-    lines = [title, *table(rows, "<<>>>>"), *_more(len(results))]
+        rows.append([_row_name(result), result.verdict, f"{result.rows:,}", *figures])
+    lines = [*wrap(title), *table(rows, "<<>>>>"), *_more(len(results))]
     if results[0].group is None and "miscalibration" in results[0].metrics:
         lines += ["", "Brier score = miscalibration - discrimination + uncertainty"]
         rows = [["", *_SPLIT, "log loss"]]
@@ -132,39 +136,38 @@ def _overview(audit: Audit, title: str, results: Sequence[Result]) -> list[str]:
             split = (result.metrics.get(name) for name in (*_SPLIT, "log_loss"))
             rows.append([result_name(result), *(figure(m.value) if m else "" for m in split)])
         lines += table(rows, "<>>>>")
-    joint = results[-1]
-    if joint.output == ALL_OUTPUTS and joint.group is None and "coverage" in joint.metrics:
-        lines += wrap(
-            "Coverage of all outputs is the share of rows with every output inside.", "  "
-        )
+    told = []
+    if results[-1].output == ALL_OUTPUTS and "coverage" in results[-1].metrics:
+        told.append("Coverage of all outputs is the share of rows with every output inside.")
     if (reachable := results[0].metrics.get("coverage_reachable")) is not None:
-        lines += wrap(
-            f"With so few members, right forecasts cover {figure(reachable.value, 4)} of an output.",
-            "  ",
-        )
-    return lines
+        told.append(f"With so few members, a right ensemble covers {figure(reachable.value, 4)}.")
+    if results[0].group is None and len({result.rows for result in results}) > 1:
+        told.append("Each is scored on its own rows, which differ.")
+    return lines + (wrap(" ".join(told), "  ") if told else [])
+
+
+def _row_name(result: Result) -> str:
+    values = [value or "(empty)" for value in (result.group or {}).values()]
+    return ", ".join(filter(None, (*values, result_name(replace(result, group=None)))))
 
 
 def _comparisons(audit: Audit, grouped: bool) -> list[str]:
     found = [each for each in audit.comparisons if (each.group is not None) == grouped]
-    if not found:
-        return []
     found.sort(key=lambda comparison: not comparison.real)
-    lines = [
-        f"Differences in {phrases.METRIC_NAMES[audit.main_score]}{' by group' * grouped}, on common cases (lower is better)"
-    ]
-    for comparison in found[:_MOST_ROWS]:
-        lines += wrap(_comparison(comparison), "  ", "    ")
-    return lines + _more(len(found))
+    score, within = phrases.METRIC_NAMES[audit.main_score], " within groups" * grouped
+    lines = [line for each in found[:_MOST_ROWS] for line in wrap(_comparison(each), "  ", "    ")]
+    title = f"Differences in {score}{within}, on common cases"
+    return [title, *lines, *_more(len(found))] if found else []
 
 
-def _comparison(comparison: Comparison) -> str:
-    where = ", ".join(filter(None, (comparison.output, phrases.group_name(comparison.group))))
-    known = f" ({interval(comparison)})" if comparison.low is not None else ""
-    return (
-        f"{where}{': ' * bool(where)}{comparison.a} - {comparison.b} = "
-        f"{figure(comparison.value, 4)}{known}: {phrases.comparison_verdict(comparison)}"
-    )
+def _comparison(each: Comparison) -> str:
+    if each.value < 0:
+        low, high = (None if end is None else -end for end in (each.high, each.low))
+        each = replace(each, a=each.b, b=each.a, value=-each.value, low=low, high=high)
+    where = ", ".join(filter(None, (each.output, phrases.group_name(each.group))))
+    size = figure(each.value, 4) + ("" if each.low is None else f" ({interval(each)})")
+    standing = "real" if each.real else phrases.comparison_verdict(each)
+    return f"{where}{': ' * bool(where)}{each.b} leads {each.a} by {size}: {standing}"
 
 
 def _more(count: int, shown: int = _MOST_ROWS) -> list[str]:

@@ -1,6 +1,7 @@
 """Names, figures and sentences that the terminal and the page both use."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -77,6 +78,18 @@ def worst_first(results: Sequence[Result]) -> list[Result]:
     return sorted(results, key=badness)
 
 
+def ranked(audit: Audit, results: Sequence[Result]) -> list[Result]:
+    """Best first, by wins on common cases: a model scored on easier cases gains nothing."""
+    losses = Counter(
+        (each.b if each.value < 0 else each.a, each.output)
+        for each in audit.comparisons
+        if each.group is None and each.value
+    )
+    return sorted(
+        results, key=lambda r: (losses[r.model or "", r.output], r.metrics[audit.main_score].value)
+    )
+
+
 def findings_by_code(results: Sequence[Result]) -> list[tuple[Finding, Result, list[Result]]]:
     """Each finding, whose it is, and the other results that share it.
 
@@ -121,7 +134,8 @@ def headline(audit: Audit) -> str:
         told = "There is not enough evidence to say whether the stated uncertainty can be trusted."
     groups = list(dict.fromkeys(group_name(r.group) for r in worst_first(failing) if r.group))
     if groups and any(r.verdict != "fail" for r in leading):
-        told += f" It cannot be trusted for {some(groups, '; ')}."
+        fails = "Groups in which some fail:" if len(leading) > 1 else "It cannot be trusted for"
+        told += f" {fails} {some(groups, '; ')}."
     if unskilled and len(unskilled) == len([r for r in whole if "skill" in r.metrics]):
         told += " None shows skill." if len(leading) > 1 else " It shows no skill."
     return told

@@ -110,7 +110,7 @@ class Roles:
                 words.append(flag(role))
             else:
                 for item in (value or ("",)) if isinstance(value, tuple) else (value,):
-                    words += [flag(role), shlex.quote(str(item))]
+                    words += [flag(role), shell_word(str(item))]
         return words
 
     def keywords(self) -> list[str]:
@@ -125,6 +125,12 @@ class Roles:
 
 def flag(role: str) -> str:
     return "--" + role.replace("_", "-")
+
+
+def shell_word(text: str) -> str:
+    """Double quotes read better around an SQL string, and are safe where nothing expands."""
+    plain = "'" in text and not set(text) & set('"$`\\!')
+    return f'"{text}"' if plain else shlex.quote(text)
 
 
 def checked_level(level: object) -> float:
