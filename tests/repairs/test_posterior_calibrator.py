@@ -156,6 +156,14 @@ def test_bad_input(fitted, call, message):
         call(fitted)
 
 
+def test_columns_in_another_order_than_at_fit_are_refused(tmp_path, data):
+    PosteriorCalibrator().fit(*(pl.DataFrame(a, list("abcd")) for a in data)).save(tmp_path / "a")
+    loaded = PosteriorCalibrator.load(tmp_path / "a")
+    assert_array_equal(loaded.calibrated_std(FRAME), loaded.calibrated_std(ROW))
+    with pytest.raises(InputError, match="another order"):
+        loaded.calibrated_std(FRAME[list("dcba")])
+
+
 def test_a_new_process_loads_identical_numbers(tmp_path, fitted):
     fitted.save(tmp_path / "a.json")
     program = f"""

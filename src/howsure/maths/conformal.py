@@ -152,9 +152,9 @@ def _as_typed(value: Level, name: str, example: str) -> Fraction:
 def _simplest_reading(value: float) -> Fraction:
     """A short decimal or a simple ratio that differs from `value` only by rounding."""
     exact = Fraction(value)
-    if float(np.float32(value)) == value:  # also true of 0.5, and of 1/1024, which are exact
+    if any(side < 1 and float(np.float32(side)) == side for side in (value, 1 - value)):
         readings = [
-            (round(exact, 12), 0.0),
+            (round(exact, 12), 0.0),  # 1/1024 fits a float32, and is exact
             (round(exact, 5), _FLOAT32_DUST),
             (exact.limit_denominator(100), _FLOAT32_DUST),
             (Fraction(str(np.float32(value))), _FLOAT32_DUST),

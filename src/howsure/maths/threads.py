@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from numbers import Integral
 from typing import TypeVar
 
@@ -11,7 +12,7 @@ from howsure.errors import InputError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-CHUNK_VALUES = 2**16  # 512 KB of float64: a chunk and its temporaries stay in cache
+CHUNK_VALUES = 2**17  # 1 MB of float64: a chunk and its temporaries stay in cache
 _MOST_BY_DEFAULT = 4  # the kernels are bound by memory, so more threads add little
 
 _chosen: int | None = None
@@ -54,14 +55,18 @@ def map_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> li
 
     def run(share: Sequence[Item]) -> list[Result]:
         _this_thread.in_pool = True
-        return [function(item) for item in share]
+        try:
+            return [function(item) for item in share]
+        finally:
+            _this_thread.in_pool = False
 
-    workers = min(thread_count(), len(items))
-    size = -(-len(items) // (4 * workers))
-    shares = [items[start : start + size] for start in range(0, len(items), size)]
+    # One unbroken share a thread, so that no two of them wait on the same fresh page of memory.
+    size = -(-len(items) // thread_count())
+    own, *others = (items[start : start + size] for start in range(0, len(items), size))
     # A pool lives for one call, so a forked child never inherits one whose threads are gone.
-    with ThreadPoolExecutor(workers, thread_name_prefix="howsure") as pool:
-        return [result for results in pool.map(run, shares) for result in results]
+    with ThreadPoolExecutor(len(others), thread_name_prefix="howsure") as pool:
+        pending = [pool.submit(copy_context().run, run, share) for share in others]
+        return run(own) + [result for future in pending for result in future.result()]
 
 
 def map_chunks(function: Callable[[slice], Result], rows: int, width: int = 1) -> list[Result]:

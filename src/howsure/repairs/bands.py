@@ -13,6 +13,8 @@ from howsure.maths.threads import map_chunks
 from howsure.maths.types import Floats
 from howsure.repairs.predictors import Prediction
 
+_ROWS_AT_A_GLANCE = 8192
+
 
 def score_rows(prediction: Prediction, outcomes: Floats, name: str) -> Floats:
     """The largest |outcome − center| / spread of each row. `name` is that of the outcomes."""
@@ -23,15 +25,8 @@ def score_rows(prediction: Prediction, outcomes: Floats, name: str) -> Floats:
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             each = np.subtract(y, center, out=scores[chunk] if y.ndim == 1 else None)
             each /= spread
-            # Rounding can leave a row just outside the band of its own score, as 1/49 × 49 < 1.
-            # Where outcomes tie, every row like it would be missed, so such a score steps up.
-            overshoot = each * spread
-            overshoot += center
-            overshoot -= y
-            overshoot *= each
-            usual = bool(spread.min() > 0) and math.isfinite(np.einsum("i->", overshoot.ravel()))
-            np.abs(each, out=each)
-            each.view(np.int64)[...] += (overshoot < 0) * np.int8(4)  # units in the last place
+        np.abs(each, out=each)
+        usual = bool(spread.min() > 0 and spread.max() < np.inf and each.max() < np.inf)
         if not usual:
             each[y == center] = 0.0  # an exact hit, also where the spread is 0
         if y.ndim > 1:
@@ -42,6 +37,22 @@ def score_rows(prediction: Prediction, outcomes: Floats, name: str) -> Floats:
         prediction.check()
         arrays.require_finite(outcomes, name)
     return scores
+
+
+def rounding_margin(prediction: Prediction, outcomes: Floats, scores: Floats) -> float:
+    """What to multiply thresholds by, so that each row lies in the band of its own score.
+
+    Rounding can leave it just outside, as 1/49 × 49 < 1. Where outcomes tie, every new row like
+    it would then be missed. The margin is 1 where the arithmetic is exact.
+    """
+    for start in range(0, len(scores), _ROWS_AT_A_GLANCE):
+        rows = slice(start, start + _ROWS_AT_A_GLANCE)
+        y, center, spread = outcomes[rows].T, prediction.center[rows].T, prediction.spread[rows].T
+        with np.errstate(invalid="ignore", over="ignore"):
+            half_width = scores[rows] * spread
+            if np.any((center + half_width < y) | (center - half_width > y)):
+                return 1 + 2.0**-50
+    return 1.0
 
 
 def band(prediction: Prediction, threshold: float) -> tuple[Floats, Floats]:

@@ -43,6 +43,7 @@ class PosteriorDocument(Document):
     howsure: str = "PosteriorCalibrator"
     format: int = 1
     rows: int = Field(ge=2)
+    columns: list[list[str]]
     maps: list[SavedResidualMap] = Field(min_length=1)
     dependence: SavedDependence
 

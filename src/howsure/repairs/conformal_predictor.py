@@ -16,7 +16,7 @@ from howsure.errors import HowsureWarning, InputError, NotFittedError
 from howsure.files import PathLike
 from howsure.maths.conformal import Thresholds, exact_level, rows_needed, select_threshold
 from howsure.maths.types import Floats
-from howsure.repairs.bands import band, score_rows
+from howsure.repairs.bands import band, rounding_margin, score_rows
 from howsure.repairs.predictors import CENTER, Prediction, first_prediction, predict, sources_of
 
 _DEFAULT_ALPHAS = tuple(step / 50 for step in range(1, 26))
@@ -32,6 +32,7 @@ class _Calibration:
     level: Fraction
     threshold: float
     scores: Floats
+    margin: float = 1.0
 
     def at(self, level: Fraction) -> float:
         return self.threshold if level == self.level else self.table.at(level)
@@ -39,7 +40,7 @@ class _Calibration:
     @cached_property
     def table(self) -> Thresholds:
         """Sorting waits until a second level is asked for."""
-        return Thresholds(float(self.rows), np.sort(self.scores))
+        return Thresholds(float(self.rows), np.sort(self.scores) * self.margin)
 
 
 class ConformalPredictor:
@@ -79,10 +80,18 @@ class ConformalPredictor:
         level = self._level(alpha)
         arrays.same_index(X_cal=X_cal, y_cal=y_cal)
         prediction = first_prediction(self.base_predictor, X_cal)
-        scores = score_rows(prediction, _outcomes(prediction, y_cal, "y_cal"), "y_cal")
-        rows, threshold = len(scores), select_threshold(scores, level)
-        outputs = arrays.count_outputs(prediction.center)
-        self._calibration = _Calibration(rows, outputs, prediction.source, level, threshold, scores)
+        outcomes = _outcomes(prediction, y_cal, "y_cal")
+        scores = score_rows(prediction, outcomes, "y_cal")
+        margin = rounding_margin(prediction, outcomes, scores)
+        self._calibration = _Calibration(
+            rows=len(scores),
+            outputs=arrays.count_outputs(outcomes),
+            source=prediction.source,
+            level=level,
+            threshold=select_threshold(scores, level) * margin,
+            scores=scores,
+            margin=margin,
+        )
         self.alpha = self.alpha if alpha is None else alpha
         self._threshold(level)  # warns now if the band is infinite
         return self

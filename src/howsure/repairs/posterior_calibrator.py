@@ -1,7 +1,7 @@
 """Recalibrate a normal forecast into the distribution that its errors really have."""
 
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -42,6 +42,7 @@ class PosteriorCalibrator:
         self.n_bins = arrays.whole_number(n_bins, "n_bins", MAX_BINS)
         self._state: tuple[list[ResidualMap], Dependence] | None = None
         self._rows = 0
+        self._columns: list[list[str]] = []
 
     def fit(self, y_cal: ArrayLike, y_pred_cal: ArrayLike, sigma_cal: ArrayLike) -> Self:
         """Learn the residuals' distribution from rows that the model was not trained on."""
@@ -51,13 +52,14 @@ class PosteriorCalibrator:
         z = z.reshape(len(z), -1)
         maps = [ResidualMap.fit(output, n_bins=self.n_bins) for output in z.T]
         self._state, self._rows = (maps, fit_dependence(z)), len(z)
+        self._columns = list(_column_names(y=y_cal, y_pred=y_pred_cal, sigma=sigma_cal).values())
         return self
 
     def calibrated_std(self, sigma_raw: ArrayLike) -> Floats:
         """sigma × s: the root mean square error to expect, bias included."""
         maps, _ = self._fitted()
         (sigma,) = _with_sigma_last(sigma_raw=sigma_raw)
-        self._check_outputs(sigma, "sigma_raw")
+        self._check_outputs(sigma, sigma_raw=sigma_raw)
         return np.multiply(sigma, [each.scale for each in maps], dtype=np.float64)
 
     def predict_posterior(
@@ -74,7 +76,7 @@ class PosteriorCalibrator:
         """
         maps, dependence = self._fitted()
         center, sigma = _with_sigma_last(y_pred=y_pred, sigma_pred=sigma_pred)
-        self._check_outputs(center, "y_pred")
+        self._check_outputs(center, y_pred=y_pred, sigma_pred=sigma_pred)
         n_samples = arrays.whole_number(n_samples, "n_samples", limits.MAX_DRAWN_VALUES)
         if n_samples * center.size > limits.MAX_DRAWN_VALUES:
             raise InputError(
@@ -96,7 +98,7 @@ class PosteriorCalibrator:
         maps, _ = self._fitted()
         wanted = arrays.as_levels(levels, "levels")
         center, sigma = _with_sigma_last(y_pred=y_pred, sigma_pred=sigma_pred)
-        self._check_outputs(center, "y_pred")
+        self._check_outputs(center, y_pred=y_pred, sigma_pred=sigma_pred)
         z = np.array([each.quantile(wanted) for each in maps])
         quantiles = center[..., None] + sigma[..., None] * z
         return quantiles.reshape(center.shape + np.shape(levels))
@@ -122,7 +124,10 @@ class PosteriorCalibrator:
         from howsure.repairs.documents import save_document
 
         maps, dependence = self._fitted()
-        save_document(path, PosteriorDocument(rows=self._rows, maps=maps, dependence=dependence))
+        document = PosteriorDocument(
+            rows=self._rows, columns=self._columns, maps=maps, dependence=dependence
+        )
+        save_document(path, document)
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
@@ -133,6 +138,7 @@ class PosteriorCalibrator:
         saved = load_document(path, PosteriorDocument, "PosteriorCalibrator")
         loaded = cls(n_bins=len(saved.maps[0].knots) - 2)
         loaded._state, loaded._rows = (saved.maps, saved.dependence), saved.rows
+        loaded._columns = saved.columns
         return loaded
 
     def __repr__(self) -> str:
@@ -151,19 +157,30 @@ class PosteriorCalibrator:
             )
         return self._state
 
-    def _check_outputs(self, array: Floats, name: str) -> None:
+    def _check_outputs(self, array: Floats, **given: ArrayLike) -> None:
         outputs = len(self._fitted()[0])
         if arrays.count_outputs(array) != outputs:
             raise InputError(
-                f"{name} has shape {array.shape}, but this calibrator was fitted on "
+                f"{next(iter(given))} has shape {array.shape}, but this calibrator was fitted on "
                 f"(rows, {outputs}). Give one column for each output, in the same order."
             )
+        for name, columns in _column_names(**given).items():
+            if any(columns != seen and set(columns) == set(seen) for seen in self._columns):
+                raise InputError(
+                    f"{name} has its columns in another order than when this calibrator was "
+                    "fitted. Outputs are matched by position, so select them in that order."
+                )
 
     def _cdf(self, **named: ArrayLike) -> Floats:
         maps, _ = self._fitted()
         z = _residuals(**named)
-        self._check_outputs(z, next(iter(named)))
+        self._check_outputs(z, **named)
         return _map_in_place(ResidualMap.cdf, maps, z.reshape(-1, len(maps))).reshape(z.shape)
+
+
+def _column_names(**named: Any) -> dict[str, list[str]]:
+    frames = {name: value for name, value in named.items() if hasattr(value, "columns")}
+    return {name: list(map(str, frame.columns)) for name, frame in frames.items()}
 
 
 def _with_sigma_last(**named: ArrayLike) -> list[Floats]:
