@@ -28,7 +28,8 @@ __all__ = [
     "wis",
 ]
 
-_SUM_TOLERANCE = 0.02  # class probabilities are often saved rounded to two decimals
+_ROUNDING_PER_CLASS = 0.005  # probabilities are often saved with two decimals
+_MOST_ROUNDING = 0.05
 _MAX_BINS = 100_000
 
 
@@ -195,8 +196,9 @@ def _classes(prob: Any, outcome: Any, labels: Iterable[Any] | None) -> tuple[Flo
             "for one event give a single column, and no labels."
         )
     sums = arrays.require_probabilities(probs, "prob").sum(axis=1)
+    rounding = min(_ROUNDING_PER_CLASS * probs.shape[1], _MOST_ROUNDING) + 1e-6
     remedy = "Include a column for every class."
-    arrays.refuse(np.abs(sums - 1) > _SUM_TOLERANCE, sums, "prob must sum to 1 in a row", remedy)
+    arrays.refuse(np.abs(sums - 1) > rounding, sums, "prob must sum to 1 in a row", remedy)
     happened = arrays.as_array(outcome, "outcome")
     if happened.ndim == 2 and happened.shape[1] > 1:
         arrays.same_columns(prob=prob, outcome=outcome)
