@@ -1,0 +1,75 @@
+"""Open pages in headless Chromium. Import `browser` and `visit` into a test module to use them."""
+
+import shutil
+from dataclasses import dataclass, field
+
+import pytest
+
+PHONE, DESKTOP = 390, 1280
+_OFFLINE = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+# Each plot's texts that leave its frame or run into one another.
+_CLASHES = """() => [...document.querySelectorAll('svg')].flatMap(svg => {
+    const frame = svg.getBoundingClientRect();
+    const texts = [...svg.querySelectorAll('text')].map(t => [t.textContent, t.getBoundingClientRect()]);
+    const cut = texts.filter(([, box]) => box.left < frame.left - 1 || box.right > frame.right + 1
+        || box.top < frame.top - 2 || box.bottom > frame.bottom + 2).map(([text]) => `cut: ${text}`);
+    const meet = (a, b) => Math.min(a.right, b.right) - Math.max(a.left, b.left) > 1
+        && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 3;
+    return cut.concat(texts.flatMap(([one, a], i) =>
+        texts.slice(0, i).filter(([, b]) => meet(a, b)).map(([other]) => `${one} over ${other}`)));
+})"""
+
+
+@dataclass
+class Visit:
+    """`problems` are console messages, script errors, dialogs and requests for anything else."""
+
+    page: object
+    problems: list = field(default_factory=list)
+
+    def scrolls_sideways(self):
+        root = "document.documentElement"
+        return self.page.evaluate(f"{root}.scrollWidth > {root}.clientWidth")
+
+    def clashes(self):
+        return self.page.evaluate(_CLASHES)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    executable = shutil.which("chromium") or shutil.which("chromium-browser")
+    if executable is None:
+        pytest.skip("there is no chromium on the PATH")
+    api = pytest.importorskip("playwright.sync_api")
+    with api.sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=executable, args=_OFFLINE)
+        yield chromium
+        chromium.close()
+
+
+@pytest.fixture
+def visit(browser):
+    """A function from a page's path, and the window's width, to a `Visit`."""
+    context = browser.new_context(offline=True)
+
+    def open_page(path, width=DESKTOP):
+        page, address = context.new_page(), path.resolve().as_uri()
+        seen = Visit(page)
+        note = seen.problems.append
+        page.set_viewport_size({"width": width, "height": 800})
+        page.on("console", lambda message: note(message.text))
+        page.on("pageerror", lambda error: note(str(error)))
+        page.on("dialog", lambda dialog: (note(dialog.message), dialog.dismiss()))
+        page.on("request", lambda request: request.url == address or note(request.url))
+        page.goto(address)
+        return seen
+
+    yield open_page
+    context.close()
