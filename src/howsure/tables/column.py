@@ -38,11 +38,12 @@ class Column:
 
 def plain(values: pl.Series) -> pl.Series:
     """Text as String, however it is stored. Other types are left as they are."""
+    values = values.alias("")  # Polars would take a name like ^p.*$ for a pattern
     if isinstance(values.dtype, pl.Categorical | pl.Enum | pl.Null):
         return values.cast(pl.String)
     if values.dtype == pl.Binary:
         return pl.Series(
-            [v and v.decode(errors="backslashreplace") or None for v in values], dtype=pl.String
+            [v.decode(errors="backslashreplace") if v else None for v in values], dtype=pl.String
         )
     if values.dtype == pl.Object:
         return pl.Series([None if v is None else str(v) for v in values], dtype=pl.String)
@@ -55,6 +56,7 @@ def holds_text(dtype: pl.DataType) -> bool:
 
 def as_text(values: pl.Series) -> pl.Series:
     """Any column as String, for a form that lacks its type. Lists and structs become JSON."""
+    values = plain(values)
     if values.dtype.is_nested():
         write = partial(json.dumps, default=str, ensure_ascii=False)
         return pl.Series(
@@ -62,4 +64,4 @@ def as_text(values: pl.Series) -> pl.Series:
         )
     if values.dtype == pl.Duration:
         return values.dt.to_string("iso")
-    return plain(values).cast(pl.String)
+    return values.cast(pl.String)

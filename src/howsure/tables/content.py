@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import math
 import os
 import zlib
 from collections.abc import Iterator
@@ -14,7 +15,8 @@ from howsure.tables.origin import reading
 from howsure.tables.scratch import Scratch
 
 _CHUNK_BYTES = 2**20
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_NARROW = ["utf_8", "cp1252"]
+_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 
 
 class Content(Protocol):
@@ -131,10 +133,12 @@ def _encoding(content: Content, name: str) -> str | None:
         sample = sample.rstrip(bytes(range(128, 256)))
     from charset_normalizer import from_bytes
 
-    match = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1.0).best()
-    if match is None:
+    wide = b"\0" in sample
+    matches = from_bytes(sample, cp_isolation=_WIDE if wide else _NARROW, threshold=math.inf)
+    if not matches:
         raise InputError(
             f"{name} is not a table in a known form. Save it as CSV, Parquet or xlsx; "
             "if it is text, name its encoding with --encoding."
         )
-    return match.encoding
+    # A table has too few words to rank by, and bytes are rarely valid UTF-8 by chance.
+    return min(matches, key=lambda match: match.encoding != "utf_8").encoding

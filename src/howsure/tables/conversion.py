@@ -26,6 +26,7 @@ class Converter:
     options: ReadOptions
     locate: Locator
     numeric: frozenset[str]  # the columns that are stored as numbers
+    comma_files: frozenset[int]  # the files whose first rows have decimal commas
 
     def typed(self, cells: Mapping[str, Cell], frame: pl.DataFrame) -> pl.DataFrame:
         columns = {
@@ -56,7 +57,9 @@ class Converter:
         if column.values.dtype != pl.String:
             return None
         file = column.rows[0] >> FILE_SHIFT
-        return self.survey.decimal_mark(file, column.name, self.options.decimal)
+        return self.survey.decimal_mark(
+            file, column.name, self.options.decimal, file in self.comma_files
+        )
 
     def counts_time(self, name: str) -> bool:
         """Whether a column of times holds plain numbers."""

@@ -18,7 +18,7 @@ from howsure import limits
 from howsure.errors import InputError
 from howsure.tables import header
 from howsure.tables.content import Content, lines
-from howsure.tables.numbers import DECIMAL_COMMA
+from howsure.tables.numbers import has_decimal_commas
 from howsure.tables.origin import Loader, Origin, check_names, check_width, numbered, reading
 from howsure.tables.parts import ROW
 
@@ -115,9 +115,7 @@ class Delimited(Origin):
         self._lengths = {width, len(names), self._fields}
         # Where the last column can be empty, an extra separator may have shifted the cells.
         self._ends_filled = all(row[width - 1].strip() for row in body if len(row) >= width)
-        self.decimal_comma = self._separator != "," and any(
-            re.fullmatch(DECIMAL_COMMA, cell.strip()) for row in body for cell in row if "," in cell
-        )
+        self.decimal_comma = has_decimal_commas([cell for row in body for cell in row])
 
     @property
     def rows(self) -> int:

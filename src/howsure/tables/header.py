@@ -3,13 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
+from statistics import median_high
 
 from howsure.tables.labels import unguarded
-from howsure.tables.numbers import LOOKS_NUMERIC, MISSING
+from howsure.tables.numbers import LOOKS_NUMERIC, MISSING, TRUTH
 
 SAMPLE_ROWS = 200
 
-_TRUTH = {"true", "false", "yes", "no"}
 _DATE = re.compile(r"\d+[-/.]\d+[-/.]\d+")
 
 
@@ -25,7 +26,7 @@ def usual_length(rows: Sequence[Sequence[str]]) -> int:
 def is_value(cell: str) -> bool:
     """Whether a cell looks more like data than like a column's name."""
     text = cell.strip().lower()
-    named = text in _TRUTH or text in MISSING
+    named = text in TRUTH or text in MISSING
     return bool(text and (named or re.fullmatch(LOOKS_NUMERIC, text) or _DATE.match(text)))
 
 
@@ -42,24 +43,27 @@ def find_header(rows: Sequence[Sequence[str]]) -> int | None:
     if not filled:
         return None
     order = list(filled)
-    counts = sorted(len(filled[index]) for index in order)
-    usual = counts[len(counts) // 2]
-    for position, index in enumerate(order[:-1]):
-        below = order[position + 1]
-        count, names_below = len(filled[index]), not any(map(is_value, rows[below]))
+    counts = [len(filled[index]) for index in order]
+    usual = max(median_high(counts), median_high(counts[-3:]))  # the notes may outnumber the rows
+    has_values = [any(map(is_value, rows[index])) for index in order]
+    for at, (index, below) in enumerate(pairwise(order)):
+        count = counts[at]
         beside_index = count == 1 and usual == 2 and filled[index][0] > 0
         if 2 * count <= usual and not beside_index:
-            if count == 1 or any(
-                not any(map(is_value, rows[later])) for later in order[position + 1 :][:20]
-            ):
-                continue
+            if count > 1 and all(has_values[at + 1 :]):
+                return index
+            continue
+        names_below = not has_values[at + 1] and any(has_values[at + 2 : at + 7])
+        set_apart = below > index + 1 and counts[at + 1] == count
+        prose = _spaced(rows[index]) and not _spaced(rows[below])
+        remark = rows[index][0].startswith("#") or has_values[at] or prose
+        if not (names_below and (counts[at + 1] > count or set_apart or remark)):
             return index
-        values_follow = any(any(map(is_value, rows[later])) for later in order[position + 2 :][:5])
-        outdone = len(filled[below]) > count or (len(filled[below]) == count and below > index + 1)
-        remark = rows[index][0].startswith("#") or any(map(is_value, rows[index])) or count == 1
-        if not (names_below and values_follow and (outdone or remark)):
-            return index
-    return order[-1] if not any(map(is_value, rows[order[-1]])) else order[0]
+    return order[0] if has_values[-1] else order[-1]
+
+
+def _spaced(row: Sequence[str]) -> bool:
+    return any(cell.startswith(" ") for cell in row[1:])
 
 
 def column_names(header: Sequence[str], body: Sequence[Sequence[str]]) -> list[str]:

@@ -22,7 +22,6 @@ def _written_with(decimal: str, thousands: str) -> str:
 
 _FORMS = {"point": _written_with(r"\.", ","), "comma": _written_with(",", r"\.")}
 LOOKS_NUMERIC = f"(?:{_FORMS['point']}|{_FORMS['comma']}|{_SIGN}(?i:inf|infinity))"
-DECIMAL_COMMA = f"{_SIGN}[0-9.]*,[0-9]+{_TAIL}"
 # 1,234 and 1.234 are numbers under either mark, but not the same number.
 _EITHER = f"^{_SIGN}[1-9][0-9]{{0,2}}[.,][0-9]{{3}}{_TAIL}$"
 
@@ -39,13 +38,17 @@ def decimal_signs(text: pl.Series) -> dict[str, pl.Series]:
     """The values that can be read with only one of the marks, and those like 1,234."""
     text = text.str.strip_chars()
     point = text.str.contains(f"^{_FORMS['point']}$")
-    if not text.str.contains(",", literal=True).any() and text.str.count_matches(
-        ".", literal=True
-    ).max() in (None, 0):
-        return {}
     comma = text.str.contains(f"^{_FORMS['comma']}$")
     either = point & comma & text.str.contains(",", literal=True)
     return {"point": point & ~comma, "comma": comma & ~point, "either": either}
+
+
+def has_decimal_commas(cells: list[str]) -> bool:
+    """Whether some of the cells can only have a decimal comma, and none only a point."""
+    if not any("," in cell for cell in cells):
+        return False
+    signs = decimal_signs(pl.Series(cells, dtype=pl.String))
+    return signs["comma"].any() and not signs["point"].any()
 
 
 def read_numbers(

@@ -91,11 +91,12 @@ def check_names(names: Sequence[str], place: str) -> None:
 @contextmanager
 def reading(name: str, form: str, *errors: type[BaseException]) -> Iterator[None]:
     """Turn a library's failure on a damaged file into a refusal."""
+    failures = (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException, *errors)
     try:
         yield
     except InputError:
         raise
-    except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException, *errors) as error:
+    except failures as error:
         reason = getattr(error, "strerror", None) or first_line(error)
         raise InputError(
             f"Cannot read {name} as {form}: {reason}. Check the file, or save it again."

@@ -65,7 +65,8 @@ class Parts(ABC, Generic[T]):
 
     def total(self, fn: Callable[[T], U]) -> U:
         """The sum of `fn` over the parts, added in their order."""
-        return reduce(operator.add, self._results(partial(_subtotal, fn)))
+        total: U = reduce(operator.add, self._results(partial(_subtotal, fn)))
+        return total
 
     def collect(self: "Parts[pl.DataFrame]") -> pl.DataFrame:
         return pl.concat(list(self))
@@ -103,7 +104,7 @@ class LocalParts(Parts[T]):
         tasks = [partial(_then, task, partial(expanded, fn)) for task in self._tasks]
         return LocalParts(tasks, self.streamed, if_empty or self._if_empty, self._prepare)
 
-    def regroup(self: "LocalParts[pl.DataFrame]", keys: Sequence[str]) -> Parts[pl.DataFrame]:  # type: ignore[override]
+    def regroup(self: "LocalParts[pl.DataFrame]", keys: Sequence[str]) -> Parts[pl.DataFrame]:
         count = len(self._tasks)
         if count == 1:
             whole = partial(_then, self._tasks[0], joined)

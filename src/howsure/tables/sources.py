@@ -21,7 +21,7 @@ from howsure.tables.places import FILE_SHIFT, Locator, quoted
 from howsure.tables.survey import Questions, Survey, survey
 from howsure.tables.where import Where
 
-__all__ = ["ReadOptions", "Table", "is_table", "open_table"]
+__all__ = ["ReadOptions", "Table", "open_table"]
 
 _DEFAULTS = ReadOptions()
 
@@ -60,17 +60,8 @@ def open_table(data: Any, options: ReadOptions = _DEFAULTS) -> "Table":
     )
 
 
-def is_table(data: object) -> bool:
-    """Whether `data` is of a sort that `open_table` takes, as against an array of values."""
-    return (
-        bool(_paths_in(data))
-        or isinstance(data, Mapping | pl.LazyFrame)
-        or hasattr(data, "columns")
-    )
-
-
 def _paths_in(data: object) -> Sequence[str | os.PathLike[str]]:
-    items = data if isinstance(data, list | tuple) else [data]
+    items: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
     return items if all(isinstance(item, str | os.PathLike) for item in items) else ()
 
 
@@ -93,7 +84,9 @@ class Table:
             self.name += f" and {len(origins) - 1:,} more file{'s' * (len(origins) > 2)}"
         self.locate = Locator(tuple((origin.unit, origin.name) for origin in origins))
         self.all_text = all(origin.all_text for origin in origins)
-        self.decimal_comma = origins[0].decimal_comma
+        self.decimal_comma = origins[0].decimal_comma or (
+            self.all_text and options.decimal == "comma"
+        )
         self._own_names = [_matched_names(origins[0], origin) for origin in origins]
 
     def find(self, name: str) -> str:
@@ -195,7 +188,8 @@ class Table:
         if questions.columns:
             surveyed = self._stored(sorted(questions.columns)) if stored.streamed else stored
             findings = surveyed.total(partial(survey, questions))
-        converter = Converter(findings, self.options, self.locate, numeric)
+        comma_files = frozenset(i for i, origin in enumerate(self._origins) if origin.decimal_comma)
+        converter = Converter(findings, self.options, self.locate, numeric, comma_files)
         converter.check_positives(cells.values())
         return converter
 
@@ -324,7 +318,7 @@ def _extended(
         )
     for name, dtype in types.items():
         try:
-            columns[name] = columns[name].cast(dtype)
+            columns[name] = columns[name].alias("").cast(dtype)
         except pl.exceptions.PolarsError as error:
             raise InputError(
                 f"Column {name!r} has types in {table_name} that do not fit in one table. "

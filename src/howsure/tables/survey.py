@@ -6,6 +6,7 @@ so the answer is the same however the table is cut.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import polars as pl
 
@@ -56,7 +57,13 @@ class Survey:
         shown = [sign for sign in signs if self.shows(column, sign)]
         return min(shown, key=lambda sign: self.signs[column, sign], default=None)
 
-    def decimal_mark(self, file: int, column: str, stated: str | None) -> str | None:
+    @cached_property
+    def _comma_files(self) -> set[int]:
+        return {file for file, _, mark in self.marks if mark == "comma"}
+
+    def decimal_mark(
+        self, file: int, column: str, stated: str | None, comma_file: bool
+    ) -> str | None:
         """The mark that the column's own values show, else the stated one, else the file's."""
         shown = [mark for mark in ("point", "comma") if (file, column, mark) in self.marks]
         if len(shown) == 1:
@@ -64,7 +71,7 @@ class Survey:
         if stated or shown:
             return stated or min(shown, key=lambda mark: self.marks[file, column, mark])
         has_commas = (file, column, "either") in self.marks
-        if any(at == file and mark == "comma" for at, _, mark in self.marks):
+        if comma_file or file in self._comma_files:
             return "comma" if has_commas else None
         return None if has_commas else "point"
 
@@ -76,7 +83,8 @@ def survey(questions: Questions, frame: pl.DataFrame) -> Survey:
     def firsts(signs: Mapping[str, pl.Series]) -> dict[str, int]:
         return {sign: rows[mask.arg_true()[0]] for sign, mask in signs.items() if mask.any()}
 
-    marks, signs = {}, {}
+    marks: dict[tuple[int, str, str], int] = {}
+    signs: dict[tuple[str, str], int] = {}
     for name in questions.marks:
         if (values := plain(frame[name])).dtype == pl.String:
             marks |= {(file, name, k): row for k, row in firsts(decimal_signs(values)).items()}

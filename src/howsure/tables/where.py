@@ -80,7 +80,8 @@ class Where:
             for at, text in texts.items():
                 tokens[at] = self._literal(text, sort) if operator in _COMPARISONS else tokens[at]
             tokens[index] = readings.setdefault((name, sort), f"c{len(readings)}")
-        return Filter(self.text, " ".join(tokens), readings, converter)
+        # Without the brackets, a stray last word would be taken for an alias and ignored.
+        return Filter(self.text, f"({' '.join(tokens)})", readings, converter)
 
     def _word(self, index: int) -> str:
         return self._words[index] if 0 <= index < len(self._words) else ""
@@ -151,9 +152,15 @@ class Where:
             return "truth"
         if self._stands_alone(index):
             return "truth"
-        if "text" in held and (after == "is" or operator in _EQUALITIES):
+        if "text" in held and after == "is":
             return "label"
-        return "time" if "time" in held else "label" if held == {"text"} else "number"
+        return (
+            "time"
+            if "time" in held
+            else "label"
+            if "text" in held and "number" not in held
+            else "number"
+        )
 
     def _stands_alone(self, index: int) -> bool:
         """Whether the mention is a condition in itself, as in `not withdrawn`."""

@@ -32,7 +32,8 @@ class _Exact(float):
 
 def write_workbook(frames: Iterable[pl.DataFrame], path: Path, numbers_in_text: bool) -> None:
     """`numbers_in_text`: the rows come from a form without types, such as CSV."""
-    columns = [_for_sheet(column, numbers_in_text) for column in _fitting(frames)]
+    table = _fitting(frames)
+    columns = [_for_sheet(column.alias(""), numbers_in_text) for column in table]
     with tempfile.TemporaryDirectory(prefix="howsure-") as folder:
         book = xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": folder})
         book.use_zip64()
@@ -42,7 +43,7 @@ def write_workbook(frames: Iterable[pl.DataFrame], path: Path, numbers_in_text: 
             datetime.date: book.add_format({"num_format": "yyyy-mm-dd"}),
             datetime.datetime: book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"}),
         }
-        for place, column in enumerate(columns):
+        for place, column in enumerate(table):
             shown = 19 if column.dtype == pl.Datetime else 11
             sheet.set_column(place, place, min(40, max(shown, len(column.name) + 1)))
             _write_text(sheet, 0, place, column.name)
@@ -106,7 +107,7 @@ def _for_sheet(column: pl.Series, numbers_in_text: bool) -> pl.Series:
     if isinstance(dtype, pl.Datetime):  # a cell has no zone
         utc = column.dt.convert_time_zone("UTC") if dtype.time_zone else column
         return utc.dt.replace_time_zone(None)
-    text = as_text(column).alias(column.name)
+    text = as_text(column)
     if (numbers_in_text or dtype.is_decimal()) and text.str.contains(_PLAIN_NUMBER).all():
         numbers = text.cast(pl.Float64)
         # Labels such as 1.1 and 1.10 must not fall together.

@@ -1,0 +1,3 @@
+from tests.tables.samples import either_way, save
+
+__all__ = ["either_way", "save"]

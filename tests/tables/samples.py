@@ -1,0 +1,65 @@
+"""A clean table, and short ways to read others."""
+
+import datetime
+
+import pytest
+
+from howsure.tables import delimited, parts
+from howsure.tables.cells import Event, Label, Number, Time
+from howsure.tables.parts import ROW
+from howsure.tables.sources import ReadOptions, open_table
+
+CLEAN = """\
+prob,outcome,place,date,size
+0.31,1,Zürich,2024-01-13,-1.5
+0.001,0,NA,2024-02-01,2000
+0.85,1,007,2024-03-02,
+1,0,São Tomé,2024-12-25,0.25
+"""
+CELLS = {
+    "prob": Number("prob"),
+    "outcome": Event("outcome"),
+    "place": Label("place"),
+    "date": Time("date"),
+    "size": Number("size"),
+}
+ROWS = [
+    (0.31, 1.0, "Zürich", datetime.datetime(2024, 1, 13), -1.5),
+    (0.001, 0.0, "NA", datetime.datetime(2024, 2, 1), 2000.0),
+    (0.85, 1.0, "007", datetime.datetime(2024, 3, 2), None),
+    (1.0, 0.0, "São Tomé", datetime.datetime(2024, 12, 25), 0.25),
+]
+
+
+def rows_of(data, cells=CELLS, where=None, **options):
+    return open_table(data, ReadOptions(**options)).read(cells, where).collect().drop(ROW).rows()
+
+
+def values_of(values, cell, **options):
+    """Read `values` as the column x."""
+    return [row[0] for row in rows_of({"x": values}, {"x": cell}, **options)]
+
+
+@pytest.fixture
+def save(tmp_path, monkeypatch):
+    """Writes a file in a fresh working folder, and returns its name."""
+    monkeypatch.chdir(tmp_path)
+
+    def write(content, name="a.csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return name
+
+    return write
+
+
+def force_streaming(monkeypatch, rows=2, block_bytes=40):
+    monkeypatch.setattr(parts, "PART_ROWS", rows)
+    monkeypatch.setattr(parts, "STREAM_PAST_VALUES", 0)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", block_bytes)
+
+
+@pytest.fixture(params=["whole", "streamed"])
+def either_way(request, monkeypatch):
+    """Runs a test on a table held whole, and again on one cut very small."""
+    if request.param == "streamed":
+        force_streaming(monkeypatch)

@@ -1,0 +1,133 @@
+import gzip
+import io
+import json
+import os
+import sys
+
+import polars as pl
+import pytest
+
+from howsure.errors import InputError
+from howsure.tables.cells import Label, Number
+from howsure.tables.parts import ROW
+from howsure.tables.sources import ReadOptions, open_table
+from tests.tables.samples import CELLS, CLEAN, ROWS, rows_of
+
+TYPED = pl.read_csv(CLEAN.encode(), try_parse_dates=True)
+RECORDS = json.loads(TYPED.write_json())
+LINES = "".join(json.dumps(record) + "\n" for record in RECORDS)
+
+
+def written(write):
+    file = io.BytesIO()
+    write(file)
+    return file.getvalue()
+
+
+FORMS = {
+    "csv": CLEAN.encode(),
+    "parquet": written(TYPED.write_parquet),
+    "arrow": written(TYPED.write_ipc),
+    "arrow stream": written(TYPED.write_ipc_stream),
+    "xlsx": written(TYPED.write_excel),
+    "json lines": LINES.encode(),
+    "json lines, spaced out": LINES.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+    "json lines, gzipped": gzip.compress(LINES.encode()),
+    "json lines with NaN": LINES.replace("null", "NaN").encode(),
+    "json lines with a key left out": LINES.replace(', "size": null', "").encode(),
+    "json lines with mixed types": LINES.replace("0.85", '"85%"').encode(),
+    "json array": json.dumps(RECORDS, indent=2, ensure_ascii=False).encode("utf-16"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_form_is_known_by_its_content(form, save, either_way):
+    assert rows_of(save(FORMS[form], "table[1].dat")) == ROWS
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_standard_input_can_be_read_twice(form, monkeypatch, either_way):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(FORMS[form])))
+    table = open_table("-")
+    assert rows_of(table) == rows_of(table) == ROWS
+
+
+def test_several_files_of_several_forms(save, either_way):
+    turned = TYPED.select(reversed(TYPED.columns)).rename(str.upper)
+    names = [save(CLEAN), save(written(turned.write_parquet), "b.parquet"), save(LINES, "c.jsonl")]
+    table = open_table(names)
+    assert rows_of(table) == ROWS * 3
+    numbers = table.read(CELLS).collect()[ROW]
+    assert numbers.is_sorted()
+    assert table.locate(numbers.gather([0, 2, 4, 11])) == (
+        "lines 2 and 4 of a.csv, row 1 of b.parquet and line 4 of c.jsonl"
+    )
+    assert table.extend({}, lambda typed: pl.DataFrame()).collect().shape == (12, 5)
+
+
+def test_a_glob_is_in_natural_order(save):
+    for number in (10, 2, 1):
+        save(f"n\n{number}\n", f"day{number}.csv")
+    save("n\n", "day0.csv")
+    assert rows_of("day*.csv", {"n": Number("n")}) == [(1,), (2,), (10,)]
+    assert open_table("day*.csv").paths == ("day*.csv",)
+
+
+def test_a_partitioned_folder(save, either_way):
+    pl.DataFrame({"g": ["a b", "a b", "c"], "n": [1, 2, 3]}).write_parquet("log", partition_by="g")
+    os.mkdir("log/g=d")
+    pl.DataFrame({"n": [4.5]}).write_parquet("log/g=d/0.parquet")
+    save("", "log/_SUCCESS")
+    cells = {"g": Label("g"), "n": Number("n")}
+    assert rows_of("log", cells) == [("a b", 1), ("a b", 2), ("c", 3), ("d", 4.5)]
+    assert rows_of("log/g=d", {"n": Number("n")}) == [(4.5,)]
+    assert rows_of("log/*d/*.parquet", {"g": Label("g")}) == [("d",)]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (FORMS["parquet"][:-20], "as Parquet"),
+        (FORMS["xlsx"][:-200], "as a workbook"),
+        (FORMS["json lines, gzipped"][:-20], "as gzip"),
+        (b"\xd0\xcf\x11\xe0\0\0", "old or password-protected Excel"),
+        (LINES + "{broken\n", "Line 5 of a.csv is not valid JSON"),
+        (LINES + "3\n", "no record at line 5"),
+        (LINES + '{"prob": 1, "prob": 0}\n', "named 'prob' in line 5"),
+        ('{"prob": {"0": 0.5}, "y": {"0": 1}}', "orient='records'"),
+        ("[" * 100_000, "as JSON"),
+    ],
+    ids=range(9),
+)
+def test_damaged_files(content, message, save):
+    with pytest.raises(InputError, match=message):
+        rows_of(save(content))
+
+
+def test_refused_paths(save):
+    save(CLEAN)
+    for data, message in [
+        ("absent.csv", "no file 'absent.csv'"),
+        (["a.csv", "*.csv"], "given twice"),
+        (".", "no Parquet file"),
+        (["a.csv", save("prob,other\n1,2\n", "b.txt")], "same columns"),
+        (3.5, "Cannot read a table"),
+        ([], "Cannot read a table"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            open_table(data)
+
+
+def test_a_wrong_name_gets_the_nearest():
+    table = open_table({"Prob ": [1], "outcome": [1], "a": [1], "A": [2]})
+    assert (table.find(" prob"), table.find("A")) == ("Prob ", "A")
+    with pytest.raises(InputError, match="Did you mean 'outcome'"):
+        table.find("outcom")
+    with pytest.raises(InputError, match="could be column 'a' and 'A'"):
+        table.find("a ")
+
+
+@pytest.mark.parametrize("option", ["decimal", "dates", "encoding", "separator"])
+def test_a_wrong_option(option):
+    with pytest.raises(InputError, match=f"--{option}"):
+        ReadOptions(**{option: "other"})

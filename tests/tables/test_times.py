@@ -1,0 +1,78 @@
+from datetime import date, datetime, timedelta, timezone
+
+import polars as pl
+import pytest
+
+from howsure.errors import InputError
+from howsure.tables.cells import Time
+from tests.tables.samples import values_of
+
+X = Time("x")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("2024-01-31", "2024/01/31", "2024.1.31", " 2024-01-31 ", "2024-Jan-31"),
+        *("31/01/2024", "1/31/2024", "31.01.2024", "31-01-2024", "31/1/24", "1/31/24"),
+        *("31 Jan 2024", "31-Jan-24", "January 31, 2024", "Jan. 31st, 2024", "31JAN2024"),
+        *("Wednesday, 31 January 2024", "2024-01-30 24:00", "1/31/2024 12:00 AM"),
+    ],
+)
+def test_dates(text):
+    assert values_of([text, "NA", ""], X) == [datetime(2024, 1, 31), None, None]
+    assert values_of([text], X) == [datetime(2024, 1, 31)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("2024-01-31 14:30", "2024-01-31T14:30:00", "2024-01-31T14:30:00.000Z"),
+        *("2024-01-31 15:30:00+01:00", "2024-01-31T09:00-0530", "2024-01-31 16:30:00+02"),
+        *("2024-01-31 14:30:00 UTC", "1/31/2024 2:30 PM", "20240131T143000Z"),
+        *("Wed, 31 Jan 2024 14:30:00 GMT", "31.01.2024 14:30:00", "2024-01-31 15:30:00 +0100"),
+    ],
+)
+def test_clocks_and_zones(text):
+    assert values_of([text], X) == [datetime(2024, 1, 31, 14, 30)]
+    assert values_of([text, "2024-02-01"], X) == [
+        datetime(2024, 1, 31, 14, 30),
+        datetime(2024, 2, 1),
+    ]
+
+
+def test_typed_times_and_plain_numbers(either_way):
+    zoned = datetime(2024, 1, 1, 5, tzinfo=timezone(timedelta(hours=2)))
+    assert values_of(pl.Series([zoned]).dt.convert_time_zone("Asia/Tokyo"), X) == [
+        datetime(2024, 1, 1, 3)
+    ]
+    assert values_of([date(2024, 1, 1)], X) == [datetime(2024, 1, 1)]
+    assert values_of([3, 1], X) == [3.0, 1.0]
+    assert values_of(["", "NA", "2024", "1,5"], X) == [None, None, 2024.0, 1.5]
+
+
+def test_the_whole_column_settles_the_order(either_way):
+    early = ["01/02/2024"] * 5
+    assert values_of([*early, "13/02/2024"], X)[0] == datetime(2024, 2, 1)
+    assert values_of([*early, "02/13/2024"], X)[0] == datetime(2024, 1, 2)
+    assert values_of(["01/01/2024", "02/02/2024"], X)[1] == datetime(2024, 2, 2)
+    assert values_of(early, X, dates="month-first")[0] == datetime(2024, 1, 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (["01/01/2024", "03/03/2024", "01/02/2024"], "'01/02/2024' on row 2.*--dates"),
+        (["24-01-15"], "--dates"),
+        (["13/01/2024", "01/01/2024", "01/13/2024"], "'01/13/2024' on row 2.*day-first"),
+        (["2024-01-01", "2024-01-02", "2024-02-30"], "'2024-02-30' on row 2"),
+        (["2024-01-01", "2024-01-02", "45000"], "'45000' on row 2"),
+        (["1", "2", "2024-01-01"], "'2024-01-01' on row 2"),
+        (["2024-01-01 10:00 EST"], "not a time"),
+        (["2024-01-01 25:00"], "not a time"),
+        (["soon"], "not a time"),
+    ],
+)
+def test_refusals(text, message, either_way):
+    with pytest.raises(InputError, match=message):
+        values_of(text, X)

@@ -1,0 +1,88 @@
+import datetime
+
+import openpyxl
+import polars as pl
+import pytest
+
+from howsure import limits
+from howsure.errors import InputError
+from howsure.tables.cells import Event, Label, Number, Time
+from howsure.tables.sources import open_table
+from tests.tables.samples import CELLS, ROWS, rows_of
+
+TABLE = [list(CELLS), *ROWS]
+
+
+@pytest.fixture
+def workbook(save):
+    def write(**sheets):
+        book = openpyxl.Workbook()
+        book.remove(book.active)
+        for name, rows in sheets.items():
+            sheet = book.create_sheet(name)
+            for row in rows:
+                sheet.append(row)
+        book.save("a.xlsx")
+        return "a.xlsx"
+
+    return write
+
+
+def test_titles_margins_and_gaps(workbook, either_way):
+    rows = [[], ["Forecasts"], ["Saved", "today"], [], *TABLE[:3], [], *TABLE[3:], [" "]]
+    assert rows_of(workbook(data=[[None, *row] for row in rows])) == ROWS
+
+
+def test_mixed_cells_keep_every_digit(workbook):
+    numbers = [0.1234567890123456, 1e-12, "NA", "85%", "#N/A", 3]
+    times = [datetime.datetime(2024, 1, 2, 3, 4), "2024-01-03", *[None] * 4]
+    events = [True, "no", 1, 0.0, None, False]
+    labels = [7, "007", 1.5, "12345678901234567890", "NA", None]
+    rows = [["x", "t", "y", 2024], *zip(numbers, times, events, labels, strict=True)]
+    cells = {"x": Number("x"), "t": Time("t"), "y": Event("y"), "g": Label("2024")}
+    x, t, y, g = zip(*rows_of(workbook(data=rows), cells), strict=True)
+    assert x == (0.1234567890123456, 1e-12, None, 0.85, None, 3)
+    assert t[:3] == (times[0], datetime.datetime(2024, 1, 3), None)
+    assert y == (1, 0, 1, 0, None, 0)
+    assert g == ("7", "007", "1.5", "12345678901234567890", "NA", None)
+
+
+def test_cell_types_are_kept(workbook):
+    kept = open_table(workbook(data=TABLE)).extend({}, lambda typed: pl.DataFrame()).collect()
+    assert kept.dtypes == [pl.Float64, pl.Int64, pl.String, pl.Date, pl.Float64]
+
+
+def test_sheets(workbook):
+    assert rows_of(workbook(notes=[["About"], ["Some words"]], empty=[], data=TABLE)) == ROWS
+    name = workbook(old=TABLE[:3], new=TABLE)
+    assert rows_of(name, sheet="NEW") == ROWS
+    with pytest.raises(InputError, match=r"'old' and 'new'.*--sheet"):
+        rows_of(name)
+    with pytest.raises(InputError, match="no sheet 'newer'"):
+        rows_of(name, sheet="newer")
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([[], ["Title"], ["p", "y"], [0.5, 1], [], ["high", 0]], "'high' on row 6 of a.xlsx"),
+        ([[], ["p", "p"], [1, 2]], "named 'p' in the header on row 2"),
+        ([["p", "y"], [datetime.date(2024, 5, 1), 1], [0.5, 1]], "'2024-05-01 00:00:00' on row 2"),
+        ([["p", "y"]], "no rows"),
+        ([], "is empty"),
+    ],
+)
+def test_refusals_name_the_sheets_row(rows, message, workbook):
+    with pytest.raises(InputError, match=message):
+        rows_of(workbook(data=rows), {"p": Number("p")})
+
+
+def test_limits(workbook, monkeypatch):
+    book = openpyxl.load_workbook(workbook(data=TABLE))
+    book.active["XFD1048576"] = "stray"
+    book.save("far.xlsx")
+    with pytest.raises(InputError, match="1,048,576 rows and 16,384 columns"):
+        open_table("far.xlsx")
+    monkeypatch.setattr(limits, "MAX_UNPACKED_WORKBOOK_BYTES", 8000)
+    with pytest.raises(InputError, match="unpacks to more than"):
+        open_table("a.xlsx")
