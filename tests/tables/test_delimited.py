@@ -117,8 +117,8 @@ def test_a_lone_late_accent(encoding, word, save):
 
 
 def test_stated_encoding_and_separator(save):
-    name = save("город:p\nМосква:0.5\n".encode("cp1251"))
-    assert rows_of(name, {"x": Label("город")}, encoding="cp1251", separator=":") == [("Москва",)]
+    name = save("щит:p\nПёщ:0.5\n".encode("cp1251"))
+    assert rows_of(name, {"x": Label("щит")}, encoding="cp1251", separator=":") == [("Пёщ",)]
     with pytest.raises(InputError, match=r"Line 1 of a\.csv is not utf-8 text.*--encoding"):
         rows_of(name, encoding="utf-8")
 
@@ -190,3 +190,20 @@ def test_limits(limit, content, message, save, monkeypatch):
     monkeypatch.setattr(limits, limit, 1000)
     with pytest.raises(InputError, match=message):
         rows_of(save(content))
+
+
+def test_a_row_of_totals_is_not_taken_for_a_forecast(save, either_way):
+    cells, rows = {"x": Number("x")}, "site,x\na,1\nb,2\n"
+    name = save(rows + '\n"Total",3\n\n')
+    with pytest.raises(InputError, match=r"line 5 of a\.csv, is labelled as a total"):
+        rows_of(name, cells)
+    assert rows_of(name, cells, "site != 'Total'") == [(1,), (2,)]
+    assert len(rows_of(save(rows + "Total,3\na,1\nb,2\nTotal,3\n"), cells)) == 6
+
+
+def test_how_a_file_ends_does_not_change_its_parts(save):
+    assert [len(part) for part in open_table(save(CLEAN.rstrip())).read(CELLS)] == [4]
+
+
+def test_a_stray_zero_byte_is_no_sign_of_utf_16(save):
+    assert rows_of(save(CLEAN.replace("007", "0\0 7")))[1] == ROWS[1]

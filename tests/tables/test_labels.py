@@ -81,3 +81,7 @@ def test_choices(either_way):
     assert values_of([None, None], Choice("x", ("a", "b"))) == [None, None]
     with pytest.raises(InputError, match="'c' on row 2: the classes are 'a' and 'b'"):
         values_of(["a", "b", "c"], Choice("x", ("a", "b")))
+
+
+def test_labels_that_look_the_same_are_the_same():
+    assert set(values_of(["São Tomé", "Sa\u0303o\u00a0Tome\u0301"], Label("x"))) == {"São Tomé"}

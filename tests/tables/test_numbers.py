@@ -88,3 +88,8 @@ def test_decimal_commas_elsewhere_in_the_file(save, either_way):
 def test_each_file_has_its_own_mark(save, either_way):
     names = [save("x;y\n0,5;1\n1,234;1\n"), save("x,y\n1.234,1\n", "b.csv")]
     assert rows_of(names, {"x": X}) == [(0.5,), (1.234,), (1.234,)]
+
+
+def test_a_true_number_among_decimal_commas_is_not_taken_for_thousands():
+    with pytest.raises(InputError, match="on row 1"):
+        values_of(["0,5", 1.234], X)

@@ -68,6 +68,8 @@ def test_sheets(workbook):
         ([[], ["Title"], ["p", "y"], [0.5, 1], [], ["high", 0]], "'high' on row 6 of a.xlsx"),
         ([[], ["p", "p"], [1, 2]], "named 'p' in the header on row 2"),
         ([["p", "y"], [datetime.date(2024, 5, 1), 1], [0.5, 1]], "'2024-05-01 00:00:00' on row 2"),
+        ([["p", "y"], ["0,5", 1], [1.234, 1]], "on row 3"),
+        ([["g", "p"], ["a", 1], ["b", 2], ["Total", 3]], "row 4 of a.xlsx, is labelled as a total"),
         ([["p", "y"]], "no rows"),
         ([], "is empty"),
     ],

@@ -129,11 +129,11 @@ def _encoding(content: Content, name: str) -> str | None:
         return None
     # The sample must not stop within a character, so it is cut back to an ASCII one.
     sample = content.read(index * _CHUNK_BYTES, 2 * _CHUNK_BYTES)
-    if b"\0" not in sample and len(sample) == 2 * _CHUNK_BYTES:
+    wide = sample.count(0) > len(sample) // 16  # in UTF-16, every digit has a zero byte
+    if not wide and len(sample) == 2 * _CHUNK_BYTES:
         sample = sample.rstrip(bytes(range(128, 256)))
     from charset_normalizer import from_bytes
 
-    wide = b"\0" in sample
     matches = from_bytes(sample, cp_isolation=_WIDE if wide else _NARROW, threshold=math.inf)
     if not matches:
         raise InputError(

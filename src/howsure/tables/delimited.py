@@ -95,8 +95,9 @@ class Delimited(Origin):
         sample: list[str] = []
         size = 0
         for line in lines(self._content, self.name, start):
-            if len(line) > limits.MAX_COLUMNS and '"' not in line:
-                marks = max(map(line.count, _SEPARATORS))
+            if len(line) > limits.MAX_COLUMNS:
+                # Refused before parsing, which is slow. Half the marks may be decimal commas.
+                marks = max(map(re.sub('"[^"]*"', "", line).count, _SEPARATORS))
                 check_width(marks // 2, f"line {len(sample) + 1} of {self.name}")
             sample.append(line)
             size += len(line)
@@ -124,6 +125,19 @@ class Delimited(Origin):
     @property
     def may_hold_commas(self) -> bool:
         return any(block.commas for block in self._blocks)
+
+    @cached_property
+    def totals_row(self) -> int | None:
+        start = max(self._start, self._content.size - _SAMPLE_BYTES)
+        tail = self._content.read(start, _SAMPLE_BYTES).lower()
+        if b"total" not in tail and b"sum" not in tail:
+            return None
+        # The tail may start within a quoted cell, so it is not parsed: first cells are enough.
+        last_lines = tail.decode(errors="ignore").replace('"', "").splitlines()
+        if not header.ends_in_totals([line.split(self._separator) for line in last_lines]):
+            return None
+        loaders = self.loaders(self._names[:1])
+        return loaders[-1]()[ROW][-1] if loaders else None
 
     def loaders(self, columns: Sequence[str]) -> list[Loader]:
         position = {name: place for place, name in enumerate(self._names)}

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from howsure.errors import InputError
+from howsure.tables.numbers import unmistakable
 from howsure.tables.origin import Held, Origin, check_names, numbered
 from howsure.tables.parts import ROW
 from howsure.tables.places import PARTITION_SHIFT
@@ -109,7 +110,13 @@ def from_objects(values: Sequence[Any]) -> pl.Series:
         largest = max((abs(value) for value in plain if type(value) is int), default=0)
         if largest < (2**63 if types == {int} else 2**53):
             return pl.Series(plain, dtype=pl.Int64 if types == {int} else pl.Float64, strict=False)
-    return pl.Series([_as_text(value) for value in plain], dtype=pl.String)
+    if types == {datetime.datetime} and not any(value and value.tzinfo for value in plain):
+        return pl.Series(plain)
+    text = pl.Series([_as_text(value) for value in plain], dtype=pl.String)
+    if float in types and text.str.contains(",", literal=True).any():
+        floats = pl.Series([type(value) is float for value in plain])
+        return unmistakable(text).zip_with(floats, text)
+    return text
 
 
 def _as_text(value: object) -> str | None:

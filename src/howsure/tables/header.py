@@ -11,6 +11,7 @@ from howsure.tables.numbers import LOOKS_NUMERIC, MISSING, TRUTH
 
 SAMPLE_ROWS = 200
 
+_TOTAL = re.compile(r"(?:grand )?totals?:?|sum:?", re.IGNORECASE)
 _DATE = re.compile(r"\d+[-/.]\d+[-/.]\d+")
 
 
@@ -60,6 +61,13 @@ def find_header(rows: Sequence[Sequence[str]]) -> int | None:
         if not (names_below and (counts[at + 1] > count or set_apart or remark)):
             return index
     return order[0] if has_values[-1] else order[-1]
+
+
+def ends_in_totals(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether the last of a table's last rows, and no other, begins with a word like Total."""
+    firsts = [next((cell.strip() for cell in row if cell.strip()), "") for row in rows]
+    labelled = [bool(_TOTAL.fullmatch(first)) for first in firsts if first]
+    return len(labelled) > 2 and labelled[-1] and not any(labelled[:-1])
 
 
 def _spaced(row: Sequence[str]) -> bool:

@@ -20,6 +20,8 @@ _RESPELLINGS = {
     f"^({_DAY}) 00:00:00$": "${1}",
     r"^'\s*([-+=@])": "${1}",
 }
+# A no-break space, or an accent stored apart from its letter.
+_LOOKALIKE = "[\u00a0\u0300-\u036f]"
 
 
 def unguarded(name: str) -> str:
@@ -46,8 +48,10 @@ def spelled(values: pl.Series) -> pl.Series:
         values = values.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
     text = values.dt.to_string("iso") if dtype == pl.Duration else values.cast(pl.String)
     text = text.str.strip_chars()
-    if text.str.contains("|".join(_RESPELLINGS)).any():
-        distinct = respelled = text.unique().drop_nulls()
+    if text.str.contains("|".join([*_RESPELLINGS, _LOOKALIKE])).any():
+        distinct = text.unique().drop_nulls()
+        composed = distinct.str.normalize("NFC").str.replace_all("\u00a0", " ")
+        respelled = composed.zip_with(distinct.str.contains(_LOOKALIKE), distinct)
         for pattern, spelling in _RESPELLINGS.items():
             respelled = respelled.str.replace(pattern, spelling)
         text = text.replace(distinct, respelled)

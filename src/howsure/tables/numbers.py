@@ -43,6 +43,11 @@ def decimal_signs(text: pl.Series) -> dict[str, pl.Series]:
     return {"point": point & ~comma, "comma": comma & ~point, "either": either}
 
 
+def unmistakable(digits: pl.Series) -> pl.Series:
+    """True numbers as text among text with commas, where 1.234 could be taken for 1234."""
+    return (digits + "0").zip_with(digits.str.contains(_EITHER).fill_null(False), digits)
+
+
 def has_decimal_commas(cells: list[str]) -> bool:
     """Whether some of the cells can only have a decimal comma, and none only a point."""
     if not any("," in cell for cell in cells):

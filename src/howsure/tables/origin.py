@@ -39,6 +39,16 @@ class Origin:
         """One loader for each run of rows. It gives `columns`, in that order, and then ROW."""
         raise NotImplementedError
 
+    def held(self, columns: Sequence[str]) -> list[Loader]:
+        """Read now, and cut as a frame would be, so that sums agree to the last bit."""
+        loaded = [load() for load in self.loaders(columns)]
+        return _slices(pl.concat(loaded, rechunk=True)) if loaded else []
+
+    @property
+    def totals_row(self) -> int | None:
+        """The number of the last row, if it is a spreadsheet's row of totals."""
+        return None
+
 
 class Held(Origin):
     """Columns that are in memory, or that `fetch` makes from something that is."""
@@ -60,8 +70,15 @@ class Held(Origin):
 
     def loaders(self, columns: Sequence[str]) -> list[Loader]:
         frame = pl.DataFrame({name: self._fetch(name) for name in columns} | {ROW: self._numbers})
-        step = part_rows(len(columns))
-        return [partial(frame.slice, start, step) for start in range(0, self.rows, step)]
+        return _slices(frame)
+
+    def held(self, columns: Sequence[str]) -> list[Loader]:
+        return self.loaders(columns)
+
+
+def _slices(frame: pl.DataFrame) -> list[Loader]:
+    step = part_rows(frame.width - 1)
+    return [partial(frame.slice, start, step) for start in range(0, frame.height, step)]
 
 
 def numbered(start: int, count: int) -> pl.Series:
@@ -91,6 +108,7 @@ def check_names(names: Sequence[str], place: str) -> None:
 @contextmanager
 def reading(name: str, form: str, *errors: type[BaseException]) -> Iterator[None]:
     """Turn a library's failure on a damaged file into a refusal."""
+    failures: tuple[type[BaseException], ...]
     failures = (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException, *errors)
     try:
         yield

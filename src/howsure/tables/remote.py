@@ -41,24 +41,24 @@ class DaskParts(Parts[T]):
     streamed = True
 
     def __init__(
-        self, tasks: Sequence[Any], scheduler: str | None, if_empty: str, shuffled: bool = False
+        self, tasks: Sequence[Any], scheduler: str | None, if_empty: str, linked: bool = False
     ) -> None:
         self.tasks = tasks
         self._scheduler = scheduler
         self._if_empty = if_empty
-        self._shuffled = shuffled
+        self._linked = linked  # the tasks may share work, such as a shuffle
 
     def expand(self, fn: Callable[[T], list[U]], if_empty: str | None = None) -> Parts[U]:
         step = delayed(partial(attempt, partial(expanded, fn)))
         tasks = [step(task) for task in self.tasks]
-        return DaskParts(tasks, self._scheduler, if_empty or self._if_empty, self._shuffled)
+        return DaskParts(tasks, self._scheduler, if_empty or self._if_empty, self._linked)
 
     def regroup(self, keys: Sequence[str]) -> Parts[pl.DataFrame]:
         count = min(len(self.tasks), _MOST_BUCKETS)
         scatter = delayed(partial(_scatter, list(keys), count), nout=count)
         shares = [list(scatter(task)) for task in self.tasks]
         buckets = [delayed(_gather)(*bucket) for bucket in zip(*shares, strict=True)]
-        return DaskParts(buckets, self._scheduler, self._if_empty, shuffled=True)
+        return DaskParts(buckets, self._scheduler, self._if_empty, linked=True)
 
     def first(self: "DaskParts[pl.DataFrame]") -> pl.DataFrame:
         """The first row, at the cost of as few tasks as can be."""
@@ -76,8 +76,8 @@ class DaskParts(Parts[T]):
     def _computed(self, finish: Callable[[list[T]], list[U]]) -> Iterator[list[U]]:
         step = delayed(partial(attempt, finish))
         tasks = [step(task) for task in self.tasks]
-        # Each wave would repeat a shuffle, so shuffled parts are computed at one go.
-        wave = max(1, len(tasks)) if self._shuffled else _WAVE
+        # Each wave would repeat the work that the tasks share.
+        wave = max(1, len(tasks)) if self._linked else _WAVE
         with _computer(self._scheduler) as compute:
             for start in range(0, len(tasks), wave):
                 yield from map(raising, compute(*tasks[start : start + wave]))

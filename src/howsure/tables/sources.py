@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -98,7 +99,7 @@ class Table:
             return matches[0]
         if matches:
             raise InputError(f"{name!r} could be column {quoted(matches)}. Give the exact name.")
-        nearest = difflib.get_close_matches(_folded(name), self._by_folded_name, n=1, cutoff=0.5)
+        nearest = difflib.get_close_matches(_folded(name), self._by_folded_name, n=1, cutoff=0.6)
         guess = f" Did you mean {self._by_folded_name[nearest[0]][0]!r}?" if nearest else ""
         raise InputError(
             f"There is no column {name!r} in {self.name}.{guess} "
@@ -121,6 +122,13 @@ class Table:
             stored = stored.expand(
                 partial(_kept, keep), f"No row of {self.name} meets --where {where!r}."
             )
+        totals = {
+            (index << FILE_SHIFT) + origin.totals_row
+            for index, origin in enumerate(self._origins)
+            if origin.totals_row is not None
+        }
+        if totals:
+            stored = stored.map(partial(_refuse_totals, totals, self.locate))
         return stored.map(partial(converter.typed, cells))
 
     def extend(
@@ -195,10 +203,12 @@ class Table:
 
     def _stored(self, names: Sequence[str]) -> Parts[pl.DataFrame]:
         """The named columns as they are stored, and ROW."""
+        values = len(names) * sum(origin.rows for origin in self._origins if origin.on_disk)
+        streamed = values > parts.STREAM_PAST_VALUES or self.options.scheduler is not None
         tasks = [
             partial(_load, loader, names, index)
             for index, (origin, own) in enumerate(zip(self._origins, self._own_names, strict=True))
-            for loader in origin.loaders([own[name] for name in names])
+            for loader in (origin.loaders if streamed else origin.held)([own[n] for n in names])
         ]
         if not tasks:
             raise InputError(self._no_rows)
@@ -212,8 +222,7 @@ class Table:
                 )
             remote = [delayed(partial(attempt, task))() for task in tasks]
             return DaskParts(remote, self.options.scheduler, self._no_rows)
-        values = len(names) * sum(origin.rows for origin in self._origins if origin.on_disk)
-        return LocalParts(tasks, values > parts.STREAM_PAST_VALUES, self._no_rows)
+        return LocalParts(tasks, streamed, self._no_rows)
 
     @property
     def _no_rows(self) -> str:
@@ -247,7 +256,7 @@ class _DaskTable(Table):
             delayed(partial(attempt, partial(_load_partition, names, number)))(partition)
             for number, partition in enumerate(self._partitions)
         ]
-        return DaskParts(tasks, self.options.scheduler, self._no_rows)
+        return DaskParts(tasks, self.options.scheduler, self._no_rows, linked=True)
 
     def to_native(self, extended: Parts[pl.DataFrame]) -> Any:
         from howsure.tables.remote import lazily_extended
@@ -257,7 +266,7 @@ class _DaskTable(Table):
 
 
 def _folded(name: str) -> str:
-    return str(name).strip().casefold()
+    return unicodedata.normalize("NFC", " ".join(str(name).split())).casefold()
 
 
 def _is_numeric(dtype: pl.DataType) -> bool:
@@ -296,6 +305,15 @@ def _load_partition(names: Sequence[str], number: int, partition: Any) -> list[p
 
 def _kept(keep: Callable[[pl.DataFrame], pl.DataFrame], frame: pl.DataFrame) -> list[pl.DataFrame]:
     return [keep(frame)]
+
+
+def _refuse_totals(totals: set[int], locate: Locator, frame: pl.DataFrame) -> pl.DataFrame:
+    if (last := frame[ROW][-1]) in totals:
+        raise InputError(
+            f"The last row, {locate([last])}, is labelled as a total. Remove it, or leave it out "
+            "with --where; if it is a forecast like the others, give it another label."
+        )
+    return frame
 
 
 def _added(own_columns: int, frame: pl.DataFrame) -> pl.DataFrame:

@@ -106,6 +106,8 @@ def _sorts(values: pl.Series) -> dict[str, pl.Series]:
     if values.dtype != pl.String:
         sort = "number" if values.dtype == pl.Boolean else "time"
         return {sort: values.is_not_null()}
+    if values.count() and values.str.contains("^[0-9]{4}-[0-9]{2}-[0-9]{2}").all():
+        return {"time": values.is_not_null()}
     if values.cast(pl.Float64, strict=False).is_not_nan().sum() == values.count():
         return {"number": values.is_not_null()}
     time = parse_instants(values, "day-first").is_not_null()

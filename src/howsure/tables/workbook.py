@@ -14,6 +14,7 @@ from howsure import limits
 from howsure.errors import InputError
 from howsure.tables import header
 from howsure.tables.content import Content
+from howsure.tables.numbers import unmistakable
 from howsure.tables.origin import Held, Origin, check_names, reading
 from howsure.tables.parts import ROW
 from howsure.tables.places import quoted
@@ -23,6 +24,10 @@ _FILLED_CELL = re.compile(rb'c r="([A-Z]{1,7})([0-9]{1,18})"[^>/]*>')
 _NUMBER_CELL = r"^-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]{0,8}[1-9])?$"
 _DATE_CELL = r"^[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9:.]{8,}$"
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError)
+
+
+class _Sheet(Held):
+    totals_row: int | None = None
 
 
 def open_workbook(content: Content, name: str, sheet: str | None) -> Origin:
@@ -55,7 +60,10 @@ def open_workbook(content: Content, name: str, sheet: str | None) -> Origin:
         column: _typed(text.to_series(place)[start:], numbers.to_series(place)[start:])
         for column, place in zip(names, used, strict=True)
     }
-    return Held(pl.DataFrame(columns).schema, columns.__getitem__, lines[start:], name)
+    origin = _Sheet(pl.DataFrame(columns).schema, columns.__getitem__, lines[start:], name)
+    if header.ends_in_totals(text[start:].tail(header.SAMPLE_ROWS).fill_null("").rows()):
+        origin.totals_row = lines[-1]
+    return origin
 
 
 def _cells(book: fastexcel.ExcelReader, sheet: str, dtype: fastexcel.DType) -> pl.DataFrame:
@@ -76,7 +84,10 @@ def _typed(text: pl.Series, numbers: pl.Series) -> pl.Series:
         times = text.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False)
         if times.count() == text.count():
             return times.dt.date() if (times == times.dt.truncate("1d")).all() else times
-    return numbers.cast(pl.String).zip_with((numeric & ~whole).fill_null(False), text)
+    digits = numbers.cast(pl.String)
+    if text.str.contains(",", literal=True).any():
+        digits = unmistakable(digits)
+    return digits.zip_with((numeric & ~whole).fill_null(False), text)
 
 
 def _named_sheet(book: fastexcel.ExcelReader, name: str, wanted: str) -> str:
