@@ -95,7 +95,7 @@ def compare(
             # Satterthwaite's degrees of freedom for a sum of variances.
             shares = np.sum([ratio(ratio(part, variance) ** 2, df) for part, df in parts], axis=0)
             margins = critical(ratio(1, shares, 1.0), risk / 2 / len(pairs)) * np.sqrt(variance)
-        for index in np.flatnonzero(counted["case", "units"]):
+        for index in np.flatnonzero(counted["case", "units"]).tolist():
             value, margin = float(estimate.value[index, 0]), float(margins[index])
             known = unmerged.units[index] >= FEWEST_UNITS and np.isfinite(margin)
             low, high = (value - margin, value + margin) if known else (None, None)

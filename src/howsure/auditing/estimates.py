@@ -14,6 +14,7 @@ from howsure.auditing.summaries import Sums, ratio
 from howsure.maths.types import Floats, Ints
 
 FEWEST_UNITS = 5
+_MOST_HIDDEN = 2.0
 _CLEARLY = 1.645  # standard errors by which neighbouring blocks must correlate to be merged
 
 
@@ -125,9 +126,9 @@ class Evidence:
     @cached_property
     def units(self) -> Ints:
         """How many independent pieces of evidence each stream has."""
-        counts = [self.counted.get((level, "units")) for level in ("case", "cluster")]
-        counts = [count for count in counts if count is not None]
-        return np.min([*counts, self.blocks] if self.timed else counts, axis=0).astype(np.intp)
+        cases = self.counted["case", "units"]
+        units = np.minimum(cases, self.counted.get(("cluster", "units"), cases))
+        return np.asarray(np.minimum(units, self.blocks) if self.timed else units, dtype=np.intp)
 
     def effective_rows(self, probes: Estimate) -> Floats:
         """The cases, discounted where the probes vary clearly more than independent cases would."""
@@ -135,15 +136,22 @@ class Evidence:
         inflation = np.where(clearly, probes.inflation, 1.0).max(axis=1)
         return np.asarray(np.maximum(probes.cases[:, 0] / inflation, 1))
 
-    def mean(self, tally: Sums, ranges: Floats | None = None) -> Estimate:
-        """The term's total in each range, over the stream's weight."""
-        return self._estimate(tally, ranges, "w")
+    def mean(
+        self, tally: Sums, ranges: Floats | None = None, calm: Floats | None = None
+    ) -> Estimate:
+        """The term's total in each range, over the stream's weight.
+
+        `calm` is the least inflation for a term that varies less than the forecast implies.
+        """
+        return self._estimate(tally, ranges, "w", calm)
 
     def rate(self, tally: Sums, ranges: Floats | None = None) -> Estimate:
         """The term's total in each range, over its base's."""
         return self._estimate(tally, ranges, "b")
 
-    def _estimate(self, tally: Sums, ranges: Floats | None, over: str) -> Estimate:
+    def _estimate(
+        self, tally: Sums, ranges: Floats | None, over: str, calm: Floats | None = None
+    ) -> Estimate:
         def ranged(sums: Floats) -> Floats:
             return sums if ranges is None else sums @ ranges
 
@@ -171,6 +179,13 @@ class Evidence:
             if ("case", "nn") in tally:
                 # Never narrower than the forecast itself implies, nor than one case could make it.
                 least = np.maximum(tally["case", "nn"], ratio(total, cases) ** 2)
+                # Few misses also hide how much they cluster, which `calm` then stands in for.
+                hidden = np.clip(ratio(least, independent, 1.0), 1, _MOST_HIDDEN)
+                inflation = 1 + (inflation - 1) * hidden
+                if calm is not None:
+                    inflation = np.where(
+                        least > independent, np.maximum(inflation, calm), inflation
+                    )
                 variance = np.maximum(independent, least) * inflation
             error = np.where(units > 1 + 1e-9, np.sqrt(variance) / total, np.inf)
         error[np.isnan(error)] = np.inf

@@ -14,11 +14,11 @@ from howsure.auditing.summaries import Moments, Sums, ratio
 from howsure.auditing.units import Term, Units
 from howsure.auditing.words import few_digits
 from howsure.forecasts.base import NumberForecast
-from howsure.maths.types import Bools, Floats
+from howsure.maths.types import Floats
 
 # The constant forecast is the outcomes' own distribution, kept as the means of these cells of
-# standard scores: 0.01 wide at the centre, and widening in proportion out to 2,000.
-_HALF, _STEP, _STRETCH = 127, 0.082, 8.0
+# standard scores: 0.01 wide at the centre, and widening in proportion out to 1,700.
+_HALF, _STEP, _STRETCH = 191, 0.05, 4.0
 _CELLS = 2 * _HALF + 1
 _CENTRES = np.sinh(np.arange(-_HALF, _HALF + 1) * _STEP) / _STRETCH
 _NORMAL_MASS = np.diff(ndtr((_CENTRES[1:] + _CENTRES[:-1]) / 2), prepend=0, append=1)
@@ -27,25 +27,15 @@ _SPREAD_BINS = 8
 _SPREAD_EDGES = ndtri((np.arange(1, _SPREAD_BINS) + 1e-3) / _SPREAD_BINS)
 
 
-def _logs(forecast: NumberForecast, outcome: Floats) -> tuple[Bools, Floats, Floats]:
-    """The rows with a spread and an error beyond rounding, and the logs of those; else 0."""
-    error, least = np.abs(outcome - forecast.center), 1e-12 * np.abs(outcome)
-    spread = forecast.spread
-    usable = (error > least) & (spread > least)
-    return usable, np.log(np.where(usable, spread, 1)), np.log(np.where(usable, error, 1))
-
-
 @dataclass(frozen=True)
 class NumberLens(Lens[NumberForecast]):
     joint: bool
 
     def background(self, forecast: NumberForecast, outcome: Floats, units: Units) -> Sums:
-        usable, spread, error = _logs(forecast, outcome)
-        weights = units.weighted(usable * 1.0)
         return Sums(
             outcome=Moments.of(units.stream, outcome, units.weights, units.size),
-            log_spread=Moments.of(units.stream, spread, weights, units.size),
-            log_error=units.totals(error),
+            spread=Moments.of(units.stream, forecast.spread, units.weights, units.size),
+            distance=units.totals(np.abs(outcome - forecast.center)),
         )
 
     def summarise(
@@ -63,28 +53,43 @@ class NumberLens(Lens[NumberForecast]):
         # A normal constant stands in row by row; the reading rescales it to the real one.
         stand_in = sd * forecast.constant_scores(_CENTRES, _NORMAL_MASS)[cell]
 
-        usable, log_spread, log_error = _logs(forecast, outcome)
-        spreads = background["log_spread"]
-        wider = (log_spread - spreads.mean[stream]) * usable
-        worse = log_error - ratio(background["log_error"][:, 0], spreads.weight)[stream]
-        varies = np.where(spreads.sd() > 1e-6, spreads.sd(), 0)
-        bins = np.searchsorted(_SPREAD_EDGES, ratio(wider, varies[stream]))
-        error, stated = outcome - forecast.center, forecast.spread
-        bins[stated == 0] = 0
-        binned = Term(error**2, np.ones(len(z)), bins=bins, ranges=np.eye(_SPREAD_BINS))
-        return Sums(
+        error = outcome - forecast.center
+        summary = Sums(
             claims=tally_claims(forecast.shares(outcome), units),
             skill=units.tally(Term(score, stand_in)),
             cell_weight=units.totals(None, cell, _CELLS),
             cell_sum=units.totals(z, cell, _CELLS),
-            slope=units.tally(Term(wider * worse, wider**2)),
-            squared_error=units.tally(binned),
-            squared_spread=units.totals(stated**2, bins, _SPREAD_BINS),
             error=units.totals(error),
         )
+        if units.dependent:
+            summary["side"] = units.tally(Term(np.sign(error)))
+        return summary + _spread_against_error(forecast.spread, error, units, background)
 
     def read(self, summary: Sums, background: Sums, standard: Standard) -> "NumberReading":
         return NumberReading(summary, standard, background, self)
+
+
+def _spread_against_error(spread: Floats, error: Floats, units: Units, background: Sums) -> Sums:
+    spreads, stream = background["spread"], units.stream
+    wider = ratio(spread, spreads.center()[stream], 1.0)
+    worse = ratio(np.abs(error), ratio(background["distance"][:, 0], spreads.weight)[stream], 1.0)
+    # Bounded, so that a few huge spreads do not decide the slope.
+    lever = (wider - 1) / (wider + 1)
+    variance = _log_variance(spreads)[stream]
+    scores = ratio(np.log(np.maximum(wider, 1e-300)) + variance / 2, np.sqrt(variance))
+    bins = np.searchsorted(_SPREAD_EDGES, scores)
+    binned = Term(error**2, np.ones(len(error)), bins=bins, ranges=np.eye(_SPREAD_BINS))
+    return Sums(
+        slope=units.tally(Term(lever * (worse - 1), lever * (wider - 1))),
+        squared_error=units.tally(binned),
+        squared_spread=units.totals(spread**2, bins, _SPREAD_BINS),
+    )
+
+
+def _log_variance(spreads: Moments) -> Floats:
+    """That of the log of the spread, were it log-normal; 0 where it varies only by rounding."""
+    variation = ratio(spreads.sd(), spreads.mean)
+    return np.where(variation > 1e-6, np.log1p(variation**2), 0.0)
 
 
 class NumberReading(ClaimsReading):
@@ -103,14 +108,12 @@ class NumberReading(ClaimsReading):
         relative = self.evidence.merged_for([summary["skill"]]).rate(summary["skill"])
         self.skill = skill_metrics(relative, correction[:, None])
 
-        # The log of a sound spread's error rises one for one with its own log, less what the
-        # sampling of an ensemble's members blurs.
+        # Errors grow in proportion to a sound spread, less what the sampling of members blurs.
         self.slope = self.evidence.rate(summary["slope"])
-        variance = background["log_spread"].sd() ** 2
-        real = variance - lens.blank.spread_noise
-        expected = ratio(real, variance)
+        variance, noise = _log_variance(background["spread"]), lens.blank.spread_noise
+        expected = ratio(variance - noise, variance)
         ceiling = (self.slope.value + self.slope.margin(standard.risk))[:, 0]
-        self.uninformative = (real > 0.01) & (ceiling < expected / 2)
+        self.uninformative = (variance > 0.01 + 1.2 * noise) & (ceiling < expected / 2)
 
     def metrics(self, stream: int) -> dict[str, Metric]:
         skill = self.skill[stream]
@@ -122,7 +125,7 @@ class NumberReading(ClaimsReading):
             growth = 2 ** float(self.slope.value[stream, 0])
             told = (
                 f"Its spread says little about which rows are far off: where it is twice as wide, "
-                f"errors are {growth:.2f} times as large."
+                f"errors are about {growth:.1f} times as large."
             )
             found.append(Fault("spread-uninformative", told))
         return found

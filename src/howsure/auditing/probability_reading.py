@@ -16,7 +16,7 @@ from howsure.auditing.verdict import Gaps, least_rate
 from howsure.auditing.words import counted, rates
 from howsure.maths import legs
 from howsure.maths.isotonic import Pooled, isotonic_steps
-from howsure.maths.types import Bools, Floats, Ints
+from howsure.maths.types import Bools, Ints
 
 LOCAL_TOLERANCE = 0.10
 _BOLD = 0.75
@@ -56,7 +56,7 @@ class ProbabilityReading(Reading):
         if self.far_off.any():
             self.far_off &= beyond > self.local.margin(self.gaps.tail)
         self.too_certain = self._too_certain(standard.risk)
-        self.fails_locally = self.far_off.any(axis=1) | self.too_certain.any(axis=1)
+        self.fails_locally = np.asarray((self.far_off | self.too_certain).any(axis=1))
         self.skill = skill_metrics(evidence.rate(summary["skill"]))
 
         pooled = summary["pooled"].frame()

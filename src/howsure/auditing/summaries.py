@@ -30,7 +30,9 @@ def sum_by(index: Ints, values: Floats | None, size: int) -> Floats:
 
 def ratio(above: Any, below: Any, otherwise: float = 0.0) -> Floats:
     above, below = np.broadcast_arrays(np.asarray(above, dtype=np.float64), below)
-    return np.divide(above, below, out=np.full(above.shape, otherwise), where=below != 0)
+    quotient = np.full(above.shape, otherwise)
+    np.divide(above, below, out=quotient, where=below != 0)
+    return quotient
 
 
 @dataclass(frozen=True, eq=False)

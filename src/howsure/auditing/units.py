@@ -98,7 +98,7 @@ class Units:
         counted = Sums(rows=sum_by(self.stream, None, self.size), weight=self.totals(None))
         for name, level in self.levels.items():
             weight = self._unit_weights[name]
-            counted[name, "units"] = sum_by(level.stream, (weight > 0) * 1.0, self.size)
+            counted[name, "units"] = sum_by(level.stream, np.sign(weight), self.size)
             counted[name, "ww"] = sum_by(level.stream, weight**2, self.size)[:, None]
         if self.block is not None:
             counted["blocks"] = self.block_totals(None)

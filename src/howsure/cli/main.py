@@ -73,7 +73,7 @@ def _invoke(arguments: list[str]) -> int:
     except typer.Exit as done:
         return done.exit_code
     except typer.TyperException as error:
-        error.show()
+        error.show()  # type: ignore[attr-defined]
         return BAD_INPUT
     return 0
 
@@ -84,7 +84,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def _abandon_output() -> None:
     """Otherwise Python tries the write again on its way out, and reports that."""
-    if sys.stdout is sys.__stdout__:
+    if sys.stdout and sys.stdout is sys.__stdout__:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 

@@ -33,4 +33,4 @@ def constant_crps(values: Floats, weights: Floats) -> Floats:
 def constant_quantiles(values: Floats, weights: Floats, levels: Sequence[float]) -> Floats:
     """The quantiles of the distribution that the weights give these sorted values."""
     mass = np.cumsum(weights) / weights.sum()
-    return values[np.searchsorted(mass, np.asarray(levels) - 1e-12)]
+    return np.asarray(values[np.searchsorted(mass, np.asarray(levels) - 1e-12)])

@@ -46,9 +46,7 @@ class Ensemble(NumberForecast):
 
     @property
     def spread_noise(self) -> float:
-        from scipy.special import polygamma
-
-        return float(polygamma(1, (self.size - 1) / 2)) / 4
+        return 1 / (2 * (self.size - 1))
 
     def quantile(self, level: float) -> Floats:
         """The k-th of m members stands at level k/(m + 1), as it does for a calibrated ensemble."""

@@ -170,8 +170,8 @@ def _tracks(
             )
         for side in zip(*columns.values(), strict=True):
             model = side[0] if output is None else side[0].replace(outcome, "{}", 1)
-            one_each = {role: (column,) for role, column in zip(kind.roles, side, strict=True)}
-            tracks.append(Track(model, output, (outcome,), one_each))
+            pairs = zip(kind.roles, side, strict=True)
+            tracks.append(Track(model, output, (outcome,), {r: (c,) for r, c in pairs}))
     return tracks
 
 

@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DEMO := build/demo
+
+.PHONY: demo test check bench clean
+
+demo: .venv/runtime.stamp
+	@mkdir -p $(DEMO)
+	$(BIN)/howsure audit examples/predictions.csv
+	@echo
+	$(BIN)/howsure fit examples/predictions.csv -o $(DEMO)/repair.json
+	@echo
+	$(BIN)/howsure apply $(DEMO)/repair.json examples/later.csv -o $(DEMO)/repaired.csv
+	@echo
+	$(BIN)/howsure audit $(DEMO)/repaired.csv --prob prob_repaired --html $(DEMO)/report.html
+
+test: .venv/dev.stamp
+	$(BIN)/pytest
+
+check: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The peers pin old versions of each other, so they get an environment of their own.
+bench: .venv-bench/peers.stamp
+	.venv-bench/bin/python benchmarks/speed.py
+
+clean:
+	rm -rf .venv .venv-bench build dist
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/runtime.stamp: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e .
+	@touch $@
+
+.venv/dev.stamp: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e '.[dev]'
+	@touch $@
+
+.venv-bench/peers.stamp: pyproject.toml benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install -q -e . -r benchmarks/requirements.txt
+	@touch $@

@@ -1,0 +1,112 @@
+"""Small inputs with known answers."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import howsure
+from howsure import InputError
+
+CASES = [
+    ({"outcome": [1, 1], "prob": [0.9, 0.7]}, "brier", 0.05),
+    (
+        {"outcome": ["sun", "rain"], "classes": {"sun": [0.9, 0.2], "rain": [0.1, 0.8]}},
+        "log_loss",
+        0.164252,
+    ),
+    ({"outcome": [1, 1, 0, 0], "prob": [0.6, 0.6, 1, 0]}, "ece", 0.45),
+    ({"outcome": [0, 1], "prob": [0.5, 3], "logits": True}, "brier", 0.194852),
+    ({"outcome": [0], "prob": [50], "logits": True}, "log_loss", 50),
+    ({"outcome": [1, 0], "prob": [85, 20], "percent": True}, "brier", 0.03125),
+    ({"outcome": [1, 2], "prob": [0.1, 0.9], "positive": 2}, "brier", 0.01),
+    ({"outcome": [1, 0], "prob": np.float32([1, 0.5])}, "log_loss", 0.346574),
+    ({"outcome": [0, 1], "prob": np.float32([1, 0.5])}, "log_loss", np.inf),
+    ({"outcome": [0, 0, 1, 1], "prob": [0.5] * 4}, "miscalibration", 0),
+    ({"outcome": [0, 0, 1, 1], "prob": [0.5] * 4}, "discrimination", 0),
+    ({"outcome": [0, 0, 1, 1], "prob": [0.5] * 4}, "uncertainty", 0.25),
+    ({"outcome": [0, 1], "prob": np.array([[0.1], [0.9]])}, "brier", 0.01),
+    ({"outcome": [2], "members": [[0, 2, 4]]}, "crps", 4 / 9),
+    ({"outcome": [2, 3], "members": [[0, 2, 4], [2, 6, None]]}, "crps", 4 / 9),
+    ({"outcome": [4], "mean": [1], "sd": [0]}, "crps", 3),
+    ({"outcome": [0, 1], "classes": [[0.5, 0.5], [0.5, 0.5]]}, "accuracy", 0.5),
+    ({"outcome": [0], "classes": [[0.33, 0.33, 0.33]]}, "log_loss", np.log(3)),
+    (
+        {"outcome": [1, 5], "quantiles": {0.1 + 0.05: [0, 0], 0.85: [2, 2]}, "level": 0.7},
+        "coverage",
+        0.5,
+    ),
+    (
+        {"outcome": [1, 5], "quantiles": [[2, 0], [2, 0]], "quantile_level": [0.95, 0.05]},
+        "width",
+        2,
+    ),
+]
+
+
+@pytest.mark.parametrize(("roles", "metric", "expected"), CASES)
+def test_known_answer(roles, metric, expected):
+    result = howsure.audit(**roles).results[0]
+    assert result.metrics[metric].value == pytest.approx(expected, abs=1e-6)
+
+
+def test_skill_is_absent_where_the_outcome_never_varies():
+    assert "skill" not in howsure.audit(outcome=[1, 1], prob=[0.9, 0.7]).results[0].metrics
+    assert (
+        "skill" not in howsure.audit(outcome=[0.1] * 3, mean=[0] * 3, sd=[1] * 3).results[0].metrics
+    )
+
+
+REFUSALS = [
+    ({"outcome": [0, 1], "prob": [0.5, 3]}, "'prob' holds 3 in row 1.*--logits"),
+    ({"outcome": [0, 1], "prob": [85, 20]}, "holds 85, 20 in rows 0 and 1.*--percent"),
+    ({"outcome": [0, 1], "prob": [0.5, -0.01]}, "holds -0.01 in row 1"),
+    ({"outcome": [0, 1], "prob": [50, 120], "percent": True}, "holds 120 in row 1.*0 and 100"),
+    ({"outcome": [1, 2], "prob": [0.5, 0.5]}, "--positive"),
+    ({"outcome": [1, 0.5], "prob": [0.5, 0.5]}, "outcome.*0.5"),
+    ({"outcome": [0, 1, 1], "prob": [0.5, 0.5]}, "lengths differ"),
+    ({"outcome": [0, 1], "prob": [0.5]}, "lengths differ"),
+    ({"outcome": [0, 1], "prob": 0.5}, "prob has the shape"),
+    ({"outcome": [], "prob": []}, "no rows"),
+    ({"outcome": [None, None], "prob": [0.5, 0.5]}, "No row has both"),
+    ({"outcome": [4], "mean": [1], "sd": [-1]}, "'sd' holds -1 in row 0"),
+    ({"outcome": [np.inf], "mean": [1], "sd": [1]}, "'outcome' holds inf"),
+    ({"outcome": [4], "mean": [1]}, "states no uncertainty"),
+    ({"outcome": [4], "sd": [1]}, "--sd is not a forecast"),
+    ({"outcome": [4], "members": [[1]]}, "at least two"),
+    ({"outcome": [4, 4], "members": [[1, 2], [1]]}, "differ in length"),
+    ({"outcome": [4], "lower": [1], "upper": [5]}, "never assumed"),
+    ({"outcome": [4], "lower": [5], "upper": [1], "level": 0.9}, "swapped"),
+    ({"outcome": [4], "lower": [1], "upper": [5], "level": 90}, "--level is 90"),
+    ({"outcome": [4], "quantiles": [[1, 5]]}, "quantile_level"),
+    ({"outcome": [4], "quantiles": {0.1: [1], 0.9: [5]}, "level": 0.9}, "needs the quantiles 0.05"),
+    ({"outcome": [0], "classes": [[0.5, 0.3]]}, "sum to 0.8 in row 0"),
+    ({"outcome": [7], "classes": [[0.5, 0.5]]}, "7"),
+    ({"outcome": [[1, 1]], "classes": [[0.5, 0.5]]}, "One class happens"),
+    ({"outcome": [1], "prob": [0.5], "weight": [-1]}, "'weight' holds -1"),
+    ({"outcome": [1], "prob": [0.5], "replicate": [1]}, "--case"),
+    ({"outcome": [1], "prob": [0.5], "tolerance": 3}, "--tolerance"),
+    ({"outcome": [1], "probs": [0.5]}, "Did you mean 'prob'"),
+    ({"outcome": "y", "prob": "p"}, "there is no table"),
+    ({"outcome": pd.Series([0, 1]), "prob": pd.Series([0.9, 0.1], index=[1, 0])}, "indexes"),
+]
+
+
+@pytest.mark.parametrize(("roles", "message"), REFUSALS)
+def test_refusal(roles, message):
+    with pytest.raises(InputError, match=message):
+        howsure.audit(**roles)
+
+
+def test_inputs_are_left_as_they_were():
+    random = np.random.default_rng(0)
+    members, outcome = random.normal(size=(50, 4)), random.normal(size=50)
+    before = members.copy(), outcome.copy()
+    howsure.audit(outcome=outcome, members=members)
+    assert (members == before[0]).all()
+    assert (outcome == before[1]).all()
+
+
+def test_crossed_quantiles_are_judged_as_they_stand_and_noted():
+    report = howsure.audit(outcome=[1, 1], quantiles={0.05: [0, 2], 0.95: [2, 0]})
+    assert report.results[0].metrics["coverage"].value == 0.5
+    assert "quantiles that cross" in report.notes[0]

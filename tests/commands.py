@@ -1,0 +1,34 @@
+"""Run the command in this process."""
+
+import contextlib
+import io
+import json
+import shlex
+from typing import NamedTuple
+
+from howsure.cli.main import main
+
+
+class Ran(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+def run(*arguments):
+    """A text argument is split as a shell would; a path is one word."""
+    words = [w for a in arguments for w in (shlex.split(a) if isinstance(a, str) else [str(a)])]
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        code = main(words)
+    return Ran(code, out.getvalue(), err.getvalue())
+
+
+def run_json(*arguments):
+    ran = run(*arguments, "--json -")
+    assert ran.code == 0, ran.err
+
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not strict JSON")
+
+    return json.loads(ran.out, parse_constant=refuse)

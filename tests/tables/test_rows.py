@@ -1,0 +1,65 @@
+"""Cases, and quantiles in long form."""
+
+import numpy as np
+import pytest
+
+import howsure
+from howsure import InputError
+from howsure.tables.opening import open_forecasts
+from howsure.tables.rows import read_rows
+
+RUNS = {"y": [1] * 4, "p": [0.5] * 4, "seed": [1, 2, 1, 2], "date": [1] * 4, "site": list("aabb")}
+LONG = {
+    "case": [1, 1, 2, 2],
+    "y": [3, 3, 4, 4],
+    "quantile_level": [0.9, 0.1, 0.1, 0.9],
+    "value": [5, 1, 2, 6],
+}
+
+
+def rows_of(table, **roles):
+    return read_rows(*open_forecasts(table, roles))
+
+
+def test_the_time_is_the_case_where_that_is_enough():
+    assert rows_of(RUNS | {"date": [1, 1, 2, 2]}).case == ("time",)
+    assert rows_of(RUNS, by="site").case == ("time", "by:site")
+    assert rows_of(RUNS, cluster="site").case == ("time", "cluster")
+
+
+def test_long_quantiles_become_one_row_a_forecast():
+    batch = rows_of(LONG).whole()
+    assert batch.forecasts[0].values.tolist() == [[1, 5], [2, 6]]
+    assert batch.outcomes[0].tolist() == [3, 4]
+
+
+def test_a_forecast_that_lacks_a_level_is_skipped_and_counted():
+    result = howsure.audit({name: values[:3] for name, values in LONG.items()}).results[0]
+    assert (result.rows, result.skipped) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("table", "roles", "message"),
+    [
+        (RUNS, {}, "--case"),
+        (RUNS, {"case": "date"}, "rows 0 and 2 have the same case and replicate"),
+        (
+            RUNS,
+            {"case": "site", "cluster": "seed", "replicate": ""},
+            "two clusters, in rows 0 and 1",
+        ),
+        (LONG | {"y": [3, 3, 4, 5]}, {}, "'y' differs .* rows 2 and 3"),
+        (LONG | {"quantile_level": [90, 10, 10, 90]}, {}, "holds 90"),
+        (LONG | {"case": [1] * 4}, {}, "does not identify"),
+        (LONG | {"model": list("aabb"), "quantile_level": [0.9, 0.1, 0.2, 0.8]}, {}, "every level"),
+        ({"y": [1] * 101, "p": [0.5] * 101, "model": np.arange(101)}, {}, "more than 100"),
+        (
+            {"y": [1] * 100_001, "p": [0.5] * 100_001, "g": np.arange(100_001)},
+            {"by": "g"},
+            "100,000",
+        ),
+    ],
+)
+def test_refusal(table, roles, message):
+    with pytest.raises(InputError, match=message):
+        howsure.audit(table, **roles)
