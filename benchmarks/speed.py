@@ -124,6 +124,22 @@ def crps(rng: np.random.Generator) -> Race:
     )
 
 
+@job("A whole audit of mean and sd, 1e5 rows", "uncertainty-toolbox", target=300)
+def audit(rng: np.random.Generator) -> Race:
+    import uncertainty_toolbox
+
+    mean, sd = rng.normal(size=10**5), rng.uniform(0.5, 2, 10**5)
+    outcome = rng.normal(mean, 1.2 * sd)
+    return Race(
+        lambda: howsure.audit(outcome=outcome, mean=mean, sd=sd).results[0].metrics,
+        lambda: uncertainty_toolbox.get_all_metrics(mean, sd, outcome, verbose=False),
+        lambda ours, theirs: same_numbers(
+            [ours["crps"].value, ours["log_score"].value],
+            [theirs["scoring_rule"]["crps"], theirs["scoring_rule"]["nll"]],
+        ),
+    )
+
+
 def seconds(call: Callable[[], Any]) -> float:
     gc.collect()
     start = time.perf_counter()

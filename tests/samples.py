@@ -18,7 +18,7 @@ NUMBER_KINDS = ("normal", "ensemble", "quantiles", "interval")
 
 
 def sample(kind, rows=600, seed=0, sureness=1.0):
-    """A table and its roles. The forecast is calibrated at a `sureness` of 1, overconfident above."""
+    """A table and its roles: calibrated at a `sureness` of 1, overconfident above."""
     random = np.random.default_rng(seed)
     if kind == "binary":
         logits = random.normal(0, 1.2, rows)

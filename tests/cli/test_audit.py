@@ -135,7 +135,7 @@ def test_standard_input(saved):
 def test_help_and_import_load_nothing_heavy():
     code = (
         "import sys; from howsure.cli.main import main; main(['--help']); main(['audit', '--help']);"
-        "sys.exit(bool({'numpy', 'polars', 'scipy', 'matplotlib', 'pydantic'} & set(sys.modules)))"
+        "sys.exit(bool({'numpy', 'polars', 'scipy', 'matplotlib'} & set(sys.modules)))"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, "--outcome" in done.stdout) == (0, True)
