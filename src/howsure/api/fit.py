@@ -1,0 +1,45 @@
+"""`howsure.fit`."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any, Unpack
+
+from howsure.api.repair import Repair
+from howsure.errors import HowsureWarning
+from howsure.repairs.learning import learn
+from howsure.repairs.registry import AUTO
+from howsure.tables.opening import open_forecasts
+from howsure.tables.roles import RoleArguments
+from howsure.tables.rows import CONTEXT, read_rows
+
+
+def fit(
+    data: Any = None,
+    *,
+    method: str = AUTO,
+    floor: float | Mapping[str, float] | None = None,
+    ceiling: float | Mapping[str, float] | None = None,
+    **roles: Unpack[RoleArguments],
+) -> Repair:
+    """Learn a repair from past forecasts and their outcomes. Print it to read what it found.
+
+    `data` and the roles are as for `audit`. With `method="auto"` the methods compete on held-out
+    rows, and the forecast stays as it is unless one beats it by more than noise. A named method is
+    fitted directly. `floor` and `ceiling` are what an outcome cannot pass: a number, or one for
+    each of some outputs. `level` and `joint` become the repair's defaults.
+
+    >>> import numpy as np
+    >>> outcome = np.random.default_rng(0).normal(0, 3, size=2000)
+    >>> repair = fit(outcome=outcome, mean=np.zeros(2000), sd=np.ones(2000))
+    >>> repair.story.accounts[0].meaning
+    'The spread was 3 times too small.'
+    >>> center, lower, upper = repair.intervals(mean=[10.0], sd=[1.0], level=0.9)
+    >>> print(lower.round(), upper.round())
+    [5.] [15.]
+    """
+    table, layout = open_forecasts(data, roles)
+    rows = read_rows(table, layout, [role for role in CONTEXT if role != "regime"])
+    learnt = learn(rows, method, floor, ceiling)
+    for notice in learnt.notices:
+        warnings.warn(notice, HowsureWarning, stacklevel=2)
+    return Repair(learnt.fitted, learnt)

@@ -1,0 +1,248 @@
+"""`howsure.Repair` and `howsure.load`."""
+
+import warnings
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from howsure.arrays import as_levels, whole_number
+from howsure.errors import HowsureWarning, InputError
+from howsure.files import PathLike
+from howsure.limits import MAX_DRAWN_VALUES
+from howsure.maths.types import Bools, Floats
+from howsure.render.fit_text import fit_text
+from howsure.repairs.applying import Placed, extend, place
+from howsure.repairs.fitted import Fitted
+from howsure.repairs.outputs import ClassRepair, EventRepair, NumberRepair
+from howsure.repairs.requests import Request, quantile_levels, require_family
+from howsure.repairs.story import Check, Story
+from howsure.tables.from_arrays import table_for
+from howsure.tables.opening import split_options
+from howsure.tables.roles import COLUMN_ROLES
+from howsure.tables.sources import Table, open_table
+
+if TYPE_CHECKING:
+    from howsure.repairs.learning import Fit
+
+
+class Repair:
+    """What `fit` learnt. Print it to read what it found.
+
+    Every method takes a table with the fit's forecast, model and `by` columns, or else arrays by
+    role. With a table, keywords such as `sheet` say how to read it. Arrays that come back run
+    over the table's rows, with NaN for a row that has no forecast. They have an axis for outputs,
+    or for forecasters side by side, only where there are several.
+
+    >>> import howsure
+    >>> repair = howsure.fit(outcome=range(-7, 7), mean=[0] * 14, method="conformal")
+    >>> repair.apply({"id": ["007"], "mean": [100]}, level=0.8).drop("outcome_median").row(0)
+    ('007', 100, 94.0, 106.0)
+    """
+
+    def __init__(self, fitted: Fitted, source: "Fit | Story") -> None:
+        self.fitted = fitted
+        self._source = source
+        self._checks: tuple[Check, ...] = ()
+
+    @property
+    def story(self) -> Story:
+        """The contest, the choice, its meaning, and before and after on held-out rows.
+
+        It is worked out on first use. Until then a new repair holds the rows it was fitted on.
+        """
+        if not isinstance(source := self._source, Story):
+            self._checks, self._source = source.checks, source.story
+            return source.story
+        return source
+
+    @property
+    def checks(self) -> tuple[Check, ...]:
+        """Each forecaster's audits of the held-out rows. A loaded repair has none."""
+        return self._checks if self.story.trials else ()
+
+    @property
+    def method(self) -> str:
+        """The method for all rows pooled; a list of them where outputs or models differ."""
+        steps = (repair.step for part in self.fitted.pooled for repair in part.outputs)
+        return ", ".join(dict.fromkeys(step.method for step in steps))
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The labels of the columns of `probabilities` and `sets`."""
+        return self.fitted.layout.spec.labels
+
+    def __repr__(self) -> str:
+        return fit_text(self.fitted.layout, self.story).rstrip()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Repair, (self.fitted, self.story)
+
+    def save(self, path: PathLike) -> None:
+        """Write it as JSON, whole or not at all."""
+        from howsure.repairs.saved import save_repair
+
+        save_repair(path, self.fitted, self.story)
+
+    def apply(
+        self,
+        data: Any = None,
+        *,
+        level: float | None = None,
+        joint: bool | None = None,
+        side: str = "both",
+        quantiles: Any = (),
+        sets: str = "smallest",
+        allow_empty: bool = False,
+        **arrays: Any,
+    ) -> Any:
+        """The table with the repaired columns added: pandas or Dask if it was, else Polars.
+
+        The options are those of `intervals`, `quantiles` and `sets`, whose `rule` is `sets` here.
+        """
+        request = Request.of(self.fitted, level, side, joint, quantiles, sets, allow_empty)
+        table = self._table(data, arrays)
+        extended, usage = extend(self.fitted, table, request, wide=data is None)
+        result = table.to_native(extended)
+        _warn(usage.notices(request))
+        return result
+
+    def probabilities(self, data: Any = None, **arrays: Any) -> Floats:
+        """(rows,) or (rows, classes), from 0 to 1 whatever scale the forecast was given on."""
+        require_family(self.fitted, "probabilities()", "Use intervals().", EventRepair, ClassRepair)
+        placed = self._placed(data, arrays)
+        _warn(placed.usage.notices(None))
+        return _stacked([placed.placement.probabilities(track) for track in self._tracks])
+
+    def sets(
+        self,
+        data: Any = None,
+        level: float | None = None,
+        *,
+        rule: str = "smallest",
+        allow_empty: bool = False,
+        **arrays: Any,
+    ) -> Bools:
+        """Booleans (rows, classes): sets that hold the true class `level` of the time, or more.
+
+        `rule` is "smallest", "adaptive" (larger sets for harder rows) or "per-class" (the level
+        holds for each class). The top class is always in, unless `allow_empty`. A row with no
+        forecast has an empty set.
+        """
+        require_family(self.fitted, "sets()", "Fit with a column for each class.", ClassRepair)
+        request = Request.of(self.fitted, level, rule=rule, allow_empty=allow_empty)
+        placed = self._placed(data, arrays)
+        _warn(placed.usage.notices(request))
+        return placed.placement.sets(request.level, request.rule, request.allow_empty)
+
+    def intervals(
+        self,
+        data: Any = None,
+        level: float | None = None,
+        joint: bool | None = None,
+        *,
+        side: str = "both",
+        **arrays: Any,
+    ) -> tuple[Floats, Floats, Floats]:
+        """(center, lower, upper): the median and a conformal interval, each (rows[, outputs]).
+
+        `joint` makes the level hold for all outputs at once. `side="upper"` or `"lower"` gives one
+        bound, and leaves the other end infinite, or at the floor or the ceiling.
+        """
+        require_family(self.fitted, "intervals()", "Use probabilities().", NumberRepair)
+        request = Request.of(self.fitted, level, side, joint)
+        placed = self._placed(data, arrays)
+        _warn(placed.usage.notices(request))
+        found = [
+            placed.placement.intervals(track, request.level, request.side, request.joint)
+            for track in self._tracks
+        ]
+        center, lower, upper = (placed.by_row(_stacked(each)) for each in zip(*found, strict=True))
+        return center, lower, upper
+
+    def quantiles(self, data: Any = None, levels: Any = (0.05, 0.5, 0.95), **arrays: Any) -> Floats:
+        """The repaired distribution's quantiles, (rows[, outputs], levels). They never cross."""
+        require_family(self.fitted, "quantiles()", "Use probabilities().", NumberRepair)
+        wanted = np.array(quantile_levels(levels))
+        placed = self._placed(data, arrays)
+        _warn(placed.usage.notices(None))
+        return placed.by_row(
+            _stacked([placed.placement.quantiles(t, wanted) for t in self._tracks])
+        )
+
+    def sample(
+        self,
+        data: Any = None,
+        n: int = 500,
+        seed: int | np.random.Generator | None = None,
+        **arrays: Any,
+    ) -> Floats:
+        """Draws, (n, rows[, outputs]). Outputs keep their dependence; rows are independent."""
+        require_family(self.fitted, "sample()", "Use probabilities().", NumberRepair)
+        n, random = whole_number(n, "n", MAX_DRAWN_VALUES), _generator(seed)
+        placed = self._placed(data, arrays)
+        if (values := n * placed.rows * len(self._tracks)) > MAX_DRAWN_VALUES:
+            raise InputError(
+                f"That would be {values:,} values; the limit is {MAX_DRAWN_VALUES:,}. "
+                "Lower n, or pass the rows in batches."
+            )
+        _warn(placed.usage.notices(None))
+        draws = placed.by_row(placed.placement.draws(n, random), axis=1)
+        return draws if len(self._tracks) > 1 else draws[:, :, 0]
+
+    @property
+    def _tracks(self) -> range:
+        return range(len(self.fitted.layout.tracks))
+
+    def _placed(self, data: Any, arrays: dict[str, Any]) -> Placed:
+        return place(self.fitted, self._table(data, arrays), wide=data is None)
+
+    def _table(self, data: Any, keywords: dict[str, Any]) -> Table:
+        roles, options = split_options(keywords)
+        for role, value in roles.items():
+            if value is not None and (data is not None or role not in COLUMN_ROLES):
+                raise InputError(
+                    f"The repair knows its roles from the fit. Leave {role} out; if a column has "
+                    "another name now, rename it, or give the forecast as arrays and no table."
+                )
+        if data is not None:
+            return open_table(data, options)
+        layout = self.fitted.layout
+        if roles.get("quantiles") is not None and roles.get("quantile_level") is not None:
+            given = as_levels(roles.pop("quantile_level"), "quantile_level")
+            if given.round(6).tolist() != list(layout.spec.levels):
+                raise InputError(f"Give the quantiles at the fitted levels: {layout.spec.levels}.")
+        needed = [
+            *layout.forecast_type.roles,
+            *(r for r in ("model", "by") if layout.roles.names(r)),
+        ]
+        if any(roles.get(role) is None for role in needed):
+            raise InputError(
+                f"Give a table as the first argument, or {' and '.join(needed)} as arrays."
+            )
+        return open_table(table_for(layout, roles))
+
+
+def load(path: PathLike) -> Repair:
+    """Read a saved repair. It runs no code, and a damaged file raises `InputError`."""
+    from howsure.repairs.saved import load_repair
+
+    return Repair(*load_repair(path))
+
+
+def _stacked(by_track: Any) -> Floats:
+    return np.stack(by_track, axis=1) if len(by_track) > 1 else np.asarray(by_track[0])
+
+
+def _warn(notices: Iterable[str]) -> None:
+    for notice in notices:
+        warnings.warn(notice, HowsureWarning, stacklevel=3)
+
+
+def _generator(seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"seed is {seed!r}. Give a whole number, 0 or more, or a NumPy Generator."
+        ) from None

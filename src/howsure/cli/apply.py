@@ -1,0 +1,66 @@
+"""howsure apply"""
+
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+from howsure.cli.options import READING, Files, with_options
+from howsure.cli.output import refuse_overwriting
+from howsure.errors import HowsureWarning
+
+
+@with_options(READING)
+def command(
+    repair: Annotated[str, typer.Argument(metavar="REPAIR", help="A file that fit saved.")],
+    files: Files,
+    output: Annotated[
+        str,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="CSV, Parquet or xlsx; - for standard output."
+        ),
+    ],
+    level: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="Coverage of intervals or sets. Default: as fitted."),
+    ] = None,
+    joint: Annotated[
+        bool | None,
+        typer.Option("--joint/--per-output", help="The level is for all outputs at once, or each."),
+    ] = None,
+    side: Annotated[
+        str, typer.Option(metavar="both|upper|lower", help="An interval, or one bound.")
+    ] = "both",
+    quantile: Annotated[
+        list[float] | None, typer.Option(metavar="SHARE", help="Add this quantile; repeatable.")
+    ] = None,
+    sets: Annotated[
+        str, typer.Option(metavar="smallest|adaptive|per-class", help="The rule for class sets.")
+    ] = "smallest",
+    allow_empty: Annotated[
+        bool, typer.Option("--allow-empty", help="Do not add the top class to every set.")
+    ] = False,
+    **reading: Any,
+) -> None:
+    """Add repaired columns to new forecasts. Every row and column is kept.
+
+    The table needs the fit's forecast, model and by columns, and no outcomes.
+    """
+    from howsure.api.repair import load
+    from howsure.render.apply_text import apply_text
+    from howsure.repairs.applying import extend
+    from howsure.repairs.requests import Request
+    from howsure.tables.sources import ReadOptions, open_table
+    from howsure.tables.writing import write_table
+
+    refuse_overwriting([repair, *files], [output])
+    fitted = load(repair).fitted
+    request = Request.of(fitted, level, side, joint, quantile or (), sets, allow_empty)
+    table = open_table(files, ReadOptions(**reading))
+    extended, usage = extend(fitted, table, request)
+    rows = write_table(extended, output, table)
+    for notice in usage.notices(request):
+        warnings.warn(notice, HowsureWarning, stacklevel=1)
+    stream = sys.stderr if output == "-" else sys.stdout
+    stream.write(apply_text(usage, request, table, output, rows, fold=stream.isatty()))

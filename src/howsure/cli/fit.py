@@ -1,0 +1,69 @@
+"""howsure fit"""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from howsure.cli.options import READING, ROLES, Files, with_options
+from howsure.cli.output import refuse_overwriting
+from howsure.errors import InputError
+
+_LIMIT = "X|OUTCOME=X"
+
+
+@with_options(ROLES, READING, without=("regime",))
+def command(
+    files: Files,
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="FILE", help="Where to save the repair.")
+    ],
+    method: Annotated[
+        str, typer.Option(metavar="NAME", help="A method to fit directly, with no contest.")
+    ] = "auto",
+    floor: Annotated[
+        list[str] | None, typer.Option(metavar=_LIMIT, help="The least an outcome can be.")
+    ] = None,
+    ceiling: Annotated[
+        list[str] | None, typer.Option(metavar=_LIMIT, help="The most an outcome can be.")
+    ] = None,
+    **roles: Any,
+) -> None:
+    """Learn a repair from past forecasts and outcomes, and save it as JSON.
+
+    Methods compete on held-out rows, and the forecast stays as it is unless one beats it by more
+    than noise. For an event: platt, beta, isotonic, venn-abers. For classes: conformal,
+    temperature, vector, matrix. For a mean or members: conformal, residuals, scale, regression.
+    For quantiles or an interval: conformal, per-side, proportional.
+    """
+    from howsure.api.fit import fit
+    from howsure.render.fit_text import fit_text
+    from howsure.render.terminal import wrap_command
+    from howsure.tables.roles import shell_word
+
+    if output == "-":
+        raise InputError("A repair is saved to a file. Name one, such as -o repair.json.")
+    refuse_overwriting(files, [output])
+    limits = {"floor": _limit(floor, "--floor"), "ceiling": _limit(ceiling, "--ceiling")}
+    repair = fit(files, method=method, **limits, **roles)
+    repair.save(output)
+    use = f"howsure apply {shell_word(output)} new.csv -o repaired.csv"
+    lines = ["Saved. To use it on new forecasts:", *wrap_command(use, "  ")]
+    sys.stdout.write(fit_text(repair.fitted.layout, repair.story, notices=False))
+    sys.stdout.write("\n" + "\n".join(lines) + "\n")
+
+
+def _limit(given: list[str] | None, option: str) -> Any:
+    """One number for every output, or a number for each that is named."""
+    if not given:
+        return None
+    limits = {}
+    for text in given:
+        name, _, number = text.rpartition("=")
+        try:
+            limits[name] = float(number)
+        except ValueError:
+            raise InputError(f"{option} is {text!r}. Give a number, or OUTCOME=NUMBER.") from None
+    if len(limits) < len(given) or ("" in limits and len(given) > 1):
+        raise InputError(f"Give {option} once, or once for each outcome as OUTCOME=NUMBER.")
+    return limits.get("", limits)

@@ -1,0 +1,75 @@
+"""What `howsure apply` says once it has written its table."""
+
+from collections.abc import Iterator
+
+from howsure.auditing.words import counted, level_text
+from howsure.render.phrases import some
+from howsure.render.terminal import safe, wrap, wrap_command
+from howsure.repairs import audit_commands
+from howsure.repairs.applying import Usage
+from howsure.repairs.outputs import ClassRepair, NumberRepair
+from howsure.repairs.requests import Request, unbounded_notice
+from howsure.tables.roles import Roles
+from howsure.tables.sources import Table
+
+
+def apply_text(
+    usage: Usage, request: Request, table: Table, destination: str, rows: int, fold: bool
+) -> str:
+    """A command stays on one line, where a script can pick it up, unless told to `fold` it."""
+    layout = usage.fitted.layout
+    where = "standard output" if destination == "-" else destination
+    lines = wrap(f"Wrote {counted(rows, 'row')} to {where}, with {_added(usage, request)}.")
+    caveat, audits = _audits(usage, request, table)
+    lines += wrap(caveat) if caveat else []
+    if audits:
+        absent = audit_commands.lacking(table, audit_commands.outcome_columns(layout))
+        later = f" once it has the outcomes, in {some(list(map(repr, absent)), ', ')}"
+        lines += wrap(f"To audit it{later if absent else ''}:")
+    for roles in audits:
+        command = audit_commands.audit_command(roles, table, destination)
+        lines += wrap_command(command, "  ") if fold else ["  " + safe(command)]
+    return "\n".join(lines) + "\n"
+
+
+def _added(usage: Usage, request: Request) -> str:
+    roles, level = usage.fitted.layout.roles, level_text(float(request.level))
+    if usage.fitted.family is not NumberRepair:
+        given = "percentages" if roles.percent else "logits" if roles.logits else ""
+        scale = f" (from 0 to 1, not {given})" if given else ""
+        sets = f" and {level} prediction sets" if usage.fitted.family is ClassRepair else ""
+        return f"repaired probabilities{scale}{sets}"
+    what = "intervals" if request.side == "both" else f"{request.side} bounds"
+    quantiles = ", quantiles" if request.quantiles or roles.quantile_level else ""
+    return f"medians{quantiles} and {'joint ' * request.joint}{level} {what}"
+
+
+def _audits(usage: Usage, request: Request, table: Table) -> tuple[str, list[Roles]]:
+    """What must be said about auditing the new columns, and the roles of each audit."""
+    fitted, layout = usage.fitted, usage.fitted.layout
+    if fitted.family is not NumberRepair:
+        return "", [audit_commands.probability_roles(layout, table)]
+    audits = [audit_commands.long_quantile_roles(layout, table)] if layout.long_form else []
+    open_ends = list(_open_ends(usage))
+    if request.joint and request.side != "both" and any(o != request.side for o in open_ends):
+        return "An audit takes no joint bounds whose other end is infinite.", audits
+    can_be_infinite = any(request.side in ("both", end) for end in open_ends)
+    infinite = [
+        can_be_infinite and unbounded_notice(fitted, request, [part]) is not None
+        for part in usage.parts
+    ]
+    if infinite and all(infinite):
+        return "Infinite intervals hold everything, so there is nothing to audit in them.", audits
+    audits += audit_commands.interval_roles(layout, table, request, finite_only=any(infinite))
+    left_out = (
+        "Some intervals are infinite. The audit leaves their rows out, and says nothing of them."
+    )
+    return left_out if any(infinite) else "", audits
+
+
+def _open_ends(usage: Usage) -> Iterator[str]:
+    for floor, ceiling in usage.fitted.limits:
+        if floor == -float("inf"):
+            yield "lower"
+        if ceiling == float("inf"):
+            yield "upper"

@@ -1,0 +1,169 @@
+"""Apply a repair to a table: in memory for arrays, and part by part for the table itself."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from howsure.forecasts.quantiles import LEVEL_DECIMALS
+from howsure.maths.types import Floats, Ints
+from howsure.repairs.columns import REPAIRED, added_columns, numbers
+from howsure.repairs.fitted import Fitted, Part
+from howsure.repairs.grouping import Key
+from howsure.repairs.placement import Placement, parts_for
+from howsure.repairs.requests import Request, placement_notices, unbounded_notice
+from howsure.tables.binding import Locate, bind, cells_for
+from howsure.tables.cells import Cell
+from howsure.tables.layout import Layout
+from howsure.tables.parts import Parts
+from howsure.tables.rows import read_rows
+from howsure.tables.sources import Table
+
+NEEDED = ("model", "by")
+
+_FORECAST = "forecast"
+
+
+@dataclass(frozen=True, eq=False)
+class Usage:
+    """Which parts of a repair a table's rows use."""
+
+    fitted: Fitted
+    census: Counter[Key]
+
+    @property
+    def parts(self) -> list[Part]:
+        found = (part for key in self.census for part in parts_for(self.fitted, key))
+        return list(dict.fromkeys(found))
+
+    def notices(self, request: Request | None) -> list[str]:
+        """With a request, also where its thresholds are infinite."""
+        unbounded = unbounded_notice(self.fitted, request, self.parts) if request else None
+        return [*placement_notices(self.fitted, self.census), *filter(None, [unbounded])]
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """A whole table's forecasts. In long form, `index` gives each of its rows its forecast."""
+
+    placement: Placement
+    index: Ints | None = None
+
+    @property
+    def rows(self) -> int:
+        return len(self.placement if self.index is None else self.index)
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(self.placement.fitted, self.placement.census())
+
+    def by_row(self, values: Floats, axis: int = 0) -> Floats:
+        """An array over forecasts as one over the table's rows."""
+        if self.index is None:
+            return values
+        padding = [(0, int(each == axis)) for each in range(values.ndim)]
+        return np.pad(values, padding, constant_values=np.nan).take(self.index, axis)
+
+
+def place(fitted: Fitted, table: Table, wide: bool = False) -> Placed:
+    """`wide` is for a table with a column for each quantile, though the fit had a row for each."""
+    layout = _for_new_rows(fitted.layout, wide)
+    if not layout.long_form:
+        frame = table.read(cells_for(table, layout, NEEDED)).collect()
+        return Placed(Placement(fitted, bind(frame, layout, table.locate)))
+    placement, keys, cells = _widened(fitted, table)
+    found = _looked_up(table.read(cells).collect(), _lookup(placement, keys), keys)
+    return Placed(placement, found[_FORECAST].cast(pl.Int64).fill_null(-1).to_numpy())
+
+
+def extend(
+    fitted: Fitted, table: Table, request: Request, wide: bool = False
+) -> tuple[Parts[pl.DataFrame], Usage]:
+    """The table's parts with the new columns. They are worked out as the parts are asked for."""
+    layout = _for_new_rows(fitted.layout, wide)
+    if layout.long_form:
+        return _extend_long(fitted, table, request)
+    cells = cells_for(table, layout, NEEDED)
+    placed = partial(_placed, fitted, layout, table.locate)
+    census: Counter[Key] = Counter([()])
+    if layout.roles.model or layout.roles.by:
+        census = table.read(cells).total(partial(_census, placed))
+    return table.extend(cells, partial(_added, placed, request)), Usage(fitted, census)
+
+
+def _for_new_rows(layout: Layout, wide: bool) -> Layout:
+    roles = replace(layout.roles, where=None)
+    return replace(layout, roles=replace(roles, quantile_level=None, value=None) if wide else roles)
+
+
+def _placed(fitted: Fitted, layout: Layout, locate: Locate, frame: pl.DataFrame) -> Placement:
+    return Placement(fitted, bind(frame, layout, locate))
+
+
+def _census(placed: Callable[[pl.DataFrame], Placement], frame: pl.DataFrame) -> Counter[Key]:
+    return placed(frame).census()
+
+
+def _added(
+    placed: Callable[[pl.DataFrame], Placement], request: Request, frame: pl.DataFrame
+) -> pl.DataFrame:
+    return added_columns(placed(frame), request)
+
+
+def _widened(fitted: Fitted, table: Table) -> tuple[Placement, list[str], dict[str, Cell]]:
+    """Long-form quantiles with a row for each forecast, the keys that find it, and their cells."""
+    layout = _for_new_rows(fitted.layout, wide=False)
+    placing = ("case",) if layout.roles.case else ("time", "cluster")
+    context = (*NEEDED, "replicate", *placing)
+    rows = read_rows(table, layout, context)
+    batch = rows.whole()
+    keys = [*rows.case, *(key for key in ("model", "replicate") if key in batch.frame.columns)]
+    return Placement(fitted, batch), keys, cells_for(table, layout, context)
+
+
+def _lookup(placement: Placement, keys: Sequence[str]) -> pl.DataFrame:
+    """Each forecast's keys and position. Rows that lack part of their case belong to none."""
+    numbered = placement.batch.frame.select(keys).with_row_index(_FORECAST)
+    return numbered.drop_nulls([key for key in keys if not key.startswith("by:")])
+
+
+def _looked_up(frame: pl.DataFrame, lookup: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
+    return frame.join(lookup, on=keys, how="left", nulls_equal=True, maintain_order="left")
+
+
+def _extend_long(
+    fitted: Fitted, table: Table, request: Request
+) -> tuple[Parts[pl.DataFrame], Usage]:
+    # A forecast's rows may lie in different parts, so the forecasts are held in memory.
+    placement, keys, cells = _widened(fitted, table)
+    levels = np.array(fitted.layout.spec.levels)
+    add = partial(
+        _added_long,
+        _lookup(placement, keys),
+        keys,
+        added_columns(placement, request),
+        levels,
+        placement.quantiles(0, levels),
+        fitted.layout.roles.names("value")[0] + REPAIRED,
+    )
+    return table.extend(cells, add), Usage(fitted, placement.census())
+
+
+def _added_long(
+    lookup: pl.DataFrame,
+    keys: Sequence[str],
+    added: pl.DataFrame,
+    levels: Floats,
+    repaired: Floats,
+    name: str,
+    frame: pl.DataFrame,
+) -> pl.DataFrame:
+    forecast = _looked_up(frame, lookup, keys)[_FORECAST]
+    stated = frame["quantile_level"].round(LEVEL_DECIMALS).to_numpy()
+    column = np.minimum(levels.searchsorted(stated - 1e-9), len(levels) - 1)
+    known = (np.abs(levels[column] - stated) < 1e-9) & forecast.is_not_null().to_numpy()
+    values = np.where(known, repaired[forecast.fill_null(0).to_numpy(), column], np.nan)
+    return pl.DataFrame([numbers(name, values), *(each.gather(forecast) for each in added)])

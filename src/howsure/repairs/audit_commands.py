@@ -1,0 +1,97 @@
+"""The commands that audit what `apply` wrote."""
+
+import fnmatch
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from howsure.repairs.columns import REPAIRED, bound_suffix, leading_columns, stem
+from howsure.repairs.requests import Request
+from howsure.tables.layout import Layout, Track
+from howsure.tables.roles import FORECAST_ROLES, LONG_ROLES, Roles, flag, shell_word
+from howsure.tables.sources import Table
+
+
+def outcome_columns(layout: Layout) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for track in layout.tracks for name in track.outcome))
+
+
+def lacking(table: Table, names: Sequence[str]) -> list[str]:
+    known = {column.strip().casefold() for column in table.columns}
+    return [name for name in names if name.strip().casefold() not in known]
+
+
+def audit_command(roles: Roles, table: Table, destination: str) -> str:
+    # The output keeps the input's text, so whatever that left open is open again.
+    options = {name: getattr(table.options, name) for name in ("dates", "decimal")}
+    if not table.decimal_comma and options["decimal"] == "comma":
+        options["decimal"] = None
+    reading = [f"{flag(name)} {value}" for name, value in options.items() if value]
+    path = f"./{destination}" if destination.startswith("-") and destination != "-" else destination
+    return " ".join(["howsure audit", shell_word(path), *roles.flags(), *reading])
+
+
+def probability_roles(layout: Layout, table: Table) -> Roles:
+    if layout.roles.prob:
+        stems = [leading_columns(track)[0] for track in layout.tracks]
+        return _roles(layout, table, prob=_patterns(layout.tracks, stems, REPAIRED))
+    names = tuple(column + REPAIRED for column in leading_columns(layout.tracks[0]))
+    alone = not fnmatch.filter(table.columns, "*" + REPAIRED)
+    return _roles(layout, table, classes=("*" + REPAIRED,) if alone else names)
+
+
+def long_quantile_roles(layout: Layout, table: Table) -> Roles:
+    value = (layout.roles.names("value")[0] + REPAIRED,)
+    return _roles(layout, table, quantile_level=layout.roles.quantile_level, value=value)
+
+
+def interval_roles(
+    layout: Layout, table: Table, request: Request, finite_only: bool
+) -> list[Roles]:
+    """With `finite_only`, rows with an infinite end are left out: an audit would refuse them."""
+    suffix = bound_suffix(request)
+    # Forecasters' intervals go side by side in one audit, and their quantiles do not.
+    models = dict.fromkeys(track.model for track in layout.tracks) if suffix else [None]
+    found = []
+    for model in models:
+        tracks = [track for track in layout.tracks if model in (None, track.model)]
+        stems = [stem(track) for track in tracks]
+        suffixes = {"quantiles": suffix} if suffix else {"lower": "_lower", "upper": "_upper"}
+        roles: dict[str, Any] = {
+            role: _patterns(tracks, stems, ending) for role, ending in suffixes.items()
+        }
+        if not suffix:
+            roles |= {"level": float(request.level), "joint": request.joint}
+        columns = [name + ending for name in stems for ending in suffixes.values()]
+        conditions = [f"abs({_sql(column)}) < 1e100" for column in columns if finite_only]
+        if layout.long_form:  # each of a forecast's rows repeats its interval
+            level = _sql(layout.roles.names("quantile_level")[0])
+            conditions.append(f"abs({level} - {layout.spec.levels[0]:f}) < 0.0000005")
+        found.append(_roles(layout, table, where=" and ".join(conditions) or None, **roles))
+    return found
+
+
+def _roles(layout: Layout, table: Table, **forecast: Any) -> Roles:
+    roles: dict[str, Any] = dict.fromkeys(
+        (*FORECAST_ROLES, *LONG_ROLES, "regime", "where", "level")
+    )
+    for role in ("replicate", "case", "time", "cluster", "weight"):
+        if lacking(table, layout.roles.names(role)):
+            roles[role] = None
+    roles |= {"outcome": outcome_columns(layout), "percent": False, "logits": False, "joint": False}
+    settled = replace(layout.roles, **roles | forecast)
+    if settled.replicate and not (settled.case or settled.time):
+        return replace(settled, replicate=())
+    return settled
+
+
+def _patterns(tracks: Sequence[Track], stems: list[str], suffix: str) -> tuple[str, ...]:
+    if tracks[0].model is not None:
+        return tuple(dict.fromkeys(f"{track.model}{suffix}" for track in tracks))
+    if stems == [track.output for track in tracks]:
+        return ("{}" + suffix,)
+    return tuple(name + suffix for name in stems)
+
+
+def _sql(column: str) -> str:
+    return '"' + column.replace('"', '""') + '"'

@@ -1,0 +1,88 @@
+"""The columns that `apply` adds."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from howsure.maths.types import Bools, Floats
+from howsure.repairs.outputs import ClassRepair, EventRepair, NumberRepair
+from howsure.repairs.placement import Placement
+from howsure.repairs.requests import Request
+from howsure.tables.layout import Track
+
+REPAIRED = "_repaired"
+SET_COLUMN = "prediction_set"
+_SEPARATOR = "|"
+
+
+def added_columns(placement: Placement, request: Request) -> pl.DataFrame:
+    """A frame with a row for each of the batch's, and nulls where there is no answer."""
+    columns = {EventRepair: _for_events, ClassRepair: _for_classes, NumberRepair: _for_numbers}
+    return pl.DataFrame(list(columns[placement.fitted.family](placement, request)))
+
+
+def numbers(name: str, values: Floats) -> pl.Series:
+    return pl.Series(name, values, nan_to_null=True)
+
+
+def leading_columns(track: Track) -> tuple[str, ...]:
+    return next(iter(track.columns.values()))
+
+
+def stem(track: Track) -> str:
+    """What a number's new columns are named after. Side by side, an outcome's name is shared."""
+    return track.outcome[0] if track.model is None else leading_columns(track)[0]
+
+
+def _for_events(placement: Placement, request: Request) -> Iterator[pl.Series]:
+    for index, track in enumerate(placement.fitted.layout.tracks):
+        yield numbers(leading_columns(track)[0] + REPAIRED, placement.probabilities(index))
+
+
+def _for_classes(placement: Placement, request: Request) -> Iterator[pl.Series]:
+    layout, probs = placement.fitted.layout, placement.probabilities(0)
+    for column, values in zip(leading_columns(layout.tracks[0]), probs.T, strict=True):
+        yield numbers(column + REPAIRED, values)
+    sets = placement.sets(request.level, request.rule, request.allow_empty)
+    text = _as_text(sets, layout.spec.labels)
+    yield text.set(pl.Series(np.isnan(probs[:, 0])), None).alias(SET_COLUMN)
+
+
+def _as_text(sets: Bools, labels: Sequence[str]) -> pl.Series:
+    """The labels with a bar between them. One that holds a bar or a quote is a JSON string."""
+    words = [
+        json.dumps(label, ensure_ascii=False) if _SEPARATOR in label or '"' in label else label
+        for label in labels
+    ]
+    rows, classes = np.nonzero(sets)
+    members = pl.DataFrame({"row": rows, "label": pl.Series(words).gather(classes)})
+    joined = members.group_by("row").agg("label")
+    text = pl.repeat("", len(sets), dtype=pl.String, eager=True)
+    return text.scatter(joined["row"], joined["label"].list.join(_SEPARATOR))
+
+
+def bound_suffix(request: Request) -> str | None:
+    """A one-sided bound is a quantile, and is audited from a column that names its level."""
+    if request.side == "both" or request.joint:
+        return None
+    level = request.level if request.side == "upper" else 1 - request.level
+    return f"_bound_q{np.format_float_positional(float(level))}"
+
+
+def _for_numbers(placement: Placement, request: Request) -> Iterator[pl.Series]:
+    for index, track in enumerate(placement.fitted.layout.tracks):
+        name = stem(track)
+        median, lower, upper = placement.intervals(
+            index, request.level, request.side, request.joint
+        )
+        yield numbers(f"{name}_lower", lower)
+        yield numbers(f"{name}_median", median)
+        yield numbers(f"{name}_upper", upper)
+        if suffix := bound_suffix(request):
+            yield numbers(name + suffix, upper if request.side == "upper" else lower)
+        if request.quantiles:
+            values = placement.quantiles(index, np.array(request.quantiles))
+            for level, column in zip(request.quantiles, values.T, strict=True):
+                yield numbers(f"{name}_q{np.format_float_positional(level)}", column)

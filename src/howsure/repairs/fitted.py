@@ -1,0 +1,47 @@
+"""A whole repair, as plain data: all that is needed to apply it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from howsure.maths.residual_map import Dependence
+from howsure.repairs.grouping import Key
+from howsure.repairs.joint import Joint
+from howsure.repairs.outputs import OutputRepair, repair_for
+from howsure.repairs.sample import Limits
+from howsure.tables.layout import Layout
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One forecaster's repair for one group, or with `group` None for all its rows pooled.
+
+    `outputs` follows the forecaster's tracks. Several numbers also have a `joint` for each base of
+    their bands, and the `dependence` of their errors.
+    """
+
+    model: str | None
+    group: Key | None
+    outputs: tuple[OutputRepair, ...]
+    joint: tuple[Joint, ...] = ()
+    dependence: Dependence | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """`limits` follows the layout's tracks."""
+
+    layout: Layout
+    limits: tuple[Limits, ...]
+    parts: tuple[Part, ...]
+
+    @property
+    def family(self) -> type[OutputRepair]:
+        return repair_for(self.layout.forecast_type)
+
+    @cached_property
+    def by_key(self) -> dict[tuple[str | None, Key | None], Part]:
+        return {(part.model, part.group): part for part in self.parts}
+
+    @property
+    def pooled(self) -> list[Part]:
+        return [part for part in self.parts if part.group is None]

@@ -1,0 +1,1 @@
+"""One module a method. Each is listed in `howsure.repairs.registry`."""

@@ -1,0 +1,60 @@
+"""No step at all: the forecast as it is stated goes straight to the conformal one."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from howsure.auditing.words import percent
+from howsure.forecasts.multiclass import Multiclass
+from howsure.maths.types import Floats
+from howsure.repairs.number_steps import Centred, CentredStep, stated_spread
+from howsure.repairs.probability_steps import ClassStep
+from howsure.repairs.quantile_steps import QuantileStep, Stated
+from howsure.repairs.sample import Sample
+
+
+@dataclass(frozen=True, eq=False)
+class ConformalClasses(ClassStep):
+    method = "conformal"
+    learns = False
+
+    @classmethod
+    def fit(cls, sample: Sample[Multiclass]) -> Self:
+        return cls()
+
+    def probabilities(self, forecast: Multiclass) -> Floats:
+        return forecast.probs.copy()
+
+    def meaning(self, sample: Sample[Multiclass], level: float) -> str:
+        top = sample.forecast.top(sample.outcome)
+        return (
+            f"It gave its top class {percent(sample.mean(top.prob))} on average, and was right "
+            f"{percent(sample.mean(top.happened))} of the time. The probabilities stay as they are."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class ConformalCentred(CentredStep):
+    method = "conformal"
+    learns = False
+
+    @classmethod
+    def fit(cls, sample: Sample[Centred]) -> Self:
+        residuals = sample.residual_map(sample.forecast.center, stated_spread(sample.forecast))
+        return cls(residuals.knots, residuals.reach)
+
+    @classmethod
+    def competes(cls, sample: Sample[Centred]) -> bool:
+        """No multiple of a zero spread reaches a miss."""
+        missed = sample.outcome != sample.forecast.center
+        return bool(stated_spread(sample.forecast)[missed].all())
+
+    def locate(self, forecast: Centred) -> tuple[Floats, Floats]:
+        return forecast.center, stated_spread(forecast)
+
+
+@dataclass(frozen=True, eq=False)
+class ConformalQuantiles(QuantileStep):
+    method = "conformal"
+
+    def meaning(self, sample: Sample[Stated], level: float) -> str:
+        return f"{super().meaning(sample, level)} Both ends move by the same amount."

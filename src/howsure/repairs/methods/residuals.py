@@ -1,0 +1,35 @@
+"""One width for every row: the stated spread is set aside."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from howsure.forecasts.ensemble import Ensemble
+from howsure.forecasts.normal import Normal
+from howsure.maths.types import Floats
+from howsure.repairs.number_steps import Centred, CentredStep, stated_spread
+from howsure.repairs.sample import Sample
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals(CentredStep):
+    method = "residuals"
+    kinds = (Normal, Ensemble)
+    learns = False
+
+    @classmethod
+    def fit(cls, sample: Sample[Centred]) -> Self:
+        residuals = sample.residual_map(sample.forecast.center, np.ones(len(sample)))
+        return cls(residuals.knots, residuals.reach)
+
+    @classmethod
+    def competes(cls, sample: Sample[Centred]) -> bool:
+        """Only where a spread of 0 can rule out `conformal`: elsewhere regression covers it."""
+        return not stated_spread(sample.forecast).all()
+
+    def locate(self, forecast: Centred) -> tuple[Floats, Floats]:
+        return forecast.center, np.ones(len(forecast))
+
+    def meaning(self, sample: Sample[Centred], level: float) -> str:
+        return f"{super().meaning(sample, level)} Every row now gets the same width."

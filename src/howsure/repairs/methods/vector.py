@@ -1,0 +1,41 @@
+"""Vector scaling: a factor and a shift for each class, shrunk toward one temperature."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from howsure.forecasts.base import Spec
+from howsure.forecasts.multiclass import Multiclass
+from howsure.maths.logistic import fit_softmax, softmax
+from howsure.maths.types import Floats
+from howsure.repairs.probability_steps import SoftmaxStep, uncertain
+from howsure.repairs.sample import Sample
+from howsure.repairs.steps import require
+
+# How far a class is expected to stand from the rest, before any row is seen.
+SHIFT_SPREAD = 0.5
+FACTOR_SPREAD = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Vector(SoftmaxStep):
+    shifts: Floats
+    factors: Floats
+
+    method = "vector"
+
+    @classmethod
+    def fit(cls, sample: Sample[Multiclass]) -> Self:
+        least = cls.least_of(sample.forecast)
+        logits, index = cls.logits(sample.forecast, least), sample.outcome.astype(np.intp)
+        found = fit_softmax(logits, index, sample.counts, (SHIFT_SPREAD, FACTOR_SPREAD, 0))
+        return cls(least, *found[:2])
+
+    def probabilities(self, forecast: Multiclass) -> Floats:
+        return uncertain(softmax(self.shifts + self.logits(forecast, self.least) * self.factors))
+
+    def check(self, spec: Spec) -> None:
+        super().check(spec)
+        sizes = {len(self.shifts), len(self.factors)}
+        require(sizes == {len(spec.labels)}, "a shift and a factor for each class")

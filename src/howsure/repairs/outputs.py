@@ -1,0 +1,134 @@
+"""The repair of one output, for an event, for classes and for a number.
+
+Probabilities and distributions come from a step fitted on every row. Where a step learns, sets and
+intervals come from a second copy that never saw the rows that give their thresholds.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from howsure.errors import InputError
+from howsure.forecasts.base import Forecast, Spec
+from howsure.forecasts.binary import Binary
+from howsure.forecasts.multiclass import Multiclass
+from howsure.maths.types import Bools
+from howsure.repairs.margins import Margins
+from howsure.repairs.number_steps import NumberStep
+from howsure.repairs.probability_steps import ClassStep, EventStep
+from howsure.repairs.sample import Sample
+from howsure.repairs.sets import SetThresholds
+from howsure.repairs.steps import Entrant, Step
+
+
+@dataclass(frozen=True, eq=False)
+class OutputRepair(ABC):
+    """`conformal` says whether it has thresholds, and `borrows` whether a group's contest starts
+    from the pooled step. Under `fewest_cases`, a contest could show nothing.
+    """
+
+    step: Step
+
+    conformal: ClassVar[bool] = True
+    borrows: ClassVar[bool] = True
+    fewest_cases: ClassVar[int] = 60
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, entrant: Entrant, sample: Sample[Any], held: Bools | None, spec: Spec) -> Self:
+        """The thresholds come from the `held` rows, or with None from all."""
+
+    @property
+    def early(self) -> Step:
+        """The step that did not see the held-out rows."""
+        return self.step
+
+    @property
+    def cases(self) -> float:
+        """How many cases its thresholds rest on."""
+        return np.inf
+
+
+@dataclass(frozen=True, eq=False)
+class EventRepair(OutputRepair):
+    step: EventStep
+
+    conformal = False
+    fewest_cases = 30
+
+    @classmethod
+    def fit(cls, entrant: Entrant, sample: Sample[Any], held: Bools | None, spec: Spec) -> Self:
+        return cls(entrant.final(sample))
+
+
+@dataclass(frozen=True, eq=False)
+class ClassRepair(OutputRepair):
+    step: ClassStep
+    conformal_step: ClassStep
+    thresholds: SetThresholds
+
+    @classmethod
+    def fit(cls, entrant: Entrant, sample: Sample[Any], held: Bools | None, spec: Spec) -> Self:
+        step, early, unseen = _steps(entrant, sample, held)
+        return cls(step, early, SetThresholds.fit(unseen, early.probabilities(unseen.forecast)))
+
+    @property
+    def early(self) -> ClassStep:
+        return self.conformal_step
+
+    @property
+    def cases(self) -> float:
+        return self.thresholds.smallest.n
+
+
+@dataclass(frozen=True, eq=False)
+class NumberRepair(OutputRepair):
+    """`margins` follows the step's bases."""
+
+    step: NumberStep
+    conformal_step: NumberStep
+    margins: tuple[Margins, ...]
+
+    borrows = False
+
+    @classmethod
+    def fit(cls, entrant: Entrant, sample: Sample[Any], held: Bools | None, spec: Spec) -> Self:
+        step, early, unseen = _steps(entrant, sample, held)
+        bands = (early.band(unseen.forecast, base) for base in early.bases(spec))
+        margins = (
+            Margins.fit(unseen, band.scores(unseen.outcome, unseen.limits)) for band in bands
+        )
+        return cls(step, early, tuple(margins))
+
+    @property
+    def early(self) -> NumberStep:
+        return self.conformal_step
+
+    @property
+    def cases(self) -> float:
+        return self.margins[0].both.n
+
+
+def repair_for(kind: type[Forecast]) -> type[OutputRepair]:
+    others: dict[type[Forecast], type[OutputRepair]] = {
+        Binary: EventRepair,
+        Multiclass: ClassRepair,
+    }
+    return others.get(kind, NumberRepair)
+
+
+def _steps(
+    entrant: Entrant, sample: Sample[Any], held: Bools | None
+) -> tuple[Any, Any, Sample[Any]]:
+    """The step from every row, the one for the thresholds, and the rows for the thresholds."""
+    step = entrant.final(sample)
+    if held is None or not entrant.learns:
+        return step, step, sample if held is None else sample[held]
+    if held.all():
+        raise InputError(
+            f"--method {entrant.name} is fitted on some cases and takes its thresholds from the "
+            "others, and there are too few for both. Add rows, or use --method conformal."
+        )
+    return step, entrant.early(sample[~held]), sample[held]

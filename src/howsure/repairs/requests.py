@@ -1,0 +1,153 @@
+"""What is asked of a repair, checked once against what it can give."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, Self, cast
+
+import numpy as np
+
+from howsure.arrays import as_levels
+from howsure.auditing.words import counted, level_text
+from howsure.errors import InputError
+from howsure.limits import MAX_QUANTILE_LEVELS
+from howsure.maths.conformal import exact_level, rows_needed
+from howsure.repairs.fitted import Fitted, Part
+from howsure.repairs.grouping import Key, in_order
+from howsure.repairs.margins import SIDES, Side
+from howsure.repairs.number_steps import nearest_base
+from howsure.repairs.outputs import ClassRepair, EventRepair, NumberRepair, OutputRepair
+from howsure.repairs.placement import parts_for
+from howsure.repairs.sets import RULES, Rule
+from howsure.tables.names import listed
+
+_ABOUT: dict[type[OutputRepair], str] = {
+    EventRepair: "the probability of an event",
+    ClassRepair: "class probabilities",
+    NumberRepair: "forecasts of numbers",
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    level: Fraction
+    side: Side = "both"
+    joint: bool = False
+    quantiles: tuple[float, ...] = ()
+    rule: Rule = "smallest"
+    allow_empty: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        fitted: Fitted,
+        level: Any = None,
+        side: str = "both",
+        joint: bool | None = None,
+        quantiles: Any = (),
+        rule: str = "smallest",
+        allow_empty: bool = False,
+    ) -> Self:
+        """A level, or `joint`, that is left out is the one that the repair was fitted with."""
+        levels = () if np.size(quantiles) == 0 else quantile_levels(quantiles)
+        for option, given, families in (
+            ("--level", level is not None, (ClassRepair, NumberRepair)),
+            ("--side", side != "both", (NumberRepair,)),
+            ("--joint", joint, (NumberRepair,)),
+            ("--quantile", levels, (NumberRepair,)),
+            ("--sets", rule != "smallest", (ClassRepair,)),
+            ("--allow-empty", allow_empty, (ClassRepair,)),
+        ):
+            if given:
+                require_family(fitted, option, "Leave it out.", *families)
+        layout = fitted.layout
+        return cls(
+            exact_level(layout.level if level is None else level),
+            cast(Side, _one_of(side, SIDES, "--side")),
+            bool(layout.roles.joint if joint is None else joint) and len(layout.outputs) > 1,
+            tuple(dict.fromkeys(levels)),
+            cast(Rule, _one_of(rule, RULES, "--sets")),
+            bool(allow_empty),
+        )
+
+
+def quantile_levels(levels: Any) -> list[float]:
+    if np.size(levels) > MAX_QUANTILE_LEVELS:
+        raise InputError(f"Ask for at most {MAX_QUANTILE_LEVELS:,} quantiles at a time.")
+    return list(as_levels(levels, "levels").tolist())
+
+
+def require_family(fitted: Fitted, asked: str, remedy: str, *families: type[OutputRepair]) -> None:
+    if fitted.family not in families:
+        raise InputError(
+            f"{asked} is for {' or '.join(_ABOUT[family] for family in families)}, and this "
+            f"repair is for {_ABOUT[fitted.family]}. {remedy}"
+        )
+
+
+def _one_of(value: object, choices: Sequence[str], option: str) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{option} is {value!r}. Choose {', '.join(choices)}.")
+    return value
+
+
+def key_names(keys: Sequence[Key]) -> str:
+    names = [", ".join(value or "(empty)" for value in key) for key in sorted(keys, key=in_order)]
+    return listed(list(dict.fromkeys(names)), 5)
+
+
+def placement_notices(fitted: Fitted, census: Counter[Key]) -> Iterator[str]:
+    """Which rows have no repair of their own."""
+    roles = fitted.layout.roles
+    found = {key: parts_for(fitted, key) for key in census}
+    if unknown := [key for key, parts in found.items() if not parts]:
+        yield (
+            f"No repair was fitted for the {roles.names('model')[0]} "
+            f"{key_names([key[:1] for key in unknown])}, so the new cells are empty in "
+            f"{counted(sum(census[key] for key in unknown), 'row')}. Fit again with its rows."
+        )
+    pooled = [key for key, parts in found.items() if any(part.group is None for part in parts)]
+    if roles.by and pooled:
+        yield (
+            f"The pooled repair was used for {counted(sum(census[key] for key in pooled), 'row')} "
+            f"of groups that are new, or were too small for their own: {key_names(pooled)}."
+        )
+
+
+def unbounded_notice(fitted: Fitted, request: Request, parts: Sequence[Part]) -> str | None:
+    """Why some of these parts' intervals are infinite, or their sets hold a class regardless."""
+    faults = [(part, *fault) for part in parts for fault in _unbounded(fitted, request, part)]
+    if not faults:
+        return None
+    _, cases, level = min(faults, key=lambda fault: fault[1])
+    keys = [(*filter(None, [part.model]), *(part.group or ())) for part, *_ in faults]
+    whose = f" for {key_names([key for key in keys if key])}" if any(keys) else ""
+    what = "The interval is infinite"
+    if fitted.family is ClassRepair:
+        rare = request.rule == "per-class"
+        what = "Every set holds the rarest classes" if rare else "Every set holds every class"
+    told = f"{what} at {level_text(float(request.level))}{whose}"
+    if cases >= rows_needed(level):
+        return f"{told}: too many rows stated no spread and missed. Fit with --method auto."
+    return (
+        f"{told}: {rows_needed(level):,} rows are needed for the threshold, and it has "
+        f"{int(cases):,} (copies of a case count once, and a fitted step takes its own share). "
+        "Ask for a lower --level, or fit on more rows."
+    )
+
+
+def _unbounded(fitted: Fitted, request: Request, part: Part) -> Iterator[tuple[float, Fraction]]:
+    """The cases behind each infinite threshold, and the level that it was asked for."""
+    level, side = request.level, request.side
+    for repair in part.outputs:
+        tables, asked = [], level
+        if isinstance(repair, ClassRepair):
+            tables = list(repair.thresholds.tables(request.rule))
+        elif isinstance(repair, NumberRepair):
+            base = nearest_base(repair.step.bases(fitted.layout.spec), level, side)
+            margins = part.joint[base].margins if request.joint else repair.margins[base]
+            tables = [getattr(margins, side)]
+            if side == "both" and repair.step.per_side and not request.joint:
+                tables, asked = [margins.lower, margins.upper], (1 + level) / 2
+        yield from ((table.n, asked) for table in tables if table.at(asked) == np.inf)

@@ -1,0 +1,45 @@
+"""Bring a table's rows into memory: all of them, or past a size a seeded sample."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from howsure.tables.binding import Batch, bind
+from howsure.tables.parts import ROW
+from howsure.tables.rows import Rows
+
+# Read at each use, so that a test can shrink them.
+MOST_ROWS = 2_000_000
+MOST_VALUES = 40_000_000
+
+
+def fitted_rows(rows: Rows) -> tuple[Batch, int]:
+    """The rows to fit on, which share no memory with the caller's, and how many there were."""
+    columns = sum(len(names) for track in rows.layout.tracks for names in track.columns.values())
+    most = min(MOST_ROWS, MOST_VALUES // columns)
+    total = rows.frames.total(len)
+    frames = rows.frames
+    if total > most:
+        check = partial(bind, layout=rows.layout, locate=rows.locate)
+        frames = frames.map(partial(_sampled, case=rows.case, share=most / total, check=check))
+    frame = frames.collect()
+    if not frame[ROW].is_sorted():
+        frame = frame.sort(ROW)
+    # The check on held-out rows runs later, when the caller's arrays may have changed.
+    if min(frame.n_chunks("all")) == 1:
+        frame = pl.concat([frame, frame.head(1)], rechunk=True).head(frame.height)
+    return bind(frame.rechunk(), rows.layout, rows.locate), total
+
+
+def _sampled(
+    frame: pl.DataFrame,
+    case: tuple[str, ...],
+    share: float,
+    check: Callable[[pl.DataFrame], object],
+) -> pl.DataFrame:
+    """Whole cases, each kept by the hash of its keys, or of its row's number."""
+    check(frame)  # a bad value is refused whether or not the sample holds it
+    hashes = frame.select(case or [ROW]).hash_rows(seed=0).to_numpy()
+    return frame.filter(hashes * np.uint64(0x9E3779B97F4A7C15) < share * 2.0**64)

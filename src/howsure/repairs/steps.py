@@ -1,0 +1,68 @@
+"""What a method is: a step that is fitted on a sample, and is plain data from then on."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from howsure.forecasts.base import Forecast, Spec
+from howsure.maths.types import Floats
+from howsure.repairs.sample import Sample
+
+
+@dataclass(frozen=True, eq=False)
+class Step(ABC):
+    """Its fields, each a float or a flat array, are its parameters in the saved format.
+
+    `learns` is False where the conformal scores do not depend on what was fitted, so that no rows
+    need be held back for the thresholds.
+    """
+
+    method: ClassVar[str]
+    kinds: ClassVar[tuple[type[Forecast], ...]]
+    learns: ClassVar[bool] = True
+    loss_name: ClassVar[str]
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, sample: Sample[Any]) -> Self: ...
+
+    @classmethod
+    def competes(cls, sample: Sample[Any]) -> bool:
+        """Whether it is worth entering in the contest on these rows."""
+        return True
+
+    @abstractmethod
+    def loss(self, seen: Sample[Any], unseen: Sample[Any], level: float) -> Floats:
+        """A proper score for each unseen row, having been fitted on `seen`."""
+
+    @abstractmethod
+    def meaning(self, sample: Sample[Any], level: float) -> str:
+        """What was wrong and what the step does about it, in plain words."""
+
+    def check(self, spec: Spec) -> None:  # noqa: B027
+        """Raise ValueError unless these parameters, which came from a file, can be applied."""
+
+
+class Entrant(NamedTuple):
+    """A way to get a step: `final` from every row, `early` from those that are not held out."""
+
+    name: str
+    learns: bool
+    early: Callable[[Sample[Any]], Any]
+    final: Callable[[Sample[Any]], Any]
+
+    @classmethod
+    def of(cls, method: type[Step]) -> Self:
+        return cls(method.method, method.learns, method.fit, method.fit)
+
+
+def require(holds: object, wanted: str) -> None:
+    if not holds:
+        raise ValueError(f"should have {wanted}")
+
+
+def rising(values: Floats) -> bool:
+    return bool((np.diff(values) >= 0).all())

@@ -1,0 +1,72 @@
+"""What a fit found, as plain data. It is saved, so that a loaded repair can describe itself."""
+
+from dataclasses import dataclass
+
+from howsure.auditing.results import Audit, Metric, Verdict
+from howsure.repairs.contest import Contest
+
+
+@dataclass(frozen=True)
+class Account:
+    """The method of one forecaster's output on all its rows, why it was chosen, and what it means.
+
+    `groups` counts the groups by their method.
+    """
+
+    model: str | None
+    output: str | None
+    rows: int
+    method: str
+    reason: str
+    meaning: str
+    contest: Contest | None
+    groups: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Change:
+    """A metric of the audit on held-out rows; None where the forecast gave no such figure."""
+
+    metric: str
+    before: Metric | None
+    after: Metric | None
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Before and after, on rows that neither chose the method nor fitted it."""
+
+    model: str | None
+    output: str | None
+    rows: int
+    before: Verdict | None
+    after: Verdict | None
+    changes: tuple[Change, ...]
+    worst_period: str | None
+
+
+@dataclass(frozen=True)
+class Story:
+    """`held_out` says which rows the trials used. `notices` were also given as warnings."""
+
+    accounts: tuple[Account, ...]
+    trials: tuple[Trial, ...]
+    held_out: str
+    guarantee: str
+    notices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Check:
+    """One forecaster's audits on its held-out rows. They are not saved.
+
+    `after` is of the repaired probabilities or interval, and `distribution` of a number's repaired
+    quantiles. Each is None where there is nothing to audit: a point forecast before its repair, or
+    an infinite interval after it.
+    """
+
+    model: str | None
+    before: Audit | None
+    after: Audit | None
+    distribution: Audit | None
+    trials: tuple[Trial, ...]
