@@ -17,9 +17,11 @@ _OFFLINE = [
 # Each plot's texts that leave its frame or run into one another.
 _CLASHES = """() => [...document.querySelectorAll('svg')].flatMap(svg => {
     const frame = svg.getBoundingClientRect();
-    const texts = [...svg.querySelectorAll('text')].map(t => [t.textContent, t.getBoundingClientRect()]);
+    const texts = [...svg.querySelectorAll('text')]
+        .map(t => [t.textContent, t.getBoundingClientRect()]);
     const cut = texts.filter(([, box]) => box.left < frame.left - 1 || box.right > frame.right + 1
-        || box.top < frame.top - 2 || box.bottom > frame.bottom + 2).map(([text]) => `cut: ${text}`);
+        || box.top < frame.top - 2 || box.bottom > frame.bottom + 2)
+        .map(([text]) => `cut: ${text}`);
     const meet = (a, b) => Math.min(a.right, b.right) - Math.max(a.left, b.left) > 1
         && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 3;
     return cut.concat(texts.flatMap(([one, a], i) =>

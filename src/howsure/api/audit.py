@@ -1,18 +1,22 @@
 """`howsure.audit` and its report."""
 
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import polars as pl
 
 from howsure.auditing.results import Audit
 from howsure.auditing.running import audit_rows
 from howsure.auditing.verdict import TOLERANCE
+from howsure.files import PathLike
 from howsure.render.audit_text import audit_text
 from howsure.render.phrases import group_name
 from howsure.tables.opening import open_forecasts
 from howsure.tables.roles import RoleArguments
 from howsure.tables.rows import read_rows
 from howsure.tables.series import ReferenceRows
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Report(Audit):
@@ -21,8 +25,35 @@ class Report(Audit):
     def __repr__(self) -> str:
         return audit_text(self).rstrip()
 
+    def _repr_html_(self) -> str:
+        from howsure.render.audit_page import audit_page
+        from howsure.render.page import in_notebook
+
+        return in_notebook(audit_page(self))
+
+    def to_html(self, path: PathLike) -> None:
+        """Write the report as one page, which needs no network and no other file."""
+        from howsure.render.audit_page import audit_page
+        from howsure.render.page import write_page
+
+        write_page(path, audit_page(self))
+
+    def plot(self) -> dict[str, "Figure"]:
+        """The plots that the data supports, as Matplotlib figures by name.
+
+        Where each model or output has its own, the name is like `"reliability: ENS"`.
+
+        >>> report = audit(outcome=[0, 1, 1, 0], prob=[0.2, 0.7, 0.9, 0.4])
+        >>> list(report.plot())
+        ['reliability']
+        """
+        from howsure.render.audit_charts import audit_charts
+        from howsure.render.charts import figures
+
+        return figures(audit_charts(self))
+
     def to_frame(self) -> pl.DataFrame:
-        """A Polars frame with a row for each result, and each metric with its `_low` and `_high`."""
+        """A Polars frame with a row for each result; each metric has its `_low` and `_high`."""
         rows = []
         for result in self.results:
             row: dict[str, Any] = {

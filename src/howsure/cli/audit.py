@@ -4,13 +4,14 @@ from typing import Annotated, Any
 
 import typer
 
-from howsure.cli.options import READING, ROLES, Files, JsonPath, with_options
+from howsure.cli.options import READING, ROLES, Files, HtmlPath, JsonPath, with_options
 from howsure.cli.output import GATE_CODES, refuse_overwriting, show
 
 
 @with_options(ROLES, READING)
 def command(
     files: Files,
+    html_path: HtmlPath = None,
     json_path: JsonPath = None,
     gate: Annotated[
         bool, typer.Option("--gate", help="Exit with 0 for pass, 1 for fail, 3 for unsure.")
@@ -30,8 +31,10 @@ def command(
     """
     from howsure.api.audit import audit
 
-    refuse_overwriting([*files, reference], [json_path])
+    refuse_overwriting([*files, reference], [json_path, html_path])
     report = audit(files, tolerance=tolerance, reference=reference, **roles)
+    if html_path is not None:
+        report.to_html(html_path)
     show(report.__str__, report.to_dict, json_path)
     if gate:
         raise typer.Exit(GATE_CODES[report.verdict])

@@ -13,10 +13,11 @@ from matplotlib import dates, font_manager
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from howsure.maths.types import Floats
-from howsure.render.terminal import safe, shorten
+from howsure.render.terminal import safe, shorten, width_of
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Shapes repeat what they say.
 BLUE, VERMILION, GREEN, ORANGE = "#0072b2", "#d55e00", "#009e73", "#e69f00"
@@ -108,7 +109,23 @@ def panel(title: str, x: str, y: str, height: float = 2.9) -> tuple[Figure, Axes
 
 
 def heading(axes: Axes, title: str) -> None:
-    axes.set_title(label(title, 28), loc="left", fontsize=9, fontweight="bold")
+    text = axes.set_title(label(title, 40), loc="left", fontsize=9, fontweight="bold")
+    fit_within(text, WIDTH - 1.4)
+
+
+def fit_within(text: Text, inches: float) -> None:
+    """Shorten a line of text until it fits. A letter is reckoned at its width in a common font."""
+    whole, size = text.get_text(), float(text.get_fontsize())
+    room = width_of(whole)
+    while room > 3 and sum(map(_ems, shorten(whole, room))) * size > inches * 72:
+        room -= 1
+    text.set_text(shorten(whole, room))
+
+
+def _ems(character: str) -> float:
+    if not character.isascii() or character in "MWmw@%":
+        return 1.0
+    return 0.32 if character in " ,.-:fijlrt" else 0.72 if character.isupper() else 0.6
 
 
 def legend(figure: Figure, columns: int = 3) -> None:
@@ -125,7 +142,8 @@ def time_axis(axes: Axes, times: Floats, calendar: bool) -> Any:
     """Set the x axis up for times (microseconds, where `calendar`), and return them to plot."""
     if not calendar:
         return times
-    locator = dates.AutoDateLocator(tz="UTC", minticks=2, maxticks=6)
+    untyped: Any = dates
+    locator = untyped.AutoDateLocator(tz="UTC", minticks=2, maxticks=6)
     axes.xaxis.set_major_locator(locator)
-    axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz="UTC", usetex=False))
+    axes.xaxis.set_major_formatter(untyped.ConciseDateFormatter(locator, tz="UTC", usetex=False))
     return times.astype(np.int64).astype("datetime64[us]")

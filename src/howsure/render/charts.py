@@ -18,7 +18,6 @@ from howsure.render.terminal import safe
 MOST_PANELS = 9
 _XLINK = "{http://www.w3.org/1999/xlink}href"
 _REFERENCE = re.compile(r"url\(#(.+)\)|#(.+)")
-_FONT = re.compile(r"font-family:[^;]*;? ?")
 
 
 @dataclass(frozen=True)
@@ -56,8 +55,8 @@ def figures(charts: Iterable[Chart]) -> dict[str, Figure]:
             for panel in chart.panels:
                 figure = panel.draw()
                 width, height = figure.get_size_inches()
-                told = f"{chart.title}. {chart.reading} {chart.caveat}"
-                lines = textwrap.wrap(told, 72)
+                told = f"{chart.reading} {chart.caveat}"
+                lines = [chart.title, *textwrap.wrap(told, 72)]
                 figure.set_size_inches(width * 1.3, height * 1.2 + 0.14 * len(lines))
                 figure.suptitle("\n".join(lines), x=0.01, ha="left", fontsize=8)
                 found[": ".join(filter(None, (chart.name, panel.name)))] = figure
@@ -85,9 +84,7 @@ def _svg(figure: Figure, description: str) -> Markup:
                 old = reference[1] or reference[2]
                 new = ids.setdefault(old, f"{prefix}-{len(ids)}")
                 element.set(name, reference[0].replace(old, new))
-        if element.tag == "text":
-            element.set("style", _FONT.sub("", element.get("style", "")))
-        else:
+        if element.tag != "text":
             element.text = None
     for element in root.iter():
         if (old := element.attrib.pop("id", "")) in ids:

@@ -9,12 +9,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from howsure import __version__
+from howsure.errors import InputError
+from howsure.files import PathLike, write_text
 from howsure.render.terminal import safe
 
 
 @dataclass(frozen=True)
 class Cell:
-    """`under` is set in small type below the text. A `mark` (a verdict) adds its sign and colour."""
+    """`under` is set in small type below the text. `mark`, a verdict, adds its sign and colour."""
 
     text: str
     under: str = ""
@@ -35,6 +37,12 @@ class Grid:
 def render(template: str, **values: Any) -> str:
     """`template` is a file in templates/ that extends base.html."""
     return _environment().get_template(template).render(version=__version__, **values)
+
+
+def write_page(path: PathLike, page: str) -> None:
+    if path == "-":
+        raise InputError("A page is not printed. Give it a file's name, such as report.html.")
+    write_text(path, page)
 
 
 def in_notebook(page: str) -> str:

@@ -1,0 +1,215 @@
+"""Which charts an audit supports, and how to read each."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TypeVar
+
+from matplotlib.figure import Figure
+
+from howsure.auditing.pictures import Observed
+from howsure.auditing.results import ALL_OUTPUTS, Audit, Result
+from howsure.auditing.words import level_text
+from howsure.render import overview_plots, phrases, result_plots
+from howsure.render.audit_order import leads, row_name, whole_and_groups
+from howsure.render.charts import Chart, Panel
+from howsure.render.overview_plots import MOST_LINES
+from howsure.render.phrases import result_name
+
+_Picture = TypeVar("_Picture")
+
+
+def audit_charts(audit: Audit) -> list[Chart]:
+    whole, groups = whole_and_groups(audit)
+    worst = phrases.worst_first(whole)
+    charts = [
+        *calibration_charts(audit, worst),
+        *_side_by_side(audit, worst, grouped=False),
+        *_model_charts(audit, whole),
+        *_side_by_side(audit, groups, grouped=True),
+        *_context_charts(audit, worst),
+    ]
+    return [chart for chart in charts if chart.panels]
+
+
+def calibration_charts(audit: Audit, results: Sequence[Result]) -> Iterator[Chart]:
+    yield Chart(
+        "reliability",
+        "Does it happen as often as stated?",
+        "A trustworthy forecaster's curve stays near the diagonal, mostly within the band; below "
+        "it the event happens less often than stated, and the bars show where the forecasts lie.",
+        _panels(results, lambda r: r.pictures.reliability, result_plots.reliability),
+        "The band holds 90% of calibrated curves at each point, "
+        + (
+            "on as many independent rows as these are worth."
+            if _dependent(audit)
+            else "taking cases as independent."
+        ),
+    )
+    yield Chart(
+        "coverage",
+        "Do the intervals hold what they promise?",
+        "Points should lie on the diagonal; below it, fewer outcomes are covered than stated.",
+        _panels(results, partial(_claims, audit), result_plots.coverage),
+        _intervals(audit),
+    )
+    yield Chart(
+        "pit",
+        "Where do outcomes fall in the forecast?",
+        "The bars of this PIT or rank histogram should be level: a U means that forecasts are too "
+        "narrow, a hump too wide, and a slope that they are biased.",
+        _panels(results, _quantile_claims, result_plots.pit),
+        "The bars have no band, and some unevenness is chance.",
+    )
+    yield Chart(
+        "spread",
+        "Does a wider spread mean a larger error?",
+        "Rows are binned by stated spread, and the error should rise along the dashed line; a "
+        "flat curve means that the spread does not tell easy rows from hard ones.",
+        _panels(results, lambda r: r.pictures.spread, result_plots.spread),
+        _intervals(audit)
+        + (
+            ""
+            if audit.main_score == "crps"
+            else " The spread is read from the widths, so judge the slope and not the height."
+        ),
+    )
+
+
+def _panels(
+    results: Sequence[Result],
+    picture_of: Callable[[Result], _Picture | None],
+    draw: Callable[[str, _Picture], Figure],
+) -> list[Panel]:
+    pictures = ((result_name(result), picture_of(result)) for result in results)
+    return [Panel(name, partial(draw, name, picture)) for name, picture in pictures if picture]
+
+
+def _claims(audit: Audit, result: Result) -> Sequence[Observed]:
+    """A joint band promises nothing exact of any one output."""
+    part_of_band = audit.layout.roles.joint and result.output not in (None, ALL_OUTPUTS)
+    return () if part_of_band else result.pictures.claims
+
+
+def _quantile_claims(result: Result) -> Sequence[Observed]:
+    lone = [each for each in result.pictures.claims if not each.claim.central]
+    return lone if len(lone) > 1 else ()
+
+
+def _dependent(audit: Audit) -> bool:
+    return bool(audit.layout.roles.time or audit.layout.roles.cluster)
+
+
+def _intervals(audit: Audit) -> str:
+    if _dependent(audit):
+        return "Intervals allow for rows that move together."
+    return "Intervals take cases as independent."
+
+
+def _side_by_side(audit: Audit, results: Sequence[Result], grouped: bool) -> Iterator[Chart]:
+    results = [result for result in results if result.output != ALL_OUTPUTS]
+    if len(results) < 2:
+        return
+    named = [(row_name(result), result) for result in results[:MOST_LINES]]
+    noun = "group" if grouped else "output" if len(audit.layout.outputs) > 1 else "model"
+    caveat = _intervals(audit) + _left_out(len(results), "worst")
+    yield Chart(
+        f"{noun}s",
+        f"How far off is each {noun}?",
+        "The gap is the largest distance between what was stated and what happened; a line "
+        "wholly past the tolerance is a fail, as are a few forecasts that are far off.",
+        [Panel("", partial(overview_plots.gaps, named, noun.capitalize()))],
+        caveat,
+    )
+    if grouped and audit.level and all("coverage" in r.metrics for _, r in named):
+        reachable = results[0].metrics.get("coverage_reachable")
+        expected = reachable.value if reachable else audit.level
+        yield Chart(
+            "group coverage",
+            f"Does the {level_text(audit.level)} interval hold in each group?",
+            "Left of the dashed line, a group is covered less often than it should be.",
+            [Panel("", partial(overview_plots.coverages, named, "Group", expected))],
+            caveat + " Each stands alone here, while verdicts allow for the number of groups.",
+        )
+
+
+def _left_out(count: int, which: str) -> str:
+    if count <= MOST_LINES:
+        return ""
+    return f" It shows the {which} {MOST_LINES} of {count:,}; the JSON has them all."
+
+
+def _model_charts(audit: Audit, whole: Sequence[Result]) -> Iterator[Chart]:
+    score = phrases.METRIC_NAMES[audit.main_score]
+    splits, differences, most = [], [], 0
+    pairs = [each for each in leads(audit) if each.group is None]
+    for output in audit.layout.outputs:
+        name = output or ""
+        own = [r for r in whole if r.output == output and "miscalibration" in r.metrics]
+        if len(own) > 1:
+            named = [(result.model or "", result) for result in own]
+            splits.append(Panel(name, partial(overview_plots.split, name, named)))
+        if compared := [each for each in pairs if each.output == output]:
+            draw = partial(overview_plots.differences, name, compared[:MOST_LINES], score)
+            differences.append(Panel(name, draw))
+            most = max(most, len(compared))
+    yield Chart(
+        "differences",
+        "Is one model really better?",
+        "A lead is real where its line stays clear of zero.",
+        differences,
+        f"{_intervals(audit)} They hold for all pairs at once.{_left_out(most, 'first')}",
+    )
+    yield Chart(
+        "split",
+        "What does each model know, and what does it waste?",
+        "The best models are at the top left, and one below the dashed line does worse than a "
+        "constant forecast; a repair moves a model to the left.",
+        splits,
+        "The points have no intervals.",
+    )
+
+
+def _context_charts(audit: Audit, results: Sequence[Result]) -> Iterator[Chart]:
+    timed = [r for r in results if (line := r.pictures.timeline) and len(line.start) > 1]
+    timed = [r for r in timed if r.pictures.reliability or _claims(audit, r)]
+    subject = next((line.subject for r in timed if (line := r.pictures.timeline)), "")
+    yield Chart(
+        "time",
+        "Does it hold over time?",
+        f"The points show the rate of {subject} in each stretch of time, and should follow the "
+        "stated rate.",
+        _panels(timed, lambda r: r.pictures.timeline, result_plots.timeline),
+        "The band would hold 95% of points by chance if cases were independent. It does not allow "
+        "for rows that move together, so a stray point proves little.",
+    )
+    reachable = next((m for r in results if (m := r.metrics.get("coverage_reachable"))), None)
+    level = reachable.value if reachable else audit.level or 0.0
+    profiles = [
+        Panel(name, partial(result_plots.profile, name, picture, row, level))
+        for result in results
+        if (picture := result.pictures.profile)
+        for row in range(len(picture.outcome))
+        for name in [", ".join(filter(None, (result.model, f"example {row + 1}")))]
+    ]
+    caveat = "These are the first whole rows, as examples only."
+    if (outputs := len(audit.layout.outputs)) > result_plots.MOST_OUTPUTS:
+        caveat += f" They show the first {result_plots.MOST_OUTPUTS} of {outputs:,} outputs."
+    yield Chart(
+        "profile",
+        "What does one forecast look like?",
+        "Each output's band is drawn with its outcome, in units of how much that output varies.",
+        profiles,
+        caveat,
+    )
+    yield Chart(
+        "legs",
+        "Where does the uncertainty come from?",
+        "Aleatoric is noise in the outcome, epistemic is disagreement between runs, and "
+        "distributional is distance from the reference; the three are never added up.",
+        _panels(
+            [r for r in results if sum(leg.value is not None for leg in r.legs) > 1],
+            lambda r: r.legs,
+            result_plots.legs,
+        ),
+        "They have no intervals, and a low reading does not mean safe.",
+    )

@@ -1,0 +1,165 @@
+"""The plots of one result, each from the picture that the audit made of it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
+
+from howsure.auditing.pictures import Observed, Profile, Reliability, SpreadAndError, Timeline
+from howsure.auditing.results import Leg
+from howsure.auditing.words import level_text
+from howsure.render import canvas
+from howsure.render.canvas import BAND, BLUE, GREY, INK, VERMILION, as_percent, label, panel
+
+MOST_OUTPUTS = 24
+_BAR = "#7fb0cf"
+
+
+def reliability(title: str, picture: Reliability) -> Figure:
+    figure = canvas.blank(3.5)
+    axes, below = figure.subplots(2, sharex=True, height_ratios=(4.5, 1))
+    canvas.heading(axes, title)
+    steps, stated = picture.steps, picture.cells.values
+    low, high = picture.band()
+    # Forecasts of a rare event would otherwise huddle in a corner.
+    right = 1.0 if not 0 < steps.last[-1] < 0.5 else steps.last[-1] * 1.1
+    top = min(max(right, 1.5 * steps.rate[-1], 1.5 * np.median(high)), 1.0)
+    axes.fill_between(stated, low, high, color=BAND, linewidth=2, label="if calibrated")
+    _diagonal(axes, 0, right)
+    knots = np.column_stack([steps.first, steps.last]).ravel()
+    marker = "o" if len(stated) <= 21 else ""
+    axes.plot(knots, np.repeat(steps.rate, 2), color=BLUE, marker=marker, label="observed")
+    axes.set(ylabel="How often it happened", ylim=(-0.03 * top, 1.03 * top))
+    weights = picture.cells.weights / picture.cells.weights.sum()
+    below.hist(stated, bins=20, range=(0, right), weights=weights, color=_BAR, rwidth=0.88)
+    below.set(
+        xlabel=f"Stated probability of {label(picture.subject, 22)}",
+        ylabel="Rows",
+        xlim=(-0.02 * right, 1.02 * right),
+    )
+    for axis in (axes.yaxis, below.xaxis, below.yaxis):
+        as_percent(axis)
+    below.locator_params("y", nbins=1, min_n_ticks=2)
+    figure.align_ylabels()
+    canvas.legend(figure)
+    return figure
+
+
+def coverage(title: str, claims: Sequence[Observed]) -> Figure:
+    central = [each for each in claims if each.claim.central]
+    names = ("Stated coverage of the interval", "Outcomes inside it")
+    figure, axes = panel(title, *(names if central else ("Stated quantile", "Outcomes below it")))
+    rows = sorted((e.claim.stated, e.share, e.low, e.high) for e in central or claims)
+    stated, share, low, high = np.transpose(rows)
+    start = max(min(stated.min(), low.min()) - 0.1, 0) if len(rows) == 1 else 0
+    _diagonal(axes, start, 1)
+    axes.vlines(stated, low, high, color=BLUE, linewidth=1.1, label="95% interval")
+    axes.plot(stated, share, "o-", color=BLUE, linewidth=1, markersize=3.5, label="observed")
+    limits = (start - 0.03 * (1 - start), 1 + 0.03 * (1 - start))
+    axes.set(xlim=limits, ylim=limits)
+    as_percent(axes.xaxis)
+    as_percent(axes.yaxis)
+    canvas.legend(figure)
+    return figure
+
+
+def pit(title: str, claims: Sequence[Observed]) -> Figure:
+    lone = sorted((each.claim.stated, each.share) for each in claims if not each.claim.central)
+    edges, below = np.transpose([(0, 0), *lone, (1, 1)])
+    if np.ptp(np.diff(edges)) > 1e-9 and len(edges) > 11:
+        # A sliver of a tail would tower over the other bars.
+        kept = np.unique(np.abs(edges - np.linspace(0, 1, 11)[:, None]).argmin(axis=1))
+        edges, below = edges[kept], below[kept]
+    figure, axes = panel(
+        title, "Where in the forecast the outcome fell", "Outcomes ÷ expected", height=2.5
+    )
+    widths = np.diff(edges)
+    axes.bar(edges[:-1], np.diff(below) / widths, widths, align="edge", fc=_BAR, ec="white")
+    axes.axhline(1, color=INK, linestyle="--", linewidth=0.9, label="calibrated")
+    axes.set(xlim=(-0.02, 1.02), ylim=(0, max(axes.get_ylim()[1], 2)))
+    as_percent(axes.xaxis)
+    canvas.legend(figure)
+    return figure
+
+
+def spread(title: str, picture: SpreadAndError) -> Figure:
+    figure, axes = panel(title, "Stated spread", "Typical error")
+    least = min(picture.spread.min(), picture.error.min())
+    far_apart = least > 0 and picture.spread.max() > 30 * picture.spread.min()
+    start = least / 2 if far_apart else 0
+    _diagonal(axes, start, picture.spread.max() * 1.08, "equal")
+    axes.vlines(
+        picture.spread, picture.low, picture.high, color=BLUE, linewidth=1.1, label="95% interval"
+    )
+    axes.plot(picture.spread, picture.error, "o-", color=BLUE, lw=1, ms=3.5, label="observed")
+    if far_apart:
+        axes.set(xscale="log", yscale="log")
+        axes.minorticks_off()
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(LogLocator(numticks=5))
+            axis.set_major_formatter("{x:,g}")
+    else:
+        axes.locator_params("x", nbins=4)
+    axes.set(xlim=(start, None), ylim=(start, None))
+    canvas.legend(figure)
+    return figure
+
+
+def timeline(title: str, picture: Timeline) -> Figure:
+    figure, axes = panel(title, "Time", "How often")
+    middle = canvas.time_axis(axes, (picture.start + picture.end) / 2, picture.calendar)
+    low, high = (np.clip(picture.stated + side * picture.margin, 0, 1) for side in (-1, 1))
+    axes.fill_between(middle, low, high, color=BAND, linewidth=0, label="chance")
+    axes.plot(middle, picture.stated, "--", color=INK, linewidth=0.9, label="stated")
+    axes.plot(middle, picture.observed, "o-", color=BLUE, lw=1.2, ms=3.5, label="observed")
+    as_percent(axes.yaxis)
+    canvas.legend(figure)
+    return figure
+
+
+def legs(title: str, three: Sequence[Leg]) -> Figure:
+    figure, axes = panel(title, "Reading, from 0 to 1", "Leg", height=1.7)
+    for row, leg in enumerate(three):
+        value = leg.value or 0.0
+        axes.barh(row, value, 0.62, color=_BAR)
+        inside = value > 0.6
+        axes.annotate(
+            "not measured" if leg.value is None else f"{value:.3f}",
+            (value, row),
+            (-4 if inside else 4, 0),
+            textcoords="offset points",
+            ha="right" if inside else "left",
+            va="center",
+        )
+    axes.set_yticks(range(len(three)), [leg.name for leg in three], color=INK)
+    axes.set(xlim=(0, 1.02), ylim=(len(three) - 0.5, -0.5))
+    return figure
+
+
+def profile(title: str, picture: Profile, row: int, level: float) -> Figure:
+    names = [label(name, 12) for name in picture.outputs[:MOST_OUTPUTS]]
+    scale = np.where(picture.sd > 0, picture.sd, 1)
+    lower, center, upper, outcome = (
+        ((values[row] - picture.mean) / scale)[: len(names)]
+        for values in (picture.lower, picture.center, picture.upper, picture.outcome)
+    )
+    figure, axes = panel(
+        title, "Standard deviations from the mean", "Output", max(1.3 + 0.2 * len(names), 2.2)
+    )
+    place, inside = np.arange(len(names)), (lower <= outcome) & (outcome <= upper)
+    axes.plot(center, place, color=_BAR, linewidth=0.8)
+    axes.plot(outcome[inside], place[inside], "o", color=INK, zorder=3, label="inside")
+    axes.plot(outcome[~inside], place[~inside], "x", color=VERMILION, mew=1.8, label="outside")
+    axes.plot(center, place, "|", color=BLUE, markersize=9)
+    band = f"{level_text(level)} band"
+    axes.hlines(place, lower, upper, color=_BAR, lw=7, zorder=1, label=band)
+    axes.set_yticks(place, names, color=INK, parse_math=False)
+    axes.set(ylim=(len(names) - 0.5, -0.5))
+    canvas.legend(figure)
+    return figure
+
+
+def _diagonal(axes: Axes, start: float, end: float, name: str = "ideal") -> None:
+    axes.plot([start, end], [start, end], "--", color=GREY, linewidth=0.9, label=name)

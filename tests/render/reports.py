@@ -1,0 +1,51 @@
+"""Seeded reports that between them call for every chart."""
+
+from datetime import date, timedelta
+from functools import cache
+
+import numpy as np
+import polars as pl
+
+import howsure
+from tests.samples import sample
+
+AWKWARD_NAMES = ("<script>alert(1)</script>", "[bold]", "$x^$", "\x1b[31mred", "東京", "_quiet")
+AS_SHOWN = tuple(name.replace("\x1b", "\\x1b") for name in AWKWARD_NAMES)
+
+
+@cache
+def of_kind(kind, sureness=2.0, rows=1500):
+    table, roles = sample(kind, rows, sureness=sureness)
+    return howsure.audit(table, **roles)
+
+
+def agents_table(names, days=150, seeds=2):
+    random = np.random.default_rng(0)
+    model, seed, day = np.indices((len(names), seeds, days)).reshape(3, -1)
+    return pl.DataFrame(
+        {
+            "model": np.array(names)[model],
+            "seed": seed,
+            "date": [date(2024, 1, 1) + timedelta(days=int(n)) for n in day],
+            "prob": random.random(len(day)),
+            "outcome": random.integers(2, size=days)[day],
+            names[0]: np.array(names)[day % len(names)],
+        }
+    )
+
+
+@cache
+def of_agents(names=("bold", "shy")):
+    """The names are those of the models, of the groups and, the first, of the grouping column."""
+    return howsure.audit(agents_table(names), replicate="seed", by=names[0])
+
+
+@cache
+def of_outputs(names=("depth", "width"), joint=False):
+    random = np.random.default_rng(0)
+    columns = {}
+    for name in names:
+        half = random.uniform(1, 3, 300)
+        columns |= {name: random.normal(size=300), f"{name} lo": -half, f"{name} hi": half}
+    roles = {"lower": "{} lo", "upper": "{} hi", "level": 0.9, "joint": joint}
+    return howsure.audit(pl.DataFrame(columns), outcome=list(names), **roles)
