@@ -87,6 +87,62 @@ def decompose(rng: np.random.Generator) -> Race:
     )
 
 
+@job("Isotonic fit and apply, 1e6 rows", "scikit-learn", target=5)
+def isotonic(rng: np.random.Generator) -> Race:
+    from sklearn.isotonic import IsotonicRegression
+
+    (prob, outcome), new = binary_forecasts(rng, 10**6), rng.beta(2, 2, 10**6)
+
+    def check(ours: Any, theirs: Any) -> None:
+        inner = (new > 0.02) & (new < 0.98)  # howsure keeps its end steps off 0 and 1
+        same_numbers(ours[inner], theirs[inner])
+
+    return Race(
+        lambda: howsure.fit(outcome=outcome, prob=prob, method="isotonic").probabilities(prob=new),
+        lambda: IsotonicRegression(out_of_bounds="clip").fit(prob, outcome).predict(new),
+        check,
+    )
+
+
+@job("Venn-Abers fit and apply, 1e5 rows", "venn-abers", target=15)
+def venn(rng: np.random.Generator) -> Race:
+    from venn_abers import VennAbers
+
+    (prob, outcome), new = binary_forecasts(rng, 10**5), rng.beta(2, 2, 10**5)
+    old_pairs, new_pairs = (np.column_stack([1 - each, each]) for each in (prob, new))
+
+    def ours() -> Any:
+        return howsure.fit(outcome=outcome, prob=prob, method="venn-abers").probabilities(prob=new)
+
+    return Race(ours, lambda: VennAbers().fit(old_pairs, outcome).predict_proba(new_pairs)[0][:, 1])
+
+
+@job("`conformal` in 1,000 groups, 1e6 and 1e6 rows", "crepes", target=10)
+def groups(rng: np.random.Generator) -> Race:
+    from crepes import ConformalRegressor
+
+    def forecasts(rows: int = 10**6) -> dict[str, np.ndarray]:
+        by = rng.integers(1000, size=rows)
+        return {"mean": rng.normal(size=rows), "sd": rng.uniform(0.5, 2, rows), "by": by}
+
+    old, new = forecasts(), forecasts()
+    y = old["mean"] + old["sd"] * rng.normal(size=10**6) * (1 + old["by"] / 1000)
+
+    def ours() -> Any:
+        return howsure.fit(outcome=y, method="conformal", **old).intervals(**new)[1:]
+
+    def peer() -> Any:
+        fitted = ConformalRegressor().fit(y - old["mean"], sigmas=old["sd"], bins=old["by"])
+        return fitted.predict_int(new["mean"], sigmas=new["sd"], bins=new["by"], confidence=0.9).T
+
+    def check(ours: Any, theirs: Any) -> None:
+        # crepes is one rank high in the groups whose size makes the rank a whole number.
+        exact = (np.bincount(old["by"]) % 10 != 9)[new["by"]]
+        same_numbers(np.array(ours)[:, exact], theirs[:, exact])
+
+    return Race(ours, peer, check)
+
+
 @job("`ConformalPredictor`, 1e6 and 1e6 rows", "crepes", target=2)
 def conformal(rng: np.random.Generator) -> Race:
     from crepes import ConformalRegressor

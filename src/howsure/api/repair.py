@@ -75,6 +75,19 @@ class Repair:
     def __repr__(self) -> str:
         return fit_text(self.fitted.layout, self.story).rstrip()
 
+    def _repr_html_(self) -> str:
+        from howsure.render.page import in_notebook
+        from howsure.render.repair_page import repair_page
+
+        return in_notebook(repair_page(self.fitted.layout, self.story, self.checks))
+
+    def to_html(self, path: PathLike) -> None:
+        """Write one self-contained page: the repair, and before and after on held-out rows."""
+        from howsure.render.page import write_page
+        from howsure.render.repair_page import repair_page
+
+        write_page(path, repair_page(self.fitted.layout, self.story, self.checks))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Repair, (self.fitted, self.story)
 

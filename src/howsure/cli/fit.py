@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from howsure.cli.options import READING, ROLES, Files, with_options
+from howsure.cli.options import READING, ROLES, Files, HtmlPath, with_options
 from howsure.cli.output import refuse_overwriting
 from howsure.errors import InputError
 
@@ -27,14 +27,15 @@ def command(
     ceiling: Annotated[
         list[str] | None, typer.Option(metavar=_LIMIT, help="The most an outcome can be.")
     ] = None,
+    html_path: HtmlPath = None,
     **roles: Any,
 ) -> None:
     """Learn a repair from past forecasts and outcomes, and save it as JSON.
 
     Methods compete on held-out rows, and the forecast stays as it is unless one beats it by more
     than noise. For an event: platt, beta, isotonic, venn-abers. For classes: conformal,
-    temperature, vector, matrix. For a mean or members: conformal, residuals, scale, regression.
-    For quantiles or an interval: conformal, per-side, proportional.
+    temperature, vector, curved, matrix. For a mean or members: conformal, residuals, scale,
+    regression. For quantiles or an interval: conformal, per-side, proportional.
     """
     from howsure.api.fit import fit
     from howsure.render.fit_text import fit_text
@@ -43,10 +44,12 @@ def command(
 
     if output == "-":
         raise InputError("A repair is saved to a file. Name one, such as -o repair.json.")
-    refuse_overwriting(files, [output])
+    refuse_overwriting(files, [output, html_path])
     limits = {"floor": _limit(floor, "--floor"), "ceiling": _limit(ceiling, "--ceiling")}
     repair = fit(files, method=method, **limits, **roles)
     repair.save(output)
+    if html_path is not None:
+        repair.to_html(html_path)
     use = f"howsure apply {shell_word(output)} new.csv -o repaired.csv"
     lines = ["Saved. To use it on new forecasts:", *wrap_command(use, "  ")]
     sys.stdout.write(fit_text(repair.fitted.layout, repair.story, notices=False))

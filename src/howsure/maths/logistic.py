@@ -1,11 +1,16 @@
 """Logistic and softmax regressions, each pulled toward a map that changes little."""
 
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from howsure.maths.types import Floats, Ints
 
 # A prior this weak only matters where the outcomes separate and the optimum would be infinite.
 WEAK_PULL = 0.1
+# How far a class's shift is expected to lie from 0, and its factor and a bend from the common one.
+_SHIFT_SPREAD, _FACTOR_SPREAD, _BEND_SPREAD = 0.5, 0.1, 0.5
 
 
 def fit_logistic(features: Floats, outcome: Floats, counts: Floats, start: Floats) -> Floats:
@@ -56,49 +61,66 @@ def fit_sharpness(logits: Floats, index: Ints, counts: Floats) -> float:
     return float(np.exp(high if slope(high) <= 0 else brentq(slope, low, high, xtol=1e-12)))
 
 
-def fit_softmax(
-    logits: Floats, index: Ints, counts: Floats, spreads: tuple[float, float, float]
-) -> tuple[Floats, Floats, Floats | None]:
-    """Shifts, factors and a mixing matrix for `shifts + logits × factors + logits @ mixing`.
+class Softmax(NamedTuple):
+    """The map `shifts + logits × factors + logits @ mixing + Σ bends × extras`."""
 
-    `spreads` are the standard deviations of their normal priors around plain temperature scaling.
-    With a spread of 0 for mixing, there is none.
+    shifts: Floats
+    factors: Floats
+    mixing: Floats
+    bends: Floats
+
+
+def fit_softmax(
+    logits: Floats,
+    index: Ints,
+    counts: Floats,
+    mixes: bool = False,
+    extras: Sequence[Floats] = (),
+) -> Softmax:
+    """The least log loss, with normal priors around plain temperature scaling.
+
+    `mixing` is empty unless it `mixes`. `extras` are features shaped like the logits.
     """
     from scipy.optimize import minimize
 
     rows, classes = np.arange(len(index)), logits.shape[1]
-    sharpness = fit_sharpness(logits, index, counts)
-    scaled, total = sharpness * logits, float(counts.sum())
-    sizes = [1, classes, classes, classes**2 if spreads[2] else 0]
-    prior = np.repeat([1.0, *spreads], sizes)
-    # Each parameter is measured by its own curvature, or the search would crawl on many rows.
-    start = softmax(scaled)
-    variance, squares = counts[:, None] * start * (1 - start), np.square(scaled)
-    own = np.einsum("ij,ij->j", variance, squares)
-    crossed = (squares.T @ variance).ravel() if spreads[2] else np.empty(0)
-    curvature = np.concatenate([[own.sum()], variance.sum(axis=0), own, crossed])
-    unit = np.sqrt(total / (curvature + prior**-2))
+    sharpness, total = fit_sharpness(logits, index, counts), float(counts.sum())
+    sizes = [1, classes, classes, classes**2 * mixes, len(extras)]
+    # All the other classes together may move a logit about as far as its own factor does.
+    relative = np.array([1, _FACTOR_SPREAD, _FACTOR_SPREAD / classes**0.5, _BEND_SPREAD])
+    prior = np.repeat(np.insert(sharpness * relative, 1, _SHIFT_SPREAD), sizes)
 
-    def parts(at: Floats) -> tuple[Floats, Floats, Floats | None]:
-        common, shifts, factors, mixing = np.split(at * unit, np.cumsum(sizes)[:-1])
-        return shifts, 1 + common + factors, mixing.reshape(classes, -1) if spreads[2] else None
+    def slopes(of: Floats, features: Floats, others: Iterable[Floats]) -> Floats:
+        """The sum over rows of `of` times each parameter's feature."""
+        own = np.einsum("ij,ij->j", of, features)
+        crossed = (features.T @ of).ravel() if mixes else np.empty(0)
+        bent = [np.einsum("ij,ij->", of, each) for each in others]
+        return np.concatenate([[own.sum()], of.sum(axis=0), own, crossed, bent])
+
+    # Each parameter is measured by its own curvature, or the search would crawl on many rows.
+    start = softmax(sharpness * logits)
+    variance = counts[:, None] * start * (1 - start)
+    unit = np.sqrt(total / (slopes(variance, logits**2, map(np.square, extras)) + prior**-2))
+
+    def parts(at: Floats) -> Softmax:
+        common, shifts, factors, mixing, bends = np.split(at * unit, np.cumsum(sizes)[:-1])
+        return Softmax(shifts, sharpness + common + factors, mixing.reshape(classes, -1), bends)
 
     def objective(at: Floats) -> tuple[float, Floats]:
-        shifts, factors, mixing = parts(at)
-        mapped = shifts + scaled * factors + (0 if mixing is None else scaled @ mixing)
+        shifts, factors, mixing, bends = parts(at)
+        mapped = logits * factors
+        mapped += shifts + logits @ mixing if mixes else shifts
+        for bend, extra in zip(bends, extras, strict=True):
+            mapped += bend * extra
         mapped -= mapped.max(axis=1, keepdims=True)
-        errors = np.exp(mapped)
-        sums = errors.sum(axis=1)
-        pull = at * unit / prior
-        loss = counts @ (np.log(sums) - mapped[rows, index]) + pull @ pull / 2
+        given = mapped[rows, index]
+        errors = np.exp(mapped, out=mapped)
+        sums, pull = errors.sum(axis=1), at * unit / prior
+        loss = counts @ (np.log(sums) - given) + pull @ pull / 2
         errors *= (counts / sums)[:, None]
         errors[rows, index] -= counts
-        by_factor = np.einsum("ij,ij->j", errors, scaled)
-        by_mixing = np.empty(0) if mixing is None else (scaled.T @ errors).ravel()
-        gradient = np.concatenate([[by_factor.sum()], errors.sum(axis=0), by_factor, by_mixing])
-        return float(loss) / total, (gradient + pull / prior) * unit / total
+        return float(loss) / total, (slopes(errors, logits, extras) + pull / prior) * unit / total
 
-    options = {"maxiter": 500, "ftol": 1e-15, "gtol": 1e-8}
+    options = {"maxiter": 500, "ftol": 1e-14, "gtol": 1e-7}
     best = minimize(objective, np.zeros(len(unit)), jac=True, method="L-BFGS-B", options=options)
-    shifts, factors, mixing = parts(best.x)
-    return shifts, sharpness * factors, None if mixing is None else sharpness * mixing
+    return parts(best.x)

@@ -6,6 +6,7 @@ from howsure.errors import InputError
 from howsure.forecasts.base import Forecast
 from howsure.repairs.methods.beta import Beta
 from howsure.repairs.methods.conformal import ConformalCentred, ConformalClasses, ConformalQuantiles
+from howsure.repairs.methods.curved import Curved
 from howsure.repairs.methods.isotonic import Isotonic
 from howsure.repairs.methods.matrix import Matrix
 from howsure.repairs.methods.per_side import PerSide
@@ -31,6 +32,7 @@ METHODS: tuple[type[Step], ...] = (
     ConformalClasses,
     Temperature,
     Vector,
+    Curved,
     Matrix,
     ConformalCentred,
     Residuals,

@@ -11,7 +11,6 @@ from howsure.forecasts.multiclass import Multiclass
 from howsure.limits import MAX_MATRIX_CLASSES
 from howsure.maths.logistic import fit_softmax, softmax
 from howsure.maths.types import Floats
-from howsure.repairs.methods.vector import FACTOR_SPREAD, SHIFT_SPREAD
 from howsure.repairs.probability_steps import SoftmaxStep, uncertain
 from howsure.repairs.sample import Sample
 from howsure.repairs.steps import require
@@ -38,11 +37,8 @@ class Matrix(SoftmaxStep):
             )
         least = cls.least_of(sample.forecast)
         logits, index = cls.logits(sample.forecast, least), sample.outcome.astype(np.intp)
-        # All the other classes together may move a logit about as far as its own factor does.
-        spreads = (SHIFT_SPREAD, FACTOR_SPREAD, FACTOR_SPREAD / classes**0.5)
-        shifts, factors, mixing = fit_softmax(logits, index, sample.counts, spreads)
-        assert mixing is not None
-        return cls(least, shifts, (np.diag(factors) + mixing).ravel())
+        found = fit_softmax(logits, index, sample.counts, mixes=True)
+        return cls(least, found.shifts, (np.diag(found.factors) + found.mixing).ravel())
 
     @classmethod
     def competes(cls, sample: Sample[Multiclass]) -> bool:

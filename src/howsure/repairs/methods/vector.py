@@ -13,10 +13,6 @@ from howsure.repairs.probability_steps import SoftmaxStep, uncertain
 from howsure.repairs.sample import Sample
 from howsure.repairs.steps import require
 
-# How far a class is expected to stand from the rest, before any row is seen.
-SHIFT_SPREAD = 0.5
-FACTOR_SPREAD = 0.1
-
 
 @dataclass(frozen=True, eq=False)
 class Vector(SoftmaxStep):
@@ -29,8 +25,8 @@ class Vector(SoftmaxStep):
     def fit(cls, sample: Sample[Multiclass]) -> Self:
         least = cls.least_of(sample.forecast)
         logits, index = cls.logits(sample.forecast, least), sample.outcome.astype(np.intp)
-        found = fit_softmax(logits, index, sample.counts, (SHIFT_SPREAD, FACTOR_SPREAD, 0))
-        return cls(least, *found[:2])
+        found = fit_softmax(logits, index, sample.counts)
+        return cls(least, found.shifts, found.factors)
 
     def probabilities(self, forecast: Multiclass) -> Floats:
         return uncertain(softmax(self.shifts + self.logits(forecast, self.least) * self.factors))
