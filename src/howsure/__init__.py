@@ -8,6 +8,7 @@ from howsure.errors import HowsureWarning, InputError, NotFittedError
 if TYPE_CHECKING:
     from howsure import scores
     from howsure.api.audit import Report, audit
+    from howsure.api.monitor import MonitorReport, monitor
     from howsure.core import (
         UncertaintySplit,
         aleatoric_uncertainty,
@@ -49,6 +50,7 @@ __all__ = [
     "ConformalPredictor",
     "HowsureWarning",
     "InputError",
+    "MonitorReport",
     "NotFittedError",
     "PosteriorCalibrator",
     "Report",
@@ -60,6 +62,7 @@ __all__ = [
     "decompose_uncertainty",
     "distributional_uncertainty",
     "epistemic_uncertainty",
+    "monitor",
     "scores",
     "set_threads",
 ]

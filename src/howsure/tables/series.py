@@ -39,9 +39,11 @@ class ReferenceRows:
     table: Table
 
     @classmethod
-    def read(cls, data: Any, layout: Layout, options: ReadOptions) -> Self:
+    def read(
+        cls, data: Any, layout: Layout, options: ReadOptions, where: str | None = None
+    ) -> Self:
         needed = "regime" if layout.roles.regime else "outcome"
-        if _is_array(data):
+        if is_array(data):
             data = table_for(layout, {needed: data})
         sheet = options.sheet if str(data).lower().endswith(".xlsx") else None
         table = open_table(data, replace(options, scheduler=None, sheet=sheet))
@@ -58,7 +60,7 @@ class ReferenceRows:
                 f"The reference must hold the {needed}. {error} To compare another column, name "
                 "it with --regime."
             ) from None
-        frame = table.read(cells).collect()
+        frame = table.read(cells, where).collect()
         if has("time"):
             frame = frame.sort("time", maintain_order=True, nulls_last=True)
         copied = has("model") or has("replicate") or has("quantile_level")
@@ -80,7 +82,7 @@ class ReferenceRows:
         return {name: values[~np.isnan(values)] for name, values in found}
 
 
-def _is_array(data: Any) -> bool:
+def is_array(data: Any) -> bool:
     if isinstance(data, list | tuple):
         return not data or isinstance(data[0], Number | np.bool_ | list)
     return hasattr(data, "dtype")

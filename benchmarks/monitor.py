@@ -1,0 +1,265 @@
+"""Measure the monitor's false alarms and delays by simulation, and how it scales.
+
+    python benchmarks/monitor.py [SECTION ...] [--runs N] [--flights FILE]
+
+Unless a case says otherwise: 200 rows a day, normal errors correlated at 0.05 within a day, a
+reference of 90 days, and 250 healthy days. Each run draws a reference of its own.
+"""
+
+import argparse
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy.signal import lfilter
+from scipy.special import expit, logit, ndtr, ndtri
+
+import howsure
+
+FIRST_DAY = np.datetime64("2024-01-01")
+TO_80 = ndtri(0.95) / ndtri(0.9)  # errors this much larger take a 90% interval to 80%
+
+
+@dataclass(frozen=True)
+class World:
+    """`memory` is the correlation of one day's shared error with the next day's."""
+
+    kind: str = "interval"
+    rows: int = 200
+    correlation: float = 0.05
+    memory: float = 0.0
+    storms: float = 0.0
+    uneven: bool = False
+    groups: int = 1
+    base_logit: float = 0.0
+    reference_days: int = 90
+    reference_rows: int | None = None
+
+    @property
+    def roles(self) -> dict[str, Any]:
+        by = {"by": "group"} if self.groups > 1 else {}
+        extra = {"interval": {"level": 0.9}, "ensemble": {"members": "m*"}}
+        return by | extra.get(self.kind, {})
+
+    def errors(self, rng: np.random.Generator, days: int) -> tuple[np.ndarray, ...]:
+        """Each row's day, its group, and its error, which is standard normal but for storms."""
+        sizes = np.full(days, self.rows)
+        if self.uneven:
+            sizes = rng.poisson(self.rows * rng.lognormal(-0.5, 1, days))
+        day = np.repeat(np.arange(days), sizes)
+        group = rng.integers(self.groups, size=len(day))
+        fresh = rng.normal(size=(self.groups, days + 100)) * np.sqrt(1 - self.memory**2)
+        shared = lfilter([1], [1, -self.memory], fresh)[:, 100:][group, day]
+        own = rng.normal(size=len(day))
+        error = np.sqrt(self.correlation) * shared + np.sqrt(1 - self.correlation) * own
+        if self.storms:  # each day has a scale of its own; over all days, 90% stay inside
+            error *= rng.lognormal(0, self.storms, days)[day]
+            sample = rng.normal(size=100_000) * rng.lognormal(0, self.storms, 100_000)
+            error *= ndtri(0.95) / np.quantile(np.abs(sample), 0.9)
+        return day, group, error
+
+    def log(
+        self, rng: np.random.Generator, days: int, fault: str = "", start: int = 0, stop: int = 10**9
+    ) -> pl.DataFrame:
+        """The fault holds from day `start` up to day `stop`."""
+        day, group, error = self.errors(rng, days)
+        faulty = (day >= start) & (day < stop)
+        columns: dict[str, Any] = {"date": FIRST_DAY + day, "group": group}
+        if self.kind == "binary":
+            truth = expit(rng.normal(self.base_logit, 1, len(day)))
+            changed = {"": truth, "bold": expit(2 * logit(truth)), "biased": truth + 0.1}[fault]
+            prob = np.where(faulty, np.minimum(changed, 1), truth)
+            return pl.DataFrame(columns | {"prob": prob, "outcome": ndtr(error) < truth})
+        changed = {"": error, "wider": error * TO_80, "calmer": error / 2, "shifted": error + 0.5}
+        ones = np.ones(len(day))
+        if self.kind == "ensemble":
+            columns |= {f"m{index}": rng.normal(size=len(day)) for index in range(9)}
+        elif self.kind == "normal":
+            columns |= {"mean": 0 * ones, "sd": ones}
+        else:
+            columns |= {"lower": ndtri(0.05) * ones, "upper": ndtri(0.95) * ones}
+        return pl.DataFrame(columns | {"outcome": np.where(faulty, changed[fault], error)})
+
+    def watch(self, rng: np.random.Generator, log: pl.DataFrame, **options: Any) -> Any:
+        earlier = replace(self, rows=self.reference_rows or self.rows)
+        reference = earlier.log(rng, self.reference_days)
+        return howsure.monitor(log, reference=reference, every="1d", **self.roles, **options)
+
+
+def day_of(moment: Any) -> int:
+    return int((np.datetime64(moment, "D") - FIRST_DAY).astype(int))
+
+
+def false_alarms(world: World, runs: int, days: int = 250) -> float:
+    """The share of healthy runs with any alarm."""
+    generators = (np.random.default_rng([1, run]) for run in range(runs))
+    return float(np.mean([bool(world.watch(g, world.log(g, days)).alarms) for g in generators]))
+
+
+def delays(world: World, fault: str, runs: int, healthy: int = 50, days: int = 60) -> np.ndarray:
+    """The faulty days up to and including the one that raised the alarm; infinite if none did."""
+    found = []
+    for run in range(runs):
+        rng = np.random.default_rng([2, run])
+        report = world.watch(rng, world.log(rng, healthy + days, fault, healthy))
+        raised = [day_of(alarm.start) - healthy + 1 for alarm in report.alarms]
+        found.append(min((day for day in raised if day > 0), default=np.inf))
+    return np.array(found)
+
+
+def late_misses(runs: int, lag: int = 5) -> tuple[int, int, int]:
+    """Misses report `lag` days late. Counts alarms, provisional periods, and bounds that fail."""
+    world, alarms, provisional, outside = World(), 0, 0, 0
+    for run in range(runs):
+        rng = np.random.default_rng([3, run])
+        final = world.log(rng, 40)
+        missed = pl.col("outcome").abs() > pl.col("upper")
+        waiting = missed & (pl.col("date") > pl.col("date").max() - pl.duration(days=lag))
+        so_far = final.with_columns(outcome=pl.when(~waiting).then("outcome"))
+        report = world.watch(rng, so_far, delay=f"{lag}d")
+        young = report.to_frame().filter("provisional")
+        coverage = final.group_by("date").agg(final=(~missed).mean()).sort("date")["final"]
+        coverage = coverage.tail(young.height)
+        alarms += sum(alarm.start >= young["start"][0] for alarm in report.alarms)
+        provisional += young.height
+        outside += int(((coverage < young["low"] - 1e-9) | (coverage > young["high"] + 1e-9)).sum())
+    return alarms, provisional, outside
+
+
+HEALTHY = {
+    "90% interval": World(),
+    "normal": World("normal"),
+    "probability": World("binary"),
+    "ensemble of 9": World("ensemble"),
+    "rare event, 1%": World("binary", base_logit=-5),
+    "one row a day": World("binary", rows=1),
+    "5 rows a day": World(rows=5),
+    "days of very uneven size": World("normal", uneven=True),
+    "log days 10 times the reference's": World(reference_rows=20),
+    "log days a tenth of the reference's": World(rows=20, reference_rows=200),
+    "days correlated at 0.5": World("normal", memory=0.5),
+    "days correlated at 0.8": World("normal", memory=0.8),
+    "stormy days (daily scale varies by 30%)": World(storms=0.3),
+    "rows correlated at 0.3": World(correlation=0.3),
+    "20 groups": World(groups=20),
+    "reference of 14 days": World(reference_days=14),
+}
+FAULTS = {
+    "coverage falls to 80%": (World(), "wider", 50),
+    "the same, after 1,000 days": (World(), "wider", 1000),
+    "the same, normal forecast": (World("normal"), "wider", 50),
+    "the same, reference of 14 days": (World(reference_days=14), "wider", 50),
+    "errors halve": (World(), "calmer", 50),
+    "outcomes shift by half an sd": (World("normal"), "shifted", 50),
+    "logits double": (World("binary"), "bold", 50),
+    "probabilities 10 points high": (World("binary"), "biased", 50),
+}
+
+
+def print_row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def show_healthy(options: argparse.Namespace) -> bool:
+    print_row("Healthy log", "Runs with a false alarm")
+    shares = {}
+    for name, world in HEALTHY.items():
+        shares[name] = false_alarms(world, options.runs)
+        print_row(name, f"{shares[name]:.1%}")
+    print_row("90% interval, 1,000 days", f"{false_alarms(World(), options.runs, 1000):.1%}")
+    return max(list(shares.values())[:3]) <= 0.1
+
+
+def show_faults(options: argparse.Namespace) -> bool:
+    print_row("Fault", "Median days", "9 in 10 within", "Caught in 60 days")
+    medians = []
+    for name, (world, fault, healthy) in FAULTS.items():
+        found = delays(world, fault, options.runs, healthy)
+        median, most = np.quantile(found, [0.5, 0.9], method="higher")
+        print_row(name, f"{median:g}", f"{most:g}", f"{np.isfinite(found).mean():.1%}")
+        medians.append(median)
+    return max(medians[:3]) <= 7 and max(medians[-2:]) <= 60
+
+
+def show_late(options: argparse.Namespace) -> bool:
+    alarms, provisional, outside = late_misses(options.runs)
+    print(f"{provisional} provisional periods: {alarms} alarms, {outside} bounds that missed.")
+    return provisional > 0 and not alarms and not outside
+
+
+def show_scaling(options: argparse.Namespace) -> bool:
+    def seconds(world: World) -> float:
+        rng = np.random.default_rng(0)
+        log, reference = world.log(rng, 100), replace(world, rows=world.rows // 3).log(rng, 30)
+        taken = []
+        for _ in range(3):
+            start = time.perf_counter()
+            howsure.monitor(log, reference=reference, every="1d", **world.roles)
+            taken.append(time.perf_counter() - start)
+        return min(taken)
+
+    pairs = {
+        f"{kind}, 1e6 to 1e7 rows": (World(kind, 10**4), World(kind, 10**5))
+        for kind in ("interval", "normal", "binary", "ensemble")
+    }
+    pairs["100 to 1,000 groups, 1e6 rows"] = tuple(World(rows=10**4, groups=g) for g in (100, 1000))
+    print_row("Log", "Seconds", "Tenfold", "Ratio")
+    ratios = []
+    for name, worlds in pairs.items():
+        small, large = map(seconds, worlds)
+        ratios.append(large / small)
+        print_row(name, f"{small:.2f}", f"{large:.2f}", f"{ratios[-1]:.1f}")
+    return max(ratios) <= 13
+
+
+def show_streaming(options: argparse.Namespace) -> bool:
+    world, rng = World(rows=10**4), np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "log").mkdir()
+        world.log(rng, 90).write_parquet(folder / "reference.parquet")
+        for part in range(100):
+            later = pl.col("date") + pl.duration(days=100 * part)
+            world.log(rng, 100).with_columns(later).write_parquet(folder / f"log/{part}.parquet")
+        command = "-m howsure monitor log --reference reference.parquet --every 1d --level 0.9"
+        start = time.perf_counter()
+        subprocess.run([sys.executable, *command.split()], cwd=folder, check=True, capture_output=True)
+    taken = time.perf_counter() - start
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e3
+    print(f"1e8 rows of Parquet in 10,000 periods: {taken:.0f} s, peak {peak:,.0f} MB.")
+    return peak < 1500
+
+
+SECTIONS = {
+    "streaming": show_streaming,  # first: a child's peak memory starts from its parent's
+    "healthy": show_healthy,
+    "faults": show_faults,
+    "late": show_late,
+    "scaling": show_scaling,
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
+    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--flights", metavar="FILE", help="forecasts of the 2013 New York flights")
+    options = parser.parse_args()
+    if unknown := set(options.sections) - set(SECTIONS):
+        parser.error(f"no section {', '.join(sorted(unknown))}; choose from {', '.join(SECTIONS)}")
+    met = []
+    for name in options.sections or SECTIONS:
+        print(f"\n{name}")
+        met.append(SECTIONS[name](options))
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

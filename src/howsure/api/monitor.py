@@ -1,0 +1,124 @@
+"""`howsure.monitor` and its report."""
+
+from datetime import date
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+import polars as pl
+
+from howsure.auditing.verdict import TOLERANCE
+from howsure.files import PathLike
+from howsure.monitoring.durations import Span
+from howsure.monitoring.opening import open_log, open_reference
+from howsure.monitoring.results import Regime, Timeline, Watch
+from howsure.monitoring.running import Settings, watch
+from howsure.render.monitor_text import monitor_text
+from howsure.render.phrases import group_name
+from howsure.tables.roles import RoleArguments
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class MonitorReport(Watch):
+    """What `monitor` found: `verdict`, `alarm`, `alarms`, `results` and `notes`. Print it."""
+
+    def __repr__(self) -> str:
+        return monitor_text(self).rstrip()
+
+    def _repr_html_(self) -> str:
+        from howsure.render.monitor_page import monitor_page
+        from howsure.render.page import in_notebook
+
+        return in_notebook(monitor_page(self))
+
+    def to_html(self, path: PathLike) -> None:
+        """Write the timeline as one page, which needs no network and no other file."""
+        from howsure.render.monitor_page import monitor_page
+        from howsure.render.page import write_page
+
+        write_page(path, monitor_page(self))
+
+    def plot(self) -> dict[str, "Figure"]:
+        """Matplotlib figures by name: `"timeline"`, `"groups: carrier UA"`, `"regime: ret"`."""
+        from howsure.render.charts import figures
+        from howsure.render.monitor_charts import WIDE, monitor_charts
+
+        return figures(monitor_charts(self, WIDE * 0.7))
+
+    def to_frame(self) -> pl.DataFrame:
+        """A Polars frame with a row for each model, output, group and period.
+
+        Each regime adds `distributional`, or `<name>_distributional` if there are several. It is
+        of all the period's rows, whatever their model or group.
+        """
+        frame = None
+        if self.results:
+            counts = [len(result.numbers) for result in self.results]
+            names = [(r.model, r.output, group_name(r.group) or None) for r in self.results]
+            schema = dict.fromkeys(("model", "output", "group"), pl.String)
+            labels = pl.DataFrame(names, schema, orient="row")
+            frame = labels[np.repeat(np.arange(len(counts)), counts)].hstack(
+                self._stacked(self.results)
+            )
+        for regime in self.regimes:
+            name = f"{regime.name}_distributional" if self.regimes[1:] else "distributional"
+            legs = self._stacked((regime,)).select(
+                "start", "end", pl.col("distributional").alias(name)
+            )
+            frame = (
+                legs
+                if frame is None
+                else frame.join(
+                    legs,
+                    ["start", "end"],
+                    "left" if self.results else "full",
+                    coalesce=True,
+                    maintain_order="left_right",
+                )
+            )
+        assert frame is not None
+        return frame
+
+    def _stacked(self, series: tuple[Timeline, ...] | tuple[Regime]) -> pl.DataFrame:
+        tables = [each.columns() for each in series]
+        columns = self.edges(np.concatenate([each.numbers for each in series]))
+        columns |= {name: np.concatenate([each[name] for each in tables]) for name in tables[0]}
+        columns.pop("departure", None)
+        return pl.DataFrame(columns, nan_to_null=True)
+
+
+def monitor(
+    data: Any = None,
+    *,
+    reference: Any,
+    every: Span,
+    delay: Span | None = None,
+    as_of: str | float | date | np.datetime64 | None = None,
+    tolerance: float = TOLERANCE,
+    reference_where: str | None = None,
+    **roles: Unpack[RoleArguments],
+) -> MonitorReport:
+    """Follow a log period by period, and raise an alarm when its calibration slips.
+
+    `data` and the roles are as for `audit`. `reference` is an earlier table with the same columns,
+    or beside arrays a dict of arrays by role; it shows how much healthy periods wander. `every`
+    is a period's length: `"6h"`, `"1d"`, `"1w"`, `"1mo"`, or a plain number of the time column's
+    units, or of rows where there is no time. Outcomes may take up to `delay` to arrive, counted
+    back from `as_of`, which defaults to the log's last time. `where` filters the log, and
+    `reference_where` the reference. Bad input raises `InputError`.
+
+    >>> random = np.random.default_rng(0)
+    >>> def days(spreads):
+    ...     day = np.repeat(np.arange(len(spreads)), 200)
+    ...     outcome = random.normal(0, np.repeat(spreads, 200))
+    ...     return {"time": day, "outcome": outcome, "mean": 0 * day, "sd": 1 + 0 * day}
+    >>> report = monitor(days([1] * 20 + [1.5] * 5), reference=days([1] * 60), every=1)
+    >>> report.verdict, report.alarm.direction, report.alarm.since
+    ('fail', 'under-coverage', 20)
+    """
+    settings = Settings.of(every, delay, as_of, tolerance, reference_where)
+    table, layout = open_log(data, reference, roles)
+    earlier = open_reference(reference, table, layout, arrays=data is None)
+    source = "arrays" if data is None else table.name
+    return MonitorReport(**vars(watch(table, layout, earlier, settings, source)))

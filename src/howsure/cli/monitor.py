@@ -1,0 +1,64 @@
+"""howsure monitor"""
+
+from typing import Annotated, Any
+
+import typer
+
+from howsure.cli.options import READING, ROLES, Files, HtmlPath, JsonPath, with_options
+from howsure.cli.output import GATE_CODES, refuse_overwriting, show
+
+
+@with_options(ROLES, READING)
+def command(
+    files: Files,
+    reference: Annotated[
+        str, typer.Option(metavar="FILE", help="Earlier rows, from a time when all was well.")
+    ],
+    every: Annotated[
+        str,
+        typer.Option(
+            metavar="LENGTH", help="A period: 6h, 1d, 1w, 1mo. With no time, a number of rows."
+        ),
+    ],
+    delay: Annotated[
+        str | None, typer.Option(metavar="LENGTH", help="How long outcomes can take to arrive.")
+    ] = None,
+    as_of: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="The present, or 'now'. Default: the log's last time."),
+    ] = None,
+    html_path: HtmlPath = None,
+    json_path: JsonPath = None,
+    gate: Annotated[
+        bool, typer.Option("--gate", help="Exit with 0 for no alarm, 1 for alarm, 3 for unsure.")
+    ] = False,
+    tolerance: Annotated[
+        float, typer.Option(metavar="SHARE", help="The calibration gap that does not matter.")
+    ] = 0.03,
+    reference_where: Annotated[
+        str | None, typer.Option(metavar="EXPR", help="Like --where, for the reference.")
+    ] = None,
+    **roles: Any,
+) -> None:
+    """Follow a log period by period, and raise an alarm when its calibration slips.
+
+    The log is the only state: run it again on the whole log as that grows. Roles are as for audit.
+    """
+    from howsure.api.monitor import monitor
+
+    refuse_overwriting([*files, reference], [json_path, html_path])
+    report = monitor(
+        files,
+        reference=reference,
+        every=every,
+        delay=delay,
+        as_of=as_of,
+        tolerance=tolerance,
+        reference_where=reference_where,
+        **roles,
+    )
+    if html_path is not None:
+        report.to_html(html_path)
+    show(report.__str__, report.to_dict, json_path)
+    if gate:
+        raise typer.Exit(GATE_CODES[report.verdict])

@@ -1,0 +1,150 @@
+"""Lengths of time as people write them: 1d, 6h, 1mo, or a plain number."""
+
+import math
+import re
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from numbers import Real
+from typing import Literal, Self
+
+import numpy as np
+
+from howsure.errors import InputError
+
+# Calendar times are microseconds since 1970, in UTC.
+SECOND = 10**6
+DAY = 86_400 * SECOND
+_EPOCH = datetime(1970, 1, 1)
+_LONGEST = 1000 * 366 * DAY
+
+Unit = Literal["microseconds", "months", "plain"]
+Span = str | float | timedelta | np.timedelta64
+Moment = datetime | float
+
+_MICROSECONDS = {"w": 7 * DAY, "d": DAY, "h": 3600 * SECOND, "min": 60 * SECOND, "s": SECOND}
+_MONTHS = {"y": 12, "q": 3, "mo": 1}
+_SPELLED = {
+    "year": "y",
+    "quarter": "q",
+    "month": "mo",
+    "week": "w",
+    "day": "d",
+    "hour": "h",
+    "minute": "min",
+    "second": "s",
+}
+
+
+@dataclass(frozen=True)
+class Duration:
+    """A plain amount is in the time column's own units, or in rows where there is no time.
+
+    >>> str(Duration.of("36 hours", "--delay")), str(Duration.of(timedelta(days=14), "--every"))
+    ('36h', '2w')
+    """
+
+    amount: float
+    unit: Unit
+
+    @classmethod
+    def of(cls, given: object, flag: str) -> Self:
+        amount, unit = _parsed(given)
+        longest = {"microseconds": _LONGEST, "months": 12_000, "plain": 1e100}[unit]
+        if not 0 <= amount <= longest or (unit == "months" and amount % 1):
+            raise InputError(
+                f"{flag} is {given!r}. Give a length such as 30min, 6h, 1d, 1w or 1mo, or a plain "
+                "number where times are plain numbers or there are none."
+            )
+        return cls(float(round(amount)) if unit == "microseconds" else amount, unit)
+
+    @property
+    def calendar(self) -> bool:
+        return self.unit != "plain"
+
+    @property
+    def length(self) -> float:
+        """In the units of times. A month counts at its longest, so that no wait is cut short."""
+        return self.amount * 31 * DAY if self.unit == "months" else self.amount
+
+    def require_suits(self, calendar: bool, flag: str) -> None:
+        """A length of 0 suits any times."""
+        if not self.amount or self.calendar == calendar:
+            return
+        if calendar:
+            raise InputError(
+                f"{flag} {self} has no unit, and the times are dates. Add one, as in {self}d."
+            )
+        raise InputError(
+            f"{flag} {self} is calendar time, and the rows have no dates. Give a plain number, in "
+            "the time column's own units or else in rows, or name a column of dates with --time."
+        )
+
+    def __str__(self) -> str:
+        if self.unit == "plain" or not self.amount:
+            return f"{self.amount:.12g}"
+        sizes = _MONTHS if self.unit == "months" else _MICROSECONDS
+        name = next((name for name, size in sizes.items() if not self.amount % size), "s")
+        return f"{self.amount / sizes[name]:.12g}{name}"
+
+
+def _parsed(given: object) -> tuple[float, Unit]:
+    """NaN for what is no length."""
+    if isinstance(given, np.timedelta64):
+        return float(given.astype("timedelta64[us]").astype(np.int64)), "microseconds"
+    if isinstance(given, timedelta):
+        return given / timedelta(microseconds=1), "microseconds"
+    if isinstance(given, Real) and not isinstance(given, bool):
+        return float(given), "plain"
+    match = re.fullmatch(r"(\d+\.?\d*(?:e\d+)?|\.\d+) ?([a-z]*)", str(given).strip().lower())
+    if match is None:
+        return math.nan, "plain"
+    amount, name = float(match[1]), _SPELLED.get(match[2].removesuffix("s"), match[2])
+    if name in _MONTHS:
+        return amount * _MONTHS[name], "months"
+    if name in _MICROSECONDS:
+        return amount * _MICROSECONDS[name], "microseconds"
+    return (math.nan if name else amount), "plain"
+
+
+def time_of(given: object, name: str) -> tuple[float, bool]:
+    """One moment on the scale of a time column, and whether it is a calendar time."""
+    moment = given
+    if isinstance(given, np.datetime64):
+        moment = given.astype("datetime64[us]").item()
+    elif isinstance(given, str):
+        try:
+            moment = float(given)
+        except ValueError:
+            moment = _written(given.strip())
+    if isinstance(moment, Real) and math.isfinite(moment):
+        return float(moment), False
+    if not isinstance(moment, date) or moment != moment:  # pandas' NaT is a datetime
+        raise InputError(
+            f"{name} is {given!r}. Write a time like 2024-01-31 or 2024-01-31 14:30:00+01:00, or "
+            "a plain number where times are plain numbers."
+        )
+    if not isinstance(moment, datetime):
+        moment = datetime(moment.year, moment.month, moment.day)
+    if moment.tzinfo is not None:
+        moment = moment.astimezone(UTC).replace(tzinfo=None)
+    return float((moment - _EPOCH) // timedelta(microseconds=1)), True
+
+
+def _written(text: str) -> datetime | None:
+    try:
+        return datetime.now(UTC) if text == "now" else datetime.fromisoformat(text)
+    except ValueError:
+        return None
+
+
+def moment_at(time: float, calendar: bool) -> Moment:
+    if calendar:
+        return _EPOCH + timedelta(microseconds=int(time))
+    return int(time) if time == int(time) else float(f"{time:.15g}")
+
+
+def moment_text(moment: Moment) -> str:
+    """ISO 8601, without the parts that are zero."""
+    if not isinstance(moment, datetime):
+        return f"{moment:.15g}"
+    return moment.isoformat(" ", "seconds").removesuffix(":00").removesuffix(" 00:00")

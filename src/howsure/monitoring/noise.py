@@ -1,0 +1,109 @@
+"""How much a rate wanders from period to period, and how high a CUSUM of it climbs by chance."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.fft import dct
+from scipy.special import chdtri, fdtrc, log_ndtr, ndtr
+
+from howsure.maths.types import Floats
+
+_FEWEST_WAVES = 5
+_CLEARLY = 0.1  # the chance of slow waves this much stronger, were periods uncorrelated
+_OVERSHOOT = 1.166  # Siegmund's correction of a threshold for discrete steps
+_LEAST_THRESHOLD = 2.0  # in standard deviations of a period
+# Cuts of the chance that the true variance is even larger; finest where it is small.
+_CUTS = np.concatenate([[0.0], np.geomspace(1e-10, 0.1, 19), [0.2, 0.35, 0.5, 0.75, 1.0]])
+_CHUNK = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """One value for each check.
+
+    A period's gap has the variance of its independent cases, plus `shared` for what its cases
+    have in common. `typical` is that sum for a well-filled period of the reference. `variance`
+    also allows for neighbouring periods that move together, and rests on `df` degrees of freedom.
+    """
+
+    mean: Floats
+    shared: Floats
+    typical: Floats
+    variance: Floats
+    df: Floats
+    periods: Floats
+
+    @classmethod
+    def of(cls, gaps: Floats, independent: Floats) -> Self:
+        """Both are (periods, checks), in time order."""
+        count = len(gaps)
+        well_filled = np.sort(independent, axis=0)[count // 4]
+        shared = well_filled
+        for _ in range(4):
+            precision = well_filled / (independent + shared)
+            mean = (precision * gaps).sum(axis=0) / precision.sum(axis=0)
+            excess = (gaps - mean) ** 2 * count / (count - 1) - independent
+            shared = np.maximum((precision**2 * excess).sum(axis=0) / (precision**2).sum(axis=0), 0)
+        typical = well_filled + shared
+        weights = np.minimum(typical / (independent + shared), 1)
+        filled = weights.sum(axis=0)
+        power, waves = _slow_power(weights * (gaps - mean))
+        evenness = filled**2 / (weights**2).sum(axis=0) / count
+        variance = np.maximum(power * count / filled, typical)
+        return cls(mean, shared, typical, variance, np.maximum(waves * evenness, 1), filled)
+
+    def weights(self, independent: Floats) -> Floats:
+        """What each period counts for: less if thin, and never more than the reference shows."""
+        return np.minimum(self.typical / (independent + self.shared), 1)
+
+
+def _slow_power(series: Floats) -> tuple[Floats, Floats]:
+    """The long-run variance of each column, and the number of cosine waves that it rests on.
+
+    A running sum feels only slow waves. Take the slower half of them, and halve again wherever
+    the slower ones are clearly the stronger.
+    """
+    total = np.cumsum(dct(series, norm="ortho", axis=0)[1:] ** 2, axis=0)
+    count = len(total) // 2 if len(total) >= 4 * _FEWEST_WAVES else len(total)
+    waves, power = np.full(series.shape[1], count), total[count - 1] / count
+    while (count := count // 2) >= _FEWEST_WAVES:
+        slow = total[count - 1] / count
+        rest = (power * waves - total[count - 1]) / (waves - count)
+        stronger = fdtrc(count, waves - count, slow / np.maximum(rest, 1e-200)) < _CLEARLY
+        waves, power = np.where(stronger, count, waves), np.where(stronger, slow, power)
+    return power, waves.astype(np.float64)
+
+
+def crossing_chance(threshold: Floats, slack: Floats, steps: float) -> Floats:
+    """The chance that a CUSUM of standard normal steps, less `slack`, crosses within `steps`.
+
+    It is the leading term for a reflected Brownian motion, so it is close where it is small.
+    """
+    height, root = threshold + _OVERSHOOT, np.sqrt(steps)
+    ahead, behind = slack * root - height / root, slack * root + height / root
+    returns = (2 * slack * root * ahead + 3) * np.exp(log_ndtr(ahead) - 2 * slack * height)
+    direct = 2 * slack * root * np.exp(-(behind**2) / 2) / np.sqrt(2 * np.pi) + ndtr(-behind)
+    return np.asarray(np.clip(returns + direct, 0, 1))
+
+
+def thresholds(slack: Floats, df: Floats, risk: Floats, steps: float) -> Floats:
+    """The height that is crossed with chance `risk`, in estimated standard deviations.
+
+    The reference is a sample, so the chance is averaged over the variances that it leaves open.
+    """
+    chunks = [slice(start, start + _CHUNK) for start in range(0, len(slack), _CHUNK)]
+    return np.concatenate([[], *(_solve(slack[c], df[c], risk[c], steps) for c in chunks)])
+
+
+def _solve(slack: Floats, df: Floats, risk: Floats, steps: float) -> Floats:
+    whole, position = np.unique(np.floor(df), return_inverse=True)
+    middles = (_CUTS[:-1] + _CUTS[1:]) / 2
+    shrink = np.sqrt(chdtri(whole[:, None], 1 - middles) / whole[:, None])[position]
+    low, high = np.full(len(slack), np.log(_LEAST_THRESHOLD)), np.full(len(slack), np.log(1e12))
+    for _ in range(13):
+        middle = (low + high) / 2
+        chances = crossing_chance(np.exp(middle)[:, None] * shrink, slack[:, None] * shrink, steps)
+        too_low = (chances * np.diff(_CUTS)).sum(axis=1) > risk
+        low, high = np.where(too_low, middle, low), np.where(too_low, high, middle)
+    return np.asarray(np.exp(high))

@@ -1,0 +1,107 @@
+"""Open a log and its reference. With a regime to show, either may lack forecasts and outcomes."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from howsure.errors import InputError
+from howsure.forecasts.base import Spec
+from howsure.forecasts.point import Point
+from howsure.tables import names
+from howsure.tables.binding import cells_for
+from howsure.tables.from_arrays import table_for, table_of
+from howsure.tables.layout import Layout
+from howsure.tables.opening import split_options
+from howsure.tables.roles import COLUMN_ROLES, Roles
+from howsure.tables.series import is_array
+from howsure.tables.settling import settle
+from howsure.tables.sources import Table, open_table
+from howsure.tables.usual_names import fill_in
+
+_PLACING = ("model", "replicate", "case", "time", "regime")
+
+
+def open_log(data: Any, reference: Any, arguments: Mapping[str, Any]) -> tuple[Table, Layout]:
+    """The layout has no tracks where the log has a regime and no outcome."""
+    roles, options = split_options(arguments)
+    arrays = data is None
+    unlabelled = arrays and roles.get("outcome") is None and roles.get("regime") is not None
+    if unlabelled:
+        kept = {role: roles.get(role) for role in _PLACING}
+        data, roles = table_of(kept | {"outcome": np.zeros(np.shape(roles["regime"])[:1])})
+        roles["outcome"] = ()
+    elif arrays:
+        data, roles = table_of(roles)
+    table, given = open_table(data, options), Roles.of(roles)
+    if given.regime:
+        # A stand-in forecast keeps forecast columns from being looked for.
+        filled = fill_in(replace(given, mean=("",)), table.columns)
+        outcomes = filled.names("outcome")
+        # An outcome that the reference lacks as well is more likely a slip, and is refused.
+        if not outcomes or (
+            not arrays
+            and not any(_has(table, name) for name in outcomes)
+            and not is_array(reference)
+            and all(_has(_opened(reference, table), name) for name in outcomes)
+        ):
+            return table, _regime_only(table, filled)
+    return table, settle(table, given)
+
+
+def open_reference(data: Any, log: Table, layout: Layout, arrays: bool) -> Table:
+    """Beside arrays, a dict is arrays by role. One array alone is the regime's values."""
+    if data is None:
+        raise InputError(
+            "The monitor learns how much periods wander from a --reference: earlier rows with the "
+            "log's columns, from a time when all was well."
+        )
+    with about_the_reference():
+        if arrays and isinstance(data, Mapping):
+            if unknown := [role for role in data if role not in COLUMN_ROLES]:
+                raise InputError(f"{unknown[0]!r} is not a role. Name its arrays as the log's are.")
+            data = table_for(layout, data)
+        elif is_array(data) and layout.roles.regime:
+            data = table_for(layout, {"regime": data})
+        return _opened(data, log)
+
+
+def holds_forecasts(reference: Table, layout: Layout) -> bool:
+    try:
+        cells_for(reference, layout, ["outcome"])
+    except InputError:
+        return False
+    return True
+
+
+@contextmanager
+def about_the_reference() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In the reference: {error}") from None
+
+
+def _opened(reference: Any, log: Table) -> Table:
+    sheet = log.options.sheet if str(reference).lower().endswith(".xlsx") else None
+    return open_table(reference, replace(log.options, scheduler=None, sheet=sheet))
+
+
+def _has(table: Table, name: str) -> bool:
+    try:
+        return bool(names.expand(table, name))
+    except InputError:
+        return False
+
+
+def _regime_only(table: Table, roles: Roles) -> Layout:
+    columns: dict[str, Any] = {
+        role: tuple(column for name in roles.names(role) for column in names.expand(table, name))
+        for role in _PLACING
+        if roles.names(role)
+    }
+    if len(columns.get("time", ())) > 1:
+        raise InputError(f"--time takes one column, not {names.listed(columns['time'])}.")
+    return Layout(Point.kind, (), Spec(), Roles(where=roles.where, **columns))

@@ -1,0 +1,209 @@
+"""What the monitor finds, as plain data."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+
+from howsure.auditing.results import Group, Verdict
+from howsure.maths.types import Floats, Ints
+from howsure.monitoring.durations import Moment
+from howsure.monitoring.periods import Periods
+from howsure.monitoring.terms import Term
+from howsure.tables.layout import Layout
+
+FORMAT = 1
+OK, ALARM, PROVISIONAL, NO_OUTCOMES, NOT_JUDGED = STATUSES = (
+    "ok",
+    "alarm",
+    "provisional",
+    "no outcomes",
+    "not judged",
+)
+
+
+def json_moment(moment: Moment | None) -> str | float | None:
+    return moment.isoformat() if isinstance(moment, datetime) else moment
+
+
+@dataclass(frozen=True)
+class Alarm:
+    """Each time is the start of a period.
+
+    `start` is the period that raised the alarm, and `end` the one that cleared it, or None while
+    it is open. The fault most likely ran from `since` through `until`, and `observed` and `stated`
+    are the rates of `term` over that stretch.
+    """
+
+    model: str | None
+    output: str | None
+    group: Group | None
+    start: Moment
+    end: Moment | None
+    since: Moment
+    until: Moment
+    direction: str
+    term: str
+    observed: float
+    stated: float
+    message: str
+
+    def to_dict(self) -> dict[str, Any]:
+        times = ("start", "end", "since", "until")
+        return vars(self) | {name: json_moment(getattr(self, name)) for name in times}
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """One model, for one output, on the whole log or on one group.
+
+    Arrays run over the periods that have rows, with NaN for what was not measured. `rates` has a
+    column for each of `terms`; `stated`, `low` and `high` are of the first. The last two are
+    where its rate ends up if every missing outcome goes one way. `pressure` is the highest CUSUM
+    over its threshold. `caught_in` is about how many periods a gap of `gap_caught` takes to alarm.
+    """
+
+    model: str | None
+    output: str | None
+    group: Group | None
+    verdict: Verdict
+    reason: str
+    retired: bool
+    alarms: tuple[Alarm, ...]
+    terms: tuple[Term, ...]
+    reference_periods: int
+    tolerance: float | None
+    gap_caught: float | None
+    caught_in: int | None
+    numbers: Ints = field(repr=False)
+    status: Ints = field(repr=False)
+    rows: Floats = field(repr=False)
+    missing: Floats = field(repr=False)
+    weight: Floats = field(repr=False)
+    rates: Floats = field(repr=False)
+    stated: Floats = field(repr=False)
+    low: Floats = field(repr=False)
+    high: Floats = field(repr=False)
+    pressure: Floats = field(repr=False)
+
+    def columns(self) -> dict[str, Any]:
+        """The table by period, less the periods' own times."""
+        figures = {
+            "missing_share": self.missing / (self.rows + self.missing),
+            "observed": self.rates[:, 0],
+            "stated": self.stated,
+            "low": self.low,
+            "high": self.high,
+            "pressure": self.pressure,
+        }
+        figures |= {term.name: self.rates[:, index] for index, term in enumerate(self.terms)}
+        return {
+            "status": np.array(STATUSES)[self.status],
+            "provisional": self.status == STATUSES.index(PROVISIONAL),
+            "rows": self.rows.astype(np.int64),
+            "missing": self.missing.astype(np.int64),
+        } | {name: values.round(12) for name, values in figures.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Regime:
+    """One series by period: its distributional leg, and how it leaves the reference, if so."""
+
+    name: str
+    numbers: Ints = field(repr=False)
+    points: Ints = field(repr=False)
+    mean: Floats = field(repr=False)
+    sd: Floats = field(repr=False)
+    distributional: Floats = field(repr=False)
+    departures: tuple[str | None, ...] = field(repr=False)
+
+    def columns(self) -> dict[str, Any]:
+        return {
+            "points": self.points,
+            "mean": self.mean,
+            "sd": self.sd,
+            "distributional": self.distributional,
+            "departure": np.array(self.departures, dtype=object),
+        }
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Watch:
+    """Timelines of the whole log come first, then those of groups.
+
+    `verdict` is `fail` while an alarm is open, `unsure` where none could have been raised, and
+    otherwise `pass`. `kind` is None for a log that has only a regime to show.
+    """
+
+    kind: str | None
+    verdict: Verdict
+    results: tuple[Timeline, ...]
+    regimes: tuple[Regime, ...]
+    notes: tuple[str, ...]
+    reference_faults: tuple[str, ...]
+    layout: Layout
+    source: str
+    periods: Periods
+    delay: str | None
+    as_of: Moment
+
+    @property
+    def alarms(self) -> tuple[Alarm, ...]:
+        """Every alarm, in the order raised."""
+        found = (alarm for result in self.results for alarm in result.alarms)
+        return tuple(sorted(found, key=lambda alarm: alarm.start))
+
+    @property
+    def alarm(self) -> Alarm | None:
+        """The open alarm, or None. Of several, the oldest, and a whole's before a group's."""
+        still_open = (alarm for alarm in self.alarms if alarm.end is None)
+        return min(still_open, key=lambda alarm: alarm.group is not None, default=None)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as strict JSON data."""
+        roles, alarm = self.layout.roles.given().items(), self.alarm
+        summary = (
+            "model output group verdict reason reference_periods tolerance gap_caught caught_in"
+        )
+        return {
+            "format": FORMAT,
+            "kind": self.kind,
+            "verdict": self.verdict,
+            "roles": {role: list(v) if isinstance(v, tuple) else v for role, v in roles if v},
+            "every": str(self.periods.every),
+            "delay": self.delay,
+            "as_of": json_moment(self.as_of),
+            "notes": list(self.notes),
+            "reference_faults": list(self.reference_faults),
+            "alarm": alarm and alarm.to_dict(),
+            "alarms": [each.to_dict() for each in self.alarms],
+            "results": [
+                {name: getattr(result, name) for name in summary.split()}
+                | {"term": result.terms[0].name, "periods": self._records(result)}
+                for result in self.results
+            ],
+            "regimes": [
+                {"name": regime.name, "periods": self._records(regime)} for regime in self.regimes
+            ],
+        }
+
+    def edges(self, numbers: Ints) -> dict[str, Any]:
+        """Each period's start, and its end, which is the start of the next."""
+        times = {"start": self.periods.starts(numbers), "end": self.periods.starts(numbers + 1)}
+        if self.periods.calendar:
+            return {
+                name: at.astype(np.int64).astype("datetime64[us]") for name, at in times.items()
+            }
+        whole = self.periods.every.amount % 1 == 0 and np.abs(times["end"]).max(initial=0) < 2**63
+        return {name: at.astype(np.int64) if whole else at.round(12) for name, at in times.items()}
+
+    def _records(self, series: Timeline | Regime) -> list[dict[str, Any]]:
+        columns = {}
+        for name, values in (self.edges(series.numbers) | series.columns()).items():
+            if values.dtype.kind == "M":
+                values = np.datetime_as_string(values, "s")
+            elif values.dtype.kind == "f":
+                values = np.where(np.isnan(values), np.array(None), values)
+            columns[name] = values.tolist()
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

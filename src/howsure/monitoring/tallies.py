@@ -1,0 +1,281 @@
+"""One pass over a log: each term's totals for every model, output, group and period."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import polars as pl
+
+from howsure.auditing.placing import rows_where
+from howsure.auditing.plan import placed
+from howsure.auditing.results import ALL_OUTPUTS
+from howsure.auditing.summaries import Keyed, Sums, ratio, sum_by
+from howsure.errors import InputError
+from howsure.forecasts.base import Forecast, ProbabilityForecast
+from howsure.limits import MAX_PERIOD_VALUES, MAX_RESULTS
+from howsure.maths.types import Bools, Floats, Ints
+from howsure.monitoring.periods import Periods
+from howsure.monitoring.terms import Measured, Term, measure, measure_jointly
+from howsure.tables.binding import Batch, keys_of
+from howsure.tables.layout import Layout
+from howsure.tables.rows import Rows
+
+_COUNTS = ("rows", "missing", "weight", "missing_weight", "missing_stated", "squares")
+_PER_TERM = ("stated", "strict", "inclusive", "noise")
+
+Pivots = tuple[tuple[float, ...], ...]
+
+
+class StreamName(NamedTuple):
+    model: str | None
+    output: str | None
+    group: tuple[str | None, ...] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """The totals of one model, output and group, for each period in which it has rows.
+
+    `rows` have an outcome and `missing` ones do not. `missing_stated` is the leading term's stated
+    total in the latter. `squares` sums each case's squared weight, and `noise` is the variance
+    that independent cases would give a total. The last four are (periods, terms).
+    """
+
+    terms: tuple[Term, ...]
+    numbers: Ints
+    rows: Floats
+    missing: Floats
+    weight: Floats
+    missing_weight: Floats
+    missing_stated: Floats
+    squares: Floats
+    stated: Floats
+    strict: Floats
+    inclusive: Floats
+    noise: Floats
+
+    @classmethod
+    def of(cls, terms: tuple[Term, ...], numbers: Ints, totals: Floats) -> Self:
+        per_term = totals[:, len(_COUNTS) :].reshape(len(totals), len(terms), len(_PER_TERM))
+        return cls(terms, numbers, *totals.T[: len(_COUNTS)], *per_term.transpose(2, 0, 1))
+
+    def __getitem__(self, periods: object) -> "Stream":
+        arrays = list(vars(self).values())[1:]
+        return Stream(self.terms, *(array[periods] for array in arrays))
+
+    def rate(self, totals: Floats) -> Floats:
+        return ratio(totals, self.weight[:, None], np.nan)
+
+
+@dataclass(frozen=True, eq=False)
+class Tallied:
+    """`reach` is the furthest that any row lies into its period; `last`, the latest time."""
+
+    streams: dict[StreamName, Stream]
+    last: float
+    reach: float
+    skipped: int
+    later: int
+
+
+def usual_probabilities(rows: Rows) -> Pivots:
+    """For each track and event, the mean stated probability, to the digits that a report shows."""
+    if not isinstance(rows.layout.blank(), ProbabilityForecast):
+        return even_pivots(rows.layout)
+    totals = rows.batches().total(_stated_totals)
+    means = (ratio(total[1:], total[0], 0.5) for total in totals.values())
+    return tuple(tuple(map(_two_digits, mean)) for mean in means)
+
+
+def even_pivots(layout: Layout) -> Pivots:
+    return ((0.5,) * (len(layout.spec.labels) + 1),) * len(layout.tracks)
+
+
+def _two_digits(share: float) -> float:
+    return float(f"{share:.2g}") if share < 0.5 else 1 - float(f"{1 - share:.2g}")
+
+
+def _stated_totals(batch: Batch) -> Sums:
+    totals = Sums()
+    for track, forecast in enumerate(batch.forecasts):
+        assert isinstance(forecast, ProbabilityForecast)
+        present = forecast.present
+        weights = np.ones(len(present)) if batch.weights is None else np.nan_to_num(batch.weights)
+        weights = weights[present]
+        events = forecast[present].events(np.zeros(len(weights)))
+        totals[track] = np.array([weights.sum(), *((weights * e.prob).sum() for e in events)])
+    return totals
+
+
+def tally(rows: Rows, periods: Periods, pivots: Pivots, as_of: float = np.inf) -> Tallied:
+    """Rows after `as_of` are left out."""
+    counter = _Counter(rows.layout, rows.case, periods, pivots, as_of)
+    found = rows.batches().total(counter.summarise)
+    streams: dict[StreamName, Stream] = {}
+    last, reach = -np.inf, 0.0
+    for name, tracks in counter.lanes.items():
+        if name in found:
+            frame = found[name].frame()
+            starts = periods.starts(frame["period"].to_numpy())
+            last = max(last, float(frame["last"].to_numpy().max()))
+            reach = max(reach, float((frame["last"].to_numpy() - starts).max()))
+            streams |= _streams(frame.drop("last"), name, counter.terms(tracks), rows.layout)
+    return Tallied(streams, last, reach, found["skipped"], found["later"])
+
+
+@dataclass(frozen=True, eq=False)
+class _Counter:
+    layout: Layout
+    case: tuple[str, ...]
+    periods: Periods
+    pivots: Pivots
+    as_of: float
+
+    @cached_property
+    def lanes(self) -> dict[StreamName, list[int]]:
+        """The tracks that are judged together: each alone, or all outputs of a joint band."""
+        layout = self.layout
+        joint = layout.roles.joint and len(layout.outputs) > 1
+        lanes: dict[StreamName, list[int]] = {}
+        for index, track in enumerate(layout.tracks):
+            name = StreamName(track.model, ALL_OUTPUTS if joint else track.output, None)
+            lanes.setdefault(name, []).append(index)
+        return lanes
+
+    def terms(self, tracks: list[int]) -> tuple[Term, ...]:
+        blank = [(self.layout.blank(), np.empty(0))] * len(tracks)
+        return tuple(measured.term for measured in self._measure(tracks, blank))
+
+    def _measure(
+        self, tracks: list[int], outputs: list[tuple[Forecast, Floats]]
+    ) -> Iterator[Measured]:
+        level = self.layout.level
+        if len(tracks) > 1:
+            return measure_jointly(outputs, level)
+        return measure(outputs[0][0], outputs[0][1], level, self.pivots[tracks[0]])
+
+    def summarise(self, batch: Batch) -> Sums:
+        times = self.periods.times(batch.frame, self.case)
+        known, later = placed(batch.frame, self.case), times > self.as_of
+        used, summary = later.copy(), Sums()
+        for name, tracks in self.lanes.items():
+            usable = known & ~later & np.all([batch.forecasts[i].present for i in tracks], axis=0)
+            used |= usable
+            if usable.any():
+                summary[name] = self._totals(batch, tracks, usable, times)
+        return summary + Sums(skipped=int((~used).sum()), later=int(later.sum()))
+
+    def _totals(self, batch: Batch, tracks: list[int], usable: Bools, times: Floats) -> Keyed:
+        layout, chosen = self.layout, rows_where(usable)
+        keys = ["model"] * bool(layout.roles.model) + keys_of(layout, "by") + ["period"]
+        frame = batch.frame.filter(usable).with_columns(period=self.periods.number(times[chosen]))
+        cell, firsts = _numbered(frame, keys)
+        by_case = _CaseSums.of(frame, [*keys, *self.case] if self.case else [], cell)
+
+        outcomes = [batch.outcomes[track][chosen] for track in tracks]
+        missing = np.isnan(outcomes).any(axis=0)
+        every = np.ones(len(cell)) if batch.weights is None else batch.weights[chosen]
+        weights = np.where(missing, 0.0, every)
+
+        def total(values: Floats | None) -> Floats:
+            return sum_by(cell, values, len(firsts))
+
+        weight, squares, unknown = total(weights), by_case.squared(weights), every - weights
+        missing_rows, missing_stated = total(np.where(missing, 1.0, 0.0)), None
+        columns = []
+        outputs = [
+            (batch.forecasts[track][chosen], np.where(missing, 0.0, outcome))
+            for track, outcome in zip(tracks, outcomes, strict=True)
+        ]
+        for _, stated, strict, inclusive in self._measure(tracks, outputs):
+            if missing_stated is None:
+                missing_stated = total(unknown * stated)
+            if isinstance(stated, float):
+                expected, noise = weight * stated, squares * stated * (1 - stated)
+            else:
+                expected = total(weights * stated)
+                noise = by_case.squared(weights * np.sqrt(np.maximum(stated * (1 - stated), 0)))
+            met = total(weights * strict)
+            columns += [expected, met, met if inclusive is None else total(weights * inclusive)]
+            columns.append(noise)
+        counts = [total(None) - missing_rows, missing_rows, weight, total(unknown), missing_stated]
+        sums = {f"sum{i}": values for i, values in enumerate([*counts, squares, *columns])}
+        last = np.full(len(firsts), -np.inf)
+        np.maximum.at(last, cell, times[chosen])
+        totals = frame.select(keys)[firsts].with_columns(last=last, **sums)
+        return _Bounded.of(totals, keys, last="max", **dict.fromkeys(sums, "sum"))
+
+
+class _Bounded(Keyed):
+    """Refuses to grow past what memory can hold."""
+
+    def __add__(self, other: Keyed) -> "_Bounded":
+        total = super().__add__(other)
+        cells = max(total.pieces[0].height, other.pieces[0].height)
+        if cells * total.pieces[0].width > MAX_PERIOD_VALUES:
+            raise InputError(
+                f"Periods × groups × models × watched rates comes to over {MAX_PERIOD_VALUES:,} "
+                "figures, which is the limit. Lengthen --every, or use coarser groups."
+            )
+        return _Bounded(total.pieces, total.keys, total.merges)
+
+
+class _CaseSums(NamedTuple):
+    """Copies of one case are one piece of evidence, so they add before they are squared."""
+
+    case: Ints | None
+    cell: Ints
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame, keys: list[str], cell: Ints) -> "_CaseSums":
+        if not keys:
+            return cls(None, cell)
+        case, firsts = _numbered(frame, list(dict.fromkeys(keys)))
+        return cls(case, cell[firsts])
+
+    def squared(self, values: Floats) -> Floats:
+        sums = values if self.case is None else np.bincount(self.case, values)
+        return np.bincount(self.cell, sums * sums).astype(np.float64, copy=False)
+
+
+def _numbered(frame: pl.DataFrame, keys: Sequence[str]) -> tuple[Ints, Ints]:
+    """A number for each row's keys, in order of appearance, and each number's first row."""
+    rows = frame.select(keys).with_row_index("position")
+    first = rows.select(pl.col("position").first().over(keys)).to_series().to_numpy()
+    leads = first == np.arange(len(first))
+    return (np.cumsum(leads) - 1)[first], np.flatnonzero(leads)
+
+
+def _streams(
+    frame: pl.DataFrame, lane: StreamName, terms: tuple[Term, ...], layout: Layout
+) -> dict[StreamName, Stream]:
+    """From a frame sorted by model, group and period: each model's whole, then its groups."""
+    models, groups = ["model"] * bool(layout.roles.model), keys_of(layout, "by")
+    numbers = frame["period"].to_numpy()
+    totals = frame.drop(*models, *groups, "period").to_numpy(order="c")
+    streams = {}
+    for labels, run in _runs(frame, models):
+        own, position = np.unique(numbers[run], return_inverse=True)
+        whole = np.array([np.bincount(position, column) for column in totals[run].T], float).T
+        streams[lane._replace(model=labels[0] if models else lane.model)] = Stream.of(
+            terms, own, whole
+        )
+    for labels, run in _runs(frame, models + groups) if groups else ():
+        name = StreamName(labels[0] if models else lane.model, lane.output, labels[len(models) :])
+        streams[name] = Stream.of(terms, numbers[run], totals[run])
+    return streams
+
+
+def _runs(frame: pl.DataFrame, keys: list[str]) -> list[tuple[tuple[str | None, ...], slice]]:
+    if not keys:
+        return [((), slice(None))]
+    _, firsts = _numbered(frame, keys)
+    if len(firsts) > MAX_RESULTS:
+        raise InputError(
+            f"Groups × models comes to {len(firsts):,}; the limit is {MAX_RESULTS:,}. Use coarser "
+            "groups, or watch a part at a time with --where."
+        )
+    runs = map(slice, firsts, [*firsts[1:], frame.height])
+    return list(zip(frame.select(keys)[firsts].rows(), runs, strict=True))

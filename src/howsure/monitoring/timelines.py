@@ -1,0 +1,205 @@
+"""Judge one stream of the log: its periods, its alarms and its verdict."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from howsure.auditing.results import Group, Verdict
+from howsure.auditing.summaries import ratio
+from howsure.auditing.words import counted, rates
+from howsure.maths.types import Floats, Ints
+from howsure.monitoring import results
+from howsure.monitoring.checks import ENOUGH_PERIODS, FEWEST_PERIODS, Checks, gaps_of, rates_of
+from howsure.monitoring.cusum import Chart, Episode, cusum, overlapping, tempered
+from howsure.monitoring.durations import moment_text
+from howsure.monitoring.periods import Periods, RowPeriods
+from howsure.monitoring.results import STATUSES, Alarm, Timeline
+from howsure.monitoring.tallies import Stream, StreamName
+
+# Gaps beyond the tolerance: the one whose delay is quoted, and the one that a pass rules out.
+_QUOTED_EXCESS = 0.07
+_GROSS_EXCESS = 0.2
+_RETIRED_AFTER = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Present:
+    """Where the log stands: its first provisional period, and its last one with rows."""
+
+    periods: Periods
+    provisional: int
+    latest: int
+    by: tuple[str, ...]
+
+
+class Judge:
+    """`checks` is None where the reference cannot speak for this stream."""
+
+    def __init__(
+        self,
+        name: StreamName,
+        stream: Stream,
+        reference: Stream | None,
+        checks: Checks | None,
+        present: Present,
+    ) -> None:
+        self.name, self.stream, self.checks, self.present = name, stream, checks, present
+        self.settled = stream.numbers < present.provisional
+        self.positions = np.flatnonzero(self.settled & (stream.weight > 0))
+        self.judged = stream[self.positions]
+        self.earlier: Ints = (
+            reference.numbers[reference.weight > 0] if reference else np.empty(0, np.intp)
+        )
+        self.group: Group | None = dict(zip(present.by, name.group or (), strict=False)) or None
+
+    def timeline(self) -> Timeline:
+        stream, checks = self.stream, self.checks
+        status = np.full(len(stream.numbers), STATUSES.index(results.NO_OUTCOMES))
+        status[~self.settled] = STATUSES.index(results.PROVISIONAL)
+        status[self.positions] = STATUSES.index(results.OK if checks else results.NOT_JUDGED)
+        pressure = np.full(len(status), np.nan)
+        alarms, evidence, gap_caught, caught_in = [], 0.0, None, None
+        if checks and len(self.positions):
+            gaps, independent = gaps_of(self.judged, checks.sides, checks.expected)
+            weights = checks.noise.weights(independent)
+            overlaps, pressure[self.positions] = _run(checks, gaps, weights)
+            for episodes in overlaps:
+                raised, cleared = _span(episodes)
+                status[self.positions[raised:cleared]] = STATUSES.index(results.ALARM)
+                alarms.append(self._alarm(checks, episodes))
+            evidence = float(weights[:, 0].sum() * checks.scale[0] / checks.threshold[0])
+            gap_caught = round(float(checks.slack[0] + checks.scale[0] * _QUOTED_EXCESS), 12)
+            caught_in = math.ceil(len(weights) / (evidence * _QUOTED_EXCESS))
+        retired = self._retired()
+        if retired is not None and alarms and alarms[-1].end is None:
+            told = f"{alarms[-1].message} It lapsed when the rows stopped."
+            alarms[-1] = replace(alarms[-1], end=self.present.periods.start(retired), message=told)
+        verdict, reason = self._verdict(alarms, evidence)
+        return Timeline(
+            self.name.model,
+            self.name.output,
+            self.group,
+            verdict,
+            reason,
+            retired=retired is not None,
+            alarms=tuple(alarms),
+            terms=stream.terms,
+            reference_periods=len(self.earlier),
+            tolerance=round(float(checks.slack[0]), 12) if checks else None,
+            gap_caught=gap_caught,
+            caught_in=caught_in,
+            numbers=stream.numbers,
+            status=status,
+            rows=stream.rows,
+            missing=stream.missing,
+            weight=stream.weight,
+            pressure=pressure,
+            **self._rates(),
+        )
+
+    def _rates(self) -> dict[str, Floats]:
+        stream = self.stream
+        met = np.where([term.ties_count for term in stream.terms], stream.inclusive, stream.strict)
+        everything = stream.weight + stream.missing_weight
+        stated = (stream.stated[:, 0] + stream.missing_stated) / everything
+        # A settled rate is of the rows with outcomes; provisional bounds are of all the rows.
+        stated[self.positions] = self.judged.stated[:, 0] / self.judged.weight
+        return {
+            "rates": ratio(met, stream.weight[:, None], np.nan),
+            "stated": stated,
+            "low": met[:, 0] / everything,
+            "high": (met[:, 0] + stream.missing_weight) / everything,
+        }
+
+    def _alarm(self, checks: Checks, episodes: list[Episode]) -> Alarm:
+        raised, cleared = _span(episodes)
+        current = [episode for episode in episodes if episode.cleared is None] or episodes
+        lead = max(current, key=lambda episode: (round(episode.strength, 6), -episode.check))
+        stretch = self.judged[lead.since : lead.stop]
+        observed, stated = (
+            round(float(np.average(each[:, lead.check], weights=stretch.weight)), 12)
+            for each in rates_of(stretch, checks.sides, checks.expected)
+        )
+        term = stretch.terms[checks.sides.term[lead.check]]
+        rate, promise = rates(observed, math.inf, stated)
+        start, numbers = self.present.periods.start, self.judged.numbers
+        return Alarm(
+            self.name.model,
+            self.name.output,
+            self.group,
+            start=start(numbers[raised]),
+            end=None if cleared is None else start(numbers[cleared]),
+            since=start(numbers[min(lead.since, raised)]),
+            until=start(stretch.numbers[-1]),
+            direction=str(term.when_high if checks.sides.sign[lead.check] > 0 else term.when_low),
+            term=term.name,
+            observed=observed,
+            stated=stated,
+            message=f"{term.phrase} {rate}, against {promise} "
+            + ("expected from the reference." if term.unstated else "stated."),
+        )
+
+    def _patience(self) -> int:
+        """Twice the longest wait so far between periods with outcomes, so weekends are no news."""
+        waits = (np.diff(numbers).max(initial=1) for numbers in (self.earlier, self.judged.numbers))
+        return 2 * int(max(waits))
+
+    def _retired(self) -> int | None:
+        """The period since which a model or group counts as gone from a log that goes on."""
+        gone = int(self.stream.numbers[-1]) + _RETIRED_AFTER
+        if gone >= self.present.latest or isinstance(self.present.periods, RowPeriods):
+            return None
+        gone += self._patience()
+        return gone if gone < self.present.latest else None
+
+    def _verdict(self, alarms: list[Alarm], evidence: float) -> tuple[Verdict, str]:
+        if alarms and alarms[-1].end is None:
+            return "fail", alarms[-1].message
+        if len(self.earlier) < ENOUGH_PERIODS:
+            return "unsure", (
+                f"The reference is too short: it has {counted(len(self.earlier), 'period')} with "
+                f"forecasts and outcomes. An alarm needs {FEWEST_PERIODS}, and a pass "
+                f"{ENOUGH_PERIODS}. Give a longer one, or shorten --every."
+            )
+        if not len(self.positions):
+            return "unsure", "No settled period has outcomes yet."
+        last, periods = int(self.judged.numbers[-1]), self.present.periods
+        waited = self.present.provisional - 1 - last
+        if waited > self._patience() and not self._stacked():
+            return "unsure", (
+                f"The last {waited:,} settled periods have no outcomes; the last with any began "
+                f"at {moment_text(periods.start(last))}. Check that the log is still being filled."
+            )
+        if evidence * _GROSS_EXCESS < 1:
+            return "unsure", "So far there are too few outcomes for even a gross fault to show."
+        return "pass", "No alarm is open."
+
+    def _stacked(self) -> bool:
+        """Rows may be sorted by model, and a model's then end before the table does."""
+        return isinstance(self.present.periods, RowPeriods) and bool(self.stream.weight[-1])
+
+
+def _run(checks: Checks, gaps: Floats, weights: Floats) -> tuple[list[list[Episode]], Floats]:
+    spread, sides = np.sqrt(checks.noise.variance), checks.sides
+    steps = tempered(weights * (gaps - checks.slack), checks.threshold, spread)
+    pressure, episodes = cusum(steps) / checks.threshold, []
+    for check in np.flatnonzero((pressure > 1).any(axis=0)):
+        found, pressure[:, check] = Chart(
+            int(check),
+            gaps[:, check],
+            weights[:, check],
+            steps[:, check],
+            checks.slack[check],
+            checks.threshold[check],
+            spread[check],
+        ).run()
+        episodes += found
+    lows = np.flatnonzero(np.diff(sides.term) == 0).tolist()
+    opposite = {low: low + 1 for low in lows} | {low + 1: low for low in lows}
+    return overlapping(episodes, opposite), pressure.max(axis=1)
+
+
+def _span(episodes: list[Episode]) -> tuple[int, int | None]:
+    ends = [episode.cleared for episode in episodes if episode.cleared is not None]
+    return episodes[0].raised, max(ends) if len(ends) == len(episodes) else None

@@ -1,0 +1,160 @@
+"""A monitor's timelines as charts."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from howsure.maths.types import Bools, Floats, Ints
+from howsure.monitoring.periods import RowPeriods
+from howsure.monitoring.results import ALARM, PROVISIONAL, STATUSES, Regime, Timeline, Watch
+from howsure.render import canvas
+from howsure.render import monitor_phrases as phrases
+from howsure.render.canvas import BAND, BLUE, GREY, INK, ORANGE, VERMILION
+from howsure.render.charts import Chart, Panel
+
+WIDE = 9.6
+_MOST_MARKS = 1500
+_ALARM_TINT = "#fbe3d2"
+_READING = (
+    "Each dot is a period, and the blue steps pool them. They should stay in the grey band, which "
+    "is the stated rate give or take the tolerance. Underneath, evidence of a gap builds up until "
+    "it raises an alarm."
+)
+
+
+def monitor_charts(watch: Watch, width: float = canvas.WIDTH) -> list[Chart]:
+    """`width`, in inches, is for the charts that have a single panel."""
+    wholes = phrases.worst_first([each for each in watch.results if each.group is None])
+    groups = phrases.worst_first([each for each in watch.results if each.group is not None])
+    charts = []
+    for name, title, timelines in (
+        ("timeline", "Calibration over time", wholes),
+        ("groups", "Groups, nearest an alarm first", groups),
+    ):
+        own = width if len(timelines) == 1 else canvas.WIDTH
+        panels = [Panel(phrases.name_of(t), partial(_timeline, watch, t, own)) for t in timelines]
+        if panels:
+            reading = _READING if name == "timeline" else "Each group is drawn as the whole log is."
+            charts.append(Chart(name, title, reading, panels))
+    regimes = [each for each in watch.regimes if not np.isnan(each.distributional).all()]
+    own = width if len(regimes) == 1 else canvas.WIDTH
+    if panels := [Panel(each.name, partial(_regime, watch, each, own)) for each in regimes]:
+        reading = (
+            "The distributional leg is 0 for a period with the reference's mean and spread, and "
+            "nears 1 far from them. It needs no outcomes and raises no alarm."
+        )
+        charts.append(Chart("regime", "Distance from the reference", reading, panels))
+    return charts
+
+
+def _timeline(watch: Watch, timeline: Timeline, width: float) -> Figure:
+    figure = canvas.blank()
+    figure.set_size_inches(width, 3.9)
+    rates, pressure = figure.subplots(2, sharex=True, height_ratios=(3, 1))
+    at = _placer(watch, pressure)
+    numbers, provisional = timeline.numbers, timeline.status == STATUSES.index(PROVISIONAL)
+    for index, (first, last) in enumerate(_runs(timeline.status == STATUSES.index(ALARM))):
+        span = at(np.array([numbers[first], numbers[last] + 1]), 0)
+        rates.axvspan(*span, color=_ALARM_TINT, lw=0, label=None if index else "alarm", zorder=0)
+        pressure.axvspan(*span, color=_ALARM_TINT, lw=0, zorder=0)
+    _pooled_steps(rates, watch, timeline, at, int((~provisional).sum()))
+
+    dots = _thinned(np.flatnonzero(~provisional))
+    size = 4 if len(dots) < 60 else 2.6 if width > canvas.WIDTH else 1.8
+    rates.plot(
+        at(numbers[dots], 0.5), timeline.rates[dots, 0], "o", c=GREY, ms=size, mew=0, label="period"
+    )
+    if len(waiting := _thinned(np.flatnonzero(provisional))):
+        ends = timeline.low[waiting], timeline.high[waiting]
+        rates.vlines(at(numbers[waiting], 0.5), *ends, color=ORANGE, label="provisional")
+        for end in ends:
+            rates.plot(at(numbers[waiting], 0.5), end, "_", color=ORANGE, markersize=5)
+    low, high = rates.get_ylim()
+    rates.set_ylim(max(low, -0.02 * (high - low)), min(high, 1 + 0.02 * (high - low)))
+    rates.set_ylabel(_rate_label(timeline))
+    rates.grid(axis="y")
+    canvas.as_percent(rates.yaxis)
+    if name := phrases.name_of(timeline):
+        canvas.heading(rates, name)
+
+    pressure.axhline(1, color=VERMILION, linewidth=0.8, linestyle="--")
+    judged = np.flatnonzero(~np.isnan(timeline.pressure))
+    pressure.plot(at(numbers[judged], 0.5), timeline.pressure[judged], color=INK, linewidth=1)
+    pressure.set_ylim(-0.05, 1.15)
+    pressure.set_yticks([0, 1], ["none", "alarm"])
+    pressure.set_ylabel("evidence")
+    canvas.legend(figure, 5 if width > canvas.WIDTH else 3)
+    return figure
+
+
+Placer = Callable[[Ints, float], Any]
+
+
+def _placer(watch: Watch, axes: Axes) -> Placer:
+    """Set the time axis up, and return where on it a share of the way into periods lies."""
+    periods = watch.periods
+    if not periods.calendar:
+        rows = isinstance(periods, RowPeriods)
+        axes.set_xlabel("row" if rows else canvas.label(watch.layout.roles.names("time")[0]))
+        axes.locator_params(axis="x", nbins=5)
+
+    def at(numbers: Ints, share: float) -> Any:
+        times = (1 - share) * periods.starts(numbers) + share * periods.starts(numbers + 1)
+        return canvas.time_axis(axes, times, periods.calendar)
+
+    return at
+
+
+def _pooled_steps(axes: Axes, watch: Watch, timeline: Timeline, at: Placer, settled: int) -> None:
+    if not settled:
+        return
+    runs = [stretch.at for stretch in phrases.stretches(watch, timeline.numbers[:settled])]
+    ends = [(timeline.numbers[run.start], timeline.numbers[run.stop - 1] + 1) for run in runs]
+    times = at(np.ravel(ends), 0)
+
+    def steps(values: Floats) -> Floats:
+        return np.repeat([phrases.pooled(timeline, values, run) for run in runs], 2)
+
+    stated, tolerance = steps(timeline.stated), timeline.tolerance or 0
+    axes.fill_between(times, stated - tolerance, stated + tolerance, color=BAND, lw=0, alpha=0.75)
+    axes.plot(times, stated, color=INK, linewidth=0.9, linestyle="--", label="stated")
+    axes.plot(times, steps(timeline.rates[:, 0]), color=BLUE, lw=2, label="pooled", zorder=3)
+
+
+def _rate_label(timeline: Timeline) -> str:
+    name = phrases.rate_name(timeline)
+    labels = {"coverage": name, "happened": "the event happened", "right": "top class right"}
+    return labels.get(name, f"outcomes {name} the quantile")
+
+
+def _regime(watch: Watch, regime: Regime, width: float) -> Figure:
+    figure = canvas.blank()
+    figure.set_size_inches(width, 2.6)
+    axes = figure.add_subplot(ylabel="distributional leg", ylim=(0, 1))
+    at = _placer(watch, axes)
+    departed = np.array([each is not None for each in regime.departures])
+    for chosen, style, colour, label in (
+        (~departed, "o", GREY, "period"),
+        (departed, "D", VERMILION, "beyond the usual swings"),
+    ):
+        shown = _thinned(np.flatnonzero(chosen))
+        times, legs = at(regime.numbers[shown], 0.5), regime.distributional[shown]
+        axes.plot(times, legs, style, color=colour, markersize=3.2, mew=0, label=label)
+    axes.grid(axis="y")
+    canvas.heading(axes, regime.name)
+    canvas.legend(figure)
+    return figure
+
+
+def _runs(chosen: Bools) -> Any:
+    """The first and last position of each run."""
+    return np.flatnonzero(np.diff(chosen, prepend=False, append=False)).reshape(-1, 2) - [0, 1]
+
+
+def _thinned(positions: Ints) -> Ints:
+    """Evenly, ending at the latest, so that a page of many periods stays light."""
+    return positions[::-1][:: max(-(-len(positions) // _MOST_MARKS), 1)][::-1]
