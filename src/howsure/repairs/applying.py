@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
@@ -34,7 +34,7 @@ class Usage:
     fitted: Fitted
     census: Counter[Key]
 
-    @property
+    @cached_property
     def parts(self) -> list[Part]:
         found = (part for key in self.census for part in parts_for(self.fitted, key))
         return list(dict.fromkeys(found))

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from howsure.forecasts.base import Claim
 from howsure.maths.residual_map import Dependence
 from howsure.repairs.grouping import Key
 from howsure.repairs.joint import Joint
+from howsure.repairs.number_steps import NumberStep
 from howsure.repairs.outputs import OutputRepair, repair_for
 from howsure.repairs.sample import Limits
 from howsure.tables.layout import Layout
@@ -41,6 +43,16 @@ class Fitted:
     @cached_property
     def by_key(self) -> dict[tuple[str | None, Key | None], Part]:
         return {(part.model, part.group): part for part in self.parts}
+
+    @cached_property
+    def models(self) -> list[str | None]:
+        return [part.model for part in self.pooled]
+
+    @cached_property
+    def bases(self) -> tuple[Claim, ...]:
+        """The stated intervals that bands start from, which are the same for every method."""
+        step = self.parts[0].outputs[0].step
+        return step.bases(self.layout.spec) if isinstance(step, NumberStep) else ()
 
     @property
     def pooled(self) -> list[Part]:

@@ -9,7 +9,7 @@ import numpy as np
 from howsure.maths.conformal import exact_level, rows_needed
 from howsure.maths.residual_map import fit_dependence
 from howsure.maths.types import Bools
-from howsure.repairs import splitting
+from howsure.repairs import many_groups, splitting
 from howsure.repairs.contest import Contest, run_contest
 from howsure.repairs.fitted import Part
 from howsure.repairs.grouping import Key
@@ -57,7 +57,7 @@ class Fitter:
         self.needed = max(FEWEST_FOR_THRESHOLDS, rows_needed(exact_level(self.layout.level)))
 
     def again(self) -> "Fitter":
-        return Fitter(self.layout, self.named, self.choices, settled=True)
+        return Fitter(self.layout, self.named, dict(self.choices), settled=True)
 
     def prepared(self, history: History) -> History:
         """The history, put in order if any of its rows will be held out."""
@@ -67,6 +67,9 @@ class Fitter:
 
     def parts(self, history: History) -> Iterator[Part]:
         """For a prepared history: the pooled part, then that of each group with enough rows."""
+        if many_groups.suits(self.named, history):
+            yield from self._tuned_parts(history)
+            return
         held = None if history.place is None else splitting.held_out(history.place)
         pooled = self._part(None, history, held, None)
         assert pooled is not None
@@ -85,6 +88,15 @@ class Fitter:
                 self.small_groups.append(key)
             else:
                 yield part
+
+    def _tuned_parts(self, history: History) -> Iterator[Part]:
+        choices = (Choice(self.named, splits=False),)
+        for key, part in many_groups.parts(self.named, history, self.needed):
+            if part is not None:
+                self.choices[key] = choices
+                yield part
+            elif key is not None:
+                self.small_groups.append(key)
 
     def _part(
         self, key: Key | None, history: History, held: Bools | None, pooled: Part | None

@@ -12,7 +12,7 @@ from howsure.errors import InputError
 from howsure.forecasts.base import Forecast
 from howsure.limits import MAX_GROUPS, MAX_MODELS
 from howsure.maths.types import Bools, Floats, Ints
-from howsure.repairs.grouping import Key, in_order, numbered, rows_by, tracks_of
+from howsure.repairs.grouping import Coded, Key, numbered, runs, tracks_of
 from howsure.repairs.sample import Limits, Rows, Sample
 from howsure.tables.binding import Batch, keys_of
 from howsure.tables.layout import Layout
@@ -86,11 +86,9 @@ class History:
     def by_group(self) -> Iterator[tuple[Key, "History"]]:
         if self.group is None:
             return
-        # A stable sort of small integers is a radix sort.
-        codes = self.group.astype(np.min_scalar_type(len(self.groups)))
-        ordered = self[np.argsort(codes, kind="stable")]
-        ends = np.cumsum(np.bincount(codes, minlength=len(self.groups))).tolist()
-        for key, start, end in zip(self.groups, [0, *ends], ends, strict=False):
+        order, edges = runs(self.group, len(self.groups))
+        ordered = self[order]
+        for key, (start, end) in zip(self.groups, edges, strict=True):
             if end > start:
                 yield key, ordered[start:end]
 
@@ -142,21 +140,18 @@ def _usable(history: History, output: int) -> Bools:
 def _forecasters(batch: Batch, layout: Layout) -> dict[str | None, Ints | slice]:
     if not layout.roles.model:
         return dict.fromkeys((track.model for track in layout.tracks), slice(None))
-    found = rows_by(batch.frame, ["model"])
+    found = Coded.of(batch.frame, ["model"]).rows()
     found.pop((None,), None)
     _refuse_too_many(layout, "model", len(found), MAX_MODELS)
-    return {key[0]: found[key] for key in sorted(found, key=in_order)}
+    return {model: rows for (model,), rows in found.items()}
 
 
 def _groups(batch: Batch, layout: Layout) -> tuple[Ints | None, tuple[Key, ...]]:
     if not layout.roles.by:
         return None, ()
-    found = rows_by(batch.frame, keys_of(layout, "by"))
-    _refuse_too_many(layout, "by", len(found), MAX_GROUPS)
-    keys, group = sorted(found, key=in_order), np.empty(batch.frame.height, dtype=np.intp)
-    for index, key in enumerate(keys):
-        group[found[key]] = index
-    return group, tuple(keys)
+    keys, codes = Coded.of(batch.frame, keys_of(layout, "by"))
+    _refuse_too_many(layout, "by", len(keys), MAX_GROUPS)
+    return codes, tuple(keys)
 
 
 def _refuse_too_many(layout: Layout, role: str, count: int, most: int) -> None:

@@ -26,9 +26,13 @@ _SCORED_LEVELS = (np.arange(20) + 0.5) / 20
 
 @dataclass(frozen=True, eq=False)
 class NumberStep(Step):
-    """`per_side` gives each end of an interval a threshold of its own."""
+    """`per_side` gives each end of an interval a threshold of its own.
+
+    With `one_band`, every fit of the method gives the same band, so all groups can share one.
+    """
 
     per_side: ClassVar[bool] = False
+    one_band: ClassVar[bool] = False
 
     @classmethod
     def bases(cls, spec: Spec) -> tuple[Claim, ...]:
@@ -89,6 +93,10 @@ class CentredStep(NumberStep):
         center, unit = self.locate(forecast)
         z = ResidualMap(1.0, self.knots, self.reach).residuals(normal_scores)
         return center[:, None] + unit[:, None] * z
+
+    @property
+    def median_residual(self) -> float:
+        return float(self.knots[(len(self.knots) - 1) // 2] + self.knots[len(self.knots) // 2]) / 2
 
     def residuals(self, sample: Sample[Centred]) -> Floats:
         center, unit = self.locate(sample.forecast)

@@ -1,7 +1,7 @@
 """New rows, each matched with the part of a repair that is its own, and the answers for them."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -13,9 +13,9 @@ from howsure.maths.residual_map import draw_uniforms
 from howsure.maths.threads import map_chunks
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.repairs.fitted import Fitted, Part
-from howsure.repairs.grouping import Key, in_order, rows_by, tracks_of
+from howsure.repairs.grouping import Coded, Key, tracks_of
 from howsure.repairs.margins import Band, Bands, Side
-from howsure.repairs.number_steps import nearest_base
+from howsure.repairs.number_steps import CentredStep, nearest_base
 from howsure.repairs.sets import Rule
 from howsure.tables.binding import Batch, keys_of
 
@@ -24,10 +24,8 @@ _LEAST_WIDTH = 8
 
 
 class Piece(NamedTuple):
-    """The rows of one track that one part repairs. `output` is the track's place in the part."""
+    """The rows of one track that one part repairs."""
 
-    part: Part
-    output: int
     repair: Any
     rows: Ints | slice
     forecast: Any
@@ -49,7 +47,11 @@ class Placement:
     def census(self) -> Counter[Key]:
         """The rows that hold a forecast, by their model if it is a column, and their group."""
         present = np.logical_or.reduce(self._present)
-        return +Counter({key: int(present[rows].sum()) for key, rows in self._by_key.items()})
+        if self._coded is None:
+            return +Counter[Key]({(): int(present.sum())})
+        keys, codes = self._coded
+        rows = np.bincount(codes if present.all() else codes[present], minlength=len(keys))
+        return +Counter(dict(zip(keys, rows.tolist(), strict=True)))
 
     def probabilities(self, track: int) -> Floats:
         classes = len(self.fitted.layout.spec.labels)
@@ -60,7 +62,7 @@ class Placement:
     def sets(self, level: Fraction, rule: Rule, allow_empty: bool) -> Bools:
         """A row with no forecast has an empty set."""
         sets = np.zeros((len(self), len(self.fitted.layout.spec.labels)), dtype=bool)
-        for _, _, repair, rows, forecast in self._pieces(0):
+        for repair, rows, forecast in self._pieces(0):
             found = repair.thresholds.sets(repair.early.probabilities(forecast), level, rule)
             if not allow_empty:
                 probs = repair.step.probabilities(forecast)
@@ -70,34 +72,50 @@ class Placement:
 
     def bands(self, track: int, level: Fraction, side: Side = "both", joint: bool = False) -> Bands:
         """The track's conformal bands; see `Bands` for what can be asked of them."""
-        pieces, spec = self._pieces(track), self.fitted.layout.spec
-        bands, thresholds = [], []
-        for part, output, repair, _, forecast in pieces:
-            bases = repair.step.bases(spec)
-            base = nearest_base(bases, level, side)
-            bands.append(repair.early.band(forecast, bases[base]))
+        output, repairs = self._output(track), self._repairs(track)
+        bases = self.fitted.bases
+        base = nearest_base(bases, level, side)
+
+        def thresholds(part: Part, repair: Any) -> Any:
             if joint and part.joint:
-                thresholds.append(part.joint[base].at(output, level, side))
-            else:
-                thresholds.append(repair.margins[base].at(level, side, repair.step.per_side))
+                return part.joint[base].at(output, level, side)
+            return repair.margins[base].at(level, side, repair.step.per_side)
 
         def scale() -> Floats:
-            margins = (
-                each.repair.margins[nearest_base(each.repair.step.bases(spec), level, side)]
-                for each in pieces
-            )
-            return self._spread(pieces, [each.typical for each in margins])
+            return self._each(track, lambda _, repair: [repair.margins[base].typical], 1)[0]
 
-        band = Band(*(self._spread(pieces, [each[i] for each in bands]) for i in range(3)))
-        below, above = (self._spread(pieces, [pair[i] for pair in thresholds]) for i in range(2))
+        if self._share_a_band(track):
+            band = repairs[0].early.band(self.batch.forecasts[track], bases[base])
+        else:
+            pieces = self._pieces(track)
+            bands = [each.repair.early.band(each.forecast, bases[base]) for each in pieces]
+            band = Band(*(self._spread(pieces, [each[i] for each in bands]) for i in range(3)))
+        below, above = self._each(track, thresholds, 2)
         return Bands(band, below, above, side, self.fitted.limits[track], scale)
+
+    def medians(self, track: int) -> Floats:
+        repairs = self._repairs(track)
+        if not repairs or not isinstance(repairs[0].step, CentredStep):
+            return self.quantiles(track, np.array([0.5]))[:, 0]
+        if self._share_a_band(track):
+            forecast: Any = self.batch.forecasts[track]
+            center, unit = repairs[0].step.locate(forecast)
+        else:
+            pieces = self._pieces(track)
+            located = [each.repair.step.locate(each.forecast) for each in pieces]
+            center, unit = (self._spread(pieces, list(each)) for each in zip(*located, strict=True))
+        (residual,) = self._each(track, lambda _, repair: [repair.step.median_residual], 1)
+        residual *= unit
+        residual += center
+        return self.fitted.limits[track].clip(residual)
 
     def intervals(
         self, track: int, level: Fraction, side: Side, joint: bool
     ) -> tuple[Floats, Floats, Floats]:
         """The median, kept within the interval, and the interval's ends."""
         lower, upper = self.bands(track, level, side, joint).bounds()
-        return np.clip(self.quantiles(track, np.array([0.5]))[:, 0], lower, upper), lower, upper
+        median = self.medians(track)
+        return np.clip(median, lower, upper, out=median), lower, upper
 
     def quantiles(self, track: int, levels: Floats) -> Floats:
         """(rows, levels), for levels that are (levels,) or, row by row, (rows, levels)."""
@@ -129,17 +147,56 @@ class Placement:
         return [forecast.present for forecast in self.batch.forecasts]
 
     @cached_property
-    def _by_key(self) -> dict[Key, Any]:
+    def _coded(self) -> Coded | None:
         layout = self.fitted.layout
         keys = ["model"] * bool(layout.roles.model) + keys_of(layout, "by")
-        return rows_by(self.batch.frame, keys) if keys else {(): slice(None)}
+        return Coded.of(self.batch.frame, keys) if keys else None
+
+    @cached_property
+    def _parts_of_keys(self) -> list[list[Part]]:
+        return [parts_for(self.fitted, key) for key in (self._coded.keys if self._coded else [()])]
+
+    def _output(self, track: int) -> int:
+        return tracks_of(self.fitted.layout, self.fitted.layout.tracks[track].model).index(track)
+
+    def _own_parts(self, track: int) -> list[Part | None]:
+        """For each key, the part that repairs this track."""
+        model = self.fitted.layout.tracks[track].model
+        if model is None:
+            return [parts[0] if parts else None for parts in self._parts_of_keys]
+        return [next(p for p in parts if p.model == model) for parts in self._parts_of_keys]
+
+    def _repairs(self, track: int) -> list[Any]:
+        output = self._output(track)
+        return [part.outputs[output] for part in self._own_parts(track) if part]
+
+    def _share_a_band(self, track: int) -> bool:
+        methods = {type(repair.step) for repair in self._repairs(track)}
+        whole = self._present[track].all() and all(self._parts_of_keys)
+        return len(methods) == 1 and methods.pop().one_band and bool(whole)
+
+    def _each(self, track: int, figures: Callable[[Part, Any], Any], count: int) -> list[Floats]:
+        """Each of a part's `count` figures, for every row."""
+        output = self._output(track)
+        by_key = np.array(
+            [
+                figures(part, part.outputs[output]) if part else [np.nan] * count
+                for part in self._own_parts(track)
+            ]
+        )
+        coded, absent = self._coded, np.flatnonzero(~self._present[track])
+        found = [own.take(coded.codes) if coded else own.repeat(len(self)) for own in by_key.T]
+        for values in found:
+            values[absent] = np.nan
+        return found
 
     @cached_property
     def _parts(self) -> list[tuple[Part, Ints | slice]]:
         shares: dict[Part, list[Any]] = {}
-        for key in sorted(self._by_key, key=in_order):
-            for part in parts_for(self.fitted, key):
-                shares.setdefault(part, []).append(self._by_key[key])
+        by_key = self._coded.rows().values() if self._coded else [slice(None)]
+        for parts, rows in zip(self._parts_of_keys, by_key, strict=True):
+            for part in parts:
+                shares.setdefault(part, []).append(rows)
         return [
             (part, rows[0] if len(rows) == 1 else np.sort(np.concatenate(rows)))
             for part, rows in shares.items()
@@ -157,14 +214,14 @@ class Placement:
     def _find_pieces(self, track: int) -> Iterator[Piece]:
         layout, forecast = self.fitted.layout, self.batch.forecasts[track]
         present, model = self._present[track], layout.tracks[track].model
-        output, gaps = tracks_of(layout, model).index(track), not present.all()
+        output, gaps = self._output(track), not present.all()
         for part, rows in self._parts:
             if model in (None, part.model):
                 if gaps:
                     rows = (
                         np.flatnonzero(present) if isinstance(rows, slice) else rows[present[rows]]
                     )
-                yield Piece(part, output, part.outputs[output], rows, forecast[rows])
+                yield Piece(part.outputs[output], rows, forecast[rows])
 
     def _spread(
         self, pieces: list[Piece], values: list[Any], shape: tuple[int, ...] = ()
@@ -179,11 +236,9 @@ class Placement:
 
 def parts_for(fitted: Fitted, key: Key) -> list[Part]:
     """The part of each forecaster that repairs rows with this key; none for an unknown model."""
-    roles, known = fitted.layout.roles, fitted.by_key
-    models = key[:1] if roles.model else dict.fromkeys(t.model for t in fitted.layout.tracks)
-    group = key[bool(roles.model) :] or None
-    found = (known.get((model, group)) or known.get((model, None)) for model in models)
-    return [part for part in found if part is not None]
+    models, group = (key[:1], key[1:]) if fitted.layout.roles.model else (fitted.models, key)
+    known = fitted.by_key
+    return [p for m in models if (p := known.get((m, group)) or known.get((m, None)))]
 
 
 def _values(piece: Piece, scores: Floats) -> Floats:

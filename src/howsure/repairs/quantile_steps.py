@@ -36,6 +36,7 @@ class QuantileStep(NumberStep):
 
     kinds = (Quantiles, Interval)
     learns = False
+    one_band = True
     loss_name = "interval score"
 
     @staticmethod

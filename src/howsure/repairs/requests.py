@@ -12,7 +12,7 @@ from howsure.arrays import as_levels
 from howsure.auditing.words import counted, level_text
 from howsure.errors import InputError
 from howsure.limits import MAX_QUANTILE_LEVELS
-from howsure.maths.conformal import exact_level, rows_needed
+from howsure.maths.conformal import Thresholds, exact_level, rows_needed
 from howsure.repairs.fitted import Fitted, Part
 from howsure.repairs.grouping import Key, in_order
 from howsure.repairs.margins import SIDES, Side
@@ -117,7 +117,7 @@ def placement_notices(fitted: Fitted, census: Counter[Key]) -> Iterator[str]:
 
 def unbounded_notice(fitted: Fitted, request: Request, parts: Sequence[Part]) -> str | None:
     """Why some of these parts' intervals are infinite, or their sets hold a class regardless."""
-    faults = [(part, *fault) for part in parts for fault in _unbounded(fitted, request, part)]
+    faults = list(_unbounded(fitted, request, parts))
     if not faults:
         return None
     _, cases, level = min(faults, key=lambda fault: fault[1])
@@ -137,17 +137,26 @@ def unbounded_notice(fitted: Fitted, request: Request, parts: Sequence[Part]) ->
     )
 
 
-def _unbounded(fitted: Fitted, request: Request, part: Part) -> Iterator[tuple[float, Fraction]]:
-    """The cases behind each infinite threshold, and the level that it was asked for."""
+def _unbounded(
+    fitted: Fitted, request: Request, parts: Sequence[Part]
+) -> Iterator[tuple[Part, float, Fraction]]:
+    """Each infinite threshold's part, the cases behind it, and the level it was asked for."""
     level, side = request.level, request.side
-    for repair in part.outputs:
-        tables, asked = [], level
-        if isinstance(repair, ClassRepair):
-            tables = list(repair.thresholds.tables(request.rule))
-        elif isinstance(repair, NumberRepair):
-            base = nearest_base(repair.step.bases(fitted.layout.spec), level, side)
-            margins = part.joint[base].margins if request.joint else repair.margins[base]
-            tables = [getattr(margins, side)]
-            if side == "both" and repair.step.per_side and not request.joint:
-                tables, asked = [margins.lower, margins.upper], (1 + level) / 2
-        yield from ((table.n, asked) for table in tables if table.at(asked) == np.inf)
+    base = nearest_base(fitted.bases, level, side) if fitted.bases else 0
+    ample = rows_needed((1 + level) / 2)
+    for part in parts:
+        for repair in part.outputs:
+            tables: Sequence[Thresholds] = ()
+            asked = level
+            if isinstance(repair, NumberRepair):
+                margins = part.joint[base].margins if request.joint else repair.margins[base]
+                tables = [getattr(margins, side)]
+                if side == "both" and repair.step.per_side and not request.joint:
+                    tables, asked = [margins.lower, margins.upper], (1 + level) / 2
+            elif isinstance(repair, ClassRepair):
+                tables = repair.thresholds.tables(request.rule)
+            for table in tables:
+                if (table.n < ample + 1 or table.scores[-1] == np.inf) and table.at(
+                    asked
+                ) == np.inf:
+                    yield part, table.n, asked

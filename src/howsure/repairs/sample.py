@@ -16,7 +16,7 @@ from howsure.maths.types import Bools, Floats, Ints
 Rows = Bools | Ints | slice
 Kind = TypeVar("Kind", bound=Forecast, covariant=True)
 
-_KNOT_BINS = 100
+KNOT_BINS = 100
 
 
 class Limits(NamedTuple):
@@ -89,18 +89,18 @@ class Sample(Generic[Kind]):
         if not unit.all():
             kept = unit > 0
             if not kept.any():
-                return ResidualMap.fit(np.zeros(1), n_bins=_KNOT_BINS)
+                return ResidualMap.fit(np.zeros(1), n_bins=KNOT_BINS)
             return self[kept].residual_map(center[kept], unit[kept])
         with np.errstate(over="ignore"):
             z = ((self.outcome - center) / unit).clip(-1e100, 1e100)
         if self.weights is None and not self.limits.finite:
-            return ResidualMap.fit(z, n_bins=_KNOT_BINS)
+            return ResidualMap.fit(z, n_bins=KNOT_BINS)
         at_floor, at_ceiling = (self.outcome == limit for limit in self.limits)
         weights = uncensored_weights(z, self.counts, at_floor, at_ceiling)
         # Rounding the running total gives whole rows, as many as there are cases.
         order = np.argsort(z)
         whole = np.diff(np.floor(np.cumsum(weights[order]) + 0.500001), prepend=0.0)
-        return ResidualMap.fit(z[order], whole, _KNOT_BINS)
+        return ResidualMap.fit(z[order], whole, KNOT_BINS)
 
     @cached_property
     def _case_weights(self) -> Floats:

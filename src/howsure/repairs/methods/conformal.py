@@ -36,6 +36,7 @@ class ConformalClasses(ClassStep):
 class ConformalCentred(CentredStep):
     method = "conformal"
     learns = False
+    one_band = True
 
     @classmethod
     def fit(cls, sample: Sample[Centred]) -> Self:

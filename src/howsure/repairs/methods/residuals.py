@@ -17,6 +17,7 @@ class Residuals(CentredStep):
     method = "residuals"
     kinds = (Normal, Ensemble)
     learns = False
+    one_band = True
 
     @classmethod
     def fit(cls, sample: Sample[Centred]) -> Self:

@@ -1,0 +1,89 @@
+"""A tuned path for a mean and a spread in many groups: the same parts, with no work per group
+but its sorts. The tests hold it to the plain path.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from howsure.maths.conformal import LEVEL_STEPS, Thresholds, kept_ranks
+from howsure.maths.threads import map_chunks, map_threads
+from howsure.maths.types import Floats, Ints
+from howsure.repairs.fitted import Part
+from howsure.repairs.grouping import Key, runs
+from howsure.repairs.history import History
+from howsure.repairs.margins import Band, Margins
+from howsure.repairs.number_steps import CentredStep
+from howsure.repairs.outputs import NumberRepair
+from howsure.repairs.sample import KNOT_BINS
+from howsure.repairs.steps import Step
+
+
+def suits(method: type[Step] | None, history: History) -> bool:
+    if method is None or not issubclass(method, CentredStep) or not method.one_band:
+        return False
+    if history.group is None or len(history.forecasts) > 1:
+        return False
+    sample = history.samples[0]
+    # A zero spread has no residual, and a tiny one's could overflow.
+    ordinary = _band(method, sample.forecast).unit.min() > 1e-50
+    return ordinary and sample.weights is None and not sample.limits.finite
+
+
+def parts(method: Any, history: History, fewest: int) -> Iterator[tuple[Key | None, Part | None]]:
+    """The pooled part, then each group's, or None where it has under `fewest` rows."""
+    assert history.group is not None
+    sample, group = history.samples[0], history.group
+    band = _band(method, sample.forecast)
+    scores = np.empty((3, 2, len(sample)))  # by side: all rows pooled, then the groups in turn
+
+    def score(chunk: slice) -> None:
+        own = Band(*(array[chunk] for array in band))
+        scores[:, 0, chunk] = list(own.scores(sample.outcome[chunk], sample.limits).values())
+
+    map_chunks(score, len(sample), 4)
+    order, edges = runs(group, len(history.groups))
+
+    def sort(side: Floats) -> None:
+        pooled, grouped = side
+        pooled.take(order, out=grouped, mode="clip")
+        pooled.sort()
+        for start, end in edges:
+            grouped[start:end].sort()
+
+    map_threads(sort, list(scores))
+    both, upper, lower = scores.reshape(3, -1)
+    spans = {None: (0, len(sample))} | {
+        key: (len(sample) + start, len(sample) + end)
+        for key, (start, end) in zip(history.groups, edges, strict=True)
+        if end > start
+    }
+    knots, reaches = _residual_maps(upper, *np.transpose(list(spans.values())))
+    for (key, (start, end)), own, reach in zip(spans.items(), knots, reaches.tolist(), strict=True):
+        if key is not None and end - start < fewest:
+            yield key, None
+            continue
+        step, n = method(own, reach), float(end - start)
+        kept = slice(start, end) if n <= LEVEL_STEPS else kept_ranks(n) + (start - 1)
+        margins = Margins(*(Thresholds(n, side[kept].copy()) for side in (both, upper, lower)))
+        yield key, Part(history.model, key, (NumberRepair(step, step, (margins,)),))
+
+
+def _band(method: Any, forecast: Any) -> Band:
+    center, unit = method(np.zeros(2), 1.0).locate(forecast)
+    return Band(center, center, unit)
+
+
+def _residual_maps(z: Floats, starts: Ints, ends: Ints) -> tuple[Floats, Floats]:
+    """`ResidualMap.fit`'s knots and reach, for each of the sorted runs of z at once."""
+    from scipy.special import ndtr, ndtri
+
+    sizes, own = np.unique(ends - starts, return_inverse=True)
+    reach = -ndtri(1 / (np.maximum(sizes, 2) + 1))
+    wanted = ndtr(np.linspace(-reach, reach, KNOT_BINS + 2, axis=1)) * (sizes[:, None] + 1)
+    position = np.clip(wanted - 1, 0, sizes[:, None] - 1)[own]
+    whole = position.astype(np.intp)
+    below = z[starts[:, None] + whole]
+    above = z[np.minimum(starts[:, None] + whole + 1, ends[:, None] - 1)]
+    return np.maximum.accumulate(below + (position - whole) * (above - below), axis=1), reach[own]
