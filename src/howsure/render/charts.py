@@ -30,13 +30,17 @@ class Panel:
 
 @dataclass(frozen=True)
 class Chart:
-    """`reading` is a sentence on how to read it; `caveat` says what its bands allow for."""
+    """`reading` is a sentence on how to read it; `caveat` says what its bands allow for.
+
+    If it is `paired`, a page sets its panels two to a row.
+    """
 
     name: str
     title: str
     reading: str
     panels: Sequence[Panel]
     caveat: str = ""
+    paired: bool = False
 
     def svgs(self) -> list[Markup]:
         """The first few panels, to be set in a page."""

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from importlib.metadata import version
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from howsure import __version__
 from howsure.errors import InputError
 from howsure.files import PathLike, write_text
 from howsure.render.terminal import safe
@@ -36,7 +36,7 @@ class Grid:
 
 def render(template: str, **values: Any) -> str:
     """`template` is a file in templates/ that extends base.html."""
-    return _environment().get_template(template).render(version=__version__, **values)
+    return _environment().get_template(template).render(version=version("howsure"), **values)
 
 
 def write_page(path: PathLike, page: str) -> None:

@@ -53,7 +53,9 @@ def coverage(title: str, claims: Sequence[Observed]) -> Figure:
     figure, axes = panel(title, *(names if central else ("Stated quantile", "Outcomes below it")))
     rows = sorted((e.claim.stated, e.share, e.low, e.high) for e in central or claims)
     stated, share, low, high = np.transpose(rows)
-    start = max(min(stated.min(), low.min()) - 0.1, 0) if len(rows) == 1 else 0
+    # Few scales, so that panels side by side tend to share one.
+    least = min(stated.min(), low.min())
+    start = 0.9 if least > 0.92 else 0.5 if least > 0.52 else 0
     _diagonal(axes, start, 1)
     axes.vlines(stated, low, high, color=BLUE, linewidth=1.1, label="95% interval")
     axes.plot(stated, share, "o-", color=BLUE, linewidth=1, markersize=3.5, label="observed")

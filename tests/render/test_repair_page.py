@@ -1,0 +1,81 @@
+import html
+import re
+
+import numpy as np
+import pytest
+
+import howsure
+from howsure.render import phrases
+from tests.browser import DESKTOP, PHONE
+from tests.commands import run
+from tests.render.reports import AS_SHOWN, AWKWARD_NAMES, agents_table
+from tests.samples import ROLES, sample
+
+pytestmark = pytest.mark.filterwarnings("ignore::howsure.errors.HowsureWarning")
+
+
+def page_of(repair, folder):
+    repair.to_html(folder / "repair.html")
+    return (folder / "repair.html").read_text("utf-8")
+
+
+def panels(page):
+    return re.findall(r'<svg aria-label="[^"]*\?: ([^"]*)"', page)
+
+
+@pytest.mark.parametrize("kind", ROLES)
+def test_before_and_after_stand_side_by_side(kind, tmp_path):
+    table, roles = sample(kind, 1500, sureness=2.5)
+    repair = howsure.fit(table, **roles)
+    page, (trial,) = page_of(repair, tmp_path), repair.story.trials
+    assert panels(page) in (["before", "after"], ["before", "after"] * 2)
+    assert f'class="answer {trial.after}"' in page
+    assert repair.story.accounts[0].meaning in html.unescape(page)
+    numbers = page[page.index("The numbers") :]
+    for change in trial.changes:
+        before, after = (phrases.figure(each.value, 4) for each in (change.before, change.after))
+        assert re.search(rf">{before}<.*>{after}<", numbers)
+
+
+def test_a_loaded_repair_has_the_figures_and_says_why_no_pictures(tmp_path):
+    table, roles = sample("binary", 900, sureness=2.5)
+    repair = howsure.fit(table, **roles)
+    repair.save(tmp_path / "repair.json")
+    fresh, loaded = (page_of(r, tmp_path) for r in (repair, howsure.load(tmp_path / "repair.json")))
+    assert re.findall("<td.*", loaded) == re.findall("<td.*", fresh) != []
+    assert not panels(loaded)
+    assert "not the pictures" in loaded
+
+
+def test_a_point_forecast_has_only_an_after(tmp_path):
+    outcome = np.random.default_rng(0).normal(size=600)
+    page = page_of(howsure.fit(outcome=outcome, mean=outcome * 0), tmp_path)
+    assert set(panels(page)) == {"after"}
+
+
+def test_too_few_rows_are_not_called_checked(tmp_path):
+    repair = howsure.fit(outcome=range(-7, 7), mean=[0] * 14, method="conformal")
+    assert "Not checked" in page_of(repair, tmp_path)
+    assert "Not checked" in repair._repr_html_()
+
+
+def test_a_repair_that_fails_on_later_rows_says_so(tmp_path):
+    time = np.arange(6000)
+    outcome = np.random.default_rng(0).normal(size=6000) * np.where(time < 3000, 1, 6)
+    repair = howsure.fit(outcome=outcome, mean=time * 0, sd=time * 0 + 1, time=time)
+    page = page_of(repair, tmp_path)
+    assert 'class="answer fail"' in page
+    assert "Do not rely on it" in page
+    assert "overconfident" in page
+
+
+def test_the_commands_page_is_sound_and_names_stay_text(visit, tmp_path):
+    agents_table(AWKWARD_NAMES).write_csv(data := tmp_path / "agents.csv")
+    saved, path = tmp_path / "repair.json", tmp_path / "repair.html"
+    assert run("fit", data, "--replicate seed -o", saved, "--html", saved).code == 2
+    assert run("fit", data, "--replicate seed -o", saved, "--html", path).code == 0
+    for width in (PHONE, DESKTOP):
+        seen = visit(path, width)
+        assert (seen.problems, seen.scrolls_sideways(), seen.clashes()) == ([], False, [])
+    text = seen.page.locator("table").first.inner_text()
+    assert all(name in text for name in AS_SHOWN)
