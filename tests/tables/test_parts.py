@@ -84,3 +84,10 @@ def test_progress_shows_only_for_streams_on_a_terminal(cut, terminal, monkeypatc
     monkeypatch.setenv("TERM", "xterm")
     cut.total(len)
     assert ("Reading" in screen.getvalue()) == (terminal and cut.streamed)
+
+
+def test_large_buckets_are_cut_again(cut, monkeypatch):
+    monkeypatch.setattr(parts, "MOST_BUCKETS", 2)
+    frames = list(cut.regroup(["x"]))
+    assert max(map(len, frames)) < 80
+    assert pl.concat(frames).sort(ROW).equals(cut.collect())

@@ -93,11 +93,12 @@ def test_a_partitioned_folder(save, either_way):
         (b"\xd0\xcf\x11\xe0\0\0", "old or password-protected Excel"),
         (LINES + "{broken\n", "Line 5 of a.csv is not valid JSON"),
         (LINES + "3\n", "no record at line 5"),
+        ("# saved today\n" + LINES, "Line 1 of a.csv is not valid JSON"),
         (LINES + '{"prob": 1, "prob": 0}\n', "named 'prob' in line 5"),
         ('{"prob": {"0": 0.5}, "y": {"0": 1}}', "orient='records'"),
         ("[" * 100_000, "as JSON"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_damaged_files(content, message, save):
     with pytest.raises(InputError, match=message):
@@ -131,3 +132,8 @@ def test_a_wrong_name_gets_the_nearest():
 def test_a_wrong_option(option):
     with pytest.raises(InputError, match=f"--{option}"):
         ReadOptions(**{option: "other"})
+
+
+def test_packed_files_do_not_run_into_each_other(save, either_way):
+    packed = gzip.compress(CLEAN.rstrip().encode("utf-16"))
+    assert rows_of([save(packed, "a.gz"), save(packed, "b.gz")]) == ROWS * 2

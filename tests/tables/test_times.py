@@ -76,3 +76,9 @@ def test_the_whole_column_settles_the_order(either_way):
 def test_refusals(text, message, either_way):
     with pytest.raises(InputError, match=message):
         values_of(text, X)
+
+
+def test_a_stored_date_off_the_calendar():
+    assert values_of([datetime.max, datetime.min], X) == [datetime.max, datetime.min]
+    with pytest.raises(InputError, match="outside the years 1 to 9999 on row 1"):
+        values_of(pl.Series([0, 2**31 - 1]).cast(pl.Date), X)

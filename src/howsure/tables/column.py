@@ -11,6 +11,8 @@ from howsure.errors import InputError
 from howsure.tables.places import Locator, quoted
 
 _ROWS_SHOWN = 3
+_IN_A_DAY = {"day": 1, "ms": 864 * 10**5, "us": 864 * 10**8, "ns": 864 * 10**11}
+_YEAR_1, _YEAR_10000 = -719_162, 2_932_897  # in days from 1970
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,14 @@ class Column:
     values: pl.Series
     rows: pl.Series
     locate: Locator
+
+    def __post_init__(self) -> None:
+        if (faulty := off_calendar(self.values)).any():
+            place = self.locate(self.rows.filter(faulty).head(_ROWS_SHOWN).to_list())
+            raise InputError(
+                f"Column {self.name!r} holds a date outside the years 1 to 9999 on {place}. "
+                "Check the unit that it was stored in."
+            )
 
     def refuse_any(self, faulty: pl.Series, problem: str) -> None:
         """Refuse the rows marked `faulty`, if there are any. `problem` ends the sentence."""
@@ -48,6 +58,15 @@ def plain(values: pl.Series) -> pl.Series:
     if values.dtype == pl.Object:
         return pl.Series([None if v is None else str(v) for v in values], dtype=pl.String)
     return values
+
+
+def off_calendar(values: pl.Series) -> pl.Series:
+    """The stored dates outside the years 1 to 9999, on which Polars and Python can crash."""
+    if values.dtype not in (pl.Date, pl.Datetime):
+        return pl.Series(dtype=pl.Boolean)
+    unit = values.dtype.time_unit if isinstance(values.dtype, pl.Datetime) else "day"
+    days = values.alias("").to_physical().cast(pl.Int64) // _IN_A_DAY[unit]
+    return (days < _YEAR_1) | (days >= _YEAR_10000)
 
 
 def holds_text(dtype: pl.DataType) -> bool:

@@ -42,6 +42,20 @@ class FileContent:
         return data
 
 
+class _Copy:
+    """A run of bytes in a scratch file, which all the files of a table share, one after another."""
+
+    def __init__(self, scratch: Scratch) -> None:
+        self._scratch, self._start, self.size = scratch, scratch.size, 0
+
+    def append(self, data: bytes) -> None:
+        self._scratch.append(data)
+        self.size += len(data)
+
+    def read(self, start: int, length: int) -> bytes:
+        return self._scratch.read(self._start + start, max(0, min(length, self.size - start)))
+
+
 class _Stream(io.RawIOBase):
     def __init__(self, content: Content, start: int) -> None:
         self._content, self._position = content, start
@@ -72,33 +86,34 @@ def lines(content: Content, name: str, start: int = 0) -> Iterator[str]:
         yield line
 
 
-def copied(file: IO[bytes]) -> Content:
+def copied(file: IO[bytes], scratch: Scratch) -> Content:
     """Keep what can be read only once."""
-    scratch = Scratch()
+    copy = _Copy(scratch)
     while chunk := file.read(_CHUNK_BYTES):
-        scratch.append(chunk)
-    return scratch
+        copy.append(chunk)
+    return copy
 
 
-def unpacked(content: Content, name: str) -> Content:
-    scratch = Scratch()
+def unpacked(content: Content, name: str, scratch: Scratch) -> Content:
+    copy = _Copy(scratch)
     with reading(name, "gzip", EOFError, zlib.error), gzip.open(stream(content)) as file:
         while chunk := file.read(_CHUNK_BYTES):
-            if scratch.append(chunk) + len(chunk) > limits.MAX_UNPACKED_GZIP_BYTES:
+            copy.append(chunk)
+            if copy.size > limits.MAX_UNPACKED_GZIP_BYTES:
                 raise InputError(
                     f"{name} unpacks to more than the limit of "
                     f"{limits.MAX_UNPACKED_GZIP_BYTES >> 20:,} MiB. Unpack it first."
                 )
-    return scratch
+    return copy
 
 
-def as_utf8(content: Content, name: str, encoding: str | None) -> Content:
+def as_utf8(content: Content, name: str, encoding: str | None, scratch: Scratch) -> Content:
     """The same text as valid UTF-8, copied only if it is in another encoding."""
     encoding = encoding or _encoding(content, name)
     if encoding is None:
         return content
     decoder = codecs.getincrementaldecoder(encoding)()
-    converted = None if codecs.lookup(encoding).name == "utf-8" else Scratch()
+    converted = None if codecs.lookup(encoding).name == "utf-8" else _Copy(scratch)
     line = 1
     try:
         for chunk in _chunks(content):

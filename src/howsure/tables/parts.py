@@ -24,6 +24,8 @@ PART_ROWS = 250_000
 PART_VALUES = 4_000_000
 STREAM_PAST_VALUES = 20_000_000
 
+# A shuffle makes a piece for each pair of task and bucket.
+MOST_BUCKETS = 128
 # Each thread of a streamed pass holds a task's rows, so memory would grow with the cores.
 _MOST_STREAMING_THREADS = 4
 
@@ -105,12 +107,12 @@ class LocalParts(Parts[T]):
         return LocalParts(tasks, self.streamed, if_empty or self._if_empty, self._prepare)
 
     def regroup(self: "LocalParts[pl.DataFrame]", keys: Sequence[str]) -> Parts[pl.DataFrame]:
-        count = len(self._tasks)
+        count = min(len(self._tasks), MOST_BUCKETS)
         if count == 1:
-            whole = partial(_then, self._tasks[0], joined)
+            whole = partial(_then, self._tasks[0], partial(regrouped, keys))
             return LocalParts([whole], self.streamed, self._if_empty, self._prepare)
         shuffled = _Kept(partial(_shuffle, self, list(keys), count))
-        buckets = [partial(_bucket, shuffled, index) for index in range(count)]
+        buckets = [partial(_bucket, keys, shuffled, index) for index in range(count)]
         return LocalParts(buckets, self.streamed, self._if_empty, shuffled)
 
     def _run(self, finish: Callable[[list[T]], list[U]]) -> Iterator[list[U]]:
@@ -134,17 +136,25 @@ def expanded(fn: Callable[[T], list[U]], parts: list[T]) -> list[U]:
     return [each for each in results if not (isinstance(each, pl.DataFrame) and each.is_empty())]
 
 
-def joined(frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
+def regrouped(keys: Sequence[str], frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
+    """A bucket's rows as parts of about the usual size, as far as the keys allow."""
+    count = sum(map(len, frames)) // part_rows(frames[0].width) if frames else 0
+    if count < 2:
+        return _joined(frames)
+    return [rows for bucket in scattered(keys, count, frames, seed=1) for rows in bucket]
+
+
+def _joined(frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
     return [pl.concat(frames, rechunk=True)] if frames else []
 
 
 def scattered(
-    keys: Sequence[str], count: int, frames: list[pl.DataFrame]
+    keys: Sequence[str], count: int, frames: list[pl.DataFrame], seed: int = 0
 ) -> list[list[pl.DataFrame]]:
     """For each of `count` buckets, the rows whose keys hash to it: one frame or none."""
     buckets: list[list[pl.DataFrame]] = [[] for _ in range(count)]
-    for frame in joined(frames):
-        hashes = pl.DataFrame([frame[key] for key in keys]).hash_rows(seed=0)
+    for frame in _joined(frames):
+        hashes = pl.DataFrame([frame[key] for key in keys]).hash_rows(seed=seed)
         marked = frame.hstack([(hashes % count).alias("__bucket__")])
         groups = marked.partition_by("__bucket__", include_key=False, as_dict=True)
         for (index,), rows in groups.items():
@@ -227,5 +237,5 @@ def _spill(frame: pl.DataFrame, scratch: Scratch) -> _Fetch:
     return lambda: pl.read_ipc_stream(scratch.read(start, length))
 
 
-def _bucket(shuffled: Task[list[_Fetch]], index: int) -> list[pl.DataFrame]:
-    return joined([fetch() for fetch in shuffled()[index]])
+def _bucket(keys: Sequence[str], shuffled: Task[list[_Fetch]], index: int) -> list[pl.DataFrame]:
+    return regrouped(keys, [fetch() for fetch in shuffled()[index]])

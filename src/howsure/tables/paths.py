@@ -14,6 +14,7 @@ from howsure.tables.content import Content, FileContent, as_utf8, copied, unpack
 from howsure.tables.delimited import Delimited
 from howsure.tables.options import ReadOptions
 from howsure.tables.origin import Origin, reading
+from howsure.tables.scratch import Scratch
 
 STANDARD_STREAM = "-"
 
@@ -33,6 +34,8 @@ _UNREAD = {
     b"%PDF-": "a PDF",
     b"SQLite format": "a database",
 }
+# A remark above the records is matched too, so that it is refused as bad JSON and not as bad CSV.
+_JSON = re.compile(rb'(?:(?:#|//|```).*\n\s*)*(?:\{\s*"|\[\s*[]\[{])')
 
 Constants = Mapping[str, str | None]
 
@@ -50,11 +53,11 @@ def expand(paths: Sequence[str]) -> dict[str, Constants]:
     return files
 
 
-def open_file(path: str, constants: Constants, options: ReadOptions) -> Origin:
+def open_file(path: str, constants: Constants, options: ReadOptions, scratch: Scratch) -> Origin:
     name = "standard input" if path == STANDARD_STREAM else path
-    content = _content(path, name)
+    content = _content(path, name, scratch)
     if content.read(0, 2) == b"\x1f\x8b":
-        content = unpacked(content, name)
+        content = unpacked(content, name, scratch)
     start = content.read(0, 16)
     for magic, (scan, form) in _COLUMNAR.items():
         if start.startswith(magic) and b"\0" in content.read(0, 2**12):
@@ -68,27 +71,27 @@ def open_file(path: str, constants: Constants, options: ReadOptions) -> Origin:
     for magic, form in _UNREAD.items():
         if start.startswith(magic):
             raise InputError(f"{name} is {form}. Save the table as CSV, Parquet or xlsx.")
-    text = as_utf8(content, name, options.encoding)
-    opening = b"".join(text.read(0, 2**12).removeprefix(b"\xef\xbb\xbf").split())
-    if opening.startswith((b'{"', b"[{", b"[]", b"[[")):
+    text = as_utf8(content, name, options.encoding, scratch)
+    opening = text.read(0, 2**12).removeprefix(b"\xef\xbb\xbf").lstrip()
+    if _JSON.match(opening):
         from howsure.tables.records import open_records
 
         return open_records(text, name, array=opening.startswith(b"["))
     return Delimited(text, name, options.separator_mark)
 
 
-def _content(path: str, name: str) -> Content:
+def _content(path: str, name: str, scratch: Scratch) -> Content:
     with reading(name, "a table"):
         if path == STANDARD_STREAM:
             if sys.stdin is None or sys.stdin.isatty():
                 raise InputError("Nothing is piped to standard input. Give a file's name.")
-            return copied(sys.stdin.buffer)
+            return copied(sys.stdin.buffer, scratch)
         if os.path.isfile(path):
             return FileContent(path, name)
         if not Path(path).is_fifo() and not os.path.samefile(path, "/dev/stdin"):
             raise InputError(f"{name} is not a file. Give a file's name.")
         with open(path, "rb") as pipe:
-            return copied(pipe)
+            return copied(pipe, scratch)
 
 
 def _files_of(path: str) -> dict[str, Constants]:

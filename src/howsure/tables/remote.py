@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 import polars as pl
 
 from howsure.errors import InputError
 from howsure.tables.frames import with_added
-from howsure.tables.parts import Parts, expanded, joined, scattered, with_progress
+from howsure.tables.parts import MOST_BUCKETS, Parts, expanded, regrouped, scattered, with_progress
 from howsure.tables.places import first_line
 
 T = TypeVar("T")
@@ -18,8 +19,6 @@ U = TypeVar("U")
 CONNECT_SECONDS = 10
 # Tasks computed at a time. It bounds what the client holds of their results.
 _WAVE = 64
-# A shuffle has a task for each pair of input and bucket.
-_MOST_BUCKETS = 128
 
 
 def delayed(fn: Callable[..., Any], **options: Any) -> Any:
@@ -54,10 +53,12 @@ class DaskParts(Parts[T]):
         return DaskParts(tasks, self._scheduler, if_empty or self._if_empty, self._linked)
 
     def regroup(self, keys: Sequence[str]) -> Parts[pl.DataFrame]:
-        count = min(len(self.tasks), _MOST_BUCKETS)
+        count = min(len(self.tasks), MOST_BUCKETS)
         scatter = delayed(partial(_scatter, list(keys), count), nout=count)
         shares = [list(scatter(task)) for task in self.tasks]
-        buckets = [delayed(_gather)(*bucket) for bucket in zip(*shares, strict=True)]
+        buckets = [
+            delayed(partial(_gather, list(keys)))(*bucket) for bucket in zip(*shares, strict=True)
+        ]
         return DaskParts(buckets, self._scheduler, self._if_empty, linked=True)
 
     def first(self: "DaskParts[pl.DataFrame]") -> pl.DataFrame:
@@ -126,8 +127,10 @@ def _scatter(keys: list[str], count: int, frames: list[pl.DataFrame] | InputErro
     return [frames] * count if isinstance(frames, InputError) else scattered(keys, count, frames)
 
 
-def _gather(*shares: list[pl.DataFrame] | InputError) -> list[pl.DataFrame] | InputError:
-    return attempt(lambda *lists: joined([frame for each in lists for frame in each]), *shares)
+def _gather(
+    keys: list[str], *shares: list[pl.DataFrame] | InputError
+) -> list[pl.DataFrame] | InputError:
+    return attempt(lambda *lists: regrouped(keys, list(chain(*lists))), *shares)
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from howsure.tables.options import ReadOptions
 from howsure.tables.origin import Loader, Origin
 from howsure.tables.parts import ROW, LocalParts, Parts
 from howsure.tables.places import FILE_SHIFT, Locator, quoted
+from howsure.tables.scratch import Scratch
 from howsure.tables.survey import Questions, Survey, survey
 from howsure.tables.where import Where
 
@@ -40,8 +41,8 @@ def open_table(data: Any, options: ReadOptions = _DEFAULTS) -> "Table":
         from howsure.tables.paths import expand, open_file
 
         paths = tuple(map(os.fsdecode, given))
-        files = expand(paths)
-        origins = [open_file(file, constants, options) for file, constants in files.items()]
+        files, scratch = expand(paths), Scratch()
+        origins = [open_file(file, files[file], options, scratch) for file in files]
         return Table(origins, options, paths, tuple(files))
     if isinstance(data, pl.LazyFrame):
         from howsure.tables.columnar import from_lazy
@@ -101,6 +102,8 @@ class Table:
             raise InputError(f"{name!r} could be column {quoted(matches)}. Give the exact name.")
         nearest = difflib.get_close_matches(_folded(name), self._by_folded_name, n=1, cutoff=0.6)
         guess = f" Did you mean {self._by_folded_name[nearest[0]][0]!r}?" if nearest else ""
+        if self.all_text and len(self.columns) == 1:
+            guess += " If the file has more than one column, name their --separator."
         raise InputError(
             f"There is no column {name!r} in {self.name}.{guess} "
             f"Its columns are {quoted(self.columns) or 'none'}."

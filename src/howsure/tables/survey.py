@@ -10,7 +10,7 @@ from functools import cached_property
 
 import polars as pl
 
-from howsure.tables.column import plain
+from howsure.tables.column import off_calendar, plain
 from howsure.tables.labels import spelled, spellings_of
 from howsure.tables.numbers import (
     MISSING_LABELS,
@@ -93,7 +93,8 @@ def survey(questions: Questions, frame: pl.DataFrame) -> Survey:
     labels: dict[str, frozenset[str]] = {}
     for name, positive in questions.positives:
         values = plain(frame[name])
-        seen = [] if values.dtype.is_nested() else spelled(values.unique()).drop_nulls().to_list()
+        unreadable = values.dtype.is_nested() or off_calendar(values).any()  # refused when read
+        seen = [] if unreadable else spelled(values.unique()).drop_nulls().to_list()
         markers = {label for label in seen if label.lower() in MISSING_LABELS}
         kept = {*sorted(seen)[:_LABELS_KEPT], *markers, *spellings_of(positive, seen)}
         labels[name] = labels.get(name, frozenset()) | kept

@@ -40,7 +40,7 @@ _TEXT_FUNCTIONS = {
 }
 _FUNCTIONS = _TEXT_FUNCTIONS | {
     *("abs", "ceil", "floor", "round", "sqrt", "exp", "ln", "log10", "pow", "power", "mod", "sign"),
-    *("least", "greatest", "coalesce", "nullif", "cast", "extract", "date_part", "date"),
+    *("least", "greatest", "coalesce", "nullif", "cast", "extract", "date_part"),
     *("year", "month", "day", "hour", "minute"),
 }
 _HINT = "Write a condition on one row, such as \"split = 'test' and horizon <= 7\"."
@@ -142,6 +142,8 @@ class Where:
             if ordered_numbers and (held == {"number"} or all(map(_is_number, texts))):
                 return "number"
             return "label"
+        if operator in _EQUALITIES and any(word.isdigit() and len(word) > 15 for word in words):
+            raise self._refusal("a number that long is matched exactly only in single quotes")
         if any(_is_number(word) or word in ("-", "+") for word in words):
             return "number"
         if (

@@ -13,7 +13,7 @@ import polars as pl
 
 from howsure.errors import HowsureWarning, InputError
 from howsure.files import PathLike, replacing
-from howsure.tables.column import as_text, holds_text
+from howsure.tables.column import as_text, holds_text, off_calendar
 from howsure.tables.numbers import looks_numeric
 from howsure.tables.parts import Parts
 from howsure.tables.places import first_line
@@ -115,7 +115,7 @@ def _write_text(
         )
         write(text.encode())
 
-    for index, frame in enumerate(frames):
+    for index, frame in enumerate(map(_on_calendar, frames)):
         if index == 0:
             put(
                 pl.Series([name or None], dtype=pl.String)
@@ -129,6 +129,16 @@ def _write_text(
             HowsureWarning,
             stacklevel=2,
         )
+
+
+def _on_calendar(frame: pl.DataFrame) -> pl.DataFrame:
+    for column in frame:
+        if off_calendar(column).any():
+            raise InputError(
+                f"Column {column.name!r} holds a date outside the years 1 to 9999. "
+                "Correct it, or write Parquet."
+            )
+    return frame
 
 
 def _goes_as_text(dtype: pl.DataType) -> bool:
@@ -157,7 +167,11 @@ def _write_parquet(frames: Frames, path: Path, inputs: Table) -> None:
 def _write_workbook(frames: Frames, path: Path, inputs: Table) -> None:
     from howsure.tables.workbook_writing import write_workbook
 
-    write_workbook(frames, path, numbers_in_text=inputs.all_text and not inputs.decimal_comma)
+    write_workbook(
+        map(_on_calendar, frames),
+        path,
+        numbers_in_text=inputs.all_text and not inputs.decimal_comma,
+    )
 
 
 _WRITERS: dict[str, Callable[[Frames, Path, Table], None]] = {
