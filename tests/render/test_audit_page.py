@@ -10,7 +10,7 @@ import pytest
 import howsure
 from howsure.render import phrases
 from howsure.render.audit_page import FINDING_TITLES, audit_page
-from howsure.render.audit_tables import MEANINGS
+from howsure.render.audit_tables import MEANINGS, audit_tables
 from tests.browser import DESKTOP, PHONE
 from tests.commands import run
 from tests.render.reports import (
@@ -177,6 +177,13 @@ def test_large_audits_give_small_pages_that_say_what_is_left_out(visit, tmp_path
         report.to_html(path := tmp_path / "large.html")
         assert path.stat().st_size < 1_000_000
         assert told in assert_sound(visit, path).page.locator("main").text_content()
+
+
+def test_a_table_of_many_outputs_keeps_the_joint_result_and_the_worst():
+    outcome = np.random.default_rng(0).normal(size=(200, 45)) * ([1] * 44 + [5])
+    report = howsure.audit(outcome=outcome, mean=outcome * 0, sd=outcome * 0 + 1)
+    names = [row[0].text for row in next(audit_tables(report)).rows]
+    assert names[:2] == ["all outputs", report.results[44].output]
 
 
 def test_a_notebook_keeps_its_own_styles(visit, tmp_path):

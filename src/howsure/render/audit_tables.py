@@ -41,8 +41,13 @@ def audit_tables(audit: Audit) -> Iterator[Grid]:
     if len(whole) == 1:
         yield _scores(audit, whole[0])
     else:
-        title = "Outputs" if len(audit.layout.outputs) > 1 else "Models, best first"
-        yield _overview(audit, title, title.split(",")[0].removesuffix("s"), whole)
+        title, noun = "Models, best first", "Model"
+        if len(audit.layout.outputs) > 1:
+            title, noun = "Outputs", "Output"
+            if len(whole) > MOST_ROWS:
+                title += ", worst first"
+                whole = sorted(phrases.worst_first(whole), key=lambda r: r.output != ALL_OUTPUTS)
+        yield _overview(audit, title, noun, whole)
         yield from _other_scores(audit, whole)
     yield from _comparisons(audit, grouped=False)
     if groups:
