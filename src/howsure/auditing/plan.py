@@ -134,16 +134,16 @@ def _survey(batch: Batch, layout: Layout, case: tuple[str, ...]) -> Sums:
             quantiles = pl.any_horizontal(pl.col("^forecast:.*$").is_not_null())
             stated = batch.frame.select(quantiles).to_series().to_numpy()
         models = batch.frame.select("model").filter(stated).drop_nulls()
-        found["model"] = Keyed.of(models, ["model"]).merged()
+        found["model"] = Keyed.of(models, ["model"])
     if layout.roles.replicate:
-        found["replicate"] = Keyed.of(frame.select("replicate"), ["replicate"]).merged()
+        found["replicate"] = Keyed.of(frame.select("replicate"), ["replicate"])
     times = pl.Series(times_of(frame)) if layout.roles.time else pl.lit(0.0)
     if layout.roles.time:
         found["clock"] = Clock.of(times_of(frame))
         found["calendar"] = int(frame["time"].dtype.is_temporal())
     if groups:
         spans = frame.select(groups).with_columns(first=times, last=times)
-        found["by"] = Keyed.of(spans, groups, first="min", last="max").merged()
+        found["by"] = Keyed.of(spans, groups, first="min", last="max")
     for role in _LIMITS.keys() & found.keys():
         _refuse_too_many(layout, str(role), found[role].pieces[0].height)
     return found

@@ -3,25 +3,23 @@
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
+from howsure.auditing.pooling import bins_for, pool
 from howsure.auditing.probability_reading import ProbabilityReading
 from howsure.auditing.ranges import BINS, RANGES, bin_of
 from howsure.auditing.reading import Lens, Standard
-from howsure.auditing.summaries import Keyed, Sums, sum_by
+from howsure.auditing.summaries import Sums, sum_by
 from howsure.auditing.units import Term, Units
 from howsure.forecasts.base import Event, ProbabilityForecast
 from howsure.maths.scores import probability_bins
-from howsure.maths.types import Floats, Ints
+from howsure.maths.types import Floats
 
 _ECE_BINS = 10
-_MOST_CELLS = 2**16
-_CELLS_IN_ALL = 2**22
 
 
 @dataclass(frozen=True)
 class ProbabilityLens(Lens[ProbabilityForecast]):
-    """Past `exact_rows`, the isotonic step pools forecasts into fine cells."""
+    """Past `exact_rows`, the isotonic step pools forecasts into fine bins."""
 
     exact_rows: int
 
@@ -66,34 +64,11 @@ class ProbabilityLens(Lens[ProbabilityForecast]):
             ece=units.totals(excess, probability_bins(prob, _ECE_BINS), _ECE_BINS),
             favoured=units.totals(np.where(side < 0, 1 - prob, prob)),
             impossible=sum_by(units.stream, (np.abs(excess) == 1) * 1.0, units.size),
-            pooled=self._pooled(event, units, rows),
+            pooled=pool(event, units, *bins_for(rows, self.exact_rows)),
         )
         if units.block is not None:
             found["stated_by_block"] = units.block_totals(prob)
         return found
-
-    def cells(self, rows: Floats) -> Ints:
-        """The number of cells for each stream; 0 where its forecasts are kept exact."""
-        cells = int(np.clip(_CELLS_IN_ALL // len(rows), 256, _MOST_CELLS))
-        return np.where((rows > cells) & (rows.sum() > self.exact_rows), cells, 0)
-
-    def _pooled(self, event: Event, units: Units, rows: Floats) -> Keyed:
-        prob, cells = event.prob, self.cells(rows)
-        if cells.any():
-            # Cells are even in the arcsine of √p, so finest near 0 and 1.
-            scale = cells.max() * 2 / np.pi
-            rounded = np.sin(np.rint(np.arcsin(np.sqrt(prob)) * scale) / scale) ** 2
-            prob = rounded if cells.all() else np.where(cells[units.stream] > 0, rounded, prob)
-        frame = pl.DataFrame(
-            {
-                "stream": units.stream,
-                "prob": prob + 0.0,
-                "weight": units.weighted(np.ones(len(prob))),
-                "events": units.weighted(event.happened),
-            }
-        )
-        pooled = Keyed.of(frame, ["stream", "prob"], weight="sum", events="sum")
-        return pooled.merged() if cells.any() else pooled
 
     def read(self, summary: Sums, background: Sums, standard: Standard) -> ProbabilityReading:
         return ProbabilityReading(summary, standard)

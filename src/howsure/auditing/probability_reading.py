@@ -8,6 +8,7 @@ from howsure.auditing import ranges
 from howsure.auditing.estimates import FEWEST_UNITS, Estimate, Evidence
 from howsure.auditing.pictures import Pictures, Reliability
 from howsure.auditing.plan import Plan
+from howsure.auditing.pooling import Pools
 from howsure.auditing.ranges import CERTAIN, MISS_SIGN, RANGES, WHOLE
 from howsure.auditing.reading import Fault, Reading, Standard, skill_metrics, timeline
 from howsure.auditing.results import Metric
@@ -15,7 +16,7 @@ from howsure.auditing.summaries import Sums, ratio
 from howsure.auditing.verdict import Gaps, least_rate
 from howsure.auditing.words import counted, rates
 from howsure.maths import legs
-from howsure.maths.isotonic import Pooled, isotonic_steps
+from howsure.maths.isotonic import isotonic_steps
 from howsure.maths.types import Bools, Ints
 
 LOCAL_TOLERANCE = 0.10
@@ -58,10 +59,7 @@ class ProbabilityReading(Reading):
         self.too_certain = self._too_certain(standard.risk)
         self.fails_locally = np.asarray((self.far_off | self.too_certain).any(axis=1))
         self.skill = skill_metrics(evidence.rate(summary["skill"]))
-
-        pooled = summary["pooled"].frame()
-        self._pooled = [pooled[name].to_numpy() for name in ("prob", "weight", "events")]
-        self._starts = np.searchsorted(pooled["stream"].to_numpy(), np.arange(len(stated) + 1))
+        self.pools = Pools(summary["pooled"])
 
     def _weigh_rows(self, probes: Estimate) -> None:
         """Errors that move together though the outcomes do not are the forecaster's own drift."""
@@ -85,17 +83,13 @@ class ProbabilityReading(Reading):
         found[:, index] = least > 2 * promised + 1e-12
         return found
 
-    def pooled(self, stream: int) -> Pooled:
-        rows = slice(self._starts[stream], self._starts[stream + 1])
-        return Pooled(*(column[rows] for column in self._pooled))
-
     def metrics(self, stream: int) -> dict[str, Metric]:
         weight = float(self.evidence.counted["weight"][stream, 0])
         found = {"ece": Metric(float(np.abs(self.summary["ece"][stream]).sum() / weight))}
         if (skill := self.skill[stream]) is not None:
             found["skill"] = skill
         if len(self.subjects) == 1:
-            steps = isotonic_steps(self.pooled(stream))
+            steps = isotonic_steps(self.pools[stream])
             base_rate = min(float(steps.weight @ steps.rate / weight), 1.0)
             uncertainty = base_rate * (1 - base_rate)
             discrimination = float(steps.weight @ (steps.rate - base_rate) ** 2 / weight)
@@ -184,7 +178,7 @@ class ProbabilityReading(Reading):
         )
 
     def pictures(self, stream: int, plan: Plan) -> Pictures:
-        subject, pooled = self.subjects[0], self.pooled(stream)
+        subject, pooled = self.subjects[0], self.pools[stream]
         curve = Reliability.of(subject, pooled, isotonic_steps(pooled), self.effective_rows[stream])
         if not self.evidence.timed:
             return Pictures(reliability=curve)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from numbers import Real
 from typing import Any
 
@@ -12,6 +13,7 @@ from howsure.auditing.joint import joint_results, with_profile
 from howsure.auditing.number_lens import NumberLens
 from howsure.auditing.passes import Passes
 from howsure.auditing.plan import Plan, make_plan, no_usable_rows
+from howsure.auditing.pooling import bins_for
 from howsure.auditing.probability_lens import ProbabilityLens
 from howsure.auditing.reading import Lens, Standard
 from howsure.auditing.reference import Reference
@@ -177,12 +179,10 @@ def _notes(passes: Passes, background: Sums, results: list[Result]) -> Iterator[
         level = level_text(layout.level)
         yield f"The quantiles give no {level} interval. For coverage, choose a --level."
     if isinstance(lens, ProbabilityLens):
-        tracks = range(len(layout.tracks))
-        cells = np.concatenate(
-            [lens.cells(background[i, g]["rows"]) for i in tracks for g in passes.plan.views]
-        )
-        if cells.any():
+        streams = product(range(len(layout.tracks)), passes.plan.views)
+        pooling = (bins_for(background[key]["rows"], lens.exact_rows) for key in streams)
+        if counts := [bins for binned, bins in pooling if binned.any()]:
             yield (
                 f"Past {lens.exact_rows:,} rows, the isotonic step (the Brier split and the "
-                f"reliability curve) pools forecasts into {cells[cells > 0].min():,} or more bins."
+                f"reliability curve) pools forecasts into {min(counts):,} or more bins."
             )

@@ -87,8 +87,8 @@ class Keyed:
     merges: tuple[tuple[str, str], ...]
 
     @classmethod
-    def of(cls, frame: pl.DataFrame, keys: list[str], **merges: str) -> Self:
-        return cls((frame,), tuple(keys), tuple(merges.items()))
+    def of(cls, frame: pl.DataFrame, keys: list[str], **merges: str) -> "Keyed":
+        return cls((frame,), tuple(keys), tuple(merges.items())).merged()
 
     def __add__(self, other: "Keyed") -> "Keyed":
         total = Keyed(self.pieces + other.pieces, self.keys, self.merges)
@@ -102,4 +102,6 @@ class Keyed:
         return Keyed((frame,), self.keys, self.merges)
 
     def frame(self) -> pl.DataFrame:
-        return self.merged().pieces[0].sort(self.keys, nulls_last=True)
+        return (
+            (self.merged() if self.pieces[1:] else self).pieces[0].sort(self.keys, nulls_last=True)
+        )
