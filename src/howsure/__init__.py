@@ -8,6 +8,7 @@ from howsure.errors import HowsureWarning, InputError, NotFittedError
 if TYPE_CHECKING:
     from howsure import scores
     from howsure.api.audit import Report, audit
+    from howsure.api.live import AdaptiveIntervals
     from howsure.api.monitor import MonitorReport, monitor
     from howsure.core import (
         UncertaintySplit,
@@ -47,6 +48,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "AdaptiveIntervals",
     "ConformalPredictor",
     "HowsureWarning",
     "InputError",

@@ -11,6 +11,8 @@ from howsure.errors import HowsureWarning, InputError
 from howsure.files import PathLike
 from howsure.limits import MAX_DRAWN_VALUES
 from howsure.maths.types import Bools, Floats
+from howsure.monitoring.adapting import extend_adaptively, refuse_without_adapt, timed
+from howsure.monitoring.durations import Span
 from howsure.render.fit_text import fit_text
 from howsure.repairs.applying import Placed, extend, place
 from howsure.repairs.fitted import Fitted
@@ -107,17 +109,31 @@ class Repair:
         quantiles: Any = (),
         sets: str = "smallest",
         allow_empty: bool = False,
+        adapt: bool = False,
+        delay: Span | None = None,
         **arrays: Any,
     ) -> Any:
         """The table with the repaired columns added: pandas or Dask if it was, else Polars.
 
         The options are those of `intervals`, `quantiles` and `sets`, whose `rule` is `sets` here.
+        With `adapt`, intervals follow the table's own outcomes, each once it is `delay` old; the
+        table then needs outcomes and times, and `time` may name the column of those.
         """
         request = Request.of(self.fitted, level, side, joint, quantiles, sets, allow_empty)
-        table = self._table(data, arrays)
-        extended, usage = extend(self.fitted, table, request, wide=data is None)
+        notices: list[str] = []
+        if adapt:
+            time = "time" if data is None else arrays.pop("time", None)
+            reader = Repair(timed(self.fitted, time, ()), self._source) if data is None else self
+            table = reader._table(data, arrays)
+            extended, usage, notices = extend_adaptively(
+                self.fitted, table, request, delay, time, wide=data is None
+            )
+        else:
+            refuse_without_adapt(delay)
+            table = self._table(data, arrays)
+            extended, usage = extend(self.fitted, table, request, wide=data is None)
         result = table.to_native(extended)
-        _warn(usage.notices(request))
+        _warn([*usage.notices(request), *notices])
         return result
 
     def probabilities(self, data: Any = None, **arrays: Any) -> Floats:

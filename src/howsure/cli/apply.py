@@ -41,13 +41,23 @@ def command(
     allow_empty: Annotated[
         bool, typer.Option("--allow-empty", help="Do not add the top class to every set.")
     ] = False,
+    adapt: Annotated[
+        bool, typer.Option("--adapt", help="Let intervals follow the table's own past outcomes.")
+    ] = False,
+    delay: Annotated[
+        str | None, typer.Option(metavar="LENGTH", help="With --adapt: when outcomes are known.")
+    ] = None,
+    time: Annotated[
+        str | None, typer.Option(metavar="COL", help="With --adapt: the times. Default: as fitted.")
+    ] = None,
     **reading: Any,
 ) -> None:
     """Add repaired columns to new forecasts. Every row and column is kept.
 
-    The table needs the fit's forecast, model and by columns, and no outcomes.
+    The table needs the fit's forecast, model and by columns, and outcomes only with --adapt.
     """
     from howsure.api.repair import load
+    from howsure.monitoring.adapting import extend_adaptively, refuse_without_adapt
     from howsure.render.apply_text import apply_text
     from howsure.repairs.applying import extend
     from howsure.repairs.requests import Request
@@ -58,9 +68,14 @@ def command(
     fitted = load(repair).fitted
     request = Request.of(fitted, level, side, joint, quantile or (), sets, allow_empty)
     table = open_table(files, ReadOptions(**reading))
-    extended, usage = extend(fitted, table, request)
+    notices: list[str] = []
+    if adapt:
+        extended, usage, notices = extend_adaptively(fitted, table, request, delay, time)
+    else:
+        refuse_without_adapt(delay, time)
+        extended, usage = extend(fitted, table, request)
     rows = write_table(extended, output, table)
-    for notice in usage.notices(request):
+    for notice in (*usage.notices(request), *notices):
         warnings.warn(notice, HowsureWarning, stacklevel=1)
     stream = sys.stderr if output == "-" else sys.stdout
     stream.write(apply_text(usage, request, table, output, rows, fold=stream.isatty()))

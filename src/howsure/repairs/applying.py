@@ -15,7 +15,7 @@ from howsure.repairs.fitted import Fitted, Part
 from howsure.repairs.grouping import Key
 from howsure.repairs.placement import Placement, parts_for
 from howsure.repairs.requests import Request, placement_notices, unbounded_notice
-from howsure.tables.binding import Locate, bind, cells_for
+from howsure.tables.binding import Batch, Locate, bind, cells_for
 from howsure.tables.cells import Cell
 from howsure.tables.layout import Layout
 from howsure.tables.parts import Parts
@@ -25,6 +25,8 @@ from howsure.tables.sources import Table
 NEEDED = ("model", "by")
 
 _FORECAST = "forecast"
+
+Placer = Callable[[Fitted, Batch], Placement]
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +72,7 @@ class Placed:
 
 def place(fitted: Fitted, table: Table, wide: bool = False) -> Placed:
     """`wide` is for a table with a column for each quantile, though the fit had a row for each."""
-    layout = _for_new_rows(fitted.layout, wide)
+    layout = for_new_rows(fitted.layout, wide)
     if not layout.long_form:
         frame = table.read(cells_for(table, layout, NEEDED)).collect()
         return Placed(Placement(fitted, bind(frame, layout, table.locate)))
@@ -80,27 +82,29 @@ def place(fitted: Fitted, table: Table, wide: bool = False) -> Placed:
 
 
 def extend(
-    fitted: Fitted, table: Table, request: Request, wide: bool = False
+    fitted: Fitted, table: Table, request: Request, wide: bool = False, placer: Placer = Placement
 ) -> tuple[Parts[pl.DataFrame], Usage]:
     """The table's parts with the new columns. They are worked out as the parts are asked for."""
-    layout = _for_new_rows(fitted.layout, wide)
+    layout = for_new_rows(fitted.layout, wide)
     if layout.long_form:
-        return _extend_long(fitted, table, request)
+        return _extend_long(fitted, table, request, placer)
     cells = cells_for(table, layout, NEEDED)
-    placed = partial(_placed, fitted, layout, table.locate)
+    placed = partial(_placed, placer, fitted, layout, table.locate)
     census: Counter[Key] = Counter([()])
     if layout.roles.model or layout.roles.by:
         census = table.read(cells).total(partial(_census, placed))
     return table.extend(cells, partial(_added, placed, request)), Usage(fitted, census)
 
 
-def _for_new_rows(layout: Layout, wide: bool) -> Layout:
+def for_new_rows(layout: Layout, wide: bool) -> Layout:
     roles = replace(layout.roles, where=None)
     return replace(layout, roles=replace(roles, quantile_level=None, value=None) if wide else roles)
 
 
-def _placed(fitted: Fitted, layout: Layout, locate: Locate, frame: pl.DataFrame) -> Placement:
-    return Placement(fitted, bind(frame, layout, locate))
+def _placed(
+    placer: Placer, fitted: Fitted, layout: Layout, locate: Locate, frame: pl.DataFrame
+) -> Placement:
+    return placer(fitted, bind(frame, layout, locate))
 
 
 def _census(placed: Callable[[pl.DataFrame], Placement], frame: pl.DataFrame) -> Counter[Key]:
@@ -115,7 +119,7 @@ def _added(
 
 def _widened(fitted: Fitted, table: Table) -> tuple[Placement, list[str], dict[str, Cell]]:
     """Long-form quantiles with a row for each forecast, the keys that find it, and their cells."""
-    layout = _for_new_rows(fitted.layout, wide=False)
+    layout = for_new_rows(fitted.layout, wide=False)
     placing = ("case",) if layout.roles.case else ("time", "cluster")
     context = (*NEEDED, "replicate", *placing)
     rows = read_rows(table, layout, context)
@@ -135,10 +139,11 @@ def _looked_up(frame: pl.DataFrame, lookup: pl.DataFrame, keys: Sequence[str]) -
 
 
 def _extend_long(
-    fitted: Fitted, table: Table, request: Request
+    fitted: Fitted, table: Table, request: Request, placer: Placer
 ) -> tuple[Parts[pl.DataFrame], Usage]:
     # A forecast's rows may lie in different parts, so the forecasts are held in memory.
     placement, keys, cells = _widened(fitted, table)
+    placement = placer(fitted, placement.batch)
     levels = np.array(fitted.layout.spec.levels)
     add = partial(
         _added_long,

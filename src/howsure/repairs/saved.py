@@ -197,6 +197,18 @@ class RepairDocument(Document):
 
     _fitted: Fitted = PrivateAttr()
 
+    @classmethod
+    def of(cls, fitted: Fitted, story: Story) -> Self:
+        return cls(
+            forecast=LayoutRecord.of(fitted.layout, fitted.limits),
+            story=StoryRecord.of(story),
+            parts=[_PartRecord.of(part) for part in fitted.parts],
+        )
+
+    @property
+    def fitted(self) -> Fitted:
+        return self._fitted
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         empty = Fitted(*self.forecast.layout_and_limits(), ())
@@ -210,17 +222,12 @@ class RepairDocument(Document):
 
 
 def save_repair(path: PathLike, fitted: Fitted, story: Story) -> None:
-    document = RepairDocument(
-        forecast=LayoutRecord.of(fitted.layout, fitted.limits),
-        story=StoryRecord.of(story),
-        parts=[_PartRecord.of(part) for part in fitted.parts],
-    )
-    save_document(path, document)
+    save_document(path, RepairDocument.of(fitted, story))
 
 
 def load_repair(path: PathLike) -> tuple[Fitted, Story]:
     document = load_document(path, RepairDocument, "repair")
-    return document._fitted, document.story.story()
+    return document.fitted, document.story.story()
 
 
 def _moderate(values: float | list[float]) -> bool:

@@ -1,0 +1,232 @@
+"""`howsure.AdaptiveIntervals`: the intervals of `apply --adapt`, one at a time."""
+
+import threading
+import warnings
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from howsure.api.repair import Repair
+from howsure.arrays import as_floats
+from howsure.errors import HowsureWarning, InputError
+from howsure.files import PathLike
+from howsure.maths.types import Floats
+from howsure.monitoring.adapting import Steering, stream_keys
+from howsure.monitoring.durations import Duration, Span, moment_at, moment_text, time_of
+from howsure.monitoring.live import Id, Ticket, Tracker, band_figures
+from howsure.repairs.applying import Placed
+from howsure.repairs.grouping import Key
+from howsure.repairs.requests import Request
+from howsure.tables.binding import LARGEST
+
+
+class Issued(NamedTuple):
+    """Numbers, or arrays over the outputs where there are several. `id` is for `report`."""
+
+    id: Id
+    center: float | Floats
+    lower: float | Floats
+    upper: float | Floats
+
+
+class AdaptiveIntervals:
+    """Intervals for a live service, which widen after misses and narrow after hits.
+
+    Ask for an `interval`, and `report` its outcome when that is known. It counts once it is `delay`
+    old, or as soon after as it is reported. If every outcome is reported by then, the intervals are
+    those of `Repair.apply(log, adapt=True, delay=delay)`. Threads may share one object.
+
+    >>> import howsure
+    >>> repair = howsure.fit(outcome=range(-7, 7), mean=[0] * 14, method="conformal")
+    >>> live = AdaptiveIntervals(repair, delay="1d", level=0.8)
+    >>> first = live.interval(time="2024-03-01", mean=100)
+    >>> first.lower, first.upper
+    (94.0, 106.0)
+    >>> live.report(first.id, 120)
+    >>> round(live.interval(time="2024-03-02", mean=100).upper, 2)
+    106.27
+    """
+
+    def __init__(
+        self,
+        repair: Repair,
+        *,
+        delay: Span,
+        level: float | None = None,
+        joint: bool | None = None,
+        side: str = "both",
+    ) -> None:
+        if not isinstance(repair, Repair):
+            raise InputError("Give a repair, from howsure.fit or howsure.load.")
+        self.repair = repair
+        request = Request.of(repair.fitted, level, side, joint)
+        self._steering = Steering.of(repair.fitted, request, delay)
+        self._trackers: dict[Key, Tracker] = {}
+        self._unreported: dict[Id, tuple[Key, Ticket]] = {}
+        self._calendar: bool | None = None
+        self._issued = 0
+        self._lock = threading.Lock()
+
+    @property
+    def pending(self) -> list[Id]:
+        """The ids of the intervals whose outcomes have not been reported."""
+        with self._lock:
+            return list(self._unreported)
+
+    def __repr__(self) -> str:
+        return (
+            f"AdaptiveIntervals(level={float(self._steering.request.level)}, "
+            f"delay='{self._steering.delay}': {self._issued:,} issued, "
+            f"{len(self._unreported):,} awaiting an outcome)"
+        )
+
+    def interval(
+        self,
+        row: Mapping[str, Any] | None = None,
+        *,
+        time: Any,
+        id: Id | None = None,
+        weight: float = 1.0,
+        **roles: Any,
+    ) -> Issued:
+        """The interval for one forecast: a dict with the fit's columns, or else values by role.
+
+        Within a model and group, `time` never goes back. `id` is your own name for the forecast;
+        the default is a count.
+        """
+        now, calendar = time_of(time, "time")
+        self._steering.delay.require_suits(calendar, "delay")
+        weights = _numbers(weight, "weight", 1)
+        if not weights[0] >= 0:
+            raise InputError(f"weight is {weight!r}. Give a number, 0 or more.")
+        placed = self._placed(row, roles)
+        placement, steering = placed.placement, self._steering
+        frame, outputs = placement.batch.frame, steering.outputs(placement)
+        key = tuple(frame[column][0] for column in stream_keys(self.repair.fitted.layout))
+        for notice in placed.usage.notices(steering.request):
+            warnings.warn(notice, HowsureWarning, stacklevel=2)
+        with self._lock:
+            name = self._free_id(id)
+            self._refuse_going_back(key, now, calendar)
+            tracker = self._trackers.setdefault(key, Tracker(np.zeros(len(steering.lanes))))
+            ticket = tracker.issue(
+                name,
+                now,
+                float(weights[0]),
+                band_figures(outputs),
+                steering.delay.length,
+                float(steering.request.level),
+            )
+            self._unreported[name] = key, ticket
+            self._calendar, self._issued = calendar, self._issued + 1
+        found = []
+        for track, output in enumerate(outputs):
+            lower, upper = output.bounds(ticket.stretch[[steering.lane_of(track)]])
+            found.append([np.clip(placement.medians(track), lower, upper), lower, upper])
+        ends = np.array(found)[:, :, 0].T
+        return Issued(name, *(ends if len(outputs) > 1 else ends[:, 0].tolist()))
+
+    def report(self, id: Id, outcome: Any) -> None:
+        """Give an interval's outcome, one value for each output; None if it will never come."""
+        fitted, steering = self.repair.fitted, self._steering
+        names = list(dict.fromkeys(track.outcome for track in fitted.layout.tracks))
+        values = _numbers(
+            [np.nan] * len(names) if outcome is None else outcome, "outcome", len(names)
+        )
+        outcomes = [values[[names.index(track.outcome)]] for track in fitted.layout.tracks]
+        with self._lock:
+            if _checked_id(id) not in self._unreported:
+                raise InputError(
+                    f"No interval with the id {id!r} awaits an outcome: it was reported already, "
+                    "or never issued. Pass the `id` of what interval() returned."
+                )
+            key, ticket = self._unreported.pop(id)
+            outputs = ticket.outputs(steering.request.side, fitted.limits)
+            self._trackers[key].learn(ticket, steering.needed(outputs, outcomes)[:, 0])
+
+    def save(self, path: PathLike) -> None:
+        """Write the state, with its repair, as JSON: whole or not at all."""
+        from howsure.monitoring.live_document import LiveDocument, StreamRecord
+        from howsure.repairs.documents import save_document
+        from howsure.repairs.saved import RepairDocument
+
+        request, delay = self._steering.request, self._steering.delay
+        repair = RepairDocument.of(self.repair.fitted, self.repair.story)
+        with self._lock:
+            unreported: dict[Key, list[Ticket]] = {key: [] for key in self._trackers}
+            for key, ticket in self._unreported.values():
+                unreported[key].append(ticket)
+            document = LiveDocument(
+                level=float(request.level),
+                side=request.side,
+                joint=request.joint,
+                delay=delay.amount,
+                delay_unit=delay.unit,
+                calendar=self._calendar,
+                issued=self._issued,
+                streams=[StreamRecord.of(k, t, unreported[k]) for k, t in self._trackers.items()],
+                repair=repair,
+            )
+            save_document(path, document)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Read a saved state. It runs no code, and a damaged file raises `InputError`."""
+        from howsure.monitoring.live_document import WHAT, LiveDocument
+        from howsure.repairs.documents import load_document
+
+        saved = load_document(path, LiveDocument, WHAT)
+        repair = Repair(saved.repair.fitted, saved.repair.story.story())
+        delay = str(Duration(saved.delay, saved.delay_unit))
+        live = cls(repair, delay=delay, level=saved.level, joint=saved.joint, side=saved.side)
+        live._calendar, live._issued = saved.calendar, saved.issued
+        for stream in saved.streams:
+            key = tuple(stream.key)
+            live._trackers[key], unreported = stream.restored()
+            live._unreported |= {ticket.id: (key, ticket) for ticket in unreported}
+        return live
+
+    def _placed(self, row: Mapping[str, Any] | None, roles: dict[str, Any]) -> Placed:
+        if row is not None and (not hasattr(row, "items") or self.repair.fitted.layout.long_form):
+            raise InputError(
+                "Give one forecast: as a dict from the fit's columns to values, or by role, as in "
+                "mean=3.2, sd=0.5. Quantiles fitted in long form go by role: quantiles=[...]."
+            )
+        table = None if row is None else {name: [value] for name, value in row.items()}
+        arrays = {role: [value] for role, value in roles.items()}
+        return self.repair._placed(table, arrays)
+
+    def _free_id(self, given: Id | None) -> Id:
+        name = self._issued if given is None else _checked_id(given)
+        if name in self._unreported:
+            raise InputError(f"The id {name!r} already awaits an outcome. Give each its own.")
+        return name
+
+    def _refuse_going_back(self, key: Key, now: float, calendar: bool) -> None:
+        if self._calendar not in (None, calendar):
+            raise InputError(
+                "Times are all dates or all plain numbers. Give it as the others were."
+            )
+        waiting = self._trackers[key].waiting if key in self._trackers else None
+        if waiting and now < waiting[-1].time:
+            asked, last = (moment_text(moment_at(t, calendar)) for t in (now, waiting[-1].time))
+            raise InputError(
+                f"time is {asked}, and an interval was already issued for {last}. An earlier one "
+                "could use outcomes from its future: ask in time order."
+            )
+
+
+def _checked_id(given: object) -> Id:
+    if not isinstance(given, str | Integral):
+        raise InputError(f"id is {given!r}. Give text or a whole number.")
+    return str(given) if isinstance(given, str) else int(given)
+
+
+def _numbers(given: Any, name: str, count: int) -> Floats:
+    values = as_floats(given, name).ravel()
+    if len(values) != count or (np.abs(values) > LARGEST).any():
+        wanted = "one finite number" if count == 1 else f"{count} finite numbers, one an output"
+        raise InputError(f"{name} is {given!r}. Give {wanted}.")
+    return values

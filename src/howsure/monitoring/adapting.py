@@ -1,0 +1,188 @@
+"""Adaptive intervals for a whole log: replay it in time order, then add its columns in its own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from howsure.auditing.plan import times_of
+from howsure.auditing.words import counted
+from howsure.errors import InputError
+from howsure.maths.types import Floats, Ints
+from howsure.monitoring.durations import Duration
+from howsure.monitoring.tracking import Stretchable, replay, schedule
+from howsure.repairs.applying import NEEDED, Usage, extend, for_new_rows
+from howsure.repairs.fitted import Fitted
+from howsure.repairs.grouping import Coded, Key
+from howsure.repairs.margins import Side
+from howsure.repairs.outputs import NumberRepair
+from howsure.repairs.placement import Placement
+from howsure.repairs.requests import Request, key_names, require_family
+from howsure.tables.binding import Batch, Locate, bind, cells_for, keys_of
+from howsure.tables.layout import Layout
+from howsure.tables.parts import ROW, Parts
+from howsure.tables.roles import Roles
+from howsure.tables.rows import CONTEXT, read_rows
+from howsure.tables.sources import Table
+from howsure.tables.usual_names import fill_in
+
+
+@dataclass(frozen=True)
+class Steering:
+    """What is asked for. A lane is the tracks that share a stretch: one, or a joint band's."""
+
+    request: Request
+    delay: Duration
+    lanes: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def of(cls, fitted: Fitted, request: Request, delay: object) -> "Steering":
+        remedy = "Watch it with `howsure monitor`, and refit after an alarm."
+        require_family(fitted, "--adapt", remedy, NumberRepair)
+        if request.quantiles:
+            raise InputError(
+                "--adapt steers intervals, and --quantile would stay static. For a quantile that "
+                "adapts, ask for one bound with --side upper and --level."
+            )
+        if delay is None:
+            raise InputError(
+                "--adapt needs --delay: how long after a row's time its outcome is known, as in "
+                "--delay 1d. Too short a delay would let intervals use what was not yet known."
+            )
+        lanes: dict[object, list[int]] = {}
+        for index, track in enumerate(fitted.layout.tracks):
+            lanes.setdefault(track.model if request.joint else index, []).append(index)
+        return cls(request, Duration.of(delay, "--delay"), tuple(map(tuple, lanes.values())))
+
+    def lane_of(self, track: int) -> int:
+        return next(index for index, lane in enumerate(self.lanes) if track in lane)
+
+    def outputs(self, placement: Placement) -> list[Stretchable]:
+        asked = self.request.level, self.request.side, self.request.joint
+        tracks = range(len(placement.fitted.layout.tracks))
+        return [Stretchable(placement.bands(track, *asked)) for track in tracks]
+
+    def needed(self, outputs: Sequence[Stretchable], outcomes: Sequence[Floats]) -> Floats:
+        """(lanes, rows): the least stretch that holds all of a lane's outcomes."""
+        each = [output.needed(outcome) for output, outcome in zip(outputs, outcomes, strict=True)]
+        return np.array([np.max([each[track] for track in lane], axis=0) for lane in self.lanes])
+
+
+@dataclass(frozen=True, eq=False)
+class Steered(Placement):
+    """`stretches` is (lanes, rows) for the table's `rows`, which are in rising order."""
+
+    steering: Steering
+    rows: Ints = field(repr=False)
+    stretches: Floats = field(repr=False)
+
+    def intervals(
+        self, track: int, level: Fraction, side: Side, joint: bool
+    ) -> tuple[Floats, Floats, Floats]:
+        own = np.searchsorted(self.rows, self.batch.frame[ROW].to_numpy())
+        stretch = self.stretches[self.steering.lane_of(track)].take(own, mode="clip")
+        lower, upper = Stretchable(self.bands(track, level, side, joint)).bounds(stretch)
+        return np.clip(self.medians(track), lower, upper), lower, upper
+
+
+def stream_keys(layout: Layout) -> list[str]:
+    """Each model and each group is steered by its own outcomes."""
+    return ["model"] * bool(layout.roles.model) + keys_of(layout, "by")
+
+
+def timed(fitted: Fitted, column: object, columns: Sequence[str]) -> Fitted:
+    """The repair with a time role: the column given, else the fit's, else one of a usual name."""
+    roles = fitted.layout.roles
+    given = Roles.of({"time": column}).time or roles.time
+    others = Roles(outcome=(), mean=("",), model=(), replicate=(), case=())
+    if len(time := given or fill_in(others, columns).names("time")) != 1:
+        raise InputError("--adapt replays the rows in time order. Name one column with --time.")
+    return replace(fitted, layout=replace(fitted.layout, roles=replace(roles, time=time)))
+
+
+def refuse_without_adapt(delay: object, time: object = None) -> None:
+    if delay is not None or time is not None:
+        given = "--time" if delay is None else "--delay"
+        raise InputError(f"{given} is for intervals that adapt. Add --adapt, or leave it out.")
+
+
+def extend_adaptively(
+    fitted: Fitted, table: Table, request: Request, delay: object, time: object, wide: bool = False
+) -> tuple[Parts[pl.DataFrame], Usage, list[str]]:
+    """As `extend`, with notices. A few numbers a row are held; the table itself may stream."""
+    steering = Steering.of(fitted, request, delay)
+    fitted = timed(fitted, time, table.columns)
+    layout = for_new_rows(fitted.layout, wide)
+    context = [*NEEDED, "outcome", "time", "weight"]
+    try:
+        cells = cells_for(table, layout, context)
+    except InputError as error:
+        weights = ", weights" * bool(layout.roles.weight)
+        raise InputError(f"--adapt needs the log's times{weights} and outcomes. {error}") from None
+    if layout.long_form:
+        placing = ("replicate", "case" if layout.roles.case else "cluster")
+        batches = read_rows(
+            table, layout, [r for r in CONTEXT if r in (*context, *placing)]
+        ).batches()
+    else:
+        batches = table.read(cells).map(partial(bind, layout=layout, locate=table.locate))
+    log = batches.map(partial(_evidence, fitted, steering, table.locate)).collect()
+    log = log if log[ROW].is_sorted() else log.sort(ROW)
+    stretches, static = _replayed(log, stream_keys(layout), steering)
+    placed = partial(Steered, steering=steering, rows=log[ROW].to_numpy(), stretches=stretches)
+    notices = []
+    if static:
+        whose = f" of {key_names(static)}" if any(static) else ""
+        which = "some output's" if len(steering.lanes) > 1 else "the"
+        notices.append(f"No outcome{whose} was due in time, so {which} intervals are static there.")
+    if layout.long_form:
+        notices.append("Only the intervals adapt. The repaired quantiles are static.")
+    return *extend(fitted, table, steering.request, wide, placed), notices
+
+
+def _evidence(fitted: Fitted, steering: Steering, locate: Locate, batch: Batch) -> pl.DataFrame:
+    frame, times = batch.frame, times_of(batch.frame)
+    stated = np.any([forecast.present for forecast in batch.forecasts], axis=0)
+    if len(timeless := np.flatnonzero(stated & ~np.isfinite(times))):
+        raise InputError(
+            f"The column {fitted.layout.roles.names('time')[0]!r} is empty in "
+            f"{counted(len(timeless), 'row')} or more, first in "
+            f"{locate([frame[ROW][int(timeless[0])]])}. With --adapt every forecast needs a time."
+        )
+    if np.isfinite(times).any():
+        steering.delay.require_suits(frame["time"].dtype.is_temporal(), "--delay")
+    needed = steering.needed(steering.outputs(Placement(fitted, batch)), batch.outcomes)
+    columns = {f"needed:{lane}": values for lane, values in enumerate(needed)}
+    if batch.weights is not None:
+        columns["weight"] = np.nan_to_num(batch.weights)
+    kept = frame.select(ROW, *stream_keys(fitted.layout))
+    return kept.with_columns(time=np.where(np.isfinite(times), times, np.inf), **columns)
+
+
+def _replayed(log: pl.DataFrame, keys: list[str], steering: Steering) -> tuple[Floats, list[Key]]:
+    """Each lane's stretch for each row, and the streams in which some lane never moved."""
+    times = log["time"].to_numpy()
+    weights = log["weight"].to_numpy() if "weight" in log.columns else np.ones(len(times))
+    needed = [log[f"needed:{lane}"].to_numpy() for lane in range(len(steering.lanes))]
+    stretches, static, moved = np.zeros((len(needed), len(times))), [], False
+    for key, rows in (Coded.of(log, keys).rows() if keys else {(): np.arange(len(times))}).items():
+        rows = rows[np.isfinite(times[rows])]
+        if not len(rows):
+            continue
+        rows = rows[np.argsort(times[rows], kind="stable")]
+        due, steps = schedule(times[rows], weights[rows], steering.delay.length)
+        learnt = [not np.isnan(lane[rows[: due[-1]]]).all() for lane in needed]
+        moved |= any(learnt)
+        static += [key] * (not all(learnt))
+        for lane, own in zip(needed, stretches, strict=True):
+            own[rows] = replay(lane[rows], due, steps, float(steering.request.level))
+    if not moved:
+        raise InputError(
+            f"No outcome of a finite interval is {steering.delay} older than a later row, so there "
+            "is nothing to adapt from. Give the whole log with its past outcomes, check --delay, "
+            "or leave out --adapt."
+        )
+    return stretches, static
