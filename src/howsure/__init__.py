@@ -8,8 +8,10 @@ from howsure.errors import HowsureWarning, InputError, NotFittedError
 if TYPE_CHECKING:
     from howsure import scores
     from howsure.api.audit import Report, audit
+    from howsure.api.fit import fit
     from howsure.api.live import AdaptiveIntervals
     from howsure.api.monitor import MonitorReport, monitor
+    from howsure.api.repair import Repair, load
     from howsure.core import (
         UncertaintySplit,
         aleatoric_uncertainty,
@@ -55,6 +57,7 @@ __all__ = [
     "MonitorReport",
     "NotFittedError",
     "PosteriorCalibrator",
+    "Repair",
     "Report",
     "UncertaintySplit",
     "aleatoric_uncertainty",
@@ -64,6 +67,8 @@ __all__ = [
     "decompose_uncertainty",
     "distributional_uncertainty",
     "epistemic_uncertainty",
+    "fit",
+    "load",
     "monitor",
     "scores",
     "set_threads",
