@@ -38,7 +38,9 @@ def survey(count):
 
 
 def network(seed):
-    layers = MLPRegressor((48, 48), max_iter=40, learning_rate_init=0.005, random_state=seed)
+    layers = MLPRegressor(
+        hidden_layer_sizes=(48, 48), max_iter=40, learning_rate_init=0.005, random_state=seed
+    )
     return TransformedTargetRegressor(
         make_pipeline(StandardScaler(), layers), transformer=StandardScaler()
     )

@@ -1,6 +1,7 @@
 """Cases, and quantiles in long form."""
 
 import numpy as np
+import polars as pl
 import pytest
 
 import howsure
@@ -63,3 +64,13 @@ def test_a_forecast_that_lacks_a_level_is_skipped_and_counted():
 def test_refusal(table, roles, message):
     with pytest.raises(InputError, match=message):
         howsure.audit(table, **roles)
+
+
+def test_percent_on_a_workbook_of_fractions_is_refused(tmp_path):
+    table = pl.DataFrame({"y": [1, 0], "p": [0.85, 0.2]})
+    table.write_excel(tmp_path / "shown.xlsx", column_formats={"p": "0%"})
+    table.with_columns(pl.col("p") * 100).write_excel(tmp_path / "typed.xlsx")
+    with pytest.raises(InputError, match="leave out --percent"):
+        howsure.audit(tmp_path / "shown.xlsx", percent=True)
+    typed = howsure.audit(tmp_path / "typed.xlsx", percent=True)
+    assert typed.results[0].metrics == howsure.audit(table).results[0].metrics

@@ -49,7 +49,7 @@ class ClaimsReading(Reading):
         sides = [summary["side"]] if "side" in summary else []
         self.evidence = Evidence.of(summary["counted"], sides + [self.inclusive[i] for i in probes])
         # Rare misses cluster at least about half as much as the signs of the errors do.
-        self._calm = (1 + self.evidence.mean(sides[0]).inflation) / 2 if sides else None
+        self.calm = (1 + self.evidence.mean(sides[0]).inflation) / 2 if sides else None
         least = most = self._gaps(self.inclusive)
         if any("inclusive" in sides for sides in summary["claims"].values()):
             least = self._gaps(self.strict)
@@ -70,7 +70,7 @@ class ClaimsReading(Reading):
         return [int(index[np.argmin(np.abs(self.stated[index] - level))])] if len(index) else []
 
     def _gaps(self, tallies: list[Sums]) -> Estimate:
-        shares = Estimate.joined([self.evidence.mean(tally, calm=self._calm) for tally in tallies])
+        shares = Estimate.joined([self.evidence.mean(tally, calm=self.calm) for tally in tallies])
         return replace(shares, value=shares.value - self.stated)
 
     def _too_certain(self, risk: float) -> Bools:

@@ -64,7 +64,8 @@ def tolerance_of(reading: Reading, stream: int) -> float:
 
 
 def points(share: float) -> str:
-    return f"{few_digits(share * 100, 2)} points"
+    size = few_digits(share * 100, 2)
+    return "1 point" if size == "1" else f"{size} points"
 
 
 def skill_faults(skill: Metric | None, units: int) -> list[Fault]:
@@ -73,7 +74,7 @@ def skill_faults(skill: Metric | None, units: int) -> list[Fault]:
     if skill.low > 1e-9 or skill.value >= _SLIGHT_SKILL:
         return []
     how = "does worse than" if skill.high < 0 else "is not shown to beat"
-    figures = f"{skill.value:.3f} ({skill.low:.3f} to {skill.high:.3f})"
+    figures = f"{skill.value:z.3f} ({skill.low:z.3f} to {skill.high:z.3f})"
     return [Fault("no-skill", f"It {how} a constant forecast: its skill is {figures}.")]
 
 

@@ -63,12 +63,14 @@ class ProbabilityReading(Reading):
 
     def _weigh_rows(self, probes: Estimate) -> None:
         """Errors that move together though the outcomes do not are the forecaster's own drift."""
-        self.effective_rows = worth = self.evidence.effective_rows(probes)
+        shared = probes
         if self.dependent:
             outcomes = [self.evidence.mean(self.summary[n]) for n in ("outcome", "outcome_lean")]
             inflation = np.minimum(probes.inflation, Estimate.joined(outcomes).inflation)
-            self.effective_rows = self.evidence.effective_rows(replace(probes, inflation=inflation))
-        self.drifts = self.effective_rows > 1.5 * worth
+            shared = replace(probes, inflation=inflation)
+        self.effective_rows = self.evidence.effective_rows(shared)
+        own = replace(probes, inflation=probes.inflation / shared.inflation)
+        self.drifts = self.evidence.effective_rows(own) < probes.cases[:, 0] / 1.5
 
     def _too_certain(self, risk: float) -> Bools:
         index = (np.arange(len(self.subjects))[:, None] * _COUNT + CERTAIN).ravel()

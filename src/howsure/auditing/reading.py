@@ -41,6 +41,8 @@ class Reading(ABC):
     effective_rows: Floats
     # Streams whose errors move together for some other reason than dependent outcomes.
     drifts: Bools | None = None
+    # The least inflation for a share of misses that is smaller than stated.
+    calm: Floats | None = None
     # Streams that fail for a fault in few rows, which the gap would dilute.
     fails_locally: Bools
 

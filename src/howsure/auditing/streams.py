@@ -55,11 +55,12 @@ class TrackStreams:
     @cached_property
     def _scores(self) -> dict[str, list[Metric | None]]:
         # A score can drift with the difficulty of the cases where calibration does not.
-        evidence = self.reading.evidence
-        return {
-            name: evidence.merged_for([tally]).mean(tally).metrics(*_BOUNDS.get(name, (0, np.inf)))
-            for name, tally in self.summary["scores"].items()
-        }
+        evidence, found = self.reading.evidence, {}
+        for name, tally in self.summary["scores"].items():
+            calm = self.reading.calm if name == "coverage" else None
+            estimate = evidence.merged_for([tally]).mean(tally, calm=calm)
+            found[name] = estimate.metrics(*_BOUNDS.get(name, (0, np.inf)))
+        return found
 
     @cached_property
     def _series(self) -> dict[Any, Sums]:

@@ -20,12 +20,14 @@ def level_text(level: float) -> str:
 
 def rates(observed: float, margin: float, stated: float) -> tuple[str, str]:
     """An observed rate with its interval, and the stated one, in digits that tell them apart."""
-    decimals = max(map(_decimals, (abs(observed - stated) * 2, stated, 1 - stated)))
+    apart = _decimals(abs(observed - stated) * 2)
+    decimals, stated_decimals = (max(apart, _decimals(min(x, 1 - x))) for x in (observed, stated))
     told = f"{percent(observed, decimals)} of the time"
     if math.isfinite(margin):
         low, high = max(observed - margin, 0.0), min(observed + margin, 1.0)
+        decimals = max(decimals, _decimals(margin * 4))
         told += f" ({percent(low, decimals)[:-1]} to {percent(high, decimals)})"
-    return told, percent(stated, decimals)
+    return told, percent(stated, stated_decimals)
 
 
 def few_digits(value: float, digits: int) -> str:

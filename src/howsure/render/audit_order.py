@@ -1,9 +1,12 @@
-"""The order and the short names in which a page's charts and tables list an audit."""
+"""The order and the short names in which text, charts and tables list an audit."""
 
 from dataclasses import replace
 
 from howsure.auditing.results import Audit, Comparison, Result
 from howsure.render import phrases
+
+# In a group these findings are the rule, and its row in the table tells them.
+ROUTINE_IN_GROUPS = ("thin-evidence", "missing-outcomes", "no-skill")
 
 
 def whole_and_groups(audit: Audit) -> tuple[list[Result], list[Result]]:

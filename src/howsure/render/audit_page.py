@@ -8,7 +8,7 @@ from howsure.auditing.results import ALL_OUTPUTS, MISCALIBRATION_CODES, Audit, R
 from howsure.auditing.words import few_digits, percent
 from howsure.render import phrases
 from howsure.render.audit_charts import audit_charts
-from howsure.render.audit_order import whole_and_groups
+from howsure.render.audit_order import ROUTINE_IN_GROUPS, whole_and_groups
 from howsure.render.audit_tables import audit_tables, capital, name_cell
 from howsure.render.page import Cell, render
 
@@ -27,7 +27,6 @@ FINDING_TITLES = {
     "missing-outcomes": "Outcomes are missing",
 }
 VERDICT_WORDS = {"pass": "Pass", "fail": "Fail", "unsure": "Unsure"}
-_ROUTINE_IN_GROUPS = ("thin-evidence", "missing-outcomes", "no-skill")
 _MOST_TOLD = 4
 _MOST_TILES = 10
 
@@ -71,7 +70,7 @@ def audit_page(audit: Audit) -> str:
         commands=list(dict.fromkeys(finding.command for finding in findings if finding.command)),
         tiles=_key_figures(audit, whole),
         topics=topics(worst_whole),
-        group_topics=topics(groups, without=_ROUTINE_IN_GROUPS),
+        group_topics=topics(groups, without=ROUTINE_IN_GROUPS),
         charts=audit_charts(audit),
         tables=list(audit_tables(audit)),
         tolerance=" to ".join(dict.fromkeys(map(points, (min(tolerances), max(tolerances))))),

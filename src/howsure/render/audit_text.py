@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Comparison, Result
 from howsure.render import phrases
+from howsure.render.audit_order import ROUTINE_IN_GROUPS, leads, row_name, whole_and_groups
 from howsure.render.phrases import figure, interval, metric_name, result_name
 from howsure.render.terminal import table, wrap, wrap_command, wrap_flags
 
@@ -14,30 +15,23 @@ _SPLIT = {"miscalibration": "  = ", "discrimination": "  - ", "uncertainty": "  
 
 
 def audit_text(audit: Audit) -> str:
-    whole = [result for result in audit.results if result.group is None]
-    groups = phrases.worst_first(
-        [_without_routine(r) for r in audit.results if r.group is not None]
-    )
-    why = [
+    whole, groups = whole_and_groups(audit)
+    groups = list(map(_without_routine, groups))
+    sections = [
+        list(_heading(audit)),
         _findings(phrases.worst_first(whole), "Findings"),
         _findings(groups, "Findings in groups"),
+        _remedies(whole + groups),
     ]
-    sections = [list(_heading(audit)), *why, _remedies(whole + groups)]
     if len(whole) == 1:
         sections.append(_scores(audit, whole[0]))
-    elif len(audit.layout.outputs) > 1:
-        sections.append(_overview(audit, "Outputs", whole))
     else:
-        whole = phrases.ranked(audit, whole)
-        sections.append(_overview(audit, "Models, best first", whole))
+        title = "Outputs" if len(audit.layout.outputs) > 1 else "Models, best first"
+        sections.append(_overview(audit, title, whole))
     sections.append(_comparisons(audit, grouped=False))
     if groups:
-        sections += [
-            _overview(
-                audit, f"By {', '.join(audit.layout.roles.names('by'))}, worst first", groups
-            ),
-            _comparisons(audit, grouped=True),
-        ]
+        title = f"By {', '.join(audit.layout.roles.names('by'))}, worst first"
+        sections += [_overview(audit, title, groups), _comparisons(audit, grouped=True)]
     sections.append(["Evidence", *_shared(whole, [result.evidence for result in whole], "  ")])
     sections.append(_legs([result for result in whole if result.legs]))
     sections.append([line for note in audit.notes for line in wrap(note, "Note: ")])
@@ -52,9 +46,8 @@ def _heading(audit: Audit) -> Iterator[str]:
 
 
 def _without_routine(result: Result) -> Result:
-    """In a group these are the rule, and its row in the table tells them."""
-    routine = ("thin-evidence", "missing-outcomes", "no-skill")
-    return replace(result, findings=tuple(f for f in result.findings if f.code not in routine))
+    kept = (finding for finding in result.findings if finding.code not in ROUTINE_IN_GROUPS)
+    return replace(result, findings=tuple(kept))
 
 
 def _findings(results: Sequence[Result], title: str) -> list[str]:
@@ -123,11 +116,13 @@ def _overview(audit: Audit, title: str, results: Sequence[Result]) -> list[str]:
     names = (audit.main_score, second, "calibration_gap")
     rows = [["", "verdict", "rows", phrases.METRIC_NAMES[names[0]], second, "gap"]]
     for result in results[:_MOST_ROWS]:
+        shares = (result.metrics.get(name) for name in names[1:])
+        score = result.metrics.get(names[0])
         figures = [
-            figure(result.metrics[name].value, decimals) if name in result.metrics else ""
-            for name, decimals in zip(names, (6, 4, 4), strict=True)
+            figure(score.value) if score else "",
+            *(f"{m.value:z.4f}" if m else "" for m in shares),
         ]
-        rows.append([_row_name(result), result.verdict, f"{result.rows:,}", *figures])
+        rows.append([row_name(result), result.verdict, f"{result.rows:,}", *figures])
     lines = [*wrap(title), *table(rows, "<<>>>>"), *_more(len(results))]
     if results[0].group is None and "miscalibration" in results[0].metrics:
         lines += ["", "Brier score = miscalibration - discrimination + uncertainty"]
@@ -146,14 +141,8 @@ def _overview(audit: Audit, title: str, results: Sequence[Result]) -> list[str]:
     return lines + (wrap(" ".join(told), "  ") if told else [])
 
 
-def _row_name(result: Result) -> str:
-    values = [value or "(empty)" for value in (result.group or {}).values()]
-    return ", ".join(filter(None, (*values, result_name(replace(result, group=None)))))
-
-
 def _comparisons(audit: Audit, grouped: bool) -> list[str]:
-    found = [each for each in audit.comparisons if (each.group is not None) == grouped]
-    found.sort(key=lambda comparison: not comparison.real)
+    found = [each for each in leads(audit) if (each.group is not None) == grouped]
     score, within = phrases.METRIC_NAMES[audit.main_score], " within groups" * grouped
     lines = [line for each in found[:_MOST_ROWS] for line in wrap(_comparison(each), "  ", "    ")]
     title = f"Differences in {score}{within}, on common cases"
@@ -161,9 +150,6 @@ def _comparisons(audit: Audit, grouped: bool) -> list[str]:
 
 
 def _comparison(each: Comparison) -> str:
-    if each.value < 0:
-        low, high = (None if end is None else -end for end in (each.high, each.low))
-        each = replace(each, a=each.b, b=each.a, value=-each.value, low=low, high=high)
     where = ", ".join(filter(None, (each.output, phrases.group_name(each.group))))
     size = figure(each.value, 4) + ("" if each.low is None else f" ({interval(each)})")
     standing = "real" if each.real else phrases.comparison_verdict(each)

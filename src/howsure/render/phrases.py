@@ -8,6 +8,7 @@ from typing import Any
 
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Comparison, Finding, Group, Metric, Result
 from howsure.auditing.words import level_text
+from howsure.render.terminal import shorten
 from howsure.tables.roles import Roles
 
 METRIC_NAMES = {
@@ -138,6 +139,8 @@ def headline(audit: Audit) -> str:
         told += f" {fails} {some(groups, '; ')}."
     if unskilled and len(unskilled) == len([r for r in whole if "skill" in r.metrics]):
         told += " None shows skill." if len(leading) > 1 else " It shows no skill."
+    elif unskilled:
+        told += f" No skill is shown for {some(list(map(result_name, unskilled)), '; ')}."
     return told
 
 
@@ -153,7 +156,7 @@ def _by_verdict(results: Sequence[Result]) -> list[str]:
 
 def some(names: Sequence[str], between: str, most: int = 5) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return between.join(names[:most]) + more
+    return between.join(shorten(name, 60) for name in names[:most]) + more
 
 
 def comparison_verdict(comparison: Comparison) -> str:

@@ -48,7 +48,20 @@ def cells_for(table: Table, layout: Layout, context: Sequence[str]) -> dict[str,
     for track in layout.tracks:
         for columns in track.columns.values():
             cells |= {f"forecast:{c}": Number(table.find(c), roles.percent) for c in columns}
+    if roles.percent and any(file.lower().endswith(".xlsx") for file in table.files):
+        _refuse_formatted_percentages(table, {k: c for k, c in cells.items() if "forecast:" in k})
     return cells
+
+
+def _refuse_formatted_percentages(table: Table, cells: dict[str, Cell]) -> None:
+    largest = table.read(cells).collect().select(pl.max_horizontal(*cells).max()).item()
+    if largest is None or largest > 0.01:
+        return
+    raise InputError(
+        f"With --percent, no probability in {table.name} is above 1%. A cell "
+        "that a workbook shows as 85% holds 0.85: leave out --percent. If they really are so "
+        "small, save the sheet as CSV."
+    )
 
 
 def context_cells(table: Table, layout: Layout, context: Sequence[str]) -> dict[str, Cell]:
