@@ -196,6 +196,40 @@ def audit(rng: np.random.Generator) -> Race:
     )
 
 
+@job("Adaptive intervals, 1e4 steps", "mapie", target=200)
+def adaptive(rng: np.random.Generator) -> Race:
+    from mapie.regression import TimeSeriesRegressor
+    from sklearn.linear_model import LinearRegression
+
+    past, steps = 1000, 10**4
+    x = rng.normal(size=(past + steps, 1))
+    y = x[:, 0] + rng.normal(size=past + steps) * np.linspace(1, 1.3, past + steps)
+    model = LinearRegression().fit(x[:past], x[:past, 0])
+
+    def ours() -> Any:
+        mean = model.predict(x)
+        repair = howsure.fit(outcome=y[:past], mean=mean[:past], method="conformal")
+        log = {"outcome": y[past:], "mean": mean[past:], "time": np.arange(steps)}
+        found = repair.apply(adapt=True, delay=1, **log)
+        return found.select("outcome_lower", "outcome_upper").to_numpy()
+
+    def peer() -> Any:
+        fitted = TimeSeriesRegressor(model, method="aci", cv="prefit").fit(x[:past], y[:past])
+        asked, bounds = {"confidence_level": 0.9}, []
+        for step in range(past, past + steps):
+            row = slice(step, step + 1)
+            bounds.append(fitted.predict(x[row], allow_infinite_bounds=True, **asked)[1][0, :, 0])
+            fitted.adapt_conformal_inference(x[row], y[row], gamma=0.005, **asked)
+        return np.array(bounds)
+
+    def both_hold_the_level(*answers: Any) -> None:
+        # MAPIE steers the level and howsure the threshold, so their intervals differ row by row.
+        for lower, upper in (bounds.T for bounds in answers):
+            assert abs(np.mean((lower <= y[past:]) & (y[past:] <= upper)) - 0.9) < 0.01
+
+    return Race(ours, peer, both_hold_the_level)
+
+
 def seconds(call: Callable[[], Any]) -> float:
     gc.collect()
     start = time.perf_counter()
