@@ -12,7 +12,9 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +68,12 @@ class World:
         return day, group, error
 
     def log(
-        self, rng: np.random.Generator, days: int, fault: str = "", start: int = 0, stop: int = 10**9
+        self,
+        rng: np.random.Generator,
+        days: int,
+        fault: str = "",
+        start: int = 0,
+        stop: int = 10**9,
     ) -> pl.DataFrame:
         """The fault holds from day `start` up to day `stop`."""
         day, group, error = self.errors(rng, days)
@@ -174,7 +181,7 @@ def show_healthy(options: argparse.Namespace) -> bool:
         shares[name] = false_alarms(world, options.runs)
         print_row(name, f"{shares[name]:.1%}")
     print_row("90% interval, 1,000 days", f"{false_alarms(World(), options.runs, 1000):.1%}")
-    return max(list(shares.values())[:3]) <= 0.1
+    return max(shares.values()) <= 0.1
 
 
 def show_faults(options: argparse.Namespace) -> bool:
@@ -198,12 +205,8 @@ def show_scaling(options: argparse.Namespace) -> bool:
     def seconds(world: World) -> float:
         rng = np.random.default_rng(0)
         log, reference = world.log(rng, 100), replace(world, rows=world.rows // 3).log(rng, 30)
-        taken = []
-        for _ in range(3):
-            start = time.perf_counter()
-            howsure.monitor(log, reference=reference, every="1d", **world.roles)
-            taken.append(time.perf_counter() - start)
-        return min(taken)
+        call = partial(howsure.monitor, log, reference=reference, every="1d", **world.roles)
+        return min(timeit.repeat(call, number=1, repeat=3))
 
     pairs = {
         f"{kind}, 1e6 to 1e7 rows": (World(kind, 10**4), World(kind, 10**5))
@@ -216,7 +219,15 @@ def show_scaling(options: argparse.Namespace) -> bool:
         small, large = map(seconds, worlds)
         ratios.append(large / small)
         print_row(name, f"{small:.2f}", f"{large:.2f}", f"{ratios[-1]:.1f}")
-    return max(ratios) <= 13
+    small, large = (adapting_seconds(rows) for rows in (10**6, 10**7))
+    print_row("--adapt, 1e6 to 1e7 rows", f"{small:.2f}", f"{large:.2f}", f"{large / small:.1f}")
+    return max(*ratios, large / small) <= 13
+
+
+def adapting_seconds(rows: int) -> float:
+    world, rng = World("normal", rows // 1000), np.random.default_rng(0)
+    repair, log = howsure.fit(world.log(rng, 5), method="conformal"), world.log(rng, 1000)
+    return min(timeit.repeat(lambda: repair.apply(log, adapt=True, delay="1d"), number=1, repeat=3))
 
 
 def show_streaming(options: argparse.Namespace) -> bool:
@@ -230,11 +241,38 @@ def show_streaming(options: argparse.Namespace) -> bool:
             world.log(rng, 100).with_columns(later).write_parquet(folder / f"log/{part}.parquet")
         command = "-m howsure monitor log --reference reference.parquet --every 1d --level 0.9"
         start = time.perf_counter()
-        subprocess.run([sys.executable, *command.split()], cwd=folder, check=True, capture_output=True)
+        subprocess.run(
+            [sys.executable, *command.split()], cwd=folder, check=True, capture_output=True
+        )
     taken = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e3
     print(f"1e8 rows of Parquet in 10,000 periods: {taken:.0f} s, peak {peak:,.0f} MB.")
     return peak < 1500
+
+
+def flights_coverage(path: Any, **options: Any) -> tuple[float, list[float]]:
+    """From May on, overall and by month, with a repair that is fitted on the flights before."""
+    flights = pl.read_csv(path, try_parse_dates=True)
+    early = pl.col("time").dt.month() < 5
+    repair = howsure.fit(flights.filter(early).drop_nulls("delay"), outcome="delay", level=0.9)
+    applied = repair.apply(flights.filter(~early), **options).drop_nulls("delay")
+    inside = pl.col("delay").is_between("delay_lower", "delay_upper").mean()
+    months = applied.group_by(pl.col("time").dt.month()).agg(inside).sort("time")
+    return applied.select(inside).item(), months["delay"].to_list()
+
+
+def show_flights(options: argparse.Namespace) -> bool:
+    if options.flights is None:
+        print("Skipped: give --flights, with the columns time, delay, lower and upper.")
+        return True
+    print_row("Intervals", "Coverage", "Worst month", "Best month")
+    found = {}
+    for delay in (None, "1d", "30d"):
+        found[delay] = flights_coverage(options.flights, adapt=bool(delay), delay=delay)
+        overall, months = found[delay]
+        print_row(delay or "static", *(f"{x:.1%}" for x in (overall, min(months), max(months))))
+    (overall, daily), (_, monthly) = found["1d"], found["30d"]
+    return 0.89 <= overall <= 0.91 and min(daily) >= 0.87 and min(monthly) >= 0.82
 
 
 SECTIONS = {
@@ -242,6 +280,7 @@ SECTIONS = {
     "healthy": show_healthy,
     "faults": show_faults,
     "late": show_late,
+    "flights": show_flights,
     "scaling": show_scaling,
 }
 

@@ -73,7 +73,8 @@ class Checks:
         # Half a case on each side keeps a reference with no misses from ruling either out.
         misses = (met + 0.5 / cases.sum()) * sides.unstated
         expected = ratio(misses, misses.sum()) * (stated * sides.unstated).sum()
-        noise = Noise.of(*gaps_of(reference, sides, expected))
+        lopsided = sides.sign * (1 - 2 * np.where(sides.unstated, expected, stated))
+        noise = Noise.of(*gaps_of(reference, sides, expected), lopsided)
         doubt = 2 * np.sqrt(noise.variance / noise.periods) * sides.unstated
         slack = tolerance * scale
         lean = np.clip(noise.mean, 0, _MOST_LEAN * slack)
@@ -146,7 +147,7 @@ def _borrowed(names: list[StreamName], own: dict[StreamName, Checks]) -> dict[St
 def _with_thresholds(found: list[Checks], risks: list[Floats], horizon: float) -> list[Checks]:
     if not found:
         return []
-    spread = np.sqrt(np.concatenate([checks.noise.variance for checks in found]))
+    spread = np.concatenate([checks.noise.spread(checks.slack - checks.lean) for checks in found])
     room = np.concatenate([checks.slack - checks.lean for checks in found])
     df, risk = np.concatenate([checks.noise.df for checks in found]), np.concatenate(risks)
     jump = np.concatenate([np.full(len(checks.slack), checks.jump) for checks in found])

@@ -31,12 +31,16 @@ class Noise:
     shared: Floats
     typical: Floats
     variance: Floats
+    skew: Floats
     df: Floats
     periods: Floats
 
     @classmethod
-    def of(cls, gaps: Floats, independent: Floats) -> Self:
-        """Both are (periods, checks), in time order."""
+    def of(cls, gaps: Floats, independent: Floats, lopsided: Floats) -> Self:
+        """From (periods, checks) arrays in time order.
+
+        `lopsided` is 1 for a check on a rate that starts from 0 or 1, and 0 for one at a half.
+        """
         count = len(gaps)
         well_filled = np.sort(independent, axis=0)[count // 4]
         shared = well_filled
@@ -48,10 +52,25 @@ class Noise:
         typical = well_filled + shared
         weights = np.minimum(typical / (independent + shared), 1)
         filled = weights.sum(axis=0)
-        power, waves = _slow_power(weights * (gaps - mean))
+        deviations = weights * (gaps - mean)
+        power, waves = _slow_power(deviations)
         evenness = filled**2 / (weights**2).sum(axis=0) / count
         variance = np.maximum(power * count / filled, typical)
-        return cls(mean, shared, typical, variance, np.maximum(waves * evenness, 1), filled)
+        # What cases share may be too faint to see in one rate, and still last as it does in others.
+        common = np.minimum(shared + typical * np.sqrt(2 / filled), typical)
+        lasting = (variance / typical).max()
+        variance = np.maximum(variance, typical + (lasting - 1) * common)
+        # A rate near 0 or 1 has a long tail away from there, which a short reference hides.
+        seen = (deviations**3).sum(axis=0) / filled / typical**1.5
+        skew = np.maximum(lopsided * common / typical, seen).clip(0, 1)
+        return cls(mean, shared, typical, variance, skew, np.maximum(waves * evenness, 1), filled)
+
+    def spread(self, slack: Floats) -> Floats:
+        """The standard deviation of normal steps that climb as often against this slack.
+
+        A skewed step acts like a wider one, the more so the larger the slack: only its tail counts.
+        """
+        return np.sqrt(self.variance * (1 + self.skew * slack / np.sqrt(self.typical)))
 
     def weights(self, independent: Floats) -> Floats:
         """What each period counts for: less if thin, and never more than the reference shows."""

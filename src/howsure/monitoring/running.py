@@ -142,7 +142,8 @@ def _timelines(
         return (), {}
     wholes = [stream for name, stream in log.streams.items() if name.group is None]
     numbers = np.unique(np.concatenate([stream.numbers for stream in wholes]))
-    if settings.delay is None:
+    only_regime = layout.roles.regime and not any(stream.rows.any() for stream in wholes)
+    if settings.delay is None and not only_regime:
         _refuse_recent_gaps(wholes, int(numbers[-_RECENT:][0]))
     cutoff = now - (settings.delay.length if settings.delay else 0)
     provisional = periods.first_provisional(cutoff, max(log.reach, earlier.reach))

@@ -156,10 +156,12 @@ class Judge:
     def _verdict(self, alarms: list[Alarm], evidence: float) -> tuple[Verdict, str]:
         if alarms and alarms[-1].end is None:
             return "fail", alarms[-1].message
+        if not len(self.earlier):
+            return "unsure", "The reference has no forecasts with outcomes to compare these with."
         if len(self.earlier) < ENOUGH_PERIODS:
             return "unsure", (
                 f"The reference is too short: it has {counted(len(self.earlier), 'period')} with "
-                f"forecasts and outcomes. An alarm needs {FEWEST_PERIODS}, and a pass "
+                f"outcomes. An alarm needs {FEWEST_PERIODS}, and a pass "
                 f"{ENOUGH_PERIODS}. Give a longer one, or shorten --every."
             )
         if not len(self.positions):
