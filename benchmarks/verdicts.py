@@ -139,10 +139,8 @@ def main(runs, only):
             target = f"≥ {trial.least:.0%}" if trial.least else f"≤ {trial.most:.0%}"
             met = trial.least <= rate <= trial.most
             missed += not met
-            print(
-                f"| {trial.name} | {trial.event} | {rate:.1%} | {target}{'' if met else ' MISSED'} |",
-                flush=True,
-            )
+            cells = trial.name, trial.event, f"{rate:.1%}", target + " MISSED" * (not met)
+            print(f"| {' | '.join(cells)} |", flush=True)
     return int(missed > 0)
 
 

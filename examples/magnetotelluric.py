@@ -107,6 +107,6 @@ print(
     covered(lower, truth, upper),
     f"cover, within a factor {10 ** np.median(upper - lower):.1f}",
 )
-print(
-    f"  first sounding: {10 ** center[0]:.1f} S ({10 ** lower[0]:.1f} to {10 ** upper[0]:.1f}); truly {10 ** truth[0]:.1f} S"
-)
+for row in range(4):
+    middle, low, high, real = (10 ** values[row] for values in (center, lower, upper, truth))
+    print(f"  sounding {row}: {middle:.1f} S ({low:.1f} to {high:.1f}); truly {real:.1f} S")

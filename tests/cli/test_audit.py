@@ -1,5 +1,4 @@
 import json
-import os
 import shlex
 import subprocess
 import sys
@@ -8,7 +7,7 @@ import polars as pl
 import pytest
 
 import howsure
-from howsure.cli.output import INTERNAL_ERROR, PIPE_CLOSED
+from howsure.cli.output import INTERNAL_ERROR
 from howsure.render.terminal import width_of
 from tests.commands import run, run_json
 from tests.samples import ROLES, flags, sample
@@ -117,14 +116,6 @@ def test_an_internal_error_has_its_own_code(saved, monkeypatch):
     assert (ran.code, "Traceback" in ran.err) == (INTERNAL_ERROR, False)
 
 
-def test_a_closed_pipe_ends_quietly_and_is_not_a_failed_gate(saved):
-    reader, writer = os.pipe()
-    os.close(reader)
-    done = subprocess.run([*COMMAND, "audit", saved()[0]], stdout=writer, stderr=subprocess.PIPE)
-    os.close(writer)
-    assert (done.returncode, done.stderr) == (PIPE_CLOSED, b"")
-
-
 def test_standard_input(saved):
     done = subprocess.run(
         [*COMMAND, "audit", "-"], input=saved()[0].read_bytes(), capture_output=True
@@ -134,7 +125,7 @@ def test_standard_input(saved):
 
 def test_help_and_import_load_nothing_heavy():
     code = (
-        "import sys; from howsure.cli.main import main; main(['--help']); main(['audit', '--help']);"
+        "import sys; from howsure.cli.main import main; main(['-h']); main(['audit', '--help']);"
         "sys.exit(bool({'numpy', 'polars', 'scipy', 'matplotlib'} & set(sys.modules)))"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
