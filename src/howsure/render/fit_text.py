@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from howsure.auditing.results import ALL_OUTPUTS, Metric
 from howsure.auditing.words import counted, level_text
+from howsure.forecasts.base import ProbabilityForecast
 from howsure.render import phrases
 from howsure.render.phrases import figure, interval
 from howsure.render.terminal import table, wrap, wrap_flags
@@ -65,7 +66,8 @@ def _trials(layout: Layout, story: Story) -> Iterator[str]:
             if change.metric == "coverage":
                 name += f", {level_text(layout.level)}"
             rows.append([indent + name, *_cells(change.before), *_cells(change.after)])
-        if alone:
+        # A number's verdicts are on different claims: its whole distribution, and one interval.
+        if alone and issubclass(layout.forecast_type, ProbabilityForecast):
             rows.append([indent + "verdict", trial.before or "", "", trial.after or "", ""])
     yield from table(rows, "<>>>>", indent="")
     yield from _more(len(trials))

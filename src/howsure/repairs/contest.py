@@ -9,12 +9,13 @@ import numpy as np
 from howsure.maths.types import Bools, Floats
 from howsure.repairs.sample import Sample
 from howsure.repairs.splitting import places
-from howsure.repairs.steps import Entrant
+from howsure.repairs.steps import Entrant, Step
 
 _FOLDS = 4
 _LATER_FOLDS = (0.4, 0.6, 0.8)
 _BLOCKS, _BLOCKS_OF_TIME, _FEWEST_BLOCKS = 200, 20, 3
-_CONFIDENCE = 0.95
+# A score out of fold already pays for what a method overfits, so a mild bar is enough.
+_CONFIDENCE = 0.9
 _MOST_ROWS, _MOST_VALUES = 50_000, 3_000_000
 
 
@@ -36,8 +37,10 @@ class Contest:
 
     @property
     def winner(self) -> int:
-        real = [index for index, entry in enumerate(self.entries) if entry.gain > entry.noise]
-        return min(real, key=lambda index: self.entries[index].score, default=0)
+        """The best score, once any gain shows that the first entrant can be improved on."""
+        if not any(entry.gain > entry.noise for entry in self.entries):
+            return 0
+        return min(range(len(self.entries)), key=lambda index: self.entries[index].score)
 
 
 def run_contest(
@@ -55,24 +58,43 @@ def run_contest(
     if count < _FEWEST_BLOCKS:
         return None
     pieces: list[list[Floats]] = [[] for _ in entrants]
+    implied = np.zeros(len(entrants))
     for rows in folds:
         seen, unseen = (sample[part] for part in rows)
-        for entrant, own in zip(entrants, pieces, strict=True):
-            step = entrant.early(seen)
+        steps = [entrant.early(seen) for entrant in entrants]
+        for step, own in zip(steps, pieces, strict=True):
             own.append(step.loss(seen, unseen, level))
+        implied += _implied_variances(steps, unseen.forecast) @ sample.counts[rows[1]]
+    implied /= sample.counts[scored].sum() * sample[scored].cases
     share = sample.counts[scored] / sample.counts[scored].sum()
     first = np.concatenate(pieces[0])
-    critical = stdtrit(count - 1, _CONFIDENCE) * np.sqrt(count / (count - 1))
+    critical = stdtrit(count - 1, _CONFIDENCE)
     entries = []
-    for entrant, losses in zip(entrants, map(np.concatenate, pieces), strict=True):
+    for entrant, losses, least in zip(entrants, map(np.concatenate, pieces), implied, strict=True):
         score, to_beat = float(share @ losses), float(share @ first)
         gain, noise = 0.0 if score == to_beat else to_beat - score, 0.0
         if np.isfinite(score + to_beat):
             sums = np.bincount(blocks, share * (first - losses - gain))
+            variance = max(float(sums @ sums) * count / (count - 1), float(least))
             # Two routes to the same numbers differ by rounding, which is no gain.
-            noise = float(critical * np.sqrt(sums @ sums)) + 1e-9 * to_beat
+            noise = float(critical * np.sqrt(variance)) + 1e-9 * to_beat
         entries.append(Entry(entrant.name, score, gain, noise))
-    return Contest(step.loss_name, len(scored), tuple(entries))
+    return Contest(steps[0].loss_name, len(scored), tuple(entries))
+
+
+def _implied_variances(steps: Sequence[Step], forecast: Any) -> Floats:
+    """(steps, rows): the variance of each step's gain over the first, if the first is right.
+
+    Rows in which a rare event never happened show none of the risk of calling it rarer still.
+    """
+    variances = np.zeros((len(steps), len(forecast)))
+    if (first := steps[0].possible_losses(forecast)) is not None:
+        stated = np.exp(-first)
+        for variance, step in zip(variances[1:], steps[1:], strict=True):
+            gains = np.subtract(first, step.possible_losses(forecast))  # type: ignore[arg-type]
+            gains -= np.einsum("ij,ij->i", stated, gains)[:, None]
+            np.einsum("ij,ij,ij->i", stated, gains, gains, out=variance)
+    return variances
 
 
 def _folds(place: Floats, timed: bool) -> Iterator[tuple[Bools, Bools]]:

@@ -115,7 +115,8 @@ def learn(rows: Rows, method: str, floor: Limit, ceiling: Limit) -> Fit:
 
 
 def _limits(layout: Layout, floor: Limit, ceiling: Limit) -> tuple[Limits, ...]:
-    if (floor, ceiling) != (None, None) and repair_for(layout.forecast_type) is not NumberRepair:
+    limited = floor is not None or ceiling is not None
+    if limited and repair_for(layout.forecast_type) is not NumberRepair:
         raise InputError("--floor and --ceiling are for forecasts of numbers. Leave them out.")
     outputs = [track.outcome[0] for track in layout.tracks]
     floors = _for_each(floor, outputs, "--floor", -math.inf)

@@ -35,9 +35,17 @@ class EventStep(Step):
         prob = self.probabilities(unseen.forecast)
         return -np.log(uncertain(np.where(unseen.outcome == 1, prob, 1 - prob)))
 
+    def possible_losses(self, forecast: Binary) -> Floats:
+        prob = self.probabilities(forecast)
+        return -np.log(uncertain(np.column_stack([1 - prob, prob])))
+
     def meaning(self, sample: Sample[Binary], level: float) -> str:
         stated, repaired = sample.forecast.prob, self.probabilities(sample.forecast)
-        order = np.argsort(stated)
+        moved = np.abs(repaired - stated)
+        if moved.max() < 1e-6:
+            return "The probabilities hardly change."
+        telling = np.flatnonzero(moved >= moved.mean() / 10)
+        order = telling[np.argsort(stated[telling])]
         low, high = order[len(order) // 10], order[-1 - len(order) // 10]
         moves = [f"{percent(stated[at])} becomes {percent(repaired[at])}" for at in (low, high)]
         rises = repaired[[low, high]] > stated[[low, high]]
@@ -94,6 +102,9 @@ class ClassStep(Step):
     def loss(self, seen: Sample[Multiclass], unseen: Sample[Multiclass], level: float) -> Floats:
         probs = self.probabilities(unseen.forecast)
         return -np.log(uncertain(probs[np.arange(len(probs)), unseen.outcome.astype(np.intp)]))
+
+    def possible_losses(self, forecast: Multiclass) -> Floats:
+        return -np.log(uncertain(self.probabilities(forecast)))
 
     def meaning(self, sample: Sample[Multiclass], level: float) -> str:
         stated = sample.forecast.top(sample.outcome)

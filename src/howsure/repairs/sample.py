@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from howsure.forecasts.base import Forecast
-from howsure.maths.censoring import uncensored_weights
+from howsure.maths.censoring import uncensored
 from howsure.maths.conformal import Thresholds, effective_count
 from howsure.maths.residual_map import ResidualMap
 from howsure.maths.types import Bools, Floats, Ints
@@ -96,11 +96,10 @@ class Sample(Generic[Kind]):
         if self.weights is None and not self.limits.finite:
             return ResidualMap.fit(z, n_bins=KNOT_BINS)
         at_floor, at_ceiling = (self.outcome == limit for limit in self.limits)
-        weights = uncensored_weights(z, self.counts, at_floor, at_ceiling)
+        z, weights = uncensored(z, self.counts, at_floor, at_ceiling)
         # Rounding the running total gives whole rows, as many as there are cases.
-        order = np.argsort(z)
-        whole = np.diff(np.floor(np.cumsum(weights[order]) + 0.500001), prepend=0.0)
-        return ResidualMap.fit(z[order], whole, KNOT_BINS)
+        whole = np.diff(np.floor(np.cumsum(weights) + 0.500001), prepend=0.0)
+        return ResidualMap.fit(z, whole, KNOT_BINS)
 
     @cached_property
     def _case_weights(self) -> Floats:

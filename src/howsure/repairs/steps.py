@@ -38,6 +38,10 @@ class Step(ABC):
     def loss(self, seen: Sample[Any], unseen: Sample[Any], level: float) -> Floats:
         """A proper score for each unseen row, having been fitted on `seen`."""
 
+    def possible_losses(self, forecast: Any) -> Floats | None:
+        """The log loss of each row for each outcome that it could have, if those are few."""
+        return None
+
     @abstractmethod
     def meaning(self, sample: Sample[Any], level: float) -> str:
         """What was wrong and what the step does about it, in plain words."""

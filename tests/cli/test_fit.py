@@ -1,0 +1,68 @@
+import polars as pl
+import pytest
+
+import howsure
+from tests.commands import run
+from tests.repairs.cases import table, two_outputs
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table("normal").rename({"center": "mean", "spread": "sd"}).write_csv("old.csv")
+
+
+def test_it_says_what_it_chose_what_that_means_and_how_it_did():
+    ran = run("fit old.csv -o r.json")
+    assert (ran.code, ran.err) == (0, "")
+    lines = ran.out.splitlines()
+    assert lines[0] == "Roles: --outcome y --mean mean --sd sd"
+    assert lines[1].startswith("Repair: regression, from 600 rows.")
+    assert "too low. The spread was 2 times too small." in lines[2]
+    for wanted in ("On 200 held-out rows", "coverage, 90%", "Contest", "howsure apply r.json"):
+        assert wanted in ran.out
+    assert max(map(len, lines)) <= 80
+    assert repr(howsure.load("r.json")) in ran.out
+
+
+def test_notices_go_to_standard_error_once():
+    ran = run("fit old.csv -o r.json --level 0.9999")
+    assert "9,999 rows are needed" in " ".join(ran.err.split())
+    assert "needed" not in ran.out
+
+
+def test_names_stay_text_within_80_columns():
+    names = ["\x1b[31m[bold]東京" * 9, "<script>"]
+    pl.concat(table("binary").with_columns(model=pl.lit(n)) for n in names).write_csv("old.csv")
+    ran = run("fit old.csv -o r.json")
+    assert "\x1b" not in ran.out
+    assert "<script>" in ran.out
+    assert max(map(len, ran.out.splitlines())) <= 80
+
+
+def test_limits_are_for_all_outputs_or_for_named_ones():
+    two_outputs().write_csv("old.csv")
+    roles = "--outcome u --outcome v --mean {}_mean"
+    assert run(f"fit old.csv -o r.json {roles} --floor -1e5 --ceiling u=50").code == 0
+    assert howsure.load("r.json").fitted.limits == ((-1e5, 50), (-1e5, float("inf")))
+
+
+@pytest.mark.parametrize(
+    ("flags", "told"),
+    [
+        ("-o old.csv", "would be overwritten"),
+        ("-o -", "saved to a file"),
+        ("-o no/such/r.json", "Cannot write"),
+        ("-o r.json --method platt", "no method 'platt'"),
+        ("-o r.json --floor zero", "Give a number"),
+        ("-o r.json --floor 0 --floor 1", "once for each outcome"),
+        ("-o r.json --floor 12", "below --floor 12"),
+    ],
+)
+def test_bad_input_exits_with_2_and_loses_nothing(flags, told, tmp_path):
+    (tmp_path / "r.json").write_text("earlier")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    ran = run("fit old.csv", flags)
+    assert (ran.code, ran.out) == (2, "")
+    assert told in ran.err
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

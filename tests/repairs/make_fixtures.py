@@ -1,0 +1,55 @@
+"""Save a fixture for each case that has none: python -m tests.repairs.make_fixtures
+
+A fixture is never made again. It stands for the files that users hold.
+"""
+
+import json
+import warnings
+from pathlib import Path
+
+import polars as pl
+
+import howsure
+from tests.repairs import cases
+
+FOLDER = Path(__file__).parents[1] / "fixtures" / "repairs"
+
+
+def wanted():
+    """By name: how to fit each repair, some new rows, and what to ask of it."""
+    found = {}
+    for kind, method in cases.CASES:
+        asked = {"multiclass": {"sets": "adaptive"}, "binary": {}}.get(kind, {"quantiles": [0.02]})
+        found[f"{kind}-{method}"] = (
+            lambda kind=kind, method=method: cases.fitted(kind, method, cases.table(kind, 45)),
+            cases.table(kind, 4, seed=1),
+            asked,
+        )
+
+    def grouped(rows, seed):
+        return cases.two_outputs(rows, seed).with_columns(g=pl.int_range(rows) % 2)
+
+    roles = {"outcome": ["u", "v"], "mean": "{}_mean", "by": "g", "floor": {"u": -9}}
+    found["joint-by-group"] = (
+        lambda: howsure.fit(grouped(50, 0), **roles),
+        grouped(4, 1),
+        {"joint": True, "level": 0.8},
+    )
+    found["long-form"] = (
+        lambda: howsure.fit(cases.long_quantiles(20), **cases.LONG_ROLES),
+        cases.long_quantiles(1, seed=1),
+        {"side": "upper", "level": 0.7},
+    )
+    return found
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", howsure.HowsureWarning)
+    FOLDER.mkdir(exist_ok=True)
+    for name, (fit, new, asked) in wanted().items():
+        if not (FOLDER / f"{name}.json").exists():
+            repair = fit()
+            repair.save(FOLDER / f"{name}.json")
+            results = cases.added(repair, new, **asked).to_dict(as_series=False)
+            record = {"new": new.to_dict(as_series=False), "asked": asked, "added": results}
+            (FOLDER / f"{name}.results").write_text(json.dumps(record) + "\n")

@@ -1,0 +1,59 @@
+from datetime import date, timedelta
+
+import polars as pl
+import pytest
+
+import howsure
+from tests.repairs.cases import ROLES, fitted, table, two_outputs
+
+
+def changes(trial):
+    return {change.metric: change for change in trial.changes}
+
+
+@pytest.mark.parametrize("kind", ROLES)
+def test_before_and_after_come_with_intervals_from_held_out_rows(kind):
+    repair = fitted(kind, data=table(kind, 1500))
+    (trial,), (check,) = repair.story.trials, repair.checks
+    assert trial.rows == check.after.results[0].rows == 500
+    main = changes(trial)[check.before.main_score if check.before else "crps"]
+    assert main.after.low < main.after.value < main.after.high
+    if kind == "point":
+        assert main.before is None
+    else:
+        assert main.after.value < main.before.value
+        assert trial.before == "fail"
+
+
+def test_the_figures_are_those_of_a_fit_that_never_saw_the_rows():
+    data = table("binary").with_row_index("time")
+    (trial,) = fitted("binary", "isotonic", data).story.trials
+    later = fitted("binary", "isotonic", data[:400]).apply(data[400:])
+    wanted = howsure.audit(later, prob="p_repaired").results[0].metrics["brier"]
+    assert changes(trial)["brier"].after == wanted
+
+
+def test_the_worst_period_is_named():
+    days = [date(2024, 1, 1) + timedelta(days=day) for day in range(900)]
+    data = table("normal", 900).with_columns(date=pl.Series(days))
+    data = data.with_columns(pl.col("y") + 50 * pl.int_range(900).is_between(700, 749))
+    story = fitted("normal", "conformal", data).story
+    assert story.trials[0].worst_period.startswith(
+        f"{days[700]} to {days[749]}: the interval held 0%"
+    )
+    assert "approximate" in story.guarantee
+    assert "the future resembles the past" in story.guarantee
+
+
+def test_several_outputs_are_also_judged_together():
+    roles = {"outcome": ["u", "v"], "mean": "{}_mean", "joint": True}
+    trial = howsure.fit(two_outputs(3000, correlation=0), **roles).story.trials[-1]
+    assert trial.output == "(all)"
+    assert changes(trial)["coverage"].after.value == pytest.approx(0.9, abs=0.04)
+
+
+def test_with_few_rows_nothing_is_claimed():
+    story = fitted("normal", data=table("normal", 15)).story
+    assert (story.trials, story.held_out) == ((), "There are too few rows to hold any out.")
+    (trial,) = fitted("normal", data=table("normal", 120), level=0.99).story.trials
+    assert trial.after is changes(trial)["coverage"].after is None

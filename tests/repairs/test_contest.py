@@ -1,0 +1,72 @@
+import numpy as np
+import polars as pl
+import pytest
+from scipy.special import expit, logit
+
+import howsure
+from tests.repairs.cases import fitted, table
+
+
+def test_calibrated_probabilities_come_to_no_harm():
+    rises = []
+    for seed in range(40):
+        random = np.random.default_rng(seed)
+        prob, new = random.beta(2, 2, (2, 200))
+        repair = howsure.fit(outcome=random.random(200) < prob, prob=prob)
+        rises.append(np.mean(np.square(repair.probabilities(prob=new) - new)))
+    assert np.mean(rises) < 0.001
+    assert np.mean(np.equal(rises, 0)) >= 0.9
+
+
+@pytest.mark.parametrize(
+    ("kind", "winners"),
+    [
+        ("binary", {"platt", "beta"}),
+        ("multiclass", {"temperature", "vector", "curved", "matrix"}),
+        ("interval", {"per-side"}),
+    ],
+)
+def test_a_real_fault_is_repaired(kind, winners):
+    assert fitted(kind, data=table(kind, 1500)).method in winners
+
+
+def test_a_rare_event_that_did_not_happen_changes_nothing():
+    assert howsure.fit(outcome=[0] * 200, prob=[0.005] * 200).method == "none"
+    assert howsure.fit(outcome=[0] * 200, prob=[0.2] * 200).method != "none"
+
+
+def test_a_spread_that_says_nothing_is_dropped():
+    random = np.random.default_rng(0)
+    outcome, sd = random.normal(size=1000), random.lognormal(size=1000)
+    repair = howsure.fit(outcome=outcome, mean=np.zeros(1000), sd=sd)
+    _, lower, upper = repair.intervals(mean=[0, 0], sd=[0.1, 3])
+    assert upper - lower == pytest.approx([3.29, 3.29], rel=0.12)
+    assert "says little" in repair.story.accounts[0].meaning
+
+
+def test_a_shock_that_a_cluster_shares_is_not_taken_for_a_fault():
+    changed = {"day": 0, None: 0}
+    for seed in range(15):
+        random = np.random.default_rng(seed)
+        prob = random.uniform(0.3, 0.7, 1200)
+        outcome = np.repeat(random.random(12), 100) < prob
+        data = pl.DataFrame({"p": prob, "y": outcome, "day": np.repeat(range(12), 100)})
+        for cluster in changed:
+            changed[cluster] += howsure.fit(data, cluster=cluster).method != "none"
+    assert changed["day"] <= 3 < changed[None]
+
+
+def test_held_out_rows_play_no_part_in_the_contest():
+    data = table("binary").with_row_index("time")
+    flipped = data.with_columns(y=pl.col("y") ^ (pl.col("time") >= 400))
+    stories = [fitted("binary", data=each).story for each in (data, flipped)]
+    assert stories[0].accounts[0].contest == stories[1].accounts[0].contest
+    assert stories[0].trials != stories[1].trials
+
+
+def test_many_rows_are_thinned_for_the_contest():
+    random = np.random.default_rng(0)
+    prob = random.beta(2, 2, 120_000)
+    repair = howsure.fit(outcome=random.random(len(prob)) < expit(logit(prob) / 2), prob=prob)
+    assert repair.story.accounts[0].contest.rows == pytest.approx(50_000, rel=0.01)
+    assert repair.probabilities(prob=[0.9]) == pytest.approx(0.75, abs=0.01)
