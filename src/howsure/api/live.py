@@ -169,7 +169,7 @@ class AdaptiveIntervals:
                 streams=[StreamRecord.of(k, t, unreported[k]) for k, t in self._trackers.items()],
                 repair=repair,
             )
-            save_document(path, document)
+            save_document(path, document.summed())
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
@@ -189,14 +189,18 @@ class AdaptiveIntervals:
         return live
 
     def _placed(self, row: Mapping[str, Any] | None, roles: dict[str, Any]) -> Placed:
-        if row is not None and (not hasattr(row, "items") or self.repair.fitted.layout.long_form):
+        named = hasattr(row, "items") and not hasattr(row, "columns")
+        if row is not None and (not named or self.repair.fitted.layout.long_form):
             raise InputError(
                 "Give one forecast: as a dict from the fit's columns to values, or by role, as in "
                 "mean=3.2, sd=0.5. Quantiles fitted in long form go by role: quantiles=[...]."
             )
         table = None if row is None else {name: [value] for name, value in row.items()}
         arrays = {role: [value] for role, value in roles.items()}
-        return self.repair._placed(table, arrays)
+        placed = self.repair._placed(table, arrays)
+        if not placed.usage.census:
+            raise InputError("That is no whole forecast. Give one forecast, with no value missing.")
+        return placed
 
     def _free_id(self, given: Id | None) -> Id:
         name = self._issued if given is None else _checked_id(given)

@@ -78,4 +78,6 @@ def command(
     for notice in (*usage.notices(request), *notices):
         warnings.warn(notice, HowsureWarning, stacklevel=1)
     stream = sys.stderr if output == "-" else sys.stdout
+    if adapt:
+        stream.write(f"The intervals adapt to outcomes at least {delay} old.\n")
     stream.write(apply_text(usage, request, table, output, rows, fold=stream.isatty()))

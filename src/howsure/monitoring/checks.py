@@ -16,6 +16,7 @@ from howsure.monitoring.terms import Term
 FEWEST_PERIODS = 4
 ENOUGH_PERIODS = 12
 # A reference may lean this share of the tolerance, and a log that leans as much is still healthy.
+# The allowance fades as the reference leans past the tolerance, since that is no health.
 _MOST_LEAN = 2 / 3
 
 
@@ -75,9 +76,9 @@ class Checks:
         expected = ratio(misses, misses.sum()) * (stated * sides.unstated).sum()
         lopsided = sides.sign * (1 - 2 * np.where(sides.unstated, expected, stated))
         noise = Noise.of(*gaps_of(reference, sides, expected), lopsided)
-        doubt = 2 * np.sqrt(noise.variance / noise.periods) * sides.unstated
-        slack = tolerance * scale
-        lean = np.clip(noise.mean, 0, _MOST_LEAN * slack)
+        error, slack = np.sqrt(noise.variance / noise.periods), tolerance * scale
+        doubt = 2 * error * sides.unstated
+        lean = np.minimum(noise.mean - error, 2 * slack - noise.mean).clip(0, _MOST_LEAN * slack)
         jump = float(1 / np.sort(cases)[-1 - len(cases) // 4])
         unset = np.full(len(slack), np.inf)
         return cls(sides, len(cases), scale, slack + doubt, lean, expected, noise, jump, unset)

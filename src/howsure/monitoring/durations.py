@@ -81,10 +81,10 @@ class Duration:
 
     def __str__(self) -> str:
         if self.unit == "plain" or not self.amount:
-            return f"{self.amount:.12g}"
+            return repr(self.amount).removesuffix(".0")
         sizes = _MONTHS if self.unit == "months" else _MICROSECONDS
         name = next((name for name, size in sizes.items() if not self.amount % size), "s")
-        return f"{self.amount / sizes[name]:.12g}{name}"
+        return f"{self.amount / sizes[name]:.15g}{name}"
 
 
 def _parsed(given: object) -> tuple[float, Unit]:
@@ -95,7 +95,7 @@ def _parsed(given: object) -> tuple[float, Unit]:
         return given / timedelta(microseconds=1), "microseconds"
     if isinstance(given, Real) and not isinstance(given, bool):
         return float(given), "plain"
-    match = re.fullmatch(r"(\d+\.?\d*(?:e\d+)?|\.\d+) ?([a-z]*)", str(given).strip().lower())
+    match = re.fullmatch(r"(\d+\.?\d*(?:e[-+]?\d+)?|\.\d+) ?([a-z]*)", str(given).strip().lower())
     if match is None:
         return math.nan, "plain"
     amount, name = float(match[1]), _SPELLED.get(match[2].removesuffix("s"), match[2])

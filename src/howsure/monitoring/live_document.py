@@ -1,5 +1,7 @@
 """The saved state of live adaptive intervals. It holds its repair, so one file restores it."""
 
+import json
+import zlib
 from collections import deque
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
@@ -97,6 +99,12 @@ class LiveDocument(Document):
     issued: int = Field(ge=0)
     streams: list[StreamRecord]
     repair: RepairDocument
+    checksum: int | None = None
+
+    def summed(self) -> Self:
+        """With the CRC-32 of the state, since a changed digit leaves a file well formed."""
+        state = json.dumps(self.model_dump(exclude={"repair", "checksum"}), sort_keys=True)
+        return self.model_copy(update={"checksum": zlib.crc32(state.encode())})
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -118,4 +126,5 @@ class LiveDocument(Document):
             require(all(a.time <= b.time for a, b in pairwise(stream.waiting)), "rising times")
             unreported += [ticket.id for ticket in tickets if ticket.needed is None]
         require(len(set(unreported)) == len(unreported), "an id of its own for each interval")
+        require(self.checksum in (None, self.summed().checksum), "the state that it was saved with")
         return self

@@ -38,8 +38,9 @@ def open_log(data: Any, reference: Any, arguments: Mapping[str, Any]) -> tuple[T
     table, given = open_table(data, options), Roles.of(roles)
     if given.regime:
         # A stand-in forecast keeps forecast columns from being looked for.
-        filled = fill_in(replace(given, mean=("",)), table.columns)
+        filled = fill_in(replace(given, mean=("",), regime=None), table.columns)
         outcomes = filled.names("outcome")
+        given, filled = replace(given, outcome=outcomes), replace(filled, regime=given.regime)
         # An outcome that the reference lacks as well is more likely a slip, and is refused.
         if not outcomes or (
             not arrays

@@ -27,6 +27,7 @@ from howsure.monitoring.tallies import (
     usual_probabilities,
 )
 from howsure.monitoring.timelines import Judge, Present
+from howsure.repairs.requests import key_names
 from howsure.tables.layout import Layout
 from howsure.tables.rows import Rows, read_rows
 from howsure.tables.series import ReferenceRows
@@ -212,9 +213,9 @@ def _notes(
     if log.later:
         as_of = moment_text(moment_at(now, periods.calendar))
         yield f"Left out {counted(log.later, 'row')} after {as_of}."
-    if borrowed := sum(each.borrowed for each in checks.values()):
+    if borrowed := [name.group or () for name, each in checks.items() if each.borrowed]:
         yield (
-            f"The reference has too little of {counted(borrowed, 'group')}. Such a group is taken "
+            f"The reference has too little of {key_names(borrowed)}. Such a group is taken "
             "to wander like the most restless one there, and can raise an alarm but not pass."
         )
     wholes = [stream for name, stream in log.streams.items() if name.group is None]

@@ -205,7 +205,7 @@ class _Counter:
         last = np.full(len(firsts), -np.inf)
         np.maximum.at(last, cell, times[chosen])
         totals = frame.select(keys)[firsts].with_columns(last=last, **sums)
-        return _Bounded.of(totals, keys, last="max", **dict.fromkeys(sums, "sum"))
+        return _Bounded((totals,), tuple(keys), (("last", "max"), *((s, "sum") for s in sums)))
 
 
 class _Bounded(Keyed):

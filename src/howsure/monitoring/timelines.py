@@ -7,7 +7,7 @@ import numpy as np
 
 from howsure.auditing.results import Group, Verdict
 from howsure.auditing.summaries import ratio
-from howsure.auditing.words import counted, rates
+from howsure.auditing.words import counted, percent, rates
 from howsure.maths.types import Floats, Ints
 from howsure.monitoring import results
 from howsure.monitoring.checks import ENOUGH_PERIODS, FEWEST_PERIODS, Checks, gaps_of, rates_of
@@ -21,6 +21,7 @@ from howsure.monitoring.tallies import Stream, StreamName
 _QUOTED_EXCESS = 0.07
 _GROSS_EXCESS = 0.2
 _RETIRED_AFTER = 30
+_WORTH_TELLING = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,6 +124,11 @@ class Judge:
         )
         term = stretch.terms[checks.sides.term[lead.check]]
         rate, promise = rates(observed, math.inf, stated)
+        source = "expected from the reference" if term.unstated else "stated"
+        message = f"{term.phrase} {rate}, against {promise} {source}."
+        missing = stretch.missing.sum() / (stretch.missing + stretch.rows).sum()
+        if missing >= _WORTH_TELLING:
+            message += f" That leaves out the {percent(missing)} of rows with no outcome."
         start, numbers = self.present.periods.start, self.judged.numbers
         return Alarm(
             self.name.model,
@@ -136,8 +142,7 @@ class Judge:
             term=term.name,
             observed=observed,
             stated=stated,
-            message=f"{term.phrase} {rate}, against {promise} "
-            + ("expected from the reference." if term.unstated else "stated."),
+            message=message,
         )
 
     def _patience(self) -> int:

@@ -33,7 +33,7 @@ def monitor_charts(watch: Watch, width: float = canvas.WIDTH) -> list[Chart]:
     charts = []
     for name, title, timelines in (
         ("timeline", "Calibration over time", wholes),
-        ("groups", "Groups, nearest an alarm first", groups),
+        ("groups", "Groups, worst first", groups),
     ):
         own = width if len(timelines) == 1 else canvas.WIDTH
         panels = [Panel(phrases.name_of(t), partial(_timeline, watch, t, own)) for t in timelines]
@@ -64,9 +64,10 @@ def _timeline(watch: Watch, timeline: Timeline, width: float) -> Figure:
     _pooled_steps(rates, watch, timeline, at, int((~provisional).sum()))
 
     dots = _thinned(np.flatnonzero(~provisional))
-    size = 4 if len(dots) < 60 else 2.6 if width > canvas.WIDTH else 1.8
+    wide = width > canvas.WIDTH
+    size, name = 4 if len(dots) < 60 else 2.6 if wide else 1.8, "period" * wide
     rates.plot(
-        at(numbers[dots], 0.5), timeline.rates[dots, 0], "o", c=GREY, ms=size, mew=0, label="period"
+        at(numbers[dots], 0.5), timeline.rates[dots, 0], "o", c=GREY, ms=size, mew=0, label=name
     )
     if len(waiting := _thinned(np.flatnonzero(provisional))):
         ends = timeline.low[waiting], timeline.high[waiting]
@@ -87,7 +88,7 @@ def _timeline(watch: Watch, timeline: Timeline, width: float) -> Figure:
     pressure.set_ylim(-0.05, 1.15)
     pressure.set_yticks([0, 1], ["none", "alarm"])
     pressure.set_ylabel("evidence")
-    canvas.legend(figure, 5 if width > canvas.WIDTH else 3)
+    canvas.legend(figure, 5 if wide else 3)
     return figure
 
 

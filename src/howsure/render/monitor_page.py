@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
+from howsure.maths.types import Ints
 from howsure.monitoring.results import PROVISIONAL, STATUSES, Timeline, Watch
 from howsure.render import monitor_phrases as phrases
 from howsure.render.monitor_charts import WIDE, monitor_charts
@@ -11,6 +10,7 @@ from howsure.render.page import Cell, Grid, render
 from howsure.render.phrases import roles_used
 
 _RECENT = 14
+_MOST_ALARMS = 20
 _MOST_ROWS = 100
 _MOST_TABLES = 4
 _MARKS = {"ok": "pass", "alarm": "fail", "unsure": "unsure"}
@@ -24,8 +24,13 @@ def monitor_page(watch: Watch) -> str:
         word=phrases.VERDICT_WORDS[watch.verdict],
         headline=phrases.headline(watch),
         reason=phrases.reason(watch),
-        advice=phrases.advice(watch).replace("`", ""),
+        advice=phrases.advice(watch),
         regimes=[phrases.regime_summary(watch, regime) for regime in watch.regimes],
+        alarms=[
+            (alarm, phrases.name_of(alarm), phrases.capital(phrases.alarm_span(watch, alarm)))
+            for alarm in phrases.open_first(watch)[:_MOST_ALARMS]
+        ],
+        more_alarms=max(len(watch.alarms) - _MOST_ALARMS, 0),
         tiles=_key_figures(watch, wholes[0]) if len(wholes) == 1 else [],
         charts=list(zip(monitor_charts(watch), monitor_charts(watch, WIDE), strict=True)),
         tables=list(_tables(watch, wholes)),
@@ -52,27 +57,12 @@ def _key_figures(watch: Watch, timeline: Timeline) -> list[tuple[str, Cell]]:
 
 
 def _tables(watch: Watch, wholes: Sequence[Timeline]) -> Iterator[Grid]:
-    if alarms := phrases.open_first(watch):
-        rows = [
-            [
-                Cell(alarm.direction, phrases.name_of(alarm), "" if alarm.end else "fail"),
-                Cell(phrases.when(watch, alarm.since)),
-                Cell(phrases.when(watch, alarm.start)),
-                Cell("open" if alarm.end is None else phrases.when(watch, alarm.end)),
-                Cell(alarm.message),
-            ]
-            for alarm in alarms[:_MOST_ROWS]
-        ]
-        header = ["direction", "began about", "raised", "ended", "what happened"]
-        yield Grid("Alarms", header, "<>>>~", rows, _rest(len(alarms)))
     groups = phrases.worst_first([each for each in watch.results if each.group is not None])
-    for title, timelines in (
-        ("Models and outputs", wholes[: len(wholes) * (len(wholes) > 1)]),
-        ("Groups", groups),
-    ):
+    several = wholes if len(wholes) > 1 else []
+    for title, timelines in (("Models and outputs", several), ("Groups", groups)):
         if timelines:
             rows = [_cells(phrases.overview_row(t, _RECENT)) for t in timelines[:_MOST_ROWS]]
-            note = f"Nearest an alarm first. Lately is the last {_RECENT} settled periods."
+            note = f"Worst first. Lately is the last {_RECENT} settled periods."
             header = ["name", *phrases.overview_header(timelines[0])[1:]]
             yield Grid(title, header, "<>>>>><", rows, f"{note} {_rest(len(timelines))}")
     for each in wholes[:_MOST_TABLES]:
@@ -92,7 +82,7 @@ def _cells(texts: Sequence[str]) -> list[Cell]:
     return [*map(Cell, figures), Cell(status, mark=_MARKS.get(status.split()[0], ""))]
 
 
-def _pooled(shown: Sequence[phrases.Stretch], numbers: np.ndarray) -> str:
+def _pooled(shown: Sequence[phrases.Stretch], numbers: Ints) -> str:
     pooled = f" Those before the last {_RECENT} are pooled; the JSON has each."
     return "The latest period first." + pooled * (len(shown) < len(numbers))
 

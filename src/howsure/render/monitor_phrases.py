@@ -40,6 +40,7 @@ def worst_first(timelines: Sequence[Timeline]) -> list[Timeline]:
         key=lambda each: (
             each.retired,
             _VERDICT_ORDER[each.verdict] > 0,
+            not each.alarms,
             -round(latest_pressure(each), 2),
             -each.rows.sum(),
         ),
@@ -62,7 +63,7 @@ def headline(watch: Watch) -> str:
         others = [name_of(a) for a in watch.alarms if a.end is None and a is not alarm]
         return told + (f" Also in alarm: {some(others, '; ', 3)}." if others else "")
     if not watch.results:
-        return "The log has no outcomes, so calibration is not judged."
+        return "No outcome column was found, so calibration is not judged."
     if watch.verdict == "unsure":
         return "No alarm is open, but there is not enough evidence to say that all is well."
     if watch.alarms:
@@ -82,7 +83,7 @@ def reason(watch: Watch) -> str:
 
 def advice(watch: Watch) -> str:
     if watch.alarm is None:
-        return ""
+        return "" if watch.results else "If the log has one, name it with `--outcome`."
     told = "Look for what changed then, in the inputs or the outcomes. Refit on recent rows"
     adapts = watch.alarm.term in ("coverage", "above", "below")
     return told + (", or let the intervals follow with `apply --adapt`." if adapts else ".")
@@ -185,8 +186,8 @@ def period_header(timeline: Timeline) -> list[str]:
 def period_row(timeline: Timeline, stretch: Stretch) -> list[str]:
     at, usual = stretch.at, float(timeline.stated.mean())
     rows, missing, status = timeline.rows[at].sum(), timeline.missing[at].sum(), timeline.status[at]
-    observed = share(pooled(timeline, timeline.rates[:, 0], at), usual)
-    stated = share(pooled(timeline, timeline.stated, at), usual)
+    rate, promise = (pooled(timeline, each, at) for each in (timeline.rates[:, 0], timeline.stated))
+    observed, stated = share(rate, usual), share(promise, usual)
     if len(status) == 1:
         told, stated = STATUSES[status[0]], share(timeline.stated[at.start], usual)
         if status[0] == _PROVISIONAL:
@@ -197,6 +198,8 @@ def period_row(timeline: Timeline, stretch: Stretch) -> list[str]:
         count = int((status == worst).sum())
         partly = worst == _ALARM and count < len(status)
         told = STATUSES[worst] + (f" in {count:,} of {len(status):,}" if partly else "")
+        if told == results.OK and abs(rate - promise) > (timeline.tolerance or 1):
+            told = f"{'low' if rate < promise else 'high'}, no alarm"
     total = rows + missing
     return [stretch.label, f"{total:,.0f}", share(missing / total), observed, stated, told]
 

@@ -59,7 +59,7 @@ def _periods(watch: Watch, timeline: Timeline) -> list[str]:
 def _overview(title: str, timelines: Sequence[Timeline]) -> list[str]:
     rows = [phrases.overview_row(each, _RECENT) for each in timelines[:_MOST_ROWS]]
     return [
-        *wrap(f"{title}, nearest an alarm first; lately is the last {_RECENT} periods"),
+        *wrap(f"{title}, worst first; lately is the last {_RECENT} periods"),
         *table([phrases.overview_header(timelines[0]), *rows], "<>>>>><"),
         *_more(len(timelines), _MOST_ROWS),
     ]

@@ -1,0 +1,126 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import howsure
+from howsure import AdaptiveIntervals, InputError
+from tests.monitoring.logs import REFERENCE, ROLES, day, log, without_outcomes
+
+FIXTURE = Path(__file__).parents[1] / "fixtures/adaptive_intervals.json"
+PAST = REFERENCE.head(600).with_columns(w=1.0, y_mean="mean", z="m0", z_mean="m1")
+LOG = without_outcomes(log([1] * 3 + [2] * 12, rows=8), pl.col("m2") > 1.5).with_columns(
+    w="prob", y_mean="mean", z="m0", z_mean="m1"
+)
+NORMAL = ROLES["normal"] | {"method": "conformal"}
+TWO = {"outcome": ["y", "z"], "mean": "{}_mean"}
+
+
+@pytest.fixture(scope="module")
+def repair():
+    return howsure.fit(PAST, **NORMAL)
+
+
+@pytest.mark.parametrize(
+    ("roles", "options"),
+    [
+        (NORMAL, {"delay": "1d"}),
+        (NORMAL | {"by": "site", "weight": "w"}, {"delay": "60h", "level": 0.8}),
+        (ROLES["ensemble"] | {"floor": -9}, {"delay": 0, "side": "upper"}),
+        (ROLES["quantiles"], {"delay": "2d"}),
+        (TWO, {"delay": "2d"}),
+        (TWO, {"delay": "1d", "joint": True}),
+    ],
+)
+def test_live_and_batch_agree_across_restarts(roles, options, tmp_path):
+    repair, outputs = howsure.fit(PAST, **roles), roles.get("outcome", ["y"])
+    live, found = AdaptiveIntervals(repair, **options), []
+    for index, row in enumerate(LOG.iter_rows(named=True)):
+        weight = row["w"] if "weight" in roles else 1
+        found.append(live.interval(row, time=row["date"], weight=weight))
+        if index % 50 == 21:
+            live.save(tmp_path / "live.json")
+            live = AdaptiveIntervals.load(tmp_path / "live.json")
+        live.report(found[-1].id, [row[name] for name in outputs])
+    batch = repair.apply(LOG, adapt=True, **options)
+    for end, suffix in (("lower", "lower"), ("center", "median"), ("upper", "upper")):
+        expected = batch[[f"{name}_{suffix}" for name in outputs]].to_numpy().squeeze()
+        np.testing.assert_allclose([getattr(each, end) for each in found], expected, rtol=1e-12)
+    assert not batch["y_upper"].equals(repair.apply(LOG, **options | {"delay": None})["y_upper"])
+
+
+def test_an_outcome_counts_when_it_is_both_due_and_reported(repair, tmp_path):
+    live = AdaptiveIntervals(repair, delay="2d")
+
+    def upper(number, **options):
+        return live.interval(time=day(number), mean=0, sd=1, **options).upper
+
+    static = upper(0, id="early")
+    live.report("early", 50)
+    assert upper(1, id="late") == static
+    widened = upper(2)
+    assert upper(9) == widened > static
+    live.report("late", 50)
+    live.save(tmp_path / "live.json")
+    live = AdaptiveIntervals.load(tmp_path / "live.json")
+    assert upper(9) > widened
+    assert live.pending == [2, 3, 4]
+
+
+def test_a_refusal_loses_nothing(repair):
+    live = AdaptiveIntervals(repair, delay="1d")
+    first = live.interval(time=day(5), mean=0, sd=1, id="a")
+    for message, call in {
+        "time order": lambda: live.interval(time=day(4), mean=0, sd=1),
+        "already awaits": lambda: live.interval(time=day(5), mean=0, sd=1, id="a"),
+        "no dates": lambda: live.interval(time=7, mean=0, sd=1),
+        "never negative": lambda: live.interval(time=day(5), mean=0, sd=-1),
+        "no whole forecast": lambda: live.interval(time=day(5), mean=None, sd=1),
+        "2 columns": lambda: live.interval(time=day(5), mean=[0, 1], sd=[1, 1]),
+        "as a dict": lambda: live.interval(LOG, time=day(5)),
+        "weight": lambda: live.interval(time=day(5), mean=0, sd=1, weight=-1),
+        "never issued": lambda: live.report("b", 1),
+        "one finite number": lambda: live.report("a", [1, 2]),
+        "outcome is inf": lambda: live.report("a", np.inf),
+    }.items():
+        with pytest.raises(InputError, match=message):
+            call()
+    assert live.pending == ["a"]
+    live.report("a", None)
+    assert live.interval(time=day(9), mean=0, sd=1).upper == first.upper
+    with pytest.raises(InputError, match="reported already"):
+        live.report("a", 1)
+
+
+def test_a_state_saved_in_format_1_still_gives_its_intervals():
+    live = AdaptiveIntervals.load(FIXTURE)
+    assert live.pending == ["order 1", "order 5"]
+    live.report("order 1", 0.5)
+    issued = live.interval(time="2024-01-09", mean=10, sd=2)
+    assert issued == pytest.approx((6, 9.7400000, 7.0538140, 12.9461860))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda saved: saved.update(format=2),
+        lambda saved: saved.update(level=90),
+        lambda saved: saved.update(json.loads(FIXTURE.read_text()), level=0.8),
+        lambda saved: saved.update(joint=True),
+        lambda saved: saved["streams"][0].update(stretch=[0.1, 0.2]),
+        lambda saved: saved["streams"][0].update(stretch=[1e9]),
+        lambda saved: saved["streams"][0]["waiting"].reverse(),
+        lambda saved: saved["streams"][0]["overdue"][0].update(step=None),
+        lambda saved: saved["streams"].append(saved["streams"][0]),
+        lambda saved: saved["repair"].update(parts=[]),
+        lambda saved: saved.update(saved["repair"]),
+    ],
+)
+def test_a_damaged_state_is_refused(damage, tmp_path):
+    saved = json.loads(FIXTURE.read_text()) | {"checksum": None}
+    damage(saved)
+    (tmp_path / "live.json").write_text(json.dumps(saved))
+    with pytest.raises(InputError, match=r"live\.json"):
+        AdaptiveIntervals.load(tmp_path / "live.json")
