@@ -201,19 +201,24 @@ def show_late(options: argparse.Namespace) -> bool:
     return provisional > 0 and not alarms and not outside
 
 
+def cpu_seconds(call: Any) -> float:
+    """Summed over threads, so that a small log's single part is compared fairly with many."""
+    return min(timeit.repeat(call, timer=time.process_time, number=1, repeat=3))
+
+
 def show_scaling(options: argparse.Namespace) -> bool:
     def seconds(world: World) -> float:
         rng = np.random.default_rng(0)
         log, reference = world.log(rng, 100), replace(world, rows=world.rows // 3).log(rng, 30)
         call = partial(howsure.monitor, log, reference=reference, every="1d", **world.roles)
-        return min(timeit.repeat(call, number=1, repeat=3))
+        return cpu_seconds(call)
 
     pairs = {
         f"{kind}, 1e6 to 1e7 rows": (World(kind, 10**4), World(kind, 10**5))
         for kind in ("interval", "normal", "binary", "ensemble")
     }
     pairs["100 to 1,000 groups, 1e6 rows"] = tuple(World(rows=10**4, groups=g) for g in (100, 1000))
-    print_row("Log", "Seconds", "Tenfold", "Ratio")
+    print_row("Log", "CPU seconds", "Tenfold", "Ratio")
     ratios = []
     for name, worlds in pairs.items():
         small, large = map(seconds, worlds)
@@ -227,7 +232,7 @@ def show_scaling(options: argparse.Namespace) -> bool:
 def adapting_seconds(rows: int) -> float:
     world, rng = World("normal", rows // 1000), np.random.default_rng(0)
     repair, log = howsure.fit(world.log(rng, 5), method="conformal"), world.log(rng, 1000)
-    return min(timeit.repeat(lambda: repair.apply(log, adapt=True, delay="1d"), number=1, repeat=3))
+    return cpu_seconds(partial(repair.apply, log, adapt=True, delay="1d"))
 
 
 def show_streaming(options: argparse.Namespace) -> bool:
@@ -240,13 +245,12 @@ def show_streaming(options: argparse.Namespace) -> bool:
             later = pl.col("date") + pl.duration(days=100 * part)
             world.log(rng, 100).with_columns(later).write_parquet(folder / f"log/{part}.parquet")
         command = "-m howsure monitor log --reference reference.parquet --every 1d --level 0.9"
-        start = time.perf_counter()
         subprocess.run(
             [sys.executable, *command.split()], cwd=folder, check=True, capture_output=True
         )
-    taken = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e3
-    print(f"1e8 rows of Parquet in 10,000 periods: {taken:.0f} s, peak {peak:,.0f} MB.")
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    taken, peak = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e3
+    print(f"1e8 rows of Parquet in 10,000 periods: {taken:.0f} CPU seconds, peak {peak:,.0f} MB.")
     return peak < 1500
 
 

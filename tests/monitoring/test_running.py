@@ -292,6 +292,15 @@ class TestStreams:
         report = howsure.monitor(long(BROKEN), reference=long(REFERENCE), every="1d")
         assert report.alarms == watch(BROKEN, "quantiles").alarms
 
+    def test_arrays_of_quantiles_may_come_in_any_order(self):
+        def arrays(frame, levels):
+            values = frame[[f"q{level}" for level in levels]].to_numpy()
+            return {"outcome": frame["y"], "quantiles": values, "quantile_level": levels}
+
+        earlier = arrays(REFERENCE, [0.95, 0.05, 0.5])
+        report = howsure.monitor(**arrays(HEALTHY, [0.5, 0.95, 0.05]), reference=earlier, every=200)
+        assert (report.verdict, report.reference_faults) == ("pass", ())
+
     def test_a_lone_quantile(self):
         alarm = watch(BROKEN, "quantiles", quantiles="q0.95").alarm
         assert (alarm.term, alarm.stated, alarm.direction) == ("above", 0.05, "outcomes higher")

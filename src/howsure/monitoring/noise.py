@@ -10,7 +10,9 @@ from scipy.special import chdtri, fdtrc, log_ndtr, ndtr
 from howsure.maths.types import Floats
 
 _FEWEST_WAVES = 5
-_CLEARLY = 0.1  # the chance of slow waves this much stronger, were periods uncorrelated
+# The chance of slow waves this much stronger, were periods uncorrelated.
+_PERHAPS, _CLEARLY = 0.2, 0.1
+_MOST_SKEW = 1.4
 _OVERSHOOT = 1.166  # Siegmund's correction of a threshold for discrete steps
 _LEAST_THRESHOLD = 2.0  # in standard deviations of a period
 # Cuts of the chance that the true variance is even larger; finest where it is small.
@@ -62,7 +64,7 @@ class Noise:
         variance = np.maximum(variance, typical + (lasting - 1) * common)
         # A rate near 0 or 1 has a long tail away from there, which a short reference hides.
         seen = (deviations**3).sum(axis=0) / filled / typical**1.5
-        skew = np.maximum(lopsided * common / typical, seen).clip(0, 1)
+        skew = np.maximum(_MOST_SKEW * lopsided * common / typical, seen).clip(0, _MOST_SKEW)
         return cls(mean, shared, typical, variance, skew, np.maximum(waves * evenness, 1), filled)
 
     def spread(self, slack: Floats) -> Floats:
@@ -80,17 +82,18 @@ class Noise:
 def _slow_power(series: Floats) -> tuple[Floats, Floats]:
     """The long-run variance of each column, and the number of cosine waves that it rests on.
 
-    A running sum feels only slow waves. Take the slower half of them, and halve again wherever
-    the slower ones are clearly the stronger.
+    A running sum feels only slow waves. Keep the slower half of them at a hint that it is the
+    stronger, and halve again wherever that is clear.
     """
     total = np.cumsum(dct(series, norm="ortho", axis=0)[1:] ** 2, axis=0)
-    count = len(total) // 2 if len(total) >= 4 * _FEWEST_WAVES else len(total)
+    count, doubt = len(total), _PERHAPS
     waves, power = np.full(series.shape[1], count), total[count - 1] / count
     while (count := count // 2) >= _FEWEST_WAVES:
         slow = total[count - 1] / count
         rest = (power * waves - total[count - 1]) / (waves - count)
-        stronger = fdtrc(count, waves - count, slow / np.maximum(rest, 1e-200)) < _CLEARLY
+        stronger = fdtrc(count, waves - count, slow / np.maximum(rest, 1e-200)) < doubt
         waves, power = np.where(stronger, count, waves), np.where(stronger, slow, power)
+        doubt = _CLEARLY
     return power, waves.astype(np.float64)
 
 

@@ -63,7 +63,7 @@ def open_reference(data: Any, log: Table, layout: Layout, arrays: bool) -> Table
         if arrays and isinstance(data, Mapping):
             if unknown := [role for role in data if role not in COLUMN_ROLES]:
                 raise InputError(f"{unknown[0]!r} is not a role. Name its arrays as the log's are.")
-            data = table_for(layout, data)
+            data = table_of(data)[0] if "outcome" in data else table_for(layout, data)
         elif is_array(data) and layout.roles.regime:
             data = table_for(layout, {"regime": data})
         return _opened(data, log)

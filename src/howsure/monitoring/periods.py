@@ -16,6 +16,7 @@ from howsure.tables.sources import Table
 
 _MONDAY = 4 * DAY  # 5 January 1970
 _HORIZON = 250
+_LEAST_HORIZON = 50
 _LARGEST_NUMBER = 2**53
 
 
@@ -31,8 +32,10 @@ class Periods:
 
     @property
     def horizon(self) -> float:
-        """The periods over which false alarms are counted: 250, and never under 250 days."""
-        return _HORIZON * (max(DAY / self.every.length, 1.0) if self.calendar else 1.0)
+        """The periods over which false alarms are counted: 250, or by the calendar 250 days."""
+        if not self.calendar:
+            return _HORIZON
+        return max(_HORIZON * DAY / self.every.length, _LEAST_HORIZON)
 
     @property
     def description(self) -> str:
