@@ -95,6 +95,7 @@ def test_it_holds_nothing_of_the_filter_or_the_cases(tmp_path):
         (lambda text: b'{"a": 1}', "not a repair that howsure saved"),
         (lambda text: text.replace(b'"format":1', b'"format":2'), "newer howsure"),
         (lambda text: text.replace(b'"platt"', b'"os.system"'), "a method that this howsure has"),
+        (lambda text: text.replace(b'"slope":0.', b'"slope":1.'), "the numbers that it was saved"),
         (lambda text: text.replace(b'"slope"', b'"tilt"'), "the parameters of platt"),
         (lambda text: (FOLDER.parent / "conformal_predictor.json").read_bytes(), "not a repair"),
     ],
@@ -117,7 +118,7 @@ def test_an_interrupted_write_leaves_the_earlier_file(tmp_path, monkeypatch):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
 
 
-DAMAGES = 80
+DAMAGES = 50
 ODD_VALUES = [
     None,
     True,
@@ -164,9 +165,11 @@ def damaged(whole, path, chance):
 
 
 @pytest.mark.filterwarnings("ignore::howsure.HowsureWarning")
+@pytest.mark.parametrize("summed", [True, False])
 @pytest.mark.parametrize("name", wanted())
-def test_a_damaged_file_is_refused_or_still_gives_sound_answers(name, tmp_path):
-    chance, whole, (new, asked, _) = random.Random(name), document(name), fixture(name)
+def test_a_damaged_file_is_refused_or_still_gives_sound_answers(name, summed, tmp_path):
+    chance, whole, (new, asked, results) = random.Random(name), document(name), fixture(name)
+    whole = whole if summed else whole | {"checksum": None}
     paths, refused = list(places(whole)), 0
     for path in chance.choices(paths, [1 if p[0] == "story" else 4 for p in paths], k=DAMAGES):
         (tmp_path / "r.json").write_text(json.dumps(damaged(whole, path, chance)))
@@ -181,6 +184,13 @@ def test_a_damaged_file_is_refused_or_still_gives_sound_answers(name, tmp_path):
         except InputError:
             assert path[0] == "forecast", path  # a column has another name
             continue
+        # A name that changes is still a name, and no reader could tell.
+        if summed and not {"labels", "group", "model"} & set(path):
+            assert_frame_equal(
+                found,
+                results.rename(dict(zip(results.columns, found.columns, strict=True))),
+                rel_tol=1e-12,
+            )
         if "model" not in path:
             assert not found.null_count().sum_horizontal().item(), path
         if name.startswith(("binary", "multiclass")):

@@ -12,6 +12,9 @@ from howsure.repairs.outputs import OutputRepair, repair_for
 from howsure.repairs.sample import Limits
 from howsure.tables.layout import Layout
 
+# Nearer to 0 or 1, the two ends of a stated interval have no distinct, finite normal scores.
+LEAST_LEVEL = 1e-9
+
 
 @dataclass(frozen=True, eq=False)
 class Part:

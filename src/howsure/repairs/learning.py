@@ -12,7 +12,7 @@ from howsure.auditing.words import counted, level_text
 from howsure.errors import InputError
 from howsure.repairs import splitting
 from howsure.repairs.checking import check
-from howsure.repairs.fitted import Fitted, Part
+from howsure.repairs.fitted import LEAST_LEVEL, Fitted, Part
 from howsure.repairs.fitting import FEWEST_FOR_A_MAP, POOLED, Choice, Fitter
 from howsure.repairs.grouping import tracks_of
 from howsure.repairs.history import History, histories
@@ -100,6 +100,8 @@ def learn(rows: Rows, method: str, floor: Limit, ceiling: Limit) -> Fit:
     limits = _limits(layout, floor, ceiling)
     if layout.roles.joint and repair_for(layout.forecast_type) is not NumberRepair:
         raise InputError("--joint is for intervals of several numbers. Leave it out.")
+    if not LEAST_LEVEL <= layout.level <= 1 - LEAST_LEVEL:
+        raise InputError(f"--level is {layout.level!r}. Give a share such as 0.9.")
     batch, total = fitted_rows(rows)
     runs = []
     parts: list[Part] = []

@@ -45,14 +45,19 @@ def parts(method: Any, history: History, fewest: int) -> Iterator[tuple[Key | No
     map_chunks(score, len(sample), 4)
     order, edges = runs(group, len(history.groups))
 
-    def sort(side: Floats) -> None:
-        pooled, grouped = side
-        pooled.take(order, out=grouped, mode="clip")
-        pooled.sort()
-        for start, end in edges:
-            grouped[start:end].sort()
+    def gather(chunk: slice) -> None:
+        for side in scores[1:]:
+            side[0].take(order[chunk], out=side[1, chunk], mode="clip")
+        np.maximum(scores[1, 1, chunk], scores[2, 1, chunk], out=scores[0, 1, chunk])
 
-    map_threads(sort, list(scores))
+    def sort_groups() -> None:
+        for grouped in scores[:, 1]:
+            for start, end in edges:
+                grouped[start:end].sort()
+
+    map_chunks(gather, len(sample))
+    # The many small sorts share one thread, or they would fight over the interpreter's lock.
+    map_threads(lambda sort: sort(), [sort_groups, *(pooled.sort for pooled in scores[:, 0])])
     both, upper, lower = scores.reshape(3, -1)
     spans = {None: (0, len(sample))} | {
         key: (len(sample) + start, len(sample) + end)

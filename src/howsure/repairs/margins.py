@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from howsure.maths.conformal import Thresholds
+from howsure.maths.threads import map_chunks
 from howsure.maths.types import Floats
 from howsure.repairs.sample import Limits, Sample
 
@@ -135,10 +136,22 @@ class Bands:
 
     def bounds(self, threshold: Floats | None = None) -> tuple[Floats, Floats]:
         if threshold is None:
-            return self.band.bounds(self.below, self.above, self.limits)
+            return self._static_bounds()
         below = self.below if self.side == "upper" else threshold - self._lean
         above = self.above if self.side == "lower" else threshold + self._lean
         return self.band.bounds(below, above, self.limits)
+
+    def _static_bounds(self) -> tuple[Floats, Floats]:
+        lower, upper = np.empty(len(self.below)), np.empty(len(self.below))
+
+        def fill(chunk: slice) -> None:
+            band = Band(*(array[chunk] for array in self.band))
+            lower[chunk], upper[chunk] = band.bounds(
+                self.below[chunk], self.above[chunk], self.limits
+            )
+
+        map_chunks(fill, len(lower), 2)
+        return lower, upper
 
     @property
     def _lean(self) -> Floats:

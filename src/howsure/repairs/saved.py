@@ -9,9 +9,11 @@ from dataclasses import fields
 from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, PrivateAttr, model_validator
+from pydantic import Field, PrivateAttr, ValidationError, model_validator
 
+from howsure.errors import InputError
 from howsure.files import PathLike
+from howsure.repairs.checksum import checksum
 from howsure.repairs.documents import (
     Document,
     Record,
@@ -194,16 +196,24 @@ class RepairDocument(Document):
     forecast: LayoutRecord
     story: StoryRecord
     parts: list[_PartRecord] = Field(min_length=1)
+    checksum: int | None = None
 
     _fitted: Fitted = PrivateAttr()
 
     @classmethod
     def of(cls, fitted: Fitted, story: Story) -> Self:
-        return cls(
-            forecast=LayoutRecord.of(fitted.layout, fitted.limits),
-            story=StoryRecord.of(story),
-            parts=[_PartRecord.of(part) for part in fitted.parts],
-        )
+        try:
+            return cls(
+                forecast=LayoutRecord.of(fitted.layout, fitted.limits),
+                story=StoryRecord.of(story),
+                parts=[_PartRecord.of(part) for part in fitted.parts],
+                checksum=checksum(fitted),
+            )
+        except ValidationError as error:
+            raise InputError(
+                f"This repair could not be loaded again ({error.errors()[0]['msg']}), so it is "
+                "not saved. Bring the columns to more ordinary sizes, and fit again."
+            ) from None
 
     @property
     def fitted(self) -> Fitted:
@@ -217,6 +227,9 @@ class RepairDocument(Document):
         models = {part.model for part in fitted.parts}
         models |= {track.model for track in empty.layout.tracks if track.model is not None}
         require(len(fitted.pooled) == len(models), "a pooled part for each model")
+        told = {account.model for account in self.story.accounts}
+        require(told == models, "the same models in its story and its parts")
+        require(self.checksum in (None, checksum(fitted)), "the numbers that it was saved with")
         self._fitted = fitted
         return self
 

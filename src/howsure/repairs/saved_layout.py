@@ -10,6 +10,7 @@ from howsure.forecasts.quantiles import LEVEL_DECIMALS
 from howsure.forecasts.registry import KINDS
 from howsure.limits import MAX_CLASSES, MAX_COLUMNS, MAX_QUANTILE_LEVELS
 from howsure.repairs.documents import Record
+from howsure.repairs.fitted import LEAST_LEVEL
 from howsure.repairs.sample import Limits
 from howsure.repairs.steps import require
 from howsure.tables.binding import LARGEST
@@ -44,7 +45,7 @@ class _RolesRecord(Record):
     cluster: _OneName
     by: _Names
     weight: _OneName
-    level: _Share | None
+    level: Annotated[float, Field(ge=LEAST_LEVEL, le=1 - LEAST_LEVEL)] | None
     joint: bool
     percent: bool
     logits: bool

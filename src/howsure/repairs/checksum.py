@@ -1,0 +1,45 @@
+"""A changed digit leaves a file well formed, so its numbers are also summed up."""
+
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from howsure.maths.conformal import Thresholds
+from howsure.repairs.fitted import Fitted, Part
+from howsure.repairs.outputs import ClassRepair, NumberRepair
+
+
+def checksum(fitted: Fitted) -> int:
+    """The CRC-32 of every number that bears on a result. The order is part of the format."""
+    layout, total = fitted.layout, 0
+    roles = layout.roles
+    columns = sum(len(names) for track in layout.tracks for names in track.columns.values())
+    settings = (layout.level, roles.joint, roles.percent, roles.logits, columns)
+    stated: list[Any] = [settings, layout.spec.levels, fitted.limits]
+    for numbers in (*stated, *(each for part in fitted.parts for each in _numbers(part))):
+        # Adding 0 turns −0 into 0, which some JSON tools do as well.
+        total = zlib.crc32((np.ravel(numbers) + 0.0).astype("<f8").tobytes(), total)
+    return total
+
+
+def _numbers(part: Part) -> Iterator[Any]:
+    for repair in part.outputs:
+        for step in dict.fromkeys((repair.step, repair.early)):
+            yield from (getattr(step, name) for name in sorted(f.name for f in fields(step)))
+        if isinstance(repair, ClassRepair):
+            smallest, adaptive, per_class = repair.thresholds
+            yield from _tables((smallest, adaptive, *per_class))
+        elif isinstance(repair, NumberRepair):
+            yield from _tables(table for margins in repair.margins for table in margins)
+    for joint in part.joint:
+        yield from (joint.offsets, joint.scales, *_tables(joint.margins))
+    if part.dependence is not None:
+        yield part.dependence.ranks
+
+
+def _tables(tables: Iterable[Thresholds]) -> Iterator[Any]:
+    for table in tables:
+        yield from (table.n, table.scores)
