@@ -1,7 +1,7 @@
 """Simulated forecasts whose truth is known. Each function returns the keywords of one audit."""
 
 import numpy as np
-from scipy import stats
+from scipy import signal, stats
 from scipy.special import expit, logit, ndtr, ndtri
 
 
@@ -64,6 +64,30 @@ def overlapping_shocks(random, days, horizon=20):
 
 def overlapping(random, kind, days):
     return timed(from_shocks(random, overlapping_shocks(random, days), kind))
+
+
+def slow_forecasts(random, rows=5000, stretch=1.0, memory=0.995, horizon=1):
+    """True probabilities that wander slowly, and outcomes that overlap by `horizon` rows."""
+    steps = random.normal(0, (1 - memory**2) ** 0.5, rows + 2000)
+    level = 0.65 * signal.lfilter([1], [1, -memory], steps)[-rows:]
+    outcome = overlapping_shocks(random, rows, horizon) < level
+    return timed({"outcome": outcome, "prob": expit(stretch * logit(ndtr(level)))})
+
+
+def coin_on_overlapping(random, days=100):
+    return timed({"outcome": overlapping_shocks(random, days) > 0, "prob": np.full(days, 0.5)})
+
+
+def broken_midway(random, kind, rows=5000):
+    roles, later = (
+        timed(binary(random, rows) if kind == "binary" else normal(random, rows)),
+        slice(int(rows * 0.6), None),
+    )
+    if kind == "binary":
+        roles["prob"][later] = 1 - roles["prob"][later]
+    else:
+        roles["sd"][later] /= 3
+    return roles
 
 
 def copied(roles, copies=5):

@@ -90,6 +90,11 @@ TRIALS = [
         )
         for k in KINDS[:2]
     ),
+    false_alarm("100 days, 20-day outcomes: always 50%", s.coin_on_overlapping),
+    false_alarm(
+        "1,400 days, 20-day outcomes: slow forecasts",
+        lambda r: s.slow_forecasts(r, 1400, horizon=20),
+    ),
     false_alarm("1,000 cases copied as 5 replicates", lambda r: s.copied(s.binary(r, 1000))),
     false_alarm("50 groups of 200: binary", lambda r: s.grouped(s.binary(r, 10_000))),
     false_alarm("50 groups of 200: normal", lambda r: s.grouped(s.normal(r, 10_000))),
@@ -107,6 +112,9 @@ TRIALS = [
     ),
     power("Doubled logits, 5,000 rows", lambda r: s.binary(r, 5000, 2)),
     power("The same with a time column", lambda r: s.timed(s.binary(r, 5000, 2))),
+    power("The same with slowly moving forecasts", lambda r: s.slow_forecasts(r, stretch=2)),
+    power("Probabilities flipped in the last 40% of 5,000", lambda r: s.broken_midway(r, "binary")),
+    power("sd a third in the last 40% of 5,000", lambda r: s.broken_midway(r, "normal")),
     power("sd 30% too small, 2,000 rows with times", lambda r: s.timed(s.normal(r, 2000, 0.7))),
     power("Says 99.9%, wrong 5% of the time, 500 rows", lambda r: s.nearly_certain(r, 500)),
     power("A third of a 1% risk, 50,000 rows", s.understated_risk),

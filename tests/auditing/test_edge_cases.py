@@ -66,6 +66,7 @@ REFUSALS = [
     ({"outcome": [0, 1, 1], "prob": [0.5, 0.5]}, "lengths differ"),
     ({"outcome": [0, 1], "prob": [0.5]}, "lengths differ"),
     ({"outcome": [0, 1], "prob": 0.5}, "prob has the shape"),
+    ({"outcome": [0, 1], "prob": np.array([[0.9, 0.1], [0.2, 0.8]])}, "predict_proba"),
     ({"outcome": [], "prob": []}, "no rows"),
     ({"outcome": [None, None], "prob": [0.5, 0.5]}, "No row has both"),
     ({"outcome": [4], "mean": [1], "sd": [-1]}, "'sd' holds -1 in row 0"),
@@ -110,3 +111,52 @@ def test_crossed_quantiles_are_judged_as_they_stand_and_noted():
     report = howsure.audit(outcome=[1, 1], quantiles={0.05: [0, 2], 0.95: [2, 0]})
     assert report.results[0].metrics["coverage"].value == 0.5
     assert "quantiles that cross" in report.notes[0]
+
+
+@pytest.mark.parametrize("narrow", ["outcome", "members"])
+@pytest.mark.parametrize("as_arrays", [True, False])
+def test_ties_survive_a_mix_of_float32_and_float64(narrow, as_arrays):
+    draws = np.round(np.maximum(np.random.default_rng(0).normal(0.2, 0.3, (3000, 6)), 0), 1)
+    roles = {"outcome": draws[:, 0], "members": draws[:, 1:]}
+    table = pd.DataFrame(draws, columns=["outcome", *(f"members{i}" for i in range(5))])
+    table = table.astype({name: "float32" for name in table if name.startswith(narrow)})
+    if as_arrays:
+        mixed = howsure.audit(**roles | {narrow: roles[narrow].astype(np.float32)})
+    else:
+        mixed = howsure.audit(table, members="members*")
+    for name in ("calibration_gap", "coverage"):
+        assert mixed.results[0].metrics[name] == howsure.audit(**roles).results[0].metrics[name]
+
+
+def test_columns_pair_by_name_and_bare_arrays_by_position():
+    outcome = pd.DataFrame({"y1": [1.0, 2.0], "y0": [100.0, 200.0]})
+    for mean in (outcome[["y0", "y1"]], outcome.to_numpy()):
+        report = howsure.audit(outcome=outcome, mean=mean, sd=np.zeros((2, 2)))
+        assert [result.metrics["crps"].value for result in report.results[:2]] == [0, 0]
+    table = {"y": [0], "mean_a": [0], "mean_b": [0], "sd_b": [5], "sd_a": [0]}
+    a, b = howsure.audit(table, mean="mean_*", sd="sd_*").results
+    assert (a.model, a.metrics["width"].value, b.metrics["width"].value > 0) == ("mean_a", 0, True)
+
+
+def test_few_members_do_not_hide_skill():
+    random = np.random.default_rng(0)
+    draws = 0.45 * random.normal(size=(20_000, 1)) + random.normal(size=(20_000, 3))
+    skill = howsure.audit(outcome=draws[:, 0], members=draws[:, 1:]).results[0].metrics["skill"]
+    assert skill.low < 1 - (1 + 0.45**2) ** -0.5 < skill.high
+
+
+def test_a_miss_at_no_spread_is_named():
+    result = howsure.audit(outcome=[0, 1, -1, 0.5, 2], mean=[0] * 5, sd=[1, 1, 1, 1, 0]).results[0]
+    assert "It stated a spread of 0, and was wrong." in [f.message for f in result.findings]
+
+
+@pytest.mark.parametrize(
+    ("roles", "note"),
+    [
+        ({"outcome": [1, None], "by": ["a", "b"]}, "No row could be scored in 1 group: 'b'"),
+        ({"outcome": [1, 0], "model": ["a", "b"], "case": [1, 1]}, "outcomes that differ"),
+        ({"outcome": [1, 0], "model": ["a", "b"], "case": [1, 2]}, "not compared"),
+    ],
+)
+def test_note(roles, note):
+    assert note in " ".join(howsure.audit(prob=[0.5, 0.5], **roles).notes)

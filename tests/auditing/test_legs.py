@@ -95,3 +95,16 @@ def test_a_group_is_compared_with_its_own_rows_of_the_reference():
 def test_a_reference_without_the_series_is_refused():
     with pytest.raises(InputError, match=r"reference must hold the outcome.*--regime"):
         howsure.audit({"y": [1], "p": [0.5]}, reference={"ret": [0.1, 0.2]})
+
+
+def test_a_run_cut_short_does_not_decide_the_leg_or_a_comparison():
+    random = np.random.default_rng(0)
+    outcome, streams = random.random(2000) < 0.5, random.random((5, 2000))
+    humble = runs(0.5 + streams / 100, outcome).with_columns(model=pl.lit("b"))
+    whole, patchy = (
+        howsure.audit(pl.concat([runs(s, outcome).with_columns(model=pl.lit("a")), humble]))
+        for s in (streams, [*streams, np.array([1.0])])
+    )
+    epistemic = [report.results[0].metrics["epistemic"].value for report in (whole, patchy)]
+    assert epistemic[1] == pytest.approx(epistemic[0], abs=0.002)
+    assert patchy.comparisons[0].low == pytest.approx(whole.comparisons[0].low, abs=0.002)

@@ -10,6 +10,7 @@ from howsure.auditing.pictures import Observed, Pictures
 from howsure.auditing.plan import Plan
 from howsure.auditing.reading import Fault, Reading, Standard, timeline
 from howsure.auditing.results import Metric
+from howsure.auditing.stretches import Break
 from howsure.auditing.summaries import Sums
 from howsure.auditing.units import Term, Units
 from howsure.auditing.verdict import Gaps, least_rate
@@ -45,7 +46,7 @@ class ClaimsReading(Reading):
         self.inclusive = [
             sides.get("inclusive", sides["strict"]) for sides in summary["claims"].values()
         ]
-        probes = [*self._nearest(~self.central, 0.5), *self._nearest(self.central, 0.8)]
+        probes = [*self._nearest(self.central, 0.8), *self._nearest(~self.central, 0.5)]
         sides = [summary["side"]] if "side" in summary else []
         self.evidence = Evidence.of(summary["counted"], sides + [self.inclusive[i] for i in probes])
         # Rare misses cluster at least about half as much as the signs of the errors do.
@@ -64,6 +65,25 @@ class ClaimsReading(Reading):
         )
         self.too_certain = self._too_certain(standard.risk)
         self.fails_locally = np.asarray(self.too_certain.any(axis=1))
+        self.probes = probes
+        for check in probes if self.evidence.timed and not at_least else ():
+            counted, noise = self.evidence.counted, self.strict[check]["case", "nn"]
+            self.breaks += (Break.seek(self._excess(check), noise, counted, standard.risk / 2),)
+
+    def _excess(self, check: int) -> Floats:
+        """(streams, blocks): how far the claim was met beyond what is stated, ties aside."""
+        stated = self.stated[check] * self.evidence.counted["blocks"]
+        sums = (side[check]["v"][:, :, 0] for side in (self.strict, self.inclusive))
+        return np.asarray(np.clip(stated, *sums) - stated)
+
+    def break_fault(self, stream: int, probe: int, broken: Break) -> Fault:
+        check, gap = self.probes[probe], float(broken.gap[stream])
+        told = self._told(check, self.stated[check] + gap, float(broken.margin[stream]))
+        code = "underconfident" if gap > 0 else "overconfident"
+        when = broken.when(stream, self.evidence.counted)
+        return Fault(
+            code if self.central[check] else "biased", f"{when}, {told[0].lower()}{told[1:]}"
+        )
 
     def _nearest(self, among: Bools, level: float) -> list[int]:
         index = np.flatnonzero(among)
@@ -135,12 +155,14 @@ class ClaimsReading(Reading):
         return float(self.stated[check] + gap), side.margin_at(stream, check)
 
     def _fault(self, code: str, stream: int, check: int) -> Fault:
-        rate, _ = rates(*self.observed(stream, check), self.stated[check])
-        level = level_text(self.stated[check])
+        return Fault(code, self._told(check, *self.observed(stream, check)))
+
+    def _told(self, check: int, observed: float, margin: float) -> str:
+        rate, level = rates(observed, margin, self.stated[check])[0], level_text(self.stated[check])
         if self.central[check]:
-            return Fault(code, f"Its {level} interval holds the outcome {rate}.")
+            return f"Its {level} interval holds the outcome {rate}."
         name = "median" if self.stated[check] == 0.5 else f"{level} quantile"
-        return Fault(code, f"The outcome falls below its {name} {rate}, against {level} stated.")
+        return f"The outcome falls below its {name} {rate}, against {level} stated."
 
     def pictures(self, stream: int, plan: Plan) -> Pictures:
         claims = []
@@ -152,15 +174,10 @@ class ClaimsReading(Reading):
         check = (
             self._nearest(self.central, plan.layout.level) or self._nearest(~self.central, 0.5)
         )[0]
-        weight = self.evidence.counted["blocks"][stream]
-        stated, level = self.stated[check] * weight, level_text(self.stated[check])
-        met = np.clip(
-            stated, *(side[check]["v"][stream, :, 0] for side in (self.strict, self.inclusive))
-        )
-        subject = (
+        counted, level = self.evidence.counted, level_text(self.stated[check])
+        where = (
             f"inside the {level} interval" if self.central[check] else f"below the {level} quantile"
         )
-        over_time = timeline(
-            f"outcomes {subject}", plan, self.evidence.counted, stream, stated, met - stated
-        )
+        stated, excess = self.stated[check] * counted["blocks"][stream], self._excess(check)[stream]
+        over_time = timeline(f"outcomes {where}", plan, counted, stream, stated, excess)
         return Pictures(claims=tuple(claims), timeline=over_time)

@@ -11,9 +11,11 @@ from scipy.special import stdtrit
 from howsure.auditing.clock import BLOCKS
 from howsure.auditing.results import Metric
 from howsure.auditing.summaries import Sums, ratio
-from howsure.maths.types import Floats, Ints
+from howsure.maths.types import Bools, Floats, Ints
 
 FEWEST_UNITS = 5
+_LEFT_BY_MERGING = 0.3  # merged neighbours still correlate, by too little to be seen in so few
+_LEAST_WORTH = 3
 _MOST_HIDDEN = 2.0
 _CLEARLY = 1.645  # standard errors by which neighbouring blocks must correlate to be merged
 
@@ -24,6 +26,10 @@ def critical(df: Floats, tail: Floats | float) -> Floats:
     if df.ndim == 2 and (df == df[:, :1]).all():
         df = df[:, :1]
     return np.asarray(-stdtrit(df, tail))
+
+
+def clearly_inflated(inflation: Floats, df: Floats) -> Bools:
+    return inflation > 1 + 2.33 * np.sqrt(2 / np.maximum(df, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,14 +120,19 @@ class Evidence:
     def blocks(self) -> Ints:
         return np.asarray((self._block_weights[:, :, 0] > 0).sum(axis=1))
 
-    def _correlated(self, probe: Sums) -> Any:
+    def _correlated(self, probe: Sums) -> Bools:
         weight = self._block_weights[:, :, 0]
         with np.errstate(invalid="ignore", over="ignore"):
-            sums = self._merge(probe["v"].sum(axis=2, keepdims=True))[:, :, 0]
+            sums = self._merge(probe["v"])[:, :, 0]
             rest = sums - weight * ratio(sums.sum(axis=1), weight.sum(axis=1))[:, None]
             rest[np.abs(rest) < 1e-9 * np.abs(sums)] = 0
             correlation = ratio((rest[:, 1:] * rest[:, :-1]).sum(axis=1), (rest**2).sum(axis=1))
-        return correlation > ratio(_CLEARLY * np.sqrt(self.blocks) - 1, self.blocks)
+        # A block that is worth hardly more than one of its cases cannot have outlasted their runs.
+        spread = self.mean(probe)
+        worth = ratio(spread.cases, spread.inflation * self.blocks[:, None])
+        short = clearly_inflated(spread.inflation, spread.df) & (worth < _LEAST_WORTH)
+        clearly = ratio(_CLEARLY * np.sqrt(self.blocks) - 1, self.blocks)
+        return np.asarray((correlation > clearly) | short[:, 0])
 
     @cached_property
     def units(self) -> Ints:
@@ -132,9 +143,11 @@ class Evidence:
 
     def effective_rows(self, probes: Estimate) -> Floats:
         """The cases, discounted where the probes vary clearly more than independent cases would."""
-        clearly = probes.inflation > 1 + 2.33 * np.sqrt(2 / np.maximum(probes.df, 1))
+        clearly = clearly_inflated(probes.inflation, probes.df)
         inflation = np.where(clearly, probes.inflation, 1.0).max(axis=1)
-        return np.asarray(np.maximum(probes.cases[:, 0] / inflation, 1))
+        worth = np.maximum(probes.cases[:, 0] / inflation, 1)
+        # So few units cannot show how far their rows move together.
+        return np.asarray(np.where(self.units < FEWEST_UNITS, np.minimum(worth, self.units), worth))
 
     def mean(
         self, tally: Sums, ranges: Floats | None = None, calm: Floats | None = None
@@ -168,7 +181,8 @@ class Evidence:
                 sums = ranged(self._merge(tally["v"]))
                 bases = self._block_weights if over == "w" else ranged(self._merge(tally["b"]))
                 squares = ((sums * sums).sum(1), (sums * bases).sum(1), (bases * bases).sum(1))
-                found["block"] = _scatter(value, total, *squares)
+                scatter, blocks = _scatter(value, total, *squares)
+                found["block"] = scatter * (1 + _LEFT_BY_MERGING * self.halvings[:, None]), blocks
             independent, cases = found["case"]
             variance = np.max([v for level, (v, _) in found.items() if level != "cell"], axis=0)
             if "cell" in found:

@@ -13,7 +13,7 @@ from howsure.auditing.words import counted, few_digits, percent, roughly
 
 _DAY = 86_400e6
 _MOST_GROWTH = 100
-_SLIGHT_SKILL = 0.05
+_SLIGHT_SKILL, _USEFUL_SKILL = 0.05, 0.2
 
 
 @dataclass(frozen=True)
@@ -38,22 +38,33 @@ def judge(reading: Reading, stream: int) -> Judgement:
     faults = reading.faults(stream)
     if gaps.fails[stream] or reading.fails_locally[stream]:
         return Judgement("fail", faults, [], None)
+    for probe, broken in enumerate(reading.breaks):
+        if broken.found[stream]:
+            code, told = reading.break_fault(stream, probe, broken)
+            told += " The other end is sound: audit and repair the two apart, with --where."
+            return Judgement(
+                "fail", [Fault(code, told), *(f for f in faults if f.code != code)], [], None
+            )
     if gaps.passes[stream]:
         return Judgement("pass", faults, [], None)
-    gap = gaps.metric(stream)
+    check = gaps.most_open(stream)
+    subject, tolerance = reading.subject_of(check), float(gaps.tolerance[stream, check])
+    if not tolerance:
+        told = f"The outcome never varies{subject}. A pass needs rows of both outcomes."
+        return Judgement("unsure", faults, [Fault("thin-evidence", told)], None)
+    gap = np.abs(gaps.value[stream, gaps.tolerance[stream] == tolerance]).max()
     told = (
-        f"Its calibration gap is {points(gap.value)}, and could lie on either side of the "
-        f"tolerance of {points(tolerance_of(reading, stream))}."
+        f"Its calibration gap{subject} is {points(gap)}, and could lie on either side of the "
+        f"tolerance of {points(tolerance)}."
     )
     needed = roughly(rows * min(growth, _MOST_GROWTH))
     if growth < _MOST_GROWTH:
         times = few_digits(growth, 2)
         told += f" About {needed:,} rows like these, {times} times as many, would settle it."
-    elif tolerance_of(reading, stream):
-        told += f" Settling it would take more than {needed:,} rows like these."
     else:
-        told = "The outcome never varies in these rows. A pass needs rows of both outcomes."
-        return Judgement("unsure", faults, [Fault("thin-evidence", told)], None)
+        told += f" Settling it would take more than {needed:,} rows like these."
+    if evidence.halvings[stream] > 1:
+        told += " Its errors come in long runs: see whether it has changed, with howsure monitor."
     return Judgement("unsure", faults, [Fault("thin-evidence", told)], needed)
 
 
@@ -71,7 +82,7 @@ def points(share: float) -> str:
 def skill_faults(skill: Metric | None, units: int) -> list[Fault]:
     if skill is None or skill.low is None or skill.high is None or units < FEWEST_UNITS:
         return []
-    if skill.low > 1e-9 or skill.value >= _SLIGHT_SKILL:
+    if skill.low > 1e-9 or skill.value >= _SLIGHT_SKILL or skill.high >= _USEFUL_SKILL:
         return []
     how = "does worse than" if skill.high < 0 else "is not shown to beat"
     figures = f"{skill.value:z.3f} ({skill.low:z.3f} to {skill.high:z.3f})"
@@ -109,6 +120,8 @@ class EvidenceWords:
         if not within:
             told += ", taken as independent (no --time or --cluster)"
             return told + ("." if effective == cases else f"; by weight, worth {effective:,}.")
+        if evidence.units[stream] < FEWEST_UNITS:
+            return f"{told}, in {' and '.join(within)}: too few to tell what the rows are worth."
         about = (
             effective if effective == cases else round(effective, 1 - int(math.log10(effective)))
         )

@@ -39,7 +39,8 @@ def epistemic_leg(agreement: Agreement | None, for_events: bool) -> Leg:
     else:
         advice = "A low reading proves nothing: runs can be copies, or agree and be wrong."
     beside = (
-        f"{counted(agreement.distinct, 'distinct stream')} among {agreement.replicates}; "
+        f"{counted(agreement.distinct, 'distinct stream')} among {agreement.replicates}, on "
+        f"{counted(agreement.cases, 'case')}; "
         f"averaging them gains {agreement.disagreement / 4:.4f} of Brier score."
     )
     return Leg("epistemic", value, advice, beside)

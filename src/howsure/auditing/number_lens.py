@@ -114,6 +114,9 @@ class NumberReading(ClaimsReading):
         expected = ratio(variance - noise, variance)
         ceiling = (self.slope.value + self.slope.margin(standard.risk))[:, 0]
         self.uninformative = (variance > 0.01 + 1.2 * noise) & (ceiling < expected / 2)
+        if noise:
+            # Heavy-tailed members blur more. Flat ranks show that the spread is theirs, and sound.
+            self.uninformative &= self.gaps.shown.any(axis=1)
 
     def metrics(self, stream: int) -> dict[str, Metric]:
         skill = self.skill[stream]
@@ -121,6 +124,10 @@ class NumberReading(ClaimsReading):
 
     def faults(self, stream: int) -> list[Fault]:
         found = [self._explained(fault, stream) for fault in super().faults(stream)]
+        log_score = self.summary["scores"].get("log_score")
+        impossible = log_score is not None and not log_score["v"][stream].sum() < np.inf
+        if impossible and not self.too_certain[stream].any():
+            found.append(Fault("certain-and-wrong", "It stated a spread of 0, and was wrong."))
         if self.uninformative[stream]:
             growth = 2 ** float(self.slope.value[stream, 0])
             told = (

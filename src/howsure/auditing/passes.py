@@ -13,13 +13,18 @@ from howsure.auditing.plan import Plan
 from howsure.auditing.reading import Lens
 from howsure.auditing.reference import series_distances, series_moments
 from howsure.auditing.replicates import count_replicates, summarise_replicates
-from howsure.auditing.summaries import Sums, sum_by
+from howsure.auditing.summaries import Moments, Sums, sum_by
 from howsure.auditing.units import Term, Units
 from howsure.forecasts.base import Claim, Forecast, NumberForecast, Share
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.tables.binding import Batch, keys_of
 from howsure.tables.layout import Layout
 from howsure.tables.series import regime_series
+
+_DIFFERING = (
+    "outcomes that differ within one case (which is right only if each says whether its own call "
+    "was correct: otherwise add columns to --case)"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +54,7 @@ class Passes:
         placement, samples = self._placed(batch)
         unused = ~np.any([sample.usable for sample in samples], axis=0)
         summary = Sums(skipped=int(unused.sum()), remarks=Sums())
+        summary["remarks"][_DIFFERING] = self._differing(placement, samples)
         for track, sample in enumerate(samples):
             summary["remarks"] += Sums(sample.forecast.remarks())
             for grouped in self.plan.views:
@@ -82,7 +88,8 @@ class Passes:
             main_scores.append(score)
             for grouped in self.plan.views:
                 units, known = placement.units(grouped, sample.rows), background[track, grouped]
-                found = self.lens.summarise(forecast, outcome, score, units, known)
+                against_constant = scores[forecast.skill_score].values
+                found = self.lens.summarise(forecast, outcome, against_constant, units, known)
                 found["counted"] = units.count()
                 found["scores"] = Sums(
                     {
@@ -121,6 +128,15 @@ class Passes:
             rows = rows_where(usable)
             samples.append(Sample(stated, usable, rows, forecast[rows], outcome[rows]))
         return placement, samples
+
+    def _differing(self, placement: Placement, samples: list[Sample]) -> int:
+        """Rows whose outcome is not that of the other models or replicates on their case."""
+        roles, sample = self.layout.roles, samples[0]
+        if placement.case is None or not (roles.model or roles.replicate):
+            return 0
+        case = placement.case[sample.rows]
+        spans = Moments.of(case, sample.outcome, None, len(placement.case))
+        return int((spans.most > spans.least)[case].sum())
 
     def _count(self, placement: Placement, grouped: bool, chosen: Bools) -> Floats:
         rows = np.flatnonzero(chosen)

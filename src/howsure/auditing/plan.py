@@ -35,6 +35,7 @@ class Plan:
     groups: pl.DataFrame | None
     clock: Clock | None
     calendar: bool
+    unscored_groups: tuple[str, ...] = ()
 
     @property
     def views(self) -> tuple[bool, ...]:
@@ -95,6 +96,7 @@ def make_plan(layout: Layout, case: tuple[str, ...], batches: Parts[Batch]) -> P
         groups,
         found.get("clock"),
         bool(found["calendar"]),
+        () if groups is None else _unscored(found["skipped"].frame(), groups),
     )
     results = plan.streams(grouped=True) * len(layout.tracks) * max(len(layout.spec.labels), 1)
     if results > MAX_RESULTS:
@@ -103,6 +105,13 @@ def make_plan(layout: Layout, case: tuple[str, ...], batches: Parts[Batch]) -> P
             f"{MAX_RESULTS:,}. Use coarser groups, or audit a part at a time with --where."
         )
     return plan
+
+
+def _unscored(skipped: pl.DataFrame, groups: pl.DataFrame) -> tuple[str, ...]:
+    lost = skipped.join(
+        groups, on=skipped.columns, how="anti", nulls_equal=True, maintain_order="left"
+    )
+    return tuple(", ".join(value or "(empty)" for value in row) for row in lost.rows())
 
 
 def no_usable_rows(layout: Layout, model: str | None = None) -> InputError:
@@ -144,6 +153,7 @@ def _survey(batch: Batch, layout: Layout, case: tuple[str, ...]) -> Sums:
     if groups:
         spans = frame.select(groups).with_columns(first=times, last=times)
         found["by"] = Keyed.of(spans, groups, first="min", last="max")
+        found["skipped"] = Keyed.of(batch.frame.select(groups).filter(~usable), groups)
     for role in _LIMITS.keys() & found.keys():
         _refuse_too_many(layout, str(role), found[role].pieces[0].height)
     return found

@@ -5,36 +5,37 @@ from dataclasses import replace
 import numpy as np
 
 from howsure.auditing import ranges
-from howsure.auditing.estimates import FEWEST_UNITS, Estimate, Evidence
+from howsure.auditing.estimates import FEWEST_UNITS, Estimate, Evidence, clearly_inflated
 from howsure.auditing.pictures import Pictures, Reliability
 from howsure.auditing.plan import Plan
 from howsure.auditing.pooling import Pools
-from howsure.auditing.ranges import CERTAIN, MISS_SIGN, RANGES, WHOLE
+from howsure.auditing.ranges import CERTAIN, MISS_SIGN, RANGES, WHOLE, whole_range
 from howsure.auditing.reading import Fault, Reading, Standard, skill_metrics, timeline
 from howsure.auditing.results import Metric
+from howsure.auditing.stretches import Break, can_look_independent, explained_by_forecasts
 from howsure.auditing.summaries import Sums, ratio
-from howsure.auditing.verdict import Gaps, least_rate
+from howsure.auditing.verdict import LOCAL_TOLERANCE, Gaps, least_rate
 from howsure.auditing.words import counted, rates
 from howsure.maths import legs
 from howsure.maths.isotonic import isotonic_steps
-from howsure.maths.types import Bools, Ints
+from howsure.maths.types import Bools, Floats, Ints
 
-LOCAL_TOLERANCE = 0.10
 _BOLD = 0.75
 _COUNT = RANGES.shape[1]
 
 
 class ProbabilityReading(Reading):
-    """Checks run over events, then ranges; the last is the lean toward the favoured side."""
+    """Checks run over events, then ranges. `lean` is the gap toward the favoured side."""
 
     def __init__(self, summary: Sums, standard: Standard) -> None:
         self.summary = summary
         self.subjects, self.chosen = zip(*summary["events"], strict=True)
         tallies = list(summary["events"].values())
-        self.evidence = evidence = Evidence.of(summary["counted"], [tallies[0], summary["lean"]])
-        gap = Estimate.joined([evidence.mean(tally, RANGES) for tally in tallies])
+        *steady, lean = self._steadied(tallies, summary["lean"])
+        self.evidence = evidence = Evidence.of(summary["counted"], [whole_range(steady[0]), lean])
+        gap = Estimate.joined([evidence.mean(tally, RANGES) for tally in steady])
         self.local = Estimate.joined([evidence.rate(tally, RANGES) for tally in tallies])
-        self.lean = evidence.mean(summary["lean"])
+        self.lean = evidence.mean(lean)
         self._weigh_rows(Estimate.joined([gap[[WHOLE]], self.lean]))
 
         masses = [tally["b"].sum(axis=1) for tally in tallies]
@@ -58,8 +59,44 @@ class ProbabilityReading(Reading):
             self.far_off &= beyond > self.local.margin(self.gaps.tail)
         self.too_certain = self._too_certain(standard.risk)
         self.fails_locally = np.asarray((self.far_off | self.too_certain).any(axis=1))
-        self.skill = skill_metrics(evidence.rate(summary["skill"]))
+        for tally in (summary["lean"], whole_range(tallies[0])) if evidence.timed else ():
+            excess, noise = tally["v"][:, :, 0], tally["case", "nn"]
+            self.breaks += (Break.seek(excess, noise, evidence.counted, standard.risk / 2),)
+        self.skill = skill_metrics(evidence.merged_for([summary["skill"]]).rate(summary["skill"]))
         self.pools = Pools(summary["pooled"])
+
+    def _steadied(self, tallies: list[Sums], lean: Sums) -> list[Sums]:
+        """Less the swings that a steady fault explains, where nothing else is left of them."""
+        counted = self.summary["counted"]
+        if "blocks" not in counted:
+            return [*tallies, lean]
+        swings = [explained_by_forecasts(tally, counted) for tally in tallies]
+        sides = 1.0 if self.chosen[0] else np.sign(ranges.EDGES[1:] + ranges.EDGES[:-1] - 1)
+        swings.append((swings[0] * sides).sum(axis=2, keepdims=True))
+
+        def without(tally: Sums, swing: Floats) -> Sums:
+            return Sums(tally | {"v": tally["v"] - swing})
+
+        probes = whole_range(without(tallies[0], swings[0])), without(lean, swings[-1])
+        left = Estimate.joined([Evidence.of(counted).mean(probe) for probe in probes])
+        calm = can_look_independent(counted) & ~clearly_inflated(left.inflation, left.df).any(1)
+        return [
+            without(t, swing * calm[:, None, None])
+            for t, swing in zip([*tallies, lean], swings, strict=True)
+        ]
+
+    def break_fault(self, stream: int, probe: int, broken: Break) -> Fault:
+        gap, when = float(broken.gap[stream]), broken.when(stream, self.evidence.counted)
+        margin, size = float(broken.margin[stream]), abs(gap) * 100
+        apart = f"{size:.0f} points ({size - 100 * margin:.0f} to {size + 100 * margin:.0f})"
+        told = f"{apart} {'more' if gap > 0 else 'less'} often than it says."
+        if probe:
+            return Fault("biased", f"{when}, {self.subjects[0]} happens {told}")
+        code = "underconfident" if gap > 0 else "overconfident"
+        return Fault(code, f"{when}, the side that it favours happens {told}")
+
+    def subject_of(self, check: int) -> str:
+        return f" for {self.subjects[check // _COUNT]}" if len(self.subjects) > 1 else ""
 
     def _weigh_rows(self, probes: Estimate) -> None:
         """Errors that move together though the outcomes do not are the forecaster's own drift."""
@@ -70,7 +107,7 @@ class ProbabilityReading(Reading):
             shared = replace(probes, inflation=inflation)
         self.effective_rows = self.evidence.effective_rows(shared)
         own = replace(probes, inflation=probes.inflation / shared.inflation)
-        self.drifts = self.evidence.effective_rows(own) < probes.cases[:, 0] / 1.5
+        self.drifts = np.asarray(clearly_inflated(own.inflation, own.df).any(axis=1))
 
     def _too_certain(self, risk: float) -> Bools:
         index = (np.arange(len(self.subjects))[:, None] * _COUNT + CERTAIN).ravel()

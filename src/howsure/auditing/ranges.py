@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from howsure.auditing.summaries import Sums
 from howsure.auditing.words import level_text
 from howsure.maths.types import Bools, Floats, Ints
 
@@ -31,6 +32,12 @@ _THOUSANDTH = np.searchsorted(EDGES, (np.arange(1000) + 0.5) / 1000) - 1
 def bin_of(prob: Floats) -> Ints:
     nudged = (prob - 0.5) * (1000 * (1 + 2e-7)) + 500
     return _THOUSANDTH[np.clip(nudged.astype(np.intp), 0, 999)]
+
+
+def whole_range(tally: Sums) -> Sums:
+    """A tally by bins and ranges, as that of the plain term."""
+    products = {name: sums[:, [WHOLE]] for name, sums in tally.items() if isinstance(name, tuple)}
+    return Sums(products, v=tally["v"].sum(axis=2, keepdims=True))
 
 
 def distinct(occupied: Bools) -> Bools:

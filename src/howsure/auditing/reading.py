@@ -10,6 +10,7 @@ from howsure.auditing.estimates import Estimate, Evidence
 from howsure.auditing.pictures import Pictures, Timeline
 from howsure.auditing.plan import Plan
 from howsure.auditing.results import Metric
+from howsure.auditing.stretches import Break
 from howsure.auditing.summaries import Sums, ratio
 from howsure.auditing.units import Units
 from howsure.auditing.verdict import Gaps
@@ -45,6 +46,16 @@ class Reading(ABC):
     calm: Floats | None = None
     # Streams that fail for a fault in few rows, which the gap would dilute.
     fails_locally: Bools
+
+    # One for each probe, where there is a time.
+    breaks: tuple[Break, ...] = ()
+
+    @abstractmethod
+    def break_fault(self, stream: int, probe: int, broken: Break) -> Fault: ...
+
+    def subject_of(self, check: int) -> str:
+        """Words that tell which event a check is about, where there are several."""
+        return ""
 
     @abstractmethod
     def metrics(self, stream: int) -> dict[str, Metric]: ...

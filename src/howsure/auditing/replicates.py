@@ -35,27 +35,27 @@ def summarise_replicates(
     def deviation(values: Floats) -> Floats:
         return values - level.spread(level.sums(values) / rows)
 
-    # Streams are compared over the cases that all of them have.
-    complete = rows == (weight > 0).sum(axis=1)[level.stream]
-    in_common = level.spread(complete * 1.0)
     stated = np.column_stack(list(forecast.arrays.values())) + 0.0
     hashes = cases.hstack(pl.DataFrame(stated, orient="row")).hash_rows().to_numpy()
-    fingerprints = np.zeros(weight.shape, dtype=np.uint64)
-    np.add.at(fingerprints, (units.stream, replicate), hashes * in_common.astype(np.uint64))
-    summary = Sums(
-        cases=sum_by(level.stream, complete * 1.0, units.size),
-        weight=units.totals(in_common),
-        fingerprints=fingerprints,
-        score=units.totals(deviation(score), replicate, count),
-    )
-    if (confidence := forecast.confidence) is not None:
-        summary["variance"] = units.totals(deviation(confidence) ** 2 * in_common)
+    summary = Sums(score=units.totals(deviation(score), replicate, count))
+    everyone = (weight > 0).sum(axis=1)[level.stream]
+    for name, chosen in (("common", rows == everyone), ("shared", rows > 1)):
+        used = level.spread(chosen.astype(np.float64))
+        fingerprints = np.zeros(weight.shape, dtype=np.uint64)
+        np.add.at(fingerprints, (units.stream, replicate), hashes * used.astype(np.uint64))
+        summary[name] = Sums(
+            cases=sum_by(level.stream, chosen.astype(np.float64), units.size),
+            weight=units.totals(used),
+            fingerprints=fingerprints,
+        )
+        if (confidence := forecast.confidence) is not None:
+            summary[name]["variance"] = units.totals(deviation(confidence) ** 2 * used)
     return summary
 
 
 @dataclass(frozen=True)
 class Agreement:
-    """One stream's replicates over their common cases. `disagreement` is D, where it is defined."""
+    """One stream's replicates over the cases compared. `disagreement` is D, where it is defined."""
 
     replicates: int
     distinct: int
@@ -64,6 +64,9 @@ class Agreement:
 
     @classmethod
     def of(cls, summary: Sums, weight: Floats, stream: int) -> Self | None:
+        # The cases that all have; or, where a run is patchy or cut short, those that two have.
+        enough = 2 * summary["common"]["cases"][stream] >= summary["shared"]["cases"][stream]
+        summary = summary["common" if enough else "shared"]
         present, cases = weight[stream] > 0, int(summary["cases"][stream])
         if present.sum() < 2 or not cases:
             return None
@@ -77,6 +80,9 @@ class Agreement:
 
 def replicate_variance(summary: Sums, weight: Floats) -> tuple[Floats, Floats]:
     """What the luck of the replicates adds to the variance of each stream's score, and its df."""
-    count = (weight > 0).sum(axis=1)
-    squares = (ratio(summary["score"], weight) ** 2).sum(axis=1)
-    return ratio(squares, count * (count - 1)), np.maximum(count - 1.0, 1.0)
+    share = ratio(weight, weight.sum(axis=1, keepdims=True))
+    count = ratio(1, (share**2).sum(axis=1))  # a replicate with few rows counts for less
+    squares = ((share * ratio(summary["score"], weight)) ** 2).sum(axis=1)
+    return squares * ratio(count, np.where(count > 1 + 1e-9, count - 1, 0)), np.maximum(
+        count - 1, 1
+    )

@@ -26,6 +26,7 @@ from howsure.auditing.words import counted, level_text
 from howsure.errors import InputError
 from howsure.forecasts.base import NumberForecast, ProbabilityForecast
 from howsure.tables.layout import Layout, Track
+from howsure.tables.names import listed
 from howsure.tables.rows import Rows
 from howsure.tables.series import ReferenceRows
 from howsure.tables.sources import Table
@@ -95,7 +96,7 @@ def audit_rows(
         verdict=combined(failed),
         results=tuple(results),
         comparisons=tuple(comparisons),
-        notes=tuple(_notes(passes, background, results)),
+        notes=tuple(_notes(passes, background, results, comparisons)),
         layout=layout,
         source="arrays" if table is None else table.name,
         level=layout.level if isinstance(lens, NumberLens) else None,
@@ -163,7 +164,9 @@ def _comparisons(
             )
 
 
-def _notes(passes: Passes, background: Sums, results: list[Result]) -> Iterator[str]:
+def _notes(
+    passes: Passes, background: Sums, results: list[Result], comparisons: list[Comparison]
+) -> Iterator[str]:
     layout, lens = passes.layout, passes.lens
     if skipped := background["skipped"]:
         weightless = ", or a weight of 0" if layout.roles.weight else ""
@@ -171,8 +174,13 @@ def _notes(passes: Passes, background: Sums, results: list[Result]) -> Iterator[
     for remark, count in background["remarks"].items():
         if count:
             yield f"There are {remark}, in {counted(count, 'row')}."
-    if len(passes.plan.models) > 1 and not passes.plan.case:
-        yield "The models are not compared. Name the columns that identify an event with --case."
+    if lost := passes.plan.unscored_groups:
+        yield f"No row could be scored in {counted(len(lost), 'group')}: {listed(lost, 5)}."
+    if len({result.model for result in results}) > 1 and not comparisons:
+        yield (
+            "The models are not compared, as no case is known to be common to them. Name the "
+            "columns that identify an event with --case."
+        )
     if layout.roles.regime and not passes.has_reference:
         yield "--regime is compared with a --reference, and there is none."
     if isinstance(lens, NumberLens) and "coverage" not in results[0].metrics:

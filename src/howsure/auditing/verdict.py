@@ -13,6 +13,7 @@ from howsure.auditing.summaries import ratio
 from howsure.maths.types import Bools, Floats
 
 TOLERANCE = 0.03
+LOCAL_TOLERANCE = 0.10  # for the rate within a range of forecasts, or a stretch of time
 FALSE_ALARMS = 0.05
 # A calibrated forecast's largest gap stays within about this many standard errors of 0.
 _CHANCE_GAP = 2.4
@@ -71,6 +72,12 @@ class Gaps:
             self.most.value - self.most.margin(0.05) > -self.tolerance
         )
         return np.asarray((within | ~self.checked).all(axis=1))
+
+    def most_open(self, stream: int) -> int:
+        """The check that is furthest from passing."""
+        error = np.maximum(self.least.error[stream], self.most.error[stream])
+        reach = ratio(np.abs(self.value[stream]) + 1.645 * error, self.tolerance[stream], np.inf)
+        return int(np.argmax(np.where(self.checked[stream], np.round(reach, 9), -1)))
 
     def metric(self, stream: int) -> Metric:
         size = np.abs(self.value[stream])

@@ -87,8 +87,8 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def _abandon_output() -> None:
     """Otherwise Python tries the write again on its way out, and reports that."""
-    if sys.stdout and sys.stdout is sys.__stdout__:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if sys.stdout is sys.__stdout__:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 def run() -> NoReturn:

@@ -66,6 +66,11 @@ class Forecast(ABC):
         """The per-row metrics by name; `level` is that of the interval to report."""
 
     @property
+    def skill_score(self) -> str:
+        """The score that is set against the constant forecast's."""
+        return self.main_score
+
+    @property
     def confidence(self) -> Floats | None:
         """One probability a row, for the kinds on which the first two legs are defined."""
         return None

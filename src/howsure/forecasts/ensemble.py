@@ -45,6 +45,10 @@ class Ensemble(NumberForecast):
         return np.asarray((self.members - self.members[:, :1]).std(axis=1, ddof=1))
 
     @property
+    def skill_score(self) -> str:
+        return "crps_fair"  # the constant forecast has no handicap of few members either
+
+    @property
     def spread_noise(self) -> float:
         return 1 / (2 * (self.size - 1))
 

@@ -26,7 +26,8 @@ def audit_text(audit: Audit) -> str:
     if len(whole) == 1:
         sections.append(_scores(audit, whole[0]))
     else:
-        title = "Outputs" if len(audit.layout.outputs) > 1 else "Models, best first"
+        title = "Models, best first" if audit.comparisons else "Models"
+        title = "Outputs" if len(audit.layout.outputs) > 1 else title
         sections.append(_overview(audit, title, whole))
     sections.append(_comparisons(audit, grouped=False))
     if groups:

@@ -70,12 +70,12 @@ def pandas_schema(frame: Any) -> dict[str, pl.DataType]:
     kinds: dict[str, pl.DataType] = dict.fromkeys("fiu", pl.Float64())
     kinds |= {"b": pl.Boolean(), "M": pl.Datetime("us")}
     dtypes = list(frame.dtypes)
-    return {
-        name: kinds.get(
-            (dtypes[place] if place >= 0 else _pandas_column(frame, place).dtype).kind, pl.String()
-        )
-        for name, place in pandas_places(frame).items()
-    }
+    schema = {}
+    for name, place in pandas_places(frame).items():
+        dtype = dtypes[place] if place >= 0 else _pandas_column(frame, place).dtype
+        single = dtype.kind == "f" and dtype.itemsize == 4
+        schema[name] = pl.Float32() if single else kinds.get(dtype.kind, pl.String())
+    return schema
 
 
 def load_partition(columns: Sequence[str], number: int, frame: Any) -> pl.DataFrame:

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from howsure.arrays import as_floats, same_index
+from howsure.arrays import as_floats, as_numbers, same_index
 from howsure.errors import InputError
 from howsure.tables.frames import series_of
 from howsure.tables.layout import Layout
+from howsure.tables.names import in_order_of
 from howsure.tables.roles import COLUMN_ROLES, FORECAST_ROLES
 
 _SEVERAL_COLUMNS = ("classes", "members", "quantiles")
@@ -25,6 +26,8 @@ def table_of(given: Mapping[str, Any]) -> tuple[pl.DataFrame, dict[str, Any]]:
     roles = {role: value for role, value in given.items() if role not in COLUMN_ROLES}
     roles |= dict.fromkeys(COLUMN_ROLES, ())
     levels = arrays.pop("quantile_level", None) if "quantiles" in arrays else None
+    _refuse_both_sides(arrays)
+    arrays = _sharing_names(arrays)
     columns = _named("outcome", arrays.pop("outcome"))
     roles["outcome"] = outputs = list(columns)
     several = len(outputs) > 1 and "classes" not in arrays
@@ -65,8 +68,8 @@ def table_for(layout: Layout, given: Mapping[str, Any]) -> pl.DataFrame:
         found = _named(role, value, named_levels=False)
         if len(found) != len(names):
             raise InputError(f"{role} has {len(found)} columns, and {len(names)} are expected.")
-        by_name = found.keys() == set(names)
-        columns |= found if by_name else dict(zip(names, found.values(), strict=True))
+        order = in_order_of(names, list(found)) if _column_names(value) else found
+        columns |= {name: found[own] for name, own in zip(names, order, strict=True)}
     if not columns:
         raise InputError("Give a table as the first argument, or the forecast as arrays by role.")
     return _frame(columns)
@@ -90,6 +93,34 @@ def _arrays(given: Mapping[str, Any]) -> dict[str, Any]:
         indexed.pop("quantile_level", None)
     same_index(**indexed)
     return arrays
+
+
+def _column_names(value: Any) -> list[str]:
+    return list(map(str, value if isinstance(value, Mapping) else getattr(value, "columns", ())))
+
+
+def _sharing_names(arrays: dict[str, Any]) -> dict[str, Any]:
+    """Columns pair by name. So a bare array takes a named one's names, and pairs by position."""
+    paired = [role for role in arrays if role in ("outcome", *FORECAST_ROLES)]
+    names = next(filter(None, (_column_names(arrays[role]) for role in paired)), [])
+    named = dict(arrays)
+    for role in paired if len(names) > 1 else ():
+        value = arrays[role]
+        if role not in ("members", "quantiles") and not _column_names(value):
+            block = value if hasattr(value, "shape") else _as_array(role, value)
+            if block.shape[1:] == (len(names),):
+                named[role] = {f"{role} {name}": block[:, i] for i, name in enumerate(names)}
+    return named
+
+
+def _refuse_both_sides(arrays: dict[str, Any]) -> None:
+    prob = arrays.get("prob")
+    two = isinstance(prob, np.ndarray) and prob.shape[1:] == (2,)
+    if two and np.ndim(arrays["outcome"]) == 1 and np.allclose(as_floats(prob, "prob").sum(1), 1):
+        raise InputError(
+            "prob has two columns that sum to 1, as predict_proba gives them. Give the event's "
+            "alone, prob[:, 1], or give both as classes=."
+        )
 
 
 def _named(role: str, value: Any, levels: Any = None, named_levels: bool = True) -> Columns:
@@ -137,7 +168,7 @@ def _suffixes(role: str, count: int, levels: Any) -> Sequence[str]:
 
 
 def _by_output(role: str, value: Any, outputs: int) -> Any:
-    block = as_floats(value, role)
+    block = as_numbers(value, role)
     if block.ndim != 3 or block.shape[1] != outputs:
         raise InputError(
             f"There are {outputs} outputs, and {role} has the shape {block.shape}. "

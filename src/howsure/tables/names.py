@@ -63,14 +63,15 @@ def class_labels(columns: Sequence[str], seen: Collection[str]) -> tuple[str, ..
     )
 
 
-def marks_in_order(classes: Sequence[str], marks: Sequence[str]) -> tuple[str, ...]:
-    """The 0/1 outcome columns in the classes' order: by name where names tell, else as given."""
-    readings = {frozenset(labels): labels for labels in shortenings(classes)}
-    for labels in shortenings(marks):
-        if (wanted := readings.get(frozenset(labels))) is not None:
-            by_label = dict(zip(labels, marks, strict=True))
+def in_order_of(leading: Sequence[str], others: Sequence[str]) -> tuple[str, ...]:
+    """Columns paired with the leading ones: by name where the names tell, else as given."""
+    readings = {frozenset(labels): labels for labels in shortenings(leading)}
+    for labels in shortenings(others):
+        wanted = readings.get(frozenset(labels))
+        if wanted is not None and len(set(labels)) == len(others):
+            by_label = dict(zip(labels, others, strict=True))
             return tuple(by_label[label] for label in wanted)
-    return tuple(marks)
+    return tuple(others)
 
 
 def quantile_level(column: str) -> float:

@@ -8,6 +8,7 @@ import polars as pl
 
 from howsure.errors import InputError
 from howsure.tables.binding import Batch, Locate, bind, cells_for, keys_of
+from howsure.tables.cells import Cell, Number
 from howsure.tables.layout import Layout
 from howsure.tables.long_form import widen, with_levels
 from howsure.tables.parts import ROW, Parts
@@ -44,6 +45,8 @@ def read_rows(table: Table, layout: Layout, context: Sequence[str] = CONTEXT) ->
     """Read the forecast, and those of the `context` roles that the layout uses."""
     cells = cells_for(table, layout, context)
     frames = table.read(cells, layout.roles.where)
+    if ties := _mixed_precisions(table, layout, cells):
+        frames = frames.map(partial(_with_ties_restored, pairs=ties))
     if layout.long_form:
         layout = with_levels(layout, frames, table.locate)
     copies = [key for key in _COPIES if key in cells]
@@ -73,6 +76,35 @@ def read_rows(table: Table, layout: Layout, context: Sequence[str] = CONTEXT) ->
     if layout.long_form:
         frames = frames.map(partial(widen, layout=layout, case=case, locate=table.locate))
     return Rows(layout, frames, tuple(case), table.locate)
+
+
+def _mixed_precisions(
+    table: Table, layout: Layout, cells: dict[str, Cell]
+) -> list[tuple[str, str]]:
+    """The (forecast, outcome) keys of numbers of which just one is stored as float32."""
+    pairs = []
+    for track in layout.tracks:
+        outcome = f"outcome:{track.outcome[0]}"
+        if isinstance(cells.get(outcome), Number):
+            keys = [
+                f"forecast:{c}"
+                for role in track.columns.keys() - {"sd"}
+                for c in track.columns[role]
+            ]
+            pairs += [(key, outcome) for key in (["value"] if layout.long_form else keys)]
+    single = {key: table.single_precision(cells[key].column) for pair in pairs for key in pair}
+    return [
+        (forecast, outcome) for forecast, outcome in pairs if single[forecast] != single[outcome]
+    ]
+
+
+def _with_ties_restored(frame: pl.DataFrame, pairs: list[tuple[str, str]]) -> pl.DataFrame:
+    """As float32, 0.1 is not the 0.1 of a float64, and a tie would count as a miss."""
+    restored = {}
+    for forecast, outcome in pairs:
+        tied = frame[forecast].cast(pl.Float32) == frame[outcome].cast(pl.Float32)
+        restored[forecast] = frame[outcome].zip_with(tied.fill_null(False), frame[forecast])
+    return frame.with_columns(**restored)
 
 
 def _check_given_case(

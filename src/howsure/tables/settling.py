@@ -115,7 +115,7 @@ def _class_track(
         seen = table.read({"label": Label(outcomes[0])}, roles.where).total(_labels_seen)
         labels = names.class_labels(columns, seen)
     elif len(outcomes) == len(columns):
-        labels, outcomes = columns, list(names.marks_in_order(columns, outcomes))
+        labels, outcomes = columns, list(names.in_order_of(columns, outcomes))
     else:
         raise InputError(
             f"There are {len(columns)} class columns and {len(outcomes)} outcome columns. "
@@ -157,7 +157,7 @@ def _tracks(
                         f"With several outcomes, {flag(role)} must say which columns go with "
                         f"which. Write {{}} for the outcome's name, as in {flag(role)} '{{}}_*'."
                     )
-                found = found[position : position + 1]
+                found = (names.in_order_of(outcomes, found)[position],)
             columns[role] = found
         counts = {len(found) for found in columns.values()}
         if kind.roles[0] in _SEVERAL_COLUMNS or counts == {1}:
@@ -168,7 +168,8 @@ def _tracks(
                 f"{' and '.join(map(flag, kind.roles))} name different numbers of columns. "
                 "Give one of each for every forecaster, in the same order."
             )
-        for side in zip(*columns.values(), strict=True):
+        paired = (names.in_order_of(columns[kind.roles[0]], found) for found in columns.values())
+        for side in zip(*paired, strict=True):
             model = side[0] if output is None else side[0].replace(outcome, "{}", 1)
             pairs = zip(kind.roles, side, strict=True)
             tracks.append(Track(model, output, (outcome,), {r: (c,) for r, c in pairs}))

@@ -143,6 +143,9 @@ class Table:
         typed = partial(self._converter(cells, (), stored).typed, cells)
         return stored.map(partial(_extended, typed, add, self._common_types(), self.name))
 
+    def single_precision(self, name: str) -> bool:
+        return pl.Float32() in self._types(name)
+
     def to_native(self, extended: Parts[pl.DataFrame]) -> Any:
         """The result of `extend` as a pandas or Dask frame if the table was one, else Polars."""
         return extended.collect()
