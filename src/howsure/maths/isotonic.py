@@ -93,6 +93,16 @@ def split_brier_of_rows(prob: Floats, outcome: NDArray[Any]) -> BrierSplit:
         error = values[chunk] - happened[chunk]
         return float(np.einsum("i,i->", error, error))
 
+    total = math.fsum(map_chunks(squared_error, len(values)))
+    return _split(total, _steps_of_sorted(values, happened))
+
+
+def steps_of_rows(prob: Floats, outcome: NDArray[Any]) -> Steps:
+    """`isotonic_steps(pool_binary(prob, outcome))`, likewise."""
+    return _steps_of_sorted(*_sorted_rows(prob, outcome))
+
+
+def _steps_of_sorted(values: Floats, happened: Bools) -> Steps:
     def blocks(chunk: slice) -> _Blocks:
         # The fit can only rise where a non-event is followed by an event. That never happens
         # within a tie, whose events come first, so ties need no pooling of their own.
@@ -102,8 +112,7 @@ def split_brier_of_rows(prob: Floats, outcome: NDArray[Any]) -> BrierSplit:
         events = np.diff(np.cumsum(flags, dtype=np.int32)[ends - 1], prepend=0.0)
         return _pool_violators(starts + chunk.start, (ends - starts).astype(np.float64), events)
 
-    total = math.fsum(map_chunks(squared_error, len(values)))
-    return _split(total, _join(map_chunks(blocks, len(values)), values))
+    return _join(map_chunks(blocks, len(values)), values)
 
 
 def _sorted_rows(prob: Floats, outcome: NDArray[Any]) -> tuple[Floats, Bools]:

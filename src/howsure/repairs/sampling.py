@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from howsure.maths.threads import map_threads
 from howsure.tables.binding import Batch, bind
 from howsure.tables.parts import ROW
 from howsure.tables.rows import Rows
@@ -17,8 +18,8 @@ MOST_VALUES = 40_000_000
 
 def fitted_rows(rows: Rows) -> tuple[Batch, int]:
     """The rows to fit on, which share no memory with the caller's, and how many there were."""
-    columns = sum(len(names) for track in rows.layout.tracks for names in track.columns.values())
-    most = min(MOST_ROWS, MOST_VALUES // columns)
+    width = sum(len(names) for track in rows.layout.tracks for names in track.columns.values())
+    most = min(MOST_ROWS, MOST_VALUES // width)
     total = rows.frames.total(len)
     frames = rows.frames
     if total > most:
@@ -28,9 +29,14 @@ def fitted_rows(rows: Rows) -> tuple[Batch, int]:
     if not frame[ROW].is_sorted():
         frame = frame.sort(ROW)
     # The check on held-out rows runs later, when the caller's arrays may have changed.
-    if min(frame.n_chunks("all")) == 1:
-        frame = pl.concat([frame, frame.head(1)], rechunk=True).head(frame.height)
-    return bind(frame.rechunk(), rows.layout, rows.locate), total
+    columns = map_threads(_own_copy, frame.get_columns())
+    return bind(pl.DataFrame(columns), rows.layout, rows.locate), total
+
+
+def _own_copy(column: pl.Series) -> pl.Series:
+    if column.name == ROW or column.dtype == pl.String:  # never the caller's memory to change
+        return column
+    return pl.concat([column, column.head(1)]).rechunk().head(len(column))
 
 
 def _sampled(

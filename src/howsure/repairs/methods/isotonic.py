@@ -8,7 +8,7 @@ import numpy as np
 
 from howsure.forecasts.base import Spec
 from howsure.forecasts.binary import Binary
-from howsure.maths.isotonic import isotonic_steps, pool_binary
+from howsure.maths.isotonic import isotonic_steps, pool_binary, steps_of_rows
 from howsure.maths.lookup import through_table
 from howsure.maths.types import Floats
 from howsure.repairs.probability_steps import EventStep, uncertain
@@ -26,7 +26,10 @@ class Isotonic(EventStep):
     @classmethod
     def fit(cls, sample: Sample[Binary]) -> Self:
         prob, outcome = sample.forecast.prob, sample.outcome
-        steps = isotonic_steps(pool_binary(prob, outcome, sample.counts_if_weighted))
+        if sample.weights is None:
+            steps = steps_of_rows(prob, outcome)
+        else:
+            steps = isotonic_steps(pool_binary(prob, outcome, sample.counts))
         # A step with no event, or nothing but events, is given half a row of the other sort.
         rate, half = steps.rate.copy(), 0.5 / (steps.weight + 1)
         never, always = steps.rate <= 0, steps.rate >= 1 - 1e-12
