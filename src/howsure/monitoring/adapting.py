@@ -1,6 +1,6 @@
 """Adaptive intervals for a whole log: replay it in time order, then add its columns in its own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import partial
@@ -82,7 +82,9 @@ class Steered(Placement):
     def intervals(
         self, track: int, level: Fraction, side: Side, joint: bool
     ) -> tuple[Floats, Floats, Floats]:
-        own = np.searchsorted(self.rows, self.batch.frame[ROW].to_numpy())
+        ids = self.batch.frame[ROW].to_numpy()
+        near = slice(*np.searchsorted(self.rows, [ids.min(), ids.max() + 1]))
+        own = np.searchsorted(self.rows[near], ids) + near.start
         stretch = self.stretches[self.steering.lane_of(track)].take(own, mode="clip")
         lower, upper = Stretchable(self.bands(track, level, side, joint)).bounds(stretch)
         return np.clip(self.medians(track), lower, upper), lower, upper
@@ -162,19 +164,27 @@ def _evidence(fitted: Fitted, steering: Steering, locate: Locate, batch: Batch) 
     return kept.with_columns(time=np.where(np.isfinite(times), times, np.inf), **columns)
 
 
+def _in_time_order(
+    log: pl.DataFrame, keys: list[str], times: Floats
+) -> Iterator[tuple[Key, Ints | slice]]:
+    """Each stream's rows that have a time. A log that is one stream in order is not copied."""
+    if not keys and np.isfinite(times[-1]) and (times[1:] >= times[:-1]).all():
+        yield (), slice(None)
+        return
+    for key, rows in (Coded.of(log, keys).rows() if keys else {(): np.arange(len(times))}).items():
+        if len(rows := rows[np.isfinite(times[rows])]):
+            yield key, rows[np.argsort(times[rows], kind="stable")]
+
+
 def _replayed(log: pl.DataFrame, keys: list[str], steering: Steering) -> tuple[Floats, list[Key]]:
     """Each lane's stretch for each row, and the streams in which some lane never moved."""
     times = log["time"].to_numpy()
     weights = log["weight"].to_numpy() if "weight" in log.columns else np.ones(len(times))
     needed = [log[f"needed:{lane}"].to_numpy() for lane in range(len(steering.lanes))]
     stretches, static, moved = np.zeros((len(needed), len(times))), [], False
-    for key, rows in (Coded.of(log, keys).rows() if keys else {(): np.arange(len(times))}).items():
-        rows = rows[np.isfinite(times[rows])]
-        if not len(rows):
-            continue
-        rows = rows[np.argsort(times[rows], kind="stable")]
+    for key, rows in _in_time_order(log, keys, times):
         due, steps = schedule(times[rows], weights[rows], steering.delay.length)
-        learnt = [not np.isnan(lane[rows[: due[-1]]]).all() for lane in needed]
+        learnt = [not np.isnan(lane[rows][: due[-1]]).all() for lane in needed]
         moved |= any(learnt)
         static += [key] * (not all(learnt))
         for lane, own in zip(needed, stretches, strict=True):

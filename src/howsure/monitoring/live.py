@@ -77,8 +77,9 @@ class Tracker:
         due = []
         while self.waiting and (first := self.waiting[0]).time < now and first.time + delay <= now:
             ahead, weight_ahead = len(self.waiting), self.weight - first.weight_before
+            step = float(step_sizes(weight_ahead, ahead, first.behind))
             while self.waiting and self.waiting[0].time == first.time:
                 ticket = self.waiting.popleft()
-                ticket.step = float(step_sizes(ticket.weight, weight_ahead, ahead, ticket.behind))
+                ticket.step = step * ticket.weight
                 due.append(ticket)
         return due

@@ -59,13 +59,13 @@ class Stretchable:
         return np.where(np.isfinite(threshold) & ~np.isnan(outcome), needed, np.nan)
 
 
-def step_sizes(weight: Any, weight_ahead: Any, ahead: Any, behind: Any) -> Any:
-    """A row's step, from the rows that were on their way together with it.
+def step_sizes(weight_ahead: Any, ahead: Any, behind: Any) -> Any:
+    """A row's step for each unit of its weight, from the rows that were on their way with it.
 
     `ahead` counts those from its own time until it fell due, and `weight_ahead` is their weight.
     `behind` counts earlier ones that were not yet due at its time.
     """
-    relative = weight * ahead / np.where(weight_ahead > 0, weight_ahead, 1)
+    relative = ahead / np.where(weight_ahead > 0, weight_ahead, 1)
     return GAIN * relative / (np.maximum(ahead, behind) + DAMPING)
 
 
@@ -76,11 +76,16 @@ def moves(needed: Any, issued: Any, step: Any, level: float) -> Any:
 
 def schedule(times: Floats, weights: Floats, delay: float) -> tuple[Ints, Floats]:
     """For rows in time order: how many outcomes are due when each is issued, and their steps."""
-    first = np.searchsorted(times, times)
-    due = np.minimum(np.searchsorted(times + delay, times, "right"), first)
+    edges = np.append(np.flatnonzero(np.append(True, times[1:] != times[:-1])), len(times))
+    first, sizes = edges[:-1], np.diff(edges)
+    stamps = times[first]
+    due = np.minimum(edges[np.searchsorted(stamps + delay, stamps, "right")], first)
     falls_due = np.searchsorted(due, first, "right")
-    total = np.concatenate([[0.0], np.cumsum(weights)])
-    return due, step_sizes(weights, total[falls_due] - total[first], falls_due - first, first - due)
+    total = np.append(0.0, np.cumsum(np.add.reduceat(weights, first)))
+    weight_ahead = total[falls_due] - total[:-1]
+    steps = step_sizes(weight_ahead, edges[falls_due] - first, first - due).repeat(sizes)
+    steps *= weights
+    return due.repeat(sizes), steps
 
 
 def replay(needed: Floats, due: Ints, steps: Floats, level: float) -> Floats:
