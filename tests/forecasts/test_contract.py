@@ -73,6 +73,9 @@ def test_whole_weights_give_the_estimates_of_repeated_rows(kind):
     table, roles = sample(kind, sureness=1.5)
     weights = np.random.default_rng(1).integers(0, 4, table.height)
     weighted = howsure.audit(table.with_columns(w=weights), weight="w", **roles)
+    assert_same(
+        howsure.audit(table.with_columns(w=weights * 1e-170), weight="w", **roles), weighted
+    )
     repeated = howsure.audit(table[np.repeat(np.arange(table.height), weights)], **roles)
     assert figures(weighted, ["value"]) == pytest.approx(figures(repeated, ["value"]), abs=1e-9)
     assert weighted.results[0].effective_rows == round(weights.sum() ** 2 / (weights**2).sum())

@@ -127,12 +127,14 @@ class Evidence:
             rest = sums - weight * ratio(sums.sum(axis=1), weight.sum(axis=1))[:, None]
             rest[np.abs(rest) < 1e-9 * np.abs(sums)] = 0
             correlation = ratio((rest[:, 1:] * rest[:, :-1]).sum(axis=1), (rest**2).sum(axis=1))
+        correlated = correlation > ratio(_CLEARLY * np.sqrt(self.blocks) - 1, self.blocks)
+        if ("cluster", "units") in self.counted:
+            return correlated
         # A block that is worth hardly more than one of its cases cannot have outlasted their runs.
         spread = self.mean(probe)
         worth = ratio(spread.cases, spread.inflation * self.blocks[:, None])
         short = clearly_inflated(spread.inflation, spread.df) & (worth < _LEAST_WORTH)
-        clearly = ratio(_CLEARLY * np.sqrt(self.blocks) - 1, self.blocks)
-        return np.asarray((correlation > clearly) | short[:, 0])
+        return np.asarray(correlated | short[:, 0])
 
     @cached_property
     def units(self) -> Ints:

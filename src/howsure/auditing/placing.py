@@ -52,7 +52,7 @@ class Placement:
             _numbered(frame, plan.case) if plan.case else None,
             _numbered(frame, ["cluster"]) if roles.cluster else None,
             plan.clock.position(times_of(frame)) if plan.clock else None,
-            batch.weights,
+            None if batch.weights is None else batch.weights / plan.heaviest,
         )
 
     def stream(self, grouped: bool, rows: Rows) -> Ints:

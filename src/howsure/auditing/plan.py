@@ -36,6 +36,8 @@ class Plan:
     clock: Clock | None
     calendar: bool
     unscored_groups: tuple[str, ...] = ()
+    # Weights are divided by the largest, so that their squares neither vanish nor overflow.
+    heaviest: float = 1.0
 
     @property
     def views(self) -> tuple[bool, ...]:
@@ -75,7 +77,7 @@ def times_of(frame: pl.DataFrame) -> Floats:
 
 def make_plan(layout: Layout, case: tuple[str, ...], batches: Parts[Batch]) -> Plan:
     roles = layout.roles
-    if not (roles.model or roles.replicate or roles.by or roles.time):
+    if not (roles.model or roles.replicate or roles.by or roles.time or roles.weight):
         return Plan(layout, case, (None,), (), None, None, False)
     found = batches.total(partial(_survey, layout=layout, case=case))
     listed = {role: found[role].frame() for role in _LIMITS if role in found}
@@ -97,6 +99,7 @@ def make_plan(layout: Layout, case: tuple[str, ...], batches: Parts[Batch]) -> P
         found.get("clock"),
         bool(found["calendar"]),
         () if groups is None else _unscored(found["skipped"].frame(), groups),
+        max(found["heaviest"], default=1.0),
     )
     results = plan.streams(grouped=True) * len(layout.tracks) * max(len(layout.spec.labels), 1)
     if results > MAX_RESULTS:
@@ -136,7 +139,9 @@ def _survey(batch: Batch, layout: Layout, case: tuple[str, ...]) -> Sums:
     groups = keys_of(layout, "by")
     kept = [key for key in (*_PLACING, *groups) if key in batch.frame.columns]
     frame = batch.frame.select(kept).filter(usable)
-    found = Sums(rows=frame.height, calendar=0)
+    found = Sums(rows=frame.height, calendar=0, heaviest=[])
+    if layout.roles.weight and frame.height:
+        found["heaviest"] = [frame["weight"].max()]
     if layout.roles.model:
         # A model with forecasts and no usable row is listed too, so that the audit can say so.
         if layout.long_form:
