@@ -8,6 +8,7 @@ from howsure.api.repair import Repair
 from howsure.errors import HowsureWarning
 from howsure.repairs.learning import learn
 from howsure.repairs.registry import AUTO
+from howsure.tables.binding import GROUP_CODES
 from howsure.tables.opening import open_forecasts
 from howsure.tables.roles import RoleArguments
 from howsure.tables.rows import CONTEXT, read_rows
@@ -38,7 +39,9 @@ def fit(
     [5.] [15.]
     """
     table, layout = open_forecasts(data, roles)
-    rows = read_rows(table, layout, [role for role in CONTEXT if role != "regime"])
+    rows = read_rows(
+        table, layout, [*(r for r in CONTEXT if r not in ("regime", "by")), GROUP_CODES]
+    )
     learnt = learn(rows, method, floor, ceiling)
     for notice in learnt.notices:
         warnings.warn(notice, HowsureWarning, stacklevel=2)

@@ -15,7 +15,7 @@ from howsure.repairs.fitted import Fitted, Part
 from howsure.repairs.grouping import Key
 from howsure.repairs.placement import Placement, parts_for
 from howsure.repairs.requests import Request, placement_notices, unbounded_notice
-from howsure.tables.binding import Batch, Locate, bind, cells_for
+from howsure.tables.binding import GROUP_CODES, Batch, Locate, bind, cells_for
 from howsure.tables.cells import Cell
 from howsure.tables.layout import Layout
 from howsure.tables.parts import Parts
@@ -74,7 +74,7 @@ def place(fitted: Fitted, table: Table, wide: bool = False) -> Placed:
     """`wide` is for a table with a column for each quantile, though the fit had a row for each."""
     layout = for_new_rows(fitted.layout, wide)
     if not layout.long_form:
-        frame = table.read(cells_for(table, layout, NEEDED)).collect()
+        frame = table.read(cells_for(table, layout, ("model", GROUP_CODES))).collect()
         return Placed(Placement(fitted, bind(frame, layout, table.locate)))
     placement, keys, cells = _widened(fitted, table)
     found = _looked_up(table.read(cells).collect(), _lookup(placement, keys), keys)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -45,20 +45,29 @@ class Coded(NamedTuple):
 
 
 def _coded(labels: pl.Series) -> tuple[list[str | None], Ints]:
-    """One pass of hashing, several times faster than a join or a group-by."""
-    categories = pl.Categorical(pl.Categories.random())
-    pieces = map_threads(lambda piece: piece.cast(categories), _pieces(labels))
-    codes = pl.concat(pieces).to_physical()
-    count = int(codes.max() or 0) + 1  # type: ignore[arg-type]
+    codes, count = _dense(labels)
     filled = codes.fill_null(count).to_numpy()
     row_of = np.full(count + 1, -1)
     row_of[filled] = np.arange(len(labels))
     used = np.flatnonzero(row_of >= 0)
-    found = labels.gather(row_of[used])
+    found = labels.gather(row_of[used]).cast(pl.String)
     order = found.arg_sort(nulls_last=True).to_numpy()
     position = np.zeros(count + 1, dtype=np.intp)
     position[used[order]] = np.arange(len(used))
     return found.gather(order).to_list(), position.take(filled)
+
+
+def _dense(labels: pl.Series) -> tuple[pl.Series, int]:
+    """Small whole numbers that are equal where the labels are, and a number above them all."""
+    if labels.dtype.is_integer():
+        ends: Any = labels.min(), labels.max()
+        if ends[0] is not None and ends[0] >= 0 and ends[1] < max(len(labels), 2**16):
+            return labels.cast(pl.Int64), ends[1] + 1
+    # One pass of hashing, several times faster than a join or a group-by.
+    categories = pl.Categorical(pl.Categories.random())
+    pieces = map_threads(lambda piece: piece.cast(pl.String).cast(categories), _pieces(labels))
+    codes = pl.concat(pieces).to_physical()
+    return codes, int(codes.max() or 0) + 1  # type: ignore[arg-type]
 
 
 def _pieces(labels: pl.Series) -> list[pl.Series]:

@@ -71,7 +71,7 @@ def parts(method: Any, history: History, fewest: int) -> Iterator[tuple[Key | No
             continue
         step, n = method(own, reach), float(end - start)
         kept = slice(start, end) if n <= LEVEL_STEPS else kept_ranks(n) + (start - 1)
-        margins = Margins(*(Thresholds(n, side[kept].copy()) for side in (both, upper, lower)))
+        margins = Margins(*(Thresholds(n, side[kept]) for side in (both, upper, lower)))
         yield key, Part(history.model, key, (NumberRepair(step, step, (margins,)),))
 
 

@@ -18,6 +18,9 @@ from howsure.tables.sources import Table
 
 Locate = Callable[[Sequence[int]], str]
 
+# In a context, the `by` columns for a caller that only tells groups apart: see `Label`.
+GROUP_CODES = "group codes"
+
 # Squares and sums of larger values overflow; they are codes for "missing" in practice.
 LARGEST = 1e100
 
@@ -73,6 +76,9 @@ def context_cells(table: Table, layout: Layout, context: Sequence[str]) -> dict[
             for track in layout.tracks:
                 cells |= {f"outcome:{c}": _outcome(find(c), track, layout) for c in track.outcome}
             continue
+        if role == GROUP_CODES:
+            cells |= {f"by:{c}": Label(find(c), keep_whole=True) for c in roles.names("by")}
+            continue
         for column in roles.names(role):
             key = f"{role}:{column}" if role in ("case", "by", "regime") else role
             if role == "time" or (role == "case" and column in roles.names("time")):
@@ -115,7 +121,7 @@ class TypedFrame:
 
     def outcomes(self, track: Track) -> Floats:
         if f"outcome:{track.outcome[0]}" not in self.frame.columns:
-            return np.full(self.frame.height, np.nan)
+            return np.broadcast_to(np.nan, self.frame.height)
         values = self._finite("outcome", track.outcome)
         if len(track.outcome) == 1:
             return values[:, 0]

@@ -13,9 +13,14 @@ class Number:
 
 @dataclass(frozen=True)
 class Label:
-    """Trimmed text, null only where empty, spelled alike whatever form the table has."""
+    """Trimmed text, null only where empty, spelled alike whatever form the table has.
+
+    With `keep_whole`, a column stored as whole numbers may stay so, for a caller that spells only
+    the distinct ones.
+    """
 
     column: str
+    keep_whole: bool = False
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ class Converter:
     locate: Locator
     numeric: frozenset[str]  # the columns that are stored as numbers
     comma_files: frozenset[int]  # the files whose first rows have decimal commas
+    one_type: bool  # whether a column is stored the same way in every part
 
     def typed(self, cells: Mapping[str, Cell], frame: pl.DataFrame) -> pl.DataFrame:
         columns = {
@@ -41,6 +42,8 @@ class Converter:
         match cell:
             case Number(percent=percent):
                 return read_numbers(column, self.decimal_mark(column), percent)
+            case Label(keep_whole=True) if self.one_type and column.values.dtype.is_integer():
+                return column.values
             case Label():
                 return labels.read_labels(column)
             case Time() if self.counts_time(column.name):

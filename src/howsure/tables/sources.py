@@ -203,7 +203,8 @@ class Table:
             surveyed = self._stored(sorted(questions.columns)) if stored.streamed else stored
             findings = surveyed.total(partial(survey, questions))
         comma_files = frozenset(i for i, origin in enumerate(self._origins) if origin.decimal_comma)
-        converter = Converter(findings, self.options, self.locate, numeric, comma_files)
+        one_type = len(self._origins) == 1 and not stored.remote
+        converter = Converter(findings, self.options, self.locate, numeric, comma_files, one_type)
         converter.check_positives(cells.values())
         return converter
 
