@@ -36,29 +36,30 @@ def parts(method: Any, history: History, fewest: int) -> Iterator[tuple[Key | No
     assert history.group is not None
     sample, group = history.samples[0], history.group
     band = _band(method, sample.forecast)
-    scores = np.empty((3, 2, len(sample)))  # by side: all rows pooled, then the groups in turn
+    rows = len(sample)
+    # Each side has all rows pooled, then the groups in turn.
+    both, upper, lower = sides = [np.empty(2 * rows) for _ in range(3)]
 
     def score(chunk: slice) -> None:
         own = Band(*(array[chunk] for array in band))
-        scores[:, 0, chunk] = list(own.scores(sample.outcome[chunk], sample.limits).values())
+        found = own.scores(sample.outcome[chunk], sample.limits)
+        both[chunk], upper[chunk], lower[chunk] = found["both"], found["upper"], found["lower"]
 
-    map_chunks(score, len(sample), 4)
+    map_chunks(score, rows, 4)
     order, edges = runs(group, len(history.groups))
 
-    def gather(chunk: slice) -> None:
-        for side in scores[1:]:
-            side[0].take(order[chunk], out=side[1, chunk], mode="clip")
-        np.maximum(scores[1, 1, chunk], scores[2, 1, chunk], out=scores[0, 1, chunk])
+    def gather(side: Floats) -> None:
+        side[:rows].take(order, out=side[rows:], mode="clip")
 
     def sort_groups() -> None:
-        for grouped in scores[:, 1]:
+        for side in sides:
             for start, end in edges:
-                grouped[start:end].sort()
+                side[rows + start : rows + end].sort()
 
-    map_chunks(gather, len(sample))
+    map_threads(gather, [upper, lower])
+    np.maximum(upper[rows:], lower[rows:], out=both[rows:])
     # The many small sorts share one thread, or they would fight over the interpreter's lock.
-    map_threads(lambda sort: sort(), [sort_groups, *(pooled.sort for pooled in scores[:, 0])])
-    both, upper, lower = scores.reshape(3, -1)
+    map_threads(lambda sort: sort(), [sort_groups, *(side[:rows].sort for side in sides)])
     spans = {None: (0, len(sample))} | {
         key: (len(sample) + start, len(sample) + end)
         for key, (start, end) in zip(history.groups, edges, strict=True)
