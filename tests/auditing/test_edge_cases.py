@@ -153,6 +153,7 @@ def test_a_miss_at_no_spread_is_named():
 @pytest.mark.parametrize(
     ("roles", "note"),
     [
+        ({"outcome": [1, 0], "model": ["a", None]}, "missing value (in 'model')"),
         ({"outcome": [1, None], "by": ["a", "b"]}, "No row could be scored in 1 group: 'b'"),
         ({"outcome": [1, 0], "model": ["a", "b"], "case": [1, 1]}, "outcomes that differ"),
         ({"outcome": [1, 0], "model": ["a", "b"], "case": [1, 2]}, "not compared"),
@@ -160,3 +161,9 @@ def test_a_miss_at_no_spread_is_named():
 )
 def test_note(roles, note):
     assert note in " ".join(howsure.audit(prob=[0.5, 0.5], **roles).notes)
+
+
+def test_probabilities_given_as_members_and_many_skipped_rows_are_told():
+    report = howsure.audit(outcome=[0, 1, None], members=[[0.1, 0.2], [0.8, 0.9], [0.5, 0.5]])
+    assert "--replicate" in report.notes[-1]
+    assert "33% of the rows were skipped" in " ".join(str(report).splitlines()[:4])

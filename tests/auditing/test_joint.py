@@ -31,7 +31,7 @@ def test_the_outputs_of_a_joint_band_may_cover_more_than_its_level():
     assert howsure.audit(**roles).verdict == "fail"
     report = howsure.audit(**roles, joint=True)
     assert report.verdict == "pass"
-    assert not any(result.findings for result in report.results if "no-skill" not in codes(result))
+    assert not any(result.findings for result in report.results)
 
 
 def test_members_of_several_outputs():

@@ -108,7 +108,7 @@ def test_on_standard_output_there_is_only_the_table(capfd):
     out, err = capfd.readouterr()
     assert out.splitlines()[0] == "center,y_lower,y_median,y_upper,y_q0.1"
     assert len(out.splitlines()) == 2
-    assert "howsure audit -" in err
+    assert "howsure audit FILE" in err
 
 
 @pytest.mark.parametrize(

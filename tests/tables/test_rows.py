@@ -70,7 +70,14 @@ def test_percent_on_a_workbook_of_fractions_is_refused(tmp_path):
     table = pl.DataFrame({"y": [1, 0], "p": [0.85, 0.2]})
     table.write_excel(tmp_path / "shown.xlsx", column_formats={"p": "0%"})
     table.with_columns(pl.col("p") * 100).write_excel(tmp_path / "typed.xlsx")
-    with pytest.raises(InputError, match="leave out --percent"):
+    with pytest.raises(InputError, match="without --percent"):
         howsure.audit(tmp_path / "shown.xlsx", percent=True)
     typed = howsure.audit(tmp_path / "typed.xlsx", percent=True)
     assert typed.results[0].metrics == howsure.audit(table).results[0].metrics
+
+
+def test_a_repair_of_percentages_questions_fractions():
+    table = {"y": [0, 1] * 20, "p": [20, 80] * 20}
+    repair = howsure.fit(table, percent=True, method="platt")
+    with pytest.warns(howsure.HowsureWarning, match="Are they fractions"):
+        repair.apply({"p": [0.2, 0.8]})

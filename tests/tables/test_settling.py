@@ -123,3 +123,11 @@ def test_settled_roles_settle_the_same_way_again():
 def test_refusal(columns, roles, message):
     with pytest.raises(InputError, match=message):
         layout_of(columns, **roles)
+
+
+def test_a_glob_passes_over_what_apply_added():
+    columns = "y y_m1 y_m2 y_lower y_median y_upper y_q0.1 y_q0.9"
+    assert layout_of(columns, members="y_m*").tracks[0].columns == {"members": ("y_m1", "y_m2")}
+    assert layout_of(columns, quantiles="y_q*").spec.levels == (0.1, 0.9)
+    repaired = "y p0 p1 p0_repaired p1_repaired prediction_set"
+    assert layout_of(repaired, classes="p*").tracks[0].columns == {"classes": ("p0", "p1")}

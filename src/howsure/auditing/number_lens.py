@@ -106,7 +106,8 @@ class NumberReading(ClaimsReading):
             constant[stream] = sd[stream] * (weights @ lens.blank.constant_scores(values, weights))
         correction = ratio(summary["skill"]["b"].sum(axis=(1, 2)), constant, np.nan)
         relative = self.evidence.merged_for([summary["skill"]]).rate(summary["skill"])
-        self.skill = skill_metrics(relative, correction[:, None])
+        # One output's share of a joint band is wider than its level, and would be scored as waste.
+        self.skill = skill_metrics(relative, np.nan if lens.joint else correction[:, None])
 
         # Errors grow in proportion to a sound spread, less what the sampling of members blurs.
         self.slope = self.evidence.rate(summary["slope"])

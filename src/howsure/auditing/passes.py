@@ -54,6 +54,8 @@ class Passes:
         placement, samples = self._placed(batch)
         unused = ~np.any([sample.usable for sample in samples], axis=0)
         summary = Sums(skipped=int(unused.sum()), remarks=Sums())
+        empty = batch.frame.null_count().row(0, named=True) if unused.any() else {}
+        summary["empty"] = Sums({key: count for key, count in empty.items() if count})
         summary["remarks"][_DIFFERING] = self._differing(placement, samples)
         for track, sample in enumerate(samples):
             summary["remarks"] += Sums(sample.forecast.remarks())

@@ -96,11 +96,11 @@ class Reference:
         shape = self._shape(np.array(mean), np.array(sd), np.array(distance))
         below = [percent(share, 0) for share in (windows < shape[:, None]).mean(axis=1)]
         standing = (
-            f"Among the reference's stretches of {length:,} points, "
-            f"the mean of {self.name} is above {below[0]}"
+            f"Of the reference's stretches of {length:,} points, {below[0]} have a lower mean "
+            f"of {self.name}"
         )
         if not self._two_valued:
-            standing += f", its spread above {below[1]} and its tail weight above {below[2]}"
+            standing += f", {below[1]} a smaller spread and {below[2]} lighter tails"
         how = self._departure(shape, windows, length, looks)
         told = f"{self.name} {how} than in the reference, beyond its usual swings: {figures}."
         return Familiarity(value, standing + ".", told if how else None)

@@ -50,7 +50,7 @@ class Remedies:
             return f"howsure.fit({', '.join(['data', *roles.keywords()])})"
         options = asdict(self.table.options) | {"scheduler": None}
         reading = [f"{flag(name)} {shlex.quote(value)}" for name, value in options.items() if value]
-        files = map(shlex.quote, self.table.paths)
+        files = ("FILE" if path == "-" else shlex.quote(path) for path in self.table.paths)
         return " ".join(["howsure fit", *files, *roles.flags(), *reading, "-o repair.json"])
 
     def _roles(self, model: str | None) -> Roles:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import product
 from numbers import Real
 from typing import Any
 
@@ -10,10 +9,10 @@ import numpy as np
 
 from howsure.auditing.comparisons import compare
 from howsure.auditing.joint import joint_results, with_profile
+from howsure.auditing.notes import notes_on
 from howsure.auditing.number_lens import NumberLens
 from howsure.auditing.passes import Passes
 from howsure.auditing.plan import Plan, make_plan, no_usable_rows
-from howsure.auditing.pooling import bins_for
 from howsure.auditing.probability_lens import ProbabilityLens
 from howsure.auditing.reading import Lens, Standard
 from howsure.auditing.reference import Reference
@@ -22,11 +21,10 @@ from howsure.auditing.results import Audit, Comparison, Group, Result
 from howsure.auditing.streams import References, TrackStreams
 from howsure.auditing.summaries import Sums
 from howsure.auditing.verdict import FALSE_ALARMS, TOLERANCE, combined
-from howsure.auditing.words import counted, level_text
+from howsure.auditing.words import level_text
 from howsure.errors import InputError
 from howsure.forecasts.base import NumberForecast, ProbabilityForecast
 from howsure.tables.layout import Layout, Track
-from howsure.tables.names import listed
 from howsure.tables.rows import Rows
 from howsure.tables.series import ReferenceRows
 from howsure.tables.sources import Table
@@ -96,7 +94,7 @@ def audit_rows(
         verdict=combined(failed),
         results=tuple(results),
         comparisons=tuple(comparisons),
-        notes=tuple(_notes(passes, background, results, comparisons)),
+        notes=tuple(notes_on(passes, background, results, comparisons)),
         layout=layout,
         source="arrays" if table is None else table.name,
         level=layout.level if isinstance(lens, NumberLens) else None,
@@ -161,36 +159,4 @@ def _comparisons(
             risk = FALSE_ALARMS / len(groups) / len(layout.outputs)
             yield from compare(
                 pairs, contenders, layout.forecast_type.main_score, output, groups, risk
-            )
-
-
-def _notes(
-    passes: Passes, background: Sums, results: list[Result], comparisons: list[Comparison]
-) -> Iterator[str]:
-    layout, lens = passes.layout, passes.lens
-    if skipped := background["skipped"]:
-        weightless = ", or a weight of 0" if layout.roles.weight else ""
-        yield f"Skipped {counted(skipped, 'row')} with a missing value{weightless}."
-    for remark, count in background["remarks"].items():
-        if count:
-            yield f"There are {remark}, in {counted(count, 'row')}."
-    if lost := passes.plan.unscored_groups:
-        yield f"No row could be scored in {counted(len(lost), 'group')}: {listed(lost, 5)}."
-    if len({result.model for result in results}) > 1 and not comparisons:
-        yield (
-            "The models are not compared, as no case is known to be common to them. Name the "
-            "columns that identify an event with --case."
-        )
-    if layout.roles.regime and not passes.has_reference:
-        yield "--regime is compared with a --reference, and there is none."
-    if isinstance(lens, NumberLens) and "coverage" not in results[0].metrics:
-        level = level_text(layout.level)
-        yield f"The quantiles give no {level} interval. For coverage, choose a --level."
-    if isinstance(lens, ProbabilityLens):
-        streams = product(range(len(layout.tracks)), passes.plan.views)
-        pooling = (bins_for(background[key]["rows"], lens.exact_rows) for key in streams)
-        if counts := [bins for binned, bins in pooling if binned.any()]:
-            yield (
-                f"Past {lens.exact_rows:,} rows, the isotonic step (the Brier split and the "
-                f"reliability curve) pools forecasts into {min(counts):,} or more bins."
             )

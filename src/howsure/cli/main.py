@@ -50,6 +50,10 @@ def main(arguments: Sequence[str]) -> int:
     except InputError as error:
         print(f"howsure: {safe(str(error))}", file=sys.stderr)
         return BAD_INPUT
+    except MemoryError:
+        told = "Take a part of the rows or the groups at a time, with --where."
+        print(f"howsure: out of memory. {told}", file=sys.stderr)
+        return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:

@@ -27,7 +27,9 @@ def apply_text(
         later = f" once it has the outcomes, in {some(list(map(repr, absent)), ', ')}"
         lines += wrap(f"To audit it{later if absent else ''}:")
     for roles in audits:
-        command = audit_commands.audit_command(roles, table, destination)
+        command = audit_commands.audit_command(
+            roles, table, "FILE" if destination == "-" else destination
+        )
         lines += wrap_command(command, "  ") if fold else ["  " + safe(command)]
     return "\n".join(lines) + "\n"
 

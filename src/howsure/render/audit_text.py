@@ -62,9 +62,8 @@ def _findings(results: Sequence[Result], title: str) -> list[str]:
 
 def _remedies(results: Sequence[Result]) -> list[str]:
     findings = [finding for result in phrases.worst_first(results) for finding in result.findings]
-    lines = [
-        line for text in dict.fromkeys(f.remedy for f in findings) for line in wrap(text, "  * ")
-    ]
+    remedies = dict.fromkeys(f"{finding.code}: {finding.remedy}" for finding in findings)
+    lines = [line for text in remedies for line in wrap(text, "  * ")]
     commands = list(dict.fromkeys(finding.command for finding in findings if finding.command))
     if commands:
         lines.append("  * To repair it:")

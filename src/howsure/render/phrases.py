@@ -31,6 +31,7 @@ METRIC_NAMES = {
     "ece": "ECE",
     "mace": "mean calibration error",
 }
+_MANY_SKIPPED = 0.2
 _FEW_RESULTS = 4
 _VERDICT_ORDER = {"fail": 0, "unsure": 1, "pass": 2}
 
@@ -141,7 +142,9 @@ def headline(audit: Audit) -> str:
         told += " None shows skill." if len(leading) > 1 else " It shows no skill."
     elif unskilled:
         told += f" No skill is shown for {some(list(map(result_name, unskilled)), '; ')}."
-    return told
+    rows = [result.rows for result in leading]
+    share = audit.skipped / (audit.skipped + (sum(rows) if audit.layout.roles.model else max(rows)))
+    return told + (f" {share:.0%} of the rows were skipped." if share >= _MANY_SKIPPED else "")
 
 
 def _by_verdict(results: Sequence[Result]) -> list[str]:

@@ -1,18 +1,19 @@
 """From a table's cells to typed forecasts."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from howsure.errors import InputError
+from howsure.errors import HowsureWarning, InputError
 from howsure.forecasts.base import BadValues, Forecast
 from howsure.maths.types import Bools, Floats
 from howsure.tables.cells import Cell, Choice, Event, Label, Number, Time
 from howsure.tables.layout import Layout, Track
 from howsure.tables.names import listed
-from howsure.tables.parts import ROW
+from howsure.tables.parts import ROW, Parts
 from howsure.tables.roles import LONG_ROLES
 from howsure.tables.sources import Table
 
@@ -51,20 +52,30 @@ def cells_for(table: Table, layout: Layout, context: Sequence[str]) -> dict[str,
     for track in layout.tracks:
         for columns in track.columns.values():
             cells |= {f"forecast:{c}": Number(table.find(c), roles.percent) for c in columns}
-    if roles.percent and any(file.lower().endswith(".xlsx") for file in table.files):
-        _refuse_formatted_percentages(table, {k: c for k, c in cells.items() if "forecast:" in k})
+    if roles.percent:
+        forecasts = {key: cell for key, cell in cells.items() if key.startswith("forecast:")}
+        _question_fractions(table, table.read(forecasts, roles.where))
     return cells
 
 
-def _refuse_formatted_percentages(table: Table, cells: dict[str, Cell]) -> None:
-    largest = table.read(cells).collect().select(pl.max_horizontal(*cells).max()).item()
-    if largest is None or largest > 0.01:
+def _question_fractions(table: Table, probabilities: Parts[pl.DataFrame]) -> None:
+    """Percentages that never pass 1 may be right, for a rare event, but are likelier fractions."""
+    if max(probabilities.total(_largest), default=1.0) > 0.01:
         return
-    raise InputError(
-        f"With --percent, no probability in {table.name} is above 1%. A cell "
-        "that a workbook shows as 85% holds 0.85: leave out --percent. If they really are so "
-        "small, save the sheet as CSV."
+    told = f"Read as percentages (--percent), no probability in {table.name} is over 1%."
+    remedy = (
+        "Audit or fit without --percent; for a repair that was fitted with it, multiply by 100."
     )
+    if any(file.lower().endswith(".xlsx") for file in table.files):
+        raise InputError(
+            f"{told} A cell that a workbook shows as 85% holds 0.85. {remedy} If they really are "
+            "so small, save the sheet as CSV."
+        )
+    warnings.warn(f"{told} Are they fractions? {remedy}", HowsureWarning, stacklevel=2)
+
+
+def _largest(frame: pl.DataFrame) -> list[float]:
+    return [value for value in frame.drop(ROW).max().row(0) if value is not None]
 
 
 def context_cells(table: Table, layout: Layout, context: Sequence[str]) -> dict[str, Cell]:

@@ -11,6 +11,7 @@ from howsure.forecasts.quantiles import LEVEL_DECIMALS
 from howsure.tables.sources import Table
 
 _LEVEL = re.compile(r"(?<![\d.,])(0?[.,]\d+(?:e-\d+)?|\d(?:\.\d+)?e-\d+)(?![\d.]*%)", re.IGNORECASE)
+_OF_A_NUMBER = re.compile(r"(.+?)_(?:lower|median|upper|(?:bound_)?q0\.\d+)")
 _PERCENT_LEVEL = re.compile(r"(\d+(?:\.\d+)?)\s*%")
 
 
@@ -32,6 +33,18 @@ def expand(
         f"No column of {table.name} matches {literal!r}, other than those with another role. "
         f"Its columns: {listed(table.columns)}."
     )
+
+
+def added_by_apply(columns: Collection[str]) -> set[str]:
+    known, added = set(columns), set()
+    for column in known:
+        if column.endswith("_repaired"):
+            added |= {column, "prediction_set"}
+        elif (match := _OF_A_NUMBER.fullmatch(column)) and known.issuperset(
+            f"{match[1]}_{end}" for end in ("lower", "median", "upper")
+        ):
+            added.add(column)
+    return added & known
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:

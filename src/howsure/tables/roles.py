@@ -129,7 +129,7 @@ def flag(role: str) -> str:
 
 def shell_word(text: str) -> str:
     """Double quotes read better around an SQL string, and are safe where nothing expands."""
-    plain = "'" in text and not set(text) & set('"$`\\!')
+    plain = "'" in text and not set(text.replace("!=", "")) & set('"$`\\!')
     return f'"{text}"' if plain else shlex.quote(text)
 
 

@@ -71,7 +71,8 @@ def read_rows(table: Table, layout: Layout, context: Sequence[str] = CONTEXT) ->
             raise InputError(
                 f"With {flag(role)} {layout.roles.names(role)[0]!r}, several rows are about one "
                 "event, and nothing tells which. Name the columns that identify an event with "
-                f"--case, or turn the role off with {flag(role)} ''."
+                f"--case, and that of the forecaster, if there are several, with --model; or turn "
+                f"the role off with {flag(role)} ''."
             )
     if layout.long_form:
         frames = frames.map(partial(widen, layout=layout, case=case, locate=table.locate))
@@ -122,7 +123,7 @@ def _check_given_case(
         raise InputError(
             f"--case {', '.join(layout.roles.names('case'))} does not identify an event: "
             f"{locate(min(rows))} have the same case and {' and '.join(copies)}. "
-            "Add the columns that tell them apart to --case."
+            "Add the columns that tell them apart to --case, or name a forecaster's with --model."
         )
     if cluster and (rows := frames.total(partial(_straddling, case=case))):
         raise InputError(

@@ -134,6 +134,10 @@ def _columns(
     found = tuple(
         c for name in roles.names(role) for c in names.expand(table, name, outcome, taken)
     )
+    if role in _SEVERAL_COLUMNS:
+        # A glob for the forecast also fits the columns that `apply` has put beside it.
+        added = names.added_by_apply(table.columns) - set(roles.names(role))
+        found = tuple(column for column in found if column not in added) or found
     if len(found) < _SEVERAL_COLUMNS.get(role, 1):
         raise InputError(
             f"{flag(role)} needs at least two columns, and has only {found[0]!r}. "

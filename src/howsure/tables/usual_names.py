@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from howsure.errors import InputError
+from howsure.tables.names import added_by_apply
 from howsure.tables.roles import COLUMN_ROLES, FORECAST_ROLES, LONG_ROLES, Roles, flag
 
 USUAL_NAMES = {
@@ -24,7 +25,6 @@ USUAL_NAMES = {
 }
 _FORECASTS = (("prob",), ("mean", "sd"), ("lower", "upper"), LONG_ROLES)
 _QUANTILE = re.compile(r"q0?\.\d+", re.IGNORECASE)
-_REPAIRED = re.compile(r".+_(repaired|median|lower|upper|q0\.\d+)")
 
 
 def fill_in(roles: Roles, columns: Sequence[str]) -> Roles:
@@ -57,7 +57,7 @@ def fill_in(roles: Roles, columns: Sequence[str]) -> Roles:
 
 
 def _forecast_roles(found: dict[str, Any], columns: Sequence[str]) -> tuple[str, ...]:
-    if repaired := [column for column in columns if _REPAIRED.fullmatch(column)]:
+    if repaired := sorted(added_by_apply(columns)):
         raise InputError(
             f"The table holds repaired columns, such as {repaired[0]!r}, so it is not clear which "
             "forecast is meant. Name it, with --prob, --classes, --quantiles, or --lower, --upper "
