@@ -57,6 +57,18 @@ def test_streamed(kind, context, tmp_path, monkeypatch):
     assert_same(howsure.audit(tmp_path / "table.parquet", **roles), expected)
 
 
+@pytest.mark.parametrize("kind", ROLES)
+def test_batches_with_no_usable_row(kind, monkeypatch):
+    table, roles = table_of(kind, 200)
+    roles |= {"time": "t", "by": "g", "weight": "w", "model": "agent"}
+    row = pl.int_range(pl.len())
+    table = table.with_columns(y=pl.when(row >= 250).then("y"), g=pl.when(row < 700).then("g"))
+    expected = howsure.audit(table, **roles)
+    monkeypatch.setattr(parts, "PART_ROWS", 100)
+    assert_same(howsure.audit(table, **roles), expected)
+    assert expected.results[-1].group == {"g": None}
+
+
 def test_streamed_long_quantiles_match_wide_ones(tmp_path, monkeypatch):
     wide, roles = sample("quantiles")
     long = wide.with_row_index("case").unpivot([f"q{x}" for x in LEVELS], index=["case", "y"])

@@ -49,8 +49,8 @@ class Placement:
             model,
             group,
             _positions(frame, replicates) if roles.replicate else None,
-            _numbered(frame, plan.case) if plan.case else None,
-            _numbered(frame, ["cluster"]) if roles.cluster else None,
+            numbered(frame, plan.case) if plan.case else None,
+            numbered(frame, ["cluster"]) if roles.cluster else None,
             plan.clock.position(times_of(frame)) if plan.clock else None,
             None if batch.weights is None else batch.weights / plan.heaviest,
         )
@@ -123,7 +123,8 @@ def _positions(frame: pl.DataFrame, listed: pl.DataFrame) -> Ints:
     return joined["position"].cast(pl.Int64).fill_null(-1).to_numpy().astype(np.intp, copy=False)
 
 
-def _numbered(frame: pl.DataFrame, keys: Sequence[str]) -> Ints:
+def numbered(frame: pl.DataFrame, keys: Sequence[str]) -> Ints:
+    """For each row, the position of the first row with the same keys."""
     rows = frame.select(keys).with_row_index("position")
     first = rows.select(pl.col("position").first().over(keys))
     return first.to_series().to_numpy().astype(np.intp)

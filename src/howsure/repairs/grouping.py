@@ -13,7 +13,6 @@ from howsure.tables.layout import Layout
 
 Key = tuple[str | None, ...]
 
-_POSITION = "position"
 _PIECE_ROWS = 250_000
 
 
@@ -79,12 +78,6 @@ def runs(codes: Ints, count: int) -> tuple[Ints, list[tuple[int, int]]]:
     # A stable sort of small integers is a radix sort.
     order = np.argsort(codes.astype(np.min_scalar_type(count)), kind="stable")
     return order, list(pairwise([0, *np.cumsum(np.bincount(codes, minlength=count)).tolist()]))
-
-
-def numbered(frame: pl.DataFrame, keys: Sequence[str]) -> Ints:
-    """For each row, the position of the first row with the same keys."""
-    rows = frame.select(keys).with_row_index(_POSITION)
-    return rows.select(pl.col(_POSITION).first().over(keys)).to_series().to_numpy().astype(np.intp)
 
 
 def tracks_of(layout: Layout, model: str | None) -> list[int]:

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from howsure.auditing.placing import numbered
 from howsure.auditing.plan import no_usable_rows, placed, times_of
 from howsure.errors import InputError
 from howsure.forecasts.base import Forecast
 from howsure.limits import MAX_GROUPS, MAX_MODELS
 from howsure.maths.types import Bools, Floats, Ints
-from howsure.repairs.grouping import Coded, Key, numbered, runs, tracks_of
+from howsure.repairs.grouping import Coded, Key, runs, tracks_of
 from howsure.repairs.sample import Limits, Rows, Sample
 from howsure.tables.binding import Batch, keys_of
 from howsure.tables.layout import Layout
