@@ -3,9 +3,12 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any
+from types import GenericAlias
+from typing import Annotated, Any, get_args
 
 import typer
+
+from howsure.errors import InputError
 
 _Column = list[str] | None
 _Options = dict[str, tuple[Any, str, str]]
@@ -39,8 +42,9 @@ ROLES: _Options = {
 }
 READING: _Options = {
     "sheet": (str | None, "NAME", "The sheet of a workbook."),
+    "reference_sheet": (str | None, "NAME", "The sheet of the --reference workbook."),
     "decimal": (str | None, "point|comma", "The decimal mark, where the file leaves it open."),
-    "dates": (str | None, "day-first|month-first", "The order, where the file leaves it open."),
+    "dates": (str | None, "ORDER", "day-first, month-first or year-first, where in doubt."),
     "encoding": (str | None, "NAME", "The text encoding, such as cp1252."),
     "separator": (str | None, "CHAR", "The character between cells."),
     "scheduler": (str | None, "ADDRESS", "Run a Parquet folder on this Dask cluster."),
@@ -63,18 +67,25 @@ Command = Callable[..., None]
 
 def with_options(*groups: _Options, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
     """Add shared options to a command, which receives those given in its `**keywords`."""
-    shared = {name: spec for group in groups for name, spec in group.items() if name not in without}
+    offered = {name: spec for group in groups for name, spec in group.items()}
 
     def add(command: Command) -> Command:
+        has_reference = "reference" in inspect.signature(command).parameters
+        unused = without if has_reference else (*without, "reference_sheet")
+        shared = {name: spec for name, spec in offered.items() if name not in unused}
         own = [
             parameter.replace(kind=parameter.KEYWORD_ONLY)
             for parameter in inspect.signature(command).parameters.values()
             if parameter.kind != parameter.VAR_KEYWORD
         ]
         parameters = [*own, *(_parameter(name, *spec) for name, spec in shared.items())]
+        # Typer keeps only the last of a repeated option, so each is taken as a list and checked.
+        singles = {each.name: each for each in parameters if _single_type(each)}
+        parameters = [_as_list(each) if each.name in singles else each for each in parameters]
 
         @functools.wraps(command)
         def run(**values: Any) -> None:
+            values |= {name: _only(single, values[name]) for name, single in singles.items()}
             left_out = {name for name in shared if values[name] is None or values[name] is False}
             command(**{name: value for name, value in values.items() if name not in left_out})
 
@@ -83,6 +94,32 @@ def with_options(*groups: _Options, without: tuple[str, ...] = ()) -> Callable[[
         return run
 
     return add
+
+
+def _single_type(parameter: inspect.Parameter) -> type | None:
+    """The type of an option that takes one value."""
+    kind, declared = get_args(parameter.annotation)
+    if not isinstance(declared, typer.models.OptionInfo):
+        return None
+    return next((each for each in (str, int, float) if kind in (each, each | None)), None)
+
+
+def _as_list(parameter: inspect.Parameter) -> inspect.Parameter:
+    kind: Any = GenericAlias(list, _single_type(parameter))
+    default = parameter.default
+    return parameter.replace(
+        annotation=Annotated[kind | None, get_args(parameter.annotation)[1]],
+        default=default if default in (None, parameter.empty) else [default],
+    )
+
+
+def _only(parameter: inspect.Parameter, given: list[Any] | None) -> Any:
+    first, *others = dict.fromkeys(given or [None])
+    if others:
+        declared = get_args(parameter.annotation)[1].default
+        flag = declared if isinstance(declared, str) else "--" + parameter.name.replace("_", "-")
+        raise InputError(f"{flag} is given as {first!r} and as {others[0]!r}. It takes one value.")
+    return first
 
 
 def _parameter(name: str, kind: Any, metavar: str, text: str) -> inspect.Parameter:

@@ -46,6 +46,7 @@ class RoleArguments(TypedDict, total=False):
     positive: Any
     where: str | None
     sheet: str | None
+    reference_sheet: str | None
     decimal: str | None
     dates: str | None
     encoding: str | None
