@@ -143,7 +143,11 @@ def test_names_with_glob_and_regex_characters(save):
         ("p,y,note\n1,0,\n1,0,\n0,5,1,\n", "line 4 of a.csv has 4 cells"),
         ('p,y\n1,0\n"1,0\n1,0\n', "quote on line 3 of a.csv"),
         ('Title\n\np,y\n1,"a\nb"\n\nhigh,0\n', "'p' holds 'high' on line 7 of a.csv"),
-        ("p,y\n1,0\np,y\n1,0\n", "holds 'p' on line 3"),
+        ("p,y\n1,0\np,y\n1,0\n", "Line 3 of a.csv, 'p,y', repeats the header. Remove"),
+        ("\ufeffp,y\r\n1,0\r\n" * 2, "Line 3 of a.csv, 'p,y', repeats the header"),
+        ("p,y\n1,0\n1,0\n\n(2 rows affected)\n", r"line 5 .*'\(2 rows affected\)'. Remove"),
+        (" p | y\n---+---\n 1 | 0\n 1 | 0\n(2 rows)\n", r"Line 2 .*'---\+---', is a rule.*Remove"),
+        ("p,y\n---,---\n1,0\n1,0\n", "Line 2 .* is a rule"),
     ],
 )
 def test_refusals_name_the_line(text, message, save, either_way):

@@ -85,3 +85,12 @@ def test_choices(either_way):
 
 def test_labels_that_look_the_same_are_the_same():
     assert set(values_of(["São Tomé", "Sa\u0303o\u00a0Tome\u0301"], Label("x"))) == {"São Tomé"}
+
+
+def test_outcomes_as_postgres_writes_them():
+    assert values_of(["t", "f", "T", ""], Event("x")) == [1, 0, 1, None]
+
+
+def test_numeric_labels_match_across_decimal_marks():
+    commas = values_of(["1,5", "2,0", "-0,125", "1,000"], Label("x"))
+    assert commas == [*values_of(["1.5", "2.0", "-0.125"], Label("x")), "1,000"]

@@ -93,3 +93,26 @@ def test_each_file_has_its_own_mark(save, either_way):
 def test_a_true_number_among_decimal_commas_is_not_taken_for_thousands():
     with pytest.raises(InputError, match="on row 1"):
         values_of(["0,5", 1.234], X)
+
+
+@pytest.mark.parametrize("separator", ";\t|")
+def test_points_that_may_stand_between_thousands_are_asked_about(separator, save, either_way):
+    name = save("x,y\n718,290\n5.718,290\n".replace(",", separator))
+    with pytest.raises(InputError, match=r"'5\.718' on line 3.*--decimal"):
+        rows_of(name, {"x": X})
+    assert rows_of(name, {"x": X}, decimal="comma") == [(718,), (5718,)]
+    assert rows_of(name, {"x": X}, decimal="point") == [(718,), (5.718,)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x,y\n5.718,290\n",
+        "x;y\n5.718;0.525\n",
+        "x;y\n5.718e0;290\n",
+        "x;y\n" + "5.718;290\n" * 300 + "12.5;290\n",
+    ],
+    ids=["commas", "another column", "exponent", "late"],
+)
+def test_three_decimals_need_no_option_where_the_file_settles_it(text, save, either_way):
+    assert rows_of(save(text), {"x": X})[0] == (5.718,)

@@ -82,3 +82,14 @@ def test_a_stored_date_off_the_calendar():
     assert values_of([datetime.max, datetime.min], X) == [datetime.max, datetime.min]
     with pytest.raises(InputError, match="outside the years 1 to 9999 on row 1"):
         values_of(pl.Series([0, 2**31 - 1]).cast(pl.Date), X)
+
+
+@pytest.mark.parametrize("year", [1999, 2023])
+def test_a_short_year_may_come_first(year):
+    text = [f"{year % 100}-01-02", f"{year % 100}-10-27 09:30"]
+    with pytest.raises(InputError, match="--dates year-first"):
+        values_of(text, X)
+    expected = [datetime(year, 1, 2), datetime(year, 10, 27, 9, 30)]
+    assert values_of(text, X, dates="year-first") == expected
+    with pytest.raises(InputError, match="no date when read year-first"):
+        values_of(["13/01/2024"], X, dates="year-first")

@@ -88,3 +88,14 @@ def test_limits(workbook, monkeypatch):
     monkeypatch.setattr(limits, "MAX_UNPACKED_WORKBOOK_BYTES", 8000)
     with pytest.raises(InputError, match="unpacks to more than"):
         open_table("a.xlsx")
+
+
+def test_cells_merged_down_a_column_hold_their_value_on_each_row(workbook):
+    rows = [["Title"], [], ["g", "p"], ["a", 1], [None, 2], [None, 3], ["b", 4], [None, 5]]
+    book = openpyxl.load_workbook(workbook(other=TABLE, data=[[None, *row] for row in rows]))
+    for merged in ("B1:C2", "B4:B5", "B7:B9"):
+        book["data"].merge_cells(merged)
+    book["other"].merge_cells("C2:C5")
+    book.save("a.xlsx")
+    read = rows_of("a.xlsx", {"g": Label("g"), "p": Number("p")}, sheet="data")
+    assert read == [("a", 1), ("a", 2), (None, 3), ("b", 4), ("b", 5)]

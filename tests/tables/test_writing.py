@@ -131,3 +131,38 @@ def test_refused_destinations(save, monkeypatch):
             copy("a*.csv", destination)
     assert sorted(os.listdir()) == ["a.csv", "link.csv"]
     assert rows_of("a.csv") == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "written"),
+    [
+        ("prob;n\n0,75;1.50\n", "prob;n;third\n0,75;1.50;0,25\n"),
+        ("prob;n\n0.75;1,5\n", "prob;n;third\n0.75;1,5;0.25\n"),
+        ("prob|n\n0.75|1\n", "prob|n|third\n0.75|1|0.25\n"),
+        ('prob,n\n"0,75",1\n', 'prob,n,third\n"0,75",1,"0,25"\n'),
+        ("prob\tn\n0,75\t1\n", "prob;n;third\n0,75;1;0,25\n"),
+    ],
+)
+def test_new_numbers_follow_those_that_were_read(text, written, save):
+    table = open_table(save(text))
+    write_table(table.extend({"prob": Number("prob")}, thirds), "out.csv", table)
+    with open("out.csv") as file:
+        assert file.read() == written
+
+
+@pytest.mark.parametrize(("decimal", "grouped"), [(None, "5.718"), ("comma", 5718)])
+def test_decimal_commas_become_number_cells(decimal, grouped, save):
+    text = "a;b;c;d;e\n0,525;1;1.234,5;5.718;007\n"
+    table = open_table(save(text), ReadOptions(decimal=decimal))
+    write_table(table.extend({}, lambda typed: pl.DataFrame()), "out.xlsx", table)
+    _, first = openpyxl.load_workbook("out.xlsx").active.values
+    assert first == (0.525, 1, 1234.5, grouped, "007")
+
+
+def test_a_time_of_day_stays_one(save):
+    copy(pl.DataFrame({"at": [datetime.time(9, 30)], "n": [1]}), "first.xlsx")
+    copy("first.xlsx", "out.xlsx")
+    assert openpyxl.load_workbook("out.xlsx").active["A2"].value == datetime.time(9, 30)
+    copy("first.xlsx", "out.csv")
+    with open("out.csv") as file:
+        assert file.read() == "at,n\n09:30:00,1\n"

@@ -27,6 +27,7 @@ class Converter:
     locate: Locator
     numeric: frozenset[str]  # the columns that are stored as numbers
     comma_files: frozenset[int]  # the files whose first rows have decimal commas
+    grouping_files: frozenset[int]  # those where 1.234 may be 1234 for all that they show
     one_type: bool  # whether a column is stored the same way in every part
 
     def typed(self, cells: Mapping[str, Cell], frame: pl.DataFrame) -> pl.DataFrame:
@@ -59,9 +60,16 @@ class Converter:
     def decimal_mark(self, column: Column) -> str | None:
         if column.values.dtype != pl.String:
             return None
-        file = column.rows[0] >> FILE_SHIFT
+        return self._mark(column.rows[0] >> FILE_SHIFT, column.name)
+
+    def shown_marks(self, names: Iterable[str]) -> set[str | None]:
+        """The marks of those columns of the first file whose values show one."""
+        marked = {name for file, name, _ in self.survey.marks if file == 0}
+        return {self._mark(0, name) for name in names if name in marked}
+
+    def _mark(self, file: int, name: str) -> str | None:
         return self.survey.decimal_mark(
-            file, column.name, self.options.decimal, file in self.comma_files
+            file, name, self.options.decimal, file in self.comma_files, file in self.grouping_files
         )
 
     def counts_time(self, name: str) -> bool:

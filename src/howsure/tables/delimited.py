@@ -18,15 +18,18 @@ from howsure import limits
 from howsure.errors import InputError
 from howsure.tables import header
 from howsure.tables.content import Content, lines
-from howsure.tables.numbers import has_decimal_commas
+from howsure.tables.numbers import marks_shown
 from howsure.tables.origin import Loader, Origin, check_names, check_width, numbered, reading
 from howsure.tables.parts import ROW
+from howsure.tables.places import quoted
+from howsure.tables.totals import find_totals
 
 BLOCK_BYTES = 4 * 2**20
 
 # A comma comes last: of these it is the likeliest to stand in a file that it does not separate.
 _SEPARATORS = "\t;|,"
 _SAMPLE_BYTES = 2**18
+_RULE = re.compile(r"(?=.*(?:---|===))[-=+|:,;\s]+")
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,16 @@ class Delimited(Origin):
             raise InputError(f"{name} is empty. A table needs a header and rows.")
         names, line, self._first_line, used = found[index]
         self._start = start + used
+        self.separator = self._separator
+        # A header of numbers alone cannot be told from a row.
+        self._header = None if all(map(header.is_value, names)) else names
+        self._header_line = sample[line - 1].rstrip("\r\n").encode()
+        below = "".join(sample[self._first_line - 1 : self._first_line]).strip()
+        if _RULE.fullmatch(below):
+            raise InputError(
+                f"Line {self._first_line} of {name}, {quoted([below])}, is a rule and not a row. "
+                "Remove it, and any count of rows at the end, or export the table as CSV."
+            )
         self._settle_columns(names, [row for row in rows[index + 1 :] if not header.is_blank(row)])
         check_names(self._names, f"the header on line {line} of {name}")
         self.schema = dict.fromkeys(self._names, pl.String())
@@ -116,7 +129,10 @@ class Delimited(Origin):
         self._lengths = {width, len(names), self._fields}
         # Where the last column can be empty, an extra separator may have shifted the cells.
         self._ends_filled = all(row[width - 1].strip() for row in body if len(row) >= width)
-        self.decimal_comma = has_decimal_commas([cell for row in body for cell in row])
+        marks = marks_shown([cell for row in body for cell in row])
+        self.decimal_comma = marks == {"comma"}
+        # Where points stand between thousands, commas are decimal marks and do not separate cells.
+        self.may_group_with_points = self._separator != "," and marks != {"point"}
 
     @property
     def rows(self) -> int:
@@ -127,17 +143,16 @@ class Delimited(Origin):
         return any(block.commas for block in self._blocks)
 
     @cached_property
-    def totals_row(self) -> int | None:
+    def totals_rows(self) -> frozenset[int]:
         start = max(self._start, self._content.size - _SAMPLE_BYTES)
-        tail = self._content.read(start, _SAMPLE_BYTES).lower()
-        if b"total" not in tail and b"sum" not in tail:
-            return None
+        tail = self._content.read(start, _SAMPLE_BYTES).decode(errors="ignore")
         # The tail may start within a quoted cell, so it is not parsed: first cells are enough.
-        last_lines = tail.decode(errors="ignore").replace('"', "").splitlines()
-        if not header.ends_in_totals([line.split(self._separator) for line in last_lines]):
-            return None
-        loaders = self.loaders(self._names[:1])
-        return loaders[-1]()[ROW][-1] if loaders else None
+        last_rows = [line.split(self._separator) for line in tail.replace('"', "").splitlines()]
+        return find_totals(last_rows, self._column)
+
+    def _column(self, place: int) -> Iterator[pl.DataFrame]:
+        if place < len(self._names):
+            yield from (load() for load in self.loaders([self._names[place]]))
 
     def loaders(self, columns: Sequence[str]) -> list[Loader]:
         position = {name: place for place, name in enumerate(self._names)}
@@ -171,6 +186,9 @@ class Delimited(Origin):
         mark = self._separator.encode()
         if not data or (b"\r" in data and data.count(b"\r") != data.count(b"\r\n")):
             return None
+        again = (start + self._header_line for start in (b"\n", codecs.BOM_UTF8))
+        if self._header and (data.startswith(self._header_line) or any(h in data for h in again)):
+            return None
         outline = data.translate(None, bytes(set(range(256)) - set(mark + b'\n"')))
         commas = b"," in data if mark != b"," else False
         if b'"' in outline:
@@ -199,6 +217,8 @@ class Delimited(Origin):
                 if not header.is_blank(row):
                     if len(row) != width:
                         self._check_length(row, records.line)
+                    if self._header and row[-1] == self._header[-1]:
+                        self._check_not_header(row, self._header, records.line)
                     yield row
                 if records.used >= stop_after:
                     return
@@ -208,14 +228,27 @@ class Delimited(Origin):
                 'cell. Close it, and write a quote inside a quoted cell as "".'
             ) from error
 
+    def _check_not_header(self, row: list[str], names: list[str], line: int) -> None:
+        if row[1:] == names[1:] and row[0].lstrip("\ufeff").strip('"') == names[0]:
+            raise InputError(
+                f"Line {line} of {self.name}, {quoted([self._separator.join(names)])}, repeats "
+                "the header. Remove it, or give the files that were joined as separate paths."
+            )
+
     def _check_length(self, row: list[str], line: int) -> None:
         width = len(self._names)
         padded = len(row) > width and header.is_blank(row[width:])
         if padded and (len(row) in self._lengths or self._ends_filled):
             return
+        if len(row) == 1:
+            raise InputError(
+                f"The header has {width} columns, but line {line} of {self.name} has 1 cell, "
+                f"{quoted(row)}. Remove the line if it is a note or a footer; if it is a row, "
+                f"give it one cell for each column, with {self._separator!r} between them."
+            )
         raise InputError(
             f"The header has {width} columns, but line {line} of {self.name} has {len(row)} "
-            f"cell{'s' * (len(row) != 1)}. Give each row one cell for each column, and put quotes "
+            "cells. Give each row one cell for each column, and put quotes "
             f"around a cell that holds {self._separator!r}; if that is not the separator, name "
             "it with --separator."
         )

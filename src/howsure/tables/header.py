@@ -11,7 +11,6 @@ from howsure.tables.numbers import LOOKS_NUMERIC, MISSING, TRUTH
 
 SAMPLE_ROWS = 200
 
-_TOTAL = re.compile(r"(?:grand )?totals?:?|sum:?", re.IGNORECASE)
 _DATE = re.compile(r"\d+[-/.]\d+[-/.]\d+")
 
 
@@ -54,6 +53,8 @@ def find_header(rows: Sequence[Sequence[str]]) -> int | None:
             if count > 1 and all(has_values[at + 1 :]):
                 return index
             continue
+        if count > 1 and "-+-" in rows[below][0]:  # psql's rule, under its padded names
+            return index
         names_below = not has_values[at + 1] and any(has_values[at + 2 : at + 7])
         set_apart = below > index + 1 and counts[at + 1] == count
         prose = _spaced(rows[index]) and not _spaced(rows[below])
@@ -61,13 +62,6 @@ def find_header(rows: Sequence[Sequence[str]]) -> int | None:
         if not (names_below and (counts[at + 1] > count or set_apart or remark)):
             return index
     return order[0] if has_values[-1] else order[-1]
-
-
-def ends_in_totals(rows: Sequence[Sequence[str]]) -> bool:
-    """Whether the last of a table's last rows, and no other, begins with a word like Total."""
-    firsts = [next((cell.strip() for cell in row if cell.strip()), "") for row in rows]
-    labelled = [bool(_TOTAL.fullmatch(first)) for first in firsts if first]
-    return len(labelled) > 2 and labelled[-1] and not any(labelled[:-1])
 
 
 def _spaced(row: Sequence[str]) -> bool:

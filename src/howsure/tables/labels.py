@@ -13,6 +13,8 @@ from howsure.tables.places import quoted
 _DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 # What writers make of a typed value, and the one spelling that it gets here.
 _RESPELLINGS = {
+    "^(-?0),([0-9]+)$": "${1}.${2}",
+    "^(-?[1-9][0-9]*),([0-9]{1,2}|[0-9]{4,})$": "${1}.${2}",  # 1,000 may be a thousand
     r"^(0|-?[1-9][0-9]*)\.0+$": "${1}",
     "^(?:TRUE|True)$": "true",
     "^(?:FALSE|False)$": "false",

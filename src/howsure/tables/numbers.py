@@ -8,16 +8,20 @@ from howsure.tables.column import Column
 MISSING_LABELS = frozenset({"", "na", "nan", "null", "n/a", "#n/a", "<na>", "\\n"})
 MISSING = MISSING_LABELS | {"none", "nat", "-nan"}
 TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+# Postgres and R write these. They are kept apart since a column may well be named t or f.
+_TRUTH_LETTERS = {"t": 1.0, "f": 0.0}
 
 _SPACES = " \u00a0\u202f\u2009"
 _GAP = f"[{_SPACES}'\u2019]"
 _SIGN = "[-+−]?"
-_TAIL = f"(?:[eE]{_SIGN}[0-9]+)?[{_SPACES}]?%?"
+_TAIL = f"[{_SPACES}]?%?"
 
 
 def _written_with(decimal: str, thousands: str) -> str:
     grouped = "|".join(f"[1-9][0-9]{{0,2}}(?:{mark}[0-9]{{3}})+" for mark in (thousands, _GAP))
-    return f"{_SIGN}(?:(?:[0-9]+|{grouped})(?:{decimal}[0-9]*)?|{decimal}[0-9]+){_TAIL}"
+    fraction = f"(?:{decimal}[0-9]*)?"
+    ungrouped = f"(?:[0-9]+{fraction}|{decimal}[0-9]+)(?:[eE]{_SIGN}[0-9]+)?"
+    return f"{_SIGN}(?:{ungrouped}|(?:{grouped}){fraction}){_TAIL}"
 
 
 _FORMS = {"point": _written_with(r"\.", ","), "comma": _written_with(",", r"\.")}
@@ -48,12 +52,10 @@ def unmistakable(digits: pl.Series) -> pl.Series:
     return (digits + "0").zip_with(digits.str.contains(_EITHER).fill_null(False), digits)
 
 
-def has_decimal_commas(cells: list[str]) -> bool:
-    """Whether some of the cells can only have a decimal comma, and none only a point."""
-    if not any("," in cell for cell in cells):
-        return False
+def marks_shown(cells: list[str]) -> set[str]:
+    """The decimal marks without which some of the cells cannot be read."""
     signs = decimal_signs(pl.Series(cells, dtype=pl.String))
-    return signs["comma"].any() and not signs["point"].any()
+    return {mark for mark in _FORMS if signs[mark].any()}
 
 
 def read_numbers(
@@ -102,7 +104,7 @@ def parse_numbers(
         rest = text.gather(places).str.strip_chars()
         parsed = _parse_loosely(rest, mark, percent)
         if truths:
-            words = rest.str.to_lowercase().replace_strict(TRUTH, default=None)
+            words = rest.str.to_lowercase().replace_strict(TRUTH | _TRUTH_LETTERS, default=None)
             parsed = parsed.fill_null(words.cast(pl.Float64))
         numbers = numbers.scatter(places, parsed)
         stray = stray.scatter(places, parsed.is_null() & ~is_missing(rest))

@@ -26,6 +26,8 @@ class Origin:
     shareable: bool = False  # a Dask worker can load its rows
     all_text: bool = False  # the format has no types, so numbers too are held as text
     decimal_comma: bool = False  # its first rows write numbers as 0,5
+    may_group_with_points: bool = False  # its form and first rows leave open that 1.234 is 1234
+    separator: str | None = None
 
     @property
     def rows(self) -> int:
@@ -45,9 +47,9 @@ class Origin:
         return _slices(pl.concat(loaded, rechunk=True)) if loaded else []
 
     @property
-    def totals_row(self) -> int | None:
-        """The number of the last row, if it is a spreadsheet's row of totals."""
-        return None
+    def totals_rows(self) -> frozenset[int]:
+        """The numbers of the rows that sum up the others, as at the foot of a spreadsheet."""
+        return frozenset()
 
 
 class Held(Origin):

@@ -67,7 +67,7 @@ def open_file(path: str, constants: Constants, options: ReadOptions, scratch: Sc
     if start.startswith(b"PK\x03\x04"):
         from howsure.tables.workbook import open_workbook
 
-        return open_workbook(content, name, options.sheet)
+        return open_workbook(content, name, options)
     for magic, form in _UNREAD.items():
         if start.startswith(magic):
             raise InputError(f"{name} is {form}. Save the table as CSV, Parquet or xlsx.")

@@ -45,8 +45,7 @@ class ReferenceRows:
         needed = "regime" if layout.roles.regime else "outcome"
         if is_array(data):
             data = table_for(layout, {needed: data})
-        sheet = options.sheet if str(data).lower().endswith(".xlsx") else None
-        table = open_table(data, replace(options, scheduler=None, sheet=sheet))
+        table = open_table(data, replace(options.for_reference(), scheduler=None))
         present = {column.lower() for column in table.columns}
 
         def has(role: str) -> bool:

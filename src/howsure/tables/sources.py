@@ -77,7 +77,8 @@ class Table:
         paths: tuple[str, ...] = (),
         files: tuple[str, ...] = (),
     ) -> None:
-        self._origins, self.options = origins, options
+        self._origins = origins
+        self.options = options.for_reference()  # only a reference is still to be opened
         self.paths = paths  # as given
         self.files = files  # with globs and folders expanded
         self.columns = tuple(origins[0].schema)
@@ -86,6 +87,8 @@ class Table:
             self.name += f" and {len(origins) - 1:,} more file{'s' * (len(origins) > 2)}"
         self.locate = Locator(tuple((origin.unit, origin.name) for origin in origins))
         self.all_text = all(origin.all_text for origin in origins)
+        self.separator = origins[0].separator
+        # A first guess at the mark for new columns, which `extend` settles.
         self.decimal_comma = origins[0].decimal_comma or (
             self.all_text and options.decimal == "comma"
         )
@@ -126,9 +129,9 @@ class Table:
                 partial(_kept, keep), f"No row of {self.name} meets --where {where!r}."
             )
         totals = {
-            (index << FILE_SHIFT) + origin.totals_row
+            (index << FILE_SHIFT) + row
             for index, origin in enumerate(self._origins)
-            if origin.totals_row is not None
+            for row in origin.totals_rows
         }
         if totals:
             stored = stored.map(partial(_refuse_totals, totals, self.locate))
@@ -140,7 +143,11 @@ class Table:
         """Every row and column as it was, followed by the columns of `add(typed cells)`."""
         cells = self._found(cells)
         stored = self._stored(self.columns)
-        typed = partial(self._converter(cells, (), stored).typed, cells)
+        converter = self._converter(cells, (), stored)
+        marks = converter.shown_marks(c.column for c in cells.values() if isinstance(c, Number))
+        if self.all_text and len(marks) == 1:
+            self.decimal_comma = marks == {"comma"}
+        typed = partial(converter.typed, cells)
         return stored.map(partial(_extended, typed, add, self._common_types(), self.name))
 
     def single_precision(self, name: str) -> bool:
@@ -188,9 +195,11 @@ class Table:
         timed = [*filtered_on, *(c.column for c in cells.values() if isinstance(c, Time))]
         counted = [*timed, *(c.column for c in cells.values() if isinstance(c, Number))]
         numeric = self._stored_as(timed, _is_numeric)
+        grouping = frozenset(i for i, o in enumerate(self._origins) if o.may_group_with_points)
         commas = self.options.decimal == "comma" or any(o.may_hold_commas for o in self._origins)
+        doubt = commas or bool(grouping)
         questions = Questions(
-            marks=frozenset(n for n in counted if commas and any(map(holds_text, self._types(n)))),
+            marks=frozenset(n for n in counted if doubt and any(map(holds_text, self._types(n)))),
             sorts=frozenset(timed) - numeric - self._stored_as(timed, _is_dated),
             positives=frozenset(
                 (cell.column, cell.positive)
@@ -204,7 +213,9 @@ class Table:
             findings = surveyed.total(partial(survey, questions))
         comma_files = frozenset(i for i, origin in enumerate(self._origins) if origin.decimal_comma)
         one_type = len(self._origins) == 1 and not stored.remote
-        converter = Converter(findings, self.options, self.locate, numeric, comma_files, one_type)
+        converter = Converter(
+            findings, self.options, self.locate, numeric, comma_files, grouping, one_type
+        )
         converter.check_positives(cells.values())
         return converter
 
@@ -315,10 +326,10 @@ def _kept(keep: Callable[[pl.DataFrame], pl.DataFrame], frame: pl.DataFrame) -> 
 
 
 def _refuse_totals(totals: set[int], locate: Locator, frame: pl.DataFrame) -> pl.DataFrame:
-    if (last := frame[ROW][-1]) in totals:
+    if found := frame[ROW].filter(frame[ROW].is_in(list(totals))).head(1).to_list():
         raise InputError(
-            f"The last row, {locate([last])}, is labelled as a total. Remove it, or leave it out "
-            "with --where; if it is a forecast like the others, give it another label."
+            f"A row, {locate(found)}, is labelled as a total or an average. Remove it, or leave "
+            "it out with --where; if it is a forecast like the others, give it another label."
         )
     return frame
 

@@ -58,11 +58,11 @@ class Survey:
         return min(shown, key=lambda sign: self.signs[column, sign], default=None)
 
     @cached_property
-    def _comma_files(self) -> set[int]:
-        return {file for file, _, mark in self.marks if mark == "comma"}
+    def _file_marks(self) -> set[tuple[int, str]]:
+        return {(file, mark) for file, _, mark in self.marks}
 
     def decimal_mark(
-        self, file: int, column: str, stated: str | None, comma_file: bool
+        self, file: int, column: str, stated: str | None, comma_file: bool, may_group: bool
     ) -> str | None:
         """The mark that the column's own values show, else the stated one, else the file's."""
         shown = [mark for mark in ("point", "comma") if (file, column, mark) in self.marks]
@@ -71,9 +71,10 @@ class Survey:
         if stated or shown:
             return stated or min(shown, key=lambda mark: self.marks[file, column, mark])
         has_commas = (file, column, "either") in self.marks
-        if comma_file or file in self._comma_files:
+        if comma_file or (file, "comma") in self._file_marks:
             return "comma" if has_commas else None
-        return None if has_commas else "point"
+        in_doubt = may_group and (file, "point") not in self._file_marks
+        return None if has_commas or in_doubt else "point"
 
 
 def survey(questions: Questions, frame: pl.DataFrame) -> Survey:

@@ -40,7 +40,13 @@ _DATE_FORMS = {
     f"^{_NAME}[-/ ]{_DAY}(?:, ?|[-/ ]){_YEAR}$": "${year} ${month} ${day}",
     f"^{_NAME},?[-/ ](?P<year>[0-9]{{4}})$": "${year} ${month} 1",
 }
-_ORDERS = {"day-first": "${3} ${2} ${1}", "month-first": "${3} ${1} ${2}"}
+_YEAR_LAST = "^([0-9]{1,2})[-/.] ?([0-9]{1,2})[-/.] ?([0-9]{4}|[0-9]{2})$"
+_ORDERS = {
+    "day-first": {_YEAR_LAST: "${3} ${2} ${1}"},
+    "month-first": {_YEAR_LAST: "${3} ${1} ${2}"},
+    "year-first": {"^([0-9]{2})[-/.] ?([0-9]{1,2})[-/.] ?([0-9]{1,2})$": "${1} ${2} ${3}"},
+}
+_THREE_PAIRS = r"^\s*[0-9]{2}[-/.][0-9]{2}[-/.][0-9]{2}(?:[^0-9]|$)"
 
 
 def order_signs(text: pl.Series) -> dict[str, pl.Series]:
@@ -57,7 +63,7 @@ def order_signs(text: pl.Series) -> dict[str, pl.Series]:
 
 
 def read_instants(column: Column, order: str | None) -> pl.Series:
-    """Datetime("us") in UTC. `order` is day-first, month-first, or None if nothing settles it."""
+    """Datetime("us") in UTC. `order` is a value of --dates, or None if nothing settles it."""
     values = column.values
     if isinstance(values.dtype, pl.Datetime) and values.dtype.time_zone:
         values = values.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
@@ -73,6 +79,11 @@ def read_instants(column: Column, order: str | None) -> pl.Series:
     instants = parse_instants(values, order or "day-first")
     if order is None and values.str.contains(_PAIR).any():
         first, second = _pair(values)
+        column.refuse_any(
+            (first != second) & values.str.contains(_THREE_PAIRS),
+            "nothing in the column shows whether the year, the day or the month comes first. "
+            "Say which with --dates year-first, --dates day-first or --dates month-first.",
+        )
         column.refuse_any(
             (first != second) & (instants.is_not_null() | (first <= 12)),
             "nothing in the column shows whether the day or the month comes first. "
@@ -138,9 +149,7 @@ def _parse_loosely(text: pl.Series, order: str) -> pl.Series:
 
 def _dates(text: pl.Series, order: str) -> pl.Series:
     distinct = text.unique().drop_nulls()
-    forms = _DATE_FORMS | {
-        "^([0-9]{1,2})[-/.] ?([0-9]{1,2})[-/.] ?([0-9]{4}|[0-9]{2})$": _ORDERS[order]
-    }
+    forms = _DATE_FORMS | _ORDERS[order]
     cell = pl.col("text")
     rewritten = pl.coalesce(
         pl.when(cell.str.contains(form)).then(cell.str.replace(form, fields))

@@ -5,6 +5,7 @@ import re
 import zipfile
 import zlib
 from itertools import islice
+from xml.etree.ElementTree import ParseError
 
 import fastexcel
 import numpy as np
@@ -14,30 +15,40 @@ from howsure import limits
 from howsure.errors import InputError
 from howsure.tables import header
 from howsure.tables.content import Content
+from howsure.tables.merged_cells import column_number, filled_down, merged_spans
 from howsure.tables.numbers import unmistakable
+from howsure.tables.options import ReadOptions
 from howsure.tables.origin import Held, Origin, check_names, reading
 from howsure.tables.parts import ROW
 from howsure.tables.places import quoted
+from howsure.tables.totals import find_totals
 
 _FILLED_CELL = re.compile(rb'c r="([A-Z]{1,7})([0-9]{1,18})"[^>/]*>')
 # How fastexcel writes a number cell as text: rounded to 9 decimals.
 _NUMBER_CELL = r"^-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]{0,8}[1-9])?$"
 _DATE_CELL = r"^[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9:.]{8,}$"
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError)
+_DAY_ZERO = "1899-12-31 "  # what it puts before a time of day
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, KeyError, ParseError)
 
 
 class _Sheet(Held):
-    totals_row: int | None = None
+    totals_rows: frozenset[int] = frozenset()
 
 
-def open_workbook(content: Content, name: str, sheet: str | None) -> Origin:
+def open_workbook(content: Content, name: str, options: ReadOptions) -> Origin:
     with reading(name, "a workbook", fastexcel.FastExcelError, *_DAMAGE):
         _check_size(content.size, name)
         data = content.read(0, content.size)
         _check_archive(data, name)
         book = fastexcel.read_excel(data)
-        sheet = _named_sheet(book, name, sheet) if sheet is not None else _only_table(book, name)
-        text, numbers = _cells(book, sheet, "string"), _cells(book, sheet, "float")
+        if options.sheet is None:
+            sheet = _only_table(book, name, options.sheet_flag)
+        else:
+            sheet = _named_sheet(book, name, options.sheet)
+        cells = _cells(book, sheet, "string")
+        text, numbers = cells.to_polars(), _cells(book, sheet, "float").to_polars()
+        merged = merged_spans(data, sheet)
+    spans = [merged.get(column.absolute_index, []) for column in cells.selected_columns]
     if len(book.sheet_names) > 1:
         name = f"sheet {sheet!r} of {name}"
     lines = pl.Series(ROW, np.arange(1, text.height + 1))
@@ -56,18 +67,23 @@ def open_workbook(content: Content, name: str, sheet: str | None) -> Origin:
     used = [place for place, column in enumerate(text) if column[start - 1 :].count()]
     names = header.named([rows[index][place] for place in used])
     check_names(names, f"the header on row {lines[start - 1]} of {name}")
+    text, numbers, lines = text[start:], numbers[start:], lines[start:]
     columns = {
-        column: _typed(text.to_series(place)[start:], numbers.to_series(place)[start:])
+        column: filled_down(
+            _typed(text.to_series(place), numbers.to_series(place)), lines, spans[place]
+        )
         for column, place in zip(names, used, strict=True)
     }
-    origin = _Sheet(pl.DataFrame(columns).schema, columns.__getitem__, lines[start:], name)
-    if header.ends_in_totals(text[start:].tail(header.SAMPLE_ROWS).fill_null("").rows()):
-        origin.totals_row = lines[-1]
+    origin = _Sheet(pl.DataFrame(columns).schema, columns.__getitem__, lines, name)
+    origin.totals_rows = find_totals(
+        text.tail(header.SAMPLE_ROWS).fill_null("").rows(),
+        lambda place: [pl.DataFrame([text.to_series(place), lines])],
+    )
     return origin
 
 
-def _cells(book: fastexcel.ExcelReader, sheet: str, dtype: fastexcel.DType) -> pl.DataFrame:
-    return book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
+def _cells(book: fastexcel.ExcelReader, sheet: str, dtype: fastexcel.DType) -> fastexcel.ExcelSheet:
+    return book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype)
 
 
 def _typed(text: pl.Series, numbers: pl.Series) -> pl.Series:
@@ -83,7 +99,10 @@ def _typed(text: pl.Series, numbers: pl.Series) -> pl.Series:
     if text.str.contains(_DATE_CELL).all():
         times = text.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False)
         if times.count() == text.count():
+            if text.str.starts_with(_DAY_ZERO).all():
+                return times.dt.time()
             return times.dt.date() if (times == times.dt.truncate("1d")).all() else times
+    text = text.str.strip_prefix(_DAY_ZERO)
     digits = numbers.cast(pl.String)
     if text.str.contains(",", literal=True).any():
         digits = unmistakable(digits)
@@ -100,22 +119,21 @@ def _named_sheet(book: fastexcel.ExcelReader, name: str, wanted: str) -> str:
     return wanted if wanted in alike else alike[0]
 
 
-def _only_table(book: fastexcel.ExcelReader, name: str) -> str:
+def _only_table(book: fastexcel.ExcelReader, name: str, flag: str) -> str:
     """The one sheet, leaving aside those that are empty or hold only words."""
     sheets = book.sheet_names
     if len(sheets) > 1:
         tables = (sheet for sheet in sheets if _holds_numbers(book, sheet))
         sheets = list(islice(tables, 2))
     if len(sheets) != 1:
-        raise InputError(
-            f"{name} has the sheets {quoted(book.sheet_names)}. Name one with --sheet."
-        )
+        raise InputError(f"{name} has the sheets {quoted(book.sheet_names)}. Name one with {flag}.")
     return sheets[0]
 
 
 def _holds_numbers(book: fastexcel.ExcelReader, sheet: str) -> bool:
     cells = (
-        column.drop_nulls().head(header.SAMPLE_ROWS) for column in _cells(book, sheet, "string")
+        column.drop_nulls().head(header.SAMPLE_ROWS)
+        for column in _cells(book, sheet, "string").to_polars()
     )
     return any(sum(map(header.is_value, column)) > 1 for column in cells)
 
@@ -143,7 +161,7 @@ def _check_archive(data: bytes, name: str) -> None:
                 while chunk := file.read(2**22):
                     if cells := _FILLED_CELL.findall(chunk):
                         letters, rows = (set(side) for side in zip(*cells, strict=True))
-                        width = max(width, *map(_column_number, letters))
+                        width = max(width, *map(column_number, letters))
                         height = max(height, *map(int, rows))
                     if width * height > limits.MAX_SHEET_CELLS:
                         raise InputError(
@@ -151,7 +169,3 @@ def _check_archive(data: bytes, name: str) -> None:
                             f"than the limit of {limits.MAX_SHEET_CELLS:,} cells. Clear any stray "
                             "cells far from the table, or save it as CSV."
                         )
-
-
-def _column_number(letters: bytes) -> int:
-    return sum((letter - 64) * 26**power for power, letter in enumerate(reversed(letters)))

@@ -3,7 +3,7 @@
 import datetime
 import math
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,8 @@ CELL_CHARACTERS = 2**15 - 1
 _PLAIN_NUMBER = r"^-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE][-+][0-9]{1,2}|[eE]-[0-9]{3})?$"
 _REMEDY = "Write CSV or Parquet instead."
 
+Respelling = Callable[[pl.Series], pl.Series | None]
+
 
 class _Exact(float):
     """XlsxWriter formats a number to 16 digits, and a float may need 17."""
@@ -30,10 +32,10 @@ class _Exact(float):
         return repr(float(self)).removesuffix(".0").upper()
 
 
-def write_workbook(frames: Iterable[pl.DataFrame], path: Path, numbers_in_text: bool) -> None:
-    """`numbers_in_text`: the rows come from a form without types, such as CSV."""
+def write_workbook(frames: Iterable[pl.DataFrame], path: Path, with_points: Respelling) -> None:
+    """`with_points` respells text that may be numbers, as in a CSV file, and else gives None."""
     table = _fitting(frames)
-    columns = [_for_sheet(column.alias(""), numbers_in_text) for column in table]
+    columns = [_for_sheet(column.alias(""), with_points) for column in table]
     with tempfile.TemporaryDirectory(prefix="howsure-") as folder:
         book = xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": folder})
         book.use_zip64()
@@ -42,6 +44,7 @@ def write_workbook(frames: Iterable[pl.DataFrame], path: Path, numbers_in_text: 
         formats = {
             datetime.date: book.add_format({"num_format": "yyyy-mm-dd"}),
             datetime.datetime: book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"}),
+            datetime.time: book.add_format({"num_format": "hh:mm:ss"}),
         }
         for place, column in enumerate(table):
             shown = 19 if column.dtype == pl.Datetime else 11
@@ -54,7 +57,9 @@ def write_workbook(frames: Iterable[pl.DataFrame], path: Path, numbers_in_text: 
                     continue
                 if isinstance(value, bool):
                     sheet.write_boolean(line, place, value)
-                elif isinstance(value, datetime.date) and value.year > 1900:
+                elif isinstance(value, datetime.time) or (
+                    isinstance(value, datetime.date) and value.year > 1900
+                ):
                     sheet.write_datetime(line, place, value, formats[type(value)])
                 elif _fits_number_cell(value):
                     sheet.write_number(line, place, _Exact(value))
@@ -98,18 +103,19 @@ def _fitting(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(kept)
 
 
-def _for_sheet(column: pl.Series, numbers_in_text: bool) -> pl.Series:
+def _for_sheet(column: pl.Series, with_points: Respelling) -> pl.Series:
     dtype = column.dtype
     if dtype.is_float():
         return column.fill_nan(None)
-    if dtype.is_integer() or dtype in (pl.Boolean, pl.Date):
+    if dtype.is_integer() or dtype in (pl.Boolean, pl.Date, pl.Time):
         return column
     if isinstance(dtype, pl.Datetime):  # a cell has no zone
         utc = column.dt.convert_time_zone("UTC") if dtype.time_zone else column
         return utc.dt.replace_time_zone(None)
     text = as_text(column)
-    if (numbers_in_text or dtype.is_decimal()) and text.str.contains(_PLAIN_NUMBER).all():
-        numbers = text.cast(pl.Float64)
+    digits = text if dtype.is_decimal() else with_points(text)
+    if digits is not None and digits.str.contains(_PLAIN_NUMBER).all():
+        numbers = digits.cast(pl.Float64)
         # Labels such as 1.1 and 1.10 must not fall together.
         if numbers.n_unique() == text.n_unique():
             return numbers

@@ -14,7 +14,7 @@ import polars as pl
 from howsure.errors import HowsureWarning, InputError
 from howsure.files import PathLike, replacing
 from howsure.tables.column import as_text, holds_text, off_calendar
-from howsure.tables.numbers import looks_numeric
+from howsure.tables.numbers import decimal_signs, looks_numeric
 from howsure.tables.parts import Parts
 from howsure.tables.places import first_line
 from howsure.tables.scratch import Scratch
@@ -95,7 +95,9 @@ def _write_text(
     frames: Frames, write: Callable[[bytes], object], separator: str, inputs: Table
 ) -> None:
     # The new numbers follow the kept ones, so that one setting reads the whole file.
-    if inputs.decimal_comma and separator == ",":
+    if separator == "," and inputs.separator in (",", ";", "|"):
+        separator = inputs.separator
+    elif separator == "," and inputs.decimal_comma:
         separator = ";"
     guarded = 0
 
@@ -111,7 +113,10 @@ def _write_text(
     def put(columns: Iterable[pl.Series]) -> None:
         frame = pl.DataFrame({str(place): column for place, column in enumerate(columns)})
         text = frame.write_csv(
-            include_header=False, separator=separator, decimal_comma=inputs.decimal_comma
+            include_header=False,
+            separator=separator,
+            decimal_comma=inputs.decimal_comma,
+            time_format="%H:%M:%S%.f",
         )
         write(text.encode())
 
@@ -167,10 +172,23 @@ def _write_parquet(frames: Frames, path: Path, inputs: Table) -> None:
 def _write_workbook(frames: Frames, path: Path, inputs: Table) -> None:
     from howsure.tables.workbook_writing import write_workbook
 
-    write_workbook(
-        map(_on_calendar, frames),
-        path,
-        numbers_in_text=inputs.all_text and not inputs.decimal_comma,
+    write_workbook(map(_on_calendar, frames), path, partial(_with_decimal_points, inputs))
+
+
+def _with_decimal_points(inputs: Table, text: pl.Series) -> pl.Series | None:
+    """A column's text as it would be with decimal points, or None where it must stay text."""
+    if not inputs.all_text:
+        return None
+    if not inputs.decimal_comma:
+        return text
+    signs = decimal_signs(text)
+    settled = inputs.options.decimal == "comma" or signs["comma"].any()
+    if text.str.contains(".", literal=True).any() and (signs["point"].any() or not settled):
+        return None
+    return (
+        text.str.replace_many([".", ","], ["", "."])
+        if looks_numeric(text.drop_nulls()).all()
+        else None
     )
 
 
