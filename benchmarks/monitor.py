@@ -43,11 +43,17 @@ class World:
     base_logit: float = 0.0
     reference_days: int = 90
     reference_rows: int | None = None
+    level: float = 0.9
+    quantiles: tuple[float, ...] = ()
 
     @property
     def roles(self) -> dict[str, Any]:
         by = {"by": "group"} if self.groups > 1 else {}
-        extra = {"interval": {"level": 0.9}, "ensemble": {"members": "m*"}}
+        extra = {
+            "interval": {"level": self.level},
+            "ensemble": {"members": "m*"},
+            "quantiles": {"quantiles": "q*"},
+        }
         return by | extra.get(self.kind, {})
 
     def errors(self, rng: np.random.Generator, days: int) -> tuple[np.ndarray, ...]:
@@ -85,13 +91,18 @@ class World:
             prob = np.where(faulty, np.minimum(changed, 1), truth)
             return pl.DataFrame(columns | {"prob": prob, "outcome": ndtr(error) < truth})
         changed = {"": error, "wider": error * TO_80, "calmer": error / 2, "shifted": error + 0.5}
+        if fault == "tail":  # the top 3.5% land far out, and the rest stay as they are
+            changed[fault] = np.where(error > ndtri(0.965), 9, error)
         ones = np.ones(len(day))
         if self.kind == "ensemble":
             columns |= {f"m{index}": rng.normal(size=len(day)) for index in range(9)}
         elif self.kind == "normal":
             columns |= {"mean": 0 * ones, "sd": ones}
+        elif self.kind == "quantiles":
+            columns |= {f"q{level}": ndtri(level) * ones for level in self.quantiles}
         else:
-            columns |= {"lower": ndtri(0.05) * ones, "upper": ndtri(0.95) * ones}
+            half = ndtri((1 + self.level) / 2)
+            columns |= {"lower": -half * ones, "upper": half * ones}
         return pl.DataFrame(columns | {"outcome": np.where(faulty, changed[fault], error)})
 
     def watch(self, rng: np.random.Generator, log: pl.DataFrame, **options: Any) -> Any:
@@ -140,6 +151,8 @@ def late_misses(runs: int, lag: int = 5) -> tuple[int, int, int]:
     return alarms, provisional, outside
 
 
+Q99, Q999 = (World("quantiles", quantiles=(level,)) for level in (0.99, 0.999))
+FAN = World("quantiles", quantiles=(0.01, 0.05, 0.5, 0.95, 0.99))
 HEALTHY = {
     "90% interval": World(),
     "normal": World("normal"),
@@ -157,6 +170,13 @@ HEALTHY = {
     "rows correlated at 0.3": World(correlation=0.3),
     "20 groups": World(groups=20),
     "reference of 14 days": World(reference_days=14),
+    "99% interval": World(level=0.99),
+    "five quantiles, 1% to 99%": FAN,
+    "99% quantile": Q99,
+    "99% quantile, one row a day": replace(Q99, rows=1),
+    "99% quantile, rows correlated at 0.3": replace(Q99, correlation=0.3),
+    "99.9% quantile": Q999,
+    "99.9% quantile, rows correlated at 0.3": replace(Q999, correlation=0.3),
 }
 FAULTS = {
     "coverage falls to 80%": (World(), "wider", 50),
@@ -165,6 +185,8 @@ FAULTS = {
     "the same, reference of 14 days": (World(reference_days=14), "wider", 50),
     "errors halve": (World(), "calmer", 50),
     "outcomes shift by half an sd": (World("normal"), "shifted", 50),
+    "99% quantile exceeded 3.5% of the time": (Q99, "tail", 50),
+    "the same, as the last of five quantiles": (FAN, "tail", 50),
     "logits double": (World("binary"), "bold", 50),
     "probabilities 10 points high": (World("binary"), "biased", 50),
 }

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from scipy.special import ndtri
 
 import howsure
 from howsure import InputError
@@ -135,6 +136,81 @@ class TestLateOutcomes:
 
     def test_nothing_settled_is_unsure(self):
         assert watch(BROKEN, delay="1y").verdict == "unsure"
+
+
+class TestStoppedForecasts:
+    @staticmethod
+    def stopped(frame, where):
+        return frame.with_columns(pl.when(~where).then(pl.col("mean", "sd")))
+
+    @pytest.mark.parametrize("options", [{}, {"delay": "30d"}, {"time": "", "every": 200}])
+    def test_they_are_no_pass(self, options, monkeypatch):
+        monkeypatch.setattr(parts, "PART_ROWS", 700)
+        report = watch(self.stopped(HEALTHY, pl.col("date") >= day(20)), "normal", **options)
+        assert (report.verdict, report.as_of) == ("unsure", 8000 if "time" in options else day(39))
+        assert "Forecasts have stopped: the rows go on for 20 periods" in str(report)
+
+    def test_an_outage_that_is_over_or_yet_to_come_passes(self):
+        frame = self.stopped(HEALTHY, pl.col("date").is_between(day(20), day(30)))
+        assert watch(frame, "normal").verdict == "pass"
+        assert watch(frame, "normal", as_of=day(19)).verdict == "pass"
+
+    @pytest.mark.parametrize("role", ["model", "by"])
+    def test_an_alarm_stays_open_while_the_rows_go_on(self, role):
+        east = pl.col("site") == "east"
+        bad = self.stopped(log([1.6] * 90).filter(east), pl.col("date") >= day(20))
+        report = watch(pl.concat([bad, log([1] * 90).filter(~east)]), "normal", **{role: "site"})
+        assert report.verdict == "fail"
+        assert not any(each.retired for each in report.results)
+
+    @pytest.mark.parametrize(("since", "told"), [(0, "No row of east has"), (3, "have stopped")])
+    def test_one_model_of_two(self, since, told):
+        gone = (pl.col("site") == "east") & (pl.col("date") >= day(since))
+        report = watch(self.stopped(HEALTHY, gone), "normal", model="site")
+        assert report.verdict == "unsure"
+        assert told in str(report)
+
+
+class TestRareMisses:
+    @staticmethod
+    def run(frame, levels):
+        stated = {f"v{level}": pl.col("mean") + ndtri(level) for level in levels}
+        frame, earlier = (each.with_columns(**stated) for each in (frame, REFERENCE))
+        return watch(frame, "quantiles", quantiles="v*", reference=earlier)
+
+    @staticmethod
+    def far_out(share, sign=1, where=True):
+        beyond = (sign * (pl.col("y") - pl.col("mean")) > ndtri(1 - share)) & where
+        return HEALTHY.with_columns(y=pl.when(beyond).then(sign * 99).otherwise("y"))
+
+    @pytest.mark.parametrize(
+        ("levels", "share", "sign", "term"),
+        [
+            ([0.99], 0.035, 1, "above"),
+            ([0.999], 0.025, 1, "above"),
+            ([0.01], 0.035, -1, "below"),
+            ([0.01, 0.05, 0.5, 0.95, 0.99], 0.035, 1, "far above"),
+            ([0.001, 0.05, 0.5, 0.95], 0.025, -1, "far below"),
+        ],
+    )
+    def test_a_quantile_that_is_passed_over_twice_as_often(self, levels, share, sign, term):
+        assert self.run(HEALTHY, levels).verdict == "pass"
+        assert self.run(self.far_out(share, sign), levels).alarm.term == term
+
+    def test_an_interval(self):
+        ends = {"lower": pl.col("mean") - 2.576, "upper": pl.col("mean") + 2.576}
+        frame, earlier = (each.with_columns(**ends) for each in (self.far_out(0.03), REFERENCE))
+        report = watch(frame, reference=earlier, level=0.99)
+        assert (report.alarm.direction, report.results[0].tolerance) == ("under-coverage", 0.01)
+
+    def test_under_twice_as_often_passes(self):
+        report = self.run(self.far_out(0.015), [0.99])
+        assert (report.verdict, report.results[0].tolerance) == ("pass", 0.01)
+
+    def test_one_burst_is_no_alarm_and_a_collapse_is(self):
+        last = pl.col("date") == day(39)
+        assert self.run(self.far_out(0.2, where=last), [0.99]).verdict == "pass"
+        assert self.run(self.far_out(0.6, where=last), [0.99]).verdict == "fail"
 
 
 class TestPeriods:

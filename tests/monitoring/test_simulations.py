@@ -6,7 +6,15 @@ import pytest
 from benchmarks.monitor import HEALTHY, World, delays, false_alarms, flights_coverage, late_misses
 
 
-@pytest.mark.parametrize("name", ["90% interval", "probability", "days correlated at 0.5"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "90% interval",
+        "probability",
+        "days correlated at 0.5",
+        "99% quantile, rows correlated at 0.3",
+    ],
+)
 def test_false_alarms_are_rare(name):
     assert false_alarms(HEALTHY[name], runs=20) <= 0.1
 

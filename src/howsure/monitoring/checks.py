@@ -11,13 +11,15 @@ from howsure.auditing.verdict import FALSE_ALARMS
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.monitoring.noise import Noise, thresholds
 from howsure.monitoring.tallies import Stream, StreamName
-from howsure.monitoring.terms import Term
+from howsure.monitoring.terms import SURE, Term
 
 FEWEST_PERIODS = 4
 ENOUGH_PERIODS = 12
 # A reference may lean this share of the tolerance, and a log that leans as much is still healthy.
 # The allowance fades as the reference leans past the tolerance, since that is no health.
 _MOST_LEAN = 2 / 3
+# As in an audit, misses that are stated to be this rare may be at most twice as frequent.
+_RARE = 1 - SURE + 1e-9
 
 
 class Sides(NamedTuple):
@@ -46,12 +48,14 @@ def sides_of(terms: tuple[Term, ...]) -> Sides:
 class Checks:
     """`scale` is 1, or 4p(1 − p) for a probability's base rate p. `expected` stands in for the
     stated rate of the terms that have none. `jump` is what one case adds to a period's rate.
+    `rare` marks the checks whose slack is the stated rate of misses, as that is the smaller.
     """
 
     sides: Sides
     periods: int
     scale: Floats
     slack: Floats
+    rare: Bools
     lean: Floats
     expected: Floats
     noise: Noise
@@ -77,11 +81,21 @@ class Checks:
         lopsided = sides.sign * (1 - 2 * np.where(sides.unstated, expected, stated))
         noise = Noise.of(*gaps_of(reference, sides, expected), lopsided)
         error, slack = np.sqrt(noise.variance / noise.periods), tolerance * scale
+        missed = np.where(sides.sign > 0, stated, 1 - stated)
+        rare = ~sides.scaled & ~sides.unstated & (missed <= _RARE) & (missed < slack - 1e-9)
+        slack = np.where(rare, missed, slack)
         doubt = 2 * error * sides.unstated
         lean = np.minimum(noise.mean - error, 2 * slack - noise.mean).clip(0, _MOST_LEAN * slack)
         jump = float(1 / np.sort(cases)[-1 - len(cases) // 4])
         unset = np.full(len(slack), np.inf)
-        return cls(sides, len(cases), scale, slack + doubt, lean, expected, noise, jump, unset)
+        return cls(
+            sides, len(cases), scale, slack + doubt, rare, lean, expected, noise, jump, unset
+        )
+
+    @property
+    def lead(self) -> int:
+        """The stricter check of the leading term."""
+        return int(np.argmin(self.slack[self.sides.term == 0]))
 
 
 def gaps_of(stream: Stream, sides: Sides, expected: Floats) -> tuple[Floats, Floats]:

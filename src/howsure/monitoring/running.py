@@ -35,7 +35,7 @@ from howsure.tables.sources import Table
 
 _RECENT = 3
 _AMPLE_PERIODS = 30
-_NOTHING = Tallied({}, -np.inf, 0.0, 0, 0)
+_NOTHING = Tallied({}, {}, -np.inf, 0.0, 0, 0)
 
 
 @dataclass(frozen=True)
@@ -103,13 +103,16 @@ def watch(table: Table, layout: Layout, reference: Table, settings: Settings, so
 
     results, checks = _timelines(log, earlier, periods, settings, now, layout)
     counting = [r for r in results if (r.group is None and not r.retired) or r.verdict == "fail"]
-    notes = [*faults.values(), *_notes(log, earlier, checks, periods, now), *_unshown(regimes)]
+    verdicts = [result.verdict for result in counting]
+    if silent := list(_never_forecast(log)):
+        verdicts.append("unsure")
+    notes = [*silent, *faults.values(), *_notes(log, earlier, checks, periods, now)]
     return Watch(
         kind=layout.kind if layout.tracks else None,
-        verdict=combined(result.verdict for result in counting),
+        verdict=combined(verdicts),
         results=results,
         regimes=regimes,
-        notes=tuple(notes),
+        notes=(*notes, *_unshown(regimes)),
         reference_faults=tuple(faults),
         layout=layout,
         source=source,
@@ -148,7 +151,7 @@ def _timelines(
         _refuse_recent_gaps(wholes, int(numbers[-_RECENT:][0]))
     cutoff = now - (settings.delay.length if settings.delay else 0)
     provisional = periods.first_provisional(cutoff, max(log.reach, earlier.reach))
-    present = Present(periods, provisional, int(numbers[-1]), layout.roles.names("by"))
+    present = Present(periods, provisional, int(numbers[-1]), log.idle, layout.roles.names("by"))
     names = sorted(log.streams, key=lambda name: name.group is not None)
     checks = set_checks(names, earlier.streams, settings.tolerance, periods.horizon)
     judges = (
@@ -201,6 +204,13 @@ def _reference_faults(rows: Rows, tallied: Tallied, tolerance: float) -> dict[st
     if "miscalibrated" in faults:
         faults.pop("maybe-miscalibrated", None)
     return faults
+
+
+def _never_forecast(log: Tallied) -> Iterator[str]:
+    """Such a model or output has no timeline to say so."""
+    names = (name for name in log.idle if name.group is None and name not in log.streams)
+    for whose in sorted(", ".join(filter(None, (name.model, name.output))) for name in names):
+        yield f"No row{f' of {whose}' if whose else ''} has a forecast. Check that the model runs."
 
 
 def _notes(

@@ -71,9 +71,13 @@ class Stream:
 
 @dataclass(frozen=True, eq=False)
 class Tallied:
-    """`reach` is the furthest that any row lies into its period; `last`, the latest time."""
+    """`reach` is the furthest that any row lies into its period; `last`, any row's latest time.
+
+    `idle` has the last period in which a stream has a row with no forecast.
+    """
 
     streams: dict[StreamName, Stream]
+    idle: dict[StreamName, int]
     last: float
     reach: float
     skipped: int
@@ -114,15 +118,18 @@ def tally(rows: Rows, periods: Periods, pivots: Pivots, as_of: float = np.inf) -
     counter = _Counter(rows.layout, rows.case, periods, pivots, as_of)
     found = rows.batches().total(counter.summarise)
     streams: dict[StreamName, Stream] = {}
-    last, reach = -np.inf, 0.0
+    idle: dict[StreamName, int] = {}
+    reach = 0.0
     for name, tracks in counter.lanes.items():
+        if (name, "idle") in found:
+            idle |= _last_periods(found[name, "idle"].frame(), name, rows.layout)
         if name in found:
             frame = found[name].frame()
             starts = periods.starts(frame["period"].to_numpy())
-            last = max(last, float(frame["last"].to_numpy().max()))
             reach = max(reach, float((frame["last"].to_numpy() - starts).max()))
             streams |= _streams(frame.drop("last"), name, counter.terms(tracks), rows.layout)
-    return Tallied(streams, last, reach, found["skipped"], found["later"])
+    last = float(max(found["last"])) if streams else -np.inf
+    return Tallied(streams, idle, last, reach, found["skipped"], found["later"])
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,13 +166,24 @@ class _Counter:
     def summarise(self, batch: Batch) -> Sums:
         times = self.periods.times(batch.frame, self.case)
         known, later = placed(batch.frame, self.case), times > self.as_of
-        used, summary = later.copy(), Sums()
+        timed = np.isfinite(times) & ~later
+        used, summary = later.copy(), Sums(last=[times.max(where=timed, initial=-np.inf)])
         for name, tracks in self.lanes.items():
-            usable = known & ~later & np.all([batch.forecasts[i].present for i in tracks], axis=0)
+            stated = np.all([batch.forecasts[i].present for i in tracks], axis=0)
+            usable = known & ~later & stated
             used |= usable
             if usable.any():
                 summary[name] = self._totals(batch, tracks, usable, times)
+            if (idle := timed & ~stated).any():
+                summary[name, "idle"] = self._latest(batch.frame.filter(idle), times[idle])
         return summary + Sums(skipped=int((~used).sum()), later=int(later.sum()))
+
+    def _latest(self, frame: pl.DataFrame, times: Floats) -> Keyed:
+        if not self.layout.roles.model:
+            frame = frame.with_columns(model=pl.lit(""))
+        keys = ["model", *keys_of(self.layout, "by")]
+        frame = frame.select(keys).with_columns(period=self.periods.number(times))
+        return Keyed.of(frame.drop_nulls("model").group_by(keys).max(), keys, period="max")
 
     def _totals(self, batch: Batch, tracks: list[int], usable: Bools, times: Floats) -> Keyed:
         layout, chosen = self.layout, rows_where(usable)
@@ -266,6 +284,14 @@ def _streams(
         name = StreamName(labels[0] if models else lane.model, lane.output, labels[len(models) :])
         streams[name] = Stream.of(terms, numbers[run], totals[run])
     return streams
+
+
+def _last_periods(frame: pl.DataFrame, lane: StreamName, layout: Layout) -> dict[StreamName, int]:
+    found: dict[StreamName, int] = {}
+    for model, *group, period in frame.sort("period").rows():
+        whole = lane._replace(model=model) if layout.roles.model else lane
+        found[whole] = found[whole._replace(group=tuple(group) or None)] = period
+    return found
 
 
 def _runs(frame: pl.DataFrame, keys: list[str]) -> list[tuple[tuple[str | None, ...], slice]]:

@@ -8,9 +8,11 @@ import numpy as np
 
 from howsure.auditing.words import level_text, percent
 from howsure.forecasts.base import Claim, Forecast, NumberForecast, ProbabilityForecast, Share
+from howsure.forecasts.quantiles import Quantiles
 from howsure.maths.types import Floats
 
 HIGHER, LOWER = "outcomes higher", "outcomes lower"
+SURE = 0.95  # from this stated level on, misses count as rare
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,8 @@ def _number_terms(forecast: NumberForecast, outcome: Floats, level: float) -> It
         phrase = f"The {level_text(band.stated)} interval held the outcome"
         yield Measured(_coverage(phrase), band.stated, *shares[band][1:])
     if lone := [claim for claim in shares if not claim.central]:
-        yield from _quantile_terms([shares[claim] for claim in lone], band)
+        stated = forecast.levels if isinstance(forecast, Quantiles) else ()
+        yield from _quantile_terms([shares[claim] for claim in lone], band, stated)
     elif (bounds := forecast.interval(level)) is not None:
         for side, direction, missed in (
             ("above", HIGHER, outcome > bounds[1]),
@@ -106,21 +109,44 @@ def _number_terms(forecast: NumberForecast, outcome: Floats, level: float) -> It
             yield Measured(term, band.low, missed.astype(np.float64))
 
 
-def _quantile_terms(shares: list[Share], band: Claim) -> Iterator[Measured]:
-    """The quantiles nearest to the band's two ends and to the median, each once."""
+def _quantile_terms(
+    shares: list[Share], band: Claim, stated: Sequence[float]
+) -> Iterator[Measured]:
+    """The quantiles nearest to the band's two ends and to the median, each once.
+
+    Then the outermost `stated` levels, where they are in the tails and not among those.
+    """
     wanted = {"above": band.high, "below": band.low, "median": 0.5}
+    rest = {share.claim.high: share for share in shares}
     for name, level in wanted.items():
-        claim, strict, inclusive = min(shares, key=lambda share: abs(share.claim.high - level))
-        if name != min(wanted, key=lambda other: abs(wanted[other] - claim.high)):
-            continue
-        quantile = "median" if claim.stated == 0.5 else f"{level_text(claim.stated)} quantile"
-        if name == "above":
-            term = Term(name, f"The outcome fell above its {quantile}", LOWER, HIGHER)
-            masses = (1 - strict,) if inclusive is None else (1 - inclusive, 1 - strict)
-            yield Measured(term, round(1 - claim.stated, 12), *masses)
-        else:
-            term = Term(name, f"The outcome fell below its {quantile}", HIGHER, LOWER)
-            yield Measured(term, claim.stated, strict, inclusive)
+        share = min(shares, key=lambda share: abs(share.claim.high - level))
+        if name == min(wanted, key=lambda other: abs(wanted[other] - share.claim.high)):
+            del rest[share.claim.high]
+            if name == "above":
+                yield _above(share, name, LOWER, HIGHER)
+            else:
+                yield _below(share, name, HIGHER, LOWER)
+    if (top := max(stated, default=0.5)) in rest and top >= SURE:
+        yield _above(rest[top], "far above", None, "under-coverage")
+    if (bottom := min(stated, default=0.5)) in rest and 1 - bottom >= SURE:
+        yield _below(rest[bottom], "far below", None, "under-coverage")
+
+
+def _above(share: Share, name: str, when_low: str | None, when_high: str) -> Measured:
+    claim, strict, inclusive = share
+    term = Term(name, f"The outcome fell above its {_quantile(claim)}", when_low, when_high)
+    masses = (1 - strict,) if inclusive is None else (1 - inclusive, 1 - strict)
+    return Measured(term, round(1 - claim.stated, 12), *masses)
+
+
+def _below(share: Share, name: str, when_low: str | None, when_high: str) -> Measured:
+    claim, strict, inclusive = share
+    term = Term(name, f"The outcome fell below its {_quantile(claim)}", when_low, when_high)
+    return Measured(term, claim.stated, strict, inclusive)
+
+
+def _quantile(claim: Claim) -> str:
+    return "median" if claim.stated == 0.5 else f"{level_text(claim.stated)} quantile"
 
 
 def _coverage(phrase: str) -> Term:

@@ -22,15 +22,22 @@ _QUOTED_EXCESS = 0.07
 _GROSS_EXCESS = 0.2
 _RETIRED_AFTER = 30
 _WORTH_TELLING = 0.05
+# Rare misses come in bursts that a reference is too short to show. So a period adds at most this
+# share of the threshold, but for what lies past a gap that no burst explains.
+_BURST_SHARE, _BURST_GAP = 0.3, 0.25
 
 
 @dataclass(frozen=True, eq=False)
 class Present:
-    """Where the log stands: its first provisional period, and its last one with rows."""
+    """Where the log stands: its first provisional period, and its last one with forecasts.
+
+    `idle` has the last period in which a stream has a row with no forecast.
+    """
 
     periods: Periods
     provisional: int
     latest: int
+    idle: dict[StreamName, int]
     by: tuple[str, ...]
 
 
@@ -49,6 +56,8 @@ class Judge:
         self.settled = stream.numbers < present.provisional
         self.positions = np.flatnonzero(self.settled & (stream.weight > 0))
         self.judged = stream[self.positions]
+        self.last_forecast = int(stream.numbers[-1])
+        self.last_row = max(self.last_forecast, present.idle.get(name, self.last_forecast))
         self.earlier: Ints = (
             reference.numbers[reference.weight > 0] if reference else np.empty(0, np.intp)
         )
@@ -61,6 +70,7 @@ class Judge:
         status[self.positions] = STATUSES.index(results.OK if checks else results.NOT_JUDGED)
         pressure = np.full(len(status), np.nan)
         alarms, evidence, gap_caught, caught_in = [], 0.0, None, None
+        lead = checks.lead if checks else 0
         if checks and len(self.positions):
             gaps, independent = gaps_of(self.judged, checks.sides, checks.expected)
             weights = checks.noise.weights(independent)
@@ -69,9 +79,10 @@ class Judge:
                 raised, cleared = _span(episodes)
                 status[self.positions[raised:cleared]] = STATUSES.index(results.ALARM)
                 alarms.append(self._alarm(checks, episodes))
-            evidence = float(weights[:, 0].sum() * checks.scale[0] / checks.threshold[0])
-            gap_caught = round(float(checks.slack[0] + checks.scale[0] * _QUOTED_EXCESS), 12)
+            evidence = float(weights[:, lead].sum() * checks.scale[lead] / checks.threshold[lead])
+            gap_caught = round(float(checks.slack[lead] + checks.scale[lead] * _QUOTED_EXCESS), 12)
             caught_in = math.ceil(len(weights) / (evidence * _QUOTED_EXCESS))
+            caught_in = max(caught_in, math.ceil(checks.rare[lead] / _BURST_SHARE))
         retired = self._retired()
         if retired is not None and alarms and alarms[-1].end is None:
             told = f"{alarms[-1].message} It lapsed when the rows stopped."
@@ -87,7 +98,7 @@ class Judge:
             alarms=tuple(alarms),
             terms=stream.terms,
             reference_periods=len(self.earlier),
-            tolerance=round(float(checks.slack[0]), 12) if checks else None,
+            tolerance=round(float(checks.slack[lead]), 12) if checks else None,
             gap_caught=gap_caught,
             caught_in=caught_in,
             numbers=stream.numbers,
@@ -152,7 +163,7 @@ class Judge:
 
     def _retired(self) -> int | None:
         """The period since which a model or group counts as gone from a log that goes on."""
-        gone = int(self.stream.numbers[-1]) + _RETIRED_AFTER
+        gone = self.last_row + _RETIRED_AFTER
         if gone >= self.present.latest or isinstance(self.present.periods, RowPeriods):
             return None
         gone += self._patience()
@@ -161,6 +172,12 @@ class Judge:
     def _verdict(self, alarms: list[Alarm], evidence: float) -> tuple[Verdict, str]:
         if alarms and alarms[-1].end is None:
             return "fail", alarms[-1].message
+        if (idle := self.last_row - self.last_forecast) > self._patience():
+            began = moment_text(self.present.periods.start(self.last_forecast))
+            return "unsure", (
+                f"Forecasts have stopped: the rows go on for {idle:,} periods after the last with "
+                f"any, which began at {began}. Check that the model still runs."
+            )
         if not len(self.earlier):
             return "unsure", "The reference has no forecasts with outcomes to compare these with."
         if len(self.earlier) < ENOUGH_PERIODS:
@@ -190,6 +207,8 @@ class Judge:
 def _run(checks: Checks, gaps: Floats, weights: Floats) -> tuple[list[list[Episode]], Floats]:
     spread, sides = np.sqrt(checks.noise.variance), checks.sides
     steps = tempered(weights * (gaps - checks.slack), checks.threshold, spread)
+    most = _BURST_SHARE * checks.threshold + weights * np.maximum(gaps - _BURST_GAP, 0)
+    steps = np.where(checks.rare, np.minimum(steps, most), steps)
     pressure, episodes = cusum(steps) / checks.threshold, []
     for check in np.flatnonzero((pressure > 1).any(axis=0)):
         found, pressure[:, check] = Chart(

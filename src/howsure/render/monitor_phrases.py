@@ -85,7 +85,7 @@ def advice(watch: Watch) -> str:
     if watch.alarm is None:
         return "" if watch.results else "If the log has one, name it with `--outcome`."
     told = "Look for what changed then, in the inputs or the outcomes. Refit on recent rows"
-    adapts = watch.alarm.term in ("coverage", "above", "below")
+    adapts = watch.alarm.term in ("coverage", "above", "below", "far above", "far below")
     return told + (", or let the intervals follow with `apply --adapt`." if adapts else ".")
 
 
