@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import howsure
-from howsure import AdaptiveIntervals, InputError
+from howsure import AdaptiveIntervals, HowsureWarning, InputError
 from tests.monitoring.logs import REFERENCE, ROLES, day, log, without_outcomes
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/adaptive_intervals.json"
@@ -14,6 +14,8 @@ PAST = REFERENCE.head(600).with_columns(w=1.0, y_mean="mean", z="m0", z_mean="m1
 LOG = without_outcomes(log([1] * 3 + [2] * 12, rows=8), pl.col("m2") > 1.5).with_columns(
     w="prob", y_mean="mean", z="m0", z_mean="m1"
 )
+PAST = PAST.with_columns(rain=(pl.col("y") - 2.5).clip(0))
+LOG = LOG.with_columns(rain=pl.col("y").clip(0))
 NORMAL = ROLES["normal"] | {"method": "conformal"}
 TWO = {"outcome": ["y", "z"], "mean": "{}_mean"}
 
@@ -30,6 +32,7 @@ def repair():
         (NORMAL | {"by": "site", "weight": "w"}, {"delay": "60h", "level": 0.8}),
         (ROLES["ensemble"] | {"floor": -9}, {"delay": 0, "side": "upper"}),
         (ROLES["quantiles"], {"delay": "2d"}),
+        (NORMAL | {"outcome": ["rain"], "floor": 0}, {"delay": "1d", "side": "upper"}),
         (TWO, {"delay": "2d"}),
         (TWO, {"delay": "1d", "joint": True}),
     ],
@@ -48,7 +51,20 @@ def test_live_and_batch_agree_across_restarts(roles, options, tmp_path):
     for end, suffix in (("lower", "lower"), ("center", "median"), ("upper", "upper")):
         expected = batch[[f"{name}_{suffix}" for name in outputs]].to_numpy().squeeze()
         np.testing.assert_allclose([getattr(each, end) for each in found], expected, rtol=1e-12)
-    assert not batch["y_upper"].equals(repair.apply(LOG, **options | {"delay": None})["y_upper"])
+    upper = f"{outputs[0]}_upper"
+    assert not batch[upper].equals(repair.apply(LOG, **options | {"delay": None})[upper])
+
+
+def test_no_scale_is_refused_and_a_cap_is_named(repair):
+    exact = AdaptiveIntervals(howsure.fit(outcome=[0] * 50, mean=[0] * 50), delay=0)
+    with pytest.raises(InputError, match="all zero"):
+        exact.interval(time=0, mean=0)
+    assert exact.pending == []
+    live = AdaptiveIntervals(repair, delay=0)
+    for number in range(245):
+        live.report(live.interval(time=number, mean=0, sd=1).id, 1e12)
+    with pytest.warns(HowsureWarning, match="widest"):
+        live.interval(time=300, mean=0, sd=1)
 
 
 def test_an_outcome_counts_when_it_is_both_due_and_reported(repair, tmp_path):

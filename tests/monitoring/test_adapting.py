@@ -124,6 +124,38 @@ def test_a_floor_holds_and_a_band_of_no_width_opens():
     assert coverage(found.tail(1000), ["outcome"]) == pytest.approx(0.9, abs=0.02)
 
 
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+@pytest.mark.parametrize(
+    ("side", "limit", "sign"), [("upper", "floor", 1), ("lower", "ceiling", -1)]
+)
+def test_a_bound_leaves_the_limit_that_it_was_fitted_on(side, limit, sign, unit):
+    random = np.random.default_rng(0)
+    dry, wet = (
+        sign * unit * random.exponential(size=3000) * (random.random(3000) < share)
+        for share in (0.04, 0.5)
+    )
+    mean = np.full(3000, sign * unit)
+    repair = howsure.fit(outcome=dry, mean=mean, method="conformal", **{limit: 0})
+    found = repair.apply(outcome=wet, mean=mean, time=range(3000), adapt=True, delay=1, side=side)
+    assert found[f"outcome_{side}"][0] == 0
+    assert coverage(found.tail(2000), ["outcome"]) == pytest.approx(0.9, abs=0.02)
+
+
+@pytest.mark.parametrize("side", ["both", "upper"])
+def test_errors_that_are_all_zero_give_no_scale(side):
+    exact = REFERENCE.with_columns(y=pl.when(site="east").then("mean").otherwise("y"))
+    repair = howsure.fit(exact, mean="mean", by="site", method="conformal")
+    with pytest.raises(InputError, match="'east' are all zero"):
+        adapted(repair=repair, side=side)
+    assert adapted(DRIFT.filter(site="west"), repair, side=side).height == 2000
+
+
+@pytest.mark.parametrize(("spread", "end"), [(1e9, "widest"), (1e-9, "narrowest")])
+def test_a_width_at_its_cap_is_named(spread, end):
+    with pytest.warns(HowsureWarning, match=end):
+        adapted(log([spread] * 150, rows=50))
+
+
 def test_long_form_quantiles():
     def long(frame):
         levels = ["q0.05", "q0.5", "q0.95"]

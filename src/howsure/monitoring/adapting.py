@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,11 +14,12 @@ from howsure.auditing.words import counted
 from howsure.errors import InputError
 from howsure.maths.types import Floats, Ints
 from howsure.monitoring.durations import Duration
-from howsure.monitoring.tracking import Stretchable, replay, schedule
+from howsure.monitoring.tracking import LEAST, MOST, Stretchable, replay, schedule
 from howsure.repairs.applying import NEEDED, Usage, extend, for_new_rows
-from howsure.repairs.fitted import Fitted
+from howsure.repairs.fitted import Fitted, Part
 from howsure.repairs.grouping import Coded, Key
-from howsure.repairs.margins import Side
+from howsure.repairs.margins import Bands, Side
+from howsure.repairs.number_steps import nearest_base
 from howsure.repairs.outputs import NumberRepair
 from howsure.repairs.placement import Placement
 from howsure.repairs.requests import Request, key_names, require_family
@@ -28,6 +30,23 @@ from howsure.tables.roles import Roles
 from howsure.tables.rows import CONTEXT, read_rows
 from howsure.tables.sources import Table
 from howsure.tables.usual_names import fill_in
+
+
+class Sized(Placement):
+    """Where the fitted scores have no spread, as when every wet day had 1, their size will do."""
+
+    def bands(self, track: int, level: Fraction, side: Side = "both", joint: bool = False) -> Bands:
+        base = nearest_base(self.fitted.bases, level, side)
+
+        def scale(_: Part, repair: Any) -> list[float]:
+            margins = repair.margins_from(base)
+            if typical := margins.typical:
+                return [typical]
+            scores = np.append(margins.upper.scores, margins.lower.scores)
+            return [np.abs(scores[np.isfinite(scores)]).max(initial=0)]
+
+        bands = super().bands(track, level, side, joint)
+        return replace(bands, find_scale=lambda: self._each(track, scale, 1)[0])
 
 
 @dataclass(frozen=True)
@@ -60,10 +79,20 @@ class Steering:
     def lane_of(self, track: int) -> int:
         return next(index for index, lane in enumerate(self.lanes) if track in lane)
 
-    def outputs(self, placement: Placement) -> list[Stretchable]:
+    def outputs(self, placement: Sized) -> list[Stretchable]:
         asked = self.request.level, self.request.side, self.request.joint
         tracks = range(len(placement.fitted.layout.tracks))
-        return [Stretchable(placement.bands(track, *asked)) for track in tracks]
+        outputs = [Stretchable(placement.bands(track, *asked)) for track in tracks]
+        for output in outputs:
+            if len(rows := np.flatnonzero(output.scaleless)):
+                frame, keys = placement.batch.frame, stream_keys(placement.fitted.layout)
+                key = tuple(frame[column][int(rows[0])] for column in keys)
+                raise InputError(
+                    f"The fitted errors{_of([key])} are all zero, so intervals that adapt have "
+                    "no scale for their steps. Refit with rows that have errors, or with coarser "
+                    "groups, or use the static intervals."
+                )
+        return outputs
 
     def needed(self, outputs: Sequence[Stretchable], outcomes: Sequence[Floats]) -> Floats:
         """(lanes, rows): the least stretch that holds all of a lane's outcomes."""
@@ -72,7 +101,7 @@ class Steering:
 
 
 @dataclass(frozen=True, eq=False)
-class Steered(Placement):
+class Steered(Sized):
     """`stretches` is (lanes, rows) for the table's `rows`, which are in rising order."""
 
     steering: Steering
@@ -93,6 +122,20 @@ class Steered(Placement):
 def stream_keys(layout: Layout) -> list[str]:
     """Each model and each group is steered by its own outcomes."""
     return ["model"] * bool(layout.roles.model) + keys_of(layout, "by")
+
+
+def _of(keys: list[Key]) -> str:
+    return f" of {key_names(keys)}" if any(keys) else ""
+
+
+def cap_notices(reached: dict[Key, Floats]) -> Iterator[str]:
+    """From each stream's stretches, or just their extremes."""
+    for cap, end, covering in ((MOST, "widest", "less"), (LEAST, "narrowest", "more")):
+        if keys := [key for key, stretches in reached.items() if cap in stretches]:
+            yield (
+                f"Intervals{_of(keys)} reached the {end} that adapting allows, where they can "
+                f"cover {covering} than stated. Refit on recent rows."
+            )
 
 
 def timed(fitted: Fitted, column: object, columns: Sequence[str]) -> Fitted:
@@ -133,11 +176,11 @@ def extend_adaptively(
         batches = table.read(cells).map(partial(bind, layout=layout, locate=table.locate))
     log = batches.map(partial(_evidence, fitted, steering, table.locate)).collect()
     log = log if log[ROW].is_sorted() else log.sort(ROW)
-    stretches, static = _replayed(log, stream_keys(layout), steering)
+    stretches, reached, static = _replayed(log, stream_keys(layout), steering)
     placed = partial(Steered, steering=steering, rows=log[ROW].to_numpy(), stretches=stretches)
-    notices = []
+    notices = list(cap_notices(reached))
     if static:
-        whose = f" of {key_names(static)}" if any(static) else ""
+        whose = _of(static)
         which = "some output's" if len(steering.lanes) > 1 else "the"
         notices.append(f"No outcome{whose} was due in time, so {which} intervals are static there.")
     if layout.long_form:
@@ -156,7 +199,7 @@ def _evidence(fitted: Fitted, steering: Steering, locate: Locate, batch: Batch) 
         )
     if np.isfinite(times).any():
         steering.delay.require_suits(frame["time"].dtype.is_temporal(), "--delay")
-    needed = steering.needed(steering.outputs(Placement(fitted, batch)), batch.outcomes)
+    needed = steering.needed(steering.outputs(Sized(fitted, batch)), batch.outcomes)
     columns = {f"needed:{lane}": values for lane, values in enumerate(needed)}
     if batch.weights is not None:
         columns["weight"] = np.nan_to_num(batch.weights)
@@ -176,12 +219,15 @@ def _in_time_order(
             yield key, rows[np.argsort(times[rows], kind="stable")]
 
 
-def _replayed(log: pl.DataFrame, keys: list[str], steering: Steering) -> tuple[Floats, list[Key]]:
-    """Each lane's stretch for each row, and the streams in which some lane never moved."""
+def _replayed(
+    log: pl.DataFrame, keys: list[str], steering: Steering
+) -> tuple[Floats, dict[Key, Floats], list[Key]]:
+    """Each lane's stretch for each row, each stream's extremes, and those with a static lane."""
     times = log["time"].to_numpy()
     weights = log["weight"].to_numpy() if "weight" in log.columns else np.ones(len(times))
     needed = [log[f"needed:{lane}"].to_numpy() for lane in range(len(steering.lanes))]
     stretches, static, moved = np.zeros((len(needed), len(times))), [], False
+    reached = {}
     for key, rows in _in_time_order(log, keys, times):
         due, steps = schedule(times[rows], weights[rows], steering.delay.length)
         learnt = [not np.isnan(lane[rows][: due[-1]]).all() for lane in needed]
@@ -189,10 +235,11 @@ def _replayed(log: pl.DataFrame, keys: list[str], steering: Steering) -> tuple[F
         static += [key] * (not all(learnt))
         for lane, own in zip(needed, stretches, strict=True):
             own[rows] = replay(lane[rows], due, steps, float(steering.request.level))
+        reached[key] = np.array([stretches[:, rows].min(), stretches[:, rows].max()])
     if not moved:
         raise InputError(
             f"No outcome of a finite interval is {steering.delay} older than a later row, so there "
             "is nothing to adapt from. Give the whole log with its past outcomes, check --delay, "
             "or leave out --adapt."
         )
-    return stretches, static
+    return stretches, reached, static

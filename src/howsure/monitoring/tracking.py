@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from howsure.maths.types import Floats, Ints
+from howsure.maths.types import Bools, Floats, Ints
 from howsure.repairs.margins import Bands
 
 # All the outcomes that are on their way at once share this much of a step. More would overshoot,
@@ -37,21 +37,42 @@ class Stretchable:
     bands: Bands
 
     @cached_property
-    def _radius(self) -> Floats:
-        """How far the threshold moves for a small stretch."""
+    def _start(self) -> Floats:
+        """The static threshold, or where that is −∞, the one that puts the bound on its limit."""
+        (lower, upper, unit), limits = self.bands.band, self.bands.limits
+        threshold = self.bands.threshold
+        if not (on_limit := np.isneginf(threshold) & (unit > 0)).any():
+            return threshold
+        room = lower - limits.ceiling if self.bands.side == "lower" else limits.floor - upper
+        return np.divide(room, unit, out=threshold.copy(), where=on_limit)
+
+    @cached_property
+    def _scale(self) -> Floats:
         (lower, upper, unit), radius = self.bands.band, self.bands.scale
         if self.bands.side == "both":
             half = np.divide(upper - lower, 2 * unit, out=np.zeros(len(unit)), where=unit > 0)
             radius = np.maximum(half + self.bands.threshold, _LEAST_RADIUS * radius)
-        return np.where((radius > 0) & np.isfinite(radius), radius, 1.0)
+        return radius
+
+    @property
+    def scaleless(self) -> Bools:
+        """The rows whose band could move, were there anything to size its steps by."""
+        return np.asarray(
+            (self._scale == 0) & np.isfinite(self._start) & (self.bands.band.unit > 0)
+        )
+
+    @cached_property
+    def _radius(self) -> Floats:
+        """How far the threshold moves for a small stretch. Any will do where a band cannot move."""
+        return np.where((self._scale > 0) & np.isfinite(self._scale), self._scale, 1.0)
 
     def bounds(self, stretch: Floats) -> tuple[Floats, Floats]:
         curve = np.expm1 if self.bands.side == "both" else np.sinh
-        return self.bands.bounds(self.bands.threshold + self._radius * curve(stretch))
+        return self.bands.bounds(self._start + self._radius * curve(stretch))
 
     def needed(self, outcome: Floats) -> Floats:
         """The least stretch that holds each outcome; NaN where there is nothing to learn."""
-        threshold = self.bands.threshold
+        threshold = self._start
         with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
             excess = (self.bands.scores(outcome) - threshold) / self._radius
             both = self.bands.side == "both"
