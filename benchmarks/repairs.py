@@ -1,6 +1,6 @@
 """Measure the repairs: on real forecasts beside the peers, for harm, and for their guarantee.
 
-    python benchmarks/repairs.py [files] [harm] [guarantee] [--data FOLDER] [--runs N]
+    python benchmarks/repairs.py [files] [harm] [guarantee] [--data FOLDER] [--runs N] [--only TEXT]
 
 `files` needs the packages in benchmarks/requirements.txt, and a folder with the public forecast
 files that docs/repairs.md lists. The exit code is 1 if a figure misses its target.
@@ -245,6 +245,12 @@ def interval(random: np.random.Generator, rows: int, off: float) -> dict[str, An
     return {"outcome": drawn["outcome"], "lower": mean - half, "upper": mean + half}
 
 
+def members(random: np.random.Generator, rows: int, off: float) -> dict[str, Any]:
+    drawn = normal(random, rows, off)
+    spread = drawn["sd"] * random.normal(size=(rows, 20))
+    return {"outcome": drawn["outcome"][:, 0], "members": drawn["mean"] + spread}
+
+
 def labels(random: np.random.Generator, rows: int, off: float) -> dict[str, Any]:
     logits = random.normal(size=(rows, 5))
     outcome = np.argmax(logits + random.gumbel(size=logits.shape), axis=1)
@@ -269,7 +275,7 @@ def covered(draw: Draw, rows: int, off: float, seed: int, groups: int) -> np.nda
         lower, upper = (
             end.reshape(outcome.shape) for end in repair.intervals(joint=True, **new)[1:]
         )
-        inside = ((lower <= outcome) & (outcome <= upper)).all(axis=1)
+        inside = ((lower <= outcome) & (outcome <= upper)).reshape(len(outcome), -1).all(axis=1)
     own = [groups == 1 or (None, (str(group),)) in repair.fitted.by_key for group in range(groups)]
     return np.where(own, inside.reshape(groups, -1).mean(axis=1), np.nan)
 
@@ -279,12 +285,15 @@ def guarantee(options: argparse.Namespace) -> Iterator[Line]:
     cases: dict[str, tuple[Draw, int]] = {
         "Intervals from mean and sd": (normal, 1),
         "Intervals from intervals": (interval, 1),
+        "Intervals from 20 members": (members, 1),
         "Joint bands, 3 outputs": (lambda *given: normal(*given, outputs=3), 1),
         "Sets, 5 classes": (labels, 1),
         "Intervals, the lower of 2 groups": (normal, 2),
     }
     runs = options.runs or 500
     for title, (draw, groups) in cases.items():
+        if options.only not in title:
+            continue
         for rows in (30, 200, 2_000):
             cells, errors, met = [], [], True
             for off in (0, 0.1, 1):
@@ -303,6 +312,7 @@ def main() -> int:
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"any of: {', '.join(tables)}")
     parser.add_argument("--data", type=Path, help="the folder of forecast files")
     parser.add_argument("--runs", type=int, help="fewer runs of each simulation")
+    parser.add_argument("--only", default="", help="the guarantee's cases with this in their title")
     options = parser.parse_args()
     wanted = options.tables or [name for name in tables if options.data or name != "files"]
     if set(wanted) - set(tables) or ("files" in wanted and not options.data):

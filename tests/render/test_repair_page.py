@@ -79,3 +79,15 @@ def test_the_commands_page_is_sound_and_names_stay_text(visit, tmp_path):
         assert (seen.problems, seen.scrolls_sideways(), seen.clashes()) == ([], False, [])
     text = seen.page.locator("table").first.inner_text()
     assert all(name in text for name in AS_SHOWN)
+
+
+def test_a_repair_that_does_harm_says_so_in_the_text_and_on_the_page(tmp_path):
+    random = np.random.default_rng(0)
+    sd = random.choice([0.1, 10], 3000)
+    roles = {"outcome": sd * random.normal(size=3000), "mean": 0 * sd, "sd": sd}
+    for method, harms in (("residuals", True), ("auto", False)):
+        repair = howsure.fit(**roles, method=method)
+        page, text = page_of(repair, tmp_path), " ".join(str(repair).split())
+        said = "clearly worse on the held-out rows: CRPS rose from"
+        assert (said in text) == (said in page) == ("Worse after repair" in page) == harms
+        assert ("howsure apply" in page) != harms

@@ -28,6 +28,7 @@ CASES = [
     ("multiclass", "vector"),
     ("multiclass", "curved"),
     ("multiclass", "matrix"),
+    ("ensemble", "members"),
     ("point", "conformal"),
     ("normal", "residuals"),
     ("normal", "scale"),

@@ -57,3 +57,14 @@ def test_with_few_rows_nothing_is_claimed():
     assert (story.trials, story.held_out) == ((), "There are too few rows to hold any out.")
     (trial,) = fitted("normal", data=table("normal", 120), level=0.99).story.trials
     assert trial.after is changes(trial)["coverage"].after is None
+
+
+@pytest.mark.parametrize(("role", "unit"), [("cluster", "cluster"), ("time", "time stamp")])
+def test_few_clusters_or_time_stamps_promise_no_level(role, unit):
+    def guarantee(count):
+        data = table("normal", 400).with_columns(k=pl.int_range(400) % count)
+        return fitted("normal", data=data, **{role: "k"}).story.guarantee
+
+    assert f"only 4 {unit}s, so 90% cannot be promised" in guarantee(4)
+    assert "at least" not in guarantee(4)
+    assert "at least 90%" in guarantee(40)

@@ -41,7 +41,8 @@ def test_a_spread_that_says_nothing_is_dropped():
     repair = howsure.fit(outcome=outcome, mean=np.zeros(1000), sd=sd)
     _, lower, upper = repair.intervals(mean=[0, 0], sd=[0.1, 3])
     assert upper - lower == pytest.approx([3.29, 3.29], rel=0.12)
-    assert "says little" in repair.story.accounts[0].meaning
+    named = howsure.fit(outcome=outcome, mean=np.zeros(1000), sd=sd, method="regression")
+    assert "says little" in named.story.accounts[0].meaning
 
 
 def test_a_shock_that_a_cluster_shares_is_not_taken_for_a_fault():
@@ -70,3 +71,45 @@ def test_many_rows_are_thinned_for_the_contest():
     repair = howsure.fit(outcome=random.random(len(prob)) < expit(logit(prob) / 2), prob=prob)
     assert repair.story.accounts[0].contest.rows == pytest.approx(50_000, rel=0.01)
     assert repair.probabilities(prob=[0.9]) == pytest.approx(0.75, abs=0.01)
+
+
+@pytest.mark.parametrize("method", ["auto", "regression"])
+@pytest.mark.parametrize("jitter", [0, 1e-7])
+def test_rare_misses_of_rows_without_spread_do_not_reach_other_rows(method, jitter):
+    random = np.random.default_rng(0)
+    counts = random.poisson(np.exp(1.5 * random.normal(size=(3000, 1)) - 2), (3000, 11))
+    old, new = np.split(counts + jitter * random.normal(size=counts.shape), 2)
+    repair = howsure.fit(outcome=old[:, 0], members=old[:, 1:], method=method)
+    quantiles = repair.quantiles(members=new[:, 1:], levels=(np.arange(500) + 0.5) / 500)
+    before, after = (howsure.scores.crps_ensemble(x, new[:, 0]) for x in (new[:, 1:], quantiles))
+    assert after.mean() < (1.02 if method == "auto" else 1.25) * before.mean()
+    assert repair.sample(members=new[:, 1:], n=50, seed=0).mean() < 1.3 * new.mean()
+    assert repair.intervals(members=new[:, 1:], level=0.99)[2].max() < 3 * new.max()
+
+
+@pytest.mark.parametrize("rows", [40, 1500])
+def test_one_tiny_spread_that_missed_is_seen_even_among_the_held_out_rows(rows):
+    outcome, sd = np.random.default_rng(0).normal(size=rows), np.ones(rows)
+    outcome[-1], sd[-1] = 1, 1e-6
+    roles = {"outcome": outcome, "mean": 0 * sd, "sd": sd, "time": np.arange(rows)}
+    assert howsure.fit(**roles).quantiles(mean=[0], sd=[1], levels=[0.9999]) < 6
+    assert "next to no spread" in howsure.fit(**roles, method="conformal").story.accounts[0].meaning
+
+
+@pytest.mark.parametrize("roles", [("mean",), ("mean", "sd")])
+def test_a_plain_bias_leaves_the_interval(roles):
+    random = np.random.default_rng(0)
+    old, new = {"mean": random.normal(0, 5, 2000), "sd": np.ones(2000)}, {"mean": [0], "sd": [1]}
+    outcome = old["mean"] + 5 + random.normal(size=2000)
+    repair = howsure.fit(outcome=outcome, **{role: old[role] for role in roles})
+    found = repair.intervals(**{role: new[role] for role in roles})
+    assert np.ravel(found) == pytest.approx([5, 5 - 1.645, 5 + 1.645], abs=0.15)
+
+
+def test_outcomes_one_to_n_are_recentred_once_there_is_a_contest():
+    def interval(n):
+        repair = howsure.fit(outcome=np.arange(1.0, n + 1), mean=np.zeros(n))
+        return np.ravel(repair.intervals(mean=[0])[1:]).tolist()
+
+    assert (interval(9), interval(19)) == ([-9, 9], [-18, 18])
+    assert interval(9_999) == pytest.approx([500, 9_500], abs=200)

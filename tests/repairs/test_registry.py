@@ -38,8 +38,12 @@ def test_it_repairs_new_rows(kind, method):
             assert np.mean((lower <= outcome) & (outcome <= upper)) == pytest.approx(
                 level, abs=0.05
             )
-        below = (outcome[:, None] <= answers(kind, repair, new)).mean(axis=0)
-        assert below == pytest.approx([0.1, 0.5, 0.8], abs=0.035)
+        found = answers(kind, repair, new)
+        if method == "members":
+            np.testing.assert_allclose(found[:, 1], np.median(new.drop("y"), axis=1))
+        else:
+            below = (outcome[:, None] <= found).mean(axis=0)
+            assert below == pytest.approx([0.1, 0.5, 0.8], abs=0.035)
         return
     roles = dict.fromkeys(ROLES[kind], "*_repaired")
     gap = howsure.audit(repair.apply(new), outcome="y", **roles).results[0].metrics["ece"].value

@@ -35,7 +35,8 @@ def command(
     Methods compete on held-out rows, and the forecast stays as it is unless one beats it by more
     than noise. For an event: platt, beta, isotonic, venn-abers. For classes: conformal,
     temperature, vector, curved, matrix. For a mean or members: conformal, residuals, scale,
-    regression. For quantiles or an interval: conformal, per-side, proportional.
+    regression, and for members also members. For quantiles or an interval: conformal, per-side,
+    proportional.
     """
     from howsure.api.fit import fit
     from howsure.render.fit_text import fit_text

@@ -10,6 +10,8 @@ from howsure.maths.types import Floats
 _ROOT_PI = math.sqrt(math.pi)
 # In units of the typical error. It keeps every repaired spread above 0.
 _LEAST_SD = 1e-6
+# Bases to try, as multiples of the mean spread.
+_RATIOS = 2.0 ** np.arange(-20, 7)
 
 
 class Line(NamedTuple):
@@ -24,7 +26,10 @@ class Line(NamedTuple):
 def fit_line(
     mean: Floats, spread: Floats, outcome: Floats, weights: Floats, floor: float, ceiling: float
 ) -> Line:
-    """The least mean CRPS, of the normal distribution clipped to the floor and the ceiling."""
+    """The least mean CRPS, of the normal distribution clipped to the floor and the ceiling.
+
+    The base is then raised, if it is too small for the misses of rows with little spread.
+    """
     from scipy.optimize import minimize
 
     share = weights / weights.sum()
@@ -58,12 +63,40 @@ def fit_line(
     best = minimize(objective, [0, 0, 0.8, 0.8], jac=True, method="L-BFGS-B", options=options).x
     # Means that never varied say nothing of the slope, so a change in them is passed on as it is.
     slope = (tilt + best[1] * unit) / mean_unit if mean_unit else 1.0
+    base, factor = math.hypot(_LEAST_SD, best[2]), abs(best[3])
+    if spread_unit and base < factor * _RATIOS[-1] / 2:
+        # The CRPS gives no width to rows that have no spread and seldom miss. Their misses would
+        # be huge residuals, which every other row would then inherit.
+        error = outcome - np.clip(line + (best[0] + best[1] * x) * unit, floor, ceiling)
+        base = max(base, factor * likeliest_base(error, squares, share, base / factor) / 2)
     return Line(
         intercept=float(level + best[0] * unit - slope * middle),
         slope=float(slope),
-        base=math.hypot(_LEAST_SD, best[2]) * unit,
-        factor=float(abs(best[3]) * unit / spread_unit) if spread_unit else 0.0,
+        base=float(base * unit),
+        factor=float(factor * unit / spread_unit) if spread_unit else 0.0,
     )
+
+
+def likeliest_base(
+    error: Floats, squares: Floats, share: Floats, least: float = _RATIOS[0]
+) -> float:
+    """The b, from `least` up, with the best log score for a variance in step with b² + squares.
+
+    The squares are of spreads whose mean is 1. One miss in a row with no spread rules out a b that
+    is small beside it.
+    """
+    squared = share * np.square(error / (np.abs(error).max() or 1.0))
+    if not squared.any():
+        return float(least)
+
+    def log_score(tried: float) -> float:
+        variance = tried**2 + squares
+        return float(np.log(squared @ (1 / variance)) + share @ np.log(variance))
+
+    # Only a clear gain moves it: where spreads are all alike, scores differ by rounding alone.
+    tried = [least, *_RATIOS[least < _RATIOS]]
+    found = np.array([log_score(each) for each in tried])
+    return float(tried[int(np.argmax(found <= found.min() + 1e-9))])
 
 
 def _clipped_crps(

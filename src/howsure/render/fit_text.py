@@ -12,6 +12,7 @@ from howsure.repairs.story import Account, Story, Trial
 from howsure.tables.layout import Layout
 
 _MOST_SHOWN = 12
+_MOST_RISES = 4
 
 
 def fit_text(layout: Layout, story: Story, notices: bool = True) -> str:
@@ -20,6 +21,7 @@ def fit_text(layout: Layout, story: Story, notices: bool = True) -> str:
     sections = [
         [*wrap_flags(phrases.roles_used(layout.roles), "Roles: "), *_choices(accounts)],
         list(_trials(layout, story)),
+        wrap(harm(story), "Warning: ") if harm(story) else [],
         _contests(accounts),
         wrap(story.guarantee) if story.guarantee else [],
         [line for notice in story.notices if notices for line in wrap(notice, "Note: ")],
@@ -31,6 +33,25 @@ def whose(each: Account | Trial) -> str:
     """Empty for a lone forecaster's one output."""
     output = "all outputs" if each.output == ALL_OUTPUTS else each.output
     return ", ".join(filter(None, (each.model, output)))
+
+
+def harm(story: Story) -> str:
+    """Empty unless a score is clearly worse after the repair."""
+    rises = [
+        f"{phrases.METRIC_NAMES[change.metric]}{f' of {whose(trial)}' if whose(trial) else ''} "
+        f"rose from {figure(change.before.value, 4)} to {figure(change.after.value, 4)}"
+        for trial in story.trials
+        for change in trial.changes
+        if change.worse and change.before and change.after
+    ]
+    if not rises:
+        return ""
+    more = f"; and {len(rises) - _MOST_RISES:,} more" * (len(rises) > _MOST_RISES)
+    return (
+        "The repair made the forecast clearly worse on the held-out rows: "
+        f"{'; '.join(rises[:_MOST_RISES])}{more}. Keep the forecast as it is, or fit another "
+        "method, or on rows more like those it will meet."
+    )
 
 
 def _choices(accounts: Sequence[Account]) -> Iterator[str]:

@@ -11,7 +11,7 @@ from howsure.render.audit_charts import calibration_charts
 from howsure.render.audit_page import VERDICT_WORDS, topics
 from howsure.render.audit_tables import MOST_ROWS, capital, metric_cell, name_cell
 from howsure.render.charts import Chart
-from howsure.render.fit_text import whose
+from howsure.render.fit_text import harm, whose
 from howsure.render.page import Cell, Grid, render
 from howsure.render.phrases import figure
 from howsure.repairs.story import Account, Check, Story, Trial
@@ -22,6 +22,7 @@ _HEADLINES = {
     "unsure": "Once repaired it does not fail, but the held-out rows are too few to show a pass.",
     "fail": "Even repaired, the stated uncertainty fails on the held-out rows.",
 }
+_WORSE = "The forecast scored better before the repair than after it."
 _UNCHECKED = "There were too few rows to check the repair on any that it had not seen."
 _MOST_PAIRS = 4
 _MOST_LISTED = 12
@@ -32,12 +33,17 @@ def repair_page(layout: Layout, story: Story, checks: Sequence[Check]) -> str:
     verdicts = [trial.after for trial in story.trials if trial.after]
     verdict: Verdict = combined(trial.after or "unsure" for trial in story.trials)
     after = [result for check in checks if check.after for result in check.after.results]
+    word = f"{VERDICT_WORDS[verdict]} after repair" if verdicts else "Not checked"
+    headline = _HEADLINES[verdict] if verdicts else _UNCHECKED
+    if worse := harm(story):
+        verdict, word, headline = "fail", "Worse after repair", _WORSE
     return render(
         "repair.html",
         story=story,
         verdict=verdict,
-        word=f"{VERDICT_WORDS[verdict]} after repair" if verdicts else "Not checked",
-        headline=_HEADLINES[verdict] if verdicts else _UNCHECKED,
+        word=word,
+        headline=headline,
+        harm=worse,
         tiles=_key_figures(layout, story.trials),
         remaining=topics(
             [result for result in phrases.worst_first(after) if result.verdict == "fail"]

@@ -7,8 +7,7 @@ from howsure.forecasts.base import Claim
 from howsure.maths.residual_map import Dependence
 from howsure.repairs.grouping import Key
 from howsure.repairs.joint import Joint
-from howsure.repairs.number_steps import NumberStep
-from howsure.repairs.outputs import OutputRepair, repair_for
+from howsure.repairs.outputs import OutputRepair, bases_of, repair_for
 from howsure.repairs.sample import Limits
 from howsure.tables.layout import Layout
 
@@ -29,6 +28,10 @@ class Part:
     outputs: tuple[OutputRepair, ...]
     joint: tuple[Joint, ...] = ()
     dependence: Dependence | None = None
+
+    def joint_from(self, base: int) -> Joint:
+        """Where every output has one band, so has the whole."""
+        return self.joint[min(base, len(self.joint) - 1)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,9 +56,7 @@ class Fitted:
 
     @cached_property
     def bases(self) -> tuple[Claim, ...]:
-        """The stated intervals that bands start from, which are the same for every method."""
-        step = self.parts[0].outputs[0].step
-        return step.bases(self.layout.spec) if isinstance(step, NumberStep) else ()
+        return bases_of((each for part in self.parts for each in part.outputs), self.layout.spec)
 
     @property
     def pooled(self) -> list[Part]:

@@ -15,7 +15,7 @@ from howsure.repairs.fitted import Part
 from howsure.repairs.grouping import Key
 from howsure.repairs.history import History
 from howsure.repairs.joint import Joint
-from howsure.repairs.outputs import NumberRepair, OutputRepair, repair_for
+from howsure.repairs.outputs import NumberRepair, OutputRepair, bases_of, repair_for
 from howsure.repairs.registry import methods_for
 from howsure.repairs.sample import Sample
 from howsure.repairs.steps import Entrant, Step
@@ -150,7 +150,10 @@ class Fitter:
             place = history.place[history.usable(output)][~held]
             timed = splitting.follows_time(history)
             contest = run_contest(entrants, sample[~held], place, timed, self.layout.level)
-        winner = contest.winner if contest else 0
+        if contest is None:
+            first = next(i for i, each in enumerate(methods) if not (each and each.on_trial))
+            return Choice(methods[first], conformal and entrants[first].learns)
+        winner = contest.winner
         # Winning is a kind of fitting. Only an exact guarantee is worth the rows that this costs.
         splits = entrants[winner].learns or (winner > 0 and history.independent)
         return Choice(methods[winner], conformal and splits, contest)
@@ -164,7 +167,7 @@ class Fitter:
         pairs = list(zip(repairs, samples, strict=True))
         joint = tuple(
             Joint.fit(samples, [r.early.band(s.forecast, base) for r, s in pairs], held[whole])
-            for base in repairs[0].step.bases(self.layout.spec)
+            for base in bases_of(repairs, self.layout.spec)
         )
         if not whole.any():
             return replace(part, joint=joint)

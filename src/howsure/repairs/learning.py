@@ -8,6 +8,8 @@ from functools import cached_property
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from howsure.auditing.words import counted, level_text
 from howsure.errors import InputError
 from howsure.repairs import splitting
@@ -28,6 +30,9 @@ from howsure.tables.names import listed
 from howsure.tables.rows import Rows
 
 Limit = float | Mapping[str, float] | None
+
+# Rows that share a cluster or a moment can count as one, and so few set no reliable threshold.
+_FEW_UNITS = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +96,15 @@ class Fit:
         roles = {"time": "times", "cluster": "clusters", "weight": "weights"}
         why = " and ".join(word for role, word in roles.items() if layout.roles.names(role))
         approximate = f"{promise}. With {why}, that guarantee is approximate."
+        count, unit = min(
+            (each for run, _ in self._runs for each in _units(run)), default=(_FEW_UNITS, "")
+        )
+        if count < _FEW_UNITS:
+            approximate = (
+                f"The rows come from only {counted(count, unit)}, so {level_text(layout.level)} "
+                f"cannot be promised: on a new {unit}, coverage may be well below it. "
+                f"Fit on {_FEW_UNITS} or more."
+            )
         return f"{approximate} {future}" if layout.roles.time else approximate
 
 
@@ -172,6 +186,14 @@ def _notices(
         )
     if unbounded := unbounded_notice(fitted, Request.of(fitted), fitted.parts):
         yield unbounded
+
+
+def _units(history: History) -> Iterator[tuple[int, str]]:
+    """How many clusters there are, and how many time stamps where rows share them."""
+    if history.cluster is not None:
+        yield len(np.unique(history.cluster)), "cluster"
+    if history.time is not None and (stamps := len(np.unique(history.time))) < len(history):
+        yield stamps, "time stamp"
 
 
 def _reason(choice: Choice, named: bool) -> str:

@@ -13,15 +13,22 @@ from howsure.forecasts.ensemble import Ensemble
 from howsure.forecasts.normal import Normal
 from howsure.forecasts.point import Point
 from howsure.maths import scores
+from howsure.maths.conformal import exact_level
 from howsure.maths.residual_map import ResidualMap
 from howsure.maths.types import Floats
-from howsure.repairs.margins import Band, Side
+from howsure.repairs.margins import Band, Margins, Side
 from howsure.repairs.sample import Sample
 from howsure.repairs.steps import Step, require, rising
 
 Centred = Normal | Ensemble | Point
 
-_SCORED_LEVELS = (np.arange(20) + 0.5) / 20
+USUAL_LEVELS = (0.2, 0.5, 0.8, 0.9, 0.95, 0.98)
+
+# The CRPS is summed over these slices of the levels. Thin ones at the ends show a wild tail.
+_TAIL = np.array([0, 0.0005, 0.003, 0.015])
+_EDGES = np.concatenate([_TAIL, np.arange(1, 20) / 20, 1 - _TAIL[::-1]])
+_SCORED_LEVELS = (_EDGES[:-1] + _EDGES[1:]) / 2
+_WILD = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +57,42 @@ class NumberStep(Step):
     def residuals(self, sample: Sample[Any]) -> Floats:
         """Standardised errors, whose ranks carry the dependence between outputs."""
 
+    def interval_loss(
+        self, seen: Sample[Any], unseen: Sample[Any], base: Claim, level: Fraction
+    ) -> Floats:
+        """The interval score of the conformal interval, with thresholds from `seen`."""
+        found = self.band(seen.forecast, base).scores(seen.outcome, seen.limits)
+        below, above = Margins.fit(seen, found).at(level, "both", self.per_side)
+        ones = np.ones(len(unseen))
+        bounds = self.band(unseen.forecast, base).bounds(below * ones, above * ones, unseen.limits)
+        return scores.interval_score(*bounds, float(level), unseen.outcome)
+
+
+@dataclass(frozen=True, eq=False)
+class DistributionStep(NumberStep):
+    """Its quantiles and its intervals come by different routes, so the contest scores both."""
+
+    loss_name = "CRPS + interval loss"
+
+    def loss(self, seen: Sample[Any], unseen: Sample[Any], level: float) -> Floats:
+        from scipy.special import ndtri
+
+        values = unseen.limits.clip(self.values(unseen.forecast, ndtri(_SCORED_LEVELS)[None, :]))
+        crps = 2 * scores.pinball(values, _SCORED_LEVELS, unseen.outcome) @ np.diff(_EDGES)
+        scored = scored_level(seen, level)
+        interval = self.interval_loss(seen, unseen, Claim(*ends(float(scored))), scored)
+        # That factor makes it the pinball loss of the two ends, which is on the CRPS's scale.
+        return np.asarray(crps + float(1 - scored) / 2 * interval)
+
+
+def scored_level(seen: Sample[Any], level: float) -> Fraction:
+    """A fold may be too small for a high level that the whole sample can reach."""
+    return min(exact_level(level), max(1 - Fraction(4, int(seen.cases) + 1), Fraction(1, 4)))
+
+
+def ends(level: float) -> tuple[float, float]:
+    return (1 - level) / 2, (1 + level) / 2
+
 
 def nearest_base(bases: tuple[Claim, ...], level: Fraction | float, side: Side) -> int:
     if len(bases) == 1:
@@ -71,15 +114,24 @@ def stated_spread(forecast: Centred) -> Floats:
     return np.ones(len(forecast)) if isinstance(forecast, Point) else forecast.spread
 
 
+def spread_is_a_unit(sample: Sample[Centred]) -> bool:
+    """False where a row with next to no spread missed.
+
+    As many spreads on an average row would then be far more than any error that was seen.
+    """
+    error, spread = np.abs(sample.outcome - sample.forecast.center), stated_spread(sample.forecast)
+    largest = float(standardised(error, spread).max())
+    return largest < np.inf and largest * sample.mean(spread) <= _WILD * float(error.max())
+
+
 @dataclass(frozen=True, eq=False)
-class CentredStep(NumberStep):
+class CentredStep(DistributionStep):
     """A centre and a unit for each row, and the map of the residuals in those terms."""
 
     knots: Floats
     reach: float
 
     kinds: ClassVar[tuple[type[Forecast], ...]] = (Normal, Ensemble, Point)
-    loss_name = "CRPS"
 
     @abstractmethod
     def locate(self, forecast: Centred) -> tuple[Floats, Floats]:
@@ -101,12 +153,6 @@ class CentredStep(NumberStep):
     def residuals(self, sample: Sample[Centred]) -> Floats:
         center, unit = self.locate(sample.forecast)
         return standardised(sample.outcome - center, unit)
-
-    def loss(self, seen: Sample[Centred], unseen: Sample[Centred], level: float) -> Floats:
-        from scipy.special import ndtri
-
-        values = self.values(unseen.forecast, ndtri(_SCORED_LEVELS)[None, :])
-        return scores.wis(unseen.limits.clip(values), _SCORED_LEVELS, unseen.outcome)
 
     def meaning(self, sample: Sample[Centred], level: float) -> str:
         forecast = sample.forecast

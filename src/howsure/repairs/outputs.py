@@ -5,13 +5,14 @@ intervals come from a second copy that never saw the rows that give their thresh
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from howsure.errors import InputError
-from howsure.forecasts.base import Forecast, Spec
+from howsure.forecasts.base import Claim, Forecast, Spec
 from howsure.forecasts.binary import Binary
 from howsure.forecasts.multiclass import Multiclass
 from howsure.maths.types import Bools
@@ -109,6 +110,16 @@ class NumberRepair(OutputRepair):
     @property
     def cases(self) -> float:
         return self.margins[0].both.n
+
+    def margins_from(self, base: int) -> Margins:
+        """A step with one band has the same thresholds whatever the base."""
+        return self.margins[min(base, len(self.margins) - 1)]
+
+
+def bases_of(repairs: Iterable[OutputRepair], spec: Spec) -> tuple[Claim, ...]:
+    """The stated intervals that bands start from. Steps that have several have the same ones."""
+    methods = {type(repair.step) for repair in repairs if isinstance(repair, NumberRepair)}
+    return max((method.bases(spec) for method in methods), key=len, default=())
 
 
 def repair_for(kind: type[Forecast]) -> type[OutputRepair]:

@@ -78,11 +78,11 @@ class Placement:
 
         def thresholds(part: Part, repair: Any) -> Any:
             if joint and part.joint:
-                return part.joint[base].at(output, level, side)
-            return repair.margins[base].at(level, side, repair.step.per_side)
+                return part.joint_from(base).at(output, level, side)
+            return repair.margins_from(base).at(level, side, repair.step.per_side)
 
         def scale() -> Floats:
-            return self._each(track, lambda _, repair: [repair.margins[base].typical], 1)[0]
+            return self._each(track, lambda _, repair: [repair.margins_from(base).typical], 1)[0]
 
         if self._share_a_band(track):
             band = repairs[0].early.band(self.batch.forecasts[track], bases[base])
@@ -95,7 +95,7 @@ class Placement:
 
     def medians(self, track: int) -> Floats:
         repairs = self._repairs(track)
-        if not repairs or not isinstance(repairs[0].step, CentredStep):
+        if not repairs or not all(isinstance(each.step, CentredStep) for each in repairs):
             return self.quantiles(track, np.array([0.5]))[:, 0]
         if self._share_a_band(track):
             forecast: Any = self.batch.forecasts[track]

@@ -1,7 +1,6 @@
 """What the methods for quantiles and intervals have in common."""
 
 from dataclasses import dataclass
-from fractions import Fraction
 from typing import Self
 
 import numpy as np
@@ -9,17 +8,22 @@ import numpy as np
 from howsure.forecasts.base import DEFAULT_LEVEL, Claim, Spec
 from howsure.forecasts.interval import Interval
 from howsure.forecasts.quantiles import Quantiles
-from howsure.maths import scores
-from howsure.maths.conformal import exact_level
 from howsure.maths.types import Floats
-from howsure.repairs.margins import Band, Margins
-from howsure.repairs.number_steps import NumberStep, coverage_fault, nearest_base, standardised
+from howsure.repairs.margins import Band
+from howsure.repairs.number_steps import (
+    USUAL_LEVELS,
+    NumberStep,
+    coverage_fault,
+    ends,
+    nearest_base,
+    scored_level,
+    standardised,
+)
 from howsure.repairs.sample import Sample
 from howsure.repairs.steps import require
 
 Stated = Quantiles | Interval
 
-_USUAL_LEVELS = (0.2, 0.5, 0.8, 0.9, 0.95, 0.98)
 _EVEN_GRID = np.linspace(-3, 3, 25)
 
 
@@ -56,7 +60,7 @@ class QuantileStep(NumberStep):
 
     @classmethod
     def bases(cls, spec: Spec) -> tuple[Claim, ...]:
-        return _bases(spec.levels or _ends(spec.level or DEFAULT_LEVEL), spec.level)
+        return _bases(spec.levels or ends(spec.level or DEFAULT_LEVEL), spec.level)
 
     def band(self, forecast: Stated, base: Claim) -> Band:
         levels, values = _levels(forecast), _stated(forecast)[1]
@@ -75,13 +79,7 @@ class QuantileStep(NumberStep):
 
     def loss(self, seen: Sample[Stated], unseen: Sample[Stated], level: float) -> Floats:
         base = _base_for(seen.forecast, level)
-        found = self.band(seen.forecast, base).scores(seen.outcome, seen.limits)
-        # A fold may be too small for a high level that the whole sample can reach.
-        scored = min(exact_level(level), max(1 - Fraction(4, int(seen.cases) + 1), Fraction(1, 4)))
-        below, above = Margins.fit(seen, found).at(scored, "both", self.per_side)
-        ones = np.ones(len(unseen))
-        bounds = self.band(unseen.forecast, base).bounds(below * ones, above * ones, unseen.limits)
-        return scores.interval_score(*bounds, float(scored), unseen.outcome)
+        return self.interval_loss(seen, unseen, base, scored_level(seen, level))
 
     def meaning(self, sample: Sample[Stated], level: float) -> str:
         base = _base_for(sample.forecast, level)
@@ -95,19 +93,15 @@ class QuantileStep(NumberStep):
         require(len(self.shifts) == len(self.grid), "a shift for each point of its grid")
 
 
-def _ends(level: float) -> tuple[float, ...]:
-    return ((1 - level) / 2, (1 + level) / 2)
-
-
 def _levels(forecast: Stated) -> tuple[float, ...]:
-    return _ends(forecast.level) if isinstance(forecast, Interval) else forecast.levels
+    return ends(forecast.level) if isinstance(forecast, Interval) else forecast.levels
 
 
 def _bases(levels: tuple[float, ...], asked: float | None) -> tuple[Claim, ...]:
     """The stated pairs that come nearest to the usual levels, and to the one asked for."""
     pairs = set()
-    for level in (*_USUAL_LEVELS, asked or DEFAULT_LEVEL):
-        low, high = (int(np.abs(np.array(levels) - end).round(9).argmin()) for end in _ends(level))
+    for level in (*USUAL_LEVELS, asked or DEFAULT_LEVEL):
+        low, high = (int(np.abs(np.array(levels) - end).round(9).argmin()) for end in ends(level))
         pairs.add(Claim(levels[low], levels[high]))
     return tuple(sorted(pairs))
 

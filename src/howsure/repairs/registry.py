@@ -9,6 +9,7 @@ from howsure.repairs.methods.conformal import ConformalCentred, ConformalClasses
 from howsure.repairs.methods.curved import Curved
 from howsure.repairs.methods.isotonic import Isotonic
 from howsure.repairs.methods.matrix import Matrix
+from howsure.repairs.methods.members import Members
 from howsure.repairs.methods.per_side import PerSide
 from howsure.repairs.methods.platt import Platt
 from howsure.repairs.methods.proportional import Proportional
@@ -34,6 +35,7 @@ METHODS: tuple[type[Step], ...] = (
     Vector,
     Curved,
     Matrix,
+    Members,
     ConformalCentred,
     Residuals,
     Scale,

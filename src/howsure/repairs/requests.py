@@ -149,7 +149,9 @@ def _unbounded(
             tables: Sequence[Thresholds] = ()
             asked = level
             if isinstance(repair, NumberRepair):
-                margins = part.joint[base].margins if request.joint else repair.margins[base]
+                margins = (
+                    part.joint_from(base).margins if request.joint else repair.margins_from(base)
+                )
                 tables = [getattr(margins, side)]
                 if side == "both" and repair.step.per_side and not request.joint:
                     tables, asked = [margins.lower, margins.upper], (1 + level) / 2

@@ -180,7 +180,7 @@ class _PartRecord(Record):
             record.repair(layout, (limits.floor > -np.inf, limits.ceiling < np.inf))
             for record, limits in zip(self.outputs, (empty.limits[i] for i in tracks), strict=True)
         )
-        bases = len(self.outputs[0].bands) if len(tracks) > 1 else 0
+        bases = max(len(each.bands) for each in self.outputs) if len(tracks) > 1 else 0
         require(len(self.joint) == bases, f"{bases} joint bands in each part")
         if self.dependence is not None:
             fits = bases and self.dependence.ranks.shape[1] == len(tracks)

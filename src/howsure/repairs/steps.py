@@ -17,12 +17,13 @@ class Step(ABC):
     """Its fields, each a float or a flat array, are its parameters in the saved format.
 
     `learns` is False where the conformal scores do not depend on what was fitted, so that no rows
-    need be held back for the thresholds.
+    need be held back for the thresholds. One that is `on_trial` is chosen only by a contest.
     """
 
     method: ClassVar[str]
     kinds: ClassVar[tuple[type[Forecast], ...]]
     learns: ClassVar[bool] = True
+    on_trial: ClassVar[bool] = False
     loss_name: ClassVar[str]
 
     @classmethod

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from howsure.auditing.results import Audit, Metric, Verdict
 from howsure.repairs.contest import Contest
 
+_SCORES = ("brier", "log_loss", "crps", "wis", "interval_score")
+
 
 @dataclass(frozen=True)
 class Account:
@@ -30,6 +32,19 @@ class Change:
     metric: str
     before: Metric | None
     after: Metric | None
+
+    @property
+    def worse(self) -> bool:
+        """Whether it is a proper score, and rose by more than one of the two intervals allows."""
+        before, after = self.before, self.after
+        if self.metric not in _SCORES or before is None or after is None:
+            return False
+        # Scores that are equal can differ by rounding, and have intervals of no width.
+        risen = after.value > before.value * (1 + 1e-9)
+        return risen and (
+            (before.high is not None and after.value > before.high)
+            or (after.low is not None and after.low > before.value)
+        )
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Self
 from howsure.auditing.words import percent
 from howsure.forecasts.multiclass import Multiclass
 from howsure.maths.types import Floats
-from howsure.repairs.number_steps import Centred, CentredStep, stated_spread
+from howsure.repairs.number_steps import Centred, CentredStep, spread_is_a_unit, stated_spread
 from howsure.repairs.probability_steps import ClassStep
 from howsure.repairs.quantile_steps import QuantileStep, Stated
 from howsure.repairs.sample import Sample
@@ -45,12 +45,19 @@ class ConformalCentred(CentredStep):
 
     @classmethod
     def competes(cls, sample: Sample[Centred]) -> bool:
-        """No multiple of a zero spread reaches a miss."""
-        missed = sample.outcome != sample.forecast.center
-        return bool(stated_spread(sample.forecast)[missed].all())
+        return spread_is_a_unit(sample)
 
     def locate(self, forecast: Centred) -> tuple[Floats, Floats]:
         return forecast.center, stated_spread(forecast)
+
+    def meaning(self, sample: Sample[Centred], level: float) -> str:
+        said = super().meaning(sample, level)
+        if spread_is_a_unit(sample):
+            return said
+        return (
+            f"{said} Rows with next to no spread missed, so the tails are far too wide for the "
+            "other rows. Leave the method at auto."
+        )
 
 
 @dataclass(frozen=True, eq=False)

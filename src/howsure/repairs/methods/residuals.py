@@ -8,7 +8,7 @@ import numpy as np
 from howsure.forecasts.ensemble import Ensemble
 from howsure.forecasts.normal import Normal
 from howsure.maths.types import Floats
-from howsure.repairs.number_steps import Centred, CentredStep, stated_spread
+from howsure.repairs.number_steps import Centred, CentredStep, spread_is_a_unit, stated_spread
 from howsure.repairs.sample import Sample
 
 
@@ -26,8 +26,8 @@ class Residuals(CentredStep):
 
     @classmethod
     def competes(cls, sample: Sample[Centred]) -> bool:
-        """Only where a spread of 0 can rule out `conformal`: elsewhere regression covers it."""
-        return not stated_spread(sample.forecast).all()
+        """Only where a tiny spread can rule out `conformal`: elsewhere regression covers it."""
+        return not (stated_spread(sample.forecast).all() and spread_is_a_unit(sample))
 
     def locate(self, forecast: Centred) -> tuple[Floats, Floats]:
         return forecast.center, np.ones(len(forecast))

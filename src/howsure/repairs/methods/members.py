@@ -1,0 +1,117 @@
+"""Leave an ensemble as it is: its own quantiles, with tails where its members give out."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from howsure.forecasts.base import DEFAULT_LEVEL, Claim, Spec
+from howsure.forecasts.ensemble import Ensemble
+from howsure.maths.normal_regression import likeliest_base
+from howsure.maths.residual_map import ResidualMap
+from howsure.maths.types import Floats
+from howsure.repairs.margins import Band
+from howsure.repairs.number_steps import (
+    USUAL_LEVELS,
+    DistributionStep,
+    coverage_fault,
+    ends,
+    standardised,
+)
+from howsure.repairs.sample import Sample
+from howsure.repairs.steps import require, rising
+
+_REACH = 4.0
+_OUTWARD = np.linspace(0, _REACH, 51)[1:]
+
+
+@dataclass(frozen=True, eq=False)
+class Members(DistributionStep):
+    """Intervals are conformalised quantile regression, each end with its own threshold.
+
+    A quantile past the outermost member lies `knots` units beyond it. A side's unit is the
+    hypotenuse of its base and the distance from the median to that member.
+    """
+
+    knots: Floats
+    low_base: float
+    high_base: float
+
+    method = "members"
+    kinds = (Ensemble,)
+    learns = False
+    on_trial = True
+    per_side = True
+    one_band = True
+
+    @classmethod
+    def fit(cls, sample: Sample[Ensemble]) -> Self:
+        low, middle, high = _outline(sample.forecast)
+        low_base, below = _tail(sample, np.minimum(sample.outcome, low), low, middle - low)
+        high_base, above = _tail(sample, np.maximum(sample.outcome, high), high, high - middle)
+        lower, upper = below.residuals(-_OUTWARD), above.residuals(_OUTWARD)
+        knots = np.sort(np.r_[np.minimum(lower, 0), 0, np.maximum(upper, 0)])
+        # Rounding must not leave a quantile just short of the many counts that tie with it.
+        return cls(knots * (1 + 1e-12), low_base, high_base)
+
+    @classmethod
+    def bases(cls, spec: Spec) -> tuple[Claim, ...]:
+        levels = {*USUAL_LEVELS, spec.level or DEFAULT_LEVEL}
+        return tuple(sorted(Claim(*ends(level)) for level in levels))
+
+    def band(self, forecast: Ensemble, base: Claim) -> Band:
+        lower, upper = (forecast.quantile(level).copy() for level in base)
+        return Band(lower, upper, np.ones(len(forecast)))
+
+    def values(self, forecast: Ensemble, normal_scores: Floats) -> Floats:
+        from scipy.special import ndtr
+
+        last = forecast.size - 1
+        position = (ndtr(normal_scores) * (last + 2)).round(9) - 1
+        index = position.clip(0, last).astype(np.intp)
+        start, end = (
+            np.take_along_axis(forecast.ordered, at, axis=1)
+            for at in (index, np.minimum(index + 1, last))
+        )
+        within = np.minimum(start + (position - index).clip(0) * (end - start), end)
+        beyond = ResidualMap(1.0, self.knots, _REACH).residuals(normal_scores)
+        low, middle, high = (each[:, None] for each in _outline(forecast))
+        within += np.hypot(self.low_base, middle - low) * np.where(position < 0, beyond, 0)
+        within += np.hypot(self.high_base, high - middle) * np.where(position > last, beyond, 0)
+        return np.asarray(within)
+
+    def residuals(self, sample: Sample[Ensemble]) -> Floats:
+        """The outcome's rank among the members. The size of the error orders equal ranks."""
+        forecast, outcome = sample.forecast, sample.outcome
+        rank = np.sign(outcome[:, None] - forecast.members).sum(axis=1)
+        return np.asarray(
+            rank + np.arctan(standardised(outcome - forecast.center, forecast.spread)) / 4
+        )
+
+    def meaning(self, sample: Sample[Ensemble], level: float) -> str:
+        level = sample.forecast.reachable(level)
+        held = coverage_fault(sample, self.band(sample.forecast, Claim(*ends(level))), level)
+        return f"{held} The members' quantiles stay as they are; only intervals are adjusted."
+
+    def check(self, spec: Spec) -> None:
+        require(len(self.knots) >= 2 and rising(self.knots), "two or more knots, in rising order")
+        require(min(self.low_base, self.high_base) >= 0, "no negative base")
+
+
+def _outline(forecast: Ensemble) -> tuple[Floats, Floats, Floats]:
+    return forecast.ordered[:, 0], forecast.quantile(0.5), forecast.ordered[:, -1]
+
+
+def _tail(
+    sample: Sample[Ensemble], reached: Floats, outermost: Floats, length: Floats
+) -> tuple[float, ResidualMap]:
+    """One side's base, and how many units past the outermost member the outcomes reached.
+
+    The base keeps a miss from being many units where the members lie close together.
+    """
+    excess, usual = np.abs(reached - outermost), sample.mean(length)
+    base = sample.mean(excess)
+    if usual:
+        share = sample.counts / sample.counts.sum()
+        base = usual * likeliest_base(excess, np.square(length / usual), share)
+    return base, replace(sample, outcome=reached).residual_map(outermost, np.hypot(base, length))
