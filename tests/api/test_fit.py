@@ -90,3 +90,10 @@ def test_it_matches_a_published_regression_for_rain(shared):
     new = data.filter(pl.col("date") >= "2005")
     quantiles = repair.quantiles(new, (np.arange(200) + 0.5) / 200)
     assert scores.crps_ensemble(quantiles, new["rain"]).mean() < 0.876
+
+
+def test_a_limit_may_name_outputs_by_a_glob():
+    outcome = dict.fromkeys(("h1", "h2", "rho"), np.arange(30.0))
+    repair = howsure.fit(outcome=outcome, mean=np.full((30, 3), 5.0), floor={"h?": 0})
+    lower = repair.intervals(mean=np.full((1, 3), 5.0))[1][0]
+    assert (lower[:2].tolist(), lower[2] < 0) == ([0, 0], True)

@@ -5,6 +5,7 @@ import sys
 
 import polars as pl
 import pytest
+import xlsxwriter
 
 import howsure
 from howsure.cli.output import INTERNAL_ERROR
@@ -73,6 +74,15 @@ def test_the_remedy_is_a_command_that_runs(kind, saved, monkeypatch, tmp_path):
     )
     assert run(command.removeprefix("howsure")).code == 0
     assert (tmp_path / "repair.json").exists()
+
+
+def test_the_remedy_keeps_the_sheet_and_not_that_of_the_reference(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "book.xlsx") as book:
+        for name in ("live", "past"):
+            sample("binary", sureness=3)[0].write_excel(book, name)
+    path = tmp_path / "book.xlsx"
+    report = run_json("audit", path, "--sheet live --reference-sheet past --reference", path)
+    assert report["results"][0]["findings"][0]["remedy"].endswith("--sheet live -o repair.json")
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from howsure.arrays import as_floats
 from howsure.errors import HowsureWarning, InputError
 from howsure.files import PathLike
 from howsure.maths.types import Floats
-from howsure.monitoring.adapting import Sized, Steering, cap_notices, stream_keys
+from howsure.monitoring.adapting import Steering, cap_notices, stream_keys
 from howsure.monitoring.durations import Duration, Span, moment_at, moment_text, time_of
 from howsure.monitoring.live import Id, Ticket, Tracker, band_figures
 from howsure.repairs.applying import Placed
@@ -102,7 +102,7 @@ class AdaptiveIntervals:
         if not weights[0] >= 0:
             raise InputError(f"weight is {weight!r}. Give a number, 0 or more.")
         placed = self._placed(row, roles)
-        placement, steering = Sized(self.repair.fitted, placed.placement.batch), self._steering
+        placement, steering = placed.placement, self._steering
         frame, outputs = placement.batch.frame, steering.outputs(placement)
         key = tuple(frame[column][0] for column in stream_keys(self.repair.fitted.layout))
         for notice in placed.usage.notices(steering.request):

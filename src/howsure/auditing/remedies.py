@@ -48,7 +48,7 @@ class Remedies:
             return f"howsure.fit({', '.join(words)})"
         if not self.table.paths:
             return f"howsure.fit({', '.join(['data', *roles.keywords()])})"
-        options = asdict(self.table.options) | {"scheduler": None}
+        options = asdict(self.table.options) | {"scheduler": None, "reference_sheet": None}
         reading = [f"{flag(name)} {shlex.quote(value)}" for name, value in options.items() if value]
         files = ("FILE" if path == "-" else shlex.quote(path) for path in self.table.paths)
         return " ".join(["howsure fit", *files, *roles.flags(), *reading, "-o repair.json"])

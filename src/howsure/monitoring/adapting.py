@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import partial
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -16,10 +15,9 @@ from howsure.maths.types import Floats, Ints
 from howsure.monitoring.durations import Duration
 from howsure.monitoring.tracking import LEAST, MOST, Stretchable, replay, schedule
 from howsure.repairs.applying import NEEDED, Usage, extend, for_new_rows
-from howsure.repairs.fitted import Fitted, Part
+from howsure.repairs.fitted import Fitted
 from howsure.repairs.grouping import Coded, Key
-from howsure.repairs.margins import Bands, Side
-from howsure.repairs.number_steps import nearest_base
+from howsure.repairs.margins import Side
 from howsure.repairs.outputs import NumberRepair
 from howsure.repairs.placement import Placement
 from howsure.repairs.requests import Request, key_names, require_family
@@ -30,23 +28,6 @@ from howsure.tables.roles import Roles
 from howsure.tables.rows import CONTEXT, read_rows
 from howsure.tables.sources import Table
 from howsure.tables.usual_names import fill_in
-
-
-class Sized(Placement):
-    """Where the fitted scores have no spread, as when every wet day had 1, their size will do."""
-
-    def bands(self, track: int, level: Fraction, side: Side = "both", joint: bool = False) -> Bands:
-        base = nearest_base(self.fitted.bases, level, side)
-
-        def scale(_: Part, repair: Any) -> list[float]:
-            margins = repair.margins_from(base)
-            if typical := margins.typical:
-                return [typical]
-            scores = np.append(margins.upper.scores, margins.lower.scores)
-            return [np.abs(scores[np.isfinite(scores)]).max(initial=0)]
-
-        bands = super().bands(track, level, side, joint)
-        return replace(bands, find_scale=lambda: self._each(track, scale, 1)[0])
 
 
 @dataclass(frozen=True)
@@ -79,7 +60,7 @@ class Steering:
     def lane_of(self, track: int) -> int:
         return next(index for index, lane in enumerate(self.lanes) if track in lane)
 
-    def outputs(self, placement: Sized) -> list[Stretchable]:
+    def outputs(self, placement: Placement) -> list[Stretchable]:
         asked = self.request.level, self.request.side, self.request.joint
         tracks = range(len(placement.fitted.layout.tracks))
         outputs = [Stretchable(placement.bands(track, *asked)) for track in tracks]
@@ -101,7 +82,7 @@ class Steering:
 
 
 @dataclass(frozen=True, eq=False)
-class Steered(Sized):
+class Steered(Placement):
     """`stretches` is (lanes, rows) for the table's `rows`, which are in rising order."""
 
     steering: Steering
@@ -199,7 +180,7 @@ def _evidence(fitted: Fitted, steering: Steering, locate: Locate, batch: Batch) 
         )
     if np.isfinite(times).any():
         steering.delay.require_suits(frame["time"].dtype.is_temporal(), "--delay")
-    needed = steering.needed(steering.outputs(Sized(fitted, batch)), batch.outcomes)
+    needed = steering.needed(steering.outputs(Placement(fitted, batch)), batch.outcomes)
     columns = {f"needed:{lane}": values for lane, values in enumerate(needed)}
     if batch.weights is not None:
         columns["weight"] = np.nan_to_num(batch.weights)

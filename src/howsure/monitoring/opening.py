@@ -86,8 +86,7 @@ def about_the_reference() -> Iterator[None]:
 
 
 def _opened(reference: Any, log: Table) -> Table:
-    sheet = log.options.sheet if str(reference).lower().endswith(".xlsx") else None
-    return open_table(reference, replace(log.options, scheduler=None, sheet=sheet))
+    return open_table(reference, replace(log.options.for_reference(), scheduler=None))
 
 
 def _has(table: Table, name: str) -> bool:

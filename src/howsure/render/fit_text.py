@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from howsure.auditing.results import ALL_OUTPUTS, Metric
 from howsure.auditing.words import counted, level_text
-from howsure.forecasts.base import ProbabilityForecast
+from howsure.forecasts.base import NumberForecast, ProbabilityForecast
 from howsure.render import phrases
 from howsure.render.phrases import figure, interval
 from howsure.render.terminal import table, wrap, wrap_flags
@@ -93,6 +93,10 @@ def _trials(layout: Layout, story: Story) -> Iterator[str]:
     yield from table(rows, "<>>>>", indent="")
     yield from _more(len(trials))
     yield from wrap(story.held_out, "  ")
+    blank = layout.blank()
+    if isinstance(blank, NumberForecast) and blank.reachable(layout.level) < layout.level:
+        most = level_text(blank.reachable(layout.level))
+        yield from wrap(f"Before, so few members could cover {most} even if right.", "  ")
     if any(trial.after is None for trial in shown):
         yield from wrap("Without them, there were too few rows for a finite interval.", "  ")
     for trial in shown:

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -146,13 +147,16 @@ def _limits(layout: Layout, floor: Limit, ceiling: Limit) -> tuple[Limits, ...]:
 
 
 def _for_each(limit: Any, outputs: list[str], option: str, none: float) -> list[float]:
-    by_output = dict(limit) if isinstance(limit, Mapping) else dict.fromkeys(outputs, limit)
-    for output, value in by_output.items():
-        if output not in outputs:
+    given = dict(limit) if isinstance(limit, Mapping) else dict.fromkeys(outputs, limit)
+    by_output = {}
+    for name, value in given.items():
+        named = [name] if name in outputs else [o for o in outputs if fnmatchcase(o, str(name))]
+        if not named:
             raise InputError(
-                f"{option} names {output!r}, which is not an outcome. "
+                f"{option} names {name!r}, which is not an outcome. "
                 f"The outcomes: {listed(list(dict.fromkeys(outputs)))}."
             )
+        by_output |= dict.fromkeys(named, value)
         if value is not None and not (
             isinstance(value, Real) and (value == none or abs(float(value)) <= LARGEST)
         ):

@@ -88,12 +88,16 @@ class Margins(NamedTuple):
 
     @property
     def typical(self) -> float:
-        """The standard deviation that normal residuals with this middle 80% would have."""
+        """The standard deviation that normal residuals with this middle 80% would have.
+
+        Where the scores have no spread, as when every wet day had 1, their size will do.
+        """
         scores = self.upper.scores[np.isfinite(self.upper.scores)]
-        if not len(scores):
-            return 0.0
         tenth = len(scores) // 10
-        return float(scores[-1 - tenth] - scores[tenth] or scores[-1] - scores[0]) / 2.563
+        if len(scores) and scores[-1] > scores[0]:
+            return float(scores[-1 - tenth] - scores[tenth] or scores[-1] - scores[0]) / 2.563
+        either = np.append(scores, self.lower.scores)
+        return float(np.abs(either[np.isfinite(either)]).max(initial=0))
 
 
 @dataclass(frozen=True, eq=False)

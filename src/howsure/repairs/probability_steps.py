@@ -49,7 +49,9 @@ class EventStep(Step):
         low, high = order[len(order) // 10], order[-1 - len(order) // 10]
         moves = [f"{percent(stated[at])} becomes {percent(repaired[at])}" for at in (low, high)]
         rises = repaired[[low, high]] > stated[[low, high]]
-        if repaired[low] > repaired[high]:
+        if abs(repaired[high] - repaired[low]) < (stated[high] - stated[low]) / 20:
+            fault = "said next to nothing, and are now nearly constant"
+        elif repaired[low] > repaired[high]:
             fault = "pointed the wrong way"
         elif rises[0] == rises[1]:
             fault = "were too low" if rises[0] else "were too high"

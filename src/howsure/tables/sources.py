@@ -77,8 +77,7 @@ class Table:
         paths: tuple[str, ...] = (),
         files: tuple[str, ...] = (),
     ) -> None:
-        self._origins = origins
-        self.options = options.for_reference()  # only a reference is still to be opened
+        self._origins, self.options = origins, options
         self.paths = paths  # as given
         self.files = files  # with globs and folders expanded
         self.columns = tuple(origins[0].schema)
