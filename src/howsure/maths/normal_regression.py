@@ -68,7 +68,9 @@ def fit_line(
         # The CRPS gives no width to rows that have no spread and seldom miss. Their misses would
         # be huge residuals, which every other row would then inherit.
         error = outcome - np.clip(line + (best[0] + best[1] * x) * unit, floor, ceiling)
-        base = max(base, factor * likeliest_base(error, squares, share, base / factor) / 2)
+        likeliest = factor * likeliest_base(error, squares, share, base / factor)
+        # Limits clip the errors, which flatters a large base, so only a gross shortfall counts.
+        base = likeliest / 2 if likeliest > 4 * base else base
     return Line(
         intercept=float(level + best[0] * unit - slope * middle),
         slope=float(slope),
