@@ -12,8 +12,10 @@ import sys
 import time
 import tracemalloc
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from importlib.metadata import version
+from multiprocessing import get_context
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,8 @@ import numpy as np
 import howsure
 from howsure import scores
 from howsure.maths.threads import thread_count
+
+LEAST_SECONDS = 5  # of turns, so that a short job gets more of them
 
 
 def same_numbers(ours: Any, theirs: Any) -> None:
@@ -247,12 +251,16 @@ def peak_megabytes(call: Callable[[], Any]) -> float:
         tracemalloc.stop()
 
 
-def run(each: Job, repeats: int) -> tuple[list[str], bool]:
+def run(name: str, repeats: int) -> tuple[list[str], bool]:
     """A row of the table, and whether the target was met."""
+    each = JOBS[name]
     race = each.build(np.random.default_rng(0))
     race.check(race.ours(), race.peer())  # also warms up imports and compilers
     # Taking turns exposes both sides to the same load on the machine.
-    ours, peer = np.min([(seconds(race.ours), seconds(race.peer)) for _ in range(repeats)], axis=0)
+    turns, start = [], time.perf_counter()
+    while len(turns) < repeats or time.perf_counter() - start < LEAST_SECONDS:
+        turns.append((seconds(race.ours), seconds(race.peer)))
+    ours, peer = np.min(turns, axis=0)
     met = bool(peer / ours >= each.target)
     return [
         each.title,
@@ -280,13 +288,15 @@ def main() -> int:
     if options.repeats < 1:
         parser.error("--repeats must be 1 or more")
 
-    print(f"Best of {options.repeats} runs, {thread_count()} threads, NumPy {np.__version__}.\n")
+    print(f"Best of {options.repeats}+ runs, {thread_count()} threads, NumPy {np.__version__}.\n")
     header = ["Job", "Peer", "ms", "Peer's ms", "Times faster", "Target", "Peak MB", "Peer's MB"]
     print_row(header)
     print_row(["---"] * 2 + ["---:"] * (len(header) - 2))
     all_met = True
     for name in options.jobs or JOBS:
-        row, met = run(JOBS[name], options.repeats)
+        # A process for each job, or the heap that one leaves behind would change the next's times.
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            row, met = pool.submit(run, name, options.repeats).result()
         print_row(row)
         all_met &= met
     return 0 if all_met else 1

@@ -9,6 +9,7 @@ import polars as pl
 
 from howsure.maths.threads import map_threads
 from howsure.maths.types import Ints
+from howsure.tables.binding import array_of
 from howsure.tables.layout import Layout
 
 Key = tuple[str | None, ...]
@@ -44,29 +45,38 @@ class Coded(NamedTuple):
 
 
 def _coded(labels: pl.Series) -> tuple[list[str | None], Ints]:
-    codes, count = _dense(labels)
+    ends: Any = (labels.min(), labels.max()) if labels.dtype.is_integer() else (-1, -1)
+    if (
+        len(labels)
+        and not labels.null_count()
+        and ends[0] >= 0
+        and ends[1] < max(len(labels), 2**16)
+    ):
+        codes = array_of(labels.cast(pl.Int64))
+        used = np.flatnonzero(np.bincount(codes))
+        found = pl.Series(used).cast(pl.String)
+    else:
+        codes, used, found = _hashed(labels)
+    order = found.arg_sort(nulls_last=True).to_numpy()
+    position = np.zeros(used.max(initial=0) + 1, dtype=np.intp)
+    position[used[order]] = np.arange(len(used))
+    return found.gather(order).to_list(), position.take(codes)
+
+
+def _hashed(labels: pl.Series) -> tuple[Ints, Ints, pl.Series]:
+    """Each row's code, the codes in use, and their labels.
+
+    One pass of hashing, several times faster than a join or a group-by.
+    """
+    categories = pl.Categorical(pl.Categories.random())
+    pieces = map_threads(lambda piece: piece.cast(pl.String).cast(categories), _pieces(labels))
+    codes = pl.concat(pieces).to_physical()
+    count = int(codes.max() or 0) + 1  # type: ignore[arg-type]
     filled = codes.fill_null(count).to_numpy()
     row_of = np.full(count + 1, -1)
     row_of[filled] = np.arange(len(labels))
     used = np.flatnonzero(row_of >= 0)
-    found = labels.gather(row_of[used]).cast(pl.String)
-    order = found.arg_sort(nulls_last=True).to_numpy()
-    position = np.zeros(count + 1, dtype=np.intp)
-    position[used[order]] = np.arange(len(used))
-    return found.gather(order).to_list(), position.take(filled)
-
-
-def _dense(labels: pl.Series) -> tuple[pl.Series, int]:
-    """Small whole numbers that are equal where the labels are, and a number above them all."""
-    if labels.dtype.is_integer():
-        ends: Any = labels.min(), labels.max()
-        if ends[0] is not None and ends[0] >= 0 and ends[1] < max(len(labels), 2**16):
-            return labels.cast(pl.Int64), ends[1] + 1
-    # One pass of hashing, several times faster than a join or a group-by.
-    categories = pl.Categorical(pl.Categories.random())
-    pieces = map_threads(lambda piece: piece.cast(pl.String).cast(categories), _pieces(labels))
-    codes = pl.concat(pieces).to_physical()
-    return codes, int(codes.max() or 0) + 1  # type: ignore[arg-type]
+    return filled, used, labels.gather(row_of[used]).cast(pl.String)
 
 
 def _pieces(labels: pl.Series) -> list[pl.Series]:

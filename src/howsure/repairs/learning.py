@@ -148,7 +148,7 @@ def _limits(layout: Layout, floor: Limit, ceiling: Limit) -> tuple[Limits, ...]:
 
 def _for_each(limit: Any, outputs: list[str], option: str, none: float) -> list[float]:
     given = dict(limit) if isinstance(limit, Mapping) else dict.fromkeys(outputs, limit)
-    by_output = {}
+    by_output: dict[str, Any] = {}
     for name, value in given.items():
         named = [name] if name in outputs else [o for o in outputs if fnmatchcase(o, str(name))]
         if not named:

@@ -48,18 +48,20 @@ def parts(method: Any, history: History, fewest: int) -> Iterator[tuple[Key | No
     map_chunks(score, rows, 4)
     order, edges = runs(group, len(history.groups))
 
-    def gather(side: Floats) -> None:
+    def sort(side: Floats) -> None:
         side[:rows].take(order, out=side[rows:], mode="clip")
+        side[:rows].sort()
+
+    map_threads(sort, [upper, lower])
+    np.maximum(upper[rows:], lower[rows:], out=both[rows:])
 
     def sort_groups() -> None:
         for side in sides:
             for start, end in edges:
                 side[rows + start : rows + end].sort()
 
-    map_threads(gather, [upper, lower])
-    np.maximum(upper[rows:], lower[rows:], out=both[rows:])
     # The many small sorts share one thread, or they would fight over the interpreter's lock.
-    map_threads(lambda sort: sort(), [sort_groups, *(side[:rows].sort for side in sides)])
+    map_threads(lambda job: job(), [sort_groups, both[:rows].sort])
     spans = {None: (0, len(sample))} | {
         key: (len(sample) + start, len(sample) + end)
         for key, (start, end) in zip(history.groups, edges, strict=True)

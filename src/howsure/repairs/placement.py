@@ -185,10 +185,13 @@ class Placement:
             ]
         )
         coded, absent = self._coded, np.flatnonzero(~self._present[track])
-        found = [own.take(coded.codes) if coded else own.repeat(len(self)) for own in by_key.T]
-        for values in found:
-            values[absent] = np.nan
-        return found
+        found: dict[bytes, Floats] = {}  # a symmetric band's two thresholds are spread once
+        for own in by_key.T:
+            if own.tobytes() not in found:
+                values = own.take(coded.codes) if coded else own.repeat(len(self))
+                values[absent] = np.nan
+                found[own.tobytes()] = values
+        return [found[own.tobytes()] for own in by_key.T]
 
     @cached_property
     def _parts(self) -> list[tuple[Part, Ints | slice]]:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from howsure.maths.threads import map_threads
-from howsure.tables.binding import Batch, bind
+from howsure.tables.binding import Batch, array_of, bind
 from howsure.tables.parts import ROW
 from howsure.tables.rows import Rows
 
@@ -36,6 +36,8 @@ def fitted_rows(rows: Rows) -> tuple[Batch, int]:
 def _own_copy(column: pl.Series) -> pl.Series:
     if column.name == ROW or column.dtype == pl.String:  # never the caller's memory to change
         return column
+    if column.n_chunks() > 1 and column.dtype.is_numeric() and not column.null_count():
+        return pl.Series(column.name, array_of(column))
     return pl.concat([column, column.head(1)]).rechunk().head(len(column))
 
 

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -37,6 +38,13 @@ class Batch:
     forecasts: tuple[Forecast, ...]
     outcomes: tuple[Floats, ...]
     weights: Floats | None
+
+
+def array_of(column: pl.Series) -> Any:
+    """NumPy joins the pieces of a collected column several times faster than Polars does."""
+    if column.n_chunks() == 1:
+        return column.to_numpy()
+    return np.concatenate([piece.to_numpy() for piece in column.get_chunks()])
 
 
 def keys_of(layout: Layout, role: str) -> list[str]:
@@ -158,7 +166,7 @@ class TypedFrame:
 
     def _finite(self, prefix: str, columns: Sequence[str]) -> Floats:
         if len(columns) == 1:
-            values = self.frame[f"{prefix}:{columns[0]}"].to_numpy()[:, None]
+            values = array_of(self.frame[f"{prefix}:{columns[0]}"])[:, None]
         else:
             values = self.frame[[f"{prefix}:{column}" for column in columns]].to_numpy()
         if (at_fault := (values > LARGEST) | (values < -LARGEST)).any():
