@@ -166,7 +166,7 @@ class TypedFrame:
 
     def _finite(self, prefix: str, columns: Sequence[str]) -> Floats:
         if len(columns) == 1:
-            values = array_of(self.frame[f"{prefix}:{columns[0]}"])[:, None]
+            values: Floats = array_of(self.frame[f"{prefix}:{columns[0]}"])[:, None]
         else:
             values = self.frame[[f"{prefix}:{column}" for column in columns]].to_numpy()
         if (at_fault := (values > LARGEST) | (values < -LARGEST)).any():
