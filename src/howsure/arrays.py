@@ -235,6 +235,15 @@ def whole_number(value: object, name: str, most: int) -> int:
     return int(value)
 
 
+def generator(seed: Any, name: str) -> "np.random.Generator":
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{name} is {seed!r}. Give a seed (a whole number, 0 or more) or a NumPy Generator."
+        ) from None
+
+
 def refuse(faulty: Bools, array: NDArray[Any], rule: str, remedy: str) -> None:
     """If any value is faulty, raise an error that states the rule, the first rows and a remedy."""
     if not faulty.any():

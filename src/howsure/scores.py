@@ -28,8 +28,6 @@ __all__ = [
     "wis",
 ]
 
-_ROUNDING_PER_CLASS = 0.005  # probabilities are often saved with two decimals
-_MOST_ROUNDING = 0.05
 _MAX_BINS = 100_000
 
 
@@ -196,7 +194,7 @@ def _classes(prob: Any, outcome: Any, labels: Iterable[Any] | None) -> tuple[Flo
             "for one event give a single column, and no labels."
         )
     sums = arrays.require_probabilities(probs, "prob").sum(axis=1)
-    rounding = min(_ROUNDING_PER_CLASS * probs.shape[1], _MOST_ROUNDING) + 1e-6
+    rounding = formulas.allowed_rounding(probs.shape[1])
     remedy = "Include a column for every class."
     arrays.refuse(np.abs(sums - 1) > rounding, sums, "prob must sum to 1 in a row", remedy)
     happened = arrays.as_array(outcome, "outcome")

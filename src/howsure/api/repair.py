@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from howsure.arrays import as_levels, whole_number
+from howsure.arrays import as_levels, generator, whole_number
 from howsure.errors import HowsureWarning, InputError
 from howsure.files import PathLike
 from howsure.limits import MAX_DRAWN_VALUES
@@ -208,7 +208,7 @@ class Repair:
     ) -> Floats:
         """Draws, (n, rows[, outputs]). Outputs keep their dependence; rows are independent."""
         require_family(self.fitted, "sample()", "Use probabilities().", NumberRepair)
-        n, random = whole_number(n, "n", MAX_DRAWN_VALUES), _generator(seed)
+        n, random = whole_number(n, "n", MAX_DRAWN_VALUES), generator(seed, "seed")
         placed = self._placed(data, arrays)
         if (values := n * placed.rows * len(self._tracks)) > MAX_DRAWN_VALUES:
             raise InputError(
@@ -266,12 +266,3 @@ def _stacked(by_track: Any) -> Floats:
 def _warn(notices: Iterable[str]) -> None:
     for notice in notices:
         warnings.warn(notice, HowsureWarning, stacklevel=3)
-
-
-def _generator(seed: Any) -> np.random.Generator:
-    try:
-        return np.random.default_rng(seed)
-    except (TypeError, ValueError):
-        raise InputError(
-            f"seed is {seed!r}. Give a whole number, 0 or more, or a NumPy Generator."
-        ) from None

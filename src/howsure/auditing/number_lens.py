@@ -141,6 +141,8 @@ class NumberReading(ClaimsReading):
     def _explained(self, fault: Fault, stream: int) -> Fault:
         """Add the size of the fault in the outcome's own terms, where that points the same way."""
         summary = self.summary
+        if "crps" not in summary["scores"]:
+            return fault  # only a whole distribution states a mean and a standard deviation
         squares = (
             summary["squared_error"]["v"][stream].sum(),
             summary["squared_spread"][stream].sum(),
@@ -150,9 +152,7 @@ class NumberReading(ClaimsReading):
         too_low = self.gaps.value[stream, ~self.central].sum() < 0
         scaled = {"overconfident": times > 1.1, "underconfident": 0 < times < 0.9}
         more = ""
-        if "crps" not in summary["scores"]:
-            pass  # only a whole distribution states a mean and a standard deviation
-        elif scaled.get(fault.code):
+        if scaled.get(fault.code):
             more = f" Errors are {few_digits(times, 2)} times the stated spread."
         elif fault.code == "biased" and (error > 0) == too_low:
             side = "low" if too_low else "high"

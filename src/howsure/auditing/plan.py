@@ -82,7 +82,7 @@ def make_plan(layout: Layout, case: tuple[str, ...], batches: Parts[Batch]) -> P
     found = batches.total(partial(_survey, layout=layout, case=case))
     listed = {role: found[role].frame() for role in _LIMITS if role in found}
     for role, frame in listed.items():
-        _refuse_too_many(layout, role, frame.height)
+        refuse_too_many(layout, role, frame.height)
     if not found["rows"]:
         raise no_usable_rows(layout)
     groups = listed.get("by")
@@ -133,8 +133,9 @@ def _survey(batch: Batch, layout: Layout, case: tuple[str, ...]) -> Sums:
     usable = np.zeros(batch.frame.height, dtype=bool)
     stated = np.zeros(batch.frame.height, dtype=bool)
     for forecast, outcome in zip(batch.forecasts, batch.outcomes, strict=True):
-        usable |= forecast.present & ~np.isnan(outcome)
-        stated |= forecast.present
+        present = forecast.present
+        usable |= present & ~np.isnan(outcome)
+        stated |= present
     usable &= placed(batch.frame, case)
     groups = keys_of(layout, "by")
     kept = [key for key in (*_PLACING, *groups) if key in batch.frame.columns]
@@ -160,11 +161,11 @@ def _survey(batch: Batch, layout: Layout, case: tuple[str, ...]) -> Sums:
         found["by"] = Keyed.of(spans, groups, first="min", last="max")
         found["skipped"] = Keyed.of(batch.frame.select(groups).filter(~usable), groups)
     for role in _LIMITS.keys() & found.keys():
-        _refuse_too_many(layout, str(role), found[role].pieces[0].height)
+        refuse_too_many(layout, str(role), found[role].pieces[0].height)
     return found
 
 
-def _refuse_too_many(layout: Layout, role: str, count: int) -> None:
+def refuse_too_many(layout: Layout, role: str, count: int) -> None:
     if count > _LIMITS[role]:
         raise InputError(
             f"{flag(role)} {', '.join(layout.roles.names(role))} has more than {_LIMITS[role]:,} "

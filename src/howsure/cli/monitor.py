@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from howsure.cli.options import READING, ROLES, Files, HtmlPath, JsonPath, with_options
+from howsure.cli.options import READING, ROLES, Files, HtmlPath, JsonPath, Tolerance, with_options
 from howsure.cli.output import GATE_CODES, refuse_overwriting, show
 
 
@@ -32,9 +32,7 @@ def command(
     gate: Annotated[
         bool, typer.Option("--gate", help="Exit with 0 for no alarm, 1 for alarm, 3 for unsure.")
     ] = False,
-    tolerance: Annotated[
-        float, typer.Option(metavar="SHARE", help="The calibration gap that does not matter.")
-    ] = 0.03,
+    tolerance: Tolerance = 0.03,
     reference_where: Annotated[
         str | None, typer.Option(metavar="EXPR", help="Like --where, for the reference.")
     ] = None,

@@ -58,6 +58,9 @@ JsonPath = Annotated[
     str | None,
     typer.Option("--json", metavar="FILE", help="Write JSON; - puts it on standard output."),
 ]
+Tolerance = Annotated[
+    float, typer.Option(metavar="SHARE", help="The calibration gap that does not matter.")
+]
 HtmlPath = Annotated[
     str | None, typer.Option("--html", metavar="FILE", help="Write a self-contained page.")
 ]

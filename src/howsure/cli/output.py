@@ -24,7 +24,7 @@ def refuse_overwriting(inputs: Sequence[str | None], outputs: Sequence[str | Non
     from glob import glob
 
     read = [path for name in inputs if name for path in (name, *glob(name)) if os.path.exists(path)]
-    written = [path for path in outputs if path not in (None, "-") and path is not None]
+    written = [path for path in outputs if path is not None and path != "-"]
     for path in written:
         if os.path.exists(path) and any(os.path.samefile(path, source) for source in read):
             raise InputError(f"{path} is an input, and would be overwritten. Choose another name.")

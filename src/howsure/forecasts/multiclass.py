@@ -11,10 +11,6 @@ from howsure.forecasts.binary import refuse_improbable
 from howsure.maths import scores
 from howsure.maths.types import Bools, Floats
 
-# Rounding to two decimals moves each class by up to half a point.
-ROUNDING_PER_CLASS = 0.005
-MOST_ROUNDING = 0.05
-
 
 @dataclass(frozen=True)
 class Multiclass(ProbabilityForecast):
@@ -37,7 +33,7 @@ class Multiclass(ProbabilityForecast):
         off = np.abs(total - 1)
         refuse(
             "classes",
-            off > min(ROUNDING_PER_CLASS * values.shape[1], MOST_ROUNDING) + 1e-6,
+            off > scores.allowed_rounding(values.shape[1]),
             "Class probabilities sum to 1, give or take rounding. Name every class's column and "
             "no other; for raw scores add --logits.",
         )

@@ -107,6 +107,11 @@ def probability_bins(prob: Floats, bins: int) -> Ints:
     return np.minimum((prob * (bins * (1 + 1e-7))).astype(np.intp), bins - 1)
 
 
+def allowed_rounding(classes: int) -> float:
+    """How far class probabilities may miss a sum of 1: two decimals move each by half a point."""
+    return min(0.005 * classes, 0.05) + 1e-6
+
+
 def _rank_weights(size: int) -> Floats:
     """Sorted values times these sum to the distances between all unordered pairs."""
     return np.arange(1 - size, size, 2, dtype=np.float64)

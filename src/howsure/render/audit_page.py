@@ -9,8 +9,9 @@ from howsure.auditing.words import few_digits, percent
 from howsure.render import phrases
 from howsure.render.audit_charts import audit_charts
 from howsure.render.audit_order import ROUTINE_IN_GROUPS, whole_and_groups
-from howsure.render.audit_tables import audit_tables, capital, name_cell
+from howsure.render.audit_tables import audit_tables, name_cell
 from howsure.render.page import Cell, render
+from howsure.render.phrases import capital
 
 FINDING_TITLES = {
     "overconfident": "Surer than it should be",

@@ -8,7 +8,7 @@ from howsure.auditing.words import level_text
 from howsure.render import phrases
 from howsure.render.audit_order import leads, row_name, whole_and_groups
 from howsure.render.page import Cell, Grid
-from howsure.render.phrases import figure, interval, metric_name
+from howsure.render.phrases import capital, figure, interval, metric_name
 from howsure.render.terminal import shorten
 
 MOST_ROWS = 40
@@ -63,10 +63,6 @@ def name_cell(name: str) -> Cell:
 
 def metric_cell(metric: Metric | None) -> Cell:
     return Cell("") if metric is None else Cell(figure(metric.value, 4), interval(metric))
-
-
-def capital(text: str) -> str:
-    return text[:1].upper() + text[1:]
 
 
 def left_out(count: int, shown: int = MOST_ROWS) -> str:

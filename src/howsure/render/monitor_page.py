@@ -7,7 +7,7 @@ from howsure.monitoring.results import PROVISIONAL, STATUSES, Timeline, Watch
 from howsure.render import monitor_phrases as phrases
 from howsure.render.monitor_charts import WIDE, monitor_charts
 from howsure.render.page import Cell, Grid, render
-from howsure.render.phrases import roles_used
+from howsure.render.phrases import capital, roles_used
 
 _RECENT = 14
 _MOST_ALARMS = 20
@@ -27,7 +27,7 @@ def monitor_page(watch: Watch) -> str:
         advice=phrases.advice(watch),
         regimes=[phrases.regime_summary(watch, regime) for regime in watch.regimes],
         alarms=[
-            (alarm, phrases.name_of(alarm), phrases.capital(phrases.alarm_span(watch, alarm)))
+            (alarm, phrases.name_of(alarm), capital(phrases.alarm_span(watch, alarm)))
             for alarm in phrases.open_first(watch)[:_MOST_ALARMS]
         ],
         more_alarms=max(len(watch.alarms) - _MOST_ALARMS, 0),
@@ -42,7 +42,7 @@ def monitor_page(watch: Watch) -> str:
 
 def _key_figures(watch: Watch, timeline: Timeline) -> list[tuple[str, Cell]]:
     _, rows, missing, observed, stated, lately, _ = phrases.overview_row(timeline, _RECENT)
-    name = phrases.capital(phrases.rate_name(timeline))
+    name = capital(phrases.rate_name(timeline))
     provisional = int((timeline.status == STATUSES.index(PROVISIONAL)).sum())
     settled = len(timeline.numbers) - provisional
     still_open = sum(alarm.end is None for alarm in watch.alarms)

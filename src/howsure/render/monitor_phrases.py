@@ -13,7 +13,7 @@ from howsure.monitoring import results
 from howsure.monitoring.durations import Moment, moment_text
 from howsure.monitoring.periods import RowPeriods
 from howsure.monitoring.results import STATUSES, Alarm, Regime, Timeline, Watch
-from howsure.render.phrases import group_name, some
+from howsure.render.phrases import capital, group_name, some
 
 VERDICT_WORDS = {"pass": "No alarm", "fail": "Alarm", "unsure": "Unsure"}
 _VERDICT_ORDER = {"fail": 0, "unsure": 1, "pass": 2}
@@ -119,10 +119,6 @@ def sensitivity(timeline: Timeline) -> str:
         f"{timeline.reference_periods:,} periods, one of {gap} points takes about "
         f"{counted(timeline.caught_in, 'period')} to raise an alarm."
     )
-
-
-def capital(text: str) -> str:
-    return text[:1].upper() + text[1:]
 
 
 def rate_name(timeline: Timeline) -> str:

@@ -36,6 +36,10 @@ _FEW_RESULTS = 4
 _VERDICT_ORDER = {"fail": 0, "unsure": 1, "pass": 2}
 
 
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def figure(value: float, decimals: int = 6) -> str:
     """Fixed decimals for ordinary sizes, so that columns of figures line up."""
     size = abs(value)

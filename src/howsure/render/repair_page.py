@@ -9,11 +9,11 @@ from howsure.auditing.words import level_text, percent
 from howsure.render import phrases
 from howsure.render.audit_charts import calibration_charts
 from howsure.render.audit_page import VERDICT_WORDS, topics
-from howsure.render.audit_tables import MOST_ROWS, capital, metric_cell, name_cell
+from howsure.render.audit_tables import MOST_ROWS, metric_cell, name_cell
 from howsure.render.charts import Chart
 from howsure.render.fit_text import harm, whose
 from howsure.render.page import Cell, Grid, render
-from howsure.render.phrases import figure
+from howsure.render.phrases import capital, figure
 from howsure.repairs.story import Account, Check, Story, Trial
 from howsure.tables.layout import Layout
 

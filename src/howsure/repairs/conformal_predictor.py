@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from howsure import arrays
+from howsure.auditing.words import counted
 from howsure.errors import HowsureWarning, InputError, NotFittedError
 from howsure.files import PathLike
 from howsure.maths.conformal import Thresholds, exact_level, rows_needed, select_threshold
@@ -161,7 +162,7 @@ class ConformalPredictor:
         state = "not calibrated"
         if self._calibration is not None:
             rows, outputs = self._calibration.rows, self._calibration.outputs
-            state = f"calibrated on {_counted(rows, 'row')} of {_counted(outputs, 'output')}"
+            state = f"calibrated on {counted(rows, 'row')} of {counted(outputs, 'output')}"
         model = type(self.base_predictor).__name__
         return f"ConformalPredictor({model}, alpha={self.alpha}, {state})"
 
@@ -198,7 +199,7 @@ class ConformalPredictor:
         prediction = predict(self.base_predictor, X, calibration.source)
         if (outputs := arrays.count_outputs(prediction.center)) != calibration.outputs:
             raise InputError(
-                f"The model predicts {_counted(outputs, 'output')}, but was calibrated with "
+                f"The model predicts {counted(outputs, 'output')}, but was calibrated with "
                 f"{calibration.outputs}. Use the same model, or calibrate again."
             )
         return prediction
@@ -216,7 +217,3 @@ def _outcomes(prediction: Prediction, y: ArrayLike, name: str) -> Floats:
     outcomes = arrays.output_table(y, name)
     arrays.same_rows(**{name: outcomes, CENTER: prediction.center})
     return arrays.shaped_like(outcomes, name, prediction.center, CENTER)
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from howsure.auditing.placing import numbered
-from howsure.auditing.plan import no_usable_rows, placed, times_of
+from howsure.auditing.plan import no_usable_rows, placed, refuse_too_many, times_of
 from howsure.errors import InputError
 from howsure.forecasts.base import Forecast
-from howsure.limits import MAX_GROUPS, MAX_MODELS
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.repairs.grouping import Coded, Key, runs, tracks_of
 from howsure.repairs.sample import Limits, Rows, Sample
@@ -143,7 +142,7 @@ def _forecasters(batch: Batch, layout: Layout) -> dict[str | None, Ints | slice]
         return dict.fromkeys((track.model for track in layout.tracks), slice(None))
     found = Coded.of(batch.frame, ["model"]).rows()
     found.pop((None,), None)
-    _refuse_too_many(layout, "model", len(found), MAX_MODELS)
+    refuse_too_many(layout, "model", len(found))
     return {model: rows for (model,), rows in found.items()}
 
 
@@ -151,16 +150,8 @@ def _groups(batch: Batch, layout: Layout) -> tuple[Ints | None, tuple[Key, ...]]
     if not layout.roles.by:
         return None, ()
     keys, codes = Coded.of(batch.frame, keys_of(layout, "by"))
-    _refuse_too_many(layout, "by", len(keys), MAX_GROUPS)
+    refuse_too_many(layout, "by", len(keys))
     return codes, tuple(keys)
-
-
-def _refuse_too_many(layout: Layout, role: str, count: int, most: int) -> None:
-    if count > most:
-        raise InputError(
-            f"--{role} {', '.join(layout.roles.names(role))} has {count:,} different values; the "
-            f"limit is {most:,}. Choose a coarser column, or narrow the rows with --where."
-        )
 
 
 def _refuse_outside(batch: Batch, rows: TableRows, index: int, limits: Limits) -> None:

@@ -83,7 +83,7 @@ class PosteriorCalibrator:
                 f"{n_samples:,} samples of {center.size:,} values are more than the limit of "
                 f"{limits.MAX_DRAWN_VALUES:,}. Lower n_samples, or pass the rows in batches."
             )
-        u = draw_uniforms(dependence, (n_samples * len(center),), _generator(rng))
+        u = draw_uniforms(dependence, (n_samples * len(center),), arrays.generator(rng, "rng"))
         draws = _map_in_place(ResidualMap.quantile, maps, u).reshape(n_samples, *center.shape)
         draws *= sigma
         draws += center
@@ -210,12 +210,3 @@ def _map_in_place(
 
     map_chunks(convert, len(table))
     return table
-
-
-def _generator(rng: np.random.Generator | int | None) -> np.random.Generator:
-    try:
-        return np.random.default_rng(rng)
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"rng is {rng!r}. Give a seed (a whole number, 0 or more) or a NumPy Generator."
-        ) from error
