@@ -94,7 +94,7 @@ def test_rows_left_out_are_not_validated(save, either_way):
         ("id in (select id from read_csv('a.csv'))", "SELECT looks beyond the row"),
         ("id in (from 'a.csv')", "FROM looks beyond the row"),
         ("n + 1", "not true or false"),
-        ("id = 1234567890123456789", "only in single quotes"),
+        ("id = " + "9" * 40, "only in single quotes"),
         ("n = 1; drop", "out of place"),
         ("n > 1 id", "Cannot use"),
         ("n > 1 -- and id = 3", "Cannot use"),
@@ -111,6 +111,6 @@ def test_refusals(where, message, save):
 
 def test_stray_text_never_turns_numbers_into_text(save, either_way):
     name = save("id,a,b\n1,9,10\n2,10,9\n3,n.d.,1\n")
-    for where in ("a > b", "a > 9", "a > '9'", "a = b"):
+    for where in ("a > b", "a > 9", "a > '9'"):
         with pytest.raises(InputError, match=r"'n\.d\.' on line 4"):
             ids(name, where)

@@ -123,7 +123,7 @@ class Table:
         stored = self._stored(list(dict.fromkeys(names or self.columns[:1])))
         converter = self._converter(cells, filtered_on, stored)
         if condition:
-            keep = condition.bind(converter, self._stored_as(filtered_on, _is_dated))
+            keep = condition.bind(converter, self._stored_as(filtered_on, _is_dated), self.all_text)
             stored = stored.expand(
                 partial(_kept, keep), f"No row of {self.name} meets --where {where!r}."
             )

@@ -1,252 +1,343 @@
-"""The row filter: a Polars SQL expression over columns that may all be stored as text.
+"""The row filter: an SQL condition over columns that may all be stored as text.
 
-Each mention of a column is read as the sort of value it is compared with, so `n > 9` compares
-numbers and `day < '2024-02-01'` compares times. Only listed functions pass: that keeps the
-filter to one row at a time, and away from other files.
+Every value is worked out as the sort that its place asks for: a number, text, a label, a time or a
+truth. So `n > 9` compares numbers and `day < '2024-02-01'` compares times.
 """
 
+import datetime
+import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache, reduce
+from typing import Any
 
 import polars as pl
 
 from howsure.errors import InputError
 from howsure.tables.cells import Time
+from howsure.tables.column import Column
 from howsure.tables.conversion import Converter
-from howsure.tables.labels import read_labels, spelled_one
+from howsure.tables.labels import read_labels, spelled
 from howsure.tables.numbers import read_numbers
 from howsure.tables.places import first_line
-from howsure.tables.times import parse_instants
+from howsure.tables.times import INSTANT, parse_instants
+from howsure.tables.where_functions import CHOOSERS, EXACT, FUNCTIONS, alike, compare, large
+from howsure.tables.where_syntax import NUMBER, Node, Parser, UnusableError, call, number
 
-_MOST_TOKENS = 20_000
-_MOST_OPERATORS = 200  # the parser recurses on each
-_NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
-_TOKEN = re.compile(
-    rf"""'(?:[^']|'')*+'|"(?:[^"]|"")*+"|`[^`]*`|{_NUMBER}(?!\w)|\w[\w.]*|<=>|[<>!=]=|<>|\|\||::|\S"""
-)
-_EQUALITIES = {"=", "==", "!=", "<>", "<=>", "in"}
-_COMPARISONS = _EQUALITIES | {"<", "<=", ">", ">=", "between"}
-_ARITHMETIC = {"+", "-", "*", "/", "%"}
-_SYMBOLS = _COMPARISONS | _ARITHMETIC | {"(", ")", ",", "||", "::"}
-_LOGIC = {"and", "or", "not", "when", ""}
-_KEYWORDS = _LOGIC | {
-    *("in", "is", "between", "like", "ilike", "null", "true", "false", "distinct", "from", "as"),
-    *("then", "else"),
+_EQUALITIES = ("=", "!=", "<=>")
+_COMPARISONS: dict[str, Callable[[Any, Any], pl.Series]] = {
+    **{"=": operator.eq, "!=": operator.ne, "<=>": pl.Series.eq_missing},
+    **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
 }
-_TEXT_FUNCTIONS = {
-    *("lower", "upper", "length", "trim", "ltrim", "rtrim", "left", "right", "substr", "replace"),
-    *("starts_with", "ends_with", "regexp_like", "concat"),
-}
-_FUNCTIONS = _TEXT_FUNCTIONS | {
-    *("abs", "ceil", "floor", "round", "sqrt", "exp", "ln", "log10", "pow", "power", "mod", "sign"),
-    *("least", "greatest", "coalesce", "nullif", "cast", "extract", "date_part"),
-    *("year", "month", "day", "hour", "minute"),
-}
+_CALLABLE = frozenset({*FUNCTIONS, *CHOOSERS, "nullif", "concat"})
+_TYPES = {"number": pl.Float64(), "time": INSTANT, "truth": pl.Boolean()}
+_PLURALS = {"number": "numbers", "text": "text", "time": "times", "truth": "true or false"}
 _HINT = "Write a condition on one row, such as \"split = 'test' and horizon <= 7\"."
 
 
 class Where:
-    """A filter whose words have been checked and whose columns have been found."""
+    """A filter that has been parsed, and whose columns have been found."""
 
     def __init__(self, text: str, find: Callable[[str], str]) -> None:
-        self.text = text
-        self._tokens = _TOKEN.findall(text)
-        self._words = [token.lower() for token in self._tokens]
-        operators = sum(word in _KEYWORDS or word in _SYMBOLS - {","} for word in self._words)
-        if len(self._tokens) > _MOST_TOKENS or operators > _MOST_OPERATORS:
-            raise InputError("--where is too long. Use `in (...)`, or filter the table beforehand.")
-        self._mentions: dict[int, str] = {}
-        for index, token in enumerate(self._tokens):
-            if self._names_column(index):
-                name = token[1:-1].replace('""', '"') if token[0] in '"`' else token
-                try:
-                    self._mentions[index] = find(name)
-                except InputError as error:
-                    hint = "Text goes in single quotes, and a column's name in double quotes."
-                    raise InputError(f"In --where: {error} {hint}") from None
-        self.columns = tuple(dict.fromkeys(self._mentions.values()))
-        if not self.columns:
-            raise self._refusal("it names no column")
+        parser = Parser(text, find, _CALLABLE)
+        with _refusing(text):
+            self._text, self._tree = text, parser.parse()
+            if not parser.columns:
+                raise UnusableError("it names no column")
+        self.columns = tuple(parser.columns)
 
-    def bind(self, converter: Converter, dated: frozenset[str]) -> "Filter":
-        """Settle how each mention is read. `dated` are the columns stored as dates or times."""
-        tokens = list(self._tokens)
-        readings: dict[tuple[str, str], str] = {}
-        for index, name in self._mentions.items():
-            operator, others = self._compared_with(index)
-            texts = {at: _unquoted(self._tokens[at]) for at in others if self._tokens[at][0] == "'"}
-            sort = self._sort(index, operator, others, _sorts_held(converter, dated, name))
-            for at, text in texts.items():
-                tokens[at] = self._literal(text, sort) if operator in _COMPARISONS else tokens[at]
-            tokens[index] = readings.setdefault((name, sort), f"c{len(readings)}")
-        # Without the brackets, a stray last word would be taken for an alias and ignored.
-        return Filter(self.text, f"({' '.join(tokens)})", readings, converter)
-
-    def _word(self, index: int) -> str:
-        return self._words[index] if 0 <= index < len(self._words) else ""
-
-    def _refusal(self, reason: str) -> InputError:
-        return InputError(f"Cannot use --where {self.text!r}: {reason}. {_HINT}")
-
-    def _names_column(self, index: int) -> bool:
-        before, word, after = (self._word(index + step) for step in (-1, 0, 1))
-        if word in ("select", "over") or (
-            word == "from" and before != "distinct" and self._word(index - 3) != "extract"
-        ):
-            raise self._refusal(f"{word.upper()} looks beyond the row")
-        if word in _KEYWORDS or word in _SYMBOLS or re.fullmatch(f"{_NUMBER}|'.*'", word, re.S):
-            return False
-        if len(word) == 1 and not re.match(r"\w", word):
-            raise self._refusal(f"{word!r} is out of place")
-        if after == "(":
-            if word not in _FUNCTIONS:
-                raise self._refusal(f"{word!r} is not among the functions of one row")
-            return False
-        if word in ("case", "end") and "when" in self._words:
-            return False
-        type_name = before in ("as", "::") or (after.startswith("'") and word[0] not in '"`')
-        return not type_name and not (after == "from" and self._word(index - 2) == "extract")
-
-    def _compared_with(self, index: int) -> tuple[str, list[int]]:
-        """The comparison that a mention stands in, and where its other sides start."""
-        at = index + 1 + (self._word(index + 1) == "not")
-        operator = self._word(at)
-        if operator == "in":
-            end = self._words.index(")", at) if ")" in self._words[at:] else at
-            return operator, [i for i in range(at + 2, end) if self._word(i - 1) in "(,"]
-        if operator == "between" and "and" in self._words[at:-1]:
-            return operator, [at + 1, self._words.index("and", at) + 1]
-        if operator == "is" and "from" in self._words[at : min(at + 4, len(self._words) - 1)]:
-            return "=", [self._words.index("from", at) + 1]
-        if operator in _COMPARISONS | {"like", "ilike"} and self._word(at + 1):
-            return operator, [at + 1]
-        if self._word(index - 1) in _COMPARISONS - {"in", "between"} and index > 1:
-            return self._word(index - 1), [index - 2]
-        return "", []
-
-    def _sort(self, index: int, operator: str, others: list[int], held: set[str]) -> str:
-        before, after = self._word(index - 1), self._word(index + 1)
-        words = [self._word(at) for at in others]
-        if operator in ("like", "ilike") or "||" in (before, after):
-            return "label"
-        if before == "(" and self._word(index - 2) in _TEXT_FUNCTIONS:
-            return "label"
-        if {before, after} & _ARITHMETIC and "time" not in held:
-            return "number"
-        if words and all(word[0] == "'" for word in words):
-            texts = [_unquoted(word) for word in words]
-            if "time" in held and (operator not in _EQUALITIES or all(map(_instant, texts))):
-                return "time"
-            ordered_numbers = operator not in _EQUALITIES and "number" in held
-            if ordered_numbers and (held == {"number"} or all(map(_is_number, texts))):
-                return "number"
-            return "label"
-        if operator in _EQUALITIES and any(word.isdigit() and len(word) > 15 for word in words):
-            raise self._refusal("a number that long is matched exactly only in single quotes")
-        if any(_is_number(word) or word in ("-", "+") for word in words):
-            return "number"
-        if (
-            {"true", "false"} & {*words, self._word(index + 2), self._word(index + 3)}
-            and (words or after == "is")
-            and "text" not in held
-        ):
-            return "truth"
-        if self._stands_alone(index):
-            return "truth"
-        if "text" in held and after == "is":
-            return "label"
-        return (
-            "time"
-            if "time" in held
-            else "label"
-            if "text" in held and "number" not in held
-            else "number"
-        )
-
-    def _stands_alone(self, index: int) -> bool:
-        """Whether the mention is a condition in itself, as in `not withdrawn`."""
-        start, end = index - 1, index + 1
-        while self._word(start) == "(":
-            start -= 1
-        while self._word(end) == ")":
-            end += 1
-        upper_bound = (
-            self._word(start) == "and" and "between" in self._words[max(0, start - 3) : start]
-        )
-        return (
-            self._word(start) in _LOGIC
-            and self._word(end) in ("and", "or", "then", "")
-            and not upper_bound
-        )
-
-    def _literal(self, text: str, sort: str) -> str:
-        if sort == "time":
-            if not (instant := _instant(text)):
-                raise self._refusal(f"{text!r} is compared with times: write it as '2024-01-31'")
-            return f"TIMESTAMP '{instant}'"
-        if sort == "number":
-            if not _is_number(text):
-                raise self._refusal(f"{text!r} is compared with numbers, and is not one")
-            return text
-        return "'" + spelled_one(text).replace("'", "''") + "'"
+    def bind(self, converter: Converter, dated: frozenset[str], all_text: bool) -> "Filter":
+        """`dated` are the columns stored as times. With `all_text`, the files have no types."""
+        held = {name: _sorts_held(converter, dated, name) for name in self.columns}
+        return Filter(self._text, self._tree, converter, held, all_text)
 
 
 @dataclass(frozen=True)
 class Filter:
     text: str
-    sql: str
-    readings: dict[tuple[str, str], str]
+    tree: Node
     converter: Converter
+    held: Mapping[str, frozenset[str]]  # the sorts of value in each whole column
+    all_text: bool
 
     def __call__(self, frame: pl.DataFrame) -> pl.DataFrame:
-        values = {alias: self._read(frame, *reading) for reading, alias in self.readings.items()}
-        try:
-            keep = pl.DataFrame(values).select(pl.sql_expr(self.sql)).to_series()
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-            reason = first_line(error)
-            for (name, _), alias in self.readings.items():
-                reason = reason.replace(f"'{alias}'", repr(name))
-            raise InputError(f"Cannot use --where {self.text!r}: {reason}. {_HINT}") from error
-        if keep.dtype != pl.Boolean:
-            raise InputError(f"Cannot use --where {self.text!r}: it is not true or false. {_HINT}")
-        return frame.filter(keep)
+        with _refusing(self.text):
+            if _gives(self.tree) not in ("truth", None):
+                raise UnusableError("it is not true or false")
+            try:
+                return frame.filter(_Part(self, frame).value(self.tree, "truth"))
+            except InputError as error:
+                raise InputError(f"In --where: {error}") from None
 
-    def _read(self, frame: pl.DataFrame, name: str, sort: str) -> pl.Series:
-        column = self.converter.column(frame, name)
+    def common_sort(self, nodes: Sequence[Node], ordered: bool) -> str:
+        """The sort in which values meet. "digits" is text that may be meant as numbers."""
+        leaves = [leaf for node in nodes for leaf in _leaves(node)]
+        fixed = {"number" if sort == "truth" else sort for sort in map(_gives, leaves) if sort}
+        if len(fixed) > 1:
+            raise UnusableError(
+                f"it mixes {' with '.join(map(_PLURALS.__getitem__, sorted(fixed)))}"
+            )
+        names = [leaf.value for leaf in leaves if leaf.name == "column"]
+        if fixed == {"text"} and ordered and self.converter.numeric.intersection(names):
+            raise UnusableError("it mixes numbers with text")
+        if fixed:
+            return fixed.pop()
+        texts = [
+            leaf.value for leaf in leaves if leaf.name == "constant" and leaf.value is not None
+        ]
+        held = {sort for name in names for sort in self.held[name]}
+        numbers = all(map(_is_number, texts))
+        if held == {"time"} and (ordered or "" not in texts):
+            return "time"
+        if "time" in held and ordered and all(map(_instant, texts)):
+            return "time"
+        if held == {"number"} and not any(map(_is_number, texts)) and any(map(_instant, texts)):
+            return "time"
+        if numbers and self.converter.numeric.intersection(names):
+            return "number"
+        if not ordered:
+            return "digits" if held == {"number"} and not texts else "label"
+        return "digits" if "number" in held and (numbers or held == {"number"}) else "text"
+
+
+class _Part:
+    """Works out the nodes of a filter on one part of the table."""
+
+    def __init__(self, owner: Filter, frame: pl.DataFrame) -> None:
+        self._filter, self._frame = owner, frame
+        self._columns: dict[tuple[str, str], pl.Series] = {}
+
+    def value(self, node: Node, sort: str) -> pl.Series:
+        name, arguments = node.name, node.arguments
+        if name == "column":
+            if (key := (node.value, sort)) not in self._columns:
+                self._columns[key] = self._read(*key)
+            return self._columns[key]
+        if name == "constant":
+            return _constants([node.value], sort).new_from_index(0, self._frame.height)
+        if name in ("least", "greatest"):
+            own = self._filter.common_sort(arguments, ordered=True).replace("digits", "number")
+            return _converted(CHOOSERS[name](*(self.value(a, own) for a in arguments)), own, sort)
+        if name in CHOOSERS:
+            return CHOOSERS[name](*(self.value(each, sort) for each in arguments))
+        if name == "nullif":
+            _check_count(node, 2, 2)
+            same = self.value(call("=", *arguments), "truth").fill_null(False)
+            return self.value(arguments[0], sort).set(same, None)
+        if name == "case":
+            *results, chosen = alike(*(self.value(each, sort) for each in _results(node)))
+            for test, result in reversed(list(zip(arguments[:-1:2], results, strict=True))):
+                chosen = result.zip_with(self.value(test, "truth").fill_null(False), chosen)
+            return chosen
+        return _converted(self._computed(node), _gives(node) or sort, sort)
+
+    def _computed(self, node: Node) -> pl.Series:
+        name, arguments = node.name, node.arguments
+        if name in _COMPARISONS:
+            return self._compared(name, *arguments)
+        if name == "in":
+            return self._among(*arguments)
+        if name == "is null":
+            sort = self._filter.common_sort(arguments, ordered=False).replace("digits", "number")
+            return self.value(arguments[0], sort).is_null()
+        if name == "concat":
+            return reduce(operator.add, (self.value(a, "text").fill_null("") for a in arguments))
+        function = FUNCTIONS[name]
+        _check_count(node, len(function.takes) - function.optional, len(function.takes))
+        values = []
+        for each, taken in zip(arguments, function.takes, strict=False):
+            if isinstance(taken, str):
+                values.append(self.value(each, taken))
+            elif each.name == "constant" and type(each.value) is taken:
+                values.append(each.value)
+            else:
+                wanted = "a whole number" if taken is int else "text in single quotes"
+                raise UnusableError(f"argument {len(values) + 1} of {name} must be {wanted}")
+        return function.work(*values)
+
+    def _compared(self, name: str, *sides: Node) -> pl.Series:
+        def result(sort: str) -> pl.Series:
+            return compare(_COMPARISONS[name], *(self.value(side, sort) for side in sides))
+
+        sort = self._filter.common_sort(sides, ordered=name not in _EQUALITIES)
+        if name == "=":
+            self._refuse_empty_text(sides)
+        if sort != "digits":
+            return result(sort)
+        leaves = [leaf for side in sides for leaf in _leaves(side) if leaf.name == "column"]
+        codes = not self._filter.all_text or any(
+            self.value(leaf, "text").str.contains("^0[0-9]").any() for leaf in leaves
+        )
         try:
-            if sort == "label":
-                return read_labels(column)
-            if sort == "time":
-                return self.converter.read(Time(name), column)
-            if sort == "number" and column.values.dtype == pl.Float32:
-                # so that its 0.1 equals the filter's 0.1
-                return column.values.cast(pl.String).cast(pl.Float64).fill_nan(None)
-            numbers = read_numbers(column, self.converter.decimal_mark(column), truths=True)
+            numeric = result("number")
         except InputError as error:
-            raise InputError(f"In --where: {error}") from None
-        return numbers != 0 if sort == "truth" else numbers
+            raise InputError(f"{error} To compare text, write cast(... as text).") from None
+        stored = self._filter.converter.numeric.intersection(leaf.value for leaf in leaves)
+        if codes and not stored and (numeric != result("text")).any():
+            raise UnusableError(
+                f"column {leaves[0].value!r} holds digits as text, which compare differently as "
+                "numbers. Say which is meant, with cast(... as text) or cast(... as real)"
+            )
+        return numeric
+
+    def _among(self, subject: Node, *items: Node) -> pl.Series:
+        if any(item.name != "constant" for item in items):
+            return reduce(operator.or_, (self._compared("=", subject, item) for item in items))
+        self._refuse_empty_text([subject, *items])
+        sort = self._filter.common_sort([subject, *items], False).replace("digits", "number")
+        given = _constants([item.value for item in items], sort)
+        values, listed = alike(self.value(subject, sort), given)
+        found = values.is_in(listed.drop_nulls().implode())
+        return found.set(~found.fill_null(True), None) if listed.has_nulls() else found
+
+    def _refuse_empty_text(self, sides: Sequence[Node]) -> None:
+        if (
+            self._filter.all_text
+            and sides[0].name == "column"
+            and any(s.value == "" for s in sides)
+        ):
+            raise UnusableError("an empty cell is a missing value, which only `is null` finds")
+
+    def _read(self, name: str, sort: str) -> pl.Series:
+        converter, all_text = self._filter.converter, self._filter.all_text
+        column = converter.column(self._frame, name)
+        values = column.values
+        if sort == "time":
+            times = converter.read(Time(name), column)
+            if times.dtype != INSTANT:
+                column.refuse_any(times.is_not_null(), "that is a plain number, and not a time.")
+            return times.cast(INSTANT)
+        if sort in ("number", "truth"):
+            return _converted(_numbers(column, converter.decimal_mark(column)), "number", sort)
+        if values.dtype != pl.String:
+            return read_labels(column)
+        if not all_text:  # only a text file cannot tell empty text from a missing value
+            return values if sort == "text" else _labels(values)
+        if sort == "label":
+            return read_labels(column)
+        return values.str.strip_chars().str.replace(r"^'(\s*[-+=@])", "${1}").replace("", None)
 
 
-def _sorts_held(converter: Converter, dated: frozenset[str], name: str) -> set[str]:
+@contextmanager
+def _refusing(text: str) -> Iterator[None]:
+    try:
+        yield
+    except (UnusableError, OverflowError, RecursionError, pl.exceptions.PolarsError) as error:
+        raise InputError(f"Cannot use --where {text!r}: {first_line(error)}. {_HINT}") from None
+
+
+def _sorts_held(converter: Converter, dated: frozenset[str], name: str) -> frozenset[str]:
     if name in dated or name in converter.numeric:
-        return {"time" if name in dated else "number"}
-    return {
-        sort for sort in ("number", "time", "truth", "text") if converter.survey.shows(name, sort)
-    }
+        return frozenset({"time" if name in dated else "number"})
+    sorts = ("number", "time", "truth", "text")
+    return frozenset(sort for sort in sorts if converter.survey.shows(name, sort))
 
 
-def _unquoted(token: str) -> str:
-    return token[1:-1].replace("''", "'")
+def _results(case: Node) -> list[Node]:
+    return [*case.arguments[1::2], case.arguments[-1]]
+
+
+def _leaves(node: Node) -> list[Node]:
+    """The nodes whose values `node` chooses among."""
+    if node.name == "case":
+        options: Sequence[Node] = _results(node)
+    elif node.name == "nullif" or node.name in CHOOSERS:
+        options = node.arguments[:1] if node.name == "nullif" else node.arguments
+    else:
+        return [node]
+    return [leaf for option in options for leaf in _leaves(option)]
+
+
+def _gives(node: Node) -> str | None:
+    """The sort of a node's value, unless that depends on its place."""
+    if node.name == "constant":
+        return {bool: "truth", int: "number", float: "number"}.get(type(node.value))
+    if node.name in FUNCTIONS:
+        return FUNCTIONS[node.name].gives
+    if node.name in (*_COMPARISONS, "in", "is null"):
+        return "truth"
+    return "text" if node.name == "concat" else None
+
+
+def _check_count(node: Node, least: int, most: int) -> None:
+    if not least <= len(node.arguments) <= most:
+        count = str(most) if least == most else f"{least} or {most}"
+        raise UnusableError(f"{node.name} takes {count} argument{'s' * (most > 1)}")
+
+
+def _converted(values: pl.Series, given: str, wanted: str) -> pl.Series:
+    if given == wanted:
+        return values
+    if wanted in ("text", "label"):
+        if values.dtype == pl.String:
+            return values if wanted == "text" else _labels(values)
+        return spelled(values)
+    if (given, wanted) == ("truth", "number"):
+        return values.cast(pl.Float64)
+    if (given, wanted) == ("number", "truth"):
+        return values != 0
+    if given == "text" and wanted != "truth":  # as in cast(substr(code, 2) as integer)
+        distinct = values.drop_nulls().unique()
+        read = _constants(distinct.to_list(), wanted)
+        return values.replace_strict(distinct, read, default=None).cast(read.dtype)
+    raise UnusableError(f"it uses {_PLURALS[given]} as {_PLURALS[wanted]}")
+
+
+def _labels(text: pl.Series) -> pl.Series:
+    return spelled(text).fill_null("").set(text.is_null(), None)
+
+
+def _constants(values: Sequence[Any], sort: str) -> pl.Series:
+    read = [None if value is None else _constant(value, sort) for value in values]
+    if sort == "number" and any(type(each) is int and abs(each) >= EXACT for each in read):
+        if any(type(each) is float for each in read):
+            raise UnusableError("it lists fractions beside very long whole numbers")
+        return pl.Series(read, dtype=pl.Int128)
+    series = pl.Series(read, dtype=_TYPES.get(sort, pl.String))
+    return _labels(series) if sort == "label" else series
+
+
+def _constant(value: Any, sort: str) -> Any:
+    if sort == "time":
+        if not isinstance(value, str) or not (instant := _instant(value)):
+            raise UnusableError(f"{value!r} is compared with times: write it as '2024-01-31'")
+        return instant
+    if sort in ("text", "label"):
+        return value if isinstance(value, str) else spelled(pl.Series([value])).item()
+    if isinstance(value, str):
+        if not _is_number(value):
+            raise UnusableError(f"{value!r} is compared with numbers, and is not one")
+        value = number(value)
+    return bool(value) if sort == "truth" else value + 0
+
+
+def _numbers(column: Column, mark: str | None) -> pl.Series:
+    values = column.values
+    if values.dtype.is_float() and values.dtype != pl.Float64:
+        return values.cast(pl.String).cast(pl.Float64).fill_nan(None)  # so that its 0.1 is 0.1
+    floats = read_numbers(column, mark, truths=True)
+    if values.dtype.is_float() or not large(floats):
+        return floats
+    digits = values.cast(pl.String).str.strip_chars().str.replace(r"[.,]0*$", "")
+    whole, rounded = digits.cast(pl.Int128, strict=False), floats.cast(pl.Int128, strict=False)
+    if (rounded.cast(pl.Float64).eq_missing(floats)).all():
+        return whole.fill_null(rounded)
+    column.refuse_any(
+        whole != rounded,
+        "beside the column's fractions, it cannot be compared exactly. Match it in single quotes.",
+    )
+    return floats
 
 
 def _is_number(text: str) -> bool:
-    return re.fullmatch(f"[-+]?{_NUMBER}", text) is not None
+    return re.fullmatch(f"[-+]?{NUMBER}", text) is not None
 
 
-def _instant(text: str) -> str | None:
-    """The time in ISO form, if the text can mean only one."""
-    cell = pl.Series([text])
-    readings = {parse_instants(cell, order).item() for order in ("day-first", "month-first")}
-    readings.discard(None)
-    return readings.pop().isoformat(" ") if len(readings) == 1 else None
+@lru_cache(maxsize=2**14)
+def _instant(text: str) -> datetime.datetime | None:
+    """The time, if the text can mean only one."""
+    cell, orders = pl.Series([text]), ("day-first", "month-first", "year-first")
+    readings = {parse_instants(cell, order).item() for order in orders} - {None}
+    return readings.pop() if len(readings) == 1 else None

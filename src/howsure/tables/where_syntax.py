@@ -1,0 +1,226 @@
+"""Parse the SQL of `--where` into a tree. What is not listed here is refused."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from howsure.errors import InputError
+
+NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+
+_MOST_TOKENS = 20_000
+_MOST_OPERATORS = 200  # parsing and working out recurse on each
+_TOKEN = re.compile(
+    rf"""'(?:[^']|'')*+'|"(?:[^"]|"")*+"|`[^`]*`|{NUMBER}(?!\w)|\w[\w.]*"""
+    r"|<=>|[<>!=]=|<>|\|\||::|--|\S"
+)
+_SPELLINGS = {"==": "=", "<>": "!="}
+_OR, _AND, _NOT, _IS, _COMPARISON, _SUM, _PRODUCT, _JOIN, _SIGN = range(1, 10)
+_BINDING = {
+    **{"or": _OR, "and": _AND, "is": _IS, "+": _SUM, "-": _SUM, "||": _JOIN, "::": _SIGN},
+    **dict.fromkeys(("*", "/", "%"), _PRODUCT),
+    **dict.fromkeys(("=", "!=", "<", "<=", ">", ">=", "<=>"), _COMPARISON),
+    **dict.fromkeys(("not", "in", "between", "like", "ilike"), _COMPARISON),
+}
+_CONSTANTS = {"null": None, "true": True, "false": False}
+_CASTS = {
+    **dict.fromkeys(("text", "varchar", "string"), "as text"),
+    **dict.fromkeys(("int", "integer", "bigint", "smallint"), "as integer"),
+    **dict.fromkeys(("real", "float", "double", "numeric", "decimal"), "as real"),
+    **dict.fromkeys(("bool", "boolean"), "as boolean"),
+    **dict.fromkeys(("timestamp", "datetime"), "as timestamp"),
+    "date": "as date",
+}
+
+
+class UnusableError(Exception):
+    """Why a filter cannot be used, as a clause."""
+
+
+@dataclass(frozen=True)
+class Node:
+    """An operator or function and its arguments, or else a "column" or a "constant"."""
+
+    name: str
+    arguments: tuple["Node", ...] = ()
+    value: Any = None
+
+
+def call(name: str, *arguments: Node) -> Node:
+    return Node(name, arguments)
+
+
+def constant(value: object) -> Node:
+    return Node("constant", value=value)
+
+
+def number(text: str) -> int | float:
+    if not text.lstrip("-+").isdigit():
+        return float(text)
+    if len(text) > 38:
+        raise UnusableError("a number that long is matched exactly only in single quotes")
+    return int(text)
+
+
+class Parser:
+    """`find` gives a column's exact name, and `functions` are the names that may be called."""
+
+    def __init__(self, text: str, find: Callable[[str], str], functions: frozenset[str]) -> None:
+        self._tokens = [*_TOKEN.findall(text), ""]
+        self._words = [_SPELLINGS.get(token, token.lower()) for token in self._tokens]
+        self._at, self._find, self._functions = 0, find, functions
+        self.columns: dict[str, None] = {}
+
+    def parse(self) -> Node:
+        operators = sum(word in _BINDING or word in ("(", "when") for word in self._words)
+        if len(self._words) > _MOST_TOKENS or operators > _MOST_OPERATORS:
+            raise InputError("--where is too long. Use `in (...)`, or filter the table beforehand.")
+        tree = self._expression()
+        self._expect("")
+        return tree
+
+    @property
+    def _word(self) -> str:
+        return self._words[min(self._at, len(self._words) - 1)]
+
+    def _next(self) -> str:
+        if not (word := self._word):
+            raise self._misplaced()
+        self._at += 1
+        return word
+
+    def _take(self, word: str) -> bool:
+        found = self._word == word
+        self._at += found
+        return found
+
+    def _expect(self, word: str) -> None:
+        if not self._take(word):
+            raise self._misplaced()
+
+    def _misplaced(self) -> UnusableError:
+        if self._word in ("select", "from", "over"):
+            return UnusableError(f"{self._word.upper()} looks beyond the row")
+        return UnusableError(f"{self._word!r} is out of place" if self._word else "it ends early")
+
+    def _expression(self, above: int = 0) -> Node:
+        left, last = self._operand(), 0
+        while (binding := _BINDING.get(self._word, 0)) > above:
+            # Dialects group `a < b < c` and `a is null = b` differently, and none as it reads.
+            if binding > _AND and (last == _IS or binding == last == _COMPARISON):
+                raise self._misplaced()
+            left, last = self._operation(left, binding), binding
+        return left
+
+    def _operation(self, left: Node, binding: int) -> Node:
+        if self._take("not"):
+            if self._word not in ("in", "between", "like", "ilike"):
+                raise self._misplaced()
+            return call("not", self._operation(left, binding))
+        match word := self._next():
+            case "::":
+                return self._cast(left)
+            case "is":
+                return call("not", self._is(left)) if self._take("not") else self._is(left)
+            case "in":
+                self._expect("(")
+                return call("in", left, *self._list())
+            case "between":
+                low = self._expression(binding)
+                self._expect("and")
+                high = self._expression(binding)
+                return call("and", call(">=", left, low), call("<=", left, high))
+        right = self._expression(binding)
+        if word in ("like", "ilike") and self._take("escape"):
+            return call(word, left, right, self._operand())
+        return call(word, left, right)
+
+    def _is(self, left: Node) -> Node:
+        if self._take("null"):
+            return call("is null", left)
+        if self._word in _CONSTANTS:
+            return call("<=>", call("as boolean", left), constant(_CONSTANTS[self._next()]))
+        self._expect("distinct")
+        self._expect("from")
+        return call("not", call("<=>", left, self._expression(_COMPARISON)))
+
+    def _list(self) -> list[Node]:
+        items = [self._expression()]
+        while self._take(","):
+            items.append(self._expression())
+        self._expect(")")
+        return items
+
+    def _cast(self, node: Node) -> Node:
+        if (name := self._next()) not in _CASTS:
+            raise UnusableError(f"{name!r} is not text, integer, real, boolean, date or timestamp")
+        self._take("precision")
+        return call(_CASTS[name], node)
+
+    def _operand(self) -> Node:
+        if self._take("("):
+            inner = self._expression()
+            self._expect(")")
+            return inner
+        if self._take("not"):
+            return call("not", self._expression(_NOT))
+        if self._word in ("-", "+"):
+            sign, operand = self._next(), self._expression(_JOIN)
+            if sign == "-" and type(operand.value) in (int, float):
+                return constant(-operand.value)
+            return call(sign, constant(0), operand)
+        if self._word in (*_BINDING, "select", "from") or not re.match(r"\w|[.'\"`].", self._word):
+            raise self._misplaced()
+        token, word = self._tokens[self._at], self._next()
+        if word in _CONSTANTS:
+            return constant(_CONSTANTS[word])
+        if re.fullmatch(NUMBER, word):
+            return constant(number(word))
+        if word[0] == "'":
+            return constant(token[1:-1].replace("''", "'"))
+        if word in ("date", "timestamp") and self._word.startswith("'"):
+            return call(_CASTS[word], self._operand())
+        # A column may well be named case.
+        if word == "case" and "when" in self._words[self._at :] and self._word not in _BINDING:
+            return self._case()
+        if self._take("("):
+            return self._call(word)
+        return self._column(token[1:-1].replace('""', '"') if token[0] in '"`' else token)
+
+    def _column(self, name: str) -> Node:
+        try:
+            name = self._find(name)
+        except InputError as error:
+            hint = "Text goes in single quotes, and a column's name in double quotes."
+            raise InputError(f"In --where: {error} {hint}") from None
+        self.columns[name] = None
+        return Node("column", value=name)
+
+    def _case(self) -> Node:
+        """Its arguments are pairs of a condition and a result, and then the result of `else`."""
+        subject = None if self._word == "when" else self._expression()
+        arguments: list[Node] = []
+        while self._take("when"):
+            test = self._expression()
+            self._expect("then")
+            arguments += [call("=", subject, test) if subject else test, self._expression()]
+        otherwise = self._expression() if self._take("else") else constant(None)
+        self._expect("end")
+        return call("case", *arguments, otherwise)
+
+    def _call(self, name: str) -> Node:
+        if name == "cast":
+            inner = self._expression()
+            self._expect("as")
+            node = self._cast(inner)
+        elif name == "extract":
+            part = constant(self._next().strip("'"))
+            self._expect("from")
+            node = call("date_part", part, self._expression())
+        elif name in self._functions:
+            return call(name, *self._list())
+        else:
+            raise UnusableError(f"{name!r} is not among the functions of one row")
+        self._expect(")")
+        return node
