@@ -1,9 +1,12 @@
 """Parts that live on Dask. Tasks are pure, so Dask can redo those of a lost worker."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain
+from pkgutil import resolve_name
 from typing import Any, TypeVar
 
 import polars as pl
@@ -19,13 +22,14 @@ U = TypeVar("U")
 CONNECT_SECONDS = 10
 # Tasks computed at a time. It bounds what the client holds of their results.
 _WAVE = 64
+_NO_DASK = "--scheduler needs Dask: pip install 'howsure[dask]'."
 
 
 def delayed(fn: Callable[..., Any], **options: Any) -> Any:
     try:
         import dask
     except ImportError:
-        raise InputError("--scheduler needs Dask: pip install 'howsure[dask]'.") from None
+        raise InputError(_NO_DASK) from None
     return dask.delayed(fn, pure=False, **options)
 
 
@@ -139,9 +143,14 @@ def _computer(scheduler: str | None) -> Iterator[Callable[..., Any]]:
     import dask
 
     if scheduler is None:
+        if client := _attached_client():
+            _check_versions(client)
         yield dask.compute
         return
-    from distributed import Client
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError:
+        raise InputError(_NO_DASK) from None
 
     try:
         client = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -151,6 +160,38 @@ def _computer(scheduler: str | None) -> Iterator[Callable[..., Any]]:
             "Check the address given to --scheduler."
         ) from error
     try:
+        _check_versions(client)
         yield partial(dask.compute, scheduler=client.get)
+    except (KilledWorker, CancelledError) as error:
+        raise InputError(
+            f"The Dask cluster at {scheduler!r} gave up the work: {first_line(error)}. "
+            "Check its logs, and the workers' memory."
+        ) from error
     finally:
         client.close()
+
+
+def _attached_client() -> Any:
+    if distributed := sys.modules.get("distributed"):
+        with suppress(ValueError):
+            return distributed.default_client()
+    return None
+
+
+def _check_versions(client: Any) -> None:
+    """Another version could fail to load the tasks or, worse, work them out differently."""
+    for package in ("howsure", "polars"):
+        # Asked through the standard library, which a cluster without howsure can still run.
+        question = f"{package}:__version__"
+        own = resolve_name(question)
+        try:
+            found = {client.run_on_scheduler(resolve_name, question)}
+            found |= set(client.run(resolve_name, question).values())
+        except (ImportError, AttributeError):
+            found = {None}
+        if others := found - {own}:
+            fault = f"has {package} {other}" if (other := others.pop()) else f"lacks {package}"
+            raise InputError(
+                f"The Dask cluster {fault}. Install {package} {own}, as here, on the scheduler "
+                "and every worker."
+            )
