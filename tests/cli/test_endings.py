@@ -50,7 +50,7 @@ def test_a_closed_pipe_is_quiet_and_no_failed_gate(arguments):
 @pytest.mark.parametrize(
     ("number", "arguments"),
     [
-        (signal.SIGINT, [*APPLY, "earlier.csv"]),
+        (signal.SIGHUP, [*APPLY, "earlier.csv"]),
         (signal.SIGINT, ["fit", "table.csv", "-o", "earlier.csv"]),
         (signal.SIGTERM, ["audit", "table.csv", "--json", "earlier.csv"]),
     ],

@@ -1,12 +1,12 @@
 """The `howsure` command: its subcommands, and how each way of ending is told."""
 
-import io
 import os
 import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Annotated, Any, NoReturn
+from contextlib import suppress
+from typing import Annotated, Any, NoReturn, TextIO
 
 import typer
 
@@ -46,29 +46,30 @@ def main(arguments: Sequence[str]) -> int:
             warnings.showwarning = _show_warning
             code = _invoke(list(arguments))
         sys.stdout.flush()
+        sys.stderr.flush()
         return code
     except InputError as error:
-        print(f"howsure: {safe(str(error))}", file=sys.stderr)
-        return BAD_INPUT
+        return _ended(BAD_INPUT, str(error))
     except MemoryError:
         told = "Take a part of the rows or the groups at a time, with --where."
-        print(f"howsure: out of memory. {told}", file=sys.stderr)
-        return BAD_INPUT
+        return _ended(BAD_INPUT, f"out of memory. {told}")
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:
-        _abandon_output()
         return PIPE_CLOSED
     except OSError as error:
-        _abandon_output()
-        print(f"howsure: {safe(str(error))}. Check the disk and the output.", file=sys.stderr)
-        return BAD_INPUT
+        return _ended(BAD_INPUT, f"{error}. Check the disk, and where standard output goes.")
     except BaseException as error:  # a Polars panic is not an Exception
         if os.environ.get("HOWSURE_DEBUG"):
             raise
-        told = f"internal error ({type(error).__name__}: {safe(str(error))})"
-        print(f"howsure: {told}. Set HOWSURE_DEBUG=1 for the traceback.", file=sys.stderr)
-        return INTERNAL_ERROR
+        told = f"internal error ({type(error).__name__}: {error})"
+        return _ended(INTERNAL_ERROR, f"{told}. Set HOWSURE_DEBUG=1 for the traceback.")
+
+
+def _ended(code: int, reason: str) -> int:
+    with suppress(OSError):  # the code must tell what standard error cannot
+        print(f"howsure: {safe(reason)}", file=sys.stderr, flush=True)
+    return code
 
 
 def _invoke(arguments: list[str]) -> int:
@@ -89,15 +90,24 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     print("\n".join(wrap(str(message), "Note: ")), file=sys.stderr)
 
 
-def _abandon_output() -> None:
-    """Otherwise Python tries the write again on its way out, and reports that."""
-    if sys.stdout is sys.__stdout__:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+def _reopened(stream: TextIO | None, descriptor: int) -> TextIO:
+    """A stream that writes every byte or fails, as an unbuffered or a closed one does not."""
+    if stream is None:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), descriptor)
+    encoding = stream.encoding if stream else None
+    return open(descriptor, "w", 1, encoding, "backslashreplace", closefd=False)
 
 
 def run() -> NoReturn:
-    # A polite kill then clears up scratch files, as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(main(sys.argv[1:]))
+    # A polite kill or a hang-up then clears up scratch files, as Ctrl-C does. Not so under nohup.
+    for name in ("SIGTERM", "SIGHUP"):
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    sys.stdout, sys.stderr = _reopened(sys.stdout, 1), _reopened(sys.stderr, 2)
+    code = main(sys.argv[1:])
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # Python would try again on its way out, and exit with a code of its own
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(code)
