@@ -1,36 +1,71 @@
-"""Write a file whole or not at all."""
+"""Write a file whole or not at all, and never over an input."""
 
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from howsure.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
 
+def refuse_overwriting(path: PathLike, inputs: Iterable[str]) -> None:
+    """Refuse a path that is, by any name, one of the files read. "-" is the standard stream."""
+    if (written := identity(path, sys.stdout)) is None:
+        return
+    for file in inputs:
+        if identity(file, sys.stdin) == written:
+            name = "Standard output" if path == "-" else os.fspath(path)
+            raise InputError(f"{name} is an input, and would be overwritten. Choose another name.")
+
+
+def identity(path: PathLike, stream: IO[str] | None) -> tuple[int, int] | None:
+    """A file, whatever its name. None for a terminal or a pipe: it has nothing to lose."""
+    try:
+        found = os.fstat(stream.fileno()) if stream and path == "-" else os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return (found.st_dev, found.st_ino) if stat.S_ISREG(found.st_mode) else None
+
+
+def check_writable(path: PathLike) -> None:
+    with _beside(path):
+        pass
+
+
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` only if the block succeeds."""
-    target = Path(path).resolve()
-    if Path(path).exists() and not Path(path).is_file():
-        raise InputError(f"Cannot write {os.fspath(path)}: it is not a file. Give a file's name.")
-    scratch = target.with_name(f".howsure-{secrets.token_hex(6)}{target.suffix}")
+    with _beside(path) as (scratch, target):
+        yield scratch
+        scratch.replace(target)
+
+
+@contextmanager
+def _beside(path: PathLike) -> Iterator[tuple[Path, Path]]:
+    """An empty scratch file, and the file that `path` leads to in the same folder."""
+    name, target = os.fspath(path), Path(os.path.realpath(path))
+    if not os.path.basename(name) or (os.path.exists(name) and not os.path.isfile(name)):
+        raise InputError(f"Cannot write {name!r}: it is not a file. Give a file's name.")
+    scratch = target.with_name(f".howsure-{secrets.token_hex(6)}")
     try:
-        scratch.touch(exist_ok=False)
         try:
-            if target.exists():
+            scratch.touch(exist_ok=False)
+            with suppress(FileNotFoundError):
                 shutil.copymode(target, scratch)
-            yield scratch
-            scratch.replace(target)
+            scratch.open("ab").close()  # fails where the earlier file is read-only
+            yield scratch, target
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(
-            f"Cannot write {os.fspath(path)}: {error.strerror or error}. "
+            f"Cannot write {name}: {error.strerror or error}. "
             "Choose a folder that exists, has room and is yours to write in."
         ) from error
 

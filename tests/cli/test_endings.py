@@ -15,7 +15,8 @@ COMMAND = [sys.executable, "-m", "howsure"]
 APPLY = ["apply", "repair.json", "table.csv", "-o"]
 # The signal then comes at the worst moment: written, and not yet in place.
 SIGNAL_BEFORE_RENAME = """
-import os, pathlib, time
+import os, pathlib, signal, time
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 from howsure.cli.main import run
 def signalled(*_):
     os.kill(os.getpid(), {number})

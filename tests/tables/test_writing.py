@@ -118,18 +118,16 @@ def test_a_late_failure_leaves_nothing(destination, failure, save, monkeypatch, 
 
 
 def test_refused_destinations(save, monkeypatch):
-    os.symlink(save(CLEAN), "link.csv")
+    save(CLEAN)
     monkeypatch.setattr(workbook_writing, "SHEET_ROWS", 3)
     for destination, message in [
-        ("a.csv", "overwrite the input"),
-        ("link.csv", "overwrite the input"),
         ("out.doc", r"End it with \.csv"),
         ("absent/out.csv", "Cannot write"),
         ("out.xlsx", "at most 3 rows"),
     ]:
         with pytest.raises(InputError, match=message):
             copy("a*.csv", destination)
-    assert sorted(os.listdir()) == ["a.csv", "link.csv"]
+    assert os.listdir() == ["a.csv"]
     assert rows_of("a.csv") == ROWS
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from howsure.cli.options import READING, Files, with_options
-from howsure.cli.output import refuse_overwriting
+from howsure.cli.output import check_outputs
 from howsure.errors import HowsureWarning
 
 
@@ -61,13 +61,17 @@ def command(
     from howsure.render.apply_text import apply_text
     from howsure.repairs.applying import extend
     from howsure.repairs.requests import Request
+    from howsure.tables.role_columns import role_cells
     from howsure.tables.sources import ReadOptions, open_table
-    from howsure.tables.writing import write_table
+    from howsure.tables.writing import form_of, write_table
 
-    refuse_overwriting([repair, *files], [output])
+    check_outputs([files], [output], repair)
+    form = form_of(output)
     fitted = load(repair).fitted
     request = Request.of(fitted, level, side, joint, quantile or (), sets, allow_empty)
     table = open_table(files, ReadOptions(**reading))
+    if form == "parquet":
+        table.restore_types(role_cells(table, fitted.layout, time))
     notices: list[str] = []
     if adapt:
         extended, usage, notices = extend_adaptively(fitted, table, request, delay, time)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from howsure.cli.options import READING, ROLES, Files, HtmlPath, JsonPath, Tolerance, with_options
-from howsure.cli.output import GATE_CODES, refuse_overwriting, show
+from howsure.cli.output import GATE_CODES, check_outputs, show
 
 
 @with_options(ROLES, READING)
@@ -29,7 +29,7 @@ def command(
     """
     from howsure.api.audit import audit
 
-    refuse_overwriting([*files, reference], [json_path, html_path])
+    check_outputs([files, [] if reference is None else [reference]], [json_path, html_path])
     report = audit(files, tolerance=tolerance, reference=reference, **roles)
     if html_path is not None:
         report.to_html(html_path)

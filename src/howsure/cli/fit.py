@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from howsure.cli.options import READING, ROLES, Files, HtmlPath, with_options
-from howsure.cli.output import refuse_overwriting
+from howsure.cli.output import check_outputs
 from howsure.errors import InputError
 
 _LIMIT = "X|OUTCOME=X"
@@ -45,7 +45,7 @@ def command(
 
     if output == "-":
         raise InputError("A repair is saved to a file. Name one, such as -o repair.json.")
-    refuse_overwriting(files, [output, html_path])
+    check_outputs([files], [output, html_path])
     limits = {"floor": _limit(floor, "--floor"), "ceiling": _limit(ceiling, "--ceiling")}
     repair = fit(files, method=method, **limits, **roles)
     repair.save(output)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from howsure.cli.options import READING, ROLES, Files, HtmlPath, JsonPath, Tolerance, with_options
-from howsure.cli.output import GATE_CODES, refuse_overwriting, show
+from howsure.cli.output import GATE_CODES, check_outputs, show
 
 
 @with_options(ROLES, READING)
@@ -44,7 +44,7 @@ def command(
     """
     from howsure.api.monitor import monitor
 
-    refuse_overwriting([*files, reference], [json_path, html_path])
+    check_outputs([files, [reference]], [json_path, html_path])
     report = monitor(
         files,
         reference=reference,

@@ -61,8 +61,19 @@ JsonPath = Annotated[
 Tolerance = Annotated[
     float, typer.Option(metavar="SHARE", help="The calibration gap that does not matter.")
 ]
+
+
+def _named_file(given: list[str] | None) -> list[str] | None:
+    if "-" in (given or ()):
+        raise InputError("A page is saved to a file. Name one, such as --html report.html.")
+    return given
+
+
 HtmlPath = Annotated[
-    str | None, typer.Option("--html", metavar="FILE", help="Write a self-contained page.")
+    str | None,
+    typer.Option(
+        "--html", metavar="FILE", help="Write a self-contained page.", callback=_named_file
+    ),
 ]
 
 Command = Callable[..., None]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from howsure.errors import InputError
-from howsure.files import write_text
+from howsure.files import check_writable, identity, refuse_overwriting, write_text
 
 FAILED = 1
 BAD_INPUT = 2
@@ -19,17 +19,24 @@ PIPE_CLOSED = 141
 GATE_CODES = {"pass": 0, "fail": FAILED, "unsure": UNSURE}
 
 
-def refuse_overwriting(inputs: Sequence[str | None], outputs: Sequence[str | None]) -> None:
-    """Checked before any work is done, so that a slip of the hand loses nothing."""
-    from glob import glob
+def check_outputs(
+    tables: Sequence[Sequence[str]], outputs: Sequence[str | None], repair: str | None = None
+) -> None:
+    """Checked before any work is done, so that a slip of the hand loses nothing.
 
-    read = [path for name in inputs if name for path in (name, *glob(name)) if os.path.exists(path)]
+    Each of `tables` is the paths of one table, as they were given.
+    """
+    from howsure.tables.paths import expand
+
+    read = [*(file for paths in tables for file in expand(paths)), *filter(None, [repair])]
     written = [path for path in outputs if path is not None and path != "-"]
+    for path in (*written, "-"):
+        refuse_overwriting(path, read)
+    places = [identity(path, sys.stdout) or os.path.realpath(path) for path in written]
+    if len({*places, identity("-", sys.stdout)}) <= len(places):
+        raise InputError("Two outputs go to the same file. Give each its own.")
     for path in written:
-        if os.path.exists(path) and any(os.path.samefile(path, source) for source in read):
-            raise InputError(f"{path} is an input, and would be overwritten. Choose another name.")
-    if len({os.path.realpath(path) for path in written}) < len(written):
-        raise InputError("Two outputs have the same name. Give each its own.")
+        check_writable(path)
 
 
 def show(

@@ -19,6 +19,7 @@ from howsure.tables.options import ReadOptions
 from howsure.tables.origin import Loader, Origin
 from howsure.tables.parts import ROW, LocalParts, Parts
 from howsure.tables.places import FILE_SHIFT, Locator, quoted
+from howsure.tables.restoring import Restorers, restoring
 from howsure.tables.scratch import Scratch
 from howsure.tables.survey import Questions, Survey, survey
 from howsure.tables.where import Where
@@ -92,6 +93,7 @@ class Table:
             self.all_text and options.decimal == "comma"
         )
         self._own_names = [_matched_names(origins[0], origin) for origin in origins]
+        self._restored: Restorers = {}
 
     def find(self, name: str) -> str:
         """The column of that name, or else the one that differs only in case or outer spaces."""
@@ -127,27 +129,36 @@ class Table:
             stored = stored.expand(
                 partial(_kept, keep), f"No row of {self.name} meets --where {where!r}."
             )
-        totals = {
-            (index << FILE_SHIFT) + row
-            for index, origin in enumerate(self._origins)
-            for row in origin.totals_rows
-        }
-        if totals:
-            stored = stored.map(partial(_refuse_totals, totals, self.locate))
-        return stored.map(partial(converter.typed, cells))
+        return self._without_totals(stored).map(partial(converter.typed, cells))
 
     def extend(
         self, cells: Mapping[str, Cell], add: Callable[[pl.DataFrame], pl.DataFrame]
     ) -> Parts[pl.DataFrame]:
         """Every row and column as it was, followed by the columns of `add(typed cells)`."""
         cells = self._found(cells)
-        stored = self._stored(self.columns)
+        stored = self._without_totals(self._stored(self.columns))
         converter = self._converter(cells, (), stored)
         marks = converter.shown_marks(c.column for c in cells.values() if isinstance(c, Number))
         if self.all_text and len(marks) == 1:
             self.decimal_comma = marks == {"comma"}
         typed = partial(converter.typed, cells)
-        return stored.map(partial(_extended, typed, add, self._common_types(), self.name))
+        types = self._common_types()
+        return stored.map(partial(_extended, typed, add, self._restored, types, self.name))
+
+    def restore_types(self, cells: Mapping[str, Cell]) -> None:
+        """Have `extend` give these columns of a text file types, where that loses no value."""
+        if self.all_text:
+            cells = self._found(cells)
+            stored = self._stored(list(dict.fromkeys(cell.column for cell in cells.values())))
+            self._restored = restoring(self._converter(cells, (), stored), cells.values(), stored)
+
+    def _without_totals(self, stored: Parts[pl.DataFrame]) -> Parts[pl.DataFrame]:
+        totals = {
+            (index << FILE_SHIFT) + row
+            for index, origin in enumerate(self._origins)
+            for row in origin.totals_rows
+        }
+        return stored.map(partial(_refuse_totals, totals, self.locate)) if totals else stored
 
     def single_precision(self, name: str) -> bool:
         return pl.Float32() in self._types(name)
@@ -327,8 +338,9 @@ def _kept(keep: Callable[[pl.DataFrame], pl.DataFrame], frame: pl.DataFrame) -> 
 def _refuse_totals(totals: set[int], locate: Locator, frame: pl.DataFrame) -> pl.DataFrame:
     if found := frame[ROW].filter(frame[ROW].is_in(list(totals))).head(1).to_list():
         raise InputError(
-            f"A row, {locate(found)}, is labelled as a total or an average. Remove it, or leave "
-            "it out with --where; if it is a forecast like the others, give it another label."
+            f"A row, {locate(found)}, is labelled as a total or an average. Remove it; all but "
+            "apply can also leave it out with --where. If it is a forecast like the others, give "
+            "it another label."
         )
     return frame
 
@@ -340,6 +352,7 @@ def _added(own_columns: int, frame: pl.DataFrame) -> pl.DataFrame:
 def _extended(
     typed: Callable[[pl.DataFrame], pl.DataFrame],
     add: Callable[[pl.DataFrame], pl.DataFrame],
+    restored: Restorers,
     types: Mapping[str, pl.DataType],
     table_name: str,
     frame: pl.DataFrame,
@@ -352,11 +365,20 @@ def _extended(
             "Rename or remove the old one."
         )
     for name, dtype in types.items():
-        try:
-            columns[name] = columns[name].alias("").cast(dtype)
-        except pl.exceptions.PolarsError as error:
+        if (common := _without_loss(columns[name].alias(""), dtype)) is None:
             raise InputError(
                 f"Column {name!r} has types in {table_name} that do not fit in one table. "
                 "Give the files one at a time."
-            ) from error
+            )
+        columns[name] = common
+    columns |= {name: restore(frame) for name, restore in restored.items()}
     return pl.DataFrame(columns | added)
+
+
+def _without_loss(values: pl.Series, dtype: pl.DataType) -> pl.Series | None:
+    try:
+        cast = values.cast(dtype)
+        may_round = dtype != pl.String and (values.dtype.is_numeric() or values.dtype.is_temporal())
+        return None if may_round and not cast.cast(values.dtype).equals(values) else cast
+    except pl.exceptions.PolarsError:
+        return None

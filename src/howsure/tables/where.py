@@ -146,7 +146,7 @@ class _Part:
             return reduce(operator.add, (self.value(a, "text").fill_null("") for a in arguments))
         function = FUNCTIONS[name]
         _check_count(node, len(function.takes) - function.optional, len(function.takes))
-        values = []
+        values: list[Any] = []
         for each, taken in zip(arguments, function.takes, strict=False):
             if isinstance(taken, str):
                 values.append(self.value(each, taken))

@@ -4,6 +4,7 @@ import datetime
 import math
 import tempfile
 from collections.abc import Callable, Iterable
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ SHEET_COLUMNS = 2**14
 CELL_CHARACTERS = 2**15 - 1
 
 # Text that loses nothing as a number: no leading zero, and no more digits than a cell shows.
-_PLAIN_NUMBER = r"^-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE][-+][0-9]{1,2}|[eE]-[0-9]{3})?$"
+_PLAIN_NUMBER = r"^-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE][-+][0-9]{1,2}|[eE]-[12][0-9]{2})?$"
 _REMEDY = "Write CSV or Parquet instead."
 
 Respelling = Callable[[pl.Series], pl.Series | None]
@@ -107,16 +108,26 @@ def _for_sheet(column: pl.Series, with_points: Respelling) -> pl.Series:
     dtype = column.dtype
     if dtype.is_float():
         return column.fill_nan(None)
-    if dtype.is_integer() or dtype in (pl.Boolean, pl.Date, pl.Time):
+    if dtype.is_integer() or dtype in (pl.Boolean, pl.Date):
         return column
-    if isinstance(dtype, pl.Datetime):  # a cell has no zone
-        utc = column.dt.convert_time_zone("UTC") if dtype.time_zone else column
-        return utc.dt.replace_time_zone(None)
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone:  # a cell has no zone
+        column = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    if dtype in (pl.Datetime, pl.Time):  # nor less than a millisecond
+        finer = (column.dt.nanosecond() % 10**6 != 0).any()
+        return column.dt.to_string("iso") if finer else column
     text = as_text(column)
     digits = text if dtype.is_decimal() else with_points(text)
     if digits is not None and digits.str.contains(_PLAIN_NUMBER).all():
         numbers = digits.cast(pl.Float64)
         # Labels such as 1.1 and 1.10 must not fall together.
-        if numbers.n_unique() == text.n_unique():
+        long = digits.filter(digits.str.len_bytes() > 15).unique()
+        if numbers.n_unique() == text.n_unique() and all(map(_survives, long)):
             return numbers
     return text
+
+
+def _survives(digits: str) -> bool:
+    """Whether the nearest float gives these digits back."""
+    written = Decimal(digits)
+    places = len(written.as_tuple().digits) - 1
+    return written in (Decimal(repr(float(digits))), Decimal(f"{float(digits):.{places}e}"))

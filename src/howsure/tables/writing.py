@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -37,38 +38,28 @@ def write_table(parts: Parts[pl.DataFrame], destination: PathLike, inputs: Table
             rows += frame.height
             yield frame
 
-    name = os.fspath(destination)
+    name, form = os.fspath(destination), form_of(destination)
     if name == "-":
         _write_standard_output(counted(), inputs)
         return rows
-    write = next((w for ending, w in _WRITERS.items() if name.lower().endswith(ending)), None)
-    if write is None:
-        raise InputError(
-            f"Cannot tell what to write from the name {name!r}. End it with .csv, .tsv, .csv.gz, "
-            ".parquet or .xlsx, or give - for standard output."
-        )
-    refuse_overwriting(name, inputs)
     with replacing(name) as scratch:
         try:
-            write(counted(), scratch, inputs)
+            _WRITERS[form](counted(), scratch, inputs)
         except pl.exceptions.PolarsError as error:
             raise InputError(f"Cannot write {name}: {first_line(error)}.") from error
     return rows
 
 
-def refuse_overwriting(destination: PathLike, inputs: Table) -> None:
-    """Refuse a destination that is, by any name, one of the files that `inputs` reads."""
-    if not os.path.exists(destination):
-        return
-    for file in inputs.files:
-        try:
-            read = os.fstat(sys.stdin.fileno()) if file == "-" else os.stat(file)
-        except (OSError, ValueError):
-            continue
-        if os.path.samestat(read, os.stat(destination)):
-            raise InputError(
-                f"Writing {os.fspath(destination)} would overwrite the input. Choose another name."
-            )
+def form_of(destination: PathLike) -> str:
+    name = os.fspath(destination)
+    spelled = ".csv" if name == "-" else re.sub(r"\.pq$", ".parquet", name.lower())
+    for form in _WRITERS:
+        if spelled.endswith(f".{form}"):
+            return form
+    raise InputError(
+        f"Cannot tell what to write from the name {name!r}. End it with .csv, .tsv, .csv.gz, "
+        ".parquet or .xlsx, or give - for standard output."
+    )
 
 
 def _write_standard_output(frames: Frames, inputs: Table) -> None:
@@ -76,19 +67,20 @@ def _write_standard_output(frames: Frames, inputs: Table) -> None:
     held = Scratch()
     _write_text(frames, held.append, ",", inputs)
     sys.stdout.flush()
-    try:
-        for start in range(0, held.size, _COPY_BYTES):
-            sys.stdout.buffer.write(held.read(start, _COPY_BYTES))
-        sys.stdout.buffer.flush()
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise InputError(f"Cannot write to standard output: {error.strerror}.") from error
+    for start in range(0, held.size, _COPY_BYTES):
+        sys.stdout.buffer.write(held.read(start, _COPY_BYTES))
+    sys.stdout.buffer.flush()
 
 
 def _write_delimited(separator: str, frames: Frames, path: Path, inputs: Table) -> None:
-    with gzip.open(path, "wb", 6) if path.suffix.lower() == ".gz" else open(path, "wb") as file:
+    with open(path, "wb") as file:
         _write_text(frames, file.write, separator, inputs)
+
+
+def _write_packed(separator: str, frames: Frames, path: Path, inputs: Table) -> None:
+    # Without the empty name, the header would hold that of the scratch file.
+    with open(path, "wb") as file, gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
+        _write_text(frames, packed.write, separator, inputs)
 
 
 def _write_text(
@@ -193,11 +185,10 @@ def _with_decimal_points(inputs: Table, text: pl.Series) -> pl.Series | None:
 
 
 _WRITERS: dict[str, Callable[[Frames, Path, Table], None]] = {
-    ".csv": partial(_write_delimited, ","),
-    ".tsv": partial(_write_delimited, "\t"),
-    ".csv.gz": partial(_write_delimited, ","),
-    ".tsv.gz": partial(_write_delimited, "\t"),
-    ".parquet": _write_parquet,
-    ".pq": _write_parquet,
-    ".xlsx": _write_workbook,
+    "csv": partial(_write_delimited, ","),
+    "tsv": partial(_write_delimited, "\t"),
+    "csv.gz": partial(_write_packed, ","),
+    "tsv.gz": partial(_write_packed, "\t"),
+    "parquet": _write_parquet,
+    "xlsx": _write_workbook,
 }
