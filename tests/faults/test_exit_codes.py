@@ -55,6 +55,10 @@ def test_a_closed_standard_error_is_not_swapped_for_standard_output(folder):
     assert (done.returncode, done.stdout) == (2, b"")
 
 
+def test_an_argument_in_another_encoding(folder):
+    assert run("audit", folder / "t.parquet", "--where \"prob = 'Z\udcfcrich'\"").code == 2
+
+
 @pytest.mark.parametrize("place", ["run", "run_on_scheduler"])
 @pytest.mark.parametrize(("version", "message"), [(None, "lacks"), ("0.0.1", "has howsure 0.0.1")])
 def test_a_cluster_without_this_howsure(place, version, message, folder, monkeypatch):

@@ -93,9 +93,11 @@ def test_files_whose_types_do_not_fit_together(repair):
 
 def test_what_a_workbook_cell_would_round_is_written_as_text(repair):
     instant, amount = datetime.datetime(2024, 1, 1, 0, 0, 0, 7), Decimal("0.12345678901234567891")
-    pl.DataFrame({"prob": [0.5], "at": [instant], "sum": [amount]}).write_parquet("t.parquet")
+    local = pl.Series([datetime.datetime(2024, 1, 1)]).dt.replace_time_zone("Europe/Paris")
+    table = {"prob": [0.5], "at": [instant], "sum": [amount], "local": local}
+    pl.DataFrame(table).write_parquet("t.parquet")
     _, row = openpyxl.load_workbook(applied(repair, "t.parquet", "o.xlsx")).active.values
-    assert row[1:3] == (str(instant), str(amount))
+    assert row[1:4] == (str(instant), str(amount), "2024-01-01 00:00:00.000000+01:00")
 
 
 TABLES = 2

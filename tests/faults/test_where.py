@@ -61,6 +61,7 @@ def test_rows_kept(where, rows, form, tmp_path):
     ("where", "message"),
     [
         ("code > '10'", "digits as text"),
+        ("least(code, '10') = '7'", "digits as text"),
         ("code = ''", "is null"),
         ("0 < prob < 0.5", "out of place"),
         ("day != '01/02/2024'", "compared with times"),

@@ -1,6 +1,7 @@
 """The `howsure` command: its subcommands, and how each way of ending is told."""
 
 import os
+import re
 import signal
 import sys
 import warnings
@@ -62,6 +63,10 @@ def main(arguments: Sequence[str]) -> int:
     except BaseException as error:  # a Polars panic is not an Exception
         if os.environ.get("HOWSURE_DEBUG"):
             raise
+        if isinstance(error, UnicodeEncodeError) and re.search(
+            "[\udc80-\udcff]", "".join(arguments)
+        ):
+            return _ended(BAD_INPUT, "An argument is not UTF-8. Retype it, or rename the file.")
         told = f"internal error ({type(error).__name__}: {error})"
         return _ended(INTERNAL_ERROR, f"{told}. Set HOWSURE_DEBUG=1 for the traceback.")
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, reduce
+from itertools import combinations
 from typing import Any
 
 import polars as pl
@@ -118,7 +119,11 @@ class _Part:
         if name == "constant":
             return _constants([node.value], sort).new_from_index(0, self._frame.height)
         if name in ("least", "greatest"):
-            own = self._filter.common_sort(arguments, ordered=True).replace("digits", "number")
+            own = self._filter.common_sort(arguments, ordered=True)
+            if own == "digits":
+                for pair in combinations(arguments, 2):
+                    self._compared("<", *pair)  # refuses where text has another order
+                own = "number"
             return _converted(CHOOSERS[name](*(self.value(a, own) for a in arguments)), own, sort)
         if name in CHOOSERS:
             return CHOOSERS[name](*(self.value(each, sort) for each in arguments))

@@ -111,7 +111,9 @@ def _for_sheet(column: pl.Series, with_points: Respelling) -> pl.Series:
     if dtype.is_integer() or dtype in (pl.Boolean, pl.Date):
         return column
     if isinstance(dtype, pl.Datetime) and dtype.time_zone:  # a cell has no zone
-        column = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+        if dtype.time_zone != "UTC":
+            return column.dt.to_string("iso")
+        column = column.dt.replace_time_zone(None)
     if dtype in (pl.Datetime, pl.Time):  # nor less than a millisecond
         finer = (column.dt.nanosecond() % 10**6 != 0).any()
         return column.dt.to_string("iso") if finer else column
