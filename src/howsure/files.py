@@ -8,11 +8,25 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Self
 
 from howsure.errors import InputError
 
 PathLike = str | os.PathLike[str]
+
+
+class MadeFromFiles:
+    """A result that remembers the files it was made from, so that it is never saved over one."""
+
+    _inputs: tuple[str, ...] = ()
+
+    def _made_from(self, *files: str) -> Self:
+        self._inputs = tuple(map(os.path.abspath, files))
+        return self
+
+    def _spared(self, path: PathLike) -> PathLike:
+        refuse_overwriting(path, self._inputs)
+        return path
 
 
 def refuse_overwriting(path: PathLike, inputs: Iterable[str]) -> None:

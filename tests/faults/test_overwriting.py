@@ -23,7 +23,6 @@ def contents():
 @pytest.fixture(autouse=True)
 def untouched(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HOME", str(tmp_path))
     os.makedirs("logs/a/b")
     for name in ("t.csv", "past.csv", "logs/a/b/deep.csv"):
         TABLE.write_csv(name)
@@ -62,11 +61,24 @@ COMMANDS = [
     ],
 )
 def test_an_input_by_any_name(given, output, monkeypatch):
+    monkeypatch.setenv("HOME", os.getcwd())
     with open("t.csv") as redirected:
         monkeypatch.setattr(sys, "stdin", redirected)
         for command in COMMANDS:
             ran = run(command.format(given.format(redirected.fileno()), output))
             assert (ran.code, "would be overwritten" in ran.err) == (2, True), (command, ran.err)
+
+
+def test_python_results_are_not_saved_over_their_tables():
+    repair = howsure.fit("logs", method="platt")
+    report = howsure.audit("t.csv", reference="past.csv")
+    watch = howsure.monitor("t.csv", reference="past.csv", every=10)
+    for save, path in [
+        *((save, "logs/part.parquet") for save in (repair.save, repair.to_html)),
+        *((each.to_html, path) for each in (report, watch) for path in ("soft.csv", "past.csv")),
+    ]:
+        with pytest.raises(howsure.InputError, match="would be overwritten"):
+            save(path)
 
 
 def test_the_repair_is_an_input():

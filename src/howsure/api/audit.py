@@ -7,7 +7,7 @@ import polars as pl
 from howsure.auditing.results import Audit
 from howsure.auditing.running import audit_rows
 from howsure.auditing.verdict import TOLERANCE
-from howsure.files import PathLike
+from howsure.files import MadeFromFiles, PathLike
 from howsure.render.audit_text import audit_text
 from howsure.render.phrases import group_name
 from howsure.tables.opening import open_forecasts
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Report(Audit):
+class Report(Audit, MadeFromFiles):
     """What `audit` found: `verdict`, `results`, `comparisons` and `notes`. Print it to read it."""
 
     def __repr__(self) -> str:
@@ -36,7 +36,7 @@ class Report(Audit):
         from howsure.render.audit_page import audit_page
         from howsure.render.page import write_page
 
-        write_page(path, audit_page(self))
+        write_page(self._spared(path), audit_page(self))
 
     def plot(self) -> dict[str, "Figure"]:
         """The plots that the data supports, as Matplotlib figures by name.
@@ -101,4 +101,5 @@ def audit(
     table, layout = open_forecasts(data, roles)
     rows = read_rows(table, layout)
     earlier = None if reference is None else ReferenceRows.read(reference, layout, table.options)
-    return Report(**vars(audit_rows(rows, None if data is None else table, tolerance, earlier)))
+    report = Report(**vars(audit_rows(rows, None if data is None else table, tolerance, earlier)))
+    return report._made_from(*table.files, *(earlier.table.files if earlier else ()))

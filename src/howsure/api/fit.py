@@ -45,4 +45,4 @@ def fit(
     learnt = learn(rows, method, floor, ceiling)
     for notice in learnt.notices:
         warnings.warn(notice, HowsureWarning, stacklevel=2)
-    return Repair(learnt.fitted, learnt)
+    return Repair(learnt.fitted, learnt)._made_from(*table.files)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from howsure.auditing.verdict import TOLERANCE
-from howsure.files import PathLike
+from howsure.files import MadeFromFiles, PathLike
 from howsure.monitoring.durations import Span
 from howsure.monitoring.opening import open_log, open_reference
 from howsure.monitoring.results import Regime, Timeline, Watch
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class MonitorReport(Watch):
+class MonitorReport(Watch, MadeFromFiles):
     """What `monitor` found: `verdict`, `alarm`, `alarms`, `results` and `notes`. Print it."""
 
     def __repr__(self) -> str:
@@ -37,7 +37,7 @@ class MonitorReport(Watch):
         from howsure.render.monitor_page import monitor_page
         from howsure.render.page import write_page
 
-        write_page(path, monitor_page(self))
+        write_page(self._spared(path), monitor_page(self))
 
     def plot(self) -> dict[str, "Figure"]:
         """Matplotlib figures by name: `"timeline"`, `"groups: carrier UA"`, `"regime: ret"`."""
@@ -121,4 +121,5 @@ def monitor(
     table, layout = open_log(data, reference, roles)
     earlier = open_reference(reference, table, layout, arrays=data is None)
     source = "arrays" if data is None else table.name
-    return MonitorReport(**vars(watch(table, layout, earlier, settings, source)))
+    report = MonitorReport(**vars(watch(table, layout, earlier, settings, source)))
+    return report._made_from(*table.files, *earlier.files)

@@ -8,7 +8,7 @@ import numpy as np
 
 from howsure.arrays import as_levels, generator, whole_number
 from howsure.errors import HowsureWarning, InputError
-from howsure.files import PathLike
+from howsure.files import MadeFromFiles, PathLike
 from howsure.limits import MAX_DRAWN_VALUES
 from howsure.maths.types import Bools, Floats
 from howsure.monitoring.adapting import extend_adaptively, refuse_without_adapt, timed
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from howsure.repairs.learning import Fit
 
 
-class Repair:
+class Repair(MadeFromFiles):
     """What `fit` learnt. Print it to read what it found.
 
     Every method takes a table with the fit's forecast, model and `by` columns, or else arrays by
@@ -88,7 +88,7 @@ class Repair:
         from howsure.render.page import write_page
         from howsure.render.repair_page import repair_page
 
-        write_page(path, repair_page(self.fitted.layout, self.story, self.checks))
+        write_page(self._spared(path), repair_page(self.fitted.layout, self.story, self.checks))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Repair, (self.fitted, self.story)
@@ -97,7 +97,7 @@ class Repair:
         """Write it as JSON, whole or not at all."""
         from howsure.repairs.saved import save_repair
 
-        save_repair(path, self.fitted, self.story)
+        save_repair(self._spared(path), self.fitted, self.story)
 
     def apply(
         self,
