@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,7 +29,8 @@ def check_outputs(
     """
     from howsure.tables.paths import expand
 
-    read = [*(file for paths in tables for file in expand(paths)), *filter(None, [repair])]
+    with warnings.catch_warnings(action="ignore"):  # reading will give the same notices
+        read = [*(file for paths in tables for file in expand(paths)), *filter(None, [repair])]
     written = [path for path in outputs if path is not None and path != "-"]
     for path in (*written, "-"):
         refuse_overwriting(path, read)
