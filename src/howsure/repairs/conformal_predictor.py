@@ -158,6 +158,10 @@ class ConformalPredictor:
         )
         return loaded
 
+    def __sklearn_clone__(self) -> Self:
+        """An uncalibrated copy. It shares the model, which it could not fit again."""
+        return type(self)(self.base_predictor, self.alpha)
+
     def __repr__(self) -> str:
         state = "not calibrated"
         if self._calibration is not None:

@@ -12,6 +12,7 @@ from howsure.files import PathLike
 from howsure.maths.residual_map import Dependence, ResidualMap, draw_uniforms, fit_dependence
 from howsure.maths.threads import map_chunks
 from howsure.maths.types import Floats
+from howsure.repairs.predictors import USE_SETS, refuse_classifiers
 
 MAX_BINS = 10_000
 
@@ -39,6 +40,7 @@ class PosteriorCalibrator:
     """
 
     def __init__(self, n_bins: int = 100) -> None:
+        refuse_classifiers(n_bins)
         self.n_bins = arrays.whole_number(n_bins, "n_bins", MAX_BINS)
         self._state: tuple[list[ResidualMap], Dependence] | None = None
         self._rows = 0
@@ -49,6 +51,8 @@ class PosteriorCalibrator:
         z = _residuals(y_cal=y_cal, y_pred_cal=y_pred_cal, sigma_cal=sigma_cal)
         if len(z) < 2:
             raise InputError("y_cal has fewer than 2 rows. Give more: hundreds, for good tails.")
+        if _are_labels(y_cal) and _are_labels(y_pred_cal):
+            raise InputError(f"y_cal and y_pred_cal are a classifier's 0s and 1s. {USE_SETS}")
         z = z.reshape(len(z), -1)
         maps = [ResidualMap.fit(output, n_bins=self.n_bins) for output in z.T]
         self._state, self._rows = (maps, fit_dependence(z)), len(z)
@@ -141,6 +145,10 @@ class PosteriorCalibrator:
         loaded._columns = saved.columns
         return loaded
 
+    def __sklearn_clone__(self) -> Self:
+        """An unfitted copy."""
+        return type(self)(self.n_bins)
+
     def __repr__(self) -> str:
         state = "not fitted"
         if self._state is not None:
@@ -176,6 +184,11 @@ class PosteriorCalibrator:
         z = _residuals(**named)
         self._check_outputs(z, **named)
         return _map_in_place(ResidualMap.cdf, maps, z.reshape(-1, len(maps))).reshape(z.shape)
+
+
+def _are_labels(given: ArrayLike) -> bool:
+    values = arrays.as_floats(given, "the values")
+    return bool(values.max() == 1 and values.min() == 0 and not (values % 1).any())
 
 
 def _column_names(**named: Any) -> dict[str, list[str]]:

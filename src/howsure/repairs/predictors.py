@@ -13,6 +13,10 @@ from howsure.maths.types import Floats
 
 CENTER = "the model's prediction"
 SPREAD = "the model's spread"
+USE_SETS = (
+    "A spread around a label means nothing. For class sets, use howsure.fit(outcome=y, "
+    "classes=model.predict_proba(X)), and then its sets()."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +35,7 @@ class Prediction:
 
 def sources_of(model: Any) -> list[str]:
     """The ways in which the model may give a spread, best first."""
+    refuse_classifiers(model)
     if hasattr(model, "predict_with_uncertainty"):
         return ["predict_with_uncertainty"]
     if hasattr(model, "predict"):
@@ -45,6 +50,17 @@ def sources_of(model: Any) -> list[str]:
         f"base_predictor is a {type(model).__name__}, which cannot predict. Give a fitted model "
         "with predict(X) or predict_with_uncertainty(X), or a list of fitted models."
     )
+
+
+def refuse_classifiers(model: Any) -> None:
+    for each in model if isinstance(model, list | tuple) else [model]:
+        # Some regressors have an empty `classes_`, or give a distribution as `predict_proba`.
+        spreads = hasattr(each, "predict_interval") or hasattr(each, "predict_with_uncertainty")
+        classes = getattr(each, "classes_", None)
+        if (classes is not None and len(classes)) or (
+            hasattr(each, "predict_proba") and not spreads
+        ):
+            raise InputError(f"{type(each).__name__} is a classifier. {USE_SETS}")
 
 
 def first_prediction(model: Any, X: Any) -> Prediction:
