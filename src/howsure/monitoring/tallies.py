@@ -1,8 +1,9 @@
 """One pass over a log: each term's totals for every model, output, group and period."""
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -20,10 +21,12 @@ from howsure.monitoring.periods import Periods
 from howsure.monitoring.terms import Measured, Term, measure, measure_jointly
 from howsure.tables.binding import Batch, keys_of
 from howsure.tables.layout import Layout
+from howsure.tables.parts import Parts
 from howsure.tables.rows import Rows
 
 _COUNTS = ("rows", "missing", "weight", "missing_weight", "missing_stated", "squares")
 _PER_TERM = ("stated", "strict", "inclusive", "noise")
+_MOST_POWER = 460  # of two: the square of a sum of such weights is still finite
 
 Pivots = tuple[tuple[float, ...], ...]
 
@@ -84,11 +87,31 @@ class Tallied:
     later: int
 
 
+def _batches(rows: Rows) -> Parts[Batch]:
+    """With the weights centred on 1, so that their squares neither vanish nor overflow."""
+    batches = rows.batches()
+    if not rows.layout.roles.weight or not (powers := batches.total(_powers_of_two)):
+        return batches
+    middle = max((min(powers) + max(powers)) // 2, max(powers) - _MOST_POWER)
+    return batches.map(partial(_rescaled, -middle))
+
+
+def _powers_of_two(batch: Batch) -> list[int]:
+    assert batch.weights is not None
+    given = batch.weights[batch.weights > 0]
+    return [math.frexp(end)[1] for end in (given.min(), given.max())] if len(given) else []
+
+
+def _rescaled(power: int, batch: Batch) -> Batch:
+    assert batch.weights is not None
+    return replace(batch, weights=np.ldexp(batch.weights, power))
+
+
 def usual_probabilities(rows: Rows) -> Pivots:
     """For each track and event, the mean stated probability, to the digits that a report shows."""
     if not isinstance(rows.layout.blank(), ProbabilityForecast):
         return even_pivots(rows.layout)
-    totals = rows.batches().total(_stated_totals)
+    totals = _batches(rows).total(_stated_totals)
     means = (ratio(total[1:], total[0], 0.5) for total in totals.values())
     return tuple(tuple(map(_two_digits, mean)) for mean in means)
 
@@ -116,7 +139,7 @@ def _stated_totals(batch: Batch) -> Sums:
 def tally(rows: Rows, periods: Periods, pivots: Pivots, as_of: float = np.inf) -> Tallied:
     """Rows after `as_of` are left out."""
     counter = _Counter(rows.layout, rows.case, periods, pivots, as_of)
-    found = rows.batches().total(counter.summarise)
+    found = _batches(rows).total(counter.summarise)
     streams: dict[StreamName, Stream] = {}
     idle: dict[StreamName, int] = {}
     reach = 0.0

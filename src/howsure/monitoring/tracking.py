@@ -102,6 +102,7 @@ def schedule(times: Floats, weights: Floats, delay: float) -> tuple[Ints, Floats
     stamps = times[first]
     due = np.minimum(edges[np.searchsorted(stamps + delay, stamps, "right")], first)
     falls_due = np.searchsorted(due, first, "right")
+    weights = weights / (weights.max() or 1)
     total = np.append(0.0, np.cumsum(np.add.reduceat(weights, first)))
     weight_ahead = total[falls_due] - total[:-1]
     steps = step_sizes(weight_ahead, edges[falls_due] - first, first - due).repeat(sizes)
