@@ -29,6 +29,7 @@ CASES = [
     ("multiclass", "curved"),
     ("multiclass", "matrix"),
     ("ensemble", "members"),
+    ("ensemble", "padded"),
     ("point", "conformal"),
     ("normal", "residuals"),
     ("normal", "scale"),

@@ -39,7 +39,7 @@ def test_it_repairs_new_rows(kind, method):
                 level, abs=0.05
             )
         found = answers(kind, repair, new)
-        if method == "members":
+        if method in ("members", "padded"):
             np.testing.assert_allclose(found[:, 1], np.median(new.drop("y"), axis=1))
         else:
             below = (outcome[:, None] <= found).mean(axis=0)

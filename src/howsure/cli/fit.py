@@ -22,7 +22,8 @@ def command(
         str, typer.Option(metavar="NAME", help="A method to fit directly, with no contest.")
     ] = "auto",
     floor: Annotated[
-        list[str] | None, typer.Option(metavar=_LIMIT, help="The least an outcome can be.")
+        list[str] | None,
+        typer.Option(metavar=_LIMIT, help="The least an outcome can be; -inf for none."),
     ] = None,
     ceiling: Annotated[
         list[str] | None, typer.Option(metavar=_LIMIT, help="The most an outcome can be.")
@@ -35,8 +36,8 @@ def command(
     Methods compete on held-out rows, and the forecast stays as it is unless one beats it by more
     than noise. For an event: platt, beta, isotonic, venn-abers. For classes: conformal,
     temperature, vector, curved, matrix. For a mean or members: conformal, residuals, scale,
-    regression, and for members also members. For quantiles or an interval: conformal, per-side,
-    proportional.
+    regression, and for members also members, padded. For quantiles or an interval: conformal,
+    per-side, proportional.
     """
     from howsure.api.fit import fit
     from howsure.render.fit_text import fit_text

@@ -1,8 +1,8 @@
 """Choose a method for each output and group of a forecaster, and fit it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from howsure.repairs.history import History
 from howsure.repairs.joint import Joint
 from howsure.repairs.outputs import NumberRepair, OutputRepair, bases_of, repair_for
 from howsure.repairs.registry import methods_for
-from howsure.repairs.sample import Sample
 from howsure.repairs.steps import Entrant, Step
 from howsure.tables.layout import Layout
 
@@ -140,19 +139,22 @@ class Fitter:
         assert held is not None
         assert history.place is not None
         sample = history.samples[output]
-        methods: list[type[Step] | None] = [*_competing(self.layout, sample)]
+        known = methods_for(self.layout.forecast_type).values()
+        methods: list[type[Step] | None] = [each for each in known if each.competes(sample)]
         if lender is not None and self.family.borrows and lender.step.learns:
             methods.insert(0, None)
         entrants = [_borrowed(lender) if each is None else Entrant.of(each) for each in methods]
         contest = None
         spare = not conformal or sample[held].cases >= self.needed
-        if len(methods) > 1 and spare and sample[~held].cases >= self.family.fewest_cases * 2 // 3:
+        ample = sample[~held].cases >= self.family.fewest_cases * 2 // 3
+        kept = any(sample.cases < each.contested_from and each.presumed(sample) for each in known)
+        if len(methods) > 1 and spare and ample and not kept:
             place = history.place[history.usable(output)][~held]
             timed = splitting.follows_time(history)
             contest = run_contest(entrants, sample[~held], place, timed, self.layout.level)
         if contest is None:
-            first = next(i for i, each in enumerate(methods) if not (each and each.on_trial))
-            return Choice(methods[first], conformal and entrants[first].learns)
+            first = methods[0] and next(each for each in known if each.presumed(sample))
+            return Choice(first, conformal and (first or entrants[0]).learns)
         winner = contest.winner
         # Winning is a kind of fitting. Only an exact guarantee is worth the rows that this costs.
         splits = entrants[winner].learns or (winner > 0 and history.independent)
@@ -173,10 +175,6 @@ class Fitter:
             return replace(part, joint=joint)
         z = np.column_stack([repair.step.residuals(sample) for repair, sample in pairs])
         return replace(part, joint=joint, dependence=fit_dependence(z, samples[0].weights))
-
-
-def _competing(layout: Layout, sample: Sample[Any]) -> Sequence[type[Step]]:
-    return [each for each in methods_for(layout.forecast_type).values() if each.competes(sample)]
 
 
 def _borrowed(lender: OutputRepair | None) -> Entrant:

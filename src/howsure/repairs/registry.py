@@ -10,6 +10,7 @@ from howsure.repairs.methods.curved import Curved
 from howsure.repairs.methods.isotonic import Isotonic
 from howsure.repairs.methods.matrix import Matrix
 from howsure.repairs.methods.members import Members
+from howsure.repairs.methods.padded import Padded
 from howsure.repairs.methods.per_side import PerSide
 from howsure.repairs.methods.platt import Platt
 from howsure.repairs.methods.proportional import Proportional
@@ -36,6 +37,7 @@ METHODS: tuple[type[Step], ...] = (
     Curved,
     Matrix,
     Members,
+    Padded,
     ConformalCentred,
     Residuals,
     Scale,

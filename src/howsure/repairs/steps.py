@@ -17,13 +17,14 @@ class Step(ABC):
     """Its fields, each a float or a flat array, are its parameters in the saved format.
 
     `learns` is False where the conformal scores do not depend on what was fitted, so that no rows
-    need be held back for the thresholds. One that is `on_trial` is chosen only by a contest.
+    need be held back for the thresholds. Where it is `presumed`, it faces no contest under
+    `contested_from` cases.
     """
 
     method: ClassVar[str]
     kinds: ClassVar[tuple[type[Forecast], ...]]
     learns: ClassVar[bool] = True
-    on_trial: ClassVar[bool] = False
+    contested_from: ClassVar[int] = 0
     loss_name: ClassVar[str]
 
     @classmethod
@@ -34,6 +35,11 @@ class Step(ABC):
     def competes(cls, sample: Sample[Any]) -> bool:
         """Whether it is worth entering in the contest on these rows."""
         return True
+
+    @classmethod
+    def presumed(cls, sample: Sample[Any]) -> bool:
+        """Whether it will do for these rows where there is no contest."""
+        return cls.competes(sample)
 
     @abstractmethod
     def loss(self, seen: Sample[Any], unseen: Sample[Any], level: float) -> Floats:

@@ -40,7 +40,6 @@ class Members(DistributionStep):
     method = "members"
     kinds = (Ensemble,)
     learns = False
-    on_trial = True
     per_side = True
     one_band = True
 
@@ -53,6 +52,10 @@ class Members(DistributionStep):
         knots = np.sort(np.r_[np.minimum(lower, 0), 0, np.maximum(upper, 0)])
         # Rounding must not leave a quantile just short of the many counts that tie with it.
         return cls(knots * (1 + 1e-12), low_base, high_base)
+
+    @classmethod
+    def presumed(cls, sample: Sample[Ensemble]) -> bool:
+        return False
 
     @classmethod
     def bases(cls, spec: Spec) -> tuple[Claim, ...]:
