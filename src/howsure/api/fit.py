@@ -27,7 +27,8 @@ def fit(
     `data` and the roles are as for `audit`. With `method="auto"` the methods compete on held-out
     rows, and the forecast stays as it is unless one beats it by more than noise. A named method is
     fitted directly. `floor` and `ceiling` are what an outcome cannot pass: a number, or one for
-    each of some outputs. `level` and `joint` become the repair's defaults.
+    each of some outputs. Outcomes that reach down to 0 and never below get a floor of 0, unless
+    `floor=-math.inf`. `level` and `joint` become the repair's defaults.
 
     >>> import numpy as np
     >>> outcome = np.random.default_rng(0).normal(0, 3, size=2000)
@@ -43,6 +44,6 @@ def fit(
         table, layout, [*(r for r in CONTEXT if r not in ("regime", "by")), GROUP_CODES]
     )
     learnt = learn(rows, method, floor, ceiling)
-    for notice in learnt.notices:
+    for notice in learnt.warnings:
         warnings.warn(notice, HowsureWarning, stacklevel=2)
     return Repair(learnt.fitted, learnt)._made_from(*table.files)

@@ -23,7 +23,7 @@ def fit_text(layout: Layout, story: Story, notices: bool = True) -> str:
         list(_trials(layout, story)),
         wrap(harm(story), "Warning: ") if harm(story) else [],
         _contests(accounts),
-        wrap(story.guarantee) if story.guarantee else [],
+        wrap(story.guarantee, "Warning: " * story.failed) if story.guarantee else [],
         [line for notice in story.notices if notices for line in wrap(notice, "Note: ")],
     ]
     return "\n\n".join("\n".join(section) for section in sections if section) + "\n"

@@ -35,6 +35,12 @@ def repair_page(layout: Layout, story: Story, checks: Sequence[Check]) -> str:
     after = [result for check in checks if check.after for result in check.after.results]
     word = f"{VERDICT_WORDS[verdict]} after repair" if verdicts else "Not checked"
     headline = _HEADLINES[verdict] if verdicts else _UNCHECKED
+    if story.failed:
+        verdict, word, headline = (
+            "fail",
+            f"{VERDICT_WORDS['fail']} after repair",
+            _HEADLINES["fail"],
+        )
     if worse := harm(story):
         verdict, word, headline = "fail", "Worse after repair", _WORSE
     return render(

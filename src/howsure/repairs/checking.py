@@ -23,7 +23,8 @@ from howsure.repairs.grouping import tracks_of
 from howsure.repairs.history import History
 from howsure.repairs.outputs import NumberRepair
 from howsure.repairs.placement import Placement
-from howsure.repairs.story import Change, Check, Trial
+from howsure.repairs.refuting import shortfalls
+from howsure.repairs.story import Change, Check, Shortfall, Trial
 from howsure.tables.binding import Batch, bind
 from howsure.tables.layout import Layout
 from howsure.tables.parts import LocalParts
@@ -56,7 +57,22 @@ def check(
         return None
     unseen = unseen[evenly(history.place[held], max(MOST_ROWS // len(unseen.forecasts), 2_000))]
     placement = Placement(early, bind(batch.frame[unseen.rows], rows.layout, rows.locate))
-    return _HeldOut(placement, rows, history.model, splitting.follows_time(history)).check()
+    found = _HeldOut(placement, rows, history.model, splitting.follows_time(history)).check()
+    short = [*shortfalls(placement, unseen), *_failed_audits(found, rows.layout)]
+    return replace(found, shortfalls=tuple({each[:3]: each for each in short}.values()))
+
+
+def _failed_audits(found: Check, layout: Layout) -> Iterator[Shortfall]:
+    """No promise stands beside a verdict that denies it."""
+    for trial in found.trials:
+        for name, after in ((change.metric, change.after) for change in trial.changes):
+            if (
+                trial.after == "fail"
+                and name == "coverage"
+                and after
+                and after.value < layout.level
+            ):
+                yield Shortfall(trial.model, trial.output, None, after.value)
 
 
 @dataclass(frozen=True)
@@ -183,15 +199,16 @@ class _HeldOut:
         period = (splitting.places(times.to_physical().to_numpy()) * count).astype(np.intp)
         for own in (period == index for index in np.unique(period)):
             weights = None if batch.weights is None else batch.weights[kept][own]
-            ends = (_moment(end) for end in (times.filter(own).min(), times.filter(own).max()))
+            ends = (moment(end) for end in (times.filter(own).min(), times.filter(own).max()))
             means = (float(np.average(values[own], weights=weights)) for values in series)
             yield (" to ".join(dict.fromkeys(ends)), *means)
 
 
-def _moment(time: Any) -> str:
+def moment(time: Any) -> str:
+    """As briefly as is exact."""
     if isinstance(time, float):
-        return f"{time:.15g}"
-    return str(time.isoformat(" ", "minutes").removesuffix(" 00:00"))
+        return repr(time).removesuffix(".0")
+    return str(time.isoformat(" ").removesuffix(":00").removesuffix(" 00:00"))
 
 
 def _by_output(audit: Audit | None) -> dict[str | None, Result]:

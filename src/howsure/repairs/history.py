@@ -122,7 +122,9 @@ def histories(batch: Batch, rows: TableRows, limits: tuple[Limits, ...]) -> Iter
         if not usable.any(axis=1).all():
             if layout.roles.model:
                 continue
-            raise no_usable_rows(layout, model)
+            some = usable.any() and layout.tracks[tracks[int(usable.any(axis=1).argmin())]].outcome
+            roles = replace(layout.roles, outcome=some or layout.roles.outcome)
+            raise no_usable_rows(replace(layout, roles=roles), model)
         kept = np.asarray(usable.any(axis=0))
         history = history if kept.all() else history[kept]
         copied = history.case is not None and np.bincount(history.case).max() > 1

@@ -6,34 +6,41 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import compress
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from howsure.auditing.words import counted, level_text
+from howsure.auditing.results import ALL_OUTPUTS
+from howsure.auditing.words import counted, level_text, percent
 from howsure.errors import InputError
+from howsure.maths.types import Floats
 from howsure.repairs import splitting
-from howsure.repairs.checking import check
+from howsure.repairs.checking import check, moment
 from howsure.repairs.fitted import LEAST_LEVEL, Fitted, Part
 from howsure.repairs.fitting import FEWEST_FOR_A_MAP, POOLED, Choice, Fitter
-from howsure.repairs.grouping import tracks_of
+from howsure.repairs.grouping import Coded, tracks_of
 from howsure.repairs.history import History, histories
 from howsure.repairs.outputs import NumberRepair, repair_for
 from howsure.repairs.registry import AUTO, named_method
 from howsure.repairs.requests import Request, key_names, unbounded_notice
 from howsure.repairs.sample import Limits
 from howsure.repairs.sampling import fitted_rows
-from howsure.repairs.story import Account, Check, Story
-from howsure.tables.binding import LARGEST, Batch
+from howsure.repairs.story import FAILED, LAST_TIME, Account, Check, Shortfall, Story
+from howsure.tables.binding import LARGEST, Batch, keys_of
 from howsure.tables.layout import Layout
 from howsure.tables.names import listed
 from howsure.tables.rows import Rows
 
 Limit = float | Mapping[str, float] | None
+_Given = list[float | None]  # for each track
 
 # Rows that share a cluster or a moment can count as one, and so few set no reliable threshold.
 _FEW_UNITS = 30
+# Were 0 no limit, about as many outcomes would lie just below it as just above.
+_NEAR_A_FLOOR = 5
+_MOST_NAMED = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,12 +61,38 @@ class Fit:
     @cached_property
     def story(self) -> Story:
         history = self._runs[0][0]
+        held_out = _held_out(history) if self.checks else "There are too few rows to hold any out."
+        if self.fitted.layout.roles.time:
+            last = max(self._batch.frame["time"].gather(run.rows).max() for run, _ in self._runs)  # type: ignore[type-var]
+            held_out += f" {LAST_TIME} {moment(last)}."
         return Story(
             tuple(account for run in self._runs for account in self._accounts(*run)),
             tuple(trial for each in self.checks for trial in each.trials),
-            _held_out(history) if self.checks else "There are too few rows to hold any out.",
-            self._guarantee(history),
+            held_out,
+            self._failure() or self._guarantee(history),
             self.notices,
+        )
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Rows held out at random fail only by chance, so without a time the checks can wait."""
+        at_risk = self.fitted.family.conformal and self.fitted.layout.roles.time
+        return (*self.notices, *filter(None, [self._failure() if at_risk else ""]))
+
+    def _failure(self) -> str:
+        short = sorted((s for c in self.checks for s in c.shortfalls), key=lambda s: s.coverage)
+        if not short:
+            return ""
+        level, numbers = level_text(self.fitted.layout.level), self.fitted.family is NumberRepair
+        held = "; ".join(f"{percent(each.coverage)}{_whose(each)}" for each in short[:_MOST_NAMED])
+        more = f"; and {len(short) - _MOST_NAMED:,} more" * (len(short) > _MOST_NAMED)
+        rows, remedy = "held-out", "Fit on more rows, like those that it will meet."
+        if any(splitting.follows_time(history) for history, _ in self._runs):
+            adapt = ", or let the intervals follow with --adapt" * numbers
+            rows, remedy = "latest", f"Find what changed, and fit on the rows since then{adapt}."
+        return (
+            f"{FAILED} the {rows} rows: its {level} {'intervals' if numbers else 'sets'} covered "
+            f"{held}{more}. So {level} cannot be promised. {remedy}"
         )
 
     def _accounts(self, history: History, fitter: Fitter) -> Iterator[Account]:
@@ -112,12 +145,22 @@ class Fit:
 def learn(rows: Rows, method: str, floor: Limit, ceiling: Limit) -> Fit:
     layout = rows.layout
     named = None if method == AUTO else named_method(layout.forecast_type, method)
-    limits = _limits(layout, floor, ceiling)
+    floors, ceilings = _given_limits(layout, floor, ceiling)
     if layout.roles.joint and repair_for(layout.forecast_type) is not NumberRepair:
         raise InputError("--joint is for intervals of several numbers. Leave it out.")
     if not LEAST_LEVEL <= layout.level <= 1 - LEAST_LEVEL:
         raise InputError(f"--level is {layout.level!r}. Give a share such as 0.9.")
     batch, total = fitted_rows(rows)
+    from_zero = [
+        low is None and _stops_at_zero(forecast, outcome)
+        for low, forecast, outcome in zip(floors, batch.forecasts, batch.outcomes, strict=True)
+    ]
+    limits = tuple(
+        Limits(
+            0.0 if zero else -math.inf if low is None else low, math.inf if high is None else high
+        )
+        for zero, low, high in zip(from_zero, floors, ceilings, strict=True)
+    )
     runs = []
     parts: list[Part] = []
     for history in histories(batch, rows, limits):
@@ -128,10 +171,30 @@ def learn(rows: Rows, method: str, floor: Limit, ceiling: Limit) -> Fit:
     # The filter chose the fitted rows, and says nothing of new ones.
     kept = replace(layout, roles=replace(layout.roles, where=None, regime=None))
     fitted = Fitted(kept, limits, tuple(parts))
-    return Fit(fitted, tuple(_notices(fitted, runs, batch, total)), rows, batch, runs)
+    notices = (*_notices(fitted, runs, batch, total), *_floor_notice(layout, from_zero))
+    return Fit(fitted, notices, rows, batch, runs)
 
 
-def _limits(layout: Layout, floor: Limit, ceiling: Limit) -> tuple[Limits, ...]:
+def _stops_at_zero(forecast: Any, outcome: Floats) -> bool:
+    if repair_for(type(forecast)) is not NumberRepair or (outcome < 0).any():
+        return False
+    if not (outcome > 0).any():
+        return False
+    near = forecast.present & (outcome <= np.nanmedian(outcome) / 10)
+    # Beside a forecast of 0 or less, a small outcome says nothing of a limit.
+    return bool(((outcome[near] == 0) | (forecast[near].center > 0)).sum() >= _NEAR_A_FLOOR)
+
+
+def _floor_notice(layout: Layout, from_zero: list[bool]) -> Iterator[str]:
+    names = [track.outcome[0] for track in compress(layout.tracks, from_zero)]
+    if names:
+        yield (
+            f"The outcomes in {listed(list(dict.fromkeys(names)))} reach down to 0 and never "
+            "below, so 0 is taken as the floor. If they can be negative, fit with --floor=-inf."
+        )
+
+
+def _given_limits(layout: Layout, floor: Limit, ceiling: Limit) -> tuple[_Given, _Given]:
     limited = floor is not None or ceiling is not None
     if limited and repair_for(layout.forecast_type) is not NumberRepair:
         raise InputError("--floor and --ceiling are for forecasts of numbers. Leave them out.")
@@ -139,14 +202,14 @@ def _limits(layout: Layout, floor: Limit, ceiling: Limit) -> tuple[Limits, ...]:
     floors = _for_each(floor, outputs, "--floor", -math.inf)
     ceilings = _for_each(ceiling, outputs, "--ceiling", math.inf)
     for output, low, high in zip(outputs, floors, ceilings, strict=True):
-        if low >= high:
+        if low is not None and high is not None and low >= high:
             raise InputError(
                 f"For {output!r}, --floor {low:g} is not below --ceiling {high:g}. Correct them."
             )
-    return tuple(map(Limits, floors, ceilings))
+    return floors, ceilings
 
 
-def _for_each(limit: Any, outputs: list[str], option: str, none: float) -> list[float]:
+def _for_each(limit: Any, outputs: list[str], option: str, none: float) -> _Given:
     given = dict(limit) if isinstance(limit, Mapping) else dict.fromkeys(outputs, limit)
     by_output: dict[str, Any] = {}
     for name, value in given.items():
@@ -161,7 +224,7 @@ def _for_each(limit: Any, outputs: list[str], option: str, none: float) -> list[
             isinstance(value, Real) and (value == none or abs(float(value)) <= LARGEST)
         ):
             raise InputError(f"{option} is {value!r}. Give a finite number.")
-    return [none if by_output.get(name) is None else float(by_output[name]) for name in outputs]
+    return [None if by_output.get(name) is None else float(by_output[name]) for name in outputs]
 
 
 def _notices(
@@ -175,6 +238,7 @@ def _notices(
         what = "forecast" if layout.long_form else "row"
         weightless = ", or a weight of 0" if layout.roles.weight else ""
         yield f"The fit skipped {counted(skipped, what)} with a missing value{weightless}."
+    yield from _left_out(fitted, runs, batch)
     small = [
         (*filter(None, [history.model]), *key)
         for history, fitter in runs
@@ -190,6 +254,39 @@ def _notices(
         )
     if unbounded := unbounded_notice(fitted, Request.of(fitted), fitted.parts):
         yield unbounded
+
+
+def _left_out(fitted: Fitted, runs: list[tuple[History, Fitter]], batch: Batch) -> Iterator[str]:
+    """The models and groups that have rows, and none to learn from."""
+    layout = fitted.layout
+    why = "no complete row with an outcome" + ", for some output" * (len(layout.outputs) > 1)
+    models = ["model"] * bool(layout.roles.model)
+    if models:
+        found = Coded.of(batch.frame, models).keys
+        if lost := [key for key in found if key[0] is not None and key[0] not in fitted.models]:
+            yield (
+                f"The fit left out the {layout.roles.names('model')[0]} {key_names(lost)}: it has "
+                f"{why}. Its new rows will get empty cells."
+            )
+    if layout.roles.by and any(len(history) < batch.frame.height for history, _ in runs):
+        keys = Coded.of(batch.frame, models + keys_of(layout, "by")).keys
+        lost = []
+        for history, fitter in runs:
+            own = (key[len(models) :] for key in keys if not models or key[0] == history.model)
+            seen = {*fitter.choices, *fitter.small_groups}
+            lost += [(*filter(None, [history.model]), *key) for key in own if key not in seen]
+        if lost:
+            yield (
+                f"The pooled repair stands in for {counted(len(lost), 'group')} with {why}: "
+                f"{key_names(lost)}."
+            )
+
+
+def _whose(short: Shortfall) -> str:
+    output = "all outputs at once" if short.output == ALL_OUTPUTS else short.output
+    group = short.group and f"the group {key_names([short.group])}"
+    names = ", ".join(name for name in (short.model, output, group) if name)
+    return f" for {names}" if names else ""
 
 
 def _units(history: History) -> Iterator[tuple[int, str]]:

@@ -1,9 +1,14 @@
 """What a fit found, as plain data. It is saved, so that a loaded repair can describe itself."""
 
+import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from howsure.auditing.results import Audit, Metric, Verdict
 from howsure.repairs.contest import Contest
+
+FAILED = "The repair failed on"
+LAST_TIME = "Its last row is of"
 
 _SCORES = ("brier", "log_loss", "crps", "wis", "interval_score")
 
@@ -70,6 +75,26 @@ class Story:
     guarantee: str
     notices: tuple[str, ...]
 
+    @property
+    def failed(self) -> bool:
+        """Whether the held-out rows refute its coverage. `guarantee` then says how."""
+        return self.guarantee.startswith(FAILED)
+
+    @property
+    def last_time(self) -> str | None:
+        """That of the last fitted row, as `held_out` gives it."""
+        found = re.search(rf"{LAST_TIME} (.+)\.$", self.held_out)
+        return found[1] if found else None
+
+
+class Shortfall(NamedTuple):
+    """A coverage on held-out rows that is too low for chance."""
+
+    model: str | None
+    output: str | None
+    group: tuple[str | None, ...] | None
+    coverage: float
+
 
 @dataclass(frozen=True)
 class Check:
@@ -85,3 +110,4 @@ class Check:
     after: Audit | None
     distribution: Audit | None
     trials: tuple[Trial, ...]
+    shortfalls: tuple[Shortfall, ...] = ()

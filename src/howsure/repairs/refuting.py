@@ -1,0 +1,96 @@
+"""Whether the held-out rows refute the coverage that a repair would promise."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from howsure.auditing.results import ALL_OUTPUTS
+from howsure.maths.conformal import effective_count, exact_level
+from howsure.maths.types import Floats
+from howsure.repairs.fitted import Part
+from howsure.repairs.grouping import tracks_of
+from howsure.repairs.history import History
+from howsure.repairs.outputs import NumberRepair
+from howsure.repairs.placement import Placement
+from howsure.repairs.splitting import places
+from howsure.repairs.story import Shortfall
+
+_CHANCE = 0.01  # of any false warning in a fit, shared among its models, outputs and groups
+_SLACK = 1.1  # times the stated misses: 89% will do for 90%
+_BLOCKS = 12
+
+
+class _Claim(NamedTuple):
+    """`missed` runs over the held-out rows. `output` is a position; None for all at once."""
+
+    name: str | None
+    output: int | None
+    missed: Floats
+
+    def cases(self, part: Part) -> float:
+        joint = self.output is None
+        return part.joint[0].margins.both.n if joint else part.outputs[self.output or 0].cases
+
+
+def shortfalls(placement: Placement, unseen: History) -> Iterator[Shortfall]:
+    """Of all the rows, and of each group with its own repair. `placement` is of those rows."""
+    fitted, model = placement.fitted, unseen.model
+    if not fitted.family.conformal:
+        return
+    assert unseen.place is not None
+    weights = np.ones(len(unseen)) if unseen.weights is None else unseen.weights
+    parts = [(fitted.by_key[model, None], np.arange(len(unseen)))]
+    for index, key in enumerate(unseen.groups):
+        if (model, key) in fitted.by_key:
+            parts.append((fitted.by_key[model, key], np.flatnonzero(unseen.group == index)))
+    claims, stated = list(_claims(placement, model)), 1 - fitted.layout.level
+    bar = _CHANCE / (len(fitted.models) * len(claims))
+    for claim in claims:
+        for part, rows in parts:
+            if not len(own := rows[~np.isnan(claim.missed[rows])]):
+                continue
+            missed, share = claim.missed[own], weights[own] / weights[own].sum()
+            if (rate := float(share @ missed)) <= _SLACK * stated:
+                continue
+            chance = _chance(missed, share, unseen.place[own], claim.cases(part), stated)
+            if chance < bar / (1 if part.group is None else len(parts) - 1):
+                yield Shortfall(model, claim.name, part.group, 1 - rate)
+
+
+def _claims(placement: Placement, model: str | None) -> Iterator[_Claim]:
+    layout, outcomes = placement.fitted.layout, placement.batch.outcomes
+    level, tracks = exact_level(layout.level), tracks_of(layout, model)
+    if placement.fitted.family is not NumberRepair:
+        sets = placement.sets(level, "smallest", allow_empty=False)
+        held = sets[np.arange(len(sets)), outcomes[0].astype(np.intp)]
+        yield _Claim(None, 0, np.where(held, 0.0, 1.0))
+        return
+    joint, missed = layout.roles.joint and len(tracks) > 1, []
+    for track in tracks:
+        lower, upper = placement.bands(track, level, joint=joint).bounds()
+        outcome = outcomes[track]
+        known = ~np.isnan(lower) & ~np.isnan(outcome)
+        missed.append(np.where(known, (outcome < lower) | (outcome > upper), np.nan))
+    if joint:
+        yield _Claim(ALL_OUTPUTS, None, np.max(missed, axis=0))
+        return
+    for output, track in enumerate(tracks):
+        yield _Claim(layout.tracks[track].output, output, missed[output])
+
+
+def _chance(missed: Floats, share: Floats, place: Floats, cases: float, stated: float) -> float:
+    """Of so many misses from a sound repair, whose threshold is itself a draw from `cases`."""
+    from scipy.special import betainc, betaincinv
+
+    rate, rows = float(share @ missed), effective_count(share)
+    block = np.unique((places(place) * _BLOCKS).astype(np.intp), return_inverse=True)[1]
+    sums = np.bincount(block, share * (missed - rate))
+    # Rows that move together count for less. Neighbouring blocks show it, and hide no drift.
+    variance = np.square(np.diff(sums)).sum() / 2 * len(sums) / max(len(sums) - 1, 1)
+    copies = max(variance * rows / max(rate * (1 - rate), 1e-12), 1.0)
+    rows, cases = rows / copies, cases / copies + 1
+    # The threshold's true rate of misses is a beta; its far tail decides, so it is sliced finely.
+    edges = np.append(0, np.geomspace(1e-7, 1, 100))
+    rates = 1 - betaincinv(cases * (1 - stated), cases * stated, (edges[:-1] + edges[1:]) / 2)
+    return float(np.diff(edges) @ betainc(rate * rows, (1 - rate) * rows + 1, rates))
