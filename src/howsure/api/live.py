@@ -13,7 +13,7 @@ from howsure.arrays import as_floats
 from howsure.errors import HowsureWarning, InputError
 from howsure.files import PathLike
 from howsure.maths.types import Floats
-from howsure.monitoring.adapting import Steering, cap_notices, stream_keys
+from howsure.monitoring.adapting import Steering, cap_notices
 from howsure.monitoring.durations import Duration, Span, moment_at, moment_text, time_of
 from howsure.monitoring.live import Id, Ticket, Tracker, band_figures
 from howsure.repairs.applying import Placed
@@ -103,8 +103,8 @@ class AdaptiveIntervals:
             raise InputError(f"weight is {weight!r}. Give a number, 0 or more.")
         placed = self._placed(row, roles)
         placement, steering = placed.placement, self._steering
-        frame, outputs = placement.batch.frame, steering.outputs(placement)
-        key = tuple(frame[column][0] for column in stream_keys(self.repair.fitted.layout))
+        outputs = steering.outputs(placement)
+        (key,) = placed.usage.census
         for notice in placed.usage.notices(steering.request):
             warnings.warn(notice, HowsureWarning, stacklevel=2)
         with self._lock:

@@ -106,7 +106,8 @@ class Repair(MadeFromFiles):
         level: float | None = None,
         joint: bool | None = None,
         side: str = "both",
-        quantiles: Any = (),
+        levels: Any = None,
+        quantiles: Any = None,
         sets: str = "smallest",
         allow_empty: bool = False,
         adapt: bool = False,
@@ -116,17 +117,22 @@ class Repair(MadeFromFiles):
         """The table with the repaired columns added: pandas or Dask if it was, else Polars.
 
         The options are those of `intervals`, `quantiles` and `sets`, whose `rule` is `sets` here.
+        `levels` adds those quantiles. `quantiles` is the forecast, where that is of quantiles and
+        there is no table; anywhere else it can only mean `levels`.
         With `adapt`, intervals follow the table's own outcomes, each once it is `delay` old; the
         table then needs outcomes and times, and `time` may name the column of those.
         """
-        request = Request.of(self.fitted, level, side, joint, quantiles, sets, allow_empty)
+        if levels is None and (data is not None or not self.fitted.layout.spec.levels):
+            levels, quantiles = quantiles, None
+        arrays["quantiles"] = quantiles
+        request = Request.of(self.fitted, level, side, joint, levels, sets, allow_empty)
         notices: list[str] = []
         if adapt:
             time = "time" if data is None else arrays.pop("time", None)
             reader = Repair(timed(self.fitted, time, ()), self._source) if data is None else self
             table = reader._table(data, arrays)
             extended, usage, notices = extend_adaptively(
-                self.fitted, table, request, delay, time, wide=data is None
+                self.fitted, self.story, table, request, delay, time, wide=data is None
             )
         else:
             refuse_without_adapt(delay)

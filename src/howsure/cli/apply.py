@@ -67,14 +67,15 @@ def command(
 
     check_outputs([files], [output], repair)
     form = form_of(output)
-    fitted = load(repair).fitted
+    loaded = load(repair)
+    fitted, story = loaded.fitted, loaded.story
     request = Request.of(fitted, level, side, joint, quantile or (), sets, allow_empty)
     table = open_table(files, ReadOptions(**reading))
     if form == "parquet":
         table.restore_types(role_cells(table, fitted.layout, time))
     notices: list[str] = []
     if adapt:
-        extended, usage, notices = extend_adaptively(fitted, table, request, delay, time)
+        extended, usage, notices = extend_adaptively(fitted, story, table, request, delay, time)
     else:
         refuse_without_adapt(delay, time)
         extended, usage = extend(fitted, table, request)

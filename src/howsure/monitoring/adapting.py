@@ -12,6 +12,7 @@ from howsure.auditing.plan import times_of
 from howsure.auditing.words import counted
 from howsure.errors import InputError
 from howsure.maths.types import Floats, Ints
+from howsure.monitoring import hindsight
 from howsure.monitoring.durations import Duration
 from howsure.monitoring.tracking import LEAST, MOST, Stretchable, replay, schedule
 from howsure.repairs.applying import NEEDED, Usage, extend, for_new_rows
@@ -21,6 +22,7 @@ from howsure.repairs.margins import Side
 from howsure.repairs.outputs import NumberRepair
 from howsure.repairs.placement import Placement
 from howsure.repairs.requests import Request, key_names, require_family
+from howsure.repairs.story import Story
 from howsure.tables.binding import Batch, Locate, bind, cells_for, keys_of
 from howsure.tables.layout import Layout
 from howsure.tables.parts import ROW, Parts
@@ -136,11 +138,18 @@ def refuse_without_adapt(delay: object, time: object = None) -> None:
 
 
 def extend_adaptively(
-    fitted: Fitted, table: Table, request: Request, delay: object, time: object, wide: bool = False
+    fitted: Fitted,
+    story: Story,
+    table: Table,
+    request: Request,
+    delay: object,
+    time: object,
+    wide: bool = False,
 ) -> tuple[Parts[pl.DataFrame], Usage, list[str]]:
     """As `extend`, with notices. A few numbers a row are held; the table itself may stream."""
     steering = Steering.of(fitted, request, delay)
-    fitted = timed(fitted, time, table.columns)
+    clock, fitted = fitted.layout.roles.time, timed(fitted, time, table.columns)
+    last = story.last_time if wide or fitted.layout.roles.time == clock else None
     layout = for_new_rows(fitted.layout, wide)
     context = [*NEEDED, "outcome", "time", "weight"]
     try:
@@ -155,11 +164,20 @@ def extend_adaptively(
         ).batches()
     else:
         batches = table.read(cells).map(partial(bind, layout=layout, locate=table.locate))
-    log = batches.map(partial(_evidence, fitted, steering, table.locate)).collect()
+    log = batches.map(partial(_evidence, fitted, steering, table.locate, not last)).collect()
     log = log if log[ROW].is_sorted() else log.sort(ROW)
     stretches, reached, static = _replayed(log, stream_keys(layout), steering)
     placed = partial(Steered, steering=steering, rows=log[ROW].to_numpy(), stretches=stretches)
     notices = list(cap_notices(reached))
+    if last:
+        notices += hindsight.by_time(last, log["time"].to_numpy())
+    else:
+        notices += hindsight.by_scores(fitted, request, log["score"].to_numpy())
+    if beyond := int(log["beyond"].sum()):
+        notices.append(
+            f"The outcome is past the repair's floor or ceiling in {counted(beyond, 'row')}, where "
+            "no interval can reach it. Fit again with another --floor or --ceiling."
+        )
     if static:
         whose = _of(static)
         which = "some output's" if len(steering.lanes) > 1 else "the"
@@ -169,7 +187,9 @@ def extend_adaptively(
     return *extend(fitted, table, steering.request, wide, placed), notices
 
 
-def _evidence(fitted: Fitted, steering: Steering, locate: Locate, batch: Batch) -> pl.DataFrame:
+def _evidence(
+    fitted: Fitted, steering: Steering, locate: Locate, scored: bool, batch: Batch
+) -> pl.DataFrame:
     frame, times = batch.frame, times_of(batch.frame)
     stated = np.any([forecast.present for forecast in batch.forecasts], axis=0)
     if len(timeless := np.flatnonzero(stated & ~np.isfinite(times))):
@@ -180,8 +200,13 @@ def _evidence(fitted: Fitted, steering: Steering, locate: Locate, batch: Batch) 
         )
     if np.isfinite(times).any():
         steering.delay.require_suits(frame["time"].dtype.is_temporal(), "--delay")
-    needed = steering.needed(steering.outputs(Placement(fitted, batch)), batch.outcomes)
+    outputs = steering.outputs(Placement(fitted, batch))
+    needed = steering.needed(outputs, batch.outcomes)
     columns = {f"needed:{lane}": values for lane, values in enumerate(needed)}
+    pairs = zip(fitted.limits, batch.outcomes, strict=True)
+    columns["beyond"] = np.any([(y < floor) | (y > ceiling) for (floor, ceiling), y in pairs], 0)
+    if scored:
+        columns["score"] = hindsight.scores_of(outputs[0].bands, batch.outcomes[0])
     if batch.weights is not None:
         columns["weight"] = np.nan_to_num(batch.weights)
     kept = frame.select(ROW, *stream_keys(fitted.layout))

@@ -45,12 +45,12 @@ class Request:
         level: Any = None,
         side: str = "both",
         joint: bool | None = None,
-        quantiles: Any = (),
+        quantiles: Any = None,
         rule: str = "smallest",
         allow_empty: bool = False,
     ) -> Self:
         """A level, or `joint`, that is left out is the one that the repair was fitted with."""
-        levels = () if np.size(quantiles) == 0 else quantile_levels(quantiles)
+        levels = () if quantiles is None or np.size(quantiles) == 0 else quantile_levels(quantiles)
         for option, given, families in (
             ("--level", level is not None, (ClassRepair, NumberRepair)),
             ("--side", side != "both", (NumberRepair,)),
