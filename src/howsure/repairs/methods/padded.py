@@ -27,11 +27,11 @@ class Padded(Members):
     @classmethod
     def presumed(cls, sample: Sample[Ensemble]) -> bool:
         """Whether the outcome ranks like any member: no higher or lower, and no further out."""
-        from scipy.special import ndtri
         from scipy.stats import rankdata
 
         ranks = rankdata(np.column_stack([sample.outcome, sample.forecast.members]), axis=1)
-        scores = ndtri(ranks / (ranks.shape[1] + 1))
+        # Plain ranks lean little on the outermost rows, which go on to set the threshold.
+        scores = ranks / (ranks.shape[1] + 1) - 0.5
         # Each row's own values give the mean and the variance, so that ties are allowed for.
         return all(
             abs(sample.mean(each[:, 0] - each.mean(axis=1)))
