@@ -1,17 +1,16 @@
 """From the paths that a user gives to opened files. A file's form is told by its first bytes."""
 
-import glob
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from urllib.parse import unquote
 
 from howsure.errors import InputError
 from howsure.tables import columnar
 from howsure.tables.content import Content, FileContent, as_utf8, copied, unpacked
 from howsure.tables.delimited import Delimited
+from howsure.tables.folders import Constants, files_of
 from howsure.tables.options import ReadOptions
 from howsure.tables.origin import Origin, reading
 from howsure.tables.scratch import Scratch
@@ -36,8 +35,6 @@ _UNREAD = {
 }
 # A remark above the records is matched too, so that it is refused as bad JSON and not as bad CSV.
 _JSON = re.compile(rb'(?:(?:#|//|```).*\n\s*)*(?:\{\s*"|\[\s*[]\[{])')
-
-Constants = Mapping[str, str | None]
 
 
 def expand(paths: Sequence[str]) -> dict[str, Constants]:
@@ -95,57 +92,11 @@ def _content(path: str, name: str, scratch: Scratch) -> Content:
 
 
 def _files_of(path: str) -> dict[str, Constants]:
-    if path == STANDARD_STREAM:
-        return {path: {}}
     if "\0" in path:
         raise InputError(f"There is no file {path!r}. Check the name.")
+    if not os.path.exists(path):
+        path = os.path.expanduser(path)
     # A name that exists is that file, whatever glob characters it holds.
-    home = os.path.expanduser(path)
-    matches = (
-        [path]
-        if os.path.exists(path)
-        else sorted(glob.glob(home, recursive=True), key=_natural_order)
-    )
-    if not matches:
-        raise InputError(f"There is no file {path!r}. Check the name and the folder.")
-    files: dict[str, Constants] = {}
-    for match in matches:
-        if os.path.isdir(match):
-            files |= _parquet_folder(match)
-        else:
-            files.setdefault(match, _partition_values(Path(match)) if match != path else {})
-    return files
-
-
-def _parquet_folder(folder: str) -> dict[str, Constants]:
-    found = [file.relative_to(folder) for file in Path(folder).rglob("*") if file.is_file()]
-    # Spark and its kin keep logs and unfinished files under such names.
-    visible = [file for file in found if not any(part[0] in "._" for part in file.parts)]
-    parquet = [file for file in visible if file.suffix.lower() in (".parquet", ".parq", ".pq")]
-    if any(file.parts[0] == "_delta_log" for file in found):
-        raise InputError(
-            f"{folder} is a Delta table, whose files may hold deleted rows. Export it as Parquet."
-        )
-    if not parquet:
-        raise InputError(
-            f"The folder {folder} holds no Parquet file. For other files, give a glob such as "
-            f"'{os.path.join(folder, '*.csv')}'."
-        )
-    return {
-        os.path.join(folder, file): _partition_values(file)
-        for file in sorted(parquet, key=lambda file: _natural_order(str(file)))
-    }
-
-
-def _partition_values(file: Path) -> Constants:
-    pairs = (part.split("=", 1) for part in file.parts[:-1] if "=" in part[1:])
-    return {
-        unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-        for key, value in pairs
-    }
-
-
-def _natural_order(path: str) -> list[str | int]:
-    """Puts part.2 before part.10, as they were written."""
-    pieces = re.split("([0-9]+)", path)
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
+    if path == STANDARD_STREAM or (os.path.exists(path) and not os.path.isdir(path)):
+        return {path: {}}
+    return files_of(path)
