@@ -8,6 +8,7 @@ from typing import NoReturn
 import polars as pl
 
 from howsure.errors import InputError
+from howsure.tables.extensions import from_bytes, unwrapped
 from howsure.tables.places import Locator, quoted
 
 _ROWS_SHOWN = 3
@@ -48,13 +49,11 @@ class Column:
 
 def plain(values: pl.Series) -> pl.Series:
     """Text as String, however it is stored. Other types are left as they are."""
-    values = values.alias("")  # Polars would take a name like ^p.*$ for a pattern
+    values = unwrapped(values).alias("")  # Polars would take a name like ^p.*$ for a pattern
     if isinstance(values.dtype, pl.Categorical | pl.Enum | pl.Null):
         return values.cast(pl.String)
     if values.dtype == pl.Binary:
-        return pl.Series(
-            [v.decode(errors="backslashreplace") if v else None for v in values], dtype=pl.String
-        )
+        return pl.Series([from_bytes(v) if v else None for v in values], dtype=pl.String)
     if values.dtype == pl.Object:
         return pl.Series([None if v is None else str(v) for v in values], dtype=pl.String)
     return values
@@ -70,17 +69,22 @@ def off_calendar(values: pl.Series) -> pl.Series:
 
 
 def holds_text(dtype: pl.DataType) -> bool:
-    return isinstance(dtype, pl.String | pl.Categorical | pl.Enum | pl.Binary | pl.Object)
+    texts = pl.String | pl.Categorical | pl.Enum | pl.Binary | pl.Object | pl.BaseExtension
+    return isinstance(dtype, texts)
 
 
 def as_text(values: pl.Series) -> pl.Series:
     """Any column as String, for a form that lacks its type. Lists and structs become JSON."""
     values = plain(values)
     if values.dtype.is_nested():
-        write = partial(json.dumps, default=str, ensure_ascii=False)
+        write = partial(json.dumps, default=_inner_text, ensure_ascii=False)
         return pl.Series(
             [None if v is None else write(v) for v in values.to_list()], dtype=pl.String
         )
     if values.dtype == pl.Duration:
         return values.dt.to_string("iso")
     return values.cast(pl.String)
+
+
+def _inner_text(value: object) -> str:
+    return from_bytes(value) if isinstance(value, bytes) else str(value)

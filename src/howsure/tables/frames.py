@@ -2,7 +2,9 @@
 
 import datetime
 import numbers
+import re
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -73,7 +75,8 @@ def pandas_schema(frame: Any) -> dict[str, pl.DataType]:
     schema = {}
     for name, place in pandas_places(frame).items():
         dtype = dtypes[place] if place >= 0 else _pandas_column(frame, place).dtype
-        single = dtype.kind == "f" and dtype.itemsize == 4
+        dtype = dtype.subtype if _is_sparse(dtype) else dtype
+        single = dtype.kind == "f" and getattr(dtype, "itemsize", None) == 4
         schema[name] = pl.Float32() if single else kinds.get(dtype.kind, pl.String())
     return schema
 
@@ -104,14 +107,19 @@ def from_objects(values: Sequence[Any]) -> pl.Series:
             return pl.Series([_as_text(value) for value in values], dtype=pl.String)
     plain = [value.item() if isinstance(value, np.number | np.bool_) else value for value in values]
     types = set(map(type, plain)) - {type(None)}
-    if types in ({bool}, {float}, {datetime.date}):
+    if types in ({bool}, {float}, {bytes}, {datetime.date}):
         return pl.Series(plain)
     if types <= {int, float}:
         largest = max((abs(value) for value in plain if type(value) is int), default=0)
         if largest < (2**63 if types == {int} else 2**53):
             return pl.Series(plain, dtype=pl.Int64 if types == {int} else pl.Float64, strict=False)
-    if types == {datetime.datetime} and not any(value and value.tzinfo for value in plain):
-        return pl.Series(plain)
+    if all(issubclass(each, datetime.datetime) for each in types):
+        times = [value if value == value else None for value in plain]  # NaT is a datetime
+        zoned = {value.tzinfo is not None for value in times if value}
+        if zoned == {True}:
+            return pl.Series([value and value.astimezone(datetime.UTC) for value in times])
+        if types == {datetime.datetime} and zoned == {False}:
+            return pl.Series(times)
     text = pl.Series([_as_text(value) for value in plain], dtype=pl.String)
     if float in types and text.str.contains(",", literal=True).any():
         floats = pl.Series([type(value) is float for value in plain])
@@ -123,6 +131,8 @@ def _as_text(value: object) -> str | None:
     missing = type(value).__name__ in ("NoneType", "NAType", "NaTType")
     if missing or (isinstance(value, numbers.Real) and value != value):
         return None
+    if isinstance(value, Decimal):  # as a column of that type is spelled
+        value = re.sub(r"\.0*$|(\.[0-9]*[1-9])0+$", r"\1", f"{value:f}")
     return str(value).encode(errors="backslashreplace").decode()
 
 
@@ -130,8 +140,18 @@ def _pandas_column(frame: Any, place: int) -> Any:
     return frame.iloc[:, place] if place >= 0 else frame.index.get_level_values(-1 - place)
 
 
+def _is_sparse(dtype: Any) -> bool:
+    return hasattr(dtype, "fill_value") and hasattr(dtype, "subtype")
+
+
 def _from_pandas(column: Any) -> pl.Series:
     dtype = column.dtype
+    if _is_sparse(dtype):
+        return _from_array(np.asarray(column.array))
+    if dtype.kind == "M" and hasattr(dtype, "pyarrow_dtype"):
+        instants = _from_array(column.array.__arrow_array__().to_numpy())
+        zoned = getattr(dtype.pyarrow_dtype, "tz", None)
+        return instants.dt.replace_time_zone("UTC") if zoned else instants
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return _from_array(column.to_numpy())
     if getattr(dtype, "tz", None) is not None:
@@ -169,7 +189,7 @@ def _from_array(array: np.ndarray[Any, Any]) -> pl.Series:
     kind = array.dtype.kind
     if kind == "M":
         return pl.Series(array.astype("datetime64[us]"))
-    if kind == "f" and array.itemsize not in (4, 8):
+    if kind == "f" and array.itemsize > 8:
         return pl.Series(array.astype(np.float64))
     if kind in "fiub":
         return pl.Series(array.astype(array.dtype.newbyteorder("="), copy=False))

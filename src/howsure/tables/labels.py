@@ -41,8 +41,12 @@ def spelled(values: pl.Series) -> pl.Series:
     dtype = values.dtype
     if dtype.is_integer() or dtype in (pl.Boolean, pl.Date):
         return values.cast(pl.String)
-    if dtype.is_float() or dtype.is_decimal():
-        floats = without_nan(values if dtype.is_float() else values.cast(pl.Float64))
+    if dtype.is_decimal():
+        return values.cast(pl.String).str.replace(r"\.0*$|(\.[0-9]*[1-9])0+$", "${1}")
+    if dtype == pl.Float16:  # NumPy knows its shortest digits; Polars writes 0.1 as 0.099975586
+        values = pl.Series(values.to_numpy().astype("float16").astype(str)).cast(pl.Float64)
+    if dtype.is_float():
+        floats = without_nan(values)
         whole = values.cast(pl.Int64, strict=False).cast(pl.String)
         usable = ((floats == floats.floor()) & whole.is_not_null()).fill_null(False)
         return whole.zip_with(usable, floats.cast(pl.String))
