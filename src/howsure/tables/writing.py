@@ -15,6 +15,7 @@ import polars as pl
 from howsure.errors import HowsureWarning, InputError
 from howsure.files import PathLike, replacing
 from howsure.tables.column import as_text, holds_text, off_calendar
+from howsure.tables.columnar import schema_with_uuids
 from howsure.tables.numbers import decimal_signs, looks_numeric
 from howsure.tables.parts import Parts
 from howsure.tables.places import first_line
@@ -156,7 +157,8 @@ def _write_parquet(frames: Frames, path: Path, inputs: Table) -> None:
         except BaseException as error:
             failures.append(error)
 
-    register_io_source(batches, schema=first.schema).sink_parquet(path)
+    stored = schema_with_uuids(first, next(iter(inputs.files), None))
+    register_io_source(batches, schema=first.schema).sink_parquet(path, arrow_schema=stored)
     if failures:
         raise failures[0]
 
