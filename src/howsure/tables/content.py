@@ -86,7 +86,7 @@ def lines(content: Content, name: str, start: int = 0) -> Iterator[str]:
         yield line
 
 
-def copied(file: IO[bytes], scratch: Scratch) -> Content:
+def copied(file: IO[bytes] | gzip.GzipFile, scratch: Scratch) -> Content:
     """Keep what can be read only once."""
     copy = _Copy(scratch)
     while chunk := file.read(_CHUNK_BYTES):
@@ -95,16 +95,8 @@ def copied(file: IO[bytes], scratch: Scratch) -> Content:
 
 
 def unpacked(content: Content, name: str, scratch: Scratch) -> Content:
-    copy = _Copy(scratch)
     with reading(name, "gzip", EOFError, zlib.error), gzip.open(stream(content)) as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            copy.append(chunk)
-            if copy.size > limits.MAX_UNPACKED_GZIP_BYTES:
-                raise InputError(
-                    f"{name} unpacks to more than the limit of "
-                    f"{limits.MAX_UNPACKED_GZIP_BYTES >> 20:,} MiB. Unpack it first."
-                )
-    return copy
+        return copied(file, scratch)
 
 
 def as_utf8(content: Content, name: str, encoding: str | None, scratch: Scratch) -> Content:

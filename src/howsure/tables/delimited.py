@@ -54,14 +54,16 @@ class _Records:
 
     def _counted(self) -> Iterator[str]:
         mark = re.escape(self._separator)
-        quoted_cell = re.compile(f'(^|{mark}) *("(?:[^"]|"")*+") *(?={mark}|[\r\n]|$)')
+        opened = '"(?:[^"]|"")*+'
+        # A cell that runs on to the next line is matched too, so that nothing in it is.
+        quoted_cell = re.compile(f'(^|{mark})(?: *({opened}") *(?={mark}|[\r\n]|$)|({opened}$))')
         for line in self._source:
             self.next_line += 1
             self.used += len(line.encode())
             # A quote opens a cell only as its first character, so `a, "b, c"` needs closing up.
             padded = (' "' in line or '" ' in line) and self._separator != " "
             if padded and self.next_line == self.line + 1:
-                line = quoted_cell.sub(r"\1\2", line)
+                line = quoted_cell.sub(r"\1\2\3", line)
             yield line
 
     def __iter__(self) -> Iterator[list[str]]:

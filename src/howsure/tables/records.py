@@ -1,7 +1,9 @@
-"""JSON Lines, and a JSON array of records."""
+"""JSON Lines, and a JSON array of records, bare or inside one object."""
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import polars as pl
@@ -24,8 +26,9 @@ def open_records(content: Content, name: str, array: bool) -> Origin:
 def _table(content: Content, name: str, array: bool) -> Origin:
     columns: dict[str, list[Any]] = {}
     numbers: list[int] = []
-    unit = "record" if array else "line"
-    for number, record in (_array if array else _lines)(content, name):
+    listed = _listed(content, name, array)
+    unit = "line" if listed is None else "record"
+    for number, record in _lines(content, name) if listed is None else enumerate(listed, 1):
         if not isinstance(record, _Record):
             raise InputError(f"There is no record at {unit} {number} of {name}. {_SHAPE}")
         for key, value in record:
@@ -89,5 +92,21 @@ def _lines(content: Content, name: str) -> Iterator[tuple[int, Any]]:
             yield number, _decoded(line.rstrip(), name, number)
 
 
-def _array(content: Content, name: str) -> Iterator[tuple[int, Any]]:
-    return enumerate(_decoded(content.read(0, content.size).decode(), name, 1), 1)
+def _listed(content: Content, name: str, array: bool) -> list[Any] | None:
+    """The records of a file that is one JSON value, or None if it has one on each line."""
+    if not array:
+        first, *more = islice(filter(str.strip, lines(content, name)), 2)
+        with suppress(InputError):  # the first line may only open the value
+            _decoded(first, name, 1)
+            if more:
+                return None
+    whole: list[Any] = _decoded(content.read(0, content.size).decode(), name, 1)
+    if not isinstance(whole, _Record):
+        return whole
+    # An object may wrap the rows, as in {"data": [...]}.
+    inner = [value for _, value in whole if type(value) is list and _are_records(value)]
+    return inner[0] if len(inner) == 1 else [whole]
+
+
+def _are_records(values: list[Any]) -> bool:
+    return any(isinstance(value, _Record) for value in values)
