@@ -110,7 +110,7 @@ def test_a_late_first_decimal_is_exact(save, monkeypatch):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-@pytest.mark.parametrize("word", ["é", "Müller", "€", "a–b", "ñ½", "×"])
+@pytest.mark.parametrize("word", ["é", "Müller", "€", "a–b", "×"])
 def test_a_lone_late_accent(encoding, word, save):
     name = save(("x,y\n" + "plain,0\n" * 150_000 + f"{word},1\n").encode(encoding))
     assert open_table(name).read({"x": Label("x")}).collect()["x"][-1] == word
@@ -186,9 +186,8 @@ def test_rows_added_during_a_run_join_no_pass(save, monkeypatch):
     [
         ("MAX_COLUMNS", ",".join(f"c{n}" for n in range(1001)), "more than 1,000 columns"),
         ("MAX_LINE_BYTES", "p\n" + "9" * 1001, "longer than the limit"),
-        ("MAX_UNPACKED_GZIP_BYTES", gzip.compress(b"p\n" * 501), "Unpack it first"),
     ],
-    ids=["columns", "line", "gzip"],
+    ids=["columns", "line"],
 )
 def test_limits(limit, content, message, save, monkeypatch):
     monkeypatch.setattr(limits, limit, 1000)

@@ -14,7 +14,7 @@ X = Time("x")
     "text",
     [
         *("2024-01-31", "2024/01/31", "2024.1.31", " 2024-01-31 ", "2024-Jan-31"),
-        *("31/01/2024", "1/31/2024", "31.01.2024", "31-01-2024", "31/1/24", "1/31/24"),
+        *("31/01/2024", "1/31/2024", "31.01.2024", "31-01-2024", "1/31/24"),
         *("31 Jan 2024", "31-Jan-24", "January 31, 2024", "Jan. 31st, 2024", "31JAN2024"),
         *("Wednesday, 31 January 2024", "2024-01-30 24:00", "1/31/2024 12:00 AM"),
     ],
@@ -87,9 +87,12 @@ def test_a_stored_date_off_the_calendar():
 @pytest.mark.parametrize("year", [1999, 2023])
 def test_a_short_year_may_come_first(year):
     text = [f"{year % 100}-01-02", f"{year % 100}-10-27 09:30"]
-    with pytest.raises(InputError, match="--dates year-first"):
-        values_of(text, X)
     expected = [datetime(year, 1, 2), datetime(year, 10, 27, 9, 30)]
+    if year % 100 > 31:
+        assert values_of(text, X) == expected
+    else:
+        with pytest.raises(InputError, match="--dates year-first"):
+            values_of(text, X)
     assert values_of(text, X, dates="year-first") == expected
     with pytest.raises(InputError, match="no date when read year-first"):
         values_of(["13/01/2024"], X, dates="year-first")

@@ -77,7 +77,7 @@ class Duration:
         raise InputError(
             f"{flag} {self} is calendar time, and the rows have no dates. Give a plain number, in "
             "the time column's own units or else in rows, or name a column of dates with --time. "
-            "A number such as 20240131 is not read as a date: write 2024-01-31."
+            "Numbers such as 20240131 are read as dates only if all of them are dates."
         )
 
     def __str__(self) -> str:

@@ -29,6 +29,7 @@ class Converter:
     comma_files: frozenset[int]  # the files whose first rows have decimal commas
     grouping_files: frozenset[int]  # those where 1.234 may be 1234 for all that they show
     one_type: bool  # whether a column is stored the same way in every part
+    unsettled: frozenset[tuple[int, str]]  # by file, the columns that only --decimal can settle
 
     def typed(self, cells: Mapping[str, Cell], frame: pl.DataFrame) -> pl.DataFrame:
         columns = {
@@ -50,8 +51,8 @@ class Converter:
             case Time() if self.counts_time(column.name):
                 return read_numbers(column, self.decimal_mark(column))
             case Time():
-                order = self.survey.first_of(column.name, "day-first", "month-first")
-                return read_instants(column, self.options.dates or order)
+                stated = [self.options.dates] if self.options.dates else None
+                return read_instants(column, stated or self.survey.date_orders(column.name))
             case Event():
                 return labels.read_events(column, self._positives(cell))
             case Choice():
@@ -68,13 +69,17 @@ class Converter:
         return {self._mark(0, name) for name in names if name in marked}
 
     def _mark(self, file: int, name: str) -> str | None:
+        if (file, name) in self.unsettled:
+            return self.options.decimal
         return self.survey.decimal_mark(
             file, name, self.options.decimal, file in self.comma_files, file in self.grouping_files
         )
 
     def counts_time(self, name: str) -> bool:
-        """Whether a column of times holds plain numbers."""
-        return name in self.numeric or self.survey.first_of(name, "number", "time") == "number"
+        """Whether a column of times holds plain numbers, and not only ones like 20240131."""
+        if first := self.survey.first_of(name, "count", "time"):
+            return first == "count"
+        return name in self.numeric and not self.survey.shows(name, "number")
 
     def check_positives(self, cells: Iterable[Cell]) -> None:
         for cell in set(cells):

@@ -19,15 +19,35 @@ def column_number(letters: bytes) -> int:
     return sum((letter - 64) * 26**power for power, letter in enumerate(reversed(letters)))
 
 
+def main_part(archive: zipfile.ZipFile) -> str | None:
+    """The name of the part that lists the sheets, if the archive is a workbook."""
+    names = archive.namelist()
+    links = _links(archive, "") if "_rels/.rels" in names else []
+    mains = [part for link, part in links if link.get("Type", "").endswith("/officeDocument")]
+    main = mains[0] if mains else "xl/workbook.xml"
+    if main in names and main.endswith(".xml"):
+        return main if ElementTree.fromstring(archive.read(main)).tag.endswith("workbook") else None
+    return None
+
+
+def _links(archive: zipfile.ZipFile, part: str) -> list[tuple[ElementTree.Element, str]]:
+    """Each link from a part, with the name of the part that it leads to."""
+    folder, name = posixpath.split(part)
+    links = ElementTree.fromstring(archive.read(posixpath.join(folder, "_rels", f"{name}.rels")))
+    return [
+        (link, posixpath.normpath(posixpath.join("/", folder, link.get("Target", ""))).lstrip("/"))
+        for link in links
+    ]
+
+
 def merged_spans(data: bytes, sheet: str) -> dict[int, Spans]:
     """The merged ranges of a sheet by their first column, counted from 0."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
-        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+        main = main_part(archive) or ""
+        book = ElementTree.fromstring(archive.read(main))
         entry = {each.get("name"): each for each in book.iterfind(".//{*}sheet")}[sheet]
-        link = {key.rpartition("}")[2]: value for key, value in entry.items()}["id"]
-        target = {each.get("Id"): each.get("Target", "") for each in links}[link]
-        cells = archive.read(posixpath.normpath(posixpath.join("/xl", target)).lstrip("/"))
+        wanted = {key.rpartition("}")[2]: value for key, value in entry.items()}["id"]
+        cells = archive.read({link.get("Id"): part for link, part in _links(archive, main)}[wanted])
     spans = defaultdict(list)
     for letters, first, last in _RANGE.findall(cells):
         spans[column_number(letters) - 1].append((int(first), int(last)))

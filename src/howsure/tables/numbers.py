@@ -52,6 +52,14 @@ def unmistakable(digits: pl.Series) -> pl.Series:
     return (digits + "0").zip_with(digits.str.contains(_EITHER).fill_null(False), digits)
 
 
+def leaves_mark_open(text: pl.Series) -> bool:
+    """Whether some of the text is like 1.234 or 1,234, and none of it shows which mark it has."""
+    if not text.str.strip_chars().str.contains(_EITHER).any():
+        return False
+    signs = decimal_signs(text)
+    return not (signs["point"].any() or signs["comma"].any())
+
+
 def marks_shown(cells: list[str]) -> set[str]:
     """The decimal marks without which some of the cells cannot be read."""
     signs = decimal_signs(pl.Series(cells, dtype=pl.String))

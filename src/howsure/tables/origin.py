@@ -28,6 +28,8 @@ class Origin:
     decimal_comma: bool = False  # its first rows write numbers as 0,5
     may_group_with_points: bool = False  # its form and first rows leave open that 1.234 is 1234
     separator: str | None = None
+    # Columns with text such as 1.234, about whose mark their true numbers say nothing.
+    unsettled: frozenset[str] = frozenset()
 
     @property
     def rows(self) -> int:

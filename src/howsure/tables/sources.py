@@ -202,7 +202,8 @@ class Table:
         self, cells: Mapping[str, Cell], filtered_on: Sequence[str], stored: Parts[pl.DataFrame]
     ) -> Converter:
         """Survey the columns whose reading depends on all their rows, if there are any."""
-        timed = [*filtered_on, *(c.column for c in cells.values() if isinstance(c, Time))]
+        clocks = [cell.column for cell in cells.values() if isinstance(cell, Time)]
+        timed = [*filtered_on, *clocks]
         counted = [*timed, *(c.column for c in cells.values() if isinstance(c, Number))]
         numeric = self._stored_as(timed, _is_numeric)
         grouping = frozenset(i for i, o in enumerate(self._origins) if o.may_group_with_points)
@@ -210,7 +211,7 @@ class Table:
         doubt = commas or bool(grouping)
         questions = Questions(
             marks=frozenset(n for n in counted if doubt and any(map(holds_text, self._types(n)))),
-            sorts=frozenset(timed) - numeric - self._stored_as(timed, _is_dated),
+            sorts=frozenset(timed) - numeric.difference(clocks) - self._stored_as(timed, _is_dated),
             positives=frozenset(
                 (cell.column, cell.positive)
                 for cell in cells.values()
@@ -223,8 +224,14 @@ class Table:
             findings = surveyed.total(partial(survey, questions))
         comma_files = frozenset(i for i, origin in enumerate(self._origins) if origin.decimal_comma)
         one_type = len(self._origins) == 1 and not stored.remote
+        unsettled = frozenset(
+            (file, name)
+            for file, own in enumerate(self._own_names)
+            for name in counted
+            if own[name] in self._origins[file].unsettled
+        )
         converter = Converter(
-            findings, self.options, self.locate, numeric, comma_files, grouping, one_type
+            findings, self.options, self.locate, numeric, comma_files, grouping, one_type, unsettled
         )
         converter.check_positives(cells.values())
         return converter

@@ -18,10 +18,11 @@ from howsure.tables.numbers import (
     decimal_signs,
     is_missing,
     looks_numeric,
+    parse_numbers,
 )
 from howsure.tables.parts import ROW
 from howsure.tables.places import FILE_SHIFT
-from howsure.tables.times import order_signs, parse_instants
+from howsure.tables.times import ORDERS, are_counts, order_signs, parse_instants
 
 _LABELS_KEPT = 50
 
@@ -56,6 +57,12 @@ class Survey:
     def first_of(self, column: str, *signs: str) -> str | None:
         shown = [sign for sign in signs if self.shows(column, sign)]
         return min(shown, key=lambda sign: self.signs[column, sign], default=None)
+
+    def date_orders(self, column: str) -> tuple[str, ...]:
+        """The orders that no date rules out, or else the one that held for longest."""
+        if left := tuple(order for order in ORDERS if not self.shows(column, f"not {order}")):
+            return left
+        return (max(ORDERS, key=lambda order: self.signs[column, f"not {order}"]),)
 
     @cached_property
     def _file_marks(self) -> set[tuple[int, str]]:
@@ -103,21 +110,26 @@ def survey(questions: Questions, frame: pl.DataFrame) -> Survey:
 
 
 def _sorts(values: pl.Series) -> dict[str, pl.Series]:
-    if values.dtype.is_numeric():
-        return {"number": values.cast(pl.Float64).is_not_nan()}
+    """A "count" is a "number" that cannot be a date too."""
+    if values.dtype.is_numeric() or values.dtype == pl.Boolean:
+        numbers = values.cast(pl.Float64)
+        return {"number": numbers.is_not_nan(), "count": are_counts(numbers)}
     if values.dtype != pl.String:
-        sort = "number" if values.dtype == pl.Boolean else "time"
-        return {sort: values.is_not_null()}
+        return {"time": values.is_not_null()}
     if values.count() and values.str.contains("^[0-9]{4}-[0-9]{2}-[0-9]{2}").all():
         return {"time": values.is_not_null()}
-    if values.cast(pl.Float64, strict=False).is_not_nan().sum() == values.count():
-        return {"number": values.is_not_null()}
-    time = parse_instants(values, "day-first").is_not_null()
+    numbers = values.cast(pl.Float64, strict=False)
+    if numbers.is_not_nan().sum() == values.count():
+        return {"number": values.is_not_null(), "count": are_counts(numbers)}
+    time = parse_instants(values, ORDERS[0]).is_not_null()
     orders = order_signs(values)
     number = looks_numeric(values)
     if time.sum() == values.count() and not number.any():
         return {"time": time} | orders
-    time = (time | orders.get("month-first", time).fill_null(False)) & ~number
+    for order in ORDERS[1:] if orders else ():
+        time |= parse_instants(values, order).is_not_null()
+    count = number & (~time | are_counts(parse_numbers(values, "point")[0]))
+    time &= ~number
     truth = values.str.strip_chars().str.to_lowercase().is_in(list(TRUTH)).fill_null(False)
     text = ~(number | time | truth | is_missing(values))
-    return {"number": number, "time": time, "truth": truth, "text": text} | orders
+    return {"number": number, "count": count, "time": time, "truth": truth, "text": text} | orders

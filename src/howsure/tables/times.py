@@ -1,5 +1,7 @@
 """Dates and times as people write them."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from howsure.tables.column import Column
@@ -30,7 +32,7 @@ _CLOCK = (
 )
 _YEAR, _NAME = "(?P<year>[0-9]{4}|[0-9]{2})", r"(?P<month>[a-z]{3,9})\.?"
 _DAY = r"(?P<day>[0-9]{1,2})(?:st|nd|rd|th|\.)?"
-_PAIR = r"^\s*([0-9]{1,2})[-/.] ?([0-9]{1,2})[-/.] ?(?:[0-9]{4}|[0-9]{2})(?:[^0-9]|$)"
+_TRIPLE = r"^\s*([0-9]{1,2})[-/.] ?([0-9]{1,2})[-/.] ?([0-9]{4}|[0-9]{1,2})(?:[^0-9]|$)"
 # Each date is rewritten as year, month and day.
 _DATE_FORMS = {
     "^([0-9]{4})[-/.]([0-9]{1,2}|[a-z]{3,9})[-/.]([0-9]{1,2})$": "${1} ${2} ${3}",
@@ -44,57 +46,88 @@ _YEAR_LAST = "^([0-9]{1,2})[-/.] ?([0-9]{1,2})[-/.] ?([0-9]{4}|[0-9]{2})$"
 _ORDERS = {
     "day-first": {_YEAR_LAST: "${3} ${2} ${1}"},
     "month-first": {_YEAR_LAST: "${3} ${1} ${2}"},
-    "year-first": {"^([0-9]{2})[-/.] ?([0-9]{1,2})[-/.] ?([0-9]{1,2})$": "${1} ${2} ${3}"},
+    "year-first": {
+        "^([0-9]{2})[-/.] ?([0-9]{1,2}|[a-z]{3,9})[-/.] ?([0-9]{1,2})$": "${1} ${2} ${3}"
+    },
 }
-_THREE_PAIRS = r"^\s*[0-9]{2}[-/.][0-9]{2}[-/.][0-9]{2}(?:[^0-9]|$)"
+ORDERS = tuple(_ORDERS)
+# ISO's other spellings, each rewritten as its usual one.
+_ISO_SPELLINGS = {
+    r"^([0-9]{8})\.0$": "${1}",
+    r"^([0-9]{8})([0-9]{4}|[0-9]{6})(?:\.0)?$": "${1}t${2}",
+    "([0-9])t([0-9]{2})([0-9]{2})([0-9]{2})": "${1}t${2}:${3}:${4}",
+    "([0-9])t([0-9]{2})([0-9]{2})": "${1}t${2}:${3}",
+    "([0-9])t([0-9]{2})($|[-+z])": "${1}t${2}:00${3}",
+    "^([0-9]{4})([0-9]{3})t": "${1}-${2}t",
+    "^([0-9]{4})-?w([0-9]{2})$": "${1}-w${2}-1",
+    "^([0-9]{4})w([0-9]{2})([1-7])": "${1}-w${2}-${3}",
+}
+_ISO_DAYS = {"^[0-9]{4}-w[0-9]{2}-[1-7]$": "%G-w%V-%u", "^[0-9]{4}-[0-9]{3}$": "%Y-%j"}
 
 
 def order_signs(text: pl.Series) -> dict[str, pl.Series]:
-    """The dates, such as 13/01/2024, that can be read in only one order."""
-    if not text.str.contains(_PAIR).any():
+    """The dates that rule an order out, as 13/01/2024 does all but day-first.
+
+    A day that its month lacks rules out nothing: one slip must not turn a column around.
+    """
+    if not text.str.contains(_TRIPLE).any():
         return {}
-    first, second = _pair(text)
-    # 24-01-15 may well have the year first, so it settles nothing.
-    sure = ~text.str.contains(r"^\s*[0-9]{2}-[0-9]{2}-[0-9]{2}(?:[^0-9]|$)")
-    return {
-        "day-first": sure & (first > 12) & (second <= 12),
-        "month-first": sure & (second > 12) & (first <= 12),
-    }
+    fields = text.str.extract_groups(_TRIPLE).struct.unnest()
+    first, second, third = (field.cast(pl.Int16) for field in fields)
+    leads, _, ends = (field.str.len_bytes() > 1 for field in fields)
+
+    def fits(month: pl.Series, day: pl.Series) -> pl.Series:
+        return month.is_between(1, 12) & day.is_between(1, 31)
+
+    possible = [ends & fits(second, first), ends & fits(first, second), leads & fits(second, third)]
+    some = possible[0] | possible[1] | possible[2]
+    return {f"not {order}": some & ~fit for order, fit in zip(ORDERS, possible, strict=True)}
 
 
-def read_instants(column: Column, order: str | None) -> pl.Series:
-    """Datetime("us") in UTC. `order` is a value of --dates, or None if nothing settles it."""
+def are_counts(numbers: pl.Series) -> pl.Series:
+    """The numbers that cannot be dates written as 20240131, with or without 1430 or 143000."""
+    dated = numbers.is_between(1900_01_01, 2099_12_31_23_59_59)
+    if dated.any():
+        stamps = numbers.cast(pl.Int64, strict=False)
+        for digits, to_seconds in ((8, 10**6), (12, 100)):
+            stamps = (stamps * to_seconds).zip_with(stamps // 10**digits == 0, stamps)
+        days = stamps // 10**6
+        seen = days.filter(days.is_between(1900_01_01, 2099_12_31)).unique()
+        real = seen.filter(seen.cast(pl.String).str.to_date("%Y%m%d", strict=False).is_not_null())
+        dated &= days.is_in(real.implode()) & (numbers == numbers.floor())
+        dated &= (stamps % 10**6 < 24_00_00) & (stamps % 10**4 < 60_00) & (stamps % 100 < 60)
+    return ~dated & numbers.is_not_nan()
+
+
+def read_instants(column: Column, orders: Sequence[str]) -> pl.Series:
+    """Datetime("us") in UTC. `orders` are the values of --dates that the column leaves open."""
     values = column.values
     if isinstance(values.dtype, pl.Datetime) and values.dtype.time_zone:
         values = values.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
     if values.dtype in (pl.Datetime, pl.Date):
         return values.cast(INSTANT)
     if values.dtype.is_numeric():
-        column.refuse_any(
-            values.cast(pl.Float64).is_not_nan(), "other rows hold dates. Use one form throughout."
-        )
-        return pl.repeat(None, len(values), dtype=INSTANT, eager=True)
+        numbers = values.cast(pl.Float64).fill_nan(None)
+        column.refuse_any(are_counts(numbers), "other rows hold dates. Use one form throughout.")
+        values = numbers.cast(pl.Int64).cast(pl.String)
     if values.dtype != pl.String:
         column.refuse_type("dates or numbers")
-    instants = parse_instants(values, order or "day-first")
-    if order is None and values.str.contains(_PAIR).any():
-        first, second = _pair(values)
+    instants = parse_instants(values, orders[0])
+    triples = values.str.contains(_TRIPLE)
+    for other in orders[1:] if triples.any() else ():
         column.refuse_any(
-            (first != second) & values.str.contains(_THREE_PAIRS),
-            "nothing in the column shows whether the year, the day or the month comes first. "
-            "Say which with --dates year-first, --dates day-first or --dates month-first.",
-        )
-        column.refuse_any(
-            (first != second) & (instants.is_not_null() | (first <= 12)),
-            "nothing in the column shows whether the day or the month comes first. "
-            "Say which with --dates day-first or --dates month-first.",
+            triples & instants.ne_missing(parse_instants(values, other)),
+            "nothing in the column shows whether "
+            f"{' or '.join('the ' + order.removesuffix('-first') for order in orders)} comes "
+            f"first. Say which with {' or '.join(f'--dates {order}' for order in orders)}.",
         )
     if instants.null_count() > values.null_count():
         stray = instants.is_null() & ~is_missing(values)
-        if order:
+        if len(orders) == 1:
             column.refuse_any(
-                stray & values.str.contains(_PAIR),
-                f"that is no date when read {order}, as the column is. Correct it, or set --dates.",
+                stray & triples,
+                f"that is no date when read {orders[0]}, as the column is. Correct it, or set "
+                "--dates.",
             )
         column.refuse_any(
             stray,
@@ -123,13 +156,11 @@ def _by_format(text: pl.Series, form: str) -> pl.Series:
     return text.str.to_datetime(form, time_unit="us", strict=False).dt.replace_time_zone(None)
 
 
-def _pair(text: pl.Series) -> tuple[pl.Series, pl.Series]:
-    return text.str.extract(_PAIR, 1).cast(pl.Int8), text.str.extract(_PAIR, 2).cast(pl.Int8)
-
-
 def _parse_loosely(text: pl.Series, order: str) -> pl.Series:
     tidy = text.str.strip_chars().str.to_lowercase().str.replace_all(r"\s+", " ")
-    tidy = tidy.str.replace("^([0-9]{8})t([0-9]{2})([0-9]{2})([0-9]{2})", "${1}t${2}:${3}:${4}")
+    if tidy.str.contains("|".join(_ISO_SPELLINGS)).any():
+        for spelling, usual in _ISO_SPELLINGS.items():
+            tidy = tidy.str.replace(spelling, usual)
     fields = tidy.str.extract_groups(f"^{_WEEKDAY}(?P<date>.+?){_CLOCK}$").struct.unnest()
 
     def number(name: str) -> pl.Expr:
@@ -149,7 +180,7 @@ def _parse_loosely(text: pl.Series, order: str) -> pl.Series:
 
 def _dates(text: pl.Series, order: str) -> pl.Series:
     distinct = text.unique().drop_nulls()
-    forms = _DATE_FORMS | _ORDERS[order]
+    forms = _ORDERS[order] | _DATE_FORMS
     cell = pl.col("text")
     rewritten = pl.coalesce(
         pl.when(cell.str.contains(form)).then(cell.str.replace(form, fields))
@@ -163,4 +194,7 @@ def _dates(text: pl.Series, order: str) -> pl.Series:
         .then(written.str.to_date("%y-%m-%d", strict=False))
         .otherwise(written.str.to_date("%Y-%m-%d", strict=False))
     ).to_series()
+    for shape, form in _ISO_DAYS.items():
+        if (shaped := distinct.str.contains(shape)).any():
+            dates = distinct.str.to_date(form, strict=False).zip_with(shaped, dates)
     return text.replace_strict(distinct, dates, default=None, return_dtype=pl.Date).cast(INSTANT)
