@@ -3,20 +3,30 @@
 import codecs
 import gzip
 import io
-import math
 import os
+import re
+import warnings
 import zlib
 from collections.abc import Iterator
 from typing import IO, Any, Protocol
 
 from howsure import limits
-from howsure.errors import InputError
+from howsure.errors import HowsureWarning, InputError
 from howsure.tables.origin import reading
 from howsure.tables.scratch import Scratch
 
 _CHUNK_BYTES = 2**20
-_NARROW = ["utf_8", "cp1252"]
-_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_MARKS = {
+    "utf-8": (codecs.BOM_UTF8,),
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
+# What spreadsheets save in. Offered every encoding, the detector finds rare ones in short labels.
+_ENCODINGS = [
+    *("utf-8", "utf-16-le", "utf-16-be"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp874"),
+    *("gb18030", "big5", "cp932", "cp949"),
+]
 
 
 class Content(Protocol):
@@ -128,24 +138,31 @@ def _chunks(content: Content) -> Iterator[bytes]:
 
 
 def _encoding(content: Content, name: str) -> str | None:
-    # Plain ASCII says nothing about the encoding, and may go on for millions of rows.
-    for index, chunk in enumerate(_chunks(content)):  # noqa: B007
-        if not chunk.isascii() or b"\0" in chunk:
-            break
-    else:
-        return None
-    # The sample must not stop within a character, so it is cut back to an ASCII one.
-    sample = content.read(index * _CHUNK_BYTES, 2 * _CHUNK_BYTES)
-    wide = sample.count(0) > len(sample) // 16  # in UTF-16, every digit has a zero byte
-    if not wide and len(sample) == 2 * _CHUNK_BYTES:
-        sample = sample.rstrip(bytes(range(128, 256)))
-    from charset_normalizer import from_bytes
+    """None for plain ASCII, which says nothing about the encoding however long it goes on."""
+    for encoding, marks in _MARKS.items():
+        if content.read(0, 4).startswith(marks):
+            return encoding
+    file = stream(content)
+    while (sample := file.read(_CHUNK_BYTES)).isascii() and b"\0" not in sample:
+        if not sample:
+            return None
+    if b"\0" not in sample:
+        # The detector knows prose, so it is shown each word once, and no numbers.
+        words = dict.fromkeys(re.findall(rb"[@-\xff]+", sample + file.readline(_CHUNK_BYTES)))
+        sample = b" ".join(word for word in words if not word.isascii())
+    import chardet
 
-    matches = from_bytes(sample, cp_isolation=_WIDE if wide else _NARROW, threshold=math.inf)
-    if not matches:
+    found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+    if found is None:
         raise InputError(
             f"{name} is not a table in a known form. Save it as CSV, Parquet or xlsx; "
             "if it is text, name its encoding with --encoding."
         )
-    # A table has too few words to rank by, and bytes are rarely valid UTF-8 by chance.
-    return min(matches, key=lambda match: match.encoding != "utf_8").encoding
+    if not found.startswith("utf"):
+        warnings.warn(
+            f"{name} is not Unicode, and was read as {found}. If its words come out wrong, name "
+            "the encoding with --encoding.",
+            HowsureWarning,
+            stacklevel=2,
+        )
+    return found
