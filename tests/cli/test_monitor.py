@@ -52,7 +52,8 @@ def test_bad_input(more, message):
 
 
 def test_apply_adapts_as_python_does():
-    repair = howsure.fit(REFERENCE, **ROLES["interval"])
+    earlier = REFERENCE.with_columns(pl.col("date").dt.offset_by("-1y"))
+    repair = howsure.fit(earlier, **ROLES["interval"])
     repair.save("repair.json")
     ran = run("apply repair.json log.csv -o out.csv --adapt --delay 1d")
     assert (ran.code, ran.err) == (0, "")
