@@ -63,8 +63,8 @@ def as_array(values: object, name: str) -> NDArray[Any]:
 
 
 def same_index(**named: object) -> None:
-    """Refuse pandas objects whose indexes differ, since rows are paired by position."""
-    found: dict[str, Any] = {name: getattr(value, "index", None) for name, value in named.items()}
+    """Refuse pandas or xarray objects whose indexes differ, since rows are paired by position."""
+    found = {name: _row_index(value) for name, value in named.items()}
     indexes = [(name, index) for name, index in found.items() if hasattr(index, "equals")]
     for name, index in indexes[1:]:
         first_name, first = indexes[0]
@@ -75,6 +75,12 @@ def same_index(**named: object) -> None:
             f"({_describe_index(index)}) differ, so their rows may not belong together. Align "
             "them with .reindex(), or pass .to_numpy() to pair the rows by position."
         )
+
+
+def _row_index(value: Any) -> Any:
+    if hasattr(value, "dims") and hasattr(value, "indexes"):
+        return value.indexes.get(next(iter(value.dims), None))
+    return getattr(value, "index", None)
 
 
 def same_columns(**named: object) -> None:

@@ -106,9 +106,11 @@ def test_a_group_has_the_estimates_of_its_rows_alone(kind):
 @every_kind
 def test_rows_with_a_missing_value_are_skipped_and_counted(kind):
     table, roles = sample(kind)
-    row, last = pl.int_range(pl.len()), table.columns[-1]
+    row = pl.int_range(pl.len())
+    # Quantiles are judged on the levels that are left, so they lose them all.
+    emptied = table.columns[1:] if kind == "quantiles" else table.columns[-1:]
     holed = table.with_columns(
-        pl.when(row >= 7).then("y").alias("y"), pl.when(row < 595).then(last).alias(last)
+        pl.when(row >= 7).then("y").alias("y"), pl.when(row < 595).then(pl.col(emptied))
     )
     report = howsure.audit(holed, **roles)
     assert figures(report) == pytest.approx(figures(howsure.audit(table[7:595], **roles)))

@@ -34,11 +34,6 @@ def test_long_quantiles_become_one_row_a_forecast():
     assert batch.outcomes[0].tolist() == [3, 4]
 
 
-def test_a_forecast_that_lacks_a_level_is_skipped_and_counted():
-    result = howsure.audit({name: values[:3] for name, values in LONG.items()}).results[0]
-    assert (result.rows, result.skipped) == (1, 1)
-
-
 @pytest.mark.parametrize(
     ("table", "roles", "message"),
     [
@@ -52,7 +47,6 @@ def test_a_forecast_that_lacks_a_level_is_skipped_and_counted():
         (LONG | {"y": [3, 3, 4, 5]}, {}, "'y' differs .* rows 2 and 3"),
         (LONG | {"quantile_level": [90, 10, 10, 90]}, {}, "holds 90"),
         (LONG | {"case": [1] * 4}, {}, "does not identify"),
-        (LONG | {"model": list("aabb"), "quantile_level": [0.9, 0.1, 0.2, 0.8]}, {}, "every level"),
         ({"y": [1] * 101, "p": [0.5] * 101, "model": np.arange(101)}, {}, "more than 100"),
         (
             {"y": [1] * 100_001, "p": [0.5] * 100_001, "g": np.arange(100_001)},

@@ -99,7 +99,7 @@ def audit(
     'overconfident'
     """
     table, layout = open_forecasts(data, roles)
-    rows = read_rows(table, layout)
+    rows = read_rows(table, layout.to_judge())
     earlier = None if reference is None else ReferenceRows.read(reference, layout, table.options)
     report = Report(**vars(audit_rows(rows, None if data is None else table, tolerance, earlier)))
     return report._made_from(*table.files, *(earlier.table.files if earlier else ()))

@@ -11,7 +11,7 @@ from howsure.auditing.plan import Plan
 from howsure.auditing.reading import Fault, Reading, Standard, timeline
 from howsure.auditing.results import Metric
 from howsure.auditing.stretches import Break
-from howsure.auditing.summaries import Sums
+from howsure.auditing.summaries import Sums, ratio
 from howsure.auditing.units import Term, Units
 from howsure.auditing.verdict import Gaps, least_rate
 from howsure.auditing.words import level_text, rates
@@ -19,14 +19,20 @@ from howsure.forecasts.base import Claim, Share
 from howsure.maths.types import Bools, Floats
 
 
-def tally_claims(shares: Iterable[Share], units: Units) -> Sums:
-    """For each claim, a tally that leaves ties out and, if there can be any, one with them."""
+def tally_claims(shares: Iterable[Share], units: Units, ragged: bool = False) -> Sums:
+    """For each claim, a tally that leaves ties out and, if there can be any, one with them.
+
+    In a `ragged` table some rows do not make every claim. The term is then the share less the
+    stated one, so that such rows add nothing.
+    """
     tallies = Sums()
     for claim, *masses in shares:
         noise = float(np.sqrt(claim.stated * (1 - claim.stated)))
         tallies[claim] = Sums(
             {
-                side: units.tally(Term(mass, noise=noise))
+                side: units.tally(
+                    Term.of_some(mass - claim.stated, noise) if ragged else Term(mass, noise=noise)
+                )
                 for side, mass in zip(("strict", "inclusive"), masses, strict=True)
                 if mass is not None
             }
@@ -46,7 +52,15 @@ class ClaimsReading(Reading):
         self.inclusive = [
             sides.get("inclusive", sides["strict"]) for sides in summary["claims"].values()
         ]
-        probes = [*self._nearest(self.central, 0.8), *self._nearest(~self.central, 0.5)]
+        ragged, weight = "b" in self.strict[0], summary["counted"]["weight"]
+        self.offset = self.stated * (not ragged)
+        # (streams, claims): the share of the weight whose rows make the claim.
+        self.made = np.ones((len(weight), len(self.claims)))
+        if ragged:
+            self.made = ratio(np.hstack([each["b"].sum(axis=1) for each in self.strict]), weight)
+        usual = self.made.mean(axis=0) >= self.made.mean(axis=0).max() / 2
+        central, lone = usual & self.central, usual & ~self.central
+        probes = [*self._nearest(central, 0.8), *self._nearest(lone, 0.5)]
         sides = [summary["side"]] if "side" in summary else []
         self.evidence = Evidence.of(summary["counted"], sides + [self.inclusive[i] for i in probes])
         # Rare misses cluster at least about half as much as the signs of the errors do.
@@ -58,11 +72,16 @@ class ClaimsReading(Reading):
             least = replace(
                 most, value=np.full_like(most.value, -1.0), error=np.zeros_like(most.error)
             )
-        self.effective_rows = self.evidence.effective_rows(most[probes])
+        probed = [self.evidence.mean(self.inclusive[check], calm=self.calm) for check in probes]
+        self.effective_rows = self.evidence.effective_rows(Estimate.joined(probed))
         checked = np.isfinite(most.value)
         self.gaps = Gaps(
             least, most, checked, np.full(checked.shape, standard.tolerance), standard.risk
         )
+        if ragged:
+            # Like a small group, a claim that hardly any row makes can fail but holds no pass back.
+            checked = checked & ((self.made > standard.tolerance) | self.gaps.shown)
+            self.gaps = replace(self.gaps, checked=checked)
         self.too_certain = self._too_certain(standard.risk)
         self.fails_locally = np.asarray(self.too_certain.any(axis=1))
         self.probes = probes
@@ -72,13 +91,16 @@ class ClaimsReading(Reading):
 
     def _excess(self, check: int) -> Floats:
         """(streams, blocks): how far the claim was met beyond what is stated, ties aside."""
-        stated = self.stated[check] * self.evidence.counted["blocks"]
+        stated = self.offset[check] * self.evidence.counted["blocks"]
         sums = (side[check]["v"][:, :, 0] for side in (self.strict, self.inclusive))
         return np.asarray(np.clip(stated, *sums) - stated)
 
     def break_fault(self, stream: int, probe: int, broken: Break) -> Fault:
-        check, gap = self.probes[probe], float(broken.gap[stream])
-        told = self._told(check, self.stated[check] + gap, float(broken.margin[stream]))
+        check = self.probes[probe]
+        gap, margin = (
+            float(x[stream] / self.made[stream, check]) for x in (broken.gap, broken.margin)
+        )
+        told = self._told(check, min(max(self.stated[check] + gap, 0), 1), margin)
         code = "underconfident" if gap > 0 else "overconfident"
         when = broken.when(stream, self.evidence.counted)
         return Fault(
@@ -90,8 +112,8 @@ class ClaimsReading(Reading):
         return [int(index[np.argmin(np.abs(self.stated[index] - level))])] if len(index) else []
 
     def _gaps(self, tallies: list[Sums]) -> Estimate:
-        shares = Estimate.joined([self.evidence.mean(tally, calm=self.calm) for tally in tallies])
-        return replace(shares, value=shares.value - self.stated)
+        shares = Estimate.joined([self.evidence.average(tally, self.calm) for tally in tallies])
+        return replace(shares, value=shares.value - self.offset)
 
     def _too_certain(self, risk: float) -> Bools:
         found = np.zeros(self.gaps.checked.shape, dtype=bool)
@@ -107,7 +129,8 @@ class ClaimsReading(Reading):
         return found
 
     def metrics(self, stream: int) -> dict[str, Metric]:
-        counted = ~self.central if not self.central.all() else self.central
+        checked = self.gaps.checked[stream]
+        counted = checked & ~self.central if (checked & ~self.central).any() else self.central
         return {"mace": Metric(float(np.abs(self.gaps.value[stream, counted]).mean()))}
 
     def faults(self, stream: int) -> list[Fault]:
@@ -166,13 +189,15 @@ class ClaimsReading(Reading):
 
     def pictures(self, stream: int, plan: Plan) -> Pictures:
         claims = []
-        for check, claim in enumerate(self.claims):
-            share, margin = self.observed(stream, check)
-            claims.append(Observed(claim, share, max(share - margin, 0), min(share + margin, 1)))
-        if not self.evidence.timed:
+        for check in np.flatnonzero(self.gaps.checked[stream]):
+            share, margin = self.observed(stream, int(check))
+            ends = max(share - margin, 0), min(share + margin, 1)
+            claims.append(Observed(self.claims[check], share, *ends))
+        always = self.made[stream] > 1 - 1e-9
+        if not (self.evidence.timed and always.any()):
             return Pictures(claims=tuple(claims))
         check = (
-            self._nearest(self.central, plan.layout.level) or self._nearest(~self.central, 0.5)
+            self._nearest(always & self.central, plan.layout.level) or self._nearest(always, 0.5)
         )[0]
         counted, level = self.evidence.counted, level_text(self.stated[check])
         where = (

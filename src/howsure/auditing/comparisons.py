@@ -40,11 +40,8 @@ def summarise_pairs(
     for own, score in scored:
         index, row_weights = case_of[own], take(placement.weights, own)
         weight = sum_by(index, row_weights, cases)
-        means.append(
-            ratio(
-                sum_by(index, score if row_weights is None else score * row_weights, cases), weight
-            )
-        )
+        total = sum_by(index, score if row_weights is None else score * row_weights, cases)
+        means.append(ratio(total, weight))
         # A case counts once, however many replicates it has.
         weights.append(
             weight if placement.replicate is None else ratio(weight, sum_by(index, None, cases))
@@ -54,9 +51,9 @@ def summarise_pairs(
         paired = units.reweighted(
             (weights[a] + weights[b]) / 2 * (weights[a] > 0) * (weights[b] > 0)
         )
-        pairs[a, b] = Sums(
-            counted=paired.count(), difference=paired.tally(Term(means[a] - means[b]))
-        )
+        with np.errstate(invalid="ignore"):  # scores may be infinite
+            difference = Term(means[a] - means[b])
+        pairs[a, b] = Sums(counted=paired.count(), difference=paired.tally(difference))
     return pairs
 
 
@@ -97,6 +94,8 @@ def compare(
             margins = critical(ratio(1, shares, 1.0), risk / 2 / len(pairs)) * np.sqrt(variance)
         for index in np.flatnonzero(counted["case", "units"]).tolist():
             value, margin = float(estimate.value[index, 0]), float(margins[index])
+            if not np.isfinite(value):
+                continue
             known = unmerged.units[index] >= FEWEST_UNITS and np.isfinite(margin)
             low, high = (value - margin, value + margin) if known else (None, None)
             real = bool(known and abs(value) > margin)

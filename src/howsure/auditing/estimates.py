@@ -160,6 +160,10 @@ class Evidence:
         """
         return self._estimate(tally, ranges, "w", calm)
 
+    def average(self, tally: Sums, calm: Floats | None = None) -> Estimate:
+        """The term's mean over the rows that have it."""
+        return self._estimate(tally, None, "b" if "b" in tally else "w", calm)
+
     def rate(self, tally: Sums, ranges: Floats | None = None) -> Estimate:
         """The term's total in each range, over its base's."""
         return self._estimate(tally, ranges, "b")

@@ -74,7 +74,7 @@ def joint_results(
             findings=(),
         )
         if reading and plan.layout.roles.joint:
-            judged = judge(reading, stream)
+            judged = judge(reading, stream, plan.layout)
             result = replace(
                 result,
                 verdict=combined([result.verdict, judged.verdict]),

@@ -1,15 +1,18 @@
 """From a reading of every stream to each stream's verdict, and its evidence in words."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from howsure.auditing.estimates import FEWEST_UNITS, Evidence
 from howsure.auditing.plan import Plan
 from howsure.auditing.reading import Fault, Reading
-from howsure.auditing.results import Metric, Verdict
+from howsure.auditing.results import MISCALIBRATION_CODES, Metric, Verdict
 from howsure.auditing.words import counted, few_digits, percent, roughly
+from howsure.maths.types import Floats
+from howsure.tables.layout import Layout
+from howsure.tables.roles import flag
 
 _DAY = 86_400e6
 _MOST_GROWTH = 100
@@ -24,7 +27,43 @@ class Judgement:
     rows_needed: int | None
 
 
-def judge(reading: Reading, stream: int) -> Judgement:
+def judge(reading: Reading, stream: int, layout: Layout) -> Judgement:
+    judged = _judge(reading, stream)
+    if judged.verdict != "unsure" or not (guessed := _doubtful_guesses(layout)):
+        return judged
+    code, told, _ = judged.doubts[0]
+    return replace(judged, doubts=[Fault(code, told + guessed)])
+
+
+def _doubtful_guesses(layout: Layout) -> str:
+    """A role cuts the evidence into units, so a wrong guess can be what blocks a verdict."""
+    names = [f"{flag(role)} {layout.roles.names(role)[0]!r}" for role in layout.guessed]
+    if not names:
+        return ""
+    return (
+        f" This rests on {' and '.join(names)}, guessed from the name alone: if that is wrong, "
+        f"turn it off, as in {flag(layout.guessed[0])} ''."
+    )
+
+
+def despite_lost(judged: Judgement, reading: Reading, stream: int, lost: Floats) -> Judgement:
+    """No pass stands that the skipped rows could overturn. `lost` has their count and weight."""
+    if judged.verdict != "pass" or not lost[0]:
+        return judged
+    counts, gaps = reading.evidence.counted, reading.gaps
+    used = np.array([counts["rows"][stream], counts["weight"][stream, 0]])
+    share = float((lost / (lost + used)).max())
+    worst = np.abs(gaps.value[stream]) * (1 - share) + share
+    if (worst <= gaps.tolerance[stream])[gaps.checked[stream]].all():
+        return judged
+    told = (
+        f"The rest would pass, but {counted(int(lost[0]), 'row')} with an outcome could not be "
+        f"scored ({percent(share)}), which is enough to hide a fault."
+    )
+    return Judgement("unsure", judged.faults, [Fault("rows-skipped", told)], None)
+
+
+def _judge(reading: Reading, stream: int) -> Judgement:
     evidence, gaps = reading.evidence, reading.gaps
     rows, units = int(evidence.counted["rows"][stream]), int(evidence.units[stream])
     growth = float(gaps.growth_needed[stream])
@@ -40,7 +79,7 @@ def judge(reading: Reading, stream: int) -> Judgement:
         return Judgement("fail", faults, [], None)
     for probe, broken in enumerate(reading.breaks):
         if broken.found[stream]:
-            code, told = reading.break_fault(stream, probe, broken)
+            code, told, _ = reading.break_fault(stream, probe, broken)
             told += " The other end is sound: audit and repair the two apart, with --where."
             return Judgement(
                 "fail", [Fault(code, told), *(f for f in faults if f.code != code)], [], None
@@ -79,14 +118,21 @@ def points(share: float) -> str:
     return "1 point" if size == "1" else f"{size} points"
 
 
-def skill_faults(skill: Metric | None, units: int) -> list[Fault]:
+def skill_faults(
+    skill: Metric | None, reading: Reading, stream: int, faults: list[Fault]
+) -> list[Fault]:
+    units, codes = reading.evidence.units[stream], {fault.code for fault in faults}
+    if "reversed" in codes:
+        return []
     if skill is None or skill.low is None or skill.high is None or units < FEWEST_UNITS:
         return []
     if skill.low > 1e-9 or skill.value >= _SLIGHT_SKILL or skill.high >= _USEFUL_SKILL:
         return []
     how = "does worse than" if skill.high < 0 else "is not shown to beat"
     figures = f"{skill.value:z.3f} ({skill.low:z.3f} to {skill.high:z.3f})"
-    return [Fault("no-skill", f"It {how} a constant forecast: its skill is {figures}.")]
+    hidden = not codes.isdisjoint(MISCALIBRATION_CODES) and reading.hides_skill(stream)
+    told = f"{'As it stands, it' if hidden else 'It'} {how} a constant forecast"
+    return [Fault("no-skill", f"{told}: its skill is {figures}.", repairable=hidden)]
 
 
 def missing_faults(unlabelled: int, rows: int) -> list[Fault]:

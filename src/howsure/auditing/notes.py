@@ -37,7 +37,11 @@ def notes_on(
         )
     if layout.roles.regime and not passes.has_reference:
         yield "--regime is compared with a --reference, and there is none."
-    if isinstance(lens, NumberLens) and "coverage" not in results[0].metrics:
+    if (
+        isinstance(lens, NumberLens)
+        and lens.blank.interval(layout.level) is None
+        and layout.spec.levels[1:]
+    ):
         level = level_text(layout.level)
         yield f"The quantiles give no {level} interval. For coverage, choose a --level."
     if isinstance(lens, NumberLens) and _only_zeros_and_ones(background[0, False]["outcome"]):

@@ -12,6 +12,7 @@ from howsure.auditing.reading import Fault, Lens, Standard, skill_metrics
 from howsure.auditing.results import Metric
 from howsure.auditing.summaries import Moments, Sums, ratio
 from howsure.auditing.units import Term, Units
+from howsure.auditing.verdict import BEYOND_CHANCE
 from howsure.auditing.words import few_digits
 from howsure.forecasts.base import NumberForecast
 from howsure.maths.types import Floats
@@ -55,11 +56,12 @@ class NumberLens(Lens[NumberForecast]):
 
         error = outcome - forecast.center
         summary = Sums(
-            claims=tally_claims(forecast.shares(outcome), units),
+            claims=tally_claims(forecast.shares(outcome), units, bool(background["ragged"])),
             skill=units.tally(Term(score, stand_in)),
             cell_weight=units.totals(None, cell, _CELLS),
             cell_sum=units.totals(z, cell, _CELLS),
             error=units.totals(error),
+            error_with_outcome=units.totals(error * z),
         )
         if units.dependent:
             summary["side"] = units.tally(Term(np.sign(error)))
@@ -98,7 +100,7 @@ class NumberReading(ClaimsReading):
     ) -> None:
         super().__init__(summary, standard, at_least=lens.joint)
         constant = np.zeros(len(summary["error"]))
-        sd = background["outcome"].sd()
+        self.outcome_sd = sd = background["outcome"].sd()
         for stream in np.flatnonzero(sd):
             weights = summary["cell_weight"][stream]
             used = weights > 0
@@ -137,6 +139,20 @@ class NumberReading(ClaimsReading):
             )
             found.append(Fault("spread-uninformative", told))
         return found
+
+    def hides_skill(self, stream: int) -> bool:
+        weight, sd = self.evidence.counted["weight"][stream, 0], self.outcome_sd[stream]
+        error, shared = (
+            self.summary[n][stream, 0] / weight for n in ("error", "error_with_outcome")
+        )
+        squares = self.summary["squared_error"]["v"][stream].sum() / weight
+        # The centre is the outcome less the error, which gives its variance and correlation.
+        variance = sd**2 - 2 * sd * shared + squares - error**2
+        correlation = (sd - shared) / np.sqrt(variance) if variance > 1e-9 * squares else 0.0
+        return bool(
+            correlation * np.sqrt(self.effective_rows[stream]) > BEYOND_CHANCE
+            or self.slope.value[stream, 0] > BEYOND_CHANCE * self.slope.error[stream, 0]
+        )
 
     def _explained(self, fault: Fault, stream: int) -> Fault:
         """Add the size of the fault in the outcome's own terms, where that points the same way."""

@@ -54,11 +54,13 @@ class Passes:
         placement, samples = self._placed(batch)
         unused = ~np.any([sample.usable for sample in samples], axis=0)
         summary = Sums(skipped=int(unused.sum()), remarks=Sums())
-        empty = batch.frame.null_count().row(0, named=True) if unused.any() else {}
+        empty = batch.frame.filter(unused).null_count().row(0, named=True) if unused.any() else {}
         summary["empty"] = Sums({key: count for key, count in empty.items() if count})
         summary["remarks"][_DIFFERING] = self._differing(placement, samples)
         for track, sample in enumerate(samples):
             summary["remarks"] += Sums(sample.forecast.remarks())
+            ragged = int((~sample.forecast.present).sum())
+            lost = self._lost(batch, samples, track)
             for grouped in self.plan.views:
                 units = placement.units(grouped, sample.rows)
                 found = self.lens.background(sample.forecast, sample.outcome, units)
@@ -66,6 +68,8 @@ class Passes:
                 found["rows"] = sum_by(units.stream, None, units.size)
                 found["skipped"] = self._count(placement, grouped, ~sample.usable)
                 found["unlabelled"] = self._count(placement, grouped, unlabelled)
+                found["lost"] = self._count_lost(placement, grouped, lost, units)
+                found["ragged"] = ragged
                 if placement.replicate is not None:
                     replicate = placement.replicate[sample.rows]
                     found["replicates"] = count_replicates(
@@ -87,15 +91,21 @@ class Passes:
             forecast, outcome = sample.forecast, sample.outcome
             scores = forecast.scores(outcome, self.layout.level)
             score = scores[forecast.main_score].values
+            ragged = bool(background[track, False]["ragged"])
             main_scores.append(score)
+            if ragged and placement.case is not None and self.layout.roles.model:
+                alike = forecast.on_equal_terms(placement.case[sample.rows])
+                main_scores[-1] = alike.scores(outcome, self.layout.level)[alike.main_score].values
+            against_constant = forecast.skill_scores(outcome, scores)
             for grouped in self.plan.views:
                 units, known = placement.units(grouped, sample.rows), background[track, grouped]
-                against_constant = scores[forecast.skill_score].values
                 found = self.lens.summarise(forecast, outcome, against_constant, units, known)
                 found["counted"] = units.count()
                 found["scores"] = Sums(
                     {
-                        name: units.tally(Term(values, noise=noise))
+                        name: units.tally(
+                            Term.of_some(values, noise) if ragged else Term(values, noise=noise)
+                        )
                         for name, (values, noise) in scores.items()
                     }
                 )
@@ -125,7 +135,7 @@ class Passes:
     def _placed(self, batch: Batch) -> tuple[Placement, list[Sample]]:
         placement, samples = Placement.of(batch, self.plan), []
         for forecast, outcome in zip(batch.forecasts, batch.outcomes, strict=True):
-            stated = forecast.present
+            stated = forecast.stated
             usable = stated & ~np.isnan(outcome) & placement.known
             rows = rows_where(usable)
             samples.append(Sample(stated, usable, rows, forecast[rows], outcome[rows]))
@@ -144,6 +154,30 @@ class Passes:
         rows = np.flatnonzero(chosen)
         rows = rows[(placement.model[rows] >= 0) & ((placement.group[rows] >= 0) | (not grouped))]
         return sum_by(placement.stream(grouped, rows), None, self.plan.streams(grouped))
+
+    def _lost(self, batch: Batch, samples: list[Sample], track: int) -> Bools:
+        """The rows that have an outcome and were meant to count, and yet cannot be scored."""
+        lost = ~samples[track].usable & ~np.isnan(batch.outcomes[track])
+        if batch.weights is not None:
+            lost &= batch.weights != 0
+        if not lost.any():
+            return lost
+        # Side by side, a row that only other forecasters fill is one that long form would not have.
+        tracks = self.layout.tracks
+        own = [i for i, each in enumerate(tracks) if each.model == tracks[track].model]
+        filled = np.array([sample.stated for sample in samples])
+        return np.asarray(lost & (filled[own].any(axis=0) | ~filled.any(axis=0)))
+
+    def _count_lost(self, placement: Placement, grouped: bool, lost: Bools, units: Units) -> Floats:
+        """(streams, 2): rows and weight. A row that names no model could be any model's."""
+        rows, groups = np.flatnonzero(lost), self.plan.group_count(grouped)
+        rows = rows[(placement.group[rows] >= 0) | (not grouped)]
+        # The model -1 comes first, and is then added to the others.
+        cell = placement.stream(grouped, rows) + groups
+        weights = None if placement.weights is None else np.nan_to_num(placement.weights[rows])
+        totals = [np.bincount(cell, each, units.size + groups) for each in (None, weights)]
+        by_model = np.column_stack(totals).reshape(-1, groups, 2)
+        return np.asarray((by_model[1:] + by_model[0]).reshape(-1, 2), dtype=np.float64)
 
     def _series(self, batch: Batch, track: int, sample: Sample) -> Iterator[tuple[str, Floats]]:
         if self.has_reference:
@@ -166,7 +200,7 @@ class Passes:
             for track in tracks:
                 rows = np.flatnonzero(samples[track].usable)
                 for model in range(len(self.plan.models)):
-                    own = placement.model[rows] == model
+                    own = (placement.model[rows] == model) & ~np.isnan(scores[track])
                     scored.append((rows[own], scores[track][own]))
             for grouped in self.plan.views:
                 summary["pairs", output, grouped] = summarise_pairs(placement, grouped, scored)
@@ -177,7 +211,7 @@ class Passes:
         summary, tracks = Sums(), self.layout.tracks
         for model in dict.fromkeys(track.model for track in tracks if track.output is not None):
             own = [index for index, track in enumerate(tracks) if track.model == model]
-            usable = np.all([samples[index].usable for index in own], axis=0)
+            usable = np.all([samples[i].usable & batch.forecasts[i].present for i in own], axis=0)
             rows = rows_where(usable)
             share = self._all_inside(
                 [(batch.forecasts[i][rows], batch.outcomes[i][rows]) for i in own]

@@ -121,10 +121,9 @@ def no_usable_rows(layout: Layout, model: str | None = None) -> InputError:
     whose = "" if model is None else f" of {model!r}"
     needed = [role for role in (*_PLACING, "case") if layout.roles.names(role)]
     also = f", with its {' and '.join(needed)}" if needed else ""
-    levels = " A forecast needs every level in the table." if layout.long_form else ""
     return InputError(
-        f"No row{whose} has both a whole forecast and an outcome in "
-        f"{', '.join(map(repr, layout.roles.names('outcome')[:3]))}{also}.{levels} "
+        f"No row{whose} has both a forecast and an outcome in "
+        f"{', '.join(map(repr, layout.roles.names('outcome')[:3]))}{also}. "
         "Check these columns for empty cells, or choose other rows or columns."
     )
 
@@ -133,7 +132,7 @@ def _survey(batch: Batch, layout: Layout, case: tuple[str, ...]) -> Sums:
     usable = np.zeros(batch.frame.height, dtype=bool)
     stated = np.zeros(batch.frame.height, dtype=bool)
     for forecast, outcome in zip(batch.forecasts, batch.outcomes, strict=True):
-        present = forecast.present
+        present = forecast.stated
         usable |= present & ~np.isnan(outcome)
         stated |= present
     usable &= placed(batch.frame, case)
@@ -145,9 +144,6 @@ def _survey(batch: Batch, layout: Layout, case: tuple[str, ...]) -> Sums:
         found["heaviest"] = [frame["weight"].max()]
     if layout.roles.model:
         # A model with forecasts and no usable row is listed too, so that the audit can say so.
-        if layout.long_form:
-            quantiles = pl.any_horizontal(pl.col("^forecast:.*$").is_not_null())
-            stated = batch.frame.select(quantiles).to_series().to_numpy()
         models = batch.frame.select("model").filter(stated).drop_nulls()
         found["model"] = Keyed.of(models, ["model"])
     if layout.roles.replicate:

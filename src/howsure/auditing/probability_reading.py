@@ -14,7 +14,7 @@ from howsure.auditing.reading import Fault, Reading, Standard, skill_metrics, ti
 from howsure.auditing.results import Metric
 from howsure.auditing.stretches import Break, can_look_independent, explained_by_forecasts
 from howsure.auditing.summaries import Sums, ratio
-from howsure.auditing.verdict import LOCAL_TOLERANCE, Gaps, least_rate
+from howsure.auditing.verdict import BEYOND_CHANCE, LOCAL_TOLERANCE, Gaps, least_rate
 from howsure.auditing.words import counted, rates
 from howsure.maths import legs
 from howsure.maths.isotonic import isotonic_steps
@@ -141,7 +141,42 @@ class ProbabilityReading(Reading):
             }
         return found
 
+    def _correlation(self, stream: int, event: int) -> float:
+        """Of an event's probability, by bins, with its outcome; 0 unless it is beyond chance."""
+        tally = self.summary["events"][self.subjects[event], self.chosen[event]]
+        mass, stated = tally["b"][stream].sum(axis=0), tally["stated"][stream]
+        happened = (tally["v"][stream].sum(axis=0) + stated) / mass.sum()
+        apart, rate = ratio(stated, mass) - stated.sum() / mass.sum(), happened.sum()
+        variances = mass @ apart**2 / mass.sum() * rate * (1 - rate)
+        found = float(happened @ apart / np.sqrt(variances)) if variances > 1e-18 else 0.0
+        return found if found**2 * self.effective_rows[stream] > BEYOND_CHANCE**2 else 0.0
+
+    def hides_skill(self, stream: int) -> bool:
+        events = np.flatnonzero(~np.array(self.chosen))
+        return any(self._correlation(stream, int(event)) > 0 for event in events)
+
+    def _reversed(self, stream: int) -> list[Fault]:
+        """Of two outcomes: the rate falls as the probability rises, and 1 − p scores better."""
+        event = len(self.subjects) - 1
+        if event > 2 or self._correlation(stream, event) >= 0:
+            return []
+        pooled = self.pools[stream]
+        prob, hits, misses = pooled.values, pooled.events, pooled.weights - pooled.events
+        turned = hits @ prob**2 + misses @ (1 - prob) ** 2
+        if turned >= hits @ (1 - prob) ** 2 + misses @ prob**2:
+            return []
+        rate = self.observed[stream, event * _COUNT + WHOLE]
+        skill = 1 - turned / pooled.weights.sum() / (rate * (1 - rate))
+        told = (
+            f"It looks reversed: the higher it puts {self.subjects[event]}, the less often that "
+            f"happens. Turned round, its skill would be {skill:z.2f}."
+        )
+        return [Fault("reversed", told)]
+
     def faults(self, stream: int) -> list[Fault]:
+        shown = np.flatnonzero(self.gaps.shown[stream] | self.far_off[stream])
+        if len(shown) and (found := self._reversed(stream)):
+            return found
         found = []
         certain = np.flatnonzero(self.too_certain[stream])
         if len(certain):
@@ -149,7 +184,6 @@ class ProbabilityReading(Reading):
         elif impossible := int(self.summary["impossible"][stream]):
             told = f"It said 0 or 100% and was wrong, in {counted(impossible, 'row')}."
             found.append(Fault("certain-and-wrong", told))
-        shown = np.flatnonzero(self.gaps.shown[stream] | self.far_off[stream])
         return self._direction(stream, shown) + found if len(shown) else found
 
     def _direction(self, stream: int, shown: Ints) -> list[Fault]:

@@ -25,6 +25,7 @@ class Fault(NamedTuple):
 
     code: str
     message: str
+    repairable: bool = False  # for a code that a repair usually does not help
 
 
 class Standard(NamedTuple):
@@ -63,6 +64,10 @@ class Reading(ABC):
     @abstractmethod
     def faults(self, stream: int) -> list[Fault]: ...
 
+    def hides_skill(self, stream: int) -> bool:
+        """Whether the forecasts tell outcomes apart, so that a repair could give them skill."""
+        return False
+
     @abstractmethod
     def pictures(self, stream: int, plan: Plan) -> Pictures: ...
 
@@ -93,6 +98,7 @@ class Lens(ABC, Generic[Kind]):
 def skill_metrics(relative: Estimate, correction: Floats | float = 1.0) -> list[Metric | None]:
     """1 − score / the constant forecast's score, from an estimate of that ratio."""
     value, error = 1 - relative.value * correction, relative.error * correction
+    value = np.where(np.isinf(value), np.nan, value)  # an open interval's score is infinite
     return Estimate(value, error, relative.df, relative.inflation, relative.cases).metrics(most=1.0)
 
 

@@ -17,9 +17,11 @@ _REPAIRED = {
     "certain-and-wrong": "Do not act on its near-certainties as they stand.",
     "spread-uninformative": "Do not rank rows by the spread. A repair takes widths from errors.",
     "confidently-wrong": "Do not take the replicates' agreement as evidence.",
+    "no-skill": "Repair it before you discard it: a miscalibration can hide skill.",
 }
 _OTHERS = {
     "no-skill": "Calibration adds no skill: improve the model, or use the constant forecast.",
+    "rows-skipped": "Fill in their empty cells, or leave them out on purpose with --where.",
     "thin-evidence": "Gather outcomes of new days or cases, not copies, and audit again.",
     "replicates-disagree": "Keep looking: train on more data. Meanwhile, average the replicates.",
     "replicates-identical": "Check that the seed reaches the model, and count copies as one run.",
@@ -36,9 +38,20 @@ class Remedies:
     table: Table | None
 
     def finding(self, fault: Fault, model: str | None) -> Finding:
-        if fault.code in _OTHERS:
+        if fault.code == "reversed":
+            return Finding(fault.code, fault.message, self._turning_round())
+        if fault.code in _OTHERS and not fault.repairable:
             return Finding(fault.code, fault.message, _OTHERS[fault.code])
         return Finding(fault.code, fault.message, _REPAIRED[fault.code], self._fit(model))
+
+    def _turning_round(self) -> str:
+        if self.layout.roles.classes:
+            return "Check that each column is named for the class that it is about."
+        if self.layout.roles.positive is not None:
+            return "If it is the probability of the other label, give that one as --positive."
+        return (
+            "If it is the probability that the outcome is 0 (false, no), say so with --positive 0."
+        )
 
     def _fit(self, model: str | None) -> str:
         roles = self._roles(model)

@@ -12,7 +12,13 @@ Group = dict[str, str | None]
 
 FORMAT = 1
 ALL_OUTPUTS = "(all)"
-MISCALIBRATION_CODES = ("certain-and-wrong", "overconfident", "underconfident", "biased")
+MISCALIBRATION_CODES = (
+    "certain-and-wrong",
+    "overconfident",
+    "underconfident",
+    "biased",
+    "reversed",
+)
 
 
 def json_number(value: float | None) -> float | str | None:

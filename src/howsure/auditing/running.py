@@ -116,11 +116,15 @@ def lens_for(layout: Layout, exact_rows: int) -> Lens[Any]:
             "--mean alone states no uncertainty, so there is nothing to audit. Add --sd, or give "
             "it intervals with `howsure fit` and `howsure apply`, and audit those."
         )
-    if roles.level is not None and blank.interval(roles.level) is None:
+    lone = layout.spec.levels == (roles.level,)
+    if roles.level is not None and blank.interval(roles.level) is None and not lone:
+        offered = [
+            f"{1 - 2 * x:g}" for x in layout.spec.levels if x < 0.5 and blank.interval(1 - 2 * x)
+        ]
+        choice = f", or choose among {', '.join(offered[:25])}" if offered else ""
         raise InputError(
             f"The {level_text(roles.level)} interval needs the quantiles "
-            f"{(1 - roles.level) / 2:g} and {(1 + roles.level) / 2:g}. Choose a --level that the "
-            f"table's quantiles give: {', '.join(f'{x:g}' for x in layout.spec.levels[:25])}."
+            f"{(1 - roles.level) / 2:g} and {(1 + roles.level) / 2:g}. Leave --level out{choice}."
         )
     return NumberLens(blank, _is_joint(layout))
 

@@ -11,6 +11,7 @@ from howsure.auditing import legs
 from howsure.auditing.comparisons import Contender
 from howsure.auditing.judging import (
     EvidenceWords,
+    despite_lost,
     judge,
     missing_faults,
     skill_faults,
@@ -58,7 +59,7 @@ class TrackStreams:
         evidence, found = self.reading.evidence, {}
         for name, tally in self.summary["scores"].items():
             calm = self.reading.calm if name == "coverage" else None
-            estimate = evidence.merged_for([tally]).mean(tally, calm=calm)
+            estimate = evidence.merged_for([tally]).average(tally, calm)
             found[name] = estimate.metrics(*_BOUNDS.get(name, (0, np.inf)))
         return found
 
@@ -122,7 +123,9 @@ class TrackStreams:
         )
         metrics |= {leg.name: Metric(leg.value) for leg in three if leg.value is not None}
 
-        judged, unskilled = judge(reading, stream), skill_faults(metrics.get("skill"), units)
+        judged = judge(reading, stream, self.passes.layout)
+        judged = despite_lost(judged, reading, stream, self.background["lost"][stream])
+        unskilled = skill_faults(metrics.get("skill"), reading, stream, judged.faults)
         faults = (
             judged.faults + unskilled if judged.verdict == "fail" else unskilled + judged.faults
         )

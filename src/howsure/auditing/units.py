@@ -26,6 +26,12 @@ class Term:
     bins: Ints | None = None
     ranges: Floats | None = None
 
+    @classmethod
+    def of_some(cls, value: Floats, noise: Floats | float | None) -> Self:
+        """A mean over the rows whose value is not NaN."""
+        base = 1.0 - np.isnan(value)
+        return cls(np.where(base, value, 0), base, None if noise is None else noise * base)
+
 
 @dataclass(frozen=True, eq=False)
 class Level:

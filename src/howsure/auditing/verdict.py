@@ -15,6 +15,7 @@ from howsure.maths.types import Bools, Floats
 TOLERANCE = 0.03
 LOCAL_TOLERANCE = 0.10  # for the rate within a range of forecasts, or a stretch of time
 FALSE_ALARMS = 0.05
+BEYOND_CHANCE = 3.0  # standard errors, for what only changes the advice
 # A calibrated forecast's largest gap stays within about this many standard errors of 0.
 _CHANCE_GAP = 2.4
 

@@ -21,6 +21,7 @@ class Spec:
     level: float | None = None
     logits: bool = False
     percent: bool = False
+    open_ends: bool = False  # an interval with an infinite end can be judged, but not repaired
 
 
 class BadValues(Exception):
@@ -55,6 +56,7 @@ class Forecast(ABC):
     kind: ClassVar[str]
     roles: ClassVar[tuple[str, ...]]
     main_score: ClassVar[str]
+    open_ended: ClassVar[bool] = False  # whether its columns may hold infinities
 
     @classmethod
     @abstractmethod
@@ -65,10 +67,13 @@ class Forecast(ABC):
     def scores(self, outcome: Floats, level: float) -> dict[str, Score]:
         """The per-row metrics by name; `level` is that of the interval to report."""
 
-    @property
-    def skill_score(self) -> str:
-        """The score that is set against the constant forecast's."""
-        return self.main_score
+    def skill_scores(self, outcome: Floats, scores: Mapping[str, Score]) -> Floats:
+        """What is set against the constant forecast's score, given its own `scores`."""
+        return scores[self.main_score].values
+
+    def on_equal_terms(self, case: Ints) -> Self:
+        """Less whatever some forecasts of a case state and others do not."""
+        return self
 
     @property
     def confidence(self) -> Floats | None:
@@ -90,6 +95,14 @@ class Forecast(ABC):
         for array in self.arrays.values():
             absent |= np.isnan(array) if array.ndim == 1 else np.isnan(array).any(axis=1)
         return ~absent
+
+    @property
+    def stated(self) -> Bools:
+        """The rows that make any claim. Unlike those that are `present`, they need not be whole.
+
+        A score or a share is NaN in a row that lacks what it needs.
+        """
+        return self.present
 
     def __len__(self) -> int:
         return len(next(iter(self.arrays.values())))
@@ -197,9 +210,10 @@ class NumberForecast(Forecast):
         if bounds is None:
             return {}
         lower, upper = bounds
-        covered = ((lower <= outcome) & (outcome <= upper)).astype(np.float64)
+        covered, width = ((lower <= outcome) & (outcome <= upper)).astype(np.float64), upper - lower
+        covered[np.isnan(width)] = np.nan
         reachable = self.reachable(level)
         return {
             "coverage": Score(covered, float(np.sqrt(reachable * (1 - reachable)))),
-            "width": Score(upper - lower),
+            "width": Score(width),
         }

@@ -11,7 +11,7 @@ from howsure.maths import scores
 from howsure.maths.types import Floats
 
 
-def refuse_improbable(role: str, values: Floats, spec: Spec) -> None:
+def refuse_improbable(role: str, values: Floats, spec: Spec, most: float = 1.0) -> None:
     if spec.percent:
         problem = "A percentage lies between 0 and 100. Correct these rows, or use --where."
     else:
@@ -19,7 +19,7 @@ def refuse_improbable(role: str, values: Floats, spec: Spec) -> None:
             "A probability lies between 0 and 1. For percentages add --percent, for logits add "
             "--logits; leave out rows that hold a code for 'no forecast' with --where."
         )
-    refuse(role, (values < 0) | (values > 1), problem)
+    refuse(role, (values < 0) | (values > most), problem)
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Binary(ProbabilityForecast):
             log_loss = np.logaddexp(0, np.where(outcome == 1, -logit, logit))
         return {
             "brier": Score(scores.brier(prob, outcome), noise * np.abs(1 - 2 * prob)),
-            "log_loss": Score(log_loss, noise * np.abs(logit)),
+            "log_loss": Score(log_loss, noise * np.abs(np.where(noise > 0, logit, 0))),
         }
 
     def events(self, outcome: Floats) -> Iterator[Event]:

@@ -44,9 +44,8 @@ class Ensemble(NumberForecast):
         # Measured from one member, equal members have a spread of exactly 0.
         return np.asarray((self.members - self.members[:, :1]).std(axis=1, ddof=1))
 
-    @property
-    def skill_score(self) -> str:
-        return "crps_fair"  # the constant forecast has no handicap of few members either
+    def skill_scores(self, outcome: Floats, scores: Mapping[str, Score]) -> Floats:
+        return scores["crps_fair"].values  # the constant has no handicap of few members either
 
     @property
     def spread_noise(self) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from math import isclose
 from statistics import NormalDist
 from typing import Self
@@ -31,6 +32,7 @@ class Interval(NumberForecast):
     kind = "interval"
     roles = ("lower", "upper")
     main_score = "interval_score"
+    open_ended = True
 
     @classmethod
     def build(cls, columns: Mapping[str, Floats], spec: Spec) -> Self:
@@ -38,23 +40,40 @@ class Interval(NumberForecast):
         lower, upper = columns["lower"], columns["upper"]
         refuse(
             "lower",
-            (lower > upper) | (lower == np.inf) | (upper == -np.inf),
+            lower > upper,
             "The lower end is above the upper end. Check that --lower and --upper are not "
             "swapped, or leave these rows out with --where.",
         )
+        for role, end, wrong in (("lower", lower, np.inf), ("upper", upper, -np.inf)):
+            refuse(role, end == wrong, "An open end is -inf below, or inf above. Correct it.")
+            refuse(
+                role,
+                (end == -wrong) & (not spec.open_ends),
+                "An open end cannot be repaired. Give a lone bound as a quantile, with "
+                "--quantiles, or leave these rows out with --where.",
+            )
         return cls(lower[:, 0], upper[:, 0], spec.level)
 
     @property
     def claim(self) -> Claim:
         return Claim((1 - self.level) / 2, (1 + self.level) / 2)
 
+    @cached_property
+    def _finite_ends(self) -> tuple[Floats, Floats]:
+        """An open end stands at the other one, as if the forecast were that one quantile."""
+        lower = np.where(np.isinf(self.lower), self.upper, self.lower)
+        lower[np.isinf(lower)] = 0
+        return lower, np.where(np.isinf(self.upper), lower, self.upper)
+
     @property
     def center(self) -> Floats:
-        return (self.lower + self.upper) / 2
+        lower, upper = self._finite_ends
+        return (lower + upper) / 2
 
     @property
     def spread(self) -> Floats:
-        return (self.upper - self.lower) / (2 * NormalDist().inv_cdf(self.claim.high))
+        lower, upper = self._finite_ends
+        return (upper - lower) / (2 * NormalDist().inv_cdf(self.claim.high))
 
     def interval(self, level: float) -> tuple[Floats, Floats] | None:
         return (self.lower, self.upper) if isclose(level, self.level) else None

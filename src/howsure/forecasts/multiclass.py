@@ -27,17 +27,27 @@ class Multiclass(ProbabilityForecast):
         if spec.logits:
             from scipy.special import softmax
 
+            refuse(
+                "classes",
+                (values == np.inf) | np.isneginf(values).all(axis=1, keepdims=True),
+                "A class's logit is finite, or -inf if it is impossible, and some class is "
+                "possible. Correct these rows, or use --where.",
+            )
             return cls(softmax(values, axis=1), spec.labels)
-        refuse_improbable("classes", values, spec)
+        rounding = scores.allowed_rounding(values.shape[1])
+        refuse_improbable("classes", values, spec, most=1 + rounding)
         total = values.sum(axis=1)
         off = np.abs(total - 1)
         refuse(
             "classes",
-            off > scores.allowed_rounding(values.shape[1]),
+            off > rounding,
             "Class probabilities sum to 1, give or take rounding. Name every class's column and "
             "no other; for raw scores add --logits.",
         )
-        return cls(values / total[:, None], spec.labels, off > 1e-3)
+        rescaled = off > 1e-3
+        if np.nanmax(values, initial=0) > 1:
+            rescaled |= (values > 1).any(axis=1)
+        return cls(values / total[:, None], spec.labels, rescaled)
 
     @property
     def classes(self) -> int:

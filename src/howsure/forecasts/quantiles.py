@@ -1,7 +1,8 @@
 """Quantiles at stated levels."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import NormalDist
 from typing import Self
 
@@ -10,8 +11,8 @@ import numpy as np
 from howsure.forecasts.base import Claim, NumberForecast, Score, Share, Spec
 from howsure.forecasts.distribution import constant_quantiles
 from howsure.forecasts.interval import interval_share
-from howsure.maths import scores
-from howsure.maths.types import Floats
+from howsure.maths.scores import interval_score, pinball, wis
+from howsure.maths.types import Bools, Floats, Ints
 
 # Levels are equal at this many decimals, which also covers levels stored as float32.
 LEVEL_DECIMALS = 6
@@ -19,7 +20,10 @@ LEVEL_DECIMALS = 6
 
 @dataclass(frozen=True)
 class Quantiles(NumberForecast):
-    """`values` is (rows, levels), levels ascending. Crossed quantiles are judged as they stand."""
+    """`values` is (rows, levels), levels ascending, with NaN at a level that a row lacks.
+
+    Crossed quantiles are judged as they stand.
+    """
 
     values: Floats
     levels: tuple[float, ...]
@@ -32,9 +36,50 @@ class Quantiles(NumberForecast):
     def build(cls, columns: Mapping[str, Floats], spec: Spec) -> Self:
         return cls(columns["quantiles"], spec.levels)
 
+    @property
+    def stated(self) -> Bools:
+        return np.asarray(~np.isnan(self.values).all(axis=1))
+
+    @cached_property
+    def _lacking(self) -> Bools | None:
+        lacking = np.isnan(self.values)
+        return lacking if lacking.any() else None
+
+    @cached_property
+    def _filled(self) -> Floats:
+        """Each row at every level, by straight lines in normal scores through its own."""
+        if self._lacking is None:
+            return self.values
+        count, z = len(self.levels), np.array([NormalDist().inv_cdf(x) for x in self.levels])
+        below = np.maximum.accumulate(np.where(self._lacking, -1, np.arange(count)), axis=1)
+        above = np.where(self._lacking, count, np.arange(count))
+        above = np.minimum.accumulate(above[:, ::-1], axis=1)[:, ::-1]
+        outside = (below < 0) | (above == count)
+        ends = np.where(outside, above[:, :1], below), np.where(outside, below[:, -1:], above)
+        low, high = (np.take_along_axis(self.values, end, axis=1) for end in ends)
+        slope = (high - low) / np.where(ends[0] == ends[1], 1, z[ends[1]] - z[ends[0]])
+        return np.asarray(low + slope * (z - z[ends[0]]))
+
     def remarks(self) -> dict[str, int]:
-        crossed = (np.diff(self.values, axis=1) < 0).any(axis=1)
-        return {"quantiles that cross, judged as they stand": int(crossed.sum())}
+        crossed = (np.diff(self._filled, axis=1) < 0).any(axis=1)
+        partial = 0 if self._lacking is None else int(self._lacking.any(axis=1).sum())
+        return {
+            "quantiles that cross, judged as they stand": int(crossed.sum()),
+            "forecasts that lack some of the table's levels, judged on their own": partial,
+        }
+
+    def on_equal_terms(self, case: Ints) -> Self:
+        if self._lacking is None:
+            return self
+        lacking = np.zeros((case.max() + 1, len(self.levels)), dtype=bool)
+        np.logical_or.at(lacking, case, self._lacking)
+        return replace(self, values=np.where(lacking[case], np.nan, self.values))
+
+    def skill_scores(self, outcome: Floats, scores: Mapping[str, Score]) -> Floats:
+        # The constant states every level, and outer levels alone would score lower than all do.
+        if self._lacking is None:
+            return scores["wis"].values
+        return wis(self._filled, np.array(self.levels), outcome)
 
     def quantile(self, level: float) -> Floats | None:
         level = round(level, LEVEL_DECIMALS)
@@ -43,34 +88,49 @@ class Quantiles(NumberForecast):
     @property
     def center(self) -> Floats:
         shares = [np.interp(0.5, self.levels, unit) for unit in np.eye(len(self.levels))]
-        return self.values @ np.array(shares)
+        return self._filled @ np.array(shares)
 
     @property
     def spread(self) -> Floats:
         if len(self.levels) == 1:
             return np.zeros(len(self))
         span = NormalDist().inv_cdf(self.levels[-1]) - NormalDist().inv_cdf(self.levels[0])
-        return np.asarray(np.ptp(self.values, axis=1) / span)
+        return np.asarray(np.ptp(self._filled, axis=1) / span)
 
     def interval(self, level: float) -> tuple[Floats, Floats] | None:
         lower, upper = self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
         return None if lower is None or upper is None else (lower, upper)
 
     def scores(self, outcome: Floats, level: float) -> dict[str, Score]:
-        found = {"wis": Score(scores.wis(self.values, np.array(self.levels), outcome))}
+        if self._lacking is None:
+            found = {"wis": Score(wis(self.values, np.array(self.levels), outcome))}
+        else:
+            losses = np.ma.array(pinball(self.values, np.array(self.levels), outcome))
+            losses.mask = self._lacking
+            found = {"wis": Score(2 * losses.mean(axis=1).filled(np.nan))}
         bounds = self.interval(level)
         if bounds is not None:
-            found["interval_score"] = Score(scores.interval_score(*bounds, level, outcome))
+            found["interval_score"] = Score(interval_score(*bounds, level, outcome))
         return found | self.interval_scores(outcome, level)
 
     def shares(self, outcome: Floats) -> Iterator[Share]:
         for level, value in zip(self.levels, self.values.T, strict=True):
             strict, inclusive = outcome < value, outcome <= value
-            yield Share(Claim(0, level), strict.astype(np.float64), inclusive.astype(np.float64))
+            share = Share(Claim(0, level), strict.astype(np.float64), inclusive.astype(np.float64))
+            yield self._where_stated(share, value)
         for level in reversed(self.levels):
             if level < 0.5 and (bounds := self.interval(1 - 2 * level)) is not None:
-                yield interval_share(Claim(level, 1 - level), *bounds, outcome)
+                share = interval_share(Claim(level, 1 - level), *bounds, outcome)
+                yield self._where_stated(share, *bounds)
+
+    def _where_stated(self, share: Share, *ends: Floats) -> Share:
+        if self._lacking is not None:
+            lacking = np.isnan(ends).any(axis=0)
+            for mass in (share.strict, share.inclusive):
+                assert mass is not None
+                mass[lacking] = np.nan
+        return share
 
     def constant_scores(self, values: Floats, weights: Floats) -> Floats:
         stated = np.tile(constant_quantiles(values, weights, self.levels), (len(values), 1))
-        return scores.wis(stated, np.array(self.levels), values)
+        return wis(stated, np.array(self.levels), values)

@@ -74,12 +74,9 @@ def result_name(result: Result) -> str:
 
 
 def worst_first(results: Sequence[Result]) -> list[Result]:
-    def badness(result: Result) -> tuple[int, float, int]:
-        return (
-            _VERDICT_ORDER[result.verdict],
-            -(result.metrics["calibration_gap"].low or 0),
-            -result.rows,
-        )
+    def badness(result: Result) -> tuple[int, float, float, int]:
+        gap = result.metrics["calibration_gap"]
+        return _VERDICT_ORDER[result.verdict], -(gap.low or 0), -round(gap.value, 9), -result.rows
 
     return sorted(results, key=badness)
 
@@ -144,6 +141,8 @@ def headline(audit: Audit) -> str:
         told += f" {fails} {some(groups, '; ')}."
     if unskilled and len(unskilled) == len([r for r in whole if "skill" in r.metrics]):
         told += " None shows skill." if len(leading) > 1 else " It shows no skill."
+        if any(f.code == "no-skill" and f.command for r in unskilled for f in r.findings):
+            told = f"{told[:-1]} before a repair."
     elif unskilled:
         told += f" No skill is shown for {some(list(map(result_name, unskilled)), '; ')}."
     rows = [result.rows for result in leading]

@@ -130,7 +130,10 @@ class TypedFrame:
     locate: Locate
 
     def forecast(self, track: Track, layout: Layout) -> Forecast:
-        values = {role: self._finite("forecast", names) for role, names in track.columns.items()}
+        infinite = layout.roles.logits or layout.forecast_type.open_ended
+        values = {
+            role: self._finite("forecast", names, infinite) for role, names in track.columns.items()
+        }
         try:
             return layout.forecast_type.build(values, layout.spec)
         except BadValues as fault:
@@ -160,16 +163,21 @@ class TypedFrame:
             return None
         weights = self.frame["weight"].to_numpy()[:, None]
         if (at_fault := (weights < 0) | (weights > LARGEST)).any():
-            problem = "A weight is finite and not negative. Correct these rows, or use --where."
+            problem = (
+                f"A weight lies between 0 and {LARGEST:g}. Correct these rows, or use --where."
+            )
             raise self._error(layout.roles.names("weight"), weights, at_fault, problem)
         return weights[:, 0]
 
-    def _finite(self, prefix: str, columns: Sequence[str]) -> Floats:
+    def _finite(self, prefix: str, columns: Sequence[str], or_infinite: bool = False) -> Floats:
         if len(columns) == 1:
             values: Floats = array_of(self.frame[f"{prefix}:{columns[0]}"])[:, None]
         else:
             values = self.frame[[f"{prefix}:{column}" for column in columns]].to_numpy()
-        if (at_fault := (values > LARGEST) | (values < -LARGEST)).any():
+        at_fault = (values > LARGEST) | (values < -LARGEST)
+        if or_infinite and at_fault.any():
+            at_fault &= np.isfinite(values)
+        if at_fault.any():
             problem = f"Values are finite, within ±{LARGEST:g}. Empty these cells, or use --where."
             raise self._error(columns, values, at_fault, problem)
         return values

@@ -26,7 +26,8 @@ def table_of(given: Mapping[str, Any]) -> tuple[pl.DataFrame, dict[str, Any]]:
     roles = {role: value for role, value in given.items() if role not in COLUMN_ROLES}
     roles |= dict.fromkeys(COLUMN_ROLES, ())
     levels = arrays.pop("quantile_level", None) if "quantiles" in arrays else None
-    _refuse_both_sides(arrays)
+    if _both_sides(arrays.get("prob")) and np.ndim(arrays["outcome"]) == 1:
+        arrays["prob"] = _of_the_event(arrays["prob"], roles.get("positive"))
     arrays = _sharing_names(arrays)
     columns = _named("outcome", arrays.pop("outcome"))
     roles["outcome"] = outputs = list(columns)
@@ -62,6 +63,8 @@ def table_for(layout: Layout, given: Mapping[str, Any]) -> pl.DataFrame:
             names = list(layout.roles.names(role))
         if not names:
             raise InputError(f"This was fitted without {role}. Leave {role} out.")
+        if role == "prob" and len(names) == 1 and _both_sides(value):
+            value = _of_the_event(value, layout.roles.positive)
         if role in _SEVERAL_COLUMNS and len(layout.tracks) > 1:
             block = _by_output(role, value, len(layout.tracks))
             value = block.reshape(len(block), block.shape[1] * block.shape[2])
@@ -113,14 +116,24 @@ def _sharing_names(arrays: dict[str, Any]) -> dict[str, Any]:
     return named
 
 
-def _refuse_both_sides(arrays: dict[str, Any]) -> None:
-    prob = arrays.get("prob")
-    two = isinstance(prob, np.ndarray) and prob.shape[1:] == (2,)
-    if two and np.ndim(arrays["outcome"]) == 1 and np.allclose(as_floats(prob, "prob").sum(1), 1):
+def _both_sides(prob: Any) -> bool:
+    """Whether it is two unnamed columns that sum to 1, as predict_proba gives them."""
+    if prob is None or _column_names(prob) or getattr(prob, "ndim", 2) != 2:
+        return False
+    block = _as_array("prob", prob)
+    if block.shape[1:] != (2,) or block.dtype.kind not in "fiu":
+        return False
+    totals = block.sum(axis=1)
+    return bool((np.isnan(totals) | (np.abs(totals - 1) < 1e-3)).all())
+
+
+def _of_the_event(prob: Any, positive: object) -> Any:
+    if positive is not None:
         raise InputError(
-            "prob has two columns that sum to 1, as predict_proba gives them. Give the event's "
-            "alone, prob[:, 1], or give both as classes=."
+            "prob has two columns that sum to 1, as predict_proba gives them, and nothing tells "
+            f"which is about {positive!r}. Give that one alone, as in prob[:, 1]."
         )
+    return np.asanyarray(prob)[:, 1]
 
 
 def _named(role: str, value: Any, levels: Any = None, named_levels: bool = True) -> Columns:

@@ -1,6 +1,6 @@
 """Roles once they are settled against a table's columns. Plain data, so a repair can save it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -29,13 +29,15 @@ class Layout:
     """`roles` is what was given plus what was filled in, and would settle the same way again.
 
     In it, the context roles (model, replicate, case, time, cluster, by, weight, regime,
-    quantile_level and value) hold real column names.
+    quantile_level and value) hold real column names. `guessed` lists those of model, replicate,
+    case and time that were taken from a column's name alone.
     """
 
     kind: str
     tracks: tuple[Track, ...]
     spec: Spec
     roles: Roles
+    guessed: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def forecast_type(self) -> type[Forecast]:
@@ -46,6 +48,9 @@ class Layout:
         columns = self.tracks[0].columns
         empty = {role: np.empty((0, len(names))) for role, names in columns.items()}
         return self.forecast_type.build(empty, self.spec)
+
+    def to_judge(self) -> "Layout":
+        return replace(self, spec=replace(self.spec, open_ends=True))
 
     @property
     def level(self) -> float:

@@ -1,18 +1,21 @@
 """Quantiles with a row for each level."""
 
+import warnings
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import polars as pl
 
-from howsure.errors import InputError
+from howsure.errors import HowsureWarning, InputError
 from howsure.forecasts.quantiles import LEVEL_DECIMALS
 from howsure.limits import MAX_QUANTILE_LEVELS
+from howsure.maths.types import Ints
 from howsure.tables.binding import Locate
 from howsure.tables.layout import Layout
 from howsure.tables.parts import ROW, Parts
 
+_MOST_PARTIAL = 0.05
 _LEVEL = pl.col("quantile_level").round(LEVEL_DECIMALS)
 
 
@@ -76,3 +79,27 @@ def widen(frame: pl.DataFrame, layout: Layout, case: list[str], locate: Locate) 
         pl.Series(f"forecast:{column}", row, nan_to_null=True)
         for column, row in zip(columns, values, strict=True)
     )
+
+
+def require_levels(layout: Layout, frames: Parts[pl.DataFrame]) -> None:
+    """For a verb that takes whole forecasts only: a level that many lack would cost them all."""
+    if not layout.long_form:
+        return
+    columns = [f"forecast:{column}" for column in layout.tracks[0].columns["quantiles"]]
+    stated, partly, *lacking = frames.total(partial(_lacking, columns)).tolist()
+    if not partly:
+        return
+    level, column = layout.spec.levels[np.argmax(lacking)], layout.roles.names("quantile_level")[0]
+    told = f"{partly:,} of {stated:,} forecasts lack the level {level:g} or another of {column!r}"
+    if partly > _MOST_PARTIAL * stated:
+        raise InputError(
+            f"{told}. Only an audit judges each on its own levels. With --where, leave out the "
+            "levels that some lack, or take one set of levels at a time."
+        )
+    warnings.warn(f"{told}, and are skipped.", HowsureWarning, stacklevel=2)
+
+
+def _lacking(columns: list[str], frame: pl.DataFrame) -> Ints:
+    lacking = np.isnan(frame[columns].to_numpy())
+    lacking = lacking[~lacking.all(axis=1)]
+    return np.array([len(lacking), lacking.any(axis=1).sum(), *lacking.sum(axis=0)])

@@ -5,6 +5,7 @@ import glob
 import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import takewhile
+from math import isclose
 
 from howsure.errors import InputError
 from howsure.forecasts.quantiles import LEVEL_DECIMALS
@@ -85,6 +86,18 @@ def in_order_of(leading: Sequence[str], others: Sequence[str]) -> tuple[str, ...
             by_label = dict(zip(labels, others, strict=True))
             return tuple(by_label[label] for label in wanted)
     return tuple(others)
+
+
+def interval_level(lower: str, upper: str) -> float | None:
+    """The coverage that two names show, as lo-80 with hi-80 do, and q0.1 with q0.9."""
+    numbers = [re.findall(r"(?<![\d.])\d+(?:\.\d+)?", name) for name in (lower, upper)]
+    if not all(numbers):
+        return None
+    low, high = (float(found[-1]) for found in numbers)
+    whole = 1 if high < 1 else 100
+    if low == high:
+        return high / whole if 0.5 <= high / whole < 1 else None
+    return round((high - low) / whole, 6) if isclose(low + high, whole) and low < high else None
 
 
 def quantile_level(column: str) -> float:

@@ -7,8 +7,9 @@ from functools import partial
 import polars as pl
 
 from howsure.errors import InputError
-from howsure.tables.binding import Batch, Locate, bind, cells_for, keys_of
+from howsure.tables.binding import Batch, Locate, bind, cells_for, context_cells, keys_of
 from howsure.tables.cells import Cell, Number
+from howsure.tables.guesses import vetted
 from howsure.tables.layout import Layout
 from howsure.tables.long_form import widen, with_levels
 from howsure.tables.parts import ROW, Parts
@@ -45,6 +46,13 @@ def read_rows(table: Table, layout: Layout, context: Sequence[str] = CONTEXT) ->
     """Read the forecast, and those of the `context` roles that the layout uses."""
     cells = cells_for(table, layout, context)
     frames = table.read(cells, layout.roles.where)
+    if layout.guessed:
+        sample = frames
+        if frames.streamed:
+            needed = context_cells(table, layout, ["outcome", *layout.guessed])
+            sample = table.read(needed, layout.roles.where)
+        layout, frames = vetted(layout, frames, sample)
+        cells = {key: cell for key, cell in cells.items() if _in_use(layout, key)}
     if ties := _mixed_precisions(table, layout, cells):
         frames = frames.map(partial(_with_ties_restored, pairs=ties))
     if layout.long_form:
@@ -77,6 +85,11 @@ def read_rows(table: Table, layout: Layout, context: Sequence[str] = CONTEXT) ->
     if layout.long_form:
         frames = frames.map(partial(widen, layout=layout, case=case, locate=table.locate))
     return Rows(layout, frames, tuple(case), table.locate)
+
+
+def _in_use(layout: Layout, key: str) -> bool:
+    role = key.partition(":")[0]
+    return role not in ("time", "case") or bool(layout.roles.names(role))
 
 
 def _mixed_precisions(

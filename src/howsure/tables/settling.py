@@ -1,12 +1,14 @@
 """Settle roles against a table's columns."""
 
+import warnings
 from collections import Counter
 from dataclasses import replace
+from math import isclose
 from typing import Any
 
 import polars as pl
 
-from howsure.errors import InputError
+from howsure.errors import HowsureWarning, InputError
 from howsure.forecasts.base import Forecast, ProbabilityForecast, Spec
 from howsure.forecasts.registry import KINDS
 from howsure.limits import MAX_CLASSES, MAX_MODELS
@@ -15,7 +17,7 @@ from howsure.tables.cells import Label
 from howsure.tables.layout import Layout, Track
 from howsure.tables.roles import FORECAST_ROLES, LONG_ROLES, SINGLE_ROLES, Roles, flag
 from howsure.tables.sources import Table
-from howsure.tables.usual_names import fill_in
+from howsure.tables.usual_names import GUESSED_ROLES, fill_in
 
 _SEVERAL_COLUMNS = {"classes": 2, "members": 2, "quantiles": 1}  # the fewest that each needs
 _CONTEXT_ROLES = (*SINGLE_ROLES, "case", "by", "regime")
@@ -31,11 +33,12 @@ def settle(table: Table, given: Roles) -> Layout:
             "Name the column of what happened with --outcome. "
             f"The columns of {table.name}: {names.listed(table.columns)}."
         )
+    guessed = tuple(r for r in GUESSED_ROLES if roles.names(r) and getattr(given, r) is None)
     spec = Spec(level=roles.level, logits=roles.logits, percent=roles.percent)
     if roles.quantile_level:
         if len(outcomes) > 1:
             raise InputError("Quantiles in long form take one --outcome. Audit each in turn.")
-        return Layout(kind.kind, (Track(None, None, (outcomes[0],), {}),), spec, roles)
+        return Layout(kind.kind, (Track(None, None, (outcomes[0],), {}),), spec, roles, guessed)
     taken = {*outcomes, *(column for role in _CONTEXT_ROLES for column in roles.names(role))}
     if roles.classes:
         track, labels = _class_track(table, roles, outcomes, taken)
@@ -46,12 +49,14 @@ def settle(table: Table, given: Roles) -> Layout:
         tracks, levels = _order_quantiles(tracks)
         spec = replace(spec, levels=levels)
     _check_tracks(tracks, outcomes)
+    if roles.lower and roles.level:
+        _question_level(tracks, roles.level)
     if tracks[0].model is not None and roles.model:
         raise InputError(
             f"Forecasters are given both side by side and in the column {roles.model[0]!r}. "
             "Name one forecast, or turn the column off with --model ''."
         )
-    return Layout(kind.kind, tuple(tracks), spec, roles)
+    return Layout(kind.kind, tuple(tracks), spec, roles, guessed)
 
 
 def _settle_context(table: Table, roles: Roles) -> Roles:
@@ -80,6 +85,13 @@ def _kind(table: Table, roles: Roles) -> type[Forecast]:
     for kind in KINDS.values():
         if kind.roles == wanted:
             return kind
+    for whole in (*(kind.roles for kind in KINDS.values()), LONG_ROLES):
+        if given and set(given) < set(whole):
+            lacking = [role for role in whole if role not in given]
+            raise InputError(
+                f"{flag(given[0])} goes with {flag(lacking[0])}, which is missing. "
+                f"The columns of {table.name}: {names.listed(table.columns)}."
+            )
     problem = f"{' with '.join(map(flag, given))} is not a forecast." if given else "No forecast."
     raise InputError(
         f"{problem} Name one with --prob, --classes, --mean and --sd, --members, --quantiles, "
@@ -100,6 +112,24 @@ def _check_options(kind: type[Forecast], roles: Roles) -> None:
         raise InputError(
             "An interval's coverage is never assumed. State it, for instance with --level 0.9."
         )
+
+
+def _question_level(tracks: list[Track], level: float) -> None:
+    """Forecasting libraries write bands of several levels, and a glob takes them all."""
+    shown = {
+        track.columns["lower"][0]: names.interval_level(
+            *(track.columns[end][0].replace(track.output or "", "") for end in ("lower", "upper"))
+        )
+        for track in tracks
+    }
+    for column, other in shown.items():
+        if other is None or isclose(other, level):
+            continue
+        told = f"The name of {column!r} shows a level of {other:g}, and --level is {level:g}."
+        if any(each and isclose(each, level) for each in shown.values()):
+            raise InputError(f"{told} Narrow --lower and --upper to the bands of one level.")
+        warnings.warn(f"{told} Check that they agree.", HowsureWarning, stacklevel=2)
+        return
 
 
 def _class_track(

@@ -23,24 +23,27 @@ USUAL_NAMES = {
     "case": ("case",),
     "time": ("time", "date", "timestamp", "datetime"),
 }
+GUESSED_ROLES = ("model", "replicate", "case", "time")
 _FORECASTS = (("prob",), ("mean", "sd"), ("lower", "upper"), LONG_ROLES)
 _QUANTILE = re.compile(r"q0?\.\d+", re.IGNORECASE)
 
 
 def fill_in(roles: Roles, columns: Sequence[str]) -> Roles:
-    # A time stays a time when it also names a case or a group.
-    sharing = ("case", "by", "regime")
-    taken = {name.lower() for role in COLUMN_ROLES for name in roles.names(role)}
-    taken_outright = {
-        name.lower() for role in COLUMN_ROLES if role not in sharing for name in roles.names(role)
-    }
+    def named(*apart_from: str) -> set[str]:
+        used = (role for role in COLUMN_ROLES if role not in apart_from)
+        return {name.lower() for role in used for name in roles.names(role)}
+
+    # Any column may also be the regime, and a time may also name a case or a group.
+    taken, taken_outright = named("regime"), named("regime", "case", "by")
     found: dict[str, Any] = {}
     for role, names in USUAL_NAMES.items():
         used = taken_outright if role == "time" else taken
         free = tuple(c for c in columns if c.lower() in names and c.lower() not in used)
         if free and getattr(roles, role) is None:
             found[role] = free
-    chosen = ["outcome", "model", "replicate", "case", "time"]
+    chosen = ["outcome", *GUESSED_ROLES]
+    if any(map(roles.names, LONG_ROLES)):
+        chosen += LONG_ROLES
     filled: dict[str, Any] = {}
     if not any(roles.names(role) for role in (*FORECAST_ROLES, *LONG_ROLES)):
         found["quantiles"] = tuple(c for c in columns if _QUANTILE.fullmatch(c))
