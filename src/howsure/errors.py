@@ -1,7 +1,60 @@
-"""The errors and the warning that howsure raises on purpose."""
+"""The errors and the warning that howsure raises on purpose.
+
+Messages are written for the shell, as `message`. Python shows them with keywords for the flags.
+"""
+
+import re
+
+_SWITCHES = {"percent", "logits", "joint", "adapt", "allow-empty"}
+_CHOICES = {"decimal", "dates", "side", "sets", "method"}
+_SPELLED = {
+    "--json": "to_dict()",
+    "--quantile": "levels=",
+    "`howsure apply`": "`Repair.apply`",
+    "`apply --adapt`": "`apply(adapt=True)`",
+}
+_QUOTED = r"""'(?:[^'\\\n]|\\.)*'(?!\w)|"(?:[^"\\\n]|\\.)*"(?!\w)"""
+_NUMBER = r"-?(?:inf|[0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?)"
+_PIECE = re.compile(
+    rf"(?<!\w)(?:{_QUOTED})|`[^`]*`|pip install \S+"  # a user's text, or a command
+    rf"|(?<![\w./-])--(?P<flag>[a-z]+(?:-[a-z]+)*)"
+    rf"(?: (?P<value>{_QUOTED}|-?\w(?:[\w:+-]|\.(?=\w))*))?"
+)
 
 
-class InputError(ValueError):
+def as_keywords(text: str) -> str:
+    """The text with each flag as the keyword of a Python call. What is quoted stays as it is.
+
+    >>> as_keywords("Add --logits, or give --level 0.9 and --dates day-first to '--by'.")
+    "Add logits=True, or give level=0.9 and dates='day-first' to '--by'."
+    """
+    return _PIECE.sub(_keyword, text)
+
+
+def _keyword(match: re.Match[str]) -> str:
+    flag, value = match["flag"], match["value"] or ""
+    if flag is None:
+        return _SPELLED.get(match[0]) or re.sub(r"^`howsure (\w+)`$", r"`howsure.\1`", match[0])
+    keyword = _SPELLED.get(f"--{flag}", flag.replace("-", "_") + "=" + "True" * (flag in _SWITCHES))
+    if keyword.endswith("=") and value:
+        if value[0] in "'\"" or re.fullmatch(_NUMBER, value):
+            return keyword + value
+        if value[0].isdigit() or (flag in _CHOICES and value not in ("is", "says", "and", "or")):
+            return keyword + repr(value)
+    return f"{keyword} {value}".rstrip()
+
+
+class _Told(Exception):
+    @property
+    def message(self) -> str:
+        """With flags, as the command prints it."""
+        return super().__str__()
+
+    def __str__(self) -> str:
+        return as_keywords(self.message)
+
+
+class InputError(_Told, ValueError):
     """The input cannot be used. The message names the place and the remedy."""
 
 
@@ -9,5 +62,5 @@ class NotFittedError(RuntimeError):
     """A calibrator was used before it was fitted."""
 
 
-class HowsureWarning(UserWarning):
+class HowsureWarning(_Told, UserWarning):
     """The result stands, with a caveat. The command prints it on standard error."""

@@ -17,7 +17,7 @@ quietly = pytest.mark.filterwarnings("ignore::howsure.HowsureWarning")
 
 def sound_then_overconfident(sound=3000, bad=7000):
     tables = [sample("binary", sound)[0], sample("binary", bad, seed=1, sureness=4)[0]]
-    return pl.concat(tables), ROW < sound
+    return pl.concat(tables), sound > ROW
 
 
 def long_quantiles(name, cases, levels, error=1.0, seed=0):
@@ -211,7 +211,7 @@ def test_arrays_with_other_coordinates_are_refused():
     xarray = pytest.importorskip("xarray")
     table = sample("binary", 50)[0]
     prob, outcome = (xarray.DataArray(table[c].to_numpy(), {"day": np.arange(50)}) for c in "py")
-    with pytest.raises(InputError, match="indexes of outcome .* and prob .* differ"):
+    with pytest.raises(InputError, match=r"indexes of outcome .* and prob .* differ"):
         howsure.audit(prob=prob[::-1], outcome=outcome)
     with pytest.raises(InputError, match="indexes"):
         howsure.brier_score(prob[::-1], outcome)

@@ -6,8 +6,9 @@ import pytest
 
 from howsure.tables import delimited, parts
 from howsure.tables.cells import Event, Label, Number, Time
+from howsure.tables.options import ReadOptions
 from howsure.tables.parts import ROW
-from howsure.tables.sources import ReadOptions, open_table
+from howsure.tables.sources import open_table
 
 CLEAN = """\
 prob,outcome,place,date,size

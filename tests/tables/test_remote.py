@@ -9,8 +9,9 @@ import pytest
 from howsure.errors import InputError
 from howsure.tables import remote
 from howsure.tables.cells import Event, Label, Number, Time
+from howsure.tables.options import ReadOptions
 from howsure.tables.parts import ROW
-from howsure.tables.sources import ReadOptions, open_table
+from howsure.tables.sources import open_table
 from tests.cluster import cluster  # noqa: F401
 from tests.tables.samples import rows_of
 

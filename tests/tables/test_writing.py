@@ -10,7 +10,8 @@ import pytest
 from howsure.errors import HowsureWarning, InputError
 from howsure.tables import workbook_writing
 from howsure.tables.cells import Label, Number
-from howsure.tables.sources import ReadOptions, open_table
+from howsure.tables.options import ReadOptions
+from howsure.tables.sources import open_table
 from howsure.tables.writing import write_table
 from tests.tables.samples import CELLS, CLEAN, ROWS, force_streaming, rows_of
 

@@ -189,8 +189,8 @@ class ClaimsReading(Reading):
 
     def pictures(self, stream: int, plan: Plan) -> Pictures:
         claims = []
-        for check in np.flatnonzero(self.gaps.checked[stream]):
-            share, margin = self.observed(stream, int(check))
+        for check in np.flatnonzero(self.gaps.checked[stream]).tolist():
+            share, margin = self.observed(stream, check)
             ends = max(share - margin, 0), min(share + margin, 1)
             claims.append(Observed(self.claims[check], share, *ends))
         always = self.made[stream] > 1 - 1e-9

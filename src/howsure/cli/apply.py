@@ -61,8 +61,9 @@ def command(
     from howsure.render.apply_text import apply_text
     from howsure.repairs.applying import extend
     from howsure.repairs.requests import Request
+    from howsure.tables.options import ReadOptions
     from howsure.tables.role_columns import role_cells
-    from howsure.tables.sources import ReadOptions, open_table
+    from howsure.tables.sources import open_table
     from howsure.tables.writing import form_of, write_table
 
     check_outputs([files], [output], repair)

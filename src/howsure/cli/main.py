@@ -50,7 +50,7 @@ def main(arguments: Sequence[str]) -> int:
         sys.stderr.flush()
         return code
     except InputError as error:
-        return _ended(BAD_INPUT, str(error))
+        return _ended(BAD_INPUT, error.message)
     except MemoryError:
         told = "Take a part of the rows or the groups at a time, with --where."
         return _ended(BAD_INPUT, f"out of memory. {told}")
@@ -92,7 +92,7 @@ def _invoke(arguments: list[str]) -> int:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print("\n".join(wrap(str(message), "Note: ")), file=sys.stderr)
+    print("\n".join(wrap(getattr(message, "message", str(message)), "Note: ")), file=sys.stderr)
 
 
 def _reopened(stream: TextIO | None, descriptor: int) -> TextIO:

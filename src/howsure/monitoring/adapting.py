@@ -156,7 +156,9 @@ def extend_adaptively(
         cells = cells_for(table, layout, context)
     except InputError as error:
         weights = ", weights" * bool(layout.roles.weight)
-        raise InputError(f"--adapt needs the log's times{weights} and outcomes. {error}") from None
+        raise InputError(
+            f"--adapt needs the log's times{weights} and outcomes. {error.message}"
+        ) from None
     if layout.long_form:
         placing = ("replicate", "case" if layout.roles.case else "cluster")
         batches = read_rows(

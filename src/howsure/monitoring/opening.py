@@ -82,7 +82,7 @@ def about_the_reference() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"In the reference: {error}") from None
+        raise InputError(f"In the reference: {error.message}") from None
 
 
 def _opened(reference: Any, log: Table) -> Table:

@@ -29,13 +29,14 @@ from howsure.monitoring.tallies import (
 from howsure.monitoring.timelines import Judge, Present
 from howsure.repairs.requests import key_names
 from howsure.tables.layout import Layout
+from howsure.tables.long_form import require_levels
 from howsure.tables.rows import Rows, read_rows
 from howsure.tables.series import ReferenceRows
 from howsure.tables.sources import Table
 
 _RECENT = 3
 _AMPLE_PERIODS = 30
-_NOTHING = Tallied({}, {}, -np.inf, 0.0, 0, 0)
+_NOTHING = Tallied({}, {}, -np.inf, 0.0, 0, 0, 0.0)
 
 
 @dataclass(frozen=True)
@@ -73,8 +74,11 @@ class Settings:
 
 
 def watch(table: Table, layout: Layout, reference: Table, settings: Settings, source: str) -> Watch:
-    rows = read_rows(table, layout)
+    # Periods are cut by the time, so that guess stands whatever its column holds.
+    guessed = tuple(role for role in layout.guessed if role != "time")
+    rows = read_rows(table, replace(layout.to_judge(), guessed=guessed))
     layout = rows.layout
+    require_levels(layout, rows.frames)
     periods = _periods(table, layout, settings)
     log = earlier = _NOTHING
     faults: dict[str, str] = {}
@@ -104,7 +108,7 @@ def watch(table: Table, layout: Layout, reference: Table, settings: Settings, so
     results, checks = _timelines(log, earlier, periods, settings, now, layout)
     counting = [r for r in results if (r.group is None and not r.retired) or r.verdict == "fail"]
     verdicts = [result.verdict for result in counting]
-    if silent := list(_never_forecast(log)):
+    if silent := [*_never_forecast(log), *_too_many_lost(log, settings.tolerance)]:
         verdicts.append("unsure")
     notes = [*silent, *faults.values(), *_notes(log, earlier, checks, periods, now)]
     return Watch(
@@ -211,6 +215,14 @@ def _never_forecast(log: Tallied) -> Iterator[str]:
     names = (name for name in log.idle if name.group is None and name not in log.streams)
     for whose in sorted(", ".join(filter(None, (name.model, name.output))) for name in names):
         yield f"No row{f' of {whose}' if whose else ''} has a forecast. Check that the model runs."
+
+
+def _too_many_lost(log: Tallied, tolerance: float) -> Iterator[str]:
+    if log.lost > tolerance:
+        yield (
+            f"{percent(log.lost)} of the rows with an outcome were skipped, which is enough to "
+            "hide a fault. Fill in their empty cells, or leave them out with --where."
+        )
 
 
 def _notes(

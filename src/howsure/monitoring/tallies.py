@@ -85,6 +85,7 @@ class Tallied:
     reach: float
     skipped: int
     later: int
+    lost: float  # the share of the rows with an outcome that was skipped
 
 
 def _batches(rows: Rows) -> Parts[Batch]:
@@ -152,7 +153,8 @@ def tally(rows: Rows, periods: Periods, pivots: Pivots, as_of: float = np.inf) -
             reach = max(reach, float((frame["last"].to_numpy() - starts).max()))
             streams |= _streams(frame.drop("last"), name, counter.terms(tracks), rows.layout)
     last = float(max(found["last"])) if streams else -np.inf
-    return Tallied(streams, idle, last, reach, found["skipped"], found["later"])
+    lost = found["lost"] / max(found["labelled"], 1)
+    return Tallied(streams, idle, last, reach, found["skipped"], found["later"], lost)
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,6 +201,10 @@ class _Counter:
                 summary[name] = self._totals(batch, tracks, usable, times)
             if (idle := timed & ~stated).any():
                 summary[name, "idle"] = self._latest(batch.frame.filter(idle), times[idle])
+        labelled = ~np.isnan(batch.outcomes).all(axis=0) & ~later
+        if batch.weights is not None:
+            labelled &= batch.weights != 0
+        summary += Sums(labelled=int(labelled.sum()), lost=int((labelled & ~used).sum()))
         return summary + Sums(skipped=int((~used).sum()), later=int(later.sum()))
 
     def _latest(self, frame: pl.DataFrame, times: Floats) -> Keyed:

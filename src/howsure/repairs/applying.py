@@ -98,7 +98,8 @@ def extend(
 
 def for_new_rows(layout: Layout, wide: bool) -> Layout:
     roles = replace(layout.roles, where=None)
-    return replace(layout, roles=replace(roles, quantile_level=None, value=None) if wide else roles)
+    roles = replace(roles, quantile_level=None, value=None) if wide else roles
+    return replace(layout, roles=roles, guessed=())
 
 
 def _placed(

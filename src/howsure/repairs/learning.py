@@ -30,6 +30,7 @@ from howsure.repairs.sampling import fitted_rows
 from howsure.repairs.story import FAILED, LAST_TIME, Account, Check, Shortfall, Story
 from howsure.tables.binding import LARGEST, Batch, keys_of
 from howsure.tables.layout import Layout
+from howsure.tables.long_form import require_levels
 from howsure.tables.names import listed
 from howsure.tables.rows import Rows
 
@@ -150,6 +151,7 @@ def learn(rows: Rows, method: str, floor: Limit, ceiling: Limit) -> Fit:
         raise InputError("--joint is for intervals of several numbers. Leave it out.")
     if not LEAST_LEVEL <= layout.level <= 1 - LEAST_LEVEL:
         raise InputError(f"--level is {layout.level!r}. Give a share such as 0.9.")
+    require_levels(layout, rows.frames)
     batch, total = fitted_rows(rows)
     from_zero = [
         low is None and _stops_at_zero(forecast, outcome)

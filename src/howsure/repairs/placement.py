@@ -18,6 +18,7 @@ from howsure.repairs.margins import Band, Bands, Side
 from howsure.repairs.number_steps import CentredStep, nearest_base
 from howsure.repairs.sets import Rule
 from howsure.tables.binding import Batch, keys_of
+from howsure.tables.guesses import EMPTY
 
 # A quantile forecast is spread over its grid on the way, however few values are asked for.
 _LEAST_WIDTH = 8
@@ -241,6 +242,7 @@ def parts_for(fitted: Fitted, key: Key) -> list[Part]:
     """The part of each forecaster that repairs rows with this key; none for an unknown model."""
     models, group = (key[:1], key[1:]) if fitted.layout.roles.model else (fitted.models, key)
     known = fitted.by_key
+    models = [EMPTY if m is None and fitted.layout.roles.model else m for m in models]
     return [p for m in models if (p := known.get((m, group)) or known.get((m, None)))]
 
 

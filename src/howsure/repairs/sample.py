@@ -67,15 +67,11 @@ class Sample(Generic[Kind]):
 
     @cached_property
     def counts(self) -> Floats:
-        """How much evidence each row is. Whole-number weights count as repeated cases.
-
-        A factor that they all share is a unit, and no evidence.
-        """
+        """How much evidence each row is. Whole-number weights count as repeated cases."""
         if self.weights is None:
             return np.ones(len(self))
         if _whole(self._case_weights):
-            shared = np.gcd.reduce(np.rint(self._case_weights).astype(np.int64))
-            return np.asarray(self.weights / max(shared, 1))
+            return self.weights
         return np.asarray(self.weights / self.weights.sum() * self.cases)
 
     @property

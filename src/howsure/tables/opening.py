@@ -6,9 +6,10 @@ from typing import Any
 
 from howsure.tables.from_arrays import table_of
 from howsure.tables.layout import Layout
+from howsure.tables.options import ReadOptions
 from howsure.tables.roles import Roles, refuse_unknown
 from howsure.tables.settling import settle
-from howsure.tables.sources import ReadOptions, Table, open_table
+from howsure.tables.sources import Table, open_table
 
 
 def split_options(arguments: Mapping[str, Any]) -> tuple[dict[str, Any], ReadOptions]:

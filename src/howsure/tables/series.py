@@ -14,7 +14,8 @@ from howsure.maths.types import Floats
 from howsure.tables.binding import TypedFrame, context_cells, keys_of
 from howsure.tables.from_arrays import table_for
 from howsure.tables.layout import Layout, Track
-from howsure.tables.sources import ReadOptions, Table, open_table
+from howsure.tables.options import ReadOptions
+from howsure.tables.sources import Table, open_table
 
 
 def regime_series(
@@ -56,7 +57,7 @@ class ReferenceRows:
             cells = context_cells(table, layout, [needed, *filter(has, ("time", "case", "by"))])
         except InputError as error:
             raise InputError(
-                f"The reference must hold the {needed}. {error} To compare another column, name "
+                f"The reference must hold the {needed}. {error.message} To compare another column, name "
                 "it with --regime."
             ) from None
         frame = table.read(cells, where).collect()

@@ -132,7 +132,7 @@ def read_instants(column: Column, orders: Sequence[str]) -> pl.Series:
         column.refuse_any(
             stray,
             "that is not a time. Write times like 2024-01-31 or 2024-01-31 14:30:00+01:00, "
-            "or as plain numbers throughout.",
+            "or as plain numbers throughout. If the table has no times, give --time ''.",
         )
     return instants
 

@@ -70,7 +70,7 @@ class Filter:
             try:
                 return frame.filter(_Part(self, frame).value(self.tree, "truth"))
             except InputError as error:
-                raise InputError(f"In --where: {error}") from None
+                raise InputError(f"In --where: {error.message}") from None
 
     def common_sort(self, nodes: Sequence[Node], ordered: bool) -> str:
         """The sort in which values meet. "digits" is text that may be meant as numbers."""
@@ -178,7 +178,7 @@ class _Part:
         try:
             numeric = result("number")
         except InputError as error:
-            raise InputError(f"{error} To compare text, write cast(... as text).") from None
+            raise InputError(f"{error.message} To compare text, write cast(... as text).") from None
         stored = self._filter.converter.numeric.intersection(leaf.value for leaf in leaves)
         if codes and not stored and (numeric != result("text")).any():
             raise UnusableError(

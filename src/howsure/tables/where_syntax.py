@@ -193,7 +193,7 @@ class Parser:
             name = self._find(name)
         except InputError as error:
             hint = "Text goes in single quotes, and a column's name in double quotes."
-            raise InputError(f"In --where: {error} {hint}") from None
+            raise InputError(f"In --where: {error.message} {hint}") from None
         self.columns[name] = None
         return Node("column", value=name)
 
