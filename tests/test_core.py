@@ -67,13 +67,13 @@ def test_containers(make):
         ([], [], "no rows"),
         ([0.5, None], [1, 0], "row 1 has no value"),
         ([0.5, 0.5], [1, np.nan], "row 1 has no value"),
-        ([85, 20], [1, 0], "row 0 has 85.*--percent"),
-        ([0.5, 3], [0, 1], "row 1 has 3.*--logits"),
+        ([85, 20], [1, 0], "row 0 has 85.*percent=True"),
+        ([0.5, 3], [0, 1], "row 1 has 3.*logits=True"),
         ([0.5, -0.01], [1, 0], "row 1 has -0.01"),
         ([0.5, np.inf], [1, 0], "row 1 has inf"),
-        ([0.5, 0.5], [1, 2], "row 1 has 2.*--positive"),
-        ([0.5, 0.5], [1, -1], "--positive"),
-        ([0.5, 0.5], ["up", "down"], "--positive"),
+        ([0.5, 0.5], [1, 2], "row 1 has 2.*positive="),
+        ([0.5, 0.5], [1, -1], "positive="),
+        ([0.5, 0.5], ["up", "down"], "positive="),
         ([0.5, 0.5], [1, 0.5], "row 1 has 0.5"),
         ([[0.1, 0.9], [0.2, 0.8]], [1, 0], r"shape \(2, 2\)"),
         (0.5, [1, 0], "single value"),
@@ -193,7 +193,7 @@ def test_units_do_not_matter(unit):
 def test_legs_refuse_bad_values():
     with pytest.raises(InputError, match=r"reference.*row 0 has no value"):
         distributional_uncertainty([1, 2], [np.nan, 1])
-    with pytest.raises(InputError, match="--positive"):
+    with pytest.raises(InputError, match="positive="):
         aleatoric_uncertainty([1, 2])
 
 

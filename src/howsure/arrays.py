@@ -18,7 +18,7 @@ _FAULTS_SHOWN = 3
 _DROP_MISSING = "Drop those rows or fill them in; an audit skips and counts them."
 _NAME_THE_EVENT = (
     "Compare with the label of the event first, as in `outcome == label`; "
-    "an audit takes that label as --positive (positive= in Python)."
+    "an audit takes that label as --positive."
 )
 
 

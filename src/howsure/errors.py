@@ -37,6 +37,8 @@ def _keyword(match: re.Match[str]) -> str:
         return _SPELLED.get(match[0]) or re.sub(r"^`howsure (\w+)`$", r"`howsure.\1`", match[0])
     keyword = _SPELLED.get(f"--{flag}", flag.replace("-", "_") + "=" + "True" * (flag in _SWITCHES))
     if keyword.endswith("=") and value:
+        if value == "is" and re.match(r" [-0-9'\"]", match.string[match.end() :]):
+            return f"{keyword[:-1]} is"
         if value[0] in "'\"" or re.fullmatch(_NUMBER, value):
             return keyword + value
         if value[0].isdigit() or (flag in _CHOICES and value not in ("is", "says", "and", "or")):

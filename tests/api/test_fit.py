@@ -47,9 +47,9 @@ def test_a_limit_can_be_for_one_output():
 @pytest.mark.parametrize(
     ("kind", "given", "told"),
     [
-        ("normal", {"floor": 11}, "'y' holds .* below --floor 11"),
-        ("normal", {"ceiling": 11}, "above --ceiling 11"),
-        ("normal", {"floor": 1, "ceiling": 1}, "not below --ceiling"),
+        ("normal", {"floor": 11}, "'y' holds .* below floor=11"),
+        ("normal", {"ceiling": 11}, "above ceiling=11"),
+        ("normal", {"floor": 1, "ceiling": 1}, "not below ceiling="),
         ("normal", {"floor": float("nan")}, "finite number"),
         ("normal", {"floor": "0"}, "finite number"),
         ("normal", {"floor": np.zeros(2)}, "finite number"),

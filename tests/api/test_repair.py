@@ -44,7 +44,7 @@ def test_a_seed_repeats_the_draws():
     [
         ("binary", lambda r: r.intervals(prob=[0.5]), "repair is for the probability of an event"),
         ("binary", lambda r: r.sets(prob=[0.5]), "for class probabilities"),
-        ("binary", lambda r: r.apply(prob=[0.5], level=0.9), "--level is for"),
+        ("binary", lambda r: r.apply(prob=[0.5], level=0.9), "level= is for"),
         ("binary", lambda r: r.probabilities(prob=[85]), "between 0 and 1"),
         ("binary", lambda r: r.apply({"p": [0.5], "p_repaired": [0]}), "would overwrite"),
         ("binary", lambda r: r.apply({"q": [0.5]}), "no column 'p'"),

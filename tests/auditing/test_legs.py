@@ -93,7 +93,7 @@ def test_a_group_is_compared_with_its_own_rows_of_the_reference():
 
 
 def test_a_reference_without_the_series_is_refused():
-    with pytest.raises(InputError, match=r"reference must hold the outcome.*--regime"):
+    with pytest.raises(InputError, match=r"reference must hold the outcome.*regime="):
         howsure.audit({"y": [1], "p": [0.5]}, reference={"ret": [0.1, 0.2]})
 
 

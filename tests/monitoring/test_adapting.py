@@ -172,18 +172,18 @@ def test_the_time_may_be_new_to_the_repair():
     repair = howsure.fit(REFERENCE.drop("date"), **ROLES["normal"], method="conformal")
     renamed = adapted(DRIFT.rename({"date": "issued"}), repair, time="issued")
     assert_frame_equal(renamed[BOUNDS], adapted(repair=repair)[BOUNDS])
-    with pytest.raises(InputError, match="--time"):
+    with pytest.raises(InputError, match="time="):
         adapted(DRIFT.drop("date"), repair)
 
 
 @pytest.mark.parametrize(
     ("frame", "options", "message"),
     [
-        (DRIFT, {"delay": None}, "needs --delay"),
-        (DRIFT, {"adapt": False}, "Add --adapt"),
+        (DRIFT, {"delay": None}, "needs delay="),
+        (DRIFT, {"adapt": False}, "Add adapt=True"),
         (DRIFT, {"delay": 3}, "no unit"),
         (DRIFT, {"delay": "1y"}, "nothing to adapt from"),
-        (DRIFT, {"quantiles": [0.5]}, "--side upper"),
+        (DRIFT, {"quantiles": [0.5]}, "side='upper'"),
         (DRIFT.drop("y"), {}, "needs the log's times and outcomes"),
         (without_outcomes(DRIFT, pl.lit(True)), {}, "nothing to adapt from"),
         (DRIFT.with_columns(date=pl.col("date").shift()), {}, "'date' is empty in 1 row"),
@@ -195,5 +195,5 @@ def test_it_never_falls_back_to_static_bands(frame, options, message):
 
 
 def test_probabilities_do_not_adapt():
-    with pytest.raises(InputError, match="--adapt is for forecasts of numbers"):
+    with pytest.raises(InputError, match="adapt=True is for forecasts of numbers"):
         adapted(repair=howsure.fit(REFERENCE, **ROLES["binary"], method="platt"))

@@ -21,7 +21,7 @@ def test_ways_to_write_a_day(given):
     "given", ["1m", "-1d", -1, "", "soon", "1.5mo", np.nan, np.inf, True, "1e30d"]
 )
 def test_what_is_no_length(given):
-    with pytest.raises(InputError, match=r"--delay is .* 30min"):
+    with pytest.raises(InputError, match=r"delay=? is .* 30min"):
         Duration.of(given, "--delay")
 
 

@@ -114,7 +114,7 @@ class TestLateOutcomes:
     so_far = without_outcomes(HEALTHY, missed & (pl.col("date") >= day(32)))
 
     def test_a_delay_is_required(self):
-        with pytest.raises(InputError, match="--delay"):
+        with pytest.raises(InputError, match="delay="):
             watch(self.so_far)
 
     def test_provisional_periods_raise_nothing_and_bound_the_final_rate(self):
@@ -249,7 +249,7 @@ class TestPeriods:
         ("options", "message"),
         [
             ({"every": 7}, "no unit"),
-            ({"every": "0d"}, "--every is 0"),
+            ({"every": "0d"}, "every is 0"),
             ({"time": ""}, "no dates"),
             ({"time": "m0"}, "no dates"),
             ({"time": "", "every": 2.5}, "counts rows"),
@@ -257,8 +257,8 @@ class TestPeriods:
             ({"as_of": 5}, "does not go with"),
             ({"as_of": "2020-01-01"}, "as early as"),
             ({"time": "", "every": 5, "as_of": 9}, "rows have none"),
-            ({"tolerance": 3}, "--tolerance"),
-            ({"reference": None}, "--reference"),
+            ({"tolerance": 3}, "tolerance is"),
+            ({"reference": None}, "reference="),
             ({"reference": REFERENCE.drop("upper")}, "In the reference: .*'upper'"),
             ({"lower": None, "upper": None, "mean": "mean"}, "states no uncertainty"),
         ],
@@ -270,7 +270,7 @@ class TestPeriods:
     def test_too_many_periods(self, monkeypatch):
         monkeypatch.setattr(tallies, "MAX_PERIOD_VALUES", 100)
         monkeypatch.setattr(parts, "PART_ROWS", 3000)
-        with pytest.raises(InputError, match="Lengthen --every"):
+        with pytest.raises(InputError, match="Lengthen every="):
             watch(HEALTHY)
 
 

@@ -102,7 +102,7 @@ def test_every_metric_and_finding_has_plain_words():
     from howsure.auditing import remedies
 
     assert set(MEANINGS) == set(phrases.METRIC_NAMES)
-    assert set(FINDING_TITLES) == {*remedies._REPAIRED, *remedies._OTHERS}
+    assert set(FINDING_TITLES) == {"reversed", *remedies._REPAIRED, *remedies._OTHERS}
 
 
 @pytest.mark.parametrize("case", ODD)

@@ -36,7 +36,7 @@ def test_a_bad_value_is_refused_wherever_it_lies():
     for row in range(4):
         data = table("binary", 10_000)
         data[row, "p"] = 85
-        with pytest.raises(howsure.InputError, match="--percent"):
+        with pytest.raises(howsure.InputError, match="percent=True"):
             fitted("binary", data=data)
 
 

@@ -119,7 +119,7 @@ def test_a_lone_late_accent(encoding, word, save):
 def test_stated_encoding_and_separator(save):
     name = save("щит:p\nПёщ:0.5\n".encode("cp1251"))
     assert rows_of(name, {"x": Label("щит")}, encoding="cp1251", separator=":") == [("Пёщ",)]
-    with pytest.raises(InputError, match=r"Line 1 of a\.csv is not utf-8 text.*--encoding"):
+    with pytest.raises(InputError, match=r"Line 1 of a\.csv is not utf-8 text.*encoding="):
         rows_of(name, encoding="utf-8")
 
 

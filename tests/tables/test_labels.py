@@ -44,7 +44,7 @@ def test_events(either_way):
 
 @pytest.mark.parametrize("values", [[1, 2], [1.0, 0.5], ["1", "0,5"], ["yes", "maybe"], [1, -1]])
 def test_other_outcomes_are_refused(values):
-    with pytest.raises(InputError, match=r"on row 1.*--positive.*--where"):
+    with pytest.raises(InputError, match=r"on row 1.*positive=.*where="):
         values_of(values, Event("x"))
 
 

@@ -60,7 +60,7 @@ def test_stray_text_is_refused(stray, either_way):
 
 def test_an_ambiguous_mark_is_asked_about(either_way):
     text = ["7", "8", "1,234"]
-    with pytest.raises(InputError, match=r"'1,234' on row 2.*--decimal"):
+    with pytest.raises(InputError, match=r"'1,234' on row 2.*decimal="):
         values_of(text, X)
     assert values_of(text, X, decimal="comma")[2] == 1.234
     assert values_of(text, X, decimal="point")[2] == 1234
@@ -81,7 +81,7 @@ def test_decimal_commas_elsewhere_in_the_file(save, either_way):
     cells = {"p": Number("p"), "x": X}
     assert rows_of(save("p;x\n0,5;1,234\n"), cells) == [(0.5, 1.234)]
     for read in (cells, {"x": X}):
-        with pytest.raises(InputError, match=r"'1\.234' on line 2.*--decimal"):
+        with pytest.raises(InputError, match=r"'1\.234' on line 2.*decimal="):
             rows_of(save("p;x\n0,5;1.234\n"), read)
 
 
@@ -98,7 +98,7 @@ def test_a_true_number_among_decimal_commas_is_not_taken_for_thousands():
 @pytest.mark.parametrize("separator", ";\t|")
 def test_points_that_may_stand_between_thousands_are_asked_about(separator, save, either_way):
     name = save("x,y\n718,290\n5.718,290\n".replace(",", separator))
-    with pytest.raises(InputError, match=r"'5\.718' on line 3.*--decimal"):
+    with pytest.raises(InputError, match=r"'5\.718' on line 3.*decimal="):
         rows_of(name, {"x": X})
     assert rows_of(name, {"x": X}, decimal="comma") == [(718,), (5718,)]
     assert rows_of(name, {"x": X}, decimal="point") == [(718,), (5.718,)]

@@ -131,7 +131,7 @@ def test_a_wrong_name_gets_the_nearest():
 
 @pytest.mark.parametrize("option", ["decimal", "dates", "encoding", "separator"])
 def test_a_wrong_option(option):
-    with pytest.raises(InputError, match=f"--{option}"):
+    with pytest.raises(InputError, match=f"{option}="):
         ReadOptions(**{option: "other"})
 
 

@@ -37,7 +37,7 @@ def test_long_quantiles_become_one_row_a_forecast():
 @pytest.mark.parametrize(
     ("table", "roles", "message"),
     [
-        (RUNS, {}, "--case"),
+        (RUNS, {}, "case="),
         (RUNS, {"case": "date"}, "rows 0 and 2 have the same case and replicate"),
         (
             RUNS,
@@ -64,7 +64,7 @@ def test_percent_on_a_workbook_of_fractions_is_refused(tmp_path):
     table = pl.DataFrame({"y": [1, 0], "p": [0.85, 0.2]})
     table.write_excel(tmp_path / "shown.xlsx", column_formats={"p": "0%"})
     table.with_columns(pl.col("p") * 100).write_excel(tmp_path / "typed.xlsx")
-    with pytest.raises(InputError, match="without --percent"):
+    with pytest.raises(InputError, match="without percent=True"):
         howsure.audit(tmp_path / "shown.xlsx", percent=True)
     typed = howsure.audit(tmp_path / "typed.xlsx", percent=True)
     assert typed.results[0].metrics == howsure.audit(table).results[0].metrics

@@ -102,7 +102,7 @@ def test_settled_roles_settle_the_same_way_again():
     [
         ("y prob", {"prob": "porb"}, "Did you mean 'prob'"),
         ("a b", {}, "No forecast"),
-        ("a p", {}, "--outcome"),
+        ("a p", {}, "outcome="),
         ("y outcome p", {}, "could each be the outcome"),
         ("y p mean sd", {}, "more than one forecast"),
         ("y p p_repaired", {}, "repaired columns"),
@@ -113,10 +113,10 @@ def test_settled_roles_settle_the_same_way_again():
         ("y q5 q95", {"quantiles": "q*"}, "holds no level"),
         ("y a0.5 b0.5", {"quantiles": "*.5"}, "a level of their own"),
         ("y p a b", {"cluster": ["a", "b"]}, "takes one column"),
-        ("y p a", {"case": "a", "replicate": "a"}, "both --replicate and --case"),
-        ("y a b model", {"prob": ["a", "b"]}, "--model ''"),
+        ("y p a", {"case": "a", "replicate": "a"}, "both replicate= and case="),
+        ("y a b model", {"prob": ["a", "b"]}, "model=''"),
         ("y p", {"percent": True, "logits": True}, "different scales"),
-        ("y mean sd", {"percent": True}, "--percent"),
+        ("y mean sd", {"percent": True}, "percent=True"),
         ("y p", {"prob": [0.5]}, "column names as text"),
     ],
 )

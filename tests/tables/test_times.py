@@ -62,8 +62,8 @@ def test_the_whole_column_settles_the_order(either_way):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (["01/01/2024", "03/03/2024", "01/02/2024"], "'01/02/2024' on row 2.*--dates"),
-        (["24-01-15"], "--dates"),
+        (["01/01/2024", "03/03/2024", "01/02/2024"], "'01/02/2024' on row 2.*dates="),
+        (["24-01-15"], "dates="),
         (["13/01/2024", "01/01/2024", "01/13/2024"], "'01/13/2024' on row 2.*day-first"),
         (["2024-01-01", "2024-01-02", "2024-02-30"], "'2024-02-30' on row 2"),
         (["2024-01-01", "2024-01-02", "45000"], "'45000' on row 2"),
@@ -91,7 +91,7 @@ def test_a_short_year_may_come_first(year):
     if year % 100 > 31:
         assert values_of(text, X) == expected
     else:
-        with pytest.raises(InputError, match="--dates year-first"):
+        with pytest.raises(InputError, match="dates='year-first'"):
             values_of(text, X)
     assert values_of(text, X, dates="year-first") == expected
     with pytest.raises(InputError, match="no date when read year-first"):

@@ -56,7 +56,7 @@ def test_sheets(workbook):
     assert rows_of(workbook(notes=[["About"], ["Some words"]], empty=[], data=TABLE)) == ROWS
     name = workbook(old=TABLE[:3], new=TABLE)
     assert rows_of(name, sheet="NEW") == ROWS
-    with pytest.raises(InputError, match=r"'old' and 'new'.*--sheet"):
+    with pytest.raises(InputError, match=r"'old' and 'new'.*sheet="):
         rows_of(name)
     with pytest.raises(InputError, match="no sheet 'newer'"):
         rows_of(name, sheet="newer")

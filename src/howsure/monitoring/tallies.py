@@ -153,7 +153,9 @@ def tally(rows: Rows, periods: Periods, pivots: Pivots, as_of: float = np.inf) -
             reach = max(reach, float((frame["last"].to_numpy() - starts).max()))
             streams |= _streams(frame.drop("last"), name, counter.terms(tracks), rows.layout)
     last = float(max(found["last"])) if streams else -np.inf
-    lost = found["lost"] / max(found["labelled"], 1)
+    # A period with no forecast at all is an outage, which is judged by how long it lasts.
+    lost = found["timeless"] + sum(found["lost"].get(period, 0) for period in found["scored"])
+    lost /= max(lost + sum(found["scored"].values()), 1)
     return Tallied(streams, idle, last, reach, found["skipped"], found["later"], lost)
 
 
@@ -204,7 +206,10 @@ class _Counter:
         labelled = ~np.isnan(batch.outcomes).all(axis=0) & ~later
         if batch.weights is not None:
             labelled &= batch.weights != 0
-        summary += Sums(labelled=int(labelled.sum()), lost=int((labelled & ~used).sum()))
+        for key, rows in (("scored", labelled & used), ("lost", labelled & ~used)):
+            numbers = np.unique_counts(self.periods.number(times[rows & timed]))
+            summary[key] = Sums(zip(*(each.tolist() for each in numbers), strict=True))
+        summary["timeless"] = int((labelled & ~timed).sum())
         return summary + Sums(skipped=int((~used).sum()), later=int(later.sum()))
 
     def _latest(self, frame: pl.DataFrame, times: Floats) -> Keyed:

@@ -14,6 +14,8 @@ from howsure.render.page import Cell, render
 from howsure.render.phrases import capital
 
 FINDING_TITLES = {
+    "reversed": "Reversed",
+    "rows-skipped": "Too many rows skipped",
     "overconfident": "Surer than it should be",
     "underconfident": "Less sure than it could be",
     "biased": "Leans one way",

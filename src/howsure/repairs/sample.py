@@ -71,7 +71,9 @@ class Sample(Generic[Kind]):
         if self.weights is None:
             return np.ones(len(self))
         if _whole(self._case_weights):
-            return self.weights
+            # One weight for all is a unit, and no evidence.
+            alike = len(self) and not np.ptp(self._case_weights)
+            return np.asarray(self.weights / self._case_weights[0]) if alike else self.weights
         return np.asarray(self.weights / self.weights.sum() * self.cases)
 
     @property

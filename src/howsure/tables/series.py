@@ -57,8 +57,8 @@ class ReferenceRows:
             cells = context_cells(table, layout, [needed, *filter(has, ("time", "case", "by"))])
         except InputError as error:
             raise InputError(
-                f"The reference must hold the {needed}. {error.message} To compare another column, name "
-                "it with --regime."
+                f"The reference must hold the {needed}. {error.message} To compare another "
+                "column, name it with --regime."
             ) from None
         frame = table.read(cells, where).collect()
         if has("time"):
