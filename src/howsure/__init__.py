@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from howsure.api.live import AdaptiveIntervals
     from howsure.api.monitor import MonitorReport, monitor
     from howsure.api.repair import Repair, load
+    from howsure.calibrators.conformal_predictor import ConformalPredictor
+    from howsure.calibrators.posterior_calibrator import PosteriorCalibrator
     from howsure.core import (
         UncertaintySplit,
         aleatoric_uncertainty,
@@ -22,17 +24,15 @@ if TYPE_CHECKING:
         epistemic_uncertainty,
     )
     from howsure.maths.threads import set_threads
-    from howsure.repairs.conformal_predictor import ConformalPredictor
-    from howsure.repairs.posterior_calibrator import PosteriorCalibrator
 
 __version__ = "0.1.0"
 
 # Each name loads on first use, so that importing the package costs next to nothing.
 _HOMES = {
     "AdaptiveIntervals": "api.live",
-    "ConformalPredictor": "repairs.conformal_predictor",
+    "ConformalPredictor": "calibrators.conformal_predictor",
     "MonitorReport": "api.monitor",
-    "PosteriorCalibrator": "repairs.posterior_calibrator",
+    "PosteriorCalibrator": "calibrators.posterior_calibrator",
     "Repair": "api.repair",
     "Report": "api.audit",
     "UncertaintySplit": "core",

@@ -66,3 +66,8 @@ class NotFittedError(RuntimeError):
 
 class HowsureWarning(_Told, UserWarning):
     """The result stands, with a caveat. The command prints it on standard error."""
+
+
+def require(holds: object, wanted: str) -> None:
+    if not holds:
+        raise ValueError(f"should have {wanted}")

@@ -1,10 +1,13 @@
-"""Write a file whole or not at all, and never over an input."""
+"""Write a file whole or not at all, and never over an input; and set bytes aside."""
 
 import os
 import secrets
 import shutil
 import stat
 import sys
+import tempfile
+import threading
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -87,3 +90,36 @@ def _beside(path: PathLike) -> Iterator[tuple[Path, Path]]:
 def write_text(path: PathLike, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+_IN_MEMORY_BYTES = 16 * 2**20
+
+
+class Scratch:
+    """A temporary file without a name, which therefore goes away however the process ends."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
+        self._lock = threading.Lock()
+        self.size = 0
+        weakref.finalize(self, self._file.close)
+
+    def append(self, data: bytes) -> int:
+        """Add `data` at the end, and return where it starts."""
+        with self._lock:
+            start = self._file.seek(0, os.SEEK_END)
+            try:
+                self._file.write(data)
+                self._file.flush()
+            except OSError as error:
+                raise InputError(
+                    f"Cannot write a temporary file: {error.strerror or error}. "
+                    "Set TMPDIR to a folder with more room."
+                ) from error
+            self.size = start + len(data)
+            return start
+
+    def read(self, start: int, length: int) -> bytes:
+        with self._lock:
+            self._file.seek(start)
+            return self._file.read(length)

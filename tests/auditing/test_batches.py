@@ -8,8 +8,9 @@ import polars as pl
 import pytest
 
 import howsure
-from howsure.auditing import clock, running
-from howsure.tables import parts
+from howsure.auditing import run
+from howsure.stats import time_blocks
+from howsure.tables import batches
 from tests.cluster import two_workers
 from tests.samples import LEVELS, ROLES, assert_same, figures, sample
 
@@ -52,8 +53,8 @@ def test_streamed(kind, context, tmp_path, monkeypatch):
     roles |= CONTEXTS[context]
     expected = howsure.audit(table, **roles)
     table.write_parquet(tmp_path / "table.parquet", row_group_size=300)
-    monkeypatch.setattr(parts, "PART_ROWS", 330)
-    monkeypatch.setattr(parts, "STREAM_PAST_VALUES", 0)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 330)
+    monkeypatch.setattr(batches, "STREAM_PAST_VALUES", 0)
     assert_same(howsure.audit(tmp_path / "table.parquet", **roles), expected)
 
 
@@ -64,7 +65,7 @@ def test_batches_with_no_usable_row(kind, monkeypatch):
     row = pl.int_range(pl.len())
     table = table.with_columns(y=pl.when(row >= 250).then("y"), g=pl.when(row < 700).then("g"))
     expected = howsure.audit(table, **roles)
-    monkeypatch.setattr(parts, "PART_ROWS", 100)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 100)
     assert_same(howsure.audit(table, **roles), expected)
     assert expected.results[-1].group == {"g": None}
 
@@ -75,16 +76,16 @@ def test_streamed_long_quantiles_match_wide_ones(tmp_path, monkeypatch):
     long.with_columns(quantile_level=pl.col("variable").str.slice(1)).write_csv(
         tmp_path / "long.csv"
     )
-    monkeypatch.setattr(parts, "PART_ROWS", 400)
-    monkeypatch.setattr(parts, "STREAM_PAST_VALUES", 0)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 400)
+    monkeypatch.setattr(batches, "STREAM_PAST_VALUES", 0)
     assert_same(howsure.audit(tmp_path / "long.csv"), howsure.audit(wide, **roles))
 
 
 def test_many_times_are_coarsened_alike_in_any_batches(monkeypatch):
-    monkeypatch.setattr(clock, "_MOST_TICKS", 64)
+    monkeypatch.setattr(time_blocks, "_MOST_TICKS", 64)
     times = np.append(np.random.default_rng(0).lognormal(0, 1, 5000), -1e9)
-    whole = clock.Clock.of(times)
-    first, *rest = map(clock.Clock.of, np.array_split(np.sort(times), 37))
+    whole = time_blocks.TimeBlocks.of(times)
+    first, *rest = map(time_blocks.TimeBlocks.of, np.array_split(np.sort(times), 37))
     added = sum(rest, first)
     assert (added.ticks.tolist(), added.rows.tolist()) == (
         whole.ticks.tolist(),
@@ -96,7 +97,7 @@ def test_many_times_are_coarsened_alike_in_any_batches(monkeypatch):
 def test_the_binned_split_is_close_and_says_so(monkeypatch):
     table, roles = sample("binary", 150_000, sureness=1.5)
     exact = howsure.audit(table, **roles)
-    monkeypatch.setattr(running, "EXACT_ROWS", 1000)
+    monkeypatch.setattr(run, "EXACT_ROWS", 1000)
     binned = howsure.audit(table, **roles)
     assert figures(binned) != figures(exact)
     assert_same(binned, exact, 1e-5)

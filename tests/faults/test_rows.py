@@ -7,7 +7,7 @@ from scipy.special import ndtri
 
 import howsure
 from howsure import HowsureWarning, InputError
-from howsure.tables import parts
+from howsure.tables import batches
 from tests.commands import run
 from tests.samples import ROLES, assert_same, codes, figures, sample
 
@@ -65,8 +65,8 @@ def test_guesses_are_vetted_alike_when_streamed(tmp_path, monkeypatch):
         tmp_path / "t.parquet"
     )
     expected = howsure.audit(tmp_path / "t.parquet")
-    monkeypatch.setattr(parts, "STREAM_PAST_VALUES", 10)
-    monkeypatch.setattr(parts, "PART_ROWS", 250)
+    monkeypatch.setattr(batches, "STREAM_PAST_VALUES", 10)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 250)
     assert_same(howsure.audit(tmp_path / "t.parquet"), expected)
 
 

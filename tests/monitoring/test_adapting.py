@@ -7,7 +7,7 @@ from polars.testing import assert_frame_equal
 
 import howsure
 from howsure import HowsureWarning, InputError
-from howsure.tables import parts
+from howsure.tables import batches
 from tests.monitoring.logs import REFERENCE, ROLES, day, log, without_outcomes
 
 REPAIR = howsure.fit(REFERENCE, **ROLES["normal"], method="conformal")
@@ -68,8 +68,8 @@ def test_rows_come_back_in_their_order_however_they_are_batched(tmp_path, monkey
     expected = adapted()[BOUNDS]
     order = np.random.default_rng(1).permutation(DRIFT.height)
     DRIFT[order].write_parquet(tmp_path / "log.parquet")
-    monkeypatch.setattr(parts, "PART_ROWS", 300)
-    monkeypatch.setattr(parts, "STREAM_PAST_VALUES", 0)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 300)
+    monkeypatch.setattr(batches, "STREAM_PAST_VALUES", 0)
     assert_frame_equal(adapted(tmp_path / "log.parquet")[BOUNDS], expected[order])
 
 

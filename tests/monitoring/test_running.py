@@ -11,8 +11,8 @@ from scipy.special import ndtri
 
 import howsure
 from howsure import InputError
-from howsure.monitoring import tallies
-from howsure.tables import parts
+from howsure.monitoring import totals
+from howsure.tables import batches
 from tests.cluster import cluster  # noqa: F401
 from tests.monitoring.logs import REFERENCE, ROLES, day, log, watch, without_outcomes
 
@@ -89,8 +89,8 @@ def test_row_order_and_batches_change_nothing(tmp_path, monkeypatch):
     whole = watch(BROKEN, "normal", by="site", regime="m0")
     assert watch(BROKEN, "normal", by="site", regime="m0").to_dict() == whole.to_dict()
     BROKEN.sample(fraction=1, shuffle=True, seed=1).write_parquet(tmp_path / "log.parquet")
-    monkeypatch.setattr(parts, "PART_ROWS", 700)
-    monkeypatch.setattr(parts, "STREAM_PAST_VALUES", 0)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 700)
+    monkeypatch.setattr(batches, "STREAM_PAST_VALUES", 0)
     streamed = watch(tmp_path / "log.parquet", "normal", by="site", regime="m0")
     assert_frame_equal(streamed.to_frame(), whole.to_frame(), rel_tol=1e-9)
     assert streamed.alarms == whole.alarms != ()
@@ -145,7 +145,7 @@ class TestStoppedForecasts:
 
     @pytest.mark.parametrize("options", [{}, {"delay": "30d"}, {"time": "", "every": 200}])
     def test_they_are_no_pass(self, options, monkeypatch):
-        monkeypatch.setattr(parts, "PART_ROWS", 700)
+        monkeypatch.setattr(batches, "BATCH_ROWS", 700)
         report = watch(self.stopped(HEALTHY, pl.col("date") >= day(20)), "normal", **options)
         assert (report.verdict, report.as_of) == ("unsure", 8000 if "time" in options else day(39))
         assert "Forecasts have stopped: the rows go on for 20 periods" in str(report)
@@ -223,7 +223,7 @@ class TestPeriods:
         assert statuses[-2:].to_list() == ["ok", "provisional"]
 
     def test_rows_where_there_is_no_time(self, monkeypatch):
-        monkeypatch.setattr(parts, "PART_ROWS", 333)
+        monkeypatch.setattr(batches, "BATCH_ROWS", 333)
         report = watch(BROKEN.head(-20), time="", every=100, where="site = 'east'")
         frame, by_day = report.to_frame(), watch(BROKEN, where="site = 'east'").to_frame()
         assert frame["start"][:2].to_list() == [1, 101]
@@ -268,8 +268,8 @@ class TestPeriods:
             watch(HEALTHY, **options)
 
     def test_too_many_periods(self, monkeypatch):
-        monkeypatch.setattr(tallies, "MAX_PERIOD_VALUES", 100)
-        monkeypatch.setattr(parts, "PART_ROWS", 3000)
+        monkeypatch.setattr(totals, "MAX_PERIOD_VALUES", 100)
+        monkeypatch.setattr(batches, "BATCH_ROWS", 3000)
         with pytest.raises(InputError, match="Lengthen every="):
             watch(HEALTHY)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from howsure.monitoring.tracking import DAMPING, GAIN, LEAST, MOST, replay, schedule
+from howsure.adaptive.tracking import DAMPING, GAIN, LEAST, MOST, replay, schedule
 
 
 def plainly(times, weights, needed, delay, level):

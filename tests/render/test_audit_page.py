@@ -76,7 +76,7 @@ def test_the_page_tells_all_that_the_report_found(kind):
 
 
 @pytest.mark.parametrize(
-    ("rows", "verdict", "advice"), [(30_000, "pass", "No repair"), (60, "unsure", "would settle")]
+    ("rows", "verdict", "advice"), [(30_000, "pass", "No repair"), (60, "unsure", "would resolve")]
 )
 def test_the_answer_asks_for_a_repair_only_on_a_fail(rows, verdict, advice):
     report = of_kind("binary", 1.0, rows)

@@ -5,7 +5,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import howsure
-from howsure.tables import parts
+from howsure.tables import batches
 from tests.cluster import cluster  # noqa: F401
 from tests.repairs.cases import LONG_ROLES, ROLES, fitted, long_quantiles, table
 
@@ -22,14 +22,14 @@ def as_pandas(frame):
 def test_streaming_changes_nothing(kind, tmp_path, monkeypatch):
     repair, new = fitted(kind, data=grouped(kind), by="g"), grouped(kind, 50, seed=1)
     wanted = repair.apply(new)
-    monkeypatch.setattr(parts, "PART_ROWS", 7)
-    monkeypatch.setattr(parts, "STREAM_PAST_VALUES", 1)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 7)
+    monkeypatch.setattr(batches, "STREAM_PAST_VALUES", 1)
     new.write_parquet(tmp_path / "new.parquet")
     assert_frame_equal(repair.apply(tmp_path / "new.parquet"), wanted, rel_tol=1e-14, abs_tol=0)
 
 
 def test_long_form_keeps_every_row_and_agrees_with_wide_form(monkeypatch):
-    monkeypatch.setattr(parts, "PART_ROWS", 70)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 70)
     repair = howsure.fit(long_quantiles(), **LONG_ROLES, method="conformal")
     new = long_quantiles(10, seed=1).drop("y")
     new = pl.concat(

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from howsure import InputError, limits
-from howsure.maths.conformal import Thresholds
-from howsure.repairs.documents import (
+from howsure.documents import (
     Document,
     Number,
     SavedThresholds,
     load_document,
     save_document,
 )
+from howsure.maths.conformal import Thresholds
 
 
 class Note(Document):

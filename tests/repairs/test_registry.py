@@ -7,7 +7,7 @@ from polars.testing import assert_frame_equal
 
 import howsure
 from howsure.forecasts.registry import KINDS
-from howsure.repairs.registry import METHODS, named_method
+from howsure.repairs.methods.registry import METHODS, named_method
 from tests.repairs.cases import CASES, PROBABILITIES, ROLES, added, answers, fitted, table
 
 EVERY = [*CASES, *((kind, "auto") for kind in ROLES)]

@@ -3,18 +3,18 @@ import polars as pl
 import pytest
 
 import howsure
+from howsure.data.dataset import read_rows
+from howsure.data.opening import open_forecasts
 from howsure.repairs import sampling
-from howsure.tables import parts
-from howsure.tables.opening import open_forecasts
-from howsure.tables.rows import read_rows
+from howsure.tables import batches
 from tests.repairs.cases import fitted, table
 
 
 @pytest.fixture(autouse=True)
 def _small_sizes(monkeypatch):
     monkeypatch.setattr(sampling, "MOST_ROWS", 2000)
-    monkeypatch.setattr(parts, "PART_ROWS", 900)
-    monkeypatch.setattr(parts, "STREAM_PAST_VALUES", 100)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 900)
+    monkeypatch.setattr(batches, "STREAM_PAST_VALUES", 100)
 
 
 def test_past_its_size_a_fit_takes_the_same_sample_each_time_and_says_so(tmp_path):

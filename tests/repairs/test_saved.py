@@ -63,7 +63,7 @@ def test_a_repair_can_go_to_another_process_without_its_rows():
     ("kind", "method", "rows"), [("normal", "conformal", 10_000), ("normal", "regression", 20_000)]
 )
 def test_the_size_stops_growing(kind, method, rows, tmp_path, monkeypatch):
-    monkeypatch.setattr("howsure.repairs.checking.MOST_ROWS", 2000)
+    monkeypatch.setattr("howsure.repairs.holdout.MOST_ROWS", 2000)
     sizes = []
     for count in (rows, 4 * rows):
         fitted(kind, method, table(kind, count)).save(tmp_path / "r.json")

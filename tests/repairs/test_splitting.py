@@ -4,11 +4,11 @@ import numpy as np
 import polars as pl
 import pytest
 
+from howsure.data.dataset import read_rows
+from howsure.data.opening import open_forecasts
 from howsure.repairs.history import histories
 from howsure.repairs.sample import Limits
-from howsure.repairs.splitting import held_out, in_order
-from howsure.tables.opening import open_forecasts
-from howsure.tables.rows import read_rows
+from howsure.repairs.split import held_out, in_order
 
 
 def marked(data, **roles):

@@ -4,11 +4,12 @@ import datetime
 
 import pytest
 
-from howsure.tables import delimited, parts
-from howsure.tables.cells import Event, Label, Number, Time
+from howsure.tables import batches
+from howsure.tables.batches import ROW
+from howsure.tables.column_types import Event, Label, Number, Time
+from howsure.tables.formats import delimited
 from howsure.tables.options import ReadOptions
-from howsure.tables.parts import ROW
-from howsure.tables.sources import open_table
+from howsure.tables.table import open_table
 
 CLEAN = """\
 prob,outcome,place,date,size
@@ -54,8 +55,8 @@ def save(tmp_path, monkeypatch):
 
 
 def force_streaming(monkeypatch, rows=2, block_bytes=40):
-    monkeypatch.setattr(parts, "PART_ROWS", rows)
-    monkeypatch.setattr(parts, "STREAM_PAST_VALUES", 0)
+    monkeypatch.setattr(batches, "BATCH_ROWS", rows)
+    monkeypatch.setattr(batches, "STREAM_PAST_VALUES", 0)
     monkeypatch.setattr(delimited, "BLOCK_BYTES", block_bytes)
 
 

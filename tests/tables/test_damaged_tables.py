@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 
 from howsure.errors import InputError
-from howsure.tables.cells import Choice, Event, Label, Number, Time
-from howsure.tables.sources import open_table
-from howsure.tables.writing import write_table
+from howsure.tables.column_types import Choice, Event, Label, Number, Time
+from howsure.tables.table import open_table
+from howsure.tables.write import write_table
 from tests.tables import test_delimited, test_paths, test_where
 from tests.tables.samples import force_streaming
 

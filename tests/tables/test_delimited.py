@@ -7,9 +7,9 @@ import pytest
 
 from howsure import limits
 from howsure.errors import InputError
-from howsure.tables.cells import Label, Number
-from howsure.tables.parts import ROW
-from howsure.tables.sources import open_table
+from howsure.tables.batches import ROW
+from howsure.tables.column_types import Label, Number
+from howsure.tables.table import open_table
 from tests.tables.samples import CELLS, CLEAN, ROWS, force_streaming, rows_of
 
 HEADER, *BODY = CLEAN.splitlines()

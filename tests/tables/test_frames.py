@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 from howsure.errors import InputError
-from howsure.tables.cells import Event, Label, Number, Time
-from howsure.tables.sources import open_table
+from howsure.tables.column_types import Event, Label, Number, Time
+from howsure.tables.table import open_table
 from tests.tables.samples import CELLS, CLEAN, ROWS, rows_of, values_of
 
 PANDAS = pd.DataFrame(ROWS, columns=list(CELLS))
@@ -44,8 +44,8 @@ def test_pandas_needs_no_pyarrow():
 import io, sys
 sys.modules["pyarrow"] = None
 import pandas as pd
-from howsure.tables.cells import *
-from howsure.tables.sources import open_table
+from howsure.tables.column_types import *
+from howsure.tables.table import open_table
 frame = pd.read_csv(io.StringIO({CLEAN!r}), parse_dates=["date"]).convert_dtypes()
 table = open_table(frame)
 print(table.to_native(table.extend({CELLS!r}, lambda typed: typed.select(new="place"))).new[2])

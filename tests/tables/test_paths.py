@@ -8,10 +8,10 @@ import polars as pl
 import pytest
 
 from howsure.errors import InputError
-from howsure.tables.cells import Label, Number
+from howsure.tables.batches import ROW
+from howsure.tables.column_types import Label, Number
 from howsure.tables.options import ReadOptions
-from howsure.tables.parts import ROW
-from howsure.tables.sources import open_table
+from howsure.tables.table import open_table
 from tests.tables.samples import CELLS, CLEAN, ROWS, rows_of
 
 TYPED = pl.read_csv(CLEAN.encode(), try_parse_dates=True)

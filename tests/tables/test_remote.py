@@ -7,11 +7,11 @@ import polars as pl
 import pytest
 
 from howsure.errors import InputError
-from howsure.tables import remote
-from howsure.tables.cells import Event, Label, Number, Time
+from howsure.tables import dask
+from howsure.tables.batches import ROW
+from howsure.tables.column_types import Event, Label, Number, Time
 from howsure.tables.options import ReadOptions
-from howsure.tables.parts import ROW
-from howsure.tables.sources import open_table
+from howsure.tables.table import open_table
 from tests.cluster import cluster  # noqa: F401
 from tests.tables.samples import rows_of
 
@@ -99,7 +99,7 @@ def test_a_lost_worker_changes_nothing(cluster, folder):  # noqa: F811
 
 
 def test_scheduler_refusals(folder, monkeypatch):
-    monkeypatch.setattr(remote, "CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr(dask, "CONNECT_SECONDS", 0.3)
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))  # ours, and not listening
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"

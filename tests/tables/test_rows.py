@@ -6,8 +6,8 @@ import pytest
 
 import howsure
 from howsure import InputError
-from howsure.tables.opening import open_forecasts
-from howsure.tables.rows import read_rows
+from howsure.data.dataset import read_rows
+from howsure.data.opening import open_forecasts
 
 RUNS = {"y": [1] * 4, "p": [0.5] * 4, "seed": [1, 2, 1, 2], "date": [1] * 4, "site": list("aabb")}
 LONG = {

@@ -3,9 +3,9 @@
 import pytest
 
 from howsure import InputError
-from howsure.tables.opening import open_forecasts
-from howsure.tables.roles import Roles
-from howsure.tables.settling import settle
+from howsure.data.opening import open_forecasts
+from howsure.data.resolve import resolve
+from howsure.roles import Roles
 
 
 def layout_of(columns, **roles):
@@ -22,8 +22,8 @@ def layout_of(columns, **roles):
     ],
 )
 def test_usual_names(columns, kind, filled):
-    layout = layout_of(columns)
-    assert (layout.kind, " ".join(layout.roles.flags())) == (kind, filled)
+    schema = layout_of(columns)
+    assert (schema.kind, " ".join(schema.roles.flags())) == (kind, filled)
 
 
 def test_forecast_columns_are_filled_in_only_where_none_is_given():
@@ -50,14 +50,14 @@ def test_a_glob_never_takes_the_outcome_for_a_member():
 
 
 def test_a_real_name_wins_over_a_glob():
-    layout = layout_of("y[1] y[1]_a y[1]_b y1 p*", outcome="y[1]", members="{}_?")
-    assert layout.tracks[0].columns == {"members": ("y[1]_a", "y[1]_b")}
+    schema = layout_of("y[1] y[1]_a y[1]_b y1 p*", outcome="y[1]", members="{}_?")
+    assert schema.tracks[0].columns == {"members": ("y[1]_a", "y[1]_b")}
     assert layout_of("y p* p1", prob="p*").tracks[0].columns == {"prob": ("p*",)}
 
 
 def test_outputs_and_forecasters_side_by_side():
-    layout = layout_of("a b a_x b_x a_z b_z", outcome=["a", "b"], prob=["{}_x", "{}_z"])
-    assert [(t.model, t.output) for t in layout.tracks] == [
+    schema = layout_of("a b a_x b_x a_z b_z", outcome=["a", "b"], prob=["{}_x", "{}_z"])
+    assert [(t.model, t.output) for t in schema.tracks] == [
         ("{}_x", "a"),
         ("{}_z", "a"),
         ("{}_x", "b"),
@@ -80,21 +80,21 @@ def test_class_labels(columns, seen, labels):
 
 
 def test_class_marks_are_matched_by_name():
-    layout = layout_of("p_a p_b is_b is_a", classes="p_*", outcome="is_*")
-    assert layout.tracks[0].outcome == ("is_a", "is_b")
+    schema = layout_of("p_a p_b is_b is_a", classes="p_*", outcome="is_*")
+    assert schema.tracks[0].outcome == ("is_a", "is_b")
 
 
 def test_quantile_levels_are_read_from_names():
-    layout = layout_of("y f_97.5% f_q.5 f1_0.025", quantiles="f*")
-    assert layout.spec.levels == (0.025, 0.5, 0.975)
-    assert layout.tracks[0].columns["quantiles"] == ("f1_0.025", "f_q.5", "f_97.5%")
+    schema = layout_of("y f_97.5% f_q.5 f1_0.025", quantiles="f*")
+    assert schema.spec.levels == (0.025, 0.5, 0.975)
+    assert schema.tracks[0].columns["quantiles"] == ("f1_0.025", "f_q.5", "f_97.5%")
 
 
 def test_settled_roles_settle_the_same_way_again():
-    table, layout = open_forecasts(
+    table, schema = open_forecasts(
         dict.fromkeys(["y", "m1", "m2", "date"], (0,)), {"members": "m*"}
     )
-    assert settle(table, Roles.of(layout.roles.given())) == layout
+    assert resolve(table, Roles.of(schema.roles.given())) == schema
 
 
 @pytest.mark.parametrize(

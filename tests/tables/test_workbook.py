@@ -6,8 +6,8 @@ import pytest
 
 from howsure import limits
 from howsure.errors import InputError
-from howsure.tables.cells import Event, Label, Number, Time
-from howsure.tables.sources import open_table
+from howsure.tables.column_types import Event, Label, Number, Time
+from howsure.tables.table import open_table
 from tests.tables.samples import CELLS, ROWS, rows_of
 
 TABLE = [list(CELLS), *ROWS]

@@ -8,11 +8,11 @@ import polars as pl
 import pytest
 
 from howsure.errors import HowsureWarning, InputError
-from howsure.tables import workbook_writing
-from howsure.tables.cells import Label, Number
+from howsure.tables.column_types import Label, Number
+from howsure.tables.formats import workbook_writing
 from howsure.tables.options import ReadOptions
-from howsure.tables.sources import open_table
-from howsure.tables.writing import write_table
+from howsure.tables.table import open_table
+from howsure.tables.write import write_table
 from tests.tables.samples import CELLS, CLEAN, ROWS, force_streaming, rows_of
 
 ENDINGS = ["csv", "tsv", "csv.gz", "parquet", "xlsx"]

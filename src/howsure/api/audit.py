@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any, Unpack
 import polars as pl
 
 from howsure.auditing.results import Audit
-from howsure.auditing.running import audit_rows
-from howsure.auditing.verdict import TOLERANCE
+from howsure.auditing.run import audit_rows
+from howsure.data.dataset import read_rows
+from howsure.data.opening import open_forecasts
+from howsure.data.reference import ReferenceRows
 from howsure.files import MadeFromFiles, PathLike
 from howsure.render.audit_text import audit_text
 from howsure.render.phrases import group_name
-from howsure.tables.opening import open_forecasts
-from howsure.tables.roles import RoleArguments
-from howsure.tables.rows import read_rows
-from howsure.tables.series import ReferenceRows
+from howsure.roles import RoleArguments
+from howsure.stats.verdict import TOLERANCE
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -98,8 +98,8 @@ def audit(
     >>> report.results[0].findings[0].code
     'overconfident'
     """
-    table, layout = open_forecasts(data, roles)
-    rows = read_rows(table, layout.to_judge())
-    earlier = None if reference is None else ReferenceRows.read(reference, layout, table.options)
+    table, schema = open_forecasts(data, roles)
+    rows = read_rows(table, schema.to_judge())
+    earlier = None if reference is None else ReferenceRows.read(reference, schema, table.options)
     report = Report(**vars(audit_rows(rows, None if data is None else table, tolerance, earlier)))
     return report._made_from(*table.files, *(earlier.table.files if earlier else ()))

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from typing import Any, Unpack
 
 from howsure.api.repair import Repair
+from howsure.data.cases import GROUP_CODES
+from howsure.data.dataset import CONTEXT, read_rows
+from howsure.data.opening import open_forecasts
 from howsure.errors import HowsureWarning
-from howsure.repairs.learning import learn
-from howsure.repairs.registry import AUTO
-from howsure.tables.binding import GROUP_CODES
-from howsure.tables.opening import open_forecasts
-from howsure.tables.roles import RoleArguments
-from howsure.tables.rows import CONTEXT, read_rows
+from howsure.repairs.methods.registry import AUTO
+from howsure.repairs.run import learn
+from howsure.roles import RoleArguments
 
 
 def fit(
@@ -39,9 +39,9 @@ def fit(
     >>> print(lower.round(), upper.round())
     [5.] [15.]
     """
-    table, layout = open_forecasts(data, roles)
+    table, schema = open_forecasts(data, roles)
     rows = read_rows(
-        table, layout, [*(r for r in CONTEXT if r not in ("regime", "by")), GROUP_CODES]
+        table, schema, [*(r for r in CONTEXT if r not in ("regime", "by")), GROUP_CODES]
     )
     learnt = learn(rows, method, floor, ceiling)
     for notice in learnt.warnings:

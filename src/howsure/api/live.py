@@ -8,18 +8,18 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from howsure.adaptive.live import Id, Ticket, Tracker, band_figures
+from howsure.adaptive.replay import Steering, cap_notices
 from howsure.api.repair import Repair
 from howsure.arrays import as_floats
 from howsure.errors import HowsureWarning, InputError
 from howsure.files import PathLike
+from howsure.limits import LARGEST
 from howsure.maths.types import Floats
-from howsure.monitoring.adapting import Steering, cap_notices
 from howsure.monitoring.durations import Duration, Span, moment_at, moment_text, time_of
-from howsure.monitoring.live import Id, Ticket, Tracker, band_figures
-from howsure.repairs.applying import Placed
-from howsure.repairs.grouping import Key
+from howsure.repairs.apply import Placed
 from howsure.repairs.requests import Request
-from howsure.tables.binding import LARGEST
+from howsure.text import Key
 
 
 class Issued(NamedTuple):
@@ -102,8 +102,8 @@ class AdaptiveIntervals:
         if not weights[0] >= 0:
             raise InputError(f"weight is {weight!r}. Give a number, 0 or more.")
         placed = self._placed(row, roles)
-        placement, steering = placed.placement, self._steering
-        outputs = steering.outputs(placement)
+        repaired, steering = placed.repaired, self._steering
+        outputs = steering.outputs(repaired)
         (key,) = placed.usage.census
         for notice in placed.usage.notices(steering.request):
             warnings.warn(notice, HowsureWarning, stacklevel=2)
@@ -126,18 +126,18 @@ class AdaptiveIntervals:
         found = []
         for track, output in enumerate(outputs):
             lower, upper = output.bounds(ticket.stretch[[steering.lane_of(track)]])
-            found.append([np.clip(placement.medians(track), lower, upper), lower, upper])
+            found.append([np.clip(repaired.medians(track), lower, upper), lower, upper])
         ends = np.array(found)[:, :, 0].T
         return Issued(name, *(ends if len(outputs) > 1 else ends[:, 0].tolist()))
 
     def report(self, id: Id, outcome: Any) -> None:
         """Give an interval's outcome, one value for each output; None if it will never come."""
         fitted, steering = self.repair.fitted, self._steering
-        names = list(dict.fromkeys(track.outcome for track in fitted.layout.tracks))
+        names = list(dict.fromkeys(track.outcome for track in fitted.schema.tracks))
         values = _numbers(
             [np.nan] * len(names) if outcome is None else outcome, "outcome", len(names)
         )
-        outcomes = [values[[names.index(track.outcome)]] for track in fitted.layout.tracks]
+        outcomes = [values[[names.index(track.outcome)]] for track in fitted.schema.tracks]
         with self._lock:
             if _checked_id(id) not in self._unreported:
                 raise InputError(
@@ -150,8 +150,8 @@ class AdaptiveIntervals:
 
     def save(self, path: PathLike) -> None:
         """Write the state, with its repair, as JSON: whole or not at all."""
-        from howsure.monitoring.live_document import LiveDocument, StreamRecord
-        from howsure.repairs.documents import save_document
+        from howsure.adaptive.saved import LiveDocument, StreamRecord
+        from howsure.documents import save_document
         from howsure.repairs.saved import RepairDocument
 
         request, delay = self._steering.request, self._steering.delay
@@ -176,8 +176,8 @@ class AdaptiveIntervals:
     @classmethod
     def load(cls, path: PathLike) -> Self:
         """Read a saved state. It runs no code, and a damaged file raises `InputError`."""
-        from howsure.monitoring.live_document import WHAT, LiveDocument
-        from howsure.repairs.documents import load_document
+        from howsure.adaptive.saved import WHAT, LiveDocument
+        from howsure.documents import load_document
 
         saved = load_document(path, LiveDocument, WHAT)
         repair = Repair(saved.repair.fitted, saved.repair.story.story())
@@ -192,7 +192,7 @@ class AdaptiveIntervals:
 
     def _placed(self, row: Mapping[str, Any] | None, roles: dict[str, Any]) -> Placed:
         named = hasattr(row, "items") and not hasattr(row, "columns")
-        if row is not None and (not named or self.repair.fitted.layout.long_form):
+        if row is not None and (not named or self.repair.fitted.schema.long_form):
             raise InputError(
                 "Give one forecast: as a dict from the fit's columns to values, or by role, as in "
                 "mean=3.2, sd=0.5. Quantiles fitted in long form go by role: quantiles=[...]."

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 import polars as pl
 
-from howsure.auditing.verdict import TOLERANCE
 from howsure.files import MadeFromFiles, PathLike
 from howsure.monitoring.durations import Span
 from howsure.monitoring.opening import open_log, open_reference
 from howsure.monitoring.results import Regime, Timeline, Watch
-from howsure.monitoring.running import Settings, watch
+from howsure.monitoring.run import Settings, watch
 from howsure.render.monitor_text import monitor_text
 from howsure.render.phrases import group_name
-from howsure.tables.roles import RoleArguments
+from howsure.roles import RoleArguments
+from howsure.stats.verdict import TOLERANCE
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -118,8 +118,8 @@ def monitor(
     ('fail', 'under-coverage', 20)
     """
     settings = Settings.of(every, delay, as_of, tolerance, reference_where)
-    table, layout = open_log(data, reference, roles)
-    earlier = open_reference(reference, table, layout, arrays=data is None)
+    table, schema = open_log(data, reference, roles)
+    earlier = open_reference(reference, table, schema, arrays=data is None)
     source = "arrays" if data is None else table.name
-    report = MonitorReport(**vars(watch(table, layout, earlier, settings, source)))
+    report = MonitorReport(**vars(watch(table, schema, earlier, settings, source)))
     return report._made_from(*table.files, *earlier.files)

@@ -6,26 +6,26 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from howsure.adaptive.replay import extend_adaptively, refuse_without_adapt, timed
 from howsure.arrays import as_levels, generator, whole_number
+from howsure.data.from_arrays import table_for
+from howsure.data.opening import split_options
 from howsure.errors import HowsureWarning, InputError
 from howsure.files import MadeFromFiles, PathLike
 from howsure.limits import MAX_DRAWN_VALUES
 from howsure.maths.types import Bools, Floats
-from howsure.monitoring.adapting import extend_adaptively, refuse_without_adapt, timed
 from howsure.monitoring.durations import Span
 from howsure.render.fit_text import fit_text
-from howsure.repairs.applying import Placed, extend, place
-from howsure.repairs.fitted import Fitted
+from howsure.repairs.apply import Placed, extend, place
+from howsure.repairs.model import RepairModel
 from howsure.repairs.outputs import ClassRepair, EventRepair, NumberRepair
 from howsure.repairs.requests import Request, quantile_levels, require_family
-from howsure.repairs.story import Check, Story
-from howsure.tables.from_arrays import table_for
-from howsure.tables.opening import split_options
-from howsure.tables.roles import COLUMN_ROLES
-from howsure.tables.sources import Table, open_table
+from howsure.repairs.story import HoldoutAudit, Story
+from howsure.roles import COLUMN_ROLES
+from howsure.tables.table import Table, open_table
 
 if TYPE_CHECKING:
-    from howsure.repairs.learning import Fit
+    from howsure.repairs.run import Fit
 
 
 class Repair(MadeFromFiles):
@@ -42,10 +42,10 @@ class Repair(MadeFromFiles):
     ('007', 100, 94.0, 106.0)
     """
 
-    def __init__(self, fitted: Fitted, source: "Fit | Story") -> None:
+    def __init__(self, fitted: RepairModel, source: "Fit | Story") -> None:
         self.fitted = fitted
         self._source = source
-        self._checks: tuple[Check, ...] = ()
+        self._checks: tuple[HoldoutAudit, ...] = ()
 
     @property
     def story(self) -> Story:
@@ -59,7 +59,7 @@ class Repair(MadeFromFiles):
         return source
 
     @property
-    def checks(self) -> tuple[Check, ...]:
+    def checks(self) -> tuple[HoldoutAudit, ...]:
         """Each forecaster's audits of the held-out rows. A loaded repair has none."""
         return self._checks if self.story.trials else ()
 
@@ -72,23 +72,23 @@ class Repair(MadeFromFiles):
     @property
     def classes(self) -> tuple[str, ...]:
         """The labels of the columns of `probabilities` and `sets`."""
-        return self.fitted.layout.spec.labels
+        return self.fitted.schema.spec.labels
 
     def __repr__(self) -> str:
-        return fit_text(self.fitted.layout, self.story).rstrip()
+        return fit_text(self.fitted.schema, self.story).rstrip()
 
     def _repr_html_(self) -> str:
         from howsure.render.page import in_notebook
         from howsure.render.repair_page import repair_page
 
-        return in_notebook(repair_page(self.fitted.layout, self.story, self.checks))
+        return in_notebook(repair_page(self.fitted.schema, self.story, self.checks))
 
     def to_html(self, path: PathLike) -> None:
         """Write one self-contained page: the repair, and before and after on held-out rows."""
         from howsure.render.page import write_page
         from howsure.render.repair_page import repair_page
 
-        write_page(self._spared(path), repair_page(self.fitted.layout, self.story, self.checks))
+        write_page(self._spared(path), repair_page(self.fitted.schema, self.story, self.checks))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Repair, (self.fitted, self.story)
@@ -122,7 +122,7 @@ class Repair(MadeFromFiles):
         With `adapt`, intervals follow the table's own outcomes, each once it is `delay` old; the
         table then needs outcomes and times, and `time` may name the column of those.
         """
-        if levels is None and (data is not None or not self.fitted.layout.spec.levels):
+        if levels is None and (data is not None or not self.fitted.schema.spec.levels):
             levels, quantiles = quantiles, None
         arrays["quantiles"] = quantiles
         request = Request.of(self.fitted, level, side, joint, levels, sets, allow_empty)
@@ -147,7 +147,7 @@ class Repair(MadeFromFiles):
         require_family(self.fitted, "probabilities()", "Use intervals().", EventRepair, ClassRepair)
         placed = self._placed(data, arrays)
         _warn(placed.usage.notices(None))
-        return _stacked([placed.placement.probabilities(track) for track in self._tracks])
+        return _stacked([placed.repaired.probabilities(track) for track in self._tracks])
 
     def sets(
         self,
@@ -168,7 +168,7 @@ class Repair(MadeFromFiles):
         request = Request.of(self.fitted, level, rule=rule, allow_empty=allow_empty)
         placed = self._placed(data, arrays)
         _warn(placed.usage.notices(request))
-        return placed.placement.sets(request.level, request.rule, request.allow_empty)
+        return placed.repaired.sets(request.level, request.rule, request.allow_empty)
 
     def intervals(
         self,
@@ -189,7 +189,7 @@ class Repair(MadeFromFiles):
         placed = self._placed(data, arrays)
         _warn(placed.usage.notices(request))
         found = [
-            placed.placement.intervals(track, request.level, request.side, request.joint)
+            placed.repaired.intervals(track, request.level, request.side, request.joint)
             for track in self._tracks
         ]
         center, lower, upper = (placed.by_row(_stacked(each)) for each in zip(*found, strict=True))
@@ -201,9 +201,7 @@ class Repair(MadeFromFiles):
         wanted = np.array(quantile_levels(levels))
         placed = self._placed(data, arrays)
         _warn(placed.usage.notices(None))
-        return placed.by_row(
-            _stacked([placed.placement.quantiles(t, wanted) for t in self._tracks])
-        )
+        return placed.by_row(_stacked([placed.repaired.quantiles(t, wanted) for t in self._tracks]))
 
     def sample(
         self,
@@ -222,12 +220,12 @@ class Repair(MadeFromFiles):
                 "Lower n, or pass the rows in batches."
             )
         _warn(placed.usage.notices(None))
-        draws = placed.by_row(placed.placement.draws(n, random), axis=1)
+        draws = placed.by_row(placed.repaired.draws(n, random), axis=1)
         return draws if len(self._tracks) > 1 else draws[:, :, 0]
 
     @property
     def _tracks(self) -> range:
-        return range(len(self.fitted.layout.tracks))
+        return range(len(self.fitted.schema.tracks))
 
     def _placed(self, data: Any, arrays: dict[str, Any]) -> Placed:
         return place(self.fitted, self._table(data, arrays), wide=data is None)
@@ -242,20 +240,20 @@ class Repair(MadeFromFiles):
                 )
         if data is not None:
             return open_table(data, options)
-        layout = self.fitted.layout
+        schema = self.fitted.schema
         if roles.get("quantiles") is not None and roles.get("quantile_level") is not None:
             given = as_levels(roles.pop("quantile_level"), "quantile_level")
-            if given.round(6).tolist() != list(layout.spec.levels):
-                raise InputError(f"Give the quantiles at the fitted levels: {layout.spec.levels}.")
+            if given.round(6).tolist() != list(schema.spec.levels):
+                raise InputError(f"Give the quantiles at the fitted levels: {schema.spec.levels}.")
         needed = [
-            *layout.forecast_type.roles,
-            *(r for r in ("model", "by") if layout.roles.names(r)),
+            *schema.forecast_type.roles,
+            *(r for r in ("model", "by") if schema.roles.names(r)),
         ]
         if any(roles.get(role) is None for role in needed):
             raise InputError(
                 f"Give a table as the first argument, or {' and '.join(needed)} as arrays."
             )
-        return open_table(table_for(layout, roles))
+        return open_table(table_for(schema, roles))
 
 
 def load(path: PathLike) -> Repair:

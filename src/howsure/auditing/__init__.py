@@ -1,1 +1,1 @@
-"""Summaries that add, their intervals, the verdict, findings and comparisons."""
+"""Run the checks, and reach a verdict."""

@@ -5,18 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from howsure.auditing.estimates import Estimate, Evidence
 from howsure.auditing.pictures import Observed, Pictures
 from howsure.auditing.plan import Plan
-from howsure.auditing.reading import Fault, Reading, Standard, timeline
-from howsure.auditing.results import Metric
-from howsure.auditing.stretches import Break
-from howsure.auditing.summaries import Sums, ratio
-from howsure.auditing.units import Term, Units
-from howsure.auditing.verdict import Gaps, least_rate
-from howsure.auditing.words import level_text, rates
+from howsure.auditing.reading import Criteria, Fault, Reading, timeline
 from howsure.forecasts.base import Claim, Share
 from howsure.maths.types import Bools, Floats
+from howsure.stats.change_points import ChangePoint
+from howsure.stats.estimates import Estimate, Evidence, Metric
+from howsure.stats.summary import Sums, ratio
+from howsure.stats.units import Term, Units
+from howsure.stats.verdict import Gaps, least_rate
+from howsure.text import level_text, rates
 
 
 def tally_claims(shares: Iterable[Share], units: Units, ragged: bool = False) -> Sums:
@@ -30,7 +29,7 @@ def tally_claims(shares: Iterable[Share], units: Units, ragged: bool = False) ->
         noise = float(np.sqrt(claim.stated * (1 - claim.stated)))
         tallies[claim] = Sums(
             {
-                side: units.tally(
+                side: units.summarise(
                     Term.of_some(mass - claim.stated, noise) if ragged else Term(mass, noise=noise)
                 )
                 for side, mass in zip(("strict", "inclusive"), masses, strict=True)
@@ -43,7 +42,7 @@ def tally_claims(shares: Iterable[Share], units: Units, ragged: bool = False) ->
 class ClaimsReading(Reading):
     """With `at_least`, covering more than is stated is no fault: so for a joint band's outputs."""
 
-    def __init__(self, summary: Sums, standard: Standard, at_least: bool = False) -> None:
+    def __init__(self, summary: Sums, criteria: Criteria, at_least: bool = False) -> None:
         self.summary = summary
         self.claims: list[Claim] = list(summary["claims"])
         self.stated = np.array([claim.stated for claim in self.claims])
@@ -54,7 +53,7 @@ class ClaimsReading(Reading):
         ]
         ragged, weight = "b" in self.strict[0], summary["counted"]["weight"]
         self.offset = self.stated * (not ragged)
-        # (streams, claims): the share of the weight whose rows make the claim.
+        # (strata, claims): the share of the weight whose rows make the claim.
         self.made = np.ones((len(weight), len(self.claims)))
         if ragged:
             self.made = ratio(np.hstack([each["b"].sum(axis=1) for each in self.strict]), weight)
@@ -76,33 +75,35 @@ class ClaimsReading(Reading):
         self.effective_rows = self.evidence.effective_rows(Estimate.joined(probed))
         checked = np.isfinite(most.value)
         self.gaps = Gaps(
-            least, most, checked, np.full(checked.shape, standard.tolerance), standard.risk
+            least, most, checked, np.full(checked.shape, criteria.tolerance), criteria.risk
         )
         if ragged:
             # Like a small group, a claim that hardly any row makes can fail but holds no pass back.
-            checked = checked & ((self.made > standard.tolerance) | self.gaps.shown)
+            checked = checked & ((self.made > criteria.tolerance) | self.gaps.shown)
             self.gaps = replace(self.gaps, checked=checked)
-        self.too_certain = self._too_certain(standard.risk)
+        self.too_certain = self._too_certain(criteria.risk)
         self.fails_locally = np.asarray(self.too_certain.any(axis=1))
         self.probes = probes
         for check in probes if self.evidence.timed and not at_least else ():
             counted, noise = self.evidence.counted, self.strict[check]["case", "nn"]
-            self.breaks += (Break.seek(self._excess(check), noise, counted, standard.risk / 2),)
+            self.breaks += (
+                ChangePoint.seek(self._excess(check), noise, counted, criteria.risk / 2),
+            )
 
     def _excess(self, check: int) -> Floats:
-        """(streams, blocks): how far the claim was met beyond what is stated, ties aside."""
+        """(strata, blocks): how far the claim was met beyond what is stated, ties aside."""
         stated = self.offset[check] * self.evidence.counted["blocks"]
         sums = (side[check]["v"][:, :, 0] for side in (self.strict, self.inclusive))
         return np.asarray(np.clip(stated, *sums) - stated)
 
-    def break_fault(self, stream: int, probe: int, broken: Break) -> Fault:
+    def break_fault(self, stratum: int, probe: int, broken: ChangePoint) -> Fault:
         check = self.probes[probe]
         gap, margin = (
-            float(x[stream] / self.made[stream, check]) for x in (broken.gap, broken.margin)
+            float(x[stratum] / self.made[stratum, check]) for x in (broken.gap, broken.margin)
         )
         told = self._told(check, min(max(self.stated[check] + gap, 0), 1), margin)
         code = "underconfident" if gap > 0 else "overconfident"
-        when = broken.when(stream, self.evidence.counted)
+        when = broken.when(stratum, self.evidence.counted)
         return Fault(
             code if self.central[check] else "biased", f"{when}, {told[0].lower()}{told[1:]}"
         )
@@ -128,13 +129,13 @@ class ClaimsReading(Reading):
             found[:, index] = least_rate(missed, gap[index], tail, self.dependent) > 2 * promised
         return found
 
-    def metrics(self, stream: int) -> dict[str, Metric]:
-        checked = self.gaps.checked[stream]
+    def metrics(self, stratum: int) -> dict[str, Metric]:
+        checked = self.gaps.checked[stratum]
         counted = checked & ~self.central if (checked & ~self.central).any() else self.central
-        return {"mace": Metric(float(np.abs(self.gaps.value[stream, counted]).mean()))}
+        return {"mace": Metric(float(np.abs(self.gaps.value[stratum, counted]).mean()))}
 
-    def faults(self, stream: int) -> list[Fault]:
-        gap, shown = self.gaps.value[stream], self.gaps.shown[stream]
+    def faults(self, stratum: int) -> list[Fault]:
+        gap, shown = self.gaps.value[stratum], self.gaps.shown[stratum]
         found = []
         if shown.any():
             width, lone = shown & self.central, shown & ~self.central
@@ -144,41 +145,41 @@ class ClaimsReading(Reading):
             one_way = abs(gap[~self.central].sum()) > 0.6 * np.abs(gap[~self.central]).sum()
             biased = lone.any() and (one_way or (shown & (toward_middle == 0))[middle].any())
             if width.any():
-                check = self._clearest(stream, width)
+                check = self._clearest(stratum, width)
                 found.append(
                     self._fault(
-                        "overconfident" if gap[check] < 0 else "underconfident", stream, check
+                        "overconfident" if gap[check] < 0 else "underconfident", stratum, check
                     )
                 )
             elif not biased:
-                check = self._clearest(stream, lone)
+                check = self._clearest(stratum, lone)
                 code = "overconfident" if toward_middle[check] > 0 else "underconfident"
-                found.append(self._fault(code, stream, check))
+                found.append(self._fault(code, stratum, check))
             if biased:
-                check = middle[0] if shown[middle[0]] else self._clearest(stream, lone)
-                found.append(self._fault("biased", stream, check))
-        if self.too_certain[stream].any():
-            certain = self.too_certain[stream]
+                check = middle[0] if shown[middle[0]] else self._clearest(stratum, lone)
+                found.append(self._fault("biased", stratum, check))
+        if self.too_certain[stratum].any():
+            certain = self.too_certain[stratum]
             certain = certain & self.central if (certain & self.central).any() else certain
             check = int(np.argmax(np.where(certain, np.abs(self.stated - 0.5), -1)))
-            found.append(self._fault("certain-and-wrong", stream, check))
+            found.append(self._fault("certain-and-wrong", stratum, check))
         return found
 
-    def _clearest(self, stream: int, among: Bools) -> int:
+    def _clearest(self, stratum: int, among: Bools) -> int:
         """The familiar 90% interval if it will serve, else the claim that is clearest wrong."""
-        strength: Floats = np.round(self.gaps.strength[stream], 6)
+        strength: Floats = np.round(self.gaps.strength[stratum], 6)
         best = int(np.argmax(np.where(among, strength, -1)))
-        alike = among & (self.gaps.value[stream] * self.gaps.value[stream, best] > 0)
+        alike = among & (self.gaps.value[stratum] * self.gaps.value[stratum, best] > 0)
         familiar = np.flatnonzero(alike & self.central & (self.stated == 0.9))
         return int(familiar[0]) if len(familiar) else best
 
-    def observed(self, stream: int, check: int) -> tuple[float, float]:
-        gap = self.gaps.value[stream, check]
+    def observed(self, stratum: int, check: int) -> tuple[float, float]:
+        gap = self.gaps.value[stratum, check]
         side = self.gaps.least if gap > 0 else self.gaps.most
-        return float(self.stated[check] + gap), side.margin_at(stream, check)
+        return float(self.stated[check] + gap), side.margin_at(stratum, check)
 
-    def _fault(self, code: str, stream: int, check: int) -> Fault:
-        return Fault(code, self._told(check, *self.observed(stream, check)))
+    def _fault(self, code: str, stratum: int, check: int) -> Fault:
+        return Fault(code, self._told(check, *self.observed(stratum, check)))
 
     def _told(self, check: int, observed: float, margin: float) -> str:
         rate, level = rates(observed, margin, self.stated[check])[0], level_text(self.stated[check])
@@ -187,22 +188,25 @@ class ClaimsReading(Reading):
         name = "median" if self.stated[check] == 0.5 else f"{level} quantile"
         return f"The outcome falls below its {name} {rate}, against {level} stated."
 
-    def pictures(self, stream: int, plan: Plan) -> Pictures:
+    def pictures(self, stratum: int, plan: Plan) -> Pictures:
         claims = []
-        for check in np.flatnonzero(self.gaps.checked[stream]).tolist():
-            share, margin = self.observed(stream, check)
+        for check in np.flatnonzero(self.gaps.checked[stratum]).tolist():
+            share, margin = self.observed(stratum, check)
             ends = max(share - margin, 0), min(share + margin, 1)
             claims.append(Observed(self.claims[check], share, *ends))
-        always = self.made[stream] > 1 - 1e-9
+        always = self.made[stratum] > 1 - 1e-9
         if not (self.evidence.timed and always.any()):
             return Pictures(claims=tuple(claims))
         check = (
-            self._nearest(always & self.central, plan.layout.level) or self._nearest(always, 0.5)
+            self._nearest(always & self.central, plan.schema.level) or self._nearest(always, 0.5)
         )[0]
         counted, level = self.evidence.counted, level_text(self.stated[check])
         where = (
             f"inside the {level} interval" if self.central[check] else f"below the {level} quantile"
         )
-        stated, excess = self.stated[check] * counted["blocks"][stream], self._excess(check)[stream]
-        over_time = timeline(f"outcomes {where}", plan, counted, stream, stated, excess)
+        stated, excess = (
+            self.stated[check] * counted["blocks"][stratum],
+            self._excess(check)[stratum],
+        )
+        over_time = timeline(f"outcomes {where}", plan, counted, stratum, stated, excess)
         return Pictures(claims=tuple(claims), timeline=over_time)

@@ -6,13 +6,13 @@ from itertools import combinations
 
 import numpy as np
 
-from howsure.auditing.clock import BLOCKS
-from howsure.auditing.estimates import FEWEST_UNITS, Evidence, critical
 from howsure.auditing.placing import Placement, take
 from howsure.auditing.results import Comparison, Group
-from howsure.auditing.summaries import Sums, ratio, sum_by
-from howsure.auditing.units import Term
 from howsure.maths.types import Floats, Ints
+from howsure.stats.estimates import FEWEST_UNITS, Evidence, critical
+from howsure.stats.summary import Sums, ratio, sum_by
+from howsure.stats.time_blocks import BLOCKS
+from howsure.stats.units import Term
 
 
 def summarise_pairs(
@@ -53,7 +53,7 @@ def summarise_pairs(
         )
         with np.errstate(invalid="ignore"):  # scores may be infinite
             difference = Term(means[a] - means[b])
-        pairs[a, b] = Sums(counted=paired.count(), difference=paired.tally(difference))
+        pairs[a, b] = Sums(counted=paired.count(), difference=paired.summarise(difference))
     return pairs
 
 

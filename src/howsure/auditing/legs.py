@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 
 from howsure.auditing.reading import Fault
-from howsure.auditing.reference import Familiarity
 from howsure.auditing.replicates import HIGH_DISAGREEMENT, Agreement
-from howsure.auditing.results import Leg, Metric
-from howsure.auditing.words import counted
+from howsure.auditing.results import Leg
 from howsure.maths import legs
+from howsure.stats.estimates import Metric
+from howsure.stats.reference import Familiarity
+from howsure.text import counted
 
 _HIGH = 0.5
 _FOR_EVENTS = "Not measured: it needs the probability of an event (--prob)"

@@ -11,15 +11,15 @@ from howsure.auditing.comparisons import summarise_pairs
 from howsure.auditing.placing import Placement, Rows, rows_where
 from howsure.auditing.plan import Plan
 from howsure.auditing.reading import Lens
-from howsure.auditing.reference import series_distances, series_moments
 from howsure.auditing.replicates import count_replicates, summarise_replicates
-from howsure.auditing.summaries import Moments, Sums, sum_by
-from howsure.auditing.units import Term, Units
+from howsure.data.cases import Batch, keys_of
+from howsure.data.reference import regime_series
+from howsure.data.schema import Schema
 from howsure.forecasts.base import Claim, Forecast, NumberForecast, Share
 from howsure.maths.types import Bools, Floats, Ints
-from howsure.tables.binding import Batch, keys_of
-from howsure.tables.layout import Layout
-from howsure.tables.series import regime_series
+from howsure.stats.reference import series_distances, series_moments
+from howsure.stats.summary import Moments, Sums, sum_by
+from howsure.stats.units import Term, Units
 
 _DIFFERING = (
     "outcomes that differ within one case (which is right only if each says whether its own call "
@@ -47,8 +47,8 @@ class Passes:
     has_reference: bool
 
     @property
-    def layout(self) -> Layout:
-        return self.plan.layout
+    def schema(self) -> Schema:
+        return self.plan.schema
 
     def background(self, batch: Batch) -> Sums:
         placement, samples = self._placed(batch)
@@ -65,7 +65,7 @@ class Passes:
                 units = placement.units(grouped, sample.rows)
                 found = self.lens.background(sample.forecast, sample.outcome, units)
                 unlabelled = sample.stated & np.isnan(batch.outcomes[track])
-                found["rows"] = sum_by(units.stream, None, units.size)
+                found["rows"] = sum_by(units.stratum, None, units.size)
                 found["skipped"] = self._count(placement, grouped, ~sample.usable)
                 found["unlabelled"] = self._count(placement, grouped, unlabelled)
                 found["lost"] = self._count_lost(placement, grouped, lost, units)
@@ -89,13 +89,13 @@ class Passes:
         summary, main_scores = Sums(), []
         for track, sample in enumerate(samples):
             forecast, outcome = sample.forecast, sample.outcome
-            scores = forecast.scores(outcome, self.layout.level)
+            scores = forecast.scores(outcome, self.schema.level)
             score = scores[forecast.main_score].values
             ragged = bool(background[track, False]["ragged"])
             main_scores.append(score)
-            if ragged and placement.case is not None and self.layout.roles.model:
+            if ragged and placement.case is not None and self.schema.roles.model:
                 alike = forecast.on_equal_terms(placement.case[sample.rows])
-                main_scores[-1] = alike.scores(outcome, self.layout.level)[alike.main_score].values
+                main_scores[-1] = alike.scores(outcome, self.schema.level)[alike.main_score].values
             against_constant = forecast.skill_scores(outcome, scores)
             for grouped in self.plan.views:
                 units, known = placement.units(grouped, sample.rows), background[track, grouped]
@@ -103,7 +103,7 @@ class Passes:
                 found["counted"] = units.count()
                 found["scores"] = Sums(
                     {
-                        name: units.tally(
+                        name: units.summarise(
                             Term.of_some(values, noise) if ragged else Term(values, noise=noise)
                         )
                         for name, (values, noise) in scores.items()
@@ -143,7 +143,7 @@ class Passes:
 
     def _differing(self, placement: Placement, samples: list[Sample]) -> int:
         """Rows whose outcome is not that of the other models or replicates on their case."""
-        roles, sample = self.layout.roles, samples[0]
+        roles, sample = self.schema.roles, samples[0]
         if placement.case is None or not (roles.model or roles.replicate):
             return 0
         case = placement.case[sample.rows]
@@ -153,7 +153,7 @@ class Passes:
     def _count(self, placement: Placement, grouped: bool, chosen: Bools) -> Floats:
         rows = np.flatnonzero(chosen)
         rows = rows[(placement.model[rows] >= 0) & ((placement.group[rows] >= 0) | (not grouped))]
-        return sum_by(placement.stream(grouped, rows), None, self.plan.streams(grouped))
+        return sum_by(placement.stratum(grouped, rows), None, self.plan.strata(grouped))
 
     def _lost(self, batch: Batch, samples: list[Sample], track: int) -> Bools:
         """The rows that have an outcome and were meant to count, and yet cannot be scored."""
@@ -163,17 +163,17 @@ class Passes:
         if not lost.any():
             return lost
         # Side by side, a row that only other forecasters fill is one that long form would not have.
-        tracks = self.layout.tracks
+        tracks = self.schema.tracks
         own = [i for i, each in enumerate(tracks) if each.model == tracks[track].model]
         filled = np.array([sample.stated for sample in samples])
         return np.asarray(lost & (filled[own].any(axis=0) | ~filled.any(axis=0)))
 
     def _count_lost(self, placement: Placement, grouped: bool, lost: Bools, units: Units) -> Floats:
-        """(streams, 2): rows and weight. A row that names no model could be any model's."""
+        """(strata, 2): rows and weight. A row that names no model could be any model's."""
         rows, groups = np.flatnonzero(lost), self.plan.group_count(grouped)
         rows = rows[(placement.group[rows] >= 0) | (not grouped)]
         # The model -1 comes first, and is then added to the others.
-        cell = placement.stream(grouped, rows) + groups
+        cell = placement.stratum(grouped, rows) + groups
         weights = None if placement.weights is None else np.nan_to_num(placement.weights[rows])
         totals = [np.bincount(cell, each, units.size + groups) for each in (None, weights)]
         by_model = np.column_stack(totals).reshape(-1, groups, 2)
@@ -182,19 +182,19 @@ class Passes:
     def _series(self, batch: Batch, track: int, sample: Sample) -> Iterator[tuple[str, Floats]]:
         if self.has_reference:
             regimes = [
-                batch.frame[key].to_numpy()[sample.rows] for key in keys_of(self.layout, "regime")
+                batch.frame[key].to_numpy()[sample.rows] for key in keys_of(self.schema, "regime")
             ]
             yield from regime_series(
-                self.layout, self.layout.tracks[track], regimes, sample.outcome
+                self.schema, self.schema.tracks[track], regimes, sample.outcome
             )
 
     def _pairs(self, placement: Placement, samples: list[Sample], scores: list[Floats]) -> Sums:
         summary = Sums()
-        if self.layout.roles.model and not self.plan.case:
+        if self.schema.roles.model and not self.plan.case:
             return summary
-        for output in self.layout.outputs:
+        for output in self.schema.outputs:
             scored: list[tuple[Ints, Floats]] = []
-            tracks = [i for i, track in enumerate(self.layout.tracks) if track.output == output]
+            tracks = [i for i, track in enumerate(self.schema.tracks) if track.output == output]
             if len(tracks) * len(self.plan.models) < 2:
                 continue
             for track in tracks:
@@ -208,7 +208,7 @@ class Passes:
 
     def _joint(self, batch: Batch, placement: Placement, samples: list[Sample]) -> Sums:
         """For each forecaster of several outputs: how often every output is inside at once."""
-        summary, tracks = Sums(), self.layout.tracks
+        summary, tracks = Sums(), self.schema.tracks
         for model in dict.fromkeys(track.model for track in tracks if track.output is not None):
             own = [index for index, track in enumerate(tracks) if track.model == model]
             usable = np.all([samples[i].usable & batch.forecasts[i].present for i in own], axis=0)
@@ -226,7 +226,7 @@ class Passes:
         return summary
 
     def _all_inside(self, outputs: list[tuple[Forecast, Floats]]) -> Share | None:
-        level, size = self.layout.level, len(outputs[0][1])
+        level, size = self.schema.level, len(outputs[0][1])
         strict, inclusive = np.ones(size), np.ones(size)
         for forecast, outcome in outputs:
             bounds = forecast.interval(level) if isinstance(forecast, NumberForecast) else None

@@ -1,4 +1,4 @@
-"""Place a batch's rows in their streams and units of evidence."""
+"""Place a batch's rows in their strata and units of evidence."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,11 +7,11 @@ from typing import Self, TypeVar
 import numpy as np
 import polars as pl
 
-from howsure.auditing.clock import BLOCKS
 from howsure.auditing.plan import Plan, placed, times_of
-from howsure.auditing.units import Level, Units
+from howsure.data.cases import Batch, keys_of
 from howsure.maths.types import Bools, Floats, Ints
-from howsure.tables.binding import Batch, keys_of
+from howsure.stats.time_blocks import BLOCKS
+from howsure.stats.units import Level, Units
 
 Rows = Ints | slice
 Column = TypeVar("Column", Ints, Floats)
@@ -36,12 +36,12 @@ class Placement:
 
     @classmethod
     def of(cls, batch: Batch, plan: Plan) -> Self:
-        frame, roles = batch.frame, plan.layout.roles
+        frame, roles = batch.frame, plan.schema.roles
         model = group = np.zeros(frame.height, dtype=np.intp)
         if roles.model:
             model = _positions(frame, pl.DataFrame({"model": plan.models}))
         if plan.groups is not None:
-            group = _positions(frame, plan.groups.select(keys_of(plan.layout, "by")))
+            group = _positions(frame, plan.groups.select(keys_of(plan.schema, "by")))
         replicates = pl.DataFrame({"replicate": plan.replicates})
         return cls(
             plan,
@@ -55,7 +55,7 @@ class Placement:
             None if batch.weights is None else batch.weights / plan.heaviest,
         )
 
-    def stream(self, grouped: bool, rows: Rows) -> Ints:
+    def stratum(self, grouped: bool, rows: Rows) -> Ints:
         model = self.model[rows]
         return model * self.plan.group_count(grouped) + self.group[rows] if grouped else model
 
@@ -71,8 +71,8 @@ class Placement:
 
     def units(self, grouped: bool, rows: Rows) -> Units:
         return self.gather(
-            self.plan.streams(grouped),
-            self.stream(grouped, rows),
+            self.plan.strata(grouped),
+            self.stratum(grouped, rows),
             take(self.weights, rows),
             take(self.case, rows),
             take(self.crossing, rows),
@@ -82,25 +82,25 @@ class Placement:
     @property
     def crossing(self) -> Ints | None:
         """The clusters. Without any, a case that can recur over time acts as one."""
-        roles = self.plan.layout.roles
+        roles = self.plan.schema.roles
         recurs = roles.time and roles.case and roles.time[0] not in roles.case
         return self.case if self.cluster is None and recurs else self.cluster
 
     @staticmethod
     def gather(
         size: int,
-        stream: Ints,
+        stratum: Ints,
         weights: Floats | None,
         case: Ints | None,
         cluster: Ints | None,
         block: Ints | None,
     ) -> Units:
-        levels = {"case": Level.of(stream, case)}
+        levels = {"case": Level.of(stratum, case)}
         if cluster is not None:
-            levels["cluster"] = Level.of(stream, cluster)
+            levels["cluster"] = Level.of(stratum, cluster)
             if block is not None:
-                levels["cell"] = Level.of(stream, cluster * BLOCKS + block)
-        return Units(size, stream, weights, levels, block)
+                levels["cell"] = Level.of(stratum, cluster * BLOCKS + block)
+        return Units(size, stratum, weights, levels, block)
 
 
 def take(column: Column | None, rows: Rows) -> Column | None:

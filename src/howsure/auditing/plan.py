@@ -6,16 +6,16 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from howsure.auditing.clock import Clock
 from howsure.auditing.results import Group
-from howsure.auditing.summaries import Keyed, Sums
+from howsure.data.cases import Batch, keys_of
+from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.limits import MAX_GROUPS, MAX_MODELS, MAX_REPLICATES, MAX_RESULTS
 from howsure.maths.types import Bools, Floats
-from howsure.tables.binding import Batch, keys_of
-from howsure.tables.layout import Layout
-from howsure.tables.parts import Parts
-from howsure.tables.roles import flag
+from howsure.roles import flag
+from howsure.stats.summary import Keyed, Sums
+from howsure.stats.time_blocks import TimeBlocks
+from howsure.tables.batches import Batches
 
 _PLACING = ("model", "replicate", "time", "cluster", "weight")
 _LIMITS = {"model": MAX_MODELS, "replicate": MAX_REPLICATES, "by": MAX_GROUPS}
@@ -23,17 +23,17 @@ _LIMITS = {"model": MAX_MODELS, "replicate": MAX_REPLICATES, "by": MAX_GROUPS}
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """A stream is one model's rows: all of them, or those of one group.
+    """A stratum is one model's rows: all of them, or those of one group.
 
     `groups` has a row for each group, with its first and last time where there is a clock.
     """
 
-    layout: Layout
+    schema: Schema
     case: tuple[str, ...]
     models: tuple[str | None, ...]
     replicates: tuple[str, ...]
     groups: pl.DataFrame | None
-    clock: Clock | None
+    clock: TimeBlocks | None
     calendar: bool
     unscored_groups: tuple[str, ...] = ()
     # Weights are divided by the largest, so that their squares neither vanish nor overflow.
@@ -41,20 +41,20 @@ class Plan:
 
     @property
     def views(self) -> tuple[bool, ...]:
-        """Whether each way of cutting the rows into streams is by group."""
+        """Whether each way of cutting the rows into strata is by group."""
         return (False,) if self.groups is None else (False, True)
 
     def group_count(self, grouped: bool) -> int:
         return self.groups.height if grouped and self.groups is not None else 1
 
-    def streams(self, grouped: bool) -> int:
+    def strata(self, grouped: bool) -> int:
         return len(self.models) * self.group_count(grouped)
 
     def group_labels(self, grouped: bool) -> list[Group | None]:
         if not grouped or self.groups is None:
             return [None]
-        columns = self.layout.roles.names("by")
-        rows = self.groups.select(keys_of(self.layout, "by")).rows()
+        columns = self.schema.roles.names("by")
+        rows = self.groups.select(keys_of(self.schema, "by")).rows()
         return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
@@ -75,23 +75,23 @@ def times_of(frame: pl.DataFrame) -> Floats:
     return frame["time"].to_physical().cast(pl.Float64).to_numpy()
 
 
-def make_plan(layout: Layout, case: tuple[str, ...], batches: Parts[Batch]) -> Plan:
-    roles = layout.roles
+def make_plan(schema: Schema, case: tuple[str, ...], batches: Batches[Batch]) -> Plan:
+    roles = schema.roles
     if not (roles.model or roles.replicate or roles.by or roles.time or roles.weight):
-        return Plan(layout, case, (None,), (), None, None, False)
-    found = batches.total(partial(_survey, layout=layout, case=case))
+        return Plan(schema, case, (None,), (), None, None, False)
+    found = batches.total(partial(_survey, schema=schema, case=case))
     listed = {role: found[role].frame() for role in _LIMITS if role in found}
     for role, frame in listed.items():
-        refuse_too_many(layout, role, frame.height)
+        refuse_too_many(schema, role, frame.height)
     if not found["rows"]:
-        raise no_usable_rows(layout)
+        raise no_usable_rows(schema)
     groups = listed.get("by")
     if groups is not None:
-        keys = keys_of(layout, "by")
+        keys = keys_of(schema, "by")
         as_numbers = [(pl.col(key).cast(pl.Float64, strict=False), pl.col(key)) for key in keys]
         groups = groups.sort([part for pair in as_numbers for part in pair], nulls_last=True)
     plan = Plan(
-        layout,
+        schema,
         case,
         tuple(listed["model"]["model"]) if roles.model else (None,),
         tuple(listed["replicate"]["replicate"]) if roles.replicate else (),
@@ -101,7 +101,7 @@ def make_plan(layout: Layout, case: tuple[str, ...], batches: Parts[Batch]) -> P
         () if groups is None else _unscored(found["skipped"].frame(), groups),
         max(found["heaviest"], default=1.0),
     )
-    results = plan.streams(grouped=True) * len(layout.tracks) * max(len(layout.spec.labels), 1)
+    results = plan.strata(grouped=True) * len(schema.tracks) * max(len(schema.spec.labels), 1)
     if results > MAX_RESULTS:
         raise InputError(
             f"Groups × models × outputs × classes comes to {results:,}; the limit is "
@@ -117,18 +117,18 @@ def _unscored(skipped: pl.DataFrame, groups: pl.DataFrame) -> tuple[str, ...]:
     return tuple(", ".join(value or "(empty)" for value in row) for row in lost.rows())
 
 
-def no_usable_rows(layout: Layout, model: str | None = None) -> InputError:
+def no_usable_rows(schema: Schema, model: str | None = None) -> InputError:
     whose = "" if model is None else f" of {model!r}"
-    needed = [role for role in (*_PLACING, "case") if layout.roles.names(role)]
+    needed = [role for role in (*_PLACING, "case") if schema.roles.names(role)]
     also = f", with its {' and '.join(needed)}" if needed else ""
     return InputError(
         f"No row{whose} has both a forecast and an outcome in "
-        f"{', '.join(map(repr, layout.roles.names('outcome')[:3]))}{also}. "
+        f"{', '.join(map(repr, schema.roles.names('outcome')[:3]))}{also}. "
         "Check these columns for empty cells, or choose other rows or columns."
     )
 
 
-def _survey(batch: Batch, layout: Layout, case: tuple[str, ...]) -> Sums:
+def _survey(batch: Batch, schema: Schema, case: tuple[str, ...]) -> Sums:
     usable = np.zeros(batch.frame.height, dtype=bool)
     stated = np.zeros(batch.frame.height, dtype=bool)
     for forecast, outcome in zip(batch.forecasts, batch.outcomes, strict=True):
@@ -136,35 +136,35 @@ def _survey(batch: Batch, layout: Layout, case: tuple[str, ...]) -> Sums:
         usable |= present & ~np.isnan(outcome)
         stated |= present
     usable &= placed(batch.frame, case)
-    groups = keys_of(layout, "by")
+    groups = keys_of(schema, "by")
     kept = [key for key in (*_PLACING, *groups) if key in batch.frame.columns]
     frame = batch.frame.select(kept).filter(usable)
     found = Sums(rows=frame.height, calendar=0, heaviest=[])
-    if layout.roles.weight and frame.height:
+    if schema.roles.weight and frame.height:
         found["heaviest"] = [frame["weight"].max()]
-    if layout.roles.model:
+    if schema.roles.model:
         # A model with forecasts and no usable row is listed too, so that the audit can say so.
         models = batch.frame.select("model").filter(stated).drop_nulls()
         found["model"] = Keyed.of(models, ["model"])
-    if layout.roles.replicate:
+    if schema.roles.replicate:
         found["replicate"] = Keyed.of(frame.select("replicate"), ["replicate"])
-    times = pl.Series(times_of(frame)) if layout.roles.time else pl.lit(0.0)
-    if layout.roles.time:
-        found["clock"] = Clock.of(times_of(frame))
+    times = pl.Series(times_of(frame)) if schema.roles.time else pl.lit(0.0)
+    if schema.roles.time:
+        found["clock"] = TimeBlocks.of(times_of(frame))
         found["calendar"] = int(frame["time"].dtype.is_temporal())
     if groups:
         spans = frame.select(groups).with_columns(first=times, last=times)
         found["by"] = Keyed.of(spans, groups, first="min", last="max")
         found["skipped"] = Keyed.of(batch.frame.select(groups).filter(~usable), groups)
     for role in _LIMITS.keys() & found.keys():
-        refuse_too_many(layout, str(role), found[role].pieces[0].height)
+        refuse_too_many(schema, str(role), found[role].pieces[0].height)
     return found
 
 
-def refuse_too_many(layout: Layout, role: str, count: int) -> None:
+def refuse_too_many(schema: Schema, role: str, count: int) -> None:
     if count > _LIMITS[role]:
         raise InputError(
-            f"{flag(role)} {', '.join(layout.roles.names(role))} has more than {_LIMITS[role]:,} "
+            f"{flag(role)} {', '.join(schema.roles.names(role))} has more than {_LIMITS[role]:,} "
             f"different values, which is the limit. Choose a coarser column, narrow the rows with "
             f"--where, or turn the role off with {flag(role)} ''."
         )

@@ -5,20 +5,19 @@ from dataclasses import replace
 import numpy as np
 
 from howsure.auditing import ranges
-from howsure.auditing.estimates import FEWEST_UNITS, Estimate, Evidence, clearly_inflated
 from howsure.auditing.pictures import Pictures, Reliability
 from howsure.auditing.plan import Plan
 from howsure.auditing.pooling import Pools
 from howsure.auditing.ranges import CERTAIN, MISS_SIGN, RANGES, WHOLE, whole_range
-from howsure.auditing.reading import Fault, Reading, Standard, skill_metrics, timeline
-from howsure.auditing.results import Metric
-from howsure.auditing.stretches import Break, can_look_independent, explained_by_forecasts
-from howsure.auditing.summaries import Sums, ratio
-from howsure.auditing.verdict import BEYOND_CHANCE, LOCAL_TOLERANCE, Gaps, least_rate
-from howsure.auditing.words import counted, rates
+from howsure.auditing.reading import Criteria, Fault, Reading, skill_metrics, timeline
 from howsure.maths import legs
 from howsure.maths.isotonic import isotonic_steps
 from howsure.maths.types import Bools, Floats, Ints
+from howsure.stats.change_points import ChangePoint, can_look_independent, explained_by_forecasts
+from howsure.stats.estimates import FEWEST_UNITS, Estimate, Evidence, Metric, clearly_inflated
+from howsure.stats.summary import Sums, ratio
+from howsure.stats.verdict import BEYOND_CHANCE, LOCAL_TOLERANCE, Gaps, least_rate
+from howsure.text import counted, rates
 
 _BOLD = 0.75
 _COUNT = RANGES.shape[1]
@@ -27,7 +26,7 @@ _COUNT = RANGES.shape[1]
 class ProbabilityReading(Reading):
     """Checks run over events, then ranges. `lean` is the gap toward the favoured side."""
 
-    def __init__(self, summary: Sums, standard: Standard) -> None:
+    def __init__(self, summary: Sums, criteria: Criteria) -> None:
         self.summary = summary
         self.subjects, self.chosen = zip(*summary["events"], strict=True)
         tallies = list(summary["events"].values())
@@ -49,19 +48,19 @@ class ProbabilityReading(Reading):
         absent = (base_rate == 0) & (self.stated * gap.cases < 1)[:, WHOLE::_COUNT]
         absent[:, 0] = False
         checked &= ~np.repeat(absent, _COUNT, axis=1)
-        tolerance = np.repeat(standard.tolerance * 4 * base_rate * (1 - base_rate), _COUNT, axis=1)
-        self.gaps = Gaps(gap, gap, checked, tolerance, standard.risk)
+        tolerance = np.repeat(criteria.tolerance * 4 * base_rate * (1 - base_rate), _COUNT, axis=1)
+        self.gaps = Gaps(gap, gap, checked, tolerance, criteria.risk)
 
         spread_out = self.local.df >= FEWEST_UNITS - 1.5
-        beyond = np.abs(self.local.value) - max(LOCAL_TOLERANCE, standard.tolerance)
+        beyond = np.abs(self.local.value) - max(LOCAL_TOLERANCE, criteria.tolerance)
         self.far_off = checked & spread_out & (beyond > 0)
         if self.far_off.any():
             self.far_off &= beyond > self.local.margin(self.gaps.tail)
-        self.too_certain = self._too_certain(standard.risk)
+        self.too_certain = self._too_certain(criteria.risk)
         self.fails_locally = np.asarray((self.far_off | self.too_certain).any(axis=1))
         for tally in (summary["lean"], whole_range(tallies[0])) if evidence.timed else ():
             excess, noise = tally["v"][:, :, 0], tally["case", "nn"]
-            self.breaks += (Break.seek(excess, noise, evidence.counted, standard.risk / 2),)
+            self.breaks += (ChangePoint.seek(excess, noise, evidence.counted, criteria.risk / 2),)
         self.skill = skill_metrics(evidence.merged_for([summary["skill"]]).rate(summary["skill"]))
         self.pools = Pools(summary["pooled"])
 
@@ -85,9 +84,9 @@ class ProbabilityReading(Reading):
             for t, swing in zip([*tallies, lean], swings, strict=True)
         ]
 
-    def break_fault(self, stream: int, probe: int, broken: Break) -> Fault:
-        gap, when = float(broken.gap[stream]), broken.when(stream, self.evidence.counted)
-        margin, size = float(broken.margin[stream]), abs(gap) * 100
+    def break_fault(self, stratum: int, probe: int, broken: ChangePoint) -> Fault:
+        gap, when = float(broken.gap[stratum]), broken.when(stratum, self.evidence.counted)
+        margin, size = float(broken.margin[stratum]), abs(gap) * 100
         apart = f"{size:.0f} points ({size - 100 * margin:.0f} to {size + 100 * margin:.0f})"
         told = f"{apart} {'more' if gap > 0 else 'less'} often than it says."
         if probe:
@@ -122,17 +121,17 @@ class ProbabilityReading(Reading):
         found[:, index] = least > 2 * promised + 1e-12
         return found
 
-    def metrics(self, stream: int) -> dict[str, Metric]:
-        weight = float(self.evidence.counted["weight"][stream, 0])
-        found = {"ece": Metric(float(np.abs(self.summary["ece"][stream]).sum() / weight))}
-        if (skill := self.skill[stream]) is not None:
+    def metrics(self, stratum: int) -> dict[str, Metric]:
+        weight = float(self.evidence.counted["weight"][stratum, 0])
+        found = {"ece": Metric(float(np.abs(self.summary["ece"][stratum]).sum() / weight))}
+        if (skill := self.skill[stratum]) is not None:
             found["skill"] = skill
         if len(self.subjects) == 1:
-            steps = isotonic_steps(self.pools[stream])
+            steps = isotonic_steps(self.pools[stratum])
             base_rate = min(float(steps.weight @ steps.rate / weight), 1.0)
             uncertainty = base_rate * (1 - base_rate)
             discrimination = float(steps.weight @ (steps.rate - base_rate) ** 2 / weight)
-            score = float(self.summary["skill"]["v"][stream].sum() / weight)
+            score = float(self.summary["skill"]["v"][stratum].sum() / weight)
             found |= {
                 "miscalibration": Metric(max(score + discrimination - uncertainty, 0.0)),
                 "discrimination": Metric(discrimination),
@@ -141,31 +140,31 @@ class ProbabilityReading(Reading):
             }
         return found
 
-    def _correlation(self, stream: int, event: int) -> float:
+    def _correlation(self, stratum: int, event: int) -> float:
         """Of an event's probability, by bins, with its outcome; 0 unless it is beyond chance."""
         tally = self.summary["events"][self.subjects[event], self.chosen[event]]
-        mass, stated = tally["b"][stream].sum(axis=0), tally["stated"][stream]
-        happened = (tally["v"][stream].sum(axis=0) + stated) / mass.sum()
+        mass, stated = tally["b"][stratum].sum(axis=0), tally["stated"][stratum]
+        happened = (tally["v"][stratum].sum(axis=0) + stated) / mass.sum()
         apart, rate = ratio(stated, mass) - stated.sum() / mass.sum(), happened.sum()
         variances = mass @ apart**2 / mass.sum() * rate * (1 - rate)
         found = float(happened @ apart / np.sqrt(variances)) if variances > 1e-18 else 0.0
-        return found if found**2 * self.effective_rows[stream] > BEYOND_CHANCE**2 else 0.0
+        return found if found**2 * self.effective_rows[stratum] > BEYOND_CHANCE**2 else 0.0
 
-    def hides_skill(self, stream: int) -> bool:
+    def hides_skill(self, stratum: int) -> bool:
         events = np.flatnonzero(~np.array(self.chosen))
-        return any(self._correlation(stream, int(event)) > 0 for event in events)
+        return any(self._correlation(stratum, int(event)) > 0 for event in events)
 
-    def _reversed(self, stream: int) -> list[Fault]:
+    def _reversed(self, stratum: int) -> list[Fault]:
         """Of two outcomes: the rate falls as the probability rises, and 1 − p scores better."""
         event = len(self.subjects) - 1
-        if event > 2 or self._correlation(stream, event) >= 0:
+        if event > 2 or self._correlation(stratum, event) >= 0:
             return []
-        pooled = self.pools[stream]
+        pooled = self.pools[stratum]
         prob, hits, misses = pooled.values, pooled.events, pooled.weights - pooled.events
         turned = hits @ prob**2 + misses @ (1 - prob) ** 2
         if turned >= hits @ (1 - prob) ** 2 + misses @ prob**2:
             return []
-        rate = self.observed[stream, event * _COUNT + WHOLE]
+        rate = self.observed[stratum, event * _COUNT + WHOLE]
         skill = 1 - turned / pooled.weights.sum() / (rate * (1 - rate))
         told = (
             f"It looks reversed: the higher it puts {self.subjects[event]}, the less often that "
@@ -173,67 +172,69 @@ class ProbabilityReading(Reading):
         )
         return [Fault("reversed", told)]
 
-    def faults(self, stream: int) -> list[Fault]:
-        shown = np.flatnonzero(self.gaps.shown[stream] | self.far_off[stream])
-        if len(shown) and (found := self._reversed(stream)):
+    def faults(self, stratum: int) -> list[Fault]:
+        shown = np.flatnonzero(self.gaps.shown[stratum] | self.far_off[stratum])
+        if len(shown) and (found := self._reversed(stratum)):
             return found
         found = []
-        certain = np.flatnonzero(self.too_certain[stream])
+        certain = np.flatnonzero(self.too_certain[stratum])
         if len(certain):
-            found.append(self._fault("certain-and-wrong", stream, certain))
-        elif impossible := int(self.summary["impossible"][stream]):
+            found.append(self._fault("certain-and-wrong", stratum, certain))
+        elif impossible := int(self.summary["impossible"][stratum]):
             told = f"It said 0 or 100% and was wrong, in {counted(impossible, 'row')}."
             found.append(Fault("certain-and-wrong", told))
-        return self._direction(stream, shown) + found if len(shown) else found
+        return self._direction(stratum, shown) + found if len(shown) else found
 
-    def _direction(self, stream: int, shown: Ints) -> list[Fault]:
+    def _direction(self, stratum: int, shown: Ints) -> list[Fault]:
         """Name what the gaps that are shown have in common: misplaced confidence, or a bias."""
         gap = self.gaps.least
         whole = shown // _COUNT * _COUNT + WHOLE
-        sign, bias = np.sign(gap.value[stream, shown]), gap.value[stream, whole]
+        sign, bias = np.sign(gap.value[stratum, shown]), gap.value[stratum, whole]
         free = ~np.array(self.chosen)[shown // _COUNT]
-        biased = free & (sign * bias > 0) & (np.abs(bias) > 2 * gap.error[stream, whole])
+        biased = free & (sign * bias > 0) & (np.abs(bias) > 2 * gap.error[stratum, whole])
         found = []
-        if leaning := self._leaning(stream, rival=biased.any()):
+        if leaning := self._leaning(stratum, rival=biased.any()):
             code = "underconfident" if leaning > 0 else "overconfident"
-            side = np.where(free, np.sign(self.stated[stream, shown] - 0.5), 1)
+            side = np.where(free, np.sign(self.stated[stratum, shown] - 0.5), 1)
             pointing = shown[(sign * side == leaning) & (shown < _COUNT)]
             found.append(
-                self._fault(code, stream, pointing) if len(pointing) else self._lean(code, stream)
+                self._fault(code, stratum, pointing) if len(pointing) else self._lean(code, stratum)
             )
-            biased &= np.abs(bias) > self.gaps.margin[stream, whole]
+            biased &= np.abs(bias) > self.gaps.margin[stratum, whole]
         elif not biased.any():
-            worst = int(np.argmax(self.gaps.strength[stream, shown]))
-            above = self.stated[stream, shown[worst]] >= self.stated[stream, whole[worst]]
+            worst = int(np.argmax(self.gaps.strength[stratum, shown]))
+            above = self.stated[stratum, shown[worst]] >= self.stated[stratum, whole[worst]]
             code = "overconfident" if (sign[worst] < 0) == above else "underconfident"
-            found.append(self._fault(code, stream, shown[[worst]]))
+            found.append(self._fault(code, stratum, shown[[worst]]))
         if biased.any():
-            found.append(self._fault("biased", stream, whole[biased]))
+            found.append(self._fault("biased", stratum, whole[biased]))
         return found
 
-    def _leaning(self, stream: int, rival: bool) -> int:
+    def _leaning(self, stratum: int, rival: bool) -> int:
         """−1 if its favoured side happens clearly less often than it says, +1 if more, else 0.
 
         Where a bias is a rival explanation, the lean must be clearer.
         """
-        lean, clear = self.lean.value[stream, 0], (3 if rival else 2) * self.lean.error[stream, 0]
-        bold = lean < -clear and self._mean("favoured", stream) >= _BOLD
+        lean, clear = self.lean.value[stratum, 0], (3 if rival else 2) * self.lean.error[stratum, 0]
+        bold = lean < -clear and self._mean("favoured", stratum) >= _BOLD
         if not (self.chosen[0] or bold):
             # Where forecasts lie mostly on one side, a bias alone makes a lean.
-            net = lean - self.gaps.least.value[stream, WHOLE] * self._mean("side", stream)
+            net = lean - self.gaps.least.value[stratum, WHOLE] * self._mean("side", stratum)
             lean = net if net * lean > 0 else 0.0
         return int(np.sign(lean)) if abs(lean) > clear else 0
 
-    def _mean(self, name: str, stream: int) -> float:
-        return float(self.summary[name][stream, 0] / self.evidence.counted["weight"][stream, 0])
+    def _mean(self, name: str, stratum: int) -> float:
+        return float(self.summary[name][stratum, 0] / self.evidence.counted["weight"][stratum, 0])
 
-    def _fault(self, code: str, stream: int, checks: Ints) -> Fault:
+    def _fault(self, code: str, stratum: int, checks: Ints) -> Fault:
         """The clearest of the checks, in words."""
-        strength = ratio(np.abs(self.local.value[stream, checks]), self.local.error[stream, checks])
+        strength = ratio(
+            np.abs(self.local.value[stratum, checks]), self.local.error[stratum, checks]
+        )
         check = int(checks[np.argmax(np.round(strength, 6))])
         subject, within = self.subjects[check // _COUNT], check % _COUNT
-        margin = self.local.margin_at(stream, check)
-        observed, stated = rates(self.observed[stream, check], margin, self.stated[stream, check])
+        margin = self.local.margin_at(stratum, check)
+        observed, stated = rates(self.observed[stratum, check], margin, self.stated[stratum, check])
         if within == WHOLE:
             told = f"It puts {subject} at {stated} on average, and that happens {observed}."
         else:
@@ -243,19 +244,21 @@ class ProbabilityReading(Reading):
             )
         return Fault(code, told)
 
-    def _lean(self, code: str, stream: int) -> Fault:
-        favoured, margin = self._mean("favoured", stream), self.lean.margin_at(stream, 0)
-        observed, stated = rates(favoured + self.lean.value[stream, 0], margin, favoured)
+    def _lean(self, code: str, stratum: int) -> Fault:
+        favoured, margin = self._mean("favoured", stratum), self.lean.margin_at(stratum, 0)
+        observed, stated = rates(favoured + self.lean.value[stratum, 0], margin, favoured)
         return Fault(
             code, f"It gives its favoured side {stated} on average, and is right {observed}."
         )
 
-    def pictures(self, stream: int, plan: Plan) -> Pictures:
-        subject, pooled = self.subjects[0], self.pools[stream]
-        curve = Reliability.of(subject, pooled, isotonic_steps(pooled), self.effective_rows[stream])
+    def pictures(self, stratum: int, plan: Plan) -> Pictures:
+        subject, pooled = self.subjects[0], self.pools[stratum]
+        curve = Reliability.of(
+            subject, pooled, isotonic_steps(pooled), self.effective_rows[stratum]
+        )
         if not self.evidence.timed:
             return Pictures(reliability=curve)
-        stated = self.summary["stated_by_block"][stream]
-        excess = next(iter(self.summary["events"].values()))["v"][stream].sum(axis=1)
-        over_time = timeline(subject, plan, self.evidence.counted, stream, stated, excess)
+        stated = self.summary["stated_by_block"][stratum]
+        excess = next(iter(self.summary["events"].values()))["v"][stratum].sum(axis=1)
+        over_time = timeline(subject, plan, self.evidence.counted, stratum, stated, excess)
         return Pictures(reliability=curve, timeline=over_time)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from howsure.auditing.summaries import Sums
-from howsure.auditing.words import level_text
 from howsure.maths.types import Bools, Floats, Ints
+from howsure.stats.summary import Sums
+from howsure.text import level_text
 
 # Tenths, and finer toward 0 and 1, where rare events and confident classifiers live.
 _LOWER_EDGES = np.array([0, 0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4])
@@ -41,7 +41,7 @@ def whole_range(tally: Sums) -> Sums:
 
 
 def distinct(occupied: Bools) -> Bools:
-    """(streams, ranges): one range for each different set of occupied bins, the narrowest."""
+    """(strata, ranges): one range for each different set of occupied bins, the narrowest."""
     before = np.concatenate([np.zeros((len(occupied), 1), np.intp), occupied.cumsum(axis=1)], 1)
     start, stop = before[:, FIRST], before[:, LAST]
     key = (start * (BINS + 1) + stop) * (BINS + 1)

@@ -6,16 +6,15 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from howsure.auditing.estimates import Estimate, Evidence
 from howsure.auditing.pictures import Pictures, Timeline
 from howsure.auditing.plan import Plan
-from howsure.auditing.results import Metric
-from howsure.auditing.stretches import Break
-from howsure.auditing.summaries import Sums, ratio
-from howsure.auditing.units import Units
-from howsure.auditing.verdict import Gaps
 from howsure.forecasts.base import Forecast
 from howsure.maths.types import Bools, Floats
+from howsure.stats.change_points import ChangePoint
+from howsure.stats.estimates import Estimate, Evidence, Metric
+from howsure.stats.summary import Sums, ratio
+from howsure.stats.units import Units
+from howsure.stats.verdict import Gaps
 
 Kind = TypeVar("Kind", bound=Forecast)
 
@@ -28,48 +27,48 @@ class Fault(NamedTuple):
     repairable: bool = False  # for a code that a repair usually does not help
 
 
-class Standard(NamedTuple):
-    """What a stream is held to: the tolerance, and its share of the false alarms."""
+class Criteria(NamedTuple):
+    """What a stratum is held to: the tolerance, and its share of the false alarms."""
 
     tolerance: float
     risk: float
 
 
 class Reading(ABC):
-    """The calibration of every stream of one track, read from its summary."""
+    """The calibration of every stratum of one track, read from its summary."""
 
     evidence: Evidence
     gaps: Gaps
     effective_rows: Floats
-    # Streams whose errors move together for some other reason than dependent outcomes.
+    # Strata whose errors move together for some other reason than dependent outcomes.
     drifts: Bools | None = None
     # The least inflation for a share of misses that is smaller than stated.
     calm: Floats | None = None
-    # Streams that fail for a fault in few rows, which the gap would dilute.
+    # Strata that fail for a fault in few rows, which the gap would dilute.
     fails_locally: Bools
 
     # One for each probe, where there is a time.
-    breaks: tuple[Break, ...] = ()
+    breaks: tuple[ChangePoint, ...] = ()
 
     @abstractmethod
-    def break_fault(self, stream: int, probe: int, broken: Break) -> Fault: ...
+    def break_fault(self, stratum: int, probe: int, broken: ChangePoint) -> Fault: ...
 
     def subject_of(self, check: int) -> str:
         """Words that tell which event a check is about, where there are several."""
         return ""
 
     @abstractmethod
-    def metrics(self, stream: int) -> dict[str, Metric]: ...
+    def metrics(self, stratum: int) -> dict[str, Metric]: ...
 
     @abstractmethod
-    def faults(self, stream: int) -> list[Fault]: ...
+    def faults(self, stratum: int) -> list[Fault]: ...
 
-    def hides_skill(self, stream: int) -> bool:
+    def hides_skill(self, stratum: int) -> bool:
         """Whether the forecasts tell outcomes apart, so that a repair could give them skill."""
         return False
 
     @abstractmethod
-    def pictures(self, stream: int, plan: Plan) -> Pictures: ...
+    def pictures(self, stratum: int, plan: Plan) -> Pictures: ...
 
     @property
     def dependent(self) -> bool:
@@ -92,7 +91,7 @@ class Lens(ABC, Generic[Kind]):
     ) -> Sums: ...
 
     @abstractmethod
-    def read(self, summary: Sums, background: Sums, standard: Standard) -> Reading: ...
+    def read(self, summary: Sums, background: Sums, criteria: Criteria) -> Reading: ...
 
 
 def skill_metrics(relative: Estimate, correction: Floats | float = 1.0) -> list[Metric | None]:
@@ -103,16 +102,16 @@ def skill_metrics(relative: Estimate, correction: Floats | float = 1.0) -> list[
 
 
 def timeline(
-    subject: str, plan: Plan, counted: Sums, stream: int, stated: Floats, excess: Floats
+    subject: str, plan: Plan, counted: Sums, stratum: int, stated: Floats, excess: Floats
 ) -> Timeline | None:
-    """From one stream's block totals of the stated rate, and of the observed less the stated."""
+    """From one stratum's block totals of the stated rate, and of the observed less the stated."""
     if plan.clock is None:
         return None
-    weight = counted["blocks"][stream]
+    weight = counted["blocks"][stratum]
     used = weight > 0
     start, end = plan.clock.spans()
     rate = stated[used] / weight[used]
-    cases = weight[used] * counted["weight"][stream] / counted["case", "ww"][stream]
+    cases = weight[used] * counted["weight"][stratum] / counted["case", "ww"][stratum]
     margin = 1.96 * np.sqrt(ratio(np.maximum(rate * (1 - rate), 0), cases))
     observed = rate + excess[used] / weight[used]
     return Timeline(subject, plan.calendar, start[used], end[used], rate, observed, margin)

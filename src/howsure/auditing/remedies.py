@@ -6,9 +6,9 @@ from typing import Any
 
 from howsure.auditing.reading import Fault
 from howsure.auditing.results import Finding
-from howsure.tables.layout import Layout
-from howsure.tables.roles import COLUMN_ROLES, Roles, flag
-from howsure.tables.sources import Table
+from howsure.data.schema import Schema
+from howsure.roles import COLUMN_ROLES, Roles, flag
+from howsure.tables.table import Table
 
 _REPAIRED = {
     "overconfident": "Until it is repaired, take it as less sure than it says.",
@@ -34,7 +34,7 @@ _OTHERS = {
 class Remedies:
     """Writes `fit` calls as the user called the audit: on files, on a frame, or on arrays."""
 
-    layout: Layout
+    schema: Schema
     table: Table | None
 
     def finding(self, fault: Fault, model: str | None) -> Finding:
@@ -45,9 +45,9 @@ class Remedies:
         return Finding(fault.code, fault.message, _REPAIRED[fault.code], self._fit(model))
 
     def _turning_round(self) -> str:
-        if self.layout.roles.classes:
+        if self.schema.roles.classes:
             return "Check that each column is named for the class that it is about."
-        if self.layout.roles.positive is not None:
+        if self.schema.roles.positive is not None:
             return "If it is the probability of the other label, give that one as --positive."
         return (
             "If it is the probability that the outcome is 0 (false, no), say so with --positive 0."
@@ -68,9 +68,9 @@ class Remedies:
 
     def _roles(self, model: str | None) -> Roles:
         """Of forecasters side by side, only this one's columns."""
-        own = [track for track in self.layout.tracks if model and track.model == model]
+        own = [track for track in self.schema.tracks if model and track.model == model]
         columns: dict[str, Any] = {
             role: tuple(track.columns[role][0] for track in own)
             for role in (own[0].columns if own else ())
         }
-        return replace(self.layout.roles, regime=None, **columns)
+        return replace(self.schema.roles, regime=None, **columns)

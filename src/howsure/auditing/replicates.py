@@ -6,17 +6,17 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from howsure.auditing.summaries import Sums, ratio, sum_by
-from howsure.auditing.units import Units
 from howsure.forecasts.base import Forecast
 from howsure.maths.types import Floats, Ints
+from howsure.stats.summary import Sums, ratio, sum_by
+from howsure.stats.units import Units
 
 # Replicates then differ from their mean by 10 points, as a root mean square.
 HIGH_DISAGREEMENT = 0.04
 
 
 def count_replicates(units: Units, replicate: Ints, count: int) -> Floats:
-    """(streams, replicates): the weight that each replicate has in each stream."""
+    """(strata, replicates): the weight that each replicate has in each stratum."""
     return units.totals(None, replicate, count)
 
 
@@ -38,13 +38,13 @@ def summarise_replicates(
     stated = np.column_stack(list(forecast.arrays.values())) + 0.0
     hashes = cases.hstack(pl.DataFrame(stated, orient="row")).hash_rows().to_numpy()
     summary = Sums(score=units.totals(deviation(score), replicate, count))
-    everyone = (weight > 0).sum(axis=1)[level.stream]
+    everyone = (weight > 0).sum(axis=1)[level.stratum]
     for name, chosen in (("common", rows == everyone), ("shared", rows > 1)):
         used = level.spread(chosen.astype(np.float64))
         fingerprints = np.zeros(weight.shape, dtype=np.uint64)
-        np.add.at(fingerprints, (units.stream, replicate), hashes * used.astype(np.uint64))
+        np.add.at(fingerprints, (units.stratum, replicate), hashes * used.astype(np.uint64))
         summary[name] = Sums(
-            cases=sum_by(level.stream, chosen.astype(np.float64), units.size),
+            cases=sum_by(level.stratum, chosen.astype(np.float64), units.size),
             weight=units.totals(used),
             fingerprints=fingerprints,
         )
@@ -55,7 +55,7 @@ def summarise_replicates(
 
 @dataclass(frozen=True)
 class Agreement:
-    """One stream's replicates over the cases compared. `disagreement` is D, where it is defined."""
+    """One stratum's replicates over the cases compared. `disagreement` is D, where it is defined."""
 
     replicates: int
     distinct: int
@@ -63,23 +63,23 @@ class Agreement:
     disagreement: float | None
 
     @classmethod
-    def of(cls, summary: Sums, weight: Floats, stream: int) -> Self | None:
+    def of(cls, summary: Sums, weight: Floats, stratum: int) -> Self | None:
         # The cases that all have; or, where a run is patchy or cut short, those that two have.
-        enough = 2 * summary["common"]["cases"][stream] >= summary["shared"]["cases"][stream]
+        enough = 2 * summary["common"]["cases"][stratum] >= summary["shared"]["cases"][stratum]
         summary = summary["common" if enough else "shared"]
-        present, cases = weight[stream] > 0, int(summary["cases"][stream])
+        present, cases = weight[stratum] > 0, int(summary["cases"][stratum])
         if present.sum() < 2 or not cases:
             return None
-        distinct = len(np.unique(summary["fingerprints"][stream, present]))
+        distinct = len(np.unique(summary["fingerprints"][stratum, present]))
         disagreement = None
         if "variance" in summary:
-            variance = summary["variance"][stream, 0] / summary["weight"][stream, 0]
+            variance = summary["variance"][stratum, 0] / summary["weight"][stratum, 0]
             disagreement = 4 * float(variance) if distinct > 1 else 0.0
         return cls(int(present.sum()), distinct, cases, disagreement)
 
 
 def replicate_variance(summary: Sums, weight: Floats) -> tuple[Floats, Floats]:
-    """What the luck of the replicates adds to the variance of each stream's score, and its df."""
+    """What the luck of the replicates adds to the variance of each stratum's score, and its df."""
     share = ratio(weight, weight.sum(axis=1, keepdims=True))
     count = ratio(1, (share**2).sum(axis=1))  # a replicate with few rows counts for less
     squares = ((share * ratio(summary["score"], weight)) ** 2).sum(axis=1)

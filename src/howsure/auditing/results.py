@@ -1,13 +1,13 @@
 """What an audit finds, as plain data."""
 
-import math
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from howsure.auditing.pictures import Pictures
-from howsure.tables.layout import Layout
+from howsure.data.schema import Schema
+from howsure.stats.estimates import Metric
+from howsure.stats.verdict import Verdict
 
-Verdict = Literal["pass", "fail", "unsure"]
 Group = dict[str, str | None]
 
 FORMAT = 1
@@ -19,23 +19,6 @@ MISCALIBRATION_CODES = (
     "biased",
     "reversed",
 )
-
-
-def json_number(value: float | None) -> float | str | None:
-    """Strict JSON has no infinity, so that is written as text."""
-    return value if value is None or math.isfinite(value) else str(value)
-
-
-@dataclass(frozen=True)
-class Metric:
-    """A figure with its 95% interval, where it has one."""
-
-    value: float
-    low: float | None = None
-    high: float | None = None
-
-    def to_dict(self) -> dict[str, Any]:
-        return {name: json_number(value) for name, value in vars(self).items()}
 
 
 @dataclass(frozen=True)
@@ -132,18 +115,18 @@ class Audit:
     results: tuple[Result, ...]
     comparisons: tuple[Comparison, ...]
     notes: tuple[str, ...]
-    layout: Layout
+    schema: Schema
     source: str
     level: float | None
     skipped: int
 
     @property
     def main_score(self) -> str:
-        return self.layout.forecast_type.main_score
+        return self.schema.forecast_type.main_score
 
     def to_dict(self) -> dict[str, Any]:
         """The report as strict JSON data."""
-        roles = self.layout.roles.given().items()
+        roles = self.schema.roles.given().items()
         return {
             "format": FORMAT,
             "kind": self.kind,

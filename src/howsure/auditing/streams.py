@@ -1,4 +1,4 @@
-"""Put together the result of each stream of one track."""
+"""Put together the result of each stratum of one track."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -19,14 +19,15 @@ from howsure.auditing.judging import (
 )
 from howsure.auditing.passes import Passes
 from howsure.auditing.pictures import Pictures
-from howsure.auditing.reading import Fault, Reading, Standard
-from howsure.auditing.reference import Familiarity, Reference
+from howsure.auditing.reading import Criteria, Fault, Reading
 from howsure.auditing.remedies import Remedies
 from howsure.auditing.replicates import Agreement, replicate_variance
-from howsure.auditing.results import Group, Metric, Result
-from howsure.auditing.summaries import Sums
+from howsure.auditing.results import Group, Result
+from howsure.data.schema import Track
 from howsure.forecasts.base import NumberForecast
-from howsure.tables.layout import Track
+from howsure.stats.estimates import Metric
+from howsure.stats.reference import Familiarity, Reference
+from howsure.stats.summary import Sums
 
 References = Callable[[Track, Group | None], dict[str, Reference]]
 
@@ -45,13 +46,13 @@ class TrackStreams:
     grouped: bool
     background: Sums
     summary: Sums
-    standard: Standard
+    criteria: Criteria
     remedies: Remedies
     references: References | None
 
     @cached_property
     def reading(self) -> Reading:
-        return self.passes.lens.read(self.summary, self.background, self.standard)
+        return self.passes.lens.read(self.summary, self.background, self.criteria)
 
     @cached_property
     def _scores(self) -> dict[str, list[Metric | None]]:
@@ -78,9 +79,11 @@ class TrackStreams:
     def results(self) -> Iterator[Result]:
         plan = self.passes.plan
         groups, words = plan.group_labels(self.grouped), EvidenceWords(plan)
-        for stream in map(int, np.flatnonzero(self.summary["counted"]["rows"])):
-            model, group = divmod(stream, len(groups))
-            yield self._result(stream, self.track.model or plan.models[model], groups[group], words)
+        for stratum in map(int, np.flatnonzero(self.summary["counted"]["rows"])):
+            model, group = divmod(stratum, len(groups))
+            yield self._result(
+                stratum, self.track.model or plan.models[model], groups[group], words
+            )
 
     def contenders(self) -> Iterator[Contender]:
         plan, halvings = self.passes.plan, self.reading.evidence.halvings
@@ -95,27 +98,27 @@ class TrackStreams:
             yield Contender(self.track.model or model or "", halvings[own], variance[own], df[own])
 
     def _result(
-        self, stream: int, model: str | None, group: Group | None, words: EvidenceWords
+        self, stratum: int, model: str | None, group: Group | None, words: EvidenceWords
     ) -> Result:
         reading, blank = self.reading, self.passes.lens.blank
         rows, units = (
-            int(self.summary["counted"]["rows"][stream]),
-            int(reading.evidence.units[stream]),
+            int(self.summary["counted"]["rows"][stratum]),
+            int(reading.evidence.units[stratum]),
         )
         metrics = {
-            name: m for name, each in self._scores.items() if (m := each[stream]) is not None
+            name: m for name, each in self._scores.items() if (m := each[stratum]) is not None
         }
-        metrics |= {"calibration_gap": reading.gaps.metric(stream), **reading.metrics(stream)}
-        level = self.passes.layout.level
+        metrics |= {"calibration_gap": reading.gaps.metric(stratum), **reading.metrics(stratum)}
+        level = self.passes.schema.level
         if isinstance(blank, NumberForecast) and blank.reachable(level) < level:
             metrics["coverage_reachable"] = Metric(blank.reachable(level))
 
         agreement = None
         if "replicates" in self.summary:
             agreement = Agreement.of(
-                self.summary["replicates"], self.background["replicates"], stream
+                self.summary["replicates"], self.background["replicates"], stratum
             )
-        familiarity = self._familiarity(stream, group)
+        familiarity = self._familiarity(stratum, group)
         three = (
             legs.aleatoric_leg(metrics),
             legs.epistemic_leg(agreement, blank.confidence is not None),
@@ -123,46 +126,46 @@ class TrackStreams:
         )
         metrics |= {leg.name: Metric(leg.value) for leg in three if leg.value is not None}
 
-        judged = judge(reading, stream, self.passes.layout)
-        judged = despite_lost(judged, reading, stream, self.background["lost"][stream])
-        unskilled = skill_faults(metrics.get("skill"), reading, stream, judged.faults)
+        judged = judge(reading, stratum, self.passes.schema)
+        judged = despite_lost(judged, reading, stratum, self.background["lost"][stratum])
+        unskilled = skill_faults(metrics.get("skill"), reading, stratum, judged.faults)
         faults = (
             judged.faults + unskilled if judged.verdict == "fail" else unskilled + judged.faults
         )
         faults += legs.replicate_faults(agreement, any(f.code == "overconfident" for f in faults))
         if familiarity is not None and familiarity.departure:
             faults.append(Fault("out-of-reference", familiarity.departure))
-        faults += judged.doubts + missing_faults(int(self.background["unlabelled"][stream]), rows)
-        effective = round(reading.effective_rows[stream])
-        drifts = reading.drifts is not None and bool(reading.drifts[stream])
+        faults += judged.doubts + missing_faults(int(self.background["unlabelled"][stratum]), rows)
+        effective = round(reading.effective_rows[stratum])
+        drifts = reading.drifts is not None and bool(reading.drifts[stratum])
         return Result(
             model=model,
             output=self.track.output,
             group=group,
             rows=rows,
-            skipped=int(self.background["skipped"][stream]),
+            skipped=int(self.background["skipped"][stratum]),
             effective_rows=effective,
             units=units,
-            evidence=words.say(reading.evidence, stream, effective) + _DRIFT * drifts,
+            evidence=words.say(reading.evidence, stratum, effective) + _DRIFT * drifts,
             verdict=judged.verdict,
-            tolerance=tolerance_of(reading, stream),
+            tolerance=tolerance_of(reading, stratum),
             rows_needed=judged.rows_needed,
             metrics=metrics,
             findings=tuple(self.remedies.finding(fault, self.track.model) for fault in faults),
             legs=three,
-            pictures=Pictures() if self.grouped else reading.pictures(stream, self.passes.plan),
+            pictures=Pictures() if self.grouped else reading.pictures(stratum, self.passes.plan),
         )
 
-    def _familiarity(self, stream: int, group: Group | None) -> Familiarity | None:
+    def _familiarity(self, stratum: int, group: Group | None) -> Familiarity | None:
         """Of several series, the one that departs, or else reads highest."""
         if self.references is None:
             return None
         plan = self.passes.plan
-        outputs = 1 if plan.layout.roles.regime else len(plan.layout.outputs)
+        outputs = 1 if plan.schema.roles.regime else len(plan.schema.outputs)
         looks = len(self._series) * plan.group_count(self.grouped) * outputs
         found = [
             familiarity
             for name, reference in self.references(self.track, group).items()
-            if (familiarity := reference.compare(self._series[name], stream, looks)) is not None
+            if (familiarity := reference.compare(self._series[name], stratum, looks)) is not None
         ]
         return max(found, key=lambda f: (f.departure is not None, f.value), default=None)

@@ -56,15 +56,15 @@ def command(
 
     The table needs the fit's forecast, model and by columns, and outcomes only with --adapt.
     """
+    from howsure.adaptive.replay import extend_adaptively, refuse_without_adapt
     from howsure.api.repair import load
-    from howsure.monitoring.adapting import extend_adaptively, refuse_without_adapt
+    from howsure.data.role_columns import role_cells
     from howsure.render.apply_text import apply_text
-    from howsure.repairs.applying import extend
+    from howsure.repairs.apply import extend
     from howsure.repairs.requests import Request
     from howsure.tables.options import ReadOptions
-    from howsure.tables.role_columns import role_cells
-    from howsure.tables.sources import open_table
-    from howsure.tables.writing import form_of, write_table
+    from howsure.tables.table import open_table
+    from howsure.tables.write import form_of, write_table
 
     check_outputs([files], [output], repair)
     form = form_of(output)
@@ -73,7 +73,7 @@ def command(
     request = Request.of(fitted, level, side, joint, quantile or (), sets, allow_empty)
     table = open_table(files, ReadOptions(**reading))
     if form == "parquet":
-        table.restore_types(role_cells(table, fitted.layout, time))
+        table.restore_types(role_cells(table, fitted.schema, time))
     notices: list[str] = []
     if adapt:
         extended, usage, notices = extend_adaptively(fitted, story, table, request, delay, time)

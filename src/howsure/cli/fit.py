@@ -42,7 +42,7 @@ def command(
     from howsure.api.fit import fit
     from howsure.render.fit_text import fit_text
     from howsure.render.terminal import wrap_command
-    from howsure.tables.roles import shell_word
+    from howsure.roles import shell_word
 
     if output == "-":
         raise InputError("A repair is saved to a file. Name one, such as -o repair.json.")
@@ -54,7 +54,7 @@ def command(
         repair.to_html(html_path)
     use = f"howsure apply {shell_word(output)} new.csv -o repaired.csv"
     lines = ["Saved. To use it on new forecasts:", *wrap_command(use, "  ")]
-    sys.stdout.write(fit_text(repair.fitted.layout, repair.story, notices=False))
+    sys.stdout.write(fit_text(repair.fitted.schema, repair.story, notices=False))
     sys.stdout.write("\n" + "\n".join(lines) + "\n")
 
 

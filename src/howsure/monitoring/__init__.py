@@ -1,1 +1,1 @@
-"""Periods, the alarm, and intervals that adapt."""
+"""Periods and alarms."""

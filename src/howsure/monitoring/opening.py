@@ -7,25 +7,26 @@ from typing import Any
 
 import numpy as np
 
+from howsure.data import names
+from howsure.data.cases import cells_for
+from howsure.data.from_arrays import table_for, table_of
+from howsure.data.opening import split_options
+from howsure.data.reference import is_array
+from howsure.data.resolve import resolve
+from howsure.data.schema import Schema
+from howsure.data.usual_names import fill_in
 from howsure.errors import InputError
 from howsure.forecasts.base import Spec
 from howsure.forecasts.point import Point
-from howsure.tables import names
-from howsure.tables.binding import cells_for
-from howsure.tables.from_arrays import table_for, table_of
-from howsure.tables.layout import Layout
-from howsure.tables.opening import split_options
-from howsure.tables.roles import COLUMN_ROLES, Roles
-from howsure.tables.series import is_array
-from howsure.tables.settling import settle
-from howsure.tables.sources import Table, open_table
-from howsure.tables.usual_names import fill_in
+from howsure.roles import COLUMN_ROLES, Roles
+from howsure.tables.table import Table, open_table
+from howsure.text import quoted
 
 _PLACING = ("model", "replicate", "case", "time", "regime")
 
 
-def open_log(data: Any, reference: Any, arguments: Mapping[str, Any]) -> tuple[Table, Layout]:
-    """The layout has no tracks where the log has a regime and no outcome."""
+def open_log(data: Any, reference: Any, arguments: Mapping[str, Any]) -> tuple[Table, Schema]:
+    """The schema has no tracks where the log has a regime and no outcome."""
     roles, options = split_options(arguments)
     arrays = data is None
     unlabelled = arrays and roles.get("outcome") is None and roles.get("regime") is not None
@@ -49,10 +50,10 @@ def open_log(data: Any, reference: Any, arguments: Mapping[str, Any]) -> tuple[T
             and all(_has(_opened(reference, table), name) for name in outcomes)
         ):
             return table, _regime_only(table, filled)
-    return table, settle(table, given)
+    return table, resolve(table, given)
 
 
-def open_reference(data: Any, log: Table, layout: Layout, arrays: bool) -> Table:
+def open_reference(data: Any, log: Table, schema: Schema, arrays: bool) -> Table:
     """Beside arrays, a dict is arrays by role. One array alone is the regime's values."""
     if data is None:
         raise InputError(
@@ -63,15 +64,15 @@ def open_reference(data: Any, log: Table, layout: Layout, arrays: bool) -> Table
         if arrays and isinstance(data, Mapping):
             if unknown := [role for role in data if role not in COLUMN_ROLES]:
                 raise InputError(f"{unknown[0]!r} is not a role. Name its arrays as the log's are.")
-            data = table_of(data)[0] if "outcome" in data else table_for(layout, data)
-        elif is_array(data) and layout.roles.regime:
-            data = table_for(layout, {"regime": data})
+            data = table_of(data)[0] if "outcome" in data else table_for(schema, data)
+        elif is_array(data) and schema.roles.regime:
+            data = table_for(schema, {"regime": data})
         return _opened(data, log)
 
 
-def holds_forecasts(reference: Table, layout: Layout) -> bool:
+def holds_forecasts(reference: Table, schema: Schema) -> bool:
     try:
-        cells_for(reference, layout, ["outcome"])
+        cells_for(reference, schema, ["outcome"])
     except InputError:
         return False
     return True
@@ -96,12 +97,12 @@ def _has(table: Table, name: str) -> bool:
         return False
 
 
-def _regime_only(table: Table, roles: Roles) -> Layout:
+def _regime_only(table: Table, roles: Roles) -> Schema:
     columns: dict[str, Any] = {
         role: tuple(column for name in roles.names(role) for column in names.expand(table, name))
         for role in _PLACING
         if roles.names(role)
     }
     if len(columns.get("time", ())) > 1:
-        raise InputError(f"--time takes one column, not {names.listed(columns['time'])}.")
-    return Layout(Point.kind, (), Spec(), Roles(where=roles.where, **columns))
+        raise InputError(f"--time takes one column, not {quoted(columns['time'])}.")
+    return Schema(Point.kind, (), Spec(), Roles(where=roles.where, **columns))

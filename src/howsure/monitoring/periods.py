@@ -11,8 +11,8 @@ from howsure.auditing.plan import times_of
 from howsure.errors import InputError
 from howsure.maths.types import Floats, Ints
 from howsure.monitoring.durations import DAY, Duration, Moment, moment_at
-from howsure.tables.parts import ROW
-from howsure.tables.sources import Table
+from howsure.tables.batches import ROW
+from howsure.tables.table import Table
 
 _MONDAY = 4 * DAY  # 5 January 1970
 _HORIZON = 250

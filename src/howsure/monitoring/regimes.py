@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from howsure.auditing.reference import Reference
-from howsure.auditing.summaries import Keyed, Sums, ratio
+from howsure.data.cases import Batch, TypedFrame, keys_of
+from howsure.data.dataset import Rows
+from howsure.data.reference import ReferenceRows
 from howsure.maths.types import Floats, Ints
 from howsure.monitoring.periods import Periods
 from howsure.monitoring.results import Regime
-from howsure.tables.binding import Batch, TypedFrame, keys_of
-from howsure.tables.rows import Rows
-from howsure.tables.series import ReferenceRows
+from howsure.stats.reference import Reference
+from howsure.stats.summary import Keyed, Sums, ratio
 
 # A fixed number, so that a period's flag does not change as the log grows.
 _LOOKS = 20
@@ -61,10 +61,10 @@ def follow_regimes(
     rows: Rows, reference: ReferenceRows, periods: Periods, as_of: float
 ) -> tuple[tuple[Regime, ...], float]:
     """Each regime column by period, and the latest time that has a value."""
-    layout, batches = rows.layout, rows.batches()
-    earlier = TypedFrame(reference.frame, reference.table.locate).regimes(layout)
-    names, regimes, last = layout.roles.names("regime"), [], -np.inf
-    for name, key, usual in zip(names, keys_of(layout, "regime"), earlier, strict=True):
+    schema, batches = rows.schema, rows.batches()
+    earlier = TypedFrame(reference.frame, reference.table.locate).regimes(schema)
+    names, regimes, last = schema.roles.names("regime"), [], -np.inf
+    for name, key, usual in zip(names, keys_of(schema, "regime"), earlier, strict=True):
         series = _Series(key, rows.case, periods, as_of)
         totals = batches.total(series.totals).frame()
         numbers, points, least, most = (

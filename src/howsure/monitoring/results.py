@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from howsure.auditing.results import Group, Verdict
+from howsure.auditing.results import Group
+from howsure.data.schema import Schema
 from howsure.maths.types import Floats, Ints
 from howsure.monitoring.durations import Moment
 from howsure.monitoring.periods import Periods
-from howsure.monitoring.terms import Term
-from howsure.tables.layout import Layout
+from howsure.monitoring.rates import Rate
+from howsure.stats.verdict import Verdict
 
 FORMAT = 1
 OK, ALARM, PROVISIONAL, NO_OUTCOMES, NOT_JUDGED = STATUSES = (
@@ -71,7 +72,7 @@ class Timeline:
     reason: str
     retired: bool
     alarms: tuple[Alarm, ...]
-    terms: tuple[Term, ...]
+    terms: tuple[Rate, ...]
     reference_periods: int
     tolerance: float | None
     gap_caught: float | None
@@ -142,7 +143,7 @@ class Watch:
     regimes: tuple[Regime, ...]
     notes: tuple[str, ...]
     reference_faults: tuple[str, ...]
-    layout: Layout
+    schema: Schema
     source: str
     periods: Periods
     delay: str | None
@@ -162,7 +163,7 @@ class Watch:
 
     def to_dict(self) -> dict[str, Any]:
         """The report as strict JSON data."""
-        roles, alarm = self.layout.roles.given().items(), self.alarm
+        roles, alarm = self.schema.roles.given().items(), self.alarm
         summary = (
             "model output group verdict reason reference_periods tolerance gap_caught caught_in"
         )

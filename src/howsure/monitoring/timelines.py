@@ -5,17 +5,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from howsure.auditing.results import Group, Verdict
-from howsure.auditing.summaries import ratio
-from howsure.auditing.words import counted, percent, rates
+from howsure.auditing.results import Group
 from howsure.maths.types import Floats, Ints
 from howsure.monitoring import results
-from howsure.monitoring.checks import ENOUGH_PERIODS, FEWEST_PERIODS, Checks, gaps_of, rates_of
+from howsure.monitoring.baseline import ENOUGH_PERIODS, FEWEST_PERIODS, Baseline, gaps_of, rates_of
 from howsure.monitoring.cusum import Chart, Episode, cusum, overlapping, tempered
 from howsure.monitoring.durations import moment_text
 from howsure.monitoring.periods import Periods, RowPeriods
 from howsure.monitoring.results import STATUSES, Alarm, Timeline
-from howsure.monitoring.tallies import Stream, StreamName
+from howsure.monitoring.totals import Series, SeriesName
+from howsure.stats.summary import ratio
+from howsure.stats.verdict import Verdict
+from howsure.text import counted, percent, rates
 
 # Gaps beyond the tolerance: the one whose delay is quoted, and the one that a pass rules out.
 _QUOTED_EXCESS = 0.07
@@ -37,7 +38,7 @@ class Present:
     periods: Periods
     provisional: int
     latest: int
-    idle: dict[StreamName, int]
+    idle: dict[SeriesName, int]
     by: tuple[str, ...]
 
 
@@ -46,10 +47,10 @@ class Judge:
 
     def __init__(
         self,
-        name: StreamName,
-        stream: Stream,
-        reference: Stream | None,
-        checks: Checks | None,
+        name: SeriesName,
+        stream: Series,
+        reference: Series | None,
+        checks: Baseline | None,
         present: Present,
     ) -> None:
         self.name, self.stream, self.checks, self.present = name, stream, checks, present
@@ -124,7 +125,7 @@ class Judge:
             "high": (met[:, 0] + stream.missing_weight) / everything,
         }
 
-    def _alarm(self, checks: Checks, episodes: list[Episode]) -> Alarm:
+    def _alarm(self, checks: Baseline, episodes: list[Episode]) -> Alarm:
         raised, cleared = _span(episodes)
         current = [episode for episode in episodes if episode.cleared is None] or episodes
         lead = max(current, key=lambda episode: (round(episode.strength, 6), -episode.check))
@@ -204,7 +205,7 @@ class Judge:
         return isinstance(self.present.periods, RowPeriods) and bool(self.stream.weight[-1])
 
 
-def _run(checks: Checks, gaps: Floats, weights: Floats) -> tuple[list[list[Episode]], Floats]:
+def _run(checks: Baseline, gaps: Floats, weights: Floats) -> tuple[list[list[Episode]], Floats]:
     spread, sides = np.sqrt(checks.noise.variance), checks.sides
     steps = tempered(weights * (gaps - checks.slack), checks.threshold, spread)
     most = _BURST_SHARE * checks.threshold + weights * np.maximum(gaps - _BURST_GAP, 0)

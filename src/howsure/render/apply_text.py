@@ -2,28 +2,28 @@
 
 from collections.abc import Iterator
 
-from howsure.auditing.words import counted, level_text
 from howsure.render.phrases import some
 from howsure.render.terminal import safe, wrap, wrap_command
 from howsure.repairs import audit_commands
-from howsure.repairs.applying import Usage
+from howsure.repairs.apply import Usage
 from howsure.repairs.outputs import ClassRepair, NumberRepair
 from howsure.repairs.requests import Request, unbounded_notice
-from howsure.tables.roles import Roles
-from howsure.tables.sources import Table
+from howsure.roles import Roles
+from howsure.tables.table import Table
+from howsure.text import counted, level_text
 
 
 def apply_text(
     usage: Usage, request: Request, table: Table, destination: str, rows: int, fold: bool
 ) -> str:
     """A command stays on one line, where a script can pick it up, unless told to `fold` it."""
-    layout = usage.fitted.layout
+    schema = usage.fitted.schema
     where = "standard output" if destination == "-" else destination
     lines = wrap(f"Wrote {counted(rows, 'row')} to {where}, with {_added(usage, request)}.")
     caveat, audits = _audits(usage, request, table)
     lines += wrap(caveat) if caveat else []
     if audits:
-        absent = audit_commands.lacking(table, audit_commands.outcome_columns(layout))
+        absent = audit_commands.lacking(table, audit_commands.outcome_columns(schema))
         later = f" once it has the outcomes, in {some(list(map(repr, absent)), ', ')}"
         lines += wrap(f"To audit it{later if absent else ''}:")
     for roles in audits:
@@ -35,7 +35,7 @@ def apply_text(
 
 
 def _added(usage: Usage, request: Request) -> str:
-    roles, level = usage.fitted.layout.roles, level_text(float(request.level))
+    roles, level = usage.fitted.schema.roles, level_text(float(request.level))
     if usage.fitted.family is not NumberRepair:
         given = "percentages" if roles.percent else "logits" if roles.logits else ""
         scale = f" (from 0 to 1, not {given})" if given else ""
@@ -48,10 +48,10 @@ def _added(usage: Usage, request: Request) -> str:
 
 def _audits(usage: Usage, request: Request, table: Table) -> tuple[str, list[Roles]]:
     """What must be said about auditing the new columns, and the roles of each audit."""
-    fitted, layout = usage.fitted, usage.fitted.layout
+    fitted, schema = usage.fitted, usage.fitted.schema
     if fitted.family is not NumberRepair:
-        return "", [audit_commands.probability_roles(layout, table)]
-    audits = [audit_commands.long_quantile_roles(layout, table)] if layout.long_form else []
+        return "", [audit_commands.probability_roles(schema, table)]
+    audits = [audit_commands.long_quantile_roles(schema, table)] if schema.long_form else []
     open_ends = list(_open_ends(usage))
     if request.joint and request.side != "both" and any(o != request.side for o in open_ends):
         return "An audit takes no joint bounds whose other end is infinite.", audits
@@ -62,7 +62,7 @@ def _audits(usage: Usage, request: Request, table: Table) -> tuple[str, list[Rol
     ]
     if infinite and all(infinite):
         return "Infinite intervals hold everything, so there is nothing to audit in them.", audits
-    audits += audit_commands.interval_roles(layout, table, request, finite_only=any(infinite))
+    audits += audit_commands.interval_roles(schema, table, request, finite_only=any(infinite))
     left_out = (
         "Some intervals are infinite. The audit leaves their rows out, and says nothing of them."
     )

@@ -8,12 +8,12 @@ from matplotlib.figure import Figure
 
 from howsure.auditing.pictures import Observed
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Result
-from howsure.auditing.words import level_text
 from howsure.render import overview_plots, phrases, result_plots
 from howsure.render.audit_order import leads, row_name, whole_and_groups
 from howsure.render.charts import Chart, Panel
 from howsure.render.overview_plots import MOST_LINES
 from howsure.render.phrases import result_name
+from howsure.text import level_text
 
 _Picture = TypeVar("_Picture")
 
@@ -86,7 +86,7 @@ def _panels(
 
 def _claims(audit: Audit, result: Result) -> Sequence[Observed]:
     """A joint band promises nothing exact of any one output."""
-    part_of_band = audit.layout.roles.joint and result.output not in (None, ALL_OUTPUTS)
+    part_of_band = audit.schema.roles.joint and result.output not in (None, ALL_OUTPUTS)
     return () if part_of_band else result.pictures.claims
 
 
@@ -96,7 +96,7 @@ def _quantile_claims(result: Result) -> Sequence[Observed]:
 
 
 def _dependent(audit: Audit) -> bool:
-    return bool(audit.layout.roles.time or audit.layout.roles.cluster)
+    return bool(audit.schema.roles.time or audit.schema.roles.cluster)
 
 
 def _intervals(audit: Audit) -> str:
@@ -110,7 +110,7 @@ def _side_by_side(audit: Audit, results: Sequence[Result], grouped: bool) -> Ite
     if len(results) < 2:
         return
     named = [(row_name(result), result) for result in results[:MOST_LINES]]
-    noun = "group" if grouped else "output" if len(audit.layout.outputs) > 1 else "model"
+    noun = "group" if grouped else "output" if len(audit.schema.outputs) > 1 else "model"
     caveat = _intervals(audit) + _left_out(len(results), "worst")
     yield Chart(
         f"{noun}s",
@@ -142,7 +142,7 @@ def _model_charts(audit: Audit, whole: Sequence[Result]) -> Iterator[Chart]:
     score = phrases.METRIC_NAMES[audit.main_score]
     splits, differences, most = [], [], 0
     pairs = [each for each in leads(audit) if each.group is None]
-    for output in audit.layout.outputs:
+    for output in audit.schema.outputs:
         name = output or ""
         own = [r for r in whole if r.output == output and "miscalibration" in r.metrics]
         if len(own) > 1:
@@ -192,7 +192,7 @@ def _context_charts(audit: Audit, results: Sequence[Result]) -> Iterator[Chart]:
         for name in [", ".join(filter(None, (result.model, f"example {row + 1}")))]
     ]
     caveat = "These are the first whole rows, as examples only."
-    if (outputs := len(audit.layout.outputs)) > result_plots.MOST_OUTPUTS:
+    if (outputs := len(audit.schema.outputs)) > result_plots.MOST_OUTPUTS:
         caveat += f" They show the first {result_plots.MOST_OUTPUTS} of {outputs:,} outputs."
     yield Chart(
         "profile",

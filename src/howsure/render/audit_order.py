@@ -13,7 +13,7 @@ def whole_and_groups(audit: Audit) -> tuple[list[Result], list[Result]]:
     """Models best first, or outputs in their own order; and groups, worst first."""
     whole = [result for result in audit.results if result.group is None]
     groups = phrases.worst_first([result for result in audit.results if result.group is not None])
-    return (whole if len(audit.layout.outputs) > 1 else phrases.ranked(audit, whole)), groups
+    return (whole if len(audit.schema.outputs) > 1 else phrases.ranked(audit, whole)), groups
 
 
 def row_name(result: Result) -> str:

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 from howsure.auditing.judging import points
 from howsure.auditing.results import ALL_OUTPUTS, MISCALIBRATION_CODES, Audit, Result
-from howsure.auditing.words import few_digits, percent
 from howsure.render import phrases
 from howsure.render.audit_charts import audit_charts
 from howsure.render.audit_order import ROUTINE_IN_GROUPS, whole_and_groups
 from howsure.render.audit_tables import audit_tables, name_cell
 from howsure.render.page import Cell, render
 from howsure.render.phrases import capital
+from howsure.text import few_digits, percent
 
 FINDING_TITLES = {
     "reversed": "Reversed",
@@ -77,7 +77,7 @@ def audit_page(audit: Audit) -> str:
         charts=audit_charts(audit),
         tables=list(audit_tables(audit)),
         tolerance=" to ".join(dict.fromkeys(map(points, (min(tolerances), max(tolerances))))),
-        roles=phrases.roles_used(audit.layout.roles),
+        roles=phrases.roles_used(audit.schema.roles),
         evidence=_told(evidence) if len(evidence) > 1 else [("", whole[0].evidence)],
         more_evidence=len(evidence) > _MOST_TOLD,
     )

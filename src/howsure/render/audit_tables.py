@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from howsure.auditing.results import ALL_OUTPUTS, Audit, Metric, Result
-from howsure.auditing.words import level_text
+from howsure.auditing.results import ALL_OUTPUTS, Audit, Result
 from howsure.render import phrases
 from howsure.render.audit_order import leads, row_name, whole_and_groups
 from howsure.render.page import Cell, Grid
 from howsure.render.phrases import capital, figure, interval, metric_name
 from howsure.render.terminal import shorten
+from howsure.stats.estimates import Metric
+from howsure.text import level_text
 
 MOST_ROWS = 40
 _MOST_LEGS = 8
@@ -42,7 +43,7 @@ def audit_tables(audit: Audit) -> Iterator[Grid]:
         yield _scores(audit, whole[0])
     else:
         title, noun = "Models, best first", "Model"
-        if len(audit.layout.outputs) > 1:
+        if len(audit.schema.outputs) > 1:
             title, noun = "Outputs", "Output"
             if len(whole) > MOST_ROWS:
                 title += ", worst first"
@@ -51,7 +52,7 @@ def audit_tables(audit: Audit) -> Iterator[Grid]:
         yield from _other_scores(audit, whole)
     yield from _comparisons(audit, grouped=False)
     if groups:
-        columns = name_cell(", ".join(audit.layout.roles.names("by"))).text
+        columns = name_cell(", ".join(audit.schema.roles.names("by"))).text
         yield _overview(audit, f"By {columns}, worst first", "Group", groups)
         yield from _comparisons(audit, grouped=True)
     yield from _legs([result for result in whole if result.legs])
@@ -141,7 +142,7 @@ def _other_scores(audit: Audit, results: Sequence[Result]) -> Iterator[Grid]:
 
 def _comparisons(audit: Audit, grouped: bool) -> Iterator[Grid]:
     found = [each for each in leads(audit) if (each.group is not None) == grouped]
-    placed = grouped or len(audit.layout.outputs) > 1
+    placed = grouped or len(audit.schema.outputs) > 1
     rows = [
         [
             name_cell(", ".join(filter(None, (each.output, phrases.group_name(each.group))))),

@@ -27,11 +27,11 @@ def audit_text(audit: Audit) -> str:
         sections.append(_scores(audit, whole[0]))
     else:
         title = "Models, best first" if audit.comparisons else "Models"
-        title = "Outputs" if len(audit.layout.outputs) > 1 else title
+        title = "Outputs" if len(audit.schema.outputs) > 1 else title
         sections.append(_overview(audit, title, whole))
     sections.append(_comparisons(audit, grouped=False))
     if groups:
-        title = f"By {', '.join(audit.layout.roles.names('by'))}, worst first"
+        title = f"By {', '.join(audit.schema.roles.names('by'))}, worst first"
         sections += [_overview(audit, title, groups), _comparisons(audit, grouped=True)]
     sections.append(["Evidence", *_shared(whole, [result.evidence for result in whole], "  ")])
     sections.append(_legs([result for result in whole if result.legs]))
@@ -41,7 +41,7 @@ def audit_text(audit: Audit) -> str:
 
 def _heading(audit: Audit) -> Iterator[str]:
     yield from wrap_flags(
-        phrases.roles_used(audit.layout.roles), f"{audit.verdict.upper()}  Roles: "
+        phrases.roles_used(audit.schema.roles), f"{audit.verdict.upper()}  Roles: "
     )
     yield from wrap(phrases.headline(audit))
 

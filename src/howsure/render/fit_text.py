@@ -2,25 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 
-from howsure.auditing.results import ALL_OUTPUTS, Metric
-from howsure.auditing.words import counted, level_text
+from howsure.auditing.results import ALL_OUTPUTS
+from howsure.data.schema import Schema
 from howsure.forecasts.base import NumberForecast, ProbabilityForecast
 from howsure.render import phrases
 from howsure.render.phrases import figure, interval
 from howsure.render.terminal import table, wrap, wrap_flags
 from howsure.repairs.story import Account, Story, Trial
-from howsure.tables.layout import Layout
+from howsure.stats.estimates import Metric
+from howsure.text import counted, level_text
 
 _MOST_SHOWN = 12
 _MOST_RISES = 4
 
 
-def fit_text(layout: Layout, story: Story, notices: bool = True) -> str:
+def fit_text(schema: Schema, story: Story, notices: bool = True) -> str:
     """Leave the `notices` out where they have just been shown as warnings."""
     accounts = story.accounts
     sections = [
-        [*wrap_flags(phrases.roles_used(layout.roles), "Roles: "), *_choices(accounts)],
-        list(_trials(layout, story)),
+        [*wrap_flags(phrases.roles_used(schema.roles), "Roles: "), *_choices(accounts)],
+        list(_trials(schema, story)),
         wrap(harm(story), "Warning: ") if harm(story) else [],
         _contests(accounts),
         wrap(story.guarantee, "Warning: " * story.failed) if story.guarantee else [],
@@ -68,7 +69,7 @@ def _choices(accounts: Sequence[Account]) -> Iterator[str]:
     yield from _more(len(accounts))
 
 
-def _trials(layout: Layout, story: Story) -> Iterator[str]:
+def _trials(schema: Schema, story: Story) -> Iterator[str]:
     trials = story.trials
     if not trials:
         yield from wrap(story.held_out)
@@ -85,17 +86,17 @@ def _trials(layout: Layout, story: Story) -> Iterator[str]:
         for change in trial.changes:
             name = phrases.METRIC_NAMES.get(change.metric, change.metric)
             if change.metric == "coverage":
-                name += f", {level_text(layout.level)}"
+                name += f", {level_text(schema.level)}"
             rows.append([indent + name, *_cells(change.before), *_cells(change.after)])
         # A number's verdicts are on different claims: its whole distribution, and one interval.
-        if alone and issubclass(layout.forecast_type, ProbabilityForecast):
+        if alone and issubclass(schema.forecast_type, ProbabilityForecast):
             rows.append([indent + "verdict", trial.before or "", "", trial.after or "", ""])
     yield from table(rows, "<>>>>", indent="")
     yield from _more(len(trials))
     yield from wrap(story.held_out, "  ")
-    blank = layout.blank()
-    if isinstance(blank, NumberForecast) and blank.reachable(layout.level) < layout.level:
-        most = level_text(blank.reachable(layout.level))
+    blank = schema.blank()
+    if isinstance(blank, NumberForecast) and blank.reachable(schema.level) < schema.level:
+        most = level_text(blank.reachable(schema.level))
         yield from wrap(f"Before, so few members could cover {most} even if right.", "  ")
     if any(trial.after is None for trial in shown):
         yield from wrap("Without them, there were too few rows for a finite interval.", "  ")

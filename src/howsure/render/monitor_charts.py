@@ -100,7 +100,7 @@ def _placer(watch: Watch, axes: Axes) -> Placer:
     periods = watch.periods
     if not periods.calendar:
         rows = isinstance(periods, RowPeriods)
-        axes.set_xlabel("row" if rows else canvas.label(watch.layout.roles.names("time")[0]))
+        axes.set_xlabel("row" if rows else canvas.label(watch.schema.roles.names("time")[0]))
         axes.locator_params(axis="x", nbins=5)
 
     def at(numbers: Ints, share: float) -> Any:

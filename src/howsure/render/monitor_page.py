@@ -36,7 +36,7 @@ def monitor_page(watch: Watch) -> str:
         tables=list(_tables(watch, wholes)),
         setting=phrases.setting(watch),
         sensitivity=phrases.sensitivity(wholes[0]) if wholes else "",
-        roles=roles_used(watch.layout.roles),
+        roles=roles_used(watch.schema.roles),
     )
 
 

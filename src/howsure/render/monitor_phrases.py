@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from howsure.auditing.results import ALL_OUTPUTS
-from howsure.auditing.summaries import ratio
-from howsure.auditing.words import counted, few_digits
 from howsure.maths.types import Floats, Ints
 from howsure.monitoring import results
 from howsure.monitoring.durations import Moment, moment_text
 from howsure.monitoring.periods import RowPeriods
 from howsure.monitoring.results import STATUSES, Alarm, Regime, Timeline, Watch
 from howsure.render.phrases import capital, group_name, some
+from howsure.stats.summary import ratio
+from howsure.text import counted, few_digits
 
 VERDICT_WORDS = {"pass": "No alarm", "fail": "Alarm", "unsure": "Unsure"}
 _VERDICT_ORDER = {"fail": 0, "unsure": 1, "pass": 2}

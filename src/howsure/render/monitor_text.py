@@ -18,7 +18,7 @@ def monitor_text(watch: Watch) -> str:
     word = phrases.VERDICT_WORDS[watch.verdict].upper()
     answer = (phrases.headline(watch), phrases.reason(watch), phrases.advice(watch))
     sections = [
-        wrap_flags(roles_used(watch.layout.roles), f"{word}  Roles: ")
+        wrap_flags(roles_used(watch.schema.roles), f"{word}  Roles: ")
         + wrap(" ".join(filter(None, answer))),
         _alarms(watch),
     ]
@@ -27,7 +27,7 @@ def monitor_text(watch: Watch) -> str:
         sections.append(_overview("Models and outputs", phrases.worst_first(wholes)))
     sections += [_periods(watch, each) for each in leading]
     if groups:
-        sections.append(_overview(f"By {', '.join(watch.layout.roles.names('by'))}", groups))
+        sections.append(_overview(f"By {', '.join(watch.schema.roles.names('by'))}", groups))
     sections += [_regime(watch, regime) for regime in watch.regimes]
     told = (phrases.setting(watch), *map(phrases.sensitivity, leading))
     sections.append(wrap(" ".join(filter(None, told))))

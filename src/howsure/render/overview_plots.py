@@ -7,10 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from howsure.auditing.results import Comparison, Metric, Result
+from howsure.auditing.results import Comparison, Result
 from howsure.render import canvas
 from howsure.render.canvas import BLUE, GREY, INK, SERIES, VERMILION, as_percent, label, panel
 from howsure.render.terminal import safe, width_of
+from howsure.stats.estimates import Metric
 
 MOST_LINES = 20
 # Colour, marker, fill and the width of its edge.

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from howsure.auditing.results import ALL_OUTPUTS, Audit, Comparison, Finding, Group, Metric, Result
-from howsure.auditing.words import level_text
+from howsure.auditing.results import ALL_OUTPUTS, Audit, Comparison, Finding, Group, Result
 from howsure.render.terminal import shorten
-from howsure.tables.roles import Roles
+from howsure.roles import Roles
+from howsure.stats.estimates import Metric
+from howsure.text import level_text
 
 METRIC_NAMES = {
     "brier": "Brier score",
@@ -146,7 +147,7 @@ def headline(audit: Audit) -> str:
     elif unskilled:
         told += f" No skill is shown for {some(list(map(result_name, unskilled)), '; ')}."
     rows = [result.rows for result in leading]
-    share = audit.skipped / (audit.skipped + (sum(rows) if audit.layout.roles.model else max(rows)))
+    share = audit.skipped / (audit.skipped + (sum(rows) if audit.schema.roles.model else max(rows)))
     return told + (f" {share:.0%} of the rows were skipped." if share >= _MANY_SKIPPED else "")
 
 

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from howsure.auditing.results import ALL_OUTPUTS, Audit, Metric, Result, Verdict
-from howsure.auditing.verdict import combined
-from howsure.auditing.words import level_text, percent
+from howsure.auditing.results import ALL_OUTPUTS, Audit, Result
+from howsure.data.schema import Schema
 from howsure.render import phrases
 from howsure.render.audit_charts import calibration_charts
 from howsure.render.audit_page import VERDICT_WORDS, topics
@@ -14,8 +13,10 @@ from howsure.render.charts import Chart
 from howsure.render.fit_text import harm, whose
 from howsure.render.page import Cell, Grid, render
 from howsure.render.phrases import capital, figure
-from howsure.repairs.story import Account, Check, Story, Trial
-from howsure.tables.layout import Layout
+from howsure.repairs.story import Account, HoldoutAudit, Story, Trial
+from howsure.stats.estimates import Metric
+from howsure.stats.verdict import Verdict, combined
+from howsure.text import level_text, percent
 
 _HEADLINES = {
     "pass": "Once repaired, the stated uncertainty can be trusted, on rows like these.",
@@ -28,7 +29,7 @@ _MOST_PAIRS = 4
 _MOST_LISTED = 12
 
 
-def repair_page(layout: Layout, story: Story, checks: Sequence[Check]) -> str:
+def repair_page(schema: Schema, story: Story, checks: Sequence[HoldoutAudit]) -> str:
     """Without `checks`, as for a loaded repair, there are figures but no pictures."""
     verdicts = [trial.after for trial in story.trials if trial.after]
     verdict: Verdict = combined(trial.after or "unsure" for trial in story.trials)
@@ -50,18 +51,18 @@ def repair_page(layout: Layout, story: Story, checks: Sequence[Check]) -> str:
         word=word,
         headline=headline,
         harm=worse,
-        tiles=_key_figures(layout, story.trials),
+        tiles=_key_figures(schema, story.trials),
         remaining=topics(
             [result for result in phrases.worst_first(after) if result.verdict == "fail"]
         ),
         charts=_before_and_after(checks),
         tables=[
-            *_trials(layout, story),
+            *_trials(schema, story),
             *_choices(story.accounts),
             *_contests(story.accounts),
         ],
-        level=level_text(layout.level) if any(map(_of_intervals, story.trials)) else "",
-        roles=phrases.roles_used(layout.roles),
+        level=level_text(schema.level) if any(map(_of_intervals, story.trials)) else "",
+        roles=phrases.roles_used(schema.roles),
     )
 
 
@@ -69,8 +70,8 @@ def _of_intervals(trial: Trial) -> bool:
     return any(change.metric == "coverage" for change in trial.changes)
 
 
-def _metric_name(layout: Layout, name: str) -> str:
-    at_level = f" at {level_text(layout.level)}" if name in ("coverage", "width") else ""
+def _metric_name(schema: Schema, name: str) -> str:
+    at_level = f" at {level_text(schema.level)}" if name in ("coverage", "width") else ""
     return capital(phrases.METRIC_NAMES.get(name, name)) + at_level
 
 
@@ -78,7 +79,7 @@ def _verdict(verdict: Verdict | None) -> Cell:
     return Cell(verdict or "", mark=verdict or "")
 
 
-def _key_figures(layout: Layout, trials: Sequence[Trial]) -> list[tuple[str, Cell]]:
+def _key_figures(schema: Schema, trials: Sequence[Trial]) -> list[tuple[str, Cell]]:
     if len(trials) != 1:
         judged = [trial for trial in trials if trial.after][:_MOST_LISTED]
         return [
@@ -95,7 +96,7 @@ def _key_figures(layout: Layout, trials: Sequence[Trial]) -> list[tuple[str, Cel
 
     return [
         (
-            _metric_name(layout, change.metric),
+            _metric_name(schema, change.metric),
             Cell(
                 shown(change.metric, change.after),
                 f"was {shown(change.metric, change.before)}" if change.before else "",
@@ -106,7 +107,7 @@ def _key_figures(layout: Layout, trials: Sequence[Trial]) -> list[tuple[str, Cel
     ]
 
 
-def _before_and_after(checks: Sequence[Check]) -> list[Chart]:
+def _before_and_after(checks: Sequence[HoldoutAudit]) -> list[Chart]:
     """The audit's own charts, with each output's two panels side by side."""
     pairs: dict[tuple[str | None, str | None], list[tuple[Audit, Result]]] = {}
     for check in checks:
@@ -139,7 +140,7 @@ def _left_out(count: int, shown: int) -> str:
     return f" These are the first {shown} of {count:,}; the saved repair has them all."
 
 
-def _trials(layout: Layout, story: Story) -> Iterator[Grid]:
+def _trials(schema: Schema, story: Story) -> Iterator[Grid]:
     # The result for all outputs together is the one not to lose.
     shown = sorted(story.trials, key=lambda trial: trial.output != ALL_OUTPUTS)[:_MOST_LISTED]
     alone = len(story.trials) == 1
@@ -150,7 +151,7 @@ def _trials(layout: Layout, story: Story) -> Iterator[Grid]:
         rows += [
             [
                 Cell(""),
-                Cell(_metric_name(layout, change.metric)),
+                Cell(_metric_name(schema, change.metric)),
                 metric_cell(change.before),
                 metric_cell(change.after),
             ][alone:]

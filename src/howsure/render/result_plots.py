@@ -9,9 +9,9 @@ from matplotlib.ticker import LogLocator
 
 from howsure.auditing.pictures import Observed, Profile, Reliability, SpreadAndError, Timeline
 from howsure.auditing.results import Leg
-from howsure.auditing.words import level_text
 from howsure.render import canvas
 from howsure.render.canvas import BAND, BLUE, GREY, INK, VERMILION, as_percent, label, panel
+from howsure.text import level_text
 
 MOST_OUTPUTS = 24
 _BAR = "#7fb0cf"

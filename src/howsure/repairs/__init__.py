@@ -1,1 +1,1 @@
-"""Repair methods, the held-out contest, the saved format and the two calibrators."""
+"""Choose, fit, apply and save a repair."""

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from howsure.data.schema import Schema, Track
 from howsure.repairs.columns import REPAIRED, bound_suffix, leading_columns, stem
 from howsure.repairs.requests import Request
-from howsure.tables.layout import Layout, Track
-from howsure.tables.roles import FORECAST_ROLES, LONG_ROLES, Roles, flag, shell_word
-from howsure.tables.sources import Table
+from howsure.roles import FORECAST_ROLES, LONG_ROLES, Roles, flag, shell_word
+from howsure.tables.table import Table
 
 
-def outcome_columns(layout: Layout) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name for track in layout.tracks for name in track.outcome))
+def outcome_columns(schema: Schema) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for track in schema.tracks for name in track.outcome))
 
 
 def lacking(table: Table, names: Sequence[str]) -> list[str]:
@@ -31,30 +31,30 @@ def audit_command(roles: Roles, table: Table, destination: str) -> str:
     return " ".join(["howsure audit", shell_word(path), *roles.flags(), *reading])
 
 
-def probability_roles(layout: Layout, table: Table) -> Roles:
-    if layout.roles.prob:
-        stems = [leading_columns(track)[0] for track in layout.tracks]
-        return _roles(layout, table, prob=_patterns(layout.tracks, stems, REPAIRED))
-    names = tuple(column + REPAIRED for column in leading_columns(layout.tracks[0]))
+def probability_roles(schema: Schema, table: Table) -> Roles:
+    if schema.roles.prob:
+        stems = [leading_columns(track)[0] for track in schema.tracks]
+        return _roles(schema, table, prob=_patterns(schema.tracks, stems, REPAIRED))
+    names = tuple(column + REPAIRED for column in leading_columns(schema.tracks[0]))
     alone = not fnmatch.filter(table.columns, "*" + REPAIRED)
-    return _roles(layout, table, classes=("*" + REPAIRED,) if alone else names)
+    return _roles(schema, table, classes=("*" + REPAIRED,) if alone else names)
 
 
-def long_quantile_roles(layout: Layout, table: Table) -> Roles:
-    value = (layout.roles.names("value")[0] + REPAIRED,)
-    return _roles(layout, table, quantile_level=layout.roles.quantile_level, value=value)
+def long_quantile_roles(schema: Schema, table: Table) -> Roles:
+    value = (schema.roles.names("value")[0] + REPAIRED,)
+    return _roles(schema, table, quantile_level=schema.roles.quantile_level, value=value)
 
 
 def interval_roles(
-    layout: Layout, table: Table, request: Request, finite_only: bool
+    schema: Schema, table: Table, request: Request, finite_only: bool
 ) -> list[Roles]:
     """With `finite_only`, rows with an infinite end are left out: an audit would refuse them."""
     suffix = bound_suffix(request)
     # Forecasters' intervals go side by side in one audit, and their quantiles do not.
-    models = dict.fromkeys(track.model for track in layout.tracks) if suffix else [None]
+    models = dict.fromkeys(track.model for track in schema.tracks) if suffix else [None]
     found = []
     for model in models:
-        tracks = [track for track in layout.tracks if model in (None, track.model)]
+        tracks = [track for track in schema.tracks if model in (None, track.model)]
         stems = [stem(track) for track in tracks]
         suffixes = {"quantiles": suffix} if suffix else {"lower": "_lower", "upper": "_upper"}
         roles: dict[str, Any] = {
@@ -64,22 +64,22 @@ def interval_roles(
             roles |= {"level": float(request.level), "joint": request.joint}
         columns = [name + ending for name in stems for ending in suffixes.values()]
         conditions = [f"abs({_sql(column)}) < 1e100" for column in columns if finite_only]
-        if layout.long_form:  # each of a forecast's rows repeats its interval
-            level = _sql(layout.roles.names("quantile_level")[0])
-            conditions.append(f"abs({level} - {layout.spec.levels[0]:f}) < 0.0000005")
-        found.append(_roles(layout, table, where=" and ".join(conditions) or None, **roles))
+        if schema.long_form:  # each of a forecast's rows repeats its interval
+            level = _sql(schema.roles.names("quantile_level")[0])
+            conditions.append(f"abs({level} - {schema.spec.levels[0]:f}) < 0.0000005")
+        found.append(_roles(schema, table, where=" and ".join(conditions) or None, **roles))
     return found
 
 
-def _roles(layout: Layout, table: Table, **forecast: Any) -> Roles:
+def _roles(schema: Schema, table: Table, **forecast: Any) -> Roles:
     roles: dict[str, Any] = dict.fromkeys(
         (*FORECAST_ROLES, *LONG_ROLES, "regime", "where", "level")
     )
     for role in ("replicate", "case", "time", "cluster", "weight"):
-        if lacking(table, layout.roles.names(role)):
+        if lacking(table, schema.roles.names(role)):
             roles[role] = None
-    roles |= {"outcome": outcome_columns(layout), "percent": False, "logits": False, "joint": False}
-    settled = replace(layout.roles, **roles | forecast)
+    roles |= {"outcome": outcome_columns(schema), "percent": False, "logits": False, "joint": False}
+    settled = replace(schema.roles, **roles | forecast)
     if settled.replicate and not (settled.case or settled.time):
         return replace(settled, replicate=())
     return settled

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from howsure.maths.conformal import Thresholds
-from howsure.repairs.fitted import Fitted, Part
+from howsure.repairs.model import Part, RepairModel
 from howsure.repairs.outputs import ClassRepair, NumberRepair
 
 
-def checksum(fitted: Fitted) -> int:
+def checksum(fitted: RepairModel) -> int:
     """The CRC-32 of every number that bears on a result. The order is part of the format."""
-    layout, total = fitted.layout, 0
-    roles = layout.roles
-    columns = sum(len(names) for track in layout.tracks for names in track.columns.values())
-    settings = (layout.level, roles.joint, roles.percent, roles.logits, columns)
-    stated: list[Any] = [settings, layout.spec.levels, fitted.limits]
+    schema, total = fitted.schema, 0
+    roles = schema.roles
+    columns = sum(len(names) for track in schema.tracks for names in track.columns.values())
+    settings = (schema.level, roles.joint, roles.percent, roles.logits, columns)
+    stated: list[Any] = [settings, schema.spec.levels, fitted.limits]
     for numbers in (*stated, *(each for part in fitted.parts for each in _numbers(part))):
         # Adding 0 turns −0 into 0, which some JSON tools do as well.
         total = zlib.crc32((np.ravel(numbers) + 0.0).astype("<f8").tobytes(), total)

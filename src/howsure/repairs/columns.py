@@ -6,21 +6,21 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
+from howsure.data.schema import Track
 from howsure.maths.types import Bools, Floats
 from howsure.repairs.outputs import ClassRepair, EventRepair, NumberRepair
-from howsure.repairs.placement import Placement
+from howsure.repairs.repaired import Repaired
 from howsure.repairs.requests import Request
-from howsure.tables.layout import Track
 
 REPAIRED = "_repaired"
 SET_COLUMN = "prediction_set"
 _SEPARATOR = "|"
 
 
-def added_columns(placement: Placement, request: Request) -> pl.DataFrame:
+def added_columns(repaired: Repaired, request: Request) -> pl.DataFrame:
     """A frame with a row for each of the batch's, and nulls where there is no answer."""
     columns = {EventRepair: _for_events, ClassRepair: _for_classes, NumberRepair: _for_numbers}
-    return pl.DataFrame(list(columns[placement.fitted.family](placement, request)))
+    return pl.DataFrame(list(columns[repaired.fitted.family](repaired, request)))
 
 
 def numbers(name: str, values: Floats) -> pl.Series:
@@ -36,17 +36,17 @@ def stem(track: Track) -> str:
     return track.outcome[0] if track.model is None else leading_columns(track)[0]
 
 
-def _for_events(placement: Placement, request: Request) -> Iterator[pl.Series]:
-    for index, track in enumerate(placement.fitted.layout.tracks):
-        yield numbers(leading_columns(track)[0] + REPAIRED, placement.probabilities(index))
+def _for_events(repaired: Repaired, request: Request) -> Iterator[pl.Series]:
+    for index, track in enumerate(repaired.fitted.schema.tracks):
+        yield numbers(leading_columns(track)[0] + REPAIRED, repaired.probabilities(index))
 
 
-def _for_classes(placement: Placement, request: Request) -> Iterator[pl.Series]:
-    layout, probs = placement.fitted.layout, placement.probabilities(0)
-    for column, values in zip(leading_columns(layout.tracks[0]), probs.T, strict=True):
+def _for_classes(repaired: Repaired, request: Request) -> Iterator[pl.Series]:
+    schema, probs = repaired.fitted.schema, repaired.probabilities(0)
+    for column, values in zip(leading_columns(schema.tracks[0]), probs.T, strict=True):
         yield numbers(column + REPAIRED, values)
-    sets = placement.sets(request.level, request.rule, request.allow_empty)
-    text = _as_text(sets, layout.spec.labels)
+    sets = repaired.sets(request.level, request.rule, request.allow_empty)
+    text = _as_text(sets, schema.spec.labels)
     yield text.set(pl.Series(np.isnan(probs[:, 0])), None).alias(SET_COLUMN)
 
 
@@ -71,18 +71,16 @@ def bound_suffix(request: Request) -> str | None:
     return f"_bound_q{np.format_float_positional(float(level))}"
 
 
-def _for_numbers(placement: Placement, request: Request) -> Iterator[pl.Series]:
-    for index, track in enumerate(placement.fitted.layout.tracks):
+def _for_numbers(repaired: Repaired, request: Request) -> Iterator[pl.Series]:
+    for index, track in enumerate(repaired.fitted.schema.tracks):
         name = stem(track)
-        median, lower, upper = placement.intervals(
-            index, request.level, request.side, request.joint
-        )
+        median, lower, upper = repaired.intervals(index, request.level, request.side, request.joint)
         yield numbers(f"{name}_lower", lower)
         yield numbers(f"{name}_median", median)
         yield numbers(f"{name}_upper", upper)
         if suffix := bound_suffix(request):
             yield numbers(name + suffix, upper if request.side == "upper" else lower)
         if request.quantiles:
-            values = placement.quantiles(index, np.array(request.quantiles))
+            values = repaired.quantiles(index, np.array(request.quantiles))
             for level, column in zip(request.quantiles, values.T, strict=True):
                 yield numbers(f"{name}_q{np.format_float_positional(level)}", column)

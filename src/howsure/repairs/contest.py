@@ -1,4 +1,4 @@
-"""Score each method on rows that it was not fitted on. The first entrant wins unless beaten."""
+"""Score each method on rows that it was not fitted on. The first candidate wins unless beaten."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from howsure.maths.types import Bools, Floats
+from howsure.repairs.methods.base import Candidate, Method
 from howsure.repairs.sample import Sample
-from howsure.repairs.splitting import places
-from howsure.repairs.steps import Entrant, Step
+from howsure.repairs.split import places
 
 _FOLDS = 4
 _LATER_FOLDS = (0.4, 0.6, 0.8)
@@ -21,7 +21,7 @@ _MOST_ROWS, _MOST_VALUES = 50_000, 3_000_000
 
 @dataclass(frozen=True)
 class Entry:
-    """`gain` is over the first entrant; it is taken as real where it exceeds `noise`."""
+    """`gain` is over the first candidate; it is taken as real where it exceeds `noise`."""
 
     method: str
     score: float
@@ -37,40 +37,42 @@ class Contest:
 
     @property
     def winner(self) -> int:
-        """The best score, once any gain shows that the first entrant can be improved on."""
+        """The best score, once any gain shows that the first candidate can be improved on."""
         if not any(entry.gain > entry.noise for entry in self.entries):
             return 0
         return min(range(len(self.entries)), key=lambda index: self.entries[index].score)
 
 
 def run_contest(
-    entrants: Sequence[Entrant], sample: Sample[Any], place: Floats, timed: bool, level: float
+    candidates: Sequence[Candidate], sample: Sample[Any], place: Floats, timed: bool, level: float
 ) -> Contest | None:
     """None where the rows make too few independent blocks to tell a gain from noise."""
     from scipy.special import stdtrit
 
     kept = _thinned(sample, place)
     sample, place = sample[kept], places(place[kept])
-    folds = [(seen, unseen) for seen, unseen in _folds(place, timed) if seen.any() and unseen.any()]
+    folds = [(train, test) for train, test in _folds(place, timed) if train.any() and test.any()]
     scored = np.concatenate([np.empty(0, np.intp), *(np.flatnonzero(rows) for _, rows in folds)])
     blocks = (place[scored] * (_BLOCKS_OF_TIME if timed else _BLOCKS)).astype(np.intp)
     count = len(np.unique(blocks))
     if count < _FEWEST_BLOCKS:
         return None
-    pieces: list[list[Floats]] = [[] for _ in entrants]
-    implied = np.zeros(len(entrants))
+    pieces: list[list[Floats]] = [[] for _ in candidates]
+    implied = np.zeros(len(candidates))
     for rows in folds:
-        seen, unseen = (sample[part] for part in rows)
-        steps = [entrant.early(seen) for entrant in entrants]
+        train, test = (sample[part] for part in rows)
+        steps = [candidate.early(train) for candidate in candidates]
         for step, own in zip(steps, pieces, strict=True):
-            own.append(step.loss(seen, unseen, level))
-        implied += _implied_variances(steps, unseen.forecast) @ sample.counts[rows[1]]
+            own.append(step.loss(train, test, level))
+        implied += _implied_variances(steps, test.forecast) @ sample.counts[rows[1]]
     implied /= sample.counts[scored].sum() * sample[scored].cases
     share = sample.counts[scored] / sample.counts[scored].sum()
     first = np.concatenate(pieces[0])
     critical = stdtrit(count - 1, _CONFIDENCE)
     entries = []
-    for entrant, losses, least in zip(entrants, map(np.concatenate, pieces), implied, strict=True):
+    for candidate, losses, least in zip(
+        candidates, map(np.concatenate, pieces), implied, strict=True
+    ):
         score, to_beat = float(share @ losses), float(share @ first)
         gain, noise = 0.0 if score == to_beat else to_beat - score, 0.0
         if np.isfinite(score + to_beat):
@@ -78,11 +80,11 @@ def run_contest(
             variance = max(float(sums @ sums) * count / (count - 1), float(least))
             # Two routes to the same numbers differ by rounding, which is no gain.
             noise = float(critical * np.sqrt(variance)) + 1e-9 * to_beat
-        entries.append(Entry(entrant.name, score, gain, noise))
+        entries.append(Entry(candidate.name, score, gain, noise))
     return Contest(steps[0].loss_name, len(scored), tuple(entries))
 
 
-def _implied_variances(steps: Sequence[Step], forecast: Any) -> Floats:
+def _implied_variances(steps: Sequence[Method], forecast: Any) -> Floats:
     """(steps, rows): the variance of each step's gain over the first, if the first is right.
 
     Rows in which a rare event never happened show none of the risk of calling it rarer still.

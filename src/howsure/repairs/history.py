@@ -9,15 +9,16 @@ import numpy as np
 
 from howsure.auditing.placing import numbered
 from howsure.auditing.plan import no_usable_rows, placed, refuse_too_many, times_of
+from howsure.data.cases import Batch, keys_of
+from howsure.data.dataset import Rows as TableRows
+from howsure.data.groups import Groups, runs, tracks_of
+from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.forecasts.base import Forecast
 from howsure.maths.types import Bools, Floats, Ints
-from howsure.repairs.grouping import Coded, Key, runs, tracks_of
 from howsure.repairs.sample import Limits, Rows, Sample
-from howsure.tables.binding import Batch, keys_of
-from howsure.tables.layout import Layout
-from howsure.tables.parts import ROW
-from howsure.tables.rows import Rows as TableRows
+from howsure.tables.batches import ROW
+from howsure.text import Key
 
 _PER_ROW = ("rows", "weights", "case", "cluster", "time", "group", "place")
 
@@ -95,17 +96,17 @@ class History:
 
 def histories(batch: Batch, rows: TableRows, limits: tuple[Limits, ...]) -> Iterator[History]:
     """Each forecaster's rows that have a forecast, an outcome and a place among the evidence."""
-    frame, layout = batch.frame, rows.layout
-    for index in range(len(layout.tracks)):
+    frame, schema = batch.frame, rows.schema
+    for index in range(len(schema.tracks)):
         _refuse_outside(batch, rows, index, limits[index])
     known = placed(frame, rows.case)
     case = numbered(frame, rows.case) if rows.case else None
-    cluster = numbered(frame, ["cluster"]) if layout.roles.cluster else None
-    time = times_of(frame) if layout.roles.time else None
-    group, groups = _groups(batch, layout)
+    cluster = numbered(frame, ["cluster"]) if schema.roles.cluster else None
+    time = times_of(frame) if schema.roles.time else None
+    group, groups = _groups(batch, schema)
     found = False
-    for model, own in _forecasters(batch, layout).items():
-        tracks = tracks_of(layout, model)
+    for model, own in _forecasters(batch, schema).items():
+        tracks = tracks_of(schema, model)
         forecasts = tuple(batch.forecasts[index] for index in tracks)
         outcomes = tuple(batch.outcomes[index] for index in tracks)
         history = History(
@@ -120,11 +121,11 @@ def histories(batch: Batch, rows: TableRows, limits: tuple[Limits, ...]) -> Iter
         history = history if isinstance(own, slice) else history[own]
         usable = np.array([known[own] & _usable(history, i) for i in range(len(tracks))])
         if not usable.any(axis=1).all():
-            if layout.roles.model:
+            if schema.roles.model:
                 continue
-            some = usable.any() and layout.tracks[tracks[int(usable.any(axis=1).argmin())]].outcome
-            roles = replace(layout.roles, outcome=some or layout.roles.outcome)
-            raise no_usable_rows(replace(layout, roles=roles), model)
+            some = usable.any() and schema.tracks[tracks[int(usable.any(axis=1).argmin())]].outcome
+            roles = replace(schema.roles, outcome=some or schema.roles.outcome)
+            raise no_usable_rows(replace(schema, roles=roles), model)
         kept = np.asarray(usable.any(axis=0))
         history = history if kept.all() else history[kept]
         copied = history.case is not None and np.bincount(history.case).max() > 1
@@ -132,27 +133,27 @@ def histories(batch: Batch, rows: TableRows, limits: tuple[Limits, ...]) -> Iter
         found = True
         yield replace(history, complete=complete, case=history.case if copied else None)
     if not found:
-        raise no_usable_rows(layout)
+        raise no_usable_rows(schema)
 
 
 def _usable(history: History, output: int) -> Bools:
     return history.forecasts[output].present & ~np.isnan(history.outcomes[output])
 
 
-def _forecasters(batch: Batch, layout: Layout) -> dict[str | None, Ints | slice]:
-    if not layout.roles.model:
-        return dict.fromkeys((track.model for track in layout.tracks), slice(None))
-    found = Coded.of(batch.frame, ["model"]).rows()
+def _forecasters(batch: Batch, schema: Schema) -> dict[str | None, Ints | slice]:
+    if not schema.roles.model:
+        return dict.fromkeys((track.model for track in schema.tracks), slice(None))
+    found = Groups.of(batch.frame, ["model"]).rows()
     found.pop((None,), None)
-    refuse_too_many(layout, "model", len(found))
+    refuse_too_many(schema, "model", len(found))
     return {model: rows for (model,), rows in found.items()}
 
 
-def _groups(batch: Batch, layout: Layout) -> tuple[Ints | None, tuple[Key, ...]]:
-    if not layout.roles.by:
+def _groups(batch: Batch, schema: Schema) -> tuple[Ints | None, tuple[Key, ...]]:
+    if not schema.roles.by:
         return None, ()
-    keys, codes = Coded.of(batch.frame, keys_of(layout, "by"))
-    refuse_too_many(layout, "by", len(keys))
+    keys, codes = Groups.of(batch.frame, keys_of(schema, "by"))
+    refuse_too_many(schema, "by", len(keys))
     return codes, tuple(keys)
 
 
@@ -166,7 +167,7 @@ def _refuse_outside(batch: Batch, rows: TableRows, index: int, limits: Limits) -
     ):
         if len(at_fault := np.flatnonzero(beyond)[:3]):
             raise InputError(
-                f"The column {rows.layout.tracks[index].outcome[0]!r} holds "
+                f"The column {rows.schema.tracks[index].outcome[0]!r} holds "
                 f"{', '.join(f'{value:.10g}' for value in outcome[at_fault])} in "
                 f"{rows.locate(batch.frame[ROW].gather(at_fault).to_list())}, {name} {limit:g}. "
                 "Correct the limit, or leave these rows out with --where."

@@ -8,7 +8,7 @@ import numpy as np
 
 from howsure.maths.conformal import Thresholds
 from howsure.maths.types import Bools, Floats
-from howsure.repairs.margins import SIDES, Band, Margins, Side, reaching
+from howsure.repairs.conformal import SIDES, Band, ConformalThresholds, Side, reaching
 from howsure.repairs.sample import Sample
 
 _HIGH = Fraction(95, 100)
@@ -23,25 +23,25 @@ class Joint(NamedTuple):
 
     offsets: Floats
     scales: Floats
-    margins: Margins
+    margins: ConformalThresholds
 
     @classmethod
     def fit(cls, samples: Sequence[Sample[Any]], bands: Sequence[Band], held: Bools) -> Self:
         """The thresholds come from the `held` rows, and the scales from the others."""
-        seen = samples[0][~held]
+        train = samples[0][~held]
         offsets, scales = np.zeros(len(bands)), np.ones(len(bands))
         largest = {side: np.full(int(held.sum()), -np.inf) for side in SIDES}
         for index, (sample, band) in enumerate(zip(samples, bands, strict=True)):
             scores = band.scores(sample.outcome, sample.limits)
-            if len(seen):
+            if len(train):
                 width, unit = (band.upper - band.lower)[~held], band.unit[~held]
-                half = np.divide(width, 2 * unit, out=np.zeros(len(seen)), where=unit > 0)
-                offsets[index] = seen.mean(half)
-                scales[index] = _high(seen.thresholds(scores["both"][~held] + offsets[index]))
+                half = np.divide(width, 2 * unit, out=np.zeros(len(train)), where=unit > 0)
+                offsets[index] = train.mean(half)
+                scales[index] = _high(train.thresholds(scores["both"][~held] + offsets[index]))
             for side in SIDES:
                 scaled = reaching(-offsets[index], scales[index], scores[side][held])
                 np.maximum(largest[side], scaled, out=largest[side])
-        return cls(offsets, scales, Margins.fit(samples[0][held], largest))
+        return cls(offsets, scales, ConformalThresholds.fit(samples[0][held], largest))
 
     def at(self, output: int, level: Fraction, side: Side) -> tuple[float, float]:
         """The output's own threshold below its band, and the one above it."""

@@ -7,21 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from howsure.data.groups import runs
 from howsure.maths.conformal import LEVEL_STEPS, Thresholds, kept_ranks
 from howsure.maths.threads import map_chunks, map_threads
 from howsure.maths.types import Floats, Ints
-from howsure.repairs.fitted import Part
-from howsure.repairs.grouping import Key, runs
+from howsure.repairs.conformal import Band, ConformalThresholds
 from howsure.repairs.history import History
-from howsure.repairs.margins import Band, Margins
-from howsure.repairs.number_steps import CentredStep
+from howsure.repairs.methods.base import Method
+from howsure.repairs.model import Part
+from howsure.repairs.number_steps import LocationScaleMethod
 from howsure.repairs.outputs import NumberRepair
 from howsure.repairs.sample import KNOT_BINS
-from howsure.repairs.steps import Step
+from howsure.text import Key
 
 
-def suits(method: type[Step] | None, history: History) -> bool:
-    if method is None or not issubclass(method, CentredStep) or not method.one_band:
+def suits(method: type[Method] | None, history: History) -> bool:
+    if method is None or not issubclass(method, LocationScaleMethod) or not method.one_band:
         return False
     if history.group is None or len(history.forecasts) > 1:
         return False
@@ -74,7 +75,7 @@ def parts(method: Any, history: History, fewest: int) -> Iterator[tuple[Key | No
             continue
         step, n = method(own, reach), float(end - start)
         kept = slice(start, end) if n <= LEVEL_STEPS else kept_ranks(n) + (start - 1)
-        margins = Margins(*(Thresholds(n, side[kept]) for side in (both, upper, lower)))
+        margins = ConformalThresholds(*(Thresholds(n, side[kept]) for side in (both, upper, lower)))
         yield key, Part(history.model, key, (NumberRepair(step, step, (margins,)),))
 
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from howsure.auditing.words import level_text, percent
+from howsure.errors import require
 from howsure.forecasts.base import Claim, Forecast, Spec
 from howsure.forecasts.ensemble import Ensemble
 from howsure.forecasts.normal import Normal
@@ -16,9 +16,10 @@ from howsure.maths import scores
 from howsure.maths.conformal import exact_level
 from howsure.maths.residual_map import ResidualMap
 from howsure.maths.types import Floats
-from howsure.repairs.margins import Band, Margins, Side
+from howsure.repairs.conformal import Band, ConformalThresholds, Side
+from howsure.repairs.methods.base import Method, rising
 from howsure.repairs.sample import Sample
-from howsure.repairs.steps import Step, require, rising
+from howsure.text import level_text, percent
 
 Centred = Normal | Ensemble | Point
 
@@ -32,7 +33,7 @@ _WILD = 10
 
 
 @dataclass(frozen=True, eq=False)
-class NumberStep(Step):
+class NumberMethod(Method):
     """`per_side` gives each end of an interval a threshold of its own.
 
     With `one_band`, every fit of the method gives the same band, so all groups can share one.
@@ -58,36 +59,36 @@ class NumberStep(Step):
         """Standardised errors, whose ranks carry the dependence between outputs."""
 
     def interval_loss(
-        self, seen: Sample[Any], unseen: Sample[Any], base: Claim, level: Fraction
+        self, train: Sample[Any], test: Sample[Any], base: Claim, level: Fraction
     ) -> Floats:
-        """The interval score of the conformal interval, with thresholds from `seen`."""
-        found = self.band(seen.forecast, base).scores(seen.outcome, seen.limits)
-        below, above = Margins.fit(seen, found).at(level, "both", self.per_side)
-        ones = np.ones(len(unseen))
-        bounds = self.band(unseen.forecast, base).bounds(below * ones, above * ones, unseen.limits)
-        return scores.interval_score(*bounds, float(level), unseen.outcome)
+        """The interval score of the conformal interval, with thresholds from `train`."""
+        found = self.band(train.forecast, base).scores(train.outcome, train.limits)
+        below, above = ConformalThresholds.fit(train, found).at(level, "both", self.per_side)
+        ones = np.ones(len(test))
+        bounds = self.band(test.forecast, base).bounds(below * ones, above * ones, test.limits)
+        return scores.interval_score(*bounds, float(level), test.outcome)
 
 
 @dataclass(frozen=True, eq=False)
-class DistributionStep(NumberStep):
+class DistributionMethod(NumberMethod):
     """Its quantiles and its intervals come by different routes, so the contest scores both."""
 
     loss_name = "CRPS + interval loss"
 
-    def loss(self, seen: Sample[Any], unseen: Sample[Any], level: float) -> Floats:
+    def loss(self, train: Sample[Any], test: Sample[Any], level: float) -> Floats:
         from scipy.special import ndtri
 
-        values = unseen.limits.clip(self.values(unseen.forecast, ndtri(_SCORED_LEVELS)[None, :]))
-        crps = 2 * scores.pinball(values, _SCORED_LEVELS, unseen.outcome) @ np.diff(_EDGES)
-        scored = scored_level(seen, level)
-        interval = self.interval_loss(seen, unseen, Claim(*ends(float(scored))), scored)
+        values = test.limits.clip(self.values(test.forecast, ndtri(_SCORED_LEVELS)[None, :]))
+        crps = 2 * scores.pinball(values, _SCORED_LEVELS, test.outcome) @ np.diff(_EDGES)
+        scored = scored_level(train, level)
+        interval = self.interval_loss(train, test, Claim(*ends(float(scored))), scored)
         # That factor makes it the pinball loss of the two ends, which is on the CRPS's scale.
         return np.asarray(crps + float(1 - scored) / 2 * interval)
 
 
-def scored_level(seen: Sample[Any], level: float) -> Fraction:
+def scored_level(train: Sample[Any], level: float) -> Fraction:
     """A fold may be too small for a high level that the whole sample can reach."""
-    return min(exact_level(level), max(1 - Fraction(4, int(seen.cases) + 1), Fraction(1, 4)))
+    return min(exact_level(level), max(1 - Fraction(4, int(train.cases) + 1), Fraction(1, 4)))
 
 
 def ends(level: float) -> tuple[float, float]:
@@ -125,7 +126,7 @@ def spread_is_a_unit(sample: Sample[Centred]) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class CentredStep(DistributionStep):
+class LocationScaleMethod(DistributionMethod):
     """A centre and a unit for each row, and the map of the residuals in those terms."""
 
     knots: Floats

@@ -16,12 +16,12 @@ from howsure.forecasts.base import Claim, Forecast, Spec
 from howsure.forecasts.binary import Binary
 from howsure.forecasts.multiclass import Multiclass
 from howsure.maths.types import Bools
-from howsure.repairs.margins import Margins
-from howsure.repairs.number_steps import NumberStep
-from howsure.repairs.probability_steps import ClassStep, EventStep
+from howsure.repairs.conformal import ConformalThresholds
+from howsure.repairs.methods.base import Candidate, Method
+from howsure.repairs.number_steps import NumberMethod
+from howsure.repairs.probability_steps import ClassMethod, EventMethod
 from howsure.repairs.sample import Sample
 from howsure.repairs.sets import SetThresholds
-from howsure.repairs.steps import Entrant, Step
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,7 @@ class OutputRepair(ABC):
     from the pooled step. Under `fewest_cases`, a contest could show nothing.
     """
 
-    step: Step
+    step: Method
 
     conformal: ClassVar[bool] = True
     borrows: ClassVar[bool] = True
@@ -38,11 +38,11 @@ class OutputRepair(ABC):
 
     @classmethod
     @abstractmethod
-    def fit(cls, entrant: Entrant, sample: Sample[Any], held: Bools | None, spec: Spec) -> Self:
+    def fit(cls, candidate: Candidate, sample: Sample[Any], held: Bools | None, spec: Spec) -> Self:
         """The thresholds come from the `held` rows, or with None from all."""
 
     @property
-    def early(self) -> Step:
+    def early(self) -> Method:
         """The step that did not see the held-out rows."""
         return self.step
 
@@ -54,29 +54,29 @@ class OutputRepair(ABC):
 
 @dataclass(frozen=True, eq=False)
 class EventRepair(OutputRepair):
-    step: EventStep
+    step: EventMethod
 
     conformal = False
     fewest_cases = 30
 
     @classmethod
-    def fit(cls, entrant: Entrant, sample: Sample[Any], held: Bools | None, spec: Spec) -> Self:
-        return cls(entrant.final(sample))
+    def fit(cls, candidate: Candidate, sample: Sample[Any], held: Bools | None, spec: Spec) -> Self:
+        return cls(candidate.final(sample))
 
 
 @dataclass(frozen=True, eq=False)
 class ClassRepair(OutputRepair):
-    step: ClassStep
-    conformal_step: ClassStep
+    step: ClassMethod
+    conformal_step: ClassMethod
     thresholds: SetThresholds
 
     @classmethod
-    def fit(cls, entrant: Entrant, sample: Sample[Any], held: Bools | None, spec: Spec) -> Self:
-        step, early, unseen = _steps(entrant, sample, held)
-        return cls(step, early, SetThresholds.fit(unseen, early.probabilities(unseen.forecast)))
+    def fit(cls, candidate: Candidate, sample: Sample[Any], held: Bools | None, spec: Spec) -> Self:
+        step, early, test = _steps(candidate, sample, held)
+        return cls(step, early, SetThresholds.fit(test, early.probabilities(test.forecast)))
 
     @property
-    def early(self) -> ClassStep:
+    def early(self) -> ClassMethod:
         return self.conformal_step
 
     @property
@@ -88,30 +88,30 @@ class ClassRepair(OutputRepair):
 class NumberRepair(OutputRepair):
     """`margins` follows the step's bases."""
 
-    step: NumberStep
-    conformal_step: NumberStep
-    margins: tuple[Margins, ...]
+    step: NumberMethod
+    conformal_step: NumberMethod
+    margins: tuple[ConformalThresholds, ...]
 
     borrows = False
 
     @classmethod
-    def fit(cls, entrant: Entrant, sample: Sample[Any], held: Bools | None, spec: Spec) -> Self:
-        step, early, unseen = _steps(entrant, sample, held)
-        bands = (early.band(unseen.forecast, base) for base in early.bases(spec))
+    def fit(cls, candidate: Candidate, sample: Sample[Any], held: Bools | None, spec: Spec) -> Self:
+        step, early, test = _steps(candidate, sample, held)
+        bands = (early.band(test.forecast, base) for base in early.bases(spec))
         margins = (
-            Margins.fit(unseen, band.scores(unseen.outcome, unseen.limits)) for band in bands
+            ConformalThresholds.fit(test, band.scores(test.outcome, test.limits)) for band in bands
         )
         return cls(step, early, tuple(margins))
 
     @property
-    def early(self) -> NumberStep:
+    def early(self) -> NumberMethod:
         return self.conformal_step
 
     @property
     def cases(self) -> float:
         return self.margins[0].both.n
 
-    def margins_from(self, base: int) -> Margins:
+    def margins_from(self, base: int) -> ConformalThresholds:
         """A step with one band has the same thresholds whatever the base."""
         return self.margins[min(base, len(self.margins) - 1)]
 
@@ -131,15 +131,15 @@ def repair_for(kind: type[Forecast]) -> type[OutputRepair]:
 
 
 def _steps(
-    entrant: Entrant, sample: Sample[Any], held: Bools | None
+    candidate: Candidate, sample: Sample[Any], held: Bools | None
 ) -> tuple[Any, Any, Sample[Any]]:
     """The step from every row, the one for the thresholds, and the rows for the thresholds."""
-    step = entrant.final(sample)
-    if held is None or not entrant.learns:
+    step = candidate.final(sample)
+    if held is None or not candidate.learns:
         return step, step, sample if held is None else sample[held]
     if held.all():
         raise InputError(
-            f"--method {entrant.name} is fitted on some cases and takes its thresholds from the "
+            f"--method {candidate.name} is fitted on some cases and takes its thresholds from the "
             "others, and there are too few for both. Add rows, or use --method conformal."
         )
-    return step, entrant.early(sample[~held]), sample[held]
+    return step, candidate.early(sample[~held]), sample[held]

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from howsure.auditing.words import percent
+from howsure.errors import require
 from howsure.forecasts.base import Spec
 from howsure.forecasts.binary import Binary
 from howsure.forecasts.multiclass import Multiclass
 from howsure.maths.types import Floats
+from howsure.repairs.methods.base import Method
 from howsure.repairs.sample import Sample
-from howsure.repairs.steps import Step, require
+from howsure.text import percent
 
 # No fitted map comes nearer to 0 or 1, and in the contest a certain miss costs no more than this.
 NEAREST = 1e-15
@@ -24,16 +25,16 @@ def uncertain(prob: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class EventStep(Step):
+class EventMethod(Method):
     kinds = (Binary,)
     loss_name = "log loss"
 
     @abstractmethod
     def probabilities(self, forecast: Binary) -> Floats: ...
 
-    def loss(self, seen: Sample[Binary], unseen: Sample[Binary], level: float) -> Floats:
-        prob = self.probabilities(unseen.forecast)
-        return -np.log(uncertain(np.where(unseen.outcome == 1, prob, 1 - prob)))
+    def loss(self, train: Sample[Binary], test: Sample[Binary], level: float) -> Floats:
+        prob = self.probabilities(test.forecast)
+        return -np.log(uncertain(np.where(test.outcome == 1, prob, 1 - prob)))
 
     def possible_losses(self, forecast: Binary) -> Floats:
         prob = self.probabilities(forecast)
@@ -61,7 +62,7 @@ class EventStep(Step):
 
 
 @dataclass(frozen=True, eq=False)
-class LogitStep(EventStep):
+class LogitMethod(EventMethod):
     """Logits are held between `lowest` and `highest`, which stand in for 0 and for 1."""
 
     lowest: float
@@ -94,16 +95,16 @@ def _logits(forecast: Binary) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class ClassStep(Step):
+class ClassMethod(Method):
     kinds = (Multiclass,)
     loss_name = "log loss"
 
     @abstractmethod
     def probabilities(self, forecast: Multiclass) -> Floats: ...
 
-    def loss(self, seen: Sample[Multiclass], unseen: Sample[Multiclass], level: float) -> Floats:
-        probs = self.probabilities(unseen.forecast)
-        return -np.log(uncertain(probs[np.arange(len(probs)), unseen.outcome.astype(np.intp)]))
+    def loss(self, train: Sample[Multiclass], test: Sample[Multiclass], level: float) -> Floats:
+        probs = self.probabilities(test.forecast)
+        return -np.log(uncertain(probs[np.arange(len(probs)), test.outcome.astype(np.intp)]))
 
     def possible_losses(self, forecast: Multiclass) -> Floats:
         return -np.log(uncertain(self.probabilities(forecast)))
@@ -122,7 +123,7 @@ class ClassStep(Step):
 
 
 @dataclass(frozen=True, eq=False)
-class SoftmaxStep(ClassStep):
+class SoftmaxMethod(ClassMethod):
     """It maps centred logs of the probabilities, which count as `least` where they are lower."""
 
     least: float

@@ -5,14 +5,15 @@ from typing import Self
 
 import numpy as np
 
+from howsure.errors import require
 from howsure.forecasts.base import DEFAULT_LEVEL, Claim, Spec
 from howsure.forecasts.interval import Interval
 from howsure.forecasts.quantiles import Quantiles
 from howsure.maths.types import Floats
-from howsure.repairs.margins import Band
+from howsure.repairs.conformal import Band
 from howsure.repairs.number_steps import (
     USUAL_LEVELS,
-    NumberStep,
+    NumberMethod,
     coverage_fault,
     ends,
     nearest_base,
@@ -20,7 +21,6 @@ from howsure.repairs.number_steps import (
     standardised,
 )
 from howsure.repairs.sample import Sample
-from howsure.repairs.steps import require
 
 Stated = Quantiles | Interval
 
@@ -28,7 +28,7 @@ _EVEN_GRID = np.linspace(-3, 3, 25)
 
 
 @dataclass(frozen=True, eq=False)
-class QuantileStep(NumberStep):
+class QuantileMethod(NumberMethod):
     """Conformalised quantile regression (Romano, Patterson and Candès 2019).
 
     For the distribution, the stated quantiles are interpolated to the normal scores of `grid`,
@@ -77,9 +77,9 @@ class QuantileStep(NumberStep):
         low, middle, high = self.values(sample.forecast, np.array([[-1.0, 0.0, 1.0]])).T
         return standardised(sample.outcome - middle, high - low)
 
-    def loss(self, seen: Sample[Stated], unseen: Sample[Stated], level: float) -> Floats:
-        base = _base_for(seen.forecast, level)
-        return self.interval_loss(seen, unseen, base, scored_level(seen, level))
+    def loss(self, train: Sample[Stated], test: Sample[Stated], level: float) -> Floats:
+        base = _base_for(train.forecast, level)
+        return self.interval_loss(train, test, base, scored_level(train, level))
 
     def meaning(self, sample: Sample[Stated], level: float) -> str:
         base = _base_for(sample.forecast, level)

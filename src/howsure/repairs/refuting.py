@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from howsure.auditing.results import ALL_OUTPUTS
+from howsure.data.groups import tracks_of
 from howsure.maths.conformal import effective_count, exact_level
 from howsure.maths.types import Floats
-from howsure.repairs.fitted import Part
-from howsure.repairs.grouping import tracks_of
 from howsure.repairs.history import History
+from howsure.repairs.model import Part
 from howsure.repairs.outputs import NumberRepair
-from howsure.repairs.placement import Placement
-from howsure.repairs.splitting import places
+from howsure.repairs.repaired import Repaired
+from howsure.repairs.split import places
 from howsure.repairs.story import Shortfall
 
 _CHANCE = 0.01  # of any false warning in a fit, shared among its models, outputs and groups
@@ -33,18 +33,18 @@ class _Claim(NamedTuple):
         return part.joint[0].margins.both.n if joint else part.outputs[self.output or 0].cases
 
 
-def shortfalls(placement: Placement, unseen: History) -> Iterator[Shortfall]:
-    """Of all the rows, and of each group with its own repair. `placement` is of those rows."""
-    fitted, model = placement.fitted, unseen.model
+def shortfalls(repaired: Repaired, test: History) -> Iterator[Shortfall]:
+    """Of all the rows, and of each group with its own repair. `repaired` is of those rows."""
+    fitted, model = repaired.fitted, test.model
     if not fitted.family.conformal:
         return
-    assert unseen.place is not None
-    weights = np.ones(len(unseen)) if unseen.weights is None else unseen.weights
-    parts = [(fitted.by_key[model, None], np.arange(len(unseen)))]
-    for index, key in enumerate(unseen.groups):
+    assert test.place is not None
+    weights = np.ones(len(test)) if test.weights is None else test.weights
+    parts = [(fitted.by_key[model, None], np.arange(len(test)))]
+    for index, key in enumerate(test.groups):
         if (model, key) in fitted.by_key:
-            parts.append((fitted.by_key[model, key], np.flatnonzero(unseen.group == index)))
-    claims, stated = list(_claims(placement, model)), 1 - fitted.layout.level
+            parts.append((fitted.by_key[model, key], np.flatnonzero(test.group == index)))
+    claims, stated = list(_claims(repaired, model)), 1 - fitted.schema.level
     bar = _CHANCE / (len(fitted.models) * len(claims))
     for claim in claims:
         for part, rows in parts:
@@ -53,22 +53,22 @@ def shortfalls(placement: Placement, unseen: History) -> Iterator[Shortfall]:
             missed, share = claim.missed[own], weights[own] / weights[own].sum()
             if (rate := float(share @ missed)) <= _SLACK * stated:
                 continue
-            chance = _chance(missed, share, unseen.place[own], claim.cases(part), stated)
+            chance = _chance(missed, share, test.place[own], claim.cases(part), stated)
             if chance < bar / (1 if part.group is None else len(parts) - 1):
                 yield Shortfall(model, claim.name, part.group, 1 - rate)
 
 
-def _claims(placement: Placement, model: str | None) -> Iterator[_Claim]:
-    layout, outcomes = placement.fitted.layout, placement.batch.outcomes
-    level, tracks = exact_level(layout.level), tracks_of(layout, model)
-    if placement.fitted.family is not NumberRepair:
-        sets = placement.sets(level, "smallest", allow_empty=False)
+def _claims(repaired: Repaired, model: str | None) -> Iterator[_Claim]:
+    schema, outcomes = repaired.fitted.schema, repaired.batch.outcomes
+    level, tracks = exact_level(schema.level), tracks_of(schema, model)
+    if repaired.fitted.family is not NumberRepair:
+        sets = repaired.sets(level, "smallest", allow_empty=False)
         held = sets[np.arange(len(sets)), outcomes[0].astype(np.intp)]
         yield _Claim(None, 0, np.where(held, 0.0, 1.0))
         return
-    joint, missed = layout.roles.joint and len(tracks) > 1, []
+    joint, missed = schema.roles.joint and len(tracks) > 1, []
     for track in tracks:
-        lower, upper = placement.bands(track, level, joint=joint).bounds()
+        lower, upper = repaired.bands(track, level, joint=joint).bounds()
         outcome = outcomes[track]
         known = ~np.isnan(lower) & ~np.isnan(outcome)
         missed.append(np.where(known, (outcome < lower) | (outcome > upper), np.nan))
@@ -76,7 +76,7 @@ def _claims(placement: Placement, model: str | None) -> Iterator[_Claim]:
         yield _Claim(ALL_OUTPUTS, None, np.max(missed, axis=0))
         return
     for output, track in enumerate(tracks):
-        yield _Claim(layout.tracks[track].output, output, missed[output])
+        yield _Claim(schema.tracks[track].output, output, missed[output])
 
 
 def _chance(missed: Floats, share: Floats, place: Floats, cases: float, stated: float) -> float:

@@ -9,18 +9,16 @@ from typing import Any, Self, cast
 import numpy as np
 
 from howsure.arrays import as_levels
-from howsure.auditing.words import counted, level_text
 from howsure.errors import InputError
 from howsure.limits import MAX_QUANTILE_LEVELS
 from howsure.maths.conformal import Thresholds, exact_level, rows_needed
-from howsure.repairs.fitted import Fitted, Part
-from howsure.repairs.grouping import Key, in_order
-from howsure.repairs.margins import SIDES, Side
+from howsure.repairs.conformal import SIDES, Side
+from howsure.repairs.model import Part, RepairModel
 from howsure.repairs.number_steps import nearest_base
 from howsure.repairs.outputs import ClassRepair, EventRepair, NumberRepair, OutputRepair
-from howsure.repairs.placement import parts_for
+from howsure.repairs.repaired import parts_for
 from howsure.repairs.sets import RULES, Rule
-from howsure.tables.names import listed
+from howsure.text import Key, counted, key_names, level_text
 
 _ABOUT: dict[type[OutputRepair], str] = {
     EventRepair: "the probability of an event",
@@ -41,7 +39,7 @@ class Request:
     @classmethod
     def of(
         cls,
-        fitted: Fitted,
+        fitted: RepairModel,
         level: Any = None,
         side: str = "both",
         joint: bool | None = None,
@@ -61,11 +59,11 @@ class Request:
         ):
             if given:
                 require_family(fitted, option, "Leave it out.", *families)
-        layout = fitted.layout
+        schema = fitted.schema
         return cls(
-            exact_level(layout.level if level is None else level),
+            exact_level(schema.level if level is None else level),
             cast(Side, _one_of(side, SIDES, "--side")),
-            bool(layout.roles.joint if joint is None else joint) and len(layout.outputs) > 1,
+            bool(schema.roles.joint if joint is None else joint) and len(schema.outputs) > 1,
             tuple(dict.fromkeys(levels)),
             cast(Rule, _one_of(rule, RULES, "--sets")),
             bool(allow_empty),
@@ -78,7 +76,9 @@ def quantile_levels(levels: Any) -> list[float]:
     return list(as_levels(levels, "levels").tolist())
 
 
-def require_family(fitted: Fitted, asked: str, remedy: str, *families: type[OutputRepair]) -> None:
+def require_family(
+    fitted: RepairModel, asked: str, remedy: str, *families: type[OutputRepair]
+) -> None:
     if fitted.family not in families:
         raise InputError(
             f"{asked} is for {' or '.join(_ABOUT[family] for family in families)}, and this "
@@ -92,14 +92,9 @@ def _one_of(value: object, choices: Sequence[str], option: str) -> str:
     return value
 
 
-def key_names(keys: Sequence[Key]) -> str:
-    names = [", ".join(value or "(empty)" for value in key) for key in sorted(keys, key=in_order)]
-    return listed(list(dict.fromkeys(names)), 5)
-
-
-def placement_notices(fitted: Fitted, census: Counter[Key]) -> Iterator[str]:
+def placement_notices(fitted: RepairModel, census: Counter[Key]) -> Iterator[str]:
     """Which rows have no repair of their own."""
-    roles = fitted.layout.roles
+    roles = fitted.schema.roles
     found = {key: parts_for(fitted, key) for key in census}
     if unknown := [key for key, parts in found.items() if not parts]:
         yield (
@@ -115,7 +110,7 @@ def placement_notices(fitted: Fitted, census: Counter[Key]) -> Iterator[str]:
         )
 
 
-def unbounded_notice(fitted: Fitted, request: Request, parts: Sequence[Part]) -> str | None:
+def unbounded_notice(fitted: RepairModel, request: Request, parts: Sequence[Part]) -> str | None:
     """Why some of these parts' intervals are infinite, or their sets hold a class regardless."""
     faults = list(_unbounded(fitted, request, parts))
     if not faults:
@@ -138,7 +133,7 @@ def unbounded_notice(fitted: Fitted, request: Request, parts: Sequence[Part]) ->
 
 
 def _unbounded(
-    fitted: Fitted, request: Request, parts: Sequence[Part]
+    fitted: RepairModel, request: Request, parts: Sequence[Part]
 ) -> Iterator[tuple[Part, float, Fraction]]:
     """Each infinite threshold's part, the cases behind it, and the level it was asked for."""
     level, side = request.level, request.side

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from howsure.data.cases import Batch, array_of, bind
+from howsure.data.dataset import Rows
 from howsure.maths.threads import map_threads
-from howsure.tables.binding import Batch, array_of, bind
-from howsure.tables.parts import ROW
-from howsure.tables.rows import Rows
+from howsure.tables.batches import ROW
 
 # Read at each use, so that a test can shrink them.
 MOST_ROWS = 2_000_000
@@ -18,19 +18,19 @@ MOST_VALUES = 40_000_000
 
 def fitted_rows(rows: Rows) -> tuple[Batch, int]:
     """The rows to fit on, which share no memory with the caller's, and how many there were."""
-    width = sum(len(names) for track in rows.layout.tracks for names in track.columns.values())
+    width = sum(len(names) for track in rows.schema.tracks for names in track.columns.values())
     most = min(MOST_ROWS, MOST_VALUES // width)
     total = rows.frames.total(len)
     frames = rows.frames
     if total > most:
-        check = partial(bind, layout=rows.layout, locate=rows.locate)
+        check = partial(bind, schema=rows.schema, locate=rows.locate)
         frames = frames.map(partial(_sampled, case=rows.case, share=most / total, check=check))
     frame = frames.collect()
     if not frame[ROW].is_sorted():
         frame = frame.sort(ROW)
     # The check on held-out rows runs later, when the caller's arrays may have changed.
     columns = map_threads(_own_copy, frame.get_columns())
-    return bind(pl.DataFrame(columns), rows.layout, rows.locate), total
+    return bind(pl.DataFrame(columns), rows.schema, rows.locate), total
 
 
 def _own_copy(column: pl.Series) -> pl.Series:

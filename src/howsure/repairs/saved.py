@@ -11,10 +11,9 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field, PrivateAttr, ValidationError, model_validator
 
-from howsure.errors import InputError
-from howsure.files import PathLike
-from howsure.repairs.checksum import checksum
-from howsure.repairs.documents import (
+from howsure.data.groups import tracks_of
+from howsure.data.schema import Schema
+from howsure.documents import (
     Document,
     Record,
     SavedDependence,
@@ -22,18 +21,19 @@ from howsure.repairs.documents import (
     load_document,
     save_document,
 )
-from howsure.repairs.fitted import Fitted, Part
-from howsure.repairs.grouping import tracks_of
+from howsure.errors import InputError, require
+from howsure.files import PathLike
+from howsure.repairs.checksum import checksum
+from howsure.repairs.conformal import ConformalThresholds
 from howsure.repairs.joint import Joint
-from howsure.repairs.margins import Margins
+from howsure.repairs.methods.base import Method
+from howsure.repairs.methods.registry import methods_for
+from howsure.repairs.model import Part, RepairModel
 from howsure.repairs.outputs import ClassRepair, EventRepair, NumberRepair, OutputRepair, repair_for
-from howsure.repairs.registry import methods_for
-from howsure.repairs.saved_layout import LayoutRecord
+from howsure.repairs.saved_schema import SchemaRecord
 from howsure.repairs.saved_story import StoryRecord
 from howsure.repairs.sets import SetThresholds
-from howsure.repairs.steps import Step, require
 from howsure.repairs.story import Story
-from howsure.tables.layout import Layout
 
 # A product of one parameter and any value in a table is then finite.
 _LARGEST = 1e200
@@ -44,13 +44,13 @@ class _StepRecord(Record):
     parameters: dict[str, float | list[float]]
 
     @classmethod
-    def of(cls, step: Step) -> Self:
+    def of(cls, step: Method) -> Self:
         values = {field.name: getattr(step, field.name) for field in fields(step)}
         listed = {name: np.asarray(value, np.float64).tolist() for name, value in values.items()}
         return cls(method=step.method, parameters=listed)
 
-    def step(self, layout: Layout) -> Any:
-        methods = methods_for(layout.forecast_type)
+    def step(self, schema: Schema) -> Any:
+        methods = methods_for(schema.forecast_type)
         require(self.method in methods, f"a method that this howsure has: {', '.join(methods)}")
         method, given = methods[self.method], self.parameters
         lone = {field.name: field.type is float for field in fields(method)}
@@ -60,7 +60,7 @@ class _StepRecord(Record):
         )
         require(all(_moderate(value) for value in given.values()), "parameters within ±1e200")
         step = method(**{k: v if lone[k] else np.array(v, np.float64) for k, v in given.items()})
-        step.check(layout.spec)
+        step.check(schema.spec)
         return step
 
 
@@ -70,15 +70,15 @@ class _MarginsRecord(Record):
     lower: SavedThresholds
 
     @classmethod
-    def of(cls, margins: Margins) -> Self:
+    def of(cls, margins: ConformalThresholds) -> Self:
         return cls(both=margins.both, upper=margins.upper, lower=margins.lower)
 
-    def margins(self, floor: bool, ceiling: bool) -> Margins:
+    def margins(self, floor: bool, ceiling: bool) -> ConformalThresholds:
         """A score is minus infinity only where a limit holds the outcome whatever the band."""
         require(self.both.n == self.upper.n == self.lower.n, "the same n for every side")
         for table, limited in ((self.both, False), (self.upper, floor), (self.lower, ceiling)):
             require(limited or (table.scores > -np.inf).all(), "no threshold of minus infinity")
-        return Margins(self.both, self.upper, self.lower)
+        return ConformalThresholds(self.both, self.upper, self.lower)
 
 
 class _SetsRecord(Record):
@@ -114,18 +114,18 @@ class _OutputRecord(Record):
             bands=[_MarginsRecord.of(each) for each in margins],
         )
 
-    def repair(self, layout: Layout, limited: tuple[bool, bool]) -> OutputRepair:
-        family, step = repair_for(layout.forecast_type), self.step.step(layout)
-        early = step if self.conformal_step is None else self.conformal_step.step(layout)
+    def repair(self, schema: Schema, limited: tuple[bool, bool]) -> OutputRepair:
+        family, step = repair_for(schema.forecast_type), self.step.step(schema)
+        early = step if self.conformal_step is None else self.conformal_step.step(schema)
         require(
             (early is not step) == (family.conformal and step.learns) and type(early) is type(step),
             "a conformal_step, of the same method, just where that method needs one",
         )
         require((self.sets is not None) == (family is ClassRepair), "sets for classes only")
-        bases = len(step.bases(layout.spec)) if family is NumberRepair else 0
+        bases = len(step.bases(schema.spec)) if family is NumberRepair else 0
         require(len(self.bands) == bases, f"{bases} bands for each output")
         if self.sets is not None:
-            return ClassRepair(step, early, self.sets.thresholds(len(layout.spec.labels)))
+            return ClassRepair(step, early, self.sets.thresholds(len(schema.spec.labels)))
         if self.bands:
             return NumberRepair(step, early, tuple(each.margins(*limited) for each in self.bands))
         return EventRepair(step)
@@ -168,16 +168,16 @@ class _PartRecord(Record):
             dependence=part.dependence,
         )
 
-    def part(self, empty: Fitted) -> Part:
-        layout = empty.layout
-        named = bool(layout.roles.model) or layout.tracks[0].model is not None
+    def part(self, empty: RepairModel) -> Part:
+        schema = empty.schema
+        named = bool(schema.roles.model) or schema.tracks[0].model is not None
         require((self.model is not None) == named, "a model in its parts just where it has several")
-        tracks = tracks_of(layout, self.model)
+        tracks = tracks_of(schema, self.model)
         require(0 < len(self.outputs) == len(tracks), "each output of a known model in each part")
-        by = len(layout.roles.names("by"))
+        by = len(schema.roles.names("by"))
         require(self.group is None or 0 < len(self.group) == by, "a group's value for each of by")
         outputs = tuple(
-            record.repair(layout, (limits.floor > -np.inf, limits.ceiling < np.inf))
+            record.repair(schema, (limits.floor > -np.inf, limits.ceiling < np.inf))
             for record, limits in zip(self.outputs, (empty.limits[i] for i in tracks), strict=True)
         )
         bases = max(len(each.bands) for each in self.outputs) if len(tracks) > 1 else 0
@@ -193,18 +193,18 @@ class _PartRecord(Record):
 class RepairDocument(Document):
     howsure: Literal["repair"] = "repair"
     format: int = Field(default=1, ge=1)
-    forecast: LayoutRecord
+    forecast: SchemaRecord
     story: StoryRecord
     parts: list[_PartRecord] = Field(min_length=1)
     checksum: int | None = None
 
-    _fitted: Fitted = PrivateAttr()
+    _fitted: RepairModel = PrivateAttr()
 
     @classmethod
-    def of(cls, fitted: Fitted, story: Story) -> Self:
+    def of(cls, fitted: RepairModel, story: Story) -> Self:
         try:
             return cls(
-                forecast=LayoutRecord.of(fitted.layout, fitted.limits),
+                forecast=SchemaRecord.of(fitted.schema, fitted.limits),
                 story=StoryRecord.of(story),
                 parts=[_PartRecord.of(part) for part in fitted.parts],
                 checksum=checksum(fitted),
@@ -216,16 +216,18 @@ class RepairDocument(Document):
             ) from None
 
     @property
-    def fitted(self) -> Fitted:
+    def fitted(self) -> RepairModel:
         return self._fitted
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        empty = Fitted(*self.forecast.layout_and_limits(), ())
-        fitted = Fitted(empty.layout, empty.limits, tuple(each.part(empty) for each in self.parts))
+        empty = RepairModel(*self.forecast.schema_and_limits(), ())
+        fitted = RepairModel(
+            empty.schema, empty.limits, tuple(each.part(empty) for each in self.parts)
+        )
         require(len(fitted.by_key) == len(fitted.parts), "one part for each model and group")
         models = {part.model for part in fitted.parts}
-        models |= {track.model for track in empty.layout.tracks if track.model is not None}
+        models |= {track.model for track in empty.schema.tracks if track.model is not None}
         require(len(fitted.pooled) == len(models), "a pooled part for each model")
         told = {account.model for account in self.story.accounts}
         require(told == models, "the same models in its story and its parts")
@@ -234,11 +236,11 @@ class RepairDocument(Document):
         return self
 
 
-def save_repair(path: PathLike, fitted: Fitted, story: Story) -> None:
+def save_repair(path: PathLike, fitted: RepairModel, story: Story) -> None:
     save_document(path, RepairDocument.of(fitted, story))
 
 
-def load_repair(path: PathLike) -> tuple[Fitted, Story]:
+def load_repair(path: PathLike) -> tuple[RepairModel, Story]:
     document = load_document(path, RepairDocument, "repair")
     return document.fitted, document.story.story()
 

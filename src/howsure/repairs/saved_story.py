@@ -5,10 +5,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from howsure.auditing.results import Metric
+from howsure.documents import Number, Record
 from howsure.repairs.contest import Contest, Entry
-from howsure.repairs.documents import Number, Record
 from howsure.repairs.story import Account, Change, Story, Trial
+from howsure.stats.estimates import Metric
 
 _Count = Annotated[int, Field(ge=0, le=2**53)]
 _Verdict = Literal["pass", "fail", "unsure"] | None

@@ -4,8 +4,10 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from howsure.auditing.results import Audit, Metric, Verdict
+from howsure.auditing.results import Audit
 from howsure.repairs.contest import Contest
+from howsure.stats.estimates import Metric
+from howsure.stats.verdict import Verdict
 
 FAILED = "The repair failed on"
 LAST_TIME = "Its last row is of"
@@ -97,7 +99,7 @@ class Shortfall(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Check:
+class HoldoutAudit:
     """One forecaster's audits on its held-out rows. They are not saved.
 
     `after` is of the repaired probabilities or interval, and `distribution` of a number's repaired

@@ -1,1 +1,1 @@
-"""Files and frames in and out; roles to typed forecasts."""
+"""Typed columns in and out of files and frames. Nothing here knows about roles."""

@@ -1,15 +1,45 @@
-"""One column of one part, as stored, with the means to refuse its values by line."""
+"""One column of one batch, as stored, with the means to refuse its values by file and line."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 from typing import NoReturn
 
 import polars as pl
 
 from howsure.errors import InputError
-from howsure.tables.extensions import from_bytes, unwrapped
-from howsure.tables.places import Locator, quoted
+from howsure.tables.formats.extensions import from_bytes, unwrapped
+from howsure.text import listed, quoted
+
+# A row number is (file << FILE_SHIFT) + line. In a Dask frame, whose partitions have unknown
+# lengths, it is (partition << PARTITION_SHIFT) + position.
+FILE_SHIFT = 44
+PARTITION_SHIFT = 28
+
+
+@dataclass(frozen=True)
+class Locator:
+    """Turns row numbers into words.
+
+    >>> Locator((("line", "a.csv"),))([3, 7, 9])
+    'lines 3, 7 and 9 of a.csv'
+    """
+
+    files: tuple[tuple[str, str], ...]  # what a row is called there, and the file's name
+    partitioned: bool = False
+
+    def __call__(self, row_ids: Sequence[int]) -> str:
+        shift = PARTITION_SHIFT if self.partitioned else FILE_SHIFT
+        phrases = []
+        for index, rows in groupby(sorted(set(map(int, row_ids))), lambda row: row >> shift):
+            unit, name = ("row", f"partition {index}") if self.partitioned else self.files[index]
+            numbers = [str(row - (index << shift)) for row in rows]
+            phrase = f"{unit}{'s' if len(numbers) > 1 else ''} {listed(numbers)}"
+            phrases.append(f"{phrase} of {name}" if name else phrase)
+        return listed(phrases)
+
 
 _ROWS_SHOWN = 3
 _IN_A_DAY = {"day": 1, "ms": 864 * 10**5, "us": 864 * 10**8, "ns": 864 * 10**11}

@@ -8,21 +8,21 @@ import polars as pl
 
 from howsure.errors import HowsureWarning, InputError
 from howsure.tables import labels
-from howsure.tables.cells import Cell, Choice, Event, Label, Number, Time
-from howsure.tables.column import Column, plain
+from howsure.tables.batches import ROW
+from howsure.tables.column import FILE_SHIFT, Column, Locator, plain
+from howsure.tables.column_types import Choice, ColumnType, Event, Label, Number, Time
+from howsure.tables.inference import Inference
 from howsure.tables.numbers import MISSING_LABELS, read_numbers
 from howsure.tables.options import ReadOptions
-from howsure.tables.parts import ROW
-from howsure.tables.places import FILE_SHIFT, Locator, quoted
-from howsure.tables.survey import Survey
 from howsure.tables.times import read_instants
+from howsure.text import quoted
 
 
 @dataclass(frozen=True)
 class Converter:
-    """Reads cells, given the survey of their whole columns. It is sent to Dask's workers."""
+    """Reads cells, given what was inferred from their whole columns. It is sent to Dask's workers."""
 
-    survey: Survey
+    inference: Inference
     options: ReadOptions
     locate: Locator
     numeric: frozenset[str]  # the columns that are stored as numbers
@@ -31,7 +31,7 @@ class Converter:
     one_type: bool  # whether a column is stored the same way in every part
     unsettled: frozenset[tuple[int, str]]  # by file, the columns that only --decimal can settle
 
-    def typed(self, cells: Mapping[str, Cell], frame: pl.DataFrame) -> pl.DataFrame:
+    def typed(self, cells: Mapping[str, ColumnType], frame: pl.DataFrame) -> pl.DataFrame:
         columns = {
             key: self.read(cell, self.column(frame, cell.column)) for key, cell in cells.items()
         }
@@ -40,7 +40,7 @@ class Converter:
     def column(self, frame: pl.DataFrame, name: str) -> Column:
         return Column(name, plain(frame[name]), frame[ROW], self.locate)
 
-    def read(self, cell: Cell, column: Column) -> pl.Series:
+    def read(self, cell: ColumnType, column: Column) -> pl.Series:
         match cell:
             case Number(percent=percent):
                 return read_numbers(column, self.decimal_mark(column), percent)
@@ -52,7 +52,7 @@ class Converter:
                 return read_numbers(column, self.decimal_mark(column))
             case Time():
                 stated = [self.options.dates] if self.options.dates else None
-                return read_instants(column, stated or self.survey.date_orders(column.name))
+                return read_instants(column, stated or self.inference.date_orders(column.name))
             case Event():
                 return labels.read_events(column, self._positives(cell))
             case Choice():
@@ -65,27 +65,30 @@ class Converter:
 
     def shown_marks(self, names: Iterable[str]) -> set[str | None]:
         """The marks of those columns of the first file whose values show one."""
-        marked = {name for file, name, _ in self.survey.marks if file == 0}
+        marked = {name for file, name, _ in self.inference.marks if file == 0}
         return {self._mark(0, name) for name in names if name in marked}
 
     def _mark(self, file: int, name: str) -> str | None:
         if (file, name) in self.unsettled:
             return self.options.decimal
-        return self.survey.decimal_mark(
+        return self.inference.decimal_mark(
             file, name, self.options.decimal, file in self.comma_files, file in self.grouping_files
         )
 
     def counts_time(self, name: str) -> bool:
         """Whether a column of times holds plain numbers, and not only ones like 20240131."""
-        if first := self.survey.first_of(name, "count", "time"):
+        if first := self.inference.first_of(name, "count", "time"):
             return first == "count"
-        return name in self.numeric and not self.survey.shows(name, "number")
+        return name in self.numeric and not self.inference.shows(name, "number")
 
-    def check_positives(self, cells: Iterable[Cell]) -> None:
+    def check_positives(self, cells: Iterable[ColumnType]) -> None:
         for cell in set(cells):
             if not isinstance(cell, Event) or cell.positive is None:
                 continue
-            seen, positives = self.survey.labels[cell.column], self._positives(cell) or frozenset()
+            seen, positives = (
+                self.inference.labels[cell.column],
+                self._positives(cell) or frozenset(),
+            )
             if seen and not positives:
                 raise InputError(
                     f"--positive is {cell.positive!r}, but column {cell.column!r} never holds "
@@ -111,4 +114,4 @@ class Converter:
     def _positives(self, cell: Event) -> frozenset[str] | None:
         if cell.positive is None:
             return None
-        return labels.spellings_of(cell.positive, self.survey.labels[cell.column])
+        return labels.spellings_of(cell.positive, self.inference.labels[cell.column])

@@ -8,7 +8,7 @@ import polars as pl
 
 from howsure.tables.column import Column
 from howsure.tables.numbers import MISSING_LABELS, TRUTH, parse_numbers, without_nan
-from howsure.tables.places import quoted
+from howsure.text import quoted
 
 _DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 # What writers make of a typed value, and the one spelling that it gets here.

@@ -6,10 +6,10 @@ from functools import partial
 import polars as pl
 
 from howsure.errors import InputError
-from howsure.tables.cells import Cell, Event, Number, Time
+from howsure.tables.batches import Batches
 from howsure.tables.column import Column
+from howsure.tables.column_types import ColumnType, Event, Number, Time
 from howsure.tables.conversion import Converter
-from howsure.tables.parts import Parts
 from howsure.tables.times import INSTANT
 
 Restorers = Mapping[str, Callable[[pl.DataFrame], pl.Series]]
@@ -22,7 +22,7 @@ _MORE_THAN_AN_INSTANT = r"[.,][0-9]{6}0*[1-9]|:[0-9]{2}[^-+]*[-+][0:]*[1-9]"
 
 
 def restoring(
-    converter: Converter, cells: Iterable[Cell], stored: Parts[pl.DataFrame]
+    converter: Converter, cells: Iterable[ColumnType], stored: Batches[pl.DataFrame]
 ) -> Restorers:
     """For each column, the first of its readers that loses nothing on any row."""
     readers: dict[str, tuple[_Reader, ...]] = {}

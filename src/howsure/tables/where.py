@@ -17,15 +17,15 @@ from typing import Any
 import polars as pl
 
 from howsure.errors import InputError
-from howsure.tables.cells import Time
 from howsure.tables.column import Column
+from howsure.tables.column_types import Time
 from howsure.tables.conversion import Converter
 from howsure.tables.labels import read_labels, spelled
 from howsure.tables.numbers import read_numbers
-from howsure.tables.places import first_line
 from howsure.tables.times import INSTANT, parse_instants
 from howsure.tables.where_functions import CHOOSERS, EXACT, FUNCTIONS, alike, compare, large
 from howsure.tables.where_syntax import NUMBER, Node, Parser, UnusableError, call, number
+from howsure.text import first_line
 
 _EQUALITIES = ("=", "!=", "<=>")
 _COMPARISONS: dict[str, Callable[[Any, Any], pl.Series]] = {
@@ -237,7 +237,7 @@ def _sorts_held(converter: Converter, dated: frozenset[str], name: str) -> froze
     if name in dated or name in converter.numeric:
         return frozenset({"time" if name in dated else "number"})
     sorts = ("number", "time", "truth", "text")
-    return frozenset(sort for sort in sorts if converter.survey.shows(name, sort))
+    return frozenset(sort for sort in sorts if converter.inference.shows(name, sort))
 
 
 def _results(case: Node) -> list[Node]:

@@ -5,17 +5,17 @@ from typing import Self
 
 import numpy as np
 
+from howsure.errors import require
 from howsure.forecasts.base import Spec
 from howsure.forecasts.binary import Binary
 from howsure.maths.logistic import fit_logistic
 from howsure.maths.types import Floats
-from howsure.repairs.probability_steps import LogitStep, uncertain
+from howsure.repairs.probability_steps import LogitMethod, uncertain
 from howsure.repairs.sample import Sample
-from howsure.repairs.steps import require
 
 
 @dataclass(frozen=True, eq=False)
-class Beta(LogitStep):
+class Beta(LogitMethod):
     """The repaired logit is low_slope × log(p) − high_slope × log(1 − p) + intercept."""
 
     low_slope: float

@@ -3,17 +3,22 @@
 from dataclasses import dataclass
 from typing import Self
 
-from howsure.auditing.words import percent
 from howsure.forecasts.multiclass import Multiclass
 from howsure.maths.types import Floats
-from howsure.repairs.number_steps import Centred, CentredStep, spread_is_a_unit, stated_spread
-from howsure.repairs.probability_steps import ClassStep
-from howsure.repairs.quantile_steps import QuantileStep, Stated
+from howsure.repairs.number_steps import (
+    Centred,
+    LocationScaleMethod,
+    spread_is_a_unit,
+    stated_spread,
+)
+from howsure.repairs.probability_steps import ClassMethod
+from howsure.repairs.quantile_steps import QuantileMethod, Stated
 from howsure.repairs.sample import Sample
+from howsure.text import percent
 
 
 @dataclass(frozen=True, eq=False)
-class ConformalClasses(ClassStep):
+class ConformalClasses(ClassMethod):
     method = "conformal"
     learns = False
 
@@ -33,7 +38,7 @@ class ConformalClasses(ClassStep):
 
 
 @dataclass(frozen=True, eq=False)
-class ConformalCentred(CentredStep):
+class ConformalCentred(LocationScaleMethod):
     method = "conformal"
     learns = False
     one_band = True
@@ -61,7 +66,7 @@ class ConformalCentred(CentredStep):
 
 
 @dataclass(frozen=True, eq=False)
-class ConformalQuantiles(QuantileStep):
+class ConformalQuantiles(QuantileMethod):
     method = "conformal"
 
     def meaning(self, sample: Sample[Stated], level: float) -> str:

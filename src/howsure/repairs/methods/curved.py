@@ -5,20 +5,20 @@ from typing import Self
 
 import numpy as np
 
+from howsure.errors import require
 from howsure.forecasts.base import Spec
 from howsure.forecasts.multiclass import Multiclass
 from howsure.maths.logistic import fit_softmax, softmax
 from howsure.maths.types import Floats
-from howsure.repairs.probability_steps import SoftmaxStep, uncertain
+from howsure.repairs.probability_steps import SoftmaxMethod, uncertain
 from howsure.repairs.sample import Sample
-from howsure.repairs.steps import require
 
 _KNEES = (0.1, 0.01, 0.001)
 _MOST_VALUES_IN_CONTEST = 5_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Curved(SoftmaxStep):
+class Curved(SoftmaxMethod):
     """Above each of 10%, 1% and 0.1%, every class's slope changes by one of `bends`."""
 
     shifts: Floats

@@ -6,18 +6,19 @@ from typing import Self
 
 import numpy as np
 
+from howsure.errors import require
 from howsure.forecasts.base import Spec
 from howsure.forecasts.binary import Binary
 from howsure.maths.isotonic import isotonic_steps, pool_binary, steps_of_rows
 from howsure.maths.lookup import through_table
 from howsure.maths.types import Floats
-from howsure.repairs.probability_steps import EventStep, uncertain
+from howsure.repairs.methods.base import rising
+from howsure.repairs.probability_steps import EventMethod, uncertain
 from howsure.repairs.sample import Sample
-from howsure.repairs.steps import require, rising
 
 
 @dataclass(frozen=True, eq=False)
-class Isotonic(EventStep):
+class Isotonic(EventMethod):
     stated: Floats
     repaired: Floats
 

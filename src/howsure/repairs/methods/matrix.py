@@ -5,21 +5,20 @@ from typing import Self
 
 import numpy as np
 
-from howsure.errors import InputError
+from howsure.errors import InputError, require
 from howsure.forecasts.base import Spec
 from howsure.forecasts.multiclass import Multiclass
 from howsure.limits import MAX_MATRIX_CLASSES
 from howsure.maths.logistic import fit_softmax, softmax
 from howsure.maths.types import Floats
-from howsure.repairs.probability_steps import SoftmaxStep, uncertain
+from howsure.repairs.probability_steps import SoftmaxMethod, uncertain
 from howsure.repairs.sample import Sample
-from howsure.repairs.steps import require
 
 _MOST_CLASSES_IN_CONTEST = 30
 
 
 @dataclass(frozen=True, eq=False)
-class Matrix(SoftmaxStep):
+class Matrix(SoftmaxMethod):
     """`matrix` is flat, row by row: a row for each stated class, a column for each repaired one."""
 
     shifts: Floats

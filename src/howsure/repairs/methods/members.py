@@ -5,28 +5,29 @@ from typing import Self
 
 import numpy as np
 
+from howsure.errors import require
 from howsure.forecasts.base import DEFAULT_LEVEL, Claim, Spec
 from howsure.forecasts.ensemble import Ensemble
 from howsure.maths.normal_regression import likeliest_base
 from howsure.maths.residual_map import ResidualMap
 from howsure.maths.types import Floats
-from howsure.repairs.margins import Band
+from howsure.repairs.conformal import Band
+from howsure.repairs.methods.base import rising
 from howsure.repairs.number_steps import (
     USUAL_LEVELS,
-    DistributionStep,
+    DistributionMethod,
     coverage_fault,
     ends,
     standardised,
 )
 from howsure.repairs.sample import Sample
-from howsure.repairs.steps import require, rising
 
 _REACH = 4.0
 _OUTWARD = np.linspace(0, _REACH, 51)[1:]
 
 
 @dataclass(frozen=True, eq=False)
-class Members(DistributionStep):
+class Members(DistributionMethod):
     """Intervals are conformalised quantile regression, each end with its own threshold.
 
     A quantile past the outermost member lies `knots` units beyond it. A side's unit is the

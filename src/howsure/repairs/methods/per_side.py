@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from howsure.repairs.quantile_steps import QuantileStep, Stated
+from howsure.repairs.quantile_steps import QuantileMethod, Stated
 from howsure.repairs.sample import Sample
 
 
 @dataclass(frozen=True, eq=False)
-class PerSide(QuantileStep):
+class PerSide(QuantileMethod):
     method = "per-side"
     per_side = True
 

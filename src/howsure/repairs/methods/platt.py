@@ -8,12 +8,12 @@ import numpy as np
 from howsure.forecasts.binary import Binary
 from howsure.maths.logistic import fit_logistic
 from howsure.maths.types import Floats
-from howsure.repairs.probability_steps import LogitStep, uncertain
+from howsure.repairs.probability_steps import LogitMethod, uncertain
 from howsure.repairs.sample import Sample
 
 
 @dataclass(frozen=True, eq=False)
-class Platt(LogitStep):
+class Platt(LogitMethod):
     slope: float
     intercept: float
 

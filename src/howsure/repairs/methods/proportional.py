@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from howsure.maths.types import Floats
-from howsure.repairs.quantile_steps import QuantileStep, Stated
+from howsure.repairs.quantile_steps import QuantileMethod, Stated
 from howsure.repairs.sample import Sample
 
 
 @dataclass(frozen=True, eq=False)
-class Proportional(QuantileStep):
+class Proportional(QuantileMethod):
     method = "proportional"
 
     @staticmethod

@@ -5,19 +5,19 @@ from typing import Self
 
 import numpy as np
 
+from howsure.errors import require
 from howsure.forecasts.base import Spec
 from howsure.forecasts.point import Point
 from howsure.maths.normal_regression import Line, fit_line
 from howsure.maths.types import Floats
-from howsure.repairs.number_steps import Centred, CentredStep, figure
+from howsure.repairs.number_steps import Centred, LocationScaleMethod, figure
 from howsure.repairs.sample import Sample
-from howsure.repairs.steps import require
 
 _LITTLE = 0.2
 
 
 @dataclass(frozen=True, eq=False)
-class Regression(CentredStep):
+class Regression(LocationScaleMethod):
     """The unit is hypot(base, factor × spread): c is base², and d is factor²."""
 
     intercept: float

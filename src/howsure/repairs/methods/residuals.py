@@ -8,12 +8,17 @@ import numpy as np
 from howsure.forecasts.ensemble import Ensemble
 from howsure.forecasts.normal import Normal
 from howsure.maths.types import Floats
-from howsure.repairs.number_steps import Centred, CentredStep, spread_is_a_unit, stated_spread
+from howsure.repairs.number_steps import (
+    Centred,
+    LocationScaleMethod,
+    spread_is_a_unit,
+    stated_spread,
+)
 from howsure.repairs.sample import Sample
 
 
 @dataclass(frozen=True, eq=False)
-class Residuals(CentredStep):
+class Residuals(LocationScaleMethod):
     method = "residuals"
     kinds = (Normal, Ensemble)
     learns = False

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from typing import Self
 
+from howsure.errors import require
 from howsure.forecasts.base import Spec
 from howsure.maths.types import Floats
-from howsure.repairs.number_steps import Centred, CentredStep, stated_spread
+from howsure.repairs.number_steps import Centred, LocationScaleMethod, stated_spread
 from howsure.repairs.sample import Sample
-from howsure.repairs.steps import require
 
 
 @dataclass(frozen=True, eq=False)
-class Scale(CentredStep):
+class Scale(LocationScaleMethod):
     """The factor is the root mean square of the standardised residuals.
 
     It cancels out of a conformal band, so no rows are held back for it.

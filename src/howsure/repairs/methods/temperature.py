@@ -5,17 +5,17 @@ from typing import Self
 
 import numpy as np
 
+from howsure.errors import require
 from howsure.forecasts.base import Spec
 from howsure.forecasts.multiclass import Multiclass
 from howsure.maths.logistic import fit_sharpness, softmax
 from howsure.maths.types import Floats
-from howsure.repairs.probability_steps import SoftmaxStep, uncertain
+from howsure.repairs.probability_steps import SoftmaxMethod, uncertain
 from howsure.repairs.sample import Sample
-from howsure.repairs.steps import require
 
 
 @dataclass(frozen=True, eq=False)
-class Temperature(SoftmaxStep):
+class Temperature(SoftmaxMethod):
     temperature: float
 
     method = "temperature"

@@ -5,12 +5,12 @@ from typing import Self
 
 from howsure.forecasts.binary import Binary
 from howsure.maths.types import Floats
-from howsure.repairs.probability_steps import EventStep
+from howsure.repairs.probability_steps import EventMethod
 from howsure.repairs.sample import Sample
 
 
 @dataclass(frozen=True, eq=False)
-class Unchanged(EventStep):
+class Unchanged(EventMethod):
     method = "none"
     learns = False
 

@@ -3,19 +3,20 @@
 from dataclasses import dataclass
 from typing import Self
 
+from howsure.errors import require
 from howsure.forecasts.base import Spec
 from howsure.forecasts.binary import Binary
 from howsure.maths.isotonic import pool_binary
 from howsure.maths.lookup import through_table
 from howsure.maths.types import Floats
 from howsure.maths.venn_abers import lower_steps, upper_steps
-from howsure.repairs.probability_steps import EventStep, uncertain
+from howsure.repairs.methods.base import rising
+from howsure.repairs.probability_steps import EventMethod, uncertain
 from howsure.repairs.sample import Sample
-from howsure.repairs.steps import require, rising
 
 
 @dataclass(frozen=True, eq=False)
-class VennAbers(EventStep):
+class VennAbers(EventMethod):
     """The two fits are merged as upper / (1 − lower + upper), which has the least regret."""
 
     lower_edges: Floats

@@ -1,0 +1,1 @@
+"""Intervals that follow their outcomes."""

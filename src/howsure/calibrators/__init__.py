@@ -1,0 +1,1 @@
+"""The two public wrappers around a user's model."""

@@ -1,0 +1,223 @@
+"""Split conformal bands around any fitted model."""
+
+import math
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from howsure import arrays
+from howsure.calibrators.bands import band, rounding_margin, score_rows
+from howsure.calibrators.predictors import CENTER, Prediction, first_prediction, predict, sources_of
+from howsure.errors import HowsureWarning, InputError, NotFittedError
+from howsure.files import PathLike
+from howsure.maths.conformal import Thresholds, exact_level, rows_needed, select_threshold
+from howsure.maths.types import Floats
+from howsure.text import counted
+
+_DEFAULT_ALPHAS = tuple(step / 50 for step in range(1, 26))
+
+
+@dataclass(frozen=True, eq=False)
+class _Calibration:
+    """`scores` are those of all rows in any order, or after loading, the saved table."""
+
+    rows: int
+    outputs: int
+    source: str
+    level: Fraction
+    threshold: float
+    scores: Floats
+    margin: float = 1.0
+
+    def at(self, level: Fraction) -> float:
+        return self.threshold if level == self.level else self.table.at(level)
+
+    @cached_property
+    def table(self) -> Thresholds:
+        """Sorting waits until a second level is asked for."""
+        return Thresholds(float(self.rows), np.sort(self.scores) * self.margin)
+
+
+class ConformalPredictor:
+    """Bands that hold all outputs of a new row at once, with probability at least 1 − alpha.
+
+    This is split conformal prediction (Vovk, Gammerman and Shafer 2005). A calibration row
+    scores the largest, over outputs, of |y − center| / spread. The band is center ∓ q × spread,
+    where q is the k-th smallest of the n scores and k = ⌈(n + 1)(1 − alpha)⌉. Where k > n the
+    band is infinite, and a warning says how many rows are needed.
+
+    `base_predictor` is already fitted. It has `predict_with_uncertainty(X)`, which returns
+    (center, spread); or scikit-learn's `predict(X, return_std=True)`; or is a list of models,
+    whose mean and standard deviation are used; or has only `predict(X)`, for a spread of 1.
+
+    The guarantee is an average over rows, not a promise for each. It needs calibration rows
+    that the model was not trained on, and new rows that are exchangeable with them.
+
+    >>> class Double:
+    ...     def predict(self, X):
+    ...         return 2 * np.asarray(X)
+    >>> bands = ConformalPredictor(Double(), alpha=0.2).calibrate([0] * 14, range(1, 15))
+    >>> bands.predict_intervals([50])
+    (array([100.]), array([88.]), array([112.]))
+    >>> bands
+    ConformalPredictor(Double, alpha=0.2, calibrated on 14 rows of 1 output)
+    """
+
+    def __init__(self, base_predictor: Any, alpha: float = 0.1) -> None:
+        sources_of(base_predictor)
+        exact_level(alpha=alpha)
+        self.base_predictor = base_predictor
+        self.alpha = alpha
+        self._calibration: _Calibration | None = None
+
+    def calibrate(self, X_cal: Any, y_cal: ArrayLike, alpha: float | None = None) -> Self:
+        """Score rows that the model has not seen. An `alpha` given here becomes the default."""
+        level = self._level(alpha)
+        arrays.same_index(X_cal=X_cal, y_cal=y_cal)
+        prediction = first_prediction(self.base_predictor, X_cal)
+        outcomes = _outcomes(prediction, y_cal, "y_cal")
+        scores = score_rows(prediction, outcomes, "y_cal")
+        margin = rounding_margin(prediction, outcomes, scores)
+        self._calibration = _Calibration(
+            rows=len(scores),
+            outputs=arrays.count_outputs(outcomes),
+            source=prediction.source,
+            level=level,
+            threshold=select_threshold(scores, level) * margin,
+            scores=scores,
+            margin=margin,
+        )
+        self.alpha = self.alpha if alpha is None else alpha
+        self._threshold(level)  # warns now if the band is infinite
+        return self
+
+    def predict_intervals(
+        self, X: Any, alpha: float | None = None
+    ) -> tuple[Floats, Floats, Floats]:
+        """(center, lower, upper), each in the shape of the model's prediction."""
+        threshold = self._threshold(self._level(alpha))
+        prediction = self._predict(X)
+        return prediction.center, *band(prediction, threshold)
+
+    def coverage(self, X: Any, y: ArrayLike, alpha: float | None = None) -> float:
+        """The share of rows with every output inside its band, ends included."""
+        threshold = self._threshold(self._level(alpha))
+        return self._coverages(X, y, [threshold])[0]
+
+    def coverage_diagnostics(
+        self, X: Any, y: ArrayLike, alphas: Iterable[float] | None = None
+    ) -> dict[float, float]:
+        """The coverage at each alpha, to compare with 1 − alpha. Default: 0.02, 0.04, ..., 0.5."""
+        if alphas is not None and not np.iterable(alphas):
+            raise InputError(f"alphas is {alphas!r}. Give a list, such as [0.05, 0.1].")
+        levels = [exact_level(alpha=a) for a in (_DEFAULT_ALPHAS if alphas is None else alphas)]
+        coverages = self._coverages(X, y, list(map(self._threshold, levels)))
+        return {float(1 - level): share for level, share in zip(levels, coverages, strict=True)}
+
+    def save(self, path: PathLike) -> None:
+        """Write the calibration, without the model, as JSON.
+
+        Past 10,000 rows the file stops growing. It keeps the exact thresholds of this
+        predictor's alpha and of alphas in steps of 0.0001; other bands load slightly wider.
+        """
+        from howsure.calibrators.saved import ConformalDocument
+        from howsure.documents import save_document
+
+        calibration, level = self._fitted(), self._level(None)
+        document = ConformalDocument(
+            alpha=float(1 - level),
+            threshold=calibration.at(level),
+            spread=calibration.source,
+            outputs=calibration.outputs,
+            thresholds=calibration.table.compact(),
+        )
+        save_document(path, document)
+
+    @classmethod
+    def load(cls, path: PathLike, base_predictor: Any) -> Self:
+        """Read a saved calibration. `base_predictor` must be the model it was made with."""
+        from howsure.calibrators.saved import ConformalDocument
+        from howsure.documents import load_document
+
+        saved = load_document(path, ConformalDocument, "ConformalPredictor")
+        if saved.spread not in (offered := sources_of(base_predictor)):
+            raise InputError(
+                f"{path} was calibrated with a model whose spread is {saved.spread!r}, but this "
+                f"model's is {offered[0]!r}. Pass the same model, or calibrate this one."
+            )
+        loaded = cls(base_predictor, saved.alpha)
+        table, level = saved.thresholds, exact_level(alpha=saved.alpha)
+        loaded._calibration = _Calibration(
+            int(table.n), saved.outputs, saved.spread, level, saved.threshold, table.scores
+        )
+        return loaded
+
+    def __sklearn_clone__(self) -> Self:
+        """An uncalibrated copy. It shares the model, which it could not fit again."""
+        return type(self)(self.base_predictor, self.alpha)
+
+    def __repr__(self) -> str:
+        state = "not calibrated"
+        if self._calibration is not None:
+            rows, outputs = self._calibration.rows, self._calibration.outputs
+            state = f"calibrated on {counted(rows, 'row')} of {counted(outputs, 'output')}"
+        model = type(self.base_predictor).__name__
+        return f"ConformalPredictor({model}, alpha={self.alpha}, {state})"
+
+    def _level(self, alpha: float | None) -> Fraction:
+        return exact_level(alpha=self.alpha if alpha is None else alpha)
+
+    def _fitted(self) -> _Calibration:
+        if self._calibration is None:
+            raise NotFittedError(
+                "This ConformalPredictor is not calibrated. Call calibrate(X_cal, y_cal) first."
+            )
+        return self._calibration
+
+    def _threshold(self, level: Fraction) -> float:
+        calibration = self._fitted()
+        threshold = calibration.at(level)
+        if math.isinf(threshold):
+            if calibration.rows < rows_needed(level):
+                cause = (
+                    f"{rows_needed(level):,} rows are needed to calibrate it, and it has "
+                    f"{calibration.rows:,}. Add calibration rows, or raise alpha."
+                )
+            else:
+                cause = (
+                    "too many calibration rows have a spread of 0 and miss their outcome. "
+                    "Give the model's spread a floor."
+                )
+            message = f"The {100 * float(level):.10g}% band is infinite: {cause}"
+            warnings.warn(message, HowsureWarning, stacklevel=3)
+        return threshold
+
+    def _predict(self, X: Any) -> Prediction:
+        calibration = self._fitted()
+        prediction = predict(self.base_predictor, X, calibration.source)
+        if (outputs := arrays.count_outputs(prediction.center)) != calibration.outputs:
+            raise InputError(
+                f"The model predicts {counted(outputs, 'output')}, but was calibrated with "
+                f"{calibration.outputs}. Use the same model, or calibrate again."
+            )
+        return prediction
+
+    def _coverages(self, X: Any, y: ArrayLike, thresholds: list[float]) -> list[float]:
+        arrays.same_index(X=X, y=y)
+        prediction = self._predict(X)
+        outcomes = arrays.require_finite(_outcomes(prediction, y, "y"), "y")
+        bands = (band(prediction, threshold) for threshold in thresholds)
+        inside = ((lower <= outcomes) & (outcomes <= upper) for lower, upper in bands)
+        return [float(each.reshape(len(outcomes), -1).all(axis=1).mean()) for each in inside]
+
+
+def _outcomes(prediction: Prediction, y: ArrayLike, name: str) -> Floats:
+    outcomes = arrays.output_table(y, name)
+    arrays.same_rows(**{name: outcomes, CENTER: prediction.center})
+    return arrays.shaped_like(outcomes, name, prediction.center, CENTER)

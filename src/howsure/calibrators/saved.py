@@ -1,0 +1,57 @@
+"""What the files of `ConformalPredictor` and `PosteriorCalibrator` hold."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from howsure.calibrators.predictors import SOURCES
+from howsure.documents import (
+    Document,
+    Number,
+    SavedDependence,
+    SavedResidualMap,
+    SavedThresholds,
+)
+from howsure.limits import MAX_BINS
+from howsure.maths.conformal import exact_level
+
+
+class ConformalDocument(Document):
+    howsure: str = "ConformalPredictor"
+    format: int = 1
+    alpha: float = Field(gt=0, lt=1)
+    threshold: Number
+    spread: str
+    outputs: int = Field(ge=1)
+    thresholds: SavedThresholds
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.spread not in SOURCES:
+            raise ValueError(f"spread should be one of {', '.join(SOURCES)}")
+        if not len(self.thresholds.scores) or self.thresholds.scores[0] < 0:
+            raise ValueError("thresholds should hold scores, none of them negative")
+        # The exact threshold lies between the table's entry for its level and the one before.
+        rounded = self.thresholds.at(exact_level(alpha=self.alpha))
+        below = self.thresholds.scores[self.thresholds.scores < rounded]
+        if not below.max(initial=0.0) <= self.threshold <= rounded:
+            raise ValueError("threshold should agree with alpha and the table of thresholds")
+        return self
+
+
+class PosteriorDocument(Document):
+    howsure: str = "PosteriorCalibrator"
+    format: int = 1
+    rows: int = Field(ge=2)
+    columns: list[list[str]]
+    maps: list[SavedResidualMap] = Field(min_length=1)
+    dependence: SavedDependence
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        knots = {len(each.knots) for each in self.maps}
+        if len(knots) > 1 or not 1 <= min(knots) - 2 <= MAX_BINS:
+            raise ValueError(f"maps should all have one number of knots, from 3 to {MAX_BINS + 2}")
+        if self.dependence.ranks.shape[1] != len(self.maps):
+            raise ValueError("dependence should have one column for each map")
+        return self

@@ -1,0 +1,198 @@
+"""Arrays given by role, as the table that a user could have saved instead."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from howsure.arrays import as_floats, as_numbers, same_index
+from howsure.data.names import in_order_of
+from howsure.data.schema import Schema
+from howsure.errors import InputError
+from howsure.roles import COLUMN_ROLES, FORECAST_ROLES
+from howsure.tables.formats.frames import series_of
+
+_SEVERAL_COLUMNS = ("classes", "members", "quantiles")
+
+Columns = dict[str, pl.Series]
+
+
+def table_of(given: Mapping[str, Any]) -> tuple[pl.DataFrame, dict[str, Any]]:
+    """A frame of the arrays, and the same roles naming its columns."""
+    arrays = _arrays(given)
+    if "outcome" not in arrays:
+        raise InputError("Give a table as the first argument, or outcome=... as an array.")
+    roles = {role: value for role, value in given.items() if role not in COLUMN_ROLES}
+    roles |= dict.fromkeys(COLUMN_ROLES, ())
+    levels = arrays.pop("quantile_level", None) if "quantiles" in arrays else None
+    if _both_sides(arrays.get("prob")) and np.ndim(arrays["outcome"]) == 1:
+        arrays["prob"] = _of_the_event(arrays["prob"], roles.get("positive"))
+    arrays = _sharing_names(arrays)
+    columns = _named("outcome", arrays.pop("outcome"))
+    roles["outcome"] = outputs = list(columns)
+    several = len(outputs) > 1 and "classes" not in arrays
+    for role, value in arrays.items():
+        if several and role in _SEVERAL_COLUMNS:
+            block = _by_output(role, value, len(outputs))
+            names = _suffixes(role, block.shape[2], levels)
+            found = {
+                f"{output} {name}": pl.Series(block[:, i, j])
+                for i, output in enumerate(outputs)
+                for j, name in enumerate(names)
+            }
+            roles[role] = [f"{{}} {name}" for name in names]
+        else:
+            found = _named(role, value, levels)
+            while not columns.keys().isdisjoint(found):
+                found = {f"{role} {name}": series for name, series in found.items()}
+            roles[role] = list(found)
+        columns |= found
+    return _frame(columns), roles
+
+
+def table_for(schema: Schema, given: Mapping[str, Any]) -> pl.DataFrame:
+    """A frame of the arrays under the names that a settled schema expects."""
+    columns: Columns = {}
+    for role, value in _arrays(given).items():
+        if role == "outcome":
+            names = list(dict.fromkeys(c for track in schema.tracks for c in track.outcome))
+        elif role in FORECAST_ROLES:
+            names = [c for track in schema.tracks for c in track.columns.get(role, ())]
+        else:
+            names = list(schema.roles.names(role))
+        if not names:
+            raise InputError(f"This was fitted without {role}. Leave {role} out.")
+        if role == "prob" and len(names) == 1 and _both_sides(value):
+            value = _of_the_event(value, schema.roles.positive)
+        if role in _SEVERAL_COLUMNS and len(schema.tracks) > 1:
+            block = _by_output(role, value, len(schema.tracks))
+            value = block.reshape(len(block), block.shape[1] * block.shape[2])
+        found = _named(role, value, named_levels=False)
+        if len(found) != len(names):
+            raise InputError(f"{role} has {len(found)} columns, and {len(names)} are expected.")
+        order = in_order_of(names, list(found)) if _column_names(value) else found
+        columns |= {name: found[own] for name, own in zip(names, order, strict=True)}
+    if not columns:
+        raise InputError("Give a table as the first argument, or the forecast as arrays by role.")
+    return _frame(columns)
+
+
+def _arrays(given: Mapping[str, Any]) -> dict[str, Any]:
+    arrays = {}
+    for role in COLUMN_ROLES:
+        value = given.get(role)
+        if isinstance(value, str) and value:
+            raise InputError(
+                f"{role}={value!r} names a column, and there is no table. Give the table as the "
+                "first argument, or give every role as an array."
+            )
+        if value is not None and not isinstance(value, str):
+            arrays[role] = value
+    indexed = {role: value for role, value in arrays.items() if not isinstance(value, Mapping)}
+    for role in arrays.keys() - indexed.keys():
+        indexed |= {f"{role}[{name!r}]": value for name, value in arrays[role].items()}
+    if "quantiles" in arrays:
+        indexed.pop("quantile_level", None)
+    same_index(**indexed)
+    return arrays
+
+
+def _column_names(value: Any) -> list[str]:
+    return list(map(str, value if isinstance(value, Mapping) else getattr(value, "columns", ())))
+
+
+def _sharing_names(arrays: dict[str, Any]) -> dict[str, Any]:
+    """Columns pair by name. So a bare array takes a named one's names, and pairs by position."""
+    paired = [role for role in arrays if role in ("outcome", *FORECAST_ROLES)]
+    names = next(filter(None, (_column_names(arrays[role]) for role in paired)), [])
+    named = dict(arrays)
+    for role in paired if len(names) > 1 else ():
+        value = arrays[role]
+        if role not in ("members", "quantiles") and not _column_names(value):
+            block = value if hasattr(value, "shape") else _as_array(role, value)
+            if block.shape[1:] == (len(names),):
+                named[role] = {f"{role} {name}": block[:, i] for i, name in enumerate(names)}
+    return named
+
+
+def _both_sides(prob: Any) -> bool:
+    """Whether it is two unnamed columns that sum to 1, as predict_proba gives them."""
+    if prob is None or _column_names(prob) or getattr(prob, "ndim", 2) != 2:
+        return False
+    block = _as_array("prob", prob)
+    if block.shape[1:] != (2,) or block.dtype.kind not in "fiu":
+        return False
+    totals = block.sum(axis=1)
+    return bool((np.isnan(totals) | (np.abs(totals - 1) < 1e-3)).all())
+
+
+def _of_the_event(prob: Any, positive: object) -> Any:
+    if positive is not None:
+        raise InputError(
+            "prob has two columns that sum to 1, as predict_proba gives them, and nothing tells "
+            f"which is about {positive!r}. Give that one alone, as in prob[:, 1]."
+        )
+    return np.asanyarray(prob)[:, 1]
+
+
+def _named(role: str, value: Any, levels: Any = None, named_levels: bool = True) -> Columns:
+    if isinstance(value, Mapping):
+        return {str(name): series_of(role, column) for name, column in value.items()}
+    if hasattr(value, "columns"):
+        return {str(name): series_of(role, value[name]) for name in value.columns}
+    if getattr(value, "ndim", None) == 1 or isinstance(value, pl.Series):
+        block = None
+    else:
+        block = value if isinstance(value, np.ndarray) else _as_array(role, value)
+        if block.ndim == 3 and block.shape[1] == 1:
+            block = block[:, 0]
+        if block.ndim not in (1, 2):
+            raise InputError(
+                f"{role} has the shape {block.shape}. Give (rows,) or (rows, columns)."
+            )
+    if block is None or block.ndim == 1:
+        columns = [series_of(role, value)]
+    else:
+        columns = [series_of(role, column) for column in block.T]
+    if len(columns) == 1 and role != "quantiles":
+        return {role: columns[0]}
+    names = _suffixes(role if named_levels else "column", len(columns), levels)
+    return dict(zip(names, columns, strict=True))
+
+
+def _as_array(role: str, value: Any) -> Any:
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise InputError(f"The rows of {role} differ in length. Give each the same.") from None
+
+
+def _suffixes(role: str, count: int, levels: Any) -> Sequence[str]:
+    if role != "quantiles":
+        return [f"{role}_{index}" for index in range(count)]
+    stated = np.empty(0) if levels is None else as_floats(levels, "quantile_level").ravel()
+    if len(stated) != count or len(set(stated)) != count:
+        raise InputError(
+            f"quantiles has {count} columns. Give the level of each as quantile_level=[...], "
+            "or give quantiles as a dict from level to values."
+        )
+    return [f"q{level:.7g}" for level in stated]
+
+
+def _by_output(role: str, value: Any, outputs: int) -> Any:
+    block = as_numbers(value, role)
+    if block.ndim != 3 or block.shape[1] != outputs:
+        raise InputError(
+            f"There are {outputs} outputs, and {role} has the shape {block.shape}. "
+            f"Give (rows, outputs, {role})."
+        )
+    return block
+
+
+def _frame(columns: Columns) -> pl.DataFrame:
+    lengths = {len(series): name for name, series in reversed(columns.items())}
+    if len(lengths) > 1:
+        told = " and ".join(f"{name} has {rows:,} rows" for rows, name in lengths.items())
+        raise InputError(f"The lengths differ: {told}. Give one value of each for every row.")
+    return pl.DataFrame(columns)

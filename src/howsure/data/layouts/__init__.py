@@ -1,0 +1,1 @@
+"""How forecasts lie in a table: one module a layout."""

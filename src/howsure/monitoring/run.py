@@ -1,0 +1,261 @@
+"""Run the monitor: tally the log and the reference, set the checks, and judge each stream."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from numbers import Real
+
+import numpy as np
+
+from howsure.auditing.plan import no_usable_rows
+from howsure.auditing.results import MISCALIBRATION_CODES
+from howsure.auditing.run import audit_rows, lens_for
+from howsure.data.dataset import Rows, read_rows
+from howsure.data.layouts.long import require_levels
+from howsure.data.reference import ReferenceRows
+from howsure.data.schema import Schema
+from howsure.errors import InputError
+from howsure.monitoring.baseline import ENOUGH_PERIODS, Baseline, set_baselines
+from howsure.monitoring.durations import Duration, moment_at, moment_text, time_of
+from howsure.monitoring.opening import about_the_reference, holds_forecasts
+from howsure.monitoring.periods import Periods, RowPeriods
+from howsure.monitoring.regimes import follow_regimes
+from howsure.monitoring.results import Regime, Timeline, Watch
+from howsure.monitoring.timelines import Judge, Present
+from howsure.monitoring.totals import (
+    Series,
+    SeriesName,
+    Totals,
+    even_pivots,
+    tally,
+    usual_probabilities,
+)
+from howsure.stats.verdict import combined
+from howsure.tables.table import Table
+from howsure.text import counted, key_names, percent
+
+_RECENT = 3
+_AMPLE_PERIODS = 30
+_NOTHING = Totals({}, {}, -np.inf, 0.0, 0, 0, 0.0)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`as_of` is on the scale of the times, or infinite for the log's last time."""
+
+    every: Duration
+    delay: Duration | None
+    as_of: float
+    tolerance: float
+    reference_where: str | None
+
+    @classmethod
+    def of(
+        cls, every: object, delay: object, as_of: object, tolerance: object, where: str | None
+    ) -> "Settings":
+        if not isinstance(tolerance, Real) or not 0 < float(tolerance) < 1:
+            raise InputError(f"--tolerance is {tolerance!r}. Give a share, such as 0.03.")
+        length = Duration.of(every, "--every")
+        if not length.amount:
+            raise InputError("--every is 0. Give the length of a period, such as 1d.")
+        wait = None if delay is None else Duration.of(delay, "--delay")
+        now, calendar = (np.inf, length.calendar) if as_of is None else time_of(as_of, "--as-of")
+        if wait and wait.amount and wait.calendar != length.calendar:
+            raise InputError(
+                f"Of --every {length} and --delay {wait}, only one has a unit. With dates, give "
+                "both one, as in 1d. Otherwise give plain numbers."
+            )
+        if calendar != length.calendar:
+            raise InputError(
+                f"--as-of {as_of} does not go with --every {length}. Give a date such as "
+                "2024-01-31 where the times are dates, and otherwise plain numbers."
+            )
+        return cls(length, wait, now, float(tolerance), where)
+
+
+def watch(table: Table, schema: Schema, reference: Table, settings: Settings, source: str) -> Watch:
+    # Periods are cut by the time, so that guess stands whatever its column holds.
+    guessed = tuple(role for role in schema.guessed if role != "time")
+    rows = read_rows(table, replace(schema.to_judge(), guessed=guessed))
+    schema = rows.schema
+    require_levels(schema, rows.frames)
+    periods = _periods(table, schema, settings)
+    log = earlier = _NOTHING
+    faults: dict[str, str] = {}
+    if schema.tracks:
+        lens_for(schema, 0)  # refuses what states no uncertainty
+        pivots = even_pivots(schema)
+        if not schema.roles.regime or holds_forecasts(reference, schema):
+            with about_the_reference():
+                own = replace(schema, roles=replace(schema.roles, where=settings.reference_where))
+                reference_rows = read_rows(reference, own)
+                pivots = usual_probabilities(reference_rows)
+                earlier = tally(reference_rows, _periods(reference, own, settings), pivots)
+                faults = _reference_faults(reference_rows, earlier, settings.tolerance)
+        log = tally(rows, periods, pivots, settings.as_of)
+
+    regimes: tuple[Regime, ...] = ()
+    last = log.last
+    if schema.roles.regime:
+        usual = ReferenceRows.read(reference, schema, table.options, settings.reference_where)
+        regimes, latest = follow_regimes(rows, usual, periods, settings.as_of)
+        last = last if log.streams else latest
+    if last == -np.inf:
+        raise _nothing_to_show(schema, settings, periods)
+    now = last if settings.as_of == np.inf else settings.as_of
+    now = periods.count if isinstance(periods, RowPeriods) else now
+
+    results, checks = _timelines(log, earlier, periods, settings, now, schema)
+    counting = [r for r in results if (r.group is None and not r.retired) or r.verdict == "fail"]
+    verdicts = [result.verdict for result in counting]
+    if silent := [*_never_forecast(log), *_too_many_lost(log, settings.tolerance)]:
+        verdicts.append("unsure")
+    notes = [*silent, *faults.values(), *_notes(log, earlier, checks, periods, now)]
+    return Watch(
+        kind=schema.kind if schema.tracks else None,
+        verdict=combined(verdicts),
+        results=results,
+        regimes=regimes,
+        notes=(*notes, *_unshown(regimes)),
+        reference_faults=tuple(faults),
+        schema=schema,
+        source=source,
+        periods=periods,
+        delay=None if settings.delay is None else str(settings.delay),
+        as_of=moment_at(now, periods.calendar),
+    )
+
+
+def _periods(table: Table, schema: Schema, settings: Settings) -> Periods:
+    if schema.roles.time:
+        return Periods(settings.every)
+    if settings.as_of != np.inf:
+        raise InputError("--as-of is a time, and the rows have none. Name one with --time.")
+    return RowPeriods.of(settings.every, table, schema.roles.where)
+
+
+def _nothing_to_show(schema: Schema, settings: Settings, periods: Periods) -> InputError:
+    if settings.as_of != np.inf:
+        as_of = moment_text(moment_at(settings.as_of, periods.calendar))
+        return InputError(f"No usable row is as early as --as-of {as_of}. Give a later time.")
+    if schema.tracks:
+        return no_usable_rows(schema)
+    return InputError("No row has both a time and a value of --regime. Check these columns.")
+
+
+def _timelines(
+    log: Totals, earlier: Totals, periods: Periods, settings: Settings, now: float, schema: Schema
+) -> tuple[tuple[Timeline, ...], dict[SeriesName, Baseline]]:
+    if not log.streams:
+        return (), {}
+    wholes = [stream for name, stream in log.streams.items() if name.group is None]
+    numbers = np.unique(np.concatenate([stream.numbers for stream in wholes]))
+    only_regime = schema.roles.regime and not any(stream.rows.any() for stream in wholes)
+    if settings.delay is None and not only_regime:
+        _refuse_recent_gaps(wholes, int(numbers[-_RECENT:][0]))
+    cutoff = now - (settings.delay.length if settings.delay else 0)
+    provisional = periods.first_provisional(cutoff, max(log.reach, earlier.reach))
+    present = Present(periods, provisional, int(numbers[-1]), log.idle, schema.roles.names("by"))
+    names = sorted(log.streams, key=lambda name: name.group is not None)
+    checks = set_baselines(names, earlier.streams, settings.tolerance, periods.horizon)
+    judges = (
+        Judge(name, log.streams[name], earlier.streams.get(name), checks.get(name), present)
+        for name in names
+    )
+    return tuple(judge.timeline() for judge in judges), checks
+
+
+def _refuse_recent_gaps(wholes: list[Series], first: int) -> None:
+    missing = int(max(stream.missing[stream.numbers >= first].sum() for stream in wholes))
+    if missing:
+        raise InputError(
+            f"The latest periods have {counted(missing, 'row')} with no outcome, and outcomes that "
+            "arrive late are seldom like the rest. Say how long they can take with --delay, as in "
+            "--delay 3d, or give --delay 0 if these will never come."
+        )
+
+
+def _reference_faults(rows: Rows, tallied: Totals, tolerance: float) -> dict[str, str]:
+    faults = {}
+    wholes = [stream for name, stream in tallied.streams.items() if name.group is None]
+    counts = [int((stream.weight > 0).sum()) for stream in wholes] or [0]
+    if (fewest := min(counts)) < ENOUGH_PERIODS:
+        faults["too-short"] = (
+            f"The reference is too short, at {counted(fewest, 'period')} with outcomes. "
+            f"Give it {_AMPLE_PERIODS} or more."
+        )
+    elif fewest < _AMPLE_PERIODS:
+        faults["short"] = (
+            f"The reference is short, at {fewest} periods with outcomes, so an alarm is slower to "
+            f"come. Give it {_AMPLE_PERIODS} or more."
+        )
+    if not fewest:
+        return faults
+    ungrouped = replace(rows.schema, roles=replace(rows.schema.roles, by=None, regime=None))
+    for result in audit_rows(replace(rows, schema=ungrouped), tolerance=tolerance).results:
+        shown = [finding for finding in result.findings if finding.code in MISCALIBRATION_CODES]
+        failed = result.verdict == "fail"
+        if shown and (failed or result.metrics["calibration_gap"].value > result.tolerance):
+            whose = ", ".join(filter(None, (result.model, result.output)))
+            told = (
+                f"The reference {'is' if failed else 'may be'} itself miscalibrated"
+                f"{f' ({whose})' if whose else ''}. {shown[0].message} Alarms are measured from "
+                "what the forecast states, so the same fault in the log can raise one. Repair it "
+                "with `howsure fit`."
+            )
+            code = "miscalibrated" if failed else "maybe-miscalibrated"
+            faults.setdefault(code, told)
+    if "miscalibrated" in faults:
+        faults.pop("maybe-miscalibrated", None)
+    return faults
+
+
+def _never_forecast(log: Totals) -> Iterator[str]:
+    """Such a model or output has no timeline to say so."""
+    names = (name for name in log.idle if name.group is None and name not in log.streams)
+    for whose in sorted(", ".join(filter(None, (name.model, name.output))) for name in names):
+        yield f"No row{f' of {whose}' if whose else ''} has a forecast. Check that the model runs."
+
+
+def _too_many_lost(log: Totals, tolerance: float) -> Iterator[str]:
+    if log.lost > tolerance:
+        yield (
+            f"{percent(log.lost)} of the rows with an outcome were skipped, which is enough to "
+            "hide a fault. Fill in their empty cells, or leave them out with --where."
+        )
+
+
+def _notes(
+    log: Totals, earlier: Totals, checks: dict[SeriesName, Baseline], periods: Periods, now: float
+) -> Iterator[str]:
+    if log.streams and earlier is _NOTHING:
+        yield "The reference lacks the forecast or the outcome, so no alarm can be raised."
+    if log.skipped:
+        yield f"Skipped {counted(log.skipped, 'row')} with no forecast, time or other needed value."
+    if log.later:
+        as_of = moment_text(moment_at(now, periods.calendar))
+        yield f"Left out {counted(log.later, 'row')} after {as_of}."
+    if borrowed := [name.group or () for name, each in checks.items() if each.borrowed]:
+        yield (
+            f"The reference has too little of {key_names(borrowed)}. Such a group is taken "
+            "to wander like the most restless one there, and can raise an alarm but not pass."
+        )
+    wholes = [stream for name, stream in log.streams.items() if name.group is None]
+    tied = [
+        (stream.inclusive - stream.strict)[:, 0].sum() / stream.weight.sum()
+        for stream in wholes
+        if stream.weight.any()
+    ]
+    if (most := max(tied, default=0)) > 0.01:
+        yield (
+            f"{percent(most)} of outcomes lie exactly on a stated bound. They count as inside or "
+            "outside, whichever is nearer the stated rate, so they raise no alarm."
+        )
+
+
+def _unshown(regimes: tuple[Regime, ...]) -> Iterator[str]:
+    for regime in regimes:
+        if np.isnan(regime.distributional).all():
+            yield (
+                f"The distributional leg of {regime.name!r} needs two values in a period and in "
+                "the reference. Lengthen --every."
+            )

@@ -1,0 +1,1 @@
+"""Terms, sums and standard errors, for every verb."""

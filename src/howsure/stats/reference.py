@@ -1,0 +1,141 @@
+"""The distributional leg: does the audited series look like the reference?"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from howsure.maths import legs
+from howsure.maths.types import Floats, Ints
+from howsure.stats.estimates import critical
+from howsure.stats.summary import Moments, Sums, sum_by
+from howsure.stats.units import Units
+from howsure.text import percent
+
+_FEWEST_POINTS = 10
+_FEWEST_WINDOWS = 8
+_MOST_WINDOWS = 200
+# Each way of leaving the reference gets a share of the false alarms; the dangerous one, the most.
+_DEPARTURES = (
+    (1, +1, 0.04, "varies more"),
+    (1, -1, 0.003, "varies less"),
+    (0, +1, 0.003, "runs higher"),
+    (0, -1, 0.003, "runs lower"),
+    (2, +1, 0.004, "has heavier tails"),
+)
+
+
+def _once_a_case(series: Floats, units: Units) -> tuple[Ints, Floats]:
+    level, known = units.levels["case"], ~np.isnan(series)
+    rows = level.sums(known * 1.0)
+    if level.unit is None:
+        return level.stratum[known], series[known]
+    # Taken from one of the case's own values, the mean of copies is exactly that value.
+    least = np.full(len(rows), np.inf)
+    np.fmin.at(least, level.unit, series)
+    excess = level.sums(np.where(known, series - least[level.unit], 0))
+    return level.stratum[rows > 0], least[rows > 0] + excess[rows > 0] / rows[rows > 0]
+
+
+def series_moments(series: Floats, units: Units) -> Moments:
+    return Moments.of(*_once_a_case(series, units), None, units.size)
+
+
+def series_distances(series: Floats, units: Units, moments: Moments) -> Floats:
+    """Each stratum's total distance from its own mean."""
+    stratum, values = _once_a_case(series, units)
+    return sum_by(stratum, np.abs(values - moments.mean[stratum]), units.size)
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    """The leg, where the case stands among the reference's windows, and how it departs, if so."""
+
+    value: float
+    standing: str
+    departure: str | None
+
+
+class Reference:
+    """One series of the reference, in time order."""
+
+    def __init__(self, name: str, values: Floats) -> None:
+        self.name, self.values = name, values
+        self._windows: dict[int, Floats] = {}
+
+    @cached_property
+    def _moments(self) -> tuple[float, float]:
+        moments = Moments.of(np.zeros(len(self.values), np.intp), self.values, None, 1)
+        return float(moments.center()[0]), float(moments.sd(lost=1)[0])
+
+    @cached_property
+    def _two_valued(self) -> bool:
+        return bool(np.isin(self.values, (self.values.min(), self.values.max())).all())
+
+    def compare(self, summary: Sums, stratum: int, looks: int) -> Familiarity | None:
+        """`summary` holds the case's `mean`, `sd`, `points` and mean `distance`, by stratum."""
+        mean, sd, points, distance = (
+            float(summary[name][stratum]) for name in ("mean", "sd", "points", "distance")
+        )
+        if min(points, len(self.values)) < 2:
+            return None
+        usual_mean, usual_sd = self._moments
+        value = legs.distributional(mean, sd, usual_mean, usual_sd)
+        figures = (
+            f"mean {mean:.3g} and spread {sd:.3g}, against {usual_mean:.3g} and {usual_sd:.3g}"
+        )
+        if not usual_sd:
+            told = f"{self.name} is constant in the reference, and not here: {figures}."
+            return Familiarity(value, "The reference is constant.", told if value else None)
+        length = int(min(points, len(self.values) // _FEWEST_WINDOWS))
+        if length < _FEWEST_POINTS:
+            return Familiarity(value, "There are too few points to tell this from chance.", None)
+        step = 10 ** (len(str(length)) - 2)
+        length -= length % step  # to two digits, so that groups share their windows
+        windows = self._shapes_of_windows(length)
+        shape = self._shape(np.array(mean), np.array(sd), np.array(distance))
+        below = [percent(share, 0) for share in (windows < shape[:, None]).mean(axis=1)]
+        standing = (
+            f"Of the reference's stretches of {length:,} points, {below[0]} have a lower mean "
+            f"of {self.name}"
+        )
+        if not self._two_valued:
+            standing += f", {below[1]} a smaller spread and {below[2]} lighter tails"
+        how = self._departure(shape, windows, length, looks)
+        told = f"{self.name} {how} than in the reference, beyond its usual swings: {figures}."
+        return Familiarity(value, standing + ".", told if how else None)
+
+    def _shape(self, mean: Floats, sd: Floats, distance: Floats) -> Floats:
+        """The mean, the log of the spread, and tail weight: the log of sd over mean distance."""
+        least = 1e-3 * self._moments[1]
+        sd, distance = np.maximum(sd, least), np.maximum(distance, least)
+        return np.array([mean, np.log(sd), np.log(sd / distance)])
+
+    def _shapes_of_windows(self, length: int) -> Floats:
+        if length not in self._windows:
+            starts = np.unique(np.linspace(0, len(self.values) - length, _MOST_WINDOWS, dtype=int))
+            figures = []
+            for start in starts:
+                window = self.values[start : start + length]
+                mean = window.mean()
+                apart = np.abs(window - mean)
+                figures.append((mean, np.sqrt(apart @ apart / (length - 1)), apart.mean()))
+            self._windows[length] = self._shape(*np.array(figures).T)
+        return self._windows[length]
+
+    def _departure(self, shape: Floats, windows: Floats, length: int, looks: int) -> str | None:
+        independent = len(self.values) / length
+        # Never tighter than independent normal points would be.
+        floors = np.array([self._moments[1], 0.7, 0.26]) / np.sqrt(length)
+        swing = np.maximum(windows.std(axis=1), floors) * np.sqrt(
+            (independent + 1) / (independent - 1)
+        )
+        scores = (shape - windows.mean(axis=1)) / swing
+        for index, side, risk, how in _DEPARTURES:
+            if self._two_valued:
+                if index:
+                    continue
+                risk = 0.02
+            if side * scores[index] > critical(np.array(1.5 * independent), risk / looks):
+                return how
+        return None

@@ -1,0 +1,122 @@
+"""From calibration gaps to a verdict."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from scipy.special import betaincinv, ndtri
+
+from howsure.maths.types import Bools, Floats
+from howsure.stats.estimates import FEWEST_UNITS, Estimate, Metric, critical
+from howsure.stats.summary import ratio
+
+Verdict = Literal["pass", "fail", "unsure"]
+
+TOLERANCE = 0.03
+LOCAL_TOLERANCE = 0.10  # for the rate within a range of forecasts, or a stretch of time
+FALSE_ALARMS = 0.05
+BEYOND_CHANCE = 3.0  # standard errors, for what only changes the advice
+# A calibrated forecast's largest gap stays within about this many standard errors of 0.
+_CHANCE_GAP = 2.4
+
+
+@dataclass(frozen=True, eq=False)
+class Gaps:
+    """Observed less stated shares, (strata, checks), of which `checked` marks those that count.
+
+    `least` and `most` differ only where ties leave the observed share open. `risk` is each
+    stratum's share of the false alarms.
+    """
+
+    least: Estimate
+    most: Estimate
+    checked: Bools
+    tolerance: Floats
+    risk: float
+
+    @cached_property
+    def tail(self) -> Floats:
+        """The chance allowed to each side of each check, so that all hold together."""
+        return np.asarray(self.risk / 2 / np.maximum(self.checked.sum(axis=1, keepdims=True), 1))
+
+    @cached_property
+    def value(self) -> Floats:
+        gap = np.maximum(self.least.value, 0) + np.minimum(self.most.value, 0)
+        return np.where(self.checked, gap, 0.0)
+
+    @cached_property
+    def margin(self) -> Floats:
+        least = self.least.margin(self.tail)
+        most = least if self.most is self.least else self.most.margin(self.tail)
+        return np.where(self.value > 0, least, most)
+
+    @cached_property
+    def proven(self) -> Floats:
+        """How large each gap is shown to be at the least."""
+        return np.maximum(np.abs(self.value) - self.margin, 0.0)
+
+    @cached_property
+    def shown(self) -> Bools:
+        return self.proven > 0
+
+    @cached_property
+    def strength(self) -> Floats:
+        return ratio(np.abs(self.value), self.margin)
+
+    @cached_property
+    def fails(self) -> Bools:
+        return np.asarray((self.proven > self.tolerance).any(axis=1))
+
+    @cached_property
+    def passes(self) -> Bools:
+        within = (self.least.value + self.least.margin(0.05) < self.tolerance) & (
+            self.most.value - self.most.margin(0.05) > -self.tolerance
+        )
+        return np.asarray((within | ~self.checked).all(axis=1))
+
+    def most_open(self, stratum: int) -> int:
+        """The check that is furthest from passing."""
+        error = np.maximum(self.least.error[stratum], self.most.error[stratum])
+        reach = ratio(np.abs(self.value[stratum]) + 1.645 * error, self.tolerance[stratum], np.inf)
+        return int(np.argmax(np.where(self.checked[stratum], np.round(reach, 9), -1)))
+
+    def metric(self, stratum: int) -> Metric:
+        size = np.abs(self.value[stratum])
+        high = np.max(size + self.margin[stratum], where=self.checked[stratum], initial=0.0)
+        if not np.isfinite(high):
+            return Metric(float(size.max()))
+        return Metric(float(size.max()), float(self.proven[stratum].max()), min(float(high), 1.0))
+
+    @cached_property
+    def growth_needed(self) -> Floats:
+        """By what factor the evidence must grow to settle the verdict; infinite if unknown."""
+        error = np.maximum(self.least.error, self.most.error)
+        size = np.abs(self.value)
+        # A gap that is not shown may well be chance, and would then shrink with more rows.
+        room = self.tolerance - np.where(self.shown, size, 0.0)
+        needed = np.where(self.shown, 1.645, 1.645 + _CHANCE_GAP) * error
+        to_pass = np.where(self.checked, ratio(needed, np.maximum(room, 0), np.inf), 0).max(axis=1)
+        excess = np.maximum(size - self.tolerance, 0)
+        to_fail = ratio(error * -ndtri(self.tail) + error, excess, np.inf).min(axis=1)
+        return np.asarray(np.maximum(np.minimum(to_pass, to_fail) ** 2, 1.5))
+
+
+def least_rate(rate: Floats, spread: Estimate, tail: Floats, dependent: bool) -> Floats:
+    """A lower bound for a small rate: Clopper-Pearson, on the cases that the rows are worth.
+
+    The discount for few units is that of Korn and Graubard (1998).
+    """
+    cases = spread.cases / spread.inflation
+    if dependent:
+        cases = cases * (ndtri(tail) / critical(spread.df, tail)) ** 2
+        cases = np.where(spread.df >= FEWEST_UNITS - 1.5, cases, 0)
+    hits = np.nan_to_num(np.clip(rate, 0, 1)) * cases
+    bound = betaincinv(np.maximum(hits, 1e-300), cases - hits + 1, tail)
+    return np.where(hits > 1e-9, bound, 0.0)
+
+
+def combined(verdicts: Iterable[Verdict]) -> Verdict:
+    seen = set(verdicts)
+    return "fail" if "fail" in seen else "pass" if seen == {"pass"} else "unsure"

@@ -1,0 +1,241 @@
+"""A lazy series of batches: the one mechanism for in-memory, streamed and Dask data."""
+
+import io
+import operator
+import sys
+import threading
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial, reduce
+from typing import Any, Generic, TypeVar
+
+import polars as pl
+
+from howsure.errors import InputError
+from howsure.files import Scratch
+from howsure.maths.threads import thread_count
+
+ROW = "__howsure_row__"
+
+# Read at each use, so that a test can shrink them.
+BATCH_ROWS = 250_000
+BATCH_VALUES = 4_000_000
+STREAM_PAST_VALUES = 20_000_000
+
+# A shuffle makes a piece for each pair of task and bucket.
+MOST_BUCKETS = 128
+# Each thread of a streamed pass holds a task's rows, so memory would grow with the cores.
+_MOST_STREAMING_THREADS = 4
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+Task = Callable[[], list[T]]
+
+
+def batch_rows(columns: int) -> int:
+    return max(1, min(BATCH_ROWS, BATCH_VALUES // max(1, columns)))
+
+
+class Batches(ABC, Generic[T]):
+    """Batches that can be gone through any number of times. None is an empty frame.
+
+    The functions given to `map` and `total` may run on threads or on Dask's workers, in any
+    order and more than once: they must be picklable and keep no state.
+    """
+
+    remote: bool
+    streamed: bool
+    _if_empty: str
+
+    @abstractmethod
+    def expand(self, fn: Callable[[T], list[U]], if_empty: str | None = None) -> "Batches[U]":
+        """Turn each part into any number of parts. `if_empty` is the refusal if none is left."""
+
+    @abstractmethod
+    def regroup(self: "Batches[pl.DataFrame]", keys: Sequence[str]) -> "Batches[pl.DataFrame]":
+        """Bring the rows with equal keys into one part, where they keep their order."""
+
+    @abstractmethod
+    def _run(self, finish: Callable[[list[T]], list[U]]) -> Iterator[list[U]]:
+        """Apply `finish` to each task's parts where they are, and yield the results in order."""
+
+    def map(self, fn: Callable[[T], U]) -> "Batches[U]":
+        return self.expand(partial(_alone, fn))
+
+    def total(self, fn: Callable[[T], U]) -> U:
+        """The sum of `fn` over the parts, added in their order."""
+        total: U = reduce(operator.add, self._results(partial(_subtotal, fn)))
+        return total
+
+    def collect(self: "Batches[pl.DataFrame]") -> pl.DataFrame:
+        return pl.concat(list(self))
+
+    def __iter__(self) -> Iterator[T]:
+        return self._results(list)
+
+    def _results(self, finish: Callable[[list[T]], list[U]]) -> Iterator[U]:
+        empty = True
+        for results in self._run(finish):
+            empty = empty and not results
+            yield from results
+        if empty:
+            raise InputError(self._if_empty)
+
+
+class LocalBatches(Batches[T]):
+    """Batches made in this process: kept once made, or made again on each pass if `streamed`."""
+
+    remote = False
+
+    def __init__(
+        self,
+        tasks: Iterable[Task[T]],
+        streamed: bool = False,
+        if_empty: str = "The table has no rows.",
+        prepare: Callable[[], object] | None = None,
+    ) -> None:
+        self._prepare = prepare
+        self._tasks = [task if streamed else _Kept(task) for task in tasks]
+        self.streamed = streamed
+        self._if_empty = if_empty
+
+    def expand(self, fn: Callable[[T], list[U]], if_empty: str | None = None) -> Batches[U]:
+        tasks = [partial(_then, task, partial(expanded, fn)) for task in self._tasks]
+        return LocalBatches(tasks, self.streamed, if_empty or self._if_empty, self._prepare)
+
+    def regroup(self: "LocalBatches[pl.DataFrame]", keys: Sequence[str]) -> Batches[pl.DataFrame]:
+        count = min(len(self._tasks), MOST_BUCKETS)
+        if count == 1:
+            whole = partial(_then, self._tasks[0], partial(regrouped, keys))
+            return LocalBatches([whole], self.streamed, self._if_empty, self._prepare)
+        shuffled = _Kept(partial(_shuffle, self, list(keys), count))
+        buckets = [partial(_bucket, keys, shuffled, index) for index in range(count)]
+        return LocalBatches(buckets, self.streamed, self._if_empty, shuffled)
+
+    def _run(self, finish: Callable[[list[T]], list[U]]) -> Iterator[list[U]]:
+        if self._prepare:
+            self._prepare()  # on this thread, where Ctrl-C can stop it
+        jobs = [partial(_then, task, finish) for task in self._tasks]
+        if not self.streamed:
+            return _in_order(jobs, thread_count())
+        return with_progress(
+            _in_order(jobs, min(thread_count(), _MOST_STREAMING_THREADS)), len(jobs)
+        )
+
+
+def split(frame: pl.DataFrame) -> list[pl.DataFrame]:
+    """Cut a frame into parts, without copying."""
+    return list(frame.iter_slices(batch_rows(frame.width - (ROW in frame.columns))))
+
+
+def expanded(fn: Callable[[T], list[U]], parts: list[T]) -> list[U]:
+    results = (result for part in parts for result in fn(part))
+    return [each for each in results if not (isinstance(each, pl.DataFrame) and each.is_empty())]
+
+
+def regrouped(keys: Sequence[str], frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
+    """A bucket's rows as parts of about the usual size, as far as the keys allow."""
+    count = sum(map(len, frames)) // batch_rows(frames[0].width) if frames else 0
+    if count < 2:
+        return _joined(frames)
+    return [rows for bucket in scattered(keys, count, frames, seed=1) for rows in bucket]
+
+
+def _joined(frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
+    return [pl.concat(frames, rechunk=True)] if frames else []
+
+
+def scattered(
+    keys: Sequence[str], count: int, frames: list[pl.DataFrame], seed: int = 0
+) -> list[list[pl.DataFrame]]:
+    """For each of `count` buckets, the rows whose keys hash to it: one frame or none."""
+    buckets: list[list[pl.DataFrame]] = [[] for _ in range(count)]
+    for frame in _joined(frames):
+        hashes = pl.DataFrame([frame[key] for key in keys]).hash_rows(seed=seed)
+        marked = frame.hstack([(hashes % count).alias("__bucket__")])
+        groups = marked.partition_by("__bucket__", include_key=False, as_dict=True)
+        for (index,), rows in groups.items():
+            buckets[index].append(rows)
+    return buckets
+
+
+def with_progress(results: Iterator[T], steps: int) -> Iterator[T]:
+    if not sys.stderr or not sys.stderr.isatty():
+        yield from results
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    # Standard output may be carrying the table, and must not be drawn into the bar's console.
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        yield from bar.track(results, total=steps, description="Reading")
+
+
+class _Kept(Generic[T]):
+    """A task that runs once, and then lets go of what it was made from."""
+
+    def __init__(self, task: Task[T]) -> None:
+        self._task: Task[T] | None = task
+        self._parts: list[T] = []
+        self._lock = threading.Lock()
+
+    def __call__(self) -> list[T]:
+        with self._lock:
+            if self._task is not None:
+                self._parts, self._task = self._task(), None
+            return self._parts
+
+
+def _alone(fn: Callable[[T], U], part: T) -> list[U]:
+    return [fn(part)]
+
+
+def _then(task: Task[T], finish: Callable[[list[T]], list[U]]) -> list[U]:
+    return finish(task())
+
+
+def _subtotal(fn: Callable[[T], Any], parts: list[T]) -> list[Any]:
+    return [reduce(operator.add, map(fn, parts))] if parts else []
+
+
+def _in_order(jobs: Sequence[Callable[[], T]], threads: int) -> Iterator[T]:
+    if threads == 1 or len(jobs) == 1:
+        yield from (job() for job in jobs)
+        return
+    pool = ThreadPoolExecutor(threads)
+    ahead: deque[Future[T]] = deque()
+    try:
+        for job in jobs:
+            ahead.append(pool.submit(job))
+            if len(ahead) > threads:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+_Fetch = Callable[[], pl.DataFrame]
+
+
+def _shuffle(parts: Batches[pl.DataFrame], keys: list[str], count: int) -> list[list[_Fetch]]:
+    scratch = Scratch()
+    buckets: list[list[_Fetch]] = [[] for _ in range(count)]
+    for shares in parts._run(partial(scattered, keys, count)):
+        for bucket, frames in zip(buckets, shares, strict=True):
+            bucket += [_spill(rows, scratch) if parts.streamed else rows.clone for rows in frames]
+    return buckets
+
+
+def _spill(frame: pl.DataFrame, scratch: Scratch) -> _Fetch:
+    packed = io.BytesIO()
+    frame.write_ipc_stream(packed, compression="lz4")
+    start, length = scratch.append(packed.getvalue()), packed.tell()
+    return lambda: pl.read_ipc_stream(scratch.read(start, length))
+
+
+def _bucket(keys: Sequence[str], shuffled: Task[list[_Fetch]], index: int) -> list[pl.DataFrame]:
+    return regrouped(keys, [fetch() for fetch in shuffled()[index]])

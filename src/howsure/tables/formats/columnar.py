@@ -1,0 +1,191 @@
+"""Parquet and Arrow files, read a run of rows at a time."""
+
+import base64
+import os
+import re
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from howsure.errors import InputError
+from howsure.tables import batches
+from howsure.tables.batches import ROW, batch_rows
+from howsure.tables.formats.frames import from_polars
+from howsure.tables.source import Loader, Source, check_names, numbered, reading
+
+# Writers often put a million rows in a row group, and a read of less decodes it all the same.
+_BATCHES_PER_READ = 4
+# As Arrow's schema stores a zone such as +05:30. Polars knows only those of whole hours.
+_OFFSET_ZONE = re.compile(rb"[\5\6]\0\0\0[-+][0-9]{2}:?[0-9]{2}\0")
+_SCHEMA_BYTES = 2**20
+_UUID = "extension<arrow.uuid>"
+
+
+def scan_parquet(source: str | bytes) -> pl.LazyFrame:
+    return pl.scan_parquet(source, glob=False, hive_partitioning=False)
+
+
+def scan_arrow(source: str | bytes) -> pl.LazyFrame:
+    return pl.scan_ipc(source, glob=False, hive_partitioning=False)
+
+
+def scan_arrow_stream(source: str | bytes) -> pl.LazyFrame:
+    return pl.read_ipc_stream(source).lazy()
+
+
+@dataclass(frozen=True)
+class _Scan:
+    """All that a Dask worker needs to open the file."""
+
+    scan: Callable[[str | bytes], pl.LazyFrame]
+    source: str | bytes
+    name: str
+    form: str
+    constants: Mapping[str, str | None]
+    first_row: int
+    offset_zones: bool
+
+    def open(self) -> pl.LazyFrame:
+        if not self.offset_zones:
+            return self.scan(self.source)
+        # Polars has no other switch for this, and without it panics on opening the file.
+        os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
+        lazy = self.scan(self.source)
+        dtypes = lazy.collect_schema().dtypes()
+        return lazy.select(pl.nth(at).cast(_offsets_as_utc(each)) for at, each in enumerate(dtypes))
+
+    def _check_not_clamped(self, times: pl.Series) -> None:
+        """Polars reads Parquet's INT96 as nanoseconds, and clamps what does not fit."""
+        ticks = times.alias("").to_physical()
+        if self.scan is scan_parquet and (ticks.is_in([2**63 - 1, -(2**63)])).any():
+            coarse = {times.name: pl.Datetime("us")}
+            with suppress(pl.exceptions.SchemaError):  # they are true nanoseconds
+                pl.scan_parquet(
+                    self.source, glob=False, schema=coarse, extra_columns="ignore"
+                ).head(1).collect()
+                raise InputError(
+                    f"Column {times.name!r} of {self.name} holds INT96 times outside the years "
+                    "1677 to 2262, which cannot be read. Save it as timestamps in microseconds; "
+                    "in Spark, set spark.sql.parquet.outputTimestampType to TIMESTAMP_MICROS."
+                )
+
+    def load(self, places: Mapping[str, int | None], start: int, count: int) -> pl.DataFrame:
+        stored = [place for place in places.values() if place is not None]
+        with reading(self.name, self.form):
+            frame = self.open().slice(start, count).select(pl.nth(stored)).collect()
+            for column in frame:
+                if column.dtype == pl.Datetime("ns"):
+                    self._check_not_clamped(column)
+            columns = {
+                name: frame[name]
+                if place is not None
+                else pl.repeat(self.constants[name], count, dtype=pl.String, eager=True)
+                for name, place in places.items()
+            }
+            return pl.DataFrame(columns | {ROW: numbered(start + self.first_row, count)})
+
+
+class Columnar(Source):
+    """`constants` are the columns that a partitioned folder keeps in its subfolders' names."""
+
+    def __init__(
+        self,
+        scan: Callable[[str | bytes], pl.LazyFrame],
+        source: str | bytes,
+        name: str,
+        form: str,
+        constants: Mapping[str, str | None],
+        first_row: int = 1,
+    ) -> None:
+        self.name = name
+        self.on_disk = self.shareable = isinstance(source, str)
+        with reading(name, form, ValueError):
+            offset_zones = bool(_OFFSET_ZONE.search(_arrow_schema(source, scan is scan_parquet)))
+            self._scan = _Scan(scan, source, name, form, constants, first_row, offset_zones)
+            lazy = self._scan.open()
+            stored = lazy.collect_schema()
+            check_names(stored.names(), name)
+            self._rows: int = lazy.select(pl.len()).collect().item()
+        self._places = {column: place for place, column in enumerate(stored)}
+        self.schema = dict(stored) | {key: pl.String() for key in constants if key not in stored}
+
+    @property
+    def rows(self) -> int:
+        return self._rows
+
+    def loaders(self, columns: Sequence[str]) -> list[Loader]:
+        places = {name: self._places.get(name) for name in columns}
+        step = batch_rows(len(columns)) * (_BATCHES_PER_READ if self._rows > 2**22 else 1)
+        return [
+            partial(self._scan.load, places, start, min(step, self._rows - start))
+            for start in range(0, self._rows, step)
+        ]
+
+
+def _arrow_schema(source: str | bytes, parquet: bool) -> bytes:
+    if parquet:
+        return base64.b64decode(pl.read_parquet_metadata(source).get("ARROW:schema", ""))
+    if isinstance(source, bytes):
+        return source[:_SCHEMA_BYTES]
+    with open(source, "rb") as file:
+        return file.read(_SCHEMA_BYTES)
+
+
+def _offsets_as_utc(dtype: Any) -> Any:
+    if isinstance(dtype, pl.Datetime) and (dtype.time_zone or "").startswith(("+", "-")):
+        return pl.Datetime(dtype.time_unit, "UTC")
+    if isinstance(dtype, pl.Struct):
+        return pl.Struct({field.name: _offsets_as_utc(field.dtype) for field in dtype.fields})
+    return pl.List(_offsets_as_utc(dtype.inner)) if isinstance(dtype, pl.List) else dtype
+
+
+def schema_with_uuids(frame: pl.DataFrame, source: str | None) -> Any:
+    """An Arrow schema in which the columns that the Parquet `source` has as UUIDs still are.
+
+    Polars has no such type, so this needs pyarrow. None leaves them as the same bytes, untyped.
+    """
+    if pl.Binary in frame.dtypes and source and os.path.isfile(source):
+        with suppress(ImportError, OSError, ValueError):
+            import pyarrow.parquet
+
+            stored = pyarrow.parquet.read_schema(source)
+            uuids = {each.name: each for each in stored if str(each.type) == _UUID}
+            if uuids:
+                own = pyarrow.schema(frame.schema)
+                return pyarrow.schema(
+                    uuids[each.name].with_nullable(True) if each.name in uuids else each
+                    for each in own
+                )
+    return None
+
+
+def from_lazy(query: pl.LazyFrame) -> Source:
+    """Run the query once, since it need not give the same rows twice: into memory if it fits."""
+    with reading("the LazyFrame", "a table"):
+        most = batches.STREAM_PAST_VALUES // max(1, len(query.collect_schema()))
+        start = query.head(most + 1).collect(engine="streaming")
+        if start.height <= most:
+            return from_polars(start)
+        del start
+        copy = _TemporaryParquet()
+        query.sink_parquet(copy, row_group_size=batches.BATCH_ROWS)
+    origin = Columnar(scan_parquet, copy, "the LazyFrame", "a table", {}, first_row=0)
+    origin.shareable = False
+    return origin
+
+
+class _TemporaryParquet(str):
+    """A path whose file lasts as long as anything holds the path."""
+
+    def __new__(cls) -> "_TemporaryParquet":
+        folder = tempfile.mkdtemp(prefix="howsure-")
+        path = super().__new__(cls, os.path.join(folder, "rows.parquet"))
+        weakref.finalize(path, shutil.rmtree, folder, ignore_errors=True)
+        return path

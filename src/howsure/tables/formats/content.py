@@ -1,0 +1,168 @@
+"""A file's bytes, wherever they are, and their way to UTF-8."""
+
+import codecs
+import gzip
+import io
+import os
+import re
+import warnings
+import zlib
+from collections.abc import Iterator
+from typing import IO, Any, Protocol
+
+from howsure import limits
+from howsure.errors import HowsureWarning, InputError
+from howsure.files import Scratch
+from howsure.tables.source import reading
+
+_CHUNK_BYTES = 2**20
+_MARKS = {
+    "utf-8": (codecs.BOM_UTF8,),
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
+# What spreadsheets save in. Offered every encoding, the detector finds rare ones in short labels.
+_ENCODINGS = [
+    *("utf-8", "utf-16-le", "utf-16-be"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp874"),
+    *("gb18030", "big5", "cp932", "cp949"),
+]
+
+
+class Content(Protocol):
+    size: int
+
+    def read(self, start: int, length: int) -> bytes: ...
+
+
+class FileContent:
+    """A file as long as it was when opened: rows that a logger adds later join no pass."""
+
+    def __init__(self, path: str, name: str) -> None:
+        self.path, self._name = os.path.abspath(path), name
+        self.size = os.path.getsize(path)
+
+    def read(self, start: int, length: int) -> bytes:
+        length = max(0, min(length, self.size - start))
+        with reading(self._name, "a table"), open(self.path, "rb") as file:
+            file.seek(start)
+            data = file.read(length)
+        if len(data) < length:
+            raise InputError(f"{self._name} changed while it was being read. Work on a copy.")
+        return data
+
+
+class _Copy:
+    """A run of bytes in a scratch file, which all the files of a table share, one after another."""
+
+    def __init__(self, scratch: Scratch) -> None:
+        self._scratch, self._start, self.size = scratch, scratch.size, 0
+
+    def append(self, data: bytes) -> None:
+        self._scratch.append(data)
+        self.size += len(data)
+
+    def read(self, start: int, length: int) -> bytes:
+        return self._scratch.read(self._start + start, max(0, min(length, self.size - start)))
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, content: Content, start: int) -> None:
+        self._content, self._position = content, start
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._content.read(self._position, len(buffer))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+def stream(content: Content, start: int = 0) -> io.BufferedReader:
+    return io.BufferedReader(_Stream(content, start), 2**16)
+
+
+def lines(content: Content, name: str, start: int = 0) -> Iterator[str]:
+    """The lines of UTF-8 content, each with its own line end."""
+    text = io.TextIOWrapper(stream(content, start), encoding="utf-8", newline="")
+    while line := text.readline(limits.MAX_LINE_BYTES + 1):
+        if len(line) > limits.MAX_LINE_BYTES:
+            raise InputError(
+                f"A line of {name} is longer than the limit of {limits.MAX_LINE_BYTES >> 20} MiB. "
+                "A table has one line for each row."
+            )
+        yield line
+
+
+def copied(file: IO[bytes] | gzip.GzipFile, scratch: Scratch) -> Content:
+    """Keep what can be read only once."""
+    copy = _Copy(scratch)
+    while chunk := file.read(_CHUNK_BYTES):
+        copy.append(chunk)
+    return copy
+
+
+def unpacked(content: Content, name: str, scratch: Scratch) -> Content:
+    with reading(name, "gzip", EOFError, zlib.error), gzip.open(stream(content)) as file:
+        return copied(file, scratch)
+
+
+def as_utf8(content: Content, name: str, encoding: str | None, scratch: Scratch) -> Content:
+    """The same text as valid UTF-8, copied only if it is in another encoding."""
+    encoding = encoding or _encoding(content, name)
+    if encoding is None:
+        return content
+    decoder = codecs.getincrementaldecoder(encoding)()
+    converted = None if codecs.lookup(encoding).name == "utf-8" else _Copy(scratch)
+    line = 1
+    try:
+        for chunk in _chunks(content):
+            text = decoder.decode(chunk)
+            line += text.count("\n")
+            if converted is not None:
+                converted.append(text.encode())
+        decoder.decode(b"", final=True)
+    except UnicodeError as error:
+        if isinstance(error, UnicodeDecodeError):
+            line += error.object[: error.start].count(b"\n")
+        raise InputError(
+            f"Line {line} of {name} is not {encoding} text. Name the encoding with --encoding."
+        ) from error
+    return converted or content
+
+
+def _chunks(content: Content) -> Iterator[bytes]:
+    return (content.read(start, _CHUNK_BYTES) for start in range(0, content.size, _CHUNK_BYTES))
+
+
+def _encoding(content: Content, name: str) -> str | None:
+    """None for plain ASCII, which says nothing about the encoding however long it goes on."""
+    for encoding, marks in _MARKS.items():
+        if content.read(0, 4).startswith(marks):
+            return encoding
+    file = stream(content)
+    while (sample := file.read(_CHUNK_BYTES)).isascii() and b"\0" not in sample:
+        if not sample:
+            return None
+    if b"\0" not in sample:
+        # The detector knows prose, so it is shown each word once, and no numbers.
+        words = dict.fromkeys(re.findall(rb"[@-\xff]+", sample + file.readline(_CHUNK_BYTES)))
+        sample = b" ".join(word for word in words if not word.isascii())
+    import chardet
+
+    found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+    if found is None:
+        raise InputError(
+            f"{name} is not a table in a known form. Save it as CSV, Parquet or xlsx; "
+            "if it is text, name its encoding with --encoding."
+        )
+    if not found.startswith("utf"):
+        warnings.warn(
+            f"{name} is not Unicode, and was read as {found}. If its words come out wrong, name "
+            "the encoding with --encoding.",
+            HowsureWarning,
+            stacklevel=2,
+        )
+    return found

@@ -1,0 +1,149 @@
+"""The files that a folder or a glob stands for. Whatever may hold rows is read or named."""
+
+import glob
+import os
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from urllib.parse import unquote
+
+from howsure.errors import HowsureWarning, InputError
+from howsure.tables.source import reading
+from howsure.text import quoted
+
+Constants = Mapping[str, str | None]
+
+# What writers and desktops leave beside a table. None of it holds rows.
+_BOOKKEEPING = re.compile(
+    r"_SUCCESS|_(common_)?metadata|_(started|committed)_.*|.*\.crc|.*_\$folder\$"
+    r"|\.DS_Store|\._.*|\.git(keep|ignore)|Thumbs\.db"
+)
+_PARQUET_NAME = re.compile(r".*\.(parquet|parq|pq)(\.gz)?", re.IGNORECASE)
+# In these, only a log tells which files count.
+_LOGS = {
+    "a Delta": ["_delta_log"],
+    "an Iceberg": ["metadata/v[0-9]*.metadata.json*", "metadata/[0-9]*.metadata.json*"],
+    "a Hudi": [".hoodie"],
+    "a Paimon": ["snapshot/snapshot-[0-9]*"],
+}
+
+
+def files_of(path: str) -> dict[str, Constants]:
+    """Each file of a folder or glob, with the columns that its folders' names give it."""
+    # A name that exists is that folder, whatever glob characters it holds.
+    folder = os.path.isdir(path)
+    with reading(path, "a folder"):
+        matches = [path] if folder else list(_matches(path))
+        if not matches:
+            raise InputError(f"There is no file {path!r}. Check the name and the folder.")
+        named = {match for match in matches if not os.path.isdir(match)}
+        within = {file for match in set(matches) - named for file in _files_under(match)}
+        found = sorted(named | within, key=_natural_order)
+        _refuse_logged_tables(found)
+        asked_for = set(Path(os.path.abspath(path)).parts) | set(Path(path).parts)
+        kept: dict[str, str] = {}
+        left_out = []
+        # Of the paths to one file, the one without links has the partition's true name.
+        for file in sorted(found, key=_through_link):
+            *above, name = Path(file).parts
+            if _BOOKKEEPING.fullmatch(name):
+                continue
+            hidden = [at for at, part in enumerate(above) if _hidden(part, asked_for)]
+            if hidden:
+                left_out.append(os.path.join(*above[: hidden[0] + 1], ""))
+            elif (
+                (name.startswith(".") and not Path(path).name.startswith("."))
+                or not (file in named or _is_parquet(file))
+                or kept.setdefault(os.path.realpath(file), file) != file
+            ):
+                left_out.append(file)
+    others = quoted(sorted(set(left_out)))
+    if not kept:
+        raise InputError(
+            f"{path} holds no Parquet file to read{f', only {others}' if others else ''}. "
+            "For other files, give their names, or a glob such as "
+            f"'{os.path.join(path if folder else 'folder', '*.csv')}'."
+        )
+    if others:
+        warnings.warn(
+            f"Of {path}, these were not read, being hidden, not Parquet, or a second path to the "
+            f"same file: {others}. To read one, give its name too.",
+            HowsureWarning,
+            stacklevel=2,
+        )
+    return {
+        file: _partition_values(Path(file).relative_to(path) if folder else Path(file))
+        for file in sorted(kept.values(), key=_natural_order)
+    }
+
+
+def _matches(pattern: str) -> Iterator[str]:
+    """As `glob`, whose own `**` goes round and round a circle of links."""
+    parts = Path(pattern).parts
+    if "**" not in parts:
+        yield from glob.glob(pattern, include_hidden=True)
+        return
+    at = parts.index("**")
+    for top in _matches(os.path.join(*parts[:at], "")) if at else [""]:
+        for folder in _folders_under(top):
+            yield from _matches(os.path.join(glob.escape(folder), *(parts[at + 1 :] or ["*"])))
+
+
+def _folders_under(folder: str, came_by: tuple[Path, ...] = ()) -> Iterator[str]:
+    real = Path(folder).resolve()
+    if not any(earlier.is_relative_to(real) for earlier in came_by):
+        yield folder
+        for entry in list(os.scandir(folder or ".")):
+            if entry.is_dir():
+                yield from _folders_under(os.path.join(folder, entry.name), (*came_by, real))
+
+
+def _files_under(top: str) -> Iterator[str]:
+    for folder in _folders_under(top):
+        yield from (entry.path for entry in list(os.scandir(folder)) if not entry.is_dir())
+
+
+def _through_link(file: str) -> bool:
+    return any(step.is_symlink() for step in (Path(file), *Path(file).parents))
+
+
+def _hidden(folder: str, asked_for: set[str]) -> bool:
+    """Spark and its kin keep unfinished files in such folders. `_day=1` is a partition."""
+    return folder[0] in "._" and "=" not in folder and folder not in asked_for
+
+
+def _is_parquet(file: str) -> bool:
+    if not os.path.exists(file):
+        raise InputError(f"{file} is a link to nothing. Restore what it points to, or remove it.")
+    if not os.path.isfile(file):
+        return False
+    if _PARQUET_NAME.fullmatch(file):
+        return True
+    with reading(file, "a table"), open(file, "rb") as opened:
+        return opened.read(4) == b"PAR1"
+
+
+def _refuse_logged_tables(files: Iterable[str]) -> None:
+    folders = {os.path.realpath(folder) for folder in {os.path.dirname(file) for file in files}}
+    for root in sorted({root for each in map(Path, folders) for root in (each, *each.parents)}):
+        for form, logs in _LOGS.items():
+            if any(glob.glob(log, root_dir=root) for log in logs):
+                raise InputError(
+                    f"{root} is {form} table, whose files may hold deleted and replaced rows. "
+                    "Export it as Parquet."
+                )
+
+
+def _partition_values(file: Path) -> Constants:
+    pairs = (part.split("=", 1) for part in file.parts[:-1] if "=" in part[1:])
+    return {
+        unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        for key, value in pairs
+    }
+
+
+def _natural_order(path: str) -> list[str | int]:
+    """Puts part.2 before part.10, as they were written."""
+    pieces = re.split("([0-9]+)", path)
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]

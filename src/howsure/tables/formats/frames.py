@@ -1,0 +1,200 @@
+"""Frames and dicts of columns, in and out. Nothing here imports pandas or needs pyarrow."""
+
+import datetime
+import numbers
+import re
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from howsure.errors import InputError
+from howsure.tables.batches import ROW
+from howsure.tables.column import PARTITION_SHIFT
+from howsure.tables.numbers import unmistakable
+from howsure.tables.source import Held, Source, check_names, numbered
+
+
+def is_from(data: object, library: str) -> bool:
+    return any(base.__module__.partition(".")[0] == library for base in type(data).__mro__)
+
+
+def from_polars(frame: pl.DataFrame) -> Source:
+    check_names(frame.columns, "the frame")
+    return Held(frame.schema, frame.clone().get_column, numbered(0, frame.height))
+
+
+def from_pandas(frame: Any) -> Source:
+    places = pandas_places(frame)
+    return Held(
+        pandas_schema(frame),
+        lambda name: _from_pandas(_pandas_column(frame, places[name])),
+        numbered(0, len(frame)),
+    )
+
+
+def from_mapping(columns: Mapping[Any, Any]) -> Source:
+    check_names([str(name) for name in columns], "the dict")
+    indexed = [
+        (str(name), values.index)
+        for name, values in columns.items()
+        if is_from(values, "pandas") and hasattr(values, "index")
+    ]
+    for name, index in indexed[1:]:
+        if not index.equals(indexed[0][1]):
+            raise InputError(
+                f"The Series {indexed[0][0]!r} and {name!r} have different indexes, so their rows "
+                "may not match. Put them in one DataFrame, or pass arrays."
+            )
+    series = {str(name): series_of(str(name), values) for name, values in columns.items()}
+    lengths = {len(values): name for name, values in series.items()}
+    if len(lengths) > 1:
+        sizes = ", ".join(f"{name!r} has {length:,}" for length, name in lengths.items())
+        raise InputError(f"Every column needs the same number of rows, but {sizes}.")
+    return from_polars(pl.DataFrame(series))
+
+
+def pandas_places(frame: Any) -> dict[str, int]:
+    """Each column's position. The named levels of the index count too, from -1 down."""
+    names = [str(name) for name in frame.columns]
+    check_names(names, "the frame")
+    places = {name: place for place, name in enumerate(names)}
+    for level, name in enumerate(frame.index.names):
+        if name is not None:
+            places.setdefault(str(name), -1 - level)
+    return places
+
+
+def pandas_schema(frame: Any) -> dict[str, pl.DataType]:
+    """Rough types, found without reading a row: String stands for "may be anything"."""
+    kinds: dict[str, pl.DataType] = dict.fromkeys("fiu", pl.Float64())
+    kinds |= {"b": pl.Boolean(), "M": pl.Datetime("us")}
+    dtypes = list(frame.dtypes)
+    schema = {}
+    for name, place in pandas_places(frame).items():
+        dtype = dtypes[place] if place >= 0 else _pandas_column(frame, place).dtype
+        dtype = dtype.subtype if _is_sparse(dtype) else dtype
+        single = dtype.kind == "f" and getattr(dtype, "itemsize", None) == 4
+        schema[name] = pl.Float32() if single else kinds.get(dtype.kind, pl.String())
+    return schema
+
+
+def load_partition(columns: Sequence[str], number: int, frame: Any) -> pl.DataFrame:
+    places = pandas_places(frame)
+    loaded = {name: _from_pandas(_pandas_column(frame, places[name])) for name in columns}
+    return pl.DataFrame(loaded | {ROW: numbered(number << PARTITION_SHIFT, len(frame))})
+
+
+def with_added(frame: Any, added: pl.DataFrame) -> Any:
+    """A pandas frame with new columns at its end; its own columns and index are as they were."""
+    result = frame.copy(deep=False)
+    for column in added:
+        nested = column.dtype.is_nested()
+        values = np.fromiter(column.to_list(), object) if nested else column.to_numpy(writable=True)
+        result[column.name] = values
+    return result
+
+
+def from_objects(values: Sequence[Any]) -> pl.Series:
+    """Python values as a typed column if they are all of one sort, else as text."""
+    types = set(map(type, values)) - {type(None)}
+    if types <= {str}:
+        try:
+            return pl.Series(values, dtype=pl.String)
+        except (UnicodeError, TypeError):
+            return pl.Series([_as_text(value) for value in values], dtype=pl.String)
+    plain = [value.item() if isinstance(value, np.number | np.bool_) else value for value in values]
+    types = set(map(type, plain)) - {type(None)}
+    if types in ({bool}, {float}, {bytes}, {datetime.date}):
+        return pl.Series(plain)
+    if types <= {int, float}:
+        largest = max((abs(value) for value in plain if type(value) is int), default=0)
+        if largest < (2**63 if types == {int} else 2**53):
+            return pl.Series(plain, dtype=pl.Int64 if types == {int} else pl.Float64, strict=False)
+    if all(issubclass(each, datetime.datetime) for each in types):
+        times = [value if value == value else None for value in plain]  # NaT is a datetime
+        zoned = {value.tzinfo is not None for value in times if value}
+        if zoned == {True}:
+            return pl.Series([value and value.astimezone(datetime.UTC) for value in times])
+        if types == {datetime.datetime} and zoned == {False}:
+            return pl.Series(times)
+    text = pl.Series([_as_text(value) for value in plain], dtype=pl.String)
+    if float in types and text.str.contains(",", literal=True).any():
+        floats = pl.Series([type(value) is float for value in plain])
+        return unmistakable(text).zip_with(floats, text)
+    return text
+
+
+def _as_text(value: object) -> str | None:
+    missing = type(value).__name__ in ("NoneType", "NAType", "NaTType")
+    if missing or (isinstance(value, numbers.Real) and value != value):
+        return None
+    if isinstance(value, Decimal):  # as a column of that type is spelled
+        value = re.sub(r"\.0*$|(\.[0-9]*[1-9])0+$", r"\1", f"{value:f}")
+    return str(value).encode(errors="backslashreplace").decode()
+
+
+def _pandas_column(frame: Any, place: int) -> Any:
+    return frame.iloc[:, place] if place >= 0 else frame.index.get_level_values(-1 - place)
+
+
+def _is_sparse(dtype: Any) -> bool:
+    return hasattr(dtype, "fill_value") and hasattr(dtype, "subtype")
+
+
+def _from_pandas(column: Any) -> pl.Series:
+    dtype = column.dtype
+    if _is_sparse(dtype):
+        return _from_array(np.asarray(column.array))
+    if dtype.kind == "M" and hasattr(dtype, "pyarrow_dtype"):
+        instants = _from_array(column.array.__arrow_array__().to_numpy())
+        zoned = getattr(dtype.pyarrow_dtype, "tz", None)
+        return instants.dt.replace_time_zone("UTC") if zoned else instants
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        return _from_array(column.to_numpy())
+    if getattr(dtype, "tz", None) is not None:
+        instants = _from_array(column.array.tz_convert("UTC").tz_localize(None).to_numpy())
+        return instants.dt.replace_time_zone("UTC")
+    if dtype.kind in "fiub" and hasattr(dtype, "numpy_dtype"):
+        filled = column.to_numpy(dtype=dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
+        return _with_nulls(_from_array(filled), np.asarray(column.isna()))
+    try:
+        codes, distinct = column.factorize()
+    except (TypeError, NotImplementedError):  # lists and other values that have no hash
+        return from_objects(list(column))
+    return from_objects(distinct.tolist()).gather(_with_nulls(pl.Series(codes), codes < 0))
+
+
+def series_of(name: str, values: Any) -> pl.Series:
+    if isinstance(values, pl.Series):
+        return values
+    if is_from(values, "pandas") and values.ndim == 1 and hasattr(values, "array"):
+        return _from_pandas(values)
+    if isinstance(values, list | tuple | range):
+        return from_objects(list(values))
+    array = np.asanyarray(values)
+    if array.ndim != 1 and array.shape[1:] != (1,):
+        raise InputError(
+            f"Column {name!r} must hold one value for each row, but its shape is {array.shape}."
+        )
+    series = _from_array(np.asarray(array).reshape(-1))
+    if isinstance(array, np.ma.MaskedArray):
+        return _with_nulls(series, np.ma.getmaskarray(array).reshape(-1))
+    return series
+
+
+def _from_array(array: np.ndarray[Any, Any]) -> pl.Series:
+    kind = array.dtype.kind
+    if kind == "M":
+        return pl.Series(array.astype("datetime64[us]"))
+    if kind == "f" and array.itemsize > 8:
+        return pl.Series(array.astype(np.float64))
+    if kind in "fiub":
+        return pl.Series(array.astype(array.dtype.newbyteorder("="), copy=False))
+    return from_objects(array.astype(str).tolist() if kind in "mS" else array.tolist())
+
+
+def _with_nulls(series: pl.Series, missing: np.ndarray[Any, Any]) -> pl.Series:
+    return series.set(pl.Series(missing), None) if missing.any() else series

@@ -1,0 +1,125 @@
+"""Find a sheet's or text file's header below any title, and the totals at its foot."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
+from statistics import median_high
+
+import polars as pl
+
+from howsure.tables.batches import ROW
+from howsure.tables.labels import unguarded
+from howsure.tables.numbers import LOOKS_NUMERIC, MISSING, TRUTH
+
+SAMPLE_ROWS = 200
+
+_DATE = re.compile(r"\d+[-/.]\d+[-/.]\d+")
+
+
+def is_blank(cells: Sequence[str]) -> bool:
+    return not "".join(cells).strip()
+
+
+def usual_length(rows: Sequence[Sequence[str]]) -> int:
+    lengths = Counter(len(row) for row in rows if not is_blank(row))
+    return max(lengths, key=lambda length: (lengths[length], length), default=0)
+
+
+def is_value(cell: str) -> bool:
+    """Whether a cell looks more like data than like a column's name."""
+    text = cell.strip().lower()
+    named = text in TRUTH or text in MISSING
+    return bool(text and (named or re.fullmatch(LOOKS_NUMERIC, text) or _DATE.match(text)))
+
+
+def find_header(rows: Sequence[Sequence[str]]) -> int | None:
+    """The index of the header: the first row to span the table, unless the next is a better one.
+
+    A wrong choice cannot pass unseen, since the columns asked for are then not found.
+    """
+    filled = {
+        index: places
+        for index, row in enumerate(rows)
+        if (places := [place for place, cell in enumerate(row) if cell.strip()])
+    }
+    if not filled:
+        return None
+    order = list(filled)
+    counts = [len(filled[index]) for index in order]
+    usual = max(median_high(counts), median_high(counts[-3:]))  # the notes may outnumber the rows
+    has_values = [any(map(is_value, rows[index])) for index in order]
+    for at, (index, below) in enumerate(pairwise(order)):
+        count = counts[at]
+        beside_index = count == 1 and usual == 2 and filled[index][0] > 0
+        if 2 * count <= usual and not beside_index:
+            if count > 1 and all(has_values[at + 1 :]):
+                return index
+            continue
+        if count > 1 and "-+-" in rows[below][0]:  # psql's rule, under its padded names
+            return index
+        names_below = not has_values[at + 1] and any(has_values[at + 2 : at + 7])
+        set_apart = below > index + 1 and counts[at + 1] == count
+        prose = _spaced(rows[index]) and not _spaced(rows[below])
+        remark = rows[index][0].startswith("#") or has_values[at] or prose
+        if not (names_below and (counts[at + 1] > count or set_apart or remark)):
+            return index
+    return order[0] if has_values[-1] else order[-1]
+
+
+def _spaced(row: Sequence[str]) -> bool:
+    return any(cell.startswith(" ") for cell in row[1:])
+
+
+def column_names(header: Sequence[str], body: Sequence[Sequence[str]]) -> list[str]:
+    """The header's names, without the empty columns that trailing separators make."""
+    names = [cell.strip() for cell in header]
+    while names and not names[-1]:
+        place = len(names) - 1
+        if any(len(row) == len(header) and row[place].strip() for row in body):
+            break
+        names.pop()
+    return named(names)
+
+
+def named(header: Sequence[str]) -> list[str]:
+    """An index column keeps its empty name; any other unnamed column is named by its position."""
+    names = [unguarded(cell.strip()) for cell in header]
+    return [name or (f"column_{place + 1}" if place else "") for place, name in enumerate(names)]
+
+
+# No model or group has such a name, however often it occurs.
+_SUBTOTAL = re.compile("(?:sub-?total|zwischensumme|sous-total):?")
+_TOTAL = re.compile(
+    "(?:(?:grand |overall )?(?:totals?|sum|average|avg\\.?|mean|median)|overall"
+    "|summe|gesamt(?:summe|ergebnis)?|insgesamt|mittelwert|durchschnitt"
+    "|somme|moyenne|total g[eé]n[eé]ral|totale|promedio|totaal|gemiddelde):?"
+)
+
+
+def find_totals(
+    last_rows: Sequence[Sequence[str]], column: Callable[[int], Iterable[pl.DataFrame]]
+) -> frozenset[int]:
+    """The last rows that begin with a word like Total, unless their column has it elsewhere too.
+
+    `column` gives the text at a place in the row, and ROW, for the whole table in pieces.
+    """
+    firsts = [
+        next((place, cell.strip().lower()) for place, cell in enumerate(row) if cell.strip())
+        for row in last_rows
+        if "".join(row).strip()
+    ]
+    labels = set()
+    for place, label in reversed(firsts[2:]):
+        if not (_TOTAL.fullmatch(label) or _SUBTOTAL.fullmatch(label)):
+            break
+        labels.add((place, label))
+    totals: set[int] = set()
+    for place, label in labels:
+        rows: list[int] = []
+        for piece in column(place):
+            text = piece.to_series().str.strip_chars().str.to_lowercase()
+            rows += piece[ROW].filter(text == label).head(2).to_list()
+        if len(rows) == 1 or _SUBTOTAL.fullmatch(label):
+            totals.update(rows)
+    return frozenset(totals)

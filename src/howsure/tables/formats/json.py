@@ -1,0 +1,112 @@
+"""JSON Lines, and a JSON array of records, bare or inside one object."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import polars as pl
+
+from howsure import limits
+from howsure.errors import InputError
+from howsure.tables.batches import ROW
+from howsure.tables.formats.content import Content, lines
+from howsure.tables.formats.frames import from_objects
+from howsure.tables.source import Held, Source, check_names, check_width, reading
+
+_SHAPE = 'Each row is a record, such as {"prob": 0.3, "outcome": 1}.'
+
+
+def open_records(content: Content, name: str, array: bool) -> Source:
+    with reading(name, "JSON", ValueError, RecursionError):
+        return _table(content, name, array)
+
+
+def _table(content: Content, name: str, array: bool) -> Source:
+    columns: dict[str, list[Any]] = {}
+    numbers: list[int] = []
+    listed = _listed(content, name, array)
+    unit = "line" if listed is None else "record"
+    for number, record in _lines(content, name) if listed is None else enumerate(listed, 1):
+        if not isinstance(record, _Record):
+            raise InputError(f"There is no record at {unit} {number} of {name}. {_SHAPE}")
+        for key, value in record:
+            if (column := columns.get(key)) is None:
+                column = columns[key] = []
+                check_width(len(columns), name)
+            if len(column) > len(numbers):
+                check_names([key, key], f"{unit} {number} of {name}")
+            if len(column) < len(numbers):
+                column += [None] * (len(numbers) - len(column))
+            nested = isinstance(value, list)
+            column.append(json.dumps(_plain(value), ensure_ascii=False) if nested else value)
+        numbers.append(number)
+        # Records that each bring new keys would make a table far larger than the file.
+        if len(columns) * len(numbers) > max(content.size, limits.MAX_SHEET_CELLS):
+            raise InputError(f"The records of {name} have few keys in common. {_SHAPE}")
+    if not columns:
+        raise InputError(f"{name} holds no records. {_SHAPE}")
+    if len(numbers) == 1 and all(str(values[0])[:1] in "[{" for values in columns.values()):
+        raise InputError(
+            f"{name} holds one object, not a list of rows. {_SHAPE} From pandas, save with "
+            "orient='records'."
+        )
+    names = [key.encode(errors="backslashreplace").decode() for key in columns]
+    check_names(names, name)
+    frame = pl.DataFrame(
+        {
+            key: from_objects(values + [None] * (len(numbers) - len(values)))
+            for key, values in zip(names, columns.values(), strict=True)
+        }
+    )
+    return Held(frame.schema, frame.get_column, pl.Series(ROW, numbers), name, unit)
+
+
+class _Record(list[tuple[str, Any]]):
+    """An object as its pairs, since a dict would hide a repeated key."""
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_Record)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, _Record):
+        return {key: _plain(inner) for key, inner in value}
+    return [_plain(inner) for inner in value] if isinstance(value, list) else value
+
+
+def _decoded(text: str, name: str, line: int) -> Any:
+    try:
+        return _DECODER.decode(text.removeprefix("\ufeff"))
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"Line {line + error.lineno - 1} of {name} is not valid JSON: {error.msg}. Give "
+            "one record on each line, or one array of records."
+        ) from error
+
+
+def _lines(content: Content, name: str) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(lines(content, name), 1):
+        if line.strip():
+            yield number, _decoded(line.rstrip(), name, number)
+
+
+def _listed(content: Content, name: str, array: bool) -> list[Any] | None:
+    """The records of a file that is one JSON value, or None if it has one on each line."""
+    if not array:
+        first, *more = islice(filter(str.strip, lines(content, name)), 2)
+        with suppress(InputError):  # the first line may only open the value
+            _decoded(first, name, 1)
+            if more:
+                return None
+    whole: list[Any] = _decoded(content.read(0, content.size).decode(), name, 1)
+    if not isinstance(whole, _Record):
+        return whole
+    # An object may wrap the rows, as in {"data": [...]}.
+    inner = [value for _, value in whole if type(value) is list and _are_records(value)]
+    return inner[0] if len(inner) == 1 else [whole]
+
+
+def _are_records(values: list[Any]) -> bool:
+    return any(isinstance(value, _Record) for value in values)

@@ -1,0 +1,228 @@
+"""One sheet of an xlsx workbook."""
+
+import io
+import re
+import warnings
+import zipfile
+import zlib
+from itertools import islice
+from xml.etree.ElementTree import ParseError
+
+import fastexcel
+import numpy as np
+import polars as pl
+
+from howsure import limits
+from howsure.errors import HowsureWarning, InputError
+from howsure.tables.batches import ROW
+from howsure.tables.formats import header
+from howsure.tables.formats.content import Content
+from howsure.tables.formats.header import find_totals
+from howsure.tables.formats.workbook_xml import column_number, filled_down, main_part, merged_spans
+from howsure.tables.numbers import leaves_mark_open, unmistakable
+from howsure.tables.options import ReadOptions
+from howsure.tables.source import Held, Source, check_names, reading
+from howsure.text import quoted
+
+_FILLED_CELL = re.compile(rb'c r="([A-Z]{1,7})([0-9]{1,18})"[^>/]*>')
+# How fastexcel writes a number cell as text: rounded to 9 decimals.
+_NUMBER_CELL = r"^-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]{0,8}[1-9])?$"
+_DATE_CELL = r"^[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9:.]{8,}$"
+_DAY_ZERO = "1899-12-31 "  # what it puts before a time of day
+_ERROR_CELL = re.compile(rb' t="e"([^<>]*>\s*(?:</?(?:\w+:)?f\b[^<]*)*<(?:\w+:)?v>)')
+_ERROR = "\ufdd0"  # put before an error's code; Unicode keeps it for such use within a program
+# Text that ends as 1.234 or 1,234 does, or a formula that may give some.
+_DOUBTFUL_TEXT = (re.compile(rb"[.,][0-9]{3}[^<0-9]{0,9}</(?:\w+:)?t>"), re.compile(rb' t="str"'))
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, KeyError, ParseError)
+
+
+class _Sheet(Held):
+    totals_rows: frozenset[int] = frozenset()
+
+
+def open_workbook(content: Content, name: str, options: ReadOptions) -> Source:
+    with reading(name, "a workbook", fastexcel.FastExcelError, *_DAMAGE):
+        _check_size(content.size, name)
+        data = content.read(0, content.size)
+        _check_archive(data, name)
+        data, doubtful = _prepared(data)
+        book = fastexcel.read_excel(data)
+        if options.sheet is None:
+            sheet = _only_table(book, name, options.sheet_flag)
+        else:
+            sheet = _named_sheet(book, name, options.sheet)
+        cells = _cells(book, sheet, "string")
+        text, numbers = cells.to_polars(), _cells(book, sheet, "float").to_polars()
+        # Asked for floats, the reader converts text too. Asked for booleans, it does not.
+        truths = _cells(book, sheet, "boolean").to_polars() if doubtful else numbers
+        merged = merged_spans(data, sheet)
+    spans = [merged.get(column.absolute_index, []) for column in cells.selected_columns]
+    if len(book.sheet_names) > 1:
+        name = f"sheet {sheet!r} of {name}"
+    lines = pl.Series(ROW, np.arange(1, text.height + 1))
+    if text.width:
+        filled = text.select(pl.any_horizontal(pl.all().str.strip_chars() != "")).to_series()
+        text, numbers, truths = (each.filter(filled) for each in (text, numbers, truths))
+        lines = lines.filter(filled)
+    marked = text
+    text = text.select(pl.when(~pl.all().str.starts_with(_ERROR)).then(pl.all()))
+    top = lines.head(header.SAMPLE_ROWS)
+    rows: list[list[str]] = []
+    for line, row in zip(top, text.head(len(top)).fill_null("").rows(), strict=True):
+        # The header's finder takes a gap below a row as a sign that the row is a title.
+        rows += [list(row)] if line - 1 in top or not rows else [[], list(row)]
+    index = header.find_header(rows)
+    if index is None:
+        raise InputError(f"{name} is empty. A table needs a header and rows.")
+    start = sum(map(bool, rows[: index + 1]))
+    used = [place for place, column in enumerate(text) if column[start - 1 :].count()]
+    names = header.named([rows[index][place] for place in used])
+    check_names(names, f"the header on row {lines[start - 1]} of {name}")
+    text, numbers, truths, lines = text[start:], numbers[start:], truths[start:], lines[start:]
+    columns, errors, unsettled = {}, {}, set()
+    for column, place in zip(names, used, strict=True):
+        words, floats = text.to_series(place), numbers.to_series(place)
+        stored_as_text = truths.to_series(place).is_null()
+        if leaves_mark_open(words.filter(stored_as_text)):
+            unsettled.add(column)
+            digits = _digits(words, floats)
+            if options.decimal == "comma":
+                digits = digits.str.replace("^(-?[0-9]+)[.]", "${1},")
+            values = words.zip_with(stored_as_text, digits)
+        else:
+            values = _typed(words, floats)
+        columns[column] = filled_down(values, lines, spans[place])
+        codes = marked.to_series(place)[start:].filter(words.is_null()).drop_nulls()
+        if len(codes):
+            errors[column] = codes.str.strip_prefix(_ERROR)
+
+    def fetch(column: str) -> pl.Series:
+        if (codes := errors.pop(column, None)) is not None:
+            warnings.warn(
+                f"Column {column!r} of {name} has {len(codes):,} error cell"
+                f"{'s' * (len(codes) > 1)} ({quoted(codes.unique(maintain_order=True))}), "
+                "read as empty.",
+                HowsureWarning,
+                stacklevel=2,
+            )
+        return columns[column]
+
+    origin = _Sheet(pl.DataFrame(columns).schema, fetch, lines, name)
+    origin.unsettled = frozenset(unsettled)
+    origin.totals_rows = find_totals(
+        text.tail(header.SAMPLE_ROWS).fill_null("").rows(),
+        lambda place: [pl.DataFrame([text.to_series(place), lines])],
+    )
+    return origin
+
+
+def _cells(book: fastexcel.ExcelReader, sheet: str, dtype: fastexcel.DType) -> fastexcel.ExcelSheet:
+    return book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype)
+
+
+def _typed(text: pl.Series, numbers: pl.Series) -> pl.Series:
+    """A column in its cells' own type, or as text with every digit where they are of several."""
+    numeric = (text.str.contains(_NUMBER_CELL) & numbers.is_not_null()).fill_null(False)
+    whole = numbers == numbers.floor()
+    if not text.count():
+        return text
+    if numeric.sum() == text.count():
+        return numbers.cast(pl.Int64) if whole.all() else numbers
+    if text.is_in(["true", "false"]).sum() == text.count():
+        return text == "true"
+    if text.str.contains(_DATE_CELL).all():
+        times = text.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False)
+        if times.count() == text.count():
+            if text.str.starts_with(_DAY_ZERO).all():
+                return times.dt.time()
+            return times.dt.date() if (times == times.dt.truncate("1d")).all() else times
+    digits = _digits(text, numbers)
+    if text.str.contains(",", literal=True).any():
+        return unmistakable(digits).zip_with(numeric, digits)
+    return digits
+
+
+def _digits(text: pl.Series, numbers: pl.Series) -> pl.Series:
+    """The cells as text, in which numbers have every digit."""
+    fraction = text.str.contains(_NUMBER_CELL) & (numbers != numbers.floor())
+    rest = text.str.strip_prefix(_DAY_ZERO)
+    return numbers.cast(pl.String).zip_with(fraction.fill_null(False), rest)
+
+
+def _prepared(data: bytes) -> tuple[bytes, bool]:
+    """The workbook with its error cells as marked text, and whether any text may be like 1.234.
+
+    The reader would blank the older errors in silence, and fail on newer ones such as #SPILL!.
+    """
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    doubtful = any(sign.search(part) for part in parts.values() for sign in _DOUBTFUL_TEXT)
+    if any(map(_ERROR_CELL.search, parts.values())):
+        packed = io.BytesIO()
+        with zipfile.ZipFile(packed, "w") as archive:
+            for name, part in parts.items():
+                archive.writestr(name, _ERROR_CELL.sub(rb' t="str"\1' + _ERROR.encode(), part))
+        data = packed.getvalue()
+    return data, doubtful
+
+
+def _named_sheet(book: fastexcel.ExcelReader, name: str, wanted: str) -> str:
+    sheets = book.sheet_names
+    alike = [sheet for sheet in sheets if sheet.strip().lower() == str(wanted).strip().lower()]
+    if not alike:
+        raise InputError(
+            f"There is no sheet {wanted!r} in {name}. Its sheets are {quoted(sheets)}."
+        )
+    return wanted if wanted in alike else alike[0]
+
+
+def _only_table(book: fastexcel.ExcelReader, name: str, flag: str) -> str:
+    """The one sheet, leaving aside those that are empty or hold only words."""
+    sheets = book.sheet_names
+    if len(sheets) > 1:
+        tables = (sheet for sheet in sheets if _holds_numbers(book, sheet))
+        sheets = list(islice(tables, 2))
+    if len(sheets) != 1:
+        raise InputError(f"{name} has the sheets {quoted(book.sheet_names)}. Name one with {flag}.")
+    return sheets[0]
+
+
+def _holds_numbers(book: fastexcel.ExcelReader, sheet: str) -> bool:
+    cells = (
+        column.drop_nulls().head(header.SAMPLE_ROWS)
+        for column in _cells(book, sheet, "string").to_polars()
+    )
+    return any(sum(map(header.is_value, column)) > 1 for column in cells)
+
+
+def _check_size(size: int, name: str) -> None:
+    if size > limits.MAX_UNPACKED_WORKBOOK_BYTES:
+        raise InputError(
+            f"{name} unpacks to more than the limit of "
+            f"{limits.MAX_UNPACKED_WORKBOOK_BYTES >> 20:,} MiB. Save the sheet as CSV."
+        )
+
+
+def _check_archive(data: bytes, name: str) -> None:
+    """The reader lays a sheet out in full, so one stray far cell could take all the memory."""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        _check_size(sum(member.file_size for member in archive.infolist()), name)
+        if main_part(archive) is None:
+            raise InputError(
+                f"{name} is a zip archive, but not an xlsx workbook. Unpack it, or save the "
+                "table as CSV, Parquet or xlsx."
+            )
+        for member in archive.infolist():
+            width = height = 0
+            with archive.open(member) as file:
+                while chunk := file.read(2**22):
+                    if cells := _FILLED_CELL.findall(chunk):
+                        letters, rows = (set(side) for side in zip(*cells, strict=True))
+                        width = max(width, *map(column_number, letters))
+                        height = max(height, *map(int, rows))
+                    if width * height > limits.MAX_SHEET_CELLS:
+                        raise InputError(
+                            f"A sheet of {name} spans {height:,} rows and {width:,} columns, more "
+                            f"than the limit of {limits.MAX_SHEET_CELLS:,} cells. Clear any stray "
+                            "cells far from the table, or save it as CSV."
+                        )

@@ -1,0 +1,74 @@
+"""Numbers and names as they stand in a sentence."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+Key = tuple[str | None, ...]  # a label for each of some columns
+EMPTY = "(empty)"
+
+
+def percent(share: float, decimals: int | None = None) -> str:
+    """By default, with the digits that tell it from 0 and from 100."""
+    decimals = _decimals(min(abs(share), abs(1 - share))) if decimals is None else decimals
+    return f"{round(share * 100, decimals) + 0.0:.10g}%"
+
+
+def _decimals(distance: float) -> int:
+    """The decimals of a percentage that show this distance to within about a tenth."""
+    return 0 if distance < 1e-9 else min(max(-math.floor(math.log10(distance * 25)), 0), 4)
+
+
+def level_text(level: float) -> str:
+    return percent(level, 1 if 0.001 < level < 0.999 else 4)
+
+
+def rates(observed: float, margin: float, stated: float) -> tuple[str, str]:
+    """An observed rate with its interval, and the stated one, in digits that tell them apart."""
+    apart = _decimals(abs(observed - stated) * 2)
+    decimals, stated_decimals = (max(apart, _decimals(min(x, 1 - x))) for x in (observed, stated))
+    told = f"{percent(observed, decimals)} of the time"
+    if math.isfinite(margin):
+        low, high = max(observed - margin, 0.0), min(observed + margin, 1.0)
+        decimals = max(decimals, _decimals(margin * 4))
+        told += f" ({percent(low, decimals)[:-1]} to {percent(high, decimals)})"
+    return told, percent(stated, stated_decimals)
+
+
+def few_digits(value: float, digits: int) -> str:
+    return f"{float(f'{value:.{digits}g}'):,.10g}"
+
+
+def roughly(count: float, digits: int = 2) -> int:
+    """Rounded up to a few leading digits."""
+    step = 10 ** max(math.floor(math.log10(max(count, 1))) + 1 - digits, 0)
+    return int(math.ceil(count / step - 1e-9) * step)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def listed(words: Sequence[str]) -> str:
+    return " and ".join([", ".join(words[:-1]), words[-1]]) if len(words) > 1 else "".join(words)
+
+
+def quoted(values: Iterable[object], most: int = 12) -> str:
+    """The user's values for a message: few, short, and with control characters escaped."""
+    texts = [str(value) for value in values]
+    shown = [repr(text if len(text) <= 60 else f"{text[:57]}...") for text in texts[:most]]
+    return listed([*shown, f"{len(texts) - most:,} more"] if len(texts) > most else shown)
+
+
+def first_line(error: BaseException) -> str:
+    """A library's complaint, cut down to fit in one of ours."""
+    line = (str(error).strip().splitlines() or [type(error).__name__])[0][:200].rstrip(".")
+    return "".join(letter if letter.isprintable() else "?" for letter in line)
+
+
+def key_names(keys: Iterable[Key]) -> str:
+    names = (", ".join(value or EMPTY for value in key) for key in sorted(keys, key=text_order))
+    return quoted(dict.fromkeys(names), 5)
+
+
+def text_order(key: Key) -> list[tuple[bool, str]]:
+    return [(value is None, value or "") for value in key]
