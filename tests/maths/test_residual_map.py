@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from howsure.maths.residual_map import ResidualMap, draw_uniforms, fit_dependence
+from howsure.maths.residual_map import ResidualMap, draw_uniforms, fit_dependence, uncensored
 
 
 def test_it_learns_a_skewed_distribution():
@@ -70,3 +70,19 @@ def test_draws_are_uniform_and_keep_dependence_that_correlation_misses():
     assert all(stats.kstest(column, "uniform").statistic < 0.02 for column in u.T)
     assert np.corrcoef(np.abs(u[:, 0] - 0.5), u[:, 1])[0, 1] > 0.99
     assert abs(np.corrcoef(u[:, 0], u[:, 2])[0, 1]) < 0.08
+
+
+def test_it_gives_the_kaplan_meier_masses():
+    z, bound = np.array([1.0, 2, 3, 4, 5]), np.array([False, True, False, False, True])
+    masses = [1, 0, 4 / 3, 4 / 3, 4 / 3]
+    assert uncensored(z, np.ones(5), bound & False, bound)[1] == pytest.approx(masses)
+    assert uncensored(-z, np.ones(5), bound, bound & False)[1][::-1] == pytest.approx(masses)
+
+
+def test_it_recovers_a_distribution_that_was_clipped_on_both_sides():
+    random = np.random.default_rng(0)
+    z, center = random.normal(size=20_000), random.normal(0, 2, 20_000)
+    seen = (center + z).clip(-2, 2)
+    values, weights = uncensored(seen - center, np.ones(20_000), seen == -2, seen == 2)
+    assert weights.sum() == pytest.approx(20_000)
+    assert np.average(np.abs(values) < 1, weights=weights) == pytest.approx(0.683, abs=0.02)

@@ -8,7 +8,7 @@ from howsure.tables import batches
 from howsure.tables.batches import ROW
 from howsure.tables.column_types import Event, Label, Number, Time
 from howsure.tables.formats import delimited
-from howsure.tables.options import ReadOptions
+from howsure.tables.source import ReadOptions
 from howsure.tables.table import open_table
 
 CLEAN = """\
@@ -18,7 +18,7 @@ prob,outcome,place,date,size
 0.85,1,007,2024-03-02,
 1,0,São Tomé,2024-12-25,0.25
 """
-CELLS = {
+WANTED = {
     "prob": Number("prob"),
     "outcome": Event("outcome"),
     "place": Label("place"),
@@ -33,13 +33,13 @@ ROWS = [
 ]
 
 
-def rows_of(data, cells=CELLS, where=None, **options):
-    return open_table(data, ReadOptions(**options)).read(cells, where).collect().drop(ROW).rows()
+def rows_of(data, wanted=WANTED, where=None, **options):
+    return open_table(data, ReadOptions(**options)).read(wanted, where).collect().drop(ROW).rows()
 
 
-def values_of(values, cell, **options):
+def values_of(values, column_type, **options):
     """Read `values` as the column x."""
-    return [row[0] for row in rows_of({"x": values}, {"x": cell}, **options)]
+    return [row[0] for row in rows_of({"x": values}, {"x": column_type}, **options)]
 
 
 @pytest.fixture

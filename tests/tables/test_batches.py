@@ -16,14 +16,14 @@ from tests.tables.samples import force_streaming
 
 RANDOM = np.random.default_rng(0)
 FRAME = pl.DataFrame({"x": RANDOM.normal(size=300), "g": RANDOM.choice(list("abcdefg "), 300)})
-CELLS = {"x": Number("x"), "g": Label("g")}
+WANTED = {"x": Number("x"), "g": Label("g")}
 
 
 @pytest.fixture(params=[False, True], ids=["held", "streamed"])
 def cut(request, save, monkeypatch):
     force_streaming(monkeypatch, rows=40)
     FRAME.write_parquet("a.parquet")
-    read = open_table("a.parquet" if request.param else FRAME).read(CELLS)
+    read = open_table("a.parquet" if request.param else FRAME).read(WANTED)
     assert (read.streamed, read.remote) == (request.param, False)
     return read
 
@@ -35,7 +35,7 @@ def test_a_total_adds_in_order_on_any_number_of_threads(cut, monkeypatch):
     assert [len(frame) for frame in cut] == [40] * 7 + [20]
 
 
-def test_only_parts_in_memory_are_kept(cut):
+def test_only_batches_in_memory_are_kept(cut):
     calls = []
     mapped = cut.map(lambda frame: calls.append(1) or len(frame))
     assert not calls
@@ -67,14 +67,14 @@ def test_regroup(cut, monkeypatch, tmp_path):
     assert not list((tmp_path / "spill").iterdir())
 
 
-def test_wide_tables_have_fewer_rows_in_a_part(monkeypatch):
+def test_wide_tables_have_fewer_rows_in_a_batch(monkeypatch):
     monkeypatch.setattr(batches, "BATCH_VALUES", 100)
-    assert max(map(len, open_table(FRAME).read(CELLS))) == 50
+    assert max(map(len, open_table(FRAME).read(WANTED))) == 50
 
 
-def test_a_filter_leaves_no_empty_part(monkeypatch):
+def test_a_filter_leaves_no_empty_batch(monkeypatch):
     force_streaming(monkeypatch)
-    assert {len(frame) for frame in open_table(FRAME).read(CELLS, "x > 2")} <= {1, 2}
+    assert {len(frame) for frame in open_table(FRAME).read(WANTED, "x > 2")} <= {1, 2}
 
 
 @pytest.mark.parametrize("terminal", [False, True])

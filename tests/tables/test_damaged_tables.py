@@ -10,14 +10,14 @@ from howsure.errors import InputError
 from howsure.tables.column_types import Choice, Event, Label, Number, Time
 from howsure.tables.table import open_table
 from howsure.tables.write import write_table
-from tests.tables import test_delimited, test_paths, test_where
+from tests.tables import test_delimited, test_formats, test_where
 from tests.tables.samples import force_streaming
 
 pytestmark = pytest.mark.filterwarnings("ignore::howsure.errors.HowsureWarning")
 
 FILES = [
     content.encode() if isinstance(content, str) else content
-    for content in [*test_delimited.FORMS.values(), *list(test_paths.FORMS.values()) * 3]
+    for content in [*test_delimited.FORMS.values(), *list(test_formats.FORMS.values()) * 3]
 ]
 INTRUDERS = [
     *(bytes([byte]) for byte in b'\0\xff"\n\r,;\t{[%-e.:/ 9'),

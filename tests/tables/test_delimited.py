@@ -10,7 +10,7 @@ from howsure.errors import InputError
 from howsure.tables.batches import ROW
 from howsure.tables.column_types import Label, Number
 from howsure.tables.table import open_table
-from tests.tables.samples import CELLS, CLEAN, ROWS, force_streaming, rows_of
+from tests.tables.samples import CLEAN, ROWS, WANTED, force_streaming, rows_of
 
 HEADER, *BODY = CLEAN.splitlines()
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
@@ -125,8 +125,8 @@ def test_stated_encoding_and_separator(save):
 
 def test_names_with_glob_and_regex_characters(save):
     name = save("*,^p.*$,p[1],p?\n1,2,3,4\n", "run[1]*.csv")
-    cells = {column: Number(column) for column in ("*", "^p.*$", "p[1]", "p?")}
-    assert rows_of(name, cells, where='"^p.*$" = 2 and "*" = 1') == [(1, 2, 3, 4)]
+    wanted = {column: Number(column) for column in ("*", "^p.*$", "p[1]", "p?")}
+    assert rows_of(name, wanted, where='"^p.*$" = 2 and "*" = 1') == [(1, 2, 3, 4)]
 
 
 @pytest.mark.parametrize(
@@ -178,7 +178,7 @@ def test_rows_added_during_a_run_join_no_pass(save, monkeypatch):
     force_streaming(monkeypatch)
     table = open_table(save(CLEAN))
     save(CLEAN + "0.5,1,half a li")
-    assert table.read(CELLS).total(len) == 4
+    assert table.read(WANTED).total(len) == 4
 
 
 @pytest.mark.parametrize(
@@ -196,16 +196,16 @@ def test_limits(limit, content, message, save, monkeypatch):
 
 
 def test_a_row_of_totals_is_not_taken_for_a_forecast(save, either_way):
-    cells, rows = {"x": Number("x")}, "site,x\na,1\nb,2\n"
+    wanted, rows = {"x": Number("x")}, "site,x\na,1\nb,2\n"
     name = save(rows + '\n"Total",3\n\n')
     with pytest.raises(InputError, match=r"line 5 of a\.csv, is labelled as a total"):
-        rows_of(name, cells)
-    assert rows_of(name, cells, "site != 'Total'") == [(1,), (2,)]
-    assert len(rows_of(save(rows + "Total,3\na,1\nb,2\nTotal,3\n"), cells)) == 6
+        rows_of(name, wanted)
+    assert rows_of(name, wanted, "site != 'Total'") == [(1,), (2,)]
+    assert len(rows_of(save(rows + "Total,3\na,1\nb,2\nTotal,3\n"), wanted)) == 6
 
 
-def test_how_a_file_ends_does_not_change_its_parts(save):
-    assert [len(part) for part in open_table(save(CLEAN.rstrip())).read(CELLS)] == [4]
+def test_how_a_file_ends_does_not_change_its_batches(save):
+    assert [len(part) for part in open_table(save(CLEAN.rstrip())).read(WANTED)] == [4]
 
 
 def test_a_stray_zero_byte_is_no_sign_of_utf_16(save):

@@ -10,9 +10,9 @@ import pytest
 from howsure.errors import InputError
 from howsure.tables.column_types import Event, Label, Number, Time
 from howsure.tables.table import open_table
-from tests.tables.samples import CELLS, CLEAN, ROWS, rows_of, values_of
+from tests.tables.samples import CLEAN, ROWS, WANTED, rows_of, values_of
 
-PANDAS = pd.DataFrame(ROWS, columns=list(CELLS))
+PANDAS = pd.DataFrame(ROWS, columns=list(WANTED))
 POLARS = pl.read_csv(CLEAN.encode(), try_parse_dates=True)
 FRAMES = {
     "polars": POLARS,
@@ -48,7 +48,7 @@ from howsure.tables.column_types import *
 from howsure.tables.table import open_table
 frame = pd.read_csv(io.StringIO({CLEAN!r}), parse_dates=["date"]).convert_dtypes()
 table = open_table(frame)
-print(table.to_native(table.extend({CELLS!r}, lambda typed: typed.select(new="place"))).new[2])
+print(table.to_native(table.extend({WANTED!r}, lambda typed: typed.select(new="place"))).new[2])
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "007\n", done.stderr
@@ -57,8 +57,8 @@ print(table.to_native(table.extend({CELLS!r}, lambda typed: typed.select(new="pl
 def test_floats_are_not_copied():
     values = np.linspace(0, 1, 1000)
     for data in ({"x": values}, pd.DataFrame({"x": values}, copy=False)):
-        (part,) = open_table(data).read({"x": Number("x")})
-        assert np.shares_memory(part["x"].to_numpy(), values)
+        (batch,) = open_table(data).read({"x": Number("x")})
+        assert np.shares_memory(batch["x"].to_numpy(), values)
 
 
 def test_odd_columns():
@@ -94,7 +94,7 @@ def test_pandas_comes_back_as_it_was(either_way):
     frame[7] = [[1], {}, None, object()]
     before = frame.copy()
     table = open_table(frame)
-    result = table.to_native(table.extend(CELLS, halved))
+    result = table.to_native(table.extend(WANTED, halved))
     pd.testing.assert_frame_equal(result, before.assign(half=before.prob / 2))
     pd.testing.assert_frame_equal(frame, before)
 
@@ -102,6 +102,6 @@ def test_pandas_comes_back_as_it_was(either_way):
 def test_polars_comes_back_as_it_was(either_way):
     frame = POLARS.with_columns(pl.col("place").cast(pl.Categorical), nested=pl.lit([1]))
     table = open_table(frame)
-    assert table.to_native(table.extend(CELLS, halved)).equals(frame.hstack(halved(frame)))
+    assert table.to_native(table.extend(WANTED, halved)).equals(frame.hstack(halved(frame)))
     with pytest.raises(InputError, match="'size' would overwrite"):
-        table.extend(CELLS, lambda typed: typed.select("size")).collect()
+        table.extend(WANTED, lambda typed: typed.select("size")).collect()

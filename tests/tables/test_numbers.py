@@ -78,9 +78,9 @@ def test_mixed_marks_are_refused(either_way):
 
 
 def test_decimal_commas_elsewhere_in_the_file(save, either_way):
-    cells = {"p": Number("p"), "x": X}
-    assert rows_of(save("p;x\n0,5;1,234\n"), cells) == [(0.5, 1.234)]
-    for read in (cells, {"x": X}):
+    wanted = {"p": Number("p"), "x": X}
+    assert rows_of(save("p;x\n0,5;1,234\n"), wanted) == [(0.5, 1.234)]
+    for read in (wanted, {"x": X}):
         with pytest.raises(InputError, match=r"'1\.234' on line 2.*decimal="):
             rows_of(save("p;x\n0,5;1.234\n"), read)
 

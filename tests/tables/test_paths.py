@@ -1,8 +1,5 @@
 import gzip
-import io
-import json
 import os
-import sys
 
 import polars as pl
 import pytest
@@ -10,55 +7,18 @@ import pytest
 from howsure.errors import InputError
 from howsure.tables.batches import ROW
 from howsure.tables.column_types import Label, Number
-from howsure.tables.options import ReadOptions
+from howsure.tables.source import ReadOptions
 from howsure.tables.table import open_table
-from tests.tables.samples import CELLS, CLEAN, ROWS, rows_of
-
-TYPED = pl.read_csv(CLEAN.encode(), try_parse_dates=True)
-RECORDS = json.loads(TYPED.write_json())
-LINES = "".join(json.dumps(record) + "\n" for record in RECORDS)
-
-
-def written(write):
-    file = io.BytesIO()
-    write(file)
-    return file.getvalue()
-
-
-FORMS = {
-    "csv": CLEAN.encode(),
-    "parquet": written(TYPED.write_parquet),
-    "arrow": written(TYPED.write_ipc),
-    "arrow stream": written(TYPED.write_ipc_stream),
-    "xlsx": written(TYPED.write_excel),
-    "json lines": LINES.encode(),
-    "json lines, spaced out": LINES.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
-    "json lines, gzipped": gzip.compress(LINES.encode()),
-    "json lines with NaN": LINES.replace("null", "NaN").encode(),
-    "json lines with a key left out": LINES.replace(', "size": null', "").encode(),
-    "json lines with mixed types": LINES.replace("0.85", '"85%"').encode(),
-    "json array": json.dumps(RECORDS, indent=2, ensure_ascii=False).encode("utf-16"),
-}
-
-
-@pytest.mark.parametrize("form", FORMS)
-def test_a_form_is_known_by_its_content(form, save, either_way):
-    assert rows_of(save(FORMS[form], "table[1].dat")) == ROWS
-
-
-@pytest.mark.parametrize("form", FORMS)
-def test_standard_input_can_be_read_twice(form, monkeypatch, either_way):
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(FORMS[form])))
-    table = open_table("-")
-    assert rows_of(table) == rows_of(table) == ROWS
+from tests.tables.samples import CLEAN, ROWS, WANTED, rows_of
+from tests.tables.test_formats import FORMS, LINES, TYPED, written
 
 
 def test_several_files_of_several_forms(save, either_way):
     turned = TYPED.select(reversed(TYPED.columns)).rename(str.upper)
-    names = [save(CLEAN), save(written(turned.write_parquet), "b.parquet"), save(LINES, "c.jsonl")]
+    names = [save(CLEAN), save(written("parquet", turned), "b.parquet"), save(LINES, "c.jsonl")]
     table = open_table(names)
     assert rows_of(table) == ROWS * 3
-    numbers = table.read(CELLS).collect()[ROW]
+    numbers = table.read(WANTED).collect()[ROW]
     assert numbers.is_sorted()
     assert table.locate(numbers.gather([0, 2, 4, 11])) == (
         "lines 2 and 4 of a.csv, row 1 of b.parquet and line 4 of c.jsonl"
@@ -79,8 +39,8 @@ def test_a_partitioned_folder(save, either_way):
     os.mkdir("log/g=d")
     pl.DataFrame({"n": [4.5]}).write_parquet("log/g=d/0.parquet")
     save("", "log/_SUCCESS")
-    cells = {"g": Label("g"), "n": Number("n")}
-    assert rows_of("log", cells) == [("a b", 1), ("a b", 2), ("c", 3), ("d", 4.5)]
+    wanted = {"g": Label("g"), "n": Number("n")}
+    assert rows_of("log", wanted) == [("a b", 1), ("a b", 2), ("c", 3), ("d", 4.5)]
     assert rows_of("log/g=d", {"n": Number("n")}) == [(4.5,)]
     assert rows_of("log/*d/*.parquet", {"g": Label("g")}) == [("d",)]
 

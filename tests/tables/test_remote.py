@@ -10,7 +10,7 @@ from howsure.errors import InputError
 from howsure.tables import dask
 from howsure.tables.batches import ROW
 from howsure.tables.column_types import Event, Label, Number, Time
-from howsure.tables.options import ReadOptions
+from howsure.tables.source import ReadOptions
 from howsure.tables.table import open_table
 from tests.cluster import cluster  # noqa: F401
 from tests.tables.samples import rows_of
@@ -28,7 +28,7 @@ FRAME = pd.DataFrame(
     },
     index=np.arange(120) * 2,
 )
-CELLS = {"p": Number("p"), "y": Event("y", "late"), "g": Label("g"), "day": Time("day")}
+WANTED = {"p": Number("p"), "y": Event("y", "late"), "g": Label("g"), "day": Time("day")}
 
 
 @pytest.fixture
@@ -45,9 +45,9 @@ def folder(tmp_path):
 
 
 def test_a_dask_frame_is_worked_on_by_the_workers(client):
-    read = open_table(dd.from_pandas(FRAME, npartitions=5)).read(CELLS, "g > 1")
+    read = open_table(dd.from_pandas(FRAME, npartitions=5)).read(WANTED, "g > 1")
     assert read.remote
-    assert read.collect().drop(ROW).rows() == rows_of(FRAME, CELLS, "g > 1")
+    assert read.collect().drop(ROW).rows() == rows_of(FRAME, WANTED, "g > 1")
     assert os.getpid() not in read.total(lambda frame: [os.getpid()])
     frames = list(read.regroup(["g"]))
     assert sum(frame["g"].n_unique() for frame in frames) == 7
@@ -67,14 +67,14 @@ def test_a_dask_frame_comes_back_lazy(client):
     frame = dd.from_pandas(FRAME, npartitions=4)
     frame = frame.query("index >= 70")  # empties the first partition
     table = open_table(frame)
-    result = table.to_native(table.extend(CELLS, lambda typed: typed.select(q=pl.col("p") / 2)))
+    result = table.to_native(table.extend(WANTED, lambda typed: typed.select(q=pl.col("p") / 2)))
     assert isinstance(result, dd.DataFrame)
     pd.testing.assert_frame_equal(result.compute(), frame.assign(q=frame.p / 2).compute())
 
 
 def test_a_folder_runs_on_the_named_cluster(cluster, folder):  # noqa: F811
     address = cluster.scheduler_address
-    assert rows_of(folder, CELLS, scheduler=address) == rows_of(FRAME, CELLS)
+    assert rows_of(folder, WANTED, scheduler=address) == rows_of(FRAME, WANTED)
     read = open_table(folder, ReadOptions(scheduler=address)).read({"p": Number("p")})
     assert os.getpid() not in read.total(lambda frame: [os.getpid()])
     with pytest.raises(ValueError, match="No clients found"):
@@ -93,7 +93,7 @@ def test_a_lost_worker_changes_nothing(cluster, folder):  # noqa: F811
         os._exit(1)
 
     table = open_table(folder, ReadOptions(scheduler=cluster.scheduler_address))
-    rows = table.read(CELLS).regroup(["g"]).total(dying_once)
+    rows = table.read(WANTED).regroup(["g"]).total(dying_once)
     assert not fuse.exists()
     assert [p for _, p in sorted(rows)] == FRAME.p.tolist()
 
@@ -104,6 +104,6 @@ def test_scheduler_refusals(folder, monkeypatch):
         reserved.bind(("127.0.0.1", 0))  # ours, and not listening
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
         with pytest.raises(InputError, match="Cannot reach the Dask scheduler"):
-            rows_of(folder, CELLS, scheduler=address)
+            rows_of(folder, WANTED, scheduler=address)
         with pytest.raises(InputError, match="needs Parquet"):
-            rows_of(FRAME, CELLS, scheduler=address)
+            rows_of(FRAME, WANTED, scheduler=address)

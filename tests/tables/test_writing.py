@@ -9,11 +9,10 @@ import pytest
 
 from howsure.errors import HowsureWarning, InputError
 from howsure.tables.column_types import Label, Number
-from howsure.tables.formats import workbook_writing
-from howsure.tables.options import ReadOptions
+from howsure.tables.source import ReadOptions
 from howsure.tables.table import open_table
 from howsure.tables.write import write_table
-from tests.tables.samples import CELLS, CLEAN, ROWS, force_streaming, rows_of
+from tests.tables.samples import CLEAN, ROWS, WANTED, force_streaming, rows_of
 
 ENDINGS = ["csv", "tsv", "csv.gz", "parquet", "xlsx"]
 FORMULAS = ["=1+1", "+A1", "-A1", "@SUM(A1)", "\t=1", " =1", "-1+A1", "{=1}", "<r>a</r>"]
@@ -33,8 +32,8 @@ def copy(data, destination):
 @pytest.mark.parametrize("text", [CLEAN, CLEAN.replace(",", ";").replace(".", ",")], ids=".,")
 def test_output_reads_back_exactly(text, ending, save, either_way):
     table = open_table(save(text))
-    assert write_table(table.extend(CELLS, thirds), f"out.{ending}", table) == 4
-    read = rows_of(f"out.{ending}", CELLS | {"third": Number("third")})
+    assert write_table(table.extend(WANTED, thirds), f"out.{ending}", table) == 4
+    read = rows_of(f"out.{ending}", WANTED | {"third": Number("third")})
     assert read == [(*row, row[0] / 3) for row in ROWS]
 
 
@@ -98,8 +97,8 @@ def test_every_type_can_be_written(ending, save):
         }
     )
     copy(frame, f"out.{ending}")
-    cells = {"bound": Number("bound"), "id": Label("id"), "old": Label("old")}
-    assert rows_of(f"out.{ending}", cells) == rows_of(frame, cells)
+    wanted = {"bound": Number("bound"), "id": Label("id"), "old": Label("old")}
+    assert rows_of(f"out.{ending}", wanted) == rows_of(frame, wanted)
 
 
 @pytest.mark.parametrize("failure", [InputError, KeyboardInterrupt])
@@ -113,14 +112,14 @@ def test_a_late_failure_leaves_nothing(destination, failure, save, monkeypatch, 
     force_streaming(monkeypatch)
     table = open_table(save(CLEAN))
     with pytest.raises(failure, match=r"^stop$"):
-        write_table(table.extend(CELLS, failing), destination, table)
+        write_table(table.extend(WANTED, failing), destination, table)
     assert os.listdir() == ["a.csv"]
     assert not capsys.readouterr().out
 
 
 def test_refused_destinations(save, monkeypatch):
     save(CLEAN)
-    monkeypatch.setattr(workbook_writing, "SHEET_ROWS", 3)
+    monkeypatch.setattr("howsure.tables.write.SHEET_ROWS", 3)
     for destination, message in [
         ("out.doc", r"End it with \.csv"),
         ("absent/out.csv", "Cannot write"),

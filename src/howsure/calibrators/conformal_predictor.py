@@ -1,4 +1,8 @@
-"""Split conformal bands around any fitted model."""
+"""Split conformal bands around any fitted model.
+
+Values are screened a chunk at a time, while they are in cache. The full checks, which name the
+rows at fault, run only where that finds something unusual.
+"""
 
 import math
 import warnings
@@ -12,15 +16,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from howsure import arrays
-from howsure.calibrators.bands import band, rounding_margin, score_rows
 from howsure.calibrators.predictors import CENTER, Prediction, first_prediction, predict, sources_of
 from howsure.errors import HowsureWarning, InputError, NotFittedError
 from howsure.files import PathLike
 from howsure.maths.conformal import Thresholds, exact_level, rows_needed, select_threshold
+from howsure.maths.threads import map_chunks
 from howsure.maths.types import Floats
 from howsure.text import counted
 
 _DEFAULT_ALPHAS = tuple(step / 50 for step in range(1, 26))
+
+_ROWS_AT_A_GLANCE = 8192
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,8 +88,8 @@ class ConformalPredictor:
         arrays.same_index(X_cal=X_cal, y_cal=y_cal)
         prediction = first_prediction(self.base_predictor, X_cal)
         outcomes = _outcomes(prediction, y_cal, "y_cal")
-        scores = score_rows(prediction, outcomes, "y_cal")
-        margin = rounding_margin(prediction, outcomes, scores)
+        scores = _score_rows(prediction, outcomes, "y_cal")
+        margin = _rounding_margin(prediction, outcomes, scores)
         self._calibration = _Calibration(
             rows=len(scores),
             outputs=arrays.count_outputs(outcomes),
@@ -103,7 +109,7 @@ class ConformalPredictor:
         """(center, lower, upper), each in the shape of the model's prediction."""
         threshold = self._threshold(self._level(alpha))
         prediction = self._predict(X)
-        return prediction.center, *band(prediction, threshold)
+        return prediction.center, *_band(prediction, threshold)
 
     def coverage(self, X: Any, y: ArrayLike, alpha: float | None = None) -> float:
         """The share of rows with every output inside its band, ends included."""
@@ -212,7 +218,7 @@ class ConformalPredictor:
         arrays.same_index(X=X, y=y)
         prediction = self._predict(X)
         outcomes = arrays.require_finite(_outcomes(prediction, y, "y"), "y")
-        bands = (band(prediction, threshold) for threshold in thresholds)
+        bands = (_band(prediction, threshold) for threshold in thresholds)
         inside = ((lower <= outcomes) & (outcomes <= upper) for lower, upper in bands)
         return [float(each.reshape(len(outcomes), -1).all(axis=1).mean()) for each in inside]
 
@@ -221,3 +227,63 @@ def _outcomes(prediction: Prediction, y: ArrayLike, name: str) -> Floats:
     outcomes = arrays.output_table(y, name)
     arrays.same_rows(**{name: outcomes, CENTER: prediction.center})
     return arrays.shaped_like(outcomes, name, prediction.center, CENTER)
+
+
+def _score_rows(prediction: Prediction, outcomes: Floats, name: str) -> Floats:
+    """The largest |outcome − center| / spread of each row. `name` is that of the outcomes."""
+    scores = np.empty(len(outcomes))
+
+    def score(chunk: slice) -> bool:
+        y, center, spread = outcomes[chunk], prediction.center[chunk], prediction.spread[chunk]
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            each = np.subtract(y, center, out=scores[chunk] if y.ndim == 1 else None)
+            each /= spread
+        np.abs(each, out=each)
+        usual = bool(spread.min() > 0 and spread.max() < np.inf and each.max() < np.inf)
+        if not usual:
+            each[y == center] = 0.0  # an exact hit, also where the spread is 0
+        if y.ndim > 1:
+            each.max(axis=1, out=scores[chunk])
+        return usual
+
+    if not all(map_chunks(score, len(outcomes), arrays.count_outputs(outcomes))):
+        prediction.check()
+        arrays.require_finite(outcomes, name)
+    return scores
+
+
+def _rounding_margin(prediction: Prediction, outcomes: Floats, scores: Floats) -> float:
+    """What to multiply thresholds by, so that each row lies in the band of its own score.
+
+    Rounding can leave it just outside, as 1/49 × 49 < 1. Where outcomes tie, every new row like
+    it would then be missed. The margin is 1 where the arithmetic is exact.
+    """
+    for start in range(0, len(scores), _ROWS_AT_A_GLANCE):
+        rows = slice(start, start + _ROWS_AT_A_GLANCE)
+        y, center, spread = outcomes[rows].T, prediction.center[rows].T, prediction.spread[rows].T
+        with np.errstate(invalid="ignore", over="ignore"):
+            half_width = scores[rows] * spread
+            if np.any((center + half_width < y) | (center - half_width > y)):
+                return 1 + 2.0**-50
+    return 1.0
+
+
+def _band(prediction: Prediction, threshold: float) -> tuple[Floats, Floats]:
+    """center ∓ threshold × spread."""
+    center, spread = prediction.center, prediction.spread
+    if math.isinf(threshold):  # infinity times a spread of 0 would be NaN
+        prediction.check()
+        return np.full(center.shape, -np.inf), np.full(center.shape, np.inf)
+    lower, upper = np.empty((2, *center.shape))
+
+    def fill(chunk: slice) -> bool:
+        with np.errstate(invalid="ignore", over="ignore"):
+            half_width = np.multiply(spread[chunk], threshold, out=upper[chunk])
+            np.subtract(center[chunk], half_width, out=lower[chunk])
+            half_width += center[chunk]
+            total = np.einsum("i->", upper[chunk].ravel())
+        return bool(spread[chunk].min() >= 0) and math.isfinite(total)
+
+    if not all(map_chunks(fill, len(center), arrays.count_outputs(center))):
+        prediction.check()
+    return lower, upper

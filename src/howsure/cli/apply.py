@@ -62,7 +62,7 @@ def command(
     from howsure.render.apply_text import apply_text
     from howsure.repairs.apply import extend
     from howsure.repairs.requests import Request
-    from howsure.tables.options import ReadOptions
+    from howsure.tables.source import ReadOptions
     from howsure.tables.table import open_table
     from howsure.tables.write import form_of, write_table
 

@@ -27,7 +27,7 @@ def check_outputs(
 
     Each of `tables` is the paths of one table, as they were given.
     """
-    from howsure.tables.formats.registry import expand
+    from howsure.tables.formats.folders import expand
 
     with warnings.catch_warnings(action="ignore"):  # reading will give the same notices
         read = [*(file for paths in tables for file in expand(paths)), *filter(None, [repair])]

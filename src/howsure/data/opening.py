@@ -8,7 +8,7 @@ from howsure.data.from_arrays import table_of
 from howsure.data.resolve import resolve
 from howsure.data.schema import Schema
 from howsure.roles import Roles, refuse_unknown
-from howsure.tables.options import ReadOptions
+from howsure.tables.source import ReadOptions
 from howsure.tables.table import Table, open_table
 
 

@@ -14,7 +14,7 @@ from howsure.data.from_arrays import table_for
 from howsure.data.schema import Schema, Track
 from howsure.errors import InputError
 from howsure.maths.types import Floats
-from howsure.tables.options import ReadOptions
+from howsure.tables.source import ReadOptions
 from howsure.tables.table import Table, open_table
 
 

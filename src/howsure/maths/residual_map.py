@@ -1,4 +1,4 @@
-"""The distribution of standardised residuals, and their dependence across outputs."""
+"""The distribution of standardised residuals, censored or not, and their dependence."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -6,9 +6,11 @@ from typing import Self
 import numpy as np
 
 from howsure.maths.conformal import effective_count
-from howsure.maths.types import Floats, Ints
+from howsure.maths.types import Bools, Floats, Ints
 
 MAX_DEPENDENCE_ROWS = 5_000
+
+_MOST_ROUNDS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,3 +150,42 @@ def _rank_spans(z: Floats, counts: Floats) -> tuple[Floats, Floats]:
     middle = np.cumsum(totals) - (totals - 1) / 2
     half_span = np.maximum(totals - 1, 0) / 2
     return np.column_stack((middle - half_span, middle + half_span)).ravel(), values.repeat(2)
+
+
+def uncensored(z: Floats, weights: Floats, below: Bools, above: Bools) -> tuple[Floats, Floats]:
+    """The distinct residuals and their weights, where some lie `below` or `above` their z.
+
+    The residual of an outcome that sits on a floor or a ceiling is only a bound. Each bound hands
+    its weight to the residuals beyond it, as in the estimates of Kaplan and Meier (1958) and, with
+    bounds on both sides, Turnbull (1974). The outermost bounds keep theirs.
+    """
+    values, position = np.unique(z, return_inverse=True)
+    below, above = below & (position > 0), above & (position < len(values) - 1)
+    exact, lower, higher = (
+        np.bincount(position, weights * rows).astype(np.float64)
+        for rows in (~(below | above), below, above)
+    )
+    if not lower.any():
+        return values, _passed_up(exact, higher)
+    if not higher.any():
+        return values, _passed_up(exact[::-1], lower[::-1])[::-1]
+    mass = exact.copy()
+    mass[[0, -1]] += weights.min()  # so that every bound has something beyond it
+    for _ in range(_MOST_ROUNDS):
+        shares = _shares_up(mass, higher) + _shares_up(mass[::-1], lower[::-1])[::-1]
+        mass, earlier = exact + mass * shares, mass
+        if np.abs(mass - earlier).sum() < 1e-7 * mass.sum():
+            break
+    return values, mass
+
+
+def _passed_up(exact: Floats, bounds: Floats) -> Floats:
+    beyond = np.cumsum((exact + bounds)[::-1])[::-1][1:]
+    return np.asarray(exact * np.cumprod(np.append(1.0, 1 + bounds[:-1] / beyond)))
+
+
+def _shares_up(mass: Floats, bounds: Floats) -> Floats:
+    """What each unit of mass receives from the bounds under it."""
+    beyond = np.cumsum(mass[::-1])[::-1][1:]
+    given = np.divide(bounds[:-1], beyond, out=np.zeros(len(beyond)), where=bounds[:-1] > 0)
+    return np.append(0.0, np.cumsum(given))

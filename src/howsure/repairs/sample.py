@@ -8,9 +8,8 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from howsure.forecasts.base import Forecast
-from howsure.maths.censoring import uncensored
 from howsure.maths.conformal import Thresholds, effective_count
-from howsure.maths.residual_map import ResidualMap
+from howsure.maths.residual_map import ResidualMap, uncensored
 from howsure.maths.types import Bools, Floats, Ints
 
 Rows = Bools | Ints | slice

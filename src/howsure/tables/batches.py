@@ -40,7 +40,7 @@ def batch_rows(columns: int) -> int:
 
 
 class Batches(ABC, Generic[T]):
-    """Batches that can be gone through any number of times. None is an empty frame.
+    """Batches that can be gone through any number of times. No batch is an empty frame.
 
     The functions given to `map` and `total` may run on threads or on Dask's workers, in any
     order and more than once: they must be picklable and keep no state.
@@ -52,21 +52,21 @@ class Batches(ABC, Generic[T]):
 
     @abstractmethod
     def expand(self, fn: Callable[[T], list[U]], if_empty: str | None = None) -> "Batches[U]":
-        """Turn each part into any number of parts. `if_empty` is the refusal if none is left."""
+        """Turn each batch into any number of them. `if_empty` is the refusal if none is left."""
 
     @abstractmethod
     def regroup(self: "Batches[pl.DataFrame]", keys: Sequence[str]) -> "Batches[pl.DataFrame]":
-        """Bring the rows with equal keys into one part, where they keep their order."""
+        """Bring the rows with equal keys into one batch, where they keep their order."""
 
     @abstractmethod
     def _run(self, finish: Callable[[list[T]], list[U]]) -> Iterator[list[U]]:
-        """Apply `finish` to each task's parts where they are, and yield the results in order."""
+        """Apply `finish` to each task's batches where they are. The results come in order."""
 
-    def map(self, fn: Callable[[T], U]) -> "Batches[U]":
-        return self.expand(partial(_alone, fn))
+    def map(self, fn: Callable[[T], U], if_empty: str | None = None) -> "Batches[U]":
+        return self.expand(partial(_alone, fn), if_empty)
 
     def total(self, fn: Callable[[T], U]) -> U:
-        """The sum of `fn` over the parts, added in their order."""
+        """The sum of `fn` over the batches, added in their order."""
         total: U = reduce(operator.add, self._results(partial(_subtotal, fn)))
         return total
 
@@ -127,17 +127,17 @@ class LocalBatches(Batches[T]):
 
 
 def split(frame: pl.DataFrame) -> list[pl.DataFrame]:
-    """Cut a frame into parts, without copying."""
+    """Cut a frame into batches, without copying."""
     return list(frame.iter_slices(batch_rows(frame.width - (ROW in frame.columns))))
 
 
-def expanded(fn: Callable[[T], list[U]], parts: list[T]) -> list[U]:
-    results = (result for part in parts for result in fn(part))
+def expanded(fn: Callable[[T], list[U]], batches: list[T]) -> list[U]:
+    results = (result for batch in batches for result in fn(batch))
     return [each for each in results if not (isinstance(each, pl.DataFrame) and each.is_empty())]
 
 
 def regrouped(keys: Sequence[str], frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
-    """A bucket's rows as parts of about the usual size, as far as the keys allow."""
+    """A bucket's rows as batches of about the usual size, as far as the keys allow."""
     count = sum(map(len, frames)) // batch_rows(frames[0].width) if frames else 0
     if count < 2:
         return _joined(frames)
@@ -179,26 +179,26 @@ class _Kept(Generic[T]):
 
     def __init__(self, task: Task[T]) -> None:
         self._task: Task[T] | None = task
-        self._parts: list[T] = []
+        self._batches: list[T] = []
         self._lock = threading.Lock()
 
     def __call__(self) -> list[T]:
         with self._lock:
             if self._task is not None:
-                self._parts, self._task = self._task(), None
-            return self._parts
+                self._batches, self._task = self._task(), None
+            return self._batches
 
 
-def _alone(fn: Callable[[T], U], part: T) -> list[U]:
-    return [fn(part)]
+def _alone(fn: Callable[[T], U], batch: T) -> list[U]:
+    return [fn(batch)]
 
 
 def _then(task: Task[T], finish: Callable[[list[T]], list[U]]) -> list[U]:
     return finish(task())
 
 
-def _subtotal(fn: Callable[[T], Any], parts: list[T]) -> list[Any]:
-    return [reduce(operator.add, map(fn, parts))] if parts else []
+def _subtotal(fn: Callable[[T], Any], batches: list[T]) -> list[Any]:
+    return [reduce(operator.add, map(fn, batches))] if batches else []
 
 
 def _in_order(jobs: Sequence[Callable[[], T]], threads: int) -> Iterator[T]:
@@ -221,12 +221,12 @@ def _in_order(jobs: Sequence[Callable[[], T]], threads: int) -> Iterator[T]:
 _Fetch = Callable[[], pl.DataFrame]
 
 
-def _shuffle(parts: Batches[pl.DataFrame], keys: list[str], count: int) -> list[list[_Fetch]]:
+def _shuffle(batches: Batches[pl.DataFrame], keys: list[str], count: int) -> list[list[_Fetch]]:
     scratch = Scratch()
     buckets: list[list[_Fetch]] = [[] for _ in range(count)]
-    for shares in parts._run(partial(scattered, keys, count)):
+    for shares in batches._run(partial(scattered, keys, count)):
         for bucket, frames in zip(buckets, shares, strict=True):
-            bucket += [_spill(rows, scratch) if parts.streamed else rows.clone for rows in frames]
+            bucket += [_spill(rows, scratch) if batches.streamed else rows.clone for rows in frames]
     return buckets
 
 

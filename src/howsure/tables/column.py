@@ -1,6 +1,8 @@
-"""One column of one batch, as stored, with the means to refuse its values by file and line."""
+"""One column of one batch: its stored values made plain, and refused by file and line."""
 
 import json
+import re
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,13 +12,21 @@ from typing import NoReturn
 import polars as pl
 
 from howsure.errors import InputError
-from howsure.tables.formats.extensions import from_bytes, unwrapped
 from howsure.text import listed, quoted
 
 # A row number is (file << FILE_SHIFT) + line. In a Dask frame, whose partitions have unknown
 # lengths, it is (partition << PARTITION_SHIFT) + position.
 FILE_SHIFT = 44
 PARTITION_SHIFT = 28
+
+_WEEKDAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]
+# A pandas period is a count of its own unit from 1970: the seconds in one, and how it is written.
+_EVEN_PERIODS = {
+    "D": (86_400, "%Y-%m-%d"),
+    **dict.fromkeys(["h", "H"], (3_600, "%Y-%m-%d %H:%M")),
+    **dict.fromkeys(["min", "T"], (60, "%Y-%m-%d %H:%M")),
+    **dict.fromkeys(["s", "S"], (1, "%Y-%m-%d %H:%M:%S")),
+}
 
 
 @dataclass(frozen=True)
@@ -79,13 +89,20 @@ class Column:
 
 def plain(values: pl.Series) -> pl.Series:
     """Text as String, however it is stored. Other types are left as they are."""
-    values = unwrapped(values).alias("")  # Polars would take a name like ^p.*$ for a pattern
+    values = _unwrapped(values).alias("")  # Polars would take a name like ^p.*$ for a pattern
     if isinstance(values.dtype, pl.Categorical | pl.Enum | pl.Null):
         return values.cast(pl.String)
     if values.dtype == pl.Binary:
-        return pl.Series([from_bytes(v) if v else None for v in values], dtype=pl.String)
+        return pl.Series([_from_bytes(v) if v else None for v in values], dtype=pl.String)
     if values.dtype == pl.Object:
         return pl.Series([None if v is None else str(v) for v in values], dtype=pl.String)
+    return values
+
+
+def in_utc(values: pl.Series) -> pl.Series:
+    """Times that have a zone as UTC without one. Other types are left as they are."""
+    if isinstance(values.dtype, pl.Datetime) and values.dtype.time_zone:
+        return values.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
     return values
 
 
@@ -117,4 +134,61 @@ def as_text(values: pl.Series) -> pl.Series:
 
 
 def _inner_text(value: object) -> str:
-    return from_bytes(value) if isinstance(value, bytes) else str(value)
+    return _from_bytes(value) if isinstance(value, bytes) else str(value)
+
+
+def _unwrapped(values: pl.Series) -> pl.Series:
+    """An Arrow extension type as the plain values that its writer would show."""
+    if not isinstance(dtype := values.dtype, pl.BaseExtension):
+        return values
+    stored = values.alias("").ext.storage()
+    if dtype.ext_name() == "arrow.bool8":
+        return stored != 0
+    if dtype.ext_name() not in ("pandas.period", "pandas.interval"):
+        return stored
+    try:
+        settings = json.loads(dtype.ext_metadata() or "")
+        if dtype.ext_name() == "pandas.interval":
+            return _intervals(stored, settings["closed"])
+        return _periods(stored, settings["freq"])
+    except (KeyError, TypeError, ValueError, pl.exceptions.PolarsError) as error:
+        column = f"Column {values.name!r}" if values.name else "A column"
+        raise InputError(
+            f"{column} holds a kind of {dtype.ext_name()} that cannot be read. "
+            "Save it as text, with astype(str)."
+        ) from error
+
+
+def _from_bytes(value: bytes) -> str:
+    """Polars gives a UUID as its 16 bytes, with nothing else to tell it from other bytes."""
+    text = value.decode(errors="backslashreplace")
+    if len(value) == 16 and not (text.isprintable() and text.encode() == value):
+        return str(uuid.UUID(bytes=value))
+    return text
+
+
+def _intervals(ends: pl.Series, closed: str) -> pl.Series:
+    brackets = {"left": "[)", "right": "(]", "both": "[]", "neither": "()"}[closed]
+    left, right = (ends.struct.field(end).cast(pl.String) for end in ("left", "right"))
+    return brackets[0] + left + ", " + right + brackets[1]
+
+
+def _periods(counts: pl.Series, frequency: str) -> pl.Series:
+    def written(seconds: pl.Series, form: str) -> pl.Series:
+        return (seconds * 1000).cast(pl.Datetime("ms")).dt.to_string(form)
+
+    def year(periods_in_one: int) -> pl.Series:
+        return (1970 + counts // periods_in_one).cast(pl.String)
+
+    unit, _, last = re.sub("^[0-9]+", "", frequency).partition("-")
+    if unit in ("Y", "A"):
+        return year(1)
+    if unit == "Q":
+        return year(4) + "Q" + (counts % 4 + 1).cast(pl.String)
+    if unit == "M":
+        return year(12) + "-" + (counts % 12 + 1).cast(pl.String).str.zfill(2)
+    if unit == "W":
+        end = 7 * counts - 4 + _WEEKDAYS.index(last)
+        return written((end - 6) * 86_400, "%Y-%m-%d/") + written(end * 86_400, "%Y-%m-%d")
+    seconds, form = _EVEN_PERIODS[unit]
+    return written(counts * seconds, form)

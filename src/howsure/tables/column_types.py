@@ -1,6 +1,20 @@
-"""How to read a column. `Table.read` takes one of these for each column it should return."""
+"""How to read a column: the types that `Table.read` takes, and a stored batch's way to them."""
 
+import warnings
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+
+import polars as pl
+
+from howsure.errors import HowsureWarning, InputError
+from howsure.tables import labels
+from howsure.tables.batches import ROW
+from howsure.tables.column import FILE_SHIFT, Column, Locator, plain
+from howsure.tables.inference import Inference
+from howsure.tables.numbers import MISSING_LABELS, read_numbers
+from howsure.tables.source import ReadOptions
+from howsure.tables.times import read_instants
+from howsure.text import quoted
 
 
 @dataclass(frozen=True)
@@ -47,3 +61,101 @@ class Choice:
 
 
 ColumnType = Number | Label | Time | Event | Choice
+
+
+@dataclass(frozen=True)
+class Converter:
+    """Types a batch by what was inferred from whole columns. It is sent to Dask's workers."""
+
+    inference: Inference
+    options: ReadOptions
+    locate: Locator
+    numeric: frozenset[str]  # the columns that are stored as numbers
+    comma_files: frozenset[int]  # the files whose first rows have decimal commas
+    grouping_files: frozenset[int]  # those where 1.234 may be 1234 for all that they show
+    one_type: bool  # whether a column is stored the same way in every batch
+    unsettled: frozenset[tuple[int, str]]  # by file, the columns that only --decimal can settle
+
+    def typed(self, wanted: Mapping[str, ColumnType], frame: pl.DataFrame) -> pl.DataFrame:
+        columns = {
+            key: self.read(column_type, self.column(frame, column_type.column))
+            for key, column_type in wanted.items()
+        }
+        return pl.DataFrame(columns | {ROW: frame[ROW]})
+
+    def column(self, frame: pl.DataFrame, name: str) -> Column:
+        return Column(name, plain(frame[name]), frame[ROW], self.locate)
+
+    def read(self, column_type: ColumnType, column: Column) -> pl.Series:
+        match column_type:
+            case Number(percent=percent):
+                return read_numbers(column, self.decimal_mark(column), percent)
+            case Label(keep_whole=True) if self.one_type and column.values.dtype.is_integer():
+                return column.values
+            case Label():
+                return labels.read_labels(column)
+            case Time() if self.counts_time(column.name):
+                return read_numbers(column, self.decimal_mark(column))
+            case Time():
+                stated = [self.options.dates] if self.options.dates else None
+                return read_instants(column, stated or self.inference.date_orders(column.name))
+            case Event():
+                return labels.read_events(column, self._positives(column_type))
+            case Choice():
+                return labels.read_choices(column, column_type.labels)
+
+    def decimal_mark(self, column: Column) -> str | None:
+        if column.values.dtype != pl.String:
+            return None
+        return self._mark(column.rows[0] >> FILE_SHIFT, column.name)
+
+    def shown_marks(self, names: Iterable[str]) -> set[str | None]:
+        """The marks of those columns of the first file whose values show one."""
+        marked = {name for file, name, _ in self.inference.marks if file == 0}
+        return {self._mark(0, name) for name in names if name in marked}
+
+    def _mark(self, file: int, name: str) -> str | None:
+        if (file, name) in self.unsettled:
+            return self.options.decimal
+        return self.inference.decimal_mark(
+            file, name, self.options.decimal, file in self.comma_files, file in self.grouping_files
+        )
+
+    def counts_time(self, name: str) -> bool:
+        """Whether a column of times holds plain numbers, and not only ones like 20240131."""
+        if first := self.inference.first_of(name, "count", "time"):
+            return first == "count"
+        return name in self.numeric and not self.inference.shows(name, "number")
+
+    def check_positives(self, column_types: Iterable[ColumnType]) -> None:
+        for event in set(column_types):
+            if not isinstance(event, Event) or event.positive is None:
+                continue
+            seen = self.inference.labels[event.column]
+            positives = self._positives(event) or frozenset()
+            if seen and not positives:
+                raise InputError(
+                    f"--positive is {event.positive!r}, but column {event.column!r} never holds "
+                    f"that. Its labels include {quoted(sorted(seen))}: name one of them."
+                )
+            if labels.differ_in_case_only(positives):
+                raise InputError(
+                    f"Column {event.column!r} holds {quoted(sorted(positives))}, and --positive "
+                    "could mean one or all of them. Spell the event's label one way, and other "
+                    "labels differently."
+                )
+            markers = sorted(label for label in seen - positives if label.lower() in MISSING_LABELS)
+            others = sorted(seen - positives - set(markers))
+            notes = []
+            if markers:
+                notes.append(f"{quoted(markers)} is read as a missing outcome")
+            if len(set(map(labels.likeness, others))) > 1 or "none" in map(str.lower, others):
+                notes.append(f"the event did not happen where it holds {quoted(others)}")
+            if notes:
+                text = f"In column {event.column!r}, {', and '.join(notes)}."
+                warnings.warn(text, HowsureWarning, stacklevel=2)
+
+    def _positives(self, event: Event) -> frozenset[str] | None:
+        if event.positive is None:
+            return None
+        return labels.spellings_of(event.positive, self.inference.labels[event.column])

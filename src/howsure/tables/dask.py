@@ -15,12 +15,14 @@ from howsure.errors import InputError
 from howsure.tables.batches import (
     MOST_BUCKETS,
     Batches,
+    Task,
     expanded,
     regrouped,
     scattered,
+    split,
     with_progress,
 )
-from howsure.tables.formats.frames import with_added
+from howsure.tables.formats.frames import load_partition, with_added
 from howsure.text import first_line
 
 T = TypeVar("T")
@@ -32,7 +34,7 @@ _WAVE = 64
 _NO_DASK = "--scheduler needs Dask: pip install 'howsure[dask]'."
 
 
-def delayed(fn: Callable[..., Any], **options: Any) -> Any:
+def _delayed(fn: Callable[..., Any], **options: Any) -> Any:
     try:
         import dask
     except ImportError:
@@ -41,7 +43,7 @@ def delayed(fn: Callable[..., Any], **options: Any) -> Any:
 
 
 class DaskBatches(Batches[T]):
-    """Each task is a delayed list of parts, or of the InputError met while making them.
+    """Each task is a delayed list of batches, or of the InputError met while making them.
 
     A refusal travels as a value, so that the first in table order is the one raised and the
     workers log no traceback.
@@ -59,25 +61,25 @@ class DaskBatches(Batches[T]):
         self._linked = linked  # the tasks may share work, such as a shuffle
 
     def expand(self, fn: Callable[[T], list[U]], if_empty: str | None = None) -> Batches[U]:
-        step = delayed(partial(attempt, partial(expanded, fn)))
+        step = _delayed(partial(_attempt, partial(expanded, fn)))
         tasks = [step(task) for task in self.tasks]
         return DaskBatches(tasks, self._scheduler, if_empty or self._if_empty, self._linked)
 
     def regroup(self, keys: Sequence[str]) -> Batches[pl.DataFrame]:
         count = min(len(self.tasks), MOST_BUCKETS)
-        scatter = delayed(partial(_scatter, list(keys), count), nout=count)
+        scatter = _delayed(partial(_scatter, list(keys), count), nout=count)
         shares = [list(scatter(task)) for task in self.tasks]
         buckets = [
-            delayed(partial(_gather, list(keys)))(*bucket) for bucket in zip(*shares, strict=True)
+            _delayed(partial(_gather, list(keys)))(*bucket) for bucket in zip(*shares, strict=True)
         ]
         return DaskBatches(buckets, self._scheduler, self._if_empty, linked=True)
 
     def first(self: "DaskBatches[pl.DataFrame]") -> pl.DataFrame:
         """The first row, at the cost of as few tasks as can be."""
-        heads = delayed(partial(attempt, partial(expanded, _first_row)))
+        heads = _delayed(partial(_attempt, partial(expanded, _first_row)))
         with _computer(self._scheduler) as compute:
             for task in self.tasks:
-                rows: list[pl.DataFrame] = raising(compute(heads(task))[0])
+                rows: list[pl.DataFrame] = _raising(compute(heads(task))[0])
                 if rows:
                     return rows[0]
         raise InputError(self._if_empty)
@@ -86,13 +88,32 @@ class DaskBatches(Batches[T]):
         return with_progress(self._computed(finish), len(self.tasks))
 
     def _computed(self, finish: Callable[[list[T]], list[U]]) -> Iterator[list[U]]:
-        step = delayed(partial(attempt, finish))
+        step = _delayed(partial(_attempt, finish))
         tasks = [step(task) for task in self.tasks]
         # Each wave would repeat the work that the tasks share.
         wave = max(1, len(tasks)) if self._linked else _WAVE
         with _computer(self._scheduler) as compute:
             for start in range(0, len(tasks), wave):
-                yield from map(raising, compute(*tasks[start : start + wave]))
+                yield from map(_raising, compute(*tasks[start : start + wave]))
+
+
+def from_tasks(tasks: Sequence[Task[T]], scheduler: str, if_empty: str) -> Batches[T]:
+    return DaskBatches([_delayed(partial(_attempt, task))() for task in tasks], scheduler, if_empty)
+
+
+def from_partitions(
+    partitions: Sequence[Any], columns: Sequence[str], scheduler: str | None, if_empty: str
+) -> Batches[pl.DataFrame]:
+    """The named columns of a Dask frame, and ROW."""
+    tasks = [
+        _delayed(partial(_attempt, partial(_load, columns, number)))(partition)
+        for number, partition in enumerate(partitions)
+    ]
+    return DaskBatches(tasks, scheduler, if_empty, linked=True)
+
+
+def _load(columns: Sequence[str], number: int, partition: Any) -> list[pl.DataFrame]:
+    return split(load_partition(columns, number, partition))
 
 
 def lazily_extended(frame: Any, partitions: Sequence[Any], added: Batches[pl.DataFrame]) -> Any:
@@ -101,7 +122,7 @@ def lazily_extended(frame: Any, partitions: Sequence[Any], added: Batches[pl.Dat
 
     assert isinstance(added, DaskBatches)
     sample = added.first()
-    attach = delayed(partial(_attach, sample.clear()))
+    attach = _delayed(partial(_attach, sample.clear()))
     return dask.dataframe.from_delayed(
         [attach(*pair) for pair in zip(partitions, added.tasks, strict=True)],
         meta=with_added(frame._meta_nonempty.iloc[:1], sample).iloc[:0],
@@ -115,10 +136,10 @@ def _first_row(frame: pl.DataFrame) -> list[pl.DataFrame]:
 
 
 def _attach(empty: pl.DataFrame, partition: Any, added: list[pl.DataFrame] | InputError) -> Any:
-    return with_added(partition, pl.concat([empty, *raising(added)]))
+    return with_added(partition, pl.concat([empty, *_raising(added)]))
 
 
-def attempt(fn: Callable[..., T], *arguments: Any) -> T | InputError:
+def _attempt(fn: Callable[..., T], *arguments: Any) -> T | InputError:
     for argument in arguments:
         if isinstance(argument, InputError):
             return argument
@@ -128,7 +149,7 @@ def attempt(fn: Callable[..., T], *arguments: Any) -> T | InputError:
         return InputError(*error.args)
 
 
-def raising(result: T | InputError) -> T:
+def _raising(result: T | InputError) -> T:
     if isinstance(result, InputError):
         raise result
     return result
@@ -141,7 +162,7 @@ def _scatter(keys: list[str], count: int, frames: list[pl.DataFrame] | InputErro
 def _gather(
     keys: list[str], *shares: list[pl.DataFrame] | InputError
 ) -> list[pl.DataFrame] | InputError:
-    return attempt(lambda *lists: regrouped(keys, list(chain(*lists))), *shares)
+    return _attempt(lambda *lists: regrouped(keys, list(chain(*lists))), *shares)
 
 
 @contextmanager

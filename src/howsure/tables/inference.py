@@ -1,7 +1,7 @@
-"""What has to be known about a whole column before any part of it can be read.
+"""What has to be known about a whole column before any batch of it can be read.
 
-An inference notes the first row that shows each sign, such as a decimal comma. Surveys of parts add,
-so the answer is the same however the table is cut.
+An inference notes the first row that shows each sign, such as a decimal comma. Those of batches
+add, so the answer is the same however the table is cut.
 """
 
 from collections.abc import Mapping

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from howsure.tables.column import Column
+from howsure.tables.column import Column, in_utc
 from howsure.tables.numbers import MISSING_LABELS, TRUTH, parse_numbers, without_nan
 from howsure.text import quoted
 
+SPARE_ZEROS = r"\.0*$|(\.[0-9]*[1-9])0+$"  # of a decimal; the group is what stays
 _DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 # What writers make of a typed value, and the one spelling that it gets here.
 _RESPELLINGS = {
@@ -42,7 +43,7 @@ def spelled(values: pl.Series) -> pl.Series:
     if dtype.is_integer() or dtype in (pl.Boolean, pl.Date):
         return values.cast(pl.String)
     if dtype.is_decimal():
-        return values.cast(pl.String).str.replace(r"\.0*$|(\.[0-9]*[1-9])0+$", "${1}")
+        return values.cast(pl.String).str.replace(SPARE_ZEROS, "${1}")
     if dtype == pl.Float16:  # NumPy knows its shortest digits; Polars writes 0.1 as 0.099975586
         values = pl.Series(values.to_numpy().astype("float16").astype(str)).cast(pl.Float64)
     if dtype.is_float():
@@ -50,8 +51,7 @@ def spelled(values: pl.Series) -> pl.Series:
         whole = values.cast(pl.Int64, strict=False).cast(pl.String)
         usable = ((floats == floats.floor()) & whole.is_not_null()).fill_null(False)
         return whole.zip_with(usable, floats.cast(pl.String))
-    if isinstance(dtype, pl.Datetime) and dtype.time_zone:
-        values = values.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    values = in_utc(values)
     text = values.dt.to_string("iso") if dtype == pl.Duration else values.cast(pl.String)
     text = text.str.strip_chars()
     if text.str.contains("|".join([*_RESPELLINGS, _LOOKALIKE])).any():

@@ -47,9 +47,36 @@ def decimal_signs(text: pl.Series) -> dict[str, pl.Series]:
     return {"point": point & ~comma, "comma": comma & ~point, "either": either}
 
 
-def unmistakable(digits: pl.Series) -> pl.Series:
-    """True numbers as text among text with commas, where 1.234 could be taken for 1234."""
-    return (digits + "0").zip_with(digits.str.contains(_EITHER).fill_null(False), digits)
+def more_than_numbers(text: pl.Series) -> bool:
+    """Whether floats would lose a percent sign, the zeros of a code or the end of a long number."""
+    return text.str.contains(r"%|^\s*-?0[0-9]|^\s*-?[0-9]{16}").any()
+
+
+class MixedColumns:
+    """The columns of one source that hold text beside true numbers.
+
+    A true number says nothing about the mark of the text 1.234. A column with such text is noted
+    as `unsettled`, and is then read only by `decimal`, the mark that the user stated.
+    """
+
+    def __init__(self, decimal: str | None) -> None:
+        self._decimal = decimal
+        self.unsettled: set[str] = set()
+
+    def spell(self, name: str, text: pl.Series, numeric: pl.Series) -> pl.Series:
+        """The column's text, in which the true numbers, marked `numeric`, read as themselves."""
+        if leaves_mark_open(text.filter(~numeric)):
+            self.unsettled.add(name)
+            if self._decimal == "comma":
+                return text.str.replace("^(-?[0-9]+)[.]", "${1},").zip_with(numeric, text)
+        return unmistakable(text, numeric)
+
+
+def unmistakable(text: pl.Series, numeric: pl.Series) -> pl.Series:
+    """Beside text with commas, a true 1.234 could be taken for 1234, so it becomes 1.2340."""
+    if not text.str.contains(",", literal=True).any():
+        return text
+    return (text + "0").zip_with(numeric & text.str.contains(_EITHER).fill_null(False), text)
 
 
 def leaves_mark_open(text: pl.Series) -> bool:

@@ -1,23 +1,76 @@
-"""What every file format and frame offers to a `Table`."""
+"""What a file or a frame offers to a `Table`, and the options that settle what it leaves open."""
 
+import io
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import asdict, dataclass
+from typing import ClassVar
 
 import numpy as np
 import polars as pl
 
 from howsure import limits
 from howsure.errors import InputError
-from howsure.tables.batches import ROW, batch_rows
+from howsure.tables.batches import ROW, split
+from howsure.tables.times import ORDERS
 from howsure.text import first_line, quoted
+
+_SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "bar": "|"}
 
 Loader = Callable[[], pl.DataFrame]
 
 
+@dataclass(frozen=True)
+class ReadOptions:
+    """Each field is a command-line flag and a Python keyword of the same name."""
+
+    sheet_flag: ClassVar[str] = "--sheet"
+
+    sheet: str | None = None
+    reference_sheet: str | None = None
+    decimal: str | None = None
+    dates: str | None = None
+    encoding: str | None = None
+    separator: str | None = None
+    scheduler: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, "point", "comma"):
+            raise InputError(f"--decimal is point or comma, not {self.decimal!r}.")
+        if self.dates not in (None, *ORDERS):
+            raise InputError(
+                f"--dates is day-first, month-first or year-first, not {self.dates!r}."
+            )
+        mark = self.separator_mark
+        if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'):
+            raise InputError(
+                "--separator is comma, semicolon, tab, bar or one ASCII character, "
+                f"not {self.separator!r}."
+            )
+        if self.encoding is not None:
+            try:
+                io.TextIOWrapper(io.BytesIO(), encoding=self.encoding)
+            except (LookupError, ValueError):
+                raise InputError(
+                    f"--encoding {self.encoding!r} is not known. Try utf-8, utf-16 or cp1252."
+                ) from None
+
+    @property
+    def separator_mark(self) -> str | None:
+        return _SEPARATOR_NAMES.get(self.separator or "", self.separator)
+
+    def for_reference(self) -> "ReadOptions":
+        """A reference is read as its table is, but from a sheet of its own."""
+        return _ReferenceOptions(**asdict(self) | {"sheet": self.reference_sheet})
+
+
+class _ReferenceOptions(ReadOptions):
+    sheet_flag = "--reference-sheet"
+
+
 class Source:
-    """One file or frame: its columns as they are stored, and its rows in pieces."""
+    """One file or frame: its columns as they are stored, and its rows in batches."""
 
     name: str = ""  # empty for a frame
     unit: str = "row"
@@ -28,8 +81,11 @@ class Source:
     decimal_comma: bool = False  # its first rows write numbers as 0,5
     may_group_with_points: bool = False  # its form and first rows leave open that 1.234 is 1234
     separator: str | None = None
-    # Columns with text such as 1.234, about whose mark their true numbers say nothing.
-    unsettled: frozenset[str] = frozenset()
+    # The numbers of the rows that sum up the others, as at the foot of a spreadsheet.
+    totals_rows: frozenset[int] = frozenset()
+    # Columns with text such as 1.234, about whose mark their true numbers say nothing. A column
+    # need not be among them before its loaders are made.
+    unsettled: Set[str] = frozenset()
 
     @property
     def rows(self) -> int:
@@ -48,11 +104,6 @@ class Source:
         loaded = [load() for load in self.loaders(columns)]
         return _slices(pl.concat(loaded, rechunk=True)) if loaded else []
 
-    @property
-    def totals_rows(self) -> frozenset[int]:
-        """The numbers of the rows that sum up the others, as at the foot of a spreadsheet."""
-        return frozenset()
-
 
 class Held(Source):
     """Columns that are in memory, or that `fetch` makes from something that is."""
@@ -64,8 +115,9 @@ class Held(Source):
         numbers: pl.Series,
         name: str = "",
         unit: str = "row",
+        unsettled: Set[str] = frozenset(),
     ) -> None:
-        self.schema, self.name, self.unit = schema, name, unit
+        self.schema, self.name, self.unit, self.unsettled = schema, name, unit, unsettled
         self._fetch, self._numbers = fetch, numbers
 
     @property
@@ -81,8 +133,7 @@ class Held(Source):
 
 
 def _slices(frame: pl.DataFrame) -> list[Loader]:
-    step = batch_rows(frame.width - 1)
-    return [partial(frame.slice, start, step) for start in range(0, frame.height, step)]
+    return [batch.clone for batch in split(frame)]
 
 
 def numbered(start: int, count: int) -> pl.Series:

@@ -1,4 +1,4 @@
-"""Open a table from files or a frame, and read typed columns from it in parts."""
+"""Open a table from files or a frame, and read typed columns from it in batches."""
 
 import difflib
 import os
@@ -15,17 +15,13 @@ from howsure.files import Scratch
 from howsure.tables import batches
 from howsure.tables.batches import ROW, Batches, LocalBatches
 from howsure.tables.column import FILE_SHIFT, Locator, holds_text
-from howsure.tables.column_types import ColumnType, Event, Number, Time
-from howsure.tables.conversion import Converter
+from howsure.tables.column_types import ColumnType, Converter, Event, Number, Time
+from howsure.tables.extending import Restorers, common_type, extended, restorers
 from howsure.tables.formats import frames
 from howsure.tables.inference import Inference, Questions, infer
-from howsure.tables.options import ReadOptions
-from howsure.tables.restoring import Restorers, restoring
-from howsure.tables.source import Loader, Source
-from howsure.tables.where import Where
-from howsure.text import quoted
-
-__all__ = ["ReadOptions", "Table", "open_table"]
+from howsure.tables.source import Loader, ReadOptions, Source
+from howsure.tables.where import Filter, parse_where
+from howsure.text import counted, quoted
 
 _DEFAULTS = ReadOptions()
 
@@ -40,11 +36,13 @@ def open_table(data: Any, options: ReadOptions = _DEFAULTS) -> "Table":
     if isinstance(data, Table):
         return data
     if given := _paths_in(data):
-        from howsure.tables.formats.registry import expand, open_file
+        from howsure.tables.formats.content import File
+        from howsure.tables.formats.folders import expand
+        from howsure.tables.formats.registry import open_file
 
         paths = tuple(map(os.fsdecode, given))
         files, scratch = expand(paths), Scratch()
-        sources = [open_file(file, files[file], options, scratch) for file in files]
+        sources = [open_file(File(file, files[file], options, scratch)) for file in files]
         return Table(sources, options, paths, tuple(files))
     if isinstance(data, pl.LazyFrame):
         from howsure.tables.formats.columnar import from_lazy
@@ -53,7 +51,7 @@ def open_table(data: Any, options: ReadOptions = _DEFAULTS) -> "Table":
     if isinstance(data, pl.DataFrame):
         return Table([frames.from_polars(data)], options)
     if isinstance(data, Mapping):
-        return Table([frames.from_mapping(data)], options)
+        return Table([frames.from_mapping(data, options)], options)
     if hasattr(data, "columns") and frames.is_from(data, "pandas"):
         return _PandasTable(data, options)
     if hasattr(data, "columns") and hasattr(data, "to_delayed"):
@@ -85,7 +83,7 @@ class Table:
         self.columns = tuple(sources[0].schema)
         self.name = sources[0].name or "the table"
         if len(sources) > 1:
-            self.name += f" and {len(sources) - 1:,} more file{'s' * (len(sources) > 2)}"
+            self.name += f" and {counted(len(sources) - 1, 'more file')}"
         self.locate = Locator(tuple((source.unit, source.name) for source in sources))
         self.all_text = all(source.all_text for source in sources)
         self.separator = sources[0].separator
@@ -115,45 +113,45 @@ class Table:
         )
 
     def read(
-        self, cells: Mapping[str, ColumnType], where: str | None = None
+        self, wanted: Mapping[str, ColumnType], where: str | None = None
     ) -> Batches[pl.DataFrame]:
-        """A column for each key of `cells`, and ROW, from the rows that `where` keeps.
+        """A column for each key of `wanted`, and ROW, from the rows that `where` keeps.
 
         ROW rises in table order, with gaps. `locate` turns it into a file and a line.
         """
-        cells = self._found(cells)
-        condition = Where(where, self.find) if where and where.strip() else None
+        wanted = self._found(wanted)
+        condition = parse_where(where, self.find) if where and where.strip() else None
         filtered_on = condition.columns if condition else ()
-        names = [*(cell.column for cell in cells.values()), *filtered_on]
+        names = [*_columns(wanted), *filtered_on]
         stored = self._stored(list(dict.fromkeys(names or self.columns[:1])))
-        converter = self._converter(cells, filtered_on, stored)
+        converter = self._converter(wanted, filtered_on, stored)
         if condition:
-            keep = condition.bind(converter, self._stored_as(filtered_on, _is_dated), self.all_text)
-            stored = stored.expand(
-                partial(_kept, keep), f"No row of {self.name} meets --where {where!r}."
-            )
-        return self._without_totals(stored).map(partial(converter.typed, cells))
+            dated = self._stored_as(filtered_on, _is_dated)
+            keep = Filter(condition, converter, dated, self.all_text)
+            stored = stored.map(keep, f"No row of {self.name} meets --where {where!r}.")
+        return self._without_totals(stored).map(partial(converter.typed, wanted))
 
     def extend(
-        self, cells: Mapping[str, ColumnType], add: Callable[[pl.DataFrame], pl.DataFrame]
+        self, wanted: Mapping[str, ColumnType], add: Callable[[pl.DataFrame], pl.DataFrame]
     ) -> Batches[pl.DataFrame]:
-        """Every row and column as it was, followed by the columns of `add(typed cells)`."""
-        cells = self._found(cells)
+        """Every row and column as it was, followed by the columns of `add(typed columns)`."""
+        wanted = self._found(wanted)
         stored = self._without_totals(self._stored(self.columns))
-        converter = self._converter(cells, (), stored)
-        marks = converter.shown_marks(c.column for c in cells.values() if isinstance(c, Number))
+        converter = self._converter(wanted, (), stored)
+        marks = converter.shown_marks(_columns(wanted, Number))
         if self.all_text and len(marks) == 1:
             self.decimal_comma = marks == {"comma"}
-        typed = partial(converter.typed, cells)
-        types = self._common_types()
-        return stored.map(partial(_extended, typed, add, self._restored, types, self.name))
+        typed = partial(converter.typed, wanted)
+        stored_types = {name: self._types(name) for name in self.columns}
+        types = {name: common_type(each) for name, each in stored_types.items() if len(each) > 1}
+        return stored.map(partial(extended, typed, add, self._restored, types, self.name))
 
-    def restore_types(self, cells: Mapping[str, ColumnType]) -> None:
+    def restore_types(self, wanted: Mapping[str, ColumnType]) -> None:
         """Have `extend` give these columns of a text file types, where that loses no value."""
         if self.all_text:
-            cells = self._found(cells)
-            stored = self._stored(list(dict.fromkeys(cell.column for cell in cells.values())))
-            self._restored = restoring(self._converter(cells, (), stored), cells.values(), stored)
+            wanted = self._found(wanted)
+            stored = self._stored(list(dict.fromkeys(_columns(wanted))))
+            self._restored = restorers(self._converter(wanted, (), stored), wanted.values(), stored)
 
     def _without_totals(self, stored: Batches[pl.DataFrame]) -> Batches[pl.DataFrame]:
         totals = {
@@ -166,9 +164,9 @@ class Table:
     def single_precision(self, name: str) -> bool:
         return pl.Float32() in self._types(name)
 
-    def to_native(self, extended: Batches[pl.DataFrame]) -> Any:
+    def to_native(self, result: Batches[pl.DataFrame]) -> Any:
         """The result of `extend` as a pandas or Dask frame if the table was one, else Polars."""
-        return extended.collect()
+        return result.collect()
 
     @cached_property
     def _by_folded_name(self) -> dict[str, list[str]]:
@@ -177,8 +175,8 @@ class Table:
             names.setdefault(_folded(name), []).append(name)
         return names
 
-    def _found(self, cells: Mapping[str, ColumnType]) -> dict[str, ColumnType]:
-        return {key: replace(cell, column=self.find(cell.column)) for key, cell in cells.items()}
+    def _found(self, wanted: Mapping[str, ColumnType]) -> dict[str, ColumnType]:
+        return {key: replace(each, column=self.find(each.column)) for key, each in wanted.items()}
 
     def _types(self, name: str) -> set[pl.DataType]:
         pairs = zip(self._sources, self._own_names, strict=True)
@@ -189,57 +187,52 @@ class Table:
     ) -> frozenset[str]:
         return frozenset(name for name in names if all(map(test, self._types(name))))
 
-    def _common_types(self) -> dict[str, pl.DataType]:
-        """For each column that files store differently, a type that holds them all."""
-        common: dict[str, pl.DataType] = {}
-        for name in self.columns if len(self._sources) > 1 else ():
-            if len(types := self._types(name)) > 1:
-                empties = [pl.DataFrame(schema={name: dtype}) for dtype in types]
-                try:
-                    common[name] = pl.concat(empties, how="vertical_relaxed").dtypes[0]
-                except pl.exceptions.PolarsError:
-                    common[name] = pl.String()
-        return common
+    def _files_that(self, test: Callable[[Source], bool]) -> frozenset[int]:
+        return frozenset(file for file, source in enumerate(self._sources) if test(source))
 
     def _converter(
         self,
-        cells: Mapping[str, ColumnType],
+        wanted: Mapping[str, ColumnType],
         filtered_on: Sequence[str],
         stored: Batches[pl.DataFrame],
     ) -> Converter:
         """Look over the columns whose reading depends on all their rows, if there are any."""
-        clocks = [cell.column for cell in cells.values() if isinstance(cell, Time)]
+        clocks = _columns(wanted, Time)
         timed = [*filtered_on, *clocks]
-        counted = [*timed, *(c.column for c in cells.values() if isinstance(c, Number))]
+        numbers = [*timed, *_columns(wanted, Number)]
         numeric = self._stored_as(timed, _is_numeric)
-        grouping = frozenset(i for i, o in enumerate(self._sources) if o.may_group_with_points)
-        commas = self.options.decimal == "comma" or any(o.may_hold_commas for o in self._sources)
+        grouping = self._files_that(lambda source: source.may_group_with_points)
+        commas = self.options.decimal == "comma" or any(s.may_hold_commas for s in self._sources)
         doubt = commas or bool(grouping)
         questions = Questions(
-            marks=frozenset(n for n in counted if doubt and any(map(holds_text, self._types(n)))),
+            marks=frozenset(n for n in numbers if doubt and any(map(holds_text, self._types(n)))),
             sorts=frozenset(timed) - numeric.difference(clocks) - self._stored_as(timed, _is_dated),
             positives=frozenset(
-                (cell.column, cell.positive)
-                for cell in cells.values()
-                if isinstance(cell, Event) and cell.positive is not None
+                (each.column, each.positive)
+                for each in wanted.values()
+                if isinstance(each, Event) and each.positive is not None
             ),
         )
-        findings = Inference()
+        inference = Inference()
         if questions.columns:
-            surveyed = self._stored(sorted(questions.columns)) if stored.streamed else stored
-            findings = surveyed.total(partial(infer, questions))
-        comma_files = frozenset(i for i, source in enumerate(self._sources) if source.decimal_comma)
-        one_type = len(self._sources) == 1 and not stored.remote
-        unsettled = frozenset(
-            (file, name)
-            for file, own in enumerate(self._own_names)
-            for name in counted
-            if own[name] in self._sources[file].unsettled
-        )
+            inspected = self._stored(sorted(questions.columns)) if stored.streamed else stored
+            inference = inspected.total(partial(infer, questions))
         converter = Converter(
-            findings, self.options, self.locate, numeric, comma_files, grouping, one_type, unsettled
+            inference,
+            self.options,
+            self.locate,
+            numeric,
+            comma_files=self._files_that(lambda source: source.decimal_comma),
+            grouping_files=grouping,
+            one_type=len(self._sources) == 1 and not stored.remote,
+            unsettled=frozenset(
+                (file, name)
+                for file, own in enumerate(self._own_names)
+                for name in numbers
+                if own[name] in self._sources[file].unsettled
+            ),
         )
-        converter.check_positives(cells.values())
+        converter.check_positives(wanted.values())
         return converter
 
     def _stored(self, names: Sequence[str]) -> Batches[pl.DataFrame]:
@@ -254,15 +247,14 @@ class Table:
         if not tasks:
             raise InputError(self._no_rows)
         if self.options.scheduler is not None:
-            from howsure.tables.dask import DaskBatches, attempt, delayed
+            from howsure.tables.dask import from_tasks
 
             if not all(source.shareable for source in self._sources):
                 raise InputError(
                     "--scheduler needs Parquet files at a path that every worker can read. "
                     f"Save {self.name} that way, or leave out --scheduler."
                 )
-            remote = [delayed(partial(attempt, task))() for task in tasks]
-            return DaskBatches(remote, self.options.scheduler, self._no_rows)
+            return from_tasks(tasks, self.options.scheduler, self._no_rows)
         return LocalBatches(tasks, streamed, self._no_rows)
 
     @property
@@ -271,18 +263,22 @@ class Table:
 
 
 class _PandasTable(Table):
+    """New columns go back onto the frame itself, which keeps its own types and index."""
+
     def __init__(self, frame: Any, options: ReadOptions) -> None:
-        super().__init__([frames.from_pandas(frame)], options)
+        super().__init__([frames.from_pandas(frame, options)], options)
         self._frame = frame
 
-    def to_native(self, extended: Batches[pl.DataFrame]) -> Any:
-        added = pl.concat([_added(len(self.columns), part) for part in extended])
+    def to_native(self, result: Batches[pl.DataFrame]) -> Any:
+        added = pl.concat([_added(len(self.columns), batch) for batch in result])
         return frames.with_added(self._frame, added)
 
 
 class _DaskTable(Table):
+    """The frame's partitions are the tasks, and its result stays lazy."""
+
     def __init__(self, frame: Any, options: ReadOptions) -> None:
-        super().__init__([frames.from_pandas(frame._meta)], options)
+        super().__init__([frames.from_pandas(frame._meta, options)], options)
         self._frame = frame
         self.locate = Locator((), partitioned=True)
 
@@ -291,19 +287,19 @@ class _DaskTable(Table):
         return list(self._frame.to_delayed())
 
     def _stored(self, names: Sequence[str]) -> Batches[pl.DataFrame]:
-        from howsure.tables.dask import DaskBatches, attempt, delayed
+        from howsure.tables.dask import from_partitions
 
-        tasks = [
-            delayed(partial(attempt, partial(_load_partition, names, number)))(partition)
-            for number, partition in enumerate(self._partitions)
-        ]
-        return DaskBatches(tasks, self.options.scheduler, self._no_rows, linked=True)
+        return from_partitions(self._partitions, names, self.options.scheduler, self._no_rows)
 
-    def to_native(self, extended: Batches[pl.DataFrame]) -> Any:
+    def to_native(self, result: Batches[pl.DataFrame]) -> Any:
         from howsure.tables.dask import lazily_extended
 
-        added = extended.map(partial(_added, len(self.columns)))
+        added = result.map(partial(_added, len(self.columns)))
         return lazily_extended(self._frame, self._partitions, added)
+
+
+def _columns(wanted: Mapping[str, ColumnType], of_type: type = object) -> list[str]:
+    return [each.column for each in wanted.values() if isinstance(each, of_type)]
 
 
 def _folded(name: str) -> str:
@@ -340,14 +336,6 @@ def _load(loader: Loader, names: Sequence[str], file: int) -> list[pl.DataFrame]
     return batches.split(frame)
 
 
-def _load_partition(names: Sequence[str], number: int, partition: Any) -> list[pl.DataFrame]:
-    return batches.split(frames.load_partition(names, number, partition))
-
-
-def _kept(keep: Callable[[pl.DataFrame], pl.DataFrame], frame: pl.DataFrame) -> list[pl.DataFrame]:
-    return [keep(frame)]
-
-
 def _refuse_totals(totals: set[int], locate: Locator, frame: pl.DataFrame) -> pl.DataFrame:
     if found := frame[ROW].filter(frame[ROW].is_in(list(totals))).head(1).to_list():
         raise InputError(
@@ -360,38 +348,3 @@ def _refuse_totals(totals: set[int], locate: Locator, frame: pl.DataFrame) -> pl
 
 def _added(own_columns: int, frame: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame(frame.get_columns()[own_columns:])
-
-
-def _extended(
-    typed: Callable[[pl.DataFrame], pl.DataFrame],
-    add: Callable[[pl.DataFrame], pl.DataFrame],
-    restored: Restorers,
-    types: Mapping[str, pl.DataType],
-    table_name: str,
-    frame: pl.DataFrame,
-) -> pl.DataFrame:
-    added = {column.name: column for column in add(typed(frame))}
-    columns = {column.name: column for column in frame.get_columns()[:-1]}
-    if taken := [name for name in added if name in columns]:
-        raise InputError(
-            f"The new column {quoted(taken)} would overwrite one in {table_name}. "
-            "Rename or remove the old one."
-        )
-    for name, dtype in types.items():
-        if (common := _without_loss(columns[name].alias(""), dtype)) is None:
-            raise InputError(
-                f"Column {name!r} has types in {table_name} that do not fit in one table. "
-                "Give the files one at a time."
-            )
-        columns[name] = common
-    columns |= {name: restore(frame) for name, restore in restored.items()}
-    return pl.DataFrame(columns | added)
-
-
-def _without_loss(values: pl.Series, dtype: pl.DataType) -> pl.Series | None:
-    try:
-        cast = values.cast(dtype)
-        may_round = dtype != pl.String and (values.dtype.is_numeric() or values.dtype.is_temporal())
-        return None if may_round and not cast.cast(values.dtype).equals(values) else cast
-    except pl.exceptions.PolarsError:
-        return None

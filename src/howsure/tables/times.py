@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from howsure.tables.column import Column
+from howsure.tables.column import Column, in_utc
 from howsure.tables.numbers import is_missing
 
 INSTANT = pl.Datetime("us")
@@ -101,9 +101,7 @@ def are_counts(numbers: pl.Series) -> pl.Series:
 
 def read_instants(column: Column, orders: Sequence[str]) -> pl.Series:
     """Datetime("us") in UTC. `orders` are the values of --dates that the column leaves open."""
-    values = column.values
-    if isinstance(values.dtype, pl.Datetime) and values.dtype.time_zone:
-        values = values.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    values = in_utc(column.values)
     if values.dtype in (pl.Datetime, pl.Date):
         return values.cast(INSTANT)
     if values.dtype.is_numeric():

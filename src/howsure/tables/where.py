@@ -7,22 +7,21 @@ truth. So `n > 9` compares numbers and `day < '2024-02-01'` compares times.
 import datetime
 import operator
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from howsure.errors import InputError
 from howsure.tables.column import Column
-from howsure.tables.column_types import Time
-from howsure.tables.conversion import Converter
+from howsure.tables.column_types import Converter, Time
 from howsure.tables.labels import read_labels, spelled
 from howsure.tables.numbers import read_numbers
-from howsure.tables.times import INSTANT, parse_instants
+from howsure.tables.times import INSTANT, ORDERS, parse_instants
 from howsure.tables.where_functions import CHOOSERS, EXACT, FUNCTIONS, alike, compare, large
 from howsure.tables.where_syntax import NUMBER, Node, Parser, UnusableError, call, number
 from howsure.text import first_line
@@ -38,37 +37,37 @@ _PLURALS = {"number": "numbers", "text": "text", "time": "times", "truth": "true
 _HINT = "Write a condition on one row, such as \"split = 'test' and horizon <= 7\"."
 
 
-class Where:
-    """A filter that has been parsed, and whose columns have been found."""
+class Condition(NamedTuple):
+    text: str
+    tree: Node
+    columns: tuple[str, ...]
 
-    def __init__(self, text: str, find: Callable[[str], str]) -> None:
-        parser = Parser(text, find, _CALLABLE)
-        with _refusing(text):
-            self._text, self._tree = text, parser.parse()
-            if not parser.columns:
-                raise UnusableError("it names no column")
-        self.columns = tuple(parser.columns)
 
-    def bind(self, converter: Converter, dated: frozenset[str], all_text: bool) -> "Filter":
-        """`dated` are the columns stored as times. With `all_text`, the files have no types."""
-        held = {name: _sorts_held(converter, dated, name) for name in self.columns}
-        return Filter(self._text, self._tree, converter, held, all_text)
+def parse_where(text: str, find: Callable[[str], str]) -> Condition:
+    """`find` gives a column's exact name."""
+    parser = Parser(text, find, _CALLABLE)
+    with _refusing(text):
+        tree = parser.parse()
+        if not parser.columns:
+            raise UnusableError("it names no column")
+    return Condition(text, tree, tuple(parser.columns))
 
 
 @dataclass(frozen=True)
 class Filter:
-    text: str
-    tree: Node
+    """Keeps the rows of a batch that meet a condition."""
+
+    condition: Condition
     converter: Converter
-    held: Mapping[str, frozenset[str]]  # the sorts of value in each whole column
-    all_text: bool
+    dated: frozenset[str]  # the columns that are stored as times
+    all_text: bool  # the files have no types
 
     def __call__(self, frame: pl.DataFrame) -> pl.DataFrame:
-        with _refusing(self.text):
-            if _gives(self.tree) not in ("truth", None):
+        with _refusing(self.condition.text):
+            if _gives(self.condition.tree) not in ("truth", None):
                 raise UnusableError("it is not true or false")
             try:
-                return frame.filter(_Part(self, frame).value(self.tree, "truth"))
+                return frame.filter(_Evaluator(self, frame).value(self.condition.tree, "truth"))
             except InputError as error:
                 raise InputError(f"In --where: {error.message}") from None
 
@@ -88,7 +87,7 @@ class Filter:
         texts = [
             leaf.value for leaf in leaves if leaf.name == "constant" and leaf.value is not None
         ]
-        held = {sort for name in names for sort in self.held[name]}
+        held = {sort for name in names for sort in self._sorts_held(name)}
         numbers = all(map(_is_number, texts))
         if held == {"time"} and (ordered or "" not in texts):
             return "time"
@@ -102,9 +101,16 @@ class Filter:
             return "digits" if held == {"number"} and not texts else "label"
         return "digits" if "number" in held and (numbers or held == {"number"}) else "text"
 
+    def _sorts_held(self, name: str) -> list[str]:
+        """The sorts of value in the whole column."""
+        if name in self.dated or name in self.converter.numeric:
+            return ["time" if name in self.dated else "number"]
+        sorts = ("number", "time", "truth", "text")
+        return [sort for sort in sorts if self.converter.inference.shows(name, sort)]
 
-class _Part:
-    """Works out the nodes of a filter on one part of the table."""
+
+class _Evaluator:
+    """Works out the nodes of a filter on one batch."""
 
     def __init__(self, owner: Filter, frame: pl.DataFrame) -> None:
         self._filter, self._frame = owner, frame
@@ -233,13 +239,6 @@ def _refusing(text: str) -> Iterator[None]:
         raise InputError(f"Cannot use --where {text!r}: {first_line(error)}. {_HINT}") from None
 
 
-def _sorts_held(converter: Converter, dated: frozenset[str], name: str) -> frozenset[str]:
-    if name in dated or name in converter.numeric:
-        return frozenset({"time" if name in dated else "number"})
-    sorts = ("number", "time", "truth", "text")
-    return frozenset(sort for sort in sorts if converter.inference.shows(name, sort))
-
-
 def _results(case: Node) -> list[Node]:
     return [*case.arguments[1::2], case.arguments[-1]]
 
@@ -343,6 +342,5 @@ def _is_number(text: str) -> bool:
 @lru_cache(maxsize=2**14)
 def _instant(text: str) -> datetime.datetime | None:
     """The time, if the text can mean only one."""
-    cell, orders = pl.Series([text]), ("day-first", "month-first", "year-first")
-    readings = {parse_instants(cell, order).item() for order in orders} - {None}
+    readings = {parse_instants(pl.Series([text]), order).item() for order in ORDERS} - {None}
     return readings.pop() if len(readings) == 1 else None

@@ -1,14 +1,20 @@
 """Write a table whole or not at all, so that its text stays text."""
 
+import datetime
 import gzip
+import math
 import os
 import re
 import sys
+import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from decimal import Decimal
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -16,10 +22,9 @@ from howsure.errors import HowsureWarning, InputError
 from howsure.files import PathLike, Scratch, replacing
 from howsure.tables.batches import Batches
 from howsure.tables.column import as_text, holds_text, off_calendar
-from howsure.tables.formats.columnar import schema_with_uuids
-from howsure.tables.numbers import decimal_signs, looks_numeric
+from howsure.tables.numbers import decimal_signs, looks_numeric, more_than_numbers
 from howsure.tables.table import Table
-from howsure.text import first_line
+from howsure.text import counted, first_line
 
 Frames = Iterable[pl.DataFrame]
 
@@ -27,24 +32,32 @@ Frames = Iterable[pl.DataFrame]
 _FORMULA = r"^(?:[\t\r]|\s*[-+=@]\s*\S)"
 _COPY_BYTES = 2**20
 
+SHEET_ROWS = 2**20 - 1  # below the header
+SHEET_COLUMNS = 2**14
+CELL_CHARACTERS = 2**15 - 1
 
-def write_table(parts: Batches[pl.DataFrame], destination: PathLike, inputs: Table) -> int:
+_PLAIN_NUMBER = r"^-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+][0-9]{1,2}|[eE]-[12][0-9]{2})?$"
+_UUID = "extension<arrow.uuid>"
+_REMEDY = "Write CSV or Parquet instead."
+
+
+def write_table(batches: Batches[pl.DataFrame], destination: PathLike, inputs: Table) -> int:
     """Write to a file in the form that its ending names, or to "-" as CSV. Returns the rows."""
     rows = 0
 
-    def counted() -> Iterator[pl.DataFrame]:
+    def counting() -> Iterator[pl.DataFrame]:
         nonlocal rows
-        for frame in parts:
+        for frame in batches:
             rows += frame.height
             yield frame
 
     name, form = os.fspath(destination), form_of(destination)
     if name == "-":
-        _write_standard_output(counted(), inputs)
+        _write_standard_output(counting(), inputs)
         return rows
     with replacing(name) as scratch:
         try:
-            _WRITERS[form](counted(), scratch, inputs)
+            _WRITERS[form](counting(), scratch, inputs)
         except pl.exceptions.PolarsError as error:
             raise InputError(f"Cannot write {name}: {first_line(error)}.") from error
     return rows
@@ -122,7 +135,7 @@ def _write_text(
     if guarded:
         warnings.warn(
             f"Text that a spreadsheet would run as a formula got a leading apostrophe, in "
-            f"{guarded:,} cell{'s' * (guarded > 1)}. Parquet and xlsx keep it as it is.",
+            f"{counted(guarded, 'cell')}. Parquet and xlsx keep it as it is.",
             HowsureWarning,
             stacklevel=2,
         )
@@ -149,23 +162,146 @@ def _write_parquet(frames: Frames, path: Path, inputs: Table) -> None:
     first = next(remaining)
     failures: list[BaseException] = []
 
-    def batches(*_: object) -> Iterator[pl.DataFrame]:
+    def produce(*_: object) -> Iterator[pl.DataFrame]:
         # Polars would wrap a refusal in an error of its own.
         try:
             yield from chain([first], remaining)
         except BaseException as error:
             failures.append(error)
 
-    stored = schema_with_uuids(first, next(iter(inputs.files), None))
-    register_io_source(batches, schema=first.schema).sink_parquet(path, arrow_schema=stored)
+    stored = _schema_with_uuids(first, next(iter(inputs.files), None))
+    register_io_source(produce, schema=first.schema).sink_parquet(path, arrow_schema=stored)
     if failures:
         raise failures[0]
 
 
-def _write_workbook(frames: Frames, path: Path, inputs: Table) -> None:
-    from howsure.tables.formats.workbook_writing import write_workbook
+def _schema_with_uuids(frame: pl.DataFrame, source: str | None) -> Any:
+    """An Arrow schema in which the columns that the Parquet `source` has as UUIDs still are.
 
-    write_workbook(map(_on_calendar, frames), path, partial(_with_decimal_points, inputs))
+    Polars has no such type, so this needs pyarrow. None leaves them as the same bytes, untyped.
+    """
+    if pl.Binary in frame.dtypes and source and os.path.isfile(source):
+        with suppress(ImportError, OSError, ValueError):
+            import pyarrow.parquet
+
+            stored = pyarrow.parquet.read_schema(source)
+            uuids = {each.name: each for each in stored if str(each.type) == _UUID}
+            if uuids:
+                own = pyarrow.schema(frame.schema)
+                return pyarrow.schema(
+                    uuids[each.name].with_nullable(True) if each.name in uuids else each
+                    for each in own
+                )
+    return None
+
+
+class _Exact(float):
+    """XlsxWriter formats a number to 16 digits, and a float may need 17."""
+
+    def __format__(self, spec: str) -> str:
+        return repr(float(self)).removesuffix(".0").upper()
+
+
+def _write_workbook(frames: Frames, path: Path, inputs: Table) -> None:
+    """Text is always a string cell, and never a formula."""
+    import xlsxwriter
+    from xlsxwriter.exceptions import FileCreateError
+
+    table = _fitting(map(_on_calendar, frames))
+    columns = [_for_sheet(column.alias(""), inputs) for column in table]
+    with tempfile.TemporaryDirectory(prefix="howsure-") as folder:
+        book = xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": folder})
+        book.use_zip64()
+        sheet = book.add_worksheet()
+        sheet.freeze_panes(1, 0)
+        formats = {
+            datetime.date: book.add_format({"num_format": "yyyy-mm-dd"}),
+            datetime.datetime: book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"}),
+            datetime.time: book.add_format({"num_format": "hh:mm:ss"}),
+        }
+        for place, column in enumerate(table):
+            shown = 19 if column.dtype == pl.Datetime else 11
+            sheet.set_column(place, place, min(40, max(shown, len(column.name) + 1)))
+            _write_cell(sheet, 0, place, column.name)
+        rows = pl.DataFrame({str(place): column for place, column in enumerate(columns)})
+        for line, row in enumerate(rows.iter_rows(), 1):
+            for place, value in enumerate(row):
+                if value is None:
+                    continue
+                if isinstance(value, bool):
+                    sheet.write_boolean(line, place, value)
+                elif isinstance(value, datetime.time) or (
+                    isinstance(value, datetime.date) and value.year > 1900
+                ):
+                    sheet.write_datetime(line, place, value, formats[type(value)])
+                elif _fits_number_cell(value):
+                    sheet.write_number(line, place, _Exact(value))
+                else:
+                    _write_cell(sheet, line, place, str(value))
+        try:
+            book.close()
+        except FileCreateError as error:
+            raise error.args[0] from None
+
+
+def _fits_number_cell(value: object) -> bool:
+    if isinstance(value, int):
+        return abs(value) < 10**15
+    return isinstance(value, float) and math.isfinite(value)
+
+
+def _write_cell(sheet: Any, line: int, place: int, text: str) -> None:
+    if len(text) > CELL_CHARACTERS:
+        raise InputError(
+            f"A cell on row {line + 1:,} has {len(text):,} characters, and xlsx holds at most "
+            f"{CELL_CHARACTERS:,}. {_REMEDY}"
+        )
+    if text.startswith("<r>") and text.endswith("</r>"):
+        # XlsxWriter would take this for its own markup, and put it in the file unescaped.
+        sheet.write_rich_string(line, place, text[0], text[1], text[2:])
+    elif text:
+        sheet.write_string(line, place, text)
+
+
+def _fitting(frames: Frames) -> pl.DataFrame:
+    kept, rows = [], 0
+    for frame in frames:
+        rows += frame.height
+        if rows > SHEET_ROWS or frame.width > SHEET_COLUMNS:
+            raise InputError(
+                f"An xlsx sheet holds at most {SHEET_ROWS:,} rows and {SHEET_COLUMNS:,} columns, "
+                f"and the table has more. {_REMEDY}"
+            )
+        kept.append(frame)
+    return pl.concat(kept)
+
+
+def _for_sheet(column: pl.Series, inputs: Table) -> pl.Series:
+    dtype = column.dtype
+    if dtype.is_float():
+        return column.fill_nan(None)
+    if dtype.is_integer() or dtype in (pl.Boolean, pl.Date):
+        return column
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone:  # a cell has no zone
+        if dtype.time_zone != "UTC":
+            return column.dt.to_string("iso")
+        column = column.dt.replace_time_zone(None)
+    if dtype in (pl.Datetime, pl.Time):  # nor less than a millisecond
+        finer = (column.dt.nanosecond() % 10**6 != 0).any()
+        return column.dt.to_string("iso") if finer else column
+    text = as_text(column)
+    digits = text if dtype.is_decimal() else _with_decimal_points(inputs, text)
+    if (
+        digits is not None
+        and digits.str.contains(_PLAIN_NUMBER).all()
+        and not more_than_numbers(digits)
+    ):
+        numbers = digits.cast(pl.Float64)
+        # Labels such as 1.1 and 1.10 must not fall together.
+        long = digits.filter(digits.str.len_bytes() > 15).unique()
+        if numbers.n_unique() == text.n_unique() and all(map(_survives, long)):
+            return numbers
+    return text
 
 
 def _with_decimal_points(inputs: Table, text: pl.Series) -> pl.Series | None:
@@ -183,6 +319,13 @@ def _with_decimal_points(inputs: Table, text: pl.Series) -> pl.Series | None:
         if looks_numeric(text.drop_nulls()).all()
         else None
     )
+
+
+def _survives(digits: str) -> bool:
+    """Whether the nearest float gives these digits back."""
+    written = Decimal(digits)
+    places = len(written.as_tuple().digits) - 1
+    return written in (Decimal(repr(float(digits))), Decimal(f"{float(digits):.{places}e}"))
 
 
 _WRITERS: dict[str, Callable[[Frames, Path, Table], None]] = {

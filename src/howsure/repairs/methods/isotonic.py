@@ -9,8 +9,7 @@ import numpy as np
 from howsure.errors import require
 from howsure.forecasts.base import Spec
 from howsure.forecasts.binary import Binary
-from howsure.maths.isotonic import isotonic_steps, pool_binary, steps_of_rows
-from howsure.maths.lookup import through_table
+from howsure.maths.isotonic import isotonic_steps, pool_binary, steps_of_rows, through_table
 from howsure.maths.types import Floats
 from howsure.repairs.methods.base import rising
 from howsure.repairs.probability_steps import EventMethod, uncertain

@@ -6,10 +6,8 @@ from typing import Self
 from howsure.errors import require
 from howsure.forecasts.base import Spec
 from howsure.forecasts.binary import Binary
-from howsure.maths.isotonic import pool_binary
-from howsure.maths.lookup import through_table
+from howsure.maths.isotonic import lower_steps, pool_binary, through_table, upper_steps
 from howsure.maths.types import Floats
-from howsure.maths.venn_abers import lower_steps, upper_steps
 from howsure.repairs.methods.base import rising
 from howsure.repairs.probability_steps import EventMethod, uncertain
 from howsure.repairs.sample import Sample

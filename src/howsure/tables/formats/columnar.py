@@ -17,6 +17,7 @@ import polars as pl
 from howsure.errors import InputError
 from howsure.tables import batches
 from howsure.tables.batches import ROW, batch_rows
+from howsure.tables.formats.content import Constants, File
 from howsure.tables.formats.frames import from_polars
 from howsure.tables.source import Loader, Source, check_names, numbered, reading
 
@@ -25,19 +26,30 @@ _BATCHES_PER_READ = 4
 # As Arrow's schema stores a zone such as +05:30. Polars knows only those of whole hours.
 _OFFSET_ZONE = re.compile(rb"[\5\6]\0\0\0[-+][0-9]{2}:?[0-9]{2}\0")
 _SCHEMA_BYTES = 2**20
-_UUID = "extension<arrow.uuid>"
 
 
-def scan_parquet(source: str | bytes) -> pl.LazyFrame:
-    return pl.scan_parquet(source, glob=False, hive_partitioning=False)
+def open_parquet(file: File) -> Source:
+    return _Columnar(_scan_parquet, file.path or file.read(), file.name, "Parquet", file.constants)
 
 
-def scan_arrow(source: str | bytes) -> pl.LazyFrame:
-    return pl.scan_ipc(source, glob=False, hive_partitioning=False)
+def open_arrow(file: File) -> Source:
+    return _Columnar(_scan_arrow, file.path or file.read(), file.name, "Arrow", file.constants)
 
 
-def scan_arrow_stream(source: str | bytes) -> pl.LazyFrame:
-    return pl.read_ipc_stream(source).lazy()
+def open_arrow_stream(file: File) -> Source:
+    return _Columnar(_scan_arrow_stream, file.read(), file.name, "Arrow", file.constants)
+
+
+def _scan_parquet(location: str | bytes) -> pl.LazyFrame:
+    return pl.scan_parquet(location, glob=False, hive_partitioning=False)
+
+
+def _scan_arrow(location: str | bytes) -> pl.LazyFrame:
+    return pl.scan_ipc(location, glob=False, hive_partitioning=False)
+
+
+def _scan_arrow_stream(location: str | bytes) -> pl.LazyFrame:
+    return pl.read_ipc_stream(location).lazy()
 
 
 @dataclass(frozen=True)
@@ -45,30 +57,30 @@ class _Scan:
     """All that a Dask worker needs to open the file."""
 
     scan: Callable[[str | bytes], pl.LazyFrame]
-    source: str | bytes
+    location: str | bytes
     name: str
     form: str
-    constants: Mapping[str, str | None]
+    constants: Constants
     first_row: int
     offset_zones: bool
 
     def open(self) -> pl.LazyFrame:
         if not self.offset_zones:
-            return self.scan(self.source)
+            return self.scan(self.location)
         # Polars has no other switch for this, and without it panics on opening the file.
         os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
-        lazy = self.scan(self.source)
+        lazy = self.scan(self.location)
         dtypes = lazy.collect_schema().dtypes()
         return lazy.select(pl.nth(at).cast(_offsets_as_utc(each)) for at, each in enumerate(dtypes))
 
     def _check_not_clamped(self, times: pl.Series) -> None:
         """Polars reads Parquet's INT96 as nanoseconds, and clamps what does not fit."""
         ticks = times.alias("").to_physical()
-        if self.scan is scan_parquet and (ticks.is_in([2**63 - 1, -(2**63)])).any():
+        if self.scan is _scan_parquet and (ticks.is_in([2**63 - 1, -(2**63)])).any():
             coarse = {times.name: pl.Datetime("us")}
             with suppress(pl.exceptions.SchemaError):  # they are true nanoseconds
                 pl.scan_parquet(
-                    self.source, glob=False, schema=coarse, extra_columns="ignore"
+                    self.location, glob=False, schema=coarse, extra_columns="ignore"
                 ).head(1).collect()
                 raise InputError(
                     f"Column {times.name!r} of {self.name} holds INT96 times outside the years "
@@ -92,23 +104,23 @@ class _Scan:
             return pl.DataFrame(columns | {ROW: numbered(start + self.first_row, count)})
 
 
-class Columnar(Source):
-    """`constants` are the columns that a partitioned folder keeps in its subfolders' names."""
+class _Columnar(Source):
+    """`location` is a file's path, or its bytes."""
 
     def __init__(
         self,
         scan: Callable[[str | bytes], pl.LazyFrame],
-        source: str | bytes,
+        location: str | bytes,
         name: str,
         form: str,
-        constants: Mapping[str, str | None],
+        constants: Constants,
         first_row: int = 1,
     ) -> None:
         self.name = name
-        self.on_disk = self.shareable = isinstance(source, str)
+        self.on_disk = self.shareable = isinstance(location, str)
         with reading(name, form, ValueError):
-            offset_zones = bool(_OFFSET_ZONE.search(_arrow_schema(source, scan is scan_parquet)))
-            self._scan = _Scan(scan, source, name, form, constants, first_row, offset_zones)
+            offset_zones = bool(_OFFSET_ZONE.search(_arrow_schema(location, scan is _scan_parquet)))
+            self._scan = _Scan(scan, location, name, form, constants, first_row, offset_zones)
             lazy = self._scan.open()
             stored = lazy.collect_schema()
             check_names(stored.names(), name)
@@ -129,12 +141,12 @@ class Columnar(Source):
         ]
 
 
-def _arrow_schema(source: str | bytes, parquet: bool) -> bytes:
+def _arrow_schema(location: str | bytes, parquet: bool) -> bytes:
     if parquet:
-        return base64.b64decode(pl.read_parquet_metadata(source).get("ARROW:schema", ""))
-    if isinstance(source, bytes):
-        return source[:_SCHEMA_BYTES]
-    with open(source, "rb") as file:
+        return base64.b64decode(pl.read_parquet_metadata(location).get("ARROW:schema", ""))
+    if isinstance(location, bytes):
+        return location[:_SCHEMA_BYTES]
+    with open(location, "rb") as file:
         return file.read(_SCHEMA_BYTES)
 
 
@@ -144,26 +156,6 @@ def _offsets_as_utc(dtype: Any) -> Any:
     if isinstance(dtype, pl.Struct):
         return pl.Struct({field.name: _offsets_as_utc(field.dtype) for field in dtype.fields})
     return pl.List(_offsets_as_utc(dtype.inner)) if isinstance(dtype, pl.List) else dtype
-
-
-def schema_with_uuids(frame: pl.DataFrame, source: str | None) -> Any:
-    """An Arrow schema in which the columns that the Parquet `source` has as UUIDs still are.
-
-    Polars has no such type, so this needs pyarrow. None leaves them as the same bytes, untyped.
-    """
-    if pl.Binary in frame.dtypes and source and os.path.isfile(source):
-        with suppress(ImportError, OSError, ValueError):
-            import pyarrow.parquet
-
-            stored = pyarrow.parquet.read_schema(source)
-            uuids = {each.name: each for each in stored if str(each.type) == _UUID}
-            if uuids:
-                own = pyarrow.schema(frame.schema)
-                return pyarrow.schema(
-                    uuids[each.name].with_nullable(True) if each.name in uuids else each
-                    for each in own
-                )
-    return None
 
 
 def from_lazy(query: pl.LazyFrame) -> Source:
@@ -176,9 +168,9 @@ def from_lazy(query: pl.LazyFrame) -> Source:
         del start
         copy = _TemporaryParquet()
         query.sink_parquet(copy, row_group_size=batches.BATCH_ROWS)
-    origin = Columnar(scan_parquet, copy, "the LazyFrame", "a table", {}, first_row=0)
-    origin.shareable = False
-    return origin
+    source = _Columnar(_scan_parquet, copy, "the LazyFrame", "a table", {}, first_row=0)
+    source.shareable = False
+    return source
 
 
 class _TemporaryParquet(str):

@@ -5,17 +5,37 @@ import gzip
 import io
 import os
 import re
+import sys
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
 from typing import IO, Any, Protocol
 
 from howsure import limits
 from howsure.errors import HowsureWarning, InputError
 from howsure.files import Scratch
-from howsure.tables.source import reading
+from howsure.tables.source import ReadOptions, reading
+
+STANDARD_STREAM = "-"
+
+# The columns that a partitioned folder keeps in its subfolders' names.
+Constants = Mapping[str, str | None]
 
 _CHUNK_BYTES = 2**20
+_START_BYTES = 2**12
+_NOT_TEXT = {
+    b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
+    b"\x28\xb5\x2f\xfd": "packed with zstd",
+    b"\xfd7zXZ": "packed with xz",
+    b"BZh91AY": "packed with bzip2",
+    b"\x93NUMPY": "a NumPy array",
+    b"\x80\x04\x95": "a pickle",
+    b"\x80\x05\x95": "a pickle",
+    b"%PDF-": "a PDF",
+    b"SQLite format": "a database",
+}
 _MARKS = {
     "utf-8": (codecs.BOM_UTF8,),
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
@@ -35,7 +55,39 @@ class Content(Protocol):
     def read(self, start: int, length: int) -> bytes: ...
 
 
-class FileContent:
+class File:
+    """A file or a pipe, unpacked if it is gzipped: all that a format is given to open."""
+
+    def __init__(
+        self, path: str, constants: Constants, options: ReadOptions, scratch: Scratch
+    ) -> None:
+        self.name = "standard input" if path == STANDARD_STREAM else path
+        self.constants, self.options, self._scratch = constants, options, scratch
+        self.content = _content(path, self.name, scratch)
+        if self.content.read(0, 2) == b"\x1f\x8b":
+            self.content = _unpacked(self.content, self.name, scratch)
+        # Where a library can open these very bytes, if anywhere.
+        self.path = self.content.path if isinstance(self.content, _FileContent) else None
+        self.start = self.content.read(0, _START_BYTES)
+
+    def read(self) -> bytes:
+        return self.content.read(0, self.content.size)
+
+    @cached_property
+    def text(self) -> Content:
+        """The content as valid UTF-8."""
+        for magic, form in _NOT_TEXT.items():
+            if self.start.startswith(magic):
+                raise InputError(f"{self.name} is {form}. Save the table as CSV, Parquet or xlsx.")
+        return _as_utf8(self.content, self.name, self.options.encoding, self._scratch)
+
+    @cached_property
+    def opening(self) -> bytes:
+        """The start of the text, from its first visible character."""
+        return self.text.read(0, _START_BYTES).removeprefix(codecs.BOM_UTF8).lstrip()
+
+
+class _FileContent:
     """A file as long as it was when opened: rows that a logger adds later join no pass."""
 
     def __init__(self, path: str, name: str) -> None:
@@ -80,13 +132,13 @@ class _Stream(io.RawIOBase):
         return len(data)
 
 
-def stream(content: Content, start: int = 0) -> io.BufferedReader:
+def _stream(content: Content, start: int = 0) -> io.BufferedReader:
     return io.BufferedReader(_Stream(content, start), 2**16)
 
 
 def lines(content: Content, name: str, start: int = 0) -> Iterator[str]:
     """The lines of UTF-8 content, each with its own line end."""
-    text = io.TextIOWrapper(stream(content, start), encoding="utf-8", newline="")
+    text = io.TextIOWrapper(_stream(content, start), encoding="utf-8", newline="")
     while line := text.readline(limits.MAX_LINE_BYTES + 1):
         if len(line) > limits.MAX_LINE_BYTES:
             raise InputError(
@@ -96,7 +148,21 @@ def lines(content: Content, name: str, start: int = 0) -> Iterator[str]:
         yield line
 
 
-def copied(file: IO[bytes] | gzip.GzipFile, scratch: Scratch) -> Content:
+def _content(path: str, name: str, scratch: Scratch) -> Content:
+    with reading(name, "a table"):
+        if path == STANDARD_STREAM:
+            if sys.stdin is None or sys.stdin.isatty():
+                raise InputError("Nothing is piped to standard input. Give a file's name.")
+            return _copied(sys.stdin.buffer, scratch)
+        if os.path.isfile(path):
+            return _FileContent(path, name)
+        if not Path(path).is_fifo() and not os.path.samefile(path, "/dev/stdin"):
+            raise InputError(f"{name} is not a file. Give a file's name.")
+        with open(path, "rb") as pipe:
+            return _copied(pipe, scratch)
+
+
+def _copied(file: IO[bytes] | gzip.GzipFile, scratch: Scratch) -> Content:
     """Keep what can be read only once."""
     copy = _Copy(scratch)
     while chunk := file.read(_CHUNK_BYTES):
@@ -104,12 +170,12 @@ def copied(file: IO[bytes] | gzip.GzipFile, scratch: Scratch) -> Content:
     return copy
 
 
-def unpacked(content: Content, name: str, scratch: Scratch) -> Content:
-    with reading(name, "gzip", EOFError, zlib.error), gzip.open(stream(content)) as file:
-        return copied(file, scratch)
+def _unpacked(content: Content, name: str, scratch: Scratch) -> Content:
+    with reading(name, "gzip", EOFError, zlib.error), gzip.open(_stream(content)) as file:
+        return _copied(file, scratch)
 
 
-def as_utf8(content: Content, name: str, encoding: str | None, scratch: Scratch) -> Content:
+def _as_utf8(content: Content, name: str, encoding: str | None, scratch: Scratch) -> Content:
     """The same text as valid UTF-8, copied only if it is in another encoding."""
     encoding = encoding or _encoding(content, name)
     if encoding is None:
@@ -142,7 +208,7 @@ def _encoding(content: Content, name: str) -> str | None:
     for encoding, marks in _MARKS.items():
         if content.read(0, 4).startswith(marks):
             return encoding
-    file = stream(content)
+    file = _stream(content)
     while (sample := file.read(_CHUNK_BYTES)).isascii() and b"\0" not in sample:
         if not sample:
             return None

@@ -18,8 +18,7 @@ from howsure import limits
 from howsure.errors import InputError
 from howsure.tables.batches import ROW
 from howsure.tables.formats import header
-from howsure.tables.formats.content import Content, lines
-from howsure.tables.formats.header import find_totals
+from howsure.tables.formats.content import File, lines
 from howsure.tables.numbers import marks_shown
 from howsure.tables.source import Loader, Source, check_names, check_width, numbered, reading
 from howsure.text import quoted
@@ -77,13 +76,14 @@ class Delimited(Source):
     on_disk = True
     all_text = True
 
-    def __init__(self, content: Content, name: str, separator: str | None) -> None:
+    def __init__(self, file: File) -> None:
+        name, content = file.name, file.text
         self.name, self._content = name, content
         csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE_BYTES))
         start = 3 if content.read(0, 3) == codecs.BOM_UTF8 else 0
         sample = self._sample(start)
         with reading(name, "a table", csv.Error):
-            self._separator = separator or _likeliest_separator(sample)
+            self._separator = file.options.separator_mark or _likeliest_separator(sample)
             records = _Records(sample, self._separator, 1, strict=False)
             found = [(row, records.line, records.next_line, records.used) for row in records]
         rows = [row for row, *_ in found]
@@ -145,12 +145,12 @@ class Delimited(Source):
         return any(block.commas for block in self._blocks)
 
     @cached_property
-    def totals_rows(self) -> frozenset[int]:
+    def totals_rows(self) -> frozenset[int]:  # type: ignore[override]
         start = max(self._start, self._content.size - _SAMPLE_BYTES)
         tail = self._content.read(start, _SAMPLE_BYTES).decode(errors="ignore")
         # The tail may start within a quoted cell, so it is not parsed: first cells are enough.
         last_rows = [line.split(self._separator) for line in tail.replace('"', "").splitlines()]
-        return find_totals(last_rows, self._column)
+        return header.find_totals(last_rows, self._column)
 
     def _column(self, place: int) -> Iterator[pl.DataFrame]:
         if place < len(self._names):

@@ -1,18 +1,17 @@
-"""The files that a folder or a glob stands for. Whatever may hold rows is read or named."""
+"""The files that paths, folders and globs stand for. Whatever may hold rows is read or named."""
 
 import glob
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
 from howsure.errors import HowsureWarning, InputError
+from howsure.tables.formats.content import STANDARD_STREAM, Constants
 from howsure.tables.source import reading
 from howsure.text import quoted
-
-Constants = Mapping[str, str | None]
 
 # What writers and desktops leave beside a table. None of it holds rows.
 _BOOKKEEPING = re.compile(
@@ -29,7 +28,31 @@ _LOGS = {
 }
 
 
-def files_of(path: str) -> dict[str, Constants]:
+def expand(paths: Sequence[str]) -> dict[str, Constants]:
+    """Each file that the paths stand for, with the columns that its folders' names give it."""
+    files: dict[str, Constants] = {}
+    seen = set()
+    for path in paths:
+        for file, constants in _files_of(path).items():
+            if (real := os.path.realpath(file)) in seen:
+                raise InputError(f"{file} is given twice, which would count its rows twice.")
+            seen.add(real)
+            files[file] = constants
+    return files
+
+
+def _files_of(path: str) -> dict[str, Constants]:
+    if "\0" in path:
+        raise InputError(f"There is no file {path!r}. Check the name.")
+    if not os.path.exists(path):
+        path = os.path.expanduser(path)
+    # A name that exists is that file, whatever glob characters it holds.
+    if path == STANDARD_STREAM or (os.path.exists(path) and not os.path.isdir(path)):
+        return {path: {}}
+    return _files_within(path)
+
+
+def _files_within(path: str) -> dict[str, Constants]:
     """Each file of a folder or glob, with the columns that its folders' names give it."""
     # A name that exists is that folder, whatever glob characters it holds.
     folder = os.path.isdir(path)

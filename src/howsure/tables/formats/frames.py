@@ -3,8 +3,9 @@
 import datetime
 import numbers
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,29 +14,36 @@ import polars as pl
 from howsure.errors import InputError
 from howsure.tables.batches import ROW
 from howsure.tables.column import PARTITION_SHIFT
-from howsure.tables.numbers import unmistakable
-from howsure.tables.source import Held, Source, check_names, numbered
+from howsure.tables.labels import SPARE_ZEROS
+from howsure.tables.numbers import MixedColumns, unmistakable
+from howsure.tables.source import Held, ReadOptions, Source, check_names, numbered
+
+# Given a column's text and a mask of the true numbers in it, spells them so that they stay so.
+_Spell = Callable[[pl.Series, pl.Series], pl.Series]
 
 
 def is_from(data: object, library: str) -> bool:
     return any(base.__module__.partition(".")[0] == library for base in type(data).__mro__)
 
 
-def from_polars(frame: pl.DataFrame) -> Source:
+def from_polars(frame: pl.DataFrame, unsettled: Set[str] = frozenset()) -> Source:
     check_names(frame.columns, "the frame")
-    return Held(frame.schema, frame.clone().get_column, numbered(0, frame.height))
-
-
-def from_pandas(frame: Any) -> Source:
-    places = pandas_places(frame)
     return Held(
-        pandas_schema(frame),
-        lambda name: _from_pandas(_pandas_column(frame, places[name])),
-        numbered(0, len(frame)),
+        frame.schema, frame.clone().get_column, numbered(0, frame.height), unsettled=unsettled
     )
 
 
-def from_mapping(columns: Mapping[Any, Any]) -> Source:
+def from_pandas(frame: Any, options: ReadOptions) -> Source:
+    places, mixed = _pandas_places(frame), MixedColumns(options.decimal)
+    return Held(
+        _pandas_schema(frame),
+        lambda name: _from_pandas(_pandas_column(frame, places[name]), partial(mixed.spell, name)),
+        numbered(0, len(frame)),
+        unsettled=mixed.unsettled,
+    )
+
+
+def from_mapping(columns: Mapping[Any, Any], options: ReadOptions) -> Source:
     check_names([str(name) for name in columns], "the dict")
     indexed = [
         (str(name), values.index)
@@ -48,15 +56,19 @@ def from_mapping(columns: Mapping[Any, Any]) -> Source:
                 f"The Series {indexed[0][0]!r} and {name!r} have different indexes, so their rows "
                 "may not match. Put them in one DataFrame, or pass arrays."
             )
-    series = {str(name): series_of(str(name), values) for name, values in columns.items()}
+    mixed = MixedColumns(options.decimal)
+    series = {
+        str(name): series_of(str(name), values, partial(mixed.spell, str(name)))
+        for name, values in columns.items()
+    }
     lengths = {len(values): name for name, values in series.items()}
     if len(lengths) > 1:
         sizes = ", ".join(f"{name!r} has {length:,}" for length, name in lengths.items())
         raise InputError(f"Every column needs the same number of rows, but {sizes}.")
-    return from_polars(pl.DataFrame(series))
+    return from_polars(pl.DataFrame(series), mixed.unsettled)
 
 
-def pandas_places(frame: Any) -> dict[str, int]:
+def _pandas_places(frame: Any) -> dict[str, int]:
     """Each column's position. The named levels of the index count too, from -1 down."""
     names = [str(name) for name in frame.columns]
     check_names(names, "the frame")
@@ -67,13 +79,13 @@ def pandas_places(frame: Any) -> dict[str, int]:
     return places
 
 
-def pandas_schema(frame: Any) -> dict[str, pl.DataType]:
+def _pandas_schema(frame: Any) -> dict[str, pl.DataType]:
     """Rough types, found without reading a row: String stands for "may be anything"."""
     kinds: dict[str, pl.DataType] = dict.fromkeys("fiu", pl.Float64())
     kinds |= {"b": pl.Boolean(), "M": pl.Datetime("us")}
     dtypes = list(frame.dtypes)
     schema = {}
-    for name, place in pandas_places(frame).items():
+    for name, place in _pandas_places(frame).items():
         dtype = dtypes[place] if place >= 0 else _pandas_column(frame, place).dtype
         dtype = dtype.subtype if _is_sparse(dtype) else dtype
         single = dtype.kind == "f" and getattr(dtype, "itemsize", None) == 4
@@ -82,7 +94,7 @@ def pandas_schema(frame: Any) -> dict[str, pl.DataType]:
 
 
 def load_partition(columns: Sequence[str], number: int, frame: Any) -> pl.DataFrame:
-    places = pandas_places(frame)
+    places = _pandas_places(frame)
     loaded = {name: _from_pandas(_pandas_column(frame, places[name])) for name in columns}
     return pl.DataFrame(loaded | {ROW: numbered(number << PARTITION_SHIFT, len(frame))})
 
@@ -97,7 +109,7 @@ def with_added(frame: Any, added: pl.DataFrame) -> Any:
     return result
 
 
-def from_objects(values: Sequence[Any]) -> pl.Series:
+def from_objects(values: Sequence[Any], spell: _Spell = unmistakable) -> pl.Series:
     """Python values as a typed column if they are all of one sort, else as text."""
     types = set(map(type, values)) - {type(None)}
     if types <= {str}:
@@ -121,9 +133,9 @@ def from_objects(values: Sequence[Any]) -> pl.Series:
         if types == {datetime.datetime} and zoned == {False}:
             return pl.Series(times)
     text = pl.Series([_as_text(value) for value in plain], dtype=pl.String)
-    if float in types and text.str.contains(",", literal=True).any():
-        floats = pl.Series([type(value) is float for value in plain])
-        return unmistakable(text).zip_with(floats, text)
+    if true_numbers := types & {int, float, Decimal}:
+        numeric = pl.Series([type(value) in true_numbers for value in plain]) & text.is_not_null()
+        return spell(text, numeric) if numeric.any() else text
     return text
 
 
@@ -132,7 +144,7 @@ def _as_text(value: object) -> str | None:
     if missing or (isinstance(value, numbers.Real) and value != value):
         return None
     if isinstance(value, Decimal):  # as a column of that type is spelled
-        value = re.sub(r"\.0*$|(\.[0-9]*[1-9])0+$", r"\1", f"{value:f}")
+        value = re.sub(SPARE_ZEROS, r"\1", f"{value:f}")
     return str(value).encode(errors="backslashreplace").decode()
 
 
@@ -144,10 +156,10 @@ def _is_sparse(dtype: Any) -> bool:
     return hasattr(dtype, "fill_value") and hasattr(dtype, "subtype")
 
 
-def _from_pandas(column: Any) -> pl.Series:
+def _from_pandas(column: Any, spell: _Spell = unmistakable) -> pl.Series:
     dtype = column.dtype
     if _is_sparse(dtype):
-        return _from_array(np.asarray(column.array))
+        return _from_array(np.asarray(column.array), spell)
     if dtype.kind == "M" and hasattr(dtype, "pyarrow_dtype"):
         instants = _from_array(column.array.__arrow_array__().to_numpy())
         zoned = getattr(dtype.pyarrow_dtype, "tz", None)
@@ -163,29 +175,29 @@ def _from_pandas(column: Any) -> pl.Series:
     try:
         codes, distinct = column.factorize()
     except (TypeError, NotImplementedError):  # lists and other values that have no hash
-        return from_objects(list(column))
-    return from_objects(distinct.tolist()).gather(_with_nulls(pl.Series(codes), codes < 0))
+        return from_objects(list(column), spell)
+    return from_objects(distinct.tolist(), spell).gather(_with_nulls(pl.Series(codes), codes < 0))
 
 
-def series_of(name: str, values: Any) -> pl.Series:
+def series_of(name: str, values: Any, spell: _Spell = unmistakable) -> pl.Series:
     if isinstance(values, pl.Series):
         return values
     if is_from(values, "pandas") and values.ndim == 1 and hasattr(values, "array"):
-        return _from_pandas(values)
+        return _from_pandas(values, spell)
     if isinstance(values, list | tuple | range):
-        return from_objects(list(values))
+        return from_objects(list(values), spell)
     array = np.asanyarray(values)
     if array.ndim != 1 and array.shape[1:] != (1,):
         raise InputError(
             f"Column {name!r} must hold one value for each row, but its shape is {array.shape}."
         )
-    series = _from_array(np.asarray(array).reshape(-1))
+    series = _from_array(np.asarray(array).reshape(-1), spell)
     if isinstance(array, np.ma.MaskedArray):
         return _with_nulls(series, np.ma.getmaskarray(array).reshape(-1))
     return series
 
 
-def _from_array(array: np.ndarray[Any, Any]) -> pl.Series:
+def _from_array(array: np.ndarray[Any, Any], spell: _Spell = unmistakable) -> pl.Series:
     kind = array.dtype.kind
     if kind == "M":
         return pl.Series(array.astype("datetime64[us]"))
@@ -193,7 +205,7 @@ def _from_array(array: np.ndarray[Any, Any]) -> pl.Series:
         return pl.Series(array.astype(np.float64))
     if kind in "fiub":
         return pl.Series(array.astype(array.dtype.newbyteorder("="), copy=False))
-    return from_objects(array.astype(str).tolist() if kind in "mS" else array.tolist())
+    return from_objects(array.astype(str).tolist() if kind in "mS" else array.tolist(), spell)
 
 
 def _with_nulls(series: pl.Series, missing: np.ndarray[Any, Any]) -> pl.Series:

@@ -102,7 +102,7 @@ def find_totals(
 ) -> frozenset[int]:
     """The last rows that begin with a word like Total, unless their column has it elsewhere too.
 
-    `column` gives the text at a place in the row, and ROW, for the whole table in pieces.
+    `column` gives the text at a place in the row, and ROW, for the whole table in batches.
     """
     firsts = [
         next((place, cell.strip().lower()) for place, cell in enumerate(row) if cell.strip())
@@ -117,9 +117,9 @@ def find_totals(
     totals: set[int] = set()
     for place, label in labels:
         rows: list[int] = []
-        for piece in column(place):
-            text = piece.to_series().str.strip_chars().str.to_lowercase()
-            rows += piece[ROW].filter(text == label).head(2).to_list()
+        for batch in column(place):
+            text = batch.to_series().str.strip_chars().str.to_lowercase()
+            rows += batch[ROW].filter(text == label).head(2).to_list()
         if len(rows) == 1 or _SUBTOTAL.fullmatch(label):
             totals.update(rows)
     return frozenset(totals)

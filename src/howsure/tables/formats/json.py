@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -11,22 +12,24 @@ import polars as pl
 from howsure import limits
 from howsure.errors import InputError
 from howsure.tables.batches import ROW
-from howsure.tables.formats.content import Content, lines
+from howsure.tables.formats.content import Content, File, lines
 from howsure.tables.formats.frames import from_objects
+from howsure.tables.numbers import MixedColumns
 from howsure.tables.source import Held, Source, check_names, check_width, reading
 
 _SHAPE = 'Each row is a record, such as {"prob": 0.3, "outcome": 1}.'
 
 
-def open_records(content: Content, name: str, array: bool) -> Source:
-    with reading(name, "JSON", ValueError, RecursionError):
-        return _table(content, name, array)
+def open_records(file: File) -> Source:
+    with reading(file.name, "JSON", ValueError, RecursionError):
+        return _source(file)
 
 
-def _table(content: Content, name: str, array: bool) -> Source:
+def _source(file: File) -> Source:
+    content, name = file.text, file.name
     columns: dict[str, list[Any]] = {}
     numbers: list[int] = []
-    listed = _listed(content, name, array)
+    listed = _listed(content, name, array=file.opening.startswith(b"["))
     unit = "line" if listed is None else "record"
     for number, record in _lines(content, name) if listed is None else enumerate(listed, 1):
         if not isinstance(record, _Record):
@@ -54,13 +57,18 @@ def _table(content: Content, name: str, array: bool) -> Source:
         )
     names = [key.encode(errors="backslashreplace").decode() for key in columns]
     check_names(names, name)
+    mixed = MixedColumns(file.options.decimal)
     frame = pl.DataFrame(
         {
-            key: from_objects(values + [None] * (len(numbers) - len(values)))
+            key: from_objects(
+                values + [None] * (len(numbers) - len(values)), partial(mixed.spell, key)
+            )
             for key, values in zip(names, columns.values(), strict=True)
         }
     )
-    return Held(frame.schema, frame.get_column, pl.Series(ROW, numbers), name, unit)
+    return Held(
+        frame.schema, frame.get_column, pl.Series(ROW, numbers), name, unit, mixed.unsettled
+    )
 
 
 class _Record(list[tuple[str, Any]]):

@@ -1,11 +1,14 @@
 """One sheet of an xlsx workbook."""
 
 import io
+import posixpath
 import re
 import warnings
 import zipfile
 import zlib
+from collections import defaultdict
 from itertools import islice
+from xml.etree import ElementTree
 from xml.etree.ElementTree import ParseError
 
 import fastexcel
@@ -14,15 +17,11 @@ import polars as pl
 
 from howsure import limits
 from howsure.errors import HowsureWarning, InputError
-from howsure.tables.batches import ROW
 from howsure.tables.formats import header
-from howsure.tables.formats.content import Content
-from howsure.tables.formats.header import find_totals
-from howsure.tables.formats.workbook_xml import column_number, filled_down, main_part, merged_spans
-from howsure.tables.numbers import leaves_mark_open, unmistakable
-from howsure.tables.options import ReadOptions
-from howsure.tables.source import Held, Source, check_names, reading
-from howsure.text import quoted
+from howsure.tables.formats.content import File
+from howsure.tables.numbers import MixedColumns, leaves_mark_open, unmistakable
+from howsure.tables.source import Held, Source, check_names, numbered, reading
+from howsure.text import counted, quoted
 
 _FILLED_CELL = re.compile(rb'c r="([A-Z]{1,7})([0-9]{1,18})"[^>/]*>')
 # How fastexcel writes a number cell as text: rounded to 9 decimals.
@@ -35,15 +34,16 @@ _ERROR = "\ufdd0"  # put before an error's code; Unicode keeps it for such use w
 _DOUBTFUL_TEXT = (re.compile(rb"[.,][0-9]{3}[^<0-9]{0,9}</(?:\w+:)?t>"), re.compile(rb' t="str"'))
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, KeyError, ParseError)
 
+_RANGE = re.compile(rb'mergeCell ref="([A-Z]{1,3})([0-9]{1,7}):[A-Z]{1,3}([0-9]{1,7})"')
 
-class _Sheet(Held):
-    totals_rows: frozenset[int] = frozenset()
+_Spans = list[tuple[int, int]]  # first and last rows, counted from 1
 
 
-def open_workbook(content: Content, name: str, options: ReadOptions) -> Source:
+def open_workbook(file: File) -> Source:
+    name, options = file.name, file.options
     with reading(name, "a workbook", fastexcel.FastExcelError, *_DAMAGE):
-        _check_size(content.size, name)
-        data = content.read(0, content.size)
+        _check_size(file.content.size, name)
+        data = file.read()
         _check_archive(data, name)
         data, doubtful = _prepared(data)
         book = fastexcel.read_excel(data)
@@ -55,11 +55,11 @@ def open_workbook(content: Content, name: str, options: ReadOptions) -> Source:
         text, numbers = cells.to_polars(), _cells(book, sheet, "float").to_polars()
         # Asked for floats, the reader converts text too. Asked for booleans, it does not.
         truths = _cells(book, sheet, "boolean").to_polars() if doubtful else numbers
-        merged = merged_spans(data, sheet)
+        merged = _merged_spans(data, sheet)
     spans = [merged.get(column.absolute_index, []) for column in cells.selected_columns]
     if len(book.sheet_names) > 1:
         name = f"sheet {sheet!r} of {name}"
-    lines = pl.Series(ROW, np.arange(1, text.height + 1))
+    lines = numbered(1, text.height)
     if text.width:
         filled = text.select(pl.any_horizontal(pl.all().str.strip_chars() != "")).to_series()
         text, numbers, truths = (each.filter(filled) for each in (text, numbers, truths))
@@ -79,19 +79,16 @@ def open_workbook(content: Content, name: str, options: ReadOptions) -> Source:
     names = header.named([rows[index][place] for place in used])
     check_names(names, f"the header on row {lines[start - 1]} of {name}")
     text, numbers, truths, lines = text[start:], numbers[start:], truths[start:], lines[start:]
-    columns, errors, unsettled = {}, {}, set()
+    columns, errors, mixed = {}, {}, MixedColumns(options.decimal)
     for column, place in zip(names, used, strict=True):
         words, floats = text.to_series(place), numbers.to_series(place)
         stored_as_text = truths.to_series(place).is_null()
         if leaves_mark_open(words.filter(stored_as_text)):
-            unsettled.add(column)
-            digits = _digits(words, floats)
-            if options.decimal == "comma":
-                digits = digits.str.replace("^(-?[0-9]+)[.]", "${1},")
-            values = words.zip_with(stored_as_text, digits)
+            digits = words.zip_with(stored_as_text, _digits(words, floats))
+            values = mixed.spell(column, digits, ~stored_as_text)
         else:
             values = _typed(words, floats)
-        columns[column] = filled_down(values, lines, spans[place])
+        columns[column] = _filled_down(values, lines, spans[place])
         codes = marked.to_series(place)[start:].filter(words.is_null()).drop_nulls()
         if len(codes):
             errors[column] = codes.str.strip_prefix(_ERROR)
@@ -99,21 +96,19 @@ def open_workbook(content: Content, name: str, options: ReadOptions) -> Source:
     def fetch(column: str) -> pl.Series:
         if (codes := errors.pop(column, None)) is not None:
             warnings.warn(
-                f"Column {column!r} of {name} has {len(codes):,} error cell"
-                f"{'s' * (len(codes) > 1)} ({quoted(codes.unique(maintain_order=True))}), "
-                "read as empty.",
+                f"Column {column!r} of {name} has {counted(len(codes), 'error cell')} "
+                f"({quoted(codes.unique(maintain_order=True))}), read as empty.",
                 HowsureWarning,
                 stacklevel=2,
             )
         return columns[column]
 
-    origin = _Sheet(pl.DataFrame(columns).schema, fetch, lines, name)
-    origin.unsettled = frozenset(unsettled)
-    origin.totals_rows = find_totals(
+    source = Held(pl.DataFrame(columns).schema, fetch, lines, name, unsettled=mixed.unsettled)
+    source.totals_rows = header.find_totals(
         text.tail(header.SAMPLE_ROWS).fill_null("").rows(),
         lambda place: [pl.DataFrame([text.to_series(place), lines])],
     )
-    return origin
+    return source
 
 
 def _cells(book: fastexcel.ExcelReader, sheet: str, dtype: fastexcel.DType) -> fastexcel.ExcelSheet:
@@ -136,10 +131,7 @@ def _typed(text: pl.Series, numbers: pl.Series) -> pl.Series:
             if text.str.starts_with(_DAY_ZERO).all():
                 return times.dt.time()
             return times.dt.date() if (times == times.dt.truncate("1d")).all() else times
-    digits = _digits(text, numbers)
-    if text.str.contains(",", literal=True).any():
-        return unmistakable(digits).zip_with(numeric, digits)
-    return digits
+    return unmistakable(_digits(text, numbers), numeric)
 
 
 def _digits(text: pl.Series, numbers: pl.Series) -> pl.Series:
@@ -207,7 +199,7 @@ def _check_archive(data: bytes, name: str) -> None:
     """The reader lays a sheet out in full, so one stray far cell could take all the memory."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         _check_size(sum(member.file_size for member in archive.infolist()), name)
-        if main_part(archive) is None:
+        if _main_part(archive) is None:
             raise InputError(
                 f"{name} is a zip archive, but not an xlsx workbook. Unpack it, or save the "
                 "table as CSV, Parquet or xlsx."
@@ -218,7 +210,7 @@ def _check_archive(data: bytes, name: str) -> None:
                 while chunk := file.read(2**22):
                     if cells := _FILLED_CELL.findall(chunk):
                         letters, rows = (set(side) for side in zip(*cells, strict=True))
-                        width = max(width, *map(column_number, letters))
+                        width = max(width, *map(_column_number, letters))
                         height = max(height, *map(int, rows))
                     if width * height > limits.MAX_SHEET_CELLS:
                         raise InputError(
@@ -226,3 +218,54 @@ def _check_archive(data: bytes, name: str) -> None:
                             f"than the limit of {limits.MAX_SHEET_CELLS:,} cells. Clear any stray "
                             "cells far from the table, or save it as CSV."
                         )
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - 64) * 26**power for power, letter in enumerate(reversed(letters)))
+
+
+def _main_part(archive: zipfile.ZipFile) -> str | None:
+    """The name of the part that lists the sheets, if the archive is a workbook."""
+    names = archive.namelist()
+    links = _links(archive, "") if "_rels/.rels" in names else []
+    mains = [part for link, part in links if link.get("Type", "").endswith("/officeDocument")]
+    main = mains[0] if mains else "xl/workbook.xml"
+    if main in names and main.endswith(".xml"):
+        return main if ElementTree.fromstring(archive.read(main)).tag.endswith("workbook") else None
+    return None
+
+
+def _links(archive: zipfile.ZipFile, part: str) -> list[tuple[ElementTree.Element, str]]:
+    """Each link from a part, with the name of the part that it leads to."""
+    folder, name = posixpath.split(part)
+    links = ElementTree.fromstring(archive.read(posixpath.join(folder, "_rels", f"{name}.rels")))
+    return [
+        (link, posixpath.normpath(posixpath.join("/", folder, link.get("Target", ""))).lstrip("/"))
+        for link in links
+    ]
+
+
+def _merged_spans(data: bytes, sheet: str) -> dict[int, _Spans]:
+    """The merged ranges, which fastexcel reads as empty, by their first column from 0."""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        main = _main_part(archive) or ""
+        book = ElementTree.fromstring(archive.read(main))
+        entry = {each.get("name"): each for each in book.iterfind(".//{*}sheet")}[sheet]
+        wanted = {key.rpartition("}")[2]: value for key, value in entry.items()}["id"]
+        cells = archive.read({link.get("Id"): part for link, part in _links(archive, main)}[wanted])
+    spans = defaultdict(list)
+    for letters, first, last in _RANGE.findall(cells):
+        spans[_column_number(letters) - 1].append((int(first), int(last)))
+    return spans
+
+
+def _filled_down(values: pl.Series, lines: pl.Series, spans: _Spans) -> pl.Series:
+    """Each row of a span gets the value of its first, if that is among the `lines`."""
+    if not spans or values.is_empty():
+        return values
+    rows = lines.to_numpy()
+    firsts, lasts = np.array([(0, 0), *sorted(spans)]).T
+    span = np.searchsorted(firsts, rows, side="right") - 1
+    tops = np.searchsorted(rows, firsts[span])
+    merged = (rows <= lasts[span]) & (rows[tops] == firsts[span])
+    return values.gather(np.where(merged, tops, np.arange(len(rows))))

@@ -1,4 +1,4 @@
-"""Types for the columns of a text file that is written to a form with types."""
+"""Add columns to a table, whose own columns change type only where no value is lost."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -8,26 +8,70 @@ import polars as pl
 from howsure.errors import InputError
 from howsure.tables.batches import Batches
 from howsure.tables.column import Column
-from howsure.tables.column_types import ColumnType, Event, Number, Time
-from howsure.tables.conversion import Converter
+from howsure.tables.column_types import ColumnType, Converter, Event, Number, Time
+from howsure.tables.numbers import more_than_numbers
 from howsure.tables.times import INSTANT
+from howsure.text import quoted
 
 Restorers = Mapping[str, Callable[[pl.DataFrame], pl.Series]]
 _Reader = Callable[[Converter, Column], pl.Series | None]
 
-# A float would lose the sign of a percentage, the zeros of a code or the end of a long number.
-_MORE_THAN_A_NUMBER = r"%|^\s*-?0[0-9]|^\s*-?[0-9]{16}"
-# And a time its nanoseconds, or the offset that shows its local hour.
+# A time would lose its nanoseconds, or the offset that shows its local hour.
 _MORE_THAN_AN_INSTANT = r"[.,][0-9]{6}0*[1-9]|:[0-9]{2}[^-+]*[-+][0:]*[1-9]"
 
 
-def restoring(
-    converter: Converter, cells: Iterable[ColumnType], stored: Batches[pl.DataFrame]
+def extended(
+    typed: Callable[[pl.DataFrame], pl.DataFrame],
+    add: Callable[[pl.DataFrame], pl.DataFrame],
+    restored: Restorers,
+    types: Mapping[str, pl.DataType],
+    table_name: str,
+    frame: pl.DataFrame,
+) -> pl.DataFrame:
+    """A batch's own columns, in the types that they are to have, and then the new ones."""
+    added = {column.name: column for column in add(typed(frame))}
+    columns = {column.name: column for column in frame.get_columns()[:-1]}
+    if taken := [name for name in added if name in columns]:
+        raise InputError(
+            f"The new column {quoted(taken)} would overwrite one in {table_name}. "
+            "Rename or remove the old one."
+        )
+    for name, dtype in types.items():
+        if (common := _without_loss(columns[name].alias(""), dtype)) is None:
+            raise InputError(
+                f"Column {name!r} has types in {table_name} that do not fit in one table. "
+                "Give the files one at a time."
+            )
+        columns[name] = common
+    columns |= {name: restore(frame) for name, restore in restored.items()}
+    return pl.DataFrame(columns | added)
+
+
+def _without_loss(values: pl.Series, dtype: pl.DataType) -> pl.Series | None:
+    try:
+        cast = values.cast(dtype)
+        may_round = dtype != pl.String and (values.dtype.is_numeric() or values.dtype.is_temporal())
+        return None if may_round and not cast.cast(values.dtype).equals(values) else cast
+    except pl.exceptions.PolarsError:
+        return None
+
+
+def common_type(dtypes: Iterable[pl.DataType]) -> pl.DataType:
+    """A type that holds all those in which the files store a column."""
+    empties = [pl.DataFrame(schema={"values": dtype}) for dtype in dtypes]
+    try:
+        return pl.concat(empties, how="vertical_relaxed").dtypes[0]
+    except pl.exceptions.PolarsError:
+        return pl.String()
+
+
+def restorers(
+    converter: Converter, column_types: Iterable[ColumnType], stored: Batches[pl.DataFrame]
 ) -> Restorers:
-    """For each column, the first of its readers that loses nothing on any row."""
+    """Types for a text file's columns: for each, the first reader that loses nothing on any row."""
     readers: dict[str, tuple[_Reader, ...]] = {}
-    for cell in cells:
-        readers.setdefault(cell.column, _READERS.get(type(cell), (_whole, _truths)))
+    for column_type in column_types:
+        readers.setdefault(column_type.column, _READERS.get(type(column_type), (_whole, _truths)))
     failed = set(stored.total(partial(_failures, converter, readers)))
     return {
         name: partial(_restored, converter, name, reader)
@@ -65,7 +109,7 @@ def _truths(converter: Converter, column: Column) -> pl.Series | None:
 
 
 def _floats(converter: Converter, column: Column) -> pl.Series | None:
-    lossy = column.values.str.contains(_MORE_THAN_A_NUMBER).any()
+    lossy = more_than_numbers(column.values)
     return None if lossy else converter.read(Number(column.name), column)
 
 
