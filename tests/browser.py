@@ -1,4 +1,4 @@
-"""Open pages in headless Chromium. Import `browser` and `visit` into a test module to use them."""
+"""Open pages in headless Chromium."""
 
 import shutil
 from dataclasses import dataclass, field
@@ -36,6 +36,9 @@ class Visit:
     page: object
     problems: list = field(default_factory=list)
 
+    def resize(self, width):
+        self.page.set_viewport_size({"width": width, "height": 800})
+
     def scrolls_sideways(self):
         root = "document.documentElement"
         return self.page.evaluate(f"{root}.scrollWidth > {root}.clientWidth")
@@ -58,14 +61,14 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    """A function from a page's path, and the window's width, to a `Visit`."""
+    """A function from a page's path to a `Visit`."""
     context = browser.new_context(offline=True)
 
-    def open_page(path, width=DESKTOP):
+    def open_page(path):
         page, address = context.new_page(), path.resolve().as_uri()
         seen = Visit(page)
         note = seen.problems.append
-        page.set_viewport_size({"width": width, "height": 800})
+        seen.resize(DESKTOP)
         page.on("console", lambda message: note(message.text))
         page.on("pageerror", lambda error: note(str(error)))
         page.on("dialog", lambda dialog: (note(dialog.message), dialog.dismiss()))

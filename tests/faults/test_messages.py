@@ -201,3 +201,14 @@ def test_notices_name_flags_in_the_shell_and_keywords_in_python(saved):
     assert "--model ''" in run("audit", path).err
     with pytest.warns(HowsureWarning, match="give model=''"):
         howsure.audit(path)
+
+
+@pytest.mark.filterwarnings("ignore::howsure.HowsureWarning")
+def test_results_of_frames_name_keywords():
+    table, roles = sample("normal", 3000, sureness=2)
+    table = table.with_columns(day=pl.int_range(3000) // 60, y=pl.when(pl.col("y") > 3).then("y"))
+    roles["time"] = "day"
+    watched = howsure.monitor(table, reference=table, every=1, delay=0, **roles)
+    for result in (howsure.audit(table.drop("day")), howsure.fit(table, **roles), watched):
+        assert "mean='mu'" in str(result)
+        assert not re.search("--[a-z]", str(result))

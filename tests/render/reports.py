@@ -1,12 +1,17 @@
-"""Seeded reports that between them call for every chart."""
+"""Seeded reports that between them call for every chart, and ways to read their pages."""
 
+import html
+import re
+import tempfile
 from datetime import date, timedelta
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 import howsure
+from tests.monitoring.logs import REFERENCE, log, watch, without_outcomes
 from tests.samples import sample
 
 AWKWARD_NAMES = ("<script>alert(1)</script>", "[bold]", "$x^$", "\x1b[31mred", "東京", "_quiet")
@@ -49,3 +54,32 @@ def of_outputs(names=("depth", "width"), joint=False):
         columns |= {name: random.normal(size=300), f"{name} lo": -half, f"{name} hi": half}
     roles = {"lower": "{} lo", "upper": "{} hi", "level": 0.9, "joint": joint}
     return howsure.audit(pl.DataFrame(columns), outcome=list(names), **roles)
+
+
+def _oddly_named(frame):
+    name = "<script>alert(1)</script> $x^$ `\x1b[2J" + "long" * 30
+    return frame.with_columns(pl.col("site").replace("east", name))
+
+
+@cache
+def of_busy_log():
+    frame = log([1] * 100 + [1.8] * 20 + [1] * 100 + [1.8] * 20, rows=60)
+    late = without_outcomes(frame, (pl.col("m0") > 2) & (pl.col("date") > pl.date(2024, 8, 24)))
+    options = {"by": "site", "regime": "m0", "delay": "3d"}
+    return watch(_oddly_named(late), reference=_oddly_named(REFERENCE), **options)
+
+
+def page_of(result):
+    with tempfile.TemporaryDirectory() as folder:
+        result.to_html(path := Path(folder) / "page.html")
+        return path.read_text("utf-8")
+
+
+@cache
+def page_of_kind(kind):
+    return page_of(of_kind(kind))
+
+
+def text_of(page):
+    body = re.sub(r"<style>.*?</style>|<svg.*?</svg>", "", page, flags=re.DOTALL)
+    return " ".join(html.unescape(re.sub(r"<[^>]+>", "", body)).split())

@@ -8,8 +8,15 @@ import pytest
 from matplotlib.figure import Figure
 
 import howsure
-from howsure.render.audit_page import audit_page
-from tests.render.reports import AS_SHOWN, AWKWARD_NAMES, of_agents, of_kind, of_outputs
+from tests.render.reports import (
+    AS_SHOWN,
+    AWKWARD_NAMES,
+    of_agents,
+    of_kind,
+    of_outputs,
+    page_of,
+    page_of_kind,
+)
 
 DISTRIBUTION = ["coverage", "pit", "spread"]
 
@@ -85,10 +92,10 @@ def test_names_are_not_read_as_formulas_when_a_figure_is_saved():
 
 
 def test_the_users_settings_neither_change_the_page_nor_are_changed():
-    plain = audit_page(of_kind("normal"))
+    plain = page_of_kind("normal")
     with matplotlib.rc_context({"text.usetex": True, "axes.facecolor": "black", "font.size": 30}):
         before = matplotlib.rcParams.copy()
-        assert audit_page(of_kind("normal")) == plain
+        assert page_of(of_kind("normal")) == plain
         of_kind("normal").plot()
         assert matplotlib.rcParams.copy() == before
 
@@ -96,7 +103,8 @@ def test_the_users_settings_neither_change_the_page_nor_are_changed():
 def test_matplotlib_loads_only_for_a_plot_and_pyplot_never():
     script = (
         "import sys, howsure; report = howsure.audit(outcome=[0, 1], prob=[0.2, 0.7]); str(report);"
-        "assert 'matplotlib' not in sys.modules; report.plot(); report._repr_html_();"
+        "assert not {'matplotlib', 'jinja2'} & set(sys.modules);"
+        "report.plot(); report._repr_html_();"
         "assert 'matplotlib.pyplot' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

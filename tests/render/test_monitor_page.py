@@ -1,30 +1,15 @@
 """A monitor's report as text, as a page and as figures."""
 
-import polars as pl
 import pytest
 
 import howsure
 from howsure.render.terminal import width_of
-from tests.browser import DESKTOP, PHONE, browser, visit  # noqa: F401
-from tests.monitoring.logs import REFERENCE, log, watch, without_outcomes
-
-NAME = "<script>alert(1)</script> $x^$ `\x1b[2J" + "long" * 30
+from tests.monitoring.logs import log, watch
+from tests.render.reports import of_busy_log
 
 
-def oddly_named(frame):
-    return frame.with_columns(pl.col("site").replace("east", NAME))
-
-
-@pytest.fixture(scope="module")
-def busy():
-    frame = log([1] * 100 + [1.8] * 20 + [1] * 100 + [1.8] * 20, rows=60)
-    late = without_outcomes(frame, (pl.col("m0") > 2) & (pl.col("date") > pl.date(2024, 8, 24)))
-    options = {"by": "site", "regime": "m0", "delay": "3d"}
-    return watch(oddly_named(late), reference=oddly_named(REFERENCE), **options)
-
-
-def test_the_text_is_short_and_answers_first(busy):
-    lines = str(busy).splitlines()
+def test_the_text_is_short_and_answers_first():
+    lines = str(of_busy_log()).splitlines()
     assert lines[0].startswith("ALARM")
     assert "Under-coverage since 2024-08-0" in " ".join(lines[:4])
     assert max(map(width_of, lines)) <= 80
@@ -33,16 +18,8 @@ def test_the_text_is_short_and_answers_first(busy):
     assert sum(" to " in line and line.endswith("provisional") for line in lines) == 3
 
 
-@pytest.mark.parametrize("width", [PHONE, DESKTOP])
-def test_the_page_fits_and_names_stay_text(busy, width, visit, tmp_path):  # noqa: F811
-    busy.to_html(tmp_path / "page.html")
-    seen = visit(tmp_path / "page.html", width)
-    assert (seen.problems, seen.clashes(), seen.scrolls_sideways()) == ([], [], False)
-    assert "<script>alert(1)</script>" in seen.page.inner_text("main")
-    assert seen.page.locator("svg:visible").count() == 4
-
-
-def test_figures_hold_the_periods(busy):
+def test_figures_hold_the_periods():
+    busy = of_busy_log()
     figures = busy.plot()
     assert [name.partition(":")[0] for name in figures] == [
         "timeline",

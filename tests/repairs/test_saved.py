@@ -13,6 +13,8 @@ from polars.testing import assert_frame_equal
 
 import howsure
 from howsure import InputError
+from howsure.render.repair import repair_document
+from howsure.render.terminal import as_text
 from tests.repairs.cases import CASES, added, fitted, table
 from tests.repairs.make_fixtures import FOLDER, wanted
 
@@ -42,7 +44,9 @@ def test_a_new_process_gives_identical_numbers(tmp_path):
         repair.save(tmp_path / f"{index}.json")
         new.write_parquet(tmp_path / f"{index}.parquet")
         results.append(repair.apply(new))
-        assert repr(howsure.load(tmp_path / f"{index}.json")) == repr(repair)
+        # A loaded repair names flags, and this one keywords.
+        saved = howsure.load(tmp_path / f"{index}.json")
+        assert as_text(repair_document(repair.fitted.schema, repair.story)) == repr(saved)
     script = (
         f"import howsure\nfor i in range({len(CASES)}): "
         "howsure.load(f'{i}.json').apply(f'{i}.parquet').write_parquet(f'{i}.out')"

@@ -10,8 +10,9 @@ from howsure.data.dataset import read_rows
 from howsure.data.opening import open_forecasts
 from howsure.data.reference import ReferenceRows
 from howsure.files import MadeFromFiles, PathLike
-from howsure.render.audit_text import audit_text
+from howsure.render.audit import audit_document
 from howsure.render.phrases import group_name
+from howsure.render.terminal import as_text
 from howsure.roles import RoleArguments
 from howsure.stats.verdict import TOLERANCE
 
@@ -22,21 +23,21 @@ if TYPE_CHECKING:
 class Report(Audit, MadeFromFiles):
     """What `audit` found: `verdict`, `results`, `comparisons` and `notes`. Print it to read it."""
 
+    _keywords = False  # whether it names keywords in place of flags, as no command could make it
+
     def __repr__(self) -> str:
-        return audit_text(self).rstrip()
+        return as_text(audit_document(self), self._keywords)
 
     def _repr_html_(self) -> str:
-        from howsure.render.audit_page import audit_page
-        from howsure.render.page import in_notebook
+        from howsure.render.html import as_page, in_notebook
 
-        return in_notebook(audit_page(self))
+        return in_notebook(as_page(audit_document(self), self._keywords))
 
     def to_html(self, path: PathLike) -> None:
         """Write the report as one page, which needs no network and no other file."""
-        from howsure.render.audit_page import audit_page
-        from howsure.render.page import write_page
+        from howsure.render.html import as_page, write_page
 
-        write_page(self._spared(path), audit_page(self))
+        write_page(self._spared(path), as_page(audit_document(self), self._keywords))
 
     def plot(self) -> dict[str, "Figure"]:
         """The plots that the data supports, as Matplotlib figures by name.
@@ -102,4 +103,5 @@ def audit(
     rows = read_rows(table, schema.to_judge())
     earlier = None if reference is None else ReferenceRows.read(reference, schema, table.options)
     report = Report(**vars(audit_rows(rows, None if data is None else table, tolerance, earlier)))
+    report._keywords = not table.files
     return report._made_from(*table.files, *(earlier.table.files if earlier else ()))

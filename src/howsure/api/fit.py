@@ -46,4 +46,6 @@ def fit(
     learnt = learn(rows, method, floor, ceiling)
     for notice in learnt.warnings:
         warnings.warn(notice, HowsureWarning, stacklevel=2)
-    return Repair(learnt.fitted, learnt)._made_from(*table.files)
+    repair = Repair(learnt.fitted, learnt)
+    repair._keywords = not table.files
+    return repair._made_from(*table.files)

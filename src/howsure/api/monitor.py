@@ -11,8 +11,9 @@ from howsure.monitoring.durations import Span
 from howsure.monitoring.opening import open_log, open_reference
 from howsure.monitoring.results import Regime, Timeline, Watch
 from howsure.monitoring.run import Settings, watch
-from howsure.render.monitor_text import monitor_text
+from howsure.render.monitor import monitor_document
 from howsure.render.phrases import group_name
+from howsure.render.terminal import as_text
 from howsure.roles import RoleArguments
 from howsure.stats.verdict import TOLERANCE
 
@@ -23,28 +24,28 @@ if TYPE_CHECKING:
 class MonitorReport(Watch, MadeFromFiles):
     """What `monitor` found: `verdict`, `alarm`, `alarms`, `results` and `notes`. Print it."""
 
+    _keywords = False  # whether it names keywords in place of flags, as no command could make it
+
     def __repr__(self) -> str:
-        return monitor_text(self).rstrip()
+        return as_text(monitor_document(self), self._keywords)
 
     def _repr_html_(self) -> str:
-        from howsure.render.monitor_page import monitor_page
-        from howsure.render.page import in_notebook
+        from howsure.render.html import as_page, in_notebook
 
-        return in_notebook(monitor_page(self))
+        return in_notebook(as_page(monitor_document(self), self._keywords))
 
     def to_html(self, path: PathLike) -> None:
         """Write the timeline as one page, which needs no network and no other file."""
-        from howsure.render.monitor_page import monitor_page
-        from howsure.render.page import write_page
+        from howsure.render.html import as_page, write_page
 
-        write_page(self._spared(path), monitor_page(self))
+        write_page(self._spared(path), as_page(monitor_document(self), self._keywords))
 
     def plot(self) -> dict[str, "Figure"]:
         """Matplotlib figures by name: `"timeline"`, `"groups: carrier UA"`, `"regime: ret"`."""
         from howsure.render.charts import figures
-        from howsure.render.monitor_charts import WIDE, monitor_charts
+        from howsure.render.monitor_charts import monitor_charts
 
-        return figures(monitor_charts(self, WIDE * 0.7))
+        return figures(monitor_charts(self))
 
     def to_frame(self) -> pl.DataFrame:
         """A Polars frame with a row for each model, output, group and period.
@@ -122,4 +123,5 @@ def monitor(
     earlier = open_reference(reference, table, schema, arrays=data is None)
     source = "arrays" if data is None else table.name
     report = MonitorReport(**vars(watch(table, schema, earlier, settings, source)))
+    report._keywords = not table.files
     return report._made_from(*table.files, *earlier.files)

@@ -15,7 +15,9 @@ from howsure.files import MadeFromFiles, PathLike
 from howsure.limits import MAX_DRAWN_VALUES
 from howsure.maths.types import Bools, Floats
 from howsure.monitoring.durations import Span
-from howsure.render.fit_text import fit_text
+from howsure.render.blocks import Document
+from howsure.render.repair import repair_document
+from howsure.render.terminal import as_text
 from howsure.repairs.apply import Placed, extend, place
 from howsure.repairs.model import RepairModel
 from howsure.repairs.outputs import ClassRepair, EventRepair, NumberRepair
@@ -41,6 +43,8 @@ class Repair(MadeFromFiles):
     >>> repair.apply({"id": ["007"], "mean": [100]}, level=0.8).drop("outcome_median").row(0)
     ('007', 100, 94.0, 106.0)
     """
+
+    _keywords = False  # whether it names keywords in place of flags, as no command could make it
 
     def __init__(self, fitted: RepairModel, source: "Fit | Story") -> None:
         self.fitted = fitted
@@ -74,24 +78,25 @@ class Repair(MadeFromFiles):
         """The labels of the columns of `probabilities` and `sets`."""
         return self.fitted.schema.spec.labels
 
+    def _document(self) -> Document:
+        return repair_document(self.fitted.schema, self.story, self.checks)
+
     def __repr__(self) -> str:
-        return fit_text(self.fitted.schema, self.story).rstrip()
+        return as_text(self._document(), self._keywords)
 
     def _repr_html_(self) -> str:
-        from howsure.render.page import in_notebook
-        from howsure.render.repair_page import repair_page
+        from howsure.render.html import as_page, in_notebook
 
-        return in_notebook(repair_page(self.fitted.schema, self.story, self.checks))
+        return in_notebook(as_page(self._document(), self._keywords))
 
     def to_html(self, path: PathLike) -> None:
         """Write one self-contained page: the repair, and before and after on held-out rows."""
-        from howsure.render.page import write_page
-        from howsure.render.repair_page import repair_page
+        from howsure.render.html import as_page, write_page
 
-        write_page(self._spared(path), repair_page(self.fitted.schema, self.story, self.checks))
+        write_page(self._spared(path), as_page(self._document(), self._keywords))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Repair, (self.fitted, self.story)
+        return Repair, (self.fitted, self.story), {"_keywords": self._keywords}
 
     def save(self, path: PathLike) -> None:
         """Write it as JSON, whole or not at all."""

@@ -40,8 +40,8 @@ def command(
     per-side, proportional.
     """
     from howsure.api.fit import fit
-    from howsure.render.fit_text import fit_text
-    from howsure.render.terminal import wrap_command
+    from howsure.render.repair import repair_document
+    from howsure.render.terminal import as_text, wrap_command
     from howsure.roles import shell_word
 
     if output == "-":
@@ -54,8 +54,8 @@ def command(
         repair.to_html(html_path)
     use = f"howsure apply {shell_word(output)} new.csv -o repaired.csv"
     lines = ["Saved. To use it on new forecasts:", *wrap_command(use, "  ")]
-    sys.stdout.write(fit_text(repair.fitted.schema, repair.story, notices=False))
-    sys.stdout.write("\n" + "\n".join(lines) + "\n")
+    sys.stdout.write(as_text(repair_document(repair.fitted.schema, repair.story, notices=False)))
+    sys.stdout.write("\n\n" + "\n".join(lines) + "\n")
 
 
 def _limit(given: list[str] | None, option: str) -> Any:

@@ -1,1 +1,1 @@
-"""Terminal text, HTML and plots. They read finished results and compute no statistics."""
+"""Results become blocks, and each medium writes blocks. Nothing here computes a statistic."""

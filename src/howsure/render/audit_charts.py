@@ -1,6 +1,7 @@
 """Which charts an audit supports, and how to read each."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -8,13 +9,14 @@ from matplotlib.figure import Figure
 
 from howsure.auditing.pictures import Observed
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Result
-from howsure.render import overview_plots, phrases, result_plots
-from howsure.render.audit_order import leads, row_name, whole_and_groups
+from howsure.render import phrases, plots
 from howsure.render.charts import Chart, Panel
-from howsure.render.overview_plots import MOST_LINES
-from howsure.render.phrases import result_name
+from howsure.render.phrases import leads, result_name, row_name, whole_and_groups
+from howsure.repairs.story import HoldoutAudit
 from howsure.text import level_text
 
+_MOST_LINES = 20
+_MOST_PAIRS = 4
 _Picture = TypeVar("_Picture")
 
 
@@ -22,7 +24,7 @@ def audit_charts(audit: Audit) -> list[Chart]:
     whole, groups = whole_and_groups(audit)
     worst = phrases.worst_first(whole)
     charts = [
-        *calibration_charts(audit, worst),
+        *_calibration_charts(audit, worst),
         *_side_by_side(audit, worst, grouped=False),
         *_model_charts(audit, whole),
         *_side_by_side(audit, groups, grouped=True),
@@ -31,13 +33,40 @@ def audit_charts(audit: Audit) -> list[Chart]:
     return [chart for chart in charts if chart.panels]
 
 
-def calibration_charts(audit: Audit, results: Sequence[Result]) -> Iterator[Chart]:
+def before_and_after(checks: Sequence[HoldoutAudit]) -> list[Chart]:
+    """The audit's own charts, with each output's two panels side by side."""
+    pairs: dict[tuple[str | None, str | None], list[tuple[Audit, Result]]] = {}
+    for check in checks:
+        for stage, audit in (
+            ("before", check.before),
+            ("after", check.distribution or check.after),
+        ):
+            for result in phrases.worst_first(audit.results) if audit else ():
+                if audit and (result.pictures.claims or result.pictures.reliability):
+                    named = replace(result, model=", ".join(filter(None, (stage, check.model))))
+                    pairs.setdefault((check.model, result.output), []).append((audit, named))
+    more = f" It shows {_MOST_PAIRS} of {len(pairs):,} models or outputs; the numbers follow."
+    charts: dict[str, Chart] = {}
+    for pair in list(pairs.values())[:_MOST_PAIRS]:
+        for audit, result in pair:
+            for chart in _calibration_charts(audit, [result]):
+                earlier = charts[chart.name].panels if chart.name in charts else []
+                charts[chart.name] = replace(
+                    chart,
+                    panels=[*earlier, *chart.panels],
+                    caveat=chart.caveat + more * (len(pairs) > _MOST_PAIRS),
+                    paired=True,
+                )
+    return [chart for chart in charts.values() if chart.panels and chart.name != "spread"]
+
+
+def _calibration_charts(audit: Audit, results: Sequence[Result]) -> Iterator[Chart]:
     yield Chart(
         "reliability",
         "Does it happen as often as stated?",
         "A trustworthy forecaster's curve stays near the diagonal, mostly within the band; below "
         "it the event happens less often than stated, and the bars show where the forecasts lie.",
-        _panels(results, lambda r: r.pictures.reliability, result_plots.reliability),
+        _panels(results, lambda r: r.pictures.reliability, plots.reliability),
         "The band holds 90% of calibrated curves at each point, "
         + (
             "on as many independent rows as these are worth."
@@ -49,7 +78,7 @@ def calibration_charts(audit: Audit, results: Sequence[Result]) -> Iterator[Char
         "coverage",
         "Do the intervals hold what they promise?",
         "Points should lie on the diagonal; below it, fewer outcomes are covered than stated.",
-        _panels(results, partial(_claims, audit), result_plots.coverage),
+        _panels(results, partial(_claims, audit), plots.coverage),
         _intervals(audit),
     )
     yield Chart(
@@ -57,7 +86,7 @@ def calibration_charts(audit: Audit, results: Sequence[Result]) -> Iterator[Char
         "Where do outcomes fall in the forecast?",
         "The bars of this PIT or rank histogram should be level: a U means that forecasts are too "
         "narrow, a hump too wide, and a slope that they are biased.",
-        _panels(results, _quantile_claims, result_plots.pit),
+        _panels(results, _quantile_claims, plots.pit),
         "The bars have no band, and some unevenness is chance.",
     )
     yield Chart(
@@ -65,7 +94,7 @@ def calibration_charts(audit: Audit, results: Sequence[Result]) -> Iterator[Char
         "Does a wider spread mean a larger error?",
         "Rows are binned by stated spread, and the error should rise along the dashed line; a "
         "flat curve means that the spread does not tell easy rows from hard ones.",
-        _panels(results, lambda r: r.pictures.spread, result_plots.spread),
+        _panels(results, lambda r: r.pictures.spread, plots.spread),
         _intervals(audit)
         + (
             ""
@@ -109,7 +138,7 @@ def _side_by_side(audit: Audit, results: Sequence[Result], grouped: bool) -> Ite
     results = [result for result in results if result.output != ALL_OUTPUTS]
     if len(results) < 2:
         return
-    named = [(row_name(result), result) for result in results[:MOST_LINES]]
+    named = [(row_name(result), result) for result in results[:_MOST_LINES]]
     noun = "group" if grouped else "output" if len(audit.schema.outputs) > 1 else "model"
     caveat = _intervals(audit) + _left_out(len(results), "worst")
     yield Chart(
@@ -117,7 +146,7 @@ def _side_by_side(audit: Audit, results: Sequence[Result], grouped: bool) -> Ite
         f"How far off is each {noun}?",
         "The gap is the largest distance between what was stated and what happened; a line "
         "wholly past the tolerance is a fail, as are a few forecasts that are far off.",
-        [Panel("", partial(overview_plots.gaps, named, noun.capitalize()))],
+        [Panel("", partial(plots.gaps, named, noun.capitalize()))],
         caveat,
     )
     if grouped and audit.level and all("coverage" in r.metrics for _, r in named):
@@ -127,19 +156,19 @@ def _side_by_side(audit: Audit, results: Sequence[Result], grouped: bool) -> Ite
             "group coverage",
             f"Does the {level_text(audit.level)} interval hold in each group?",
             "Left of the dashed line, a group is covered less often than it should be.",
-            [Panel("", partial(overview_plots.coverages, named, "Group", expected))],
+            [Panel("", partial(plots.coverages, named, "Group", expected))],
             caveat + " Each stands alone here, while verdicts allow for the number of groups.",
         )
 
 
 def _left_out(count: int, which: str) -> str:
-    if count <= MOST_LINES:
+    if count <= _MOST_LINES:
         return ""
-    return f" It shows the {which} {MOST_LINES} of {count:,}; the JSON has them all."
+    return f" It shows the {which} {_MOST_LINES} of {count:,}; the JSON has them all."
 
 
 def _model_charts(audit: Audit, whole: Sequence[Result]) -> Iterator[Chart]:
-    score = phrases.METRIC_NAMES[audit.main_score]
+    score = phrases.metric_name(audit.main_score)
     splits, differences, most = [], [], 0
     pairs = [each for each in leads(audit) if each.group is None]
     for output in audit.schema.outputs:
@@ -147,9 +176,9 @@ def _model_charts(audit: Audit, whole: Sequence[Result]) -> Iterator[Chart]:
         own = [r for r in whole if r.output == output and "miscalibration" in r.metrics]
         if len(own) > 1:
             named = [(result.model or "", result) for result in own]
-            splits.append(Panel(name, partial(overview_plots.split, name, named)))
+            splits.append(Panel(name, partial(plots.split, name, named)))
         if compared := [each for each in pairs if each.output == output]:
-            draw = partial(overview_plots.differences, name, compared[:MOST_LINES], score)
+            draw = partial(plots.differences, name, compared[:_MOST_LINES], score)
             differences.append(Panel(name, draw))
             most = max(most, len(compared))
     yield Chart(
@@ -178,22 +207,22 @@ def _context_charts(audit: Audit, results: Sequence[Result]) -> Iterator[Chart]:
         "Does it hold over time?",
         f"The points show the rate of {subject} in each stretch of time, and should follow the "
         "stated rate.",
-        _panels(timed, lambda r: r.pictures.timeline, result_plots.timeline),
+        _panels(timed, lambda r: r.pictures.timeline, plots.timeline),
         "The band would hold 95% of points by chance if cases were independent. It does not allow "
         "for rows that move together, so a stray point proves little.",
     )
     reachable = next((m for r in results if (m := r.metrics.get("coverage_reachable"))), None)
     level = reachable.value if reachable else audit.level or 0.0
     profiles = [
-        Panel(name, partial(result_plots.profile, name, picture, row, level))
+        Panel(name, partial(plots.profile, name, picture, row, level))
         for result in results
         if (picture := result.pictures.profile)
         for row in range(len(picture.outcome))
         for name in [", ".join(filter(None, (result.model, f"example {row + 1}")))]
     ]
     caveat = "These are the first whole rows, as examples only."
-    if (outputs := len(audit.schema.outputs)) > result_plots.MOST_OUTPUTS:
-        caveat += f" They show the first {result_plots.MOST_OUTPUTS} of {outputs:,} outputs."
+    if (outputs := len(audit.schema.outputs)) > plots.MOST_OUTPUTS:
+        caveat += f" They show the first {plots.MOST_OUTPUTS} of {outputs:,} outputs."
     yield Chart(
         "profile",
         "What does one forecast look like?",
@@ -209,7 +238,7 @@ def _context_charts(audit: Audit, results: Sequence[Result]) -> Iterator[Chart]:
         _panels(
             [r for r in results if sum(leg.value is not None for leg in r.legs) > 1],
             lambda r: r.legs,
-            result_plots.legs,
+            plots.legs,
         ),
         "They have no intervals, and a low reading does not mean safe.",
     )

@@ -1,6 +1,6 @@
 """A monitor's timelines as charts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,12 +11,9 @@ from matplotlib.figure import Figure
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.monitoring.periods import RowPeriods
 from howsure.monitoring.results import ALARM, PROVISIONAL, STATUSES, Regime, Timeline, Watch
-from howsure.render import canvas
-from howsure.render import monitor_phrases as phrases
-from howsure.render.canvas import BAND, BLUE, GREY, INK, ORANGE, VERMILION
-from howsure.render.charts import Chart, Panel
+from howsure.render import charts, periods
+from howsure.render.charts import BAND, BLUE, GREY, INK, ORANGE, VERMILION, Chart, Panel
 
-WIDE = 9.6
 _MOST_MARKS = 1500
 _ALARM_TINT = "#fbe3d2"
 _READING = (
@@ -24,35 +21,36 @@ _READING = (
     "is the stated rate give or take the tolerance. Underneath, evidence of a gap builds up until "
     "it raises an alarm."
 )
+_REGIME_READING = (
+    "The distributional leg is 0 for a period with the reference's mean and spread, and nears 1 "
+    "far from them. It needs no outcomes and raises no alarm."
+)
 
 
-def monitor_charts(watch: Watch, width: float = canvas.WIDTH) -> list[Chart]:
-    """`width`, in inches, is for the charts that have a single panel."""
-    wholes = phrases.worst_first([each for each in watch.results if each.group is None])
-    groups = phrases.worst_first([each for each in watch.results if each.group is not None])
-    charts = []
-    for name, title, timelines in (
-        ("timeline", "Calibration over time", wholes),
-        ("groups", "Groups, worst first", groups),
-    ):
-        own = width if len(timelines) == 1 else canvas.WIDTH
-        panels = [Panel(phrases.name_of(t), partial(_timeline, watch, t, own)) for t in timelines]
-        if panels:
-            reading = _READING if name == "timeline" else "Each group is drawn as the whole log is."
-            charts.append(Chart(name, title, reading, panels))
-    regimes = [each for each in watch.regimes if not np.isnan(each.distributional).all()]
-    own = width if len(regimes) == 1 else canvas.WIDTH
-    if panels := [Panel(each.name, partial(_regime, watch, each, own)) for each in regimes]:
-        reading = (
-            "The distributional leg is 0 for a period with the reference's mean and spread, and "
-            "nears 1 far from them. It needs no outcomes and raises no alarm."
-        )
-        charts.append(Chart("regime", "Distance from the reference", reading, panels))
-    return charts
+def monitor_charts(watch: Watch) -> list[Chart]:
+    wholes, groups = (
+        _panels([(periods.name_of(each), partial(_timeline, watch, each)) for each in timelines])
+        for timelines in periods.wholes_and_groups(watch)
+    )
+    measured = [each for each in watch.regimes if not np.isnan(each.distributional).all()]
+    regimes = _panels([(each.name, partial(_regime, watch, each)) for each in measured])
+    found = [
+        Chart("timeline", "Calibration over time", _READING, wholes),
+        Chart("groups", "Groups, worst first", "Each group is drawn as the whole log is.", groups),
+        Chart("regime", "Distance from the reference", _REGIME_READING, regimes),
+    ]
+    return [chart for chart in found if chart.panels]
+
+
+def _panels(named: Sequence[tuple[str, Callable[[float], Figure]]]) -> list[Panel]:
+    alone = len(named) == 1
+    return [
+        Panel(name, partial(draw, charts.WIDTH), draw if alone else None) for name, draw in named
+    ]
 
 
 def _timeline(watch: Watch, timeline: Timeline, width: float) -> Figure:
-    figure = canvas.blank()
+    figure = charts.blank()
     figure.set_size_inches(width, 3.9)
     rates, pressure = figure.subplots(2, sharex=True, height_ratios=(3, 1))
     at = _placer(watch, pressure)
@@ -64,7 +62,7 @@ def _timeline(watch: Watch, timeline: Timeline, width: float) -> Figure:
     _pooled_steps(rates, watch, timeline, at, int((~provisional).sum()))
 
     dots = _thinned(np.flatnonzero(~provisional))
-    wide = width > canvas.WIDTH
+    wide = width > charts.WIDTH
     size, name = 4 if len(dots) < 60 else 2.6 if wide else 1.8, "period" * wide
     rates.plot(
         at(numbers[dots], 0.5), timeline.rates[dots, 0], "o", c=GREY, ms=size, mew=0, label=name
@@ -78,9 +76,9 @@ def _timeline(watch: Watch, timeline: Timeline, width: float) -> Figure:
     rates.set_ylim(max(low, -0.02 * (high - low)), min(high, 1 + 0.02 * (high - low)))
     rates.set_ylabel(_rate_label(timeline))
     rates.grid(axis="y")
-    canvas.as_percent(rates.yaxis)
-    if name := phrases.name_of(timeline):
-        canvas.heading(rates, name)
+    charts.as_percent(rates.yaxis)
+    if name := periods.name_of(timeline):
+        charts.heading(rates, name)
 
     pressure.axhline(1, color=VERMILION, linewidth=0.8, linestyle="--")
     judged = np.flatnonzero(~np.isnan(timeline.pressure))
@@ -88,7 +86,7 @@ def _timeline(watch: Watch, timeline: Timeline, width: float) -> Figure:
     pressure.set_ylim(-0.05, 1.15)
     pressure.set_yticks([0, 1], ["none", "alarm"])
     pressure.set_ylabel("evidence")
-    canvas.legend(figure, 5 if wide else 3)
+    charts.legend(figure, 5 if wide else 3)
     return figure
 
 
@@ -97,15 +95,15 @@ Placer = Callable[[Ints, float], Any]
 
 def _placer(watch: Watch, axes: Axes) -> Placer:
     """Set the time axis up, and return where on it a share of the way into periods lies."""
-    periods = watch.periods
-    if not periods.calendar:
-        rows = isinstance(periods, RowPeriods)
-        axes.set_xlabel("row" if rows else canvas.label(watch.schema.roles.names("time")[0]))
+    starts, calendar = watch.periods.starts, watch.periods.calendar
+    if not calendar:
+        rows = isinstance(watch.periods, RowPeriods)
+        axes.set_xlabel("row" if rows else charts.label(watch.schema.roles.names("time")[0]))
         axes.locator_params(axis="x", nbins=5)
 
     def at(numbers: Ints, share: float) -> Any:
-        times = (1 - share) * periods.starts(numbers) + share * periods.starts(numbers + 1)
-        return canvas.time_axis(axes, times, periods.calendar)
+        times = (1 - share) * starts(numbers) + share * starts(numbers + 1)
+        return charts.time_axis(axes, times, calendar)
 
     return at
 
@@ -113,12 +111,12 @@ def _placer(watch: Watch, axes: Axes) -> Placer:
 def _pooled_steps(axes: Axes, watch: Watch, timeline: Timeline, at: Placer, settled: int) -> None:
     if not settled:
         return
-    runs = [stretch.at for stretch in phrases.stretches(watch, timeline.numbers[:settled])]
+    runs = [stretch.at for stretch in periods.stretches(watch, timeline.numbers[:settled])]
     ends = [(timeline.numbers[run.start], timeline.numbers[run.stop - 1] + 1) for run in runs]
     times = at(np.ravel(ends), 0)
 
     def steps(values: Floats) -> Floats:
-        return np.repeat([phrases.pooled(timeline, values, run) for run in runs], 2)
+        return np.repeat([periods.pooled(timeline, values, run) for run in runs], 2)
 
     stated, tolerance = steps(timeline.stated), timeline.tolerance or 0
     axes.fill_between(times, stated - tolerance, stated + tolerance, color=BAND, lw=0, alpha=0.75)
@@ -127,13 +125,13 @@ def _pooled_steps(axes: Axes, watch: Watch, timeline: Timeline, at: Placer, sett
 
 
 def _rate_label(timeline: Timeline) -> str:
-    name = phrases.rate_name(timeline)
+    name = periods.rate_name(timeline)
     labels = {"coverage": name, "happened": "the event happened", "right": "top class right"}
     return labels.get(name, f"outcomes {name} the quantile")
 
 
 def _regime(watch: Watch, regime: Regime, width: float) -> Figure:
-    figure = canvas.blank()
+    figure = charts.blank()
     figure.set_size_inches(width, 2.6)
     axes = figure.add_subplot(ylabel="distributional leg", ylim=(0, 1))
     at = _placer(watch, axes)
@@ -146,8 +144,8 @@ def _regime(watch: Watch, regime: Regime, width: float) -> Figure:
         times, legs = at(regime.numbers[shown], 0.5), regime.distributional[shown]
         axes.plot(times, legs, style, color=colour, markersize=3.2, mew=0, label=label)
     axes.grid(axis="y")
-    canvas.heading(axes, regime.name)
-    canvas.legend(figure)
+    charts.heading(axes, regime.name)
+    charts.legend(figure)
     return figure
 
 

@@ -1,39 +1,68 @@
-"""Names, figures and sentences that the terminal and the page both use."""
+"""Names, figures and orders that the reports and their charts share."""
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
-from howsure.auditing.results import ALL_OUTPUTS, Audit, Comparison, Finding, Group, Result
+from howsure.auditing.results import ALL_OUTPUTS, Audit, Comparison, Group, Result
+from howsure.render.blocks import Findings, Paragraph, Sentence
 from howsure.render.terminal import shorten
-from howsure.roles import Roles
 from howsure.stats.estimates import Metric
-from howsure.text import level_text
+from howsure.text import EMPTY, level_text
 
-METRIC_NAMES = {
-    "brier": "Brier score",
-    "miscalibration": "miscalibration",
-    "discrimination": "discrimination",
-    "uncertainty": "uncertainty",
-    "log_loss": "log loss",
-    "accuracy": "accuracy",
-    "crps": "CRPS",
-    "crps_fair": "fair CRPS",
-    "log_score": "log score",
-    "wis": "WIS",
-    "interval_score": "interval score",
-    "coverage": "coverage",
-    "coverage_reachable": "most its members can cover",
-    "width": "width",
-    "skill": "skill against a constant",
-    "calibration_gap": "calibration gap",
-    "ece": "ECE",
-    "mace": "mean calibration error",
+# A metric's name and meaning, and a finding's title. One that is not here goes by its own name.
+METRICS = {
+    "brier": ("Brier score", "Mean squared error of the probabilities. Lower is better."),
+    "miscalibration": ("miscalibration", "The part of the Brier score that a repair could remove."),
+    "discrimination": ("discrimination", "What it gains by telling cases apart. Higher is better."),
+    "uncertainty": ("uncertainty", "The Brier score of always stating the base rate."),
+    "log_loss": (
+        "log loss",
+        "Punishes confident misses; one certain miss makes it infinite. Lower is better.",
+    ),
+    "accuracy": ("accuracy", "The share of rows in which the top class was right."),
+    "crps": ("CRPS", "Error of the whole forecast, in the outcome's units. Lower is better."),
+    "crps_fair": ("fair CRPS", "CRPS, without the handicap of having few members."),
+    "log_score": ("log score", "How surprised the forecast was by the outcome. Lower is better."),
+    "wis": ("WIS", "Error of the quantiles together, in the outcome's units. Lower is better."),
+    "interval_score": ("interval score", "Width, plus a penalty for misses. Lower is better."),
+    "coverage": ("coverage", "The share of outcomes inside the interval."),
+    "coverage_reachable": (
+        "most its members can cover",
+        "What a right ensemble of this size would cover.",
+    ),
+    "width": ("width", "The interval's mean width, in the outcome's units."),
+    "skill": (
+        "skill against a constant",
+        "1 is perfect; 0 is no better than always saying the same.",
+    ),
+    "calibration_gap": (
+        "calibration gap",
+        "The largest distance between what was stated and what happened.",
+    ),
+    "ece": ("ECE", "Mean gap over ten bins. It decides nothing here."),
+    "mace": ("mean calibration error", "Mean distance between stated and observed shares."),
 }
-_MANY_SKIPPED = 0.2
+FINDING_TITLES = {
+    "reversed": "Reversed",
+    "rows-skipped": "Too many rows skipped",
+    "overconfident": "Surer than it should be",
+    "underconfident": "Less sure than it could be",
+    "biased": "Leans one way",
+    "certain-and-wrong": "Near certain, and wrong",
+    "no-skill": "No skill shown",
+    "thin-evidence": "Too little evidence",
+    "spread-uninformative": "The spread says little",
+    "replicates-disagree": "Runs disagree",
+    "replicates-identical": "Runs are copies",
+    "confidently-wrong": "Runs agree, and are wrong",
+    "out-of-reference": "Unfamiliar data",
+    "missing-outcomes": "Outcomes are missing",
+}
+VERDICT_WORDS = {"pass": "Pass", "fail": "Fail", "unsure": "Unsure"}
 _FEW_RESULTS = 4
+_MOST_DETAILS = 3
 _VERDICT_ORDER = {"fail": 0, "unsure": 1, "pass": 2}
 
 
@@ -58,20 +87,37 @@ def interval(metric: Metric | Comparison, decimals: int = 4) -> str:
     return f"{figure(metric.low, decimals)} to {figure(metric.high, decimals)}"
 
 
-def metric_name(audit: Audit, name: str) -> str:
-    at_level = name in ("coverage", "width", "interval_score") and audit.level is not None
-    return METRIC_NAMES[name] + (f" at {level_text(audit.level or 0)}" if at_level else "")
+def metric_name(name: str, level: float | None = None) -> str:
+    """With the `level`, if it is given and the metric is of an interval."""
+    words = METRICS[name][0] if name in METRICS else name.replace("_", " ")
+    return f"{words} {at_level(name, level)}".rstrip()
+
+
+def at_level(name: str, level: float | None) -> str:
+    of_interval = name in ("coverage", "width", "interval_score")
+    return f"at {level_text(level)}" if of_interval and level is not None else ""
 
 
 def group_name(group: Group | None) -> str:
     pairs = (group or {}).items()
-    return ", ".join(f"{column} {'(empty)' if value is None else value}" for column, value in pairs)
+    return ", ".join(f"{column} {EMPTY if value is None else value}" for column, value in pairs)
 
 
 def result_name(result: Result) -> str:
     """Empty for a lone forecaster's one output on the whole table."""
     output = "all outputs" if result.output == ALL_OUTPUTS else result.output
     return ", ".join(filter(None, (result.model, output, group_name(result.group))))
+
+
+def row_name(result: Result) -> str:
+    """Without the names of the grouping columns, which a heading gives once."""
+    values = [value or EMPTY for value in (result.group or {}).values()]
+    return ", ".join(filter(None, (*values, result_name(replace(result, group=None)))))
+
+
+def some(names: Sequence[str], between: str, most: int = 5) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return between.join(shorten(name, 60) for name in names[:most]) + more
 
 
 def worst_first(results: Sequence[Result]) -> list[Result]:
@@ -82,91 +128,67 @@ def worst_first(results: Sequence[Result]) -> list[Result]:
     return sorted(results, key=badness)
 
 
-def ranked(audit: Audit, results: Sequence[Result]) -> list[Result]:
+def whole_and_groups(audit: Audit) -> tuple[list[Result], list[Result]]:
+    """Models best first, or outputs in their own order; and groups, worst first."""
+    whole = [result for result in audit.results if result.group is None]
+    groups = worst_first([result for result in audit.results if result.group is not None])
+    return (whole if len(audit.schema.outputs) > 1 else _ranked(audit, whole)), groups
+
+
+def _ranked(audit: Audit, results: Sequence[Result]) -> list[Result]:
     """Best first, by wins on common cases: a model scored on easier cases gains nothing."""
     losses = Counter(
         (each.b if each.value < 0 else each.a, each.output)
         for each in audit.comparisons
         if each.group is None and each.value
     )
-    return sorted(
-        results, key=lambda r: (losses[r.model or "", r.output], r.metrics[audit.main_score].value)
-    )
+
+    def place(result: Result) -> tuple[int, float]:
+        score = result.metrics.get(audit.main_score)
+        return losses[result.model or "", result.output], score.value if score else math.inf
+
+    return sorted(results, key=place)
 
 
-def findings_by_code(results: Sequence[Result]) -> list[tuple[Finding, Result, list[Result]]]:
-    """Each finding, whose it is, and the other results that share it.
+def leads(audit: Audit) -> list[Comparison]:
+    """The comparisons turned so that `value` is the lead of `b` over `a`, real ones first."""
+    return sorted(map(_as_lead, audit.comparisons), key=lambda each: not each.real)
 
-    Among a few results only equal messages are shared; among many, each code is told once.
-    """
-    found: dict[tuple[str, str], tuple[Finding, Result, list[Result]]] = {}
+
+def _as_lead(each: Comparison) -> Comparison:
+    if not each.value < 0:
+        return each
+    low, high = (None if end is None else -end for end in (each.high, each.low))
+    return replace(each, a=each.b, b=each.a, value=-each.value, low=low, high=high)
+
+
+def gloss(topic: str, *texts: str) -> Paragraph:
+    """A paragraph that only a page has room for."""
+    return Paragraph(list(map(Sentence, texts)), topic=topic, page_only=True)
+
+
+def findings(title: str, results: Sequence[Result], page_only: bool = False) -> Findings:
+    """Among a few results only equal messages are told together; among many, each code once."""
+    found: dict[tuple[str, str], list[Sentence]] = {}
     for result in results:
         for finding in result.findings:
             key = finding.code, finding.message if len(results) <= _FEW_RESULTS else ""
-            if key in found:
-                found[key][2].append(result)
-            else:
-                found[key] = (finding, result, [])
-    return list(found.values())
+            found.setdefault(key, []).append(Sentence(finding.message, result_name(result)))
+    entries = []
+    for (code, _), (first, *others) in found.items():
+        told = first._replace(also=some([each.whose for each in others], "; "))
+        details = by_text(each for each in others if each.text != first.text)[:_MOST_DETAILS]
+        entries.append(Paragraph([told], code, topic=finding_title(code), details=details))
+    return Findings(title, entries, page_only=page_only)
 
 
-def roles_used(roles: Roles, most: int = 12) -> str:
-    """As flags, less those turned off, and with a long list of columns cut short."""
-    shown: dict[str, Any] = {
-        role: (value if len(value) <= most else (*value[:2], "...", value[-1])) or None
-        for role, value in roles.given().items()
-        if isinstance(value, tuple)
-    }
-    return " ".join(replace(roles, **shown).flags())
+def finding_title(code: str) -> str:
+    return FINDING_TITLES.get(code) or capital(code.replace("-", " ").replace("_", " "))
 
 
-def headline(audit: Audit) -> str:
-    """The answer to "can I trust it?", in a sentence or two."""
-    whole = [result for result in audit.results if result.group is None]
-    leading = [result for result in whole if result.output == ALL_OUTPUTS] or whole
-    failing = [result for result in audit.results if result.verdict == "fail"]
-    unskilled = [r for r in whole if any(finding.code == "no-skill" for finding in r.findings)]
-    if len(leading) > 1:
-        told = " ".join(_by_verdict(leading))
-    elif leading[0].verdict == "fail":
-        told = "The stated uncertainty cannot be trusted."
-    elif failing:
-        told = "The whole table does not fail."
-    elif audit.verdict == "pass":
-        told = "The stated uncertainty can be trusted, on rows like these."
-    else:
-        told = "There is not enough evidence to say whether the stated uncertainty can be trusted."
-    groups = list(dict.fromkeys(group_name(r.group) for r in worst_first(failing) if r.group))
-    if groups and any(r.verdict != "fail" for r in leading):
-        fails = "Groups in which some fail:" if len(leading) > 1 else "It cannot be trusted for"
-        told += f" {fails} {some(groups, '; ')}."
-    if unskilled and len(unskilled) == len([r for r in whole if "skill" in r.metrics]):
-        told += " None shows skill." if len(leading) > 1 else " It shows no skill."
-        if any(f.code == "no-skill" and f.command for r in unskilled for f in r.findings):
-            told = f"{told[:-1]} before a repair."
-    elif unskilled:
-        told += f" No skill is shown for {some(list(map(result_name, unskilled)), '; ')}."
-    rows = [result.rows for result in leading]
-    share = audit.skipped / (audit.skipped + (sum(rows) if audit.schema.roles.model else max(rows)))
-    return told + (f" {share:.0%} of the rows were skipped." if share >= _MANY_SKIPPED else "")
-
-
-def _by_verdict(results: Sequence[Result]) -> list[str]:
-    sentences = {
-        "fail": "Cannot be trusted",
-        "unsure": "Not enough evidence",
-        "pass": "Can be trusted",
-    }
-    named = {v: [r.model or "" for r in results if r.verdict == v] for v in sentences}
-    return [f"{sentences[v]}: {some(names, ', ')}." for v, names in named.items() if names]
-
-
-def some(names: Sequence[str], between: str, most: int = 5) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return between.join(shorten(name, 60) for name in names[:most]) + more
-
-
-def comparison_verdict(comparison: Comparison) -> str:
-    if comparison.real:
-        return f"{comparison.a if comparison.value < 0 else comparison.b} is better"
-    return "too few cases" if comparison.low is None else "could be chance"
+def by_text(told: Iterable[Sentence]) -> list[Sentence]:
+    """Each different text once, with the names of all those that it is about."""
+    about: dict[str, list[str]] = {}
+    for sentence in told:
+        about.setdefault(sentence.text, []).append(sentence.whose)
+    return [Sentence(text, some(names, "; ")) for text, names in about.items()]

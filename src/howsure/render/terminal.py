@@ -2,11 +2,106 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+
+from howsure.render.blocks import (
+    Block,
+    Document,
+    Findings,
+    Medium,
+    Paragraph,
+    Section,
+    Sentence,
+    Table,
+)
 
 WIDTH = 80
 _SHELL_WORD = r"(?:'[^']*'|\"[^\"]*\"|[^\s'\"])+"
 _FLAG_WITH_VALUE = re.compile(rf"--?[a-z-]+ (?!-){_SHELL_WORD}|{_SHELL_WORD}")
+
+
+def as_text(document: Document, keywords: bool = False) -> str:
+    """The roles and the answer, then each block after an empty line."""
+    medium = Medium(page=False, keywords=keywords)
+    parts = [list(_lines(block)) for block in medium.shown(document.blocks)]
+    first = "Roles: "
+    for answer in medium.shown([document.answer]):
+        first = f"{answer.word.upper()}  {first}"
+        steps = (_said(sentence) for step in answer.steps for sentence in step.told)
+        parts.insert(0, wrap(" ".join((answer.headline, *steps))))
+    parts[0][:0] = (wrap if keywords else _wrap_flags)(medium.roles(document.roles), first)
+    return "\n\n".join("\n".join(lines) for lines in parts)
+
+
+def _lines(block: Block) -> Iterator[str]:
+    match block:
+        case Paragraph():
+            for sentence in block.told:
+                yield from wrap(_said(sentence), f"{block.label}: " if block.label else "")
+            yield from _ending(block, "  ")
+        case Section():
+            yield from wrap(block.title) if block.title else ()
+            yield from _bullets(block) if isinstance(block, Findings) else _entries(block)
+            yield from _more(block)
+        case Table():
+            yield from _table(block)
+            yield from _more(block)
+            for note in block.notes:
+                yield from wrap(_said(note), "  ")
+        case _:
+            raise TypeError(f"{type(block).__name__} has no form as text.")
+
+
+def _said(sentence: Sentence) -> str:
+    whose = f"{sentence.whose}: " if sentence.whose else ""
+    return whose + sentence.text + (f" Also: {sentence.also}." if sentence.also else "")
+
+
+def _bullets(findings: Findings) -> Iterator[str]:
+    for each in findings.paragraphs:
+        for sentence in each.told:
+            whose = f"{each.label} ({sentence.whose})" if sentence.whose else each.label
+            yield from wrap(_said(sentence._replace(whose=whose)), "  * ")
+        if not each.told:
+            yield from wrap(f"{each.label}:", "  * ")
+        yield from _ending(each, "      ")
+
+
+def _entries(section: Section) -> Iterator[str]:
+    """Labels stand in a column. Where it takes that to see where an entry starts, lines hang."""
+    widest = max(width_of(each.label) for each in section.paragraphs)
+    margin = " " * (widest + 4 if widest else 2)
+    for each in section.paragraphs:
+        first = f"  {safe(each.label)}".ljust(len(margin))
+        for sentence in each.told:
+            hangs = bool(sentence.whose or (section.paragraphs[1:] and not widest))
+            yield from wrap(_said(sentence), first, margin + "  " * hangs)
+            first = margin
+        yield from _ending(each, margin)
+
+
+def _ending(paragraph: Paragraph, indent: str) -> Iterator[str]:
+    for command in paragraph.commands:
+        yield from wrap_command(command, indent)
+    yield from _more(paragraph)
+
+
+def _more(block: Block) -> list[str]:
+    return wrap(block.more, "  ") if block.more else []
+
+
+def _table(block: Table) -> list[str]:
+    columns = [each for column in block.columns for each in (column, column.beside) if each]
+    header, align = [each.name for each in columns], "".join(each.align for each in columns)
+    rows = []
+    for cells in block.rows:
+        row = []
+        for cell, column in zip(cells, block.columns, strict=True):
+            row += [cell.text, cell.under] if column.beside else [cell.text]
+        rows.append(["  " * (block.compact + cells[0].indented) + row[0], *row[1:]])
+    if block.compact:
+        return table([[block.title, *header[1:]], *rows], align, indent="")
+    return [*wrap(block.title), *table([header, *rows], align)]
 
 
 def safe(text: str) -> str:
@@ -52,12 +147,6 @@ def wrap_command(command: str, first: str = "") -> list[str]:
     return [*(line + " \\" for line in lines), last]
 
 
-def wrap_flags(flags: str, first: str) -> list[str]:
-    rest = " " * width_of(first)
-    pairs = _FLAG_WITH_VALUE.findall(safe(flags))
-    return _fill((shorten(pair, WIDTH - len(rest)) for pair in pairs), first, rest, WIDTH)
-
-
 def table(rows: Sequence[Sequence[str]], align: str, indent: str = "  ") -> list[str]:
     """`align` has < or > for each column. The widest left-aligned column gives way to fit."""
     cells = [[safe(cell) for cell in row] for row in rows]
@@ -76,6 +165,12 @@ def table(rows: Sequence[Sequence[str]], align: str, indent: str = "  ") -> list
             fitted.append(short + padding if side == "<" else padding + short)
         lines.append((indent + "  ".join(fitted)).rstrip())
     return lines
+
+
+def _wrap_flags(flags: str, first: str) -> list[str]:
+    rest = " " * width_of(first)
+    pairs = _FLAG_WITH_VALUE.findall(safe(flags))
+    return _fill((shorten(pair, WIDTH - len(rest)) for pair in pairs), first, rest, WIDTH)
 
 
 def _broken(word: str, room: int) -> list[str]:

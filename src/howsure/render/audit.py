@@ -1,0 +1,371 @@
+"""An audit as blocks: the answer, then why, then the pictures and the figures."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from howsure.auditing.judging import points
+from howsure.auditing.results import (
+    ALL_OUTPUTS,
+    MISCALIBRATION_CODES,
+    Audit,
+    Comparison,
+    Finding,
+    Result,
+)
+from howsure.render import phrases
+from howsure.render.blocks import (
+    Answer,
+    Block,
+    Cell,
+    Charts,
+    Column,
+    Document,
+    Findings,
+    Heading,
+    Limit,
+    Paragraph,
+    Section,
+    Sentence,
+    Table,
+    Tiles,
+)
+from howsure.render.phrases import (
+    METRICS,
+    VERDICT_WORDS,
+    capital,
+    figure,
+    gloss,
+    group_name,
+    interval,
+    metric_name,
+    result_name,
+    row_name,
+    some,
+    worst_first,
+)
+from howsure.stats.estimates import Metric
+from howsure.text import counted, few_digits, percent
+
+if TYPE_CHECKING:
+    from howsure.render.charts import Chart
+
+_ROWS, _DETAILED = Limit(20, 40), Limit(6, 8)
+_MOST_TILES = 10
+_MANY_SKIPPED = 0.2
+# In a group these findings are the rule, and its row in the table tells them.
+_ROUTINE_IN_GROUPS = ("thin-evidence", "missing-outcomes", "no-skill")
+_SPLIT = {"miscalibration": "= ", "discrimination": "- ", "uncertainty": "+ "}
+_WITH_INTERVAL = Column(beside=Column("95% interval", "<"))
+_INTERVALS = "Below a figure is its 95% interval."
+_VERDICTS = (
+    "What the forecasts stated is set against what happened. Fail means that a gap is shown to be "
+    "beyond the tolerance ({tolerance}), allowing for the number of checks, or that a few "
+    "forecasts are far off. Pass means that every gap is shown to be within it. Unsure means that "
+    "these rows show neither. A pass says that the uncertainty is honest, not that the model is "
+    "skilled, and holds only for rows like these."
+)
+_UNITS = (
+    "Rows that share a case, a cluster or a stretch of time count as one unit of evidence. Ranges "
+    "in brackets are 95% intervals."
+)
+
+
+def audit_document(audit: Audit) -> Document:
+    whole, groups = phrases.whole_and_groups(audit)
+    steps = _steps(audit, [*worst_first(whole), *groups])
+    answer = Answer(audit.verdict, VERDICT_WORDS[audit.verdict], _headline(audit), steps)
+    blocks = _blocks(audit, whole, list(map(_without_routine, groups)))
+    return Document("audit", audit.source, audit.schema.roles, answer, list(blocks))
+
+
+def _blocks(audit: Audit, whole: list[Result], groups: list[Result]) -> Iterator[Block]:
+    yield Tiles(_key_figures(audit, whole[0]) if len(whole) == 1 else _verdict_tiles(whole))
+    yield phrases.findings("Findings", worst_first(whole))
+    yield phrases.findings("Findings in groups", groups)
+    yield _remedies(worst_first(whole + groups))
+    yield Charts("Pictures", partial(_charts, audit))
+    yield Heading("The numbers")
+    yield from [_scores(audit, whole[0])] if len(whole) == 1 else _side_by_side(audit, whole)
+    yield _comparisons(audit, grouped=False)
+    if groups:
+        title = f"By {', '.join(audit.schema.roles.names('by'))}, worst first"
+        yield _overview(audit, title, groups)
+        yield _comparisons(audit, grouped=True)
+    yield Section("Evidence", [_shared(whole, [result.evidence for result in whole])])
+    yield _legs([result for result in whole if result.legs])
+    yield Heading("How this was checked")
+    tolerances = [result.tolerance for result in whole]
+    tolerance = " to ".join(dict.fromkeys(map(points, (min(tolerances), max(tolerances)))))
+    yield gloss("Verdict", _VERDICTS.format(tolerance=tolerance))
+    yield gloss("Evidence", _UNITS)
+    yield Paragraph(list(map(Sentence, audit.notes)), "Note")
+
+
+def _charts(audit: Audit) -> list["Chart"]:
+    from howsure.render.audit_charts import audit_charts
+
+    return audit_charts(audit)
+
+
+def _headline(audit: Audit) -> str:
+    """The answer to "can I trust it?", in a sentence or two."""
+    whole = [result for result in audit.results if result.group is None]
+    leading = [result for result in whole if result.output == ALL_OUTPUTS] or whole
+    failing = [result for result in audit.results if result.verdict == "fail"]
+    unskilled = [r for r in whole if any(finding.code == "no-skill" for finding in r.findings)]
+    if len(leading) > 1:
+        told = " ".join(_by_verdict(leading))
+    elif leading[0].verdict == "fail":
+        told = "The stated uncertainty cannot be trusted."
+    elif failing:
+        told = "The whole table does not fail."
+    elif audit.verdict == "pass":
+        told = "The stated uncertainty can be trusted, on rows like these."
+    else:
+        told = "There is not enough evidence to say whether the stated uncertainty can be trusted."
+    groups = list(dict.fromkeys(group_name(r.group) for r in worst_first(failing) if r.group))
+    if groups and any(r.verdict != "fail" for r in leading):
+        fails = "Groups in which some fail:" if len(leading) > 1 else "It cannot be trusted for"
+        told += f" {fails} {some(groups, '; ')}."
+    if unskilled and len(unskilled) == len([r for r in whole if "skill" in r.metrics]):
+        told += " None shows skill." if len(leading) > 1 else " It shows no skill."
+        if any(f.code == "no-skill" and f.command for r in unskilled for f in r.findings):
+            told = f"{told[:-1]} before a repair."
+    elif unskilled:
+        told += f" No skill is shown for {some(list(map(result_name, unskilled)), '; ')}."
+    rows = [result.rows for result in leading]
+    share = audit.skipped / (audit.skipped + (sum(rows) if audit.schema.roles.model else max(rows)))
+    return told + (f" {share:.0%} of the rows were skipped." if share >= _MANY_SKIPPED else "")
+
+
+def _by_verdict(results: Sequence[Result]) -> list[str]:
+    sentences = {
+        "fail": "Cannot be trusted",
+        "unsure": "Not enough evidence",
+        "pass": "Can be trusted",
+    }
+    named = {v: [r.model or "" for r in results if r.verdict == v] for v in sentences}
+    return [f"{sentences[v]}: {some(names, ', ')}." for v, names in named.items() if names]
+
+
+def _steps(audit: Audit, results: Sequence[Result]) -> list[Paragraph]:
+    """A page opens with the finding that best explains the verdict, and with what to do."""
+    passed, steps = audit.verdict == "pass", []
+    advice = "Do not rely on it until the findings below are dealt with."
+    advice = "No repair is needed." if passed else advice
+    for result, finding in _explaining(audit, results)[:1]:
+        told, advice = Sentence(finding.message, result_name(result)), finding.remedy
+        steps.append(Paragraph([told], topic="But note" if passed else "Why", page_only=True))
+    commands = _commands(results)[:1] if audit.verdict == "fail" else []
+    advice += " Audit again when the model or the data changes." * passed
+    advice += " This fits a repair:" * len(commands)
+    return [*steps, replace(gloss("What to do", advice), commands=commands)]
+
+
+def _explaining(audit: Audit, results: Sequence[Result]) -> list[tuple[Result, Finding]]:
+    found = [
+        (result, finding)
+        for result in results
+        if result.verdict == audit.verdict and (audit.verdict == "fail" or result.group is None)
+        for finding in result.findings
+    ]
+    if audit.verdict == "pass":
+        return [pair for pair in found if pair[1].code not in MISCALIBRATION_CODES]
+    if audit.verdict == "unsure":
+        return [pair for pair in found if pair[1].code == "thin-evidence"]
+    faults = [pair for pair in found if pair[1].code in MISCALIBRATION_CODES]
+    return faults or [pair for pair in found if pair[1].code not in phrases.FINDING_TITLES]
+
+
+def _key_figures(audit: Audit, result: Result) -> list[tuple[str, Cell]]:
+    tiles = [
+        ("Calibration gap", Cell(_gap(result), f"the tolerance is {points(result.tolerance)}"))
+    ]
+    for name in ("coverage", "accuracy", "skill"):
+        if (metric := result.metrics.get(name)) is not None:
+            ends = [percent(end, 1) for end in (metric.low, metric.high) if end is not None]
+            cell = Cell(percent(metric.value, 1), " to ".join(ends))
+            if name == "skill":
+                cell = Cell(figure(metric.value, 3), "0 is none, 1 is perfect")
+            if name == "coverage" and (reachable := result.metrics.get("coverage_reachable")):
+                cell = Cell(cell.text, f"so few members can reach {percent(reachable.value, 1)}")
+            tiles.append((capital(metric_name(name, audit.level)), cell))
+    worth = f"worth about {few_digits(result.effective_rows, 2)} independent ones"
+    rows = Cell(f"{result.rows:,}", worth if result.effective_rows < result.rows else "")
+    return [*tiles, ("Rows checked", rows)]
+
+
+def _verdict_tiles(whole: Sequence[Result]) -> list[tuple[str, Cell]]:
+    joint = [result for result in whole if result.output == ALL_OUTPUTS]
+    shown = joint if len(joint) > 1 else [r for r in whole if r.output != ALL_OUTPUTS]
+    if len(shown) > _MOST_TILES:
+        verdicts: list[str] = [result.verdict for result in shown]
+        return [
+            (word, Cell(f"{verdicts.count(verdict):,} of {len(shown):,}", mark=verdict))
+            for verdict, word in VERDICT_WORDS.items()
+        ]
+    tiles = [(result_name(r), Cell(r.verdict, f"gap of {_gap(r)}", r.verdict)) for r in shown]
+    if len(joint) == 1 and (together := joint[0].metrics.get("coverage")):
+        tiles.append(("All covered", Cell(percent(together.value, 1), "of rows")))
+    return tiles
+
+
+def _gap(result: Result) -> str:
+    return points(result.metrics["calibration_gap"].value)
+
+
+def _without_routine(result: Result) -> Result:
+    kept = (finding for finding in result.findings if finding.code not in _ROUTINE_IN_GROUPS)
+    return replace(result, findings=tuple(kept))
+
+
+def _remedies(results: Sequence[Result]) -> Findings:
+    remedies = dict.fromkeys((f.code, f.remedy) for result in results for f in result.findings)
+    entries = [
+        Paragraph([Sentence(remedy)], code, topic=phrases.finding_title(code))
+        for code, remedy in remedies
+    ]
+    repair = Paragraph(label="To repair it", commands=_commands(results), limit=_DETAILED)
+    return Findings("What to do", [*entries, repair])
+
+
+def _commands(results: Sequence[Result]) -> list[str]:
+    return list(dict.fromkeys(f.command for r in results for f in r.findings if f.command))
+
+
+def _measured(results: Sequence[Result]) -> list[str]:
+    """The names of their metrics: those of `METRICS` in its order, and then any others."""
+    legs = {leg.name for result in results for leg in result.legs}  # they have their own section
+    found = dict.fromkeys(name for r in results for name in r.metrics if name not in legs)
+    return [name for name in dict.fromkeys((*METRICS, *found)) if name in found]
+
+
+def _cell(metric: Metric | None, share: bool = False) -> Cell:
+    if metric is None:
+        return Cell("")
+    return Cell(f"{metric.value:z.4f}" if share else figure(metric.value), interval(metric))
+
+
+def _scores(audit: Audit, result: Result) -> Table:
+    rows = []
+    for name in _measured([result]):
+        label = _SPLIT.get(name, "") + metric_name(name, audit.level)
+        value = _cell(result.metrics[name])
+        if name == "calibration_gap":
+            value = Cell(value.text, f"{value.under} (tolerance {figure(result.tolerance, 4)})")
+        meaning = METRICS[name][1] if name in METRICS else ""
+        rows.append([Cell(label, meaning, indented=name in _SPLIT), value])
+    return Table("Scores", [Column("", "<"), _WITH_INTERVAL], rows, gloss=_INTERVALS, compact=True)
+
+
+def _side_by_side(audit: Audit, whole: list[Result]) -> Iterator[Table]:
+    title = "Models, best first" if audit.comparisons else "Models"
+    if len(audit.schema.outputs) > 1:
+        title = "Outputs"
+        if len(whole) > _ROWS.text:
+            title += ", worst first"
+            whole = sorted(worst_first(whole), key=lambda result: result.output != ALL_OUTPUTS)
+    yield _overview(audit, title, whole)
+    told = {*_leading(audit, whole), "coverage_reachable"}
+    if "miscalibration" in whole[0].metrics:
+        split = [*_SPLIT, "log_loss"]
+        told.update(split)
+        title = "Brier score = miscalibration - discrimination + uncertainty"
+        yield _figures(audit, title, whole, split)
+    others = [name for name in _measured(whole) if name not in told]
+    if usual := [name for name in others if name in METRICS]:
+        yield replace(_figures(audit, "Other scores", whole, usual), page_only=True)
+    # A table each, since nothing is known of how many there are or how long their names.
+    for name in others:
+        if name not in METRICS:
+            table = _figures(audit, capital(metric_name(name)), whole, [name])
+            yield replace(table, columns=[Column("", "<"), _WITH_INTERVAL])
+
+
+def _leading(audit: Audit, results: Sequence[Result]) -> tuple[str, str, str]:
+    second = "coverage" if "coverage" in results[0].metrics else "skill"
+    return audit.main_score, second, "calibration_gap"
+
+
+def _column(audit: Audit, name: str) -> Column:
+    return Column(metric_name(name), under=phrases.at_level(name, audit.level))
+
+
+def _figures(audit: Audit, title: str, results: Sequence[Result], names: Sequence[str]) -> Table:
+    columns = [Column("", "<"), *(_column(audit, name) for name in names)]
+    rows = [
+        [Cell(row_name(result)), *(_cell(result.metrics.get(name)) for name in names)]
+        for result in results[: _ROWS.page]
+    ]
+    return Table(title, columns, rows, limit=_ROWS, count=len(results))
+
+
+def _overview(audit: Audit, title: str, results: Sequence[Result]) -> Table:
+    score, second, gap = _leading(audit, results)
+    columns = [Column("", "<"), Column("verdict", "<"), Column("rows"), _column(audit, score)]
+    columns += [Column(second, under=phrases.at_level(second, audit.level)), Column("gap")]
+    rows = [
+        [
+            Cell(row_name(r)),
+            Cell(r.verdict, mark=r.verdict),
+            Cell(f"{r.rows:,}", f"worth {r.effective_rows:,}" * (r.effective_rows < r.rows)),
+            _cell(r.metrics.get(score)),
+            *(_cell(r.metrics.get(name), share=True) for name in (second, gap)),
+        ]
+        for r in results[: _ROWS.page]
+    ]
+    counts = Counter(result.verdict for result in results if result.output != ALL_OUTPUTS)
+    return Table(
+        title,
+        columns,
+        rows,
+        limit=_ROWS,
+        count=len(results),
+        notes=[Sentence(" ".join(_caveats(results)))],
+        gloss=f"{counts['fail']:,} fail, {counts['unsure']:,} unsure, {counts['pass']:,} pass. "
+        f"{_INTERVALS} A calibration gap of 0.01 is 1 point.",
+    )
+
+
+def _caveats(results: Sequence[Result]) -> Iterator[str]:
+    if any(result.output == ALL_OUTPUTS and "coverage" in result.metrics for result in results):
+        yield "Coverage of all outputs is the share of rows with every output inside."
+    if (reachable := results[0].metrics.get("coverage_reachable")) is not None:
+        yield f"With so few members, a right ensemble covers {figure(reachable.value, 4)}."
+    if results[0].group is None and len({result.rows for result in results}) > 1:
+        yield "Each is scored on its own rows, which differ."
+
+
+def _comparisons(audit: Audit, grouped: bool) -> Section:
+    found = [each for each in phrases.leads(audit) if (each.group is not None) == grouped]
+    score, within = metric_name(audit.main_score), " within groups" * grouped
+    title = f"Differences in {score}{within}, on common cases"
+    return Section(title, list(map(_comparison, found)), limit=_ROWS)
+
+
+def _comparison(each: Comparison) -> Paragraph:
+    where = ", ".join(filter(None, (each.output, group_name(each.group))))
+    size = figure(each.value, 4) + ("" if each.low is None else f" ({interval(each)})")
+    standing = "real" if each.real else "too few cases" if each.low is None else "could be chance"
+    told = Sentence(f"{each.b} leads {each.a} by {size}: {standing}", where, verbatim=True)
+    return Paragraph([told], details=[Sentence(counted(each.cases, "case"))])
+
+
+def _legs(results: Sequence[Result]) -> Section:
+    paragraphs = []
+    for legs in zip(*(result.legs for result in results), strict=True):
+        texts = [
+            leg.advice if leg.value is None else f"{figure(leg.value)}. {leg.advice} {leg.beside}"
+            for leg in legs
+        ]
+        paragraphs.append(_shared(results, texts, legs[0].name))
+    return Section("Sources of uncertainty", paragraphs)
+
+
+def _shared(results: Sequence[Result], texts: Sequence[str], label: str = "") -> Paragraph:
+    """A text for each result. Names are given only where the texts differ."""
+    told = phrases.by_text(map(Sentence, texts, map(result_name, results)))
+    return Paragraph(told if len(told) > 1 else [Sentence(texts[0])], label, limit=_DETAILED)

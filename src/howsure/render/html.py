@@ -1,0 +1,82 @@
+"""Blocks as a self-contained page, in which users' text stays text."""
+
+import re
+from functools import cache
+from importlib.metadata import version
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from howsure.errors import InputError
+from howsure.files import PathLike, write_text
+from howsure.render.blocks import Document, Medium, Paragraph
+from howsure.render.terminal import safe, shorten
+
+_LONGEST_NAME = 90
+# Backticks mark code, unless they are in a user's text, which is quoted.
+_CODE = re.compile(r"""(?<!\w)(?:'[^']*'|"[^"]*")(?!\w)|`([^`]+)`""")
+
+
+def as_page(document: Document, keywords: bool = False) -> str:
+    medium = Medium(page=True, keywords=keywords)
+    answer, blocks = document.answer.fitted(medium), medium.shown(document.blocks)
+    lifted = [block for block in blocks if isinstance(block, Paragraph) and block.prominent]
+    return (
+        _environment()
+        .get_template("page.html")
+        .render(
+            document=document,
+            answer=answer,
+            steps=[*answer.steps, *lifted],
+            blocks=[block for block in blocks if block not in lifted],
+            roles=medium.roles(document.roles),
+            version=version("howsure"),
+        )
+    )
+
+
+def write_page(path: PathLike, page: str) -> None:
+    if path == "-":
+        raise InputError("A page is not printed. Give it a file's name, such as report.html.")
+    write_text(path, page)
+
+
+def in_notebook(page: str) -> str:
+    """A frame keeps the page's styles from the notebook, and the notebook's MathJax from names."""
+    return (
+        '<div style="height:46em;resize:vertical;overflow:hidden">'
+        '<iframe title="howsure report" sandbox="" style="width:100%;height:100%;border:0" '
+        f'srcdoc="{escape(page)}"></iframe></div>'
+    )
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("howsure.render"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {
+        "kind": lambda block: type(block).__name__,
+        "short": lambda name: shorten(name, _LONGEST_NAME),
+        "with_code": _with_code,
+    }
+    return environment
+
+
+def _with_code(text: str) -> Markup:
+    marked, end = Markup(), 0
+    for found in _CODE.finditer(text := safe(text)):
+        if found[1]:
+            marked += text[end : found.start()] + Markup("<code>{}</code>").format(found[1])
+            end = found.end()
+    return marked + text[end:]
+
+
+def _visible(value: object) -> object:
+    return safe(value) if isinstance(value, str) and not isinstance(value, Markup) else value

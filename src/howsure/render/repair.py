@@ -1,0 +1,273 @@
+"""A repair as blocks: what was chosen and what it means, then before and after on unseen rows."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from howsure.auditing.results import ALL_OUTPUTS
+from howsure.data.schema import Schema
+from howsure.forecasts.base import NumberForecast, ProbabilityForecast
+from howsure.render import phrases
+from howsure.render.blocks import (
+    Answer,
+    Block,
+    Cell,
+    Charts,
+    Column,
+    Document,
+    Findings,
+    Heading,
+    Limit,
+    Paragraph,
+    Sentence,
+    Table,
+    Tiles,
+)
+from howsure.render.phrases import VERDICT_WORDS, capital, figure, gloss, interval, metric_name
+from howsure.repairs.contest import Contest
+from howsure.repairs.story import Account, HoldoutAudit, Story, Trial
+from howsure.stats.estimates import Metric
+from howsure.stats.verdict import Verdict, combined
+from howsure.text import counted, level_text, percent
+
+if TYPE_CHECKING:
+    from howsure.render.charts import Chart
+
+_LISTED = Limit(12, 40, "see the story in the saved repair")
+_MOST_TRIALS = 12
+_MOST_RISES = 4
+_HEADLINES = {
+    "pass": "Once repaired, the stated uncertainty can be trusted, on rows like these.",
+    "unsure": "Once repaired it does not fail, but the held-out rows are too few to show a pass.",
+    "fail": "Even repaired, the stated uncertainty fails on the held-out rows.",
+}
+_WORSE = "The forecast scored better before the repair than after it."
+_UNCHECKED = "There were too few rows to check the repair on any that it had not seen."
+_CHOOSING = "The first method stays unless another beats it by more than noise."
+
+
+def repair_document(
+    schema: Schema, story: Story, checks: Sequence[HoldoutAudit] = (), notices: bool = True
+) -> Document:
+    """Without `checks`, as for a loaded repair, there are figures but no pictures.
+
+    Leave the `notices` out where they have just been shown as warnings.
+    """
+    blocks = list(_blocks(schema, story, checks))
+    if notices:
+        blocks.append(Paragraph(list(map(Sentence, story.notices)), "Note"))
+    return Document("repair", "", schema.roles, _answer(story), blocks)
+
+
+def _blocks(schema: Schema, story: Story, checks: Sequence[HoldoutAudit]) -> Iterator[Block]:
+    # The result for all outputs together comes last, and is the one not to lose.
+    trials = sorted(story.trials, key=lambda trial: trial.output != ALL_OUTPUTS)[:_MOST_TRIALS]
+    yield Tiles(_key_figures(schema, trials))
+    yield from _choices(story.accounts)
+    after = [result for check in checks if check.after for result in check.after.results]
+    failing = [result for result in phrases.worst_first(after) if result.verdict == "fail"]
+    yield phrases.findings("What remains", failing, page_only=True)
+    yield Charts("Before and after, on held-out rows", partial(_charts, checks))
+    if trials or any(account.contest for account in story.accounts):
+        yield Heading("The numbers")
+    if trials:
+        yield from _trials(schema, story, trials)
+    else:
+        yield Paragraph([Sentence(story.held_out)], topic="Held-out rows", prominent=True)
+    yield Paragraph([Sentence(_harm(story), verbatim=True)], "Warning", prominent=True)
+    yield from _contests(story.accounts)
+    promise = "No promise" if story.failed else "Its promise"
+    yield Paragraph(
+        [Sentence(story.guarantee)], "Warning" * story.failed, topic=promise, prominent=True
+    )
+    yield Heading("How this was checked")
+    if trials and not checks:
+        yield gloss("Pictures", "A saved repair keeps these figures, but not the pictures.")
+    if any(change.metric == "coverage" for trial in trials for change in trial.changes):
+        level = level_text(schema.level)
+        yield gloss("Verdict", f"The verdict after the repair is that of its {level} interval.")
+
+
+def _charts(checks: Sequence[HoldoutAudit]) -> list["Chart"]:
+    from howsure.render.audit_charts import before_and_after
+
+    return before_and_after(checks)
+
+
+def _answer(story: Story) -> Answer:
+    if _harm(story):
+        return Answer("fail", "Worse after repair", _WORSE, page_only=True)
+    verdict: Verdict = combined(trial.after or "unsure" for trial in story.trials)
+    verdict = "fail" if story.failed else verdict
+    word, headline = f"{VERDICT_WORDS[verdict]} after repair", _HEADLINES[verdict]
+    if not story.failed and not any(trial.after for trial in story.trials):
+        word, headline = "Not checked", _UNCHECKED
+    advice = (
+        "Do not rely on it yet. Refit on rows more like those it will meet, or improve the model."
+        if verdict == "fail"
+        else "Run `howsure apply` on new forecasts, and audit the result as outcomes arrive."
+    )
+    return Answer(verdict, word, headline, [gloss("What to do", advice)], page_only=True)
+
+
+def _whose(each: Account | Trial) -> str:
+    """Empty for a lone forecaster's one output."""
+    output = "all outputs" if each.output == ALL_OUTPUTS else each.output
+    return ", ".join(filter(None, (each.model, output)))
+
+
+def _harm(story: Story) -> str:
+    """Empty unless a score is clearly worse after the repair."""
+    rises = [
+        f"{metric_name(change.metric)}{f' of {_whose(trial)}' if _whose(trial) else ''} "
+        f"rose from {figure(change.before.value, 4)} to {figure(change.after.value, 4)}"
+        for trial in story.trials
+        for change in trial.changes
+        if change.worse and change.before and change.after
+    ]
+    if not rises:
+        return ""
+    more = f"; and {len(rises) - _MOST_RISES:,} more" * (len(rises) > _MOST_RISES)
+    return (
+        "The repair made the forecast clearly worse on the held-out rows: "
+        f"{'; '.join(rises[:_MOST_RISES])}{more}. Keep the forecast as it is, or fit another "
+        "method, or on rows more like those it will meet."
+    )
+
+
+def _key_figures(schema: Schema, trials: Sequence[Trial]) -> list[tuple[str, Cell]]:
+    if len(trials) != 1:
+        return [
+            (
+                _whose(trial),
+                Cell(trial.after, f"was {trial.before}" * bool(trial.before), trial.after),
+            )
+            for trial in trials
+            if trial.after
+        ]
+
+    def shown(name: str, metric: Metric) -> str:
+        share = name in ("coverage", "accuracy")
+        return percent(metric.value, 1) if share else figure(metric.value, 4)
+
+    return [
+        (
+            capital(metric_name(change.metric, schema.level)),
+            Cell(
+                shown(change.metric, change.after),
+                f"was {shown(change.metric, change.before)}" if change.before else "",
+            ),
+        )
+        for change in trials[0].changes
+        if change.after
+    ]
+
+
+def _choices(accounts: Sequence[Account]) -> Iterator[Block]:
+    entries = []
+    for account in accounts:
+        counts = ", ".join(f"{count:,} {method}" for method, count in account.groups.items())
+        meaning = account.meaning + (f" Groups, by their method: {counts}." if counts else "")
+        rows = f"{counted(account.rows, 'row')}. {account.reason}"
+        if len(accounts) == 1:
+            told = [Sentence(f"Repair: {account.method}, from {rows}"), Sentence(meaning)]
+            yield Paragraph(told, topic="Chosen", prominent=True)
+            return
+        told, details = [Sentence(f"{account.method}. {meaning}")], [Sentence(f"From {rows}")]
+        entries.append(Paragraph(told, _whose(account), details=details))
+    yield Heading("What was chosen")
+    yield Findings("", entries, limit=_LISTED)
+
+
+def _trials(schema: Schema, story: Story, trials: Sequence[Trial]) -> Iterator[Table]:
+    alone, rows = len(trials) == 1, []
+    for trial in trials:
+        if not alone:
+            rows.append([Cell(_whose(trial)), Cell(""), Cell("")])
+        for change in trial.changes:
+            level = f", {level_text(schema.level)}" if change.metric == "coverage" else ""
+            name = Cell(metric_name(change.metric) + level, indented=not alone)
+            rows.append([name, _cell(change.before), _cell(change.after)])
+    # A number's verdicts are on different claims: its whole distribution, and one interval.
+    comparable = alone and issubclass(schema.forecast_type, ProbabilityForecast)
+    if comparable:
+        rows.append([Cell("verdict"), *_verdicts(trials[0])])
+    yield Table(
+        f"On {trials[0].rows:,} held-out rows" if alone else "On held-out rows",
+        [
+            Column("", "<"),
+            *(Column(at, beside=Column("95% interval")) for at in ("before", "after")),
+        ],
+        rows,
+        notes=list(_trial_notes(schema, story, trials)),
+        gloss="Below a figure is its 95% interval.",
+        compact=True,
+    )
+    if not comparable:
+        rows = [
+            [Cell(_whose(each), counted(each.rows, "row")), *_verdicts(each)] for each in trials
+        ]
+        columns = [Column("", "<"), Column("before"), Column("after")]
+        yield Table("Verdicts", columns, rows, page_only=True)
+
+
+def _trial_notes(schema: Schema, story: Story, trials: Sequence[Trial]) -> Iterator[Sentence]:
+    yield Sentence(_LISTED.more(len(story.trials) - len(trials)))
+    yield Sentence(story.held_out)
+    blank = schema.blank()
+    if isinstance(blank, NumberForecast) and blank.reachable(schema.level) < schema.level:
+        most = level_text(blank.reachable(schema.level))
+        yield Sentence(f"Before, so few members could cover {most} even if right.")
+    if any(trial.after is None for trial in trials):
+        yield Sentence("Without them, there were too few rows for a finite interval.")
+    for trial in trials:
+        if trial.worst_period:
+            of = f" of {_whose(trial)}" if len(trials) > 1 else ""
+            yield Sentence(f"Worst period{of}, {trial.worst_period}", verbatim=True)
+
+
+def _cell(metric: Metric | None) -> Cell:
+    return Cell("") if metric is None else Cell(figure(metric.value, 4), interval(metric, 3))
+
+
+def _verdicts(trial: Trial) -> list[Cell]:
+    return [Cell(verdict or "", mark=verdict or "") for verdict in (trial.before, trial.after)]
+
+
+def _contests(accounts: Sequence[Account]) -> Iterator[Table]:
+    contests = [(account, account.contest) for account in accounts if account.contest]
+    if contests:
+        yield _contest(contests[0][1]) if len(accounts) == 1 else _several_contests(contests)
+
+
+def _contest(contest: Contest) -> Table:
+    rows = []
+    for index, entry in enumerate(contest.entries):
+        margins = (figure(margin, 5) if index else "" for margin in (entry.gain, entry.noise))
+        chosen = Cell("chosen", mark="pass") if index == contest.winner else Cell("")
+        rows.append([*map(Cell, (entry.method, figure(entry.score, 5), *margins)), chosen])
+    title = f"Contest, scored on {contest.rows:,} rows out of fold; lower is better"
+    columns = [Column("", "<"), *map(Column, (contest.score, "gain", "noise")), Column("", "<")]
+    return Table(title, columns, rows, gloss=_CHOOSING)
+
+
+def _several_contests(contests: Sequence[tuple[Account, Contest]]) -> Table:
+    methods = list(dict.fromkeys(entry.method for _, each in contests for entry in each.entries))
+    rows = []
+    for account, contest in contests:
+        scores = {
+            entry.method: Cell(
+                figure(entry.score, 4) + ("*" if index == contest.winner else " "),
+                f"{figure(entry.gain, 5)} ±{figure(entry.noise, 5)}" if index else "",
+            )
+            for index, entry in enumerate(contest.entries)
+        }
+        rows.append([Cell(_whose(account)), *(scores.get(name, Cell("")) for name in methods)])
+    return Table(
+        f"Contest, by {contests[0][1].score} out of fold; lower is better",
+        [Column("", "<"), *map(Column, methods)],
+        rows,
+        limit=_LISTED,
+        notes=[Sentence(f"* Chosen. {_CHOOSING}")],
+        gloss="Below a score is its gain over the first method, ± the noise.",
+    )

@@ -1,0 +1,156 @@
+"""Every test that needs Chromium, so that it starts once."""
+
+import re
+
+import numpy as np
+import polars as pl
+import pytest
+
+import howsure
+from tests.browser import DESKTOP, PHONE
+from tests.commands import run
+from tests.render.reports import (
+    AS_SHOWN,
+    AWKWARD_NAMES,
+    agents_table,
+    of_agents,
+    of_busy_log,
+    of_kind,
+    of_outputs,
+    page_of_kind,
+    text_of,
+)
+
+REAL = {
+    "agents": "--outcome up --prob p_up --model agent --replicate seed",
+    "niamey_2016": "--outcome obs --prob ENS --prob EPC --prob EMOS --prob Logistic",
+    "soundings": "--outcome 'rho?' --outcome 'h?' --members '{}_m*'",
+    "flights": "--outcome delay --lower lower --upper upper --level 0.9 --by carrier",
+    "cifar10_probs": "--outcome label --classes 'p?'",
+    "covid_hub_quantiles": "--outcome observed --quantile-level quantile_level --value predicted "
+    "--by target_type --case location --case target_end_date --case target_type --case horizon",
+}
+NORMAL = np.random.default_rng(0).normal(size=40)
+ODD = {
+    "one row": {"outcome": [1], "prob": [0.5]},
+    "all zero": {"outcome": [0] * 9, "prob": [0.0] * 9},
+    "certain miss": {"outcome": [0, 1] * 9, "prob": [1.0, 0.5] * 9},
+    "one time": {"outcome": [0, 1] * 9, "prob": [0.3, 0.5] * 9, "time": [3] * 18},
+    "no spread": {"outcome": NORMAL, "mean": NORMAL, "sd": NORMAL * 0},
+    "no error": {"outcome": NORMAL, "mean": NORMAL, "sd": np.exp(3 * NORMAL)},
+    "tiny units": {"outcome": NORMAL * 1e-30, "mean": NORMAL * 0, "sd": np.exp(NORMAL) * 1e-30},
+    "huge units": {"outcome": NORMAL * 1e30, "mean": NORMAL * 0, "sd": np.exp(2 * NORMAL) * 1e30},
+    "constant outputs": {"outcome": np.ones((9, 2)), "members": np.ones((9, 2, 3))},
+    "one quantile": {"data": pl.DataFrame({"y": NORMAL, "q0.9": NORMAL[::-1]}), "quantiles": "q*"},
+}
+
+
+def assert_sound(visit, path):
+    """On a desk and on a phone, at whose width it is left."""
+    seen = visit(path)
+    for width in (DESKTOP, PHONE):
+        seen.resize(width)
+        assert (seen.problems, seen.scrolls_sideways(), seen.clashes()) == ([], False, [])
+    return seen
+
+
+@pytest.mark.parametrize("case", ODD)
+def test_odd_data_gives_a_sound_page(case, visit, tmp_path, recwarn):
+    report = howsure.audit(**ODD[case])
+    recwarn.clear()
+    report.to_html(tmp_path / "odd.html")
+    assert [str(warning.message) for warning in recwarn] == []
+    assert not re.search(
+        r"\b(nan|None)\b(?! shows)", text_of((tmp_path / "odd.html").read_text("utf-8"))
+    )
+    assert_sound(visit, tmp_path / "odd.html")
+
+
+@pytest.mark.parametrize("make", [of_agents, of_outputs])
+def test_names_stay_text(make, visit, tmp_path, recwarn):
+    report = make(AWKWARD_NAMES)
+    report.to_html(tmp_path / "names.html")
+    assert [str(warning.message) for warning in recwarn] == []
+    page = assert_sound(visit, tmp_path / "names.html").page
+    assert page.locator("script").count() == 0
+    drawn = page.locator("svg text").all_text_contents()
+    for name in AS_SHOWN:
+        assert name in page.locator("table").first.inner_text()
+        assert name in drawn
+        assert name in str(report)
+    assert "\x1b" not in (tmp_path / "names.html").read_text("utf-8") + str(report)
+
+
+def test_very_long_names_fit(visit, tmp_path):
+    of_agents(("W" * 300, "東京" * 100)).to_html(tmp_path / "long.html")
+    assert_sound(visit, tmp_path / "long.html")
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_real_reports_answer_on_the_first_screen(name, shared, visit, tmp_path):
+    path = tmp_path / "report.html"
+    assert run("audit", shared / "data" / f"{name}.csv", REAL[name], "--html", path).code == 0
+    page = assert_sound(visit, path).page
+    assert page.locator(".answer pre").bounding_box()["y"] < 700
+    pixels = "t => parseFloat(getComputedStyle(t).fontSize) * t.ownerSVGElement.getScreenCTM().a"
+    assert min(page.locator("svg text").evaluate_all(f"texts => texts.map({pixels})")) >= 10
+
+
+def test_the_browser_checks_can_fail(visit, tmp_path):
+    faults = (
+        '<img src="elsewhere.png"><div style="width:2000px">wide</div>'
+        '<svg><text y="20">one</text><text y="22">two</text></svg></main>'
+    )
+    path = tmp_path / "bad.html"
+    path.write_text(page_of_kind("binary").replace("</main>", faults), "utf-8")
+    seen = visit(path)
+    assert any("Content Security Policy" in problem for problem in seen.problems)
+    assert seen.scrolls_sideways()
+    assert seen.clashes() == ["two over one"]
+
+
+def large_reports():
+    random = np.random.default_rng(0)
+    prob, wide = random.random(1_000_000), random.random((200, 30))
+    rows = {"outcome": random.random(len(prob)) < prob**2, "prob": prob}
+    yield howsure.audit(**rows, by=random.integers(500, size=len(prob))), "and 460 more"
+    models = pl.DataFrame(wide).with_columns(y=random.integers(2, size=200))
+    yield howsure.audit(models, outcome="y", prob="column_*"), "first 9 of 30 panels"
+    outputs = random.normal(size=(200, 60))
+    yield howsure.audit(outcome=outputs, mean=outputs * 0, sd=np.exp(outputs[::-1])), "24 of 60"
+    classes = random.dirichlet(np.ones(1000), 300)
+    yield howsure.audit(outcome=random.integers(1000, size=300), classes=classes), "top class"
+
+
+def test_large_audits_give_small_pages_that_say_what_is_left_out(visit, tmp_path):
+    for report, told in large_reports():
+        report.to_html(path := tmp_path / "large.html")
+        assert path.stat().st_size < 1_000_000
+        assert told in assert_sound(visit, path).page.locator("main").text_content()
+
+
+def test_a_notebook_keeps_its_own_styles(visit, tmp_path):
+    report, path = of_kind("binary"), tmp_path / "notebook.html"
+    path.write_text(f'<meta charset="utf-8"><h1>Notes</h1>{report._repr_html_()}', "utf-8")
+    page = visit(path).page
+    assert page.evaluate("document.styleSheets.length") == 0
+    assert page.frame_locator("iframe").locator("h1").inner_text() == str(report).splitlines()[1]
+
+
+@pytest.mark.filterwarnings("ignore::howsure.HowsureWarning")
+def test_the_page_of_a_fit_is_sound_and_names_stay_text(visit, tmp_path):
+    agents_table(AWKWARD_NAMES).write_csv(data := tmp_path / "agents.csv")
+    saved, path = tmp_path / "repair.json", tmp_path / "repair.html"
+    assert run("fit", data, "--replicate seed -o", saved, "--html", saved).code == 2
+    assert run("fit", data, "--replicate seed -o", saved, "--html", path).code == 0
+    text = assert_sound(visit, path).page.locator("table").first.inner_text()
+    assert all(name in text for name in AS_SHOWN)
+
+
+def test_the_page_of_a_monitor_fits_and_names_stay_text(visit, tmp_path):
+    of_busy_log().to_html(tmp_path / "page.html")
+    seen = assert_sound(visit, tmp_path / "page.html")
+    for width in (PHONE, DESKTOP):
+        seen.resize(width)
+        assert "<script>alert(1)</script>" in seen.page.inner_text("main")
+        assert seen.page.locator("svg:visible").count() == 4

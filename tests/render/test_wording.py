@@ -1,0 +1,65 @@
+"""What every medium says of things that `render` has never heard of, and in whose words."""
+
+import pickle
+from dataclasses import replace
+
+import polars as pl
+import pytest
+
+import howsure
+from howsure.auditing.results import Finding
+from howsure.stats.estimates import Metric
+from tests.commands import run
+from tests.render.reports import of_kind, page_of, text_of
+from tests.samples import sample
+
+pytestmark = pytest.mark.filterwarnings("ignore::howsure.HowsureWarning")
+
+
+def in_each_medium(result):
+    return " ".join(str(result).split()), text_of(page_of(result))
+
+
+def two_models(names=("a", "b")):
+    table, _ = sample("binary", 300, sureness=3)
+    table = table.select("y", pl.col("p").alias(names[0]), (1 - pl.col("p")).alias(names[1]))
+    return howsure.audit(table, outcome="y", prob=list(names))
+
+
+@pytest.mark.parametrize("make", [lambda: of_kind("binary"), two_models])
+def test_a_new_check_and_a_new_main_score_go_by_their_own_names(make, monkeypatch):
+    report = make()
+    metrics = {"tail_gap": Metric(0.4321, 0.25, 0.75), "energy_score": Metric(7.654)}
+    finding = Finding("thin-tails", "The tails are thin.", "Fatten them.")
+    results = [replace(r, metrics=r.metrics | metrics, findings=(finding,)) for r in report.results]
+    monkeypatch.setattr(type(report), "main_score", "energy_score")
+    text, page = in_each_medium(replace(report, results=tuple(results)))
+    for told in (text.lower(), page.lower()):
+        for part in ("tail gap", "0.4321", "0.2500 to 0.7500", "energy score", "7.654"):
+            assert part in told
+        assert all(part in told for part in ("thin-tails", "the tails are thin.", "fatten them."))
+    assert "Thin tails" in page
+    assert page.index("The tails are thin.") < page.index("Findings")
+
+
+def test_keywords_spare_the_users_names():
+    for told in in_each_medium(two_models(("--by", "`howsure fit`"))):
+        assert "prob=['--by', '`howsure fit`']" in told
+        assert "--by leads `howsure fit` by" in told
+        assert "(no time= or cluster=)" in told
+        assert "by=" not in told
+
+
+def test_only_a_result_of_a_frame_or_arrays_names_keywords(tmp_path):
+    table, roles = sample("binary", 300)
+    table.write_csv(path := tmp_path / "t.csv")
+    assert (
+        str(howsure.audit(path, **roles)) + "\n" == run("audit", path, "--outcome y --prob p").out
+    )
+    report = howsure.audit(table, **roles, reference=path)
+    assert "outcome='y', prob='p'" in str(report)
+    assert "--time" in report.to_dict()["results"][0]["evidence"]
+    repair = howsure.fit(table, **roles)
+    assert "prob='p'" in str(pickle.loads(pickle.dumps(repair)))
+    repair.save(tmp_path / "repair.json")
+    assert "--prob p" in str(howsure.load(tmp_path / "repair.json"))
