@@ -1,13 +1,21 @@
 """Run every code block of the README and the docs, and the worked examples."""
 
+import contextlib
+import io
 import os
 import re
+import runpy
+import shlex
 import shutil
 import subprocess
 import sys
+import warnings
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
+
+from howsure.cli.main import main
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -15,25 +23,38 @@ BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 NOT_CODE = {"text", "json"}
 # These build the environment that the tests run in, so the CI script runs them instead.
 SETUP = re.compile(r"make |python3 -m venv |\.venv/bin/(pip|pytest)")
+# A call that needs no shell. It runs in this process, which saves a second of imports.
+PLAIN_CALL = re.compile(r"""howsure (?:[-\w ./:=,]|"[^"$`\\]*"|'[^']*')*""")
 
 
 @pytest.fixture
-def folder(tmp_path):
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     (tmp_path / ".venv").symlink_to(sys.prefix)
     return tmp_path
 
 
-def execute(command, folder):
+def execute(command):
+    """The exit code, and both streams as a terminal would show them."""
+    if PLAIN_CALL.fullmatch(command):
+        printed = io.StringIO()
+        with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
+            return main(shlex.split(command)[1:]), printed.getvalue()
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return subprocess.run(command, cwd=folder, env=os.environ | {"PATH": path}, **options)
+    done = subprocess.run(["bash", "-ec", command], env=os.environ | {"PATH": path}, **options)
+    return done.returncode, done.stdout
 
 
-def succeed(command, folder):
-    done = execute(command, folder)
-    assert done.returncode == 0, done.stdout
-    return done.stdout
+def run_script(path, *arguments):
+    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
+        patch.setattr(sys, "argv", [path, *arguments])
+        try:
+            runpy.run_path(path, run_name="__main__")
+        except SystemExit as ended:
+            if ended.code:
+                raise
 
 
 def commands_of_ci():
@@ -42,18 +63,23 @@ def commands_of_ci():
     return script + recipes.replace("$(BIN)", ".venv/bin").replace("$(PYTHON)", "python3")
 
 
-def run_shell(block, folder):
-    lines = block.splitlines()
+def run_shell(block):
+    lines = block.replace("\\\n", "").splitlines()
     for line in filter(SETUP.match, lines):
         assert line.split("#")[0].strip() in commands_of_ci()
-    succeed(["bash", "-ec", "\n".join(x for x in lines if not SETUP.match(x))], folder)
+    # Plain calls change nothing in a shell, so those that lead the block can run on their own.
+    commands = [line for line in lines if not SETUP.match(line)]
+    plain = list(takewhile(PLAIN_CALL.fullmatch, commands))
+    for command in filter(None, [*plain, "\n".join(commands[len(plain) :])]):
+        code, printed = execute(command)
+        assert code == 0, printed
 
 
-def run_console(block, folder):
+def run_console(block):
     """Output must be as shown, where a line `...` stands for any lines."""
     for step in re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]:
         command, shown = re.fullmatch(r"((?:.*\\\n)*.*)\n((?s:.*))", step).groups()
-        printed = execute(["bash", "-c", command], folder).stdout
+        _, printed = execute(command)
         lines = (
             r"(?:.*\n)*" if x == "..." else re.escape(x) + "\n"
             for x in shown.strip("\n").splitlines()
@@ -62,18 +88,17 @@ def run_console(block, folder):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_code_blocks(page, folder, monkeypatch):
-    monkeypatch.chdir(folder)
+def test_code_blocks(page, folder):
     namespace = {}
     runners = {
-        "python": lambda block, _: exec(compile(block, page.name, "exec"), namespace),
+        "python": lambda block: exec(compile(block, page.name, "exec"), namespace),
         "sh": run_shell,
         "console": run_console,
     }
     for language, block in BLOCK.findall(page.read_text()):
         assert language in runners.keys() | NOT_CODE
         if language in runners:
-            runners[language](block, folder)
+            runners[language](block)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -87,7 +112,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_demo_data_is_what_its_script_writes(folder):
-    succeed([sys.executable, "examples/make_predictions.py", "."], folder)
+    run_script("examples/make_predictions.py", ".")
     for name in ("predictions.csv", "later.csv"):
         assert (folder / name).read_bytes() == (ROOT / "examples" / name).read_bytes()
 
@@ -100,6 +125,7 @@ def test_the_demo_data_is_what_its_script_writes(folder):
         ("classifier", ["Before the repair: fail, exit code 1", "After the repair"]),
     ],
 )
-def test_worked_example(example, conclusions, folder):
-    printed = succeed([sys.executable, f"examples/{example}.py"], folder)
+def test_worked_example(example, conclusions, folder, capfd):
+    run_script(f"examples/{example}.py")
+    printed = capfd.readouterr().out
     assert [text for text in conclusions if text not in printed] == []

@@ -1,6 +1,7 @@
 """A closed pipe, Ctrl-C and an unwritable output end cleanly, and leave no partial file."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -26,12 +27,18 @@ run()
 """
 
 
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    made = tmp_path_factory.mktemp("endings")
     table, roles = sample("binary", 2000, sureness=2)
-    table.write_csv("table.csv")
-    howsure.fit(table, method="platt", **roles).save("repair.json")
+    table.write_csv(made / "table.csv")
+    howsure.fit(table, method="platt", **roles).save(made / "repair.json")
+    return made
+
+
+@pytest.fixture(autouse=True)
+def folder(inputs, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(inputs, tmp_path, dirs_exist_ok=True))
     (tmp_path / "earlier.csv").write_text("kept")
     before = sorted(os.listdir())
     yield

@@ -70,7 +70,8 @@ def test_an_input_by_any_name(given, output, monkeypatch):
 
 
 def test_python_results_are_not_saved_over_their_tables():
-    repair = howsure.fit("logs", method="platt")
+    with pytest.warns(howsure.HowsureWarning, match=r"not read.*deep\.csv"):
+        repair = howsure.fit("logs", method="platt")
     report = howsure.audit("t.csv", reference="past.csv")
     watch = howsure.monitor("t.csv", reference="past.csv", every=10)
     for save, path in [

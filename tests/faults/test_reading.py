@@ -12,6 +12,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from howsure import limits
 from tests.commands import run, run_json
 
 TWO = {"prob": [0.25, 0.75], "outcome": [0, 1]}
@@ -190,8 +191,9 @@ def test_times_that_do_not_exist(text):
     assert "not a time" in refusal("audit --time date", log([text]))
 
 
-def test_gzip_is_not_limited_as_a_workbook_is():
+def test_gzip_is_not_limited_as_a_workbook_is(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_UNPACKED_WORKBOOK_BYTES", 2**20)
     # Members are read one after another, so one small one can be repeated.
     rows = gzip.compress((b"0.5,1," + b"x" * 2**13 + b"\n") * 2**7)
-    put("a.csv.gz", gzip.compress(b"prob,outcome,note\n") + rows * 513)
-    assert f"{513 * 2**7:,}" in run("audit a.csv.gz").out
+    put("a.csv.gz", gzip.compress(b"prob,outcome,note\n") + rows * 3)
+    assert f"{3 * 2**7:,}" in run("audit a.csv.gz").out

@@ -77,6 +77,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.filterwarnings("ignore:a.csv is not Unicode")
 def test_a_form_reads_as_the_clean_file(form, save, either_way):
     assert rows_of(save(FORMS[form])) == ROWS
 
@@ -111,6 +112,7 @@ def test_a_late_first_decimal_is_exact(save, monkeypatch):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 @pytest.mark.parametrize("word", ["é", "Müller", "€", "a–b", "×"])
+@pytest.mark.filterwarnings("ignore:a.csv is not Unicode")
 def test_a_lone_late_accent(encoding, word, save):
     name = save(("x,y\n" + "plain,0\n" * 150_000 + f"{word},1\n").encode(encoding))
     assert open_table(name).read({"x": Label("x")}).collect()["x"][-1] == word

@@ -81,8 +81,8 @@ def test_a_folder_runs_on_the_named_cluster(cluster, folder):  # noqa: F811
         distributed.default_client()
 
 
-def test_a_lost_worker_changes_nothing(cluster, folder):  # noqa: F811
-    fuse = folder / "_fuse"
+def test_a_lost_worker_changes_nothing(cluster, folder, tmp_path_factory):  # noqa: F811
+    fuse = tmp_path_factory.mktemp("fuse") / "whole"
     fuse.touch()
 
     def dying_once(frame):

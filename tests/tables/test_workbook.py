@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from howsure import limits
-from howsure.errors import InputError
+from howsure.errors import HowsureWarning, InputError
 from howsure.tables.column_types import Event, Label, Number, Time
 from howsure.tables.table import open_table
 from tests.tables.samples import ROWS, WANTED, rows_of
@@ -40,7 +40,8 @@ def test_mixed_cells_keep_every_digit(workbook):
     labels = [7, "007", 1.5, "12345678901234567890", "NA", None]
     rows = [["x", "t", "y", 2024], *zip(numbers, times, events, labels, strict=True)]
     wanted = {"x": Number("x"), "t": Time("t"), "y": Event("y"), "g": Label("2024")}
-    x, t, y, g = zip(*rows_of(workbook(data=rows), wanted), strict=True)
+    with pytest.warns(HowsureWarning, match="1 error cell"):
+        x, t, y, g = zip(*rows_of(workbook(data=rows), wanted), strict=True)
     assert x == (0.1234567890123456, 1e-12, None, 0.85, None, 3)
     assert t[:3] == (times[0], datetime.datetime(2024, 1, 3), None)
     assert y == (1, 0, 1, 0, None, 0)
