@@ -18,7 +18,7 @@ _NUMBER = r"-?(?:inf|[0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?)"
 _PIECE = re.compile(
     rf"(?<!\w)(?:{_QUOTED})|`[^`]*`|pip install \S+"  # a user's text, or a command
     rf"|(?<![\w./-])--(?P<flag>[a-z]+(?:-[a-z]+)*)"
-    rf"(?: (?P<value>{_QUOTED}|-?\w(?:[\w:+-]|\.(?=\w))*))?"
+    rf"(?:[ =](?P<value>{_QUOTED}|-?\w(?:[\w:+-]|\.(?=\w))*))?"
 )
 
 

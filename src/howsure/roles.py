@@ -1,20 +1,197 @@
-"""Roles as the user gives them: one vocabulary for the command line and for Python."""
+"""The one table of roles. Flags, usual names, reading and saving all follow from it.
+
+To add a role, give it a field of `Roles`, and a line in `RoleArguments` for type checkers.
+"""
 
 import difflib
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from numbers import Real
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from howsure.errors import InputError
 
-FORECAST_ROLES = ("prob", "classes", "mean", "sd", "members", "quantiles", "lower", "upper")
-LONG_ROLES = ("quantile_level", "value")
-SINGLE_ROLES = (*LONG_ROLES, "model", "replicate", "time", "cluster", "weight")
-COLUMN_ROLES = ("outcome", *FORECAST_ROLES, *SINGLE_ROLES, "case", "by", "regime")
-
 Names = tuple[str, ...] | None
+TOLERANCE = 0.03  # the calibration gap that does not matter, unless the user says otherwise
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a column can be.
+
+    `part` is "long" for the columns of a forecast that has a row for each of its values.
+    `columns` says how many it takes: "one"; "many"; one for "each" forecaster and output; or a
+    "block" of at least `fewest`, which together make one forecast.
+    """
+
+    help: str
+    part: Literal["outcome", "forecast", "long", "context"] = "context"
+    columns: Literal["one", "many", "each", "block"] = "one"
+    column_type: Literal["number", "label", "time"] = "number"
+    usual_names: tuple[str, ...] = ()
+    verbs: tuple[str, ...] = ("audit", "fit", "monitor")  # those that read a context role
+    fewest: int = 1
+    optional: bool = False  # a row that lacks it can still be scored
+    can_tie: bool = True  # a forecast's value that the outcome could equal
+    format: int = 1  # the first saved format that has it
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What goes with the roles, and names no column."""
+
+    help: str
+    type: type = bool
+    metavar: str = ""
+
+
+def _role(*details: Any, **more: Any) -> Any:
+    return field(default=None, metadata={"is": Role(*details, **more)})
+
+
+def _setting(*details: Any) -> Any:
+    setting = Setting(*details)
+    return field(default=False if setting.type is bool else None, metadata={"is": setting})
+
+
+_EVERY_VERB = ("audit", "fit", "apply", "monitor")
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Names or globs for each role. None leaves a role to the usual names; () turns it off."""
+
+    outcome: Names = _role(
+        "What happened. Several: one for each output.",
+        "outcome",
+        "each",
+        usual_names=("outcome", "y", "y_true", "label", "obs", "observed", "observation", "actual"),
+    )
+    prob: Names = _role(
+        "Probability of the event. Several: forecasters side by side.",
+        "forecast",
+        "each",
+        usual_names=("prob", "probability", "p", "y_prob"),
+    )
+    classes: Names = _role("One probability column for each class.", "forecast", "block", fewest=2)
+    mean: Names = _role(
+        "Mean of a normal forecast; alone, a point forecast.",
+        "forecast",
+        "each",
+        usual_names=("mean", "mu"),
+    )
+    sd: Names = _role(
+        "Standard deviation of a normal forecast.",
+        "forecast",
+        "each",
+        usual_names=("sd", "std", "sigma"),
+        can_tie=False,
+    )
+    members: Names = _role("Ensemble members or samples.", "forecast", "block", fewest=2)
+    quantiles: Names = _role("Quantile columns, named like q0.05.", "forecast", "block")
+    lower: Names = _role("Lower end of an interval.", "forecast", "each", usual_names=("lower",))
+    upper: Names = _role("Upper end of an interval.", "forecast", "each", usual_names=("upper",))
+    quantile_level: Names = _role(
+        "Long form: each row's quantile level.", "long", usual_names=("quantile_level",)
+    )
+    value: Names = _role(
+        "Long form: each row's quantile.", "long", usual_names=("value", "predicted")
+    )
+    model: Names = _role(
+        "Long form: which forecaster.",
+        column_type="label",
+        usual_names=("model",),
+        verbs=_EVERY_VERB,
+    )
+    replicate: Names = _role(
+        "Long form: which seed or re-run.", column_type="label", usual_names=("replicate", "seed")
+    )
+    case: Names = _role(
+        "What identifies an event across models and replicates.",
+        columns="many",
+        column_type="label",
+        usual_names=("case",),
+    )
+    time: Names = _role(
+        "When. Rows close in time are not independent evidence.",
+        column_type="time",
+        usual_names=("time", "date", "timestamp", "datetime"),
+    )
+    cluster: Names = _role(
+        "Rows that share this are not independent evidence.", column_type="label"
+    )
+    by: Names = _role(
+        "Groups to treat separately.",
+        columns="many",
+        column_type="label",
+        verbs=_EVERY_VERB,
+        optional=True,
+    )
+    weight: Names = _role("Row weights.")
+    regime: Names = _role(
+        "The series to compare with the reference.",
+        columns="many",
+        verbs=("audit", "monitor"),
+        optional=True,
+    )
+
+    level: float | None = _setting(
+        "The interval's stated coverage, or the one to report.", float, "SHARE"
+    )
+    joint: bool = _setting("The level is for all outputs at once.")
+    percent: bool = _setting("Probabilities run from 0 to 100.")
+    logits: bool = _setting("Probabilities are given as logits.")
+    positive: str | None = _setting("The outcome's label that counts as the event.", str, "LABEL")
+    where: str | None = _setting("Keep the rows for which this SQL expression holds.", str, "EXPR")
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> "Roles":
+        settled = {role: value for role, value in given.items() if value is not None}
+        for role in ROLES:
+            if role in settled:
+                settled[role] = _names(role, settled[role])
+        if "positive" in settled:
+            settled["positive"] = str(settled["positive"])
+        if "level" in settled:
+            settled["level"] = checked_level(settled["level"])
+        return cls(**settled)
+
+    def names(self, role: str) -> tuple[str, ...]:
+        return getattr(self, role) or ()
+
+    def given(self) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in _TABLE}
+        return {role: value for role, value in values.items() if value not in (None, False)}
+
+    def flags(self) -> list[str]:
+        """The roles as words of a shell command, already quoted."""
+        words = []
+        for role, value in self.given().items():
+            if value is True:
+                words.append(flag(role))
+            else:
+                for item in (value or ("",)) if isinstance(value, tuple) else (value,):
+                    words += [flag(role), shell_word(str(item))]
+        return words
+
+    def keywords(self) -> list[str]:
+        """The roles as keyword arguments of a Python call."""
+        words = []
+        for role, value in self.given().items():
+            if isinstance(value, tuple):
+                value = list(value) if len(value) > 1 else "".join(value)
+            words.append(f"{role}={value!r}")
+        return words
+
+
+_TABLE = {each.name: each.metadata["is"] for each in fields(Roles)}
+ROLES = {name: each for name, each in _TABLE.items() if isinstance(each, Role)}
+SETTINGS = {name: each for name, each in _TABLE.items() if isinstance(each, Setting)}
+FORECAST_ROLES, LONG_ROLES, CONTEXT_ROLES = (
+    tuple(name for name, role in ROLES.items() if role.part == part)
+    for part in ("forecast", "long", "context")
+)
 
 
 class RoleArguments(TypedDict, total=False):
@@ -54,76 +231,6 @@ class RoleArguments(TypedDict, total=False):
     scheduler: str | None
 
 
-@dataclass(frozen=True)
-class Roles:
-    """Names or globs for each role. None leaves a role to the usual names; () turns it off."""
-
-    outcome: Names = None
-    prob: Names = None
-    classes: Names = None
-    mean: Names = None
-    sd: Names = None
-    members: Names = None
-    quantiles: Names = None
-    lower: Names = None
-    upper: Names = None
-    quantile_level: Names = None
-    value: Names = None
-    model: Names = None
-    replicate: Names = None
-    case: Names = None
-    time: Names = None
-    cluster: Names = None
-    by: Names = None
-    weight: Names = None
-    regime: Names = None
-    level: float | None = None
-    joint: bool = False
-    percent: bool = False
-    logits: bool = False
-    positive: str | None = None
-    where: str | None = None
-
-    @classmethod
-    def of(cls, given: Mapping[str, Any]) -> "Roles":
-        settled = {role: value for role, value in given.items() if value is not None}
-        for role in COLUMN_ROLES:
-            if role in settled:
-                settled[role] = _names(role, settled[role])
-        if "positive" in settled:
-            settled["positive"] = str(settled["positive"])
-        if "level" in settled:
-            settled["level"] = checked_level(settled["level"])
-        return cls(**settled)
-
-    def names(self, role: str) -> tuple[str, ...]:
-        return getattr(self, role) or ()
-
-    def given(self) -> dict[str, Any]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {role: value for role, value in values.items() if value not in (None, False)}
-
-    def flags(self) -> list[str]:
-        """The roles as words of a shell command, already quoted."""
-        words = []
-        for role, value in self.given().items():
-            if value is True:
-                words.append(flag(role))
-            else:
-                for item in (value or ("",)) if isinstance(value, tuple) else (value,):
-                    words += [flag(role), shell_word(str(item))]
-        return words
-
-    def keywords(self) -> list[str]:
-        """The roles as keyword arguments of a Python call."""
-        words = []
-        for role, value in self.given().items():
-            if isinstance(value, tuple):
-                value = list(value) if len(value) > 1 else "".join(value)
-            words.append(f"{role}={value!r}")
-        return words
-
-
 def flag(role: str) -> str:
     return "--" + role.replace("_", "-")
 
@@ -157,3 +264,9 @@ def _names(role: str, value: Any) -> tuple[str, ...]:
             "column, or leave the table out and give every role as an array."
         )
     return tuple(item for item in items if item)
+
+
+def checked_tolerance(tolerance: object) -> float:
+    if not isinstance(tolerance, Real) or not 0 < float(tolerance) < 1:
+        raise InputError(f"--tolerance is {tolerance!r}. Give a share, such as 0.03 for 3 points.")
+    return float(tolerance)

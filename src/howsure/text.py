@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
 
 Key = tuple[str | None, ...]  # a label for each of some columns
 EMPTY = "(empty)"
@@ -72,3 +73,25 @@ def key_names(keys: Iterable[Key]) -> str:
 
 def text_order(key: Key) -> list[tuple[bool, str]]:
     return [(value is None, value or "") for value in key]
+
+
+EPOCH = datetime(1970, 1, 1)
+Moment = datetime | float
+
+
+def moment_at(time: float, calendar: bool) -> Moment:
+    if calendar:
+        return EPOCH + timedelta(microseconds=int(time))
+    return int(time) if time == int(time) else float(f"{time:.15g}")
+
+
+def moment_text(moment: Moment) -> str:
+    """ISO 8601, without the parts that are zero."""
+    if not isinstance(moment, datetime):
+        return f"{moment:.15g}"
+    return moment.isoformat(" ", "seconds").removesuffix(":00").removesuffix(" 00:00")
+
+
+def points(share: float) -> str:
+    size = few_digits(share * 100, 2)
+    return "1 point" if size == "1" else f"{size} points"

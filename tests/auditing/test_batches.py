@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import howsure
-from howsure.auditing import run
+from howsure.auditing.checks import decomposition
 from howsure.stats import time_blocks
 from howsure.tables import batches
 from tests.cluster import two_workers
@@ -97,7 +97,7 @@ def test_many_times_are_coarsened_alike_in_any_batches(monkeypatch):
 def test_the_binned_split_is_close_and_says_so(monkeypatch):
     table, roles = sample("binary", 150_000, sureness=1.5)
     exact = howsure.audit(table, **roles)
-    monkeypatch.setattr(run, "EXACT_ROWS", 1000)
+    monkeypatch.setattr(decomposition, "EXACT_ROWS", 1000)
     binned = howsure.audit(table, **roles)
     assert figures(binned) != figures(exact)
     assert_same(binned, exact, 1e-5)

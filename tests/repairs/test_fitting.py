@@ -36,7 +36,7 @@ def test_a_fitted_step_never_sees_the_rows_of_its_thresholds():
     one, other = (
         fitted("normal", "regression", d).fitted.parts[0].outputs[0] for d in (data, moved)
     )
-    assert one.early.intercept == other.early.intercept
+    assert one.conformal_step.intercept == other.conformal_step.intercept
     assert one.step.intercept != other.step.intercept
     assert one.cases == 200
 
@@ -51,7 +51,9 @@ def test_each_group_has_its_own_repair_and_the_rest_the_pooled_one(method):
     data = in_groups([900, 900, 5])
     with pytest.warns(HowsureWarning, match="1 group with too few rows: '2'"):
         repair = howsure.fit(data, by="g", method=method)
-    with pytest.warns(HowsureWarning, match="pooled repair was used for 3 rows.*'2', '9', '.empty"):
+    with pytest.warns(
+        HowsureWarning, match="pooled repair was used for 3 rows.*'2', '9' and '.empty"
+    ):
         _, lower, upper = repair.intervals({"mean": [0] * 5, "g": [0, 1, 2, 9, None]})
     assert upper[:2] == pytest.approx([1.645, 16.45], rel=0.15)
     assert upper[2] == upper[3] == upper[4] == pytest.approx(13, rel=0.2)

@@ -79,7 +79,7 @@ def test_it_stands_beside_other_methods_in_groups_and_in_joint_bands(tmp_path):
     fitted = howsure.fit(table(0), outcome=["u", "v"], members="{}_m*", by="g")
     fitted.save(tmp_path / "r.json")
     repair, new = howsure.load(tmp_path / "r.json"), table(1)
-    methods = [[each.step.method for each in part.outputs] for part in repair.fitted.parts[1:]]
+    methods = [[each.step.name for each in part.outputs] for part in repair.fitted.parts[1:]]
     assert [[each == "members" for each in own] for own in methods] == [
         [False, True],
         [False, False],

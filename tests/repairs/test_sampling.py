@@ -3,16 +3,16 @@ import polars as pl
 import pytest
 
 import howsure
-from howsure.data.dataset import read_rows
-from howsure.data.opening import open_forecasts
-from howsure.repairs import sampling
+from howsure.data.dataset import Dataset
+from howsure.data.resolve import open_forecasts
+from howsure.repairs import run
 from howsure.tables import batches
 from tests.repairs.cases import fitted, table
 
 
 @pytest.fixture(autouse=True)
 def _small_sizes(monkeypatch):
-    monkeypatch.setattr(sampling, "MOST_ROWS", 2000)
+    monkeypatch.setattr(run, "MOST_ROWS", 2000)
     monkeypatch.setattr(batches, "BATCH_ROWS", 900)
     monkeypatch.setattr(batches, "STREAM_PAST_VALUES", 100)
 
@@ -28,8 +28,9 @@ def test_past_its_size_a_fit_takes_the_same_sample_each_time_and_says_so(tmp_pat
 
 def test_a_sample_keeps_cases_whole():
     data = table("binary", 9000).with_columns(case=pl.int_range(9000) % 3000)
-    batch, _ = sampling.fitted_rows(read_rows(*open_forecasts(data, {})))
-    assert set(batch.frame["case:case"].unique_counts()) == {3}
+    cases, _ = Dataset.read(*open_forecasts(data, {})).sample(2000)
+    assert len(cases) < 3000
+    assert set(np.unique_counts(cases.case_ids).counts) == {3}
 
 
 def test_a_bad_value_is_refused_wherever_it_lies():

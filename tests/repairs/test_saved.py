@@ -204,3 +204,9 @@ def test_a_damaged_file_is_refused_or_still_gives_sound_answers(name, summed, tm
             lower, upper = (found.select(f"^.*_{end}$").to_numpy() for end in ("lower", "upper"))
             assert not (lower > upper).any(), path
     assert refused > DAMAGES / 2
+
+
+@pytest.mark.parametrize(("method", "number"), [("conformal", 1), ("padded", 2)])
+def test_a_file_has_the_oldest_format_that_holds_it(method, number, tmp_path):
+    fitted("ensemble", method).save(tmp_path / "r.json")
+    assert json.loads((tmp_path / "r.json").read_text())["format"] == number

@@ -4,17 +4,14 @@ import numpy as np
 import polars as pl
 import pytest
 
-from howsure.data.dataset import read_rows
-from howsure.data.opening import open_forecasts
-from howsure.repairs.history import histories
-from howsure.repairs.sample import Limits
-from howsure.repairs.split import held_out, in_order
+from howsure.data.dataset import Dataset
+from howsure.data.resolve import open_forecasts
+from howsure.repairs.split import held_out, ordered, trainings
 
 
 def marked(data, **roles):
-    rows = read_rows(*open_forecasts(data, roles))
-    (history,) = histories(rows.whole(), rows, (Limits(),))
-    return data.with_columns(held=held_out(in_order(history).place))
+    (training,) = trainings(Dataset.read(*open_forecasts(data, roles)).collect())
+    return data.with_columns(held=held_out(ordered(training).place))
 
 
 def coarse(rows=600):

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from howsure.adaptive.tracking import LEAST, MOST, Stretchable, moves, step_sizes
+from howsure.data.schema import Limits
 from howsure.maths.types import Floats
 from howsure.repairs.conformal import Band, Bands, Side
-from howsure.repairs.sample import Limits
 
 Id = int | str
 

@@ -8,23 +8,22 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from howsure.adaptive import hindsight
 from howsure.adaptive.tracking import LEAST, MOST, Stretchable, replay, schedule
-from howsure.auditing.plan import times_of
-from howsure.data.cases import Batch, Locate, bind, cells_for, keys_of
-from howsure.data.dataset import CONTEXT, read_rows
+from howsure.data.binding import column_types
+from howsure.data.cases import Cases
+from howsure.data.dataset import Dataset
 from howsure.data.groups import Groups
-from howsure.data.schema import Schema
-from howsure.data.usual_names import fill_in
+from howsure.data.names import fill_in
 from howsure.errors import InputError
+from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats, Ints
-from howsure.monitoring.durations import Duration
-from howsure.repairs.apply import NEEDED, Usage, extend, for_new_rows
-from howsure.repairs.conformal import Side
+from howsure.monitoring.durations import Duration, time_of
+from howsure.repairs.apply import Usage, extend, for_new_rows
+from howsure.repairs.conformal import Bands, Side
+from howsure.repairs.methods.numbers import nearest_base
 from howsure.repairs.model import RepairModel
-from howsure.repairs.outputs import NumberRepair
 from howsure.repairs.repaired import Repaired
-from howsure.repairs.requests import Request, require_family
+from howsure.repairs.requests import Request, require_ability
 from howsure.repairs.story import Story
 from howsure.roles import Roles
 from howsure.tables.batches import ROW, Batches
@@ -43,7 +42,7 @@ class Steering:
     @classmethod
     def of(cls, fitted: RepairModel, request: Request, delay: object) -> "Steering":
         remedy = "Watch it with `howsure monitor`, and refit after an alarm."
-        require_family(fitted, "--adapt", remedy, NumberRepair)
+        require_ability(fitted, "--adapt", remedy, Ability.NUMBER)
         if request.quantiles:
             raise InputError(
                 "--adapt steers intervals, and --quantile would stay static. For a quantile that "
@@ -68,8 +67,7 @@ class Steering:
         outputs = [Stretchable(repaired.bands(track, *asked)) for track in tracks]
         for output in outputs:
             if len(rows := np.flatnonzero(output.scaleless)):
-                frame, keys = repaired.batch.frame, stream_keys(repaired.fitted.schema)
-                key = tuple(frame[column][int(rows[0])] for column in keys)
+                (key,) = repaired.cases.groups("model", "by")[rows[:1]].counts()
                 raise InputError(
                     f"The fitted errors{_of([key])} are all zero, so intervals that adapt have "
                     "no scale for their steps. Refit with rows that have errors, or with coarser "
@@ -94,17 +92,12 @@ class Steered(Repaired):
     def intervals(
         self, track: int, level: Fraction, side: Side, joint: bool
     ) -> tuple[Floats, Floats, Floats]:
-        ids = self.batch.frame[ROW].to_numpy()
+        ids = self.cases.row_numbers
         near = slice(*np.searchsorted(self.rows, [ids.min(), ids.max() + 1]))
         own = np.searchsorted(self.rows[near], ids) + near.start
         stretch = self.stretches[self.steering.lane_of(track)].take(own, mode="clip")
         lower, upper = Stretchable(self.bands(track, level, side, joint)).bounds(stretch)
         return np.clip(self.medians(track), lower, upper), lower, upper
-
-
-def stream_keys(schema: Schema) -> list[str]:
-    """Each model and each group is steered by its own outcomes."""
-    return ["model"] * bool(schema.roles.model) + keys_of(schema, "by")
 
 
 def _of(keys: list[Key]) -> str:
@@ -128,7 +121,7 @@ def timed(fitted: RepairModel, column: object, columns: Sequence[str]) -> Repair
     others = Roles(outcome=(), mean=("",), model=(), replicate=(), case=())
     if len(time := given or fill_in(others, columns).names("time")) != 1:
         raise InputError("--adapt replays the rows in time order. Name one column with --time.")
-    return replace(fitted, schema=replace(fitted.schema, roles=replace(roles, time=time)))
+    return replace(fitted, schema=fitted.schema.with_roles(time=time))
 
 
 def refuse_without_adapt(delay: object, time: object = None) -> None:
@@ -150,31 +143,27 @@ def extend_adaptively(
     steering = Steering.of(fitted, request, delay)
     clock, fitted = fitted.schema.roles.time, timed(fitted, time, table.columns)
     last = story.last_time if wide or fitted.schema.roles.time == clock else None
-    schema = for_new_rows(fitted.schema, wide)
-    context = [*NEEDED, "outcome", "time", "weight"]
+    schema = for_new_rows(fitted.schema, wide, "outcome", "time", "weight")
     try:
-        cells = cells_for(table, schema, context)
+        types = column_types(table, schema)
     except InputError as error:
         weights = ", weights" * bool(schema.roles.weight)
         raise InputError(
             f"--adapt needs the log's times{weights} and outcomes. {error.message}"
         ) from None
     if schema.long_form:
-        placing = ("replicate", "case" if schema.roles.case else "cluster")
-        batches = read_rows(
-            table, schema, [r for r in CONTEXT if r in (*context, *placing)]
-        ).batches()
-    else:
-        batches = table.read(cells).map(partial(bind, schema=schema, locate=table.locate))
-    log = batches.map(partial(_evidence, fitted, steering, table.locate, not last)).collect()
+        batches = Dataset.read(table, schema).batches
+    else:  # no row needs another, so none is moved
+        batches = table.read(types).map(partial(Cases.of, schema=schema, locate=table.locate))
+    log = batches.map(partial(_evidence, fitted, steering, not last)).collect()
     log = log if log[ROW].is_sorted() else log.sort(ROW)
-    stretches, reached, static = _replayed(log, stream_keys(schema), steering)
+    stretches, reached, static = _replayed(log, steering)
     placed = partial(Steered, steering=steering, rows=log[ROW].to_numpy(), stretches=stretches)
     notices = list(cap_notices(reached))
     if last:
-        notices += hindsight.by_time(last, log["time"].to_numpy())
+        notices += _hindsight_by_time(last, log["time"].to_numpy())
     else:
-        notices += hindsight.by_scores(fitted, request, log["score"].to_numpy())
+        notices += _hindsight_by_scores(fitted, request, log["score"].to_numpy())
     if beyond := int(log["beyond"].sum()):
         notices.append(
             f"The outcome is past the repair's floor or ceiling in {counted(beyond, 'row')}, where "
@@ -189,30 +178,29 @@ def extend_adaptively(
     return *extend(fitted, table, steering.request, wide, placed), notices
 
 
-def _evidence(
-    fitted: RepairModel, steering: Steering, locate: Locate, scored: bool, batch: Batch
-) -> pl.DataFrame:
-    frame, times = batch.frame, times_of(batch.frame)
-    stated = np.any([forecast.present for forecast in batch.forecasts], axis=0)
+def _evidence(fitted: RepairModel, steering: Steering, scored: bool, cases: Cases) -> pl.DataFrame:
+    """Each row's model and group, then its number and the few figures that the replay needs."""
+    times = cases.values("time")[:, 0]
+    stated = np.any([forecast.present for forecast in cases.forecasts], axis=0)
     if len(timeless := np.flatnonzero(stated & ~np.isfinite(times))):
         raise InputError(
             f"The column {fitted.schema.roles.names('time')[0]!r} is empty in "
-            f"{counted(len(timeless), 'row')} or more, first in "
-            f"{locate([frame[ROW][int(timeless[0])]])}. With --adapt every forecast needs a time."
+            f"{counted(len(timeless), 'row')} or more, first in {cases.locate(timeless[:1])}. "
+            "With --adapt every forecast needs a time."
         )
     if np.isfinite(times).any():
-        steering.delay.require_suits(frame["time"].dtype.is_temporal(), "--delay")
-    outputs = steering.outputs(Repaired(fitted, batch))
-    needed = steering.needed(outputs, batch.outcomes)
+        steering.delay.require_suits(cases.calendar, "--delay")
+    outputs = steering.outputs(Repaired(fitted, cases))
+    needed = steering.needed(outputs, cases.outcomes)
     columns = {f"needed:{lane}": values for lane, values in enumerate(needed)}
-    pairs = zip(fitted.limits, batch.outcomes, strict=True)
+    pairs = zip(fitted.limits, cases.outcomes, strict=True)
     columns["beyond"] = np.any([(y < floor) | (y > ceiling) for (floor, ceiling), y in pairs], 0)
     if scored:
-        columns["score"] = hindsight.scores_of(outputs[0].bands, batch.outcomes[0])
-    if batch.weights is not None:
-        columns["weight"] = np.nan_to_num(batch.weights)
-    kept = frame.select(ROW, *stream_keys(fitted.schema))
-    return kept.with_columns(time=np.where(np.isfinite(times), times, np.inf), **columns)
+        columns["score"] = _scores_of(outputs[0].bands, cases.outcomes[0])
+    if cases.weights is not None:
+        columns["weight"] = np.nan_to_num(cases.weights)
+    keys = cases.groups("model", "by").labels().to_dict() | {ROW: cases.row_numbers}
+    return pl.DataFrame(keys | {"time": np.where(np.isfinite(times), times, np.inf)} | columns)
 
 
 def _in_time_order(
@@ -222,16 +210,14 @@ def _in_time_order(
     if not keys and np.isfinite(times[-1]) and (times[1:] >= times[:-1]).all():
         yield (), slice(None)
         return
-    for key, rows in (Groups.of(log, keys).rows() if keys else {(): np.arange(len(times))}).items():
+    for key, rows in Groups.of(log, keys).rows().items():
         if len(rows := rows[np.isfinite(times[rows])]):
             yield key, rows[np.argsort(times[rows], kind="stable")]
 
 
-def _replayed(
-    log: pl.DataFrame, keys: list[str], steering: Steering
-) -> tuple[Floats, dict[Key, Floats], list[Key]]:
+def _replayed(log: pl.DataFrame, steering: Steering) -> tuple[Floats, dict[Key, Floats], list[Key]]:
     """Each lane's stretch for each row, each stream's extremes, and those with a static lane."""
-    times = log["time"].to_numpy()
+    keys, times = log.columns[: log.columns.index(ROW)], log["time"].to_numpy()
     weights = log["weight"].to_numpy() if "weight" in log.columns else np.ones(len(times))
     needed = [log[f"needed:{lane}"].to_numpy() for lane in range(len(steering.lanes))]
     stretches, static, moved = np.zeros((len(needed), len(times))), [], False
@@ -251,3 +237,32 @@ def _replayed(
             "or leave out --adapt."
         )
     return stretches, reached, static
+
+
+_SO = "so their intervals use hindsight and flatter it. Judge it on later rows alone."
+_FEWEST_SCORES = 15
+
+
+def _hindsight_by_time(last: str, times: Floats) -> Iterator[str]:
+    if early := int((times <= time_of(last, "The fit's last time")[0]).sum()):
+        yield (
+            f"The repair was fitted on rows up to {last}, and the log has "
+            f"{counted(early, 'row')} from then or before, {_SO}"
+        )
+
+
+def _scores_of(bands: Bands, outcome: Floats) -> Floats:
+    return bands.band.scores(outcome, bands.limits)["upper"]
+
+
+def _hindsight_by_scores(fitted: RepairModel, request: Request, scores: Floats) -> Iterator[str]:
+    """For a fit with no times. A repair holds its rows' scores, and here they all come again."""
+    scores, base = np.sort(scores), nearest_base(fitted.bases, request.level, request.side)
+    for part in fitted.parts:
+        table = part.outputs[0].band_from(base).upper
+        saved, counts = np.unique(table.scores, return_counts=True)
+        found = scores.searchsorted(saved, "right") - scores.searchsorted(saved)
+        # A long log of rounded numbers holds any score, but then it holds far more of them.
+        if len(saved) >= _FEWEST_SCORES and (found >= counts).all() and found.sum() < 1.2 * table.n:
+            yield f"The log holds rows that the repair was fitted on, {_SO}"
+            return

@@ -5,16 +5,15 @@ from typing import TYPE_CHECKING, Any, Unpack
 import polars as pl
 
 from howsure.auditing.results import Audit
-from howsure.auditing.run import audit_rows
-from howsure.data.dataset import read_rows
-from howsure.data.opening import open_forecasts
+from howsure.auditing.run import audit_dataset
+from howsure.data.dataset import Dataset
 from howsure.data.reference import ReferenceRows
+from howsure.data.resolve import open_forecasts
 from howsure.files import MadeFromFiles, PathLike
 from howsure.render.audit import audit_document
 from howsure.render.phrases import group_name
 from howsure.render.terminal import as_text
-from howsure.roles import RoleArguments
-from howsure.stats.verdict import TOLERANCE
+from howsure.roles import TOLERANCE, RoleArguments
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -100,8 +99,9 @@ def audit(
     'overconfident'
     """
     table, schema = open_forecasts(data, roles)
-    rows = read_rows(table, schema.to_judge())
+    dataset = Dataset.read(table, schema.to_judge())
     earlier = None if reference is None else ReferenceRows.read(reference, schema, table.options)
-    report = Report(**vars(audit_rows(rows, None if data is None else table, tolerance, earlier)))
+    found = audit_dataset(dataset, None if data is None else table, tolerance, earlier)
+    report = Report(**vars(found))
     report._keywords = not table.files
     return report._made_from(*table.files, *(earlier.table.files if earlier else ()))

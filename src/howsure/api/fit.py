@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from typing import Any, Unpack
 
 from howsure.api.repair import Repair
-from howsure.data.cases import GROUP_CODES
-from howsure.data.dataset import CONTEXT, read_rows
-from howsure.data.opening import open_forecasts
+from howsure.data.dataset import Dataset
+from howsure.data.resolve import open_forecasts
 from howsure.errors import HowsureWarning
 from howsure.repairs.methods.registry import AUTO
-from howsure.repairs.run import learn
+from howsure.repairs.run import fit_dataset
 from howsure.roles import RoleArguments
 
 
@@ -40,10 +39,7 @@ def fit(
     [5.] [15.]
     """
     table, schema = open_forecasts(data, roles)
-    rows = read_rows(
-        table, schema, [*(r for r in CONTEXT if r not in ("regime", "by")), GROUP_CODES]
-    )
-    learnt = learn(rows, method, floor, ceiling)
+    learnt = fit_dataset(Dataset.read(table, schema.read_by("fit")), method, floor, ceiling)
     for notice in learnt.warnings:
         warnings.warn(notice, HowsureWarning, stacklevel=2)
     repair = Repair(learnt.fitted, learnt)

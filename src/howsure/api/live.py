@@ -16,10 +16,10 @@ from howsure.errors import HowsureWarning, InputError
 from howsure.files import PathLike
 from howsure.limits import LARGEST
 from howsure.maths.types import Floats
-from howsure.monitoring.durations import Duration, Span, moment_at, moment_text, time_of
+from howsure.monitoring.durations import Duration, Span, time_of
 from howsure.repairs.apply import Placed
 from howsure.repairs.requests import Request
-from howsure.text import Key
+from howsure.text import Key, moment_at, moment_text
 
 
 class Issued(NamedTuple):

@@ -14,8 +14,7 @@ from howsure.monitoring.run import Settings, watch
 from howsure.render.monitor import monitor_document
 from howsure.render.phrases import group_name
 from howsure.render.terminal import as_text
-from howsure.roles import RoleArguments
-from howsure.stats.verdict import TOLERANCE
+from howsure.roles import TOLERANCE, RoleArguments
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

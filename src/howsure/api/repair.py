@@ -9,9 +9,10 @@ import numpy as np
 from howsure.adaptive.replay import extend_adaptively, refuse_without_adapt, timed
 from howsure.arrays import as_levels, generator, whole_number
 from howsure.data.from_arrays import table_for
-from howsure.data.opening import split_options
+from howsure.data.resolve import split_options
 from howsure.errors import HowsureWarning, InputError
 from howsure.files import MadeFromFiles, PathLike
+from howsure.forecasts.base import Ability
 from howsure.limits import MAX_DRAWN_VALUES
 from howsure.maths.types import Bools, Floats
 from howsure.monitoring.durations import Span
@@ -20,10 +21,9 @@ from howsure.render.repair import repair_document
 from howsure.render.terminal import as_text
 from howsure.repairs.apply import Placed, extend, place
 from howsure.repairs.model import RepairModel
-from howsure.repairs.outputs import ClassRepair, EventRepair, NumberRepair
-from howsure.repairs.requests import Request, quantile_levels, require_family
+from howsure.repairs.requests import Request, quantile_levels, require_ability
 from howsure.repairs.story import HoldoutAudit, Story
-from howsure.roles import COLUMN_ROLES
+from howsure.roles import ROLES
 from howsure.tables.table import Table, open_table
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class Repair(MadeFromFiles):
     def method(self) -> str:
         """The method for all rows pooled; a list of them where outputs or models differ."""
         steps = (repair.step for part in self.fitted.pooled for repair in part.outputs)
-        return ", ".join(dict.fromkeys(step.method for step in steps))
+        return ", ".join(dict.fromkeys(step.name for step in steps))
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -149,7 +149,9 @@ class Repair(MadeFromFiles):
 
     def probabilities(self, data: Any = None, **arrays: Any) -> Floats:
         """(rows,) or (rows, classes), from 0 to 1 whatever scale the forecast was given on."""
-        require_family(self.fitted, "probabilities()", "Use intervals().", EventRepair, ClassRepair)
+        require_ability(
+            self.fitted, "probabilities()", "Use intervals().", Ability.EVENT, Ability.CLASSES
+        )
         placed = self._placed(data, arrays)
         _warn(placed.usage.notices(None))
         return _stacked([placed.repaired.probabilities(track) for track in self._tracks])
@@ -169,7 +171,7 @@ class Repair(MadeFromFiles):
         holds for each class). The top class is always in, unless `allow_empty`. A row with no
         forecast has an empty set.
         """
-        require_family(self.fitted, "sets()", "Fit with a column for each class.", ClassRepair)
+        require_ability(self.fitted, "sets()", "Fit with a column for each class.", Ability.CLASSES)
         request = Request.of(self.fitted, level, rule=rule, allow_empty=allow_empty)
         placed = self._placed(data, arrays)
         _warn(placed.usage.notices(request))
@@ -189,7 +191,7 @@ class Repair(MadeFromFiles):
         `joint` makes the level hold for all outputs at once. `side="upper"` or `"lower"` gives one
         bound, and leaves the other end infinite, or at the floor or the ceiling.
         """
-        require_family(self.fitted, "intervals()", "Use probabilities().", NumberRepair)
+        require_ability(self.fitted, "intervals()", "Use probabilities().", Ability.NUMBER)
         request = Request.of(self.fitted, level, side, joint)
         placed = self._placed(data, arrays)
         _warn(placed.usage.notices(request))
@@ -202,7 +204,7 @@ class Repair(MadeFromFiles):
 
     def quantiles(self, data: Any = None, levels: Any = (0.05, 0.5, 0.95), **arrays: Any) -> Floats:
         """The repaired distribution's quantiles, (rows[, outputs], levels). They never cross."""
-        require_family(self.fitted, "quantiles()", "Use probabilities().", NumberRepair)
+        require_ability(self.fitted, "quantiles()", "Use probabilities().", Ability.NUMBER)
         wanted = np.array(quantile_levels(levels))
         placed = self._placed(data, arrays)
         _warn(placed.usage.notices(None))
@@ -216,7 +218,7 @@ class Repair(MadeFromFiles):
         **arrays: Any,
     ) -> Floats:
         """Draws, (n, rows[, outputs]). Outputs keep their dependence; rows are independent."""
-        require_family(self.fitted, "sample()", "Use probabilities().", NumberRepair)
+        require_ability(self.fitted, "sample()", "Use probabilities().", Ability.NUMBER)
         n, random = whole_number(n, "n", MAX_DRAWN_VALUES), generator(seed, "seed")
         placed = self._placed(data, arrays)
         if (values := n * placed.rows * len(self._tracks)) > MAX_DRAWN_VALUES:
@@ -238,7 +240,7 @@ class Repair(MadeFromFiles):
     def _table(self, data: Any, keywords: dict[str, Any]) -> Table:
         roles, options = split_options(keywords)
         for role, value in roles.items():
-            if value is not None and (data is not None or role not in COLUMN_ROLES):
+            if value is not None and (data is not None or role not in ROLES):
                 raise InputError(
                     f"The repair knows its roles from the fit. Leave {role} out; if a column has "
                     "another name now, rename it, or give the forecast as arrays and no table."

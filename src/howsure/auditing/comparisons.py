@@ -1,50 +1,79 @@
 """Paired differences between models, on the cases that both have."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
-from howsure.auditing.placing import Placement, take
+from howsure.auditing.checks.base import Strata
+from howsure.auditing.plan import Positions, take
 from howsure.auditing.results import Comparison, Group
-from howsure.maths.types import Floats, Ints
+from howsure.data.cases import Cases
+from howsure.maths.types import Bools, Floats, Ints
 from howsure.stats.estimates import FEWEST_UNITS, Evidence, critical
 from howsure.stats.summary import Sums, ratio, sum_by
+from howsure.stats.terms import Term, Units
 from howsure.stats.time_blocks import BLOCKS
-from howsure.stats.units import Term
+from howsure.stats.verdict import FALSE_ALARMS
 
 
-def summarise_pairs(
-    placement: Placement, grouped: bool, scored: Sequence[tuple[Ints, Floats]]
-) -> Sums:
-    """For each pair of models, the tally of their difference. `scored` has each one's rows."""
+def comparable_scores(cases: Cases, usable: Bools) -> tuple[Ints, Floats]:
+    """One track's rows in the batch, and their main scores on what all of a case's rows state."""
+    forecast, scores = cases.forecast, cases.scores
+    if (
+        cases.case_ids is not None
+        and (alike := forecast.on_equal_terms(cases.case_ids)) is not forecast
+    ):
+        scores = alike.scores(cases.outcome, cases.schema.level)
+    values = scores[forecast.main_score].values
+    return np.flatnonzero(usable)[~np.isnan(values)], values[~np.isnan(values)]
+
+
+def summarise_pairs(positions: Positions, scored: Sequence[tuple[Ints, Floats]]) -> Sums:
+    """For each output and view, the pairs of its models. `scored` follows the tracks."""
+    plan, sums = positions.plan, Sums()
+    for output in plan.schema.outputs:
+        models = []
+        for track, (rows, scores) in zip(plan.schema.tracks, scored, strict=True):
+            for model in range(len(plan.models)) if track.output == output else ():
+                own = positions.model[rows] == model
+                models.append((rows[own], scores[own]))
+        for grouped in plan.views:
+            sums["pairs", output, grouped] = _pairs(positions, grouped, models)
+    return sums
+
+
+def _pairs(positions: Positions, grouped: bool, scored: Sequence[tuple[Ints, Floats]]) -> Sums:
+    """For each pair of models, the sums of their difference. `scored` has each one's rows."""
     rows = np.unique(np.concatenate([own for own, _ in scored]))
-    size = len(placement.known)
-    group = placement.group if grouped else np.zeros(size, dtype=np.intp)
-    case = np.arange(size) if placement.case is None else placement.case
+    size = len(positions.model)
+    group = positions.group if grouped else np.zeros(size, dtype=np.intp)
+    case = np.arange(size) if positions.case is None else positions.case
     _, first, position = np.unique(
-        (group * size + case)[rows], return_index=True, return_inverse=True
+        (group * (case.max(initial=0) + 1) + case)[rows], return_index=True, return_inverse=True
     )
     case_of, cases = np.zeros(size, dtype=np.intp), len(first)
     case_of[rows] = position
-    block = placement.blocks(grouped, rows)
+    block = positions.blocks(grouped, rows)
     if block is not None:
         earliest = np.full(cases, BLOCKS, dtype=np.intp)
         np.minimum.at(earliest, position, block)
         block = earliest
-    groups, cluster = placement.plan.group_count(grouped), take(placement.crossing, rows[first])
-    units = placement.gather(groups, group[rows[first]], None, None, cluster, block)
+    groups, cluster = positions.plan.group_count(grouped), take(positions.cluster, rows[first])
+    units = Units.of(groups, group[rows[first]], None, None, cluster, block)
 
     means, weights = [], []
     for own, score in scored:
-        index, row_weights = case_of[own], take(placement.weights, own)
+        index, row_weights = case_of[own], take(positions.weights, own)
         weight = sum_by(index, row_weights, cases)
         total = sum_by(index, score if row_weights is None else score * row_weights, cases)
         means.append(ratio(total, weight))
         # A case counts once, however many replicates it has.
         weights.append(
-            weight if placement.replicate is None else ratio(weight, sum_by(index, None, cases))
+            weight
+            if not positions.plan.schema.roles.replicate
+            else ratio(weight, sum_by(index, None, cases))
         )
     pairs = Sums()
     for a, b in combinations(range(len(scored)), 2):
@@ -57,8 +86,7 @@ def summarise_pairs(
     return pairs
 
 
-@dataclass(frozen=True, eq=False)
-class Contender:
+class _Contender(NamedTuple):
     """A model in each group: how often its blocks were merged, and its replicates' variance."""
 
     name: str
@@ -67,9 +95,32 @@ class Contender:
     df: Floats
 
 
-def compare(
+def comparisons(tracks: Sequence[Strata], sums: Sums) -> Iterator[Comparison]:
+    """From every track's strata in one view, once they are assessed."""
+    plan, grouped = tracks[0].plan, tracks[0].grouped
+    schema, groups = plan.schema, plan.group_labels(grouped)
+    risk = FALSE_ALARMS / len(groups) / len(schema.outputs)
+    for output in schema.outputs:
+        if (pairs := sums.get(("pairs", output, grouped))) is not None:
+            own = (each for each in tracks if schema.tracks[each.track].output == output)
+            contenders = [contender for strata in own for contender in _contenders(strata)]
+            yield from _compare(
+                pairs, contenders, schema.forecast_type.main_score, output, groups, risk
+            )
+
+
+def _contenders(strata: Strata) -> Iterator[_Contender]:
+    plan, halvings = strata.plan, strata.evidence.halvings
+    variance, df = strata.luck or (np.zeros(len(halvings)), np.ones(len(halvings)))
+    side, size = plan.schema.tracks[strata.track].model, plan.group_count(strata.grouped)
+    for index, model in enumerate(plan.models):
+        own = slice(index * size, (index + 1) * size)
+        yield _Contender(side or model or "", halvings[own], variance[own], df[own])
+
+
+def _compare(
     pairs: Sums,
-    contenders: Sequence[Contender],
+    contenders: Sequence[_Contender],
     metric: str,
     output: str | None,
     groups: Sequence[Group | None],
@@ -79,9 +130,9 @@ def compare(
     for pair, summary in pairs.items():
         assert isinstance(pair, tuple)
         a, b = (contenders[index] for index in pair)
-        counted, tally = summary["counted"], summary["difference"]
-        evidence = Evidence(counted, np.maximum(a.halvings, b.halvings)).merged_for([tally])
-        estimate, unmerged = evidence.mean(tally), Evidence.of(counted)
+        counted, difference = summary["counted"], summary["difference"]
+        evidence = Evidence(counted, np.maximum(a.halvings, b.halvings)).merged_for([difference])
+        estimate, unmerged = evidence.mean(difference), Evidence.of(counted)
         parts = [
             (estimate.error[:, 0] ** 2, estimate.df[:, 0]),
             (a.variance, a.df),

@@ -1,112 +1,99 @@
 """The result for all outputs at once."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
-from howsure.auditing.claims import ClaimsReading
-from howsure.auditing.judging import EvidenceWords, judge
-from howsure.auditing.pictures import Pictures, Profile
-from howsure.auditing.plan import Plan
-from howsure.auditing.reading import Criteria
-from howsure.auditing.remedies import Remedies
-from howsure.auditing.results import ALL_OUTPUTS, Result
-from howsure.data.cases import Batch
-from howsure.forecasts.base import NumberForecast
+from howsure.auditing.checks.base import Assessment, Strata
+from howsure.auditing.checks.calibration import weigh
+from howsure.auditing.checks.coverage import Claims, summarise_claims
+from howsure.auditing.pictures import Profile
+from howsure.auditing.plan import Plan, Positions
+from howsure.data.cases import Cases
+from howsure.data.groups import rows_where
+from howsure.forecasts.base import Ability
+from howsure.maths.types import Bools
 from howsure.stats.estimates import Evidence, Metric
-from howsure.stats.summary import Sums
-from howsure.stats.verdict import combined
+from howsure.stats.summary import Moments, Sums
+from howsure.stats.terms import all_inside
 
 _PROFILE_ROWS = 3
 
 
-def joint_results(
-    plan: Plan,
-    side: str | None,
-    grouped: bool,
-    summary: Sums,
-    outputs: Sequence[Result],
-    criteria: Criteria,
-    remedies: Remedies,
-) -> Iterator[Result]:
-    """`side` names one of the forecasters side by side; `outputs` are the results so far.
+def summarise_jointly(cases: Cases, positions: Positions, usable: Sequence[Bools]) -> Sums:
+    """For each forecaster and view: how often every output is inside at once."""
+    sums, schema = Sums(), cases.schema
+    for side in dict.fromkeys(track.model for track in schema.tracks):
+        own = schema.tracks_of(side)
+        whole = np.all([usable[i] & cases.forecasts[i].present for i in own], axis=0)
+        rows = rows_where(whole)
+        used, share = cases.tracks(own)[rows], None
+        if schema.can(Ability.NUMBER):
+            share = all_inside(used.forecasts, used.outcomes, schema.level)
+        for grouped in positions.plan.views:
+            units = positions.units(grouped, rows)
+            sums["joint", side, grouped] = Sums(
+                counted=units.count(),
+                claims=summarise_claims([share] if share else [], units),
+                skipped=positions.count(grouped, ~whole),
+            )
+    return sums
+
+
+def assess_jointly(sums: Sums, outputs: Sequence[Strata]) -> Strata:
+    """From one forecaster's outputs, once they are assessed.
 
     Joint coverage is judged only where it was promised. The verdict is also that of the outputs.
     """
-    of_stream = defaultdict(list)
-    for result in outputs:
-        of_stream[result.model, str(result.group)].append(result)
-    reading = ClaimsReading(summary, criteria) if summary["claims"] else None
-    evidence = reading.evidence if reading else Evidence.of(summary["counted"])
-    coverage = evidence.mean(reading.inclusive[0]).metrics(0, 1) if reading else None
-    groups, words = plan.group_labels(grouped), EvidenceWords(plan)
-    for stratum in map(int, np.flatnonzero(summary["counted"]["rows"])):
-        model, group = side or plan.models[stratum // len(groups)], groups[stratum % len(groups)]
-        own = of_stream[model, str(group)]
-        effective = (
-            round(reading.effective_rows[stratum])
-            if reading
-            else min(r.effective_rows for r in own)
-        )
-        metrics = {
-            "calibration_gap": max(
-                (r.metrics["calibration_gap"] for r in own), key=lambda m: m.value
-            )
-        }
-        if coverage and (covered := coverage[stratum]):
-            widths = np.array([result.metrics["width"].value for result in own])
+    first = outputs[0]
+    strata = Strata(first.plan, first.track, first.grouped, first.criteria, sums["counted"])
+    of_stratum = defaultdict(list)
+    for each in chain(*outputs):
+        of_stratum[each.stratum].append(each)
+    coverage = None
+    if sums["claims"]:
+        claims = Claims(sums, strata.counted, strata.criteria)
+        coverage = claims.evidence.mean(claims.inclusive[0]).metrics(0, 1)
+        if first.plan.schema.joint:
+            claims.judge(strata)
+            for each in () if strata.grouped else strata:
+                each.pictures |= claims.pictures(each.stratum, strata.plan)
+        else:
+            weigh(strata, claims.evidence, claims.effective_rows)
+    else:
+        least = np.zeros(len(strata.counted["rows"]))
+        for stratum, own in of_stratum.items():
+            least[stratum] = min(each.effective_rows for each in own)
+        weigh(strata, Evidence.of(strata.counted), least)
+    for each in strata:
+        own, needed = of_stratum[each.stratum], each.rows_needed
+        for output in own:
+            each.rule(output.verdict, None if needed else output.rows_needed)
+        each.tolerance = strata.criteria.tolerance
+        gaps = (output.metrics["calibration_gap"] for output in own)
+        each.metrics.setdefault("calibration_gap", max(gaps, key=lambda gap: gap.value))
+        if coverage and (covered := coverage[each.stratum]):
+            widths = np.array([output.metrics["width"].value for output in own])
             # Outputs have units of their own, which only a geometric mean can combine.
             width = float(np.exp(np.log(widths).mean())) if (widths > 0).all() else 0.0
-            metrics |= {"coverage": covered, "width": Metric(width)}
-        result = Result(
-            model=model,
-            output=ALL_OUTPUTS,
-            group=group,
-            rows=int(summary["counted"]["rows"][stratum]),
-            skipped=int(summary["skipped"][stratum]),
-            effective_rows=effective,
-            units=int(evidence.units[stratum]),
-            evidence=words.say(evidence, stratum, effective),
-            verdict=combined(result.verdict for result in own),
-            tolerance=criteria.tolerance,
-            rows_needed=max((r.rows_needed for r in own if r.rows_needed), default=None),
-            metrics=metrics,
-            findings=(),
-        )
-        if reading and plan.schema.roles.joint:
-            judged = judge(reading, stratum, plan.schema)
-            result = replace(
-                result,
-                verdict=combined([result.verdict, judged.verdict]),
-                rows_needed=judged.rows_needed or result.rows_needed,
-                metrics=metrics | {"calibration_gap": reading.gaps.metric(stratum)},
-                findings=tuple(remedies.finding(f, side) for f in judged.faults + judged.doubts),
-                pictures=Pictures() if grouped else reading.pictures(stratum, plan),
-            )
-        yield result if result.verdict == "unsure" else replace(result, rows_needed=None)
+            each.metrics |= {"coverage": covered, "width": Metric(width)}
+    return strata
 
 
-def with_profile(result: Result, plan: Plan, batch: Batch, background: Sums) -> Result:
-    """Add the first few whole rows of the batch, to be drawn with their bands."""
-    schema = plan.schema
-    tracks = [i for i, track in enumerate(schema.tracks) if track.model in (None, result.model)]
-    whole = np.all([batch.forecasts[i].present & ~np.isnan(batch.outcomes[i]) for i in tracks], 0)
-    stratum = 0
-    if schema.roles.model:
-        stratum = plan.models.index(result.model)
-        whole &= (batch.frame["model"] == result.model).fill_null(False).to_numpy()
-    rows, columns, scales = np.flatnonzero(whole)[:_PROFILE_ROWS], [], []
-    for index in tracks:
-        forecast = batch.forecasts[index][rows]
-        if not isinstance(forecast, NumberForecast) or not len(rows):
-            return result
-        if (bounds := forecast.interval(schema.level)) is None:
-            return result
-        columns.append((bounds[0], forecast.center, bounds[1], batch.outcomes[index][rows]))
-        moments = background[index, False]["outcome"]
-        scales.append((moments.mean[stratum], moments.sd()[stratum]))
-    names = tuple(schema.tracks[index].output or "" for index in tracks)
-    profile = Profile(names, *np.transpose(columns, (1, 2, 0)), *np.transpose(scales))
-    return replace(result, pictures=replace(result.pictures, profile=profile))
+def profile(
+    cases: Cases, plan: Plan, each: Assessment, moments: Sequence[Moments]
+) -> Profile | None:
+    """A batch's first few whole rows, with their bands. `moments` are of each outcome."""
+    tracks = plan.schema.tracks_of(each.model)
+    whole = np.all([cases.forecasts[i].present & ~np.isnan(cases.outcomes[i]) for i in tracks], 0)
+    whole &= plan.numbered(cases, "model") == each.stratum
+    shown, columns = cases.tracks(tracks)[np.flatnonzero(whole)[:_PROFILE_ROWS]], []
+    for forecast, outcome in zip(shown.forecasts, shown.outcomes, strict=True):
+        if not len(shown) or (bounds := forecast.interval(plan.schema.level)) is None:
+            return None
+        columns.append((bounds[0], forecast.center, bounds[1], outcome))
+    scales = [(moments[i].mean[each.stratum], moments[i].sd()[each.stratum]) for i in tracks]
+    names = tuple(track.output or "" for track in shown.schema.tracks)
+    return Profile(names, *np.transpose(columns, (1, 2, 0)), *np.transpose(scales))

@@ -1,7 +1,6 @@
 """What there is to draw of a result. Each has a bounded size, however many rows there were."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
@@ -9,7 +8,6 @@ from howsure.forecasts.base import Claim
 from howsure.maths.isotonic import Pooled, Steps, isotonic_steps
 from howsure.maths.types import Floats
 
-_CELLS = 200
 _DRAWS = 200
 
 
@@ -21,20 +19,6 @@ class Reliability:
     steps: Steps
     cells: Pooled
     effective_rows: float
-
-    @classmethod
-    def of(cls, subject: str, pooled: Pooled, steps: Steps, effective_rows: float) -> Self:
-        values, weights = pooled.values, pooled.weights
-        # Half by mass and half by value, so that both crowded and empty stretches are resolved.
-        position = np.cumsum(weights) / weights.sum() + values
-        cell = np.minimum((position * _CELLS / 2).astype(np.intp), _CELLS - 1)
-        starts = np.flatnonzero(np.diff(cell, prepend=-1))
-        mass, stated, events = (
-            np.add.reduceat(part, starts) for part in (weights, weights * values, pooled.events)
-        )
-        return cls(
-            subject, steps, Pooled(np.clip(stated / mass, 0, 1), mass, events), effective_rows
-        )
 
     def band(self) -> tuple[Floats, Floats]:
         """At each cell, where 90% of a calibrated forecaster's curves lie, on as much evidence."""

@@ -1,107 +1,164 @@
-"""The first pass: find the models, groups, replicates and blocks of time that rows fall into."""
+"""The first pass finds the models, groups and blocks of time; each batch is then placed in them."""
 
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
-import polars as pl
 
 from howsure.auditing.results import Group
-from howsure.data.cases import Batch, keys_of
+from howsure.data.cases import Cases
+from howsure.data.dataset import Dataset, no_usable_rows, refuse_too_many
+from howsure.data.groups import in_order, rows_where
 from howsure.data.schema import Schema
 from howsure.errors import InputError
-from howsure.limits import MAX_GROUPS, MAX_MODELS, MAX_REPLICATES, MAX_RESULTS
-from howsure.maths.types import Bools, Floats
-from howsure.roles import flag
-from howsure.stats.summary import Keyed, Sums
+from howsure.limits import MAX_RESULTS
+from howsure.maths.types import Bools, Floats, Ints, Rows
+from howsure.stats.summary import Sums, sum_by
+from howsure.stats.terms import Units
 from howsure.stats.time_blocks import TimeBlocks
-from howsure.tables.batches import Batches
+from howsure.text import Key
 
-_PLACING = ("model", "replicate", "time", "cluster", "weight")
-_LIMITS = {"model": MAX_MODELS, "replicate": MAX_REPLICATES, "by": MAX_GROUPS}
+_LISTED = ("model", "replicate", "by")
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
     """A stratum is one model's rows: all of them, or those of one group.
 
-    `groups` has a row for each group, with its first and last time where there is a clock.
+    `positions` numbers the labels of each of model, replicate and by that is in use, in order.
+    `spans` is (groups, 2): the first and the last tick of each, where there is a clock.
     """
 
     schema: Schema
-    case: tuple[str, ...]
-    models: tuple[str | None, ...]
-    replicates: tuple[str, ...]
-    groups: pl.DataFrame | None
-    clock: TimeBlocks | None
-    calendar: bool
-    unscored_groups: tuple[str, ...] = ()
+    positions: dict[str, dict[Key, int]] = field(default_factory=dict)
+    clock: TimeBlocks | None = None
+    spans: Ints | None = None
+    calendar: bool = False
+    unscored_groups: tuple[Key, ...] = ()
     # Weights are divided by the largest, so that their squares neither vanish nor overflow.
     heaviest: float = 1.0
+    remote: bool = False
+    has_reference: bool = False
+
+    @cached_property
+    def models(self) -> list[str | None]:
+        return [model for (model,) in self.positions.get("model", [(None,)])]
 
     @property
     def views(self) -> tuple[bool, ...]:
         """Whether each way of cutting the rows into strata is by group."""
-        return (False,) if self.groups is None else (False, True)
+        return (False, True) if "by" in self.positions else (False,)
 
     def group_count(self, grouped: bool) -> int:
-        return self.groups.height if grouped and self.groups is not None else 1
+        return len(self.positions["by"]) if grouped else 1
 
     def strata(self, grouped: bool) -> int:
         return len(self.models) * self.group_count(grouped)
 
     def group_labels(self, grouped: bool) -> list[Group | None]:
-        if not grouped or self.groups is None:
+        if not grouped:
             return [None]
         columns = self.schema.roles.names("by")
-        rows = self.groups.select(keys_of(self.schema, "by")).rows()
-        return [dict(zip(columns, row, strict=True)) for row in rows]
+        return [dict(zip(columns, key, strict=True)) for key in self.positions["by"]]
+
+    def numbered(self, cases: Cases, role: str) -> Ints:
+        """Each row's position among the role's labels: −1 if it has none, 0 if none are in use."""
+        if role not in self.positions:
+            return np.zeros(len(cases), dtype=np.intp)
+        return cases.groups(role).among(self.positions[role])
 
 
-def placed(frame: pl.DataFrame, case: tuple[str, ...]) -> Bools:
-    """The rows that have every value that places them among the evidence, and some weight."""
-    known = np.ones(frame.height, dtype=bool)
-    for key in (*_PLACING, *case):
-        if key in frame.columns and not key.startswith("by:") and frame[key].null_count():
-            known &= frame[key].is_not_null().to_numpy()
-    if "weight" in frame.columns:
-        known &= frame["weight"].to_numpy() > 0
-    if "time" in frame.columns:
-        known &= np.isfinite(times_of(frame))
-    return known
+@dataclass(frozen=True, eq=False)
+class Positions:
+    """Where each row of a batch lies in the plan.
+
+    `case` and `cluster` are numbers that mean something within the batch only.
+    """
+
+    plan: Plan
+    model: Ints
+    group: Ints
+    case: Ints | None
+    cluster: Ints | None
+    tick: Ints | None
+    weights: Floats | None
+
+    @classmethod
+    def of(cls, cases: Cases, plan: Plan) -> Self:
+        roles, times = plan.schema.roles, cases.times
+        # Without clusters, a case that can recur over time acts as one.
+        recurs = roles.time and roles.case and roles.time[0] not in roles.case
+        return cls(
+            plan,
+            plan.numbered(cases, "model"),
+            plan.numbered(cases, "by"),
+            cases.case_ids,
+            cases.case_ids if recurs and not roles.cluster else cases.cluster_ids,
+            plan.clock.position(times) if plan.clock and times is not None else None,
+            None if cases.weights is None else cases.weights / plan.heaviest,
+        )
+
+    def stratum(self, grouped: bool, rows: Rows) -> Ints:
+        model = self.model[rows]
+        return model * self.plan.group_count(grouped) + self.group[rows] if grouped else model
+
+    def blocks(self, grouped: bool, rows: Rows) -> Ints | None:
+        clock, spans = self.plan.clock, self.plan.spans
+        if clock is None or self.tick is None:
+            return None
+        if not grouped or spans is None:
+            return clock.blocks(self.tick[rows])
+        # A group is cut over its own stretch of time, or a year of ten would have two blocks.
+        group = self.group[rows]
+        return clock.blocks(self.tick[rows], spans[group, 0], spans[group, 1])
+
+    def units(self, grouped: bool, rows: Rows) -> Units:
+        return Units.of(
+            self.plan.strata(grouped),
+            self.stratum(grouped, rows),
+            take(self.weights, rows),
+            take(self.case, rows),
+            take(self.cluster, rows),
+            self.blocks(grouped, rows),
+        )
+
+    def count(self, grouped: bool, chosen: Bools) -> Floats:
+        """The chosen rows in each stratum, of those that have one."""
+        rows = np.flatnonzero(chosen)
+        rows = rows[(self.model[rows] >= 0) & ((self.group[rows] >= 0) | (not grouped))]
+        return sum_by(self.stratum(grouped, rows), None, self.plan.strata(grouped))
 
 
-def times_of(frame: pl.DataFrame) -> Floats:
-    return frame["time"].to_physical().cast(pl.Float64).to_numpy()
+def take(column: Any, rows: Rows) -> Any:
+    return None if column is None else column[rows]
 
 
-def make_plan(schema: Schema, case: tuple[str, ...], batches: Batches[Batch]) -> Plan:
-    roles = schema.roles
-    if not (roles.model or roles.replicate or roles.by or roles.time or roles.weight):
-        return Plan(schema, case, (None,), (), None, None, False)
-    found = batches.total(partial(_survey, schema=schema, case=case))
-    listed = {role: found[role].frame() for role in _LIMITS if role in found}
-    for role, frame in listed.items():
-        refuse_too_many(schema, role, frame.height)
+def make_plan(dataset: Dataset, has_reference: bool) -> Plan:
+    schema = dataset.schema
+    plan = Plan(schema, remote=dataset.batches.remote, has_reference=has_reference)
+    if not schema.keys(*_LISTED, "time", "weight"):
+        return plan
+    found = dataset.total(_survey)
     if not found["rows"]:
         raise no_usable_rows(schema)
-    groups = listed.get("by")
-    if groups is not None:
-        keys = keys_of(schema, "by")
-        as_numbers = [(pl.col(key).cast(pl.Float64, strict=False), pl.col(key)) for key in keys]
-        groups = groups.sort([part for pair in as_numbers for part in pair], nulls_last=True)
-    plan = Plan(
-        schema,
-        case,
-        tuple(listed["model"]["model"]) if roles.model else (None,),
-        tuple(listed["replicate"]["replicate"]) if roles.replicate else (),
-        groups,
-        found.get("clock"),
-        bool(found["calendar"]),
-        () if groups is None else _unscored(found["skipped"].frame(), groups),
-        max(found["heaviest"], default=1.0),
+    positions = {}
+    for role in filter(schema.roles.names, _LISTED):
+        refuse_too_many(schema, role, len(found[role]))
+        positions[role] = {key: index for index, key in enumerate(in_order(found[role]))}
+    clock, groups = found.get("clock"), positions.get("by", {})
+    plan = replace(
+        plan,
+        positions=positions,
+        clock=clock,
+        spans=clock.position(np.array([found["by"][g] for g in groups]))
+        if clock and groups
+        else None,
+        calendar=bool(found["calendar"]),
+        unscored_groups=tuple(key for key in found.get("skipped", ()) if key not in groups),
+        heaviest=max(found["heaviest"], default=1.0),
     )
-    results = plan.strata(grouped=True) * len(schema.tracks) * max(len(schema.spec.labels), 1)
+    results = plan.strata(plan.views[-1]) * len(schema.tracks) * max(len(schema.spec.labels), 1)
     if results > MAX_RESULTS:
         raise InputError(
             f"Groups × models × outputs × classes comes to {results:,}; the limit is "
@@ -110,61 +167,27 @@ def make_plan(schema: Schema, case: tuple[str, ...], batches: Batches[Batch]) ->
     return plan
 
 
-def _unscored(skipped: pl.DataFrame, groups: pl.DataFrame) -> tuple[str, ...]:
-    lost = skipped.join(
-        groups, on=skipped.columns, how="anti", nulls_equal=True, maintain_order="left"
-    )
-    return tuple(", ".join(value or "(empty)" for value in row) for row in lost.rows())
-
-
-def no_usable_rows(schema: Schema, model: str | None = None) -> InputError:
-    whose = "" if model is None else f" of {model!r}"
-    needed = [role for role in (*_PLACING, "case") if schema.roles.names(role)]
-    also = f", with its {' and '.join(needed)}" if needed else ""
-    return InputError(
-        f"No row{whose} has both a forecast and an outcome in "
-        f"{', '.join(map(repr, schema.roles.names('outcome')[:3]))}{also}. "
-        "Check these columns for empty cells, or choose other rows or columns."
-    )
-
-
-def _survey(batch: Batch, schema: Schema, case: tuple[str, ...]) -> Sums:
-    usable = np.zeros(batch.frame.height, dtype=bool)
-    stated = np.zeros(batch.frame.height, dtype=bool)
-    for forecast, outcome in zip(batch.forecasts, batch.outcomes, strict=True):
-        present = forecast.stated
-        usable |= present & ~np.isnan(outcome)
-        stated |= present
-    usable &= placed(batch.frame, case)
-    groups = keys_of(schema, "by")
-    kept = [key for key in (*_PLACING, *groups) if key in batch.frame.columns]
-    frame = batch.frame.select(kept).filter(usable)
-    found = Sums(rows=frame.height, calendar=0, heaviest=[])
-    if schema.roles.weight and frame.height:
-        found["heaviest"] = [frame["weight"].max()]
-    if schema.roles.model:
+def _survey(cases: Cases) -> Sums:
+    roles = cases.schema.roles
+    stated = np.array([forecast.stated for forecast in cases.forecasts])
+    usable = (stated & ~np.isnan(cases.outcomes)).any(axis=0) & cases.placed
+    used = cases[rows_where(usable)]
+    found = Sums(rows=len(used), calendar=int(cases.calendar), heaviest=[])
+    if used.weights is not None and len(used):
+        found["heaviest"] = [used.weights.max()]
+    if roles.model:
         # A model with forecasts and no usable row is listed too, so that the audit can say so.
-        models = batch.frame.select("model").filter(stated).drop_nulls()
-        found["model"] = Keyed.of(models, ["model"])
-    if schema.roles.replicate:
-        found["replicate"] = Keyed.of(frame.select("replicate"), ["replicate"])
-    times = pl.Series(times_of(frame)) if schema.roles.time else pl.lit(0.0)
-    if schema.roles.time:
-        found["clock"] = TimeBlocks.of(times_of(frame))
-        found["calendar"] = int(frame["time"].dtype.is_temporal())
-    if groups:
-        spans = frame.select(groups).with_columns(first=times, last=times)
-        found["by"] = Keyed.of(spans, groups, first="min", last="max")
-        found["skipped"] = Keyed.of(batch.frame.select(groups).filter(~usable), groups)
-    for role in _LIMITS.keys() & found.keys():
-        refuse_too_many(schema, str(role), found[role].pieces[0].height)
-    return found
-
-
-def refuse_too_many(schema: Schema, role: str, count: int) -> None:
-    if count > _LIMITS[role]:
-        raise InputError(
-            f"{flag(role)} {', '.join(schema.roles.names(role))} has more than {_LIMITS[role]:,} "
-            f"different values, which is the limit. Choose a coarser column, narrow the rows with "
-            f"--where, or turn the role off with {flag(role)} ''."
+        found["model"] = cases.groups("model")[np.flatnonzero(stated.any(axis=0))].counts()
+        del found["model"][None,]
+    if roles.replicate:
+        found["replicate"] = used.groups("replicate").counts()
+    if used.times is not None:
+        found["clock"] = TimeBlocks.of(used.times)
+    if roles.by:
+        found["by"] = used.groups("by").spans(
+            np.zeros(len(used)) if used.times is None else used.times
         )
+        found["skipped"] = cases.groups("by")[~usable].counts()
+    for role in filter(roles.names, _LISTED):
+        refuse_too_many(cases.schema, role, len(found[role]))
+    return found

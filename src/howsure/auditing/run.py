@@ -1,123 +1,111 @@
-"""Run an audit: plan, two passes, then results and comparisons from the summaries."""
+"""Run an audit: a plan, two passes, and then each check's assessment of the sums."""
 
-from collections.abc import Iterator
-from functools import partial
-from numbers import Real
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from itertools import product
 
 import numpy as np
 
-from howsure.auditing.comparisons import compare
-from howsure.auditing.joint import joint_results, with_profile
-from howsure.auditing.notes import notes_on
-from howsure.auditing.number_lens import NumberLens
+from howsure.auditing.checks.base import Assessment, Check, Strata, unmeasured_legs
+from howsure.auditing.checks.registry import CHECKS
+from howsure.auditing.checks.scores import NumberSkill
+from howsure.auditing.comparisons import comparisons
+from howsure.auditing.findings import Fault, fit_call
+from howsure.auditing.joint import assess_jointly, profile
 from howsure.auditing.passes import Passes
-from howsure.auditing.plan import Plan, make_plan, no_usable_rows
-from howsure.auditing.probability_lens import ProbabilityLens
-from howsure.auditing.reading import Criteria, Lens
-from howsure.auditing.remedies import Remedies
-from howsure.auditing.results import Audit, Comparison, Group, Result
-from howsure.auditing.streams import References, TrackStreams
-from howsure.data.dataset import Rows
+from howsure.auditing.plan import make_plan
+from howsure.auditing.results import ALL_OUTPUTS, Audit, Comparison, Result
+from howsure.data.cases import Cases
+from howsure.data.dataset import Dataset, no_usable_rows
 from howsure.data.reference import ReferenceRows
-from howsure.data.schema import Schema, Track
+from howsure.data.schema import Schema
 from howsure.errors import InputError
-from howsure.forecasts.base import NumberForecast, ProbabilityForecast
-from howsure.stats.reference import Reference
+from howsure.forecasts.base import Ability
+from howsure.maths.types import Floats
+from howsure.roles import ROLES, TOLERANCE, checked_tolerance
 from howsure.stats.summary import Sums
-from howsure.stats.verdict import FALSE_ALARMS, TOLERANCE, combined
+from howsure.stats.verdict import FALSE_ALARMS, Criteria, combined
 from howsure.tables.table import Table
-from howsure.text import level_text
-
-# The exact isotonic split holds every distinct forecast, which a worker should not send back.
-EXACT_ROWS = 2_000_000
-EXACT_ROWS_ON_A_CLUSTER = 100_000
+from howsure.text import counted, key_names, level_text, percent, quoted
 
 
-def audit_rows(
-    rows: Rows,
+def audit_dataset(
+    dataset: Dataset,
     table: Table | None = None,
     tolerance: float = TOLERANCE,
     reference: ReferenceRows | None = None,
 ) -> Audit:
     """`table` is what the rows were read from, for the remedies; None where they were arrays."""
-    if not isinstance(tolerance, Real) or not 0 < tolerance < 1:
-        raise InputError(f"--tolerance is {tolerance!r}. Give a share, such as 0.03 for 3 points.")
-    schema, batches = rows.schema, rows.batches()
-    lens = lens_for(schema, EXACT_ROWS_ON_A_CLUSTER if batches.remote else EXACT_ROWS)
-    plan = make_plan(schema, rows.case, batches)
-    passes = Passes(plan, lens, reference is not None)
-    background = batches.total(passes.background)
-    _refuse_empty(plan, background)
-    summary = batches.total(partial(passes.summarise, background=background))
+    schema, tolerance = dataset.schema, checked_tolerance(tolerance)
+    require_claims(schema)
+    plan = make_plan(dataset, reference is not None)
+    given = {None, *filter(schema.roles.names, ROLES), *["reference"] * plan.has_reference}
+    checks = tuple(each(plan) for each in CHECKS if schema.can(each.needs) and each.given in given)
+    passes = Passes(plan, checks)
+    prepared = dataset.total(passes.prepare)
+    for index, track in enumerate(schema.tracks):
+        for empty in np.flatnonzero(prepared[index, False]["rows"] == 0):
+            raise no_usable_rows(schema, track.model or plan.models[empty] or track.output)
+    sums = dataset.total(partial(passes.summarise, prepared=prepared))
 
-    remedies = Remedies(schema, table)
-    references = None if reference is None else _references(reference)
+    repair = cache(partial(fit_call, schema, table))
     results: list[Result] = []
-    comparisons: list[Comparison] = []
+    compared: list[Comparison] = []
     for grouped in plan.views:
         # The whole and the groups each get half of the false alarms, shared among their looks.
         looks = len(plan.views) * plan.group_count(grouped) * len(schema.outputs)
-        criteria = Criteria(float(tolerance), FALSE_ALARMS / (looks + _is_joint(schema)))
-        tracks = [
-            TrackStreams(
-                passes,
-                track,
-                grouped,
-                background[index, grouped],
-                summary[index, grouped],
-                criteria,
-                remedies,
-                references,
-            )
-            for index, track in enumerate(schema.tracks)
-        ]
-        found = [result for strata in tracks for result in strata.results()]
-        joint = [
-            result
-            for side in dict.fromkeys(track.model for track in schema.tracks if track.output)
-            for result in joint_results(
-                plan, side, grouped, summary["joint", side, grouped], found, criteria, remedies
-            )
-        ]
-        if joint and not grouped and not batches.remote:
-            first = next(iter(batches))
-            joint = [with_profile(result, plan, first, background) for result in joint]
-        results += found + joint
-        comparisons += _comparisons(plan, grouped, tracks, summary)
-
-    failed = (
-        result.verdict for result in results if result.group is None or result.verdict == "fail"
-    )
+        criteria = Criteria(tolerance, FALSE_ALARMS / (looks + schema.joint))
+        tracks = []
+        for index, track in enumerate(schema.tracks):
+            known, own = prepared[index, grouped], sums[index, grouped]
+            tracks.append(Strata(plan, index, grouped, criteria, own["counted"], reference))
+            _assess(tracks[-1], checks, own, known)
+            results += _results(tracks[-1], track.output, known, partial(repair, track.model))
+        for side in dict.fromkeys(track.model for track in schema.tracks if track.output):
+            own = sums["joint", side, grouped]
+            joint = assess_jointly(own, [tracks[index] for index in schema.tracks_of(side)])
+            if schema.can(Ability.NUMBER) and not (grouped or plan.remote):
+                _add_profiles(joint, next(iter(dataset.batches)), prepared)
+            results += _results(joint, ALL_OUTPUTS, own, partial(repair, side))
+        if len(schema.tracks) * len(plan.models) > 1:
+            compared += comparisons(tracks, sums)
+    counting = (r.verdict for r in results if r.group is None or r.verdict == "fail")
     return Audit(
         kind=schema.kind,
-        verdict=combined(failed),
+        verdict=combined(counting),
         results=tuple(results),
-        comparisons=tuple(comparisons),
-        notes=tuple(notes_on(passes, background, results, comparisons)),
+        comparisons=tuple(compared),
+        notes=tuple(_notes(passes, prepared, results, compared)),
         schema=schema,
         source="arrays" if table is None else table.name,
-        level=schema.level if isinstance(lens, NumberLens) else None,
-        skipped=background["skipped"],
+        level=schema.level if schema.can(Ability.NUMBER) else None,
+        skipped=prepared["skipped"],
     )
 
 
-def lens_for(schema: Schema, exact_rows: int) -> Lens[Any]:
-    blank, roles = schema.blank(), schema.roles
+def require_claims(schema: Schema) -> None:
+    """Refuse a forecast that states nothing to judge, or not what is asked."""
+    roles = schema.roles
     if roles.joint and not roles.lower:
         raise InputError(
             "--joint states the level of --lower and --upper. Leave it out: joint coverage is "
             "shown wherever there are several outputs."
         )
-    if isinstance(blank, ProbabilityForecast):
-        return ProbabilityLens(blank, exact_rows)
-    if not isinstance(blank, NumberForecast):
+    if schema.can(Ability.PROBABILITIES):
+        return
+    if not schema.can(Ability.CLAIMS):
         raise InputError(
             "--mean alone states no uncertainty, so there is nothing to audit. Add --sd, or give "
             "it intervals with `howsure fit` and `howsure apply`, and audit those."
         )
+    blank = schema.blank()
     lone = schema.spec.levels == (roles.level,)
-    if roles.level is not None and blank.interval(roles.level) is None and not lone:
+    if (
+        schema.spec.levels
+        and roles.level is not None
+        and blank.interval(roles.level) is None
+        and not lone
+    ):
         offered = [
             f"{1 - 2 * x:g}" for x in schema.spec.levels if x < 0.5 and blank.interval(1 - 2 * x)
         ]
@@ -126,41 +114,76 @@ def lens_for(schema: Schema, exact_rows: int) -> Lens[Any]:
             f"The {level_text(roles.level)} interval needs the quantiles "
             f"{(1 - roles.level) / 2:g} and {(1 + roles.level) / 2:g}. Leave --level out{choice}."
         )
-    return NumberLens(blank, _is_joint(schema))
 
 
-def _is_joint(schema: Schema) -> bool:
-    return schema.roles.joint and len(schema.outputs) > 1
+def _assess(strata: Strata, checks: Sequence[Check], sums: Sums, prepared: Sums) -> None:
+    legs = unmeasured_legs(strata.plan.schema)
+    for each in strata:
+        each.legs = dict(legs)
+    for check in checks:
+        check.assess(sums[check.name], prepared[check.name], strata)
+    for each in strata:
+        _allow_for_lost(each, strata, prepared["lost"][each.stratum])
+        if unlabelled := int(prepared["unlabelled"][each.stratum]):
+            share = percent(unlabelled / (unlabelled + each.rows))
+            forecasts = counted(unlabelled, "forecast")
+            told = f"There is no outcome for {forecasts} ({share}), left out here."
+            remedy = "Find out why. If bad outcomes arrive late, or never, this audit flatters."
+            each.doubts.append(Fault("missing-outcomes", told, remedy))
 
 
-def _refuse_empty(plan: Plan, background: Sums) -> None:
-    for index, track in enumerate(plan.schema.tracks):
-        for empty in np.flatnonzero(background[index, False]["rows"] == 0):
-            raise no_usable_rows(plan.schema, track.model or plan.models[empty] or track.output)
+def _allow_for_lost(each: Assessment, strata: Strata, lost: Floats) -> None:
+    """No pass stands that the skipped rows could overturn. `lost` has their count and weight."""
+    if each.verdict != "pass" or not lost[0]:
+        return
+    gaps, stratum = strata.gaps, each.stratum
+    used = np.array([each.rows, strata.counted["weight"][stratum, 0]])
+    share = float((lost / (lost + used)).max())
+    worst = np.abs(gaps.value[stratum]) * (1 - share) + share
+    if (worst > gaps.tolerance[stratum])[gaps.checked[stratum]].any():
+        told = (
+            f"The rest would pass, but {counted(int(lost[0]), 'row')} with an outcome could not be "
+            f"scored ({percent(share)}), which is enough to hide a fault."
+        )
+        remedy = "Fill in their empty cells, or leave them out on purpose with --where."
+        each.doubts.append(Fault("rows-skipped", told, remedy))
+        each.rule("unsure")
 
 
-def _references(rows: ReferenceRows) -> References:
-    known: dict[tuple[Any, ...], dict[str, Reference]] = {}
-
-    def references(track: Track, group: Group | None) -> dict[str, Reference]:
-        own = tuple(group.values()) if group and tuple(group.values()) in rows.groups else None
-        if (track.output, own) not in known:
-            series = rows.series(track, own).items()
-            known[track.output, own] = {name: Reference(name, values) for name, values in series}
-        return known[track.output, own]
-
-    return references
+def _results(
+    strata: Strata, output: str | None, sums: Sums, repair: Callable[[], str]
+) -> Iterator[Result]:
+    return (each.result(output, int(sums["skipped"][each.stratum]), repair) for each in strata)
 
 
-def _comparisons(
-    plan: Plan, grouped: bool, tracks: list[TrackStreams], summary: Sums
-) -> Iterator[Comparison]:
-    schema, groups = plan.schema, plan.group_labels(grouped)
-    for output in schema.outputs:
-        if (pairs := summary.get(("pairs", output, grouped))) is not None:
-            own = [strata for strata in tracks if strata.track.output == output]
-            contenders = [contender for strata in own for contender in strata.contenders()]
-            risk = FALSE_ALARMS / len(groups) / len(schema.outputs)
-            yield from compare(
-                pairs, contenders, schema.forecast_type.main_score, output, groups, risk
-            )
+def _add_profiles(joint: Strata, first: Cases, prepared: Sums) -> None:
+    tracks = range(len(first.outcomes))
+    moments = [prepared[track, False][NumberSkill.__name__]["outcome"] for track in tracks]
+    for each in joint:
+        each.pictures["profile"] = profile(first, joint.plan, each, moments)
+
+
+def _notes(
+    passes: Passes, prepared: Sums, results: list[Result], compared: list[Comparison]
+) -> Iterator[str]:
+    plan, schema = passes.plan, passes.plan.schema
+    if skipped := prepared["skipped"]:
+        weightless = ", or a weight of 0" if schema.roles.weight else ""
+        empty = sorted(prepared["empty"], key=lambda column: (-prepared["empty"][column], column))
+        where = f" (in {quoted(empty, 4)})" if empty else ""
+        yield f"Skipped {counted(skipped, 'row')} with a missing value{where}{weightless}."
+    for remark, count in prepared["remarks"].items():
+        if count:
+            yield f"There are {remark}, in {counted(count, 'row')}."
+    if lost := plan.unscored_groups:
+        yield f"No row could be scored in {counted(len(lost), 'group')}: {key_names(lost)}."
+    if len({result.model for result in results}) > 1 and not compared:
+        yield (
+            "The models are not compared, as no case is known to be common to them. Name the "
+            "columns that identify an event with --case."
+        )
+    if schema.roles.regime and not plan.has_reference:
+        yield "--regime is compared with a --reference, and there is none."
+    views = list(product(range(len(schema.tracks)), plan.views))
+    for check in passes.checks:
+        yield from check.notes([prepared[view][check.name] for view in views])

@@ -58,7 +58,7 @@ def command(
     """
     from howsure.adaptive.replay import extend_adaptively, refuse_without_adapt
     from howsure.api.repair import load
-    from howsure.data.role_columns import role_cells
+    from howsure.data.binding import types_to_restore
     from howsure.render.apply_text import apply_text
     from howsure.repairs.apply import extend
     from howsure.repairs.requests import Request
@@ -73,7 +73,7 @@ def command(
     request = Request.of(fitted, level, side, joint, quantile or (), sets, allow_empty)
     table = open_table(files, ReadOptions(**reading))
     if form == "parquet":
-        table.restore_types(role_cells(table, fitted.schema, time))
+        table.restore_types(types_to_restore(table, fitted.schema, time))
     notices: list[str] = []
     if adapt:
         extended, usage, notices = extend_adaptively(fitted, story, table, request, delay, time)

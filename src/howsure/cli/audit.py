@@ -4,11 +4,20 @@ from typing import Annotated, Any
 
 import typer
 
-from howsure.cli.options import READING, ROLES, Files, HtmlPath, JsonPath, Tolerance, with_options
+from howsure.cli.options import (
+    READING,
+    Files,
+    HtmlPath,
+    JsonPath,
+    Tolerance,
+    role_options,
+    with_options,
+)
 from howsure.cli.output import GATE_CODES, check_outputs, show
+from howsure.roles import TOLERANCE
 
 
-@with_options(ROLES, READING)
+@with_options(role_options("audit"), READING)
 def command(
     files: Files,
     html_path: HtmlPath = None,
@@ -16,7 +25,7 @@ def command(
     gate: Annotated[
         bool, typer.Option("--gate", help="Exit with 0 for pass, 1 for fail, 3 for unsure.")
     ] = False,
-    tolerance: Tolerance = 0.03,
+    tolerance: Tolerance = TOLERANCE,
     reference: Annotated[
         str | None, typer.Option(metavar="FILE", help="The data that the model was built on.")
     ] = None,

@@ -5,14 +5,14 @@ from typing import Annotated, Any
 
 import typer
 
-from howsure.cli.options import READING, ROLES, Files, HtmlPath, with_options
+from howsure.cli.options import READING, Files, HtmlPath, role_options, with_options
 from howsure.cli.output import check_outputs
 from howsure.errors import InputError
 
 _LIMIT = "X|OUTCOME=X"
 
 
-@with_options(ROLES, READING, without=("regime",))
+@with_options(role_options("fit"), READING)
 def command(
     files: Files,
     output: Annotated[

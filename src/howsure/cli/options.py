@@ -9,37 +9,22 @@ from typing import Annotated, Any, get_args
 import typer
 
 from howsure.errors import InputError
+from howsure.roles import ROLES, SETTINGS, flag
 
 _Column = list[str] | None
 _Options = dict[str, tuple[Any, str, str]]
 
-ROLES: _Options = {
-    "outcome": (_Column, "COL", "What happened. Several: one for each output."),
-    "positive": (str | None, "LABEL", "The outcome's label that counts as the event."),
-    "prob": (_Column, "COL", "Probability of the event. Several: forecasters side by side."),
-    "classes": (_Column, "COL", "One probability column for each class."),
-    "percent": (bool, "", "Probabilities run from 0 to 100."),
-    "logits": (bool, "", "Probabilities are given as logits."),
-    "mean": (_Column, "COL", "Mean of a normal forecast; alone, a point forecast."),
-    "sd": (_Column, "COL", "Standard deviation of a normal forecast."),
-    "members": (_Column, "COL", "Ensemble members or samples."),
-    "quantiles": (_Column, "COL", "Quantile columns, named like q0.05."),
-    "quantile_level": (_Column, "COL", "Long form: each row's quantile level."),
-    "value": (_Column, "COL", "Long form: each row's quantile."),
-    "lower": (_Column, "COL", "Lower end of an interval."),
-    "upper": (_Column, "COL", "Upper end of an interval."),
-    "level": (float | None, "SHARE", "The interval's stated coverage, or the one to report."),
-    "joint": (bool, "", "The level is for all outputs at once."),
-    "model": (_Column, "COL", "Long form: which forecaster."),
-    "replicate": (_Column, "COL", "Long form: which seed or re-run."),
-    "case": (_Column, "COL", "What identifies an event across models and replicates."),
-    "time": (_Column, "COL", "When. Rows close in time are not independent evidence."),
-    "cluster": (_Column, "COL", "Rows that share this are not independent evidence."),
-    "by": (_Column, "COL", "Groups to treat separately."),
-    "weight": (_Column, "COL", "Row weights."),
-    "regime": (_Column, "COL", "The series to compare with the reference."),
-    "where": (str | None, "EXPR", "Keep the rows for which this SQL expression holds."),
-}
+
+def role_options(verb: str) -> _Options:
+    roles = {
+        name: (_Column, "COL", role.help) for name, role in ROLES.items() if verb in role.verbs
+    }
+    return roles | {
+        name: (bool if each.type is bool else each.type | None, each.metavar, each.help)
+        for name, each in SETTINGS.items()
+    }
+
+
 READING: _Options = {
     "sheet": (str | None, "NAME", "The sheet of a workbook."),
     "reference_sheet": (str | None, "NAME", "The sheet of the --reference workbook."),
@@ -79,13 +64,13 @@ HtmlPath = Annotated[
 Command = Callable[..., None]
 
 
-def with_options(*groups: _Options, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
+def with_options(*groups: _Options) -> Callable[[Command], Command]:
     """Add shared options to a command, which receives those given in its `**keywords`."""
     offered = {name: spec for group in groups for name, spec in group.items()}
 
     def add(command: Command) -> Command:
         has_reference = "reference" in inspect.signature(command).parameters
-        unused = without if has_reference else (*without, "reference_sheet")
+        unused = () if has_reference else ("reference_sheet",)
         shared = {name: spec for name, spec in offered.items() if name not in unused}
         own = [
             parameter.replace(kind=parameter.KEYWORD_ONLY)
@@ -131,13 +116,13 @@ def _only(parameter: inspect.Parameter, given: list[Any] | None) -> Any:
     first, *others = dict.fromkeys(given or [None])
     if others:
         declared = get_args(parameter.annotation)[1].default
-        flag = declared if isinstance(declared, str) else "--" + parameter.name.replace("_", "-")
-        raise InputError(f"{flag} is given as {first!r} and as {others[0]!r}. It takes one value.")
+        name = declared if isinstance(declared, str) else flag(parameter.name)
+        raise InputError(f"{name} is given as {first!r} and as {others[0]!r}. It takes one value.")
     return first
 
 
 def _parameter(name: str, kind: Any, metavar: str, text: str) -> inspect.Parameter:
-    option = typer.Option("--" + name.replace("_", "-"), metavar=metavar or None, help=text)
+    option = typer.Option(flag(name), metavar=metavar or None, help=text)
     return inspect.Parameter(
         name,
         inspect.Parameter.KEYWORD_ONLY,

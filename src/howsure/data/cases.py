@@ -1,196 +1,251 @@
-"""From a table's cells to typed forecasts."""
+"""One batch of rows in memory: what every check and every method works on."""
 
-import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import polars as pl
 
-from howsure.data.schema import Schema, Track
-from howsure.errors import HowsureWarning, InputError
-from howsure.forecasts.base import BadValues, Forecast
-from howsure.limits import LARGEST
-from howsure.maths.types import Bools, Floats
-from howsure.roles import LONG_ROLES
-from howsure.tables.batches import ROW, Batches
-from howsure.tables.column_types import Choice, ColumnType, Event, Label, Number, Time
-from howsure.tables.table import Table
-from howsure.text import quoted
+from howsure.data.binding import Locate, TypedFrame
+from howsure.data.groups import Groups, array_of, first_rows
+from howsure.data.schema import Limits, Schema
+from howsure.forecasts.base import Forecast, Score, Spec
+from howsure.maths.conformal import effective_count
+from howsure.maths.types import Bools, Floats, Ints, Rows
+from howsure.roles import CONTEXT_ROLES, FORECAST_ROLES, LONG_ROLES, ROLES
+from howsure.tables.batches import ROW
 
-Locate = Callable[[Sequence[int]], str]
-
-# In a context, the `by` columns for a caller that only tells groups apart: see `Label`.
-GROUP_CODES = "group codes"
+_SCORED = ("outcome:", "forecast:")
+_Found = TypeVar("_Found")
 
 
-@dataclass(frozen=True)
-class Batch:
-    """Rows of a table, typed. `forecasts` and `outcomes` follow the schema's tracks.
+@dataclass(frozen=True, eq=False)
+class _Context:
+    """What a typed frame says of its rows, worked out on first use. A slice asks its parent."""
 
-    Arrays have NaN where a value is missing. `frame` has the column ROW and those of `cells_for`.
+    frame: pl.DataFrame
+    schema: Schema
+    locate: Locate
+    parent: "_Context | None" = None
+    rows: Rows | None = None
+    _found: dict[Hashable, Any] = field(default_factory=dict)
+
+    def __getitem__(self, rows: Rows) -> "_Context":
+        return _Context(self.frame, self.schema, self.locate, self, rows)
+
+    def get(
+        self, find: Callable[[pl.DataFrame, tuple[str, ...]], _Found], keys: tuple[str, ...]
+    ) -> _Found:
+        if (find, keys) not in self._found:
+            whole: Any = self.parent.get(find, keys) if self.parent else find(self.frame, keys)
+            self._found[find, keys] = whole[self.rows] if self.parent else whole
+        return cast(_Found, self._found[find, keys])
+
+
+@dataclass(frozen=True, eq=False)
+class Cases:
+    """`forecasts` and `outcomes` follow the schema's tracks, with NaN for what is not known.
+
+    The other roles are asked for by name. A case may have several rows: one for each model and
+    replicate. Slicing is cheap, since nothing is worked out for a slice until it is asked for.
     """
 
-    frame: pl.DataFrame
-    forecasts: tuple[Forecast, ...]
+    schema: Schema
+    forecasts: tuple[Any, ...]
     outcomes: tuple[Floats, ...]
     weights: Floats | None
+    context: _Context
 
+    @classmethod
+    def of(cls, frame: pl.DataFrame, schema: Schema, locate: Locate) -> "Cases":
+        """Validate a typed frame. Outcomes are all missing where their columns were not read."""
+        typed = TypedFrame(frame, locate)
+        stated = any(map(schema.roles.names, (*FORECAST_ROLES, *LONG_ROLES)))
+        forecasts = tuple(typed.forecast(track, schema) for track in schema.tracks if stated)
+        outcomes = tuple(typed.outcomes(track) for track in schema.tracks)
+        typed.check_numbers(schema)
+        weights = typed.weights(schema)
+        return cls(schema, forecasts, outcomes, weights, _Context(frame, schema, locate))
 
-def array_of(column: pl.Series) -> Any:
-    """NumPy joins the pieces of a collected column several times faster than Polars does."""
-    if column.n_chunks() == 1:
-        return column.to_numpy()
-    return np.concatenate([piece.to_numpy() for piece in column.get_chunks()])
+    def __len__(self) -> int:
+        return len(self.outcomes[0] if self.outcomes else self.row_numbers)
 
-
-def keys_of(schema: Schema, role: str) -> list[str]:
-    """The typed frame's columns for a role that takes several: case, by or regime."""
-    return [f"{role}:{column}" for column in schema.roles.names(role)]
-
-
-def cells_for(table: Table, schema: Schema, context: Sequence[str]) -> dict[str, ColumnType]:
-    """How to read the forecast's columns, and those of the `context` roles that are in use."""
-    roles, cells = schema.roles, context_cells(table, schema, context)
-    if schema.long_form:
-        return cells | {role: Number(table.find(roles.names(role)[0])) for role in LONG_ROLES}
-    for track in schema.tracks:
-        for columns in track.columns.values():
-            cells |= {f"forecast:{c}": Number(table.find(c), roles.percent) for c in columns}
-    if roles.percent:
-        forecasts = {key: cell for key, cell in cells.items() if key.startswith("forecast:")}
-        _question_fractions(table, table.read(forecasts, roles.where))
-    return cells
-
-
-def _question_fractions(table: Table, probabilities: Batches[pl.DataFrame]) -> None:
-    """Percentages that never pass 1 may be right, for a rare event, but are likelier fractions."""
-    if max(probabilities.total(_largest), default=1.0) > 0.01:
-        return
-    told = f"Read as percentages (--percent), no probability in {table.name} is over 1%."
-    remedy = (
-        "Audit or fit without --percent; for a repair that was fitted with it, multiply by 100."
-    )
-    if any(file.lower().endswith(".xlsx") for file in table.files):
-        raise InputError(
-            f"{told} A cell that a workbook shows as 85% holds 0.85. {remedy} If they really are "
-            "so small, save the sheet as CSV."
+    def __getitem__(self, rows: Rows) -> "Cases":
+        if isinstance(rows, slice) and rows == slice(None):
+            return self
+        return Cases(
+            self.schema,
+            tuple(forecast[rows] for forecast in self.forecasts),
+            tuple(outcome[rows] for outcome in self.outcomes),
+            None if self.weights is None else self.weights[rows],
+            self.context[rows],
         )
-    warnings.warn(f"{told} Are they fractions? {remedy}", HowsureWarning, stacklevel=2)
 
+    def tracks(self, chosen: Sequence[int]) -> "Cases":
+        if len(chosen) == len(self.outcomes):
+            return self
+        schema = replace(self.schema, tracks=tuple(self.schema.tracks[i] for i in chosen))
+        forecasts = tuple(self.forecasts[i] for i in chosen if self.forecasts)
+        outcomes = tuple(self.outcomes[i] for i in chosen)
+        return Cases(schema, forecasts, outcomes, self.weights, self.context)
 
-def _largest(frame: pl.DataFrame) -> list[float]:
-    return [value for value in frame.drop(ROW).max().row(0) if value is not None]
-
-
-def context_cells(table: Table, schema: Schema, context: Sequence[str]) -> dict[str, ColumnType]:
-    """Single roles (model, replicate, time, cluster, weight) are keyed by the role's name."""
-    roles, find = schema.roles, table.find
-    cells: dict[str, ColumnType] = {}
-    for role in context:
-        if role == "outcome":
-            for track in schema.tracks:
-                cells |= {f"outcome:{c}": _outcome(find(c), track, schema) for c in track.outcome}
-            continue
-        if role == GROUP_CODES:
-            cells |= {f"by:{c}": Label(find(c), keep_whole=True) for c in roles.names("by")}
-            continue
-        for column in roles.names(role):
-            key = f"{role}:{column}" if role in ("case", "by", "regime") else role
-            if role == "time" or (role == "case" and column in roles.names("time")):
-                cells[key] = Time(find(column))
-            else:
-                cells[key] = (Number if role in ("weight", "regime") else Label)(find(column))
-    return cells
-
-
-def _outcome(column: str, track: Track, schema: Schema) -> ColumnType:
-    if schema.roles.prob or len(track.outcome) > 1:
-        return Event(column, schema.roles.positive)
-    return Choice(column, schema.spec.labels) if schema.roles.classes else Number(column)
-
-
-def bind(frame: pl.DataFrame, schema: Schema, locate: Locate) -> Batch:
-    """Validate a typed frame. Outcomes are all missing where their columns were not read."""
-    typed = TypedFrame(frame, locate)
-    forecasts = tuple(typed.forecast(track, schema) for track in schema.tracks)
-    outcomes = tuple(typed.outcomes(track) for track in schema.tracks)
-    typed.regimes(schema)
-    return Batch(frame, forecasts, outcomes, typed.weights(schema))
-
-
-@dataclass(frozen=True)
-class TypedFrame:
-    """Checked arrays from a frame of cells. A fault is told by its column and its rows."""
-
-    frame: pl.DataFrame
-    locate: Locate
-
-    def forecast(self, track: Track, schema: Schema) -> Forecast:
-        infinite = schema.roles.logits or schema.forecast_type.open_ended
-        values = {
-            role: self._finite("forecast", names, infinite) for role, names in track.columns.items()
-        }
-        try:
-            return schema.forecast_type.build(values, schema.spec)
-        except BadValues as fault:
-            shown = values[fault.role] * (100 if schema.roles.percent else 1)
-            columns = track.columns[fault.role]
-            raise self._error(columns, shown, fault.at_fault, fault.problem) from None
-
-    def outcomes(self, track: Track) -> Floats:
-        if f"outcome:{track.outcome[0]}" not in self.frame.columns:
-            return np.broadcast_to(np.nan, self.frame.height)
-        values = self._finite("outcome", track.outcome)
-        if len(track.outcome) == 1:
-            return values[:, 0]
-        marked = values.sum(axis=1)
-        known = ~np.isnan(marked)
-        if (at_fault := known & (marked != 1)).any():
-            problem = "One class happens in a row. Mark it 1, or empty the cells if it is unknown."
-            raise self._error(track.outcome, values, at_fault, problem)
-        return np.where(known, values.argmax(axis=1), np.nan)
-
-    def regimes(self, schema: Schema) -> list[Floats]:
-        read = [c for c in schema.roles.names("regime") if f"regime:{c}" in self.frame.columns]
-        return [self._finite("regime", [column])[:, 0] for column in read]
-
-    def weights(self, schema: Schema) -> Floats | None:
-        if "weight" not in self.frame.columns:
-            return None
-        weights = self.frame["weight"].to_numpy()[:, None]
-        if (at_fault := (weights < 0) | (weights > LARGEST)).any():
-            problem = (
-                f"A weight lies between 0 and {LARGEST:g}. Correct these rows, or use --where."
-            )
-            raise self._error(schema.roles.names("weight"), weights, at_fault, problem)
-        return weights[:, 0]
-
-    def _finite(self, prefix: str, columns: Sequence[str], or_infinite: bool = False) -> Floats:
-        if len(columns) == 1:
-            values: Floats = array_of(self.frame[f"{prefix}:{columns[0]}"])[:, None]
-        else:
-            values = self.frame[[f"{prefix}:{column}" for column in columns]].to_numpy()
-        at_fault = (values > LARGEST) | (values < -LARGEST)
-        if or_infinite and at_fault.any():
-            at_fault &= np.isfinite(values)
-        if at_fault.any():
-            problem = f"Values are finite, within ±{LARGEST:g}. Empty these cells, or use --where."
-            raise self._error(columns, values, at_fault, problem)
-        return values
-
-    def _error(
-        self, columns: Sequence[str], values: Floats, at_fault: Bools, problem: str
-    ) -> InputError:
-        if at_fault.ndim == 1:
-            rows = np.flatnonzero(at_fault)[:3]
-            subject, shown = f"The columns {quoted(columns, 4)} sum to", values[rows].sum(axis=1)
-        else:
-            column = int(at_fault.any(axis=0).argmax())
-            rows = np.flatnonzero(at_fault[:, column])[:3]
-            subject, shown = f"The column {columns[column]!r} holds", values[rows, column]
-        place = self.locate(self.frame[ROW].gather(rows).to_list())
-        return InputError(
-            f"{subject} {', '.join(f'{v:.10g}' for v in shown)} in {place}. {problem}"
+    def with_forecasts(self, forecasts: Sequence[Forecast], spec: Spec) -> "Cases":
+        """The same rows, as if the table had stated these forecasts, one for each track."""
+        kind, schema = type(forecasts[0]), self.schema.without(*FORECAST_ROLES, *LONG_ROLES)
+        # Every kind's first array is as wide as its columns are many.
+        width = int(np.prod(next(iter(forecasts[0].arrays.values())).shape[1:]))
+        columns = dict.fromkeys(kind.roles, ("repaired",) * width)
+        tracks = tuple(replace(track, columns=columns) for track in schema.tracks)
+        named = dict.fromkeys(kind.roles, ("repaired",))
+        schema = replace(schema, kind=kind.kind, tracks=tracks, spec=spec).with_roles(
+            **named, level=spec.level, percent=False, logits=False
         )
+        return replace(self, schema=schema, forecasts=tuple(forecasts))
+
+    # Of one track.
+
+    @property
+    def forecast(self) -> Any:
+        return self.forecasts[0]
+
+    @property
+    def outcome(self) -> Floats:
+        return self.outcomes[0]
+
+    @property
+    def limits(self) -> Limits:
+        return self.schema.tracks[0].limits
+
+    @cached_property
+    def scores(self) -> dict[str, Score]:
+        return dict(self.forecast.scores(self.outcome, self.schema.level))
+
+    # The other roles.
+
+    def values(self, role: str) -> Floats:
+        """(rows, columns) of a role that holds numbers or times."""
+        return self.context.get(_values, self.schema.keys(role))
+
+    def groups(self, *roles: str) -> Groups:
+        return self.context.get(Groups.of, self.schema.keys(*roles))
+
+    @property
+    def times(self) -> Floats | None:
+        """Microseconds since 1970 where they are `calendar` times."""
+        return self.values("time")[:, 0] if self.schema.roles.time else None
+
+    @property
+    def calendar(self) -> bool:
+        return any(self.context.frame[key].dtype.is_temporal() for key in self.schema.keys("time"))
+
+    @property
+    def case_ids(self) -> Ints | None:
+        """Equal for the rows of one case, within this batch. None where each row is its own."""
+        return self._ids(self.schema.case_keys)
+
+    @property
+    def cluster_ids(self) -> Ints | None:
+        return self._ids(self.schema.keys("cluster"))
+
+    @property
+    def case_hashes(self) -> Any:
+        """Equal for the rows of one case, in any batch."""
+        return self.context.get(_hashes, self.schema.case_keys)
+
+    @property
+    def placed(self) -> Bools:
+        """The rows that have every value that places them among the evidence, and some weight."""
+        known = ~self.context.get(_lacking, self._placing_keys).any(axis=1)
+        if self.weights is not None:
+            known &= self.weights > 0
+        return np.asarray(known if self.times is None else known & np.isfinite(self.times))
+
+    def empty_cells(self) -> Counter[str]:
+        """How many each column has, among those without which a row cannot be scored."""
+        stated = [key for key in self.context.frame.columns if key.startswith(_SCORED)]
+        keys = (*stated, *self._placing_keys)
+        counts: Counter[str] = Counter()
+        for key, count in zip(keys, self.context.get(_lacking, keys).sum(axis=0), strict=True):
+            role, _, column = key.partition(":")
+            long = role == "forecast" and self.schema.long_form
+            counts |= {self.schema.roles.names("value")[0] if long else column: int(count)}
+        return +counts
+
+    @property
+    def row_numbers(self) -> Ints:
+        """They rise in the table's order, with gaps."""
+        return self.context.get(_row_numbers, ())
+
+    def locate(self, rows: Ints) -> str:
+        """Where these rows stand in their files, in words."""
+        return self.context.locate(self.row_numbers[rows].tolist())
+
+    @property
+    def _placing_keys(self) -> tuple[str, ...]:
+        return self.schema.keys(*(role for role in CONTEXT_ROLES if not ROLES[role].optional))
+
+    def _ids(self, keys: tuple[str, ...]) -> Ints | None:
+        return self.context.get(first_rows, keys) if keys else None
+
+    # What the rows are worth.
+
+    def mean(self, values: Floats) -> float:
+        return float(np.average(values, weights=self.weights))
+
+    def each_case_once(self) -> "Cases":
+        """With the rows of a case sharing its weight."""
+        if self.case_ids is None:
+            return self
+        _, case, copies = np.unique(self.case_ids, return_inverse=True, return_counts=True)
+        return replace(self, weights=(1.0 if self.weights is None else self.weights) / copies[case])
+
+    @property
+    def effective(self) -> float:
+        """The number of cases, after `each_case_once`; under weights, their effective number."""
+        if self.weights is None or not len(self):
+            return len(self)
+        return effective_count(self._case_weights)
+
+    @cached_property
+    def counts(self) -> Floats:
+        """How much evidence each row is. Whole-number weights count as repeated cases."""
+        if self.weights is None:
+            return np.ones(len(self))
+        weights, nearest = self._case_weights, np.rint(self._case_weights)
+        if weights.sum() < 2**53 and (np.abs(weights - nearest) <= 1e-12 * nearest).all():
+            # One weight for all is a unit, and no evidence.
+            alike = len(self) and not np.ptp(weights)
+            return np.asarray(self.weights / weights[0]) if alike else self.weights
+        return np.asarray(self.weights / self.weights.sum() * self.effective)
+
+    @cached_property
+    def _case_weights(self) -> Floats:
+        assert self.weights is not None
+        if self.case_ids is None:
+            return self.weights
+        case = np.unique(self.case_ids, return_inverse=True)[1]
+        return np.asarray(np.bincount(case, self.weights))
+
+
+def _values(frame: pl.DataFrame, keys: tuple[str, ...]) -> Floats:
+    columns = [array_of(frame[key].to_physical().cast(pl.Float64)) for key in keys]
+    return np.asarray(columns[0][:, None] if len(columns) == 1 else np.column_stack(columns))
+
+
+def _lacking(frame: pl.DataFrame, keys: tuple[str, ...]) -> Bools:
+    lacking = np.zeros((len(keys), frame.height), dtype=bool)
+    for row, key in zip(lacking, keys, strict=True):
+        if frame[key].null_count():
+            row[:] = frame[key].is_null().to_numpy()
+    return lacking.T
+
+
+def _hashes(frame: pl.DataFrame, keys: tuple[str, ...]) -> Any:
+    return frame[list(keys)].hash_rows().to_numpy()
+
+
+def _row_numbers(frame: pl.DataFrame, keys: tuple[str, ...]) -> Ints:
+    return np.asarray(array_of(frame[ROW]))

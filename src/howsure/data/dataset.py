@@ -1,112 +1,195 @@
-"""A table's rows, read by role and arranged so that no batch splits a case or a cluster."""
+"""A table's rows, read by role and batched so that no batch splits a case or a cluster."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
+import numpy as np
 import polars as pl
 
-from howsure.data.cases import Batch, Locate, bind, cells_for, context_cells, keys_of
+from howsure.data.binding import Locate, column_types
+from howsure.data.cases import Cases
+from howsure.data.groups import array_of
 from howsure.data.guesses import vetted
-from howsure.data.layouts.long import widen, with_levels
+from howsure.data.layouts.long import lacking_levels, question_levels, widen, with_levels
 from howsure.data.schema import Schema
 from howsure.errors import InputError
-from howsure.roles import flag
-from howsure.tables.batches import ROW, Batches
+from howsure.limits import MAX_GROUPS, MAX_MODELS, MAX_REPLICATES
+from howsure.maths.threads import map_threads
+from howsure.roles import CONTEXT_ROLES, ROLES, flag
+from howsure.tables.batches import ROW, Batches, LocalBatches
 from howsure.tables.column_types import ColumnType, Number
 from howsure.tables.table import Table
+from howsure.text import quoted
 
-CONTEXT = ("outcome", "model", "replicate", "case", "time", "cluster", "by", "weight", "regime")
+_Sum = TypeVar("_Sum")
+_Frames = Batches[pl.DataFrame]
+
+# Several rows of one case differ in these.
 _COPIES = ("model", "replicate", "quantile_level")
+_LIMITS = {"model": MAX_MODELS, "replicate": MAX_REPLICATES, "by": MAX_GROUPS}
 
 
 @dataclass(frozen=True)
-class Rows:
-    """`case` lists the frames' columns that identify a case; none where each row is its own.
+class Dataset:
+    """Lazy batches of `Cases`: in memory, streamed from files, or on Dask.
 
     Long-form quantiles come widened, one row a forecast, and `schema` then has their levels.
     """
 
     schema: Schema
-    frames: Batches[pl.DataFrame]
-    case: tuple[str, ...]
-    locate: Locate
+    batches: Batches[Cases]
+    # Where the batches come from typed frames: those, and what makes cases of one.
+    _source: tuple[_Frames, Callable[[pl.DataFrame], Cases]] | None = None
 
-    def batches(self) -> Batches[Batch]:
-        return self.frames.map(partial(bind, schema=self.schema, locate=self.locate))
+    @classmethod
+    def read(cls, table: Table, schema: Schema) -> "Dataset":
+        """Read every role that the schema has."""
+        types = column_types(table, schema)
+        frames = table.read(types, schema.roles.where)
+        if schema.guessed:
+            schema, frames = vetted(table, schema, frames)
+        if ties := _mixed_precisions(table, schema, types):
+            frames = frames.map(partial(_with_ties_restored, pairs=ties))
+        if schema.long_form:
+            schema = with_levels(schema, frames, table.locate)
+        schema, frames = _by_case(schema, frames, table.locate)
+        if schema.long_form:
+            frames = frames.map(partial(widen, schema=schema, locate=table.locate))
+        checked = partial(Cases.of, schema=schema, locate=table.locate)
+        return cls(schema, frames.map(checked), (frames, checked))
 
-    def whole(self) -> Batch:
+    @classmethod
+    def of(cls, cases: Cases) -> "Dataset":
+        return cls(cases.schema, LocalBatches([lambda: [cases]]))
+
+    def total(self, summarise: Callable[[Cases], _Sum]) -> _Sum:
+        """Each batch's summary, added in table order. `summarise` is pure, and can be pickled."""
+        return self.batches.total(summarise)
+
+    def collect(self) -> Cases:
         """Every row in memory, in the table's order."""
-        frame = self.frames.collect()
-        ordered = frame if frame[ROW].is_sorted() else frame.sort(ROW)
-        return bind(ordered, self.schema, self.locate)
+        assert self._source is not None
+        frames, checked = self._source
+        return checked(_whole(frames))
+
+    def sample(self, at_most: int) -> tuple[Cases, int]:
+        """Every row, or past a size a seeded sample of whole cases; and how many there were.
+
+        It shares no memory with the caller's arrays, which may change while it is kept.
+        """
+        assert self._source is not None
+        frames, checked = self._source
+        if (total := frames.total(len)) > at_most:
+            keys, share = self.schema.case_keys, at_most / total
+            frames = frames.map(partial(_sampled, case=keys, share=share, check=checked))
+        return checked(pl.DataFrame(map_threads(_own_copy, _whole(frames).get_columns()))), total
+
+    def require_levels(self) -> None:
+        """For a verb that takes whole forecasts only, so that no level costs many rows."""
+        if self.schema.long_form:
+            question_levels(self.schema, self.total(lacking_levels))
+
+    def without(self, *roles: str) -> "Dataset":
+        schema = self.schema.without(*roles)
+        return Dataset(schema, self.batches.map(partial(replace, schema=schema)))
 
 
-def read_rows(table: Table, schema: Schema, context: Sequence[str] = CONTEXT) -> Rows:
-    """Read the forecast, and those of the `context` roles that the schema uses."""
-    cells = cells_for(table, schema, context)
-    frames = table.read(cells, schema.roles.where)
-    if schema.guessed:
-        sample = frames
-        if frames.streamed:
-            needed = context_cells(table, schema, ["outcome", *schema.guessed])
-            sample = table.read(needed, schema.roles.where)
-        schema, frames = vetted(schema, frames, sample)
-        cells = {key: cell for key, cell in cells.items() if _in_use(schema, key)}
-    if ties := _mixed_precisions(table, schema, cells):
-        frames = frames.map(partial(_with_ties_restored, pairs=ties))
-    if schema.long_form:
-        schema = with_levels(schema, frames, table.locate)
-    copies = [key for key in _COPIES if key in cells]
-    cluster = ["cluster"] if "cluster" in cells else []
-    case = [key for key in keys_of(schema, "case") if key in cells]
-    if case:
+def refuse_too_many(schema: Schema, role: str, count: int) -> None:
+    if count > _LIMITS[role]:
+        raise InputError(
+            f"{flag(role)} {quoted(schema.roles.names(role))} has more than {_LIMITS[role]:,} "
+            f"different values, which is the limit. Choose a coarser column, narrow the rows with "
+            f"--where, or turn the role off with {flag(role)} ''."
+        )
+
+
+def no_usable_rows(schema: Schema, model: str | None = None) -> InputError:
+    whose = "" if model is None else f" of {model!r}"
+    needed = [r for r in CONTEXT_ROLES if schema.roles.names(r) and not ROLES[r].optional]
+    also = f", with its {' and '.join(needed)}" if needed else ""
+    return InputError(
+        f"No row{whose} has both a forecast and an outcome in "
+        f"{quoted(schema.roles.names('outcome'), 3)}{also}. "
+        "Check these columns for empty cells, or choose other rows or columns."
+    )
+
+
+def _whole(frames: _Frames) -> pl.DataFrame:
+    frame = frames.collect()
+    return frame if frame[ROW].is_sorted() else frame.sort(ROW)
+
+
+def _by_case(schema: Schema, frames: _Frames, locate: Locate) -> tuple[Schema, _Frames]:
+    """Find what identifies a case, and bring the rows of each case and cluster together."""
+    copies, cluster, time = schema.keys(*_COPIES), schema.keys("cluster"), schema.keys("time")
+    if case := schema.keys("case"):
         frames = frames.regroup(case)
-        _check_given_case(frames, schema, case, copies, cluster, table.locate)
+        _check_given_case(frames, schema, locate)
         if cluster:
             frames = frames.regroup(cluster)
-    elif copies and "time" in cells:
-        frames = frames.regroup(cluster or ["time"])
-        groups = [key for key in keys_of(schema, "by") if key in cells]
-        for keys in (["time", *cluster], ["time", *cluster, *groups]):
-            if not frames.total(partial(_repeated, keys=keys, copies=copies)):
+    elif copies and time:
+        frames = frames.regroup(cluster or time)
+        for keys in ((*time, *cluster), schema.keys("time", "cluster", "by")):
+            if not frames.total(partial(_repeated, keys=(*keys, *copies))):
                 case = keys
                 break
     elif cluster:
         frames = frames.regroup(cluster)
-    for role in copies:
-        if not case and role != "model":
+    for role in _COPIES[1:]:
+        if schema.roles.names(role) and not case:
             raise InputError(
                 f"With {flag(role)} {schema.roles.names(role)[0]!r}, several rows are about one "
                 "event, and nothing tells which. Name the columns that identify an event with "
                 f"--case, and that of the forecaster, if there are several, with --model; or turn "
                 f"the role off with {flag(role)} ''."
             )
-    if schema.long_form:
-        frames = frames.map(partial(widen, schema=schema, case=case, locate=table.locate))
-    return Rows(schema, frames, tuple(case), table.locate)
+    return replace(schema, case_keys=case), frames
 
 
-def _in_use(schema: Schema, key: str) -> bool:
-    role = key.partition(":")[0]
-    return role not in ("time", "case") or bool(schema.roles.names(role))
+def _check_given_case(frames: _Frames, schema: Schema, locate: Locate) -> None:
+    roles = schema.roles
+    # Several rows of one case are fine, unless a replicate or a level must be found by its case.
+    if (roles.replicate or roles.quantile_level) and (
+        rows := frames.total(partial(_repeated, keys=schema.keys("case", *_COPIES)))
+    ):
+        raise InputError(
+            f"--case {quoted(roles.names('case'))} does not identify an event: {locate(min(rows))} "
+            f"have the same case and {' and '.join(filter(roles.names, _COPIES))}. "
+            "Add the columns that tell them apart to --case, or name a forecaster's with --model."
+        )
+    if roles.cluster and (rows := frames.total(partial(_straddling, schema=schema))):
+        raise InputError(
+            f"One case lies in two clusters, in {locate(min(rows))}. Add the column "
+            f"{roles.cluster[0]!r} to --case, or choose a coarser --cluster."
+        )
+
+
+def _repeated(frame: pl.DataFrame, keys: Sequence[str]) -> list[list[int]]:
+    """The first pair of rows, if any, that nothing tells apart."""
+    frame = frame.select(ROW, *keys).drop_nulls([key for key in keys if not key.startswith("by:")])
+    return _first_pair(frame, list(keys))
+
+
+def _straddling(frame: pl.DataFrame, schema: Schema) -> list[list[int]]:
+    keys = schema.keys("cluster", "case")
+    placed = frame.select(ROW, *keys).drop_nulls().unique(keys, keep="first", maintain_order=True)
+    return _first_pair(placed, list(schema.keys("case")))
 
 
 def _mixed_precisions(
-    table: Table, schema: Schema, cells: dict[str, ColumnType]
+    table: Table, schema: Schema, types: dict[str, ColumnType]
 ) -> list[tuple[str, str]]:
     """The (forecast, outcome) keys of numbers of which just one is stored as float32."""
     pairs = []
     for track in schema.tracks:
         outcome = f"outcome:{track.outcome[0]}"
-        if isinstance(cells.get(outcome), Number):
-            keys = [
-                f"forecast:{c}"
-                for role in track.columns.keys() - {"sd"}
-                for c in track.columns[role]
-            ]
-            pairs += [(key, outcome) for key in (["value"] if schema.long_form else keys)]
-    single = {key: table.single_precision(cells[key].column) for pair in pairs for key in pair}
+        if isinstance(types.get(outcome), Number):
+            tying = (names for role, names in track.columns.items() if ROLES[role].can_tie)
+            keys = schema.keys("value") or [f"forecast:{c}" for names in tying for c in names]
+            pairs += [(key, outcome) for key in keys]
+    single = {key: table.single_precision(types[key].column) for pair in pairs for key in pair}
     return [
         (forecast, outcome) for forecast, outcome in pairs if single[forecast] != single[outcome]
     ]
@@ -121,45 +204,29 @@ def _with_ties_restored(frame: pl.DataFrame, pairs: list[tuple[str, str]]) -> pl
     return frame.with_columns(**restored)
 
 
-def _check_given_case(
-    frames: Batches[pl.DataFrame],
-    schema: Schema,
-    case: list[str],
-    copies: list[str],
-    cluster: list[str],
-    locate: Locate,
-) -> None:
-    # Several rows of one case are fine, unless a replicate or a level must be found by its case.
-    if set(copies) - {"model"} and (
-        rows := frames.total(partial(_repeated, keys=case, copies=copies))
-    ):
-        raise InputError(
-            f"--case {', '.join(schema.roles.names('case'))} does not identify an event: "
-            f"{locate(min(rows))} have the same case and {' and '.join(copies)}. "
-            "Add the columns that tell them apart to --case, or name a forecaster's with --model."
-        )
-    if cluster and (rows := frames.total(partial(_straddling, case=case))):
-        raise InputError(
-            f"One case lies in two clusters, in {locate(min(rows))}. Add the column "
-            f"{schema.roles.names('cluster')[0]!r} to --case, or choose a coarser --cluster."
-        )
-
-
-def _repeated(frame: pl.DataFrame, keys: list[str], copies: list[str]) -> list[list[int]]:
-    """The first pair of rows, if any, that nothing tells apart."""
-    same = [*keys, *copies]
-    frame = frame.select(ROW, *same).drop_nulls([key for key in same if not key.startswith("by:")])
-    return _first_pair(frame, same)
-
-
-def _straddling(frame: pl.DataFrame, case: list[str]) -> list[list[int]]:
-    placed = frame.select(ROW, "cluster", *case).drop_nulls()
-    return _first_pair(placed.unique(["cluster", *case], keep="first", maintain_order=True), case)
-
-
 def _first_pair(frame: pl.DataFrame, keys: list[str]) -> list[list[int]]:
     twins = frame.filter(frame.select(keys).is_duplicated())
     if twins.is_empty():
         return []
     first = twins.join(twins.head(1), on=keys, how="semi", nulls_equal=True)
     return [first[ROW].sort().head(2).to_list()]
+
+
+def _own_copy(column: pl.Series) -> pl.Series:
+    if column.name == ROW or column.dtype == pl.String:  # never the caller's memory to change
+        return column
+    if column.n_chunks() > 1 and column.dtype.is_numeric() and not column.null_count():
+        return pl.Series(column.name, array_of(column))
+    return pl.concat([column, column.head(1)]).rechunk().head(len(column))
+
+
+def _sampled(
+    frame: pl.DataFrame,
+    case: tuple[str, ...],
+    share: float,
+    check: Callable[[pl.DataFrame], object],
+) -> pl.DataFrame:
+    """Whole cases, each kept by the hash of its keys, or of its row's number."""
+    check(frame)  # a bad value is refused whether or not the sample holds it
+    hashes = frame.select(case or [ROW]).hash_rows(seed=0).to_numpy()
+    return frame.filter(hashes * np.uint64(0x9E3779B97F4A7C15) < share * 2.0**64)

@@ -10,10 +10,10 @@ from howsure.arrays import as_floats, as_numbers, same_index
 from howsure.data.names import in_order_of
 from howsure.data.schema import Schema
 from howsure.errors import InputError
-from howsure.roles import COLUMN_ROLES, FORECAST_ROLES
+from howsure.roles import FORECAST_ROLES, ROLES
 from howsure.tables.formats.frames import series_of
 
-_SEVERAL_COLUMNS = ("classes", "members", "quantiles")
+_BLOCK_ROLES = tuple(name for name, role in ROLES.items() if role.columns == "block")
 
 Columns = dict[str, pl.Series]
 
@@ -23,8 +23,8 @@ def table_of(given: Mapping[str, Any]) -> tuple[pl.DataFrame, dict[str, Any]]:
     arrays = _arrays(given)
     if "outcome" not in arrays:
         raise InputError("Give a table as the first argument, or outcome=... as an array.")
-    roles = {role: value for role, value in given.items() if role not in COLUMN_ROLES}
-    roles |= dict.fromkeys(COLUMN_ROLES, ())
+    roles = {role: value for role, value in given.items() if role not in ROLES}
+    roles |= dict.fromkeys(ROLES, ())
     levels = arrays.pop("quantile_level", None) if "quantiles" in arrays else None
     if _both_sides(arrays.get("prob")) and np.ndim(arrays["outcome"]) == 1:
         arrays["prob"] = _of_the_event(arrays["prob"], roles.get("positive"))
@@ -33,7 +33,7 @@ def table_of(given: Mapping[str, Any]) -> tuple[pl.DataFrame, dict[str, Any]]:
     roles["outcome"] = outputs = list(columns)
     several = len(outputs) > 1 and "classes" not in arrays
     for role, value in arrays.items():
-        if several and role in _SEVERAL_COLUMNS:
+        if several and role in _BLOCK_ROLES:
             block = _by_output(role, value, len(outputs))
             names = _suffixes(role, block.shape[2], levels)
             found = {
@@ -52,7 +52,7 @@ def table_of(given: Mapping[str, Any]) -> tuple[pl.DataFrame, dict[str, Any]]:
 
 
 def table_for(schema: Schema, given: Mapping[str, Any]) -> pl.DataFrame:
-    """A frame of the arrays under the names that a settled schema expects."""
+    """A frame of the arrays under the names that a schema expects."""
     columns: Columns = {}
     for role, value in _arrays(given).items():
         if role == "outcome":
@@ -65,7 +65,7 @@ def table_for(schema: Schema, given: Mapping[str, Any]) -> pl.DataFrame:
             raise InputError(f"This was fitted without {role}. Leave {role} out.")
         if role == "prob" and len(names) == 1 and _both_sides(value):
             value = _of_the_event(value, schema.roles.positive)
-        if role in _SEVERAL_COLUMNS and len(schema.tracks) > 1:
+        if role in _BLOCK_ROLES and len(schema.tracks) > 1:
             block = _by_output(role, value, len(schema.tracks))
             value = block.reshape(len(block), block.shape[1] * block.shape[2])
         found = _named(role, value, named_levels=False)
@@ -80,7 +80,7 @@ def table_for(schema: Schema, given: Mapping[str, Any]) -> pl.DataFrame:
 
 def _arrays(given: Mapping[str, Any]) -> dict[str, Any]:
     arrays = {}
-    for role in COLUMN_ROLES:
+    for role in ROLES:
         value = given.get(role)
         if isinstance(value, str) and value:
             raise InputError(

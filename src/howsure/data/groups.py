@@ -1,46 +1,113 @@
-"""Find the rows of each forecaster and each group."""
+"""Number the rows by their labels: the one way that every verb tells models and groups apart."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from howsure.data.cases import array_of
-from howsure.data.schema import Schema
 from howsure.maths.threads import map_threads
-from howsure.maths.types import Ints
+from howsure.maths.types import Bools, Floats, Ints, Rows
 from howsure.text import Key
 
 _PIECE_ROWS = 250_000
 
 
-class Groups(NamedTuple):
-    """The distinct keys of a frame's rows in order, and each row's position among them."""
+class Spans(dict[Key, tuple[float, float]]):
+    """The least and the most of some value, for each key."""
+
+    def __add__(self, other: "Spans") -> "Spans":
+        total = Spans(self | other)
+        for key in self.keys() & other.keys():
+            total[key] = min(self[key][0], other[key][0]), max(self[key][1], other[key][1])
+        return total
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """The distinct keys of a batch, in order, and each row's position among them.
+
+    With no columns, every row has the key (). Some keys of a slice may have no rows.
+    """
 
     keys: list[Key]
     codes: Ints
 
     @classmethod
-    def of(cls, frame: pl.DataFrame, columns: Sequence[str]) -> Self:
-        keys: list[Key] = [()]
-        codes = None
-        for column in columns:
+    def of(cls, frame: pl.DataFrame, columns: Sequence[str]) -> "Groups":
+        if not columns:
+            return cls([()], np.zeros(frame.height, dtype=np.intp))
+        labels, codes = _coded(frame[columns[0]])
+        keys: list[Key] = [(label,) for label in labels]
+        for column in columns[1:]:
             labels, own = _coded(frame[column])
-            if codes is None:
-                keys, codes = [(label,) for label in labels], own
-                continue
             pairs, codes = np.unique(codes * len(labels) + own, return_inverse=True)
             places = (divmod(pair, len(labels)) for pair in pairs.tolist())
             keys = [(*keys[earlier], labels[label]) for earlier, label in places]
-        assert codes is not None
         return cls(keys, codes)
+
+    def __getitem__(self, rows: Rows) -> "Groups":
+        return Groups(self.keys, self.codes[rows])
 
     def rows(self) -> dict[Key, Ints]:
         """The rising positions of each key's rows."""
         order, edges = runs(self.codes, len(self.keys))
-        return {key: order[start:end] for key, (start, end) in zip(self.keys, edges, strict=True)}
+        pairs = zip(self.keys, edges, strict=True)
+        return {key: order[start:end] for key, (start, end) in pairs if end > start}
+
+    def counts(self) -> Counter[Key]:
+        counts = np.bincount(self.codes, minlength=len(self.keys)).tolist()
+        return +Counter(dict(zip(self.keys, counts, strict=True)))
+
+    def spans(self, values: Floats) -> Spans:
+        least, most = np.full(len(self.keys), np.inf), np.full(len(self.keys), -np.inf)
+        np.minimum.at(least, self.codes, values)
+        np.maximum.at(most, self.codes, values)
+        ends = zip(self.keys, least.tolist(), most.tolist(), strict=True)
+        return Spans({key: (first, last) for key, first, last in ends if first <= last})
+
+    def among(self, positions: Mapping[Key, int]) -> Ints:
+        """Each row's position in a list that spans all batches, or −1 if it is not there."""
+        return np.array([positions.get(key, -1) for key in self.keys], np.intp).take(self.codes)
+
+    def labels(self) -> pl.DataFrame:
+        """Each row's key, a column for each of its labels."""
+        return _frame(self.keys)[self.codes] if self.keys[0] else pl.DataFrame()
+
+
+def in_order(keys: Iterable[Key]) -> list[Key]:
+    """Numbers by size, then text, then the empty label."""
+    listed = list(keys)
+    return [listed[index] for index in _order(_frame(listed))] if listed[1:] else listed
+
+
+def first_rows(frame: pl.DataFrame, columns: Sequence[str]) -> Ints:
+    """For each row, the position of the first row with the same labels.
+
+    For cases and clusters, which are many and need neither names nor an order.
+    """
+    rows = pl.DataFrame({str(place): frame[name] for place, name in enumerate(columns)})
+    first = rows.select(pl.int_range(pl.len()).alias("first")).hstack(rows)
+    return first.select(pl.col("first").first().over(rows.columns)).to_series().to_numpy()
+
+
+def rows_where(chosen: Bools) -> Ints | slice:
+    """A slice where every row is chosen, so that nothing is copied."""
+    return slice(None) if chosen.all() else np.flatnonzero(chosen)
+
+
+def _frame(keys: list[Key]) -> pl.DataFrame:
+    columns = enumerate(zip(*keys, strict=True))
+    return pl.DataFrame({f"label {i}": pl.Series(each, dtype=pl.String) for i, each in columns})
+
+
+def _order(labels: pl.DataFrame) -> Ints:
+    texts = [pl.col(name) for name in labels.columns]
+    ways = [way for text in texts for way in (text.cast(pl.Float64, strict=False), text)]
+    return labels.select(pl.arg_sort_by(ways, nulls_last=True)).to_series().to_numpy()
 
 
 def _coded(labels: pl.Series) -> tuple[list[str | None], Ints]:
@@ -56,7 +123,7 @@ def _coded(labels: pl.Series) -> tuple[list[str | None], Ints]:
         found = pl.Series(used).cast(pl.String)
     else:
         codes, used, found = _hashed(labels)
-    order = found.arg_sort(nulls_last=True).to_numpy()
+    order = _order(found.to_frame("label"))
     position = np.zeros(used.max(initial=0) + 1, dtype=np.intp)
     position[used[order]] = np.arange(len(used))
     return found.gather(order).to_list(), position.take(codes)
@@ -89,6 +156,8 @@ def runs(codes: Ints, count: int) -> tuple[Ints, list[tuple[int, int]]]:
     return order, list(pairwise([0, *np.cumsum(np.bincount(codes, minlength=count)).tolist()]))
 
 
-def tracks_of(schema: Schema, model: str | None) -> list[int]:
-    """The tracks that hold a forecaster's outputs. In long form, all forecasters share them."""
-    return [index for index, track in enumerate(schema.tracks) if track.model in (None, model)]
+def array_of(column: pl.Series) -> Any:
+    """NumPy joins the pieces of a collected column several times faster than Polars does."""
+    if column.n_chunks() == 1:
+        return column.to_numpy()
+    return np.concatenate([piece.to_numpy() for piece in column.get_chunks()])

@@ -8,11 +8,12 @@ from typing import Any
 
 import polars as pl
 
-from howsure.data.cases import keys_of
+from howsure.data.binding import column_types
 from howsure.data.schema import Schema
 from howsure.errors import HowsureWarning
-from howsure.roles import flag
+from howsure.roles import ROLES, flag
 from howsure.tables.batches import ROW, Batches
+from howsure.tables.table import Table
 from howsure.text import EMPTY
 
 # Fewer values than a verdict needs units are more likely an attribute than a clock or a case.
@@ -37,19 +38,14 @@ class _Census:
         )
 
 
-def keys_guessed(schema: Schema) -> dict[str, str]:
-    """Each guessed role's column in a typed frame."""
-    return {r: keys_of(schema, r)[0] if r == "case" else r for r in schema.guessed}
-
-
 def vetted(
-    schema: Schema, frames: Batches[pl.DataFrame], sample: Batches[pl.DataFrame]
+    table: Table, schema: Schema, frames: Batches[pl.DataFrame]
 ) -> tuple[Schema, Batches[pl.DataFrame]]:
-    """Turn off a guess that its column belies, and give the rows that it leaves empty a place.
-
-    `sample` has the same rows as `frames`, with at least the outcomes and the guessed columns.
-    """
-    keys = keys_guessed(schema)
+    """Turn off a guess that its column belies, and give the rows that it leaves empty a place."""
+    keys, sample = {role: schema.keys(role)[0] for role in schema.guessed}, frames
+    if frames.streamed:
+        unread = (role for role in ROLES if role not in ("outcome", *keys))
+        sample = table.read(column_types(table, schema.without(*unread)), schema.roles.where)
     census = sample.total(partial(_census, keys))
     dropped: dict[str, Any] = {}
     fills = []
@@ -73,7 +69,7 @@ def vetted(
         return schema, frames
     kept = tuple(role for role in keys if role not in dropped)
     return (
-        replace(schema, roles=replace(schema.roles, **dropped), guessed=kept),
+        replace(schema.with_roles(**dropped), guessed=kept),
         frames.map(partial(_mended, fills, [keys[role] for role in dropped])),
     )
 
@@ -115,7 +111,7 @@ def _census(keys: dict[str, str], frame: pl.DataFrame) -> _Census:
         role: _least(frame[key] if role in ("time", "case") else frame[key].clear())
         for role, key in keys.items()
     }
-    times = frame["time"].drop_nulls() if "time" in keys else pl.Series([0])
+    times = frame[keys["time"]].drop_nulls() if "time" in keys else pl.Series([0])
     return _Census(
         frame.height, empty, least, not (times.is_sorted() or times.is_sorted(descending=True))
     )

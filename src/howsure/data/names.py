@@ -1,14 +1,19 @@
-"""What column names say: globs, class labels and quantile levels."""
+"""What column names say: globs, class labels, levels, and the roles that were left out."""
 
 import fnmatch
 import glob
 import re
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from itertools import takewhile
 from math import isclose
+from typing import Any
 
 from howsure.errors import InputError
+from howsure.forecasts.base import Ability
 from howsure.forecasts.quantiles import LEVEL_DECIMALS
+from howsure.forecasts.registry import KINDS
+from howsure.roles import CONTEXT_ROLES, FORECAST_ROLES, LONG_ROLES, ROLES, Roles, flag
 from howsure.tables.table import Table
 from howsure.text import quoted
 
@@ -109,3 +114,57 @@ def quantile_level(column: str) -> float:
             "Name such columns like 'q0.05' or '5%'."
         )
     return level
+
+
+_QUANTILE = re.compile(r"q0?\.\d+", re.IGNORECASE)
+
+
+def fill_in(roles: Roles, columns: Sequence[str]) -> Roles:
+    def named(*apart_from: str) -> set[str]:
+        used = (role for role in ROLES if role not in apart_from)
+        return {name.lower() for role in used for name in roles.names(role)}
+
+    # Any column may also be the regime, and a time may also name a case or a group.
+    taken, taken_outright = named("regime"), named("regime", "case", "by")
+    found: dict[str, Any] = {}
+    for role, about in ROLES.items():
+        used = taken_outright if role == "time" else taken
+        free = tuple(c for c in columns if c.lower() in about.usual_names and c.lower() not in used)
+        if free and getattr(roles, role) is None:
+            found[role] = free
+    chosen = ["outcome", *CONTEXT_ROLES]
+    if any(map(roles.names, LONG_ROLES)):
+        chosen += LONG_ROLES
+    filled: dict[str, Any] = {}
+    if not any(roles.names(role) for role in (*FORECAST_ROLES, *LONG_ROLES)):
+        found["quantiles"] = tuple(c for c in columns if _QUANTILE.fullmatch(c))
+        chosen += _found_forecast(found, columns)
+    for role in chosen:
+        if len(found.get(role, ())) > 1 and role != "quantiles":
+            raise InputError(
+                f"The columns {' and '.join(map(repr, found[role]))} could each be the {role}. "
+                f"Name one with {flag(role)}."
+            )
+        if role in found:
+            filled[role] = found[role]
+    return replace(roles, **filled)
+
+
+def forecast_roles() -> list[tuple[str, ...]]:
+    """Each set of roles that states some uncertainty."""
+    stating = Ability.PROBABILITIES | Ability.CLAIMS
+    return [*(kind.roles for kind in KINDS.values() if kind.abilities & stating), LONG_ROLES]
+
+
+def _found_forecast(found: dict[str, Any], columns: Sequence[str]) -> tuple[str, ...]:
+    if repaired := sorted(added_by_apply(columns)):
+        raise InputError(
+            f"The table holds repaired columns, such as {repaired[0]!r}, so it is not clear which "
+            "forecast is meant. Name it, with --prob, --classes, --quantiles, or --lower, --upper "
+            "and --level."
+        )
+    whole = [roles for roles in forecast_roles() if all(map(found.get, roles))]
+    if len(whole) > 1:
+        choices = ", or ".join(" ".join(f"{flag(r)} {found[r][0]}" for r in rs) for rs in whole)
+        raise InputError(f"The table holds more than one forecast. Choose: {choices}.")
+    return whole[0] if whole else ("mean",)

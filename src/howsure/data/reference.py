@@ -1,43 +1,46 @@
 """The series that tell whether the rows resemble a reference: the regime, or else the outcome."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Number
 from typing import Any, Self
 
 import numpy as np
-import polars as pl
 
-from howsure.data.cases import TypedFrame, context_cells, keys_of
+from howsure.data.binding import column_types
+from howsure.data.cases import Cases
 from howsure.data.from_arrays import table_for
-from howsure.data.schema import Schema, Track
+from howsure.data.schema import Schema
 from howsure.errors import InputError
-from howsure.maths.types import Floats
+from howsure.maths.types import Floats, Ints
+from howsure.roles import ROLES
+from howsure.stats.reference import Reference
 from howsure.tables.source import ReadOptions
 from howsure.tables.table import Table, open_table
+from howsure.text import Key
 
 
-def regime_series(
-    schema: Schema, track: Track, regimes: Sequence[Floats], outcome: Floats
-) -> Iterator[tuple[str, Floats]]:
-    """Named series. Class labels have no order, so each class is a 0/1 series of its own."""
-    if regimes:
-        yield from zip(map(repr, schema.roles.names("regime")), regimes, strict=True)
+def regime_series(cases: Cases) -> Iterator[tuple[str, Floats]]:
+    """One track's named series. Classes have no order, so each is a 0/1 series of its own."""
+    schema = cases.schema
+    if schema.roles.regime:
+        yield from zip(map(repr, schema.roles.regime), cases.values("regime").T, strict=True)
     elif schema.spec.labels:
+        outcome = cases.outcome
         for index, label in enumerate(schema.spec.labels):
             yield f"class {label}", np.where(np.isnan(outcome), np.nan, outcome == index)
     else:
-        yield repr(track.outcome[0]), outcome
+        yield repr(schema.tracks[0].outcome[0]), cases.outcome
 
 
 @dataclass(frozen=True)
 class ReferenceRows:
     """The reference in time order, one row a case. It needs only the series' own columns."""
 
-    schema: Schema
-    frame: pl.DataFrame
+    cases: Cases
     table: Table
+    _series: dict[Hashable, dict[str, Reference]] = field(default_factory=dict)
 
     @classmethod
     def read(
@@ -53,33 +56,36 @@ class ReferenceRows:
             names = schema.roles.names(role)
             return bool(names) and all(name.lower() in present for name in names)
 
+        read = (needed, *filter(has, ("time", "case", "by")))
+        own = replace(schema.without(*(role for role in ROLES if role not in read)), case_keys=())
         try:
-            cells = context_cells(table, schema, [needed, *filter(has, ("time", "case", "by"))])
+            types = column_types(table, own)
         except InputError as error:
             raise InputError(
                 f"The reference must hold the {needed}. {error.message} To compare another "
                 "column, name it with --regime."
             ) from None
-        frame = table.read(cells, where).collect()
+        frame = table.read(types, where).collect()
         if has("time"):
-            frame = frame.sort("time", maintain_order=True, nulls_last=True)
+            frame = frame.sort(own.keys("time"), maintain_order=True, nulls_last=True)
         copied = has("model") or has("replicate") or has("quantile_level")
-        case = keys_of(schema, "case") if has("case") else ["time"] * (copied and has("time"))
-        if case:
+        if has("case") or (copied and has("time")):
             # Rows of one case that state different values are not copies of each other.
-            frame = frame.unique(list(cells), keep="first", maintain_order=True)
-        return cls(schema, frame, table)
+            frame = frame.unique(list(types), keep="first", maintain_order=True)
+        return cls(Cases.of(frame, own, table.locate), table)
 
     @cached_property
-    def groups(self) -> dict[tuple[Any, ...], pl.DataFrame]:
-        """Each group's own rows, where the reference has the columns that tell them."""
-        keys = [key for key in keys_of(self.schema, "by") if key in self.frame.columns]
-        return self.frame.partition_by(keys, as_dict=True) if keys else {}
+    def _groups(self) -> dict[Key, Ints]:
+        return self.cases.groups("by").rows() if self.cases.schema.roles.by else {}
 
-    def series(self, track: Track, group: tuple[Any, ...] | None) -> dict[str, Floats]:
-        typed = TypedFrame(self.frame if group is None else self.groups[group], self.table.locate)
-        found = regime_series(self.schema, track, typed.regimes(self.schema), typed.outcomes(track))
-        return {name: values[~np.isnan(values)] for name, values in found}
+    def series(self, track: int = 0, group: Key | None = None) -> dict[str, Reference]:
+        """A group's own rows, where the reference has any; else all."""
+        key = track, group if group in self._groups else None
+        if key not in self._series:
+            cases = self.cases if key[1] is None else self.cases[self._groups[key[1]]]
+            found = regime_series(cases if cases.schema.roles.regime else cases.tracks([track]))
+            self._series[key] = {name: Reference(name, x[~np.isnan(x)]) for name, x in found}
+        return self._series[key]
 
 
 def is_array(data: Any) -> bool:

@@ -1,12 +1,29 @@
-"""Roles once they are settled against a table's columns. Plain data, so a repair can save it."""
+"""Roles once they are resolved against a table's columns. Plain data, so a repair can save it."""
 
+import math
 from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from howsure.forecasts.base import DEFAULT_LEVEL, Forecast, Spec
+from howsure.forecasts.base import DEFAULT_LEVEL, Ability, Forecast, Spec
 from howsure.forecasts.registry import KINDS
-from howsure.roles import Roles
+from howsure.maths.types import Floats
+from howsure.roles import CONTEXT_ROLES, ROLES, Roles
+
+
+class Limits(NamedTuple):
+    """The least and the most that an outcome can be."""
+
+    floor: float = -math.inf
+    ceiling: float = math.inf
+
+    @property
+    def finite(self) -> bool:
+        return self.floor > -math.inf or self.ceiling < math.inf
+
+    def clip(self, values: Floats) -> Floats:
+        return np.clip(values, self.floor, self.ceiling) if self.finite else values
 
 
 @dataclass(frozen=True)
@@ -22,15 +39,16 @@ class Track:
     output: str | None
     outcome: tuple[str, ...]
     columns: dict[str, tuple[str, ...]]
+    limits: Limits = field(default=Limits())
 
 
 @dataclass(frozen=True)
 class Schema:
     """`roles` is what was given plus what was filled in, and would resolve the same way again.
 
-    In it, the context roles (model, replicate, case, time, cluster, by, weight, regime,
-    quantile_level and value) hold real column names. `guessed` lists those of model, replicate,
-    case and time that were taken from a column's name alone.
+    Its context and long roles hold real column names. `guessed` lists the context roles that were
+    taken from a column's name alone. `case_keys` are the typed columns that identify a case, once
+    the rows have shown which do; none where each row is its own.
     """
 
     kind: str
@@ -38,19 +56,20 @@ class Schema:
     spec: Spec
     roles: Roles
     guessed: tuple[str, ...] = field(default=(), compare=False)
+    case_keys: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def forecast_type(self) -> type[Forecast]:
         return KINDS[self.kind]
 
-    def blank(self) -> Forecast:
+    def can(self, ability: Ability) -> bool:
+        return ability in self.forecast_type.abilities
+
+    def blank(self) -> Any:
         """A forecast with no rows, which can say what holds for all of its kind and shape."""
         columns = self.tracks[0].columns
         empty = {role: np.empty((0, len(names))) for role, names in columns.items()}
         return self.forecast_type.build(empty, self.spec)
-
-    def to_judge(self) -> "Schema":
-        return replace(self, spec=replace(self.spec, open_ends=True))
 
     @property
     def level(self) -> float:
@@ -61,6 +80,39 @@ class Schema:
         return tuple(dict.fromkeys(track.output for track in self.tracks))
 
     @property
+    def joint(self) -> bool:
+        """Whether the level is for several outputs at once."""
+        return self.roles.joint and len(self.outputs) > 1
+
+    @property
     def long_form(self) -> bool:
         """Whether the table has a row for each quantile."""
         return bool(self.roles.quantile_level)
+
+    @property
+    def time_is_the_case(self) -> bool:
+        time = self.roles.time
+        return bool(time) and (self.case_keys == self.keys("time") or self.roles.case == time)
+
+    def tracks_of(self, model: str | None) -> list[int]:
+        """The tracks that hold a forecaster's outputs. In long form, all share them."""
+        return [index for index, track in enumerate(self.tracks) if track.model in (None, model)]
+
+    def keys(self, *roles: str) -> tuple[str, ...]:
+        """What these context or long roles' columns are called in a typed frame."""
+        return tuple(f"{role}:{column}" for role in roles for column in self.roles.names(role))
+
+    def with_roles(self, **changes: Any) -> Self:
+        return replace(self, roles=replace(self.roles, **changes))
+
+    def without(self, *roles: str) -> Self:
+        """A role that is not in a schema is not read."""
+        return self.with_roles(**dict.fromkeys(roles))
+
+    def read_by(self, verb: str, *also: str) -> Self:
+        """Without the roles that this verb has no use for."""
+        others = ("outcome", *CONTEXT_ROLES)
+        return self.without(*(r for r in others if verb not in ROLES[r].verbs and r not in also))
+
+    def to_judge(self) -> Self:
+        return replace(self, spec=replace(self.spec, open_ends=True))

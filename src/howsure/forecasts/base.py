@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
+from enum import Flag, auto
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -10,6 +11,20 @@ import numpy as np
 from howsure.maths.types import Bools, Floats, Ints
 
 DEFAULT_LEVEL = 0.9
+
+
+class Ability(Flag):
+    """What a kind of forecast states. Checks and methods ask for these, never for the kind."""
+
+    PROBABILITIES = auto()  # of a few outcomes: it is a ProbabilityForecast
+    EVENT = auto()  # one probability a row
+    CLASSES = auto()
+    NUMBER = auto()  # the outcome is a number, and there is a `center`
+    CLAIMS = auto()  # how often outcomes fall below or between its values: it has `shares`
+    CENTER = auto()  # its `center` is a mean, which a repair may move
+    SPREAD = auto()  # its `spread` is a standard deviation, which a repair may scale
+    MEMBERS = auto()
+    QUANTILES = auto()  # its `values` stand at fixed `levels`
 
 
 @dataclass(frozen=True)
@@ -42,7 +57,7 @@ class Score(NamedTuple):
     """A score for each row, and its standard deviation if the forecast is right, where known."""
 
     values: Floats
-    noise: Floats | float | None = None
+    null_sd: Floats | float | None = None
 
 
 @dataclass(frozen=True)
@@ -55,7 +70,9 @@ class Forecast(ABC):
 
     kind: ClassVar[str]
     roles: ClassVar[tuple[str, ...]]
+    abilities: ClassVar[Ability]
     main_score: ClassVar[str]
+    format: ClassVar[int] = 1  # the first saved format that has it
     open_ended: ClassVar[bool] = False  # whether its columns may hold infinities
 
     @classmethod
@@ -74,11 +91,6 @@ class Forecast(ABC):
     def on_equal_terms(self, case: Ints) -> Self:
         """Less whatever some forecasts of a case state and others do not."""
         return self
-
-    @property
-    def confidence(self) -> Floats | None:
-        """One probability a row, for the kinds on which the first two legs are defined."""
-        return None
 
     def remarks(self) -> dict[str, int]:
         """Oddities to tell the user about, each with the number of rows that show it."""
@@ -150,6 +162,11 @@ class Claim(NamedTuple):
     low: float
     high: float
 
+    @classmethod
+    def around(cls, level: float) -> Self:
+        """The central interval of this coverage."""
+        return cls((1 - level) / 2, (1 + level) / 2)
+
     @property
     def stated(self) -> float:
         return round(self.high - self.low, 12)
@@ -200,6 +217,10 @@ class NumberForecast(Forecast):
     def spread_noise(self) -> float:
         """The variance that sampling alone gives the log of the spread."""
         return 0.0
+
+    def ruled_out(self, scores: Mapping[str, Score]) -> Bools:
+        """The rows whose outcome it held to be impossible, given its own `scores`."""
+        return np.zeros(len(self), dtype=bool)
 
     def reachable(self, level: float) -> float:
         """The coverage that `interval(level)` has when the forecast is right."""

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from howsure.forecasts.base import Event, ProbabilityForecast, Score, Spec, refuse
+from howsure.forecasts.base import Ability, Event, ProbabilityForecast, Score, Spec, refuse
 from howsure.maths import scores
 from howsure.maths.types import Floats
 
@@ -30,6 +30,7 @@ class Binary(ProbabilityForecast):
 
     kind = "binary"
     roles = ("prob",)
+    abilities = Ability.PROBABILITIES | Ability.EVENT
 
     @classmethod
     def build(cls, columns: Mapping[str, Floats], spec: Spec) -> Self:
@@ -44,10 +45,6 @@ class Binary(ProbabilityForecast):
     @property
     def classes(self) -> int:
         return 2
-
-    @property
-    def confidence(self) -> Floats:
-        return self.prob
 
     def scores(self, outcome: Floats, level: float) -> dict[str, Score]:
         prob = self.prob

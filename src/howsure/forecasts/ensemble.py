@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from howsure.forecasts.base import NumberForecast, Score, Share, Spec
+from howsure.forecasts.base import Ability, NumberForecast, Score, Share, Spec
 from howsure.forecasts.distribution import CHECKED_LEVELS, constant_crps, mirrored_shares
 from howsure.maths import scores
 from howsure.maths.types import Floats
@@ -19,6 +19,7 @@ class Ensemble(NumberForecast):
 
     kind = "ensemble"
     roles = ("members",)
+    abilities = Ability.NUMBER | Ability.CLAIMS | Ability.CENTER | Ability.SPREAD | Ability.MEMBERS
     main_score = "crps"
 
     @classmethod

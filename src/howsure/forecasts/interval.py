@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from howsure.forecasts.base import Claim, NumberForecast, Score, Share, Spec, refuse
+from howsure.forecasts.base import Ability, Claim, NumberForecast, Score, Share, Spec, refuse
 from howsure.forecasts.distribution import constant_quantiles
 from howsure.maths import scores
 from howsure.maths.types import Floats
@@ -31,6 +31,7 @@ class Interval(NumberForecast):
 
     kind = "interval"
     roles = ("lower", "upper")
+    abilities = Ability.NUMBER | Ability.CLAIMS | Ability.QUANTILES
     main_score = "interval_score"
     open_ended = True
 
@@ -56,7 +57,15 @@ class Interval(NumberForecast):
 
     @property
     def claim(self) -> Claim:
-        return Claim((1 - self.level) / 2, (1 + self.level) / 2)
+        return Claim.around(self.level)
+
+    @property
+    def levels(self) -> tuple[float, ...]:
+        return self.claim
+
+    @property
+    def values(self) -> Floats:
+        return np.column_stack([self.lower, self.upper])
 
     @cached_property
     def _finite_ends(self) -> tuple[Floats, Floats]:
@@ -65,7 +74,7 @@ class Interval(NumberForecast):
         lower[np.isinf(lower)] = 0
         return lower, np.where(np.isinf(self.upper), lower, self.upper)
 
-    @property
+    @cached_property
     def center(self) -> Floats:
         lower, upper = self._finite_ends
         return (lower + upper) / 2

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from howsure.forecasts.base import Event, ProbabilityForecast, Score, Spec, refuse
+from howsure.forecasts.base import Ability, Event, ProbabilityForecast, Score, Spec, refuse
 from howsure.forecasts.binary import refuse_improbable
 from howsure.maths import scores
 from howsure.maths.types import Bools, Floats
@@ -20,6 +20,7 @@ class Multiclass(ProbabilityForecast):
 
     kind = "multiclass"
     roles = ("classes",)
+    abilities = Ability.PROBABILITIES | Ability.CLASSES
 
     @classmethod
     def build(cls, columns: Mapping[str, Floats], spec: Spec) -> Self:

@@ -7,10 +7,10 @@ from typing import Self
 
 import numpy as np
 
-from howsure.forecasts.base import NumberForecast, Score, Share, Spec, refuse
+from howsure.forecasts.base import Ability, NumberForecast, Score, Share, Spec, refuse
 from howsure.forecasts.distribution import CHECKED_LEVELS, constant_crps, mirrored_shares
 from howsure.maths import scores
-from howsure.maths.types import Floats
+from howsure.maths.types import Bools, Floats
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Normal(NumberForecast):
 
     kind = "normal"
     roles = ("mean", "sd")
+    abilities = Ability.NUMBER | Ability.CLAIMS | Ability.CENTER | Ability.SPREAD
     main_score = "crps"
 
     @classmethod
@@ -48,6 +49,9 @@ class Normal(NumberForecast):
         found = {"crps": Score(scores.crps_normal(self.mean, self.sd, outcome))}
         found["log_score"] = Score(scores.log_score_normal(self.mean, self.sd, outcome))
         return found | self.interval_scores(outcome, level)
+
+    def ruled_out(self, scores: Mapping[str, Score]) -> Bools:
+        return np.isposinf(scores["log_score"].values)
 
     def shares(self, outcome: Floats) -> Iterator[Share]:
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from howsure.forecasts.base import Forecast, Score, Spec
+from howsure.forecasts.base import Ability, Forecast, Score, Spec
 from howsure.maths.types import Floats
 
 
@@ -18,6 +18,7 @@ class Point(Forecast):
 
     kind = "point"
     roles = ("mean",)
+    abilities = Ability.NUMBER | Ability.CENTER
     main_score = "crps"
 
     @classmethod

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from howsure.forecasts.base import Claim, NumberForecast, Score, Share, Spec
+from howsure.forecasts.base import Ability, Claim, NumberForecast, Score, Share, Spec
 from howsure.forecasts.distribution import constant_quantiles
 from howsure.forecasts.interval import interval_share
 from howsure.maths.scores import interval_score, pinball, wis
@@ -30,6 +30,7 @@ class Quantiles(NumberForecast):
 
     kind = "quantiles"
     roles = ("quantiles",)
+    abilities = Ability.NUMBER | Ability.CLAIMS | Ability.QUANTILES
     main_score = "wis"
 
     @classmethod
@@ -85,7 +86,7 @@ class Quantiles(NumberForecast):
         level = round(level, LEVEL_DECIMALS)
         return self.values[:, self.levels.index(level)] if level in self.levels else None
 
-    @property
+    @cached_property
     def center(self) -> Floats:
         shares = [np.interp(0.5, self.levels, unit) for unit in np.eye(len(self.levels))]
         return self._filled @ np.array(shares)

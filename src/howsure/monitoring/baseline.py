@@ -1,4 +1,4 @@
-"""What the reference sets for each stream: one check for each side of each term."""
+"""What the reference sets for each series: one check for each side of each term."""
 
 from dataclasses import dataclass, replace
 from functools import cache
@@ -98,23 +98,23 @@ class Baseline:
         return int(np.argmin(self.slack[self.sides.term == 0]))
 
 
-def gaps_of(stream: Series, sides: Sides, expected: Floats) -> tuple[Floats, Floats]:
+def gaps_of(series: Series, sides: Sides, expected: Floats) -> tuple[Floats, Floats]:
     """(periods, checks): how far the rate is off towards the fault, and its independent variance.
 
     Ties count for the forecast: on each side, as whatever makes the gap smaller.
     """
-    observed, stated = rates_of(stream, sides, expected)
-    weight = stream.weight[:, None]
-    least = (0.1 * stream.squares[:, None] / weight**2) ** 2  # certainty is no ground for 0
+    observed, stated = rates_of(series, sides, expected)
+    weight = series.weight[:, None]
+    least = (0.1 * series.squares[:, None] / weight**2) ** 2  # certainty is no ground for 0
     return sides.sign * (observed - stated), np.maximum(
-        stream.noise[:, sides.term] / weight**2, least
+        series.noise[:, sides.term] / weight**2, least
     )
 
 
-def rates_of(stream: Series, sides: Sides, expected: Floats) -> tuple[Floats, Floats]:
-    met = np.where(sides.sign > 0, stream.strict[:, sides.term], stream.inclusive[:, sides.term])
-    weight = stream.weight[:, None]
-    return met / weight, np.where(sides.unstated, expected, stream.stated[:, sides.term] / weight)
+def rates_of(series: Series, sides: Sides, expected: Floats) -> tuple[Floats, Floats]:
+    met = np.where(sides.sign > 0, series.strict[:, sides.term], series.inclusive[:, sides.term])
+    weight = series.weight[:, None]
+    return met / weight, np.where(sides.unstated, expected, series.stated[:, sides.term] / weight)
 
 
 def set_baselines(
@@ -123,21 +123,21 @@ def set_baselines(
     tolerance: float,
     horizon: float,
 ) -> dict[SeriesName, Baseline]:
-    """The checks of each watched stream that the reference can speak for."""
+    """The checks of each watched series that the reference can speak for."""
     own = {}
-    for name, stream in reference.items():
-        labelled = stream[stream.weight > 0]
+    for name, series in reference.items():
+        labelled = series[series.weight > 0]
         if len(labelled.numbers) >= FEWEST_PERIODS:
             own[name] = Baseline.of(labelled, tolerance)
     found = {name: own[name] for name in watched if name in own}
     found |= _borrowed([name for name in watched if name not in own], own)
 
     # The wholes and the groups each get half of the false alarms, shared among their checks.
-    # Streams that only the reference has count too, so that thresholds stay put when they appear.
+    # Series that only the reference has count too, so that thresholds stay put when they appear.
     grouped = [name.group is not None for name in own | found]
-    streams = {view: grouped.count(view) for view in set(grouped)}
+    counts = {view: grouped.count(view) for view in set(grouped)}
     risks = [
-        np.full(len(c.slack), FALSE_ALARMS / len(streams) / streams[n.group is not None])
+        np.full(len(c.slack), FALSE_ALARMS / len(counts) / counts[n.group is not None])
         / len(c.slack)
         for n, c in found.items()
     ]

@@ -10,16 +10,15 @@ from typing import Literal, Self
 import numpy as np
 
 from howsure.errors import InputError
+from howsure.text import EPOCH
 
 # Calendar times are microseconds since 1970, in UTC.
 SECOND = 10**6
 DAY = 86_400 * SECOND
-_EPOCH = datetime(1970, 1, 1)
 _LONGEST = 1000 * 366 * DAY
 
 Unit = Literal["microseconds", "months", "plain"]
 Span = str | float | timedelta | np.timedelta64
-Moment = datetime | float
 
 _MICROSECONDS = {"w": 7 * DAY, "d": DAY, "h": 3600 * SECOND, "min": 60 * SECOND, "s": SECOND}
 _MONTHS = {"y": 12, "q": 3, "mo": 1}
@@ -128,7 +127,7 @@ def time_of(given: object, name: str) -> tuple[float, bool]:
         moment = datetime(moment.year, moment.month, moment.day)
     if moment.tzinfo is not None:
         moment = moment.astimezone(UTC).replace(tzinfo=None)
-    return float((moment - _EPOCH) // timedelta(microseconds=1)), True
+    return float((moment - EPOCH) // timedelta(microseconds=1)), True
 
 
 def _written(text: str) -> datetime | None:
@@ -136,16 +135,3 @@ def _written(text: str) -> datetime | None:
         return datetime.now(UTC) if text == "now" else datetime.fromisoformat(text)
     except ValueError:
         return None
-
-
-def moment_at(time: float, calendar: bool) -> Moment:
-    if calendar:
-        return _EPOCH + timedelta(microseconds=int(time))
-    return int(time) if time == int(time) else float(f"{time:.15g}")
-
-
-def moment_text(moment: Moment) -> str:
-    """ISO 8601, without the parts that are zero."""
-    if not isinstance(moment, datetime):
-        return f"{moment:.15g}"
-    return moment.isoformat(" ", "seconds").removesuffix(":00").removesuffix(" 00:00")

@@ -8,19 +8,17 @@ from typing import Any
 import numpy as np
 
 from howsure.data import names
-from howsure.data.cases import cells_for
+from howsure.data.binding import column_types
 from howsure.data.from_arrays import table_for, table_of
-from howsure.data.opening import split_options
+from howsure.data.names import fill_in
 from howsure.data.reference import is_array
-from howsure.data.resolve import resolve
+from howsure.data.resolve import resolve, resolve_context, split_options
 from howsure.data.schema import Schema
-from howsure.data.usual_names import fill_in
 from howsure.errors import InputError
 from howsure.forecasts.base import Spec
 from howsure.forecasts.point import Point
-from howsure.roles import COLUMN_ROLES, Roles
+from howsure.roles import CONTEXT_ROLES, ROLES, Roles
 from howsure.tables.table import Table, open_table
-from howsure.text import quoted
 
 _PLACING = ("model", "replicate", "case", "time", "regime")
 
@@ -50,7 +48,7 @@ def open_log(data: Any, reference: Any, arguments: Mapping[str, Any]) -> tuple[T
             and all(_has(_opened(reference, table), name) for name in outcomes)
         ):
             return table, _regime_only(table, filled)
-    return table, resolve(table, given)
+    return resolve(table, given)
 
 
 def open_reference(data: Any, log: Table, schema: Schema, arrays: bool) -> Table:
@@ -62,7 +60,7 @@ def open_reference(data: Any, log: Table, schema: Schema, arrays: bool) -> Table
         )
     with about_the_reference():
         if arrays and isinstance(data, Mapping):
-            if unknown := [role for role in data if role not in COLUMN_ROLES]:
+            if unknown := [role for role in data if role not in ROLES]:
                 raise InputError(f"{unknown[0]!r} is not a role. Name its arrays as the log's are.")
             data = table_of(data)[0] if "outcome" in data else table_for(schema, data)
         elif is_array(data) and schema.roles.regime:
@@ -72,7 +70,7 @@ def open_reference(data: Any, log: Table, schema: Schema, arrays: bool) -> Table
 
 def holds_forecasts(reference: Table, schema: Schema) -> bool:
     try:
-        cells_for(reference, schema, ["outcome"])
+        column_types(reference, schema.without(*CONTEXT_ROLES))
     except InputError:
         return False
     return True
@@ -98,11 +96,7 @@ def _has(table: Table, name: str) -> bool:
 
 
 def _regime_only(table: Table, roles: Roles) -> Schema:
-    columns: dict[str, Any] = {
-        role: tuple(column for name in roles.names(role) for column in names.expand(table, name))
-        for role in _PLACING
-        if roles.names(role)
-    }
-    if len(columns.get("time", ())) > 1:
-        raise InputError(f"--time takes one column, not {quoted(columns['time'])}.")
-    return Schema(Point.kind, (), Spec(), Roles(where=roles.where, **columns))
+    placing: dict[str, Any] = {role: getattr(roles, role) or None for role in _PLACING}
+    return Schema(
+        Point.kind, (), Spec(), resolve_context(table, Roles(where=roles.where, **placing))
+    )

@@ -7,12 +7,13 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from howsure.auditing.plan import times_of
+from howsure.data.cases import Cases
 from howsure.errors import InputError
 from howsure.maths.types import Floats, Ints
-from howsure.monitoring.durations import DAY, Duration, Moment, moment_at
+from howsure.monitoring.durations import DAY, Duration
 from howsure.tables.batches import ROW
 from howsure.tables.table import Table
+from howsure.text import Moment, moment_at
 
 _MONDAY = 4 * DAY  # 5 January 1970
 _HORIZON = 250
@@ -41,11 +42,13 @@ class Periods:
     def description(self) -> str:
         return str(self.every)
 
-    def times(self, frame: pl.DataFrame, case: tuple[str, ...]) -> Floats:
+    def times(self, cases: Cases) -> Floats:
         """NaN for a row with no time."""
-        if frame["time"].null_count() < frame.height:
-            self.every.require_suits(frame["time"].dtype.is_temporal(), "--every")
-        return times_of(frame)
+        times = cases.times
+        assert times is not None
+        if not np.isnan(times).all():
+            self.every.require_suits(cases.calendar, "--every")
+        return times
 
     def number(self, times: Floats) -> Ints:
         if self.every.unit == "months":
@@ -100,10 +103,10 @@ class RowPeriods(Periods):
     def description(self) -> str:
         return f"{self.every.amount:,.0f} rows"
 
-    def times(self, frame: pl.DataFrame, case: tuple[str, ...]) -> Floats:
+    def times(self, cases: Cases) -> Floats:
         """The first position of the row's period. A case goes where its first row does."""
-        first = pl.col(ROW).min().over(case) if case else pl.col(ROW)
-        found = np.searchsorted(self.edges, frame.select(first).to_series().to_numpy(), "right")
+        first = cases.row_numbers if cases.case_ids is None else cases.row_numbers[cases.case_ids]
+        found = np.searchsorted(self.edges, first, "right")
         return self.starts(found - 1)
 
     def number(self, times: Floats) -> Ints:

@@ -1,14 +1,20 @@
 """The rates that the monitor watches, each with the rate that the forecast states for it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from howsure.forecasts.base import Claim, Forecast, NumberForecast, ProbabilityForecast, Share
-from howsure.forecasts.quantiles import Quantiles
+from howsure.data.cases import Cases
+from howsure.forecasts.base import (
+    Ability,
+    Claim,
+    ProbabilityForecast,
+    Share,
+)
 from howsure.maths.types import Floats
+from howsure.stats.terms import Term, all_inside
 from howsure.text import level_text, percent
 
 HIGHER, LOWER = "outcomes higher", "outcomes lower"
@@ -20,7 +26,7 @@ class Rate:
     """`phrase` begins a sentence that ends "... 80% of the time".
 
     `when_low` and `when_high` name an alarm's direction; None where that side is no fault.
-    `scaled` terms take their tolerance from a base rate: that of the term with that name.
+    `scaled` rates take their tolerance from a base rate: that of the rate with that name.
     `unstated` ones have no stated rate: the reference says what share of the misses is theirs.
     """
 
@@ -33,48 +39,37 @@ class Rate:
     ties_count: bool = False
 
 
-class Measured(NamedTuple):
-    """How far each row met a term, without ties and, where there can be any, with them."""
-
-    term: Rate
-    stated: Floats | float
-    strict: Floats
-    inclusive: Floats | None = None
+Measured = tuple[Rate, Term]
 
 
-def measure(
-    forecast: Forecast, outcome: Floats, level: float, pivots: Sequence[float]
-) -> Iterator[Measured]:
-    """The leading term comes first. `pivots` has each event's usual probability."""
-    if isinstance(forecast, ProbabilityForecast):
-        return _probability_terms(forecast, outcome, pivots)
-    assert isinstance(forecast, NumberForecast)
-    return _number_terms(forecast, outcome, level)
+def measure(cases: Cases, pivots: Sequence[float]) -> Iterator[Measured]:
+    """The rates of one track, or of a joint band's. The leading one comes first.
+
+    `pivots` has each event's usual probability.
+    """
+    schema = cases.schema
+    if schema.can(Ability.PROBABILITIES):
+        yield from _probability_rates(cases.forecast, cases.outcome, pivots)
+    elif len(cases.forecasts) == 1:
+        yield from _number_rates(cases.forecast, cases.outcome, schema.level)
+    elif share := all_inside(cases.forecasts, cases.outcomes, schema.level):
+        # A level for all outputs at once promises nothing else.
+        phrase = f"The {level_text(schema.level)} band held every output"
+        yield _coverage(phrase), Term.of_share(share)
 
 
-def measure_jointly(outputs: Sequence[tuple[Forecast, Floats]], level: float) -> Iterator[Measured]:
-    """For a band whose level is for all outputs at once, which promises nothing else."""
-    inside = [next(measure(forecast, outcome, level, ())) for forecast, outcome in outputs]
-    yield Measured(
-        _coverage(f"The {level_text(level)} band held every output"),
-        level,
-        np.prod([each.strict for each in inside], axis=0),
-        np.prod([e.strict if e.inclusive is None else e.inclusive for e in inside], axis=0),
-    )
-
-
-def _probability_terms(
+def _probability_rates(
     forecast: ProbabilityForecast, outcome: Floats, pivots: Sequence[float]
 ) -> Iterator[Measured]:
     for event, pivot in zip(forecast.events(outcome), pivots, strict=False):
         name = event.subject.removeprefix("the ").removeprefix("its ")
+        term = Term.of_chance(event.happened, event.prob)
         if event.chosen:
             phrase = f"Its {name} was right"
-            term = Rate(name, phrase, "overconfident", "underconfident", scaled=name)
-            yield Measured(term, event.prob, event.happened)
+            yield Rate(name, phrase, "overconfident", "underconfident", scaled=name), term
             continue
         phrase = f"{event.subject[0].upper()}{event.subject[1:]} happened"
-        yield Measured(Rate(name, phrase, LOWER, HIGHER, scaled=name), event.prob, event.happened)
+        yield Rate(name, phrase, LOWER, HIGHER, scaled=name), term
         # Errors on the two sides cancel in the plain rate when forecasts are too bold or too
         # timid. The usual probability divides the sides, since a rare event never passes 50%.
         phrase = (
@@ -82,34 +77,32 @@ def _probability_terms(
             "as a call against, its calls were right"
         )
         called = event.prob > pivot
-        yield Measured(
-            Rate(f"{name} calls", phrase, "overconfident", "underconfident", scaled=name),
-            np.where(called, event.prob, 1 - event.prob),
-            np.where(called, event.happened, 1 - event.happened),
-        )
+        right, stated = (np.where(called, x, 1 - x) for x in (event.happened, event.prob))
+        rate = Rate(f"{name} calls", phrase, "overconfident", "underconfident", scaled=name)
+        yield rate, replace(term, value=right, expected=stated)
 
 
-def _number_terms(forecast: NumberForecast, outcome: Floats, level: float) -> Iterator[Measured]:
+def _number_rates(forecast: Any, outcome: Floats, level: float) -> Iterator[Measured]:
     shares = {share.claim: share for share in forecast.shares(outcome)}
-    band = Claim((1 - level) / 2, (1 + level) / 2)
+    band = Claim.around(level)
     if central := [claim for claim in shares if claim.central]:
         band = min(central, key=lambda claim: abs(claim.stated - level))
         phrase = f"The {level_text(band.stated)} interval held the outcome"
-        yield Measured(_coverage(phrase), band.stated, *shares[band][1:])
+        yield _coverage(phrase), Term.of_share(shares[band])
     if lone := [claim for claim in shares if not claim.central]:
-        stated = forecast.levels if isinstance(forecast, Quantiles) else ()
-        yield from _quantile_terms([shares[claim] for claim in lone], band, stated)
+        stated = forecast.levels if Ability.QUANTILES in forecast.abilities else ()
+        yield from _quantile_rates([shares[claim] for claim in lone], band, stated)
     elif (bounds := forecast.interval(level)) is not None:
         for side, direction, missed in (
             ("above", HIGHER, outcome > bounds[1]),
             ("below", LOWER, outcome < bounds[0]),
         ):
             phrase = f"The outcome fell {side} the interval"
-            term = Rate(side, phrase, None, direction, unstated=True)
-            yield Measured(term, band.low, missed.astype(np.float64))
+            rate = Rate(side, phrase, None, direction, unstated=True)
+            yield rate, Term.of_chance(missed.astype(np.float64), band.low)
 
 
-def _quantile_terms(
+def _quantile_rates(
     shares: list[Share], band: Claim, stated: Sequence[float]
 ) -> Iterator[Measured]:
     """The quantiles nearest to the band's two ends and to the median, each once.
@@ -133,16 +126,13 @@ def _quantile_terms(
 
 
 def _above(share: Share, name: str, when_low: str | None, when_high: str) -> Measured:
-    claim, strict, inclusive = share
-    term = Rate(name, f"The outcome fell above its {_quantile(claim)}", when_low, when_high)
-    masses = (1 - strict,) if inclusive is None else (1 - inclusive, 1 - strict)
-    return Measured(term, round(1 - claim.stated, 12), *masses)
+    phrase = f"The outcome fell above its {_quantile(share.claim)}"
+    return Rate(name, phrase, when_low, when_high), Term.of_share(share).opposite()
 
 
 def _below(share: Share, name: str, when_low: str | None, when_high: str) -> Measured:
-    claim, strict, inclusive = share
-    term = Rate(name, f"The outcome fell below its {_quantile(claim)}", when_low, when_high)
-    return Measured(term, claim.stated, strict, inclusive)
+    phrase = f"The outcome fell below its {_quantile(share.claim)}"
+    return Rate(name, phrase, when_low, when_high), Term.of_share(share)
 
 
 def _quantile(claim: Claim) -> str:

@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from howsure.data.cases import Batch, TypedFrame, keys_of
-from howsure.data.dataset import Rows
+from howsure.data.cases import Cases
+from howsure.data.dataset import Dataset
+from howsure.data.groups import first_rows
 from howsure.data.reference import ReferenceRows
 from howsure.maths.types import Floats, Ints
 from howsure.monitoring.periods import Periods
 from howsure.monitoring.results import Regime
-from howsure.stats.reference import Reference
 from howsure.stats.summary import Keyed, Sums, ratio
 
 # A fixed number, so that a period's flag does not change as the log grows.
@@ -21,23 +21,22 @@ _LOOKS = 20
 
 @dataclass(frozen=True, eq=False)
 class _Series:
-    key: str
-    case: tuple[str, ...]
+    column: int
     periods: Periods
     as_of: float
 
-    def _points(self, batch: Batch) -> tuple[Ints, Ints, Floats, Floats]:
+    def _points(self, cases: Cases) -> tuple[Ints, Ints, Floats, Floats]:
         """The periods, and each point's place among them, value and time. Copies count once."""
-        times, values = self.periods.times(batch.frame, self.case), batch.frame[self.key]
-        kept = np.isfinite(times) & (times <= self.as_of) & ~np.isnan(values.to_numpy())
-        if self.case:
-            copies = batch.frame.select(*self.case, self.key).with_columns(at=times)
-            kept &= copies.select(pl.struct(pl.all()).is_first_distinct()).to_series().to_numpy()
+        times, values = self.periods.times(cases), cases.values("regime")[:, self.column]
+        kept = np.isfinite(times) & (times <= self.as_of) & ~np.isnan(values)
+        if cases.case_ids is not None:
+            copies = pl.DataFrame({"case": cases.case_ids, "value": values, "time": times})
+            kept &= first_rows(copies, copies.columns) == np.arange(len(cases))
         numbers, place = np.unique(self.periods.number(times[kept]), return_inverse=True)
-        return numbers, place, values.to_numpy()[kept], times[kept]
+        return numbers, place, values[kept], times[kept]
 
-    def totals(self, batch: Batch) -> Keyed:
-        numbers, place, values, times = self._points(batch)
+    def totals(self, cases: Cases) -> Keyed:
+        numbers, place, values, times = self._points(cases)
         points = pl.DataFrame({"place": place, "value": values, "time": times})
         value = pl.col("value")
         ranges = points.group_by("place").agg(
@@ -49,33 +48,30 @@ class _Series:
         merges = {"least": "min", "most": "max", "last": "max", "points": "sum", "total": "sum"}
         return Keyed.of(frame.select("period", *merges), ["period"], **merges)
 
-    def scatter(self, batch: Batch, every: Ints, means: Floats) -> Floats:
+    def scatter(self, cases: Cases, every: Ints, means: Floats) -> Floats:
         """Each period's total squared and plain distance from its own mean."""
-        numbers, place, values, _ = self._points(batch)
+        numbers, place, values, _ = self._points(cases)
         period = np.searchsorted(every, numbers)[place]
         apart = np.abs(values - means[period])
         return np.array([np.bincount(period, each, len(every)) for each in (apart**2, apart)])
 
 
 def follow_regimes(
-    rows: Rows, reference: ReferenceRows, periods: Periods, as_of: float
+    dataset: Dataset, reference: ReferenceRows, periods: Periods, as_of: float
 ) -> tuple[tuple[Regime, ...], float]:
     """Each regime column by period, and the latest time that has a value."""
-    schema, batches = rows.schema, rows.batches()
-    earlier = TypedFrame(reference.frame, reference.table.locate).regimes(schema)
-    names, regimes, last = schema.roles.names("regime"), [], -np.inf
-    for name, key, usual in zip(names, keys_of(schema, "regime"), earlier, strict=True):
-        series = _Series(key, rows.case, periods, as_of)
-        totals = batches.total(series.totals).frame()
+    regimes, last = [], -np.inf
+    for column, name in enumerate(dataset.schema.roles.names("regime")):
+        series, known = _Series(column, periods, as_of), reference.series()[repr(name)]
+        totals = dataset.total(series.totals).frame()
         numbers, points, least, most = (
-            totals[column].to_numpy() for column in ("period", "points", "least", "most")
+            totals[each].to_numpy() for each in ("period", "points", "least", "most")
         )
         last = max(last, totals["last"].to_numpy().max(initial=-np.inf))
         mean = np.where(least == most, least, totals["total"].to_numpy() / points)
-        squares, distance = batches.total(partial(series.scatter, every=numbers, means=mean))
+        squares, distance = dataset.total(partial(series.scatter, every=numbers, means=mean))
         sd = np.sqrt(ratio(squares, points - 1, np.nan))
         summary = Sums(mean=mean, sd=sd, points=points, distance=distance / points)
-        known = Reference(repr(name), usual[~np.isnan(usual)])
         found = [known.compare(summary, period, _LOOKS) for period in range(len(numbers))]
         legs = np.array([each.value if each else np.nan for each in found])
         departures = tuple(each.departure if each else None for each in found)

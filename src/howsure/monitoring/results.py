@@ -9,10 +9,10 @@ import numpy as np
 from howsure.auditing.results import Group
 from howsure.data.schema import Schema
 from howsure.maths.types import Floats, Ints
-from howsure.monitoring.durations import Moment
 from howsure.monitoring.periods import Periods
 from howsure.monitoring.rates import Rate
 from howsure.stats.verdict import Verdict
+from howsure.text import Moment
 
 FORMAT = 1
 OK, ALARM, PROVISIONAL, NO_OUTCOMES, NOT_JUDGED = STATUSES = (

@@ -1,21 +1,18 @@
-"""Run the monitor: tally the log and the reference, set the checks, and judge each stream."""
+"""Run the monitor: total the log and the reference, set the checks, and judge each series."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from numbers import Real
 
 import numpy as np
 
-from howsure.auditing.plan import no_usable_rows
 from howsure.auditing.results import MISCALIBRATION_CODES
-from howsure.auditing.run import audit_rows, lens_for
-from howsure.data.dataset import Rows, read_rows
-from howsure.data.layouts.long import require_levels
+from howsure.auditing.run import audit_dataset, require_claims
+from howsure.data.dataset import Dataset, no_usable_rows
 from howsure.data.reference import ReferenceRows
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.monitoring.baseline import ENOUGH_PERIODS, Baseline, set_baselines
-from howsure.monitoring.durations import Duration, moment_at, moment_text, time_of
+from howsure.monitoring.durations import Duration, time_of
 from howsure.monitoring.opening import about_the_reference, holds_forecasts
 from howsure.monitoring.periods import Periods, RowPeriods
 from howsure.monitoring.regimes import follow_regimes
@@ -26,12 +23,14 @@ from howsure.monitoring.totals import (
     SeriesName,
     Totals,
     even_pivots,
-    tally,
+    total_up,
     usual_probabilities,
+    with_moderate_weights,
 )
+from howsure.roles import checked_tolerance
 from howsure.stats.verdict import combined
 from howsure.tables.table import Table
-from howsure.text import counted, key_names, percent
+from howsure.text import counted, key_names, moment_at, moment_text, percent
 
 _RECENT = 3
 _AMPLE_PERIODS = 30
@@ -52,8 +51,6 @@ class Settings:
     def of(
         cls, every: object, delay: object, as_of: object, tolerance: object, where: str | None
     ) -> "Settings":
-        if not isinstance(tolerance, Real) or not 0 < float(tolerance) < 1:
-            raise InputError(f"--tolerance is {tolerance!r}. Give a share, such as 0.03.")
         length = Duration.of(every, "--every")
         if not length.amount:
             raise InputError("--every is 0. Give the length of a period, such as 1d.")
@@ -69,36 +66,36 @@ class Settings:
                 f"--as-of {as_of} does not go with --every {length}. Give a date such as "
                 "2024-01-31 where the times are dates, and otherwise plain numbers."
             )
-        return cls(length, wait, now, float(tolerance), where)
+        return cls(length, wait, now, checked_tolerance(tolerance), where)
 
 
 def watch(table: Table, schema: Schema, reference: Table, settings: Settings, source: str) -> Watch:
     # Periods are cut by the time, so that guess stands whatever its column holds.
     guessed = tuple(role for role in schema.guessed if role != "time")
-    rows = read_rows(table, replace(schema.to_judge(), guessed=guessed))
-    schema = rows.schema
-    require_levels(schema, rows.frames)
+    dataset = Dataset.read(table, replace(schema.to_judge(), guessed=guessed))
+    dataset.require_levels()
+    schema = dataset.schema
     periods = _periods(table, schema, settings)
     log = earlier = _NOTHING
     faults: dict[str, str] = {}
     if schema.tracks:
-        lens_for(schema, 0)  # refuses what states no uncertainty
+        require_claims(schema)
         pivots = even_pivots(schema)
         if not schema.roles.regime or holds_forecasts(reference, schema):
             with about_the_reference():
-                own = replace(schema, roles=replace(schema.roles, where=settings.reference_where))
-                reference_rows = read_rows(reference, own)
-                pivots = usual_probabilities(reference_rows)
-                earlier = tally(reference_rows, _periods(reference, own, settings), pivots)
-                faults = _reference_faults(reference_rows, earlier, settings.tolerance)
-        log = tally(rows, periods, pivots, settings.as_of)
+                own = schema.with_roles(where=settings.reference_where)
+                healthy = with_moderate_weights(Dataset.read(reference, own))
+                pivots = usual_probabilities(healthy)
+                earlier = total_up(healthy, _periods(reference, own, settings), pivots)
+                faults = _reference_faults(healthy, earlier, settings.tolerance)
+        log = total_up(with_moderate_weights(dataset), periods, pivots, settings.as_of)
 
     regimes: tuple[Regime, ...] = ()
     last = log.last
     if schema.roles.regime:
         usual = ReferenceRows.read(reference, schema, table.options, settings.reference_where)
-        regimes, latest = follow_regimes(rows, usual, periods, settings.as_of)
-        last = last if log.streams else latest
+        regimes, latest = follow_regimes(dataset, usual, periods, settings.as_of)
+        last = last if log.series else latest
     if last == -np.inf:
         raise _nothing_to_show(schema, settings, periods)
     now = last if settings.as_of == np.inf else settings.as_of
@@ -145,27 +142,27 @@ def _nothing_to_show(schema: Schema, settings: Settings, periods: Periods) -> In
 def _timelines(
     log: Totals, earlier: Totals, periods: Periods, settings: Settings, now: float, schema: Schema
 ) -> tuple[tuple[Timeline, ...], dict[SeriesName, Baseline]]:
-    if not log.streams:
+    if not log.series:
         return (), {}
-    wholes = [stream for name, stream in log.streams.items() if name.group is None]
-    numbers = np.unique(np.concatenate([stream.numbers for stream in wholes]))
-    only_regime = schema.roles.regime and not any(stream.rows.any() for stream in wholes)
+    wholes = [series for name, series in log.series.items() if name.group is None]
+    numbers = np.unique(np.concatenate([series.numbers for series in wholes]))
+    only_regime = schema.roles.regime and not any(series.rows.any() for series in wholes)
     if settings.delay is None and not only_regime:
         _refuse_recent_gaps(wholes, int(numbers[-_RECENT:][0]))
     cutoff = now - (settings.delay.length if settings.delay else 0)
     provisional = periods.first_provisional(cutoff, max(log.reach, earlier.reach))
     present = Present(periods, provisional, int(numbers[-1]), log.idle, schema.roles.names("by"))
-    names = sorted(log.streams, key=lambda name: name.group is not None)
-    checks = set_baselines(names, earlier.streams, settings.tolerance, periods.horizon)
+    names = sorted(log.series, key=lambda name: name.group is not None)
+    checks = set_baselines(names, earlier.series, settings.tolerance, periods.horizon)
     judges = (
-        Judge(name, log.streams[name], earlier.streams.get(name), checks.get(name), present)
+        Judge(name, log.series[name], earlier.series.get(name), checks.get(name), present)
         for name in names
     )
     return tuple(judge.timeline() for judge in judges), checks
 
 
 def _refuse_recent_gaps(wholes: list[Series], first: int) -> None:
-    missing = int(max(stream.missing[stream.numbers >= first].sum() for stream in wholes))
+    missing = int(max(series.missing[series.numbers >= first].sum() for series in wholes))
     if missing:
         raise InputError(
             f"The latest periods have {counted(missing, 'row')} with no outcome, and outcomes that "
@@ -174,10 +171,10 @@ def _refuse_recent_gaps(wholes: list[Series], first: int) -> None:
         )
 
 
-def _reference_faults(rows: Rows, tallied: Totals, tolerance: float) -> dict[str, str]:
+def _reference_faults(dataset: Dataset, totals: Totals, tolerance: float) -> dict[str, str]:
     faults = {}
-    wholes = [stream for name, stream in tallied.streams.items() if name.group is None]
-    counts = [int((stream.weight > 0).sum()) for stream in wholes] or [0]
+    wholes = [series for name, series in totals.series.items() if name.group is None]
+    counts = [int((series.weight > 0).sum()) for series in wholes] or [0]
     if (fewest := min(counts)) < ENOUGH_PERIODS:
         faults["too-short"] = (
             f"The reference is too short, at {counted(fewest, 'period')} with outcomes. "
@@ -190,8 +187,7 @@ def _reference_faults(rows: Rows, tallied: Totals, tolerance: float) -> dict[str
         )
     if not fewest:
         return faults
-    ungrouped = replace(rows.schema, roles=replace(rows.schema.roles, by=None, regime=None))
-    for result in audit_rows(replace(rows, schema=ungrouped), tolerance=tolerance).results:
+    for result in audit_dataset(dataset.without("by", "regime"), tolerance=tolerance).results:
         shown = [finding for finding in result.findings if finding.code in MISCALIBRATION_CODES]
         failed = result.verdict == "fail"
         if shown and (failed or result.metrics["calibration_gap"].value > result.tolerance):
@@ -211,7 +207,7 @@ def _reference_faults(rows: Rows, tallied: Totals, tolerance: float) -> dict[str
 
 def _never_forecast(log: Totals) -> Iterator[str]:
     """Such a model or output has no timeline to say so."""
-    names = (name for name in log.idle if name.group is None and name not in log.streams)
+    names = (name for name in log.idle if name.group is None and name not in log.series)
     for whose in sorted(", ".join(filter(None, (name.model, name.output))) for name in names):
         yield f"No row{f' of {whose}' if whose else ''} has a forecast. Check that the model runs."
 
@@ -227,7 +223,7 @@ def _too_many_lost(log: Totals, tolerance: float) -> Iterator[str]:
 def _notes(
     log: Totals, earlier: Totals, checks: dict[SeriesName, Baseline], periods: Periods, now: float
 ) -> Iterator[str]:
-    if log.streams and earlier is _NOTHING:
+    if log.series and earlier is _NOTHING:
         yield "The reference lacks the forecast or the outcome, so no alarm can be raised."
     if log.skipped:
         yield f"Skipped {counted(log.skipped, 'row')} with no forecast, time or other needed value."
@@ -239,11 +235,11 @@ def _notes(
             f"The reference has too little of {key_names(borrowed)}. Such a group is taken "
             "to wander like the most restless one there, and can raise an alarm but not pass."
         )
-    wholes = [stream for name, stream in log.streams.items() if name.group is None]
+    wholes = [series for name, series in log.series.items() if name.group is None]
     tied = [
-        (stream.inclusive - stream.strict)[:, 0].sum() / stream.weight.sum()
-        for stream in wholes
-        if stream.weight.any()
+        (series.inclusive - series.strict)[:, 0].sum() / series.weight.sum()
+        for series in wholes
+        if series.weight.any()
     ]
     if (most := max(tied, default=0)) > 0.01:
         yield (

@@ -1,4 +1,4 @@
-"""Judge one stream of the log: its periods, its alarms and its verdict."""
+"""Judge one series of the log: its periods, its alarms and its verdict."""
 
 import math
 from dataclasses import dataclass, replace
@@ -10,13 +10,12 @@ from howsure.maths.types import Floats, Ints
 from howsure.monitoring import results
 from howsure.monitoring.baseline import ENOUGH_PERIODS, FEWEST_PERIODS, Baseline, gaps_of, rates_of
 from howsure.monitoring.cusum import Chart, Episode, cusum, overlapping, tempered
-from howsure.monitoring.durations import moment_text
 from howsure.monitoring.periods import Periods, RowPeriods
 from howsure.monitoring.results import STATUSES, Alarm, Timeline
 from howsure.monitoring.totals import Series, SeriesName
 from howsure.stats.summary import ratio
 from howsure.stats.verdict import Verdict
-from howsure.text import counted, percent, rates
+from howsure.text import counted, moment_text, percent, rates
 
 # Gaps beyond the tolerance: the one whose delay is quoted, and the one that a pass rules out.
 _QUOTED_EXCESS = 0.07
@@ -32,7 +31,7 @@ _BURST_SHARE, _BURST_GAP = 0.3, 0.25
 class Present:
     """Where the log stands: its first provisional period, and its last one with forecasts.
 
-    `idle` has the last period in which a stream has a row with no forecast.
+    `idle` has the last period in which a series has a row with no forecast.
     """
 
     periods: Periods
@@ -43,21 +42,21 @@ class Present:
 
 
 class Judge:
-    """`checks` is None where the reference cannot speak for this stream."""
+    """`checks` is None where the reference cannot speak for this series."""
 
     def __init__(
         self,
         name: SeriesName,
-        stream: Series,
+        series: Series,
         reference: Series | None,
         checks: Baseline | None,
         present: Present,
     ) -> None:
-        self.name, self.stream, self.checks, self.present = name, stream, checks, present
-        self.settled = stream.numbers < present.provisional
-        self.positions = np.flatnonzero(self.settled & (stream.weight > 0))
-        self.judged = stream[self.positions]
-        self.last_forecast = int(stream.numbers[-1])
+        self.name, self.series, self.checks, self.present = name, series, checks, present
+        self.settled = series.numbers < present.provisional
+        self.positions = np.flatnonzero(self.settled & (series.weight > 0))
+        self.judged = series[self.positions]
+        self.last_forecast = int(series.numbers[-1])
         self.last_row = max(self.last_forecast, present.idle.get(name, self.last_forecast))
         self.earlier: Ints = (
             reference.numbers[reference.weight > 0] if reference else np.empty(0, np.intp)
@@ -65,8 +64,8 @@ class Judge:
         self.group: Group | None = dict(zip(present.by, name.group or (), strict=False)) or None
 
     def timeline(self) -> Timeline:
-        stream, checks = self.stream, self.checks
-        status = np.full(len(stream.numbers), STATUSES.index(results.NO_OUTCOMES))
+        series, checks = self.series, self.checks
+        status = np.full(len(series.numbers), STATUSES.index(results.NO_OUTCOMES))
         status[~self.settled] = STATUSES.index(results.PROVISIONAL)
         status[self.positions] = STATUSES.index(results.OK if checks else results.NOT_JUDGED)
         pressure = np.full(len(status), np.nan)
@@ -97,32 +96,32 @@ class Judge:
             reason,
             retired=retired is not None,
             alarms=tuple(alarms),
-            terms=stream.terms,
+            terms=series.terms,
             reference_periods=len(self.earlier),
             tolerance=round(float(checks.slack[lead]), 12) if checks else None,
             gap_caught=gap_caught,
             caught_in=caught_in,
-            numbers=stream.numbers,
+            numbers=series.numbers,
             status=status,
-            rows=stream.rows,
-            missing=stream.missing,
-            weight=stream.weight,
+            rows=series.rows,
+            missing=series.missing,
+            weight=series.weight,
             pressure=pressure,
             **self._rates(),
         )
 
     def _rates(self) -> dict[str, Floats]:
-        stream = self.stream
-        met = np.where([term.ties_count for term in stream.terms], stream.inclusive, stream.strict)
-        everything = stream.weight + stream.missing_weight
-        stated = (stream.stated[:, 0] + stream.missing_stated) / everything
+        series = self.series
+        met = np.where([term.ties_count for term in series.terms], series.inclusive, series.strict)
+        everything = series.weight + series.missing_weight
+        stated = (series.stated[:, 0] + series.missing_stated) / everything
         # A settled rate is of the rows with outcomes; provisional bounds are of all the rows.
         stated[self.positions] = self.judged.stated[:, 0] / self.judged.weight
         return {
-            "rates": ratio(met, stream.weight[:, None], np.nan),
+            "rates": ratio(met, series.weight[:, None], np.nan),
             "stated": stated,
             "low": met[:, 0] / everything,
-            "high": (met[:, 0] + stream.missing_weight) / everything,
+            "high": (met[:, 0] + series.missing_weight) / everything,
         }
 
     def _alarm(self, checks: Baseline, episodes: list[Episode]) -> Alarm:
@@ -202,7 +201,7 @@ class Judge:
 
     def _stacked(self) -> bool:
         """Rows may be sorted by model, and a model's then end before the table does."""
-        return isinstance(self.present.periods, RowPeriods) and bool(self.stream.weight[-1])
+        return isinstance(self.present.periods, RowPeriods) and bool(self.series.weight[-1])
 
 
 def _run(checks: Baseline, gaps: Floats, weights: Floats) -> tuple[list[list[Episode]], Floats]:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from howsure.forecasts.base import Ability
 from howsure.render.phrases import some
 from howsure.render.terminal import safe, wrap, wrap_command
 from howsure.repairs import audit_commands
 from howsure.repairs.apply import Usage
-from howsure.repairs.outputs import ClassRepair, NumberRepair
 from howsure.repairs.requests import Request, unbounded_notice
 from howsure.roles import Roles
 from howsure.tables.table import Table
@@ -36,10 +36,10 @@ def apply_text(
 
 def _added(usage: Usage, request: Request) -> str:
     roles, level = usage.fitted.schema.roles, level_text(float(request.level))
-    if usage.fitted.family is not NumberRepair:
+    if not usage.fitted.schema.can(Ability.NUMBER):
         given = "percentages" if roles.percent else "logits" if roles.logits else ""
         scale = f" (from 0 to 1, not {given})" if given else ""
-        sets = f" and {level} prediction sets" if usage.fitted.family is ClassRepair else ""
+        sets = f" and {level} prediction sets" if usage.fitted.schema.can(Ability.CLASSES) else ""
         return f"repaired probabilities{scale}{sets}"
     what = "intervals" if request.side == "both" else f"{request.side} bounds"
     quantiles = ", quantiles" if request.quantiles or roles.quantile_level else ""
@@ -49,7 +49,7 @@ def _added(usage: Usage, request: Request) -> str:
 def _audits(usage: Usage, request: Request, table: Table) -> tuple[str, list[Roles]]:
     """What must be said about auditing the new columns, and the roles of each audit."""
     fitted, schema = usage.fitted, usage.fitted.schema
-    if fitted.family is not NumberRepair:
+    if not fitted.schema.can(Ability.NUMBER):
         return "", [audit_commands.probability_roles(schema, table)]
     audits = [audit_commands.long_quantile_roles(schema, table)] if schema.long_form else []
     open_ends = list(_open_ends(usage))

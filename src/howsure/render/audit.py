@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from howsure.auditing.judging import points
 from howsure.auditing.results import (
     ALL_OUTPUTS,
     MISCALIBRATION_CODES,
@@ -47,7 +46,7 @@ from howsure.render.phrases import (
     worst_first,
 )
 from howsure.stats.estimates import Metric
-from howsure.text import counted, few_digits, percent
+from howsure.text import counted, few_digits, percent, points
 
 if TYPE_CHECKING:
     from howsure.render.charts import Chart

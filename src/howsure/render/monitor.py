@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from howsure.monitoring.durations import Moment, moment_text
 from howsure.monitoring.periods import RowPeriods
 from howsure.monitoring.results import PROVISIONAL, STATUSES, Alarm, Regime, Timeline, Watch
 from howsure.render import periods
@@ -27,7 +26,7 @@ from howsure.render.blocks import (
 )
 from howsure.render.periods import name_of, rate_name
 from howsure.render.phrases import capital, gloss, some
-from howsure.text import counted, few_digits
+from howsure.text import Moment, counted, few_digits, moment_text
 
 if TYPE_CHECKING:
     from howsure.render.charts import Chart

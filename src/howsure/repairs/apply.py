@@ -1,32 +1,29 @@
-"""Apply a repair to a table: in memory for arrays, and part by part for the table itself."""
+"""Apply a repair to a table: in memory for arrays, and batch by batch for the table itself."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
 
-from howsure.data.cases import GROUP_CODES, Batch, Locate, bind, cells_for
-from howsure.data.dataset import read_rows
+from howsure.data.binding import Locate, column_types
+from howsure.data.cases import Cases
+from howsure.data.dataset import Dataset
+from howsure.data.layouts.long import Lengthener
 from howsure.data.schema import Schema
-from howsure.forecasts.quantiles import LEVEL_DECIMALS
 from howsure.maths.types import Floats, Ints
 from howsure.repairs.columns import REPAIRED, added_columns, numbers
 from howsure.repairs.model import Part, RepairModel
-from howsure.repairs.repaired import Repaired, parts_for
+from howsure.repairs.repaired import Repaired
 from howsure.repairs.requests import Request, placement_notices, unbounded_notice
+from howsure.roles import LONG_ROLES
 from howsure.tables.batches import Batches
-from howsure.tables.column_types import ColumnType
 from howsure.tables.table import Table
 from howsure.text import Key
 
-NEEDED = ("model", "by")
-
-_FORECAST = "forecast"
-
-Placer = Callable[[RepairModel, Batch], Repaired]
+Placer = Callable[[RepairModel, Cases], Repaired]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +35,7 @@ class Usage:
 
     @cached_property
     def parts(self) -> list[Part]:
-        found = (part for key in self.census for part in parts_for(self.fitted, key))
+        found = (part for key in self.census for part in self.fitted.parts_for(key))
         return list(dict.fromkeys(found))
 
     def notices(self, request: Request | None) -> list[str]:
@@ -73,12 +70,11 @@ class Placed:
 def place(fitted: RepairModel, table: Table, wide: bool = False) -> Placed:
     """`wide` is for a table with a column for each quantile, though the fit had a row for each."""
     schema = for_new_rows(fitted.schema, wide)
+    cases = Dataset.read(table, schema).collect()
     if not schema.long_form:
-        frame = table.read(cells_for(table, schema, ("model", GROUP_CODES))).collect()
-        return Placed(Repaired(fitted, bind(frame, schema, table.locate)))
-    repaired, keys, cells = _widened(fitted, table)
-    found = _looked_up(table.read(cells).collect(), _lookup(repaired, keys), keys)
-    return Placed(repaired, found[_FORECAST].cast(pl.Int64).fill_null(-1).to_numpy())
+        return Placed(Repaired(fitted, cases))
+    forecasts = Lengthener.of(cases).forecasts(table.read(column_types(table, schema)).collect())
+    return Placed(Repaired(fitted, cases), forecasts.cast(pl.Int64).fill_null(-1).to_numpy())
 
 
 def extend(
@@ -88,28 +84,36 @@ def extend(
     wide: bool = False,
     placer: Placer = Repaired,
 ) -> tuple[Batches[pl.DataFrame], Usage]:
-    """The table's parts with the new columns. They are worked out as the parts are asked for."""
+    """The table's batches with the new columns. They are worked out as they are asked for."""
     schema = for_new_rows(fitted.schema, wide)
+    types = column_types(table, schema)
     if schema.long_form:
-        return _extend_long(fitted, table, request, placer)
-    cells = cells_for(table, schema, NEEDED)
+        # A forecast's rows may lie in different batches, so the forecasts are held in memory.
+        repaired = placer(fitted, Dataset.read(table, schema).collect())
+        quantiles = repaired.quantiles(0, np.array(schema.spec.levels))
+        back, added = Lengthener.of(repaired.cases), added_columns(repaired, request)
+        extended = table.extend(types, partial(_added_long, back, added, quantiles))
+        return extended, Usage(fitted, repaired.census())
     placed = partial(_placed, placer, fitted, schema, table.locate)
     census: Counter[Key] = Counter([()])
-    if schema.roles.model or schema.roles.by:
-        census = table.read(cells).total(partial(_census, placed))
-    return table.extend(cells, partial(_added, placed, request)), Usage(fitted, census)
+    if schema.keys("model", "by"):
+        census = table.read(types).total(partial(_census, placed))
+    return table.extend(types, partial(_added, placed, request)), Usage(fitted, census)
 
 
-def for_new_rows(schema: Schema, wide: bool) -> Schema:
-    roles = replace(schema.roles, where=None)
-    roles = replace(roles, quantile_level=None, value=None) if wide else roles
-    return replace(schema, roles=roles, guessed=())
+def for_new_rows(schema: Schema, wide: bool, *also: str) -> Schema:
+    """With only the roles that `apply` reads, and those named."""
+    if wide and schema.long_form:
+        schema = schema.without(*LONG_ROLES).with_roles(**schema.tracks[0].columns)
+    if schema.long_form:
+        also += ("replicate", *(("case",) if schema.roles.case else ("time", "cluster")))
+    return schema.read_by("apply", *also)
 
 
 def _placed(
     placer: Placer, fitted: RepairModel, schema: Schema, locate: Locate, frame: pl.DataFrame
 ) -> Repaired:
-    return placer(fitted, bind(frame, schema, locate))
+    return placer(fitted, Cases.of(frame, schema, locate))
 
 
 def _census(placed: Callable[[pl.DataFrame], Repaired], frame: pl.DataFrame) -> Counter[Key]:
@@ -122,60 +126,9 @@ def _added(
     return added_columns(placed(frame), request)
 
 
-def _widened(
-    fitted: RepairModel, table: Table
-) -> tuple[Repaired, list[str], dict[str, ColumnType]]:
-    """Long-form quantiles with a row for each forecast, the keys that find it, and their cells."""
-    schema = for_new_rows(fitted.schema, wide=False)
-    placing = ("case",) if schema.roles.case else ("time", "cluster")
-    context = (*NEEDED, "replicate", *placing)
-    rows = read_rows(table, schema, context)
-    batch = rows.whole()
-    keys = [*rows.case, *(key for key in ("model", "replicate") if key in batch.frame.columns)]
-    return Repaired(fitted, batch), keys, cells_for(table, schema, context)
-
-
-def _lookup(repaired: Repaired, keys: Sequence[str]) -> pl.DataFrame:
-    """Each forecast's keys and position. Rows that lack part of their case belong to none."""
-    numbered = repaired.batch.frame.select(keys).with_row_index(_FORECAST)
-    return numbered.drop_nulls([key for key in keys if not key.startswith("by:")])
-
-
-def _looked_up(frame: pl.DataFrame, lookup: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
-    return frame.join(lookup, on=keys, how="left", nulls_equal=True, maintain_order="left")
-
-
-def _extend_long(
-    fitted: RepairModel, table: Table, request: Request, placer: Placer
-) -> tuple[Batches[pl.DataFrame], Usage]:
-    # A forecast's rows may lie in different parts, so the forecasts are held in memory.
-    repaired, keys, cells = _widened(fitted, table)
-    repaired = placer(fitted, repaired.batch)
-    levels = np.array(fitted.schema.spec.levels)
-    add = partial(
-        _added_long,
-        _lookup(repaired, keys),
-        keys,
-        added_columns(repaired, request),
-        levels,
-        repaired.quantiles(0, levels),
-        fitted.schema.roles.names("value")[0] + REPAIRED,
-    )
-    return table.extend(cells, add), Usage(fitted, repaired.census())
-
-
 def _added_long(
-    lookup: pl.DataFrame,
-    keys: Sequence[str],
-    added: pl.DataFrame,
-    levels: Floats,
-    repaired: Floats,
-    name: str,
-    frame: pl.DataFrame,
+    back: Lengthener, added: pl.DataFrame, quantiles: Floats, frame: pl.DataFrame
 ) -> pl.DataFrame:
-    forecast = _looked_up(frame, lookup, keys)[_FORECAST]
-    stated = frame["quantile_level"].round(LEVEL_DECIMALS).to_numpy()
-    column = np.minimum(levels.searchsorted(stated - 1e-9), len(levels) - 1)
-    known = (np.abs(levels[column] - stated) < 1e-9) & forecast.is_not_null().to_numpy()
-    values = np.where(known, repaired[forecast.fill_null(0).to_numpy(), column], np.nan)
-    return pl.DataFrame([numbers(name, values), *(each.gather(forecast) for each in added)])
+    forecasts, name = back.forecasts(frame), back.schema.roles.names("value")[0] + REPAIRED
+    own = numbers(name, back.at_own_levels(frame, forecasts, quantiles))
+    return pl.DataFrame([own, *(column.gather(forecasts) for column in added)])

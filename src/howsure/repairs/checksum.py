@@ -9,7 +9,6 @@ import numpy as np
 
 from howsure.maths.conformal import Thresholds
 from howsure.repairs.model import Part, RepairModel
-from howsure.repairs.outputs import ClassRepair, NumberRepair
 
 
 def checksum(fitted: RepairModel) -> int:
@@ -27,15 +26,14 @@ def checksum(fitted: RepairModel) -> int:
 
 def _numbers(part: Part) -> Iterator[Any]:
     for repair in part.outputs:
-        for step in dict.fromkeys((repair.step, repair.early)):
+        for step in dict.fromkeys((repair.step, repair.conformal_step)):
             yield from (getattr(step, name) for name in sorted(f.name for f in fields(step)))
-        if isinstance(repair, ClassRepair):
-            smallest, adaptive, per_class = repair.thresholds
+        if repair.sets:
+            smallest, adaptive, per_class = repair.sets
             yield from _tables((smallest, adaptive, *per_class))
-        elif isinstance(repair, NumberRepair):
-            yield from _tables(table for margins in repair.margins for table in margins)
+        yield from _tables(table for band in repair.bands for table in band)
     for joint in part.joint:
-        yield from (joint.offsets, joint.scales, *_tables(joint.margins))
+        yield from (joint.offsets, joint.scales, *_tables(joint.thresholds))
     if part.dependence is not None:
         yield part.dependence.ranks
 

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from howsure.data.schema import Track
+from howsure.forecasts.base import Ability
 from howsure.maths.types import Bools, Floats
-from howsure.repairs.outputs import ClassRepair, EventRepair, NumberRepair
 from howsure.repairs.repaired import Repaired
 from howsure.repairs.requests import Request
 
@@ -19,8 +19,15 @@ _SEPARATOR = "|"
 
 def added_columns(repaired: Repaired, request: Request) -> pl.DataFrame:
     """A frame with a row for each of the batch's, and nulls where there is no answer."""
-    columns = {EventRepair: _for_events, ClassRepair: _for_classes, NumberRepair: _for_numbers}
-    return pl.DataFrame(list(columns[repaired.fitted.family](repaired, request)))
+    can = repaired.fitted.schema.can
+    columns = (
+        _for_events
+        if can(Ability.EVENT)
+        else _for_classes
+        if can(Ability.CLASSES)
+        else _for_numbers
+    )
+    return pl.DataFrame(list(columns(repaired, request)))
 
 
 def numbers(name: str, values: Floats) -> pl.Series:

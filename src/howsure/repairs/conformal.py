@@ -1,16 +1,17 @@
-"""Conformal bands for numbers: one arithmetic for every kind of forecast and every method."""
+"""Conformal bands, joint bands and sets: one arithmetic for every kind and every method."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
+from howsure.data.cases import Cases
+from howsure.data.schema import Limits
 from howsure.maths.conformal import Thresholds
 from howsure.maths.threads import map_chunks
-from howsure.maths.types import Floats
-from howsure.repairs.sample import Limits, Sample
+from howsure.maths.types import Bools, Floats
 
 Side = Literal["both", "upper", "lower"]
 SIDES: tuple[Side, ...] = ("both", "upper", "lower")
@@ -72,8 +73,8 @@ class ConformalThresholds(NamedTuple):
     lower: Thresholds
 
     @classmethod
-    def fit(cls, sample: Sample[Any], scores: dict[Side, Floats]) -> Self:
-        return cls(*(sample.thresholds(scores[side]) for side in SIDES))
+    def fit(cls, cases: Cases, scores: dict[Side, Floats]) -> Self:
+        return cls(*(fit_thresholds(cases, scores[side]) for side in SIDES))
 
     def at(self, level: Fraction, side: Side, per_side: bool = False) -> tuple[float, float]:
         """The threshold below the band, and the one above it."""
@@ -105,7 +106,7 @@ class Bands:
     """One output's conformal bands for the rows of a batch, at one level and for one side.
 
     This is the seam for steering the threshold over time; get it from
-    `Repaired(fitted, batch).bands(track, level, side, joint)`. Every array runs over the batch's
+    `Repaired(fitted, cases).bands(track, level, side, joint)`. Every array runs over the batch's
     rows, with NaN where a row has no forecast, and each row follows its own model and group:
 
     - `scores(outcome)`: the conformity score. The outcome lies in `bounds(t)` if score ≤ t.
@@ -163,3 +164,104 @@ class Bands:
         finite = np.isfinite(self.below) & np.isfinite(self.above)
         lean = np.subtract(self.above, self.below, out=np.zeros(len(finite)), where=finite)
         return np.asarray(lean / 2)
+
+
+_HIGH = Fraction(95, 100)
+
+
+class Joint(NamedTuple):
+    """A row's score is the largest, over outputs, of (the output's score + offset) / scale.
+
+    The offset is half the stated band's mean width, so that a score is measured from its middle.
+    The scale is a high quantile of those, so that no one output's tail sets the width of all.
+    """
+
+    offsets: Floats
+    scales: Floats
+    thresholds: ConformalThresholds
+
+    @classmethod
+    def fit(cls, outputs: Sequence[Cases], bands: Sequence[Band], held: Bools) -> Self:
+        """The thresholds come from the `held` rows, and the scales from the others."""
+        train = outputs[0][~held]
+        offsets, scales = np.zeros(len(bands)), np.ones(len(bands))
+        largest = {side: np.full(int(held.sum()), -np.inf) for side in SIDES}
+        for index, (cases, band) in enumerate(zip(outputs, bands, strict=True)):
+            scores = band.scores(cases.outcome, cases.limits)
+            if len(train):
+                width, unit = (band.upper - band.lower)[~held], band.unit[~held]
+                half = np.divide(width, 2 * unit, out=np.zeros(len(train)), where=unit > 0)
+                offsets[index] = train.mean(half)
+                scales[index] = _high(fit_thresholds(train, scores["both"][~held] + offsets[index]))
+            for side in SIDES:
+                scaled = reaching(-offsets[index], scales[index], scores[side][held])
+                np.maximum(largest[side], scaled, out=largest[side])
+        return cls(offsets, scales, ConformalThresholds.fit(outputs[0][held], largest))
+
+    def at(self, output: int, level: Fraction, side: Side) -> tuple[float, float]:
+        """The output's own threshold below its band, and the one above it."""
+        offset, scale = float(self.offsets[output]), float(self.scales[output])
+        below, above = self.thresholds.at(level, side)
+        return below * scale - offset, above * scale - offset
+
+
+def _high(thresholds: Thresholds) -> float:
+    scores = thresholds.scores[np.isfinite(thresholds.scores)]
+    if not len(scores) or scores[-1] <= 0:
+        return 1.0
+    high = scores[int(_HIGH * (len(scores) - 1))]
+    return float(high if high > 0 else scores[-1])
+
+
+Rule = Literal["smallest", "adaptive", "per-class"]
+RULES: tuple[Rule, ...] = ("smallest", "adaptive", "per-class")
+
+# Probabilities that tie with the threshold may differ from it by the rounding of a sum.
+_ROUNDING = 1e-12
+
+
+class SetThresholds(NamedTuple):
+    """`smallest` and `per_class` rank minus a class's probability; `adaptive` the mass above it."""
+
+    smallest: Thresholds
+    adaptive: Thresholds
+    per_class: tuple[Thresholds, ...]
+
+    @classmethod
+    def fit(cls, cases: Cases, probs: Floats) -> Self:
+        index = cases.outcome.astype(np.intp)
+        given = probs[np.arange(len(index)), index]
+        above = np.einsum("ij,ij->i", probs, probs > given[:, None])
+        order = np.argsort(index, kind="stable")
+        ends = np.cumsum(np.bincount(index, minlength=probs.shape[1]))
+        return cls(
+            fit_thresholds(cases, -given),
+            fit_thresholds(cases, above + given / 2),
+            tuple(fit_thresholds(cases[rows], -given[rows]) for rows in np.split(order, ends[:-1])),
+        )
+
+    def tables(self, rule: Rule) -> tuple[Thresholds, ...]:
+        """One table, or one for each class."""
+        return {"smallest": (self.smallest,), "adaptive": (self.adaptive,)}.get(
+            rule, self.per_class
+        )
+
+    def sets(self, probs: Floats, level: Fraction, rule: Rule) -> Bools:
+        threshold = np.array([table.at(level) for table in self.tables(rule)])
+        scores = _mass_above(probs) + probs / 2 if rule == "adaptive" else -probs
+        return np.asarray(scores <= threshold + np.abs(threshold) * _ROUNDING)
+
+
+def _mass_above(probs: Floats) -> Floats:
+    """For each class, the total probability of those that are strictly likelier."""
+    order = np.argsort(-probs, axis=1)
+    falling = np.take_along_axis(probs, order, axis=1)
+    before = np.zeros(probs.shape)
+    before[:, 1:] = np.cumsum(falling[:, :-1], axis=1) * (falling[:, 1:] < falling[:, :-1])
+    mass = np.empty(probs.shape)
+    np.put_along_axis(mass, order, np.maximum.accumulate(before, axis=1), axis=1)
+    return mass
+
+
+def fit_thresholds(cases: Cases, scores: Floats) -> Thresholds:
+    return Thresholds.fit(scores, cases.weights, cases.effective)

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from howsure.data.cases import Cases
 from howsure.maths.types import Bools, Floats
 from howsure.repairs.methods.base import Candidate, Method
-from howsure.repairs.sample import Sample
 from howsure.repairs.split import places
 
 _FOLDS = 4
@@ -44,13 +43,13 @@ class Contest:
 
 
 def run_contest(
-    candidates: Sequence[Candidate], sample: Sample[Any], place: Floats, timed: bool, level: float
+    candidates: Sequence[Candidate], cases: Cases, place: Floats, timed: bool, level: float
 ) -> Contest | None:
     """None where the rows make too few independent blocks to tell a gain from noise."""
     from scipy.special import stdtrit
 
-    kept = _thinned(sample, place)
-    sample, place = sample[kept], places(place[kept])
+    kept = _thinned(cases, place)
+    cases, place = cases[kept], places(place[kept])
     folds = [(train, test) for train, test in _folds(place, timed) if train.any() and test.any()]
     scored = np.concatenate([np.empty(0, np.intp), *(np.flatnonzero(rows) for _, rows in folds)])
     blocks = (place[scored] * (_BLOCKS_OF_TIME if timed else _BLOCKS)).astype(np.intp)
@@ -60,13 +59,13 @@ def run_contest(
     pieces: list[list[Floats]] = [[] for _ in candidates]
     implied = np.zeros(len(candidates))
     for rows in folds:
-        train, test = (sample[part] for part in rows)
+        train, test = (cases[part] for part in rows)
         steps = [candidate.early(train) for candidate in candidates]
         for step, own in zip(steps, pieces, strict=True):
             own.append(step.loss(train, test, level))
-        implied += _implied_variances(steps, test.forecast) @ sample.counts[rows[1]]
-    implied /= sample.counts[scored].sum() * sample[scored].cases
-    share = sample.counts[scored] / sample.counts[scored].sum()
+        implied += _implied_variances(steps, test) @ cases.counts[rows[1]]
+    implied /= cases.counts[scored].sum() * cases[scored].effective
+    share = cases.counts[scored] / cases.counts[scored].sum()
     first = np.concatenate(pieces[0])
     critical = stdtrit(count - 1, _CONFIDENCE)
     entries = []
@@ -84,16 +83,16 @@ def run_contest(
     return Contest(steps[0].loss_name, len(scored), tuple(entries))
 
 
-def _implied_variances(steps: Sequence[Method], forecast: Any) -> Floats:
+def _implied_variances(steps: Sequence[Method], cases: Cases) -> Floats:
     """(steps, rows): the variance of each step's gain over the first, if the first is right.
 
     Rows in which a rare event never happened show none of the risk of calling it rarer still.
     """
-    variances = np.zeros((len(steps), len(forecast)))
-    if (first := steps[0].possible_losses(forecast)) is not None:
+    variances = np.zeros((len(steps), len(cases)))
+    if (first := steps[0].possible_losses(cases)) is not None:
         stated = np.exp(-first)
         for variance, step in zip(variances[1:], steps[1:], strict=True):
-            gains = np.subtract(first, step.possible_losses(forecast))  # type: ignore[arg-type]
+            gains = np.subtract(first, step.possible_losses(cases))  # type: ignore[arg-type]
             gains -= np.einsum("ij,ij->i", stated, gains)[:, None]
             np.einsum("ij,ij,ij->i", stated, gains, gains, out=variance)
     return variances
@@ -110,8 +109,8 @@ def _folds(place: Floats, timed: bool) -> Iterator[tuple[Bools, Bools]]:
         yield fold != index, fold == index
 
 
-def _thinned(sample: Sample[Any], place: Floats) -> Bools | slice:
-    width = max(array.size for array in sample.forecast.arrays.values()) // len(sample)
+def _thinned(cases: Cases, place: Floats) -> Bools | slice:
+    width = max(array.size for array in cases.forecast.arrays.values()) // len(cases)
     return evenly(place, min(_MOST_ROWS, max(_MOST_VALUES // width, 2_000)))
 
 

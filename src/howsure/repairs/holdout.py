@@ -1,35 +1,31 @@
 """Fit the chosen methods without the held-out rows, and audit those rows before and after."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Result
-from howsure.auditing.run import audit_rows
-from howsure.data.cases import Batch, bind
-from howsure.data.dataset import Rows
-from howsure.data.groups import tracks_of
-from howsure.data.schema import Schema
+from howsure.auditing.run import audit_dataset
+from howsure.data.cases import Cases
+from howsure.data.dataset import Dataset
 from howsure.errors import InputError
-from howsure.forecasts.base import NumberForecast, ProbabilityForecast, Spec
+from howsure.forecasts.base import Ability, Spec
+from howsure.forecasts.ensemble import Ensemble
+from howsure.forecasts.interval import Interval
+from howsure.forecasts.quantiles import Quantiles
 from howsure.maths.conformal import exact_level
 from howsure.maths.types import Floats
 from howsure.repairs import split
-from howsure.repairs.columns import numbers
 from howsure.repairs.contest import evenly
-from howsure.repairs.history import History
 from howsure.repairs.model import RepairModel
-from howsure.repairs.outputs import NumberRepair
 from howsure.repairs.refuting import shortfalls
 from howsure.repairs.repaired import Repaired
 from howsure.repairs.selection import Fitter
+from howsure.repairs.split import Training
 from howsure.repairs.story import Change, HoldoutAudit, Shortfall, Trial
-from howsure.roles import FORECAST_ROLES, LONG_ROLES
-from howsure.tables.batches import LocalBatches
-from howsure.text import percent
+from howsure.text import moment_at, moment_text, percent
 
 MOST_ROWS = 50_000
 _FEWEST_CASES = 10
@@ -37,178 +33,125 @@ _MEMBERS = np.arange(1, 100) / 100
 _MOST_PERIODS, _ROWS_A_PERIOD = 6, 30
 _SHOWN = ("coverage", "width", "brier", "log_loss", "accuracy", "calibration_gap")
 
-Blocks = list[dict[str, Floats]]  # for each track, each role's (rows, columns)
+
+_Worst = dict[str | None, str]  # each output's worst period, in words
 
 
-def check(
-    fitted: RepairModel, fitter: Fitter, history: History, batch: Batch, rows: Rows
-) -> HoldoutAudit | None:
+def check(fitter: Fitter, training: Training) -> HoldoutAudit | None:
     """None where there are too few rows to fit on some and judge on the others."""
-    history = history if history.place is not None else split.in_order(history)
-    assert history.place is not None
-    held = split.held_out(history.place)
-    seen, unseen = history[~held], history[held]
-    if any(sample.cases < _FEWEST_CASES for sample in (*seen.samples, *unseen.samples)):
+    training = training if training.place is not None else split.ordered(training)
+    assert training.place is not None
+    held = split.held_out(training.place)
+    train, test = training[~held], training[held]
+    if any(cases.effective < _FEWEST_CASES for cases in (*train.outputs, *test.outputs)):
         return None
-    seen = replace(seen, place=split.places(history.place[~held]))
+    train = replace(train, place=split.places(training.place[~held]))
+    schema = training.cases.schema
     try:
-        early = replace(fitted, parts=tuple(fitter.again().parts(seen)))
+        early = RepairModel(schema, tuple(fitter.again().parts(train)))
     except InputError:  # too few units to split once more
         return None
-    unseen = unseen[evenly(history.place[held], max(MOST_ROWS // len(unseen.forecasts), 2_000))]
-    repaired = Repaired(early, bind(batch.frame[unseen.rows], rows.schema, rows.locate))
-    found = _HeldOut(repaired, rows, history.model, split.follows_time(history)).check()
-    short = [*shortfalls(repaired, unseen), *_failed_audits(found, rows.schema)]
-    return replace(found, shortfalls=tuple({each[:3]: each for each in short}.values()))
+    test = test[evenly(training.place[held], max(MOST_ROWS // len(schema.tracks), 2_000))]
+    repaired, timed = Repaired(early, test.cases), split.follows_time(training)
+    if schema.can(Ability.NUMBER):
+        (after, worst), distribution = _intervals(repaired, timed), _distribution(repaired)
+    else:
+        (after, worst), distribution = _probabilities(repaired, timed), None
+    before = _before(test.cases)
+    audits = [_by_output(audit) for audit in (before, after, distribution)]
+    trials = tuple(
+        _trial(training.model, output, [each.get(output) for each in audits], worst.get(output))
+        for output in dict.fromkeys(output for each in audits for output in each)
+    )
+    short = {s[:3]: s for s in (*shortfalls(repaired, test), *_failed(trials, schema.level))}
+    return HoldoutAudit(training.model, before, after, distribution, trials, tuple(short.values()))
 
 
-def _failed_audits(found: HoldoutAudit, schema: Schema) -> Iterator[Shortfall]:
+def _failed(trials: Sequence[Trial], level: float) -> Iterator[Shortfall]:
     """No promise stands beside a verdict that denies it."""
-    for trial in found.trials:
-        for name, after in ((change.metric, change.after) for change in trial.changes):
-            if (
-                trial.after == "fail"
-                and name == "coverage"
-                and after
-                and after.value < schema.level
-            ):
-                yield Shortfall(trial.model, trial.output, None, after.value)
+    for trial in trials:
+        after = next((c.after for c in trial.changes if c.metric == "coverage"), None)
+        if trial.after == "fail" and after and after.value < level:
+            yield Shortfall(trial.model, trial.output, None, after.value)
 
 
-@dataclass(frozen=True)
-class _HeldOut:
-    repaired: Repaired
-    rows: Rows
-    model: str | None
-    timed: bool
-
-    @property
-    def tracks(self) -> list[int]:
-        return tracks_of(self.rows.schema, self.model)
-
-    @property
-    def schema(self) -> Schema:
-        """This forecaster's tracks, with its groups pooled."""
-        schema = self.rows.schema
-        roles = replace(schema.roles, by=None, regime=None)
-        return replace(schema, tracks=tuple(schema.tracks[i] for i in self.tracks), roles=roles)
-
-    def check(self) -> HoldoutAudit:
-        if self.repaired.fitted.family is NumberRepair:
-            after, worst = self._intervals()
-            distribution = self._distribution()
-        else:
-            (after, worst), distribution = self._probabilities(), None
-        before = self._before()
-        audits = [_by_output(audit) for audit in (before, after, distribution)]
-        trials = [
-            _trial(self.model, output, [each.get(output) for each in audits], worst.get(output))
-            for output in dict.fromkeys(output for each in audits for output in each)
-        ]
-        return HoldoutAudit(self.model, before, after, distribution, tuple(trials))
-
-    def _before(self) -> Audit | None:
-        schema, blank = self.schema, self.schema.blank()
-        roles = replace(schema.roles, joint=schema.roles.joint and bool(schema.roles.lower))
-        if isinstance(blank, NumberForecast):
-            roles = roles if blank.interval(schema.level) else replace(roles, level=None)
-        elif not isinstance(blank, ProbabilityForecast):
-            return None
-        return self._audit(replace(schema, roles=roles), self.repaired.batch.frame)
-
-    def _probabilities(self) -> tuple[Audit, dict[str | None, str | None]]:
-        schema, batch = self.schema, self.repaired.batch
-        role, spec = schema.forecast_type.roles[0], Spec(labels=schema.spec.labels)
-        blocks, worst = [], {}
-        for index, track in zip(self.tracks, schema.tracks, strict=True):
-            probs = self.repaired.probabilities(index).reshape(len(self.repaired), -1)
-            blocks.append({role: probs})
-            kept = ~np.isnan(probs[:, 0] + batch.outcomes[index])
-            forecast: Any = schema.forecast_type.build({role: probs[kept]}, spec)
-            event = next(forecast.events(batch.outcomes[index][kept]))
-            periods = list(self._periods(kept, event.prob, event.happened))
-            if periods:
-                when, said, seen = max(periods, key=lambda period: abs(period[1] - period[2]))
-                worst[track.output] = (
-                    f"{when}: it gave {event.subject} {percent(said)} on average, and that "
-                    f"happened {percent(seen)} of the time."
-                )
-        return self._after(schema.kind, blocks, spec), dict(worst)
-
-    def _intervals(self) -> tuple[Audit | None, dict[str | None, str | None]]:
-        schema, batch = self.schema, self.repaired.batch
-        joint = schema.roles.joint and len(self.tracks) > 1
-        blocks, worst = [], {}
-        for index, track in zip(self.tracks, schema.tracks, strict=True):
-            lower, upper = self.repaired.bands(
-                index, exact_level(schema.level), joint=joint
-            ).bounds()
-            if np.isinf(lower).any() or np.isinf(upper).any():
-                return None, {}
-            blocks.append({"lower": lower[:, None], "upper": upper[:, None]})
-            outcome = batch.outcomes[index]
-            kept = ~np.isnan(lower + outcome)
-            inside = ((lower <= outcome) & (outcome <= upper))[kept].astype(np.float64)
-            if periods := list(self._periods(kept, inside)):
-                when, covered = min(periods, key=lambda period: period[1])
-                worst[track.output] = (
-                    f"{when}: the interval held {percent(covered)} of the outcomes."
-                )
-        return self._after("interval", blocks, Spec(level=schema.level), joint), dict(worst)
-
-    def _distribution(self) -> Audit | None:
-        """At the stated quantiles, or else as 99 members, to be scored as the forecast was."""
-        schema = self.schema
-        if schema.roles.lower:
-            return None
-        stated = schema.spec.levels
-        kind, role = ("quantiles", "quantiles") if stated else ("ensemble", "members")
-        levels = np.array(stated) if stated else _MEMBERS
-        blocks = [{role: self.repaired.quantiles(index, levels)} for index in self.tracks]
-        return self._after(kind, blocks, Spec(levels=stated))
-
-    def _after(self, kind: str, blocks: Blocks, spec: Spec, joint: bool = False) -> Audit:
-        """Audit repaired values as if they were columns of the table."""
-        schema, frame = self.schema, self.repaired.batch.frame
-        added, tracks = [], []
-        for place, (track, block) in enumerate(zip(schema.tracks, blocks, strict=True)):
-            columns = {}
-            for role, values in block.items():
-                columns[role] = tuple(f"{role} {place}.{i}" for i in range(values.shape[1]))
-                pairs = zip(columns[role], values.T, strict=True)
-                added += [numbers(f"forecast:{name}", column) for name, column in pairs]
-            tracks.append(replace(track, columns=columns))
-        changed: dict[str, Any] = dict.fromkeys((*FORECAST_ROLES, *LONG_ROLES))
-        changed |= dict.fromkeys(blocks[0], ("repaired",))
-        roles = replace(
-            schema.roles, **changed, level=spec.level, joint=joint, percent=False, logits=False
-        )
-        context = [column for column in frame if not column.name.startswith("forecast:")]
-        return self._audit(Schema(kind, tuple(tracks), spec, roles), pl.DataFrame(context + added))
-
-    def _audit(self, schema: Schema, frame: pl.DataFrame) -> Audit:
-        return audit_rows(replace(self.rows, schema=schema, frames=LocalBatches([lambda: [frame]])))
-
-    def _periods(self, kept: Any, *series: Floats) -> Iterator[Any]:
-        """Stretches of time with about equal rows: each one's span, and each series' mean."""
-        count = min(_MOST_PERIODS, int(kept.sum()) // _ROWS_A_PERIOD)
-        if not self.timed or count < 2:
-            return
-        batch = self.repaired.batch
-        times = batch.frame["time"].filter(kept)
-        period = (split.places(times.to_physical().to_numpy()) * count).astype(np.intp)
-        for own in (period == index for index in np.unique(period)):
-            weights = None if batch.weights is None else batch.weights[kept][own]
-            ends = (moment(end) for end in (times.filter(own).min(), times.filter(own).max()))
-            means = (float(np.average(values[own], weights=weights)) for values in series)
-            yield (" to ".join(dict.fromkeys(ends)), *means)
+def _audit(cases: Cases, **roles: Any) -> Audit:
+    """With the groups pooled."""
+    schema = cases.schema.with_roles(by=None, **roles)
+    return audit_dataset(Dataset.of(replace(cases, schema=schema)))
 
 
-def moment(time: Any) -> str:
-    """As briefly as is exact."""
-    if isinstance(time, float):
-        return repr(time).removesuffix(".0")
-    return str(time.isoformat(" ").removesuffix(":00").removesuffix(" 00:00"))
+def _before(cases: Cases) -> Audit | None:
+    schema, roles = cases.schema, cases.schema.roles
+    if schema.can(Ability.PROBABILITIES):
+        return _audit(cases)
+    if not schema.can(Ability.CLAIMS):
+        return None
+    level = roles.level if schema.blank().interval(schema.level) else None
+    return _audit(cases, level=level, joint=roles.joint and bool(roles.lower))
+
+
+def _probabilities(repaired: Repaired, timed: bool) -> tuple[Audit, _Worst]:
+    schema, worst = repaired.cases.schema, {}
+    kind, spec = schema.forecast_type, Spec(labels=schema.spec.labels)
+    blocks = (
+        repaired.probabilities(i).reshape(len(repaired), -1) for i in range(len(schema.tracks))
+    )
+    cases = repaired.cases.with_forecasts(
+        [kind.build({kind.roles[0]: b}, spec) for b in blocks], spec
+    )
+    for output, own in _scored(cases) if timed else ():
+        event = next(own.forecast.events(own.outcome))
+        if periods := list(_periods(own, event.prob, event.happened)):
+            when, said, seen = max(periods, key=lambda period: abs(period[1] - period[2]))
+            worst[output] = (
+                f"{when}: it gave {event.subject} {percent(said)} on average, and that "
+                f"happened {percent(seen)} of the time."
+            )
+    return _audit(cases, joint=False), worst
+
+
+def _intervals(repaired: Repaired, timed: bool) -> tuple[Audit | None, _Worst]:
+    schema, worst = repaired.cases.schema, {}
+    level, tracks = exact_level(schema.level), range(len(schema.tracks))
+    ends = [repaired.bands(track, level, joint=schema.joint).bounds() for track in tracks]
+    if np.isinf(ends).any():
+        return None, {}
+    intervals = [Interval(lower, upper, schema.level) for lower, upper in ends]
+    cases = repaired.cases.with_forecasts(intervals, Spec(level=schema.level))
+    for output, own in _scored(cases) if timed else ():
+        if periods := list(_periods(own, own.scores["coverage"].values)):
+            when, covered = min(periods, key=lambda period: period[1])
+            worst[output] = f"{when}: the interval held {percent(covered)} of the outcomes."
+    return _audit(cases, joint=schema.joint), worst
+
+
+def _distribution(repaired: Repaired) -> Audit | None:
+    """At the stated quantiles, or else as 99 members, to be scored as the forecast was."""
+    schema = repaired.cases.schema
+    if schema.roles.lower:
+        return None
+    stated = schema.spec.levels
+    levels = np.array(stated) if stated else _MEMBERS
+    blocks = (repaired.quantiles(track, levels) for track in range(len(schema.tracks)))
+    forecasts = [Quantiles(block, stated) if stated else Ensemble(block) for block in blocks]
+    return _audit(repaired.cases.with_forecasts(forecasts, Spec(levels=stated)), joint=False)
+
+
+def _scored(cases: Cases) -> Iterator[tuple[str | None, Cases]]:
+    for index, track in enumerate(cases.schema.tracks):
+        own = cases.tracks([index])
+        yield track.output, own[own.forecast.present & ~np.isnan(own.outcome)]
+
+
+def _periods(cases: Cases, *series: Floats) -> Iterator[Any]:
+    """Stretches of time with about equal rows: each one's span, and each series' mean."""
+    count, times = min(_MOST_PERIODS, len(cases) // _ROWS_A_PERIOD), cases.values("time")[:, 0]
+    period = (split.places(times) * count).astype(np.intp)
+    for own in (period == index for index in np.unique(period)) if count > 1 else ():
+        ends = (moment_at(end, cases.calendar) for end in (times[own].min(), times[own].max()))
+        span = " to ".join(dict.fromkeys(map(moment_text, ends)))
+        yield (span, *(cases[own].mean(values[own]) for values in series))
 
 
 def _by_output(audit: Audit | None) -> dict[str | None, Result]:

@@ -7,47 +7,46 @@ from typing import Any
 
 import numpy as np
 
+from howsure.data.cases import Cases
 from howsure.data.groups import runs
 from howsure.maths.conformal import LEVEL_STEPS, Thresholds, kept_ranks
 from howsure.maths.threads import map_chunks, map_threads
 from howsure.maths.types import Floats, Ints
 from howsure.repairs.conformal import Band, ConformalThresholds
-from howsure.repairs.history import History
 from howsure.repairs.methods.base import Method
-from howsure.repairs.model import Part
-from howsure.repairs.number_steps import LocationScaleMethod
-from howsure.repairs.outputs import NumberRepair
-from howsure.repairs.sample import KNOT_BINS
+from howsure.repairs.methods.location_scale import LocationScaleMethod
+from howsure.repairs.methods.numbers import KNOT_BINS
+from howsure.repairs.model import OutputRepair, Part
+from howsure.repairs.split import Training
 from howsure.text import Key
 
 
-def suits(method: type[Method] | None, history: History) -> bool:
+def suits(method: type[Method] | None, training: Training) -> bool:
     if method is None or not issubclass(method, LocationScaleMethod) or not method.one_band:
         return False
-    if history.group is None or len(history.forecasts) > 1:
+    if not training.cases.schema.roles.by or len(training.cases.outcomes) > 1:
         return False
-    sample = history.samples[0]
+    cases = training.outputs[0]
     # A zero spread has no residual, and a tiny one's could overflow.
-    ordinary = _band(method, sample.forecast).unit.min() > 1e-50
-    return ordinary and sample.weights is None and not sample.limits.finite
+    ordinary = _band(method, cases).unit.min() > 1e-50
+    return ordinary and cases.weights is None and not cases.limits.finite
 
 
-def parts(method: Any, history: History, fewest: int) -> Iterator[tuple[Key | None, Part | None]]:
+def parts(method: Any, training: Training, fewest: int) -> Iterator[tuple[Key | None, Part | None]]:
     """The pooled part, then each group's, or None where it has under `fewest` rows."""
-    assert history.group is not None
-    sample, group = history.samples[0], history.group
-    band = _band(method, sample.forecast)
-    rows = len(sample)
+    cases, groups = training.outputs[0], training.cases.groups("by")
+    band = _band(method, cases)
+    rows = len(cases)
     # Each side has all rows pooled, then the groups in turn.
     both, upper, lower = sides = [np.empty(2 * rows) for _ in range(3)]
 
     def score(chunk: slice) -> None:
         own = Band(*(array[chunk] for array in band))
-        found = own.scores(sample.outcome[chunk], sample.limits)
+        found = own.scores(cases.outcome[chunk], cases.limits)
         both[chunk], upper[chunk], lower[chunk] = found["both"], found["upper"], found["lower"]
 
     map_chunks(score, rows, 4)
-    order, edges = runs(group, len(history.groups))
+    order, edges = runs(groups.codes, len(groups.keys))
 
     def sort(side: Floats) -> None:
         side[:rows].take(order, out=side[rows:], mode="clip")
@@ -63,9 +62,9 @@ def parts(method: Any, history: History, fewest: int) -> Iterator[tuple[Key | No
 
     # The many small sorts share one thread, or they would fight over the interpreter's lock.
     map_threads(lambda job: job(), [sort_groups, both[:rows].sort])
-    spans = {None: (0, len(sample))} | {
-        key: (len(sample) + start, len(sample) + end)
-        for key, (start, end) in zip(history.groups, edges, strict=True)
+    spans = {None: (0, len(cases))} | {
+        key: (len(cases) + start, len(cases) + end)
+        for key, (start, end) in zip(groups.keys, edges, strict=True)
         if end > start
     }
     knots, reaches = _residual_maps(upper, *np.transpose(list(spans.values())))
@@ -75,12 +74,14 @@ def parts(method: Any, history: History, fewest: int) -> Iterator[tuple[Key | No
             continue
         step, n = method(own, reach), float(end - start)
         kept = slice(start, end) if n <= LEVEL_STEPS else kept_ranks(n) + (start - 1)
-        margins = ConformalThresholds(*(Thresholds(n, side[kept]) for side in (both, upper, lower)))
-        yield key, Part(history.model, key, (NumberRepair(step, step, (margins,)),))
+        thresholds = ConformalThresholds(
+            *(Thresholds(n, side[kept]) for side in (both, upper, lower))
+        )
+        yield key, Part(training.model, key, (OutputRepair(step, step, bands=(thresholds,)),))
 
 
-def _band(method: Any, forecast: Any) -> Band:
-    center, unit = method(np.zeros(2), 1.0).locate(forecast)
+def _band(method: Any, cases: Cases) -> Band:
+    center, unit = method(np.zeros(2), 1.0).locate(cases)
     return Band(center, center, unit)
 
 

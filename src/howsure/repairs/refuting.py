@@ -6,14 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from howsure.auditing.results import ALL_OUTPUTS
-from howsure.data.groups import tracks_of
+from howsure.forecasts.base import Ability
 from howsure.maths.conformal import effective_count, exact_level
 from howsure.maths.types import Floats
-from howsure.repairs.history import History
-from howsure.repairs.model import Part
-from howsure.repairs.outputs import NumberRepair
+from howsure.repairs.model import Part, has_thresholds
 from howsure.repairs.repaired import Repaired
-from howsure.repairs.split import places
+from howsure.repairs.split import Training, places
 from howsure.repairs.story import Shortfall
 
 _CHANCE = 0.01  # of any false warning in a fit, shared among its models, outputs and groups
@@ -30,20 +28,21 @@ class _Claim(NamedTuple):
 
     def cases(self, part: Part) -> float:
         joint = self.output is None
-        return part.joint[0].margins.both.n if joint else part.outputs[self.output or 0].cases
+        return part.joint[0].thresholds.both.n if joint else part.outputs[self.output or 0].cases
 
 
-def shortfalls(repaired: Repaired, test: History) -> Iterator[Shortfall]:
+def shortfalls(repaired: Repaired, test: Training) -> Iterator[Shortfall]:
     """Of all the rows, and of each group with its own repair. `repaired` is of those rows."""
     fitted, model = repaired.fitted, test.model
-    if not fitted.family.conformal:
+    if not has_thresholds(fitted.schema):
         return
     assert test.place is not None
-    weights = np.ones(len(test)) if test.weights is None else test.weights
+    weights = np.ones(len(test)) if test.cases.weights is None else test.cases.weights
     parts = [(fitted.by_key[model, None], np.arange(len(test)))]
-    for index, key in enumerate(test.groups):
-        if (model, key) in fitted.by_key:
-            parts.append((fitted.by_key[model, key], np.flatnonzero(test.group == index)))
+    groups, none = test.cases.groups("by").rows(), np.empty(0, np.intp)
+    parts += [
+        (part, groups.get(part.group, none)) for part in fitted.parts if part.group is not None
+    ]
     claims, stated = list(_claims(repaired, model)), 1 - fitted.schema.level
     bar = _CHANCE / (len(fitted.models) * len(claims))
     for claim in claims:
@@ -59,14 +58,14 @@ def shortfalls(repaired: Repaired, test: History) -> Iterator[Shortfall]:
 
 
 def _claims(repaired: Repaired, model: str | None) -> Iterator[_Claim]:
-    schema, outcomes = repaired.fitted.schema, repaired.batch.outcomes
-    level, tracks = exact_level(schema.level), tracks_of(schema, model)
-    if repaired.fitted.family is not NumberRepair:
+    schema, outcomes = repaired.fitted.schema, repaired.cases.outcomes
+    level, tracks = exact_level(schema.level), schema.tracks_of(model)
+    if not repaired.fitted.schema.can(Ability.NUMBER):
         sets = repaired.sets(level, "smallest", allow_empty=False)
         held = sets[np.arange(len(sets)), outcomes[0].astype(np.intp)]
         yield _Claim(None, 0, np.where(held, 0.0, 1.0))
         return
-    joint, missed = schema.roles.joint and len(tracks) > 1, []
+    joint, missed = schema.joint, []
     for track in tracks:
         lower, upper = repaired.bands(track, level, joint=joint).bounds()
         outcome = outcomes[track]

@@ -1,7 +1,7 @@
 """New rows, each matched with the part of a repair that is its own, and the answers for them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from howsure.data.cases import Batch, keys_of
-from howsure.data.groups import Groups, tracks_of
+from howsure.data.cases import Cases
+from howsure.data.groups import Groups, rows_where
 from howsure.maths.residual_map import draw_uniforms
 from howsure.maths.threads import map_chunks
 from howsure.maths.types import Bools, Floats, Ints
-from howsure.repairs.conformal import Band, Bands, Side
+from howsure.repairs.conformal import Band, Bands, Rule, Side
+from howsure.repairs.methods.location_scale import LocationScaleMethod
+from howsure.repairs.methods.numbers import nearest_base
 from howsure.repairs.model import Part, RepairModel
-from howsure.repairs.number_steps import LocationScaleMethod, nearest_base
-from howsure.repairs.sets import Rule
-from howsure.text import EMPTY, Key
+from howsure.text import Key, text_order
 
 # A quantile forecast is spread over its grid on the way, however few values are asked for.
 _LEAST_WIDTH = 8
@@ -29,7 +29,7 @@ class Piece(NamedTuple):
 
     repair: Any
     rows: Ints | slice
-    forecast: Any
+    cases: Cases
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,33 +40,31 @@ class Repaired:
     """
 
     fitted: RepairModel
-    batch: Batch
+    cases: Cases
 
     def __len__(self) -> int:
-        return self.batch.frame.height
+        return len(self.cases)
 
     def census(self) -> Counter[Key]:
         """The rows that hold a forecast, by their model if it is a column, and their group."""
         present = np.logical_or.reduce(self._present)
-        if self._coded is None:
+        if self._groups is None:
             return +Counter[Key]({(): int(present.sum())})
-        keys, codes = self._coded
-        rows = np.bincount(codes if present.all() else codes[present], minlength=len(keys))
-        return +Counter(dict(zip(keys, rows.tolist(), strict=True)))
+        return self._groups[rows_where(present)].counts()
 
     def probabilities(self, track: int) -> Floats:
         classes = len(self.fitted.schema.spec.labels)
         pieces = self._pieces(track)
-        found = [piece.repair.step.probabilities(piece.forecast) for piece in pieces]
+        found = [piece.repair.step.probabilities(piece.cases) for piece in pieces]
         return self._spread(pieces, found, (classes,) if classes else ())
 
     def sets(self, level: Fraction, rule: Rule, allow_empty: bool) -> Bools:
         """A row with no forecast has an empty set."""
         sets = np.zeros((len(self), len(self.fitted.schema.spec.labels)), dtype=bool)
-        for repair, rows, forecast in self._pieces(0):
-            found = repair.thresholds.sets(repair.early.probabilities(forecast), level, rule)
+        for repair, rows, cases in self._pieces(0):
+            found = repair.sets.sets(repair.conformal_step.probabilities(cases), level, rule)
             if not allow_empty:
-                probs = repair.step.probabilities(forecast)
+                probs = repair.step.probabilities(cases)
                 found |= probs == probs.max(axis=1, keepdims=True)
             sets[rows] = found
         return sets
@@ -80,35 +78,34 @@ class Repaired:
         def thresholds(part: Part, repair: Any) -> Any:
             if joint and part.joint:
                 return part.joint_from(base).at(output, level, side)
-            return repair.margins_from(base).at(level, side, repair.step.per_side)
+            return repair.band_from(base).at(level, side, repair.step.per_side)
 
         def scale() -> Floats:
-            return self._each(track, lambda _, repair: [repair.margins_from(base).typical], 1)[0]
+            return self._each(track, lambda _, repair: [repair.band_from(base).typical], 1)[0]
 
         if self._share_a_band(track):
-            band = repairs[0].early.band(self.batch.forecasts[track], bases[base])
+            band = repairs[0].conformal_step.band(self.cases.tracks([track]), bases[base])
         else:
             pieces = self._pieces(track)
-            bands = [each.repair.early.band(each.forecast, bases[base]) for each in pieces]
+            bands = [each.repair.conformal_step.band(each.cases, bases[base]) for each in pieces]
             band = Band(*(self._spread(pieces, [each[i] for each in bands]) for i in range(3)))
         below, above = self._each(track, thresholds, 2)
-        return Bands(band, below, above, side, self.fitted.limits[track], scale)
+        return Bands(band, below, above, side, self.fitted.schema.tracks[track].limits, scale)
 
     def medians(self, track: int) -> Floats:
         repairs = self._repairs(track)
         if not repairs or not all(isinstance(each.step, LocationScaleMethod) for each in repairs):
             return self.quantiles(track, np.array([0.5]))[:, 0]
         if self._share_a_band(track):
-            forecast: Any = self.batch.forecasts[track]
-            center, unit = repairs[0].step.locate(forecast)
+            center, unit = repairs[0].step.locate(self.cases.tracks([track]))
         else:
             pieces = self._pieces(track)
-            located = [each.repair.step.locate(each.forecast) for each in pieces]
+            located = [each.repair.step.locate(each.cases) for each in pieces]
             center, unit = (self._spread(pieces, list(each)) for each in zip(*located, strict=True))
         (residual,) = self._each(track, lambda _, repair: [repair.step.median_residual], 1)
         residual *= unit
         residual += center
-        return self.fitted.limits[track].clip(residual)
+        return self.fitted.schema.tracks[track].limits.clip(residual)
 
     def intervals(
         self, track: int, level: Fraction, side: Side, joint: bool
@@ -124,14 +121,16 @@ class Repaired:
 
         scores, pieces = ndtri(np.atleast_2d(levels)), self._pieces(track)
         found = [_values(each, scores[each.rows] if levels.ndim > 1 else scores) for each in pieces]
-        return self.fitted.limits[track].clip(self._spread(pieces, found, scores.shape[1:]))
+        return self.fitted.schema.tracks[track].limits.clip(
+            self._spread(pieces, found, scores.shape[1:])
+        )
 
     def draws(self, count: int, random: np.random.Generator) -> Floats:
         """(count, rows, tracks). A forecaster's outputs are drawn together."""
         schema = self.fitted.schema
         draws = np.full((len(self), count, len(schema.tracks)), 0.5)
         for part, rows in self._parts:
-            tracks = tracks_of(schema, part.model)
+            tracks = schema.tracks_of(part.model)
             shape = (len(self) if isinstance(rows, slice) else len(rows), count)
             if part.dependence is None:
                 uniforms = np.clip(random.random((*shape, len(tracks))), 2.0**-53, None)
@@ -145,20 +144,18 @@ class Repaired:
 
     @cached_property
     def _present(self) -> list[Bools]:
-        return [forecast.present for forecast in self.batch.forecasts]
+        return [forecast.present for forecast in self.cases.forecasts]
 
     @cached_property
-    def _coded(self) -> Groups | None:
-        schema = self.fitted.schema
-        keys = ["model"] * bool(schema.roles.model) + keys_of(schema, "by")
-        return Groups.of(self.batch.frame, keys) if keys else None
+    def _groups(self) -> Groups | None:
+        return self.cases.groups("model", "by") if self.cases.schema.keys("model", "by") else None
 
     @cached_property
     def _parts_of_keys(self) -> list[list[Part]]:
-        return [parts_for(self.fitted, key) for key in (self._coded.keys if self._coded else [()])]
+        return [self.fitted.parts_for(key) for key in (self._groups.keys if self._groups else [()])]
 
     def _output(self, track: int) -> int:
-        return tracks_of(self.fitted.schema, self.fitted.schema.tracks[track].model).index(track)
+        return self.fitted.schema.tracks_of(self.fitted.schema.tracks[track].model).index(track)
 
     def _own_parts(self, track: int) -> list[Part | None]:
         """For each key, the part that repairs this track."""
@@ -185,11 +182,11 @@ class Repaired:
                 for part in self._own_parts(track)
             ]
         )
-        coded, absent = self._coded, np.flatnonzero(~self._present[track])
+        groups, absent = self._groups, np.flatnonzero(~self._present[track])
         found: dict[bytes, Floats] = {}  # a symmetric band's two thresholds are spread once
         for own in by_key.T:
             if own.tobytes() not in found:
-                values = own.take(coded.codes) if coded else own.repeat(len(self))
+                values = own.take(groups.codes) if groups else own.repeat(len(self))
                 values[absent] = np.nan
                 found[own.tobytes()] = values
         return [found[own.tobytes()] for own in by_key.T]
@@ -197,10 +194,11 @@ class Repaired:
     @cached_property
     def _parts(self) -> list[tuple[Part, Ints | slice]]:
         shares: dict[Part, list[Any]] = {}
-        by_key = self._coded.rows().values() if self._coded else [slice(None)]
-        for parts, rows in zip(self._parts_of_keys, by_key, strict=True):
-            for part in parts:
-                shares.setdefault(part, []).append(rows)
+        by_key: Mapping[Key, Any] = self._groups.rows() if self._groups else {(): slice(None)}
+        # Seeded draws follow this order, so a saved repair must always meet its parts in it.
+        for key in sorted(by_key, key=text_order):
+            for part in self.fitted.parts_for(key):
+                shares.setdefault(part, []).append(by_key[key])
         return [
             (part, rows[0] if len(rows) == 1 else np.sort(np.concatenate(rows)))
             for part, rows in shares.items()
@@ -216,7 +214,7 @@ class Repaired:
         return self._kept_pieces[track]
 
     def _find_pieces(self, track: int) -> Iterator[Piece]:
-        schema, forecast = self.fitted.schema, self.batch.forecasts[track]
+        schema, cases = self.fitted.schema, self.cases.tracks([track])
         present, model = self._present[track], schema.tracks[track].model
         output, gaps = self._output(track), not present.all()
         for part, rows in self._parts:
@@ -225,7 +223,7 @@ class Repaired:
                     rows = (
                         np.flatnonzero(present) if isinstance(rows, slice) else rows[present[rows]]
                     )
-                yield Piece(part.outputs[output], rows, forecast[rows])
+                yield Piece(part.outputs[output], rows, cases[rows])
 
     def _spread(
         self, pieces: list[Piece], values: list[Any], shape: tuple[int, ...] = ()
@@ -238,23 +236,15 @@ class Repaired:
         return spread
 
 
-def parts_for(fitted: RepairModel, key: Key) -> list[Part]:
-    """The part of each forecaster that repairs rows with this key; none for an unknown model."""
-    models, group = (key[:1], key[1:]) if fitted.schema.roles.model else (fitted.models, key)
-    known = fitted.by_key
-    models = [EMPTY if m is None and fitted.schema.roles.model else m for m in models]
-    return [p for m in models if (p := known.get((m, group)) or known.get((m, None)))]
-
-
 def _values(piece: Piece, scores: Floats) -> Floats:
-    rows, step = len(piece.forecast), piece.repair.step
+    rows, step = len(piece.cases), piece.repair.step
     if rows * scores.shape[1] < 2**13:
-        return np.asarray(step.values(piece.forecast, scores))
+        return np.asarray(step.values(piece.cases, scores))
     values = np.empty((rows, scores.shape[1]))
 
     def fill(chunk: slice) -> None:
         own = scores if len(scores) == 1 else scores[chunk]
-        values[chunk] = step.values(piece.forecast[chunk], own)
+        values[chunk] = step.values(piece.cases[chunk], own)
 
     map_chunks(fill, rows, max(scores.shape[1], _LEAST_WIDTH))
     return values

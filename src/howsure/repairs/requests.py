@@ -10,20 +10,18 @@ import numpy as np
 
 from howsure.arrays import as_levels
 from howsure.errors import InputError
+from howsure.forecasts.base import Ability
 from howsure.limits import MAX_QUANTILE_LEVELS
 from howsure.maths.conformal import Thresholds, exact_level, rows_needed
-from howsure.repairs.conformal import SIDES, Side
+from howsure.repairs.conformal import RULES, SIDES, Rule, Side
+from howsure.repairs.methods.numbers import nearest_base
 from howsure.repairs.model import Part, RepairModel
-from howsure.repairs.number_steps import nearest_base
-from howsure.repairs.outputs import ClassRepair, EventRepair, NumberRepair, OutputRepair
-from howsure.repairs.repaired import parts_for
-from howsure.repairs.sets import RULES, Rule
 from howsure.text import Key, counted, key_names, level_text
 
-_ABOUT: dict[type[OutputRepair], str] = {
-    EventRepair: "the probability of an event",
-    ClassRepair: "class probabilities",
-    NumberRepair: "forecasts of numbers",
+_ABOUT: dict[Ability, str] = {
+    Ability.EVENT: "the probability of an event",
+    Ability.CLASSES: "class probabilities",
+    Ability.NUMBER: "forecasts of numbers",
 }
 
 
@@ -49,16 +47,16 @@ class Request:
     ) -> Self:
         """A level, or `joint`, that is left out is the one that the repair was fitted with."""
         levels = () if quantiles is None or np.size(quantiles) == 0 else quantile_levels(quantiles)
-        for option, given, families in (
-            ("--level", level is not None, (ClassRepair, NumberRepair)),
-            ("--side", side != "both", (NumberRepair,)),
-            ("--joint", joint, (NumberRepair,)),
-            ("--quantile", levels, (NumberRepair,)),
-            ("--sets", rule != "smallest", (ClassRepair,)),
-            ("--allow-empty", allow_empty, (ClassRepair,)),
+        for option, given, abilities in (
+            ("--level", level is not None, (Ability.CLASSES, Ability.NUMBER)),
+            ("--side", side != "both", (Ability.NUMBER,)),
+            ("--joint", joint, (Ability.NUMBER,)),
+            ("--quantile", levels, (Ability.NUMBER,)),
+            ("--sets", rule != "smallest", (Ability.CLASSES,)),
+            ("--allow-empty", allow_empty, (Ability.CLASSES,)),
         ):
             if given:
-                require_family(fitted, option, "Leave it out.", *families)
+                require_ability(fitted, option, "Leave it out.", *abilities)
         schema = fitted.schema
         return cls(
             exact_level(schema.level if level is None else level),
@@ -76,13 +74,12 @@ def quantile_levels(levels: Any) -> list[float]:
     return list(as_levels(levels, "levels").tolist())
 
 
-def require_family(
-    fitted: RepairModel, asked: str, remedy: str, *families: type[OutputRepair]
-) -> None:
-    if fitted.family not in families:
+def require_ability(fitted: RepairModel, asked: str, remedy: str, *one_of: Ability) -> None:
+    if not any(map(fitted.schema.can, one_of)):
+        own = next(about for ability, about in _ABOUT.items() if fitted.schema.can(ability))
         raise InputError(
-            f"{asked} is for {' or '.join(_ABOUT[family] for family in families)}, and this "
-            f"repair is for {_ABOUT[fitted.family]}. {remedy}"
+            f"{asked} is for {' or '.join(_ABOUT[ability] for ability in one_of)}, and this "
+            f"repair is for {own}. {remedy}"
         )
 
 
@@ -95,7 +92,7 @@ def _one_of(value: object, choices: Sequence[str], option: str) -> str:
 def placement_notices(fitted: RepairModel, census: Counter[Key]) -> Iterator[str]:
     """Which rows have no repair of their own."""
     roles = fitted.schema.roles
-    found = {key: parts_for(fitted, key) for key in census}
+    found = {key: fitted.parts_for(key) for key in census}
     if unknown := [key for key, parts in found.items() if not parts]:
         yield (
             f"No repair was fitted for the {roles.names('model')[0]} "
@@ -119,7 +116,7 @@ def unbounded_notice(fitted: RepairModel, request: Request, parts: Sequence[Part
     keys = [(*filter(None, [part.model]), *(part.group or ())) for part, *_ in faults]
     whose = f" for {key_names([key for key in keys if key])}" if any(keys) else ""
     what = "The interval is infinite"
-    if fitted.family is ClassRepair:
+    if fitted.schema.can(Ability.CLASSES):
         rare = request.rule == "per-class"
         what = "Every set holds the rarest classes" if rare else "Every set holds every class"
     told = f"{what} at {level_text(float(request.level))}{whose}"
@@ -143,15 +140,15 @@ def _unbounded(
         for repair in part.outputs:
             tables: Sequence[Thresholds] = ()
             asked = level
-            if isinstance(repair, NumberRepair):
+            if repair.bands:
                 margins = (
-                    part.joint_from(base).margins if request.joint else repair.margins_from(base)
+                    part.joint_from(base).thresholds if request.joint else repair.band_from(base)
                 )
                 tables = [getattr(margins, side)]
                 if side == "both" and repair.step.per_side and not request.joint:
                     tables, asked = [margins.lower, margins.upper], (1 + level) / 2
-            elif isinstance(repair, ClassRepair):
-                tables = repair.thresholds.tables(request.rule)
+            elif repair.sets:
+                tables = repair.sets.tables(request.rule)
             for table in tables:
                 if (table.n < ample + 1 or table.scores[-1] == np.inf) and table.at(
                     asked

@@ -1,46 +1,33 @@
 """A fit from start to end: the repair at once, and its story when that is first asked for."""
 
-import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from functools import cached_property
-from itertools import compress
-from numbers import Real
-from typing import Any
 
 import numpy as np
 
 from howsure.auditing.results import ALL_OUTPUTS
-from howsure.data.cases import Batch, keys_of
-from howsure.data.dataset import Rows
-from howsure.data.groups import Groups, tracks_of
-from howsure.data.layouts.long import require_levels
-from howsure.data.schema import Schema
+from howsure.data.cases import Cases
+from howsure.data.dataset import Dataset
 from howsure.errors import InputError
-from howsure.limits import LARGEST
-from howsure.maths.types import Floats
+from howsure.forecasts.base import Ability
 from howsure.repairs import split
-from howsure.repairs.history import History, histories
-from howsure.repairs.holdout import check, moment
+from howsure.repairs.holdout import check
+from howsure.repairs.limits import Limit, given_limits, with_limits
 from howsure.repairs.methods.registry import AUTO, named_method
-from howsure.repairs.model import LEAST_LEVEL, Part, RepairModel
-from howsure.repairs.outputs import NumberRepair, repair_for
+from howsure.repairs.model import LEAST_LEVEL, Part, RepairModel, has_thresholds
 from howsure.repairs.requests import Request, unbounded_notice
-from howsure.repairs.sample import Limits
-from howsure.repairs.sampling import fitted_rows
 from howsure.repairs.selection import FEWEST_FOR_A_MAP, POOLED, Choice, Fitter
+from howsure.repairs.split import Training, trainings
 from howsure.repairs.story import FAILED, LAST_TIME, Account, HoldoutAudit, Shortfall, Story
-from howsure.text import counted, key_names, level_text, percent, quoted
+from howsure.text import counted, key_names, level_text, moment_at, moment_text, percent
 
-Limit = float | Mapping[str, float] | None
-_Given = list[float | None]  # for each track
-
+# Read at each use, so that a test can shrink them.
+MOST_ROWS = 2_000_000
+MOST_VALUES = 40_000_000
 # Rows that share a cluster or a moment can count as one, and so few set no reliable threshold.
 _FEW_UNITS = 30
-# Were 0 no limit, about as many outcomes would lie just below it as just above.
-_NEAR_A_FLOOR = 5
 _MOST_NAMED = 4
 
 
@@ -50,45 +37,46 @@ class Fit:
 
     fitted: RepairModel
     notices: tuple[str, ...]
-    _rows: Rows
-    _batch: Batch
-    _runs: list[tuple[History, Fitter]]
+    _runs: list[tuple[Training, Fitter]]
 
     @cached_property
     def checks(self) -> tuple[HoldoutAudit, ...]:
-        found = (check(self.fitted, f, h, self._batch, self._rows) for h, f in self._runs)
+        found = (check(fitter, training) for training, fitter in self._runs)
         return tuple(each for each in found if each is not None)
 
     @cached_property
     def story(self) -> Story:
-        history = self._runs[0][0]
-        held_out = _held_out(history) if self.checks else "There are too few rows to hold any out."
+        training = self._runs[0][0]
+        held_out = _held_out(training) if self.checks else "There are too few rows to hold any out."
         if self.fitted.schema.roles.time:
-            last = max(self._batch.frame["time"].gather(run.rows).max() for run, _ in self._runs)  # type: ignore[type-var]
-            held_out += f" {LAST_TIME} {moment(last)}."
+            last = max(float(run.cases.values("time").max()) for run, _ in self._runs)
+            held_out += f" {LAST_TIME} {moment_text(moment_at(last, training.cases.calendar))}."
         return Story(
             tuple(account for run in self._runs for account in self._accounts(*run)),
             tuple(trial for each in self.checks for trial in each.trials),
             held_out,
-            self._failure() or self._guarantee(history),
+            self._failure() or self._guarantee(training),
             self.notices,
         )
 
     @property
     def warnings(self) -> tuple[str, ...]:
         """Rows held out at random fail only by chance, so without a time the checks can wait."""
-        at_risk = self.fitted.family.conformal and self.fitted.schema.roles.time
+        at_risk = has_thresholds(self.fitted.schema) and self.fitted.schema.roles.time
         return (*self.notices, *filter(None, [self._failure() if at_risk else ""]))
 
     def _failure(self) -> str:
         short = sorted((s for c in self.checks for s in c.shortfalls), key=lambda s: s.coverage)
         if not short:
             return ""
-        level, numbers = level_text(self.fitted.schema.level), self.fitted.family is NumberRepair
+        level, numbers = (
+            level_text(self.fitted.schema.level),
+            self.fitted.schema.can(Ability.NUMBER),
+        )
         held = "; ".join(f"{percent(each.coverage)}{_whose(each)}" for each in short[:_MOST_NAMED])
         more = f"; and {len(short) - _MOST_NAMED:,} more" * (len(short) > _MOST_NAMED)
         rows, remedy = "held-out", "Fit on more rows, like those that it will meet."
-        if any(split.follows_time(history) for history, _ in self._runs):
+        if any(split.follows_time(training) for training, _ in self._runs):
             adapt = ", or let the intervals follow with --adapt" * numbers
             rows, remedy = "latest", f"Find what changed, and fit on the rows since then{adapt}."
         return (
@@ -96,37 +84,39 @@ class Fit:
             f"{held}{more}. So {level} cannot be promised. {remedy}"
         )
 
-    def _accounts(self, history: History, fitter: Fitter) -> Iterator[Account]:
-        schema, part = self.fitted.schema, self.fitted.by_key[history.model, None]
+    def _accounts(self, training: Training, fitter: Fitter) -> Iterator[Account]:
+        schema, part = self.fitted.schema, self.fitted.by_key[training.model, None]
         small = set(fitter.small_groups)
         own = [choices for key, choices in fitter.choices.items() if key and key not in small]
-        for index, track in enumerate(tracks_of(schema, history.model)):
-            choice, sample = fitter.choices[None][index], history.samples[index]
+        for index, track in enumerate(schema.tracks_of(training.model)):
+            choice, sample = fitter.choices[None][index], training.outputs[index]
             step = part.outputs[index].step
-            groups = Counter(getattr(each[index].method, "method", POOLED) for each in own)
+            groups = Counter(getattr(each[index].method, "name", POOLED) for each in own)
             groups[POOLED] += len(small)
             yield Account(
-                history.model,
+                training.model,
                 schema.tracks[track].output,
                 len(sample),
-                step.method,
+                step.name,
                 _reason(choice, fitter.named is not None),
                 step.meaning(sample, schema.level),
                 choice.contest,
                 dict((+groups).most_common()),
             )
 
-    def _guarantee(self, history: History) -> str:
-        schema, family = self.fitted.schema, self.fitted.family
+    def _guarantee(self, training: Training) -> str:
+        schema = self.fitted.schema
         future = "It assumes that the future resembles the past: watch it with howsure monitor."
-        timed = split.follows_time(history)
-        if not family.conformal:
+        timed = split.follows_time(training)
+        if not has_thresholds(schema):
             return future.replace("It", "The repair", 1) if timed else ""
         what = (
-            "An interval holds the outcome" if family is NumberRepair else "A set holds the class"
+            "An interval holds the outcome"
+            if schema.can(Ability.NUMBER)
+            else "A set holds the class"
         )
         promise = f"{what} at least {level_text(schema.level)} of the time"
-        if history.independent:
+        if training.independent:
             return f"{promise}, on average, if new rows are independent and drawn like these."
         roles = {"time": "times", "cluster": "clusters", "weight": "weights"}
         why = " and ".join(word for role, word in roles.items() if schema.roles.names(role))
@@ -143,107 +133,46 @@ class Fit:
         return f"{approximate} {future}" if schema.roles.time else approximate
 
 
-def learn(rows: Rows, method: str, floor: Limit, ceiling: Limit) -> Fit:
-    schema = rows.schema
+def fit_dataset(dataset: Dataset, method: str, floor: Limit, ceiling: Limit) -> Fit:
+    schema = dataset.schema
     named = None if method == AUTO else named_method(schema.forecast_type, method)
-    floors, ceilings = _given_limits(schema, floor, ceiling)
-    if schema.roles.joint and repair_for(schema.forecast_type) is not NumberRepair:
+    floors, ceilings = given_limits(schema, floor, ceiling)
+    if schema.roles.joint and not schema.can(Ability.NUMBER):
         raise InputError("--joint is for intervals of several numbers. Leave it out.")
     if not LEAST_LEVEL <= schema.level <= 1 - LEAST_LEVEL:
         raise InputError(f"--level is {schema.level!r}. Give a share such as 0.9.")
-    require_levels(schema, rows.frames)
-    batch, total = fitted_rows(rows)
-    from_zero = [
-        low is None and _stops_at_zero(forecast, outcome)
-        for low, forecast, outcome in zip(floors, batch.forecasts, batch.outcomes, strict=True)
-    ]
-    limits = tuple(
-        Limits(
-            0.0 if zero else -math.inf if low is None else low, math.inf if high is None else high
-        )
-        for zero, low, high in zip(from_zero, floors, ceilings, strict=True)
-    )
+    dataset.require_levels()
+    width = sum(len(names) for track in schema.tracks for names in track.columns.values())
+    cases, total = dataset.sample(min(MOST_ROWS, MOST_VALUES // width))
+    cases, from_zero = with_limits(cases, floors, ceilings)
     runs = []
     parts: list[Part] = []
-    for history in histories(batch, rows, limits):
-        fitter = Fitter(schema, named)
-        history = fitter.prepared(history)
-        parts += fitter.parts(history)
-        runs.append((history, fitter))
-    # The filter chose the fitted rows, and says nothing of new ones.
-    kept = replace(schema, roles=replace(schema.roles, where=None, regime=None))
-    fitted = RepairModel(kept, limits, tuple(parts))
-    notices = (*_notices(fitted, runs, batch, total), *_floor_notice(schema, from_zero))
-    return Fit(fitted, notices, rows, batch, runs)
-
-
-def _stops_at_zero(forecast: Any, outcome: Floats) -> bool:
-    if repair_for(type(forecast)) is not NumberRepair or (outcome < 0).any():
-        return False
-    if not (outcome > 0).any():
-        return False
-    near = forecast.present & (outcome <= np.nanmedian(outcome) / 10)
-    # Beside a forecast of 0 or less, a small outcome says nothing of a limit.
-    return bool(((outcome[near] == 0) | (forecast[near].center > 0)).sum() >= _NEAR_A_FLOOR)
-
-
-def _floor_notice(schema: Schema, from_zero: list[bool]) -> Iterator[str]:
-    names = [track.outcome[0] for track in compress(schema.tracks, from_zero)]
-    if names:
-        yield (
-            f"The outcomes in {quoted(list(dict.fromkeys(names)))} reach down to 0 and never "
-            "below, so 0 is taken as the floor. If they can be negative, fit with --floor=-inf."
-        )
-
-
-def _given_limits(schema: Schema, floor: Limit, ceiling: Limit) -> tuple[_Given, _Given]:
-    limited = floor is not None or ceiling is not None
-    if limited and repair_for(schema.forecast_type) is not NumberRepair:
-        raise InputError("--floor and --ceiling are for forecasts of numbers. Leave them out.")
-    outputs = [track.outcome[0] for track in schema.tracks]
-    floors = _for_each(floor, outputs, "--floor", -math.inf)
-    ceilings = _for_each(ceiling, outputs, "--ceiling", math.inf)
-    for output, low, high in zip(outputs, floors, ceilings, strict=True):
-        if low is not None and high is not None and low >= high:
-            raise InputError(
-                f"For {output!r}, --floor {low:g} is not below --ceiling {high:g}. Correct them."
-            )
-    return floors, ceilings
-
-
-def _for_each(limit: Any, outputs: list[str], option: str, none: float) -> _Given:
-    given = dict(limit) if isinstance(limit, Mapping) else dict.fromkeys(outputs, limit)
-    by_output: dict[str, Any] = {}
-    for name, value in given.items():
-        named = [name] if name in outputs else [o for o in outputs if fnmatchcase(o, str(name))]
-        if not named:
-            raise InputError(
-                f"{option} names {name!r}, which is not an outcome. "
-                f"The outcomes: {quoted(list(dict.fromkeys(outputs)))}."
-            )
-        by_output |= dict.fromkeys(named, value)
-        if value is not None and not (
-            isinstance(value, Real) and (value == none or abs(float(value)) <= LARGEST)
-        ):
-            raise InputError(f"{option} is {value!r}. Give a finite number.")
-    return [None if by_output.get(name) is None else float(by_output[name]) for name in outputs]
+    for training in trainings(cases):
+        fitter = Fitter(cases.schema, named)
+        training = fitter.prepared(training)
+        parts += fitter.parts(training)
+        runs.append((training, fitter))
+    # What chose and grouped the fitted rows says nothing of new ones.
+    kept = replace(cases.schema.with_roles(where=None), guessed=(), case_keys=())
+    fitted = RepairModel(kept, tuple(parts))
+    return Fit(fitted, (*_notices(fitted, runs, cases, total), *from_zero), runs)
 
 
 def _notices(
-    fitted: RepairModel, runs: list[tuple[History, Fitter]], batch: Batch, total: int
+    fitted: RepairModel, runs: list[tuple[Training, Fitter]], cases: Cases, total: int
 ) -> Iterator[str]:
-    schema, height = fitted.schema, batch.frame.height
+    schema, height = fitted.schema, len(cases)
     if total > height:
         yield f"There are {total:,} rows, so the fit took a seeded sample of {height:,}."
-    used = [min(map(len, history.samples)) for history, _ in runs]
+    used = [min(map(len, training.outputs)) for training, _ in runs]
     if skipped := height - (sum(used) if schema.roles.model else min(used)):
         what = "forecast" if schema.long_form else "row"
         weightless = ", or a weight of 0" if schema.roles.weight else ""
         yield f"The fit skipped {counted(skipped, what)} with a missing value{weightless}."
-    yield from _left_out(fitted, runs, batch)
+    yield from _left_out(fitted, runs, cases)
     small = [
-        (*filter(None, [history.model]), *key)
-        for history, fitter in runs
+        (*filter(None, [training.model]), *key)
+        for training, fitter in runs
         for key in fitter.small_groups
     ]
     if small:
@@ -252,33 +181,33 @@ def _notices(
         yield (
             f"The pooled repair stands in for {counted(len(small), 'group')} with too few rows: "
             f"{key_names(small)}. A group needs "
-            f"{need if fitted.family.conformal else f'{FEWEST_FOR_A_MAP} cases'}."
+            f"{need if has_thresholds(fitted.schema) else f'{FEWEST_FOR_A_MAP} cases'}."
         )
     if unbounded := unbounded_notice(fitted, Request.of(fitted), fitted.parts):
         yield unbounded
 
 
 def _left_out(
-    fitted: RepairModel, runs: list[tuple[History, Fitter]], batch: Batch
+    fitted: RepairModel, runs: list[tuple[Training, Fitter]], cases: Cases
 ) -> Iterator[str]:
     """The models and groups that have rows, and none to learn from."""
     schema = fitted.schema
     why = "no complete row with an outcome" + ", for some output" * (len(schema.outputs) > 1)
     models = ["model"] * bool(schema.roles.model)
     if models:
-        found = Groups.of(batch.frame, models).keys
+        found = cases.groups("model").keys
         if lost := [key for key in found if key[0] is not None and key[0] not in fitted.models]:
             yield (
                 f"The fit left out the {schema.roles.names('model')[0]} {key_names(lost)}: it has "
                 f"{why}. Its new rows will get empty cells."
             )
-    if schema.roles.by and any(len(history) < batch.frame.height for history, _ in runs):
-        keys = Groups.of(batch.frame, models + keys_of(schema, "by")).keys
+    if schema.roles.by and any(len(training) < len(cases) for training, _ in runs):
+        keys = cases.groups("model", "by").keys
         lost = []
-        for history, fitter in runs:
-            own = (key[len(models) :] for key in keys if not models or key[0] == history.model)
+        for training, fitter in runs:
+            own = (key[len(models) :] for key in keys if not models or key[0] == training.model)
             seen = {*fitter.choices, *fitter.small_groups}
-            lost += [(*filter(None, [history.model]), *key) for key in own if key not in seen]
+            lost += [(*filter(None, [training.model]), *key) for key in own if key not in seen]
         if lost:
             yield (
                 f"The pooled repair stands in for {counted(len(lost), 'group')} with {why}: "
@@ -293,11 +222,13 @@ def _whose(short: Shortfall) -> str:
     return f" for {names}" if names else ""
 
 
-def _units(history: History) -> Iterator[tuple[int, str]]:
+def _units(training: Training) -> Iterator[tuple[int, str]]:
     """How many clusters there are, and how many time stamps where rows share them."""
-    if history.cluster is not None:
-        yield len(np.unique(history.cluster)), "cluster"
-    if history.time is not None and (stamps := len(np.unique(history.time))) < len(history):
+    if (clusters := training.cases.cluster_ids) is not None:
+        yield len(np.unique(clusters)), "cluster"
+    if (times := training.cases.times) is not None and (stamps := len(np.unique(times))) < len(
+        training
+    ):
         yield stamps, "time stamp"
 
 
@@ -311,12 +242,13 @@ def _reason(choice: Choice, named: bool) -> str:
     return "No method beat it by more than noise."
 
 
-def _held_out(history: History) -> str:
+def _held_out(training: Training) -> str:
     rows = "rows picked at random"
-    if split.follows_time(history):
+    if split.follows_time(training):
         rows = "the latest rows"
-    elif history.cluster is not None or history.case is not None:
-        rows = f"whole {'cases' if history.cluster is None else 'clusters'} picked at random"
+    elif training.cases.schema.roles.cluster or training.case is not None:
+        units = "clusters" if training.cases.schema.roles.cluster else "cases"
+        rows = f"whole {units} picked at random"
     return (
         f"These are {rows}, which neither chose the method nor fitted it. "
         "The repair that is kept was then fitted with them too."

@@ -1,6 +1,6 @@
 """The saved format of a repair. docs/format.md describes it.
 
-Every field is spelled out here and in the two modules of records, so that no change to the classes
+Every field is spelled out here and in `saved_records`, so that no change to the classes
 in memory can change the format unnoticed. A method's parameters are the fields of its step, which
 the files in tests/fixtures pin.
 """
@@ -11,7 +11,6 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field, PrivateAttr, ValidationError, model_validator
 
-from howsure.data.groups import tracks_of
 from howsure.data.schema import Schema
 from howsure.documents import (
     Document,
@@ -23,20 +22,20 @@ from howsure.documents import (
 )
 from howsure.errors import InputError, require
 from howsure.files import PathLike
+from howsure.forecasts.base import Ability
+from howsure.forecasts.registry import KINDS
 from howsure.repairs.checksum import checksum
-from howsure.repairs.conformal import ConformalThresholds
-from howsure.repairs.joint import Joint
+from howsure.repairs.conformal import ConformalThresholds, Joint, SetThresholds
 from howsure.repairs.methods.base import Method
-from howsure.repairs.methods.registry import methods_for
-from howsure.repairs.model import Part, RepairModel
-from howsure.repairs.outputs import ClassRepair, EventRepair, NumberRepair, OutputRepair, repair_for
-from howsure.repairs.saved_schema import SchemaRecord
-from howsure.repairs.saved_story import StoryRecord
-from howsure.repairs.sets import SetThresholds
+from howsure.repairs.methods.registry import METHODS, methods_for
+from howsure.repairs.model import OutputRepair, Part, RepairModel, has_thresholds
+from howsure.repairs.saved_records import SchemaRecord, StoryRecord
 from howsure.repairs.story import Story
+from howsure.roles import ROLES
 
 # A product of one parameter and any value in a table is then finite.
 _LARGEST = 1e200
+_NEWEST = max(each.format for each in (*ROLES.values(), *KINDS.values(), *METHODS))  # type: ignore[attr-defined]
 
 
 class _StepRecord(Record):
@@ -47,7 +46,7 @@ class _StepRecord(Record):
     def of(cls, step: Method) -> Self:
         values = {field.name: getattr(step, field.name) for field in fields(step)}
         listed = {name: np.asarray(value, np.float64).tolist() for name, value in values.items()}
-        return cls(method=step.method, parameters=listed)
+        return cls(method=step.name, parameters=listed)
 
     def step(self, schema: Schema) -> Any:
         methods = methods_for(schema.forecast_type)
@@ -64,7 +63,7 @@ class _StepRecord(Record):
         return step
 
 
-class _MarginsRecord(Record):
+class _BandRecord(Record):
     both: SavedThresholds
     upper: SavedThresholds
     lower: SavedThresholds
@@ -98,43 +97,42 @@ class _OutputRecord(Record):
     step: _StepRecord
     conformal_step: _StepRecord | None
     sets: _SetsRecord | None
-    bands: list[_MarginsRecord]
+    bands: list[_BandRecord]
 
     @classmethod
     def of(cls, repair: OutputRepair) -> Self:
         sets = None
-        if isinstance(repair, ClassRepair):
-            smallest, adaptive, per_class = repair.thresholds
+        if repair.sets:
+            smallest, adaptive, per_class = repair.sets
             sets = _SetsRecord(smallest=smallest, adaptive=adaptive, per_class=list(per_class))
-        margins = repair.margins if isinstance(repair, NumberRepair) else ()
         return cls(
             step=_StepRecord.of(repair.step),
-            conformal_step=None if repair.early is repair.step else _StepRecord.of(repair.early),
+            conformal_step=None
+            if repair.conformal_step is repair.step
+            else _StepRecord.of(repair.conformal_step),
             sets=sets,
-            bands=[_MarginsRecord.of(each) for each in margins],
+            bands=[_BandRecord.of(each) for each in repair.bands],
         )
 
     def repair(self, schema: Schema, limited: tuple[bool, bool]) -> OutputRepair:
-        family, step = repair_for(schema.forecast_type), self.step.step(schema)
+        step = self.step.step(schema)
         early = step if self.conformal_step is None else self.conformal_step.step(schema)
         require(
-            (early is not step) == (family.conformal and step.learns) and type(early) is type(step),
+            (early is not step) == (has_thresholds(schema) and step.learns)
+            and type(early) is type(step),
             "a conformal_step, of the same method, just where that method needs one",
         )
-        require((self.sets is not None) == (family is ClassRepair), "sets for classes only")
-        bases = len(step.bases(schema.spec)) if family is NumberRepair else 0
+        require((self.sets is not None) == schema.can(Ability.CLASSES), "sets for classes only")
+        bases = len(step.bases(schema.spec)) if schema.can(Ability.NUMBER) else 0
         require(len(self.bands) == bases, f"{bases} bands for each output")
-        if self.sets is not None:
-            return ClassRepair(step, early, self.sets.thresholds(len(schema.spec.labels)))
-        if self.bands:
-            return NumberRepair(step, early, tuple(each.margins(*limited) for each in self.bands))
-        return EventRepair(step)
+        sets = self.sets.thresholds(len(schema.spec.labels)) if self.sets else None
+        return OutputRepair(step, early, sets, tuple(each.margins(*limited) for each in self.bands))
 
 
 class _JointRecord(Record):
     offsets: list[float]
     scales: list[float]
-    thresholds: _MarginsRecord
+    thresholds: _BandRecord
 
     def joint(self, outputs: int) -> Joint:
         require(len(self.offsets) == len(self.scales) == outputs, "a joint scale for each output")
@@ -161,24 +159,25 @@ class _PartRecord(Record):
                 _JointRecord(
                     offsets=joint.offsets.tolist(),
                     scales=joint.scales.tolist(),
-                    thresholds=_MarginsRecord.of(joint.margins),
+                    thresholds=_BandRecord.of(joint.thresholds),
                 )
                 for joint in part.joint
             ],
             dependence=part.dependence,
         )
 
-    def part(self, empty: RepairModel) -> Part:
-        schema = empty.schema
+    def part(self, schema: Schema) -> Part:
         named = bool(schema.roles.model) or schema.tracks[0].model is not None
         require((self.model is not None) == named, "a model in its parts just where it has several")
-        tracks = tracks_of(schema, self.model)
+        tracks = schema.tracks_of(self.model)
         require(0 < len(self.outputs) == len(tracks), "each output of a known model in each part")
         by = len(schema.roles.names("by"))
         require(self.group is None or 0 < len(self.group) == by, "a group's value for each of by")
         outputs = tuple(
             record.repair(schema, (limits.floor > -np.inf, limits.ceiling < np.inf))
-            for record, limits in zip(self.outputs, (empty.limits[i] for i in tracks), strict=True)
+            for record, limits in zip(
+                self.outputs, (schema.tracks[i].limits for i in tracks), strict=True
+            )
         )
         bases = max(len(each.bands) for each in self.outputs) if len(tracks) > 1 else 0
         require(len(self.joint) == bases, f"{bases} joint bands in each part")
@@ -192,7 +191,7 @@ class _PartRecord(Record):
 
 class RepairDocument(Document):
     howsure: Literal["repair"] = "repair"
-    format: int = Field(default=1, ge=1)
+    format: int = Field(default=_NEWEST, ge=1)
     forecast: SchemaRecord
     story: StoryRecord
     parts: list[_PartRecord] = Field(min_length=1)
@@ -204,7 +203,8 @@ class RepairDocument(Document):
     def of(cls, fitted: RepairModel, story: Story) -> Self:
         try:
             return cls(
-                forecast=SchemaRecord.of(fitted.schema, fitted.limits),
+                format=_format_of(fitted),
+                forecast=SchemaRecord.of(fitted.schema),
                 story=StoryRecord.of(story),
                 parts=[_PartRecord.of(part) for part in fitted.parts],
                 checksum=checksum(fitted),
@@ -221,13 +221,12 @@ class RepairDocument(Document):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        empty = RepairModel(*self.forecast.schema_and_limits(), ())
-        fitted = RepairModel(
-            empty.schema, empty.limits, tuple(each.part(empty) for each in self.parts)
-        )
+        schema = self.forecast.resolved()
+        fitted = RepairModel(schema, tuple(each.part(schema) for each in self.parts))
+        require(self.format >= _format_of(fitted), "a format that has its roles, kind and methods")
         require(len(fitted.by_key) == len(fitted.parts), "one part for each model and group")
         models = {part.model for part in fitted.parts}
-        models |= {track.model for track in empty.schema.tracks if track.model is not None}
+        models |= {track.model for track in schema.tracks if track.model is not None}
         require(len(fitted.pooled) == len(models), "a pooled part for each model")
         told = {account.model for account in self.story.accounts}
         require(told == models, "the same models in its story and its parts")
@@ -243,6 +242,14 @@ def save_repair(path: PathLike, fitted: RepairModel, story: Story) -> None:
 def load_repair(path: PathLike) -> tuple[RepairModel, Story]:
     document = load_document(path, RepairDocument, "repair")
     return document.fitted, document.story.story()
+
+
+def _format_of(fitted: RepairModel) -> int:
+    """The oldest format that has all that it uses, so that older versions read what they can."""
+    schema = fitted.schema
+    roles = (role.format for name, role in ROLES.items() if schema.roles.names(name))
+    methods = (repair.step.format for part in fitted.parts for repair in part.outputs)
+    return max(schema.forecast_type.format, *roles, *methods)
 
 
 def _moderate(values: float | list[float]) -> bool:

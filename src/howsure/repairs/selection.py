@@ -6,18 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from howsure.data.cases import Cases
 from howsure.data.schema import Schema
+from howsure.errors import InputError
+from howsure.forecasts.base import Ability
 from howsure.maths.conformal import exact_level, rows_needed
 from howsure.maths.residual_map import fit_dependence
 from howsure.maths.types import Bools
 from howsure.repairs import many_groups, split
+from howsure.repairs.conformal import ConformalThresholds, Joint, SetThresholds
 from howsure.repairs.contest import Contest, run_contest
-from howsure.repairs.history import History
-from howsure.repairs.joint import Joint
 from howsure.repairs.methods.base import Candidate, Method
 from howsure.repairs.methods.registry import methods_for
-from howsure.repairs.model import Part
-from howsure.repairs.outputs import NumberRepair, OutputRepair, bases_of, repair_for
+from howsure.repairs.model import OutputRepair, Part, bases_of, has_thresholds
+from howsure.repairs.split import Training
 from howsure.text import Key
 
 POOLED = "pooled"
@@ -25,6 +27,8 @@ POOLED = "pooled"
 # A group needs this many cases for thresholds of its own, or for its own map of probabilities.
 FEWEST_FOR_THRESHOLDS = 20
 FEWEST_FOR_A_MAP = 50
+# Under so many cases, a contest could show nothing.
+_FEWEST_TO_CONTEST, _FEWEST_EVENTS_TO_CONTEST = 60, 30
 
 
 class Choice(NamedTuple):
@@ -52,43 +56,41 @@ class Fitter:
     small_groups: list[Key] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.family = repair_for(self.schema.forecast_type)
+        self.conformal, self.numbers = has_thresholds(self.schema), self.schema.can(Ability.NUMBER)
         self.needed = max(FEWEST_FOR_THRESHOLDS, rows_needed(exact_level(self.schema.level)))
 
     def again(self) -> "Fitter":
         return Fitter(self.schema, self.named, dict(self.choices), settled=True)
 
-    def prepared(self, history: History) -> History:
-        """The history, put in order if any of its rows will be held out."""
-        joint = self.family is NumberRepair and len(history.forecasts) > 1
-        splits = joint or self.named is None or (self.named.learns and self.family.conformal)
-        return split.in_order(history) if splits else history
+    def prepared(self, training: Training) -> Training:
+        """The training, put in order if any of its rows will be held out."""
+        joint = self.numbers and len(training.cases.outcomes) > 1
+        splits = joint or self.named is None or (self.named.learns and self.conformal)
+        return split.ordered(training) if splits else training
 
-    def parts(self, history: History) -> Iterator[Part]:
-        """For a prepared history: the pooled part, then that of each group with enough rows."""
-        if many_groups.suits(self.named, history):
-            yield from self._tuned_parts(history)
+    def parts(self, training: Training) -> Iterator[Part]:
+        """For a prepared training: the pooled part, then that of each group with enough rows."""
+        if many_groups.suits(self.named, training):
+            yield from self._tuned_parts(training)
             return
-        held = None if history.place is None else split.held_out(history.place)
-        pooled = self._part(None, history, held, None)
+        held = None if training.place is None else split.held_out(training.place)
+        pooled = self._part(None, training, held, None)
         assert pooled is not None
         yield pooled
-        marked = np.zeros(0 if held is None else int(history.rows.max()) + 1, dtype=bool)
-        if held is not None:
-            marked[history.rows] = held
-        for key, rows in history.by_group():
-            if rows.place is not None and held is not None:
+        by_group = training.cases.groups("by").rows() if self.schema.roles.by else {}
+        for key, rows in by_group.items():
+            own, own_held = training[rows], None if held is None else held[rows]
+            if self.named is not None and own.place is not None:
                 # No contest has seen a named method's rows, so each group can hold out its share.
-                own = self.named is not None
-                held = split.held_out(split.places(rows.place)) if own else marked[rows.rows]
-            if (part := self._part(key, rows, held, pooled)) is None:
+                own_held = split.held_out(split.places(own.place))
+            if (part := self._part(key, own, own_held, pooled)) is None:
                 self.small_groups.append(key)
             else:
                 yield part
 
-    def _tuned_parts(self, history: History) -> Iterator[Part]:
+    def _tuned_parts(self, training: Training) -> Iterator[Part]:
         choices = (Choice(self.named, splits=False),)
-        for key, part in many_groups.parts(self.named, history, self.needed):
+        for key, part in many_groups.parts(self.named, training, self.needed):
             if part is not None:
                 self.choices[key] = choices
                 yield part
@@ -96,85 +98,111 @@ class Fitter:
                 self.small_groups.append(key)
 
     def _part(
-        self, key: Key | None, history: History, held: Bools | None, pooled: Part | None
+        self, key: Key | None, training: Training, held: Bools | None, pooled: Part | None
     ) -> Part | None:
-        samples = history.samples
-        helds = [None if held is None else held[history.usable(i)] for i in range(len(samples))]
-        fewest = self.needed if self.family.conformal else FEWEST_FOR_A_MAP
-        if pooled and any(sample.cases < fewest for sample in samples):
+        by_output = training.outputs
+        helds = [None if held is None else held[training.usable(i)] for i in range(len(by_output))]
+        fewest = self.needed if self.conformal else FEWEST_FOR_A_MAP
+        if pooled and any(cases.effective < fewest for cases in by_output):
             return None
-        lenders = pooled.outputs if pooled else (None,) * len(samples)
+        lenders = pooled.outputs if pooled else (None,) * len(by_output)
         if not self.settled:
             self.choices[key] = tuple(
-                self._choose(history, index, helds[index], lenders[index])
-                for index in range(len(samples))
+                self._choose(training, index, helds[index], lenders[index])
+                for index in range(len(by_output))
             )
         elif key not in self.choices:
             return None
         outputs = []
-        for choice, sample, own, lender in zip(
-            self.choices[key], samples, helds, lenders, strict=True
+        for choice, cases, own, lender in zip(
+            self.choices[key], by_output, helds, lenders, strict=True
         ):
             own = own if choice.splits else None
-            if pooled and own is not None and sample[own].cases < self.needed:
+            if pooled and own is not None and cases[own].effective < self.needed:
                 return None
             candidate = _borrowed(lender) if choice.method is None else Candidate.of(choice.method)
-            outputs.append(self.family.fit(candidate, sample, own, self.schema.spec))
-        part = Part(history.model, key, tuple(outputs))
-        if self.family is NumberRepair and len(outputs) > 1:
+            outputs.append(self._fit(candidate, cases, own))
+        part = Part(training.model, key, tuple(outputs))
+        if self.numbers and len(outputs) > 1:
             assert held is not None
             # Where no output held rows back, the larger share is free for the joint thresholds.
             splits = any(choice.splits for choice in self.choices[key])
-            return self._with_joint(part, history, held if splits else ~held)
+            return self._with_joint(part, training, held if splits else ~held)
         return part
 
+    def _fit(self, candidate: Candidate, cases: Cases, held: Bools | None) -> OutputRepair:
+        """The thresholds come from the `held` rows, or with None from all."""
+        step = conformal_step = candidate.final(cases)
+        if not self.conformal:
+            return OutputRepair(step, step)
+        if held is not None and candidate.learns:
+            if held.all():
+                raise InputError(
+                    f"--method {candidate.name} is fitted on some cases and takes its thresholds "
+                    "from the others, and there are too few for both. Add rows, or use "
+                    "--method conformal."
+                )
+            conformal_step = candidate.early(cases[~held])
+        test = cases if held is None else cases[held]
+        if not self.numbers:
+            sets = SetThresholds.fit(test, conformal_step.probabilities(test))
+            return OutputRepair(step, conformal_step, sets)
+        bands = (conformal_step.band(test, base) for base in step.bases(self.schema.spec))
+        scores = (band.scores(test.outcome, test.limits) for band in bands)
+        thresholds = tuple(ConformalThresholds.fit(test, each) for each in scores)
+        return OutputRepair(step, conformal_step, bands=thresholds)
+
     def _choose(
-        self, history: History, output: int, held: Bools | None, lender: OutputRepair | None
+        self, training: Training, output: int, held: Bools | None, lender: OutputRepair | None
     ) -> Choice:
-        conformal = self.family.conformal
+        conformal = self.conformal
         if self.named is not None:
             return Choice(self.named, conformal and self.named.learns)
         assert held is not None
-        assert history.place is not None
-        sample = history.samples[output]
+        assert training.place is not None
+        cases = training.outputs[output]
         known = methods_for(self.schema.forecast_type).values()
-        methods: list[type[Method] | None] = [each for each in known if each.competes(sample)]
-        if lender is not None and self.family.borrows and lender.step.learns:
+        methods: list[type[Method] | None] = [each for each in known if each.competes(cases)]
+        if lender is not None and not self.numbers and lender.step.learns:
             methods.insert(0, None)
         candidates = [_borrowed(lender) if each is None else Candidate.of(each) for each in methods]
         contest = None
-        spare = not conformal or sample[held].cases >= self.needed
-        ample = sample[~held].cases >= self.family.fewest_cases * 2 // 3
-        kept = any(sample.cases < each.contested_from and each.presumed(sample) for each in known)
+        spare = not conformal or cases[held].effective >= self.needed
+        ample = (
+            cases[~held].effective
+            >= (_FEWEST_TO_CONTEST if conformal else _FEWEST_EVENTS_TO_CONTEST) * 2 // 3
+        )
+        kept = any(cases.effective < each.contested_from and each.presumed(cases) for each in known)
         if len(methods) > 1 and spare and ample and not kept:
-            place = history.place[history.usable(output)][~held]
-            timed = split.follows_time(history)
-            contest = run_contest(candidates, sample[~held], place, timed, self.schema.level)
+            place = training.place[training.usable(output)][~held]
+            timed = split.follows_time(training)
+            contest = run_contest(candidates, cases[~held], place, timed, self.schema.level)
         if contest is None:
-            first = methods[0] and next(each for each in known if each.presumed(sample))
+            first = methods[0] and next(each for each in known if each.presumed(cases))
             return Choice(first, conformal and (first or candidates[0]).learns)
         winner = contest.winner
         # Winning is a kind of fitting. Only an exact guarantee is worth the rows that this costs.
-        splits = candidates[winner].learns or (winner > 0 and history.independent)
+        splits = candidates[winner].learns or (winner > 0 and training.independent)
         return Choice(methods[winner], conformal and splits, contest)
 
-    def _with_joint(self, part: Part, history: History, held: Bools) -> Part:
-        whole = np.ones(len(history), dtype=bool)
+    def _with_joint(self, part: Part, training: Training, held: Bools) -> Part:
+        whole = np.ones(len(training), dtype=bool)
         for index in range(len(part.outputs)):
-            whole &= True if history.complete else history.usable(index)
-        samples = [history.sample(index, whole) for index in range(len(part.outputs))]
-        repairs = [each for each in part.outputs if isinstance(each, NumberRepair)]
-        pairs = list(zip(repairs, samples, strict=True))
+            whole &= True if training.complete else training.usable(index)
+        by_output = [training.output(index, whole) for index in range(len(part.outputs))]
+        pairs = list(zip(part.outputs, by_output, strict=True))
         joint = tuple(
-            Joint.fit(samples, [r.early.band(s.forecast, base) for r, s in pairs], held[whole])
-            for base in bases_of(repairs, self.schema.spec)
+            Joint.fit(by_output, [r.conformal_step.band(s, base) for r, s in pairs], held[whole])
+            for base in bases_of(part.outputs, self.schema.spec)
         )
         if not whole.any():
             return replace(part, joint=joint)
-        z = np.column_stack([repair.step.residuals(sample) for repair, sample in pairs])
-        return replace(part, joint=joint, dependence=fit_dependence(z, samples[0].weights))
+        z = np.column_stack([repair.step.residuals(cases) for repair, cases in pairs])
+        return replace(part, joint=joint, dependence=fit_dependence(z, by_output[0].weights))
 
 
 def _borrowed(lender: OutputRepair | None) -> Candidate:
     assert lender is not None
-    return Candidate(POOLED, lender.step.learns, lambda _: lender.early, lambda _: lender.step)
+    return Candidate(
+        POOLED, lender.step.learns, lambda _: lender.conformal_step, lambda _: lender.step
+    )

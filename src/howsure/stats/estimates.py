@@ -103,6 +103,10 @@ class Evidence:
     def timed(self) -> bool:
         return "blocks" in self.counted
 
+    @property
+    def dependent(self) -> bool:
+        return self.timed or ("cluster", "units") in self.counted
+
     def merged_for(self, probes: Sequence[Sums]) -> "Evidence":
         """Merge blocks in pairs while any probe's neighbours clearly correlate, down to five."""
         if not self.timed or not probes:

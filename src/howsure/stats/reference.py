@@ -6,10 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from howsure.maths import legs
-from howsure.maths.types import Floats, Ints
+from howsure.maths.types import Floats
 from howsure.stats.estimates import critical
-from howsure.stats.summary import Moments, Sums, sum_by
-from howsure.stats.units import Units
+from howsure.stats.summary import Moments, Sums
 from howsure.text import percent
 
 _FEWEST_POINTS = 10
@@ -23,28 +22,6 @@ _DEPARTURES = (
     (0, -1, 0.003, "runs lower"),
     (2, +1, 0.004, "has heavier tails"),
 )
-
-
-def _once_a_case(series: Floats, units: Units) -> tuple[Ints, Floats]:
-    level, known = units.levels["case"], ~np.isnan(series)
-    rows = level.sums(known * 1.0)
-    if level.unit is None:
-        return level.stratum[known], series[known]
-    # Taken from one of the case's own values, the mean of copies is exactly that value.
-    least = np.full(len(rows), np.inf)
-    np.fmin.at(least, level.unit, series)
-    excess = level.sums(np.where(known, series - least[level.unit], 0))
-    return level.stratum[rows > 0], least[rows > 0] + excess[rows > 0] / rows[rows > 0]
-
-
-def series_moments(series: Floats, units: Units) -> Moments:
-    return Moments.of(*_once_a_case(series, units), None, units.size)
-
-
-def series_distances(series: Floats, units: Units, moments: Moments) -> Floats:
-    """Each stratum's total distance from its own mean."""
-    stratum, values = _once_a_case(series, units)
-    return sum_by(stratum, np.abs(values - moments.mean[stratum]), units.size)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv, ndtri
@@ -13,8 +13,6 @@ from howsure.stats.estimates import FEWEST_UNITS, Estimate, Metric, critical
 from howsure.stats.summary import ratio
 
 Verdict = Literal["pass", "fail", "unsure"]
-
-TOLERANCE = 0.03
 LOCAL_TOLERANCE = 0.10  # for the rate within a range of forecasts, or a stretch of time
 FALSE_ALARMS = 0.05
 BEYOND_CHANCE = 3.0  # standard errors, for what only changes the advice
@@ -101,6 +99,13 @@ class Gaps:
         excess = np.maximum(size - self.tolerance, 0)
         to_fail = ratio(error * -ndtri(self.tail) + error, excess, np.inf).min(axis=1)
         return np.asarray(np.maximum(np.minimum(to_pass, to_fail) ** 2, 1.5))
+
+
+class Criteria(NamedTuple):
+    """What a stratum is held to: the tolerance, and its share of the false alarms."""
+
+    tolerance: float
+    risk: float
 
 
 def least_rate(rate: Floats, spread: Estimate, tail: Floats, dependent: bool) -> Floats:

@@ -1,79 +1,81 @@
 """Quantiles with a row for each level."""
 
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 import polars as pl
 
-from howsure.data.cases import Locate
-from howsure.data.schema import Schema
+from howsure.data.binding import Locate
+from howsure.data.cases import Cases
+from howsure.data.layouts.wide import Wide
+from howsure.data.schema import Schema, Track
 from howsure.errors import HowsureWarning, InputError
+from howsure.forecasts.base import Forecast, Spec
 from howsure.forecasts.quantiles import LEVEL_DECIMALS
 from howsure.limits import MAX_QUANTILE_LEVELS
-from howsure.maths.types import Ints
+from howsure.maths.types import Bools, Floats, Ints
+from howsure.roles import LONG_ROLES, Roles
 from howsure.tables.batches import ROW, Batches
+from howsure.tables.table import Table
 
 _MOST_PARTIAL = 0.05
-_LEVEL = pl.col("quantile_level").round(LEVEL_DECIMALS)
+_FIRST, _FORECAST = "first", "forecast"
+
+
+class Long(Wide):
+    roles = LONG_ROLES
+
+    @classmethod
+    def tracks(
+        cls, table: Table, kind: type[Forecast], roles: Roles, outcomes: list[str], spec: Spec
+    ) -> tuple[list[Track], Spec]:
+        """The track gets its columns once the rows have shown their levels."""
+        if len(outcomes) > 1:
+            raise InputError("Quantiles in long form take one --outcome. Audit each in turn.")
+        return [Track(None, None, (outcomes[0],), {})], spec
 
 
 def with_levels(schema: Schema, frames: Batches[pl.DataFrame], locate: Locate) -> Schema:
     """The schema with the table's levels, unless it has its own, as a saved repair's does."""
     if schema.spec.levels:
         return schema
-    column = schema.roles.names("quantile_level")[0]
-    levels = tuple(sorted(set(frames.total(partial(_levels, column=column, locate=locate)))))
+    levels = tuple(sorted(set(frames.total(partial(_levels, schema=schema, locate=locate)))))
+    column, value = (schema.roles.names(role)[0] for role in LONG_ROLES)
     if not 0 < len(levels) <= MAX_QUANTILE_LEVELS:
         raise InputError(
             f"The column {column!r} must hold between 1 and {MAX_QUANTILE_LEVELS:,} different "
             "levels. Check that --quantile-level and --value name the right columns."
         )
-    value = schema.roles.names("value")[0]
     columns = {"quantiles": tuple(f"{value} at {level:g}" for level in levels)}
     tracks = (replace(schema.tracks[0], columns=columns),)
     return replace(schema, tracks=tracks, spec=replace(schema.spec, levels=levels))
 
 
-def _levels(frame: pl.DataFrame, column: str, locate: Locate) -> list[float]:
-    outside = frame.filter((_LEVEL <= 0) | (_LEVEL >= 1)).head(3)
-    if outside.height:
-        raise InputError(
-            f"The column {column!r} holds {outside['quantile_level'][0]:g} in "
-            f"{locate(outside[ROW].to_list())}. A quantile's level lies between 0 and 1, as 0.05 "
-            "does. Convert the column, or leave these rows out with --where."
-        )
-    levels = frame.select(_LEVEL.drop_nulls().unique().head(MAX_QUANTILE_LEVELS + 1))
-    return levels.to_series().to_list()
-
-
-def widen(frame: pl.DataFrame, schema: Schema, case: list[str], locate: Locate) -> pl.DataFrame:
+def widen(frame: pl.DataFrame, schema: Schema, locate: Locate) -> pl.DataFrame:
     """One row for each forecast, numbered as its first. A level that it lacks is left missing."""
-    keys = [*case, *(key for key in ("model", "replicate") if key in frame.columns)]
-    frame = frame.with_columns(first=pl.col(ROW).min().over(keys))
+    keys = _forecast_keys(schema)
+    frame = frame.with_columns(pl.col(ROW).min().over(keys).alias(_FIRST))
     firsts, position, forecast = np.unique(
-        frame["first"].to_numpy(), return_index=True, return_inverse=True
+        frame[_FIRST].to_numpy(), return_index=True, return_inverse=True
     )
-    shared = frame.drop("first", "quantile_level", "value")
+    shared = frame.drop(_FIRST, *schema.keys(*LONG_ROLES))
     wide = shared[position].with_columns(pl.Series(ROW, firsts))
     placed = frame.select(pl.all_horizontal(pl.col(keys).is_not_null())).to_series()
     for key in shared.drop(ROW, *keys).columns:
         differs = placed & shared[key].ne_missing(wide[key].gather(forecast))
         if differs.any():
             row = frame.filter(differs).row(0, named=True)
-            role, _, column = key.partition(":")
             raise InputError(
-                f"The column {column or schema.roles.names(role)[0]!r} differs between the "
-                f"quantiles of one forecast, in {locate([row['first'], row[ROW]])}. Correct it, "
-                "or add the columns that tell such forecasts apart to --case."
+                f"The column {key.partition(':')[2]!r} differs between the quantiles of one "
+                f"forecast, in {locate([row[_FIRST], row[ROW]])}. Correct it, or add the columns "
+                "that tell such forecasts apart to --case."
             )
-    levels = np.array(schema.spec.levels)
-    stated = frame.select(_LEVEL).to_series().to_numpy()
-    column_of = np.minimum(np.searchsorted(levels, stated - 1e-9), len(levels) - 1)
-    known = np.abs(levels[column_of] - stated) < 1e-9
-    values = np.full((len(levels), len(firsts)), np.nan)
-    values[column_of[known], forecast[known]] = frame["value"].to_numpy()[known]
+    column_of, known = _level_positions(frame, schema)
+    values = np.full((len(schema.spec.levels), len(firsts)), np.nan)
+    values[column_of[known], forecast[known]] = frame[schema.keys("value")[0]].to_numpy()[known]
     columns = schema.tracks[0].columns["quantiles"]
     return wide.with_columns(
         pl.Series(f"forecast:{column}", row, nan_to_null=True)
@@ -81,12 +83,41 @@ def widen(frame: pl.DataFrame, schema: Schema, case: list[str], locate: Locate) 
     )
 
 
-def require_levels(schema: Schema, frames: Batches[pl.DataFrame]) -> None:
-    """For a verb that takes whole forecasts only: a level that many lack would cost them all."""
-    if not schema.long_form:
-        return
-    columns = [f"forecast:{column}" for column in schema.tracks[0].columns["quantiles"]]
-    stated, partly, *lacking = frames.total(partial(_lacking, columns)).tolist()
+@dataclass(frozen=True, eq=False)
+class Lengthener:
+    """The way back from widened forecasts to the typed rows of their table."""
+
+    schema: Schema
+    lookup: pl.DataFrame
+
+    @classmethod
+    def of(cls, cases: Cases) -> Self:
+        """Rows that lack part of their case belong to no forecast."""
+        keys = _forecast_keys(cases.schema)
+        numbered = cases.context.frame.select(keys).with_row_index(_FORECAST)
+        return cls(cases.schema, numbered.drop_nulls([k for k in keys if not k.startswith("by:")]))
+
+    def forecasts(self, frame: pl.DataFrame) -> pl.Series:
+        """The position of each row's forecast, or null."""
+        keys = _forecast_keys(self.schema)
+        found = frame.join(self.lookup, keys, "left", nulls_equal=True, maintain_order="left")
+        return found[_FORECAST]
+
+    def at_own_levels(self, frame: pl.DataFrame, forecasts: pl.Series, values: Floats) -> Floats:
+        """From (forecasts, levels) values, each row's own."""
+        column, known = _level_positions(frame, self.schema)
+        known &= forecasts.is_not_null().to_numpy()
+        return np.where(known, values[forecasts.fill_null(0).to_numpy(), column], np.nan)
+
+
+def lacking_levels(cases: Cases) -> Ints:
+    """How many forecasts there are, how many lack a level, and how many lack each."""
+    lacking = np.isnan(cases.forecast.values[cases.forecast.stated])
+    return np.array([len(lacking), lacking.any(axis=1).sum(), *lacking.sum(axis=0)])
+
+
+def question_levels(schema: Schema, counts: Ints) -> None:
+    stated, partly, *lacking = counts.tolist()
     if not partly:
         return
     level, column = schema.spec.levels[np.argmax(lacking)], schema.roles.names("quantile_level")[0]
@@ -99,7 +130,29 @@ def require_levels(schema: Schema, frames: Batches[pl.DataFrame]) -> None:
     warnings.warn(f"{told}, and are skipped.", HowsureWarning, stacklevel=2)
 
 
-def _lacking(columns: list[str], frame: pl.DataFrame) -> Ints:
-    lacking = np.isnan(frame[columns].to_numpy())
-    lacking = lacking[~lacking.all(axis=1)]
-    return np.array([len(lacking), lacking.any(axis=1).sum(), *lacking.sum(axis=0)])
+def _forecast_keys(schema: Schema) -> list[str]:
+    return [*schema.case_keys, *schema.keys("model", "replicate")]
+
+
+def _stated_levels(frame: pl.DataFrame, schema: Schema) -> pl.Series:
+    return frame[schema.keys("quantile_level")[0]].round(LEVEL_DECIMALS)
+
+
+def _level_positions(frame: pl.DataFrame, schema: Schema) -> tuple[Ints, Bools]:
+    """Each row's position among the schema's levels, and whether it has one."""
+    levels, stated = np.array(schema.spec.levels), _stated_levels(frame, schema).to_numpy()
+    position = np.minimum(levels.searchsorted(stated - 1e-9), len(levels) - 1)
+    return position, np.abs(levels[position] - stated) < 1e-9
+
+
+def _levels(frame: pl.DataFrame, schema: Schema, locate: Locate) -> list[float]:
+    stated = _stated_levels(frame, schema)
+    if (outside := (stated <= 0) | (stated >= 1)).any():
+        raise InputError(
+            f"The column {schema.roles.names('quantile_level')[0]!r} holds "
+            f"{stated.filter(outside)[0]:g} in "
+            f"{locate(frame[ROW].filter(outside).head(3).to_list())}. A quantile's level lies "
+            "between 0 and 1, as 0.05 does. Convert the column, or leave these rows out with "
+            "--where."
+        )
+    return stated.drop_nulls().unique().head(MAX_QUANTILE_LEVELS + 1).to_list()

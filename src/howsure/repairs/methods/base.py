@@ -1,4 +1,4 @@
-"""What a method is: a step that is fitted on a sample, and is plain data from then on."""
+"""What a method is: a step that is fitted on a cases, and is plain data from then on."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -7,50 +7,54 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from howsure.forecasts.base import Forecast, Spec
+from howsure.data.cases import Cases
+from howsure.forecasts.base import Ability, Spec
 from howsure.maths.types import Floats
-from howsure.repairs.sample import Sample
 
 
 @dataclass(frozen=True, eq=False)
 class Method(ABC):
     """Its fields, each a float or a flat array, are its parameters in the saved format.
 
+    It serves each kind of forecast with the abilities that it `needs`. It is fitted on, and applied
+    to, one track's cases, so it can read any role that `apply` reads.
+
     `learns` is False where the conformal scores do not depend on what was fitted, so that no rows
     need be held back for the thresholds. Where it is `presumed`, it faces no contest under
     `contested_from` cases.
     """
 
-    method: ClassVar[str]
-    kinds: ClassVar[tuple[type[Forecast], ...]]
+    name: ClassVar[str]
+    needs: ClassVar[Ability]
+    format: ClassVar[int] = 1  # the first saved format that has it
     learns: ClassVar[bool] = True
     contested_from: ClassVar[int] = 0
     loss_name: ClassVar[str]
 
     @classmethod
     @abstractmethod
-    def fit(cls, sample: Sample[Any]) -> Self: ...
+    def fit(cls, cases: Cases) -> Self: ...
 
     @classmethod
-    def competes(cls, sample: Sample[Any]) -> bool:
+    def competes(cls, cases: Cases) -> bool:
         """Whether it is worth entering in the contest on these rows."""
         return True
 
     @classmethod
-    def presumed(cls, sample: Sample[Any]) -> bool:
+    def presumed(cls, cases: Cases) -> bool:
         """Whether it will do for these rows where there is no contest."""
-        return cls.competes(sample)
+        return cls.competes(cases)
 
     @abstractmethod
-    def loss(self, train: Sample[Any], test: Sample[Any], level: float) -> Floats:
+    def loss(self, train: Cases, test: Cases, level: float) -> Floats:
         """A proper score for each test row, having been fitted on `train`."""
 
-    def possible_losses(self, forecast: Any) -> Floats | None:
+    def possible_losses(self, cases: Cases) -> Floats | None:
         """The log loss of each row for each outcome that it could have, if those are few."""
         return None
 
     @abstractmethod
-    def meaning(self, sample: Sample[Any], level: float) -> str:
+    def meaning(self, cases: Cases, level: float) -> str:
         """What was wrong and what the step does about it, in plain words."""
 
     def check(self, spec: Spec) -> None:  # noqa: B027
@@ -62,13 +66,41 @@ class Candidate(NamedTuple):
 
     name: str
     learns: bool
-    early: Callable[[Sample[Any]], Any]
-    final: Callable[[Sample[Any]], Any]
+    early: Callable[[Cases], Any]
+    final: Callable[[Cases], Any]
 
     @classmethod
     def of(cls, method: type[Method]) -> Self:
-        return cls(method.method, method.learns, method.fit, method.fit)
+        return cls(method.name, method.learns, method.fit, method.fit)
 
 
 def rising(values: Floats) -> bool:
     return bool((np.diff(values) >= 0).all())
+
+
+# No fitted map comes nearer to 0 or 1, and in the contest a certain miss costs no more than this.
+NEAREST = 1e-15
+
+
+def uncertain(prob: Floats) -> Floats:
+    return np.clip(prob, NEAREST, 1 - NEAREST)
+
+
+@dataclass(frozen=True, eq=False)
+class ProbabilityMethod(Method):
+    loss_name = "log loss"
+
+    @abstractmethod
+    def probabilities(self, cases: Cases) -> Floats:
+        """(rows,) for an event, and (rows, classes) for classes."""
+
+    def loss(self, train: Cases, test: Cases, level: float) -> Floats:
+        given = self._by_outcome(test)[np.arange(len(test)), test.outcome.astype(np.intp)]
+        return np.asarray(-np.log(uncertain(given)))
+
+    def possible_losses(self, cases: Cases) -> Floats:
+        return -np.log(uncertain(self._by_outcome(cases)))
+
+    def _by_outcome(self, cases: Cases) -> Floats:
+        probs = self.probabilities(cases)
+        return probs if probs.ndim > 1 else np.column_stack([1 - probs, probs])

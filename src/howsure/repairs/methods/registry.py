@@ -5,23 +5,11 @@ import difflib
 from howsure.errors import InputError
 from howsure.forecasts.base import Forecast
 from howsure.repairs.methods.base import Method
-from howsure.repairs.methods.beta import Beta
-from howsure.repairs.methods.conformal import ConformalCentred, ConformalClasses, ConformalQuantiles
-from howsure.repairs.methods.curved import Curved
-from howsure.repairs.methods.isotonic import Isotonic
-from howsure.repairs.methods.matrix import Matrix
-from howsure.repairs.methods.members import Members
-from howsure.repairs.methods.padded import Padded
-from howsure.repairs.methods.per_side import PerSide
-from howsure.repairs.methods.platt import Platt
-from howsure.repairs.methods.proportional import Proportional
-from howsure.repairs.methods.regression import Regression
-from howsure.repairs.methods.residuals import Residuals
-from howsure.repairs.methods.scale import Scale
-from howsure.repairs.methods.temperature import Temperature
-from howsure.repairs.methods.unchanged import Unchanged
-from howsure.repairs.methods.vector import Vector
-from howsure.repairs.methods.venn_abers import VennAbers
+from howsure.repairs.methods.binary import Beta, Isotonic, Platt, Unchanged, VennAbers
+from howsure.repairs.methods.ensemble import Members, Padded
+from howsure.repairs.methods.location_scale import ConformalCentred, Regression, Residuals, Scale
+from howsure.repairs.methods.multiclass import ConformalClasses, Curved, Matrix, Temperature, Vector
+from howsure.repairs.methods.quantiles import ConformalQuantiles, PerSide, Proportional
 
 AUTO = "auto"
 
@@ -49,7 +37,7 @@ METHODS: tuple[type[Method], ...] = (
 
 
 def methods_for(kind: type[Forecast]) -> dict[str, type[Method]]:
-    return {method.method: method for method in METHODS if kind in method.kinds}
+    return {method.name: method for method in METHODS if method.needs in kind.abilities}
 
 
 def named_method(kind: type[Forecast], name: object) -> type[Method]:

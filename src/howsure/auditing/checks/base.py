@@ -1,0 +1,171 @@
+"""What a check is, and what the checks fill in between them."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from howsure.auditing.findings import Fault
+from howsure.auditing.pictures import Pictures
+from howsure.auditing.plan import Plan
+from howsure.auditing.results import Finding, Group, Leg, Result
+from howsure.data.cases import Cases
+from howsure.data.reference import ReferenceRows
+from howsure.data.schema import Schema
+from howsure.forecasts.base import Ability
+from howsure.maths.types import Floats
+from howsure.stats.estimates import Evidence, Metric
+from howsure.stats.summary import Sums
+from howsure.stats.terms import Units
+from howsure.stats.verdict import Criteria, Gaps, Verdict, combined
+
+_FOR_EVENTS = "Not measured: it needs the probability of an event (--prob)"
+
+
+@dataclass(eq=False)
+class Assessment:
+    """One stratum's result in the making. Each check in turn adds what it found.
+
+    `doubts` say why the evidence falls short, and are listed last. `tracking` is the correlation
+    of the forecasts with the outcomes, where there is a fault and it is beyond chance; else 0.
+    """
+
+    stratum: int
+    model: str | None
+    group: Group | None
+    rows: int
+    verdict: Verdict = "pass"
+    rows_needed: int | None = None
+    tolerance: float = 0.0
+    units: int = 0
+    effective_rows: int = 0
+    evidence: str = ""
+    tracking: float = 0.0
+    metrics: dict[str, Metric] = field(default_factory=dict)
+    faults: list[Fault] = field(default_factory=list)
+    doubts: list[Fault] = field(default_factory=list)
+    legs: dict[str, Leg] = field(default_factory=dict)
+    pictures: dict[str, Any] = field(default_factory=dict)
+
+    def rule(self, verdict: Verdict, rows_needed: int | None = None) -> None:
+        """The worst verdict of any check stands."""
+        self.verdict = combined([self.verdict, verdict])
+        needed = max(self.rows_needed or 0, rows_needed or 0) or None
+        self.rows_needed = needed if self.verdict == "unsure" else None
+
+    def has(self, *codes: str) -> bool:
+        return any(fault.code in codes for fault in self.faults)
+
+    def add_leg(self, leg: Leg) -> None:
+        self.legs[leg.name] = leg
+        if leg.value is not None:
+            self.metrics[leg.name] = Metric(leg.value)
+
+    def result(self, output: str | None, skipped: int, repair: Callable[[], str]) -> Result:
+        findings = (
+            Finding(fault.code, fault.message, fault.remedy, repair() if fault.repairable else None)
+            for fault in (*self.faults, *self.doubts)
+        )
+        return Result(
+            model=self.model,
+            output=output,
+            group=self.group,
+            rows=self.rows,
+            skipped=skipped,
+            effective_rows=self.effective_rows,
+            units=self.units,
+            evidence=self.evidence,
+            verdict=self.verdict,
+            tolerance=self.tolerance,
+            rows_needed=self.rows_needed,
+            metrics=self.metrics,
+            findings=tuple(findings),
+            legs=tuple(self.legs.values()),
+            pictures=Pictures(**self.pictures),
+        )
+
+
+@dataclass(eq=False)
+class Strata:
+    """The strata of one track that have rows: on the whole table, or by group.
+
+    The check of calibration comes first and sets `evidence` and `gaps`, for the others to build
+    on. `calm` is the least inflation for a share of misses that is smaller than stated. `luck`
+    is what the choice of replicates adds to the variance of each score, with its df.
+    """
+
+    plan: Plan
+    track: int
+    grouped: bool
+    criteria: Criteria
+    counted: Sums
+    reference: ReferenceRows | None = None
+    evidence: Evidence = field(init=False)
+    gaps: Gaps = field(init=False)
+    calm: Floats | None = None
+    luck: tuple[Floats, Floats] | None = None
+
+    def __post_init__(self) -> None:
+        plan, rows = self.plan, self.counted["rows"]
+        side, groups = plan.schema.tracks[self.track].model, plan.group_labels(self.grouped)
+        self._each = [
+            Assessment(
+                stratum,
+                side or plan.models[stratum // len(groups)],
+                groups[stratum % len(groups)],
+                int(rows[stratum]),
+            )
+            for stratum in np.flatnonzero(rows).tolist()
+        ]
+
+    def __iter__(self) -> Iterator[Assessment]:
+        return iter(self._each)
+
+
+def unmeasured_legs(schema: Schema) -> dict[str, Leg]:
+    """What each leg needs. A check that measures one replaces it."""
+    runs = "Not measured: it needs several runs on the same cases (--replicate)."
+    needs = {
+        "aleatoric": _FOR_EVENTS + ".",
+        "epistemic": runs
+        if schema.can(Ability.EVENT)
+        else _FOR_EVENTS + " from several runs (--replicate).",
+        "distributional": "Not measured: it needs the model's data (--reference).",
+    }
+    return {name: Leg(name, None, told) for name, told in needs.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """One question of an audit, with its own metrics, findings and remedies.
+
+    It runs for each kind of forecast with the abilities that it `needs`, where the audit is
+    `given` that role or a "reference". Checks share two passes over the rows, in which they get
+    one track's rows that can be scored. What they return is added up over the batches.
+    """
+
+    plan: Plan
+
+    needs: ClassVar[Ability] = Ability(0)
+    given: ClassVar[str | None] = None
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    def prepare(self, cases: Cases, units: Units) -> Sums:
+        """What the second pass must know first, such as the constant forecast."""
+        return Sums()
+
+    def summarise(self, cases: Cases, units: Units, prepared: Sums) -> Sums:
+        """`prepared` also has each stratum's "rows", and how many rows are "ragged": not whole."""
+        raise NotImplementedError
+
+    def assess(self, sums: Sums, prepared: Sums, strata: Strata) -> None:
+        """Add metrics, faults, pictures or a verdict to each stratum's assessment."""
+        raise NotImplementedError
+
+    def notes(self, prepared: Sequence[Sums]) -> Iterable[str]:
+        """Caveats on the audit as a whole, from the first pass of every track and view."""
+        return ()

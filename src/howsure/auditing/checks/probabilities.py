@@ -1,0 +1,271 @@
+"""Do events happen as often as is stated, within each range of probability?"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from howsure.auditing.checks.base import Check, Strata
+from howsure.auditing.checks.calibration import Calibration, timeline
+from howsure.auditing.findings import Fault, miscalibration
+from howsure.data.cases import Cases
+from howsure.forecasts.base import Ability, Event
+from howsure.maths.types import Bools, Floats, Ints
+from howsure.stats.change_points import ChangePoint, can_look_independent, explained_by_forecasts
+from howsure.stats.estimates import FEWEST_UNITS, Estimate, Evidence, clearly_inflated
+from howsure.stats.probability_ranges import (
+    BINS,
+    CERTAIN,
+    EDGES,
+    MISS_SIGN,
+    RANGES,
+    WHOLE,
+    bin_of,
+    distinct,
+    range_text,
+    whole_range,
+)
+from howsure.stats.summary import Sums, ratio, sum_by
+from howsure.stats.terms import Term, Units
+from howsure.stats.verdict import BEYOND_CHANCE, LOCAL_TOLERANCE, Criteria, Gaps, least_rate
+from howsure.text import counted, rates
+
+_BOLD = 0.75
+_COUNT = RANGES.shape[1]
+
+
+class Probabilities(Check):
+    needs = Ability.PROBABILITIES
+
+    def prepare(self, cases: Cases, units: Units) -> Sums:
+        last = cases.outcome == cases.forecast.classes - 1
+        return Sums(last=units.totals(last * 1.0), weight=units.totals(None))
+
+    def summarise(self, cases: Cases, units: Units, prepared: Sums) -> Sums:
+        sums, ones = Sums(events=Sums()), np.ones(len(cases))
+        for event in cases.forecast.events(cases.outcome):
+            term, bins = Term.of_chance(event.happened, event.prob), bin_of(event.prob)
+            excess = Term(term.excess, ones, term.null_sd, bins, RANGES)
+            if not sums["events"]:
+                sums |= _leading(event, excess, cases.forecast.classes, units, prepared)
+            own = sums["events"][event.subject, event.chosen] = units.summarise(excess)
+            own["stated"] = units.totals(event.prob, bins, BINS)
+        return sums
+
+    def assess(self, sums: Sums, prepared: Sums, strata: Strata) -> None:
+        events = _Events(sums, strata.counted, strata.criteria)
+        events.judge(strata)
+        fixed = np.flatnonzero(~np.array(events.chosen)).tolist()
+        for each in strata:
+            if each.faults:
+                each.tracking = max(events.correlation(each.stratum, event) for event in fixed)
+            if events.evidence.timed and not strata.grouped:
+                stated = sums["stated_by_block"][each.stratum]
+                excess = next(iter(sums["events"].values()))["v"][each.stratum].sum(axis=1)
+                each.pictures["timeline"] = timeline(
+                    events.subjects[0], self.plan, strata.counted, each.stratum, stated, excess
+                )
+
+
+def _leading(event: Event, excess: Term, classes: int, units: Units, prepared: Sums) -> Sums:
+    """What is asked of the leading event alone."""
+    side = np.sign(np.round(event.prob - 1 / classes, 7))
+    assert excess.null_sd is not None
+    sums = Sums(
+        lean=units.summarise(Term(excess.value * side, null_sd=excess.null_sd * np.abs(side))),
+        side=units.totals(side),
+        favoured=units.totals(np.where(side < 0, 1 - event.prob, event.prob)),
+        impossible=sum_by(units.stratum, (np.abs(excess.value) == 1) * 1.0, units.size),
+    )
+    if units.dependent:
+        surprise = event.happened - ratio(prepared["last"], prepared["weight"])[units.stratum, 0]
+        sums["outcome"] = units.summarise(Term(surprise))
+        sums["outcome_lean"] = units.summarise(Term(surprise * side))
+    if units.block is not None:
+        sums["stated_by_block"] = units.block_totals(event.prob)
+    return sums
+
+
+class _Events(Calibration):
+    """Checks run over events, then ranges. `lean` is the gap toward the favoured side."""
+
+    def __init__(self, summary: Sums, counts: Sums, criteria: Criteria) -> None:
+        self.summary, self.counts = summary, counts
+        self.subjects, self.chosen = zip(*summary["events"], strict=True)
+        events = list(summary["events"].values())
+        *steady, lean = self._steadied(events, summary["lean"])
+        self.evidence = evidence = Evidence.of(counts, [whole_range(steady[0]), lean])
+        gap = Estimate.joined([evidence.mean(sums, RANGES) for sums in steady])
+        self.local = Estimate.joined([evidence.rate(sums, RANGES) for sums in events])
+        self.lean = evidence.mean(lean)
+        self._weigh_rows(Estimate.joined([gap[[WHOLE]], self.lean]))
+
+        masses = [sums["b"].sum(axis=1) for sums in events]
+        stated = np.hstack([sums["stated"] @ RANGES for sums in events])
+        self.stated = ratio(stated, np.hstack([mass @ RANGES for mass in masses]))
+        self.observed = np.clip(self.stated + np.nan_to_num(self.local.value), 0, 1)
+        self.observed[self.observed < 1e-12] = 0
+        base_rate = self.observed[:, WHOLE::_COUNT]
+        checked = np.hstack([distinct(mass > 0) for mass in masses])
+        # A class that neither occurs nor is expected to has no scale to be judged on.
+        absent = (base_rate == 0) & (self.stated * gap.cases < 1)[:, WHOLE::_COUNT]
+        absent[:, 0] = False
+        checked &= ~np.repeat(absent, _COUNT, axis=1)
+        tolerance = np.repeat(criteria.tolerance * 4 * base_rate * (1 - base_rate), _COUNT, axis=1)
+        self.gaps = Gaps(gap, gap, checked, tolerance, criteria.risk)
+
+        spread_out = self.local.df >= FEWEST_UNITS - 1.5
+        beyond = np.abs(self.local.value) - max(LOCAL_TOLERANCE, criteria.tolerance)
+        self.far_off = checked & spread_out & (beyond > 0)
+        if self.far_off.any():
+            self.far_off &= beyond > self.local.margin(self.gaps.tail)
+        self.too_certain = self._too_certain(criteria.risk)
+        self.fails_locally = np.asarray((self.far_off | self.too_certain).any(axis=1))
+        for sums in (summary["lean"], whole_range(events[0])) if evidence.timed else ():
+            excess, noise = sums["v"][:, :, 0], sums["case", "nn"]
+            self.change_points += (
+                ChangePoint.seek(excess, noise, evidence.counted, criteria.risk / 2),
+            )
+
+    def _steadied(self, events: list[Sums], lean: Sums) -> list[Sums]:
+        """Less the swings that a steady fault explains, where nothing else is left of them."""
+        counted = self.counts
+        if "blocks" not in counted:
+            return [*events, lean]
+        swings = [explained_by_forecasts(sums, counted) for sums in events]
+        sides = 1.0 if self.chosen[0] else np.sign(EDGES[1:] + EDGES[:-1] - 1)
+        swings.append((swings[0] * sides).sum(axis=2, keepdims=True))
+
+        def without(sums: Sums, swing: Floats) -> Sums:
+            return Sums(sums | {"v": sums["v"] - swing})
+
+        probes = whole_range(without(events[0], swings[0])), without(lean, swings[-1])
+        left = Estimate.joined([Evidence.of(counted).mean(probe) for probe in probes])
+        calm = can_look_independent(counted) & ~clearly_inflated(left.inflation, left.df).any(1)
+        return [
+            without(t, swing * calm[:, None, None])
+            for t, swing in zip([*events, lean], swings, strict=True)
+        ]
+
+    def change_fault(self, stratum: int, probe: int, change: ChangePoint) -> Fault:
+        gap, when = float(change.gap[stratum]), change.when(stratum, self.evidence.counted)
+        margin, size = float(change.margin[stratum]), abs(gap) * 100
+        apart = f"{size:.0f} points ({size - 100 * margin:.0f} to {size + 100 * margin:.0f})"
+        told = f"{apart} {'more' if gap > 0 else 'less'} often than it says."
+        if probe:
+            return miscalibration("biased", f"{when}, {self.subjects[0]} happens {told}")
+        code = "underconfident" if gap > 0 else "overconfident"
+        return miscalibration(code, f"{when}, the side that it favours happens {told}")
+
+    def subject_of(self, check: int) -> str:
+        return f" for {self.subjects[check // _COUNT]}" if len(self.subjects) > 1 else ""
+
+    def _weigh_rows(self, probes: Estimate) -> None:
+        """Errors that move together though the outcomes do not are the forecaster's own drift."""
+        shared = probes
+        if self.evidence.dependent:
+            outcomes = [self.evidence.mean(self.summary[n]) for n in ("outcome", "outcome_lean")]
+            inflation = np.minimum(probes.inflation, Estimate.joined(outcomes).inflation)
+            shared = replace(probes, inflation=inflation)
+        self.effective_rows = self.evidence.effective_rows(shared)
+        own = replace(probes, inflation=probes.inflation / shared.inflation)
+        self.drifts = np.asarray(clearly_inflated(own.inflation, own.df).any(axis=1))
+
+    def _too_certain(self, risk: float) -> Bools:
+        index = (np.arange(len(self.subjects))[:, None] * _COUNT + CERTAIN).ravel()
+        sign = np.tile(MISS_SIGN, len(self.subjects))
+        promised, missed = (
+            np.where(sign > 0, x[:, index], 1 - x[:, index]) for x in (self.stated, self.observed)
+        )
+        spread = self.local[index]
+        looks = np.maximum((spread.cases > 0).sum(axis=1, keepdims=True), 1)
+        found = np.zeros(self.stated.shape, dtype=bool)
+        least = least_rate(missed, spread, risk / 2 / looks, self.evidence.dependent)
+        found[:, index] = least > 2 * promised + 1e-12
+        return found
+
+    def correlation(self, stratum: int, event: int) -> float:
+        """Of an event's probability, by bins, with its outcome; 0 unless it is beyond chance."""
+        sums = self.summary["events"][self.subjects[event], self.chosen[event]]
+        mass, stated = sums["b"][stratum].sum(axis=0), sums["stated"][stratum]
+        happened = (sums["v"][stratum].sum(axis=0) + stated) / mass.sum()
+        apart, rate = ratio(stated, mass) - stated.sum() / mass.sum(), happened.sum()
+        variances = mass @ apart**2 / mass.sum() * rate * (1 - rate)
+        found = float(happened @ apart / np.sqrt(variances)) if variances > 1e-18 else 0.0
+        return found if found**2 * self.effective_rows[stratum] > BEYOND_CHANCE**2 else 0.0
+
+    def faults(self, stratum: int) -> list[Fault]:
+        shown = np.flatnonzero(self.gaps.shown[stratum] | self.far_off[stratum])
+        found = []
+        certain = np.flatnonzero(self.too_certain[stratum])
+        if len(certain):
+            found.append(self._fault("certain-and-wrong", stratum, certain))
+        elif impossible := int(self.summary["impossible"][stratum]):
+            told = f"It said 0 or 100% and was wrong, in {counted(impossible, 'row')}."
+            found.append(miscalibration("certain-and-wrong", told))
+        return self._direction(stratum, shown) + found if len(shown) else found
+
+    def _direction(self, stratum: int, shown: Ints) -> list[Fault]:
+        """Name what the gaps that are shown have in common: misplaced confidence, or a bias."""
+        gap = self.gaps.least
+        whole = shown // _COUNT * _COUNT + WHOLE
+        sign, bias = np.sign(gap.value[stratum, shown]), gap.value[stratum, whole]
+        free = ~np.array(self.chosen)[shown // _COUNT]
+        biased = free & (sign * bias > 0) & (np.abs(bias) > 2 * gap.error[stratum, whole])
+        found = []
+        if leaning := self._leaning(stratum, rival=biased.any()):
+            code = "underconfident" if leaning > 0 else "overconfident"
+            side = np.where(free, np.sign(self.stated[stratum, shown] - 0.5), 1)
+            pointing = shown[(sign * side == leaning) & (shown < _COUNT)]
+            found.append(
+                self._fault(code, stratum, pointing) if len(pointing) else self._lean(code, stratum)
+            )
+            biased &= np.abs(bias) > self.gaps.margin[stratum, whole]
+        elif not biased.any():
+            worst = int(np.argmax(self.gaps.strength[stratum, shown]))
+            above = self.stated[stratum, shown[worst]] >= self.stated[stratum, whole[worst]]
+            code = "overconfident" if (sign[worst] < 0) == above else "underconfident"
+            found.append(self._fault(code, stratum, shown[[worst]]))
+        if biased.any():
+            found.append(self._fault("biased", stratum, whole[biased]))
+        return found
+
+    def _leaning(self, stratum: int, rival: bool) -> int:
+        """−1 if its favoured side happens clearly less often than it says, +1 if more, else 0.
+
+        Where a bias is a rival explanation, the lean must be clearer.
+        """
+        lean, clear = self.lean.value[stratum, 0], (3 if rival else 2) * self.lean.error[stratum, 0]
+        bold = lean < -clear and self._mean("favoured", stratum) >= _BOLD
+        if not (self.chosen[0] or bold):
+            # Where forecasts lie mostly on one side, a bias alone makes a lean.
+            net = lean - self.gaps.least.value[stratum, WHOLE] * self._mean("side", stratum)
+            lean = net if net * lean > 0 else 0.0
+        return int(np.sign(lean)) if abs(lean) > clear else 0
+
+    def _mean(self, name: str, stratum: int) -> float:
+        return float(self.summary[name][stratum, 0] / self.evidence.counted["weight"][stratum, 0])
+
+    def _fault(self, code: str, stratum: int, checks: Ints) -> Fault:
+        """The clearest of the checks, in words."""
+        strength = ratio(
+            np.abs(self.local.value[stratum, checks]), self.local.error[stratum, checks]
+        )
+        check = int(checks[np.argmax(np.round(strength, 6))])
+        subject, within = self.subjects[check // _COUNT], check % _COUNT
+        margin = self.local.margin_at(stratum, check)
+        observed, stated = rates(self.observed[stratum, check], margin, self.stated[stratum, check])
+        if within == WHOLE:
+            told = f"It puts {subject} at {stated} on average, and that happens {observed}."
+        else:
+            told = (
+                f"When it puts {subject} at {range_text(within)} ({stated} on average), "
+                f"that happens {observed}."
+            )
+        return miscalibration(code, told)
+
+    def _lean(self, code: str, stratum: int) -> Fault:
+        favoured, margin = self._mean("favoured", stratum), self.lean.margin_at(stratum, 0)
+        observed, stated = rates(favoured + self.lean.value[stratum, 0], margin, favoured)
+        return miscalibration(
+            code, f"It gives its favoured side {stated} on average, and is right {observed}."
+        )

@@ -1,0 +1,165 @@
+"""From a schema to the types of its columns, and from a typed frame to checked arrays."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from howsure.data.groups import array_of
+from howsure.data.schema import Schema, Track
+from howsure.errors import HowsureWarning, InputError
+from howsure.forecasts.base import Ability, BadValues, Forecast
+from howsure.limits import LARGEST
+from howsure.maths.types import Bools, Floats
+from howsure.roles import CONTEXT_ROLES, FORECAST_ROLES, LONG_ROLES, ROLES
+from howsure.tables.batches import ROW, Batches
+from howsure.tables.column_types import Choice, ColumnType, Event, Label, Number, Time
+from howsure.tables.table import Table
+from howsure.text import quoted
+
+Locate = Callable[[Sequence[int]], str]
+
+
+def column_types(table: Table, schema: Schema) -> dict[str, ColumnType]:
+    """How to read each column of the schema's roles, by its key in a typed frame."""
+    roles, find = schema.roles, table.find
+    types: dict[str, ColumnType] = {}
+    for track in schema.tracks if roles.outcome else ():
+        types |= {f"outcome:{c}": _outcome(find(c), track, schema) for c in track.outcome}
+    for role in (*CONTEXT_ROLES, *LONG_ROLES):
+        for key, column in zip(schema.keys(role), roles.names(role), strict=True):
+            if ROLES[role].column_type == "time" or (role == "case" and (column,) == roles.time):
+                types[key] = Time(find(column))
+            elif ROLES[role].column_type == "label":
+                # Groups spell only their distinct labels, so whole numbers can stay numbers.
+                types[key] = Label(find(column), keep_whole=role == "by")
+            else:
+                types[key] = Number(find(column))
+    if not any(map(roles.names, FORECAST_ROLES)):
+        return types
+    names = (name for track in schema.tracks for each in track.columns.values() for name in each)
+    forecasts = {f"forecast:{name}": Number(find(name), roles.percent) for name in names}
+    if roles.percent:
+        _question_fractions(table, table.read(forecasts, roles.where))
+    return types | forecasts
+
+
+def types_to_restore(table: Table, schema: Schema, time: str | None) -> dict[str, ColumnType]:
+    """The forecast as it is written, the other roles that the table has, and the column `time`."""
+    schema = schema.with_roles(percent=False, positive=None)
+    types: dict[str, ColumnType] = {"clock": Time(time)} if time else {}
+    types |= column_types(table, schema.read_by("apply"))
+    for role in ("outcome", *CONTEXT_ROLES):
+        with suppress(InputError):
+            timed = role == "case" and set(schema.roles.names("time")) & set(
+                schema.roles.names(role)
+            )
+            types |= column_types(table, schema.read_by("apply", role, *["time"] * bool(timed)))
+    return types
+
+
+def _outcome(column: str, track: Track, schema: Schema) -> ColumnType:
+    if schema.can(Ability.EVENT) or len(track.outcome) > 1:
+        return Event(column, schema.roles.positive)
+    return Choice(column, schema.spec.labels) if schema.can(Ability.CLASSES) else Number(column)
+
+
+def _question_fractions(table: Table, probabilities: Batches[pl.DataFrame]) -> None:
+    """Percentages that never pass 1 may be right, for a rare event, but are likelier fractions."""
+    if max(probabilities.total(_largest), default=1.0) > 0.01:
+        return
+    told = f"Read as percentages (--percent), no probability in {table.name} is over 1%."
+    remedy = (
+        "Audit or fit without --percent; for a repair that was fitted with it, multiply by 100."
+    )
+    if any(file.lower().endswith(".xlsx") for file in table.files):
+        raise InputError(
+            f"{told} A cell that a workbook shows as 85% holds 0.85. {remedy} If they really are "
+            "so small, save the sheet as CSV."
+        )
+    warnings.warn(f"{told} Are they fractions? {remedy}", HowsureWarning, stacklevel=2)
+
+
+def _largest(frame: pl.DataFrame) -> list[float]:
+    return [value for value in frame.drop(ROW).max().row(0) if value is not None]
+
+
+@dataclass(frozen=True)
+class TypedFrame:
+    """Checked arrays from a typed frame. A fault is told by its column and its rows."""
+
+    frame: pl.DataFrame
+    locate: Locate
+
+    def forecast(self, track: Track, schema: Schema) -> Forecast:
+        infinite = schema.roles.logits or schema.forecast_type.open_ended
+        values = {
+            role: self._finite("forecast", names, infinite) for role, names in track.columns.items()
+        }
+        try:
+            return schema.forecast_type.build(values, schema.spec)
+        except BadValues as fault:
+            shown = values[fault.role] * (100 if schema.roles.percent else 1)
+            columns = track.columns[fault.role]
+            raise self._error(columns, shown, fault.at_fault, fault.problem) from None
+
+    def outcomes(self, track: Track) -> Floats:
+        if f"outcome:{track.outcome[0]}" not in self.frame.columns:
+            return np.broadcast_to(np.nan, self.frame.height)
+        values = self._finite("outcome", track.outcome)
+        if len(track.outcome) == 1:
+            return values[:, 0]
+        marked = values.sum(axis=1)
+        known = ~np.isnan(marked)
+        if (at_fault := known & (marked != 1)).any():
+            problem = "One class happens in a row. Mark it 1, or empty the cells if it is unknown."
+            raise self._error(track.outcome, values, at_fault, problem)
+        return np.where(known, values.argmax(axis=1), np.nan)
+
+    def check_numbers(self, schema: Schema) -> None:
+        for role in CONTEXT_ROLES:
+            if ROLES[role].column_type == "number" and role != "weight":
+                for column in schema.roles.names(role):
+                    self._finite(role, [column])
+
+    def weights(self, schema: Schema) -> Floats | None:
+        if not schema.roles.weight:
+            return None
+        weights = self.frame[schema.keys("weight")[0]].to_numpy()[:, None]
+        if (at_fault := (weights < 0) | (weights > LARGEST)).any():
+            problem = (
+                f"A weight lies between 0 and {LARGEST:g}. Correct these rows, or use --where."
+            )
+            raise self._error(schema.roles.names("weight"), weights, at_fault, problem)
+        return weights[:, 0]
+
+    def _finite(self, prefix: str, columns: Sequence[str], or_infinite: bool = False) -> Floats:
+        if len(columns) == 1:
+            values: Floats = array_of(self.frame[f"{prefix}:{columns[0]}"])[:, None]
+        else:
+            values = self.frame[[f"{prefix}:{column}" for column in columns]].to_numpy()
+        at_fault = (values > LARGEST) | (values < -LARGEST)
+        if or_infinite and at_fault.any():
+            at_fault &= np.isfinite(values)
+        if at_fault.any():
+            problem = f"Values are finite, within ±{LARGEST:g}. Empty these cells, or use --where."
+            raise self._error(columns, values, at_fault, problem)
+        return values
+
+    def _error(
+        self, columns: Sequence[str], values: Floats, at_fault: Bools, problem: str
+    ) -> InputError:
+        if at_fault.ndim == 1:
+            rows = np.flatnonzero(at_fault)[:3]
+            subject, shown = f"The columns {quoted(columns, 4)} sum to", values[rows].sum(axis=1)
+        else:
+            column = int(at_fault.any(axis=0).argmax())
+            rows = np.flatnonzero(at_fault[:, column])[:3]
+            subject, shown = f"The column {columns[column]!r} holds", values[rows, column]
+        place = self.locate(self.frame[ROW].gather(rows).to_list())
+        return InputError(
+            f"{subject} {', '.join(f'{v:.10g}' for v in shown)} in {place}. {problem}"
+        )

@@ -1,0 +1,184 @@
+"""The plain layout, on which the others build: a row for each forecast."""
+
+import warnings
+from collections import Counter
+from dataclasses import replace
+from math import isclose
+from typing import ClassVar
+
+import polars as pl
+
+from howsure.data import names
+from howsure.data.schema import Track
+from howsure.errors import HowsureWarning, InputError
+from howsure.forecasts.base import Forecast, Spec
+from howsure.limits import MAX_CLASSES, MAX_MODELS
+from howsure.roles import CONTEXT_ROLES, ROLES, Roles, flag
+from howsure.tables.column_types import Label
+from howsure.tables.table import Table
+from howsure.text import quoted
+
+
+class Wide:
+    """A layout is a subclass and a line in the registry.
+
+    One for another tool's files overrides `arranged`, to name that tool's columns by role.
+    """
+
+    # The forecast is in this layout where these roles are in use.
+    roles: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def arranged(cls, table: Table, roles: Roles) -> tuple[Table, Roles]:
+        """A table that it recognises, with its roles; any other as it is."""
+        return table, roles
+
+    @classmethod
+    def tracks(
+        cls, table: Table, kind: type[Forecast], roles: Roles, outcomes: list[str], spec: Spec
+    ) -> tuple[list[Track], Spec]:
+        """Each forecaster's columns for each outcome, and the labels or levels that they show."""
+        taken = {*outcomes, *(column for role in CONTEXT_ROLES for column in roles.names(role))}
+        if roles.classes:
+            track, labels = _class_track(table, roles, outcomes, taken)
+            tracks, spec = [track], replace(spec, labels=labels)
+        else:
+            tracks = _tracks(table, kind, roles, outcomes, taken)
+        if roles.quantiles:
+            tracks, levels = _order_quantiles(tracks)
+            spec = replace(spec, levels=levels)
+        _check_tracks(tracks, outcomes)
+        if roles.lower and roles.level:
+            _question_level(tracks, roles.level)
+        if tracks[0].model is not None and roles.model:
+            raise InputError(
+                f"Forecasters are given both side by side and in the column {roles.model[0]!r}. "
+                "Name one forecast, or turn the column off with --model ''."
+            )
+        return tracks, spec
+
+
+def _question_level(tracks: list[Track], level: float) -> None:
+    """Forecasting libraries write bands of several levels, and a glob takes them all."""
+    shown = {
+        track.columns["lower"][0]: names.interval_level(
+            *(track.columns[end][0].replace(track.output or "", "") for end in ("lower", "upper"))
+        )
+        for track in tracks
+    }
+    for column, other in shown.items():
+        if other is None or isclose(other, level):
+            continue
+        told = f"The name of {column!r} shows a level of {other:g}, and --level is {level:g}."
+        if any(each and isclose(each, level) for each in shown.values()):
+            raise InputError(f"{told} Narrow --lower and --upper to the bands of one level.")
+        warnings.warn(f"{told} Check that they agree.", HowsureWarning, stacklevel=2)
+        return
+
+
+def _class_track(
+    table: Table, roles: Roles, outcomes: list[str], taken: set[str]
+) -> tuple[Track, tuple[str, ...]]:
+    columns = _columns(table, roles, "classes", None, taken)
+    if len(columns) > MAX_CLASSES:
+        raise InputError(
+            f"There are {len(columns):,} classes; the limit is {MAX_CLASSES:,}. Merge rare ones, "
+            "or audit the top class's probability with --prob."
+        )
+    if len(outcomes) == 1:
+        seen = table.read({"label": Label(outcomes[0])}, roles.where).total(_labels_seen)
+        labels = names.class_labels(columns, seen)
+    elif len(outcomes) == len(columns):
+        labels, outcomes = columns, list(names.in_order_of(columns, outcomes))
+    else:
+        raise InputError(
+            f"There are {len(columns)} class columns and {len(outcomes)} outcome columns. "
+            "Give one --outcome of labels, or one 0/1 column for each class."
+        )
+    return Track(None, None, tuple(outcomes), {"classes": columns}), labels
+
+
+def _labels_seen(frame: pl.DataFrame) -> Counter[str]:
+    return Counter(frame["label"].drop_nulls().unique().sort().head(2 * MAX_CLASSES))
+
+
+def _columns(
+    table: Table, roles: Roles, role: str, outcome: str | None, taken: set[str]
+) -> tuple[str, ...]:
+    found = tuple(
+        c for name in roles.names(role) for c in names.expand(table, name, outcome, taken)
+    )
+    if ROLES[role].columns == "block":
+        # A glob for the forecast also fits the columns that `apply` has put beside it.
+        added = names.added_by_apply(table.columns) - set(roles.names(role))
+        found = tuple(column for column in found if column not in added) or found
+    if len(found) < ROLES[role].fewest:
+        raise InputError(
+            f"{flag(role)} needs at least two columns, and has only {found[0]!r}. "
+            f"Repeat {flag(role)}, or give a quoted glob such as 'm*'."
+        )
+    return found
+
+
+def _tracks(
+    table: Table, kind: type[Forecast], roles: Roles, outcomes: list[str], taken: set[str]
+) -> list[Track]:
+    tracks = []
+    for position, outcome in enumerate(outcomes):
+        output = outcome if len(outcomes) > 1 else None
+        columns = {}
+        for role in kind.roles:
+            found = _columns(table, roles, role, outcome, taken)
+            if output is not None and not all("{}" in name for name in roles.names(role)):
+                if ROLES[role].columns == "block" or len(found) != len(outcomes):
+                    raise InputError(
+                        f"With several outcomes, {flag(role)} must say which columns go with "
+                        f"which. Write {{}} for the outcome's name, as in {flag(role)} '{{}}_*'."
+                    )
+                found = (names.in_order_of(outcomes, found)[position],)
+            columns[role] = found
+        counts = {len(found) for found in columns.values()}
+        if ROLES[kind.roles[0]].columns == "block" or counts == {1}:
+            tracks.append(Track(None, output, (outcome,), columns))
+            continue
+        if len(counts) > 1:
+            raise InputError(
+                f"{' and '.join(map(flag, kind.roles))} name different numbers of columns. "
+                "Give one of each for every forecaster, in the same order."
+            )
+        paired = (names.in_order_of(columns[kind.roles[0]], found) for found in columns.values())
+        for side in zip(*paired, strict=True):
+            model = side[0] if output is None else side[0].replace(outcome, "{}", 1)
+            pairs = zip(kind.roles, side, strict=True)
+            tracks.append(Track(model, output, (outcome,), {r: (c,) for r, c in pairs}))
+    return tracks
+
+
+def _order_quantiles(tracks: list[Track]) -> tuple[list[Track], tuple[float, ...]]:
+    ordered, level_sets = [], set()
+    for track in tracks:
+        columns = sorted(track.columns["quantiles"], key=names.quantile_level)
+        levels = tuple(map(names.quantile_level, columns))
+        level_sets.add(levels)
+        if len(set(levels)) < len(levels) or len(level_sets) > 1:
+            raise InputError(
+                f"The quantile columns {quoted(columns)} must each have a level of their "
+                "own, and the same levels for every outcome. Narrow --quantiles."
+            )
+        ordered.append(replace(track, columns={"quantiles": tuple(columns)}))
+    return ordered, level_sets.pop()
+
+
+def _check_tracks(tracks: list[Track], outcomes: list[str]) -> None:
+    if len({track.model for track in tracks}) > MAX_MODELS:
+        raise InputError(f"At most {MAX_MODELS} forecasters go side by side. Name fewer.")
+    # Forecasters may share a later column (one sd for two means), but not their leading one.
+    uses = Counter(outcomes)
+    for track in tracks:
+        uses.update(next(iter(track.columns.values())))
+    for column, count in uses.items():
+        if count > 1:
+            raise InputError(
+                f"The column {column!r} is named twice among the outcomes and forecasts. "
+                "Give each column one role."
+            )

@@ -1,0 +1,242 @@
+"""The saved records of a repair's columns and roles, and of what its fit found."""
+
+import math
+from dataclasses import asdict
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ConfigDict, Field, TypeAdapter
+
+from howsure.data.schema import Limits, Schema, Track
+from howsure.documents import Number, Record
+from howsure.errors import require
+from howsure.forecasts.base import Ability, Spec
+from howsure.forecasts.quantiles import LEVEL_DECIMALS
+from howsure.forecasts.registry import KINDS
+from howsure.limits import LARGEST, MAX_CLASSES, MAX_COLUMNS, MAX_QUANTILE_LEVELS
+from howsure.repairs.model import LEAST_LEVEL
+from howsure.repairs.story import Story
+from howsure.roles import ROLES, Roles
+
+_LATER = {name for name, role in ROLES.items() if role.format > 1}
+_Name = Annotated[str, Field(min_length=1)]
+_Names = list[_Name] | None
+_OneName = Annotated[list[_Name], Field(max_length=1)] | None
+_Share = Annotated[float, Field(gt=0, lt=1)]
+_Limit = Annotated[float, Field(ge=-LARGEST, le=LARGEST)] | None
+
+
+class _RolesRecord(Record):
+    """As given or filled in, globs included. Null is a role not in use, and [] one turned off.
+
+    These are the roles of format 1. A later one is saved only where it is in use.
+    """
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, list[_Name]]
+
+    outcome: _Names
+    prob: _Names
+    classes: _Names
+    mean: _Names
+    sd: _Names
+    members: _Names
+    quantiles: _Names
+    lower: _Names
+    upper: _Names
+    quantile_level: _OneName
+    value: _OneName
+    model: _OneName
+    replicate: _OneName
+    case: _Names
+    time: _OneName
+    cluster: _OneName
+    by: _Names
+    weight: _OneName
+    level: Annotated[float, Field(ge=LEAST_LEVEL, le=1 - LEAST_LEVEL)] | None
+    joint: bool
+    percent: bool
+    logits: bool
+    positive: str | None
+
+
+class _TrackRecord(Record):
+    model: str | None
+    output: str | None
+    outcome: list[str] = Field(min_length=1)
+    columns: dict[str, Annotated[list[str], Field(min_length=1, max_length=MAX_COLUMNS)]]
+    floor: _Limit
+    ceiling: _Limit
+
+
+class SchemaRecord(Record):
+    kind: str
+    roles: _RolesRecord
+    labels: list[str] = Field(max_length=MAX_CLASSES)
+    levels: list[_Share] = Field(max_length=MAX_QUANTILE_LEVELS)
+    tracks: list[_TrackRecord] = Field(min_length=1, max_length=MAX_COLUMNS)
+
+    @classmethod
+    def of(cls, schema: Schema) -> Self:
+        roles = {name: getattr(schema.roles, name) for name in _RolesRecord.model_fields}
+        roles |= {name: schema.roles.names(name) for name in _LATER if schema.roles.names(name)}
+        return cls(
+            kind=schema.kind,
+            roles=_RolesRecord.model_validate(roles, strict=False),
+            labels=list(schema.spec.labels),
+            levels=list(schema.spec.levels),
+            tracks=[
+                _TrackRecord(
+                    model=track.model,
+                    output=track.output,
+                    outcome=list(track.outcome),
+                    columns={role: list(names) for role, names in track.columns.items()},
+                    floor=track.limits.floor if math.isfinite(track.limits.floor) else None,
+                    ceiling=track.limits.ceiling if math.isfinite(track.limits.ceiling) else None,
+                )
+                for track in schema.tracks
+            ],
+        )
+
+    def resolved(self) -> Schema:
+        """Raises ValueError where the record's parts do not agree."""
+        require(self.kind in KINDS, f"a kind that this howsure has: {', '.join(KINDS)}")
+        require(set(self.roles.model_extra or ()) <= _LATER, "only roles that this howsure has")
+        given: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in self.roles}
+        roles = Roles(**given)
+        kind = KINDS[self.kind]
+        self._check_roles(roles)
+        self._check_tracks(roles)
+        tracks = tuple(
+            Track(
+                track.model,
+                track.output,
+                tuple(track.outcome),
+                {role: tuple(track.columns[role]) for role in kind.roles},
+                Limits(
+                    -math.inf if track.floor is None else track.floor,
+                    math.inf if track.ceiling is None else track.ceiling,
+                ),
+            )
+            for track in self.tracks
+        )
+        limits = [track.limits for track in tracks]
+        require(all(floor < ceiling for floor, ceiling in limits), "each floor below its ceiling")
+        numbers = Ability.NUMBER in kind.abilities
+        require(numbers or not any(each.finite for each in limits), "limits for numbers only")
+        spec = Spec(
+            labels=tuple(self.labels),
+            levels=tuple(self.levels),
+            level=roles.level,
+            logits=roles.logits,
+            percent=roles.percent,
+        )
+        return Schema(self.kind, tracks, spec, roles)
+
+    def _check_roles(self, roles: Roles) -> None:
+        kind = KINDS[self.kind]
+        stated = {role for each in KINDS.values() for role in each.roles if roles.names(role)}
+        require(bool(roles.quantile_level) == bool(roles.value), "both roles of the long form")
+        if roles.quantile_level:
+            require(not stated and len(self.tracks) == 1, "one track in the long form")
+            stated = {"quantiles"}
+        require(stated == set(kind.roles) and roles.outcome, "the roles of its kind")
+        require(not roles.lower or roles.level, "a level for its interval")
+        probabilities = Ability.PROBABILITIES in kind.abilities
+        require(roles.percent + roles.logits <= probabilities, "one scale, for probabilities only")
+        require(not (roles.joint and probabilities), "a joint level for numbers only")
+        require(len(set(roles.names("by"))) == len(roles.names("by")), "each of by once")
+        require(len(set(self.labels)) == len(self.labels), "each label once")
+        require(bool(self.labels) == bool(roles.classes), "labels for classes only")
+        require(bool(self.levels) == ("quantiles" in stated), "levels for quantiles only")
+        rounded = sorted({round(level, LEVEL_DECIMALS) for level in self.levels})
+        require(rounded == self.levels, f"rising levels of {LEVEL_DECIMALS} decimals")
+
+    def _check_tracks(self, roles: Roles) -> None:
+        kind, tracks = KINDS[self.kind], self.tracks
+        sizes = {"classes": len(self.labels), "quantiles": len(self.levels)}
+        for track in tracks:
+            require(track.columns.keys() == set(kind.roles), "the columns of its kind")
+            for role, names in track.columns.items():
+                size = sizes.get(role, len(names) if ROLES[role].columns == "block" else 1)
+                require(
+                    len(names) == size >= ROLES[role].fewest,
+                    f"the right number of columns for {role}",
+                )
+            require(len(track.outcome) in (1, len(self.labels)), "one outcome, or one a class")
+            require(track.output in (None, track.outcome[0]), "outputs named by their outcomes")
+        leading = [name for track in tracks for name in track.columns[kind.roles[0]]]
+        require(len(set(leading)) == len(leading), "each forecast column once")
+        require(not roles.classes or len(tracks) == 1, "one track of classes")
+        keys = {(track.model, track.output) for track in tracks}
+        models, outputs = ({key[side] for key in keys} for side in (0, 1))
+        require(len(keys) == len(tracks), "one track for each model and output")
+        require(
+            all(None not in each or len(each) == 1 for each in (models, outputs)), "named tracks"
+        )
+        require(not roles.model or models == {None}, "its models side by side or in a column")
+
+
+_Count = Annotated[int, Field(ge=0, le=2**53)]
+_Verdict = Literal["pass", "fail", "unsure"] | None
+
+
+class _EntryRecord(Record):
+    method: str
+    score: Number
+    gain: Number
+    noise: Number
+
+
+class _ContestRecord(Record):
+    score: str
+    rows: _Count
+    entries: list[_EntryRecord] = Field(min_length=1)
+
+
+class _AccountRecord(Record):
+    model: str | None
+    output: str | None
+    rows: _Count
+    method: str
+    reason: str
+    meaning: str
+    contest: _ContestRecord | None
+    groups: dict[str, _Count]
+
+
+class _MetricRecord(Record):
+    value: Number
+    low: Number | None
+    high: Number | None
+
+
+class _ChangeRecord(Record):
+    metric: str
+    before: _MetricRecord | None
+    after: _MetricRecord | None
+
+
+class _TrialRecord(Record):
+    model: str | None
+    output: str | None
+    rows: _Count
+    before: _Verdict
+    after: _Verdict
+    changes: list[_ChangeRecord]
+    worst_period: str | None
+
+
+class StoryRecord(Record):
+    accounts: list[_AccountRecord] = Field(min_length=1)
+    trials: list[_TrialRecord]
+    held_out: str
+    guarantee: str
+    notices: list[str]
+
+    # The records state the format and its bounds, and pydantic carries the fields over.
+    @classmethod
+    def of(cls, story: Story) -> Self:
+        return cls.model_validate(asdict(story), strict=False)
+
+    def story(self) -> Story:
+        return TypeAdapter(Story).validate_python(self.model_dump())

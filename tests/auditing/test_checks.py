@@ -1,0 +1,67 @@
+"""One contract for every check, on every kind that it suits."""
+
+import pickle
+
+import polars as pl
+import pytest
+
+import howsure
+from howsure.auditing import run
+from howsure.auditing.checks.registry import CHECKS
+from howsure.forecasts.registry import KINDS
+from howsure.tables import batches
+from tests.samples import ROLES, assert_same, codes, sample
+
+ROW = pl.int_range(pl.len())
+SUITED = [
+    (check, kind) for check in CHECKS for kind in ROLES if check.needs in KINDS[kind].abilities
+]
+NAMES = [f"{check.__name__}-{kind}" for check, kind in SUITED]
+
+
+def audited(kind):
+    """Overconfident runs with every role, so that each check has something to say."""
+    runs = [
+        sample(kind, 400, seed, sureness=3)[0].with_columns(seed=seed, id=ROW) for seed in (0, 0, 1)
+    ]
+    table = pl.concat(run.with_columns(seed=index) for index, run in enumerate(runs))
+    table = table.with_columns(day=pl.col("id") // 8, g=pl.col("id") % 2, w=1 + pl.col("id") % 3)
+    context = {"case": "id", "time": "day", "by": "g", "weight": "w", "reference": table}
+    return howsure.audit(table, **sample(kind)[1], **context)
+
+
+def test_each_check_suits_some_kind_and_has_a_name_of_its_own():
+    assert {check for check, _ in SUITED} == set(CHECKS)
+    assert len({check.__name__ for check in CHECKS}) == len(CHECKS)
+
+
+@pytest.mark.parametrize(("check", "kind"), SUITED, ids=NAMES)
+def test_it_adds_to_the_report_and_can_be_sent_to_a_worker(check, kind, monkeypatch):
+    class Watched(check):
+        def assess(self, sums, prepared, strata):
+            def contents():
+                return [
+                    (set(e.metrics), len(e.faults), set(e.pictures), dict(e.legs)) for e in strata
+                ]
+
+            before = contents()
+            super().assess(
+                pickle.loads(pickle.dumps(sums)), pickle.loads(pickle.dumps(prepared)), strata
+            )
+            pickle.dumps(check(self.plan))
+            added.append(contents() != before)
+
+    added = []
+    monkeypatch.setattr(run, "CHECKS", [Watched if each is check else each for each in CHECKS])
+    report = audited(kind)
+    assert any(added)
+    findings = [finding for result in report.results for finding in result.findings]
+    assert all(f.message.endswith(".") and f.remedy.endswith(".") for f in findings)
+    assert set(codes(report.results[0])) <= set(str(report).replace(":", " ").split())
+
+
+@pytest.mark.parametrize("kind", ROLES)
+def test_the_sums_of_every_check_add_over_batches(kind, monkeypatch):
+    whole = audited(kind)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 170)
+    assert_same(audited(kind), whole)

@@ -1,0 +1,42 @@
+"""The role table, and all that follows from it."""
+
+import json
+from dataclasses import fields
+
+import polars as pl
+import pytest
+
+import howsure
+from howsure.roles import ROLES, SETTINGS, RoleArguments, flag
+from howsure.tables.source import ReadOptions
+from tests.commands import run
+from tests.samples import sample
+
+
+def test_the_typed_keywords_are_those_of_the_table():
+    reading = [field.name for field in fields(ReadOptions)]
+    assert set(RoleArguments.__annotations__) == {*ROLES, *SETTINGS, *reading}
+
+
+@pytest.mark.parametrize("verb", ["audit", "fit", "monitor"])
+def test_each_verb_has_a_flag_for_each_role_that_it_reads(verb):
+    shown = run(verb, "--help").out
+    assert {r for r in ROLES if f"{flag(r)} " in shown.partition("Options:")[2]} == {
+        name for name, role in ROLES.items() if verb in role.verbs
+    }
+
+
+@pytest.mark.parametrize("labels", [[10, 2, 1], ["10", "2", "1"]])
+def test_every_verb_puts_groups_in_one_order(labels, tmp_path):
+    table, roles = sample("normal", 900)
+    table = table.with_columns(g=pl.Series(labels * 300))
+    audited = howsure.audit(table, by="g", **roles).results[1:]
+    watched = howsure.monitor(table, reference=table, every=30, by="g", **roles).results[1:]
+    howsure.fit(table, by="g", method="conformal", **roles).save(tmp_path / "r.json")
+    parts = json.loads((tmp_path / "r.json").read_text())["parts"][1:]
+    for found in (
+        [r.group["g"] for r in audited],
+        [r.group["g"] for r in watched],
+        [p["group"][0] for p in parts],
+    ):
+        assert found == ["1", "2", "10"]
