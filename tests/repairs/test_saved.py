@@ -97,7 +97,7 @@ def test_it_holds_nothing_of_the_filter_or_the_cases(tmp_path):
         (lambda text: b"", "not valid JSON"),
         (lambda text: pickle.dumps(print), "not valid JSON"),
         (lambda text: b'{"a": 1}', "not a repair that howsure saved"),
-        (lambda text: text.replace(b'"format":1', b'"format":2'), "newer howsure"),
+        (lambda text: text.replace(b'"format":1', b'"format":99'), "newer howsure"),
         (lambda text: text.replace(b'"platt"', b'"os.system"'), "a method that this howsure has"),
         (lambda text: text.replace(b'"slope":0.', b'"slope":1.'), "the numbers that it was saved"),
         (lambda text: text.replace(b'"slope"', b'"tilt"'), "the parameters of platt"),
