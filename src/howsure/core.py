@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from howsure import arrays
 from howsure.errors import InputError
-from howsure.maths import legs
 from howsure.maths.isotonic import BrierSplit, pool_binary, split_brier, split_brier_of_rows
+from howsure.maths.scores import aleatoric_leg, distributional_leg, epistemic_leg
 from howsure.maths.threads import map_chunks
 from howsure.maths.types import Floats
 
@@ -110,7 +110,7 @@ def aleatoric_uncertainty(outcomes: ArrayLike) -> float:
     0.75
     """
     outcome = arrays.require_binary(arrays.outcome_column(outcomes, "outcomes"), "outcomes")
-    return legs.aleatoric(np.count_nonzero(outcome) / len(outcome)) if len(outcome) else 0.0
+    return aleatoric_leg(np.count_nonzero(outcome) / len(outcome)) if len(outcome) else 0.0
 
 
 def epistemic_uncertainty(signals: Streams) -> float:
@@ -133,12 +133,12 @@ def epistemic_uncertainty(signals: Streams) -> float:
     streams = [arrays.probability_column(stream, name) for name, stream in given]
     decisions = min((len(stream) for stream in streams), default=0)
     if not decisions:
-        return legs.epistemic(0.0, 0)
+        return epistemic_leg(0.0, 0)
     arrays.same_index(
         **{name: stream.iloc[:decisions] for name, stream in given if hasattr(stream, "iloc")}
     )
     common = np.stack([stream[:decisions] for stream in streams])
-    return legs.epistemic(4 * float(common.var(axis=0).mean()), decisions)
+    return epistemic_leg(4 * float(common.var(axis=0).mean()), decisions)
 
 
 def distributional_uncertainty(case: ArrayLike, reference: ArrayLike) -> float:
@@ -160,7 +160,7 @@ def distributional_uncertainty(case: ArrayLike, reference: ArrayLike) -> float:
     # A power of two rescales exactly, and keeps squares from overflowing or vanishing.
     _, exponent = math.frexp(max(np.abs(values).max() for values in series))
     in_case, in_reference = (_mean_and_sd(np.ldexp(values, -exponent)) for values in series)
-    return legs.distributional(*in_case, *in_reference)
+    return distributional_leg(*in_case, *in_reference)
 
 
 def decompose_uncertainty(

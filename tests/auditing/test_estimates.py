@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import howsure
-from howsure.stats.probability_ranges import EDGES, FIRST, LAST, bin_of
+from howsure.auditing.checks.probabilities import EDGES, FIRST, LAST, bin_of
 
 
 def crps_interval(roles):

@@ -11,8 +11,7 @@ from howsure.auditing.checks.calibration import weigh
 from howsure.auditing.checks.coverage import Claims, summarise_claims
 from howsure.auditing.pictures import Profile
 from howsure.auditing.plan import Plan, Positions
-from howsure.data.cases import Cases
-from howsure.data.groups import rows_where
+from howsure.data.cases import Cases, rows_where
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Bools
 from howsure.stats.estimates import Evidence, Metric

@@ -10,8 +10,7 @@ from howsure.auditing.checks.base import Check
 from howsure.auditing.comparisons import comparable_scores, summarise_pairs
 from howsure.auditing.joint import summarise_jointly
 from howsure.auditing.plan import Plan, Positions
-from howsure.data.cases import Cases
-from howsure.data.groups import rows_where
+from howsure.data.cases import Cases, rows_where
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.stats.summary import Moments, Sums, sum_by
 

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from howsure.auditing.results import Group
-from howsure.data.cases import Cases
+from howsure.data.cases import Cases, rows_where
 from howsure.data.dataset import Dataset, no_usable_rows, refuse_too_many
-from howsure.data.groups import in_order, rows_where
+from howsure.data.groups import in_order
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.limits import MAX_RESULTS

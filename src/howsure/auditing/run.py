@@ -1,16 +1,17 @@
 """Run an audit: a plan, two passes, and then each check's assessment of the sums."""
 
+import shlex
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
 from functools import cache, partial
 from itertools import product
 
 import numpy as np
 
-from howsure.auditing.checks.base import Assessment, Check, Strata, unmeasured_legs
+from howsure.auditing.checks.base import Assessment, Check, Fault, Strata, unmeasured_legs
 from howsure.auditing.checks.registry import CHECKS
 from howsure.auditing.checks.scores import NumberSkill
 from howsure.auditing.comparisons import comparisons
-from howsure.auditing.findings import Fault, fit_call
 from howsure.auditing.joint import assess_jointly, profile
 from howsure.auditing.passes import Passes
 from howsure.auditing.plan import make_plan
@@ -22,7 +23,7 @@ from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats
-from howsure.roles import ROLES, TOLERANCE, checked_tolerance
+from howsure.roles import ROLES, TOLERANCE, checked_tolerance, flag
 from howsure.stats.summary import Sums
 from howsure.stats.verdict import FALSE_ALARMS, Criteria, combined
 from howsure.tables.table import Table
@@ -48,7 +49,7 @@ def audit_dataset(
             raise no_usable_rows(schema, track.model or plan.models[empty] or track.output)
     sums = dataset.total(partial(passes.summarise, prepared=prepared))
 
-    repair = cache(partial(fit_call, schema, table))
+    repair = cache(partial(_fit_call, schema, table))
     results: list[Result] = []
     compared: list[Comparison] = []
     for grouped in plan.views:
@@ -187,3 +188,24 @@ def _notes(
     views = list(product(range(len(schema.tracks)), plan.views))
     for check in passes.checks:
         yield from check.notes([prepared[view][check.name] for view in views])
+
+
+def _fit_call(schema: Schema, table: Table | None, model: str | None) -> str:
+    """Written as the user called the audit: on files, on a frame, or with no table on arrays."""
+    # Of forecasters side by side, only this one's columns.
+    own = [track for track in schema.tracks if model and track.model == model]
+    columns = {
+        role: tuple(track.columns[role][0] for track in own)
+        for role in (own[0].columns if own else ())
+    }
+    roles = schema.read_by("fit").with_roles(**columns).roles
+    if table is None:
+        given = {role: value for role, value in roles.given().items() if value}
+        words = (f"{r}=..." if r in ROLES else f"{r}={v!r}" for r, v in given.items())
+        return f"howsure.fit({', '.join(words)})"
+    if not table.paths:
+        return f"howsure.fit({', '.join(['data', *roles.keywords()])})"
+    options = asdict(table.options) | {"scheduler": None, "reference_sheet": None}
+    reading = [f"{flag(name)} {shlex.quote(value)}" for name, value in options.items() if value]
+    files = ("FILE" if path == "-" else shlex.quote(path) for path in table.paths)
+    return " ".join(["howsure fit", *files, *roles.flags(), *reading, "-o repair.json"])

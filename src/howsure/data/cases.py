@@ -249,3 +249,8 @@ def _hashes(frame: pl.DataFrame, keys: tuple[str, ...]) -> Any:
 
 def _row_numbers(frame: pl.DataFrame, keys: tuple[str, ...]) -> Ints:
     return np.asarray(array_of(frame[ROW]))
+
+
+def rows_where(chosen: Bools) -> Ints | slice:
+    """A slice where every row is chosen, so that nothing is copied."""
+    return slice(None) if chosen.all() else np.flatnonzero(chosen)

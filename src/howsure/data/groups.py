@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from howsure.maths.threads import map_threads
-from howsure.maths.types import Bools, Floats, Ints, Rows
+from howsure.maths.types import Floats, Ints, Rows
 from howsure.text import Key
 
 _PIECE_ROWS = 250_000
@@ -92,11 +92,6 @@ def first_rows(frame: pl.DataFrame, columns: Sequence[str]) -> Ints:
     rows = pl.DataFrame({str(place): frame[name] for place, name in enumerate(columns)})
     first = rows.select(pl.int_range(pl.len()).alias("first")).hstack(rows)
     return first.select(pl.col("first").first().over(rows.columns)).to_series().to_numpy()
-
-
-def rows_where(chosen: Bools) -> Ints | slice:
-    """A slice where every row is chosen, so that nothing is copied."""
-    return slice(None) if chosen.all() else np.flatnonzero(chosen)
 
 
 def _frame(keys: list[Key]) -> pl.DataFrame:

@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 
 from howsure.auditing.results import ALL_OUTPUTS
-from howsure.data.cases import Cases
+from howsure.data.cases import Cases, rows_where
 from howsure.data.dataset import Dataset
-from howsure.data.groups import Groups, Spans, first_rows, rows_where
+from howsure.data.groups import Groups, Spans, first_rows
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from howsure.data.cases import Cases
-from howsure.data.groups import Groups, rows_where
+from howsure.data.cases import Cases, rows_where
+from howsure.data.groups import Groups
 from howsure.maths.residual_map import draw_uniforms
 from howsure.maths.threads import map_chunks
 from howsure.maths.types import Bools, Floats, Ints

@@ -10,9 +10,8 @@ from functools import cached_property
 
 import numpy as np
 
-from howsure.data.cases import Cases
+from howsure.data.cases import Cases, rows_where
 from howsure.data.dataset import no_usable_rows, refuse_too_many
-from howsure.data.groups import rows_where
 from howsure.maths.types import Bools, Floats, Ints, Rows
 
 _FEWEST_UNITS = 3

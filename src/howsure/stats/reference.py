@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from howsure.maths import legs
+from howsure.maths.scores import distributional_leg
 from howsure.maths.types import Floats
 from howsure.stats.estimates import critical
 from howsure.stats.summary import Moments, Sums
@@ -57,7 +57,7 @@ class Reference:
         if min(points, len(self.values)) < 2:
             return None
         usual_mean, usual_sd = self._moments
-        value = legs.distributional(mean, sd, usual_mean, usual_sd)
+        value = distributional_leg(mean, sd, usual_mean, usual_sd)
         figures = (
             f"mean {mean:.3g} and spread {sd:.3g}, against {usual_mean:.3g} and {usual_sd:.3g}"
         )

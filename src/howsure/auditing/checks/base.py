@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from howsure.auditing.findings import Fault
 from howsure.auditing.pictures import Pictures
 from howsure.auditing.plan import Plan
 from howsure.auditing.results import Finding, Group, Leg, Result
@@ -19,6 +18,33 @@ from howsure.stats.estimates import Evidence, Metric
 from howsure.stats.summary import Sums
 from howsure.stats.terms import Units
 from howsure.stats.verdict import Criteria, Gaps, Verdict, combined
+
+_MISCALIBRATION = {
+    "overconfident": "Until it is repaired, take it as less sure than it says.",
+    "underconfident": "It knows more than it says, and a repair will sharpen it.",
+    "biased": "Until it is repaired, allow for the bias.",
+    "certain-and-wrong": "Do not act on its near-certainties as they stand.",
+}
+
+
+class Fault(NamedTuple):
+    """A finding, and whether `fit` can repair it.
+
+    It may be `local` to one stretch of time. The `direction` of a bias throughout is +1 where
+    outcomes run higher than forecast.
+    """
+
+    code: str
+    message: str
+    remedy: str
+    repairable: bool = False
+    local: bool = False
+    direction: int = 0
+
+
+def miscalibration(code: str, message: str) -> Fault:
+    return Fault(code, message, _MISCALIBRATION[code], repairable=True)
+
 
 _FOR_EVENTS = "Not measured: it needs the probability of an event (--prob)"
 

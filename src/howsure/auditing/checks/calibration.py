@@ -5,8 +5,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from howsure.auditing.checks.base import Assessment, Strata
-from howsure.auditing.findings import Fault
+from howsure.auditing.checks.base import Assessment, Fault, Strata
 from howsure.auditing.pictures import Timeline
 from howsure.auditing.plan import Plan
 from howsure.data.schema import Schema

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from howsure.auditing.checks.base import Check, Strata
+from howsure.auditing.checks.base import Check, Fault, Strata, miscalibration
 from howsure.auditing.checks.calibration import Calibration, timeline
-from howsure.auditing.findings import Fault, miscalibration
 from howsure.auditing.pictures import Observed
 from howsure.auditing.plan import Plan
 from howsure.data.cases import Cases

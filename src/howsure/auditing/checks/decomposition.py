@@ -9,16 +9,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from howsure.auditing.checks.base import Assessment, Check, Strata
-from howsure.auditing.findings import Fault
+from howsure.auditing.checks.base import Assessment, Check, Fault, Strata
 from howsure.auditing.pictures import Reliability
 from howsure.auditing.results import Leg
 from howsure.data.cases import Cases
 from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability, Event
-from howsure.maths import legs
 from howsure.maths.isotonic import Pooled, Steps, isotonic_steps
-from howsure.maths.scores import probability_bins
+from howsure.maths.scores import aleatoric_leg, probability_bins
 from howsure.maths.types import Bools, Floats
 from howsure.stats.estimates import Metric
 from howsure.stats.summary import Keyed, Sums, sum_by
@@ -96,7 +94,7 @@ def _add_split(each: Assessment, steps: Steps, weight: float) -> None:
     else:
         advice = "Little noise is left, and more of the same evidence will not remove it."
     beside = f"{left:.3f} is left after the forecaster's skill."
-    each.add_leg(Leg("aleatoric", legs.aleatoric(base_rate), advice, beside))
+    each.add_leg(Leg("aleatoric", aleatoric_leg(base_rate), advice, beside))
 
 
 def _question_direction(

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from howsure.auditing.checks.base import Check, Strata
-from howsure.auditing.findings import Fault
+from howsure.auditing.checks.base import Check, Fault, Strata
 from howsure.auditing.results import Leg
 from howsure.data.cases import Cases
 from howsure.data.reference import regime_series

@@ -6,12 +6,11 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from howsure.auditing.checks.base import Check, Strata
-from howsure.auditing.findings import Fault
+from howsure.auditing.checks.base import Check, Fault, Strata
 from howsure.auditing.results import Leg
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability
-from howsure.maths import legs
+from howsure.maths.scores import epistemic_leg
 from howsure.maths.types import Floats
 from howsure.stats.summary import Sums, ratio, sum_by
 from howsure.stats.terms import Units
@@ -110,7 +109,7 @@ def _luck(summary: Sums, weight: Floats) -> tuple[Floats, Floats]:
 
 
 def _leg(agreement: _Agreement, disagreement: float) -> Leg:
-    value = legs.epistemic(disagreement, agreement.cases)
+    value = epistemic_leg(disagreement, agreement.cases)
     if disagreement >= _HIGH_DISAGREEMENT:
         advice = "Keep looking: the runs disagree, so more evidence would help."
     elif value >= _HIGH_DISAGREEMENT:

@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtr
 
-from howsure.auditing.checks.base import Assessment, Check, Strata
-from howsure.auditing.findings import Fault
+from howsure.auditing.checks.base import Assessment, Check, Fault, Strata
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats

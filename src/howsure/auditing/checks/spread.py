@@ -6,8 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import ndtri
 
-from howsure.auditing.checks.base import Check, Strata
-from howsure.auditing.findings import Fault
+from howsure.auditing.checks.base import Check, Fault, Strata
 from howsure.auditing.pictures import SpreadAndError
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability
