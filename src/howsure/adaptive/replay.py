@@ -24,7 +24,6 @@ from howsure.repairs.methods.numbers import nearest_base
 from howsure.repairs.model import RepairModel
 from howsure.repairs.repaired import Repaired
 from howsure.repairs.requests import Request, require_ability
-from howsure.repairs.story import Story
 from howsure.roles import Roles
 from howsure.tables.batches import ROW, Batches
 from howsure.tables.table import Table
@@ -132,7 +131,7 @@ def refuse_without_adapt(delay: object, time: object = None) -> None:
 
 def extend_adaptively(
     fitted: RepairModel,
-    story: Story,
+    last_time: str | None,
     table: Table,
     request: Request,
     delay: object,
@@ -142,7 +141,7 @@ def extend_adaptively(
     """As `extend`, with notices. A few numbers a row are held; the table itself may stream."""
     steering = Steering.of(fitted, request, delay)
     clock, fitted = fitted.schema.roles.time, timed(fitted, time, table.columns)
-    last = story.last_time if wide or fitted.schema.roles.time == clock else None
+    last = last_time if wide or fitted.schema.roles.time == clock else None
     schema = for_new_rows(fitted.schema, wide, "outcome", "time", "weight")
     try:
         types = column_types(table, schema)

@@ -137,7 +137,7 @@ class Repair(MadeFromFiles):
             reader = Repair(timed(self.fitted, time, ()), self._source) if data is None else self
             table = reader._table(data, arrays)
             extended, usage, notices = extend_adaptively(
-                self.fitted, self.story, table, request, delay, time, wide=data is None
+                self.fitted, self._source.last_time, table, request, delay, time, wide=data is None
             )
         else:
             refuse_without_adapt(delay)

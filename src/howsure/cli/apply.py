@@ -69,14 +69,14 @@ def command(
     check_outputs([files], [output], repair)
     form = form_of(output)
     loaded = load(repair)
-    fitted, story = loaded.fitted, loaded.story
+    fitted, last_time = loaded.fitted, loaded.story.last_time
     request = Request.of(fitted, level, side, joint, quantile or (), sets, allow_empty)
     table = open_table(files, ReadOptions(**reading))
     if form == "parquet":
         table.restore_types(types_to_restore(table, fitted.schema, time))
     notices: list[str] = []
     if adapt:
-        extended, usage, notices = extend_adaptively(fitted, story, table, request, delay, time)
+        extended, usage, notices = extend_adaptively(fitted, last_time, table, request, delay, time)
     else:
         refuse_without_adapt(delay, time)
         extended, usage = extend(fitted, table, request)

@@ -22,7 +22,7 @@ _FEWEST_VALUES = 5
 
 @dataclass(frozen=True)
 class _Census:
-    """Of the rows that have an outcome. `least` has each role's few smallest values."""
+    """Of the rows that have an outcome. `least` has a few of each role's values."""
 
     rows: int
     empty: Counter[str]
@@ -118,7 +118,14 @@ def _census(keys: dict[str, str], frame: pl.DataFrame) -> _Census:
 
 
 def _least(values: pl.Series) -> pl.Series:
-    return values.drop_nulls().unique().bottom_k(_FEWEST_VALUES).sort()
+    """The smallest value, with enough others to tell whether there are few."""
+    values = values.drop_nulls()
+    some = values.gather_every(len(values) // 100 + 1).unique()
+    if len(some) < _FEWEST_VALUES:
+        some = values.unique()
+    elif values.dtype != pl.String:
+        some = some.append(pl.Series([values.min()], dtype=values.dtype)).unique()
+    return some.bottom_k(_FEWEST_VALUES).sort()
 
 
 def _mended(fills: list[pl.Expr], dropped: list[str], frame: pl.DataFrame) -> pl.DataFrame:

@@ -1,8 +1,9 @@
 """Fit the chosen methods without the held-out rows, and audit those rows before and after."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
@@ -37,34 +38,51 @@ _SHOWN = ("coverage", "width", "brier", "log_loss", "accuracy", "calibration_gap
 _Worst = dict[str | None, str]  # each output's worst period, in words
 
 
-def check(fitter: Fitter, training: Training) -> HoldoutAudit | None:
-    """None where there are too few rows to fit on some and judge on the others."""
-    training = training if training.place is not None else split.ordered(training)
-    assert training.place is not None
-    held = split.held_out(training.place)
-    train, test = training[~held], training[held]
-    if any(cases.effective < _FEWEST_CASES for cases in (*train.outputs, *test.outputs)):
-        return None
-    train = replace(train, place=split.places(training.place[~held]))
-    schema = training.cases.schema
-    try:
-        early = RepairModel(schema, tuple(fitter.again().parts(train)))
-    except InputError:  # too few units to split once more
-        return None
-    test = test[evenly(training.place[held], max(MOST_ROWS // len(schema.tracks), 2_000))]
-    repaired, timed = Repaired(early, test.cases), split.follows_time(training)
-    if schema.can(Ability.NUMBER):
-        (after, worst), distribution = _intervals(repaired, timed), _distribution(repaired)
-    else:
-        (after, worst), distribution = _probabilities(repaired, timed), None
-    before = _before(test.cases)
-    audits = [_by_output(audit) for audit in (before, after, distribution)]
-    trials = tuple(
-        _trial(training.model, output, [each.get(output) for each in audits], worst.get(output))
-        for output in dict.fromkeys(output for each in audits for output in each)
-    )
-    short = {s[:3]: s for s in (*shortfalls(repaired, test), *_failed(trials, schema.level))}
-    return HoldoutAudit(training.model, before, after, distribution, trials, tuple(short.values()))
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """The held-out rows, with the repair that was fitted without them."""
+
+    test: Training
+    repaired: Repaired
+    timed: bool
+
+    @classmethod
+    def of(cls, fitter: Fitter, training: Training) -> Self | None:
+        """None where there are too few rows to fit on some and judge on the others."""
+        training = training if training.place is not None else split.ordered(training)
+        assert training.place is not None
+        held = split.held_out(training.place)
+        train, test = training[~held], training[held]
+        if any(cases.effective < _FEWEST_CASES for cases in (*train.outputs, *test.outputs)):
+            return None
+        train = replace(train, place=split.places(training.place[~held]))
+        schema = training.cases.schema
+        try:
+            early = RepairModel(schema, tuple(fitter.again().parts(train)))
+        except InputError:  # too few units to split once more
+            return None
+        test = test[evenly(training.place[held], max(MOST_ROWS // len(schema.tracks), 2_000))]
+        return cls(test, Repaired(early, test.cases), split.follows_time(training))
+
+    @cached_property
+    def shortfalls(self) -> tuple[Shortfall, ...]:
+        return tuple(shortfalls(self.repaired, self.test))
+
+    def audit(self) -> HoldoutAudit:
+        repaired, timed, model = self.repaired, self.timed, self.test.model
+        schema = repaired.cases.schema
+        if schema.can(Ability.NUMBER):
+            (after, worst), distribution = _intervals(repaired, timed), _distribution(repaired)
+        else:
+            (after, worst), distribution = _probabilities(repaired, timed), None
+        before = _before(repaired.cases)
+        audits = [_by_output(audit) for audit in (before, after, distribution)]
+        trials = tuple(
+            _trial(model, output, [each.get(output) for each in audits], worst.get(output))
+            for output in dict.fromkeys(output for each in audits for output in each)
+        )
+        short = {s[:3]: s for s in (*self.shortfalls, *_failed(trials, schema.level))}
+        return HoldoutAudit(model, before, after, distribution, trials, tuple(short.values()))
 
 
 def _failed(trials: Sequence[Trial], level: float) -> Iterator[Shortfall]:

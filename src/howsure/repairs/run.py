@@ -1,7 +1,7 @@
 """A fit from start to end: the repair at once, and its story when that is first asked for."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,7 +13,7 @@ from howsure.data.dataset import Dataset
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
 from howsure.repairs import split
-from howsure.repairs.holdout import check
+from howsure.repairs.holdout import HeldOut
 from howsure.repairs.limits import Limit, given_limits, with_limits
 from howsure.repairs.methods.registry import AUTO, named_method
 from howsure.repairs.model import LEAST_LEVEL, Part, RepairModel, has_thresholds
@@ -40,22 +40,31 @@ class Fit:
     _runs: list[tuple[Training, Fitter]]
 
     @cached_property
+    def _held_out(self) -> list[HeldOut]:
+        return list(filter(None, (HeldOut.of(fitter, training) for training, fitter in self._runs)))
+
+    @cached_property
     def checks(self) -> tuple[HoldoutAudit, ...]:
-        found = (check(fitter, training) for training, fitter in self._runs)
-        return tuple(each for each in found if each is not None)
+        return tuple(each.audit() for each in self._held_out)
+
+    @property
+    def last_time(self) -> str | None:
+        if not self.fitted.schema.roles.time:
+            return None
+        last = max(float(run.cases.values("time").max()) for run, _ in self._runs)
+        return moment_text(moment_at(last, self._runs[0][0].cases.calendar))
 
     @cached_property
     def story(self) -> Story:
         training = self._runs[0][0]
         held_out = _held_out(training) if self.checks else "There are too few rows to hold any out."
-        if self.fitted.schema.roles.time:
-            last = max(float(run.cases.values("time").max()) for run, _ in self._runs)
-            held_out += f" {LAST_TIME} {moment_text(moment_at(last, training.cases.calendar))}."
+        if last := self.last_time:
+            held_out += f" {LAST_TIME} {last}."
         return Story(
             tuple(account for run in self._runs for account in self._accounts(*run)),
             tuple(trial for each in self.checks for trial in each.trials),
             held_out,
-            self._failure() or self._guarantee(training),
+            self._failure(self.checks) or self._guarantee(training),
             self.notices,
         )
 
@@ -63,10 +72,10 @@ class Fit:
     def warnings(self) -> tuple[str, ...]:
         """Rows held out at random fail only by chance, so without a time the checks can wait."""
         at_risk = has_thresholds(self.fitted.schema) and self.fitted.schema.roles.time
-        return (*self.notices, *filter(None, [self._failure() if at_risk else ""]))
+        return (*self.notices, *filter(None, [self._failure(self._held_out) if at_risk else ""]))
 
-    def _failure(self) -> str:
-        short = sorted((s for c in self.checks for s in c.shortfalls), key=lambda s: s.coverage)
+    def _failure(self, checks: Sequence[HeldOut | HoldoutAudit]) -> str:
+        short = sorted((s for c in checks for s in c.shortfalls), key=lambda s: s.coverage)
         if not short:
             return ""
         level, numbers = (
