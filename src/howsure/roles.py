@@ -135,6 +135,11 @@ class Roles:
         verbs=("audit", "monitor"),
         optional=True,
     )
+    shortfall: Names = _role(
+        "Expected shortfall: the mean outcome beyond the one quantile.",
+        verbs=("audit",),
+        optional=True,
+    )
 
     level: float | None = _setting(
         "The interval's stated coverage, or the one to report.", float, "SHARE"
@@ -216,6 +221,7 @@ class RoleArguments(TypedDict, total=False):
     by: Any
     weight: Any
     regime: Any
+    shortfall: Any
     level: float | None
     joint: bool
     percent: bool

@@ -187,6 +187,17 @@ class Share(NamedTuple):
     inclusive: Floats | None = None
 
 
+class FarMisses(NamedTuple):
+    """The outcomes that lie far outside, and the chance of that if the forecast is right.
+
+    `how_far` ends a sentence that begins "The outcome lies".
+    """
+
+    missed: Bools
+    chance: Floats | float
+    how_far: str
+
+
 @dataclass(frozen=True)
 class NumberForecast(Forecast):
     """A forecast of a number."""
@@ -206,8 +217,11 @@ class NumberForecast(Forecast):
         """The stated central interval, or None if it states none at this level."""
 
     @abstractmethod
-    def shares(self, outcome: Floats) -> Iterator[Share]:
-        """Each claim that it makes, with whether each outcome met it."""
+    def shares(self, outcome: Floats, step: float = 0.0) -> Iterator[Share]:
+        """Each claim that it makes, with whether each outcome met it.
+
+        An outcome that was recorded to a `step` stands for its whole cell.
+        """
 
     @abstractmethod
     def constant_scores(self, values: Floats, weights: Floats) -> Floats:
@@ -221,6 +235,14 @@ class NumberForecast(Forecast):
     def ruled_out(self, scores: Mapping[str, Score]) -> Bools:
         """The rows whose outcome it held to be impossible, given its own `scores`."""
         return np.zeros(len(self), dtype=bool)
+
+    def placing(self, outcome: Floats) -> dict[str, Floats]:
+        """Its "center" and "spread", as values given which a right forecast is still right."""
+        return {"center": self.center, "spread": self.spread}
+
+    def far_misses(self, outcome: Floats, usual_spread: Floats) -> FarMisses | None:
+        """None where it has no scale to measure a miss by."""
+        return None
 
     def reachable(self, level: float) -> float:
         """The coverage that `interval(level)` has when the forecast is right."""

@@ -22,6 +22,13 @@ def mirrored_shares(levels: Sequence[float], below: Sequence[Floats]) -> Iterato
         yield Share(Claim(levels[low], levels[-1 - low]), below[-1 - low] - below[low])
 
 
+def cell_shares(low: Floats, high: Floats) -> Iterator[Share]:
+    """From the CDF at the two ends of each outcome's cell: its mass is spread evenly between."""
+    width = np.maximum(high - low, 1e-300)
+    below = [np.clip((level - low) / width, 0, 1) for level in CHECKED_LEVELS]
+    return mirrored_shares(CHECKED_LEVELS, below)
+
+
 def constant_crps(values: Floats, weights: Floats) -> Floats:
     """The CRPS at each sorted value, of the distribution that the weights give those values."""
     share = weights / weights.sum()

@@ -7,10 +7,12 @@ from typing import Self
 
 import numpy as np
 
-from howsure.forecasts.base import Ability, NumberForecast, Score, Share, Spec
+from howsure.forecasts.base import Ability, FarMisses, NumberForecast, Score, Share, Spec
 from howsure.forecasts.distribution import CHECKED_LEVELS, constant_crps, mirrored_shares
 from howsure.maths import scores
 from howsure.maths.types import Floats
+
+_FAR_RANGES = 2
 
 
 @dataclass(frozen=True)
@@ -70,15 +72,33 @@ class Ensemble(NumberForecast):
         found = {"crps": Score(empirical), "crps_fair": Score(fair)}
         return found | self.interval_scores(outcome, level)
 
-    def shares(self, outcome: Floats) -> Iterator[Share]:
+    def placing(self, outcome: Floats) -> dict[str, Floats]:
+        # A few members that happen to lie low or close would be picked out, and then missed.
+        size, error = self.size, outcome - self.center
+        variance = self.spread**2 * (size - 1) / size + error**2 / (size + 1)
+        return {"center": self.center + error / (size + 1), "spread": np.sqrt(variance)}
+
+    def far_misses(self, outcome: Floats, usual_spread: Floats) -> FarMisses:
+        """Where one of the members and the outcome stands far off, each is as likely to be it."""
+        lowest, highest = self.ordered[:, 0], self.ordered[:, -1]
+        least, most = np.minimum(lowest, outcome), np.maximum(highest, outcome)
+        second = np.clip(outcome, lowest, self.ordered[:, 1])
+        last_but_one = np.clip(outcome, self.ordered[:, -2], highest)
+        low = second - least > _FAR_RANGES * np.maximum(most - second, usual_spread)
+        high = most - last_but_one > _FAR_RANGES * np.maximum(last_but_one - least, usual_spread)
+        missed = (low & (outcome < lowest)) | (high & (outcome > highest))
+        how_far = f"beyond its members by over {_FAR_RANGES} times their range"
+        return FarMisses(missed, (low | high) / (self.size + 1), how_far)
+
+    def shares(self, outcome: Floats, step: float = 0.0) -> Iterator[Share]:
         gaps = self.size + 1
         if self.size <= len(CHECKED_LEVELS):
             ranks = list(range(1, gaps))
         else:
             lower = {max(round(level * gaps), 1) for level in CHECKED_LEVELS if level <= 0.5}
             ranks = sorted(lower | {gaps - rank for rank in lower})
-        beaten = (self.members < outcome[:, None]).sum(axis=1)
-        tied_ranks = (self.members == outcome[:, None]).sum(axis=1) + 1
+        beaten = (self.members < outcome[:, None] - step / 2).sum(axis=1)
+        tied_ranks = (self.members <= outcome[:, None] + step / 2).sum(axis=1) - beaten + 1
         below = [np.clip((rank - beaten) / tied_ranks, 0, 1) for rank in ranks]
         return mirrored_shares([rank / gaps for rank in ranks], below)
 

@@ -9,16 +9,54 @@ from typing import Self
 
 import numpy as np
 
-from howsure.forecasts.base import Ability, Claim, NumberForecast, Score, Share, Spec, refuse
+from howsure.forecasts.base import (
+    Ability,
+    Claim,
+    FarMisses,
+    NumberForecast,
+    Score,
+    Share,
+    Spec,
+    refuse,
+)
 from howsure.forecasts.distribution import constant_quantiles
 from howsure.maths import scores
 from howsure.maths.types import Floats
+from howsure.text import level_text
+
+_FAR_WIDTHS = 5
+_FAR_SHARE = 0.01  # of the misses: what tails as heavy as those of Student's t(2) put so far out
 
 
-def interval_share(claim: Claim, lower: Floats, upper: Floats, outcome: Floats) -> Share:
-    strict = (lower < outcome) & (outcome < upper)
-    inclusive = (lower <= outcome) & (outcome <= upper)
-    return Share(claim, strict.astype(np.float64), inclusive.astype(np.float64))
+def interval_share(
+    claim: Claim, lower: Floats | float, upper: Floats, outcome: Floats, step: float = 0.0
+) -> Share:
+    """With a `step`, either reading may hold: the outcome as recorded, or spread over its cell."""
+    strict = ((lower < outcome) & (outcome < upper)).astype(np.float64)
+    inclusive = ((lower <= outcome) & (outcome <= upper)).astype(np.float64)
+    if step:
+        low, high = (np.clip((end - outcome) / step + 0.5, 0, 1) for end in (lower, upper))
+        spread_out = np.maximum(high - low, 0)
+        strict, inclusive = np.minimum(strict, spread_out), np.maximum(inclusive, spread_out)
+        if step < 1:
+            # A gauge reads 0 for any trace, and traces crowd toward 0.
+            below, above = (
+                (outcome == 0) & (end >= 0) & (end < step / 2) for end in (lower, upper)
+            )
+            strict[below | above], inclusive[below | above] = 0, 1
+    return Share(claim, strict, inclusive)
+
+
+def far_outside(
+    claim: Claim, lower: Floats, upper: Floats, outcome: Floats, usual: Floats
+) -> FarMisses:
+    """`usual` is the mean spread, since a width of 0 would make any miss a far one."""
+    normal = NormalDist()
+    least = usual * (normal.inv_cdf(claim.high) - normal.inv_cdf(claim.low))
+    reach = _FAR_WIDTHS * np.maximum(upper - lower, least)
+    missed = (outcome < lower - reach) | (outcome > upper + reach)
+    how_far = f"over {_FAR_WIDTHS} widths outside its {level_text(claim.stated)} interval"
+    return FarMisses(missed, _FAR_SHARE * (1 - claim.stated), how_far)
 
 
 @dataclass(frozen=True)
@@ -91,8 +129,11 @@ class Interval(NumberForecast):
         score = scores.interval_score(self.lower, self.upper, self.level, outcome)
         return {"interval_score": Score(score)} | self.interval_scores(outcome, level)
 
-    def shares(self, outcome: Floats) -> Iterator[Share]:
-        yield interval_share(self.claim, self.lower, self.upper, outcome)
+    def far_misses(self, outcome: Floats, usual_spread: Floats) -> FarMisses:
+        return far_outside(self.claim, self.lower, self.upper, outcome, usual_spread)
+
+    def shares(self, outcome: Floats, step: float = 0.0) -> Iterator[Share]:
+        yield interval_share(self.claim, self.lower, self.upper, outcome, step)
 
     def constant_scores(self, values: Floats, weights: Floats) -> Floats:
         lower, upper = constant_quantiles(values, weights, self.claim)

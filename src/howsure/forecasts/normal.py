@@ -7,10 +7,17 @@ from typing import Self
 
 import numpy as np
 
-from howsure.forecasts.base import Ability, NumberForecast, Score, Share, Spec, refuse
-from howsure.forecasts.distribution import CHECKED_LEVELS, constant_crps, mirrored_shares
+from howsure.forecasts.base import Ability, FarMisses, NumberForecast, Score, Share, Spec, refuse
+from howsure.forecasts.distribution import (
+    CHECKED_LEVELS,
+    cell_shares,
+    constant_crps,
+    mirrored_shares,
+)
 from howsure.maths import scores
 from howsure.maths.types import Bools, Floats
+
+FAR_SDS = 8
 
 
 @dataclass(frozen=True)
@@ -53,8 +60,17 @@ class Normal(NumberForecast):
     def ruled_out(self, scores: Mapping[str, Score]) -> Bools:
         return np.isposinf(scores["log_score"].values)
 
-    def shares(self, outcome: Floats) -> Iterator[Share]:
+    def far_misses(self, outcome: Floats, usual_spread: Floats) -> FarMisses:
+        missed = np.abs(outcome - self.mean) > np.maximum(FAR_SDS * self.sd, usual_spread)
+        return FarMisses(missed, 0.0, f"over {FAR_SDS} stated standard deviations from the mean")
+
+    def shares(self, outcome: Floats, step: float = 0.0) -> Iterator[Share]:
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            if step:
+                from scipy.special import ndtr
+
+                ends = ((outcome + side * step - self.mean) / self.sd for side in (-0.5, 0.5))
+                return cell_shares(*(ndtr(np.nan_to_num(end)) for end in ends))
             z = (outcome - self.mean) / self.sd
         # An exact hit with no spread is tied with every quantile.
         tied = np.flatnonzero(np.isnan(z))

@@ -8,9 +8,9 @@ from typing import Self
 
 import numpy as np
 
-from howsure.forecasts.base import Ability, Claim, NumberForecast, Score, Share, Spec
+from howsure.forecasts.base import Ability, Claim, FarMisses, NumberForecast, Score, Share, Spec
 from howsure.forecasts.distribution import constant_quantiles
-from howsure.forecasts.interval import interval_share
+from howsure.forecasts.interval import far_outside, interval_share
 from howsure.maths.scores import interval_score, pinball, wis
 from howsure.maths.types import Bools, Floats, Ints
 
@@ -114,14 +114,20 @@ class Quantiles(NumberForecast):
             found["interval_score"] = Score(interval_score(*bounds, level, outcome))
         return found | self.interval_scores(outcome, level)
 
-    def shares(self, outcome: Floats) -> Iterator[Share]:
+    def far_misses(self, outcome: Floats, usual_spread: Floats) -> FarMisses | None:
+        widest = Claim(self.levels[0], self.levels[-1])
+        if widest.low > 0.25 or widest.high < 0.75:
+            return None
+        lower, upper = self._filled.min(axis=1), self._filled.max(axis=1)
+        return far_outside(widest, lower, upper, outcome, usual_spread)
+
+    def shares(self, outcome: Floats, step: float = 0.0) -> Iterator[Share]:
         for level, value in zip(self.levels, self.values.T, strict=True):
-            strict, inclusive = outcome < value, outcome <= value
-            share = Share(Claim(0, level), strict.astype(np.float64), inclusive.astype(np.float64))
+            share = interval_share(Claim(0, level), -np.inf, value, outcome, step)
             yield self._where_stated(share, value)
         for level in reversed(self.levels):
             if level < 0.5 and (bounds := self.interval(1 - 2 * level)) is not None:
-                share = interval_share(Claim(level, 1 - level), *bounds, outcome)
+                share = interval_share(Claim(level, 1 - level), *bounds, outcome, step)
                 yield self._where_stated(share, *bounds)
 
     def _where_stated(self, share: Share, *ends: Floats) -> Share:
