@@ -3,6 +3,7 @@
 import pytest
 
 from howsure import InputError
+from howsure.data import names
 from howsure.data.resolve import open_forecasts, resolve
 from howsure.roles import Roles
 
@@ -23,6 +24,13 @@ def layout_of(columns, **roles):
 def test_usual_names(columns, kind, filled):
     schema = layout_of(columns)
     assert (schema.kind, " ".join(schema.roles.flags())) == (kind, filled)
+
+
+def test_a_kind_that_adds_a_column_to_another_is_the_one_filled_in(monkeypatch):
+    monkeypatch.setattr(names, "forecast_roles", lambda: [("mean", "sd"), ("mean", "sd", "lower")])
+    filled = names.fill_in(Roles(), ["y", "mean", "sd", "lower"])
+    assert list(filled.given()) == ["outcome", "mean", "sd", "lower"]
+    assert list(names.fill_in(Roles(), ["y", "mean", "sd"]).given()) == ["outcome", "mean", "sd"]
 
 
 def test_forecast_columns_are_filled_in_only_where_none_is_given():

@@ -7,6 +7,8 @@ import polars as pl
 import pytest
 
 import howsure
+from howsure.data.dataset import Dataset
+from howsure.data.resolve import open_forecasts
 from howsure.roles import ROLES, SETTINGS, RoleArguments, flag
 from howsure.tables.source import ReadOptions
 from tests.commands import run
@@ -40,3 +42,9 @@ def test_every_verb_puts_groups_in_one_order(labels, tmp_path):
         [p["group"][0] for p in parts],
     ):
         assert found == ["1", "2", "10"]
+
+
+def test_a_method_that_asks_for_a_role_not_given_ends_in_a_refusal():
+    cases = Dataset.read(*open_forecasts(*sample("normal", 10))).collect()
+    with pytest.raises(howsure.InputError, match="needs regime"):
+        cases.values("regime")

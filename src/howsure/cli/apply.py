@@ -59,11 +59,11 @@ def command(
     from howsure.adaptive.replay import extend_adaptively, refuse_without_adapt
     from howsure.api.repair import load
     from howsure.data.binding import types_to_restore
+    from howsure.data.resolve import open_to_repair
     from howsure.render.apply_text import apply_text
     from howsure.repairs.apply import extend
     from howsure.repairs.requests import Request
     from howsure.tables.source import ReadOptions
-    from howsure.tables.table import open_table
     from howsure.tables.write import form_of, write_table
 
     check_outputs([files], [output], repair)
@@ -71,7 +71,7 @@ def command(
     loaded = load(repair)
     fitted, last_time = loaded.fitted, loaded.story.last_time
     request = Request.of(fitted, level, side, joint, quantile or (), sets, allow_empty)
-    table = open_table(files, ReadOptions(**reading))
+    table = open_to_repair(files, ReadOptions(**reading), fitted.schema)
     if form == "parquet":
         table.restore_types(types_to_restore(table, fitted.schema, time))
     notices: list[str] = []

@@ -12,10 +12,11 @@ import polars as pl
 from howsure.data.binding import Locate, TypedFrame
 from howsure.data.groups import Groups, array_of, first_rows
 from howsure.data.schema import Limits, Schema
+from howsure.errors import InputError
 from howsure.forecasts.base import Forecast, Score, Spec
 from howsure.maths.conformal import effective_count
 from howsure.maths.types import Bools, Floats, Ints, Rows
-from howsure.roles import CONTEXT_ROLES, FORECAST_ROLES, LONG_ROLES, ROLES
+from howsure.roles import CONTEXT_ROLES, FORECAST_ROLES, LONG_ROLES, ROLES, flag
 from howsure.tables.batches import ROW
 
 _SCORED = ("outcome:", "forecast:")
@@ -126,8 +127,10 @@ class Cases:
     # The other roles.
 
     def values(self, role: str) -> Floats:
-        """(rows, columns) of a role that holds numbers or times."""
-        return self.context.get(_values, self.schema.keys(role))
+        """(rows, columns) of a role that holds numbers or times. One not given is refused."""
+        if not (keys := self.schema.keys(role)):
+            raise InputError(f"This needs {flag(role)}, which is missing. Name its columns.")
+        return self.context.get(_values, keys)
 
     def groups(self, *roles: str) -> Groups:
         return self.context.get(Groups.of, self.schema.keys(*roles))

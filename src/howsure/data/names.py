@@ -163,7 +163,9 @@ def _found_forecast(found: dict[str, Any], columns: Sequence[str]) -> tuple[str,
             "forecast is meant. Name it, with --prob, --classes, --quantiles, or --lower, --upper "
             "and --level."
         )
-    whole = [roles for roles in forecast_roles() if all(map(found.get, roles))]
+    present = [roles for roles in forecast_roles() if all(map(found.get, roles))]
+    # A kind may add a column to another's, as degrees of freedom would to a mean and an sd.
+    whole = [roles for roles in present if not any(set(roles) < set(more) for more in present)]
     if len(whole) > 1:
         choices = ", or ".join(" ".join(f"{flag(r)} {found[r][0]}" for r in rs) for rs in whole)
         raise InputError(f"The table holds more than one forecast. Choose: {choices}.")

@@ -41,9 +41,20 @@ def open_forecasts(data: Any, arguments: Mapping[str, Any]) -> tuple[Table, Sche
     return resolve(open_table(data, options), Roles.of(roles))
 
 
-def resolve(table: Table, given: Roles) -> tuple[Table, Schema]:
+def open_to_repair(data: Any, options: ReadOptions, schema: Schema) -> Table:
+    """New rows for a fitted schema. Those that the layout leaves out stay, with no forecast."""
+    table, roles = _arranged(open_table(data, options), replace(schema.roles, where=None))
+    return table.only(roles.where)
+
+
+def _arranged(table: Table, roles: Roles) -> tuple[Table, Roles]:
     for layout in LAYOUTS:
-        table, given = layout.arranged(table, given)
+        table, roles = layout.arranged(table, roles)
+    return table, roles
+
+
+def resolve(table: Table, given: Roles) -> tuple[Table, Schema]:
+    table, given = _arranged(table, given)
     roles = resolve_context(table, names.fill_in(given, table.columns))
     kind = _kind(table, roles)
     _check_options(kind, roles)

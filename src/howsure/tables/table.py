@@ -4,9 +4,10 @@ import difflib
 import os
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import polars as pl
 
@@ -20,10 +21,12 @@ from howsure.tables.extending import Restorers, common_type, extended, restorers
 from howsure.tables.formats import frames
 from howsure.tables.inference import Inference, Questions, infer
 from howsure.tables.source import Loader, ReadOptions, Source
-from howsure.tables.where import Filter, parse_where
+from howsure.tables.where import Condition, Filter, parse_where
 from howsure.text import counted, quoted
 
 _DEFAULTS = ReadOptions()
+
+_Step = Callable[[pl.DataFrame], pl.DataFrame]
 
 
 def open_table(data: Any, options: ReadOptions = _DEFAULTS) -> "Table":
@@ -93,6 +96,13 @@ class Table:
         )
         self._own_names = [_matched_names(sources[0], source) for source in sources]
         self._restored: Restorers = {}
+        self._only: str | None = None
+
+    def only(self, where: str | None) -> Self:
+        """With the other rows read as empty. Unlike those that `read` leaves out, they stay."""
+        narrowed = copy(self)
+        narrowed._only = where
+        return narrowed
 
     def find(self, name: str) -> str:
         """The column of that name, or else the one that differs only in case or outer spaces."""
@@ -120,16 +130,15 @@ class Table:
         ROW rises in table order, with gaps. `locate` turns it into a file and a line.
         """
         wanted = self._found(wanted)
-        condition = parse_where(where, self.find) if where and where.strip() else None
-        filtered_on = condition.columns if condition else ()
+        condition = self._condition(where)
+        filtered_on = self._filtered_on(condition)
         names = [*_columns(wanted), *filtered_on]
         stored = self._stored(list(dict.fromkeys(names or self.columns[:1])))
         converter = self._converter(wanted, filtered_on, stored)
         if condition:
-            dated = self._stored_as(filtered_on, _is_dated)
-            keep = Filter(condition, converter, dated, self.all_text)
+            keep = self._filter(condition, converter)
             stored = stored.map(keep, f"No row of {self.name} meets --where {where!r}.")
-        return self._without_totals(stored).map(partial(converter.typed, wanted))
+        return self._without_totals(stored).map(self._typed(wanted, converter))
 
     def extend(
         self, wanted: Mapping[str, ColumnType], add: Callable[[pl.DataFrame], pl.DataFrame]
@@ -137,11 +146,11 @@ class Table:
         """Every row and column as it was, followed by the columns of `add(typed columns)`."""
         wanted = self._found(wanted)
         stored = self._without_totals(self._stored(self.columns))
-        converter = self._converter(wanted, (), stored)
+        converter = self._converter(wanted, self._filtered_on(None), stored)
         marks = converter.shown_marks(_columns(wanted, Number))
         if self.all_text and len(marks) == 1:
             self.decimal_comma = marks == {"comma"}
-        typed = partial(converter.typed, wanted)
+        typed = self._typed(wanted, converter)
         stored_types = {name: self._types(name) for name in self.columns}
         types = {name: common_type(each) for name, each in stored_types.items() if len(each) > 1}
         return stored.map(partial(extended, typed, add, self._restored, types, self.name))
@@ -152,6 +161,21 @@ class Table:
             wanted = self._found(wanted)
             stored = self._stored(list(dict.fromkeys(_columns(wanted))))
             self._restored = restorers(self._converter(wanted, (), stored), wanted.values(), stored)
+
+    def _condition(self, where: str | None) -> Condition | None:
+        return parse_where(where, self.find) if where and where.strip() else None
+
+    def _filtered_on(self, condition: Condition | None) -> tuple[str, ...]:
+        conditions = filter(None, (condition, self._condition(self._only)))
+        return tuple(column for each in conditions for column in each.columns)
+
+    def _filter(self, condition: Condition, converter: Converter) -> Filter:
+        dated = self._stored_as(condition.columns, _is_dated)
+        return Filter(condition, converter, dated, self.all_text)
+
+    def _typed(self, wanted: Mapping[str, ColumnType], converter: Converter) -> _Step:
+        typed, only = partial(converter.typed, wanted), self._condition(self._only)
+        return partial(_emptied, typed, self._filter(only, converter)) if only else typed
 
     def _without_totals(self, stored: Batches[pl.DataFrame]) -> Batches[pl.DataFrame]:
         totals = {
@@ -334,6 +358,11 @@ def _load(loader: Loader, names: Sequence[str], file: int) -> list[pl.DataFrame]
         renamed = dict(zip(names, columns, strict=True))
         frame = pl.DataFrame(renamed | {ROW: rows + (file << FILE_SHIFT)})
     return batches.split(frame)
+
+
+def _emptied(typed: _Step, keep: Filter, frame: pl.DataFrame) -> pl.DataFrame:
+    kept = typed(keep(frame))
+    return frame.select(ROW).join(kept, ROW, "left", maintain_order="left").select(kept.columns)
 
 
 def _refuse_totals(totals: set[int], locate: Locator, frame: pl.DataFrame) -> pl.DataFrame:

@@ -30,7 +30,11 @@ class Wide:
 
     @classmethod
     def arranged(cls, table: Table, roles: Roles) -> tuple[Table, Roles]:
-        """A table that it recognises, with its roles; any other as it is."""
+        """A table that it recognises, with its roles; any other as it is.
+
+        It also sees the tables given to `apply`, where the rows that its `where` leaves out are
+        kept, with empty new cells.
+        """
         return table, roles
 
     @classmethod
