@@ -47,7 +47,8 @@ def test_live_and_batch_agree_across_restarts(roles, options, tmp_path):
             live.save(tmp_path / "live.json")
             live = AdaptiveIntervals.load(tmp_path / "live.json")
         live.report(found[-1].id, [row[name] for name in outputs])
-    batch = repair.apply(LOG, adapt=True, **options)
+    with pytest.warns(howsure.HowsureWarning, match="24 rows from then or before"):
+        batch = repair.apply(LOG, adapt=True, **options)
     for end, suffix in (("lower", "lower"), ("center", "median"), ("upper", "upper")):
         expected = batch[[f"{name}_{suffix}" for name in outputs]].to_numpy().squeeze()
         np.testing.assert_allclose([getattr(each, end) for each in found], expected, rtol=1e-12)

@@ -73,6 +73,7 @@ def test_many_rows_are_thinned_for_the_contest():
     assert repair.probabilities(prob=[0.9]) == pytest.approx(0.75, abs=0.01)
 
 
+@pytest.mark.filterwarnings("ignore:.*0 is taken as the floor")
 @pytest.mark.parametrize("method", ["auto", "regression"])
 @pytest.mark.parametrize("jitter", [0, 1e-7])
 def test_rare_misses_of_rows_without_spread_do_not_reach_other_rows(method, jitter):

@@ -33,9 +33,9 @@ def test_the_guarantee_holds_on_average(kind, rows):
 def test_a_fitted_step_never_sees_the_rows_of_its_thresholds():
     data = table("normal").with_row_index("time")
     moved = data.with_columns(pl.col("y") + 100 * (pl.col("time") >= 400))
-    one, other = (
-        fitted("normal", "regression", d).fitted.parts[0].outputs[0] for d in (data, moved)
-    )
+    one = fitted("normal", "regression", data).fitted.parts[0].outputs[0]
+    with pytest.warns(HowsureWarning, match="failed on the latest rows"):
+        other = fitted("normal", "regression", moved).fitted.parts[0].outputs[0]
     assert one.conformal_step.intercept == other.conformal_step.intercept
     assert one.step.intercept != other.step.intercept
     assert one.cases == 200

@@ -21,6 +21,7 @@ def calibrated(shape, rows=3000, size=50, seed=0):
     }[shape]
 
 
+@pytest.mark.filterwarnings("ignore:.*0 is taken as the floor")
 @pytest.mark.parametrize("shape", ["bimodal", "counts", "lognormal"])
 def test_a_calibrated_ensemble_comes_to_no_harm(shape):
     old, new = np.split(calibrated(shape), 2)
@@ -45,6 +46,7 @@ def test_a_calibrated_ensemble_comes_to_no_harm(shape):
     assert "worse" not in str(repair)
 
 
+@pytest.mark.filterwarnings("ignore:.*0 is taken as the floor")
 @pytest.mark.parametrize("size", [2, 5])
 def test_levels_beyond_the_reach_of_few_members_hold(size):
     old, new = np.split(calibrated("lognormal", 12_000, size), 2)
