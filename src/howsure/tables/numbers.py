@@ -1,5 +1,7 @@
 """Numbers as people write them."""
 
+import math
+
 import polars as pl
 
 from howsure.tables.column import Column
@@ -147,7 +149,8 @@ def parse_numbers(
 
 
 def without_nan(numbers: pl.Series) -> pl.Series:
-    return numbers.fill_nan(None) if numbers.is_nan().any() else numbers
+    # A sum shows any NaN without the query that `is_nan` plans, which wide tables pay per column.
+    return numbers.fill_nan(None) if math.isnan(numbers.sum()) else numbers
 
 
 def _parse_loosely(text: pl.Series, mark: str, percent: bool) -> pl.Series:
