@@ -9,7 +9,7 @@ import numpy as np
 from howsure.adaptive.replay import extend_adaptively, refuse_without_adapt, timed
 from howsure.arrays import as_levels, generator, whole_number
 from howsure.data.from_arrays import table_for
-from howsure.data.resolve import open_to_repair, split_options
+from howsure.data.resolve import open_arranged, split_options
 from howsure.errors import HowsureWarning, InputError
 from howsure.files import MadeFromFiles, PathLike
 from howsure.forecasts.base import Ability
@@ -247,7 +247,7 @@ class Repair(MadeFromFiles):
                 )
         schema = self.fitted.schema
         if data is not None:
-            return open_to_repair(data, options, schema)
+            return open_arranged(data, options, schema)
         if roles.get("quantiles") is not None and roles.get("quantile_level") is not None:
             given = as_levels(roles.pop("quantile_level"), "quantile_level")
             if given.round(6).tolist() != list(schema.spec.levels):

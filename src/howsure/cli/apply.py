@@ -59,7 +59,7 @@ def command(
     from howsure.adaptive.replay import extend_adaptively, refuse_without_adapt
     from howsure.api.repair import load
     from howsure.data.binding import types_to_restore
-    from howsure.data.resolve import open_to_repair
+    from howsure.data.resolve import open_arranged
     from howsure.render.apply_text import apply_text
     from howsure.repairs.apply import extend
     from howsure.repairs.requests import Request
@@ -71,7 +71,7 @@ def command(
     loaded = load(repair)
     fitted, last_time = loaded.fitted, loaded.story.last_time
     request = Request.of(fitted, level, side, joint, quantile or (), sets, allow_empty)
-    table = open_to_repair(files, ReadOptions(**reading), fitted.schema)
+    table = open_arranged(files, ReadOptions(**reading), fitted.schema)
     if form == "parquet":
         table.restore_types(types_to_restore(table, fitted.schema, time))
     notices: list[str] = []

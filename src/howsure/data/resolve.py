@@ -41,8 +41,8 @@ def open_forecasts(data: Any, arguments: Mapping[str, Any]) -> tuple[Table, Sche
     return resolve(open_table(data, options), Roles.of(roles))
 
 
-def open_to_repair(data: Any, options: ReadOptions, schema: Schema) -> Table:
-    """New rows for a fitted schema. Those that the layout leaves out stay, with no forecast."""
+def open_arranged(data: Any, options: ReadOptions, schema: Schema) -> Table:
+    """More rows for a known schema. Those that the layout leaves out stay, with no forecast."""
     table, roles = _arranged(open_table(data, options), replace(schema.roles, where=None))
     return table.only(roles.where)
 
