@@ -1,7 +1,7 @@
 """Open pages in headless Chromium."""
 
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import pytest
 
@@ -34,7 +34,7 @@ class Visit:
     """`problems` are console messages, script errors, dialogs and requests for anything else."""
 
     page: object
-    problems: list = field(default_factory=list)
+    problems: list
 
     def resize(self, width):
         self.page.set_viewport_size({"width": width, "height": 800})
@@ -59,22 +59,23 @@ def browser():
         chromium.close()
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def visit(browser):
-    """A function from a page's path to a `Visit`."""
-    context = browser.new_context(offline=True)
+    """A function from a page's path to a `Visit`. All use one tab, since each is a new process."""
+    page = browser.new_context(offline=True).new_page()
+    problems, address = [], None
+    note = problems.append
+    page.on("console", lambda message: note(message.text))
+    page.on("pageerror", lambda error: note(str(error)))
+    page.on("dialog", lambda dialog: (note(dialog.message), dialog.dismiss()))
+    page.on("request", lambda request: request.url == address or note(request.url))
 
     def open_page(path):
-        page, address = context.new_page(), path.resolve().as_uri()
-        seen = Visit(page)
-        note = seen.problems.append
+        nonlocal address
+        address, seen = path.resolve().as_uri(), Visit(page, problems)
         seen.resize(DESKTOP)
-        page.on("console", lambda message: note(message.text))
-        page.on("pageerror", lambda error: note(str(error)))
-        page.on("dialog", lambda dialog: (note(dialog.message), dialog.dismiss()))
-        page.on("request", lambda request: request.url == address or note(request.url))
+        problems.clear()
         page.goto(address)
         return seen
 
-    yield open_page
-    context.close()
+    return open_page

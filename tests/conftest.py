@@ -1,3 +1,4 @@
+import compileall
 import functools
 import gc
 import os
@@ -6,7 +7,10 @@ from pathlib import Path
 import pytest
 import typer
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
+from tests.cluster import close_if_unused, needs_cluster
+
+ROOT = Path(__file__).resolve().parents[1]
+SHARED = ROOT.parent / "shared"
 
 # Before NumPy loads. On arrays this small, spare threads only spin on the other workers' cores.
 for _name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
@@ -21,13 +25,29 @@ def pytest_xdist_auto_num_workers(config):
 def pytest_configure(config):
     # With so many libraries loaded, frequent collections are a good share of the suite's time.
     gc.set_threshold(50_000)
-    if hasattr(config, "workerinput") and "POLARS_MAX_THREADS" not in os.environ:
+    if not hasattr(config, "workerinput"):
+        # Where Python keeps no bytecode, each process that a test starts would compile it anew.
+        compileall.compile_dir(ROOT / "src", quiet=2)
+    elif "POLARS_MAX_THREADS" not in os.environ:
         # Only for the worker itself: the processes that tests start show Polars on all cores.
         os.environ["POLARS_MAX_THREADS"] = "1"
         import polars
 
         polars.thread_pool_size()
         del os.environ["POLARS_MAX_THREADS"]
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not needs_cluster(item))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(nextitem):
+    try:
+        return (yield)
+    finally:
+        if not needs_cluster(nextitem):
+            close_if_unused()
 
 
 def pytest_collection_finish():

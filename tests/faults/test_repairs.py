@@ -211,12 +211,12 @@ def test_few_rows_keep_a_right_ensemble_and_mend_a_wrong_one(rows, fault):
 
     outcome, members = drawn(4000)
     stated = np.quantile(members, [0.05, 0.95], axis=1, method="weibull")
-    found = []
+    new, found = pl.DataFrame(members, [f"members_{i}" for i in range(50)]), []
     for _ in range(30):
         past = dict(zip(("outcome", "members"), drawn(rows), strict=True))
         repair = howsure.fit(**past, floor=0)
         assert fault == "none" or repair.method != "padded"
-        _, lower, upper = repair.intervals(members=members)
+        _, lower, upper = repair.intervals(new)
         score = scores.interval_score(lower, upper, 0.9, outcome).mean()
         found.append((score, np.mean(outcome < lower), np.mean(outcome > upper)))
     score, below, above = np.mean(found, axis=0)

@@ -1,5 +1,7 @@
 """The contract that every method keeps, alone and as `auto` chooses it."""
 
+from functools import cache
+
 import numpy as np
 import polars as pl
 import pytest
@@ -15,6 +17,7 @@ every_method = pytest.mark.parametrize(("kind", "method"), EVERY)
 for_numbers = pytest.mark.parametrize(
     ("kind", "method"), [case for case in EVERY if case[0] not in PROBABILITIES]
 )
+usual = cache(fitted)
 
 
 def test_every_method_has_a_case():
@@ -59,12 +62,12 @@ def test_it_repairs_new_rows(kind, method):
 def test_the_order_of_rows_changes_nothing(kind, method):
     data, new = table(kind), table(kind, 20, seed=1)
     shuffled = fitted(kind, method, data.sample(fraction=1, shuffle=True, seed=3))
-    assert_frame_equal(added(shuffled, new), added(fitted(kind, method), new), rel_tol=1e-5)
+    assert_frame_equal(added(shuffled, new), added(usual(kind, method), new), rel_tol=1e-5)
 
 
 @every_method
 def test_rows_are_repaired_alike_together_and_alone(kind, method):
-    repair, new = fitted(kind, method), table(kind, 4, seed=1)
+    repair, new = usual(kind, method), table(kind, 4, seed=1)
     state = np.random.get_state()[1].copy()  # noqa: NPY002
     alone = pl.concat(added(repair, row) for row in new.iter_slices(1))
     assert_frame_equal(alone, added(repair, new), rel_tol=1e-14, abs_tol=0)
@@ -74,7 +77,8 @@ def test_rows_are_repaired_alike_together_and_alone(kind, method):
 @every_method
 def test_float32_changes_nothing(kind, method):
     narrow, new = table(kind).cast({pl.Float64: pl.Float32}), table(kind, 20, seed=1)
-    found, wanted = (answers(kind, fitted(kind, method, data), new) for data in (narrow, None))
+    found = answers(kind, fitted(kind, method, narrow), new)
+    wanted = answers(kind, usual(kind, method), new)
     np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-4)
 
 
@@ -86,7 +90,7 @@ def test_units_change_nothing(kind, method, factor, shift):
 
     new = table(kind, 20, seed=1)
     found = added(fitted(kind, method, converted(table(kind))), converted(new), quantiles=[0.1])
-    wanted = added(fitted(kind, method), new, quantiles=[0.1])
+    wanted = added(usual(kind, method), new, quantiles=[0.1])
     np.testing.assert_allclose((found.to_numpy() - shift) / factor, wanted.to_numpy(), rtol=1e-5)
 
 
@@ -114,10 +118,10 @@ def test_copies_of_a_case_add_nothing(kind, method):
 def test_a_row_with_no_forecast_gets_empty_cells(kind, method):
     new = table(kind, 3, seed=1).drop("y")
     new[1, new.columns[-1]] = None
-    found = added(fitted(kind, method), new)
+    found = added(usual(kind, method), new)
     assert set(found.row(1)) == {None}
     assert None not in (*found.row(0), *found.row(2))
-    assert set(added(fitted(kind, method), new[1]).row(0)) == {None}
+    assert set(added(usual(kind, method), new[1]).row(0)) == {None}
 
 
 @every_method
@@ -142,7 +146,7 @@ def test_a_fitted_map_rises_and_is_never_certain(method, outcome):
 
 @for_numbers
 def test_quantiles_never_cross_and_draws_follow_them(kind, method):
-    repair, new = fitted(kind, method), table(kind, 30, seed=1)
+    repair, new = usual(kind, method), table(kind, 30, seed=1)
     levels = np.r_[1e-9, np.linspace(0.001, 0.999, 300), 1 - 1e-9]
     assert (np.diff(repair.quantiles(new, levels), axis=1) >= 0).all()
     draws = repair.sample(new, n=400, seed=0)
@@ -150,16 +154,17 @@ def test_quantiles_never_cross_and_draws_follow_them(kind, method):
 
 
 @for_numbers
-@pytest.mark.parametrize("side", ["both", "upper", "lower"])
-def test_limits_clip_and_the_level_still_holds(kind, method, side):
+def test_limits_clip_and_the_level_still_holds(kind, method):
     def clipped(data):
         return data.with_columns(pl.col("y").clip(9, 16))
 
     repair = fitted(kind, method, clipped(table(kind, 3000)), floor=9, ceiling=16)
     new = clipped(table(kind, 3000, seed=1))
-    center, lower, upper = repair.intervals(new, 0.9, side=side)
-    assert ((lower >= 9) & (lower <= center) & (center <= upper) & (upper <= 16)).all()
     outcome = new["y"].to_numpy()
-    assert np.mean((lower <= outcome) & (outcome <= upper)) == pytest.approx(0.9, abs=0.03)
+    for side in ("both", "upper", "lower"):
+        center, lower, upper = repair.intervals(new, 0.9, side=side)
+        assert ((lower >= 9) & (lower <= center) & (center <= upper) & (upper <= 16)).all(), side
+        inside = (lower <= outcome) & (outcome <= upper)
+        assert inside.mean() == pytest.approx(0.9, abs=0.03), side
     draws = repair.sample(new[:50], n=50, seed=0)
     assert (draws.min(), draws.max()) == (9, 16)
