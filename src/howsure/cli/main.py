@@ -1,5 +1,6 @@
 """The `howsure` command: its subcommands, and how each way of ending is told."""
 
+import gc
 import os
 import re
 import signal
@@ -115,4 +116,5 @@ def run() -> NoReturn:
             stream.flush()
         except OSError:  # Python would try again on its way out, and exit with a code of its own
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    gc.freeze()  # a last search for garbage in every library would be a tenth of a short run
     sys.exit(code)
