@@ -14,10 +14,10 @@ from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
 from howsure.data.groups import Groups
 from howsure.data.names import fill_in
+from howsure.durations import Duration, time_of
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats, Ints
-from howsure.monitoring.durations import Duration, time_of
 from howsure.repairs.apply import Usage, extend, for_new_rows
 from howsure.repairs.conformal import Bands, Side
 from howsure.repairs.methods.numbers import nearest_base

@@ -12,11 +12,11 @@ from howsure.adaptive.live import Id, Ticket, Tracker, band_figures
 from howsure.adaptive.replay import Steering, cap_notices
 from howsure.api.repair import Repair
 from howsure.arrays import as_floats
+from howsure.durations import Duration, Span, time_of
 from howsure.errors import HowsureWarning, InputError
 from howsure.files import PathLike
 from howsure.limits import LARGEST
 from howsure.maths.types import Floats
-from howsure.monitoring.durations import Duration, Span, time_of
 from howsure.repairs.apply import Placed
 from howsure.repairs.requests import Request
 from howsure.text import Key, moment_at, moment_text

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 import polars as pl
 
+from howsure.durations import Span
 from howsure.files import MadeFromFiles, PathLike
-from howsure.monitoring.durations import Span
 from howsure.monitoring.opening import open_log, open_reference
 from howsure.monitoring.results import Regime, Timeline, Watch
 from howsure.monitoring.run import Settings, watch

@@ -10,12 +10,12 @@ from howsure.adaptive.replay import extend_adaptively, refuse_without_adapt, tim
 from howsure.arrays import as_levels, generator, whole_number
 from howsure.data.from_arrays import table_for
 from howsure.data.resolve import open_arranged, split_options
+from howsure.durations import Span
 from howsure.errors import HowsureWarning, InputError
 from howsure.files import MadeFromFiles, PathLike
 from howsure.forecasts.base import Ability
 from howsure.limits import MAX_DRAWN_VALUES
 from howsure.maths.types import Bools, Floats
-from howsure.monitoring.durations import Span
 from howsure.render.blocks import Document
 from howsure.render.repair import repair_document
 from howsure.render.terminal import as_text

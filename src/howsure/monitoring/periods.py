@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from howsure.data.cases import Cases
+from howsure.durations import DAY, Duration
 from howsure.errors import InputError
 from howsure.maths.types import Floats, Ints
-from howsure.monitoring.durations import DAY, Duration
 from howsure.tables.batches import ROW
 from howsure.tables.table import Table
 from howsure.text import Moment, moment_at

@@ -10,9 +10,9 @@ from howsure.auditing.run import audit_dataset, require_claims
 from howsure.data.dataset import Dataset, no_usable_rows
 from howsure.data.reference import ReferenceRows
 from howsure.data.schema import Schema
+from howsure.durations import Duration, time_of
 from howsure.errors import InputError
 from howsure.monitoring.baseline import ENOUGH_PERIODS, Baseline, set_baselines
-from howsure.monitoring.durations import Duration, time_of
 from howsure.monitoring.opening import about_the_reference, holds_forecasts
 from howsure.monitoring.periods import Periods, RowPeriods
 from howsure.monitoring.regimes import follow_regimes
