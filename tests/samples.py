@@ -3,17 +3,20 @@
 import numpy as np
 import polars as pl
 import pytest
-from scipy.special import expit, ndtri, softmax
+from scipy.special import expit, ndtr, ndtri, softmax
 
 LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
 ROLES = {
     "binary": {"prob": "p"},
     "multiclass": {"classes": "p_*"},
     "normal": {"mean": "mu", "sd": "sd"},
+    "student-t": {"mean": "mu", "sd": "sd", "df": "nu"},
     "ensemble": {"members": "m?"},
     "quantiles": {"quantiles": "q*"},
     "interval": {"lower": "lo", "upper": "hi", "level": 0.9},
+    "pit": {"pit": "y"},
 }
+REPAIRABLE = [kind for kind in ROLES if kind != "pit"]
 NUMBER_KINDS = ("normal", "ensemble", "quantiles", "interval")
 
 
@@ -28,6 +31,12 @@ def sample(kind, rows=600, seed=0, sureness=1.0):
         stated = softmax(logits * sureness, axis=1)
         columns = {"y": labels[(logits + random.gumbel(size=(rows, 3))).argmax(axis=1)]}
         columns |= {f"p_{label}": stated[:, i] for i, label in enumerate(labels)}
+    elif kind == "pit":
+        return pl.DataFrame({"y": ndtr(random.normal(0, sureness, rows))}), dict(ROLES[kind])
+    elif kind == "student-t":
+        mean, sd, df = (random.uniform(*ends, rows) for ends in ((5, 15), (0.5, 2), (3, 12)))
+        outcome = mean + sd * np.sqrt(1 - 2 / df) * random.standard_t(df)
+        columns = {"y": outcome, "mu": mean, "sd": sd / sureness, "nu": df}
     else:
         mean, true_sd = random.normal(10, 3, rows), random.uniform(0.5, 2, rows)
         outcome, sd = random.normal(mean, true_sd), true_sd / sureness

@@ -5,7 +5,7 @@ To add a role, give it a field of `Roles`, and a line in `RoleArguments` for typ
 
 import difflib
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any, Literal, TypedDict
@@ -34,6 +34,8 @@ class Role:
     fewest: int = 1
     optional: bool = False  # a row that lacks it can still be scored
     can_tie: bool = True  # a forecast's value that the outcome could equal
+    may_be_number: bool = False  # in place of a column; and one serves every forecaster and output
+    holds_outcome: bool = False  # a forecast's value that stands in for the outcome
     format: int = 1  # the first saved format that has it
 
 
@@ -88,10 +90,26 @@ class Roles:
         usual_names=("sd", "std", "sigma"),
         can_tie=False,
     )
+    df: Names = _role(
+        "Degrees of freedom, a number or a column: --mean and --sd are then a Student-t's.",
+        "forecast",
+        "each",
+        can_tie=False,
+        may_be_number=True,
+        format=2,
+    )
     members: Names = _role("Ensemble members or samples.", "forecast", "block", fewest=2)
     quantiles: Names = _role("Quantile columns, named like q0.05.", "forecast", "block")
     lower: Names = _role("Lower end of an interval.", "forecast", "each", usual_names=("lower",))
     upper: Names = _role("Upper end of an interval.", "forecast", "each", usual_names=("upper",))
+    pit: Names = _role(
+        "The forecast's CDF at the outcome, for any family. It needs no --outcome.",
+        "forecast",
+        "each",
+        can_tie=False,
+        holds_outcome=True,
+        format=2,
+    )
     quantile_level: Names = _role(
         "Long form: each row's quantile level.", "long", usual_names=("quantile_level",)
     )
@@ -165,6 +183,10 @@ class Roles:
     def names(self, role: str) -> tuple[str, ...]:
         return getattr(self, role) or ()
 
+    @property
+    def outcome_role(self) -> str:
+        return outcome_role(filter(self.names, ROLES))
+
     def given(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in _TABLE}
         return {role: value for role, value in values.items() if value not in (None, False)}
@@ -207,10 +229,12 @@ class RoleArguments(TypedDict, total=False):
     classes: Any
     mean: Any
     sd: Any
+    df: Any
     members: Any
     quantiles: Any
     lower: Any
     upper: Any
+    pit: Any
     quantile_level: Any
     value: Any
     model: Any
@@ -241,6 +265,22 @@ def flag(role: str) -> str:
     return "--" + role.replace("_", "-")
 
 
+def outcome_role(in_use: Iterable[str]) -> str:
+    """The role whose columns are read as the outcome."""
+    return next((role for role in in_use if ROLES[role].holds_outcome), "outcome")
+
+
+def number_in(role: str, given: object) -> float | None:
+    """The number that stands in place of a column, if the role takes one and this is one."""
+    lone = isinstance(given, str | Real) or getattr(given, "ndim", None) == 0
+    if not (lone and ROLES[role].may_be_number):
+        return None
+    try:
+        return float(str(given))
+    except ValueError:
+        return None
+
+
 def shell_word(text: str) -> str:
     """Double quotes read better around an SQL string, and are safe where nothing expands."""
     plain = "'" in text and not set(text.replace("!=", "")) & set('"$`\\!')
@@ -263,7 +303,10 @@ def refuse_unknown(given: Mapping[str, Any]) -> None:
 
 
 def _names(role: str, value: Any) -> tuple[str, ...]:
-    items = [value] if isinstance(value, str) or not hasattr(value, "__iter__") else list(value)
+    lone = isinstance(value, str) or not hasattr(value, "__iter__") or not getattr(value, "ndim", 1)
+    items = [value] if lone else list(value)
+    if lone or isinstance(value, list | tuple):
+        items = [item if number_in(role, item) is None else str(item) for item in items]
     if not all(isinstance(item, str) for item in items):
         raise InputError(
             f"With a table, {role} takes column names as text. Add the values to the table as a "

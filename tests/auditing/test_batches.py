@@ -111,7 +111,7 @@ def client():
 
 
 @pytest.mark.parametrize(
-    ("kind", "context"), list(zip(ROLES, [*CONTEXTS, "clusters"], strict=True))
+    ("kind", "context"), list(zip(ROLES, [*CONTEXTS, *["clusters"] * 3], strict=True))
 )
 def test_a_dask_frame(kind, context, client):
     import dask.dataframe

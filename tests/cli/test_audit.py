@@ -11,7 +11,7 @@ import howsure
 from howsure.cli.output import INTERNAL_ERROR
 from howsure.render.terminal import width_of
 from tests.commands import run, run_json
-from tests.samples import ROLES, flags, sample
+from tests.samples import REPAIRABLE, ROLES, flags, sample
 
 COMMAND = [sys.executable, "-m", "howsure"]
 
@@ -62,7 +62,7 @@ def test_an_input_is_never_overwritten(saved):
     assert path.read_bytes() == before
 
 
-@pytest.mark.parametrize("kind", ROLES)
+@pytest.mark.parametrize("kind", REPAIRABLE)
 def test_the_remedy_is_a_command_that_runs(kind, saved, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     path, roles = saved(kind, "my table.csv", rows=2000, sureness=3)

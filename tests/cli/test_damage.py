@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.commands import run
-from tests.samples import ROLES, flags, sample
+from tests.samples import REPAIRABLE, flags, sample
 from tests.tables.test_damaged_tables import damaged
 
 ROUNDS = 12
@@ -42,7 +42,7 @@ def attempt(command):
     return ran.code
 
 
-@pytest.mark.parametrize("kind", ROLES)
+@pytest.mark.parametrize("kind", REPAIRABLE)
 def test_damaged_tables(kind, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     chance, (text, roles), codes = random.Random(kind), clean_text(kind), Counter()
@@ -68,7 +68,7 @@ def test_damaged_tables(kind, tmp_path, monkeypatch):
     assert min(codes[0], codes[2]) >= 3
 
 
-@pytest.mark.parametrize("kind", ROLES)
+@pytest.mark.parametrize("kind", REPAIRABLE)
 def test_damaged_repairs(kind, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     chance, (text, roles) = random.Random(kind), clean_text(kind)

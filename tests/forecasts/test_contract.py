@@ -22,9 +22,11 @@ METRICS = {
     },
     "multiclass": {"brier", "log_loss", "accuracy", "ece"},
     "normal": {"coverage", "width", "mace", "crps", "log_score"},
+    "student-t": {"coverage", "width", "mace", "crps", "log_score"},
     "ensemble": {"coverage", "coverage_reachable", "width", "mace", "crps", "crps_fair"},
     "quantiles": {"coverage", "width", "mace", "wis", "interval_score"},
     "interval": {"coverage", "width", "mace", "interval_score"},
+    "pit": {"coverage", "mace"},
 }
 every_kind = pytest.mark.parametrize("kind", ROLES)
 
@@ -39,8 +41,8 @@ def test_a_calibrated_forecast_passes_with_its_metrics(kind):
     report = howsure.audit(table, **roles)
     (result,) = report.results
     assert (report.kind, report.verdict, codes(result)) == (kind, "pass", [])
-    assert set(result.metrics) == METRICS[kind] | {"calibration_gap", "skill"}
-    assert result.metrics["skill"].low > 0
+    assert set(result.metrics) - {"skill"} == METRICS[kind] | {"calibration_gap"}
+    assert result.metrics["skill"].low > 0 if report.main_score else "skill" not in result.metrics
     for metric in result.metrics.values():
         assert metric.low is None or metric.low <= metric.value <= metric.high
     json.dumps(report.to_dict(), allow_nan=False)
@@ -103,7 +105,7 @@ def test_a_group_has_the_estimates_of_its_rows_alone(kind):
     assert values[0] == pytest.approx(values[1], abs=1e-9)
 
 
-@every_kind
+@pytest.mark.parametrize("kind", [kind for kind in ROLES if "pit" not in ROLES[kind]])
 def test_rows_with_a_missing_value_are_skipped_and_counted(kind):
     table, roles = sample(kind)
     row = pl.int_range(pl.len())

@@ -17,7 +17,7 @@ from tests.render.reports import (
     page_of_kind,
     text_of,
 )
-from tests.samples import ROLES, sample
+from tests.samples import REPAIRABLE, ROLES, sample
 
 
 @pytest.mark.parametrize("kind", ROLES)
@@ -30,9 +30,9 @@ def test_the_page_tells_all_that_the_report_found(kind):
         assert all(
             part in text for part in (finding.code, finding.message, as_keywords(finding.remedy))
         )
-    assert result.findings[0].command in text
+    assert result.findings[0].command in text if kind in REPAIRABLE else "howsure.fit" not in text
     assert as_keywords(result.evidence) in text
-    score = result.metrics[report.main_score]
+    score = result.metrics[report.main_score or "coverage"]
     assert phrases.figure(score.value) + phrases.interval(score) in text
 
 

@@ -7,7 +7,7 @@ import pytest
 import howsure
 from howsure.render import phrases
 from tests.render.reports import page_of
-from tests.samples import ROLES, sample
+from tests.samples import REPAIRABLE, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::howsure.errors.HowsureWarning")
 
@@ -16,7 +16,7 @@ def panels(page):
     return re.findall(r'<svg aria-label="[^"]*\?: ([^"]*)"', page)
 
 
-@pytest.mark.parametrize("kind", ROLES)
+@pytest.mark.parametrize("kind", REPAIRABLE)
 def test_before_and_after_stand_side_by_side(kind):
     table, roles = sample(kind, 1500, sureness=2.5)
     repair = howsure.fit(table, **roles)

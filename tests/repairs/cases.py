@@ -10,6 +10,7 @@ ROLES = {
     "binary": {"prob": "p"},
     "multiclass": {"classes": ["a", "b", "c"]},
     "normal": {"mean": "center", "sd": "spread"},
+    "student-t": {"mean": "center", "sd": "spread", "df": 12},
     "point": {"mean": "center"},
     "ensemble": {"members": "m?"},
     "quantiles": {"quantiles": "q0.*"},
@@ -30,6 +31,7 @@ CASES = [
     ("multiclass", "matrix"),
     ("ensemble", "members"),
     ("ensemble", "padded"),
+    ("student-t", "stated-tails"),
     ("point", "conformal"),
     ("normal", "residuals"),
     ("normal", "scale"),
@@ -57,6 +59,7 @@ def table(kind, rows=600, seed=0):
     center, spread = random.normal(10, 3, rows), random.uniform(0.5, 1.5, rows)
     columns = {
         "normal": {"center": center, "spread": spread},
+        "student-t": {"center": center, "spread": spread},
         "point": {"center": center},
         "ensemble": {f"m{i}": center + spread * random.normal(size=rows) for i in range(6)},
         "quantiles": {f"q{level}": center + z * spread for level, z in _NORMAL_SCORES.items()},

@@ -253,7 +253,7 @@ class Repair(MadeFromFiles):
             if given.round(6).tolist() != list(schema.spec.levels):
                 raise InputError(f"Give the quantiles at the fitted levels: {schema.spec.levels}.")
         needed = [
-            *schema.forecast_type.roles,
+            *(r for r in schema.forecast_type.roles if r not in schema.tracks[0].numbers),
             *(r for r in ("model", "by") if schema.roles.names(r)),
         ]
         if any(roles.get(role) is None for role in needed):

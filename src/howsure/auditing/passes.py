@@ -63,6 +63,7 @@ class Passes:
         schema, positions, tracks = self.plan.schema, Positions.of(cases, self.plan), _scored(cases)
         sums, scored = Sums(), []
         several = len(schema.tracks) * len(self.plan.models) > len(schema.outputs)
+        several &= bool(schema.forecast_type.main_score)
         for index, track in enumerate(tracks):
             own = replace(track.cases)  # its scores are let go of once this track is done
             for grouped in self.plan.views:
@@ -92,7 +93,7 @@ def _scored(cases: Cases) -> list[_Scored]:
 def _differing(cases: Cases) -> int:
     """Rows whose outcome is not that of the other models or replicates on their case."""
     case, roles = cases.case_ids, cases.schema.roles
-    if case is None or not (roles.model or roles.replicate):
+    if case is None or not (roles.outcome and (roles.model or roles.replicate)):
         return 0
     spans = Moments.of(case, cases.outcome, None, int(case.max(initial=0)) + 1)
     return int((spans.most > spans.least)[case].sum())

@@ -79,7 +79,7 @@ def audit_dataset(
         notes=tuple(_notes(passes, prepared, results, compared)),
         schema=schema,
         source="arrays" if table is None else table.name,
-        level=schema.level if schema.can(Ability.NUMBER) else None,
+        level=schema.level if schema.can(Ability.CLAIMS) else None,
         skipped=prepared["skipped"],
     )
 
@@ -152,7 +152,7 @@ def _allow_for_lost(each: Assessment, strata: Strata, lost: Floats) -> None:
 
 
 def _results(
-    strata: Strata, output: str | None, sums: Sums, repair: Callable[[], str]
+    strata: Strata, output: str | None, sums: Sums, repair: Callable[[], str | None]
 ) -> Iterator[Result]:
     return (each.result(output, int(sums["skipped"][each.stratum]), repair) for each in strata)
 
@@ -168,6 +168,8 @@ def _notes(
     passes: Passes, prepared: Sums, results: list[Result], compared: list[Comparison]
 ) -> Iterator[str]:
     plan, schema = passes.plan, passes.plan.schema
+    if not (scored := schema.forecast_type.main_score):
+        yield "PIT values show calibration alone: no score, no skill, and no best model."
     if skipped := prepared["skipped"]:
         weightless = ", or a weight of 0" if schema.roles.weight else ""
         empty = sorted(prepared["empty"], key=lambda column: (-prepared["empty"][column], column))
@@ -178,7 +180,7 @@ def _notes(
             yield f"There are {remark}, in {counted(count, 'row')}."
     if lost := plan.unscored_groups:
         yield f"No row could be scored in {counted(len(lost), 'group')}: {key_names(lost)}."
-    if len({result.model for result in results}) > 1 and not compared:
+    if len({result.model for result in results}) > 1 and not compared and scored:
         yield (
             "The models are not compared, as no case is known to be common to them. Name the "
             "columns that identify an event with --case."
@@ -190,8 +192,10 @@ def _notes(
         yield from check.notes([prepared[view][check.name] for view in views])
 
 
-def _fit_call(schema: Schema, table: Table | None, model: str | None) -> str:
+def _fit_call(schema: Schema, table: Table | None, model: str | None) -> str | None:
     """Written as the user called the audit: on files, on a frame, or with no table on arrays."""
+    if not schema.repairable:
+        return None
     # Of forecasters side by side, only this one's columns.
     own = [track for track in schema.tracks if model and track.model == model]
     columns = {

@@ -17,7 +17,9 @@ _Options = dict[str, tuple[Any, str, str]]
 
 def role_options(verb: str) -> _Options:
     roles = {
-        name: (_Column, "COL", role.help) for name, role in ROLES.items() if verb in role.verbs
+        name: (_Column, "N|COL" if role.may_be_number else "COL", role.help)
+        for name, role in ROLES.items()
+        if verb in role.verbs
     }
     return roles | {
         name: (bool if each.type is bool else each.type | None, each.metavar, each.help)

@@ -14,7 +14,7 @@ from howsure.errors import HowsureWarning, InputError
 from howsure.forecasts.base import Ability, BadValues, Forecast
 from howsure.limits import LARGEST
 from howsure.maths.types import Bools, Floats
-from howsure.roles import CONTEXT_ROLES, FORECAST_ROLES, LONG_ROLES, ROLES
+from howsure.roles import CONTEXT_ROLES, FORECAST_ROLES, LONG_ROLES, ROLES, flag
 from howsure.tables.batches import ROW, Batches
 from howsure.tables.column_types import Choice, ColumnType, Event, Label, Number, Time
 from howsure.tables.table import Table
@@ -27,7 +27,7 @@ def column_types(table: Table, schema: Schema) -> dict[str, ColumnType]:
     """How to read each column of the schema's roles, by its key in a typed frame."""
     roles, find = schema.roles, table.find
     types: dict[str, ColumnType] = {}
-    for track in schema.tracks if roles.outcome else ():
+    for track in schema.tracks if roles.names(schema.outcome_role) else ():
         types |= {f"outcome:{c}": _outcome(find(c), track, schema) for c in track.outcome}
     for role in (*CONTEXT_ROLES, *LONG_ROLES):
         for key, column in zip(schema.keys(role), roles.names(role), strict=True):
@@ -40,7 +40,7 @@ def column_types(table: Table, schema: Schema) -> dict[str, ColumnType]:
                 types[key] = Number(find(column))
     if not any(map(roles.names, FORECAST_ROLES)):
         return types
-    names = (name for track in schema.tracks for each in track.columns.values() for name in each)
+    names = (name for track in schema.tracks for name in track.read_columns)
     forecasts = {f"forecast:{name}": Number(find(name), roles.percent) for name in names}
     if roles.percent:
         _question_fractions(table, table.read(forecasts, roles.where))
@@ -96,12 +96,19 @@ class TypedFrame:
 
     def forecast(self, track: Track, schema: Schema) -> Forecast:
         infinite = schema.roles.logits or schema.forecast_type.open_ended
+        numbers = track.numbers
         values = {
-            role: self._finite("forecast", names, infinite) for role, names in track.columns.items()
+            role: np.broadcast_to(numbers[role], (self.frame.height, 1))
+            if role in numbers
+            else self._finite("forecast", names, infinite)
+            for role, names in track.columns.items()
         }
         try:
             return schema.forecast_type.build(values, schema.spec)
         except BadValues as fault:
+            if fault.role in numbers:
+                told = f"{flag(fault.role)} is {numbers[fault.role]:.10g}. {fault.problem}"
+                raise InputError(told) from None
             shown = values[fault.role] * (100 if schema.roles.percent else 1)
             columns = track.columns[fault.role]
             raise self._error(columns, shown, fault.at_fault, fault.problem) from None

@@ -111,7 +111,7 @@ def no_usable_rows(schema: Schema, model: str | None = None) -> InputError:
     also = f", with its {' and '.join(needed)}" if needed else ""
     return InputError(
         f"No row{whose} has both a forecast and an outcome in "
-        f"{quoted(schema.roles.names('outcome'), 3)}{also}. "
+        f"{quoted(schema.roles.names(schema.outcome_role), 3)}{also}. "
         "Check these columns for empty cells, or choose other rows or columns."
     )
 

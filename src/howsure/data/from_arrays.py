@@ -10,7 +10,7 @@ from howsure.arrays import as_floats, as_numbers, same_index
 from howsure.data.names import in_order_of
 from howsure.data.schema import Schema
 from howsure.errors import InputError
-from howsure.roles import FORECAST_ROLES, ROLES
+from howsure.roles import FORECAST_ROLES, ROLES, number_in, outcome_role
 from howsure.tables.formats.frames import series_of
 
 _BLOCK_ROLES = tuple(name for name, role in ROLES.items() if role.columns == "block")
@@ -21,16 +21,19 @@ Columns = dict[str, pl.Series]
 def table_of(given: Mapping[str, Any]) -> tuple[pl.DataFrame, dict[str, Any]]:
     """A frame of the arrays, and the same roles naming its columns."""
     arrays = _arrays(given)
-    if "outcome" not in arrays:
+    if (leading := outcome_role(arrays)) != "outcome":
+        arrays.pop("outcome", None)
+    if leading not in arrays:
         raise InputError("Give a table as the first argument, or outcome=... as an array.")
     roles = {role: value for role, value in given.items() if role not in ROLES}
     roles |= dict.fromkeys(ROLES, ())
+    roles |= {role: str(arrays.pop(role)) for role in _given_numbers(arrays)}
     levels = arrays.pop("quantile_level", None) if "quantiles" in arrays else None
-    if _both_sides(arrays.get("prob")) and np.ndim(arrays["outcome"]) == 1:
+    if _both_sides(arrays.get("prob")) and np.ndim(arrays[leading]) == 1:
         arrays["prob"] = _of_the_event(arrays["prob"], roles.get("positive"))
     arrays = _sharing_names(arrays)
-    columns = _named("outcome", arrays.pop("outcome"))
-    roles["outcome"] = outputs = list(columns)
+    columns = _named(leading, arrays.pop(leading))
+    roles[leading] = outputs = list(columns)
     several = len(outputs) > 1 and "classes" not in arrays
     for role, value in arrays.items():
         if several and role in _BLOCK_ROLES:
@@ -44,7 +47,7 @@ def table_of(given: Mapping[str, Any]) -> tuple[pl.DataFrame, dict[str, Any]]:
             roles[role] = [f"{{}} {name}" for name in names]
         else:
             found = _named(role, value, levels)
-            while not columns.keys().isdisjoint(found):
+            while any(name in columns or number_in(role, name) is not None for name in found):
                 found = {f"{role} {name}": series for name, series in found.items()}
             roles[role] = list(found)
         columns |= found
@@ -54,7 +57,12 @@ def table_of(given: Mapping[str, Any]) -> tuple[pl.DataFrame, dict[str, Any]]:
 def table_for(schema: Schema, given: Mapping[str, Any]) -> pl.DataFrame:
     """A frame of the arrays under the names that a schema expects."""
     columns: Columns = {}
-    for role, value in _arrays(given).items():
+    filled: dict[str, pl.Expr] = {}
+    arrays = _arrays(given)
+    if schema.outcome_role != "outcome":
+        arrays.pop("outcome", None)
+    numbers = _given_numbers(arrays)
+    for role, value in arrays.items():
         if role == "outcome":
             names = list(dict.fromkeys(c for track in schema.tracks for c in track.outcome))
         elif role in FORECAST_ROLES:
@@ -63,6 +71,11 @@ def table_for(schema: Schema, given: Mapping[str, Any]) -> pl.DataFrame:
             names = list(schema.roles.names(role))
         if not names:
             raise InputError(f"This was fitted without {role}. Leave {role} out.")
+        if role in numbers or any(role in track.numbers for track in schema.tracks):
+            filled |= _filled(role, names, numbers.get(role))
+            continue
+        if ROLES[role].may_be_number:
+            names = list(dict.fromkeys(names))
         if role == "prob" and len(names) == 1 and _both_sides(value):
             value = _of_the_event(value, schema.roles.positive)
         if role in _BLOCK_ROLES and len(schema.tracks) > 1:
@@ -75,19 +88,37 @@ def table_for(schema: Schema, given: Mapping[str, Any]) -> pl.DataFrame:
         columns |= {name: found[own] for name, own in zip(names, order, strict=True)}
     if not columns:
         raise InputError("Give a table as the first argument, or the forecast as arrays by role.")
-    return _frame(columns)
+    return _frame(columns).with_columns(**filled)
+
+
+def _given_numbers(arrays: Mapping[str, Any]) -> dict[str, float]:
+    found = {role: number_in(role, value) for role, value in arrays.items()}
+    return {role: number for role, number in found.items() if number is not None}
+
+
+def _filled(role: str, names: Sequence[str], number: float | None) -> dict[str, pl.Expr]:
+    """A number fills a role's columns. It cannot replace a number that the schema holds."""
+    for name in names:
+        if number_in(role, name) not in (None, number):
+            raise InputError(
+                f"This was fitted with {role}={name} for every row. Leave {role} out, or fit "
+                f"again with an array of {role}."
+            )
+    return {name: pl.lit(number) for name in names if number_in(role, name) is None}
 
 
 def _arrays(given: Mapping[str, Any]) -> dict[str, Any]:
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for role in ROLES:
         value = given.get(role)
-        if isinstance(value, str) and value:
+        if number_in(role, value) is not None:
+            arrays[role] = value
+        elif isinstance(value, str) and value:
             raise InputError(
                 f"{role}={value!r} names a column, and there is no table. Give the table as the "
                 "first argument, or give every role as an array."
             )
-        if value is not None and not isinstance(value, str):
+        elif value is not None and not isinstance(value, str):
             arrays[role] = value
     indexed = {role: value for role, value in arrays.items() if not isinstance(value, Mapping)}
     for role in arrays.keys() - indexed.keys():

@@ -44,7 +44,7 @@ def vetted(
     """Turn off a guess that its column belies, and give the rows that it leaves empty a place."""
     keys, sample = {role: schema.keys(role)[0] for role in schema.guessed}, frames
     if frames.streamed:
-        unread = (role for role in ROLES if role not in ("outcome", *keys))
+        unread = (role for role in ROLES if role not in (schema.outcome_role, *keys))
         sample = table.read(column_types(table, schema.without(*unread)), schema.roles.where)
     census = sample.total(partial(_census, keys))
     dropped: dict[str, Any] = {}

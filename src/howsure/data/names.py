@@ -132,11 +132,14 @@ def fill_in(roles: Roles, columns: Sequence[str]) -> Roles:
         free = tuple(c for c in columns if c.lower() in about.usual_names and c.lower() not in used)
         if free and getattr(roles, role) is None:
             found[role] = free
-    chosen = ["outcome", *CONTEXT_ROLES]
+    chosen = [roles.outcome_role, *CONTEXT_ROLES]
     if any(map(roles.names, LONG_ROLES)):
         chosen += LONG_ROLES
     filled: dict[str, Any] = {}
-    if not any(roles.names(role) for role in (*FORECAST_ROLES, *LONG_ROLES)):
+    stated = list(filter(roles.names, (*FORECAST_ROLES, *LONG_ROLES)))
+    if stated == ["df"]:  # it only qualifies these two
+        chosen += ("mean", "sd")
+    elif not stated:
         found["quantiles"] = tuple(c for c in columns if _QUANTILE.fullmatch(c))
         chosen += _found_forecast(found, columns)
     for role in chosen:

@@ -46,7 +46,7 @@ class ReferenceRows:
     def read(
         cls, data: Any, schema: Schema, options: ReadOptions, where: str | None = None
     ) -> Self:
-        needed = "regime" if schema.roles.regime else "outcome"
+        needed = "regime" if schema.roles.regime else schema.outcome_role
         if is_array(data):
             data = table_for(schema, {needed: data})
         table = open_table(data, replace(options.for_reference(), scheduler=None))

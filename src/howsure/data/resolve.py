@@ -59,7 +59,9 @@ def resolve(table: Table, given: Roles) -> tuple[Table, Schema]:
     kind = _kind(table, roles)
     _check_options(kind, roles)
     outcomes = [column for name in roles.names("outcome") for column in names.expand(table, name)]
-    if not outcomes:
+    if roles.outcome_role != "outcome":
+        roles = replace(roles, outcome=None)
+    elif not outcomes:
         raise InputError(
             "Name the column of what happened with --outcome. "
             f"The columns of {table.name}: {quoted(table.columns)}."

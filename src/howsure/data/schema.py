@@ -9,7 +9,7 @@ import numpy as np
 from howsure.forecasts.base import DEFAULT_LEVEL, Ability, Forecast, Spec
 from howsure.forecasts.registry import KINDS
 from howsure.maths.types import Floats
-from howsure.roles import CONTEXT_ROLES, ROLES, Roles
+from howsure.roles import CONTEXT_ROLES, ROLES, Roles, number_in, outcome_role
 
 
 class Limits(NamedTuple):
@@ -41,6 +41,17 @@ class Track:
     columns: dict[str, tuple[str, ...]]
     limits: Limits = field(default=Limits())
 
+    @property
+    def numbers(self) -> dict[str, float]:
+        """The roles that were given a number, which `columns` holds as text."""
+        found = {role: number_in(role, names[0]) for role, names in self.columns.items()}
+        return {role: number for role, number in found.items() if number is not None}
+
+    @property
+    def read_columns(self) -> list[str]:
+        numbers = self.numbers
+        return [c for role, names in self.columns.items() if role not in numbers for c in names]
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -64,6 +75,14 @@ class Schema:
 
     def can(self, ability: Ability) -> bool:
         return ability in self.forecast_type.abilities
+
+    @property
+    def outcome_role(self) -> str:
+        return outcome_role(self.forecast_type.roles)
+
+    @property
+    def repairable(self) -> bool:
+        return self.can(Ability.PROBABILITIES) or self.can(Ability.NUMBER)
 
     def blank(self) -> Any:
         """A forecast with no rows, which can say what holds for all of its kind and shape."""

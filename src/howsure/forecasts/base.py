@@ -23,6 +23,7 @@ class Ability(Flag):
     CLAIMS = auto()  # how often outcomes fall below or between its values: it has `shares`
     CENTER = auto()  # its `center` is a mean, which a repair may move
     SPREAD = auto()  # its `spread` is a standard deviation, which a repair may scale
+    TAILS = auto()  # each row states how heavy they are: it has `standard_quantiles`
     MEMBERS = auto()
     QUANTILES = auto()  # its `values` stand at fixed `levels`
 
@@ -71,7 +72,7 @@ class Forecast(ABC):
     kind: ClassVar[str]
     roles: ClassVar[tuple[str, ...]]
     abilities: ClassVar[Ability]
-    main_score: ClassVar[str]
+    main_score: ClassVar[str]  # empty where it has none: then no models are compared
     format: ClassVar[int] = 1  # the first saved format that has it
     open_ended: ClassVar[bool] = False  # whether its columns may hold infinities
 

@@ -24,9 +24,13 @@ def mirrored_shares(levels: Sequence[float], below: Sequence[Floats]) -> Iterato
 
 def cell_shares(low: Floats, high: Floats) -> Iterator[Share]:
     """From the CDF at the two ends of each outcome's cell: its mass is spread evenly between."""
+    return mirrored_shares(CHECKED_LEVELS, list(cell_masses(low, high, CHECKED_LEVELS)))
+
+
+def cell_masses(low: Floats, high: Floats, levels: Sequence[float]) -> Iterator[Floats]:
+    """The part of each cell that lies below each level."""
     width = np.maximum(high - low, 1e-300)
-    below = [np.clip((level - low) / width, 0, 1) for level in CHECKED_LEVELS]
-    return mirrored_shares(CHECKED_LEVELS, below)
+    return (np.clip((level - low) / width, 0, 1) for level in levels)
 
 
 def constant_crps(values: Floats, weights: Floats) -> Floats:

@@ -17,7 +17,7 @@ from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.forecasts.base import Spec
 from howsure.forecasts.point import Point
-from howsure.roles import CONTEXT_ROLES, ROLES, Roles
+from howsure.roles import CONTEXT_ROLES, ROLES, Roles, outcome_role
 from howsure.tables.table import Table, open_table
 
 _PLACING = ("model", "replicate", "case", "time", "regime")
@@ -27,7 +27,8 @@ def open_log(data: Any, reference: Any, arguments: Mapping[str, Any]) -> tuple[T
     """The schema has no tracks where the log has a regime and no outcome."""
     roles, options = split_options(arguments)
     arrays = data is None
-    unlabelled = arrays and roles.get("outcome") is None and roles.get("regime") is not None
+    scored = outcome_role(role for role in ROLES if roles.get(role) is not None)
+    unlabelled = arrays and roles.get(scored) is None and roles.get("regime") is not None
     if unlabelled:
         kept = {role: roles.get(role) for role in _PLACING}
         data, roles = table_of(kept | {"outcome": np.zeros(np.shape(roles["regime"])[:1])})
@@ -38,8 +39,9 @@ def open_log(data: Any, reference: Any, arguments: Mapping[str, Any]) -> tuple[T
     if given.regime:
         # A stand-in forecast keeps forecast columns from being looked for.
         filled = fill_in(replace(given, mean=("",), regime=None), table.columns)
-        outcomes = filled.names("outcome")
-        given, filled = replace(given, outcome=outcomes), replace(filled, regime=given.regime)
+        outcomes = filled.names(given.outcome_role)
+        given = replace(given, outcome=filled.names("outcome"))
+        filled = replace(filled, regime=given.regime)
         # An outcome that the reference lacks as well is more likely a slip, and is refused.
         if not outcomes or (
             not arrays

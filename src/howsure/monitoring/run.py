@@ -195,8 +195,8 @@ def _reference_faults(dataset: Dataset, totals: Totals, tolerance: float) -> dic
             told = (
                 f"The reference {'is' if failed else 'may be'} itself miscalibrated"
                 f"{f' ({whose})' if whose else ''}. {shown[0].message} Alarms are measured from "
-                "what the forecast states, so the same fault in the log can raise one. Repair it "
-                "with `howsure fit`."
+                "what the forecast states, so the same fault in the log can raise one. Repair it"
+                f"{' with `howsure fit`' * dataset.schema.repairable}."
             )
             code = "miscalibrated" if failed else "maybe-miscalibrated"
             faults.setdefault(code, told)

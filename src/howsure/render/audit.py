@@ -286,7 +286,7 @@ def _side_by_side(audit: Audit, whole: list[Result]) -> Iterator[Table]:
 
 def _leading(audit: Audit, results: Sequence[Result]) -> tuple[str, str, str]:
     second = "coverage" if "coverage" in results[0].metrics else "skill"
-    return audit.main_score, second, "calibration_gap"
+    return audit.main_score or "mace", second, "calibration_gap"
 
 
 def _column(audit: Audit, name: str) -> Column:

@@ -119,6 +119,7 @@ def _advice(watch: Watch) -> str:
         return "" if watch.results else "If the log has one, name it with --outcome."
     told = "Look for what changed then, in the inputs or the outcomes. Refit on recent rows"
     adapts = watch.alarm.term in ("coverage", "above", "below", "far above", "far below")
+    adapts &= watch.schema.repairable
     return told + (", or let the intervals follow with `apply --adapt`." if adapts else ".")
 
 

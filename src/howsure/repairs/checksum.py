@@ -18,6 +18,7 @@ def checksum(fitted: RepairModel) -> int:
     columns = sum(len(names) for track in schema.tracks for names in track.columns.values())
     settings = (schema.level, roles.joint, roles.percent, roles.logits, columns)
     stated: list[Any] = [settings, schema.spec.levels, fitted.limits]
+    stated += [number for track in schema.tracks for number in track.numbers.values()]
     for numbers in (*stated, *(each for part in fitted.parts for each in _numbers(part))):
         # Adding 0 turns −0 into 0, which some JSON tools do as well.
         total = zlib.crc32((np.ravel(numbers) + 0.0).astype("<f8").tobytes(), total)

@@ -144,6 +144,11 @@ class Fit:
 
 def fit_dataset(dataset: Dataset, method: str, floor: Limit, ceiling: Limit) -> Fit:
     schema = dataset.schema
+    if not schema.repairable:
+        raise InputError(
+            "PIT values say where outcomes fell, and hold no forecast to repair. Fit on the "
+            "forecast itself, with its --outcome: as --quantiles, --members, or --mean and --sd."
+        )
     named = None if method == AUTO else named_method(schema.forecast_type, method)
     floors, ceilings = given_limits(schema, floor, ceiling)
     if schema.roles.joint and not schema.can(Ability.NUMBER):

@@ -130,7 +130,9 @@ class SchemaRecord(Record):
             logits=roles.logits,
             percent=roles.percent,
         )
-        return Schema(self.kind, tracks, spec, roles)
+        schema = Schema(self.kind, tracks, spec, roles)
+        require(schema.repairable, "a kind that can be repaired")
+        return schema
 
     def _check_roles(self, roles: Roles) -> None:
         kind = KINDS[self.kind]

@@ -88,7 +88,7 @@ class Assessment:
         if leg.value is not None:
             self.metrics[leg.name] = Metric(leg.value)
 
-    def result(self, output: str | None, skipped: int, repair: Callable[[], str]) -> Result:
+    def result(self, output: str | None, skipped: int, repair: Callable[[], str | None]) -> Result:
         findings = (
             Finding(fault.code, fault.message, fault.remedy, repair() if fault.repairable else None)
             for fault in (*self.faults, *self.doubts)

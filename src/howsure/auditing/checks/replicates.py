@@ -34,7 +34,7 @@ class Replicates(Check):
         forecast, weight = cases.forecast, prepared["weight"]
         replicate, score = (
             self.plan.numbered(cases, "replicate"),
-            cases.scores[forecast.main_score].values,
+            cases.scores[forecast.main_score].values if forecast.main_score else cases.outcome,
         )
         level, count = units.levels["case"], weight.shape[1]
         rows = level.sums(np.ones(len(score)))

@@ -2,6 +2,7 @@
 
 import warnings
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from math import isclose
 from typing import ClassVar
@@ -12,8 +13,8 @@ from howsure.data import names
 from howsure.data.schema import Track
 from howsure.errors import HowsureWarning, InputError
 from howsure.forecasts.base import Forecast, Spec
-from howsure.limits import MAX_CLASSES, MAX_MODELS
-from howsure.roles import CONTEXT_ROLES, ROLES, Roles, flag
+from howsure.limits import LARGEST, MAX_CLASSES, MAX_MODELS
+from howsure.roles import CONTEXT_ROLES, ROLES, Roles, flag, number_in
 from howsure.tables.column_types import Label
 from howsure.tables.table import Table
 from howsure.text import quoted
@@ -46,6 +47,9 @@ class Wide:
         if roles.classes:
             track, labels = _class_track(table, roles, outcomes, taken)
             tracks, spec = [track], replace(spec, labels=labels)
+        elif (role := roles.outcome_role) != "outcome":
+            found, outcomes = _columns(table, roles, role, None, taken), []
+            tracks = [Track(c if found[1:] else None, None, (c,), {role: (c,)}) for c in found]
         else:
             tracks = _tracks(table, kind, roles, outcomes, taken)
         if roles.quantiles:
@@ -110,8 +114,13 @@ def _columns(
     table: Table, roles: Roles, role: str, outcome: str | None, taken: set[str]
 ) -> tuple[str, ...]:
     found = tuple(
-        c for name in roles.names(role) for c in names.expand(table, name, outcome, taken)
+        column
+        for name in roles.names(role)
+        for column in (
+            names.expand(table, name, outcome, taken) if number_in(role, name) is None else [name]
+        )
     )
+    _check_numbers(table, role, found)
     if ROLES[role].columns == "block":
         # A glob for the forecast also fits the columns that `apply` has put beside it.
         added = names.added_by_apply(table.columns) - set(roles.names(role))
@@ -124,6 +133,32 @@ def _columns(
     return found
 
 
+def _check_numbers(table: Table, role: str, found: tuple[str, ...]) -> None:
+    for name in found:
+        if (number := number_in(role, name)) is None:
+            continue
+        if name in table.columns:
+            raise InputError(
+                f"{flag(role)} {name} could be that number, or the column {name!r}. Rename the "
+                f"column, or write the number in another way, such as {number:.3f}."
+            )
+        if not abs(number) <= LARGEST:
+            raise InputError(f"{flag(role)} is {name}. Give a finite number, or leave it out.")
+
+
+def _paired(role: str, leading: Sequence[str], found: tuple[str, ...]) -> tuple[str, ...]:
+    """A role's column for each of the leading ones. Numbers have no names to be paired by."""
+    if _serves_all(role, found):
+        return found * len(leading)
+    if any(number_in(role, name) is not None for name in found):
+        return found
+    return names.in_order_of(leading, found)
+
+
+def _serves_all(role: str, found: tuple[str, ...]) -> bool:
+    return ROLES[role].may_be_number and len(found) == 1
+
+
 def _tracks(
     table: Table, kind: type[Forecast], roles: Roles, outcomes: list[str], taken: set[str]
 ) -> list[Track]:
@@ -133,15 +168,16 @@ def _tracks(
         columns = {}
         for role in kind.roles:
             found = _columns(table, roles, role, outcome, taken)
-            if output is not None and not all("{}" in name for name in roles.names(role)):
+            own = all("{}" in name for name in roles.names(role)) or _serves_all(role, found)
+            if output is not None and not own:
                 if ROLES[role].columns == "block" or len(found) != len(outcomes):
                     raise InputError(
                         f"With several outcomes, {flag(role)} must say which columns go with "
                         f"which. Write {{}} for the outcome's name, as in {flag(role)} '{{}}_*'."
                     )
-                found = (names.in_order_of(outcomes, found)[position],)
+                found = (_paired(role, outcomes, found)[position],)
             columns[role] = found
-        counts = {len(found) for found in columns.values()}
+        counts = {len(found) for role, found in columns.items() if not _serves_all(role, found)}
         if ROLES[kind.roles[0]].columns == "block" or counts == {1}:
             tracks.append(Track(None, output, (outcome,), columns))
             continue
@@ -150,7 +186,7 @@ def _tracks(
                 f"{' and '.join(map(flag, kind.roles))} name different numbers of columns. "
                 "Give one of each for every forecaster, in the same order."
             )
-        paired = (names.in_order_of(columns[kind.roles[0]], found) for found in columns.values())
+        paired = (_paired(role, columns[kind.roles[0]], found) for role, found in columns.items())
         for side in zip(*paired, strict=True):
             model = side[0] if output is None else side[0].replace(outcome, "{}", 1)
             pairs = zip(kind.roles, side, strict=True)

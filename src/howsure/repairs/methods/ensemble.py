@@ -7,7 +7,7 @@ import numpy as np
 
 from howsure.data.cases import Cases
 from howsure.errors import require
-from howsure.forecasts.base import DEFAULT_LEVEL, Ability, Claim, Spec
+from howsure.forecasts.base import Ability, Claim, Spec
 from howsure.forecasts.ensemble import Ensemble
 from howsure.maths.normal_regression import likeliest_base
 from howsure.maths.residual_map import ResidualMap
@@ -15,11 +15,11 @@ from howsure.maths.types import Floats
 from howsure.repairs.conformal import Band
 from howsure.repairs.methods.base import rising
 from howsure.repairs.methods.numbers import (
-    USUAL_LEVELS,
     DistributionMethod,
     coverage_fault,
     fit_residual_map,
     standardised,
+    usual_bases,
 )
 
 _REACH = 4.0
@@ -62,8 +62,7 @@ class Members(DistributionMethod):
 
     @classmethod
     def bases(cls, spec: Spec) -> tuple[Claim, ...]:
-        levels = {*USUAL_LEVELS, spec.level or DEFAULT_LEVEL}
-        return tuple(sorted(Claim.around(level) for level in levels))
+        return usual_bases(spec)
 
     def band(self, cases: Cases, base: Claim) -> Band:
         lower, upper = (cases.forecast.quantile(level).copy() for level in base)

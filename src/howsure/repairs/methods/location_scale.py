@@ -70,22 +70,29 @@ class LocationScaleMethod(DistributionMethod):
         return standardised(cases.outcome - center, unit)
 
     def meaning(self, cases: Cases, level: float) -> str:
-        forecast = cases.forecast
-        error = cases.outcome - forecast.center
-        bias = cases.mean(error)
-        size = np.sqrt(cases.mean(np.square(error - bias)))
-        said = []
-        if abs(bias) > size * max(0.1, 2 / np.sqrt(cases.effective)):
-            said.append(f"It ran {figure(abs(bias))} too {'low' if bias > 0 else 'high'}.")
-        if not cases.schema.can(Ability.SPREAD):
-            said.append(f"Its errors have a standard deviation of {figure(size)}.")
-        else:
-            said.append(_spread_fault(np.sqrt(cases.mean(np.square(forecast.spread))), size))
-        return " ".join(said)
+        aside = " The degrees of freedom are set aside: all rows get the errors' own shape."
+        return centre_and_spread_faults(cases) + aside * cases.schema.can(Ability.TAILS)
 
     def check(self, spec: Spec) -> None:
         require(len(self.knots) >= 2 and rising(self.knots), "two or more knots, in rising order")
         require(0.1 <= self.reach <= 40, "a reach between 0.1 and 40")
+
+
+def centre_and_spread_faults(cases: Cases, factor: float | None = None) -> str:
+    """The `factor` that the spread needs is, unless given, that of the errors' own."""
+    forecast = cases.forecast
+    error = cases.outcome - forecast.center
+    bias = cases.mean(error)
+    size = np.sqrt(cases.mean(np.square(error - bias)))
+    said = []
+    if abs(bias) > size * max(0.1, 2 / np.sqrt(cases.effective)):
+        said.append(f"It ran {figure(abs(bias))} too {'low' if bias > 0 else 'high'}.")
+    if not cases.schema.can(Ability.SPREAD):
+        said.append(f"Its errors have a standard deviation of {figure(size)}.")
+    else:
+        stated = np.sqrt(cases.mean(np.square(forecast.spread)))
+        said.append(_spread_fault(stated, stated * factor if factor and stated and size else size))
+    return " ".join(said)
 
 
 def _spread_fault(stated: float, size: float) -> str:

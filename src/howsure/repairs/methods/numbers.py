@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from howsure.data.cases import Cases
-from howsure.forecasts.base import Claim, Spec
+from howsure.forecasts.base import DEFAULT_LEVEL, Claim, Spec
 from howsure.maths import scores
 from howsure.maths.conformal import exact_level
 from howsure.maths.residual_map import ResidualMap, uncensored
@@ -81,6 +81,11 @@ class DistributionMethod(NumberMethod):
 def scored_level(train: Cases, level: float) -> Fraction:
     """A fold may be too small for a high level that the whole cases can reach."""
     return min(exact_level(level), max(1 - Fraction(4, int(train.effective) + 1), Fraction(1, 4)))
+
+
+def usual_bases(spec: Spec) -> tuple[Claim, ...]:
+    """For a forecast that states an interval at every level."""
+    return tuple(sorted(map(Claim.around, {*USUAL_LEVELS, spec.level or DEFAULT_LEVEL})))
 
 
 def nearest_base(bases: tuple[Claim, ...], level: Fraction | float, side: Side) -> int:
