@@ -107,6 +107,8 @@ def test_refusals(command, told, tmp_path, monkeypatch):
 def test_the_monitor_finds_a_change(regime, as_table):
     def alarm(values):
         log, reference = {"pit": values} | regime, {"pit": pits(seed=1)} | regime
+        if not (regime or as_table):
+            reference = reference["pit"]
         if as_table:
             log = {role: role for role in log} | {"data": pl.DataFrame(log)}
         return howsure.monitor(reference=reference, every=100, **log).alarm

@@ -128,6 +128,18 @@ def test_refusals(given, told, tmp_path):
     assert (ran.code, told in ran.err) == (2, True), ran.err
 
 
+def test_a_table_given_as_df_is_told_where_it_goes():
+    with pytest.raises(howsure.InputError, match="df is the degrees of freedom"):
+        howsure.audit(df=pl.DataFrame(arrays(5)), outcome="outcome")
+
+
+def test_a_references_number_is_held_to_the_logs():
+    log = arrays() | {"reference": arrays(seed=1) | {"df": 3}, "every": 100}
+    assert howsure.monitor(**log, df=np.full(4000, 3)).alarm is None
+    with pytest.raises(howsure.InputError, match="In the reference: df is fixed at 4"):
+        howsure.monitor(**log, df=4)
+
+
 def test_the_monitor_holds_it_to_its_own_tails():
     def watched(log):
         table, reference = (pl.DataFrame(each) for each in (log, arrays(seed=1)))

@@ -39,10 +39,10 @@ def test_a_number_is_saved_with_the_repair(tmp_path):
     repair, expected = howsure.load(path), fitted.intervals(**new)
     assert json.loads(path.read_text())["format"] == 2
     assert repair.intervals(**new, df=3) == repair.intervals(pl.DataFrame(new)) == expected
-    issued = howsure.AdaptiveIntervals(repair, delay=1).interval(time=0, mean=1.0, sd=2.0)
+    issued = howsure.AdaptiveIntervals(repair, delay=1).interval(time=0, mean=1.0, sd=2.0, df=3)
     assert issued.upper == pytest.approx(expected[2][0])
     for other in (4, [4]):
-        with pytest.raises(howsure.InputError, match="fitted with df=3 for every row"):
+        with pytest.raises(howsure.InputError, match="df is fixed at 3 for every row"):
             repair.intervals(**new, df=other)
     path.write_text(path.read_text().replace('["3"]', '["8"]'))
     with pytest.raises(howsure.InputError, match="the numbers that it was saved with"):

@@ -10,6 +10,7 @@ from howsure.arrays import as_floats, as_numbers, same_index
 from howsure.data.names import in_order_of
 from howsure.data.schema import Schema
 from howsure.errors import InputError
+from howsure.maths.types import Floats
 from howsure.roles import FORECAST_ROLES, ROLES, number_in, outcome_role
 from howsure.tables.formats.frames import series_of
 
@@ -20,6 +21,8 @@ Columns = dict[str, pl.Series]
 
 def table_of(given: Mapping[str, Any]) -> tuple[pl.DataFrame, dict[str, Any]]:
     """A frame of the arrays, and the same roles naming its columns."""
+    if hasattr(given.get("df"), "columns") and isinstance(given.get("outcome"), str | None):
+        raise InputError("df is the degrees of freedom. Give the table as the first argument.")
     arrays = _arrays(given)
     if (leading := outcome_role(arrays)) != "outcome":
         arrays.pop("outcome", None)
@@ -72,7 +75,7 @@ def table_for(schema: Schema, given: Mapping[str, Any]) -> pl.DataFrame:
         if not names:
             raise InputError(f"This was fitted without {role}. Leave {role} out.")
         if role in numbers or any(role in track.numbers for track in schema.tracks):
-            filled |= _filled(role, names, numbers.get(role))
+            filled |= _filled(role, names, np.unique(as_floats(numbers.get(role, value), role)))
             continue
         if ROLES[role].may_be_number:
             names = list(dict.fromkeys(names))
@@ -96,15 +99,15 @@ def _given_numbers(arrays: Mapping[str, Any]) -> dict[str, float]:
     return {role: number for role, number in found.items() if number is not None}
 
 
-def _filled(role: str, names: Sequence[str], number: float | None) -> dict[str, pl.Expr]:
+def _filled(role: str, names: Sequence[str], distinct: Floats) -> dict[str, pl.Expr]:
     """A number fills a role's columns. It cannot replace a number that the schema holds."""
     for name in names:
-        if number_in(role, name) not in (None, number):
+        if (held := number_in(role, name)) is not None and (distinct != held).any():
             raise InputError(
-                f"This was fitted with {role}={name} for every row. Leave {role} out, or fit "
-                f"again with an array of {role}."
+                f"{role} is fixed at {name} for every row, by the fit or the log. Leave {role} out "
+                f"here, or give an array of {role} there too."
             )
-    return {name: pl.lit(number) for name in names if number_in(role, name) is None}
+    return {c: pl.lit(x) for c in names if number_in(role, c) is None for x in distinct.tolist()}
 
 
 def _arrays(given: Mapping[str, Any]) -> dict[str, Any]:

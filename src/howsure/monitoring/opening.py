@@ -15,7 +15,7 @@ from howsure.data.reference import is_array
 from howsure.data.resolve import resolve, resolve_context, split_options
 from howsure.data.schema import Schema
 from howsure.errors import InputError
-from howsure.forecasts.base import Spec
+from howsure.forecasts.base import Ability, Spec
 from howsure.forecasts.point import Point
 from howsure.roles import CONTEXT_ROLES, ROLES, Roles, outcome_role
 from howsure.tables.table import Table, open_table
@@ -54,7 +54,7 @@ def open_log(data: Any, reference: Any, arguments: Mapping[str, Any]) -> tuple[T
 
 
 def open_reference(data: Any, log: Table, schema: Schema, arrays: bool) -> Table:
-    """Beside arrays, a dict is arrays by role. One array alone is the regime's values."""
+    """Beside arrays, a dict is arrays by role. One array alone is the regime, or else PITs."""
     if data is None:
         raise InputError(
             "The monitor learns how much periods wander from a --reference: earlier rows with the "
@@ -64,9 +64,13 @@ def open_reference(data: Any, log: Table, schema: Schema, arrays: bool) -> Table
         if arrays and isinstance(data, Mapping):
             if unknown := [role for role in data if role not in ROLES]:
                 raise InputError(f"{unknown[0]!r} is not a role. Name its arrays as the log's are.")
-            data = table_of(data)[0] if "outcome" in data else table_for(schema, data)
+            # A number for a role has no column of its own, so it is held to the log's.
+            own_names = "outcome" in data and not schema.can(Ability.TAILS)
+            data = table_of(data)[0] if own_names else table_for(schema, data)
         elif is_array(data) and schema.roles.regime:
             data = table_for(schema, {"regime": data})
+        elif is_array(data) and not schema.roles.outcome:
+            data = table_for(schema, {schema.outcome_role: data})
         return _opened(data, log)
 
 
