@@ -27,11 +27,16 @@ import howsure
 
 FIRST_DAY = np.datetime64("2024-01-01")
 TO_80 = ndtri(0.95) / ndtri(0.9)  # errors this much larger take a 90% interval to 80%
+TAILS = {"tail": 0.035, "tail 3": 0.03, "tail 2.5": 0.025}
 
 
 @dataclass(frozen=True)
 class World:
-    """`memory` is the correlation of one day's shared error with the next day's."""
+    """`memory` is the correlation of one day's shared error with the next day's.
+
+    `varied` forecasts have a centre from 1 to 10, and errors in proportion to it. `sure` is the
+    share of probabilities at 1% or 99%, and `lacking` the share of outcomes lost by chance.
+    """
 
     kind: str = "interval"
     rows: int = 200
@@ -45,6 +50,10 @@ class World:
     reference_rows: int | None = None
     level: float = 0.9
     quantiles: tuple[float, ...] = ()
+    varied: bool = False
+    sure: float = 0.0
+    lacking: float = 0.0
+    cleaned: bool = False  # whether the reference has lost its rows with no outcome
 
     @property
     def roles(self) -> dict[str, Any]:
@@ -85,30 +94,65 @@ class World:
         day, group, error = self.errors(rng, days)
         faulty = (day >= start) & (day < stop)
         columns: dict[str, Any] = {"date": FIRST_DAY + day, "group": group}
-        if self.kind == "binary":
-            truth = expit(rng.normal(self.base_logit, 1, len(day)))
-            changed = {"": truth, "bold": expit(2 * logit(truth)), "biased": truth + 0.1}[fault]
-            prob = np.where(faulty, np.minimum(changed, 1), truth)
-            return pl.DataFrame(columns | {"prob": prob, "outcome": ndtr(error) < truth})
-        changed = {"": error, "wider": error * TO_80, "calmer": error / 2, "shifted": error + 0.5}
-        if fault == "tail":  # the top 3.5% land far out, and the rest stay as they are
-            changed[fault] = np.where(error > ndtri(0.965), 9, error)
-        ones = np.ones(len(day))
+        stated = self.probabilities if self.kind == "binary" else self.numbers
+        log = pl.DataFrame(columns | stated(rng, error, fault, faulty))
+        lost = np.zeros(len(day), dtype=bool)
+        if fault == "unreported":  # so many of the misses that 90% of the rest are hits
+            lost = faulty & (np.abs(error) > ndtri(0.9)) & (rng.random(len(day)) < 5 / 9)
+        if self.lacking:  # some days lose more than others
+            lost |= rng.random(len(day)) < self.lacking * rng.gamma(10, 0.1, days)[day]
+        return log.with_columns(outcome=pl.when(pl.Series(~lost)).then("outcome"))
+
+    def probabilities(
+        self, rng: np.random.Generator, error: np.ndarray, fault: str, faulty: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        prob = truth = expit(rng.normal(self.base_logit, 1, len(error)))
+        if self.sure or fault == "sure":
+            # Where the healthy model is never sure, its sureness comes with the fault.
+            sure = rng.random(len(error)) < (self.sure or 0.1 * faulty)
+            prob = truth = np.where(sure, np.where(truth > 0.5, 0.99, 0.01), truth)
+            if fault == "sure":
+                truth = np.where(sure & faulty, truth.clip(0.15, 0.85), truth)
+        changed = {"bold": expit(2 * logit(truth)), "biased": truth + 0.1}.get(fault, prob)
+        prob = np.where(faulty, np.minimum(changed, 1), prob)
+        return {"prob": prob, "outcome": ndtr(error) < truth}
+
+    def numbers(
+        self, rng: np.random.Generator, error: np.ndarray, fault: str, faulty: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        size = len(error)
+        changed = {"wider": error * TO_80, "calmer": error / 2, "shifted": error + 0.5}
+        changed["unreported"] = changed["wider"]
+        if fault in TAILS:  # the top few land far out, and the rest stay as they are
+            changed[fault] = np.where(error > ndtri(1 - TAILS[fault]), 9, error)
+        if fault == "huge":
+            changed[fault] = np.where(rng.random(size) < 0.006, 50 * np.sign(error), error)
+        centre = rng.uniform(1, 10, size) if self.varied else np.zeros(size)
+        sd = 0.2 * centre if self.varied else np.ones(size)
+        outcome = centre + sd * np.where(faulty, changed.get(fault, error), error)
+        if fault == "reversed":  # and wide enough to cover as stated
+            centre, sd = np.where(faulty, 11 - centre, centre), np.where(faulty, 5.0, sd)
+        elif fault == "one width":
+            sd = np.where(faulty, 1.25, sd)
+        elif fault == "all or nothing":
+            sd = np.where(faulty, 1000.0 * (rng.random(size) < self.level), sd)
         if self.kind == "ensemble":
-            columns |= {f"m{index}": rng.normal(size=len(day)) for index in range(9)}
+            columns = {f"m{index}": centre + sd * rng.normal(size=size) for index in range(9)}
         elif self.kind == "normal":
-            columns |= {"mean": 0 * ones, "sd": ones}
+            columns = {"mean": centre, "sd": sd}
         elif self.kind == "quantiles":
-            columns |= {f"q{level}": ndtri(level) * ones for level in self.quantiles}
+            columns = {f"q{level}": centre + sd * ndtri(level) for level in self.quantiles}
         else:
-            half = ndtri((1 + self.level) / 2)
-            columns |= {"lower": -half * ones, "upper": half * ones}
-        return pl.DataFrame(columns | {"outcome": np.where(faulty, changed[fault], error)})
+            half = sd * ndtri((1 + self.level) / 2)
+            columns = {"lower": centre - half, "upper": centre + half}
+        return columns | {"outcome": outcome}
 
     def watch(self, rng: np.random.Generator, log: pl.DataFrame, **options: Any) -> Any:
         earlier = replace(self, rows=self.reference_rows or self.rows)
         reference = earlier.log(rng, self.reference_days)
-        return howsure.monitor(log, reference=reference, every="1d", **self.roles, **options)
+        reference = reference.drop_nulls() if self.cleaned else reference
+        options = {"every": "1d", "delay": 0} | self.roles | options
+        return howsure.monitor(log, reference=reference, **options)
 
 
 def day_of(moment: Any) -> int:
@@ -153,6 +197,7 @@ def late_misses(runs: int, lag: int = 5) -> tuple[int, int, int]:
 
 Q99, Q999 = (World("quantiles", quantiles=(level,)) for level in (0.99, 0.999))
 FAN = World("quantiles", quantiles=(0.01, 0.05, 0.5, 0.95, 0.99))
+VARIED, SURE = World("normal", varied=True), World("binary", sure=0.1)
 HEALTHY = {
     "90% interval": World(),
     "normal": World("normal"),
@@ -177,6 +222,16 @@ HEALTHY = {
     "99% quantile, rows correlated at 0.3": replace(Q99, correlation=0.3),
     "99.9% quantile": Q999,
     "99.9% quantile, rows correlated at 0.3": replace(Q999, correlation=0.3),
+    "normal, centre and spread vary": VARIED,
+    "the same, days correlated at 0.5": replace(VARIED, memory=0.5),
+    "the same, 5 rows a day": replace(VARIED, rows=5),
+    "the same, ensemble of 9": replace(VARIED, kind="ensemble"),
+    "the same, 99% quantile": replace(Q99, varied=True),
+    "a tenth of probabilities at 1% or 99%": SURE,
+    "the same, rows correlated at 0.3": replace(SURE, correlation=0.3),
+    "20% of outcomes missing": World(lacking=0.2),
+    "the same, reference cleaned of them": World(lacking=0.2, cleaned=True),
+    "1% missing, reference cleaned of them": World(lacking=0.01, cleaned=True),
 }
 FAULTS = {
     "coverage falls to 80%": (World(), "wider", 50),
@@ -189,6 +244,18 @@ FAULTS = {
     "the same, as the last of five quantiles": (FAN, "tail", 50),
     "logits double": (World("binary"), "bold", 50),
     "probabilities 10 points high": (World("binary"), "biased", 50),
+}
+HIDDEN_FAULTS = {
+    "coverage falls to 80%, and the new misses never report": (World(), "unreported", 50),
+    "the same, beside 20% missing by chance": (World(lacking=0.2), "unreported", 50),
+    "a tenth of rows say 99% and are right 85% of the time": (SURE, "sure", 50),
+    "the same, where none was sure before": (World("binary"), "sure", 50),
+    "the sign is reversed": (VARIED, "reversed", 50),
+    "one width for errors that grow tenfold": (World(varied=True), "one width", 50),
+    "the interval is everything or nothing": (World(), "all or nothing", 50),
+    "0.6% of outcomes lie 50 sd out": (World("normal"), "huge", 50),
+    "99% quantile exceeded 3% of the time": (Q99, "tail 3", 50),
+    "99% quantile exceeded 2.5% of the time": (Q99, "tail 2.5", 50),
 }
 
 
@@ -206,15 +273,25 @@ def show_healthy(options: argparse.Namespace) -> bool:
     return max(shares.values()) <= 0.1
 
 
-def show_faults(options: argparse.Namespace) -> bool:
+def show_delays(faults: dict[str, tuple[World, str, int]], runs: int) -> list[float]:
+    """Returns the medians."""
     print_row("Fault", "Median days", "9 in 10 within", "Caught in 60 days")
     medians = []
-    for name, (world, fault, healthy) in FAULTS.items():
-        found = delays(world, fault, options.runs, healthy)
+    for name, (world, fault, healthy) in faults.items():
+        found = delays(world, fault, runs, healthy)
         median, most = np.quantile(found, [0.5, 0.9], method="higher")
         print_row(name, f"{median:g}", f"{most:g}", f"{np.isfinite(found).mean():.1%}")
         medians.append(median)
+    return medians
+
+
+def show_faults(options: argparse.Namespace) -> bool:
+    medians = show_delays(FAULTS, options.runs)
     return max(medians[:3]) <= 7 and max(medians[-2:]) <= 60
+
+
+def show_hidden(options: argparse.Namespace) -> bool:
+    return max(show_delays(HIDDEN_FAULTS, options.runs)) <= 30
 
 
 def show_late(options: argparse.Namespace) -> bool:
@@ -305,6 +382,7 @@ SECTIONS = {
     "streaming": show_streaming,  # first: a child's peak memory starts from its parent's
     "healthy": show_healthy,
     "faults": show_faults,
+    "hidden": show_hidden,
     "late": show_late,
     "flights": show_flights,
     "scaling": show_scaling,

@@ -1,17 +1,18 @@
 """What the reference sets for each series: one check for each side of each term."""
 
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import NamedTuple, Self
+from functools import lru_cache
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from howsure.maths.types import Bools, Floats, Ints
+from howsure.monitoring.missing import Opening, opening, telling
 from howsure.monitoring.noise import Noise, thresholds
-from howsure.monitoring.rates import SURE, Rate
+from howsure.monitoring.rates import FAR_ALLOWED, SURE, Rate, Scope
 from howsure.monitoring.totals import Series, SeriesName
 from howsure.stats.summary import ratio
-from howsure.stats.verdict import FALSE_ALARMS
+from howsure.stats.verdict import BEYOND_CHANCE, FALSE_ALARMS, LOCAL_TOLERANCE
 
 FEWEST_PERIODS = 4
 ENOUGH_PERIODS = 12
@@ -20,26 +21,52 @@ ENOUGH_PERIODS = 12
 _MOST_LEAN = 2 / 3
 # As in an audit, misses that are stated to be this rare may be at most twice as frequent.
 _RARE = 1 - SURE + 1e-9
+_FURTHER_RISK = 0.1  # the share of the false alarms that goes to all but the overall rates
+_LEAST_PART = 0.02  # of the reference's rows: fewer say too little of how a part wanders
+_CONFIDENT_SLACK = 1 / 3  # of the tolerance, however sure the forecast
+# Outages are the wildest periods, and `telling` and the limit on bursts already allow for them.
+_WILDEST_MISSING = 0.05
+_LEAST_MISSING_THRESHOLD = 10  # tolerances, so that a limited step up outweighs a step down
 
 
 class Sides(NamedTuple):
-    """For each check: its term's position, and +1 if a high rate is the fault, else −1."""
+    """For each check: its term's position, and +1 if a high rate is the fault, else −1.
+
+    `parent` is the same check on all the rows. The masks from `overall` on follow `Scope`.
+    """
 
     term: Ints
     sign: Floats
     unstated: Bools
     base: Ints
     scaled: Bools
+    parent: Ints
+    partial: Bools
+    overall: Bools
+    tail: Bools
+    far: Bools
+    confident: Bools
+    ranged: Bools
+    missing: Bools
 
 
-@cache
+@lru_cache(maxsize=256)
 def sides_of(terms: tuple[Rate, ...]) -> Sides:
     position = {term.name: index for index, term in enumerate(terms)}
-    found = [
-        (index, sign, term.unstated, position[term.scaled or term.name], bool(term.scaled))
+    checks = [
+        (index, sign, term)
         for index, term in enumerate(terms)
         for sign, direction in ((-1.0, term.when_low), (1.0, term.when_high))
         if direction
+    ]
+    check = {(term.name, sign): place for place, (_, sign, term) in enumerate(checks)}
+    found = [
+        (
+            *(index, sign, term.unstated, position[term.scaled or term.name], bool(term.scaled)),
+            *(check[term.parent or term.name, sign], term.scope.partial),
+            *(term.scope is scope for scope in Scope),
+        )
+        for index, sign, term in checks
     ]
     return Sides(*map(np.array, zip(*found, strict=True)))
 
@@ -48,7 +75,8 @@ def sides_of(terms: tuple[Rate, ...]) -> Sides:
 class Baseline:
     """`scale` is 1, or 4p(1 − p) for a probability's base rate p. `expected` stands in for the
     stated rate of the terms that have none. `jump` is what one case adds to a period's rate.
-    `rare` marks the checks whose slack is the stated rate of misses, as that is the smaller.
+    `rare` marks the checks of what comes in bursts. `met` is the reference's own rate, where it
+    is clearly off towards the fault, and otherwise NaN.
     """
 
     sides: Sides
@@ -59,37 +87,59 @@ class Baseline:
     lean: Floats
     expected: Floats
     noise: Noise
-    jump: float
+    jump: Floats
+    met: Floats
     threshold: Floats
     borrowed: bool = False
+    opening: Opening | None = None
 
     @classmethod
-    def of(cls, reference: Series, tolerance: float) -> Self:
-        """From the reference's periods that have outcomes. The threshold is set later."""
-        sides = sides_of(reference.terms)
-        weight = reference.weight.sum()
-        cases = reference.weight**2 / reference.squares
-        stated, met = (
-            totals.sum(axis=0)[sides.term] / weight
-            for totals in (reference.stated, reference.strict)
+    def of(cls, reference: Series, tolerance: float, start: Opening | None = None) -> Self:
+        """From the reference's `telling` periods. Until it is set, the threshold is its floor."""
+        sides, labelled = sides_of(reference.terms), reference.weight > 0
+        weight, base = reference.weight.sum(), reference.base[:, sides.term]
+        cases = ratio(reference.weight**2, reference.squares)
+        rates = ratio(
+            np.array([reference.stated, reference.strict]).sum(axis=1), reference.base.sum(0)
         )
-        rates = np.array([reference.stated, reference.strict]).sum(axis=1)[:, sides.base] / weight
+        stated, met = rates[:, sides.term]
+        rates = rates[:, sides.base]
         scale = np.where(sides.scaled, (4 * rates * (1 - rates)).max(axis=0).clip(1e-9), 1.0)
         # Half a case on each side keeps a reference with no misses from ruling either out.
         misses = (met + 0.5 / cases.sum()) * sides.unstated
         expected = ratio(misses, misses.sum()) * (stated * sides.unstated).sum()
-        lopsided = sides.sign * (1 - 2 * np.where(sides.unstated, expected, stated))
-        noise = Noise.of(*gaps_of(reference, sides, expected), lopsided)
-        error, slack = np.sqrt(noise.variance / noise.periods), tolerance * scale
-        missed = np.where(sides.sign > 0, stated, 1 - stated)
-        rare = ~sides.scaled & ~sides.unstated & (missed <= _RARE) & (missed < slack - 1e-9)
-        slack = np.where(rare, missed, slack)
-        doubt = 2 * error * sides.unstated
+        expected[sides.missing] = met[sides.missing]
+
+        share = base.sum(axis=0) / weight
+        thin = sides.partial & ((share < _LEAST_PART) | ((base > 0).sum(axis=0) < ENOUGH_PERIODS))
+        unseen = np.where(
+            sides.confident, 0.5 - sides.sign * (0.5 - tolerance), stated[sides.parent]
+        )
+        stated = np.where(share > 0, stated, unseen)
+        noise = _noise(reference, sides, expected, stated, thin)
+        error = np.sqrt(noise.variance / noise.periods)
+        slack, rare = _slacks(sides, stated, share, tolerance * scale)
+        doubt = 2 * error * (sides.unstated | sides.missing)
         lean = np.minimum(noise.mean - error, 2 * slack - noise.mean).clip(0, _MOST_LEAN * slack)
-        jump = float(1 / np.sort(cases)[-1 - len(cases) // 4])
-        unset = np.full(len(slack), np.inf)
+        if start is not None:
+            expected[sides.missing], doubt[sides.missing] = start
+        own = np.where(sides.partial & ~thin, ratio(base, reference.weight[:, None]), 1.0)
+        filled = np.sort(own * cases[:, None], axis=0)
+        jump = 1 / filled[-1 - (filled > 0).sum(axis=0) // 4, np.arange(len(slack))]
+        off = noise.mean > np.maximum(_MOST_LEAN * slack, BEYOND_CHANCE * error)
         return cls(
-            sides, len(cases), scale, slack + doubt, rare, lean, expected, noise, jump, unset
+            sides,
+            int(labelled.sum()),
+            scale,
+            slack + doubt,
+            rare,
+            lean,
+            expected,
+            noise,
+            jump,
+            np.where(off, met, np.nan),
+            np.where(sides.missing, _LEAST_MISSING_THRESHOLD * slack, 0.0),
+            opening=start,
         )
 
     @property
@@ -97,55 +147,98 @@ class Baseline:
         """The stricter check of the leading term."""
         return int(np.argmin(self.slack[self.sides.term == 0]))
 
+    @property
+    def risks(self) -> Floats:
+        """Each check's share of the series' false alarms."""
+        overall = self.sides.overall
+        return np.where(
+            overall, (1 - _FURTHER_RISK) / overall.sum(), _FURTHER_RISK / (~overall).sum()
+        )
+
+
+def _slacks(sides: Sides, stated: Floats, share: Floats, tolerance: Floats) -> tuple[Floats, Bools]:
+    """The gap that each check lets pass, and whether its misses are rare."""
+    # As in an audit, a range may be off by the tolerance over all rows, up to a limit of its own.
+    local = np.minimum(ratio(tolerance, share, np.inf), np.maximum(LOCAL_TOLERANCE, tolerance))
+    slack = np.where(sides.ranged, local, tolerance)
+    missed = np.where(sides.sign > 0, stated, 1 - stated)
+    promised = ~(sides.scaled | sides.unstated | sides.missing)
+    rare = promised & (missed <= _RARE) & (missed < slack - 1e-9)
+    slack = np.where(rare, missed, slack)
+    slack = np.where(sides.confident, np.maximum(missed, _CONFIDENT_SLACK * tolerance), slack)
+    slack = np.where(sides.far, np.maximum(missed, FAR_ALLOWED), slack)
+    return slack, rare | sides.confident | sides.far | sides.missing
+
+
+def _noise(reference: Series, sides: Sides, expected: Floats, stated: Floats, thin: Bools) -> Noise:
+    """A part that is `thin` in the reference is taken to wander as all its rows do."""
+    gaps, independent = gaps_of(reference, sides, expected)
+    lacking = gaps[:, -1]
+    gaps[:, -1] = np.minimum(lacking, np.sort(lacking)[-1 - int(_WILDEST_MISSING * len(gaps))])
+    if thin.any():
+        parent = sides.parent[thin]
+        known = np.isfinite(independent[:, parent[0]])
+        per_case = reference.noise[known][:, sides.term[parent]].sum(0) / reference.squares.sum()
+        times = np.where(sides.confident[thin], SURE * (1 - SURE) / per_case.clip(1e-9), 1.0)
+        gaps[:, thin] = gaps[:, parent] * np.sqrt(times)
+        independent[:, thin] = independent[:, parent] * times
+    lopsided = sides.sign * (1 - 2 * np.where(sides.unstated | sides.missing, expected, stated))
+    noise = Noise.of(gaps, independent, lopsided, sides.overall)
+    return replace(noise, mean=np.where(thin, 0.0, noise.mean))
+
 
 def gaps_of(series: Series, sides: Sides, expected: Floats) -> tuple[Floats, Floats]:
     """(periods, checks): how far the rate is off towards the fault, and its independent variance.
 
-    Ties count for the forecast: on each side, as whatever makes the gap smaller.
+    Ties count for the forecast: on each side, as whatever makes the gap smaller. Where a period
+    has no rows for a check, the variance is infinite.
     """
     observed, stated = rates_of(series, sides, expected)
-    weight = series.weight[:, None]
-    least = (0.1 * series.squares[:, None] / weight**2) ** 2  # certainty is no ground for 0
-    return sides.sign * (observed - stated), np.maximum(
-        series.noise[:, sides.term] / weight**2, least
-    )
+    base, noise = series.base[:, sides.term], series.noise[:, sides.term]
+    usual = min(max(expected[-1], 1 - SURE), SURE)
+    noise[:, -1] *= usual * (1 - usual)
+    least = ratio(0.1 * series.squares, series.weight**2) ** 2  # certainty is no ground for 0
+    least = least[:, None] * (sides.overall | sides.tail | sides.ranged)
+    return sides.sign * (observed - stated), np.maximum(ratio(noise, base**2, np.inf), least)
 
 
 def rates_of(series: Series, sides: Sides, expected: Floats) -> tuple[Floats, Floats]:
     met = np.where(sides.sign > 0, series.strict[:, sides.term], series.inclusive[:, sides.term])
-    weight = series.weight[:, None]
-    return met / weight, np.where(sides.unstated, expected, series.stated[:, sides.term] / weight)
+    base = series.base[:, sides.term]
+    stated = ratio(series.stated[:, sides.term], base)
+    return ratio(met, base), np.where(sides.unstated | sides.missing, expected, stated)
 
 
 def set_baselines(
-    watched: list[SeriesName],
+    watched: dict[SeriesName, Series],
     reference: dict[SeriesName, Series],
     tolerance: float,
     horizon: float,
 ) -> dict[SeriesName, Baseline]:
-    """The checks of each watched series that the reference can speak for."""
+    """The checks of each watched series that the reference can speak for.
+
+    `watched` has the log's settled, `telling` periods.
+    """
     own = {}
     for name, series in reference.items():
-        labelled = series[series.weight > 0]
-        if len(labelled.numbers) >= FEWEST_PERIODS:
-            own[name] = Baseline.of(labelled, tolerance)
+        if (series.weight > 0).sum() >= FEWEST_PERIODS:
+            start = opening(watched[name], series, tolerance) if name in watched else None
+            own[name] = Baseline.of(series[telling(series)], tolerance, start)
     found = {name: own[name] for name in watched if name in own}
-    found |= _borrowed([name for name in watched if name not in own], own)
+    found |= _borrowed({name: watched[name] for name in watched if name not in own}, own)
 
     # The wholes and the groups each get half of the false alarms, shared among their checks.
     # Series that only the reference has count too, so that thresholds stay put when they appear.
     grouped = [name.group is not None for name in own | found]
     counts = {view: grouped.count(view) for view in set(grouped)}
     risks = [
-        np.full(len(c.slack), FALSE_ALARMS / len(counts) / counts[n.group is not None])
-        / len(c.slack)
-        for n, c in found.items()
+        c.risks * FALSE_ALARMS / len(counts) / counts[n.group is not None] for n, c in found.items()
     ]
     return dict(zip(found, _with_thresholds(list(found.values()), risks, horizon), strict=True))
 
 
 def _borrowed(
-    names: list[SeriesName], own: dict[SeriesName, Baseline]
+    names: dict[SeriesName, Series], own: dict[SeriesName, Baseline]
 ) -> dict[SeriesName, Baseline]:
     """A group that is new, or rare in the reference, is taken to wander like the most restless."""
     lenders: dict[SeriesName, Baseline] = {}
@@ -155,10 +248,22 @@ def _borrowed(
     found = {}
     for name in names:
         if name.group is not None and (lender := lenders.get(name._replace(group=None))):
-            # How another group's misses divide between the two sides says nothing of this one's.
-            slack = np.where(lender.sides.unstated, 1.0, lender.slack)
-            found[name] = replace(lender, slack=slack, borrowed=True)
+            sides = sides_of(names[name].terms)
+            kept = _first_and_last(lender, len(sides.term))
+            # Another group's split of its misses, or missing share, says nothing of this one's.
+            slack = np.where(sides.unstated | sides.missing, 1.0, kept.slack)
+            found[name] = replace(kept, sides=sides, slack=slack, met=np.nan * slack, borrowed=True)
     return found
+
+
+def _first_and_last(checks: Baseline, count: int) -> Baseline:
+    """Less the ranges, which a whole has before its last check and a group does not."""
+    kept = [*range(count - 1), -1]
+    arrays: dict[str, Any] = {
+        name: each[kept] for name, each in vars(checks).items() if isinstance(each, np.ndarray)
+    }
+    noise = Noise(*(each[kept] for each in vars(checks.noise).values()))
+    return replace(checks, **arrays, noise=noise, opening=None)
 
 
 def _with_thresholds(found: list[Baseline], risks: list[Floats], horizon: float) -> list[Baseline]:
@@ -167,8 +272,9 @@ def _with_thresholds(found: list[Baseline], risks: list[Floats], horizon: float)
     spread = np.concatenate([checks.noise.spread(checks.slack - checks.lean) for checks in found])
     room = np.concatenate([checks.slack - checks.lean for checks in found])
     df, risk = np.concatenate([checks.noise.df for checks in found]), np.concatenate(risks)
-    jump = np.concatenate([np.full(len(checks.slack), checks.jump) for checks in found])
+    jump = np.concatenate([checks.jump for checks in found])
     # The last term is Bernstein's: counts of a few cases have longer tails than a normal.
     heights = spread * thresholds(room / spread, df, risk, horizon) - jump * np.log(risk) / 3
+    heights = np.maximum(heights, np.concatenate([checks.threshold for checks in found]))
     parts = np.split(heights, np.cumsum([len(checks.slack) for checks in found])[:-1])
     return [replace(checks, threshold=part) for checks, part in zip(found, parts, strict=True)]

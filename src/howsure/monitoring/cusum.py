@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from howsure.maths.types import Floats
+from howsure.stats.verdict import LOCAL_TOLERANCE
 
 _FIRST_LOOK = 256
+_LATELY = 7
 
 
 class Episode(NamedTuple):
@@ -42,7 +44,10 @@ def tempered(steps: Floats, threshold: Floats, spread: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Chart:
-    """One check's gaps, their weights, and the `steps` of its CUSUM."""
+    """One check's gaps, their weights, and the `steps` of its CUSUM.
+
+    A `partial` one is of some rows only, and also recovers as those stop coming.
+    """
 
     check: int
     gaps: Floats
@@ -51,6 +56,7 @@ class Chart:
     slack: float
     threshold: float
     spread: float
+    partial: bool = False
 
     def run(self) -> tuple[list[Episode], Floats]:
         """The episodes, and the CUSUM over its threshold: 1 throughout an alarm."""
@@ -75,10 +81,15 @@ class Chart:
 
         # Recovery is a CUSUM the other way, from halfway down to no gap: a large fault is
         # quicker to rule out than one at the tolerance.
-        halfway = min(max(size / 2, self.slack), 2 * self.slack)
+        most = max(2 * self.slack, LOCAL_TOLERANCE * self.partial)
+        halfway = min(max(size / 2, self.slack), most)
         needed = max(self.threshold * self.slack / halfway, 3 * self.spread)
         after = slice(raised + 1, None)
-        fall, cleared = _until_crossing(self.weights[after] * (halfway - self.gaps[after]), needed)
+        steps = self.weights[after] * (halfway - self.gaps[after])
+        if self.partial:
+            lately = np.convolve(self.weights[since:], np.ones(_LATELY) / _LATELY)[back + 1 :]
+            steps += halfway * np.maximum(weights[: back + 1].mean() / 2 - lately[: len(steps)], 0)
+        fall, cleared = _until_crossing(steps, needed)
         stop = raised + 1 + (_after_last_zero(fall) if cleared else len(fall))
         weights = self.weights[since:stop]
         strength = (weights * self.gaps[since:stop]).sum() / np.sqrt(weights.sum()) / self.spread

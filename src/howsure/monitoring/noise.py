@@ -7,7 +7,7 @@ import numpy as np
 from scipy.fft import dct
 from scipy.special import chdtri, fdtrc, log_ndtr, ndtr
 
-from howsure.maths.types import Floats
+from howsure.maths.types import Bools, Floats
 
 _FEWEST_WAVES = 5
 # The chance of slow waves this much stronger, were periods uncorrelated.
@@ -38,18 +38,27 @@ class Noise:
     periods: Floats
 
     @classmethod
-    def of(cls, gaps: Floats, independent: Floats, lopsided: Floats) -> Self:
+    def of(
+        cls,
+        gaps: Floats,
+        independent: Floats,
+        lopsided: Floats,
+        leading: Bools | slice = slice(None),
+    ) -> Self:
         """From (periods, checks) arrays in time order.
 
         `lopsided` is 1 for a check on a rate that starts from 0 or 1, and 0 for one at a half.
+        `independent` is infinite where a period has no rows for a check. The `leading` checks
+        say how long what periods share may last.
         """
-        count = len(gaps)
-        well_filled = np.sort(independent, axis=0)[count // 4]
+        count, known = len(gaps), np.isfinite(independent).sum(axis=0)
+        well_filled = np.sort(independent, axis=0)[known // 4, np.arange(len(known))]
+        finite = np.where(np.isfinite(independent), independent, 0)
         shared = well_filled
         for _ in range(4):
             precision = well_filled / (independent + shared)
             mean = (precision * gaps).sum(axis=0) / precision.sum(axis=0)
-            excess = (gaps - mean) ** 2 * count / (count - 1) - independent
+            excess = (gaps - mean) ** 2 * (known / (known - 1)) - finite
             shared = np.maximum((precision**2 * excess).sum(axis=0) / (precision**2).sum(axis=0), 0)
         typical = well_filled + shared
         weights = np.minimum(typical / (independent + shared), 1)
@@ -60,7 +69,7 @@ class Noise:
         variance = np.maximum(power * count / filled, typical)
         # What cases share may be too faint to see in one rate, and still last as it does in others.
         common = np.minimum(shared + typical * np.sqrt(2 / filled), typical)
-        lasting = (variance / typical).max()
+        lasting = (variance / typical)[leading].max()
         variance = np.maximum(variance, typical + (lasting - 1) * common)
         # A rate near 0 or 1 has a long tail away from there, which a short reference hides.
         seen = (deviations**3).sum(axis=0) / filled / typical**1.5

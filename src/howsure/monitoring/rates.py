@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,36 @@ from howsure.data.cases import Cases
 from howsure.forecasts.base import (
     Ability,
     Claim,
+    Event,
     ProbabilityForecast,
     Share,
 )
 from howsure.maths.types import Floats
+from howsure.monitoring.landmarks import Landmarks
 from howsure.stats.terms import Term, all_inside
 from howsure.text import level_text, percent
 
 HIGHER, LOWER = "outcomes higher", "outcomes lower"
 SURE = 0.95  # from this stated level on, misses count as rare
+FAR_ALLOWED = 0.001  # the share of far misses, past the stated one, that is let pass
+# A period whose forecasts are all but certain must not outweigh the others.
+_LEAST_CONFIDENT_SD = 0.1
+
+
+class Scope(Enum):
+    """What a rate looks at. All but the first are further checks, which share a little risk."""
+
+    OVERALL = auto()
+    TAIL = auto()  # a stated quantile between the watched ones
+    FAR = auto()
+    CONFIDENT = auto()
+    RANGE = auto()
+    MISSING = auto()
+
+    @property
+    def partial(self) -> bool:
+        """Whether it is of some rows only, which a period may lack."""
+        return self in (Scope.CONFIDENT, Scope.RANGE)
 
 
 @dataclass(frozen=True)
@@ -28,6 +50,7 @@ class Rate:
     `when_low` and `when_high` name an alarm's direction; None where that side is no fault.
     `scaled` rates take their tolerance from a base rate: that of the rate with that name.
     `unstated` ones have no stated rate: the reference says what share of the misses is theirs.
+    A rate of some rows has a `place` that says which, and a `parent`: the rate of them all.
     """
 
     name: str
@@ -37,21 +60,34 @@ class Rate:
     scaled: str | None = None
     unstated: bool = False
     ties_count: bool = False
+    scope: Scope = Scope.OVERALL
+    place: str = ""
+    parent: str | None = None
 
+    @property
+    def subject(self) -> str:
+        """Its phrase, after its place."""
+        lowered = self.phrase[0].lower() + self.phrase[1:]
+        return f"{self.place}, {lowered}" if self.place else self.phrase
+
+
+MISSING = Rate("missing", "The outcome was missing", None, "outcomes missing", scope=Scope.MISSING)
 
 Measured = tuple[Rate, Term]
 
 
-def measure(cases: Cases, pivots: Sequence[float]) -> Iterator[Measured]:
+def measure(cases: Cases, marks: Landmarks) -> Iterator[Measured]:
     """The rates of one track, or of a joint band's. The leading one comes first.
 
-    `pivots` has each event's usual probability.
+    The term of a rate of some rows has a `base`, which is 1 in those.
     """
     schema = cases.schema
     if schema.can(Ability.PROBABILITIES):
-        yield from _probability_rates(cases.forecast, cases.outcome, pivots)
+        yield from _probability_rates(cases.forecast, cases.outcome, marks.pivots)
     elif len(cases.forecasts) == 1:
         yield from _number_rates(cases.forecast, cases.outcome, schema.level)
+        if marks.models:
+            yield from _far_misses(cases, marks)
     elif share := all_inside(cases.forecasts, cases.outcomes, schema.level):
         # A level for all outputs at once promises nothing else.
         phrase = f"The {level_text(schema.level)} band held every output"
@@ -61,15 +97,20 @@ def measure(cases: Cases, pivots: Sequence[float]) -> Iterator[Measured]:
 def _probability_rates(
     forecast: ProbabilityForecast, outcome: Floats, pivots: Sequence[float]
 ) -> Iterator[Measured]:
-    for event, pivot in zip(forecast.events(outcome), pivots, strict=False):
+    for index, (event, pivot) in enumerate(zip(forecast.events(outcome), pivots, strict=False)):
         name = event.subject.removeprefix("the ").removeprefix("its ")
         term = Term.of_chance(event.happened, event.prob)
         if event.chosen:
             phrase = f"Its {name} was right"
-            yield Rate(name, phrase, "overconfident", "underconfident", scaled=name), term
+            rate = Rate(name, phrase, "overconfident", "underconfident", scaled=name)
+        else:
+            phrase = f"{event.subject[0].upper()}{event.subject[1:]} happened"
+            rate = Rate(name, phrase, LOWER, HIGHER, scaled=name)
+        yield rate, term
+        if not index:
+            yield from _confident_ends(event, rate, term)
+        if event.chosen:
             continue
-        phrase = f"{event.subject[0].upper()}{event.subject[1:]} happened"
-        yield Rate(name, phrase, LOWER, HIGHER, scaled=name), term
         # Errors on the two sides cancel in the plain rate when forecasts are too bold or too
         # timid. The usual probability divides the sides, since a rare event never passes 50%.
         phrase = (
@@ -80,6 +121,29 @@ def _probability_rates(
         right, stated = (np.where(called, x, 1 - x) for x in (event.happened, event.prob))
         rate = Rate(f"{name} calls", phrase, "overconfident", "underconfident", scaled=name)
         yield rate, replace(term, value=right, expected=stated)
+
+
+def _confident_ends(event: Event, parent: Rate, term: Term) -> Iterator[Measured]:
+    """Apart, since the many sure calls against a rare event would drown the few for it."""
+    assert term.null_sd is not None
+    term = replace(term, null_sd=np.maximum(term.null_sd, _LEAST_CONFIDENT_SD))
+    ends = [(f"{percent(SURE)} or more", event.prob >= SURE - 1e-9, "overconfident", None)]
+    against = (f"{percent(1 - SURE)} or less", event.prob <= 1 - SURE + 1e-9, None, "overconfident")
+    for end, rows, when_low, when_high in [*ends, *([] if event.chosen else [against])]:
+        rate = Rate(f"{parent.name}, stated {end}", parent.phrase, when_low, when_high)
+        place = f"Where it states {end}"
+        rate = replace(rate, scope=Scope.CONFIDENT, place=place, parent=parent.name)
+        yield rate, replace(term, base=rows.astype(np.float64))
+
+
+def _far_misses(cases: Cases, marks: Landmarks) -> Iterator[Measured]:
+    usual = marks.usual_spread[marks.rows_of(cases)]
+    if (far := cases.forecast.far_misses(cases.outcome, usual)) is not None:
+        phrase = f"The outcome lay {far.how_far}"
+        # One noise for all rows: an ensemble's own chance is highest where it misses.
+        noise = FAR_ALLOWED**0.5
+        term = Term(far.missed.astype(np.float64), null_sd=noise, expected=far.chance)
+        yield Rate("far misses", phrase, None, "far misses", scope=Scope.FAR), term
 
 
 def _number_rates(forecast: Any, outcome: Floats, level: float) -> Iterator[Measured]:
@@ -107,7 +171,7 @@ def _quantile_rates(
 ) -> Iterator[Measured]:
     """The quantiles nearest to the band's two ends and to the median, each once.
 
-    Then the outermost `stated` levels, where they are in the tails and not among those.
+    Then the `stated` levels that are in the tails and not among those, the outermost first.
     """
     wanted = {"above": band.high, "below": band.low, "median": 0.5}
     rest = {share.claim.high: share for share in shares}
@@ -120,9 +184,14 @@ def _quantile_rates(
             else:
                 yield _below(share, name, HIGHER, LOWER)
     if (top := max(stated, default=0.5)) in rest and top >= SURE:
-        yield _above(rest[top], "far above", None, "under-coverage")
+        yield _above(rest.pop(top), "far above", None, "under-coverage")
     if (bottom := min(stated, default=0.5)) in rest and 1 - bottom >= SURE:
-        yield _below(rest[bottom], "far below", None, "under-coverage")
+        yield _below(rest.pop(bottom), "far below", None, "under-coverage")
+    for level in stated:
+        if level in rest and max(level, 1 - level) >= SURE:
+            side, name = (_above, "above") if level > 0.5 else (_below, "below")
+            rate, term = side(rest[level], f"{name} {level_text(level)}", None, "under-coverage")
+            yield replace(rate, scope=Scope.TAIL), term
 
 
 def _above(share: Share, name: str, when_low: str | None, when_high: str) -> Measured:

@@ -10,7 +10,7 @@ from howsure.auditing.results import Group
 from howsure.data.schema import Schema
 from howsure.maths.types import Floats, Ints
 from howsure.monitoring.periods import Periods
-from howsure.monitoring.rates import Rate
+from howsure.monitoring.rates import Rate, Scope
 from howsure.stats.verdict import Verdict
 from howsure.text import Moment
 
@@ -34,7 +34,7 @@ class Alarm:
 
     `start` is the period that raised the alarm, and `end` the one that cleared it, or None while
     it is open. The fault most likely ran from `since` through `until`, and `observed` and `stated`
-    are the rates of `term` over that stretch.
+    are the rates of `term` over that stretch. `inherited` is whether the reference shares it.
     """
 
     model: str | None
@@ -49,10 +49,13 @@ class Alarm:
     observed: float
     stated: float
     message: str
+    scope: Scope = field(default=Scope.OVERALL, repr=False)
+    inherited: bool = field(default=False, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         times = ("start", "end", "since", "until")
-        return vars(self) | {name: json_moment(getattr(self, name)) for name in times}
+        told = {name: v for name, v in vars(self).items() if name not in ("scope", "inherited")}
+        return told | {name: json_moment(getattr(self, name)) for name in times}
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +66,7 @@ class Timeline:
     column for each of `terms`; `stated`, `low` and `high` are of the first. The last two are
     where its rate ends up if every missing outcome goes one way. `pressure` is the highest CUSUM
     over its threshold. `caught_in` is about how many periods a gap of `gap_caught` takes to alarm.
+    `terms` are the overall rates. `details` follows each other rate that an alarm tells of.
     """
 
     model: str | None
@@ -87,6 +91,7 @@ class Timeline:
     low: Floats = field(repr=False)
     high: Floats = field(repr=False)
     pressure: Floats = field(repr=False)
+    details: tuple["Timeline", ...] = field(default=(), repr=False)
 
     def columns(self) -> dict[str, Any]:
         """The table by period, less the periods' own times."""

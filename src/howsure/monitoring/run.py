@@ -13,6 +13,7 @@ from howsure.data.schema import Schema
 from howsure.durations import Duration, time_of
 from howsure.errors import InputError
 from howsure.monitoring.baseline import ENOUGH_PERIODS, Baseline, set_baselines
+from howsure.monitoring.landmarks import find_landmarks, no_landmarks
 from howsure.monitoring.opening import about_the_reference, holds_forecasts
 from howsure.monitoring.periods import Periods, RowPeriods
 from howsure.monitoring.regimes import follow_regimes
@@ -22,9 +23,7 @@ from howsure.monitoring.totals import (
     Series,
     SeriesName,
     Totals,
-    even_pivots,
     total_up,
-    usual_probabilities,
     with_moderate_weights,
 )
 from howsure.roles import checked_tolerance
@@ -80,15 +79,15 @@ def watch(table: Table, schema: Schema, reference: Table, settings: Settings, so
     faults: dict[str, str] = {}
     if schema.tracks:
         require_claims(schema)
-        pivots = even_pivots(schema)
+        marks = no_landmarks(schema)
         if not schema.roles.regime or holds_forecasts(reference, schema):
             with about_the_reference():
                 own = schema.with_roles(where=settings.reference_where)
                 healthy = with_moderate_weights(Dataset.read(reference, own))
-                pivots = usual_probabilities(healthy)
-                earlier = total_up(healthy, _periods(reference, own, settings), pivots)
+                marks = find_landmarks(healthy)
+                earlier = total_up(healthy, _periods(reference, own, settings), marks)
                 faults = _reference_faults(healthy, earlier, settings.tolerance)
-        log = total_up(with_moderate_weights(dataset), periods, pivots, settings.as_of)
+        log = total_up(with_moderate_weights(dataset), periods, marks, settings.as_of)
 
     regimes: tuple[Regime, ...] = ()
     last = log.last
@@ -151,9 +150,11 @@ def _timelines(
         _refuse_recent_gaps(wholes, int(numbers[-_RECENT:][0]))
     cutoff = now - (settings.delay.length if settings.delay else 0)
     provisional = periods.first_provisional(cutoff, max(log.reach, earlier.reach))
-    present = Present(periods, provisional, int(numbers[-1]), log.idle, schema.roles.names("by"))
+    by = schema.roles.names("by")
+    present = Present(periods, provisional, int(numbers[-1]), log.idle, by, settings.tolerance)
     names = sorted(log.series, key=lambda name: name.group is not None)
-    checks = set_baselines(names, earlier.series, settings.tolerance, periods.horizon)
+    watched = {name: log.series[name][present.judged(log.series[name])] for name in names}
+    checks = set_baselines(watched, earlier.series, settings.tolerance, periods.horizon)
     judges = (
         Judge(name, log.series[name], earlier.series.get(name), checks.get(name), present)
         for name in names

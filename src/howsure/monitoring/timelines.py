@@ -6,22 +6,23 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from howsure.auditing.results import Group
-from howsure.maths.types import Floats, Ints
+from howsure.maths.types import Bools, Floats, Ints
 from howsure.monitoring import results
+from howsure.monitoring.alarms import Fault, faults_told, message_of, stretch_of
 from howsure.monitoring.baseline import ENOUGH_PERIODS, FEWEST_PERIODS, Baseline, gaps_of, rates_of
 from howsure.monitoring.cusum import Chart, Episode, cusum, overlapping, tempered
+from howsure.monitoring.missing import telling
 from howsure.monitoring.periods import Periods, RowPeriods
+from howsure.monitoring.rates import Scope
 from howsure.monitoring.results import STATUSES, Alarm, Timeline
 from howsure.monitoring.totals import Series, SeriesName
-from howsure.stats.summary import ratio
 from howsure.stats.verdict import Verdict
-from howsure.text import counted, moment_text, percent, rates
+from howsure.text import counted, moment_text, percent
 
 # Gaps beyond the tolerance: the one whose delay is quoted, and the one that a pass rules out.
 _QUOTED_EXCESS = 0.07
 _GROSS_EXCESS = 0.2
 _RETIRED_AFTER = 30
-_WORTH_TELLING = 0.05
 # Rare misses come in bursts that a reference is too short to show. So a period adds at most this
 # share of the threshold, but for what lies past a gap that no burst explains.
 _BURST_SHARE, _BURST_GAP = 0.3, 0.25
@@ -39,6 +40,11 @@ class Present:
     latest: int
     idle: dict[SeriesName, int]
     by: tuple[str, ...]
+    tolerance: float
+
+    def judged(self, series: Series) -> Ints:
+        """The positions of the periods that the checks run over."""
+        return np.flatnonzero(telling(series[series.numbers < self.provisional]))
 
 
 class Judge:
@@ -55,7 +61,9 @@ class Judge:
         self.name, self.series, self.checks, self.present = name, series, checks, present
         self.settled = series.numbers < present.provisional
         self.positions = np.flatnonzero(self.settled & (series.weight > 0))
-        self.judged = series[self.positions]
+        self.checked = present.judged(series)
+        self.judged = series[self.checked]
+        self.numbers = series.numbers[self.positions]
         self.last_forecast = int(series.numbers[-1])
         self.last_row = max(self.last_forecast, present.idle.get(name, self.last_forecast))
         self.earlier: Ints = (
@@ -70,25 +78,32 @@ class Judge:
         status[self.positions] = STATUSES.index(results.OK if checks else results.NOT_JUDGED)
         pressure = np.full(len(status), np.nan)
         alarms, evidence, gap_caught, caught_in = [], 0.0, None, None
+        further: dict[int, Floats] = {}
         lead = checks.lead if checks else 0
         if checks and len(self.positions):
             gaps, independent = gaps_of(self.judged, checks.sides, checks.expected)
             weights = checks.noise.weights(independent)
-            overlaps, pressure[self.positions] = _run(checks, gaps, weights)
+            overlaps, pressures = _run(checks, gaps, weights)
+            labelled = self.judged.weight > 0
+            pressure[self.positions] = pressures[labelled].max(axis=1)
             for episodes in overlaps:
-                raised, cleared = _span(episodes)
-                status[self.positions[raised:cleared]] = STATUSES.index(results.ALARM)
-                alarms.append(self._alarm(checks, episodes))
+                during = slice(*_span(episodes))
+                status[self.checked[during][labelled[during]]] = STATUSES.index(results.ALARM)
+                faults = faults_told(episodes, series, checks, self.judged)
+                alarms.append(self._alarm(episodes, faults))
+                told = (fault.episode.check for fault in faults)
+                further |= {c: pressures[:, c] for c in told if not checks.sides.overall[c]}
             evidence = float(weights[:, lead].sum() * checks.scale[lead] / checks.threshold[lead])
             gap_caught = round(float(checks.slack[lead] + checks.scale[lead] * _QUOTED_EXCESS), 12)
-            caught_in = math.ceil(len(weights) / (evidence * _QUOTED_EXCESS))
+            caught_in = math.ceil(len(self.positions) / (evidence * _QUOTED_EXCESS))
             caught_in = max(caught_in, math.ceil(checks.rare[lead] / _BURST_SHARE))
         retired = self._retired()
         if retired is not None and alarms and alarms[-1].end is None:
             told = f"{alarms[-1].message} It lapsed when the rows stopped."
             alarms[-1] = replace(alarms[-1], end=self.present.periods.start(retired), message=told)
         verdict, reason = self._verdict(alarms, evidence)
-        return Timeline(
+        overall = np.array([term.scope is Scope.OVERALL for term in series.terms])
+        timeline = Timeline(
             self.name.model,
             self.name.output,
             self.group,
@@ -96,7 +111,7 @@ class Judge:
             reason,
             retired=retired is not None,
             alarms=tuple(alarms),
-            terms=series.terms,
+            terms=tuple(term for term in series.terms if term.scope is Scope.OVERALL),
             reference_periods=len(self.earlier),
             tolerance=round(float(checks.slack[lead]), 12) if checks else None,
             gap_caught=gap_caught,
@@ -107,39 +122,50 @@ class Judge:
             missing=series.missing,
             weight=series.weight,
             pressure=pressure,
-            **self._rates(),
+            **self._rates(overall),
+        )
+        details = (self._detail(timeline, *each) for each in reversed(further.items()))
+        return replace(timeline, details=tuple(details)) if further else timeline
+
+    def _detail(self, timeline: Timeline, check: int, pressures: Floats) -> Timeline:
+        series, checks = self.series, self.checks
+        assert checks is not None
+        term = int(checks.sides.term[check])
+        base, pressure = series.base[:, term], np.full(len(series.numbers), np.nan)
+        pressure[self.checked] = pressures
+        observed, stated = (
+            np.where(base > 0, each[:, check], np.nan)
+            for each in rates_of(series, checks.sides, checks.expected)
+        )
+        return replace(
+            timeline,
+            terms=(series.terms[term],),
+            tolerance=float(checks.slack[check]),
+            weight=base,
+            rates=observed[:, None],
+            stated=stated,
+            low=np.nan * base,
+            high=np.nan * base,
+            pressure=pressure,
         )
 
-    def _rates(self) -> dict[str, Floats]:
+    def _rates(self, overall: Bools) -> dict[str, Floats]:
         series = self.series
         met = np.where([term.ties_count for term in series.terms], series.inclusive, series.strict)
         everything = series.weight + series.missing_weight
         stated = (series.stated[:, 0] + series.missing_stated) / everything
         # A settled rate is of the rows with outcomes; provisional bounds are of all the rows.
-        stated[self.positions] = self.judged.stated[:, 0] / self.judged.weight
+        stated[self.positions] = series.stated[self.positions, 0] / series.weight[self.positions]
         return {
-            "rates": ratio(met, series.weight[:, None], np.nan),
+            "rates": series.rate(met)[:, overall],
             "stated": stated,
             "low": met[:, 0] / everything,
             "high": (met[:, 0] + series.missing_weight) / everything,
         }
 
-    def _alarm(self, checks: Baseline, episodes: list[Episode]) -> Alarm:
-        raised, cleared = _span(episodes)
-        current = [episode for episode in episodes if episode.cleared is None] or episodes
-        lead = max(current, key=lambda episode: (round(episode.strength, 6), -episode.check))
-        stretch = self.judged[lead.since : lead.stop]
-        observed, stated = (
-            round(float(np.average(each[:, lead.check], weights=stretch.weight)), 12)
-            for each in rates_of(stretch, checks.sides, checks.expected)
-        )
-        term = stretch.terms[checks.sides.term[lead.check]]
-        rate, promise = rates(observed, math.inf, stated)
-        source = "expected from the reference" if term.unstated else "stated"
-        message = f"{term.phrase} {rate}, against {promise} {source}."
-        missing = stretch.missing.sum() / (stretch.missing + stretch.rows).sum()
-        if missing >= _WORTH_TELLING:
-            message += f" That leaves out the {percent(missing)} of rows with no outcome."
+    def _alarm(self, episodes: list[Episode], faults: list[Fault]) -> Alarm:
+        (raised, cleared), lead = _span(episodes), faults[0]
+        stretch = stretch_of(lead.episode, self.series, self.judged)
         start, numbers = self.present.periods.start, self.judged.numbers
         return Alarm(
             self.name.model,
@@ -147,18 +173,20 @@ class Judge:
             self.group,
             start=start(numbers[raised]),
             end=None if cleared is None else start(numbers[cleared]),
-            since=start(numbers[min(lead.since, raised)]),
-            until=start(stretch.numbers[-1]),
-            direction=str(term.when_high if checks.sides.sign[lead.check] > 0 else term.when_low),
-            term=term.name,
-            observed=observed,
-            stated=stated,
-            message=message,
+            since=start(numbers[min(lead.episode.since, raised)]),
+            until=start(stretch.numbers[stretch.base[:, stretch.terms.index(lead.term)] > 0][-1]),
+            direction=lead.direction,
+            term=lead.term.name,
+            observed=lead.observed,
+            stated=lead.stated,
+            message=message_of(faults, stretch),
+            scope=lead.term.scope,
+            inherited=lead.inherited,
         )
 
     def _patience(self) -> int:
         """Twice the longest wait so far between periods with outcomes, so weekends are no news."""
-        waits = (np.diff(numbers).max(initial=1) for numbers in (self.earlier, self.judged.numbers))
+        waits = (np.diff(numbers).max(initial=1) for numbers in (self.earlier, self.numbers))
         return 2 * int(max(waits))
 
     def _retired(self) -> int | None:
@@ -188,7 +216,7 @@ class Judge:
             )
         if not len(self.positions):
             return "unsure", "No settled period has outcomes yet."
-        last, periods = int(self.judged.numbers[-1]), self.present.periods
+        last, periods = int(self.numbers[-1]), self.present.periods
         waited = self.present.provisional - 1 - last
         if waited > self._patience() and not self._stacked():
             return "unsure", (
@@ -197,6 +225,13 @@ class Judge:
             )
         if evidence * _GROSS_EXCESS < 1:
             return "unsure", "So far there are too few outcomes for even a gross fault to show."
+        if self.checks and (start := self.checks.opening) and start.share > self.present.tolerance:
+            return "unsure", (
+                f"From its start the log lacks {percent(start.share)} of its outcomes, which is "
+                "enough to hide a fault, and the reference lacks none. If such rows were taken out "
+                "of the reference, put them back. If they are no concern, leave them out of the "
+                "log with --where."
+            )
         return "pass", "No alarm is open."
 
     def _stacked(self) -> bool:
@@ -207,7 +242,8 @@ class Judge:
 def _run(checks: Baseline, gaps: Floats, weights: Floats) -> tuple[list[list[Episode]], Floats]:
     spread, sides = np.sqrt(checks.noise.variance), checks.sides
     steps = tempered(weights * (gaps - checks.slack), checks.threshold, spread)
-    most = _BURST_SHARE * checks.threshold + weights * np.maximum(gaps - _BURST_GAP, 0)
+    collapse = weights * np.maximum(gaps - _BURST_GAP, 0) * ~sides.missing
+    most = _BURST_SHARE * checks.threshold + collapse
     steps = np.where(checks.rare, np.minimum(steps, most), steps)
     pressure, episodes = cusum(steps) / checks.threshold, []
     for check in np.flatnonzero((pressure > 1).any(axis=0)):
@@ -219,11 +255,12 @@ def _run(checks: Baseline, gaps: Floats, weights: Floats) -> tuple[list[list[Epi
             checks.slack[check],
             checks.threshold[check],
             spread[check],
+            bool(sides.partial[check]),
         ).run()
         episodes += found
     lows = np.flatnonzero(np.diff(sides.term) == 0).tolist()
     opposite = {low: low + 1 for low in lows} | {low + 1: low for low in lows}
-    return overlapping(episodes, opposite), pressure.max(axis=1)
+    return overlapping(episodes, opposite), pressure
 
 
 def _span(episodes: list[Episode]) -> tuple[int, int | None]:

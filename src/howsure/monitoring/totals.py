@@ -16,20 +16,19 @@ from howsure.data.dataset import Dataset
 from howsure.data.groups import Groups, Spans, first_rows
 from howsure.data.schema import Schema
 from howsure.errors import InputError
-from howsure.forecasts.base import Ability
 from howsure.limits import MAX_PERIOD_VALUES, MAX_RESULTS
 from howsure.maths.types import Floats, Ints
+from howsure.monitoring.landmarks import Landmarks
 from howsure.monitoring.periods import Periods
-from howsure.monitoring.rates import Rate, measure
+from howsure.monitoring.ranges import BINS, RANGES, bins_of, range_rates, ranged
+from howsure.monitoring.rates import MISSING, Rate, measure
 from howsure.stats.summary import Keyed, Sums, ratio, sum_by
-from howsure.stats.terms import Units
+from howsure.stats.terms import Term, Units
 from howsure.text import Key
 
 _COUNTS = ("rows", "missing", "weight", "missing_weight", "missing_stated", "squares")
 _PER_TERM = ("stated", "strict", "inclusive", "noise")
 _MOST_POWER = 460  # of two: the square of a sum of such weights is still finite
-
-Pivots = tuple[tuple[float, ...], ...]
 
 
 class SeriesName(NamedTuple):
@@ -44,7 +43,8 @@ class Series:
 
     `rows` have an outcome and `missing` ones do not. `missing_stated` is the leading term's stated
     total in the latter. `squares` sums each case's squared weight, and `noise` is the variance
-    that independent cases would give a total. The last four are (periods, terms).
+    that independent cases would give a total. The last five are (periods, terms), and `base` is the
+    weight of the rows that a term is about. The last term is the share of missing outcomes.
     """
 
     terms: tuple[Rate, ...]
@@ -59,18 +59,28 @@ class Series:
     strict: Floats
     inclusive: Floats
     noise: Floats
+    base: Floats
 
     @classmethod
     def of(cls, terms: tuple[Rate, ...], numbers: Ints, totals: Floats) -> Self:
-        per_term = totals[:, len(_COUNTS) :].reshape(len(totals), len(terms), len(_PER_TERM))
-        return cls(terms, numbers, *totals.T[: len(_COUNTS)], *per_term.transpose(2, 0, 1))
+        """From the counts, the squares of all cases, then each term's sums, with any own base."""
+        counts = totals.T[: len(_COUNTS)]
+        _, _, weight, lacking, _, _ = counts
+        sums = np.empty((len(_PER_TERM) + 1, len(totals), len(terms) + 1))
+        sums[-1], column = weight[:, None], len(_COUNTS) + 1
+        for index, term in enumerate(terms):
+            width = len(_PER_TERM) + term.scope.partial
+            sums[:width, :, index] = totals.T[column : column + width]
+            column += width
+        sums[:, :, -1] = 0 * weight, lacking, lacking, totals[:, len(_COUNTS)], weight + lacking
+        return cls((*terms, MISSING), numbers, *counts, *sums)
 
     def __getitem__(self, periods: object) -> "Series":
         arrays = list(vars(self).values())[1:]
         return Series(self.terms, *(array[periods] for array in arrays))
 
     def rate(self, totals: Floats) -> Floats:
-        return ratio(totals, self.weight[:, None], np.nan)
+        return ratio(totals, self.base, np.nan)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,42 +118,16 @@ def _rescaled(power: int, cases: Cases) -> Cases:
     return replace(cases, weights=np.ldexp(cases.weights, power))
 
 
-def usual_probabilities(dataset: Dataset) -> Pivots:
-    """For each track and event, the mean stated probability, to the digits that a report shows."""
-    if not dataset.schema.can(Ability.PROBABILITIES):
-        return even_pivots(dataset.schema)
-    totals = dataset.total(_stated_totals)
-    means = (ratio(total[1:], total[0], 0.5) for total in totals.values())
-    return tuple(tuple(map(_two_digits, mean)) for mean in means)
-
-
-def even_pivots(schema: Schema) -> Pivots:
-    return ((0.5,) * (len(schema.spec.labels) + 1),) * len(schema.tracks)
-
-
-def _two_digits(share: float) -> float:
-    return float(f"{share:.2g}") if share < 0.5 else 1 - float(f"{1 - share:.2g}")
-
-
-def _stated_totals(cases: Cases) -> Sums:
-    totals = Sums()
-    for track, forecast in enumerate(cases.forecasts):
-        present = forecast.present
-        weights = np.ones(len(present)) if cases.weights is None else np.nan_to_num(cases.weights)
-        weights = weights[present]
-        events = forecast[present].events(np.zeros(len(weights)))
-        totals[track] = np.array([weights.sum(), *((weights * e.prob).sum() for e in events)])
-    return totals
-
-
-def total_up(dataset: Dataset, periods: Periods, pivots: Pivots, as_of: float = np.inf) -> Totals:
-    """Rows after `as_of` are left out."""
-    schema, counter = dataset.schema, _Counter(dataset.schema, periods, pivots, as_of)
+def total_up(
+    dataset: Dataset, periods: Periods, marks: Sequence[Landmarks], as_of: float = np.inf
+) -> Totals:
+    """`marks` has each track's landmarks. Rows after `as_of` are left out."""
+    schema, counter = dataset.schema, _Counter(dataset.schema, periods, marks, as_of)
     found = dataset.total(counter.summarise)
     series: dict[SeriesName, Series] = {}
     idle: dict[SeriesName, int] = {}
     reach = 0.0
-    for lane in counter.lanes:
+    for lane, tracks in counter.lanes.items():
         for key, (_, period) in found.get((lane, "idle"), {}).items():
             own = _named(lane, key, schema)
             for name in (own, own._replace(group=None)):
@@ -152,7 +136,9 @@ def total_up(dataset: Dataset, periods: Periods, pivots: Pivots, as_of: float = 
             frame = found[lane].frame()
             starts = periods.starts(frame["period"].to_numpy())
             reach = max(reach, float((frame["last"].to_numpy() - starts).max()))
-            series |= _series(frame, lane, tuple(found[lane, "rates"]), schema)
+            rates, ranges = tuple(found[lane, "rates"]), found.get((lane, "ranges"))
+            series |= _wholes(frame, ranges, lane, rates, marks[tracks[0]], schema)
+            series |= _groups(frame, lane, rates, schema)
     last = float(max(found["last"])) if series else -np.inf
     # A period with no forecast at all is an outage, which is judged by how long it lasts.
     lost = found["timeless"] + sum(found["lost"].get(period, 0) for period in found["scored"])
@@ -164,7 +150,7 @@ def total_up(dataset: Dataset, periods: Periods, pivots: Pivots, as_of: float = 
 class _Counter:
     schema: Schema
     periods: Periods
-    pivots: Pivots
+    marks: Sequence[Landmarks]
     as_of: float
 
     @cached_property
@@ -190,8 +176,8 @@ class _Counter:
             used |= usable
             if usable.any():
                 rows = rows_where(usable)
-                own, pivots = cases.tracks(tracks)[rows], self.pivots[tracks[0]]
-                sums[lane, "rates"], sums[lane] = _totals(own, times[rows], numbers[rows], pivots)
+                own, marks = cases.tracks(tracks)[rows], self.marks[tracks[0]]
+                sums |= _totals(lane, own, times[rows], numbers[rows], marks)
             if (idle := timed & ~stated).any():
                 spans = cases.groups("model", "by")[idle].spans(numbers[idle].astype(np.float64))
                 named = bool(self.schema.roles.model)
@@ -206,40 +192,85 @@ class _Counter:
         return sums + Sums(skipped=int((~used).sum()), later=int(later.sum()), timeless=timeless)
 
 
-def _totals(
-    cases: Cases, times: Floats, numbers: Ints, pivots: Sequence[float]
-) -> tuple[Counter[Rate], Keyed]:
-    """The rates that are watched, in order, and a row of sums for each model, group and period."""
-    groups = cases.groups("model", "by")
-    first = first_rows(
-        pl.DataFrame({"group": groups.codes, "period": numbers}), ["group", "period"]
-    )
-    leads = first == np.arange(len(first))
-    stratum, firsts = (np.cumsum(leads) - 1)[first], np.flatnonzero(leads)
+class _Cells(NamedTuple):
+    """A batch's rows by group and period: each row's cell, and each cell's first row."""
 
-    missing = np.isnan(cases.outcomes).any(axis=0)
+    groups: Groups
+    numbers: Ints
+    cell: Ints
+    firsts: Ints
+
+    @classmethod
+    def of(cls, groups: Groups, numbers: Ints) -> Self:
+        keys = pl.DataFrame({"group": groups.codes, "period": numbers})
+        first = first_rows(keys, keys.columns)
+        leads = first == np.arange(len(first))
+        return cls(groups, numbers, (np.cumsum(leads) - 1)[first], np.flatnonzero(leads))
+
+    def within(self, coarser: Groups) -> "_Cells":
+        merged = _Cells.of(coarser[self.firsts], self.numbers[self.firsts])
+        return _Cells(coarser, self.numbers, merged.cell[self.cell], self.firsts[merged.firsts])
+
+    def keyed(self, columns: list[Floats], **latest: Floats) -> Keyed:
+        keys = self.groups[self.firsts].labels().to_dict() | {"period": self.numbers[self.firsts]}
+        sums = {f"sum{index}": values.ravel() for index, values in enumerate(columns)}
+        merges = (*((name, "max") for name in latest), *((name, "sum") for name in sums))
+        return _Bounded((pl.DataFrame(keys | latest | sums),), tuple(keys), merges)
+
+
+def _totals(lane: SeriesName, cases: Cases, times: Floats, numbers: Ints, marks: Landmarks) -> Sums:
+    """The rates that are watched, in order, and a row of sums for each model, group and period."""
+    cells = _Cells.of(cases.groups("model", "by"), numbers)
+    size, missing = len(cells.firsts), np.isnan(cases.outcomes).any(axis=0)
     every = np.ones(len(cases)) if cases.weights is None else cases.weights
-    units = Units.of(len(firsts), stratum, np.where(missing, 0.0, every), cases.case_ids)
+    weights = np.where(missing, 0.0, every)
+    units = Units.of(size, cells.cell, weights, cases.case_ids)
     unknown = units.reweighted(np.where(missing, every, 0.0))
     filled = replace(cases, outcomes=tuple(np.where(missing, 0.0, y) for y in cases.outcomes))
-    rows, missing_rows = (
-        sum_by(stratum[chosen], None, len(firsts)) for chosen in (~missing, missing)
-    )
+    rows, missing_rows = (sum_by(cells.cell[chosen], None, size) for chosen in (~missing, missing))
     columns = [rows, missing_rows, units.totals(None), unknown.totals(None)]
     rates: Counter[Rate] = Counter()
-    for rate, term in measure(filled, pivots):
+    in_ranges = []
+    for rate, term in measure(filled, marks):
         if not rates:
+            everyone = units.reweighted(every) if missing.any() else units
             columns += [unknown.expected_totals(term), units.squared_weights]
+            columns += [everyone.squared_weights]
         rates[rate] += 1
-        met = [units.totals(side.value) for side in term.sides]
-        columns += [units.expected_totals(term), met[0], met[-1], units.null_variance(term)]
+        if term.base is None:
+            columns += _sums(units, term)
+        else:
+            part = units.reweighted(weights * term.base)
+            columns += [*_sums(part, term), part.totals(None)]
+        if marks.models and rate in ranged(list(rates)):
+            in_ranges.append(term)
 
-    last = np.full(len(firsts), -np.inf)
-    np.maximum.at(last, stratum, times)
-    keys = groups[firsts].labels().to_dict() | {"period": numbers[firsts]}
-    sums = {f"sum{index}": values.ravel() for index, values in enumerate(columns)}
-    frame = pl.DataFrame(keys | {"last": last} | sums)
-    return rates, _Bounded((frame,), tuple(keys), (("last", "max"), *((s, "sum") for s in sums)))
+    last = np.full(size, -np.inf)
+    np.maximum.at(last, cells.cell, times)
+    found = Sums({(lane, "rates"): rates, lane: cells.keyed(columns, last=last)})
+    if in_ranges:
+        # For each model as a whole only: with many groups, ranges would be most of the work.
+        wholes = cells.within(cases.groups("model")) if cases.schema.roles.by else cells
+        found[lane, "ranges"] = _range_totals(filled, weights, wholes, in_ranges, marks)
+    return found
+
+
+def _sums(units: Units, term: Term) -> list[Floats]:
+    met = [units.totals(side.value) for side in term.sides]
+    return [units.expected_totals(term), met[0], met[-1], units.null_variance(term)]
+
+
+def _range_totals(
+    cases: Cases, weights: Floats, cells: _Cells, terms: list[Term], marks: Landmarks
+) -> Keyed:
+    size, columns = len(cells.firsts), []
+    for bins in bins_of(cases, marks):
+        units = Units.of(size * BINS, cells.cell * BINS + bins, weights, cases.case_ids)
+        base = units.totals(None)
+        for term in terms:
+            binned = np.array([each.reshape(size, BINS) for each in (*_sums(units, term), base)])
+            columns += list((binned @ RANGES).transpose(2, 0, 1).reshape(-1, size))
+    return cells.keyed(columns)
 
 
 class _Bounded(Keyed):
@@ -256,26 +287,56 @@ class _Bounded(Keyed):
         return _Bounded(total.pieces, total.keys, total.merges)
 
 
-def _series(
-    frame: pl.DataFrame, lane: SeriesName, rates: tuple[Rate, ...], schema: Schema
-) -> dict[SeriesName, Series]:
-    """From a frame of labels, period, last time and sums: each model's whole, then its groups."""
-    labels, numbers = frame.columns[: frame.columns.index("period")], frame["period"].to_numpy()
-    totals = frame.drop(*labels, "period", "last").to_numpy(order="c")
-    series = {}
+def _parts(frame: pl.DataFrame) -> tuple[list[str], Ints, Floats]:
+    """The labels' names, the periods and the sums."""
+    labels = frame.columns[: frame.columns.index("period")]
+    sums = frame.drop(*labels, "period", "last", strict=False).to_numpy(order="c")
+    return labels, frame["period"].to_numpy(), sums
+
+
+def _by_model(frame: pl.DataFrame, schema: Schema) -> dict[Key, tuple[Ints, Floats]]:
+    labels, numbers, totals = _parts(frame)
+    found = {}
     for key, rows in Groups.of(frame, labels[: bool(schema.roles.model)]).rows().items():
         own, position = np.unique(numbers[rows], return_inverse=True)
-        whole = np.array([np.bincount(position, column) for column in totals[rows].T], float).T
-        series[_named(lane, key, schema)] = Series.of(rates, own, whole)
-    groups = Groups.of(frame, labels).rows() if schema.roles.by else {}
+        found[key] = own, np.array([np.bincount(position, x) for x in totals[rows].T], float).T
+    return found
+
+
+def _wholes(
+    frame: pl.DataFrame,
+    ranges: Keyed | None,
+    lane: SeriesName,
+    rates: tuple[Rate, ...],
+    marks: Landmarks,
+    schema: Schema,
+) -> dict[SeriesName, Series]:
+    series, in_ranges = {}, _by_model(ranges.frame(), schema) if ranges else {}
+    for key, (numbers, totals) in _by_model(frame, schema).items():
+        terms = rates
+        if key in in_ranges and key in marks.models:
+            terms += tuple(range_rates(rates, marks.cuts[marks.models[key]]))
+            totals = np.hstack([totals, in_ranges[key][1]])
+        series[_named(lane, key, schema)] = Series.of(terms, numbers, totals)
+    return series
+
+
+def _groups(
+    frame: pl.DataFrame, lane: SeriesName, rates: tuple[Rate, ...], schema: Schema
+) -> dict[SeriesName, Series]:
+    if not schema.roles.by:
+        return {}
+    labels, numbers, totals = _parts(frame)
+    groups = Groups.of(frame, labels).rows()
     if len(groups) > MAX_RESULTS:
         raise InputError(
             f"Groups × models comes to {len(groups):,}; the limit is {MAX_RESULTS:,}. Use coarser "
             "groups, or watch a part at a time with --where."
         )
-    for key, rows in groups.items():
-        series[_named(lane, key, schema)] = Series.of(rates, numbers[rows], totals[rows])
-    return series
+    return {
+        _named(lane, key, schema): Series.of(rates, numbers[rows], totals[rows])
+        for key, rows in groups.items()
+    }
 
 
 def _named(lane: SeriesName, key: Key, schema: Schema) -> SeriesName:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from howsure.monitoring.periods import RowPeriods
+from howsure.monitoring.rates import Scope
 from howsure.monitoring.results import PROVISIONAL, STATUSES, Alarm, Regime, Timeline, Watch
 from howsure.render import periods
 from howsure.render.blocks import (
@@ -42,7 +43,18 @@ _METHOD = {
     "beyond the tolerance is added up, and an alarm is raised when the sum is more than the "
     "reference's own ups and downs explain. It ends when later periods recover.",
     "Blind spots": "No alarm does not mean that the model is skilled, or that it is calibrated in "
-    "groups that were not named. Outcomes that never arrive are not counted.",
+    "groups that were not named. Outcomes that never arrive are not counted, unless their share "
+    "rises.",
+}
+_WITHIN = {Scope.RANGE: " in part of the range", Scope.CONFIDENT: " where it is surest"}
+_CHANGED = "Look for what changed then, in the inputs or the outcomes."
+_ADVICE = {
+    Scope.MISSING: "Find out why the outcomes do not arrive: if they are the misses, every rate "
+    "here is flattered. If they are only late, lengthen --delay.",
+    Scope.FAR: "Look at the rows with the largest errors: they may be faults in the data, or cases "
+    "that the model has not met.",
+    Scope.RANGE: f"{_CHANGED} Refit the model on recent rows: one shift or width for all will not "
+    "mend a part of the range.",
 }
 
 
@@ -92,7 +104,8 @@ def _when(watch: Watch, moment: Moment) -> str:
 def _headline(watch: Watch) -> str:
     if (alarm := watch.alarm) is not None:
         whose = f" ({name_of(alarm)})" if name_of(alarm) else ""
-        told = f"{capital(alarm.direction)} since {_when(watch, alarm.since)}{whose}."
+        what = capital(alarm.direction) + _WITHIN.get(alarm.scope, "")
+        told = f"{what} since {_when(watch, alarm.since)}{whose}."
         others = [name_of(a) for a in watch.alarms if a.end is None and a is not alarm]
         return told + (f" Also in alarm: {some(others, '; ', 3)}." if others else "")
     if not watch.results:
@@ -117,7 +130,13 @@ def _reason(watch: Watch) -> Sentence:
 def _advice(watch: Watch) -> str:
     if watch.alarm is None:
         return "" if watch.results else "If the log has one, name it with --outcome."
-    told = "Look for what changed then, in the inputs or the outcomes. Refit on recent rows"
+    if watch.alarm.inherited:
+        return (
+            "The fault is older than the log. Audit the reference, and repair or refit the model."
+        )
+    if watch.alarm.scope in _ADVICE:
+        return _ADVICE[watch.alarm.scope]
+    told = f"{_CHANGED} Refit on recent rows"
     adapts = watch.alarm.term in ("coverage", "above", "below", "far above", "far below")
     adapts &= watch.schema.repairable
     return told + (", or let the intervals follow with `apply --adapt`." if adapts else ".")

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.monitoring.periods import RowPeriods
+from howsure.monitoring.rates import Scope
 from howsure.monitoring.results import ALARM, PROVISIONAL, STATUSES, Regime, Timeline, Watch
 from howsure.render import charts, periods
 from howsure.render.charts import BAND, BLUE, GREY, INK, ORANGE, VERMILION, Chart, Panel
@@ -20,6 +21,10 @@ _READING = (
     "Each dot is a period, and the blue steps pool them. They should stay in the grey band, which "
     "is the stated rate give or take the tolerance. Underneath, evidence of a gap builds up until "
     "it raises an alarm."
+)
+_DETAIL_READING = (
+    "An alarm came from a rate that the overall one does not show. It is drawn in the same way, "
+    "with its own tolerance."
 )
 _REGIME_READING = (
     "The distributional leg is 0 for a period with the reference's mean and spread, and nears 1 "
@@ -32,14 +37,23 @@ def monitor_charts(watch: Watch) -> list[Chart]:
         _panels([(periods.name_of(each), partial(_timeline, watch, each)) for each in timelines])
         for timelines in periods.wholes_and_groups(watch)
     )
+    shown = [each for kind in periods.wholes_and_groups(watch) for each in kind]
+    details = _panels(
+        [(_detail_name(d), partial(_timeline, watch, d)) for each in shown for d in each.details]
+    )
     measured = [each for each in watch.regimes if not np.isnan(each.distributional).all()]
     regimes = _panels([(each.name, partial(_regime, watch, each)) for each in measured])
     found = [
         Chart("timeline", "Calibration over time", _READING, wholes),
+        Chart("alarms", "Where the alarms came from", _DETAIL_READING, details),
         Chart("groups", "Groups, worst first", "Each group is drawn as the whole log is.", groups),
         Chart("regime", "Distance from the reference", _REGIME_READING, regimes),
     ]
     return [chart for chart in found if chart.panels]
+
+
+def _detail_name(detail: Timeline) -> str:
+    return ", ".join(filter(None, (periods.name_of(detail), detail.terms[0].name)))
 
 
 def _panels(named: Sequence[tuple[str, Callable[[float], Figure]]]) -> list[Panel]:
@@ -67,7 +81,7 @@ def _timeline(watch: Watch, timeline: Timeline, width: float) -> Figure:
     rates.plot(
         at(numbers[dots], 0.5), timeline.rates[dots, 0], "o", c=GREY, ms=size, mew=0, label=name
     )
-    if len(waiting := _thinned(np.flatnonzero(provisional))):
+    if len(waiting := _thinned(np.flatnonzero(provisional & ~np.isnan(timeline.low)))):
         ends = timeline.low[waiting], timeline.high[waiting]
         rates.vlines(at(numbers[waiting], 0.5), *ends, color=ORANGE, label="provisional")
         for end in ends:
@@ -77,7 +91,7 @@ def _timeline(watch: Watch, timeline: Timeline, width: float) -> Figure:
     rates.set_ylabel(_rate_label(timeline))
     rates.grid(axis="y")
     charts.as_percent(rates.yaxis)
-    if name := periods.name_of(timeline):
+    if name := ": ".join(filter(None, (periods.name_of(timeline), timeline.terms[0].place))):
         charts.heading(rates, name)
 
     pressure.axhline(1, color=VERMILION, linewidth=0.8, linestyle="--")
@@ -120,13 +134,15 @@ def _pooled_steps(axes: Axes, watch: Watch, timeline: Timeline, at: Placer, sett
 
     stated, tolerance = steps(timeline.stated), timeline.tolerance or 0
     axes.fill_between(times, stated - tolerance, stated + tolerance, color=BAND, lw=0, alpha=0.75)
-    axes.plot(times, stated, color=INK, linewidth=0.9, linestyle="--", label="stated")
+    name = "usual" if timeline.terms[0].scope is Scope.MISSING else "stated"
+    axes.plot(times, stated, color=INK, linewidth=0.9, linestyle="--", label=name)
     axes.plot(times, steps(timeline.rates[:, 0]), color=BLUE, lw=2, label="pooled", zorder=3)
 
 
 def _rate_label(timeline: Timeline) -> str:
     name = periods.rate_name(timeline)
     labels = {"coverage": name, "happened": "the event happened", "right": "top class right"}
+    labels |= {"missing": "outcomes missing", "far misses": name}
     return labels.get(name, f"outcomes {name} the quantile")
 
 

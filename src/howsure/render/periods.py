@@ -55,7 +55,7 @@ def _latest_pressure(timeline: Timeline) -> float:
 
 
 def rate_name(timeline: Timeline) -> str:
-    name = timeline.terms[0].name
+    name = timeline.terms[0].parent or timeline.terms[0].name
     return {"event": "happened", "top class": "right", "median": "below"}.get(name, name)
 
 
