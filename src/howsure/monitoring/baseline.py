@@ -151,9 +151,8 @@ class Baseline:
     def risks(self) -> Floats:
         """Each check's share of the series' false alarms."""
         overall = self.sides.overall
-        return np.where(
-            overall, (1 - _FURTHER_RISK) / overall.sum(), _FURTHER_RISK / (~overall).sum()
-        )
+        each = (1 - _FURTHER_RISK) / int(overall.sum()), _FURTHER_RISK / int((~overall).sum())
+        return np.where(overall, *each)
 
 
 def _slacks(sides: Sides, stated: Floats, share: Floats, tolerance: Floats) -> tuple[Floats, Bools]:

@@ -86,7 +86,7 @@ def measure(cases: Cases, marks: Landmarks) -> Iterator[Measured]:
         yield from _probability_rates(cases.forecast, cases.outcome, marks.pivots)
     elif len(cases.forecasts) == 1:
         yield from _number_rates(cases.forecast, cases.outcome, schema.level)
-        if marks.models:
+        if marks.models or not schema.can(Ability.NUMBER):
             yield from _far_misses(cases, marks)
     elif share := all_inside(cases.forecasts, cases.outcomes, schema.level):
         # A level for all outputs at once promises nothing else.

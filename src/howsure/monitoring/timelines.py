@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -91,8 +92,9 @@ class Judge:
                 status[self.checked[during][labelled[during]]] = STATUSES.index(results.ALARM)
                 faults = faults_told(episodes, series, checks, self.judged)
                 alarms.append(self._alarm(episodes, faults))
-                told = (fault.episode.check for fault in faults)
-                further |= {c: pressures[:, c] for c in told if not checks.sides.overall[c]}
+                for check in (fault.episode.check for fault in faults):
+                    if not checks.sides.overall[check]:
+                        further[check] = pressures[:, check]
             evidence = float(weights[:, lead].sum() * checks.scale[lead] / checks.threshold[lead])
             gap_caught = round(float(checks.slack[lead] + checks.scale[lead] * _QUOTED_EXCESS), 12)
             caught_in = math.ceil(len(self.positions) / (evidence * _QUOTED_EXCESS))
@@ -149,7 +151,7 @@ class Judge:
             pressure=pressure,
         )
 
-    def _rates(self, overall: Bools) -> dict[str, Floats]:
+    def _rates(self, overall: Bools) -> dict[str, Any]:
         series = self.series
         met = np.where([term.ties_count for term in series.terms], series.inclusive, series.strict)
         everything = series.weight + series.missing_weight
