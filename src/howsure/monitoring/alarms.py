@@ -5,15 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from howsure.monitoring.baseline import Baseline, rates_of
+from howsure.monitoring.baseline import Baseline
 from howsure.monitoring.cusum import Episode
 from howsure.monitoring.rates import Rate, Scope
+from howsure.monitoring.sides import rates_of
 from howsure.monitoring.totals import Series
 from howsure.text import percent, rates
 
 _WORTH_TELLING = 0.05
 _STANDS_OUT = 1.5
-_SOURCES = {Scope.MISSING: "in the reference", Scope.FAR: "allowed for"}
+_SOURCES = {Scope.MISSING: "in the reference", Scope.FAR: "expected"}
 
 
 class Fault(NamedTuple):
@@ -34,9 +35,12 @@ def faults_told(
     """The leading one first. An overall rate leads, since its fault shows in the parts as well."""
     sides = checks.sides
     current = [episode for episode in episodes if episode.cleared is None] or episodes
+    # Of the two ends of one fault, the range that covers too little is the one that does harm.
+    harmless = sides.ranged & (sides.sign > 0) & (series.terms[0].name == "coverage")
+    harmless &= sides.term[sides.parent] == 0
     lead, *rest = sorted(
         current,
-        key=lambda e: (not sides.overall[e.check], -round(e.strength, 6), e.check),
+        key=lambda e: (~sides.overall[e.check], harmless[e.check], -round(e.strength, 6), e.check),
     )
     told = [lead]
     if sides.overall[lead.check]:

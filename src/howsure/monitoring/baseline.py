@@ -1,15 +1,16 @@
-"""What the reference sets for each series: one check for each side of each term."""
+"""What the reference sets for each check of each series: its slack, noise and threshold."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
-from howsure.maths.types import Bools, Floats, Ints
+from howsure.data.cases import rows_where
+from howsure.maths.types import Bools, Floats
 from howsure.monitoring.missing import Opening, opening, telling
 from howsure.monitoring.noise import Noise, thresholds
-from howsure.monitoring.rates import FAR_ALLOWED, SURE, Rate, Scope
+from howsure.monitoring.rates import FAR_ALLOWED, SURE
+from howsure.monitoring.sides import Sides, gaps_of, sides_of
 from howsure.monitoring.totals import Series, SeriesName
 from howsure.stats.summary import ratio
 from howsure.stats.verdict import BEYOND_CHANCE, FALSE_ALARMS, LOCAL_TOLERANCE
@@ -27,48 +28,6 @@ _CONFIDENT_SLACK = 1 / 3  # of the tolerance, however sure the forecast
 # Outages are the wildest periods, and `telling` and the limit on bursts already allow for them.
 _WILDEST_MISSING = 0.05
 _LEAST_MISSING_THRESHOLD = 10  # tolerances, so that a limited step up outweighs a step down
-
-
-class Sides(NamedTuple):
-    """For each check: its term's position, and +1 if a high rate is the fault, else −1.
-
-    `parent` is the same check on all the rows. The masks from `overall` on follow `Scope`.
-    """
-
-    term: Ints
-    sign: Floats
-    unstated: Bools
-    base: Ints
-    scaled: Bools
-    parent: Ints
-    partial: Bools
-    overall: Bools
-    tail: Bools
-    far: Bools
-    confident: Bools
-    ranged: Bools
-    missing: Bools
-
-
-@lru_cache(maxsize=256)
-def sides_of(terms: tuple[Rate, ...]) -> Sides:
-    position = {term.name: index for index, term in enumerate(terms)}
-    checks = [
-        (index, sign, term)
-        for index, term in enumerate(terms)
-        for sign, direction in ((-1.0, term.when_low), (1.0, term.when_high))
-        if direction
-    ]
-    check = {(term.name, sign): place for place, (_, sign, term) in enumerate(checks)}
-    found = [
-        (
-            *(index, sign, term.unstated, position[term.scaled or term.name], bool(term.scaled)),
-            *(check[term.parent or term.name, sign], term.scope.partial),
-            *(term.scope is scope for scope in Scope),
-        )
-        for index, sign, term in checks
-    ]
-    return Sides(*map(np.array, zip(*found, strict=True)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,9 +58,8 @@ class Baseline:
         sides, labelled = sides_of(reference.terms), reference.weight > 0
         weight, base = reference.weight.sum(), reference.base[:, sides.term]
         cases = ratio(reference.weight**2, reference.squares)
-        rates = ratio(
-            np.array([reference.stated, reference.strict]).sum(axis=1), reference.base.sum(0)
-        )
+        totals = np.array([reference.stated, reference.strict]).sum(axis=1)
+        rates = ratio(totals, reference.base.sum(axis=0))
         stated, met = rates[:, sides.term]
         rates = rates[:, sides.base]
         scale = np.where(sides.scaled, (4 * rates * (1 - rates)).max(axis=0).clip(1e-9), 1.0)
@@ -112,10 +70,8 @@ class Baseline:
 
         share = base.sum(axis=0) / weight
         thin = sides.partial & ((share < _LEAST_PART) | ((base > 0).sum(axis=0) < ENOUGH_PERIODS))
-        unseen = np.where(
-            sides.confident, 0.5 - sides.sign * (0.5 - tolerance), stated[sides.parent]
-        )
-        stated = np.where(share > 0, stated, unseen)
+        sure = np.where(sides.sign > 0, tolerance, 1 - tolerance)
+        stated = np.where(share > 0, stated, np.where(sides.confident, sure, stated[sides.parent]))
         noise = _noise(reference, sides, expected, stated, thin)
         error = np.sqrt(noise.variance / noise.periods)
         slack, rare = _slacks(sides, stated, share, tolerance * scale)
@@ -124,8 +80,7 @@ class Baseline:
         if start is not None:
             expected[sides.missing], doubt[sides.missing] = start
         own = np.where(sides.partial & ~thin, ratio(base, reference.weight[:, None]), 1.0)
-        filled = np.sort(own * cases[:, None], axis=0)
-        jump = 1 / filled[-1 - (filled > 0).sum(axis=0) // 4, np.arange(len(slack))]
+        jump = 1 / _well_filled(own * cases[:, None]).clip(1)
         off = noise.mean > np.maximum(_MOST_LEAN * slack, BEYOND_CHANCE * error)
         return cls(
             sides,
@@ -155,6 +110,12 @@ class Baseline:
         return np.where(overall, *each)
 
 
+def _well_filled(cases: Floats) -> Floats:
+    """Each column's upper quartile, among the periods that have any."""
+    places = -1 - (cases > 0).sum(axis=0) // 4
+    return np.asarray(np.sort(cases, axis=0)[places, np.arange(len(places))])
+
+
 def _slacks(sides: Sides, stated: Floats, share: Floats, tolerance: Floats) -> tuple[Floats, Bools]:
     """The gap that each check lets pass, and whether its misses are rare."""
     # As in an audit, a range may be off by the tolerance over all rows, up to a limit of its own.
@@ -176,36 +137,13 @@ def _noise(reference: Series, sides: Sides, expected: Floats, stated: Floats, th
     gaps[:, -1] = np.minimum(lacking, np.sort(lacking)[-1 - int(_WILDEST_MISSING * len(gaps))])
     if thin.any():
         parent = sides.parent[thin]
-        known = np.isfinite(independent[:, parent[0]])
-        per_case = reference.noise[known][:, sides.term[parent]].sum(0) / reference.squares.sum()
+        per_case = reference.noise[:, sides.term[parent]].sum(axis=0) / reference.squares.sum()
         times = np.where(sides.confident[thin], SURE * (1 - SURE) / per_case.clip(1e-9), 1.0)
         gaps[:, thin] = gaps[:, parent] * np.sqrt(times)
         independent[:, thin] = independent[:, parent] * times
     lopsided = sides.sign * (1 - 2 * np.where(sides.unstated | sides.missing, expected, stated))
     noise = Noise.of(gaps, independent, lopsided, sides.overall)
     return replace(noise, mean=np.where(thin, 0.0, noise.mean))
-
-
-def gaps_of(series: Series, sides: Sides, expected: Floats) -> tuple[Floats, Floats]:
-    """(periods, checks): how far the rate is off towards the fault, and its independent variance.
-
-    Ties count for the forecast: on each side, as whatever makes the gap smaller. Where a period
-    has no rows for a check, the variance is infinite.
-    """
-    observed, stated = rates_of(series, sides, expected)
-    base, noise = series.base[:, sides.term], series.noise[:, sides.term]
-    usual = min(max(expected[-1], 1 - SURE), SURE)
-    noise[:, -1] *= usual * (1 - usual)
-    least = ratio(0.1 * series.squares, series.weight**2) ** 2  # certainty is no ground for 0
-    least = least[:, None] * (sides.overall | sides.tail | sides.ranged)
-    return sides.sign * (observed - stated), np.maximum(ratio(noise, base**2, np.inf), least)
-
-
-def rates_of(series: Series, sides: Sides, expected: Floats) -> tuple[Floats, Floats]:
-    met = np.where(sides.sign > 0, series.strict[:, sides.term], series.inclusive[:, sides.term])
-    base = series.base[:, sides.term]
-    stated = ratio(series.stated[:, sides.term], base)
-    return ratio(met, base), np.where(sides.unstated | sides.missing, expected, stated)
 
 
 def set_baselines(
@@ -222,7 +160,7 @@ def set_baselines(
     for name, series in reference.items():
         if (series.weight > 0).sum() >= FEWEST_PERIODS:
             start = opening(watched[name], series, tolerance) if name in watched else None
-            own[name] = Baseline.of(series[telling(series)], tolerance, start)
+            own[name] = Baseline.of(series[rows_where(telling(series.weight))], tolerance, start)
     found = {name: own[name] for name in watched if name in own}
     found |= _borrowed({name: watched[name] for name in watched if name not in own}, own)
 

@@ -46,7 +46,9 @@ def tempered(steps: Floats, threshold: Floats, spread: Floats) -> Floats:
 class Chart:
     """One check's gaps, their weights, and the `steps` of its CUSUM.
 
-    A `partial` one is of some rows only, and also recovers as those stop coming.
+    A `partial` one is of some rows only, and also recovers as those stop coming. A fault of
+    all the rows shows in their parts too, which are slower to recover; so it also ends with any
+    of the `wider` episodes, if its gap closed when that one's did.
     """
 
     check: int
@@ -57,6 +59,7 @@ class Chart:
     threshold: float
     spread: float
     partial: bool = False
+    wider: tuple[Episode, ...] = ()
 
     def run(self) -> tuple[list[Episode], Floats]:
         """The episodes, and the CUSUM over its threshold: 1 throughout an alarm."""
@@ -91,11 +94,15 @@ class Chart:
             steps += halfway * np.maximum(weights[: back + 1].mean() / 2 - lately[: len(steps)], 0)
         fall, cleared = _until_crossing(steps, needed)
         stop = raised + 1 + (_after_last_zero(fall) if cleared else len(fall))
+        end = raised + len(fall) if cleared else None
+        for wider in self.wider:
+            if wider.cleared is not None and raised < wider.cleared < (end or len(self.gaps)):
+                calm = slice(max(wider.stop, raised + 1), wider.cleared + 1)
+                if self.weights[calm] @ (self.gaps[calm] - self.slack) < 0:
+                    stop, end = calm.start, wider.cleared
         weights = self.weights[since:stop]
         strength = (weights * self.gaps[since:stop]).sum() / np.sqrt(weights.sum()) / self.spread
-        return Episode(
-            self.check, since, raised, stop, raised + len(fall) if cleared else None, strength
-        )
+        return Episode(self.check, since, raised, stop, end, strength)
 
 
 def _until_crossing(steps: Floats, threshold: float) -> tuple[Floats, bool]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from howsure.maths.types import Bools
+from howsure.maths.types import Bools, Floats
 from howsure.monitoring.totals import Series
 from howsure.stats.summary import ratio
 
@@ -19,9 +19,9 @@ class Opening(NamedTuple):
     doubt: float
 
 
-def telling(series: Series) -> Bools:
+def telling(weight: Floats) -> Bools:
     """The periods with outcomes, and the first of each run without: an outage is one event."""
-    labelled = series.weight > 0
+    labelled = weight > 0
     return np.asarray((labelled | np.append(True, labelled[:-1])) & labelled.any())
 
 
@@ -43,4 +43,4 @@ def opening(log: Series, reference: Series, tolerance: float) -> Opening | None:
     if share <= tolerance / 2:
         return None
     chance = np.sqrt(share * (1 - share) / rows[:count].sum())
-    return Opening(share, float(2 * chance + np.median(np.abs(shares - share))))
+    return Opening(share, float(2 * (chance + np.median(np.abs(shares - share)))))

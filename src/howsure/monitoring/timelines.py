@@ -10,12 +10,13 @@ from howsure.auditing.results import Group
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.monitoring import results
 from howsure.monitoring.alarms import Fault, faults_told, message_of, stretch_of
-from howsure.monitoring.baseline import ENOUGH_PERIODS, FEWEST_PERIODS, Baseline, gaps_of, rates_of
+from howsure.monitoring.baseline import ENOUGH_PERIODS, FEWEST_PERIODS, Baseline
 from howsure.monitoring.cusum import Chart, Episode, cusum, overlapping, tempered
 from howsure.monitoring.missing import telling
 from howsure.monitoring.periods import Periods, RowPeriods
 from howsure.monitoring.rates import Scope
 from howsure.monitoring.results import STATUSES, Alarm, Timeline
+from howsure.monitoring.sides import gaps_of, rates_of
 from howsure.monitoring.totals import Series, SeriesName
 from howsure.stats.verdict import Verdict
 from howsure.text import counted, moment_text, percent
@@ -45,7 +46,7 @@ class Present:
 
     def judged(self, series: Series) -> Ints:
         """The positions of the periods that the checks run over."""
-        return np.flatnonzero(telling(series[series.numbers < self.provisional]))
+        return np.flatnonzero(telling(series.weight[series.numbers < self.provisional]))
 
 
 class Judge:
@@ -247,8 +248,12 @@ def _run(checks: Baseline, gaps: Floats, weights: Floats) -> tuple[list[list[Epi
     collapse = weights * np.maximum(gaps - _BURST_GAP, 0) * ~sides.missing
     most = _BURST_SHARE * checks.threshold + collapse
     steps = np.where(checks.rare, np.minimum(steps, most), steps)
-    pressure, episodes = cusum(steps) / checks.threshold, []
-    for check in np.flatnonzero((pressure > 1).any(axis=0)):
+    pressure = cusum(steps) / checks.threshold
+    episodes: list[Episode] = []
+    for check in sorted(
+        np.flatnonzero((pressure > 1).any(axis=0)), key=lambda c: ~sides.overall[c]
+    ):
+        wider = [] if sides.overall[check] else [e for e in episodes if sides.overall[e.check]]
         found, pressure[:, check] = Chart(
             int(check),
             gaps[:, check],
@@ -257,7 +262,8 @@ def _run(checks: Baseline, gaps: Floats, weights: Floats) -> tuple[list[list[Epi
             checks.slack[check],
             checks.threshold[check],
             spread[check],
-            bool(sides.partial[check]),
+            partial=bool(sides.partial[check]),
+            wider=tuple(wider),
         ).run()
         episodes += found
     lows = np.flatnonzero(np.diff(sides.term) == 0).tolist()

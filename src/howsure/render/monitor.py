@@ -48,6 +48,7 @@ _METHOD = {
 }
 _WITHIN = {Scope.RANGE: " in part of the range", Scope.CONFIDENT: " where it is surest"}
 _CHANGED = "Look for what changed then, in the inputs or the outcomes."
+_CLEANED = " If such rows were taken out of the reference, put them back."
 _ADVICE = {
     Scope.MISSING: "Find out why the outcomes do not arrive: if they are the misses, every rate "
     "here is flattered. If they are only late, lengthen --delay.",
@@ -135,7 +136,8 @@ def _advice(watch: Watch) -> str:
             "The fault is older than the log. Audit the reference, and repair or refit the model."
         )
     if watch.alarm.scope in _ADVICE:
-        return _ADVICE[watch.alarm.scope]
+        cleaned = watch.alarm.scope is Scope.MISSING and not watch.alarm.stated
+        return _ADVICE[watch.alarm.scope] + _CLEANED * cleaned
     told = f"{_CHANGED} Refit on recent rows"
     adapts = watch.alarm.term in ("coverage", "above", "below", "far above", "far below")
     adapts &= watch.schema.repairable

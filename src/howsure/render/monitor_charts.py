@@ -91,7 +91,9 @@ def _timeline(watch: Watch, timeline: Timeline, width: float) -> Figure:
     rates.set_ylabel(_rate_label(timeline))
     rates.grid(axis="y")
     charts.as_percent(rates.yaxis)
-    if name := ": ".join(filter(None, (periods.name_of(timeline), timeline.terms[0].place))):
+    term = timeline.terms[0]
+    part = term.name.removeprefix(f"{term.parent}, ") if term.parent else ""
+    if name := ", ".join(filter(None, (periods.name_of(timeline), part))):
         charts.heading(rates, name)
 
     pressure.axhline(1, color=VERMILION, linewidth=0.8, linestyle="--")
@@ -143,6 +145,8 @@ def _rate_label(timeline: Timeline) -> str:
     name = periods.rate_name(timeline)
     labels = {"coverage": name, "happened": "the event happened", "right": "top class right"}
     labels |= {"missing": "outcomes missing", "far misses": name}
+    if timeline.terms[0].scope is Scope.TAIL:
+        return f"outcomes {name.replace(' ', ' the ')} quantile"
     return labels.get(name, f"outcomes {name} the quantile")
 
 
