@@ -45,6 +45,10 @@ def roughly(count: float, digits: int = 2) -> int:
     return int(math.ceil(count / step - 1e-9) * step)
 
 
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 

@@ -9,6 +9,7 @@ from howsure.auditing.run import audit_dataset
 from howsure.data.dataset import Dataset
 from howsure.data.reference import ReferenceRows
 from howsure.data.resolve import open_forecasts
+from howsure.durations import Duration, Span
 from howsure.files import MadeFromFiles, PathLike
 from howsure.render.audit import audit_document
 from howsure.render.phrases import group_name
@@ -80,6 +81,8 @@ def audit(
     *,
     tolerance: float = TOLERANCE,
     reference: Any = None,
+    delay: Span | None = None,
+    baseline: str | None = None,
     **roles: Unpack[RoleArguments],
 ) -> Report:
     """Check whether forecasts' stated uncertainty can be trusted, and say why not.
@@ -87,7 +90,9 @@ def audit(
     `data` is a path, a glob or a list of paths, or a pandas, Polars or Dask frame, and each role
     then names its columns. Without `data`, each role is an array. `tolerance` is the calibration
     gap that does not matter. `reference` is the data that the model was built on: a table, or an
-    array of the regime's values. Bad input raises `InputError`.
+    array of the regime's values. `delay` is how long an outcome takes to be known, such as "20d";
+    left out, the overlap is estimated from the errors. `baseline` names the forecaster that skill
+    is measured against. Bad input raises `InputError`.
 
     >>> import numpy as np
     >>> random = np.random.default_rng(0)
@@ -98,10 +103,13 @@ def audit(
     >>> report.results[0].findings[0].code
     'overconfident'
     """
+    wait = None if delay is None else Duration.of(delay, "--delay")
     table, schema = open_forecasts(data, roles)
     dataset = Dataset.read(table, schema.to_judge())
     earlier = None if reference is None else ReferenceRows.read(reference, schema, table.options)
-    found = audit_dataset(dataset, None if data is None else table, tolerance, earlier)
+    found = audit_dataset(
+        dataset, None if data is None else table, tolerance, earlier, wait, baseline
+    )
     report = Report(**vars(found))
     report._keywords = not table.files
     return report._made_from(*table.files, *(earlier.table.files if earlier else ()))

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from howsure.auditing.checks.base import Strata
+from howsure.auditing.checks.scores import add_skill, skills_from
 from howsure.auditing.plan import Positions, take
 from howsure.auditing.results import Comparison, Group
 from howsure.data.cases import Cases
 from howsure.maths.types import Bools, Floats, Ints
-from howsure.stats.estimates import FEWEST_UNITS, Evidence, critical
+from howsure.stats.estimates import FEWEST_UNITS, Evidence, Metric, critical
 from howsure.stats.summary import Sums, ratio, sum_by
 from howsure.stats.terms import Term, Units
 from howsure.stats.time_blocks import BLOCKS
@@ -55,27 +56,33 @@ def _pairs(positions: Positions, grouped: bool, scored: Sequence[tuple[Ints, Flo
     )
     case_of, cases = np.zeros(size, dtype=np.intp), len(first)
     case_of[rows] = position
-    block = positions.blocks(grouped, rows)
+    # A case that recurs over time is shared out among its blocks, by its rows in each.
+    block, of_piece, portion = (
+        positions.common_blocks(grouped, rows),
+        np.arange(cases),
+        np.ones(cases),
+    )
     if block is not None:
-        earliest = np.full(cases, BLOCKS, dtype=np.intp)
-        np.minimum.at(earliest, position, block)
-        block = earliest
-    groups, cluster = positions.plan.group_count(grouped), take(positions.cluster, rows[first])
-    units = Units.of(groups, group[rows[first]], None, None, cluster, block)
+        pieces, counts = np.unique_counts(position * BLOCKS + block)
+        of_piece, block = np.divmod(pieces, BLOCKS)
+        portion = counts / np.bincount(position)[of_piece]
+    groups, leading = positions.plan.group_count(grouped), rows[first][of_piece]
+    recurring = of_piece if len(of_piece) > cases else None
+    units = Units.of(
+        groups, group[leading], None, recurring, take(positions.cluster, leading), block
+    )
 
     means, weights = [], []
     for own, score in scored:
         index, row_weights = case_of[own], take(positions.weights, own)
         weight = sum_by(index, row_weights, cases)
         total = sum_by(index, score if row_weights is None else score * row_weights, cases)
-        means.append(ratio(total, weight))
+        means.append(ratio(total, weight)[of_piece])
         # A case counts once, however many replicates it has.
-        weights.append(
-            weight
-            if not positions.plan.schema.roles.replicate
-            else ratio(weight, sum_by(index, None, cases))
-        )
-    pairs = Sums()
+        if positions.plan.schema.roles.replicate:
+            weight = ratio(weight, sum_by(index, None, cases))
+        weights.append(weight[of_piece] * portion)
+    pairs, baseline = Sums(), positions.plan.baseline_position
     for a, b in combinations(range(len(scored)), 2):
         paired = units.reweighted(
             (weights[a] + weights[b]) / 2 * (weights[a] > 0) * (weights[b] > 0)
@@ -83,6 +90,9 @@ def _pairs(positions: Positions, grouped: bool, scored: Sequence[tuple[Ints, Flo
         with np.errstate(invalid="ignore"):  # scores may be infinite
             difference = Term(means[a] - means[b])
         pairs[a, b] = Sums(counted=paired.count(), difference=paired.summarise(difference))
+        if baseline in (a, b):
+            other = means[a + b - baseline]
+            pairs[a, b]["relative"] = paired.summarise(Term(other, means[baseline]))
     return pairs
 
 
@@ -104,9 +114,31 @@ def comparisons(tracks: Sequence[Strata], sums: Sums) -> Iterator[Comparison]:
         if (pairs := sums.get(("pairs", output, grouped))) is not None:
             own = (each for each in tracks if schema.tracks[each.track].output == output)
             contenders = [contender for strata in own for contender in _contenders(strata)]
+            if plan.baseline is not None:
+                _add_skills(pairs, [t for t in tracks if schema.tracks[t.track].output == output])
             yield from _compare(
                 pairs, contenders, schema.forecast_type.main_score, output, groups, risk
             )
+
+
+def _add_skills(pairs: Sums, tracks: Sequence[Strata]) -> None:
+    """Each model's skill against the baseline, on the cases that both have."""
+    plan = tracks[0].plan
+    size, baseline = plan.group_count(tracks[0].grouped), plan.baseline_position
+    for place, strata in enumerate(tracks):
+        for model in range(len(plan.models)):
+            position = place * len(plan.models) + model
+            own = [each for each in strata if each.stratum // size == model]
+            if position == baseline:
+                for each in own:
+                    each.metrics["skill"] = Metric(0.0)
+                continue
+            assert baseline is not None
+            summary = pairs[min(position, baseline), max(position, baseline)]
+            evidence = Evidence.of(summary["counted"], [summary["difference"]])
+            skills = skills_from(evidence.rate(summary["relative"]))
+            for each in own:
+                add_skill(each, skills[each.stratum % size], plan.baseline)
 
 
 def _contenders(strata: Strata) -> Iterator[_Contender]:

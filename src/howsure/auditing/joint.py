@@ -53,7 +53,7 @@ def assess_jointly(sums: Sums, outputs: Sequence[Strata]) -> Strata:
         of_stratum[each.stratum].append(each)
     coverage = None
     if sums["claims"]:
-        claims = Claims(sums, strata.counted, strata.criteria)
+        claims = Claims(sums, strata)
         coverage = claims.evidence.mean(claims.inclusive[0]).metrics(0, 1)
         if first.plan.schema.joint:
             claims.judge(strata)
@@ -70,6 +70,7 @@ def assess_jointly(sums: Sums, outputs: Sequence[Strata]) -> Strata:
         own, needed = of_stratum[each.stratum], each.rows_needed
         for output in own:
             each.rule(output.verdict, None if needed else output.rows_needed)
+        each.checked = [where for where in own[0].checked if all(where in o.checked for o in own)]
         each.tolerance = strata.criteria.tolerance
         gaps = (output.metrics["calibration_gap"] for output in own)
         each.metrics.setdefault("calibration_gap", max(gaps, key=lambda gap: gap.value))

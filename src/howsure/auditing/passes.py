@@ -11,7 +11,9 @@ from howsure.auditing.comparisons import comparable_scores, summarise_pairs
 from howsure.auditing.joint import summarise_jointly
 from howsure.auditing.plan import Plan, Positions
 from howsure.data.cases import Cases, rows_where
+from howsure.forecasts.base import Ability
 from howsure.maths.types import Bools, Floats, Ints
+from howsure.stats.rounding import recorded_step, summarise_rounding
 from howsure.stats.summary import Moments, Sums, sum_by
 
 _DIFFERING = (
@@ -45,6 +47,9 @@ class Passes:
         sums["empty"] = cases[unused].empty_cells() if unused.any() else Counter()
         for index, track in enumerate(tracks):
             sums["remarks"] += Sums(track.cases.forecast.remarks())
+            if cases.schema.can(Ability.NUMBER):
+                own = track.cases
+                sums[index, "rounding"] = summarise_rounding(own.outcome, own.forecast.spread)
             unlabelled = track.stated & np.isnan(cases.outcomes[index])
             lost, ragged = _lost(cases, tracks, index), int((~track.cases.forecast.present).sum())
             for grouped in self.plan.views:
@@ -65,7 +70,9 @@ class Passes:
         several = len(schema.tracks) * len(self.plan.models) > len(schema.outputs)
         several &= bool(schema.forecast_type.main_score)
         for index, track in enumerate(tracks):
-            own = replace(track.cases)  # its scores are let go of once this track is done
+            rounding = prepared.get((index, "rounding"))
+            # A copy, whose scores and shares are let go of once this track is done.
+            own = replace(track.cases, step=recorded_step(rounding) if rounding else 0.0)
             for grouped in self.plan.views:
                 units, known = positions.units(grouped, track.rows), prepared[index, grouped]
                 found = sums[index, grouped] = Sums(counted=units.count())

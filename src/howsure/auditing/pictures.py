@@ -78,6 +78,30 @@ class Timeline:
 
 
 @dataclass(frozen=True, eq=False)
+class AcrossRange:
+    """The share of `subject` in each range of an `axis`, with its margin; `cuts` lie between."""
+
+    subject: str
+    axis: str
+    stated: float
+    cuts: tuple[str, ...]
+    observed: Floats
+    margin: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Breaches:
+    """The rows and the breaches of one tail up to each time. `stated` is their stated share."""
+
+    name: str
+    stated: float
+    calendar: bool
+    times: Floats
+    rows: Floats
+    breaches: Floats
+
+
+@dataclass(frozen=True, eq=False)
 class Profile:
     """A few rows' bands and outcomes, each (rows, outputs), with each output's mean and sd."""
 
@@ -97,5 +121,7 @@ class Pictures:
     reliability: Reliability | None = None
     claims: tuple[Observed, ...] = ()
     spread: SpreadAndError | None = None
+    ranges: tuple[AcrossRange, ...] = ()
     timeline: Timeline | None = None
+    breaches: tuple[Breaches, ...] = ()
     profile: Profile | None = None

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
@@ -11,15 +12,17 @@ from howsure.data.cases import Cases, rows_where
 from howsure.data.dataset import Dataset, no_usable_rows, refuse_too_many
 from howsure.data.groups import in_order
 from howsure.data.schema import Schema
+from howsure.durations import Duration
 from howsure.errors import InputError
 from howsure.limits import MAX_RESULTS
 from howsure.maths.types import Bools, Floats, Ints, Rows
 from howsure.stats.summary import Sums, sum_by
 from howsure.stats.terms import Units
 from howsure.stats.time_blocks import TimeBlocks
-from howsure.text import Key
+from howsure.text import Key, quoted
 
 _LISTED = ("model", "replicate", "by")
+_MOST_MOMENTS, _FEWEST_MOMENTS, _MOMENTS_IN_ALL = 20_000, 20, 500_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,23 +30,63 @@ class Plan:
     """A stratum is one model's rows: all of them, or those of one group.
 
     `positions` numbers the labels of each of model, replicate and by that is in use, in order.
-    `spans` is (groups, 2): the first and the last tick of each, where there is a clock.
+    `spans` has each view's (strata, 2) first and last ticks, where there is a clock. `delay` is how
+    long an outcome takes, in the units of the times, if the user says.
     """
 
     schema: Schema
     positions: dict[str, dict[Key, int]] = field(default_factory=dict)
     clock: TimeBlocks | None = None
-    spans: Ints | None = None
+    spans: dict[bool, Ints] = field(default_factory=dict)
     calendar: bool = False
     unscored_groups: tuple[Key, ...] = ()
     # Weights are divided by the largest, so that their squares neither vanish nor overflow.
     heaviest: float = 1.0
     remote: bool = False
     has_reference: bool = False
+    delay: float | None = None
+    baseline: str | None = None
 
     @cached_property
     def models(self) -> list[str | None]:
         return [model for (model,) in self.positions.get("model", [(None,)])]
+
+    @cached_property
+    def forecasters(self) -> list[str | None]:
+        """Those side by side, or else the models."""
+        return list(dict.fromkeys(t.model for t in self.schema.tracks if t.model)) or self.models
+
+    @property
+    def baseline_position(self) -> int | None:
+        return None if self.baseline is None else self.forecasters.index(self.baseline)
+
+    def judged_with(self, delay: Duration | None, baseline: object) -> "Plan":
+        if delay is not None:
+            if self.clock is None:
+                raise InputError("--delay is a length of time, and the rows have none. Add --time.")
+            delay.require_suits(self.calendar, "--delay")
+        named = self.forecasters
+        if baseline is not None and (len(named) < 2 or str(baseline) not in named):
+            choice = (
+                f"Choose among {quoted(named)}."
+                if len(named) > 1
+                else (
+                    "It needs several: give them side by side, or name their column with --model."
+                )
+            )
+            raise InputError(
+                f"--baseline {quoted([baseline])} names none of several forecasters. {choice}"
+            )
+        if baseline is not None and self.schema.roles.model and not self.schema.case_keys:
+            raise InputError(
+                "--baseline needs to know which cases the models have in common. Name the columns "
+                "that identify an event with --case."
+            )
+        return replace(
+            self,
+            delay=None if delay is None else delay.length,
+            baseline=None if baseline is None else str(baseline),
+        )
 
     @property
     def views(self) -> tuple[bool, ...]:
@@ -61,6 +104,19 @@ class Plan:
             return [None]
         columns = self.schema.roles.names("by")
         return [dict(zip(columns, key, strict=True)) for key in self.positions["by"]]
+
+    def moment_count(self, grouped: bool) -> int:
+        """A moment is one time, or as few neighbouring ones as memory allows."""
+        assert self.clock is not None
+        room = _MOMENTS_IN_ALL // (self.strata(grouped) * len(self.schema.tracks))
+        return min(len(self.clock.ticks), _MOST_MOMENTS, max(room, _FEWEST_MOMENTS))
+
+    def moments(self, grouped: bool) -> tuple[Floats, Floats]:
+        """The first and the last time of each."""
+        assert self.clock is not None
+        ticks, count = self.clock.ticks, self.moment_count(grouped)
+        edges = -(-np.arange(count + 1) * len(ticks) // count)
+        return ticks[edges[:-1]], ticks[edges[1:] - 1]
 
     def numbered(self, cases: Cases, role: str) -> Ints:
         """Each row's position among the role's labels: −1 if it has none, 0 if none are in use."""
@@ -104,17 +160,24 @@ class Positions:
         return model * self.plan.group_count(grouped) + self.group[rows] if grouped else model
 
     def blocks(self, grouped: bool, rows: Rows) -> Ints | None:
-        clock, spans = self.plan.clock, self.plan.spans
-        if clock is None or self.tick is None:
+        """Each stratum is cut over its own stretch, or a year of ten would have two blocks."""
+        if self.plan.clock is None or self.tick is None:
             return None
-        if not grouped or spans is None:
-            return clock.blocks(self.tick[rows])
-        # A group is cut over its own stretch of time, or a year of ten would have two blocks.
-        group = self.group[rows]
-        return clock.blocks(self.tick[rows], spans[group, 0], spans[group, 1])
+        spans = self.plan.spans[grouped]
+        own = spans[0] if (spans == spans[0]).all() else spans[self.stratum(grouped, rows)].T
+        return self.plan.clock.blocks(self.tick[rows], *own)
+
+    def common_blocks(self, grouped: bool, rows: Rows) -> Ints | None:
+        """Cut over the stretch of all the models in a group, so that their rows can be paired."""
+        if self.plan.clock is None or self.tick is None:
+            return None
+        spans = self.plan.spans[grouped].reshape(len(self.plan.models), -1, 2)
+        group = self.group[rows] if grouped else 0
+        first, last = spans[:, :, 0].min(axis=0), spans[:, :, 1].max(axis=0)
+        return self.plan.clock.blocks(self.tick[rows], first[group], last[group])
 
     def units(self, grouped: bool, rows: Rows) -> Units:
-        return Units.of(
+        units = Units.of(
             self.plan.strata(grouped),
             self.stratum(grouped, rows),
             take(self.weights, rows),
@@ -122,6 +185,11 @@ class Positions:
             take(self.cluster, rows),
             self.blocks(grouped, rows),
         )
+        if self.plan.clock is None or self.tick is None:
+            return units
+        count = self.plan.moment_count(grouped)
+        moment = self.tick[rows] * count // len(self.plan.clock.ticks)
+        return replace(units, moment=moment, moments=count)
 
     def count(self, grouped: bool, chosen: Bools) -> Floats:
         """The chosen rows in each stratum, of those that have one."""
@@ -151,9 +219,6 @@ def make_plan(dataset: Dataset, has_reference: bool) -> Plan:
         plan,
         positions=positions,
         clock=clock,
-        spans=clock.position(np.array([found["by"][g] for g in groups]))
-        if clock and groups
-        else None,
         calendar=bool(found["calendar"]),
         unscored_groups=tuple(key for key in found.get("skipped", ()) if key not in groups),
         heaviest=max(found["heaviest"], default=1.0),
@@ -164,7 +229,15 @@ def make_plan(dataset: Dataset, has_reference: bool) -> Plan:
             f"Groups × models × outputs × classes comes to {results:,}; the limit is "
             f"{MAX_RESULTS:,}. Use coarser groups, or audit a part at a time with --where."
         )
-    return plan
+    return replace(plan, spans={view: _spans(plan, found, view) for view in plan.views if clock})
+
+
+def _spans(plan: Plan, found: Sums, grouped: bool) -> Ints:
+    assert plan.clock is not None
+    labels = [plan.positions.get(role, [()]) for role in ("model", "by")[: 1 + grouped]]
+    backwards = plan.clock.ticks[[-1, 0]]  # for a stratum with no rows: it widens no other's
+    spans = [found["spans", grouped].get(sum(key, ()), backwards) for key in product(*labels)]
+    return plan.clock.position(np.array(spans))
 
 
 def _survey(cases: Cases) -> Sums:
@@ -183,10 +256,11 @@ def _survey(cases: Cases) -> Sums:
         found["replicate"] = used.groups("replicate").counts()
     if used.times is not None:
         found["clock"] = TimeBlocks.of(used.times)
+        found["spans", False] = used.groups("model").spans(used.times)
+        if roles.by:
+            found["spans", True] = used.groups("model", "by").spans(used.times)
     if roles.by:
-        found["by"] = used.groups("by").spans(
-            np.zeros(len(used)) if used.times is None else used.times
-        )
+        found["by"] = used.groups("by").counts()
         found["skipped"] = cases.groups("by")[~usable].counts()
     for role in filter(roles.names, _LISTED):
         refuse_too_many(cases.schema, role, len(found[role]))

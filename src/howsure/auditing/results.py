@@ -18,6 +18,9 @@ MISCALIBRATION_CODES = (
     "underconfident",
     "biased",
     "reversed",
+    "wrong-in-range",
+    "changed-over-time",
+    "misses-cluster",
 )
 
 
@@ -49,10 +52,31 @@ class Leg:
 
 
 @dataclass(frozen=True)
+class Tail:
+    """The backtest of outcomes "below" or "above" a quantile, or "outside" an interval.
+
+    It counts rows, whatever their weights and units. `christoffersen_p` needs one row a time, and
+    the last two need a stated shortfall.
+    """
+
+    level: float
+    side: str
+    rows: int
+    expected: float
+    breaches: int
+    kupiec_p: float
+    christoffersen_p: float | None
+    zone: str
+    shortfall_z2: float | None = None
+    shortfall_p: float | None = None
+
+
+@dataclass(frozen=True)
 class Result:
     """One model, for one output, on the whole table or on one group.
 
-    `evidence` says in words what the rows are worth. `rows_needed` goes with `unsure`.
+    `evidence` says in words what the rows are worth. `rows_needed` goes with `unsure`. `checked`
+    says where it was looked at, beyond its average.
     """
 
     model: str | None
@@ -69,6 +93,8 @@ class Result:
     metrics: dict[str, Metric]
     findings: tuple[Finding, ...]
     legs: tuple[Leg, ...] = ()
+    tails: tuple[Tail, ...] = ()
+    checked: tuple[str, ...] = ()
     pictures: Pictures = field(default=Pictures(), repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
@@ -76,6 +102,8 @@ class Result:
             "metrics": {name: metric.to_dict() for name, metric in self.metrics.items()},
             "findings": [finding.to_dict() for finding in self.findings],
             "legs": [asdict(leg) for leg in self.legs],
+            "tails": [asdict(tail) for tail in self.tails],
+            "checked": list(self.checked),
         }
         return {name: value for name, value in vars(self).items() if name != "pictures"} | nested
 
@@ -119,6 +147,7 @@ class Audit:
     source: str
     level: float | None
     skipped: int
+    baseline: str | None = None
 
     @property
     def main_score(self) -> str:
@@ -137,6 +166,7 @@ class Audit:
                 if value
             },
             "level": self.level,
+            "baseline": self.baseline,
             "skipped": self.skipped,
             "notes": list(self.notes),
             "results": [result.to_dict() for result in self.results],

@@ -11,23 +11,29 @@ import numpy as np
 from howsure.auditing.checks.base import Assessment, Check, Fault, Strata, unmeasured_legs
 from howsure.auditing.checks.registry import CHECKS
 from howsure.auditing.checks.scores import NumberSkill
+from howsure.auditing.checks.tails import require_one_tail
 from howsure.auditing.comparisons import comparisons
 from howsure.auditing.joint import assess_jointly, profile
 from howsure.auditing.passes import Passes
-from howsure.auditing.plan import make_plan
+from howsure.auditing.plan import Plan, make_plan
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Comparison, Result
 from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset, no_usable_rows
 from howsure.data.reference import ReferenceRows
 from howsure.data.schema import Schema
+from howsure.durations import Duration
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats
 from howsure.roles import ROLES, TOLERANCE, checked_tolerance, flag
+from howsure.stats.rounding import recorded_step
 from howsure.stats.summary import Sums
 from howsure.stats.verdict import FALSE_ALARMS, Criteria, combined
 from howsure.tables.table import Table
-from howsure.text import counted, key_names, level_text, percent, quoted
+from howsure.text import counted, key_names, level_text, listed, percent, quoted
+
+_POOLING_MATTERS = 0.05
+_COARSE = 0.5  # a step of this share of the spread is worth telling
 
 
 def audit_dataset(
@@ -35,11 +41,15 @@ def audit_dataset(
     table: Table | None = None,
     tolerance: float = TOLERANCE,
     reference: ReferenceRows | None = None,
+    delay: Duration | None = None,
+    baseline: str | None = None,
 ) -> Audit:
     """`table` is what the rows were read from, for the remedies; None where they were arrays."""
     schema, tolerance = dataset.schema, checked_tolerance(tolerance)
     require_claims(schema)
-    plan = make_plan(dataset, reference is not None)
+    if schema.roles.shortfall:
+        require_one_tail(schema)
+    plan = make_plan(dataset, reference is not None).judged_with(delay, baseline)
     given = {None, *filter(schema.roles.names, ROLES), *["reference"] * plan.has_reference}
     checks = tuple(each(plan) for each in CHECKS if schema.can(each.needs) and each.given in given)
     passes = Passes(plan, checks)
@@ -57,19 +67,21 @@ def audit_dataset(
         looks = len(plan.views) * plan.group_count(grouped) * len(schema.outputs)
         criteria = Criteria(tolerance, FALSE_ALARMS / (looks + schema.joint))
         tracks = []
-        for index, track in enumerate(schema.tracks):
+        for index in range(len(schema.tracks)):
             known, own = prepared[index, grouped], sums[index, grouped]
             tracks.append(Strata(plan, index, grouped, criteria, own["counted"], reference))
             _assess(tracks[-1], checks, own, known)
-            results += _results(tracks[-1], track.output, known, partial(repair, track.model))
+        if len(schema.tracks) * len(plan.models) > 1:
+            compared += comparisons(tracks, sums)
+        for index, (strata, track) in enumerate(zip(tracks, schema.tracks, strict=True)):
+            known = prepared[index, grouped]
+            results += _results(strata, track.output, known, partial(repair, track.model))
         for side in dict.fromkeys(track.model for track in schema.tracks if track.output):
             own = sums["joint", side, grouped]
             joint = assess_jointly(own, [tracks[index] for index in schema.tracks_of(side)])
             if schema.can(Ability.NUMBER) and not (grouped or plan.remote):
                 _add_profiles(joint, next(iter(dataset.batches)), prepared)
             results += _results(joint, ALL_OUTPUTS, own, partial(repair, side))
-        if len(schema.tracks) * len(plan.models) > 1:
-            compared += comparisons(tracks, sums)
     counting = (r.verdict for r in results if r.group is None or r.verdict == "fail")
     return Audit(
         kind=schema.kind,
@@ -81,6 +93,7 @@ def audit_dataset(
         source="arrays" if table is None else table.name,
         level=schema.level if schema.can(Ability.CLAIMS) else None,
         skipped=prepared["skipped"],
+        baseline=plan.baseline,
     )
 
 
@@ -121,6 +134,8 @@ def _assess(strata: Strata, checks: Sequence[Check], sums: Sums, prepared: Sums)
     legs = unmeasured_legs(strata.plan.schema)
     for each in strata:
         each.legs = dict(legs)
+    for check in checks:
+        check.weigh(sums[check.name], strata)
     for check in checks:
         check.assess(sums[check.name], prepared[check.name], strata)
     for each in strata:
@@ -185,11 +200,39 @@ def _notes(
             "The models are not compared, as no case is known to be common to them. Name the "
             "columns that identify an event with --case."
         )
+    if plan.baseline is not None:
+        yield f"Skill is against {quoted([plan.baseline])}, on the cases that both have."
+    yield from _pooled_skill(plan, results)
+    yield from _rounding(plan, prepared)
     if schema.roles.regime and not plan.has_reference:
         yield "--regime is compared with a --reference, and there is none."
     views = list(product(range(len(schema.tracks)), plan.views))
     for check in passes.checks:
         yield from check.notes([prepared[view][check.name] for view in views])
+
+
+def _pooled_skill(plan: Plan, results: list[Result]) -> Iterator[str]:
+    """Groups of different level make a constant for all of them easy to beat."""
+    skills: dict[bool, list[float]] = {False: [], True: []}
+    for result in results:
+        if "skill" in result.metrics:
+            skills[result.group is not None].append(result.metrics["skill"].value)
+    if plan.baseline is None and all(skills.values()):
+        pooled, within = np.median(skills[False]), np.median(skills[True])
+        if pooled - within > _POOLING_MATTERS:
+            yield (
+                f"The whole table's skill of {pooled:z.2f} is against one constant, pooled over "
+                f"the groups. Against each group's own constant, the median skill is {within:z.2f}."
+            )
+
+
+def _rounding(plan: Plan, prepared: Sums) -> Iterator[str]:
+    found = (prepared.get((index, "rounding")) for index in range(len(plan.schema.tracks)))
+    if steps := sorted({recorded_step(each, _COARSE) for each in found if each} - {0.0}):
+        yield (
+            f"Outcomes are recorded in steps of {listed([f'{step:g}' for step in steps])}, which "
+            "the verdict allows for. Scores and coverage take them as recorded."
+        )
 
 
 def _fit_call(schema: Schema, table: Table | None, model: str | None) -> str | None:

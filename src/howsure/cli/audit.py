@@ -29,6 +29,13 @@ def command(
     reference: Annotated[
         str | None, typer.Option(metavar="FILE", help="The data that the model was built on.")
     ] = None,
+    delay: Annotated[
+        str | None,
+        typer.Option(metavar="LENGTH", help="How long an outcome takes. Default: from the errors."),
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="The forecaster to measure skill against.")
+    ] = None,
     **roles: Any,
 ) -> None:
     """Check whether stated uncertainty can be trusted, and say why not.
@@ -39,7 +46,9 @@ def command(
     from howsure.api.audit import audit
 
     check_outputs([files, [] if reference is None else [reference]], [json_path, html_path])
-    report = audit(files, tolerance=tolerance, reference=reference, **roles)
+    report = audit(
+        files, tolerance=tolerance, reference=reference, delay=delay, baseline=baseline, **roles
+    )
     if html_path is not None:
         report.to_html(html_path)
     show(report.__str__, report.to_dict, json_path)

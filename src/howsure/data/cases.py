@@ -13,7 +13,7 @@ from howsure.data.binding import Locate, TypedFrame
 from howsure.data.groups import Groups, array_of, first_rows
 from howsure.data.schema import Limits, Schema
 from howsure.errors import InputError
-from howsure.forecasts.base import Forecast, Score, Spec
+from howsure.forecasts.base import Claim, Forecast, Score, Share, Spec
 from howsure.maths.conformal import effective_count
 from howsure.maths.types import Bools, Floats, Ints, Rows
 from howsure.roles import CONTEXT_ROLES, FORECAST_ROLES, LONG_ROLES, ROLES, flag
@@ -59,6 +59,7 @@ class Cases:
     outcomes: tuple[Floats, ...]
     weights: Floats | None
     context: _Context
+    step: float = 0.0  # to which one track's outcomes were recorded, once that is known
 
     @classmethod
     def of(cls, frame: pl.DataFrame, schema: Schema, locate: Locate) -> "Cases":
@@ -123,6 +124,14 @@ class Cases:
     @cached_property
     def scores(self) -> dict[str, Score]:
         return dict(self.forecast.scores(self.outcome, self.schema.level))
+
+    @cached_property
+    def shares(self) -> dict[Claim, Share]:
+        return {share.claim: share for share in self.forecast.shares(self.outcome, self.step)}
+
+    @cached_property
+    def shares_as_recorded(self) -> dict[Claim, Share]:
+        return replace(self, step=0.0).shares if self.step else self.shares
 
     # The other roles.
 

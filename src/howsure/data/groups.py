@@ -11,6 +11,7 @@ import polars as pl
 
 from howsure.maths.threads import map_threads
 from howsure.maths.types import Floats, Ints, Rows
+from howsure.stats.summary import extremes
 from howsure.text import Key
 
 _PIECE_ROWS = 250_000
@@ -63,9 +64,7 @@ class Groups:
         return +Counter(dict(zip(self.keys, counts, strict=True)))
 
     def spans(self, values: Floats) -> Spans:
-        least, most = np.full(len(self.keys), np.inf), np.full(len(self.keys), -np.inf)
-        np.minimum.at(least, self.codes, values)
-        np.maximum.at(most, self.codes, values)
+        least, most = extremes(self.codes, values, len(self.keys))
         ends = zip(self.keys, least.tolist(), most.tolist(), strict=True)
         return Spans({key: (first, last) for key, first, last in ends if first <= last})
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from enum import Flag, auto
+from statistics import NormalDist
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -175,6 +176,16 @@ class Claim(NamedTuple):
     @property
     def central(self) -> bool:
         return self.low > 0
+
+    @property
+    def rare(self) -> float:
+        """The stated share of misses: outside an interval, or on a quantile's rarer side."""
+        return round(1 - self.stated, 12) if self.central or self.stated > 0.5 else self.stated
+
+    @property
+    def normal_width(self) -> float:
+        """That of a standard normal's interval."""
+        return NormalDist().inv_cdf(self.high) - NormalDist().inv_cdf(self.low)
 
 
 class Share(NamedTuple):

@@ -51,9 +51,7 @@ def far_outside(
     claim: Claim, lower: Floats, upper: Floats, outcome: Floats, usual: Floats
 ) -> FarMisses:
     """`usual` is the mean spread, since a width of 0 would make any miss a far one."""
-    normal = NormalDist()
-    least = usual * (normal.inv_cdf(claim.high) - normal.inv_cdf(claim.low))
-    reach = _FAR_WIDTHS * np.maximum(upper - lower, least)
+    reach = _FAR_WIDTHS * np.maximum(upper - lower, usual * claim.normal_width)
     missed = (outcome < lower - reach) | (outcome > upper + reach)
     how_far = f"over {_FAR_WIDTHS} widths outside its {level_text(claim.stated)} interval"
     return FarMisses(missed, _FAR_SHARE * (1 - claim.stated), how_far)

@@ -13,7 +13,9 @@ from howsure.auditing.results import (
     Comparison,
     Finding,
     Result,
+    Tail,
 )
+from howsure.forecasts.base import Ability
 from howsure.render import phrases
 from howsure.render.blocks import (
     Answer,
@@ -34,7 +36,6 @@ from howsure.render.blocks import (
 from howsure.render.phrases import (
     METRICS,
     VERDICT_WORDS,
-    capital,
     figure,
     gloss,
     group_name,
@@ -46,7 +47,7 @@ from howsure.render.phrases import (
     worst_first,
 )
 from howsure.stats.estimates import Metric
-from howsure.text import counted, few_digits, percent, points
+from howsure.text import capital, counted, few_digits, level_text, listed, percent, points
 
 if TYPE_CHECKING:
     from howsure.render.charts import Chart
@@ -62,7 +63,8 @@ _INTERVALS = "Below a figure is its 95% interval."
 _VERDICTS = (
     "What the forecasts stated is set against what happened. Fail means that a gap is shown to be "
     "beyond the tolerance ({tolerance}), allowing for the number of checks, or that a few "
-    "forecasts are far off. Pass means that every gap is shown to be within it. Unsure means that "
+    "forecasts, a tail, a range or a stretch of time is far off. Pass means that every gap is shown "
+    "to be within it, and that each stated tail has the evidence. Unsure means that "
     "these rows show neither. A pass says that the uncertainty is honest, not that the model is "
     "skilled, and holds only for rows like these."
 )
@@ -88,6 +90,7 @@ def _blocks(audit: Audit, whole: list[Result], groups: list[Result]) -> Iterator
     yield Charts("Pictures", partial(_charts, audit))
     yield Heading("The numbers")
     yield from [_scores(audit, whole[0])] if len(whole) == 1 else _side_by_side(audit, whole)
+    yield _backtests(whole)
     yield _comparisons(audit, grouped=False)
     if groups:
         title = f"By {', '.join(audit.schema.roles.names('by'))}, worst first"
@@ -129,6 +132,8 @@ def _headline(audit: Audit) -> str:
     if groups and any(r.verdict != "fail" for r in leading):
         fails = "Groups in which some fail:" if len(leading) > 1 else "It cannot be trusted for"
         told += f" {fails} {some(groups, '; ')}."
+    if passed := [result for result in leading if result.verdict == "pass"]:
+        told += "" if failing and len(leading) == 1 else f" {_scope(audit, passed)}"
     if unskilled and len(unskilled) == len([r for r in whole if "skill" in r.metrics]):
         told += " None shows skill." if len(leading) > 1 else " It shows no skill."
         if any(f.code == "no-skill" and f.command for r in unskilled for f in r.findings):
@@ -138,6 +143,70 @@ def _headline(audit: Audit) -> str:
     rows = [result.rows for result in leading]
     share = audit.skipped / (audit.skipped + (sum(rows) if audit.schema.roles.model else max(rows)))
     return told + (f" {share:.0%} of the rows were skipped." if share >= _MANY_SKIPPED else "")
+
+
+def _scope(audit: Audit, passed: Sequence[Result]) -> str:
+    """What a pass rests on, and what it says nothing of."""
+    roles = audit.schema.roles
+    checked = [where for where in passed[0].checked if all(where in r.checked for r in passed)]
+    unchecked = []
+    if audit.schema.can(Ability.CLAIMS) and "in its stated tails" not in checked:
+        unchecked.append("far tails")
+    if "over time" not in checked:
+        unchecked.append(
+            "change over time" + (" (too few periods)" if roles.time else " (no --time)")
+        )
+    unchecked.append(
+        "kinds of rows other than these groups" if roles.by else "kinds of rows (no --by)"
+    )
+    return f"Checked: {listed(['on average', *checked])}. Not checked: {listed(unchecked)}."
+
+
+def _backtests(results: Sequence[Result]) -> Table:
+    def chance(p: float | None) -> Cell:
+        return Cell("" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}")
+
+    rows = [
+        [
+            Cell(
+                ", ".join(filter(None, (row_name(result), f"{tail.side} {level_text(tail.level)}")))
+            ),
+            Cell(f"{tail.breaches:,}"),
+            Cell(f"{tail.expected:,.1f}"),
+            chance(tail.kupiec_p),
+            chance(tail.christoffersen_p),
+            Cell(tail.zone),
+        ]
+        for result in results
+        for tail in result.tails
+    ]
+    notes = [
+        Sentence(_shortfall(tail), result_name(result))
+        for result in results
+        for tail in result.tails
+        if tail.shortfall_p is not None
+    ]
+    names = ("breaches", "due", "Kupiec p", "Christoffersen p")
+    columns = [Column("", "<"), *map(Column, names), Column("zone", "<")]
+    return Table(
+        "Backtests",
+        columns,
+        rows[: _ROWS.page],
+        limit=_ROWS,
+        count=len(rows),
+        notes=notes[: _ROWS.text],
+        gloss="Kupiec tests the number of breaches, and Christoffersen whether one follows "
+        "another. The zone is Basel's. They take rows as independent; the verdict does not.",
+    )
+
+
+def _shortfall(tail: Tail) -> str:
+    z2 = (
+        ""
+        if tail.shortfall_z2 is None
+        else f" Acerbi and Székely's Z2 is {tail.shortfall_z2:z.2f}."
+    )
+    return f"The test of its expected shortfall has p = {tail.shortfall_p:.2g}.{z2}"
 
 
 def _by_verdict(results: Sequence[Result]) -> list[str]:
@@ -290,6 +359,8 @@ def _leading(audit: Audit, results: Sequence[Result]) -> tuple[str, str, str]:
 
 
 def _column(audit: Audit, name: str) -> Column:
+    if name == "skill" and audit.baseline is not None:
+        return Column("skill against the baseline")
     return Column(metric_name(name), under=phrases.at_level(name, audit.level))
 
 

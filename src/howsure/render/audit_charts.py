@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from matplotlib.figure import Figure
 
-from howsure.auditing.pictures import Observed
+from howsure.auditing.pictures import Breaches, Observed
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Result
 from howsure.render import phrases, plots
 from howsure.render.charts import Chart, Panel
@@ -17,6 +17,7 @@ from howsure.text import level_text
 
 _MOST_LINES = 20
 _MOST_PAIRS = 4
+_MOST_TAILS = 3
 _Picture = TypeVar("_Picture")
 
 
@@ -25,6 +26,7 @@ def audit_charts(audit: Audit) -> list[Chart]:
     worst = phrases.worst_first(whole)
     charts = [
         *_calibration_charts(audit, worst),
+        *_range_and_tail_charts(audit, worst),
         *_side_by_side(audit, worst, grouped=False),
         *_model_charts(audit, whole),
         *_side_by_side(audit, groups, grouped=True),
@@ -102,6 +104,43 @@ def _calibration_charts(audit: Audit, results: Sequence[Result]) -> Iterator[Cha
             else " The spread is read from the widths, so judge the slope and not the height."
         ),
     )
+
+
+def _range_and_tail_charts(audit: Audit, results: Sequence[Result]) -> Iterator[Chart]:
+    yield Chart(
+        "ranges",
+        "Does it hold across its range?",
+        "Rows are binned by the forecast itself, and every bin should lie on the dashed line; a "
+        "slope means that it is right only on average.",
+        [
+            Panel(name, partial(plots.across_range, result_name(result), picture))
+            for result in results
+            if _claims(audit, result)
+            for picture in result.pictures.ranges
+            for name in [_joined(result, f"{picture.subject}, by {picture.axis}")]
+        ],
+        _intervals(audit),
+    )
+    yield Chart(
+        "breaches",
+        "When was each tail breached?",
+        "The count should climb along the dashed line; steep stretches are runs of breaches.",
+        [
+            Panel(name, partial(plots.breaches, name, picture))
+            for result in results
+            for picture in _outermost(result.pictures.breaches)
+            for name in [_joined(result, picture.name)]
+        ],
+        "The band holds 95% of counts at each time, taking rows as independent.",
+    )
+
+
+def _joined(result: Result, detail: str) -> str:
+    return ", ".join(filter(None, (result_name(result), detail)))
+
+
+def _outermost(tails: Sequence[Breaches]) -> Sequence[Breaches]:
+    return tails if len(tails) <= _MOST_TAILS else (tails[0], tails[-1])
 
 
 def _panels(

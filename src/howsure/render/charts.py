@@ -46,6 +46,7 @@ _WIDE_FONTS = (
     "Arial Unicode MS",
 )
 _STYLE = {
+    "axes.titley": 1.0,
     "font.size": 9,
     "text.color": INK,
     "text.parse_math": False,

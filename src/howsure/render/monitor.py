@@ -26,8 +26,8 @@ from howsure.render.blocks import (
     Tiles,
 )
 from howsure.render.periods import name_of, rate_name
-from howsure.render.phrases import capital, gloss, some
-from howsure.text import Moment, counted, few_digits, moment_text
+from howsure.render.phrases import gloss, some
+from howsure.text import Moment, capital, counted, few_digits, moment_text
 
 if TYPE_CHECKING:
     from howsure.render.charts import Chart

@@ -9,7 +9,7 @@ from howsure.auditing.results import ALL_OUTPUTS, Audit, Comparison, Group, Resu
 from howsure.render.blocks import Findings, Paragraph, Sentence
 from howsure.render.terminal import shorten
 from howsure.stats.estimates import Metric
-from howsure.text import EMPTY, level_text
+from howsure.text import EMPTY, capital, level_text
 
 # A metric's name and meaning, and a finding's title. One that is not here goes by its own name.
 METRICS = {
@@ -41,6 +41,10 @@ METRICS = {
         "calibration gap",
         "The largest distance between what was stated and what happened.",
     ),
+    "shortfall_ratio": (
+        "shortfall ratio",
+        "How far outcomes run past the quantile, over what is stated. 1 is right.",
+    ),
     "ece": ("ECE", "Mean gap over ten bins. It decides nothing here."),
     "mace": ("mean calibration error", "Mean distance between stated and observed shares."),
 }
@@ -51,6 +55,9 @@ FINDING_TITLES = {
     "underconfident": "Less sure than it could be",
     "biased": "Leans one way",
     "certain-and-wrong": "Near certain, and wrong",
+    "wrong-in-range": "Wrong in part of its range",
+    "changed-over-time": "Changed over time",
+    "misses-cluster": "Misses come in runs",
     "no-skill": "No skill shown",
     "thin-evidence": "Too little evidence",
     "spread-uninformative": "The spread says little",
@@ -64,10 +71,6 @@ VERDICT_WORDS = {"pass": "Pass", "fail": "Fail", "unsure": "Unsure"}
 _FEW_RESULTS = 4
 _MOST_DETAILS = 3
 _VERDICT_ORDER = {"fail": 0, "unsure": 1, "pass": 2}
-
-
-def capital(text: str) -> str:
-    return text[:1].upper() + text[1:]
 
 
 def figure(value: float, decimals: int = 6) -> str:

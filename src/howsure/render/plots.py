@@ -7,14 +7,23 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
+from scipy.special import bdtrik
 
-from howsure.auditing.pictures import Observed, Profile, Reliability, SpreadAndError, Timeline
+from howsure.auditing.pictures import (
+    AcrossRange,
+    Breaches,
+    Observed,
+    Profile,
+    Reliability,
+    SpreadAndError,
+    Timeline,
+)
 from howsure.auditing.results import Comparison, Leg, Result
 from howsure.render import charts
 from howsure.render.charts import BAND, BLUE, GREY, INK, SERIES, VERMILION, as_percent, label, panel
 from howsure.render.terminal import safe, width_of
 from howsure.stats.estimates import Metric
-from howsure.text import level_text
+from howsure.text import capital, level_text
 
 MOST_OUTPUTS = 24
 _BAR = "#7fb0cf"
@@ -131,6 +140,41 @@ def timeline(title: str, picture: Timeline) -> Figure:
     axes.plot(middle, picture.stated, "--", color=INK, linewidth=0.9, label="stated")
     axes.plot(middle, picture.observed, "o-", color=BLUE, lw=1.2, ms=3.5, label="observed")
     as_percent(axes.yaxis)
+    charts.legend(figure)
+    return figure
+
+
+def across_range(title: str, picture: AcrossRange) -> Figure:
+    figure, axes = panel(title, capital(picture.axis), capital(picture.subject))
+    place = np.arange(len(picture.observed))
+    low, high = (np.clip(picture.observed + side * picture.margin, 0, 1) for side in (-1, 1))
+    axes.axhline(picture.stated, color=INK, linestyle="--", linewidth=0.9, label="stated")
+    axes.vlines(place, low, high, color=BLUE, linewidth=1.1, label="95% interval")
+    axes.plot(place, picture.observed, "o-", color=BLUE, lw=1, ms=3.5, label="observed")
+    crowded = sum(map(len, picture.cuts)) > 26
+    axes.set_xticks(place[:-1] + 0.5, picture.cuts, rotation=30 * crowded)
+    # A scale that hugs the points would make chance look like a fault.
+    bottom, top = axes.get_ylim()
+    reach = min(picture.stated, 1 - picture.stated, 0.1)
+    axes.set_ylim(min(bottom, picture.stated - reach), max(top, picture.stated + reach))
+    axes.set_xlim(-0.5, len(place) - 0.5)
+    as_percent(axes.yaxis)
+    charts.legend(figure)
+    return figure
+
+
+def breaches(title: str, picture: Breaches) -> Figure:
+    figure, axes = panel(title, "Time", "Breaches so far")
+    times = charts.time_axis(axes, picture.times, picture.calendar)
+    due = picture.rows * picture.stated
+    low, high = (
+        np.nan_to_num(bdtrik(end, picture.rows, picture.stated)) + 0.5 for end in (0.025, 0.975)
+    )
+    axes.fill_between(times, low, high, color=BAND, linewidth=0, label="chance")
+    axes.plot(times, due, "--", color=INK, linewidth=0.9, label="due")
+    axes.step(times, picture.breaches, where="post", color=BLUE, lw=1.4, label="observed")
+    axes.set_ylim(0, None)
+    axes.locator_params("y", integer=True)
     charts.legend(figure)
     return figure
 

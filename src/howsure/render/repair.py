@@ -23,12 +23,12 @@ from howsure.render.blocks import (
     Table,
     Tiles,
 )
-from howsure.render.phrases import VERDICT_WORDS, capital, figure, gloss, interval, metric_name
+from howsure.render.phrases import VERDICT_WORDS, figure, gloss, interval, metric_name
 from howsure.repairs.contest import Contest
 from howsure.repairs.story import Account, HoldoutAudit, Story, Trial
 from howsure.stats.estimates import Metric
 from howsure.stats.verdict import Verdict, combined
-from howsure.text import counted, level_text, percent
+from howsure.text import capital, counted, level_text, percent
 
 if TYPE_CHECKING:
     from howsure.render.charts import Chart

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import stdtr, stdtrit
 
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.stats.summary import Sums, ratio
@@ -76,6 +76,11 @@ class Estimate:
     def margin_at(self, stratum: int, check: int) -> float:
         return float(critical(self.df[stratum, check], 0.025) * self.error[stratum, check])
 
+    def chance_above(self, stratum: int, truth: float) -> float:
+        """The one-sided p-value of the first range's value, were the truth this."""
+        t = ratio(self.value[stratum, 0] - truth, self.error[stratum, 0])
+        return float(stdtr(max(self.df[stratum, 0], 1), -t))
+
     def metrics(self, least: float = -np.inf, most: float = np.inf) -> list[Metric | None]:
         """The first range's value in each stratum, with its 95% interval kept within bounds."""
         found: list[Metric | None] = []
@@ -88,12 +93,24 @@ class Estimate:
         return found
 
 
+class Persistence(NamedTuple):
+    """What each stratum's errors show from one time to the next.
+
+    Where they are `independent`, blocks that look so too cost no evidence. `memory` is the
+    exponent of long memory, which even merged blocks do not outlast.
+    """
+
+    independent: Bools
+    memory: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class Evidence:
     """The units of each stratum. `halvings` is how often its blocks are merged in pairs."""
 
     counted: Sums
     halvings: Ints
+    persistence: Persistence | None = None
 
     @classmethod
     def of(cls, counted: Sums, probes: Sequence[Sums] = ()) -> "Evidence":
@@ -106,6 +123,10 @@ class Evidence:
     @property
     def dependent(self) -> bool:
         return self.timed or ("cluster", "units") in self.counted
+
+    def knowing(self, persistence: Persistence | None) -> "Evidence":
+        """For rates that a right forecast pins down. A score may drift while they do not."""
+        return self if persistence is None else Evidence(self.counted, self.halvings, persistence)
 
     def merged_for(self, probes: Sequence[Sums]) -> "Evidence":
         """Merge blocks in pairs while any probe's neighbours clearly correlate, down to five."""
@@ -208,8 +229,7 @@ class Evidence:
                 sums = ranged(self._merge(summary["v"]))
                 bases = self._block_weights if over == "w" else ranged(self._merge(summary["b"]))
                 squares = ((sums * sums).sum(1), (sums * bases).sum(1), (bases * bases).sum(1))
-                scatter, blocks = _scatter(value, total, *squares)
-                found["block"] = scatter * (1 + _LEFT_BY_MERGING * self.halvings[:, None]), blocks
+                found["block"] = self._blocks(*_scatter(value, total, *squares), *found["case"])
             independent, cases = found["case"]
             variance = np.max([v for level, (v, _) in found.items() if level != "cell"], axis=0)
             if "cell" in found:
@@ -231,6 +251,22 @@ class Evidence:
             error = np.where(units > 1 + 1e-9, np.sqrt(variance) / total, np.inf)
         error[np.isnan(error)] = np.inf
         return Estimate(value, error, units - 1, inflation, np.broadcast_to(cases, value.shape))
+
+    def _blocks(
+        self, scatter: Floats, blocks: Floats, independent: Floats, cases: Floats
+    ) -> tuple[Floats, Floats]:
+        """The variance that the blocks give a total, and the units that it rests on."""
+        left = 1 + _LEFT_BY_MERGING * self.halvings[:, None]
+        if self.persistence is None:
+            return scatter * left, blocks
+        # Under long memory the mean of m blocks has m^(2d − 1) of one block's variance, and their
+        # scatter shows only the rest.
+        count = np.maximum(blocks, 2)
+        kept = count ** (2 * self.persistence.memory[:, None] - 1)
+        scatter = scatter * np.maximum(left, kept * (count - 1) / (1 - kept))
+        free = self.persistence.independent[:, None] & (self.halvings[:, None] == 0)
+        free = free & (scatter <= independent * (1 + np.sqrt(2 / (count - 1))))
+        return np.where(free, independent, scatter), np.where(free, cases, blocks)
 
 
 def _pairs(over: str) -> tuple[str, str, str]:

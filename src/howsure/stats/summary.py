@@ -28,6 +28,22 @@ def sum_by(index: Ints, values: Floats | None, size: int) -> Floats:
     return np.bincount(index, values, size).astype(np.float64, copy=False)
 
 
+def extremes(index: Ints, values: Floats, size: int) -> tuple[Floats, Floats]:
+    """The least and the most value at each index."""
+    least, most = np.full(size, np.inf), np.full(size, -np.inf)
+    if size == 1:
+        least[0], most[0] = values.min(initial=np.inf), values.max(initial=-np.inf)
+    else:
+        np.minimum.at(least, index, values)
+        np.maximum.at(most, index, values)
+    return least, most
+
+
+def of_rows(per_stratum: Floats, stratum: Ints) -> Floats:
+    """Each row's stratum's value; for one stratum, just what broadcasts to that."""
+    return per_stratum if len(per_stratum) == 1 else per_stratum[stratum]
+
+
 def ratio(above: Any, below: Any, otherwise: float = 0.0) -> Floats:
     above, below = np.broadcast_arrays(np.asarray(above, dtype=np.float64), below)
     quotient = np.full(above.shape, otherwise)
@@ -52,10 +68,8 @@ class Moments:
 
         weight = sum_by(stratum, weights, size)
         mean = ratio(total(values), weight)
-        least, most = np.full(size, np.inf), np.full(size, -np.inf)
-        np.minimum.at(least, stratum, values)
-        np.maximum.at(most, stratum, values)
-        return cls(weight, mean, total((values - mean[stratum]) ** 2), least, most)
+        least, most = extremes(stratum, values, size)
+        return cls(weight, mean, total((values - of_rows(mean, stratum)) ** 2), least, most)
 
     def __add__(self, other: "Moments") -> "Moments":
         weight = self.weight + other.weight

@@ -53,6 +53,12 @@ class Term:
         """Without ties and, where there can be any, with them."""
         return [self] if self.with_ties is None else [self, replace(self, value=self.with_ties)]
 
+    @property
+    def distinct_sides(self) -> list["Term"]:
+        """With ties only where these rows have any."""
+        tied = self.with_ties is not None and (self.with_ties > self.value).any()
+        return self.sides if tied else [self]
+
     def opposite(self) -> "Term":
         """Whether each row did not meet it. Ties then count the other way."""
         strict, *tied = (1 - side.value for side in reversed(self.sides))
@@ -117,6 +123,9 @@ class Units:
     weights: Floats | None
     levels: Mapping[str, Level]
     block: Ints | None
+    # Each row's moment, which is a time or a few neighbouring ones, and how many there are.
+    moment: Ints | None = None
+    moments: int = 0
 
     @classmethod
     def of(
@@ -139,7 +148,7 @@ class Units:
     def dependent(self) -> bool:
         return self.block is not None or "cluster" in self.levels
 
-    def reweighted(self, weights: Floats) -> "Units":
+    def reweighted(self, weights: Floats | None) -> "Units":
         return replace(self, weights=weights)
 
     def weighted(self, values: Floats) -> Floats:
@@ -172,6 +181,10 @@ class Units:
         assert self.block is not None
         return self.totals(values, self.block, BLOCKS)
 
+    def over_time(self, values: Floats | None) -> Floats:
+        assert self.moment is not None
+        return self.totals(values, self.moment, self.moments)
+
     @cached_property
     def _unit_weights(self) -> dict[str, Floats]:
         weights = np.ones(len(self.stratum)) if self.weights is None else self.weights
@@ -198,23 +211,12 @@ class Units:
 
         The letters in a product's name are those two, the weight (w) and `null_sd` (n).
         """
-        count = 1 if term.ranges is None else len(term.ranges)
         fields = {"v": self.weighted(term.value)}
         if term.base is not None:
             fields["b"] = self.weighted(term.base)
         pairs = ["vv", "vw", *(["vb", "bb"] if term.base is not None else [])]
-        summary = Sums()
         with np.errstate(invalid="ignore", over="ignore"):  # scores may be infinite
-            for letter, values in fields.items():
-                if self.block is None:
-                    summary[letter] = _binned(self.stratum, self.size, term.bins, count, values)[
-                        :, None
-                    ]
-                else:
-                    sums = _binned(
-                        self._stratum_block, self.size * BLOCKS, term.bins, count, values
-                    )
-                    summary[letter] = sums.reshape(self.size, BLOCKS, count)
+            summary = Sums({k: self._by_block(term, values) for k, values in fields.items()})
             for name in self.levels:
                 if name == "case" and isinstance(term.null_sd, np.ndarray):
                     with_null = fields | {"n": self.weighted(term.null_sd)}
@@ -224,6 +226,30 @@ class Units:
         if isinstance(term.null_sd, float):
             summary["case", "nn"] = self.null_variance(term)[:, None]
         return summary
+
+    def summarise_parts(self, term: Term) -> Sums:
+        """For a share within ranges. It leaves out the products that a share implies for cases."""
+        base = self.weights if term.base is None else self.weighted(term.base)
+        value = self.weighted(term.value)
+        summary = Sums(v=self._by_block(term, value), b=self._by_block(term, base))
+        if base is None and self.levels["case"].unit is None and "cluster" not in self.levels:
+            summary["case", "bb"] = summary["b"].sum(axis=1) @ term.ranges
+            return summary
+        base = np.ones(len(value)) if base is None else base
+        for name in self.levels:
+            if name == "case":
+                summary |= self._products(name, term, {"b": base}, ["bb"])
+            else:
+                summary |= self._products(name, term, {"v": value, "b": base}, ["vv", "vb", "bb"])
+        return summary
+
+    def _by_block(self, term: Term, values: Floats | None) -> Floats:
+        """(strata, blocks, bins), with one block where there is no time."""
+        count = 1 if term.ranges is None else len(term.ranges)
+        if self.block is None:
+            return _binned(self.stratum, self.size, term.bins, count, values)[:, None]
+        sums = _binned(self._stratum_block, self.size * BLOCKS, term.bins, count, values)
+        return sums.reshape(self.size, BLOCKS, count)
 
     def _products(
         self, name: str, term: Term, fields: dict[str, Floats], pairs: list[str]

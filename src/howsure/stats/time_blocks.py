@@ -8,6 +8,7 @@ import numpy as np
 from howsure.maths.types import Floats, Ints
 
 BLOCKS = 20
+FEWEST_CASES = 20 * BLOCKS  # blocks of fewer vary little more than chance, whatever the overlap
 _MOST_TICKS = 2**16
 
 
@@ -54,13 +55,31 @@ class TimeBlocks:
         share = (before[ticks] - before[first]) * BLOCKS // (through[last] - before[first])
         return np.asarray(share, dtype=np.intp)
 
-    def spans(self) -> tuple[Floats, Floats]:
-        """The first and the last time of each block; NaN for a block with no rows."""
-        block = self.blocks(np.arange(len(self.ticks)))
+    def spans(self, start: int, end: int) -> tuple[Floats, Floats]:
+        """The first and the last time of each block of a stretch; NaN for one with no rows."""
+        ticks = np.arange(start, end + 1)
+        block = self.blocks(ticks, start, end)
         first, last = np.full(BLOCKS, np.nan), np.full(BLOCKS, np.nan)
-        np.fmin.at(first, block, self.ticks)
-        np.fmax.at(last, block, self.ticks)
+        np.fmin.at(first, block, self.ticks[ticks])
+        np.fmax.at(last, block, self.ticks[ticks])
         return first, last
+
+
+@dataclass(frozen=True, eq=False)
+class Packed:
+    """Moves the moments at which each stratum has rows to the start, so that neighbours touch."""
+
+    order: Ints | None
+
+    @classmethod
+    def of(cls, weight: Floats) -> Self:
+        return cls(None if weight.all() else np.argsort(weight == 0, axis=1, kind="stable"))
+
+    def __call__(self, totals: Floats) -> Floats:
+        return totals if self.order is None else np.take_along_axis(totals, self.order, axis=1)
+
+    def moment(self, stratum: int, place: int) -> int:
+        return place if self.order is None else int(self.order[stratum, place])
 
 
 def _rounded(times: Floats, step: float) -> Floats:

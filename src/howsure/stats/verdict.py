@@ -8,13 +8,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import betaincinv, ndtri
 
-from howsure.maths.types import Bools, Floats
+from howsure.maths.types import Bools, Floats, Ints
 from howsure.stats.estimates import FEWEST_UNITS, Estimate, Metric, critical
 from howsure.stats.summary import ratio
 
 Verdict = Literal["pass", "fail", "unsure"]
 LOCAL_TOLERANCE = 0.10  # for the rate within a range of forecasts, or a stretch of time
 FALSE_ALARMS = 0.05
+TAIL = 0.05  # a stated share of misses this small is a tail
 BEYOND_CHANCE = 3.0  # standard errors, for what only changes the advice
 # A calibrated forecast's largest gap stays within about this many standard errors of 0.
 _CHANCE_GAP = 2.4
@@ -94,11 +95,10 @@ class Gaps:
         size = np.abs(self.value)
         # A gap that is not shown may well be chance, and would then shrink with more rows.
         room = self.tolerance - np.where(self.shown, size, 0.0)
-        needed = np.where(self.shown, 1.645, 1.645 + _CHANCE_GAP) * error
-        to_pass = np.where(self.checked, ratio(needed, np.maximum(room, 0), np.inf), 0).max(axis=1)
+        to_pass = np.where(self.checked, growth_to_pass(error, room, self.shown), 0).max(axis=1)
         excess = np.maximum(size - self.tolerance, 0)
         to_fail = ratio(error * -ndtri(self.tail) + error, excess, np.inf).min(axis=1)
-        return np.asarray(np.maximum(np.minimum(to_pass, to_fail) ** 2, 1.5))
+        return np.asarray(np.maximum(np.minimum(to_pass, to_fail**2), 1.5))
 
 
 class Criteria(NamedTuple):
@@ -106,6 +106,46 @@ class Criteria(NamedTuple):
 
     tolerance: float
     risk: float
+
+    @property
+    def tail_ratio(self) -> float:
+        """A stated tail fails where its misses are shown to be this many times those stated."""
+        return 1 + 10 * self.tolerance
+
+    @property
+    def part_ratio(self) -> float:
+        """The same for a part of the rows."""
+        return self.tail_ratio + 0.2
+
+    @property
+    def vouched_ratio(self) -> float:
+        """For a pass, a stated tail's misses must be shown to be under this many times."""
+        return self.tail_ratio + 0.7
+
+
+def growth_to_pass(error: Floats, room: Floats, shown: Bools) -> Floats:
+    """By what factor the evidence must grow for a gap's interval to fit in its room."""
+    needed = np.where(shown, 1.645, 1.645 + _CHANCE_GAP) * error
+    return ratio(needed, np.maximum(room, 0), np.inf) ** 2
+
+
+def in_ranges(first: Ints, last: Ints) -> Floats:
+    """(bins, ranges): 1 where the range, from bin `first` to before `last`, holds the bin."""
+    bins = np.arange(last.max())[:, None]
+    return ((bins >= first) & (bins < last)).astype(np.float64)
+
+
+def distinct(occupied: Bools, first: Ints, last: Ints) -> Bools:
+    """(strata, ranges): one range for each different set of occupied bins, the narrowest."""
+    size = occupied.shape[1] + 1
+    before = np.concatenate([np.zeros((len(occupied), 1), np.intp), occupied.cumsum(axis=1)], 1)
+    start, stop = before[:, first], before[:, last]
+    key = (start * size + stop) * size
+    order = np.argsort(key + (last - first), axis=1, kind="stable")
+    leads = np.diff(np.take_along_axis(key, order, axis=1), axis=1, prepend=-1) > 0
+    chosen = np.zeros_like(leads)
+    np.put_along_axis(chosen, order, leads, axis=1)
+    return np.asarray(chosen & (stop > start))
 
 
 def least_rate(rate: Floats, spread: Estimate, tail: Floats, dependent: bool) -> Floats:

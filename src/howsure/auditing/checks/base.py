@@ -2,22 +2,25 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from howsure.auditing.pictures import Pictures
 from howsure.auditing.plan import Plan
-from howsure.auditing.results import Finding, Group, Leg, Result
+from howsure.auditing.results import Finding, Group, Leg, Result, Tail
 from howsure.data.cases import Cases
 from howsure.data.reference import ReferenceRows
 from howsure.data.schema import Schema
-from howsure.forecasts.base import Ability
-from howsure.maths.types import Floats
-from howsure.stats.estimates import Evidence, Metric
+from howsure.forecasts.base import Ability, Claim
+from howsure.maths.types import Bools, Floats
+from howsure.stats.estimates import Evidence, Metric, Persistence
+from howsure.stats.parts import Parts
 from howsure.stats.summary import Sums
 from howsure.stats.terms import Units
 from howsure.stats.verdict import Criteria, Gaps, Verdict, combined
+from howsure.text import few_digits, roughly
 
 _MISCALIBRATION = {
     "overconfident": "Until it is repaired, take it as less sure than it says.",
@@ -46,6 +49,8 @@ def miscalibration(code: str, message: str) -> Fault:
     return Fault(code, message, _MISCALIBRATION[code], repairable=True)
 
 
+MOST_GROWTH = 100
+_GATHER = "Gather outcomes of new days or cases, not copies, and audit again."
 _FOR_EVENTS = "Not measured: it needs the probability of an event (--prob)"
 
 
@@ -72,6 +77,8 @@ class Assessment:
     faults: list[Fault] = field(default_factory=list)
     doubts: list[Fault] = field(default_factory=list)
     legs: dict[str, Leg] = field(default_factory=dict)
+    tails: list[Tail] = field(default_factory=list)
+    checked: list[str] = field(default_factory=list)
     pictures: dict[str, Any] = field(default_factory=dict)
 
     def rule(self, verdict: Verdict, rows_needed: int | None = None) -> None:
@@ -79,6 +86,33 @@ class Assessment:
         self.verdict = combined([self.verdict, verdict])
         needed = max(self.rows_needed or 0, rows_needed or 0) or None
         self.rows_needed = needed if self.verdict == "unsure" else None
+        if self.verdict == "fail":
+            self.doubts = [doubt for doubt in self.doubts if doubt.code != "thin-evidence"]
+
+    def doubt(self, why: str, growth: float) -> None:
+        """The evidence must grow by this factor. Only the doubt that needs the most is told."""
+        needed = roughly(self.rows * min(growth, MOST_GROWTH))
+        if growth < MOST_GROWTH:
+            times = few_digits(growth, 2)
+            why += f" About {needed:,} rows like these, {times} times as many, would settle it."
+        else:
+            why += f" Settling it would take more than {needed:,} rows like these."
+        self.lacks_evidence(why, needed)
+
+    def lacks_evidence(self, told: str, needed: int | None) -> None:
+        if self.verdict == "pass" or (needed or 0) > (self.rows_needed or needed or 0):
+            others = [doubt for doubt in self.doubts if doubt.code != "thin-evidence"]
+            self.doubts = [Fault("thin-evidence", told, _GATHER), *others]
+            self.rule("unsure", needed)
+
+    def add_part(self, fault: Fault, parts: Parts, part: int) -> None:
+        """A fault that is shown in a part of the rows, and what it does to the verdict."""
+        self.faults.append(fault)
+        if parts.fails[self.stratum].any():
+            self.rule("fail")
+        elif self.verdict == "pass" and parts.suspect[self.stratum, part]:
+            told = "It is off in a part of its rows, perhaps by enough to fail."
+            self.doubt(told, max(parts.growth_needed(self.stratum, part), 1.5))
 
     def has(self, *codes: str) -> bool:
         return any(fault.code in codes for fault in self.faults)
@@ -108,6 +142,8 @@ class Assessment:
             metrics=self.metrics,
             findings=tuple(findings),
             legs=tuple(self.legs.values()),
+            tails=tuple(self.tails),
+            checked=tuple(self.checked),
             pictures=Pictures(**self.pictures),
         )
 
@@ -116,9 +152,11 @@ class Assessment:
 class Strata:
     """The strata of one track that have rows: on the whole table, or by group.
 
-    The check of calibration comes first and sets `evidence` and `gaps`, for the others to build
-    on. `calm` is the least inflation for a share of misses that is smaller than stated. `luck`
-    is what the choice of replicates adds to the variance of each score, with its df.
+    `persistence` is set first, where there is a time. The check of calibration then sets
+    `evidence` and `gaps` (which follow `claims`, if it makes any) for the others to build on.
+    `steady` marks errors that move only as one steady fault moves them. `calm` is the least
+    inflation for a share of misses that is smaller than stated. `luck` is what the choice of
+    replicates adds to the variance of each score, with its df.
     """
 
     plan: Plan
@@ -129,11 +167,15 @@ class Strata:
     reference: ReferenceRows | None = None
     evidence: Evidence = field(init=False)
     gaps: Gaps = field(init=False)
+    claims: list[Claim] = field(default_factory=list)
+    steady: Bools = field(init=False)
+    persistence: Persistence | None = None
     calm: Floats | None = None
     luck: tuple[Floats, Floats] | None = None
 
     def __post_init__(self) -> None:
         plan, rows = self.plan, self.counted["rows"]
+        self.steady = np.zeros(len(rows), dtype=bool)
         side, groups = plan.schema.tracks[self.track].model, plan.group_labels(self.grouped)
         self._each = [
             Assessment(
@@ -144,6 +186,11 @@ class Strata:
             )
             for stratum in np.flatnonzero(rows).tolist()
         ]
+
+    @cached_property
+    def rates(self) -> Evidence:
+        """The evidence for a rate that the forecast states."""
+        return self.evidence.knowing(self.persistence)
 
     def __iter__(self) -> Iterator[Assessment]:
         return iter(self._each)
@@ -187,6 +234,9 @@ class Check:
     def summarise(self, cases: Cases, units: Units, prepared: Sums) -> Sums:
         """`prepared` also has each stratum's "rows", and how many rows are "ragged": not whole."""
         raise NotImplementedError
+
+    def weigh(self, sums: Sums, strata: Strata) -> None:
+        """Tell what bears on the evidence, before any check assesses."""
 
     def assess(self, sums: Sums, prepared: Sums, strata: Strata) -> None:
         """Add metrics, faults, pictures or a verdict to each stratum's assessment."""

@@ -5,20 +5,18 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from howsure.auditing.checks.base import Assessment, Fault, Strata
+from howsure.auditing.checks.base import MOST_GROWTH, Assessment, Fault, Strata
 from howsure.auditing.pictures import Timeline
 from howsure.auditing.plan import Plan
 from howsure.data.schema import Schema
 from howsure.maths.types import Bools, Floats
 from howsure.roles import flag
-from howsure.stats.change_points import ChangePoint
 from howsure.stats.estimates import FEWEST_UNITS, Evidence
 from howsure.stats.summary import Sums, ratio
 from howsure.stats.verdict import Gaps
-from howsure.text import counted, few_digits, points, roughly
+from howsure.text import counted, points, roughly
 
 _DAY = 86_400e6
-_MOST_GROWTH = 100
 _DRIFT = (
     " Its calibration also varies from one stretch to another, and the intervals allow for that."
 )
@@ -35,14 +33,9 @@ class Calibration(ABC):
     calm: Floats | None = None
     # Strata that fail for a fault in few rows, which the gap would dilute.
     fails_locally: Bools
-    # One for each probe, where there is a time.
-    change_points: tuple[ChangePoint, ...] = ()
 
     @abstractmethod
     def faults(self, stratum: int) -> list[Fault]: ...
-
-    @abstractmethod
-    def change_fault(self, stratum: int, probe: int, change: ChangePoint) -> Fault: ...
 
     def subject_of(self, check: int) -> str:
         """Words that tell which event a check is about, where there are several."""
@@ -61,62 +54,47 @@ class Calibration(ABC):
 
     def _judge(self, each: Assessment, schema: Schema) -> None:
         stratum = each.stratum
-        if each.units >= FEWEST_UNITS:
+        fails = self.gaps.fails[stratum] or self.fails_locally[stratum]
+        # Too few units give no verdict, but a gross fault is told all the same.
+        if each.units >= FEWEST_UNITS or self.gaps.fails[stratum]:
             each.faults += self.faults(stratum)
-            if self.gaps.fails[stratum] or self.fails_locally[stratum]:
-                return each.rule("fail")
-            for probe, change in enumerate(self.change_points):
-                if change.found[stratum]:
-                    fault = self.change_fault(stratum, probe, change)
-                    apart = " The other end is sound: audit and repair the two apart, with --where."
-                    others = [other for other in each.faults if other.code != fault.code]
-                    each.faults = [
-                        fault._replace(message=fault.message + apart, local=True),
-                        *others,
-                    ]
-                    return each.rule("fail")
-            if self.gaps.passes[stratum]:
-                return None
-        told, needed = self._shortfall(each)
-        remedy = "Gather outcomes of new days or cases, not copies, and audit again."
-        each.doubts.append(Fault("thin-evidence", told + _guesses(schema), remedy))
-        return each.rule("unsure", needed)
+        if each.units >= FEWEST_UNITS and fails:
+            each.rule("fail")
+        elif each.units < FEWEST_UNITS or not self.gaps.passes[stratum]:
+            self._add_doubt(each)
+            each.doubts[0] = each.doubts[0]._replace(
+                message=each.doubts[0].message + _guesses(schema)
+            )
 
-    def _shortfall(self, each: Assessment) -> tuple[str, int | None]:
+    def _add_doubt(self, each: Assessment) -> None:
         """Why the rows cannot settle the verdict, and how many would."""
-        gaps, stratum, rows, units = self.gaps, each.stratum, each.rows, each.units
+        gaps, stratum, units = self.gaps, each.stratum, each.units
         growth = float(gaps.growth_needed[stratum])
         if units < FEWEST_UNITS:
             needed = roughly(
-                rows * max(FEWEST_UNITS / units, growth if growth < _MOST_GROWTH else 0)
+                each.rows * max(FEWEST_UNITS / units, growth if growth < MOST_GROWTH else 0)
             )
             told = (
                 f"There {'is' if units == 1 else 'are'} only {counted(units, 'independent unit')} "
                 f"of evidence. A verdict needs {FEWEST_UNITS}, and so at least {needed:,} rows "
                 "like these."
             )
-            return told, needed
+            return each.lacks_evidence(told, needed)
         check = gaps.most_open(stratum)
         subject, tolerance = self.subject_of(check), float(gaps.tolerance[stratum, check])
         if not tolerance:
             told = f"The outcome never varies{subject}. A pass needs rows of both outcomes."
-            return told, None
+            return each.lacks_evidence(told, None)
         gap = np.abs(gaps.value[stratum, gaps.tolerance[stratum] == tolerance]).max()
         told = (
             f"Its calibration gap{subject} is {points(gap)}, and could lie on either side of the "
             f"tolerance of {points(tolerance)}."
         )
-        needed = roughly(rows * min(growth, _MOST_GROWTH))
-        if growth < _MOST_GROWTH:
-            times = few_digits(growth, 2)
-            told += f" About {needed:,} rows like these, {times} times as many, would settle it."
-        else:
-            told += f" Settling it would take more than {needed:,} rows like these."
         if self.evidence.halvings[stratum] > 1:
             told += (
                 " Its errors come in long runs: see whether it has changed, with howsure monitor."
             )
-        return told, needed
+        return each.doubt(told, growth)
 
 
 def weigh(strata: Strata, evidence: Evidence, effective_rows: Floats) -> None:
@@ -170,7 +148,7 @@ def timeline(
         return None
     weight = counted["blocks"][stratum]
     used = weight > 0
-    start, end = plan.clock.spans()
+    start, end = plan.clock.spans(*plan.spans[False][stratum])
     rate = stated[used] / weight[used]
     cases = weight[used] * counted["weight"][stratum] / counted["case", "ww"][stratum]
     margin = 1.96 * np.sqrt(ratio(np.maximum(rate * (1 - rate), 0), cases))

@@ -8,17 +8,19 @@ import numpy as np
 
 from howsure.auditing.checks.base import Check, Fault, Strata, miscalibration
 from howsure.auditing.checks.calibration import Calibration, timeline
+from howsure.auditing.checks.claims import how_often, is_stated, name_of, subject_of
 from howsure.auditing.pictures import Observed
 from howsure.auditing.plan import Plan
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability, Claim, Share
 from howsure.maths.types import Bools, Floats
-from howsure.stats.change_points import ChangePoint
-from howsure.stats.estimates import FEWEST_UNITS, Estimate, Evidence, Metric
+from howsure.stats.estimates import FEWEST_UNITS, Estimate, Evidence, Metric, Persistence
 from howsure.stats.summary import Sums, ratio, sum_by
 from howsure.stats.terms import Term, Units
-from howsure.stats.verdict import Criteria, Gaps, least_rate
-from howsure.text import level_text, rates
+from howsure.stats.verdict import TAIL, Criteria, Gaps, least_rate
+from howsure.text import capital, few_digits, level_text, percent
+
+_DUE = 11  # stated misses, on which a right tail is shown to be under twice its share 5 times in 6
 
 
 class Coverage(Check):
@@ -26,9 +28,7 @@ class Coverage(Check):
 
     def summarise(self, cases: Cases, units: Units, prepared: Sums) -> Sums:
         forecast = cases.forecast
-        sums = Sums(
-            claims=summarise_claims(forecast.shares(cases.outcome), units, prepared["ragged"])
-        )
+        sums = Sums(claims=summarise_claims(cases.shares.values(), units, prepared["ragged"]))
         if cases.schema.can(Ability.NUMBER):
             ruled_out = forecast.ruled_out(cases.scores)
             sums["ruled_out"] = sum_by(units.stratum[ruled_out], None, units.size)
@@ -37,7 +37,7 @@ class Coverage(Check):
         return sums
 
     def assess(self, sums: Sums, prepared: Sums, strata: Strata) -> None:
-        claims = Claims(sums, strata.counted, strata.criteria, at_least=self.plan.schema.joint)
+        claims = Claims(sums, strata, at_least=self.plan.schema.joint)
         claims.judge(strata)
         for each in strata:
             each.metrics["mace"] = claims.mean_gap(each.stratum)
@@ -64,12 +64,13 @@ def summarise_claims(shares: Iterable[Share], units: Units, ragged: int = 0) -> 
 class Claims(Calibration):
     """With `at_least`, covering more than is stated is no fault: so for a joint band's outputs."""
 
-    def __init__(
-        self, summary: Sums, counts: Sums, criteria: Criteria, at_least: bool = False
-    ) -> None:
+    def __init__(self, summary: Sums, strata: Strata, at_least: bool = False) -> None:
+        counts, criteria, schema = strata.counted, strata.criteria, strata.plan.schema
         self.claims: list[Claim] = list(summary["claims"])
         self.stated = np.array([claim.stated for claim in self.claims])
         self.central = np.array([claim.central for claim in self.claims])
+        self.outright = np.array([is_stated(claim, schema) for claim in self.claims])
+        self.rare = np.array([claim.rare for claim in self.claims])
         self.strict = [sides[0] for sides in summary["claims"].values()]
         self.inclusive = [sides[len(sides) - 1] for sides in summary["claims"].values()]
         ragged, weight = "b" in self.strict[0], counts["weight"]
@@ -85,9 +86,9 @@ class Claims(Calibration):
         self.evidence = Evidence.of(counts, sides + [self.inclusive[i] for i in probes])
         # Rare misses cluster at least about half as much as the signs of the errors do.
         self.calm = (1 + self.evidence.mean(sides[0]).inflation) / 2 if sides else None
-        least = most = self._gaps(self.inclusive)
+        least = most = self._gaps(self.inclusive, strata.persistence)
         if any(len(sides) > 1 for sides in summary["claims"].values()):
-            least = self._gaps(self.strict)
+            least = self._gaps(self.strict, strata.persistence)
         if at_least:
             least = replace(
                 most, value=np.full_like(most.value, -1.0), error=np.zeros_like(most.error)
@@ -102,14 +103,8 @@ class Claims(Calibration):
             # Like a small group, a claim that hardly any row makes can fail but holds no pass back.
             checked = checked & ((self.made > criteria.tolerance) | self.gaps.shown)
             self.gaps = replace(self.gaps, checked=checked)
-        self.too_certain = self._too_certain(criteria.risk)
+        self.too_certain = self._too_certain(criteria)
         self.fails_locally = np.asarray(self.too_certain.any(axis=1))
-        self.probes = probes
-        for check in probes if self.evidence.timed and not at_least else ():
-            counted, noise = self.evidence.counted, self.strict[check]["case", "nn"]
-            self.change_points += (
-                ChangePoint.seek(self._excess(check), noise, counted, criteria.risk / 2),
-            )
 
     def _excess(self, check: int) -> Floats:
         """(strata, blocks): how far the claim was met beyond what is stated, ties aside."""
@@ -117,40 +112,86 @@ class Claims(Calibration):
         sums = (side[check]["v"][:, :, 0] for side in (self.strict, self.inclusive))
         return np.asarray(np.clip(stated, *sums) - stated)
 
-    def change_fault(self, stratum: int, probe: int, change: ChangePoint) -> Fault:
-        check = self.probes[probe]
-        gap, margin = (
-            float(x[stratum] / self.made[stratum, check]) for x in (change.gap, change.margin)
-        )
-        told = self._told(check, min(max(self.stated[check] + gap, 0), 1), margin)
-        code = "underconfident" if gap > 0 else "overconfident"
-        when = change.when(stratum, self.evidence.counted)
-        return miscalibration(
-            code if self.central[check] else "biased", f"{when}, {told[0].lower()}{told[1:]}"
-        )
-
     def _nearest(self, among: Bools, level: float) -> list[int]:
         index = np.flatnonzero(among)
         return [int(index[np.argmin(np.abs(self.stated[index] - level))])] if len(index) else []
 
-    def _gaps(self, summaries: list[Sums]) -> Estimate:
-        shares = Estimate.joined([self.evidence.average(each, self.calm) for each in summaries])
+    def judge(self, strata: Strata) -> None:
+        super().judge(strata)
+        strata.claims = self.claims
+        self._doubt_tails(strata)
+
+    def _gaps(self, summaries: list[Sums], persistence: Persistence | None) -> Estimate:
+        lone = central = self.evidence.knowing(persistence)
+        if persistence is not None:
+            # The size of an error has a shorter memory than its sign.
+            shorter = np.maximum(2 * persistence.memory - 0.5, 0)
+            central = self.evidence.knowing(persistence._replace(memory=shorter))
+        pairs = zip(self.central, summaries, strict=True)
+        shares = Estimate.joined([(central if c else lone).average(s, self.calm) for c, s in pairs])
         return replace(shares, value=shares.value - self.offset)
 
-    def _too_certain(self, risk: float) -> Bools:
+    def _misses(self) -> Estimate:
+        """On each claim's rarer side, with ties left out."""
+        high = self.central | (self.stated > 0.5)
+        ends = zip(vars(self.gaps.most).values(), vars(self.gaps.least).values(), strict=True)
+        gap = Estimate(*(np.where(high, *pair) for pair in ends))
+        return replace(gap, value=self.rare + np.where(high, -gap.value, gap.value))
+
+    def _too_certain(self, criteria: Criteria) -> Bools:
+        """A tail that is stated outright is judged on its own scale, and any other more loosely."""
         found = np.zeros(self.gaps.checked.shape, dtype=bool)
-        high = np.flatnonzero(self.stated >= 0.95)
-        low = np.flatnonzero((self.stated <= 0.05) & ~self.central)
-        tail = np.array(risk / 2 / max(len(high) + len(low), 1))
-        for index, gap, promised, sign in (
-            (high, self.gaps.most, 1 - self.stated[high], -1),
-            (low, self.gaps.least, self.stated[low], 1),
-        ):
-            missed = promised + sign * gap.value[:, index]
-            found[:, index] = (
-                least_rate(missed, gap[index], tail, self.evidence.dependent) > 2 * promised
-            )
+        own_scale = self.outright & (self.rare < 0.1 - 1e-9)
+        tails = np.flatnonzero(own_scale | (self.rare <= TAIL))
+        missed, tail = self._misses()[tails], np.array(criteria.risk / 2 / max(len(tails), 1))
+        most = np.where(own_scale, criteria.tail_ratio, criteria.vouched_ratio) * self.rare
+        found[:, tails] = (
+            least_rate(missed.value, missed, tail, self.evidence.dependent) > most[tails]
+        )
         return found
+
+    def _doubt_tails(self, strata: Strata) -> None:
+        """A stated tail does not pass on no evidence."""
+        criteria = strata.criteria
+        tails = np.flatnonzero(self.outright & (self.rare <= TAIL))
+        if not len(tails):
+            return
+        missed, rare = self._misses()[tails], self.rare[tails]
+        most = 1 - least_rate(1 - missed.value, missed, np.array(0.05), self.evidence.dependent)
+        open_ = self.gaps.checked[:, tails] & (most >= criteria.vouched_ratio * rare)
+        due = missed.cases / missed.inflation * rare
+        times = few_digits(criteria.vouched_ratio, 2)
+        growth = np.where(open_, ratio(_DUE / (criteria.vouched_ratio - 1) ** 2, due, np.inf), 0)
+        for each in strata:
+            stratum = each.stratum
+            if each.units >= FEWEST_UNITS:
+                each.checked.append("in its stated tails")
+            if each.units >= FEWEST_UNITS and open_[stratum].any():
+                at = int(np.argmax(np.round(growth[stratum], 6)))
+                told = (
+                    f"Its {name_of(self.claims[tails[at]])} could be breached "
+                    f"{percent(most[stratum, at])} of the time, against {level_text(rare[at])} "
+                    f"stated. A pass must rule out {times} times as often."
+                )
+                each.doubt(told, max(float(growth[stratum, at]), 1.5))
+
+    def _thin_tails(self, stratum: int) -> Fault | None:
+        """Where an inner interval holds too much and an outer one too little."""
+        gap = self.gaps.value[stratum]
+        inner = self.central & self.gaps.shown[stratum] & (gap > 0)
+        short = self.too_certain[stratum] | (gap < -2 * self.gaps.most.error[stratum])
+        outer = self.central & short & (self.stated > self.stated[inner].max(initial=0))
+        if not (inner.any() and outer.any()):
+            return None
+        middle, end = self._nearest(inner, 0.5)[0], self._nearest(outer, 1)[0]
+        told = (
+            f"It is too wide in the middle and too thin in the tails: "
+            f"{self._told(stratum, middle)}, but {self._told(stratum, end)}."
+        )
+        remedy = (
+            "Take extremes as likelier than it says. It needs heavier tails, not another width."
+        )
+        return Fault("overconfident", told, remedy, repairable=True)
 
     def mean_gap(self, stratum: int) -> Metric:
         checked = self.gaps.checked[stratum]
@@ -167,7 +208,9 @@ class Claims(Calibration):
             middle = self._nearest(~self.central, 0.5)
             one_way = abs(gap[~self.central].sum()) > 0.6 * np.abs(gap[~self.central]).sum()
             biased = lone.any() and (one_way or (shown & (toward_middle == 0))[middle].any())
-            if width.any():
+            if shape := self._thin_tails(stratum):
+                found.append(shape)
+            elif width.any():
                 check = self._clearest(stratum, width)
                 found.append(
                     self._fault(
@@ -203,14 +246,10 @@ class Claims(Calibration):
         return float(self.stated[check] + gap), side.margin_at(stratum, check)
 
     def _fault(self, code: str, stratum: int, check: int) -> Fault:
-        return miscalibration(code, self._told(check, *self.observed(stratum, check)))
+        return miscalibration(code, f"{capital(self._told(stratum, check))}.")
 
-    def _told(self, check: int, observed: float, margin: float) -> str:
-        rate, level = rates(observed, margin, self.stated[check])[0], level_text(self.stated[check])
-        if self.central[check]:
-            return f"Its {level} interval holds the outcome {rate}."
-        name = "median" if self.stated[check] == 0.5 else f"{level} quantile"
-        return f"The outcome falls below its {name} {rate}, against {level} stated."
+    def _told(self, stratum: int, check: int) -> str:
+        return how_often(self.claims[check], *self.observed(stratum, check))
 
     def pictures(self, stratum: int, plan: Plan) -> dict[str, Any]:
         claims = []
@@ -224,13 +263,10 @@ class Claims(Calibration):
         check = (
             self._nearest(always & self.central, plan.schema.level) or self._nearest(always, 0.5)
         )[0]
-        counted, level = self.evidence.counted, level_text(self.stated[check])
-        where = (
-            f"inside the {level} interval" if self.central[check] else f"below the {level} quantile"
-        )
+        counted = self.evidence.counted
         stated, excess = (
             self.stated[check] * counted["blocks"][stratum],
             self._excess(check)[stratum],
         )
-        over_time = timeline(f"outcomes {where}", plan, counted, stratum, stated, excess)
+        over_time = timeline(subject_of(self.claims[check]), plan, counted, stratum, stated, excess)
         return {"claims": tuple(claims), "timeline": over_time}

@@ -9,11 +9,18 @@ from howsure.auditing.checks.calibration import Calibration, timeline
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability, Event
 from howsure.maths.types import Bools, Floats, Ints
-from howsure.stats.change_points import ChangePoint, can_look_independent, explained_by_forecasts
 from howsure.stats.estimates import FEWEST_UNITS, Estimate, Evidence, clearly_inflated
+from howsure.stats.steady_faults import can_look_independent, explained_by_forecasts
 from howsure.stats.summary import Sums, ratio, sum_by
 from howsure.stats.terms import Term, Units
-from howsure.stats.verdict import BEYOND_CHANCE, LOCAL_TOLERANCE, Criteria, Gaps, least_rate
+from howsure.stats.verdict import (
+    BEYOND_CHANCE,
+    LOCAL_TOLERANCE,
+    Gaps,
+    distinct,
+    in_ranges,
+    least_rate,
+)
 from howsure.text import counted, level_text, rates
 
 # Tenths, and finer toward 0 and 1, where rare events and confident classifiers live.
@@ -27,8 +34,7 @@ _SPANS = sorted(
     | {span for i in range(1, BINS) for span in ((0, i), (i, BINS), (i, i + 1))}
 )
 FIRST, LAST = np.array(_SPANS).T
-_BIN = np.arange(BINS)[:, None]
-RANGES = ((_BIN >= FIRST) & (_BIN < LAST)).astype(np.float64)
+RANGES = in_ranges(FIRST, LAST)
 WHOLE = _SPANS.index((0, BINS))
 
 # Where it states 95% or 99% and more, either way; and +1 where a miss is the event happening.
@@ -39,6 +45,7 @@ MISS_SIGN = np.array([1.0, 1.0, -1.0, -1.0])
 _THOUSANDTH = np.searchsorted(EDGES, (np.arange(1000) + 0.5) / 1000) - 1
 
 _BOLD = 0.75
+_STEPS = (0.1, 0.05, 0.01, 0.001, 0.0001)
 _COUNT = RANGES.shape[1]
 
 
@@ -50,7 +57,7 @@ class Probabilities(Check):
         return Sums(last=units.totals(last * 1.0), weight=units.totals(None))
 
     def summarise(self, cases: Cases, units: Units, prepared: Sums) -> Sums:
-        sums, ones = Sums(events=Sums()), np.ones(len(cases))
+        sums, ones = Sums(events=Sums(), finest=[]), np.ones(len(cases))
         for event in cases.forecast.events(cases.outcome):
             term, bins = Term.of_chance(event.happened, event.prob), bin_of(event.prob)
             excess = Term(term.excess, ones, term.null_sd, bins, RANGES)
@@ -58,13 +65,16 @@ class Probabilities(Check):
                 sums |= _leading(event, excess, cases.forecast.classes, units, prepared)
             own = sums["events"][event.subject, event.chosen] = units.summarise(excess)
             own["stated"] = units.totals(event.prob, bins, BINS)
+            sums["finest"].append(_finest(event.prob))
         return sums
 
     def assess(self, sums: Sums, prepared: Sums, strata: Strata) -> None:
-        events = _Events(sums, strata.counted, strata.criteria)
+        events = _Events(sums, strata)
         events.judge(strata)
+        strata.steady = events.steady
         fixed = np.flatnonzero(~np.array(events.chosen)).tolist()
         for each in strata:
+            each.checked += ["across the range of its forecasts", "where it is near certain"]
             if each.faults:
                 each.tracking = max(events.correlation(each.stratum, event) for event in fixed)
             if events.evidence.timed and not strata.grouped:
@@ -73,6 +83,22 @@ class Probabilities(Check):
                 each.pictures["timeline"] = timeline(
                     events.subjects[0], self.plan, strata.counted, each.stratum, stated, excess
                 )
+
+
+def _finest(prob: Floats) -> float:
+    """The nearest that any comes to 0 or 1 without being there."""
+    least = prob.min(initial=1.0) or prob.min(initial=1.0, where=prob > 0)
+    most = 1 - prob.max(initial=0.0) or 1 - prob.max(initial=0.0, where=prob < 1)
+    return float(min(least, most))
+
+
+def _unrounded(sums: Sums, half_step: float) -> Sums:
+    """A rounded 0 or 1 stands for its whole cell: for the rate in it that is nearest the truth."""
+    shift, ends = np.zeros((len(sums["b"]), BINS)), [0, -1]
+    excess = ratio(*(sums[name].sum(axis=1)[:, ends] for name in "vb"))
+    shift[:, ends] = np.clip(excess, [0, -half_step], [half_step, 0])
+    moved = shift[:, None] * sums["b"]
+    return Sums(sums | {"v": sums["v"] - moved, "stated": sums["stated"] + moved.sum(axis=1)})
 
 
 def _leading(event: Event, excess: Term, classes: int, units: Units, prepared: Sums) -> Sums:
@@ -85,6 +111,11 @@ def _leading(event: Event, excess: Term, classes: int, units: Units, prepared: S
         favoured=units.totals(np.where(side < 0, 1 - event.prob, event.prob)),
         impossible=sum_by(units.stratum, (np.abs(excess.value) == 1) * 1.0, units.size),
     )
+    if not event.chosen:
+        lever = 2 * event.prob - 1
+        sums["slope"] = units.summarise(
+            Term(excess.value * lever, null_sd=excess.null_sd * np.abs(lever))
+        )
     if units.dependent:
         surprise = event.happened - ratio(prepared["last"], prepared["weight"])[units.stratum, 0]
         sums["outcome"] = units.summarise(Term(surprise))
@@ -97,16 +128,27 @@ def _leading(event: Event, excess: Term, classes: int, units: Units, prepared: S
 class _Events(Calibration):
     """Checks run over events, then ranges. `lean` is the gap toward the favoured side."""
 
-    def __init__(self, summary: Sums, counts: Sums, criteria: Criteria) -> None:
-        self.summary, self.counts = summary, counts
+    def __init__(self, summary: Sums, strata: Strata) -> None:
+        counts, criteria = strata.counted, strata.criteria
+        self.summary, self.counts, self.steady = summary, counts, strata.steady
         self.subjects, self.chosen = zip(*summary["events"], strict=True)
         events = list(summary["events"].values())
+        # Where nothing but 0 and 1 comes nearer to them than a usual step, it was rounded to that.
+        finest = min(summary["finest"])
+        self.half_step = finest / 2 if np.isclose(finest, _STEPS, rtol=1e-3).any() else 0.0
+        if self.half_step:
+            events = [_unrounded(sums, self.half_step) for sums in events]
+        self.ends = events[0]
         *steady, lean = self._steadied(events, summary["lean"])
-        self.evidence = evidence = Evidence.of(counts, [whole_range(steady[0]), lean])
+        self.evidence = Evidence.of(counts, [whole_range(steady[0]), lean])
+        evidence = self.evidence.knowing(strata.persistence)
         gap = Estimate.joined([evidence.mean(sums, RANGES) for sums in steady])
         self.local = Estimate.joined([evidence.rate(sums, RANGES) for sums in events])
         self.lean = evidence.mean(lean)
-        self._weigh_rows(Estimate.joined([gap[[WHOLE]], self.lean]))
+        self._weigh_rows(
+            Estimate.joined([self.evidence.mean(s) for s in (whole_range(steady[0]), lean)])
+        )
+        self.slope = self._slope(evidence, criteria.risk / 2)
 
         masses = [sums["b"].sum(axis=1) for sums in events]
         stated = np.hstack([sums["stated"] @ RANGES for sums in events])
@@ -114,7 +156,7 @@ class _Events(Calibration):
         self.observed = np.clip(self.stated + np.nan_to_num(self.local.value), 0, 1)
         self.observed[self.observed < 1e-12] = 0
         base_rate = self.observed[:, WHOLE::_COUNT]
-        checked = np.hstack([distinct(mass > 0) for mass in masses])
+        checked = np.hstack([distinct(mass > 0, FIRST, LAST) for mass in masses])
         # A class that neither occurs nor is expected to has no scale to be judged on.
         absent = (base_rate == 0) & (self.stated * gap.cases < 1)[:, WHOLE::_COUNT]
         absent[:, 0] = False
@@ -129,11 +171,6 @@ class _Events(Calibration):
             self.far_off &= beyond > self.local.margin(self.gaps.tail)
         self.too_certain = self._too_certain(criteria.risk)
         self.fails_locally = np.asarray((self.far_off | self.too_certain).any(axis=1))
-        for sums in (summary["lean"], whole_range(events[0])) if evidence.timed else ():
-            excess, noise = sums["v"][:, :, 0], sums["case", "nn"]
-            self.change_points += (
-                ChangePoint.seek(excess, noise, evidence.counted, criteria.risk / 2),
-            )
 
     def _steadied(self, events: list[Sums], lean: Sums) -> list[Sums]:
         """Less the swings that a steady fault explains, where nothing else is left of them."""
@@ -150,20 +187,25 @@ class _Events(Calibration):
         probes = whole_range(without(events[0], swings[0])), without(lean, swings[-1])
         left = Estimate.joined([Evidence.of(counted).mean(probe) for probe in probes])
         calm = can_look_independent(counted) & ~clearly_inflated(left.inflation, left.df).any(1)
+        self.steady = calm & (np.abs(swings[-1]).sum(axis=(1, 2)) > 0.01 * counted["weight"][:, 0])
         return [
             without(t, swing * calm[:, None, None])
             for t, swing in zip([*events, lean], swings, strict=True)
         ]
 
-    def change_fault(self, stratum: int, probe: int, change: ChangePoint) -> Fault:
-        gap, when = float(change.gap[stratum]), change.when(stratum, self.evidence.counted)
-        margin, size = float(change.margin[stratum]), abs(gap) * 100
-        apart = f"{size:.0f} points ({size - 100 * margin:.0f} to {size + 100 * margin:.0f})"
-        told = f"{apart} {'more' if gap > 0 else 'less'} often than it says."
-        if probe:
-            return miscalibration("biased", f"{when}, {self.subjects[0]} happens {told}")
-        code = "underconfident" if gap > 0 else "overconfident"
-        return miscalibration(code, f"{when}, the side that it favours happens {told}")
+    def _slope(self, evidence: Evidence, risk: float) -> Floats:
+        """−1 where it is shown to be too bold, and +1 too timid (Spiegelhalter 1986); else 0.
+
+        One term that leans with the forecast finds on few rows what no single range does.
+        """
+        if (sums := self.summary.get("slope")) is None:
+            return np.zeros(len(evidence.halvings))
+        slope = evidence.mean(sums)
+        # The stated variance alone would take one near-certain miss for proof; the observed one
+        # alone grows with the fault, and hides it.
+        stated = np.minimum(ratio(sums["case", "nn"], sums["case", "vv"], 1.0), 1)
+        margin = slope.margin(risk / 2) * np.sqrt((1 + stated) / 2) + self.half_step
+        return np.asarray((np.sign(slope.value) * (np.abs(slope.value) > margin))[:, 0])
 
     def subject_of(self, check: int) -> str:
         return f" for {self.subjects[check // _COUNT]}" if len(self.subjects) > 1 else ""
@@ -204,14 +246,30 @@ class _Events(Calibration):
 
     def faults(self, stratum: int) -> list[Fault]:
         shown = np.flatnonzero(self.gaps.shown[stratum] | self.far_off[stratum])
+        if not len(shown) and self.slope[stratum]:
+            first = np.flatnonzero(self.gaps.checked[stratum, :_COUNT])
+            sides = np.sign(self.stated[stratum, first] - 0.5) * self.slope[stratum]
+            strength = np.round(
+                self.gaps.strength[stratum, first]
+                * np.sign(self.gaps.value[stratum, first])
+                * sides,
+                6,
+            )
+            shown = first[[np.argmax(strength)]]
         found = []
         certain = np.flatnonzero(self.too_certain[stratum])
         if len(certain):
             found.append(self._fault("certain-and-wrong", stratum, certain))
-        elif impossible := int(self.summary["impossible"][stratum]):
+        elif (impossible := int(self.summary["impossible"][stratum])) > self._excused(stratum):
             told = f"It said 0 or 100% and was wrong, in {counted(impossible, 'row')}."
             found.append(miscalibration("certain-and-wrong", told))
         return self._direction(stratum, shown) + found if len(shown) else found
+
+    def _excused(self, stratum: int) -> float:
+        """How many misses at a stated 0 or 1 rounding can account for."""
+        share = self.ends["b"][stratum][:, [0, -1]].sum() / self.counts["weight"][stratum, 0]
+        due = self.half_step * share * self.counts["rows"][stratum]
+        return float(due + 2 * np.sqrt(due) + 1) if due else 0.0
 
     def _direction(self, stratum: int, shown: Ints) -> list[Fault]:
         """Name what the gaps that are shown have in common: misplaced confidence, or a bias."""
@@ -284,18 +342,6 @@ def whole_range(tally: Sums) -> Sums:
     """A tally by bins and ranges, as that of the plain term."""
     products = {name: sums[:, [WHOLE]] for name, sums in tally.items() if isinstance(name, tuple)}
     return Sums(products, v=tally["v"].sum(axis=2, keepdims=True))
-
-
-def distinct(occupied: Bools) -> Bools:
-    """(strata, ranges): one range for each different set of occupied bins, the narrowest."""
-    before = np.concatenate([np.zeros((len(occupied), 1), np.intp), occupied.cumsum(axis=1)], 1)
-    start, stop = before[:, FIRST], before[:, LAST]
-    key = (start * (BINS + 1) + stop) * (BINS + 1)
-    order = np.argsort(key + (LAST - FIRST), axis=1, kind="stable")
-    first = np.diff(np.take_along_axis(key, order, axis=1), axis=1, prepend=-1) > 0
-    chosen = np.zeros_like(first)
-    np.put_along_axis(chosen, order, first, axis=1)
-    return np.asarray(chosen & (stop > start))
 
 
 def range_text(index: int) -> str:

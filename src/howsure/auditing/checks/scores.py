@@ -10,10 +10,10 @@ from howsure.auditing.checks.base import Assessment, Check, Fault, Strata
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats
-from howsure.stats.estimates import FEWEST_UNITS, Metric
+from howsure.stats.estimates import FEWEST_UNITS, Estimate, Metric
 from howsure.stats.summary import Moments, Sums, ratio
 from howsure.stats.terms import Term, Units
-from howsure.text import level_text
+from howsure.text import level_text, quoted
 
 _BOUNDS = {"coverage": (0, 1), "accuracy": (0, 1), "log_score": (-np.inf, np.inf)}
 _SLIGHT_SKILL, _USEFUL_SKILL = 0.05, 0.2
@@ -119,29 +119,39 @@ class NumberSkill(Check):
 
 
 def _add_skill(strata: Strata, summary: Sums, correction: Floats | float) -> None:
-    """Skill is 1 − score / the constant forecast's score; `summary` is of that ratio."""
-    relative = strata.evidence.merged_for([summary]).rate(summary)
+    """`summary` is of the ratio of the score to the constant forecast's."""
+    if strata.plan.baseline is None:
+        skills = skills_from(strata.evidence.merged_for([summary]).rate(summary), correction)
+        for each in strata:
+            add_skill(each, skills[each.stratum])
+
+
+def skills_from(relative: Estimate, correction: Floats | float = 1.0) -> list[Metric | None]:
+    """Skill is 1 − the ratio of a score to that of the forecast that it is set against."""
     value, error = 1 - relative.value * correction, relative.error * correction
     value = np.where(np.isinf(value), np.nan, value)  # an open interval's score is infinite
-    skills = replace(relative, value=value, error=error).metrics(most=1.0)
-    for each in strata:
-        if (skill := skills[each.stratum]) is None:
-            continue
+    return replace(relative, value=value, error=error).metrics(most=1.0)
+
+
+def add_skill(each: Assessment, skill: Metric | None, baseline: str | None = None) -> None:
+    if skill is not None:
         each.metrics["skill"] = skill
-        if fault := _no_skill(each, skill):
+        if fault := _no_skill(each, skill, baseline):
             each.faults.insert(len(each.faults) if each.verdict == "fail" else 0, fault)
 
 
-def _no_skill(each: Assessment, skill: Metric) -> Fault | None:
+def _no_skill(each: Assessment, skill: Metric, baseline: str | None) -> Fault | None:
     if skill.low is None or skill.high is None or each.units < FEWEST_UNITS or each.has("reversed"):
         return None
     if skill.low > 1e-9 or skill.value >= _SLIGHT_SKILL or skill.high >= _USEFUL_SKILL:
         return None
     how = "does worse than" if skill.high < 0 else "is not shown to beat"
     figures = f"{skill.value:z.3f} ({skill.low:z.3f} to {skill.high:z.3f})"
-    told = f"{how} a constant forecast: its skill is {figures}."
+    rival = "a constant forecast" if baseline is None else f"the baseline {quoted([baseline])}"
+    told = f"{how} {rival}: its skill is {figures}."
     if each.tracking > 0:
         remedy = "Repair it before you discard it: a miscalibration can hide skill."
         return Fault("no-skill", f"As it stands, it {told}", remedy, repairable=True)
-    remedy = "Calibration adds no skill: improve the model, or use the constant forecast."
+    rival = "constant forecast" if baseline is None else "baseline"
+    remedy = f"Calibration adds no skill: improve the model, or use the {rival}."
     return Fault("no-skill", f"It {told}", remedy)

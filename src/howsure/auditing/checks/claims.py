@@ -1,0 +1,41 @@
+"""Which of a forecast's claims the checks single out, and how a claim is put in words."""
+
+from collections.abc import Sequence
+
+from howsure.data.schema import Schema
+from howsure.forecasts.base import Ability, Claim
+from howsure.text import level_text, rates
+
+
+def leading(claims: Sequence[Claim], level: float) -> list[Claim]:
+    """The interval nearest the level, then the quantile nearest the median, where there are any."""
+    central, lone = [c for c in claims if c.central], [c for c in claims if not c.central]
+    aims = ((central, level), (lone, 0.5))
+    return [min(among, key=lambda c: abs(c.stated - aim)) for among, aim in aims if among]
+
+
+def is_stated(claim: Claim, schema: Schema) -> bool:
+    """Whether a column or --level states it outright. A distribution only implies the others."""
+    if schema.can(Ability.QUANTILES):
+        return True
+    level = schema.roles.level
+    return level is not None and abs(claim.stated - level) < 1e-9 and claim.central
+
+
+def name_of(claim: Claim) -> str:
+    if claim.central:
+        return f"{level_text(claim.stated)} interval"
+    return "median" if claim.stated == 0.5 else f"{level_text(claim.stated)} quantile"
+
+
+def subject_of(claim: Claim) -> str:
+    return f"outcomes {'inside' if claim.central else 'below'} the {name_of(claim)}"
+
+
+def how_often(claim: Claim, observed: float, margin: float) -> str:
+    """A clause with no capital and no full stop."""
+    rate = rates(observed, margin, claim.stated)[0]
+    if claim.central:
+        return f"its {name_of(claim)} holds the outcome {rate}"
+    stated = level_text(claim.stated)
+    return f"the outcome falls below its {name_of(claim)} {rate}, against {stated} stated"

@@ -1,0 +1,177 @@
+"""Does a forecast of a number hold where it is low and where it is high, narrow and wide?"""
+
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from howsure.auditing.checks.base import Assessment, Check, Fault, Strata
+from howsure.auditing.checks.claims import how_often, leading, name_of, subject_of
+from howsure.auditing.pictures import AcrossRange
+from howsure.data.cases import Cases
+from howsure.forecasts.base import Ability, Claim
+from howsure.maths.types import Floats
+from howsure.stats.estimates import FEWEST_UNITS, Estimate, Evidence
+from howsure.stats.parts import Parts, nearest_to_zero
+from howsure.stats.ranges import FIRST, LAST, bins_of, cuts_of, summarise_values
+from howsure.stats.summary import Sums, ratio
+from howsure.stats.terms import Term, Units
+from howsure.stats.verdict import distinct, growth_to_pass, in_ranges
+from howsure.text import few_digits, points
+
+_RANGES = in_ranges(FIRST, LAST)
+_DRAWN = np.flatnonzero((LAST - FIRST == 2) & (FIRST % 2 == 0))
+_FEWEST_DRAWN = 10  # cases
+_AXES = ("center", "spread")
+_REMEDY = (
+    "Do not rely on it in that range, whatever its average. Let the model's centre and width "
+    "follow the outcome there, or repair the ranges apart, with a column for them and --by."
+)
+
+
+class Ranges(Check):
+    needs = Ability.NUMBER | Ability.CLAIMS
+
+    def prepare(self, cases: Cases, units: Units) -> Sums:
+        placing = cases.forecast.placing(cases.outcome)
+        return Sums({a: summarise_values(units.stratum, placing[a], units.size) for a in _AXES})
+
+    def summarise(self, cases: Cases, units: Units, prepared: Sums) -> Sums:
+        sums, placing = Sums(), cases.forecast.placing(cases.outcome)
+        terms = {}
+        for claim in leading(list(cases.shares), cases.schema.level):
+            sides = Term.of_share(cases.shares[claim]).distinct_sides
+            terms[claim] = [
+                s.where_known() if prepared["ragged"] else Term(s.excess) for s in sides
+            ]
+        for axis in _AXES:
+            cuts = cuts_of(prepared[axis])
+            if np.isfinite(cuts).any():
+                bins = bins_of(placing[axis], units.stratum, cuts)
+                for claim, own in terms.items():
+                    found = [
+                        units.summarise_parts(replace(t, bins=bins, ranges=_RANGES)) for t in own
+                    ]
+                    sums[axis, claim] = Sums(least=found[0], most=found[-1])
+        return sums
+
+    def assess(self, sums: Sums, prepared: Sums, strata: Strata) -> None:
+        if sums:
+            found = _Found(sums, prepared, strata)
+            for each in strata:
+                if each.units >= FEWEST_UNITS:
+                    found.judge(each)
+                if not strata.grouped:
+                    each.pictures["ranges"] = found.pictures(each.stratum)
+        for each in strata:
+            each.checked.append("across the range of its forecasts")
+
+
+class _Found:
+    """Parts run over the looks, each an axis and a claim, and then over the ranges."""
+
+    def __init__(self, sums: Sums, prepared: Sums, strata: Strata) -> None:
+        self.strata, schema = strata, strata.plan.schema
+        self.cuts = {axis: cuts_of(prepared[axis]) for axis in _AXES}
+        claims = list(dict.fromkeys(claim for _, claim in sums))  # type: ignore[misc,has-type]
+        self.looks = [look for look in product(_AXES, claims) if look in sums]
+        gaps, shares, checked, wholes = [], [], [], []
+        for axis, claim in self.looks:
+            ends = [_gaps(own, claim, strata.rates) for own in sums[axis, claim].values()]
+            gaps.append(nearest_to_zero(*ends))
+            mass = sums[axis, claim]["least"]["b"].sum(axis=1)
+            shares.append(ratio(mass @ _RANGES, mass.sum(axis=1, keepdims=True)))
+            checked.append(distinct(mass > 0, FIRST, LAST) & (shares[-1] < 1 - 1e-9))
+            wholes.append(np.full(len(FIRST), strata.claims.index(claim)))
+        whole, gap = np.concatenate(wholes), Estimate.joined(gaps)
+        self.whole = nearest_to_zero(strata.gaps.least, strata.gaps.most)[whole]
+        counts = np.hstack(checked) & strata.gaps.checked[:, whole]
+        if schema.joint:  # an output of a joint band may cover more
+            counts &= gap.value < 0
+        stated = np.array([claim.stated for claim in strata.claims])[whole]
+        criteria, share = strata.criteria, np.hstack(shares)
+        self.parts = Parts(
+            stated, gap, strata.gaps.value[:, whole], share, counts, criteria.tolerance, criteria
+        )
+        # Each range's gap over all rows, which a pass must show to be within the tolerance.
+        self.diluted = np.where(counts, np.abs(gap.value) * share, 0)
+        error = np.where(counts & np.isfinite(self.whole.error), self.whole.error, 0)
+        self.error = replace(self.whole, error=error * np.sqrt(share))
+        self.reach = self.diluted + self.error.margin(0.05)
+
+    def judge(self, each: Assessment) -> None:
+        parts, stratum, tolerance = self.parts, each.stratum, self.strata.criteria.tolerance
+        if (
+            part := parts.worst(stratum, parts.gap.value[stratum] * (0.5 - parts.stated) >= 0)
+        ) is not None:
+            (axis, claim), gap = self.looks[part // len(FIRST)], parts.gap
+            seen = how_often(
+                claim, claim.stated + gap.value[stratum, part], gap.margin_at(stratum, part)
+            )
+            told = f"Where {self._where(stratum, axis, part % len(FIRST))}, {seen}."
+            repairable = self.strata.plan.schema.can(Ability.SPREAD)
+            each.add_part(Fault("wrong-in-range", told, _REMEDY, repairable), parts, part)
+        if self.reach[stratum].max() >= tolerance:
+            known = np.where(parts.shown[stratum], self.diluted[stratum], 0)
+            growth = growth_to_pass(self.error.error[stratum], tolerance - known, known > 0).max()
+            if each.verdict == "pass" or growth < np.inf:
+                told = (
+                    "In some range of its forecasts, the gap could lie on either side of the "
+                    f"tolerance of {points(tolerance)}."
+                )
+                each.doubt(told, max(float(growth), 1.5))
+
+    def _where(self, stratum: int, axis: str, within: int) -> str:
+        subject, _, scale = self._scale(axis)
+        cuts = self.cuts[axis][stratum] * scale
+        edges = ["", *(few_digits(cut, _digits(cuts)) for cut in cuts), ""]
+        low, high = edges[FIRST[within]], edges[LAST[within]]
+        span = f"{low} to {high}" if low and high else f"over {low}" if low else f"under {high}"
+        return subject.format(span)
+
+    def _scale(self, axis: str) -> tuple[str, str, float]:
+        """Words for a range and for the axis, and what turns it into the table's own figures."""
+        schema = self.strata.plan.schema
+        if axis == "center":
+            return "it predicts {}", "prediction", 1.0
+        if not schema.can(Ability.QUANTILES):
+            return "its standard deviation is {}", "standard deviation", 1.0
+        levels = schema.blank().levels
+        widest = Claim(levels[0], levels[-1])
+        return f"its {name_of(widest)} is {{}} wide", "width", widest.normal_width
+
+    def pictures(self, stratum: int) -> tuple[AcrossRange, ...]:
+        drawn, gap = [], self.parts.gap
+        margins = gap.margin()[stratum]
+        for index, (axis, claim) in enumerate(self.looks):
+            used = _DRAWN[gap.cases[stratum, index * len(FIRST) + _DRAWN] >= _FEWEST_DRAWN]
+            if len(used) > 1 and (claim.central or axis == "center"):
+                _, noun, scale = self._scale(axis)
+                cuts = self.cuts[axis][stratum] * scale
+                own = index * len(FIRST) + used
+                drawn.append(
+                    AcrossRange(
+                        subject_of(claim),
+                        noun,
+                        claim.stated,
+                        tuple(few_digits(cut, _digits(cuts)) for cut in cuts[LAST[used[:-1]] - 1]),
+                        claim.stated + gap.value[stratum, own],
+                        margins[own],
+                    )
+                )
+        return tuple(drawn)
+
+
+def _gaps(summary: Sums, claim: Claim, evidence: Evidence) -> Estimate:
+    """A share's scatter from case to case follows from the share itself."""
+    squares, gap = summary["case", "bb"], ratio(*(summary[k].sum(axis=1) @ _RANGES for k in "vb"))
+    rate = claim.stated + gap
+    implied = {"vv": rate * (1 - rate) + gap**2, "vb": gap, "nn": claim.stated * (1 - claim.stated)}
+    whole = Sums(summary | {("case", pair): each * squares for pair, each in implied.items()})
+    return evidence.rate(whole, _RANGES)
+
+
+def _digits(cuts: Floats) -> int:
+    """Enough to tell apart cuts that lie close together, far from 0."""
+    size, span = np.abs(cuts).max(), np.ptp(cuts)
+    return 2 + int(np.log10(max(3 * size / span, 1))) if 0 < span < np.inf else 2
