@@ -47,7 +47,7 @@ class Passes:
         sums["empty"] = cases[unused].empty_cells() if unused.any() else Counter()
         for index, track in enumerate(tracks):
             sums["remarks"] += Sums(track.cases.forecast.remarks())
-            if cases.schema.can(Ability.NUMBER):
+            if cases.schema.can(Ability.CLAIMS):
                 own = track.cases
                 sums[index, "rounding"] = summarise_rounding(own.outcome, own.forecast.spread)
             unlabelled = track.stated & np.isnan(cases.outcomes[index])

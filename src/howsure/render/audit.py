@@ -63,8 +63,8 @@ _INTERVALS = "Below a figure is its 95% interval."
 _VERDICTS = (
     "What the forecasts stated is set against what happened. Fail means that a gap is shown to be "
     "beyond the tolerance ({tolerance}), allowing for the number of checks, or that a few "
-    "forecasts, a tail, a range or a stretch of time is far off. Pass means that every gap is shown "
-    "to be within it, and that each stated tail has the evidence. Unsure means that "
+    "forecasts, a tail, a range or a stretch of time is far off. Pass means that every gap is "
+    "shown to be within it, and that each stated tail has the evidence. Unsure means that "
     "these rows show neither. A pass says that the uncertainty is honest, not that the model is "
     "skilled, and holds only for rows like these."
 )

@@ -19,6 +19,7 @@ from markupsafe import Markup
 from matplotlib import dates, font_manager
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, MaxNLocator
@@ -144,6 +145,12 @@ def _svg(figure: Figure, description: str) -> Markup:
     with warnings.catch_warnings():
         # The browser draws the text, with fonts that Matplotlib may lack.
         warnings.filterwarnings("ignore", r"Glyph \d+|Matplotlib currently does not support")
+        # Laid out here, since saving would first draw the whole figure just for that.
+        FigureCanvasSVG(figure)
+        figure.set_dpi(72)
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+        figure.set_layout_engine(None)
         figure.savefig(drawn, format="svg", metadata={"Date": None})
     root = ElementTree.fromstring(drawn.getvalue())
     prefix = "p" + hashlib.sha256(drawn.getvalue().encode()).hexdigest()[:8]

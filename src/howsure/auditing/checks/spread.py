@@ -75,6 +75,15 @@ class Spread(Check):
                     each.faults = [means.explained(fault) for fault in each.faults]
                 ranks_errors = slope.value[stratum, 0] > BEYOND_CHANCE * slope.error[stratum, 0]
                 each.tracking = means.correlation(each.effective_rows) or float(ranks_errors)
+                if each.tracking < 0 and each.verdict == "fail":
+                    told = (
+                        "Its forecasts run the wrong way: the higher it predicts, the lower the "
+                        f"outcome (the correlation is {each.tracking:.2f})."
+                    )
+                    remedy = "Check the sign of the forecast, and that the columns belong together."
+                    each.faults.insert(
+                        0, Fault("reversed", told, remedy, schema.can(Ability.CENTER))
+                    )
             if uninformative[stratum] and each.units >= FEWEST_UNITS:
                 growth = 2 ** float(slope.value[stratum, 0])
                 told = (
@@ -115,7 +124,7 @@ class _Means(NamedTuple):
 
     def correlation(self, rows: int) -> float:
         """Of the centre, which is the outcome less the error, with the outcome; 0 unless it is
-        positive beyond chance.
+        beyond chance.
         """
         variance = self.squared_surprise - 2 * self.shared + self.squared_error - self.error**2
         if variance <= 1e-9 * self.squared_error or not self.squared_surprise:
@@ -125,7 +134,7 @@ class _Means(NamedTuple):
             / math.sqrt(variance)
             / math.sqrt(self.squared_surprise)
         )
-        return found if found * math.sqrt(rows) > BEYOND_CHANCE else 0.0
+        return found if abs(found) * math.sqrt(rows) > BEYOND_CHANCE else 0.0
 
 
 def _picture(sums: Sums, stratum: int, evidence: Evidence) -> SpreadAndError | None:

@@ -180,8 +180,7 @@ class FarMisses(Check):
     needs = Ability.CLAIMS
 
     def prepare(self, cases: Cases, units: Units) -> Sums:
-        spread = cases.forecast.spread if cases.schema.can(Ability.NUMBER) else np.zeros(len(cases))
-        return Sums(spread=sum_by(units.stratum, spread, units.size))
+        return Sums(spread=sum_by(units.stratum, cases.forecast.spread, units.size))
 
     def summarise(self, cases: Cases, units: Units, prepared: Sums) -> Sums:
         usual = np.maximum(ratio(prepared["spread"], prepared["rows"]), cases.step)
