@@ -90,6 +90,7 @@ def _pairs(positions: Positions, grouped: bool, scored: Sequence[tuple[Ints, Flo
         with np.errstate(invalid="ignore"):  # scores may be infinite
             difference = Term(means[a] - means[b])
         pairs[a, b] = Sums(counted=paired.count(), difference=paired.summarise(difference))
+        pairs[a, b]["pieces"] = np.count_nonzero(paired.weights)
         if baseline in (a, b):
             other = means[a + b - baseline]
             pairs[a, b]["relative"] = paired.summarise(Term(other, means[baseline]))
@@ -111,7 +112,8 @@ def comparisons(tracks: Sequence[Strata], sums: Sums) -> Iterator[Comparison]:
     schema, groups = plan.schema, plan.group_labels(grouped)
     risk = FALSE_ALARMS / len(groups) / len(schema.outputs)
     for output in schema.outputs:
-        if (pairs := sums.get(("pairs", output, grouped))) is not None:
+        if (found := sums.get(("pairs", output, grouped))) is not None:
+            pairs = Sums({pair: _timeless(summary) for pair, summary in found.items()})
             own = (each for each in tracks if schema.tracks[each.track].output == output)
             contenders = [contender for strata in own for contender in _contenders(strata)]
             if plan.baseline is not None:
@@ -119,6 +121,20 @@ def comparisons(tracks: Sequence[Strata], sums: Sums) -> Iterator[Comparison]:
             yield from _compare(
                 pairs, contenders, schema.forecast_type.main_score, output, groups, risk
             )
+
+
+def _timeless(summary: Sums) -> Sums:
+    """Without the blocks, where cases recur in most of them: then they are no units."""
+    counted = summary["counted"]
+    if "blocks" not in counted:
+        return summary
+    everywhere = counted["case", "units"] @ (counted["blocks"] > 0).sum(axis=1)
+    recur = summary["pieces"] > max(everywhere / 2, counted["case", "units"].sum())
+    return (
+        Sums(summary | {"counted": Sums({k: v for k, v in counted.items() if k != "blocks"})})
+        if recur
+        else summary
+    )
 
 
 def _add_skills(pairs: Sums, tracks: Sequence[Strata]) -> None:

@@ -77,6 +77,8 @@ class Plan:
             raise InputError(
                 f"--baseline {quoted([baseline])} names none of several forecasters. {choice}"
             )
+        if baseline is not None and not self.schema.forecast_type.main_score:
+            raise InputError("--baseline compares scores, and this kind has none. Leave it out.")
         if baseline is not None and self.schema.roles.model and not self.schema.case_keys:
             raise InputError(
                 "--baseline needs to know which cases the models have in common. Name the columns "

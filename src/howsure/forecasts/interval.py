@@ -24,6 +24,7 @@ from howsure.maths import scores
 from howsure.maths.types import Floats
 from howsure.text import level_text
 
+_UNEVEN = 0.1  # of a cell: outcomes need not be spread evenly over it
 _FAR_WIDTHS = 5
 _FAR_SHARE = 0.01  # of the misses: what tails as heavy as those of Student's t(2) put so far out
 
@@ -35,9 +36,12 @@ def interval_share(
     strict = ((lower < outcome) & (outcome < upper)).astype(np.float64)
     inclusive = ((lower <= outcome) & (outcome <= upper)).astype(np.float64)
     if step:
-        low, high = (np.clip((end - outcome) / step + 0.5, 0, 1) for end in (lower, upper))
-        spread_out = np.maximum(high - low, 0)
-        strict, inclusive = np.minimum(strict, spread_out), np.maximum(inclusive, spread_out)
+        low, high = ((end - outcome) / step + 0.5 for end in (lower, upper))
+        least, most = (
+            np.clip(high + slack, 0, 1) - np.clip(low - slack, 0, 1)
+            for slack in (-_UNEVEN, _UNEVEN)
+        )
+        strict, inclusive = np.minimum(strict, least.clip(0)), np.maximum(inclusive, most)
         if step < 1:
             # A gauge reads 0 for any trace, and traces crowd toward 0.
             below, above = (

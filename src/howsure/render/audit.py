@@ -132,8 +132,6 @@ def _headline(audit: Audit) -> str:
     if groups and any(r.verdict != "fail" for r in leading):
         fails = "Groups in which some fail:" if len(leading) > 1 else "It cannot be trusted for"
         told += f" {fails} {some(groups, '; ')}."
-    if passed := [result for result in leading if result.verdict == "pass"]:
-        told += "" if failing and len(leading) == 1 else f" {_scope(audit, passed)}"
     if unskilled and len(unskilled) == len([r for r in whole if "skill" in r.metrics]):
         told += " None shows skill." if len(leading) > 1 else " It shows no skill."
         if any(f.code == "no-skill" and f.command for r in unskilled for f in r.findings):
@@ -142,7 +140,9 @@ def _headline(audit: Audit) -> str:
         told += f" No skill is shown for {some(list(map(result_name, unskilled)), '; ')}."
     rows = [result.rows for result in leading]
     share = audit.skipped / (audit.skipped + (sum(rows) if audit.schema.roles.model else max(rows)))
-    return told + (f" {share:.0%} of the rows were skipped." if share >= _MANY_SKIPPED else "")
+    told += f" {share:.0%} of the rows were skipped." * (share >= _MANY_SKIPPED)
+    passed = [result for result in leading if result.verdict == "pass"]
+    return f"{told} {_scope(audit, passed)}" if passed and (leading[1:] or not failing) else told
 
 
 def _scope(audit: Audit, passed: Sequence[Result]) -> str:
@@ -154,7 +154,7 @@ def _scope(audit: Audit, passed: Sequence[Result]) -> str:
         unchecked.append("far tails")
     if "over time" not in checked:
         unchecked.append(
-            "change over time" + (" (too few periods)" if roles.time else " (no --time)")
+            "change over time" + (" (these rows cannot show it)" if roles.time else " (no --time)")
         )
     unchecked.append(
         "kinds of rows other than these groups" if roles.by else "kinds of rows (no --by)"

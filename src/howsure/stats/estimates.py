@@ -232,7 +232,7 @@ class Evidence:
                 found["block"] = self._blocks(*_scatter(value, total, *squares), *found["case"])
             independent, cases = found["case"]
             variance = np.max([v for level, (v, _) in found.items() if level != "cell"], axis=0)
-            if "cell" in found:
+            if "cell" in found and self.timed:
                 crossed = found["cluster"][0] + found["block"][0] - found["cell"][0]
                 variance = np.maximum(variance, crossed)
             units = np.min([np.broadcast_to(n, value.shape) for _, n in found.values()], axis=0)

@@ -1,6 +1,7 @@
 """How long errors remember: what overlapping outcomes and slow swings make of a series."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -9,9 +10,10 @@ from scipy.fft import dct, irfft, next_fast_len, rfft
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.stats.summary import ratio
 
-_WAVES = 40
-_EXPONENTS = np.linspace(0, 0.45, 16)
-_LEAST_EXPONENT = 0.14
+_WAVES = 600
+_EXPONENTS = np.linspace(0.1, 0.46, 19)
+_SLOWEST_CORNER, _FLOORS = 8, (0, 0.03, 0.1, 0.3)
+_SIMPLER = 1.5  # what a power law, with fewer parameters, may lose in log likelihood
 _LEAST_CORRELATION = 0.12
 
 
@@ -64,12 +66,26 @@ def lagged_products(series: Floats) -> Floats:
 
 
 def _exponent(series: Floats) -> Floats:
-    """The local Whittle estimate (Robinson 1995), on the slowest cosine waves."""
+    """By Whittle's likelihood for the slowest cosine waves (Robinson 1995).
+
+    It is 0 where they are better told as a memory that ends: a spectrum that levels off.
+    """
     count = min(_WAVES, series.shape[1] // 4)
     if count < 2:
         return np.zeros(len(series))
     power = dct(series, norm="ortho")[:, 1 : count + 1] ** 2
-    logs = np.log(np.arange(1, count + 1))
-    misfit = power @ np.exp(2 * np.outer(logs - logs.mean(), _EXPONENTS))
-    found = _EXPONENTS[misfit.argmin(axis=1)]
-    return np.where(found >= _LEAST_EXPONENT, found, 0.0)
+    misfit = count / 2 * np.log(np.maximum(power @ _inverse_spectra(count), 1e-300))
+    falling, level = misfit[:, : len(_EXPONENTS)], misfit[:, len(_EXPONENTS) :]
+    long = falling.min(axis=1) < level.min(axis=1) + _SIMPLER
+    # The signs of errors remember a little less than the errors do.
+    return np.where(long, np.minimum(_EXPONENTS[falling.argmin(axis=1)] * 1.25, _EXPONENTS[-1]), 0)
+
+
+@cache
+def _inverse_spectra(count: int) -> Floats:
+    """(waves, shapes), each with a geometric mean of 1: the power laws, then those that level."""
+    wave = np.arange(1.0, count + 1)[:, None]
+    corners = 1 / (1 + (wave / np.geomspace(_SLOWEST_CORNER, 2 * _WAVES, 16)) ** 2)
+    shapes = [wave ** (-2 * _EXPONENTS), corners**0.75, *(corners + floor for floor in _FLOORS)]
+    logs = np.log(np.hstack(shapes))
+    return np.asarray(np.exp(logs.mean(axis=0) - logs))

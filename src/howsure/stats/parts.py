@@ -10,7 +10,8 @@ from howsure.stats.estimates import FEWEST_UNITS, Estimate, critical
 from howsure.stats.summary import ratio
 from howsure.stats.verdict import LOCAL_TOLERANCE, Criteria, least_rate
 
-_SHARE_OF_RISK = 0.2  # for each kind of part: they are many, and overlap
+_SHARE_OF_RISK = 0.2  # for a finding in each kind of part: they are many, and overlap
+_AT_MOST_OF_IT = 0.7  # the gap of the other rows, as a share of the part's
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,35 +39,43 @@ class Parts:
         return np.asarray(np.minimum(most, ratio(self.diluted, self.share, np.inf)))
 
     @cached_property
-    def proven(self) -> Floats:
-        """How large each gap is shown to be, where the part is also shown to be unlike the rest.
+    def _bounds(self) -> Floats:
+        """How large each gap is shown to be: to count as a fault at all, and then to fail.
 
-        A fault of all the rows is for the check of calibration to tell.
+        Both are 0 unless the part is also unlike the rest. A fault of all the rows is for the
+        check of calibration to tell.
         """
-        gap, proven = self.gap, np.zeros(self.gap.value.shape)
+        gap, bounds = self.gap, np.zeros((2, *self.gap.value.shape))
         with np.errstate(invalid="ignore"):
             apart = np.abs(gap.value - self.overall)
             error = gap.error * np.sqrt(np.maximum(1 - self.share, 0))
             looked = self.checked & (gap.df >= FEWEST_UNITS - 1.5) & (apart > 2 * error)
             looked &= (self.share < 1 - 1e-9) & (np.abs(gap.value) > 2 * gap.error)
+            rest = (self.overall - self.share * gap.value) / np.maximum(1 - self.share, 1e-9)
+            looked &= rest * np.sign(gap.value) < _AT_MOST_OF_IT * np.abs(gap.value)
         if not looked.any():
-            return proven
-        count = np.maximum(self.checked.sum(axis=1), 1)[np.nonzero(looked)[0]]
-        tail = self.criteria.risk * _SHARE_OF_RISK / 2 / count
+            return bounds
+        tail = self.criteria.risk / 2 / self.checked.sum(axis=1)[np.nonzero(looked)[0]]
         own = Estimate(*(np.broadcast_to(a, looked.shape)[looked] for a in vars(gap).values()))
         stated = np.broadcast_to(self.stated, looked.shape)[looked]
         stated = np.where(own.value > 0, stated, 1 - stated)
-        least = least_rate(stated + np.abs(own.value), own, tail, dependent=True)
+        shown, beyond = (
+            least_rate(stated + np.abs(own.value), own, each, dependent=True) - stated
+            for each in (tail * _SHARE_OF_RISK, tail)
+        )
         # Where the rest is right, a part that is off is unlike it. Otherwise that needs showing.
-        rest = np.abs(self.overall - self.share * gap.value) / np.maximum(1 - self.share, 1e-9)
-        unlike = apart[looked] > critical(own.df, tail) * error[looked]
-        unlike |= rest[looked] < np.abs(own.value) / 4
-        proven[looked] = np.maximum(least - stated, 0) * unlike
-        return proven
+        unlike = apart[looked] > critical(own.df, tail * _SHARE_OF_RISK) * error[looked]
+        unlike |= ((np.abs(rest) < np.abs(gap.value) / 4) & (self.share < 0.5))[looked]
+        bounds[:, looked] = np.where(unlike & (shown > 0), [shown, beyond], 0)
+        return bounds
+
+    @property
+    def proven(self) -> Floats:
+        return np.asarray(self._bounds[1])
 
     @property
     def shown(self) -> Bools:
-        return self.proven > 0
+        return np.asarray(self._bounds[0] > 0)
 
     @property
     def fails(self) -> Bools:

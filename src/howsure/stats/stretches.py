@@ -13,7 +13,8 @@ from howsure.stats.summary import ratio, sum_by
 from howsure.stats.time_blocks import BLOCKS, FEWEST_CASES
 from howsure.stats.verdict import Criteria
 
-_WINDOWS = (1, 10)  # in stated misses
+# A run of misses: in a window that should hold so many, so many standard deviations more.
+_RUNS = ((0.25, 1), (1, 1), (1, 2), (3, 1.5), (10, 1))
 
 # A stretch is the last or the first so many of these slices. The present is looked at most finely.
 _PER_BLOCK = 4
@@ -81,18 +82,22 @@ class Series:
     def after_misses(
         self, delay: Ints, usable: Bools, diluted: Floats, criteria: Criteria
     ) -> Parts:
-        """For each window: the rows whose latest known misses were well above those stated."""
+        """For each kind of run: the rows whose latest known misses were well above those stated."""
         inflation, rare = self.inflation(delay), np.minimum(self.level, 1 - self.level)
-        misses, weight = (_running(each) for each in (self.misses, self.weight))
+        # Where it misses too often throughout, a run is one of more misses still.
+        usual = np.maximum(ratio(self.misses.sum(axis=1, keepdims=True), self.total), 0)
+        misses, weight = _running(self.misses - usual * self.weight), _running(self.weight)
         end = np.maximum(np.arange(self.weight.shape[1]) - delay[:, None], 0)
         each_time = ratio(self.total, self.times[:, None] * self.per_case)
-        span = np.ceil(ratio(1, rare * each_time, 1.0).clip(1, end.shape[1]) - 1e-6).astype(np.intp)
+        per_miss = ratio(1, rare * each_time, 1.0).clip(1, end.shape[1])
         chance = rare * (1 - rare) * self.per_case * self.inflation(delay * 0)
         hot = []
-        for window in _WINDOWS:
-            start = np.maximum(end - window * span, 0)
+        for window, height in _RUNS:
+            start = np.maximum(end - np.ceil(window * per_miss - 1e-6).astype(np.intp), 0)
             past, size = (_at(each, end) - _at(each, start) for each in (misses, weight))
-            hot.append(past > np.sqrt(np.maximum(chance * size, 0)) * 0.999 + 1e-9 * self.total)
+            hot.append(
+                past > np.sqrt(np.maximum(chance * size, 0)) * height * 0.999 + 1e-9 * self.total
+            )
         sums = [np.column_stack([(each * own).sum(axis=1) for own in hot]) for each in self._fields]
         df = (self.times / (2 * delay + 1))[:, None] - 1
         more = np.where(self.level > 0.5, sums[3] < sums[1], sums[2] > sums[1])
@@ -112,7 +117,9 @@ class Series:
         missed, size = (x.reshape(-1, BLOCKS, _PER_BLOCK).sum(axis=2) for x in (misses, weight))
         beyond, df = _scatter(missed, size, _BLOCKS_BEYOND, rare, self.per_case)
         inside, own_df = _scatter(missed, size, _BLOCKS_INSIDE, rare, self.per_case)
-        calm = ~clearly_inflated(beyond, df)
+        # Blocks that hardly ever miss show nothing of how misses move together.
+        sound = ratio(missed @ _BLOCKS_BEYOND, size @ _BLOCKS_BEYOND)
+        calm = ~clearly_inflated(beyond, df) & (np.abs(sound) < rare / 3)
         usable = brief[:, None] | (calm & (self.total >= FEWEST_CASES * self.per_case))
         inflation = np.maximum(beyond, np.where(own_df >= FEWEST_UNITS - 1, inside, 1)).clip(1)
         sums = [each @ _INSIDE for each in (weight, *others)]

@@ -50,7 +50,9 @@ class OverTime(Check):
 
     def weigh(self, sums: Sums, strata: Strata) -> None:
         history = sums["history"] = _History(sums, strata)
-        strata.persistence = Persistence(history.independent, history.memory.exponent)
+        strata.persistence = Persistence(
+            history.independent, history.memory.exponent * history.one_series
+        )
 
     def assess(self, sums: Sums, prepared: Sums, strata: Strata) -> None:
         history: _History = sums.pop("history")
@@ -113,6 +115,14 @@ class _History:
                 inflation = series.inflation(np.zeros_like(self.memory.delay))[:, 0]
                 free &= ~(shared & clearly_inflated(inflation, self.times - 1.0))
         return np.asarray(free)
+
+    @property
+    def one_series(self) -> Bools:
+        """Many rows at a time average out their own noise, and any drift then looks like memory."""
+        plan = self.strata.plan
+        assert plan.clock is not None
+        times = self.times * len(plan.clock.ticks) / plan.moment_count(self.strata.grouped)
+        return np.asarray(self.strata.counted["case", "units"] <= 1.01 * times)
 
     @property
     def brief(self) -> Bools:

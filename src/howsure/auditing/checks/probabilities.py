@@ -138,7 +138,6 @@ class _Events(Calibration):
         self.half_step = finest / 2 if np.isclose(finest, _STEPS, rtol=1e-3).any() else 0.0
         if self.half_step:
             events = [_unrounded(sums, self.half_step) for sums in events]
-        self.ends = events[0]
         *steady, lean = self._steadied(events, summary["lean"])
         self.evidence = Evidence.of(counts, [whole_range(steady[0]), lean])
         evidence = self.evidence.knowing(strata.persistence)
@@ -152,7 +151,8 @@ class _Events(Calibration):
 
         masses = [sums["b"].sum(axis=1) for sums in events]
         stated = np.hstack([sums["stated"] @ RANGES for sums in events])
-        self.stated = ratio(stated, np.hstack([mass @ RANGES for mass in masses]))
+        self.masses = np.hstack([mass @ RANGES for mass in masses])
+        self.stated = ratio(stated, self.masses)
         self.observed = np.clip(self.stated + np.nan_to_num(self.local.value), 0, 1)
         self.observed[self.observed < 1e-12] = 0
         base_rate = self.observed[:, WHOLE::_COUNT]
@@ -231,7 +231,10 @@ class _Events(Calibration):
         looks = np.maximum((spread.cases > 0).sum(axis=1, keepdims=True), 1)
         found = np.zeros(self.stated.shape, dtype=bool)
         least = least_rate(missed, spread, risk / 2 / looks, self.evidence.dependent)
-        found[:, index] = least > 2 * promised + 1e-12
+        # The allowance for rounding is not doubled.
+        stated = [sums["stated"] @ RANGES for sums in self.summary["events"].values()]
+        recorded = ratio(np.hstack(stated), self.masses)[:, index]
+        found[:, index] = least > promised + np.where(sign > 0, recorded, 1 - recorded) + 1e-12
         return found
 
     def correlation(self, stratum: int, event: int) -> float:
@@ -267,7 +270,10 @@ class _Events(Calibration):
 
     def _excused(self, stratum: int) -> float:
         """How many misses at a stated 0 or 1 rounding can account for."""
-        share = self.ends["b"][stratum][:, [0, -1]].sum() / self.counts["weight"][stratum, 0]
+        share = (
+            next(iter(self.summary["events"].values()))["b"][stratum][:, [0, -1]].sum()
+            / self.counts["weight"][stratum, 0]
+        )
         due = self.half_step * share * self.counts["rows"][stratum]
         return float(due + 2 * np.sqrt(due) + 1) if due else 0.0
 

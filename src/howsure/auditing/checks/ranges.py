@@ -59,7 +59,9 @@ class Ranges(Check):
         if sums:
             found = _Found(sums, prepared, strata)
             for each in strata:
-                if each.units >= FEWEST_UNITS:
+                # An ensemble's ranges move with the outcome, so any gross fault shows in them too.
+                told = each.verdict == "fail" and self.plan.schema.can(Ability.MEMBERS)
+                if each.units >= FEWEST_UNITS and not told:
                     found.judge(each)
                 if not strata.grouped:
                     each.pictures["ranges"] = found.pictures(each.stratum)
@@ -132,6 +134,13 @@ class _Found:
     def _scale(self, axis: str) -> tuple[str, str, float]:
         """Words for a range and for the axis, and what turns it into the table's own figures."""
         schema = self.strata.plan.schema
+        if schema.can(Ability.MEMBERS):
+            noun = "mean" if axis == "center" else "standard deviation"
+            return (
+                f"the {noun} of its members and the outcome is {{}}",
+                f"{noun}, with the outcome",
+                1.0,
+            )
         if axis == "center":
             return "it predicts {}", "prediction", 1.0
         if not schema.can(Ability.QUANTILES):
