@@ -90,7 +90,7 @@ def _pairs(positions: Positions, grouped: bool, scored: Sequence[tuple[Ints, Flo
         with np.errstate(invalid="ignore"):  # scores may be infinite
             difference = Term(means[a] - means[b])
         pairs[a, b] = Sums(counted=paired.count(), difference=paired.summarise(difference))
-        pairs[a, b]["pieces"] = np.count_nonzero(paired.weights)
+        pairs[a, b]["pieces"] = np.count_nonzero(weights[a] * weights[b])
         if baseline in (a, b):
             other = means[a + b - baseline]
             pairs[a, b]["relative"] = paired.summarise(Term(other, means[baseline]))

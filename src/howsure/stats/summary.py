@@ -45,9 +45,11 @@ def of_rows(per_stratum: Floats, stratum: Ints) -> Floats:
 
 
 def ratio(above: Any, below: Any, otherwise: float = 0.0) -> Floats:
-    above, below = np.broadcast_arrays(np.asarray(above, dtype=np.float64), below)
-    quotient = np.full(above.shape, otherwise)
-    np.divide(above, below, out=quotient, where=below != 0)
+    defined = np.not_equal(below, 0)
+    if defined.all():
+        return np.asarray(np.divide(above, below, dtype=np.float64))
+    quotient = np.full(np.broadcast(above, below).shape, otherwise)
+    np.divide(above, below, out=quotient, where=defined)
     return quotient
 
 

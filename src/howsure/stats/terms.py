@@ -72,6 +72,11 @@ class Term:
         return Term(np.where(base, self.excess, 0), base, null_sd)
 
 
+def has_ties(sides: Sums) -> bool:
+    """Of a term's summaries without ties and with them."""
+    return not np.array_equal(sides["least"]["v"], sides["most"]["v"])
+
+
 def all_inside(
     forecasts: Sequence[NumberForecast], outcomes: Sequence[Floats], level: float
 ) -> Share | None:
@@ -263,7 +268,9 @@ class Units:
         summed = {letter: level.sums(values) for letter, values in fields.items()} | {"w": weight}
         products = {}
         for pair in pairs:
-            product = summed[pair[0]] * summed[pair[1]]
+            product = summed[pair[0]]
+            if pair[1] != "w" or self.weights is not None or level.unit is not None:
+                product = product * summed[pair[1]]
             sums = _binned(level.stratum, self.size, term.bins, count, product)
             products[name, pair] = sums if term.ranges is None else sums @ term.ranges
         return products

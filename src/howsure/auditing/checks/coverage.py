@@ -16,7 +16,7 @@ from howsure.forecasts.base import Ability, Claim, Share
 from howsure.maths.types import Bools, Floats
 from howsure.stats.estimates import FEWEST_UNITS, Estimate, Evidence, Metric, Persistence
 from howsure.stats.summary import Sums, ratio, sum_by
-from howsure.stats.terms import Term, Units
+from howsure.stats.terms import Term, Units, has_ties
 from howsure.stats.verdict import TAIL, Criteria, Gaps, least_rate
 from howsure.text import capital, few_digits, level_text, percent
 
@@ -50,14 +50,15 @@ class Coverage(Check):
 
 
 def summarise_claims(shares: Iterable[Share], units: Units, ragged: int = 0) -> Sums:
-    """For each claim, sums that leave ties out and, if there can be any, sums with them.
+    """For each claim, sums that leave ties out ("least"), and sums with them ("most").
 
     In a `ragged` table some rows do not make every claim, and the sums are of the excess.
     """
     claims = Sums()
     for share in shares:
-        terms = (side.where_known() if ragged else side for side in Term.of_share(share).sides)
-        claims[share.claim] = Sums(enumerate(map(units.summarise, terms)))
+        sides = Term.of_share(share).distinct_sides
+        found = [units.summarise(side.where_known() if ragged else side) for side in sides]
+        claims[share.claim] = Sums(least=found[0], most=found[-1])
     return claims
 
 
@@ -71,8 +72,8 @@ class Claims(Calibration):
         self.central = np.array([claim.central for claim in self.claims])
         self.outright = np.array([is_stated(claim, schema) for claim in self.claims])
         self.rare = np.array([claim.rare for claim in self.claims])
-        self.strict = [sides[0] for sides in summary["claims"].values()]
-        self.inclusive = [sides[len(sides) - 1] for sides in summary["claims"].values()]
+        self.strict = [sides["least"] for sides in summary["claims"].values()]
+        self.inclusive = [sides["most"] for sides in summary["claims"].values()]
         ragged, weight = "b" in self.strict[0], counts["weight"]
         self.offset = self.stated * (not ragged)
         # (strata, claims): the share of the weight whose rows make the claim.
@@ -87,7 +88,7 @@ class Claims(Calibration):
         # Rare misses cluster at least about half as much as the signs of the errors do.
         self.calm = (1 + self.evidence.mean(sides[0]).inflation) / 2 if sides else None
         least = most = self._gaps(self.inclusive, strata.persistence)
-        if any(len(sides) > 1 for sides in summary["claims"].values()):
+        if any(has_ties(sides) for sides in summary["claims"].values()):
             least = self._gaps(self.strict, strata.persistence)
         if at_least:
             least = replace(

@@ -11,11 +11,11 @@ from howsure.auditing.pictures import AcrossRange
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability, Claim
 from howsure.maths.types import Floats
-from howsure.stats.estimates import FEWEST_UNITS, Estimate, Evidence
+from howsure.stats.estimates import FEWEST_UNITS, Estimate, Evidence, critical
 from howsure.stats.parts import Parts, nearest_to_zero
 from howsure.stats.ranges import FIRST, LAST, bins_of, cuts_of, summarise_values
 from howsure.stats.summary import Sums, ratio
-from howsure.stats.terms import Term, Units
+from howsure.stats.terms import Term, Units, has_ties
 from howsure.stats.verdict import distinct, growth_to_pass, in_ranges
 from howsure.text import few_digits, points
 
@@ -79,14 +79,15 @@ class _Found:
         self.looks = [look for look in product(_AXES, claims) if look in sums]
         gaps, shares, checked, wholes = [], [], [], []
         for axis, claim in self.looks:
-            ends = [_gaps(own, claim, strata.rates) for own in sums[axis, claim].values()]
-            gaps.append(nearest_to_zero(*ends))
+            sides = list(sums[axis, claim].values())[: 1 + has_ties(sums[axis, claim])]
+            ends = [_gaps(own, claim, strata.rates) for own in sides]
+            gaps.append(nearest_to_zero(ends[0], ends[-1]))
             mass = sums[axis, claim]["least"]["b"].sum(axis=1)
             shares.append(ratio(mass @ _RANGES, mass.sum(axis=1, keepdims=True)))
             checked.append(distinct(mass > 0, FIRST, LAST) & (shares[-1] < 1 - 1e-9))
             wholes.append(np.full(len(FIRST), strata.claims.index(claim)))
         whole, gap = np.concatenate(wholes), Estimate.joined(gaps)
-        self.whole = nearest_to_zero(strata.gaps.least, strata.gaps.most)[whole]
+        overall = nearest_to_zero(strata.gaps.least, strata.gaps.most)
         counts = np.hstack(checked) & strata.gaps.checked[:, whole]
         if schema.joint:  # an output of a joint band may cover more
             counts &= gap.value < 0
@@ -97,9 +98,9 @@ class _Found:
         )
         # Each range's gap over all rows, which a pass must show to be within the tolerance.
         self.diluted = np.where(counts, np.abs(gap.value) * share, 0)
-        error = np.where(counts & np.isfinite(self.whole.error), self.whole.error, 0)
-        self.error = replace(self.whole, error=error * np.sqrt(share))
-        self.reach = self.diluted + self.error.margin(0.05)
+        error = overall.error[:, whole]
+        self.error = np.where(counts & np.isfinite(error), error, 0) * np.sqrt(share)
+        self.reach = self.diluted + self.error * critical(overall.df[:, whole], 0.05)
 
     def judge(self, each: Assessment) -> None:
         parts, stratum, tolerance = self.parts, each.stratum, self.strata.criteria.tolerance
@@ -115,7 +116,7 @@ class _Found:
             each.add_part(Fault("wrong-in-range", told, _REMEDY, repairable), parts, part)
         if self.reach[stratum].max() >= tolerance:
             known = np.where(parts.shown[stratum], self.diluted[stratum], 0)
-            growth = growth_to_pass(self.error.error[stratum], tolerance - known, known > 0).max()
+            growth = growth_to_pass(self.error[stratum], tolerance - known, known > 0).max()
             if each.verdict == "pass" or growth < np.inf:
                 told = (
                     "In some range of its forecasts, the gap could lie on either side of the "
@@ -151,7 +152,6 @@ class _Found:
 
     def pictures(self, stratum: int) -> tuple[AcrossRange, ...]:
         drawn, gap = [], self.parts.gap
-        margins = gap.margin()[stratum]
         for index, (axis, claim) in enumerate(self.looks):
             used = _DRAWN[gap.cases[stratum, index * len(FIRST) + _DRAWN] >= _FEWEST_DRAWN]
             if len(used) > 1 and (claim.central or axis == "center"):
@@ -165,7 +165,7 @@ class _Found:
                         claim.stated,
                         tuple(few_digits(cut, _digits(cuts)) for cut in cuts[LAST[used[:-1]] - 1]),
                         claim.stated + gap.value[stratum, own],
-                        margins[own],
+                        critical(gap.df[stratum, own], 0.025) * gap.error[stratum, own],
                     )
                 )
         return tuple(drawn)

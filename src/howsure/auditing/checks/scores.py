@@ -11,7 +11,7 @@ from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats
 from howsure.stats.estimates import FEWEST_UNITS, Estimate, Metric
-from howsure.stats.summary import Moments, Sums, ratio
+from howsure.stats.summary import Moments, Sums, of_rows, ratio
 from howsure.stats.terms import Term, Units
 from howsure.text import level_text, quoted
 
@@ -76,8 +76,8 @@ class NumberSkill(Check):
 
     def summarise(self, cases: Cases, units: Units, prepared: Sums) -> Sums:
         forecast, outcomes = cases.forecast, prepared["outcome"]
-        sd = outcomes.sd()[units.stratum]
-        z = ratio(cases.outcome - outcomes.mean[units.stratum], sd)
+        sd = of_rows(outcomes.sd(), units.stratum)
+        z = ratio(cases.outcome - of_rows(outcomes.mean, units.stratum), sd)
         cell = np.rint(np.arcsinh(z * _STRETCH) / _STEP).clip(-_HALF, _HALF).astype(np.intp) + _HALF
         # A normal constant stands in row by row; the assessment rescales it to the real one.
         stand_in = sd * forecast.constant_scores(_CENTRES, _NORMAL_MASS)[cell]

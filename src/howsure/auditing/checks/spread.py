@@ -12,7 +12,8 @@ from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats
 from howsure.stats.estimates import FEWEST_UNITS, Evidence
-from howsure.stats.summary import Moments, Sums, ratio
+from howsure.stats.ranges import bins_of
+from howsure.stats.summary import Moments, Sums, of_rows, ratio
 from howsure.stats.terms import Term, Units
 from howsure.stats.verdict import BEYOND_CHANCE
 from howsure.text import few_digits
@@ -38,15 +39,15 @@ class Spread(Check):
         distance, usual = (
             ratio(prepared[n][:, 0], spreads.weight) for n in ("distance", "outcome")
         )
-        wider = ratio(spread, spreads.center()[stratum], 1.0)
-        worse = ratio(np.abs(error), distance[stratum], 1.0)
+        wider = ratio(spread, of_rows(spreads.center(), stratum), 1.0)
+        worse = ratio(np.abs(error), of_rows(distance, stratum), 1.0)
         # Bounded, so that a few huge spreads do not decide the slope.
         lever = (wider - 1) / (wider + 1)
-        variance = _log_variance(spreads)[stratum]
+        variance = of_rows(_log_variance(spreads), stratum)
         scores = ratio(np.log(np.maximum(wider, 1e-300)) + variance / 2, np.sqrt(variance))
-        bins = np.searchsorted(_EDGES, scores)
+        bins = bins_of(scores, stratum, _EDGES[None])
         binned = Term(error**2, np.ones(len(error)), bins=bins, ranges=np.eye(_BINS))
-        surprise = cases.outcome - usual[stratum]
+        surprise = cases.outcome - of_rows(usual, stratum)
         return Sums(
             slope=units.summarise(Term(lever * (worse - 1), lever * (wider - 1))),
             squared_error=units.summarise(binned),

@@ -16,7 +16,7 @@ from howsure.forecasts.base import Ability, Claim
 from howsure.maths.types import Floats
 from howsure.stats.backtests import basel_zone, christoffersen, kupiec
 from howsure.stats.estimates import FEWEST_UNITS
-from howsure.stats.summary import Sums, ratio, sum_by
+from howsure.stats.summary import Sums, of_rows, ratio, sum_by
 from howsure.stats.terms import Term, Units
 from howsure.stats.time_blocks import Packed
 from howsure.stats.verdict import TAIL, least_rate
@@ -184,7 +184,7 @@ class FarMisses(Check):
 
     def summarise(self, cases: Cases, units: Units, prepared: Sums) -> Sums:
         usual = np.maximum(ratio(prepared["spread"], prepared["rows"]), cases.step)
-        far = cases.forecast.far_misses(cases.outcome, usual[units.stratum])
+        far = cases.forecast.far_misses(cases.outcome, of_rows(usual, units.stratum))
         if far is None:
             return Sums()
         term = Term(far.missed * 1.0, expected=far.chance)
