@@ -155,3 +155,64 @@ def garch(random, points, shock=0.1, memory=0.85):
 
 def against_reference(random, regime, reference):
     return binary(random, len(regime)) | {"regime": regime, "reference": reference}
+
+
+def as_band(outcome, center=0.0, sd=1.0):
+    """The 90% interval of a normal forecast."""
+    half = ndtri(0.95) * sd * np.ones(len(outcome))
+    return {"outcome": outcome, "lower": center - half, "upper": center + half, "level": 0.9}
+
+
+def as_normal(outcome):
+    return {"outcome": outcome, "mean": np.zeros(len(outcome)), "sd": np.ones(len(outcome))}
+
+
+def as_quantile(outcome, level, values):
+    return timed({"outcome": outcome, "quantiles": {level: values * np.ones(len(outcome))}})
+
+
+def backwards(random, rows=3000):
+    """The wrong sign, with the sd that its errors then have."""
+    mean = random.normal(0, 2, rows)
+    return {"outcome": random.normal(-mean), "mean": mean, "sd": np.full(rows, 17**0.5)}
+
+
+def one_width(random, rows=3000):
+    """Prices with errors of a tenth, and the one width that covers 90% of them."""
+    price = random.lognormal(8, 0.8, rows)
+    outcome = random.normal(price, price / 10)
+    return as_band(outcome, price, np.quantile(abs(outcome - price), 0.9) / ndtri(0.95))
+
+
+def huge_misses(random, rows=4000):
+    return random.normal(size=rows) + 40 * (random.random(rows) < 0.008)
+
+
+def constant_var(random, days=4000):
+    returns = garch(random, days, shock=0.12, memory=0.86)
+    return as_quantile(returns, 0.05, np.quantile(returns, 0.05))
+
+
+def broken_lately(random, rows=5000, horizon=1):
+    errors = overlapping_shocks(random, rows, horizon)
+    errors[int(rows * 0.93) :] *= 3
+    return timed(as_band(errors))
+
+
+def long_memory(random, rows=3000, exponent=0.3):
+    """Fractionally integrated noise with a variance of 1."""
+    lag = np.arange(1, 10 * rows)
+    weights = np.cumprod([1, *((lag - 1 + exponent) / lag)])
+    shocks = random.normal(size=len(weights) + rows - 1)
+    return signal.fftconvolve(shocks, weights, "valid") / np.linalg.norm(weights)
+
+
+def gauged(random, rows=10_000):
+    """Whole degrees, forecast and observed."""
+    mean = random.integers(0, 30, rows)
+    return {"outcome": random.normal(mean, 2).round(), "mean": mean, "sd": np.full(rows, 2)}
+
+
+def whole_percents(random, rows=10_000):
+    truth = random.beta(0.4, 6, rows)
+    return {"outcome": random.random(rows) < truth, "prob": truth.round(2)}

@@ -23,11 +23,12 @@ def names_the_bad_group(report):
     return [r.group["by"] for r in report.results if r.group and r.verdict == "fail"] == ["7"]
 
 
+FOUND = "miscalibration found"
 EVENTS = {
     "fails": verdict("fail"),
     "passes": verdict("pass"),
     "is unsure": verdict("unsure"),
-    "miscalibration found": has(*MISCALIBRATION_CODES),
+    FOUND: has(*MISCALIBRATION_CODES),
     "any fault found": has(*MISCALIBRATION_CODES, "spread-uninformative"),
     "out of reference": has("out-of-reference"),
     "winner declared": lambda report: report.comparisons[0].real,
@@ -48,7 +49,7 @@ class Trial(NamedTuple):
 
 
 def false_alarm(name, simulate):
-    return Trial(name, simulate, "miscalibration found", most=0.08)
+    return Trial(name, simulate, FOUND, most=0.08)
 
 
 def power(name, simulate):
@@ -122,6 +123,33 @@ TRIALS = [
     Trial(
         "One of 20 groups has tripled logits", s.one_bad_group, "that group alone fails", least=0.9
     ),
+    power("Sign reversed, 3,000 rows", s.backwards),
+    power("One width for errors that grow, 3,000 rows", s.one_width),
+    power("0.8% of misses are 40 sd: normal", lambda r: s.as_normal(s.huge_misses(r))),
+    power("0.8% of misses are 40 sd: interval", lambda r: s.as_band(s.huge_misses(r))),
+    power(
+        "1% quantile breached 2.3%, 4,000 days",
+        lambda r: s.as_quantile(r.normal(size=4000), 0.01, -2),
+    ),
+    Trial(
+        "0.1% quantile, 500 days",
+        lambda r: s.as_quantile(r.normal(size=500), 0.001, -3.09),
+        "passes",
+        most=0.05,
+    ),
+    Trial("Constant 5% quantile of GARCH returns", s.constant_var, "fails", least=0.8),
+    power("Errors tripled in the last 7% of 5,000", s.broken_lately),
+    power("The same with 10-day outcomes", lambda r: s.broken_lately(r, horizon=10)),
+    Trial("Doubled logits, 200 days", lambda r: s.timed(s.binary(r, 200, 2)), FOUND, least=0.75),
+    false_alarm(
+        "1% quantile of 10-day outcomes, 4,000 days",
+        lambda r: s.as_quantile(s.overlapping_shocks(r, 4000, 10), 0.01, -2.326),
+    ),
+    false_alarm(
+        "Errors with long memory, d = 0.3", lambda r: s.timed(s.as_normal(s.long_memory(r)))
+    ),
+    false_alarm("Outcomes in whole degrees, sd 2", s.gauged),
+    false_alarm("Rare risks in whole percents", s.whole_percents),
     shifted("One GARCH process", lambda r: s.garch(r, 250), lambda r: s.garch(r, 5000), most=0.1),
     shifted(
         "GARCH, volatility doubled",

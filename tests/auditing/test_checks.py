@@ -16,10 +16,16 @@ ROW = pl.int_range(pl.len())
 SUITED = [
     (check, kind) for check in CHECKS for kind in ROLES if check.needs in KINDS[kind].abilities
 ]
+# An interval has no lone quantile, and so few members have none in a tail.
+SUITED = [
+    (check, kind)
+    for check, kind in SUITED
+    if (check.__name__, kind) not in {("Shortfall", "interval"), ("Backtests", "ensemble")}
+]
 NAMES = [f"{check.__name__}-{kind}" for check, kind in SUITED]
 
 
-def audited(kind):
+def audited(kind, check=CHECKS[0]):
     """Overconfident runs with every role, so that each check has something to say."""
     runs = [
         sample(kind, 400, seed, sureness=3)[0].with_columns(seed=seed, id=ROW) for seed in (0, 0, 1)
@@ -27,7 +33,13 @@ def audited(kind):
     table = pl.concat(run.with_columns(seed=index) for index, run in enumerate(runs))
     table = table.with_columns(day=pl.col("id") // 8, g=pl.col("id") % 2, w=1 + pl.col("id") % 3)
     context = {"case": "id", "time": "day", "by": "g", "weight": "w", "reference": table}
-    return howsure.audit(table, **sample(kind)[1], **context)
+    roles = sample(kind)[1] | context
+    if check.given == "shortfall":
+        table = table.with_columns(es=pl.col("q0.05") - 1)
+        roles |= {"quantiles": "q0.05", "shortfall": "es"}
+    elif check.__name__ == "Backtests":
+        roles |= {"level": 0.95 if kind == "interval" else 0.9}
+    return howsure.audit(table, **roles)
 
 
 def test_each_check_suits_some_kind_and_has_a_name_of_its_own():
@@ -40,9 +52,8 @@ def test_it_adds_to_the_report_and_can_be_sent_to_a_worker(check, kind, monkeypa
     class Watched(check):
         def assess(self, sums, prepared, strata):
             def contents():
-                return [
-                    (set(e.metrics), len(e.faults), set(e.pictures), dict(e.legs)) for e in strata
-                ]
+                named = ("metrics", "faults", "pictures", "legs", "tails", "checked")
+                return [[repr(getattr(each, name)) for name in named] for each in strata]
 
             before = contents()
             super().assess(
@@ -53,7 +64,7 @@ def test_it_adds_to_the_report_and_can_be_sent_to_a_worker(check, kind, monkeypa
 
     added = []
     monkeypatch.setattr(run, "CHECKS", [Watched if each is check else each for each in CHECKS])
-    report = audited(kind)
+    report = audited(kind, check)
     assert any(added)
     findings = [finding for result in report.results for finding in result.findings]
     assert all(f.message.endswith(".") and f.remedy.endswith(".") for f in findings)

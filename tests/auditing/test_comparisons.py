@@ -75,3 +75,27 @@ def test_groups_are_compared_too(wide):
         ({"g": "1"}, 3, False),
     ]
     assert report.comparisons[2].low is None
+
+
+def test_skill_against_a_baseline_is_on_the_cases_that_both_have():
+    random = np.random.default_rng(0)
+    truth = random.beta(2, 2, 3000)
+    outcome = random.random(3000) < truth
+    prob = {"rough": truth.round() * 0.4 + 0.3, "naive": 0.5 + (truth - 0.5) * 0.9, "best": truth}
+    prob["rough"][:1000] = np.nan
+    report = howsure.audit(outcome=outcome, prob=prob, baseline="naive")
+    results = {result.model: result for result in report.results}
+    rough, naive = (np.mean((prob[name] - outcome)[1000:] ** 2) for name in ("rough", "naive"))
+    assert results["rough"].metrics["skill"].value == pytest.approx(1 - rough / naive)
+    assert results["naive"].metrics["skill"].value == 0
+    assert "does worse than the baseline 'naive'" in " ".join(str(report).split())
+    with pytest.raises(howsure.InputError, match="Choose among 'rough', 'naive' and 'best'"):
+        howsure.audit(outcome=outcome, prob=prob, baseline="niave")
+
+
+def test_skill_that_comes_from_pooling_groups_is_said_to():
+    level = np.repeat([1, 50], 300)
+    outcome = np.random.default_rng(0).normal(level)
+    (note,) = howsure.audit(outcome=outcome, mean=level, sd=np.ones(600), by=level).notes
+    assert "pooled" in note
+    assert float(note.split()[-1].rstrip(".")) == pytest.approx(0, abs=0.02)

@@ -18,7 +18,7 @@ from tests.render.reports import (
     page_of_kind,
 )
 
-DISTRIBUTION = ["coverage", "pit", "spread"]
+DISTRIBUTION = ["coverage", "pit", "spread", "ranges"]
 
 
 def line(figure, name):
@@ -33,11 +33,11 @@ def line(figure, name):
         ("normal", DISTRIBUTION),
         ("ensemble", DISTRIBUTION),
         ("quantiles", DISTRIBUTION),
-        ("interval", ["coverage", "spread"]),
+        ("interval", ["coverage", "spread", "ranges"]),
     ],
 )
 def test_only_the_plots_that_the_data_supports(kind, names):
-    assert list(of_kind(kind).plot()) == names
+    assert list(dict.fromkeys(name.split(":")[0] for name in of_kind(kind).plot())) == names
 
 
 def test_every_plot_has_labelled_axes_and_says_how_to_read_it():

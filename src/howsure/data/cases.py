@@ -13,7 +13,8 @@ from howsure.data.binding import Locate, TypedFrame
 from howsure.data.groups import Groups, array_of, first_rows
 from howsure.data.schema import Limits, Schema
 from howsure.errors import InputError
-from howsure.forecasts.base import Claim, Forecast, Score, Share, Spec
+from howsure.forecasts.base import DEFAULT_LEVEL, Ability, Claim, Forecast, Score, Share, Spec
+from howsure.forecasts.interval import interval_share
 from howsure.maths.conformal import effective_count
 from howsure.maths.types import Bools, Floats, Ints, Rows
 from howsure.roles import CONTEXT_ROLES, FORECAST_ROLES, LONG_ROLES, ROLES, flag
@@ -127,11 +128,19 @@ class Cases:
 
     @cached_property
     def shares(self) -> dict[Claim, Share]:
-        return {share.claim: share for share in self.forecast.shares(self.outcome, self.step)}
-
-    @cached_property
-    def shares_as_recorded(self) -> dict[Claim, Share]:
-        return replace(self, step=0.0).shares if self.step else self.shares
+        """The forecast's own claims, and that of a far --level which a distribution leaves out."""
+        forecast, level = self.forecast, self.schema.roles.level
+        shares = list(forecast.shares(self.outcome, self.step))
+        listed = self.schema.can(Ability.QUANTILES) or self.schema.can(Ability.MEMBERS)
+        if level and level > DEFAULT_LEVEL and not listed:
+            claim = Claim.around(level)
+            if all(
+                share.claim.stated != claim.stated or not share.claim.central for share in shares
+            ):
+                shares.append(
+                    interval_share(claim, *forecast.interval(level), self.outcome, self.step)
+                )
+        return {share.claim: share for share in shares}
 
     # The other roles.
 

@@ -1,6 +1,6 @@
 """What a share of misses does not show: each stated tail's backtest, and misses that are huge."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -32,8 +32,7 @@ class Backtests(Check):
 
     def summarise(self, cases: Cases, units: Units, prepared: Sums) -> Sums:
         sums, plain = Sums(), units.reweighted(None)
-        for claim in stated_tails(list(cases.shares), cases.schema):
-            breach = _breach(cases, claim)
+        for claim, breach in _stated_tails(cases):
             known, breached = ~np.isnan(breach) * 1.0, np.nan_to_num(breach)
             # With no time, all the rows make one moment.
             total = plain.totals if units.moment is None else plain.over_time
@@ -76,22 +75,26 @@ class Backtests(Check):
         return Breaches(name_of(claim), claim.rare, self.plan.calendar, times, *so_far)
 
 
-def stated_tails(claims: list[Claim], schema: Schema) -> Iterator[Claim]:
-    """Its quantiles, or the ends of --level, from 5% and 95% outward; or so sure an interval."""
-    lone = [claim for claim in claims if not claim.central]
-    if not schema.can(Ability.QUANTILES):
-        ends = Claim.around(schema.roles.level) if schema.roles.level else ()
-        claims = [claim for claim in lone if any(abs(claim.stated - end) < 1e-9 for end in ends)]
-    elif lone:
-        claims = lone
-    return (claim for claim in claims if claim.rare <= TAIL)
+def _stated_tails(cases: Cases) -> Iterator[tuple[Claim, Floats]]:
+    """Its quantiles, or the ends of --level, or its interval; each with whether it was breached.
 
-
-def _breach(cases: Cases, claim: Claim) -> Floats:
-    """As recorded. An outcome on the quantile is no breach."""
-    term = Term.of_share(cases.shares_as_recorded[claim])
-    breach = (term.opposite() if claim.central or claim.stated > 0.5 else term).value
-    return np.floor(breach + 1e-9)
+    An outcome on the bound is no breach. A row that lacks the quantile has NaN.
+    """
+    forecast, outcome, level = cases.forecast, cases.outcome, cases.schema.roles.level
+    if all(claim.central for claim in cases.shares):
+        lower, upper = forecast.interval(level)
+        if forecast.claim.rare <= TAIL:
+            yield forecast.claim, ((outcome < lower) | (outcome > upper)) * 1.0
+        return
+    ends: Iterable[tuple[float, Floats]] = ()
+    if cases.schema.can(Ability.QUANTILES):
+        ends = zip(forecast.levels, forecast.values.T, strict=True)
+    elif level is not None and forecast.reachable(level) == level:
+        ends = zip(Claim.around(level), forecast.interval(level), strict=True)
+    for end, value in ends:
+        if Claim(0, end).rare <= TAIL:
+            beyond = outcome < value if end < 0.5 else outcome > value
+            yield Claim(0, round(end, 12)), np.where(np.isnan(value), np.nan, beyond)
 
 
 class Shortfall(Check):
