@@ -10,6 +10,8 @@ from howsure import HowsureWarning, InputError
 from howsure.tables import batches
 from tests.monitoring.logs import REFERENCE, ROLES, day, log, without_outcomes
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*use hindsight")
+
 REPAIR = howsure.fit(REFERENCE, **ROLES["normal"], method="conformal")
 DRIFT = log([1] * 10 + [3] * 70, rows=50)
 BOUNDS = ["y_lower", "y_upper"]

@@ -1,5 +1,6 @@
 from datetime import date, timedelta
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -41,8 +42,21 @@ def test_the_worst_period_is_named():
     assert story.trials[0].worst_period.startswith(
         f"{days[700]} to {days[749]}: the interval held 0%"
     )
+    assert story.failed
+    story = fitted("normal", "conformal", data[:700]).story
     assert "approximate" in story.guarantee
     assert "the future resembles the past" in story.guarantee
+
+
+def test_a_promise_on_average_stands_beside_a_warning_about_a_range():
+    random = np.random.default_rng(0)
+    for _ in range(4):
+        price = random.lognormal(5, 1, 4000)
+        repair = howsure.fit(
+            outcome=random.normal(price, price / 10), mean=price, method="conformal"
+        )
+        assert (repair.story.trials[0].after, repair.story.failed) == ("fail", False)
+        assert "not hold in every range. Where it predicts over" in " ".join(str(repair).split())
 
 
 def test_several_outputs_are_also_judged_together():

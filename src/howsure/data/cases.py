@@ -133,13 +133,11 @@ class Cases:
         shares = list(forecast.shares(self.outcome, self.step))
         listed = self.schema.can(Ability.QUANTILES) or self.schema.can(Ability.MEMBERS)
         if level and level > DEFAULT_LEVEL and not listed:
-            claim = Claim.around(level)
+            claim, (lower, upper) = Claim.around(level), forecast.interval(level)
             if all(
                 share.claim.stated != claim.stated or not share.claim.central for share in shares
             ):
-                shares.append(
-                    interval_share(claim, *forecast.interval(level), self.outcome, self.step)
-                )
+                shares.append(interval_share(claim, lower, upper, self.outcome, self.step))
         return {share.claim: share for share in shares}
 
     # The other roles.

@@ -12,7 +12,7 @@ from howsure.data.binding import column_types
 from howsure.data.from_arrays import table_for, table_of
 from howsure.data.names import fill_in
 from howsure.data.reference import is_array
-from howsure.data.resolve import resolve, resolve_context, split_options
+from howsure.data.resolve import open_arranged, resolve, resolve_context, split_options
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability, Spec
@@ -71,7 +71,7 @@ def open_reference(data: Any, log: Table, schema: Schema, arrays: bool) -> Table
             data = table_for(schema, {"regime": data})
         elif is_array(data) and not schema.roles.outcome:
             data = table_for(schema, {schema.outcome_role: data})
-        return _opened(data, log)
+        return open_arranged(_opened(data, log), log.options, schema)
 
 
 def holds_forecasts(reference: Table, schema: Schema) -> bool:

@@ -140,9 +140,7 @@ def _headline(audit: Audit) -> str:
         told += f" No skill is shown for {some(list(map(result_name, unskilled)), '; ')}."
     rows = [result.rows for result in leading]
     share = audit.skipped / (audit.skipped + (sum(rows) if audit.schema.roles.model else max(rows)))
-    told += f" {share:.0%} of the rows were skipped." * (share >= _MANY_SKIPPED)
-    passed = [result for result in leading if result.verdict == "pass"]
-    return f"{told} {_scope(audit, passed)}" if passed and (leading[1:] or not failing) else told
+    return told + (f" {share:.0%} of the rows were skipped." if share >= _MANY_SKIPPED else "")
 
 
 def _scope(audit: Audit, passed: Sequence[Result]) -> str:
@@ -222,6 +220,10 @@ def _by_verdict(results: Sequence[Result]) -> list[str]:
 def _steps(audit: Audit, results: Sequence[Result]) -> list[Paragraph]:
     """A page opens with the finding that best explains the verdict, and with what to do."""
     passed, steps = audit.verdict == "pass", []
+    if sound := [r for r in results if r.group is None and r.verdict == "pass"] * (
+        audit.verdict != "fail" or len({r.model for r in results}) > 1
+    ):
+        steps.append(Paragraph([Sentence(_scope(audit, sound))], topic="What a pass covers"))
     advice = "Do not rely on it until the findings below are dealt with."
     advice = "No repair is needed." if passed else advice
     for result, finding in _explaining(audit, results)[:1]:

@@ -1,6 +1,6 @@
 """Fit the chosen methods without the held-out rows, and audit those rows before and after."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -81,16 +81,20 @@ class HeldOut:
             _trial(model, output, [each.get(output) for each in audits], worst.get(output))
             for output in dict.fromkeys(output for each in audits for output in each)
         )
-        short = {s[:3]: s for s in (*self.shortfalls, *_failed(trials, schema.level))}
+        short = {s[:3]: s for s in (*self.shortfalls, *_failed(model, audits[1], schema.level))}
         return HoldoutAudit(model, before, after, distribution, trials, tuple(short.values()))
 
 
-def _failed(trials: Sequence[Trial], level: float) -> Iterator[Shortfall]:
-    """No promise stands beside a verdict that denies it."""
-    for trial in trials:
-        after = next((c.after for c in trial.changes if c.metric == "coverage"), None)
-        if trial.after == "fail" and after and after.value < level:
-            yield Shortfall(trial.model, trial.output, None, after.value)
+def _failed(
+    model: str | None, results: Mapping[str | None, Result], level: float
+) -> Iterator[Shortfall]:
+    """No promise stands beside a verdict that denies it. It is a promise about the average."""
+    for output, result in results.items():
+        coverage = result.metrics.get("coverage")
+        if result.verdict != "fail" or coverage is None:
+            continue
+        if min(coverage.value + result.tolerance, coverage.high or 1) < level:
+            yield Shortfall(model, output, None, coverage.value)
 
 
 def _audit(cases: Cases, **roles: Any) -> Audit:

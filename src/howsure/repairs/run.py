@@ -21,7 +21,7 @@ from howsure.repairs.requests import Request, unbounded_notice
 from howsure.repairs.selection import FEWEST_FOR_A_MAP, POOLED, Choice, Fitter
 from howsure.repairs.split import Training, trainings
 from howsure.repairs.story import FAILED, LAST_TIME, Account, HoldoutAudit, Shortfall, Story
-from howsure.text import counted, key_names, level_text, moment_at, moment_text, percent
+from howsure.text import counted, key_names, level_text, moment_at, moment_text, percent, quoted
 
 # Read at each use, so that a test can shrink them.
 MOST_ROWS = 2_000_000
@@ -64,7 +64,7 @@ class Fit:
             tuple(account for run in self._runs for account in self._accounts(*run)),
             tuple(trial for each in self.checks for trial in each.trials),
             held_out,
-            self._failure(self.checks) or self._guarantee(training),
+            self._failure(self.checks) or self._guarantee(training) + _ranges(self.checks),
             self.notices,
         )
 
@@ -267,3 +267,14 @@ def _held_out(training: Training) -> str:
         f"These are {rows}, which neither chose the method nor fitted it. "
         "The repair that is kept was then fitted with them too."
     )
+
+
+def _ranges(checks: Sequence[HoldoutAudit]) -> str:
+    """A promise about the average needs this beside it, where the held-out rows show it."""
+    for result in (result for check in checks if check.after for result in check.after.results):
+        for finding in result.findings if result.verdict == "fail" else ():
+            if finding.code == "wrong-in-range":
+                whose = [name for name in (result.model, result.output) if name]
+                of = f" for {quoted(whose)}" if whose else ""
+                return f" It does not hold in every range{of}. {finding.message}"
+    return ""

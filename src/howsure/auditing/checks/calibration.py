@@ -55,8 +55,9 @@ class Calibration(ABC):
     def _judge(self, each: Assessment, schema: Schema) -> None:
         stratum = each.stratum
         fails = self.gaps.fails[stratum] or self.fails_locally[stratum]
-        # Too few units give no verdict, but a gross fault is told all the same.
-        if each.units >= FEWEST_UNITS or self.gaps.fails[stratum]:
+        # Too few units give no verdict, but a gross fault in many cases is told all the same.
+        many = self.evidence.counted["case", "units"][stratum] >= FEWEST_UNITS**2
+        if each.units >= FEWEST_UNITS or (many and self.gaps.fails[stratum]):
             each.faults += self.faults(stratum)
         if each.units >= FEWEST_UNITS and fails:
             each.rule("fail")
