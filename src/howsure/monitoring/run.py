@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from howsure.auditing.results import MISCALIBRATION_CODES
-from howsure.auditing.run import audit_dataset, require_claims
+from howsure.auditing.run import require_claims
 from howsure.data.dataset import Dataset, no_usable_rows
 from howsure.data.reference import ReferenceRows
 from howsure.data.schema import Schema
 from howsure.durations import Duration, time_of
 from howsure.errors import InputError
-from howsure.monitoring.baseline import ENOUGH_PERIODS, Baseline, set_baselines
+from howsure.monitoring.baseline import Baseline, set_baselines
 from howsure.monitoring.landmarks import find_landmarks, no_landmarks
 from howsure.monitoring.opening import about_the_reference, holds_forecasts
 from howsure.monitoring.periods import Periods, RowPeriods
+from howsure.monitoring.reference_faults import reference_faults
 from howsure.monitoring.regimes import follow_regimes
 from howsure.monitoring.results import Regime, Timeline, Watch
 from howsure.monitoring.timelines import Judge, Present
@@ -32,7 +32,6 @@ from howsure.tables.table import Table
 from howsure.text import counted, key_names, moment_at, moment_text, percent
 
 _RECENT = 3
-_AMPLE_PERIODS = 30
 _NOTHING = Totals({}, {}, -np.inf, 0.0, 0, 0, 0.0)
 
 
@@ -86,7 +85,7 @@ def watch(table: Table, schema: Schema, reference: Table, settings: Settings, so
                 healthy = with_moderate_weights(Dataset.read(reference, own))
                 marks = find_landmarks(healthy)
                 earlier = total_up(healthy, _periods(reference, own, settings), marks)
-                faults = _reference_faults(healthy, earlier, settings.tolerance)
+                faults = reference_faults(healthy, earlier, settings.tolerance)
         log = total_up(with_moderate_weights(dataset), periods, marks, settings.as_of)
 
     regimes: tuple[Regime, ...] = ()
@@ -170,40 +169,6 @@ def _refuse_recent_gaps(wholes: list[Series], first: int) -> None:
             "arrive late are seldom like the rest. Say how long they can take with --delay, as in "
             "--delay 3d, or give --delay 0 if these will never come."
         )
-
-
-def _reference_faults(dataset: Dataset, totals: Totals, tolerance: float) -> dict[str, str]:
-    faults = {}
-    wholes = [series for name, series in totals.series.items() if name.group is None]
-    counts = [int((series.weight > 0).sum()) for series in wholes] or [0]
-    if (fewest := min(counts)) < ENOUGH_PERIODS:
-        faults["too-short"] = (
-            f"The reference is too short, at {counted(fewest, 'period')} with outcomes. "
-            f"Give it {_AMPLE_PERIODS} or more."
-        )
-    elif fewest < _AMPLE_PERIODS:
-        faults["short"] = (
-            f"The reference is short, at {fewest} periods with outcomes, so an alarm is slower to "
-            f"come. Give it {_AMPLE_PERIODS} or more."
-        )
-    if not fewest:
-        return faults
-    for result in audit_dataset(dataset.without("by", "regime"), tolerance=tolerance).results:
-        shown = [finding for finding in result.findings if finding.code in MISCALIBRATION_CODES]
-        failed = result.verdict == "fail"
-        if shown and (failed or result.metrics["calibration_gap"].value > result.tolerance):
-            whose = ", ".join(filter(None, (result.model, result.output)))
-            told = (
-                f"The reference {'is' if failed else 'may be'} itself miscalibrated"
-                f"{f' ({whose})' if whose else ''}. {shown[0].message} Alarms are measured from "
-                "what the forecast states, so the same fault in the log can raise one. Repair it"
-                f"{' with `howsure fit`' * dataset.schema.repairable}."
-            )
-            code = "miscalibrated" if failed else "maybe-miscalibrated"
-            faults.setdefault(code, told)
-    if "miscalibrated" in faults:
-        faults.pop("maybe-miscalibrated", None)
-    return faults
 
 
 def _never_forecast(log: Totals) -> Iterator[str]:
