@@ -126,6 +126,7 @@ class TestRanges:
         alarm = World().watch(rng, frame).alarm
         assert (alarm.direction, alarm.observed, alarm.stated) == ("under-coverage", 0, 0.9)
         share = (frame.filter(pl.col("date") >= alarm.since)["upper"] == 0).mean()
+        assert alarm.message.startswith("Where its 90% interval is under ")
         assert f"That is {share:.0%} of the rows." in alarm.message
 
     def test_a_small_ensemble_that_is_right_raises_nothing(self):
@@ -138,6 +139,8 @@ class TestRanges:
         assert report.alarm.direction == "under-coverage"
         assert "The reference shares this fault" in report.alarm.message
         assert "what changed" not in str(report)
+        assert report.reference_faults == ("miscalibrated",)
+        assert "Refit the model first." in report.notes[0]
 
     def test_each_model_has_its_own_cuts(self):
         def both(fault, days):
@@ -162,6 +165,12 @@ class TestRanges:
         streamed = howsure.monitor(tmp_path / "log.parquet", by="group", **options)
         assert streamed.alarms == whole.alarms
         assert_frame_equal(streamed.to_frame(), whole.to_frame(), rel_tol=1e-9)
+
+
+def test_a_reference_that_broke_for_a_while_is_unsteady():
+    report = watch(HEALTHY, reference=log([1] * 54 + [1.8] * 6, seed=5))
+    assert "unsteady" in report.reference_faults
+    assert "Such swings are taken as healthy" in report.notes[-1]
 
 
 def test_a_stated_tail_between_the_watched_ones():

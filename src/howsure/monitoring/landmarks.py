@@ -1,7 +1,7 @@
 """What is usual for the reference's forecasts, by which the rows of any period are told apart."""
 
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
@@ -10,14 +10,14 @@ from howsure.data.dataset import Dataset
 from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats, Ints
+from howsure.stats.ranges import cuts_of, summarise_values
 from howsure.stats.summary import Moments, Sums, ratio
 from howsure.text import Key
 
 AXES = ("center", "spread")
-_STEPS = np.array([-1, -0.25, 0.25, 1])  # standard deviations from the mean
-CUTS = len(_STEPS)
-_FLAT = 1e-9
-_FLAT_STEP = 0.5  # of the usual spread, for what never varies in the reference
+_CHOSEN = [2, 4, 6, 8]  # of an audit's cuts: a period has too few rows for them all
+CUTS = len(_CHOSEN)
+_FLAT = np.array([-0.5, -0.125, 0.125, 0.5])  # usual spreads from what the reference never varies
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,12 +34,13 @@ class Landmarks:
     cuts: Floats = field(default_factory=lambda: np.zeros((1, len(AXES), CUTS)))
 
     @classmethod
-    def of_numbers(cls, moments: dict[Key, list[Moments]]) -> Self:
-        usual, cuts = [], []
-        for *axes, stated in moments.values():
-            usual.append(float(stated.mean[0]))
-            cuts.append([_cuts(each, usual[-1]) for each in axes])
-        models = {key: index for index, key in enumerate(moments)}
+    def of_numbers(cls, summaries: Sums) -> Self:
+        usual = [float(each["stated"].mean[0]) for each in summaries.values()]
+        cuts = [
+            [_cuts(each[axis], spread) for axis in AXES]
+            for each, spread in zip(summaries.values(), usual, strict=True)
+        ]
+        models = {cast(Key, key): index for index, key in enumerate(summaries)}
         unknown = np.zeros((len(AXES), CUTS))
         return cls((), models, np.array([*usual, 0.0]), np.array([*cuts, unknown]))
 
@@ -50,13 +51,9 @@ class Landmarks:
         return cases.groups("model").among(self.models)
 
 
-def _cuts(moments: Moments, usual_spread: float) -> Floats:
-    """Rounded to the digits that a message shows."""
-    mean, step = float(moments.mean[0]), float(moments.sd()[0])
-    if step <= _FLAT * (abs(mean) + usual_spread):
-        step = _FLAT_STEP * (usual_spread or abs(mean) or 1.0)
-    decimals = 1 - int(np.floor(np.log10(step)))
-    return np.array([round(cut, decimals) + 0.0 for cut in (mean + step * _STEPS).tolist()])
+def _cuts(summary: Sums, usual_spread: float) -> Floats:
+    cuts, value = cuts_of(summary)[0, _CHOSEN], float(summary["values"].mean[0])
+    return cuts if np.isfinite(cuts).all() else value + _FLAT * (usual_spread or abs(value) or 1)
 
 
 def no_landmarks(schema: Schema) -> list[Landmarks]:
@@ -71,10 +68,7 @@ def find_landmarks(reference: Dataset) -> list[Landmarks]:
         return [Landmarks(tuple(map(_two_digits, mean))) for mean in means]
     if schema.joint or not schema.can(Ability.NUMBER):
         return no_landmarks(schema)
-    return [
-        Landmarks.of_numbers({key: list(each.values()) for key, each in models.items()})
-        for models in reference.total(_moments).values()
-    ]
+    return [Landmarks.of_numbers(models) for models in reference.total(_moments).values()]
 
 
 def _two_digits(share: float) -> float:
@@ -101,11 +95,10 @@ def _moments(cases: Cases) -> Sums:
         own = cases.tracks([track])[rows_where(usable)]
         if not len(own):
             continue
-        placing = own.forecast.placing(own.outcome)
-        values = [*(placing[axis] for axis in AXES), own.forecast.spread]
+        placing, spread = own.forecast.placing(own.outcome), own.forecast.spread
         for key, rows in own.groups("model").rows().items():
-            weights = None if own.weights is None else own.weights[rows]
             alone = np.zeros(len(rows), np.intp)
-            moments = (Moments.of(alone, each[rows], weights, 1) for each in values)
-            found[track][key] = Sums(enumerate(moments))
+            axes = {axis: summarise_values(alone, placing[axis][rows], 1) for axis in AXES}
+            stated = Moments.of(alone, spread[rows], None, 1)
+            found[track][key] = Sums(axes, stated=stated)
     return found

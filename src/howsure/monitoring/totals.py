@@ -20,7 +20,7 @@ from howsure.limits import MAX_PERIOD_VALUES, MAX_RESULTS
 from howsure.maths.types import Floats, Ints
 from howsure.monitoring.landmarks import Landmarks
 from howsure.monitoring.periods import Periods
-from howsure.monitoring.ranges import BINS, RANGES, bins_of, range_rates, ranged
+from howsure.monitoring.ranges import BINS, RANGES, binned, range_rates, ranged
 from howsure.monitoring.rates import MISSING, Rate, measure
 from howsure.stats.summary import Keyed, Sums, ratio, sum_by
 from howsure.stats.terms import Term, Units
@@ -264,12 +264,12 @@ def _range_totals(
     cases: Cases, weights: Floats, cells: _Cells, terms: list[Term], marks: Landmarks
 ) -> Keyed:
     size, columns = len(cells.firsts), []
-    for bins in bins_of(cases, marks):
+    for bins in binned(cases, marks):
         units = Units.of(size * BINS, cells.cell * BINS + bins, weights, cases.case_ids)
         base = units.totals(None)
         for term in terms:
-            binned = np.array([each.reshape(size, BINS) for each in (*_sums(units, term), base)])
-            columns += list((binned @ RANGES).transpose(2, 0, 1).reshape(-1, size))
+            sums = np.array([each.reshape(size, BINS) for each in (*_sums(units, term), base)])
+            columns += list((sums @ RANGES).transpose(2, 0, 1).reshape(-1, size))
     return cells.keyed(columns)
 
 
@@ -315,7 +315,7 @@ def _wholes(
     for key, (numbers, totals) in _by_model(frame, schema).items():
         terms = rates
         if key in in_ranges and key in marks.models:
-            terms += tuple(range_rates(rates, marks.cuts[marks.models[key]]))
+            terms += tuple(range_rates(rates, marks.cuts[marks.models[key]], schema))
             totals = np.hstack([totals, in_ranges[key][1]])
         series[_named(lane, key, schema)] = Series.of(terms, numbers, totals)
     return series
