@@ -224,11 +224,13 @@ def _totals(lane: SeriesName, cases: Cases, times: Floats, numbers: Ints, marks:
     size, missing = len(cells.firsts), np.isnan(cases.outcomes).any(axis=0)
     every = np.ones(len(cases)) if cases.weights is None else cases.weights
     weights = np.where(missing, 0.0, every)
-    units = Units.of(size, cells.cell, weights, cases.case_ids)
+    plain = cases.weights is None and not missing.any()
+    units = Units.of(size, cells.cell, None if plain else weights, cases.case_ids)
     unknown = units.reweighted(np.where(missing, every, 0.0))
     filled = replace(cases, outcomes=tuple(np.where(missing, 0.0, y) for y in cases.outcomes))
     rows, missing_rows = (sum_by(cells.cell[chosen], None, size) for chosen in (~missing, missing))
-    columns = [rows, missing_rows, units.totals(None), unknown.totals(None)]
+    weight = units.totals(None)
+    columns = [rows, missing_rows, weight, unknown.totals(None)]
     rates: Counter[Rate] = Counter()
     in_ranges = []
     for rate, term in measure(filled, marks):
@@ -238,10 +240,11 @@ def _totals(lane: SeriesName, cases: Cases, times: Floats, numbers: Ints, marks:
             columns += [everyone.squared_weights]
         rates[rate] += 1
         if term.base is None:
-            columns += _sums(units, term)
+            columns += _sums(units, term, weight)
         else:
             part = units.reweighted(weights * term.base)
-            columns += [*_sums(part, term), part.totals(None)]
+            base = part.totals(None)
+            columns += [*_sums(part, term, base), base]
         if marks.models and rate in ranged(list(rates)):
             in_ranges.append(term)
 
@@ -251,24 +254,29 @@ def _totals(lane: SeriesName, cases: Cases, times: Floats, numbers: Ints, marks:
     if in_ranges:
         # For each model as a whole only: with many groups, ranges would be most of the work.
         wholes = cells.within(cases.groups("model")) if cases.schema.roles.by else cells
-        found[lane, "ranges"] = _range_totals(filled, weights, wholes, in_ranges, marks)
+        found[lane, "ranges"] = _range_totals(filled, units.weights, wholes, in_ranges, marks)
     return found
 
 
-def _sums(units: Units, term: Term) -> list[Floats]:
-    met = [units.totals(side.value) for side in term.sides]
-    return [units.expected_totals(term), met[0], met[-1], units.null_variance(term)]
+def _sums(units: Units, term: Term, weight: Floats) -> list[Floats]:
+    """`weight` is the units' total, which many terms share."""
+    met = [units.totals(side.value) for side in term.distinct_sides]
+    varies = isinstance(term.expected, np.ndarray)
+    stated = units.expected_totals(term) if varies else weight * term.expected
+    return [stated, met[0], met[-1], units.null_variance(term)]
 
 
 def _range_totals(
-    cases: Cases, weights: Floats, cells: _Cells, terms: list[Term], marks: Landmarks
+    cases: Cases, weights: Floats | None, cells: _Cells, terms: list[Term], marks: Landmarks
 ) -> Keyed:
     size, columns = len(cells.firsts), []
     for bins in binned(cases, marks):
         units = Units.of(size * BINS, cells.cell * BINS + bins, weights, cases.case_ids)
         base = units.totals(None)
         for term in terms:
-            sums = np.array([each.reshape(size, BINS) for each in (*_sums(units, term), base)])
+            sums = np.array(
+                [each.reshape(size, BINS) for each in (*_sums(units, term, base), base)]
+            )
             columns += list((sums @ RANGES).transpose(2, 0, 1).reshape(-1, size))
     return cells.keyed(columns)
 
