@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv, ndtri
+from scipy.special import betaincinv, chdtri, ndtri
 
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.stats.estimates import FEWEST_UNITS, Estimate, Metric, critical
@@ -92,13 +92,18 @@ class Gaps:
     def growth_needed(self) -> Floats:
         """By what factor the evidence must grow to settle the verdict; infinite if unknown."""
         error = np.maximum(self.least.error, self.most.error)
+        # An error that rests on few units may well be too small.
+        df = np.maximum(
+            np.minimum(self.least.df, self.most.df).min(axis=1, where=self.checked, initial=1e6), 1
+        )
+        doubt = df / chdtri(df, 0.75)
         size = np.abs(self.value)
         # A gap that is not shown may well be chance, and would then shrink with more rows.
         room = self.tolerance - np.where(self.shown, size, 0.0)
         to_pass = np.where(self.checked, growth_to_pass(error, room, self.shown), 0).max(axis=1)
-        excess = np.maximum(size - self.tolerance, 0)
+        excess = np.maximum(size - self.tolerance, 0) * self.shown
         to_fail = ratio(error * -ndtri(self.tail) + error, excess, np.inf).min(axis=1)
-        return np.asarray(np.maximum(np.minimum(to_pass, to_fail**2), 1.5))
+        return np.asarray(np.maximum(np.minimum(to_pass * doubt, to_fail**2), 1.5))
 
 
 class Criteria(NamedTuple):

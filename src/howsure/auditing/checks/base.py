@@ -49,7 +49,7 @@ def miscalibration(code: str, message: str) -> Fault:
     return Fault(code, message, _MISCALIBRATION[code], repairable=True)
 
 
-MOST_GROWTH = 100
+MOST_GROWTH = 10_000
 _GATHER = "Gather outcomes of new days or cases, not copies, and audit again."
 _FOR_EVENTS = "Not measured: it needs the probability of an event (--prob)"
 
