@@ -5,16 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from howsure.auditing.checks.claims import name_of
+from howsure.auditing.checks.claims import Axis
 from howsure.data.cases import Cases
 from howsure.data.schema import Schema
-from howsure.forecasts.base import Ability, Claim
 from howsure.maths.types import Floats, Ints
 from howsure.monitoring.landmarks import AXES, CUTS, Landmarks
 from howsure.monitoring.rates import Rate, Scope
 from howsure.stats.ranges import bins_of
-from howsure.stats.summary import ratio
-from howsure.text import few_digits
 
 BINS = CUTS + 1
 _LOW = np.arange(CUTS) < CUTS // 2
@@ -36,30 +33,15 @@ def binned(cases: Cases, marks: Landmarks) -> Iterator[Ints]:
 def range_rates(rates: Sequence[Rate], cuts: Floats, schema: Schema) -> Iterator[Rate]:
     """By axis, then rate, then range."""
     for axis, own in zip(AXES, cuts, strict=True):
-        name, place, scale = _in_words(axis, schema)
-        # Enough digits to tell apart cuts that lie close together, far from 0.
-        digits = 2 + np.log10(ratio(3 * np.abs(own), np.ptp(own)).clip(1, 1e8)).astype(int)
+        words = Axis.of(axis, schema)
+        name = words.noun if words.noun == "width" else axis
         for rate in ranged(rates):
-            for low, cut, shown in zip(_LOW, own * scale, digits, strict=True):
-                end = f"{'under' if low else 'over'} {few_digits(cut, shown)}"
+            for low, cut in zip(_LOW, words.figures(own), strict=True):
+                end = f"{'under' if low else 'over'} {cut}"
                 yield replace(
                     rate,
                     name=f"{rate.name}, {name} {end}",
                     scope=Scope.RANGE,
-                    place=f"Where {place.format(end)}",
+                    place=f"Where {words.place.format(end)}",
                     parent=rate.name,
                 )
-
-
-def _in_words(axis: str, schema: Schema) -> tuple[str, str, float]:
-    """An axis's name, a range of it, and what turns it into the table's own figures."""
-    if schema.can(Ability.MEMBERS):
-        noun = "mean" if axis == "center" else "standard deviation"
-        return axis, f"the {noun} of its members and the outcome is {{}}", 1.0
-    if axis == "center":
-        return axis, "it predicts {}", 1.0
-    if not schema.can(Ability.QUANTILES):
-        return axis, "its standard deviation is {}", 1.0
-    levels = schema.blank().levels
-    widest = Claim(levels[0], levels[-1])
-    return "width", f"its {name_of(widest)} is {{}} wide", widest.normal_width

@@ -105,12 +105,16 @@ class Assessment:
             self.doubts = [Fault("thin-evidence", told, _GATHER), *others]
             self.rule("unsure", needed)
 
+    def add(self, fault: Fault, fails: bool) -> None:
+        """The fault that decides the verdict is told first."""
+        self.faults.insert(0 if fails and self.verdict != "fail" else len(self.faults), fault)
+        if fails:
+            self.rule("fail")
+
     def add_part(self, fault: Fault, parts: Parts, part: int) -> None:
         """A fault that is shown in a part of the rows, and what it does to the verdict."""
-        self.faults.append(fault)
-        if parts.fails[self.stratum].any():
-            self.rule("fail")
-        elif self.verdict == "pass" and parts.suspect[self.stratum, part]:
+        self.add(fault, fails=bool(parts.fails[self.stratum].any()))
+        if self.verdict == "pass" and parts.suspect[self.stratum, part]:
             told = "It is off in a part of its rows, perhaps by enough to fail."
             self.doubt(told, max(parts.growth_needed(self.stratum, part), 1.5))
 

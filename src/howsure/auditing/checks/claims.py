@@ -1,10 +1,15 @@
 """Which of a forecast's claims the checks single out, and how a claim is put in words."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability, Claim
-from howsure.text import level_text, rates
+from howsure.maths.types import Floats
+from howsure.stats.summary import ratio
+from howsure.text import few_digits, level_text, rates
 
 
 def leading(claims: Sequence[Claim], level: float) -> list[Claim]:
@@ -39,3 +44,31 @@ def how_often(claim: Claim, observed: float, margin: float) -> str:
         return f"its {name_of(claim)} holds the outcome {rate}"
     stated = level_text(claim.stated)
     return f"the outcome falls below its {name_of(claim)} {rate}, against {stated} stated"
+
+
+class Axis(NamedTuple):
+    """A forecast's centre or spread in words. `place` has {} for a range of it."""
+
+    noun: str
+    place: str
+    scale: float = 1.0  # turns it into the table's own figures
+
+    @classmethod
+    def of(cls, axis: str, schema: Schema) -> "Axis":
+        if schema.can(Ability.MEMBERS):
+            noun = "mean" if axis == "center" else "standard deviation"
+            return cls(
+                f"{noun}, with the outcome", f"the {noun} of its members and the outcome is {{}}"
+            )
+        if axis == "center":
+            return cls("prediction", "it predicts {}")
+        if not schema.can(Ability.QUANTILES):
+            return cls("standard deviation", "its standard deviation is {}")
+        levels = schema.blank().levels
+        widest = Claim(levels[0], levels[-1])
+        return cls("width", f"its {name_of(widest)} is {{}} wide", widest.normal_width)
+
+    def figures(self, cuts: Floats) -> list[str]:
+        """With enough digits to tell apart cuts that lie close together, far from 0."""
+        digits = 2 + np.log10(ratio(3 * np.abs(cuts), np.ptp(cuts)).clip(1, 1e8)).astype(int)
+        return list(map(few_digits, cuts * self.scale, digits))

@@ -230,7 +230,12 @@ class Claims(Calibration):
             certain = self.too_certain[stratum]
             certain = certain & self.central if (certain & self.central).any() else certain
             check = int(np.argmax(np.where(certain, np.abs(self.stated - 0.5), -1)))
-            found.append(self._fault("certain-and-wrong", stratum, check))
+            fault = self._fault("certain-and-wrong", stratum, check)
+            if any(other.message == fault.message for other in found):
+                times = few_digits(self._misses().value[stratum, check] / self.rare[check], 2)
+                told = f"{name_of(self.claims[check])} is breached {times} times as often as stated"
+                fault = fault._replace(message=f"Its {told}.")
+            found.append(fault)
         return found
 
     def _clearest(self, stratum: int, among: Bools) -> int:

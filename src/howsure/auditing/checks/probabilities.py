@@ -134,10 +134,14 @@ class _Events(Calibration):
         self.subjects, self.chosen = zip(*summary["events"], strict=True)
         events = list(summary["events"].values())
         # Where nothing but 0 and 1 comes nearer to them than a usual step, it was rounded to that.
+        # Classes have since been scaled to sum to 1.
         finest = min(summary["finest"])
-        self.half_step = finest / 2 if np.isclose(finest, _STEPS, rtol=1e-3).any() else 0.0
+        self.half_step = finest / 2 if np.isclose(finest, _STEPS, rtol=0.05).any() else 0.0
         if self.half_step:
             events = [_unrounded(sums, self.half_step) for sums in events]
+        ends = events[0]["b"][:, :, [0, -1]].sum(axis=(1, 2))
+        # The share of each stratum's rows that it can make miss.
+        self.rounding = self.half_step * ratio(ends, counts["weight"][:, 0])
         *steady, lean = self._steadied(events, summary["lean"])
         self.evidence = Evidence.of(counts, [whole_range(steady[0]), lean])
         evidence = self.evidence.knowing(strata.persistence)
@@ -204,7 +208,7 @@ class _Events(Calibration):
         # The stated variance alone would take one near-certain miss for proof; the observed one
         # alone grows with the fault, and hides it.
         stated = np.minimum(ratio(sums["case", "nn"], sums["case", "vv"], 1.0), 1)
-        margin = slope.margin(risk / 2) * np.sqrt((1 + stated) / 2) + self.half_step
+        margin = slope.margin(risk / 2) * np.sqrt((1 + stated) / 2) + self.rounding[:, None]
         return np.asarray((np.sign(slope.value) * (np.abs(slope.value) > margin))[:, 0])
 
     def subject_of(self, check: int) -> str:
@@ -270,11 +274,7 @@ class _Events(Calibration):
 
     def _excused(self, stratum: int) -> float:
         """How many misses at a stated 0 or 1 rounding can account for."""
-        share = (
-            next(iter(self.summary["events"].values()))["b"][stratum][:, [0, -1]].sum()
-            / self.counts["weight"][stratum, 0]
-        )
-        due = self.half_step * share * self.counts["rows"][stratum]
+        due = self.rounding[stratum] * self.counts["rows"][stratum]
         return float(due + 2 * np.sqrt(due) + 1) if due else 0.0
 
     def _direction(self, stratum: int, shown: Ints) -> list[Fault]:

@@ -6,18 +6,17 @@ from itertools import product
 import numpy as np
 
 from howsure.auditing.checks.base import Assessment, Check, Fault, Strata
-from howsure.auditing.checks.claims import how_often, leading, name_of, subject_of
+from howsure.auditing.checks.claims import Axis, how_often, leading, subject_of
 from howsure.auditing.pictures import AcrossRange
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability, Claim
-from howsure.maths.types import Floats
 from howsure.stats.estimates import FEWEST_UNITS, Estimate, Evidence, critical
 from howsure.stats.parts import Parts, nearest_to_zero
 from howsure.stats.ranges import FIRST, LAST, bins_of, cuts_of, summarise_values
 from howsure.stats.summary import Sums, ratio
 from howsure.stats.terms import Term, Units, has_ties
 from howsure.stats.verdict import distinct, growth_to_pass, in_ranges
-from howsure.text import few_digits, points
+from howsure.text import points
 
 _RANGES = in_ranges(FIRST, LAST)
 _DRAWN = np.flatnonzero((LAST - FIRST == 2) & (FIRST % 2 == 0))
@@ -77,6 +76,7 @@ class _Found:
         self.cuts = {axis: cuts_of(prepared[axis]) for axis in _AXES}
         claims = list(dict.fromkeys(claim for _, claim in sums))  # type: ignore[misc,has-type]
         self.looks = [look for look in product(_AXES, claims) if look in sums]
+        self.words = {axis: Axis.of(axis, schema) for axis, _ in self.looks}
         gaps, shares, checked, wholes = [], [], [], []
         for axis, claim in self.looks:
             sides = list(sums[axis, claim].values())[: 1 + has_ties(sums[axis, claim])]
@@ -125,45 +125,25 @@ class _Found:
                 each.doubt(told, max(float(growth), 1.5))
 
     def _where(self, stratum: int, axis: str, within: int) -> str:
-        subject, _, scale = self._scale(axis)
-        cuts = self.cuts[axis][stratum] * scale
-        edges = ["", *(few_digits(cut, _digits(cuts)) for cut in cuts), ""]
+        words = self.words[axis]
+        edges = ["", *words.figures(self.cuts[axis][stratum]), ""]
         low, high = edges[FIRST[within]], edges[LAST[within]]
         span = f"{low} to {high}" if low and high else f"over {low}" if low else f"under {high}"
-        return subject.format(span)
-
-    def _scale(self, axis: str) -> tuple[str, str, float]:
-        """Words for a range and for the axis, and what turns it into the table's own figures."""
-        schema = self.strata.plan.schema
-        if schema.can(Ability.MEMBERS):
-            noun = "mean" if axis == "center" else "standard deviation"
-            return (
-                f"the {noun} of its members and the outcome is {{}}",
-                f"{noun}, with the outcome",
-                1.0,
-            )
-        if axis == "center":
-            return "it predicts {}", "prediction", 1.0
-        if not schema.can(Ability.QUANTILES):
-            return "its standard deviation is {}", "standard deviation", 1.0
-        levels = schema.blank().levels
-        widest = Claim(levels[0], levels[-1])
-        return f"its {name_of(widest)} is {{}} wide", "width", widest.normal_width
+        return words.place.format(span)
 
     def pictures(self, stratum: int) -> tuple[AcrossRange, ...]:
         drawn, gap = [], self.parts.gap
         for index, (axis, claim) in enumerate(self.looks):
             used = _DRAWN[gap.cases[stratum, index * len(FIRST) + _DRAWN] >= _FEWEST_DRAWN]
             if len(used) > 1 and (claim.central or axis == "center"):
-                _, noun, scale = self._scale(axis)
-                cuts = self.cuts[axis][stratum] * scale
+                cuts = self.words[axis].figures(self.cuts[axis][stratum])
                 own = index * len(FIRST) + used
                 drawn.append(
                     AcrossRange(
                         subject_of(claim),
-                        noun,
+                        self.words[axis].noun,
                         claim.stated,
-                        tuple(few_digits(cut, _digits(cuts)) for cut in cuts[LAST[used[:-1]] - 1]),
+                        tuple(cuts[last - 1] for last in LAST[used[:-1]]),
                         claim.stated + gap.value[stratum, own],
                         critical(gap.df[stratum, own], 0.025) * gap.error[stratum, own],
                     )
@@ -178,9 +158,3 @@ def _gaps(summary: Sums, claim: Claim, evidence: Evidence) -> Estimate:
     implied = {"vv": rate * (1 - rate) + gap**2, "vb": gap, "nn": claim.stated * (1 - claim.stated)}
     whole = Sums(summary | {("case", pair): each * squares for pair, each in implied.items()})
     return evidence.rate(whole, _RANGES)
-
-
-def _digits(cuts: Floats) -> int:
-    """Enough to tell apart cuts that lie close together, far from 0."""
-    size, span = np.abs(cuts).max(), np.ptp(cuts)
-    return 2 + int(np.log10(max(3 * size / span, 1))) if 0 < span < np.inf else 2

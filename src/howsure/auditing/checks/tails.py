@@ -150,16 +150,14 @@ class Shortfall(Check):
                     few_digits(x, 2) for x in (metric.value, metric.low, metric.high)
                 )
                 told = (
-                    f"Outcomes run past its quantile by {value} times ({low} to {high}) what its "
-                    "expected shortfall implies."
+                    f"In all, outcomes run past its quantile by {value} times ({low} to {high}) "
+                    "what its expected shortfall implies."
                 )
                 remedy = (
                     "Take losses in the tail as larger than it says, and give it heavier tails."
                 )
-                each.faults.append(Fault("overconfident", told, remedy))
-            if least[stratum] > criteria.tail_ratio:
-                each.rule("fail")
-            elif metric.high >= criteria.vouched_ratio + 0.3 or (
+                each.add(Fault("overconfident", told, remedy), least[stratum] > criteria.tail_ratio)
+            if metric.high >= criteria.vouched_ratio + 0.3 or (
                 least[stratum] > 1 and metric.value > criteria.tail_ratio
             ):
                 aim = metric.value - criteria.tail_ratio if least[stratum] > 1 else 1.0
@@ -214,5 +212,4 @@ class FarMisses(Check):
                     )
                     if not each.has("certain-and-wrong", "overconfident") or each.verdict != "fail":
                         told = f"In {rows} ({percent(share)}), the outcome lies {how_far}."
-                        each.faults.append(miscalibration("certain-and-wrong", told))
-                    each.rule("fail")
+                        each.add(miscalibration("certain-and-wrong", told), fails=True)
