@@ -36,6 +36,7 @@ CASES = [
     ("normal", "residuals"),
     ("normal", "scale"),
     ("ensemble", "regression"),
+    ("normal", "smooth"),
     ("interval", "conformal"),
     ("interval", "per-side"),
     ("quantiles", "proportional"),

@@ -100,3 +100,31 @@ def test_forecasters_side_by_side_each_get_their_own():
 def test_a_step_that_learns_needs_two_cases():
     with pytest.raises(InputError, match="too few for both"):
         fitted("normal", "regression", table("normal", 1))
+
+
+def prices(seed, rows=4000):
+    """Errors that grow with the price, and run further above it than below."""
+    random = np.random.default_rng(seed)
+    mean = random.uniform(10, 200, rows)
+    return {"outcome": mean * random.lognormal(0, 0.3, rows), "mean": mean}
+
+
+def test_widths_follow_the_prediction_by_default_and_lean_as_the_errors_do():
+    repair, new = howsure.fit(**prices(0)), prices(1, 20_000)
+    center, lower, upper = repair.intervals(mean=new["mean"])
+    assert repair.method == "smooth"
+    assert (
+        howsure.audit(outcome=new["outcome"], lower=lower, upper=upper, level=0.9).verdict == "pass"
+    )
+    assert np.median(upper / center) == pytest.approx(np.exp(1.645 * 0.3), rel=0.04)
+    assert np.median(lower / center) == pytest.approx(np.exp(-1.645 * 0.3), rel=0.04)
+
+
+def test_a_width_goes_on_growing_beyond_the_fitted_rows():
+    _, lower, upper = howsure.fit(**prices(0)).intervals(mean=[100, 2000])
+    assert 12 < (upper - lower)[1] / (upper - lower)[0] < 30
+    random = np.random.default_rng(0)
+    mean, sd = random.normal(size=4000), random.uniform(0.5, 2, 4000)
+    repair = howsure.fit(outcome=random.normal(mean, sd), mean=mean, sd=sd, method="smooth")
+    _, lower, upper = repair.intervals(mean=[0, 0], sd=[1, 50])
+    assert 35 < (upper - lower)[1] / (upper - lower)[0] < 70

@@ -10,6 +10,7 @@ from howsure.repairs.methods.ensemble import Members, Padded
 from howsure.repairs.methods.location_scale import ConformalCentred, Regression, Residuals, Scale
 from howsure.repairs.methods.multiclass import ConformalClasses, Curved, Matrix, Temperature, Vector
 from howsure.repairs.methods.quantiles import ConformalQuantiles, PerSide, Proportional
+from howsure.repairs.methods.smooth import Smooth
 from howsure.repairs.methods.tails import StatedTails
 
 AUTO = "auto"
@@ -32,6 +33,7 @@ METHODS: tuple[type[Method], ...] = (
     Residuals,
     Scale,
     Regression,
+    Smooth,
     ConformalQuantiles,
     PerSide,
     Proportional,

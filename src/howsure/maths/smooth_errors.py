@@ -1,0 +1,72 @@
+"""The location and the size of errors, as smooth functions of what the forecast states."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from howsure.maths.types import Floats
+
+_FIRST, _SECOND = 3.0, 10.0  # penalties on differences between neighbouring log scales, in rows
+_SHIFT = 30.0  # the same for first differences of the shift, in units of the scale there
+_HUBER = 1.5
+_LEAST_SIZE = 0.02  # of the mean size: rows that never miss would otherwise get no width
+_ROUNDS, _NEWTON_STEPS = 8, 12
+
+
+def hats(values: Floats, knots: Floats) -> Floats:
+    """(rows, knots): the weights of linear interpolation, which is flat beyond the ends."""
+    return np.column_stack([np.interp(values, knots, unit) for unit in np.eye(len(knots))])
+
+
+def scale_at(values: Floats, knots: Floats, logs: Floats) -> Floats:
+    """Beyond an end toward which it has grown from the middle, it goes on growing as fast."""
+    scale, middle = np.exp(np.interp(values, knots, logs)), len(knots) // 2
+    for end, inner in ((0, middle), (-1, len(knots) - 1 - middle)):
+        if (rise := np.exp(logs[end]) - np.exp(logs[inner])) > 0:
+            scale += rise * np.maximum((values - knots[end]) / (knots[end] - knots[inner]), 0)
+    return np.asarray(scale)
+
+
+def fit_log_scale(error: Floats, bases: Sequence[Floats], weights: Floats) -> list[Floats]:
+    """A curve for each basis, which sum to the log of the mean size: a gamma regression."""
+    size = np.abs(error)
+    usual = float(np.average(size, weights=weights)) or 1.0
+    size, design = size / usual + _LEAST_SIZE, np.hstack(bases)
+    edges = np.cumsum([0, *(basis.shape[1] for basis in bases)])
+    penalty = np.zeros((edges[-1], edges[-1]))
+    for start, end in pairwise(edges):
+        own = _FIRST * _roughness(end - start, 1) + _SECOND * _roughness(end - start, 2)
+        # Only the first curve has a level of its own.
+        penalty[start:end, start:end] = own + bool(start)
+    logs = np.zeros(edges[-1])
+    for _ in range(_NEWTON_STEPS):
+        relative = size * np.exp(-design @ logs)
+        slope = design.T @ (weights * (relative - 1)) - penalty @ logs
+        curve = design.T @ (design * (weights * relative)[:, None]) + penalty
+        step = np.linalg.solve(curve, slope)
+        logs += step / max(np.abs(step).max(), 1)
+    logs[: edges[1]] += np.log(usual)
+    return np.split(logs, edges[1:-1])
+
+
+def fit_shift(error: Floats, unit: Floats, basis: Floats, weights: Floats) -> Floats:
+    """The error's location at each knot, by Huber's loss in units of its scale."""
+    smallest = unit.min()
+    error, unit = error / smallest, unit / smallest
+    mass = basis.T @ weights
+    near = (basis.T @ (weights * unit) + unit.mean() * 1e-9) / (mass + 1e-9)
+    steps = np.diff(np.eye(len(near)), axis=0) / ((near[1:] + near[:-1]) / 2)[:, None]
+    penalty, shifts, pull = _SHIFT * steps.T @ steps, np.zeros(len(near)), weights / unit**2
+    own = pull
+    for _ in range(_ROUNDS):
+        shifts = np.linalg.solve(
+            basis.T @ (basis * own[:, None]) + penalty, basis.T @ (own * error)
+        )
+        own = pull / np.maximum(np.abs(error - basis @ shifts) / unit / _HUBER, 1)
+    return np.asarray(shifts * smallest)
+
+
+def _roughness(count: int, order: int) -> Floats:
+    differences = np.diff(np.eye(count), order, axis=0)
+    return np.asarray(differences.T @ differences)
