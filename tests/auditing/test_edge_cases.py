@@ -170,3 +170,13 @@ def test_probabilities_given_as_members_and_many_skipped_rows_are_told():
     report = howsure.audit(outcome=[0, 1, None], members=[[0.1, 0.2], [0.8, 0.9], [0.5, 0.5]])
     assert "--replicate" in report.notes[-1]
     assert "33% of the rows were skipped" in " ".join(str(report).splitlines()[:4])
+
+
+@pytest.mark.filterwarnings("error")
+def test_weights_far_apart_and_open_ends_give_no_warning():
+    report = howsure.audit(outcome=[0, 1], prob=[0.5, 0.5], weight=[1e100, 1e-300], by=["a", "b"])
+    assert [result.rows for result in report.results] == [2, 1, 1]
+    band = {"outcome": [0, 0, 0], "lower": [-np.inf, -1, -1], "upper": [1, 1, 1], "level": 0.9}
+    (pair,) = howsure.audit(**band, model=["a", "a", "b"], case=[0, 1, 1]).comparisons
+    assert (pair.value, pair.cases) == (0, 1)
+    assert howsure.audit(**band, replicate=[0, 1, 0], case=[0, 0, 1]).verdict == "unsure"

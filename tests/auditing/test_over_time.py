@@ -99,3 +99,12 @@ def test_cases_that_recur_on_every_day_are_compared_as_cases():
     timed, plain = (howsure.audit(**roles, case=case, time=t).comparisons[0] for t in (time, None))
     assert timed.real
     assert (timed.low, timed.high) == pytest.approx((plain.low, plain.high))
+
+
+def test_a_rare_event_whose_forecasts_lately_lost_their_order():
+    random, time = np.random.default_rng(0), np.arange(60_000)
+    prob = np.where(random.random(60_000) < 0.1, 0.2, 0.01)
+    outcome = random.random(60_000) < np.where(time < 54_000, prob, 0.029)
+    report = howsure.audit(outcome=outcome, prob=prob, time=time)
+    assert report.verdict == "fail"
+    assert "likelier than usual" in finding(report, "changed-over-time").message

@@ -85,3 +85,10 @@ def test_a_rounded_zero_is_no_certainty_but_has_its_limit():
 
     assert "certain-and-wrong" not in findings(3)
     assert "certain-and-wrong" in findings(30)
+
+
+def test_a_range_of_few_values_is_cut_between_them():
+    sd = np.tile([1.0, 1, 1, 2], 2000)
+    outcome = np.random.default_rng(0).normal(0, np.where(sd > 1, 4, 0.8))
+    _, message = told({"outcome": outcome, "mean": sd * 0, "sd": sd})
+    assert message.startswith("Where its standard deviation is over 1.5, ")

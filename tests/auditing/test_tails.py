@@ -118,3 +118,51 @@ def test_a_shortfall_of_the_wrong_sign_or_with_no_tail_is_refused():
         with_shortfall(np.arange(9.0), -2, 2.3)
     with pytest.raises(howsure.InputError, match="beside one quantile"):
         howsure.audit(**scenarios.as_normal(np.arange(9.0)), shortfall=np.ones(9))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_exact_quantiles_of_skewed_claims_have_no_huge_misses(seed):
+    random, levels = np.random.default_rng(seed), (0.1, 0.5, 0.9)
+    chance = random.uniform(0.01, 0.15, 5000)
+    claims = (random.random(5000) < chance) * random.exponential(size=5000)
+    stated = {level: np.log(np.maximum(chance / (1 - level), 1)) for level in levels}
+    assert howsure.audit(outcome=claims, quantiles=stated).verdict != "fail"
+    stated = {level: np.full(5000, stats.lognorm.ppf(level, 2)) for level in levels}
+    assert howsure.audit(outcome=random.lognormal(0, 2, 5000), quantiles=stated).verdict != "fail"
+
+
+def test_one_wild_width_hides_no_huge_miss():
+    roles = scenarios.as_band(scenarios.huge_misses(np.random.default_rng(0)))
+    roles["upper"][0] = 1e9
+    assert "certain-and-wrong" in codes(howsure.audit(**roles).results[0])
+
+
+def test_rounding_gives_no_pass_beside_a_red_zone():
+    random = np.random.default_rng(0)
+    usual = random.integers(0, 6, 20_000)
+    outcome = usual + (random.random(20_000) < 0.02)
+    result = howsure.audit(outcome=outcome, quantiles={0.99: usual + 0.95}).results[0]
+    assert (result.verdict, result.tails[0].zone) == ("unsure", "red")
+
+
+def test_a_far_tail_is_followed_beside_other_quantiles():
+    outcome, late = np.random.default_rng(0).normal(size=10_000), np.arange(10_000) >= 9500
+    stated = {0.01: np.where(late, -1.64, -2.45), 0.05: np.full(10_000, -1.64), 0.5: outcome * 0}
+    result = howsure.audit(outcome=outcome, quantiles=stated, time=np.arange(10_000)).results[0]
+    assert (result.verdict, codes(result)[0]) == ("fail", "changed-over-time")
+
+
+def test_copies_of_a_day_are_backtested_once():
+    days = np.arange(250)
+    roles = {
+        "outcome": -2.0 * np.isin(days, [3, 4, 90]),
+        "quantiles": -np.ones((250, 1)),
+        "time": days,
+    }
+    copied = {role: np.concatenate([values] * 7) for role, values in roles.items()}
+    seeds = np.repeat(np.arange(7), 250)
+    once, often = (
+        howsure.audit(**each, quantile_level=[0.01]).results[0].tails
+        for each in (roles, copied | {"replicate": seeds})
+    )
+    assert once == often

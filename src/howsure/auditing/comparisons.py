@@ -87,13 +87,15 @@ def _pairs(positions: Positions, grouped: bool, scored: Sequence[tuple[Ints, Flo
         paired = units.reweighted(
             (weights[a] + weights[b]) / 2 * (weights[a] > 0) * (weights[b] > 0)
         )
+        common = (weights[a] > 0) & (weights[b] > 0)
+        scores = {model: np.where(common, means[model], 0) for model in (a, b)}
         with np.errstate(invalid="ignore"):  # scores may be infinite
-            difference = Term(means[a] - means[b])
+            difference = Term(scores[a] - scores[b])
         pairs[a, b] = Sums(counted=paired.count(), difference=paired.summarise(difference))
-        pairs[a, b]["pieces"] = np.count_nonzero(weights[a] * weights[b])
+        pairs[a, b]["pieces"] = int(common.sum())
         if baseline in (a, b):
-            other = means[a + b - baseline]
-            pairs[a, b]["relative"] = paired.summarise(Term(other, means[baseline]))
+            other = scores[a + b - baseline]
+            pairs[a, b]["relative"] = paired.summarise(Term(other, scores[baseline]))
     return pairs
 
 

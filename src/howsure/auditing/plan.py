@@ -154,7 +154,7 @@ class Positions:
             cases.case_ids,
             cases.case_ids if recurs and not roles.cluster else cases.cluster_ids,
             plan.clock.position(times) if plan.clock and times is not None else None,
-            None if cases.weights is None else cases.weights / plan.heaviest,
+            None if cases.weights is None else _scaled(cases.weights, plan.heaviest),
         )
 
     def stratum(self, grouped: bool, rows: Rows) -> Ints:
@@ -198,6 +198,11 @@ class Positions:
         rows = np.flatnonzero(chosen)
         rows = rows[(self.model[rows] >= 0) & ((self.group[rows] >= 0) | (not grouped))]
         return sum_by(self.stratum(grouped, rows), None, self.plan.strata(grouped))
+
+
+def _scaled(weights: Floats, heaviest: float) -> Floats:
+    """A weight too small to square beside the heaviest still makes its row count in a group."""
+    return np.where(weights > 0, np.maximum(weights / heaviest, 1e-150), weights)
 
 
 def take(column: Any, rows: Rows) -> Any:

@@ -54,9 +54,15 @@ def interval_share(
 def far_outside(
     claim: Claim, lower: Floats, upper: Floats, outcome: Floats, usual: Floats
 ) -> FarMisses:
-    """`usual` is the mean spread, since a width of 0 would make any miss a far one."""
+    """`usual` is the typical spread, since a tiny width would make any miss a far one."""
     reach = _FAR_WIDTHS * np.maximum(upper - lower, usual * claim.normal_width)
-    missed = (outcome < lower - reach) | (outcome > upper + reach)
+    missed = ((outcome < lower - reach) | (outcome > upper + reach)) & (upper > lower)
+    # Sizes such as claims and rain are skewed, so one of a single sign must be far in logs too.
+    rows = np.flatnonzero(
+        missed & (((lower >= 0) & (outcome > upper)) | ((upper <= 0) & (outcome < lower)))
+    )
+    near, far = np.sort(np.abs([lower[rows], upper[rows]]), axis=0)
+    missed[rows] = np.abs(outcome[rows]) * (near / far) ** _FAR_WIDTHS > far
     how_far = f"over {_FAR_WIDTHS} widths outside its {level_text(claim.stated)} interval"
     return FarMisses(missed, _FAR_SHARE * (1 - claim.stated), how_far)
 

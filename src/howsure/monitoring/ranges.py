@@ -36,7 +36,7 @@ def range_rates(rates: Sequence[Rate], cuts: Floats, schema: Schema) -> Iterator
         words = Axis.of(axis, schema)
         name = words.noun if words.noun == "width" else axis
         for rate in ranged(rates):
-            for low, cut in zip(_LOW, words.figures(own), strict=True):
+            for low, cut in zip(_LOW, words.figures(own, own), strict=True):
                 end = f"{'under' if low else 'over'} {cut}"
                 yield replace(
                     rate,

@@ -150,6 +150,10 @@ def _scope(audit: Audit, passed: Sequence[Result]) -> str:
     unchecked = []
     if audit.schema.can(Ability.CLAIMS) and "in its stated tails" not in checked:
         unchecked.append("far tails")
+    sized = {"for huge misses", "in its expected shortfall"} & set(checked)
+    if audit.schema.can(Ability.CLAIMS) and not sized:
+        lone = len(audit.schema.spec.levels) == 1
+        unchecked.append("the size of its misses" + " (no values of --shortfall)" * lone)
     if "over time" not in checked:
         unchecked.append(
             "change over time" + (" (these rows cannot show it)" if roles.time else " (no --time)")
@@ -340,6 +344,9 @@ def _side_by_side(audit: Audit, whole: list[Result]) -> Iterator[Table]:
             whole = sorted(worst_first(whole), key=lambda result: result.output != ALL_OUTPUTS)
     yield _overview(audit, title, whole)
     told = {*_leading(audit, whole), "coverage_reachable"}
+    if audit.baseline is not None and "skill" not in told:
+        told.add("skill")
+        yield _figures(audit, "Skill", whole, ["skill"])
     if "miscalibration" in whole[0].metrics:
         split = [*_SPLIT, "log_loss"]
         told.update(split)

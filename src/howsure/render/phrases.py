@@ -43,7 +43,7 @@ METRICS = {
     ),
     "shortfall_ratio": (
         "shortfall ratio",
-        "How far outcomes run past the quantile, over what is stated. 1 is right.",
+        "The total loss beyond the quantile, over what is stated. 1 is right.",
     ),
     "ece": ("ECE", "Mean gap over ten bins. It decides nothing here."),
     "mace": ("mean calibration error", "Mean distance between stated and observed shares."),

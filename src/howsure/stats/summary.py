@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -28,7 +28,15 @@ def sum_by(index: Ints, values: Floats | None, size: int) -> Floats:
     return np.bincount(index, values, size).astype(np.float64, copy=False)
 
 
-def extremes(index: Ints, values: Floats, size: int) -> tuple[Floats, Floats]:
+class Extremes(NamedTuple):
+    least: Floats
+    most: Floats
+
+    def __add__(self, other: Any) -> "Extremes":
+        return Extremes(np.minimum(self.least, other.least), np.maximum(self.most, other.most))
+
+
+def extremes(index: Ints, values: Floats, size: int) -> Extremes:
     """The least and the most value at each index."""
     least, most = np.full(size, np.inf), np.full(size, -np.inf)
     if size == 1:
@@ -36,7 +44,7 @@ def extremes(index: Ints, values: Floats, size: int) -> tuple[Floats, Floats]:
     else:
         np.minimum.at(least, index, values)
         np.maximum.at(most, index, values)
-    return least, most
+    return Extremes(least, most)
 
 
 def of_rows(per_stratum: Floats, stratum: Ints) -> Floats:

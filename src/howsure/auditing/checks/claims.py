@@ -9,14 +9,23 @@ from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability, Claim
 from howsure.maths.types import Floats
 from howsure.stats.summary import ratio
+from howsure.stats.verdict import TAIL
 from howsure.text import few_digits, level_text, rates
 
 
-def leading(claims: Sequence[Claim], level: float) -> list[Claim]:
-    """The interval nearest the level, then the quantile nearest the median, where there are any."""
+def leading(claims: Sequence[Claim], schema: Schema) -> list[Claim]:
+    """Those that are followed across the range and over time, as far as there are any.
+
+    They are the interval nearest the level, the quantile nearest the median, and the outermost
+    stated tail on each side, where it lies beyond that interval.
+    """
     central, lone = [c for c in claims if c.central], [c for c in claims if not c.central]
-    aims = ((central, level), (lone, 0.5))
-    return [min(among, key=lambda c: abs(c.stated - aim)) for among, aim in aims if among]
+    aims = ((central, schema.level), (lone, 0.5))
+    found = [min(among, key=lambda c: abs(c.stated - aim)) for among, aim in aims if among]
+    edge = found[0].rare / 2 - 1e-9 if central else TAIL
+    ends = (min(lone), max(lone)) if lone else ()
+    tails = [c for c in ends if is_stated(c, schema) and c.rare <= min(edge, TAIL)]
+    return list(dict.fromkeys([*found, *tails]))
 
 
 def is_stated(claim: Claim, schema: Schema) -> bool:
@@ -68,7 +77,18 @@ class Axis(NamedTuple):
         widest = Claim(levels[0], levels[-1])
         return cls("width", f"its {name_of(widest)} is {{}} wide", widest.normal_width)
 
-    def figures(self, cuts: Floats) -> list[str]:
-        """With enough digits to tell apart cuts that lie close together, far from 0."""
-        digits = 2 + np.log10(ratio(3 * np.abs(cuts), np.ptp(cuts)).clip(1, 1e8)).astype(int)
-        return list(map(few_digits, cuts * self.scale, digits))
+    def figures(self, below: Floats, above: Floats) -> list[str]:
+        """Cuts that lie between these values, in few digits.
+
+        There are enough to tell apart cuts that lie close together far from 0, and one or two more
+        where that keeps a cut clear of tied values on its two sides.
+        """
+        below, above = below * self.scale, above * self.scale
+        cuts, span = below / 2 + above / 2, above.max() - below.min()
+        digits = 2 + np.log10(ratio(3 * np.abs(cuts), span).clip(1, 1e8)).astype(int)
+        found = []
+        for cut, low, high, fewest in zip(cuts, below, above, digits, strict=True):
+            tried = range(fewest, fewest + 3 * (high - low > span / 100))
+            clear = (n for n in tried if low < float(f"{cut:.{n}g}") < high)
+            found.append(few_digits(cut, next(clear, fewest)))
+        return found

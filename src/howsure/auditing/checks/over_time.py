@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from howsure.auditing.checks.base import Assessment, Check, Fault, Strata
+from howsure.auditing.checks.base import Check, Fault, Strata
 from howsure.auditing.checks.claims import how_often, leading
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability, Claim
@@ -15,13 +15,16 @@ from howsure.stats.estimates import FEWEST_UNITS, Persistence, clearly_inflated
 from howsure.stats.memory import Memory
 from howsure.stats.parts import Parts
 from howsure.stats.stretches import LENGTHS, RECENT, SLICES, Series
-from howsure.stats.summary import Sums, ratio
+from howsure.stats.summary import Sums, of_rows, ratio, sum_by
 from howsure.stats.terms import Term, Units
 from howsure.stats.time_blocks import BLOCKS, Packed
+from howsure.stats.verdict import TAIL, Criteria
 from howsure.text import moment_at, moment_text, percent, rates
 
 _FEWEST_TIMES = 50  # to tell from neighbouring rows that they do not correlate
 _EARLIER = 0.75  # the share of a series that a recent break leaves as it was
+
+_WHERE_HIGH = "what it calls likelier than usual happens"
 
 Probe = Claim | str  # a claim, or words for what happens in a share of the rows
 
@@ -29,7 +32,14 @@ Probe = Claim | str  # a claim, or words for what happens in a share of the rows
 class OverTime(Check):
     given = "time"
 
+    def prepare(self, cases: Cases, units: Units) -> Sums:
+        if cases.schema.can(Ability.CLAIMS):
+            return Sums()
+        prob = next(cases.forecast.events(cases.outcome)).prob
+        return Sums(prob=sum_by(units.stratum, prob, units.size))
+
     def summarise(self, cases: Cases, units: Units, prepared: Sums) -> Sums:
+        usual = of_rows(ratio(prepared.get("prob", 0.0), prepared["rows"]), units.stratum)
         error, forecast = _signed_errors(cases)
         sums = Sums(
             weight=units.over_time(None),
@@ -37,14 +47,14 @@ class OverTime(Check):
             forecast=units.over_time(forecast),
             probes=Sums(),
         )
-        for probe, term in _probes(cases):
+        for probe, term in _probes(cases, usual):
             own = sums["probes"][probe] = Sums()
-            if prepared["ragged"]:
+            if partial := prepared["ragged"] or probe == _WHERE_HIGH:
                 own["weight"] = units.over_time(~np.isnan(term.value) * 1.0)
             if isinstance(term.expected, np.ndarray):
                 own["stated"] = units.over_time(term.expected)
             values = (side.value for side in term.distinct_sides)
-            met = [units.over_time(np.nan_to_num(v) if prepared["ragged"] else v) for v in values]
+            met = [units.over_time(np.nan_to_num(v) if partial else v) for v in values]
             own |= {"least": met[0], "most": met[-1]}
         return sums
 
@@ -56,30 +66,27 @@ class OverTime(Check):
 
     def assess(self, sums: Sums, prepared: Sums, strata: Strata) -> None:
         history: _History = sums.pop("history")
-        criteria = strata.criteria._replace(risk=strata.criteria.risk / len(history.series))
-        diluted, brief = strata.gaps.tolerance[:, :1], history.brief
-        changes = {p: s.stretches(brief, diluted, criteria) for p, s in history.series.items()}
-        first, series = next(iter(history.series.items()))
-        delay, usable = history.memory.delay, history.memory.within(series.times / 10)
-        if self.plan.delay is not None:
-            delay, usable = np.full_like(delay, history.given_delay), np.ones_like(usable)
-        runs = series.after_misses(delay, usable, diluted, strata.criteria)
-        if self.plan.schema.joint:  # an output of a joint band may cover more
-            changes = {
-                p: replace(c, checked=c.checked & (c.gap.value < 0)) for p, c in changes.items()
-            }
+        changes, runs = history.changes(), history.runs()
         looked = np.any([parts.checked.any(axis=1) for parts in changes.values()], axis=0)
         for each in strata:
             stratum = each.stratum
             if each.units < FEWEST_UNITS or (each.faults and strata.steady[stratum]):
                 continue
             each.checked += ["over time"] * bool(looked[stratum])
-            changed = history.add_change(each, changes)
-            part = runs.worst(stratum)
-            if part is not None and (
-                not changed or (runs.fails[stratum, part] and each.verdict != "fail")
-            ):
-                each.add_part(_cluster(first, runs, stratum, part), runs, part)
+            if change := _worst(changes, stratum, RECENT):
+                each.add_part(history.change(stratum, *change), *change[1:])
+            run = _worst(runs, stratum)
+            # A break is a run of misses too.
+            if run and (not change or (run[1].fails[stratum].any() and each.verdict != "fail")):
+                each.add_part(history.cluster(stratum, *run), *run[1:])
+
+
+def _worst(
+    found: dict[Probe, Parts], stratum: int, favoured: Bools | bool = True
+) -> tuple[Probe, Parts, int] | None:
+    worst = ((probe, parts, parts.worst(stratum, favoured)) for probe, parts in found.items())
+    shown = [(probe, parts, part) for probe, parts, part in worst if part is not None]
+    return max(shown, key=lambda one: bool(one[1].fails[stratum, one[2]]), default=None)
 
 
 @dataclass(eq=False)
@@ -144,39 +151,66 @@ class _History:
         known = np.searchsorted(ends, starts - (self.strata.plan.delay or 0), side="right")
         return int(np.maximum(np.arange(len(starts)) - known, 0).max())
 
-    def add_change(self, each: Assessment, changes: dict[Probe, Parts]) -> bool:
-        stratum = each.stratum
-        worst = ((probe, parts, parts.worst(stratum, RECENT)) for probe, parts in changes.items())
-        found = [(probe, parts, part) for probe, parts, part in worst if part is not None]
-        if not found:
-            return False
-        probe, parts, part = max(found, key=lambda one: bool(one[1].fails[stratum, one[2]]))
-        plan, recent = self.strata.plan, RECENT[part]
+    def changes(self) -> dict[Probe, Parts]:
+        brief, found = self.brief, {}
+        for probe, series in self.series.items():
+            parts = series.stretches(brief, self._diluted(series), self._shared(len(self.series)))
+            if self.strata.plan.schema.joint:  # an output of a joint band may cover more
+                parts = replace(parts, checked=parts.checked & (parts.gap.value < 0))
+            found[probe] = parts
+        return found
+
+    def runs(self) -> dict[Probe, Parts]:
+        """Of the misses of the first probe, and of any tail."""
+        delay, usable = self.memory.delay, self.memory.within(self.times / 10)
+        if self.strata.plan.delay is not None:
+            delay, usable = np.full_like(delay, self.given_delay), np.ones_like(usable)
+        first, *others = self.series
+        probes = [first, *(p for p in others if isinstance(p, Claim) and p.rare <= TAIL)]
+        criteria = self._shared(len(probes))
+        return {
+            p: self.series[p].after_misses(delay, usable, self._diluted(self.series[p]), criteria)
+            for p in probes
+        }
+
+    def _shared(self, looks: int) -> Criteria:
+        return self.strata.criteria._replace(risk=self.strata.criteria.risk / looks)
+
+    def _diluted(self, series: Series) -> Floats:
+        """The tolerance over all rows, in terms of those that the series has."""
+        return self.strata.gaps.tolerance[:, :1] * ratio(
+            self.strata.counted["weight"], series.total
+        )
+
+    @property
+    def _whole(self) -> str:
+        return "its weight" if self.strata.plan.schema.roles.weight else "its rows"
+
+    def change(self, stratum: int, probe: Probe, parts: Parts, part: int) -> Fault:
+        plan, recent, weight = self.strata.plan, RECENT[part], self.weight[stratum]
         edge = SLICES - LENGTHS[part] if recent else LENGTHS[part]
         place = int(np.searchsorted(self.series[probe].slices[stratum], edge))
         start = plan.moments(self.strata.grouped)[0][self.packed.moment(stratum, place)]
         when = f"{'from' if recent else 'before'} {moment_text(moment_at(start, plan.calendar))}"
-        share = percent(parts.share[stratum, part])
-        told = f"In the {'last' if recent else 'first'} {share} of its rows ({when}), "
+        share = percent((weight[place:] if recent else weight[:place]).sum() / weight.sum())
+        told = f"In the {'last' if recent else 'first'} {share} of {self._whole} ({when}), "
         told += _contrast(probe, parts, stratum, part, "Before that" if recent else "Since then")
         remedy = (
             "Its average no longer describes it. Follow it with `howsure monitor`, and audit or "
             "repair the two stretches apart, with --where."
         )
-        each.add_part(
-            Fault("changed-over-time", told, remedy + _adapt(probe), local=True), parts, part
+        return Fault("changed-over-time", told, remedy + _adapt(probe), local=True)
+
+    def cluster(self, stratum: int, probe: Probe, parts: Parts, part: int) -> Fault:
+        told = (
+            f"Its misses come in runs. After recent misses ({percent(parts.share[stratum, part])} "
+            f"of {self._whole}), {_contrast(probe, parts, stratum, part, 'At other times')}"
         )
-        return True
-
-
-def _cluster(probe: Probe, runs: Parts, stratum: int, part: int) -> Fault:
-    told = f"Its misses come in runs. In the {percent(runs.share[stratum, part])} of rows that "
-    told += f"follow recent misses, {_contrast(probe, runs, stratum, part, 'In the others')}"
-    remedy = (
-        "After a run of misses, take it as less sure than it says, and follow it with `howsure "
-        f"monitor`.{_adapt(probe)} If outcomes overlap, say how long they take with --delay."
-    )
-    return Fault("misses-cluster", told, remedy, local=True)
+        remedy = (
+            "After a run of misses, take it as less sure than it says, and follow it with `howsure "
+            f"monitor`.{_adapt(probe)} If outcomes overlap, say how long they take with --delay."
+        )
+        return Fault("misses-cluster", told, remedy, local=True)
 
 
 def _adapt(probe: Probe) -> str:
@@ -199,10 +233,10 @@ def _contrast(probe: Probe, parts: Parts, stratum: int, part: int, others: str) 
     return f"{probe} {observed}, against {said} stated."
 
 
-def _probes(cases: Cases) -> Iterator[tuple[Probe, Term]]:
-    """The rates that are followed. The misses of the first are those that may cluster."""
+def _probes(cases: Cases, usual: Floats) -> Iterator[tuple[Probe, Term]]:
+    """The rates that are followed. `usual` is the mean probability."""
     if cases.schema.can(Ability.CLAIMS):
-        for claim in leading(list(cases.shares), cases.schema.level):
+        for claim in leading(list(cases.shares), cases.schema):
             yield claim, Term.of_share(cases.shares[claim])
         return
     event = next(cases.forecast.events(cases.outcome))
@@ -212,6 +246,9 @@ def _probes(cases: Cases) -> Iterator[tuple[Probe, Term]]:
         yield "the side that it favours happens", Term(right, expected=stated)
     verb = "is right" if event.chosen else "happens"
     yield f"{event.subject} {verb}", Term(event.happened, expected=event.prob)
+    # A rare event is never favoured, and its rate stays put when the forecasts lose their order.
+    high = event.prob > usual + 1e-9
+    yield _WHERE_HIGH, Term(np.where(high, event.happened, np.nan), expected=event.prob * high)
 
 
 def _signed_errors(cases: Cases) -> tuple[Floats, Floats]:

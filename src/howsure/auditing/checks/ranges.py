@@ -12,8 +12,8 @@ from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability, Claim
 from howsure.stats.estimates import FEWEST_UNITS, Estimate, Evidence, critical
 from howsure.stats.parts import Parts, nearest_to_zero
-from howsure.stats.ranges import FIRST, LAST, bins_of, cuts_of, summarise_values
-from howsure.stats.summary import Sums, ratio
+from howsure.stats.ranges import BINS, FIRST, LAST, bins_of, cuts_of, summarise_values
+from howsure.stats.summary import Sums, extremes, ratio
 from howsure.stats.terms import Term, Units, has_ties
 from howsure.stats.verdict import distinct, growth_to_pass, in_ranges
 from howsure.text import points
@@ -36,9 +36,9 @@ class Ranges(Check):
         return Sums({a: summarise_values(units.stratum, placing[a], units.size) for a in _AXES})
 
     def summarise(self, cases: Cases, units: Units, prepared: Sums) -> Sums:
-        sums, placing = Sums(), cases.forecast.placing(cases.outcome)
+        sums, placing = Sums(ends=Sums(), looks=Sums()), cases.forecast.placing(cases.outcome)
         terms = {}
-        for claim in leading(list(cases.shares), cases.schema.level):
+        for claim in leading(list(cases.shares), cases.schema):
             sides = Term.of_share(cases.shares[claim]).distinct_sides
             terms[claim] = [
                 s.where_known() if prepared["ragged"] else Term(s.excess) for s in sides
@@ -47,16 +47,18 @@ class Ranges(Check):
             cuts = cuts_of(prepared[axis])
             if np.isfinite(cuts).any():
                 bins = bins_of(placing[axis], units.stratum, cuts)
+                cell = units.stratum * BINS + bins
+                sums["ends"][axis] = extremes(cell, placing[axis], units.size * BINS)
                 for claim, own in terms.items():
                     found = [
                         units.summarise_parts(replace(t, bins=bins, ranges=_RANGES)) for t in own
                     ]
-                    sums[axis, claim] = Sums(least=found[0], most=found[-1])
+                    sums["looks"][axis, claim] = Sums(least=found[0], most=found[-1])
         return sums
 
     def assess(self, sums: Sums, prepared: Sums, strata: Strata) -> None:
-        if sums:
-            found = _Found(sums, prepared, strata)
+        if sums["looks"]:
+            found = _Found(sums["looks"], sums["ends"], strata)
             for each in strata:
                 # An ensemble's ranges move with the outcome, so any gross fault shows in them too.
                 told = each.verdict == "fail" and self.plan.schema.can(Ability.MEMBERS)
@@ -71,17 +73,22 @@ class Ranges(Check):
 class _Found:
     """Parts run over the looks, each an axis and a claim, and then over the ranges."""
 
-    def __init__(self, sums: Sums, prepared: Sums, strata: Strata) -> None:
+    def __init__(self, sums: Sums, ends: Sums, strata: Strata) -> None:
         self.strata, schema = strata, strata.plan.schema
-        self.cuts = {axis: cuts_of(prepared[axis]) for axis in _AXES}
+        self.ends = ends
         claims = list(dict.fromkeys(claim for _, claim in sums))  # type: ignore[misc,has-type]
         self.looks = [look for look in product(_AXES, claims) if look in sums]
         self.words = {axis: Axis.of(axis, schema) for axis, _ in self.looks}
+        self.drawn = [
+            index
+            for index, (axis, claim) in enumerate(self.looks)
+            if claim.central or (axis == "center" and claim in claims[:2])
+        ]
         gaps, shares, checked, wholes = [], [], [], []
         for axis, claim in self.looks:
             sides = list(sums[axis, claim].values())[: 1 + has_ties(sums[axis, claim])]
-            ends = [_gaps(own, claim, strata.rates) for own in sides]
-            gaps.append(nearest_to_zero(ends[0], ends[-1]))
+            both = [_gaps(own, claim, strata.rates) for own in sides]
+            gaps.append(nearest_to_zero(both[0], both[-1]))
             mass = sums[axis, claim]["least"]["b"].sum(axis=1)
             shares.append(ratio(mass @ _RANGES, mass.sum(axis=1, keepdims=True)))
             checked.append(distinct(mass > 0, FIRST, LAST) & (shares[-1] < 1 - 1e-9))
@@ -125,18 +132,25 @@ class _Found:
                 each.doubt(told, max(float(growth), 1.5))
 
     def _where(self, stratum: int, axis: str, within: int) -> str:
-        words = self.words[axis]
-        edges = ["", *words.figures(self.cuts[axis][stratum]), ""]
+        edges = ["", *self._cuts(stratum, axis), ""]
         low, high = edges[FIRST[within]], edges[LAST[within]]
         span = f"{low} to {high}" if low and high else f"over {low}" if low else f"under {high}"
-        return words.place.format(span)
+        return self.words[axis].place.format(span)
+
+    def _cuts(self, stratum: int, axis: str) -> list[str]:
+        """Each midway between the values on its two sides; empty where one side has none."""
+        least, most = (each.reshape(-1, BINS)[stratum] for each in self.ends[axis])
+        below, above = np.maximum.accumulate(most)[:-1], np.minimum.accumulate(least[::-1])[-2::-1]
+        real = np.isfinite(below) & np.isfinite(above)
+        told = iter(self.words[axis].figures(below[real], above[real]) if real.any() else ())
+        return [next(told) if each else "" for each in real]
 
     def pictures(self, stratum: int) -> tuple[AcrossRange, ...]:
         drawn, gap = [], self.parts.gap
         for index, (axis, claim) in enumerate(self.looks):
             used = _DRAWN[gap.cases[stratum, index * len(FIRST) + _DRAWN] >= _FEWEST_DRAWN]
-            if len(used) > 1 and (claim.central or axis == "center"):
-                cuts = self.words[axis].figures(self.cuts[axis][stratum])
+            if len(used) > 1 and index in self.drawn:
+                cuts = self._cuts(stratum, axis)
                 own = index * len(FIRST) + used
                 drawn.append(
                     AcrossRange(

@@ -40,7 +40,8 @@ class Replicates(Check):
         rows = level.sums(np.ones(len(score)))
 
         def deviation(values: Floats) -> Floats:
-            return values - level.spread(level.sums(values) / rows)
+            with np.errstate(invalid="ignore"):  # scores may be infinite
+                return values - level.spread(level.sums(values) / rows)
 
         stated = np.column_stack(list(forecast.arrays.values())) + 0.0
         hashes = (

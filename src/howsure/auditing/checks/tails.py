@@ -20,7 +20,7 @@ from howsure.stats.summary import Sums, of_rows, ratio, sum_by
 from howsure.stats.terms import Term, Units
 from howsure.stats.time_blocks import Packed
 from howsure.stats.verdict import TAIL, least_rate
-from howsure.text import counted, few_digits, percent, quoted
+from howsure.text import counted, few_digits, level_text, percent, quoted
 
 _NEGLIGIBLE = 1e-4  # a share of huge misses
 _SHARE_OF_RISK = 0.1
@@ -31,22 +31,26 @@ class Backtests(Check):
     needs = Ability.CLAIMS
 
     def summarise(self, cases: Cases, units: Units, prepared: Sums) -> Sums:
-        sums, plain = Sums(), units.reweighted(None)
+        # The copies of a case, as from several seeds, are one day between them.
+        case = units.levels["case"]
+        copies = None if case.unit is None else case.spread(case.sums(np.ones(len(cases))))
+        sums, plain = Sums(), units.reweighted(None if copies is None else 1 / copies)
         for claim, breach in _stated_tails(cases):
             known, breached = ~np.isnan(breach) * 1.0, np.nan_to_num(breach)
             # With no time, all the rows make one moment.
             total = plain.totals if units.moment is None else plain.over_time
             sums[claim] = Sums(rows=total(known), breaches=total(breached))
-        return sums
+        return Sums(tails=sums, rounded=int(cases.step > 0))
 
     def assess(self, sums: Sums, prepared: Sums, strata: Strata) -> None:
-        for claim, own in sums.items():
-            assert isinstance(claim, Claim)
+        for claim, own in sums["tails"].items():
             packed, stated = Packed.of(own["rows"]), claim.rare
-            rows, breaches = (own[name].sum(axis=1) for name in ("rows", "breaches"))
-            one_series = (own["rows"].max(axis=1) == 1) & (rows > 2)
+            rows, breaches = (
+                np.rint(own[name].sum(axis=1) + 1e-6) for name in ("rows", "breaches")
+            )
+            one_series = np.isclose(own["rows"].max(axis=1), 1) & (rows > 2)
             share_p = kupiec(breaches, rows, stated)
-            runs_p = christoffersen(packed(own["breaches"]) > 0, rows)
+            runs_p = christoffersen(packed(own["breaches"]) > 0.499, rows)
             side = "outside" if claim.central else "below" if claim.stated < 0.5 else "above"
             for each in (each for each in strata if rows[each.stratum]):
                 stratum = each.stratum
@@ -63,6 +67,14 @@ class Backtests(Check):
                         basel_zone(count, days, stated),
                     )
                 )
+                beyond = count > strata.criteria.tail_ratio * days * stated
+                if sums["rounded"] and beyond and each.tails[-1].zone == "red":
+                    told = (
+                        f"As recorded, its {name_of(claim)} is breached {percent(count / days)} of "
+                        f"the time, against {level_text(stated)} stated. If the outcomes are exact "
+                        "counts, that is a fault; if they are rounded, it need not be."
+                    )
+                    each.lacks_evidence(told, None)
                 if self.plan.clock and not strata.grouped:
                     picture = self._picture(claim, own["rows"][stratum], own["breaches"][stratum])
                     each.pictures["breaches"] = (*each.pictures.get("breaches", ()), picture)
@@ -150,12 +162,10 @@ class Shortfall(Check):
                     few_digits(x, 2) for x in (metric.value, metric.low, metric.high)
                 )
                 told = (
-                    f"In all, outcomes run past its quantile by {value} times ({low} to {high}) "
-                    "what its expected shortfall implies."
+                    f"The total loss beyond its quantile is {value} times ({low} to {high}) what "
+                    "its expected shortfall implies: breaches are deeper or more frequent."
                 )
-                remedy = (
-                    "Take losses in the tail as larger than it says, and give it heavier tails."
-                )
+                remedy = "Take losses in the tail as larger than it says."
                 each.add(Fault("overconfident", told, remedy), least[stratum] > criteria.tail_ratio)
             if metric.high >= criteria.vouched_ratio + 0.3 or (
                 least[stratum] > 1 and metric.value > criteria.tail_ratio
@@ -181,10 +191,14 @@ class FarMisses(Check):
     needs = Ability.CLAIMS
 
     def prepare(self, cases: Cases, units: Units) -> Sums:
-        return Sums(spread=sum_by(units.stratum, cases.forecast.spread, units.size))
+        spread = cases.forecast.spread
+        stated = spread > 0
+        logs = sum_by(units.stratum, np.log(np.where(stated, spread, 1)), units.size)
+        return Sums(logs=logs, stated=sum_by(units.stratum[stated], None, units.size))
 
     def summarise(self, cases: Cases, units: Units, prepared: Sums) -> Sums:
-        usual = np.maximum(ratio(prepared["spread"], prepared["rows"]), cases.step)
+        # The geometric mean, which one wild row cannot move.
+        usual = np.maximum(np.exp(ratio(prepared["logs"], prepared["stated"], -np.inf)), cases.step)
         far = cases.forecast.far_misses(cases.outcome, of_rows(usual, units.stratum))
         if far is None:
             return Sums()
@@ -204,7 +218,7 @@ class FarMisses(Check):
                 stratum = each.stratum
                 if each.units < FEWEST_UNITS:
                     continue
-                each.checked.append("for huge misses")
+                each.checked += ["for huge misses"] * bool(prepared["stated"][stratum])
                 if least[stratum] > allowed[stratum] and own["rows"][stratum] > 1:
                     rows, share = (
                         counted(int(own["rows"][stratum]), "row"),

@@ -8,12 +8,13 @@ import numpy as np
 
 from howsure.data.cases import Cases
 from howsure.errors import require
-from howsure.forecasts.base import Claim, Spec
+from howsure.forecasts.base import Ability, Claim, Spec
 from howsure.forecasts.distribution import constant_quantiles
 from howsure.maths.residual_map import ResidualMap
 from howsure.maths.smooth_errors import fit_log_scale, fit_shift, hats, scale_at
 from howsure.maths.types import Floats
 from howsure.repairs.conformal import Band
+from howsure.repairs.methods.ensemble import Padded
 from howsure.repairs.methods.location_scale import LocationScaleMethod, figure, stated_spread
 from howsure.repairs.methods.numbers import fit_residual_map, usual_bases
 
@@ -60,7 +61,7 @@ class Smooth(LocationScaleMethod):
             return False
         if cases.schema.can(Ability.MEMBERS) and Padded.presumed(cases):
             return False  # a win by luck would cost members that look right their shape
-        return cases.mean(np.isin(cases.outcome, cases.limits) * 1.0) < _MOST_CENSORED
+        return cases.mean(np.isin(cases.outcome, cases.limits).astype(float)) < _MOST_CENSORED
 
     @classmethod
     def bases(cls, spec: Spec) -> tuple[Claim, ...]:
