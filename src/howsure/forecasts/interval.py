@@ -125,7 +125,7 @@ class Interval(NumberForecast):
         lower, upper = self._finite_ends
         return (lower + upper) / 2
 
-    @property
+    @cached_property
     def spread(self) -> Floats:
         lower, upper = self._finite_ends
         return (upper - lower) / (2 * NormalDist().inv_cdf(self.claim.high))

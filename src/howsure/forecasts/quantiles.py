@@ -91,7 +91,7 @@ class Quantiles(NumberForecast):
         shares = [np.interp(0.5, self.levels, unit) for unit in np.eye(len(self.levels))]
         return self._filled @ np.array(shares)
 
-    @property
+    @cached_property
     def spread(self) -> Floats:
         if len(self.levels) == 1:
             return np.zeros(len(self))

@@ -11,7 +11,7 @@ from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats, Ints
 from howsure.stats.ranges import cuts_of, summarise_values
-from howsure.stats.summary import Moments, Sums, ratio
+from howsure.stats.summary import Sums, ratio
 from howsure.text import Key
 
 AXES = ("center", "spread")
@@ -35,7 +35,9 @@ class Landmarks:
 
     @classmethod
     def of_numbers(cls, summaries: Sums) -> Self:
-        usual = [float(each["stated"].mean[0]) for each in summaries.values()]
+        # The geometric mean, which one wild row cannot move.
+        logs = (each["stated"] for each in summaries.values())
+        usual = [float(np.exp(each.mean[0]) if each.weight[0] else 0) for each in logs]
         cuts = [
             [_cuts(each[axis], spread) for axis in AXES]
             for each, spread in zip(summaries.values(), usual, strict=True)
@@ -99,6 +101,6 @@ def _moments(cases: Cases) -> Sums:
         for key, rows in own.groups("model").rows().items():
             alone = np.zeros(len(rows), np.intp)
             axes = {axis: summarise_values(alone, placing[axis][rows], 1) for axis in AXES}
-            stated = Moments.of(alone, spread[rows], None, 1)
+            stated = summarise_values(alone, spread[rows], 1)["logs"]
             found[track][key] = Sums(axes, stated=stated)
     return found

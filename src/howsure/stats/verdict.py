@@ -18,7 +18,7 @@ FALSE_ALARMS = 0.05
 TAIL = 0.05  # a stated share of misses this small is a tail
 BEYOND_CHANCE = 3.0  # standard errors, for what only changes the advice
 # A calibrated forecast's largest gap stays within about this many standard errors of 0.
-_CHANCE_GAP = 2.4
+_CHANCE_GAP = 2.2
 
 
 @dataclass(frozen=True, eq=False)
