@@ -13,10 +13,10 @@ from howsure.auditing.results import (
     Comparison,
     Finding,
     Result,
-    Tail,
 )
 from howsure.forecasts.base import Ability
 from howsure.render import phrases
+from howsure.render.backtests import backtests
 from howsure.render.blocks import (
     Answer,
     Block,
@@ -47,7 +47,7 @@ from howsure.render.phrases import (
     worst_first,
 )
 from howsure.stats.estimates import Metric
-from howsure.text import capital, counted, few_digits, level_text, listed, percent, points
+from howsure.text import capital, counted, few_digits, listed, percent, points
 
 if TYPE_CHECKING:
     from howsure.render.charts import Chart
@@ -90,7 +90,7 @@ def _blocks(audit: Audit, whole: list[Result], groups: list[Result]) -> Iterator
     yield Charts("Pictures", partial(_charts, audit))
     yield Heading("The numbers")
     yield from [_scores(audit, whole[0])] if len(whole) == 1 else _side_by_side(audit, whole)
-    yield _backtests(whole)
+    yield backtests(whole, _ROWS)
     yield _comparisons(audit, grouped=False)
     if groups:
         title = f"By {', '.join(audit.schema.roles.names('by'))}, worst first"
@@ -162,53 +162,6 @@ def _scope(audit: Audit, passed: Sequence[Result]) -> str:
         "kinds of rows other than these groups" if roles.by else "kinds of rows (no --by)"
     )
     return f"Checked: {listed(['on average', *checked])}. Not checked: {listed(unchecked)}."
-
-
-def _backtests(results: Sequence[Result]) -> Table:
-    def chance(p: float | None) -> Cell:
-        return Cell("" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}")
-
-    rows = [
-        [
-            Cell(
-                ", ".join(filter(None, (row_name(result), f"{tail.side} {level_text(tail.level)}")))
-            ),
-            Cell(f"{tail.breaches:,}"),
-            Cell(f"{tail.expected:,.1f}"),
-            chance(tail.kupiec_p),
-            chance(tail.christoffersen_p),
-            Cell(tail.zone),
-        ]
-        for result in results
-        for tail in result.tails
-    ]
-    notes = [
-        Sentence(_shortfall(tail), result_name(result))
-        for result in results
-        for tail in result.tails
-        if tail.shortfall_p is not None
-    ]
-    names = ("breaches", "due", "Kupiec p", "Christoffersen p")
-    columns = [Column("", "<"), *map(Column, names), Column("zone", "<")]
-    return Table(
-        "Backtests",
-        columns,
-        rows[: _ROWS.page],
-        limit=_ROWS,
-        count=len(rows),
-        notes=notes[: _ROWS.text],
-        gloss="Kupiec tests the number of breaches, and Christoffersen whether one follows "
-        "another. The zone is Basel's. They take rows as independent; the verdict does not.",
-    )
-
-
-def _shortfall(tail: Tail) -> str:
-    z2 = (
-        ""
-        if tail.shortfall_z2 is None
-        else f" Acerbi and Székely's Z2 is {tail.shortfall_z2:z.2f}."
-    )
-    return f"The test of its expected shortfall has p = {tail.shortfall_p:.2g}.{z2}"
 
 
 def _by_verdict(results: Sequence[Result]) -> list[str]:
