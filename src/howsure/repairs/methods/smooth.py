@@ -1,7 +1,7 @@
 """The method whose centre and width follow the prediction."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -20,6 +20,7 @@ from howsure.repairs.methods.numbers import fit_residual_map, usual_bases
 
 _LEVELS = (0.005, 0.1, 0.3, 0.5, 0.7, 0.9, 0.995)
 _FEWEST_CASES = 200
+_AMPLE_ROWS = 50_000  # they settle the curves, and a win by luck then costs nothing
 _MOST_CENSORED = 0.15
 _LARGEST_LOG = 340  # two such factors still make a finite unit
 
@@ -43,23 +44,31 @@ class Smooth(LocationScaleMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
+        every = cases
+        if (stride := int(cases.effective) // _AMPLE_ROWS) > 1:
+            cases = cases[np.argsort(cases.forecast.center)[::stride]]
         mean, spread, weights = cases.forecast.center, stated_spread(cases.forecast), cases.counts
         means, spreads = _knots(mean, weights), _knots(spread, weights)
         bases, error = (hats(mean, means), hats(spread, spreads)), cases.outcome - mean
         shifts = np.full(len(means), _quantiles(error, weights, [0.5])[0])
         for last in (False, True):
             by_mean, by_spread = fit_log_scale(error - bases[0] @ shifts, bases, weights)
-            unit = scale_at(mean, means, by_mean) * scale_at(spread, spreads, by_spread)
-            shifts = shifts if last else fit_shift(error, unit, bases[0], weights)
-        residuals = fit_residual_map(cases, mean + bases[0] @ shifts, unit)
-        return cls(residuals.knots, residuals.reach, means, shifts, by_mean, spreads, by_spread)
+            curves = cls(np.zeros(2), 1.0, means, shifts, by_mean, spreads, by_spread)
+            if not last:
+                shifts = fit_shift(error, curves.locate(cases)[1], bases[0], weights)
+        residuals = fit_residual_map(every, *curves.locate(every))
+        return replace(curves, knots=residuals.knots, reach=residuals.reach)
 
     @classmethod
     def competes(cls, cases: Cases) -> bool:
         """Not where many outcomes lie on a limit: `regression` takes those as censored."""
         if cases.effective < _FEWEST_CASES or not np.ptp(cases.forecast.center):
             return False
-        if cases.schema.can(Ability.MEMBERS) and Padded.presumed(cases):
+        if (
+            len(cases) < _AMPLE_ROWS
+            and cases.schema.can(Ability.MEMBERS)
+            and Padded.presumed(cases)
+        ):
             return False  # a win by luck would cost members that look right their shape
         return cases.mean(np.isin(cases.outcome, cases.limits).astype(float)) < _MOST_CENSORED
 
