@@ -19,3 +19,4 @@ MAX_BINS = 10_000
 
 # Squares and sums of larger values overflow; they are codes for "missing" in practice.
 LARGEST = 1e100
+MAX_FEATURES = 1_000

@@ -26,7 +26,7 @@ class Role:
     """
 
     help: str
-    part: Literal["outcome", "forecast", "long", "context"] = "context"
+    part: Literal["outcome", "forecast", "long", "context", "features"] = "context"
     columns: Literal["one", "many", "each", "block"] = "one"
     column_type: Literal["number", "label", "time"] = "number"
     usual_names: tuple[str, ...] = ()
@@ -159,6 +159,13 @@ class Roles:
         optional=True,
     )
 
+    features: Names = _role(
+        "What was known when the forecast was made: numbers, categories or dates.",
+        "features",
+        "many",
+        verbs=("audit", "fit", "apply"),
+        format=2,
+    )
     level: float | None = _setting(
         "The interval's stated coverage, or the one to report.", float, "SHARE"
     )
@@ -246,6 +253,7 @@ class RoleArguments(TypedDict, total=False):
     weight: Any
     regime: Any
     shortfall: Any
+    features: Any
     level: float | None
     joint: bool
     percent: bool

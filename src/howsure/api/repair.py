@@ -254,7 +254,7 @@ class Repair(MadeFromFiles):
                 raise InputError(f"Give the quantiles at the fitted levels: {schema.spec.levels}.")
         needed = [
             *(r for r in schema.forecast_type.roles if r not in schema.tracks[0].numbers),
-            *(r for r in ("model", "by") if schema.roles.names(r)),
+            *(r for r in ("model", "by", "features") if schema.roles.names(r)),
         ]
         if any(roles.get(role) is None for role in needed):
             raise InputError(

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from howsure.data.groups import array_of
-from howsure.data.schema import Schema, Track
+from howsure.data.schema import Feature, Schema, Track
 from howsure.errors import HowsureWarning, InputError
 from howsure.forecasts.base import Ability, BadValues, Forecast
 from howsure.limits import LARGEST
@@ -21,6 +21,11 @@ from howsure.tables.table import Table
 from howsure.text import quoted
 
 Locate = Callable[[Sequence[int]], str]
+_FEATURE_TYPES: dict[str, Callable[[str], ColumnType]] = {
+    "number": Number,
+    "label": Label,
+    "time": Time,
+}
 
 
 def column_types(table: Table, schema: Schema) -> dict[str, ColumnType]:
@@ -38,6 +43,9 @@ def column_types(table: Table, schema: Schema) -> dict[str, ColumnType]:
                 types[key] = Label(find(column), keep_whole=role == "by")
             else:
                 types[key] = Number(find(column))
+    for feature in schema.features:
+        if feature.key not in types:
+            types[feature.key] = _FEATURE_TYPES[feature.sort](_feature_column(table, feature))
     if not any(map(roles.names, FORECAST_ROLES)):
         return types
     names = (name for track in schema.tracks for name in track.read_columns)
@@ -59,6 +67,16 @@ def types_to_restore(table: Table, schema: Schema, time: str | None) -> dict[str
             )
             types |= column_types(table, schema.read_by("apply", role, *["time"] * bool(timed)))
     return types
+
+
+def _feature_column(table: Table, feature: Feature) -> str:
+    try:
+        return table.find(feature.column)
+    except InputError as error:
+        raise InputError(
+            f"The repair needs the feature {feature.column!r}. {error.message} Add that column, "
+            "with empty cells where it is not known, or fit again without it."
+        ) from None
 
 
 def _outcome(column: str, track: Track, schema: Schema) -> ColumnType:
@@ -131,6 +149,9 @@ class TypedFrame:
             if ROLES[role].column_type == "number" and role != "weight":
                 for column in schema.roles.names(role):
                     self._finite(role, [column])
+        for feature in schema.features:
+            if feature.sort == "number":
+                self._finite(feature.role, [feature.column])
 
     def weights(self, schema: Schema) -> Floats | None:
         if not schema.roles.weight:

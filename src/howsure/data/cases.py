@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from howsure.data.binding import Locate, TypedFrame
+from howsure.data.features import feature_matrix, usual_labels
 from howsure.data.groups import Groups, array_of, first_rows
 from howsure.data.schema import Limits, Schema
 from howsure.errors import InputError
@@ -22,6 +23,7 @@ from howsure.tables.batches import ROW
 
 _SCORED = ("outcome:", "forecast:")
 _Found = TypeVar("_Found")
+_Keys = TypeVar("_Keys", bound=Hashable)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +40,7 @@ class _Context:
     def __getitem__(self, rows: Rows) -> "_Context":
         return _Context(self.frame, self.schema, self.locate, self, rows)
 
-    def get(
-        self, find: Callable[[pl.DataFrame, tuple[str, ...]], _Found], keys: tuple[str, ...]
-    ) -> _Found:
+    def get(self, find: Callable[[pl.DataFrame, _Keys], _Found], keys: _Keys) -> _Found:
         if (find, keys) not in self._found:
             whole: Any = self.parent.get(find, keys) if self.parent else find(self.frame, keys)
             self._found[find, keys] = whole[self.rows] if self.parent else whole
@@ -150,6 +150,21 @@ class Cases:
 
     def groups(self, *roles: str) -> Groups:
         return self.context.get(Groups.of, self.schema.keys(*roles))
+
+    @property
+    def features(self) -> Floats:
+        """See `feature_matrix`. Labels have codes once the schema has them: `with_usual_labels`."""
+        return self.context.get(feature_matrix, self.schema.features)
+
+    def with_usual_labels(self) -> "Cases":
+        """With the labels that these rows show, for each feature that is a category."""
+        features = tuple(
+            each._replace(labels=usual_labels(self.context.get(Groups.of, (each.key,))))
+            if each.sort == "label"
+            else each
+            for each in self.schema.features
+        )
+        return replace(self, schema=replace(self.schema, features=features))
 
     @property
     def times(self) -> Floats | None:

@@ -70,6 +70,9 @@ def table_for(schema: Schema, given: Mapping[str, Any]) -> pl.DataFrame:
             names = list(dict.fromkeys(c for track in schema.tracks for c in track.outcome))
         elif role in FORECAST_ROLES:
             names = [c for track in schema.tracks for c in track.columns.get(role, ())]
+        elif role == "features" and schema.features:
+            columns |= _features_for(schema, value)
+            continue
         else:
             names = list(schema.roles.names(role))
         if not names:
@@ -92,6 +95,19 @@ def table_for(schema: Schema, given: Mapping[str, Any]) -> pl.DataFrame:
     if not columns:
         raise InputError("Give a table as the first argument, or the forecast as arrays by role.")
     return _frame(columns).with_columns(**filled)
+
+
+def _features_for(schema: Schema, value: Any) -> Columns:
+    """By name where both the fit's and these have names, else in order."""
+    names = [each.column for each in schema.features if each.role == "features"]
+    found = _named("features", value)
+    if _column_names(value) and names[0] not in ("features", "features_0"):
+        # The fit put the role before names that another role's columns had.
+        found |= {f"features {name}": series for name, series in found.items()}
+        return {name: found[name] for name in names if name in found}
+    if len(found) != len(names):
+        raise InputError(f"features has {len(found)} columns, and {len(names)} are expected.")
+    return dict(zip(names, found.values(), strict=True))
 
 
 def _given_numbers(arrays: Mapping[str, Any]) -> dict[str, float]:
@@ -197,7 +213,8 @@ def _named(role: str, value: Any, levels: Any = None, named_levels: bool = True)
 
 def _as_array(role: str, value: Any) -> Any:
     try:
-        return np.asarray(value)
+        # Rows of numbers and labels would all become text.
+        return np.asarray(value, dtype=object if role == "features" else None)
     except ValueError:
         raise InputError(f"The rows of {role} differ in length. Give each the same.") from None
 

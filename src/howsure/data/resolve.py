@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from howsure.data import names
+from howsure.data.features import find_features
 from howsure.data.from_arrays import table_of
 from howsure.data.layouts.registry import LAYOUTS
 from howsure.data.schema import Schema
@@ -70,7 +71,8 @@ def resolve(table: Table, given: Roles) -> tuple[Table, Schema]:
     spec = Spec(level=roles.level, logits=roles.logits, percent=roles.percent)
     tracks, spec = layout.tracks(table, kind, roles, outcomes, spec)
     guessed = tuple(r for r in CONTEXT_ROLES if roles.names(r) and getattr(given, r) is None)
-    return table, Schema(kind.kind, tuple(tracks), spec, roles, guessed)
+    features = find_features(table, roles, tracks) if roles.features else ()
+    return table, Schema(kind.kind, tuple(tracks), spec, roles, features, guessed)
 
 
 def resolve_context(table: Table, roles: Roles) -> Roles:

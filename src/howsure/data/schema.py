@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -24,6 +24,22 @@ class Limits(NamedTuple):
 
     def clip(self, values: Floats) -> Floats:
         return np.clip(values, self.floor, self.ceiling) if self.finite else values
+
+
+class Feature(NamedTuple):
+    """A column that was known when the forecast was made. `labels` are its usual categories.
+
+    A column of `by` is also an input to a repair, and keeps that `role`.
+    """
+
+    column: str
+    sort: Literal["number", "label", "time"]
+    labels: tuple[str, ...] = ()
+    role: Literal["features", "by"] = "features"
+
+    @property
+    def key(self) -> str:
+        return f"{self.role}:{self.column}"
 
 
 @dataclass(frozen=True)
@@ -66,6 +82,7 @@ class Schema:
     tracks: tuple[Track, ...]
     spec: Spec
     roles: Roles
+    features: tuple[Feature, ...] = ()
     guessed: tuple[str, ...] = field(default=(), compare=False)
     case_keys: tuple[str, ...] = field(default=(), compare=False)
 
@@ -126,11 +143,12 @@ class Schema:
 
     def without(self, *roles: str) -> Self:
         """A role that is not in a schema is not read."""
-        return self.with_roles(**dict.fromkeys(roles))
+        kept = replace(self, features=()) if "features" in roles else self
+        return kept.with_roles(**dict.fromkeys(roles))
 
     def read_by(self, verb: str, *also: str) -> Self:
         """Without the roles that this verb has no use for."""
-        others = ("outcome", *CONTEXT_ROLES)
+        others = ("outcome", *CONTEXT_ROLES, "features")
         return self.without(*(r for r in others if verb not in ROLES[r].verbs and r not in also))
 
     def to_judge(self) -> Self:

@@ -39,9 +39,3 @@ def constant_crps(values: Floats, weights: Floats) -> Floats:
     mass, moment = np.cumsum(share), np.cumsum(share * values)
     distance: Floats = values * (2 * mass - 1) + moment[-1] - 2 * moment
     return distance - float(share @ distance) / 2
-
-
-def constant_quantiles(values: Floats, weights: Floats, levels: Sequence[float]) -> Floats:
-    """The quantiles of the distribution that the weights give these sorted values."""
-    mass = np.cumsum(weights) / weights.sum()
-    return np.asarray(values[np.searchsorted(mass, np.asarray(levels) - 1e-12)])

@@ -19,8 +19,8 @@ from howsure.forecasts.base import (
     Spec,
     refuse,
 )
-from howsure.forecasts.distribution import constant_quantiles
 from howsure.maths import scores
+from howsure.maths.conformal import constant_quantiles
 from howsure.maths.types import Floats
 from howsure.text import level_text
 

@@ -9,8 +9,8 @@ from typing import Self
 import numpy as np
 
 from howsure.forecasts.base import Ability, Claim, FarMisses, NumberForecast, Score, Share, Spec
-from howsure.forecasts.distribution import constant_quantiles
 from howsure.forecasts.interval import far_outside, interval_share
+from howsure.maths.conformal import constant_quantiles
 from howsure.maths.scores import interval_score, pinball, wis
 from howsure.maths.types import Bools, Floats, Ints
 

@@ -1,6 +1,7 @@
 """The conformal rank in exact arithmetic, and a table of thresholds of bounded size."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
@@ -168,3 +169,9 @@ def _simplest_reading(value: float) -> Fraction:
         if 0 < reading < 1 and abs(reading - exact) <= dust:
             return reading
     return Fraction(repr(value))
+
+
+def constant_quantiles(values: Floats, weights: Floats, levels: Sequence[float]) -> Floats:
+    """The quantiles of the distribution that the weights give these sorted values."""
+    mass = np.cumsum(weights) / weights.sum()
+    return np.asarray(values[np.searchsorted(mass, np.asarray(levels) - 1e-12)])

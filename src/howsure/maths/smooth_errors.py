@@ -2,16 +2,60 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
+from howsure.maths.conformal import constant_quantiles, effective_count
 from howsure.maths.types import Floats
 
 _FIRST, _SECOND = 3.0, 10.0  # penalties on differences between neighbouring log scales, in rows
 _SHIFT = 30.0  # the same for first differences of the shift, in units of the scale there
 _HUBER = 1.5
+_LEVELS = (0.005, 0.1, 0.3, 0.5, 0.7, 0.9, 0.995)  # of the knots
+AMPLE_ROWS = 50_000  # they settle the curves
 _LEAST_SIZE = 0.02  # of the mean size: rows that never miss would otherwise get no width
 _ROUNDS, _NEWTON_STEPS = 8, 12
+
+
+class Curves(NamedTuple):
+    """Through knots at `means` and at `spreads`.
+
+    The centre is the mean plus its `shifts`. The unit is the product of two scales, whose logs
+    are `by_mean` and `by_spread`.
+    """
+
+    means: Floats
+    shifts: Floats
+    by_mean: Floats
+    spreads: Floats
+    by_spread: Floats
+
+    @classmethod
+    def fit(cls, mean: Floats, spread: Floats, outcome: Floats, weights: Floats) -> "Curves":
+        if (stride := int(effective_count(weights)) // AMPLE_ROWS) > 1:
+            rows = np.argsort(mean)[::stride]
+            mean, spread, outcome, weights = (x[rows] for x in (mean, spread, outcome, weights))
+        means, spreads = (np.unique(quantiles(x, weights, _LEVELS)) for x in (mean, spread))
+        bases, error = (hats(mean, means), hats(spread, spreads)), outcome - mean
+
+        def with_shifts(shifts: Floats) -> Curves:
+            by_mean, by_spread = fit_log_scale(error - bases[0] @ shifts, bases, weights)
+            return cls(means, shifts, by_mean, spreads, by_spread)
+
+        level = with_shifts(np.full(len(means), quantiles(error, weights, [0.5])[0]))
+        return with_shifts(fit_shift(error, level.locate(mean, spread)[1], bases[0], weights))
+
+    def locate(self, mean: Floats, spread: Floats) -> tuple[Floats, Floats]:
+        """The centre and the unit."""
+        unit = scale_at(mean, self.means, self.by_mean)
+        unit *= scale_at(spread, self.spreads, self.by_spread)
+        return mean + np.interp(mean, self.means, self.shifts), unit
+
+
+def quantiles(values: Floats, weights: Floats, levels: Sequence[float]) -> Floats:
+    order = np.argsort(values)
+    return constant_quantiles(values[order], weights[order], levels)
 
 
 def hats(values: Floats, knots: Floats) -> Floats:

@@ -185,6 +185,26 @@ class Table:
         }
         return stored.map(partial(_refuse_totals, totals, self.locate)) if totals else stored
 
+    def sorts(self, names: Sequence[str]) -> dict[str, dict[str, int]]:
+        """For each column, the first row of each sort in it: number, time, truth or text."""
+        stored_as = {
+            "number": self._stored_as(names, lambda dtype: dtype.is_numeric()),
+            "time": self._stored_as(names, _is_dated),
+            "truth": self._stored_as(names, lambda dtype: dtype == pl.Boolean),
+            "text": self._stored_as(
+                names, lambda dtype: isinstance(dtype, pl.Categorical | pl.Enum)
+            ),
+        }
+        found = {name: {sort: 0} for sort, own in stored_as.items() for name in own}
+        if untyped := [name for name in names if name not in found]:
+            questions = Questions(sorts=frozenset(untyped))
+            signs = self._stored(untyped).total(partial(infer, questions)).signs
+            for name in untyped:
+                found[name] = {
+                    sort: signs[name, sort] for sort in stored_as if (name, sort) in signs
+                }
+        return found
+
     def single_precision(self, name: str) -> bool:
         return pl.Float32() in self._types(name)
 
