@@ -63,6 +63,11 @@ Number = Annotated[
 ]
 
 
+def later(default: Any) -> Any:
+    """A field that a later format added. It is left out where unused, for older versions' sake."""
+    return Field(default=default, exclude_if=lambda value: value == default)
+
+
 def saved_as(plain: type, record: type[Record]) -> GetPydanticSchema:
     """Annotate a field that holds the dataclass `plain`, to be checked and saved as `record`.
 

@@ -2,12 +2,14 @@
 
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from howsure.adaptive.replay import extend_adaptively, refuse_without_adapt, timed
 from howsure.arrays import as_levels, generator, whole_number
+from howsure.data.dataset import Dataset
 from howsure.data.from_arrays import table_for
 from howsure.data.resolve import open_arranged, split_options
 from howsure.durations import Span
@@ -229,6 +231,20 @@ class Repair(MadeFromFiles):
         _warn(placed.usage.notices(None))
         draws = placed.by_row(placed.repaired.draws(n, random), axis=1)
         return draws if len(self._tracks) > 1 else draws[:, :, 0]
+
+    def novelty(self, data: Any = None, **arrays: Any) -> Floats:
+        """(rows,): a p-value for each row's features being like those of the fitted rows.
+
+        About 5% of familiar rows fall under 0.05. Where it is tiny, the guarantee may not hold.
+        It needs only the features: a table with their columns, or `features` as an array.
+        """
+        if (familiar := self.fitted.familiar) is None:
+            raise InputError("novelty() compares features, and this has none. Fit with --features.")
+        schema = self.fitted.schema.without(*ROLES.keys() - {"features"})
+        schema = replace(schema, features=tuple(f for f in schema.features if f.role != "by"))
+        if data is None:
+            data, arrays = table_for(schema, {"features": arrays.get("features")}), {}
+        return familiar.p_values(Dataset.read(self._table(data, arrays), schema).collect())
 
     @property
     def _tracks(self) -> range:

@@ -28,7 +28,7 @@ def find_features(table: Table, roles: Roles, tracks: Sequence[Track]) -> tuple[
     taken = outcomes | names.added_by_apply(table.columns)
     taken.update(column for track in tracks for column in track.read_columns)
     taken.update(column for role in (*CONTEXT_ROLES, *LONG_ROLES) for column in roles.names(role))
-    found = (names.expand(table, name, taken=taken) for name in roles.features)
+    found = (names.expand(table, name, taken=taken) for name in roles.names("features"))
     columns = list(dict.fromkeys(column for each in found for column in each))
     if leaking := [column for column in columns if column in outcomes]:
         raise InputError(

@@ -51,7 +51,7 @@ def added_by_apply(columns: Collection[str]) -> set[str]:
             f"{match[1]}_{end}" for end in ("lower", "median", "upper")
         ):
             added.add(column)
-    return added & known
+    return (added | {"novelty_p"} if added else added) & known
 
 
 def shortenings(columns: Sequence[str]) -> Iterator[tuple[str, ...]]:

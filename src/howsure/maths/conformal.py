@@ -175,3 +175,13 @@ def constant_quantiles(values: Floats, weights: Floats, levels: Sequence[float])
     """The quantiles of the distribution that the weights give these sorted values."""
     mass = np.cumsum(weights) / weights.sum()
     return np.asarray(values[np.searchsorted(mass, np.asarray(levels) - 1e-12)])
+
+
+def places(keys: Floats) -> Floats:
+    """For each row, the share of rows with a lower key, plus half of those with the same."""
+    return midpoints(np.unique(keys, return_inverse=True)[1])
+
+
+def midpoints(unit: Ints) -> Floats:
+    sizes = np.bincount(unit)
+    return np.asarray(((np.cumsum(sizes) - sizes / 2) / len(unit))[unit])

@@ -11,7 +11,7 @@ import numpy as np
 
 from howsure.errors import require
 from howsure.maths.threads import map_chunks
-from howsure.maths.types import Bools, Floats, Ints
+from howsure.maths.types import Bools, FloatRows, Floats, Ints
 
 _EMPTY, _RARE, _USUAL = 0, 1, 2  # a cell's state; labels and bins count up from `_USUAL`
 _KNOTS, _KNOT_ROWS = 32, 5  # a knot is a mean of rows, so it gives no row away
@@ -23,14 +23,14 @@ _SEARCH_ROWS, _MOST_CELLS = 3_000, 5_000_000  # for that search, and for the reg
 
 @dataclass(frozen=True)
 class Novelty:
-    knots: Floats  # (features, knots), rising; unused for a category
-    normal: Floats  # the normal score at each knot
-    tails: Floats  # (features, 2): the unit of distance below and above the knots; 0 for none
+    knots: FloatRows  # (features, knots), rising; unused for a category
+    normal: FloatRows  # the normal score at each knot
+    tails: FloatRows  # (features, 2): the unit of distance below and above the knots; 0 for none
     bins: Floats  # (features,): bins of a number, or minus the count of a category's labels
     cells: Floats  # the ratio of each state, feature after feature
-    parents: Floats  # (features, parents): the numbers that predict each number
-    slopes: Floats  # (features, parents)
-    spreads: Floats  # (features, 3): its variance, its residual's variance, its ratio's weight
+    parents: FloatRows  # (features, parents): the numbers that predict each number
+    slopes: FloatRows  # (features, parents)
+    spreads: FloatRows  # (features, 3): its variance, its residual's variance, its ratio's weight
     pairs: Floats  # two features and the shape of their table, pair after pair
     tables: Floats  # the log ratios of each pair's table, pair after pair
 

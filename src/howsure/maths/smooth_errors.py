@@ -6,15 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from howsure.errors import require
 from howsure.maths.conformal import constant_quantiles, effective_count
 from howsure.maths.types import Floats
 
 _FIRST, _SECOND = 3.0, 10.0  # penalties on differences between neighbouring log scales, in rows
 _SHIFT = 30.0  # the same for first differences of the shift, in units of the scale there
-_HUBER = 1.5
+HUBER = 1.5
+_LARGEST_LOG = 340  # two such factors still make a finite unit
 _LEVELS = (0.005, 0.1, 0.3, 0.5, 0.7, 0.9, 0.995)  # of the knots
 AMPLE_ROWS = 50_000  # they settle the curves
-_LEAST_SIZE = 0.02  # of the mean size: rows that never miss would otherwise get no width
+LEAST_SIZE = 0.02  # of the mean size: rows that never miss would otherwise get no width
 _ROUNDS, _NEWTON_STEPS = 8, 12
 
 
@@ -52,6 +54,12 @@ class Curves(NamedTuple):
         unit *= scale_at(spread, self.spreads, self.by_spread)
         return mean + np.interp(mean, self.means, self.shifts), unit
 
+    def check(self) -> None:
+        for knots, *curves in (self[:3], self[3:]):
+            require(len(knots) > 0 and (np.diff(knots) > 0).all(), "knots in strictly rising order")
+            require(all(len(curve) == len(knots) for curve in curves), "a value at every knot")
+            require((np.abs(curves[-1]) < _LARGEST_LOG).all(), "logs of finite units")
+
 
 def quantiles(values: Floats, weights: Floats, levels: Sequence[float]) -> Floats:
     order = np.argsort(values)
@@ -76,7 +84,7 @@ def fit_log_scale(error: Floats, bases: Sequence[Floats], weights: Floats) -> li
     """A curve for each basis, which sum to the log of the mean size: a gamma regression."""
     size = np.abs(error)
     usual = float(np.average(size, weights=weights)) or 1.0
-    size, design = size / usual + _LEAST_SIZE, np.hstack(bases)
+    size, design = size / usual + LEAST_SIZE, np.hstack(bases)
     edges = np.cumsum([0, *(basis.shape[1] for basis in bases)])
     penalty = np.zeros((edges[-1], edges[-1]))
     for start, end in pairwise(edges):
@@ -107,7 +115,7 @@ def fit_shift(error: Floats, unit: Floats, basis: Floats, weights: Floats) -> Fl
         shifts = np.linalg.solve(
             basis.T @ (basis * own[:, None]) + penalty, basis.T @ (own * error)
         )
-        own = pull / np.maximum(np.abs(error - basis @ shifts) / unit / _HUBER, 1)
+        own = pull / np.maximum(np.abs(error - basis @ shifts) / unit / HUBER, 1)
     return np.asarray(shifts * smallest)
 
 

@@ -12,6 +12,11 @@ from howsure.roles import Roles
 from howsure.tables.table import Table
 from howsure.text import counted, level_text
 
+_NOVELTY = (
+    "Where novelty_p is small, the row's features are unlike those that the repair was fitted on, "
+    "and its guarantee may not hold. About 1 familiar row in 100 falls under 0.01."
+)
+
 
 def apply_text(
     usage: Usage, request: Request, table: Table, destination: str, rows: int, fold: bool
@@ -20,6 +25,7 @@ def apply_text(
     schema = usage.fitted.schema
     where = "standard output" if destination == "-" else destination
     lines = wrap(f"Wrote {counted(rows, 'row')} to {where}, with {_added(usage, request)}.")
+    lines += wrap(_NOVELTY) if usage.fitted.familiar else []
     caveat, audits = _audits(usage, request, table)
     lines += wrap(caveat) if caveat else []
     if audits:

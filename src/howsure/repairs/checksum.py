@@ -2,13 +2,13 @@
 
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
 from howsure.maths.conformal import Thresholds
 from howsure.repairs.model import Part, RepairModel
+from howsure.repairs.parameters import numbers_of
 
 
 def checksum(fitted: RepairModel) -> int:
@@ -19,6 +19,8 @@ def checksum(fitted: RepairModel) -> int:
     settings = (schema.level, roles.joint, roles.percent, roles.logits, columns)
     stated: list[Any] = [settings, schema.spec.levels, fitted.limits]
     stated += [number for track in schema.tracks for number in track.numbers.values()]
+    if fitted.familiar:
+        stated += numbers_of(fitted.familiar)
     for numbers in (*stated, *(each for part in fitted.parts for each in _numbers(part))):
         # Adding 0 turns −0 into 0, which some JSON tools do as well.
         total = zlib.crc32((np.ravel(numbers) + 0.0).astype("<f8").tobytes(), total)
@@ -28,7 +30,7 @@ def checksum(fitted: RepairModel) -> int:
 def _numbers(part: Part) -> Iterator[Any]:
     for repair in part.outputs:
         for step in dict.fromkeys((repair.step, repair.conformal_step)):
-            yield from (getattr(step, name) for name in sorted(f.name for f in fields(step)))
+            yield from numbers_of(step)
         if repair.sets:
             smallest, adaptive, per_class = repair.sets
             yield from _tables((smallest, adaptive, *per_class))

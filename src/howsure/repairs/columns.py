@@ -14,6 +14,7 @@ from howsure.repairs.requests import Request
 
 REPAIRED = "_repaired"
 SET_COLUMN = "prediction_set"
+NOVELTY_COLUMN = "novelty_p"
 _SEPARATOR = "|"
 
 
@@ -27,7 +28,10 @@ def added_columns(repaired: Repaired, request: Request) -> pl.DataFrame:
         if can(Ability.CLASSES)
         else _for_numbers
     )
-    return pl.DataFrame(list(columns(repaired, request)))
+    added = list(columns(repaired, request))
+    if (familiar := repaired.fitted.familiar) is not None:
+        added.append(numbers(NOVELTY_COLUMN, familiar.p_values(repaired.cases)))
+    return pl.DataFrame(added)
 
 
 def numbers(name: str, values: Floats) -> pl.Series:

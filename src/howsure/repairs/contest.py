@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from howsure.data.cases import Cases
-from howsure.maths.types import Bools, Floats
+from howsure.maths.conformal import places
+from howsure.maths.types import Bools, Floats, Ints
 from howsure.repairs.methods.base import Candidate, Method
-from howsure.repairs.split import places
 
 _FOLDS = 4
 _LATER_FOLDS = (0.4, 0.6, 0.8)
@@ -52,7 +52,7 @@ def run_contest(
     cases, place = cases[kept], places(place[kept])
     folds = [(train, test) for train, test in _folds(place, timed) if train.any() and test.any()]
     scored = np.concatenate([np.empty(0, np.intp), *(np.flatnonzero(rows) for _, rows in folds)])
-    blocks = (place[scored] * (_BLOCKS_OF_TIME if timed else _BLOCKS)).astype(np.intp)
+    blocks = blocks_of(place[scored], timed)
     count = len(np.unique(blocks))
     if count < _FEWEST_BLOCKS:
         return None
@@ -81,6 +81,11 @@ def run_contest(
             noise = float(critical * np.sqrt(variance)) + 1e-9 * to_beat
         entries.append(Entry(candidate.name, score, gain, noise))
     return Contest(steps[0].loss_name, len(scored), tuple(entries))
+
+
+def blocks_of(place: Floats, timed: bool) -> Ints:
+    """Runs of whole units, which count as independent of each other."""
+    return (place * (_BLOCKS_OF_TIME if timed else _BLOCKS)).astype(np.intp)
 
 
 def _implied_variances(steps: Sequence[Method], cases: Cases) -> Floats:

@@ -16,7 +16,7 @@ from howsure.forecasts.base import Ability, Spec
 from howsure.forecasts.ensemble import Ensemble
 from howsure.forecasts.interval import Interval
 from howsure.forecasts.quantiles import Quantiles
-from howsure.maths.conformal import exact_level
+from howsure.maths.conformal import exact_level, places
 from howsure.maths.types import Floats
 from howsure.repairs import split
 from howsure.repairs.contest import evenly
@@ -55,7 +55,7 @@ class HeldOut:
         train, test = training[~held], training[held]
         if any(cases.effective < _FEWEST_CASES for cases in (*train.outputs, *test.outputs)):
             return None
-        train = replace(train, place=split.places(training.place[~held]))
+        train = replace(train, place=places(training.place[~held]))
         schema = training.cases.schema
         try:
             early = RepairModel(schema, tuple(fitter.again().parts(train)))
@@ -99,7 +99,7 @@ def _failed(
 
 def _audit(cases: Cases, **roles: Any) -> Audit:
     """With the groups pooled."""
-    schema = cases.schema.with_roles(by=None, **roles)
+    schema = cases.schema.without("by", "features").with_roles(**roles)
     return audit_dataset(Dataset.of(replace(cases, schema=schema)))
 
 
@@ -169,7 +169,7 @@ def _scored(cases: Cases) -> Iterator[tuple[str | None, Cases]]:
 def _periods(cases: Cases, *series: Floats) -> Iterator[Any]:
     """Stretches of time with about equal rows: each one's span, and each series' mean."""
     count, times = min(_MOST_PERIODS, len(cases) // _ROWS_A_PERIOD), cases.values("time")[:, 0]
-    period = (split.places(times) * count).astype(np.intp)
+    period = (places(times) * count).astype(np.intp)
     for own in (period == index for index in np.unique(period)) if count > 1 else ():
         ends = (moment_at(end, cases.calendar) for end in (times[own].min(), times[own].max()))
         span = " to ".join(dict.fromkeys(map(moment_text, ends)))

@@ -9,6 +9,7 @@ from howsure.data.schema import Limits, Schema
 from howsure.forecasts.base import Ability, Claim, Spec
 from howsure.maths.residual_map import Dependence
 from howsure.repairs.conformal import ConformalThresholds, Joint, SetThresholds
+from howsure.repairs.familiar import Familiar
 from howsure.text import EMPTY, Key
 
 # Nearer to 0 or 1, the two ends of a stated interval have no distinct, finite normal scores.
@@ -63,6 +64,7 @@ class Part:
 class RepairModel:
     schema: Schema
     parts: tuple[Part, ...]
+    familiar: Familiar | None = None
 
     @property
     def limits(self) -> tuple[Limits, ...]:

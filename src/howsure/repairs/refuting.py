@@ -7,11 +7,11 @@ import numpy as np
 
 from howsure.auditing.results import ALL_OUTPUTS
 from howsure.forecasts.base import Ability
-from howsure.maths.conformal import effective_count, exact_level
+from howsure.maths.conformal import effective_count, exact_level, places
 from howsure.maths.types import Floats
 from howsure.repairs.model import Part, has_thresholds
 from howsure.repairs.repaired import Repaired
-from howsure.repairs.split import Training, places
+from howsure.repairs.split import Training
 from howsure.repairs.story import Shortfall
 
 _CHANCE = 0.01  # of any false warning in a fit, shared among its models, outputs and groups

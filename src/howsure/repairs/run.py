@@ -10,15 +10,19 @@ import numpy as np
 from howsure.auditing.results import ALL_OUTPUTS
 from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
+from howsure.data.leaks import refuse_leaks
+from howsure.data.schema import Feature
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
 from howsure.repairs import split
+from howsure.repairs.familiar import Familiar
 from howsure.repairs.holdout import HeldOut
 from howsure.repairs.limits import Limit, given_limits, with_limits
+from howsure.repairs.methods.boosted import BoostedMethod
 from howsure.repairs.methods.registry import AUTO, named_method
 from howsure.repairs.model import LEAST_LEVEL, Part, RepairModel, has_thresholds
 from howsure.repairs.requests import Request, unbounded_notice
-from howsure.repairs.selection import FEWEST_FOR_A_MAP, POOLED, Choice, Fitter
+from howsure.repairs.selection import FEWEST_FOR_A_MAP, POOLED, Fitter
 from howsure.repairs.split import Training, trainings
 from howsure.repairs.story import FAILED, LAST_TIME, Account, HoldoutAudit, Shortfall, Story
 from howsure.text import counted, key_names, level_text, moment_at, moment_text, percent, quoted
@@ -96,20 +100,19 @@ class Fit:
     def _accounts(self, training: Training, fitter: Fitter) -> Iterator[Account]:
         schema, part = self.fitted.schema, self.fitted.by_key[training.model, None]
         small = set(fitter.small_groups)
-        own = [choices for key, choices in fitter.choices.items() if key and key not in small]
+        own = [key for key in fitter.choices if key and key not in small]
         for index, track in enumerate(schema.tracks_of(training.model)):
-            choice, sample = fitter.choices[None][index], training.outputs[index]
-            step = part.outputs[index].step
-            groups = Counter(getattr(each[index].method, "name", POOLED) for each in own)
+            step, sample = part.outputs[index].step, training.outputs[index]
+            groups = Counter(fitter.method_name(key, index) for key in own)
             groups[POOLED] += len(small)
             yield Account(
                 training.model,
                 schema.tracks[track].output,
                 len(sample),
                 step.name,
-                _reason(choice, fitter.named is not None),
+                _reason(fitter, index),
                 step.meaning(sample, schema.level),
-                choice.contest,
+                fitter.last_contest(index),
                 dict((+groups).most_common()),
             )
 
@@ -150,6 +153,8 @@ def fit_dataset(dataset: Dataset, method: str, floor: Limit, ceiling: Limit) -> 
             "forecast itself, with its --outcome: as --quantiles, --members, or --mean and --sd."
         )
     named = None if method == AUTO else named_method(schema.forecast_type, method)
+    if method == BoostedMethod.name and not schema.features:
+        raise InputError("--method boosted corrects each row by its --features. Name them.")
     floors, ceilings = given_limits(schema, floor, ceiling)
     if schema.roles.joint and not schema.can(Ability.NUMBER):
         raise InputError("--joint is for intervals of several numbers. Leave it out.")
@@ -157,19 +162,33 @@ def fit_dataset(dataset: Dataset, method: str, floor: Limit, ceiling: Limit) -> 
         raise InputError(f"--level is {schema.level!r}. Give a share such as 0.9.")
     dataset.require_levels()
     width = sum(len(names) for track in schema.tracks for names in track.columns.values())
-    cases, total = dataset.sample(min(MOST_ROWS, MOST_VALUES // width))
+    cases, total = dataset.sample(min(MOST_ROWS, MOST_VALUES // (width + len(schema.features))))
     cases, from_zero = with_limits(cases, floors, ceilings)
+    if schema.features:
+        cases = _with_inputs(cases)
     runs = []
     parts: list[Part] = []
     for training in trainings(cases):
         fitter = Fitter(cases.schema, named)
+        if schema.features:
+            refuse_leaks(training.cases)
         training = fitter.prepared(training)
         parts += fitter.parts(training)
         runs.append((training, fitter))
     # What chose and grouped the fitted rows says nothing of new ones.
     kept = replace(cases.schema.with_roles(where=None), guessed=(), case_keys=())
-    fitted = RepairModel(kept, tuple(parts))
+    familiar = Familiar.fit(cases) if schema.features else None
+    fitted = RepairModel(kept, tuple(parts), familiar)
     return Fit(fitted, (*_notices(fitted, runs, cases, total), *from_zero), runs)
+
+
+def _with_inputs(cases: Cases) -> Cases:
+    """A boosted step serves all groups, so it also reads each row's group."""
+    schema = cases.schema
+    named = {feature.column for feature in schema.features}
+    by = (Feature(c, "label", role="by") for c in schema.roles.names("by") if c not in named)
+    schema = replace(schema, features=(*schema.features, *by))
+    return replace(cases, schema=schema).with_usual_labels()
 
 
 def _notices(
@@ -246,14 +265,17 @@ def _units(training: Training) -> Iterator[tuple[int, str]]:
         yield stamps, "time stamp"
 
 
-def _reason(choice: Choice, named: bool) -> str:
-    if named:
+def _reason(fitter: Fitter, output: int) -> str:
+    if fitter.asked:
         return "It was named."
-    if choice.contest is None:
+    contest, unused = fitter.last_contest(output), ""
+    if fitter.may_boost and fitter.method_name(None, output) != BoostedMethod.name:
+        unused = " The features did not improve on it by more than noise."
+    if contest is None:
         return "There are too few independent rows for a contest."
-    if choice.contest.winner:
-        return "It won the contest on held-out rows."
-    return "No method beat it by more than noise."
+    if contest.winner:
+        return f"It won the contest on held-out rows.{unused}"
+    return f"No method beat it by more than noise.{unused}"
 
 
 def _held_out(training: Training) -> str:

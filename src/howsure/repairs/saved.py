@@ -5,18 +5,18 @@ in memory can change the format unnoticed. A method's parameters are the fields 
 the files in tests/fixtures pin.
 """
 
-from dataclasses import fields
 from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, PrivateAttr, ValidationError, model_validator
 
-from howsure.data.schema import Schema
+from howsure.data.schema import Limits, Schema
 from howsure.documents import (
     Document,
     Record,
     SavedDependence,
     SavedThresholds,
+    later,
     load_document,
     save_document,
 )
@@ -24,43 +24,46 @@ from howsure.errors import InputError, require
 from howsure.files import PathLike
 from howsure.forecasts.base import Ability
 from howsure.forecasts.registry import KINDS
+from howsure.maths.novelty import Novelty
 from howsure.repairs.checksum import checksum
 from howsure.repairs.conformal import ConformalThresholds, Joint, SetThresholds
+from howsure.repairs.familiar import Familiar, categories
 from howsure.repairs.methods.base import Method
 from howsure.repairs.methods.registry import METHODS, methods_for
 from howsure.repairs.model import OutputRepair, Part, RepairModel, has_thresholds
+from howsure.repairs.parameters import Parameter, as_json, moderate, parts_of, restored
 from howsure.repairs.saved_records import SchemaRecord, StoryRecord
 from howsure.repairs.story import Story
 from howsure.roles import ROLES
 
-# A product of one parameter and any value in a table is then finite.
-_LARGEST = 1e200
 _NEWEST = max(each.format for each in (*ROLES.values(), *KINDS.values(), *METHODS))  # type: ignore[attr-defined]
 
 
 class _StepRecord(Record):
     method: str
-    parameters: dict[str, float | list[float]]
+    parameters: dict[str, "Parameter | _StepRecord"]
 
     @classmethod
     def of(cls, step: Method) -> Self:
-        values = {field.name: getattr(step, field.name) for field in fields(step)}
-        listed = {name: np.asarray(value, np.float64).tolist() for name, value in values.items()}
-        return cls(method=step.name, parameters=listed)
+        own = {
+            k: cls.of(v) if isinstance(v, Method) else as_json(v) for k, v in parts_of(step).items()
+        }
+        return cls(method=step.name, parameters=own)
 
     def step(self, schema: Schema) -> Any:
         methods = methods_for(schema.forecast_type)
         require(self.method in methods, f"a method that this howsure has: {', '.join(methods)}")
-        method, given = methods[self.method], self.parameters
-        lone = {field.name: field.type is float for field in fields(method)}
-        require(
-            {name: not isinstance(value, list) for name, value in given.items()} == lone,
-            f"the parameters of {self.method}: {', '.join(lone) or 'none'}",
-        )
-        require(all(_moderate(value) for value in given.values()), "parameters within ±1e200")
-        step = method(**{k: v if lone[k] else np.array(v, np.float64) for k, v in given.items()})
-        step.check(schema.spec)
+        given = {
+            name: value.step(schema) if isinstance(value, _StepRecord) else value
+            for name, value in self.parameters.items()
+        }
+        step = restored(methods[self.method], given, self.method)
+        step.check(schema)
         return step
+
+
+# In a group's part, it stands for the pooled part's step, whose trees are too large to repeat.
+_SHARED = _StepRecord(method="pooled", parameters={})
 
 
 class _BandRecord(Record):
@@ -100,13 +103,13 @@ class _OutputRecord(Record):
     bands: list[_BandRecord]
 
     @classmethod
-    def of(cls, repair: OutputRepair) -> Self:
-        sets = None
+    def of(cls, repair: OutputRepair, pooled: OutputRepair | None) -> Self:
+        sets, shared = None, pooled and pooled.step is repair.step and not repair.step.refits
         if repair.sets:
             smallest, adaptive, per_class = repair.sets
             sets = _SetsRecord(smallest=smallest, adaptive=adaptive, per_class=list(per_class))
         return cls(
-            step=_StepRecord.of(repair.step),
+            step=_SHARED if shared else _StepRecord.of(repair.step),
             conformal_step=None
             if repair.conformal_step is repair.step
             else _StepRecord.of(repair.conformal_step),
@@ -114,11 +117,11 @@ class _OutputRecord(Record):
             bands=[_BandRecord.of(each) for each in repair.bands],
         )
 
-    def repair(self, schema: Schema, limited: tuple[bool, bool]) -> OutputRepair:
-        step = self.step.step(schema)
+    def repair(self, schema: Schema, limits: Limits, pooled: OutputRepair | None) -> OutputRepair:
+        step = pooled.step if pooled and self.step == _SHARED else self.step.step(schema)
         early = step if self.conformal_step is None else self.conformal_step.step(schema)
         require(
-            (early is not step) == (has_thresholds(schema) and step.learns)
+            (early is not step) == (has_thresholds(schema) and step.learns and step.refits)
             and type(early) is type(step),
             "a conformal_step, of the same method, just where that method needs one",
         )
@@ -126,6 +129,7 @@ class _OutputRecord(Record):
         bases = len(step.bases(schema.spec)) if schema.can(Ability.NUMBER) else 0
         require(len(self.bands) == bases, f"{bases} bands for each output")
         sets = self.sets.thresholds(len(schema.spec.labels)) if self.sets else None
+        limited = limits.floor > -np.inf, limits.ceiling < np.inf
         return OutputRepair(step, early, sets, tuple(each.margins(*limited) for each in self.bands))
 
 
@@ -137,7 +141,7 @@ class _JointRecord(Record):
     def joint(self, outputs: int) -> Joint:
         require(len(self.offsets) == len(self.scales) == outputs, "a joint scale for each output")
         require(min(self.scales) > 0 and min(self.offsets) >= 0, "positive joint scales")
-        require(_moderate(self.scales + self.offsets), "joint scales within 1e200")
+        require(moderate(self.scales + self.offsets), "joint scales within 1e200")
         margins = self.thresholds.margins(floor=True, ceiling=True)
         return Joint(np.array(self.offsets), np.array(self.scales), margins)
 
@@ -150,11 +154,14 @@ class _PartRecord(Record):
     dependence: SavedDependence | None
 
     @classmethod
-    def of(cls, part: Part) -> Self:
+    def of(cls, part: Part, pooled: Part | None) -> Self:
         return cls(
             model=part.model,
             group=None if part.group is None else list(part.group),
-            outputs=[_OutputRecord.of(repair) for repair in part.outputs],
+            outputs=[
+                _OutputRecord.of(repair, pooled.outputs[index] if pooled else None)
+                for index, repair in enumerate(part.outputs)
+            ],
             joint=[
                 _JointRecord(
                     offsets=joint.offsets.tolist(),
@@ -166,7 +173,7 @@ class _PartRecord(Record):
             dependence=part.dependence,
         )
 
-    def part(self, schema: Schema) -> Part:
+    def part(self, schema: Schema, pooled: Part | None) -> Part:
         named = bool(schema.roles.model) or schema.tracks[0].model is not None
         require((self.model is not None) == named, "a model in its parts just where it has several")
         tracks = schema.tracks_of(self.model)
@@ -174,10 +181,12 @@ class _PartRecord(Record):
         by = len(schema.roles.names("by"))
         require(self.group is None or 0 < len(self.group) == by, "a group's value for each of by")
         outputs = tuple(
-            record.repair(schema, (limits.floor > -np.inf, limits.ceiling < np.inf))
-            for record, limits in zip(
-                self.outputs, (schema.tracks[i].limits for i in tracks), strict=True
+            record.repair(
+                schema,
+                schema.tracks[tracks[index]].limits,
+                pooled.outputs[index] if pooled else None,
             )
+            for index, record in enumerate(self.outputs)
         )
         bases = max(len(each.bands) for each in self.outputs) if len(tracks) > 1 else 0
         require(len(self.joint) == bases, f"{bases} joint bands in each part")
@@ -189,24 +198,42 @@ class _PartRecord(Record):
         return Part(self.model, group, outputs, joint, self.dependence)
 
 
+class _FamiliarRecord(Record):
+    novelty: dict[str, Parameter]
+    scores: SavedThresholds
+
+    def familiar(self, schema: Schema) -> Familiar:
+        novelty = restored(Novelty, self.novelty, "novelty")
+        novelty.check(categories(schema.features))
+        return Familiar(novelty, self.scores)
+
+
 class RepairDocument(Document):
     howsure: Literal["repair"] = "repair"
     format: int = Field(default=_NEWEST, ge=1)
     forecast: SchemaRecord
     story: StoryRecord
     parts: list[_PartRecord] = Field(min_length=1)
+    familiar: _FamiliarRecord | None = later(None)
     checksum: int | None = None
 
     _fitted: RepairModel = PrivateAttr()
 
     @classmethod
     def of(cls, fitted: RepairModel, story: Story) -> Self:
+        pooled, familiar = {part.model: part for part in fitted.pooled}, fitted.familiar
         try:
             return cls(
                 format=_format_of(fitted),
                 forecast=SchemaRecord.of(fitted.schema),
                 story=StoryRecord.of(story),
-                parts=[_PartRecord.of(part) for part in fitted.parts],
+                parts=[
+                    _PartRecord.of(part, None if part.group is None else pooled[part.model])
+                    for part in fitted.parts
+                ],
+                familiar=_FamiliarRecord(novelty=as_json(familiar.novelty), scores=familiar.scores)
+                if familiar
+                else None,
                 checksum=checksum(fitted),
             )
         except ValidationError as error:
@@ -222,7 +249,16 @@ class RepairDocument(Document):
     @model_validator(mode="after")
     def _check(self) -> Self:
         schema = self.forecast.resolved()
-        fitted = RepairModel(schema, tuple(each.part(schema) for each in self.parts))
+        require(bool(self.familiar) == bool(schema.features), "familiar just with features")
+        parts: list[Part] = []
+        pooled: dict[str | None, Part] = {}
+        for record in self.parts:
+            parts.append(record.part(schema, pooled.get(record.model)))
+            if record.group is None:
+                pooled[record.model] = parts[-1]
+        fitted = RepairModel(
+            schema, tuple(parts), self.familiar.familiar(schema) if self.familiar else None
+        )
         require(self.format >= _format_of(fitted), "a format that has its roles, kind and methods")
         require(len(fitted.by_key) == len(fitted.parts), "one part for each model and group")
         models = {part.model for part in fitted.parts}
@@ -250,7 +286,3 @@ def _format_of(fitted: RepairModel) -> int:
     roles = (role.format for name, role in ROLES.items() if schema.roles.names(name))
     methods = (repair.step.format for part in fitted.parts for repair in part.outputs)
     return max(schema.forecast_type.format, *roles, *methods)
-
-
-def _moderate(values: float | list[float]) -> bool:
-    return bool((np.abs(values) <= _LARGEST).all())

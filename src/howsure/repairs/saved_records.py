@@ -6,13 +6,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, TypeAdapter
 
-from howsure.data.schema import Limits, Schema, Track
-from howsure.documents import Number, Record
+from howsure.data.schema import Feature, Limits, Schema, Track
+from howsure.documents import Number, Record, later
 from howsure.errors import require
 from howsure.forecasts.base import Ability, Spec
 from howsure.forecasts.quantiles import LEVEL_DECIMALS
 from howsure.forecasts.registry import KINDS
-from howsure.limits import LARGEST, MAX_CLASSES, MAX_COLUMNS, MAX_QUANTILE_LEVELS
+from howsure.limits import LARGEST, MAX_CLASSES, MAX_COLUMNS, MAX_FEATURES, MAX_QUANTILE_LEVELS
 from howsure.repairs.model import LEAST_LEVEL
 from howsure.repairs.story import Story
 from howsure.roles import ROLES, Roles
@@ -68,12 +68,20 @@ class _TrackRecord(Record):
     ceiling: _Limit
 
 
+class _FeatureRecord(Record):
+    column: _Name
+    sort: Literal["number", "label", "time"]
+    labels: list[str]
+    role: Literal["features", "by"]
+
+
 class SchemaRecord(Record):
     kind: str
     roles: _RolesRecord
     labels: list[str] = Field(max_length=MAX_CLASSES)
     levels: list[_Share] = Field(max_length=MAX_QUANTILE_LEVELS)
     tracks: list[_TrackRecord] = Field(min_length=1, max_length=MAX_COLUMNS)
+    features: list[_FeatureRecord] = later([])
 
     @classmethod
     def of(cls, schema: Schema) -> Self:
@@ -94,6 +102,10 @@ class SchemaRecord(Record):
                     ceiling=track.limits.ceiling if math.isfinite(track.limits.ceiling) else None,
                 )
                 for track in schema.tracks
+            ],
+            features=[
+                _FeatureRecord.model_validate(each._asdict(), strict=False)
+                for each in schema.features
             ],
         )
 
@@ -130,7 +142,14 @@ class SchemaRecord(Record):
             logits=roles.logits,
             percent=roles.percent,
         )
-        schema = Schema(self.kind, tracks, spec, roles)
+        features = tuple(Feature(f.column, f.sort, tuple(f.labels), f.role) for f in self.features)
+        require(len({each.column for each in features}) == len(features), "each feature once")
+        own = [each for each in features if each.role == "features"]
+        require(bool(own) == bool(roles.features) and len(own) <= MAX_FEATURES, "its features")
+        groups = [Feature(column, "label", role="by") for column in roles.names("by")]
+        others = (each._replace(labels=()) for each in features if each.role == "by")
+        require(all(each in groups for each in others), "only the columns of by as groups")
+        schema = Schema(self.kind, tracks, spec, roles, features)
         require(schema.repairable, "a kind that can be repaired")
         return schema
 

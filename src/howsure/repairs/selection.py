@@ -10,13 +10,15 @@ from howsure.data.cases import Cases
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
-from howsure.maths.conformal import exact_level, rows_needed
+from howsure.maths.conformal import exact_level, places, rows_needed
 from howsure.maths.residual_map import fit_dependence
 from howsure.maths.types import Bools
 from howsure.repairs import many_groups, split
+from howsure.repairs.boosting import Boosting
 from howsure.repairs.conformal import ConformalThresholds, Joint, SetThresholds
 from howsure.repairs.contest import Contest, run_contest
 from howsure.repairs.methods.base import Candidate, Method
+from howsure.repairs.methods.boosted import BoostedMethod
 from howsure.repairs.methods.registry import methods_for
 from howsure.repairs.model import OutputRepair, Part, bases_of, has_thresholds
 from howsure.repairs.split import Training
@@ -42,6 +44,13 @@ class Choice(NamedTuple):
     contest: Contest | None = None
 
 
+class Rematch(NamedTuple):
+    """How the boosted step fared against a choice. With no `contest`, the rows were too few."""
+
+    boosted: bool
+    contest: Contest | None = None
+
+
 Choices = dict[Key | None, tuple[Choice, ...]]
 
 
@@ -54,13 +63,29 @@ class Fitter:
     choices: Choices = field(default_factory=dict)
     settled: bool = False
     small_groups: list[Key] = field(default_factory=list)
+    rematches: dict[tuple[Key | None, int], Rematch] = field(default_factory=dict)
+    _boostings: dict[int, Boosting | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.asked, self.must_boost = self.named, issubclass(self.named or Method, BoostedMethod)
+        if self.must_boost:
+            self.named = None  # it starts from the first contest's winner
+        self.may_boost = self.named is None and bool(self.schema.features)
         self.conformal, self.numbers = has_thresholds(self.schema), self.schema.can(Ability.NUMBER)
         self.needed = max(FEWEST_FOR_THRESHOLDS, rows_needed(exact_level(self.schema.level)))
 
     def again(self) -> "Fitter":
-        return Fitter(self.schema, self.named, dict(self.choices), settled=True)
+        return Fitter(self.schema, self.asked, dict(self.choices), settled=True)
+
+    def method_name(self, key: Key | None, output: int) -> str:
+        if self.rematches.get((key, output), Rematch(False)).boosted:
+            return BoostedMethod.name
+        return getattr(self.choices[key][output].method, "name", POOLED)
+
+    def last_contest(self, output: int) -> Contest | None:
+        """The one that chose the pooled step."""
+        rematch = self.rematches.get((None, output), Rematch(False))
+        return rematch.contest if rematch.boosted else self.choices[None][output].contest
 
     def prepared(self, training: Training) -> Training:
         """The training, put in order if any of its rows will be held out."""
@@ -82,7 +107,7 @@ class Fitter:
             own, own_held = training[rows], None if held is None else held[rows]
             if self.named is not None and own.place is not None:
                 # No contest has seen a named method's rows, so each group can hold out its share.
-                own_held = split.held_out(split.places(own.place))
+                own_held = split.held_out(places(own.place))
             if (part := self._part(key, own, own_held, pooled)) is None:
                 self.small_groups.append(key)
             else:
@@ -113,22 +138,43 @@ class Fitter:
             )
         elif key not in self.choices:
             return None
-        outputs = []
-        for choice, cases, own, lender in zip(
-            self.choices[key], by_output, helds, lenders, strict=True
-        ):
-            own = own if choice.splits else None
+        outputs, splits = [], False
+        for index, (choice, cases) in enumerate(zip(self.choices[key], by_output, strict=True)):
+            own, lender = helds[index] if choice.splits else None, lenders[index]
             if pooled and own is not None and cases[own].effective < self.needed:
                 return None
             candidate = _borrowed(lender) if choice.method is None else Candidate.of(choice.method)
+            if self.may_boost:
+                candidate, own = self._boosted(key, training, index, candidate) or (candidate, own)
             outputs.append(self._fit(candidate, cases, own))
+            splits |= own is not None
         part = Part(training.model, key, tuple(outputs))
         if self.numbers and len(outputs) > 1:
             assert held is not None
             # Where no output held rows back, the larger share is free for the joint thresholds.
-            splits = any(choice.splits for choice in self.choices[key])
             return self._with_joint(part, training, held if splits else ~held)
         return part
+
+    def _boosted(
+        self, key: Key | None, training: Training, output: int, rival: Candidate
+    ) -> tuple[Candidate, Bools] | None:
+        """The boosted step and the rows that it has not seen, if these rows are to use it."""
+        if key is None:
+            self._boostings[output] = Boosting.of(training, output, rival, self.must_boost)
+        if (boosting := self._boostings[output]) is None:
+            return None
+        assert training.place is not None
+        cases, place = training.outputs[output], training.place[training.usable(output)]
+        unseen, won, contest = place >= boosting.end, self.must_boost, None
+        if self.conformal and cases[unseen].effective < self.needed:
+            won &= key is None
+        elif not won:
+            contest = boosting.contest(rival, cases, place, leads=key is not None)
+            won = contest.winner == (key is None) if contest else key is not None
+        self.rematches[key, output] = Rematch(won, contest)
+        if key is None and not won:
+            self._boostings[output] = None
+        return (boosting.candidate, unseen) if won else None
 
     def _fit(self, candidate: Candidate, cases: Cases, held: Bools | None) -> OutputRepair:
         """The thresholds come from the `held` rows, or with None from all."""
@@ -163,7 +209,7 @@ class Fitter:
         cases = training.outputs[output]
         known = methods_for(self.schema.forecast_type).values()
         methods: list[type[Method] | None] = [each for each in known if each.competes(cases)]
-        if lender is not None and not self.numbers and lender.step.learns:
+        if lender is not None and not self.numbers and lender.step.learns and lender.step.refits:
             methods.insert(0, None)
         candidates = [_borrowed(lender) if each is None else Candidate.of(each) for each in methods]
         contest = None

@@ -12,6 +12,7 @@ import numpy as np
 
 from howsure.data.cases import Cases, rows_where
 from howsure.data.dataset import no_usable_rows, refuse_too_many
+from howsure.maths.conformal import midpoints, places
 from howsure.maths.types import Bools, Floats, Ints, Rows
 
 _FEWEST_UNITS = 3
@@ -115,27 +116,17 @@ def ordered(training: Training) -> Training:
                 unit = np.argsort(np.argsort(first))[own][position]
                 break
     shuffled = np.random.default_rng(_seed(training)).permutation(int(unit.max()) + 1)
-    return replace(training, place=_midpoints(shuffled[unit]))
+    return replace(training, place=midpoints(shuffled[unit]))
 
 
 def follows_time(training: Training) -> bool:
     return training.cases.times is not None and len(np.unique(_times(training))) >= _FEWEST_UNITS
 
 
-def places(keys: Floats) -> Floats:
-    """For each row, the share of rows with a lower key, plus half of those with the same."""
-    return _midpoints(np.unique(keys, return_inverse=True)[1])
-
-
 def held_out(place: Floats) -> Bools:
     """The last third of the rows, or half of many; whole units, and at least one."""
     start = 1 / 2 if len(place) >= _HALVED_FROM_ROWS else 2 / 3
     return place >= min(start, place.max())
-
-
-def _midpoints(unit: Ints) -> Floats:
-    sizes = np.bincount(unit)
-    return np.asarray(((np.cumsum(sizes) - sizes / 2) / len(unit))[unit])
 
 
 def _times(training: Training) -> Floats:

@@ -8,13 +8,14 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from howsure.data.cases import Cases
-from howsure.forecasts.base import Ability, Spec
+from howsure.data.schema import Schema
+from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats
 
 
 @dataclass(frozen=True, eq=False)
 class Method(ABC):
-    """Its fields, each a float or a flat array, are its parameters in the saved format.
+    """Its fields are its saved parameters: floats, arrays, records of those, or another method.
 
     It serves each kind of forecast with the abilities that it `needs`. It is fitted on, and applied
     to, one track's cases, so it can read any role that `apply` reads.
@@ -28,6 +29,7 @@ class Method(ABC):
     needs: ClassVar[Ability]
     format: ClassVar[int] = 1  # the first saved format that has it
     learns: ClassVar[bool] = True
+    refits: ClassVar[bool] = True  # on all rows, once a first fit has served the thresholds
     contested_from: ClassVar[int] = 0
     loss_name: ClassVar[str]
 
@@ -57,7 +59,7 @@ class Method(ABC):
     def meaning(self, cases: Cases, level: float) -> str:
         """What was wrong and what the step does about it, in plain words."""
 
-    def check(self, spec: Spec) -> None:  # noqa: B027
+    def check(self, schema: Schema) -> None:  # noqa: B027
         """Raise ValueError unless these parameters, which came from a file, can be applied."""
 
 
@@ -95,12 +97,12 @@ class ProbabilityMethod(Method):
         """(rows,) for an event, and (rows, classes) for classes."""
 
     def loss(self, train: Cases, test: Cases, level: float) -> Floats:
-        given = self._by_outcome(test)[np.arange(len(test)), test.outcome.astype(np.intp)]
+        given = self.by_outcome(test)[np.arange(len(test)), test.outcome.astype(np.intp)]
         return np.asarray(-np.log(uncertain(given)))
 
     def possible_losses(self, cases: Cases) -> Floats:
-        return -np.log(uncertain(self._by_outcome(cases)))
+        return -np.log(uncertain(self.by_outcome(cases)))
 
-    def _by_outcome(self, cases: Cases) -> Floats:
+    def by_outcome(self, cases: Cases) -> Floats:
         probs = self.probabilities(cases)
         return probs if probs.ndim > 1 else np.column_stack([1 - probs, probs])

@@ -8,8 +8,9 @@ from typing import Self
 import numpy as np
 
 from howsure.data.cases import Cases
+from howsure.data.schema import Schema
 from howsure.errors import require
-from howsure.forecasts.base import Ability, Spec
+from howsure.forecasts.base import Ability
 from howsure.forecasts.binary import Binary
 from howsure.maths.isotonic import (
     isotonic_steps,
@@ -75,7 +76,7 @@ class LogitMethod(EventMethod):
     def logits(forecast: Binary, lowest: float, highest: float) -> Floats:
         return np.clip(_logits(forecast), lowest, highest)
 
-    def check(self, spec: Spec) -> None:
+    def check(self, schema: Schema) -> None:
         require(self.lowest < 0 < self.highest, "lowest below 0 and highest above it")
 
 
@@ -156,8 +157,8 @@ class Beta(LogitMethod):
         low, high = _logs(self.logits(cases.forecast, self.lowest, self.highest))
         return uncertain(expit(self.low_slope * low + self.high_slope * high + self.intercept))
 
-    def check(self, spec: Spec) -> None:
-        super().check(spec)
+    def check(self, schema: Schema) -> None:
+        super().check(schema)
         require(min(self.low_slope, self.high_slope) >= 0, "no negative slope")
 
 
@@ -192,7 +193,7 @@ class Isotonic(EventMethod):
     def probabilities(self, cases: Cases) -> Floats:
         return through_table(partial(_between, self.stated, self.repaired), cases.forecast.prob)
 
-    def check(self, spec: Spec) -> None:
+    def check(self, schema: Schema) -> None:
         stated, repaired = self.stated, self.repaired
         require(0 < len(stated) == len(repaired), "a repaired value for each stated one")
         require(rising(stated) and stated[0] >= 0 and stated[-1] <= 1, "rising stated values")
@@ -232,7 +233,7 @@ class VennAbers(EventMethod):
         upper = self.upper_rates[self.upper_edges.searchsorted(prob, "left")]
         return uncertain(upper / (1 - lower + upper))
 
-    def check(self, spec: Spec) -> None:
+    def check(self, schema: Schema) -> None:
         sides = (self.lower_edges, self.lower_rates), (self.upper_edges, self.upper_rates)
         for edges, rates in sides:
             require(len(rates) == len(edges) + 1, "one more rate than edges")

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from howsure.data.cases import Cases
+from howsure.data.schema import Schema
 from howsure.errors import require
 from howsure.forecasts.base import Ability, Claim, Spec
 from howsure.forecasts.ensemble import Ensemble
@@ -98,7 +99,7 @@ class Members(DistributionMethod):
         held = coverage_fault(cases, self.band(cases, Claim.around(level)), level)
         return f"{held} The members' quantiles stay as they are; only intervals are adjusted."
 
-    def check(self, spec: Spec) -> None:
+    def check(self, schema: Schema) -> None:
         require(len(self.knots) >= 2 and rising(self.knots), "two or more knots, in rising order")
         require(min(self.low_base, self.high_base) >= 0, "no negative base")
 

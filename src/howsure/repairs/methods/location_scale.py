@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from howsure.data.cases import Cases
+from howsure.data.schema import Schema
 from howsure.errors import require
-from howsure.forecasts.base import Ability, Claim, Spec
+from howsure.forecasts.base import Ability, Claim
 from howsure.maths.normal_regression import Line, fit_line
 from howsure.maths.residual_map import ResidualMap
 from howsure.maths.types import Floats
@@ -73,7 +74,7 @@ class LocationScaleMethod(DistributionMethod):
         aside = " The degrees of freedom are set aside: all rows get the errors' own shape."
         return centre_and_spread_faults(cases) + aside * cases.schema.can(Ability.TAILS)
 
-    def check(self, spec: Spec) -> None:
+    def check(self, schema: Schema) -> None:
         require(len(self.knots) >= 2 and rising(self.knots), "two or more knots, in rising order")
         require(0.1 <= self.reach <= 40, "a reach between 0.1 and 40")
 
@@ -193,8 +194,8 @@ class Scale(LocationScaleMethod):
     def locate(self, cases: Cases) -> tuple[Floats, Floats]:
         return cases.forecast.center, self.factor * stated_spread(cases.forecast)
 
-    def check(self, spec: Spec) -> None:
-        super().check(spec)
+    def check(self, schema: Schema) -> None:
+        super().check(schema)
         require(self.factor > 0, "a factor above 0")
 
 
@@ -238,8 +239,8 @@ class Regression(LocationScaleMethod):
             said += " The spread says little about the errors, so the widths are nearly alike."
         return said
 
-    def check(self, spec: Spec) -> None:
-        super().check(spec)
+    def check(self, schema: Schema) -> None:
+        super().check(schema)
         require(self.base > 0 and self.factor >= 0, "a base above 0 and no negative factor")
 
 

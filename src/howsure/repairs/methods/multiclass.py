@@ -6,8 +6,9 @@ from typing import Self
 import numpy as np
 
 from howsure.data.cases import Cases
+from howsure.data.schema import Schema
 from howsure.errors import InputError, require
-from howsure.forecasts.base import Ability, Spec
+from howsure.forecasts.base import Ability
 from howsure.forecasts.multiclass import Multiclass
 from howsure.limits import MAX_MATRIX_CLASSES
 from howsure.maths.logistic import fit_sharpness, fit_softmax, softmax
@@ -52,7 +53,7 @@ class SoftmaxMethod(ClassMethod):
         logs -= logs.mean(axis=1, keepdims=True)
         return np.asarray(logs)
 
-    def check(self, spec: Spec) -> None:
+    def check(self, schema: Schema) -> None:
         require(0 < self.least < 1, "least between 0 and 1")
 
 
@@ -96,8 +97,8 @@ class Temperature(SoftmaxMethod):
     def meaning(self, cases: Cases, level: float) -> str:
         return f"{super().meaning(cases, level)} The temperature is {self.temperature:.3g}."
 
-    def check(self, spec: Spec) -> None:
-        super().check(spec)
+    def check(self, schema: Schema) -> None:
+        super().check(schema)
         require(self.temperature > 1e-9, "a temperature above 0")
 
 
@@ -122,10 +123,10 @@ class Vector(SoftmaxMethod):
             softmax(self.shifts + self.logits(cases.forecast, self.least) * self.factors)
         )
 
-    def check(self, spec: Spec) -> None:
-        super().check(spec)
+    def check(self, schema: Schema) -> None:
+        super().check(schema)
         sizes = {len(self.shifts), len(self.factors)}
-        require(sizes == {len(spec.labels)}, "a shift and a factor for each class")
+        require(sizes == {len(schema.spec.labels)}, "a shift and a factor for each class")
 
 
 _KNEES = (0.1, 0.01, 0.001)
@@ -162,10 +163,10 @@ class Curved(SoftmaxMethod):
             mapped += bend * past
         return uncertain(softmax(mapped))
 
-    def check(self, spec: Spec) -> None:
-        super().check(spec)
+    def check(self, schema: Schema) -> None:
+        super().check(schema)
         sizes = {len(self.shifts), len(self.factors)}
-        require(sizes == {len(spec.labels)}, "a shift and a factor for each class")
+        require(sizes == {len(schema.spec.labels)}, "a shift and a factor for each class")
         require(len(self.bends) == len(_KNEES), f"{len(_KNEES)} bends")
 
 
@@ -210,8 +211,8 @@ class Matrix(SoftmaxMethod):
         mixed = np.einsum("ij,kj->ik", self.logits(cases.forecast, self.least), columns)
         return uncertain(softmax(self.shifts + mixed))
 
-    def check(self, spec: Spec) -> None:
-        super().check(spec)
-        classes = len(spec.labels)
+    def check(self, schema: Schema) -> None:
+        super().check(schema)
+        classes = len(schema.spec.labels)
         require(len(self.shifts) == classes, "a shift for each class")
         require(len(self.matrix) == classes**2, "a matrix entry for each pair of classes")

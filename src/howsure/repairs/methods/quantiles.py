@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from howsure.data.cases import Cases
+from howsure.data.schema import Schema
 from howsure.errors import require
 from howsure.forecasts.base import DEFAULT_LEVEL, Ability, Claim, Spec
 from howsure.maths.types import Floats
@@ -83,7 +84,7 @@ class QuantileMethod(NumberMethod):
             return "It stated one quantile, and no interval."
         return coverage_fault(cases, self.band(cases, base), base.stated)
 
-    def check(self, spec: Spec) -> None:
+    def check(self, schema: Schema) -> None:
         spaced = len(self.grid) >= 2 and (np.diff(self.grid) > 1e-12).all()
         require(spaced and np.abs(self.grid).max() < 40, "a grid of rising normal scores")
         require(len(self.shifts) == len(self.grid), "a shift for each point of its grid")

@@ -6,6 +6,8 @@ from howsure.errors import InputError
 from howsure.forecasts.base import Forecast
 from howsure.repairs.methods.base import Method
 from howsure.repairs.methods.binary import Beta, Isotonic, Platt, Unchanged, VennAbers
+from howsure.repairs.methods.boosted_numbers import BoostedNumbers
+from howsure.repairs.methods.boosted_probabilities import BoostedProbabilities
 from howsure.repairs.methods.ensemble import Members, Padded
 from howsure.repairs.methods.location_scale import ConformalCentred, Regression, Residuals, Scale
 from howsure.repairs.methods.multiclass import ConformalClasses, Curved, Matrix, Temperature, Vector
@@ -37,6 +39,8 @@ METHODS: tuple[type[Method], ...] = (
     ConformalQuantiles,
     PerSide,
     Proportional,
+    BoostedNumbers,
+    BoostedProbabilities,
 )
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from howsure.data.cases import Cases
-from howsure.errors import require
+from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability, Claim, Spec
 from howsure.maths.residual_map import ResidualMap
 from howsure.maths.smooth_errors import AMPLE_ROWS, Curves
@@ -18,7 +18,6 @@ from howsure.repairs.methods.numbers import fit_residual_map, usual_bases
 
 _FEWEST_CASES = 200
 _MOST_CENSORED = 0.15
-_LARGEST_LOG = 340  # two such factors still make a finite unit
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,12 +82,6 @@ class Smooth(LocationScaleMethod):
             f"{figure(self.means[narrow])}."
         )
 
-    def check(self, spec: Spec) -> None:
-        super().check(spec)
-        for knots, *curves in (
-            (self.means, self.shifts, self.by_mean),
-            (self.spreads, self.by_spread),
-        ):
-            require(len(knots) > 0 and (np.diff(knots) > 0).all(), "knots in strictly rising order")
-            require(all(len(curve) == len(knots) for curve in curves), "a value at every knot")
-            require((np.abs(curves[-1]) < _LARGEST_LOG).all(), "logs of finite units")
+    def check(self, schema: Schema) -> None:
+        super().check(schema)
+        self.curves.check()

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from howsure.data.cases import Cases
+from howsure.data.schema import Schema
 from howsure.errors import require
 from howsure.forecasts.base import Ability, Claim, Spec
 from howsure.maths.types import Floats
@@ -90,5 +91,5 @@ class StatedTails(DistributionMethod):
         faults = centre_and_spread_faults(cases, self.factor)
         return f"{faults} Each row keeps its degrees of freedom."
 
-    def check(self, spec: Spec) -> None:
+    def check(self, schema: Schema) -> None:
         require(self.factor > 0, "a factor above 0")

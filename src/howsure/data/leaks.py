@@ -1,0 +1,100 @@
+"""Refuse a feature that was made from the outcome: all that is learnt from it would be false."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from howsure.data.cases import Cases
+from howsure.errors import InputError
+from howsure.forecasts.base import Ability
+from howsure.maths.conformal import places
+from howsure.maths.types import Bools, Floats
+
+_MOST_ROWS = 2_000
+_FEWEST_ROWS, _FEWEST_OF_A_CLASS = 50, 15
+_LEFT = 0.001  # of the disorder in the ranks that the forecast leaves
+
+
+def refuse_leaks(cases: Cases) -> None:
+    """`cases` has its usual labels. Only a near copy can be told from a feature that is good."""
+    for track in range(len(cases.outcomes)):
+        own = cases.tracks([track])
+        rows = np.flatnonzero(own.forecast.present & ~np.isnan(own.outcome))
+        if own.case_ids is not None:
+            rows = rows[np.unique(own.case_ids[rows], return_index=True)[1]]
+        if len(rows) < _FEWEST_ROWS:
+            continue
+        find = _in_step if own.schema.can(Ability.NUMBER) else _separating
+        for what, leaking in find(own[rows]):
+            named = (f for f, bad in zip(own.schema.features, leaking, strict=True) if bad)
+            if columns := [feature.column for feature in named if feature.role == "features"]:
+                raise InputError(
+                    f"The feature {columns[0]!r} gives away {what}: it matches "
+                    f"{own.schema.tracks[0].outcome[0]!r} too closely to have been known when the "
+                    "forecast was made. Leave it out of --features."
+                )
+
+
+def _in_step(cases: Cases) -> Iterator[tuple[str, Bools]]:
+    """The features whose ranks are those of the outcome, the error or its size."""
+    cases = cases[:: -(-len(cases) // _MOST_ROWS)]
+    outcome, center = cases.outcome, cases.forecast.center
+    # Against a flat forecast the errors are the outcome, so they are asked about last.
+    targets = {"the outcome": outcome, "the error": outcome - center}
+    targets["the size of the error"] = np.abs(outcome - center)
+    known = np.isfinite(cases.features).mean(axis=0) > 0.5
+    stated = [center, cases.forecast.spread] if cases.schema.can(Ability.CLAIMS) else [center]
+    columns = np.column_stack([cases.features, *stated])
+    for what, disorder in zip(targets, _disorder(columns, list(targets.values())), strict=True):
+        yield what, known & (disorder[: len(known)] < _LEFT * disorder[len(known) :].min())
+
+
+def _disorder(columns: Floats, targets: list[Floats]) -> Floats:
+    """(targets, columns): 1 − the squared rank correlation, over the rows that a column has."""
+    gaps = np.isnan(columns).any(axis=0)
+    found = np.ones((len(targets), columns.shape[1]))
+    for chosen in (np.flatnonzero(~gaps), *np.flatnonzero(gaps)[:, None]):
+        rows = ~np.isnan(columns[:, chosen]).any(axis=1)
+        if len(chosen) and rows.sum() >= _FEWEST_ROWS:
+            wanted, given = _ranks(np.column_stack(targets)[rows]), _ranks(columns[rows][:, chosen])
+            found[:, chosen] = np.maximum(1 - np.square(wanted.T @ given), 1e-12)
+    return found
+
+
+def _ranks(columns: Floats) -> Floats:
+    """Each column's mean ranks, centred and of length 1."""
+    ranks = np.column_stack([places(column) - 0.5 for column in columns.T])
+    return np.asarray(ranks / np.maximum(np.linalg.norm(ranks, axis=0), 1e-9))
+
+
+def _separating(cases: Cases) -> Iterator[tuple[str, Bools]]:
+    """The features that sort the outcomes perfectly, where the forecast does not."""
+    event = next(cases.forecast.events(cases.outcome))
+    targets = {"the outcome": cases.outcome, "whether the forecast was right": event.happened}
+    labelled = [feature.sort == "label" for feature in cases.schema.features]
+    for what, target in list(targets.items())[: 1 + event.chosen]:
+        # Rare outcomes say the most, so each outcome gives the same number of rows if it can.
+        classes, counts = np.unique(target, return_counts=True)
+        most = max(_MOST_ROWS // len(classes), _FEWEST_OF_A_CLASS)
+        each = (np.flatnonzero(target == one) for one in classes)
+        rows = np.concatenate([own[:: -(-len(own) // most)] for own in each])
+        if len(target) - counts.max() >= _FEWEST_OF_A_CLASS and not _foreseen(cases):
+            pairs = zip(cases.features[rows].T, labelled, strict=True)
+            yield what, np.array([_sorts(x, label, target[rows]) for x, label in pairs])
+
+
+def _foreseen(cases: Cases) -> bool:
+    """Whether the forecast is almost never wrong, so that a feature may well be as good."""
+    event = next(cases.forecast.events(cases.outcome))
+    wrong = event.happened != (True if event.chosen else event.prob > 0.5)
+    return bool(wrong.sum() < _FEWEST_OF_A_CLASS / 2)
+
+
+def _sorts(values: Floats, labelled: bool, target: Floats) -> bool:
+    """Whether each value has one outcome; and for numbers, each outcome one range."""
+    order = np.lexsort((target, values))
+    values, target = np.nan_to_num(values[order], nan=np.inf), target[order]
+    changes = target[1:] != target[:-1]
+    if (changes & (values[1:] == values[:-1])).any():
+        return False
+    return labelled or bool(changes.sum() <= len(np.unique(target)))
