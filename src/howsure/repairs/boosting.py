@@ -18,7 +18,7 @@ from howsure.repairs.methods.registry import methods_for
 from howsure.repairs.model import has_thresholds
 from howsure.repairs.split import Training
 
-_FOLDS = 5
+_FOLDS, _FEW_ROWS = 5, 1_000  # with fewer rows, twice the folds are cheap and waste fewer
 _FEWEST_CASES = 100
 _MOST_ROWS, _MOST_VALUES = 200_000, 10_000_000
 
@@ -47,7 +47,8 @@ class Boosting:
         if not len(rows) or (cases[rows].effective < _FEWEST_CASES and not forced):
             return None
         cases, place, timed = cases[rows], places(place[rows]), split.follows_time(training)
-        folded = Folded(cases.counts, (place * _FOLDS).astype(np.intp), blocks_of(place, timed))
+        folds = _FOLDS * (1 + (len(rows) < _FEW_ROWS))
+        folded = Folded(cases.counts, (place * folds).astype(np.intp), blocks_of(place, timed))
         method: Any = methods_for(schema.forecast_type)[BoostedMethod.name]
         learnt = method.cross_fit(cases, folded, start.final(cases))
         useful = learnt.step.corrects or forced

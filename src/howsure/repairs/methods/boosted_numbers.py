@@ -1,7 +1,8 @@
 """A centre and a width for each row, from its features."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -10,11 +11,14 @@ from howsure.data.cases import Cases
 from howsure.data.schema import Schema
 from howsure.errors import require
 from howsure.forecasts.base import Ability, Claim
-from howsure.maths.boosting import Folded, boost
+from howsure.maths.boosting import Boost, Folded, boost
+from howsure.maths.residual_map import ResidualMap
+from howsure.maths.scores import pinball
 from howsure.maths.smooth_errors import HUBER, LEAST_SIZE, Curves, quantiles
 from howsure.maths.trees import MOST_LEAVES, Trees
 from howsure.maths.trend import Trend
 from howsure.maths.types import Floats
+from howsure.repairs.conformal import Band
 from howsure.repairs.methods.base import Method
 from howsure.repairs.methods.boosted import (
     NOTHING_MATTERED,
@@ -26,24 +30,65 @@ from howsure.repairs.methods.boosted import (
     shares_by_feature,
     what_mattered,
 )
-from howsure.repairs.methods.numbers import fit_residual_map, scored_level
+from howsure.repairs.methods.numbers import fit_residual_map, scored_level, standardised
 from howsure.repairs.methods.smooth import Smooth
 
 _WILD = 50.0  # units: no one error counts for more
 _LARGEST_LOG = 20
+_TAIL, _MOST_STRETCH = 0.95, 4.0
 _CENTER = {"objective": "huber", "alpha": HUBER, "num_leaves": MOST_LEAVES}
 _WIDTH = {"objective": "gamma", "num_leaves": 4, "extra_trees": True}
+_SIDE = {"objective": "quantile", "alpha": _TAIL, "num_leaves": 4, "learning_rate": 0.05}
 
 
-# Asked for a median, a band and quantiles of the same rows, the trees are scored once.
-_LAST_LOCATED: WeakKeyDictionary[Cases, tuple[Method, Floats, Floats]] = WeakKeyDictionary()
+class _Shape(NamedTuple):
+    """Each row's median, its unit, and the stretch of its residuals below and above the median."""
+
+    center: Floats
+    unit: Floats
+    below: Floats
+    above: Floats
+
+    def unit_at(self, outcome: Floats) -> Floats:
+        return self.unit * np.where(outcome < self.center, self.below, self.above)
 
 
 @dataclass(frozen=True, eq=False)
-class BoostedNumbers(BoostedMethod, Smooth):
+class _Leaning(Smooth):
+    """Each side of each row has its own width."""
+
+    @abstractmethod
+    def shape(self, cases: Cases) -> _Shape: ...
+
+    def locate(self, cases: Cases) -> tuple[Floats, Floats]:
+        return self.shape(cases)[:2]
+
+    def values(self, cases: Cases, normal_scores: Floats) -> Floats:
+        center, unit, below, above = (each[:, None] for each in self.shape(cases))
+        z = ResidualMap(1.0, self.knots, self.reach).residuals(normal_scores)
+        return np.asarray(center + unit * z * np.where(z < 0, below, above))
+
+    def band(self, cases: Cases, base: Claim) -> Band:
+        from scipy.special import ndtri
+
+        lower, upper = self.values(cases, ndtri([base])).T
+        return Band(lower, upper, self.shape(cases).unit)
+
+    def residuals(self, cases: Cases) -> Floats:
+        shape = self.shape(cases)
+        return standardised(cases.outcome - shape.center, shape.unit_at(cases.outcome))
+
+
+# Asked for a median, a band and quantiles of the same rows, the trees are scored once.
+_LAST_SHAPE: WeakKeyDictionary[Cases, tuple[Method, _Shape]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class BoostedNumbers(BoostedMethod, _Leaning):
     """The centre moves by `offset`, and by `trend` and `center_trees` in units from `first`.
 
     The curves of `Smooth` then follow that centre, and `width_trees` add to the log of their unit.
+    The median lies `middle` units above, and the other trees stretch the side below or above it.
     """
 
     offset: float
@@ -51,6 +96,9 @@ class BoostedNumbers(BoostedMethod, Smooth):
     trend: Trend
     center_trees: Trees
     width_trees: Trees
+    middle: float
+    below_trees: Trees
+    above_trees: Trees
     center_shares: Floats
     width_shares: Floats
 
@@ -70,52 +118,68 @@ class BoostedNumbers(BoostedMethod, Smooth):
             trend, moved, gains = Trend(np.empty(0)), 0 * moved, 0 * gains
         inputs, rest = inputs.beside(mean + unit * moved), z - moved
         located = boost(*inputs, rest, rows, lambda by: _huber(rest - by[:, 0]), _CENTER)
-        moved += located.unseen[:, 0]
+        moved = mean + offset + unit * (moved + located.unseen[:, 0])
 
-        curves = Curves.fit(mean + offset + unit * moved, spread, outcome, weights)
-        center, unit = curves.locate(mean + offset + unit * moved, spread)
+        curves = Curves.fit(moved, spread, outcome, weights)
+        center, unit = curves.locate(moved, spread)
         size = np.minimum(np.abs(outcome - center) / unit, _WILD) + LEAST_SIZE
         size /= np.average(size, weights=weights)
         inputs = inputs.beside(center, (center - mean) / unit)
         sized = boost(*inputs, size, rows, lambda by: size * np.exp(-by[:, 0]) + by[:, 0], _WIDTH)
         unit = _widened(unit, sized.unseen)
 
-        residuals, features = fit_residual_map(cases, center, unit), cases.schema.features
-        shape = (residuals.knots, residuals.reach, *curves)
+        z = (outcome - center) / unit
+        middle = float(quantiles(z, weights, [0.5])[0])
+        by_width = rows._replace(weights=weights * unit)  # as the interval score counts them
+        sides = [_side(inputs.beside(unit), sign * (z - middle), by_width) for sign in (-1, 1)]
+        shape = _Shape(center + middle * unit, unit, *(_stretch(each.unseen) for each in sides))
+
+        residuals = fit_residual_map(cases, shape.center, shape.unit_at(outcome))
+        knots = residuals.knots - residuals.residuals(np.zeros(1))
+        shared, features = (knots, residuals.reach, *curves), cases.schema.features
         step = cls(
-            *shape,
+            *shared,
             offset,
             first,
             trend,
             located.trees,
             sized.trees,
+            middle,
+            sides[0].trees,
+            sides[1].trees,
             shares_by_feature(features, np.append(gains, 0) + located.gains),
             shares_by_feature(features, sized.gains),
         )
-        return Learnt(step, _UnseenNumbers(*shape, ByRow(cases, np.c_[center, unit])))
+        return Learnt(step, _Unseen(*shared, ByRow(cases, np.transpose(shape))))
 
     @property
     def corrects(self) -> bool:
-        return bool(self.trend.terms.size or self.center_trees or self.width_trees)
+        trees = self.center_trees, self.width_trees, self.below_trees, self.above_trees
+        return bool(self.trend.terms.size) or any(trees)
 
-    def locate(self, cases: Cases) -> tuple[Floats, Floats]:
-        if (last := _LAST_LOCATED.get(cases)) is None or last[0] is not self:
-            mean, spread = _stated(cases)
-            inputs, unit = Inputs.of(cases, mean, spread), _tempered(self.first, mean, spread)
-            moved = self.trend.at(inputs.values)
-            inputs = inputs.beside(mean + unit * moved)
-            moved += self.center_trees.sums(inputs.values)[:, 0]
-            center, unit = self.curves.locate(mean + self.offset + unit * moved, spread)
-            inputs = inputs.beside(center, (center - mean) / unit)
-            last = self, center, _widened(unit, self.width_trees.sums(inputs.values))
-            _LAST_LOCATED[cases] = last
-        return last[1], last[2]
+    def shape(self, cases: Cases) -> _Shape:
+        if (last := _LAST_SHAPE.get(cases)) and last[0] is self:
+            return last[1]
+        mean, spread = _stated(cases)
+        inputs, unit = Inputs.of(cases, mean, spread), _tempered(self.first, mean, spread)
+        moved = self.trend.at(inputs.values)
+        inputs = inputs.beside(mean + unit * moved)
+        moved += self.center_trees.sums(inputs.values)[:, 0]
+        center, unit = self.curves.locate(mean + self.offset + unit * moved, spread)
+        inputs = inputs.beside(center, (center - mean) / unit)
+        unit = _widened(unit, self.width_trees.sums(inputs.values))
+        values = inputs.beside(unit).values
+        sides = (_stretch(trees.sums(values)) for trees in (self.below_trees, self.above_trees))
+        shape = _Shape(center + self.middle * unit, unit, *sides)
+        _LAST_SHAPE[cases] = self, shape
+        return shape
 
     def meaning(self, cases: Cases, level: float) -> str:
         features = cases.schema.features
         told = (
             what_mattered(features, self.center_shares, "The centre now depends"),
             what_mattered(features, self.width_shares, "The width depends"),
+            "Each row leans its own way." * bool(self.below_trees or self.above_trees),
         )
         return " ".join(filter(None, told)) or NOTHING_MATTERED
 
@@ -126,23 +190,39 @@ class BoostedNumbers(BoostedMethod, Smooth):
         self.trend.check(stated)
         self.center_trees.check(stated + 1)
         self.width_trees.check(stated + 3)
+        self.below_trees.check(stated + 4)
+        self.above_trees.check(stated + 4)
         shapes = {self.center_shares.shape, self.width_shares.shape}
         require(shapes == {(len(schema.features),)}, "a share for each feature")
 
 
 @dataclass(frozen=True, eq=False)
-class _UnseenNumbers(Smooth):
-    located: ByRow
+class _Unseen(_Leaning):
+    shapes: ByRow
 
-    def locate(self, cases: Cases) -> tuple[Floats, Floats]:
-        center, unit = self.located(cases).T
-        return center, unit
+    def shape(self, cases: Cases) -> _Shape:
+        return _Shape(*self.shapes(cases).T)
 
     def loss(self, train: Cases, test: Cases, level: float) -> Floats:
         if not test.schema.can(Ability.QUANTILES):
             return super().loss(train, test, level)
         scored = scored_level(train, level)  # as the methods for stated quantiles are scored
         return self.interval_loss(train, test, Claim.around(float(scored)), scored)
+
+
+def _side(inputs: Inputs, beyond: Floats, rows: Folded) -> Boost:
+    """Trees for the far quantile of these residuals, as a share of that of all rows."""
+    usual = max(float(quantiles(beyond, rows.weights, [_TAIL])[0]), LEAST_SIZE)
+    target = (beyond / usual - 1).clip(-_WILD, _WILD)
+    # A leaf must hold a few rows of the tail.
+    settings = _SIDE | {"min_data_in_leaf": int(np.clip(len(target) / 20, 20, 100))}
+    return boost(
+        *inputs, target, rows, lambda by: pinball(by, np.array([_TAIL]), target)[:, 0], settings
+    )
+
+
+def _stretch(sums: Floats) -> Floats:
+    return np.asarray((1 + sums[:, 0]).clip(1 / _MOST_STRETCH, _MOST_STRETCH))
 
 
 def _stated(cases: Cases) -> tuple[Floats, Floats]:
