@@ -48,6 +48,27 @@ class _Context:
 
 
 @dataclass(frozen=True, eq=False)
+class _Profile:
+    """One forecaster's outputs, side by side. Its tracks share it, and a slice asks its parent."""
+
+    forecasts: tuple[Any, ...]
+    parent: "_Profile | None" = None
+    rows: Rows | None = None
+
+    def __getitem__(self, rows: Rows) -> "_Profile":
+        return _Profile(self.forecasts, self, rows)
+
+    @cached_property
+    def whole(self) -> Floats:
+        """(outputs, rows): the centres, before any slice."""
+        return self.parent.whole if self.parent else np.array([f.center for f in self.forecasts])
+
+    @cached_property
+    def positions(self) -> Ints:
+        return self.parent.positions[self.rows] if self.parent else np.arange(self.whole.shape[1])
+
+
+@dataclass(frozen=True, eq=False)
 class Cases:
     """`forecasts` and `outcomes` follow the schema's tracks, with NaN for what is not known.
 
@@ -61,6 +82,8 @@ class Cases:
     weights: Floats | None
     context: _Context
     step: float = 0.0  # to which one track's outcomes were recorded, once that is known
+    profile: _Profile | None = None  # of one track's forecaster, once the others are set aside
+    output: int = 0  # that track's position there
 
     @classmethod
     def of(cls, frame: pl.DataFrame, schema: Schema, locate: Locate) -> "Cases":
@@ -85,6 +108,8 @@ class Cases:
             tuple(outcome[rows] for outcome in self.outcomes),
             None if self.weights is None else self.weights[rows],
             self.context[rows],
+            profile=self.profile and self.profile[rows],
+            output=self.output,
         )
 
     def tracks(self, chosen: Sequence[int]) -> "Cases":
@@ -93,7 +118,17 @@ class Cases:
         schema = replace(self.schema, tracks=tuple(self.schema.tracks[i] for i in chosen))
         forecasts = tuple(self.forecasts[i] for i in chosen if self.forecasts)
         outcomes = tuple(self.outcomes[i] for i in chosen)
-        return Cases(schema, forecasts, outcomes, self.weights, self.context)
+        profile, output = self._profiles[chosen[0]] if len(forecasts) == 1 else (None, 0)
+        return Cases(schema, forecasts, outcomes, self.weights, self.context, 0.0, profile, output)
+
+    @cached_property
+    def _profiles(self) -> dict[int, tuple[_Profile, int]]:
+        found = {}
+        for model in {track.model for track in self.schema.tracks}:
+            own = self.schema.tracks_of(model)
+            profile = _Profile(tuple(self.forecasts[track] for track in own))
+            found |= {track: (profile, output) for output, track in enumerate(own)}
+        return found
 
     def with_forecasts(self, forecasts: Sequence[Forecast], spec: Spec) -> "Cases":
         """The same rows, as if the table had stated these forecasts, one for each track."""
@@ -121,6 +156,16 @@ class Cases:
     @property
     def limits(self) -> Limits:
         return self.schema.tracks[0].limits
+
+    @property
+    def output_count(self) -> int:
+        """How many outputs this track's forecaster has."""
+        return len(self.profile.forecasts) if self.profile else 1
+
+    def centers(self, outputs: Ints) -> Floats:
+        """(outputs, rows): the same forecaster's centres, with NaN where it stated none."""
+        profile = self.profile or _Profile(self.forecasts)
+        return profile.whole[np.ix_(outputs, profile.positions)]
 
     @cached_property
     def scores(self) -> dict[str, Score]:

@@ -4,6 +4,7 @@ import difflib
 
 from howsure.errors import InputError
 from howsure.forecasts.base import Forecast
+from howsure.repairs.methods.across import Across
 from howsure.repairs.methods.base import Method
 from howsure.repairs.methods.binary import Beta, Isotonic, Platt, Unchanged, VennAbers
 from howsure.repairs.methods.ensemble import Members, Padded
@@ -34,6 +35,7 @@ METHODS: tuple[type[Method], ...] = (
     Scale,
     Regression,
     Smooth,
+    Across,
     ConformalQuantiles,
     PerSide,
     Proportional,

@@ -1,0 +1,124 @@
+"""The method in which a forecaster's outputs correct each other."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from howsure.data.cases import Cases, rows_where
+from howsure.errors import InputError, require
+from howsure.forecasts.base import Spec
+from howsure.maths.ridge import Ridge
+from howsure.maths.smooth_errors import quantiles
+from howsure.maths.types import Floats, Ints
+from howsure.repairs.methods.location_scale import (
+    centre_and_spread_faults,
+    figure,
+    stated_spread,
+)
+from howsure.repairs.methods.smooth import Smooth
+
+_WINDOWS = (1, 17, 64)  # an output draws on so many of the nearest, itself among them
+_LEAST_COMPLETE = 0.8  # the share of rows that must have all of those
+_LEAST_GAIN = 0.02  # of the errors' variance
+_FAMILIAR = 2.0  # times the largest correction of a fitted row
+_TAILS = (0.02, 0.05, 0.1, 0.9, 0.95, 0.98)
+_FEWEST_LACKING = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Across(Smooth):
+    """`Smooth`, around the mean plus `bias` plus a correction from the outputs at `sources`.
+
+    The correction is `intercept` + `slopes` × their centres. A row that lacks one of them, or
+    whose correction exceeds `largest`, gets none, and `widening` times the unit.
+    """
+
+    sources: Floats
+    slopes: Floats
+    intercept: float
+    bias: float
+    largest: float
+    widening: float
+
+    name = "across"
+
+    @classmethod
+    def fit(cls, cases: Cases) -> Self:
+        if cases.output_count < 2:
+            raise InputError(
+                "--method across corrects each output from the others, and there is only one. "
+                "Name several columns with --outcome, or use --method smooth."
+            )
+        sources, complete, ridge = _regression(cases)
+        own = cases[complete]
+        mean, spread = own.forecast.center, stated_spread(own.forecast)
+        bias = own.mean(own.outcome - mean)
+        largest = _FAMILIAR * float(np.abs(ridge.left_out - bias).max())
+        used = np.flatnonzero(ridge.slopes)
+        line = sources[used].astype(np.float64), ridge.slopes[used], ridge.intercept - bias
+        step = cls.around(own, mean + ridge.left_out, spread, *line, bias, largest, 1.0)
+        # Rows that do lack an output may be harder than the others would be without it.
+        lacking = np.ones(len(cases), dtype=bool)
+        lacking[complete] = False
+        alone = [cases, cases[lacking]] if lacking.sum() >= _FEWEST_LACKING else [cases]
+        needed = np.array([step._tails(each, each.forecast.center + bias) for each in alone])
+        given = step._tails(own, mean + ridge.left_out)
+        times = np.divide(needed, given, out=np.ones(needed.shape), where=given != 0)
+        return replace(step, widening=max(float(times.max()), 1.0))
+
+    @classmethod
+    def competes(cls, cases: Cases) -> bool:
+        """Only where the other outputs say something: elsewhere it is a slower `smooth`."""
+        if cases.output_count < 2 or not super().competes(cases):
+            return False
+        _, complete, ridge = _regression(cases)
+        own = cases[complete]
+        error = own.outcome - own.forecast.center
+        before, after = (own.mean(np.square(error - x)) for x in (own.mean(error), ridge.left_out))
+        return len(ridge.slopes) > 1 and after < (1 - _LEAST_GAIN) * before
+
+    def locate(self, cases: Cases) -> tuple[Floats, Floats]:
+        if (self.sources >= cases.output_count).any():
+            raise InputError("This repair draws on an output that it does not have. Fit it again.")
+        correction = np.full(len(cases.forecast), self.intercept)
+        # A matrix product would round each row by its place in the batch.
+        with np.errstate(over="ignore", invalid="ignore"):
+            centers = cases.centers(self.sources.astype(np.intp))
+            for slope, center in zip(self.slopes, centers, strict=True):
+                correction += slope * center
+        known = np.abs(correction) <= self.largest
+        mean = cases.forecast.center + self.bias + np.where(known, correction, 0)
+        center, unit = self.curves.locate(mean, stated_spread(cases.forecast))
+        return center, np.where(known, unit, self.widening * unit)
+
+    def meaning(self, cases: Cases, level: float) -> str:
+        return (
+            f"{centre_and_spread_faults(cases)} The centre now draws on the other outputs too. "
+            f"A row that lacks one of those is {figure(self.widening, 2)} times as wide."
+        )
+
+    def check(self, spec: Spec) -> None:
+        super().check(spec)
+        require(len(self.sources) == len(self.slopes), "a slope for each source")
+        require((self.sources == np.abs(np.rint(self.sources))).all(), "sources that are positions")
+        require(self.largest >= 0 and self.widening >= 1, "a largest from 0, and a widening from 1")
+
+    def _tails(self, cases: Cases, mean: Floats) -> Floats:
+        center, unit = self.curves.locate(mean, stated_spread(cases.forecast))
+        return quantiles((cases.outcome - center) / unit, cases.counts, _TAILS)
+
+
+def _regression(cases: Cases) -> tuple[Ints, Ints | slice, Ridge]:
+    """The nearest outputs that most rows have, those rows, and the ridge of their errors."""
+    distance = np.abs(np.arange(cases.output_count) - cases.output)
+    sources = np.argsort(distance, kind="stable")[: _WINDOWS[-1]]
+    centers, counts = cases.centers(sources), cases.counts
+    stated, complete = ~np.isnan(centers), np.ones(len(cases), dtype=bool)
+    kept = stated.all(axis=1)
+    for index in np.flatnonzero(~kept):
+        if counts @ (complete & stated[index]) >= _LEAST_COMPLETE * counts.sum():
+            kept[index], complete = True, complete & stated[index]
+    rows, error = rows_where(complete), cases.outcome - cases.forecast.center
+    sizes = sorted({min(size, int(kept.sum())) for size in _WINDOWS})
+    return sources[kept], rows, Ridge.fit(centers[kept][:, rows], error[rows], counts[rows], sizes)
