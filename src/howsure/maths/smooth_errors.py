@@ -14,8 +14,11 @@ _SHIFT = 30.0  # the same for first differences of the shift, in units of the sc
 _HUBER = 1.5
 _LEVELS = (0.005, 0.1, 0.3, 0.5, 0.7, 0.9, 0.995)  # of the knots
 AMPLE_ROWS = 50_000  # they settle the curves
+MANY_OUTPUTS = 10  # from here, noise too often spoils the worst output's repair
+_BAR = 0.75  # times the log of their number: about the most that noise gives any one of them
 _LEAST_SIZE = 0.02  # of the mean size: rows that never miss would otherwise get no width
 _ROUNDS, _NEWTON_STEPS = 8, 12
+_SETTLED = 1e-5  # the next of Newton's steps would be about its square
 
 
 class Curves(NamedTuple):
@@ -32,7 +35,10 @@ class Curves(NamedTuple):
     by_spread: Floats
 
     @classmethod
-    def fit(cls, mean: Floats, spread: Floats, outcome: Floats, weights: Floats) -> "Curves":
+    def fit(
+        cls, mean: Floats, spread: Floats, outcome: Floats, weights: Floats, outputs: int = 1
+    ) -> "Curves":
+        """The more `outputs` get curves of their own, the further each must stand out of noise."""
         if (stride := int(effective_count(weights)) // AMPLE_ROWS) > 1:
             rows = np.argsort(mean)[::stride]
             mean, spread, outcome, weights = (x[rows] for x in (mean, spread, outcome, weights))
@@ -40,7 +46,7 @@ class Curves(NamedTuple):
         bases, error = (hats(mean, means), hats(spread, spreads)), outcome - mean
 
         def with_shifts(shifts: Floats) -> Curves:
-            by_mean, by_spread = fit_log_scale(error - bases[0] @ shifts, bases, weights)
+            by_mean, by_spread = fit_log_scale(error - bases[0] @ shifts, bases, weights, outputs)
             return cls(means, shifts, by_mean, spreads, by_spread)
 
         level = with_shifts(np.full(len(means), quantiles(error, weights, [0.5])[0]))
@@ -72,7 +78,9 @@ def scale_at(values: Floats, knots: Floats, logs: Floats) -> Floats:
     return np.asarray(scale)
 
 
-def fit_log_scale(error: Floats, bases: Sequence[Floats], weights: Floats) -> list[Floats]:
+def fit_log_scale(
+    error: Floats, bases: Sequence[Floats], weights: Floats, outputs: int = 1
+) -> list[Floats]:
     """A curve for each basis, which sum to the log of the mean size: a gamma regression."""
     size = np.abs(error)
     usual = float(np.average(size, weights=weights)) or 1.0
@@ -89,9 +97,28 @@ def fit_log_scale(error: Floats, bases: Sequence[Floats], weights: Floats) -> li
         slope = design.T @ (weights * (relative - 1)) - penalty @ logs
         curve = design.T @ (design * (weights * relative)[:, None]) + penalty
         step = np.linalg.solve(curve, slope)
-        logs += step / max(np.abs(step).max(), 1)
+        logs += step / max(longest := np.abs(step).max(), 1)
+        if longest < _SETTLED:
+            break
+    if outputs >= MANY_OUTPUTS:
+        # Among many outputs some curve follows noise, and is too narrow wherever it dips.
+        found, noise = _variances(design, logs, curve, relative - 1, weights)
+        bar = noise * _BAR * np.log(outputs)
+        logs *= 1 - (bar / found) ** 2 if found > bar else 0.0
+        usual *= float(np.average(size * np.exp(-design @ logs), weights=weights))
     logs[: edges[1]] += np.log(usual)
     return np.split(logs, edges[1:-1])
+
+
+def _variances(
+    design: Floats, logs: Floats, curvature: Floats, residuals: Floats, weights: Floats
+) -> tuple[float, float]:
+    """How much the fitted log scale varies over the rows, and how much noise alone would."""
+    centred = design - np.average(design, axis=0, weights=weights)
+    gram = centred.T @ (centred * weights[:, None])
+    hat = np.linalg.solve(curvature, gram)
+    dispersion = np.average(np.square(residuals), weights=weights)
+    return float(logs @ gram @ logs), max(float(dispersion * np.trace(hat @ hat)), 0.0)
 
 
 def fit_shift(error: Floats, unit: Floats, basis: Floats, weights: Floats) -> Floats:

@@ -12,6 +12,7 @@ import numpy as np
 
 from howsure.data.cases import Cases, rows_where
 from howsure.data.dataset import no_usable_rows, refuse_too_many
+from howsure.maths.smooth_errors import MANY_OUTPUTS
 from howsure.maths.types import Bools, Floats, Ints, Rows
 
 _FEWEST_UNITS = 3
@@ -127,9 +128,9 @@ def places(keys: Floats) -> Floats:
     return _midpoints(np.unique(keys, return_inverse=True)[1])
 
 
-def held_out(place: Floats) -> Bools:
-    """The last third of the rows, or half of many; whole units, and at least one."""
-    start = 1 / 2 if len(place) >= _HALVED_FROM_ROWS else 2 / 3
+def held_out(place: Floats, outputs: int = 1) -> Bools:
+    """The last third, or half with many rows or outputs; whole units, and at least one."""
+    start = 1 / 2 if len(place) >= _HALVED_FROM_ROWS or outputs >= MANY_OUTPUTS else 2 / 3
     return place >= min(start, place.max())
 
 

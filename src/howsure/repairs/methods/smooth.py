@@ -41,7 +41,7 @@ class Smooth(LocationScaleMethod):
     @classmethod
     def around(cls, cases: Cases, mean: Floats, spread: Floats, *more: Any) -> Self:
         """Fitted to any mean and spread for these rows. `more` are the fields of a subclass."""
-        curves = Curves.fit(mean, spread, cases.outcome, cases.counts)
+        curves = Curves.fit(mean, spread, cases.outcome, cases.counts, cases.output_count)
         residuals = fit_residual_map(cases, *curves.locate(mean, spread))
         return cls(residuals.knots, residuals.reach, *curves, *more)
 
