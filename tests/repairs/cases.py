@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit, softmax
 
 import howsure
@@ -110,3 +111,15 @@ def long_quantiles(rows=80, seed=0):
 
 
 LONG_ROLES = {"outcome": "y", "quantile_level": "tau", "value": "value", "case": "event"}
+
+
+PROFILE_ROLES = {"outcome": "y??", "mean": "{}_mean"}
+
+
+def profiles(rows=600, seed=0, outputs=8):
+    """Smooth outcomes `y00`, `y01` and so on, each with a mean whose error is rough."""
+    random = np.random.default_rng(seed)
+    truth = 3 * gaussian_filter1d(random.normal(size=(rows, outputs)), 4)
+    mean = truth + 0.2 * random.normal(size=truth.shape)
+    names = [f"y{output:02}" for output in range(outputs)]
+    return pl.DataFrame(np.hstack([truth, mean]), [*names, *(f"{name}_mean" for name in names)])

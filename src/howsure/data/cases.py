@@ -123,7 +123,7 @@ class Cases:
 
     @cached_property
     def _profiles(self) -> dict[int, tuple[_Profile, int]]:
-        found = {}
+        found: dict[int, tuple[_Profile, int]] = {}
         for model in {track.model for track in self.schema.tracks}:
             own = self.schema.tracks_of(model)
             profile = _Profile(tuple(self.forecasts[track] for track in own))

@@ -17,13 +17,15 @@ from howsure.repairs.methods.location_scale import (
     stated_spread,
 )
 from howsure.repairs.methods.smooth import Smooth
+from howsure.repairs.split import places
 
 _WINDOWS = (1, 17, 64)  # an output draws on so many of the nearest, itself among them
 _LEAST_COMPLETE = 0.8  # the share of rows that must have all of those
-_LEAST_GAIN = 0.02  # of the errors' variance
+_LEAST_GAIN = 0.05  # of the errors' variance: less is not worth depending on other outputs
 _FAMILIAR = 2.0  # times the largest correction of a fitted row
 _TAILS = (0.02, 0.05, 0.1, 0.9, 0.95, 0.98)
 _FEWEST_LACKING = 20
+_BLOCKS_OF_TIME, _FEWEST_UNITS = 20, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,15 +74,9 @@ class Across(Smooth):
         """Only where the other outputs say something: elsewhere it is a slower `smooth`."""
         if cases.output_count < 2 or not super().competes(cases):
             return False
-        _, complete, ridge = _regression(cases)
-        own = cases[complete]
-        error = own.outcome - own.forecast.center
-        before, after = (own.mean(np.square(error - x)) for x in (own.mean(error), ridge.left_out))
-        return len(ridge.slopes) > 1 and after < (1 - _LEAST_GAIN) * before
+        return _regression(cases)[2].gain > _LEAST_GAIN
 
     def locate(self, cases: Cases) -> tuple[Floats, Floats]:
-        if (self.sources >= cases.output_count).any():
-            raise InputError("This repair draws on an output that it does not have. Fit it again.")
         correction = np.full(len(cases.forecast), self.intercept)
         # A matrix product would round each row by its place in the batch.
         with np.errstate(over="ignore", invalid="ignore"):
@@ -115,10 +111,21 @@ def _regression(cases: Cases) -> tuple[Ints, Ints | slice, Ridge]:
     sources = np.argsort(distance, kind="stable")[: _WINDOWS[-1]]
     centers, counts = cases.centers(sources), cases.counts
     stated, complete = ~np.isnan(centers), np.ones(len(cases), dtype=bool)
-    kept = stated.all(axis=1)
+    kept = np.asarray(stated.all(axis=1))
     for index in np.flatnonzero(~kept):
         if counts @ (complete & stated[index]) >= _LEAST_COMPLETE * counts.sum():
             kept[index], complete = True, complete & stated[index]
     rows, error = rows_where(complete), cases.outcome - cases.forecast.center
     sizes = sorted({min(size, int(kept.sum())) for size in _WINDOWS})
-    return sources[kept], rows, Ridge.fit(centers[kept][:, rows], error[rows], counts[rows], sizes)
+    ridge = Ridge.fit(centers[kept][:, rows], error[rows], counts[rows], sizes, _units(cases[rows]))
+    return sources[kept], rows, ridge
+
+
+def _units(cases: Cases) -> Ints | None:
+    """Rows of one cluster, or near in time, would vouch for each other's fit."""
+    clusters, times = cases.cluster_ids, cases.times
+    blocks = None if times is None else (places(times) * _BLOCKS_OF_TIME).astype(np.intp)
+    for ids in (clusters, blocks):
+        if ids is not None and len(distinct := np.unique(ids)) >= _FEWEST_UNITS:
+            return np.searchsorted(distinct, ids)
+    return None
