@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit, softmax
 
 import howsure
@@ -110,3 +111,39 @@ def long_quantiles(rows=80, seed=0):
 
 
 LONG_ROLES = {"outcome": "y", "quantile_level": "tau", "value": "value", "case": "event"}
+
+
+PROFILE_ROLES = {"outcome": "y??", "mean": "{}_mean"}
+
+
+def profiles(rows=600, seed=0, outputs=8):
+    """Smooth outcomes `y00`, `y01` and so on, each with a mean whose error is rough."""
+    random = np.random.default_rng(seed)
+    truth = 3 * gaussian_filter1d(random.normal(size=(rows, outputs)), 4)
+    mean = truth + 0.2 * random.normal(size=truth.shape)
+    names = [f"y{output:02}" for output in range(outputs)]
+    return pl.DataFrame(np.hstack([truth, mean]), [*names, *(f"{name}_mean" for name in names)])
+
+
+def with_features(kind, rows=900, seed=0, useful=True):
+    """As `table`, where `size` and `shop` move the outcome, and `day` and `noise` do not."""
+    random, data = np.random.default_rng([seed, 1]), table(kind, rows, seed)
+    size, shop = random.uniform(0, 2, rows), random.choice(["north", "south", "east"], rows)
+    features = {
+        "size": pl.Series(np.where(random.random(rows) < 0.05, np.nan, size), nan_to_null=True),
+        "shop": shop,
+        "day": np.datetime64("2024-01-01") + random.integers(300, size=rows),
+        "noise": random.normal(size=rows),
+    }
+    data, odd = data.with_columns(**features), pl.lit((size > 1) & (shop != "east"))
+    if not useful:
+        return data
+    if kind in PROBABILITIES:
+        flipped = odd & pl.lit(random.random(rows) < 0.8)
+        usual = True if kind == "binary" else pl.lit("b")
+        return data.with_columns(y=pl.when(flipped).then(usual).otherwise("y"))
+    more = 8 * (size > 1) + 6 * (shop == "east") * random.normal(size=rows)
+    return data.with_columns(pl.col("y") + more)
+
+
+FEATURES = ["size", "shop", "day", "noise"]

@@ -35,6 +35,21 @@ def wanted():
         grouped(4, 1),
         {"joint": True, "level": 0.8},
     )
+    wild = cases.profiles(4, seed=1, outputs=3)
+    wild[1, "y02_mean"] = -9999
+    found["point-across"] = (
+        lambda: howsure.fit(cases.profiles(45, outputs=3), method="across", **cases.PROFILE_ROLES),
+        wild,
+        {"quantiles": [0.02], "joint": True},
+    )
+    for kind, more in (("normal", {"by": "shop"}), ("multiclass", {})):
+        found[f"{kind}-boosted"] = (
+            lambda kind=kind, more=more: cases.fitted(
+                kind, "boosted", cases.with_features(kind, 240), features=["size", "day"], **more
+            ),
+            cases.with_features(kind, 4, seed=1).cast({"day": pl.String}),
+            {},
+        )
     found["long-form"] = (
         lambda: howsure.fit(cases.long_quantiles(20), **cases.LONG_ROLES),
         cases.long_quantiles(1, seed=1),

@@ -21,7 +21,9 @@ usual = cache(fitted)
 
 
 def test_every_method_has_a_case():
-    assert {named_method(KINDS[kind], method) for kind, method in CASES} == set(METHODS)
+    # These need several outputs, or features, and have test files of their own.
+    listed = [*CASES, ("point", "across"), ("point", "boosted"), ("binary", "boosted")]
+    assert {named_method(KINDS[kind], method) for kind, method in listed} == set(METHODS)
 
 
 def test_a_wrong_name_gets_the_nearest():

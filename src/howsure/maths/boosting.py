@@ -97,7 +97,7 @@ def boost(
     gains = np.mean([each.feature_importance("gain", rounds) for each in boosters], axis=0)
     dumped = [each.dump_model(rounds)["tree_info"] for each in boosters]
     roots = [tree["tree_structure"] for trees in dumped for tree in trees]
-    return Boost(_exported(roots, 1 / len(folds)), unseen, gains)
+    return Boost(exported(roots, 1 / len(folds)), unseen, gains)
 
 
 def _best_rounds(boosters: Sequence[Any], sizes: Floats | Ints, sums: int) -> int:
@@ -120,7 +120,8 @@ def _best_rounds(boosters: Sequence[Any], sizes: Floats | Ints, sums: int) -> in
     return int(curve.argmin()) + 1
 
 
-def _exported(roots: Sequence[Mapping[str, Any]], share: float) -> Trees:
+def exported(roots: Sequence[Mapping[str, Any]], share: float) -> Trees:
+    """From the trees of LightGBM's `dump_model`, each times `share`."""
     rules: list[Rule] = []
     leaves: list[list[float]] = []
 

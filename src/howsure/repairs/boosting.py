@@ -76,7 +76,7 @@ def _end(training: Training) -> float:
     if not has_thresholds(schema):
         return math.inf
     if schema.roles.by or len(training.outputs) > 1:
-        return float(place[split.held_out(place)].min())
+        return float(place[training.held_out].min())
     share = 1 / 4
     if training.independent:
         # More rows pay while they steady the threshold, which is longer at a higher level.

@@ -51,14 +51,13 @@ class HeldOut:
         """None where there are too few rows to fit on some and judge on the others."""
         training = training if training.place is not None else split.ordered(training)
         assert training.place is not None
-        held = split.held_out(training.place)
+        held = training.held_out
         train, test = training[~held], training[held]
         if any(cases.effective < _FEWEST_CASES for cases in (*train.outputs, *test.outputs)):
             return None
-        train = replace(train, place=places(training.place[~held]))
         schema = training.cases.schema
         try:
-            early = RepairModel(schema, tuple(fitter.again().parts(train)))
+            early = RepairModel(schema, tuple(fitter.again().parts(train.alone())))
         except InputError:  # too few units to split once more
             return None
         test = test[evenly(training.place[held], max(MOST_ROWS // len(schema.tracks), 2_000))]

@@ -10,7 +10,7 @@ from howsure.data.cases import Cases
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
-from howsure.maths.conformal import exact_level, places, rows_needed
+from howsure.maths.conformal import exact_level, rows_needed
 from howsure.maths.residual_map import fit_dependence
 from howsure.maths.types import Bools
 from howsure.repairs import many_groups, split
@@ -98,7 +98,7 @@ class Fitter:
         if many_groups.suits(self.named, training):
             yield from self._tuned_parts(training)
             return
-        held = None if training.place is None else split.held_out(training.place)
+        held = None if training.place is None else training.held_out
         pooled = self._part(None, training, held, None)
         assert pooled is not None
         yield pooled
@@ -107,7 +107,7 @@ class Fitter:
             own, own_held = training[rows], None if held is None else held[rows]
             if self.named is not None and own.place is not None:
                 # No contest has seen a named method's rows, so each group can hold out its share.
-                own_held = split.held_out(places(own.place))
+                own_held = own.alone().held_out
             if (part := self._part(key, own, own_held, pooled)) is None:
                 self.small_groups.append(key)
             else:

@@ -13,9 +13,11 @@ import numpy as np
 from howsure.data.cases import Cases, rows_where
 from howsure.data.dataset import no_usable_rows, refuse_too_many
 from howsure.maths.conformal import midpoints, places
+from howsure.maths.smooth_errors import MANY_OUTPUTS
 from howsure.maths.types import Bools, Floats, Ints, Rows
 
 _FEWEST_UNITS = 3
+_TELLING_FEATURES = 30  # rows that agree on so many are taken as interchangeable
 # With this many rows, half of them fit a step well, and the thresholds gain from the rest.
 _HALVED_FROM_ROWS = 6_000
 
@@ -49,6 +51,17 @@ class Training:
     def independent(self) -> bool:
         """Whether its cases can be taken as exchangeable, so that a conformal rank is exact."""
         return not self.cases.schema.keys("time", "cluster", "weight")
+
+    @property
+    def held_out(self) -> Bools:
+        """The last third, or half with many rows or outputs; whole units, and at least one."""
+        assert self.place is not None
+        many = len(self) >= _HALVED_FROM_ROWS or len(self.cases.outcomes) >= MANY_OUTPUTS
+        return self.place >= min(1 / 2 if many else 2 / 3, self.place.max())
+
+    def alone(self) -> "Training":
+        """With each row's place among these rows only."""
+        return self if self.place is None else replace(self, place=places(self.place))
 
     def usable(self, output: int) -> Bools | slice:
         return slice(None) if self.complete else _usable(self.cases, output)
@@ -123,12 +136,6 @@ def follows_time(training: Training) -> bool:
     return training.cases.times is not None and len(np.unique(_times(training))) >= _FEWEST_UNITS
 
 
-def held_out(place: Floats) -> Bools:
-    """The last third of the rows, or half of many; whole units, and at least one."""
-    start = 1 / 2 if len(place) >= _HALVED_FROM_ROWS else 2 / 3
-    return place >= min(start, place.max())
-
-
 def _times(training: Training) -> Floats:
     """A case stays whole, at its last time. So does a cluster, unless clusters span the time."""
     time = training.cases.times
@@ -171,6 +178,8 @@ def _by_value(training: Training) -> Ints:
         if block.shape[1] > 8:
             keys.append(np.einsum("ij,j->i", block, np.sqrt(np.arange(2.0, block.shape[1] + 2))))
     keys += [key for key in (training.cases.weights, training.cases.times) if key is not None]
+    if training.cases.schema.features:
+        keys += list(training.cases.features.T[:_TELLING_FEATURES])
     order = np.lexsort(keys[::-1])
     group = training.cases.groups("by").codes if training.cases.schema.roles.by else None
     labelled = [
