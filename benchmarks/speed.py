@@ -234,6 +234,34 @@ def adaptive(rng: np.random.Generator) -> Race:
     return Race(ours, peer, both_hold_the_level)
 
 
+@job("An audit with slices, 5,000 rows × 20 features", "sliceline", target=4)
+def slices(rng: np.random.Generator) -> Race:
+    from sliceline import Slicefinder
+
+    x = rng.normal(size=(5000, 20))
+    planted = (x[:, 3] > 0.6) & (x[:, 11] < -0.9)
+    outcome = rng.normal(size=5000) / np.where(planted, 1.036, 1.645)
+    ends = np.ones(5000)
+
+    def ours() -> Any:
+        report = howsure.audit(outcome=outcome, lower=-ends, upper=ends, level=0.9, features=x)
+        return report.results[0].slices[0].where
+
+    def peer() -> Any:
+        # It takes categories, so it gets deciles. It searches once, and confirms nothing.
+        cuts = np.quantile(x, np.arange(1, 10) / 10, axis=0)
+        deciles = (x[:, None] > cuts).sum(axis=1)
+        finder = Slicefinder(alpha=0.95, k=3, max_l=2, min_sup=20, verbose=False)
+        return finder.fit(deciles, (np.abs(outcome) > 1) * 1.0).top_slices_[0]
+
+    def both_point_to_it(ours: Any, theirs: Any) -> None:
+        assert "features_3 >" in ours
+        assert "features_11 <" in ours
+        assert theirs[3] is not None or theirs[11] is not None
+
+    return Race(ours, peer, both_point_to_it)
+
+
 def seconds(call: Callable[[], Any]) -> float:
     gc.collect()
     start = time.perf_counter()

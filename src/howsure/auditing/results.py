@@ -12,6 +12,7 @@ Group = dict[str, str | None]
 
 FORMAT = 1
 ALL_OUTPUTS = "(all)"
+IN_SLICES = "in slices of its features"
 MISCALIBRATION_CODES = (
     "certain-and-wrong",
     "overconfident",
@@ -19,6 +20,7 @@ MISCALIBRATION_CODES = (
     "biased",
     "reversed",
     "wrong-in-range",
+    "wrong-in-slice",
     "changed-over-time",
     "misses-cluster",
 )
@@ -72,6 +74,22 @@ class Tail:
 
 
 @dataclass(frozen=True)
+class Slice:
+    """The rows that `where` selects, in which `subject` is seen more or less often than stated.
+
+    `low` and `high` are a 95% interval from those of them that had no say in choosing the slice.
+    """
+
+    where: str
+    rows: int
+    stated: float
+    observed: float
+    low: float
+    high: float
+    subject: str
+
+
+@dataclass(frozen=True)
 class Result:
     """One model, for one output, on the whole table or on one group.
 
@@ -95,6 +113,7 @@ class Result:
     legs: tuple[Leg, ...] = ()
     tails: tuple[Tail, ...] = ()
     checked: tuple[str, ...] = ()
+    slices: tuple[Slice, ...] = ()
     pictures: Pictures = field(default=Pictures(), repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
@@ -104,6 +123,7 @@ class Result:
             "legs": [asdict(leg) for leg in self.legs],
             "tails": [asdict(tail) for tail in self.tails],
             "checked": list(self.checked),
+            "slices": [asdict(each) for each in self.slices],
         }
         return {name: value for name, value in vars(self).items() if name != "pictures"} | nested
 

@@ -57,6 +57,8 @@ def audit_dataset(
     for index, track in enumerate(schema.tracks):
         for empty in np.flatnonzero(prepared[index, False]["rows"] == 0):
             raise no_usable_rows(schema, track.model or plan.models[empty] or track.output)
+    for check in checks:
+        check.search(dataset, prepared)
     sums = dataset.total(partial(passes.summarise, prepared=prepared))
 
     repair = cache(partial(_fit_call, schema, table))

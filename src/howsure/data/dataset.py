@@ -17,6 +17,7 @@ from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.limits import MAX_GROUPS, MAX_MODELS, MAX_REPLICATES
 from howsure.maths.threads import map_threads
+from howsure.maths.types import Ints
 from howsure.roles import CONTEXT_ROLES, ROLES, flag
 from howsure.tables.batches import ROW, Batches, LocalBatches
 from howsure.tables.column_types import ColumnType, Number
@@ -42,6 +43,7 @@ class Dataset:
     batches: Batches[Cases]
     # Where the batches come from typed frames: those, and what makes cases of one.
     _source: tuple[_Frames, Callable[[pl.DataFrame], Cases]] | None = None
+    table: Table | None = None  # that they are read from
 
     @classmethod
     def read(cls, table: Table, schema: Schema) -> "Dataset":
@@ -58,7 +60,7 @@ class Dataset:
         if schema.long_form:
             frames = frames.map(partial(widen, schema=schema, locate=table.locate))
         checked = partial(Cases.of, schema=schema, locate=table.locate)
-        return cls(schema, frames.map(checked), (frames, checked))
+        return cls(schema, frames.map(checked), (frames, checked), table)
 
     @classmethod
     def of(cls, cases: Cases) -> "Dataset":
@@ -94,6 +96,22 @@ class Dataset:
     def without(self, *roles: str) -> "Dataset":
         schema = self.schema.without(*roles)
         return Dataset(schema, self.batches.map(partial(replace, schema=schema)))
+
+
+def coin_flips(cases: Cases, origin: int) -> Ints:
+    """0 or 1 for each row, alike for those of one cluster or case, and the same in any batch.
+
+    Other rows go by their distance from the row numbered `origin`, which no file's header moves.
+    """
+    if keys := cases.schema.keys("cluster") or cases.schema.case_keys:
+        return cases.context.get(_flips, keys)
+    return _flips(pl.DataFrame({ROW: cases.row_numbers.astype(np.int64) - origin}), (ROW,))
+
+
+def _flips(frame: pl.DataFrame, keys: tuple[str, ...]) -> Ints:
+    labels = frame[list(keys)]
+    hashes = (labels if keys == (ROW,) else labels.cast(pl.String)).hash_rows(seed=1).to_numpy()
+    return np.asarray((hashes * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(63)).astype(np.intp))
 
 
 def refuse_too_many(schema: Schema, role: str, count: int) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from howsure.auditing.results import (
     ALL_OUTPUTS,
+    IN_SLICES,
     MISCALIBRATION_CODES,
     Audit,
     Comparison,
@@ -46,6 +47,7 @@ from howsure.render.phrases import (
     some,
     worst_first,
 )
+from howsure.render.slices import slices
 from howsure.stats.estimates import Metric
 from howsure.text import capital, counted, few_digits, listed, percent, points
 
@@ -53,6 +55,7 @@ if TYPE_CHECKING:
     from howsure.render.charts import Chart
 
 _ROWS, _DETAILED = Limit(20, 40), Limit(6, 8)
+_SLICES = Limit(8, 24)
 _MOST_TILES = 10
 _MANY_SKIPPED = 0.2
 # In a group these findings are the rule, and its row in the table tells them.
@@ -63,8 +66,8 @@ _INTERVALS = "Below a figure is its 95% interval."
 _VERDICTS = (
     "What the forecasts stated is set against what happened. Fail means that a gap is shown to be "
     "beyond the tolerance ({tolerance}), allowing for the number of checks, or that a few "
-    "forecasts, a tail, a range or a stretch of time is far off. Pass means that every gap is "
-    "shown to be within it, and that each stated tail has the evidence. Unsure means that "
+    "forecasts, a tail, a range, a slice or a stretch of time is far off. Pass means that every "
+    "gap is shown to be within it, and that each stated tail has the evidence. Unsure means that "
     "these rows show neither. A pass says that the uncertainty is honest, not that the model is "
     "skilled, and holds only for rows like these."
 )
@@ -86,6 +89,7 @@ def _blocks(audit: Audit, whole: list[Result], groups: list[Result]) -> Iterator
     yield Tiles(_key_figures(audit, whole[0]) if len(whole) == 1 else _verdict_tiles(whole))
     yield phrases.findings("Findings", worst_first(whole))
     yield phrases.findings("Findings in groups", groups)
+    yield slices(worst_first(whole), audit.schema.roles, _SLICES)
     yield _remedies(worst_first(whole + groups))
     yield Charts("Pictures", partial(_charts, audit))
     yield Heading("The numbers")
@@ -158,9 +162,14 @@ def _scope(audit: Audit, passed: Sequence[Result]) -> str:
         unchecked.append(
             "change over time" + (" (these rows cannot show it)" if roles.time else " (no --time)")
         )
-    unchecked.append(
-        "kinds of rows other than these groups" if roles.by else "kinds of rows (no --by)"
-    )
+    if IN_SLICES in checked:
+        unchecked.append("kinds of rows that these features do not tell apart")
+    elif roles.features:
+        unchecked.append("slices of its features (too few units of evidence)")
+    else:
+        unchecked.append(
+            "kinds of rows other than these groups" if roles.by else "kinds of rows (no --by)"
+        )
     return f"Checked: {listed(['on average', *checked])}. Not checked: {listed(unchecked)}."
 
 

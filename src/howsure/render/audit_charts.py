@@ -25,6 +25,7 @@ def audit_charts(audit: Audit) -> list[Chart]:
     whole, groups = whole_and_groups(audit)
     worst = phrases.worst_first(whole)
     charts = [
+        _slice_chart(audit, worst),
         *_calibration_charts(audit, worst),
         *_range_and_tail_charts(audit, worst),
         *_side_by_side(audit, worst, grouped=False),
@@ -103,6 +104,17 @@ def _calibration_charts(audit: Audit, results: Sequence[Result]) -> Iterator[Cha
             if audit.main_score == "crps"
             else " The spread is read from the widths, so judge the slope and not the height."
         ),
+    )
+
+
+def _slice_chart(audit: Audit, results: Sequence[Result]) -> Chart:
+    return Chart(
+        "slices",
+        "For which rows is it wrong?",
+        "Each line is a slice of the rows, the worst first; what was observed in it should lie on "
+        "the mark of what was stated.",
+        _panels(results, lambda r: r.slices, plots.slices),
+        f"Each slice was found on some rows, and its interval is from others. {_intervals(audit)}",
     )
 
 

@@ -18,7 +18,7 @@ from howsure.auditing.pictures import (
     SpreadAndError,
     Timeline,
 )
-from howsure.auditing.results import Comparison, Leg, Result
+from howsure.auditing.results import Comparison, Leg, Result, Slice
 from howsure.render import charts
 from howsure.render.charts import BAND, BLUE, GREY, INK, SERIES, VERMILION, as_percent, label, panel
 from howsure.render.terminal import safe, width_of
@@ -159,6 +159,41 @@ def across_range(title: str, picture: AcrossRange) -> Figure:
     axes.set_ylim(min(bottom, picture.stated - reach), max(top, picture.stated + reach))
     axes.set_xlim(-0.5, len(place) - 0.5)
     as_percent(axes.yaxis)
+    charts.legend(figure)
+    return figure
+
+
+def slices(title: str, found: Sequence[Slice]) -> Figure:
+    """Each stands under its conditions, one to a line, and under its subject where those differ."""
+    alike = len({each.subject for each in found}) == 1
+    names = [
+        [*each.where.replace(" AND ", "\0AND ").split("\0"), *[each.subject] * (not alike)]
+        for each in found
+    ]
+    place = np.cumsum([len(lines) + 1.4 for lines in names]) - 1
+    subject = capital(label(found[0].subject, 44)) if alike else "How often"
+    figure, axes = panel(title, subject, "Slice", max(1.25 + 0.16 * place[-1], 1.9))
+    stated, observed, low, high = np.transpose(
+        [(each.stated, each.observed, each.low, each.high) for each in found]
+    )
+    axes.hlines(place, stated, observed, color=BAND, linewidth=5)
+    axes.hlines(place, low, high, color=VERMILION, linewidth=1.2, label="95% interval")
+    axes.plot(observed, place, "o", color=VERMILION, label="observed")
+    axes.plot(stated, place, "|", color=INK, markersize=10, mew=1.6, label="stated")
+    for row, lines in zip(place, names, strict=True):
+        for above, line in enumerate(reversed(lines)):
+            text = axes.text(
+                0.015,
+                row - above - 0.7,
+                label(line, 60),
+                transform=axes.get_yaxis_transform(),
+                fontsize=8,
+                color=INK if alike or above else GREY,
+                in_layout=False,
+            )
+            charts.fit_within(text, charts.WIDTH - 0.5)
+    axes.set(yticks=[], ylim=(place[-1] + 0.9, -0.6))
+    as_percent(axes.xaxis)
     charts.legend(figure)
     return figure
 

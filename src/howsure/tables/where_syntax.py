@@ -32,6 +32,8 @@ _CASTS = {
     **dict.fromkeys(("timestamp", "datetime"), "as timestamp"),
     "date": "as date",
 }
+# A column of one of these names is written in double quotes.
+RESERVED = frozenset({*_BINDING, *_CONSTANTS, "select", "from", "case", "when", "over"})
 
 
 class UnusableError(Exception):

@@ -9,8 +9,9 @@ import numpy as np
 
 from howsure.auditing.pictures import Pictures
 from howsure.auditing.plan import Plan
-from howsure.auditing.results import Finding, Group, Leg, Result, Tail
+from howsure.auditing.results import Finding, Group, Leg, Result, Slice, Tail
 from howsure.data.cases import Cases
+from howsure.data.dataset import Dataset
 from howsure.data.reference import ReferenceRows
 from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability, Claim
@@ -78,6 +79,7 @@ class Assessment:
     doubts: list[Fault] = field(default_factory=list)
     legs: dict[str, Leg] = field(default_factory=dict)
     tails: list[Tail] = field(default_factory=list)
+    slices: list[Slice] = field(default_factory=list)
     checked: list[str] = field(default_factory=list)
     pictures: dict[str, Any] = field(default_factory=dict)
 
@@ -147,6 +149,7 @@ class Assessment:
             findings=tuple(findings),
             legs=tuple(self.legs.values()),
             tails=tuple(self.tails),
+            slices=tuple(self.slices),
             checked=tuple(self.checked),
             pictures=Pictures(**self.pictures),
         )
@@ -234,6 +237,9 @@ class Check:
     def prepare(self, cases: Cases, units: Units) -> Sums:
         """What the second pass must know first, such as the constant forecast."""
         return Sums()
+
+    def search(self, dataset: Dataset, prepared: Sums) -> None:
+        """Between the passes: add to its own `prepared` sums what only a sample of rows shows."""
 
     def summarise(self, cases: Cases, units: Units, prepared: Sums) -> Sums:
         """`prepared` also has each stratum's "rows", and how many rows are "ragged": not whole."""

@@ -9,6 +9,7 @@ from howsure.auditing.checks.ranges import Ranges
 from howsure.auditing.checks.reference import Resemblance
 from howsure.auditing.checks.replicates import Replicates
 from howsure.auditing.checks.scores import NumberSkill, ProbabilitySkill, Scores
+from howsure.auditing.checks.slices import Slices
 from howsure.auditing.checks.spread import Spread
 from howsure.auditing.checks.tails import Backtests, FarMisses, Shortfall
 
@@ -20,6 +21,7 @@ CHECKS: tuple[type[Check], ...] = (
     FarMisses,
     OverTime,
     Ranges,
+    Slices,
     Scores,
     Decomposition,
     Spread,

@@ -1,0 +1,44 @@
+"""The slices in which a forecast is wrong, each with the flag that picks its rows."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from howsure.auditing.results import Result, Slice
+from howsure.render.blocks import Limit, Paragraph, Section, Sentence
+from howsure.render.phrases import result_name
+from howsure.roles import Roles
+from howsure.tables.where_writing import column_text, constant_text
+from howsure.text import capital, counted, percent
+
+
+def slices(results: Sequence[Result], roles: Roles, limit: Limit) -> Section:
+    paragraphs = [
+        Paragraph(
+            [Sentence(_figures(each), result_name(result), verbatim=True)],
+            commands=[_flag(each, result, roles)],
+        )
+        for result in results
+        for each in result.slices
+    ]
+    return Section("Slices where it is wrong, worst first", paragraphs, limit=limit)
+
+
+def _figures(each: Slice) -> str:
+    observed, low, high, stated = (
+        percent(share, 1 if 0.01 < each.stated < 0.99 else 3)
+        for share in (each.observed, each.low, each.high, each.stated)
+    )
+    return (
+        f"{capital(each.subject)}: {observed} ({low[:-1]} to {high}) against {stated} stated, "
+        f"in {counted(each.rows, 'row')}."
+    )
+
+
+def _flag(each: Slice, result: Result, roles: Roles) -> str:
+    """With all that narrowed this result's rows, so that it can stand in for the user's own."""
+    conditions = [f"({roles.where})"] if roles.where and roles.where.strip() else []
+    if roles.model and result.model is not None:
+        conditions.append(f"{column_text(roles.model[0])} = {constant_text(result.model)}")
+    where = " AND ".join([*conditions, each.where])
+    return "--where " + (shlex.quote(where) if re.search(r'["$`\\!]', where) else f'"{where}"')
