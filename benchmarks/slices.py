@@ -70,6 +70,12 @@ FIRSTS: dict[str, Callable[[Random], pl.Expr]] = {
 }
 
 
+def placed(context: dict[str, Any], rng: Random) -> Drawn:
+    """With a role that the errors do not depend on, which should cost little."""
+    table, roles = planted(FIRSTS["numbers"], rng)
+    return table.with_columns(**context), roles | {role: role for role in context}
+
+
 def even(coverage: float, rng: Random) -> Drawn:
     return intervals(features(rng), rng.normal(size=ROWS), coverage), INTERVAL
 
@@ -106,6 +112,10 @@ def dependent(rng: Random, clusters: int = 0, times: int = 0, memory: float = 0.
 
 
 PLANTED = {name: partial(planted, first) for name, first in FIRSTS.items()}
+PLANTED |= {
+    "with-time": partial(placed, {"time": np.arange(ROWS) // 10}),
+    "with-clusters": partial(placed, {"cluster": np.arange(ROWS) % 250}),
+}
 UNPLANTED: dict[str, Callable[[Random], Drawn]] = {
     "right": partial(even, 0.9),
     "87-everywhere": partial(even, 0.87),

@@ -251,7 +251,7 @@ def slices(rng: np.random.Generator) -> Race:
         # It takes categories, so it gets deciles. It searches once, and confirms nothing.
         cuts = np.quantile(x, np.arange(1, 10) / 10, axis=0)
         deciles = (x[:, None] > cuts).sum(axis=1)
-        finder = Slicefinder(alpha=0.95, k=3, max_l=2, min_sup=20, verbose=False)
+        finder = Slicefinder(alpha=0.99, k=3, max_l=2, min_sup=20, verbose=False)
         return finder.fit(deciles, (np.abs(outcome) > 1) * 1.0).top_slices_[0]
 
     def both_point_to_it(ours: Any, theirs: Any) -> None:

@@ -37,6 +37,8 @@ def audited(kind, check=CHECKS[0]):
     if check.given == "shortfall":
         table = table.with_columns(es=pl.col("q0.05") - 1)
         roles |= {"quantiles": "q0.05", "shortfall": "es"}
+    elif check.given == "features":
+        roles |= {"features": "g"}
     elif check.__name__ == "Backtests":
         roles |= {"level": 0.95 if kind == "interval" else 0.9}
     return howsure.audit(table, **roles)

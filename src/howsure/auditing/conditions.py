@@ -52,7 +52,7 @@ class Condition(NamedTuple):
     value: float
 
     def met(self, values: Floats) -> Bools:
-        """Negative tests come in pairs with positive ones. Only a cut leaves empty cells out."""
+        """An empty cell is on neither side of a cut, and differs from every label."""
         if self.test in (_ABOVE, _UP_TO):
             return values > self.value if self.test == _ABOVE else values <= self.value
         found = values == self.value if self.test in (_IS, _IS_NOT) else np.isnan(values)
@@ -137,7 +137,8 @@ def _labels(cases: Cases, feature: Feature, table: Table) -> _Binned:
     labels = tuple(label for (label,), _ in common if label is not None)
     column = Column(feature._replace(labels=labels), blanks=not table.all_text)
     values, at = column.values(cases), np.arange(len(labels))
-    kinds = ((test, at * 1.0, at + 1, at + 2) for test in (_IS, _IS_NOT))
+    tests = (_IS, _IS_NOT) if len(common) > 2 else (_IS,)
+    kinds = ((test, at * 1.0, at + 1, at + 2) for test in tests)
     bins = np.nan_to_num(values).astype(np.intp) + 1
     return _binned(column, bins, np.isnan(values), len(labels) + 1, *kinds)
 

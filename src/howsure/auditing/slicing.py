@@ -23,7 +23,8 @@ from howsure.stats.time_blocks import BLOCKS
 Subject = Claim | str  # a claim, or words for an event
 
 FAVOURED = "its favoured side"
-_PROPOSED = {True: 4, False: 2}  # by each fold: dangerous slices, and too cautious ones
+_PROPOSED = {1: 3, 0: 3, -1: 2}  # by each fold, for each danger
+_CLEAR = 14.0  # a score that the search seldom reaches by chance
 _MOST_CLASSES = 8
 _FEW = 0.05  # as a share of the rows
 
@@ -103,12 +104,15 @@ def _alternating(blocks: Ints) -> Ints:
 
 
 class Candidate(NamedTuple):
-    """A slice in which one `fold` shows a gap of this `sign`."""
+    """A slice in which one `fold` shows a gap of this `sign`.
+
+    Its `danger` is 1 where that is too sure, 0 where it is a bias, and −1 where it is too cautious.
+    """
 
     conditions: tuple[Condition, ...]
     subject: Subject
     sign: int
-    dangerous: bool
+    danger: int
     fold: int
 
 
@@ -125,7 +129,7 @@ class _Aim(NamedTuple):
 
     subject: Subject
     sign: int
-    dangerous: bool
+    danger: int
     value: Floats
     variance: Floats
 
@@ -154,7 +158,7 @@ def propose(
     rules = [(rule, whole[aim[:2]]) for rule, aim, _ in found]
     return Proposal(
         [
-            Candidate(tuple(conditions[c] for c in rule), aim.subject, aim.sign, aim.dangerous, at)
+            Candidate(tuple(conditions[c] for c in rule), aim.subject, aim.sign, aim.danger, at)
             for rule, aim, at in found
         ],
         *_weighed(grid, rules, weights, levels),
@@ -179,7 +183,7 @@ def _aims(
             value, base = sign * term.value[rows] * weight, term.base[rows] * weight
             usual = np.maximum(ratio(sum_by(bins, value, BINS), sum_by(bins, base, BINS)), 0)
             variance = (term.null_sd[rows] * weight) ** 2
-            yield _Aim(subject, sign, sign * look.danger >= 0, value - usual[bins] * base, variance)
+            yield _Aim(subject, sign, sign * look.danger, value - usual[bins] * base, variance)
 
 
 def _subjects(looks: dict[Subject, Look], rows: Bools) -> list[Subject]:
@@ -199,10 +203,12 @@ def _best(
     found = [(rule, aim) for aim in aims for rule in Search(grid, aim.value, aim.variance).rules()]
     scores, overlapping = _weighed(grid, found, weights, levels)
     best = []
-    for dangerous, most in _PROPOSED.items():
+    for danger, most in _PROPOSED.items():
         order = np.argsort(-scores, kind="stable").tolist()
-        order = [i for i in order if found[i][1].dangerous == dangerous and scores[i] > PROMISING]
-        best += [found[each] for each in told_once(order, *overlapping)[:most]]
+        order = [i for i in order if found[i][1].danger == danger and scores[i] > PROMISING]
+        kept = told_once(order, *overlapping)[:most]
+        # Each costs the others some power, so only the best of a dangerous sort may be doubtful.
+        best += [found[i] for i in kept if scores[i] > _CLEAR or (danger >= 0 and i == kept[0])]
     return best
 
 

@@ -13,13 +13,15 @@ from howsure.text import capital, counted, percent
 
 
 def slices(results: Sequence[Result], roles: Roles, limit: Limit) -> Section:
+    found = [(result, each) for result in results for each in result.slices]
     paragraphs = [
         Paragraph(
             [Sentence(_figures(each), result_name(result), verbatim=True)],
-            commands=[_flag(each, result, roles)],
+            f"{number}.",
+            [_flag(each, result, roles)],
+            topic=f"Slice {number}",
         )
-        for result in results
-        for each in result.slices
+        for number, (result, each) in enumerate(found, 1)
     ]
     return Section("Slices where it is wrong, worst first", paragraphs, limit=limit)
 

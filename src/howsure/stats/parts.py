@@ -1,4 +1,4 @@
-"""One rule for any part of the rows: a range of the forecast, or a stretch of time."""
+"""One rule for any part of the rows: a range of the forecast, a slice, a stretch of time."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -29,6 +29,8 @@ class Parts:
     checked: Bools
     diluted: Floats | float
     criteria: Criteria
+    sides: int = 2  # 1 where other rows have foretold each gap's sign
+    share_of_risk: float = _SHARE_OF_RISK
 
     @cached_property
     def limit(self) -> Floats:
@@ -55,16 +57,16 @@ class Parts:
             looked &= rest * np.sign(gap.value) < _AT_MOST_OF_IT * np.abs(gap.value)
         if not looked.any():
             return bounds
-        tail = self.criteria.risk / 2 / self.checked.sum(axis=1)[np.nonzero(looked)[0]]
+        tail = self.criteria.risk / self.sides / self.checked.sum(axis=1)[np.nonzero(looked)[0]]
         own = Estimate(*(np.broadcast_to(a, looked.shape)[looked] for a in vars(gap).values()))
         stated = np.broadcast_to(self.stated, looked.shape)[looked]
         stated = np.where(own.value > 0, stated, 1 - stated)
         shown, beyond = (
             least_rate(stated + np.abs(own.value), own, each, dependent=True) - stated
-            for each in (tail * _SHARE_OF_RISK, tail)
+            for each in (tail * self.share_of_risk, tail)
         )
         # Where the rest is right, a part that is off is unlike it. Otherwise that needs showing.
-        unlike = apart[looked] > critical(own.df, tail * _SHARE_OF_RISK) * error[looked]
+        unlike = apart[looked] > critical(own.df, tail * self.share_of_risk) * error[looked]
         unlike |= ((np.abs(rest) < np.abs(gap.value) / 4) & (self.share < 0.5))[looked]
         bounds[:, looked] = np.where(unlike & (shown > 0), [shown, beyond], 0)
         return bounds

@@ -13,10 +13,10 @@ Rule = tuple[int, ...]  # conditions that all hold
 
 PROMISING = 9.0  # a score, which is about the square of a total in standard errors
 _MOST_CONDITIONS = 3
-_COST, _SHARE_OF_SCORE = 7.0, 0.05  # what one more condition must add
+_COST, _SHARE_OF_SCORE = 3.5, 0.05  # what one more condition must add; the first for each
 _STARTS, _PAIRED_STARTS, _CLIMBED = 6, 2, 4
 _PAIRED_FEATURES, _PAIRED_ROWS = 24, 10_000
-_PAIRED_SHARES = np.array([0.2, 0.5, 0.8])
+_PAIRED_SHARES = np.array([0.2, 0.5])
 _BAND_WIDTHS = (1, 2, 4, 8)  # bins
 _CELLS_AT_ONCE = 500_000
 
@@ -79,7 +79,9 @@ class Grid:
         widths = np.array(_BAND_WIDTHS)[:, None]
         lower = np.broadcast_to(np.arange(len(self.feature)), (len(widths), len(self.feature)))
         upper = np.minimum(lower + widths, len(self.feature) - 1)
-        alike = (self.feature[lower] == self.feature[upper]) & (self.stop[lower] == self.stop[upper])
+        alike = (self.feature[lower] == self.feature[upper]) & (
+            self.stop[lower] == self.stop[upper]
+        )
         alike &= self.start[upper] == self.start[lower] + widths
         alike &= self.stop[upper] > self.start[upper] + 1
         return lower[alike], upper[alike]
@@ -181,7 +183,7 @@ class Search:
 
     def _grown(self, rule: Rule, reached: float) -> tuple[float, Rule]:
         longer = self._extended(rule)
-        return longer if _worth(longer[0], reached) else (reached, rule)
+        return longer if _worth(longer[0], reached, len(rule) + 1) else (reached, rule)
 
     def _climbed(self, reached: float, rule: Rule) -> Rule:
         """Swap each condition for the best beside the others, and add one where that pays."""
@@ -194,15 +196,15 @@ class Search:
                 break
             reached, rule = better
         simpler = max(((self._score(part), part) for part in parts), default=None)
-        return rule if simpler is None or _worth(reached, simpler[0]) else simpler[1]
+        return rule if simpler is None or _worth(reached, simpler[0], len(rule)) else simpler[1]
 
     def _score(self, rule: Rule) -> float:
         met = self.grid.meets(rule)
         return float(score(*(term @ met for term in self.terms)))
 
 
-def _worth(longer: float, shorter: float) -> bool:
-    return longer > shorter + max(_COST, _SHARE_OF_SCORE * shorter)
+def _worth(longer: float, shorter: float, conditions: int) -> bool:
+    return longer > shorter + max(_COST * conditions, _SHARE_OF_SCORE * shorter)
 
 
 def _first_best(scores: Floats) -> int:

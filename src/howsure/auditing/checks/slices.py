@@ -16,6 +16,7 @@ from howsure.auditing.slicing import (
     Candidate,
     Folds,
     Proposal,
+    Subject,
     looks_of,
     propose,
     subject_text,
@@ -35,6 +36,7 @@ from howsure.stats.verdict import least_rate
 from howsure.text import counted, rates
 
 _MOST_ROWS, _MOST_CELLS = 100_000, 10_000_000  # in the sample that is searched
+_SHARE_OF_RISK = 0.6  # for a finding: the candidates are few
 _REMEDY = (
     "Do not rely on it for such rows, whatever its average. Look at them with --where, and let "
     "the model, or a repair with --features, allow for what sets them apart."
@@ -50,10 +52,10 @@ class Slices(Check):
             return
         most = min(_MOST_ROWS, _MOST_CELLS // len(plan.schema.features))
         sample, total = dataset.sample(most)
-        if not len(sample):  # a few huge cases
+        placed = sample[np.flatnonzero(sample.placed & (plan.numbered(sample, "model") >= 0))]
+        if not len(placed):  # a few huge cases, none of them drawn
             return
         conditions = Conditions.of(sample, dataset.table)
-        placed = sample[np.flatnonzero(sample.placed & (plan.numbered(sample, "model") >= 0))]
         folds = Folds.suiting(sample, Positions.of(placed, plan))
         for track in range(len(plan.schema.tracks)):
             rounding = prepared.get((track, "rounding"))
@@ -81,14 +83,17 @@ class Slices(Check):
         def values(column: Column) -> Floats:
             return column.values(cases)
 
+        @cache
+        def term_of(subject: Subject, sign: int) -> Term:
+            return looks[subject].excess(sign)
+
         sums = Sums()
         for place in range(max(map(len, candidates))):
             excess, known, null_sd, stated, inside, held_out, empty = np.zeros((7, len(cases)))
             bins = np.zeros(len(cases), dtype=np.intp)
             for rows, own in zip(own_rows, candidates, strict=True):
                 for each in own[place : place + 1]:
-                    look = looks[each.subject]
-                    term = look.excess(each.sign)
+                    look, term = looks[each.subject], term_of(each.subject, each.sign)
                     parts = term.value, term.base, term.null_sd, look.term.expected, look.bins
                     for whole, part in zip(
                         (excess, known, null_sd, stated, bins), parts, strict=True
@@ -159,7 +164,15 @@ class _Tested:
             tolerance = criteria.tolerance * 4 * rate * (1 - rate)
         stated = ratio(joined("tested_stated")[:, :, 0], weight)
         self.parts = Parts(
-            stated, gap, overall, ratio(weight, whole), sign != 0, tolerance, criteria
+            stated,
+            gap,
+            overall,
+            ratio(weight, whole),
+            sign != 0,
+            tolerance,
+            criteria,
+            1,
+            _SHARE_OF_RISK,
         )
 
     def judge(self, each: Assessment, proposal: Proposal) -> None:
@@ -170,7 +183,12 @@ class _Tested:
         shown.sort(key=lambda part: -proposal.scores[part])
         told = told_once(shown, *proposal.overlaps)
         slices = {part: self._slice(stratum, part, candidates[part]) for part in told}
-        told.sort(key=lambda part: not candidates[part].dangerous)
+        told.sort(
+            key=lambda part: (
+                -candidates[part].danger,
+                -abs(slices[part].observed - slices[part].stated),
+            )
+        )
         each.slices += [slices[part] for part in told]
         worst = max(told, key=lambda part: fails[part])
         message = _message(slices[worst], candidates[worst])
