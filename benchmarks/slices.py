@@ -1,6 +1,6 @@
 """How often `audit --features` recovers a planted slice, and how often it tells a false one.
 
-    python benchmarks/slices.py [SCENARIO ...] [--runs N]
+    python -m benchmarks.slices [SCENARIO ...] [--runs N]
 
 A slice is recovered where the first one told shares half of their joint rows with it.
 """
@@ -94,7 +94,9 @@ def slow(rng: Random, size: int, memory: float) -> Any:
     return series[2000:]
 
 
-def dependent(rng: Random, clusters: int = 0, times: int = 0, memory: float = 0.0) -> Drawn:
+def dependent(
+    rng: Random, clusters: int = 0, times: int = 0, memory: float = 0.0, sd: float = 1.0
+) -> Drawn:
     """Half of the features, and most of the error, belong to the cluster or move with time."""
     table, roles, shared = features(rng), {"mean": "m", "sd": "s"}, []
     if clusters:
@@ -108,7 +110,7 @@ def dependent(rng: Random, clusters: int = 0, times: int = 0, memory: float = 0.
     table = table.with_columns(**{f"x{i}": shared[i % len(shared)]() for i in range(10)})
     common = sum(draw() for draw in shared) / np.sqrt(len(shared))
     noise = np.sqrt(0.7) * common + np.sqrt(0.3) * rng.normal(size=ROWS)
-    return table.with_columns(y=noise, m=0.0, s=1.0), roles
+    return table.with_columns(y=noise, m=0.0, s=sd), roles
 
 
 PLANTED = {name: partial(planted, first) for name, first in FIRSTS.items()}
@@ -127,6 +129,8 @@ UNPLANTED: dict[str, Callable[[Random], Drawn]] = {
     "25-clusters": partial(dependent, clusters=25),
     "slow": partial(dependent, times=ROWS, memory=0.98),
     "very-slow": partial(dependent, times=ROWS, memory=0.997),
+    "narrow-clusters": partial(dependent, clusters=100, sd=0.8),
+    "narrow-slow": partial(dependent, times=ROWS, memory=0.98, sd=0.8),
     "panel": partial(dependent, clusters=50, times=100, memory=0.5),
 }
 

@@ -151,6 +151,23 @@ def test_units_of_evidence_confirm_it_in_any_batches(context, monkeypatch):
     assert_same(howsure.audit(table, features=["a", "b"], **INTERVAL, **context), whole)
 
 
+def test_outputs_are_searched_apart_and_a_joint_band_may_cover_more():
+    table = one_fault().with_columns(lo2=-1.0, hi2=1.0, y2=pl.col("noise") * pl.col("a") / 2)
+    ends = {"lower": ["lo", "lo2"], "upper": ["hi", "hi2"], "level": 0.9, "features": ["a", "b"]}
+    for joint in (False, True):
+        first, second, _ = howsure.audit(table, outcome=["y", "y2"], joint=joint, **ends).results
+        assert first.slices[0].observed < 0.6
+        assert bool(second.slices) != joint
+
+
+def test_a_slice_is_found_among_many_features():
+    x = np.random.default_rng(6).random((ROWS, 300))
+    table = missing_where((x[:, 250] > 0.7) & (x[:, 9] < 0.3))
+    arrays = {"outcome": table["y"], "lower": table["lo"], "upper": table["hi"]}
+    (found,) = howsure.audit(**arrays, level=0.9, features=x).results[0].slices
+    assert {"features_9", "features_250"} <= set(found.where.split())
+
+
 def test_a_sample_is_searched_and_all_rows_are_counted(monkeypatch):
     monkeypatch.setattr(check, "_MOST_ROWS", 1000)
     report = howsure.audit(one_fault(), features=["a", "b"], **INTERVAL)

@@ -56,7 +56,7 @@ FINDING_TITLES = {
     "biased": "Leans one way",
     "certain-and-wrong": "Near certain, and wrong",
     "wrong-in-range": "Wrong in part of its range",
-    "wrong-in-slice": "Wrong for some kinds of rows",
+    "wrong-in-slice": "Wrong in a slice of rows",
     "changed-over-time": "Changed over time",
     "misses-cluster": "Misses come in runs",
     "no-skill": "No skill shown",
