@@ -122,6 +122,16 @@ def test_a_dask_frame(kind, context, client):
     assert_same(howsure.audit(frame, **roles), howsure.audit(table, **roles))
 
 
+def test_slices_are_confirmed_on_workers(client):
+    import dask.dataframe
+
+    (right, roles), wrong = sample("normal", 2000)[:2], sample("normal", 600, 1, sureness=3)[0]
+    table = pl.concat([right.with_columns(shop=pl.lit("a")), wrong.with_columns(shop=pl.lit("b"))])
+    frame = dask.dataframe.from_pandas(table.to_pandas(), npartitions=3)
+    (found,) = howsure.audit(frame, features="shop", **roles).results[0].slices
+    assert (found.where, found.rows) == ("shop = 'b'", 600)
+
+
 def test_a_parquet_folder_on_a_cluster_that_loses_a_worker(client, tmp_path):
     table, roles = table_of("binary", 3000)
     roles |= CONTEXTS["models and replicates"]

@@ -89,7 +89,7 @@ class Folds:
 
     @property
     def count(self) -> int:
-        return 2 ** (self.by_time + self.by_unit)
+        return 4 if self.by_time and self.by_unit else 2
 
     def of(self, cases: Cases, blocks: Ints | None) -> Ints:
         fold = np.zeros(len(cases), dtype=np.intp) if blocks is None else _alternating(blocks)

@@ -165,7 +165,7 @@ def _scope(audit: Audit, passed: Sequence[Result]) -> str:
     if IN_SLICES in checked:
         unchecked.append("kinds of rows that these features do not tell apart")
     elif roles.features:
-        unchecked.append("slices of its features (too few units of evidence)")
+        unchecked.append("slices of its features (these rows cannot show them)")
     else:
         unchecked.append(
             "kinds of rows other than these groups" if roles.by else "kinds of rows (no --by)"

@@ -8,7 +8,7 @@ from howsure.auditing.results import Result, Slice
 from howsure.render.blocks import Limit, Paragraph, Section, Sentence
 from howsure.render.phrases import result_name
 from howsure.roles import Roles
-from howsure.tables.where_writing import column_text, constant_text
+from howsure.tables.where_syntax import column_text, constant_text
 from howsure.text import capital, counted, percent
 
 

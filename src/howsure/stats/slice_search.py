@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from howsure.maths.types import Bools, Floats, Ints, Rows
 
@@ -29,7 +30,7 @@ class Grid:
     is `negated`. `offsets` number all features' bins in one run.
     """
 
-    bins: Ints
+    bins: NDArray[np.uint8]
     offsets: Ints
     feature: Ints
     start: Ints

@@ -33,7 +33,7 @@ _CASTS = {
     "date": "as date",
 }
 # A column of one of these names is written in double quotes.
-RESERVED = frozenset({*_BINDING, *_CONSTANTS, "select", "from", "case", "when", "over"})
+_RESERVED = frozenset({*_BINDING, *_CONSTANTS, "select", "from", "case", "when", "over"})
 
 
 class UnusableError(Exception):
@@ -63,6 +63,19 @@ def number(text: str) -> int | float:
     if len(text) > 38:
         raise UnusableError("a number that long is matched exactly only in single quotes")
     return int(text)
+
+
+def column_text(name: str) -> str:
+    """As it is written in a filter."""
+    if re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name) and name.lower() not in _RESERVED:
+        return name
+    return '"' + name.replace('"', '""') + '"'
+
+
+def constant_text(value: str | float) -> str:
+    if isinstance(value, str):
+        return "'" + value.replace("'", "''") + "'"
+    return repr(value).removesuffix(".0")
 
 
 class Parser:

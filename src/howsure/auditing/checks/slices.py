@@ -72,7 +72,8 @@ class Slices(Check):
 
     def summarise(self, cases: Cases, units: Units, prepared: Sums) -> Sums:
         """Each model's first candidates are summed together, then their second, and so on."""
-        candidates = [each.candidates if each else [] for each in prepared.get("proposals", ())]
+        proposals: list[Proposal | None] = prepared.get("proposals", [])
+        candidates = [each.candidates if each else [] for each in proposals]
         if not any(candidates):
             return Sums()
         folds: Folds = prepared["folds"]
@@ -98,7 +99,7 @@ class Slices(Check):
                     for whole, part in zip(
                         (excess, known, null_sd, stated, bins), parts, strict=True
                     ):
-                        whole[rows] = part[rows] if isinstance(part, np.ndarray) else part
+                        whole[rows] = np.broadcast_to(np.asarray(part), len(cases))[rows]
                     held_out[rows] = fold[rows] == folds.opposite(each.fold)
                     cells = [values(condition.column)[rows] for condition in each.conditions]
                     met = (c.met(x) for c, x in zip(each.conditions, cells, strict=True))
