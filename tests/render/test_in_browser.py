@@ -154,3 +154,16 @@ def test_the_page_of_a_monitor_fits_and_names_stay_text(visit, tmp_path):
         seen.resize(width)
         assert "<script>alert(1)</script>" in seen.page.inner_text("main")
         assert seen.page.locator("svg:visible").count() == 4
+
+
+def test_slices_with_awkward_names_give_a_sound_page(visit, tmp_path):
+    random, long = np.random.default_rng(0), "a_long_name_" * 8
+    name, size = random.choice(AWKWARD_NAMES, 6000), random.random(6000)
+    scale = np.where((name == AWKWARD_NAMES[0]) & (size > 0.5), 3, 1)
+    outcome = random.normal(size=6000) * scale + (name == "$x^$")
+    table = pl.DataFrame({"y": outcome, "m": 0.0, "s": 1.0, "<b>": name, long: size})
+    report = howsure.audit(table, outcome="y", mean="m", sd="s", features=["<b>", long])
+    report.to_html(page := tmp_path / "page.html")
+    assert_sound(visit, page)
+    assert len(report.results[0].slices) == 2
+    assert all(each.where in text_of(page.read_text("utf-8")) for each in report.results[0].slices)

@@ -38,7 +38,7 @@ class Column(NamedTuple):
 
     def values(self, cases: Cases) -> Floats:
         """NaN where a cell is empty. A label is its position, or −1; `NA` is one like any other."""
-        own = replace(cases, schema=cases.schema.with_roles(features=(self.feature.column,)))
+        own = _with_only(cases, self.feature)
         if self.feature.sort != "label":
             return own.values("features")[:, 0]
         labels = (None, *self.feature.labels)
@@ -121,6 +121,10 @@ class Conditions:
         return Condition(column, int(self.tests[index]), float(self.values[index]))
 
 
+def _with_only(cases: Cases, feature: Feature) -> Cases:
+    return replace(cases, schema=cases.schema.with_roles(features=(feature.column,)))
+
+
 def _binned(column: Column, bins: Ints, empty: Bools, count: int, *kinds: Any) -> _Binned:
     """Each kind is a test, its values, and the bins from which and before which each holds."""
     if empty.any():
@@ -132,8 +136,7 @@ def _binned(column: Column, bins: Ints, empty: Bools, count: int, *kinds: Any) -
 
 
 def _labels(cases: Cases, feature: Feature, table: Table) -> _Binned:
-    own = replace(cases, schema=cases.schema.with_roles(features=(feature.column,)))
-    common = own.groups("features").counts().most_common(_MOST_LABELS)
+    common = _with_only(cases, feature).groups("features").counts().most_common(_MOST_LABELS)
     labels = tuple(label for (label,), _ in common if label is not None)
     column = Column(feature._replace(labels=labels), blanks=not table.all_text)
     values, at = column.values(cases), np.arange(len(labels))
