@@ -114,7 +114,8 @@ def dependent(
 
 
 PLANTED = {name: partial(planted, first) for name, first in FIRSTS.items()}
-PLANTED |= {
+# What units of evidence cost. They have no target.
+PLACED = {
     "with-time": partial(placed, {"time": np.arange(ROWS) // 10}),
     "with-clusters": partial(placed, {"cluster": np.arange(ROWS) % 250}),
 }
@@ -150,7 +151,7 @@ def found(drawn: Drawn) -> bool:
 
 
 def main() -> int:
-    scenarios = PLANTED | UNPLANTED
+    scenarios = PLANTED | PLACED | UNPLANTED
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="SCENARIO", help=", ".join(scenarios))
     parser.add_argument("--runs", type=int, default=200)
@@ -158,8 +159,8 @@ def main() -> int:
     for name in options.names or scenarios:
         seeds = ([run, *name.encode()] for run in range(options.runs))
         share = np.mean([found(scenarios[name](np.random.default_rng(seed))) for seed in seeds])
-        met = share >= RECOVERED if name in PLANTED else share <= FALSE
-        what = "recovered" if name in PLANTED else "false"
+        met = share <= FALSE if name in UNPLANTED else share >= RECOVERED or name in PLACED
+        what = "false" if name in UNPLANTED else "recovered"
         print(f"{name:16} {share:6.1%} {what}{'' if met else ' (missed)'}", flush=True)
         all_met &= bool(met)
     return 0 if all_met else 1

@@ -134,7 +134,7 @@ def test_each_model_has_its_own_slices_and_the_flag_names_it():
     roles = INTERVAL | {"model": "model", "weight": "w"}
     report = howsure.audit(table, features=["a", "b"], by="g", where="a < 0.9 or b > 0", **roles)
     (bad,) = [result for result in report.results if result.slices]
-    (line,) = [line for line in str(report).splitlines() if line.startswith("  --where ")]
+    (line,) = [line for line in str(report).splitlines() if line.strip().startswith("--where ")]
     (again,) = howsure.audit(table, where=shlex.split(line)[1], **roles).results
     assert (again.model, again.rows) == ("it's bad", bad.slices[0].rows)
     assert again.metrics["coverage"].value == pytest.approx(bad.slices[0].observed)
@@ -152,7 +152,7 @@ def test_units_of_evidence_confirm_it_in_any_batches(context, monkeypatch):
 
 
 def test_outputs_are_searched_apart_and_a_joint_band_may_cover_more():
-    table = one_fault().with_columns(lo2=-1.0, hi2=1.0, y2=pl.col("noise") * pl.col("a") / 2)
+    table = one_fault().with_columns(lo2=-1.0, hi2=1.0, y2=pl.col("noise") * (pl.col("a") > 0.3) / 1.645)
     ends = {"lower": ["lo", "lo2"], "upper": ["hi", "hi2"], "level": 0.9, "features": ["a", "b"]}
     for joint in (False, True):
         first, second, _ = howsure.audit(table, outcome=["y", "y2"], joint=joint, **ends).results

@@ -15,10 +15,10 @@ from howsure.tables.where_functions import EXACT
 from howsure.tables.where_syntax import column_text, constant_text
 from howsure.text import moment_at, moment_text
 
-_LEVELS = np.concatenate([[0, 0.005, 0.012], np.linspace(0.025, 0.975, 39), [0.988, 0.995, 1]])
+_LEVELS = np.concatenate([[0, 0.005], np.arange(1, 80) / 80, [0.995, 1]])
 _STEPS = np.array([1000, 100, 50, 10, 5, 1, 0.5])[:, None]  # the roundest first
 _TIME_UNITS = ("Y", "M", "D", "h", "m", "s")
-_MOST_VALUES = 60  # of a number whose values may be codes, and are each tried
+_MOST_VALUES = 80  # of a number whose values may be codes, and are each tried
 _MOST_LABELS = 250  # so that a bin fits in a byte
 # How a condition picks rows, by one value of its feature.
 _IS, _IS_NOT, _ABOVE, _UP_TO, _EMPTY, _FILLED = range(6)

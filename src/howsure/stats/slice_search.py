@@ -18,7 +18,7 @@ _COST, _SHARE_OF_SCORE = 3.5, 0.05  # what one more condition must add; the firs
 _STARTS, _PAIRED_STARTS, _CLIMBED = 6, 2, 4
 _PAIRED_FEATURES, _PAIRED_ROWS = 24, 10_000
 _PAIRED_SHARES = np.array([0.2, 0.5])
-_BAND_WIDTHS = (1, 2, 4, 8)  # bins
+_BAND_WIDTHS = (2, 3, 5, 8, 16)  # bins
 _CELLS_AT_ONCE = 500_000
 
 
