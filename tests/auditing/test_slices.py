@@ -152,7 +152,9 @@ def test_units_of_evidence_confirm_it_in_any_batches(context, monkeypatch):
 
 
 def test_outputs_are_searched_apart_and_a_joint_band_may_cover_more():
-    table = one_fault().with_columns(lo2=-1.0, hi2=1.0, y2=pl.col("noise") * (pl.col("a") > 0.3) / 1.645)
+    table = one_fault().with_columns(
+        lo2=-1.0, hi2=1.0, y2=pl.col("noise") * (pl.col("a") > 0.3) / 1.645
+    )
     ends = {"lower": ["lo", "lo2"], "upper": ["hi", "hi2"], "level": 0.9, "features": ["a", "b"]}
     for joint in (False, True):
         first, second, _ = howsure.audit(table, outcome=["y", "y2"], joint=joint, **ends).results
