@@ -262,6 +262,34 @@ def slices(rng: np.random.Generator) -> Race:
     return Race(ours, peer, both_point_to_it)
 
 
+@job("A fit with features and its intervals, 3,000 rows × 20 features", "mapie", target=2)
+def features(rng: np.random.Generator) -> Race:
+    from mapie.regression import CrossConformalizedQuantileRegressor
+    from sklearn.ensemble import HistGradientBoostingRegressor
+
+    x = rng.normal(size=(6000, 20))
+    mean = x[:, :5].sum(axis=1)
+    y = mean + np.sin(2 * x[:, 5]) + x[:, 6] * x[:, 7] + np.exp(x[:, 8] / 2) * rng.gumbel(size=6000)
+    old, new, inputs = slice(3000), slice(3000, None), np.c_[x, mean]
+
+    def ours() -> Any:
+        repair = howsure.fit(outcome=y[old], mean=mean[old], features=x[old])
+        return repair.intervals(mean=mean[new], features=x[new])[1:]
+
+    def peer() -> Any:
+        booster = HistGradientBoostingRegressor(loss="quantile", quantile=0.5)
+        fitted = CrossConformalizedQuantileRegressor(booster, confidence_level=0.9, random_state=0)
+        return (
+            fitted.fit_conformalize(inputs[old], y[old]).predict_interval(inputs[new])[1][..., 0].T
+        )
+
+    def no_worse(ours: Any, theirs: Any) -> None:
+        own, other = (scores.interval_score(*ends, 0.9, y[new]).mean() for ends in (ours, theirs))
+        assert own <= other
+
+    return Race(ours, peer, no_worse)
+
+
 def seconds(call: Callable[[], Any]) -> float:
     gc.collect()
     start = time.perf_counter()

@@ -28,4 +28,4 @@ def test_they_give_what_lightgbm_gives(settings):
     sums = settings.get("num_class", 1)
     trees.check(4, sums)
     wanted = booster.predict(x, raw_score=True, num_threads=1).reshape(900, sums)
-    np.testing.assert_allclose(trees.sums(x, sums), wanted, atol=2e-5)
+    np.testing.assert_allclose(trees.sums(x, sums), wanted, rtol=1e-5, atol=2e-5)

@@ -42,10 +42,10 @@ def wanted():
         wild,
         {"quantiles": [0.02], "joint": True},
     )
-    for kind, more in (("normal", {"by": "shop"}), ("multiclass", {})):
+    for kind, rows, more in (("normal", 240, {"by": "shop"}), ("binary", 120, {})):
         found[f"{kind}-boosted"] = (
-            lambda kind=kind, more=more: cases.fitted(
-                kind, "boosted", cases.with_features(kind, 240), features=["size", "day"], **more
+            lambda kind=kind, rows=rows, more=more: cases.fitted(
+                kind, "boosted", cases.with_features(kind, rows), features=["size", "day"], **more
             ),
             cases.with_features(kind, 4, seed=1).cast({"day": pl.String}),
             {},

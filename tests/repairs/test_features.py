@@ -250,7 +250,7 @@ def test_what_cannot_be_a_feature_is_named():
         howsure.fit(outcome=[1, 2], mean=[1, 2], features=np.zeros((2, 1001)))
     with pytest.raises(howsure.InputError, match="needs the feature 'shop'"):
         usual("point").apply(data.drop("shop"))
-    with pytest.raises(howsure.InputError, match="'size' holds 'big' on row 0"):
+    with pytest.raises(howsure.InputError, match="'size' holds 'big' on rows 0, 1"):
         usual("point").apply(data.with_columns(size=pl.lit("big")))
     stray = data.with_columns(pl.col("size").cast(pl.String).fill_null("unknown"))
     with pytest.warns(howsure.HowsureWarning, match="'size' holds numbers, and text on row"):

@@ -6,12 +6,12 @@ import pytest
 
 from howsure.data.dataset import Dataset
 from howsure.data.resolve import open_forecasts
-from howsure.repairs.split import held_out, ordered, trainings
+from howsure.repairs.split import ordered, trainings
 
 
 def marked(data, **roles):
     (training,) = trainings(Dataset.read(*open_forecasts(data, roles)).collect())
-    return data.with_columns(held=held_out(ordered(training).place))
+    return data.with_columns(held=ordered(training).held_out)
 
 
 def coarse(rows=600):

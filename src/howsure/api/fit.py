@@ -27,7 +27,8 @@ def fit(
     rows, and the forecast stays as it is unless one beats it by more than noise. A named method is
     fitted directly. `floor` and `ceiling` are what an outcome cannot pass: a number, or one for
     each of some outputs. Outcomes that reach down to 0 and never below get a floor of 0, unless
-    `floor=-math.inf`. `level` and `joint` become the repair's defaults.
+    `floor=-math.inf`. `level` and `joint` become the repair's defaults. With `features`, each row
+    gets its own correction where that wins on held-out rows, and a p-value for its novelty.
 
     >>> import numpy as np
     >>> outcome = np.random.default_rng(0).normal(0, 3, size=2000)

@@ -35,10 +35,10 @@ if TYPE_CHECKING:
 class Repair(MadeFromFiles):
     """What `fit` learnt. Print it to read what it found.
 
-    Every method takes a table with the fit's forecast, model and `by` columns, or else arrays by
-    role. With a table, keywords such as `sheet` say how to read it. Arrays that come back run
-    over the table's rows, with NaN for a row that has no forecast. They have an axis for outputs,
-    or for forecasters side by side, only where there are several.
+    Every method takes a table with the fit's forecast, model, `by` and feature columns, or else
+    arrays by role. With a table, keywords such as `sheet` say how to read it. Arrays that come back
+    run over the table's rows, with NaN for a row that has no forecast. They have an axis for
+    outputs, or for forecasters side by side, only where there are several.
 
     >>> import howsure
     >>> repair = howsure.fit(outcome=range(-7, 7), mean=[0] * 14, method="conformal")

@@ -36,8 +36,8 @@ def command(
     Methods compete on held-out rows, and the forecast stays as it is unless one beats it by more
     than noise. For an event: platt, beta, isotonic, venn-abers. For classes: conformal,
     temperature, vector, curved, matrix. For a mean or members: conformal, residuals, scale,
-    regression, and for members also members, padded. For quantiles or an interval: conformal,
-    per-side, proportional.
+    regression, smooth, across, and for members also members, padded. For quantiles or an interval:
+    conformal, per-side, proportional. With --features, for any of them: boosted.
     """
     from howsure.api.fit import fit
     from howsure.render.repair import repair_document

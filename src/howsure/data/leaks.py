@@ -17,15 +17,15 @@ _LEFT = 0.001  # of the disorder in the ranks that the forecast leaves
 
 def refuse_leaks(cases: Cases) -> None:
     """`cases` has its usual labels. Only a near copy can be told from a feature that is good."""
-    for track in range(len(cases.outcomes)):
+    numbers = cases.schema.can(Ability.NUMBER)
+    for track in range(len(cases.outcomes)) if cases.schema.repairable else ():
         own = cases.tracks([track])
         rows = np.flatnonzero(own.forecast.present & ~np.isnan(own.outcome))
         if own.case_ids is not None:
             rows = rows[np.unique(own.case_ids[rows], return_index=True)[1]]
         if len(rows) < _FEWEST_ROWS:
             continue
-        find = _in_step if own.schema.can(Ability.NUMBER) else _separating
-        for what, leaking in find(own[rows]):
+        for what, leaking in (_in_step if numbers else _separating)(own[rows]):
             named = (f for f, bad in zip(own.schema.features, leaking, strict=True) if bad)
             if columns := [feature.column for feature in named if feature.role == "features"]:
                 raise InputError(
@@ -39,7 +39,6 @@ def _in_step(cases: Cases) -> Iterator[tuple[str, Bools]]:
     """The features whose ranks are those of the outcome, the error or its size."""
     cases = cases[:: -(-len(cases) // _MOST_ROWS)]
     outcome, center = cases.outcome, cases.forecast.center
-    # Against a flat forecast the errors are the outcome, so they are asked about last.
     targets = {"the outcome": outcome, "the error": outcome - center}
     targets["the size of the error"] = np.abs(outcome - center)
     known = np.isfinite(cases.features).mean(axis=0) > 0.5

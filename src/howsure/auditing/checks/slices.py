@@ -24,6 +24,7 @@ from howsure.auditing.slicing import (
 )
 from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
+from howsure.data.leaks import refuse_leaks
 from howsure.forecasts.base import Ability, Claim
 from howsure.maths.types import Floats
 from howsure.stats.estimates import FEWEST_UNITS, Estimate
@@ -55,6 +56,7 @@ class Slices(Check):
         placed = sample[np.flatnonzero(sample.placed & (plan.numbered(sample, "model") >= 0))]
         if not len(placed):  # a few huge cases, none of them drawn
             return
+        refuse_leaks(placed.with_usual_labels())
         conditions = Conditions.of(sample, dataset.table)
         folds = Folds.suiting(sample, Positions.of(placed, plan))
         for track in range(len(plan.schema.tracks)):
