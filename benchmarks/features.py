@@ -139,7 +139,7 @@ def large(options: argparse.Namespace) -> None:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
     print(
         f"A million rows, 20 features: {repair.method}; fit {fitted - start:.0f} s, intervals "
-        f"{applied - fitted:.0f} s, story {time.perf_counter() - applied:.0f} s; peak {peak:,.0f} MB."
+        f"{applied - fitted:.0f} s, story {time.perf_counter() - applied:.0f} s; {peak:,.0f} MB."
     )
 
 

@@ -54,7 +54,7 @@ def command(
 ) -> None:
     """Add repaired columns to new forecasts. Every row and column is kept.
 
-    The table needs the fit's forecast, model, by and feature columns, and outcomes only with --adapt.
+    The table needs the fit's forecast, model, by and feature columns; outcomes only with --adapt.
     """
     from howsure.adaptive.replay import extend_adaptively, refuse_without_adapt
     from howsure.api.repair import load
