@@ -12,6 +12,8 @@ from howsure.maths.trees import EMPTY, FAR, Rule, Trees
 from howsure.maths.types import Floats, Ints
 
 _MOST_TREES, _PATIENCE, _STRIDE = 400, 20, 10
+WORTH_KEEPING = 1.0  # standard errors
+_MANY_ROWS = 20_000  # these bear steps twice as long
 _DIGITS = 6  # of a leaf: more would only swell the saved file
 
 
@@ -22,11 +24,12 @@ class Folded(NamedTuple):
     fold: Ints
     unit: Ints
 
-    def gained(self, before: Floats, after: Floats) -> bool:
-        """Whether these losses, out of fold, fell by more than one standard error."""
+    def gain(self, before: Floats, after: Floats) -> float:
+        """By how many standard errors these losses fell, out of fold."""
         share = self.weights / self.weights.sum()
         gain = float(share @ (before - after))
-        return gain > float(np.linalg.norm(np.bincount(self.unit, share * (before - after - gain))))
+        error = float(np.linalg.norm(np.bincount(self.unit, share * (before - after - gain))))
+        return gain / error if error else 0.0
 
 
 class Boost(NamedTuple):
@@ -38,6 +41,7 @@ class Boost(NamedTuple):
     trees: Trees
     unseen: Floats
     gains: Floats
+    evidence: float = 0.0  # its gain, in standard errors
 
 
 def boost(
@@ -46,16 +50,19 @@ def boost(
     target: Floats,
     rows: Folded,
     loss: Callable[[Floats], Floats],
-    settings: Mapping[str, Any],
+    own: Mapping[str, Any],
     start: Floats | None = None,
 ) -> Boost:
-    """No trees unless they lower `loss`, of a correction, by more than noise."""
+    """No trees unless they lower `loss`, of a correction, by more than noise.
+
+    `own` has the objective, and any other settings for LightGBM.
+    """
     lightgbm = _lightgbm()
-    sums, folds = settings.get("num_class", 1), np.unique(rows.fold)
+    sums, folds = own.get("num_class", 1), np.unique(rows.fold)
     nothing = Boost(Trees.of(), np.zeros((len(target), sums)), np.zeros(inputs.shape[1]))
     if len(folds) < 2:
         return nothing
-    settings = {
+    settings: dict[str, Any] = {
         "learning_rate": 0.1,
         "feature_fraction_bynode": 0.5,
         "max_bin": 127,
@@ -68,8 +75,9 @@ def boost(
         "force_col_wise": True,
         "deterministic": True,
         "verbose": -1,
-        **settings,
+        **own,
     }
+    settings["learning_rate"] *= 1 + (len(target) > _MANY_ROWS)
     whole = lightgbm.Dataset(
         inputs,
         target,
@@ -87,17 +95,17 @@ def boost(
     unseen = nothing.unseen.copy()
 
     def predict(index: int) -> None:
-        own = rows.fold == folds[index]
-        found = boosters[index].predict(inputs[own], 0, rounds, raw_score=True, num_threads=1)
-        unseen[own] = found.reshape(-1, sums)
+        left_out = rows.fold == folds[index]
+        found = boosters[index].predict(inputs[left_out], 0, rounds, raw_score=True, num_threads=1)
+        unseen[left_out] = found.reshape(-1, sums)
 
     map_threads(predict, range(len(folds)))
-    if not rows.gained(loss(nothing.unseen), loss(unseen)):
+    if (evidence := rows.gain(loss(nothing.unseen), loss(unseen))) <= WORTH_KEEPING:
         return nothing
     gains = np.mean([each.feature_importance("gain", rounds) for each in boosters], axis=0)
     dumped = [each.dump_model(rounds)["tree_info"] for each in boosters]
     roots = [tree["tree_structure"] for trees in dumped for tree in trees]
-    return Boost(exported(roots, 1 / len(folds)), unseen, gains)
+    return Boost(exported(roots, 1 / len(folds)), unseen, gains, evidence)
 
 
 def _best_rounds(boosters: Sequence[Any], sizes: Floats | Ints, sums: int) -> int:

@@ -20,7 +20,7 @@ from howsure.repairs.split import Training
 
 _FOLDS, _FEW_ROWS = 5, 1_000  # with fewer rows, twice the folds are cheap and waste fewer
 _FEWEST_CASES = 100
-_MOST_ROWS, _MOST_VALUES = 200_000, 10_000_000
+_MOST_ROWS, _MOST_VALUES = 100_000, 10_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +51,7 @@ class Boosting:
         folded = Folded(cases.counts, (place * folds).astype(np.intp), blocks_of(place, timed))
         method: Any = methods_for(schema.forecast_type)[BoostedMethod.name]
         learnt = method.cross_fit(cases, folded, start.final(cases))
-        useful = learnt.step.corrects or forced
-        return cls(learnt, end, cases.row_numbers, timed) if useful else None
+        return cls(learnt, end, cases.row_numbers, timed) if learnt.promising or forced else None
 
     @property
     def candidate(self) -> Candidate:

@@ -20,6 +20,7 @@ class Learnt(NamedTuple):
 
     step: Any
     unseen: Any
+    promising: bool  # whether the features told enough for a contest
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,11 +43,6 @@ class BoostedMethod(Method):
     @classmethod
     def competes(cls, cases: Cases) -> bool:
         return False
-
-    @property
-    @abstractmethod
-    def corrects(self) -> bool:
-        """Whether it kept any correction."""
 
 
 class ByRow:

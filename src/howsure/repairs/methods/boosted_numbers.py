@@ -11,7 +11,7 @@ from howsure.data.cases import Cases
 from howsure.data.schema import Schema
 from howsure.errors import require
 from howsure.forecasts.base import Ability, Claim
-from howsure.maths.boosting import Boost, Folded, boost
+from howsure.maths.boosting import WORTH_KEEPING, Boost, Folded, boost
 from howsure.maths.residual_map import ResidualMap
 from howsure.maths.scores import pinball
 from howsure.maths.smooth_errors import HUBER, LEAST_SIZE, Curves, quantiles
@@ -35,6 +35,8 @@ from howsure.repairs.methods.smooth import Smooth
 
 _WILD = 50.0  # units: no one error counts for more
 _LARGEST_LOG = 20
+# Standard errors. Five steps try their luck, and the curves flatter the fitted rows.
+_CONVINCING = 2.3
 _TAIL, _MOST_STRETCH = 0.95, 4.0
 _CENTER = {"objective": "huber", "alpha": HUBER, "num_leaves": MOST_LEAVES}
 _WIDTH = {"objective": "gamma", "num_leaves": 4, "extra_trees": True}
@@ -114,7 +116,7 @@ class BoostedNumbers(BoostedMethod, _Leaning):
         z = ((outcome - mean - offset) / unit).clip(-_WILD, _WILD)
 
         trend, moved, gains = Trend.fit(*inputs, z.clip(-2 * HUBER, 2 * HUBER), rows)
-        if not rows.gained(_huber(z), _huber(z - moved)):
+        if (evidence := rows.gain(_huber(z), _huber(z - moved))) <= WORTH_KEEPING:
             trend, moved, gains = Trend(np.empty(0)), 0 * moved, 0 * gains
         inputs, rest = inputs.beside(mean + unit * moved), z - moved
         located = boost(*inputs, rest, rows, lambda by: _huber(rest - by[:, 0]), _CENTER)
@@ -130,8 +132,7 @@ class BoostedNumbers(BoostedMethod, _Leaning):
 
         z = (outcome - center) / unit
         middle = float(quantiles(z, weights, [0.5])[0])
-        by_width = rows._replace(weights=weights * unit)  # as the interval score counts them
-        sides = [_side(inputs.beside(unit), sign * (z - middle), by_width) for sign in (-1, 1)]
+        sides = [_side(inputs.beside(unit), sign * (z - middle), rows) for sign in (-1, 1)]
         shape = _Shape(center + middle * unit, unit, *(_stretch(each.unseen) for each in sides))
 
         residuals = fit_residual_map(cases, shape.center, shape.unit_at(outcome))
@@ -150,12 +151,9 @@ class BoostedNumbers(BoostedMethod, _Leaning):
             shares_by_feature(features, np.append(gains, 0) + located.gains),
             shares_by_feature(features, sized.gains),
         )
-        return Learnt(step, _Unseen(*shared, ByRow(cases, np.transpose(shape))))
-
-    @property
-    def corrects(self) -> bool:
-        trees = self.center_trees, self.width_trees, self.below_trees, self.above_trees
-        return bool(self.trend.terms.size) or any(trees)
+        evidence = max(evidence, *(each.evidence for each in (located, sized, *sides)))
+        unseen = _Unseen(*shared, ByRow(cases, np.transpose(shape)))
+        return Learnt(step, unseen, evidence > _CONVINCING)
 
     def shape(self, cases: Cases) -> _Shape:
         if (last := _LAST_SHAPE.get(cases)) and last[0] is self:

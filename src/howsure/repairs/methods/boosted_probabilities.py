@@ -61,11 +61,8 @@ class BoostedProbabilities(BoostedMethod, ProbabilityMethod):
             logits,
         )
         step = cls(start, found.trees, shares_by_feature(cases.schema.features, found.gains))
-        return Learnt(step, _UnseenProbabilities(ByRow(cases, _corrected(probs, found.unseen))))
-
-    @property
-    def corrects(self) -> bool:
-        return bool(self.trees)
+        unseen = _UnseenProbabilities(ByRow(cases, _corrected(probs, found.unseen)))
+        return Learnt(step, unseen, bool(found.trees))
 
     def probabilities(self, cases: Cases) -> Floats:
         probs = uncertain(self.start.by_outcome(cases))
