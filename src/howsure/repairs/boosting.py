@@ -60,7 +60,7 @@ class Boosting:
 
     def contest(self, rival: Candidate, cases: Cases, place: Floats, leads: bool) -> Contest | None:
         """On those of these rows that it was fitted on. If it `leads`, it is the one to beat."""
-        own = self.candidate._replace(early=lambda _: self.learnt.unseen)
+        own = self.candidate._replace(early=self.learnt.unseen)
         rows = np.isin(cases.row_numbers, self.fitted_rows)
         if not rows.any():
             return None

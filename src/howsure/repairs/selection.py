@@ -169,8 +169,9 @@ class Fitter:
         if self.conformal and cases[unseen].effective < self.needed:
             won &= key is None
         elif not won:
-            contest = boosting.contest(rival, cases, place, leads=key is not None)
-            won = contest.winner == (key is None) if contest else key is not None
+            leads = key is not None or boosting.learnt.leads
+            contest = boosting.contest(rival, cases, place, leads)
+            won = contest.winner == (0 if leads else 1) if contest else key is not None
         self.rematches[key, output] = Rematch(won, contest)
         if key is None and not won:
             self._boostings[output] = None

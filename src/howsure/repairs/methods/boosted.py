@@ -1,7 +1,7 @@
 """What the boosted methods share: their inputs, and how they meet the other methods."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -19,8 +19,9 @@ class Learnt(NamedTuple):
     """A step, and a stand-in that answers for each fitted row as if it had not been fitted."""
 
     step: Any
-    unseen: Any
-    promising: bool  # whether the features told enough for a contest
+    unseen: Callable[[Cases], Any]  # from the rows that a contest's fold is fitted on
+    promising: bool  # whether it kept any correction
+    leads: bool = False  # whether the features told so much that it is the one to beat
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,9 @@
 """A centre and a width for each row, from its features."""
 
+import math
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -35,8 +37,7 @@ from howsure.repairs.methods.smooth import Smooth
 
 _WILD = 50.0  # units: no one error counts for more
 _LARGEST_LOG = 20
-# Standard errors. Five steps try their luck, and the curves flatter the fitted rows.
-_CONVINCING = 2.3
+_CONVINCING = 2.0  # standard errors, over all steps together: five of them try their luck
 _TAIL, _MOST_STRETCH = 0.95, 4.0
 _CENTER = {"objective": "huber", "alpha": HUBER, "num_leaves": MOST_LEAVES}
 _WIDTH = {"objective": "gamma", "num_leaves": 4, "extra_trees": True}
@@ -53,6 +54,11 @@ class _Shape(NamedTuple):
 
     def unit_at(self, outcome: Floats) -> Floats:
         return self.unit * np.where(outcome < self.center, self.below, self.above)
+
+    def residual_map(self, cases: Cases) -> tuple[Floats, float]:
+        """Its knots, with the median at 0, and its reach."""
+        found = fit_residual_map(cases, self.center, self.unit_at(cases.outcome))
+        return found.knots - found.residuals(np.zeros(1)), found.reach
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,11 +141,10 @@ class BoostedNumbers(BoostedMethod, _Leaning):
         sides = [_side(inputs.beside(unit), sign * (z - middle), rows) for sign in (-1, 1)]
         shape = _Shape(center + middle * unit, unit, *(_stretch(each.unseen) for each in sides))
 
-        residuals = fit_residual_map(cases, shape.center, shape.unit_at(outcome))
-        knots = residuals.knots - residuals.residuals(np.zeros(1))
-        shared, features = (knots, residuals.reach, *curves), cases.schema.features
+        features = cases.schema.features
         step = cls(
-            *shared,
+            *shape.residual_map(cases),
+            *curves,
             offset,
             first,
             trend,
@@ -151,9 +156,10 @@ class BoostedNumbers(BoostedMethod, _Leaning):
             shares_by_feature(features, np.append(gains, 0) + located.gains),
             shares_by_feature(features, sized.gains),
         )
-        evidence = max(evidence, *(each.evidence for each in (located, sized, *sides)))
-        unseen = _Unseen(*shared, ByRow(cases, np.transpose(shape)))
-        return Learnt(step, unseen, evidence > _CONVINCING)
+        kept = [evidence * bool(trend.terms.size), *(b.evidence for b in (located, sized, *sides))]
+        corrections = ByRow(cases, np.c_[moved, _widened(np.ones(1), sized.unseen), *shape[2:]])
+        unseen = partial(_Unseen.refitted, corrections, middle)
+        return Learnt(step, unseen, any(kept), math.hypot(*kept) > _CONVINCING)
 
     def shape(self, cases: Cases) -> _Shape:
         if (last := _LAST_SHAPE.get(cases)) and last[0] is self:
@@ -196,10 +202,23 @@ class BoostedNumbers(BoostedMethod, _Leaning):
 
 @dataclass(frozen=True, eq=False)
 class _Unseen(_Leaning):
-    shapes: ByRow
+    """Each row has the trees of the fold that left it out. The curves are fitted for each fold."""
+
+    corrections: ByRow
+    middle: float
+
+    @classmethod
+    def refitted(cls, corrections: ByRow, middle: float, cases: Cases) -> "_Unseen":
+        moved, spread = corrections(cases)[:, 0], _stated(cases)[1]
+        curves = Curves.fit(moved, spread, cases.outcome, cases.counts)
+        step = cls(np.zeros(2), 1.0, *curves, corrections, middle)
+        knots, reach = step.shape(cases).residual_map(cases)
+        return replace(step, knots=knots, reach=reach)
 
     def shape(self, cases: Cases) -> _Shape:
-        return _Shape(*self.shapes(cases).T)
+        moved, wider, below, above = self.corrections(cases).T
+        center, unit = self.curves.locate(moved, _stated(cases)[1])
+        return _Shape(center + self.middle * unit * wider, unit * wider, below, above)
 
     def loss(self, train: Cases, test: Cases, level: float) -> Floats:
         if not test.schema.can(Ability.QUANTILES):

@@ -62,7 +62,7 @@ class BoostedProbabilities(BoostedMethod, ProbabilityMethod):
         )
         step = cls(start, found.trees, shares_by_feature(cases.schema.features, found.gains))
         unseen = _UnseenProbabilities(ByRow(cases, _corrected(probs, found.unseen)))
-        return Learnt(step, unseen, bool(found.trees))
+        return Learnt(step, lambda _: unseen, bool(found.trees))
 
     def probabilities(self, cases: Cases) -> Floats:
         probs = uncertain(self.start.by_outcome(cases))
