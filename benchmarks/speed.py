@@ -290,6 +290,37 @@ def features(rng: np.random.Generator) -> Race:
     return Race(ours, peer, no_worse)
 
 
+def risk_control(rng: np.random.Generator, goal: str) -> Race:
+    from mapie.risk_control import BinaryClassificationController
+
+    prob, outcome = binary_forecasts(rng, 10**6)
+    pairs, target = np.column_stack([1 - prob, prob]), 0.8
+
+    def peer() -> Any:
+        controller = BinaryClassificationController(lambda x: x, goal, target, 0.95)
+        return controller.calibrate(pairs, outcome.astype(int)).best_predict_param
+
+    def keeps_as_many(ours: Any, theirs: Any) -> None:
+        # Flagging every row would keep any recall, so there the gain is in the rows let through.
+        own, other = (np.sum((prob >= each) == (goal == "precision")) for each in (ours, theirs))
+        assert own >= other, (own, other)
+
+    asked = {f"min_{goal}": target}
+    return Race(
+        lambda: howsure.decide(outcome=outcome, prob=prob, **asked).threshold, peer, keeps_as_many
+    )
+
+
+@job("A threshold for precision, 1e6 rows", "mapie", target=10)
+def precision(rng: np.random.Generator) -> Race:
+    return risk_control(rng, "precision")
+
+
+@job("A threshold for recall, 1e6 rows", "mapie", target=10)
+def recall(rng: np.random.Generator) -> Race:
+    return risk_control(rng, "recall")
+
+
 def seconds(call: Callable[[], Any]) -> float:
     gc.collect()
     start = time.perf_counter()

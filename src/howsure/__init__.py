@@ -8,10 +8,12 @@ from howsure.errors import HowsureWarning, InputError, NotFittedError
 if TYPE_CHECKING:
     from howsure import scores
     from howsure.api.audit import Report, audit
+    from howsure.api.decide import Rule, decide
     from howsure.api.fit import fit
     from howsure.api.live import AdaptiveIntervals
+    from howsure.api.load import load
     from howsure.api.monitor import MonitorReport, monitor
-    from howsure.api.repair import Repair, load
+    from howsure.api.repair import Repair
     from howsure.calibrators.conformal_predictor import ConformalPredictor
     from howsure.calibrators.posterior_calibrator import PosteriorCalibrator
     from howsure.core import (
@@ -35,16 +37,18 @@ _HOMES = {
     "PosteriorCalibrator": "calibrators.posterior_calibrator",
     "Repair": "api.repair",
     "Report": "api.audit",
+    "Rule": "api.decide",
     "UncertaintySplit": "core",
     "aleatoric_uncertainty": "core",
     "audit": "api.audit",
     "brier_score": "core",
+    "decide": "api.decide",
     "decompose_brier": "core",
     "decompose_uncertainty": "core",
     "distributional_uncertainty": "core",
     "epistemic_uncertainty": "core",
     "fit": "api.fit",
-    "load": "api.repair",
+    "load": "api.load",
     "monitor": "api.monitor",
     "set_threads": "maths.threads",
 }
@@ -59,10 +63,12 @@ __all__ = [
     "PosteriorCalibrator",
     "Repair",
     "Report",
+    "Rule",
     "UncertaintySplit",
     "aleatoric_uncertainty",
     "audit",
     "brier_score",
+    "decide",
     "decompose_brier",
     "decompose_uncertainty",
     "distributional_uncertainty",

@@ -5,6 +5,7 @@ This module imports pydantic, so import it only where a file is saved or loaded.
 
 import math
 import os
+import re
 from dataclasses import fields
 from typing import Annotated, Any, Self, TypeVar
 
@@ -166,6 +167,14 @@ def load_document(path: files.PathLike, model: type[Saved], what: str) -> Saved:
             f"{name} is a damaged {what}{f', at {place[:80]!r}' if place else ''}: "
             f"{_printable(detail)}. Restore the file, or fit and save it again."
         ) from None
+
+
+def holds(path: files.PathLike, marker: str) -> bool:
+    """Whether a file says that it is of this kind. A pipe is left unread, for its loader."""
+    if not os.path.isfile(path):
+        return False
+    kind = re.escape(marker.encode())
+    return re.search(rb'"howsure"\s*:\s*"%b"' % kind, _read(os.fspath(path), "repair")) is not None
 
 
 def _read(name: str, what: str) -> bytes:

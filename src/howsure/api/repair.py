@@ -1,4 +1,4 @@
-"""`howsure.Repair` and `howsure.load`."""
+"""`howsure.Repair`."""
 
 import warnings
 from collections.abc import Iterable
@@ -277,13 +277,6 @@ class Repair(MadeFromFiles):
                 f"Give a table as the first argument, or {' and '.join(needed)} as arrays."
             )
         return open_table(table_for(schema, roles))
-
-
-def load(path: PathLike) -> Repair:
-    """Read a saved repair. It runs no code, and a damaged file raises `InputError`."""
-    from howsure.repairs.saved import load_repair
-
-    return Repair(*load_repair(path))
 
 
 def _stacked(by_track: Any) -> Floats:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from howsure.forecasts.base import Claim
-from howsure.maths.isotonic import Pooled, Steps, isotonic_steps
+from howsure.maths.isotonic import ErrorCurve, Pooled, Steps, isotonic_steps
 from howsure.maths.types import Floats
 
 _DRAWS = 200
@@ -125,3 +125,4 @@ class Pictures:
     timeline: Timeline | None = None
     breaches: tuple[Breaches, ...] = ()
     profile: Profile | None = None
+    error: ErrorCurve | None = None

@@ -8,12 +8,12 @@ import typer
 
 from howsure.cli.options import READING, Files, with_options
 from howsure.cli.output import check_outputs
-from howsure.errors import HowsureWarning
+from howsure.errors import HowsureWarning, InputError
 
 
 @with_options(READING)
 def command(
-    repair: Annotated[str, typer.Argument(metavar="REPAIR", help="A file that fit saved.")],
+    repair: Annotated[str, typer.Argument(metavar="REPAIR", help="What fit or decide saved.")],
     files: Files,
     output: Annotated[
         str,
@@ -52,38 +52,56 @@ def command(
     ] = None,
     **reading: Any,
 ) -> None:
-    """Add repaired columns to new forecasts. Every row and column is kept.
+    """Add repaired columns, or a rule's act, to new forecasts. Every row and column is kept.
 
     The table needs the fit's forecast, model, by and feature columns; outcomes only with --adapt.
     """
     from howsure.adaptive.replay import extend_adaptively, refuse_without_adapt
-    from howsure.api.repair import load
+    from howsure.api.decide import Rule
+    from howsure.api.load import load
     from howsure.data.binding import types_to_restore
     from howsure.data.resolve import open_arranged
+    from howsure.deciding import apply as deciding
     from howsure.render.apply_text import apply_text
+    from howsure.render.terminal import wrap
     from howsure.repairs.apply import extend
     from howsure.repairs.requests import Request
     from howsure.tables.source import ReadOptions
     from howsure.tables.write import form_of, write_table
+    from howsure.text import counted, listed
 
     check_outputs([files], [output], repair)
     form = form_of(output)
     loaded = load(repair)
-    fitted, last_time = loaded.fitted, loaded.story.last_time
-    request = Request.of(fitted, level, side, joint, quantile or (), sets, allow_empty)
-    table = open_arranged(files, ReadOptions(**reading), fitted.schema)
+    schema, stream = loaded.fitted.schema, sys.stderr if output == "-" else sys.stdout
+    table = open_arranged(files, ReadOptions(**reading), schema)
     if form == "parquet":
-        table.restore_types(types_to_restore(table, fitted.schema, time))
-    notices: list[str] = []
+        table.restore_types(types_to_restore(table, schema, time))
+    if isinstance(loaded, Rule):
+        given = any(each is not None for each in (level, joint, quantile, delay, time))
+        if given or adapt or allow_empty or (side, sets) != ("both", "smallest"):
+            raise InputError("A rule takes no options for intervals or sets. Leave them out.")
+        extended, notices = deciding.extend(loaded.fitted, table, wide=False)
+        written = counted(write_table(extended, output, table), "row")
+        _warn(notices)
+        where = "standard output" if output == "-" else output
+        told = f"Wrote {written} to {where}, with {listed(deciding.act_columns(schema))}."
+        stream.write("\n".join(wrap(told)) + "\n")
+        return
+    fitted, last_time, notices = loaded.fitted, loaded.story.last_time, []
+    request = Request.of(fitted, level, side, joint, quantile or (), sets, allow_empty)
     if adapt:
         extended, usage, notices = extend_adaptively(fitted, last_time, table, request, delay, time)
     else:
         refuse_without_adapt(delay, time)
         extended, usage = extend(fitted, table, request)
     rows = write_table(extended, output, table)
-    for notice in (*usage.notices(request), *notices):
-        warnings.warn(notice, HowsureWarning, stacklevel=1)
-    stream = sys.stderr if output == "-" else sys.stdout
+    _warn([*usage.notices(request), *notices])
     if adapt:
         stream.write(f"The intervals adapt to outcomes at least {delay} old.\n")
     stream.write(apply_text(usage, request, table, output, rows, fold=stream.isatty()))
+
+
+def _warn(notices: list[str]) -> None:
+    for notice in notices:
+        warnings.warn(notice, HowsureWarning, stacklevel=1)

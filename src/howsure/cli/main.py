@@ -13,7 +13,7 @@ from typing import Annotated, Any, NoReturn, TextIO
 import typer
 
 from howsure import __version__
-from howsure.cli import apply, audit, fit, monitor
+from howsure.cli import apply, audit, decide, fit, monitor
 from howsure.cli.output import BAD_INPUT, INTERNAL_ERROR, INTERRUPTED, PIPE_CLOSED
 from howsure.errors import HowsureWarning, InputError
 from howsure.render.terminal import safe, wrap
@@ -21,6 +21,7 @@ from howsure.render.terminal import safe, wrap
 app = typer.Typer(add_completion=False, rich_markup_mode=None, no_args_is_help=True)
 app.command("audit")(audit.command)
 app.command("fit")(fit.command)
+app.command("decide")(decide.command)
 app.command("apply")(apply.command)
 app.command("monitor")(monitor.command)
 

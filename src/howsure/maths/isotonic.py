@@ -1,7 +1,8 @@
 """Isotonic regression of binary outcomes on forecasts, and what rests on it.
 
 That is the Brier split, the inductive Venn-Abers predictor (Vovk, Petej and Fedorova 2015), and
-the look-up of their steps on many rows.
+the look-up of their steps on many rows. The same pooled forecasts give the areas that measure how
+well they rank.
 """
 
 import math
@@ -20,6 +21,7 @@ _Blocks = tuple[Ints, Floats, Floats]  # where each block starts, its weight and
 MOST_STEPS = 10_000
 
 _BUCKETS = 2**14
+_RANKED_CELLS, _DRAWN_CELLS = 4096, 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -239,3 +241,80 @@ def through_table(function: Callable[[Floats], Floats], prob: Floats) -> Floats:
 
     map_chunks(look_up, len(prob))
     return values
+
+
+@dataclass(frozen=True, eq=False)
+class ErrorCurve:
+    """From the surest rows down: the share of rows so far, and the error among them."""
+
+    share: Floats
+    error: Floats
+
+
+def coarse(pooled: Pooled, cells: int = _RANKED_CELLS) -> Pooled:
+    """At most so many runs of neighbouring forecasts, each at its middle one."""
+    if len(pooled.values) <= cells:
+        return pooled
+    edges = np.arange(cells + 1) * len(pooled.values) // cells
+    totals = (np.add.reduceat(part, edges[:-1]) for part in (pooled.weights, pooled.events))
+    return Pooled(pooled.values[(edges[:-1] + edges[1:]) // 2], *totals)
+
+
+def mistakes(pooled: Pooled, either_side: bool) -> Pooled:
+    """By confidence, with wrong calls as events. The call is the event, or the likelier side."""
+    prob, weights, wrong = pooled.values, pooled.weights, pooled.weights - pooled.events
+    if not either_side:
+        return Pooled(prob, weights, wrong)
+    values, position = np.unique(np.round(np.maximum(prob, 1 - prob), 15), return_inverse=True)
+    wrong = np.where(prob >= 0.5, wrong, pooled.events)
+    return Pooled(values, *(np.bincount(position, each).astype(float) for each in (weights, wrong)))
+
+
+def error_curve(wrong: Pooled) -> ErrorCurve:
+    cells = coarse(wrong, _DRAWN_CELLS)
+    reached = np.cumsum(cells.weights[::-1])
+    return ErrorCurve(reached / reached[-1], np.cumsum(cells.events[::-1]) / reached)
+
+
+def auroc(pooled: Pooled, cells: Pooled) -> tuple[float, float] | None:
+    """The area under the ROC curve, and from its `coarse` cells one row's variance (DeLong).
+
+    Ties count a half. It is None unless both outcomes occur.
+    """
+    others = np.maximum(cells.weights - cells.events, 0)
+    events, rest = float(cells.events.sum()), float(others.sum())
+    if min(events, rest) <= 1e-12 * (events + rest):
+        return None
+
+    def pairs(chunk: slice) -> tuple[float, float, float]:
+        hits = pooled.events[chunk] / events
+        misses = (pooled.weights[chunk] - pooled.events[chunk]) / rest
+        below = np.cumsum(misses)
+        ordered = np.einsum("i,i->", hits, below) - np.einsum("i,i->", hits, misses) / 2
+        return ordered, hits.sum(), below[-1]
+
+    area = passed = 0.0
+    for ordered, hit, missed in map_chunks(pairs, len(pooled.values)):
+        area, passed = area + ordered + hit * passed, passed + missed
+    hits, misses, rate = cells.events / events, others / rest, events / (events + rest)
+    of_events = hits @ (np.cumsum(misses) - misses / 2 - area) ** 2
+    of_others = misses @ (1 - np.cumsum(hits) + hits / 2 - area) ** 2
+    return min(max(float(area), 0.0), 1.0), float(of_events / rate + of_others / (1 - rate))
+
+
+def aurc(wrong: Pooled) -> tuple[float, float]:
+    """The area under the error curve, and one row's variance. Tied rows come in any order.
+
+    A wrong row that is reached at the share u adds −log u to it.
+    """
+    mass, errors = (part[::-1] / wrong.weights.sum() for part in (wrong.weights, wrong.events))
+    end = np.cumsum(mass)
+    start = np.append(0, end[:-1])
+    cost = 1 - np.log(end)  # the mean of −log u over each cell
+    cost[1:] -= start[1:] / mass[1:] * np.log1p(mass[1:] / start[1:])
+    # A row also pushes back each error that is less sure.
+    each = errors / (end - mass / 2)
+    eases = np.cumsum(each[::-1])[::-1] - each / 2
+    area = errors @ cost
+    squares = errors @ (cost - eases) ** 2 + (mass - errors) @ eases**2
+    return min(max(float(area), 0.0), 1.0), max(float(squares - (area - mass @ eases) ** 2), 0.0)

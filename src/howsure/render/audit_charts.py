@@ -254,6 +254,14 @@ def _context_charts(audit: Audit, results: Sequence[Result]) -> Iterator[Chart]:
     timed = [r for r in timed if r.pictures.reliability or _claims(audit, r)]
     subject = next((line.subject for r in timed if (line := r.pictures.timeline)), "")
     yield Chart(
+        "error",
+        "Are its surest calls right more often?",
+        "The call is the likeliest answer, and rows are taken from the surest down; the curve "
+        "should start low and rise.",
+        _panels(results, lambda r: r.pictures.error, plots.error_by_share),
+        "A threshold read from it by eye carries no promise: howsure decide finds one that does.",
+    )
+    yield Chart(
         "time",
         "Does it hold over time?",
         f"The points show the rate of {subject} in each stretch of time, and should follow the "

@@ -45,6 +45,14 @@ METRICS = {
         "shortfall ratio",
         "The total loss beyond the quantile, over what is stated. 1 is right.",
     ),
+    "auroc": (
+        "AUROC",
+        "How often an event, or a right top class, ranks above another row. 0.5 is chance.",
+    ),
+    "aurc": (
+        "AURC",
+        "Mean error of the likeliest answer, from the surest rows down. Lower is better.",
+    ),
     "ece": ("ECE", "Mean gap over ten bins. It decides nothing here."),
     "mace": ("mean calibration error", "Mean distance between stated and observed shares."),
 }

@@ -19,6 +19,7 @@ from howsure.auditing.pictures import (
     Timeline,
 )
 from howsure.auditing.results import Comparison, Leg, Result, Slice
+from howsure.maths.isotonic import ErrorCurve
 from howsure.render import charts
 from howsure.render.charts import BAND, BLUE, GREY, INK, SERIES, VERMILION, as_percent, label, panel
 from howsure.render.terminal import safe, width_of
@@ -372,3 +373,32 @@ def _forest(
 
 def _diagonal(axes: Axes, start: float, end: float, name: str = "ideal") -> None:
     axes.plot([start, end], [start, end], "--", color=GREY, linewidth=0.9, label=name)
+
+
+def error_by_share(
+    title: str,
+    curve: ErrorCurve,
+    limit: float | None = None,
+    chosen: tuple[str, float, float] | None = None,
+    missed: bool = False,
+) -> Figure:
+    """`chosen` is a threshold's name and place. With `missed`, the errors are events left out."""
+    what = "Events missed" if missed else "Wrong, of those acted on"
+    figure, axes = panel(title, "Share of rows acted on", what)
+    share, errors = curve.share, curve.error
+    if missed:
+        hits = share * (1 - errors)
+        share, errors = np.append(0, share), np.append(1, 1 - hits / (hits[-1] or 1))
+    axes.plot(share, errors, color=BLUE, marker="o" if len(share) <= 21 else "", label="observed")
+    if limit is not None:
+        axes.axhline(limit, color=GREY, linestyle="--", linewidth=1, label="limit")
+    if chosen is not None:
+        axes.plot(*chosen[1:], "D", color=VERMILION, markersize=6, label=chosen[0])
+    # The first few rows swing widely, and would flatten the rest.
+    top = max(errors[(share >= 0.05) | missed].max(), limit or 0, 1e-3)
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.03 * top, 1.15 * top if top < 0.9 else 1.03))
+    for axis in (axes.xaxis, axes.yaxis):
+        as_percent(axis)
+    if limit is not None:
+        charts.legend(figure, 3 if chosen is None or len(chosen[0]) < 17 else 2)
+    return figure

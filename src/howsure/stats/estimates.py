@@ -49,6 +49,23 @@ class Metric:
         return {name: json_number(value) for name, value in vars(self).items()}
 
 
+def share_metric(
+    value: float, variance: float, rows: float, units: int, telling: float = 1.0
+) -> Metric:
+    """A figure between 0 and 1, with Wilson's interval at the variance of one of its `rows`.
+
+    At either end there is no variance to go by, and the `telling` share of the rows counts.
+    """
+    if units < 2 or rows < 2:
+        return Metric(value)
+    spread = value * (1 - value)
+    size = rows * (spread / variance if min(spread, variance) > 1e-12 else telling)
+    pull = float(stdtrit(units - 1, 0.025)) ** 2 / size
+    center, half = value + pull / 2, math.sqrt(pull * spread + pull**2 / 4)
+    low, high = (center - half) / (1 + pull), (center + half) / (1 + pull)
+    return Metric(value, min(max(low, 0.0), value), max(min(high, 1.0), value))
+
+
 @dataclass(frozen=True, eq=False)
 class Estimate:
     """Arrays shaped (strata, ranges). `error` is infinite where there is one unit or none.

@@ -1,7 +1,7 @@
 """What the isotonic curve of the outcomes on the probabilities shows (CORP).
 
 That is the reliability picture, the split of the Brier score, the aleatoric leg, and whether the
-probabilities are reversed.
+probabilities are reversed. The same pooled forecasts show how well they rank the rows.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,10 +15,19 @@ from howsure.auditing.results import Leg
 from howsure.data.cases import Cases
 from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability, Event
-from howsure.maths.isotonic import Pooled, Steps, isotonic_steps
+from howsure.maths.isotonic import (
+    Pooled,
+    Steps,
+    aurc,
+    auroc,
+    coarse,
+    error_curve,
+    isotonic_steps,
+    mistakes,
+)
 from howsure.maths.scores import aleatoric_leg, probability_bins
 from howsure.maths.types import Bools, Floats
-from howsure.stats.estimates import Metric
+from howsure.stats.estimates import Metric, share_metric
 from howsure.stats.summary import Keyed, Sums, sum_by
 from howsure.stats.terms import Units
 
@@ -52,6 +61,7 @@ class Decomposition(Check):
         schema, pools = self.plan.schema, _Pools(sums["pooled"])
         blank, is_event = schema.blank(), schema.can(Ability.EVENT)
         subjects = [event.subject for event in blank.events(np.empty(0))]
+        either_side = not next(blank.events(np.empty(0))).chosen
         for each in strata:
             weight = float(strata.counted["weight"][each.stratum, 0])
             each.metrics["ece"] = Metric(float(np.abs(sums["ece"][each.stratum]).sum() / weight))
@@ -59,6 +69,7 @@ class Decomposition(Check):
             if blank.classes == 2 and each.tracking < 0:
                 rate = float(sums["outcome"][each.stratum, 0] / weight)
                 _question_direction(each, pooled, rate, subjects[-1], schema)
+            _add_ranking(each, pooled, either_side, drawn=not strata.grouped)
             if strata.grouped and not is_event:
                 continue
             steps = isotonic_steps(pooled)
@@ -74,8 +85,21 @@ class Decomposition(Check):
         if counts := [bins for binned, bins in pooling if binned.any()]:
             yield (
                 f"Past {self._exact_rows:,} rows, the isotonic step (the Brier split and the "
-                f"reliability curve) pools forecasts into {min(counts):,} or more bins."
+                f"reliability curve) pools forecasts into {min(counts):,} or more bins. "
+                "AUROC and AURC count the rows of a bin as tied."
             )
+
+
+def _add_ranking(each: Assessment, pooled: Pooled, either_side: bool, drawn: bool) -> None:
+    cells, rows = coarse(pooled), each.effective_rows
+    if (ranked := auroc(pooled, cells)) is not None:
+        rate = float(cells.events.sum() / cells.weights.sum())
+        rarer = min(rate, 1 - rate)
+        each.metrics["auroc"] = share_metric(*ranked, rows, each.units, rarer)
+    wrong = mistakes(cells, either_side)
+    each.metrics["aurc"] = share_metric(*aurc(wrong), rows, each.units)
+    if drawn:
+        each.pictures["error"] = error_curve(wrong)
 
 
 def _add_split(each: Assessment, steps: Steps, weight: float) -> None:

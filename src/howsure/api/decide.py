@@ -1,0 +1,139 @@
+"""`howsure.decide` and `howsure.Rule`."""
+
+import warnings
+from dataclasses import asdict
+from typing import Any, Unpack, cast
+
+import numpy as np
+
+from howsure.api.repair import Repair, _warn
+from howsure.data.dataset import Dataset
+from howsure.data.resolve import open_forecasts
+from howsure.deciding.apply import acts, extend
+from howsure.deciding.model import Decision, RuleModel
+from howsure.deciding.promise import ASSURANCE, Promise
+from howsure.errors import HowsureWarning, InputError
+from howsure.files import MadeFromFiles, PathLike
+from howsure.maths.types import Bools
+from howsure.render.decide import rule_document
+from howsure.render.terminal import as_text
+from howsure.roles import RoleArguments
+from howsure.tables.table import Table
+
+
+class Rule(MadeFromFiles):
+    """Where to act and where to abstain. Print it to read its promise.
+
+    `act` and `apply` take a table with the forecast, model and `by` columns, or arrays by role.
+    """
+
+    _keywords = False  # whether it names keywords in place of flags, as no command could make it
+
+    def __init__(self, fitted: RuleModel) -> None:
+        self.fitted = fitted
+
+    @property
+    def safe(self) -> bool:
+        """Whether any threshold keeps the promise. If none does, it acts on no row."""
+        return bool(self.fitted.acting)
+
+    @property
+    def decisions(self) -> tuple[Decision, ...]:
+        """One for each model, output and group."""
+        return self.fitted.decisions
+
+    @property
+    def threshold(self) -> float | dict[str, float | None] | None:
+        """None where it abstains. With models, outputs or groups, a dict by their names."""
+        found = {each.name: each.threshold for each in self.decisions}
+        return found.get("", found)
+
+    def act(self, data: Any = None, **arrays: Any) -> Bools:
+        """Booleans (rows,), with an axis for outputs or forecasters side by side, if several."""
+        added, notices = acts(self.fitted, self._table(data, arrays), wide=data is None)
+        _warn(notices)
+        return np.array(added if added.width > 1 else added.to_series(), dtype=bool)
+
+    def apply(self, data: Any = None, **arrays: Any) -> Any:
+        """The table with `act` added: pandas or Dask if it was, else Polars."""
+        table = self._table(data, arrays)
+        extended, notices = extend(self.fitted, table, wide=data is None)
+        _warn(notices)
+        return table.to_native(extended)
+
+    def save(self, path: PathLike) -> None:
+        """Write it as JSON, whole or not at all."""
+        from howsure.deciding.saved import save_rule
+
+        if not self.safe:
+            raise InputError("No threshold is safe, so there is no rule to save. Print it for why.")
+        save_rule(self._spared(path), self.fitted)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What --json writes."""
+        promise = self.fitted.promise
+        return {
+            "safe": self.safe,
+            "promise": asdict(promise),
+            "measure": promise.measure(self.fitted.schema),
+            "decisions": [asdict(each) | {"group": list(each.group)} for each in self.decisions],
+        }
+
+    def to_html(self, path: PathLike) -> None:
+        """Write one self-contained page: the promise, and error against the share acted on."""
+        from howsure.render.html import as_page, write_page
+
+        write_page(self._spared(path), as_page(rule_document(self.fitted), self._keywords))
+
+    def __repr__(self) -> str:
+        return as_text(rule_document(self.fitted), self._keywords)
+
+    def _repr_html_(self) -> str:
+        from howsure.render.html import as_page, in_notebook
+
+        return in_notebook(as_page(rule_document(self.fitted), self._keywords))
+
+    def _table(self, data: Any, arrays: dict[str, Any]) -> Table:
+        return Repair._table(cast(Repair, self), data, arrays)  # it reads only the schema
+
+
+def decide(
+    data: Any = None,
+    *,
+    max_error: float | None = None,
+    min_precision: float | None = None,
+    min_recall: float | None = None,
+    within: float | None = None,
+    assurance: float = ASSURANCE,
+    either_side: bool = False,
+    **roles: Unpack[RoleArguments],
+) -> Rule:
+    """Find the threshold that acts on the most rows and keeps a promise, with this assurance.
+
+    `data` and the roles are as for `fit`, less features. Give one of the three goals; under
+    `min_recall` it acts on the fewest rows. A number is wrong where it misses by more than
+    `within`. `prob` is the confidence in a call, so only a high one is acted on; with
+    `either_side` it is an event's probability, and a low one is a sure call of "no".
+
+    >>> rule = decide(outcome=[1] * 300 + [0, 1] * 50, prob=[0.9] * 300 + [0.6] * 100,
+    ...               max_error=0.05)
+    >>> rule.threshold, rule.act(prob=[0.95, 0.7, 0.02]).tolist()
+    (0.9, [True, False, False])
+    """
+    from howsure.deciding.run import decide_dataset
+
+    promise = Promise.of(
+        {"max_error": max_error, "min_precision": min_precision, "min_recall": min_recall},
+        assurance,
+        within,
+        either_side,
+    )
+    if roles.get("features") is not None:
+        raise InputError("A rule takes no --features. Use them in fit, and decide on its output.")
+    table, schema = open_forecasts(data, roles)
+    fitted, notices = decide_dataset(Dataset.read(table, schema.read_by("fit")), promise)
+    for notice in notices:
+        warnings.warn(notice, HowsureWarning, stacklevel=2)
+    rule = Rule(fitted)
+    rule._keywords = not table.files
+    return rule._made_from(*table.files)

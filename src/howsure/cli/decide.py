@@ -1,0 +1,71 @@
+"""howsure decide"""
+
+from typing import Annotated, Any
+
+import typer
+
+from howsure.cli.options import READING, Files, HtmlPath, JsonPath, role_options, with_options
+from howsure.cli.output import UNSURE, check_outputs, show
+from howsure.errors import InputError
+
+_ROLES = {name: each for name, each in role_options("fit").items() if name != "features"}
+
+
+@with_options(_ROLES, READING)
+def command(
+    files: Files,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="FILE", help="Where to save the rule.")
+    ] = None,
+    max_error: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="The most wrong, of the rows acted on.")
+    ] = None,
+    min_precision: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="The least events, of the rows acted on.")
+    ] = None,
+    min_recall: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="The least acted on, of the events.")
+    ] = None,
+    within: Annotated[
+        float | None, typer.Option(metavar="X", help="A number is wrong if it misses by more.")
+    ] = None,
+    assurance: Annotated[
+        float, typer.Option(metavar="SHARE", help="How sure the promise must be.")
+    ] = 0.95,
+    either_side: Annotated[
+        bool, typer.Option("--either-side", help="A low --prob is a sure call of 'no'.")
+    ] = False,
+    html_path: HtmlPath = None,
+    json_path: JsonPath = None,
+    **roles: Any,
+) -> None:
+    """Find where it is safe to act on a forecast, and save that rule as JSON.
+
+    Give one of --max-error, --min-precision and --min-recall. Where no threshold is shown to keep
+    the promise, it exits with 3 and writes no file.
+    """
+    from howsure.api.decide import decide
+    from howsure.render.decide import rule_document
+    from howsure.render.terminal import as_text
+
+    if output == "-":
+        raise InputError("A rule is saved to a file. Name one, such as -o rule.json.")
+    check_outputs([files], [output, html_path, json_path])
+    rule = decide(
+        files,
+        max_error=max_error,
+        min_precision=min_precision,
+        min_recall=min_recall,
+        within=within,
+        assurance=assurance,
+        either_side=either_side,
+        **roles,
+    )
+    if rule.safe and output is not None:
+        rule.save(output)
+    if rule.safe and html_path is not None:
+        rule.to_html(html_path)
+    json_path = json_path if rule.safe or json_path == "-" else None
+    show(lambda: as_text(rule_document(rule.fitted, output)), rule.to_dict, json_path)
+    if not rule.safe:
+        raise typer.Exit(UNSURE)

@@ -1,0 +1,1 @@
+"""Act or abstain: a threshold on the confidence, with a promise."""
