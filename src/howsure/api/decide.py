@@ -15,7 +15,7 @@ from howsure.deciding.promise import ASSURANCE, Promise
 from howsure.errors import HowsureWarning, InputError
 from howsure.files import MadeFromFiles, PathLike
 from howsure.maths.types import Bools
-from howsure.render.decide import rule_document
+from howsure.render.decide import rule_charts, rule_document
 from howsure.render.terminal import as_text
 from howsure.roles import RoleArguments
 from howsure.tables.table import Table
@@ -84,6 +84,12 @@ class Rule(MadeFromFiles):
         from howsure.render.html import as_page, write_page
 
         write_page(self._spared(path), as_page(rule_document(self.fitted), self._keywords))
+
+    def plot(self) -> dict[str, Any]:
+        """The page's pictures as Matplotlib figures, by name. A loaded rule has none."""
+        from howsure.render.charts import figures
+
+        return figures(rule_charts(self.fitted))
 
     def __repr__(self) -> str:
         return as_text(rule_document(self.fitted), self._keywords)

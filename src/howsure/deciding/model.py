@@ -1,6 +1,6 @@
 """A rule: a threshold for each forecaster, output and group."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from howsure.data.schema import Schema
 from howsure.deciding.promise import Promise
@@ -35,12 +35,12 @@ class Decision:
 
 @dataclass(frozen=True, eq=False)
 class RuleModel:
-    """`curves` follow the first decisions, and are not saved."""
+    """`curves` follow the decisions, and are not saved."""
 
     schema: Schema
     promise: Promise
     decisions: tuple[Decision, ...]
-    curves: tuple[ErrorCurve, ...] = field(default=())
+    curves: tuple[ErrorCurve, ...] = ()
 
     @property
     def acting(self) -> list[Decision]:

@@ -9,6 +9,7 @@ import numpy as np
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
+from howsure.maths.isotonic import likelier
 from howsure.maths.types import Bools, Floats
 from howsure.roles import flag
 
@@ -103,8 +104,7 @@ class Promise:
                     z = np.where(forecast.sd > 0, self.within / forecast.sd, np.inf)
                 return np.asarray(np.abs(1 - 2 * forecast.standard_cdf(-z)))
         prob: Floats = next(forecast.events(np.zeros(len(forecast)))).prob
-        # Rounded, or 1 − 0.07 would fall short of a threshold of 0.93.
-        return np.maximum(prob, np.round(1 - prob, 15)) if self.either_side else prob
+        return likelier(prob) if self.either_side else prob
 
     def wrong(self, forecast: Any, outcome: Floats) -> Bools:
         """Whether acting on each row would be a mistake. A tie for the top class is one."""

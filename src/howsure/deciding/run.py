@@ -15,7 +15,7 @@ from howsure.maths.types import Bools, Floats
 from howsure.repairs.split import trainings
 from howsure.text import counted, key_names, roughly
 
-_MOST_EXPLAINED = 40  # decisions that keep a picture, or learn what else they could promise
+_MOST_EXPLAINED = 40  # decisions that learn what else they could promise
 _WEIGHED_RUNGS = 16
 
 
@@ -34,7 +34,7 @@ def decide_dataset(dataset: Dataset, promise: Promise) -> tuple[RuleModel, list[
                 blank = Decision(training.model, cases.schema.tracks[0].output, group, len(own))
                 decision, curve = _decide(blank, own, promise, explain)
                 decisions.append(decision)
-                curves += [curve] * explain
+                curves.append(curve)
     notices = []
     if skipped := len(every) * len(every.outcomes) - sum(each.rows for each in decisions):
         notices.append(f"Skipped {counted(skipped, 'row')} with an empty cell or no weight.")

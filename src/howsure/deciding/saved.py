@@ -10,8 +10,8 @@ from pydantic import Field, model_validator
 from howsure.deciding.model import Decision, RuleModel
 from howsure.deciding.promise import Goal, Measure, Promise
 from howsure.documents import Document, Record, load_document, save_document
+from howsure.errors import require
 from howsure.files import PathLike
-from howsure.repairs.parameters import require
 from howsure.repairs.saved_records import SchemaRecord
 
 _Share = Annotated[float, Field(ge=0, le=1)]

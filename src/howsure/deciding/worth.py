@@ -26,14 +26,14 @@ def effective_rows(cases: Cases, shares: Iterable[tuple[Bools, Bools]], risk: fl
     weights = None if cases.weights is None else cases.weights / cases.weights.max()
     units = Units.of(1, stratum, weights, cases.case_ids, cases.cluster_ids, block)
     counted = units.count()
-    summaries = (units.summarise(Term(wrong * 1.0, among * 1.0)) for wrong, among in shares)
+    summaries = (units.summarise(Term(*np.array(share, dtype=np.float64))) for share in shares)
     found = Estimate.joined([Evidence.of(counted, [each]).rate(each) for each in summaries])
     rate, distinct, df = found.value[0], found.cases[0], found.df[0]
     variance = rate * (1 - rate)
     worth = np.minimum(distinct, ratio(variance, found.error[0] ** 2, np.inf))
     worth = np.where(variance > 0, worth, distinct)
     if not units.dependent:
-        return np.maximum(worth, 1)
+        return np.asarray(np.maximum(worth, 1))
     # A few errors cannot show how they cluster, so the share that has the most speaks for all.
     mates, most = distinct / (df + 1) - 1, int(np.argmax(variance * distinct))
     alike = (found.inflation[0, most] - 1) / max(mates[most], 1e-9)
@@ -42,4 +42,5 @@ def effective_rows(cases: Cases, shares: Iterable[tuple[Bools, Bools]], risk: fl
     worth = np.minimum(worth, distinct / (1 + mates * np.clip(alike, 0, 1)))
     tail = min(risk, 0.25)
     worth = worth * (ndtri(tail) / critical(df, tail)) ** 2
-    return np.maximum(np.where(df + 1 < FEWEST_UNITS, np.minimum(worth, df + 1), worth), 1)
+    worth = np.where(df + 1 < FEWEST_UNITS, np.minimum(worth, df + 1), worth)
+    return np.asarray(np.maximum(worth, 1))

@@ -260,12 +260,17 @@ def coarse(pooled: Pooled, cells: int = _RANKED_CELLS) -> Pooled:
     return Pooled(pooled.values[(edges[:-1] + edges[1:]) // 2], *totals)
 
 
+def likelier(prob: Floats) -> Floats:
+    """The probability of the likelier side. Unrounded, 1 − 0.07 would fall short of 0.93."""
+    return np.asarray(np.maximum(prob, np.round(1 - prob, 15)))
+
+
 def mistakes(pooled: Pooled, either_side: bool) -> Pooled:
     """By confidence, with wrong calls as events. The call is the event, or the likelier side."""
     prob, weights, wrong = pooled.values, pooled.weights, pooled.weights - pooled.events
     if not either_side:
         return Pooled(prob, weights, wrong)
-    values, position = np.unique(np.round(np.maximum(prob, 1 - prob), 15), return_inverse=True)
+    values, position = np.unique(likelier(prob), return_inverse=True)
     wrong = np.where(prob >= 0.5, wrong, pooled.events)
     return Pooled(values, *(np.bincount(position, each).astype(float) for each in (weights, wrong)))
 
@@ -293,11 +298,14 @@ def auroc(pooled: Pooled, cells: Pooled) -> tuple[float, float] | None:
         ordered = np.einsum("i,i->", hits, below) - np.einsum("i,i->", hits, misses) / 2
         return ordered, hits.sum(), below[-1]
 
-    area = passed = 0.0
-    for ordered, hit, missed in map_chunks(pairs, len(pooled.values)):
-        area, passed = area + ordered + hit * passed, passed + missed
     hits, misses, rate = cells.events / events, others / rest, events / (events + rest)
-    of_events = hits @ (np.cumsum(misses) - misses / 2 - area) ** 2
+    beaten = np.cumsum(misses) - misses / 2
+    area = hits @ beaten
+    if cells is not pooled:
+        area = passed = 0.0
+        for ordered, hit, missed in map_chunks(pairs, len(pooled.values)):
+            area, passed = area + ordered + hit * passed, passed + missed
+    of_events = hits @ (beaten - area) ** 2
     of_others = misses @ (1 - np.cumsum(hits) + hits / 2 - area) ** 2
     return min(max(float(area), 0.0), 1.0), float(of_events / rate + of_others / (1 - rate))
 

@@ -15,6 +15,7 @@ from howsure.render.blocks import (
     Charts,
     Column,
     Document,
+    Heading,
     Limit,
     Paragraph,
     Sentence,
@@ -26,7 +27,7 @@ from howsure.text import counted, percent
 if TYPE_CHECKING:
     from howsure.render.charts import Chart
 
-_ROWS = Limit(6, 200)
+_ROWS = Limit(5, 200)
 _MEASURES = {
     "chance": "stated chance of staying that close",
     "spread": "stated standard deviation",
@@ -48,7 +49,7 @@ def _exact(share: float) -> str:
 
 
 def _seen(share: float) -> str:
-    return percent(share, 1 if 0.01 <= share <= 0.99 else 3)
+    return percent(share, 1 if 0.01 <= share <= 0.99 else 2)
 
 
 def _number(value: float) -> str:
@@ -75,8 +76,8 @@ def _answer(rule: RuleModel) -> Answer:
         return Answer("unsure", "No safe rule", told, [] if first.name else steps)
     if first.name:
         told = (
-            f"Act where {_where(rule, 'the threshold below')}: {len(rule.acting):,} of "
-            f"{len(rule.decisions):,} have one."
+            f"{len(rule.acting):,} of {len(rule.decisions):,} have a safe threshold. "
+            f"Act where {_where(rule, 'that')}."
         )
         promised = f"For each on its own, with {assured} {_promised(rule, 'the rows acted on')}."
     else:
@@ -100,9 +101,10 @@ def _instead(rule: RuleModel, decision: Decision) -> str:
 
 def _blocks(rule: RuleModel, saved_as: str | None) -> Iterator[Block]:
     if rule.decisions[0].name:
+        yield Heading("Where to act")
         yield _table(rule)
     yield Paragraph([Sentence(_reading(rule))], topic="The call", prominent=True)
-    yield Charts("What acting on more rows costs", partial(_charts, rule))
+    yield Charts("What acting on more rows costs", partial(rule_charts, rule))
     yield Paragraph([Sentence(_evidence(rule))], topic="Evidence")
     if saved_as is not None and rule.acting:
         use = f"howsure apply {shell_word(saved_as)} new.csv -o decided.csv"
@@ -126,7 +128,7 @@ def _reading(rule: RuleModel) -> str:
         )
     if has_two_sides(rule.schema):
         return (
-            "--prob is read as the confidence in a call, so a low one is never acted on. If it is "
+            "--prob is read as the confidence in a call, so a low one is the least sure. If it is "
             f"an event's probability, and 0.02 is a sure 'no', add --either-side.{scale}"
         )
     return f"The call is the likeliest answer, and the confidence is its probability.{scale}"
@@ -159,7 +161,7 @@ def _table(rule: RuleModel) -> Table:
     return Table("Thresholds", columns, rows, limit=_ROWS, count=len(rule.decisions), compact=True)
 
 
-def _charts(rule: RuleModel) -> list["Chart"]:
+def rule_charts(rule: RuleModel) -> list["Chart"]:
     from howsure.render.charts import Chart, Panel
     from howsure.render.plots import error_by_share
 
