@@ -28,8 +28,8 @@ def line(figure, name):
 @pytest.mark.parametrize(
     ("kind", "names"),
     [
-        ("binary", ["reliability"]),
-        ("multiclass", ["reliability"]),
+        ("binary", ["reliability", "error"]),
+        ("multiclass", ["reliability", "error"]),
         ("normal", DISTRIBUTION),
         ("ensemble", DISTRIBUTION),
         ("quantiles", DISTRIBUTION),
@@ -44,7 +44,7 @@ def test_every_plot_has_labelled_axes_and_says_how_to_read_it():
     plots = of_agents().plot() | of_outputs().plot() | of_kind("normal").plot()
     assert {name.split(":")[0] for name in plots} == {
         *("reliability", "models", "differences", "split", "groups", "time", "legs"),
-        *("outputs", "profile", *DISTRIBUTION),
+        *("outputs", "profile", "error", *DISTRIBUTION),
     }
     for figure in plots.values():
         assert isinstance(figure, Figure)

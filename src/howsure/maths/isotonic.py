@@ -300,7 +300,7 @@ def auroc(pooled: Pooled, cells: Pooled) -> tuple[float, float] | None:
 
     hits, misses, rate = cells.events / events, others / rest, events / (events + rest)
     beaten = np.cumsum(misses) - misses / 2
-    area = hits @ beaten
+    area = float(hits @ beaten)
     if cells is not pooled:
         area = passed = 0.0
         for ordered, hit, missed in map_chunks(pairs, len(pooled.values)):
