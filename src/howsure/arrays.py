@@ -1,5 +1,6 @@
 """Turn lists, arrays and pandas or Polars columns into checked NumPy arrays."""
 
+import math
 from collections.abc import Sized
 from decimal import Decimal
 from numbers import Integral, Real
@@ -41,8 +42,28 @@ def as_numbers(values: object, name: str, if_text: str = "Convert it to numbers.
     raise InputError(f"{name} holds {array.dtype} values, not real numbers. Convert it to numbers.")
 
 
+def untracked(values: Any) -> Any:
+    """The values of a torch tensor, or of a list of them, as NumPy's. All else stays as it is.
+
+    NumPy cannot read a tensor that requires grad, lies on a GPU, or holds bfloat16.
+    """
+    if isinstance(values, list | tuple) and values and _is_tensor(values[0]):
+        return [untracked(each) for each in values]
+    if not _is_tensor(values):
+        return values
+    values = values.detach()
+    values = values.cpu() if hasattr(values, "cpu") else values
+    values = values.float() if "bfloat" in str(getattr(values, "dtype", "")) else values
+    return values.numpy() if hasattr(values, "numpy") else np.asarray(values)
+
+
+def _is_tensor(values: object) -> bool:
+    return hasattr(type(values), "detach")
+
+
 def as_array(values: object, name: str) -> NDArray[Any]:
     """A plain array of whatever the values are. Masked entries become NaN or None."""
+    values = untracked(values)
     try:
         if isinstance(values, list | tuple) and values and _is_row(values[0]):
             masked = any(isinstance(row, np.ma.MaskedArray) for row in values)
@@ -84,7 +105,14 @@ def _row_index(value: Any) -> Any:
 
 
 def same_columns(**named: object) -> None:
-    """Refuse data frames that have the same columns in another order."""
+    """Refuse data frames that have the same columns, or xarray's same axes, in another order."""
+    axes = [(name, v.dims) for name, v in named.items() if hasattr(v, "dims")]
+    for name, dims in axes[1:]:
+        if dims != axes[0][1] and set(dims) == set(axes[0][1]):
+            raise InputError(
+                f"{axes[0][0]} and {name} have the same axes in another order. "
+                "Axes are paired by position, so transpose them to one order."
+            )
     frames = [(name, list(v.columns)) for name, v in named.items() if hasattr(v, "columns")]
     for name, columns in frames[1:]:
         first_name, first = frames[0]
@@ -156,15 +184,21 @@ def output_table(values: object, name: str) -> Floats:
     return array
 
 
+def output_array(values: object, name: str) -> Floats:
+    """Like `output_table`, but a row's outputs may have any shape."""
+    array = as_floats(values, name)
+    return array if array.ndim > 2 and 0 not in array.shape[1:] else output_table(array, name)
+
+
 def finite_table(values: object, name: str) -> Floats:
     return require_finite(output_table(values, name), name)
 
 
 def matching_outputs(**named: object) -> list[Floats]:
-    """A `finite_table` of each, all in the shape of the first."""
+    """A finite `output_array` of each, all in the shape of the first."""
     same_index(**named)
     same_columns(**named)
-    tables = {name: finite_table(values, name) for name, values in named.items()}
+    tables = {name: require_finite(output_array(v, name), name) for name, v in named.items()}
     first_name, first = next(iter(tables.items()))
     return [shaped_like(table, name, first, first_name) for name, table in tables.items()]
 
@@ -181,7 +215,12 @@ def shaped_like(array: Floats, name: str, other: Numbers, other_name: str) -> Fl
 
 
 def count_outputs(table: Floats) -> int:
-    return 1 if table.ndim == 1 else int(table.shape[1])
+    return math.prod(table.shape[1:])
+
+
+def output_axes(table: Floats) -> list[int]:
+    """The shape of a row's outputs where it has several axes, which their count does not tell."""
+    return list(table.shape[1:]) if table.ndim > 2 else []
 
 
 def require_finite(array: Numbers, name: str) -> Numbers:
@@ -239,6 +278,12 @@ def whole_number(value: object, name: str, most: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= most:
         raise InputError(f"{name} is {value!r}. Give a whole number from 1 to {most:,}.")
     return int(value)
+
+
+def padding(value: object, name: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        raise InputError(f"{name} is {value!r}. Give a finite number, 0 or more.")
+    return float(value)
 
 
 def generator(seed: Any, name: str) -> "np.random.Generator":

@@ -229,7 +229,7 @@ def _index_of_labels(outcome: arrays.Numbers, labels: list[Any], classes: int) -
 
 def _normal(mean: ArrayLike, sd: ArrayLike, outcome: ArrayLike) -> tuple[Floats, Floats, Floats]:
     happened, center, spread = arrays.matching_outputs(outcome=outcome, mean=mean, sd=sd)
-    arrays.same_rows(outcome=happened)
+    arrays.same_rows(outcome=arrays.output_table(happened, "outcome"))
     found = _as_column(center), _as_column(arrays.require_spreads(spread, "sd"))
     return *found, _as_column(happened)
 

@@ -39,6 +39,8 @@ class _Calibration:
     level: Fraction
     threshold: float
     scores: Floats
+    eps: float
+    axes: list[int]
     margin: float = 1.0
 
     def at(self, level: Fraction) -> float:
@@ -48,6 +50,15 @@ class _Calibration:
     def table(self) -> Thresholds:
         """Sorting waits until a second level is asked for."""
         return Thresholds(float(self.rows), np.sort(self.scores) * self.margin)
+
+
+class _ByAlpha(dict[float, float]):
+    """An alpha that is off by rounding, as those of np.linspace are, finds its entry too."""
+
+    def __missing__(self, alpha: float) -> float:
+        if (typed := float(1 - exact_level(alpha=alpha))) not in self:
+            raise KeyError(alpha)
+        return self[typed]
 
 
 class ConformalPredictor:
@@ -61,6 +72,7 @@ class ConformalPredictor:
     `base_predictor` is already fitted. It has `predict_with_uncertainty(X)`, which returns
     (center, spread); or scikit-learn's `predict(X, return_std=True)`; or is a list of models,
     whose mean and standard deviation are used; or has only `predict(X)`, for a spread of 1.
+    `eps` is added to every spread. A row's outputs may have any shape.
 
     The guarantee is an average over rows, not a promise for each. It needs calibration rows
     that the model was not trained on, and new rows that are exchangeable with them.
@@ -75,18 +87,19 @@ class ConformalPredictor:
     ConformalPredictor(Double, alpha=0.2, calibrated on 14 rows of 1 output)
     """
 
-    def __init__(self, base_predictor: Any, alpha: float = 0.1) -> None:
+    def __init__(self, base_predictor: Any, alpha: float = 0.1, eps: float = 0.0) -> None:
         sources_of(base_predictor)
         exact_level(alpha=alpha)
         self.base_predictor = base_predictor
         self.alpha = alpha
+        self.eps = arrays.padding(eps, "eps")
         self._calibration: _Calibration | None = None
 
     def calibrate(self, X_cal: Any, y_cal: ArrayLike, alpha: float | None = None) -> Self:
         """Score rows that the model has not seen. An `alpha` given here becomes the default."""
         level = self._level(alpha)
         arrays.same_index(X_cal=X_cal, y_cal=y_cal)
-        prediction = first_prediction(self.base_predictor, X_cal)
+        prediction = first_prediction(self.base_predictor, X_cal).padded(self.eps)
         outcomes = _outcomes(prediction, y_cal, "y_cal")
         scores = _score_rows(prediction, outcomes, "y_cal")
         margin = _rounding_margin(prediction, outcomes, scores)
@@ -97,6 +110,8 @@ class ConformalPredictor:
             level=level,
             threshold=select_threshold(scores, level) * margin,
             scores=scores,
+            eps=self.eps,
+            axes=arrays.output_axes(outcomes),
             margin=margin,
         )
         self.alpha = self.alpha if alpha is None else alpha
@@ -111,20 +126,38 @@ class ConformalPredictor:
         prediction = self._predict(X)
         return prediction.center, *_band(prediction, threshold)
 
-    def coverage(self, X: Any, y: ArrayLike, alpha: float | None = None) -> float:
-        """The share of rows with every output inside its band, ends included."""
+    def coverage(
+        self,
+        X: Any = None,
+        y: ArrayLike | None = None,
+        alpha: float | None = None,
+        *,
+        X_test: Any = None,
+        y_test: ArrayLike | None = None,
+    ) -> float:
+        """The share of rows with every output inside its band, ends included.
+
+        `X_test` and `y_test` are other names for `X` and `y`.
+        """
         threshold = self._threshold(self._level(alpha))
-        return self._coverages(X, y, [threshold])[0]
+        return self._coverages(_either("X", X, X_test), _either("y", y, y_test), [threshold])[0]
 
     def coverage_diagnostics(
-        self, X: Any, y: ArrayLike, alphas: Iterable[float] | None = None
+        self,
+        X: Any = None,
+        y: ArrayLike | None = None,
+        alphas: Iterable[float] | None = None,
+        *,
+        X_test: Any = None,
+        y_test: ArrayLike | None = None,
     ) -> dict[float, float]:
         """The coverage at each alpha, to compare with 1 − alpha. Default: 0.02, 0.04, ..., 0.5."""
         if alphas is not None and not np.iterable(alphas):
             raise InputError(f"alphas is {alphas!r}. Give a list, such as [0.05, 0.1].")
         levels = [exact_level(alpha=a) for a in (_DEFAULT_ALPHAS if alphas is None else alphas)]
-        coverages = self._coverages(X, y, list(map(self._threshold, levels)))
-        return {float(1 - level): share for level, share in zip(levels, coverages, strict=True)}
+        given = _either("X", X, X_test), _either("y", y, y_test)
+        coverages = self._coverages(*given, list(map(self._threshold, levels)))
+        return _ByAlpha(zip((float(1 - level) for level in levels), coverages, strict=True))
 
     def save(self, path: PathLike) -> None:
         """Write the calibration, without the model, as JSON.
@@ -132,7 +165,7 @@ class ConformalPredictor:
         Past 10,000 rows the file stops growing. It keeps the exact thresholds of this
         predictor's alpha and of alphas in steps of 0.0001; other bands load slightly wider.
         """
-        from howsure.calibrators.saved import ConformalDocument
+        from howsure.calibrators.saved import ConformalDocument, later_fields
         from howsure.documents import save_document
 
         calibration, level = self._fitted(), self._level(None)
@@ -142,6 +175,7 @@ class ConformalPredictor:
             spread=calibration.source,
             outputs=calibration.outputs,
             thresholds=calibration.table.compact(),
+            **later_fields(calibration.eps, calibration.axes),
         )
         save_document(path, document)
 
@@ -157,16 +191,23 @@ class ConformalPredictor:
                 f"{path} was calibrated with a model whose spread is {saved.spread!r}, but this "
                 f"model's is {offered[0]!r}. Pass the same model, or calibrate this one."
             )
-        loaded = cls(base_predictor, saved.alpha)
+        loaded = cls(base_predictor, saved.alpha, saved.eps)
         table, level = saved.thresholds, exact_level(alpha=saved.alpha)
         loaded._calibration = _Calibration(
-            int(table.n), saved.outputs, saved.spread, level, saved.threshold, table.scores
+            int(table.n),
+            saved.outputs,
+            saved.spread,
+            level,
+            saved.threshold,
+            table.scores,
+            saved.eps,
+            saved.axes,
         )
         return loaded
 
     def __sklearn_clone__(self) -> Self:
         """An uncalibrated copy. It shares the model, which it could not fit again."""
-        return type(self)(self.base_predictor, self.alpha)
+        return type(self)(self.base_predictor, self.alpha, self.eps)
 
     def __repr__(self) -> str:
         state = "not calibrated"
@@ -174,7 +215,8 @@ class ConformalPredictor:
             rows, outputs = self._calibration.rows, self._calibration.outputs
             state = f"calibrated on {counted(rows, 'row')} of {counted(outputs, 'output')}"
         model = type(self.base_predictor).__name__
-        return f"ConformalPredictor({model}, alpha={self.alpha}, {state})"
+        eps = f", eps={self.eps}" if self.eps else ""
+        return f"ConformalPredictor({model}, alpha={self.alpha}{eps}, {state})"
 
     def _level(self, alpha: float | None) -> Fraction:
         return exact_level(alpha=self.alpha if alpha is None else alpha)
@@ -198,7 +240,7 @@ class ConformalPredictor:
             else:
                 cause = (
                     "too many calibration rows have a spread of 0 and miss their outcome. "
-                    "Give the model's spread a floor."
+                    "Give the model's spread a floor, with eps."
                 )
             message = f"The {100 * float(level):.10g}% band is infinite: {cause}"
             warnings.warn(message, HowsureWarning, stacklevel=3)
@@ -212,7 +254,13 @@ class ConformalPredictor:
                 f"The model predicts {counted(outputs, 'output')}, but was calibrated with "
                 f"{calibration.outputs}. Use the same model, or calibrate again."
             )
-        return prediction
+        if arrays.output_axes(prediction.center) != calibration.axes:
+            raise InputError(
+                f"The model predicts outputs of shape {prediction.center.shape[1:]}, but was "
+                f"calibrated with {tuple(calibration.axes) or (outputs,)}. Use the same model, "
+                "or calibrate again."
+            )
+        return prediction.padded(calibration.eps)
 
     def _coverages(self, X: Any, y: ArrayLike, thresholds: list[float]) -> list[float]:
         arrays.same_index(X=X, y=y)
@@ -223,8 +271,14 @@ class ConformalPredictor:
         return [float(each.reshape(len(outcomes), -1).all(axis=1).mean()) for each in inside]
 
 
+def _either(name: str, plain: Any, as_test: Any) -> Any:
+    if (plain is None) == (as_test is None):
+        raise TypeError(f"Give either {name} or {name}_test.")
+    return as_test if plain is None else plain
+
+
 def _outcomes(prediction: Prediction, y: ArrayLike, name: str) -> Floats:
-    outcomes = arrays.output_table(y, name)
+    outcomes = arrays.output_array(y, name)
     arrays.same_rows(**{name: outcomes, CENTER: prediction.center})
     return arrays.shaped_like(outcomes, name, prediction.center, CENTER)
 
@@ -243,7 +297,7 @@ def _score_rows(prediction: Prediction, outcomes: Floats, name: str) -> Floats:
         if not usual:
             each[y == center] = 0.0  # an exact hit, also where the spread is 0
         if y.ndim > 1:
-            each.max(axis=1, out=scores[chunk])
+            each.max(axis=tuple(range(1, y.ndim)), out=scores[chunk])
         return usual
 
     if not all(map_chunks(score, len(outcomes), arrays.count_outputs(outcomes))):

@@ -22,7 +22,7 @@ class PosteriorCalibrator:
     After Kuleshov, Fenner and Ermon (2018). For each output, z = (y − prediction)/sigma, the
     scale s is the root mean square of z, and a monotone map g takes Φ(z/s) to its empirical
     CDF. The map has `n_bins` + 2 knots, evenly spaced in normal scores, and continues linearly
-    past them. Arrays are (rows,) or (rows, outputs).
+    past them. Arrays are (rows, ...), with outputs of any shape. `eps` is added to every sigma.
 
     One map serves all rows of an output, so it cannot mend a sigma that fails to rank the
     errors. Past the largest calibration residual the tails are an extrapolation. There is no
@@ -38,32 +38,34 @@ class PosteriorCalibrator:
     (500, 2)
     """
 
-    def __init__(self, n_bins: int = 100) -> None:
+    def __init__(self, n_bins: int = 100, eps: float = 0.0) -> None:
         refuse_classifiers(n_bins)
         self.n_bins = arrays.whole_number(n_bins, "n_bins", MAX_BINS)
         self._state: tuple[list[ResidualMap], Dependence] | None = None
+        self.eps = arrays.padding(eps, "eps")
         self._rows = 0
+        self._axes: list[int] = []
         self._columns: list[list[str]] = []
 
     def fit(self, y_cal: ArrayLike, y_pred_cal: ArrayLike, sigma_cal: ArrayLike) -> Self:
         """Learn the residuals' distribution from rows that the model was not trained on."""
-        z = _residuals(y_cal=y_cal, y_pred_cal=y_pred_cal, sigma_cal=sigma_cal)
+        z = _residuals(self.eps, y_cal=y_cal, y_pred_cal=y_pred_cal, sigma_cal=sigma_cal)
         if len(z) < 2:
             raise InputError("y_cal has fewer than 2 rows. Give more: hundreds, for good tails.")
         if _are_labels(y_cal) and _are_labels(y_pred_cal):
             raise InputError(f"y_cal and y_pred_cal are a classifier's 0s and 1s. {USE_SETS}")
-        z = z.reshape(len(z), -1)
+        axes, z = arrays.output_axes(z), z.reshape(len(z), -1)
         maps = [ResidualMap.fit(output, n_bins=self.n_bins) for output in z.T]
-        self._state, self._rows = (maps, fit_dependence(z)), len(z)
+        self._state, self._rows, self._axes = (maps, fit_dependence(z)), len(z), axes
         self._columns = list(_column_names(y=y_cal, y_pred=y_pred_cal, sigma=sigma_cal).values())
         return self
 
     def calibrated_std(self, sigma_raw: ArrayLike) -> Floats:
         """sigma × s: the root mean square error to expect, bias included."""
         maps, _ = self._fitted()
-        (sigma,) = _with_sigma_last(sigma_raw=sigma_raw)
+        (sigma,) = _with_sigma_last(self.eps, sigma_raw=sigma_raw)
         self._check_outputs(sigma, sigma_raw=sigma_raw)
-        return np.multiply(sigma, [each.scale for each in maps], dtype=np.float64)
+        return sigma * np.reshape([each.scale for each in maps], sigma.shape[1:])
 
     def predict_posterior(
         self,
@@ -78,7 +80,7 @@ class PosteriorCalibrator:
         Rows are drawn independently. `rng` is a NumPy generator or a seed.
         """
         maps, dependence = self._fitted()
-        center, sigma = _with_sigma_last(y_pred=y_pred, sigma_pred=sigma_pred)
+        center, sigma = _with_sigma_last(self.eps, y_pred=y_pred, sigma_pred=sigma_pred)
         self._check_outputs(center, y_pred=y_pred, sigma_pred=sigma_pred)
         n_samples = arrays.whole_number(n_samples, "n_samples", limits.MAX_DRAWN_VALUES)
         if n_samples * center.size > limits.MAX_DRAWN_VALUES:
@@ -100,9 +102,9 @@ class PosteriorCalibrator:
         """Calibrated quantiles: (rows[, outputs]) for one level, plus a last axis for a list."""
         maps, _ = self._fitted()
         wanted = arrays.as_levels(levels, "levels")
-        center, sigma = _with_sigma_last(y_pred=y_pred, sigma_pred=sigma_pred)
+        center, sigma = _with_sigma_last(self.eps, y_pred=y_pred, sigma_pred=sigma_pred)
         self._check_outputs(center, y_pred=y_pred, sigma_pred=sigma_pred)
-        z = np.array([each.quantile(wanted) for each in maps])
+        z = np.array([each.quantile(wanted) for each in maps]).reshape(*center.shape[1:], -1)
         quantiles = center[..., None] + sigma[..., None] * z
         return quantiles.reshape(center.shape + np.shape(levels))
 
@@ -123,12 +125,16 @@ class PosteriorCalibrator:
 
     def save(self, path: PathLike) -> None:
         """Write the calibration as JSON. The file stops growing at 5,000 rows."""
-        from howsure.calibrators.saved import PosteriorDocument
+        from howsure.calibrators.saved import PosteriorDocument, later_fields
         from howsure.documents import save_document
 
         maps, dependence = self._fitted()
         document = PosteriorDocument(
-            rows=self._rows, columns=self._columns, maps=maps, dependence=dependence
+            rows=self._rows,
+            columns=self._columns,
+            maps=maps,
+            dependence=dependence,
+            **later_fields(self.eps, self._axes),
         )
         save_document(path, document)
 
@@ -139,14 +145,14 @@ class PosteriorCalibrator:
         from howsure.documents import load_document
 
         saved = load_document(path, PosteriorDocument, "PosteriorCalibrator")
-        loaded = cls(n_bins=len(saved.maps[0].knots) - 2)
+        loaded = cls(n_bins=len(saved.maps[0].knots) - 2, eps=saved.eps)
         loaded._state, loaded._rows = (saved.maps, saved.dependence), saved.rows
-        loaded._columns = saved.columns
+        loaded._columns, loaded._axes = saved.columns, saved.axes
         return loaded
 
     def __sklearn_clone__(self) -> Self:
         """An unfitted copy."""
-        return type(self)(self.n_bins)
+        return type(self)(self.n_bins, self.eps)
 
     def __repr__(self) -> str:
         state = "not fitted"
@@ -154,7 +160,8 @@ class PosteriorCalibrator:
             scales = [f"{each.scale:.3g}" for each in self._state[0]]
             shown = ", ".join(scales if len(scales) <= 8 else [*scales[:8], "..."])
             state = f"fitted on {self._rows:,} rows, scale [{shown}]"
-        return f"PosteriorCalibrator(n_bins={self.n_bins}, {state})"
+        eps = f", eps={self.eps}" if self.eps else ""
+        return f"PosteriorCalibrator(n_bins={self.n_bins}{eps}, {state})"
 
     def _fitted(self) -> tuple[list[ResidualMap], Dependence]:
         if self._state is None:
@@ -166,10 +173,11 @@ class PosteriorCalibrator:
 
     def _check_outputs(self, array: Floats, **given: ArrayLike) -> None:
         outputs = len(self._fitted()[0])
-        if arrays.count_outputs(array) != outputs:
+        if arrays.count_outputs(array) != outputs or arrays.output_axes(array) != self._axes:
+            shape = ", ".join(map(str, self._axes or [outputs]))
             raise InputError(
                 f"{next(iter(given))} has shape {array.shape}, but this calibrator was fitted on "
-                f"(rows, {outputs}). Give one column for each output, in the same order."
+                f"(rows, {shape}). Give one column for each output, in the same order."
             )
         for name, columns in _column_names(**given).items():
             if any(columns != seen and set(columns) == set(seen) for seen in self._columns):
@@ -180,7 +188,7 @@ class PosteriorCalibrator:
 
     def _cdf(self, **named: ArrayLike) -> Floats:
         maps, _ = self._fitted()
-        z = _residuals(**named)
+        z = _residuals(self.eps, **named)
         self._check_outputs(z, **named)
         return _map_in_place(ResidualMap.cdf, maps, z.reshape(-1, len(maps))).reshape(z.shape)
 
@@ -195,15 +203,17 @@ def _column_names(**named: Any) -> dict[str, list[str]]:
     return {name: list(map(str, frame.columns)) for name, frame in frames.items()}
 
 
-def _with_sigma_last(**named: ArrayLike) -> list[Floats]:
+def _with_sigma_last(eps: float, **named: ArrayLike) -> list[Floats]:
     *others, sigma = arrays.matching_outputs(**named)
-    remedy = "Give a standard deviation, with a floor if the model can state 0, or drop those rows."
+    if eps:
+        sigma = arrays.require_spreads(sigma, list(named)[-1]) + eps
+    remedy = "Give a standard deviation, with eps as a floor if it can be 0, or drop those rows."
     arrays.refuse(sigma <= 0, sigma, f"{list(named)[-1]} must be above 0", remedy)
     return [*others, sigma]
 
 
-def _residuals(**named: ArrayLike) -> Floats:
-    y, center, sigma = _with_sigma_last(**named)
+def _residuals(eps: float, **named: ArrayLike) -> Floats:
+    y, center, sigma = _with_sigma_last(eps, **named)
     with np.errstate(over="ignore"):
         z = (y - center) / sigma
     rule = f"{list(named)[-1]} must be large enough to divide the error by"

@@ -21,7 +21,7 @@ USE_SETS = (
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """Both are (rows,) or (rows, outputs). `source` is the key of `SOURCES` that gave them."""
+    """Both are (rows, ...). `source` is the key of `SOURCES` that gave them."""
 
     center: Floats
     spread: Floats
@@ -31,6 +31,12 @@ class Prediction:
         """Raise for a value that is missing, infinite or a negative spread."""
         arrays.require_finite(self.center, CENTER)
         arrays.require_spreads(self.spread, SPREAD)
+
+    def padded(self, eps: float) -> "Prediction":
+        if not eps:
+            return self
+        self.check()  # before eps can hide a negative spread
+        return Prediction(self.center, self.spread + eps, self.source)
 
 
 def sources_of(model: Any) -> list[str]:
@@ -96,6 +102,14 @@ def _sources_of_predict(method: Callable[..., Any]) -> list[str]:
     return ["return_std", "none"] if passes_on else ["none"]
 
 
+def _with_uncertainty(model: Any, X: Any) -> Any:
+    # pycsamt's ensemble rescales its spread after its bands are calibrated, which would void them.
+    code = getattr(model.predict_with_uncertainty, "__code__", None)
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
+    raw = {"_use_calibrated": False} if "_use_calibrated" in names else {}
+    return model.predict_with_uncertainty(X, **raw)
+
+
 def _with_std(model: Any, X: Any) -> Any:
     return model.predict(X, return_std=True)
 
@@ -116,7 +130,7 @@ def _without_spread(model: Any, X: Any) -> tuple[Floats, Floats]:
 
 
 SOURCES: dict[str, Callable[[Any, Any], Any]] = {
-    "predict_with_uncertainty": lambda model, X: model.predict_with_uncertainty(X),
+    "predict_with_uncertainty": _with_uncertainty,
     "return_std": _with_std,
     "members": _from_members,
     "none": _without_spread,
@@ -131,5 +145,5 @@ def _as_prediction(answer: Any, source: str) -> Prediction:
         )
     arrays.same_index(center=answer[0], spread=answer[1])
     arrays.same_columns(center=answer[0], spread=answer[1])
-    center, spread = arrays.output_table(answer[0], CENTER), arrays.output_table(answer[1], SPREAD)
+    center, spread = arrays.output_array(answer[0], CENTER), arrays.output_array(answer[1], SPREAD)
     return Prediction(center, arrays.shaped_like(spread, SPREAD, center, CENTER), source)

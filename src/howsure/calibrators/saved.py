@@ -1,6 +1,7 @@
 """What the files of `ConformalPredictor` and `PosteriorCalibrator` hold."""
 
-from typing import Self
+import math
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
@@ -11,14 +12,29 @@ from howsure.documents import (
     SavedDependence,
     SavedResidualMap,
     SavedThresholds,
+    later,
 )
 from howsure.limits import MAX_BINS
 from howsure.maths.conformal import exact_level
 
 
-class ConformalDocument(Document):
+class _CalibratorDocument(Document):
+    format: int = 2
+    eps: Annotated[float, Field(ge=0)] = later(0.0)
+    axes: list[Annotated[int, Field(ge=1)]] = later([])
+
+    def check_axes(self, outputs: int) -> None:
+        if self.axes and (len(self.axes) < 2 or math.prod(self.axes) != outputs):
+            raise ValueError("axes should be two or more, whose product is the number of outputs")
+
+
+def later_fields(eps: float, axes: list[int]) -> dict[str, Any]:
+    """These fields, and the first format that holds them."""
+    return {"format": 2 if eps or axes else 1, "eps": eps, "axes": axes}
+
+
+class ConformalDocument(_CalibratorDocument):
     howsure: str = "ConformalPredictor"
-    format: int = 1
     alpha: float = Field(gt=0, lt=1)
     threshold: Number
     spread: str
@@ -27,6 +43,7 @@ class ConformalDocument(Document):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        self.check_axes(self.outputs)
         if self.spread not in SOURCES:
             raise ValueError(f"spread should be one of {', '.join(SOURCES)}")
         if not len(self.thresholds.scores) or self.thresholds.scores[0] < 0:
@@ -39,9 +56,8 @@ class ConformalDocument(Document):
         return self
 
 
-class PosteriorDocument(Document):
+class PosteriorDocument(_CalibratorDocument):
     howsure: str = "PosteriorCalibrator"
-    format: int = 1
     rows: int = Field(ge=2)
     columns: list[list[str]]
     maps: list[SavedResidualMap] = Field(min_length=1)
@@ -49,6 +65,7 @@ class PosteriorDocument(Document):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        self.check_axes(len(self.maps))
         knots = {len(each.knots) for each in self.maps}
         if len(knots) > 1 or not 1 <= min(knots) - 2 <= MAX_BINS:
             raise ValueError(f"maps should all have one number of knots, from 3 to {MAX_BINS + 2}")
