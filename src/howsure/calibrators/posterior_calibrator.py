@@ -65,7 +65,7 @@ class PosteriorCalibrator:
         maps, _ = self._fitted()
         (sigma,) = _with_sigma_last(self.eps, sigma_raw=sigma_raw)
         self._check_outputs(sigma, sigma_raw=sigma_raw)
-        return sigma * np.reshape([each.scale for each in maps], sigma.shape[1:])
+        return np.asarray(sigma * np.reshape([each.scale for each in maps], sigma.shape[1:]))
 
     def predict_posterior(
         self,
