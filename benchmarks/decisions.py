@@ -18,7 +18,7 @@ import howsure
 
 RISK, SHARPNESS = 0.05, 3.0
 GOALS: dict[str, dict[str, Any]] = {
-    "error": {"max_error": 0.05, "either_side": True},
+    "error": {"max_error": 0.05},
     "precision": {"min_precision": 0.9},
     "recall": {"min_recall": 0.9},
 }

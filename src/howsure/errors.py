@@ -9,6 +9,8 @@ _SWITCHES = {"percent", "logits", "joint", "adapt", "allow-empty"}
 _CHOICES = {"decimal", "dates", "side", "sets", "method"}
 _SPELLED = {
     "--json": "to_dict()",
+    "--either-side": "either_side=True",
+    "--high-only": "either_side=False",
     "--quantile": "levels=",
     "`howsure apply`": "`Repair.apply`",
     "`apply --adapt`": "`apply(adapt=True)`",

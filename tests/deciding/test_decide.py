@@ -21,7 +21,7 @@ def calls(rows=3000, seed=0):
 @pytest.mark.parametrize(
     ("goal", "wrong"),
     [
-        ({"max_error": 0.15, "either_side": True}, lambda t: (1 - t) / 2),
+        ({"max_error": 0.15}, lambda t: (1 - t) / 2),
         ({"min_precision": 0.85}, lambda t: (1 - t) / 2),
         ({"min_recall": 0.85}, lambda t: t**2),
     ],
@@ -58,12 +58,15 @@ def test_the_fewest_rows_are_those_of_the_exact_test(rows, safe):
     assert howsure.decide(prob=[1.0] * rows, outcome=[1] * rows, max_error=0.05).safe is safe
 
 
-def test_a_low_probability_is_a_call_only_when_asked():
+def test_a_low_probability_is_a_call_and_a_low_confidence_is_none():
     new = {"prob": [0.001, 0.999, 0.5, None]}
     one, two = (howsure.decide(calls(), max_error=0.05, either_side=e) for e in (False, True))
     assert one.act(**new).tolist() == [False, True, False, False]
     assert two.act(**new).tolist() == [True, True, False, False]
-    assert "confidence in a call" in repr(one)
+    assert howsure.decide(calls(), max_error=0.05).threshold == two.threshold
+    named = howsure.decide(calls().rename({"prob": "conf"}), prob="conf", max_error=0.05)
+    assert named.act(**new).tolist() == one.act(**new).tolist()
+    assert "as the confidence in a call" in repr(one)
     assert "likelier side" in repr(two)
 
 
@@ -76,7 +79,7 @@ def test_the_printed_threshold_is_saved_and_applied(tmp_path):
     assert f"threshold {printed}" in (tmp_path / "rule.html").read_text()
     assert run("apply", saved, log, "-o", out).code == 0
     acted = pl.read_csv(out)
-    assert (acted["act"] == (acted["prob"] >= printed)).all()
+    assert (acted["act"] == (np.maximum(acted["prob"], 1 - acted["prob"]) >= printed)).all()
     (told,) = run_json("decide", log, "--max-error 0.05")["decisions"]
     assert told["share"] == pytest.approx(acted["act"].mean())
     assert told["observed"] == pytest.approx(1 - acted.filter("act")["outcome"].mean())

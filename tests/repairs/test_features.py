@@ -303,3 +303,16 @@ def test_a_booster_that_cannot_load_names_the_remedy(monkeypatch):
     monkeypatch.setitem(sys.modules, "lightgbm", None)
     with pytest.raises(howsure.InputError, match="libgomp1"):
         fitted("point", data=with_features("point"), features=FEATURES)
+
+
+@pytest.mark.parametrize(
+    ("kind", "method"), [("point", "boosted"), ("point", "smooth"), ("multiclass", "vector")]
+)
+def test_cross_fitting_gives_every_row_to_the_thresholds(kind, method, tmp_path):
+    repair = fitted(kind, method, with_features(kind, 300), features=FEATURES, cross_fit=True)
+    assert repair.fitted.parts[0].outputs[0].cases == 300
+    assert "approximate" in repair.story.guarantee
+    repair.save(tmp_path / "r.json")
+    new = with_features(kind, 2000, seed=1)
+    assert_frame_equal(added(howsure.load(tmp_path / "r.json"), new), added(repair, new))
+    assert kind != "point" or covered(repair, new).mean() == pytest.approx(0.9, abs=0.05)

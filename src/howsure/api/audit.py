@@ -46,7 +46,7 @@ class Report(Audit, MadeFromFiles):
 
         >>> report = audit(outcome=[0, 1, 1, 0], prob=[0.2, 0.7, 0.9, 0.4])
         >>> list(report.plot())
-        ['reliability']
+        ['reliability', 'error']
         """
         from howsure.render.audit_charts import audit_charts
         from howsure.render.charts import figures

@@ -1,24 +1,23 @@
 """`howsure.decide` and `howsure.Rule`."""
 
 import warnings
-from dataclasses import asdict
-from typing import Any, Unpack, cast
+from dataclasses import asdict, replace
+from typing import Any, Unpack
 
 import numpy as np
 
-from howsure.api.repair import Repair, _warn
+from howsure.api.new_rows import give_notices, new_rows
 from howsure.data.dataset import Dataset
 from howsure.data.resolve import open_forecasts
 from howsure.deciding.apply import acts, extend
 from howsure.deciding.model import Decision, RuleModel
-from howsure.deciding.promise import ASSURANCE, Promise
+from howsure.deciding.promise import ASSURANCE, Promise, sounds_two_sided
 from howsure.errors import HowsureWarning, InputError
 from howsure.files import MadeFromFiles, PathLike
 from howsure.maths.types import Bools
 from howsure.render.decide import rule_charts, rule_document
 from howsure.render.terminal import as_text
 from howsure.roles import RoleArguments
-from howsure.tables.table import Table
 
 
 class Rule(MadeFromFiles):
@@ -50,15 +49,17 @@ class Rule(MadeFromFiles):
 
     def act(self, data: Any = None, **arrays: Any) -> Bools:
         """Booleans (rows,), with an axis for outputs or forecasters side by side, if several."""
-        added, notices = acts(self.fitted, self._table(data, arrays), wide=data is None)
-        _warn(notices)
+        added, notices = acts(
+            self.fitted, new_rows(self.fitted.schema, data, arrays), wide=data is None
+        )
+        give_notices(notices)
         return np.array(added if added.width > 1 else added.to_series(), dtype=bool)
 
     def apply(self, data: Any = None, **arrays: Any) -> Any:
         """The table with `act` added: pandas or Dask if it was, else Polars."""
-        table = self._table(data, arrays)
+        table = new_rows(self.fitted.schema, data, arrays)
         extended, notices = extend(self.fitted, table, wide=data is None)
-        _warn(notices)
+        give_notices(notices)
         return table.to_native(extended)
 
     def save(self, path: PathLike) -> None:
@@ -99,9 +100,6 @@ class Rule(MadeFromFiles):
 
         return in_notebook(as_page(rule_document(self.fitted), self._keywords))
 
-    def _table(self, data: Any, arrays: dict[str, Any]) -> Table:
-        return Repair._table(cast(Repair, self), data, arrays)  # it reads only the schema
-
 
 def decide(
     data: Any = None,
@@ -111,20 +109,20 @@ def decide(
     min_recall: float | None = None,
     within: float | None = None,
     assurance: float = ASSURANCE,
-    either_side: bool = False,
+    either_side: bool | None = None,
     **roles: Unpack[RoleArguments],
 ) -> Rule:
     """Find the threshold that acts on the most rows and keeps a promise, with this assurance.
 
     `data` and the roles are as for `fit`, less features. Give one of the three goals; under
     `min_recall` it acts on the fewest rows. A number is wrong where it misses by more than
-    `within`. `prob` is the confidence in a call, so only a high one is acted on; with
-    `either_side` it is an event's probability, and a low one is a sure call of "no".
+    `within`. Under `max_error`, a low `prob` is a sure call of "no". Where it is the confidence in
+    a call, give `either_side=False`; a column name such as "confidence" or "correct" does that too.
 
     >>> rule = decide(outcome=[1] * 300 + [0, 1] * 50, prob=[0.9] * 300 + [0.6] * 100,
     ...               max_error=0.05)
     >>> rule.threshold, rule.act(prob=[0.95, 0.7, 0.02]).tolist()
-    (0.9, [True, False, False])
+    (0.9, [True, False, True])
     """
     from howsure.deciding.run import decide_dataset
 
@@ -132,11 +130,13 @@ def decide(
         {"max_error": max_error, "min_precision": min_precision, "min_recall": min_recall},
         assurance,
         within,
-        either_side,
+        bool(either_side),
     )
     if roles.get("features") is not None:
         raise InputError("A rule takes no --features. Use them in fit, and decide on its output.")
     table, schema = open_forecasts(data, roles)
+    if either_side is None and promise.goal == "max_error":
+        promise = replace(promise, either_side=sounds_two_sided(schema))
     fitted, notices = decide_dataset(Dataset.read(table, schema.read_by("fit")), promise)
     for notice in notices:
         warnings.warn(notice, HowsureWarning, stacklevel=2)

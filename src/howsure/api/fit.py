@@ -19,6 +19,7 @@ def fit(
     method: str = AUTO,
     floor: float | Mapping[str, float] | None = None,
     ceiling: float | Mapping[str, float] | None = None,
+    cross_fit: bool = False,
     **roles: Unpack[RoleArguments],
 ) -> Repair:
     """Learn a repair from past forecasts and their outcomes. Print it to read what it found.
@@ -29,6 +30,8 @@ def fit(
     each of some outputs. Outcomes that reach down to 0 and never below get a floor of 0, unless
     `floor=-math.inf`. `level` and `joint` become the repair's defaults. With `features`, each row
     gets its own correction where that wins on held-out rows, and a p-value for its novelty.
+    With `cross_fit`, every row of a single output serves both the method and the thresholds. That
+    suits few rows, and makes the guarantee approximate.
 
     >>> import numpy as np
     >>> outcome = np.random.default_rng(0).normal(0, 3, size=2000)
@@ -40,7 +43,8 @@ def fit(
     [5.] [15.]
     """
     table, schema = open_forecasts(data, roles)
-    learnt = fit_dataset(Dataset.read(table, schema.read_by("fit")), method, floor, ceiling)
+    dataset = Dataset.read(table, schema.read_by("fit"))
+    learnt = fit_dataset(dataset, method, floor, ceiling, cross_fit)
     for notice in learnt.warnings:
         warnings.warn(notice, HowsureWarning, stacklevel=2)
     repair = Repair(learnt.fitted, learnt)

@@ -1,19 +1,17 @@
 """`howsure.Repair`."""
 
-import warnings
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from howsure.adaptive.replay import extend_adaptively, refuse_without_adapt, timed
-from howsure.arrays import as_levels, generator, whole_number
+from howsure.api.new_rows import give_notices, new_rows
+from howsure.arrays import generator, whole_number
 from howsure.data.dataset import Dataset
 from howsure.data.from_arrays import table_for
-from howsure.data.resolve import open_arranged, split_options
 from howsure.durations import Span
-from howsure.errors import HowsureWarning, InputError
+from howsure.errors import InputError
 from howsure.files import MadeFromFiles, PathLike
 from howsure.forecasts.base import Ability
 from howsure.limits import MAX_DRAWN_VALUES
@@ -26,7 +24,6 @@ from howsure.repairs.model import RepairModel
 from howsure.repairs.requests import Request, quantile_levels, require_ability
 from howsure.repairs.story import HoldoutAudit, Story
 from howsure.roles import ROLES
-from howsure.tables.table import Table, open_table
 
 if TYPE_CHECKING:
     from howsure.repairs.run import Fit
@@ -136,17 +133,17 @@ class Repair(MadeFromFiles):
         notices: list[str] = []
         if adapt:
             time = "time" if data is None else arrays.pop("time", None)
-            reader = Repair(timed(self.fitted, time, ()), self._source) if data is None else self
-            table = reader._table(data, arrays)
+            reader = timed(self.fitted, time, ()) if data is None else self.fitted
+            table = new_rows(reader.schema, data, arrays)
             extended, usage, notices = extend_adaptively(
                 self.fitted, self._source.last_time, table, request, delay, time, wide=data is None
             )
         else:
             refuse_without_adapt(delay)
-            table = self._table(data, arrays)
+            table = new_rows(self.fitted.schema, data, arrays)
             extended, usage = extend(self.fitted, table, request, wide=data is None)
         result = table.to_native(extended)
-        _warn([*usage.notices(request), *notices])
+        give_notices([*usage.notices(request), *notices])
         return result
 
     def probabilities(self, data: Any = None, **arrays: Any) -> Floats:
@@ -155,7 +152,7 @@ class Repair(MadeFromFiles):
             self.fitted, "probabilities()", "Use intervals().", Ability.EVENT, Ability.CLASSES
         )
         placed = self._placed(data, arrays)
-        _warn(placed.usage.notices(None))
+        give_notices(placed.usage.notices(None))
         return _stacked([placed.repaired.probabilities(track) for track in self._tracks])
 
     def sets(
@@ -176,7 +173,7 @@ class Repair(MadeFromFiles):
         require_ability(self.fitted, "sets()", "Fit with a column for each class.", Ability.CLASSES)
         request = Request.of(self.fitted, level, rule=rule, allow_empty=allow_empty)
         placed = self._placed(data, arrays)
-        _warn(placed.usage.notices(request))
+        give_notices(placed.usage.notices(request))
         return placed.repaired.sets(request.level, request.rule, request.allow_empty)
 
     def intervals(
@@ -196,7 +193,7 @@ class Repair(MadeFromFiles):
         require_ability(self.fitted, "intervals()", "Use probabilities().", Ability.NUMBER)
         request = Request.of(self.fitted, level, side, joint)
         placed = self._placed(data, arrays)
-        _warn(placed.usage.notices(request))
+        give_notices(placed.usage.notices(request))
         found = [
             placed.repaired.intervals(track, request.level, request.side, request.joint)
             for track in self._tracks
@@ -209,7 +206,7 @@ class Repair(MadeFromFiles):
         require_ability(self.fitted, "quantiles()", "Use probabilities().", Ability.NUMBER)
         wanted = np.array(quantile_levels(levels))
         placed = self._placed(data, arrays)
-        _warn(placed.usage.notices(None))
+        give_notices(placed.usage.notices(None))
         return placed.by_row(_stacked([placed.repaired.quantiles(t, wanted) for t in self._tracks]))
 
     def sample(
@@ -228,7 +225,7 @@ class Repair(MadeFromFiles):
                 f"That would be {values:,} values; the limit is {MAX_DRAWN_VALUES:,}. "
                 "Lower n, or pass the rows in batches."
             )
-        _warn(placed.usage.notices(None))
+        give_notices(placed.usage.notices(None))
         draws = placed.by_row(placed.repaired.draws(n, random), axis=1)
         return draws if len(self._tracks) > 1 else draws[:, :, 0]
 
@@ -244,45 +241,17 @@ class Repair(MadeFromFiles):
         schema = replace(schema, features=tuple(f for f in schema.features if f.role != "by"))
         if data is None:
             data, arrays = table_for(schema, {"features": arrays.get("features")}), {}
-        return familiar.p_values(Dataset.read(self._table(data, arrays), schema).collect())
+        return familiar.p_values(
+            Dataset.read(new_rows(self.fitted.schema, data, arrays), schema).collect()
+        )
 
     @property
     def _tracks(self) -> range:
         return range(len(self.fitted.schema.tracks))
 
     def _placed(self, data: Any, arrays: dict[str, Any]) -> Placed:
-        return place(self.fitted, self._table(data, arrays), wide=data is None)
-
-    def _table(self, data: Any, keywords: dict[str, Any]) -> Table:
-        roles, options = split_options(keywords)
-        for role, value in roles.items():
-            if value is not None and (data is not None or role not in ROLES):
-                raise InputError(
-                    f"The repair knows its roles from the fit. Leave {role} out; if a column has "
-                    "another name now, rename it, or give the forecast as arrays and no table."
-                )
-        schema = self.fitted.schema
-        if data is not None:
-            return open_arranged(data, options, schema)
-        if roles.get("quantiles") is not None and roles.get("quantile_level") is not None:
-            given = as_levels(roles.pop("quantile_level"), "quantile_level")
-            if given.round(6).tolist() != list(schema.spec.levels):
-                raise InputError(f"Give the quantiles at the fitted levels: {schema.spec.levels}.")
-        needed = [
-            *(r for r in schema.forecast_type.roles if r not in schema.tracks[0].numbers),
-            *(r for r in ("model", "by", "features") if schema.roles.names(r)),
-        ]
-        if any(roles.get(role) is None for role in needed):
-            raise InputError(
-                f"Give a table as the first argument, or {' and '.join(needed)} as arrays."
-            )
-        return open_table(table_for(schema, roles))
+        return place(self.fitted, new_rows(self.fitted.schema, data, arrays), wide=data is None)
 
 
 def _stacked(by_track: Any) -> Floats:
     return np.stack(by_track, axis=1) if len(by_track) > 1 else np.asarray(by_track[0])
-
-
-def _warn(notices: Iterable[str]) -> None:
-    for notice in notices:
-        warnings.warn(notice, HowsureWarning, stacklevel=3)

@@ -33,8 +33,11 @@ def command(
         float, typer.Option(metavar="SHARE", help="How sure the promise must be.")
     ] = 0.95,
     either_side: Annotated[
-        bool, typer.Option("--either-side", help="A low --prob is a sure call of 'no'.")
-    ] = False,
+        bool | None,
+        typer.Option(
+            "--either-side/--high-only", help="A low --prob is a sure 'no', or an unsure call."
+        ),
+    ] = None,
     html_path: HtmlPath = None,
     json_path: JsonPath = None,
     **roles: Any,

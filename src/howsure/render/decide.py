@@ -124,7 +124,7 @@ def _reading(rule: RuleModel) -> str:
     if promise.either_side:
         return (
             "--prob is read as an event's probability, and the call is the likelier side: 0.02 is "
-            f"a call of 'no' with a confidence of 0.98.{scale}"
+            f"a sure 'no'. If it is the confidence in a call, add --high-only.{scale}"
         )
     if has_two_sides(rule.schema):
         return (

@@ -36,11 +36,13 @@ class Boosting:
     timed: bool
 
     @classmethod
-    def of(cls, training: Training, output: int, start: Candidate, forced: bool) -> Self | None:
+    def of(
+        cls, training: Training, output: int, start: Candidate, forced: bool, crossed: bool
+    ) -> Self | None:
         """None where there are too few rows, or the features corrected nothing."""
         assert training.place is not None
         cases, place = training.outputs[output], training.place[training.usable(output)]
-        schema, end = cases.schema, _end(training)
+        schema, end = cases.schema, math.inf if crossed else _end(training)
         rows = np.flatnonzero(place < end)
         rows = rows[evenly(place[rows], min(_MOST_ROWS, _MOST_VALUES // len(schema.features)))]
         rows = rows[np.argsort(place[rows], kind="stable")]

@@ -61,7 +61,9 @@ class Fit:
     @cached_property
     def story(self) -> Story:
         training = self._runs[0][0]
-        held_out = _held_out(training) if self.checks else "There are too few rows to hold any out."
+        held_out = "There are too few rows to hold any out."
+        if self.checks:
+            held_out = _held_out(training, self._runs[0][1].crossed)
         if last := self.last_time:
             held_out += f" {LAST_TIME} {last}."
         return Story(
@@ -128,6 +130,8 @@ class Fit:
             else "A set holds the class"
         )
         promise = f"{what} at least {level_text(schema.level)} of the time"
+        if training.independent and self._runs[0][1].crossed:
+            return f"{promise}. With cross-fitting, that guarantee is approximate."
         if training.independent:
             return f"{promise}, on average, if new rows are independent and drawn like these."
         roles = {"time": "times", "cluster": "clusters", "weight": "weights"}
@@ -145,7 +149,9 @@ class Fit:
         return f"{approximate} {future}" if schema.roles.time else approximate
 
 
-def fit_dataset(dataset: Dataset, method: str, floor: Limit, ceiling: Limit) -> Fit:
+def fit_dataset(
+    dataset: Dataset, method: str, floor: Limit, ceiling: Limit, cross_fit: bool = False
+) -> Fit:
     schema = dataset.schema
     if not schema.repairable:
         raise InputError(
@@ -169,7 +175,7 @@ def fit_dataset(dataset: Dataset, method: str, floor: Limit, ceiling: Limit) -> 
     runs = []
     parts: list[Part] = []
     for training in trainings(cases):
-        fitter = Fitter(cases.schema, named)
+        fitter = Fitter(cases.schema, named, crossed=cross_fit and len(training.outputs) == 1)
         if schema.features:
             refuse_leaks(training.cases)
         training = fitter.prepared(training)
@@ -278,17 +284,17 @@ def _reason(fitter: Fitter, output: int) -> str:
     return f"No method beat it by more than noise.{unused}"
 
 
-def _held_out(training: Training) -> str:
+def _held_out(training: Training, crossed: bool) -> str:
     rows = "rows picked at random"
     if split.follows_time(training):
         rows = "the latest rows"
     elif training.cases.schema.roles.cluster or training.case is not None:
         units = "clusters" if training.cases.schema.roles.cluster else "cases"
         rows = f"whole {units} picked at random"
-    return (
-        f"These are {rows}, which neither chose the method nor fitted it. "
-        "The repair that is kept was then fitted with them too."
-    )
+    part = "neither chose the method nor fitted it"
+    if crossed:
+        part = "helped to choose the method, and did not fit it"
+    return f"These are {rows}, which {part}. The repair that is kept was then fitted with them too."
 
 
 def _ranges(checks: Sequence[HoldoutAudit]) -> str:

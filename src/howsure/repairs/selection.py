@@ -8,7 +8,6 @@ import numpy as np
 
 from howsure.data.cases import Cases
 from howsure.data.schema import Schema
-from howsure.errors import InputError
 from howsure.forecasts.base import Ability
 from howsure.maths.conformal import exact_level, rows_needed
 from howsure.maths.residual_map import fit_dependence
@@ -17,7 +16,8 @@ from howsure.repairs import many_groups, split
 from howsure.repairs.boosting import Boosting
 from howsure.repairs.conformal import ConformalThresholds, Joint, SetThresholds
 from howsure.repairs.contest import Contest, run_contest
-from howsure.repairs.methods.base import Candidate, Method
+from howsure.repairs.crossing import cross_fit
+from howsure.repairs.methods.base import Candidate, Method, too_few_to_split
 from howsure.repairs.methods.boosted import BoostedMethod
 from howsure.repairs.methods.registry import methods_for
 from howsure.repairs.model import OutputRepair, Part, bases_of, has_thresholds
@@ -62,6 +62,7 @@ class Fitter:
     named: type[Method] | None
     choices: Choices = field(default_factory=dict)
     settled: bool = False
+    crossed: bool = False  # no row is held out: each is scored by a step that did not see it
     small_groups: list[Key] = field(default_factory=list)
     rematches: dict[tuple[Key | None, int], Rematch] = field(default_factory=dict)
     _boostings: dict[int, Boosting | None] = field(default_factory=dict)
@@ -75,7 +76,9 @@ class Fitter:
         self.needed = max(FEWEST_FOR_THRESHOLDS, rows_needed(exact_level(self.schema.level)))
 
     def again(self) -> "Fitter":
-        return Fitter(self.schema, self.asked, dict(self.choices), settled=True)
+        return Fitter(
+            self.schema, self.asked, dict(self.choices), settled=True, crossed=self.crossed
+        )
 
     def method_name(self, key: Key | None, output: int) -> str:
         if self.rematches.get((key, output), Rematch(False)).boosted:
@@ -144,8 +147,13 @@ class Fitter:
             if pooled and own is not None and cases[own].effective < self.needed:
                 return None
             candidate = _borrowed(lender) if choice.method is None else Candidate.of(choice.method)
-            if self.may_boost:
-                candidate, own = self._boosted(key, training, index, candidate) or (candidate, own)
+            boosted = self._boosted(key, training, index, candidate) if self.may_boost else None
+            candidate, own = boosted or (candidate, own)
+            if self.crossed and self.conformal and candidate.learns:
+                outputs.append(
+                    cross_fit(candidate, training, self._boostings[index] if boosted else None)
+                )
+                continue
             outputs.append(self._fit(candidate, cases, own))
             splits |= own is not None
         part = Part(training.model, key, tuple(outputs))
@@ -160,13 +168,15 @@ class Fitter:
     ) -> tuple[Candidate, Bools] | None:
         """The boosted step and the rows that it has not seen, if these rows are to use it."""
         if key is None:
-            self._boostings[output] = Boosting.of(training, output, rival, self.must_boost)
+            self._boostings[output] = Boosting.of(
+                training, output, rival, self.must_boost, self.crossed
+            )
         if (boosting := self._boostings[output]) is None:
             return None
         assert training.place is not None
         cases, place = training.outputs[output], training.place[training.usable(output)]
         unseen, won, contest = place >= boosting.end, self.must_boost, None
-        if self.conformal and cases[unseen].effective < self.needed:
+        if self.conformal and not self.crossed and cases[unseen].effective < self.needed:
             won &= key is None
         elif not won:
             leads = key is not None or boosting.learnt.leads
@@ -184,11 +194,7 @@ class Fitter:
             return OutputRepair(step, step)
         if held is not None and candidate.learns:
             if held.all():
-                raise InputError(
-                    f"--method {candidate.name} is fitted on some cases and takes its thresholds "
-                    "from the others, and there are too few for both. Add rows, or use "
-                    "--method conformal."
-                )
+                raise too_few_to_split(candidate)
             conformal_step = candidate.early(cases[~held])
         test = cases if held is None else cases[held]
         if not self.numbers:
@@ -214,7 +220,9 @@ class Fitter:
             methods.insert(0, None)
         candidates = [_borrowed(lender) if each is None else Candidate.of(each) for each in methods]
         contest = None
-        spare = not conformal or cases[held].effective >= self.needed
+        if self.crossed:
+            held = np.zeros_like(held)
+        spare = not conformal or self.crossed or cases[held].effective >= self.needed
         ample = (
             cases[~held].effective
             >= (_FEWEST_TO_CONTEST if conformal else _FEWEST_EVENTS_TO_CONTEST) * 2 // 3
@@ -226,11 +234,11 @@ class Fitter:
             contest = run_contest(candidates, cases[~held], place, timed, self.schema.level)
         if contest is None:
             first = methods[0] and next(each for each in known if each.presumed(cases))
-            return Choice(first, conformal and (first or candidates[0]).learns)
+            return Choice(first, conformal and not self.crossed and (first or candidates[0]).learns)
         winner = contest.winner
         # Winning is a kind of fitting. Only an exact guarantee is worth the rows that this costs.
         splits = candidates[winner].learns or (winner > 0 and training.independent)
-        return Choice(methods[winner], conformal and splits, contest)
+        return Choice(methods[winner], conformal and splits and not self.crossed, contest)
 
     def _with_joint(self, part: Part, training: Training, held: Bools) -> Part:
         whole = np.ones(len(training), dtype=bool)

@@ -9,6 +9,7 @@ import numpy as np
 
 from howsure.data.cases import Cases
 from howsure.data.schema import Schema
+from howsure.errors import InputError
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats
 
@@ -74,6 +75,13 @@ class Candidate(NamedTuple):
     @classmethod
     def of(cls, method: type[Method]) -> Self:
         return cls(method.name, method.learns, method.fit, method.fit)
+
+
+def too_few_to_split(candidate: Candidate) -> InputError:
+    return InputError(
+        f"--method {candidate.name} is fitted on some cases and takes its thresholds from the "
+        "others, and there are too few for both. Add rows, or use --method conformal."
+    )
 
 
 def rising(values: Floats) -> bool:

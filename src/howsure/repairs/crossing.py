@@ -1,0 +1,41 @@
+"""A repair that holds no row out: its thresholds come from every row's score out of fold."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from howsure.forecasts.base import Ability
+from howsure.repairs.boosting import Boosting
+from howsure.repairs.conformal import Band, ConformalThresholds, SetThresholds
+from howsure.repairs.methods.base import Candidate, too_few_to_split
+from howsure.repairs.model import OutputRepair
+from howsure.repairs.split import Training
+
+_FOLDS = 10
+
+
+def cross_fit(candidate: Candidate, training: Training, boosting: Boosting | None) -> OutputRepair:
+    """For one output. `boosting` is given where the candidate is its step."""
+    assert training.place is not None
+    cases = training.outputs[0]
+    step, fold = candidate.final(cases), (training.place * _FOLDS).astype(np.intp)
+    if boosting:
+        fitted = np.isin(cases.row_numbers, boosting.fitted_rows)
+        pairs = [(boosting.learnt.unseen(cases[fitted]), fitted), (step, ~fitted)]
+    elif np.ptp(fold):
+        pairs = [(candidate.early(cases[fold != at]), fold == at) for at in np.unique(fold)]
+    else:
+        raise too_few_to_split(candidate)
+    tests = [(each, cases[rows]) for each, rows in pairs if rows.any()]
+    scored = cases[np.concatenate([np.flatnonzero(rows) for _, rows in pairs])]
+    # The saved format gives a method that learns a second step for its thresholds.
+    second = replace(step) if step.refits else step
+    if not cases.schema.can(Ability.NUMBER):
+        probs = np.concatenate([each.probabilities(test) for each, test in tests])
+        return OutputRepair(step, second, SetThresholds.fit(scored, probs))
+    bands = []
+    for base in step.bases(cases.schema.spec):
+        parts = zip(*(each.band(test, base) for each, test in tests), strict=True)
+        scores = Band(*map(np.concatenate, parts)).scores(scored.outcome, scored.limits)
+        bands.append(ConformalThresholds.fit(scored, scores))
+    return OutputRepair(step, second, bands=tuple(bands))
