@@ -82,7 +82,8 @@ def test_the_printed_threshold_is_saved_and_applied(tmp_path):
     assert (acted["act"] == (np.maximum(acted["prob"], 1 - acted["prob"]) >= printed)).all()
     (told,) = run_json("decide", log, "--max-error 0.05")["decisions"]
     assert told["share"] == pytest.approx(acted["act"].mean())
-    assert told["observed"] == pytest.approx(1 - acted.filter("act")["outcome"].mean())
+    wrong = acted.filter("act").select((pl.col("prob") >= 0.5) != pl.col("outcome").cast(bool))
+    assert told["observed"] == pytest.approx(wrong.mean().item())
     assert run("apply", saved, log, "--level 0.9 -o", out).code == 2
 
     edited = json.loads(saved.read_text())

@@ -13,9 +13,9 @@ from howsure.auditing.pictures import Profile
 from howsure.auditing.plan import Plan, Positions
 from howsure.data.cases import Cases, rows_where
 from howsure.forecasts.base import Ability
-from howsure.maths.types import Bools
+from howsure.maths.types import Bools, Floats
 from howsure.stats.estimates import Evidence, Metric
-from howsure.stats.summary import Moments, Sums
+from howsure.stats.summary import Sums
 from howsure.stats.terms import all_inside
 
 _PROFILE_ROWS = 3
@@ -47,7 +47,7 @@ def assess_jointly(sums: Sums, outputs: Sequence[Strata]) -> Strata:
     Joint coverage is judged only where it was promised. The verdict is also that of the outputs.
     """
     first = outputs[0]
-    strata = Strata(first.plan, first.track, first.grouped, first.criteria, sums["counted"])
+    strata = Strata(first.plan, first.tracks, first.grouped, first.criteria, sums["counted"])
     of_stratum = defaultdict(list)
     for each in chain(*outputs):
         of_stratum[each.stratum].append(each)
@@ -82,10 +82,8 @@ def assess_jointly(sums: Sums, outputs: Sequence[Strata]) -> Strata:
     return strata
 
 
-def profile(
-    cases: Cases, plan: Plan, each: Assessment, moments: Sequence[Moments]
-) -> Profile | None:
-    """A batch's first few whole rows, with their bands. `moments` are of each outcome."""
+def profile(cases: Cases, plan: Plan, each: Assessment, scales: Floats) -> Profile | None:
+    """A batch's first few whole rows, with their bands. `scales` has each track's mean and sd."""
     tracks = plan.schema.tracks_of(each.model)
     whole = np.all([cases.forecasts[i].present & ~np.isnan(cases.outcomes[i]) for i in tracks], 0)
     whole &= plan.numbered(cases, "model") == each.stratum
@@ -94,6 +92,5 @@ def profile(
         if not len(shown) or (bounds := forecast.interval(plan.schema.level)) is None:
             return None
         columns.append((bounds[0], forecast.center, bounds[1], outcome))
-    scales = [(moments[i].mean[each.stratum], moments[i].sd()[each.stratum]) for i in tracks]
     names = tuple(track.output or "" for track in shown.schema.tracks)
-    return Profile(names, *np.transpose(columns, (1, 2, 0)), *np.transpose(scales))
+    return Profile(names, *np.transpose(columns, (1, 2, 0)), *scales[:, tracks, each.stratum])

@@ -1,7 +1,13 @@
-"""The two passes over the rows. Each turns a batch into sums, on whichever machine has it."""
+"""The two passes over the rows. Each turns a batch into sums, on whichever machine has it.
 
-from collections import Counter
+Many outputs, or forecasters side by side, go through in stacks. A stack's tracks are laid end to
+end, each with strata of its own, so that a check pays for each array operation once.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -9,17 +15,18 @@ import numpy as np
 from howsure.auditing.checks.base import Check
 from howsure.auditing.comparisons import comparable_scores, summarise_pairs
 from howsure.auditing.joint import summarise_jointly
-from howsure.auditing.plan import Plan, Positions
+from howsure.auditing.plan import Plan, Positions, take
 from howsure.data.cases import Cases, rows_where
+from howsure.data.dataset import Dataset
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.stats.rounding import recorded_step, summarise_rounding
 from howsure.stats.summary import Moments, Sums, sum_by
 
-_DIFFERING = (
-    "outcomes that differ within one case (which is right only if each says whether its own call "
-    "was correct: otherwise add columns to --case)"
-)
+_FEWEST_TRACKS = 8  # fewer do not repay the look at the rows
+_MOST_ROWS, _MOST_STRATA = 100_000, 500
+
+Stack = tuple[int, ...]
 
 
 class _Scored(NamedTuple):
@@ -31,12 +38,85 @@ class _Scored(NamedTuple):
     cases: Cases
 
 
+def _scored(cases: Cases) -> list[_Scored]:
+    tracks, placed = [], cases.placed
+    for index, forecast in enumerate(cases.forecasts):
+        stated = forecast.stated
+        usable = stated & ~np.isnan(cases.outcomes[index]) & placed
+        rows = rows_where(usable)
+        tracks.append(_Scored(stated, usable, rows, cases.tracks([index])[rows]))
+    return tracks
+
+
+def find_stacks(dataset: Dataset, plan: Plan) -> tuple[Stack, ...]:
+    """Tracks share a stack only where that changes none of their results."""
+    schema, count = plan.schema, len(plan.schema.tracks)
+    # Probabilities are binned by what the whole track shows; a reference and slices go by track.
+    apart = schema.features or plan.has_reference or not schema.can(Ability.CLAIMS)
+    if count < _FEWEST_TRACKS or apart:
+        return tuple((track,) for track in range(count))
+    found, alike = dataset.total(_survey), defaultdict(list)
+    for index, track in enumerate(schema.tracks):
+        widths = tuple(map(len, track.columns.values()))
+        ragged = index if found[index, "ragged"] else None
+        alike[widths, recorded_step(found[index, "rounding"]), ragged].append(index)
+    rows = max(found["rows"]) * len(next(iter(schema.tracks[0].columns.values()))) ** 0.5
+    size = max(min(int(_MOST_ROWS / rows), _MOST_STRATA // plan.strata(plan.views[-1])), 1)
+    return tuple(
+        tuple(own[start : start + size])
+        for own in alike.values()
+        for start in range(0, len(own), size)
+    )
+
+
+def _survey(cases: Cases) -> Sums:
+    sums = Sums(rows=[len(cases)])
+    for index, (*_, own) in enumerate(_scored(cases)):
+        sums[index, "rounding"] = summarise_rounding(own.outcome, own.forecast.spread)
+        sums[index, "ragged"] = int((~own.forecast.present).sum())
+    return sums
+
+
+class _Laid(NamedTuple):
+    """A stack's rows that can be scored, as if they were one track's.
+
+    `rows` are their positions in the batch, and `layer` those of their tracks in the stack.
+    """
+
+    cases: Cases
+    rows: Ints | slice
+    layer: Ints | None
+
+    @classmethod
+    def of(cls, batch: Cases, tracks: Sequence[_Scored]) -> "_Laid":
+        if len(tracks) == 1:
+            return cls(tracks[0].cases, tracks[0].rows, None)
+        own = [track.cases for track in tracks]
+        rows = np.concatenate([np.flatnonzero(track.usable) for track in tracks])
+        arrays = [each.forecast.arrays for each in own]
+        forecast = replace(
+            own[0].forecast, **{k: np.concatenate([each[k] for each in arrays]) for k in arrays[0]}
+        )
+        outcome = np.concatenate([each.outcome for each in own])
+        cases = Cases(
+            own[0].schema, (forecast,), (outcome,), take(batch.weights, rows), batch.context[rows]
+        )
+        return cls(cases, rows, np.repeat(np.arange(len(own)), list(map(len, own))))
+
+
+_DIFFERING = (
+    "outcomes that differ within one case (which is right only if each says whether its own call "
+    "was correct: otherwise add columns to --case)"
+)
+
+
 @dataclass(frozen=True, eq=False)
 class Passes:
-    """Sums are keyed by (track, grouped), and within that by each check's name."""
+    """Sums are keyed by (a stack's first track, grouped), and within that by each check's name."""
 
     plan: Plan
     checks: tuple[Check, ...]
+    stacks: tuple[Stack, ...]
 
     def prepare(self, cases: Cases) -> Sums:
         positions, tracks = Positions.of(cases, self.plan), _scored(cases)
@@ -50,51 +130,54 @@ class Passes:
             if cases.schema.can(Ability.CLAIMS):
                 own = track.cases
                 sums[index, "rounding"] = summarise_rounding(own.outcome, own.forecast.spread)
-            unlabelled = track.stated & np.isnan(cases.outcomes[index])
-            lost, ragged = _lost(cases, tracks, index), int((~track.cases.forecast.present).sum())
+        lost = _lost(cases, tracks)
+        for stack in self.stacks:
+            own, rows, layer = _Laid.of(cases, [tracks[index] for index in stack])
+            ragged = int((~own.forecast.present).sum())
             for grouped in self.plan.views:
-                units = positions.units(grouped, track.rows)
+                units = positions.units(grouped, rows, layer, len(stack))
                 common = Sums(rows=sum_by(units.stratum, None, units.size), ragged=ragged)
-                found = sums[index, grouped] = common + Sums(
-                    skipped=positions.count(grouped, ~track.usable),
-                    unlabelled=positions.count(grouped, unlabelled),
-                    lost=_count_lost(positions, grouped, lost),
-                )
+                found = sums[stack[0], grouped] = Sums(common)
                 for check in self.checks:
-                    found[check.name] = common + check.prepare(track.cases, units)
+                    found[check.name] = common + check.prepare(own, units)
+        for index, grouped in product(range(len(tracks)), self.plan.views):
+            unlabelled = tracks[index].stated & np.isnan(cases.outcomes[index])
+            sums[index, grouped, "left out"] = Sums(
+                skipped=positions.count(grouped, ~tracks[index].usable),
+                unlabelled=positions.count(grouped, unlabelled),
+                lost=_count_lost(positions, grouped, lost[index]),
+            )
         return sums
 
     def summarise(self, cases: Cases, prepared: Sums) -> Sums:
-        schema, positions, tracks = self.plan.schema, Positions.of(cases, self.plan), _scored(cases)
-        sums, scored = Sums(), []
+        schema, positions = self.plan.schema, Positions.of(cases, self.plan)
+        tracks, sums, scored = _scored(cases), Sums(), {}
         several = len(schema.tracks) * len(self.plan.models) > len(schema.outputs)
         several &= bool(schema.forecast_type.main_score)
-        for index, track in enumerate(tracks):
-            rounding = prepared.get((index, "rounding"))
-            # A copy, whose scores and shares are let go of once this track is done.
-            own = replace(track.cases, step=recorded_step(rounding) if rounding else 0.0)
+
+        def summarise_stack(stack: Stack) -> Sums:
+            laid, rows, layer = _Laid.of(cases, [tracks[index] for index in stack])
+            rounding, sums = prepared.get((stack[0], "rounding")), Sums()
+            # A copy, whose scores and shares are let go of once this stack is done.
+            own = replace(laid, step=recorded_step(rounding) if rounding else 0.0)
             for grouped in self.plan.views:
-                units, known = positions.units(grouped, track.rows), prepared[index, grouped]
-                found = sums[index, grouped] = Sums(counted=units.count())
+                units = positions.units(grouped, rows, layer, len(stack))
+                found = sums[stack[0], grouped] = Sums(counted=units.count())
                 for check in self.checks:
-                    found[check.name] = check.summarise(own, units, known[check.name])
-            if several:
-                scored.append(comparable_scores(own, track.usable))
+                    known = prepared[stack[0], grouped][check.name]
+                    found[check.name] = check.summarise(own, units, known)
+            for index in stack if several else ():
+                alone = own if layer is None else replace(tracks[index].cases)
+                scored[index] = comparable_scores(alone, tracks[index].usable)
+            return sums
+
+        for stack in self.stacks:
+            sums |= summarise_stack(stack)
         if several and (schema.case_keys or not schema.roles.model):
-            sums += summarise_pairs(positions, scored)
+            sums += summarise_pairs(positions, [scored[index] for index in range(len(tracks))])
         if len(schema.outputs) > 1:
             sums += summarise_jointly(cases, positions, [track.usable for track in tracks])
         return sums
-
-
-def _scored(cases: Cases) -> list[_Scored]:
-    tracks, placed = [], cases.placed
-    for index, forecast in enumerate(cases.forecasts):
-        stated = forecast.stated
-        usable = stated & ~np.isnan(cases.outcomes[index]) & placed
-        rows = rows_where(usable)
-        tracks.append(_Scored(stated, usable, rows, cases.tracks([index])[rows]))
-    return tracks
 
 
 def _differing(cases: Cases) -> int:
@@ -106,17 +189,20 @@ def _differing(cases: Cases) -> int:
     return int((spans.most > spans.least)[case].sum())
 
 
-def _lost(cases: Cases, tracks: list[_Scored], index: int) -> Bools:
-    """The rows that have an outcome and were meant to count, and yet cannot be scored."""
-    lost = ~tracks[index].usable & ~np.isnan(cases.outcomes[index])
+def _lost(cases: Cases, tracks: list[_Scored]) -> Bools:
+    """(tracks, rows): those that have an outcome and were meant to count, yet cannot be scored."""
+    lost = np.array(
+        [~each.usable & ~np.isnan(y) for each, y in zip(tracks, cases.outcomes, strict=True)]
+    )
     if cases.weights is not None:
         lost &= cases.weights != 0
-    if not lost.any():
-        return lost
-    # Side by side, a row that only other forecasters fill is one that long form would not have.
-    own = cases.schema.tracks_of(cases.schema.tracks[index].model)
-    filled = np.array([track.stated for track in tracks])
-    return np.asarray(lost & (filled[own].any(axis=0) | ~filled.any(axis=0)))
+    if lost.any():
+        # Side by side, a row that only other forecasters fill is one that long form would not have.
+        filled = np.array([track.stated for track in tracks])
+        for side in {track.model for track in cases.schema.tracks}:
+            own = cases.schema.tracks_of(side)
+            lost[own] &= filled[own].any(axis=0) | ~filled.any(axis=0)
+    return lost
 
 
 def _count_lost(positions: Positions, grouped: bool, lost: Bools) -> Floats:

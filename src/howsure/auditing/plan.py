@@ -178,10 +178,12 @@ class Positions:
         first, last = spans[:, :, 0].min(axis=0), spans[:, :, 1].max(axis=0)
         return self.plan.clock.blocks(self.tick[rows], first[group], last[group])
 
-    def units(self, grouped: bool, rows: Rows) -> Units:
+    def units(self, grouped: bool, rows: Rows, layer: Ints | None = None, layers: int = 1) -> Units:
+        """Each `layer` of a stack of tracks has strata of its own."""
+        size, stratum = self.plan.strata(grouped), self.stratum(grouped, rows)
         units = Units.of(
-            self.plan.strata(grouped),
-            self.stratum(grouped, rows),
+            size * layers,
+            stratum if layer is None else stratum + size * layer,
             take(self.weights, rows),
             take(self.case, rows),
             take(self.cluster, rows),

@@ -14,7 +14,7 @@ from howsure.auditing.checks.scores import NumberSkill
 from howsure.auditing.checks.tails import require_one_tail
 from howsure.auditing.comparisons import comparisons
 from howsure.auditing.joint import assess_jointly, profile
-from howsure.auditing.passes import Passes
+from howsure.auditing.passes import Passes, Stack, find_stacks
 from howsure.auditing.plan import Plan, make_plan
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Comparison, Result
 from howsure.data.cases import Cases
@@ -52,10 +52,13 @@ def audit_dataset(
     plan = make_plan(dataset, reference is not None).judged_with(delay, baseline)
     given = {None, *filter(schema.roles.names, ROLES), *["reference"] * plan.has_reference}
     checks = tuple(each(plan) for each in CHECKS if schema.can(each.needs) and each.given in given)
-    passes = Passes(plan, checks)
+    passes = Passes(plan, checks, find_stacks(dataset, plan))
     prepared = dataset.total(passes.prepare)
-    for index, track in enumerate(schema.tracks):
-        for empty in np.flatnonzero(prepared[index, False]["rows"] == 0):
+    for stack in passes.stacks:
+        for layer, empty in np.argwhere(
+            prepared[stack[0], False]["rows"].reshape(len(stack), -1) == 0
+        ):
+            track = schema.tracks[stack[layer]]
             raise no_usable_rows(schema, track.model or plan.models[empty] or track.output)
     for check in checks:
         check.search(dataset, prepared)
@@ -68,21 +71,24 @@ def audit_dataset(
         # The whole and the groups each get half of the false alarms, shared among their looks.
         looks = len(plan.views) * plan.group_count(grouped) * len(schema.outputs)
         criteria = Criteria(tolerance, FALSE_ALARMS / (looks + schema.joint))
-        tracks = []
-        for index in range(len(schema.tracks)):
-            known, own = prepared[index, grouped], sums[index, grouped]
-            tracks.append(Strata(plan, index, grouped, criteria, own["counted"], reference))
-            _assess(tracks[-1], checks, own, known)
+        tracks: list[Strata] = []
+        for stack in passes.stacks:
+            known, own = prepared[stack[0], grouped], sums[stack[0], grouped]
+            strata = Strata(plan, stack, grouped, criteria, own["counted"], reference)
+            _assess(strata, checks, own, known)
+            _allow_for_left_out(strata, [prepared[track, grouped, "left out"] for track in stack])
+            tracks += strata.apart()
+        tracks.sort(key=lambda strata: strata.track)
         if len(schema.tracks) * len(plan.models) > 1:
             compared += comparisons(tracks, sums)
         for index, (strata, track) in enumerate(zip(tracks, schema.tracks, strict=True)):
-            known = prepared[index, grouped]
+            known = prepared[index, grouped, "left out"]
             results += _results(strata, track.output, known, partial(repair, track.model))
         for side in dict.fromkeys(track.model for track in schema.tracks if track.output):
             own = sums["joint", side, grouped]
             joint = assess_jointly(own, [tracks[index] for index in schema.tracks_of(side)])
             if schema.can(Ability.NUMBER) and not (grouped or plan.remote):
-                _add_profiles(joint, next(iter(dataset.batches)), prepared)
+                _add_profiles(joint, next(iter(dataset.batches)), passes.stacks, prepared)
             results += _results(joint, ALL_OUTPUTS, own, partial(repair, side))
     counting = (r.verdict for r in results if r.group is None or r.verdict == "fail")
     return Audit(
@@ -140,9 +146,13 @@ def _assess(strata: Strata, checks: Sequence[Check], sums: Sums, prepared: Sums)
         check.weigh(sums[check.name], strata)
     for check in checks:
         check.assess(sums[check.name], prepared[check.name], strata)
+
+
+def _allow_for_left_out(strata: Strata, left_out: Sequence[Sums]) -> None:
+    lost, waiting = (np.concatenate([each[k] for each in left_out]) for k in ("lost", "unlabelled"))
     for each in strata:
-        _allow_for_lost(each, strata, prepared["lost"][each.stratum])
-        if unlabelled := int(prepared["unlabelled"][each.stratum]):
+        _allow_for_lost(each, strata, lost[each.stratum])
+        if unlabelled := int(waiting[each.stratum]):
             share = percent(unlabelled / (unlabelled + each.rows))
             forecasts = counted(unlabelled, "forecast")
             told = f"There is no outcome for {forecasts} ({share}), left out here."
@@ -174,11 +184,13 @@ def _results(
     return (each.result(output, int(sums["skipped"][each.stratum]), repair) for each in strata)
 
 
-def _add_profiles(joint: Strata, first: Cases, prepared: Sums) -> None:
-    tracks = range(len(first.outcomes))
-    moments = [prepared[track, False][NumberSkill.__name__]["outcome"] for track in tracks]
+def _add_profiles(joint: Strata, first: Cases, stacks: Sequence[Stack], prepared: Sums) -> None:
+    scales = np.empty((2, len(first.outcomes), len(joint.plan.models)))
+    for stack in stacks:
+        moments = prepared[stack[0], False][NumberSkill.__name__]["outcome"]
+        scales[:, stack] = np.reshape([moments.mean, moments.sd()], (2, len(stack), -1))
     for each in joint:
-        each.pictures["profile"] = profile(first, joint.plan, each, moments)
+        each.pictures["profile"] = profile(first, joint.plan, each, scales)
 
 
 def _notes(
@@ -208,7 +220,7 @@ def _notes(
     yield from _rounding(plan, prepared)
     if schema.roles.regime and not plan.has_reference:
         yield "--regime is compared with a --reference, and there is none."
-    views = list(product(range(len(schema.tracks)), plan.views))
+    views = list(product((stack[0] for stack in passes.stacks), plan.views))
     for check in passes.checks:
         yield from check.notes([prepared[view][check.name] for view in views])
 

@@ -1,10 +1,12 @@
 """Logistic and softmax regressions, each pulled toward a map that changes little."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from howsure.maths.threads import map_chunks
 from howsure.maths.types import Floats, Ints
 
 # A prior this weak only matters where the outcomes separate and the optimum would be infinite.
@@ -46,19 +48,36 @@ def softmax(logits: Floats) -> Floats:
 
 def fit_sharpness(logits: Floats, index: Ints, counts: Floats) -> float:
     """The positive factor on (rows, classes) logits with the least log loss: 1 / temperature."""
-    from scipy.optimize import brentq
+    below = logits - logits.max(axis=1, keepdims=True)
+    given = float(counts @ below[np.arange(len(index)), index])
 
-    given = logits[np.arange(len(index)), index]
+    def moments(factor: float, rows: slice) -> Floats:
+        """The totals of each row's expected logit, and of its variance."""
+        powers = _exp(factor * below[rows])
+        total = powers.sum(axis=1)
+        powers *= below[rows]
+        mean, square = (
+            powers.sum(axis=1) / total,
+            np.einsum("ij,ij->i", powers, below[rows]) / total,
+        )
+        return np.array([counts[rows] @ mean, counts[rows] @ (square - mean**2)])
 
-    def slope(log_factor: float) -> float:
-        factor = np.exp(log_factor)
-        expected = np.einsum("ij,ij->i", softmax(factor * logits), logits)
-        return float(counts @ (expected - given) + WEAK_PULL * (factor - 1))
+    # Newton's method, which halves its bracket wherever a step would leave it.
+    low, high, factor = np.exp(-9.0), np.exp(9.0), 1.0
+    for _ in range(100):
+        expected, variance = np.sum(map_chunks(partial(moments, factor), *below.shape), axis=0)
+        slope = expected - given + WEAK_PULL * (factor - 1)
+        low, high = (low, factor) if slope > 0 else (factor, high)
+        step = slope / (max(variance, 0) + WEAK_PULL)
+        if abs(step) < 1e-7 * factor or high < low * (1 + 1e-12):
+            return float(np.clip(factor - step, low, high))
+        factor = factor - step if low < factor - step < high else np.sqrt(low * high)
+    return float(factor)
 
-    low, high = -9.0, 9.0
-    if slope(low) >= 0:
-        return float(np.exp(low))
-    return float(np.exp(high if slope(high) <= 0 else brentq(slope, low, high, xtol=1e-12)))
+
+def _exp(values: Floats) -> Floats:
+    """In place. Results too small to matter would be many times slower to work out."""
+    return np.exp(np.maximum(values, -700, out=values), out=values)
 
 
 class Softmax(NamedTuple):
@@ -83,7 +102,7 @@ def fit_softmax(
     """
     from scipy.optimize import minimize
 
-    rows, classes = np.arange(len(index)), logits.shape[1]
+    classes = logits.shape[1]
     sharpness, total = fit_sharpness(logits, index, counts), float(counts.sum())
     sizes = [1, classes, classes, classes**2 * mixes, len(extras)]
     # All the other classes together may move a logit about as far as its own factor does.
@@ -106,20 +125,24 @@ def fit_softmax(
         common, shifts, factors, mixing, bends = np.split(at * unit, np.cumsum(sizes)[:-1])
         return Softmax(shifts, sharpness + common + factors, mixing.reshape(classes, -1), bends)
 
-    def objective(at: Floats) -> tuple[float, Floats]:
-        shifts, factors, mixing, bends = parts(at)
-        mapped = logits * factors
-        mapped += shifts + logits @ mixing if mixes else shifts
-        for bend, extra in zip(bends, extras, strict=True):
+    def loss_and_slopes(fitted: Softmax, rows: slice) -> Floats:
+        own, others = logits[rows], [extra[rows] for extra in extras]
+        mapped = own * fitted.factors
+        mapped += fitted.shifts + own @ fitted.mixing if mixes else fitted.shifts
+        for bend, extra in zip(fitted.bends, others, strict=True):
             mapped += bend * extra
         mapped -= mapped.max(axis=1, keepdims=True)
-        given = mapped[rows, index]
-        errors = np.exp(mapped, out=mapped)
-        sums, pull = errors.sum(axis=1), at * unit / prior
-        loss = counts @ (np.log(sums) - given) + pull @ pull / 2
-        errors *= (counts / sums)[:, None]
-        errors[rows, index] -= counts
-        return float(loss) / total, (slopes(errors, logits, extras) + pull / prior) * unit / total
+        happened = np.arange(len(own)), index[rows]
+        given, errors = mapped[happened], _exp(mapped)
+        sums = errors.sum(axis=1)
+        errors *= (counts[rows] / sums)[:, None]
+        errors[happened] -= counts[rows]
+        return np.append(counts[rows] @ (np.log(sums) - given), slopes(errors, own, others))
+
+    def objective(at: Floats) -> tuple[float, Floats]:
+        found = sum(map_chunks(partial(loss_and_slopes, parts(at)), *logits.shape), np.zeros(1))
+        pull = at * unit / prior
+        return float(found[0] + pull @ pull / 2) / total, (found[1:] + pull / prior) * unit / total
 
     options = {"maxiter": 500, "ftol": 1e-14, "gtol": 1e-7}
     best = minimize(objective, np.zeros(len(unit)), jac=True, method="L-BFGS-B", options=options)

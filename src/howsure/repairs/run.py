@@ -277,6 +277,8 @@ def _reason(fitter: Fitter, output: int) -> str:
     contest, unused = fitter.last_contest(output), ""
     if fitter.may_boost and fitter.method_name(None, output) != BoostedMethod.name:
         unused = " The features did not improve on it by more than noise."
+    if contest is None and fitter.choices[None][output].screened:
+        return f"It is the simplest method that shows no fault.{unused}"
     if contest is None:
         return "There are too few independent rows for a contest."
     if contest.winner:

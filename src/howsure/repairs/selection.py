@@ -1,6 +1,6 @@
 """Choose a method for each output and group of a forecaster, and fit it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from howsure.repairs.methods.base import Candidate, Method, too_few_to_split
 from howsure.repairs.methods.boosted import BoostedMethod
 from howsure.repairs.methods.registry import methods_for
 from howsure.repairs.model import OutputRepair, Part, bases_of, has_thresholds
+from howsure.repairs.screening import shows_a_fault
 from howsure.repairs.split import Training
 from howsure.text import Key
 
@@ -29,6 +30,7 @@ POOLED = "pooled"
 # A group needs this many cases for thresholds of its own, or for its own map of probabilities.
 FEWEST_FOR_THRESHOLDS = 20
 FEWEST_FOR_A_MAP = 50
+MOST_CONTESTS = 100  # outputs × groups, past which tests stand in where they can
 # Under so many cases, a contest could show nothing.
 _FEWEST_TO_CONTEST, _FEWEST_EVENTS_TO_CONTEST = 60, 30
 
@@ -42,6 +44,7 @@ class Choice(NamedTuple):
     method: type[Method] | None
     splits: bool
     contest: Contest | None = None
+    screened: Method | None = None  # the step that passed a test, in place of a contest
 
 
 class Rematch(NamedTuple):
@@ -65,6 +68,7 @@ class Fitter:
     crossed: bool = False  # no row is held out: each is scored by a step that did not see it
     small_groups: list[Key] = field(default_factory=list)
     rematches: dict[tuple[Key | None, int], Rematch] = field(default_factory=dict)
+    _crowded: bool = False
     _boostings: dict[int, Boosting | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -102,10 +106,12 @@ class Fitter:
             yield from self._tuned_parts(training)
             return
         held = None if training.place is None else training.held_out
+        by_group = training.cases.groups("by").rows() if self.schema.roles.by else {}
+        self._crowded = len(training.outputs) > MOST_CONTESTS
         pooled = self._part(None, training, held, None)
         assert pooled is not None
         yield pooled
-        by_group = training.cases.groups("by").rows() if self.schema.roles.by else {}
+        self._crowded = len(training.outputs) * len(by_group) > MOST_CONTESTS
         for key, rows in by_group.items():
             own, own_held = training[rows], None if held is None else held[rows]
             if self.named is not None and own.place is not None:
@@ -154,7 +160,8 @@ class Fitter:
                     cross_fit(candidate, training, self._boostings[index] if boosted else None)
                 )
                 continue
-            outputs.append(self._fit(candidate, cases, own))
+            early = None if self.settled or boosted else choice.screened
+            outputs.append(self._fit(candidate, cases, own, early))
             splits |= own is not None
         part = Part(training.model, key, tuple(outputs))
         if self.numbers and len(outputs) > 1:
@@ -187,15 +194,20 @@ class Fitter:
             self._boostings[output] = None
         return (boosting.candidate, unseen) if won else None
 
-    def _fit(self, candidate: Candidate, cases: Cases, held: Bools | None) -> OutputRepair:
-        """The thresholds come from the `held` rows, or with None from all."""
+    def _fit(
+        self, candidate: Candidate, cases: Cases, held: Bools | None, early: Method | None
+    ) -> OutputRepair:
+        """The thresholds come from the `held` rows, or with None from all.
+
+        `early` is the step of the other rows, if that has been fitted.
+        """
         step = conformal_step = candidate.final(cases)
         if not self.conformal:
             return OutputRepair(step, step)
         if held is not None and candidate.learns:
             if held.all():
                 raise too_few_to_split(candidate)
-            conformal_step = candidate.early(cases[~held])
+            conformal_step = early or candidate.early(cases[~held])
         test = cases if held is None else cases[held]
         if not self.numbers:
             sets = SetThresholds.fit(test, conformal_step.probabilities(test))
@@ -219,26 +231,26 @@ class Fitter:
         if lender is not None and not self.numbers and lender.step.learns and lender.step.refits:
             methods.insert(0, None)
         candidates = [_borrowed(lender) if each is None else Candidate.of(each) for each in methods]
-        contest = None
         if self.crossed:
             held = np.zeros_like(held)
+        train, contest, winner, sound = cases[~held], None, None, None
         spare = not conformal or self.crossed or cases[held].effective >= self.needed
-        ample = (
-            cases[~held].effective
-            >= (_FEWEST_TO_CONTEST if conformal else _FEWEST_EVENTS_TO_CONTEST) * 2 // 3
-        )
+        fewest = _FEWEST_TO_CONTEST if conformal else _FEWEST_EVENTS_TO_CONTEST
         kept = any(cases.effective < each.contested_from and each.presumed(cases) for each in known)
-        if len(methods) > 1 and spare and ample and not kept:
-            place = training.place[training.usable(output)][~held]
-            timed = split.follows_time(training)
-            contest = run_contest(candidates, cases[~held], place, timed, self.schema.level)
-        if contest is None:
+        if len(methods) > 1 and spare and train.effective >= fewest * 2 // 3 and not kept:
+            if self._crowded:
+                winner, sound = _first_sound(methods, candidates, train, training.independent)
+            if winner is None:
+                place = training.place[training.usable(output)][~held]
+                timed = split.follows_time(training)
+                contest = run_contest(candidates, train, place, timed, self.schema.level)
+                winner = contest.winner if contest else None
+        if winner is None:
             first = methods[0] and next(each for each in known if each.presumed(cases))
             return Choice(first, conformal and not self.crossed and (first or candidates[0]).learns)
-        winner = contest.winner
         # Winning is a kind of fitting. Only an exact guarantee is worth the rows that this costs.
         splits = candidates[winner].learns or (winner > 0 and training.independent)
-        return Choice(methods[winner], conformal and splits and not self.crossed, contest)
+        return Choice(methods[winner], conformal and splits and not self.crossed, contest, sound)
 
     def _with_joint(self, part: Part, training: Training, held: Bools) -> Part:
         whole = np.ones(len(training), dtype=bool)
@@ -261,3 +273,17 @@ def _borrowed(lender: OutputRepair | None) -> Candidate:
     return Candidate(
         POOLED, lender.step.learns, lambda _: lender.conformal_step, lambda _: lender.step
     )
+
+
+def _first_sound(
+    methods: Sequence[type[Method] | None],
+    candidates: Sequence[Candidate],
+    cases: Cases,
+    independent: bool,
+) -> tuple[int | None, Method | None]:
+    """The simplest that shows no fault. Dependent rows show false ones, so there only the first."""
+    order = sorted(range(len(methods)), key=lambda at: not getattr(methods[at], "foremost", False))
+    for index in order[: None if independent else 1]:
+        if not shows_a_fault(step := candidates[index].early(cases), cases):
+            return index, step
+    return None, None

@@ -71,19 +71,19 @@ class Parts:
         bounds[:, looked] = np.where(unlike & (shown > 0), [shown, beyond], 0)
         return bounds
 
-    @property
+    @cached_property
     def proven(self) -> Floats:
         return np.asarray(self._bounds[1])
 
-    @property
+    @cached_property
     def shown(self) -> Bools:
         return np.asarray(self._bounds[0] > 0)
 
-    @property
+    @cached_property
     def fails(self) -> Bools:
         return self.proven > self.limit
 
-    @property
+    @cached_property
     def suspect(self) -> Bools:
         """Shown to be off, and likelier beyond the limit than within it: no pass can stand."""
         return self.shown & (np.abs(self.gap.value) > self.limit)

@@ -157,7 +157,7 @@ class Assessment:
 
 @dataclass(eq=False)
 class Strata:
-    """The strata of one track that have rows: on the whole table, or by group.
+    """The strata of a stack of tracks that have rows: on the whole table, or by group.
 
     `persistence` is set first, where there is a time. The check of calibration then sets
     `evidence` and `gaps` (which follow `claims`, if it makes any) for the others to build on.
@@ -167,7 +167,7 @@ class Strata:
     """
 
     plan: Plan
-    track: int
+    tracks: tuple[int, ...]
     grouped: bool
     criteria: Criteria
     counted: Sums
@@ -183,16 +183,40 @@ class Strata:
     def __post_init__(self) -> None:
         plan, rows = self.plan, self.counted["rows"]
         self.steady = np.zeros(len(rows), dtype=bool)
-        side, groups = plan.schema.tracks[self.track].model, plan.group_labels(self.grouped)
+        groups, size = plan.group_labels(self.grouped), plan.strata(self.grouped)
+        sides = [plan.schema.tracks[track].model for track in self.tracks]
         self._each = [
             Assessment(
                 stratum,
-                side or plan.models[stratum // len(groups)],
+                sides[stratum // size] or plan.models[stratum % size // len(groups)],
                 groups[stratum % len(groups)],
                 int(rows[stratum]),
             )
             for stratum in np.flatnonzero(rows).tolist()
         ]
+
+    @property
+    def track(self) -> int:
+        (track,) = self.tracks
+        return track
+
+    def apart(self) -> list["Strata"]:
+        """Each track's own, once they are assessed."""
+        if len(self.tracks) == 1:
+            return [self]
+        size, found = self.plan.strata(self.grouped), []
+        for layer, track in enumerate(self.tracks):
+            own = slice(layer * size, (layer + 1) * size)
+            counted = Sums({name: sums[own] for name, sums in self.counted.items()})
+            found.append(
+                strata := Strata(self.plan, (track,), self.grouped, self.criteria, counted)
+            )
+            strata.evidence, strata._each = Evidence(counted, self.evidence.halvings[own]), []
+            strata.luck = self.luck and (self.luck[0][own], self.luck[1][own])
+        for each in self:
+            layer, each.stratum = divmod(each.stratum, size)
+            found[layer]._each.append(each)
+        return found
 
     @cached_property
     def rates(self) -> Evidence:

@@ -149,7 +149,7 @@ def timeline(
         return None
     weight = counted["blocks"][stratum]
     used = weight > 0
-    start, end = plan.clock.spans(*plan.spans[False][stratum])
+    start, end = plan.clock.spans(*plan.spans[False][stratum % len(plan.models)])
     rate = stated[used] / weight[used]
     cases = weight[used] * counted["weight"][stratum] / counted["case", "ww"][stratum]
     margin = 1.96 * np.sqrt(ratio(np.maximum(rate * (1 - rate), 0), cases))

@@ -87,7 +87,9 @@ class Axis(NamedTuple):
         cuts, span = below / 2 + above / 2, above.max() - below.min()
         digits = 2 + np.log10(ratio(3 * np.abs(cuts), span).clip(1, 1e8)).astype(int)
         found = []
-        for cut, low, high, fewest in zip(cuts, below, above, digits, strict=True):
+        for cut, low, high, fewest in zip(
+            *(x.tolist() for x in (cuts, below, above, digits)), strict=True
+        ):
             tried = range(fewest, fewest + 3 * (high - low > span / 100))
             clear = (n for n in tried if low < float(f"{cut:.{n}g}") < high)
             found.append(few_digits(cut, next(clear, fewest)))

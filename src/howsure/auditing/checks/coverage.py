@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -247,9 +248,12 @@ class Claims(Calibration):
         return int(familiar[0]) if len(familiar) else best
 
     def observed(self, stratum: int, check: int) -> tuple[float, float]:
-        gap = self.gaps.value[stratum, check]
-        side = self.gaps.least if gap > 0 else self.gaps.most
-        return float(self.stated[check] + gap), side.margin_at(stratum, check)
+        share = self.stated[check] + self.gaps.value[stratum, check]
+        return float(share), float(self._margins[stratum, check])
+
+    @cached_property
+    def _margins(self) -> Floats:
+        return np.where(self.gaps.value > 0, self.gaps.least.margin(), self.gaps.most.margin())
 
     def _fault(self, code: str, stratum: int, check: int) -> Fault:
         return miscalibration(code, f"{capital(self._told(stratum, check))}.")
@@ -259,8 +263,10 @@ class Claims(Calibration):
 
     def pictures(self, stratum: int, plan: Plan) -> dict[str, Any]:
         claims = []
-        for check in np.flatnonzero(self.gaps.checked[stratum]).tolist():
-            share, margin = self.observed(stratum, check)
+        gap, checked = self.gaps.value[stratum], np.flatnonzero(self.gaps.checked[stratum]).tolist()
+        shares, margins = (self.stated + gap).tolist(), self._margins[stratum].tolist()
+        for check in checked:
+            share, margin = shares[check], margins[check]
             ends = max(share - margin, 0), min(share + margin, 1)
             claims.append(Observed(self.claims[check], share, *ends))
         always = self.made[stratum] > 1 - 1e-9

@@ -1,6 +1,7 @@
 """Does a forecast of a number hold where it is low and where it is high, narrow and wide?"""
 
 from dataclasses import replace
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
@@ -146,11 +147,12 @@ class _Found:
         return [next(told) if each else "" for each in real]
 
     def pictures(self, stratum: int) -> tuple[AcrossRange, ...]:
-        drawn, gap = [], self.parts.gap
-        for index, (axis, claim) in enumerate(self.looks):
+        drawn, gap, cuts_on = [], self.parts.gap, cache(partial(self._cuts, stratum))
+        for index in self.drawn:
+            axis, claim = self.looks[index]
             used = _DRAWN[gap.cases[stratum, index * len(FIRST) + _DRAWN] >= _FEWEST_DRAWN]
-            if len(used) > 1 and index in self.drawn:
-                cuts = self._cuts(stratum, axis)
+            if len(used) > 1:
+                cuts = cuts_on(axis)
                 own = index * len(FIRST) + used
                 drawn.append(
                     AcrossRange(

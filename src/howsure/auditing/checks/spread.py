@@ -1,6 +1,7 @@
 """Are the errors larger where the stated spread is, and of the size that it states?"""
 
 import math
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from howsure.auditing.pictures import SpreadAndError
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats
-from howsure.stats.estimates import FEWEST_UNITS, Evidence
+from howsure.stats.estimates import FEWEST_UNITS
 from howsure.stats.ranges import bins_of
 from howsure.stats.summary import Moments, Sums, of_rows, ratio
 from howsure.stats.terms import Term, Units
@@ -68,6 +69,12 @@ class Spread(Check):
         if noise:
             # Heavy-tailed members blur more. Flat ranks show that the spread is theirs, and sound.
             uninformative &= strata.gaps.shown.any(axis=1)
+
+        @cache
+        def squares() -> tuple[Floats, Floats]:
+            estimate = strata.evidence.rate(sums["squared_error"])
+            return estimate.value, estimate.margin()
+
         for each in strata:
             stratum = each.stratum
             if each.faults:
@@ -94,7 +101,7 @@ class Spread(Check):
                 remedy = "Do not rank rows by the spread. A repair takes widths from errors."
                 each.faults.append(Fault("spread-uninformative", told, remedy, repairable=True))
             if not strata.grouped:
-                each.pictures["spread"] = _picture(sums, stratum, strata.evidence)
+                each.pictures["spread"] = _picture(sums, stratum, *squares())
 
 
 class _Means(NamedTuple):
@@ -138,13 +145,12 @@ class _Means(NamedTuple):
         return found if abs(found) * math.sqrt(rows) > BEYOND_CHANCE else 0.0
 
 
-def _picture(sums: Sums, stratum: int, evidence: Evidence) -> SpreadAndError | None:
+def _picture(sums: Sums, stratum: int, squares: Floats, margins: Floats) -> SpreadAndError | None:
     weight = sums["squared_error"]["b"][stratum].sum(axis=0)
     used = weight > 0
     if used.sum() < 2:
         return None
-    estimate = evidence.rate(sums["squared_error"])
-    square, margin = estimate.value[stratum, used], estimate.margin()[stratum, used]
+    square, margin = squares[stratum, used], margins[stratum, used]
     margin = np.where(np.isfinite(margin), margin, np.nan)
     spread = np.sqrt(sums["squared_spread"][stratum, used] / weight[used])
     low, high = np.sqrt(np.maximum(square - margin, 0)), np.sqrt(square + margin)

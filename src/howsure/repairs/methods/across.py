@@ -45,6 +45,7 @@ class Across(Smooth):
     widening: float
 
     name = "across"
+    foremost = True
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:

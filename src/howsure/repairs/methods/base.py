@@ -32,6 +32,7 @@ class Method(ABC):
     learns: ClassVar[bool] = True
     refits: ClassVar[bool] = True  # on all rows, once a first fit has served the thresholds
     contested_from: ClassVar[int] = 0
+    foremost: ClassVar[bool] = False  # it competes only where it has shown a gain
     loss_name: ClassVar[str]
 
     @classmethod
