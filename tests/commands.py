@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import re
 import shlex
 from typing import NamedTuple
 
@@ -32,3 +33,17 @@ def run_json(*arguments):
         raise AssertionError(f"{constant} is not strict JSON")
 
     return json.loads(ran.out, parse_constant=refuse)
+
+
+def run_suggested(ran, verb):
+    """Run each command of this verb that an output suggests."""
+    text = ran.out.replace("\\\n", " ")
+    found = re.findall(rf"^ +howsure ({verb} .*)$", text, re.MULTILINE)
+    assert found, ran.out + ran.err
+    for result in (results := list(map(run, found))):
+        assert result.code == 0, result.err
+    return results
+
+
+def scores(report, name):
+    return {r["model"]: r["metrics"][name]["value"] for r in report["results"] if not r["group"]}

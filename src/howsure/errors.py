@@ -5,8 +5,8 @@ Messages are written for the shell, as `message`. Python shows them with keyword
 
 import re
 
-_SWITCHES = {"percent", "logits", "joint", "adapt", "allow-empty"}
-_CHOICES = {"decimal", "dates", "side", "sets", "method"}
+_SWITCHES = {"percent", "logits", "odds", "joint", "adapt", "allow-empty"}
+_CHOICES = {"decimal", "dates", "side", "sets", "method", "layout", "output-type"}
 _SPELLED = {
     "--json": "to_dict()",
     "--either-side": "either_side=True",

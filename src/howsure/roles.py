@@ -4,13 +4,15 @@ To add a role, give it a field of `Roles`, and a line in `RoleArguments` for typ
 """
 
 import difflib
+import os
 import shlex
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
-from numbers import Real
+from dataclasses import dataclass, field, fields, replace
+from numbers import Integral, Real
 from typing import Any, Literal, TypedDict
 
 from howsure.errors import InputError
+from howsure.limits import LARGEST
 
 Names = tuple[str, ...] | None
 TOLERANCE = 0.03  # the calibration gap that does not matter, unless the user says otherwise
@@ -37,6 +39,7 @@ class Role:
     may_be_number: bool = False  # in place of a column; and one serves every forecaster and output
     holds_outcome: bool = False  # a forecast's value that stands in for the outcome
     format: int = 1  # the first saved format that has it
+    widens_to: str = ""  # the role whose columns a long form's rows become
 
 
 @dataclass(frozen=True)
@@ -44,19 +47,28 @@ class Setting:
     """What goes with the roles, and names no column."""
 
     help: str
-    type: type = bool
+    type: Any = bool
     metavar: str = ""
+    format: int = 1
 
 
 def _role(*details: Any, **more: Any) -> Any:
     return field(default=None, metadata={"is": Role(*details, **more)})
 
 
-def _setting(*details: Any) -> Any:
-    setting = Setting(*details)
+def _setting(*details: Any, **more: Any) -> Any:
+    setting = Setting(*details, **more)
     return field(default=False if setting.type is bool else None, metadata={"is": setting})
 
 
+class _InMemory(str):
+    """Stands for a frame, in a command or a call that is written out."""
+
+    def __repr__(self) -> str:
+        return "truth"
+
+
+IN_MEMORY = _InMemory("FILE")
 _EVERY_VERB = ("audit", "fit", "apply", "monitor")
 
 
@@ -64,11 +76,27 @@ _EVERY_VERB = ("audit", "fit", "apply", "monitor")
 class Roles:
     """Names or globs for each role. None leaves a role to the usual names; () turns it off."""
 
+    layout: str | None = _setting(
+        "hubverse, statsforecast, prophet or sharpebench. Default: as the table shows.",
+        str,
+        "NAME",
+        format=2,
+    )
+    output_type: str | None = _setting(
+        "Which forecasts of a hub or a ledger to take.", str, "TYPE", format=2
+    )
+    target: str | None = _setting("The one target of a hub to take.", str, "NAME", format=2)
+    seeds: int | None = _setting("SharpeBench: how many runs a window has.", int, "N", format=2)
     outcome: Names = _role(
         "What happened. Several: one for each output.",
         "outcome",
         "each",
         usual_names=("outcome", "y", "y_true", "label", "obs", "observed", "observation", "actual"),
+    )
+    prediction: Names = _role(
+        "The predicted label. --prob is then the confidence that it equals the outcome.",
+        column_type="label",
+        format=2,
     )
     prob: Names = _role(
         "Probability of the event. Several: forecasters side by side.",
@@ -99,7 +127,7 @@ class Roles:
         format=2,
     )
     members: Names = _role("Ensemble members or samples.", "forecast", "block", fewest=2)
-    quantiles: Names = _role("Quantile columns, named like q0.05.", "forecast", "block")
+    quantiles: Names = _role("Quantile columns, named like q0.05 or p5.", "forecast", "block")
     lower: Names = _role("Lower end of an interval.", "forecast", "each", usual_names=("lower",))
     upper: Names = _role("Upper end of an interval.", "forecast", "each", usual_names=("upper",))
     pit: Names = _role(
@@ -111,10 +139,21 @@ class Roles:
         format=2,
     )
     quantile_level: Names = _role(
-        "Long form: each row's quantile level.", "long", usual_names=("quantile_level",)
+        "Long form: each row's quantile level.",
+        "long",
+        usual_names=("quantile_level",),
+        widens_to="quantiles",
+    )
+    sample: Names = _role(
+        "Long form: which sample.", "long", column_type="label", format=2, widens_to="members"
+    )
+    category: Names = _role(
+        "Long form: which class.", "long", column_type="label", format=2, widens_to="classes"
     )
     value: Names = _role(
-        "Long form: each row's quantile.", "long", usual_names=("value", "predicted")
+        "Long form: each row's quantile, sample or probability.",
+        "long",
+        usual_names=("value", "predicted"),
     )
     model: Names = _role(
         "Long form: which forecaster.",
@@ -172,15 +211,32 @@ class Roles:
     joint: bool = _setting("The level is for all outputs at once.")
     percent: bool = _setting("Probabilities run from 0 to 100.")
     logits: bool = _setting("Probabilities are given as logits.")
+    odds: bool = _setting("Probabilities are given as decimal odds.", format=2)
+    out_of: float | None = _setting("Probabilities are scores from 0 to N.", float, "N", format=2)
     positive: str | None = _setting("The outcome's label that counts as the event.", str, "LABEL")
     where: str | None = _setting("Keep the rows for which this SQL expression holds.", str, "EXPR")
+    truth: str | None = _setting("A second table, which holds the outcomes.", str, "FILE")
+    on: Names = _setting(
+        "The columns to join --truth on. Default: those that both have.", list[str], "COL", format=2
+    )
+    # What was made of the table, in sentences that open a report.
+    reading: str = field(default="", compare=False)
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Roles":
         settled = {role: value for role, value in given.items() if value is not None}
-        for role in ROLES:
+        for role in (*ROLES, "on"):
             if role in settled:
                 settled[role] = _names(role, settled[role])
+        if isinstance(truth := settled.get("truth"), str | os.PathLike):
+            settled["truth"] = os.fsdecode(truth) or None
+        elif truth is not None:
+            settled["truth"] = IN_MEMORY
+        for name, sort in (("out_of", Real), ("seeds", Integral)):
+            if (size := settled.get(name)) is not None:
+                if not (isinstance(size, sort) and 0 < float(size) <= LARGEST):
+                    raise InputError(f"{flag(name)} is {size!r}. Give a count, such as 10.")
+                settled[name] = int(float(size)) if float(size).is_integer() else float(size)
         if "positive" in settled:
             settled["positive"] = str(settled["positive"])
         if "level" in settled:
@@ -193,6 +249,31 @@ class Roles:
     @property
     def outcome_role(self) -> str:
         return outcome_role(filter(self.names, ROLES))
+
+    @property
+    def long_role(self) -> str | None:
+        """The role that tells the rows of one forecast apart, if it has several."""
+        return next(filter(self.names, LONG_FORMS), None)
+
+    @property
+    def names_forecast(self) -> bool:
+        return any(map(self.names, (*FORECAST_ROLES, *LONG_ROLES)))
+
+    @property
+    def scales(self) -> list[str]:
+        return [name for name in PLAIN_SCALE if getattr(self, name)]
+
+    @property
+    def format(self) -> int:
+        """The first saved format that has all those in use."""
+        return max((each.format for n, each in _TABLE.items() if getattr(self, n)), default=1)
+
+    def filled(self, **defaults: Any) -> "Roles":
+        """With these for the roles that were left out."""
+        return replace(self, **{r: v for r, v in defaults.items() if getattr(self, r) is None})
+
+    def telling(self, *sentences: str) -> "Roles":
+        return replace(self, reading=" ".join(filter(None, (self.reading, *sentences))))
 
     def given(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in _TABLE}
@@ -219,19 +300,26 @@ class Roles:
         return words
 
 
-_TABLE = {each.name: each.metadata["is"] for each in fields(Roles)}
+_TABLE = {each.name: each.metadata["is"] for each in fields(Roles) if each.metadata}
 ROLES = {name: each for name, each in _TABLE.items() if isinstance(each, Role)}
 SETTINGS = {name: each for name, each in _TABLE.items() if isinstance(each, Setting)}
 FORECAST_ROLES, LONG_ROLES, CONTEXT_ROLES = (
     tuple(name for name, role in ROLES.items() if role.part == part)
     for part in ("forecast", "long", "context")
 )
+LONG_FORMS = {name: role.widens_to for name, role in ROLES.items() if role.widens_to}
+PLAIN_SCALE: dict[str, Any] = {"percent": False, "logits": False, "odds": False, "out_of": None}
 
 
 class RoleArguments(TypedDict, total=False):
     """The keywords of `audit`, `fit` and `monitor`: column names with a table, else arrays."""
 
+    layout: str | None
+    output_type: str | None
+    target: str | None
+    seeds: int | None
     outcome: Any
+    prediction: Any
     prob: Any
     classes: Any
     mean: Any
@@ -243,6 +331,8 @@ class RoleArguments(TypedDict, total=False):
     upper: Any
     pit: Any
     quantile_level: Any
+    sample: Any
+    category: Any
     value: Any
     model: Any
     replicate: Any
@@ -258,8 +348,12 @@ class RoleArguments(TypedDict, total=False):
     joint: bool
     percent: bool
     logits: bool
+    odds: bool
+    out_of: float | None
     positive: Any
     where: str | None
+    truth: Any
+    on: Any
     sheet: str | None
     reference_sheet: str | None
     decimal: str | None
@@ -281,7 +375,7 @@ def outcome_role(in_use: Iterable[str]) -> str:
 def number_in(role: str, given: object) -> float | None:
     """The number that stands in place of a column, if the role takes one and this is one."""
     lone = isinstance(given, str | Real) or getattr(given, "ndim", None) == 0
-    if not (lone and ROLES[role].may_be_number):
+    if not (lone and role in ROLES and ROLES[role].may_be_number):
         return None
     try:
         return float(str(given))

@@ -1,18 +1,12 @@
-"""One contract for every layout. To add one, give `SPELLINGS` its way to write the table."""
+"""One contract for every plain layout. To add one, give `SPELLINGS` its way to write the table."""
 
-from dataclasses import replace
-
-import numpy as np
 import polars as pl
 import pytest
 
 import howsure
 from howsure import InputError
-from howsure.data import resolve
 from howsure.data.layouts.registry import LAYOUTS
-from howsure.data.layouts.wide import Wide
 from howsure.tables import batches
-from tests.commands import run
 from tests.samples import assert_same, sample
 
 TABLE = sample("quantiles", 300, sureness=1.5)[0].with_row_index("case")
@@ -58,30 +52,3 @@ def test_a_bad_value_is_refused_with_its_line(spell, tmp_path):
     )
     with pytest.raises(InputError, match=r"1e\+200 in line 2 of"):
         howsure.audit(tmp_path / "t.csv")
-
-
-class Mixed(Wide):
-    """As in a forecast hub, whose files also hold rows that are no quantiles."""
-
-    roles = ("quantiles",)
-
-    @classmethod
-    def arranged(cls, table, roles):
-        return table, replace(roles, where="type = 'quantile'")
-
-
-@every_layout
-def test_rows_that_a_layout_leaves_out_are_kept_with_empty_cells(spell, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    plain = spell(TABLE).with_columns(type=pl.lit("quantile")).cast(pl.String)
-    others = plain.head(2).with_columns(pl.exclude("case").str.replace(".+", "low"))
-    pl.concat([others, plain]).write_csv("t.csv")
-    expected = howsure.fit(plain, method="conformal").apply(plain)["y_upper"]
-    monkeypatch.setattr(resolve, "LAYOUTS", (Mixed, *LAYOUTS))
-    assert run("fit t.csv --method conformal -o r.json").code == 0
-    assert run("apply r.json t.csv -o o.parquet").code == 0
-    repair = howsure.load("r.json")
-    for found in (pl.read_parquet("o.parquet"), repair.apply("t.csv")):
-        assert found["y_upper"].to_list() == [None, None, *expected]
-        assert found["type"].head(2).to_list() == ["low", "low"]
-    np.testing.assert_array_equal(repair.intervals("t.csv")[2], [np.nan, np.nan, *expected])

@@ -117,7 +117,7 @@ def test_settled_roles_settle_the_same_way_again():
         ("y m1 m2", {"members": "x*"}, "No column"),
         ("a b m1 m2", {"outcome": ["a", "b"], "members": "m*"}, "which columns go with which"),
         ("h1 h10 h1a h10a h10b", {"outcome": ["h1", "h10"], "members": "{}*"}, "named twice"),
-        ("y q5 q95", {"quantiles": "q*"}, "holds no level"),
+        ("y qa qb", {"quantiles": "q*"}, "holds no level"),
         ("y a0.5 b0.5", {"quantiles": "*.5"}, "a level of their own"),
         ("y p a b", {"cluster": ["a", "b"]}, "takes one column"),
         ("y p a", {"case": "a", "replicate": "a"}, "both replicate= and case="),

@@ -7,7 +7,8 @@ import polars as pl
 from howsure.auditing.results import Audit
 from howsure.auditing.run import audit_dataset
 from howsure.data.dataset import Dataset
-from howsure.data.reference import ReferenceRows
+from howsure.data.opening import open_earlier
+from howsure.data.reference import ReferenceRows, is_array
 from howsure.data.resolve import open_forecasts
 from howsure.durations import Duration, Span
 from howsure.files import MadeFromFiles, PathLike
@@ -106,10 +107,12 @@ def audit(
     wait = None if delay is None else Duration.of(delay, "--delay")
     table, schema = open_forecasts(data, roles)
     dataset = Dataset.read(table, schema.to_judge())
+    if reference is not None and not is_array(reference):
+        reference = open_earlier(reference, schema, table)
     earlier = None if reference is None else ReferenceRows.read(reference, schema, table.options)
     found = audit_dataset(
         dataset, None if data is None else table, tolerance, earlier, wait, baseline
     )
     report = Report(**vars(found))
-    report._keywords = not table.files
+    report._keywords = not table.paths
     return report._made_from(*table.files, *(earlier.table.files if earlier else ()))

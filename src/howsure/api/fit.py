@@ -48,5 +48,5 @@ def fit(
     for notice in learnt.warnings:
         warnings.warn(notice, HowsureWarning, stacklevel=2)
     repair = Repair(learnt.fitted, learnt)
-    repair._keywords = not table.files
+    repair._keywords = not table.paths
     return repair._made_from(*table.files)

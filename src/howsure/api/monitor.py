@@ -122,5 +122,5 @@ def monitor(
     earlier = open_reference(reference, table, schema, arrays=data is None)
     source = "arrays" if data is None else table.name
     report = MonitorReport(**vars(watch(table, schema, earlier, settings, source)))
-    report._keywords = not table.files
+    report._keywords = not table.paths
     return report._made_from(*table.files, *earlier.files)

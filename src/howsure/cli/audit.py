@@ -11,6 +11,7 @@ from howsure.cli.options import (
     JsonPath,
     Tolerance,
     role_options,
+    truth_in,
     with_options,
 )
 from howsure.cli.output import GATE_CODES, check_outputs, show
@@ -45,7 +46,9 @@ def command(
     """
     from howsure.api.audit import audit
 
-    check_outputs([files, [] if reference is None else [reference]], [json_path, html_path])
+    check_outputs(
+        [files, truth_in(roles), [] if reference is None else [reference]], [json_path, html_path]
+    )
     report = audit(
         files, tolerance=tolerance, reference=reference, delay=delay, baseline=baseline, **roles
     )

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from howsure.cli.options import READING, Files, HtmlPath, role_options, with_options
+from howsure.cli.options import READING, Files, HtmlPath, role_options, truth_in, with_options
 from howsure.cli.output import check_outputs
 from howsure.errors import InputError
 
@@ -46,7 +46,7 @@ def command(
 
     if output == "-":
         raise InputError("A repair is saved to a file. Name one, such as -o repair.json.")
-    check_outputs([files], [output, html_path])
+    check_outputs([files, truth_in(roles)], [output, html_path])
     limits = {"floor": _limit(floor, "--floor"), "ceiling": _limit(ceiling, "--ceiling")}
     repair = fit(files, method=method, **limits, **roles)
     repair.save(output)

@@ -11,6 +11,7 @@ from howsure.cli.options import (
     JsonPath,
     Tolerance,
     role_options,
+    truth_in,
     with_options,
 )
 from howsure.cli.output import GATE_CODES, check_outputs, show
@@ -53,7 +54,7 @@ def command(
     """
     from howsure.api.monitor import monitor
 
-    check_outputs([files, [reference]], [json_path, html_path])
+    check_outputs([files, truth_in(roles), [reference]], [json_path, html_path])
     report = monitor(
         files,
         reference=reference,

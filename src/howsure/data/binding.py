@@ -17,6 +17,7 @@ from howsure.maths.types import Bools, Floats
 from howsure.roles import CONTEXT_ROLES, FORECAST_ROLES, LONG_ROLES, ROLES, flag
 from howsure.tables.batches import ROW, Batches
 from howsure.tables.column_types import Choice, ColumnType, Event, Label, Number, Time
+from howsure.tables.labels import agreement
 from howsure.tables.table import Table
 from howsure.text import quoted
 
@@ -40,9 +41,11 @@ def column_types(table: Table, schema: Schema) -> dict[str, ColumnType]:
                 types[key] = Time(find(column))
             elif ROLES[role].column_type == "label":
                 # Groups spell only their distinct labels, so whole numbers can stay numbers.
-                types[key] = Label(find(column), keep_whole=role == "by")
+                # In a hub, a task leaves empty the columns that do not concern it.
+                blank = "NA" if role == "case" and roles.layout else None
+                types[key] = Label(find(column), role == "by", blank)
             else:
-                types[key] = Number(find(column))
+                types[key] = Number(find(column), role == "value" and roles.percent)
     for feature in schema.features:
         if feature.key not in types:
             types[feature.key] = _FEATURE_TYPES[feature.sort](_feature_column(table, feature))
@@ -80,6 +83,8 @@ def _feature_column(table: Table, feature: Feature) -> str:
 
 
 def _outcome(column: str, track: Track, schema: Schema) -> ColumnType:
+    if schema.roles.prediction:
+        return Label(column)
     if schema.can(Ability.EVENT) or len(track.outcome) > 1:
         return Event(column, schema.roles.positive)
     return Choice(column, schema.spec.labels) if schema.can(Ability.CLASSES) else Number(column)
@@ -134,6 +139,8 @@ class TypedFrame:
     def outcomes(self, track: Track) -> Floats:
         if f"outcome:{track.outcome[0]}" not in self.frame.columns:
             return np.broadcast_to(np.nan, self.frame.height)
+        if predicted := [key for key in self.frame.columns if key.startswith("prediction:")]:
+            return agreement(self.frame[f"outcome:{track.outcome[0]}"], self.frame[predicted[0]])
         values = self._finite("outcome", track.outcome)
         if len(track.outcome) == 1:
             return values[:, 0]

@@ -18,7 +18,7 @@ from howsure.forecasts.base import DEFAULT_LEVEL, Ability, Claim, Forecast, Scor
 from howsure.forecasts.interval import interval_share
 from howsure.maths.conformal import effective_count
 from howsure.maths.types import Bools, Floats, Ints, Rows
-from howsure.roles import CONTEXT_ROLES, FORECAST_ROLES, LONG_ROLES, ROLES, flag
+from howsure.roles import CONTEXT_ROLES, FORECAST_ROLES, LONG_ROLES, PLAIN_SCALE, ROLES, flag
 from howsure.tables.batches import ROW
 
 _SCORED = ("outcome:", "forecast:")
@@ -139,7 +139,7 @@ class Cases:
         tracks = tuple(replace(track, columns=columns) for track in schema.tracks)
         named = dict.fromkeys(kind.roles, ("repaired",))
         schema = replace(schema, kind=kind.kind, tracks=tracks, spec=spec).with_roles(
-            **named, level=spec.level, percent=False, logits=False
+            **named, level=spec.level, **PLAIN_SCALE
         )
         return replace(self, schema=schema, forecasts=tuple(forecasts))
 

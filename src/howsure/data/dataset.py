@@ -12,13 +12,19 @@ from howsure.data.binding import Locate, column_types
 from howsure.data.cases import Cases
 from howsure.data.groups import array_of
 from howsure.data.guesses import vetted
-from howsure.data.layouts.long import lacking_levels, question_levels, widen, with_levels
+from howsure.data.layouts.long import (
+    lacking_levels,
+    question_levels,
+    widen,
+    with_levels,
+    with_samples,
+)
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.limits import MAX_GROUPS, MAX_MODELS, MAX_REPLICATES
 from howsure.maths.threads import map_threads
 from howsure.maths.types import Ints
-from howsure.roles import CONTEXT_ROLES, ROLES, flag
+from howsure.roles import CONTEXT_ROLES, LONG_FORMS, ROLES, flag
 from howsure.tables.batches import ROW, Batches, LocalBatches
 from howsure.tables.column_types import ColumnType, Number
 from howsure.tables.table import Table
@@ -28,7 +34,7 @@ _Sum = TypeVar("_Sum")
 _Frames = Batches[pl.DataFrame]
 
 # Several rows of one case differ in these.
-_COPIES = ("model", "replicate", "quantile_level")
+_COPIES = ("model", "replicate", *LONG_FORMS)
 _LIMITS = {"model": MAX_MODELS, "replicate": MAX_REPLICATES, "by": MAX_GROUPS}
 
 
@@ -36,7 +42,7 @@ _LIMITS = {"model": MAX_MODELS, "replicate": MAX_REPLICATES, "by": MAX_GROUPS}
 class Dataset:
     """Lazy batches of `Cases`: in memory, streamed from files, or on Dask.
 
-    Long-form quantiles come widened, one row a forecast, and `schema` then has their levels.
+    Long forms come widened, one row a forecast, and `schema` then has their levels.
     """
 
     schema: Schema
@@ -54,9 +60,11 @@ class Dataset:
             schema, frames = vetted(table, schema, frames)
         if ties := _mixed_precisions(table, schema, types):
             frames = frames.map(partial(_with_ties_restored, pairs=ties))
-        if schema.long_form:
+        if schema.roles.quantile_level:
             schema = with_levels(schema, frames, table.locate)
         schema, frames = _by_case(schema, frames, table.locate)
+        if schema.roles.sample:
+            schema = with_samples(schema, frames, table.locate)
         if schema.long_form:
             frames = frames.map(partial(widen, schema=schema, locate=table.locate))
         checked = partial(Cases.of, schema=schema, locate=table.locate)
@@ -90,7 +98,7 @@ class Dataset:
 
     def require_levels(self) -> None:
         """For a verb that takes whole forecasts only, so that no level costs many rows."""
-        if self.schema.long_form:
+        if self.schema.roles.quantile_level:
             question_levels(self.schema, self.total(lacking_levels))
 
     def without(self, *roles: str) -> "Dataset":
@@ -169,7 +177,7 @@ def _by_case(schema: Schema, frames: _Frames, locate: Locate) -> tuple[Schema, _
 def _check_given_case(frames: _Frames, schema: Schema, locate: Locate) -> None:
     roles = schema.roles
     # Several rows of one case are fine, unless a replicate or a level must be found by its case.
-    if (roles.replicate or roles.quantile_level) and (
+    if (roles.replicate or roles.long_role) and (
         rows := frames.total(partial(_repeated, keys=schema.keys("case", *_COPIES)))
     ):
         raise InputError(

@@ -44,7 +44,7 @@ def vetted(
     """Turn off a guess that its column belies, and give the rows that it leaves empty a place."""
     keys, sample = {role: schema.keys(role)[0] for role in schema.guessed}, frames
     if frames.streamed:
-        unread = (role for role in ROLES if role not in (schema.outcome_role, *keys))
+        unread = (role for role in ROLES if role not in (schema.outcome_role, "prediction", *keys))
         sample = table.read(column_types(table, schema.without(*unread)), schema.roles.where)
     census = sample.total(partial(_census, keys))
     dropped: dict[str, Any] = {}
@@ -79,7 +79,7 @@ def _belied(role: str, census: _Census, schema: Schema) -> str | None:
     few = len(values) < _FEWEST_VALUES <= census.rows // _FEWEST_VALUES
     if role == "time" and census.rows and 2 * census.empty[role] >= census.rows:
         return "is empty in half of the rows or more"
-    if roles.replicate or roles.quantile_level:
+    if roles.replicate or roles.long_role:
         return None  # their rows are found by the case or the time
     if few and role == "case":
         return f"has fewer than {_FEWEST_VALUES} different values"

@@ -13,12 +13,16 @@ from howsure.errors import InputError
 from howsure.forecasts.base import Ability
 from howsure.forecasts.quantiles import LEVEL_DECIMALS
 from howsure.forecasts.registry import KINDS
-from howsure.roles import CONTEXT_ROLES, FORECAST_ROLES, LONG_ROLES, ROLES, Roles, flag
+from howsure.roles import CONTEXT_ROLES, FORECAST_ROLES, LONG_FORMS, LONG_ROLES, ROLES, Roles, flag
 from howsure.tables.table import Table
-from howsure.text import quoted
+from howsure.text import listed, quoted
 
 _LEVEL = re.compile(r"(?<![\d.,])(0?[.,]\d+(?:e-\d+)?|\d(?:\.\d+)?e-\d+)(?![\d.]*%)", re.IGNORECASE)
 _OF_A_NUMBER = re.compile(r"(.+?)_(?:lower|median|upper|(?:bound_)?q0\.\d+)")
+_BARE = re.compile(
+    r"(?<![a-z])(?:p|q|pct|perc|percentile|quantile)[-_ ]?(\d+(?:\.\d+)?)(?![-_.,]?\d)",
+    re.IGNORECASE,
+)
 _PERCENT_LEVEL = re.compile(r"(\d+(?:\.\d+)?)\s*%")
 
 
@@ -40,6 +44,19 @@ def expand(
         f"No column of {table.name} matches {literal!r}, other than those with another role. "
         f"Its columns: {quoted(table.columns)}."
     )
+
+
+def matching(table: Table, pattern: str) -> list[str]:
+    """As `expand`, with no refusal where there is none."""
+    try:
+        return expand(table, pattern.replace("{}", "*"))
+    except InputError:
+        return []
+
+
+def numbers_rows(column: str) -> bool:
+    """Whether it is what pandas and R call the row numbers that they write."""
+    return bool(re.fullmatch(r"|unnamed.*|column.?1|\.\.\.1|__index_level_0__", column.lower()))
 
 
 def added_by_apply(columns: Collection[str]) -> set[str]:
@@ -101,22 +118,65 @@ def interval_level(lower: str, upper: str) -> float | None:
     return round((high - low) / whole, 6) if isclose(low + high, whole) and low < high else None
 
 
-def quantile_level(column: str) -> float:
-    if shares := _LEVEL.findall(column):
-        level = float(shares[-1].replace(",", "."))
-    else:
-        percents = _PERCENT_LEVEL.findall(column)
-        level = float(percents[-1]) / 100 if percents else 0
-    level = round(level, LEVEL_DECIMALS)
-    if not 0 < level < 1:
-        raise InputError(
-            f"The name of the quantile column {column!r} holds no level between 0 and 1. "
-            "Name such columns like 'q0.05' or '5%'."
+def quantile_levels(columns: Sequence[str]) -> dict[str, float]:
+    """Each column's level. A bare number, as in p10, is read in the light of the others."""
+    levels = {column: _stated_level(column) for column in columns}
+    bare = {c: found[-1] for c in columns if not levels[c] and (found := list(_BARE.finditer(c)))}
+    if bare:
+        stems = {column[: match.start(1)].lower() for column, match in bare.items()}
+        # Beside q2.5, q0.5 may be the median or half a percent.
+        mixed = any(
+            level and "%" not in column and _LEVEL.split(column)[0].lower() in stems
+            for column, level in levels.items()
         )
-    return level
+        reading = None if mixed else _bare_levels([match[1] for match in bare.values()])
+        if reading is None:
+            raise InputError(
+                f"The names {quoted(columns)} can be read as more than one set of levels, or as "
+                "none. Name such columns like 'q0.05' or '5%'."
+            )
+        levels |= zip(bare, reading, strict=True)
+    for column, level in levels.items():
+        if not 0 < round(level, LEVEL_DECIMALS) < 1:
+            raise InputError(
+                f"The name of the quantile column {column!r} holds no level between 0 and 1. "
+                "Name such columns like 'q0.05', 'p05' or '5%'."
+            )
+    return {column: round(level, LEVEL_DECIMALS) for column, level in levels.items()}
+
+
+def _stated_level(column: str) -> float:
+    if shares := _LEVEL.findall(column):
+        return float(shares[-1].replace(",", "."))
+    percents = _PERCENT_LEVEL.findall(column)
+    return float(percents[-1]) / 100 if percents else 0
+
+
+def _bare_levels(numbers: Sequence[str]) -> list[float] | None:
+    """Percentages, or else the digits after a point, as in q025 with q975. None if in doubt."""
+
+    def possible(levels: list[float]) -> bool:
+        return len(set(levels)) == len(set(numbers)) and all(0 < x < 1 for x in levels)
+
+    def mirrored(levels: list[float]) -> bool:
+        return {round(1 - x, LEVEL_DECIMALS) for x in levels} == set(levels)
+
+    percents = [round(float(number) / 100, LEVEL_DECIMALS) for number in numbers]
+    digits = [float(f"0.{number}") for number in numbers if number.isdigit()]
+    rival = len(digits) == len(numbers) and possible(digits) and digits != percents
+    if possible(percents):
+        return percents if not rival or mirrored(percents) else None
+    return digits if rival and mirrored(digits) else None
 
 
 _QUANTILE = re.compile(r"q0?\.\d+", re.IGNORECASE)
+
+
+def levels_read(columns: Sequence[str], levels: Sequence[float]) -> str:
+    """A sentence, where some name does not state its level outright."""
+    if all(map(_stated_level, columns)):
+        return ""
+    return f"Read the quantiles' names as the levels {listed([f'{x:g}' for x in levels])}."
 
 
 def fill_in(roles: Roles, columns: Sequence[str]) -> Roles:
@@ -134,7 +194,7 @@ def fill_in(roles: Roles, columns: Sequence[str]) -> Roles:
             found[role] = free
     chosen = [roles.outcome_role, *CONTEXT_ROLES]
     if any(map(roles.names, LONG_ROLES)):
-        chosen += LONG_ROLES
+        chosen += ("value",) if roles.long_role else LONG_ROLES
     filled: dict[str, Any] = {}
     stated = list(filter(roles.names, (*FORECAST_ROLES, *LONG_ROLES)))
     if stated == ["df"]:  # it only qualifies these two
@@ -156,7 +216,8 @@ def fill_in(roles: Roles, columns: Sequence[str]) -> Roles:
 def forecast_roles() -> list[tuple[str, ...]]:
     """Each set of roles that states some uncertainty."""
     stating = Ability.PROBABILITIES | Ability.CLAIMS
-    return [*(kind.roles for kind in KINDS.values() if kind.abilities & stating), LONG_ROLES]
+    wide = (kind.roles for kind in KINDS.values() if kind.abilities & stating)
+    return [*wide, *((role, "value") for role in LONG_FORMS)]
 
 
 def _found_forecast(found: dict[str, Any], columns: Sequence[str]) -> tuple[str, ...]:

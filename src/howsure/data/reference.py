@@ -14,7 +14,7 @@ from howsure.data.from_arrays import table_for
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.maths.types import Floats, Ints
-from howsure.roles import ROLES
+from howsure.roles import LONG_FORMS, ROLES
 from howsure.stats.reference import Reference
 from howsure.tables.source import ReadOptions
 from howsure.tables.table import Table, open_table
@@ -56,7 +56,8 @@ class ReferenceRows:
             names = schema.roles.names(role)
             return bool(names) and all(name.lower() in present for name in names)
 
-        read = (needed, *filter(has, ("time", "case", "by")))
+        read = [needed, *filter(has, ("time", "case", "by"))]
+        read += ["prediction"] * (needed == "outcome" and has("prediction"))
         own = replace(schema.without(*(role for role in ROLES if role not in read)), case_keys=())
         try:
             types = column_types(table, own)
@@ -68,7 +69,7 @@ class ReferenceRows:
         frame = table.read(types, where).collect()
         if has("time"):
             frame = frame.sort(own.keys("time"), maintain_order=True, nulls_last=True)
-        copied = has("model") or has("replicate") or has("quantile_level")
+        copied = any(map(has, ("model", "replicate", *LONG_FORMS)))
         if has("case") or (copied and has("time")):
             # Rows of one case that state different values are not copies of each other.
             frame = frame.unique(list(types), keep="first", maintain_order=True)

@@ -1,26 +1,30 @@
 """From a caller's arguments to a table, and to its roles resolved against its columns."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
 from howsure.data import names
 from howsure.data.features import find_features
 from howsure.data.from_arrays import table_of
-from howsure.data.layouts.registry import LAYOUTS
-from howsure.data.schema import Schema
-from howsure.errors import InputError
+from howsure.data.layouts.registry import LAYOUTS, NAMED
+from howsure.data.opening import open_first
+from howsure.data.schema import Schema, Track
+from howsure.errors import HowsureWarning, InputError
 from howsure.forecasts.base import Ability, Forecast, Spec
 from howsure.forecasts.registry import KINDS
 from howsure.roles import (
     CONTEXT_ROLES,
     FORECAST_ROLES,
+    LONG_FORMS,
     LONG_ROLES,
     ROLES,
     Roles,
     flag,
     refuse_unknown,
 )
+from howsure.tables.labels import likeness
 from howsure.tables.source import ReadOptions
 from howsure.tables.table import Table, open_table
 from howsure.text import quoted
@@ -36,26 +40,21 @@ def split_options(arguments: Mapping[str, Any]) -> tuple[dict[str, Any], ReadOpt
 
 def open_forecasts(data: Any, arguments: Mapping[str, Any]) -> tuple[Table, Schema]:
     """`data` is anything that `open_table` takes, or None where the roles are arrays."""
+    return resolve(*open_given(data, arguments))
+
+
+def open_given(data: Any, arguments: Mapping[str, Any]) -> tuple[Table, Roles]:
     roles, options = split_options(arguments)
-    if data is None:
-        data, roles = table_of(roles)
-    return resolve(open_table(data, options), Roles.of(roles))
-
-
-def open_arranged(data: Any, options: ReadOptions, schema: Schema) -> Table:
-    """More rows for a known schema. Those that the layout leaves out stay, with no forecast."""
-    table, roles = _arranged(open_table(data, options), replace(schema.roles, where=None))
-    return table.only(roles.where)
-
-
-def _arranged(table: Table, roles: Roles) -> tuple[Table, Roles]:
-    for layout in LAYOUTS:
-        table, roles = layout.arranged(table, roles)
-    return table, roles
+    if data is not None:
+        return open_first(data, options, Roles.of(roles), roles.get("truth"))
+    for name in ("truth", "on", "layout", "output_type", "target", "seeds"):
+        if roles.get(name) is not None:
+            raise InputError(f"{flag(name)} goes with a table. Give that as the first argument.")
+    data, roles = table_of(roles)
+    return open_table(data, options), Roles.of(roles)
 
 
 def resolve(table: Table, given: Roles) -> tuple[Table, Schema]:
-    table, given = _arranged(table, given)
     roles = resolve_context(table, names.fill_in(given, table.columns))
     kind = _kind(table, roles)
     _check_options(kind, roles)
@@ -68,8 +67,14 @@ def resolve(table: Table, given: Roles) -> tuple[Table, Schema]:
             f"The columns of {table.name}: {quoted(table.columns)}."
         )
     layout = next(each for each in LAYOUTS if all(map(roles.names, each.roles)))
-    spec = Spec(level=roles.level, logits=roles.logits, percent=roles.percent)
+    if roles.layout and not roles.long_role:
+        layout = NAMED[roles.layout]
+    spec = Spec(level=roles.level, **{scale: getattr(roles, scale) for scale in roles.scales})
     tracks, spec = layout.tracks(table, kind, roles, outcomes, spec)
+    if roles.prediction:
+        _check_prediction(table, roles, tracks)
+    if roles.quantiles and not roles.layout:
+        roles = roles.telling(names.levels_read(tracks[0].columns["quantiles"], spec.levels))
     guessed = tuple(r for r in CONTEXT_ROLES if roles.names(r) and getattr(given, r) is None)
     features = find_features(table, roles, tracks) if roles.features else ()
     return table, Schema(kind.kind, tuple(tracks), spec, roles, features, guessed)
@@ -85,7 +90,7 @@ def resolve_context(table: Table, roles: Roles) -> Roles:
             hint = " For clusters crossed with dates, add --time." if role == "cluster" else ""
             raise InputError(f"{flag(role)} takes one column, not {quoted(found)}.{hint}")
     roles = replace(roles, **settled)
-    for role in ("model", "replicate", "quantile_level"):
+    for role in ("model", "replicate", *LONG_FORMS):
         for other in ("case", "cluster", "time"):
             if shared := set(roles.names(role)) & set(roles.names(other)):
                 raise InputError(
@@ -97,11 +102,12 @@ def resolve_context(table: Table, roles: Roles) -> Roles:
 
 def _kind(table: Table, roles: Roles) -> type[Forecast]:
     given = [role for role in (*FORECAST_ROLES, *LONG_ROLES) if roles.names(role)]
-    wanted = ("quantiles",) if tuple(given) == LONG_ROLES else tuple(given)
+    long = {(role, "value"): (wide,) for role, wide in LONG_FORMS.items()}
+    wanted = long.get((given[0], given[-1]), given) if len(given) == 2 else given
     for kind in KINDS.values():
         if set(kind.roles) == set(wanted):
             return kind
-    for whole in (*(kind.roles for kind in KINDS.values()), LONG_ROLES):
+    for whole in (*(kind.roles for kind in KINDS.values()), *long):
         if given and set(given) < set(whole):
             lacking = [role for role in whole if role not in given]
             raise InputError(
@@ -116,12 +122,38 @@ def _kind(table: Table, roles: Roles) -> type[Forecast]:
     )
 
 
+def _check_prediction(table: Table, roles: Roles, tracks: Sequence[Track]) -> None:
+    (predicted,), (outcome, *_) = roles.names("prediction"), tracks[0].outcome
+    if len(tracks) > 1 or predicted == outcome:
+        raise InputError(
+            "--prediction takes one --prob, and one --outcome in another column. For several "
+            "forecasters, give each its own rows, and name them with --model."
+        )
+    pairs = table.distinct([predicted, outcome], roles.where)
+    said, seen = ({likeness(x) for x in side if x} for side in zip(*pairs, strict=True))
+    if len(said) > 1 and len(seen) > 1 and not said & seen:
+        warnings.warn(
+            f"No label of {predicted!r}, such as {min(said)!r}, is among those of {outcome!r}, "
+            f"such as {min(seen)!r}, so every prediction is wrong. Are they spelled alike?",
+            HowsureWarning,
+            stacklevel=2,
+        )
+
+
 def _check_options(kind: type[Forecast], roles: Roles) -> None:
     probabilities = Ability.PROBABILITIES in kind.abilities
-    if roles.percent and roles.logits:
-        raise InputError("--percent and --logits are different scales. Give one of them.")
+    scales = " and ".join(map(flag, roles.scales))
+    if len(roles.scales) > 1:
+        raise InputError(f"{scales} are different scales. Give one of them.")
     if (roles.percent or roles.logits) and not probabilities:
         raise InputError("--percent and --logits are for --prob and --classes. Leave them out.")
+    if scales and not probabilities:
+        raise InputError(f"{scales} is for --prob and --classes. Leave it out.")
+    if roles.prediction and (Ability.EVENT not in kind.abilities or roles.positive is not None):
+        raise InputError(
+            "--prediction goes with --prob, its confidence, and the event is that it equals the "
+            "outcome. Leave out --positive and any other forecast."
+        )
     if roles.positive is not None and Ability.EVENT not in kind.abilities:
         raise InputError("--positive names the event that --prob is about. Leave it out.")
     if roles.lower and roles.level is None:

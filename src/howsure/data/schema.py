@@ -122,8 +122,8 @@ class Schema:
 
     @property
     def long_form(self) -> bool:
-        """Whether the table has a row for each quantile."""
-        return bool(self.roles.quantile_level)
+        """Whether the table has a row for each quantile, sample or class."""
+        return bool(self.roles.long_role)
 
     @property
     def time_is_the_case(self) -> bool:

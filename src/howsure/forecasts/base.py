@@ -38,6 +38,8 @@ class Spec:
     level: float | None = None
     logits: bool = False
     percent: bool = False
+    odds: bool = False
+    out_of: float | None = None
     open_ends: bool = False  # an interval with an infinite end can be judged, but not repaired
 
 

@@ -11,8 +11,16 @@ from howsure.maths import scores
 from howsure.maths.types import Floats
 
 
-def refuse_improbable(role: str, values: Floats, spec: Spec, most: float = 1.0) -> None:
-    if spec.percent:
+def probabilities(role: str, values: Floats, spec: Spec, most: float = 1.0) -> Floats:
+    """From the scale that they are stated on. Percentages were divided as they were read."""
+    if spec.odds:
+        problem = "Decimal odds are 1 or more. Convert fractional and American odds first."
+        refuse(role, values < 1, problem)
+        return 1 / values
+    if spec.out_of:
+        values = values / spec.out_of
+        problem = f"With --out-of, a score lies between 0 and {spec.out_of:g}. Correct these rows."
+    elif spec.percent:
         problem = "A percentage lies between 0 and 100. Correct these rows, or use --where."
     else:
         problem = (
@@ -20,6 +28,7 @@ def refuse_improbable(role: str, values: Floats, spec: Spec, most: float = 1.0) 
             "--logits; leave out rows that hold a code for 'no forecast' with --where."
         )
     refuse(role, (values < 0) | (values > most), problem)
+    return values
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,7 @@ class Binary(ProbabilityForecast):
     prob: Floats
     # Kept where given: past 37 a logit rounds to a probability of exactly 1.
     logit: Floats | None = None
+    from_odds: bool = False
 
     kind = "binary"
     roles = ("prob",)
@@ -39,8 +49,11 @@ class Binary(ProbabilityForecast):
             from scipy.special import expit
 
             return cls(expit(values[:, 0]), values[:, 0])
-        refuse_improbable("prob", values, spec)
-        return cls(values[:, 0])
+        return cls(probabilities("prob", values, spec)[:, 0], from_odds=spec.odds)
+
+    def remarks(self) -> dict[str, int]:
+        told = "odds of one side alone, which keep any bookmaker's margin"
+        return {told: len(self)} if self.from_odds else {}
 
     @property
     def classes(self) -> int:

@@ -7,9 +7,12 @@ from typing import Self
 import numpy as np
 
 from howsure.forecasts.base import Ability, Event, ProbabilityForecast, Score, Spec, refuse
-from howsure.forecasts.binary import refuse_improbable
+from howsure.forecasts.binary import probabilities
 from howsure.maths import scores
 from howsure.maths.types import Bools, Floats
+
+# The best odds of several bookmakers can sum to a little under 1, and a race's to well over it.
+_LEAST_BOOK, _MOST_BOOK = 0.9, 2.0
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,7 @@ class Multiclass(ProbabilityForecast):
     probs: Floats
     labels: tuple[str, ...]
     rescaled: Bools | None = None
+    from_odds: bool = False
 
     kind = "multiclass"
     roles = ("classes",)
@@ -36,9 +40,17 @@ class Multiclass(ProbabilityForecast):
             )
             return cls(softmax(values, axis=1), spec.labels)
         rounding = scores.allowed_rounding(values.shape[1])
-        refuse_improbable("classes", values, spec, most=1 + rounding)
+        values = probabilities("classes", values, spec, most=1 + rounding)
         total = values.sum(axis=1)
         off = np.abs(total - 1)
+        if spec.odds:
+            refuse(
+                "classes",
+                (total < _LEAST_BOOK) | (total > _MOST_BOOK),
+                f"The inverses of all classes' odds sum to between {_LEAST_BOOK:g} and "
+                f"{_MOST_BOOK:g}, and these do not. Name every class's column and no other.",
+            )
+            return cls(values / total[:, None], spec.labels, off > 1e-3, from_odds=True)
         refuse(
             "classes",
             off > rounding,
@@ -56,6 +68,8 @@ class Multiclass(ProbabilityForecast):
 
     def remarks(self) -> dict[str, int]:
         count = 0 if self.rescaled is None else int(self.rescaled.sum())
+        if self.from_odds:
+            return {"odds with a bookmaker's margin, taken out here in proportion": count}
         return {"rounded class probabilities, scaled here to sum to 1": count}
 
     def top(self, outcome: Floats) -> Event:

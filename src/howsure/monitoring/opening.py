@@ -11,8 +11,9 @@ from howsure.data import names
 from howsure.data.binding import column_types
 from howsure.data.from_arrays import table_for, table_of
 from howsure.data.names import fill_in
+from howsure.data.opening import open_earlier
 from howsure.data.reference import is_array
-from howsure.data.resolve import open_arranged, resolve, resolve_context, split_options
+from howsure.data.resolve import open_given, resolve, resolve_context, split_options
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability, Spec
@@ -33,9 +34,9 @@ def open_log(data: Any, reference: Any, arguments: Mapping[str, Any]) -> tuple[T
         kept = {role: roles.get(role) for role in _PLACING}
         data, roles = table_of(kept | {"outcome": np.zeros(np.shape(roles["regime"])[:1])})
         roles["outcome"] = ()
-    elif arrays:
-        data, roles = table_of(roles)
-    table, given = open_table(data, options), Roles.of(roles)
+        table, given = open_table(data, options), Roles.of(roles)
+    else:
+        table, given = open_given(data, arguments)
     if given.regime:
         # A stand-in forecast keeps forecast columns from being looked for.
         filled = fill_in(replace(given, mean=("",), regime=None), table.columns)
@@ -71,7 +72,7 @@ def open_reference(data: Any, log: Table, schema: Schema, arrays: bool) -> Table
             data = table_for(schema, {"regime": data})
         elif is_array(data) and not schema.roles.outcome:
             data = table_for(schema, {schema.outcome_role: data})
-        return open_arranged(_opened(data, log), log.options, schema)
+        return open_earlier(data, schema, log)
 
 
 def holds_forecasts(reference: Table, schema: Schema) -> bool:
@@ -95,10 +96,7 @@ def _opened(reference: Any, log: Table) -> Table:
 
 
 def _has(table: Table, name: str) -> bool:
-    try:
-        return bool(names.expand(table, name))
-    except InputError:
-        return False
+    return bool(names.matching(table, name))
 
 
 def _regime_only(table: Table, roles: Roles) -> Schema:

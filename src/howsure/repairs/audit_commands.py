@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from howsure.data.layouts.registry import NAMED
 from howsure.data.schema import Schema, Track
 from howsure.repairs.columns import REPAIRED, bound_suffix, leading_columns, stem
 from howsure.repairs.requests import Request
-from howsure.roles import FORECAST_ROLES, LONG_ROLES, Roles, flag, shell_word
+from howsure.roles import FORECAST_ROLES, LONG_ROLES, PLAIN_SCALE, Roles, flag, shell_word
 from howsure.tables.table import Table
 
 
@@ -32,6 +33,8 @@ def audit_command(roles: Roles, table: Table, destination: str) -> str:
 
 
 def probability_roles(schema: Schema, table: Table) -> Roles:
+    if schema.long_form:
+        return long_roles(schema, table)
     if schema.roles.prob:
         stems = [leading_columns(track)[0] for track in schema.tracks]
         return _roles(schema, table, prob=_patterns(schema.tracks, stems, REPAIRED))
@@ -40,9 +43,10 @@ def probability_roles(schema: Schema, table: Table) -> Roles:
     return _roles(schema, table, classes=("*" + REPAIRED,) if alone else names)
 
 
-def long_quantile_roles(schema: Schema, table: Table) -> Roles:
+def long_roles(schema: Schema, table: Table) -> Roles:
+    role = schema.roles.long_role or ""
     value = (schema.roles.names("value")[0] + REPAIRED,)
-    return _roles(schema, table, quantile_level=schema.roles.quantile_level, value=value)
+    return _roles(schema, table, **{role: schema.roles.names(role)}, value=value)
 
 
 def interval_roles(
@@ -64,7 +68,7 @@ def interval_roles(
             roles |= {"level": float(request.level), "joint": request.joint}
         columns = [name + ending for name in stems for ending in suffixes.values()]
         conditions = [f"abs({_sql(column)}) < 1e100" for column in columns if finite_only]
-        if schema.long_form:  # each of a forecast's rows repeats its interval
+        if schema.roles.quantile_level:  # each of a forecast's rows repeats its interval
             level = _sql(schema.roles.names("quantile_level")[0])
             conditions.append(f"abs({level} - {schema.spec.levels[0]:f}) < 0.0000005")
         found.append(_roles(schema, table, where=" and ".join(conditions) or None, **roles))
@@ -78,8 +82,10 @@ def _roles(schema: Schema, table: Table, **forecast: Any) -> Roles:
     for role in ("replicate", "case", "time", "cluster", "weight"):
         if lacking(table, schema.roles.names(role)):
             roles[role] = None
-    roles |= {"outcome": outcome_columns(schema), "percent": False, "logits": False, "joint": False}
-    settled = replace(schema.roles, **roles | forecast)
+    roles |= {"outcome": outcome_columns(schema), "joint": False, "truth": None, "on": None}
+    settled = replace(schema.roles, **roles | PLAIN_SCALE | forecast)
+    if settled.layout:
+        settled = NAMED[settled.layout].once_applied(table, settled)
     if settled.replicate and not (settled.case or settled.time):
         return replace(settled, replicate=())
     return settled

@@ -19,6 +19,8 @@ def checksum(fitted: RepairModel) -> int:
     settings = (schema.level, roles.joint, roles.percent, roles.logits, columns)
     stated: list[Any] = [settings, schema.spec.levels, fitted.limits]
     stated += [number for track in schema.tracks for number in track.numbers.values()]
+    if roles.odds or roles.out_of:
+        stated.append((roles.odds, roles.out_of or 0))
     if fitted.familiar:
         stated += numbers_of(fitted.familiar)
     for numbers in (*stated, *(each for part in fitted.parts for each in _numbers(part))):

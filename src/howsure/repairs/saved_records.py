@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, TypeAdapter
 
+from howsure.data.layouts.registry import NAMED
 from howsure.data.schema import Feature, Limits, Schema, Track
 from howsure.documents import Number, Record, later
 from howsure.errors import require
@@ -15,7 +16,7 @@ from howsure.forecasts.registry import KINDS
 from howsure.limits import LARGEST, MAX_CLASSES, MAX_COLUMNS, MAX_FEATURES, MAX_QUANTILE_LEVELS
 from howsure.repairs.model import LEAST_LEVEL
 from howsure.repairs.story import Story
-from howsure.roles import ROLES, Roles
+from howsure.roles import LONG_FORMS, ROLES, Roles
 
 _LATER = {name for name, role in ROLES.items() if role.format > 1}
 _Name = Annotated[str, Field(min_length=1)]
@@ -57,6 +58,13 @@ class _RolesRecord(Record):
     percent: bool
     logits: bool
     positive: str | None
+    odds: bool = later(False)
+    out_of: Annotated[float, Field(gt=0, le=LARGEST)] | None = later(None)
+    layout: _Name | None = later(None)
+    output_type: _Name | None = later(None)
+    target: _Name | None = later(None)
+    seeds: Annotated[int, Field(gt=0)] | None = later(None)
+    on: _Names = later(None)
 
 
 class _TrackRecord(Record):
@@ -86,6 +94,7 @@ class SchemaRecord(Record):
     @classmethod
     def of(cls, schema: Schema) -> Self:
         roles = {name: getattr(schema.roles, name) for name in _RolesRecord.model_fields}
+        roles |= {name: roles[name] or None for name in ("layout", "output_type", "target", "on")}
         roles |= {name: schema.roles.names(name) for name in _LATER if schema.roles.names(name)}
         return cls(
             kind=schema.kind,
@@ -141,6 +150,8 @@ class SchemaRecord(Record):
             level=roles.level,
             logits=roles.logits,
             percent=roles.percent,
+            odds=roles.odds,
+            out_of=roles.out_of,
         )
         features = tuple(Feature(f.column, f.sort, tuple(f.labels), f.role) for f in self.features)
         require(len({each.column for each in features}) == len(features), "each feature once")
@@ -156,18 +167,21 @@ class SchemaRecord(Record):
     def _check_roles(self, roles: Roles) -> None:
         kind = KINDS[self.kind]
         stated = {role for each in KINDS.values() for role in each.roles if roles.names(role)}
-        require(bool(roles.quantile_level) == bool(roles.value), "both roles of the long form")
-        if roles.quantile_level:
+        long = [role for role in LONG_FORMS if roles.names(role)]
+        require(len(long) == bool(roles.value), "both roles of the long form")
+        require(all(len(roles.names(r)) < 2 for r in (*long, "prediction")), "one column a role")
+        require(not roles.layout or roles.layout in NAMED, "a layout that this howsure has")
+        if long:
             require(not stated and len(self.tracks) == 1, "one track in the long form")
-            stated = {"quantiles"}
+            stated = {LONG_FORMS[long[0]]}
         require(stated == set(kind.roles) and roles.outcome, "the roles of its kind")
         require(not roles.lower or roles.level, "a level for its interval")
         probabilities = Ability.PROBABILITIES in kind.abilities
-        require(roles.percent + roles.logits <= probabilities, "one scale, for probabilities only")
+        require(len(roles.scales) <= probabilities, "one scale, for probabilities only")
         require(not (roles.joint and probabilities), "a joint level for numbers only")
         require(len(set(roles.names("by"))) == len(roles.names("by")), "each of by once")
         require(len(set(self.labels)) == len(self.labels), "each label once")
-        require(bool(self.labels) == bool(roles.classes), "labels for classes only")
+        require(bool(self.labels) == ("classes" in stated), "labels for classes only")
         require(bool(self.levels) == ("quantiles" in stated), "levels for quantiles only")
         rounded = sorted({round(level, LEVEL_DECIMALS) for level in self.levels})
         require(rounded == self.levels, f"rising levels of {LEVEL_DECIMALS} decimals")

@@ -18,6 +18,8 @@ from howsure.text import listed, quoted
 # lengths, it is (partition << PARTITION_SHIFT) + position.
 FILE_SHIFT = 44
 PARTITION_SHIFT = 28
+# Beside columns from a second table: their rows there, and the number that stands for its files.
+JOINED_ROW, JOINED_FILE = "__howsure_joined_row__", -1
 
 _WEEKDAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]
 # A pandas period is a count of its own unit from 1970: the seconds in one, and how it is written.

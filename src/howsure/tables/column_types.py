@@ -2,16 +2,17 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import polars as pl
 
 from howsure.errors import HowsureWarning, InputError
+from howsure.limits import LARGEST
 from howsure.tables import labels
 from howsure.tables.batches import ROW
-from howsure.tables.column import FILE_SHIFT, Column, Locator, plain
+from howsure.tables.column import FILE_SHIFT, JOINED_FILE, JOINED_ROW, Column, Locator, plain
 from howsure.tables.inference import Inference
-from howsure.tables.numbers import MISSING_LABELS, read_numbers
+from howsure.tables.numbers import MISSING_LABELS, is_missing, read_numbers
 from howsure.tables.source import ReadOptions
 from howsure.tables.times import read_instants
 from howsure.text import quoted
@@ -30,11 +31,12 @@ class Label:
     """Trimmed text, null only where empty, spelled alike whatever form the table has.
 
     With `keep_whole`, a column stored as whole numbers may stay so, for a caller that spells only
-    the distinct ones.
+    the distinct ones. With `blank`, that is the label of an empty cell, and of NA and the like.
     """
 
     column: str
     keep_whole: bool = False
+    blank: str | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class Converter:
     grouping_files: frozenset[int]  # those where 1.234 may be 1234 for all that they show
     one_type: bool  # whether a column is stored the same way in every batch
     unsettled: frozenset[tuple[int, str]]  # by file, the columns that only --decimal can settle
+    joined: Mapping[str, Locator] = field(default_factory=dict)  # the columns of a second table
 
     def typed(self, wanted: Mapping[str, ColumnType], frame: pl.DataFrame) -> pl.DataFrame:
         columns = {
@@ -84,12 +87,21 @@ class Converter:
         return pl.DataFrame(columns | {ROW: frame[ROW]})
 
     def column(self, frame: pl.DataFrame, name: str) -> Column:
+        if name in self.joined:
+            return Column(name, plain(frame[name]), frame[JOINED_ROW], self.joined[name])
         return Column(name, plain(frame[name]), frame[ROW], self.locate)
 
     def read(self, column_type: ColumnType, column: Column) -> pl.Series:
         match column_type:
             case Number(percent=percent):
-                return read_numbers(column, self.decimal_mark(column), percent)
+                numbers = read_numbers(column, self.decimal_mark(column), percent)
+                if column.name in self.joined:  # later, only the forecast's own row is known
+                    problem = f"values are finite, within ±{LARGEST:g}. Empty these cells."
+                    column.refuse_any((numbers.abs() > LARGEST).fill_null(False), problem)
+                return numbers
+            case Label(blank=str(blank)):
+                found = labels.read_labels(column)
+                return found.fill_null(blank).set(is_missing(found), blank)
             case Label(keep_whole=True) if self.one_type and column.values.dtype.is_integer():
                 return column.values
             case Label():
@@ -107,7 +119,8 @@ class Converter:
     def decimal_mark(self, column: Column) -> str | None:
         if column.values.dtype != pl.String:
             return None
-        return self._mark(column.rows[0] >> FILE_SHIFT, column.name)
+        file = JOINED_FILE if column.name in self.joined else column.rows[0] >> FILE_SHIFT
+        return self._mark(file, column.name)
 
     def shown_marks(self, names: Iterable[str]) -> set[str | None]:
         """The marks of those columns of the first file whose values show one."""

@@ -7,7 +7,7 @@ import polars as pl
 
 from howsure.errors import InputError
 from howsure.tables.batches import Batches
-from howsure.tables.column import Column
+from howsure.tables.column import JOINED_ROW, Column
 from howsure.tables.column_types import ColumnType, Converter, Event, Number, Time
 from howsure.tables.numbers import more_than_numbers
 from howsure.tables.times import INSTANT
@@ -31,6 +31,7 @@ def extended(
     """A batch's own columns, in the types that they are to have, and then the new ones."""
     added = {column.name: column for column in add(typed(frame))}
     columns = {column.name: column for column in frame.get_columns()[:-1]}
+    columns.pop(JOINED_ROW, None)
     if taken := [name for name in added if name in columns]:
         raise InputError(
             f"The new column {quoted(taken)} would overwrite one in {table_name}. "

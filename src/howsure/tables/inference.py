@@ -11,7 +11,7 @@ from functools import cached_property
 import polars as pl
 
 from howsure.tables.batches import ROW
-from howsure.tables.column import FILE_SHIFT, off_calendar, plain
+from howsure.tables.column import FILE_SHIFT, JOINED_FILE, off_calendar, plain
 from howsure.tables.labels import spelled, spellings_of
 from howsure.tables.numbers import (
     MISSING_LABELS,
@@ -33,6 +33,7 @@ class Questions:
     marks: frozenset[str] = frozenset()
     sorts: frozenset[str] = frozenset()
     positives: frozenset[tuple[str, str]] = frozenset()
+    joined: frozenset[str] = frozenset()
 
     @property
     def columns(self) -> frozenset[str]:
@@ -85,7 +86,6 @@ class Inference:
 
 def infer(questions: Questions, frame: pl.DataFrame) -> Inference:
     rows = frame[ROW]
-    file = rows[0] >> FILE_SHIFT
 
     def firsts(signs: Mapping[str, pl.Series]) -> dict[str, int]:
         return {sign: rows[mask.arg_true()[0]] for sign, mask in signs.items() if mask.any()}
@@ -93,6 +93,7 @@ def infer(questions: Questions, frame: pl.DataFrame) -> Inference:
     marks: dict[tuple[int, str, str], int] = {}
     signs: dict[tuple[str, str], int] = {}
     for name in questions.marks:
+        file = JOINED_FILE if name in questions.joined else rows[0] >> FILE_SHIFT
         if (values := plain(frame[name])).dtype == pl.String:
             marks |= {(file, name, k): row for k, row in firsts(decimal_signs(values)).items()}
     for name in questions.sorts:

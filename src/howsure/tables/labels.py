@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
+from howsure.maths.types import Floats
 from howsure.tables.column import Column, in_utc
 from howsure.tables.numbers import MISSING_LABELS, TRUTH, parse_numbers, without_nan
 from howsure.text import quoted
@@ -73,6 +74,15 @@ def likeness(label: str) -> str:
     """Equal for labels that differ only in letter case, or in how a whole number is written."""
     whole = re.fullmatch(r"\+?(-?)0*([0-9]+)(?:[.,]0{1,2})?", label)
     return whole[1] + whole[2] if whole else label.casefold()
+
+
+def agreement(labels: pl.Series, others: pl.Series) -> Floats:
+    """1 where two labels are alike, 0 where they are not, and NaN where one is missing."""
+    seen = pl.concat([labels.unique(), others.unique()]).unique().drop_nulls()
+    known = {label: likeness(label) for label in seen if label.lower() not in MISSING_LABELS}
+    codes = {form: float(code) for code, form in enumerate(set(known.values()))}
+    coded = {label: codes[form] for label, form in known.items()}
+    return (_coded(labels, coded) == _coded(others, coded)).cast(pl.Float64).to_numpy()
 
 
 def read_events(column: Column, positives: frozenset[str] | None) -> pl.Series:

@@ -14,13 +14,16 @@ import polars as pl
 from howsure.errors import InputError
 from howsure.files import Scratch
 from howsure.tables import batches
+from howsure.tables.additions import Addition, ByFile, Keys, Lookup
 from howsure.tables.batches import ROW, Batches, LocalBatches
-from howsure.tables.column import FILE_SHIFT, Locator, holds_text
-from howsure.tables.column_types import ColumnType, Converter, Event, Number, Time
+from howsure.tables.column import FILE_SHIFT, JOINED_FILE, JOINED_ROW, Locator, as_text, holds_text
+from howsure.tables.column_types import ColumnType, Converter, Event, Label, Number, Time
 from howsure.tables.extending import Restorers, common_type, extended, restorers
 from howsure.tables.formats import frames
 from howsure.tables.inference import Inference, Questions, infer
+from howsure.tables.numbers import is_missing
 from howsure.tables.source import Loader, ReadOptions, Source
+from howsure.tables.times import ORDERS
 from howsure.tables.where import Condition, Filter, parse_where
 from howsure.text import counted, quoted
 
@@ -38,15 +41,10 @@ def open_table(data: Any, options: ReadOptions = _DEFAULTS) -> "Table":
     """
     if isinstance(data, Table):
         return data
-    if given := _paths_in(data):
-        from howsure.tables.formats.content import File
+    if paths := paths_in(data):
         from howsure.tables.formats.folders import expand
-        from howsure.tables.formats.registry import open_file
 
-        paths = tuple(map(os.fsdecode, given))
-        files, scratch = expand(paths), Scratch()
-        sources = [open_file(File(file, files[file], options, scratch)) for file in files]
-        return Table(sources, options, paths, tuple(files))
+        return _with_named_parts(open_files(expand(paths), options, paths))
     if isinstance(data, pl.LazyFrame):
         from howsure.tables.formats.columnar import from_lazy
 
@@ -65,9 +63,39 @@ def open_table(data: Any, options: ReadOptions = _DEFAULTS) -> "Table":
     )
 
 
-def _paths_in(data: object) -> Sequence[str | os.PathLike[str]]:
+def paths_in(data: object) -> tuple[str, ...]:
     items: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
-    return items if all(isinstance(item, str | os.PathLike) for item in items) else ()
+    named = all(isinstance(item, str | os.PathLike) for item in items)
+    return tuple(map(os.fsdecode, items)) if named else ()
+
+
+def open_files(
+    files: Mapping[str, Any], options: ReadOptions, paths: tuple[str, ...], ragged: bool = False
+) -> "Table":
+    """`files` is what `expand` gives. If `ragged`, a column that a file lacks is empty there."""
+    from howsure.tables.formats.content import File
+    from howsure.tables.formats.registry import open_file
+
+    scratch = Scratch()
+    sources = [open_file(File(file, files[file], options, scratch)) for file in files]
+    return Table(sources, options, paths, tuple(files), ragged)
+
+
+def _with_named_parts(table: "Table") -> "Table":
+    from howsure.tables.formats.folders import expand
+    from howsure.tables.formats.patterns import named_parts, names_parts
+
+    if not any(map(names_parts, table.paths)):
+        return table
+    parts = [each for path in table.paths for each in named_parts(path, list(expand([path])))]
+    if any(each.keys() != parts[0].keys() for each in parts):
+        raise InputError(f"Give each of {quoted(table.paths)} the same names in braces.")
+    if taken := [name for name in parts[0] if table.has(name)]:
+        raise InputError(
+            f"The path names a part {taken[0]!r}, and {table.name} has such a column already. "
+            "Write another name in the braces, or a *."
+        )
+    return table.with_added(ByFile(pl.DataFrame(parts)))
 
 
 class Table:
@@ -79,11 +107,18 @@ class Table:
         options: ReadOptions,
         paths: tuple[str, ...] = (),
         files: tuple[str, ...] = (),
+        ragged: bool = False,
     ) -> None:
         self._sources, self.options = sources, options
         self.paths = paths  # as given
-        self.files = files  # with globs and folders expanded
-        self.columns = tuple(sources[0].schema)
+        self.files = files  # with globs and folders expanded, and then those of a joined table
+        self._stored_types = dict(sources[0].schema)
+        if ragged:
+            known = set(map(_folded, self._stored_types))
+            for schema in {tuple(source.schema): source.schema for source in sources}.values():
+                self._stored_types |= {n: t for n, t in schema.items() if _folded(n) not in known}
+                known.update(map(_folded, schema))
+        self.columns = tuple(self._stored_types)
         self.name = sources[0].name or "the table"
         if len(sources) > 1:
             self.name += f" and {counted(len(sources) - 1, 'more file')}"
@@ -94,7 +129,15 @@ class Table:
         self.decimal_comma = sources[0].decimal_comma or (
             self.all_text and options.decimal == "comma"
         )
-        self._own_names = [_matched_names(sources[0], source) for source in sources]
+        self._own_names = [
+            _matched_names(self._stored_types, sources[0].name, source, ragged)
+            for source in sources
+        ]
+        self._additions: tuple[Addition, ...] = ()
+        self._added_types: dict[str, pl.DataType] = {}
+        self.second: Table | None = None  # that is joined to it
+        self.remarks: tuple[str, ...] = ()  # on what its files hold and it does not
+        self._within: str | None = None
         self._restored: Restorers = {}
         self._only: str | None = None
 
@@ -104,9 +147,78 @@ class Table:
         narrowed._only = where
         return narrowed
 
+    def within(self, where: str | None) -> Self:
+        """With the other rows left out of each `read`, before its own `where` sees them."""
+        narrowed = copy(self)
+        narrowed._within = where
+        return narrowed
+
+    def with_added(self, addition: Addition) -> Self:
+        """With more columns. One of the same name as a stored one takes its place."""
+        wider = copy(self)
+        wider._additions = (*self._additions, addition)
+        wider._added_types = self._added_types | dict(addition.schema)
+        wider.columns = tuple(dict.fromkeys((*self.columns, *addition.schema)))
+        vars(wider).pop("_by_folded_name", None)
+        return wider
+
+    def joined(
+        self,
+        second: "Table",
+        on: Mapping[str, str],
+        taken: Mapping[str, str],
+        blanks: bool = False,
+        latest: str | None = None,
+    ) -> Self:
+        """With columns of `second`, which is held in memory. No row is repeated or lost.
+
+        `on` and `taken` map names here to names there. For `blanks`, see `Keys`; with it, a key
+        that is always empty there is not used. Of one key's rows, only those count that are
+        highest in the column `latest`.
+        """
+        names = list(dict.fromkeys((*on.values(), *taken.values(), *filter(None, [latest]))))
+        rows = _stacked(list(second._kept(names, {}, None)[0]))
+        if blanks:
+            used = {a: b for a, b in on.items() if not is_missing(as_text(rows[b])).all()}
+            on = used or on
+        dated = self._stored_as(list(on), _is_dated, any), second._stored_as(names, _is_dated, any)
+        keys = Keys(
+            frozenset(at for at, (a, b) in enumerate(on.items()) if a in dated[0] or b in dated[1]),
+            (self.options.dates,) if self.options.dates else ORDERS[:2],
+            blanks,
+        )
+        index = keys.of(rows, list(on.values()), second.locate)
+        if latest:
+            version = replace(keys, dated=frozenset([0])).of(rows, [latest], second.locate)["0"]
+            newest = pl.col(ROW) == pl.col(ROW).max().over(index.columns)
+            kept = index.hstack([version.alias(ROW)]).select(newest).to_series()
+            rows, index = rows.filter(kept), index.filter(kept)
+        values = pl.DataFrame({new: rows[old] for new, old in taken.items()} | {ROW: rows[ROW]})
+        lookup = Lookup(tuple(on), keys, index, values, second.locate, self.locate)
+        self._require_match(lookup, second.name)
+        wider = self.with_added(lookup)
+        wider.second, wider.files = second, (*self.files, *second.files)
+        wider.all_text = self.all_text and second.all_text
+        return wider
+
+    def _require_match(self, lookup: Lookup, other: str) -> None:
+        example: Sequence[str | None] = ()
+        for found in self._kept(lookup.needs, {}, None)[0].map(lookup.matches):
+            if found[JOINED_ROW].count():
+                return
+            example = example or found.row(0)
+        raise InputError(
+            f"No row of {self.name} has a match in --truth, {other}. The one has "
+            f"{lookup.told(example)}, and the other {lookup.told(lookup.index.row(0))}. Write the "
+            "keys alike, or choose other columns with --on."
+        )
+
+    def has(self, name: str) -> bool:
+        return _folded(name) in self._by_folded_name
+
     def find(self, name: str) -> str:
         """The column of that name, or else the one that differs only in case or outer spaces."""
-        if name in self._own_names[0]:
+        if name in self._stored_types or name in self._added_types:
             return name
         matches = self._by_folded_name.get(_folded(name), [])
         if len(matches) == 1:
@@ -130,15 +242,28 @@ class Table:
         ROW rises in table order, with gaps. `locate` turns it into a file and a line.
         """
         wanted = self._found(wanted)
-        condition = self._condition(where)
-        filtered_on = self._filtered_on(condition)
-        names = [*_columns(wanted), *filtered_on]
-        stored = self._stored(list(dict.fromkeys(names or self.columns[:1])))
+        stored, converter = self._kept(_columns(wanted), wanted, where)
+        return stored.map(self._typed(wanted, converter))
+
+    def distinct(self, names: Sequence[str], where: str | None = None) -> list[tuple[Any, ...]]:
+        """Each set of these columns' labels once, in the order of the rows."""
+        labels = {str(place): Label(name) for place, name in enumerate(names)}
+        return list(dict.fromkeys(self.read(labels, where).total(_distinct_rows)))
+
+    def _kept(
+        self, names: Sequence[str], wanted: Mapping[str, ColumnType], where: str | None
+    ) -> tuple[Batches[pl.DataFrame], Converter]:
+        within, condition = self._condition(self._within), self._condition(where)
+        filtered_on = self._filtered_on(within, condition)
+        stored = self._stored(list(dict.fromkeys([*names, *filtered_on] or self.columns[:1])))
         converter = self._converter(wanted, filtered_on, stored)
+        if within:
+            keep = self._filter(within, converter)
+            stored = stored.map(keep, f"No row of {self.name} has {self._within}.")
         if condition:
             keep = self._filter(condition, converter)
             stored = stored.map(keep, f"No row of {self.name} meets --where {where!r}.")
-        return self._without_totals(stored).map(self._typed(wanted, converter))
+        return self._without_totals(stored), converter
 
     def extend(
         self, wanted: Mapping[str, ColumnType], add: Callable[[pl.DataFrame], pl.DataFrame]
@@ -146,7 +271,7 @@ class Table:
         """Every row and column as it was, followed by the columns of `add(typed columns)`."""
         wanted = self._found(wanted)
         stored = self._without_totals(self._stored(self.columns))
-        converter = self._converter(wanted, self._filtered_on(None), stored)
+        converter = self._converter(wanted, self._filtered_on(), stored)
         marks = converter.shown_marks(_columns(wanted, Number))
         if self.all_text and len(marks) == 1:
             self.decimal_comma = marks == {"comma"}
@@ -165,8 +290,8 @@ class Table:
     def _condition(self, where: str | None) -> Condition | None:
         return parse_where(where, self.find) if where and where.strip() else None
 
-    def _filtered_on(self, condition: Condition | None) -> tuple[str, ...]:
-        conditions = filter(None, (condition, self._condition(self._only)))
+    def _filtered_on(self, *given: Condition | None) -> tuple[str, ...]:
+        conditions = filter(None, (*given, self._condition(self._only)))
         return tuple(column for each in conditions for column in each.columns)
 
     def _filter(self, condition: Condition, converter: Converter) -> Filter:
@@ -223,16 +348,19 @@ class Table:
         return {key: replace(each, column=self.find(each.column)) for key, each in wanted.items()}
 
     def _types(self, name: str) -> set[pl.DataType]:
+        if name in self._added_types:
+            return {self._added_types[name]}
         pairs = zip(self._sources, self._own_names, strict=True)
-        return {source.schema[own[name]] for source, own in pairs}
+        return {source.schema[own[name]] for source, own in pairs if name in own}
 
     def _stored_as(
-        self, names: Sequence[str], test: Callable[[pl.DataType], bool]
+        self, names: Sequence[str], test: Callable[[pl.DataType], bool], files: Any = all
     ) -> frozenset[str]:
-        return frozenset(name for name in names if all(map(test, self._types(name))))
+        return frozenset(name for name in names if files(map(test, self._types(name))))
 
     def _files_that(self, test: Callable[[Source], bool]) -> frozenset[int]:
-        return frozenset(file for file, source in enumerate(self._sources) if test(source))
+        joined = [JOINED_FILE] * bool(self.second and self.second._files_that(test))
+        return frozenset([*(at for at, each in enumerate(self._sources) if test(each)), *joined])
 
     def _converter(
         self,
@@ -247,7 +375,9 @@ class Table:
         numeric = self._stored_as(timed, _is_numeric)
         grouping = self._files_that(lambda source: source.may_group_with_points)
         commas = self.options.decimal == "comma" or any(s.may_hold_commas for s in self._sources)
-        doubt = commas or bool(grouping)
+        lookups = [each for each in self._additions if isinstance(each, Lookup)]
+        joined = {name: each.locate for each in lookups for name in each.schema}
+        doubt = commas or bool(grouping or joined)
         questions = Questions(
             marks=frozenset(n for n in numbers if doubt and any(map(holds_text, self._types(n)))),
             sorts=frozenset(timed) - numeric.difference(clocks) - self._stored_as(timed, _is_dated),
@@ -256,6 +386,7 @@ class Table:
                 for each in wanted.values()
                 if isinstance(each, Event) and each.positive is not None
             ),
+            joined=frozenset(joined),
         )
         inference = Inference()
         if questions.columns:
@@ -273,20 +404,39 @@ class Table:
                 (file, name)
                 for file, own in enumerate(self._own_names)
                 for name in numbers
-                if own[name] in self._sources[file].unsettled
-            ),
+                if own.get(name) in self._sources[file].unsettled
+            )
+            | {(JOINED_FILE, name) for name in joined if self._unsettled_in_second(name)},
+            joined=joined,
         )
         converter.check_positives(wanted.values())
         return converter
 
+    def _unsettled_in_second(self, name: str) -> bool:
+        return bool(self.second and any(name in each.unsettled for each in self.second._sources))
+
     def _stored(self, names: Sequence[str]) -> Batches[pl.DataFrame]:
-        """The named columns as they are stored, and ROW."""
+        """The named columns as they are stored, JOINED_ROW if any is joined, and ROW."""
+        own = list(names)
+        steps: list[_Step] = []
+        for addition in reversed(self._additions):
+            if added := [name for name in own if name in addition.schema]:
+                own = [name for name in dict.fromkeys((*own, *addition.needs)) if name not in added]
+                steps.insert(0, partial(addition.add, added))
+        if not steps:
+            return self._loaded(names)
+        spare = (name for name in self._stored_types if name not in self._added_types)
+        return self._loaded(own or [next(spare)]).map(partial(_completed, steps, names))
+
+    def _loaded(self, names: Sequence[str]) -> Batches[pl.DataFrame]:
         values = len(names) * sum(source.rows for source in self._sources if source.on_disk)
         streamed = values > batches.STREAM_PAST_VALUES or self.options.scheduler is not None
+        types = {name: self._stored_types[name] for name in names}
         tasks = [
-            partial(_load, loader, names, index)
+            partial(_load, loader, held, types, index)
             for index, (source, own) in enumerate(zip(self._sources, self._own_names, strict=True))
-            for loader in (source.loaders if streamed else source.held)([own[n] for n in names])
+            for held in [[name for name in names if name in own] or list(own)[:1]]
+            for loader in (source.loaders if streamed else source.held)([own[n] for n in held])
         ]
         if not tasks:
             raise InputError(self._no_rows)
@@ -314,7 +464,7 @@ class _PandasTable(Table):
         self._frame = frame
 
     def to_native(self, result: Batches[pl.DataFrame]) -> Any:
-        added = pl.concat([_added(len(self.columns), batch) for batch in result])
+        added = pl.concat([_added(len(self._stored_types), batch) for batch in result])
         return frames.with_added(self._frame, added)
 
 
@@ -330,7 +480,7 @@ class _DaskTable(Table):
     def _partitions(self) -> list[Any]:
         return list(self._frame.to_delayed())
 
-    def _stored(self, names: Sequence[str]) -> Batches[pl.DataFrame]:
+    def _loaded(self, names: Sequence[str]) -> Batches[pl.DataFrame]:
         from howsure.tables.dask import from_partitions
 
         return from_partitions(self._partitions, names, self.options.scheduler, self._no_rows)
@@ -338,7 +488,7 @@ class _DaskTable(Table):
     def to_native(self, result: Batches[pl.DataFrame]) -> Any:
         from howsure.tables.dask import lazily_extended
 
-        added = result.map(partial(_added, len(self.columns)))
+        added = result.map(partial(_added, len(self._stored_types)))
         return lazily_extended(self._frame, self._partitions, added)
 
 
@@ -358,26 +508,54 @@ def _is_dated(dtype: pl.DataType) -> bool:
     return dtype in (pl.Date, pl.Datetime)
 
 
-def _matched_names(first: Source, other: Source) -> dict[str, str]:
-    """What `other` calls each column of `first`. Their order and letter case may differ."""
-    spare = {_folded(name): name for name in other.schema if name not in first.schema}
-    own = {n: n if n in other.schema else spare.pop(_folded(n), None) for n in first.schema}
+def _matched_names(
+    columns: Mapping[str, object], first: str, other: Source, ragged: bool
+) -> dict[str, str]:
+    """What `other` calls each of the columns. Their order and letter case may differ."""
+    spare = {_folded(name): name for name in other.schema if name not in columns}
+    own = {n: n if n in other.schema else spare.pop(_folded(n), None) for n in columns}
     unmatched = [*(name for name, match in own.items() if match is None), *spare.values()]
-    if unmatched:
+    if unmatched and not ragged:
         raise InputError(
-            f"Only one of {first.name} and {other.name} has {quoted(unmatched)}. "
+            f"Only one of {first} and {other.name} has {quoted(unmatched)}. "
             "Files that are read together need the same columns."
         )
     return {name: match for name, match in own.items() if match is not None}
 
 
-def _load(loader: Loader, names: Sequence[str], file: int) -> list[pl.DataFrame]:
+def _load(
+    loader: Loader, held: list[str], types: Mapping[str, pl.DataType], file: int
+) -> list[pl.DataFrame]:
     frame = loader()
-    if file:
+    if file or held != list(types):
         *columns, rows = frame.get_columns()
-        renamed = dict(zip(names, columns, strict=True))
+        found = dict(zip(held, columns, strict=True))
+        renamed = {
+            name: found[name] if name in found else pl.Series(dtype=dtype).clear(len(rows))
+            for name, dtype in types.items()
+        }
         frame = pl.DataFrame(renamed | {ROW: rows + (file << FILE_SHIFT)})
     return batches.split(frame)
+
+
+def _completed(steps: Sequence[_Step], names: Sequence[str], frame: pl.DataFrame) -> pl.DataFrame:
+    for step in steps:
+        frame = step(frame)
+    return pl.DataFrame({name: frame[name] for name in (*names, JOINED_ROW, ROW) if name in frame})
+
+
+def _stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """One frame. A column that its files store in different types becomes text."""
+    columns = {}
+    for name in frames[0].columns:
+        pieces = [frame[name] for frame in frames]
+        mixed = len({piece.dtype for piece in pieces}) > 1
+        columns[name] = pl.concat(list(map(as_text, pieces)) if mixed else pieces, rechunk=True)
+    return pl.DataFrame(columns)
+
+
+def _distinct_rows(frame: pl.DataFrame) -> list[tuple[Any, ...]]:
+    return frame.drop(ROW).unique(maintain_order=True).rows()
 
 
 def _emptied(typed: _Step, keep: Filter, frame: pl.DataFrame) -> pl.DataFrame:

@@ -1,4 +1,4 @@
-"""Quantiles with a row for each level."""
+"""Forecasts with a row for each quantile, sample or class."""
 
 import warnings
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from howsure.data.schema import Schema, Track
 from howsure.errors import HowsureWarning, InputError
 from howsure.forecasts.base import Forecast, Spec
 from howsure.forecasts.quantiles import LEVEL_DECIMALS
-from howsure.limits import MAX_QUANTILE_LEVELS
+from howsure.limits import MAX_CLASSES, MAX_COLUMNS, MAX_QUANTILE_LEVELS
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.roles import LONG_ROLES, Roles
 from howsure.tables.batches import ROW, Batches
@@ -26,16 +26,25 @@ _FIRST, _FORECAST = "first", "forecast"
 
 
 class Long(Wide):
-    roles = LONG_ROLES
+    roles = ("value",)
 
     @classmethod
     def tracks(
         cls, table: Table, kind: type[Forecast], roles: Roles, outcomes: list[str], spec: Spec
     ) -> tuple[list[Track], Spec]:
-        """The track gets its columns once the rows have shown their levels."""
+        """The track gets its columns once the rows have shown their levels, or their number."""
         if len(outcomes) > 1:
-            raise InputError("Quantiles in long form take one --outcome. Audit each in turn.")
-        return [Track(None, None, (outcomes[0],), {})], spec
+            raise InputError("A forecast in long form takes one --outcome. Audit each in turn.")
+        if not roles.category:
+            return [Track(None, None, (outcomes[0],), {})], spec
+        labels = tuple(sorted(x for (x,) in table.distinct(roles.category, roles.where) if x))
+        if not 2 <= len(labels) <= MAX_CLASSES:
+            raise InputError(
+                f"The column {roles.category[0]!r} must hold between 2 and {MAX_CLASSES:,} "
+                "different classes. Check that --category names the right column."
+            )
+        columns = {"classes": tuple(f"{roles.names('value')[0]} of {x}" for x in labels)}
+        return [Track(None, None, (outcomes[0],), columns)], replace(spec, labels=labels)
 
 
 def with_levels(schema: Schema, frames: Batches[pl.DataFrame], locate: Locate) -> Schema:
@@ -43,7 +52,7 @@ def with_levels(schema: Schema, frames: Batches[pl.DataFrame], locate: Locate) -
     if schema.spec.levels:
         return schema
     levels = tuple(sorted(set(frames.total(partial(_levels, schema=schema, locate=locate)))))
-    column, value = (schema.roles.names(role)[0] for role in LONG_ROLES)
+    column, value = (schema.roles.names(role)[0] for role in ("quantile_level", "value"))
     if not 0 < len(levels) <= MAX_QUANTILE_LEVELS:
         raise InputError(
             f"The column {column!r} must hold between 1 and {MAX_QUANTILE_LEVELS:,} different "
@@ -52,6 +61,36 @@ def with_levels(schema: Schema, frames: Batches[pl.DataFrame], locate: Locate) -
     columns = {"quantiles": tuple(f"{value} at {level:g}" for level in levels)}
     tracks = (replace(schema.tracks[0], columns=columns),)
     return replace(schema, tracks=tracks, spec=replace(schema.spec, levels=levels))
+
+
+def with_samples(schema: Schema, frames: Batches[pl.DataFrame], locate: Locate) -> Schema:
+    """The schema with a member for each sample, unless it has its own. Ids may be any labels."""
+    sizes = dict(sorted(frames.total(partial(_sizes, schema=schema)), reverse=True))
+    column, value = (schema.roles.names(role)[0] for role in ("sample", "value"))
+    told = " and ".join(f"{n:,} in {locate([sizes[n]])}" for n in list(sizes)[:2]) or "none"
+    if fitted := schema.tracks[0].columns.get("members"):
+        if sizes.keys() - {len(fitted)}:
+            raise InputError(
+                f"Each forecast needs {len(fitted):,} samples, as in the fit or the log. These "
+                f"have {told}. Give that many, or fit again."
+            )
+        return schema
+    if len(sizes) != 1 or not 2 <= min(sizes) <= MAX_COLUMNS:
+        raise InputError(
+            f"Each forecast needs the same number of samples in {column!r}, from 2 to "
+            f"{MAX_COLUMNS:,}. These have {told}. Check --case, or take those of one size at a "
+            "time with --where."
+        )
+    columns = {"members": tuple(f"{value} {place + 1}" for place in range(min(sizes)))}
+    return replace(schema, tracks=(replace(schema.tracks[0], columns=columns),))
+
+
+def _sizes(frame: pl.DataFrame, schema: Schema) -> list[tuple[int, int]]:
+    """Each number of samples that a forecast has, with a row of such a forecast."""
+    keys = _forecast_keys(schema)
+    placed = frame.drop_nulls([key for key in keys if not key.startswith("by:")])
+    forecasts = placed.group_by(keys).agg(pl.col(schema.keys("sample")).count(), pl.min(ROW))
+    return forecasts.group_by(schema.keys("sample")).agg(pl.min(ROW)).rows()
 
 
 def widen(frame: pl.DataFrame, schema: Schema, locate: Locate) -> pl.DataFrame:
@@ -69,14 +108,14 @@ def widen(frame: pl.DataFrame, schema: Schema, locate: Locate) -> pl.DataFrame:
         if differs.any():
             row = frame.filter(differs).row(0, named=True)
             raise InputError(
-                f"The column {key.partition(':')[2]!r} differs between the quantiles of one "
+                f"The column {key.partition(':')[2]!r} differs between the rows of one "
                 f"forecast, in {locate([row[_FIRST], row[ROW]])}. Correct it, or add the columns "
                 "that tell such forecasts apart to --case."
             )
     column_of, known = _level_positions(frame, schema)
-    values = np.full((len(schema.spec.levels), len(firsts)), np.nan)
+    (columns,) = schema.tracks[0].columns.values()
+    values = np.full((len(columns), len(firsts)), np.nan)
     values[column_of[known], forecast[known]] = frame[schema.keys("value")[0]].to_numpy()[known]
-    columns = schema.tracks[0].columns["quantiles"]
     return wide.with_columns(
         pl.Series(f"forecast:{column}", row, nan_to_null=True)
         for column, row in zip(columns, values, strict=True)
@@ -139,7 +178,18 @@ def _stated_levels(frame: pl.DataFrame, schema: Schema) -> pl.Series:
 
 
 def _level_positions(frame: pl.DataFrame, schema: Schema) -> tuple[Ints, Bools]:
-    """Each row's position among the schema's levels, and whether it has one."""
+    """Each row's position among the schema's levels, members or classes, and whether it has one."""
+    if schema.roles.sample:
+        keys, ids = _forecast_keys(schema), pl.col(schema.keys("sample"))
+        ranks = frame.select(ids.rank("ordinal").over(keys)).to_series().fill_null(0).to_numpy()
+        size = len(schema.tracks[0].columns["members"])
+        return np.clip(ranks, 1, size) - 1, (ranks > 0) & (ranks <= size)
+    if schema.roles.category:
+        labels = schema.spec.labels
+        found = frame[schema.keys("category")[0]].replace_strict(
+            labels, range(len(labels)), default=None, return_dtype=pl.Int64
+        )
+        return found.fill_null(0).to_numpy(), found.is_not_null().to_numpy()
     levels, stated = np.array(schema.spec.levels), _stated_levels(frame, schema).to_numpy()
     position = np.minimum(levels.searchsorted(stated - 1e-9), len(levels) - 1)
     return position, np.abs(levels[position] - stated) < 1e-9

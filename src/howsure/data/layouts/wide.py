@@ -21,22 +21,10 @@ from howsure.text import quoted
 
 
 class Wide:
-    """A layout is a subclass and a line in the registry.
-
-    One for another tool's files overrides `arranged`, to name that tool's columns by role.
-    """
+    """A way for forecasts to lie in a table. Those of other tools are subclasses of `Named`."""
 
     # The forecast is in this layout where these roles are in use.
     roles: ClassVar[tuple[str, ...]] = ()
-
-    @classmethod
-    def arranged(cls, table: Table, roles: Roles) -> tuple[Table, Roles]:
-        """A table that it recognises, with its roles; any other as it is.
-
-        It also sees the tables given to `apply`, where the rows that its `where` leaves out are
-        kept, with empty new cells.
-        """
-        return table, roles
 
     @classmethod
     def tracks(
@@ -197,8 +185,9 @@ def _tracks(
 def _order_quantiles(tracks: list[Track]) -> tuple[list[Track], tuple[float, ...]]:
     ordered, level_sets = [], set()
     for track in tracks:
-        columns = sorted(track.columns["quantiles"], key=names.quantile_level)
-        levels = tuple(map(names.quantile_level, columns))
+        level_of = names.quantile_levels(track.columns["quantiles"])
+        columns = sorted(track.columns["quantiles"], key=level_of.__getitem__)
+        levels = tuple(level_of[column] for column in columns)
         level_sets.add(levels)
         if len(set(levels)) < len(levels) or len(level_sets) > 1:
             raise InputError(

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from howsure.errors import HowsureWarning, InputError
 from howsure.tables.formats.content import STANDARD_STREAM, Constants
+from howsure.tables.formats.patterns import as_glob
 from howsure.tables.source import reading
 from howsure.text import quoted
 
@@ -49,7 +50,7 @@ def _files_of(path: str) -> dict[str, Constants]:
     # A name that exists is that file, whatever glob characters it holds.
     if path == STANDARD_STREAM or (os.path.exists(path) and not os.path.isdir(path)):
         return {path: {}}
-    return _files_within(path)
+    return _files_within(as_glob(path))
 
 
 def _files_within(path: str) -> dict[str, Constants]:
@@ -61,7 +62,7 @@ def _files_within(path: str) -> dict[str, Constants]:
         if not matches:
             raise InputError(f"There is no file {path!r}. Check the name and the folder.")
         named = {match for match in matches if not os.path.isdir(match)}
-        within = {file for match in set(matches) - named for file in _files_under(match)}
+        within = {file for match in set(matches) - named for file in files_under(match)}
         found = sorted(named | within, key=_natural_order)
         _refuse_logged_tables(found)
         asked_for = set(Path(os.path.abspath(path)).parts) | set(Path(path).parts)
@@ -96,7 +97,7 @@ def _files_within(path: str) -> dict[str, Constants]:
             stacklevel=2,
         )
     return {
-        file: _partition_values(Path(file).relative_to(path) if folder else Path(file))
+        file: partition_values(Path(file).relative_to(path) if folder else Path(file))
         for file in sorted(kept.values(), key=_natural_order)
     }
 
@@ -122,7 +123,7 @@ def _folders_under(folder: str, came_by: tuple[Path, ...] = ()) -> Iterator[str]
                 yield from _folders_under(os.path.join(folder, entry.name), (*came_by, real))
 
 
-def _files_under(top: str) -> Iterator[str]:
+def files_under(top: str) -> Iterator[str]:
     for folder in _folders_under(top):
         yield from (entry.path for entry in list(os.scandir(folder)) if not entry.is_dir())
 
@@ -158,7 +159,7 @@ def _refuse_logged_tables(files: Iterable[str]) -> None:
                 )
 
 
-def _partition_values(file: Path) -> Constants:
+def partition_values(file: Path) -> Constants:
     pairs = (part.split("=", 1) for part in file.parts[:-1] if "=" in part[1:])
     return {
         unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)

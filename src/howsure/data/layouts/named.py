@@ -1,0 +1,58 @@
+"""What the layout of another tool's files has to say."""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from howsure.data.layouts.wide import Wide
+from howsure.data.truth import open_truth, with_truth
+from howsure.roles import Roles
+from howsure.tables.source import ReadOptions
+from howsure.tables.table import Table
+
+
+class Named(Wide):
+    """A subclass, with a line in the registry, is a value of --layout."""
+
+    name: ClassVar[str]
+    needs: ClassVar[str]  # ends the sentence "It needs"
+    settings: ClassVar[tuple[str, ...]] = ()  # that only some layouts take
+
+    @classmethod
+    def opened(cls, paths: tuple[str, ...], options: ReadOptions, roles: Roles) -> Table | None:
+        """Files of its own that are no plain table. None for any others."""
+        return None
+
+    @classmethod
+    def shown_by(cls, table: Table) -> bool:
+        raise NotImplementedError
+
+    @classmethod
+    def arranged(cls, table: Table, roles: Roles) -> Roles:
+        """With the roles that were left out, and `telling` what it took. Given again, they hold."""
+        raise NotImplementedError
+
+    @classmethod
+    def completed(cls, table: Table, roles: Roles) -> Table:
+        """More rows, for roles that were settled on others."""
+        return table
+
+    @classmethod
+    def rows(cls, table: Table, roles: Roles) -> str | None:
+        """In SQL, the rows that are forecasts. `apply` keeps the others, with empty new cells."""
+        return None
+
+    @classmethod
+    def with_outcomes(cls, table: Table, truth: Any, roles: Roles) -> tuple[Table, Roles]:
+        """`truth` is what --truth was given, or None."""
+        if truth is None:
+            return table, roles
+        return with_truth(table, open_truth(truth, table), roles)
+
+    @classmethod
+    def once_applied(cls, table: Table, roles: Roles) -> Roles:
+        """The roles that audit what `apply` wrote from this table."""
+        return replace(roles, layout=None, output_type=None, target=None, seeds=None)
+
+
+def sql_text(value: str) -> str:
+    return "'" + value.replace("'", "''") + "'"

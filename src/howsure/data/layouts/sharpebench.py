@@ -1,0 +1,247 @@
+"""SharpeBench's submissions and forecast ledgers, as rows."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any
+
+import polars as pl
+
+from howsure.data.layouts.named import Named, sql_text
+from howsure.errors import InputError
+from howsure.files import Scratch
+from howsure.roles import Roles
+from howsure.tables.formats.content import File
+from howsure.tables.formats.folders import expand
+from howsure.tables.formats.frames import from_objects
+from howsure.tables.formats.patterns import as_glob
+from howsure.tables.source import Held, ReadOptions, Source, numbered, reading
+from howsure.tables.table import Table
+from howsure.text import listed, quoted
+
+_Row = dict[str, Any]
+_SIGN = re.compile(
+    rb'"runs"\s*:\s*\[\s*\{|"(?:contracts|candidates)"\s*:|"sharpe\.forecast-evidence'
+)
+_RUNS = ("agent", "run", "step", "confidence", "outcome")
+_CLAIMS = ("agent", "claim", "contract", "kind", "resolves_at", "outcome")
+# The kinds of claim that state uncertainty, in the order of choice, with their roles.
+_KINDS = {
+    "probability": ("prob",),
+    "categorical": ("classes",),
+    "normal": ("mean", "sd"),
+    "interval": ("lower", "upper"),
+}
+
+
+class Sharpebench(Named):
+    name = "sharpebench"
+    needs = "JSON files of submissions, each with agent_id and runs, or of forecast ledgers"
+    settings = ("output_type", "seeds")
+
+    @classmethod
+    def opened(cls, paths: tuple[str, ...], options: ReadOptions, roles: Roles) -> Table | None:
+        named = as_glob(paths[0]).lower().endswith((".json", ".json.gz"))
+        if not (named or (roles.layout and (paths == ("-",) or os.path.isfile(paths[0])))):
+            return None
+        files, scratch = tuple(expand(paths)), Scratch()
+        if files[0] != "-" and not os.path.isfile(files[0]):  # a pipe can be read only once
+            return None
+        sources: list[Source] = []
+        silent: list[str] = []
+        for path in files:
+            file = File(path, {}, options, scratch)
+            document = _document(file, sure=bool(roles.layout or sources))
+            if document is None:
+                if path != files[0] or path == "-":
+                    raise InputError(f"{file.name} is not SharpeBench's. It needs {cls.needs}.")
+                return None
+            with reading(file.name, "SharpeBench's", LookupError, TypeError, AttributeError):
+                if isinstance(document, list):
+                    rows = [r for each in document for r in _runs(each, roles.seeds, file.name)]
+                    silent += sorted({a["agent_id"] for a in document} - {r["agent"] for r in rows})
+                else:
+                    rows = list(_claims(document, file.name))
+            sources += [_source(rows, file.name)] if rows else []
+        if not sources:
+            raise InputError(f"No agent in {quoted(paths)} states a confidence or a forecast.")
+        table = Table(sources, options, paths, files, ragged=True)
+        if len({"run" in source.schema for source in sources}) > 1:
+            raise InputError("Give submissions or forecast ledgers, not both at once.")
+        table.remarks = (f"Left out {quoted(silent, 6)}, with no confidences.",) * bool(silent)
+        return table
+
+    @classmethod
+    def shown_by(cls, table: Table) -> bool:
+        return all(map(table.has, _RUNS)) or all(map(table.has, _CLAIMS))
+
+    @classmethod
+    def arranged(cls, table: Table, roles: Roles) -> Roles:
+        roles = roles.filled(outcome=("outcome",), model=("agent",))
+        if table.has("claim"):
+            return _for_claims(table, roles)
+        if roles.output_type:
+            raise InputError("--output-type is for a ledger, and these are runs. Leave it out.")
+        roles = roles if roles.names_forecast else replace(roles, prob=("confidence",))
+        if not (seeds := roles.seeds):
+            return roles.filled(cluster=("run",)).telling(
+                "Took each run as a cluster. If a window has several seeds, say how many with "
+                "--seeds: they are not independent evidence."
+            )
+        roles = roles.filled(cluster=("window",))
+        roles = roles.telling(f"Took each {roles.seeds} runs in turn as the seeds of one window.")
+        # Only runs of one length are known to state their confidences at the same steps.
+        steps = table.distinct(["agent", "window", "step", "seed"])
+        if seeds > 1 and len(steps) == seeds * len({row[:3] for row in steps}):
+            return roles.filled(replicate=("seed",), case=("window", "step"))
+        return roles.filled(replicate=())
+
+    @classmethod
+    def rows(cls, table: Table, roles: Roles) -> str | None:
+        if not roles.output_type:
+            return None
+        level = f" AND abs(level - {roles.level}) < 1e-9" if roles.output_type == "interval" else ""
+        return f"kind = {sql_text(roles.output_type)}" + level * table.has("level")
+
+    @classmethod
+    def once_applied(cls, table: Table, roles: Roles) -> Roles:
+        kind = roles.output_type and f"kind = {sql_text(roles.output_type)}"
+        where = " AND ".join(filter(None, (kind, roles.where)))
+        return replace(super().once_applied(table, roles), where=where or None)
+
+
+def _for_claims(table: Table, roles: Roles) -> Roles:
+    if roles.seeds:
+        raise InputError("--seeds is for runs, and this is a ledger. Leave it out.")
+    held = [kind for (kind,) in table.distinct(["kind"])]
+    offered = [kind for kind in _KINDS if kind in held]
+    if (kind := roles.output_type or next(iter(offered), "")) not in offered:
+        raise InputError(
+            f"The kinds of claim that can be judged are {listed(list(_KINDS))}, and the ledger "
+            f"holds {quoted(held)}. Choose one that is among both with --output-type."
+        )
+    if kind == "interval":
+        levels = [float(x) for (x,) in table.distinct(["level"]) if x]
+        if roles.level is None and levels[1:]:
+            raise InputError(f"The intervals state {quoted(levels)}. Choose one with --level.")
+        roles = roles.filled(level=levels[0])
+    if not roles.names_forecast:
+        roles = roles.filled(**{r: ("p_*" if r == "classes" else r,) for r in _KINDS[kind]})
+    others = " or ".join(f"--output-type {other}" for other in offered if other != kind)
+    certain = [other for other in held if other not in _KINDS]
+    return roles.filled(output_type=kind, case=("contract",), time=("resolves_at",)).telling(
+        f"Took each {kind} claim once, by its last eligible revision"
+        + (f"; for others, give {others}." if others else "."),
+        f"Left out claims of kind {quoted(certain)}, which state no uncertainty." * bool(certain),
+    )
+
+
+def _document(file: File, sure: bool) -> Any:
+    """A list of submissions, or a ledger, or None for any other file."""
+    if file.start.startswith((b"PAR1", b"ARROW", b"PK")) or file.opening[:1] not in (b"[", b"{"):
+        return None
+    if not (sure or _SIGN.search(file.opening)):
+        return None
+    try:
+        whole = json.loads(file.text.read(0, file.text.size))
+    except (ValueError, RecursionError):
+        return None
+    if isinstance(whole, dict) and "sharpe.forecast-evidence" in str(whole.get("schema_version")):
+        return whole
+    agents = whole if isinstance(whole, list) else [whole]
+    known = all(isinstance(a, dict) and {"agent_id", "runs"} <= a.keys() for a in agents)
+    return agents if agents and known else None
+
+
+def _source(rows: list[_Row], name: str) -> Source:
+    columns = dict.fromkeys(key for row in rows for key in row)
+    frame = pl.DataFrame({c: from_objects([row.get(c) for row in rows]) for c in columns})
+    return Held(frame.schema, frame.get_column, numbered(1, len(rows)), name, "forecast")
+
+
+def _runs(submission: _Row, seeds: int | None, name: str) -> Iterator[_Row]:
+    """SharpeBench lists a window's seeds together."""
+    agent, runs = submission["agent_id"], submission["runs"]
+    if seeds and len(runs) % seeds:
+        raise InputError(
+            f"{agent!r} has {len(runs)} runs in {name}, which make no whole number of windows "
+            f"with --seeds {seeds}. Check that number."
+        )
+    for at, run in enumerate(runs):
+        stated = run.get("confidences") or []
+        outcomes = run.get("outcomes") or [None] * len(stated)
+        if stated and len(stated) != len(outcomes):
+            raise InputError(
+                f"Run {at + 1} of {agent!r} in {name} has {len(stated):,} confidences and "
+                f"{len(outcomes):,} outcomes. Give one outcome for each."
+            )
+        place = {"window": at // seeds + 1, "seed": at % seeds + 1} if seeds else {}
+        for step, pair in enumerate(zip(stated, outcomes, strict=False), 1):
+            yield dict(zip(_RUNS, (agent, at + 1, step, *pair), strict=True)) | place
+
+
+def _claims(ledger: _Row, name: str) -> Iterator[_Row]:
+    contracts = {digest: each for each in ledger["contracts"] for digest in _digests(each)}
+    eligible = (each for each in ledger["revisions"] if each["status"] == "eligible")
+    scored = {each["claim_id"]: each for each in sorted(eligible, key=lambda r: r["ordinal"])}
+    resolved = {
+        r["claim_id"]: r["outcome"] for r in ledger["resolutions"] if r["status"] == "resolved"
+    }
+    labels = dict.fromkeys(x for each in ledger["contracts"] for x in each.get("categories") or ())
+    for claim, revision in scored.items():
+        if (contract := contracts.get(revision["contract_sha256"])) is None:
+            raise InputError(
+                f"The claim {claim!r} in {name} names a contract that the ledger does not hold, "
+                "or that has been changed. Export the ledger again."
+            )
+        kind, stated = contract["kind"], revision["prediction"]
+        row = {
+            "agent": ledger["identity"]["agent_id"],
+            "claim": claim,
+            "contract": f"{contract['contract_id']} {next(_digests(contract))[:8]}",
+            **{key: contract[key] for key in ("kind", "instrument", "target", "resolves_at")},
+            "outcome": resolved.get(claim),
+        }
+        columns = _KINDS.get(kind, ())
+        if kind == "categorical":
+            row |= {f"p_{label}": 0.0 for label in labels}
+            columns = tuple(f"p_{label}" for label in contract["categories"])
+        if kind == "interval":
+            row["level"] = round(1 - contract["interval_alpha"], 12)
+        if columns and len(columns) != len(stated):
+            raise InputError(
+                f"The {kind} claim {claim!r} in {name} needs {len(columns)} numbers in its "
+                f"prediction, and has {len(stated)}. Export the ledger again."
+            )
+        yield row | dict(zip(columns, stated, strict=False))
+
+
+def _digests(contract: _Row) -> Iterator[str]:
+    """A revision names its contract by a hash: of SharpeBench's canonical JSON, or its legacy."""
+    body = _written(contract, _canonical_number)
+    framed = b"sharpebench/canonical-json/v1\0" + len(body).to_bytes(8) + body
+    legacy = (_written(contract, spell) for spell in (repr, _rust_number))
+    return (hashlib.sha256(text).hexdigest() for text in (framed, *legacy))
+
+
+def _written(contract: _Row, spell: Any) -> bytes:
+    def text(value: Any) -> str:
+        if isinstance(value, float):
+            return str(spell(value))
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+    return f"{{{','.join(f'{text(k)}:{text(v)}' for k, v in sorted(contract.items()))}}}".encode()
+
+
+def _canonical_number(value: float) -> str:
+    if value == 0 or 1e-6 <= abs(value) < 1e21:
+        return f"{Decimal(repr(value + 0.0)).normalize():f}"
+    return re.sub(r"e([-+])0", r"e\1", repr(value))
+
+
+def _rust_number(value: float) -> str:
+    return f"{Decimal(repr(value)):f}" if 1e-5 <= abs(value) < 1e-4 else repr(value)

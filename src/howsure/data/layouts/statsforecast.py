@@ -1,0 +1,91 @@
+"""The frames of statsforecast, mlforecast and neuralforecast: each model's bands, side by side."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+from howsure.data import names
+from howsure.data.layouts.named import Named
+from howsure.data.schema import Track
+from howsure.errors import InputError
+from howsure.forecasts.base import Forecast, Spec
+from howsure.forecasts.quantiles import LEVEL_DECIMALS
+from howsure.limits import MAX_MODELS
+from howsure.roles import Roles
+from howsure.tables.table import Table
+from howsure.text import listed, quoted
+
+_COLUMN = re.compile(r"(.+)-(?:(lo-|hi-|q-|ql)([0-9]+(?:\.[0-9]+)?)|median)")
+
+
+class Statsforecast(Named):
+    name = "statsforecast"
+    needs = "the columns unique_id and ds, and bands named like ETS-lo-80 and ETS-hi-80"
+
+    @classmethod
+    def shown_by(cls, table: Table) -> bool:
+        return table.has("unique_id") and table.has("ds") and bool(_by_model(table.columns))
+
+    @classmethod
+    def arranged(cls, table: Table, roles: Roles) -> Roles:
+        if roles.cluster is None and len(table.distinct(["unique_id"])) > 1:
+            roles = replace(roles, cluster=("unique_id",))
+        roles = roles.filled(time=("ds",))
+        if roles.names_forecast:
+            return roles
+        models = _by_model(table.columns)
+        shared = sorted(set.intersection(*map(set, models.values())))
+        if not shared:
+            raise InputError(
+                f"The models {quoted(models)} have no level in common. Take one at a time, as "
+                f"with --layout statsforecast --quantiles '{next(iter(models))}-*'."
+            )
+        columns = tuple(own[level] for own in models.values() for level in shared)
+        left = [name for own in models.values() for name in own.values() if name not in columns]
+        return replace(roles, quantiles=columns).telling(
+            f"Took the bands of {quoted(models, 6)} as quantiles at "
+            f"{listed([f'{level:g}' for level in shared])}.",
+            f"Left out {quoted(left, 4)}, at levels that some model lacks." if left else "",
+        )
+
+    @classmethod
+    def tracks(
+        cls, table: Table, kind: type[Forecast], roles: Roles, outcomes: list[str], spec: Spec
+    ) -> tuple[list[Track], Spec]:
+        columns = [c for name in roles.names("quantiles") for c in names.expand(table, name)]
+        models = _by_model(columns)
+        if not models:
+            return super().tracks(table, kind, roles, outcomes, spec)
+        levels = {tuple(sorted(own)) for own in models.values()}
+        read = sum(map(len, models.values()))
+        if len(levels) > 1 or read < len(columns) or outcomes[1:] or len(models) > MAX_MODELS:
+            raise InputError(
+                f"This layout takes one outcome, and the same levels for each of up to "
+                f"{MAX_MODELS} models, named like ETS-lo-80. Narrow --quantiles: {quoted(columns)}."
+            )
+        if roles.model and len(models) > 1:
+            raise InputError(
+                f"Forecasters are given both side by side and in the column {roles.model[0]!r}. "
+                "Name one with --quantiles, or turn the column off with --model ''."
+            )
+        tracks = [
+            Track(
+                None if roles.model else model,
+                None,
+                (outcomes[0],),
+                {"quantiles": tuple(own[level] for level in sorted(own))},
+            )
+            for model, own in models.items()
+        ]
+        return tracks, replace(spec, levels=levels.pop())
+
+
+def _by_model(columns: Iterable[str]) -> dict[str, dict[float, str]]:
+    """Each model's column at each level. Its point forecast is a mean, and has none."""
+    models: dict[str, dict[float, str]] = {}
+    for match in filter(None, map(_COLUMN.fullmatch, columns)):
+        model, form, size = match[1], match[2] or "", float(match[3] or 0)
+        levels = {"lo-": 0.5 - size / 200, "hi-": 0.5 + size / 200, "q-": size / 100, "ql": size}
+        if 0 < (level := round(levels.get(form, 0.5), LEVEL_DECIMALS)) < 1:
+            models.setdefault(model, {}).setdefault(level, match[0])
+    return {model: own for model, own in models.items() if own.keys() != {0.5}}

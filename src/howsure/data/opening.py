@@ -1,0 +1,107 @@
+"""Open a table in its layout, with its outcomes joined."""
+
+from dataclasses import replace
+from typing import Any
+
+from howsure.data import names
+from howsure.data.layouts.named import Named
+from howsure.data.layouts.registry import NAMED
+from howsure.data.schema import Schema
+from howsure.errors import InputError
+from howsure.roles import Roles, flag
+from howsure.tables.source import ReadOptions
+from howsure.tables.table import Table, open_table, paths_in
+from howsure.text import listed, quoted
+
+_SETTINGS = tuple(dict.fromkeys(name for each in NAMED.values() for name in each.settings))
+
+
+def open_first(data: Any, options: ReadOptions, roles: Roles, truth: Any) -> tuple[Table, Roles]:
+    """The table, and the roles with what its layout and its truth add."""
+    if roles.layout and roles.layout not in NAMED:
+        raise InputError(f"--layout is {roles.layout!r}. The layouts: {listed(list(NAMED))}.")
+    table, layout = _recognised(data, options, roles)
+    for setting in _SETTINGS:
+        if getattr(roles, setting) and setting not in layout.settings:
+            takers = listed([each.name for each in NAMED.values() if setting in each.settings])
+            raise InputError(f"{flag(setting)} goes with the layout {takers}. Leave it out.")
+    if layout is not Named:
+        named = replace(roles, layout=layout.name).telling(f"Layout {layout.name}.")
+        roles = layout.arranged(table, named).telling(*table.remarks)
+        table = table.within(layout.rows(table, roles))
+    table, roles = layout.with_outcomes(table, truth if roles.truth else None, roles)
+    if roles.on and table.second is None:
+        raise InputError("--on names the columns that join --truth, which is missing. Add it.")
+    return table, roles
+
+
+def open_arranged(
+    data: Any,
+    options: ReadOptions,
+    schema: Schema,
+    truth: Any = None,
+    on: Any = None,
+    outcomes: bool = False,
+) -> Table:
+    """New rows for a repair. Those that the layout leaves out stay, with no forecast.
+
+    Outcomes are joined from `truth`; and where they are wanted, from a hub's own target data.
+    """
+    table, layout = _known(data, options, schema.roles)
+    rows = layout.rows(table, schema.roles)
+    if on and truth is None:
+        raise InputError("--on names the columns that join --truth, which is missing. Add it.")
+    if truth is not None or outcomes:
+        roles = replace(schema.roles, on=Roles.of({"on": on}).on or schema.roles.on)
+        table, joined = layout.with_outcomes(table.within(rows), truth, roles)
+        if joined.outcome != roles.outcome:
+            raise InputError(
+                f"Both the table and --truth have the outcome, {quoted(roles.names('outcome'))}. "
+                "Remove it from the table, or leave --truth out."
+            )
+    return table.within(None).only(rows)
+
+
+def open_earlier(data: Any, schema: Schema, later: Table) -> Table:
+    """A reference. One that lacks its outcomes gets them as the `later` rows did."""
+    options, roles = replace(later.options.for_reference(), scheduler=None), schema.roles
+    table, layout = _known(data, options, roles)
+    table = table.within(layout.rows(table, roles))
+    if all(table.has(name) for track in schema.tracks for name in track.outcome):
+        return table
+    own = layout.with_outcomes(table, None, roles)[0]
+    if own.second is not None or later.second is None or not all(map(table.has, roles.names("on"))):
+        return own
+    return layout.with_outcomes(table, later.second.within(None), roles)[0]
+
+
+def _recognised(data: Any, options: ReadOptions, roles: Roles) -> tuple[Table, type[Named]]:
+    """`Named` itself stands for no layout."""
+    asked = [each for name, each in NAMED.items() if roles.layout in (None, name)]
+    paths = paths_in(data)
+    own = (layout.opened(paths, options, roles) for layout in asked if paths)
+    table = (special := next(filter(None, own), None)) or open_table(data, options)
+    shown = [layout for layout in asked if layout.shown_by(table)]
+    if roles.layout and not shown:
+        raise InputError(
+            f"{table.name} does not have the layout {roles.layout}, which needs "
+            f"{asked[0].needs}. Leave --layout out, and name the roles. Its columns: "
+            f"{quoted(table.columns)}."
+        )
+    if roles.layout or (len(shown) == 1 and (special or not _has_forecast(table, roles))):
+        return table, shown[0]
+    return table, Named
+
+
+def _has_forecast(table: Table, roles: Roles) -> bool:
+    """Whether the roles given, or else the usual names, show one."""
+    return roles.names_forecast or names.fill_in(roles, table.columns).names_forecast
+
+
+def _known(data: Any, options: ReadOptions, roles: Roles) -> tuple[Table, type[Named]]:
+    layout = NAMED.get(roles.layout or "", Named)
+    paths = paths_in(data)
+    table = (layout.opened(paths, options, roles) if paths else None) or open_table(data, options)
+    if layout is Named or not layout.shown_by(table):
+        return table, Named
+    return layout.completed(table, roles), layout

@@ -1,0 +1,90 @@
+"""Where a hubverse hub keeps its files."""
+
+import os
+import re
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from howsure.errors import HowsureWarning, InputError
+from howsure.tables.formats.content import Constants
+from howsure.tables.formats.folders import expand, files_under, partition_values
+from howsure.text import quoted
+
+_MODELS, _TARGETS = ("model-output", "model_output"), "target-data"
+_SUFFIX = r"\.(?:csv|parquet|arrow)(?:\.gz)?"
+_TABLE = re.compile(rf"[^.].*{_SUFFIX}", re.IGNORECASE)
+_NO_ROWS = re.compile(r"[._].*|.*\.(?:md|txt|ya?ml|json|html|r|py)|license", re.IGNORECASE)
+_SUBMISSION = re.compile(rf"\d{{4}}-\d\d-\d\d-(.+?)(?:\.(?:gz|snappy|zstd))?{_SUFFIX}")
+
+
+def hub_of(path: str) -> Path | None:
+    """The hub that a path is, or among whose model output it lies."""
+    given = Path(os.path.normpath(os.path.expanduser(path)))
+    if _model_folder(given):
+        return given
+    folders = (each for start in (given, given.absolute()) for each in (start, *start.parents))
+    return next((each.parent for each in folders if each.name in _MODELS), None)
+
+
+def model_files(paths: Sequence[str]) -> dict[str, Constants]:
+    paths = [os.path.expanduser(path) for path in paths]
+    return tables_in([str(_model_folder(Path(path)) or path) for path in paths])
+
+
+def target_data(hub: Path) -> str | None:
+    """Its oracle output, or else its time series: a file or a folder."""
+    for name in ("oracle-output", "oracle_output", "time-series", "time_series"):
+        for ending in (".csv", ".parquet", ".arrow", ".csv.gz", ""):
+            if (path := hub / _TARGETS / (name + ending)).exists():
+                return str(path)
+    return str(hub / _TARGETS) if (hub / _TARGETS).is_file() else None
+
+
+def tables_in(paths: Sequence[str]) -> dict[str, Constants]:
+    """As `expand`, but a folder stands for its CSV and Arrow files too."""
+    files: dict[str, Constants] = {}
+    for path in paths:
+        if not os.path.isdir(path):
+            files |= expand([path])
+            continue
+        inner = {file: Path(file).relative_to(path) for file in sorted(files_under(path))}
+        shown = [file for file, at in inner.items() if not any(x[0] == "." for x in at.parts)]
+        found = [file for file in shown if _TABLE.fullmatch(inner[file].name)]
+        if not found:
+            raise InputError(f"{path} holds no CSV, Parquet or Arrow file. Check the folder.")
+        if others := [f for f in {*shown} - {*found} if not _NO_ROWS.fullmatch(inner[f].name)]:
+            told = (
+                f"These are not CSV, Parquet or Arrow, and were not read: {quoted(sorted(others))}."
+            )
+            warnings.warn(told, HowsureWarning, stacklevel=2)
+        files |= {file: partition_values(inner[file]) for file in expand(found)}
+    return files
+
+
+def model_of(file: str) -> str | None:
+    *folders, name = Path(os.path.abspath(file)).parts
+    for above, folder in zip(folders[-2::-1], folders[::-1], strict=False):
+        if above in _MODELS:
+            return folder.removeprefix("model_id=")
+    return match[1] if (match := _SUBMISSION.fullmatch(name)) else None
+
+
+def files_read(paths: Sequence[str]) -> list[str]:
+    """Every file that these paths may lead to: with a hub, its target data too."""
+    targets = filter(None, map(target_data, set(filter(None, map(hub_of, paths)))))
+    files: list[str] = []
+    with suppress(InputError):  # reading will refuse whatever matters
+        files += tables_in(list(targets))
+    try:
+        return [*files, *expand(paths), *(model_files(paths) if files else ())]
+    except InputError as error:
+        try:
+            return [*files, *model_files(paths)]
+        except InputError:
+            raise error from None
+
+
+def _model_folder(hub: Path) -> Path | None:
+    return next((hub / name for name in _MODELS if os.path.isdir(hub / name)), None)
