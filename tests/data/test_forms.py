@@ -215,3 +215,11 @@ def test_long_samples_are_the_same_members():
         howsure.audit(SAMPLES[1:], **roles)
     with pytest.raises(InputError, match="needs 5 samples"):
         repair.apply(SAMPLES[1:])
+
+
+def test_a_class_that_the_fit_never_saw_is_refused():
+    table = FORMS["--case id --category class"]
+    repair = howsure.fit(table, case="id", category="class", method="temperature")
+    assert repair.probabilities(table).shape == (table.height, 2)
+    with pytest.raises(InputError, match="holds '2' in row 0"):
+        repair.apply(table.with_columns(pl.col("class").replace(1, 2)))

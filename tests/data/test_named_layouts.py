@@ -136,6 +136,17 @@ def test_targets_are_judged_apart_and_never_share_an_unnamed_series():
     assert scores(run_json("audit hub --target cases"), "wis")["team-a"] == pytest.approx(WIS)
     report = howsure.audit(output, truth=pl.concat([ORACLE, ORACLE.with_columns(**deaths)]))
     assert [r.group["target"] for r in report.results if r.group] == ["cases", "deaths"]
+    assert ["wis" in r.metrics for r in report.results] == [False, True, True]
+    hub(output, {"oracle-output.csv": pl.concat([ORACLE, ORACLE.with_columns(**deaths)])})
+    assert run("audit hub --html page.html").code == 0
+
+
+def test_a_model_with_no_outcome_yet_is_named_and_left_out():
+    hub()
+    write("hub/model-output/late/2030-01-01-late.csv", OUTPUT.with_columns(location=pl.lit("1")))
+    report = run_json("audit hub")
+    assert list(scores(report, "wis")) == ["team-a", "team-b"]
+    assert "Left out 'late'" in report["notes"][0]
 
 
 def cross_validation():

@@ -126,6 +126,12 @@ class Schema:
         return bool(self.roles.long_role)
 
     @property
+    def mixes_targets(self) -> bool:
+        """Whether the groups are a hub's targets, whose scores do not add up."""
+        roles = self.roles
+        return bool(roles.layout and not roles.target and "target" in roles.names("by"))
+
+    @property
     def time_is_the_case(self) -> bool:
         time = self.roles.time
         return bool(time) and (self.case_keys == self.keys("time") or self.roles.case == time)

@@ -180,7 +180,7 @@ class Watch:
             "every": str(self.periods.every),
             "delay": self.delay,
             "as_of": json_moment(self.as_of),
-            "notes": list(self.notes),
+            "notes": list(filter(None, (self.schema.roles.reading, *self.notes))),
             "reference_faults": list(self.reference_faults),
             "alarm": alarm and alarm.to_dict(),
             "alarms": [each.to_dict() for each in self.alarms],

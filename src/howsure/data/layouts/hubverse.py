@@ -13,6 +13,7 @@ from howsure.data.truth import open_truth, with_truth
 from howsure.errors import InputError
 from howsure.roles import FORECAST_ROLES, Roles
 from howsure.tables.additions import ByFile
+from howsure.tables.column_types import Label
 from howsure.tables.formats import hubs
 from howsure.tables.formats.content import Constants
 from howsure.tables.source import ReadOptions
@@ -113,7 +114,7 @@ class Hubverse(Named):
             latest=second.find(_VERSION) if second.has(_VERSION) else None,
         )
         told = f"Outcomes are from {second.name}{', as last revised' * second.has(_VERSION)}."
-        return joined, replace(roles, outcome=(outcome,)).telling(told)
+        return _scored_models(joined, replace(roles, outcome=(outcome,)).telling(told))
 
     @classmethod
     def once_applied(cls, table: Table, roles: Roles) -> Roles:
@@ -148,6 +149,27 @@ def _target_data(truth: Any, table: Table) -> Table:
     return _opened(hubs.tables_in(paths), replace(table.options, scheduler=None), paths)
 
 
+def _scored_models(table: Table, roles: Roles) -> tuple[Table, Roles]:
+    """A team that has just joined must not hold up the others."""
+    if roles.model != (_MODEL,):
+        return table, roles
+    types = {_MODEL: Label(_MODEL), "outcome": Label(roles.names("outcome")[0], blank="")}
+    seen = set(table.read(types).total(_observed))
+    waiting = sorted(model for model, _ in seen if model and (model, True) not in seen)
+    if not waiting or not any(known for _, known in seen):
+        return table, roles
+    kept = (
+        f"{Hubverse.rows(table, roles)} AND {_MODEL} NOT IN ({', '.join(map(sql_text, waiting))})"
+    )
+    return table.within(kept), roles.telling(
+        f"Left out {quoted(waiting, 6)}, which no outcome matches."
+    )
+
+
+def _observed(frame: pl.DataFrame) -> list[tuple[str, bool]]:
+    return frame.select(_MODEL, pl.col("outcome") != "").unique().rows()
+
+
 def _with_type(roles: Roles, held: list[tuple[str, str]]) -> Roles:
     kinds = dict.fromkeys(kind for kind, target in held if roles.target in (None, "", target))
     if not kinds:
@@ -167,7 +189,7 @@ def _with_type(roles: Roles, held: list[tuple[str, str]]) -> Roles:
 
 
 def _with_targets(table: Table, roles: Roles, targets: list[str]) -> Roles:
-    if roles.target or None in targets:
+    if roles.target or targets == [None]:
         return roles
     if len(targets) == 1:
         return replace(roles, target=targets[0])
@@ -182,7 +204,7 @@ def _with_targets(table: Table, roles: Roles, targets: list[str]) -> Roles:
             )
     return replace(roles, by=tuple(dict.fromkeys(("target", *roles.names("by"))))).telling(
         f"Each of the {len(targets)} targets is judged apart, by group; for one alone, give "
-        "--target. A figure for the whole table mixes their units."
+        "--target."
     )
 
 

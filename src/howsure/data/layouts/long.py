@@ -20,6 +20,7 @@ from howsure.maths.types import Bools, Floats, Ints
 from howsure.roles import LONG_ROLES, Roles
 from howsure.tables.batches import ROW, Batches
 from howsure.tables.table import Table
+from howsure.text import quoted
 
 _MOST_PARTIAL = 0.05
 _FIRST, _FORECAST = "first", "forecast"
@@ -113,6 +114,8 @@ def widen(frame: pl.DataFrame, schema: Schema, locate: Locate) -> pl.DataFrame:
                 "that tell such forecasts apart to --case."
             )
     column_of, known = _level_positions(frame, schema)
+    if schema.roles.category:
+        _refuse_other_classes(frame.filter(~known), schema, locate)
     (columns,) = schema.tracks[0].columns.values()
     values = np.full((len(columns), len(firsts)), np.nan)
     values[column_of[known], forecast[known]] = frame[schema.keys("value")[0]].to_numpy()[known]
@@ -120,6 +123,17 @@ def widen(frame: pl.DataFrame, schema: Schema, locate: Locate) -> pl.DataFrame:
         pl.Series(f"forecast:{column}", row, nan_to_null=True)
         for column, row in zip(columns, values, strict=True)
     )
+
+
+def _refuse_other_classes(unplaced: pl.DataFrame, schema: Schema, locate: Locate) -> None:
+    stated = unplaced.filter(pl.col(schema.keys("value")[0]) != 0)
+    if stated.height:
+        label = stated[schema.keys("category")[0]][0] or ""
+        raise InputError(
+            f"The column {schema.roles.names('category')[0]!r} holds {quoted([label])} in "
+            f"{locate([stated[ROW][0]])}, and the classes are {quoted(schema.spec.labels)}. "
+            "Correct it, or fit again with that class."
+        )
 
 
 @dataclass(frozen=True, eq=False)
