@@ -257,3 +257,13 @@ def test_a_claim_counts_once_by_its_last_eligible_revision():
     assert scores(run_json("audit l.json --output-type categorical"), "brier") == {"a": 0.125}
     found = scores(run_json("audit l.json --output-type normal"), "crps")
     assert found == {"a": pytest.approx(0.233695, abs=1e-6)}
+
+
+@pytest.mark.parametrize("goal", ["--within 20", "--output-type pmf"])
+def test_a_rule_reads_a_hub_and_acts_only_on_its_output_type(goal):
+    hub()
+    assert run("decide hub --max-error 0.9 -o rule.json", goal).code == 0
+    assert run("apply rule.json hub -o o.csv").code == 0
+    acted = pl.read_csv("o.csv", infer_schema=False).filter(act="true")
+    assert set(acted["output_type"]) == {"pmf" if "pmf" in goal else "quantile"}
+    assert "is an input" in run("decide hub --max-error 0.9 --truth o.csv -o o.csv", goal).err

@@ -46,7 +46,7 @@ def stem(track: Track) -> str:
     """What a number's new columns are named after. Side by side, an outcome's name is shared."""
     if track.model is None:
         return track.outcome[0]
-    return track.model if track.output is None else leading_columns(track)[0]
+    return track.model if "quantiles" in track.columns else leading_columns(track)[0]
 
 
 def _for_events(repaired: Repaired, request: Request) -> Iterator[pl.Series]:
