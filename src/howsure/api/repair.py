@@ -134,7 +134,7 @@ class Repair(MadeFromFiles):
         if adapt:
             time = "time" if data is None else arrays.pop("time", None)
             reader = timed(self.fitted, time, ()) if data is None else self.fitted
-            table = new_rows(reader.schema, data, arrays)
+            table = new_rows(reader.schema, data, arrays, outcomes=True)
             extended, usage, notices = extend_adaptively(
                 self.fitted, self._source.last_time, table, request, delay, time, wide=data is None
             )
@@ -153,7 +153,7 @@ class Repair(MadeFromFiles):
         )
         placed = self._placed(data, arrays)
         give_notices(placed.usage.notices(None))
-        return _stacked([placed.repaired.probabilities(track) for track in self._tracks])
+        return placed.by_row(_stacked([placed.repaired.probabilities(t) for t in self._tracks]))
 
     def sets(
         self,
@@ -174,7 +174,8 @@ class Repair(MadeFromFiles):
         request = Request.of(self.fitted, level, rule=rule, allow_empty=allow_empty)
         placed = self._placed(data, arrays)
         give_notices(placed.usage.notices(request))
-        return placed.repaired.sets(request.level, request.rule, request.allow_empty)
+        sets = placed.repaired.sets(request.level, request.rule, request.allow_empty)
+        return sets if placed.index is None else placed.by_row(sets.astype(float)) == 1
 
     def intervals(
         self,

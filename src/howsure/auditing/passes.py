@@ -100,7 +100,7 @@ def _scored(cases: Cases) -> list[_Scored]:
 def _differing(cases: Cases) -> int:
     """Rows whose outcome is not that of the other models or replicates on their case."""
     case, roles = cases.case_ids, cases.schema.roles
-    if case is None or not (roles.outcome and (roles.model or roles.replicate)):
+    if case is None or roles.prediction or not (roles.outcome and (roles.model or roles.replicate)):
         return 0
     spans = Moments.of(case, cases.outcome, None, int(case.max(initial=0)) + 1)
     return int((spans.most > spans.least)[case].sum())

@@ -188,7 +188,7 @@ class Audit:
             "level": self.level,
             "baseline": self.baseline,
             "skipped": self.skipped,
-            "notes": list(self.notes),
+            "notes": list(filter(None, (self.schema.roles.reading, *self.notes))),
             "results": [result.to_dict() for result in self.results],
             "comparisons": [comparison.to_dict() for comparison in self.comparisons],
         }

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache, partial
 from itertools import product
 
@@ -32,6 +32,7 @@ from howsure.stats.verdict import FALSE_ALARMS, Criteria, combined
 from howsure.tables.table import Table
 from howsure.text import counted, key_names, level_text, listed, percent, quoted
 
+_UNITLESS = ("calibration_gap", "coverage", "coverage_reachable", "mace", "ece", "accuracy")
 _POOLING_MATTERS = 0.05
 _COARSE = 0.5  # a step of this share of the spread is worth telling
 
@@ -84,6 +85,9 @@ def audit_dataset(
             if schema.can(Ability.NUMBER) and not (grouped or plan.remote):
                 _add_profiles(joint, next(iter(dataset.batches)), prepared)
             results += _results(joint, ALL_OUTPUTS, own, partial(repair, side))
+    if schema.mixes_targets:
+        results = [each if each.group else _without_scores(each) for each in results]
+        compared = [each for each in compared if each.group]
     counting = (r.verdict for r in results if r.group is None or r.verdict == "fail")
     return Audit(
         kind=schema.kind,
@@ -97,6 +101,12 @@ def audit_dataset(
         skipped=prepared["skipped"],
         baseline=plan.baseline,
     )
+
+
+def _without_scores(result: Result) -> Result:
+    metrics = {name: each for name, each in result.metrics.items() if name in _UNITLESS}
+    findings = tuple(each for each in result.findings if each.code != "no-skill")
+    return replace(result, metrics=metrics, findings=findings)
 
 
 def require_claims(schema: Schema) -> None:
@@ -244,7 +254,7 @@ def _fit_call(schema: Schema, table: Table | None, model: str | None) -> str | N
     # Of forecasters side by side, only this one's columns.
     own = [track for track in schema.tracks if model and track.model == model]
     columns = {
-        role: tuple(track.columns[role][0] for track in own)
+        role: tuple(name for track in own for name in track.columns[role])
         for role in (own[0].columns if own else ())
     }
     roles = schema.read_by("fit").with_roles(**columns).roles

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 import typer
 
-from howsure.cli.options import READING, Files, with_options
+from howsure.cli.options import JOINING, READING, Files, truth_in, with_options
 from howsure.cli.output import check_outputs
 from howsure.errors import HowsureWarning, InputError
 
 
-@with_options(READING)
+@with_options(JOINING, READING)
 def command(
     repair: Annotated[str, typer.Argument(metavar="REPAIR", help="What fit or decide saved.")],
     files: Files,
@@ -60,7 +60,7 @@ def command(
     from howsure.api.decide import Rule
     from howsure.api.load import load
     from howsure.data.binding import types_to_restore
-    from howsure.data.resolve import open_arranged
+    from howsure.data.opening import open_arranged
     from howsure.deciding import apply as deciding
     from howsure.render.apply_text import apply_text
     from howsure.render.terminal import wrap
@@ -70,11 +70,12 @@ def command(
     from howsure.tables.write import form_of, write_table
     from howsure.text import counted, listed
 
-    check_outputs([files], [output], repair)
+    check_outputs([files, truth_in(reading)], [output], repair)
     form = form_of(output)
     loaded = load(repair)
     schema, stream = loaded.fitted.schema, sys.stderr if output == "-" else sys.stdout
-    table = open_arranged(files, ReadOptions(**reading), schema)
+    truth, on = reading.pop("truth", None), reading.pop("on", None)
+    table = open_arranged(files, ReadOptions(**reading), schema, truth, on, adapt)
     if form == "parquet":
         table.restore_types(types_to_restore(table, schema, time))
     if isinstance(loaded, Rule):

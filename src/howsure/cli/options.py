@@ -27,6 +27,11 @@ def role_options(verb: str) -> _Options:
     }
 
 
+def truth_in(roles: dict[str, Any]) -> list[str]:
+    return [roles["truth"]] if roles.get("truth") else []
+
+
+JOINING = {name: spec for name, spec in role_options("fit").items() if name in ("truth", "on")}
 READING: _Options = {
     "sheet": (str | None, "NAME", "The sheet of a workbook."),
     "reference_sheet": (str | None, "NAME", "The sheet of the --reference workbook."),

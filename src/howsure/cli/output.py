@@ -27,10 +27,10 @@ def check_outputs(
 
     Each of `tables` is the paths of one table, as they were given.
     """
-    from howsure.tables.formats.folders import expand
+    from howsure.tables.formats.hubs import files_read
 
     with warnings.catch_warnings(action="ignore"):  # reading will give the same notices
-        read = [*(file for paths in tables for file in expand(paths)), *filter(None, [repair])]
+        read = [*(file for paths in tables for file in files_read(paths)), *filter(None, [repair])]
     written = [path for path in outputs if path is not None and path != "-"]
     for path in (*written, "-"):
         refuse_overwriting(path, read)

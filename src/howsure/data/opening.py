@@ -59,7 +59,7 @@ def open_arranged(
                 f"Both the table and --truth have the outcome, {quoted(roles.names('outcome'))}. "
                 "Remove it from the table, or leave --truth out."
             )
-    return table.within(None).only(rows)
+    return table.within({}).only(rows)
 
 
 def open_earlier(data: Any, schema: Schema, later: Table) -> Table:
@@ -72,7 +72,7 @@ def open_earlier(data: Any, schema: Schema, later: Table) -> Table:
     own = layout.with_outcomes(table, None, roles)[0]
     if own.second is not None or later.second is None or not all(map(table.has, roles.names("on"))):
         return own
-    return layout.with_outcomes(table, later.second.within(None), roles)[0]
+    return layout.with_outcomes(table, later.second.within({}), roles)[0]
 
 
 def _recognised(data: Any, options: ReadOptions, roles: Roles) -> tuple[Table, type[Named]]:

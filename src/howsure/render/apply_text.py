@@ -12,6 +12,7 @@ from howsure.roles import Roles
 from howsure.tables.table import Table
 from howsure.text import counted, level_text
 
+_SCALES = {"percent": "percentages", "logits": "logits", "odds": "odds", "out_of": "scores"}
 _NOVELTY = (
     "Where novelty_p is small, the row's features are unlike those that the repair was fitted on, "
     "and its guarantee may not hold. About 1 familiar row in 100 falls under 0.01."
@@ -31,7 +32,7 @@ def apply_text(
     if audits:
         absent = audit_commands.lacking(table, audit_commands.outcome_columns(schema))
         later = f" once it has the outcomes, in {some(list(map(repr, absent)), ', ')}"
-        lines += wrap(f"To audit it{later if absent else ''}:")
+        lines += wrap(f"To audit it{later if absent and not audits[0].truth else ''}:")
     for roles in audits:
         command = audit_commands.audit_command(
             roles, table, "FILE" if destination == "-" else destination
@@ -43,7 +44,7 @@ def apply_text(
 def _added(usage: Usage, request: Request) -> str:
     roles, level = usage.fitted.schema.roles, level_text(float(request.level))
     if not usage.fitted.schema.can(Ability.NUMBER):
-        given = "percentages" if roles.percent else "logits" if roles.logits else ""
+        given = "".join(_SCALES[scale] for scale in roles.scales)
         scale = f" (from 0 to 1, not {given})" if given else ""
         sets = f" and {level} prediction sets" if usage.fitted.schema.can(Ability.CLASSES) else ""
         return f"repaired probabilities{scale}{sets}"
@@ -57,7 +58,7 @@ def _audits(usage: Usage, request: Request, table: Table) -> tuple[str, list[Rol
     fitted, schema = usage.fitted, usage.fitted.schema
     if not fitted.schema.can(Ability.NUMBER):
         return "", [audit_commands.probability_roles(schema, table)]
-    audits = [audit_commands.long_quantile_roles(schema, table)] if schema.long_form else []
+    audits = [audit_commands.long_roles(schema, table)] if schema.roles.quantile_level else []
     open_ends = list(_open_ends(usage))
     if request.joint and request.side != "both" and any(o != request.side for o in open_ends):
         return "An audit takes no joint bounds whose other end is infinite.", audits

@@ -298,7 +298,7 @@ def _scores(audit: Audit, result: Result) -> Table:
 
 
 def _side_by_side(audit: Audit, whole: list[Result]) -> Iterator[Table]:
-    title = "Models, best first" if audit.comparisons else "Models"
+    title = "Models, best first" if any(not c.group for c in audit.comparisons) else "Models"
     if len(audit.schema.outputs) > 1:
         title = "Outputs"
         if len(whole) > _ROWS.text:
@@ -326,7 +326,8 @@ def _side_by_side(audit: Audit, whole: list[Result]) -> Iterator[Table]:
 
 def _leading(audit: Audit, results: Sequence[Result]) -> tuple[str, str, str]:
     second = "coverage" if "coverage" in results[0].metrics else "skill"
-    return audit.main_score or "mace", second, "calibration_gap"
+    scored = audit.main_score and not (audit.schema.mixes_targets and results[0].group is None)
+    return audit.main_score if scored else "mace", second, "calibration_gap"
 
 
 def _column(audit: Audit, name: str) -> Column:

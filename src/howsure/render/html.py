@@ -30,6 +30,7 @@ def as_page(document: Document, keywords: bool = False) -> str:
             steps=[*answer.steps, *lifted],
             blocks=[block for block in blocks if block not in lifted],
             roles=medium.roles(document.roles),
+            reading=medium.worded(document.roles.reading),
             version=version("howsure"),
         )
     )

@@ -24,12 +24,16 @@ def as_text(document: Document, keywords: bool = False) -> str:
     """The roles and the answer, then each block after an empty line."""
     medium = Medium(page=False, keywords=keywords)
     parts = [list(_lines(block)) for block in medium.shown(document.blocks)]
-    first = "Roles: "
+    first, reading = "Roles: ", medium.worded(document.roles.reading)
     for answer in medium.shown([document.answer]):
         first = f"{answer.word.upper()}  {first}"
         steps = (_said(sentence) for step in answer.steps for sentence in step.told)
         parts.insert(0, wrap(" ".join((answer.headline, *steps))))
-    parts[0][:0] = (wrap if keywords else _wrap_flags)(medium.roles(document.roles), first)
+    opening = wrap(reading, first.removesuffix("Roles: ")) if reading else []
+    roles = medium.roles(document.roles)
+    parts[0][:0] = opening + (wrap if keywords else _wrap_flags)(
+        roles, "Roles: " if reading else first
+    )
     return "\n\n".join("\n".join(lines) for lines in parts)
 
 

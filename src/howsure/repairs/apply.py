@@ -90,9 +90,14 @@ def extend(
     if schema.long_form:
         # A forecast's rows may lie in different batches, so the forecasts are held in memory.
         repaired = placer(fitted, Dataset.read(table, schema).collect())
-        quantiles = repaired.quantiles(0, np.array(schema.spec.levels))
         back, added = Lengthener.of(repaired.cases), added_columns(repaired, request)
-        extended = table.extend(types, partial(_added_long, back, added, quantiles))
+        values = None
+        if schema.roles.quantile_level:
+            values = repaired.quantiles(0, np.array(schema.spec.levels))
+        elif schema.roles.category:
+            values = repaired.probabilities(0)
+            added = added[:, values.shape[1] :]
+        extended = table.extend(types, partial(_added_long, back, added, values))
         return extended, Usage(fitted, repaired.census())
     placed = partial(_placed, placer, fitted, schema, table.locate)
     census: Counter[Key] = Counter([()])
@@ -127,8 +132,8 @@ def _added(
 
 
 def _added_long(
-    back: Lengthener, added: pl.DataFrame, quantiles: Floats, frame: pl.DataFrame
+    back: Lengthener, added: pl.DataFrame, values: Floats | None, frame: pl.DataFrame
 ) -> pl.DataFrame:
     forecasts, name = back.forecasts(frame), back.schema.roles.names("value")[0] + REPAIRED
-    own = numbers(name, back.at_own_levels(frame, forecasts, quantiles))
-    return pl.DataFrame([own, *(column.gather(forecasts) for column in added)])
+    own = [] if values is None else [numbers(name, back.at_own_levels(frame, forecasts, values))]
+    return pl.DataFrame([*own, *(column.gather(forecasts) for column in added)])

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Protocol
 
 import polars as pl
@@ -15,6 +16,7 @@ from howsure.tables.times import parse_instants
 from howsure.text import quoted
 
 _RIVAL = "rival"
+_FEW = 256
 
 
 class Addition(Protocol):
@@ -61,17 +63,29 @@ class Keys:
         return pl.DataFrame({str(at): self._spelled(at, each) for at, each in enumerate(columns)})
 
     def _spelled(self, place: int, column: Column) -> pl.Series:
-        labels = read_labels(column)
-        if place in self.dated and column.values.dtype == pl.String and labels.count():
-            text = labels.unique().drop_nulls()
-            readings = [spelled(parse_instants(text, order)) for order in self.orders]
-            agreed = pl.DataFrame({str(at): each for at, each in enumerate(readings)}).select(
-                pl.when(pl.min_horizontal(pl.all()) == pl.max_horizontal(pl.all())).then(
-                    pl.min_horizontal(pl.all())
-                )
-            )
-            labels = labels.replace(text, agreed.to_series().fill_null(text))
-        return labels.fill_null("").set(is_missing(labels), "") if self.blanks else labels
+        orders = tuple(self.orders) if place in self.dated else ()
+        values = column.values
+        if values.dtype == pl.String and len(seen := values.unique()) <= _FEW:
+            # Many small files repeat a few keys, and spelling has a cost for each call.
+            seen = seen.sort()
+            return values.replace(seen, _few_keys(tuple(seen), orders, self.blanks))
+        return _keys(read_labels(column), orders if values.dtype == pl.String else (), self.blanks)
+
+
+@lru_cache(maxsize=1024)
+def _few_keys(texts: tuple[str | None, ...], orders: tuple[str, ...], blanks: bool) -> pl.Series:
+    return _keys(spelled(pl.Series(texts, dtype=pl.String)), orders, blanks)
+
+
+def _keys(labels: pl.Series, orders: Sequence[str], blanks: bool) -> pl.Series:
+    """Text is taken for a date only where the `orders` that can read it agree."""
+    if orders and labels.count():
+        text = labels.unique().drop_nulls()
+        readings = pl.DataFrame({order: spelled(parse_instants(text, order)) for order in orders})
+        first, last = pl.min_horizontal(pl.all()), pl.max_horizontal(pl.all())
+        agreed = readings.select(pl.when(first == last).then(first)).to_series()
+        labels = labels.replace(text, agreed.fill_null(text))
+    return labels.fill_null("").set(is_missing(labels), "") if blanks else labels
 
 
 @dataclass(frozen=True, eq=False)

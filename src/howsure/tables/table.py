@@ -16,11 +16,20 @@ from howsure.files import Scratch
 from howsure.tables import batches
 from howsure.tables.additions import Addition, ByFile, Keys, Lookup
 from howsure.tables.batches import ROW, Batches, LocalBatches
-from howsure.tables.column import FILE_SHIFT, JOINED_FILE, JOINED_ROW, Locator, as_text, holds_text
+from howsure.tables.column import (
+    FILE_SHIFT,
+    JOINED_FILE,
+    JOINED_ROW,
+    Locator,
+    as_text,
+    holds_text,
+    plain,
+)
 from howsure.tables.column_types import ColumnType, Converter, Event, Label, Number, Time
 from howsure.tables.extending import Restorers, common_type, extended, restorers
 from howsure.tables.formats import frames
 from howsure.tables.inference import Inference, Questions, infer
+from howsure.tables.labels import spelled
 from howsure.tables.numbers import is_missing
 from howsure.tables.source import Loader, ReadOptions, Source
 from howsure.tables.times import ORDERS
@@ -30,6 +39,8 @@ from howsure.text import counted, quoted
 _DEFAULTS = ReadOptions()
 
 _Step = Callable[[pl.DataFrame], pl.DataFrame]
+# The rows that hold one of these labels in each of these columns.
+Selection = Mapping[str, Sequence[str | None]]
 
 
 def open_table(data: Any, options: ReadOptions = _DEFAULTS) -> "Table":
@@ -137,20 +148,20 @@ class Table:
         self._added_types: dict[str, pl.DataType] = {}
         self.second: Table | None = None  # that is joined to it
         self.remarks: tuple[str, ...] = ()  # on what its files hold and it does not
-        self._within: str | None = None
+        self._within: Selection = {}
         self._restored: Restorers = {}
-        self._only: str | None = None
+        self._only: Selection = {}
 
-    def only(self, where: str | None) -> Self:
+    def only(self, rows: Selection) -> Self:
         """With the other rows read as empty. Unlike those that `read` leaves out, they stay."""
         narrowed = copy(self)
-        narrowed._only = where
+        narrowed._only = {self.find(name): labels for name, labels in rows.items()}
         return narrowed
 
-    def within(self, where: str | None) -> Self:
+    def within(self, rows: Selection) -> Self:
         """With the other rows left out of each `read`, before its own `where` sees them."""
         narrowed = copy(self)
-        narrowed._within = where
+        narrowed._within = {self.find(name): labels for name, labels in rows.items()}
         return narrowed
 
     def with_added(self, addition: Addition) -> Self:
@@ -253,16 +264,18 @@ class Table:
     def _kept(
         self, names: Sequence[str], wanted: Mapping[str, ColumnType], where: str | None
     ) -> tuple[Batches[pl.DataFrame], Converter]:
-        within, condition = self._condition(self._within), self._condition(where)
-        filtered_on = self._filtered_on(within, condition)
-        stored = self._stored(list(dict.fromkeys([*names, *filtered_on] or self.columns[:1])))
+        condition = self._condition(where)
+        filtered_on = condition.columns if condition else ()
+        read = [*names, *filtered_on, *self._within, *self._only]
+        stored = self._stored(list(dict.fromkeys(read or self.columns[:1])))
         converter = self._converter(wanted, filtered_on, stored)
-        if within:
-            keep = self._filter(within, converter)
-            stored = stored.map(keep, f"No row of {self.name} has {self._within}.")
+        if self._within:
+            told = " and ".join(f"{name} {quoted(own)}" for name, own in self._within.items())
+            keep = partial(_selected, self._within)
+            stored = stored.map(keep, f"No row of {self.name} has {told}.")
         if condition:
-            keep = self._filter(condition, converter)
-            stored = stored.map(keep, f"No row of {self.name} meets --where {where!r}.")
+            meets = self._filter(condition, converter)
+            stored = stored.map(meets, f"No row of {self.name} meets --where {where!r}.")
         return self._without_totals(stored), converter
 
     def extend(
@@ -271,7 +284,7 @@ class Table:
         """Every row and column as it was, followed by the columns of `add(typed columns)`."""
         wanted = self._found(wanted)
         stored = self._without_totals(self._stored(self.columns))
-        converter = self._converter(wanted, self._filtered_on(), stored)
+        converter = self._converter(wanted, (), stored)
         marks = converter.shown_marks(_columns(wanted, Number))
         if self.all_text and len(marks) == 1:
             self.decimal_comma = marks == {"comma"}
@@ -290,17 +303,13 @@ class Table:
     def _condition(self, where: str | None) -> Condition | None:
         return parse_where(where, self.find) if where and where.strip() else None
 
-    def _filtered_on(self, *given: Condition | None) -> tuple[str, ...]:
-        conditions = filter(None, (*given, self._condition(self._only)))
-        return tuple(column for each in conditions for column in each.columns)
-
     def _filter(self, condition: Condition, converter: Converter) -> Filter:
         dated = self._stored_as(condition.columns, _is_dated)
         return Filter(condition, converter, dated, self.all_text)
 
     def _typed(self, wanted: Mapping[str, ColumnType], converter: Converter) -> _Step:
-        typed, only = partial(converter.typed, wanted), self._condition(self._only)
-        return partial(_emptied, typed, self._filter(only, converter)) if only else typed
+        typed = partial(converter.typed, wanted)
+        return partial(_emptied, typed, self._only) if self._only else typed
 
     def _without_totals(self, stored: Batches[pl.DataFrame]) -> Batches[pl.DataFrame]:
         totals = {
@@ -558,8 +567,20 @@ def _distinct_rows(frame: pl.DataFrame) -> list[tuple[Any, ...]]:
     return frame.drop(ROW).unique(maintain_order=True).rows()
 
 
-def _emptied(typed: _Step, keep: Filter, frame: pl.DataFrame) -> pl.DataFrame:
-    kept = typed(keep(frame))
+def _selected(rows: Selection, frame: pl.DataFrame) -> pl.DataFrame:
+    for name, labels in rows.items():
+        values = plain(frame[name])
+        seen = values.unique()
+        chosen = seen.filter(
+            pl.Series([label in labels for label in spelled(seen)], dtype=pl.Boolean)
+        )
+        if len(chosen) < len(seen):
+            frame = frame.filter(values.is_in(chosen.implode(), nulls_equal=True))
+    return frame
+
+
+def _emptied(typed: _Step, rows: Selection, frame: pl.DataFrame) -> pl.DataFrame:
+    kept = typed(_selected(rows, frame))
     return frame.select(ROW).join(kept, ROW, "left", maintain_order="left").select(kept.columns)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from howsure.data import names
-from howsure.data.layouts.named import Named, sql_text
+from howsure.data.layouts.named import Named
 from howsure.data.truth import open_truth, with_truth
 from howsure.errors import InputError
 from howsure.roles import FORECAST_ROLES, Roles
@@ -17,7 +17,7 @@ from howsure.tables.column_types import Label
 from howsure.tables.formats import hubs
 from howsure.tables.formats.content import Constants
 from howsure.tables.source import ReadOptions
-from howsure.tables.table import Table, open_files, paths_in
+from howsure.tables.table import Selection, Table, open_files, paths_in
 from howsure.text import listed, quoted
 
 # The output types that state uncertainty, in the order of choice, with the role of their ids.
@@ -82,9 +82,9 @@ class Hubverse(Named):
         return table.with_added(ByFile(blanks)) if absent and table.files else table
 
     @classmethod
-    def rows(cls, table: Table, roles: Roles) -> str | None:
+    def rows(cls, table: Table, roles: Roles) -> Selection:
         chosen = {_TYPE: roles.output_type, "target": roles.target}
-        return " AND ".join(f"{c} = {sql_text(x)}" for c, x in chosen.items() if x) or None
+        return {column: [label] for column, label in chosen.items() if label}
 
     @classmethod
     def with_outcomes(cls, table: Table, truth: Any, roles: Roles) -> tuple[Table, Roles]:
@@ -97,17 +97,17 @@ class Hubverse(Named):
         outcome, *more = roles.outcome or _OUTCOMES[:1]
         if value is None or more or outcome not in _OUTCOMES:
             return with_truth(table, second, roles)
-        kept = []
+        kept: dict[str, list[str | None]] = {}
         if second.has(_TYPE):
             held = {kind for (kind,) in second.distinct([_TYPE])}
             alike = ["quantile", "sample", "mean", "median"] * (roles.output_type != "pmf")
             kind = next(filter(held.__contains__, (roles.output_type, *alike)), roles.output_type)
-            kept.append(f"{_TYPE} = {sql_text(kind or '')}")
+            kept[_TYPE] = [kind]
         if roles.output_type == "pmf" and second.has(_ID):
-            kept.append(f"{value} = 1")
+            kept[value] = ["1", "true"]
             value = _ID
         joined = table.joined(
-            second.within(" AND ".join(kept)),
+            second.within(kept),
             _keys(table, second, roles),
             {outcome: second.find(value)},
             blanks=True,
@@ -158,9 +158,7 @@ def _scored_models(table: Table, roles: Roles) -> tuple[Table, Roles]:
     waiting = sorted(model for model, _ in seen if model and (model, True) not in seen)
     if not waiting or not any(known for _, known in seen):
         return table, roles
-    kept = (
-        f"{Hubverse.rows(table, roles)} AND {_MODEL} NOT IN ({', '.join(map(sql_text, waiting))})"
-    )
+    kept = {**Hubverse.rows(table, roles), _MODEL: list({model for model, _ in seen} - {*waiting})}
     return table.within(kept), roles.telling(
         f"Left out {quoted(waiting, 6)}, which no outcome matches."
     )
@@ -194,7 +192,7 @@ def _with_targets(table: Table, roles: Roles, targets: list[str]) -> Roles:
     if len(targets) == 1:
         return replace(roles, target=targets[0])
     if roles.output_type == "pmf":
-        pairs = table.within(f"{_TYPE} = 'pmf'").distinct(["target", _ID], roles.where)
+        pairs = table.within({_TYPE: ["pmf"]}).distinct(["target", _ID], roles.where)
         classes = {target: frozenset(c for t, c in pairs if t == target) for target, _ in pairs}
         if len(set(classes.values())) > 1:
             first, *others = classes

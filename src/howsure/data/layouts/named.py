@@ -7,7 +7,7 @@ from howsure.data.layouts.wide import Wide
 from howsure.data.truth import open_truth, with_truth
 from howsure.roles import Roles
 from howsure.tables.source import ReadOptions
-from howsure.tables.table import Table
+from howsure.tables.table import Selection, Table
 
 
 class Named(Wide):
@@ -37,9 +37,9 @@ class Named(Wide):
         return table
 
     @classmethod
-    def rows(cls, table: Table, roles: Roles) -> str | None:
-        """In SQL, the rows that are forecasts. `apply` keeps the others, with empty new cells."""
-        return None
+    def rows(cls, table: Table, roles: Roles) -> Selection:
+        """The rows that are forecasts. `apply` keeps the others, with empty new cells."""
+        return {}
 
     @classmethod
     def with_outcomes(cls, table: Table, truth: Any, roles: Roles) -> tuple[Table, Roles]:
@@ -52,7 +52,3 @@ class Named(Wide):
     def once_applied(cls, table: Table, roles: Roles) -> Roles:
         """The roles that audit what `apply` wrote from this table."""
         return replace(roles, layout=None, output_type=None, target=None, seeds=None)
-
-
-def sql_text(value: str) -> str:
-    return "'" + value.replace("'", "''") + "'"

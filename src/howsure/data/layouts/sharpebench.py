@@ -11,7 +11,7 @@ from typing import Any
 
 import polars as pl
 
-from howsure.data.layouts.named import Named, sql_text
+from howsure.data.layouts.named import Named
 from howsure.errors import InputError
 from howsure.files import Scratch
 from howsure.roles import Roles
@@ -20,7 +20,7 @@ from howsure.tables.formats.folders import expand
 from howsure.tables.formats.frames import from_objects
 from howsure.tables.formats.patterns import as_glob
 from howsure.tables.source import Held, ReadOptions, Source, numbered, reading
-from howsure.tables.table import Table
+from howsure.tables.table import Selection, Table
 from howsure.text import listed, quoted
 
 _Row = dict[str, Any]
@@ -101,15 +101,14 @@ class Sharpebench(Named):
         return roles.filled(replicate=())
 
     @classmethod
-    def rows(cls, table: Table, roles: Roles) -> str | None:
-        if not roles.output_type:
-            return None
-        level = f" AND abs(level - {roles.level}) < 1e-9" if roles.output_type == "interval" else ""
-        return f"kind = {sql_text(roles.output_type)}" + level * table.has("level")
+    def rows(cls, table: Table, roles: Roles) -> Selection:
+        if roles.output_type == "interval" and table.has("level"):
+            return {"kind": ["interval"], "level": [str(roles.level)]}
+        return {"kind": [roles.output_type]} if roles.output_type else {}
 
     @classmethod
     def once_applied(cls, table: Table, roles: Roles) -> Roles:
-        kind = roles.output_type and f"kind = {sql_text(roles.output_type)}"
+        kind = f"kind = '{roles.output_type}'" if roles.output_type in _KINDS else None
         where = " AND ".join(filter(None, (kind, roles.where)))
         return replace(super().once_applied(table, roles), where=where or None)
 
