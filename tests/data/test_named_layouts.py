@@ -267,3 +267,12 @@ def test_a_rule_reads_a_hub_and_acts_only_on_its_output_type(goal):
     acted = pl.read_csv("o.csv", infer_schema=False).filter(act="true")
     assert set(acted["output_type"]) == {"pmf" if "pmf" in goal else "quantile"}
     assert "is an input" in run("decide hub --max-error 0.9 --truth o.csv -o o.csv", goal).err
+
+
+def test_prophet_goes_through_every_verb_with_its_outcomes_apart():
+    rows = cross_validation().with_columns(ds=pl.int_range(pl.len()))
+    write("y.csv", rows["ds", "y"])
+    write("t.csv", rows.select("ds", yhat=0, yhat_lower=-0.5, yhat_upper=0.5))
+    run_suggested(run("audit t.csv --level 0.8 --truth y.csv"), "fit")
+    run_suggested(run("apply repair.json t.csv --truth y.csv --adapt --delay 1 -o o.csv"), "audit")
+    assert run("monitor t.csv --reference t.csv --truth y.csv --level 0.8 --every 90").code == 0
