@@ -141,5 +141,5 @@ def decide(
     for notice in notices:
         warnings.warn(notice, HowsureWarning, stacklevel=2)
     rule = Rule(fitted)
-    rule._keywords = not table.paths
+    rule._keywords = not table.files
     return rule._made_from(*table.files)

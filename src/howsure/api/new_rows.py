@@ -6,17 +6,15 @@ from typing import Any
 
 from howsure.arrays import as_levels
 from howsure.data.from_arrays import table_for
-from howsure.data.opening import open_arranged
-from howsure.data.resolve import split_options
+from howsure.data.resolve import open_arranged, split_options
 from howsure.data.schema import Schema
 from howsure.errors import HowsureWarning, InputError
 from howsure.roles import ROLES
 from howsure.tables.table import Table, open_table
 
 
-def new_rows(schema: Schema, data: Any, keywords: dict[str, Any], outcomes: bool = False) -> Table:
+def new_rows(schema: Schema, data: Any, keywords: dict[str, Any]) -> Table:
     roles, options = split_options(keywords)
-    truth, on = (None if data is None else roles.pop(name, None) for name in ("truth", "on"))
     for role, value in roles.items():
         if value is not None and (data is not None or role not in ROLES):
             raise InputError(
@@ -24,7 +22,7 @@ def new_rows(schema: Schema, data: Any, keywords: dict[str, Any], outcomes: bool
                 "another name now, rename it, or give the forecast as arrays and no table."
             )
     if data is not None:
-        return open_arranged(data, options, schema, truth, on, outcomes)
+        return open_arranged(data, options, schema)
     if roles.get("quantiles") is not None and roles.get("quantile_level") is not None:
         given = as_levels(roles.pop("quantile_level"), "quantile_level")
         if given.round(6).tolist() != list(schema.spec.levels):
