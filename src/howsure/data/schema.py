@@ -122,8 +122,14 @@ class Schema:
 
     @property
     def long_form(self) -> bool:
-        """Whether the table has a row for each quantile."""
-        return bool(self.roles.quantile_level)
+        """Whether the table has a row for each quantile, sample or class."""
+        return bool(self.roles.long_role)
+
+    @property
+    def mixes_targets(self) -> bool:
+        """Whether the groups are a hub's targets, whose scores do not add up."""
+        roles = self.roles
+        return bool(roles.layout and not roles.target and "target" in roles.names("by"))
 
     @property
     def time_is_the_case(self) -> bool:
