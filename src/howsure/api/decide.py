@@ -11,7 +11,7 @@ from howsure.data.dataset import Dataset
 from howsure.data.resolve import open_forecasts
 from howsure.deciding.apply import acts, extend
 from howsure.deciding.model import Decision, RuleModel
-from howsure.deciding.promise import ASSURANCE, Promise, sounds_two_sided
+from howsure.deciding.promise import ASSURANCE, Promise
 from howsure.errors import HowsureWarning, InputError
 from howsure.files import MadeFromFiles, PathLike
 from howsure.maths.types import Bools
@@ -136,10 +136,10 @@ def decide(
         raise InputError("A rule takes no --features. Use them in fit, and decide on its output.")
     table, schema = open_forecasts(data, roles)
     if either_side is None and promise.goal == "max_error":
-        promise = replace(promise, either_side=sounds_two_sided(schema))
+        promise = replace(promise, either_side=schema.two_sided)
     fitted, notices = decide_dataset(Dataset.read(table, schema.read_by("fit")), promise)
     for notice in notices:
         warnings.warn(notice, HowsureWarning, stacklevel=2)
     rule = Rule(fitted)
-    rule._keywords = not table.files
+    rule._keywords = not table.paths
     return rule._made_from(*table.files)

@@ -1,20 +1,27 @@
 """The rows that a repair or a rule is asked about."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from howsure.arrays import as_levels
 from howsure.data.from_arrays import table_for
-from howsure.data.resolve import open_arranged, split_options
+from howsure.data.opening import open_arranged
+from howsure.data.resolve import split_options
 from howsure.data.schema import Schema
 from howsure.errors import HowsureWarning, InputError
-from howsure.roles import ROLES
+from howsure.roles import FORECAST_ROLES, ROLES
 from howsure.tables.table import Table, open_table
 
+_STATING = {role for role in FORECAST_ROLES if not ROLES[role].may_be_number}
 
-def new_rows(schema: Schema, data: Any, keywords: dict[str, Any]) -> Table:
+
+def new_rows(schema: Schema, data: Any, keywords: dict[str, Any], outcomes: bool = False) -> Table:
     roles, options = split_options(keywords)
+    truth, on = (None if data is None else roles.pop(name, None) for name in ("truth", "on"))
     for role, value in roles.items():
         if value is not None and (data is not None or role not in ROLES):
             raise InputError(
@@ -22,7 +29,7 @@ def new_rows(schema: Schema, data: Any, keywords: dict[str, Any]) -> Table:
                 "another name now, rename it, or give the forecast as arrays and no table."
             )
     if data is not None:
-        return open_arranged(data, options, schema)
+        return open_arranged(data, options, schema, truth, on, outcomes)
     if roles.get("quantiles") is not None and roles.get("quantile_level") is not None:
         given = as_levels(roles.pop("quantile_level"), "quantile_level")
         if given.round(6).tolist() != list(schema.spec.levels):
@@ -35,7 +42,23 @@ def new_rows(schema: Schema, data: Any, keywords: dict[str, Any]) -> Table:
         raise InputError(
             f"Give a table as the first argument, or {' and '.join(needed)} as arrays."
         )
+    if is_one_row(roles):
+        roles = {role: _as_rows(role, value) for role, value in roles.items()}
     return open_table(table_for(schema, roles))
+
+
+def is_one_row(arrays: Mapping[str, Any]) -> bool:
+    """Whether the forecast was given as lone numbers, so that the answers are lone numbers too."""
+    for role, value in arrays.items():
+        if role in _STATING and value is not None:
+            return not isinstance(value, np.ndarray) and isinstance(value, Real)
+    return False
+
+
+def _as_rows(role: str, value: Any) -> Any:
+    if role == "features" and np.ndim(value) == 1:
+        return [list(value)]
+    return [value] if np.isscalar(value) and not ROLES[role].may_be_number else value
 
 
 def give_notices(notices: Iterable[str]) -> None:

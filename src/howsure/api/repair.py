@@ -1,14 +1,19 @@
 """`howsure.Repair`."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property, lru_cache, partial
+from types import NoneType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from howsure.adaptive.replay import extend_adaptively, refuse_without_adapt, timed
-from howsure.api.new_rows import give_notices, new_rows
+from howsure.api.new_rows import give_notices, is_one_row, new_rows
 from howsure.arrays import generator, whole_number
+from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
+from howsure.data.direct import Direct
 from howsure.data.from_arrays import table_for
 from howsure.durations import Span
 from howsure.errors import InputError
@@ -19,8 +24,9 @@ from howsure.maths.types import Bools, Floats
 from howsure.render.blocks import Document
 from howsure.render.repair import repair_document
 from howsure.render.terminal import as_text
-from howsure.repairs.apply import Placed, extend, place
+from howsure.repairs.apply import Bound, Placed, extend, place
 from howsure.repairs.model import RepairModel
+from howsure.repairs.repaired import Repaired
 from howsure.repairs.requests import Request, quantile_levels, require_ability
 from howsure.repairs.story import HoldoutAudit, Story
 from howsure.roles import ROLES
@@ -29,13 +35,17 @@ if TYPE_CHECKING:
     from howsure.repairs.run import Fit
 
 
+_SIMPLE = ((float, str), (NoneType, str))
+_FEW_ROWS = 2**15  # more are worked through in chunks
+
+
 class Repair(MadeFromFiles):
     """What `fit` learnt. Print it to read what it found.
 
     Every method takes a table with the fit's forecast, model, `by` and feature columns, or else
     arrays by role. With a table, keywords such as `sheet` say how to read it. Arrays that come back
     run over the table's rows, with NaN for a row that has no forecast. They have an axis for
-    outputs, or for forecasters side by side, only where there are several.
+    outputs, or for forecasters side by side, only where there are several. Lone numbers give lone numbers.
 
     >>> import howsure
     >>> repair = howsure.fit(outcome=range(-7, 7), mean=[0] * 14, method="conformal")
@@ -151,9 +161,15 @@ class Repair(MadeFromFiles):
         require_ability(
             self.fitted, "probabilities()", "Use intervals().", Ability.EVENT, Ability.CLASSES
         )
-        placed = self._placed(data, arrays)
-        give_notices(placed.usage.notices(None))
-        return placed.by_row(_stacked([placed.repaired.probabilities(t) for t in self._tracks]))
+        if (cases := self._plain(data, arrays)) is not None:
+            found = self.fitted.parts[0].outputs[0].step.probabilities(cases)
+        else:
+            placed = self._placed(data, arrays)
+            give_notices(placed.usage.notices(None))
+            found = placed.by_row(
+                _stacked([placed.repaired.probabilities(t) for t in self._tracks])
+            )
+        return _shaped(found, arrays)
 
     def sets(
         self,
@@ -192,14 +208,20 @@ class Repair(MadeFromFiles):
         bound, and leaves the other end infinite, or at the floor or the ceiling.
         """
         require_ability(self.fitted, "intervals()", "Use probabilities().", Ability.NUMBER)
-        request = Request.of(self.fitted, level, side, joint)
-        placed = self._placed(data, arrays)
-        give_notices(placed.usage.notices(request))
-        found = [
-            placed.repaired.intervals(track, request.level, request.side, request.joint)
-            for track in self._tracks
-        ]
-        center, lower, upper = (placed.by_row(_stacked(each)) for each in zip(*found, strict=True))
+        plain = self._plain(data, arrays)
+        if plain is not None and len(plain) < _FEW_ROWS and (type(level), type(side)) in _SIMPLE:
+            found, notices = self._bound(level, side, bool(joint)).intervals(plain)
+        else:
+            request = Request.of(self.fitted, level, side, joint)
+            placed = self._placed(data, arrays)
+            asked = (
+                placed.repaired.intervals(t, request.level, request.side, request.joint)
+                for t in self._tracks
+            )
+            found = tuple(placed.by_row(_stacked(each)) for each in zip(*asked, strict=True))
+            notices = placed.usage.notices(request)
+        give_notices(notices)
+        center, lower, upper = [each[0] for each in found] if is_one_row(arrays) else found
         return center, lower, upper
 
     def quantiles(self, data: Any = None, levels: Any = (0.05, 0.5, 0.95), **arrays: Any) -> Floats:
@@ -208,7 +230,8 @@ class Repair(MadeFromFiles):
         wanted = np.array(quantile_levels(levels))
         placed = self._placed(data, arrays)
         give_notices(placed.usage.notices(None))
-        return placed.by_row(_stacked([placed.repaired.quantiles(t, wanted) for t in self._tracks]))
+        found = _stacked([placed.repaired.quantiles(track, wanted) for track in self._tracks])
+        return _shaped(placed.by_row(found), arrays)
 
     def sample(
         self,
@@ -228,7 +251,8 @@ class Repair(MadeFromFiles):
             )
         give_notices(placed.usage.notices(None))
         draws = placed.by_row(placed.repaired.draws(n, random), axis=1)
-        return draws if len(self._tracks) > 1 else draws[:, :, 0]
+        draws = draws if len(self._tracks) > 1 else draws[:, :, 0]
+        return draws[:, 0] if is_one_row(arrays) else draws
 
     def novelty(self, data: Any = None, **arrays: Any) -> Floats:
         """(rows,): a p-value for each row's features being like those of the fitted rows.
@@ -250,8 +274,25 @@ class Repair(MadeFromFiles):
     def _tracks(self) -> range:
         return range(len(self.fitted.schema.tracks))
 
+    @cached_property
+    def _direct(self) -> Direct | None:
+        return Direct.of(self.fitted.schema)
+
+    @cached_property
+    def _bound(self) -> Callable[[float | None, str, bool], Bound]:
+        return lru_cache(64)(partial(Bound.of, self.fitted))
+
+    def _plain(self, data: Any, arrays: dict[str, Any]) -> Cases | None:
+        return self._direct.cases(arrays) if data is None and self._direct else None
+
     def _placed(self, data: Any, arrays: dict[str, Any]) -> Placed:
+        if (cases := self._plain(data, arrays)) is not None:
+            return Placed(Repaired(self.fitted, cases))
         return place(self.fitted, new_rows(self.fitted.schema, data, arrays), wide=data is None)
+
+
+def _shaped(by_row: Floats, arrays: dict[str, Any]) -> Floats:
+    return by_row[0] if is_one_row(arrays) else by_row
 
 
 def _stacked(by_track: Any) -> Floats:

@@ -24,6 +24,7 @@ from howsure.data.schema import Schema
 from howsure.durations import Duration
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
+from howsure.maths.threads import one_blas_thread
 from howsure.maths.types import Floats
 from howsure.roles import ROLES, TOLERANCE, checked_tolerance, flag
 from howsure.stats.rounding import recorded_step
@@ -37,6 +38,7 @@ _POOLING_MATTERS = 0.05
 _COARSE = 0.5  # a step of this share of the spread is worth telling
 
 
+@one_blas_thread()
 def audit_dataset(
     dataset: Dataset,
     table: Table | None = None,

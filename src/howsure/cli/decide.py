@@ -4,7 +4,15 @@ from typing import Annotated, Any
 
 import typer
 
-from howsure.cli.options import READING, Files, HtmlPath, JsonPath, role_options, with_options
+from howsure.cli.options import (
+    READING,
+    Files,
+    HtmlPath,
+    JsonPath,
+    role_options,
+    truth_in,
+    with_options,
+)
 from howsure.cli.output import UNSURE, check_outputs, show
 from howsure.errors import InputError
 
@@ -53,7 +61,7 @@ def command(
 
     if output == "-":
         raise InputError("A rule is saved to a file. Name one, such as -o rule.json.")
-    check_outputs([files], [output, html_path, json_path])
+    check_outputs([files, truth_in(roles)], [output, html_path, json_path])
     rule = decide(
         files,
         max_error=max_error,

@@ -21,6 +21,7 @@ from howsure.maths.types import Bools, Floats, Ints, Rows
 from howsure.roles import CONTEXT_ROLES, FORECAST_ROLES, LONG_ROLES, PLAIN_SCALE, ROLES, flag
 from howsure.tables.batches import ROW
 
+_NAN = np.float64(np.nan).tobytes()
 _SCORED = ("outcome:", "forecast:")
 _Found = TypeVar("_Found")
 _Keys = TypeVar("_Keys", bound=Hashable)
@@ -95,6 +96,15 @@ class Cases:
         typed.check_numbers(schema)
         weights = typed.weights(schema)
         return cls(schema, forecasts, outcomes, weights, _Context(frame, schema, locate))
+
+    @classmethod
+    def blank(cls, schema: Schema) -> "Cases":
+        return cls(schema, (), (), None, _Context(pl.DataFrame(), schema, str))
+
+    def stating(self, forecast: Forecast, rows: int) -> "Cases":
+        """From blank cases: rows that have this one forecast, and nothing else."""
+        unknown = np.ndarray(rows, np.float64, _NAN, 0, (0,))
+        return Cases(self.schema, (forecast,), (unknown,), None, self.context)
 
     def __len__(self) -> int:
         return len(self.outcomes[0] if self.outcomes else self.row_numbers)

@@ -25,7 +25,7 @@ _FEWEST_ROWS, _MOST_LABELS = 5, 250
 def find_features(table: Table, roles: Roles, tracks: Sequence[Track]) -> tuple[Feature, ...]:
     """A glob passes over the columns that have another role, and those that `apply` added."""
     outcomes = {column for track in tracks for column in track.outcome}
-    taken = outcomes | names.added_by_apply(table.columns)
+    taken = {*outcomes, *names.added_by_apply(table.columns)}
     taken.update(column for track in tracks for column in track.read_columns)
     taken.update(column for role in (*CONTEXT_ROLES, *LONG_ROLES) for column in roles.names(role))
     found = (names.expand(table, name, taken=taken) for name in roles.names("features"))

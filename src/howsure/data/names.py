@@ -5,6 +5,7 @@ import glob
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import takewhile
 from math import isclose
 from typing import Any
@@ -31,14 +32,14 @@ def expand(
 ) -> list[str]:
     """The columns that a name or glob means. A real name wins; a glob passes over `taken`."""
     literal = pattern if outcome is None else pattern.replace("{}", outcome)
-    if literal in table.columns:
-        return [literal]
-    if glob.escape(pattern) == pattern or literal.lower() in map(str.lower, table.columns):
+    if glob.escape(pattern) == pattern or table.has(literal):
         return [table.find(literal)]
     wanted = pattern if outcome is None else pattern.replace("{}", glob.escape(outcome))
-    for flags in (re.NOFLAG, re.IGNORECASE):
+    # Among hundreds of outputs, a plain search rules out most columns far sooner than a pattern.
+    likely = [c for c in table.columns if outcome in c] if outcome and "{}" in pattern else None
+    for flags, columns in ((re.NOFLAG, likely or table.columns), (re.IGNORECASE, table.columns)):
         matches = re.compile(fnmatch.translate(wanted), flags).match
-        if found := [column for column in table.columns if matches(column) and column not in taken]:
+        if found := [column for column in columns if matches(column) and column not in taken]:
             return found
     raise InputError(
         f"No column of {table.name} matches {literal!r}, other than those with another role. "
@@ -59,7 +60,8 @@ def numbers_rows(column: str) -> bool:
     return bool(re.fullmatch(r"|unnamed.*|column.?1|\.\.\.1|__index_level_0__", column.lower()))
 
 
-def added_by_apply(columns: Collection[str]) -> set[str]:
+@lru_cache(maxsize=1)  # each of a table's outputs asks
+def added_by_apply(columns: tuple[str, ...]) -> frozenset[str]:
     known, added = set(columns), set()
     for column in known:
         if column.endswith("_repaired"):
@@ -68,7 +70,7 @@ def added_by_apply(columns: Collection[str]) -> set[str]:
             f"{match[1]}_{end}" for end in ("lower", "median", "upper")
         ):
             added.add(column)
-    return (added | {"novelty_p"} if added else added) & known
+    return frozenset((added | {"novelty_p"} if added else added) & known)
 
 
 def shortenings(columns: Sequence[str]) -> Iterator[tuple[str, ...]]:
@@ -221,7 +223,7 @@ def forecast_roles() -> list[tuple[str, ...]]:
 
 
 def _found_forecast(found: dict[str, Any], columns: Sequence[str]) -> tuple[str, ...]:
-    if repaired := sorted(added_by_apply(columns)):
+    if repaired := sorted(added_by_apply(tuple(columns))):
         raise InputError(
             f"The table holds repaired columns, such as {repaired[0]!r}, so it is not clear which "
             "forecast is meant. Name it, with --prob, --classes, --quantiles, or --lower, --upper "

@@ -1,7 +1,9 @@
 """Roles once they are resolved against a table's columns. Plain data, so a repair can save it."""
 
 import math
+import re
 from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -10,6 +12,13 @@ from howsure.forecasts.base import DEFAULT_LEVEL, Ability, Forecast, Spec
 from howsure.forecasts.registry import KINDS
 from howsure.maths.types import Floats
 from howsure.roles import CONTEXT_ROLES, ROLES, Roles, number_in, outcome_role
+
+_OF_A_CALL = re.compile(r"(?i)confidence|correct(?!ed)|(?<![a-z])(conf|right|hit|match)(?![a-z])")
+
+
+@cache
+def _can(kind: str, ability: Ability) -> bool:
+    return ability in KINDS[kind].abilities
 
 
 class Limits(NamedTuple):
@@ -91,7 +100,7 @@ class Schema:
         return KINDS[self.kind]
 
     def can(self, ability: Ability) -> bool:
-        return ability in self.forecast_type.abilities
+        return _can(self.kind, ability)
 
     @property
     def outcome_role(self) -> str:
@@ -100,6 +109,13 @@ class Schema:
     @property
     def repairable(self) -> bool:
         return self.can(Ability.PROBABILITIES) or self.can(Ability.NUMBER)
+
+    @cached_property
+    def two_sided(self) -> bool:
+        """Whether a low probability is a sure "no", and not a low confidence in some call."""
+        names = (name for track in self.tracks for name in (*track.outcome, *track.read_columns))
+        called = self.roles.prediction or any(map(_OF_A_CALL.search, names))
+        return self.can(Ability.EVENT) and not called
 
     def blank(self) -> Any:
         """A forecast with no rows, which can say what holds for all of its kind and shape."""
@@ -111,7 +127,7 @@ class Schema:
     def level(self) -> float:
         return self.roles.level or DEFAULT_LEVEL
 
-    @property
+    @cached_property
     def outputs(self) -> tuple[str | None, ...]:
         return tuple(dict.fromkeys(track.output for track in self.tracks))
 
@@ -138,7 +154,19 @@ class Schema:
 
     def tracks_of(self, model: str | None) -> list[int]:
         """The tracks that hold a forecaster's outputs. In long form, all share them."""
-        return [index for index, track in enumerate(self.tracks) if track.model in (None, model)]
+        return self._sides.get(None) or self._sides.get(model, [])
+
+    @cached_property
+    def _sides(self) -> dict[str | None, list[int]]:
+        sides: dict[str | None, list[int]] = {}
+        for index, track in enumerate(self.tracks):
+            sides.setdefault(track.model, []).append(index)
+        return sides
+
+    @cached_property
+    def output_of(self) -> dict[int, int]:
+        """Each track's position among its forecaster's."""
+        return {track: at for own in self._sides.values() for at, track in enumerate(own)}
 
     def keys(self, *roles: str) -> tuple[str, ...]:
         """What these context or long roles' columns are called in a typed frame."""

@@ -1,6 +1,5 @@
 """What a rule is asked to keep, and so how a forecast is ranked and when it is wrong."""
 
-import re
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Literal
@@ -15,7 +14,6 @@ from howsure.maths.types import Bools, Floats
 from howsure.roles import flag
 
 ASSURANCE = 0.95
-_OF_A_CALL = re.compile(r"(?i)confidence|correct(?!ed)|(?<![a-z])(conf|right|hit|match)(?![a-z])")
 Goal = Literal["max_error", "min_precision", "min_recall"]
 Measure = Literal["confidence", "probability", "chance", "spread", "width"]
 
@@ -119,13 +117,7 @@ class Promise:
 
 def has_two_sides(schema: Schema) -> bool:
     """Whether --prob may be that of an event, and not the confidence in a call."""
-    return schema.can(Ability.EVENT)
-
-
-def sounds_two_sided(schema: Schema) -> bool:
-    """Not where the columns' names speak of a confidence, or of being right."""
-    names = (name for track in schema.tracks for name in (*track.outcome, *track.read_columns))
-    return has_two_sides(schema) and not any(map(_OF_A_CALL.search, names))
+    return schema.can(Ability.EVENT) and not schema.roles.prediction
 
 
 def _share(name: str, value: Any, least: float) -> float:

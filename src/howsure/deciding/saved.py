@@ -89,5 +89,6 @@ def _checksum(rule: RuleModel) -> int:
     numbers = [promise.target, promise.assurance, promise.within, promise.either_side]
     numbers += [roles.percent, roles.logits, *(each.threshold for each in rule.decisions)]
     numbers += [number for track in rule.schema.tracks for number in track.numbers.values()]
+    numbers += [roles.odds, roles.out_of] if roles.odds or roles.out_of else []
     known = np.array([-1 if number is None else number for number in numbers], "<f8")
     return zlib.crc32((known + 0.0).astype("<f8").tobytes(), zlib.crc32(promise.goal.encode()))

@@ -1,11 +1,14 @@
 """Spread work over a few threads, in pieces that do not depend on how many there are."""
 
 import os
+import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import copy_context
+from functools import cache
 from numbers import Integral
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from howsure.errors import InputError
 
@@ -17,6 +20,8 @@ _MOST_BY_DEFAULT = 4  # the kernels are bound by memory, so more threads add lit
 
 _chosen: int | None = None
 _this_thread = threading.local()
+_limit_lock = threading.Lock()
+_limited: tuple[int, Any] = 0, None  # how many calls are inside, and what restores BLAS
 
 
 def set_threads(n: int | None) -> None:
@@ -45,6 +50,36 @@ def thread_count() -> int:
         return int(setting)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, _MOST_BY_DEFAULT)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """The matrices here are small, and BLAS's own threads spin on them, most of all when busy."""
+    global _limited
+    if os.environ.get("OPENBLAS_NUM_THREADS") == "1":
+        yield
+        return
+    with _limit_lock:  # calls may overlap on threads, and the limit is the whole process's
+        if not _limited[0]:
+            _limited = (
+                0,
+                _libraries("scipy.special" in sys.modules).limit(limits=1, user_api="blas"),
+            )
+        _limited = _limited[0] + 1, _limited[1]
+    try:
+        yield
+    finally:
+        with _limit_lock:
+            _limited = _limited[0] - 1, _limited[1]
+            if not _limited[0]:
+                _limited[1].restore_original_limits()
+
+
+@cache
+def _libraries(with_scipy: bool) -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def map_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

@@ -11,6 +11,7 @@ from howsure.data.reference import ReferenceRows
 from howsure.data.schema import Schema
 from howsure.durations import Duration, time_of
 from howsure.errors import InputError
+from howsure.maths.threads import one_blas_thread
 from howsure.monitoring.baseline import Baseline, set_baselines
 from howsure.monitoring.landmarks import find_landmarks, no_landmarks
 from howsure.monitoring.opening import about_the_reference, holds_forecasts
@@ -67,6 +68,7 @@ class Settings:
         return cls(length, wait, now, checked_tolerance(tolerance), where)
 
 
+@one_blas_thread()
 def watch(table: Table, schema: Schema, reference: Table, settings: Settings, source: str) -> Watch:
     # Periods are cut by the time, so that guess stands whatever its column holds.
     guessed = tuple(role for role in schema.guessed if role != "time")

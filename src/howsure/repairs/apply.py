@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,9 +14,12 @@ from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
 from howsure.data.layouts.long import Lengthener
 from howsure.data.schema import Schema
+from howsure.forecasts.base import Claim
 from howsure.maths.types import Floats, Ints
 from howsure.repairs.columns import REPAIRED, added_columns, numbers
-from howsure.repairs.model import Part, RepairModel
+from howsure.repairs.conformal import within
+from howsure.repairs.methods.numbers import nearest_base
+from howsure.repairs.model import OutputRepair, Part, RepairModel
 from howsure.repairs.repaired import Repaired
 from howsure.repairs.requests import Request, placement_notices, unbounded_notice
 from howsure.roles import LONG_ROLES
@@ -65,6 +69,29 @@ class Placed:
             return values
         padding = [(0, int(each == axis)) for each in range(values.ndim)]
         return np.pad(values, padding, constant_values=np.nan).take(self.index, axis)
+
+
+class Bound(NamedTuple):
+    """A repair of one part and one output, with a request's thresholds looked up once."""
+
+    repair: OutputRepair
+    base: Claim
+    below: float
+    above: float
+    notices: list[str]
+
+    @classmethod
+    def of(cls, fitted: RepairModel, level: float | None, side: str, joint: bool) -> "Bound":
+        request, (repair,) = Request.of(fitted, level, side, joint), fitted.parts[0].outputs
+        base = nearest_base(fitted.bases, request.level, request.side)
+        ends = repair.band_from(base).at(request.level, request.side, repair.step.per_side)
+        return cls(repair, fitted.bases[base], *ends, Usage(fitted, Counter([()])).notices(request))
+
+    def intervals(self, cases: Cases) -> tuple[tuple[Floats, ...], list[str]]:
+        """As `Repaired.intervals`, for rows that all hold a forecast; and the notices."""
+        repair, base, below, above, notices = self
+        lower, upper = repair.conformal_step.band(cases, base).bounds(below, above, cases.limits)
+        return (within(repair.step.median(cases), lower, upper), lower, upper), notices
 
 
 def place(fitted: RepairModel, table: Table, wide: bool = False) -> Placed:

@@ -34,19 +34,28 @@ class Band(NamedTuple):
             below[outcome >= limits.ceiling] = -np.inf
         return {"both": np.maximum(below, above), "upper": above, "lower": below}
 
-    def bounds(self, below: Floats, above: Floats, limits: Limits) -> tuple[Floats, Floats]:
+    def bounds(
+        self, below: Floats | float, above: Floats | float, limits: Limits
+    ) -> tuple[Floats, Floats]:
         """The interval for a threshold on each side. One that would cross is its midpoint."""
         lower, upper = self.lower - self._margin(below), self.upper + self._margin(above)
-        crossed = np.flatnonzero(lower > upper)
+        (crossed,) = (lower > upper).nonzero()
         lower, upper = limits.clip(lower), limits.clip(upper)
-        lower[crossed] = upper[crossed] = (lower[crossed] + upper[crossed]) / 2
+        if len(crossed):
+            lower[crossed] = upper[crossed] = (lower[crossed] + upper[crossed]) / 2
         return lower, upper
 
-    def _margin(self, threshold: Floats) -> Floats:
+    def _margin(self, threshold: Floats | float) -> Floats:
+        if isinstance(threshold, float) and abs(threshold) < 1e6:  # it can need none of the care
+            return threshold * self.unit
         with np.errstate(invalid="ignore", over="ignore"):
             margin = threshold * self.unit
         np.copyto(margin, threshold, where=np.isinf(threshold))
         return margin
+
+
+def within(median: Floats, lower: Floats, upper: Floats) -> Floats:
+    return np.minimum(np.maximum(median, lower, out=median), upper, out=median)
 
 
 def reaching(start: Floats | float, unit: Floats | float, target: Floats) -> Floats:

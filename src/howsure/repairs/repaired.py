@@ -14,7 +14,7 @@ from howsure.data.groups import Groups
 from howsure.maths.residual_map import draw_uniforms
 from howsure.maths.threads import map_chunks
 from howsure.maths.types import Bools, Floats, Ints
-from howsure.repairs.conformal import Band, Bands, Rule, Side
+from howsure.repairs.conformal import Band, Bands, Rule, Side, within
 from howsure.repairs.methods.location_scale import LocationScaleMethod
 from howsure.repairs.methods.numbers import nearest_base
 from howsure.repairs.model import Part, RepairModel
@@ -112,8 +112,7 @@ class Repaired:
     ) -> tuple[Floats, Floats, Floats]:
         """The median, kept within the interval, and the interval's ends."""
         lower, upper = self.bands(track, level, side, joint).bounds()
-        median = self.medians(track)
-        return np.clip(median, lower, upper, out=median), lower, upper
+        return within(self.medians(track), lower, upper), lower, upper
 
     def quantiles(self, track: int, levels: Floats) -> Floats:
         """(rows, levels), for levels that are (levels,) or, row by row, (rows, levels)."""
@@ -155,7 +154,7 @@ class Repaired:
         return [self.fitted.parts_for(key) for key in (self._groups.keys if self._groups else [()])]
 
     def _output(self, track: int) -> int:
-        return self.fitted.schema.tracks_of(self.fitted.schema.tracks[track].model).index(track)
+        return self.fitted.schema.output_of[track]
 
     def _own_parts(self, track: int) -> list[Part | None]:
         """For each key, the part that repairs this track."""

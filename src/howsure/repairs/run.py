@@ -14,6 +14,7 @@ from howsure.data.leaks import refuse_leaks
 from howsure.data.schema import Feature
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
+from howsure.maths.threads import one_blas_thread
 from howsure.repairs import split
 from howsure.repairs.familiar import Familiar
 from howsure.repairs.holdout import HeldOut
@@ -44,6 +45,7 @@ class Fit:
     _runs: list[tuple[Training, Fitter]]
 
     @cached_property
+    @one_blas_thread()
     def _held_out(self) -> list[HeldOut]:
         return list(filter(None, (HeldOut.of(fitter, training) for training, fitter in self._runs)))
 
@@ -149,6 +151,7 @@ class Fit:
         return f"{approximate} {future}" if schema.roles.time else approximate
 
 
+@one_blas_thread()
 def fit_dataset(
     dataset: Dataset, method: str, floor: Limit, ceiling: Limit, cross_fit: bool = False
 ) -> Fit:

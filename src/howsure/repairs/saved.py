@@ -283,6 +283,5 @@ def load_repair(path: PathLike) -> tuple[RepairModel, Story]:
 def _format_of(fitted: RepairModel) -> int:
     """The oldest format that has all that it uses, so that older versions read what they can."""
     schema = fitted.schema
-    roles = (role.format for name, role in ROLES.items() if schema.roles.names(name))
     methods = (repair.step.format for part in fitted.parts for repair in part.outputs)
-    return max(schema.forecast_type.format, *roles, *methods)
+    return max(schema.forecast_type.format, schema.roles.format, *methods)

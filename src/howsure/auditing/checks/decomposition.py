@@ -61,7 +61,6 @@ class Decomposition(Check):
         schema, pools = self.plan.schema, _Pools(sums["pooled"])
         blank, is_event = schema.blank(), schema.can(Ability.EVENT)
         subjects = [event.subject for event in blank.events(np.empty(0))]
-        either_side = not next(blank.events(np.empty(0))).chosen
         for each in strata:
             weight = float(strata.counted["weight"][each.stratum, 0])
             each.metrics["ece"] = Metric(float(np.abs(sums["ece"][each.stratum]).sum() / weight))
@@ -69,7 +68,7 @@ class Decomposition(Check):
             if blank.classes == 2 and each.tracking < 0:
                 rate = float(sums["outcome"][each.stratum, 0] / weight)
                 _question_direction(each, pooled, rate, subjects[-1], schema)
-            _add_ranking(each, pooled, either_side, drawn=not strata.grouped)
+            _add_ranking(each, pooled, schema.two_sided, drawn=not strata.grouped)
             if strata.grouped and not is_event:
                 continue
             steps = isotonic_steps(pooled)

@@ -111,7 +111,7 @@ def _columns(
     _check_numbers(table, role, found)
     if ROLES[role].columns == "block":
         # A glob for the forecast also fits the columns that `apply` has put beside it.
-        added = names.added_by_apply(table.columns) - set(roles.names(role))
+        added = names.added_by_apply(table.columns).difference(roles.names(role))
         found = tuple(column for column in found if column not in added) or found
     if len(found) < ROLES[role].fewest:
         raise InputError(
@@ -147,24 +147,30 @@ def _serves_all(role: str, found: tuple[str, ...]) -> bool:
     return ROLES[role].may_be_number and len(found) == 1
 
 
+def _by_outcome(
+    table: Table, roles: Roles, role: str, outcomes: list[str], taken: set[str]
+) -> list[tuple[str, ...]]:
+    """A role's columns for each outcome."""
+    if len(outcomes) == 1 or all("{}" in name for name in roles.names(role)):
+        return [_columns(table, roles, role, outcome, taken) for outcome in outcomes]
+    found = _columns(table, roles, role, outcomes[0], taken)
+    if ROLES[role].columns == "block" or len(paired := _paired(role, outcomes, found)) != len(
+        outcomes
+    ):
+        raise InputError(
+            f"With several outcomes, {flag(role)} must say which columns go with which. Write {{}} "
+            f"for the outcome's name, as in {flag(role)} '{{}}_*'."
+        )
+    return [(column,) for column in paired]
+
+
 def _tracks(
     table: Table, kind: type[Forecast], roles: Roles, outcomes: list[str], taken: set[str]
 ) -> list[Track]:
-    tracks = []
+    tracks, by_role = [], {r: _by_outcome(table, roles, r, outcomes, taken) for r in kind.roles}
     for position, outcome in enumerate(outcomes):
         output = outcome if len(outcomes) > 1 else None
-        columns = {}
-        for role in kind.roles:
-            found = _columns(table, roles, role, outcome, taken)
-            own = all("{}" in name for name in roles.names(role)) or _serves_all(role, found)
-            if output is not None and not own:
-                if ROLES[role].columns == "block" or len(found) != len(outcomes):
-                    raise InputError(
-                        f"With several outcomes, {flag(role)} must say which columns go with "
-                        f"which. Write {{}} for the outcome's name, as in {flag(role)} '{{}}_*'."
-                    )
-                found = (_paired(role, outcomes, found)[position],)
-            columns[role] = found
+        columns = {role: found[position] for role, found in by_role.items()}
         counts = {len(found) for role, found in columns.items() if not _serves_all(role, found)}
         if ROLES[kind.roles[0]].columns == "block" or counts == {1}:
             tracks.append(Track(None, output, (outcome,), columns))

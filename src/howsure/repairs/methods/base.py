@@ -94,7 +94,7 @@ NEAREST = 1e-15
 
 
 def uncertain(prob: Floats) -> Floats:
-    return np.clip(prob, NEAREST, 1 - NEAREST)
+    return prob.clip(NEAREST, 1 - NEAREST)
 
 
 @dataclass(frozen=True, eq=False)

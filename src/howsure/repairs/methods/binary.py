@@ -74,7 +74,7 @@ class LogitMethod(EventMethod):
 
     @staticmethod
     def logits(forecast: Binary, lowest: float, highest: float) -> Floats:
-        return np.clip(_logits(forecast), lowest, highest)
+        return _logits(forecast).clip(lowest, highest)
 
     def check(self, schema: Schema) -> None:
         require(self.lowest < 0 < self.highest, "lowest below 0 and highest above it")

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -62,7 +63,11 @@ class LocationScaleMethod(DistributionMethod):
         z = ResidualMap(1.0, self.knots, self.reach).residuals(normal_scores)
         return center[:, None] + unit[:, None] * z
 
-    @property
+    def median(self, cases: Cases) -> Floats:
+        center, unit = self.locate(cases)
+        return self.median_residual * unit + center
+
+    @cached_property
     def median_residual(self) -> float:
         return float(self.knots[(len(self.knots) - 1) // 2] + self.knots[len(self.knots) // 2]) / 2
 

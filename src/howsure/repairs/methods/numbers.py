@@ -52,6 +52,9 @@ class NumberMethod(Method):
     def residuals(self, cases: Cases) -> Floats:
         """Standardised errors, whose ranks carry the dependence between outputs."""
 
+    def median(self, cases: Cases) -> Floats:
+        return self.values(cases, np.zeros((1, 1)))[:, 0]
+
     def interval_loss(self, train: Cases, test: Cases, base: Claim, level: Fraction) -> Floats:
         """The interval score of the conformal interval, with thresholds from `train`."""
         found = self.band(train, base).scores(train.outcome, train.limits)

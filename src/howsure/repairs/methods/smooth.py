@@ -1,6 +1,7 @@
 """The method whose centre and width follow the prediction."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -65,11 +66,16 @@ class Smooth(LocationScaleMethod):
         return self.curves.locate(cases.forecast.center, stated_spread(cases.forecast))
 
     def band(self, cases: Cases, base: Claim) -> Band:
-        from scipy.special import ndtri
+        if base not in self._ends:
+            from scipy.special import ndtri
 
-        center, unit = self.locate(cases)
-        low, high = ResidualMap(1.0, self.knots, self.reach).residuals(ndtri(base))
+            self._ends[base] = ResidualMap(1.0, self.knots, self.reach).residuals(ndtri(base))
+        (center, unit), (low, high) = self.locate(cases), self._ends[base]
         return Band(center + low * unit, center + high * unit, unit)
+
+    @cached_property
+    def _ends(self) -> dict[Claim, Floats]:
+        return {}
 
     def meaning(self, cases: Cases, level: float) -> str:
         narrow, wide = self.by_mean.argmin(), self.by_mean.argmax()
