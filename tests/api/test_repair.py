@@ -48,7 +48,7 @@ def test_a_seed_repeats_the_draws():
         ("binary", lambda r: r.probabilities(prob=[85]), "between 0 and 1"),
         ("binary", lambda r: r.apply({"p": [0.5], "p_repaired": [0]}), "would overwrite"),
         ("binary", lambda r: r.apply({"q": [0.5]}), "no column 'p'"),
-        ("binary", lambda r: r.apply({"q": [0.5]}, prob="q"), "knows its roles"),
+        ("binary", lambda r: r.apply({"q": [0.5]}, prob="q"), "roles are known"),
         ("multiclass", lambda r: r.sets(classes=[[1, 0, 0]], rule="aps"), "Choose smallest"),
         ("multiclass", lambda r: r.sets(classes=[[1, 0]]), "3 are expected"),
         ("normal", lambda r: r.probabilities(mean=[0], sd=[1]), "Use intervals"),

@@ -45,7 +45,8 @@ class Repair(MadeFromFiles):
     Every method takes a table with the fit's forecast, model, `by` and feature columns, or else
     arrays by role. With a table, keywords such as `sheet` say how to read it. Arrays that come back
     run over the table's rows, with NaN for a row that has no forecast. They have an axis for
-    outputs, or for forecasters side by side, only where there are several. Lone numbers give lone numbers.
+    outputs, or for forecasters side by side, only where there are several.
+    Lone numbers in give lone numbers out.
 
     >>> import howsure
     >>> repair = howsure.fit(outcome=range(-7, 7), mean=[0] * 14, method="conformal")

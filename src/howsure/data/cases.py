@@ -204,7 +204,9 @@ class Cases:
         return self.context.get(_values, keys)
 
     def groups(self, *roles: str) -> Groups:
-        return self.context.get(Groups.of, self.schema.keys(*roles))
+        if not (keys := self.schema.keys(*roles)) and self.outcomes:
+            return Groups([()], np.zeros(len(self), dtype=np.intp))
+        return self.context.get(Groups.of, keys)
 
     @property
     def features(self) -> Floats:
