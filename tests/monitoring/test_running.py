@@ -11,7 +11,7 @@ from scipy.special import ndtri
 
 import howsure
 from howsure import InputError
-from howsure.monitoring import totals
+from howsure.monitoring import cells
 from howsure.tables import batches
 from tests.cluster import cluster  # noqa: F401
 from tests.monitoring.logs import REFERENCE, ROLES, day, log, watch, without_outcomes
@@ -268,7 +268,7 @@ class TestPeriods:
             watch(HEALTHY, **options)
 
     def test_too_many_periods(self, monkeypatch):
-        monkeypatch.setattr(totals, "MAX_PERIOD_VALUES", 100)
+        monkeypatch.setattr(cells, "MAX_PERIOD_VALUES", 100)
         monkeypatch.setattr(batches, "BATCH_ROWS", 3000)
         with pytest.raises(InputError, match="Lengthen every="):
             watch(HEALTHY)

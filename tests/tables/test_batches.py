@@ -82,6 +82,7 @@ def test_progress_shows_only_for_streams_on_a_terminal(cut, terminal, monkeypatc
     screen = io.StringIO()
     screen.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", screen)
+    monkeypatch.setattr("howsure.progress.PATIENCE", 0)
     monkeypatch.setenv("TERM", "xterm")
     cut.total(len)
     assert ("Reading" in screen.getvalue()) == (terminal and cut.streamed)

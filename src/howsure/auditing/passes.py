@@ -19,6 +19,7 @@ from howsure.auditing.plan import Plan, Positions, take
 from howsure.data.cases import Cases, rows_where
 from howsure.data.dataset import Dataset
 from howsure.forecasts.base import Ability
+from howsure.maths.threads import map_threads
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.stats.rounding import recorded_step, summarise_rounding
 from howsure.stats.summary import Moments, Sums, sum_by
@@ -171,8 +172,10 @@ class Passes:
                 scored[index] = comparable_scores(alone, tracks[index].usable)
             return sums
 
-        for stack in self.stacks:
-            sums |= summarise_stack(stack)
+        # Lone tracks are as large as a batch, and the batches have the threads.
+        stacked = len(self.stacks) < len(tracks)
+        for found in (map_threads if stacked else map)(summarise_stack, self.stacks):
+            sums |= found
         if several and (schema.case_keys or not schema.roles.model):
             sums += summarise_pairs(positions, [scored[index] for index in range(len(tracks))])
         if len(schema.outputs) > 1:

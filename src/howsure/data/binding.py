@@ -1,9 +1,11 @@
 """From a schema to the types of its columns, and from a typed frame to checked arrays."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -136,10 +138,17 @@ class TypedFrame:
             columns = track.columns[fault.role]
             raise self._error(columns, shown, fault.at_fault, fault.problem) from None
 
+    @cached_property
+    def _keys(self) -> defaultdict[str, set[str]]:
+        by_role = defaultdict(set)
+        for key in self.frame.columns:
+            by_role[key.partition(":")[0]].add(key)
+        return by_role
+
     def outcomes(self, track: Track) -> Floats:
-        if f"outcome:{track.outcome[0]}" not in self.frame.columns:
+        if f"outcome:{track.outcome[0]}" not in self._keys["outcome"]:
             return np.broadcast_to(np.nan, self.frame.height)
-        if predicted := [key for key in self.frame.columns if key.startswith("prediction:")]:
+        if predicted := list(self._keys["prediction"]):
             return agreement(self.frame[f"outcome:{track.outcome[0]}"], self.frame[predicted[0]])
         values = self._finite("outcome", track.outcome)
         if len(track.outcome) == 1:

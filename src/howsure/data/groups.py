@@ -120,7 +120,8 @@ def _coded(labels: pl.Series) -> tuple[list[str | None], Ints]:
     order = _order(found.to_frame("label"))
     position = np.zeros(used.max(initial=0) + 1, dtype=np.intp)
     position[used[order]] = np.arange(len(used))
-    return found.gather(order).to_list(), position.take(codes)
+    unchanged = np.array_equal(position, np.arange(len(position))) and codes.dtype == np.intp
+    return found.gather(order).to_list(), codes if unchanged else position.take(codes)
 
 
 def _hashed(labels: pl.Series) -> tuple[Ints, Ints, pl.Series]:

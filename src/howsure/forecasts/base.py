@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from enum import Flag, auto
+from functools import reduce
 from statistics import NormalDist
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -102,15 +103,13 @@ class Forecast(ABC):
 
     @property
     def arrays(self) -> dict[str, Any]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+        own = vars(self)
+        return {k: own[k] for k in self.__dataclass_fields__ if isinstance(own.get(k), np.ndarray)}
 
     @property
     def present(self) -> Bools:
-        absent = np.zeros(len(self), dtype=bool)
-        for array in self.arrays.values():
-            absent |= np.isnan(array) if array.ndim == 1 else np.isnan(array).any(axis=1)
-        return ~absent
+        gaps = (np.isnan(a) if a.ndim == 1 else np.isnan(a).any(1) for a in self.arrays.values())
+        return np.asarray(~reduce(np.logical_or, gaps))
 
     @property
     def stated(self) -> Bools:

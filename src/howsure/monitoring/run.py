@@ -27,6 +27,7 @@ from howsure.monitoring.totals import (
     total_up,
     with_moderate_weights,
 )
+from howsure.progress import tracked, working
 from howsure.roles import checked_tolerance
 from howsure.stats.verdict import combined
 from howsure.tables.table import Table
@@ -68,6 +69,7 @@ class Settings:
         return cls(length, wait, now, checked_tolerance(tolerance), where)
 
 
+@working("Watching")
 @one_blas_thread()
 def watch(table: Table, schema: Schema, reference: Table, settings: Settings, source: str) -> Watch:
     # Periods are cut by the time, so that guess stands whatever its column holds.
@@ -160,7 +162,7 @@ def _timelines(
         Judge(name, log.series[name], earlier.series.get(name), checks.get(name), present)
         for name in names
     )
-    return tuple(judge.timeline() for judge in judges), checks
+    return tuple(judge.timeline() for judge in tracked(judges, len(names), "Judging")), checks
 
 
 def _refuse_recent_gaps(wholes: list[Series], first: int) -> None:

@@ -8,21 +8,21 @@ from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
-import polars as pl
 
 from howsure.auditing.results import ALL_OUTPUTS
 from howsure.data.cases import Cases, rows_where
 from howsure.data.dataset import Dataset
-from howsure.data.groups import Groups, Spans, first_rows
+from howsure.data.groups import Spans
 from howsure.data.schema import Schema
 from howsure.errors import InputError
-from howsure.limits import MAX_PERIOD_VALUES, MAX_RESULTS
+from howsure.limits import MAX_RESULTS
 from howsure.maths.types import Floats, Ints
+from howsure.monitoring.cells import Cells, CellTotals
 from howsure.monitoring.landmarks import Landmarks
 from howsure.monitoring.periods import Periods
 from howsure.monitoring.ranges import BINS, RANGES, binned, range_rates, ranged
 from howsure.monitoring.rates import MISSING, Rate, measure
-from howsure.stats.summary import Keyed, Sums, ratio, sum_by
+from howsure.stats.summary import Sums, ratio, sum_by
 from howsure.stats.terms import Term, Units
 from howsure.text import Key
 
@@ -133,12 +133,11 @@ def total_up(
             for name in (own, own._replace(group=None)):
                 idle[name] = int(max(period, idle.get(name, period)))
         if lane in found:
-            frame = found[lane].frame()
-            starts = periods.starts(frame["period"].to_numpy())
-            reach = max(reach, float((frame["last"].to_numpy() - starts).max()))
+            for piece in found[lane].pieces:
+                reach = max(reach, float((piece.last - periods.starts(piece.numbers)).max()))
             rates, ranges = tuple(found[lane, "rates"]), found.get((lane, "ranges"))
-            series |= _wholes(frame, ranges, lane, rates, marks[tracks[0]], schema)
-            series |= _groups(frame, lane, rates, schema)
+            series |= _wholes(found[lane], ranges, lane, rates, marks[tracks[0]], schema)
+            series |= _groups(found[lane], lane, rates, schema)
     last = float(max(found["last"])) if series else -np.inf
     # A period with no forecast at all is an outage, which is judged by how long it lasts.
     lost = found["timeless"] + sum(found["lost"].get(period, 0) for period in found["scored"])
@@ -192,36 +191,10 @@ class _Counter:
         return sums + Sums(skipped=int((~used).sum()), later=int(later.sum()), timeless=timeless)
 
 
-class _Cells(NamedTuple):
-    """A batch's rows by group and period: each row's cell, and each cell's first row."""
-
-    groups: Groups
-    numbers: Ints
-    cell: Ints
-    firsts: Ints
-
-    @classmethod
-    def of(cls, groups: Groups, numbers: Ints) -> Self:
-        keys = pl.DataFrame({"group": groups.codes, "period": numbers})
-        first = first_rows(keys, keys.columns)
-        leads = first == np.arange(len(first))
-        return cls(groups, numbers, (np.cumsum(leads) - 1)[first], np.flatnonzero(leads))
-
-    def within(self, coarser: Groups) -> "_Cells":
-        merged = _Cells.of(coarser[self.firsts], self.numbers[self.firsts])
-        return _Cells(coarser, self.numbers, merged.cell[self.cell], self.firsts[merged.firsts])
-
-    def keyed(self, columns: list[Floats], **latest: Floats) -> Keyed:
-        keys = self.groups[self.firsts].labels().to_dict() | {"period": self.numbers[self.firsts]}
-        sums = {f"sum{index}": values.ravel() for index, values in enumerate(columns)}
-        merges = (*((name, "max") for name in latest), *((name, "sum") for name in sums))
-        return _Bounded((pl.DataFrame(keys | latest | sums),), tuple(keys), merges)
-
-
 def _totals(lane: SeriesName, cases: Cases, times: Floats, numbers: Ints, marks: Landmarks) -> Sums:
     """The rates that are watched, in order, and a row of sums for each model, group and period."""
-    cells = _Cells.of(cases.groups("model", "by"), numbers)
-    size, missing = len(cells.firsts), np.isnan(cases.outcomes).any(axis=0)
+    cells = Cells.of(cases.groups("model", "by"), numbers)
+    size, missing = len(cells.numbers), np.isnan(cases.outcomes).any(axis=0)
     every = np.ones(len(cases)) if cases.weights is None else cases.weights
     weights = np.where(missing, 0.0, every)
     plain = cases.weights is None and not missing.any()
@@ -250,10 +223,10 @@ def _totals(lane: SeriesName, cases: Cases, times: Floats, numbers: Ints, marks:
 
     last = np.full(size, -np.inf)
     np.maximum.at(last, cells.cell, times)
-    found = Sums({(lane, "rates"): rates, lane: cells.keyed(columns, last=last)})
+    found = Sums({(lane, "rates"): rates, lane: cells.totals(columns, last)})
     if in_ranges:
         # For each model as a whole only: with many groups, ranges would be most of the work.
-        wholes = cells.within(cases.groups("model")) if cases.schema.roles.by else cells
+        wholes = Cells.of(cases.groups("model"), numbers) if cases.schema.roles.by else cells
         found[lane, "ranges"] = _range_totals(filled, units.weights, wholes, in_ranges, marks)
     return found
 
@@ -267,9 +240,9 @@ def _sums(units: Units, term: Term, weight: Floats) -> list[Floats]:
 
 
 def _range_totals(
-    cases: Cases, weights: Floats | None, cells: _Cells, terms: list[Term], marks: Landmarks
-) -> Keyed:
-    size, columns = len(cells.firsts), []
+    cases: Cases, weights: Floats | None, cells: Cells, terms: list[Term], marks: Landmarks
+) -> CellTotals:
+    size, columns = len(cells.numbers), []
     for bins in binned(cases, marks):
         units = Units.of(size * BINS, cells.cell * BINS + bins, weights, cases.case_ids)
         base = units.totals(None)
@@ -278,72 +251,42 @@ def _range_totals(
                 [each.reshape(size, BINS) for each in (*_sums(units, term, base), base)]
             )
             columns += list((sums @ RANGES).transpose(2, 0, 1).reshape(-1, size))
-    return cells.keyed(columns)
-
-
-class _Bounded(Keyed):
-    """Refuses to grow past what memory can hold."""
-
-    def __add__(self, other: Keyed) -> "_Bounded":
-        total = super().__add__(other)
-        cells = max(total.pieces[0].height, other.pieces[0].height)
-        if cells * total.pieces[0].width > MAX_PERIOD_VALUES:
-            raise InputError(
-                f"Periods × groups × models × watched rates comes to over {MAX_PERIOD_VALUES:,} "
-                "figures, which is the limit. Lengthen --every, or use coarser groups."
-            )
-        return _Bounded(total.pieces, total.keys, total.merges)
-
-
-def _parts(frame: pl.DataFrame) -> tuple[list[str], Ints, Floats]:
-    """The labels' names, the periods and the sums."""
-    labels = frame.columns[: frame.columns.index("period")]
-    sums = frame.drop(*labels, "period", "last", strict=False).to_numpy(order="c")
-    return labels, frame["period"].to_numpy(), sums
-
-
-def _by_model(frame: pl.DataFrame, schema: Schema) -> dict[Key, tuple[Ints, Floats]]:
-    labels, numbers, totals = _parts(frame)
-    found = {}
-    for key, rows in Groups.of(frame, labels[: bool(schema.roles.model)]).rows().items():
-        own, position = np.unique(numbers[rows], return_inverse=True)
-        found[key] = own, np.array([np.bincount(position, x) for x in totals[rows].T], float).T
-    return found
+    return cells.totals(columns)
 
 
 def _wholes(
-    frame: pl.DataFrame,
-    ranges: Keyed | None,
+    found: CellTotals,
+    ranges: CellTotals | None,
     lane: SeriesName,
     rates: tuple[Rate, ...],
     marks: Landmarks,
     schema: Schema,
 ) -> dict[SeriesName, Series]:
-    series, in_ranges = {}, _by_model(ranges.frame(), schema) if ranges else {}
-    for key, (numbers, totals) in _by_model(frame, schema).items():
+    series, labels = {}, len(schema.keys("model"))
+    in_ranges = {key: sums for key, _, sums in ranges.by_key(labels)} if ranges else {}
+    for key, numbers, totals in found.by_key(labels):
         terms = rates
         if key in in_ranges and key in marks.models:
             terms += tuple(range_rates(rates, marks.cuts[marks.models[key]], schema))
-            totals = np.hstack([totals, in_ranges[key][1]])
+            totals = np.hstack([totals, in_ranges[key]])
         series[_named(lane, key, schema)] = Series.of(terms, numbers, totals)
     return series
 
 
 def _groups(
-    frame: pl.DataFrame, lane: SeriesName, rates: tuple[Rate, ...], schema: Schema
+    found: CellTotals, lane: SeriesName, rates: tuple[Rate, ...], schema: Schema
 ) -> dict[SeriesName, Series]:
     if not schema.roles.by:
         return {}
-    labels, numbers, totals = _parts(frame)
-    groups = Groups.of(frame, labels).rows()
+    groups = list(found.by_key())
     if len(groups) > MAX_RESULTS:
         raise InputError(
             f"Groups × models comes to {len(groups):,}; the limit is {MAX_RESULTS:,}. Use coarser "
             "groups, or watch a part at a time with --where."
         )
     return {
-        _named(lane, key, schema): Series.of(rates, numbers[rows], totals[rows])
-        for key, rows in groups.items()
+        _named(lane, key, schema): Series.of(rates, numbers, totals)
+        for key, numbers, totals in groups
     }
 
 

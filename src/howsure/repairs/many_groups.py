@@ -2,7 +2,8 @@
 but its sorts. The tests hold it to the plain path.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,57 +28,72 @@ def suits(method: type[Method] | None, training: Training) -> bool:
     if not training.cases.schema.roles.by or len(training.cases.outcomes) > 1:
         return False
     cases = training.outputs[0]
-    # A zero spread has no residual, and a tiny one's could overflow.
-    ordinary = _band(method, cases).unit.min() > 1e-50
+    # A tiny spread's residual is mostly rounding, which the other rows would be widened for.
+    center, _, unit = _band(method, cases)
+    ordinary = unit.min() > max(1e-6 * max(center.max(), -center.min()), 1e-50)
     return ordinary and cases.weights is None and not cases.limits.finite
 
 
 def parts(method: Any, training: Training, fewest: int) -> Iterator[tuple[Key | None, Part | None]]:
     """The pooled part, then each group's, or None where it has under `fewest` rows."""
     cases, groups = training.outputs[0], training.cases.groups("by")
-    band = _band(method, cases)
-    rows = len(cases)
-    # Each side has all rows pooled, then the groups in turn.
-    both, upper, lower = sides = [np.empty(2 * rows) for _ in range(3)]
+    (pooled, nudge), (order, edges) = map_threads(
+        lambda job: job(),  # type: ignore[operator]
+        [partial(_residuals, method, cases), partial(runs, groups.codes, len(groups.keys))],
+    )
+    z = pooled.take(order, mode="clip")
+    del order
+    spans = {key: span for key, span in zip(groups.keys, edges, strict=True) if span[1] > span[0]}
 
-    def score(chunk: slice) -> None:
-        own = Band(*(array[chunk] for array in band))
-        found = own.scores(cases.outcome[chunk], cases.limits)
-        both[chunk], upper[chunk], lower[chunk] = found["both"], found["upper"], found["lower"]
-
-    map_chunks(score, rows, 4)
-    order, edges = runs(groups.codes, len(groups.keys))
-
-    def sort(side: Floats) -> None:
-        side[:rows].take(order, out=side[rows:], mode="clip")
-        side[:rows].sort()
-
-    map_threads(sort, [upper, lower])
-    np.maximum(upper[rows:], lower[rows:], out=both[rows:])
-
-    def sort_groups() -> None:
-        for side in sides:
-            for start, end in edges:
-                side[rows + start : rows + end].sort()
+    def fitted(z: Floats, spans: Mapping[Any, tuple[int, int]]) -> dict[Any, Part | None]:
+        for start, end in spans.values():
+            z[start:end].sort()
+        knots, reaches = _residual_maps(z, *np.transpose(list(spans.values())))
+        found: dict[Any, Part | None] = dict.fromkeys(spans)
+        for (key, (start, end)), own, reach in zip(
+            spans.items(), knots, reaches.tolist(), strict=True
+        ):
+            if key is None or end - start >= fewest:
+                step, bands = method(own, reach), (_thresholds(z[start:end], nudge),)
+                found[key] = Part(training.model, key, (OutputRepair(step, step, bands=bands),))
+        return found
 
     # The many small sorts share one thread, or they would fight over the interpreter's lock.
-    map_threads(lambda job: job(), [sort_groups, both[:rows].sort])
-    spans = {None: (0, len(cases))} | {
-        key: (len(cases) + start, len(cases) + end)
-        for key, (start, end) in zip(groups.keys, edges, strict=True)
-        if end > start
-    }
-    knots, reaches = _residual_maps(upper, *np.transpose(list(spans.values())))
-    for (key, (start, end)), own, reach in zip(spans.items(), knots, reaches.tolist(), strict=True):
-        if key is not None and end - start < fewest:
-            yield key, None
-            continue
-        step, n = method(own, reach), float(end - start)
-        kept = slice(start, end) if n <= LEVEL_STEPS else kept_ranks(n) + (start - 1)
-        thresholds = ConformalThresholds(
-            *(Thresholds(n, side[kept]) for side in (both, upper, lower))
-        )
-        yield key, Part(training.model, key, (OutputRepair(step, step, bands=(thresholds,)),))
+    jobs: list[Any] = [(z, spans), (pooled, {None: (0, len(z))})]
+    own, whole = map_threads(lambda job: fitted(*job), jobs)
+    yield from (whole | own).items()
+
+
+def _residuals(method: Any, cases: Cases) -> tuple[Floats, float]:
+    """Each row's, and the most that any score is raised for rounding, which all then share."""
+    band, z = _band(method, cases), np.empty(len(cases))
+
+    def fill(chunk: slice) -> float:
+        center, unit, outcome = band.lower[chunk], band.unit[chunk], cases.outcome[chunk]
+        own = np.divide(outcome - center, unit, out=z[chunk])
+        rows = np.flatnonzero(center + own * unit != outcome)
+        scores = Band(center[rows], center[rows], unit[rows]).scores(outcome[rows], cases.limits)
+        raised = np.maximum(scores["upper"] - own[rows], scores["lower"] + own[rows])
+        return float(raised.max(initial=0))
+
+    return z, 2 * max(map_chunks(fill, len(z), 8))
+
+
+def _thresholds(z: Floats, nudge: float) -> ConformalThresholds:
+    """From sorted residuals, whose array it takes over."""
+    n = float(len(z))
+    if n <= LEVEL_STEPS:
+        both, lower = np.abs(z), nudge - z[::-1]
+        both.sort()
+        upper = z
+    else:
+        kept = kept_ranks(n) - 1
+        upper, lower = z[kept], nudge - z[::-1][kept]
+        np.abs(z, out=z).sort()
+        both = z[kept]
+    upper += nudge
+    both += nudge
+    return ConformalThresholds(Thresholds(n, both), Thresholds(n, upper), Thresholds(n, lower))
 
 
 def _band(method: Any, cases: Cases) -> Band:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,14 +71,8 @@ class Repaired:
 
     def bands(self, track: int, level: Fraction, side: Side = "both", joint: bool = False) -> Bands:
         """The track's conformal bands; see `Bands` for what can be asked of them."""
-        output, repairs = self._output(track), self._repairs(track)
-        bases = self.fitted.bases
+        repairs, bases = self._repairs(track), self.fitted.bases
         base = nearest_base(bases, level, side)
-
-        def thresholds(part: Part, repair: Any) -> Any:
-            if joint and part.joint:
-                return part.joint_from(base).at(output, level, side)
-            return repair.band_from(base).at(level, side, repair.step.per_side)
 
         def scale() -> Floats:
             return self._each(track, lambda _, repair: [repair.band_from(base).typical], 1)[0]
@@ -89,30 +83,63 @@ class Repaired:
             pieces = self._pieces(track)
             bands = [each.repair.conformal_step.band(each.cases, bases[base]) for each in pieces]
             band = Band(*(self._spread(pieces, [each[i] for each in bands]) for i in range(3)))
-        below, above = self._each(track, thresholds, 2)
+        below, above = self._each(
+            track, partial(self._thresholds, track, base, level, side, joint), 2
+        )
         return Bands(band, below, above, side, self.fitted.schema.tracks[track].limits, scale)
 
     def medians(self, track: int) -> Floats:
-        repairs = self._repairs(track)
-        if not repairs or not all(isinstance(each.step, LocationScaleMethod) for each in repairs):
-            return self.quantiles(track, np.array([0.5]))[:, 0]
-        if self._share_a_band(track):
-            center, unit = repairs[0].step.locate(self.cases.tracks([track]))
-        else:
-            pieces = self._pieces(track)
-            located = [each.repair.step.locate(each.cases) for each in pieces]
-            center, unit = (self._spread(pieces, list(each)) for each in zip(*located, strict=True))
-        (residual,) = self._each(track, lambda _, repair: [repair.step.median_residual], 1)
-        residual *= unit
-        residual += center
-        return self.fitted.schema.tracks[track].limits.clip(residual)
+        pieces = self._pieces(track)
+        found = self._spread(pieces, [each.repair.step.median(each.cases) for each in pieces])
+        return self.fitted.schema.tracks[track].limits.clip(found)
 
     def intervals(
         self, track: int, level: Fraction, side: Side, joint: bool
     ) -> tuple[Floats, Floats, Floats]:
         """The median, kept within the interval, and the interval's ends."""
+        steps = (repair.step for repair in self._repairs(track))
+        if self._share_a_band(track) and isinstance(next(steps), LocationScaleMethod):
+            base = nearest_base(self.fitted.bases, level, side)
+            return self._shared_intervals(
+                track, partial(self._thresholds, track, base, level, side, joint)
+            )
         lower, upper = self.bands(track, level, side, joint).bounds()
         return within(self.medians(track), lower, upper), lower, upper
+
+    def _thresholds(
+        self,
+        track: int,
+        base: int,
+        level: Fraction,
+        side: Side,
+        joint: bool,
+        part: Part,
+        repair: Any,
+    ) -> Any:
+        if joint and part.joint:
+            return part.joint_from(base).at(self._output(track), level, side)
+        return repair.band_from(base).at(level, side, repair.step.per_side)
+
+    def _shared_intervals(
+        self, track: int, thresholds: Callable[[Part, Any], Any]
+    ) -> tuple[Floats, Floats, Floats]:
+        """Where groups differ only in three numbers, each chunk of rows looks up its own."""
+        cases, step = self.cases.tracks([track]), self._repairs(track)[0].step
+        by_key = self._by_key(track, lambda p, r: (*thresholds(p, r), r.step.median_residual), 3)
+        median, lower, upper = (np.empty(len(self)) for _ in range(3))
+
+        def fill(chunk: slice) -> None:
+            center, unit = step.locate(cases[chunk])
+            below, above, middle = by_key.take(
+                self._groups.codes[chunk] if self._groups else [0], 1
+            )
+            ends = lower[chunk], upper[chunk] = Band(center, center, unit).bounds(
+                below, above, cases.limits
+            )
+            median[chunk] = within(middle * unit + center, *ends)
+
+        map_chunks(fill, len(self), 4)
+        return median, lower, upper
 
     def quantiles(self, track: int, levels: Floats) -> Floats:
         """(rows, levels), for levels that are (levels,) or, row by row, (rows, levels)."""
@@ -172,23 +199,23 @@ class Repaired:
         whole = self._present[track].all() and all(self._parts_of_keys)
         return len(methods) == 1 and methods.pop().one_band and bool(whole)
 
+    def _by_key(self, track: int, figures: Callable[[Part, Any], Any], count: int) -> Floats:
+        """(count, keys)"""
+        output, parts = self._output(track), self._own_parts(track)
+        found = [figures(p, p.outputs[output]) if p else [np.nan] * count for p in parts]
+        return np.ascontiguousarray(np.transpose(found))
+
     def _each(self, track: int, figures: Callable[[Part, Any], Any], count: int) -> list[Floats]:
         """Each of a part's `count` figures, for every row."""
-        output = self._output(track)
-        by_key = np.array(
-            [
-                figures(part, part.outputs[output]) if part else [np.nan] * count
-                for part in self._own_parts(track)
-            ]
-        )
+        by_key = self._by_key(track, figures, count)
         groups, absent = self._groups, np.flatnonzero(~self._present[track])
         found: dict[bytes, Floats] = {}  # a symmetric band's two thresholds are spread once
-        for own in by_key.T:
+        for own in by_key:
             if own.tobytes() not in found:
                 values = own.take(groups.codes) if groups else own.repeat(len(self))
                 values[absent] = np.nan
                 found[own.tobytes()] = values
-        return [found[own.tobytes()] for own in by_key.T]
+        return [found[own.tobytes()] for own in by_key]
 
     @cached_property
     def _parts(self) -> list[tuple[Part, Ints | slice]]:

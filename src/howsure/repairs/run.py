@@ -15,6 +15,7 @@ from howsure.data.schema import Feature
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
 from howsure.maths.threads import one_blas_thread
+from howsure.progress import working
 from howsure.repairs import split
 from howsure.repairs.familiar import Familiar
 from howsure.repairs.holdout import HeldOut
@@ -50,6 +51,7 @@ class Fit:
         return list(filter(None, (HeldOut.of(fitter, training) for training, fitter in self._runs)))
 
     @cached_property
+    @working("Checking the repair")
     def checks(self) -> tuple[HoldoutAudit, ...]:
         return tuple(each.audit() for each in self._held_out)
 
@@ -151,6 +153,7 @@ class Fit:
         return f"{approximate} {future}" if schema.roles.time else approximate
 
 
+@working("Fitting")
 @one_blas_thread()
 def fit_dataset(
     dataset: Dataset, method: str, floor: Limit, ceiling: Limit, cross_fit: bool = False

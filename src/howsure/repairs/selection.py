@@ -12,6 +12,7 @@ from howsure.forecasts.base import Ability
 from howsure.maths.conformal import exact_level, rows_needed
 from howsure.maths.residual_map import fit_dependence
 from howsure.maths.types import Bools
+from howsure.progress import tracked
 from howsure.repairs import many_groups, split
 from howsure.repairs.boosting import Boosting
 from howsure.repairs.conformal import ConformalThresholds, Joint, SetThresholds
@@ -112,7 +113,7 @@ class Fitter:
         assert pooled is not None
         yield pooled
         self._crowded = len(training.outputs) * len(by_group) > MOST_CONTESTS
-        for key, rows in by_group.items():
+        for key, rows in tracked(by_group.items(), len(by_group), "Fitting groups"):
             own, own_held = training[rows], None if held is None else held[rows]
             if self.named is not None and own.place is not None:
                 # No contest has seen a named method's rows, so each group can hold out its share.
@@ -143,7 +144,7 @@ class Fitter:
         if not self.settled:
             self.choices[key] = tuple(
                 self._choose(training, index, helds[index], lenders[index])
-                for index in range(len(by_output))
+                for index in tracked(range(len(by_output)), len(by_output), "Choosing methods")
             )
         elif key not in self.choices:
             return None

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from howsure.maths.types import Floats
+from howsure.maths.types import Bools, Floats
 from howsure.stats.summary import Sums
 
 _STEPS = np.array([1, 0.5, 0.25, 0.2, 0.1, 0.05, 0.01, 0.001, 0.0001])
@@ -12,7 +12,11 @@ _NEGLIGIBLE = 0.02  # of the mean spread
 
 def summarise_rounding(outcome: Floats, spread: Floats) -> Sums:
     # A glance at a few values rules out most steps.
-    misfits = [not (_fits(outcome[:64], step) and _fits(outcome, step)) for step in _STEPS]
+    possible = np.asarray(_fit(outcome[:64, None], _STEPS).all(axis=0))
+    misfits = [
+        not (maybe and _fit(outcome, step).all())
+        for maybe, step in zip(possible, _STEPS, strict=True)
+    ]
     return Sums(
         misfits=np.array(misfits, dtype=np.intp),
         ends=[outcome.min(), outcome.max()] if len(outcome) else [],
@@ -32,7 +36,7 @@ def recorded_step(summary: Sums, least: float = _NEGLIGIBLE) -> float:
     )
 
 
-def _fits(values: Floats, step: float) -> bool:
+def _fit(values: Floats, step: Floats | float) -> Bools:
     steps = values / step
     slack = np.minimum(np.abs(steps) * 2e-7, 0.01)  # what float32 can move a value by
-    return bool((np.abs(steps - np.rint(steps)) <= slack).all())
+    return np.asarray(np.abs(steps - np.rint(steps)) <= slack)

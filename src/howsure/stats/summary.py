@@ -9,6 +9,8 @@ import polars as pl
 
 from howsure.maths.types import Floats, Ints
 
+_LONG_RUN = 200
+
 
 class Sums(dict[Hashable, Any]):
     """Named summaries, added name by name."""
@@ -25,7 +27,19 @@ def sum_by(index: Ints, values: Floats | None, size: int) -> Floats:
     """The total of the values, or the count of rows, at each index."""
     if size == 1:
         return np.array([float(len(index)) if values is None else values.sum()])
+    if len(index) > _LONG_RUN * size and _rises(index[:: len(index) // 16]) and _rises(index):
+        # Runs, as in a stack of tracks, are summed several times faster.
+        edges, sums = index.searchsorted(np.arange(size + 1, dtype=index.dtype)), np.zeros(size)
+        if values is None:
+            return sums + np.diff(edges)
+        (used,) = np.diff(edges).nonzero()
+        sums[used] = np.add.reduceat(values, edges[used], dtype=np.float64)
+        return sums
     return np.bincount(index, values, size).astype(np.float64, copy=False)
+
+
+def _rises(index: Ints) -> bool:
+    return bool((index[1:] >= index[:-1]).all())
 
 
 class Extremes(NamedTuple):

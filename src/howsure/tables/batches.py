@@ -2,7 +2,6 @@
 
 import io
 import operator
-import sys
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
@@ -16,6 +15,7 @@ import polars as pl
 from howsure.errors import InputError
 from howsure.files import Scratch
 from howsure.maths.threads import thread_count
+from howsure.progress import tracked
 
 ROW = "__howsure_row__"
 
@@ -121,8 +121,8 @@ class LocalBatches(Batches[T]):
         jobs = [partial(_then, task, finish) for task in self._tasks]
         if not self.streamed:
             return _in_order(jobs, thread_count())
-        return with_progress(
-            _in_order(jobs, min(thread_count(), _MOST_STREAMING_THREADS)), len(jobs)
+        return tracked(
+            _in_order(jobs, min(thread_count(), _MOST_STREAMING_THREADS)), len(jobs), "Reading"
         )
 
 
@@ -160,18 +160,6 @@ def scattered(
         for (index,), rows in groups.items():
             buckets[index].append(rows)
     return buckets
-
-
-def with_progress(results: Iterator[T], steps: int) -> Iterator[T]:
-    if not sys.stderr or not sys.stderr.isatty():
-        yield from results
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    # Standard output may be carrying the table, and must not be drawn into the bar's console.
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        yield from bar.track(results, total=steps, description="Reading")
 
 
 class _Kept(Generic[T]):

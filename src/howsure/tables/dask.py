@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import polars as pl
 
 from howsure.errors import InputError
+from howsure.progress import tracked
 from howsure.tables.batches import (
     MOST_BUCKETS,
     Batches,
@@ -20,7 +21,6 @@ from howsure.tables.batches import (
     regrouped,
     scattered,
     split,
-    with_progress,
 )
 from howsure.tables.formats.frames import load_partition, with_added
 from howsure.text import first_line
@@ -85,7 +85,7 @@ class DaskBatches(Batches[T]):
         raise InputError(self._if_empty)
 
     def _run(self, finish: Callable[[list[T]], list[U]]) -> Iterator[list[U]]:
-        return with_progress(self._computed(finish), len(self.tasks))
+        return tracked(self._computed(finish), len(self.tasks), "Reading")
 
     def _computed(self, finish: Callable[[list[T]], list[U]]) -> Iterator[list[U]]:
         step = _delayed(partial(_attempt, finish))
