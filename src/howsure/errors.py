@@ -9,6 +9,7 @@ _SWITCHES = {"percent", "logits", "odds", "joint", "adapt", "allow-empty"}
 _CHOICES = {"decimal", "dates", "side", "sets", "method", "layout", "output-type"}
 _SPELLED = {
     "--json": "to_dict()",
+    "--full": "to_text(full=True)",
     "--either-side": "either_side=True",
     "--high-only": "either_side=False",
     "--quantile": "levels=",

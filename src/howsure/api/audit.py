@@ -4,41 +4,48 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import polars as pl
 
-from howsure.auditing.results import Audit
+from howsure.api.shown import Shown, flat_metrics, metric_figures, verdict_figures
+from howsure.auditing.results import ALL_OUTPUTS, Audit
 from howsure.auditing.run import audit_dataset
 from howsure.data.dataset import Dataset
 from howsure.data.opening import open_earlier
 from howsure.data.reference import ReferenceRows, is_array
 from howsure.data.resolve import open_forecasts
 from howsure.durations import Duration, Span
-from howsure.files import MadeFromFiles, PathLike
 from howsure.render.audit import audit_document
+from howsure.render.blocks import Document
+from howsure.render.brief import audit_brief
 from howsure.render.phrases import group_name
-from howsure.render.terminal import as_text
 from howsure.roles import TOLERANCE, RoleArguments
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Report(Audit, MadeFromFiles):
+class Report(Audit, Shown):
     """What `audit` found: `verdict`, `results`, `comparisons` and `notes`. Print it to read it."""
 
-    _keywords = False  # whether it names keywords in place of flags, as no command could make it
+    def _document(self) -> Document:
+        return audit_document(self)
 
-    def __repr__(self) -> str:
-        return as_text(audit_document(self), self._keywords)
+    def _brief(self, room: int) -> Document:
+        return audit_brief(self, room)
 
-    def _repr_html_(self) -> str:
-        from howsure.render.html import as_page, in_notebook
+    def to_metrics(self) -> dict[str, float]:
+        """A flat dict of numbers, for an experiment tracker. A key is like `"model/brier_low"`.
 
-        return in_notebook(as_page(audit_document(self), self._keywords))
-
-    def to_html(self, path: PathLike) -> None:
-        """Write the report as one page, which needs no network and no other file."""
-        from howsure.render.html import as_page, write_page
-
-        write_page(self._spared(path), as_page(audit_document(self), self._keywords))
+        `passed` and `failed` are 0 or 1. Where there are several, a key starts with the model, the
+        output and the group, in which any sign that a tracker would refuse becomes `_`.
+        """
+        found = []
+        for result in self.results:
+            figures = {"rows": result.rows, "effective_rows": result.effective_rows}
+            own = verdict_figures(result.verdict) | figures
+            for name, metric in result.metrics.items():
+                own |= metric_figures(name, metric)
+            output = "all outputs" if result.output == ALL_OUTPUTS else result.output
+            found.append(([result.model, output, group_name(result.group) or None], own))
+        return flat_metrics([*found, ([], verdict_figures(self.verdict))])
 
     def plot(self) -> dict[str, "Figure"]:
         """The plots that the data supports, as Matplotlib figures by name.
@@ -69,9 +76,7 @@ class Report(Audit, MadeFromFiles):
                 "findings": ", ".join(finding.code for finding in result.findings),
             }
             for name, metric in result.metrics.items():
-                row[name] = metric.value
-                if metric.low is not None:
-                    row |= {f"{name}_low": metric.low, f"{name}_high": metric.high}
+                row |= metric_figures(name, metric)
             rows.append(row)
         labels = dict.fromkeys(("model", "output", "group"), pl.String)
         return pl.DataFrame(rows, schema_overrides=labels, infer_schema_length=None)

@@ -7,26 +7,26 @@ from typing import Any, Unpack
 import numpy as np
 
 from howsure.api.new_rows import give_notices, new_rows
+from howsure.api.shown import Shown
 from howsure.data.dataset import Dataset
 from howsure.data.resolve import open_forecasts
 from howsure.deciding.apply import acts, extend
 from howsure.deciding.model import Decision, RuleModel
 from howsure.deciding.promise import ASSURANCE, Promise
 from howsure.errors import HowsureWarning, InputError
-from howsure.files import MadeFromFiles, PathLike
+from howsure.files import PathLike
 from howsure.maths.types import Bools
+from howsure.render.blocks import Document
+from howsure.render.brief import rule_brief
 from howsure.render.decide import rule_charts, rule_document
-from howsure.render.terminal import as_text
 from howsure.roles import RoleArguments
 
 
-class Rule(MadeFromFiles):
+class Rule(Shown):
     """Where to act and where to abstain. Print it to read its promise.
 
     `act` and `apply` take a table with the forecast, model and `by` columns, or arrays by role.
     """
-
-    _keywords = False  # whether it names keywords in place of flags, as no command could make it
 
     def __init__(self, fitted: RuleModel) -> None:
         self.fitted = fitted
@@ -80,25 +80,17 @@ class Rule(MadeFromFiles):
             "decisions": [asdict(each) | {"group": list(each.group)} for each in self.decisions],
         }
 
-    def to_html(self, path: PathLike) -> None:
-        """Write one self-contained page: the promise, and error against the share acted on."""
-        from howsure.render.html import as_page, write_page
+    def _document(self) -> Document:
+        return rule_document(self.fitted, self._saved_as)
 
-        write_page(self._spared(path), as_page(rule_document(self.fitted), self._keywords))
+    def _brief(self, room: int) -> Document:
+        return rule_brief(self._document(), room)
 
     def plot(self) -> dict[str, Any]:
         """The page's pictures as Matplotlib figures, by name. A loaded rule has none."""
         from howsure.render.charts import figures
 
         return figures(rule_charts(self.fitted))
-
-    def __repr__(self) -> str:
-        return as_text(rule_document(self.fitted), self._keywords)
-
-    def _repr_html_(self) -> str:
-        from howsure.render.html import as_page, in_notebook
-
-        return in_notebook(as_page(rule_document(self.fitted), self._keywords))
 
 
 def decide(

@@ -6,38 +6,44 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 import polars as pl
 
+from howsure.api.shown import Shown, flat_metrics, verdict_figures
 from howsure.durations import Span
-from howsure.files import MadeFromFiles, PathLike
 from howsure.monitoring.opening import open_log, open_reference
 from howsure.monitoring.results import Regime, Timeline, Watch
 from howsure.monitoring.run import Settings, watch
+from howsure.render.blocks import Document
+from howsure.render.brief import monitor_brief
 from howsure.render.monitor import monitor_document
 from howsure.render.phrases import group_name
-from howsure.render.terminal import as_text
 from howsure.roles import TOLERANCE, RoleArguments
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class MonitorReport(Watch, MadeFromFiles):
+class MonitorReport(Watch, Shown):
     """What `monitor` found: `verdict`, `alarm`, `alarms`, `results` and `notes`. Print it."""
 
-    _keywords = False  # whether it names keywords in place of flags, as no command could make it
+    def _document(self) -> Document:
+        return monitor_document(self)
 
-    def __repr__(self) -> str:
-        return as_text(monitor_document(self), self._keywords)
+    def _brief(self, room: int) -> Document:
+        return monitor_brief(self, room)
 
-    def _repr_html_(self) -> str:
-        from howsure.render.html import as_page, in_notebook
+    def to_metrics(self) -> dict[str, float]:
+        """A flat dict of numbers, for an experiment tracker: verdicts, and counts of alarms."""
 
-        return in_notebook(as_page(monitor_document(self), self._keywords))
+        def figures(of: Watch | Timeline) -> dict[str, float]:
+            counts = {
+                "alarms": len(of.alarms),
+                "open_alarms": sum(a.end is None for a in of.alarms),
+            }
+            return verdict_figures(of.verdict) | counts
 
-    def to_html(self, path: PathLike) -> None:
-        """Write the timeline as one page, which needs no network and no other file."""
-        from howsure.render.html import as_page, write_page
-
-        write_page(self._spared(path), as_page(monitor_document(self), self._keywords))
+        each = (
+            ([r.model, r.output, group_name(r.group) or None], figures(r)) for r in self.results
+        )
+        return flat_metrics([*each, ([], figures(self))])
 
     def plot(self) -> dict[str, "Figure"]:
         """Matplotlib figures by name: `"timeline"`, `"groups: carrier UA"`, `"regime: ret"`."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from howsure.adaptive.replay import extend_adaptively, refuse_without_adapt, timed
 from howsure.api.new_rows import give_notices, is_one_row, new_rows
+from howsure.api.shown import Shown, flat_metrics, metric_figures, verdict_figures
 from howsure.arrays import generator, whole_number
 from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
@@ -17,13 +18,13 @@ from howsure.data.direct import Direct
 from howsure.data.from_arrays import table_for
 from howsure.durations import Span
 from howsure.errors import InputError
-from howsure.files import MadeFromFiles, PathLike
+from howsure.files import PathLike
 from howsure.forecasts.base import Ability
 from howsure.limits import MAX_DRAWN_VALUES
 from howsure.maths.types import Bools, Floats
 from howsure.render.blocks import Document
-from howsure.render.repair import repair_document
-from howsure.render.terminal import as_text
+from howsure.render.brief import repair_brief
+from howsure.render.repair import repair_document, repair_ending
 from howsure.repairs.apply import Bound, Placed, extend, place
 from howsure.repairs.model import RepairModel
 from howsure.repairs.repaired import Repaired
@@ -39,7 +40,7 @@ _SIMPLE = ((float, str), (NoneType, str))
 _FEW_ROWS = 2**15  # more are worked through in chunks
 
 
-class Repair(MadeFromFiles):
+class Repair(Shown):
     """What `fit` learnt. Print it to read what it found.
 
     Every method takes a table with the fit's forecast, model, `by` and feature columns, or else
@@ -53,8 +54,6 @@ class Repair(MadeFromFiles):
     >>> repair.apply({"id": ["007"], "mean": [100]}, level=0.8).drop("outcome_median").row(0)
     ('007', 100, 94.0, 106.0)
     """
-
-    _keywords = False  # whether it names keywords in place of flags, as no command could make it
 
     def __init__(self, fitted: RepairModel, source: "Fit | Story") -> None:
         self.fitted = fitted
@@ -89,21 +88,23 @@ class Repair(MadeFromFiles):
         return self.fitted.schema.spec.labels
 
     def _document(self) -> Document:
-        return repair_document(self.fitted.schema, self.story, self.checks)
+        ending = repair_ending(self.story, self._saved_as)
+        return repair_document(self.fitted.schema, self.story, self.checks, ending)
 
-    def __repr__(self) -> str:
-        return as_text(self._document(), self._keywords)
+    def _brief(self, room: int) -> Document:
+        ending = repair_ending(self.story, self._saved_as)
+        return repair_brief(self.fitted.schema, self.story, ending, room)
 
-    def _repr_html_(self) -> str:
-        from howsure.render.html import as_page, in_notebook
-
-        return in_notebook(as_page(self._document(), self._keywords))
-
-    def to_html(self, path: PathLike) -> None:
-        """Write one self-contained page: the repair, and before and after on held-out rows."""
-        from howsure.render.html import as_page, write_page
-
-        write_page(self._spared(path), as_page(self._document(), self._keywords))
+    def to_metrics(self) -> dict[str, float]:
+        """A flat dict of the figures on held-out rows, with keys like `"before_brier"`."""
+        found = []
+        for trial in self.story.trials:
+            own = verdict_figures(trial.after)
+            for change in trial.changes:
+                own |= metric_figures(f"before_{change.metric}", change.before)
+                own |= metric_figures(f"after_{change.metric}", change.after)
+            found.append(([trial.model, trial.output], own))
+        return flat_metrics(found)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Repair, (self.fitted, self.story), {"_keywords": self._keywords}

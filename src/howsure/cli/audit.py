@@ -7,8 +7,10 @@ import typer
 from howsure.cli.options import (
     READING,
     Files,
+    Full,
     HtmlPath,
     JsonPath,
+    MarkdownPath,
     Tolerance,
     role_options,
     truth_in,
@@ -21,6 +23,8 @@ from howsure.roles import TOLERANCE
 @with_options(role_options("audit"), READING)
 def command(
     files: Files,
+    full: Full = False,
+    markdown_path: MarkdownPath = None,
     html_path: HtmlPath = None,
     json_path: JsonPath = None,
     gate: Annotated[
@@ -47,13 +51,14 @@ def command(
     from howsure.api.audit import audit
 
     check_outputs(
-        [files, truth_in(roles), [] if reference is None else [reference]], [json_path, html_path]
+        [files, truth_in(roles), [] if reference is None else [reference]],
+        [json_path, html_path, markdown_path],
     )
     report = audit(
         files, tolerance=tolerance, reference=reference, delay=delay, baseline=baseline, **roles
     )
     if html_path is not None:
         report.to_html(html_path)
-    show(report.__str__, report.to_dict, json_path)
+    show(report, full, markdown_path, json_path)
     if gate:
         raise typer.Exit(GATE_CODES[report.verdict])

@@ -7,8 +7,10 @@ import typer
 from howsure.cli.options import (
     READING,
     Files,
+    Full,
     HtmlPath,
     JsonPath,
+    MarkdownPath,
     role_options,
     truth_in,
     with_options,
@@ -46,6 +48,8 @@ def command(
             "--either-side/--high-only", help="A low --prob is a sure 'no', or an unsure call."
         ),
     ] = None,
+    full: Full = False,
+    markdown_path: MarkdownPath = None,
     html_path: HtmlPath = None,
     json_path: JsonPath = None,
     **roles: Any,
@@ -56,12 +60,10 @@ def command(
     the promise, it exits with 3 and writes no file.
     """
     from howsure.api.decide import decide
-    from howsure.render.decide import rule_document
-    from howsure.render.terminal import as_text
 
     if output == "-":
         raise InputError("A rule is saved to a file. Name one, such as -o rule.json.")
-    check_outputs([files, truth_in(roles)], [output, html_path, json_path])
+    check_outputs([files, truth_in(roles)], [output, html_path, json_path, markdown_path])
     rule = decide(
         files,
         max_error=max_error,
@@ -76,7 +78,8 @@ def command(
         rule.save(output)
     if rule.safe and html_path is not None:
         rule.to_html(html_path)
-    json_path = json_path if rule.safe or json_path == "-" else None
-    show(lambda: as_text(rule_document(rule.fitted, output)), rule.to_dict, json_path)
+    rule._saved_as = output
+    paths = (path if rule.safe or path == "-" else None for path in (markdown_path, json_path))
+    show(rule, full, *paths)
     if not rule.safe:
         raise typer.Exit(UNSURE)

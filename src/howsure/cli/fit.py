@@ -1,12 +1,20 @@
 """howsure fit"""
 
-import sys
 from typing import Annotated, Any
 
 import typer
 
-from howsure.cli.options import READING, Files, HtmlPath, role_options, truth_in, with_options
-from howsure.cli.output import check_outputs
+from howsure.cli.options import (
+    READING,
+    Files,
+    Full,
+    HtmlPath,
+    MarkdownPath,
+    role_options,
+    truth_in,
+    with_options,
+)
+from howsure.cli.output import check_outputs, show
 from howsure.errors import InputError
 
 _LIMIT = "X|OUTCOME=X"
@@ -28,6 +36,8 @@ def command(
     ceiling: Annotated[
         list[str] | None, typer.Option(metavar=_LIMIT, help="The most an outcome can be.")
     ] = None,
+    full: Full = False,
+    markdown_path: MarkdownPath = None,
     html_path: HtmlPath = None,
     **roles: Any,
 ) -> None:
@@ -40,22 +50,17 @@ def command(
     conformal, per-side, proportional. With --features, for any of them: boosted.
     """
     from howsure.api.fit import fit
-    from howsure.render.repair import repair_document
-    from howsure.render.terminal import as_text, wrap_command
-    from howsure.roles import shell_word
 
     if output == "-":
         raise InputError("A repair is saved to a file. Name one, such as -o repair.json.")
-    check_outputs([files, truth_in(roles)], [output, html_path])
+    check_outputs([files, truth_in(roles)], [output, html_path, markdown_path])
     limits = {"floor": _limit(floor, "--floor"), "ceiling": _limit(ceiling, "--ceiling")}
     repair = fit(files, method=method, **limits, **roles)
     repair.save(output)
     if html_path is not None:
         repair.to_html(html_path)
-    use = f"howsure apply {shell_word(output)} new.csv -o repaired.csv"
-    lines = ["Saved. To use it on new forecasts:", *wrap_command(use, "  ")]
-    sys.stdout.write(as_text(repair_document(repair.fitted.schema, repair.story, notices=False)))
-    sys.stdout.write("\n\n" + "\n".join(lines) + "\n")
+    repair._saved_as = output
+    show(repair, full, markdown_path)
 
 
 def _limit(given: list[str] | None, option: str) -> Any:

@@ -7,8 +7,10 @@ import typer
 from howsure.cli.options import (
     READING,
     Files,
+    Full,
     HtmlPath,
     JsonPath,
+    MarkdownPath,
     Tolerance,
     role_options,
     truth_in,
@@ -37,6 +39,8 @@ def command(
         str | None,
         typer.Option(metavar="TIME", help="The present, or 'now'. Default: the log's last time."),
     ] = None,
+    full: Full = False,
+    markdown_path: MarkdownPath = None,
     html_path: HtmlPath = None,
     json_path: JsonPath = None,
     gate: Annotated[
@@ -54,7 +58,7 @@ def command(
     """
     from howsure.api.monitor import monitor
 
-    check_outputs([files, truth_in(roles), [reference]], [json_path, html_path])
+    check_outputs([files, truth_in(roles), [reference]], [json_path, html_path, markdown_path])
     report = monitor(
         files,
         reference=reference,
@@ -67,6 +71,6 @@ def command(
     )
     if html_path is not None:
         report.to_html(html_path)
-    show(report.__str__, report.to_dict, json_path)
+    show(report, full, markdown_path, json_path)
     if gate:
         raise typer.Exit(GATE_CODES[report.verdict])

@@ -50,6 +50,13 @@ JsonPath = Annotated[
     str | None,
     typer.Option("--json", metavar="FILE", help="Write JSON; - puts it on standard output."),
 ]
+MarkdownPath = Annotated[
+    str | None,
+    typer.Option(
+        "--markdown", metavar="FILE", help="Write Markdown; - puts it on standard output."
+    ),
+]
+Full = Annotated[bool, typer.Option("--full", help="Print everything, not one screen.")]
 Tolerance = Annotated[
     float, typer.Option(metavar="SHARE", help="The calibration gap that does not matter.")
 ]

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from howsure.errors import InputError
@@ -31,6 +31,8 @@ def check_outputs(
 
     with warnings.catch_warnings(action="ignore"):  # reading will give the same notices
         read = [*(file for paths in tables for file in files_read(paths)), *filter(None, [repair])]
+    if list(outputs).count("-") > 1:
+        raise InputError("Only one output can go to standard output. Give the other a file's name.")
     written = [path for path in outputs if path is not None and path != "-"]
     for path in (*written, "-"):
         refuse_overwriting(path, read)
@@ -41,14 +43,14 @@ def check_outputs(
         check_writable(path)
 
 
-def show(
-    text: Callable[[], str], data: Callable[[], dict[str, Any]], json_path: str | None
-) -> None:
-    """Standard output gets the text, or with `--json -` the JSON alone."""
+def show(result: Any, full: bool, markdown_path: str | None, json_path: str | None = None) -> None:
+    """Standard output gets the text, or whichever other form is sent to `-`."""
+    forms = {}
+    if markdown_path is not None:
+        forms[markdown_path] = result.to_markdown(full)
     if json_path is not None:
-        document = json.dumps(data(), indent=1, allow_nan=False) + "\n"
-        if json_path == "-":
-            sys.stdout.write(document)
-            return
-        write_text(json_path, document)
-    sys.stdout.write(text().rstrip("\n") + "\n")
+        forms[json_path] = json.dumps(result.to_dict(), indent=1, allow_nan=False) + "\n"
+    printed = forms.pop("-", None)
+    for path, text in forms.items():
+        write_text(path, text)
+    sys.stdout.write(printed or result.to_text(full) + "\n")

@@ -6,20 +6,18 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from howsure.auditing.checks.base import unmeasured_legs
 from howsure.auditing.results import (
     ALL_OUTPUTS,
-    IN_SLICES,
-    MISCALIBRATION_CODES,
     Audit,
     Comparison,
-    Finding,
     Result,
 )
-from howsure.forecasts.base import Ability
+from howsure.data.schema import Schema
 from howsure.render import phrases
+from howsure.render.audit_answer import audit_answer, fit_commands, leading_metrics, without_routine
 from howsure.render.backtests import backtests
 from howsure.render.blocks import (
-    Answer,
     Block,
     Cell,
     Charts,
@@ -44,12 +42,11 @@ from howsure.render.phrases import (
     metric_name,
     result_name,
     row_name,
-    some,
     worst_first,
 )
 from howsure.render.slices import slices
 from howsure.stats.estimates import Metric
-from howsure.text import capital, counted, few_digits, listed, percent, points
+from howsure.text import capital, counted, few_digits, percent, points
 
 if TYPE_CHECKING:
     from howsure.render.charts import Chart
@@ -57,9 +54,6 @@ if TYPE_CHECKING:
 _ROWS, _DETAILED = Limit(20, 40), Limit(6, 8)
 _SLICES = Limit(8, 24)
 _MOST_TILES = 10
-_MANY_SKIPPED = 0.2
-# In a group these findings are the rule, and its row in the table tells them.
-_ROUTINE_IN_GROUPS = ("thin-evidence", "missing-outcomes", "no-skill")
 _SPLIT = {"miscalibration": "= ", "discrimination": "- ", "uncertainty": "+ "}
 _WITH_INTERVAL = Column(beside=Column("95% interval", "<"))
 _INTERVALS = "Below a figure is its 95% interval."
@@ -79,9 +73,8 @@ _UNITS = (
 
 def audit_document(audit: Audit) -> Document:
     whole, groups = phrases.whole_and_groups(audit)
-    steps = _steps(audit, [*worst_first(whole), *groups])
-    answer = Answer(audit.verdict, VERDICT_WORDS[audit.verdict], _headline(audit), steps)
-    blocks = _blocks(audit, whole, list(map(_without_routine, groups)))
+    answer = audit_answer(audit, whole, groups)
+    blocks = _blocks(audit, whole, list(map(without_routine, groups)))
     return Document("audit", audit.source, audit.schema.roles, answer, list(blocks))
 
 
@@ -101,7 +94,7 @@ def _blocks(audit: Audit, whole: list[Result], groups: list[Result]) -> Iterator
         yield _overview(audit, title, groups)
         yield _comparisons(audit, grouped=True)
     yield Section("Evidence", [_shared(whole, [result.evidence for result in whole])])
-    yield _legs([result for result in whole if result.legs])
+    yield _legs([result for result in whole if result.legs], audit.schema)
     yield Heading("How this was checked")
     tolerances = [result.tolerance for result in whole]
     tolerance = " to ".join(dict.fromkeys(map(points, (min(tolerances), max(tolerances)))))
@@ -114,106 +107,6 @@ def _charts(audit: Audit) -> list["Chart"]:
     from howsure.render.audit_charts import audit_charts
 
     return audit_charts(audit)
-
-
-def _headline(audit: Audit) -> str:
-    """The answer to "can I trust it?", in a sentence or two."""
-    whole = [result for result in audit.results if result.group is None]
-    leading = [result for result in whole if result.output == ALL_OUTPUTS] or whole
-    failing = [result for result in audit.results if result.verdict == "fail"]
-    unskilled = [r for r in whole if any(finding.code == "no-skill" for finding in r.findings)]
-    if len(leading) > 1:
-        told = " ".join(_by_verdict(leading))
-    elif leading[0].verdict == "fail":
-        told = "The stated uncertainty cannot be trusted."
-    elif failing:
-        told = "The whole table does not fail."
-    elif audit.verdict == "pass":
-        told = "The stated uncertainty can be trusted, on rows like these."
-    else:
-        told = "There is not enough evidence to say whether the stated uncertainty can be trusted."
-    groups = list(dict.fromkeys(group_name(r.group) for r in worst_first(failing) if r.group))
-    if groups and any(r.verdict != "fail" for r in leading):
-        fails = "Groups in which some fail:" if len(leading) > 1 else "It cannot be trusted for"
-        told += f" {fails} {some(groups, '; ')}."
-    if unskilled and len(unskilled) == len([r for r in whole if "skill" in r.metrics]):
-        told += " None shows skill." if len(leading) > 1 else " It shows no skill."
-        if any(f.code == "no-skill" and f.command for r in unskilled for f in r.findings):
-            told = f"{told[:-1]} before a repair."
-    elif unskilled:
-        told += f" No skill is shown for {some(list(map(result_name, unskilled)), '; ')}."
-    rows = [result.rows for result in leading]
-    share = audit.skipped / (audit.skipped + (sum(rows) if audit.schema.roles.model else max(rows)))
-    return told + (f" {share:.0%} of the rows were skipped." if share >= _MANY_SKIPPED else "")
-
-
-def _scope(audit: Audit, passed: Sequence[Result]) -> str:
-    """What a pass rests on, and what it says nothing of."""
-    roles = audit.schema.roles
-    checked = [where for where in passed[0].checked if all(where in r.checked for r in passed)]
-    unchecked = []
-    if audit.schema.can(Ability.CLAIMS) and "in its stated tails" not in checked:
-        unchecked.append("far tails")
-    sized = {"for huge misses", "in its expected shortfall"} & set(checked)
-    if audit.schema.can(Ability.CLAIMS) and not sized:
-        lone = len(audit.schema.spec.levels) == 1
-        unchecked.append("the size of its misses" + " (no values of --shortfall)" * lone)
-    if "over time" not in checked:
-        unchecked.append(
-            "change over time" + (" (these rows cannot show it)" if roles.time else " (no --time)")
-        )
-    if IN_SLICES in checked:
-        unchecked.append("kinds of rows that these features do not tell apart")
-    elif roles.features:
-        unchecked.append("slices of its features (these rows cannot show them)")
-    else:
-        unchecked.append(
-            "kinds of rows other than these groups" if roles.by else "kinds of rows (no --by)"
-        )
-    return f"Checked: {listed(['on average', *checked])}. Not checked: {listed(unchecked)}."
-
-
-def _by_verdict(results: Sequence[Result]) -> list[str]:
-    sentences = {
-        "fail": "Cannot be trusted",
-        "unsure": "Not enough evidence",
-        "pass": "Can be trusted",
-    }
-    named = {v: [r.model or "" for r in results if r.verdict == v] for v in sentences}
-    return [f"{sentences[v]}: {some(names, ', ')}." for v, names in named.items() if names]
-
-
-def _steps(audit: Audit, results: Sequence[Result]) -> list[Paragraph]:
-    """A page opens with the finding that best explains the verdict, and with what to do."""
-    passed, steps = audit.verdict == "pass", []
-    if sound := [r for r in results if r.group is None and r.verdict == "pass"] * (
-        audit.verdict != "fail" or len({r.model for r in results}) > 1
-    ):
-        steps.append(Paragraph([Sentence(_scope(audit, sound))], topic="What a pass covers"))
-    advice = "Do not rely on it until the findings below are dealt with."
-    advice = "No repair is needed." if passed else advice
-    for result, finding in _explaining(audit, results)[:1]:
-        told, advice = Sentence(finding.message, result_name(result)), finding.remedy
-        steps.append(Paragraph([told], topic="But note" if passed else "Why", page_only=True))
-    commands = _commands(results)[:1] if audit.verdict == "fail" else []
-    advice += " Audit again when the model or the data changes." * passed
-    advice += " This fits a repair:" * len(commands)
-    return [*steps, replace(gloss("What to do", advice), commands=commands)]
-
-
-def _explaining(audit: Audit, results: Sequence[Result]) -> list[tuple[Result, Finding]]:
-    found = [
-        (result, finding)
-        for result in results
-        if result.verdict == audit.verdict and (audit.verdict == "fail" or result.group is None)
-        for finding in result.findings
-    ]
-    if audit.verdict == "pass":
-        return [pair for pair in found if pair[1].code not in MISCALIBRATION_CODES]
-    if audit.verdict == "unsure":
-        return [pair for pair in found if pair[1].code == "thin-evidence"]
-    faults = [pair for pair in found if pair[1].code in MISCALIBRATION_CODES]
-    return faults or [pair for pair in found if pair[1].code not in phrases.FINDING_TITLES]
 
 
 def _key_figures(audit: Audit, result: Result) -> list[tuple[str, Cell]]:
@@ -253,23 +146,14 @@ def _gap(result: Result) -> str:
     return points(result.metrics["calibration_gap"].value)
 
 
-def _without_routine(result: Result) -> Result:
-    kept = (finding for finding in result.findings if finding.code not in _ROUTINE_IN_GROUPS)
-    return replace(result, findings=tuple(kept))
-
-
 def _remedies(results: Sequence[Result]) -> Findings:
     remedies = dict.fromkeys((f.code, f.remedy) for result in results for f in result.findings)
     entries = [
         Paragraph([Sentence(remedy)], code, topic=phrases.finding_title(code))
         for code, remedy in remedies
     ]
-    repair = Paragraph(label="To repair it", commands=_commands(results), limit=_DETAILED)
+    repair = Paragraph(label="To repair it", commands=fit_commands(results), limit=_DETAILED)
     return Findings("What to do", [*entries, repair])
-
-
-def _commands(results: Sequence[Result]) -> list[str]:
-    return list(dict.fromkeys(f.command for r in results for f in r.findings if f.command))
 
 
 def _measured(results: Sequence[Result]) -> list[str]:
@@ -305,7 +189,7 @@ def _side_by_side(audit: Audit, whole: list[Result]) -> Iterator[Table]:
             title += ", worst first"
             whole = sorted(worst_first(whole), key=lambda result: result.output != ALL_OUTPUTS)
     yield _overview(audit, title, whole)
-    told = {*_leading(audit, whole), "coverage_reachable"}
+    told = {*leading_metrics(audit, whole), "coverage_reachable"}
     if audit.baseline is not None and "skill" not in told:
         told.add("skill")
         yield _figures(audit, "Skill", whole, ["skill"])
@@ -324,12 +208,6 @@ def _side_by_side(audit: Audit, whole: list[Result]) -> Iterator[Table]:
             yield replace(table, columns=[Column("", "<"), _WITH_INTERVAL])
 
 
-def _leading(audit: Audit, results: Sequence[Result]) -> tuple[str, str, str]:
-    second = "coverage" if "coverage" in results[0].metrics else "skill"
-    scored = audit.main_score and not (audit.schema.mixes_targets and results[0].group is None)
-    return audit.main_score if scored else "mace", second, "calibration_gap"
-
-
 def _column(audit: Audit, name: str) -> Column:
     if name == "skill" and audit.baseline is not None:
         return Column("skill against the baseline")
@@ -346,7 +224,7 @@ def _figures(audit: Audit, title: str, results: Sequence[Result], names: Sequenc
 
 
 def _overview(audit: Audit, title: str, results: Sequence[Result]) -> Table:
-    score, second, gap = _leading(audit, results)
+    score, second, gap = leading_metrics(audit, results)
     columns = [Column("", "<"), Column("verdict", "<"), Column("rows"), _column(audit, score)]
     columns += [Column(second, under=phrases.at_level(second, audit.level)), Column("gap")]
     rows = [
@@ -391,14 +269,18 @@ def _comparisons(audit: Audit, grouped: bool) -> Section:
 def _comparison(each: Comparison) -> Paragraph:
     where = ", ".join(filter(None, (each.output, group_name(each.group))))
     size = figure(each.value, 4) + ("" if each.low is None else f" ({interval(each)})")
-    standing = "real" if each.real else "too few cases" if each.low is None else "could be chance"
-    told = Sentence(f"{each.b} leads {each.a} by {size}: {standing}", where, verbatim=True)
+    told = Sentence(
+        f"{each.b} leads {each.a} by {size}: {phrases.standing(each)}", where, verbatim=True
+    )
     return Paragraph([told], details=[Sentence(counted(each.cases, "case"))])
 
 
-def _legs(results: Sequence[Result]) -> Section:
-    paragraphs = []
+def _legs(results: Sequence[Result], schema: Schema) -> Section:
+    """Those that were measured, or asked for."""
+    paragraphs, unasked = [], unmeasured_legs(schema)
     for legs in zip(*(result.legs for result in results), strict=True):
+        if all(leg.value is None and leg.advice == unasked[leg.name].advice for leg in legs):
+            continue
         texts = [
             leg.advice if leg.value is None else f"{figure(leg.value)}. {leg.advice} {leg.beside}"
             for leg in legs

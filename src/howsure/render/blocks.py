@@ -203,6 +203,19 @@ class Table(Block):
         title = self.title + medium.worded(self.hint)
         return replace(self, title=title, rows=rows, notes=medium.said(self.notes), more=more)
 
+    def as_texts(self) -> tuple[list[str], str, list[list[str]]]:
+        """The header, each column's alignment, and the rows, with `beside` as a column."""
+        columns = [each for column in self.columns for each in (column, column.beside) if each]
+        rows = [
+            [
+                text
+                for cell, column in zip(cells, self.columns, strict=True)
+                for text in (cell.text, cell.under)[: 1 + bool(column.beside)]
+            ]
+            for cells in self.rows
+        ]
+        return [each.name for each in columns], "".join(each.align for each in columns), rows
+
 
 @dataclass(frozen=True)
 class Heading(Block):
@@ -242,3 +255,4 @@ class Document:
     roles: Roles
     answer: Answer
     blocks: Sequence[Block]
+    screen: int = 0  # the lines that a brief one is to fit in

@@ -1,6 +1,5 @@
 """Blocks as a self-contained page, in which users' text stays text."""
 
-import re
 from functools import cache
 from importlib.metadata import version
 
@@ -10,11 +9,9 @@ from markupsafe import Markup, escape
 from howsure.errors import InputError
 from howsure.files import PathLike, write_text
 from howsure.render.blocks import Document, Medium, Paragraph
-from howsure.render.terminal import safe, shorten
+from howsure.render.terminal import pieces, safe, shorten
 
 _LONGEST_NAME = 90
-# Backticks mark code, unless they are in a user's text, which is quoted.
-_CODE = re.compile(r"""(?<!\w)(?:'[^']*'|"[^"]*")(?!\w)|`([^`]+)`""")
 
 
 def as_page(document: Document, keywords: bool = False) -> str:
@@ -71,12 +68,8 @@ def _environment() -> Environment:
 
 
 def _with_code(text: str) -> Markup:
-    marked, end = Markup(), 0
-    for found in _CODE.finditer(text := safe(text)):
-        if found[1]:
-            marked += text[end : found.start()] + Markup("<code>{}</code>").format(found[1])
-            end = found.end()
-    return marked + text[end:]
+    code = Markup("<code>{}</code>")
+    return Markup().join(code.format(run) if marked else run for run, marked in pieces(text))
 
 
 def _visible(value: object) -> object:

@@ -1,6 +1,7 @@
 """A monitor's report as blocks: the answer, the timelines, the alarms, then the periods."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -60,13 +61,17 @@ _ADVICE = {
 
 
 def monitor_document(watch: Watch) -> Document:
+    answer = monitor_answer(watch)
+    return Document("monitor", watch.source, watch.schema.roles, answer, list(_blocks(watch)))
+
+
+def monitor_answer(watch: Watch) -> Answer:
     steps = [
         Paragraph([_reason(watch)], topic="Why"),
         Paragraph([Sentence(_advice(watch))], topic="What to do"),
-        gloss("Regime", *(_regime_summary(watch, regime) for regime in watch.regimes)),
+        gloss("Regime", *(regime_summary(watch, regime) for regime in watch.regimes)),
     ]
-    answer = Answer(watch.verdict, _WORDS[watch.verdict], _headline(watch), steps)
-    return Document("monitor", watch.source, watch.schema.roles, answer, list(_blocks(watch)))
+    return Answer(watch.verdict, _WORDS[watch.verdict], _headline(watch), steps)
 
 
 def _blocks(watch: Watch) -> Iterator[Block]:
@@ -74,14 +79,14 @@ def _blocks(watch: Watch) -> Iterator[Block]:
     if len(wholes) == 1:
         yield _key_figures(watch, wholes[0])
     yield Charts("Timeline", partial(_charts, watch))
-    yield _alarms(watch)
+    yield alarms_of(watch)
     yield Heading("The numbers")
     if len(wholes) > 1:
-        yield _overview("Models and outputs", wholes)
+        yield overview_of("Models and outputs", wholes)
     for place, timeline in enumerate(wholes[:_MOST_TABLES]):
         yield _by_period(watch, timeline, page_only=place > 0)
     if groups:
-        yield _overview(f"By {', '.join(watch.schema.roles.names('by'))}", groups)
+        yield overview_of(f"By {', '.join(watch.schema.roles.names('by'))}", groups)
     for regime in watch.regimes:
         yield _regime(watch, regime)
     yield Heading("How this was checked")
@@ -160,7 +165,7 @@ def _key_figures(watch: Watch, timeline: Timeline) -> Tiles:
     return Tiles([(title, cell) for title, cell in figures if cell.text])
 
 
-def _alarms(watch: Watch) -> Findings:
+def alarms_of(watch: Watch) -> Findings:
     latest_first = watch.alarms[::-1]
     alarms = sorted(latest_first, key=lambda a: (a.end is not None, a.group is not None))
     entries = [_alarm(watch, alarm) for alarm in alarms]
@@ -175,7 +180,7 @@ def _alarm(watch: Watch, alarm: Alarm) -> Paragraph:
     return Paragraph([told], alarm.direction, mark="fail" if alarm.end is None else "")
 
 
-def _overview(title: str, timelines: Sequence[Timeline]) -> Table:
+def overview_of(title: str, timelines: Sequence[Timeline]) -> Table:
     return Table(
         f"{title}, worst first; lately is the last {_RECENT} periods",
         _columns("", "rows", "missing", rate_name(timelines[0]), "stated", "lately", "status"),
@@ -197,6 +202,18 @@ def _by_period(watch: Watch, timeline: Timeline, page_only: bool) -> Table:
     )
 
 
+def latest_periods(watch: Watch, timeline: Timeline, count: int) -> Table:
+    shown = periods.abridged(watch, timeline.numbers, count)[-count:]
+    table = _by_period(watch, timeline, page_only=False)
+    rows = [_cells(periods.period_row(timeline, stretch)) for stretch in shown]
+    title = f"Last {len(shown)} of {len(timeline.numbers):,} periods"
+    return replace(table, title=title, rows=rows, hint="", compact=True)
+
+
+def periods_told(watch: Watch) -> str:
+    return f"Periods of {watch.periods.description}, as of {_when(watch, watch.as_of)}."
+
+
 def _regime(watch: Watch, regime: Regime) -> Table:
     shown = periods.abridged(watch, regime.numbers, _RECENT)
     return Table(
@@ -204,7 +221,7 @@ def _regime(watch: Watch, regime: Regime) -> Table:
         _columns("period", "points", "mean", "leg", "unfamiliar"),
         [list(map(Cell, periods.regime_row(regime, stretch))) for stretch in shown],
         hint="; the median where periods are pooled" * (len(shown) < len(regime.numbers)),
-        notes=[Sentence(_regime_summary(watch, regime))],
+        notes=[Sentence(regime_summary(watch, regime))],
     )
 
 
@@ -218,7 +235,7 @@ def _cells(texts: Sequence[str]) -> list[Cell]:
     return [*map(Cell, figures), Cell(status, mark=_MARKS.get(status.split()[0], ""))]
 
 
-def _regime_summary(watch: Watch, regime: Regime) -> str:
+def regime_summary(watch: Watch, regime: Regime) -> str:
     departed = [index for index, each in enumerate(regime.departures) if each is not None]
     if np.isnan(regime.distributional).all():
         return "The distributional leg was not measured."
@@ -236,7 +253,7 @@ def _regime_summary(watch: Watch, regime: Regime) -> str:
 
 
 def _setting(watch: Watch) -> str:
-    told = f"Periods of {watch.periods.description}, as of {_when(watch, watch.as_of)}."
+    told = periods_told(watch)
     if any(_PROVISIONAL in each.status for each in watch.results):
         young = f" or younger than {watch.delay}" if watch.delay not in (None, "0") else ""
         told += f" A period that is incomplete{young} is provisional and raises nothing"

@@ -1,8 +1,9 @@
 """Names, figures and orders that the reports and their charts share."""
 
 import math
+import statistics
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Comparison, Group, Result
@@ -93,6 +94,24 @@ def figure(value: float, decimals: int = 6) -> str:
     return f"{round(value, decimals) + 0.0:,.{decimals}f}"
 
 
+def supported(metrics: Sequence[Metric | Comparison]) -> Callable[[float], str]:
+    """Writes figures with the digits that these intervals support; with none, three digits."""
+    widths = [m.high - m.low for m in metrics if m.low is not None and m.high is not None]
+    widths = [width / 5 for width in widths if 0 < width < math.inf]
+    sizes = widths or [abs(m.value) / 100 for m in metrics if 0 < abs(m.value) < math.inf]
+    decimals = math.ceil(-math.log10(statistics.median(sizes))) if sizes else 0
+    # Whole numbers keep three digits, or close figures would read as one.
+    largest = max((abs(m.value) for m in metrics if math.isfinite(m.value)), default=0)
+    decimals = max(decimals, min(3 - len(str(int(largest))), 0))
+
+    def written(value: float) -> str:
+        if not math.isfinite(value) or abs(value) >= 1e9 or decimals > 7:
+            return f"{value:.3g}"
+        return f"{round(value, decimals) + 0.0:,.{max(decimals, 0)}f}"
+
+    return written
+
+
 def interval(metric: Metric | Comparison, decimals: int = 4) -> str:
     if metric.low is None or metric.high is None:
         return ""
@@ -165,6 +184,10 @@ def _ranked(audit: Audit, results: Sequence[Result]) -> list[Result]:
 def leads(audit: Audit) -> list[Comparison]:
     """The comparisons turned so that `value` is the lead of `b` over `a`, real ones first."""
     return sorted(map(_as_lead, audit.comparisons), key=lambda each: not each.real)
+
+
+def standing(each: Comparison) -> str:
+    return "real" if each.real else "too few cases" if each.low is None else "could be chance"
 
 
 def _as_lead(each: Comparison) -> Comparison:

@@ -26,6 +26,7 @@ from howsure.render.blocks import (
 from howsure.render.phrases import VERDICT_WORDS, figure, gloss, interval, metric_name
 from howsure.repairs.contest import Contest
 from howsure.repairs.story import Account, HoldoutAudit, Story, Trial
+from howsure.roles import shell_word
 from howsure.stats.estimates import Metric
 from howsure.stats.verdict import Verdict, combined
 from howsure.text import capital, counted, level_text, percent
@@ -47,16 +48,11 @@ _CHOOSING = "The first method stays unless another beats it by more than noise."
 
 
 def repair_document(
-    schema: Schema, story: Story, checks: Sequence[HoldoutAudit] = (), notices: bool = True
+    schema: Schema, story: Story, checks: Sequence[HoldoutAudit], ending: Sequence[Block]
 ) -> Document:
-    """Without `checks`, as for a loaded repair, there are figures but no pictures.
-
-    Leave the `notices` out where they have just been shown as warnings.
-    """
-    blocks = list(_blocks(schema, story, checks))
-    if notices:
-        blocks.append(Paragraph(list(map(Sentence, story.notices)), "Note"))
-    return Document("repair", "", schema.roles, _answer(story), blocks)
+    """Without `checks`, as for a loaded repair, there are figures but no pictures."""
+    blocks = [*_blocks(schema, story, checks), *ending]
+    return Document("repair", "", schema.roles, repair_answer(story), blocks)
 
 
 def _blocks(schema: Schema, story: Story, checks: Sequence[HoldoutAudit]) -> Iterator[Block]:
@@ -74,7 +70,7 @@ def _blocks(schema: Schema, story: Story, checks: Sequence[HoldoutAudit]) -> Ite
         yield from _trials(schema, story, trials)
     else:
         yield Paragraph([Sentence(story.held_out)], topic="Held-out rows", prominent=True)
-    yield Paragraph([Sentence(_harm(story), verbatim=True)], "Warning", prominent=True)
+    yield Paragraph([Sentence(harm_done(story), verbatim=True)], "Warning", prominent=True)
     yield from _contests(story.accounts)
     promise = "No promise" if story.failed else "Its promise"
     yield Paragraph(
@@ -94,8 +90,8 @@ def _charts(checks: Sequence[HoldoutAudit]) -> list["Chart"]:
     return before_and_after(checks)
 
 
-def _answer(story: Story) -> Answer:
-    if _harm(story):
+def repair_answer(story: Story) -> Answer:
+    if harm_done(story):
         return Answer("fail", "Worse after repair", _WORSE, page_only=True)
     verdict: Verdict = combined(trial.after or "unsure" for trial in story.trials)
     verdict = "fail" if story.failed else verdict
@@ -110,16 +106,16 @@ def _answer(story: Story) -> Answer:
     return Answer(verdict, word, headline, [gloss("What to do", advice)], page_only=True)
 
 
-def _whose(each: Account | Trial) -> str:
+def whose(each: Account | Trial) -> str:
     """Empty for a lone forecaster's one output."""
     output = "all outputs" if each.output == ALL_OUTPUTS else each.output
     return ", ".join(filter(None, (each.model, output)))
 
 
-def _harm(story: Story) -> str:
+def harm_done(story: Story) -> str:
     """Empty unless a score is clearly worse after the repair."""
     rises = [
-        f"{metric_name(change.metric)}{f' of {_whose(trial)}' if _whose(trial) else ''} "
+        f"{metric_name(change.metric)}{f' of {whose(trial)}' if whose(trial) else ''} "
         f"rose from {figure(change.before.value, 4)} to {figure(change.after.value, 4)}"
         for trial in story.trials
         for change in trial.changes
@@ -139,7 +135,7 @@ def _key_figures(schema: Schema, trials: Sequence[Trial]) -> list[tuple[str, Cel
     if len(trials) != 1:
         return [
             (
-                _whose(trial),
+                whose(trial),
                 Cell(trial.after, f"was {trial.before}" * bool(trial.before), trial.after),
             )
             for trial in trials
@@ -163,18 +159,30 @@ def _key_figures(schema: Schema, trials: Sequence[Trial]) -> list[tuple[str, Cel
     ]
 
 
+def meaning_of(account: Account) -> str:
+    counts = ", ".join(f"{count:,} {method}" for method, count in account.groups.items())
+    return account.meaning + (f" Groups, by their method: {counts}." if counts else "")
+
+
+def repair_ending(story: Story, saved_as: str | None) -> list[Block]:
+    """The command has just given the notices as warnings, and says how to use its file."""
+    if saved_as is None:
+        return [Paragraph(list(map(Sentence, story.notices)), "Note")]
+    use = f"howsure apply {shell_word(saved_as)} new.csv -o repaired.csv"
+    return [Paragraph([Sentence("Saved. To use it on new forecasts:")], commands=[use])]
+
+
 def _choices(accounts: Sequence[Account]) -> Iterator[Block]:
     entries = []
     for account in accounts:
-        counts = ", ".join(f"{count:,} {method}" for method, count in account.groups.items())
-        meaning = account.meaning + (f" Groups, by their method: {counts}." if counts else "")
+        meaning = meaning_of(account)
         rows = f"{counted(account.rows, 'row')}. {account.reason}"
         if len(accounts) == 1:
             told = [Sentence(f"Repair: {account.method}, from {rows}"), Sentence(meaning)]
             yield Paragraph(told, topic="Chosen", prominent=True)
             return
         told, details = [Sentence(f"{account.method}. {meaning}")], [Sentence(f"From {rows}")]
-        entries.append(Paragraph(told, _whose(account), details=details))
+        entries.append(Paragraph(told, whose(account), details=details))
     yield Heading("What was chosen")
     yield Findings("", entries, limit=_LISTED)
 
@@ -183,7 +191,7 @@ def _trials(schema: Schema, story: Story, trials: Sequence[Trial]) -> Iterator[T
     alone, rows = len(trials) == 1, []
     for trial in trials:
         if not alone:
-            rows.append([Cell(_whose(trial)), Cell(""), Cell("")])
+            rows.append([Cell(whose(trial)), Cell(""), Cell("")])
         for change in trial.changes:
             level = f", {level_text(schema.level)}" if change.metric == "coverage" else ""
             name = Cell(metric_name(change.metric) + level, indented=not alone)
@@ -204,9 +212,7 @@ def _trials(schema: Schema, story: Story, trials: Sequence[Trial]) -> Iterator[T
         compact=True,
     )
     if not comparable:
-        rows = [
-            [Cell(_whose(each), counted(each.rows, "row")), *_verdicts(each)] for each in trials
-        ]
+        rows = [[Cell(whose(each), counted(each.rows, "row")), *_verdicts(each)] for each in trials]
         columns = [Column("", "<"), Column("before"), Column("after")]
         yield Table("Verdicts", columns, rows, page_only=True)
 
@@ -222,7 +228,7 @@ def _trial_notes(schema: Schema, story: Story, trials: Sequence[Trial]) -> Itera
         yield Sentence("Without them, there were too few rows for a finite interval.")
     for trial in trials:
         if trial.worst_period:
-            of = f" of {_whose(trial)}" if len(trials) > 1 else ""
+            of = f" of {whose(trial)}" if len(trials) > 1 else ""
             yield Sentence(f"Worst period{of}, {trial.worst_period}", verbatim=True)
 
 
@@ -262,7 +268,7 @@ def _several_contests(contests: Sequence[tuple[Account, Contest]]) -> Table:
             )
             for index, entry in enumerate(contest.entries)
         }
-        rows.append([Cell(_whose(account)), *(scores.get(name, Cell("")) for name in methods)])
+        rows.append([Cell(whose(account)), *(scores.get(name, Cell("")) for name in methods)])
     return Table(
         f"Contest, by {contests[0][1].score} out of fold; lower is better",
         [Column("", "<"), *map(Column, methods)],

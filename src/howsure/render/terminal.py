@@ -16,6 +16,7 @@ from howsure.render.blocks import (
 )
 
 WIDTH = 80
+_CODE = re.compile(r"""(?<!\w)(?:'[^']*'|"[^"]*")(?!\w)|`([^`]+)`""")
 _SHELL_WORD = r"(?:'[^']*'|\"[^\"]*\"|[^\s'\"])+"
 _FLAG_WITH_VALUE = re.compile(rf"--?[a-z-]+ (?!-){_SHELL_WORD}|{_SHELL_WORD}")
 
@@ -27,13 +28,14 @@ def as_text(document: Document, keywords: bool = False) -> str:
     first, reading = "Roles: ", medium.worded(document.roles.reading)
     for answer in medium.shown([document.answer]):
         first = f"{answer.word.upper()}  {first}"
-        steps = (_said(sentence) for step in answer.steps for sentence in step.told)
+        steps = (said(sentence) for step in answer.steps for sentence in step.told)
         parts.insert(0, wrap(" ".join((answer.headline, *steps))))
     opening = wrap(reading, first.removesuffix("Roles: ")) if reading else []
     roles = medium.roles(document.roles)
-    parts[0][:0] = opening + (wrap if keywords else _wrap_flags)(
-        roles, "Roles: " if reading else first
-    )
+    listed = (wrap if keywords else _wrap_flags)(roles, "Roles: " if reading else first)
+    if document.screen and listed[2:]:
+        listed[1:] = [listed[1][: WIDTH - 4].rpartition(" ")[0] + " ..."]
+    parts[0][:0] = opening + listed
     return "\n\n".join("\n".join(lines) for lines in parts)
 
 
@@ -41,7 +43,7 @@ def _lines(block: Block) -> Iterator[str]:
     match block:
         case Paragraph():
             for sentence in block.told:
-                yield from wrap(_said(sentence), f"{block.label}: " if block.label else "")
+                yield from wrap(said(sentence), f"{block.label}: " if block.label else "")
             yield from _ending(block, "  ")
         case Section():
             yield from wrap(block.title) if block.title else ()
@@ -51,12 +53,22 @@ def _lines(block: Block) -> Iterator[str]:
             yield from _table(block)
             yield from _more(block)
             for note in block.notes:
-                yield from wrap(_said(note), "  ")
+                yield from wrap(said(note), "  ")
         case _:
             raise TypeError(f"{type(block).__name__} has no form as text.")
 
 
-def _said(sentence: Sentence) -> str:
+def pieces(text: str) -> Iterator[tuple[str, bool]]:
+    """Each run, and whether backticks mark it as code. Those in a user's quoted text do not."""
+    end = 0
+    for found in _CODE.finditer(text := safe(text)):
+        if found[1]:
+            yield from ((text[end : found.start()], False), (found[1], True))
+            end = found.end()
+    yield text[end:], False
+
+
+def said(sentence: Sentence) -> str:
     whose = f"{sentence.whose}: " if sentence.whose else ""
     return whose + sentence.text + (f" Also: {sentence.also}." if sentence.also else "")
 
@@ -65,7 +77,7 @@ def _bullets(findings: Findings) -> Iterator[str]:
     for each in findings.paragraphs:
         for sentence in each.told:
             whose = f"{each.label} ({sentence.whose})" if sentence.whose else each.label
-            yield from wrap(_said(sentence._replace(whose=whose)), "  * ")
+            yield from wrap(said(sentence._replace(whose=whose)), "  * ")
         if not each.told:
             yield from wrap(f"{each.label}:", "  * ")
         yield from _ending(each, "      ")
@@ -79,7 +91,7 @@ def _entries(section: Section) -> Iterator[str]:
         first = f"  {safe(each.label)}".ljust(len(margin))
         for sentence in each.told:
             hangs = bool(sentence.whose or (section.paragraphs[1:] and not widest))
-            yield from wrap(_said(sentence), first, margin + "  " * hangs)
+            yield from wrap(said(sentence), first, margin + "  " * hangs)
             first = margin
         yield from _ending(each, margin)
 
@@ -95,14 +107,9 @@ def _more(block: Block) -> list[str]:
 
 
 def _table(block: Table) -> list[str]:
-    columns = [each for column in block.columns for each in (column, column.beside) if each]
-    header, align = [each.name for each in columns], "".join(each.align for each in columns)
-    rows = []
-    for cells in block.rows:
-        row = []
-        for cell, column in zip(cells, block.columns, strict=True):
-            row += [cell.text, cell.under] if column.beside else [cell.text]
-        rows.append(["  " * (block.compact + cells[0].indented) + row[0], *row[1:]])
+    header, align, rows = block.as_texts()
+    for row, cells in zip(rows, block.rows, strict=True):
+        row[0] = "  " * (block.compact + cells[0].indented) + row[0]
     if block.compact:
         return table([[block.title, *header[1:]], *rows], align, indent="")
     return [*wrap(block.title), *table([header, *rows], align)]
@@ -138,8 +145,8 @@ def wrap(text: str, first: str = "", rest: str | None = None) -> list[str]:
     """Lines that begin with `first`, then with `rest`, which defaults to as many spaces."""
     rest = " " * width_of(first) if rest is None else rest
     room = WIDTH - max(width_of(first), width_of(rest))
-    pieces = [piece for word in safe(text).split(" ") for piece in _broken(word, room)]
-    return _fill(pieces, first, rest, WIDTH)
+    words = [piece for word in safe(text).split(" ") for piece in _broken(word, room)]
+    return _fill(words, first, rest, WIDTH)
 
 
 def wrap_command(command: str, first: str = "") -> list[str]:

@@ -113,9 +113,9 @@ def _add_split(each: Assessment, steps: Steps, weight: float) -> None:
     }
     left = max(4 * (uncertainty - discrimination), 0.0)
     if left >= _MUCH_NOISE:
-        advice = "Stop looking: more of the same evidence will not remove this noise."
+        advice = "More rows will not remove this noise. Better inputs, or a better model, might."
     else:
-        advice = "Little noise is left, and more of the same evidence will not remove it."
+        advice = "The forecaster explains most of this noise."
     beside = f"{left:.3f} is left after the forecaster's skill."
     each.add_leg(Leg("aleatoric", aleatoric_leg(base_rate), advice, beside))
 

@@ -1,0 +1,287 @@
+"""Each verb's result on one screen. With less `room`, each says less, and always says so."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import astuple, replace
+
+from howsure.auditing.results import ALL_OUTPUTS, MISCALIBRATION_CODES, Audit, Result
+from howsure.data.schema import Schema
+from howsure.monitoring.results import Watch
+from howsure.render import periods, phrases
+from howsure.render.audit_answer import (
+    audit_answer,
+    explaining,
+    fit_commands,
+    leading_metrics,
+    without_routine,
+)
+from howsure.render.backtests import backtests
+from howsure.render.blocks import (
+    Block,
+    Cell,
+    Column,
+    Document,
+    Findings,
+    Limit,
+    Paragraph,
+    Sentence,
+    Table,
+)
+from howsure.render.monitor import (
+    alarms_of,
+    latest_periods,
+    monitor_answer,
+    overview_of,
+    periods_told,
+    regime_summary,
+)
+from howsure.render.phrases import metric_name, result_name, row_name, some, supported, worst_first
+from howsure.render.repair import harm_done, meaning_of, repair_answer, whose
+from howsure.render.terminal import as_text
+from howsure.repairs.story import Story, Trial
+from howsure.stats.estimates import Metric
+from howsure.text import capital, counted, few_digits, percent
+
+SCREEN, SCREEN_OF_SEVERAL = 24, 40
+MOST_ROOM = 5
+_REST = "see --full"
+_SHARES = ("coverage", "accuracy")
+
+
+def on_one_screen(brief: Callable[[int], Document], keywords: bool) -> str:
+    """The most that fits."""
+    for room in range(MOST_ROOM, -1, -1):
+        text = as_text(document := brief(room), keywords)
+        if text.count("\n") < document.screen:
+            break
+    return text
+
+
+def _limit(most: int) -> Limit:
+    return Limit(most, most, _REST)
+
+
+def _notes(notes: Sequence[str], room: int) -> Paragraph:
+    shown = list(map(Sentence, notes)) if room > 1 else []
+    return Paragraph(shown, "Note", limit=_limit(room // 2))
+
+
+def _rest(notes: Sequence[str], room: int) -> str:
+    unsaid = f", with {counted(len(notes), 'note')}" * bool(notes and room < 2)
+    return f"--full prints the rest{unsaid}."
+
+
+def _writer(name: str, metrics: Sequence[Metric | None]) -> Callable[[float], str]:
+    known = [metric for metric in metrics if metric]
+    if name not in _SHARES:
+        return supported(known)
+    hundreds = [Metric(*(x and 100 * x for x in astuple(m))) for m in known]
+    return lambda share: supported(hundreds)(100 * share) + "%"
+
+
+def _cell(name: str, metric: Metric | None, among: Sequence[Metric | None] = ()) -> Cell:
+    if metric is None:
+        return Cell("")
+    written = _writer(name, among or [metric])
+    if metric.low is None or metric.high is None:
+        return Cell(written(metric.value))
+    return Cell(written(metric.value), f"{written(metric.low)} to {written(metric.high)}")
+
+
+def audit_brief(audit: Audit, room: int) -> Document:
+    whole, groups = phrases.whole_and_groups(audit)
+    answer, groups = audit_answer(audit, whole, groups), list(map(without_routine, groups))
+    results = [*worst_first(whole), *groups]
+    blocks: list[Block] = [_worst_findings(audit, results, max(room - 1, 1))]
+    if len(whole) == 1:
+        blocks.append(_figures(audit, whole[0], room))
+    else:
+        blocks.append(_ranked(audit, whole, 11 + room))
+    blocks += [_legs(whole)] * (room > 3)
+    if room > 1:
+        blocks.append(replace(backtests(whole, _limit(room - 1)), compact=True))
+    if groups:
+        blocks.append(replace(_ranked(audit, groups, room + 2), compact=True))
+    blocks += [_notes(audit.notes, room), _next_step(audit, results, room)]
+    screen = SCREEN if len(whole) == 1 else SCREEN_OF_SEVERAL
+    return Document("audit", audit.source, audit.schema.roles, answer, blocks, screen)
+
+
+def _worst_findings(audit: Audit, results: Sequence[Result], most: int) -> Findings:
+    """The one that explains the verdict, then each other kind once, faults of calibration first."""
+    every = [(result, finding) for result in results for finding in result.findings]
+    every.sort(key=lambda pair: pair[1].code not in MISCALIBRATION_CODES)
+    first: dict[str, Paragraph] = {}
+    for result, finding in (*explaining(audit, results)[:1], *every):
+        told = Sentence(finding.message, result_name(result))
+        first.setdefault(finding.code, Paragraph([told], finding.code))
+    others = list(first)[most:]
+    return Findings("", list(first.values()), limit=Limit(most, most, ", ".join(others)))
+
+
+def _figures(audit: Audit, result: Result, room: int) -> Table:
+    names = dict.fromkeys((*leading_metrics(audit, [result]), *["skill"] * (room > 2)))
+    rows = []
+    for name in filter(result.metrics.__contains__, names):
+        cell = _cell(name, result.metrics[name])
+        if name == "calibration_gap":
+            cell = Cell(cell.text, f"{cell.under} (tolerance {few_digits(result.tolerance, 2)})")
+        if name == "coverage" and (reachable := result.metrics.get("coverage_reachable")):
+            cell = Cell(
+                cell.text, f"{cell.under} (its members can reach {percent(reachable.value)})"
+            )
+        rows.append([Cell(metric_name(name, audit.level)), cell])
+    title = f"On {counted(result.rows, 'row')}"
+    if result.effective_rows < 0.9 * result.rows:
+        title += f", worth {few_digits(result.effective_rows, 2)}"
+    return Table(
+        title, [Column("", "<"), Column(beside=Column("95% interval", "<"))], rows, compact=True
+    )
+
+
+def _legs(whole: Sequence[Result]) -> Paragraph:
+    """Those that were measured: with its advice for one result, and in a line for several."""
+    told = []
+    for legs in zip(*(result.legs for result in whole if result.legs), strict=True):
+        name, values = f"{capital(legs[0].name)} leg", [leg.value for leg in legs]
+        pairs = zip((result for result in whole if result.legs), values, strict=True)
+        found = [f"{result_name(r)} {value:.2f}".strip() for r, value in pairs if value is not None]
+        if found:
+            advice = f" {legs[0].advice}" * (len(legs) == 1)
+            told.append(Sentence(f"{name}: {some(found, ', ', 4)}.{advice}", verbatim=True))
+    return Paragraph(told)
+
+
+def _ranked(audit: Audit, results: Sequence[Result], most: int) -> Table:
+    title, notes = "Models, best first", []
+    if results[0].group is not None:
+        title = f"By {', '.join(results[0].group)}, worst first"
+    elif len(audit.schema.outputs) > 1:
+        title = "Outputs"
+        if len(results) > most:
+            title += ", worst first"
+            results = sorted(worst_first(results), key=lambda result: result.output != ALL_OUTPUTS)
+    else:
+        notes = list(_lead(audit, results))
+    names, shown = leading_metrics(audit, results), results[:most]
+    figures = {name: [result.metrics.get(name) for result in shown] for name in names}
+    if len(audit.schema.outputs) > 1:
+        figures[names[0]] = []  # each output has units of its own
+    rows = [
+        [
+            Cell(row_name(result)),
+            Cell(result.verdict, mark=result.verdict),
+            *(_cell(name, result.metrics.get(name), figures[name]) for name in names),
+            Cell(result.findings[0].code if result.findings else ""),
+        ]
+        for result in shown
+    ]
+    columns = [Column("", "<"), Column("verdict", "<"), Column(metric_name(names[0]))]
+    columns += [Column(names[1]), Column("gap"), Column("first finding", "<")]
+    return Table(title, columns, rows, count=len(results), limit=_limit(most), notes=notes)
+
+
+def _lead(audit: Audit, ranked: Sequence[Result]) -> Iterator[Sentence]:
+    """Whether the first is shown to be better than the second."""
+    if not audit.comparisons:
+        yield Sentence("They are not compared on common cases, so the order may mislead.")
+    for each in phrases.leads(audit):
+        if each.group is None and {each.a, each.b} == {ranked[0].model, ranked[1].model}:
+            written = supported([each])
+            size = written(each.value)
+            if each.low is not None and each.high is not None:
+                size += f" ({written(each.low)} to {written(each.high)})"
+            told = f"{each.b} leads {each.a} by {size}: {phrases.standing(each)}."
+            yield Sentence(told, verbatim=True)
+
+
+def _next_step(audit: Audit, results: Sequence[Result], room: int) -> Paragraph:
+    advice = [finding.remedy for _, finding in explaining(audit, results)[:1]]
+    commands = fit_commands(results)[:1] if audit.verdict == "fail" else []
+    told = " ".join([*advice, _rest(audit.notes, room), *["To repair it:"] * len(commands)])
+    return Paragraph([Sentence(told)], commands=commands)
+
+
+def repair_brief(schema: Schema, story: Story, ending: Sequence[Block], room: int) -> Document:
+    """`ending` has the notices, or how to use the file that was saved."""
+    blocks: list[Block] = []
+    if len(story.accounts) == 1:
+        (account,) = story.accounts
+        told = f"Repair: {account.method}, from {counted(account.rows, 'row')}. {account.reason}"
+        blocks.append(Paragraph([Sentence(told), Sentence(meaning_of(account) if room else "")]))
+        blocks += [_trial(schema, trial, 3 + room // 2) for trial in story.trials[:1]]
+    else:
+        blocks.append(_trials(schema, story, 11 + room))
+    harm = Sentence(harm_done(story), verbatim=True)
+    promise = [Sentence(story.guarantee if story.trials else f"{story.held_out} {story.guarantee}")]
+    blocks += [Paragraph([harm], "Warning"), Paragraph(promise, "Warning" * story.failed)]
+    blocks += [replace(each, limit=_limit(max(room // 2, 1))) for each in ending]
+    screen = SCREEN if len(story.accounts) == 1 else SCREEN_OF_SEVERAL
+    answer = replace(repair_answer(story), page_only=False)
+    return Document("repair", "", schema.roles, answer, blocks, screen)
+
+
+def _trial(schema: Schema, trial: Trial, most: int) -> Table:
+    rows = [
+        [
+            Cell(metric_name(change.metric, schema.level)),
+            *(
+                _cell(change.metric, m, [change.before, change.after])
+                for m in (change.before, change.after)
+            ),
+        ]
+        for change in trial.changes[:most]
+    ]
+    columns = [
+        Column("", "<"),
+        Column("before"),
+        Column("after", beside=Column("95% interval", "<")),
+    ]
+    return Table(f"On {trial.rows:,} held-out rows", columns, rows, compact=True)
+
+
+def _trials(schema: Schema, story: Story, most: int) -> Table:
+    methods = {(each.model, each.output): each.method for each in story.accounts}
+    trials = list(story.trials) or [Trial(*key, 0, None, None, (), None) for key in methods]
+    if len(trials) > most:
+        trials.sort(key=lambda trial: (trial.output != ALL_OUTPUTS, trial.after != "fail"))
+    found = dict.fromkeys(change.metric for trial in trials for change in trial.changes)
+    names = [name for name in found if name not in ("width", "log_loss", "accuracy")][:2]
+    rows = []
+    for trial in trials[:most]:
+        changes = {change.metric: change for change in trial.changes}
+        cells = [Cell(whose(trial)), Cell(methods.get((trial.model, trial.output), ""))]
+        for name in names:
+            pair = [changes[name].before, changes[name].after] if name in changes else []
+            cells.append(Cell(" → ".join(_cell(name, m, pair).text for m in pair if m)))
+        rows.append([*cells, Cell(trial.after or "", mark=trial.after or "")])
+    columns = [Column("", "<"), Column("method", "<")]
+    columns += [*(Column(metric_name(name)) for name in names), Column("verdict", "<")]
+    title = "Before → after, on held-out rows" if story.trials else "What was chosen"
+    return Table(title, columns, rows, count=len(trials), limit=_limit(most))
+
+
+def monitor_brief(watch: Watch, room: int) -> Document:
+    wholes, groups = periods.wholes_and_groups(watch)
+    blocks: list[Block] = []
+    if room > 2:
+        blocks.append(replace(alarms_of(watch), limit=_limit(room - 2)))
+    if len(wholes) > 1:
+        blocks.append(replace(overview_of("Models and outputs", wholes), limit=_limit(11 + room)))
+    elif wholes:
+        blocks.append(latest_periods(watch, wholes[0], room + 2 - bool(groups)))
+    if groups:
+        title = f"By {', '.join(watch.schema.roles.names('by'))}"
+        blocks.append(replace(overview_of(title, groups), limit=_limit(room + 2)))
+    regimes = [Sentence(regime_summary(watch, regime)) for regime in watch.regimes]
+    blocks += [Paragraph(regimes, limit=_limit(max(room // 2, 1))), _notes(watch.notes, room)]
+    blocks.append(Paragraph([Sentence(f"{periods_told(watch)} {_rest(watch.notes, room)}")]))
+    screen = SCREEN if len(wholes) <= 1 else SCREEN_OF_SEVERAL
+    return Document(
+        "monitor", watch.source, watch.schema.roles, monitor_answer(watch), blocks, screen
+    )
+
+
+def rule_brief(whole: Document, room: int) -> Document:
+    """A rule's own text is short, but for its table of groups."""
+    blocks = [replace(b, limit=_limit(2 * room + 2)) if b.limit else b for b in whole.blocks]
+    return replace(whole, blocks=blocks, screen=SCREEN)
