@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from howsure.errors import InputError
 from howsure.limits import LARGEST
@@ -50,6 +50,14 @@ class Setting:
     type: Any = bool
     metavar: str = ""
     format: int = 1
+
+
+class Axis(NamedTuple):
+    """One axis of a row's outputs. A plain array's has no name, and `labels` may be none."""
+
+    name: str | None
+    size: int
+    labels: tuple[int | float | str, ...] = ()
 
 
 def _role(*details: Any, **more: Any) -> Any:
@@ -219,6 +227,11 @@ class Roles:
     on: Names = _setting(
         "The columns to join --truth on. Default: those that both have.", list[str], "COL", format=2
     )
+    rows: str | None = _setting("netCDF: the dimension that holds the cases.", str, "DIM")
+    # The outputs' axes, where their count does not tell them.
+    axes: tuple[Axis, ...] = ()
+    # The columns of each role that names a variable with several values a row.
+    spread: tuple[tuple[str, tuple[str, ...]], ...] = field(default=(), compare=False)
     # What was made of the table, in sentences that open a report.
     reading: str = field(default="", compare=False)
 
@@ -266,7 +279,8 @@ class Roles:
     @property
     def format(self) -> int:
         """The first saved format that has all those in use."""
-        return max((each.format for n, each in _TABLE.items() if getattr(self, n)), default=1)
+        used = [each.format for name, each in _TABLE.items() if getattr(self, name)]
+        return max([2 if self.axes else 1, *used])
 
     def filled(self, **defaults: Any) -> "Roles":
         """With these for the roles that were left out."""
@@ -354,6 +368,7 @@ class RoleArguments(TypedDict, total=False):
     where: str | None
     truth: Any
     on: Any
+    rows: str | None
     sheet: str | None
     reference_sheet: str | None
     decimal: str | None

@@ -6,7 +6,8 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from howsure.api.new_rows import give_notices, new_rows
+from howsure.api.new_rows import give_notices, new_rows, shaped_rows
+from howsure.api.shaped import as_given
 from howsure.data.dataset import Dataset
 from howsure.data.resolve import open_forecasts
 from howsure.deciding.apply import acts, extend
@@ -49,18 +50,19 @@ class Rule(MadeFromFiles):
 
     def act(self, data: Any = None, **arrays: Any) -> Bools:
         """Booleans (rows,), with an axis for outputs or forecasters side by side, if several."""
-        added, notices = acts(
-            self.fitted, new_rows(self.fitted.schema, data, arrays), wide=data is None
-        )
+        table, shape = shaped_rows(self.fitted.schema, data, arrays)
+        added, notices = acts(self.fitted, table, wide=data is None)
         give_notices(notices)
-        return np.array(added if added.width > 1 else added.to_series(), dtype=bool)
+        found = np.array(added if added.width > 1 else added.to_series(), dtype=bool)
+        shaped: Bools = shape.over(added.width).restored(found)
+        return shaped
 
     def apply(self, data: Any = None, **arrays: Any) -> Any:
         """The table with `act` added: pandas or Dask if it was, else Polars."""
         table = new_rows(self.fitted.schema, data, arrays)
         extended, notices = extend(self.fitted, table, wide=data is None)
         give_notices(notices)
-        return table.to_native(extended)
+        return as_given(table, self.fitted.schema, extended)
 
     def save(self, path: PathLike) -> None:
         """Write it as JSON, whole or not at all."""

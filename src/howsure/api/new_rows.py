@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from howsure.arrays import as_levels
-from howsure.data.from_arrays import table_for
+from howsure.data.axes import Shape
+from howsure.data.from_arrays import shaped_table_for
 from howsure.data.opening import open_arranged
 from howsure.data.resolve import split_options
 from howsure.data.schema import Schema
@@ -20,7 +21,15 @@ _STATING = {role for role in FORECAST_ROLES if not ROLES[role].may_be_number}
 
 
 def new_rows(schema: Schema, data: Any, keywords: dict[str, Any], outcomes: bool = False) -> Table:
+    return shaped_rows(schema, data, keywords, outcomes)[0]
+
+
+def shaped_rows(
+    schema: Schema, data: Any, keywords: dict[str, Any], outcomes: bool = False
+) -> tuple[Table, Shape]:
+    """With the shape that answers are to have."""
     roles, options = split_options(keywords)
+    rows = roles.pop("rows", None)
     truth, on = (None if data is None else roles.pop(name, None) for name in ("truth", "on"))
     for role, value in roles.items():
         if value is not None and (data is not None or role not in ROLES):
@@ -29,7 +38,11 @@ def new_rows(schema: Schema, data: Any, keywords: dict[str, Any], outcomes: bool
                 "another name now, rename it, or give the forecast as arrays and no table."
             )
     if data is not None:
-        return open_arranged(data, options, schema, truth, on, outcomes)
+        table = open_arranged(data, options, schema, truth, on, outcomes, rows)
+        shape = getattr(table, "shape", Shape())
+        # Labels are one file's, and a flat table has no axes.
+        whole = getattr(table, "stored", None) is not None
+        return table, shape if whole else Shape(shape.axes)
     if roles.get("quantiles") is not None and roles.get("quantile_level") is not None:
         given = as_levels(roles.pop("quantile_level"), "quantile_level")
         if given.round(6).tolist() != list(schema.spec.levels):
@@ -44,7 +57,11 @@ def new_rows(schema: Schema, data: Any, keywords: dict[str, Any], outcomes: bool
         )
     if is_one_row(roles):
         roles = {role: _as_rows(role, value) for role, value in roles.items()}
-    return open_table(table_for(schema, roles))
+    frame, shape = shaped_table_for(schema, roles | {"rows": rows})
+    # Without a named axis in the fit, answers are plain arrays.
+    return open_table(frame), shape if any(a.name for a in schema.roles.axes) else Shape(
+        schema.roles.axes
+    )
 
 
 def is_one_row(arrays: Mapping[str, Any]) -> bool:

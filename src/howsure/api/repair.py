@@ -4,13 +4,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from types import NoneType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from howsure.adaptive.replay import extend_adaptively, refuse_without_adapt, timed
-from howsure.api.new_rows import give_notices, is_one_row, new_rows
+from howsure.api.new_rows import give_notices, is_one_row, new_rows, shaped_rows
+from howsure.api.shaped import as_given
 from howsure.arrays import generator, whole_number
+from howsure.data.axes import Shape
 from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
 from howsure.data.direct import Direct
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
 
 
 _SIMPLE = ((float, str), (NoneType, str))
+_PLAIN = Shape()
 _FEW_ROWS = 2**15  # more are worked through in chunks
 
 
@@ -46,6 +49,7 @@ class Repair(MadeFromFiles):
     arrays by role. With a table, keywords such as `sheet` say how to read it. Arrays that come back
     run over the table's rows, with NaN for a row that has no forecast. They have an axis for
     outputs, or for forecasters side by side, only where there are several.
+    Outputs with several axes keep them, and xarray input gives DataArrays with its coordinates.
     Lone numbers in give lone numbers out.
 
     >>> import howsure
@@ -153,7 +157,7 @@ class Repair(MadeFromFiles):
             refuse_without_adapt(delay)
             table = new_rows(self.fitted.schema, data, arrays)
             extended, usage = extend(self.fitted, table, request, wide=data is None)
-        result = table.to_native(extended)
+        result = as_given(table, self.fitted.schema, extended)
         give_notices([*usage.notices(request), *notices])
         return result
 
@@ -165,11 +169,10 @@ class Repair(MadeFromFiles):
         if (cases := self._plain(data, arrays)) is not None:
             found = self.fitted.parts[0].outputs[0].step.probabilities(cases)
         else:
-            placed = self._placed(data, arrays)
+            placed, shape = self._located(data, arrays)
             give_notices(placed.usage.notices(None))
-            found = placed.by_row(
-                _stacked([placed.repaired.probabilities(t) for t in self._tracks])
-            )
+            found = _stacked([placed.repaired.probabilities(t) for t in self._tracks])
+            found = shape.restored(placed.by_row(found), after=self._by_class)
         return _shaped(found, arrays)
 
     def sets(
@@ -189,10 +192,11 @@ class Repair(MadeFromFiles):
         """
         require_ability(self.fitted, "sets()", "Fit with a column for each class.", Ability.CLASSES)
         request = Request.of(self.fitted, level, rule=rule, allow_empty=allow_empty)
-        placed = self._placed(data, arrays)
+        placed, shape = self._located(data, arrays)
         give_notices(placed.usage.notices(request))
         sets = placed.repaired.sets(request.level, request.rule, request.allow_empty)
-        return sets if placed.index is None else placed.by_row(sets.astype(float)) == 1
+        sets = sets if placed.index is None else placed.by_row(sets.astype(float)) == 1
+        return cast(Bools, shape.restored(sets, after=self._by_class))
 
     def intervals(
         self,
@@ -214,12 +218,14 @@ class Repair(MadeFromFiles):
             found, notices = self._bound(level, side, bool(joint)).intervals(plain)
         else:
             request = Request.of(self.fitted, level, side, joint)
-            placed = self._placed(data, arrays)
+            placed, shape = self._located(data, arrays)
             asked = (
                 placed.repaired.intervals(t, request.level, request.side, request.joint)
                 for t in self._tracks
             )
-            found = tuple(placed.by_row(_stacked(each)) for each in zip(*asked, strict=True))
+            found = tuple(
+                shape.restored(placed.by_row(_stacked(each))) for each in zip(*asked, strict=True)
+            )
             notices = placed.usage.notices(request)
         give_notices(notices)
         center, lower, upper = [each[0] for each in found] if is_one_row(arrays) else found
@@ -229,10 +235,10 @@ class Repair(MadeFromFiles):
         """The repaired distribution's quantiles, (rows[, outputs], levels). They never cross."""
         require_ability(self.fitted, "quantiles()", "Use probabilities().", Ability.NUMBER)
         wanted = np.array(quantile_levels(levels))
-        placed = self._placed(data, arrays)
+        placed, shape = self._located(data, arrays)
         give_notices(placed.usage.notices(None))
         found = _stacked([placed.repaired.quantiles(track, wanted) for track in self._tracks])
-        return _shaped(placed.by_row(found), arrays)
+        return _shaped(shape.restored(placed.by_row(found), after=("quantile", wanted)), arrays)
 
     def sample(
         self,
@@ -244,7 +250,7 @@ class Repair(MadeFromFiles):
         """Draws, (n, rows[, outputs]). Outputs keep their dependence; rows are independent."""
         require_ability(self.fitted, "sample()", "Use probabilities().", Ability.NUMBER)
         n, random = whole_number(n, "n", MAX_DRAWN_VALUES), generator(seed, "seed")
-        placed = self._placed(data, arrays)
+        placed, shape = self._located(data, arrays)
         if (values := n * placed.rows * len(self._tracks)) > MAX_DRAWN_VALUES:
             raise InputError(
                 f"That would be {values:,} values; the limit is {MAX_DRAWN_VALUES:,}. "
@@ -252,7 +258,7 @@ class Repair(MadeFromFiles):
             )
         give_notices(placed.usage.notices(None))
         draws = placed.by_row(placed.repaired.draws(n, random), axis=1)
-        draws = draws if len(self._tracks) > 1 else draws[:, :, 0]
+        draws = shape.restored(draws if len(self._tracks) > 1 else draws[:, :, 0], before="draw")
         return draws[:, 0] if is_one_row(arrays) else draws
 
     def novelty(self, data: Any = None, **arrays: Any) -> Floats:
@@ -275,6 +281,10 @@ class Repair(MadeFromFiles):
     def _tracks(self) -> range:
         return range(len(self.fitted.schema.tracks))
 
+    @property
+    def _by_class(self) -> tuple[str, Any] | None:
+        return ("class", self.classes) if self.classes else None
+
     @cached_property
     def _direct(self) -> Direct | None:
         return Direct.of(self.fitted.schema)
@@ -287,9 +297,13 @@ class Repair(MadeFromFiles):
         return self._direct.cases(arrays) if data is None and self._direct else None
 
     def _placed(self, data: Any, arrays: dict[str, Any]) -> Placed:
+        return self._located(data, arrays)[0]
+
+    def _located(self, data: Any, arrays: dict[str, Any]) -> tuple[Placed, Shape]:
         if (cases := self._plain(data, arrays)) is not None:
-            return Placed(Repaired(self.fitted, cases))
-        return place(self.fitted, new_rows(self.fitted.schema, data, arrays), wide=data is None)
+            return Placed(Repaired(self.fitted, cases)), _PLAIN
+        table, shape = shaped_rows(self.fitted.schema, data, arrays)
+        return place(self.fitted, table, wide=data is None), shape.over(len(self._tracks))
 
 
 def _shaped(by_row: Floats, arrays: dict[str, Any]) -> Floats:

@@ -22,11 +22,13 @@ _PROFILE_ROWS = 3
 
 
 def summarise_jointly(cases: Cases, positions: Positions, usable: Sequence[Bools]) -> Sums:
-    """For each forecaster and view: how often every output is inside at once."""
+    """For each forecaster and view: how often all of a row's own outputs are inside at once."""
     sums, schema = Sums(), cases.schema
     for side in dict.fromkeys(track.model for track in schema.tracks):
         own = schema.tracks_of(side)
-        whole = np.all([usable[i] & cases.forecasts[i].present for i in own], axis=0)
+        # An output that lacks only some members has no interval, yet is one of the row's own.
+        ragged = np.any([usable[i] & ~cases.forecasts[i].present for i in own], axis=0)
+        whole = np.any([usable[i] for i in own], axis=0) & ~ragged
         rows = rows_where(whole)
         used, share = cases.tracks(own)[rows], None
         if schema.can(Ability.NUMBER):
@@ -83,14 +85,16 @@ def assess_jointly(sums: Sums, outputs: Sequence[Strata]) -> Strata:
 
 
 def profile(cases: Cases, plan: Plan, each: Assessment, scales: Floats) -> Profile | None:
-    """A batch's first few whole rows, with their bands. `scales` has each track's mean and sd."""
+    """A batch's fullest few rows, with their bands. `scales` has each track's mean and sd."""
     tracks = plan.schema.tracks_of(each.model)
-    whole = np.all([cases.forecasts[i].present & ~np.isnan(cases.outcomes[i]) for i in tracks], 0)
-    whole &= plan.numbered(cases, "model") == each.stratum
-    shown, columns = cases.tracks(tracks)[np.flatnonzero(whole)[:_PROFILE_ROWS]], []
-    for forecast, outcome in zip(shown.forecasts, shown.outcomes, strict=True):
+    has = np.array([cases.forecasts[i].present & ~np.isnan(cases.outcomes[i]) for i in tracks])
+    count = has.sum(axis=0) * (plan.numbered(cases, "model") == each.stratum)
+    rows = np.argsort(-count, kind="stable")[: min(_PROFILE_ROWS, np.count_nonzero(count))]
+    shown, columns = cases.tracks(tracks)[rows], np.full((len(tracks), 4, len(rows)), np.nan)
+    for at, own in enumerate(has[:, rows]):
+        forecast = shown.forecasts[at][own]
         if not len(shown) or (bounds := forecast.interval(plan.schema.level)) is None:
             return None
-        columns.append((bounds[0], forecast.center, bounds[1], outcome))
+        columns[at][:, own] = bounds[0], forecast.center, bounds[1], shown.outcomes[at][own]
     names = tuple(track.output or "" for track in shown.schema.tracks)
     return Profile(names, *np.transpose(columns, (1, 2, 0)), *scales[:, tracks, each.stratum])

@@ -18,7 +18,10 @@ def command(
     output: Annotated[
         str,
         typer.Option(
-            "--output", "-o", metavar="FILE", help="CSV, Parquet or xlsx; - for standard output."
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="CSV, Parquet, xlsx, npz or nc; - for standard output.",
         ),
     ],
     level: Annotated[
@@ -50,6 +53,9 @@ def command(
     time: Annotated[
         str | None, typer.Option(metavar="COL", help="With --adapt: the times. Default: as fitted.")
     ] = None,
+    rows: Annotated[
+        str | None, typer.Option(metavar="DIM", help="netCDF: the dimension that holds the cases.")
+    ] = None,
     **reading: Any,
 ) -> None:
     """Add repaired columns, or a rule's act, to new forecasts. Every row and column is kept.
@@ -59,6 +65,7 @@ def command(
     from howsure.adaptive.replay import extend_adaptively, refuse_without_adapt
     from howsure.api.decide import Rule
     from howsure.api.load import load
+    from howsure.api.shaped import as_given
     from howsure.data.binding import types_to_restore
     from howsure.data.opening import open_arranged
     from howsure.deciding import apply as deciding
@@ -67,7 +74,7 @@ def command(
     from howsure.repairs.apply import extend
     from howsure.repairs.requests import Request
     from howsure.tables.source import ReadOptions
-    from howsure.tables.write import form_of, write_table
+    from howsure.tables.write import ARRAY_FORMS, form_of, write_arrays, write_table
     from howsure.text import counted, listed
 
     check_outputs([files, truth_in(reading)], [output], repair)
@@ -75,7 +82,17 @@ def command(
     loaded = load(repair)
     schema, stream = loaded.fitted.schema, sys.stderr if output == "-" else sys.stdout
     truth, on = reading.pop("truth", None), reading.pop("on", None)
-    table = open_arranged(files, ReadOptions(**reading), schema, truth, on, adapt)
+    table = open_arranged(files, ReadOptions(**reading), schema, truth, on, adapt, rows)
+    stored = getattr(table, "stored", None)
+    if form in ARRAY_FORMS and stored is None:
+        raise InputError(f".{form} is written for one .npz or netCDF file. Write CSV or Parquet.")
+
+    def write_as_arrays(extended: Any) -> None:
+        arrays = as_given(table, schema, extended)
+        write_arrays(arrays, output)
+        added = [name for name in arrays if name not in (stored or ())]
+        stream.write("\n".join(wrap(f"Wrote {output}, with {listed(added)}.")) + "\n")
+
     if form == "parquet":
         table.restore_types(types_to_restore(table, schema, time))
     if isinstance(loaded, Rule):
@@ -83,8 +100,10 @@ def command(
         if given or adapt or allow_empty or (side, sets) != ("both", "smallest"):
             raise InputError("A rule takes no options for intervals or sets. Leave them out.")
         extended, notices = deciding.extend(loaded.fitted, table, wide=False)
-        written = counted(write_table(extended, output, table), "row")
         _warn(notices)
+        if form in ARRAY_FORMS:
+            return write_as_arrays(extended)
+        written = counted(write_table(extended, output, table), "row")
         where = "standard output" if output == "-" else output
         told = f"Wrote {written} to {where}, with {listed(deciding.act_columns(schema))}."
         stream.write("\n".join(wrap(told)) + "\n")
@@ -96,11 +115,14 @@ def command(
     else:
         refuse_without_adapt(delay, time)
         extended, usage = extend(fitted, table, request)
-    rows = write_table(extended, output, table)
+    if form in ARRAY_FORMS:
+        write_as_arrays(extended)
+        return _warn([*usage.notices(request), *notices])
+    count = write_table(extended, output, table)
     _warn([*usage.notices(request), *notices])
     if adapt:
         stream.write(f"The intervals adapt to outcomes at least {delay} old.\n")
-    stream.write(apply_text(usage, request, table, output, rows, fold=stream.isatty()))
+    stream.write(apply_text(usage, request, table, output, count, fold=stream.isatty()))
 
 
 def _warn(notices: list[str]) -> None:

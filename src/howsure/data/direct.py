@@ -61,9 +61,11 @@ def _block(value: Any, width: int) -> Floats | None:
     """(rows, columns) of ordinary numbers, none of them missing."""
     if type(value) not in _PLAIN:
         return None
+    if type(value) is list and value and type(value[0]) not in _PLAIN:
+        return None  # its rows may have masks or labels
     try:
         array = np.asarray(value)
-    except ValueError:
+    except (ValueError, TypeError, RuntimeError):  # ragged, or a list of tensors
         return None
     if (
         array.dtype.kind not in "fi"

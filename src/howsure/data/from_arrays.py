@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from howsure.arrays import as_floats, as_numbers, same_index
+from howsure.arrays import as_floats, as_levels, as_numbers, same_index, untracked
+from howsure.data.axes import Shape, arranged, output_names
 from howsure.data.names import in_order_of
 from howsure.data.schema import Schema
 from howsure.errors import InputError
@@ -23,19 +24,21 @@ def table_of(given: Mapping[str, Any]) -> tuple[pl.DataFrame, dict[str, Any]]:
     """A frame of the arrays, and the same roles naming its columns."""
     if hasattr(given.get("df"), "columns") and isinstance(given.get("outcome"), str | None):
         raise InputError("df is the degrees of freedom. Give the table as the first argument.")
-    arrays = _arrays(given)
+    arrays, shape = _arrays(given)
     if (leading := outcome_role(arrays)) != "outcome":
         arrays.pop("outcome", None)
     if leading not in arrays:
         raise InputError("Give a table as the first argument, or outcome=... as an array.")
     roles = {role: value for role, value in given.items() if role not in ROLES}
-    roles |= dict.fromkeys(ROLES, ())
+    roles |= dict.fromkeys(ROLES, ()) | {"axes": shape.axes}
     roles |= {role: str(arrays.pop(role)) for role in _given_numbers(arrays)}
     levels = arrays.pop("quantile_level", None) if "quantiles" in arrays else None
     if _both_sides(arrays.get("prob")) and np.ndim(arrays[leading]) == 1:
         arrays["prob"] = _of_the_event(arrays["prob"], roles.get("positive"))
     arrays = _sharing_names(arrays)
     columns = _named(leading, arrays.pop(leading))
+    if len(shape.axes) > 1:
+        columns = dict(zip(output_names(leading, shape.axes), columns.values(), strict=True))
     roles[leading] = outputs = list(columns)
     several = len(outputs) > 1 and "classes" not in arrays
     for role, value in arrays.items():
@@ -43,7 +46,7 @@ def table_of(given: Mapping[str, Any]) -> tuple[pl.DataFrame, dict[str, Any]]:
             block = _by_output(role, value, len(outputs))
             names = _suffixes(role, block.shape[2], levels)
             found = {
-                f"{output} {name}": pl.Series(block[:, i, j])
+                f"{output} {name}": series_of(role, block[:, i, j])
                 for i, output in enumerate(outputs)
                 for j, name in enumerate(names)
             }
@@ -59,9 +62,26 @@ def table_of(given: Mapping[str, Any]) -> tuple[pl.DataFrame, dict[str, Any]]:
 
 def table_for(schema: Schema, given: Mapping[str, Any]) -> pl.DataFrame:
     """A frame of the arrays under the names that a schema expects."""
+    return shaped_table_for(schema, given)[0]
+
+
+def shaped_table_for(schema: Schema, given: Mapping[str, Any]) -> tuple[pl.DataFrame, Shape]:
+    arrays, shape = _arrays(given, schema)
+    return columns_for(schema, arrays), shape
+
+
+def columns_for(schema: Schema, arrays: dict[str, Any]) -> pl.DataFrame:
+    """Of arrays that have been `arranged`."""
     columns: Columns = {}
     filled: dict[str, pl.Expr] = {}
-    arrays = _arrays(given)
+    if "quantiles" in arrays and (levels := arrays.pop("quantile_level", None)) is not None:
+        stated = as_levels(levels, "quantile_level").round(6)
+        if (
+            sorted(stated) != list(schema.spec.levels)
+            or np.shape(arrays["quantiles"])[-1:] != stated.shape
+        ):
+            raise InputError(f"Give the quantiles at the fitted levels: {schema.spec.levels}.")
+        arrays["quantiles"] = np.take(arrays["quantiles"], np.argsort(stated), axis=-1)
     if schema.outcome_role != "outcome":
         arrays.pop("outcome", None)
     numbers = _given_numbers(arrays)
@@ -126,10 +146,12 @@ def _filled(role: str, names: Sequence[str], distinct: Floats) -> dict[str, pl.E
     return {c: pl.lit(x) for c in names if number_in(role, c) is None for x in distinct.tolist()}
 
 
-def _arrays(given: Mapping[str, Any]) -> dict[str, Any]:
+def _arrays(given: Mapping[str, Any], schema: Schema | None = None) -> tuple[dict[str, Any], Shape]:
     arrays: dict[str, Any] = {}
     for role in ROLES:
-        value = given.get(role)
+        value = untracked(given.get(role))
+        if isinstance(value, Mapping):
+            value = {name: untracked(each) for name, each in value.items()}
         if number_in(role, value) is not None:
             arrays[role] = value
         elif isinstance(value, str) and value:
@@ -139,13 +161,14 @@ def _arrays(given: Mapping[str, Any]) -> dict[str, Any]:
             )
         elif value is not None and not isinstance(value, str):
             arrays[role] = value
+    arrays, shape = arranged(arrays, given.get("rows"), schema.roles.axes if schema else None)
     indexed = {role: value for role, value in arrays.items() if not isinstance(value, Mapping)}
     for role in arrays.keys() - indexed.keys():
         indexed |= {f"{role}[{name!r}]": value for name, value in arrays[role].items()}
     if "quantiles" in arrays:
         indexed.pop("quantile_level", None)
     same_index(**indexed)
-    return arrays
+    return arrays, shape
 
 
 def _column_names(value: Any) -> list[str]:

@@ -48,7 +48,9 @@ def expand(
 
 
 def matching(table: Table, pattern: str) -> list[str]:
-    """As `expand`, with no refusal where there is none."""
+    """As `expand`, with no refusal where there is none. A role's variable counts as a column."""
+    if pattern in getattr(table, "variables", {}).values():
+        return [pattern]
     try:
         return expand(table, pattern.replace("{}", "*"))
     except InputError:

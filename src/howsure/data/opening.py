@@ -21,6 +21,12 @@ def open_first(data: Any, options: ReadOptions, roles: Roles, truth: Any) -> tup
     if roles.layout and roles.layout not in NAMED:
         raise InputError(f"--layout is {roles.layout!r}. The layouts: {listed(list(NAMED))}.")
     table, layout = _recognised(data, options, roles)
+    if _holds_arrays(table):
+        from howsure.data.variables import first_table
+
+        table, roles = first_table(table, roles)
+    elif roles.rows:
+        raise InputError("--rows names a dimension of netCDF or xarray data. Leave it out.")
     for setting in _SETTINGS:
         if getattr(roles, setting) and setting not in layout.settings:
             takers = listed([each.name for each in NAMED.values() if setting in each.settings])
@@ -42,12 +48,13 @@ def open_arranged(
     truth: Any = None,
     on: Any = None,
     outcomes: bool = False,
+    row_dim: str | None = None,
 ) -> Table:
     """New rows for a repair. Those that the layout leaves out stay, with no forecast.
 
     Outcomes are joined from `truth`; and where they are wanted, from a hub's own target data.
     """
-    table, layout = _known(data, options, schema.roles)
+    table, layout = _known(data, options, schema, row_dim)
     rows = layout.rows(table, schema.roles)
     if on and truth is None:
         raise InputError("--on names the columns that join --truth, which is missing. Add it.")
@@ -65,7 +72,7 @@ def open_arranged(
 def open_earlier(data: Any, schema: Schema, later: Table) -> Table:
     """A reference. One that lacks its outcomes gets them as the `later` rows did."""
     options, roles = replace(later.options.for_reference(), scheduler=None), schema.roles
-    table, layout = _known(data, options, roles)
+    table, layout = _known(data, options, schema)
     table = table.within(layout.rows(table, roles))
     if all(table.has(name) for track in schema.tracks for name in track.outcome):
         return table
@@ -80,7 +87,7 @@ def _recognised(data: Any, options: ReadOptions, roles: Roles) -> tuple[Table, t
     asked = [each for name, each in NAMED.items() if roles.layout in (None, name)]
     paths = paths_in(data)
     own = (layout.opened(paths, options, roles) for layout in asked if paths)
-    table = (special := next(filter(None, own), None)) or open_table(data, options)
+    table = (special := next(filter(None, own), None)) or _opened(data, options)
     shown = [layout for layout in asked if layout.shown_by(table)]
     if roles.layout and not shown:
         raise InputError(
@@ -98,10 +105,38 @@ def _has_forecast(table: Table, roles: Roles) -> bool:
     return roles.names_forecast or names.fill_in(roles, table.columns).names_forecast
 
 
-def _known(data: Any, options: ReadOptions, roles: Roles) -> tuple[Table, type[Named]]:
+def _opened(data: Any, options: ReadOptions) -> Table:
+    if hasattr(type(data), "data_vars"):
+        from howsure.data.variables import open_dataset
+
+        return open_dataset(data, options)
+    return open_table(data, options)
+
+
+def _holds_arrays(table: Table) -> bool:
+    return any(hasattr(source, "variables") for source in table._sources)
+
+
+def open_for(data: Any, options: ReadOptions, schema: Schema, row_dim: str | None = None) -> Table:
+    """Named arrays get the columns that the schema expects."""
+    if _holds_arrays(table := _opened(data, options)):
+        from howsure.data.variables import later_table
+
+        return later_table(table, schema, row_dim)
+    if row_dim:
+        raise InputError("--rows names a dimension of netCDF or xarray data. Leave it out.")
+    return table
+
+
+def _known(
+    data: Any, options: ReadOptions, schema: Schema, row_dim: str | None = None
+) -> tuple[Table, type[Named]]:
+    roles = schema.roles
     layout = NAMED.get(roles.layout or "", Named)
     paths = paths_in(data)
-    table = (layout.opened(paths, options, roles) if paths else None) or open_table(data, options)
+    table = (layout.opened(paths, options, roles) if paths else None) or open_for(
+        data, options, schema, row_dim
+    )
     if layout is Named or not layout.shown_by(table):
         return table, Named
     return layout.completed(table, roles), layout

@@ -58,6 +58,8 @@ def resolve(table: Table, given: Roles) -> tuple[Table, Schema]:
     roles = resolve_context(table, names.fill_in(given, table.columns))
     kind = _kind(table, roles)
     _check_options(kind, roles)
+    given_names = {role: roles.names(role) for role, _ in roles.spread}
+    roles = _naming(roles, dict(roles.spread))
     outcomes = [column for name in roles.names("outcome") for column in names.expand(table, name)]
     if roles.outcome_role != "outcome":
         roles = replace(roles, outcome=None)
@@ -77,7 +79,12 @@ def resolve(table: Table, given: Roles) -> tuple[Table, Schema]:
         roles = roles.telling(names.levels_read(tracks[0].columns["quantiles"], spec.levels))
     guessed = tuple(r for r in CONTEXT_ROLES if roles.names(r) and getattr(given, r) is None)
     features = find_features(table, roles, tracks) if roles.features else ()
+    roles = _naming(roles, given_names)
     return table, Schema(kind.kind, tuple(tracks), spec, roles, features, guessed)
+
+
+def _naming(roles: Roles, columns: Mapping[str, Any]) -> Roles:
+    return replace(roles, **columns)
 
 
 def resolve_context(table: Table, roles: Roles) -> Roles:

@@ -34,6 +34,7 @@ from howsure.render.blocks import (
     Table,
     Tiles,
 )
+from howsure.render.ordered import along
 from howsure.render.phrases import (
     METRICS,
     VERDICT_WORDS,
@@ -55,6 +56,7 @@ if TYPE_CHECKING:
     from howsure.render.charts import Chart
 
 _ROWS, _DETAILED = Limit(20, 40), Limit(6, 8)
+_ORDERED = Limit(_ROWS.text, 8)
 _SLICES = Limit(8, 24)
 _MOST_TILES = 10
 _MANY_SKIPPED = 0.2
@@ -304,6 +306,17 @@ def _side_by_side(audit: Audit, whole: list[Result]) -> Iterator[Table]:
         if len(whole) > _ROWS.text:
             title += ", worst first"
             whole = sorted(worst_first(whole), key=lambda result: result.output != ALL_OUTPUTS)
+    if along(audit.schema):  # a chart shows them all
+        whole = sorted(worst_first(whole), key=lambda result: result.output != ALL_OUTPUTS)
+        yield from (
+            replace(table, rows=table.rows[: _ROWS.text], limit=_ORDERED)
+            for table in _tables(audit, "Outputs, worst first", whole)
+        )
+    else:
+        yield from _tables(audit, title, whole)
+
+
+def _tables(audit: Audit, title: str, whole: list[Result]) -> Iterator[Table]:
     yield _overview(audit, title, whole)
     told = {*_leading(audit, whole), "coverage_reachable"}
     if audit.baseline is not None and "skill" not in told:

@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 
 from howsure.auditing.pictures import Breaches, Observed
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Result
-from howsure.render import phrases, plots
+from howsure.render import ordered_plots, phrases, plots
 from howsure.render.charts import Chart, Panel
+from howsure.render.ordered import Along, along
 from howsure.render.phrases import leads, result_name, row_name, whole_and_groups
 from howsure.repairs.story import HoldoutAudit
 from howsure.text import level_text
@@ -18,17 +19,22 @@ from howsure.text import level_text
 _MOST_LINES = 20
 _MOST_PAIRS = 4
 _MOST_TAILS = 3
+_MOST_ORDERED = 3
 _Picture = TypeVar("_Picture")
 
 
 def audit_charts(audit: Audit) -> list[Chart]:
     whole, groups = whole_and_groups(audit)
     worst = phrases.worst_first(whole)
+    if ordered := along(audit.schema):
+        outputs = [result for result in worst if result.output != ALL_OUTPUTS]
+        worst = [*outputs[:_MOST_ORDERED], *(r for r in worst if r.output == ALL_OUTPUTS)]
     charts = [
+        *([_along_chart(audit, whole, ordered), _profile_chart(audit, worst)] if ordered else ()),
         _slice_chart(audit, worst),
         *_calibration_charts(audit, worst),
         *_range_and_tail_charts(audit, worst),
-        *_side_by_side(audit, worst, grouped=False),
+        *(() if ordered else _side_by_side(audit, worst, grouped=False)),
         *_model_charts(audit, whole),
         *_side_by_side(audit, groups, grouped=True),
         *_context_charts(audit, worst),
@@ -105,6 +111,55 @@ def _calibration_charts(audit: Audit, results: Sequence[Result]) -> Iterator[Cha
             else " The spread is read from the widths, so judge the slope and not the height."
         ),
     )
+
+
+def _along_chart(audit: Audit, whole: Sequence[Result], ordered: Along) -> Chart:
+    found, panels = {(result.model, result.output): result for result in whole}, []
+    for model in dict.fromkeys(result.model for result in whole):
+        own = [found.get((model, output)) for output in audit.schema.outputs]
+        shown: dict[str, float | None] = {"calibration_gap": None}
+        if not audit.schema.joint and any(r and "coverage" in r.metrics for r in own):
+            shown = {"coverage": _reachable(audit, whole)} | shown
+        for name, stated in shown.items():
+            title = ", ".join(filter(None, (model, name.replace("_", " "))))
+            panels.append(
+                Panel(title, partial(ordered_plots.metric, title, ordered, own, name, stated))
+            )
+    return Chart(
+        "outputs",
+        f"Does it hold all along {ordered.name}?",
+        "Coverage should follow its dashed line, and the gap should stay under its own; crosses "
+        "mark the outputs that fail.",
+        panels,
+        f"{_intervals(audit)} Charts of single outputs show only the worst {_MOST_ORDERED}.",
+    )
+
+
+def _reachable(audit: Audit, results: Sequence[Result]) -> float:
+    reachable = next((m for r in results if (m := r.metrics.get("coverage_reachable"))), None)
+    return reachable.value if reachable else audit.level or 0.0
+
+
+def _profile_chart(audit: Audit, results: Sequence[Result]) -> Chart:
+    level, ordered = _reachable(audit, results), along(audit.schema)
+    profiles = [
+        Panel(
+            name,
+            partial(ordered_plots.band, name, ordered, picture, row, level)
+            if ordered
+            else partial(plots.profile, name, picture, row, level),
+        )
+        for result in results
+        if (picture := result.pictures.profile)
+        for row in range(len(picture.outcome))
+        for name in [", ".join(filter(None, (result.model, f"example {row + 1}")))]
+    ]
+    caveat = "These are the first of the fullest rows, as examples only."
+    if not ordered and (outputs := len(audit.schema.outputs)) > plots.MOST_OUTPUTS:
+        caveat += f" They show the first {plots.MOST_OUTPUTS} of {outputs:,} outputs."
+    units = "" if ordered else ", in units of how much that output varies"
+    reading = f"Each output's band is drawn with its outcome{units}."
+    return Chart("profile", "What does one forecast look like?", reading, profiles, caveat)
 
 
 def _slice_chart(audit: Audit, results: Sequence[Result]) -> Chart:
@@ -270,25 +325,8 @@ def _context_charts(audit: Audit, results: Sequence[Result]) -> Iterator[Chart]:
         "The band would hold 95% of points by chance if cases were independent. It does not allow "
         "for rows that move together, so a stray point proves little.",
     )
-    reachable = next((m for r in results if (m := r.metrics.get("coverage_reachable"))), None)
-    level = reachable.value if reachable else audit.level or 0.0
-    profiles = [
-        Panel(name, partial(plots.profile, name, picture, row, level))
-        for result in results
-        if (picture := result.pictures.profile)
-        for row in range(len(picture.outcome))
-        for name in [", ".join(filter(None, (result.model, f"example {row + 1}")))]
-    ]
-    caveat = "These are the first whole rows, as examples only."
-    if (outputs := len(audit.schema.outputs)) > plots.MOST_OUTPUTS:
-        caveat += f" They show the first {plots.MOST_OUTPUTS} of {outputs:,} outputs."
-    yield Chart(
-        "profile",
-        "What does one forecast look like?",
-        "Each output's band is drawn with its outcome, in units of how much that output varies.",
-        profiles,
-        caveat,
-    )
+    if not along(audit.schema):
+        yield _profile_chart(audit, results)
     yield Chart(
         "legs",
         "Where does the uncertainty come from?",

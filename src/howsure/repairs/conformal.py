@@ -190,22 +190,27 @@ class Joint(NamedTuple):
     thresholds: ConformalThresholds
 
     @classmethod
-    def fit(cls, outputs: Sequence[Cases], bands: Sequence[Band], held: Bools) -> Self:
-        """The thresholds come from the `held` rows, and the scales from the others."""
-        train = outputs[0][~held]
+    def fit(
+        cls, rows: Cases, outputs: Sequence[Cases], bands: Sequence[Band], has: Bools, held: Bools
+    ) -> Self:
+        """The thresholds come from the `held` rows, and the scales from the others.
+
+        `has` is (outputs, rows). A row's score is over its own outputs, so rows stay exchangeable.
+        """
         offsets, scales = np.zeros(len(bands)), np.ones(len(bands))
         largest = {side: np.full(int(held.sum()), -np.inf) for side in SIDES}
         for index, (cases, band) in enumerate(zip(outputs, bands, strict=True)):
             scores = band.scores(cases.outcome, cases.limits)
-            if len(train):
-                width, unit = (band.upper - band.lower)[~held], band.unit[~held]
+            test, own = held[has[index]], has[index][held]
+            if len(train := cases[~test]):
+                width, unit = (band.upper - band.lower)[~test], band.unit[~test]
                 half = np.divide(width, 2 * unit, out=np.zeros(len(train)), where=unit > 0)
                 offsets[index] = train.mean(half)
-                scales[index] = _high(fit_thresholds(train, scores["both"][~held] + offsets[index]))
+                scales[index] = _high(fit_thresholds(train, scores["both"][~test] + offsets[index]))
             for side in SIDES:
-                scaled = reaching(-offsets[index], scales[index], scores[side][held])
-                np.maximum(largest[side], scaled, out=largest[side])
-        return cls(offsets, scales, ConformalThresholds.fit(outputs[0][held], largest))
+                scaled = reaching(-offsets[index], scales[index], scores[side][test])
+                largest[side][own] = np.maximum(largest[side][own], scaled)
+        return cls(offsets, scales, ConformalThresholds.fit(rows[held], largest))
 
     def at(self, output: int, level: Fraction, side: Side) -> tuple[float, float]:
         """The output's own threshold below its band, and the one above it."""

@@ -72,7 +72,7 @@ def _claims(repaired: Repaired, model: str | None) -> Iterator[_Claim]:
         known = ~np.isnan(lower) & ~np.isnan(outcome)
         missed.append(np.where(known, (outcome < lower) | (outcome > upper), np.nan))
     if joint:
-        yield _Claim(ALL_OUTPUTS, None, np.max(missed, axis=0))
+        yield _Claim(ALL_OUTPUTS, None, np.fmax.reduce(missed))
         return
     for output, track in enumerate(tracks):
         yield _Claim(schema.tracks[track].output, output, missed[output])

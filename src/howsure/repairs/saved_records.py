@@ -16,7 +16,7 @@ from howsure.forecasts.registry import KINDS
 from howsure.limits import LARGEST, MAX_CLASSES, MAX_COLUMNS, MAX_FEATURES, MAX_QUANTILE_LEVELS
 from howsure.repairs.model import LEAST_LEVEL
 from howsure.repairs.story import Story
-from howsure.roles import LONG_FORMS, ROLES, Roles
+from howsure.roles import LONG_FORMS, ROLES, Axis, Roles
 
 _LATER = {name for name, role in ROLES.items() if role.format > 1}
 _Name = Annotated[str, Field(min_length=1)]
@@ -83,6 +83,12 @@ class _FeatureRecord(Record):
     role: Literal["features", "by"]
 
 
+class _AxisRecord(Record):
+    name: str | None
+    size: int = Field(gt=0, le=MAX_COLUMNS)
+    labels: list[int | float | str]
+
+
 class SchemaRecord(Record):
     kind: str
     roles: _RolesRecord
@@ -90,6 +96,7 @@ class SchemaRecord(Record):
     levels: list[_Share] = Field(max_length=MAX_QUANTILE_LEVELS)
     tracks: list[_TrackRecord] = Field(min_length=1, max_length=MAX_COLUMNS)
     features: list[_FeatureRecord] = later([])
+    axes: list[_AxisRecord] = later([])
 
     @classmethod
     def of(cls, schema: Schema) -> Self:
@@ -116,6 +123,10 @@ class SchemaRecord(Record):
                 _FeatureRecord.model_validate(each._asdict(), strict=False)
                 for each in schema.features
             ],
+            axes=[
+                _AxisRecord(name=a.name, size=a.size, labels=list(a.labels))
+                for a in schema.roles.axes
+            ],
         )
 
     def resolved(self) -> Schema:
@@ -123,10 +134,11 @@ class SchemaRecord(Record):
         require(self.kind in KINDS, f"a kind that this howsure has: {', '.join(KINDS)}")
         require(set(self.roles.model_extra or ()) <= _LATER, "only roles that this howsure has")
         given: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in self.roles}
-        roles = Roles(**given)
+        roles = Roles(**given, axes=tuple(Axis(a.name, a.size, tuple(a.labels)) for a in self.axes))
         kind = KINDS[self.kind]
         self._check_roles(roles)
         self._check_tracks(roles)
+        self._check_axes()
         tracks = tuple(
             Track(
                 track.model,
@@ -185,6 +197,16 @@ class SchemaRecord(Record):
         require(bool(self.levels) == ("quantiles" in stated), "levels for quantiles only")
         rounded = sorted({round(level, LEVEL_DECIMALS) for level in self.levels})
         require(rounded == self.levels, f"rising levels of {LEVEL_DECIMALS} decimals")
+
+    def _check_axes(self) -> None:
+        size, names = math.prod(a.size for a in self.axes), [a.name for a in self.axes]
+        require(not self.axes or size == len(self.tracks), "axes that hold its outputs")
+        require(not any(names) or len({*filter(None, names)}) == len(names), "each axis once")
+        labelled = (a for a in self.axes if a.labels)
+        require(
+            all(len({*a.labels}) == len(a.labels) == a.size for a in labelled),
+            "each label of an axis once",
+        )
 
     def _check_tracks(self, roles: Roles) -> None:
         kind, tracks = KINDS[self.kind], self.tracks

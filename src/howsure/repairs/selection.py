@@ -1,7 +1,7 @@
 """Choose a method for each output and group of a forecaster, and fit it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -10,18 +10,18 @@ from howsure.data.cases import Cases
 from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability
 from howsure.maths.conformal import exact_level, rows_needed
-from howsure.maths.residual_map import fit_dependence
 from howsure.maths.types import Bools
 from howsure.progress import tracked
 from howsure.repairs import many_groups, split
 from howsure.repairs.boosting import Boosting
-from howsure.repairs.conformal import ConformalThresholds, Joint, SetThresholds
+from howsure.repairs.conformal import ConformalThresholds, SetThresholds
 from howsure.repairs.contest import Contest, run_contest
 from howsure.repairs.crossing import cross_fit
+from howsure.repairs.joint import with_joint
 from howsure.repairs.methods.base import Candidate, Method, too_few_to_split
 from howsure.repairs.methods.boosted import BoostedMethod
 from howsure.repairs.methods.registry import methods_for
-from howsure.repairs.model import OutputRepair, Part, bases_of, has_thresholds
+from howsure.repairs.model import OutputRepair, Part, has_thresholds
 from howsure.repairs.screening import shows_a_fault
 from howsure.repairs.split import Training
 from howsure.text import Key
@@ -168,7 +168,7 @@ class Fitter:
         if self.numbers and len(outputs) > 1:
             assert held is not None
             # Where no output held rows back, the larger share is free for the joint thresholds.
-            return self._with_joint(part, training, held if splits else ~held)
+            return with_joint(part, training, held if splits else ~held, self.schema.spec)
         return part
 
     def _boosted(
@@ -252,21 +252,6 @@ class Fitter:
         # Winning is a kind of fitting. Only an exact guarantee is worth the rows that this costs.
         splits = candidates[winner].learns or (winner > 0 and training.independent)
         return Choice(methods[winner], conformal and splits and not self.crossed, contest, sound)
-
-    def _with_joint(self, part: Part, training: Training, held: Bools) -> Part:
-        whole = np.ones(len(training), dtype=bool)
-        for index in range(len(part.outputs)):
-            whole &= True if training.complete else training.usable(index)
-        by_output = [training.output(index, whole) for index in range(len(part.outputs))]
-        pairs = list(zip(part.outputs, by_output, strict=True))
-        joint = tuple(
-            Joint.fit(by_output, [r.conformal_step.band(s, base) for r, s in pairs], held[whole])
-            for base in bases_of(part.outputs, self.schema.spec)
-        )
-        if not whole.any():
-            return replace(part, joint=joint)
-        z = np.column_stack([repair.step.residuals(cases) for repair, cases in pairs])
-        return replace(part, joint=joint, dependence=fit_dependence(z, by_output[0].weights))
 
 
 def _borrowed(lender: OutputRepair | None) -> Candidate:

@@ -80,14 +80,16 @@ def has_ties(sides: Sums) -> bool:
 def all_inside(
     forecasts: Sequence[NumberForecast], outcomes: Sequence[Floats], level: float
 ) -> Share | None:
-    """Whether every output lies in its interval; None where there is none at this level."""
+    """Whether every output that a row has lies in its interval. None for no such interval."""
     strict, inclusive = np.ones(len(outcomes[0])), np.ones(len(outcomes[0]))
     for forecast, outcome in zip(forecasts, outcomes, strict=True):
-        if (bounds := forecast.interval(level)) is None:
+        has = forecast.present & ~np.isnan(outcome)
+        rows = slice(None) if has.all() else np.flatnonzero(has)
+        if (bounds := forecast[rows].interval(level)) is None:
             return None
-        _, inside, or_on_an_end = interval_share(Claim.around(level), *bounds, outcome)
-        strict *= inside
-        inclusive *= cast(Floats, or_on_an_end)
+        _, inside, or_on_an_end = interval_share(Claim.around(level), *bounds, outcome[rows])
+        strict[rows] *= inside
+        inclusive[rows] *= cast(Floats, or_on_an_end)
     return Share(Claim.around(level), strict, inclusive)
 
 

@@ -32,6 +32,8 @@ Frames = Iterable[pl.DataFrame]
 _FORMULA = r"^(?:[\t\r]|\s*[-+=@]\s*\S)"
 _COPY_BYTES = 2**20
 
+ARRAY_FORMS = ("npz", "nc")
+
 SHEET_ROWS = 2**20 - 1  # below the header
 SHEET_COLUMNS = 2**14
 CELL_CHARACTERS = 2**15 - 1
@@ -63,15 +65,23 @@ def write_table(batches: Batches[pl.DataFrame], destination: PathLike, inputs: T
     return rows
 
 
+def write_arrays(arrays: Any, destination: PathLike) -> None:
+    """Write a dict of arrays, or a Dataset, in one of `ARRAY_FORMS`."""
+    from howsure.tables.formats.arrays import write_netcdf, write_npz
+
+    with replacing(os.fspath(destination)) as scratch:
+        (write_npz if form_of(destination) == "npz" else write_netcdf)(arrays, scratch)
+
+
 def form_of(destination: PathLike) -> str:
     name = os.fspath(destination)
     spelled = ".csv" if name == "-" else re.sub(r"\.pq$", ".parquet", name.lower())
-    for form in _WRITERS:
+    for form in (*_WRITERS, *ARRAY_FORMS):
         if spelled.endswith(f".{form}"):
             return form
     raise InputError(
         f"Cannot tell what to write from the name {name!r}. End it with .csv, .tsv, .csv.gz, "
-        ".parquet or .xlsx, or give - for standard output."
+        ".parquet or .xlsx, or give - for standard output. Arrays also go to .npz or .nc."
     )
 
 

@@ -28,6 +28,8 @@ FORMATS = {
     "parquet": Format("columnar:open_parquet", rb"(?s)PAR1.*\0"),
     "arrow": Format("columnar:open_arrow", rb"(?s)ARROW1.*\0"),
     "arrow stream": Format("columnar:open_arrow_stream", rb"(?s)\xff{4}.*\0"),
+    "npz": Format("arrays:open_npz", rb"(?s)PK\x03\x04.{26}[^\0]{1,255}?\.npy"),
+    "netcdf": Format("arrays:open_netcdf", rb"CDF[\x01\x02\x05]|\x89HDF\r\n"),
     "xlsx": Format("workbook:open_workbook", rb"PK\x03\x04"),
     "json": Format("json:open_records", _RECORDS, text=True),
     "delimited": Format("delimited:Delimited", rb"", text=True),

@@ -1,0 +1,141 @@
+"""Files of named arrays: NumPy's .npz, and netCDF. Nothing in them is unpickled."""
+
+import io
+import warnings
+import zipfile
+import zlib
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any, NoReturn
+
+import numpy as np
+import polars as pl
+
+from howsure.errors import HowsureWarning, InputError
+from howsure.tables.formats.content import File
+from howsure.tables.formats.frames import series_of
+from howsure.tables.source import Held, Source, check_names, numbered, reading
+from howsure.text import quoted
+
+MOST_BYTES = 2**30
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, TokenError, SyntaxError, MemoryError),
+    *(ValueError, TypeError, LookupError, RuntimeError, OverflowError, AttributeError),
+)
+
+
+class Arrays(Held):
+    """`held` is a dict of arrays, or an xarray Dataset. Only roles can make rows of most."""
+
+    def __init__(self, held: Any, name: str = "") -> None:
+        self.stored = held
+        self.variables = {str(key): held[key] for key in getattr(held, "variables", held)}
+        check_names(list(self.variables), name or "the Dataset")
+        shapes = {(each.shape, getattr(each, "dims", ())) for each in self.variables.values()}
+        if len(shapes) == 1 and len(shape := shapes.pop()[0]) == 1:
+            columns = {key: series_of(key, each) for key, each in self.variables.items()}
+            types = {key: each.dtype for key, each in columns.items()}
+            super().__init__(types, columns.__getitem__, numbered(0, shape[0]), name)
+        else:
+            types = dict.fromkeys(self.variables, pl.Float64())
+            super().__init__(types, self._refuse, numbered(0, 0), name)
+
+    def _refuse(self, column: str) -> NoReturn:
+        raise InputError(
+            f"The arrays of {self.name} differ in shape, and here each must have one value a row. "
+            "Keep forecasts and outcomes in one file."
+        )
+
+
+def open_npz(file: File) -> Source:
+    _check_size(file.content.size, file.name)
+    arrays, unread = {}, []
+    with reading(file.name, "an .npz file", *_DAMAGE):
+        archive = zipfile.ZipFile(io.BytesIO(file.read()))
+        members = archive.infolist()
+        check_names([each.filename.removesuffix(".npy") for each in members], file.name)
+        _check_size(sum(each.file_size for each in members), file.name)
+        for member in members:
+            name = member.filename.removesuffix(".npy")
+            # Others can unpack to any size in one step, whatever size they state.
+            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise ValueError(f"{name!r} is not packed as NumPy packs it")
+            with archive.open(member) as stream:
+                first = np.lib.format.read_magic(stream) == (1, 0)
+                header = (
+                    np.lib.format.read_array_header_1_0
+                    if first
+                    else np.lib.format.read_array_header_2_0
+                )
+                shape, _, dtype = header(stream)
+                if dtype.hasobject:
+                    unread.append(name)
+                    continue
+                if np.prod(shape, dtype=float) * max(dtype.itemsize, 1) > member.file_size:
+                    raise ValueError(f"{name!r} is cut short")
+                stream.seek(0)
+                arrays[name] = np.lib.format.read_array(stream, allow_pickle=False)
+    if unread:
+        told = (
+            f"In {file.name}, {quoted(unread)} holds pickled objects, which are never read. "
+            "Save it as numbers, or as text with .astype(str)."
+        )
+        if not arrays:
+            raise InputError(told)
+        warnings.warn(told, HowsureWarning, stacklevel=2)
+    return Arrays(arrays, file.name)
+
+
+def open_netcdf(file: File) -> Source:
+    classic = file.start.startswith(b"CDF")
+    xarray = _extra(file.name, *() if classic else ("h5netcdf", "h5py"))
+    _check_size(file.content.size, file.name)
+    with reading(file.name, "netCDF", *_DAMAGE):
+        content, engine = io.BytesIO(file.read()), "scipy" if classic else "h5netcdf"
+        # Decoding and indexing would read values before their size is known.
+        with xarray.open_dataset(
+            content, engine=engine, decode_cf=False, create_default_indexes=False
+        ) as raw:
+            sizes = (each.size * max(each.dtype.itemsize, 4) for each in raw.variables.values())
+            _check_size(sum(sizes), file.name)
+            return Arrays(xarray.decode_cf(raw.load()).load(), file.name)
+
+
+def write_npz(held: Any, path: Path) -> None:
+    with zipfile.ZipFile(path, "w") as archive:
+        for name in getattr(held, "variables", held):
+            values = np.asarray(held[name])
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
+                plain = values.astype(str) if values.dtype.hasobject else values
+                np.lib.format.write_array(stream, plain, allow_pickle=False)
+
+
+def write_netcdf(held: Mapping[str, Any], path: Path) -> None:
+    _extra("the output", "h5netcdf", "h5py")
+    if not hasattr(held, "to_netcdf"):
+        raise InputError("netCDF names each dimension, and an .npz file does not. Write .npz.")
+    try:
+        held.to_netcdf(path, engine="h5netcdf")
+    except (ValueError, TypeError) as error:
+        raise InputError(f"Cannot write netCDF: {error} Write .npz instead.") from error
+
+
+def _extra(name: str, *engine: str) -> Any:
+    try:
+        for module in engine:
+            import_module(module)
+        return import_module("xarray")
+    except ImportError as error:
+        raise InputError(
+            f"For netCDF, as in {name}, install the extra: pip install 'howsure[xarray]'."
+        ) from error
+
+
+def _check_size(size: int, name: str) -> None:
+    if size > MOST_BYTES:
+        raise InputError(
+            f"{name} unpacks to more than the limit of {MOST_BYTES >> 20:,} MiB. Keep only the "
+            "arrays that are needed, or split its rows among several files."
+        )
