@@ -258,8 +258,10 @@ class Repair(MadeFromFiles):
             )
         give_notices(placed.usage.notices(None))
         draws = placed.by_row(placed.repaired.draws(n, random), axis=1)
-        draws = shape.restored(draws if len(self._tracks) > 1 else draws[:, :, 0], before="draw")
-        return draws[:, 0] if is_one_row(arrays) else draws
+        shaped: Floats = shape.restored(
+            draws if len(self._tracks) > 1 else draws[:, :, 0], before="draw"
+        )
+        return shaped[:, 0] if is_one_row(arrays) else shaped
 
     def novelty(self, data: Any = None, **arrays: Any) -> Floats:
         """(rows,): a p-value for each row's features being like those of the fitted rows.

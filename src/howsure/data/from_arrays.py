@@ -161,7 +161,10 @@ def _arrays(given: Mapping[str, Any], schema: Schema | None = None) -> tuple[dic
             )
         elif value is not None and not isinstance(value, str):
             arrays[role] = value
-    arrays, shape = arranged(arrays, given.get("rows"), schema.roles.axes if schema else None)
+    rows, fitted = given.get("rows"), schema.roles.axes if schema else None
+    shape = Shape()
+    if rows or fitted or any(getattr(value, "ndim", 2) > 1 for value in arrays.values()):
+        arrays, shape = arranged(arrays, rows, fitted)
     indexed = {role: value for role, value in arrays.items() if not isinstance(value, Mapping)}
     for role in arrays.keys() - indexed.keys():
         indexed |= {f"{role}[{name!r}]": value for name, value in arrays[role].items()}

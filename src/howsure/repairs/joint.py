@@ -30,7 +30,7 @@ def with_joint(part: Part, training: Training, held: Bools, spec: Spec) -> Part:
     )
     residuals = np.zeros(has.shape)
     residuals[has] = np.concatenate([repair.step.residuals(cases) for repair, cases in pairs])
-    if (whole := has.all(axis=0)).sum() >= _ENOUGH_WHOLE_ROWS:
+    if len(whole := np.flatnonzero(has.all(axis=0))) >= _ENOUGH_WHOLE_ROWS:
         residuals, rows = residuals[:, whole], training.output(0, whole)
     else:
         _borrow(residuals, has)
