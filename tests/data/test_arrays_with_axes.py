@@ -89,6 +89,17 @@ def test_rows_in_doubt_are_refused():
     assert howsure.audit(data, rows="station", **ROLES).results[0].rows == 200
 
 
+def test_a_refusal_lists_the_variables():
+    for roles in ({}, {"members": "draws"}):
+        with pytest.raises(InputError, match="'samples'"):
+            howsure.audit(dataset(), **roles)
+
+
+def test_a_regime_does_not_hide_the_outcomes():
+    data = dataset().assign(heat=("station", np.random.default_rng(0).random(200)))
+    assert howsure.monitor(data, reference=data, every=20, regime="heat", **ROLES).results
+
+
 def test_levels_come_from_the_coordinate():
     data = dataset()
     data["q"] = data.samples.quantile([0.9, 0.1, 0.5], "member")

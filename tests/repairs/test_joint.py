@@ -38,12 +38,15 @@ def test_joint_at_the_fit_is_the_default_from_then_on():
     np.testing.assert_array_equal(joint.intervals(data, joint=False), plain.intervals(data))
 
 
-@pytest.mark.filterwarnings("ignore:The fit skipped")
-def test_outputs_that_are_never_seen_together_have_no_finite_joint_band(tmp_path):
+@pytest.mark.filterwarnings("ignore::howsure.HowsureWarning")
+def test_outputs_that_are_never_seen_together_have_a_band_for_each_rows_own(tmp_path):
     even = pl.int_range(pl.len()) % 2 == 0
     data = two_outputs().with_columns(u=pl.when(even).then("u"), v=pl.when(~even).then("v"))
     howsure.fit(data, **ROLES).save(tmp_path / "r.json")
     repair = howsure.load(tmp_path / "r.json")
     assert np.isfinite(repair.intervals(data)).all()
-    with pytest.warns(howsure.HowsureWarning, match="infinite"):
-        assert np.isinf(repair.intervals(data, joint=True)[2]).all()
+    _, lower, upper = repair.intervals(data, joint=True)
+    outcome = data["u", "v"].to_numpy()
+    missed = ((outcome < lower) | (outcome > upper)).any(axis=1)
+    assert np.isfinite(upper).all()
+    assert missed.mean() == pytest.approx(0.1, abs=0.04)

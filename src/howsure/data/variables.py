@@ -12,7 +12,7 @@ from howsure.data.axes import BY_OUTPUT, Shape, arranged, is_labelled, output_na
 from howsure.data.from_arrays import columns_for, table_of
 from howsure.data.schema import Schema
 from howsure.errors import InputError
-from howsure.roles import CONTEXT_ROLES, Axis, Roles, flag
+from howsure.roles import CONTEXT_ROLES, Axis, Roles, flag, number_in
 from howsure.tables.formats.arrays import Arrays
 from howsure.tables.formats.frames import series_of
 from howsure.tables.source import Held, ReadOptions, numbered
@@ -39,6 +39,7 @@ def first_table(table: Table, roles: Roles) -> tuple[Table, Roles]:
     first = _sources(table)[0]
     filled = names.fill_in(roles, list(first.variables))
     chosen = _chosen(table, filled)
+    _check_names(table, filled, chosen)
     frames, axes, shapes, spread = [], None, [], {}
     for source in _sources(table):
         arrays, shape = _arranged(source, chosen, filled, roles.rows, axes)
@@ -123,6 +124,21 @@ def _chosen(table: Table, roles: Roles) -> dict[str, str]:
         if len(found) == 1 == len(roles.names(role)):
             chosen[role] = found[0]
     return chosen
+
+
+def _check_names(table: Table, roles: Roles, chosen: Mapping[str, str]) -> None:
+    """Later refusals would list the columns that were made, and not the variables."""
+    if not any(_is_wide(_sources(table)[0], name) for name in chosen.values()):
+        return
+    for role in BY_OUTPUT:
+        for name in roles.names(role):
+            if number_in(role, name) is None:
+                names.expand(table, name)
+    if not roles.names_forecast and not roles.regime:
+        raise InputError(
+            "No forecast. Name its variable, as with --members, --quantiles or --prob. The "
+            f"variables of {table.name}: {quoted(table.columns)}."
+        )
 
 
 def _arranged(
