@@ -4,6 +4,7 @@ import subprocess
 import sys
 import zipfile
 
+import h5py
 import numpy as np
 import pytest
 import xarray as xr
@@ -170,6 +171,14 @@ def test_pickled_damaged_and_huge_files_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr("howsure.tables.formats.arrays.MOST_BYTES", 10_000)
     with pytest.raises(InputError, match="unpacks to more"):
         howsure.audit(path, **ROLES)
+
+
+def test_values_in_another_file_are_not_read(tmp_path):
+    (tmp_path / "other").write_bytes(bytes(80))
+    with h5py.File(tmp_path / "x.nc", "w") as file:
+        file.create_dataset("y", (10,), "f8", external=[(str(tmp_path / "other"), 0, 80)])
+    with pytest.raises(InputError, match="another file"):
+        howsure.audit(tmp_path / "x.nc", **ROLES)
 
 
 def padded(rows, seed):

@@ -85,7 +85,8 @@ def all_inside(
     for forecast, outcome in zip(forecasts, outcomes, strict=True):
         has = forecast.present & ~np.isnan(outcome)
         rows = slice(None) if has.all() else np.flatnonzero(has)
-        if (bounds := forecast[rows].interval(level)) is None:
+        own = forecast if has.all() else forecast[rows]
+        if (bounds := own.interval(level)) is None:
             return None
         _, inside, or_on_an_end = interval_share(Claim.around(level), *bounds, outcome[rows])
         strict[rows] *= inside

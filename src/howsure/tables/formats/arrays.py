@@ -94,6 +94,8 @@ def open_netcdf(file: File) -> Source:
     _check_size(file.content.size, file.name)
     with reading(file.name, "netCDF", *_DAMAGE):
         content, engine = io.BytesIO(file.read()), "scipy" if classic else "h5netcdf"
+        if not classic:
+            _check_hdf5(content)
         # Decoding and indexing would read values before their size is known.
         with xarray.open_dataset(
             content, engine=engine, decode_cf=False, create_default_indexes=False
@@ -101,6 +103,21 @@ def open_netcdf(file: File) -> Source:
             sizes = (each.size * max(each.dtype.itemsize, 4) for each in raw.variables.values())
             _check_size(sum(sizes), file.name)
             return Arrays(xarray.decode_cf(raw.load()).load(), file.name)
+
+
+def _check_hdf5(content: io.BytesIO) -> None:
+    """h5netcdf prints a traceback for a damaged root, and would read the files that one names."""
+    with import_module("h5py").File(content, "r") as root:
+        dict(root.attrs)
+        for name in root:
+            linked = hasattr(root.get(name, getlink=True), "filename")
+            if (
+                linked
+                or getattr(root[name], "external", None)
+                or getattr(root[name], "is_virtual", False)
+            ):
+                raise ValueError(f"the values of {name!r} are kept in another file")
+    content.seek(0)
 
 
 def write_npz(held: Any, path: Path) -> None:
