@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import xarray as xr
 
 from howsure.errors import InputError
 from howsure.files import Scratch
@@ -28,12 +29,27 @@ class Case(NamedTuple):
     third_row: str  # as a refusal names it
 
 
+def plain_arrays(frame):
+    texts = frame.with_columns(pl.col(pl.String).fill_null(""))
+    return {
+        c.name: c.to_numpy().astype(str if c.dtype == pl.String else c.to_numpy().dtype)
+        for c in texts
+    }
+
+
+def write_netcdf(frame, file):
+    variables = {name: ("row", values) for name, values in plain_arrays(frame).items()}
+    xr.Dataset(variables).to_netcdf(file, engine="h5netcdf")
+
+
 CASES = {
     "delimited": Case(pl.DataFrame.write_csv, "line 4"),
     "parquet": Case(pl.DataFrame.write_parquet, "row 3"),
     "arrow": Case(pl.DataFrame.write_ipc, "row 3"),
     "arrow stream": Case(pl.DataFrame.write_ipc_stream, "row 3"),
     "xlsx": Case(pl.DataFrame.write_excel, "row 4"),
+    "npz": Case(lambda frame, file: np.savez(file, **plain_arrays(frame)), "row 3"),
+    "netcdf": Case(write_netcdf, "row 3"),
     "json": Case(pl.DataFrame.write_ndjson, "line 3"),
 }
 

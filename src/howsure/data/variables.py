@@ -31,7 +31,7 @@ class ArrayTable(Table):
 
 
 def open_dataset(dataset: Any, options: ReadOptions) -> Table:
-    return Table([Arrays(dataset, "the Dataset")], options)
+    return Table([Arrays(dataset, "the Dataset", first_row=0)], options)
 
 
 def first_table(table: Table, roles: Roles) -> tuple[Table, Roles]:
@@ -190,7 +190,9 @@ def _table(
             if (value.dims == dims if is_labelled(value) else value.shape == (rows,))
         } | frame.to_dict()
         types = {name: column.dtype for name, column in columns.items()}
-        pieces.append(Held(types, columns.__getitem__, numbered(0, rows), source.name))
+        pieces.append(
+            Held(types, columns.__getitem__, numbered(source.first_row, rows), source.name)
+        )
     made = ArrayTable(pieces, table.options, table.paths, table.files)
     made.stored, made.shape = sources[0].stored if len(sources) == 1 else None, shapes[0]
     made.variables = {role: chosen[role] for role in wide}

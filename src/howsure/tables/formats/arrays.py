@@ -29,15 +29,15 @@ _DAMAGE = (
 class Arrays(Held):
     """`held` is a dict of arrays, or an xarray Dataset. Only roles can make rows of most."""
 
-    def __init__(self, held: Any, name: str = "") -> None:
-        self.stored = held
+    def __init__(self, held: Any, name: str, first_row: int = 1) -> None:
+        self.stored, self.first_row = held, first_row
         self.variables = {str(key): held[key] for key in getattr(held, "variables", held)}
-        check_names(list(self.variables), name or "the Dataset")
+        check_names(list(self.variables), name)
         shapes = {(each.shape, getattr(each, "dims", ())) for each in self.variables.values()}
         if len(shapes) == 1 and len(shape := shapes.pop()[0]) == 1:
             columns = {key: series_of(key, each) for key, each in self.variables.items()}
             types = {key: each.dtype for key, each in columns.items()}
-            super().__init__(types, columns.__getitem__, numbered(0, shape[0]), name)
+            super().__init__(types, columns.__getitem__, numbered(first_row, shape[0]), name)
         else:
             types = dict.fromkeys(self.variables, pl.Float64())
             super().__init__(types, self._refuse, numbered(0, 0), name)
