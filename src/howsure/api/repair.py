@@ -4,14 +4,17 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from types import NoneType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from howsure.adaptive.replay import extend_adaptively, refuse_without_adapt, timed
 from howsure.api.new_rows import give_notices, is_one_row, new_rows
 from howsure.api.shown import Shown, flat_metrics, metric_figures, verdict_figures
+from howsure.api.new_rows import give_notices, is_one_row, new_rows, shaped_rows
+from howsure.api.shaped import as_given
 from howsure.arrays import generator, whole_number
+from howsure.data.axes import Shape
 from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
 from howsure.data.direct import Direct
@@ -37,6 +40,7 @@ if TYPE_CHECKING:
 
 
 _SIMPLE = ((float, str), (NoneType, str))
+_PLAIN = Shape()
 _FEW_ROWS = 2**15  # more are worked through in chunks
 
 
@@ -47,6 +51,7 @@ class Repair(Shown):
     arrays by role. With a table, keywords such as `sheet` say how to read it. Arrays that come back
     run over the table's rows, with NaN for a row that has no forecast. They have an axis for
     outputs, or for forecasters side by side, only where there are several.
+    Outputs with several axes keep them, and xarray input gives DataArrays with its coordinates.
     Lone numbers in give lone numbers out.
 
     >>> import howsure
@@ -154,7 +159,7 @@ class Repair(Shown):
             refuse_without_adapt(delay)
             table = new_rows(self.fitted.schema, data, arrays)
             extended, usage = extend(self.fitted, table, request, wide=data is None)
-        result = table.to_native(extended)
+        result = as_given(table, self.fitted.schema, extended)
         give_notices([*usage.notices(request), *notices])
         return result
 
@@ -166,11 +171,10 @@ class Repair(Shown):
         if (cases := self._plain(data, arrays)) is not None:
             found = self.fitted.parts[0].outputs[0].step.probabilities(cases)
         else:
-            placed = self._placed(data, arrays)
+            placed, shape = self._located(data, arrays)
             give_notices(placed.usage.notices(None))
-            found = placed.by_row(
-                _stacked([placed.repaired.probabilities(t) for t in self._tracks])
-            )
+            found = _stacked([placed.repaired.probabilities(t) for t in self._tracks])
+            found = shape.restored(placed.by_row(found), after=self._by_class)
         return _shaped(found, arrays)
 
     def sets(
@@ -190,10 +194,11 @@ class Repair(Shown):
         """
         require_ability(self.fitted, "sets()", "Fit with a column for each class.", Ability.CLASSES)
         request = Request.of(self.fitted, level, rule=rule, allow_empty=allow_empty)
-        placed = self._placed(data, arrays)
+        placed, shape = self._located(data, arrays)
         give_notices(placed.usage.notices(request))
         sets = placed.repaired.sets(request.level, request.rule, request.allow_empty)
-        return sets if placed.index is None else placed.by_row(sets.astype(float)) == 1
+        sets = sets if placed.index is None else placed.by_row(sets.astype(float)) == 1
+        return cast(Bools, shape.restored(sets, after=self._by_class))
 
     def intervals(
         self,
@@ -215,12 +220,14 @@ class Repair(Shown):
             found, notices = self._bound(level, side, bool(joint)).intervals(plain)
         else:
             request = Request.of(self.fitted, level, side, joint)
-            placed = self._placed(data, arrays)
+            placed, shape = self._located(data, arrays)
             asked = (
                 placed.repaired.intervals(t, request.level, request.side, request.joint)
                 for t in self._tracks
             )
-            found = tuple(placed.by_row(_stacked(each)) for each in zip(*asked, strict=True))
+            found = tuple(
+                shape.restored(placed.by_row(_stacked(each))) for each in zip(*asked, strict=True)
+            )
             notices = placed.usage.notices(request)
         give_notices(notices)
         center, lower, upper = [each[0] for each in found] if is_one_row(arrays) else found
@@ -230,10 +237,10 @@ class Repair(Shown):
         """The repaired distribution's quantiles, (rows[, outputs], levels). They never cross."""
         require_ability(self.fitted, "quantiles()", "Use probabilities().", Ability.NUMBER)
         wanted = np.array(quantile_levels(levels))
-        placed = self._placed(data, arrays)
+        placed, shape = self._located(data, arrays)
         give_notices(placed.usage.notices(None))
         found = _stacked([placed.repaired.quantiles(track, wanted) for track in self._tracks])
-        return _shaped(placed.by_row(found), arrays)
+        return _shaped(shape.restored(placed.by_row(found), after=("quantile", wanted)), arrays)
 
     def sample(
         self,
@@ -245,7 +252,7 @@ class Repair(Shown):
         """Draws, (n, rows[, outputs]). Outputs keep their dependence; rows are independent."""
         require_ability(self.fitted, "sample()", "Use probabilities().", Ability.NUMBER)
         n, random = whole_number(n, "n", MAX_DRAWN_VALUES), generator(seed, "seed")
-        placed = self._placed(data, arrays)
+        placed, shape = self._located(data, arrays)
         if (values := n * placed.rows * len(self._tracks)) > MAX_DRAWN_VALUES:
             raise InputError(
                 f"That would be {values:,} values; the limit is {MAX_DRAWN_VALUES:,}. "
@@ -253,8 +260,10 @@ class Repair(Shown):
             )
         give_notices(placed.usage.notices(None))
         draws = placed.by_row(placed.repaired.draws(n, random), axis=1)
-        draws = draws if len(self._tracks) > 1 else draws[:, :, 0]
-        return draws[:, 0] if is_one_row(arrays) else draws
+        shaped: Floats = shape.restored(
+            draws if len(self._tracks) > 1 else draws[:, :, 0], before="draw"
+        )
+        return shaped[:, 0] if is_one_row(arrays) else shaped
 
     def novelty(self, data: Any = None, **arrays: Any) -> Floats:
         """(rows,): a p-value for each row's features being like those of the fitted rows.
@@ -276,6 +285,10 @@ class Repair(Shown):
     def _tracks(self) -> range:
         return range(len(self.fitted.schema.tracks))
 
+    @property
+    def _by_class(self) -> tuple[str, Any] | None:
+        return ("class", self.classes) if self.classes else None
+
     @cached_property
     def _direct(self) -> Direct | None:
         return Direct.of(self.fitted.schema)
@@ -288,9 +301,13 @@ class Repair(Shown):
         return self._direct.cases(arrays) if data is None and self._direct else None
 
     def _placed(self, data: Any, arrays: dict[str, Any]) -> Placed:
+        return self._located(data, arrays)[0]
+
+    def _located(self, data: Any, arrays: dict[str, Any]) -> tuple[Placed, Shape]:
         if (cases := self._plain(data, arrays)) is not None:
-            return Placed(Repaired(self.fitted, cases))
-        return place(self.fitted, new_rows(self.fitted.schema, data, arrays), wide=data is None)
+            return Placed(Repaired(self.fitted, cases)), _PLAIN
+        table, shape = shaped_rows(self.fitted.schema, data, arrays)
+        return place(self.fitted, table, wide=data is None), shape.over(len(self._tracks))
 
 
 def _shaped(by_row: Floats, arrays: dict[str, Any]) -> Floats:
