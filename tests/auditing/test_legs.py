@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import polars as pl
 import pytest
@@ -27,8 +29,8 @@ def test_the_legs_are_those_of_the_core_functions():
     expected = howsure.decompose_uncertainty(outcome, streams, returns, reference)
     assert {leg.name: leg.value for leg in result.legs} == pytest.approx(vars(expected))
     assert {"replicates-disagree", "out-of-reference"} <= set(codes(result))
-    assert [leg.advice.split(":")[0].split(",")[0] for leg in result.legs] == [
-        "Stop looking",
+    assert [re.split("[:,.]", leg.advice)[0] for leg in result.legs] == [
+        "More rows will not remove this noise",
         "Keep looking",
         "Outside the reference",
     ]

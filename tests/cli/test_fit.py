@@ -13,7 +13,7 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 
 
 def test_it_says_what_it_chose_what_that_means_and_how_it_did():
-    ran = run("fit old.csv -o r.json")
+    ran = run("fit old.csv -o r.json --full")
     assert (ran.code, ran.err) == (0, "")
     lines = ran.out.splitlines()
     assert lines[0] == "Roles: --outcome y --mean mean --sd sd"
@@ -22,7 +22,7 @@ def test_it_says_what_it_chose_what_that_means_and_how_it_did():
     for wanted in ("On 200 held-out rows", "coverage, 90%", "Contest", "howsure apply r.json"):
         assert wanted in ran.out
     assert max(map(len, lines)) <= 80
-    assert repr(howsure.load("r.json")) in ran.out
+    assert howsure.load("r.json").to_text(full=True) in ran.out
 
 
 def test_notices_go_to_standard_error_once():

@@ -237,3 +237,29 @@ def test_many_ordered_outputs_are_drawn_against_depth(tmp_path):
     page = (tmp_path / "page.html").read_text()
     assert "Does it hold all along depth?" in page
     assert "How far off is each output?" not in page
+
+
+def test_padded_rows_are_watched_and_adapted_to():
+    (y, samples), time = padded(2000, 0), np.arange(2000)
+    repair = howsure.fit(outcome=y, members=samples, joint=True, method="scale")
+    _, lower, upper = repair.intervals(members=samples)
+    log = {"outcome": y, "lower": lower, "upper": upper}
+    report = howsure.monitor(reference=log, every=100, level=0.9, joint=True, **log)
+    assert report.to_frame()["rows"].sum() == 2000
+    assert report.verdict != "fail"
+    wider = repair.apply(outcome=2 * y, members=samples, time=time, adapt=True, delay=1)
+    assert wider["outcome_1_upper"][1000:].mean() > 1.3 * upper[1000:, 1].mean()
+
+
+def test_a_reference_is_matched_by_its_coordinates():
+    log = dataset().isel(kind=0)
+    same, turned = (
+        howsure.monitor(
+            outcome=log.y,
+            members=log.samples,
+            reference={"outcome": each.y, "members": each.samples},
+            every=10,
+        )
+        for each in (log, log.isel(depth=[2, 1, 0]))
+    )
+    assert same.to_dict() == turned.to_dict()

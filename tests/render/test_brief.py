@@ -124,15 +124,15 @@ def test_names_stay_text_in_markdown(full):
 def test_markdown_goes_to_a_file_or_to_standard_output(tmp_path):
     log("binary")[0].write_csv(path := tmp_path / "log.csv")
     printed = run("audit", path, "--outcome y --prob p --markdown -").out
-    assert printed.startswith("### Fail")
-    assert "FAIL" in run("audit", path, "--outcome y --prob p --markdown", tmp_path / "r.md").out
+    assert printed.startswith("### Unsure")
+    assert "UNSURE" in run("audit", path, "--outcome y --prob p --markdown", tmp_path / "r.md").out
     assert (tmp_path / "r.md").read_text() == printed
     assert run("audit", path, "--markdown - --json -").code == 2
     assert run("audit", path, "--outcome y --prob p --markdown", path).code == 2
 
 
 def test_metrics_are_flat_numbers_under_distinct_safe_keys():
-    table, roles = sample("binary", 600, sureness=2)
+    table, roles = sample("binary", 600, sureness=4)
     alone = howsure.audit(table, **roles)
     assert alone.to_metrics()["brier_low"] == alone.results[0].metrics["brier"].low
     assert (alone.to_metrics()["failed"], alone.to_metrics()["rows"]) == (1, 600)

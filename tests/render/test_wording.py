@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::howsure.HowsureWarning")
 
 
 def in_each_medium(result):
-    return " ".join(str(result).split()), text_of(page_of(result))
+    return " ".join(result.to_text(full=True).split()), text_of(page_of(result))
 
 
 def two_models(names=("a", "b")):

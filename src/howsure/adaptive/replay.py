@@ -77,7 +77,7 @@ class Steering:
     def needed(self, outputs: Sequence[Stretchable], outcomes: Sequence[Floats]) -> Floats:
         """(lanes, rows): the least stretch that holds all of a lane's outcomes."""
         each = [output.needed(outcome) for output, outcome in zip(outputs, outcomes, strict=True)]
-        return np.array([np.max([each[track] for track in lane], axis=0) for lane in self.lanes])
+        return np.array([np.fmax.reduce([each[track] for track in lane]) for lane in self.lanes])
 
 
 @dataclass(frozen=True, eq=False)

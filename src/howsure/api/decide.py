@@ -6,10 +6,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from howsure.api.new_rows import give_notices, new_rows
-from howsure.api.shown import Shown
 from howsure.api.new_rows import give_notices, new_rows, shaped_rows
 from howsure.api.shaped import as_given
+from howsure.api.shown import Shown
 from howsure.data.dataset import Dataset
 from howsure.data.resolve import open_forecasts
 from howsure.deciding.apply import acts, extend

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from howsure.adaptive.replay import extend_adaptively, refuse_without_adapt, timed
-from howsure.api.new_rows import give_notices, is_one_row, new_rows
-from howsure.api.shown import Shown, flat_metrics, metric_figures, verdict_figures
 from howsure.api.new_rows import give_notices, is_one_row, new_rows, shaped_rows
 from howsure.api.shaped import as_given
+from howsure.api.shown import Shown, flat_metrics, metric_figures, verdict_figures
 from howsure.arrays import generator, whole_number
 from howsure.data.axes import Shape
 from howsure.data.cases import Cases
@@ -98,7 +97,7 @@ class Repair(Shown):
 
     def _brief(self, room: int) -> Document:
         ending = repair_ending(self.story, self._saved_as)
-        return repair_brief(self.fitted.schema, self.story, ending, room)
+        return repair_brief(self.fitted.schema, self.story, self.checks, ending, room)
 
     def to_metrics(self) -> dict[str, float]:
         """A flat dict of the figures on held-out rows, with keys like `"before_brier"`."""

@@ -50,6 +50,7 @@ class RuleDocument(Document):
     @classmethod
     def of(cls, rule: RuleModel) -> Self:
         return cls(
+            format=2 if rule.schema.roles.axes else 1,
             forecast=SchemaRecord.of(rule.schema),
             promise=_PromiseRecord(**asdict(rule.promise)),
             measure=rule.promise.measure(rule.schema),

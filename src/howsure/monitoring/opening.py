@@ -67,6 +67,7 @@ def open_reference(data: Any, log: Table, schema: Schema, arrays: bool) -> Table
                 raise InputError(f"{unknown[0]!r} is not a role. Name its arrays as the log's are.")
             # A number for a role has no column of its own, so it is held to the log's.
             own_names = "outcome" in data and not schema.can(Ability.TAILS)
+            own_names &= not schema.roles.axes  # these are matched to the log's
             data = table_of(data)[0] if own_names else table_for(schema, data)
         elif is_array(data) and schema.roles.regime:
             data = table_for(schema, {"regime": data})

@@ -170,7 +170,7 @@ class _Counter:
         numbers[timed] = self.periods.number(times[timed])
         used, sums = later.copy(), Sums(last=[times.max(where=timed, initial=-np.inf)])
         for lane, tracks in self.lanes.items():
-            stated = np.all([cases.forecasts[i].present for i in tracks], axis=0)
+            stated = np.any([cases.forecasts[i].present for i in tracks], axis=0)
             usable = known & ~later & stated
             used |= usable
             if usable.any():
@@ -194,7 +194,8 @@ class _Counter:
 def _totals(lane: SeriesName, cases: Cases, times: Floats, numbers: Ints, marks: Landmarks) -> Sums:
     """The rates that are watched, in order, and a row of sums for each model, group and period."""
     cells = Cells.of(cases.groups("model", "by"), numbers)
-    size, missing = len(cells.numbers), np.isnan(cases.outcomes).any(axis=0)
+    has = np.array([each.present for each in cases.forecasts]) & ~np.isnan(cases.outcomes)
+    size, missing = len(cells.numbers), ~has.any(axis=0)
     every = np.ones(len(cases)) if cases.weights is None else cases.weights
     weights = np.where(missing, 0.0, every)
     plain = cases.weights is None and not missing.any()

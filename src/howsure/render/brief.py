@@ -35,9 +35,9 @@ from howsure.render.monitor import (
     regime_summary,
 )
 from howsure.render.phrases import metric_name, result_name, row_name, some, supported, worst_first
-from howsure.render.repair import harm_done, meaning_of, repair_answer, whose
+from howsure.render.repair import failing_after, harm_done, meaning_of, repair_answer, whose
 from howsure.render.terminal import as_text
-from howsure.repairs.story import Story, Trial
+from howsure.repairs.story import HoldoutAudit, Story, Trial
 from howsure.stats.estimates import Metric
 from howsure.text import capital, counted, few_digits, percent
 
@@ -201,9 +201,12 @@ def _next_step(audit: Audit, results: Sequence[Result], room: int) -> Paragraph:
     return Paragraph([Sentence(told)], commands=commands)
 
 
-def repair_brief(schema: Schema, story: Story, ending: Sequence[Block], room: int) -> Document:
+def repair_brief(
+    schema: Schema, story: Story, checks: Sequence[HoldoutAudit], ending: Sequence[Block], room: int
+) -> Document:
     """`ending` has the notices, or how to use the file that was saved."""
-    blocks: list[Block] = []
+    remaining = phrases.findings("", failing_after(checks))
+    blocks: list[Block] = [replace(remaining, limit=_limit(1))] * (room > 0)
     if len(story.accounts) == 1:
         (account,) = story.accounts
         told = f"Repair: {account.method}, from {counted(account.rows, 'row')}. {account.reason}"

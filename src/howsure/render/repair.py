@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from howsure.auditing.results import ALL_OUTPUTS
+from howsure.auditing.results import ALL_OUTPUTS, Result
 from howsure.data.schema import Schema
 from howsure.forecasts.base import NumberForecast, ProbabilityForecast
 from howsure.render import phrases
@@ -60,9 +60,7 @@ def _blocks(schema: Schema, story: Story, checks: Sequence[HoldoutAudit]) -> Ite
     trials = sorted(story.trials, key=lambda trial: trial.output != ALL_OUTPUTS)[:_MOST_TRIALS]
     yield Tiles(_key_figures(schema, trials))
     yield from _choices(story.accounts)
-    after = [result for check in checks if check.after for result in check.after.results]
-    failing = [result for result in phrases.worst_first(after) if result.verdict == "fail"]
-    yield phrases.findings("What remains", failing, page_only=True)
+    yield phrases.findings("What remains", failing_after(checks), page_only=True)
     yield Charts("Before and after, on held-out rows", partial(_charts, checks))
     if trials or any(account.contest for account in story.accounts):
         yield Heading("The numbers")
@@ -82,6 +80,11 @@ def _blocks(schema: Schema, story: Story, checks: Sequence[HoldoutAudit]) -> Ite
     if any(change.metric == "coverage" for trial in trials for change in trial.changes):
         level = level_text(schema.level)
         yield gloss("Verdict", f"The verdict after the repair is that of its {level} interval.")
+
+
+def failing_after(checks: Sequence[HoldoutAudit]) -> list[Result]:
+    after = [result for check in checks if check.after for result in check.after.results]
+    return [result for result in phrases.worst_first(after) if result.verdict == "fail"]
 
 
 def _charts(checks: Sequence[HoldoutAudit]) -> list["Chart"]:

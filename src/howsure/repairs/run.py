@@ -209,7 +209,12 @@ def _notices(
     schema, height = fitted.schema, len(cases)
     if total > height:
         yield f"There are {total:,} rows, so the fit took a seeded sample of {height:,}."
-    used = [min(map(len, training.outputs)) for training, _ in runs]
+    used = [len(training) for training, _ in runs]
+    if schema.can(Ability.NUMBER) and not all(training.complete for training, _ in runs):
+        yield (
+            "Some rows lack some outputs. Each output uses the rows that it has, and a joint band "
+            "holds for a row's own outputs, in rows with gaps like these."
+        )
     if skipped := height - (sum(used) if schema.roles.model else min(used)):
         what = "forecast" if schema.long_form else "row"
         weightless = ", or a weight of 0" if schema.roles.weight else ""
