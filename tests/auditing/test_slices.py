@@ -185,3 +185,17 @@ def test_few_rows_and_features_that_say_nothing_give_no_slice(rows):
         result = howsure.audit(table, features=features, **INTERVAL).results[0]
         assert result.slices == ()
         assert rows > 3 or "in slices of its features" not in result.checked
+
+
+@pytest.mark.parametrize(("part", "value"), [("dow", 0), ("hour", 3)])
+def test_a_weekday_or_an_hour_is_a_slice(part, value, tmp_path):
+    random = np.random.default_rng(0)
+    when = pl.Series(
+        np.datetime64("1969-06-01T00", "us") + random.integers(20_000, size=8000).astype("m8[h]")
+    )
+    odd = ((when.dt.weekday() % 7 if part == "dow" else when.dt.hour()) == value).to_numpy()
+    columns = {"y": random.normal(0, 1 + odd), "lower": -1.645, "upper": 1.645, "booked": when}
+    pl.DataFrame(columns).write_csv(path := tmp_path / "t.csv")
+    found = howsure.audit(path, level=0.9, features="booked").results[0].slices[0]
+    assert found.where == f"date_part('{part}', booked) = {value}"
+    assert howsure.audit(path, level=0.9, where=found.where).results[0].rows == odd.sum()

@@ -179,3 +179,16 @@ def test_cifar_acts_on_most_unseen_rows(shared):
     frame = pl.read_csv(shared / "data/cifar10_probs.csv")
     rule = howsure.decide(frame[::2], classes="p*", max_error=0.02)
     assert rule.act(frame[1::2]).mean() >= 0.78
+
+
+def test_heavy_rows_with_no_event_yet_do_not_break_a_recall():
+    rng, grid, broken = np.random.default_rng(0), np.linspace(0, 1, 10_001), 0
+    events = grid * np.where(grid < 0.05, 50, 1)
+    for _ in range(60):
+        prob = rng.random(1000)
+        given = {"prob": prob, "outcome": (rng.random(1000) < prob) * 1, "min_recall": 0.95}
+        rule = howsure.decide(**given, weight=np.where(prob < 0.05, 50, 1))
+        broken += rule.safe and events[grid >= rule.threshold].sum() < 0.95 * events.sum()
+    assert broken <= 4
+    thinned = howsure.decide(**given, weight=np.where(given["outcome"], 1, 50))
+    assert thinned.threshold == pytest.approx(howsure.decide(**given).threshold, abs=0.02)

@@ -316,3 +316,43 @@ def test_cross_fitting_gives_every_row_to_the_thresholds(kind, method, tmp_path)
     new = with_features(kind, 2000, seed=1)
     assert_frame_equal(added(howsure.load(tmp_path / "r.json"), new), added(repair, new))
     assert kind != "point" or covered(repair, new).mean() == pytest.approx(0.9, abs=0.05)
+
+
+def test_a_feature_in_another_form_is_read_alike_or_refused():
+    data = with_features("point").with_columns(big=pl.col("size") > 1)
+    repair, new = fitted("point", data=data, features=["big", "day", "noise"]), data[:9]
+    wanted = repair.intervals(new)
+    np.testing.assert_array_equal(repair.intervals(new.cast({"big": pl.Int8})), wanted)
+    row = new["noise", "day", "big"].to_pandas().iloc[0]
+    assert repair.intervals(mean=new["center"][0], features=row) == pytest.approx(
+        np.array(wanted)[:, 0]
+    )
+    with pytest.raises(howsure.InputError, match="'day' held dates in the fit"):
+        repair.intervals(new.with_columns(day=2020010105))
+
+
+def test_a_copy_with_gaps_and_a_copy_of_the_label_are_leaks_and_a_clock_is_none():
+    data, row = with_features("binary"), pl.int_range(pl.len())
+    with pytest.raises(howsure.InputError, match="gives away the outcome"):
+        fitted("binary", data=data.with_columns(x=pl.when(row > 9).then("y")), features="x")
+    calls = data.with_columns(said=pl.col("shop").shift(fill_value="east"), x="shop")
+    with pytest.raises(howsure.InputError, match="gives away the outcome"):
+        howsure.fit(calls, outcome="shop", prediction="said", prob="p", features="x")
+    random = np.random.default_rng(0)
+    total = random.integers(1, 9, 500).cumsum()
+    assert howsure.fit(
+        outcome=total, mean=total + random.normal(0, 30, 500), features=np.arange(500)
+    )
+
+
+def test_cross_fitted_sets_keep_a_tie_whole():
+    def draw(seed):
+        random = np.random.default_rng(seed)
+        call = random.random(3000) < 0.25
+        prob = np.where(call, 0.99, 0.01)
+        return (call ^ (random.random(3000) > 0.8)) * 1, np.c_[1 - prob, prob]
+
+    later, new = draw(99)
+    for outcome, classes in map(draw, range(6)):
+        repair = howsure.fit(outcome=outcome, classes=classes, method="vector", cross_fit=True)
+        assert repair.sets(classes=new)[np.arange(3000), later].mean() > 0.88

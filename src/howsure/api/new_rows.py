@@ -73,6 +73,8 @@ def is_one_row(arrays: Mapping[str, Any]) -> bool:
 
 
 def _as_rows(role: str, value: Any) -> Any:
+    if role == "features" and hasattr(value, "items") and not hasattr(value, "columns"):
+        return {name: [each] if np.ndim(each) == 0 else each for name, each in value.items()}
     if role == "features" and np.ndim(value) == 1:
         return [list(value)]
     return [value] if np.isscalar(value) and not ROLES[role].may_be_number else value

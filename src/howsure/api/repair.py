@@ -297,13 +297,15 @@ class Repair(Shown):
         return lru_cache(64)(partial(Bound.of, self.fitted))
 
     def _plain(self, data: Any, arrays: dict[str, Any]) -> Cases | None:
-        return self._direct.cases(arrays) if data is None and self._direct else None
+        """Rows that all take the pooled part."""
+        direct = self._direct if data is None and "by" not in arrays else None
+        return direct.cases(arrays) if direct else None
 
     def _placed(self, data: Any, arrays: dict[str, Any]) -> Placed:
         return self._located(data, arrays)[0]
 
     def _located(self, data: Any, arrays: dict[str, Any]) -> tuple[Placed, Shape]:
-        if (cases := self._plain(data, arrays)) is not None:
+        if data is None and self._direct and (cases := self._direct.cases(arrays)) is not None:
             return Placed(Repaired(self.fitted, cases)), _PLAIN
         table, shape = shaped_rows(self.fitted.schema, data, arrays)
         return place(self.fitted, table, wide=data is None), shape.over(len(self._tracks))

@@ -18,6 +18,7 @@ from howsure.text import moment_at, moment_text
 _LEVELS = np.concatenate([[0, 0.005], np.arange(1, 80) / 80, [0.995, 1]])
 _STEPS = np.array([1000, 100, 50, 10, 5, 1, 0.5])[:, None]  # the roundest first
 _TIME_UNITS = ("Y", "M", "D", "h", "m", "s")
+_HOUR = 3_600e6
 _MOST_VALUES = 80  # of a number whose values may be codes, and are each tried
 _MOST_LABELS = 250  # so that a bin fits in a byte
 # How a condition picks rows, by one value of its feature.
@@ -35,10 +36,14 @@ class Column(NamedTuple):
     single: bool = False
     huge: bool = False
     blanks: bool = False
+    part: str = ""  # of a date, as `date_part` names it
 
     def values(self, cases: Cases) -> Floats:
         """NaN where a cell is empty. A label is its position, or −1; `NA` is one like any other."""
         own = _with_only(cases, self.feature)
+        if self.part:
+            days, hours = np.divmod(own.values("features")[:, 0] // _HOUR, 24)
+            return np.asarray((days + 4) % 7 if self.part == "dow" else hours)
         if self.feature.sort != "label":
             return own.values("features")[:, 0]
         labels = (None, *self.feature.labels)
@@ -60,6 +65,8 @@ class Condition(NamedTuple):
 
     def text(self, has_empty: bool) -> str:
         feature, name = self.column.feature, column_text(self.column.feature.column)
+        if self.column.part:
+            name = f"date_part('{self.column.part}', {name})"
         if self.test in (_EMPTY, _FILLED):
             if self.column.blanks:
                 return f"coalesce({name}, '') {'=' if self.test == _EMPTY else '<>'} ''"
@@ -68,7 +75,7 @@ class Condition(NamedTuple):
         value: str | float = self.value
         if feature.sort == "label":
             value = feature.labels[int(self.value)]
-        elif feature.sort == "time":
+        elif feature.sort == "time" and not self.column.part:
             signs[_ABOVE:] = ">=", "<"
             value = moment_text(moment_at(np.nextafter(self.value, np.inf), calendar=True))
         elif self.column.single:
@@ -101,11 +108,18 @@ class Conditions:
 
     @classmethod
     def of(cls, cases: Cases, table: Table) -> "Conditions":
-        features = cases.schema.features
+        features = [
+            (feature, part)
+            for feature in cases.schema.features
+            for part in (("", "dow", "hour") if feature.sort == "time" else ("",))
+        ]
         bins = np.empty((len(cases), len(features)), dtype=np.uint8)
         found = []
-        for place, feature in enumerate(features):
-            own = (_labels if feature.sort == "label" else _quantities)(cases, feature, table)
+        for place, (feature, part) in enumerate(features):
+            if feature.sort == "label":
+                own = _labels(cases, feature, table)
+            else:
+                own = _quantities(cases, feature, part, table)
             bins[:, place] = own.bins
             found.append(own._replace(bins=own.bins[:0].copy()))
         columns, _, counts, *arrays = zip(*found, strict=True)
@@ -146,15 +160,17 @@ def _labels(cases: Cases, feature: Feature, table: Table) -> _Binned:
     return _binned(column, bins, np.isnan(values), len(labels) + 1, *kinds)
 
 
-def _quantities(cases: Cases, feature: Feature, table: Table) -> _Binned:
-    values = Column(feature).values(cases)
+def _quantities(cases: Cases, feature: Feature, part: str, table: Table) -> _Binned:
+    values = Column(feature, part=part).values(cases)
     empty = np.isnan(values)
     known = np.sort(values[~empty])
     marks = known[np.diff(known, prepend=-np.inf) > 0]
     few = len(marks) <= _MOST_VALUES
     if not few:
         marks = np.unique(known[(_LEVELS * (len(known) - 1)).astype(np.intp)])
-    if feature.sort == "time":
+    if part:
+        column, cuts = Column(feature, part=part), marks[:-1]
+    elif feature.sort == "time":
         column, cuts = Column(feature), _round_times(marks)
     else:
         huge = bool(np.abs(marks).max(initial=0) >= EXACT)
@@ -162,7 +178,7 @@ def _quantities(cases: Cases, feature: Feature, table: Table) -> _Binned:
         cuts = _round_numbers(marks, column.single)
     at, bins = np.arange(len(cuts)), np.searchsorted(cuts, values)
     kinds = [(_ABOVE, cuts, at + 1, len(cuts) + 1), (_UP_TO, cuts, 0, at + 1)]
-    if few and feature.sort == "number" and len(cuts) == len(marks) - 1:
+    if few and (part or feature.sort == "number") and len(cuts) == len(marks) - 1:
         own = np.arange(len(marks))
         kinds.insert(0, (_IS, marks, own, own + 1))
     return _binned(column, bins, empty, len(cuts) + 1, *kinds)

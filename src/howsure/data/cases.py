@@ -1,7 +1,7 @@
 """One batch of rows in memory: what every check and every method works on."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar, cast
@@ -98,8 +98,8 @@ class Cases:
         return cls(schema, forecasts, outcomes, weights, _Context(frame, schema, locate))
 
     @classmethod
-    def blank(cls, schema: Schema) -> "Cases":
-        return cls(schema, (), (), None, _Context(pl.DataFrame(), schema, str))
+    def blank(cls, schema: Schema, typed: Mapping[str, Any] | None = None) -> "Cases":
+        return cls(schema, (), (), None, _Context(pl.DataFrame(typed), schema, str))
 
     def stating(self, forecast: Forecast, rows: int) -> "Cases":
         """From blank cases: rows that have this one forecast, and nothing else."""

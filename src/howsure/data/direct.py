@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,9 +28,15 @@ class Direct:
 
     @classmethod
     def of(cls, schema: Schema) -> "Direct | None":
-        """None where the rows need more than their forecast."""
+        """None where the rows need more than their forecast, and a group's number."""
         track, *others = schema.tracks
-        if others or schema.keys("model", "by") or schema.features or schema.roles.percent:
+        if (
+            others
+            or schema.keys("model")
+            or schema.keys("by")[1:]
+            or schema.features
+            or schema.roles.percent
+        ):
             return None
         widths = {
             role: len(names) * (ROLES[role].columns == "block")
@@ -38,9 +45,13 @@ class Direct:
         }
         return cls(schema, widths, track.numbers, Cases.blank(schema))
 
+    @cached_property
+    def _roles(self) -> set[str]:
+        return {*self.widths, *["by"] * bool(self.schema.roles.by)}
+
     def cases(self, arrays: Mapping[str, Any]) -> Cases | None:
         """None for anything that is not plainly right. The way through a table then says why."""
-        if arrays.keys() != self.widths.keys():
+        if arrays.keys() != self._roles:
             return None
         columns, rows = {}, 0
         for role, width in self.widths.items():
@@ -49,10 +60,13 @@ class Direct:
             columns[role], rows = block, len(block)
         for role, number in self.numbers.items():
             columns[role] = np.full((rows, 1), number)
+        blank, by = self.blank, arrays.get("by")
+        if "by" in arrays:
+            if type(by) is not np.ndarray or by.dtype != np.int64 or by.shape != (rows,):
+                return None
+            blank = Cases.blank(self.schema, dict.fromkeys(self.schema.keys("by"), by))
         try:
-            return self.blank.stating(
-                self.schema.forecast_type.build(columns, self.schema.spec), rows
-            )
+            return blank.stating(self.schema.forecast_type.build(columns, self.schema.spec), rows)
         except BadValues:
             return None
 

@@ -14,8 +14,10 @@ from howsure.errors import HowsureWarning, InputError
 from howsure.limits import MAX_FEATURES
 from howsure.maths.types import Floats
 from howsure.roles import CONTEXT_ROLES, LONG_ROLES, Roles
-from howsure.tables.numbers import MISSING_LABELS
+from howsure.tables.labels import likeness
+from howsure.tables.numbers import MISSING_LABELS, TRUTH
 from howsure.tables.table import Table
+from howsure.text import Key
 
 RARE = -1.0  # the code of a label that is not among a feature's usual ones
 # A rarer label can show nothing, and a saved repair would give a row's own value away.
@@ -69,6 +71,20 @@ def is_empty(label: str | None) -> bool:
     return label is None or label.lower() in MISSING_LABELS
 
 
+def _codes(keys: Sequence[Key], labels: Sequence[str]) -> list[float]:
+    """A label that is not there may be another spelling of one that is, as 1 is of true."""
+
+    def meaning(label: str) -> str:
+        return f"{TRUTH[label.lower()]:g}" if label.lower() in TRUTH else likeness(label)
+
+    exact = {label: float(code) for code, label in enumerate(labels)}
+    alike = {meaning(label): code for label, code in reversed(exact.items())}
+    return [
+        np.nan if is_empty(x) else exact[x] if x in exact else alike.get(meaning(str(x)), RARE)
+        for (x,) in keys
+    ]
+
+
 def feature_matrix(frame: pl.DataFrame, features: Sequence[Feature]) -> Floats:
     """(rows, features): numbers, microseconds since 1970, and positions among the usual labels.
 
@@ -78,9 +94,16 @@ def feature_matrix(frame: pl.DataFrame, features: Sequence[Feature]) -> Floats:
     for values, feature in zip(matrix.T, features, strict=True):
         if feature.sort == "label":
             groups = Groups.of(frame, [feature.key])
-            known = {label: float(code) for code, label in enumerate(feature.labels)}
-            codes = [np.nan if is_empty(x) else known.get(str(x), RARE) for (x,) in groups.keys]
-            values[:] = np.take(codes, groups.codes)
+            values[:] = np.take(_codes(groups.keys, feature.labels), groups.codes)
+        elif (
+            feature.sort == "time"
+            and frame[feature.key].dtype.is_float()
+            and frame[feature.key].count()
+        ):
+            raise InputError(
+                f"The feature {feature.column!r} held dates in the fit, and now holds plain numbers. "
+                "Give it as dates, such as 2024-01-31 09:00."
+            )
         else:
             values[:] = array_of(frame[feature.key].to_physical().cast(pl.Float64))
     return matrix

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from howsure.data.cases import Cases
+from howsure.data.groups import Groups
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
 from howsure.maths.conformal import places
@@ -12,6 +13,7 @@ from howsure.maths.types import Bools, Floats
 
 _MOST_ROWS = 2_000
 _FEWEST_ROWS, _FEWEST_OF_A_CLASS = 50, 15
+_CLOCK_STEPS = 5  # as between trading days
 _LEFT = 0.001  # of the disorder in the ranks that the forecast leaves
 
 
@@ -45,7 +47,19 @@ def _in_step(cases: Cases) -> Iterator[tuple[str, Bools]]:
     stated = [center, cases.forecast.spread] if cases.schema.can(Ability.CLAIMS) else [center]
     columns = np.column_stack([cases.features, *stated])
     for what, disorder in zip(targets, _disorder(columns, list(targets.values())), strict=True):
-        yield what, known & (disorder[: len(known)] < _LEFT * disorder[len(known) :].min())
+        leaking = known & (disorder[: len(known)] < _LEFT * disorder[len(known) :].min())
+        for index in np.flatnonzero(leaking):
+            dated = cases.schema.features[index].sort == "time"
+            leaking[index] = not (dated or _is_a_clock(columns[:, index], targets[what]))
+        yield what, leaking
+
+
+def _is_a_clock(values: Floats, target: Floats) -> bool:
+    """Whether it counts the rows off, so that any outcome that only grows keeps in step with it."""
+    known = ~np.isnan(values)
+    steps = np.unique(np.diff(np.sort(values[known])).round(9))
+    exact = abs(np.corrcoef(values[known], target[known])[0, 1]) > 1 - 1e-12
+    return bool(steps[0] > 0 and len(steps) <= _CLOCK_STEPS and not exact)
 
 
 def _disorder(columns: Floats, targets: list[Floats]) -> Floats:
@@ -69,9 +83,14 @@ def _ranks(columns: Floats) -> Floats:
 def _separating(cases: Cases) -> Iterator[tuple[str, Bools]]:
     """The features that sort the outcomes perfectly, where the forecast does not."""
     event = next(cases.forecast.events(cases.outcome))
-    targets = {"the outcome": cases.outcome, "whether the forecast was right": event.happened}
+    targets, right = {"the outcome": cases.outcome}, "whether the forecast was right"
+    if cases.schema.roles.prediction:
+        labels = cases.context.get(Groups.of, (f"outcome:{cases.schema.tracks[0].outcome[0]}",))
+        targets = {"the outcome": labels.codes.astype(np.float64), right: cases.outcome}
+    elif event.chosen:
+        targets[right] = event.happened
     labelled = [feature.sort == "label" for feature in cases.schema.features]
-    for what, target in list(targets.items())[: 1 + event.chosen]:
+    for what, target in targets.items():
         # Rare outcomes say the most, so each outcome gives the same number of rows if it can.
         classes, counts = np.unique(target, return_counts=True)
         most = max(_MOST_ROWS // len(classes), _FEWEST_OF_A_CLASS)
@@ -79,7 +98,7 @@ def _separating(cases: Cases) -> Iterator[tuple[str, Bools]]:
         rows = np.concatenate([own[:: -(-len(own) // most)] for own in each])
         if len(target) - counts.max() >= _FEWEST_OF_A_CLASS and not _foreseen(cases):
             pairs = zip(cases.features[rows].T, labelled, strict=True)
-            yield what, np.array([_sorts(x, label, target[rows]) for x, label in pairs])
+            yield what, np.array([_gives_away(x, label, target[rows]) for x, label in pairs])
 
 
 def _foreseen(cases: Cases) -> bool:
@@ -87,6 +106,15 @@ def _foreseen(cases: Cases) -> bool:
     event = next(cases.forecast.events(cases.outcome))
     wrong = event.happened != (True if event.chosen else event.prob > 0.5)
     return bool(wrong.sum() < _FEWEST_OF_A_CLASS / 2)
+
+
+def _gives_away(values: Floats, labelled: bool, target: Floats) -> bool:
+    """With its empty cells as one more value; or, where they are few, without them."""
+    filled = ~np.isnan(values)
+    few = filled.mean() > 0.9 and not filled.all() and np.ptp(target[filled]) > 0
+    return _sorts(values, labelled, target) or bool(
+        few and _sorts(values[filled], labelled, target[filled])
+    )
 
 
 def _sorts(values: Floats, labelled: bool, target: Floats) -> bool:

@@ -84,7 +84,8 @@ def _acts(rule: RuleModel, cases: Cases) -> pl.DataFrame:
 
 
 def _census(cases: Cases) -> Counter[Key]:
-    return cases.groups("model", "by").counts()
+    stated = np.any([forecast.present for forecast in cases.forecasts], axis=0)
+    return cases.groups("model", "by")[rows_where(stated)].counts()
 
 
 def _notices(rule: RuleModel, census: Counter[Key]) -> list[str]:

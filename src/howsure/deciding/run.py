@@ -90,6 +90,13 @@ def _decide(
     ), curve
 
 
+def _weighted_by_outcome(cases: Cases, wrong: Bools) -> bool:
+    """Whether each outcome has one weight, as where the rows without an event were thinned."""
+    assert cases.weights is not None
+    sides = [cases.weights[rows] for rows in (wrong, ~wrong)]
+    return all(len(side) and np.ptp(side) <= 1e-9 * side[0] for side in sides)
+
+
 def _worth(
     cases: Cases, scores: Floats, wrong: Bools, rungs: Floats, among: Floats, promise: Promise
 ) -> Floats:
@@ -99,6 +106,11 @@ def _worth(
     recall = promise.goal == "min_recall"
     shares = ((~wrong & ~act, ~wrong) if recall else (wrong & act, act) for act in acts)
     each = effective_rows(cases, shares, 1 - promise.assurance) / among[at]
+    if recall and cases.schema.roles.weight and not _weighted_by_outcome(cases, wrong):
+        # A heavy row below the threshold could have been an event, though none was.
+        assert cases.weights is not None
+        below = [cases.weights[scores < rung] for rung in rungs[at]]
+        each = np.minimum(each, [w.sum() / (w @ w) if len(w) else np.inf for w in below])
     every = np.arange(len(rungs))
     before, after = at.searchsorted(every, "right") - 1, at.searchsorted(every)
     return np.asarray(among * np.minimum(each[before], each[after]))

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from howsure.forecasts.base import Ability
+from howsure.maths.conformal import Thresholds
 from howsure.repairs.boosting import Boosting
 from howsure.repairs.conformal import Band, ConformalThresholds, SetThresholds
 from howsure.repairs.methods.base import Candidate, too_few_to_split
@@ -32,10 +33,24 @@ def cross_fit(candidate: Candidate, training: Training, boosting: Boosting | Non
     second = replace(step) if step.refits else step
     if not cases.schema.can(Ability.NUMBER):
         probs = np.concatenate([each.probabilities(test) for each, test in tests])
-        return OutputRepair(step, second, SetThresholds.fit(scored, probs))
+        unseen, seen = (
+            SetThresholds.fit(scored, probs),
+            SetThresholds.fit(scored, step.probabilities(scored)),
+        )
+        per_class = tuple(map(_wider, unseen.per_class, seen.per_class))
+        smallest, adaptive = map(_wider, unseen[:2], seen[:2])
+        return OutputRepair(step, second, SetThresholds(smallest, adaptive, per_class))
     bands = []
     for base in step.bases(cases.schema.spec):
         parts = zip(*(each.band(test, base) for each, test in tests), strict=True)
-        scores = Band(*map(np.concatenate, parts)).scores(scored.outcome, scored.limits)
-        bands.append(ConformalThresholds.fit(scored, scores))
+        both = (
+            ConformalThresholds.fit(scored, band.scores(scored.outcome, scored.limits))
+            for band in (Band(*map(np.concatenate, parts)), step.band(scored, base))
+        )
+        bands.append(ConformalThresholds(*map(_wider, *both)))
     return OutputRepair(step, second, bands=tuple(bands))
+
+
+def _wider(unseen: Thresholds, seen: Thresholds) -> Thresholds:
+    """The folds scatter a tied score, and a threshold within that could miss the whole tie."""
+    return Thresholds(unseen.n, np.maximum(unseen.scores, seen.scores))
