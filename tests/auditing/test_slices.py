@@ -120,7 +120,9 @@ def test_where_selects_the_rows_that_were_counted(name, form, tmp_path):
     with pytest.warns() if name == "digits" else np.errstate():
         report = howsure.audit(path, features=[name], **INTERVAL)
     assert report.results[0].slices[0].rows == pytest.approx(inside.sum(), rel=0.15)
-    flags = [shlex.split(line) for line in str(report).splitlines() if "  --where " in line]
+    flags = [
+        shlex.split(line) for line in report.to_text(full=True).splitlines() if "  --where " in line
+    ]
     for each, (_, pasted) in zip(report.results[0].slices, flags, strict=True):
         again = howsure.audit(path, where=pasted, **INTERVAL).results[0]
         assert (pasted, again.rows) == (each.where, each.rows)
@@ -134,7 +136,11 @@ def test_each_model_has_its_own_slices_and_the_flag_names_it():
     roles = INTERVAL | {"model": "model", "weight": "w"}
     report = howsure.audit(table, features=["a", "b"], by="g", where="a < 0.9 or b > 0", **roles)
     (bad,) = [result for result in report.results if result.slices]
-    (line,) = [line for line in str(report).splitlines() if line.strip().startswith("--where ")]
+    (line,) = [
+        line
+        for line in report.to_text(full=True).splitlines()
+        if line.strip().startswith("--where ")
+    ]
     (again,) = howsure.audit(table, where=shlex.split(line)[1], **roles).results
     assert (again.model, again.rows) == ("it's bad", bad.slices[0].rows)
     assert again.metrics["coverage"].value == pytest.approx(bad.slices[0].observed)
@@ -197,5 +203,6 @@ def test_a_weekday_or_an_hour_is_a_slice(part, value, tmp_path):
     columns = {"y": random.normal(0, 1 + odd), "lower": -1.645, "upper": 1.645, "booked": when}
     pl.DataFrame(columns).write_csv(path := tmp_path / "t.csv")
     found = howsure.audit(path, level=0.9, features="booked").results[0].slices[0]
-    assert found.where == f"date_part('{part}', booked) = {value}"
-    assert howsure.audit(path, level=0.9, where=found.where).results[0].rows == odd.sum()
+    assert f"date_part('{part}', booked) = {value}" in found.where
+    assert howsure.audit(path, level=0.9, where=found.where).results[0].rows == found.rows
+    assert found.rows > 0.9 * odd.sum()

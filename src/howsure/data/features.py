@@ -101,8 +101,8 @@ def feature_matrix(frame: pl.DataFrame, features: Sequence[Feature]) -> Floats:
             and frame[feature.key].count()
         ):
             raise InputError(
-                f"The feature {feature.column!r} held dates in the fit, and now holds plain numbers. "
-                "Give it as dates, such as 2024-01-31 09:00."
+                f"The feature {feature.column!r} held dates in the fit, and now holds plain "
+                "numbers. Give it as dates, such as 2024-01-31 09:00."
             )
         else:
             values[:] = array_of(frame[feature.key].to_physical().cast(pl.Float64))

@@ -138,7 +138,7 @@ class Repaired:
             )
             median[chunk] = within(middle * unit + center, *ends)
 
-        map_chunks(fill, len(self), 4)
+        map_chunks(fill, len(self), 8)
         return median, lower, upper
 
     def quantiles(self, track: int, levels: Floats) -> Floats:
