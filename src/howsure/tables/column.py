@@ -53,6 +53,16 @@ class Locator:
         return listed(phrases)
 
 
+def by_file(rows: pl.Series) -> list[tuple[int, int]]:
+    """Each file among these rising row numbers, and how many of them it has."""
+    if rows.is_empty():
+        return []
+    if (first := rows[0] >> FILE_SHIFT) == rows[-1] >> FILE_SHIFT:
+        return [(first, len(rows))]
+    runs = (rows // (1 << FILE_SHIFT)).rle().struct
+    return list(zip(runs["value"], runs["len"], strict=True))
+
+
 _ROWS_SHOWN = 3
 _IN_A_DAY = {"day": 1, "ms": 864 * 10**5, "us": 864 * 10**8, "ns": 864 * 10**11}
 _YEAR_1, _YEAR_10000 = -719_162, 2_932_897  # in days from 1970

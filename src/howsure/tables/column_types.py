@@ -1,8 +1,10 @@
 """How to read a column: the types that `Table.read` takes, and a stored batch's way to them."""
 
 import warnings
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import groupby
 
 import polars as pl
 
@@ -10,7 +12,7 @@ from howsure.errors import HowsureWarning, InputError
 from howsure.limits import LARGEST
 from howsure.tables import labels
 from howsure.tables.batches import ROW
-from howsure.tables.column import FILE_SHIFT, JOINED_FILE, JOINED_ROW, Column, Locator, plain
+from howsure.tables.column import JOINED_FILE, JOINED_ROW, Column, Locator, by_file, plain
 from howsure.tables.inference import Inference
 from howsure.tables.numbers import MISSING_LABELS, is_missing, read_numbers
 from howsure.tables.source import ReadOptions
@@ -94,7 +96,7 @@ class Converter:
     def read(self, column_type: ColumnType, column: Column) -> pl.Series:
         match column_type:
             case Number(percent=percent):
-                numbers = read_numbers(column, self.decimal_mark(column), percent)
+                numbers = self.by_mark(partial(read_numbers, percent=percent), column)
                 if column.name in self.joined:  # later, only the forecast's own row is known
                     problem = f"values are finite, within ±{LARGEST:g}. Empty these cells."
                     column.refuse_any((numbers.abs() > LARGEST).fill_null(False), problem)
@@ -107,7 +109,7 @@ class Converter:
             case Label():
                 return labels.read_labels(column)
             case Time() if self.counts_time(column.name):
-                return read_numbers(column, self.decimal_mark(column))
+                return self.by_mark(read_numbers, column)
             case Time():
                 stated = [self.options.dates] if self.options.dates else None
                 return read_instants(column, stated or self.inference.date_orders(column.name))
@@ -116,11 +118,19 @@ class Converter:
             case Choice():
                 return labels.read_choices(column, column_type.labels)
 
-    def decimal_mark(self, column: Column) -> str | None:
+    def by_mark(self, read: Callable[[Column, str | None], pl.Series], column: Column) -> pl.Series:
+        """Read each run of rows with the decimal mark of its files."""
         if column.values.dtype != pl.String:
-            return None
-        file = JOINED_FILE if column.name in self.joined else column.rows[0] >> FILE_SHIFT
-        return self._mark(file, column.name)
+            return read(column, None)
+        if column.name in self.joined:
+            return read(column, self._mark(JOINED_FILE, column.name))
+        pieces, start = [], 0
+        for mark, run in groupby(by_file(column.rows), lambda f: self._mark(f[0], column.name)):
+            end = start + sum(count for _, count in run)
+            piece = replace(column, values=column.values[start:end], rows=column.rows[start:end])
+            pieces.append(read(piece, mark))
+            start = end
+        return pl.concat(pieces, rechunk=True)
 
     def shown_marks(self, names: Iterable[str]) -> set[str | None]:
         """The marks of those columns of the first file whose values show one."""

@@ -11,7 +11,7 @@ from functools import cached_property
 import polars as pl
 
 from howsure.tables.batches import ROW
-from howsure.tables.column import FILE_SHIFT, JOINED_FILE, off_calendar, plain
+from howsure.tables.column import JOINED_FILE, by_file, off_calendar, plain
 from howsure.tables.labels import spelled, spellings_of
 from howsure.tables.numbers import (
     MISSING_LABELS,
@@ -93,9 +93,13 @@ def infer(questions: Questions, frame: pl.DataFrame) -> Inference:
     marks: dict[tuple[int, str, str], int] = {}
     signs: dict[tuple[str, str], int] = {}
     for name in questions.marks:
-        file = JOINED_FILE if name in questions.joined else rows[0] >> FILE_SHIFT
         if (values := plain(frame[name])).dtype == pl.String:
-            marks |= {(file, name, k): row for k, row in firsts(decimal_signs(values)).items()}
+            for sign, mask in decimal_signs(values).items():
+                shown, start = rows.filter(mask), 0
+                for file, count in by_file(shown):
+                    key = (JOINED_FILE if name in questions.joined else file, name, sign)
+                    marks.setdefault(key, shown[start])
+                    start += count
     for name in questions.sorts:
         signs |= {(name, sign): row for sign, row in firsts(_sorts(plain(frame[name]))).items()}
     labels: dict[str, frozenset[str]] = {}

@@ -1,6 +1,8 @@
 """Numbers as people write them."""
 
 import math
+import re
+from collections.abc import Iterable
 
 import polars as pl
 
@@ -89,10 +91,14 @@ def leaves_mark_open(text: pl.Series) -> bool:
     return not (signs["point"].any() or signs["comma"].any())
 
 
-def marks_shown(cells: list[str]) -> set[str]:
+def marks_shown(cells: Iterable[str]) -> set[str]:
     """The decimal marks without which some of the cells cannot be read."""
-    signs = decimal_signs(pl.Series(cells, dtype=pl.String))
-    return {mark for mark in _FORMS if signs[mark].any()}
+    point, comma = (re.compile(_FORMS[mark]).fullmatch for mark in ("point", "comma"))
+    marked = {cell.strip() for cell in cells if "." in cell or "," in cell}
+    fits = {(bool(point(cell)), bool(comma(cell))) for cell in marked}
+    return {
+        mark for mark, fit in (("point", (True, False)), ("comma", (False, True))) if fit in fits
+    }
 
 
 def read_numbers(

@@ -2,10 +2,10 @@
 
 import io
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 import polars as pl
@@ -13,6 +13,7 @@ import polars as pl
 from howsure import limits
 from howsure.errors import InputError
 from howsure.tables.batches import ROW, split
+from howsure.tables.column import FILE_SHIFT
 from howsure.tables.times import ORDERS
 from howsure.text import first_line, quoted
 
@@ -92,6 +93,11 @@ class Source:
         raise NotImplementedError
 
     @property
+    def form(self) -> Hashable:
+        """Equal for the small files that can be read `together`, and None for any other."""
+        return None
+
+    @property
     def may_hold_commas(self) -> bool:
         return True
 
@@ -103,6 +109,13 @@ class Source:
         """Read now, and cut as a frame would be, so that sums agree to the last bit."""
         loaded = [load() for load in self.loaders(columns)]
         return _slices(pl.concat(loaded, rechunk=True)) if loaded else []
+
+    def together(self, alike: Sequence[Self], columns: Sequence[str]) -> pl.DataFrame | None:
+        """Every row of these files of its `form`, in one scan; or None to have each read alone.
+
+        It gives `columns`, in that order, and then ROW, in which the files count from 0.
+        """
+        return None
 
 
 class Held(Source):
@@ -138,6 +151,13 @@ def _slices(frame: pl.DataFrame) -> list[Loader]:
 
 def numbered(start: int, count: int) -> pl.Series:
     return pl.Series(ROW, np.arange(start, start + count, dtype=np.int64))
+
+
+def numbered_by_file(starts: Sequence[int], counts: Sequence[int]) -> pl.Series:
+    """`numbered`, for several files in a row."""
+    firsts = (np.arange(len(counts), dtype=np.int64) << FILE_SHIFT) + starts
+    before = np.cumsum(counts) - counts
+    return pl.Series(ROW, np.repeat(firsts - before, counts) + np.arange(sum(counts)))
 
 
 def check_width(count: int, place: str) -> None:

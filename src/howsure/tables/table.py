@@ -4,6 +4,7 @@ import difflib
 import os
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
@@ -30,8 +31,9 @@ from howsure.tables.extending import Restorers, common_type, extended, restorers
 from howsure.tables.formats import frames
 from howsure.tables.inference import Inference, Questions, infer
 from howsure.tables.labels import spelled
+from howsure.tables.loading import loading_tasks
 from howsure.tables.numbers import is_missing
-from howsure.tables.source import Loader, ReadOptions, Source
+from howsure.tables.source import ReadOptions, Source
 from howsure.tables.times import ORDERS
 from howsure.tables.where import Condition, Filter, parse_where
 from howsure.text import counted, quoted
@@ -88,7 +90,10 @@ def open_files(
     from howsure.tables.formats.registry import open_file
 
     scratch = Scratch()
-    sources = [open_file(File(file, files[file], options, scratch)) for file in files]
+    sources: list[Source] = []
+    for path, constants in files.items():
+        with closing(File(path, constants, options, scratch, *sources[-1:])) as file:
+            sources.append(open_file(file))
     return Table(sources, options, paths, tuple(files), ragged)
 
 
@@ -98,7 +103,12 @@ def _with_named_parts(table: "Table") -> "Table":
 
     if not any(map(names_parts, table.paths)):
         return table
-    parts = [each for path in table.paths for each in named_parts(path, list(expand([path])))]
+    alone = len(table.paths) == 1
+    parts = [
+        each
+        for path in table.paths
+        for each in named_parts(path, table.files if alone else list(expand([path])))
+    ]
     if any(each.keys() != parts[0].keys() for each in parts):
         raise InputError(f"Give each of {quoted(table.paths)} the same names in braces.")
     if taken := [name for name in parts[0] if table.has(name)]:
@@ -441,12 +451,7 @@ class Table:
         values = len(names) * sum(source.rows for source in self._sources if source.on_disk)
         streamed = values > batches.STREAM_PAST_VALUES or self.options.scheduler is not None
         types = {name: self._stored_types[name] for name in names}
-        tasks = [
-            partial(_load, loader, held, types, index)
-            for index, (source, own) in enumerate(zip(self._sources, self._own_names, strict=True))
-            for held in [[name for name in names if name in own] or list(own)[:1]]
-            for loader in (source.loaders if streamed else source.held)([own[n] for n in held])
-        ]
+        tasks = loading_tasks(self._sources, self._own_names, types, streamed)
         if not tasks:
             raise InputError(self._no_rows)
         if self.options.scheduler is not None:
@@ -530,21 +535,6 @@ def _matched_names(
             "Files that are read together need the same columns."
         )
     return {name: match for name, match in own.items() if match is not None}
-
-
-def _load(
-    loader: Loader, held: list[str], types: Mapping[str, pl.DataType], file: int
-) -> list[pl.DataFrame]:
-    frame = loader()
-    if file or held != list(types):
-        *columns, rows = frame.get_columns()
-        found = dict(zip(held, columns, strict=True))
-        renamed = {
-            name: found[name] if name in found else pl.Series(dtype=dtype).clear(len(rows))
-            for name, dtype in types.items()
-        }
-        frame = pl.DataFrame(renamed | {ROW: rows + (file << FILE_SHIFT)})
-    return batches.split(frame)
 
 
 def _completed(steps: Sequence[_Step], names: Sequence[str], frame: pl.DataFrame) -> pl.DataFrame:

@@ -221,7 +221,7 @@ class _Evaluator:
                 column.refuse_any(times.is_not_null(), "that is a plain number, and not a time.")
             return times.cast(INSTANT)
         if sort in ("number", "truth"):
-            return _converted(_numbers(column, converter.decimal_mark(column)), "number", sort)
+            return _converted(converter.by_mark(_numbers, column), "number", sort)
         if values.dtype != pl.String:
             return read_labels(column)
         if not all_text:  # only a text file cannot tell empty text from a missing value

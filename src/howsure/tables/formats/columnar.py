@@ -6,30 +6,37 @@ import re
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, Self
 
 import polars as pl
 
 from howsure.errors import InputError
 from howsure.tables import batches
 from howsure.tables.batches import ROW, batch_rows
+from howsure.tables.column import FILE_SHIFT
 from howsure.tables.formats.content import Constants, File
 from howsure.tables.formats.frames import from_polars
-from howsure.tables.source import Loader, Source, check_names, numbered, reading
+from howsure.tables.source import Loader, Source, check_names, numbered, numbered_by_file, reading
 
 # Writers often put a million rows in a row group, and a read of less decodes it all the same.
 _BATCHES_PER_READ = 4
 # As Arrow's schema stores a zone such as +05:30. Polars knows only those of whole hours.
 _OFFSET_ZONE = re.compile(rb"[\5\6]\0\0\0[-+][0-9]{2}:?[0-9]{2}\0")
-_SCHEMA_BYTES = 2**20
+_SCHEMA_BYTES = _SMALL_BYTES = 2**20
+_MOST_SIBLINGS = 500  # a Dask task is sent the paths of them all
 
 
 def open_parquet(file: File) -> Source:
-    return _Columnar(_scan_parquet, file.path or file.read(), file.name, "Parquet", file.constants)
+    source = _Columnar(
+        _scan_parquet, file.path or file.read(), file.name, "Parquet", file.constants
+    )
+    if file.path and file.content.size <= _SMALL_BYTES:
+        source.join(file.earlier)
+    return source
 
 
 def open_arrow(file: File) -> Source:
@@ -40,8 +47,8 @@ def open_arrow_stream(file: File) -> Source:
     return _Columnar(_scan_arrow_stream, file.read(), file.name, "Arrow", file.constants)
 
 
-def _scan_parquet(location: str | bytes) -> pl.LazyFrame:
-    return pl.scan_parquet(location, glob=False, hive_partitioning=False)
+def _scan_parquet(location: str | bytes | list[str], **options: Any) -> pl.LazyFrame:
+    return pl.scan_parquet(location, glob=False, hive_partitioning=False, **options)
 
 
 def _scan_arrow(location: str | bytes) -> pl.LazyFrame:
@@ -74,9 +81,7 @@ class _Scan:
         return lazy.select(pl.nth(at).cast(_offsets_as_utc(each)) for at, each in enumerate(dtypes))
 
     def _check_not_clamped(self, times: pl.Series) -> None:
-        """Polars reads Parquet's INT96 as nanoseconds, and clamps what does not fit."""
-        ticks = times.alias("").to_physical()
-        if self.scan is _scan_parquet and (ticks.is_in([2**63 - 1, -(2**63)])).any():
+        if self.scan is _scan_parquet and _may_be_clamped(times):
             coarse = {times.name: pl.Datetime("us")}
             with suppress(pl.exceptions.SchemaError):  # they are true nanoseconds
                 pl.scan_parquet(
@@ -93,8 +98,7 @@ class _Scan:
         with reading(self.name, self.form):
             frame = self.open().slice(start, count).select(pl.nth(stored)).collect()
             for column in frame:
-                if column.dtype == pl.Datetime("ns"):
-                    self._check_not_clamped(column)
+                self._check_not_clamped(column)
             columns = {
                 name: frame[name]
                 if place is not None
@@ -102,6 +106,29 @@ class _Scan:
                 for name, place in places.items()
             }
             return pl.DataFrame(columns | {ROW: numbered(start + self.first_row, count)})
+
+
+def _may_be_clamped(values: pl.Series) -> bool:
+    """Polars reads Parquet's INT96 as nanoseconds, and clamps what does not fit."""
+    ends = [2**63 - 1, -(2**63)]
+    return values.dtype == pl.Datetime("ns") and values.alias("").to_physical().is_in(ends).any()
+
+
+@dataclass(eq=False)
+class _Siblings:
+    """Small Parquet files with the same columns, whose rows are counted in one scan."""
+
+    stored: pl.Schema
+    paths: list[str] = field(default_factory=list)
+
+    @cached_property
+    def rows(self) -> dict[str, int]:
+        """It lacks an empty file, and all of them if one is damaged."""
+        if len(self.paths) > 1:
+            with suppress(InputError), reading("", "Parquet"):
+                scan = _scan_parquet(self.paths, include_file_paths=ROW)
+                return dict(scan.group_by(ROW).len().collect().rows())
+        return {}
 
 
 class _Columnar(Source):
@@ -121,23 +148,63 @@ class _Columnar(Source):
         with reading(name, form, ValueError):
             offset_zones = bool(_OFFSET_ZONE.search(_arrow_schema(location, scan is _scan_parquet)))
             self._scan = _Scan(scan, location, name, form, constants, first_row, offset_zones)
-            lazy = self._scan.open()
-            stored = lazy.collect_schema()
+            self._stored = stored = self._scan.open().collect_schema()
             check_names(stored.names(), name)
-            self._rows: int = lazy.select(pl.len()).collect().item()
         self._places = {column: place for place, column in enumerate(stored)}
         self.schema = dict(stored) | {key: pl.String() for key in constants if key not in stored}
+        self._siblings: _Siblings | None = None
+
+    def join(self, earlier: Source | None) -> None:
+        """Be read with the file before, if that has the same columns."""
+        if not self._scan.offset_zones:
+            siblings = earlier._siblings if isinstance(earlier, _Columnar) else None
+            if (
+                not siblings
+                or siblings.stored != self._stored
+                or len(siblings.paths) >= _MOST_SIBLINGS
+            ):
+                siblings = _Siblings(self._stored)
+            siblings.paths.append(str(self._scan.location))
+            self._siblings = siblings
 
     @property
+    def form(self) -> Hashable:
+        return self._siblings
+
+    @cached_property
     def rows(self) -> int:
-        return self._rows
+        if self._siblings and (count := self._siblings.rows.get(str(self._scan.location))):
+            return count
+        with reading(self.name, self._scan.form, ValueError):
+            return int(self._scan.open().select(pl.len()).collect().item())
+
+    def together(self, alike: Sequence[Self], columns: Sequence[str]) -> pl.DataFrame | None:
+        counts = [each.rows for each in alike]
+        rows = numbered_by_file([self._scan.first_row] * len(alike), counts)
+        stored = [self._places[name] for name in columns if name in self._places]
+        with (
+            suppress(InputError),
+            reading(self.name, "Parquet"),
+        ):  # alone, the one at fault is named
+            scan = _scan_parquet([str(each._scan.location) for each in alike])
+            frame = scan.select(pl.nth(stored)).collect() if stored else pl.DataFrame()
+            if not any(map(_may_be_clamped, frame)):
+                files = rows // (1 << FILE_SHIFT)
+                found = {
+                    name: frame[name]
+                    if name in self._places
+                    else pl.Series([f._scan.constants[name] for f in alike], dtype=pl.String)[files]
+                    for name in columns
+                }
+                return pl.DataFrame(found | {ROW: rows})
+        return None
 
     def loaders(self, columns: Sequence[str]) -> list[Loader]:
         places = {name: self._places.get(name) for name in columns}
-        step = batch_rows(len(columns)) * (_BATCHES_PER_READ if self._rows > 2**22 else 1)
+        step = batch_rows(len(columns)) * (_BATCHES_PER_READ if self.rows > 2**22 else 1)
         return [
-            partial(self._scan.load, places, start, min(step, self._rows - start))
-            for start in range(0, self._rows, step)
+            partial(self._scan.load, places, start, min(step, self.rows - start))
+            for start in range(0, self.rows, step)
         ]
 
 

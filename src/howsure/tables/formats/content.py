@@ -9,6 +9,7 @@ import sys
 import warnings
 import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, Protocol
@@ -16,7 +17,7 @@ from typing import IO, Any, Protocol
 from howsure import limits
 from howsure.errors import HowsureWarning, InputError
 from howsure.files import Scratch
-from howsure.tables.source import ReadOptions, reading
+from howsure.tables.source import ReadOptions, Source, reading
 
 STANDARD_STREAM = "-"
 
@@ -25,6 +26,7 @@ Constants = Mapping[str, str | None]
 
 _CHUNK_BYTES = 2**20
 _START_BYTES = 2**12
+_HEAD_BYTES = 2**16
 _NOT_TEXT = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
     b"\x28\xb5\x2f\xfd": "packed with zstd",
@@ -56,11 +58,20 @@ class Content(Protocol):
 
 
 class File:
-    """A file or a pipe, unpacked if it is gzipped: all that a format is given to open."""
+    """A file or a pipe, unpacked if it is gzipped: all that a format is given to open.
+
+    `earlier` is the table's file before this one, which it is likely to resemble.
+    """
 
     def __init__(
-        self, path: str, constants: Constants, options: ReadOptions, scratch: Scratch
+        self,
+        path: str,
+        constants: Constants,
+        options: ReadOptions,
+        scratch: Scratch,
+        earlier: Source | None = None,
     ) -> None:
+        self.earlier = earlier
         self.name = "standard input" if path == STANDARD_STREAM else path
         self.constants, self.options, self._scratch = constants, options, scratch
         self.content = _content(path, self.name, scratch)
@@ -72,6 +83,11 @@ class File:
 
     def read(self) -> bytes:
         return self.content.read(0, self.content.size)
+
+    def close(self) -> None:
+        """Let go of the bytes that were kept at hand for opening it."""
+        if isinstance(self.content, _FileContent):
+            self.content.head = b""
 
     @cached_property
     def text(self) -> Content:
@@ -93,9 +109,13 @@ class _FileContent:
     def __init__(self, path: str, name: str) -> None:
         self.path, self._name = os.path.abspath(path), name
         self.size = os.path.getsize(path)
+        self.head = b""
+        self.head = self.read(0, _HEAD_BYTES)
 
     def read(self, start: int, length: int) -> bytes:
         length = max(0, min(length, self.size - start))
+        if start + length <= len(self.head):
+            return self.head[start : start + length]
         with reading(self._name, "a table"), open(self.path, "rb") as file:
             file.seek(start)
             data = file.read(length)
@@ -208,13 +228,18 @@ def _encoding(content: Content, name: str) -> str | None:
     for encoding, marks in _MARKS.items():
         if content.read(0, 4).startswith(marks):
             return encoding
-    file = _stream(content)
-    while (sample := file.read(_CHUNK_BYTES)).isascii() and b"\0" not in sample:
-        if not sample:
-            return None
+    for start in range(0, content.size, _CHUNK_BYTES):
+        if not (sample := content.read(start, _CHUNK_BYTES)).isascii() or b"\0" in sample:
+            break
+    else:
+        return None
     if b"\0" not in sample:
+        sample += _stream(content, start + len(sample)).readline(_CHUNK_BYTES)
+        with suppress(UnicodeDecodeError):  # text in another encoding is hardly ever valid UTF-8
+            sample.decode()
+            return "utf-8"
         # The detector knows prose, so it is shown each word once, and no numbers.
-        words = dict.fromkeys(re.findall(rb"[@-\xff]+", sample + file.readline(_CHUNK_BYTES)))
+        words = dict.fromkeys(re.findall(rb"[@-\xff]+", sample))
         sample = b" ".join(word for word in words if not word.isascii())
     import chardet
 

@@ -6,11 +6,14 @@ count lines, so any other block goes to the `csv` module, which tells what each 
 
 import codecs
 import csv
+import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import pairwise
+from functools import cache, cached_property, partial
+from itertools import chain, pairwise
+from typing import Self
 
 import polars as pl
 
@@ -20,7 +23,14 @@ from howsure.tables.batches import ROW
 from howsure.tables.formats import header
 from howsure.tables.formats.content import File, lines
 from howsure.tables.numbers import marks_shown
-from howsure.tables.source import Loader, Source, check_names, check_width, numbered, reading
+from howsure.tables.source import (
+    Loader,
+    Source,
+    check_names,
+    check_width,
+    numbered_by_file,
+    reading,
+)
 from howsure.text import quoted
 
 BLOCK_BYTES = 4 * 2**20
@@ -28,6 +38,12 @@ BLOCK_BYTES = 4 * 2**20
 # A comma comes last: of these it is the likeliest to stand in a file that it does not separate.
 _SEPARATORS = "\t;|,"
 _SAMPLE_BYTES = 2**18
+# What a file's header settles for every regular row.
+_LAYOUT = (
+    *("separator", "schema", "_separator", "_top", "_start", "_first_line"),
+    *("_header", "_header_line", "_names", "_fields"),
+)
+_GROUPED_BY_POINTS = re.compile(rb"\.[0-9]{3}\.")  # shows a decimal comma without having one
 _RULE = re.compile(r"(?=.*(?:---|===))[-=+|:,;\s]+")
 
 
@@ -77,13 +93,34 @@ class Delimited(Source):
     all_text = True
 
     def __init__(self, file: File) -> None:
-        name, content = file.name, file.text
-        self.name, self._content = name, content
+        self.name, self._content = file.name, file.text
         csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE_BYTES))
+        if not (isinstance(file.earlier, Delimited) and self._follows(file.earlier)):
+            self._find_layout(file.options.separator_mark)
+
+    def _follows(self, earlier: "Delimited") -> bool:
+        """Take a plain file's layout, if this has the same header and only regular rows."""
+        top = earlier._top
+        if not top or self._content.size > BLOCK_BYTES or self._content.read(0, len(top)) != top:
+            return False
+        for name in _LAYOUT:
+            setattr(self, name, getattr(earlier, name))
+        data = self._bytes(self._start, BLOCK_BYTES)
+        block = self._regular_block(data, self._start, self._first_line)
+        if block is None or _RULE.fullmatch(data[: data.index(b"\n")].decode().strip()):
+            return False
+        self._blocks = [block]
+        if block.commas or self._separator != "," or _GROUPED_BY_POINTS.search(data):
+            sample = io.StringIO("".join(self._sample(0)[self._first_line - 1 :]))
+            self._settle_marks(csv.reader(sample, delimiter=self._separator))
+        return True
+
+    def _find_layout(self, separator: str | None) -> None:
+        name, content = self.name, self._content
         start = 3 if content.read(0, 3) == codecs.BOM_UTF8 else 0
         sample = self._sample(start)
         with reading(name, "a table", csv.Error):
-            self._separator = file.options.separator_mark or _likeliest_separator(sample)
+            self._separator = separator or _likeliest_separator(sample)
             records = _Records(sample, self._separator, 1, strict=False)
             found = [(row, records.line, records.next_line, records.used) for row in records]
         rows = [row for row, *_ in found]
@@ -105,6 +142,14 @@ class Delimited(Source):
         self._settle_columns(names, [row for row in rows[index + 1 :] if not header.is_blank(row)])
         check_names(self._names, f"the header on line {line} of {name}")
         self.schema = dict.fromkeys(self._names, pl.String())
+        plain = (
+            line == 1 and 1 < len(names) == len(self._names) == self._fields and names[-1].strip()
+        )
+        self._top = (
+            content.read(0, self._start)
+            if plain and self._header and sample[0].endswith("\n")
+            else b""
+        )
 
     def _sample(self, start: int) -> list[str]:
         sample: list[str] = []
@@ -131,7 +176,10 @@ class Delimited(Source):
         self._lengths = {width, len(names), self._fields}
         # Where the last column can be empty, an extra separator may have shifted the cells.
         self._ends_filled = all(row[width - 1].strip() for row in body if len(row) >= width)
-        marks = marks_shown([cell for row in body for cell in row])
+        self._settle_marks(body)
+
+    def _settle_marks(self, body: Iterable[list[str]]) -> None:
+        marks = marks_shown(chain.from_iterable(body))
         self.decimal_comma = marks == {"comma"}
         # Where points stand between thousands, commas are decimal marks and do not separate cells.
         self.may_group_with_points = self._separator != "," and marks != {"point"}
@@ -149,17 +197,37 @@ class Delimited(Source):
         start = max(self._start, self._content.size - _SAMPLE_BYTES)
         tail = self._content.read(start, _SAMPLE_BYTES).decode(errors="ignore")
         # The tail may start within a quoted cell, so it is not parsed: first cells are enough.
-        last_rows = [line.split(self._separator) for line in tail.replace('"', "").splitlines()]
-        return header.find_totals(last_rows, self._column)
+        upward = reversed(tail.replace('"', "").splitlines())
+        return header.find_totals((line.split(self._separator) for line in upward), self._column)
 
     def _column(self, place: int) -> Iterator[pl.DataFrame]:
         if place < len(self._names):
             yield from (load() for load in self.loaders([self._names[place]]))
 
+    @property
+    def form(self) -> Hashable:
+        regular = all(block.regular for block in self._blocks if block.rows)
+        one_block = self._blocks and self._blocks[0].rows == self.rows > 0
+        return (self._separator, self._fields, *self._names) if regular and one_block else None
+
     def loaders(self, columns: Sequence[str]) -> list[Loader]:
-        position = {name: place for place, name in enumerate(self._names)}
-        places = {name: position[name] for name in columns}
+        places = self._places(columns)
         return [partial(self._load, block, places) for block in self._blocks if block.rows]
+
+    def together(self, alike: Sequence[Self], columns: Sequence[str]) -> pl.DataFrame | None:
+        with suppress(InputError):  # alone, the file at fault is named
+            return self._load_regular([(f, f._blocks[0]) for f in alike], self._places(columns))
+        return None
+
+    def _places(self, columns: Sequence[str]) -> dict[str, int]:
+        position = {name: place for place, name in enumerate(self._names)}
+        return {name: position[name] for name in columns}
+
+    def _bytes(self, start: int, length: int) -> bytes:
+        """With an end to the file's last line, if it has none."""
+        data = self._content.read(start, length)
+        unended = data and start + len(data) == self._content.size and not data.endswith(b"\n")
+        return data + b"\n" if unended else data
 
     @cached_property
     def _blocks(self) -> list[_Block]:
@@ -167,7 +235,7 @@ class Delimited(Source):
         blocks = []
         start, line = self._start, self._first_line
         while start < self._content.size:
-            data = self._content.read(start, BLOCK_BYTES)
+            data = self._bytes(start, BLOCK_BYTES)
             whole_lines = data[: data.rfind(b"\n") + 1]
             # Blank lines at the end are left for the next block, which may well be the last.
             end = whole_lines.find(b"\n", len(whole_lines.rstrip(b"\r\n"))) + 1
@@ -191,7 +259,7 @@ class Delimited(Source):
         again = (start + self._header_line for start in (b"\n", codecs.BOM_UTF8))
         if self._header and (data.startswith(self._header_line) or any(h in data for h in again)):
             return None
-        outline = data.translate(None, bytes(set(range(256)) - set(mark + b'\n"')))
+        outline = data.translate(None, _all_but(mark + b'\n"'))
         commas = b"," in data if mark != b"," else False
         if b'"' in outline:
             if not _quotes_are_plain(data, self._separator):
@@ -255,22 +323,29 @@ class Delimited(Source):
             "it with --separator."
         )
 
+    def _load_regular(
+        self, blocks: Sequence[tuple["Delimited", _Block]], places: dict[str, int]
+    ) -> pl.DataFrame:
+        """One block from each of some files of this form."""
+        # The leading row keeps Polars from taking the first bytes for a packed file's.
+        lead = self._separator.join(["x"] * self._fields).encode() + b"\n"
+        wanted = sorted(places.values())
+        with reading(self.name, "a table"):
+            frame = pl.read_csv(
+                b"".join([lead, *(file._bytes(b.start, b.length) for file, b in blocks)]),
+                has_header=False,
+                separator=self._separator,
+                infer_schema=False,
+                columns=wanted,
+            ).slice(1)
+            loaded = dict(zip(wanted, frame, strict=True))
+            columns = {name: loaded[place] for name, place in places.items()}
+            rows = numbered_by_file([b.first_line for _, b in blocks], [b.rows for _, b in blocks])
+            return pl.DataFrame(columns | {ROW: rows})
+
     def _load(self, block: _Block, places: dict[str, int]) -> pl.DataFrame:
         if block.regular:
-            with reading(self.name, "a table"):
-                # The leading row keeps Polars from taking the first bytes for a packed file's.
-                lead = self._separator.join(["x"] * self._fields).encode() + b"\n"
-                wanted = sorted(places.values())
-                frame = pl.read_csv(
-                    lead + self._content.read(block.start, block.length),
-                    has_header=False,
-                    separator=self._separator,
-                    infer_schema=False,
-                    columns=wanted,
-                ).slice(1)
-                loaded = dict(zip(wanted, frame, strict=True))
-                columns = {name: loaded[place] for name, place in places.items()}
-                return pl.DataFrame(columns | {ROW: numbered(block.first_line, block.rows)})
+            return self._load_regular([(self, block)], places)
         records = self._records(lines(self._content, self.name, block.start), block.first_line)
         rows = [(records.line, row) for row in self._checked(records, stop_after=block.length)]
         columns = {
@@ -278,6 +353,11 @@ class Delimited(Source):
             for name, place in places.items()
         }
         return pl.DataFrame(columns | {ROW: pl.Series([line for line, _ in rows], dtype=pl.Int64)})
+
+
+@cache
+def _all_but(kept: bytes) -> bytes:
+    return bytes(set(range(256)) - set(kept))
 
 
 def _quotes_are_plain(data: bytes, separator: str) -> bool:

@@ -5,6 +5,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -29,20 +30,39 @@ _LOGS = {
 }
 
 
+class _Links:
+    """Where paths lead. Many files share a folder, which is looked at once."""
+
+    def __init__(self) -> None:
+        self._folder, self._linked = cache(os.path.realpath), cache(os.path.islink)
+
+    def real(self, file: str) -> str:
+        folder, name = os.path.split(file)
+        return (
+            os.path.realpath(file)
+            if self._linked(file)
+            else os.path.join(self._folder(folder), name)
+        )
+
+    def lead_to(self, path: str) -> bool:
+        folder = os.path.dirname(path)
+        return self._linked(path) or (folder != path and self.lead_to(folder))
+
+
 def expand(paths: Sequence[str]) -> dict[str, Constants]:
     """Each file that the paths stand for, with the columns that its folders' names give it."""
     files: dict[str, Constants] = {}
-    seen = set()
+    seen, links = set(), _Links()
     for path in paths:
-        for file, constants in _files_of(path).items():
-            if (real := os.path.realpath(file)) in seen:
+        for file, constants in _files_of(path, links).items():
+            if (real := links.real(file)) in seen:
                 raise InputError(f"{file} is given twice, which would count its rows twice.")
             seen.add(real)
             files[file] = constants
     return files
 
 
-def _files_of(path: str) -> dict[str, Constants]:
+def _files_of(path: str, links: _Links) -> dict[str, Constants]:
     if "\0" in path:
         raise InputError(f"There is no file {path!r}. Check the name.")
     if not os.path.exists(path):
@@ -50,10 +70,10 @@ def _files_of(path: str) -> dict[str, Constants]:
     # A name that exists is that file, whatever glob characters it holds.
     if path == STANDARD_STREAM or (os.path.exists(path) and not os.path.isdir(path)):
         return {path: {}}
-    return _files_within(as_glob(path))
+    return _files_within(as_glob(path), links)
 
 
-def _files_within(path: str) -> dict[str, Constants]:
+def _files_within(path: str, links: _Links) -> dict[str, Constants]:
     """Each file of a folder or glob, with the columns that its folders' names give it."""
     # A name that exists is that folder, whatever glob characters it holds.
     folder = os.path.isdir(path)
@@ -68,18 +88,19 @@ def _files_within(path: str) -> dict[str, Constants]:
         asked_for = set(Path(os.path.abspath(path)).parts) | set(Path(path).parts)
         kept: dict[str, str] = {}
         left_out = []
+        parts_of, dotted = cache(lambda above: Path(above).parts), Path(path).name.startswith(".")
         # Of the paths to one file, the one without links has the partition's true name.
-        for file in sorted(found, key=_through_link):
-            *above, name = Path(file).parts
+        for file in sorted(found, key=links.lead_to):
+            above, name = parts_of(os.path.dirname(file)), os.path.basename(file)
             if _BOOKKEEPING.fullmatch(name):
                 continue
             hidden = [at for at, part in enumerate(above) if _hidden(part, asked_for)]
             if hidden:
                 left_out.append(os.path.join(*above[: hidden[0] + 1], ""))
             elif (
-                (name.startswith(".") and not Path(path).name.startswith("."))
+                (name.startswith(".") and not dotted)
                 or not (file in named or _is_parquet(file))
-                or kept.setdefault(os.path.realpath(file), file) != file
+                or kept.setdefault(links.real(file), file) != file
             ):
                 left_out.append(file)
     others = quoted(sorted(set(left_out)))
@@ -96,9 +117,11 @@ def _files_within(path: str) -> dict[str, Constants]:
             HowsureWarning,
             stacklevel=2,
         )
+    chosen, top = set(kept.values()), len(Path(path).parts) if folder else 0
     return {
-        file: partition_values(Path(file).relative_to(path) if folder else Path(file))
-        for file in sorted(kept.values(), key=_natural_order)
+        file: partition_values(parts_of(os.path.dirname(file))[top:])
+        for file in found
+        if file in chosen
     }
 
 
@@ -128,10 +151,6 @@ def files_under(top: str) -> Iterator[str]:
         yield from (entry.path for entry in list(os.scandir(folder)) if not entry.is_dir())
 
 
-def _through_link(file: str) -> bool:
-    return any(step.is_symlink() for step in (Path(file), *Path(file).parents))
-
-
 def _hidden(folder: str, asked_for: set[str]) -> bool:
     """Spark and its kin keep unfinished files in such folders. `_day=1` is a partition."""
     return folder[0] in "._" and "=" not in folder and folder not in asked_for
@@ -159,8 +178,8 @@ def _refuse_logged_tables(files: Iterable[str]) -> None:
                 )
 
 
-def partition_values(file: Path) -> Constants:
-    pairs = (part.split("=", 1) for part in file.parts[:-1] if "=" in part[1:])
+def partition_values(folders: Sequence[str]) -> Constants:
+    pairs = (part.split("=", 1) for part in folders if "=" in part[1:])
     return {
         unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
         for key, value in pairs

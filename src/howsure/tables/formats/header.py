@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise, tee
 from statistics import median_high
 
 import polars as pl
@@ -98,19 +98,20 @@ _TOTAL = re.compile(
 
 
 def find_totals(
-    last_rows: Sequence[Sequence[str]], column: Callable[[int], Iterable[pl.DataFrame]]
+    upward: Iterable[Sequence[str]], column: Callable[[int], Iterable[pl.DataFrame]]
 ) -> frozenset[int]:
     """The last rows that begin with a word like Total, unless their column has it elsewhere too.
 
+    `upward` are some rows, from the last one up. The two highest of them are never totals.
     `column` gives the text at a place in the row, and ROW, for the whole table in batches.
     """
-    firsts = [
+    firsts, above = tee(
         next((place, cell.strip().lower()) for place, cell in enumerate(row) if cell.strip())
-        for row in last_rows
-        if "".join(row).strip()
-    ]
+        for row in upward
+        if not is_blank(row)
+    )
     labels = set()
-    for place, label in reversed(firsts[2:]):
+    for (place, label), _ in zip(firsts, islice(above, 2, None), strict=False):
         if not (_TOTAL.fullmatch(label) or _SUBTOTAL.fullmatch(label)):
             break
         labels.add((place, label))

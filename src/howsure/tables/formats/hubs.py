@@ -59,7 +59,7 @@ def tables_in(paths: Sequence[str]) -> dict[str, Constants]:
                 f"These are not CSV, Parquet or Arrow, and were not read: {quoted(sorted(others))}."
             )
             warnings.warn(told, HowsureWarning, stacklevel=2)
-        files |= {file: partition_values(inner[file]) for file in expand(found)}
+        files |= {file: partition_values(inner[file].parts[:-1]) for file in expand(found)}
     return files
 
 

@@ -105,7 +105,7 @@ def open_workbook(file: File) -> Source:
 
     source = Held(pl.DataFrame(columns).schema, fetch, lines, name, unsettled=mixed.unsettled)
     source.totals_rows = header.find_totals(
-        text.tail(header.SAMPLE_ROWS).fill_null("").rows(),
+        text.tail(header.SAMPLE_ROWS).fill_null("").reverse().iter_rows(),
         lambda place: [pl.DataFrame([text.to_series(place), lines])],
     )
     return source
