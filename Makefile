@@ -25,7 +25,8 @@ check: .venv/dev.stamp
 
 # The peers pin old versions of each other, so they get an environment of their own.
 bench: .venv-bench/peers.stamp
-	.venv-bench/bin/python benchmarks/speed.py
+	.venv-bench/bin/python benchmarks/speed.py; missed=$$?; echo; \
+	.venv-bench/bin/python benchmarks/breadth.py && exit $$missed
 
 clean:
 	rm -rf .venv .venv-bench build dist

@@ -121,7 +121,7 @@ def venn(rng: np.random.Generator) -> Race:
     return Race(ours, lambda: VennAbers().fit(old_pairs, outcome).predict_proba(new_pairs)[0][:, 1])
 
 
-@job("`conformal` in 1,000 groups, 1e6 and 1e6 rows", "crepes", target=10)
+@job("`conformal` in 1,000 groups, 1e6 and 1e6 rows", "crepes", target=12)
 def groups(rng: np.random.Generator) -> Race:
     from crepes import ConformalRegressor
 
@@ -321,6 +321,34 @@ def recall(rng: np.random.Generator) -> Race:
     return risk_control(rng, "recall")
 
 
+@job("`probabilities` of one row, 1,000 times", "scikit-learn", target=2)
+def one_probability(rng: np.random.Generator) -> Race:
+    from sklearn.isotonic import IsotonicRegression
+
+    (prob, outcome), rows = binary_forecasts(rng, 10**4), list(rng.uniform(0.2, 0.8, (1000, 1)))
+    repair = howsure.fit(outcome=outcome, prob=prob, method="isotonic")
+    fitted = IsotonicRegression(out_of_bounds="clip").fit(prob, outcome)
+    return Race(
+        lambda: [repair.probabilities(prob=row) for row in rows],
+        lambda: [fitted.predict(row) for row in rows],
+    )
+
+
+# crepes checks nothing, and adds one stored number to each side.
+@job("`intervals` of one row, 1,000 times", "crepes", target=0.1)
+def one_interval(rng: np.random.Generator) -> Race:
+    from crepes import ConformalRegressor
+
+    mean, sd = rng.normal(size=10**4), rng.uniform(0.5, 2, 10**4)
+    y, rows = rng.normal(mean, 1.2 * sd), list(zip(mean[:1000, None], sd[:1000, None], strict=True))
+    repair = howsure.fit(outcome=y, mean=mean, sd=sd, method="conformal")
+    fitted = ConformalRegressor().fit(y - mean, sigmas=sd)
+    return Race(
+        lambda: [repair.intervals(mean=m, sd=s)[1:] for m, s in rows],
+        lambda: [fitted.predict_int(m, sigmas=s, confidence=0.9).T for m, s in rows],
+    )
+
+
 def seconds(call: Callable[[], Any]) -> float:
     gc.collect()
     start = time.perf_counter()
@@ -338,23 +366,28 @@ def peak_megabytes(call: Callable[[], Any]) -> float:
         tracemalloc.stop()
 
 
-def run(name: str, repeats: int) -> tuple[list[str], bool]:
-    """A row of the table, and whether the target was met."""
-    each = JOBS[name]
-    race = each.build(np.random.default_rng(0))
+def raced(name: str, repeats: int) -> tuple[Race, float, float]:
+    """A job's race, and the best seconds of howsure and of the peer."""
+    race = JOBS[name].build(np.random.default_rng(0))
     race.check(race.ours(), race.peer())  # also warms up imports and compilers
     # Taking turns exposes both sides to the same load on the machine.
     turns, start = [], time.perf_counter()
     while len(turns) < repeats or time.perf_counter() - start < LEAST_SECONDS:
         turns.append((seconds(race.ours), seconds(race.peer)))
-    ours, peer = np.min(turns, axis=0)
+    return race, *np.min(turns, axis=0)
+
+
+def run(name: str, repeats: int) -> tuple[list[str], bool]:
+    """A row of the table, and whether the target was met."""
+    each = JOBS[name]
+    race, ours, peer = raced(name, repeats)
     met = bool(peer / ours >= each.target)
     return [
         each.title,
         f"{each.peer} {version(each.peer)}",
         f"{ours * 1e3:,.1f}",
         f"{peer * 1e3:,.1f}",
-        f"{peer / ours:,.1f}",
+        f"{peer / ours:,.{1 if peer > ours else 2}f}",
         f"{each.target:g}{'' if met else ' (missed)'}",
         f"{peak_megabytes(race.ours):,.0f}",
         f"{peak_megabytes(race.peer):,.0f}",

@@ -8,22 +8,19 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
+from importlib import import_module
 from typing import Annotated, Any, NoReturn, TextIO
 
 import typer
 
 from howsure import __version__
-from howsure.cli import apply, audit, decide, fit, monitor
 from howsure.cli.output import BAD_INPUT, INTERNAL_ERROR, INTERRUPTED, PIPE_CLOSED
+from howsure.cli.starting import tune_process
 from howsure.errors import HowsureWarning, InputError
 from howsure.render.terminal import safe, wrap
 
-app = typer.Typer(add_completion=False, rich_markup_mode=None, no_args_is_help=True)
-app.command("audit")(audit.command)
-app.command("fit")(fit.command)
-app.command("decide")(decide.command)
-app.command("apply")(apply.command)
-app.command("monitor")(monitor.command)
+_VERBS = ("audit", "fit", "decide", "apply", "monitor")
 
 
 def _print_version(asked: bool) -> None:
@@ -32,13 +29,21 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback(context_settings={"help_option_names": ["-h", "--help"]})
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Show the version.")
     ] = False,
 ) -> None:
     """Check whether a model's stated uncertainty can be trusted, repair it, and keep watch."""
+
+
+@cache
+def _app(verbs: tuple[str, ...]) -> typer.Typer:
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, no_args_is_help=True)
+    app.callback(context_settings={"help_option_names": ["-h", "--help"]})(_options)
+    for verb in verbs:
+        app.command(verb)(import_module(f"howsure.cli.{verb}").command)
+    return app
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -80,8 +85,9 @@ def _ended(code: int, reason: str) -> int:
 
 
 def _invoke(arguments: list[str]) -> int:
+    asked = tuple(verb for verb in arguments[:1] if verb in _VERBS)
     # Typer's own main loop would exit with 1 on a closed pipe, and 1 means a failed gate.
-    command = typer.main.get_command(app)
+    command = typer.main.get_command(_app(asked or _VERBS))
     try:
         with command.make_context("howsure", arguments) as context:
             command.invoke(context)
@@ -106,6 +112,7 @@ def _reopened(stream: TextIO | None, descriptor: int) -> TextIO:
 
 
 def run() -> NoReturn:
+    tune_process()
     # A polite kill or a hang-up then clears up scratch files, as Ctrl-C does. Not so under nohup.
     for name in ("SIGTERM", "SIGHUP"):
         if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:

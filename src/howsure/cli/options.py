@@ -8,6 +8,7 @@ from typing import Annotated, Any, get_args
 
 import typer
 
+from howsure.cli.starting import load_libraries
 from howsure.errors import InputError
 from howsure.roles import ROLES, SETTINGS, flag
 
@@ -100,6 +101,7 @@ def with_options(*groups: _Options) -> Callable[[Command], Command]:
         def run(**values: Any) -> None:
             values |= {name: _only(single, values[name]) for name, single in singles.items()}
             left_out = {name for name in shared if values[name] is None or values[name] is False}
+            load_libraries()
             command(**{name: value for name, value in values.items() if name not in left_out})
 
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
