@@ -64,8 +64,9 @@ def of_kind(kind: str, rows: int, width: int = 5, seed: int = 0) -> Sample:
 
 def outputs(count: int, rows: int = 2000) -> Sample:
     each = [of_kind("normal", rows, seed=seed).table for seed in range(count)]
-    columns = {f"{n}_{i}": t[n] for i, t in enumerate(each) for n in ("y", "mu", "sd")}
-    return Sample(pl.DataFrame(columns), {"outcome": "y_*", "mean": "mu_{}", "sd": "sd_{}"})
+    names = {"y": "y{}", "mu": "mu_y{}", "sd": "sd_y{}"}
+    columns = {new.format(i): t[old] for i, t in enumerate(each) for old, new in names.items()}
+    return Sample(pl.DataFrame(columns), {"outcome": "y*", "mean": "mu_{}", "sd": "sd_{}"})
 
 
 def groups(kind: str, count: int, rows: int | None = None) -> Sample:

@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -140,3 +141,21 @@ def test_help_and_import_load_nothing_heavy():
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, "--outcome" in done.stdout) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("given", "threads"),
+    [({}, "1"), ({"OPENBLAS_NUM_THREADS": "2"}, "2"), ({"OMP_NUM_THREADS": "2"}, "None")],
+)
+def test_the_command_starts_lean_and_keeps_the_users_threads(tmp_path, given, threads):
+    (tmp_path / "t.csv").write_text("outcome,mean,sd,place\n1,0,1,Zürich\n0,1,1,Bern\n", "utf-8")
+    code = (
+        "import atexit, gc, os, sys; from howsure.cli.main import run;"
+        "spare = {'chardet', 'rich', 'howsure.cli.fit', 'numpy.f2py.rules'};"
+        "atexit.register(lambda: print(os.getenv('OPENBLAS_NUM_THREADS'), gc.isenabled(),"
+        " spare & set(sys.modules), sys.modules['numpy'].testing.assert_equal(1, 1))); run()"
+    )
+    others = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
+    command = [sys.executable, "-c", code, "audit", tmp_path / "t.csv"]
+    ran = subprocess.run(command, env=others | given, capture_output=True, text=True, check=True)
+    assert ran.stdout.splitlines()[-1] == f"{threads} True set() None"
