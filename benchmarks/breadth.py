@@ -132,6 +132,16 @@ def print_header(*names: str) -> None:
 Wanted = Callable[[str], bool]
 
 
+def small_and_large(sized: dict[Path, dict[str, Job]], verb: str, way: str) -> tuple[Cost, Cost]:
+    """The small one runs twice, since what a first call sets up would hide growth too."""
+    costs, peak = [], 0.0
+    for folder in (next(iter(sized)), *sized):
+        with chdir(folder):
+            cost = cost_of(sized[folder][verb], way)
+        costs.append(cost._replace(megabytes=(peak := peak + cost.megabytes)))
+    return costs[1], costs[2]
+
+
 def growth(wanted: Wanted) -> bool:
     lines = []
     for (axis, name), (size, make) in shapes.SHAPES.items():
@@ -140,15 +150,17 @@ def growth(wanted: Wanted) -> bool:
         if not runs:
             continue
         print(f"Timing {axis} {name}", file=sys.stderr)
-        costs = []
-        for count in (size, 10 * size):
-            with new_folder():
-                jobs = Job.all_of(sample := make(count))
-                if {"fit", "apply"} & {verb for verb, _ in runs} == {"apply"}:
-                    apart(cost_of, jobs["fit"], "python")
-                costs.append([apart(cost_of, jobs[verb], way) for verb, way in runs])
+        with new_folder():
+            sized = {}
+            for count in (size, 10 * size):
+                (folder := Path(str(count)).absolute()).mkdir()
+                with chdir(folder):
+                    sized[folder] = Job.all_of(sample := make(count))
+            if {"fit", "apply"} & {verb for verb, _ in runs} == {"apply"}:
+                apart(small_and_large, sized, "fit", "python")
+            costs = [apart(small_and_large, sized, *run) for run in runs]
         values = sample.table.height * sample.table.width
-        for (verb, way), small, large in zip(runs, *costs, strict=True):
+        for (verb, way), (small, large) in zip(runs, costs, strict=True):
             pairs = 10 * (10 * size - 1) / (size - 1) if (axis, verb) == ("models", "audit") else 10
             slower = large.cpu / small.cpu
             larger = max(large.megabytes, LEAST_MB) / max(small.megabytes, LEAST_MB)
