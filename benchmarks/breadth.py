@@ -36,6 +36,7 @@ from howsure.cli.main import main as howsure_command
 from howsure.roles import flag
 
 VERBS, WAYS = ("audit", "fit", "apply", "monitor", "decide"), ("python", "command")
+FEWER_VERBS = {"pit": ("audit", "monitor"), "point": ("fit", "apply")}
 MOST_GROWTH = 13
 LEAST_MB = 16  # below this, a peak tells more of the allocator than of the job
 HOWSURE = [sys.executable, "-m", "howsure"]
@@ -145,7 +146,7 @@ def small_and_large(sized: dict[Path, dict[str, Job]], verb: str, way: str) -> t
 def growth(wanted: Wanted) -> bool:
     lines = []
     for (axis, name), (size, make) in shapes.SHAPES.items():
-        verbs = ("audit", "monitor") if name == "pit" else VERBS
+        verbs = FEWER_VERBS.get(name, VERBS)
         runs = [run for run in product(verbs, WAYS) if wanted(" ".join((axis, name, *run)))]
         if not runs:
             continue
