@@ -1,6 +1,7 @@
 """The role table, and all that follows from it."""
 
 import json
+import re
 from dataclasses import fields
 
 import polars as pl
@@ -26,6 +27,14 @@ def test_each_verb_has_a_flag_for_each_role_that_it_reads(verb):
     assert {r for r in ROLES if f"{flag(r)} " in shown.partition("Options:")[2]} == {
         name for name, role in ROLES.items() if verb in role.verbs
     }
+
+
+@pytest.mark.parametrize("verb", ["audit", "fit", "monitor", "decide"])
+def test_help_in_python_lists_the_keywords_that_the_command_groups(verb):
+    grouped = run(verb, "--help").out.partition("\nOutcome:\n")[2]
+    listed = re.findall(r"^- `(\w+)`", getattr(howsure, verb).__doc__, re.M)
+    assert list(map(flag, listed)) == re.findall(r"^  (--[\w-]+)", grouped, re.M)
+    assert len(set(listed)) == len(listed) > 40
 
 
 @pytest.mark.parametrize("labels", [[10, 2, 1], ["10", "2", "1"]])

@@ -12,6 +12,7 @@ from howsure.data.opening import open_earlier
 from howsure.data.reference import ReferenceRows, is_array
 from howsure.data.resolve import open_forecasts
 from howsure.durations import Duration, Span
+from howsure.keywords import lists_roles
 from howsure.render.audit import audit_document
 from howsure.render.blocks import Document
 from howsure.render.brief import audit_brief
@@ -82,6 +83,7 @@ class Report(Audit, Shown):
         return pl.DataFrame(rows, schema_overrides=labels, infer_schema_length=None)
 
 
+@lists_roles("audit")
 def audit(
     data: Any = None,
     *,

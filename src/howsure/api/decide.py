@@ -16,6 +16,7 @@ from howsure.deciding.model import Decision, RuleModel
 from howsure.deciding.promise import ASSURANCE, Promise
 from howsure.errors import HowsureWarning, InputError
 from howsure.files import PathLike
+from howsure.keywords import lists_roles
 from howsure.maths.types import Bools
 from howsure.render.blocks import Document
 from howsure.render.brief import rule_brief
@@ -95,6 +96,7 @@ class Rule(Shown):
         return figures(rule_charts(self.fitted))
 
 
+@lists_roles("fit", "features", "reference_sheet")
 def decide(
     data: Any = None,
     *,

@@ -8,11 +8,13 @@ from howsure.api.repair import Repair
 from howsure.data.dataset import Dataset
 from howsure.data.resolve import open_forecasts
 from howsure.errors import HowsureWarning
+from howsure.keywords import lists_roles
 from howsure.repairs.methods.registry import AUTO
 from howsure.repairs.run import fit_dataset
 from howsure.roles import RoleArguments
 
 
+@lists_roles("fit", "reference_sheet")
 def fit(
     data: Any = None,
     *,

@@ -8,6 +8,7 @@ import polars as pl
 
 from howsure.api.shown import Shown, flat_metrics, verdict_figures
 from howsure.durations import Span
+from howsure.keywords import lists_roles
 from howsure.monitoring.opening import open_log, open_reference
 from howsure.monitoring.results import Regime, Timeline, Watch
 from howsure.monitoring.run import Settings, watch
@@ -94,6 +95,7 @@ class MonitorReport(Watch, Shown):
         return pl.DataFrame(columns, nan_to_null=True)
 
 
+@lists_roles("monitor")
 def monitor(
     data: Any = None,
     *,

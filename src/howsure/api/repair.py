@@ -220,6 +220,7 @@ class Repair(Shown):
         else:
             request = Request.of(self.fitted, level, side, joint)
             placed, shape = self._located(data, arrays)
+            notices = placed.usage.notices(request)
             asked = (
                 placed.repaired.intervals(t, request.level, request.side, request.joint)
                 for t in self._tracks
@@ -227,7 +228,6 @@ class Repair(Shown):
             found = tuple(
                 shape.restored(placed.by_row(_stacked(each))) for each in zip(*asked, strict=True)
             )
-            notices = placed.usage.notices(request)
         give_notices(notices)
         center, lower, upper = [each[0] for each in found] if is_one_row(arrays) else found
         return center, lower, upper

@@ -15,6 +15,7 @@ from typing import Annotated, Any, NoReturn, TextIO
 import typer
 
 from howsure import __version__
+from howsure.cli.options import GroupedHelp
 from howsure.cli.output import BAD_INPUT, INTERNAL_ERROR, INTERRUPTED, PIPE_CLOSED
 from howsure.cli.starting import tune_process
 from howsure.errors import HowsureWarning, InputError
@@ -42,7 +43,7 @@ def _app(verbs: tuple[str, ...]) -> typer.Typer:
     app = typer.Typer(add_completion=False, rich_markup_mode=None, no_args_is_help=True)
     app.callback(context_settings={"help_option_names": ["-h", "--help"]})(_options)
     for verb in verbs:
-        app.command(verb)(import_module(f"howsure.cli.{verb}").command)
+        app.command(verb, cls=GroupedHelp)(import_module(f"howsure.cli.{verb}").command)
     return app
 
 

@@ -8,9 +8,10 @@ from typing import Annotated, Any, get_args
 
 import typer
 
+from howsure import keywords
 from howsure.cli.starting import load_libraries
 from howsure.errors import InputError
-from howsure.roles import ROLES, SETTINGS, flag
+from howsure.roles import ROLES, SETTINGS, Setting, flag
 
 _Column = list[str] | None
 _Options = dict[str, tuple[Any, str, str]]
@@ -22,9 +23,13 @@ def role_options(verb: str) -> _Options:
         for name, role in ROLES.items()
         if verb in role.verbs
     }
-    return roles | {
+    return roles | _options(SETTINGS)
+
+
+def _options(settings: dict[str, Setting]) -> _Options:
+    return {
         name: (bool if each.type is bool else each.type | None, each.metavar, each.help)
-        for name, each in SETTINGS.items()
+        for name, each in settings.items()
     }
 
 
@@ -33,15 +38,7 @@ def truth_in(roles: dict[str, Any]) -> list[str]:
 
 
 JOINING = {name: spec for name, spec in role_options("fit").items() if name in ("truth", "on")}
-READING: _Options = {
-    "sheet": (str | None, "NAME", "The sheet of a workbook."),
-    "reference_sheet": (str | None, "NAME", "The sheet of the --reference workbook."),
-    "decimal": (str | None, "point|comma", "The decimal mark, where the file leaves it open."),
-    "dates": (str | None, "ORDER", "day-first, month-first or year-first, where in doubt."),
-    "encoding": (str | None, "NAME", "The text encoding, such as cp1252."),
-    "separator": (str | None, "CHAR", "The character between cells."),
-    "scheduler": (str | None, "ADDRESS", "Run a Parquet folder on this Dask cluster."),
-}
+READING = _options(keywords.READING)
 
 Files = Annotated[
     list[str],
@@ -77,6 +74,29 @@ HtmlPath = Annotated[
 ]
 
 Command = Callable[..., None]
+
+
+class GroupedHelp(typer.core.TyperCommand):
+    """Lists a command's own options first, and the shared ones under their headings."""
+
+    @property
+    def _arguments(self) -> list[typer.core.TyperArgument]:
+        return [each for each in self.params if isinstance(each, typer.core.TyperArgument)]
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [*(str(each.metavar) for each in self._arguments), "[OPTIONS]"]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        rows = {each.name: each.get_help_record(ctx) for each in self.get_params(ctx)}
+        shared = {
+            heading: [rows.pop(name) for name in names if name in rows]
+            for heading, names in keywords.HEADINGS.items()
+        }
+        given = [(each.metavar, each.help) for each in self._arguments if rows.pop(each.name)]
+        for heading, listed in {"Arguments": given, "Options": [*rows.values()], **shared}.items():
+            if listed:
+                with formatter.section(heading):
+                    formatter.write_dl(listed)
 
 
 def with_options(*groups: _Options) -> Callable[[Command], Command]:
