@@ -1,35 +1,175 @@
-"""Write the demo's data: a simulated rain forecaster that is surer than it should be.
+"""Write the tables of the demo and the guides. All are simulated, each with a known fault.
 
-Run it as `python examples/make_predictions.py [FOLDER]`. It writes the past, predictions.csv,
-and the days that follow, later.csv.
+Run it as `python examples/make_predictions.py [FOLDER]`.
 """
 
 import sys
-from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from numpy.random import Generator, default_rng
+from scipy.special import expit, ndtri
 
-DAYS, STATIONS = 1000, 10
+
+def dates(first: str, days: int, each: int = 1) -> np.ndarray:
+    return np.datetime64(first) + np.repeat(np.arange(days), each)
 
 
-def simulate(random: np.random.Generator) -> pl.DataFrame:
-    day = np.repeat(np.arange(DAYS), STATIONS)
-    true_logit = random.normal(-0.4, 1.3, len(day))
-    rained = random.random(len(day)) < 1 / (1 + np.exp(-true_logit))
-    stated = 1 / (1 + np.exp(-2 * true_logit))
+def happens(random: Generator, logit: np.ndarray) -> np.ndarray:
+    return (random.random(len(logit)) < expit(logit)).astype(int)
+
+
+def stated(logit: np.ndarray, digits: int = 2) -> np.ndarray:
+    return expit(logit).round(digits).clip(10**-digits, 1 - 10**-digits)
+
+
+def split(fit: int, test: int) -> list[str]:
+    return ["fit"] * fit + ["test"] * test
+
+
+def rain(random: Generator) -> pl.DataFrame:
+    """A rain forecaster for ten stations that is surer than it should be."""
+    logit = random.normal(-0.4, 1.3, 10_000)
     return pl.DataFrame(
         {
-            "date": [date(2023, 1, 1) + timedelta(days=int(n)) for n in day],
-            "prob": stated.round(3).clip(0.001, 0.999),
-            "outcome": rained.astype(int),
+            "date": dates("2023-01-01", 1000, 10),
+            "prob": stated(2 * logit, 3),
+            "outcome": happens(random, logit),
         }
     )
 
 
+def answers(random: Generator) -> pl.DataFrame:
+    """A language model that knows which answers are shaky, and overrates them all."""
+    logit = random.normal(1.4, 1.7, 5000)
+    return pl.DataFrame(
+        {
+            "split": split(2500, 2500),
+            "confidence": stated(0.8 * logit + 1.2),
+            "correct": happens(random, logit),
+        }
+    )
+
+
+def deliveries(random: Generator) -> pl.DataFrame:
+    """Errors that grow with the estimate, under one width that covers 90% of all rows."""
+    eta = random.uniform(20, 80, 4000).round()
+    minutes = (eta * (1 + 0.15 * random.normal(size=4000))).round(1)
+    margin = np.quantile(abs(minutes - eta), 0.9).round()
+    columns = {"eta": eta, "lower": eta - margin, "upper": eta + margin}
+    whole = {name: values.astype(int) for name, values in columns.items()}
+    return pl.DataFrame({"split": split(2000, 2000), **whole, "minutes": minutes})
+
+
+def returns(random: Generator) -> pl.DataFrame:
+    """Daily returns in percent with moving volatility, and a normal 99% VaR that lags it."""
+    days, window = 1500, 250
+    variance, ret = 1.0, []
+    for shock in random.standard_t(5, days + window) * np.sqrt(3 / 5):
+        ret.append(np.sqrt(variance) * shock)
+        variance = 0.03 + 0.12 * ret[-1] ** 2 + 0.85 * variance
+    sd = np.array([np.std(ret[day : day + window]) for day in range(days)])
+    return pl.DataFrame(
+        {
+            "date": np.busday_offset("2019-01-01", np.arange(days)),
+            "ret": np.round(ret[window:], 2),
+            "var": (ndtri(0.99) * sd).round(2),
+        }
+    )
+
+
+def agents(random: Generator) -> pl.DataFrame:
+    """Three agents with three seeds. Only one sees anything; another makes things up."""
+    days = 500
+    logit = random.normal(0, 1, days)
+    market = {"day": np.arange(1, days + 1), "up": happens(random, logit)}
+    views = {"humble": (0, 0.05), "erratic": (0, 1.5), "skilled": (logit, 0.1)}
+    runs = [
+        pl.DataFrame(
+            market
+            | {"agent": agent, "seed": seed, "p_up": stated(random.normal(view, noise, days))}
+        )
+        for agent, (view, noise) in views.items()
+        for seed in (1, 2, 3)
+    ]
+    return pl.concat(runs).select("day", "agent", "seed", "p_up", "up").sort(pl.all())
+
+
+def survey(random: Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Noisy magnetotelluric curves of a layer over a half-space, and the earths that gave them."""
+    earth = random.uniform([0.5, 0.5, 100], [3, 3, 1000], (count, 3))
+    omega_mu = 2 * np.pi * np.logspace(-2, 3, 10) * 4e-7 * np.pi
+    top, below = (np.sqrt(1j * omega_mu * 10 ** earth[:, [layer]]) for layer in (0, 1))
+    damping = np.tanh(top / 10 ** earth[:, [0]] * earth[:, [2]])
+    impedance = top * (below + top * damping) / (top + below * damping)
+    curves = np.hstack([np.log10(abs(impedance) ** 2 / omega_mu), np.angle(impedance)])
+    return curves + random.normal(0, 0.1, curves.shape), earth
+
+
+def soundings(random: Generator) -> pl.DataFrame:
+    """Five networks with random hidden layers, which agree more closely than they are right."""
+    (known, answer), (curves, earth) = survey(random, 4000), survey(random, 800)
+    both = (np.vstack([known, curves]) - known.mean(axis=0)) / known.std(axis=0)
+    estimates = []
+    for _ in range(5):
+        hidden = np.tanh(both @ random.normal(0, 0.2, (20, 300)) + random.normal(size=300))
+        trained, new = np.split(hidden, [len(known)])
+        estimates.append(
+            new @ np.linalg.solve(trained.T @ trained + np.eye(300), trained.T @ answer)
+        )
+    columns = {"split": split(500, 300)}
+    for index, name in enumerate(["rho1", "rho2", "h1"]):
+        named = {name: earth} | {f"{name}_m{n}": each for n, each in enumerate(estimates, 1)}
+        for column, values in named.items():
+            value = values[:, index]
+            columns[column] = value.round().astype(int) if name == "h1" else value.round(2)
+    return pl.DataFrame(columns)
+
+
+def forecasters(random: Generator) -> pl.DataFrame:
+    """Two that are nearly as good as each other, one too sure, and one that knows little."""
+    days = 1000
+    broad, fine = random.normal(-0.4, 0.7, days), random.normal(0, 1.2, days)
+    logit = broad + fine
+    return pl.DataFrame(
+        {
+            "date": dates("2022-01-01", days),
+            "rained": happens(random, logit),
+            "p_ours": stated(random.normal(logit, 0.3)),
+            "p_vendor": stated(random.normal(logit, 0.35)),
+            "p_bold": stated(2.5 * logit),
+            "p_simple": stated(0.8 * broad),
+        }
+    )
+
+
+def service(random: Generator) -> pl.DataFrame:
+    """Right 90% intervals until the errors grow on 20 May. The last outcomes are still to come."""
+    date = dates("2024-02-01", 120, 20)
+    eta = random.integers(30, 80, len(date))
+    sd = np.where(date < np.datetime64("2024-05-20"), 1, 2) * 10 / ndtri(0.95)
+    minutes = random.normal(eta, sd).round(1)
+    awaited = (date > date[-1] - 2) & (random.random(len(date)) < 0.5)
+    minutes[awaited] = np.nan
+    columns = {"date": date, "lower": eta - 10, "upper": eta + 10, "minutes": minutes}
+    return pl.DataFrame(columns, nan_to_null=True)
+
+
+def tables() -> dict[str, pl.DataFrame]:
+    forecasts, log = rain(default_rng(1)), service(default_rng(1))
+    return {
+        "predictions": forecasts.head(3000),
+        "later": forecasts.tail(-3000),
+        "healthy": log.head(1800),
+        "log": log.tail(-1800),
+    } | {
+        simulate.__name__: simulate(default_rng(1))
+        for simulate in (answers, deliveries, returns, agents, soundings, forecasters)
+    }
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent
-    forecasts = simulate(np.random.default_rng(1))
-    forecasts.head(3000).write_csv(folder / "predictions.csv")
-    forecasts.tail(-3000).write_csv(folder / "later.csv")
+    for name, table in tables().items():
+        table.write_csv(folder / f"{name}.csv")

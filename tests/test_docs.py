@@ -1,4 +1,4 @@
-"""Run every code block of the README and the docs, and the worked examples."""
+"""Run every code block of the README, the manual and the guides, and the examples' scripts."""
 
 import contextlib
 import io
@@ -18,7 +18,8 @@ import pytest
 from howsure.cli.main import main
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+GUIDES = ROOT / "docs/guides"
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 NOT_CODE = {"text", "json"}
 # These build the environment that the tests run in, so the CI script runs them instead.
@@ -79,7 +80,9 @@ def run_console(block):
     """Output must be as shown, where a line `...` stands for any lines."""
     for step in re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]:
         command, shown = re.fullmatch(r"((?:.*\\\n)*.*)\n((?s:.*))", step).groups()
-        _, printed = execute(command)
+        code, printed = execute(command.replace("\\\n", ""))
+        # Where all the output is skipped, only the exit code can show a broken command.
+        assert code == 0 or shown.strip() != "...", printed
         lines = (
             r"(?:.*\n)*" if x == "..." else re.escape(x) + "\n"
             for x in shown.strip("\n").splitlines()
@@ -111,21 +114,18 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-def test_the_demo_data_is_what_its_script_writes(folder):
+def test_the_example_tables_are_what_their_script_writes(folder):
     run_script("examples/make_predictions.py", ".")
-    for name in ("predictions.csv", "later.csv"):
-        assert (folder / name).read_bytes() == (ROOT / "examples" / name).read_bytes()
+    written, shipped = (
+        {path.name: path.read_bytes() for path in place.glob("*.csv")}
+        for place in (folder, ROOT / "examples")
+    )
+    assert written.keys() == shipped.keys()
+    assert [name for name in shipped if written[name] != shipped[name]] == []
 
 
-@pytest.mark.parametrize(
-    ("example", "conclusions"),
-    [
-        ("trading_agents", ["humble: no-skill", "replicates-disagree", "out-of-reference"]),
-        ("magnetotelluric", ["Total conductance"]),
-        ("classifier", ["Before the repair: fail, exit code 1", "After the repair"]),
-    ],
-)
-def test_worked_example(example, conclusions, folder, capfd):
-    run_script(f"examples/{example}.py")
-    printed = capfd.readouterr().out
-    assert [text for text in conclusions if text not in printed] == []
+def test_each_guide_shows_a_picture_that_the_script_draws(folder):
+    run_script("examples/make_pictures.py", ".")
+    guides = {page.stem: page.read_text() for page in GUIDES.glob("*.md")}
+    assert {picture.stem for picture in folder.glob("*.png")} == guides.keys()
+    assert [name for name, text in guides.items() if f"]({name}.png)" not in text] == []
