@@ -1,11 +1,13 @@
 """Open pages in headless Chromium."""
 
 import shutil
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pytest
 
 PHONE, DESKTOP = 390, 1280
+PAPER = {"width": 680, "height": 1000}  # A4 within its margins
 _OFFLINE = [
     "--disable-gpu",
     "--disable-quic",
@@ -38,6 +40,15 @@ class Visit:
 
     def resize(self, width):
         self.page.set_viewport_size({"width": width, "height": 800})
+
+    @contextmanager
+    def as_printed(self):
+        self.page.set_viewport_size(PAPER)
+        self.page.emulate_media(media="print")
+        try:
+            yield
+        finally:
+            self.page.emulate_media(media="screen")
 
     def scrolls_sideways(self):
         root = "document.documentElement"

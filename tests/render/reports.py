@@ -56,6 +56,27 @@ def of_outputs(names=("depth", "width"), joint=False):
     return howsure.audit(pl.DataFrame(columns), outcome=list(names), **roles)
 
 
+@cache
+def with_fault(case, rows=6000):
+    """A normal forecast whose errors are too large only where `case` says."""
+    random, row = np.random.default_rng(0), np.arange(rows)
+    mean, shop = random.normal(size=rows), row % 12
+    if case == "many outputs":
+        outcome = random.normal(size=(200, 20)) * np.linspace(1, 3, 20)
+        return howsure.audit(outcome=outcome, mean=outcome * 0, sd=outcome * 0 + 1)
+    wrong, roles = {
+        "wrong-in-range": (mean > 1.3, {}),
+        "wrong-in-slice": (shop == 0, {"features": "shop"}),
+        "group": (shop == 0, {"by": "shop"}),
+        "changed-over-time": (row > 0.9 * rows, {"time": "day"}),
+        "misses-cluster": (row % 300 < 30, {"time": "day"}),
+    }[case]
+    outcome = mean + random.normal(size=rows) * np.where(wrong, 1.9, 0.93)
+    table = pl.DataFrame({"y": outcome, "lo": mean - 1.645, "hi": mean + 1.645})
+    table = table.with_columns(day=row, shop=np.char.add("shop ", shop.astype(str)))
+    return howsure.audit(table, outcome="y", lower="lo", upper="hi", level=0.9, **roles)
+
+
 def _oddly_named(frame):
     name = "<script>alert(1)</script> $x^$ `\x1b[2J" + "long" * 30
     return frame.with_columns(pl.col("site").replace("east", name))

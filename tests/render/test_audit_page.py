@@ -33,7 +33,8 @@ def test_the_page_tells_all_that_the_report_found(kind):
     assert result.findings[0].command in text if kind in REPAIRABLE else "howsure.fit" not in text
     assert as_keywords(result.evidence) in text
     score = result.metrics[report.main_score or "coverage"]
-    assert phrases.figure(score.value) + phrases.interval(score) in text
+    assert "".join(phrases.short_cell(report.main_score or "coverage", score)[:2]) in text
+    assert not re.search(r"\.\d{6}", text)
 
 
 @pytest.mark.parametrize(
@@ -52,8 +53,8 @@ def test_a_lead_is_credited_to_the_model_with_the_lower_score():
     table = table.with_columns(contrary=1 - pl.col("p"), sound="p")
     for order in (["contrary", "sound"], ["sound", "contrary"]):
         report = howsure.audit(table, outcome="y", prob=order)
-        page, lead = page_of(report), abs(report.comparisons[0].value)
-        assert f"sound leads contrary by {phrases.figure(lead, 4)}" in text_of(page)
+        page, (lead,) = page_of(report), phrases.leads(report)
+        assert f"sound leads contrary by {phrases.supported([lead])(lead.value)} (" in text_of(page)
         assert ">sound over contrary<" in page
 
 

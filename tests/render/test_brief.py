@@ -9,9 +9,10 @@ from markdown_it import MarkdownIt
 
 import howsure
 from howsure.forecasts.registry import KINDS
-from howsure.render.phrases import supported
+from howsure.render.phrases import short_cell, supported
 from howsure.stats.estimates import Metric
 from tests.commands import run, run_json
+from tests.render.reports import with_fault
 from tests.samples import sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::howsure.HowsureWarning")
@@ -91,6 +92,41 @@ def test_the_commands_fit_too_and_full_has_the_rest(tmp_path):
 )
 def test_figures_have_the_digits_that_their_intervals_support(metric, written):
     assert supported([metric])(metric.value) == written
+
+
+def test_a_small_figure_is_not_rounded_away_beside_large_ones():
+    column = [Metric(41.4, 30, 52), Metric(20831, 9000, 32000), Metric(28483, 9000, 48000)]
+    assert [short_cell("wis", each, column).text for each in column] == ["41", "20,831", "28,483"]
+    column[0] = Metric(0.0414, 0.03, 0.052)
+    assert short_cell("wis", column[0], column).text == "0.041"
+
+
+def test_a_slice_comes_with_its_flag():
+    report = with_fault("wrong-in-slice")
+    flag = f'--where "{report.results[0].slices[0].where}"'
+    fits(repr(report), 24)
+    assert flag in repr(report)
+    assert f"`{flag}`" in report.to_markdown()
+
+
+def test_skipped_rows_are_told_on_a_full_screen_and_notices_count_towards_it(tmp_path):
+    table, _ = log("binary")
+    row = pl.int_range(pl.len())
+    table = table.with_columns(y=pl.when(row >= 30).then("y"), shop=(row % 200).clip(0, 9))
+    table.write_csv(path := tmp_path / "log.csv")
+    for verb in ("audit", f"fit -o {tmp_path / 'r.json'}", "decide --max-error 0.3"):
+        ran = run(verb, path, "--outcome y --prob p --time day --by shop")
+        assert len((ran.err + ran.out).splitlines()) <= 24
+        assert "skipped 30 rows" in " ".join((ran.err + ran.out).lower().split())
+
+
+def test_groups_with_a_threshold_come_first_and_full_has_them_all():
+    shop = np.repeat(np.arange(30), 200)
+    right = np.random.default_rng(0).random(6000) < np.where(shop == 29, 0.99, 0.5)
+    table = pl.DataFrame({"y": right, "p": 0.9, "shop": [f"shop {at:02}" for at in shop]})
+    rule = howsure.decide(table, outcome="y", prob="p", by="shop", max_error=0.1)
+    assert "shop 29" in repr(rule)
+    assert all(name in rule.to_text(full=True) for name in table["shop"].unique())
 
 
 def hostile():

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import howsure
-from tests.browser import DESKTOP, PHONE
+from tests.browser import DESKTOP, PAPER, PHONE
 from tests.commands import run
 from tests.render.reports import (
     AS_SHOWN,
@@ -19,6 +19,7 @@ from tests.render.reports import (
     of_outputs,
     page_of_kind,
     text_of,
+    with_fault,
 )
 
 REAL = {
@@ -52,6 +53,26 @@ def assert_sound(visit, path):
         seen.resize(width)
         assert (seen.problems, seen.scrolls_sideways(), seen.clashes()) == ([], False, [])
     return seen
+
+
+def assert_leads(page):
+    """The picture lies between the answer and every list."""
+    answer, lead = (page.locator(name).bounding_box() for name in (".answer", ".lead"))
+    assert 0 < lead["y"] - answer["y"] - answer["height"] < 40
+    assert page.locator(".lead svg:visible").count() in (1, 2)
+    assert page.locator("h2").first.bounding_box()["y"] > lead["y"] + lead["height"]
+
+
+@pytest.mark.parametrize("case", ["misses-cluster", "wrong-in-slice", "group", "many outputs"])
+def test_the_lead_picture_follows_the_answer_on_screen_and_on_paper(case, visit, tmp_path):
+    with_fault(case).to_html(path := tmp_path / "lead.html")
+    seen = assert_sound(visit, path)
+    assert_leads(seen.page)
+    with seen.as_printed():
+        assert_leads(seen.page)
+        assert not seen.scrolls_sideways()
+        lead = seen.page.locator(".lead").bounding_box()
+        assert lead["y"] + lead["height"] < PAPER["height"]
 
 
 @pytest.mark.parametrize("case", ODD)
@@ -92,6 +113,7 @@ def test_real_reports_answer_on_the_first_screen(name, shared, visit, tmp_path):
     assert run("audit", shared / "data" / f"{name}.csv", REAL[name], "--html", path).code == 0
     page = assert_sound(visit, path).page
     assert page.locator(".answer pre").bounding_box()["y"] < 700
+    assert_leads(page)
     pixels = "t => parseFloat(getComputedStyle(t).fontSize) * t.ownerSVGElement.getScreenCTM().a"
     assert min(page.locator("svg text").evaluate_all(f"texts => texts.map({pixels})")) >= 10
 

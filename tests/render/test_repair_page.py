@@ -26,7 +26,8 @@ def test_before_and_after_stand_side_by_side(kind):
     assert repair.story.accounts[0].meaning in html.unescape(page)
     numbers = page[page.index("The numbers") :]
     for change in trial.changes:
-        before, after = (phrases.figure(each.value, 4) for each in (change.before, change.after))
+        pair = change.before, change.after
+        before, after = (phrases.short_cell(change.metric, each, pair).text for each in pair)
         assert re.search(rf">{before}<.*>{after}<", numbers)
 
 

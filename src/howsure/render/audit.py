@@ -11,6 +11,7 @@ from howsure.auditing.results import (
     ALL_OUTPUTS,
     Audit,
     Comparison,
+    Leg,
     Result,
 )
 from howsure.data.schema import Schema
@@ -43,10 +44,10 @@ from howsure.render.phrases import (
     metric_name,
     result_name,
     row_name,
+    short_cell,
     worst_first,
 )
 from howsure.render.slices import slices
-from howsure.stats.estimates import Metric
 from howsure.text import capital, counted, few_digits, percent, points
 
 if TYPE_CHECKING:
@@ -57,6 +58,8 @@ _ORDERED = Limit(_ROWS.text, 8)
 _SLICES = Limit(8, 24)
 _MOST_TILES = 10
 _SPLIT = {"miscalibration": "= ", "discrimination": "- ", "uncertainty": "+ "}
+# These have no interval, and take their digits from a figure that has.
+_DIGITS_OF = dict.fromkeys(_SPLIT, "brier") | {"mace": "calibration_gap", "ece": "calibration_gap"}
 _WITH_INTERVAL = Column(beside=Column("95% interval", "<"))
 _INTERVALS = "Below a figure is its 95% interval."
 _VERDICTS = (
@@ -95,7 +98,7 @@ def _blocks(audit: Audit, whole: list[Result], groups: list[Result]) -> Iterator
         title = f"By {', '.join(audit.schema.roles.names('by'))}, worst first"
         yield _overview(audit, title, groups)
         yield _comparisons(audit, grouped=True)
-    yield Section("Evidence", [_shared(whole, [result.evidence for result in whole])])
+    yield Section("Evidence", [_shared(whole, [Sentence(r.evidence) for r in whole])])
     yield _legs([result for result in whole if result.legs], audit.schema)
     yield Heading("How this was checked")
     tolerances = [result.tolerance for result in whole]
@@ -106,9 +109,9 @@ def _blocks(audit: Audit, whole: list[Result], groups: list[Result]) -> Iterator
 
 
 def _charts(audit: Audit) -> list["Chart"]:
-    from howsure.render.audit_charts import audit_charts
+    from howsure.render.lead import audit_pictures
 
-    return audit_charts(audit)
+    return audit_pictures(audit)
 
 
 def _key_figures(audit: Audit, result: Result) -> list[tuple[str, Cell]]:
@@ -117,10 +120,9 @@ def _key_figures(audit: Audit, result: Result) -> list[tuple[str, Cell]]:
     ]
     for name in ("coverage", "accuracy", "skill"):
         if (metric := result.metrics.get(name)) is not None:
-            ends = [percent(end, 1) for end in (metric.low, metric.high) if end is not None]
-            cell = Cell(percent(metric.value, 1), " to ".join(ends))
+            cell = short_cell(name, metric)
             if name == "skill":
-                cell = Cell(figure(metric.value, 3), "0 is none, 1 is perfect")
+                cell = Cell(cell.text, "0 is none, 1 is perfect")
             if name == "coverage" and (reachable := result.metrics.get("coverage_reachable")):
                 cell = Cell(cell.text, f"so few members can reach {percent(reachable.value, 1)}")
             tiles.append((capital(metric_name(name, audit.level)), cell))
@@ -165,19 +167,32 @@ def _measured(results: Sequence[Result]) -> list[str]:
     return [name for name in dict.fromkeys((*METRICS, *found)) if name in found]
 
 
-def _cell(metric: Metric | None, share: bool = False) -> Cell:
-    if metric is None:
+def _cell(result: Result, name: str, among: Sequence[Result] = (), share: bool = False) -> Cell:
+    if (metric := result.metrics.get(name)) is None:
         return Cell("")
-    return Cell(f"{metric.value:z.4f}" if share else figure(metric.value), interval(metric))
+    basis = _DIGITS_OF.get(name, name)
+    # Each output has units of its own.
+    alike = [r for r in among if share or r.output == result.output] or [result]
+    rounded = short_cell(name, metric, [r.metrics.get(basis, metric) for r in alike])
+    text = f"{metric.value:z.4f}" if share else figure(metric.value)
+    return Cell(text, interval(metric), rounded=rounded[:2])
 
 
 def _scores(audit: Audit, result: Result) -> Table:
     rows = []
     for name in _measured([result]):
         label = _SPLIT.get(name, "") + metric_name(name, audit.level)
-        value = _cell(result.metrics[name])
+        value = _cell(result, name)
         if name == "calibration_gap":
-            value = Cell(value.text, f"{value.under} (tolerance {figure(result.tolerance, 4)})")
+            short = short_cell(name, result.metrics[name])
+            value = Cell(
+                value.text,
+                f"{value.under} (tolerance {figure(result.tolerance, 4)})",
+                rounded=(
+                    short.text,
+                    f"{short.under} (tolerance {few_digits(result.tolerance, 2)})",
+                ),
+            )
         meaning = METRICS[name][1] if name in METRICS else ""
         rows.append([Cell(label, meaning, indented=name in _SPLIT), value])
     return Table("Scores", [Column("", "<"), _WITH_INTERVAL], rows, gloss=_INTERVALS, compact=True)
@@ -230,7 +245,7 @@ def _column(audit: Audit, name: str) -> Column:
 def _figures(audit: Audit, title: str, results: Sequence[Result], names: Sequence[str]) -> Table:
     columns = [Column("", "<"), *(_column(audit, name) for name in names)]
     rows = [
-        [Cell(row_name(result)), *(_cell(result.metrics.get(name)) for name in names)]
+        [Cell(row_name(result)), *(_cell(result, name, results[: _ROWS.page]) for name in names)]
         for result in results[: _ROWS.page]
     ]
     return Table(title, columns, rows, limit=_ROWS, count=len(results))
@@ -245,8 +260,8 @@ def _overview(audit: Audit, title: str, results: Sequence[Result]) -> Table:
             Cell(row_name(r)),
             Cell(r.verdict, mark=r.verdict),
             Cell(f"{r.rows:,}", f"worth {r.effective_rows:,}" * (r.effective_rows < r.rows)),
-            _cell(r.metrics.get(score)),
-            *(_cell(r.metrics.get(name), share=True) for name in (second, gap)),
+            _cell(r, score, results[: _ROWS.page]),
+            *(_cell(r, name, results[: _ROWS.page], share=True) for name in (second, gap)),
         ]
         for r in results[: _ROWS.page]
     ]
@@ -264,10 +279,7 @@ def _overview(audit: Audit, title: str, results: Sequence[Result]) -> Table:
 
 
 def _caveats(results: Sequence[Result]) -> Iterator[str]:
-    if any(result.output == ALL_OUTPUTS and "coverage" in result.metrics for result in results):
-        yield "Coverage of all outputs is the share of rows with every output inside."
-    if (reachable := results[0].metrics.get("coverage_reachable")) is not None:
-        yield f"With so few members, a right ensemble covers {figure(reachable.value, 4)}."
+    yield from phrases.caveats(results)
     if results[0].group is None and len({result.rows for result in results}) > 1:
         yield "Each is scored on its own rows, which differ."
 
@@ -283,7 +295,10 @@ def _comparison(each: Comparison) -> Paragraph:
     where = ", ".join(filter(None, (each.output, group_name(each.group))))
     size = figure(each.value, 4) + ("" if each.low is None else f" ({interval(each)})")
     told = Sentence(
-        f"{each.b} leads {each.a} by {size}: {phrases.standing(each)}", where, verbatim=True
+        f"{each.b} leads {each.a} by {size}: {phrases.standing(each)}",
+        where,
+        verbatim=True,
+        rounded=phrases.lead_told(each),
     )
     return Paragraph([told], details=[Sentence(counted(each.cases, "case"))])
 
@@ -294,15 +309,20 @@ def _legs(results: Sequence[Result], schema: Schema) -> Section:
     for legs in zip(*(result.legs for result in results), strict=True):
         if all(leg.value is None and leg.advice == unasked[leg.name].advice for leg in legs):
             continue
-        texts = [
-            leg.advice if leg.value is None else f"{figure(leg.value)}. {leg.advice} {leg.beside}"
-            for leg in legs
-        ]
-        paragraphs.append(_shared(results, texts, legs[0].name))
+        paragraphs.append(_shared(results, list(map(_leg, legs)), legs[0].name))
     return Section("Sources of uncertainty", paragraphs)
 
 
-def _shared(results: Sequence[Result], texts: Sequence[str], label: str = "") -> Paragraph:
+def _leg(leg: Leg) -> Sentence:
+    if leg.value is None:
+        return Sentence(leg.advice)
+    advice = f"{leg.advice} {leg.beside}"
+    return Sentence(f"{figure(leg.value)}. {advice}", rounded=f"{leg.value:.3f}. {advice}")
+
+
+def _shared(results: Sequence[Result], texts: Sequence[Sentence], label: str = "") -> Paragraph:
     """A text for each result. Names are given only where the texts differ."""
-    told = phrases.by_text(map(Sentence, texts, map(result_name, results)))
-    return Paragraph(told if len(told) > 1 else [Sentence(texts[0])], label, limit=_DETAILED)
+    told = phrases.by_text(
+        text._replace(whose=result_name(r)) for text, r in zip(texts, results, strict=True)
+    )
+    return Paragraph(told if len(told) > 1 else texts[:1], label, limit=_DETAILED)

@@ -20,6 +20,7 @@ _MOST_LINES = 20
 _MOST_PAIRS = 4
 _MOST_TAILS = 3
 _MOST_ORDERED = 3
+_FEWEST_TIMES = 5
 _Picture = TypeVar("_Picture")
 
 
@@ -42,6 +43,12 @@ def audit_charts(audit: Audit) -> list[Chart]:
     return [chart for chart in charts if chart.panels]
 
 
+def own_charts(audit: Audit, result: Result) -> list[Chart]:
+    """Those that one result has to itself."""
+    kinds = _calibration_charts, _range_and_tail_charts, _context_charts
+    return [_slice_chart(audit, [result]), *(c for kind in kinds for c in kind(audit, [result]))]
+
+
 def before_and_after(checks: Sequence[HoldoutAudit]) -> list[Chart]:
     """The audit's own charts, with each output's two panels side by side."""
     pairs: dict[tuple[str | None, str | None], list[tuple[Audit, Result]]] = {}
@@ -56,8 +63,9 @@ def before_and_after(checks: Sequence[HoldoutAudit]) -> list[Chart]:
                     pairs.setdefault((check.model, result.output), []).append((audit, named))
     more = f" It shows {_MOST_PAIRS} of {len(pairs):,} models or outputs; the numbers follow."
     charts: dict[str, Chart] = {}
-    for pair in list(pairs.values())[:_MOST_PAIRS]:
-        for audit, result in pair:
+    failing = {(t.model, t.output) for check in checks for t in check.trials if t.after == "fail"}
+    for key in sorted(pairs, key=lambda key: key not in failing)[:_MOST_PAIRS]:
+        for audit, result in pairs[key]:
             for chart in _calibration_charts(audit, [result]):
                 earlier = charts[chart.name].panels if chart.name in charts else []
                 charts[chart.name] = replace(
@@ -83,10 +91,12 @@ def _calibration_charts(audit: Audit, results: Sequence[Result]) -> Iterator[Cha
             else "taking cases as independent."
         ),
     )
+    central = any(each.claim.central for result in results for each in result.pictures.claims)
     yield Chart(
         "coverage",
-        "Do the intervals hold what they promise?",
-        "Points should lie on the diagonal; below it, fewer outcomes are covered than stated.",
+        f"Do the {'intervals hold' if central else 'quantiles keep'} what they promise?",
+        "Points should lie on the diagonal; below it, fewer outcomes "
+        f"{'are covered' if central else 'fall under the quantile'} than stated.",
         _panels(results, partial(_claims, audit), plots.coverage),
         _intervals(audit),
     )
@@ -196,9 +206,11 @@ def _range_and_tail_charts(audit: Audit, results: Sequence[Result]) -> Iterator[
             Panel(name, partial(plots.breaches, name, picture))
             for result in results
             for picture in _outermost(result.pictures.breaches)
+            if len(picture.times) >= _FEWEST_TIMES
             for name in [_joined(result, picture.name)]
         ],
-        "The band holds 95% of counts at each time, taking rows as independent.",
+        "The band holds 95% of counts at each time, taking rows as independent. A run can be a "
+        "fault and still stay inside it.",
     )
 
 

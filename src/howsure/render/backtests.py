@@ -7,11 +7,16 @@ from howsure.render.blocks import Cell, Column, Limit, Sentence, Table
 from howsure.render.phrases import result_name, row_name
 from howsure.text import level_text
 
+_ZONES = ("red", "yellow", "green")
+
 
 def backtests(results: Sequence[Result], limit: Limit) -> Table:
     def chance(p: float | None) -> Cell:
         return Cell("" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}")
 
+    tails = [(result, tail) for result in results for tail in result.tails]
+    if cut := len(tails) > limit.text:
+        tails.sort(key=lambda pair: (_ZONES.index(pair[1].zone), pair[1].kupiec_p))
     rows = [
         [
             Cell(
@@ -23,26 +28,25 @@ def backtests(results: Sequence[Result], limit: Limit) -> Table:
             chance(tail.christoffersen_p),
             Cell(tail.zone),
         ]
-        for result in results
-        for tail in result.tails
+        for result, tail in tails
     ]
     notes = [
         Sentence(_shortfall(tail), result_name(result))
-        for result in results
-        for tail in result.tails
+        for result, tail in tails
         if tail.shortfall_p is not None
     ]
     names = ("breaches", "due", "Kupiec p", "Christoffersen p")
     columns = [Column("", "<"), *map(Column, names), Column("zone", "<")]
     return Table(
-        "Backtests",
+        "Backtests" + ", worst first" * cut,
         columns,
         rows[: limit.page],
         limit=limit,
         count=len(rows),
         notes=notes[: limit.text],
         gloss="Kupiec tests the number of breaches, and Christoffersen whether one follows "
-        "another. The zone is Basel's. They take rows as independent; the verdict does not.",
+        "another; a p near 0 counts against the forecast. The zone is Basel's traffic light. "
+        "They take rows as independent; the verdict does not.",
     )
 
 

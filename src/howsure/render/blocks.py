@@ -6,6 +6,7 @@ and a limit's `rest` name flags, which become keywords for a result that only Py
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from itertools import compress
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeVar
 
 from howsure.errors import as_keywords
@@ -20,21 +21,29 @@ _Block = TypeVar("_Block", bound="Block")
 
 
 class Sentence(NamedTuple):
-    """`whose` and `also` name those that it is about. `verbatim` text holds unquoted names."""
+    """`whose` and `also` name those that it is about. `verbatim` text holds unquoted names.
+
+    A page shows it as `rounded`, where that is given.
+    """
 
     text: str
     whose: str = ""
     also: str = ""
     verbatim: bool = False
+    rounded: str = ""
 
 
 class Cell(NamedTuple):
-    """A page sets `under` in small type below the text, and gives a verdict's `mark` its sign."""
+    """A page sets `under` in small type below the text, and gives a verdict's `mark` its sign.
+
+    It shows the two as `rounded`, where that is given.
+    """
 
     text: str
     under: str = ""
     mark: str = ""
     indented: bool = False
+    rounded: tuple[str, str] | None = None
 
 
 class Column(NamedTuple):
@@ -72,6 +81,7 @@ class Medium:
         return as_keywords(text) if self.keywords else text
 
     def said(self, told: Iterable[Sentence]) -> list[Sentence]:
+        told = (s._replace(text=s.rounded) if self.page and s.rounded else s for s in told)
         return [s if s.verbatim else s._replace(text=self.worded(s.text)) for s in told if s.text]
 
     def cut(
@@ -200,8 +210,17 @@ class Table(Block):
 
     def fitted(self, medium: Medium) -> Self:
         rows, more = medium.cut(self.rows, self.limit, self.count)
+        columns = self.columns
+        if medium.page:
+            used = [not at or any(row[at].text for row in rows) for at in range(len(columns))]
+            columns = list(compress(columns, used))
+            rows = [
+                [Cell(*c.rounded, c.mark) if c.rounded else c for c in compress(row, used)]
+                for row in rows
+            ]
         title = self.title + medium.worded(self.hint)
-        return replace(self, title=title, rows=rows, notes=medium.said(self.notes), more=more)
+        notes = medium.said(self.notes)
+        return replace(self, title=title, columns=columns, rows=rows, notes=notes, more=more)
 
     def as_texts(self) -> tuple[list[str], str, list[list[str]]]:
         """The header, each column's alignment, and the rows, with `beside` as a column."""

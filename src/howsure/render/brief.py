@@ -1,7 +1,8 @@
 """Each verb's result on one screen. With less `room`, each says less, and always says so."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 from howsure.auditing.results import ALL_OUTPUTS, MISCALIBRATION_CODES, Audit, Result
 from howsure.data.schema import Schema
@@ -34,17 +35,18 @@ from howsure.render.monitor import (
     periods_told,
     regime_summary,
 )
-from howsure.render.phrases import metric_name, result_name, row_name, some, supported, worst_first
+from howsure.render.phrases import metric_name, result_name, row_name, short_cell, some, worst_first
 from howsure.render.repair import failing_after, harm_done, meaning_of, repair_answer, whose
-from howsure.render.terminal import as_text
+from howsure.render.slices import where_flag
+from howsure.render.terminal import as_text, wrap
 from howsure.repairs.story import HoldoutAudit, Story, Trial
-from howsure.stats.estimates import Metric
 from howsure.text import capital, counted, few_digits, percent
 
 SCREEN, SCREEN_OF_SEVERAL = 24, 40
 MOST_ROOM = 5
+_RULE_NOTICES = 3  # lines, for the rows skipped and the groups in which it abstains
 _REST = "see --full"
-_SHARES = ("coverage", "accuracy")
+_SKIPPED = re.compile(r"Skipped [\d,]+ rows?")
 
 
 def on_one_screen(brief: Callable[[int], Document], keywords: bool) -> str:
@@ -66,25 +68,11 @@ def _notes(notes: Sequence[str], room: int) -> Paragraph:
 
 
 def _rest(notes: Sequence[str], room: int) -> str:
+    """Rows that were left out are never left unsaid."""
+    hidden = (_SKIPPED.match(note) for note in notes[room // 2 :])
+    skipped = "".join(f"{found[0]}. " for found in hidden if found)
     unsaid = f", with {counted(len(notes), 'note')}" * bool(notes and room < 2)
-    return f"--full prints the rest{unsaid}."
-
-
-def _writer(name: str, metrics: Sequence[Metric | None]) -> Callable[[float], str]:
-    known = [metric for metric in metrics if metric]
-    if name not in _SHARES:
-        return supported(known)
-    hundreds = [Metric(*(x and 100 * x for x in astuple(m))) for m in known]
-    return lambda share: supported(hundreds)(100 * share) + "%"
-
-
-def _cell(name: str, metric: Metric | None, among: Sequence[Metric | None] = ()) -> Cell:
-    if metric is None:
-        return Cell("")
-    written = _writer(name, among or [metric])
-    if metric.low is None or metric.high is None:
-        return Cell(written(metric.value))
-    return Cell(written(metric.value), f"{written(metric.low)} to {written(metric.high)}")
+    return f"{skipped}--full prints the rest{unsaid}."
 
 
 def audit_brief(audit: Audit, room: int) -> Document:
@@ -113,7 +101,9 @@ def _worst_findings(audit: Audit, results: Sequence[Result], most: int) -> Findi
     first: dict[str, Paragraph] = {}
     for result, finding in (*explaining(audit, results)[:1], *every):
         told = Sentence(finding.message, result_name(result))
-        first.setdefault(finding.code, Paragraph([told], finding.code))
+        sliced = result.slices[:1] if finding.code == "wrong-in-slice" else ()
+        flags = [where_flag(each, result, audit.schema.roles) for each in sliced]
+        first.setdefault(finding.code, Paragraph([told], finding.code, flags))
     others = list(first)[most:]
     return Findings("", list(first.values()), limit=Limit(most, most, ", ".join(others)))
 
@@ -122,7 +112,7 @@ def _figures(audit: Audit, result: Result, room: int) -> Table:
     names = dict.fromkeys((*leading_metrics(audit, [result]), *["skill"] * (room > 2)))
     rows = []
     for name in filter(result.metrics.__contains__, names):
-        cell = _cell(name, result.metrics[name])
+        cell = short_cell(name, result.metrics[name])
         if name == "calibration_gap":
             cell = Cell(cell.text, f"{cell.under} (tolerance {few_digits(result.tolerance, 2)})")
         if name == "coverage" and (reachable := result.metrics.get("coverage_reachable")):
@@ -162,7 +152,11 @@ def _ranked(audit: Audit, results: Sequence[Result], most: int) -> Table:
             results = sorted(worst_first(results), key=lambda result: result.output != ALL_OUTPUTS)
     else:
         notes = list(_lead(audit, results))
-    names, shown = leading_metrics(audit, results), results[:most]
+    names, shown = [*leading_metrics(audit, results)], results[:most]
+    if results[0].group is None and "coverage" in names:
+        notes += map(Sentence, phrases.caveats(shown))
+    if audit.baseline is not None and "skill" not in names and results[0].group is None:
+        names.insert(2, "skill")
     figures = {name: [result.metrics.get(name) for result in shown] for name in names}
     if len(audit.schema.outputs) > 1:
         figures[names[0]] = []  # each output has units of its own
@@ -170,13 +164,13 @@ def _ranked(audit: Audit, results: Sequence[Result], most: int) -> Table:
         [
             Cell(row_name(result)),
             Cell(result.verdict, mark=result.verdict),
-            *(_cell(name, result.metrics.get(name), figures[name]) for name in names),
+            *(short_cell(name, result.metrics.get(name), figures[name]) for name in names),
             Cell(result.findings[0].code if result.findings else ""),
         ]
         for result in shown
     ]
     columns = [Column("", "<"), Column("verdict", "<"), Column(metric_name(names[0]))]
-    columns += [Column(names[1]), Column("gap"), Column("first finding", "<")]
+    columns += [*map(Column, names[1:-1]), Column("gap"), Column("first finding", "<")]
     return Table(title, columns, rows, count=len(results), limit=_limit(most), notes=notes)
 
 
@@ -184,14 +178,12 @@ def _lead(audit: Audit, ranked: Sequence[Result]) -> Iterator[Sentence]:
     """Whether the first is shown to be better than the second."""
     if not audit.comparisons:
         yield Sentence("They are not compared on common cases, so the order may mislead.")
+    scores = [m.value for result in ranked if (m := result.metrics.get(audit.main_score))]
+    if audit.comparisons and scores != sorted(scores):
+        yield Sentence("The order is from common cases, and each score from the model's own.")
     for each in phrases.leads(audit):
         if each.group is None and {each.a, each.b} == {ranked[0].model, ranked[1].model}:
-            written = supported([each])
-            size = written(each.value)
-            if each.low is not None and each.high is not None:
-                size += f" ({written(each.low)} to {written(each.high)})"
-            told = f"{each.b} leads {each.a} by {size}: {phrases.standing(each)}."
-            yield Sentence(told, verbatim=True)
+            yield Sentence(f"{phrases.lead_told(each)}.", verbatim=True)
 
 
 def _next_step(audit: Audit, results: Sequence[Result], room: int) -> Paragraph:
@@ -219,6 +211,8 @@ def repair_brief(
     blocks += [Paragraph([harm], "Warning"), Paragraph(promise, "Warning" * story.failed)]
     blocks += [replace(each, limit=_limit(max(room // 2, 1))) for each in ending]
     screen = SCREEN if len(story.accounts) == 1 else SCREEN_OF_SEVERAL
+    if any(isinstance(each, Paragraph) and each.commands for each in ending):
+        screen -= sum(len(wrap(notice, "Note: ")) for notice in story.notices)  # given above it
     answer = replace(repair_answer(story), page_only=False)
     return Document("repair", "", schema.roles, answer, blocks, screen)
 
@@ -228,7 +222,7 @@ def _trial(schema: Schema, trial: Trial, most: int) -> Table:
         [
             Cell(metric_name(change.metric, schema.level)),
             *(
-                _cell(change.metric, m, [change.before, change.after])
+                short_cell(change.metric, m, [change.before, change.after])
                 for m in (change.before, change.after)
             ),
         ]
@@ -255,12 +249,14 @@ def _trials(schema: Schema, story: Story, most: int) -> Table:
         cells = [Cell(whose(trial)), Cell(methods.get((trial.model, trial.output), ""))]
         for name in names:
             pair = [changes[name].before, changes[name].after] if name in changes else []
-            cells.append(Cell(" → ".join(_cell(name, m, pair).text for m in pair if m)))
+            cells.append(Cell(" → ".join(short_cell(name, m, pair).text for m in pair if m)))
         rows.append([*cells, Cell(trial.after or "", mark=trial.after or "")])
     columns = [Column("", "<"), Column("method", "<")]
     columns += [*(Column(metric_name(name)) for name in names), Column("verdict", "<")]
     title = "Before → after, on held-out rows" if story.trials else "What was chosen"
-    return Table(title, columns, rows, count=len(trials), limit=_limit(most))
+    together = "coverage" in names and any(t.output == ALL_OUTPUTS for t in trials[:most])
+    notes = [Sentence(phrases.ALL_INSIDE)] * together
+    return Table(title, columns, rows, count=len(trials), limit=_limit(most), notes=notes)
 
 
 def monitor_brief(watch: Watch, room: int) -> Document:
@@ -287,4 +283,4 @@ def monitor_brief(watch: Watch, room: int) -> Document:
 def rule_brief(whole: Document, room: int) -> Document:
     """A rule's own text is short, but for its table of groups."""
     blocks = [replace(b, limit=_limit(2 * room + 2)) if b.limit else b for b in whole.blocks]
-    return replace(whole, blocks=blocks, screen=SCREEN)
+    return replace(whole, blocks=blocks, screen=SCREEN - _RULE_NOTICES)

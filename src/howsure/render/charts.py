@@ -8,7 +8,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 from xml.etree import ElementTree
@@ -97,7 +97,7 @@ class Panel:
 class Chart:
     """`reading` is a sentence on how to read it; `caveat` says what its bands allow for.
 
-    If it is `paired`, a page sets its panels two to a row.
+    If it is `paired`, a page sets its panels two to a row. One that `leads` follows the answer.
     """
 
     name: str
@@ -106,6 +106,7 @@ class Chart:
     panels: Sequence[Panel]
     caveat: str = ""
     paired: bool = False
+    leads: bool = False
 
     def svgs(self) -> list[Markup]:
         """The first few panels, to be set in a page."""
@@ -123,13 +124,26 @@ class Chart:
         return ": ".join(filter(None, (self.title, panel.name)))
 
 
+def led_by(lead: Chart | None, charts: Sequence[Chart]) -> list[Chart]:
+    """The lead, and then the charts without the panels that it shows."""
+    if lead is None:
+        return list(charts)
+    shown = {(lead.name, panel.name) for panel in lead.panels}
+    rest = (
+        replace(chart, panels=[p for p in chart.panels if (chart.name, p.name) not in shown])
+        for chart in charts
+    )
+    return [replace(lead, leads=True), *(chart for chart in rest if chart.panels)]
+
+
 def figures(charts: Iterable[Chart]) -> dict[str, Figure]:
     """Every panel by name, each headed by what a page would say beside it."""
     found = {}
     with _house_style():
         for chart in charts:
             for panel in chart.panels:
-                figure = panel.widened(_WIDE_ALONE) if panel.widened else panel.draw()
+                widened = panel.widened if len(chart.panels) == 1 else None
+                figure = widened(_WIDE_ALONE) if widened else panel.draw()
                 width, height = figure.get_size_inches()
                 told = f"{chart.reading} {chart.caveat}"
                 lines = [chart.title, *textwrap.wrap(told, 72)]

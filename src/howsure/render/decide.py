@@ -27,7 +27,7 @@ from howsure.text import counted, percent
 if TYPE_CHECKING:
     from howsure.render.charts import Chart
 
-_ROWS = Limit(5, 200)
+_ROWS = Limit(200, 200)
 _MEASURES = {
     "chance": "stated chance of staying that close",
     "spread": "stated standard deviation",
@@ -148,7 +148,7 @@ def _evidence(rule: RuleModel) -> str:
 
 def _table(rule: RuleModel) -> Table:
     rows = []
-    for each in rule.decisions[: _ROWS.page]:
+    for each in sorted(rule.decisions, key=lambda each: each.threshold is None)[: _ROWS.page]:
         if each.threshold is not None and each.observed is not None:
             threshold = Cell(_number(each.threshold))
             rest = [threshold, Cell(percent(each.share)), Cell(_seen(each.observed))]
@@ -178,4 +178,8 @@ def rule_charts(rule: RuleModel) -> list["Chart"]:
         "Rows are taken from the surest down. The threshold stops short of where the curve meets "
         "the limit, since these rows may have been lucky."
     )
-    return [Chart("error", "How far can it go?", reading, panels)] if panels else []
+    return (
+        [Chart("error", "How far can it go?", reading, panels, leads=len(panels) < 4)]
+        if panels
+        else []
+    )

@@ -1,5 +1,6 @@
 """Blocks as a self-contained page, in which users' text stays text."""
 
+import re
 from functools import cache
 from importlib.metadata import version
 
@@ -8,26 +9,29 @@ from markupsafe import Markup, escape
 
 from howsure.errors import InputError
 from howsure.files import PathLike, write_text
-from howsure.render.blocks import Document, Medium, Paragraph
+from howsure.render.blocks import Charts, Document, Medium, Paragraph, Sentence
 from howsure.render.terminal import pieces, safe, shorten
 
 _LONGEST_NAME = 90
+_FLAG = re.compile(r"(?<!\S)(--[a-z][a-z-]*)")
 
 
 def as_page(document: Document, keywords: bool = False) -> str:
     medium = Medium(page=True, keywords=keywords)
     answer, blocks = document.answer.fitted(medium), medium.shown(document.blocks)
     lifted = [block for block in blocks if isinstance(block, Paragraph) and block.prominent]
+    reading = Paragraph([Sentence(document.roles.reading)], topic="Read as")
+    drawn = {block: block.make() for block in blocks if isinstance(block, Charts)}
     return (
         _environment()
         .get_template("page.html")
         .render(
             document=document,
             answer=answer,
-            steps=[*answer.steps, *lifted],
+            steps=[*answer.steps, *lifted, *medium.shown([reading])],
             blocks=[block for block in blocks if block not in lifted],
+            drawn=drawn,
             roles=medium.roles(document.roles),
-            reading=medium.worded(document.roles.reading),
             version=version("howsure"),
         )
     )
@@ -69,7 +73,14 @@ def _environment() -> Environment:
 
 def _with_code(text: str) -> Markup:
     code = Markup("<code>{}</code>")
-    return Markup().join(code.format(run) if marked else run for run, marked in pieces(text))
+    runs = (code.format(run) if marked else _whole_flags(run) for run, marked in pieces(text))
+    return Markup().join(runs)
+
+
+def _whole_flags(text: str) -> Markup:
+    """A line would otherwise break after a flag's hyphens."""
+    flag, parts = Markup('<span class="flag">{}</span>'), enumerate(_FLAG.split(text))
+    return Markup().join(flag.format(part) if at % 2 else part for at, part in parts)
 
 
 def _visible(value: object) -> object:

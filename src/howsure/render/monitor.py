@@ -78,8 +78,8 @@ def _blocks(watch: Watch) -> Iterator[Block]:
     wholes, groups = periods.wholes_and_groups(watch)
     if len(wholes) == 1:
         yield _key_figures(watch, wholes[0])
-    yield Charts("Timeline", partial(_charts, watch))
     yield alarms_of(watch)
+    yield Charts("More timelines", partial(_charts, watch))
     yield Heading("The numbers")
     if len(wholes) > 1:
         yield overview_of("Models and outputs", wholes)
@@ -98,9 +98,9 @@ def _blocks(watch: Watch) -> Iterator[Block]:
 
 
 def _charts(watch: Watch) -> list["Chart"]:
-    from howsure.render.monitor_charts import monitor_charts
+    from howsure.render.monitor_charts import monitor_pictures
 
-    return monitor_charts(watch)
+    return monitor_pictures(watch)
 
 
 def _when(watch: Watch, moment: Moment) -> str:

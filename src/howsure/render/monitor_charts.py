@@ -1,6 +1,7 @@
 """A monitor's timelines as charts."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -52,15 +53,31 @@ def monitor_charts(watch: Watch) -> list[Chart]:
     return [chart for chart in found if chart.panels]
 
 
+def monitor_pictures(watch: Watch) -> list[Chart]:
+    """Led by the rate that raised the open alarm, or else by the first."""
+    found, alarm = monitor_charts(watch), watch.alarm
+    whose = periods.name_of(alarm) if alarm else None
+    wanted = []
+    for each in watch.results:
+        if alarm and periods.name_of(each) == whose:
+            own = [d for d in each.details if d.terms[0].name == alarm.term]
+            wanted += [("alarms", _detail_name(detail)) for detail in own]
+            wanted.append(("groups" if each.group else "timeline", periods.name_of(each)))
+    panels = {(chart.name, panel.name): (chart, panel) for chart in found for panel in chart.panels}
+    if not panels:
+        return []
+    chart, panel = next(panels[key] for key in (*wanted, *panels) if key in panels)
+    reading = chart.reading if chart.name == "regime" else _READING
+    title = "The group in alarm" if chart.name == "groups" else chart.title
+    return charts.led_by(replace(chart, title=title, reading=reading, panels=[panel]), found)
+
+
 def _detail_name(detail: Timeline) -> str:
     return ", ".join(filter(None, (periods.name_of(detail), detail.terms[0].name)))
 
 
 def _panels(named: Sequence[tuple[str, Callable[[float], Figure]]]) -> list[Panel]:
-    alone = len(named) == 1
-    return [
-        Panel(name, partial(draw, charts.WIDTH), draw if alone else None) for name, draw in named
-    ]
+    return [Panel(name, partial(draw, charts.WIDTH), draw) for name, draw in named]
 
 
 def _timeline(watch: Watch, timeline: Timeline, width: float) -> Figure:

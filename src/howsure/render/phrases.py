@@ -3,14 +3,14 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import astuple, replace
 
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Comparison, Group, Result
-from howsure.render.blocks import Findings, Paragraph, Sentence
+from howsure.render.blocks import Cell, Findings, Paragraph, Sentence
 from howsure.render.terminal import shorten
 from howsure.stats.estimates import Metric
-from howsure.text import EMPTY, capital, level_text
+from howsure.text import EMPTY, capital, level_text, percent
 
 # A metric's name and meaning, and a finding's title. One that is not here goes by its own name.
 METRICS = {
@@ -78,6 +78,8 @@ FINDING_TITLES = {
     "missing-outcomes": "Outcomes are missing",
 }
 VERDICT_WORDS = {"pass": "Pass", "fail": "Fail", "unsure": "Unsure"}
+ALL_INSIDE = "Coverage of all outputs is the share of rows with every output inside."
+_SHARES = ("coverage", "coverage_reachable", "accuracy")
 _FEW_RESULTS = 4
 _MOST_DETAILS = 3
 _VERDICT_ORDER = {"fail": 0, "unsure": 1, "pass": 2}
@@ -94,15 +96,18 @@ def figure(value: float, decimals: int = 6) -> str:
     return f"{round(value, decimals) + 0.0:,.{decimals}f}"
 
 
-def supported(metrics: Sequence[Metric | Comparison]) -> Callable[[float], str]:
-    """Writes figures with the digits that these intervals support; with none, three digits."""
+def _decimals(metrics: Sequence[Metric | Comparison]) -> int:
     widths = [m.high - m.low for m in metrics if m.low is not None and m.high is not None]
     widths = [width / 5 for width in widths if 0 < width < math.inf]
     sizes = widths or [abs(m.value) / 100 for m in metrics if 0 < abs(m.value) < math.inf]
-    decimals = math.ceil(-math.log10(statistics.median(sizes))) if sizes else 0
+    return math.ceil(-math.log10(statistics.median(sizes))) if sizes else 0
+
+
+def supported(metrics: Sequence[Metric | Comparison]) -> Callable[[float], str]:
+    """Writes figures with the digits that these intervals support; with none, three digits."""
     # Whole numbers keep three digits, or close figures would read as one.
-    largest = max((abs(m.value) for m in metrics if math.isfinite(m.value)), default=0)
-    decimals = max(decimals, min(3 - len(str(int(largest))), 0))
+    least = min((abs(m.value) for m in metrics if math.isfinite(m.value)), default=0)
+    decimals = max(_decimals(metrics), min(3 - len(str(int(least))), 0))
 
     def written(value: float) -> str:
         if not math.isfinite(value) or abs(value) >= 1e9 or decimals > 7:
@@ -110,6 +115,43 @@ def supported(metrics: Sequence[Metric | Comparison]) -> Callable[[float], str]:
         return f"{round(value, decimals) + 0.0:,.{max(decimals, 0)}f}"
 
     return written
+
+
+def _writer(name: str, metrics: Sequence[Metric | Comparison | None]) -> Callable[[float], str]:
+    known = [Metric(m.value, m.low, m.high) for m in metrics if m]
+    if name not in _SHARES:
+        return supported(known)
+    hundreds = [Metric(*(x and 100 * x for x in astuple(m))) for m in known]
+    return lambda share: supported(hundreds)(100 * share) + "%"
+
+
+def short_cell(
+    name: str, metric: Metric | Comparison | None, among: Sequence[Metric | None] = ()
+) -> Cell:
+    """A figure over its interval, with the digits that it supports, or that those `among` do."""
+    if metric is None:
+        return Cell("")
+    if metric.low is None or metric.high is None:
+        return Cell(_writer(name, among or [metric])(metric.value))
+    # Beside far larger figures, their digits would round this one away.
+    finer = _decimals([metric]) > _decimals([each for each in among if each]) + 1
+    written = _writer(name, [metric] if finer or not among else among)
+    return Cell(written(metric.value), f"{written(metric.low)} to {written(metric.high)}")
+
+
+def caveats(results: Sequence[Result]) -> Iterator[str]:
+    """What a column of their coverages would mislead without."""
+    if any(result.output == ALL_OUTPUTS and "coverage" in result.metrics for result in results):
+        yield ALL_INSIDE
+    found = (result.metrics.get("coverage_reachable") for result in results)
+    if reachable := next(filter(None, found), None):
+        yield f"With so few members, a right ensemble covers {percent(reachable.value, 1)}."
+
+
+def lead_told(each: Comparison) -> str:
+    size = short_cell("", each)
+    within = f" ({size.under})" if size.under else ""
+    return f"{each.b} leads {each.a} by {size.text}{within}: {standing(each)}"
 
 
 def interval(metric: Metric | Comparison, decimals: int = 4) -> str:
@@ -223,7 +265,7 @@ def finding_title(code: str) -> str:
 
 def by_text(told: Iterable[Sentence]) -> list[Sentence]:
     """Each different text once, with the names of all those that it is about."""
-    about: dict[str, list[str]] = {}
+    about: dict[Sentence, list[str]] = {}
     for sentence in told:
-        about.setdefault(sentence.text, []).append(sentence.whose)
-    return [Sentence(text, some(names, "; ")) for text, names in about.items()]
+        about.setdefault(sentence._replace(whose=""), []).append(sentence.whose)
+    return [each._replace(whose=some(names, "; ")) for each, names in about.items()]

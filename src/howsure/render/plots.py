@@ -80,10 +80,11 @@ def coverage(title: str, claims: Sequence[Observed]) -> Figure:
     # Few scales, so that panels side by side tend to share one.
     least = min(stated.min(), low.min())
     start = 0.9 if least > 0.92 else 0.5 if least > 0.52 else 0
-    _diagonal(axes, start, 1)
+    end = 0.1 if max(stated.max(), high.max()) < 0.08 else 1
+    _diagonal(axes, start, end)
     axes.vlines(stated, low, high, color=BLUE, linewidth=1.1, label="95% interval")
     axes.plot(stated, share, "o-", color=BLUE, linewidth=1, markersize=3.5, label="observed")
-    limits = (start - 0.03 * (1 - start), 1 + 0.03 * (1 - start))
+    limits = (start - 0.03 * (end - start), end + 0.03 * (end - start))
     axes.set(xlim=limits, ylim=limits)
     as_percent(axes.xaxis)
     as_percent(axes.yaxis)
@@ -279,6 +280,14 @@ def gaps(results: Named, of_what: str) -> Figure:
 
 def coverages(results: Named, of_what: str, expected: float) -> Figure:
     lines = [(name, r.metrics["coverage"], r.verdict) for name, r in results]
+    return _covered(lines, of_what, expected)
+
+
+def shortfalls(groups: Sequence[tuple[float, str]], level: float) -> Figure:
+    return _covered([(name, Metric(share), "fail") for share, name in groups], "Group", level)
+
+
+def _covered(lines: Sequence[tuple[str, Metric, str]], of_what: str, expected: float) -> Figure:
     figure, axes = _forest("", lines, "Outcomes inside the interval", of_what)
     axes.axvline(expected, color=INK, linestyle="--", linewidth=0.9, label="ideal", zorder=1)
     as_percent(axes.xaxis)

@@ -1,6 +1,6 @@
 """A repair as blocks: what was chosen and what it means, then before and after on unseen rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -23,13 +23,21 @@ from howsure.render.blocks import (
     Table,
     Tiles,
 )
-from howsure.render.phrases import VERDICT_WORDS, figure, gloss, interval, metric_name
+from howsure.render.phrases import (
+    VERDICT_WORDS,
+    figure,
+    gloss,
+    interval,
+    metric_name,
+    short_cell,
+    supported,
+)
 from howsure.repairs.contest import Contest
-from howsure.repairs.story import Account, HoldoutAudit, Story, Trial
+from howsure.repairs.story import Account, Change, HoldoutAudit, Story, Trial
 from howsure.roles import shell_word
 from howsure.stats.estimates import Metric
 from howsure.stats.verdict import Verdict, combined
-from howsure.text import capital, counted, level_text, percent
+from howsure.text import capital, counted, level_text
 
 if TYPE_CHECKING:
     from howsure.render.charts import Chart
@@ -88,9 +96,9 @@ def failing_after(checks: Sequence[HoldoutAudit]) -> list[Result]:
 
 
 def _charts(checks: Sequence[HoldoutAudit]) -> list["Chart"]:
-    from howsure.render.audit_charts import before_and_after
+    from howsure.render.lead import repair_pictures
 
-    return before_and_after(checks)
+    return repair_pictures(checks)
 
 
 def repair_answer(story: Story) -> Answer:
@@ -145,16 +153,12 @@ def _key_figures(schema: Schema, trials: Sequence[Trial]) -> list[tuple[str, Cel
             if trial.after
         ]
 
-    def shown(name: str, metric: Metric) -> str:
-        share = name in ("coverage", "accuracy")
-        return percent(metric.value, 1) if share else figure(metric.value, 4)
-
     return [
         (
             capital(metric_name(change.metric, schema.level)),
             Cell(
-                shown(change.metric, change.after),
-                f"was {shown(change.metric, change.before)}" if change.before else "",
+                _short(change, change.after).text,
+                f"was {_short(change, change.before).text}" if change.before else "",
             ),
         )
         for change in trials[0].changes
@@ -198,7 +202,7 @@ def _trials(schema: Schema, story: Story, trials: Sequence[Trial]) -> Iterator[T
         for change in trial.changes:
             level = f", {level_text(schema.level)}" if change.metric == "coverage" else ""
             name = Cell(metric_name(change.metric) + level, indented=not alone)
-            rows.append([name, _cell(change.before), _cell(change.after)])
+            rows.append([name, _cell(change, change.before), _cell(change, change.after)])
     # A number's verdicts are on different claims: its whole distribution, and one interval.
     comparable = alone and issubclass(schema.forecast_type, ProbabilityForecast)
     if comparable:
@@ -235,8 +239,14 @@ def _trial_notes(schema: Schema, story: Story, trials: Sequence[Trial]) -> Itera
             yield Sentence(f"Worst period{of}, {trial.worst_period}", verbatim=True)
 
 
-def _cell(metric: Metric | None) -> Cell:
-    return Cell("") if metric is None else Cell(figure(metric.value, 4), interval(metric, 3))
+def _short(change: Change, metric: Metric) -> Cell:
+    return short_cell(change.metric, metric, [change.before, change.after])
+
+
+def _cell(change: Change, metric: Metric | None) -> Cell:
+    if metric is None:
+        return Cell("")
+    return Cell(figure(metric.value, 4), interval(metric, 3), rounded=_short(change, metric)[:2])
 
 
 def _verdicts(trial: Trial) -> list[Cell]:
@@ -249,12 +259,19 @@ def _contests(accounts: Sequence[Account]) -> Iterator[Table]:
         yield _contest(contests[0][1]) if len(accounts) == 1 else _several_contests(contests)
 
 
+def _within_noise(contest: Contest) -> Callable[[float], str]:
+    return supported([Metric(e.score, e.gain - e.noise, e.gain + e.noise) for e in contest.entries])
+
+
 def _contest(contest: Contest) -> Table:
-    rows = []
+    rows, written = [], _within_noise(contest)
     for index, entry in enumerate(contest.entries):
-        margins = (figure(margin, 5) if index else "" for margin in (entry.gain, entry.noise))
+        score, *margins = (
+            Cell(figure(value, 5), rounded=(written(value), ""))
+            for value in (entry.score, entry.gain, entry.noise)
+        )
         chosen = Cell("chosen", mark="pass") if index == contest.winner else Cell("")
-        rows.append([*map(Cell, (entry.method, figure(entry.score, 5), *margins)), chosen])
+        rows.append([Cell(entry.method), score, *(margins if index else [Cell("")] * 2), chosen])
     title = f"Contest, scored on {contest.rows:,} rows out of fold; lower is better"
     columns = [Column("", "<"), *map(Column, (contest.score, "gain", "noise")), Column("", "<")]
     return Table(title, columns, rows, gloss=_CHOOSING)
@@ -264,10 +281,15 @@ def _several_contests(contests: Sequence[tuple[Account, Contest]]) -> Table:
     methods = list(dict.fromkeys(entry.method for _, each in contests for entry in each.entries))
     rows = []
     for account, contest in contests:
+        written = _within_noise(contest)
         scores = {
             entry.method: Cell(
                 figure(entry.score, 4) + ("*" if index == contest.winner else " "),
                 f"{figure(entry.gain, 5)} ±{figure(entry.noise, 5)}" if index else "",
+                rounded=(
+                    written(entry.score) + "*" * (index == contest.winner),
+                    f"{written(entry.gain)} ±{written(entry.noise)}" if index else "",
+                ),
             )
             for index, entry in enumerate(contest.entries)
         }

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from howsure.auditing.results import Result, Slice
 from howsure.render.blocks import Limit, Paragraph, Section, Sentence
-from howsure.render.phrases import result_name
+from howsure.render.phrases import result_name, short_cell
 from howsure.roles import Roles
+from howsure.stats.estimates import Metric
 from howsure.tables.where_syntax import column_text, constant_text
 from howsure.text import capital, counted, percent
 
@@ -18,7 +19,7 @@ def slices(results: Sequence[Result], roles: Roles, limit: Limit) -> Section:
         Paragraph(
             [Sentence(_figures(each), result_name(result), verbatim=True)],
             f"{number}.",
-            [_flag(each, result, roles)],
+            [where_flag(each, result, roles)],
             topic=f"Slice {number}",
         )
         for number, (result, each) in enumerate(found, 1)
@@ -27,17 +28,15 @@ def slices(results: Sequence[Result], roles: Roles, limit: Limit) -> Section:
 
 
 def _figures(each: Slice) -> str:
-    observed, low, high, stated = (
-        percent(share, 1 if 0.01 < each.stated < 0.99 else 3)
-        for share in (each.observed, each.low, each.high, each.stated)
-    )
+    seen = short_cell("coverage", Metric(each.observed, each.low, each.high))
+    stated = percent(each.stated, 1 if 0.01 < each.stated < 0.99 else 3)
     return (
-        f"{capital(each.subject)}: {observed} ({low[:-1]} to {high}) against {stated} stated, "
+        f"{capital(each.subject)}: {seen.text} ({seen.under}) against {stated} stated, "
         f"in {counted(each.rows, 'row')}."
     )
 
 
-def _flag(each: Slice, result: Result, roles: Roles) -> str:
+def where_flag(each: Slice, result: Result, roles: Roles) -> str:
     """With all that narrowed this result's rows, so that it can stand in for the user's own."""
     conditions = [f"({roles.where})"] if roles.where and roles.where.strip() else []
     if roles.model and result.model is not None:
