@@ -92,7 +92,7 @@ def _blocks(audit: Audit, whole: list[Result], groups: list[Result]) -> Iterator
     yield Charts("Pictures", partial(_charts, audit))
     yield Heading("The numbers")
     yield from [_scores(audit, whole[0])] if len(whole) == 1 else _side_by_side(audit, whole)
-    yield backtests(whole, _ROWS)
+    yield backtests([*whole, *groups], _ROWS)
     yield _comparisons(audit, grouped=False)
     if groups:
         title = f"By {', '.join(audit.schema.roles.names('by'))}, worst first"

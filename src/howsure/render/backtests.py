@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from howsure.auditing.results import Result, Tail
 from howsure.render.blocks import Cell, Column, Limit, Sentence, Table
-from howsure.render.phrases import result_name, row_name
+from howsure.render.phrases import result_name
 from howsure.text import level_text
 
 _ZONES = ("red", "yellow", "green")
@@ -20,7 +20,9 @@ def backtests(results: Sequence[Result], limit: Limit) -> Table:
     rows = [
         [
             Cell(
-                ", ".join(filter(None, (row_name(result), f"{tail.side} {level_text(tail.level)}")))
+                ", ".join(
+                    filter(None, (result_name(result), f"{tail.side} {level_text(tail.level)}"))
+                )
             ),
             Cell(f"{tail.breaches:,}"),
             Cell(f"{tail.expected:,.1f}"),
@@ -48,6 +50,10 @@ def backtests(results: Sequence[Result], limit: Limit) -> Table:
         "another; a p near 0 counts against the forecast. The zone is Basel's traffic light. "
         "They take rows as independent; the verdict does not.",
     )
+
+
+def _name(tail: Tail) -> str:
+    return f"{tail.side} {level_text(tail.level)}"
 
 
 def _shortfall(tail: Tail) -> str:

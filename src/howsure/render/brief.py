@@ -80,14 +80,18 @@ def audit_brief(audit: Audit, room: int) -> Document:
     answer, groups = audit_answer(audit, whole, groups), list(map(without_routine, groups))
     results = [*worst_first(whole), *groups]
     blocks: list[Block] = [_worst_findings(audit, results, max(room - 1, 1))]
-    if len(whole) == 1:
-        blocks.append(_figures(audit, whole[0], room))
-    else:
+    # Where nothing but tails is stated, their backtests say more than any score.
+    only_tails = all(result.tails and "coverage" not in result.metrics for result in whole)
+    if len(whole) > 1:
         blocks.append(_ranked(audit, whole, 11 + room))
+    elif room > 2 or not only_tails:
+        blocks.append(_figures(audit, whole[0], room))
     blocks += [_legs(whole)] * (room > 3)
-    if room > 1:
+    if only_tails:
+        blocks.append(replace(backtests([*whole, *groups], _limit(room + 2)), compact=True))
+    elif room > 1:
         blocks.append(replace(backtests(whole, _limit(room - 1)), compact=True))
-    if groups:
+    if groups and (room > 2 or not only_tails):
         blocks.append(replace(_ranked(audit, groups, room + 2), compact=True))
     blocks += [_notes(audit.notes, room), _next_step(audit, results, room)]
     screen = SCREEN if len(whole) == 1 else SCREEN_OF_SEVERAL

@@ -171,11 +171,14 @@ def meaning_of(account: Account) -> str:
     return account.meaning + (f" Groups, by their method: {counts}." if counts else "")
 
 
-def repair_ending(story: Story, saved_as: str | None) -> list[Block]:
+def repair_ending(schema: Schema, story: Story, saved_as: str | None) -> list[Block]:
     """The command has just given the notices as warnings, and says how to use its file."""
     if saved_as is None:
         return [Paragraph(list(map(Sentence, story.notices)), "Note")]
     use = f"howsure apply {shell_word(saved_as)} new.csv -o repaired.csv"
+    if len(levels := schema.spec.levels) == 1 and (level := levels[0]) != 0.5:
+        # A lone quantile is a bound, and its user wants that bound again.
+        use += f" --side {'upper' if level > 0.5 else 'lower'} --level {max(level, 1 - level):g}"
     return [Paragraph([Sentence("Saved. To use it on new forecasts:")], commands=[use])]
 
 

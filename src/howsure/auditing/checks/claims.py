@@ -48,11 +48,17 @@ def subject_of(claim: Claim) -> str:
 
 def how_often(claim: Claim, observed: float, margin: float) -> str:
     """A clause with no capital and no full stop."""
-    rate = rates(observed, margin, claim.stated)[0]
+    stated = as_told(claim, claim.stated)
+    rate = rates(as_told(claim, observed), margin, stated)[0]
     if claim.central:
         return f"its {name_of(claim)} holds the outcome {rate}"
-    stated = level_text(claim.stated)
-    return f"the outcome falls below its {name_of(claim)} {rate}, against {stated} stated"
+    passes = "falls below" if stated == claim.stated else "rises above"
+    return f"the outcome {passes} its {name_of(claim)} {rate}, against {level_text(stated)} stated"
+
+
+def as_told(claim: Claim, share: float) -> float:
+    """An upper tail is told by its breaches, as a lower one is."""
+    return round(1 - share, 12) if not claim.central and claim.stated > 0.95 - 1e-9 else share
 
 
 class Axis(NamedTuple):

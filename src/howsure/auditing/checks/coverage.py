@@ -23,6 +23,11 @@ from howsure.text import capital, few_digits, level_text, percent
 
 _DUE = 11  # stated misses, on which a right tail is shown to be under twice its share 5 times in 6
 
+_WRONG_TAIL = (
+    "Check its sign and its level first. Beside returns, a 99% value at risk is negative, and its "
+    "level is 0.01."
+)
+
 
 class Coverage(Check):
     needs = Ability.CLAIMS
@@ -256,7 +261,11 @@ class Claims(Calibration):
         return np.where(self.gaps.value > 0, self.gaps.least.margin(), self.gaps.most.margin())
 
     def _fault(self, code: str, stratum: int, check: int) -> Fault:
-        return miscalibration(code, f"{capital(self._told(stratum, check))}.")
+        fault = miscalibration(code, f"{capital(self._told(stratum, check))}.")
+        claim, observed = self.claims[check], self.observed(stratum, check)[0]
+        if not claim.central and abs(observed - claim.stated) > 0.8:
+            return fault._replace(remedy=_WRONG_TAIL)
+        return fault
 
     def _told(self, stratum: int, check: int) -> str:
         return how_often(self.claims[check], *self.observed(stratum, check))

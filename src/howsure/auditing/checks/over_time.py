@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from howsure.auditing.checks.base import Check, Fault, Strata
-from howsure.auditing.checks.claims import how_often, leading
+from howsure.auditing.checks.claims import as_told, how_often, leading
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability, Claim
 from howsure.maths.types import Bools, Floats
@@ -227,7 +227,7 @@ def _contrast(probe: Probe, parts: Parts, stratum: int, part: int, others: str) 
         (parts.overall[stratum, 0] - share * gap) / (1 - share),
     )
     if isinstance(probe, Claim):
-        elsewhere = percent(min(max(stated + rest, 0), 1))
+        elsewhere = percent(as_told(probe, min(max(stated + rest, 0), 1)))
         return f"{how_often(probe, stated + gap, margin)}. {others}, it is {elsewhere}."
     observed, said = rates(stated + gap, margin, stated)
     return f"{probe} {observed}, against {said} stated."
