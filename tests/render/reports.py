@@ -71,10 +71,10 @@ def with_fault(case, rows=6000):
         "changed-over-time": (row > 0.9 * rows, {"time": "day"}),
         "misses-cluster": (row % 300 < 30, {"time": "day"}),
     }[case]
-    outcome = mean + random.normal(size=rows) * np.where(wrong, 1.9, 0.93)
-    table = pl.DataFrame({"y": outcome, "lo": mean - 1.645, "hi": mean + 1.645})
+    outcome = mean + random.normal(size=rows) * np.where(wrong, 2.2, 0.9)
+    table = pl.DataFrame({"y": outcome, "lo": mean - 1.96, "hi": mean + 1.96})
     table = table.with_columns(day=row, shop=np.char.add("shop ", shop.astype(str)))
-    return howsure.audit(table, outcome="y", lower="lo", upper="hi", level=0.9, **roles)
+    return howsure.audit(table, outcome="y", lower="lo", upper="hi", level=0.95, **roles)
 
 
 def _oddly_named(frame):

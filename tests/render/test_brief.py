@@ -65,6 +65,17 @@ def test_every_verb_fits_a_screen(kind, models, by):
     assert by is None or "By shop" in repr(results[0])
 
 
+@pytest.mark.parametrize("grouped", [False, True])
+def test_one_model_with_many_outputs_fits_the_smaller_screen(grouped):
+    outcome = np.random.default_rng(0).normal(size=(300, 15)) * ([1] * 14 + [3])
+    roles = {"outcome": outcome, "mean": outcome * 0, "sd": outcome * 0 + 1}
+    roles |= {"by": np.arange(300) % 3} if grouped else {}
+    report = howsure.audit(**roles)
+    fits(repr(report), 24)
+    assert re.search(r"\n  outcome_14 +fail", repr(report))
+    fits(repr(howsure.fit(**roles, method="conformal")), 24)
+
+
 def test_the_commands_fit_too_and_full_has_the_rest(tmp_path):
     log("binary")[0].write_csv(path := tmp_path / "a long name for a log of forecasts.csv")
     roles = "--outcome y --prob p --time day --by shop"

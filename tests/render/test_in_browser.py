@@ -139,7 +139,7 @@ def large_reports():
     models = pl.DataFrame(wide).with_columns(y=random.integers(2, size=200))
     yield howsure.audit(models, outcome="y", prob="column_*"), "first 9 of 30 panels"
     outputs = random.normal(size=(200, 60))
-    yield howsure.audit(outcome=outputs, mean=outputs * 0, sd=np.exp(outputs[::-1])), "24 of 60"
+    yield howsure.audit(outcome=outputs, mean=outputs * 0, sd=np.exp(outputs[::-1])), "worst 3"
     classes = random.dirichlet(np.ones(1000), 300)
     yield howsure.audit(outcome=random.integers(1000, size=300), classes=classes), "top class"
 

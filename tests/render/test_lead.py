@@ -70,7 +70,7 @@ def test_a_repair_leads_with_before_and_after_or_with_the_group_that_it_fails():
 
 
 def test_a_monitor_leads_with_the_group_in_alarm_and_a_rule_with_its_curve():
-    calm, wild = log([1] * 40, rows=100), log([1] * 20 + [2.5] * 20, rows=100)
+    calm, wild = log([0.93] * 40), log([1] * 20 + [1.7] * 20)
     assert lead_of(watch(calm, by="site")) == ["Calibration over time"]
     east = pl.col("site") == "east"
     mixed = pl.concat([wild.filter(east).gather_every(5), calm.filter(~east)])

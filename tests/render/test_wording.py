@@ -34,8 +34,9 @@ def test_a_new_check_and_a_new_main_score_go_by_their_own_names(make, monkeypatc
     results = [replace(r, metrics=r.metrics | metrics, findings=(finding,)) for r in report.results]
     monkeypatch.setattr(type(report), "main_score", "energy_score")
     text, page = in_each_medium(replace(report, results=tuple(results)))
-    for told in (text.lower(), page.lower()):
-        for part in ("tail gap", "0.4321", "0.2500 to 0.7500", "energy score", "7.654"):
+    figures = ("0.4321", "0.2500 to 0.7500", "7.654"), ("0.4", "0.2 to 0.8", "7.65")
+    for told, own in zip((text.lower(), page.lower()), figures, strict=True):
+        for part in ("tail gap", "energy score", *own):
             assert part in told
         assert all(part in told for part in ("thin-tails", "the tails are thin.", "fatten them."))
     assert "Thin tails" in page

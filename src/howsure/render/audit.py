@@ -115,9 +115,10 @@ def _charts(audit: Audit) -> list["Chart"]:
 
 
 def _key_figures(audit: Audit, result: Result) -> list[tuple[str, Cell]]:
-    tiles = [
-        ("Calibration gap", Cell(_gap(result), f"the tolerance is {points(result.tolerance)}"))
-    ]
+    allowed = f"the tolerance is {points(result.tolerance)}"
+    if audit.verdict == "fail" and result.metrics["calibration_gap"].value <= result.tolerance:
+        allowed += "; this average does not show the fault"
+    tiles = [("Calibration gap", Cell(_gap(result), allowed))]
     for name in ("coverage", "accuracy", "skill"):
         if (metric := result.metrics.get(name)) is not None:
             cell = short_cell(name, metric)

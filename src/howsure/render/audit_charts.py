@@ -63,8 +63,9 @@ def before_and_after(checks: Sequence[HoldoutAudit]) -> list[Chart]:
                     pairs.setdefault((check.model, result.output), []).append((audit, named))
     more = f" It shows {_MOST_PAIRS} of {len(pairs):,} models or outputs; the numbers follow."
     charts: dict[str, Chart] = {}
-    failing = {(t.model, t.output) for check in checks for t in check.trials if t.after == "fail"}
-    for key in sorted(pairs, key=lambda key: key not in failing)[:_MOST_PAIRS]:
+    trials = (trial for check in checks for trial in check.trials)
+    sound = {(t.model, t.output): (t.after != "fail", t.before != "fail") for t in trials}
+    for key in sorted(pairs, key=lambda key: sound.get(key, (True, True)))[:_MOST_PAIRS]:
         for audit, result in pairs[key]:
             for chart in _calibration_charts(audit, [result]):
                 earlier = charts[chart.name].panels if chart.name in charts else []

@@ -1,7 +1,7 @@
 """Each verb's result on one screen. With less `room`, each says less, and always says so."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from howsure.auditing.results import ALL_OUTPUTS, MISCALIBRATION_CODES, Audit, Result
@@ -58,6 +58,11 @@ def on_one_screen(brief: Callable[[int], Document], keywords: bool) -> str:
     return text
 
 
+def _space(models: Iterable[str | None], room: int) -> tuple[int, int]:
+    """The lines of the screen, and the rows of a table of models or outputs."""
+    return (SCREEN_OF_SEVERAL, 11 + room) if len(set(models)) > 1 else (SCREEN, 2 + 3 * room)
+
+
 def _limit(most: int) -> Limit:
     return Limit(most, most, _REST)
 
@@ -80,17 +85,17 @@ def audit_brief(audit: Audit, room: int) -> Document:
     answer, groups = audit_answer(audit, whole, groups), list(map(without_routine, groups))
     results = [*worst_first(whole), *groups]
     blocks: list[Block] = [_worst_findings(audit, results, max(room - 1, 1))]
+    screen, most = _space((result.model for result in whole), room)
     if len(whole) == 1:
         blocks.append(_figures(audit, whole[0], room))
     else:
-        blocks.append(_ranked(audit, whole, 11 + room))
+        blocks.append(_ranked(audit, whole, most))
     blocks += [_legs(whole)] * (room > 3)
     if room > 1:
         blocks.append(replace(backtests(whole, _limit(room - 1)), compact=True))
     if groups:
         blocks.append(replace(_ranked(audit, groups, room + 2), compact=True))
     blocks += [_notes(audit.notes, room), _next_step(audit, results, room)]
-    screen = SCREEN if len(whole) == 1 else SCREEN_OF_SEVERAL
     return Document("audit", audit.source, audit.schema.roles, answer, blocks, screen)
 
 
@@ -199,20 +204,21 @@ def repair_brief(
     """`ending` has the notices, or how to use the file that was saved."""
     remaining = phrases.findings("", failing_after(checks))
     blocks: list[Block] = [replace(remaining, limit=_limit(1))] * (room > 0)
+    screen, most = _space((account.model for account in story.accounts), room)
     if len(story.accounts) == 1:
         (account,) = story.accounts
         told = f"Repair: {account.method}, from {counted(account.rows, 'row')}. {account.reason}"
         blocks.append(Paragraph([Sentence(told), Sentence(meaning_of(account) if room else "")]))
         blocks += [_trial(schema, trial, 3 + room // 2) for trial in story.trials[:1]]
     else:
-        blocks.append(_trials(schema, story, 11 + room))
+        blocks.append(_trials(schema, story, most))
     harm = Sentence(harm_done(story), verbatim=True)
     promise = [Sentence(story.guarantee if story.trials else f"{story.held_out} {story.guarantee}")]
     blocks += [Paragraph([harm], "Warning"), Paragraph(promise, "Warning" * story.failed)]
     blocks += [replace(each, limit=_limit(max(room // 2, 1))) for each in ending]
-    screen = SCREEN if len(story.accounts) == 1 else SCREEN_OF_SEVERAL
     if any(isinstance(each, Paragraph) and each.commands for each in ending):
-        screen -= sum(len(wrap(notice, "Note: ")) for notice in story.notices)  # given above it
+        above = {*story.notices, *[story.guarantee] * story.failed}  # as the command's warnings
+        screen -= sum(len(wrap(notice, "Note: ")) for notice in above)
     answer = replace(repair_answer(story), page_only=False)
     return Document("repair", "", schema.roles, answer, blocks, screen)
 
@@ -262,10 +268,11 @@ def _trials(schema: Schema, story: Story, most: int) -> Table:
 def monitor_brief(watch: Watch, room: int) -> Document:
     wholes, groups = periods.wholes_and_groups(watch)
     blocks: list[Block] = []
+    screen, most = _space((timeline.model for timeline in wholes), room)
     if room > 2:
         blocks.append(replace(alarms_of(watch), limit=_limit(room - 2)))
     if len(wholes) > 1:
-        blocks.append(replace(overview_of("Models and outputs", wholes), limit=_limit(11 + room)))
+        blocks.append(replace(overview_of("Models and outputs", wholes), limit=_limit(most)))
     elif wholes:
         blocks.append(latest_periods(watch, wholes[0], room + 2 - bool(groups)))
     if groups:
@@ -274,7 +281,6 @@ def monitor_brief(watch: Watch, room: int) -> Document:
     regimes = [Sentence(regime_summary(watch, regime)) for regime in watch.regimes]
     blocks += [Paragraph(regimes, limit=_limit(max(room // 2, 1))), _notes(watch.notes, room)]
     blocks.append(Paragraph([Sentence(f"{periods_told(watch)} {_rest(watch.notes, room)}")]))
-    screen = SCREEN if len(wholes) <= 1 else SCREEN_OF_SEVERAL
     return Document(
         "monitor", watch.source, watch.schema.roles, monitor_answer(watch), blocks, screen
     )
