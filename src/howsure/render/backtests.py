@@ -19,11 +19,7 @@ def backtests(results: Sequence[Result], limit: Limit) -> Table:
         tails.sort(key=lambda pair: (_ZONES.index(pair[1].zone), pair[1].kupiec_p))
     rows = [
         [
-            Cell(
-                ", ".join(
-                    filter(None, (result_name(result), f"{tail.side} {level_text(tail.level)}"))
-                )
-            ),
+            Cell(", ".join(filter(None, (result_name(result), _name(tail))))),
             Cell(f"{tail.breaches:,}"),
             Cell(f"{tail.expected:,.1f}"),
             chance(tail.kupiec_p),
