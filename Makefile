@@ -27,6 +27,10 @@ check: .venv/dev.stamp
 bench: .venv-bench/peers.stamp
 	.venv-bench/bin/python benchmarks/speed.py
 
+.PHONY: docs
+docs: .venv/docs.stamp
+	PATH="$(abspath $(BIN)):$$PATH" zensical build --clean
+
 clean:
 	rm -rf .venv .venv-bench build dist
 
@@ -35,6 +39,10 @@ $(BIN)/pip:
 
 .venv/runtime.stamp: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e .
+	@touch $@
+
+.venv/docs.stamp: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e '.[docs]'
 	@touch $@
 
 .venv/dev.stamp: pyproject.toml | $(BIN)/pip

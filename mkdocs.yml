@@ -1,0 +1,71 @@
+# The manual as a site. `make docs` builds it with Zensical.
+site_name: howsure
+site_description: Check whether a model's stated uncertainty can be trusted, repair it, and keep watch.
+site_dir: build/site
+use_directory_urls: false
+strict: true
+exclude_docs: "*.py*"
+
+theme:
+  font: false # web fonts would need the network
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+
+extra_css: [assets/site.css]
+extra:
+  polyfills: [assets/iframe-worker.js] # else the offline plugin loads it from the network
+
+nav:
+  - Start: index.md
+  - Guides:
+      - guides/classifier.md
+      - guides/regression.md
+      - guides/value-at-risk.md
+      - guides/trading-agents.md
+      - guides/inversion.md
+      - guides/compare.md
+      - guides/automate.md
+      - guides/monitor.md
+  - Reference:
+      - report.md
+      - columns.md
+      - layouts.md
+      - files.md
+      - repairs.md
+      - features.md
+      - decide.md
+      - monitoring.md
+      - sklearn.md
+      - reference.md
+      - python.md
+      - format.md
+  - Methods:
+      - methods.md
+      - core.md
+      - performance.md
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - tables
+  - toc:
+      permalink: true
+
+plugins:
+  - search
+  - offline
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            extensions: [docs/fence_examples.py]
+            filters: ["!^_"]
+            heading_level: 3
+            inherited_members: true
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
