@@ -28,6 +28,10 @@ bench: .venv-bench/peers.stamp
 	.venv-bench/bin/python benchmarks/speed.py; missed=$$?; echo; \
 	.venv-bench/bin/python benchmarks/breadth.py && exit $$missed
 
+.PHONY: docs
+docs: .venv/docs.stamp
+	PATH="$(abspath $(BIN)):$$PATH" zensical build --clean
+
 clean:
 	rm -rf .venv .venv-bench build dist
 
@@ -36,6 +40,10 @@ $(BIN)/pip:
 
 .venv/runtime.stamp: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e .
+	@touch $@
+
+.venv/docs.stamp: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e '.[docs]'
 	@touch $@
 
 .venv/dev.stamp: pyproject.toml | $(BIN)/pip
