@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := build/demo
 
-.PHONY: demo test check bench clean
+.PHONY: demo test check docs bench clean
 
 demo: .venv/runtime.stamp
 	@mkdir -p $(DEMO)
@@ -28,9 +28,9 @@ bench: .venv-bench/peers.stamp
 	.venv-bench/bin/python benchmarks/speed.py; missed=$$?; echo; \
 	.venv-bench/bin/python benchmarks/breadth.py && exit $$missed
 
-.PHONY: docs
 docs: .venv/docs.stamp
 	PATH="$(abspath $(BIN)):$$PATH" zensical build --clean
+	@echo "To read it: $(BIN)/python -m http.server --bind 127.0.0.1 -d build/site"
 
 clean:
 	rm -rf .venv .venv-bench build dist

@@ -11,8 +11,6 @@ theme:
   features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
 
 extra_css: [assets/site.css]
-extra:
-  polyfills: [assets/iframe-worker.js] # else the offline plugin loads it from the network
 
 nav:
   - Start: index.md
@@ -52,7 +50,6 @@ markdown_extensions:
 
 plugins:
   - search
-  - offline
   - mkdocstrings:
       handlers:
         python:

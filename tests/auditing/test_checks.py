@@ -1,6 +1,7 @@
 """One contract for every check, on every kind that it suits."""
 
 import pickle
+import re
 
 import polars as pl
 import pytest
@@ -70,7 +71,7 @@ def test_it_adds_to_the_report_and_can_be_sent_to_a_worker(check, kind, monkeypa
     assert any(added)
     findings = [finding for result in report.results for finding in result.findings]
     assert all(f.message.endswith(".") and f.remedy.endswith(".") for f in findings)
-    assert set(codes(report.results[0])) <= set(str(report).replace(":", " ").split())
+    assert set(codes(report.results[0])) <= set(re.split(r"[\s:,]+", str(report)))
 
 
 @pytest.mark.parametrize("kind", ROLES)

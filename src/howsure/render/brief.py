@@ -178,7 +178,8 @@ def _ranked(audit: Audit, results: Sequence[Result], most: int) -> Table:
         ]
         for result in shown
     ]
-    columns = [Column("", "<"), Column("verdict", "<"), Column(metric_name(names[0]))]
+    score = "mean gap" if names[0] == "mace" else metric_name(names[0])
+    columns = [Column("", "<"), Column("verdict", "<"), Column(score)]
     columns += [*map(Column, names[1:-1]), Column("gap"), Column("first finding", "<")]
     return Table(title, columns, rows, count=len(results), limit=_limit(most), notes=notes)
 

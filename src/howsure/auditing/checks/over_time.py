@@ -215,7 +215,7 @@ class _History:
 
 def _adapt(probe: Probe) -> str:
     adapts = isinstance(probe, Claim)
-    return " `howsure apply --adapt` lets a repair's intervals follow the misses." * adapts
+    return " With `howsure apply --adapt`, a repair's intervals follow the misses." * adapts
 
 
 def _contrast(probe: Probe, parts: Parts, stratum: int, part: int, others: str) -> str:

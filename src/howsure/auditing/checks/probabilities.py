@@ -1,6 +1,7 @@
 """Do events happen as often as is stated, within each range of probability?"""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -236,10 +237,15 @@ class _Events(Calibration):
         found = np.zeros(self.stated.shape, dtype=bool)
         least = least_rate(missed, spread, risk / 2 / looks, self.evidence.dependent)
         # The allowance for rounding is not doubled.
-        stated = [sums["stated"] @ RANGES for sums in self.summary["events"].values()]
-        recorded = ratio(np.hstack(stated), self.masses)[:, index]
+        recorded = self._recorded[:, index]
         found[:, index] = least > promised + np.where(sign > 0, recorded, 1 - recorded) + 1e-12
         return found
+
+    @cached_property
+    def _recorded(self) -> Floats:
+        """The mean probabilities as they are written, with no allowance for rounding."""
+        stated = [sums["stated"] @ RANGES for sums in self.summary["events"].values()]
+        return ratio(np.hstack(stated), self.masses)
 
     def correlation(self, stratum: int, event: int) -> float:
         """Of an event's probability, by bins, with its outcome; 0 unless it is beyond chance."""
@@ -326,7 +332,8 @@ class _Events(Calibration):
         check = int(checks[np.argmax(np.round(strength, 6))])
         subject, within = self.subjects[check // _COUNT], check % _COUNT
         margin = self.local.margin_at(stratum, check)
-        observed, stated = rates(self.observed[stratum, check], margin, self.stated[stratum, check])
+        said = self._recorded[stratum, check]
+        observed, stated = rates(self.observed[stratum, check], margin, said)
         if within == WHOLE:
             told = f"It puts {subject} at {stated} on average, and that happens {observed}."
         else:
