@@ -35,7 +35,7 @@ def test_niamey(audit, shared):
         "EMOS": (0.232025, 0.018283, 0.030469, 0.244211),
         "Logistic": (0.205746, 0.017076, 0.055541, 0.244211),
     }
-    printed = run("audit", shared / "data/niamey_2016.csv", "--outcome obs --prob ENS").out
+    printed = run("audit", shared / "data/niamey_2016.csv", "--outcome obs --prob ENS --full").out
     assert all(figure in printed for figure in ("0.266168", "0.066072", "0.044115", "0.244211"))
 
 

@@ -415,7 +415,7 @@ class TestRegime:
         ):
             assert report.verdict == "unsure"
             np.testing.assert_allclose(report.to_frame()["distributional"], legs)
-            assert "Distributional leg" in str(report)
+            assert "Distributional leg" in report.to_text(full=True)
             json.dumps(report.to_dict(), allow_nan=False)
 
     def test_a_mistyped_outcome_is_refused(self):
@@ -441,7 +441,8 @@ def test_the_flights_summer_and_autumn(shared):
     report = howsure.monitor(
         applied.filter(~early), reference=applied.filter(early), every="1d", delay="1d", **roles
     )
-    months = {line.split()[0]: line for line in str(report).splitlines() if "  2013-" in line}
+    lines = report.to_text(full=True).splitlines()
+    months = {line.split()[0]: line for line in lines if "  2013-" in line}
     assert "low" in months["2013-06"]
     assert "low" in months["2013-07"]
     assert "high" in months["2013-10"]

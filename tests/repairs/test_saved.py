@@ -13,7 +13,7 @@ from polars.testing import assert_frame_equal
 
 import howsure
 from howsure import InputError
-from howsure.render.repair import repair_document
+from howsure.render.repair import repair_document, repair_ending
 from howsure.render.terminal import as_text
 from tests.repairs.cases import CASES, added, fitted, table
 from tests.repairs.make_fixtures import FOLDER, wanted
@@ -46,7 +46,9 @@ def test_a_new_process_gives_identical_numbers(tmp_path):
         results.append(repair.apply(new))
         # A loaded repair names flags, and this one keywords.
         saved = howsure.load(tmp_path / f"{index}.json")
-        assert as_text(repair_document(repair.fitted.schema, repair.story)) == repr(saved)
+        schema, story = repair.fitted.schema, repair.story
+        whole = repair_document(schema, story, (), repair_ending(schema, story, None))
+        assert as_text(whole) == saved.to_text(full=True)
     script = (
         f"import howsure\nfor i in range({len(CASES)}): "
         "howsure.load(f'{i}.json').apply(f'{i}.parquet').write_parquet(f'{i}.out')"
