@@ -175,7 +175,7 @@ class Cases:
     def centers(self, outputs: Ints) -> Floats:
         """(outputs, rows): the same forecaster's centres, with NaN where it stated none."""
         profile = self.profile or _Profile(self.forecasts)
-        return profile.whole[np.ix_(outputs, profile.positions)]
+        return profile.whole[outputs].take(profile.positions, axis=1)
 
     @cached_property
     def scores(self) -> dict[str, Score]:

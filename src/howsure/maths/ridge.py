@@ -42,11 +42,12 @@ class Ridge(NamedTuple):
         share = counts / rows
         means, mean = inputs @ share, float(target @ share)
         x, y = inputs - means[:, None], target - mean
-        scales = np.sqrt(np.square(x) @ share)
-        scales[scales <= _ROUNDING * np.abs(means)] = np.inf
-        x /= scales[:, None]
         weighted = x * share
-        gram, moments, variance = weighted @ x.T, weighted @ y, np.square(y) @ share
+        gram = weighted @ x.T
+        scales = np.sqrt(gram.diagonal())
+        scales[scales <= _ROUNDING * np.abs(means)] = np.inf
+        gram = gram / scales / scales[:, None]
+        moments, variance = weighted @ y / scales, np.square(y) @ share
 
         def best(size: int) -> tuple[float, Floats, Floats]:
             values, vectors = np.linalg.eigh(gram[:size, :size])
@@ -61,7 +62,8 @@ class Ridge(NamedTuple):
         error, vectors, inverse = min(fits, key=lambda found: found[0])
         gain = 1 - error / fits[0][0] if 0 < fits[0][0] < np.inf else 0.0
         size = len(inverse)
-        rotated, along = vectors.T @ x[:size], inverse * (moments[:size] @ vectors)
+        rotated = (vectors.T / scales[:size]) @ x[:size]
+        along = inverse * (moments[:size] @ vectors)
         slopes, residuals = vectors @ along / scales[:size], y - along @ rotated
         factors = rotated * np.sqrt(inverse / rows)[:, None]  # of the hat matrix
         if units is None:
