@@ -120,7 +120,9 @@ def _regression(cases: Cases) -> tuple[Ints, Ints | slice, Ridge]:
             kept[index], complete = True, complete & stated[index]
     rows, error = rows_where(complete), cases.outcome - cases.forecast.center
     sizes = sorted({min(size, int(kept.sum())) for size in _WINDOWS})
-    ridge = Ridge.fit(centers[rows_where(kept)][:, rows], error[rows], counts[rows], sizes, _units(cases[rows]))
+    ridge = Ridge.fit(
+        centers[rows_where(kept)][:, rows], error[rows], counts[rows], sizes, _units(cases[rows])
+    )
     return sources[kept], rows, ridge
 
 

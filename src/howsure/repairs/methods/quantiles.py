@@ -9,6 +9,7 @@ from howsure.data.cases import Cases
 from howsure.data.schema import Schema
 from howsure.errors import require
 from howsure.forecasts.base import DEFAULT_LEVEL, Ability, Claim, Spec
+from howsure.maths.threads import map_chunks
 from howsure.maths.types import Floats
 from howsure.repairs.conformal import Band
 from howsure.repairs.methods.numbers import (
@@ -65,10 +66,18 @@ class QuantileMethod(NumberMethod):
         return Band(lower, upper, self.unit(cases.forecast))
 
     def values(self, cases: Cases, normal_scores: Floats) -> Floats:
-        moved = _along(*_stated(cases.forecast), self.grid[None, :])
-        moved += self.unit(cases.forecast)[:, None] * self.shifts
-        moved.sort(axis=1)  # so that quantiles never cross
-        return _along(self.grid, moved, normal_scores)
+        (scores, stated), unit = _stated(cases.forecast), self.unit(cases.forecast)
+        values = np.empty((len(cases), normal_scores.shape[1]))
+
+        def fill(chunk: slice) -> None:
+            moved = _along(scores, stated[chunk], self.grid[None, :])
+            moved += unit[chunk, None] * self.shifts
+            moved.sort(axis=1)  # so that quantiles never cross
+            asked = normal_scores if len(normal_scores) == 1 else normal_scores[chunk]
+            values[chunk] = _along(self.grid, moved, asked)
+
+        map_chunks(fill, len(cases), len(self.grid))
+        return values
 
     def residuals(self, cases: Cases) -> Floats:
         low, middle, high = self.values(cases, np.array([[-1.0, 0.0, 1.0]])).T
