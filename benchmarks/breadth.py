@@ -8,6 +8,7 @@ temporary folder. The exit code is 1 if a figure misses its target.
 """
 
 import argparse
+import compileall
 import os
 import resource
 import subprocess
@@ -263,6 +264,7 @@ def start() -> Iterator[Figure]:
     def importing(names: str) -> Callable[[], Cost]:
         return as_process(sys.executable, "-c", f"import {names}")
 
+    compileall.compile_dir(Path(howsure.__file__).parent, quiet=1)  # as an installer does
     audit, numpy = as_process(*HOWSURE, "audit", str(EXAMPLE)), importing("numpy")
     title = "`howsure audit` of the example, against importing NumPy and Polars"
     yield compared(title, 2, audit, importing("numpy, polars"), 7)
