@@ -128,11 +128,11 @@ class Fit:
         timed = split.follows_time(training)
         if not has_thresholds(schema):
             return future.replace("It", "The repair", 1) if timed else ""
-        what = (
-            "An interval holds the outcome"
-            if schema.can(Ability.NUMBER)
-            else "A set holds the class"
-        )
+        what = "An interval holds the outcome"
+        if schema.joint:
+            what = "A row's intervals hold all its outcomes"
+        elif not schema.can(Ability.NUMBER):
+            what = "A set holds the class"
         promise = f"{what} at least {level_text(schema.level)} of the time"
         if training.independent and self._runs[0][1].crossed:
             return f"{promise}. With cross-fitting, that guarantee is approximate."
