@@ -14,7 +14,7 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-from repairs import LEVEL, Line
+from repairs import LEVEL, Line, print_tables
 from scipy.ndimage import gaussian_filter1d
 
 import howsure
@@ -123,15 +123,7 @@ def main() -> int:
     if set(options.tables) - set(tables):
         parser.error(f"choose from {', '.join(tables)}")
     warnings.simplefilter("ignore", howsure.HowsureWarning)
-    all_met = True
-    for name in options.tables or tables:
-        for index, (cells, met) in enumerate(tables[name](options.runs)):
-            print(f"| {' | '.join(cells)}{'' if met else ' (missed)'} |", flush=True)
-            if index == 0:
-                print("| --- " * len(cells) + "|")
-            all_met &= met
-        print()
-    return 0 if all_met else 1
+    return print_tables(tables[name](options.runs) for name in options.tables or tables)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ files that docs/repairs.md lists. The exit code is 1 if a figure misses its targ
 import argparse
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -318,9 +318,14 @@ def main() -> int:
     if set(wanted) - set(tables) or ("files" in wanted and not options.data):
         parser.error(f"choose from {', '.join(tables)}; files needs --data")
     warnings.simplefilter("ignore", howsure.HowsureWarning)
+    return print_tables(tables[name](options) for name in wanted)
+
+
+def print_tables(tables: Iterable[Iterable[Line]]) -> int:
+    """The exit code: 1 if a line missed its target."""
     all_met = True
-    for name in wanted:
-        for index, (cells, met) in enumerate(tables[name](options)):
+    for table in tables:
+        for index, (cells, met) in enumerate(table):
             print(f"| {' | '.join(cells)}{'' if met else ' (missed)'} |", flush=True)
             if index == 0:
                 print("| --- " * len(cells) + "|")

@@ -4,6 +4,8 @@ Messages are written for the shell, as `message`. Python shows them with keyword
 """
 
 import re
+import warnings
+from collections.abc import Iterable
 
 _SWITCHES = {"percent", "logits", "odds", "joint", "adapt", "allow-empty"}
 _CHOICES = {"decimal", "dates", "side", "sets", "method", "layout", "output-type"}
@@ -69,6 +71,12 @@ class NotFittedError(RuntimeError):
 
 class HowsureWarning(_Told, UserWarning):
     """The result stands, with a caveat. The command prints it on standard error."""
+
+
+def give_notices(notices: Iterable[str]) -> None:
+    """As warnings, from the line that called this one's caller."""
+    for notice in notices:
+        warnings.warn(notice, HowsureWarning, stacklevel=3)
 
 
 def require(holds: object, wanted: str) -> None:

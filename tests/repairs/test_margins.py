@@ -6,7 +6,7 @@ import pytest
 
 import howsure
 from howsure.repairs.apply import place
-from howsure.tables.table import open_table
+from howsure.tables.opening import open_table
 from tests.repairs.cases import fitted, table
 
 

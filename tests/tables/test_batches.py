@@ -11,7 +11,7 @@ from howsure.errors import InputError
 from howsure.tables import batches
 from howsure.tables.batches import ROW
 from howsure.tables.column_types import Label, Number
-from howsure.tables.table import open_table
+from howsure.tables.opening import open_table
 from tests.tables.samples import force_streaming
 
 RANDOM = np.random.default_rng(0)

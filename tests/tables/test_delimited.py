@@ -9,7 +9,7 @@ from howsure import limits
 from howsure.errors import InputError
 from howsure.tables.batches import ROW
 from howsure.tables.column_types import Label, Number
-from howsure.tables.table import open_table
+from howsure.tables.opening import open_table
 from tests.tables.samples import CLEAN, ROWS, WANTED, force_streaming, rows_of
 
 HEADER, *BODY = CLEAN.splitlines()

@@ -19,8 +19,8 @@ from howsure.tables.batches import ROW
 from howsure.tables.column_types import Label, Number
 from howsure.tables.formats.content import File
 from howsure.tables.formats.registry import FORMATS
+from howsure.tables.opening import open_table
 from howsure.tables.source import ReadOptions
-from howsure.tables.table import open_table
 from tests.tables.samples import CLEAN, ROWS, force_streaming, rows_of
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from howsure.errors import InputError
 from howsure.tables.column_types import Event, Label, Number, Time
-from howsure.tables.table import open_table
+from howsure.tables.opening import open_table
 from tests.tables.samples import CLEAN, ROWS, WANTED, rows_of, values_of
 
 PANDAS = pd.DataFrame(ROWS, columns=list(WANTED))
@@ -45,7 +45,7 @@ import io, sys
 sys.modules["pyarrow"] = None
 import pandas as pd
 from howsure.tables.column_types import *
-from howsure.tables.table import open_table
+from howsure.tables.opening import open_table
 frame = pd.read_csv(io.StringIO({CLEAN!r}), parse_dates=["date"]).convert_dtypes()
 table = open_table(frame)
 print(table.to_native(table.extend({WANTED!r}, lambda typed: typed.select(new="place"))).new[2])

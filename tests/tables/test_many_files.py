@@ -9,7 +9,7 @@ import howsure
 from howsure.errors import HowsureWarning, InputError
 from howsure.tables.batches import ROW
 from howsure.tables.column_types import Label, Number
-from howsure.tables.table import open_table
+from howsure.tables.opening import open_table
 from tests.samples import assert_same, sample
 from tests.tables.samples import rows_of
 

@@ -7,7 +7,7 @@ import pytest
 from howsure import limits
 from howsure.errors import HowsureWarning, InputError
 from howsure.tables.column_types import Event, Label, Number, Time
-from howsure.tables.table import open_table
+from howsure.tables.opening import open_table
 from tests.tables.samples import ROWS, WANTED, rows_of
 
 TABLE = [list(WANTED), *ROWS]

@@ -9,8 +9,8 @@ import pytest
 
 from howsure.errors import HowsureWarning, InputError
 from howsure.tables.column_types import Label, Number
+from howsure.tables.opening import open_table
 from howsure.tables.source import ReadOptions
-from howsure.tables.table import open_table
 from howsure.tables.write import write_table
 from tests.tables.samples import CLEAN, ROWS, WANTED, force_streaming, rows_of
 

@@ -1,12 +1,11 @@
 """`howsure.decide` and `howsure.Rule`."""
 
-import warnings
 from dataclasses import asdict, replace
 from typing import Any, Unpack
 
 import numpy as np
 
-from howsure.api.new_rows import give_notices, new_rows, shaped_rows
+from howsure.api.new_rows import new_rows, shaped_rows
 from howsure.api.shaped import as_given
 from howsure.api.shown import Shown
 from howsure.data.dataset import Dataset
@@ -14,7 +13,7 @@ from howsure.data.resolve import open_forecasts
 from howsure.deciding.apply import acts, extend
 from howsure.deciding.model import Decision, RuleModel
 from howsure.deciding.promise import ASSURANCE, Promise
-from howsure.errors import HowsureWarning, InputError
+from howsure.errors import InputError, give_notices
 from howsure.files import PathLike
 from howsure.keywords import lists_roles
 from howsure.maths.types import Bools
@@ -134,8 +133,7 @@ def decide(
     if either_side is None and promise.goal == "max_error":
         promise = replace(promise, either_side=schema.two_sided)
     fitted, notices = decide_dataset(Dataset.read(table, schema.read_by("fit")), promise)
-    for notice in notices:
-        warnings.warn(notice, HowsureWarning, stacklevel=2)
+    give_notices(notices)
     rule = Rule(fitted)
     rule._keywords = not table.paths
     return rule._made_from(*table.files)

@@ -1,13 +1,12 @@
 """`howsure.fit`."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any, Unpack
 
 from howsure.api.repair import Repair
 from howsure.data.dataset import Dataset
 from howsure.data.resolve import open_forecasts
-from howsure.errors import HowsureWarning
+from howsure.errors import give_notices
 from howsure.keywords import lists_roles
 from howsure.repairs.methods.registry import AUTO
 from howsure.repairs.run import fit_dataset
@@ -47,8 +46,7 @@ def fit(
     table, schema = open_forecasts(data, roles)
     dataset = Dataset.read(table, schema.read_by("fit"))
     learnt = fit_dataset(dataset, method, floor, ceiling, cross_fit)
-    for notice in learnt.warnings:
-        warnings.warn(notice, HowsureWarning, stacklevel=2)
+    give_notices(learnt.warnings)
     repair = Repair(learnt.fitted, learnt)
     repair._keywords = not table.paths
     return repair._made_from(*table.files)

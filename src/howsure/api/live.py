@@ -1,7 +1,6 @@
 """`howsure.AdaptiveIntervals`: the intervals of `apply --adapt`, one at a time."""
 
 import threading
-import warnings
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any, NamedTuple, Self
@@ -13,7 +12,7 @@ from howsure.adaptive.replay import Steering, cap_notices
 from howsure.api.repair import Repair
 from howsure.arrays import as_floats
 from howsure.durations import Duration, Span, time_of
-from howsure.errors import HowsureWarning, InputError
+from howsure.errors import InputError, give_notices
 from howsure.files import PathLike
 from howsure.limits import LARGEST
 from howsure.maths.types import Floats
@@ -105,8 +104,7 @@ class AdaptiveIntervals:
         repaired, steering = placed.repaired, self._steering
         outputs = steering.outputs(repaired)
         (key,) = placed.usage.census
-        for notice in placed.usage.notices(steering.request):
-            warnings.warn(notice, HowsureWarning, stacklevel=2)
+        give_notices(placed.usage.notices(steering.request))
         with self._lock:
             name = self._free_id(id)
             self._refuse_going_back(key, now, calendar)
@@ -121,8 +119,7 @@ class AdaptiveIntervals:
             )
             self._unreported[name] = key, ticket
             self._calendar, self._issued = calendar, self._issued + 1
-        for notice in cap_notices({key: ticket.stretch}):
-            warnings.warn(notice, HowsureWarning, stacklevel=2)
+        give_notices(cap_notices({key: ticket.stretch}))
         found = []
         for track, output in enumerate(outputs):
             lower, upper = output.bounds(ticket.stretch[[steering.lane_of(track)]])

@@ -1,7 +1,6 @@
 """The rows that a repair or a rule is asked about."""
 
-import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
@@ -13,9 +12,10 @@ from howsure.data.from_arrays import shaped_table_for
 from howsure.data.opening import open_arranged
 from howsure.data.resolve import split_options
 from howsure.data.schema import Schema
-from howsure.errors import HowsureWarning, InputError
+from howsure.errors import InputError
 from howsure.roles import FORECAST_ROLES, ROLES
-from howsure.tables.table import Table, open_table
+from howsure.tables.opening import open_table
+from howsure.tables.table import Table
 
 _STATING = {role for role in FORECAST_ROLES if not ROLES[role].may_be_number}
 
@@ -78,8 +78,3 @@ def _as_rows(role: str, value: Any) -> Any:
     if role == "features" and np.ndim(value) == 1:
         return [list(value)]
     return [value] if np.isscalar(value) and not ROLES[role].may_be_number else value
-
-
-def give_notices(notices: Iterable[str]) -> None:
-    for notice in notices:
-        warnings.warn(notice, HowsureWarning, stacklevel=3)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from howsure.adaptive.replay import extend_adaptively, refuse_without_adapt, timed
-from howsure.api.new_rows import give_notices, is_one_row, new_rows, shaped_rows
+from howsure.api.new_rows import is_one_row, new_rows, shaped_rows
 from howsure.api.shaped import as_given
 from howsure.api.shown import Shown, flat_metrics, metric_figures, verdict_figures
 from howsure.arrays import generator, whole_number
@@ -19,7 +19,7 @@ from howsure.data.dataset import Dataset
 from howsure.data.direct import Direct
 from howsure.data.from_arrays import table_for
 from howsure.durations import Span
-from howsure.errors import InputError
+from howsure.errors import InputError, give_notices
 from howsure.files import PathLike
 from howsure.forecasts.base import Ability
 from howsure.limits import MAX_DRAWN_VALUES

@@ -1,17 +1,16 @@
 """howsure apply"""
 
 import sys
-import warnings
 from typing import Annotated, Any
 
 import typer
 
-from howsure.cli.options import JOINING, READING, Files, truth_in, with_options
+from howsure.cli.options import NEW_ROWS, READING, Files, truth_in, with_options
 from howsure.cli.output import check_outputs
-from howsure.errors import HowsureWarning, InputError
+from howsure.errors import InputError, give_notices
 
 
-@with_options(JOINING, READING)
+@with_options(NEW_ROWS, READING)
 def command(
     repair: Annotated[str, typer.Argument(metavar="REPAIR", help="What fit or decide saved.")],
     files: Files,
@@ -53,9 +52,6 @@ def command(
     time: Annotated[
         str | None, typer.Option(metavar="COL", help="With --adapt: the times. Default: as fitted.")
     ] = None,
-    rows: Annotated[
-        str | None, typer.Option(metavar="DIM", help="netCDF: the dimension that holds the cases.")
-    ] = None,
     **reading: Any,
 ) -> None:
     """Add repaired columns, or a rule's act, to new forecasts. Every row and column is kept.
@@ -81,7 +77,7 @@ def command(
     form = form_of(output)
     loaded = load(repair)
     schema, stream = loaded.fitted.schema, sys.stderr if output == "-" else sys.stdout
-    truth, on = reading.pop("truth", None), reading.pop("on", None)
+    truth, on, rows = (reading.pop(name, None) for name in NEW_ROWS)
     table = open_arranged(files, ReadOptions(**reading), schema, truth, on, adapt, rows)
     stored = getattr(table, "stored", None)
     if form in ARRAY_FORMS and stored is None:
@@ -100,7 +96,7 @@ def command(
         if given or adapt or allow_empty or (side, sets) != ("both", "smallest"):
             raise InputError("A rule takes no options for intervals or sets. Leave them out.")
         extended, notices = deciding.extend(loaded.fitted, table, wide=False)
-        _warn(notices)
+        give_notices(notices)
         if form in ARRAY_FORMS:
             return write_as_arrays(extended)
         written = counted(write_table(extended, output, table), "row")
@@ -117,14 +113,9 @@ def command(
         extended, usage = extend(fitted, table, request)
     if form in ARRAY_FORMS:
         write_as_arrays(extended)
-        return _warn([*usage.notices(request), *notices])
+        return give_notices([*usage.notices(request), *notices])
     count = write_table(extended, output, table)
-    _warn([*usage.notices(request), *notices])
+    give_notices([*usage.notices(request), *notices])
     if adapt:
         stream.write(f"The intervals adapt to outcomes at least {delay} old.\n")
     stream.write(apply_text(usage, request, table, output, count, fold=stream.isatty()))
-
-
-def _warn(notices: list[str]) -> None:
-    for notice in notices:
-        warnings.warn(notice, HowsureWarning, stacklevel=1)

@@ -37,7 +37,7 @@ def truth_in(roles: dict[str, Any]) -> list[str]:
     return [roles["truth"]] if roles.get("truth") else []
 
 
-JOINING = {name: spec for name, spec in role_options("fit").items() if name in ("truth", "on")}
+NEW_ROWS = _options({name: SETTINGS[name] for name in ("truth", "on", "rows")})
 READING = _options(keywords.READING)
 
 Files = Annotated[

@@ -9,10 +9,13 @@ from howsure.data.layouts.registry import NAMED
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.roles import Roles, flag
+from howsure.tables.opening import open_table, paths_in
 from howsure.tables.source import ReadOptions
-from howsure.tables.table import Table, open_table, paths_in
+from howsure.tables.table import Table
 from howsure.text import listed, quoted
 
+_NO_DIMENSIONS = "--rows names a dimension of netCDF or xarray data. Leave it out."
+_NO_TRUTH = "--on names the columns that join --truth, which is missing. Add it."
 _SETTINGS = tuple(dict.fromkeys(name for each in NAMED.values() for name in each.settings))
 
 
@@ -26,7 +29,7 @@ def open_first(data: Any, options: ReadOptions, roles: Roles, truth: Any) -> tup
 
         table, roles = first_table(table, roles)
     elif roles.rows:
-        raise InputError("--rows names a dimension of netCDF or xarray data. Leave it out.")
+        raise InputError(_NO_DIMENSIONS)
     for setting in _SETTINGS:
         if getattr(roles, setting) and setting not in layout.settings:
             takers = listed([each.name for each in NAMED.values() if setting in each.settings])
@@ -37,7 +40,7 @@ def open_first(data: Any, options: ReadOptions, roles: Roles, truth: Any) -> tup
         table = table.within(layout.rows(table, roles))
     table, roles = layout.with_outcomes(table, truth if roles.truth else None, roles)
     if roles.on and table.second is None:
-        raise InputError("--on names the columns that join --truth, which is missing. Add it.")
+        raise InputError(_NO_TRUTH)
     return table, roles
 
 
@@ -57,7 +60,7 @@ def open_arranged(
     table, layout = _known(data, options, schema, row_dim)
     rows = layout.rows(table, schema.roles)
     if on and truth is None:
-        raise InputError("--on names the columns that join --truth, which is missing. Add it.")
+        raise InputError(_NO_TRUTH)
     if truth is not None or outcomes:
         roles = replace(schema.roles, on=Roles.of({"on": on}).on or schema.roles.on)
         table, joined = layout.with_outcomes(table.within(rows), truth, roles)
@@ -124,7 +127,7 @@ def open_for(data: Any, options: ReadOptions, schema: Schema, row_dim: str | Non
 
         return later_table(table, schema, row_dim)
     if row_dim:
-        raise InputError("--rows names a dimension of netCDF or xarray data. Leave it out.")
+        raise InputError(_NO_DIMENSIONS)
     return table
 
 

@@ -16,8 +16,9 @@ from howsure.errors import InputError
 from howsure.maths.types import Floats, Ints
 from howsure.roles import LONG_FORMS, ROLES
 from howsure.stats.reference import Reference
+from howsure.tables.opening import open_table
 from howsure.tables.source import ReadOptions
-from howsure.tables.table import Table, open_table
+from howsure.tables.table import Table
 from howsure.text import Key
 
 

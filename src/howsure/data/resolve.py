@@ -25,8 +25,9 @@ from howsure.roles import (
     refuse_unknown,
 )
 from howsure.tables.labels import likeness
+from howsure.tables.opening import open_table
 from howsure.tables.source import ReadOptions
-from howsure.tables.table import Table, open_table
+from howsure.tables.table import Table
 from howsure.text import quoted
 
 

@@ -6,7 +6,8 @@ from typing import Any
 from howsure.data import names
 from howsure.errors import InputError
 from howsure.roles import FORECAST_ROLES, LONG_ROLES, ROLES, Roles, number_in
-from howsure.tables.table import Table, open_table
+from howsure.tables.opening import open_table
+from howsure.tables.table import Table
 from howsure.text import quoted
 
 _SECOND = "true_"  # before the name of a column that the forecasts have too

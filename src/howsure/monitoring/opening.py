@@ -19,7 +19,8 @@ from howsure.errors import InputError
 from howsure.forecasts.base import Ability, Spec
 from howsure.forecasts.point import Point
 from howsure.roles import CONTEXT_ROLES, ROLES, Roles, outcome_role
-from howsure.tables.table import Table, open_table
+from howsure.tables.opening import open_table
+from howsure.tables.table import Table
 
 _PLACING = ("model", "replicate", "case", "time", "regime")
 

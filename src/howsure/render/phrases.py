@@ -121,8 +121,8 @@ def _writer(name: str, metrics: Sequence[Metric | Comparison | None]) -> Callabl
     known = [Metric(m.value, m.low, m.high) for m in metrics if m]
     if name not in _SHARES:
         return supported(known)
-    hundreds = [Metric(*(x and 100 * x for x in astuple(m))) for m in known]
-    return lambda share: supported(hundreds)(100 * share) + "%"
+    written = supported([Metric(*(x and 100 * x for x in astuple(m))) for m in known])
+    return lambda share: written(100 * share) + "%"
 
 
 def short_cell(

@@ -1,10 +1,8 @@
 """Open a table from files or a frame, and read typed columns from it in batches."""
 
 import difflib
-import os
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
@@ -13,9 +11,8 @@ from typing import Any, Self
 import polars as pl
 
 from howsure.errors import InputError
-from howsure.files import Scratch
 from howsure.tables import batches
-from howsure.tables.additions import Addition, ByFile, Keys, Lookup
+from howsure.tables.additions import Addition, Keys, Lookup
 from howsure.tables.batches import ROW, Batches, LocalBatches
 from howsure.tables.column import (
     FILE_SHIFT,
@@ -28,7 +25,6 @@ from howsure.tables.column import (
 )
 from howsure.tables.column_types import ColumnType, Converter, Event, Label, Number, Time
 from howsure.tables.extending import Restorers, common_type, extended, restorers
-from howsure.tables.formats import frames
 from howsure.tables.inference import Inference, Questions, infer
 from howsure.tables.labels import spelled
 from howsure.tables.loading import loading_tasks
@@ -38,85 +34,9 @@ from howsure.tables.times import ORDERS
 from howsure.tables.where import Condition, Filter, parse_where
 from howsure.text import counted, quoted
 
-_DEFAULTS = ReadOptions()
-
 _Step = Callable[[pl.DataFrame], pl.DataFrame]
 # The rows that hold one of these labels in each of these columns.
 Selection = Mapping[str, Sequence[str | None]]
-
-
-def open_table(data: Any, options: ReadOptions = _DEFAULTS) -> "Table":
-    """Open paths, globs, a Parquet folder, "-", a pandas, Polars or Dask frame, or a dict.
-
-    >>> table = open_table({"p": ["85%", "0.2"], "Rain": ["yes", "no"]})
-    >>> table.read({"prob": Number("p"), "y": Event("rain")}).collect().drop(ROW).rows()
-    [(0.85, 1.0), (0.2, 0.0)]
-    """
-    if isinstance(data, Table):
-        return data
-    if paths := paths_in(data):
-        from howsure.tables.formats.folders import expand
-
-        return _with_named_parts(open_files(expand(paths), options, paths))
-    if isinstance(data, pl.LazyFrame):
-        from howsure.tables.formats.columnar import from_lazy
-
-        return Table([from_lazy(data)], options)
-    if isinstance(data, pl.DataFrame):
-        return Table([frames.from_polars(data)], options)
-    if isinstance(data, Mapping):
-        return Table([frames.from_mapping(data, options)], options)
-    if hasattr(data, "columns") and frames.is_from(data, "pandas"):
-        return _PandasTable(data, options)
-    if hasattr(data, "columns") and hasattr(data, "to_delayed"):
-        return _DaskTable(data, options)
-    raise InputError(
-        f"Cannot read a table from this {type(data).__name__}. Give a path, a list of paths, "
-        "a pandas, Polars or Dask DataFrame, or a dict of columns."
-    )
-
-
-def paths_in(data: object) -> tuple[str, ...]:
-    items: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
-    named = all(isinstance(item, str | os.PathLike) for item in items)
-    return tuple(map(os.fsdecode, items)) if named else ()
-
-
-def open_files(
-    files: Mapping[str, Any], options: ReadOptions, paths: tuple[str, ...], ragged: bool = False
-) -> "Table":
-    """`files` is what `expand` gives. If `ragged`, a column that a file lacks is empty there."""
-    from howsure.tables.formats.content import File
-    from howsure.tables.formats.registry import open_file
-
-    scratch = Scratch()
-    sources: list[Source] = []
-    for path, constants in files.items():
-        with closing(File(path, constants, options, scratch, *sources[-1:])) as file:
-            sources.append(open_file(file))
-    return Table(sources, options, paths, tuple(files), ragged)
-
-
-def _with_named_parts(table: "Table") -> "Table":
-    from howsure.tables.formats.folders import expand
-    from howsure.tables.formats.patterns import named_parts, names_parts
-
-    if not any(map(names_parts, table.paths)):
-        return table
-    alone = len(table.paths) == 1
-    parts = [
-        each
-        for path in table.paths
-        for each in named_parts(path, table.files if alone else list(expand([path])))
-    ]
-    if any(each.keys() != parts[0].keys() for each in parts):
-        raise InputError(f"Give each of {quoted(table.paths)} the same names in braces.")
-    if taken := [name for name in parts[0] if table.has(name)]:
-        raise InputError(
-            f"The path names a part {taken[0]!r}, and {table.name} has such a column already. "
-            "Write another name in the braces, or a *."
-        )
-    return table.with_added(ByFile(pl.DataFrame(parts)))
 
 
 class Table:
@@ -470,42 +390,6 @@ class Table:
         return f"There are no rows in {self.name}."
 
 
-class _PandasTable(Table):
-    """New columns go back onto the frame itself, which keeps its own types and index."""
-
-    def __init__(self, frame: Any, options: ReadOptions) -> None:
-        super().__init__([frames.from_pandas(frame, options)], options)
-        self._frame = frame
-
-    def to_native(self, result: Batches[pl.DataFrame]) -> Any:
-        added = pl.concat([_added(len(self._stored_types), batch) for batch in result])
-        return frames.with_added(self._frame, added)
-
-
-class _DaskTable(Table):
-    """The frame's partitions are the tasks, and its result stays lazy."""
-
-    def __init__(self, frame: Any, options: ReadOptions) -> None:
-        super().__init__([frames.from_pandas(frame._meta, options)], options)
-        self._frame = frame
-        self.locate = Locator((), partitioned=True)
-
-    @cached_property
-    def _partitions(self) -> list[Any]:
-        return list(self._frame.to_delayed())
-
-    def _loaded(self, names: Sequence[str]) -> Batches[pl.DataFrame]:
-        from howsure.tables.dask import from_partitions
-
-        return from_partitions(self._partitions, names, self.options.scheduler, self._no_rows)
-
-    def to_native(self, result: Batches[pl.DataFrame]) -> Any:
-        from howsure.tables.dask import lazily_extended
-
-        added = result.map(partial(_added, len(self._stored_types)))
-        return lazily_extended(self._frame, self._partitions, added)
-
-
 def _columns(wanted: Mapping[str, ColumnType], of_type: type = object) -> list[str]:
     return [each.column for each in wanted.values() if isinstance(each, of_type)]
 
@@ -582,7 +466,3 @@ def _refuse_totals(totals: set[int], locate: Locator, frame: pl.DataFrame) -> pl
             "it another label."
         )
     return frame
-
-
-def _added(own_columns: int, frame: pl.DataFrame) -> pl.DataFrame:
-    return pl.DataFrame(frame.get_columns()[own_columns:])

@@ -9,6 +9,7 @@ from howsure.auditing.checks.base import MOST_GROWTH, Assessment, Fault, Strata
 from howsure.auditing.pictures import Timeline
 from howsure.auditing.plan import Plan
 from howsure.data.schema import Schema
+from howsure.durations import DAY
 from howsure.maths.types import Bools, Floats
 from howsure.roles import flag
 from howsure.stats.estimates import FEWEST_UNITS, Evidence
@@ -16,7 +17,6 @@ from howsure.stats.summary import Sums, ratio
 from howsure.stats.verdict import Gaps
 from howsure.text import counted, points, roughly
 
-_DAY = 86_400e6
 _DRIFT = (
     " Its calibration also varies from one stretch to another, and the intervals allow for that."
 )
@@ -101,7 +101,7 @@ class Calibration(ABC):
 def weigh(strata: Strata, evidence: Evidence, effective_rows: Floats) -> None:
     """Say what each stratum's rows are worth."""
     plan = strata.plan
-    daily = plan.clock is not None and plan.calendar and not (plan.clock.ticks % _DAY).any()
+    daily = plan.clock is not None and plan.calendar and not (plan.clock.ticks % DAY).any()
     case = "day" if daily and plan.schema.time_is_the_case else "case"
     for each in strata:
         each.units = int(evidence.units[each.stratum])

@@ -16,8 +16,9 @@ from howsure.tables.additions import ByFile
 from howsure.tables.column_types import Label
 from howsure.tables.formats import hubs
 from howsure.tables.formats.content import Constants
+from howsure.tables.opening import open_files, paths_in
 from howsure.tables.source import ReadOptions
-from howsure.tables.table import Selection, Table, open_files, paths_in
+from howsure.tables.table import Selection, Table
 from howsure.text import listed, quoted
 
 # The output types that state uncertainty, in the order of choice, with the role of their ids.

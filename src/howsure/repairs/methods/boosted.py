@@ -9,6 +9,7 @@ import numpy as np
 
 from howsure.data.cases import Cases
 from howsure.data.schema import Feature
+from howsure.durations import DAY
 from howsure.maths.boosting import Folded
 from howsure.maths.types import Floats, Ints
 from howsure.repairs.methods.base import Method
@@ -57,7 +58,6 @@ class ByRow:
         return self._values[self._rows.searchsorted(cases.row_numbers)]
 
 
-_DAY = 86_400e6
 _DATE_PARTS = 4
 NOTHING_MATTERED = "No feature told anything about the errors."
 _MOST_NAMED, _LEAST_SHARE = 4, 0.05
@@ -89,7 +89,7 @@ class Inputs(NamedTuple):
 
 def date_parts(microseconds: Floats) -> list[Floats]:
     """The day, its place in the year and in the week, and the time of day."""
-    days = microseconds / _DAY
+    days = microseconds / DAY
     return [days, days % 365.2425, (days + 3) % 7 // 1, days % 1]
 
 
