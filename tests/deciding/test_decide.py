@@ -192,3 +192,12 @@ def test_heavy_rows_with_no_event_yet_do_not_break_a_recall():
     assert broken <= 4
     thinned = howsure.decide(**given, weight=np.where(given["outcome"], 1, 50))
     assert thinned.threshold == pytest.approx(howsure.decide(**given).threshold, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("stated", "scale"),
+    [(0.9, {}), (90.0, {"percent": True}), (9.0, {"out_of": 10}), (1.1, {"odds": True})],
+)
+def test_a_threshold_is_said_to_be_a_probability_on_any_other_scale(stated, scale):
+    rule = howsure.decide(prob=[stated] * 100, outcome=[1] * 100, max_error=0.05, **scale)
+    assert ("runs from 0 to 1" in " ".join(repr(rule).split())) == bool(scale)

@@ -118,7 +118,7 @@ def _reading(rule: RuleModel) -> str:
     if promise.within is not None:
         miss = _number(promise.within)
         return f"A forecast is wrong where its centre misses the outcome by more than {miss}."
-    scale = " The threshold runs from 0 to 1." * (roles.percent or roles.logits)
+    scale = " The threshold runs from 0 to 1." * bool(roles.scales)
     if promise.goal != "max_error":
         return f"To act on a row is to flag it as an event.{scale}"
     if promise.either_side:
