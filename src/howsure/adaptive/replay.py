@@ -20,7 +20,6 @@ from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats, Ints
 from howsure.repairs.apply import Usage, extend, for_new_rows
 from howsure.repairs.conformal import Bands, Side
-from howsure.repairs.methods.numbers import nearest_base
 from howsure.repairs.model import RepairModel
 from howsure.repairs.repaired import Repaired
 from howsure.repairs.requests import Request, require_ability
@@ -256,9 +255,9 @@ def _scores_of(bands: Bands, outcome: Floats) -> Floats:
 
 def _hindsight_by_scores(fitted: RepairModel, request: Request, scores: Floats) -> Iterator[str]:
     """For a fit with no times. A repair holds its rows' scores, and here they all come again."""
-    scores, base = np.sort(scores), nearest_base(fitted.bases, request.level, request.side)
+    scores = np.sort(scores)
     for part in fitted.parts:
-        table = part.outputs[0].band_from(base).upper
+        table = part.outputs[0].start(fitted.schema.spec, request.level, request.side)[1].upper
         saved, counts = np.unique(table.scores, return_counts=True)
         found = scores.searchsorted(saved, "right") - scores.searchsorted(saved)
         # A long log of rounded numbers holds any score, but then it holds far more of them.

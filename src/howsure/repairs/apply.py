@@ -18,7 +18,6 @@ from howsure.forecasts.base import Claim
 from howsure.maths.types import Floats, Ints
 from howsure.repairs.columns import REPAIRED, added_columns, numbers
 from howsure.repairs.conformal import within
-from howsure.repairs.methods.numbers import nearest_base
 from howsure.repairs.model import OutputRepair, Part, RepairModel
 from howsure.repairs.repaired import Repaired
 from howsure.repairs.requests import Request, placement_notices, unbounded_notice
@@ -83,9 +82,9 @@ class Bound(NamedTuple):
     @classmethod
     def of(cls, fitted: RepairModel, level: float | None, side: str, joint: bool) -> "Bound":
         request, (repair,) = Request.of(fitted, level, side, joint), fitted.parts[0].outputs
-        base = nearest_base(fitted.bases, request.level, request.side)
-        ends = repair.band_from(base).at(request.level, request.side, repair.step.per_side)
-        return cls(repair, fitted.bases[base], *ends, Usage(fitted, Counter([()])).notices(request))
+        base, thresholds = repair.start(fitted.schema.spec, request.level, request.side)
+        ends = thresholds.at(request.level, request.side, repair.step.per_side)
+        return cls(repair, base, *ends, Usage(fitted, Counter([()])).notices(request))
 
     def intervals(self, cases: Cases) -> tuple[tuple[Floats, ...], list[str]]:
         """As `Repaired.intervals`, for rows that all hold a forecast; and the notices."""

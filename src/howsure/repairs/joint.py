@@ -8,7 +8,7 @@ from howsure.forecasts.base import Spec
 from howsure.maths.residual_map import fit_dependence
 from howsure.maths.types import Bools, Floats
 from howsure.repairs.conformal import Joint
-from howsure.repairs.model import Part, bases_of
+from howsure.repairs.model import Part
 from howsure.repairs.split import Training
 
 _ENOUGH_WHOLE_ROWS = 100
@@ -22,19 +22,20 @@ def with_joint(part: Part, training: Training, held: Bools, spec: Spec) -> Part:
         training.output(0, slice(None)),
         [*zip(part.outputs, training.outputs, strict=True)],
     )
-    joint = tuple(
-        Joint.fit(
-            rows, training.outputs, [r.conformal_step.band(s, base) for r, s in pairs], has, held
-        )
-        for base in bases_of(part.outputs, spec)
-    )
+    joint = []
+    for base in part.joint_bases(spec):
+        bands = [
+            repair.conformal_step.band(cases, repair.base_like(spec, base))
+            for repair, cases in pairs
+        ]
+        joint.append(Joint.fit(rows, training.outputs, bands, has, held))
     residuals = np.zeros(has.shape)
     residuals[has] = np.concatenate([repair.step.residuals(cases) for repair, cases in pairs])
     if len(whole := np.flatnonzero(has.all(axis=0))) >= _ENOUGH_WHOLE_ROWS:
         residuals, rows = residuals[:, whole], training.output(0, whole)
     else:
         _borrow(residuals, has)
-    return replace(part, joint=joint, dependence=fit_dependence(residuals.T, rows.weights))
+    return replace(part, joint=tuple(joint), dependence=fit_dependence(residuals.T, rows.weights))
 
 
 def _borrow(residuals: Floats, has: Bools) -> None:

@@ -1,15 +1,16 @@
 """A whole repair, as plain data: all that is needed to apply it."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from fractions import Fraction
+from functools import cached_property, lru_cache
 from typing import Any
 
 from howsure.data.schema import Limits, Schema
 from howsure.forecasts.base import Ability, Claim, Spec
 from howsure.maths.residual_map import Dependence
-from howsure.repairs.conformal import ConformalThresholds, Joint, SetThresholds
+from howsure.repairs.conformal import ConformalThresholds, Joint, SetThresholds, Side
 from howsure.repairs.familiar import Familiar
+from howsure.repairs.methods.numbers import NumberMethod, nearest_base
 from howsure.text import EMPTY, Key
 
 # Nearer to 0 or 1, the two ends of a stated interval have no distinct, finite normal scores.
@@ -36,17 +37,23 @@ class OutputRepair:
         """How many cases its thresholds rest on."""
         return self.sets.smallest.n if self.sets else self.bands[0].both.n
 
-    def band_from(self, base: int) -> ConformalThresholds:
-        """A method with one band has the same thresholds whatever the base."""
-        return self.bands[min(base, len(self.bands) - 1)]
+    def start(self, spec: Spec, level: Fraction, side: Side) -> tuple[Claim, ConformalThresholds]:
+        """The base that an interval at this level starts from, and that base's thresholds."""
+        index, base = _nearest((type(self.step),), spec, level, side)
+        return base, self.bands[index]
+
+    def base_like(self, spec: Spec, wanted: Claim) -> Claim:
+        """Of its method's bases, the one that stands in for another method's."""
+        bases: tuple[Claim, ...] = _bases((type(self.step),), spec)
+        return wanted if wanted in bases else bases[nearest_base(bases, wanted.stated, "both")]
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
     """One forecaster's repair for one group, or with `group` None for all its rows pooled.
 
-    `outputs` follows the forecaster's tracks. Several numbers also have a `joint` for each base of
-    their bands, and the `dependence` of their errors.
+    `outputs` follows the forecaster's tracks. Several numbers also have a `joint` for each of the
+    `joint_bases`, and the `dependence` of their errors.
     """
 
     model: str | None
@@ -55,9 +62,17 @@ class Part:
     joint: tuple[Joint, ...] = ()
     dependence: Dependence | None = None
 
-    def joint_from(self, base: int) -> Joint:
-        """Where every output has one band, so has the whole."""
-        return self.joint[min(base, len(self.joint) - 1)]
+    def joint_bases(self, spec: Spec) -> tuple[Claim, ...]:
+        return _bases(self._methods, spec)
+
+    def joint_start(self, spec: Spec, level: Fraction, side: Side) -> tuple[Claim, Joint]:
+        """The base that a joint band at this level starts from, and that base's thresholds."""
+        index, base = _nearest(self._methods, spec, level, side)
+        return base, self.joint[index]
+
+    @cached_property
+    def _methods(self) -> tuple[type[NumberMethod], ...]:
+        return tuple(dict.fromkeys(type(repair.step) for repair in self.outputs))
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,10 +93,6 @@ class RepairModel:
     def models(self) -> list[str | None]:
         return [part.model for part in self.pooled]
 
-    @cached_property
-    def bases(self) -> tuple[Claim, ...]:
-        return bases_of((each for part in self.parts for each in part.outputs), self.schema.spec)
-
     @property
     def pooled(self) -> list[Part]:
         return [part for part in self.parts if part.group is None]
@@ -100,7 +111,17 @@ def has_thresholds(schema: Schema) -> bool:
     return not schema.can(Ability.EVENT)
 
 
-def bases_of(repairs: Iterable[OutputRepair], spec: Spec) -> tuple[Claim, ...]:
-    """The stated intervals that bands start from. Methods that have several have the same ones."""
-    methods = {type(repair.step) for repair in repairs if repair.bands}
-    return max((method.bases(spec) for method in methods), key=len, default=())
+# Thousands of groups share a few methods, so these two are cached.
+@lru_cache(256)
+def _bases(methods: tuple[type[NumberMethod], ...], spec: Spec) -> tuple[Claim, ...]:
+    """Those of the method that has the most."""
+    return max((method.bases(spec) for method in methods), key=len)
+
+
+@lru_cache(256)
+def _nearest(
+    methods: tuple[type[NumberMethod], ...], spec: Spec, level: Fraction, side: Side
+) -> tuple[int, Claim]:
+    bases = _bases(methods, spec)
+    index = nearest_base(bases, level, side)
+    return index, bases[index]

@@ -11,12 +11,12 @@ import numpy as np
 
 from howsure.data.cases import Cases, rows_where
 from howsure.data.groups import Groups
+from howsure.forecasts.base import Claim
 from howsure.maths.residual_map import draw_uniforms
 from howsure.maths.threads import map_chunks
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.repairs.conformal import Band, Bands, Rule, Side, within
 from howsure.repairs.methods.location_scale import LocationScaleMethod
-from howsure.repairs.methods.numbers import nearest_base
 from howsure.repairs.model import Part, RepairModel
 from howsure.text import Key, text_order
 
@@ -30,6 +30,7 @@ class Piece(NamedTuple):
     repair: Any
     rows: Ints | slice
     cases: Cases
+    part: Part
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +62,7 @@ class Repaired:
     def sets(self, level: Fraction, rule: Rule, allow_empty: bool) -> Bools:
         """A row with no forecast has an empty set."""
         sets = np.zeros((len(self), len(self.fitted.schema.spec.labels)), dtype=bool)
-        for repair, rows, cases in self._pieces(0):
+        for repair, rows, cases, _ in self._pieces(0):
             found = repair.sets.sets(repair.conformal_step.probabilities(cases), level, rule)
             if not allow_empty:
                 probs = repair.step.probabilities(cases)
@@ -71,21 +72,31 @@ class Repaired:
 
     def bands(self, track: int, level: Fraction, side: Side = "both", joint: bool = False) -> Bands:
         """The track's conformal bands; see `Bands` for what can be asked of them."""
-        repairs, bases = self._repairs(track), self.fitted.bases
-        base = nearest_base(bases, level, side)
+        spec = self.fitted.schema.spec
+
+        def typical(part: Part, repair: Any) -> list[float]:
+            return [repair.start(spec, level, side)[1].typical]
 
         def scale() -> Floats:
-            return self._each(track, lambda _, repair: [repair.band_from(base).typical], 1)[0]
+            return self._each(track, typical, 1)[0]
 
-        if self._share_a_band(track):
-            band = repairs[0].conformal_step.band(self.cases.tracks([track]), bases[base])
+        def base(part: Part) -> Claim:
+            repair = part.outputs[self._output(track)]
+            if joint and part.joint:
+                return repair.base_like(spec, part.joint_start(spec, level, side)[0])
+            return repair.start(spec, level, side)[0]
+
+        bases = {base(part) for part in self._own_parts(track) if part}
+        if len(bases) == 1 and self._share_a_band(track):
+            step = self._repairs(track)[0].conformal_step
+            band = step.band(self.cases.tracks([track]), bases.pop())
         else:
             pieces = self._pieces(track)
-            bands = [each.repair.conformal_step.band(each.cases, bases[base]) for each in pieces]
+            bands = [
+                piece.repair.conformal_step.band(piece.cases, base(piece.part)) for piece in pieces
+            ]
             band = Band(*(self._spread(pieces, [each[i] for each in bands]) for i in range(3)))
-        below, above = self._each(
-            track, partial(self._thresholds, track, base, level, side, joint), 2
-        )
+        below, above = self._each(track, partial(self._thresholds, track, level, side, joint), 2)
         return Bands(band, below, above, side, self.fitted.schema.tracks[track].limits, scale)
 
     def medians(self, track: int) -> Floats:
@@ -99,9 +110,8 @@ class Repaired:
         """The median, kept within the interval, and the interval's ends."""
         steps = (repair.step for repair in self._repairs(track))
         if self._share_a_band(track) and isinstance(next(steps), LocationScaleMethod):
-            base = nearest_base(self.fitted.bases, level, side)
             return self._shared_intervals(
-                track, partial(self._thresholds, track, base, level, side, joint)
+                track, partial(self._thresholds, track, level, side, joint)
             )
         lower, upper = self.bands(track, level, side, joint).bounds()
         return within(self.medians(track), lower, upper), lower, upper
@@ -109,16 +119,16 @@ class Repaired:
     def _thresholds(
         self,
         track: int,
-        base: int,
         level: Fraction,
         side: Side,
         joint: bool,
         part: Part,
         repair: Any,
     ) -> Any:
+        spec = self.fitted.schema.spec
         if joint and part.joint:
-            return part.joint_from(base).at(self._output(track), level, side)
-        return repair.band_from(base).at(level, side, repair.step.per_side)
+            return part.joint_start(spec, level, side)[1].at(self._output(track), level, side)
+        return repair.start(spec, level, side)[1].at(level, side, repair.step.per_side)
 
     def _shared_intervals(
         self, track: int, thresholds: Callable[[Part, Any], Any]
@@ -249,7 +259,7 @@ class Repaired:
                     rows = (
                         np.flatnonzero(present) if isinstance(rows, slice) else rows[present[rows]]
                     )
-                yield Piece(part.outputs[output], rows, cases[rows])
+                yield Piece(part.outputs[output], rows, cases[rows], part)
 
     def _spread(
         self, pieces: list[Piece], values: list[Any], shape: tuple[int, ...] = ()

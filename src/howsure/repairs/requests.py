@@ -14,7 +14,6 @@ from howsure.forecasts.base import Ability
 from howsure.limits import MAX_QUANTILE_LEVELS
 from howsure.maths.conformal import Thresholds, exact_level, rows_needed
 from howsure.repairs.conformal import RULES, SIDES, Rule, Side
-from howsure.repairs.methods.numbers import nearest_base
 from howsure.repairs.model import Part, RepairModel
 from howsure.text import Key, counted, key_names, level_text
 
@@ -133,17 +132,17 @@ def _unbounded(
     fitted: RepairModel, request: Request, parts: Sequence[Part]
 ) -> Iterator[tuple[Part, float, Fraction]]:
     """Each infinite threshold's part, the cases behind it, and the level it was asked for."""
-    level, side = request.level, request.side
-    base = nearest_base(fitted.bases, level, side) if fitted.bases else 0
+    spec, level, side = fitted.schema.spec, request.level, request.side
     ample = rows_needed((1 + level) / 2)
     for part in parts:
         for repair in part.outputs:
             tables: Sequence[Thresholds] = ()
             asked = level
             if repair.bands:
-                margins = (
-                    part.joint_from(base).thresholds if request.joint else repair.band_from(base)
-                )
+                if request.joint:
+                    margins = part.joint_start(spec, level, side)[1].thresholds
+                else:
+                    margins = repair.start(spec, level, side)[1]
                 tables = [getattr(margins, side)]
                 if side == "both" and repair.step.per_side and not request.joint:
                     tables, asked = [margins.lower, margins.upper], (1 + level) / 2
