@@ -50,11 +50,18 @@ def untracked(values: Any) -> Any:
     if isinstance(values, list | tuple) and values and _is_tensor(values[0]):
         return [untracked(each) for each in values]
     if not _is_tensor(values):
-        return values
+        # JAX and TensorFlow hand their bfloat16 to NumPy, which holds it as a type of raw bytes.
+        return np.asarray(values).astype(np.float32) if _is_bfloat(values) else values
     values = values.detach()
     values = values.cpu() if hasattr(values, "cpu") else values
-    values = values.float() if "bfloat" in str(getattr(values, "dtype", "")) else values
+    values = values.float() if _is_bfloat(values) else values
     return values.numpy() if hasattr(values, "numpy") else np.asarray(values)
+
+
+def _is_bfloat(values: object) -> bool:
+    dtype = getattr(values, "dtype", None)
+    # Spelling a type takes microseconds, so NumPy's own are passed over first.
+    return getattr(dtype, "kind", "V") == "V" and dtype is not None and "bfloat" in str(dtype)
 
 
 def _is_tensor(values: object) -> bool:
@@ -248,6 +255,11 @@ def require_probabilities(array: Numbers, name: str) -> Numbers:
             remedy = (
                 "If these are percentages or logits, convert them; "
                 "an audit does so with --percent or --logits."
+            )
+        elif array.max() <= 0:
+            remedy = (
+                "If these are logs of probabilities, convert them; "
+                "an audit does so with --log-prob."
             )
         else:
             remedy = (

@@ -7,7 +7,7 @@ import re
 import warnings
 from collections.abc import Iterable
 
-_SWITCHES = {"percent", "logits", "odds", "joint", "adapt", "allow-empty"}
+_SWITCHES = {"percent", "logits", "log-prob", "odds", "joint", "adapt", "allow-empty"}
 _CHOICES = {"decimal", "dates", "side", "sets", "method", "layout", "output-type"}
 _SPELLED = {
     "--json": "to_dict()",

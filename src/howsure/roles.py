@@ -219,6 +219,7 @@ class Roles:
     joint: bool = _setting("The level is for all outputs at once.")
     percent: bool = _setting("Probabilities run from 0 to 100.")
     logits: bool = _setting("Probabilities are given as logits.")
+    log_prob: bool = _setting("Probabilities are given as their natural logs.", format=3)
     odds: bool = _setting("Probabilities are given as decimal odds.", format=2)
     out_of: float | None = _setting("Probabilities are scores from 0 to N.", float, "N", format=2)
     positive: str | None = _setting("The outcome's label that counts as the event.", str, "LABEL")
@@ -322,7 +323,13 @@ FORECAST_ROLES, LONG_ROLES, CONTEXT_ROLES = (
     for part in ("forecast", "long", "context")
 )
 LONG_FORMS = {name: role.widens_to for name, role in ROLES.items() if role.widens_to}
-PLAIN_SCALE: dict[str, Any] = {"percent": False, "logits": False, "odds": False, "out_of": None}
+PLAIN_SCALE: dict[str, Any] = {
+    "percent": False,
+    "logits": False,
+    "log_prob": False,
+    "odds": False,
+    "out_of": None,
+}
 
 
 class RoleArguments(TypedDict, total=False):
@@ -362,6 +369,7 @@ class RoleArguments(TypedDict, total=False):
     joint: bool
     percent: bool
     logits: bool
+    log_prob: bool
     odds: bool
     out_of: float | None
     positive: Any

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from howsure.arrays import as_floats, as_levels, as_numbers, same_index, untracked
+from howsure.arrays import as_floats, as_levels, as_numbers, refuse, same_index, untracked
 from howsure.data.axes import Shape, arranged, output_names
 from howsure.data.names import in_order_of
 from howsure.data.schema import Schema
 from howsure.errors import InputError
+from howsure.maths.scores import allowed_rounding
 from howsure.maths.types import Floats
-from howsure.roles import FORECAST_ROLES, ROLES, number_in, outcome_role
+from howsure.roles import FORECAST_ROLES, PLAIN_SCALE, ROLES, Roles, number_in, outcome_role
 from howsure.tables.formats.frames import series_of
 
 _BLOCK_ROLES = tuple(name for name, role in ROLES.items() if role.columns == "block")
@@ -33,8 +34,9 @@ def table_of(given: Mapping[str, Any]) -> tuple[pl.DataFrame, dict[str, Any]]:
     roles |= dict.fromkeys(ROLES, ()) | {"axes": shape.axes}
     roles |= {role: str(arrays.pop(role)) for role in _given_numbers(arrays)}
     levels = arrays.pop("quantile_level", None) if "quantiles" in arrays else None
-    if _both_sides(arrays.get("prob")) and np.ndim(arrays[leading]) == 1:
-        arrays["prob"] = _of_the_event(arrays["prob"], roles.get("positive"))
+    if "prob" in arrays and len(_named(leading, arrays[leading])) == 1:
+        scale = Roles.of({name: roles.get(name) for name in (*PLAIN_SCALE, "positive")})
+        arrays["prob"] = _of_the_event(arrays["prob"], scale)
     arrays = _sharing_names(arrays)
     columns = _named(leading, arrays.pop(leading))
     if len(shape.axes) > 1:
@@ -102,8 +104,8 @@ def columns_for(schema: Schema, arrays: dict[str, Any]) -> pl.DataFrame:
             continue
         if ROLES[role].may_be_number:
             names = list(dict.fromkeys(names))
-        if role == "prob" and len(names) == 1 and _both_sides(value):
-            value = _of_the_event(value, schema.roles.positive)
+        if role == "prob" and len(names) == 1:
+            value = _of_the_event(value, schema.roles)
         if role in _BLOCK_ROLES and len(schema.tracks) > 1:
             block = _by_output(role, value, len(schema.tracks))
             value = block.reshape(len(block), block.shape[1] * block.shape[2])
@@ -192,24 +194,43 @@ def _sharing_names(arrays: dict[str, Any]) -> dict[str, Any]:
     return named
 
 
-def _both_sides(prob: Any) -> bool:
-    """Whether it is two unnamed columns that sum to 1, as predict_proba gives them."""
-    if prob is None or _column_names(prob) or getattr(prob, "ndim", 2) != 2:
-        return False
+def _of_the_event(prob: Any, roles: Roles) -> Any:
+    """One column, where `prob` has a classifier's two: the non-event's, then the event's.
+
+    Named columns are rival models, and so are unnamed probabilities that do not sum to 1.
+    """
+    if _column_names(prob) or getattr(prob, "ndim", 2) != 2:
+        return prob
     block = _as_array("prob", prob)
-    if block.shape[1:] != (2,) or block.dtype.kind not in "fiu":
-        return False
-    totals = block.sum(axis=1)
-    return bool((np.isnan(totals) | (np.abs(totals - 1) < 1e-3)).all())
-
-
-def _of_the_event(prob: Any, positive: object) -> Any:
-    if positive is not None:
+    if block.shape[1:] != (2,) or block.dtype.kind in "OUS":
+        return prob
+    if not are_both_sides(block := as_floats(prob, "prob"), roles):
+        return prob
+    if roles.positive is not None:
         raise InputError(
-            "prob has two columns that sum to 1, as predict_proba gives them, and nothing tells "
-            f"which is about {positive!r}. Give that one alone, as in prob[:, 1]."
+            "prob has a column for each of two classes, as predict_proba gives them, and nothing "
+            f"tells which is about {roles.positive!r}. Give the event's alone, as in prob[:, 1], "
+            "or for logits prob[:, 1] - prob[:, 0]."
         )
-    return np.asanyarray(prob)[:, 1]
+    if not roles.logits:
+        return np.asanyarray(prob)[:, 1]
+    refuse(
+        np.isinf(block[:, 0]) & (block[:, 0] == block[:, 1]),
+        block[:, 0],
+        "The two logits of prob cannot be the same infinity",
+        "Correct those rows.",
+    )
+    return block[:, 1] - block[:, 0]  # softmax(a, b)[1] = expit(b - a)
+
+
+def are_both_sides(block: Floats, roles: Roles) -> bool:
+    """Whether (rows, 2) values can be one forecast of two classes, on the scale of the roles."""
+    if roles.logits:
+        return True
+    if roles.log_prob:
+        block = np.exp(np.minimum(block, 1))  # a larger log is refused later, and could overflow
+    totals = block.sum(axis=1) / (100 if roles.percent else roles.out_of or 1)
+    return not (np.abs(totals - 1) > allowed_rounding(2)).any()
 
 
 def _named(role: str, value: Any, levels: Any = None, named_levels: bool = True) -> Columns:

@@ -38,6 +38,7 @@ class Spec:
     levels: tuple[float, ...] = ()
     level: float | None = None
     logits: bool = False
+    log_prob: bool = False
     percent: bool = False
     odds: bool = False
     out_of: float | None = None

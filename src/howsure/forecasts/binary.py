@@ -1,12 +1,21 @@
 """The probability of an event."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from howsure.forecasts.base import Ability, Event, ProbabilityForecast, Score, Spec, refuse
+from howsure.forecasts.base import (
+    Ability,
+    BadValues,
+    Event,
+    ProbabilityForecast,
+    Score,
+    Spec,
+    refuse,
+)
 from howsure.maths import scores
 from howsure.maths.types import Floats
 
@@ -17,18 +26,37 @@ def probabilities(role: str, values: Floats, spec: Spec, most: float = 1.0) -> F
         problem = "Decimal odds are 1 or more. Convert fractional and American odds first."
         refuse(role, values < 1, problem)
         return 1 / values
+    if spec.log_prob:
+        problem = (
+            "With --log-prob, a value is the natural log of a probability, so it is 0 or less. "
+            "For log-odds or raw scores, give --logits instead."
+        )
+        refuse(role, values > math.log(most), problem)
+        return np.exp(values)
     if spec.out_of:
         values = values / spec.out_of
         problem = f"With --out-of, a score lies between 0 and {spec.out_of:g}. Correct these rows."
     elif spec.percent:
         problem = "A percentage lies between 0 and 100. Correct these rows, or use --where."
     else:
-        problem = (
-            "A probability lies between 0 and 1. For percentages add --percent, for logits add "
-            "--logits; leave out rows that hold a code for 'no forecast' with --where."
-        )
-    refuse(role, (values < 0) | (values > most), problem)
+        problem = ""
+    if (at_fault := (values < 0) | (values > most)).any():
+        raise BadValues(role, at_fault, problem or _other_scale(values))
     return values
+
+
+def _other_scale(values: Floats) -> str:
+    """What to say of values that were to be plain probabilities, and are not."""
+    if np.nanmax(values) <= 0:
+        remedy = "If these are natural logs of probabilities, and not log-odds, add --log-prob"
+    elif np.nanmin(values) < 0:
+        remedy = "For logits add --logits"
+    else:
+        remedy = "For percentages add --percent, for logits add --logits"
+    return (
+        f"A probability lies between 0 and 1. {remedy}; leave out rows that hold a code for "
+        "'no forecast' with --where."
+    )
 
 
 @dataclass(frozen=True)

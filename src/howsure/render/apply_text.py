@@ -12,7 +12,13 @@ from howsure.roles import Roles
 from howsure.tables.table import Table
 from howsure.text import counted, level_text
 
-_SCALES = {"percent": "percentages", "logits": "logits", "odds": "odds", "out_of": "scores"}
+_SCALES = {
+    "percent": "percentages",
+    "logits": "logits",
+    "log_prob": "logs",
+    "odds": "odds",
+    "out_of": "scores",
+}
 _NOVELTY = (
     "Where novelty_p is small, the row's features are unlike those that the repair was fitted on, "
     "and its guarantee may not hold. About 1 familiar row in 100 falls under 0.01."

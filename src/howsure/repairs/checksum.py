@@ -21,6 +21,8 @@ def checksum(fitted: RepairModel) -> int:
     stated += [number for track in schema.tracks for number in track.numbers.values()]
     if roles.odds or roles.out_of:
         stated.append((roles.odds, roles.out_of or 0))
+    if roles.log_prob:
+        stated.append(roles.log_prob)
     stated += [[a.size, *(x for x in a.labels if not isinstance(x, str))] for a in roles.axes]
     if fitted.familiar:
         stated += numbers_of(fitted.familiar)
