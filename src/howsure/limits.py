@@ -2,6 +2,7 @@
 
 MAX_COLUMNS = 50_000
 MAX_CLASSES = 5_000
+MAX_ABSENT_CLASSES = 30_000_000  # over all the long-form forecasts that are in memory at once
 MAX_GROUPS = 100_000
 MAX_MODELS = 100
 MAX_UNPACKED_WORKBOOK_BYTES = 512 * 2**20

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from math import ceil
 from typing import TypeVar
 
 import numpy as np
@@ -13,8 +14,10 @@ from howsure.data.cases import Cases
 from howsure.data.groups import array_of
 from howsure.data.guesses import vetted
 from howsure.data.layouts.long import (
+    absent_classes,
     lacking_levels,
     question_levels,
+    refuse_too_sparse,
     widen,
     with_levels,
     with_samples,
@@ -25,6 +28,7 @@ from howsure.limits import MAX_GROUPS, MAX_MODELS, MAX_REPLICATES
 from howsure.maths.threads import map_threads
 from howsure.maths.types import Ints
 from howsure.roles import CONTEXT_ROLES, LONG_FORMS, ROLES, flag
+from howsure.tables import batches
 from howsure.tables.batches import ROW, Batches, LocalBatches
 from howsure.tables.column_types import ColumnType, Number
 from howsure.tables.table import Table
@@ -50,6 +54,7 @@ class Dataset:
     # Where the batches come from typed frames: those, and what makes cases of one.
     _source: tuple[_Frames, Callable[[pl.DataFrame], Cases]] | None = None
     table: Table | None = None  # that they are read from
+    _absent_classes: int = 0  # the probabilities of 0 that a long form has no row for
 
     @classmethod
     def read(cls, table: Table, schema: Schema) -> "Dataset":
@@ -65,10 +70,17 @@ class Dataset:
         schema, frames = _by_case(schema, frames, table.locate)
         if schema.roles.sample:
             schema = with_samples(schema, frames, table.locate)
+        absent = (
+            frames.total(partial(absent_classes, schema=schema)) if schema.roles.category else [0]
+        )
+        if sum(absent) > batches.BATCH_VALUES:
+            # A few rows for each forecast widen to thousands of columns.
+            parts = ceil(max(absent) / batches.BATCH_VALUES)
+            frames = frames.divided(schema.keys("cluster") or schema.case_keys, parts)
         if schema.long_form:
             frames = frames.map(partial(widen, schema=schema, locate=table.locate))
         checked = partial(Cases.of, schema=schema, locate=table.locate)
-        return cls(schema, frames.map(checked), (frames, checked), table)
+        return cls(schema, frames.map(checked), (frames, checked), table, sum(absent))
 
     @classmethod
     def of(cls, cases: Cases) -> "Dataset":
@@ -81,6 +93,7 @@ class Dataset:
     def collect(self) -> Cases:
         """Every row in memory, in the table's order."""
         assert self._source is not None
+        refuse_too_sparse(self.schema, self._absent_classes)
         frames, checked = self._source
         return checked(_whole(frames))
 

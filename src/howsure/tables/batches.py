@@ -59,6 +59,12 @@ class Batches(ABC, Generic[T]):
         """Bring the rows with equal keys into one batch, where they keep their order."""
 
     @abstractmethod
+    def divided(
+        self: "Batches[pl.DataFrame]", keys: Sequence[str], count: int
+    ) -> "Batches[pl.DataFrame]":
+        """Each batch in `count` parts, with equal keys together. What follows is streamed."""
+
+    @abstractmethod
     def _run(self, finish: Callable[[list[T]], list[U]]) -> Iterator[list[U]]:
         """Apply `finish` to each task's batches where they are. The results come in order."""
 
@@ -115,6 +121,13 @@ class LocalBatches(Batches[T]):
         buckets = [partial(_bucket, keys, shuffled, index) for index in range(count)]
         return LocalBatches(buckets, self.streamed, self._if_empty, shuffled)
 
+    def divided(
+        self: "LocalBatches[pl.DataFrame]", keys: Sequence[str], count: int
+    ) -> Batches[pl.DataFrame]:
+        parts = [partial(expanded, partial(part_of, keys, count, at)) for at in range(count)]
+        tasks = [partial(_then, task, part) for task in self._tasks for part in parts]
+        return LocalBatches(tasks, True, self._if_empty, self._prepare)
+
     def _run(self, finish: Callable[[list[T]], list[U]]) -> Iterator[list[U]]:
         if self._prepare:
             self._prepare()  # on this thread, where Ctrl-C can stop it
@@ -142,6 +155,11 @@ def regrouped(keys: Sequence[str], frames: list[pl.DataFrame]) -> list[pl.DataFr
     if count < 2:
         return _joined(frames)
     return [rows for bucket in scattered(keys, count, frames, seed=1) for rows in bucket]
+
+
+def part_of(keys: Sequence[str], count: int, index: int, frame: pl.DataFrame) -> list[pl.DataFrame]:
+    """The rows whose keys hash to one of `count` parts. Its seed is not that of a regrouping."""
+    return [frame.filter(frame.select(keys).hash_rows(seed=2) % count == index)]
 
 
 def _joined(frames: list[pl.DataFrame]) -> list[pl.DataFrame]:

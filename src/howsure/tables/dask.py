@@ -18,6 +18,7 @@ from howsure.tables.batches import (
     Batches,
     Task,
     expanded,
+    part_of,
     regrouped,
     scattered,
     split,
@@ -73,6 +74,13 @@ class DaskBatches(Batches[T]):
             _delayed(partial(_gather, list(keys)))(*bucket) for bucket in zip(*shares, strict=True)
         ]
         return DaskBatches(buckets, self._scheduler, self._if_empty, linked=True)
+
+    def divided(
+        self: "DaskBatches[pl.DataFrame]", keys: Sequence[str], count: int
+    ) -> Batches[pl.DataFrame]:
+        parts = [partial(expanded, partial(part_of, keys, count, at)) for at in range(count)]
+        tasks = [_delayed(partial(_attempt, part))(task) for task in self.tasks for part in parts]
+        return DaskBatches(tasks, self._scheduler, self._if_empty, linked=True)
 
     def first(self: "DaskBatches[pl.DataFrame]") -> pl.DataFrame:
         """The first row, at the cost of as few tasks as can be."""

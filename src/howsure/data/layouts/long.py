@@ -15,7 +15,14 @@ from howsure.data.schema import Schema, Track
 from howsure.errors import HowsureWarning, InputError
 from howsure.forecasts.base import Forecast, Spec
 from howsure.forecasts.quantiles import LEVEL_DECIMALS
-from howsure.limits import MAX_CLASSES, MAX_COLUMNS, MAX_QUANTILE_LEVELS
+from howsure.limits import (
+    LARGEST,
+    MAX_ABSENT_CLASSES,
+    MAX_CLASSES,
+    MAX_COLUMNS,
+    MAX_QUANTILE_LEVELS,
+)
+from howsure.maths.scores import allowed_rounding
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.roles import LONG_ROLES, Roles
 from howsure.tables.batches import ROW, Batches
@@ -89,13 +96,32 @@ def with_samples(schema: Schema, frames: Batches[pl.DataFrame], locate: Locate) 
 def _sizes(frame: pl.DataFrame, schema: Schema) -> list[tuple[int, int]]:
     """Each number of samples that a forecast has, with a row of such a forecast."""
     keys = _forecast_keys(schema)
-    placed = frame.drop_nulls([key for key in keys if not key.startswith("by:")])
+    placed = frame.filter(_placed(frame, keys))
     forecasts = placed.group_by(keys).agg(pl.col(schema.keys("sample")).count(), pl.min(ROW))
     return forecasts.group_by(schema.keys("sample")).agg(pl.min(ROW)).rows()
 
 
+def absent_classes(frame: pl.DataFrame, schema: Schema) -> list[int]:
+    """How many probabilities of 0 widening adds to this batch."""
+    forecasts = frame.select(_forecast_keys(schema)).n_unique()
+    return [forecasts * len(schema.spec.labels) - frame.height]
+
+
+def refuse_too_sparse(schema: Schema, absent: int) -> None:
+    if absent > MAX_ABSENT_CLASSES:
+        raise InputError(
+            f"The forecasts have no row for most of the {len(schema.spec.labels):,} classes of "
+            f"{schema.roles.names('category')[0]!r}. That makes {absent:,} probabilities of 0 to "
+            f"hold at once; the limit is {MAX_ABSENT_CLASSES:,}. Take fewer forecasts at a time, "
+            "or give the top class as --prediction, with its --prob."
+        )
+
+
 def widen(frame: pl.DataFrame, schema: Schema, locate: Locate) -> pl.DataFrame:
-    """One row for each forecast, numbered as its first. A level that it lacks is left missing."""
+    """One row for each forecast, numbered as its first.
+
+    A level that it lacks is left missing. A class that it lacks has a probability of 0.
+    """
     keys = _forecast_keys(schema)
     frame = frame.with_columns(pl.col(ROW).min().over(keys).alias(_FIRST))
     firsts, position, forecast = np.unique(
@@ -114,15 +140,60 @@ def widen(frame: pl.DataFrame, schema: Schema, locate: Locate) -> pl.DataFrame:
                 "that tell such forecasts apart to --case."
             )
     column_of, known = _level_positions(frame, schema)
+    (columns,) = schema.tracks[0].columns.values()
+    absent = np.full(len(firsts), np.nan)
     if schema.roles.category:
         _refuse_other_classes(frame.filter(~known), schema, locate)
-    (columns,) = schema.tracks[0].columns.values()
-    values = np.full((len(columns), len(firsts)), np.nan)
+        refuse_too_sparse(schema, len(columns) * len(firsts) - frame.height)
+        placed_rows = known & _placed(frame, keys).to_numpy()
+        absent = _value_of_absent_classes(frame.filter(placed_rows), firsts, schema, locate)
+    values = np.tile(absent, (len(columns), 1))
     values[column_of[known], forecast[known]] = frame[schema.keys("value")[0]].to_numpy()[known]
     return wide.with_columns(
         pl.Series(f"forecast:{column}", row, nan_to_null=True)
         for column, row in zip(columns, values, strict=True)
     )
+
+
+def _placed(frame: pl.DataFrame, keys: list[str]) -> pl.Series:
+    """The rows that belong to a forecast. An empty group is a group like any other."""
+    needed = [key for key in keys if not key.startswith("by:")]
+    return frame.select(pl.all_horizontal(pl.col(needed).is_not_null())).to_series()
+
+
+def _value_of_absent_classes(
+    frame: pl.DataFrame, firsts: Ints, schema: Schema, locate: Locate
+) -> Floats:
+    """For each forecast, a probability of 0 on the stated scale. NaN where a value is empty."""
+    forecast = firsts.searchsorted(frame[_FIRST].to_numpy())
+    probabilities, zero = _as_probabilities(frame[schema.keys("value")[0]].to_numpy(), schema.spec)
+    present = np.bincount(forecast, minlength=len(firsts))
+    total = np.bincount(forecast, probabilities, len(firsts))
+    rounding = np.array([allowed_rounding(count) for count in range(present.max() + 1)])[present]
+    lacking = (present > 0) & (present < len(schema.spec.labels))
+    # A bookmaker's margin takes the sum past 1.
+    off = 1 - total if schema.spec.odds else np.abs(1 - total)
+    if (at_fault := np.flatnonzero(lacking & (off > rounding))).size:
+        category, first = schema.keys("category")[0], at_fault[0]
+        stated = set(frame.filter(forecast == first)[category])
+        absent = [label for label in schema.spec.labels if label not in stated]
+        raise InputError(
+            f"The forecast in {locate([firsts[first]])} has no row for {quoted(absent, 3)} of "
+            f"{schema.roles.names('category')[0]!r}, and as probabilities its other classes sum "
+            f"to {total[first]:.3g}. An absent class counts as 0 only where the others sum to 1. "
+            "Add the rows, or leave such forecasts out with --where."
+        )
+    return np.where((present > 0) & ~np.isnan(total), zero, np.nan)
+
+
+def _as_probabilities(values: Floats, spec: Spec) -> tuple[Floats, float]:
+    """And what stands for a probability of 0 on the values' scale."""
+    with np.errstate(over="ignore", divide="ignore"):
+        if spec.logits or spec.log_prob:
+            return np.exp(values), -np.inf
+        if spec.odds:
+            return 1 / values, LARGEST
+    return values / (spec.out_of or 1), 0.0
 
 
 def _refuse_other_classes(unplaced: pl.DataFrame, schema: Schema, locate: Locate) -> None:
@@ -148,7 +219,7 @@ class Lengthener:
         """Rows that lack part of their case belong to no forecast."""
         keys = _forecast_keys(cases.schema)
         numbered = cases.context.frame.select(keys).with_row_index(_FORECAST)
-        return cls(cases.schema, numbered.drop_nulls([k for k in keys if not k.startswith("by:")]))
+        return cls(cases.schema, numbered.filter(_placed(numbered, keys)))
 
     def forecasts(self, frame: pl.DataFrame) -> pl.Series:
         """The position of each row's forecast, or null."""
