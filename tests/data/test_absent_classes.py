@@ -48,12 +48,12 @@ def test_an_absent_class_scores_as_a_row_of_zero(scale, value):
 
 
 def test_a_forecast_whose_rows_fall_short_of_one_is_refused():
-    with pytest.raises(InputError, match=r"row 0 has no row for 'd' of 'option'.* sum to 0\.\d"):
-        brier(SPARSE.filter((pl.col("case") > 0) | (pl.col("option") != "d")))
+    with pytest.raises(InputError, match=r"row 0 has no row for 'b' of 'option'.* sum to 0\.\d"):
+        brier(SPARSE.filter((pl.col("case") > 0) | (pl.col("option") != "b")))
 
 
 def test_raw_logits_do_not_show_that_an_absent_class_is_impossible():
-    with pytest.raises(InputError, match="has no row for 'c', 'd'"):
+    with pytest.raises(InputError, match="has no row for 'c' and 'd'"):
         brier(SPARSE.with_columns(pl.col("value").log() + 2), logits=True)
 
 
@@ -62,14 +62,16 @@ def test_an_empty_probability_leaves_its_forecast_missing():
     assert brier(emptied)[0] == 299
 
 
-@pytest.mark.parametrize("roles", [{}, {"cluster": "outcome"}, {"scheduler": "threads"}])
-def test_sparse_forecasts_are_widened_in_parts(monkeypatch, tmp_path, roles):
-    SPARSE.write_parquet(tmp_path / "sparse.parquet")
-    expected = brier(FULL)
-    monkeypatch.setattr(batches, "BATCH_VALUES", 100)
+@pytest.mark.parametrize("on_dask", [False, True])
+@pytest.mark.parametrize("cluster", [None, "quiz"])
+def test_sparse_forecasts_are_widened_in_parts(monkeypatch, on_dask, cluster):
+    table, expected = SPARSE.with_columns(quiz=pl.col("case") % 31), brier(FULL)
+    if on_dask:
+        table = pytest.importorskip("dask.dataframe").from_pandas(table.to_pandas(), npartitions=1)
+    monkeypatch.setattr(batches, "BATCH_VALUES", 200)
     monkeypatch.setattr(batches, "batch_rows", lambda columns: 10_000)
     monkeypatch.setattr(long, "MAX_ABSENT_CLASSES", 449)
-    assert brier(tmp_path / "sparse.parquet", **roles) == pytest.approx(expected)
+    assert brier(table, cluster=cluster) == pytest.approx(expected)
 
 
 def test_too_many_absent_classes_to_hold_are_refused(monkeypatch):

@@ -190,7 +190,7 @@ def _as_probabilities(values: Floats, spec: Spec) -> tuple[Floats, float]:
     """And what stands for a probability of 0 on the values' scale."""
     with np.errstate(over="ignore", divide="ignore"):
         if spec.logits or spec.log_prob:
-            return np.exp(values), -np.inf
+            return np.exp(values), -LARGEST
         if spec.odds:
             return 1 / values, LARGEST
     return values / (spec.out_of or 1), 0.0
