@@ -117,8 +117,7 @@ def test_where_selects_the_rows_that_were_counted(name, form, tmp_path):
     values, inside = AWKWARD[name]
     path = tmp_path / f"rows.{form}"
     getattr(missing_where(inside, coverage=0.1, **{name: values}), f"write_{form}")(path)
-    with pytest.warns() if name == "digits" else np.errstate():
-        report = howsure.audit(path, features=[name], **INTERVAL)
+    report = howsure.audit(path, features=[name], **INTERVAL)
     assert report.results[0].slices[0].rows == pytest.approx(inside.sum(), rel=0.15)
     flags = [
         shlex.split(line) for line in report.to_text(full=True).splitlines() if "  --where " in line

@@ -92,13 +92,13 @@ def test_order_batches_threads_and_saving_change_nothing(kind, tmp_path):
         howsure.set_threads(None)
     assert_frame_equal(added(again, new), wanted, rel_tol=1e-6)
     repair.save(tmp_path / "r.json")
-    assert json.loads((tmp_path / "r.json").read_text())["format"] == 2
+    assert json.loads((tmp_path / "r.json").read_text())["format"] == 3
     assert_frame_equal(added(howsure.load(tmp_path / "r.json"), new), wanted, check_exact=True)
 
 
 def test_a_text_file_gives_the_same_and_apply_needs_no_lightgbm(tmp_path):
     data = with_features("point").with_columns(pl.col("shop").replace("south", None))
-    data.write_csv(tmp_path / "a.csv", null_value="NA")
+    data.write_csv(tmp_path / "a.csv")
     run("fit", tmp_path / "a.csv", "--mean", "center", "--features", "*", "-o", tmp_path / "r.json")
     wanted = added(fitted("point", data=data, features=FEATURES), data)
     assert_frame_equal(added(howsure.load(tmp_path / "r.json"), data), wanted)

@@ -89,7 +89,7 @@ class StreamRecord(Record):
 
 class LiveDocument(Document):
     howsure: Literal["adaptive intervals"] = "adaptive intervals"
-    format: int = Field(default=1, ge=1)
+    format: int = Field(default=3, ge=1)
     level: float = Field(gt=0, lt=1)
     side: Side
     joint: bool

@@ -11,6 +11,7 @@ from howsure.adaptive.live import Id, Ticket, Tracker, band_figures
 from howsure.adaptive.replay import Steering, cap_notices
 from howsure.api.repair import Repair
 from howsure.arrays import as_floats
+from howsure.data.features import as_one_row
 from howsure.durations import Duration, Span, time_of
 from howsure.errors import InputError, give_notices
 from howsure.files import PathLike
@@ -158,6 +159,7 @@ class AdaptiveIntervals:
             for key, ticket in self._unreported.values():
                 unreported[key].append(ticket)
             document = LiveDocument(
+                format=repair.format if repair.format >= 3 else 1,
                 level=float(request.level),
                 side=request.side,
                 joint=request.joint,
@@ -195,7 +197,10 @@ class AdaptiveIntervals:
                 "mean=3.2, sd=0.5. Quantiles fitted in long form go by role: quantiles=[...]."
             )
         table = None if row is None else {name: [value] for name, value in row.items()}
-        arrays = {role: [value] for role, value in roles.items()}
+        arrays = {
+            role: as_one_row(value) if role == "features" else [value]
+            for role, value in roles.items()
+        }
         placed = self.repair._placed(table, arrays)
         if not placed.usage.census:
             raise InputError("That is no whole forecast. Give one forecast, with no value missing.")

@@ -17,6 +17,7 @@ from howsure.data.axes import Shape
 from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
 from howsure.data.direct import Direct
+from howsure.data.features import as_one_row, describes_one_row
 from howsure.data.from_arrays import table_for
 from howsure.durations import Span
 from howsure.errors import InputError, give_notices
@@ -269,16 +270,21 @@ class Repair(Shown):
 
         About 5% of familiar rows fall under 0.05. Where it is tiny, the guarantee may not hold.
         It needs only the features: a table with their columns, or `features` as an array.
+        One row's features as plain values give a lone number.
         """
         if (familiar := self.fitted.familiar) is None:
             raise InputError("novelty() compares features, and this has none. Fit with --features.")
         schema = self.fitted.schema.without(*ROLES.keys() - {"features"})
         schema = replace(schema, features=tuple(f for f in schema.features if f.role != "by"))
+        one_row = False
         if data is None:
-            data, arrays = table_for(schema, {"features": arrays.get("features")}), {}
-        return familiar.p_values(
-            Dataset.read(new_rows(self.fitted.schema, data, arrays), schema).collect()
-        )
+            features = arrays.get("features")
+            one_row = is_one_row(arrays) or describes_one_row(features, schema.features)
+            features = as_one_row(features) if one_row else features
+            data, arrays = table_for(schema, {"features": features}), {}
+        cases = Dataset.read(new_rows(self.fitted.schema, data, arrays), schema).collect()
+        p_values = familiar.p_values(cases)
+        return p_values[0] if one_row else p_values
 
     @property
     def _tracks(self) -> range:

@@ -67,6 +67,8 @@ class Condition(NamedTuple):
         feature, name = self.column.feature, column_text(self.column.feature.column)
         if self.column.part:
             name = f"date_part('{self.column.part}', {name})"
+        elif feature.sort == "duration":
+            name = f"epoch({name})"
         if self.test in (_EMPTY, _FILLED):
             if self.column.blanks:
                 return f"coalesce({name}, '') {'=' if self.test == _EMPTY else '<>'} ''"
@@ -178,7 +180,7 @@ def _quantities(cases: Cases, feature: Feature, part: str, table: Table) -> _Bin
         cuts = _round_numbers(marks, column.single)
     at, bins = np.arange(len(cuts)), np.searchsorted(cuts, values)
     kinds = [(_ABOVE, cuts, at + 1, len(cuts) + 1), (_UP_TO, cuts, 0, at + 1)]
-    if few and (part or feature.sort == "number") and len(cuts) == len(marks) - 1:
+    if few and (part or feature.sort != "time") and len(cuts) == len(marks) - 1:
         own = np.arange(len(marks))
         kinds.insert(0, (_IS, marks, own, own + 1))
     return _binned(column, bins, empty, len(cuts) + 1, *kinds)

@@ -18,7 +18,7 @@ from howsure.limits import LARGEST
 from howsure.maths.types import Bools, Floats
 from howsure.roles import CONTEXT_ROLES, FORECAST_ROLES, LONG_ROLES, ROLES, flag
 from howsure.tables.batches import ROW, Batches
-from howsure.tables.column_types import Choice, ColumnType, Event, Label, Number, Time
+from howsure.tables.column_types import Choice, ColumnType, Event, Label, Number, Seconds, Time
 from howsure.tables.labels import agreement
 from howsure.tables.table import Table
 from howsure.text import quoted
@@ -27,7 +27,7 @@ Locate = Callable[[Sequence[int]], str]
 _FEATURE_TYPES: dict[str, Callable[[str], ColumnType]] = {
     "number": Number,
     "label": Label,
-    "time": Time,
+    "duration": Seconds,
 }
 
 
@@ -50,7 +50,11 @@ def column_types(table: Table, schema: Schema) -> dict[str, ColumnType]:
                 types[key] = Number(find(column), role == "value" and roles.percent)
     for feature in schema.features:
         if feature.key not in types:
-            types[feature.key] = _FEATURE_TYPES[feature.sort](_feature_column(table, feature))
+            column = _feature_column(table, feature)
+            if feature.sort == "time":
+                types[feature.key] = Time(column, feature.zoned)
+            else:
+                types[feature.key] = _FEATURE_TYPES[feature.sort](column)
     if not any(map(roles.names, FORECAST_ROLES)):
         return types
     names = (name for track in schema.tracks for name in track.read_columns)
@@ -120,7 +124,7 @@ class TypedFrame:
     locate: Locate
 
     def forecast(self, track: Track, schema: Schema) -> Forecast:
-        infinite = schema.roles.logits or schema.forecast_type.open_ended
+        infinite = schema.roles.logits or schema.roles.log_prob or schema.forecast_type.open_ended
         numbers = track.numbers
         values = {
             role: np.broadcast_to(numbers[role], (self.frame.height, 1))
@@ -167,7 +171,13 @@ class TypedFrame:
                     self._finite(role, [column])
         for feature in schema.features:
             if feature.sort == "number":
-                self._finite(feature.role, [feature.column])
+                values = array_of(self.frame[feature.key])[:, None]
+                if (at_fault := np.abs(values) > LARGEST).any():
+                    problem = (
+                        f"A feature must be finite, within ±{LARGEST:g}. Empty these cells, or "
+                        "give them the largest or smallest value that it can sensibly have."
+                    )
+                    raise self._error([feature.column], values, at_fault, problem)
 
     def weights(self, schema: Schema) -> Floats | None:
         if not schema.roles.weight:

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from howsure.data.binding import Locate, TypedFrame
-from howsure.data.features import feature_matrix, usual_labels
+from howsure.data.features import feature_matrix, with_usual_labels
 from howsure.data.groups import Groups, array_of, first_rows
 from howsure.data.schema import Limits, Schema
 from howsure.errors import InputError
@@ -216,7 +216,7 @@ class Cases:
     def with_usual_labels(self) -> "Cases":
         """With the labels that these rows show, for each feature that is a category."""
         features = tuple(
-            each._replace(labels=usual_labels(self.context.get(Groups.of, (each.key,))))
+            with_usual_labels(each, self.context.get(Groups.of, (each.key,)), self.outcomes[0])
             if each.sort == "label"
             else each
             for each in self.schema.features

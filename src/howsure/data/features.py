@@ -1,5 +1,7 @@
 """The features: which columns they are, what sort each is, and their values as one matrix."""
 
+import hashlib
+import json
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,19 +11,27 @@ import polars as pl
 
 from howsure.data import names
 from howsure.data.groups import Groups, array_of
-from howsure.data.schema import Feature, Track
+from howsure.data.schema import Feature, FeatureSort, Track
 from howsure.errors import HowsureWarning, InputError
 from howsure.limits import MAX_FEATURES
 from howsure.maths.types import Floats
 from howsure.roles import CONTEXT_ROLES, LONG_ROLES, Roles
+from howsure.tables.inference import FEATURE_SORTS
 from howsure.tables.labels import likeness
 from howsure.tables.numbers import MISSING_LABELS, TRUTH
+from howsure.tables.spans import respelled_timedelta
 from howsure.tables.table import Table
 from howsure.text import Key
 
 RARE = -1.0  # the code of a label that is not among a feature's usual ones
 # A rarer label can show nothing, and a saved repair would give a row's own value away.
 _FEWEST_ROWS, _MOST_LABELS = 5, 250
+HASH_DIGITS = 32  # hexadecimal, of a SHA-256
+_QUANTITIES: dict[FeatureSort, str] = {
+    "number": "numbers",
+    "time": "dates",
+    "duration": "lengths of time",
+}
 
 
 def find_features(table: Table, roles: Roles, tracks: Sequence[Track]) -> tuple[Feature, ...]:
@@ -43,50 +53,110 @@ def find_features(table: Table, roles: Roles, tracks: Sequence[Track]) -> tuple[
             "those that matter most to the model."
         )
     held = table.sorts(columns)
-    return tuple(Feature(column, _sort(table, column, held[column])) for column in columns)
+    return tuple(_feature(table, column, held[column]) for column in columns)
 
 
-def _sort(table: Table, column: str, held: Mapping[str, int]) -> Any:
-    if held.keys() <= {"number"} or held.keys() == {"time"}:
-        return next(iter(held), "number")
-    if "text" in held and held.keys() & {"number", "time"}:
+def _feature(table: Table, column: str, held: Mapping[str, int]) -> Feature:
+    sort = _sort(table, column, held)
+    if sort == "time" and ("zoned" in held) != ("local" in held):
+        return Feature(column, sort, zoned="zoned" in held)
+    return Feature(column, sort)
+
+
+def _sort(table: Table, column: str, held: Mapping[str, int]) -> FeatureSort:
+    """`held` has the first row of each sort of value in the column."""
+    sorts = held.keys() & FEATURE_SORTS
+    if "code" in held and "fraction" not in held:
+        return "label"
+    for sort in _QUANTITIES:
+        if sorts == {sort}:
+            return sort
+    if "text" in held and (mixed := [name for sort, name in _QUANTITIES.items() if sort in held]):
         warnings.warn(
-            f"The feature {column!r} holds {'numbers' if 'number' in held else 'dates'}, and text "
-            f"on {table.locate([held['text']])}, so each of its values is taken as a category. "
-            "If it is a quantity, empty the cells that hold text.",
+            f"The feature {column!r} holds {mixed[0]}, and text on {table.locate([held['text']])}, "
+            "so each of its values is taken as a category. If it is a quantity, empty the cells "
+            "that hold text.",
             HowsureWarning,
             stacklevel=2,
         )
     return "label"
 
 
-def usual_labels(groups: Groups) -> tuple[str, ...]:
-    """The commonest first."""
-    counts = groups.counts().most_common()
-    usual = (label for (label,), rows in counts if rows >= _FEWEST_ROWS and not is_empty(label))
-    return tuple(map(str, usual))[:_MOST_LABELS]
+def with_usual_labels(feature: Feature, groups: Groups, outcomes: Floats) -> Feature:
+    """With the hashes of the commonest labels, commonest first.
+
+    The salt is a digest of the fitted rows, in any order. So the same rows give the same file, and
+    other rows give a label another hash.
+    """
+    counts = [(label, rows) for (label,), rows in groups.counts().most_common() if label]
+    usual = [(label, rows) for label, rows in counts[:_MOST_LABELS] if rows >= _FEWEST_ROWS]
+    digest = hashlib.sha256(json.dumps([feature.column, usual]).encode())
+    digest.update(np.sort(outcomes[~np.isnan(outcomes)]).astype("<f8").tobytes())
+    salt = digest.hexdigest()[:HASH_DIGITS]
+    return feature._replace(
+        salt=salt,
+        labels=tuple(_hash(salt, label) for label, _ in usual),
+        alike=tuple(_meaning_hash(salt, label) for label, _ in usual),
+    )
 
 
-def is_empty(label: str | None) -> bool:
-    return label is None or label.lower() in MISSING_LABELS
+def _hash(salt: str, text: str) -> str:
+    return hashlib.sha256(f"{salt}:{text}".encode()).hexdigest()[:HASH_DIGITS]
 
 
-def _codes(keys: Sequence[Key], labels: Sequence[str]) -> list[float]:
-    """A label that is not there may be another spelling of one that is, as 1 is of true."""
+def _meaning(label: str) -> str:
+    """Equal for the spellings of one label, such as 1 and true, or 007 and 7."""
+    return f"{TRUTH[label.lower()]:g}" if label.lower() in TRUTH else likeness(label)
 
-    def meaning(label: str) -> str:
-        return f"{TRUTH[label.lower()]:g}" if label.lower() in TRUTH else likeness(label)
 
-    exact = {label: float(code) for code, label in enumerate(labels)}
-    alike = {meaning(label): code for label, code in reversed(exact.items())}
-    return [
-        np.nan if is_empty(x) else exact[x] if x in exact else alike.get(meaning(str(x)), RARE)
-        for (x,) in keys
-    ]
+def _meaning_hash(salt: str, label: str) -> str:
+    return _hash(f"{salt}~", _meaning(label))
+
+
+def _codes(keys: Sequence[Key], feature: Feature) -> list[float]:
+    """A label that is not among the usual ones may be another spelling of one that is."""
+    salt = feature.salt
+    meanings = feature.alike if salt else list(map(_meaning, feature.labels))
+    exact = {label: float(code) for code, label in enumerate(feature.labels)}
+    alike = {meaning: float(code) for code, meaning in reversed(list(enumerate(meanings)))}
+    if not salt:
+        exact = {respelled_timedelta(label): code for label, code in exact.items()} | exact
+
+    def code_of(label: str | None) -> float:
+        if label is None:
+            return np.nan
+        if salt:
+            code = exact.get(_hash(salt, label))
+            return alike.get(_meaning_hash(salt, label), RARE) if code is None else code
+        # Format 2 has plain labels, and its trees were grown with NA and the like as empty.
+        if label.lower() in MISSING_LABELS:
+            return np.nan
+        return exact.get(label, alike.get(_meaning(label), RARE))
+
+    return [code_of(label) for (label,) in keys]
+
+
+def describes_one_row(given: Any, features: Sequence[Feature]) -> bool:
+    """Whether these are plain values, one for each feature, and not a column for each."""
+    if given is None or hasattr(given, "columns"):
+        return False
+    if isinstance(given, Mapping):
+        return all(np.ndim(cell) == 0 for cell in given.values())
+    cells = np.asarray(given, dtype=object) if isinstance(given, list | tuple) else given
+    return np.ndim(cells) == 0 or (len(features) > 1 and np.shape(cells) == (len(features),))
+
+
+def as_one_row(features: Any) -> Any:
+    """One row's features, by name or in order, as columns with one value each."""
+    if hasattr(features, "items") and not hasattr(features, "columns"):
+        return {name: [cell] if np.ndim(cell) == 0 else cell for name, cell in features.items()}
+    if np.ndim(features) == 0:
+        return [features]
+    return [list(features)] if np.ndim(features) == 1 else features
 
 
 def feature_matrix(frame: pl.DataFrame, features: Sequence[Feature]) -> Floats:
-    """(rows, features): numbers, microseconds since 1970, and positions among the usual labels.
+    """(rows, features): numbers, seconds, microseconds since 1970, and usual labels' positions.
 
     It is NaN where a cell is empty, and `RARE` for any other label.
     """
@@ -94,7 +164,7 @@ def feature_matrix(frame: pl.DataFrame, features: Sequence[Feature]) -> Floats:
     for values, feature in zip(matrix.T, features, strict=True):
         if feature.sort == "label":
             groups = Groups.of(frame, [feature.key])
-            values[:] = np.take(_codes(groups.keys, feature.labels), groups.codes)
+            values[:] = np.take(_codes(groups.keys, feature), groups.codes)
         elif (
             feature.sort == "time"
             and frame[feature.key].dtype.is_float()

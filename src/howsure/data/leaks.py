@@ -15,6 +15,8 @@ _MOST_ROWS = 2_000
 _FEWEST_ROWS, _FEWEST_OF_A_CLASS = 50, 15
 _CLOCK_STEPS = 5  # as between trading days
 _LEFT = 0.001  # of the disorder in the ranks that the forecast leaves
+_STANDARD_ERRORS = 3  # of a rank correlation; fewer would refuse more trends by chance
+_OUTCOME = "the outcome"
 
 
 def refuse_leaks(cases: Cases) -> None:
@@ -27,39 +29,76 @@ def refuse_leaks(cases: Cases) -> None:
             rows = rows[np.unique(own.case_ids[rows], return_index=True)[1]]
         if len(rows) < _FEWEST_ROWS:
             continue
-        for what, leaking in (_in_step if numbers else _separating)(own[rows]):
-            named = (f for f, bad in zip(own.schema.features, leaking, strict=True) if bad)
-            if columns := [feature.column for feature in named if feature.role == "features"]:
-                raise InputError(
-                    f"The feature {columns[0]!r} gives away {what}: it matches "
-                    f"{own.schema.tracks[0].outcome[0]!r} too closely to have been known when the "
-                    "forecast was made. Leave it out of --features."
-                )
+        own = own[rows]
+        for what, leaking in (_in_step if numbers else _separating)(own):
+            for index in np.flatnonzero(leaking):
+                _refuse(own, index, what)
+
+
+def _refuse(cases: Cases, index: int, what: str) -> None:
+    """Unless the feature only tells the time, and the outcome may well move with that."""
+    feature, values = cases.schema.features[index], cases.features[:, index]
+    outcome = cases.schema.tracks[0].outcome[0]
+    if feature.role != "features":
+        return
+    if feature.sort == "time" or (feature.sort != "label" and _counts_rows(values, cases.outcome)):
+        if _follows_time(values, cases) or (what == _OUTCOME and _foresees_trend(values, cases)):
+            return
+        key = repr(outcome) if what == _OUTCOME else "that"
+        raise InputError(
+            f"The feature {feature.column!r} gives away {what}: in its order, the rows are sorted "
+            f"by {key}, which would not hold for new rows. Leave it out of --features. If it is "
+            "the order in time, name it with --time instead."
+        )
+    raise InputError(
+        f"The feature {feature.column!r} gives away {what}: it matches {outcome!r} too closely to "
+        "have been known when the forecast was made. Leave it out of --features."
+    )
 
 
 def _in_step(cases: Cases) -> Iterator[tuple[str, Bools]]:
     """The features whose ranks are those of the outcome, the error or its size."""
     cases = cases[:: -(-len(cases) // _MOST_ROWS)]
     outcome, center = cases.outcome, cases.forecast.center
-    targets = {"the outcome": outcome, "the error": outcome - center}
+    targets = {_OUTCOME: outcome, "the error": outcome - center}
     targets["the size of the error"] = np.abs(outcome - center)
     known = np.isfinite(cases.features).mean(axis=0) > 0.5
     stated = [center, cases.forecast.spread] if cases.schema.can(Ability.CLAIMS) else [center]
     columns = np.column_stack([cases.features, *stated])
     for what, disorder in zip(targets, _disorder(columns, list(targets.values())), strict=True):
-        leaking = known & (disorder[: len(known)] < _LEFT * disorder[len(known) :].min())
-        for index in np.flatnonzero(leaking):
-            dated = cases.schema.features[index].sort == "time"
-            leaking[index] = not (dated or _is_a_clock(columns[:, index], targets[what]))
-        yield what, leaking
+        yield what, known & (disorder[: len(known)] < _LEFT * disorder[len(known) :].min())
 
 
-def _is_a_clock(values: Floats, target: Floats) -> bool:
-    """Whether it counts the rows off, so that any outcome that only grows keeps in step with it."""
+def _counts_rows(values: Floats, outcome: Floats) -> bool:
+    """Whether it counts the rows off in a few sizes of step, and is no copy of the outcome."""
     known = ~np.isnan(values)
     steps = np.unique(np.diff(np.sort(values[known])).round(9))
-    exact = abs(np.corrcoef(values[known], target[known])[0, 1]) > 1 - 1e-12
-    return bool(steps[0] > 0 and len(steps) <= _CLOCK_STEPS and not exact)
+    if not len(steps) or steps[0] == 0 or len(steps) > _CLOCK_STEPS:
+        return False
+    if not np.ptp(outcome[known]):
+        return True
+    return bool(abs(np.corrcoef(values[known], outcome[known])[0, 1]) < 1 - 1e-12)
+
+
+def _follows_time(values: Floats, cases: Cases) -> bool:
+    """Whether it keeps the order of the times. Held-out rows are then later, as new ones are."""
+    if (times := cases.times) is None:
+        return False
+    known = ~np.isnan(values + times)
+    in_time = values[known][np.lexsort((values[known], times[known]))]
+    return bool((np.diff(in_time) >= 0).all())
+
+
+def _foresees_trend(values: Floats, cases: Cases) -> bool:
+    """Whether the errors are unrelated to it, as for a running total that is forecast well.
+
+    In a table that was sorted by its outcome, the errors rise along the rows.
+    """
+    if not cases.schema.can(Ability.NUMBER):
+        return False
+    errors = cases.outcome - cases.forecast.center
+    squared_correlation = 1 - _disorder(values[:, None], [errors])[0, 0]
+    return bool(squared_correlation * len(cases) < _STANDARD_ERRORS**2)
 
 
 def _disorder(columns: Floats, targets: list[Floats]) -> Floats:
@@ -83,10 +122,10 @@ def _ranks(columns: Floats) -> Floats:
 def _separating(cases: Cases) -> Iterator[tuple[str, Bools]]:
     """The features that sort the outcomes perfectly, where the forecast does not."""
     event = next(cases.forecast.events(cases.outcome))
-    targets, right = {"the outcome": cases.outcome}, "whether the forecast was right"
+    targets, right = {_OUTCOME: cases.outcome}, "whether the forecast was right"
     if cases.schema.roles.prediction:
         labels = cases.context.get(Groups.of, (f"outcome:{cases.schema.tracks[0].outcome[0]}",))
-        targets = {"the outcome": labels.codes.astype(np.float64), right: cases.outcome}
+        targets = {_OUTCOME: labels.codes.astype(np.float64), right: cases.outcome}
     elif event.chosen:
         targets[right] = event.happened
     labelled = [feature.sort == "label" for feature in cases.schema.features]

@@ -35,16 +35,29 @@ class Limits(NamedTuple):
         return np.clip(values, self.floor, self.ceiling) if self.finite else values
 
 
+FeatureSort = Literal["number", "label", "time", "duration"]
+
+
 class Feature(NamedTuple):
     """A column that was known when the forecast was made. `labels` are its usual categories.
 
-    A column of `by` is also an input to a repair, and keeps that `role`.
+    With a `salt` they are hashes, and `alike` holds the hash of what each one means, so that
+    another spelling finds it. A column of `by` is also an input to a repair, and keeps that
+    `role`.
     """
 
     column: str
-    sort: Literal["number", "label", "time"]
+    sort: FeatureSort
     labels: tuple[str, ...] = ()
     role: Literal["features", "by"] = "features"
+    salt: str = ""
+    alike: tuple[str, ...] = ()
+    zoned: bool | None = None  # whether its times stated a zone, where all of them agreed
+
+    @property
+    def format(self) -> int:
+        """The first saved format that can hold it."""
+        return 3 if self.salt or self.sort == "duration" or self.zoned is not None else 2
 
     @property
     def key(self) -> str:

@@ -24,6 +24,11 @@ def checksum(fitted: RepairModel) -> int:
     if roles.log_prob:
         stated.append(roles.log_prob)
     stated += [[a.size, *(x for x in a.labels if not isinstance(x, str))] for a in roles.axes]
+    for feature in schema.features:
+        if feature.salt:
+            stated.append(
+                list(bytes.fromhex("".join((feature.salt, *feature.labels, *feature.alike))))
+            )
     if fitted.familiar:
         stated += numbers_of(fitted.familiar)
     for numbers in (*stated, *(each for part in fitted.parts for each in _numbers(part))):

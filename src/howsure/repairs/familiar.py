@@ -51,7 +51,7 @@ class Familiar:
 
 def categories(features: Sequence[Feature]) -> Bools:
     """Which of the columns that a score reads hold labels."""
-    sorts = {"number": [False], "label": [True], "time": [True, False]}
+    sorts = {"number": [False], "duration": [False], "label": [True], "time": [True, False]}
     return np.array([each for f in features if f.role == "features" for each in sorts[f.sort]])
 
 

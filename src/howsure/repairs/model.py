@@ -11,6 +11,7 @@ from howsure.maths.residual_map import Dependence
 from howsure.repairs.conformal import ConformalThresholds, Joint, SetThresholds, Side
 from howsure.repairs.familiar import Familiar
 from howsure.repairs.methods.numbers import NumberMethod, nearest_base
+from howsure.tables.spans import respelled_timedelta
 from howsure.text import EMPTY, Key
 
 # Nearer to 0 or 1, the two ends of a stated interval have no distinct, finite normal scores.
@@ -90,6 +91,15 @@ class RepairModel:
         return {(part.model, part.group): part for part in self.parts}
 
     @cached_property
+    def _by_any_spelling(self) -> dict[tuple[str | None, Key | None], Part]:
+        respelled: dict[tuple[str | None, Key | None], Part] = {
+            (part.model, tuple(label and respelled_timedelta(label) for label in part.group)): part
+            for part in self.parts
+            if part.group
+        }
+        return respelled | self.by_key
+
+    @cached_property
     def models(self) -> list[str | None]:
         return [part.model for part in self.pooled]
 
@@ -102,7 +112,7 @@ class RepairModel:
         models, group = self.models, key
         if self.schema.roles.model:
             models, group = [key[0] or EMPTY], key[1:]
-        known = self.by_key
+        known = self._by_any_spelling
         return [p for m in models if (p := known.get((m, group)) or known.get((m, None)))]
 
 

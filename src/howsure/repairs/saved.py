@@ -23,20 +23,18 @@ from howsure.documents import (
 from howsure.errors import InputError, require
 from howsure.files import PathLike
 from howsure.forecasts.base import Ability
-from howsure.forecasts.registry import KINDS
 from howsure.maths.novelty import Novelty
 from howsure.repairs.checksum import checksum
 from howsure.repairs.conformal import ConformalThresholds, Joint, SetThresholds
 from howsure.repairs.familiar import Familiar, categories
 from howsure.repairs.methods.base import Method
-from howsure.repairs.methods.registry import METHODS, methods_for
+from howsure.repairs.methods.registry import methods_for
 from howsure.repairs.model import OutputRepair, Part, RepairModel, has_thresholds
 from howsure.repairs.parameters import Parameter, as_json, moderate, parts_of, restored
 from howsure.repairs.saved_records import SchemaRecord, StoryRecord
 from howsure.repairs.story import Story
-from howsure.roles import ROLES
 
-_NEWEST = max(each.format for each in (*ROLES.values(), *KINDS.values(), *METHODS))  # type: ignore[attr-defined]
+_NEWEST = 3
 
 
 class _StepRecord(Record):
@@ -284,4 +282,5 @@ def _format_of(fitted: RepairModel) -> int:
     """The oldest format that has all that it uses, so that older versions read what they can."""
     schema = fitted.schema
     methods = (repair.step.format for part in fitted.parts for repair in part.outputs)
-    return max(schema.forecast_type.format, schema.roles.format, *methods)
+    features = (feature.format for feature in schema.features)
+    return max(schema.forecast_type.format, schema.roles.format, *methods, *features)

@@ -1,13 +1,15 @@
 """The saved records of a repair's columns and roles, and of what its fit found."""
 
 import math
+import re
 from dataclasses import asdict
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, TypeAdapter
 
+from howsure.data.features import HASH_DIGITS
 from howsure.data.layouts.registry import NAMED
-from howsure.data.schema import Feature, Limits, Schema, Track
+from howsure.data.schema import Feature, FeatureSort, Limits, Schema, Track
 from howsure.documents import Number, Record, later
 from howsure.errors import require
 from howsure.forecasts.base import Ability, Spec
@@ -19,6 +21,7 @@ from howsure.repairs.story import Story
 from howsure.roles import LONG_FORMS, ROLES, Axis, Roles
 
 _LATER = {name for name, role in ROLES.items() if role.format > 1}
+_HASH = re.compile(f"[0-9a-f]{{{HASH_DIGITS}}}")
 _Name = Annotated[str, Field(min_length=1)]
 _Names = list[_Name] | None
 _OneName = Annotated[list[_Name], Field(max_length=1)] | None
@@ -59,6 +62,7 @@ class _RolesRecord(Record):
     logits: bool
     positive: str | None
     odds: bool = later(False)
+    log_prob: bool = later(False)
     out_of: Annotated[float, Field(gt=0, le=LARGEST)] | None = later(None)
     layout: _Name | None = later(None)
     output_type: _Name | None = later(None)
@@ -78,9 +82,19 @@ class _TrackRecord(Record):
 
 class _FeatureRecord(Record):
     column: _Name
-    sort: Literal["number", "label", "time"]
+    sort: FeatureSort
     labels: list[str]
     role: Literal["features", "by"]
+    salt: str = later("")
+    alike: list[str] = later([])
+    zoned: bool | None = later(None)
+
+    def feature(self) -> Feature:
+        hashes = [self.salt, *self.labels, *self.alike] if self.salt else []
+        require(all(map(_HASH.fullmatch, hashes)), "hashes as the labels of a feature with a salt")
+        require(len(self.alike) == len(self.labels if self.salt else ()), "two hashes for a label")
+        labels, alike = tuple(self.labels), tuple(self.alike)
+        return Feature(self.column, self.sort, labels, self.role, self.salt, alike, self.zoned)
 
 
 class _AxisRecord(Record):
@@ -163,14 +177,19 @@ class SchemaRecord(Record):
             logits=roles.logits,
             percent=roles.percent,
             odds=roles.odds,
+            log_prob=roles.log_prob,
             out_of=roles.out_of,
         )
-        features = tuple(Feature(f.column, f.sort, tuple(f.labels), f.role) for f in self.features)
+        features = tuple(record.feature() for record in self.features)
         require(len({each.column for each in features}) == len(features), "each feature once")
         own = [each for each in features if each.role == "features"]
         require(bool(own) == bool(roles.features) and len(own) <= MAX_FEATURES, "its features")
         groups = [Feature(column, "label", role="by") for column in roles.names("by")]
-        others = (each._replace(labels=()) for each in features if each.role == "by")
+        others = (
+            Feature(each.column, each.sort, role=each.role)
+            for each in features
+            if each.role == "by"
+        )
         require(all(each in groups for each in others), "only the columns of by as groups")
         schema = Schema(self.kind, tracks, spec, roles, features)
         require(schema.repairable, "a kind that can be repaired")

@@ -16,8 +16,16 @@ from howsure.tables.column import JOINED_FILE, JOINED_ROW, Column, Locator, by_f
 from howsure.tables.inference import Inference
 from howsure.tables.numbers import MISSING_LABELS, is_missing, read_numbers
 from howsure.tables.source import ReadOptions
-from howsure.tables.times import read_instants
+from howsure.tables.spans import read_seconds
+from howsure.tables.times import has_zone, read_instants
 from howsure.text import quoted
+
+_ZONE_DIFFERS = {
+    True: "the fitted times had a zone and these have none, so their hours cannot be compared. "
+    "Give these their zone.",
+    False: "the fitted times had no zone and these have one, so their hours cannot be compared. "
+    "Give these as the fitted ones' clock would show them, without a zone.",
+}
 
 
 @dataclass(frozen=True)
@@ -43,7 +51,18 @@ class Label:
 
 @dataclass(frozen=True)
 class Time:
-    """Datetime("us") in UTC without a zone, or Float64 where the column is plain numbers."""
+    """Datetime("us") in UTC without a zone, or Float64 where the column is plain numbers.
+
+    `zoned` says whether the times that these are compared with stated a zone, if that is known.
+    """
+
+    column: str
+    zoned: bool | None = None
+
+
+@dataclass(frozen=True)
+class Seconds:
+    """Float64, null where missing: a length of time, such as a timedelta."""
 
     column: str
 
@@ -64,7 +83,7 @@ class Choice:
     labels: tuple[str, ...]
 
 
-ColumnType = Number | Label | Time | Event | Choice
+ColumnType = Number | Label | Time | Seconds | Event | Choice
 
 
 @dataclass(frozen=True)
@@ -110,9 +129,14 @@ class Converter:
                 return labels.read_labels(column)
             case Time() if self.counts_time(column.name):
                 return self.by_mark(read_numbers, column)
-            case Time():
+            case Time(zoned=zoned):
                 stated = [self.options.dates] if self.options.dates else None
-                return read_instants(column, stated or self.inference.date_orders(column.name))
+                times = read_instants(column, stated or self.inference.date_orders(column.name))
+                if zoned is not None:
+                    column.refuse_any(has_zone(column.values) != zoned, _ZONE_DIFFERS[zoned])
+                return times
+            case Seconds():
+                return read_seconds(column)
             case Event():
                 return labels.read_events(column, self._positives(column_type))
             case Choice():

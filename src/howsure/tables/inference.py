@@ -11,7 +11,7 @@ from functools import cached_property
 import polars as pl
 
 from howsure.tables.batches import ROW
-from howsure.tables.column import JOINED_FILE, by_file, off_calendar, plain
+from howsure.tables.column import JOINED_FILE, JOINED_ROW, by_file, off_calendar, plain
 from howsure.tables.labels import spelled, spellings_of
 from howsure.tables.numbers import (
     MISSING_LABELS,
@@ -21,9 +21,12 @@ from howsure.tables.numbers import (
     looks_numeric,
     parse_numbers,
 )
-from howsure.tables.times import ORDERS, are_counts, order_signs, parse_instants
+from howsure.tables.spans import parse_seconds
+from howsure.tables.times import ORDERS, are_counts, has_zone, order_signs, parse_instants
 
 _LABELS_KEPT = 50
+FEATURE_SORTS = frozenset({"number", "time", "duration", "truth", "text"})
+_FINER_SORTS = {"code", "fraction", "zoned", "local"}
 
 
 @dataclass(frozen=True)
@@ -111,6 +114,42 @@ def infer(questions: Questions, frame: pl.DataFrame) -> Inference:
         kept = {*sorted(seen)[:_LABELS_KEPT], *markers, *spellings_of(positive, seen)}
         labels[name] = labels.get(name, frozenset()) | kept
     return Inference(marks, signs, labels)
+
+
+def feature_sorts(frame: pl.DataFrame) -> Inference:
+    """The sorts of value in each column of a batch, as finely as a feature needs them."""
+    signs = {
+        (name, sort): frame[ROW][mask.arg_true()[0]]
+        for name in frame.columns
+        if name not in (ROW, JOINED_ROW)
+        for sort, mask in _feature_sorts(plain(frame[name])).items()
+        if mask.any()
+    }
+    return Inference(signs=signs)
+
+
+def _feature_sorts(values: pl.Series) -> dict[str, pl.Series]:
+    """A "code" is a "number" with leading zeros, and a "fraction" one that is not whole.
+
+    A "time" is also "zoned" or "local".
+    """
+    if values.dtype == pl.Boolean:
+        return {"truth": values.is_not_null()}
+    if values.dtype in (pl.Duration, pl.Time):
+        return {"duration": values.is_not_null()}
+    sorts = _sorts(values)
+    if values.dtype == pl.String and "number" in sorts:
+        sorts["code"] = values.str.contains(r"^\s*0[0-9]+\s*$")
+        sorts["fraction"] = sorts["number"] & values.str.contains("[.,][0-9]*[1-9]")
+    if "time" in sorts:
+        zoned = has_zone(values)
+        sorts |= {"zoned": sorts["time"] & zoned, "local": sorts["time"] & ~zoned}
+    if "text" in sorts and sorts["text"].any():
+        distinct = values.filter(sorts["text"]).unique()
+        durations = distinct.filter(parse_seconds(distinct).is_not_null())
+        sorts["duration"] = values.is_in(durations.implode()).fill_null(False)
+        sorts["text"] &= ~sorts["duration"]
+    return {sort: mask for sort, mask in sorts.items() if sort in FEATURE_SORTS | _FINER_SORTS}
 
 
 def _sorts(values: pl.Series) -> dict[str, pl.Series]:

@@ -25,7 +25,7 @@ from howsure.tables.column import (
 )
 from howsure.tables.column_types import ColumnType, Converter, Event, Label, Number, Time
 from howsure.tables.extending import Restorers, common_type, extended, restorers
-from howsure.tables.inference import Inference, Questions, infer
+from howsure.tables.inference import Inference, Questions, feature_sorts, infer
 from howsure.tables.labels import spelled
 from howsure.tables.loading import loading_tasks
 from howsure.tables.numbers import is_missing
@@ -250,10 +250,9 @@ class Table:
         return stored.map(partial(_refuse_totals, totals, self.locate)) if totals else stored
 
     def sorts(self, names: Sequence[str]) -> dict[str, dict[str, int]]:
-        """For each column, the first row of each sort in it: number, time, truth or text."""
+        """For each column, the first row of each sort of value in it. See `feature_sorts`."""
         stored_as = {
             "number": self._stored_as(names, lambda dtype: dtype.is_numeric()),
-            "time": self._stored_as(names, _is_dated),
             "truth": self._stored_as(names, lambda dtype: dtype == pl.Boolean),
             "text": self._stored_as(
                 names, lambda dtype: isinstance(dtype, pl.Categorical | pl.Enum)
@@ -261,12 +260,9 @@ class Table:
         }
         found = {name: {sort: 0} for sort, own in stored_as.items() for name in own}
         if untyped := [name for name in names if name not in found]:
-            questions = Questions(sorts=frozenset(untyped))
-            signs = self._stored(untyped).total(partial(infer, questions)).signs
-            for name in untyped:
-                found[name] = {
-                    sort: signs[name, sort] for sort in stored_as if (name, sort) in signs
-                }
+            found |= {name: {} for name in untyped}
+            for (name, sort), row in self._stored(untyped).total(feature_sorts).signs.items():
+                found[name][sort] = row
         return found
 
     def single_precision(self, name: str) -> bool:

@@ -99,6 +99,15 @@ def are_counts(numbers: pl.Series) -> pl.Series:
     return ~dated & numbers.is_not_nan()
 
 
+def has_zone(values: pl.Series) -> pl.Series:
+    """For each time, whether it states its zone or its offset from UTC. Null where it is empty."""
+    if values.dtype == pl.String:
+        stated = values.str.contains(r"(?i)[0-9]:[0-9]{2}[0-9:., apm]*(?:z|utc|gmt|[-+][0-9]{2})")
+        return stated.set(is_missing(values), None)
+    zoned = isinstance(values.dtype, pl.Datetime) and values.dtype.time_zone is not None
+    return (values.is_not_null() & zoned).set(values.is_null(), None)
+
+
 def read_instants(column: Column, orders: Sequence[str]) -> pl.Series:
     """Datetime("us") in UTC. `orders` are the values of --dates that the column leaves open."""
     values = in_utc(column.values)

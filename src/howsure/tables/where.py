@@ -18,7 +18,7 @@ import polars as pl
 
 from howsure.errors import InputError
 from howsure.tables.column import Column
-from howsure.tables.column_types import Converter, Time
+from howsure.tables.column_types import Converter, Seconds, Time
 from howsure.tables.labels import read_labels, spelled
 from howsure.tables.numbers import read_numbers
 from howsure.tables.times import INSTANT, ORDERS, parse_instants
@@ -159,6 +159,8 @@ class _Evaluator:
         _check_count(node, len(function.takes) - function.optional, len(function.takes))
         values: list[Any] = []
         for each, taken in zip(arguments, function.takes, strict=False):
+            if taken == "duration" and each.name != "column":
+                raise UnusableError(f"{name} takes a column that holds lengths of time")
             if isinstance(taken, str):
                 values.append(self.value(each, taken))
             elif each.name == "constant" and type(each.value) is taken:
@@ -220,6 +222,8 @@ class _Evaluator:
             if times.dtype != INSTANT:
                 column.refuse_any(times.is_not_null(), "that is a plain number, and not a time.")
             return times.cast(INSTANT)
+        if sort == "duration":
+            return converter.read(Seconds(name), column)
         if sort in ("number", "truth"):
             return _converted(converter.by_mark(_numbers, column), "number", sort)
         if values.dtype != pl.String:

@@ -182,6 +182,7 @@ FUNCTIONS = {
         part: Function("number", ("time",), partial(_time_part, part))
         for part in ("year", "month", "day", "hour", "minute")
     },
+    "epoch": Function("number", ("duration",), _same),
     "as text": Function("text", ("text",), _same),
     "as integer": _of_numbers(1, _truncate),
     "as real": _of_numbers(1, partial(_real, _same)),

@@ -14,9 +14,10 @@ import polars as pl
 from howsure.errors import InputError
 from howsure.tables.batches import ROW
 from howsure.tables.column import PARTITION_SHIFT
-from howsure.tables.labels import SPARE_ZEROS
+from howsure.tables.labels import SPARE_ZEROS, spelled
 from howsure.tables.numbers import MixedColumns, unmistakable
 from howsure.tables.source import Held, ReadOptions, Source, check_names, numbered
+from howsure.tables.spans import from_timedeltas
 
 # Given a column's text and a mask of the true numbers in it, spells them so that they stay so.
 _Spell = Callable[[pl.Series, pl.Series], pl.Series]
@@ -90,6 +91,8 @@ def _pandas_schema(frame: Any) -> dict[str, pl.DataType]:
         dtype = dtype.subtype if _is_sparse(dtype) else dtype
         single = dtype.kind == "f" and getattr(dtype, "itemsize", None) == 4
         schema[name] = pl.Float32() if single else kinds.get(dtype.kind, pl.String())
+        if dtype.name == "category":
+            schema[name] = pl.Categorical()
     return schema
 
 
@@ -182,8 +185,12 @@ def _from_pandas(column: Any, spell: _Spell = unmistakable) -> pl.Series:
 def series_of(name: str, values: Any, spell: _Spell = unmistakable) -> pl.Series:
     if isinstance(values, pl.Series):
         return values
-    if is_from(values, "pandas") and values.ndim == 1 and hasattr(values, "array"):
-        return _from_pandas(values, spell)
+    if is_from(values, "pandas") and values.ndim == 1:
+        if values.dtype.name == "category":
+            labels = _from_pandas(values, spell)
+            return (labels if labels.dtype == pl.String else spelled(labels)).cast(pl.Categorical)
+        if hasattr(values, "array"):
+            return _from_pandas(values, spell)
     if isinstance(values, list | tuple | range):
         return from_objects(list(values), spell)
     array = np.asanyarray(values)
@@ -201,11 +208,13 @@ def _from_array(array: np.ndarray[Any, Any], spell: _Spell = unmistakable) -> pl
     kind = array.dtype.kind
     if kind == "M":
         return pl.Series(array.astype("datetime64[us]"))
+    if kind == "m":
+        return from_timedeltas(array)
     if kind == "f" and array.itemsize > 8:
         return pl.Series(array.astype(np.float64))
     if kind in "fiub":
         return pl.Series(array.astype(array.dtype.newbyteorder("="), copy=False))
-    return from_objects(array.astype(str).tolist() if kind in "mS" else array.tolist(), spell)
+    return from_objects(array.astype(str).tolist() if kind == "S" else array.tolist(), spell)
 
 
 def _with_nulls(series: pl.Series, missing: np.ndarray[Any, Any]) -> pl.Series:
