@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from howsure.errors import InputError
 from howsure.maths.conformal import exact_level
 from howsure.maths.types import Bools, Floats
+from howsure.netcdf import decoded, from_cftime, is_labelled
 
 Numbers = NDArray[Any]  # booleans, integers or floats of any width
 
@@ -43,12 +44,17 @@ def as_numbers(values: object, name: str, if_text: str = "Convert it to numbers.
 
 
 def untracked(values: Any) -> Any:
-    """The values of a torch tensor, or of a list of them, as NumPy's. All else stays as it is.
+    """Other libraries' values, in a form that NumPy reads rightly. All else stays as it is.
 
-    NumPy cannot read a tensor that requires grad, lies on a GPU, or holds bfloat16.
+    NumPy cannot read a tensor that requires grad, lies on a GPU, or holds bfloat16. And it would
+    take a DataArray's fill for data.
     """
     if isinstance(values, list | tuple) and values and _is_tensor(values[0]):
         return [untracked(each) for each in values]
+    if is_labelled(values):
+        return decoded(values)
+    if isinstance(values, np.ndarray) and values.dtype.kind == "O":
+        return from_cftime(values)
     if not _is_tensor(values):
         # JAX and TensorFlow hand their bfloat16 to NumPy, which holds it as a type of raw bytes.
         return np.asarray(values).astype(np.float32) if _is_bfloat(values) else values

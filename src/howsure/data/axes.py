@@ -11,21 +11,24 @@ import numpy as np
 from howsure.arrays import as_array, same_index
 from howsure.errors import InputError
 from howsure.limits import MAX_COLUMNS
+from howsure.netcdf import decoded, is_labelled
 from howsure.roles import FORECAST_ROLES, ROLES, Axis
 from howsure.text import quoted
 
 BY_OUTPUT = ("outcome", *FORECAST_ROLES)
 _OF_CASES = "row case obs observation event example index id station site profile"
 _OF_TIME = "time date day"
-_OF_OUTPUTS = (
-    "output depth z level layer height altitude pressure horizon lead lead_time "
-    "lat lon latitude longitude frequency wavelength"
+_OF_PLACE = "depth z level layer height altitude pressure lat lon latitude longitude"
+_OF_LEAD = "horizon lead lead_time"
+_OF_OUTPUTS = f"output frequency wavelength {_OF_PLACE} {_OF_LEAD}"
+_OF_STARTS = "forecast_reference_time reference_time reftime init init_time issue_time"
+_OF_BLOCKS = "member number realization ensemble draw quantile percentile class classes category"
+_OF_RIVALS = f"model forecaster system step leadtime forecast_period {_OF_LEAD}"
+# An outcome that lacks one of these is another quantity than the forecast's, and is not repeated.
+_NOT_SHARED = (
+    f"{_OF_CASES} {_OF_TIME} {_OF_PLACE} {_OF_BLOCKS} output frequency wavelength x y sample chain "
+    "prediction_timedelta"  # WeatherBench's lead, beside the time at which forecasts start
 )
-
-
-def is_labelled(value: Any) -> bool:
-    """Whether it is a DataArray."""
-    return hasattr(value, "dims") and hasattr(value, "coords") and hasattr(value, "dtype")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +39,7 @@ class Shape:
     rows: str | None = None
     like: Any = None  # a DataArray over the rows and outputs, as it was given
     orders: dict[str, Any] = field(default_factory=dict)  # where each axis's labels lie in it
+    shared: tuple[str, ...] = ()  # the axes along which one outcome serves all forecasts
 
     @property
     def dims(self) -> list[str]:
@@ -91,7 +95,7 @@ def arranged(
         shape = _by_name(found, rows, fitted, by_role)
     elif rows is not None and not any(rows in getattr(v, "dims", ()) for v in arrays.values()):
         raise InputError(f"--rows is {rows!r}, and no array has such a dimension. Leave it out.")
-    elif fitted is None and not _has_columns(outcome := arrays.get("outcome")):
+    elif fitted is None and not _has_columns(outcome := arrays.get("outcome", ())):
         nested = isinstance(outcome, list | tuple) and outcome and np.ndim(outcome[0]) > 1
         sizes = as_array(outcome, "outcome").shape if nested else getattr(outcome, "shape", ())
         if len(sizes) > 2:
@@ -131,16 +135,22 @@ def _by_name(
         named.pop("quantile_level", None)
     if not (leading := [role for role in BY_OUTPUT if role in named]):
         return Shape(fitted or ())
-    like = named[leading[0]]
     known = [axis.name for axis in fitted or () if axis.name]
+    shared = _shared_dims(named, rows, fitted, by_role) if "outcome" in named else {}
+    if shared:
+        named["outcome"] = arrays["outcome"] = _repeated(named, shared)
+    like = named[leading[0]]
     if lacking := [dim for dim in known if dim not in like.dims]:
         raise InputError(
             f"This was fitted on outputs along {quoted(lacking)}, and {leading[0]} has the "
             f"dimensions {quoted(like.dims)}. Rename them."
         )
-    if ROLES[leading[0]].columns == "block":
+    is_block = ROLES[leading[0]].columns == "block"
+    if like.ndim <= len(known) + is_block:
+        raise _one_row_error(leading[0], like)
+    if is_block or (fitted is not None and not known and _is_pair(leading[0], like, by_role)):
         like = like.isel({_block_dim(leading[0], like, [*known, rows], by_role): 0}, drop=True)
-    rows = _row_dim(named, [dim for dim in like.dims if dim not in known], rows, by_role)
+    rows = _row_dim(named, [d for d in like.dims if d not in (*known, *shared)], rows, by_role)
     dims = known or [dim for dim in like.dims if dim != rows]
     own = tuple(Axis(str(dim), like.sizes[dim], _labels(like, dim)) for dim in dims)
     axes, moved = fitted if fitted and known else own, []
@@ -157,6 +167,7 @@ def _by_name(
         spare = [dim for dim in value.dims if dim not in wanted]
         block = ROLES[role].columns == "block"
         most = block or ROLES[role].columns == "many" or (by_role and not dims)
+        most = most or (not dims and _is_pair(role, value, by_role))
         if not set(wanted) <= set(value.dims) or not block <= len(spare) <= most:
             raise InputError(
                 f"{role} has the dimensions {quoted(value.dims)}. It needs {quoted(wanted)}"
@@ -181,15 +192,100 @@ def _by_name(
         )
     for role in named:
         if arrays[role].ndim > 1:
-            arrays |= _values(role, arrays[role], arrays.get("quantile_level"))
+            one_output = by_role and not known and np.ndim(arrays.get("outcome")) < 2
+            rivals = one_output and bool(_among(arrays[role].dims[1:], _OF_RIVALS))
+            arrays |= _values(role, arrays[role], arrays.get("quantile_level"), rivals)
     orders = {d: _order(leading[0], like, d, a) for d, a in zip(dims, axes, strict=True)}
-    return Shape(axes if math.prod(axis.size for axis in axes) > 1 else (), rows, like, orders)
+    axes = axes if math.prod(axis.size for axis in axes) > 1 else ()
+    return Shape(axes, rows, like, orders, tuple(shared))
 
 
-def _values(role: str, value: Any, levels: Any) -> dict[str, Any]:
+def _one_row_error(role: str, value: Any) -> InputError:
+    picked = [str(name) for name, coordinate in value.coords.items() if not coordinate.ndim]
+    example = picked[0] if len(picked) == 1 else "station"
+    return InputError(
+        f"{role} has the dimensions {quoted(value.dims)}, and none for the rows. To select one row "
+        f"and keep its dimension, give a list, as in .isel({example}=[0])."
+    )
+
+
+def _is_pair(role: str, value: Any, by_role: bool) -> bool:
+    """Whether a variable has a classifier's two columns, along a dimension named for classes."""
+    classes = _among(value.dims, "class classes category label")
+    if by_role or role != "prob" or value.ndim != 2 or len(classes) != 1:
+        return False
+    in_order = _labels(value, classes[0]) in ((), (0, 1), ("False", "True"))
+    return value.sizes[classes[0]] == 2 and in_order
+
+
+def _shared_dims(
+    named: Mapping[str, Any], rows: str | None, fitted: tuple[Axis, ...] | None, by_role: bool
+) -> dict[str, Any]:
+    """The forecast's dimensions, such as a lead, that the outcome lacks: their labels or size."""
+    outcome, role = named["outcome"], next((r for r in FORECAST_ROLES if r in named), None)
+    if role is None:  # a reference may hold outcomes alone
+        axes = (axis for axis in fitted or () if axis.name and axis.name not in outcome.dims)
+        spare = {str(axis.name): list(axis.labels) or axis.size for axis in axes}
+    else:
+        forecast = named[role]
+        dims = [dim for dim in forecast.dims if dim not in outcome.dims]
+        known = [axis.name for axis in fitted or ()]
+        if ROLES[role].columns == "block":
+            if len(dims) < 2:
+                return {}
+            others = [*outcome.dims, *known, *_among(dims, _OF_RIVALS)]
+            dims.remove(_block_dim(role, forecast, others, by_role))
+        elif by_role and outcome.ndim == len(dims) == 1 and dims[0] not in known:
+            return {}  # forecasters side by side
+        if not set(outcome.dims) <= set(forecast.dims):
+            return {}
+        spare = {dim: forecast.indexes.get(dim, forecast.sizes[dim]) for dim in dims}
+    return {} if rows in spare or _among(list(spare), _NOT_SHARED) else spare
+
+
+def _repeated(named: Mapping[str, Any], shared: Mapping[str, Any]) -> Any:
+    """The outcome along the shared dimensions too, unless those forecast other times."""
+    outcome = named["outcome"]
+    for forecast in (named[role] for role in FORECAST_ROLES if role in named):
+        for name, coordinate in forecast.coords.items():
+            dims = set(coordinate.dims)
+            if dims & set(shared) and dims & set(outcome.dims) and is_time(coordinate):
+                raise InputError(
+                    f"The forecasts are for the times in {name!r}, which differ along "
+                    f"{quoted(list(shared))}, and the outcome does not. Give the outcomes as "
+                    f"--truth, to be looked up by {name!r}."
+                )
+        starts = [dim for dim in outcome.dims if is_start(forecast[dim])]
+        if starts and any(
+            forecast.sizes.get(dim, 1) > 1
+            for dim in shared
+            if not _among([dim], "model forecaster system")
+        ):
+            raise InputError(
+                f"{starts[0]!r} is when the forecasts were made, so the outcome differs along "
+                f"{quoted(list(shared))}. Give it that dimension too."
+            )
+    outcome = outcome.drop_vars(list(shared), errors="ignore")
+    return outcome.expand_dims(dict(shared)).transpose(*outcome.dims, ...)
+
+
+def is_time(variable: Any) -> bool:
+    return bool(decoded(variable).dtype.kind == "M")
+
+
+def is_start(variable: Any) -> bool:
+    """Whether it holds the times at which forecasts were made, and not those that they are for."""
+    names = (str(variable.name).lower(), variable.attrs.get("standard_name"))
+    return any(name in _OF_STARTS.split() for name in names)
+
+
+def _values(role: str, value: Any, levels: Any, rivals: bool) -> dict[str, Any]:
     """The labels of its last axis are levels, or the names of classes or features."""
     values = value.to_numpy()
     labels = _labels(value, value.dims[-1]) if role in ("quantiles", "classes", "features") else ()
+    if role == "prob" and rivals and value.ndim == 2:
+        # With names, two columns of logits are not taken for one model's two classes.
+        return {role: {f"prob_{at}": column for at, column in enumerate(values.T)}}
     if role == "quantiles" and labels and all(isinstance(x, float) and 0 < x < 1 for x in labels):
         if levels is not None and not np.array_equal(
             np.round(np.array(levels, float), 6), np.round(labels, 6)
@@ -204,10 +300,9 @@ def _values(role: str, value: Any, levels: Any) -> dict[str, Any]:
 def _block_dim(role: str, value: Any, others: Sequence[Any], by_role: bool) -> Any:
     """That of the members, levels or classes, where no outcome shows which it is."""
     left = [dim for dim in value.dims if dim not in others]
-    usual = "member number realization ensemble draw quantile percentile class classes category"
     if len(left) > 1:
         of_rows = _among(left, f"{_OF_CASES} {_OF_TIME}")
-        left = _among(left, usual) or [dim for dim in left if dim not in of_rows] or left
+        left = _among(left, _OF_BLOCKS) or [dim for dim in left if dim not in of_rows] or left
     if len(left) == 1 or (by_role and left and left[-1] == value.dims[-1]):
         return left[-1]
     raise InputError(

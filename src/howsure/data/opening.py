@@ -4,9 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from howsure.data import names
+from howsure.data.array_truth import as_rows, looks_up, open_outcomes, with_outcome_variables
 from howsure.data.layouts.named import Named
 from howsure.data.layouts.registry import NAMED
 from howsure.data.schema import Schema
+from howsure.data.variables import ArrayTable, first_table, holds_arrays, later_table, open_dataset
 from howsure.errors import InputError
 from howsure.roles import Roles, flag
 from howsure.tables.opening import open_table, paths_in
@@ -24,10 +26,14 @@ def open_first(data: Any, options: ReadOptions, roles: Roles, truth: Any) -> tup
     if roles.layout and roles.layout not in NAMED:
         raise InputError(f"--layout is {roles.layout!r}. The layouts: {listed(list(NAMED))}.")
     table, layout = _recognised(data, options, roles)
-    if _holds_arrays(table):
-        from howsure.data.variables import first_table
-
+    looked_up = None
+    truth = open_outcomes(truth, table) if roles.truth and layout is Named else truth
+    if roles.truth and looks_up(table, roles):
+        table, roles = with_outcome_variables(table, truth, roles)
+        looked_up = truth
+    if holds_arrays(table):
         table, roles = first_table(table, roles)
+        table.truth = looked_up
     elif roles.rows:
         raise InputError(_NO_DIMENSIONS)
     for setting in _SETTINGS:
@@ -38,7 +44,9 @@ def open_first(data: Any, options: ReadOptions, roles: Roles, truth: Any) -> tup
         named = replace(roles, layout=layout.name).telling(f"Layout {layout.name}.")
         roles = layout.arranged(table, named).telling(*table.remarks)
         table = table.within(layout.rows(table, roles))
-    table, roles = layout.with_outcomes(table, truth if roles.truth else None, roles)
+    if looked_up:
+        return table, roles
+    table, roles = _with_outcomes(layout, table, truth if roles.truth else None, roles)
     if roles.on and table.second is None:
         raise InputError(_NO_TRUTH)
     return table, roles
@@ -57,25 +65,33 @@ def open_arranged(
 
     Outcomes are joined from `truth`; and where they are wanted, from a hub's own target data.
     """
-    table, layout = _known(data, options, schema, row_dim)
-    rows = layout.rows(table, schema.roles)
     if on and truth is None:
         raise InputError(_NO_TRUTH)
+    roles = joined = replace(schema.roles, on=Roles.of({"on": on}).on or schema.roles.on)
+    table, layout = _known(data, options, roles)
+    if truth is not None and looks_up(table, roles):
+        table, joined = with_outcome_variables(table, open_outcomes(truth, table), roles)
+        truth, outcomes = None, False
+    table = _with_columns(table, schema, row_dim)
+    rows = layout.rows(table, schema.roles)
     if truth is not None or outcomes:
-        roles = replace(schema.roles, on=Roles.of({"on": on}).on or schema.roles.on)
-        table, joined = layout.with_outcomes(table.within(rows), truth, roles)
-        if joined.outcome != roles.outcome:
-            raise InputError(
-                f"Both the table and --truth have the outcome, {quoted(roles.names('outcome'))}. "
-                "Remove it from the table, or leave --truth out."
-            )
+        table, joined = _with_outcomes(layout, table.within(rows), truth, roles)
+    if joined.outcome != roles.outcome:
+        raise InputError(
+            f"Both the table and --truth have the outcome, {quoted(roles.names('outcome'))}. "
+            "Remove it from the table, or leave --truth out."
+        )
     return table.within({}).only(rows)
 
 
 def open_earlier(data: Any, schema: Schema, later: Table) -> Table:
     """A reference. One that lacks its outcomes gets them as the `later` rows did."""
     options, roles = replace(later.options.for_reference(), scheduler=None), schema.roles
-    table, layout = _known(data, options, schema)
+    table, layout = _known(data, options, roles)
+    truth = later.truth if isinstance(later, ArrayTable) else None
+    if truth and looks_up(table, roles) and not all(map(table.has, roles.names("outcome"))):
+        table = with_outcome_variables(table, truth, roles)[0]
+    table = _with_columns(table, schema, roles.rows if holds_arrays(table) else None)
     table = table.within(layout.rows(table, roles))
     if all(table.has(name) for track in schema.tracks for name in track.outcome):
         return table
@@ -90,7 +106,7 @@ def _recognised(data: Any, options: ReadOptions, roles: Roles) -> tuple[Table, t
     asked = [each for name, each in NAMED.items() if roles.layout in (None, name)]
     paths = paths_in(data)
     own = (layout.opened(paths, options, roles) for layout in asked if paths)
-    table = (special := next(filter(None, own), None)) or _opened(data, options)
+    table = (special := next(filter(None, own), None)) or open_data(data, options)
     shown = [layout for layout in asked if layout.shown_by(table)]
     if roles.layout and not shown:
         raise InputError(
@@ -108,38 +124,34 @@ def _has_forecast(table: Table, roles: Roles) -> bool:
     return roles.names_forecast or names.fill_in(roles, table.columns).names_forecast
 
 
-def _opened(data: Any, options: ReadOptions) -> Table:
+def open_data(data: Any, options: ReadOptions) -> Table:
+    """What `open_table` takes, or a Dataset."""
     if hasattr(type(data), "data_vars"):
-        from howsure.data.variables import open_dataset
-
         return open_dataset(data, options)
     return open_table(data, options)
 
 
-def _holds_arrays(table: Table) -> bool:
-    return any(hasattr(source, "variables") for source in table._sources)
+def _with_outcomes(
+    layout: type[Named], table: Table, truth: Any, roles: Roles
+) -> tuple[Table, Roles]:
+    if truth is not None and layout is Named:
+        truth = as_rows(open_outcomes(truth, table), roles)
+    return layout.with_outcomes(table, truth, roles)
 
 
-def open_for(data: Any, options: ReadOptions, schema: Schema, row_dim: str | None = None) -> Table:
+def _with_columns(table: Table, schema: Schema, row_dim: str | None) -> Table:
     """Named arrays get the columns that the schema expects."""
-    if _holds_arrays(table := _opened(data, options)):
-        from howsure.data.variables import later_table
-
+    if holds_arrays(table):
         return later_table(table, schema, row_dim)
     if row_dim:
         raise InputError(_NO_DIMENSIONS)
     return table
 
 
-def _known(
-    data: Any, options: ReadOptions, schema: Schema, row_dim: str | None = None
-) -> tuple[Table, type[Named]]:
-    roles = schema.roles
+def _known(data: Any, options: ReadOptions, roles: Roles) -> tuple[Table, type[Named]]:
     layout = NAMED.get(roles.layout or "", Named)
     paths = paths_in(data)
-    table = (layout.opened(paths, options, roles) if paths else None) or open_for(
-        data, options, schema, row_dim
-    )
+    table = (layout.opened(paths, options, roles) if paths else None) or open_data(data, options)
     if layout is Named or not layout.shown_by(table):
         return table, Named
     return layout.completed(table, roles), layout

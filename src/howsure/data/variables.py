@@ -8,11 +8,12 @@ import numpy as np
 import polars as pl
 
 from howsure.data import names
-from howsure.data.axes import BY_OUTPUT, Shape, arranged, is_labelled, output_names
+from howsure.data.axes import BY_OUTPUT, Shape, arranged, output_names
 from howsure.data.from_arrays import columns_for, table_of
 from howsure.data.schema import Schema
 from howsure.errors import InputError
-from howsure.roles import CONTEXT_ROLES, Axis, Roles, flag, number_in
+from howsure.netcdf import is_labelled
+from howsure.roles import CONTEXT_ROLES, PLAIN_SCALE, Axis, Roles, flag, number_in
 from howsure.tables.formats.arrays import Arrays
 from howsure.tables.formats.frames import series_of
 from howsure.tables.source import Held, ReadOptions, numbered
@@ -26,6 +27,8 @@ class ArrayTable(Table):
     """Each variable with one value a row is a column, and a role's other variables are several."""
 
     stored: Any  # the arrays as they were given; None for several files
+    original: bytes  # the netCDF file that they came from, if any
+    truth: Table | None = None  # from which its outcomes were looked up
     shape: Shape
     variables: dict[str, str]  # for each role whose variable became several columns
 
@@ -34,20 +37,16 @@ def open_dataset(dataset: Any, options: ReadOptions) -> Table:
     return Table([Arrays(dataset, "the Dataset", first_row=0)], options)
 
 
-def first_table(table: Table, roles: Roles) -> tuple[Table, Roles]:
+def first_table(table: Table, roles: Roles) -> tuple[ArrayTable, Roles]:
     """The roles learn their variables' columns, and the outputs' axes."""
-    first = _sources(table)[0]
+    first = array_sources(table)[0]
     filled = names.fill_in(roles, list(first.variables))
     chosen = _chosen(table, filled)
     _check_names(table, filled, chosen)
     frames, axes, shapes, spread = [], None, [], {}
-    for source in _sources(table):
+    for source in array_sources(table):
         arrays, shape = _arranged(source, chosen, filled, roles.rows, axes)
-        wide = {
-            role: arrays[role]
-            for role in _WIDE
-            if role in chosen and _is_wide(source, chosen[role])
-        }
+        wide = _wide_arrays(source, chosen, arrays, shape)
         if "quantiles" in wide:
             wide["quantile_level"] = arrays.get("quantile_level")
         frames.append(pl.DataFrame())
@@ -62,7 +61,8 @@ def first_table(table: Table, roles: Roles) -> tuple[Table, Roles]:
             own = shape.axes or [Axis(None, size) for size in outcome.shape[1:] if size != 1]
             by_output = outcome.T if outcome.ndim > 1 else [outcome]
             outcomes = dict(zip(output_names(chosen["outcome"], own), by_output, strict=True))
-            frames[-1], found = table_of(wide | {"outcome": outcomes, "positive": roles.positive})
+            settings = {name: getattr(roles, name) for name in (*PLAIN_SCALE, "positive")}
+            frames[-1], found = table_of(wide | settings | {"outcome": outcomes})
             spread = {role: tuple(found[role]) for role in _WIDE if role in wide}
         axes = shape.axes
         shapes.append(shape)
@@ -75,6 +75,10 @@ def first_table(table: Table, roles: Roles) -> tuple[Table, Roles]:
             f"Rows run along {shapes[0].rows!r}, and outputs along "
             f"{quoted([axis.name or '' for axis in axes])}."
         )
+    if shapes[0].shared:
+        roles = roles.telling(
+            f"A row's forecasts along {quoted(shapes[0].shared)} are all of its one outcome."
+        )
     return _table(table, frames, shapes, chosen, list(spread)), roles
 
 
@@ -85,16 +89,20 @@ def later_table(table: Table, schema: Schema, rows: str | None = None) -> Table:
         if schema.roles.names(role) and role in table.columns:
             chosen.setdefault(role, role)
     frames, shapes, wide = [], [], {}
-    for source in _sources(table):
+    for source in array_sources(table):
         arrays, shape = _arranged(source, chosen, schema.roles, rows, schema.roles.axes)
-        wide = {r: arrays[r] for r in _WIDE if r in chosen and _is_wide(source, chosen[r])}
+        wide = _wide_arrays(source, chosen, arrays, shape)
         levels = {"quantile_level": arrays.get("quantile_level")} if "quantiles" in wide else {}
         frames.append(columns_for(schema, wide | levels) if wide else pl.DataFrame())
         shapes.append(shape)
     return _table(table, frames, shapes, chosen, list(wide))
 
 
-def _sources(table: Table) -> list[Arrays]:
+def holds_arrays(table: Table) -> bool:
+    return any(isinstance(source, Arrays) for source in table._sources)
+
+
+def array_sources(table: Table) -> list[Arrays]:
     found = [source for source in table._sources if isinstance(source, Arrays)]
     if len(found) < len(table._sources):
         raise InputError(f"Of {table.name}, some hold arrays and some tables. Give one sort.")
@@ -105,9 +113,21 @@ def _is_wide(source: Arrays, name: str) -> bool:
     return bool(source.variables[name].ndim > 1)
 
 
+def _wide_arrays(
+    source: Arrays, chosen: Mapping[str, str], arrays: Mapping[str, Any], shape: Shape
+) -> dict[str, Any]:
+    """Those with several values a row, as an outcome has once it is repeated."""
+    return {
+        role: arrays[role]
+        for role in _WIDE
+        if role in chosen
+        and (_is_wide(source, chosen[role]) or (role == "outcome" and shape.shared))
+    }
+
+
 def _chosen(table: Table, roles: Roles) -> dict[str, str]:
     """The variable of each role that names just one."""
-    chosen, first = {}, _sources(table)[0]
+    chosen, first = {}, array_sources(table)[0]
     for role in (*_WIDE, *CONTEXT_ROLES):
         found = [
             table.find(name)
@@ -128,7 +148,7 @@ def _chosen(table: Table, roles: Roles) -> dict[str, str]:
 
 def _check_names(table: Table, roles: Roles, chosen: Mapping[str, str]) -> None:
     """Later refusals would list the columns that were made, and not the variables."""
-    if not any(_is_wide(_sources(table)[0], name) for name in chosen.values()):
+    if not any(_is_wide(array_sources(table)[0], name) for name in chosen.values()):
         return
     for role in BY_OUTPUT:
         for name in roles.names(role):
@@ -152,7 +172,7 @@ def _arranged(
         raise InputError(
             f"{source.name} has no variable {lacking[0]!r}. Spell it as the others do."
         )
-    arrays = {role: source.variables[name] for role, name in chosen.items() if role in _WIDE}
+    arrays = {role: source.values(name) for role, name in chosen.items() if role in _WIDE}
     if "quantiles" in arrays:
         levels = next(iter(roles.names("quantile_level")), "quantile_level")
         if levels in source.variables:
@@ -177,15 +197,15 @@ def _table(
     shapes: Sequence[Shape],
     chosen: Mapping[str, str],
     wide: Sequence[str],
-) -> Table:
-    sources, pieces = _sources(table), []
+) -> ArrayTable:
+    sources, pieces = array_sources(table), []
     for source, frame, shape in zip(sources, frames, shapes, strict=True):
         leading = [source.variables[name] for name in chosen.values()]
         ruling = next((v for v in (*leading, *source.variables.values()) if v.ndim), np.empty(0))
         rows = frame.height if frame.width else len(ruling)
         dims = (shape.rows,) if shape.rows else getattr(ruling, "dims", ())[:1]
         columns = {
-            name: series_of(name, np.asarray(value))
+            name: series_of(name, np.asarray(source.values(name)))
             for name, value in source.variables.items()
             if (value.dims == dims if is_labelled(value) else value.shape == (rows,))
         } | frame.to_dict()
@@ -195,6 +215,7 @@ def _table(
         )
     made = ArrayTable(pieces, table.options, table.paths, table.files)
     made.stored, made.shape = sources[0].stored if len(sources) == 1 else None, shapes[0]
+    made.original = sources[0].original
     made.variables = {role: chosen[role] for role in wide}
     for addition in table._additions:
         made = made.with_added(addition)

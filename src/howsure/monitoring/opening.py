@@ -11,7 +11,7 @@ from howsure.data import names
 from howsure.data.binding import column_types
 from howsure.data.from_arrays import table_for, table_of
 from howsure.data.names import fill_in
-from howsure.data.opening import open_earlier
+from howsure.data.opening import open_data, open_earlier
 from howsure.data.reference import is_array
 from howsure.data.resolve import open_given, resolve, resolve_context, split_options
 from howsure.data.schema import Schema
@@ -94,7 +94,7 @@ def about_the_reference() -> Iterator[None]:
 
 
 def _opened(reference: Any, log: Table) -> Table:
-    return open_table(reference, replace(log.options.for_reference(), scheduler=None))
+    return open_data(reference, replace(log.options.for_reference(), scheduler=None))
 
 
 def _has(table: Table, name: str) -> bool:

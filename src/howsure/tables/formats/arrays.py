@@ -4,7 +4,6 @@ import io
 import warnings
 import zipfile
 import zlib
-from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from tokenize import TokenError
@@ -14,12 +13,14 @@ import numpy as np
 import polars as pl
 
 from howsure.errors import HowsureWarning, InputError
+from howsure.netcdf import counts_real_time, decoded
 from howsure.tables.formats.content import File
 from howsure.tables.formats.frames import series_of
 from howsure.tables.source import Held, Source, check_names, numbered, reading
 from howsure.text import quoted
 
 MOST_BYTES = 2**30
+_CLASSIC = b"CDF"
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, TokenError, SyntaxError, MemoryError),
     *(ValueError, TypeError, LookupError, RuntimeError, OverflowError, AttributeError),
@@ -27,25 +28,36 @@ _DAMAGE = (
 
 
 class Arrays(Held):
-    """`held` is a dict of arrays, or an xarray Dataset. Only roles can make rows of most."""
+    """`held` is a dict of arrays, or an xarray Dataset. Only roles can make rows of most.
 
-    def __init__(self, held: Any, name: str, first_row: int = 1) -> None:
-        self.stored, self.first_row = held, first_row
+    `variables` are as given, and may be lazy. Their values are read through `values`.
+    `original` is the content of the netCDF file that they came from.
+    """
+
+    def __init__(self, held: Any, name: str, first_row: int = 1, original: bytes = b"") -> None:
+        self.stored, self.first_row, self.original = held, first_row, original
         self.variables = {str(key): held[key] for key in getattr(held, "variables", held)}
+        self._decoded: dict[str, Any] = {}
         check_names(list(self.variables), name)
         shapes = {(each.shape, getattr(each, "dims", ())) for each in self.variables.values()}
         if len(shapes) == 1 and len(shape := shapes.pop()[0]) == 1:
-            columns = {key: series_of(key, each) for key, each in self.variables.items()}
+            columns = {key: series_of(key, self.values(key)) for key in self.variables}
             types = {key: each.dtype for key, each in columns.items()}
             super().__init__(types, columns.__getitem__, numbered(first_row, shape[0]), name)
         else:
             types = dict.fromkeys(self.variables, pl.Float64())
             super().__init__(types, self._refuse, numbered(0, 0), name)
 
+    def values(self, name: str) -> Any:
+        """A variable, with NaN for its fill and for what lies outside its valid range."""
+        if name not in self._decoded:
+            self._decoded[name] = decoded(self.variables[name])
+        return self._decoded[name]
+
     def _refuse(self, column: str) -> NoReturn:
         raise InputError(
             f"The arrays of {self.name} differ in shape, and here each must have one value a row. "
-            "Keep forecasts and outcomes in one file."
+            "Keep forecasts and outcomes in one file, or name the dimensions in netCDF."
         )
 
 
@@ -89,20 +101,39 @@ def open_npz(file: File) -> Source:
 
 
 def open_netcdf(file: File) -> Source:
-    classic = file.start.startswith(b"CDF")
+    classic = file.start.startswith(_CLASSIC)
     xarray = _extra(file.name, *() if classic else ("h5netcdf", "h5py"))
     _check_size(file.content.size, file.name)
     with reading(file.name, "netCDF", *_DAMAGE):
-        content, engine = io.BytesIO(file.read()), "scipy" if classic else "h5netcdf"
+        original = bytes(file.read())
         if not classic:
-            _check_hdf5(content)
-        # Decoding and indexing would read values before their size is known.
-        with xarray.open_dataset(
-            content, engine=engine, decode_cf=False, create_default_indexes=False
-        ) as raw:
+            _check_hdf5(io.BytesIO(original))
+        with _undecoded(original) as raw:
             sizes = (each.size * max(each.dtype.itemsize, 4) for each in raw.variables.values())
             _check_size(sum(sizes), file.name)
-            return Arrays(xarray.decode_cf(raw.load()).load(), file.name)
+            raw.load()
+            # xarray would take a time's fill for a date, and a number of "days" for a duration.
+            times = {
+                name: decoded(raw[name]).variable
+                for name in raw.variables
+                if counts_real_time(raw[name])
+            }
+            durations = xarray.coders.CFTimedeltaCoder(decode_via_units=False)
+            with warnings.catch_warnings():
+                # It tells of several codes for a missing value, which CF allows.
+                warnings.simplefilter("ignore", xarray.SerializationWarning)
+                held = xarray.decode_cf(
+                    raw.assign(times), decode_times=False, decode_timedelta=durations
+                ).load()
+            return Arrays(held, file.name, original=original)
+
+
+def _undecoded(content: bytes) -> Any:
+    """The root group. Decoding and indexing would read values before their size is known."""
+    engine = "scipy" if content.startswith(_CLASSIC) else "h5netcdf"
+    return import_module("xarray").open_dataset(
+        io.BytesIO(content), engine=engine, decode_cf=False, create_default_indexes=False
+    )
 
 
 def _check_hdf5(content: io.BytesIO) -> None:
@@ -117,7 +148,6 @@ def _check_hdf5(content: io.BytesIO) -> None:
                 or getattr(root[name], "is_virtual", False)
             ):
                 raise ValueError(f"the values of {name!r} are kept in another file")
-    content.seek(0)
 
 
 def write_npz(held: Any, path: Path) -> None:
@@ -129,7 +159,7 @@ def write_npz(held: Any, path: Path) -> None:
                 np.lib.format.write_array(stream, plain, allow_pickle=False)
 
 
-def write_netcdf(held: Mapping[str, Any], path: Path) -> None:
+def write_netcdf(held: Any, path: Path) -> None:
     _extra("the output", "h5netcdf", "h5py")
     if not hasattr(held, "to_netcdf"):
         raise InputError("netCDF names each dimension, and an .npz file does not. Write .npz.")
