@@ -231,6 +231,8 @@ class Roles:
     rows: str | None = _setting("netCDF: the dimension that holds the cases.", str, "DIM")
     # The outputs' axes, where their count does not tell them.
     axes: tuple[Axis, ...] = ()
+    # The columns by which --where chose the rows. A saved file keeps these, and not the condition.
+    filtered_on: tuple[str, ...] = ()
     # The columns of each role that names a variable with several values a row.
     spread: tuple[tuple[str, tuple[str, ...]], ...] = field(default=(), compare=False)
     # What was made of the table, in sentences that open a report.

@@ -66,8 +66,10 @@ def command(
     from howsure.data.opening import open_arranged
     from howsure.deciding import apply as deciding
     from howsure.render.apply_text import apply_text
+    from howsure.render.repair import failure_warning
     from howsure.render.terminal import wrap
     from howsure.repairs.apply import extend
+    from howsure.repairs.new_row_checks import filter_notices
     from howsure.repairs.requests import Request
     from howsure.tables.source import ReadOptions
     from howsure.tables.write import ARRAY_FORMS, form_of, write_arrays, write_table
@@ -96,7 +98,7 @@ def command(
         if given or adapt or allow_empty or (side, sets) != ("both", "smallest"):
             raise InputError("A rule takes no options for intervals or sets. Leave them out.")
         extended, notices = deciding.extend(loaded.fitted, table, wide=False)
-        give_notices(notices)
+        give_notices([*filter_notices(schema, "rule"), *notices])
         if form in ARRAY_FORMS:
             return write_as_arrays(extended)
         written = counted(write_table(extended, output, table), "row")
@@ -105,17 +107,21 @@ def command(
         stream.write("\n".join(wrap(told)) + "\n")
         return
     fitted, last_time, notices = loaded.fitted, loaded.story.last_time, []
+    # Intervals that adapt do not rest on the thresholds that failed.
+    failure = "" if adapt else failure_warning(loaded.story)
     request = Request.of(fitted, level, side, joint, quantile or (), sets, allow_empty)
     if adapt:
         extended, usage, notices = extend_adaptively(fitted, last_time, table, request, delay, time)
     else:
         refuse_without_adapt(delay, time)
         extended, usage = extend(fitted, table, request)
+    standing = [*filter(None, [failure]), *filter_notices(schema, "repair")]
+    notices = [*standing, *usage.notices(request), *notices]
     if form in ARRAY_FORMS:
         write_as_arrays(extended)
-        return give_notices([*usage.notices(request), *notices])
+        return give_notices(notices)
     count = write_table(extended, output, table)
-    give_notices([*usage.notices(request), *notices])
+    give_notices(notices)
     if adapt:
         stream.write(f"The intervals adapt to outcomes at least {delay} old.\n")
-    stream.write(apply_text(usage, request, table, output, count, fold=stream.isatty()))
+    stream.write(apply_text(usage, request, table, output, count, stream.isatty(), bool(failure)))

@@ -14,7 +14,7 @@ from howsure.cli.options import (
     truth_in,
     with_options,
 )
-from howsure.cli.output import check_outputs, show
+from howsure.cli.output import FAILED, check_outputs, show
 from howsure.errors import InputError
 
 _LIMIT = "X|OUTCOME=X"
@@ -48,8 +48,11 @@ def command(
     temperature, vector, curved, matrix. For a mean or members: conformal, residuals, scale,
     regression, smooth, across, and for members also members, padded. For quantiles or an interval:
     conformal, per-side, proportional. With --features, for any of them: boosted.
+
+    A repair that fails on its held-out rows is still saved, and the exit code is 1.
     """
     from howsure.api.fit import fit
+    from howsure.render.repair import failure_warning
 
     if output == "-":
         raise InputError("A repair is saved to a file. Name one, such as -o repair.json.")
@@ -61,6 +64,8 @@ def command(
         repair.to_html(html_path)
     repair._saved_as = output
     show(repair, full, markdown_path)
+    if failure_warning(repair.story):
+        raise typer.Exit(FAILED)
 
 
 def _limit(given: list[str] | None, option: str) -> Any:

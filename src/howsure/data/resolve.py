@@ -28,6 +28,8 @@ from howsure.tables.labels import likeness
 from howsure.tables.opening import open_table
 from howsure.tables.source import ReadOptions
 from howsure.tables.table import Table
+from howsure.tables.where import parse_where
+from howsure.tables.where_syntax import choosing_columns
 from howsure.text import quoted
 
 
@@ -80,8 +82,23 @@ def resolve(table: Table, given: Roles) -> tuple[Table, Schema]:
         roles = roles.telling(names.levels_read(tracks[0].columns["quantiles"], spec.levels))
     guessed = tuple(r for r in CONTEXT_ROLES if roles.names(r) and getattr(given, r) is None)
     features = find_features(table, roles, tracks) if roles.features else ()
+    roles = replace(roles, filtered_on=_filtered_on(table, roles, tracks))
     roles = _naming(roles, given_names)
     return table, Schema(kind.kind, tuple(tracks), spec, roles, features, guessed)
+
+
+def _filtered_on(table: Table, roles: Roles, tracks: Sequence[Track]) -> tuple[str, ...]:
+    """The columns by which --where chooses among the rows that could be used.
+
+    `y is not null` drops only rows that would be skipped anyway, so it chooses nothing.
+    """
+    if not roles.where or not roles.where.strip():
+        return ()
+    needed = {name for track in tracks for name in (*track.outcome, *track.read_columns)}
+    for role in (*CONTEXT_ROLES, *LONG_ROLES):
+        needed.update(() if ROLES[role].optional else roles.names(role))
+    tree = parse_where(roles.where, table.find).tree
+    return tuple(dict.fromkeys(choosing_columns(tree, needed)))
 
 
 def _naming(roles: Roles, columns: Mapping[str, Any]) -> Roles:

@@ -5,6 +5,7 @@ a number that ignores those that predict it, a pair that ignores its table. Each
 on familiar rows, so that one large ratio shows among hundreds of features.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -78,6 +79,18 @@ class Novelty:
         parts = map_chunks(lambda rows: self._scores(np.array(x[rows].T, order="C")), len(x), width)
         return np.concatenate([np.empty(0), *parts])
 
+    def feature_scores(self, x: Floats) -> Floats:
+        """(features, rows): the largest of the terms of `scores` that each feature is part of."""
+        columns = np.array(x.T, order="C")
+        z, absent, states = self._encode(columns)
+        starts = np.cumsum([0, *(np.abs(self.bins[:-1]) + _USUAL)]).astype(np.intp)
+        terms = np.log(self.cells[starts[:, None] + states] + self._regression_ratios(z, absent))
+        for a, b, log_ratios in self._pair_ratios(states):
+            terms[[a, b]] = np.maximum(terms[[a, b]], log_ratios)
+        for j, distance in self._distances(columns):
+            terms[j] = np.fmax(terms[j], _extreme_score(np.fmax(distance, 0)))
+        return np.asarray(terms)
+
     def check(self, categories: Bools) -> None:
         """Raise ValueError unless arrays from a file are safe to score with."""
         d = len(categories)
@@ -141,10 +154,23 @@ class Novelty:
     def _beyond(self, columns: Floats) -> Floats:
         """How far outside its knots each row's furthest number is."""
         beyond = np.zeros(columns.shape[1])
-        for j in np.flatnonzero(self.tails.all(axis=1)):
-            np.fmax(beyond, (self.knots[j, 0] - columns[j]) / self.tails[j, 0], out=beyond)
-            np.fmax(beyond, (columns[j] - self.knots[j, -1]) / self.tails[j, 1], out=beyond)
+        for _, distance in self._distances(columns):
+            np.fmax(beyond, distance, out=beyond)
         return beyond
+
+    def _distances(self, columns: Floats) -> Iterator[tuple[int, Floats]]:
+        """Each number's position, and how far outside its knots it is; negative inside."""
+        for j in np.flatnonzero(self.tails.all(axis=1)).tolist():
+            below = (self.knots[j, 0] - columns[j]) / self.tails[j, 0]
+            yield j, np.fmax(below, (columns[j] - self.knots[j, -1]) / self.tails[j, 1])
+
+    def _pair_ratios(self, states: Ints) -> Iterator[tuple[int, int, Floats]]:
+        """Each pair of features, and the log ratio of each row's cell in their table."""
+        start = 0
+        for a, b, height, width in self.pairs.reshape(-1, 4).astype(int):
+            table = self.tables[start : start + height * width]
+            yield a, b, table.take(_cell(states[a], states[b], height, width))
+            start += len(table)
 
     def _scores(self, columns: Floats) -> Floats:
         z, absent, states = self._encode(columns)
@@ -156,16 +182,16 @@ class Novelty:
             start += int(abs(self.bins[j])) + _USUAL
             if weight := self.spreads[j, 2]:
                 linear += np.log(ratio / weight + 1e-300) / 2  # a relation counts from both ends
-        start = 0
-        for a, b, height, width in self.pairs.reshape(-1, 4).astype(int):
-            table = self.tables[start : start + height * width]
-            cell = _cell(states[a], states[b], height, width)
-            total += np.exp(table).take(cell)
-            tree += table.take(cell)  # the ratio of every pair breaking at once
-            start += len(table)
-        extreme = 2 + 8 * np.log1p(self._beyond(columns))
+        for _, _, log_ratios in self._pair_ratios(states):
+            total += np.exp(log_ratios)
+            tree += log_ratios  # the ratio of every pair breaking at once
+        extreme = _extreme_score(self._beyond(columns))
         scores: Floats = np.logaddexp(np.log(total), np.max([linear, tree, extreme], axis=0))
         return scores
+
+
+def _extreme_score(distance: Floats) -> Floats:
+    return np.asarray(2 + 8 * np.log1p(distance))
 
 
 def _spaced(rows: int, most: int) -> slice:

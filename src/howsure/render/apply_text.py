@@ -26,12 +26,19 @@ _NOVELTY = (
 
 
 def apply_text(
-    usage: Usage, request: Request, table: Table, destination: str, rows: int, fold: bool
+    usage: Usage,
+    request: Request,
+    table: Table,
+    destination: str,
+    rows: int,
+    fold: bool,
+    failed: bool,
 ) -> str:
     """A command stays on one line, where a script can pick it up, unless told to `fold` it."""
     schema = usage.fitted.schema
     where = "standard output" if destination == "-" else destination
-    lines = wrap(f"Wrote {counted(rows, 'row')} to {where}, with {_added(usage, request)}.")
+    added = _added(usage, request) + (", from a repair that failed its check" if failed else "")
+    lines = wrap(f"Wrote {counted(rows, 'row')} to {where}, with {added}.")
     lines += wrap(_NOVELTY) if usage.fitted.familiar else []
     caveat, audits = _audits(usage, request, table)
     lines += wrap(caveat) if caveat else []

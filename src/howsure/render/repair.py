@@ -117,6 +117,15 @@ def repair_answer(story: Story) -> Answer:
     return Answer(verdict, word, headline, [gloss("What to do", advice)], page_only=True)
 
 
+def failure_warning(story: Story) -> str:
+    """What `apply` repeats of a repair that failed its own check. Empty for any other."""
+    if repair_answer(story).verdict != "fail":
+        return ""
+    if story.failed:
+        return story.guarantee
+    return harm_done(story) or f"{_HEADLINES['fail']} Do not rely on this repair."
+
+
 def whose(each: Account | Trial) -> str:
     """Empty for a lone forecaster's one output."""
     output = "all outputs" if each.output == ALL_OUTPUTS else each.output

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from howsure.maths.types import Floats, Ints
 from howsure.repairs.columns import REPAIRED, added_columns, numbers
 from howsure.repairs.conformal import within
 from howsure.repairs.model import OutputRepair, Part, RepairModel
+from howsure.repairs.new_row_checks import UnusualRows
 from howsure.repairs.repaired import Repaired
 from howsure.repairs.requests import Request, placement_notices, unbounded_notice
 from howsure.roles import LONG_ROLES
@@ -31,10 +32,16 @@ Placer = Callable[[RepairModel, Cases], Repaired]
 
 @dataclass(frozen=True, eq=False)
 class Usage:
-    """Which parts of a repair a table's rows use."""
+    """Which parts of a repair a table's rows use, and how many rows are unlike the fitted ones."""
 
     fitted: RepairModel
     census: Counter[Key]
+    unusual: UnusualRows = field(default_factory=UnusualRows)
+
+    @classmethod
+    def of(cls, repaired: Repaired) -> "Usage":
+        fitted = repaired.fitted
+        return cls(fitted, repaired.census(), UnusualRows.of(fitted, repaired.cases))
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -44,7 +51,11 @@ class Usage:
     def notices(self, request: Request | None) -> list[str]:
         """With a request, also where its thresholds are infinite."""
         unbounded = unbounded_notice(self.fitted, request, self.parts) if request else None
-        return [*placement_notices(self.fitted, self.census), *filter(None, [unbounded])]
+        return [
+            *placement_notices(self.fitted, self.census),
+            *self.unusual.notices(self.fitted),
+            *filter(None, [unbounded]),
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +71,7 @@ class Placed:
 
     @property
     def usage(self) -> Usage:
-        return Usage(self.repaired.fitted, self.repaired.census())
+        return Usage.of(self.repaired)
 
     def by_row(self, values: Floats, axis: int = 0) -> Floats:
         """An array over forecasts as one over the table's rows."""
@@ -73,6 +84,7 @@ class Placed:
 class Bound(NamedTuple):
     """A repair of one part and one output, with a request's thresholds looked up once."""
 
+    fitted: RepairModel
     repair: OutputRepair
     base: Claim
     below: float
@@ -84,12 +96,14 @@ class Bound(NamedTuple):
         request, (repair,) = Request.of(fitted, level, side, joint), fitted.parts[0].outputs
         base, thresholds = repair.start(fitted.schema.spec, request.level, request.side)
         ends = thresholds.at(request.level, request.side, repair.step.per_side)
-        return cls(repair, base, *ends, Usage(fitted, Counter([()])).notices(request))
+        return cls(fitted, repair, base, *ends, Usage(fitted, Counter([()])).notices(request))
 
     def intervals(self, cases: Cases) -> tuple[tuple[Floats, ...], list[str]]:
         """As `Repaired.intervals`, for rows that all hold a forecast; and the notices."""
-        repair, base, below, above, notices = self
+        fitted, repair, base, below, above, notices = self
         lower, upper = repair.conformal_step.band(cases, base).bounds(below, above, cases.limits)
+        if cases.limits.finite and (lower == upper).any():
+            notices = [*notices, *UnusualRows.of(fitted, cases).notices(fitted)]
         return (within(repair.step.median(cases), lower, upper), lower, upper), notices
 
 
@@ -124,12 +138,12 @@ def extend(
             values = repaired.probabilities(0)
             added = added[:, values.shape[1] :]
         extended = table.extend(types, partial(_added_long, back, added, values))
-        return extended, Usage(fitted, repaired.census())
+        return extended, Usage.of(repaired)
     placed = partial(_placed, placer, fitted, schema, table.locate)
-    census: Counter[Key] = Counter([()])
-    if schema.keys("model", "by"):
-        census = table.read(types).total(partial(_census, placed))
-    return table.extend(types, partial(_added, placed, request)), Usage(fitted, census)
+    usage = Usage(fitted, Counter([()]))
+    if schema.keys("model", "by") or UnusualRows.possible(fitted):
+        usage = Usage(fitted, *table.read(types).total(partial(_count_rows, placed)))
+    return table.extend(types, partial(_added, placed, request)), usage
 
 
 def for_new_rows(schema: Schema, wide: bool, *also: str) -> Schema:
@@ -147,8 +161,17 @@ def _placed(
     return placer(fitted, Cases.of(frame, schema, locate))
 
 
-def _census(placed: Callable[[pl.DataFrame], Repaired], frame: pl.DataFrame) -> Counter[Key]:
-    return placed(frame).census()
+class _RowCounts(NamedTuple):
+    census: Counter[Key]
+    unusual: UnusualRows
+
+    def __add__(self, other: "_RowCounts") -> "_RowCounts":  # type: ignore[override]
+        return _RowCounts(self.census + other.census, self.unusual + other.unusual)
+
+
+def _count_rows(placed: Callable[[pl.DataFrame], Repaired], frame: pl.DataFrame) -> _RowCounts:
+    repaired = placed(frame)
+    return _RowCounts(repaired.census(), UnusualRows.of(repaired.fitted, repaired.cases))
 
 
 def _added(

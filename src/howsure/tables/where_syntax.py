@@ -1,7 +1,7 @@
 """Parse the SQL of `--where` into a tree. What is not listed here is refused."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,6 +63,18 @@ def number(text: str) -> int | float:
     if len(text) > 38:
         raise UnusableError("a number that long is matched exactly only in single quotes")
     return int(text)
+
+
+def choosing_columns(tree: Node, needed: Container[str]) -> list[str]:
+    """The columns of a condition, apart from its clauses `and NEEDED is not null`."""
+    match tree:
+        case Node("and", clauses):
+            return [name for clause in clauses for name in choosing_columns(clause, needed)]
+        case Node("not", (Node("is null", (Node("column", value=name),)),)) if name in needed:
+            return []
+        case Node("column", value=name):
+            return [name]
+    return [name for argument in tree.arguments for name in choosing_columns(argument, ())]
 
 
 def column_text(name: str) -> str:
