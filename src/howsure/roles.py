@@ -283,7 +283,7 @@ class Roles:
     def format(self) -> int:
         """The first saved format that has all those in use."""
         used = [each.format for name, each in _TABLE.items() if getattr(self, name)]
-        return max([2 if self.axes else 1, *used])
+        return max([2 if self.axes else 1, 3 if self.filtered_on else 1, *used])
 
     def filled(self, **defaults: Any) -> "Roles":
         """With these for the roles that were left out."""

@@ -36,7 +36,7 @@ def with_odd_cells(chance, text):
 
 def attempt(command):
     ran = run(command)
-    assert ran.code in (0, 2), f"{command}\n{ran.err}"
+    assert ran.code in ((0, 1, 2) if command.startswith("fit") else (0, 2)), f"{command}\n{ran.err}"
     assert "Traceback" not in ran.err
     assert "encountered in" not in ran.err, f"{command}\n{ran.err}"
     return ran.code

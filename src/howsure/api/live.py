@@ -18,6 +18,7 @@ from howsure.files import PathLike
 from howsure.limits import LARGEST
 from howsure.maths.types import Floats
 from howsure.repairs.apply import Placed
+from howsure.repairs.new_row_checks import filter_notices
 from howsure.repairs.requests import Request
 from howsure.text import Key, moment_at, moment_text
 
@@ -68,6 +69,7 @@ class AdaptiveIntervals:
         self._calendar: bool | None = None
         self._issued = 0
         self._lock = threading.Lock()
+        give_notices(filter_notices(repair.fitted.schema, "repair"))
 
     @property
     def pending(self) -> list[Id]:

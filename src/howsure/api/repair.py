@@ -27,9 +27,10 @@ from howsure.limits import MAX_DRAWN_VALUES
 from howsure.maths.types import Bools, Floats
 from howsure.render.blocks import Document
 from howsure.render.brief import repair_brief
-from howsure.render.repair import repair_document, repair_ending
+from howsure.render.repair import failure_warnings, repair_document, repair_ending
 from howsure.repairs.apply import Bound, Placed, extend, place
 from howsure.repairs.model import RepairModel
+from howsure.repairs.new_row_checks import filter_notices
 from howsure.repairs.repaired import Repaired
 from howsure.repairs.requests import Request, quantile_levels, require_ability
 from howsure.repairs.story import HoldoutAudit, Story
@@ -64,6 +65,7 @@ class Repair(Shown):
         self.fitted = fitted
         self._source = source
         self._checks: tuple[HoldoutAudit, ...] = ()
+        self._has_warned = False
 
     @property
     def story(self) -> Story:
@@ -93,11 +95,11 @@ class Repair(Shown):
         return self.fitted.schema.spec.labels
 
     def _document(self) -> Document:
-        ending = repair_ending(self.fitted.schema, self.story, self._saved_as)
+        ending = repair_ending(self.fitted.schema, self.story, self._apply_command)
         return repair_document(self.fitted.schema, self.story, self.checks, ending)
 
     def _brief(self, room: int) -> Document:
-        ending = repair_ending(self.fitted.schema, self.story, self._saved_as)
+        ending = repair_ending(self.fitted.schema, self.story, self._apply_command)
         return repair_brief(self.fitted.schema, self.story, self.checks, ending, room)
 
     def to_metrics(self) -> dict[str, float]:
@@ -160,7 +162,8 @@ class Repair(Shown):
             table = new_rows(self.fitted.schema, data, arrays)
             extended, usage = extend(self.fitted, table, request, wide=data is None)
         result = as_given(table, self.fitted.schema, extended)
-        give_notices([*usage.notices(request), *notices])
+        notices = [*usage.notices(request), *notices]
+        give_notices(self._with_standing(notices, adapt))
         return result
 
     def probabilities(self, data: Any = None, **arrays: Any) -> Floats:
@@ -169,10 +172,11 @@ class Repair(Shown):
             self.fitted, "probabilities()", "Use intervals().", Ability.EVENT, Ability.CLASSES
         )
         if (cases := self._plain(data, arrays)) is not None:
+            give_notices(self._with_standing([]))
             found = self.fitted.parts[0].outputs[0].step.probabilities(cases)
         else:
             placed, shape = self._located(data, arrays)
-            give_notices(placed.usage.notices(None))
+            give_notices(self._with_standing(placed.usage.notices(None)))
             found = _stacked([placed.repaired.probabilities(t) for t in self._tracks])
             found = shape.restored(placed.by_row(found), after=self._by_class)
         return _shaped(found, arrays)
@@ -195,7 +199,7 @@ class Repair(Shown):
         require_ability(self.fitted, "sets()", "Fit with a column for each class.", Ability.CLASSES)
         request = Request.of(self.fitted, level, rule=rule, allow_empty=allow_empty)
         placed, shape = self._located(data, arrays)
-        give_notices(placed.usage.notices(request))
+        give_notices(self._with_standing(placed.usage.notices(request)))
         sets = placed.repaired.sets(request.level, request.rule, request.allow_empty)
         sets = sets if placed.index is None else placed.by_row(sets.astype(float)) == 1
         return cast(Bools, shape.restored(sets, after=self._by_class))
@@ -229,7 +233,7 @@ class Repair(Shown):
             found = tuple(
                 shape.restored(placed.by_row(_stacked(each))) for each in zip(*asked, strict=True)
             )
-        give_notices(notices)
+        give_notices(self._with_standing(notices))
         center, lower, upper = [each[0] for each in found] if is_one_row(arrays) else found
         return center, lower, upper
 
@@ -238,7 +242,7 @@ class Repair(Shown):
         require_ability(self.fitted, "quantiles()", "Use probabilities().", Ability.NUMBER)
         wanted = np.array(quantile_levels(levels))
         placed, shape = self._located(data, arrays)
-        give_notices(placed.usage.notices(None))
+        give_notices(self._with_standing(placed.usage.notices(None)))
         found = _stacked([placed.repaired.quantiles(track, wanted) for track in self._tracks])
         return _shaped(shape.restored(placed.by_row(found), after=("quantile", wanted)), arrays)
 
@@ -258,7 +262,7 @@ class Repair(Shown):
                 f"That would be {values:,} values; the limit is {MAX_DRAWN_VALUES:,}. "
                 "Lower n, or pass the rows in batches."
             )
-        give_notices(placed.usage.notices(None))
+        give_notices(self._with_standing(placed.usage.notices(None)))
         draws = placed.by_row(placed.repaired.draws(n, random), axis=1)
         shaped: Floats = shape.restored(
             draws if len(self._tracks) > 1 else draws[:, :, 0], before="draw"
@@ -285,6 +289,24 @@ class Repair(Shown):
         cases = Dataset.read(new_rows(self.fitted.schema, data, arrays), schema).collect()
         p_values = familiar.p_values(cases)
         return p_values[0] if one_row else p_values
+
+    def _with_standing(self, notices: list[str], adapt: bool = False) -> list[str]:
+        """On first use, these follow the warnings that hold for every row.
+
+        A new repair is not checked for this: it repeats what `fit` or its story has found.
+        Intervals that adapt do not rest on the thresholds that failed.
+        """
+        if self._has_warned:
+            return notices
+        schema, source = self.fitted.schema, self._source
+        if adapt:
+            return [*filter_notices(schema, "repair"), *notices]
+        self._has_warned = True
+        if isinstance(source, Story):
+            failures = failure_warnings(schema, source)
+        else:
+            failures = [warning for warning in source.warnings if warning not in source.notices]
+        return [*failures, *filter_notices(schema, "repair"), *notices]
 
     @property
     def _tracks(self) -> range:

@@ -66,7 +66,7 @@ def command(
     from howsure.data.opening import open_arranged
     from howsure.deciding import apply as deciding
     from howsure.render.apply_text import apply_text
-    from howsure.render.repair import failure_warning
+    from howsure.render.repair import failure_warnings, repair_failed
     from howsure.render.terminal import wrap
     from howsure.repairs.apply import extend
     from howsure.repairs.new_row_checks import filter_notices
@@ -108,15 +108,15 @@ def command(
         return
     fitted, last_time, notices = loaded.fitted, loaded.story.last_time, []
     # Intervals that adapt do not rest on the thresholds that failed.
-    failure = "" if adapt else failure_warning(loaded.story)
+    failed = not adapt and repair_failed(schema, loaded.story)
+    failures = [] if adapt else failure_warnings(schema, loaded.story)
     request = Request.of(fitted, level, side, joint, quantile or (), sets, allow_empty)
     if adapt:
         extended, usage, notices = extend_adaptively(fitted, last_time, table, request, delay, time)
     else:
         refuse_without_adapt(delay, time)
         extended, usage = extend(fitted, table, request)
-    standing = [*filter(None, [failure]), *filter_notices(schema, "repair")]
-    notices = [*standing, *usage.notices(request), *notices]
+    notices = [*failures, *filter_notices(schema, "repair"), *usage.notices(request), *notices]
     if form in ARRAY_FORMS:
         write_as_arrays(extended)
         return give_notices(notices)
@@ -124,4 +124,4 @@ def command(
     give_notices(notices)
     if adapt:
         stream.write(f"The intervals adapt to outcomes at least {delay} old.\n")
-    stream.write(apply_text(usage, request, table, output, count, stream.isatty(), bool(failure)))
+    stream.write(apply_text(usage, request, table, output, count, stream.isatty(), failed))

@@ -52,7 +52,8 @@ def command(
     A repair that fails on its held-out rows is still saved, and the exit code is 1.
     """
     from howsure.api.fit import fit
-    from howsure.render.repair import failure_warning
+    from howsure.render.repair import repair_failed
+    from howsure.repairs.audit_commands import apply_command
 
     if output == "-":
         raise InputError("A repair is saved to a file. Name one, such as -o repair.json.")
@@ -62,9 +63,9 @@ def command(
     repair.save(output)
     if html_path is not None:
         repair.to_html(html_path)
-    repair._saved_as = output
+    repair._apply_command = apply_command(output, "repaired.csv", roles)
     show(repair, full, markdown_path)
-    if failure_warning(repair.story):
+    if repair_failed(repair.fitted.schema, repair.story):
         raise typer.Exit(FAILED)
 
 

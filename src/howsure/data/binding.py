@@ -1,6 +1,5 @@
 """From a schema to the types of its columns, and from a typed frame to checked arrays."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -10,14 +9,15 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from howsure.data.fractions import could_be_mistaken, question_fractions
 from howsure.data.groups import array_of
 from howsure.data.schema import Feature, Schema, Track
-from howsure.errors import HowsureWarning, InputError
+from howsure.errors import InputError
 from howsure.forecasts.base import Ability, BadValues, Forecast
 from howsure.limits import LARGEST
 from howsure.maths.types import Bools, Floats
 from howsure.roles import CONTEXT_ROLES, FORECAST_ROLES, LONG_ROLES, ROLES, flag
-from howsure.tables.batches import ROW, Batches
+from howsure.tables.batches import ROW
 from howsure.tables.column_types import Choice, ColumnType, Event, Label, Number, Seconds, Time
 from howsure.tables.labels import agreement
 from howsure.tables.table import Table
@@ -59,8 +59,8 @@ def column_types(table: Table, schema: Schema) -> dict[str, ColumnType]:
         return types
     names = (name for track in schema.tracks for name in track.read_columns)
     forecasts = {f"forecast:{name}": Number(find(name), roles.percent) for name in names}
-    if roles.percent:
-        _question_fractions(table, table.read(forecasts, roles.where))
+    if could_be_mistaken(roles):
+        question_fractions(table, roles, table.read(forecasts, roles.where))
     return types | forecasts
 
 
@@ -94,26 +94,6 @@ def _outcome(column: str, track: Track, schema: Schema) -> ColumnType:
     if schema.can(Ability.EVENT) or len(track.outcome) > 1:
         return Event(column, schema.roles.positive)
     return Choice(column, schema.spec.labels) if schema.can(Ability.CLASSES) else Number(column)
-
-
-def _question_fractions(table: Table, probabilities: Batches[pl.DataFrame]) -> None:
-    """Percentages that never pass 1 may be right, for a rare event, but are likelier fractions."""
-    if max(probabilities.total(_largest), default=1.0) > 0.01:
-        return
-    told = f"Read as percentages (--percent), no probability in {table.name} is over 1%."
-    remedy = (
-        "Audit or fit without --percent; for a repair that was fitted with it, multiply by 100."
-    )
-    if any(file.lower().endswith(".xlsx") for file in table.files):
-        raise InputError(
-            f"{told} A cell that a workbook shows as 85% holds 0.85. {remedy} If they really are "
-            "so small, save the sheet as CSV."
-        )
-    warnings.warn(f"{told} Are they fractions? {remedy}", HowsureWarning, stacklevel=2)
-
-
-def _largest(frame: pl.DataFrame) -> list[float]:
-    return [value for value in frame.drop(ROW).max().row(0) if value is not None]
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from howsure.data.cases import Cases
+from howsure.data.fractions import could_be_mistaken, look_like_fractions
 from howsure.data.schema import Schema
 from howsure.forecasts.base import BadValues
 from howsure.limits import LARGEST
@@ -49,6 +50,10 @@ class Direct:
     def _roles(self) -> set[str]:
         return {*self.widths, *["by"] * bool(self.schema.roles.by)}
 
+    @cached_property
+    def _scaled(self) -> bool:
+        return could_be_mistaken(self.schema.roles)
+
     def cases(self, arrays: Mapping[str, Any]) -> Cases | None:
         """None for anything that is not plainly right. The way through a table then says why."""
         if arrays.keys() != self._roles:
@@ -56,6 +61,8 @@ class Direct:
         columns, rows = {}, 0
         for role, width in self.widths.items():
             if (block := _block(arrays[role], width)) is None or rows not in (0, len(block)):
+                return None
+            if self._scaled and look_like_fractions(self.schema.roles, block):
                 return None
             columns[role], rows = block, len(block)
         for role, number in self.numbers.items():

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from howsure.auditing.results import ALL_OUTPUTS, Result
 from howsure.data.schema import Schema
-from howsure.forecasts.base import NumberForecast, ProbabilityForecast
+from howsure.forecasts.base import Ability, NumberForecast, ProbabilityForecast
 from howsure.render import phrases
 from howsure.render.blocks import (
     Answer,
@@ -34,7 +34,6 @@ from howsure.render.phrases import (
 )
 from howsure.repairs.contest import Contest
 from howsure.repairs.story import Account, Change, HoldoutAudit, Story, Trial
-from howsure.roles import shell_word
 from howsure.stats.estimates import Metric
 from howsure.stats.verdict import Verdict, combined
 from howsure.text import capital, counted, level_text
@@ -51,6 +50,10 @@ _HEADLINES = {
     "fail": "Even repaired, the stated uncertainty fails on the held-out rows.",
 }
 _WORSE = "The forecast scored better before the repair than after it."
+_STILL_MISCALIBRATED = (
+    "The repaired probabilities failed their audit on the held-out rows. Do not rely on them yet: "
+    "refit on rows more like those that the repair will meet, or improve the model."
+)
 _UNCHECKED = "There were too few rows to check the repair on any that it had not seen."
 _CHOOSING = "The first method stays unless another beats it by more than noise."
 
@@ -117,13 +120,23 @@ def repair_answer(story: Story) -> Answer:
     return Answer(verdict, word, headline, [gloss("What to do", advice)], page_only=True)
 
 
-def failure_warning(story: Story) -> str:
-    """What `apply` repeats of a repair that failed its own check. Empty for any other."""
-    if repair_answer(story).verdict != "fail":
-        return ""
+def repair_failed(schema: Schema, story: Story) -> bool:
+    """Whether the held-out rows refute its promise: coverage, or for an event, calibration."""
+    return story.failed or (schema.can(Ability.EVENT) and _fails_its_audit(story))
+
+
+def failure_warnings(schema: Schema, story: Story) -> list[str]:
+    """What `apply` repeats of the faults that the held-out rows showed."""
+    warnings = [harm_done(story)]
     if story.failed:
-        return story.guarantee
-    return harm_done(story) or f"{_HEADLINES['fail']} Do not rely on this repair."
+        warnings.insert(0, story.guarantee)
+    elif schema.can(Ability.PROBABILITIES) and _fails_its_audit(story):
+        warnings.insert(0, _STILL_MISCALIBRATED)
+    return list(filter(None, warnings))
+
+
+def _fails_its_audit(story: Story) -> bool:
+    return any(trial.after == "fail" for trial in story.trials)
 
 
 def whose(each: Account | Trial) -> str:
@@ -180,11 +193,10 @@ def meaning_of(account: Account) -> str:
     return account.meaning + (f" Groups, by their method: {counts}." if counts else "")
 
 
-def repair_ending(schema: Schema, story: Story, saved_as: str | None) -> list[Block]:
-    """The command has just given the notices as warnings, and says how to use its file."""
-    if saved_as is None:
+def repair_ending(schema: Schema, story: Story, use: str | None) -> list[Block]:
+    """The command has just given the notices as warnings, and `use` is how to apply its file."""
+    if use is None:
         return [Paragraph(list(map(Sentence, story.notices)), "Note")]
-    use = f"howsure apply {shell_word(saved_as)} new.csv -o repaired.csv"
     if len(levels := schema.spec.levels) == 1 and (level := levels[0]) != 0.5:
         # A lone quantile is a bound, and its user wants that bound again.
         use += f" --side {'upper' if level > 0.5 else 'lower'} --level {max(level, 1 - level):g}"

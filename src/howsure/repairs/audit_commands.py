@@ -1,7 +1,7 @@
-"""The commands that audit what `apply` wrote."""
+"""The commands that are printed next: to apply a saved file, and to audit what `apply` wrote."""
 
 import fnmatch
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,8 @@ from howsure.repairs.columns import REPAIRED, bound_suffix, leading_columns, ste
 from howsure.repairs.requests import Request
 from howsure.roles import FORECAST_ROLES, LONG_ROLES, PLAIN_SCALE, Roles, flag, shell_word
 from howsure.tables.table import Table
+
+_READING = ("sheet", "rows", "decimal", "dates", "encoding", "separator")
 
 
 def outcome_columns(schema: Schema) -> tuple[str, ...]:
@@ -22,14 +24,26 @@ def lacking(table: Table, names: Sequence[str]) -> list[str]:
     return [name for name in names if name.strip().casefold() not in known]
 
 
+def apply_command(saved: str, destination: str, given: Mapping[str, Any]) -> str:
+    """The command that applies a saved file to new rows, read as the `given` options say."""
+    reading = {name: given[name] for name in _READING if given.get(name) is not None}
+    source = "new.nc" if "rows" in reading else "new.xlsx" if "sheet" in reading else "new.csv"
+    options = [f"{flag(name)} {shell_word(value)}" for name, value in reading.items()]
+    return " ".join(["howsure apply", _path_word(saved), source, "-o", destination, *options])
+
+
+def _path_word(path: str) -> str:
+    """A name that starts with a dash would be taken for an option."""
+    return shell_word(f"./{path}" if path.startswith("-") else path)
+
+
 def audit_command(roles: Roles, table: Table, destination: str) -> str:
     # The output keeps the input's text, so whatever that left open is open again.
     options = {name: getattr(table.options, name) for name in ("dates", "decimal")}
     if not table.decimal_comma and options["decimal"] == "comma":
         options["decimal"] = None
     reading = [f"{flag(name)} {value}" for name, value in options.items() if value]
-    path = f"./{destination}" if destination.startswith("-") and destination != "-" else destination
-    return " ".join(["howsure audit", shell_word(path), *roles.flags(), *reading])
+    return " ".join(["howsure audit", _path_word(destination), *roles.flags(), *reading])
 
 
 def probability_roles(schema: Schema, table: Table) -> Roles:

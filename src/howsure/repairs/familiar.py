@@ -1,5 +1,6 @@
 """A p-value for each row, of its features being like those of the fitted rows."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -47,6 +48,20 @@ class Familiar:
         ranks = np.append(0, kept_ranks(self.scores.n))
         below = ranks[self.scores.scores.searchsorted(self.novelty.scores(_described(cases)))]
         return np.asarray((1 + self.scores.n - below) / (1 + self.scores.n))
+
+    def strange_features(self, cases: Cases, p_value: float) -> Counter[str]:
+        """For each feature, the rows where it is the strangest, or alone reaches this p-value."""
+        scores = self.novelty.feature_scores(_described(cases))
+        strange = scores >= np.minimum(
+            scores.max(axis=0), np.quantile(self.scores.scores, 1 - p_value)
+        )
+        features = [feature for feature in cases.schema.features if feature.role == "features"]
+        # A date is scored as two columns.
+        names = [feature.column for feature in features for _ in categories([feature])]
+        counts: Counter[str] = Counter()
+        for name, count in zip(names, strange.sum(axis=1).tolist(), strict=True):
+            counts |= {name: count}
+        return counts
 
 
 def categories(features: Sequence[Feature]) -> Bools:

@@ -10,7 +10,6 @@ from howsure.data.cases import Cases, rows_where
 from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability
 from howsure.maths.conformal import exact_level
-from howsure.repairs.familiar import Familiar, _described, categories
 from howsure.repairs.model import RepairModel
 from howsure.repairs.repaired import Repaired
 from howsure.text import counted, percent, quoted
@@ -64,7 +63,7 @@ class UnusualRows:
         p_values, fitted_rows = familiar.p_values(cases[rows]), familiar.scores.n
         ranks = np.rint(p_values * (fitted_rows + 1))
         novel = rows[ranks <= _novel_rank(fitted_rows)]
-        blamed = _blamed_features(familiar, cases[novel]) if len(novel) else Counter[str]()
+        blamed = familiar.strange_features(cases[novel], NOVEL) if len(novel) else Counter[str]()
         return cls(len(rows), len(novel), int((ranks <= 1).sum()), blamed, beyond_limit)
 
     def __add__(self, other: "UnusualRows") -> "UnusualRows":
@@ -106,19 +105,6 @@ class UnusualRows:
 def _novel_rank(fitted_rows: float) -> int:
     """A small fit gives no p-value as low as `NOVEL`, and then its lowest counts."""
     return max(int(NOVEL * (fitted_rows + 1)), 1)
-
-
-def _blamed_features(familiar: Familiar, novel: Cases) -> Counter[str]:
-    """For each feature, the rows where it is the strangest, or strange enough by itself."""
-    scores = familiar.novelty.feature_scores(_described(novel))
-    enough = np.minimum(scores.max(axis=0), np.quantile(familiar.scores.scores, 1 - NOVEL))
-    features = [feature for feature in novel.schema.features if feature.role == "features"]
-    # A date is scored as two columns.
-    names = [feature.column for feature in features for _ in categories([feature])]
-    counts: Counter[str] = Counter()
-    for name, count in zip(names, (scores >= enough).sum(axis=1).tolist(), strict=True):
-        counts |= {name: count}
-    return counts
 
 
 def _beyond_limits(fitted: RepairModel, cases: Cases) -> Counter[tuple[str, float]]:

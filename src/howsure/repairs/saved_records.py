@@ -111,6 +111,7 @@ class SchemaRecord(Record):
     tracks: list[_TrackRecord] = Field(min_length=1, max_length=MAX_COLUMNS)
     features: list[_FeatureRecord] = later([])
     axes: list[_AxisRecord] = later([])
+    filtered_on: list[str] = later([])
 
     @classmethod
     def of(cls, schema: Schema) -> Self:
@@ -141,6 +142,7 @@ class SchemaRecord(Record):
                 _AxisRecord(name=a.name, size=a.size, labels=list(a.labels))
                 for a in schema.roles.axes
             ],
+            filtered_on=list(schema.roles.filtered_on),
         )
 
     def resolved(self) -> Schema:
@@ -148,7 +150,8 @@ class SchemaRecord(Record):
         require(self.kind in KINDS, f"a kind that this howsure has: {', '.join(KINDS)}")
         require(set(self.roles.model_extra or ()) <= _LATER, "only roles that this howsure has")
         given: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in self.roles}
-        roles = Roles(**given, axes=tuple(Axis(a.name, a.size, tuple(a.labels)) for a in self.axes))
+        axes = tuple(Axis(a.name, a.size, tuple(a.labels)) for a in self.axes)
+        roles = Roles(**given, axes=axes, filtered_on=tuple(self.filtered_on))
         kind = KINDS[self.kind]
         self._check_roles(roles)
         self._check_tracks(roles)
