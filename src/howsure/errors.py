@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 _SWITCHES = {"percent", "logits", "log-prob", "odds", "joint", "adapt", "allow-empty"}
 _CHOICES = {"decimal", "dates", "side", "sets", "method", "layout", "output-type"}
+_PROSE = {"is", "says", "and", "or", "out"}  # words that follow such a flag, and are no value
 _SPELLED = {
     "--json": "to_dict()",
     "--full": "to_text(full=True)",
@@ -46,7 +47,7 @@ def _keyword(match: re.Match[str]) -> str:
             return f"{keyword[:-1]} is"
         if value[0] in "'\"" or re.fullmatch(_NUMBER, value):
             return keyword + value
-        if value[0].isdigit() or (flag in _CHOICES and value not in ("is", "says", "and", "or")):
+        if value[0].isdigit() or (flag in _CHOICES and value not in _PROSE):
             return keyword + repr(value)
     return f"{keyword} {value}".rstrip()
 

@@ -24,6 +24,7 @@ _BARE = re.compile(
     r"(?<![a-z])(?:p|q|pct|perc|percentile|quantile)[-_ ]?(\d+(?:\.\d+)?)(?![-_.,]?\d)",
     re.IGNORECASE,
 )
+_GIVEN_LEVEL = re.compile(r"(.+)=\s*([-+]?[\d.]+(?:e-?\d+)?)", re.IGNORECASE | re.DOTALL)
 _PERCENT_LEVEL = re.compile(r"(\d+(?:\.\d+)?)\s*%")
 
 
@@ -52,9 +53,23 @@ def matching(table: Table, pattern: str) -> list[str]:
     if pattern in getattr(table, "variables", {}).values():
         return [pattern]
     try:
-        return expand(table, pattern.replace("{}", "*"))
+        return expand(table, split_level(table, pattern.replace("{}", "*"))[0])
     except InputError:
         return []
+
+
+def split_level(table: Table, name: str) -> tuple[str, float | None]:
+    """The column and the level of `var=0.025`. What is a real name, or has no level, is whole."""
+    match = _GIVEN_LEVEL.fullmatch(name)
+    if match is None or fnmatch.filter(table.columns, name.replace("{}", "*")) or table.has(name):
+        return name, None
+    try:
+        level = round(float(match[2]), LEVEL_DECIMALS)
+    except ValueError:
+        return name, None
+    if not 0 < level < 1:
+        raise InputError(f"The level in {name!r} must lie between 0 and 1, as 0.025 does.")
+    return match[1], level
 
 
 def numbers_rows(column: str) -> bool:
@@ -137,16 +152,20 @@ def quantile_levels(columns: Sequence[str]) -> dict[str, float]:
         if reading is None:
             raise InputError(
                 f"The names {quoted(columns)} can be read as more than one set of levels, or as "
-                "none. Name such columns like 'q0.05' or '5%'."
+                f"none. {_how_to_state_a_level(next(iter(bare)))}"
             )
         levels |= zip(bare, reading, strict=True)
     for column, level in levels.items():
         if not 0 < round(level, LEVEL_DECIMALS) < 1:
             raise InputError(
                 f"The name of the quantile column {column!r} holds no level between 0 and 1. "
-                "Name such columns like 'q0.05', 'p05' or '5%'."
+                + _how_to_state_a_level(column)
             )
     return {column: round(level, LEVEL_DECIMALS) for column, level in levels.items()}
+
+
+def _how_to_state_a_level(column: str) -> str:
+    return f"Give each its level, as in --quantiles {f'{column}=0.05'!r}, or a name like 'q0.05'."
 
 
 def _stated_level(column: str) -> float:
@@ -205,6 +224,8 @@ def fill_in(roles: Roles, columns: Sequence[str]) -> Roles:
         chosen += ("mean", "sd")
     elif not stated:
         found["quantiles"] = tuple(c for c in columns if _QUANTILE.fullmatch(c))
+        if not any(all(map(found.get, each)) for each in forecast_roles()):
+            found["quantiles"] = _named_by_level_alone(columns)
         chosen += _found_forecast(found, columns)
     for role in chosen:
         if len(found.get(role, ())) > 1 and role != "quantiles":
@@ -215,6 +236,12 @@ def fill_in(roles: Roles, columns: Sequence[str]) -> Roles:
         if role in found:
             filled[role] = found[role]
     return replace(roles, **filled)
+
+
+def _named_by_level_alone(columns: Sequence[str]) -> tuple[str, ...]:
+    """Columns such as 0.1 and 0.9, unless others such as 1.5 show that these are no levels."""
+    numeric = tuple(column for column in columns if re.fullmatch(r"[0-9]+(\.[0-9]+)?", column))
+    return numeric if all(0 < float(column) < 1 for column in numeric) else ()
 
 
 def forecast_roles() -> list[tuple[str, ...]]:

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from howsure.forecasts.base import DEFAULT_LEVEL, Ability, Forecast, Spec
+from howsure.forecasts.quantiles import LEVEL_DECIMALS
 from howsure.forecasts.registry import KINDS
 from howsure.maths.types import Floats
 from howsure.roles import CONTEXT_ROLES, ROLES, Roles, number_in, outcome_role
@@ -138,7 +139,15 @@ class Schema:
 
     @property
     def level(self) -> float:
-        return self.roles.level or DEFAULT_LEVEL
+        return self.roles.level or self._default_level
+
+    @cached_property
+    def _default_level(self) -> float:
+        """Quantiles that are only judged have no intervals but their own: the nearest of those."""
+        levels = self.spec.levels if self.spec.open_ends else ()
+        lower_ends = (x for x in levels if x < 0.5 and round(1 - x, LEVEL_DECIMALS) in levels)
+        stated = (round(1 - 2 * end, LEVEL_DECIMALS) for end in lower_ends)
+        return min(stated, key=lambda level: abs(level - DEFAULT_LEVEL), default=DEFAULT_LEVEL)
 
     @cached_property
     def outputs(self) -> tuple[str | None, ...]:
@@ -156,8 +165,10 @@ class Schema:
 
     @property
     def mixes_targets(self) -> bool:
-        """Whether the groups are a hub's targets, whose scores do not add up."""
+        """Whether the groups are a hub's targets or a ledger's units, whose scores do not add."""
         roles = self.roles
+        if roles.layout == "sharpebench" and "unit" in roles.names("by"):
+            return True
         return bool(roles.layout and not roles.target and "target" in roles.names("by"))
 
     @property
@@ -187,6 +198,11 @@ class Schema:
 
     def with_roles(self, **changes: Any) -> Self:
         return replace(self, roles=replace(self.roles, **changes))
+
+    def telling(self, *sentences: str) -> Self:
+        """With those of these that its reports do not open with yet."""
+        new = [sentence for sentence in sentences if sentence not in self.roles.reading]
+        return replace(self, roles=self.roles.telling(*new)) if new else self
 
     def without(self, *roles: str) -> Self:
         """A role that is not in a schema is not read."""

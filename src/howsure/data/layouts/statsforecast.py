@@ -11,26 +11,24 @@ from howsure.errors import InputError
 from howsure.forecasts.base import Forecast, Spec
 from howsure.forecasts.quantiles import LEVEL_DECIMALS
 from howsure.limits import MAX_MODELS
-from howsure.roles import Roles
+from howsure.roles import ROLES, Roles
 from howsure.tables.table import Table
 from howsure.text import listed, quoted
 
-_COLUMN = re.compile(r"(.+)-(?:(lo-|hi-|q-|ql)([0-9]+(?:\.[0-9]+)?)|median)")
+_COLUMN = re.compile(r"(.+)(?:(-lo-|-hi-|-q-|[-_]ql)([0-9]+(?:\.[0-9]+)?)|-median)")
 
 
 class Statsforecast(Named):
     name = "statsforecast"
-    needs = "the columns unique_id and ds, and bands named like ETS-lo-80 and ETS-hi-80"
+    needs = "bands named like ETS-lo-80 and ETS-hi-80"
 
     @classmethod
     def shown_by(cls, table: Table) -> bool:
-        return table.has("unique_id") and table.has("ds") and bool(_by_model(table.columns))
+        return bool(_by_model(table.columns))
 
     @classmethod
     def arranged(cls, table: Table, roles: Roles) -> Roles:
-        if roles.cluster is None and len(table.distinct(["unique_id"])) > 1:
-            roles = replace(roles, cluster=("unique_id",))
-        roles = roles.filled(time=("ds",))
+        roles = _with_series_and_time(table, roles)
         if roles.names_forecast:
             return roles
         models = _by_model(table.columns)
@@ -41,7 +39,7 @@ class Statsforecast(Named):
                 f"with --layout statsforecast --quantiles '{next(iter(models))}-*'."
             )
         columns = tuple(own[level] for own in models.values() for level in shared)
-        left = [name for own in models.values() for name in own.values() if name not in columns]
+        left = [name for name in filter(_COLUMN.fullmatch, table.columns) if name not in columns]
         return replace(roles, quantiles=columns).telling(
             f"Took the bands of {quoted(models, 6)} as quantiles at "
             f"{listed([f'{level:g}' for level in shared])}.",
@@ -52,9 +50,10 @@ class Statsforecast(Named):
     def tracks(
         cls, table: Table, kind: type[Forecast], roles: Roles, outcomes: list[str], spec: Spec
     ) -> tuple[list[Track], Spec]:
-        columns = [c for name in roles.names("quantiles") for c in names.expand(table, name)]
+        given = [names.split_level(table, name) for name in roles.names("quantiles")]
+        columns = [column for name, _ in given for column in names.expand(table, name)]
         models = _by_model(columns)
-        if not models:
+        if not models or any(level for _, level in given):
             return super().tracks(table, kind, roles, outcomes, spec)
         levels = {tuple(sorted(own)) for own in models.values()}
         read = sum(map(len, models.values()))
@@ -80,12 +79,34 @@ class Statsforecast(Named):
         return tracks, replace(spec, levels=levels.pop())
 
 
+def _with_series_and_time(table: Table, roles: Roles) -> Roles:
+    """Without them, rows of one series or one date would count as independent evidence."""
+    if roles.time is None and table.has("ds"):
+        roles = replace(roles, time=("ds",))
+    remedies = []
+    if roles.time is None and not any(map(table.has, ROLES["time"].usual_names)):
+        remedies.append("no column ds: name the time with --time")
+    if roles.cluster is None and not table.has("unique_id"):
+        remedies.append(
+            "no column unique_id: name the series with --cluster, or give --cluster '' if there "
+            "is only one"
+        )
+    if remedies:
+        raise InputError(
+            f"No forecast can be read yet. The bands of {table.name} are statsforecast's, but it "
+            f"has {'. It has '.join(remedies)}. Its columns: {quoted(table.columns)}."
+        )
+    if roles.cluster is None and len(table.distinct(["unique_id"])) > 1:
+        return replace(roles, cluster=("unique_id",))
+    return roles
+
+
 def _by_model(columns: Iterable[str]) -> dict[str, dict[float, str]]:
     """Each model's column at each level. Its point forecast is a mean, and has none."""
     models: dict[str, dict[float, str]] = {}
     for match in filter(None, map(_COLUMN.fullmatch, columns)):
-        model, form, size = match[1], match[2] or "", float(match[3] or 0)
-        levels = {"lo-": 0.5 - size / 200, "hi-": 0.5 + size / 200, "q-": size / 100, "ql": size}
+        model, form, size = match[1], (match[2] or "").strip("-_"), float(match[3] or 0)
+        levels = {"lo": 0.5 - size / 200, "hi": 0.5 + size / 200, "q": size / 100, "ql": size}
         if 0 < (level := round(levels.get(form, 0.5), LEVEL_DECIMALS)) < 1:
             models.setdefault(model, {}).setdefault(level, match[0])
     return {model: own for model, own in models.items() if own.keys() != {0.5}}

@@ -41,7 +41,7 @@ class Wide:
         else:
             tracks = _tracks(table, kind, roles, outcomes, taken)
         if roles.quantiles:
-            tracks, levels = _order_quantiles(tracks)
+            tracks, levels = _order_quantiles(table, roles, tracks, taken)
             spec = replace(spec, levels=levels)
         _check_tracks(tracks, outcomes)
         if roles.lower and roles.level:
@@ -101,9 +101,12 @@ def _labels_seen(frame: pl.DataFrame) -> Counter[str]:
 def _columns(
     table: Table, roles: Roles, role: str, outcome: str | None, taken: set[str]
 ) -> tuple[str, ...]:
+    patterns = roles.names(role)
+    if role == "quantiles":
+        patterns = tuple(names.split_level(table, name)[0] for name in patterns)
     found = tuple(
         column
-        for name in roles.names(role)
+        for name in patterns
         for column in (
             names.expand(table, name, outcome, taken) if number_in(role, name) is None else [name]
         )
@@ -111,7 +114,7 @@ def _columns(
     _check_numbers(table, role, found)
     if ROLES[role].columns == "block":
         # A glob for the forecast also fits the columns that `apply` has put beside it.
-        added = names.added_by_apply(table.columns).difference(roles.names(role))
+        added = names.added_by_apply(table.columns).difference(patterns)
         found = tuple(column for column in found if column not in added) or found
     if len(found) < ROLES[role].fewest:
         raise InputError(
@@ -188,10 +191,21 @@ def _tracks(
     return tracks
 
 
-def _order_quantiles(tracks: list[Track]) -> tuple[list[Track], tuple[float, ...]]:
+def _order_quantiles(
+    table: Table, roles: Roles, tracks: list[Track], taken: set[str]
+) -> tuple[list[Track], tuple[float, ...]]:
+    given = [names.split_level(table, name) for name in roles.names("quantiles")]
     ordered, level_sets = [], set()
     for track in tracks:
-        level_of = names.quantile_levels(track.columns["quantiles"])
+        level_of = {
+            column: level
+            for pattern, level in given
+            if level is not None
+            for column in names.expand(table, pattern, track.outcome[0], taken)
+        }
+        level_of |= names.quantile_levels(
+            [column for column in track.columns["quantiles"] if column not in level_of]
+        )
         columns = sorted(track.columns["quantiles"], key=level_of.__getitem__)
         levels = tuple(level_of[column] for column in columns)
         level_sets.add(levels)
