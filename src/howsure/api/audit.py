@@ -1,5 +1,6 @@
 """`howsure.audit` and its report."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
 
 import polars as pl
@@ -36,7 +37,7 @@ class Report(Audit, Shown):
         """A flat dict of numbers, for an experiment tracker. A key is like `"model/brier_low"`.
 
         `passed` and `failed` are 0 or 1. Where there are several, a key starts with the model, the
-        output and the group, in which any sign that a tracker would refuse becomes `_`.
+        output and the group. There, all but letters, digits, spaces and hyphens becomes `_`.
         """
         found = []
         for result in self.results:
@@ -117,6 +118,8 @@ def audit(
     if reference is not None and not is_array(reference):
         reference = open_earlier(reference, schema, table)
     earlier = None if reference is None else ReferenceRows.read(reference, schema, table.options)
+    if earlier:
+        dataset = replace(dataset, schema=dataset.schema.telling(*earlier.table.left_out()))
     found = audit_dataset(
         dataset, None if data is None else table, tolerance, earlier, wait, baseline
     )

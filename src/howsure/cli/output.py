@@ -1,5 +1,6 @@
 """Where a command's results go, and its exit codes."""
 
+import io
 import json
 import os
 import sys
@@ -53,4 +54,7 @@ def show(result: Any, full: bool, markdown_path: str | None, json_path: str | No
     printed = forms.pop("-", None)
     for path, text in forms.items():
         write_text(path, text)
+    if printed and isinstance(sys.stdout, io.TextIOWrapper):
+        # As in a file, whatever the console's encoding.
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     sys.stdout.write(printed or result.to_text(full) + "\n")

@@ -116,7 +116,7 @@ def watch(table: Table, schema: Schema, reference: Table, settings: Settings, so
         regimes=regimes,
         notes=(*notes, *_unshown(regimes)),
         reference_faults=tuple(faults),
-        schema=schema,
+        schema=schema.telling(*reference.left_out()),
         source=source,
         periods=periods,
         delay=None if settings.delay is None else str(settings.delay),

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from howsure.errors import InputError
+from howsure.errors import InputError, give_notices
 from howsure.files import Scratch
 from howsure.tables.additions import ByFile
 from howsure.tables.batches import Batches
@@ -35,7 +35,8 @@ def open_table(data: Any, options: ReadOptions = _DEFAULTS) -> Table:
     if paths := paths_in(data):
         from howsure.tables.formats.folders import expand
 
-        return _with_named_parts(open_files(expand(paths), options, paths))
+        table = open_files(expand(paths), options, paths)
+        return with_named_parts(table, table.files)
     if isinstance(data, pl.LazyFrame):
         from howsure.tables.formats.columnar import from_lazy
 
@@ -72,21 +73,24 @@ def open_files(
     for path, constants in files.items():
         with closing(File(path, constants, options, scratch, *sources[-1:])) as file:
             sources.append(open_file(file))
-    return Table(sources, options, paths, tuple(files), ragged)
+    table = Table(sources, options, paths, tuple(files), ragged)
+    table.remarks = getattr(files, "remarks", ())
+    give_notices(table.remarks)
+    return table
 
 
-def _with_named_parts(table: Table) -> Table:
+def with_named_parts(table: Table, files: Sequence[str]) -> Table:
+    """With a column for each name in braces in its paths. `files` has one for each source."""
     from howsure.tables.formats.folders import expand
     from howsure.tables.formats.patterns import named_parts, names_parts
 
     if not any(map(names_parts, table.paths)):
         return table
-    alone = len(table.paths) == 1
-    parts = [
-        each
-        for path in table.paths
-        for each in named_parts(path, table.files if alone else list(expand([path])))
-    ]
+    by_file: dict[str, dict[str, str]] = {}
+    for path in table.paths:
+        matched = files if len(table.paths) == 1 else list(expand([path]))
+        by_file |= zip(matched, named_parts(path, matched), strict=True)
+    parts = [by_file[file] for file in files]
     if any(each.keys() != parts[0].keys() for each in parts):
         raise InputError(f"Give each of {quoted(table.paths)} the same names in braces.")
     if taken := [name for name in parts[0] if table.has(name)]:

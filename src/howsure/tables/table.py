@@ -34,6 +34,7 @@ from howsure.tables.times import ORDERS
 from howsure.tables.where import Condition, Filter, parse_where
 from howsure.text import counted, quoted
 
+_MOST_REMARKS = 3  # a folder of workbooks would fill the screen
 _Step = Callable[[pl.DataFrame], pl.DataFrame]
 # The rows that hold one of these labels in each of these columns.
 Selection = Mapping[str, Sequence[str | None]]
@@ -81,6 +82,14 @@ class Table:
         self._within: Selection = {}
         self._restored: Restorers = {}
         self._only: Selection = {}
+
+    def left_out(self) -> list[str]:
+        """Sentences on the files, sheets and cells that were not read, here or in `second`."""
+        within_files = [text for source in self._sources for text in getattr(source, "remarks", ())]
+        if len(within_files) > _MOST_REMARKS:
+            more = counted(len(within_files) - _MOST_REMARKS, "more such remark")
+            within_files[_MOST_REMARKS:] = [f"The other files have {more}."]
+        return [*self.remarks, *within_files, *(self.second.left_out() if self.second else ())]
 
     def only(self, rows: Selection) -> Self:
         """With the other rows read as empty. Unlike those that `read` leaves out, they stay."""

@@ -7,18 +7,22 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from decimal import Decimal
+from itertools import accumulate, pairwise
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from howsure.data.layouts.named import Named
-from howsure.errors import InputError
+from howsure.errors import InputError, give_notices
 from howsure.files import Scratch
+from howsure.maths.types import Floats
 from howsure.roles import Roles
 from howsure.tables.formats.content import File
 from howsure.tables.formats.folders import expand
 from howsure.tables.formats.frames import from_objects
 from howsure.tables.formats.patterns import as_glob
+from howsure.tables.opening import with_named_parts
 from howsure.tables.source import Held, ReadOptions, Source, numbered, reading
 from howsure.tables.table import Selection, Table
 from howsure.text import listed, quoted
@@ -37,6 +41,9 @@ _KINDS = {
     "interval": ("lower", "upper"),
 }
 
+# Unrelated runs pass this about once in 700. Merging them only widens the intervals a little.
+_SAME_WINDOW_Z = 3
+
 
 class Sharpebench(Named):
     name = "sharpebench"
@@ -48,32 +55,47 @@ class Sharpebench(Named):
         named = as_glob(paths[0]).lower().endswith((".json", ".json.gz"))
         if not (named or (roles.layout and (paths == ("-",) or os.path.isfile(paths[0])))):
             return None
-        files, scratch = tuple(expand(paths)), Scratch()
+        matched, scratch = expand(paths), Scratch()
+        files = tuple(matched)
         if files[0] != "-" and not os.path.isfile(files[0]):  # a pipe can be read only once
             return None
-        sources: list[Source] = []
+        rows_by_file: dict[str, list[_Row]] = {}
         silent: list[str] = []
         for path in files:
             file = File(path, {}, options, scratch)
-            document = _document(file, sure=bool(roles.layout or sources))
+            document = _document(file, sure=bool(roles.layout or rows_by_file))
             if document is None:
                 if path != files[0] or path == "-":
                     raise InputError(f"{file.name} is not SharpeBench's. It needs {cls.needs}.")
                 return None
-            with reading(file.name, "SharpeBench's", LookupError, TypeError, AttributeError):
+            with reading(
+                file.name, "SharpeBench's", LookupError, TypeError, AttributeError, ValueError
+            ):
                 if isinstance(document, list):
                     rows = [r for each in document for r in _runs(each, roles.seeds, file.name)]
                     silent += sorted({a["agent_id"] for a in document} - {r["agent"] for r in rows})
                 else:
                     rows = list(_claims(document, file.name))
-            sources += [_source(rows, file.name)] if rows else []
-        if not sources:
+                    if not rows:
+                        silent.append(document["identity"]["agent_id"])
+            if rows:
+                rows_by_file[path] = rows
+        if not rows_by_file:
             raise InputError(f"No agent in {quoted(paths)} states a confidence or a forecast.")
+        if not roles.seeds:
+            _drop_windows_of_one_run([row for rows in rows_by_file.values() for row in rows])
+        sources = [
+            _source(rows, "standard input" if path == "-" else path)
+            for path, rows in rows_by_file.items()
+        ]
         table = Table(sources, options, paths, files, ragged=True)
         if len({"run" in source.schema for source in sources}) > 1:
             raise InputError("Give submissions or forecast ledgers, not both at once.")
-        table.remarks = (f"Left out {quoted(silent, 6)}, with no confidences.",) * bool(silent)
-        return table
+        table.remarks = matched.remarks
+        give_notices(matched.remarks)
+        if silent:
+            table.remarks += (f"Left out {quoted(silent, 6)}, with no confidences or claims.",)
+        return with_named_parts(table, list(rows_by_file))
 
     @classmethod
     def shown_by(cls, table: Table) -> bool:
@@ -81,12 +103,17 @@ class Sharpebench(Named):
 
     @classmethod
     def arranged(cls, table: Table, roles: Roles) -> Roles:
-        roles = roles.filled(outcome=("outcome",), model=("agent",))
+        roles = _with_model(table, roles.filled(outcome=("outcome",)))
         if table.has("claim"):
             return _for_claims(table, roles)
         if roles.output_type:
             raise InputError("--output-type is for a ledger, and these are runs. Leave it out.")
         roles = roles if roles.names_forecast else replace(roles, prob=("confidence",))
+        if not roles.seeds and table.has("window"):
+            return roles.filled(cluster=("window",), replicate=()).telling(
+                "Took neighbouring runs whose returns move together as one window, and each "
+                "window as a cluster. To say how many seeds a window has, give --seeds."
+            )
         if not (seeds := roles.seeds):
             return roles.filled(cluster=("run",)).telling(
                 "Took each run as a cluster. If a window has several seeds, say how many with "
@@ -94,9 +121,7 @@ class Sharpebench(Named):
             )
         roles = roles.filled(cluster=("window",))
         roles = roles.telling(f"Took each {roles.seeds} runs in turn as the seeds of one window.")
-        # Only runs of one length are known to state their confidences at the same steps.
-        steps = table.distinct(["agent", "window", "step", "seed"])
-        if seeds > 1 and len(steps) == seeds * len({row[:3] for row in steps}):
+        if seeds > 1 and _steps_are_bars(table, roles):
             return roles.filled(replicate=("seed",), case=("window", "step"))
         return roles.filled(replicate=())
 
@@ -111,6 +136,31 @@ class Sharpebench(Named):
         kind = f"kind = '{roles.output_type}'" if roles.output_type in _KINDS else None
         where = " AND ".join(filter(None, (kind, roles.where)))
         return replace(super().once_applied(table, roles), where=where or None)
+
+
+def _with_model(table: Table, roles: Roles) -> Roles:
+    """A `{model}` in the path tells apart files that hold the same agents."""
+    if roles.model is not None or not table.has("model"):
+        return roles.filled(model=("agent",))
+    pairs = table.distinct(["model", "agent"])
+    if len(pairs) > len({model for model, _ in pairs}):
+        roles = _also_by(roles, "agent")
+    return replace(roles, model=("model",))
+
+
+def _also_by(roles: Roles, column: str) -> Roles:
+    return replace(roles, by=tuple(dict.fromkeys((column, *roles.names("by")))))
+
+
+def _steps_are_bars(table: Table, roles: Roles) -> bool:
+    """Whether the seeds of a window state their confidences at the same bars.
+
+    A confidence names no bar, so that is known only where no run passes one over.
+    """
+    if table.has("silent_bars"):
+        return False
+    steps = table.distinct([*roles.names("model"), "agent", "window", "step", "seed"])
+    return len(steps) == (roles.seeds or 1) * len({row[:-1] for row in steps})
 
 
 def _for_claims(table: Table, roles: Roles) -> Roles:
@@ -130,6 +180,10 @@ def _for_claims(table: Table, roles: Roles) -> Roles:
         roles = roles.filled(level=levels[0])
     if not roles.names_forecast:
         roles = roles.filled(**{r: ("p_*" if r == "classes" else r,) for r in _KINDS[kind]})
+    if table.has("unit"):
+        of_kind = table.within(Sharpebench.rows(table, replace(roles, output_type=kind)))
+        if (units := len(of_kind.distinct(["unit"], roles.where))) > 1:
+            roles = _also_by(roles, "unit").telling(f"Each of the {units} units is scored apart.")
     others = " or ".join(f"--output-type {other}" for other in offered if other != kind)
     certain = [other for other in held if other not in _KINDS]
     return roles.filled(output_type=kind, case=("contract",), time=("resolves_at",)).telling(
@@ -170,6 +224,7 @@ def _runs(submission: _Row, seeds: int | None, name: str) -> Iterator[_Row]:
             f"{agent!r} has {len(runs)} runs in {name}, which make no whole number of windows "
             f"with --seeds {seeds}. Check that number."
         )
+    windows = [] if seeds else _likely_windows(runs)
     for at, run in enumerate(runs):
         stated = run.get("confidences") or []
         outcomes = run.get("outcomes") or [None] * len(stated)
@@ -178,9 +233,37 @@ def _runs(submission: _Row, seeds: int | None, name: str) -> Iterator[_Row]:
                 f"Run {at + 1} of {agent!r} in {name} has {len(stated):,} confidences and "
                 f"{len(outcomes):,} outcomes. Give one outcome for each."
             )
-        place = {"window": at // seeds + 1, "seed": at % seeds + 1} if seeds else {}
+        place = (
+            {"window": at // seeds + 1, "seed": at % seeds + 1}
+            if seeds
+            else {"window": windows[at]}
+        )
+        # The last bar has no outcome, and so no confidence.
+        if seeds and (silent_bars := len(run.get("returns") or ()) - 1 - len(stated)) > 0:
+            place["silent_bars"] = silent_bars
         for step, pair in enumerate(zip(stated, outcomes, strict=False), 1):
             yield dict(zip(_RUNS, (agent, at + 1, step, *pair), strict=True)) | place
+
+
+def _likely_windows(runs: list[_Row]) -> list[int]:
+    """Each run's window. Seeds trade the same prices, so that their returns are correlated."""
+    returns = [np.array(run.get("returns") or (), dtype=float) for run in runs]
+    starts = (not _correlated(*pair) for pair in pairwise(returns))
+    return list(accumulate(starts, initial=1))
+
+
+def _correlated(first: Floats, second: Floats) -> bool:
+    if len(first) != len(second) or len(first) < 2:
+        return False
+    with np.errstate(all="ignore"):  # a run that never trades has no correlation
+        return bool(np.corrcoef(first, second)[0, 1] * np.sqrt(len(first)) > _SAME_WINDOW_Z)
+
+
+def _drop_windows_of_one_run(rows: list[_Row]) -> None:
+    """Where no two runs share a window, the column would only repeat `run`."""
+    if all(row.get("window") == row.get("run") for row in rows):
+        for row in rows:
+            row.pop("window", None)
 
 
 def _claims(ledger: _Row, name: str) -> Iterator[_Row]:
@@ -205,6 +288,8 @@ def _claims(ledger: _Row, name: str) -> Iterator[_Row]:
             **{key: contract[key] for key in ("kind", "instrument", "target", "resolves_at")},
             "outcome": resolved.get(claim),
         }
+        if "unit" in contract:
+            row["unit"] = contract["unit"]
         columns = _KINDS.get(kind, ())
         if kind == "categorical":
             row |= {f"p_{label}": 0.0 for label in labels}

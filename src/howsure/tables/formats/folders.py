@@ -3,13 +3,12 @@
 import glob
 import os
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from urllib.parse import unquote
 
-from howsure.errors import HowsureWarning, InputError
+from howsure.errors import InputError
 from howsure.tables.formats.content import STANDARD_STREAM, Constants
 from howsure.tables.formats.patterns import as_glob
 from howsure.tables.source import reading
@@ -49,32 +48,46 @@ class _Links:
         return self._linked(path) or (folder != path and self.lead_to(folder))
 
 
-def expand(paths: Sequence[str]) -> dict[str, Constants]:
-    """Each file that the paths stand for, with the columns that its folders' names give it."""
-    files: dict[str, Constants] = {}
-    seen, links = set(), _Links()
+class Files(dict[str, Constants]):
+    """Each file, with the columns that its folders' names give it."""
+
+    remarks: tuple[str, ...] = ()  # on what lies among them and is not read
+
+
+def expand(paths: Sequence[str]) -> Files:
+    """The files that the paths stand for."""
+    files, seen, links = Files(), set(), _Links()
+    passed_over: dict[str, list[str]] = {}
     for path in paths:
-        for file, constants in _files_of(path, links).items():
+        chosen, passed_over[path] = _files_of(path, links)
+        for file, constants in chosen.items():
             if (real := links.real(file)) in seen:
                 raise InputError(f"{file} is given twice, which would count its rows twice.")
             seen.add(real)
             files[file] = constants
+    given = set(map(os.path.abspath, files)) if any(passed_over.values()) else set()
+    for path, others in passed_over.items():
+        if unread := [other for other in others if os.path.abspath(other) not in given]:
+            files.remarks += (
+                f"Of {path}, these were not read, being hidden, not Parquet, or a second path to "
+                f"the same file: {quoted(unread)}. To read one, give its name too.",
+            )
     return files
 
 
-def _files_of(path: str, links: _Links) -> dict[str, Constants]:
+def _files_of(path: str, links: _Links) -> tuple[dict[str, Constants], list[str]]:
     if "\0" in path:
         raise InputError(f"There is no file {path!r}. Check the name.")
     if not os.path.exists(path):
         path = os.path.expanduser(path)
     # A name that exists is that file, whatever glob characters it holds.
     if path == STANDARD_STREAM or (os.path.exists(path) and not os.path.isdir(path)):
-        return {path: {}}
+        return {path: {}}, []
     return _files_within(as_glob(path), links)
 
 
-def _files_within(path: str, links: _Links) -> dict[str, Constants]:
-    """Each file of a folder or glob, with the columns that its folders' names give it."""
+def _files_within(path: str, links: _Links) -> tuple[dict[str, Constants], list[str]]:
+    """The files of a folder or glob that are read, and the files and folders that are not."""
     # A name that exists is that folder, whatever glob characters it holds.
     folder = os.path.isdir(path)
     with reading(path, "a folder"):
@@ -110,19 +123,12 @@ def _files_within(path: str, links: _Links) -> dict[str, Constants]:
             "For other files, give their names, or a glob such as "
             f"'{os.path.join(path if folder else 'folder', '*.csv')}'."
         )
-    if others:
-        warnings.warn(
-            f"Of {path}, these were not read, being hidden, not Parquet, or a second path to the "
-            f"same file: {others}. To read one, give its name too.",
-            HowsureWarning,
-            stacklevel=2,
-        )
     chosen, top = set(kept.values()), len(Path(path).parts) if folder else 0
     return {
         file: partition_values(parts_of(os.path.dirname(file))[top:])
         for file in found
         if file in chosen
-    }
+    }, sorted(set(left_out))
 
 
 def _matches(pattern: str) -> Iterator[str]:

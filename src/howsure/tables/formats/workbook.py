@@ -3,7 +3,6 @@
 import io
 import posixpath
 import re
-import warnings
 import zipfile
 import zlib
 from collections import defaultdict
@@ -16,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from howsure import limits
-from howsure.errors import HowsureWarning, InputError
+from howsure.errors import InputError, give_notices
 from howsure.tables.formats import header
 from howsure.tables.formats.content import File
 from howsure.tables.numbers import MixedColumns, leaves_mark_open, unmistakable
@@ -41,6 +40,7 @@ _Spans = list[tuple[int, int]]  # first and last rows, counted from 1
 
 def open_workbook(file: File) -> Source:
     name, options = file.name, file.options
+    remarks = []
     with reading(name, "a workbook", fastexcel.FastExcelError, *_DAMAGE):
         _check_size(file.content.size, name)
         data = file.read()
@@ -49,6 +49,13 @@ def open_workbook(file: File) -> Source:
         book = fastexcel.read_excel(data)
         if options.sheet is None:
             sheet = _only_table(book, name, options.sheet_flag)
+            if unread := [
+                x for x in book.sheet_names if x != sheet and _cells(book, x, "string").height
+            ]:
+                remarks.append(
+                    f"Of {name}, these sheets were not read, as they hold no column of numbers: "
+                    f"{quoted(unread)}."
+                )
         else:
             sheet = _named_sheet(book, name, options.sheet)
         cells = _cells(book, sheet, "string")
@@ -95,15 +102,15 @@ def open_workbook(file: File) -> Source:
 
     def fetch(column: str) -> pl.Series:
         if (codes := errors.pop(column, None)) is not None:
-            warnings.warn(
+            remarks.append(
                 f"Column {column!r} of {name} has {counted(len(codes), 'error cell')} "
-                f"({quoted(codes.unique(maintain_order=True))}), read as empty.",
-                HowsureWarning,
-                stacklevel=2,
+                f"({quoted(codes.unique(maintain_order=True))}), read as empty."
             )
+            give_notices(remarks[-1:])
         return columns[column]
 
     source = Held(pl.DataFrame(columns).schema, fetch, lines, name, unsettled=mixed.unsettled)
+    source.remarks = remarks
     source.totals_rows = header.find_totals(
         text.tail(header.SAMPLE_ROWS).fill_null("").reverse().iter_rows(),
         lambda place: [pl.DataFrame([text.to_series(place), lines])],

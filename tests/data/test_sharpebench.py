@@ -1,0 +1,90 @@
+"""SharpeBench's units, windows, bars and versions."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import howsure
+from tests.commands import run, run_suggested
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write_ledger(name, agent, sd_ratio=1.0):
+    ledger = {"schema_version": "sharpe.forecast-evidence.v1", "identity": {"agent_id": agent}}
+    ledger |= {"contracts": [], "revisions": [], "resolutions": []}
+    for at, error in enumerate(np.random.default_rng(0).normal(size=400)):
+        unit, mean, sd = ("usd", 5000, 50) if at % 2 else ("return", 0, 0.01)
+        contract = {"contract_id": str(at), "kind": "normal", "unit": unit, "resolves_at": at}
+        contract |= {"instrument": "ES", "target": "close"}
+        text = json.dumps(contract, sort_keys=True, separators=(",", ":"))
+        claim = {"claim_id": str(at), "contract_sha256": hashlib.sha256(text.encode()).hexdigest()}
+        ledger["contracts"].append(contract)
+        ledger["revisions"].append(
+            claim | {"ordinal": 0, "status": "eligible", "prediction": [mean, sd * sd_ratio]}
+        )
+        ledger["resolutions"].append(claim | {"status": "resolved", "outcome": mean + sd * error})
+    Path(name).write_text(json.dumps(ledger))
+
+
+def seeded_runs(traded_bars, windows=12, seeds=3):
+    """The seeds of a window agree at every bar, and each trades at some of its 100."""
+    random, runs = np.random.default_rng(0), []
+    for _ in range(windows):
+        prob, returns = random.beta(0.7, 0.7, 99), random.normal(size=100)
+        won = random.random(99) < prob
+        for _ in range(seeds):
+            bars = np.sort(random.choice(99, traded_bars, replace=False))
+            stated = {"confidences": prob[bars].tolist(), "outcomes": won[bars].tolist()}
+            runs.append(stated | {"returns": (returns + random.normal(0, 0.3, 100)).tolist()})
+    return runs
+
+
+def write_submissions(name, **runs):
+    Path(name).write_text(json.dumps([{"agent_id": a, "runs": r} for a, r in runs.items()]))
+
+
+def test_claims_in_different_units_are_scored_apart():
+    write_ledger("a.json", "a")
+    write_ledger("b.json", "b", sd_ratio=0.4)
+    report = howsure.audit(["a.json", "b.json"])
+    scores = [r.metrics.get("crps") for r in report.results if r.model == "a"]
+    assert scores[0] is None
+    expected = np.array([0.01, 50]) / np.sqrt(np.pi)
+    assert sorted(score.value for score in scores[1:]) == pytest.approx(expected, rel=0.15)
+    assert all(comparison.group for comparison in report.comparisons)
+    assert "crps" in howsure.audit("a.json", where="unit = 'usd'").results[0].metrics
+    run_suggested(run("audit b.json"), "fit")
+    run_suggested(run("apply repair.json b.json -o out.csv"), "audit")
+
+
+@pytest.mark.parametrize(("traded_bars", "paired"), [(99, True), (40, False)])
+def test_seeds_are_paired_only_where_they_trade_at_every_bar(traded_bars, paired):
+    write_submissions("s.json", a=seeded_runs(traded_bars))
+    result = howsure.audit("s.json", seeds=3).results[0]
+    assert ("epistemic" in result.metrics) == paired
+    assert "replicates-disagree" not in [finding.code for finding in result.findings]
+
+
+def test_the_seeds_of_a_window_are_one_cluster_unasked():
+    write_submissions("s.json", a=seeded_runs(40))
+    unasked, counted = (howsure.audit("s.json", seeds=seeds) for seeds in (None, 3))
+    assert unasked.to_metrics() == counted.to_metrics()
+
+
+def test_a_model_in_the_path_tells_versions_of_an_agent_apart():
+    runs = seeded_runs(40, seeds=1)
+    write_submissions("v0.json", a=[{}])
+    write_submissions("v1.json", a=runs)
+    write_submissions("v2.json", a=runs[:6])
+    report = howsure.audit("{model}.json")
+    assert [(r.model, r.rows) for r in report.results] == [("v1", 480), ("v2", 240)]
+    write_submissions("v2.json", a=runs[:6], b=runs[:3])
+    rows = [r.rows for r in howsure.audit("{model}.json").results if r.group and r.model == "v2"]
+    assert rows == [240, 120]
