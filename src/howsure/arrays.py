@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from howsure.errors import InputError
 from howsure.maths.conformal import exact_level
 from howsure.maths.types import Bools, Floats
-from howsure.netcdf import decoded, from_cftime, is_labelled
+from howsure.netcdf import decoded, is_labelled
 
 Numbers = NDArray[Any]  # booleans, integers or floats of any width
 
@@ -53,8 +53,6 @@ def untracked(values: Any) -> Any:
         return [untracked(each) for each in values]
     if is_labelled(values):
         return decoded(values)
-    if isinstance(values, np.ndarray) and values.dtype.kind == "O":
-        return from_cftime(values)
     if not _is_tensor(values):
         # JAX and TensorFlow hand their bfloat16 to NumPy, which holds it as a type of raw bytes.
         return np.asarray(values).astype(np.float32) if _is_bfloat(values) else values

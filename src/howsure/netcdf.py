@@ -81,7 +81,7 @@ def decoded(variable: Any) -> Any:
         return variable
     values = variable.to_numpy()
     if values.dtype.kind == "O":
-        result = from_cftime(values)
+        result = from_cftime(values) if all(map(is_cftime, values.flat)) and values.size else values
     else:
         result = _numbers(variable, values)
         if counting := _counting(variable):
@@ -206,13 +206,13 @@ def _counting(variable: Any) -> tuple[str, _Epoch] | None:
     return unit, _Epoch(year, month, day, clock, calendar)
 
 
+def is_cftime(value: object) -> bool:
+    return hasattr(value, "has_year_zero")
+
+
 def from_cftime(values: NDArray[Any]) -> NDArray[Any]:
-    """Dates, if these objects are cftime's. Any others are as given."""
-    first = values.flat[0] if values.size else None
-    if not hasattr(first, "has_year_zero"):
-        return values
-    start: Any = first
-    start = start.replace(hour=0, minute=0, second=0, microsecond=0)
+    """The dates of cftime's objects, in the real calendar."""
+    start = values.flat[0].replace(hour=0, minute=0, second=0, microsecond=0)
     counts = ((values - start) // timedelta(microseconds=1)).astype(np.int64)
     return _dates(
         counts, "microsecond", _Epoch(start.year, start.month, start.day, 0, start.calendar)

@@ -283,6 +283,13 @@ def _values(role: str, value: Any, levels: Any, rivals: bool) -> dict[str, Any]:
     """The labels of its last axis are levels, or the names of classes or features."""
     values = value.to_numpy()
     labels = _labels(value, value.dims[-1]) if role in ("quantiles", "classes", "features") else ()
+    in_percent = role == "quantiles" and _among(value.dims[-1:], "percentile")
+    if (
+        in_percent
+        and all(isinstance(x, int | float) for x in labels)
+        and max(labels, default=0) >= 1
+    ):
+        labels = tuple(round(x / 100, 10) for x in labels)
     if role == "prob" and rivals and value.ndim == 2:
         # With names, two columns of logits are not taken for one model's two classes.
         return {role: {f"prob_{at}": column for at, column in enumerate(values.T)}}

@@ -199,7 +199,9 @@ def _of_the_event(prob: Any, roles: Roles) -> Any:
 
     Named columns are rival models, and so are unnamed probabilities that do not sum to 1.
     """
-    if _column_names(prob) or getattr(prob, "ndim", 2) != 2:
+    # pandas numbers the columns of a frame that was given no names.
+    numbered = hasattr(prob, "columns") and list(prob.columns) == [0, 1]
+    if (_column_names(prob) and not numbered) or getattr(prob, "ndim", 2) != 2:
         return prob
     block = _as_array("prob", prob)
     if block.shape[1:] != (2,) or block.dtype.kind in "OUS":

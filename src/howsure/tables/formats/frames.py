@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from howsure.arrays import untracked
 from howsure.errors import InputError
+from howsure.netcdf import from_cftime, is_cftime
 from howsure.tables.batches import ROW
 from howsure.tables.column import PARTITION_SHIFT
 from howsure.tables.labels import SPARE_ZEROS, spelled
@@ -120,6 +122,8 @@ def from_objects(values: Sequence[Any], spell: _Spell = unmistakable) -> pl.Seri
             return pl.Series(values, dtype=pl.String)
         except (UnicodeError, TypeError):
             return pl.Series([_as_text(value) for value in values], dtype=pl.String)
+    if all(map(is_cftime, values)):
+        return _from_array(from_cftime(np.array(values)))
     plain = [value.item() if isinstance(value, np.number | np.bool_) else value for value in values]
     types = set(map(type, plain)) - {type(None)}
     if types in ({bool}, {float}, {bytes}, {datetime.date}):
@@ -193,7 +197,7 @@ def series_of(name: str, values: Any, spell: _Spell = unmistakable) -> pl.Series
             return _from_pandas(values, spell)
     if isinstance(values, list | tuple | range):
         return from_objects(list(values), spell)
-    array = np.asanyarray(values)
+    array = np.asanyarray(untracked(values))
     if array.ndim != 1 and array.shape[1:] != (1,):
         raise InputError(
             f"Column {name!r} must hold one value for each row, but its shape is {array.shape}."
