@@ -18,7 +18,7 @@ import howsure
 
 RISK, SHARPNESS = 0.05, 3.0
 GOALS: dict[str, dict[str, Any]] = {
-    "error": {"max_error": 0.05},
+    "error": {"max_error": 0.05, "either_side": True},
     "precision": {"min_precision": 0.9},
     "recall": {"min_recall": 0.9},
 }
@@ -53,7 +53,7 @@ def truth(goal: str, threshold: float, design: str, sharpness: float) -> tuple[f
 
 def promises(fits: int) -> Iterator[tuple[str, bool]]:
     plain = [(d, n) for d in ("right", "overconfident") for n in (200, 2000, 20_000)]
-    others = [(d, 4000) for d in ("20 clusters", "100 clusters", "time", "weights")]
+    others = [(d, 4000) for d in ("30 clusters", "100 clusters", "time", "weights")]
     for design, rows in plain + others:
         most = RISK if (design, rows) in plain else 0.1
         allowed = binom.ppf(0.995, fits, most) / fits if most == RISK else most

@@ -63,24 +63,23 @@ def test_a_low_probability_is_a_call_and_a_low_confidence_is_none():
     one, two = (howsure.decide(calls(), max_error=0.05, either_side=e) for e in (False, True))
     assert one.act(**new).tolist() == [False, True, False, False]
     assert two.act(**new).tolist() == [True, True, False, False]
-    assert howsure.decide(calls(), max_error=0.05).threshold == two.threshold
-    named = howsure.decide(calls().rename({"prob": "conf"}), prob="conf", max_error=0.05)
-    assert named.act(**new).tolist() == one.act(**new).tolist()
-    assert "as the confidence in a call" in repr(one)
+    assert howsure.decide(calls(), max_error=0.05).threshold == one.threshold
+    assert "Only a high" in repr(one)
     assert "likelier side" in repr(two)
 
 
 def test_the_printed_threshold_is_saved_and_applied(tmp_path):
     log, saved, out = (tmp_path / name for name in ("log.csv", "rule.json", "out.csv"))
     calls().write_csv(log)
-    ran = run("decide", log, "--max-error 0.05 -o", saved, "--html", tmp_path / "rule.html")
+    goal = "--max-error 0.05 --either-side"
+    ran = run("decide", log, goal, "-o", saved, "--html", tmp_path / "rule.html")
     printed = float(re.search(r"is ([\d.]+) or more", ran.out)[1])
     assert printed == howsure.load(saved).threshold
     assert f"threshold {printed}" in (tmp_path / "rule.html").read_text()
     assert run("apply", saved, log, "-o", out).code == 0
     acted = pl.read_csv(out)
     assert (acted["act"] == (np.maximum(acted["prob"], 1 - acted["prob"]) >= printed)).all()
-    (told,) = run_json("decide", log, "--max-error 0.05")["decisions"]
+    (told,) = run_json("decide", log, goal)["decisions"]
     assert told["share"] == pytest.approx(acted["act"].mean())
     wrong = acted.filter("act").select((pl.col("prob") >= 0.5) != pl.col("outcome").cast(bool))
     assert told["observed"] == pytest.approx(wrong.mean().item())
@@ -93,11 +92,12 @@ def test_the_printed_threshold_is_saved_and_applied(tmp_path):
         howsure.load(saved)
 
 
-def test_without_a_safe_rule_nothing_is_written(tmp_path):
+def test_without_a_safe_rule_only_the_reports_are_written(tmp_path):
     calls(300).write_csv(log := tmp_path / "log.csv")
     ran = run("decide", log, "--max-error 0.01 -o", tmp_path / "r", "--html", tmp_path / "p")
     assert ran.code == 3
-    assert list(tmp_path.iterdir()) == [log]
+    assert set(tmp_path.iterdir()) == {log, tmp_path / "p"}
+    assert "No safe rule" in (tmp_path / "p").read_text()
     rule = howsure.decide(log, max_error=0.01)
     assert not rule.act(log).any()
     assert howsure.decide(log, max_error=rule.decisions[0].best).safe

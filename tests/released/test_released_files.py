@@ -13,8 +13,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::howsure.HowsureWarning")
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_released_file_gives_the_numbers_that_it_gave(name, tmp_path):
-    if name == "rule-named-axes":
-        pytest.xfail("The loader refuses a rule of format 2")
     case, record = CASES[name], json.loads((FOLDER / f"{name}.results").read_text())
     released, again = tmp_path / "released.json", tmp_path / "again.json"
     released.write_bytes(gzip.decompress((FOLDER / f"{name}.json.gz").read_bytes()))

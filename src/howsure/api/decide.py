@@ -1,13 +1,13 @@
 """`howsure.decide` and `howsure.Rule`."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any, Unpack
 
 import numpy as np
 
 from howsure.api.new_rows import new_rows, shaped_rows
 from howsure.api.shaped import as_given
-from howsure.api.shown import Shown
+from howsure.api.shown import Shown, flat_metrics, verdict_figures
 from howsure.data.dataset import Dataset
 from howsure.data.resolve import open_forecasts
 from howsure.deciding.apply import acts, extend
@@ -21,12 +21,14 @@ from howsure.render.blocks import Document
 from howsure.render.brief import rule_brief
 from howsure.render.decide import rule_charts, rule_document
 from howsure.roles import RoleArguments
+from howsure.text import EMPTY
 
 
 class Rule(Shown):
     """Where to act and where to abstain. Print it to read its promise.
 
     `act` and `apply` take a table with the forecast, model and `by` columns, or arrays by role.
+    A row with no forecast, or with an empty `prediction`, never acts.
     """
 
     def __init__(self, fitted: RuleModel) -> None:
@@ -74,19 +76,36 @@ class Rule(Shown):
 
     def to_dict(self) -> dict[str, Any]:
         """What --json writes."""
-        promise = self.fitted.promise
+        promise, schema = self.fitted.promise, self.fitted.schema
         return {
             "safe": self.safe,
             "promise": asdict(promise),
-            "measure": promise.measure(self.fitted.schema),
-            "decisions": [asdict(each) | {"group": list(each.group)} for each in self.decisions],
+            "measure": promise.measure(schema),
+            "decisions": [
+                asdict(decision) | {"group": list(decision.group)} | asdict(diagnosis)
+                for decision, diagnosis in self.fitted.diagnosed
+            ],
+            "skipped": self.fitted.left_out.skipped if self.fitted.left_out else 0,
+            "notes": list(filter(None, (schema.roles.reading, *self.fitted.notes))),
         }
+
+    def to_metrics(self) -> dict[str, float]:
+        """A flat dict for an experiment tracker, with keys like `"safe"` and `"EU/threshold"`."""
+        metrics = {}
+        for decision in self.decisions:
+            names = ("rows", "threshold", "share", "observed", "best")
+            figures = {name: getattr(decision, name) for name in names}
+            figures["safe"] = decision.threshold is not None
+            labels = (decision.model, decision.output, *(x or EMPTY for x in decision.group))
+            metrics[labels] = {name: x for name, x in figures.items() if x is not None}
+        overall = {"safe": self.safe} | verdict_figures("pass" if self.safe else "unsure")
+        return flat_metrics([*metrics.items(), ((), overall)])
 
     def _document(self) -> Document:
         return rule_document(self.fitted, self._saved_as)
 
     def _brief(self, room: int) -> Document:
-        return rule_brief(self._document(), room)
+        return rule_brief(rule_document(self.fitted, self._saved_as, terse=not room), room)
 
     def plot(self) -> dict[str, Any]:
         """The page's pictures as Matplotlib figures, by name. A loaded rule has none."""
@@ -111,13 +130,13 @@ def decide(
 
     `data` and the roles are as for `fit`, less features. Give one of the three goals; under
     `min_recall` it acts on the fewest rows. A number is wrong where it misses by more than
-    `within`. Under `max_error`, a low `prob` is a sure call of "no". Where it is the confidence in
-    a call, give `either_side=False`; a column name such as "confidence" or "correct" does that too.
+    `within`. Only a high `prob` acts. Where it is an event's probability, so that a low one is a
+    sure call of "no", give `either_side=True` with `max_error`.
 
     >>> rule = decide(outcome=[1] * 300 + [0, 1] * 50, prob=[0.9] * 300 + [0.6] * 100,
     ...               max_error=0.05)
     >>> rule.threshold, rule.act(prob=[0.95, 0.7, 0.02]).tolist()
-    (0.9, [True, False, True])
+    (0.895, [True, False, False])
     """
     from howsure.deciding.run import decide_dataset
 
@@ -130,9 +149,8 @@ def decide(
     if roles.get("features") is not None:
         raise InputError("A rule takes no --features. Use them in fit, and decide on its output.")
     table, schema = open_forecasts(data, roles)
-    if either_side is None and promise.goal == "max_error":
-        promise = replace(promise, either_side=schema.two_sided)
-    fitted, notices = decide_dataset(Dataset.read(table, schema.read_by("fit")), promise)
+    dataset = Dataset.read(table, schema.read_by("fit"))
+    fitted, notices = decide_dataset(dataset, promise, offer_either_side=either_side is None)
     give_notices(notices)
     rule = Rule(fitted)
     rule._keywords = not table.paths

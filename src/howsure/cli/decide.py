@@ -45,7 +45,8 @@ def command(
     either_side: Annotated[
         bool | None,
         typer.Option(
-            "--either-side/--high-only", help="A low --prob is a sure 'no', or an unsure call."
+            "--either-side/--high-only",
+            help="Also act on a low --prob, as a sure 'no'. Default: only on a high one.",
         ),
     ] = None,
     full: Full = False,
@@ -57,7 +58,7 @@ def command(
     """Find where it is safe to act on a forecast, and save that rule as JSON.
 
     Give one of --max-error, --min-precision and --min-recall. Where no threshold is shown to keep
-    the promise, it exits with 3 and writes no file.
+    the promise, it exits with 3 and saves no rule.
     """
     from howsure.api.decide import decide
 
@@ -76,10 +77,9 @@ def command(
     )
     if rule.safe and output is not None:
         rule.save(output)
-    if rule.safe and html_path is not None:
+    if html_path is not None:
         rule.to_html(html_path)
     rule._saved_as = output
-    paths = (path if rule.safe or path == "-" else None for path in (markdown_path, json_path))
-    show(rule, full, *paths)
+    show(rule, full, markdown_path, json_path)
     if not rule.safe:
         raise typer.Exit(UNSURE)

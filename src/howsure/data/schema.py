@@ -1,7 +1,6 @@
 """Roles once they are resolved against a table's columns. Plain data, so a repair can save it."""
 
 import math
-import re
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any, Literal, NamedTuple, Self
@@ -13,8 +12,6 @@ from howsure.forecasts.quantiles import LEVEL_DECIMALS
 from howsure.forecasts.registry import KINDS
 from howsure.maths.types import Floats
 from howsure.roles import CONTEXT_ROLES, ROLES, Roles, number_in, outcome_role
-
-_OF_A_CALL = re.compile(r"(?i)confidence|correct(?!ed)|(?<![a-z])(conf|right|hit|match)(?![a-z])")
 
 
 @cache
@@ -124,12 +121,10 @@ class Schema:
     def repairable(self) -> bool:
         return self.can(Ability.PROBABILITIES) or self.can(Ability.NUMBER)
 
-    @cached_property
+    @property
     def two_sided(self) -> bool:
-        """Whether a low probability is a sure "no", and not a low confidence in some call."""
-        names = (name for track in self.tracks for name in (*track.outcome, *track.read_columns))
-        called = self.roles.prediction or any(map(_OF_A_CALL.search, names))
-        return self.can(Ability.EVENT) and not called
+        """Whether --prob may be an event's, so that a low one can be a sure "no"."""
+        return self.can(Ability.EVENT) and not self.roles.prediction
 
     def blank(self) -> Any:
         """A forecast with no rows, which can say what holds for all of its kind and shape."""

@@ -13,6 +13,8 @@ from howsure.data.dataset import Dataset
 from howsure.data.layouts.long import Lengthener
 from howsure.data.schema import Schema
 from howsure.deciding.model import RuleModel
+from howsure.deciding.promise import has_prediction
+from howsure.errors import InputError
 from howsure.repairs.apply import for_new_rows
 from howsure.repairs.columns import stem
 from howsure.tables.batches import Batches
@@ -40,7 +42,7 @@ def extend(rule: RuleModel, table: Table, wide: bool) -> tuple[Batches[pl.DataFr
 
 
 def _prepared(rule: RuleModel, table: Table, wide: bool) -> tuple[Schema, Acts, list[str]]:
-    schema = for_new_rows(rule.schema, wide)
+    schema = _schema_to_read(rule, table, wide)
     if schema.long_form:
         cases = Dataset.read(table, schema).collect()
         add = partial(_added_long, Lengthener.of(cases), _acts(rule, cases))
@@ -49,6 +51,20 @@ def _prepared(rule: RuleModel, table: Table, wide: bool) -> tuple[Schema, Acts, 
     if schema.keys("model", "by"):
         notices = _notices(rule, Dataset.read(table, schema).total(_census))
     return schema, partial(_added, rule, schema, table.locate), notices
+
+
+def _schema_to_read(rule: RuleModel, table: Table, wide: bool) -> Schema:
+    """New rows may come without their predictions only if every row of the test had one."""
+    if rule.without_prediction is not None:
+        (column,) = rule.schema.roles.names("prediction")
+        if table.has(column):
+            return for_new_rows(rule.schema, wide, "prediction")
+        if rule.without_prediction:
+            raise InputError(
+                f"This rule needs the --prediction column {column!r}: it never acts on a row "
+                f"without one, and its test met {rule.without_prediction:,}. Add that column."
+            )
+    return for_new_rows(rule.schema, wide)
 
 
 def _added(rule: RuleModel, schema: Schema, locate: Locate, frame: pl.DataFrame) -> pl.DataFrame:
@@ -72,8 +88,9 @@ def _limits(rule: RuleModel, track: int) -> dict[Key, float | None]:
 
 def _acts(rule: RuleModel, cases: Cases) -> pl.DataFrame:
     groups, sign, columns = cases.groups("model", "by"), rule.promise.sign(rule.schema), {}
+    predicted = has_prediction(cases)
     for track, name in enumerate(act_columns(rule.schema)):
-        known, rows = _limits(rule, track), rows_where(cases.forecasts[track].present)
+        known, rows = _limits(rule, track), rows_where(cases.forecasts[track].present & predicted)
         # No threshold becomes NaN, which no row reaches.
         limits = np.array([known.get(key) for key in groups.keys], float)[groups.codes[rows]]
         columns[name] = np.zeros(len(cases), dtype=bool)

@@ -1,4 +1,4 @@
-"""Thresholds in a fixed order, and the exact tests that climb them (Learn then Test)."""
+"""Exact tests of thresholds in a fixed order (Learn then Test)."""
 
 import math
 from dataclasses import dataclass, replace
@@ -8,31 +8,8 @@ from scipy.special import betainc
 
 from howsure.maths.types import Floats
 
-_EVEN_RUNGS, _EARLY_RUNGS = 400, 100
 _START_RATIO, _MOST_STARTS = 3, 8
-_MOST_ROUNDING = 0.01  # of the range of the scores
 _GROWTHS = (1.2, 1.5, 2, 3, 5, 7, 10, 15, 20, 30, 50, 100, 300, 1000)
-
-
-def thresholds(scores: Floats, weights: Floats, upward: bool) -> Floats:
-    """Short decimals among rising, distinct scores, in the order of testing.
-
-    They are rounded before they are tested, so the one that is printed is the one that passed.
-    """
-    step = 1 if upward else -1
-    reached = np.cumsum(weights[::step])
-    even = np.arange(1, _EVEN_RUNGS + 1) / _EVEN_RUNGS
-    early = np.geomspace(max(reached[0] / reached[-1], 1e-9), 1, _EARLY_RUNGS)
-    shares = np.concatenate([even, early[early < 0.1]])
-    at = np.minimum(reached.searchsorted(shares * reached[-1]), len(reached) - 1)
-    exact = np.unique(scores[::step][np.append(0, at)])
-    gaps = np.diff(exact, prepend=2 * exact[0] - exact[min(1, len(exact) - 1)])
-    room = np.minimum(gaps, (exact[-1] - exact[0]) * _MOST_ROUNDING)
-    short = exact.copy()
-    for decimals in range(15, -1, -1):
-        rounded = np.floor(exact * 10.0**decimals + 1e-6) / 10.0**decimals
-        short = np.where((rounded <= exact) & (rounded > exact - room), rounded, short)
-    return short[::step]
 
 
 @dataclass(frozen=True, eq=False)

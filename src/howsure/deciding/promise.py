@@ -6,12 +6,14 @@ from typing import Any, Literal
 
 import numpy as np
 
+from howsure.data.cases import Cases
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
 from howsure.maths.isotonic import likelier
 from howsure.maths.types import Bools, Floats
 from howsure.roles import flag
+from howsure.tables.numbers import MISSING_LABELS
 
 ASSURANCE = 0.95
 Goal = Literal["max_error", "min_precision", "min_recall"]
@@ -63,7 +65,7 @@ class Promise:
             raise InputError("Say how large a miss counts as wrong, with --within.")
         if not number and self.within is not None:
             raise InputError("--within is for a forecast of a number. Leave it out.")
-        if self.either_side and not (self.goal == "max_error" and has_two_sides(schema)):
+        if self.either_side and not (self.goal == "max_error" and schema.two_sided):
             raise InputError("--either-side is for an event's --prob with --max-error. Drop it.")
         if schema.roles.joint:
             raise InputError("Each output gets its own promise. Leave --joint out.")
@@ -115,9 +117,13 @@ class Promise:
         return np.asarray(event.happened != (event.prob >= 0.5 if self.either_side else 1))
 
 
-def has_two_sides(schema: Schema) -> bool:
-    """Whether --prob may be that of an event, and not the confidence in a call."""
-    return schema.can(Ability.EVENT) and not schema.roles.prediction
+def has_prediction(cases: Cases) -> Bools:
+    """False where the --prediction is empty, so that there is no call to act on."""
+    if not cases.schema.roles.prediction:
+        return np.ones(len(cases), dtype=bool)
+    predictions = cases.groups("prediction")
+    stated = [(label or "").lower() not in MISSING_LABELS for (label,) in predictions.keys]
+    return np.asarray(np.array(stated, dtype=bool)[predictions.codes])
 
 
 def _share(name: str, value: Any, least: float) -> float:

@@ -1,44 +1,54 @@
 """From past forecasts and outcomes to a rule."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
-from howsure.deciding.ladder import Ladder, thresholds
-from howsure.deciding.model import Decision, RuleModel
-from howsure.deciding.promise import Promise
-from howsure.deciding.worth import effective_rows
-from howsure.maths.isotonic import ErrorCurve, Pooled, error_curve, pool_binary
-from howsure.maths.types import Bools, Floats
+from howsure.data.left_out import LeftOut, RowStatus, row_status
+from howsure.deciding.missing_rows import could_break_promise
+from howsure.deciding.model import Decision, Diagnosis, RuleModel
+from howsure.deciding.promise import Promise, has_prediction
+from howsure.deciding.search import Search, search_threshold
 from howsure.repairs.split import trainings
-from howsure.text import counted, key_names, roughly
+from howsure.text import Key, key_names
 
 _MOST_EXPLAINED = 40  # decisions that learn what else they could promise
-_WEIGHED_RUNGS = 16
 
 
-def decide_dataset(dataset: Dataset, promise: Promise) -> tuple[RuleModel, list[str]]:
+class _Stratum(NamedTuple):
+    """One model's rows for one output and group: those `tested`, and those counted `against`."""
+
+    blank: Decision
+    tested: Cases
+    against: Cases
+
+
+def decide_dataset(
+    dataset: Dataset, promise: Promise, offer_either_side: bool
+) -> tuple[RuleModel, list[str]]:
     """The rule, and notices."""
-    promise.check(dataset.schema)
+    schema = dataset.schema
+    promise.check(schema)
     dataset.require_levels()
     every = dataset.collect()
-    decisions: list[Decision] = []
-    curves = []
-    for training in trainings(every):
-        for cases in training.outputs:
-            groups = cases.groups("by").rows() if cases.schema.roles.by else {(): slice(None)}
-            for group, rows in groups.items():
-                own, explain = cases[rows], len(decisions) < _MOST_EXPLAINED
-                blank = Decision(training.model, cases.schema.tracks[0].output, group, len(own))
-                decision, curve = _decide(blank, own, promise, explain)
-                decisions.append(decision)
-                curves.append(curve)
+    status = row_status(every)
+    strata = list(_strata(every, status, promise))
+    searches = [
+        _search(stratum, promise, explain=index < _MOST_EXPLAINED)
+        for index, stratum in enumerate(strata)
+    ]
+    decisions, diagnoses, curves = zip(*searches, strict=True)
+    rule = RuleModel(schema, promise, decisions, None, curves, diagnoses, LeftOut.of(every, status))
+    if schema.roles.prediction:
+        lacking = every.forecast.present & ~has_prediction(every)
+        rule = replace(rule, without_prediction=int(lacking.sum()))
+    if offer_either_side and promise.goal == "max_error" and schema.two_sided:
+        rule = replace(rule, either_side_share=_either_side_share(every, status, rule))
     notices = []
-    if skipped := len(every) * len(every.outcomes) - sum(each.rows for each in decisions):
-        notices.append(f"Skipped {counted(skipped, 'row')} with an empty cell or no weight.")
-    rule = RuleModel(dataset.schema, promise, tuple(decisions), tuple(curves))
     if rule.acting and (idle := [(d.name,) for d in decisions if d.threshold is None]):
         notices.append(
             f"No threshold is shown to be safe for {key_names(idle)}: it abstains there."
@@ -46,71 +56,45 @@ def decide_dataset(dataset: Dataset, promise: Promise) -> tuple[RuleModel, list[
     return rule, notices
 
 
-def _decide(
-    blank: Decision, cases: Cases, promise: Promise, explain: bool
-) -> tuple[Decision, ErrorCurve]:
-    sign, recall = promise.sign(cases.schema), promise.goal == "min_recall"
-    measured = promise.measured(cases.schema, cases.forecast)
-    wrong = promise.wrong(cases.forecast, cases.outcome)
-    pooled = pool_binary(measured, wrong, cases.weights)
-    scores, weights, errors = sign * pooled.values[::sign], pooled.weights[::sign], pooled.events
-    errors = errors[::sign]
-    curve = error_curve(Pooled(scores, weights, errors))
-    hits = weights - errors
-    if recall and wrong.all():
-        return blank, curve
-    tested = hits > 0 if recall else slice(None)
-    rungs = thresholds(scores[tested], (hits if recall else weights)[tested], upward=recall)
-
-    def from_each_rung(values: Floats) -> Floats:
-        return np.asarray(np.cumsum(values[::-1])[::-1][scores.searchsorted(rungs)])
-
-    acted = from_each_rung(weights)
-    among = np.full(len(rungs), hits.sum()) if recall else acted
-    mistakes = among - from_each_rung(hits) if recall else from_each_rung(errors)
-    risk, worth = 1 - promise.assurance, among
-    if cases.weights is not None or cases.schema.keys("time", "cluster"):
-        worth = _worth(cases, sign * measured, wrong, rungs, among, promise)
-    ladder = Ladder(np.clip(mistakes / among, 0, 1), worth, nested=recall)
-    if (rung := ladder.climb(promise.most_wrong, risk)) is not None:
-        return replace(
-            blank,
-            effective_rows=round(worth[rung]),
-            threshold=float(sign * rungs[rung]) + 0.0,
-            share=min(float(acted[rung] / weights.sum()), 1.0),
-            observed=promise.as_stated(float(ladder.wrong[rung])),
-        ), curve
-    best = ladder.least_wrong(promise.most_wrong, risk) if explain else None
-    growth = ladder.growth_needed(promise.most_wrong, risk) if explain else None
-    return replace(
-        blank,
-        effective_rows=round(worth[-1]),
-        best=best and promise.as_stated(best),
-        rows_needed=roughly(len(cases) * growth) if growth else None,
-    ), curve
+def _search(stratum: _Stratum, promise: Promise, explain: bool) -> Search:
+    if len(stratum.tested):
+        return search_threshold(*stratum, promise, explain)
+    unknown = int(np.isnan(stratum.against.outcome).sum())
+    return Search(stratum.blank, Diagnosis(unknown, len(stratum.against) - unknown), None)
 
 
-def _weighted_by_outcome(cases: Cases, wrong: Bools) -> bool:
-    """Whether each outcome has one weight, as where the rows without an event were thinned."""
-    assert cases.weights is not None
-    sides = [cases.weights[rows] for rows in (wrong, ~wrong)]
-    return all(len(side) and np.ptp(side) <= 1e-9 * side[0] for side in sides)
+def _strata(every: Cases, status: RowStatus, promise: Promise) -> Iterator[_Stratum]:
+    """Those with rows to test; and then those that have only rows against them."""
+    schema = every.schema
+    against: dict[tuple[int, Key], Cases] = {}
+    for track in np.flatnonzero(~status.used.all(axis=1)).tolist():
+        rows = np.flatnonzero(~status.used[track])
+        unused = every.tracks([track])[rows]
+        unused = unused[could_break_promise(unused, promise, status.pending[track, rows])]
+        for key, rows in unused.groups("model", "by").rows().items():
+            against[track, key] = unused[rows]
+    for training in trainings(every):
+        model: Key = (training.model,) if schema.roles.model else ()
+        for track, cases in zip(schema.tracks_of(training.model), training.outputs, strict=True):
+            groups = cases.groups("by").rows() if schema.roles.by else {(): slice(None)}
+            for group, chosen in groups.items():
+                tested = cases[chosen]
+                blank = Decision(training.model, schema.tracks[track].output, group, len(tested))
+                yield _Stratum(blank, tested, against.pop((track, model + group), tested[:0]))
+    for (track, key), cases in against.items():
+        name, group = (key[0], key[1:]) if schema.roles.model else (schema.tracks[track].model, key)
+        if name is not None or not schema.roles.model:  # a row of no model never acts
+            yield _Stratum(Decision(name, schema.tracks[track].output, group, 0), cases[:0], cases)
 
 
-def _worth(
-    cases: Cases, scores: Floats, wrong: Bools, rungs: Floats, among: Floats, promise: Promise
-) -> Floats:
-    """It is measured at a few rungs. Between two, a unit of weight is worth the lesser."""
-    at = np.unique(np.rint(np.linspace(0, 1, _WEIGHED_RUNGS) ** 2 * (len(rungs) - 1))).astype(int)
-    acts = (scores >= rung for rung in rungs[at])
-    recall = promise.goal == "min_recall"
-    shares = ((~wrong & ~act, ~wrong) if recall else (wrong & act, act) for act in acts)
-    each = effective_rows(cases, shares, 1 - promise.assurance) / among[at]
-    if recall and cases.schema.roles.weight and not _weighted_by_outcome(cases, wrong):
-        # A heavy row below the threshold could have been an event, though none was.
-        assert cases.weights is not None
-        below = [cases.weights[scores < rung] for rung in rungs[at]]
-        each = np.minimum(each, [w.sum() / (w @ w) if len(w) else np.inf for w in below])
-    every = np.arange(len(rungs))
-    before, after = at.searchsorted(every, "right") - 1, at.searchsorted(every)
-    return np.asarray(among * np.minimum(each[before], each[after]))
+def _either_side_share(every: Cases, status: RowStatus, rule: RuleModel) -> float | None:
+    """The share of rows that a rule for both sides would act on, if that is more."""
+    if not any((forecast.prob < 0.5).any() for forecast in every.forecasts):
+        return None
+    promise = replace(rule.promise, either_side=True)
+    decisions = [_search(s, promise, False).decision for s in _strata(every, status, promise)]
+    high_only, either_side = (
+        sum(d.share * d.rows for d in side) / sum(d.rows for d in side)
+        for side in (rule.decisions, decisions)
+    )
+    return either_side if round(either_side, 2) > round(high_only, 2) else None

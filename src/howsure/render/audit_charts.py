@@ -321,11 +321,16 @@ def _context_charts(audit: Audit, results: Sequence[Result]) -> Iterator[Chart]:
     timed = [r for r in results if (line := r.pictures.timeline) and len(line.start) > 1]
     timed = [r for r in timed if r.pictures.reliability or _claims(audit, r)]
     subject = next((line.subject for r in timed if (line := r.pictures.timeline)), "")
+    call = "the likeliest answer"
+    if audit.schema.two_sided:
+        call = "the likelier side, so that a low probability is a sure 'no'"
+    elif audit.schema.roles.prediction:
+        call = "the prediction"
     yield Chart(
         "error",
         "Are its surest calls right more often?",
-        "The call is the likeliest answer, and rows are taken from the surest down; the curve "
-        "should start low and rise.",
+        f"The call is {call}, and rows are taken from the surest down; the curve should start low "
+        "and rise.",
         _panels(results, lambda r: r.pictures.error, plots.error_by_share),
         "A threshold read from it by eye carries no promise: howsure decide finds one that does.",
     )

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from howsure.deciding.model import Decision, RuleModel
-from howsure.deciding.promise import has_two_sides
+from howsure.data.left_out import DEPENDS_ON_FORECAST, missing_at_random_remedy
+from howsure.deciding.model import Calls, Decision, Diagnosis, RuleModel
+from howsure.forecasts.base import Ability
 from howsure.render.blocks import (
     Answer,
     Block,
@@ -21,6 +22,7 @@ from howsure.render.blocks import (
     Sentence,
     Table,
 )
+from howsure.repairs.split import FEWEST_TO_PROMISE
 from howsure.roles import shell_word
 from howsure.text import counted, percent
 
@@ -33,6 +35,7 @@ _MEASURES = {
     "spread": "stated standard deviation",
     "width": "width between the outermost bounds",
 }
+_UNITS = {"cluster": "cluster", "time": "time stamp"}
 _GOALS = {
     "max_error": ("error", "at most {} of {} are wrong"),
     "min_precision": ("precision", "at least {} of {} are events"),
@@ -40,8 +43,10 @@ _GOALS = {
 }
 
 
-def rule_document(rule: RuleModel, saved_as: str | None = None) -> Document:
-    return Document("rule", "", rule.schema.roles, _answer(rule), list(_blocks(rule, saved_as)))
+def rule_document(rule: RuleModel, saved_as: str | None = None, terse: bool = False) -> Document:
+    """A `terse` one is for a screen that has no room for the evidence or the groups' reasons."""
+    blocks = list(_blocks(rule, saved_as, terse))
+    return Document("rule", "", rule.schema.roles, _answer(rule), blocks)
 
 
 def _exact(share: float) -> str:
@@ -69,10 +74,12 @@ def _promised(rule: RuleModel, rows: str) -> str:
 
 
 def _answer(rule: RuleModel) -> Answer:
-    first, assured = rule.decisions[0], f"{_exact(rule.promise.assurance)} assurance"
+    (first, diagnosis), *_ = rule.diagnosed
+    assured = f"{_exact(rule.promise.assurance)} assurance"
     if not rule.acting:
         told = f"No threshold gives {assured} that {_promised(rule, 'the rows acted on')}."
-        steps = [Paragraph([Sentence(_instead(rule, first))], topic="What to do")]
+        reason = _obstacle(rule, diagnosis) or ("" if diagnosis.decisive else _instead(rule, first))
+        steps = [Paragraph([Sentence(reason)], topic="What to do")]
         return Answer("unsure", "No safe rule", told, [] if first.name else steps)
     if first.name:
         told = (
@@ -86,7 +93,65 @@ def _answer(rule: RuleModel) -> Answer:
         told = f"Act where {_where(rule, _number(first.threshold))}: "
         told += f"{percent(first.share)} of {'the weight' if rule.schema.roles.weight else 'rows'}."
         promised = f"With {assured} {_promised(rule, 'those')} ({_seen(first.observed)} were)."
+        if diagnosis.yes_calls and diagnosis.no_calls:
+            promised += f" {_side('yes', diagnosis.yes_calls)} {_side('no', diagnosis.no_calls)}"
     return Answer("pass", "Safe rule", told, [Paragraph([Sentence(promised)], topic="Its promise")])
+
+
+def _side(call: str, calls: Calls) -> str:
+    if calls.error is None:
+        return f"It never acts on a '{call}'" + (
+            ", so it catches no event." if call == "yes" else "."
+        )
+    return f"Of its {counted(calls.rows, f'{call!r} call')}, {_seen(calls.error)} were wrong."
+
+
+def _obstacle(rule: RuleModel, diagnosis: Diagnosis) -> str:
+    """Why it abstains, where the reason is not just too many errors or too few rows."""
+    if few := diagnosis.few_units:
+        what = "events" if rule.promise.goal == "min_recall" else "rows"
+        unit = _UNITS[few.role]
+        return (
+            f"The {what} come from only {counted(few.count, unit)}, and a new {unit} may be unlike "
+            f"them all. Decide on {FEWEST_TO_PROMISE} or more."
+        )
+    if change := diagnosis.recent_change:
+        return (
+            f"The latest rows refute it: from {rule.schema.roles.names('time')[0]!r} = "
+            f"{change.since} on, the {_GOALS[rule.promise.goal][0]} is {_seen(change.observed)}, "
+            f"against {_seen(change.earlier)} before. Find what changed, and decide on the rows "
+            "since then."
+        )
+    if not diagnosis.looks_reversed:
+        return ""
+    if rule.promise.goal != "max_error":
+        return (
+            "The score looks reversed: the higher it is, the rarer the event. If it is the "
+            "probability of the other outcome, name that one with --positive."
+        )
+    reason = "The score looks reversed: the surer it says it is, the more often it is wrong."
+    if rule.schema.can(Ability.EVENT) and not rule.promise.either_side:
+        reason += " If higher means less sure, turn it round, as 1 − score."
+    return reason
+
+
+def _left_out(rule: RuleModel) -> str:
+    """Every row that was not used, and what those that could break a promise did to it."""
+    sentences, schema = rule.notes, rule.schema
+    without_outcome = sum(diagnosis.without_outcome for diagnosis in rule.diagnoses)
+    unscored = sum(diagnosis.unscored for diagnosis in rule.diagnoses)
+    if against := without_outcome + unscored:
+        assert rule.left_out is not None
+        share = against / (against + sum(decision.rows for decision in rule.decisions))
+        rows = f"{counted(against, 'forecast')} ({percent(share)})"
+        sentences.append(f"The test counts {rows} against the promise.")
+        if without_outcome and rule.left_out.depends_on_forecast:
+            sentences.append(DEPENDS_ON_FORECAST)
+        if any(diagnosis.decisive for diagnosis in rule.diagnoses):
+            if not rule.acting:
+                sentences.append("They could overturn the rule that the other rows give.")
+            sentences.append(missing_at_random_remedy(schema, rule.left_out.empty_columns))
+    return " ".join(sentences)
 
 
 def _instead(rule: RuleModel, decision: Decision) -> str:
@@ -99,13 +164,19 @@ def _instead(rule: RuleModel, decision: Decision) -> str:
     return f"{told} About {decision.rows_needed:,} rows like these might do."
 
 
-def _blocks(rule: RuleModel, saved_as: str | None) -> Iterator[Block]:
+def _blocks(rule: RuleModel, saved_as: str | None, terse: bool) -> Iterator[Block]:
     if rule.decisions[0].name:
         yield Heading("Where to act")
         yield _table(rule)
-    yield Paragraph([Sentence(_reading(rule))], topic="The call", prominent=True)
+    if rule.decisions[0].name and not terse:
+        obstacles = (Sentence(_obstacle(rule, why), each.name) for each, why in rule.diagnosed)
+        yield Paragraph([obstacle for obstacle in obstacles if obstacle.text], limit=_ROWS)
+    yield Paragraph([Sentence(_left_out(rule))], topic="Left out", prominent=True)
+    reading = f"{_reading(rule)} --full prints the rest." if terse else _reading(rule)
+    yield Paragraph([Sentence(reading)], topic="The call", prominent=True)
     yield Charts("What acting on more rows costs", partial(rule_charts, rule))
-    yield Paragraph([Sentence(_evidence(rule))], topic="Evidence")
+    if not terse:
+        yield Paragraph([Sentence(_evidence(rule))], topic="Evidence")
     if saved_as is not None and rule.acting:
         use = f"howsure apply {shell_word(saved_as)} new.csv -o decided.csv"
         yield Paragraph([Sentence("Saved. To use it on new forecasts:")], commands=[use])
@@ -122,15 +193,15 @@ def _reading(rule: RuleModel) -> str:
     if promise.goal != "max_error":
         return f"To act on a row is to flag it as an event.{scale}"
     if promise.either_side:
-        return (
-            "--prob is read as an event's probability, and the call is the likelier side: 0.02 is "
-            f"a sure 'no'. If it is the confidence in a call, add --high-only.{scale}"
-        )
-    if has_two_sides(rule.schema):
-        return (
-            "--prob is read as the confidence in a call, so a low one is the least sure. If it is "
-            f"an event's probability, and 0.02 is a sure 'no', add --either-side.{scale}"
-        )
+        return f"The call is the likelier side: a --prob of 0.02 is a sure 'no'.{scale}"
+    if rule.schema.two_sided:
+        reading = f"Only a high --prob acts. Acting is wrong where the outcome is 'no'.{scale}"
+        if rule.either_side_share is not None:
+            reading += (
+                " If 0.02 is a sure 'no', and not an answer that is likely wrong, add "
+                f"--either-side to act on {percent(rule.either_side_share)} of rows."
+            )
+        return reading
     return f"The call is the likeliest answer, and the confidence is its probability.{scale}"
 
 
@@ -139,7 +210,8 @@ def _evidence(rule: RuleModel) -> str:
     told = f"From {counted(sum(each.rows for each in rule.decisions), 'row')}"
     if not (roles.time or roles.cluster):
         told += ", taken as independent (no --time or --cluster)"
-    if not first.name and (roles.time or roles.cluster or roles.weight or rule.schema.case_keys):
+    dependent = roles.time or roles.cluster or roles.weight or rule.schema.case_keys
+    if dependent and not first.name and first.effective_rows:
         what = "those acted on" if rule.acting else "they"
         what = "their events" if rule.promise.goal == "min_recall" else what
         told += f"; {what} are worth {counted(first.effective_rows, 'independent one')}"
@@ -147,18 +219,39 @@ def _evidence(rule: RuleModel) -> str:
 
 
 def _table(rule: RuleModel) -> Table:
-    rows = []
-    for each in sorted(rule.decisions, key=lambda each: each.threshold is None)[: _ROWS.page]:
-        if each.threshold is not None and each.observed is not None:
-            threshold = Cell(_number(each.threshold))
-            rest = [threshold, Cell(percent(each.share)), Cell(_seen(each.observed))]
+    rows, sides = [], any(diagnosis.yes_calls for diagnosis in rule.diagnoses)
+    acting_first = sorted(rule.diagnosed, key=lambda pair: pair[0].threshold is None)
+    for decision, diagnosis in acting_first[: _ROWS.page]:
+        cells = [Cell(decision.name), Cell(f"{decision.rows:,}")]
+        if decision.threshold is not None and decision.observed is not None:
+            figures = _number(decision.threshold), percent(decision.share), _seen(decision.observed)
+            cells += map(Cell, figures)
         else:
-            best = "" if each.best is None else f"could promise {_exact(each.best)}"
-            rest = [Cell("abstains", mark="unsure"), Cell("0%"), Cell(best)]
-        rows.append([Cell(each.name), Cell(f"{each.rows:,}"), *rest])
-    names = ("rows", "threshold", "acts on", _GOALS[rule.promise.goal][0])
+            cells += [Cell("abstains", mark="unsure"), Cell("0%"), Cell(_why(decision, diagnosis))]
+        if sides:
+            cells += map(_side_cell, (diagnosis.yes_calls, diagnosis.no_calls))
+        rows.append(cells)
+    names = ["rows", "threshold", "acts on", _GOALS[rule.promise.goal][0]]
+    if sides:
+        names += ["of 'yes'", "of 'no'"]
     columns = [Column("", "<"), *map(Column, names)]
     return Table("Thresholds", columns, rows, limit=_ROWS, count=len(rule.decisions), compact=True)
+
+
+def _why(decision: Decision, diagnosis: Diagnosis) -> str:
+    if few := diagnosis.few_units:
+        return f"only {counted(few.count, _UNITS[few.role])}"
+    if diagnosis.recent_change:
+        return "changed lately"
+    if diagnosis.looks_reversed:
+        return "looks reversed"
+    return "" if decision.best is None else f"could promise {_exact(decision.best)}"
+
+
+def _side_cell(calls: Calls | None) -> Cell:
+    if calls is None:
+        return Cell("")
+    return Cell("no calls" if calls.error is None else _seen(calls.error))
 
 
 def rule_charts(rule: RuleModel) -> list["Chart"]:
@@ -167,6 +260,8 @@ def rule_charts(rule: RuleModel) -> list["Chart"]:
 
     promise, panels = rule.promise, []
     for each, curve in zip(rule.decisions, rule.curves, strict=False):
+        if curve is None:
+            continue
         chosen = None
         if each.threshold is not None and each.observed is not None:
             name = f"threshold {_number(each.threshold)}"

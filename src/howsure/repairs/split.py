@@ -17,6 +17,8 @@ from howsure.maths.smooth_errors import MANY_OUTPUTS
 from howsure.maths.types import Bools, Floats, Ints, Rows
 
 _FEWEST_UNITS = 3
+# Rows that share a cluster or a moment can count as one, and fewer set no reliable threshold.
+FEWEST_TO_PROMISE = 30
 _TELLING_FEATURES = 30  # rows that agree on so many are taken as interchangeable
 # With this many rows, half of them fit a step well, and the thresholds gain from the rest.
 _HALVED_FROM_ROWS = 6_000
