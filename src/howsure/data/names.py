@@ -196,8 +196,8 @@ _QUANTILE = re.compile(r"q0?\.\d+", re.IGNORECASE)
 
 
 def levels_read(columns: Sequence[str], levels: Sequence[float]) -> str:
-    """A sentence, where some name does not state its level outright."""
-    if all(map(_stated_level, columns)):
+    """A sentence, where some name gives its level only as a bare number."""
+    if not any(_BARE.search(column) and not _stated_level(column) for column in columns):
         return ""
     return f"Read the quantiles' names as the levels {listed([f'{x:g}' for x in levels])}."
 
