@@ -87,7 +87,7 @@ def command(
 
     def write_as_arrays(extended: Any) -> None:
         arrays = as_given(table, schema, extended)
-        write_arrays(arrays, output)
+        write_arrays(arrays, output, getattr(table, "original", b""))
         added = [name for name in arrays if name not in (stored or ())]
         stream.write("\n".join(wrap(f"Wrote {output}, with {listed(added)}.")) + "\n")
 

@@ -65,12 +65,15 @@ def write_table(batches: Batches[pl.DataFrame], destination: PathLike, inputs: T
     return rows
 
 
-def write_arrays(arrays: Any, destination: PathLike) -> None:
-    """Write a dict of arrays, or a Dataset, in one of `ARRAY_FORMS`."""
+def write_arrays(arrays: Any, destination: PathLike, original: bytes) -> None:
+    """Write a dict of arrays, or a Dataset, in one of `ARRAY_FORMS`.
+
+    `original` is the netCDF file that they extend, or empty.
+    """
     from howsure.tables.formats.arrays import write_netcdf, write_npz
 
     with replacing(os.fspath(destination)) as scratch:
-        (write_npz if form_of(destination) == "npz" else write_netcdf)(arrays, scratch)
+        (write_npz if form_of(destination) == "npz" else write_netcdf)(arrays, scratch, original)
 
 
 def form_of(destination: PathLike) -> str:

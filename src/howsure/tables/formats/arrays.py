@@ -150,23 +150,66 @@ def _check_hdf5(content: io.BytesIO) -> None:
                 raise ValueError(f"the values of {name!r} are kept in another file")
 
 
-def write_npz(held: Any, path: Path) -> None:
+def write_npz(held: Any, path: Path, original: bytes) -> None:
     with zipfile.ZipFile(path, "w") as archive:
         for name in getattr(held, "variables", held):
-            values = np.asarray(held[name])
+            values = np.asarray(decoded(held[name]))
             with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
                 plain = values.astype(str) if values.dtype.hasobject else values
                 np.lib.format.write_array(stream, plain, allow_pickle=False)
+    if groups := _groups(original):
+        warnings.warn(
+            f"An .npz file has no groups, so {quoted(groups)} of the input is left out. "
+            "To keep it, write .nc.",
+            HowsureWarning,
+            stacklevel=2,
+        )
 
 
-def write_netcdf(held: Any, path: Path) -> None:
+def _groups(original: bytes) -> list[str]:
+    if not original or original.startswith(_CLASSIC):
+        return []
+    h5py = import_module("h5py")
+    with h5py.File(io.BytesIO(original), "r") as root:
+        return [name for name in root if isinstance(root[name], h5py.Group)]
+
+
+def write_netcdf(held: Any, path: Path, original: bytes) -> None:
+    """The `original` file, with its groups, fills and packing, and the variables that it lacks."""
     _extra("the output", "h5netcdf", "h5py")
-    if not hasattr(held, "to_netcdf"):
+    if not original:
         raise InputError("netCDF names each dimension, and an .npz file does not. Write .npz.")
+    # It is put together in memory, since HDF5 crashes the process when a write to disk fails.
     try:
-        held.to_netcdf(path, engine="h5netcdf")
+        content = _as_version_4(original)
+        with _undecoded(original) as raw:
+            added = held.drop_vars(list(raw.variables)).drop_attrs(deep=False)
+        added.encoding = {}
+        added.to_netcdf(content, mode="a", engine="h5netcdf")
     except (ValueError, TypeError) as error:
         raise InputError(f"Cannot write netCDF: {error} Write .npz instead.") from error
+    path.write_bytes(content.getbuffer())
+
+
+def _as_version_4(original: bytes) -> io.BytesIO:
+    """A copy that can take new variables of any type, such as text."""
+    if not original.startswith(_CLASSIC):
+        content = io.BytesIO(original)
+        with import_module("h5py").File(content, "r+") as root:
+            root.attrs.pop("_nc3_strict", None)
+        return content
+    content = io.BytesIO()
+    with _undecoded(original) as raw:
+        # Only characters are decoded, or each would be written as a string of its own.
+        as_stored = dict.fromkeys(
+            ("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords"), False
+        )
+        joined = import_module("xarray").decode_cf(raw, **as_stored)
+        for variable in joined.variables.values():
+            if "_FillValue" not in variable.attrs:
+                variable.encoding["_FillValue"] = None  # xarray would add one
+        joined.to_netcdf(content, engine="h5netcdf")
+    return content
 
 
 def _extra(name: str, *engine: str) -> Any:
