@@ -37,7 +37,7 @@ def test_a_given_level_goes_through_every_verb():
     table.drop("y").write_csv("forecasts.csv")
     table.select("unique_id", "ds", "y").write_csv("truth.csv")
     table.rename({"low": "q0.05", "p10": "q0.95"}).write_csv("named.csv")
-    roles = "--quantiles p10=0.95 --quantiles q0.5 --quantiles low=0.05"
+    roles = "--quantiles p10=0.95 --quantiles q0.5 --quantiles low=5%"
     expected = run_json("audit named.csv")["results"][0]["metrics"]
     for source in ("t.csv", "forecasts.csv --truth truth.csv"):
         assert run_json("audit", source, roles)["results"][0]["metrics"] == expected
@@ -89,6 +89,12 @@ def test_a_renamed_series_and_time_must_be_named(layout):
     assert report.to_metrics() == howsure.audit(table).to_metrics()
     with pytest.raises(InputError, match=r"name the time with time=.* series with cluster="):
         howsure.audit(renamed, layout=layout)
+
+
+def test_one_series_chosen_by_a_filter_is_not_a_lone_cluster():
+    table = with_quantiles(SERIES, {"A-lo-80": 0.1, "A-hi-80": 0.9})
+    alone = howsure.audit(table.filter(unique_id=3))
+    assert howsure.audit(table, where="unique_id = 3").to_metrics() == alone.to_metrics()
 
 
 def test_coverage_is_given_at_the_level_that_a_lone_band_states():

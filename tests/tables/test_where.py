@@ -114,3 +114,10 @@ def test_stray_text_never_turns_numbers_into_text(save, either_way):
     for where in ("a > b", "a > 9", "a > '9'"):
         with pytest.raises(InputError, match=r"'n\.d\.' on line 4"):
             ids(name, where)
+
+
+def test_a_list_may_hold_thousands_of_values_of_either_sign(save):
+    values = ", ".join(map(str, range(-10_000, 10)))
+    assert ids(save(TEXT), f"n in ({values})") == [1]
+    with pytest.raises(InputError, match="lists may hold about 100,000 values"):
+        ids(save(TEXT), f"n in ({'1, ' * 100_000}1)")

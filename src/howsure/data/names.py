@@ -24,7 +24,7 @@ _BARE = re.compile(
     r"(?<![a-z])(?:p|q|pct|perc|percentile|quantile)[-_ ]?(\d+(?:\.\d+)?)(?![-_.,]?\d)",
     re.IGNORECASE,
 )
-_GIVEN_LEVEL = re.compile(r"(.+)=\s*([-+]?[\d.]+(?:e-?\d+)?)", re.IGNORECASE | re.DOTALL)
+_GIVEN_LEVEL = re.compile(r"(.+)=\s*([-+]?[\d.]+(?:e-?\d+)?)(%?)", re.IGNORECASE | re.DOTALL)
 _PERCENT_LEVEL = re.compile(r"(\d+(?:\.\d+)?)\s*%")
 
 
@@ -64,7 +64,7 @@ def split_level(table: Table, name: str) -> tuple[str, float | None]:
     if match is None or fnmatch.filter(table.columns, name.replace("{}", "*")) or table.has(name):
         return name, None
     try:
-        level = round(float(match[2]), LEVEL_DECIMALS)
+        level = round(float(match[2]) / (100 if match[3] else 1), LEVEL_DECIMALS)
     except ValueError:
         return name, None
     if not 0 < level < 1:

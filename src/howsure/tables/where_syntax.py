@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable, Container
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from howsure.errors import InputError
 
 NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 
-_MOST_TOKENS = 20_000
+_MOST_TOKENS = 200_000
 _MOST_OPERATORS = 200  # parsing and working out recurse on each
 _TOKEN = re.compile(
     rf"""'(?:[^']|'')*+'|"(?:[^"]|"")*+"|`[^`]*`|{NUMBER}(?!\w)|\w[\w.]*"""
@@ -100,9 +101,15 @@ class Parser:
         self.columns: dict[str, None] = {}
 
     def parse(self) -> Node:
-        operators = sum(word in _BINDING or word in ("(", "when") for word in self._words)
-        if len(self._words) > _MOST_TOKENS or operators > _MOST_OPERATORS:
+        # The sign of an item in a list adds no depth.
+        words = (w for before, w in pairwise(["", *self._words]) if (before, w) != (",", "-"))
+        if sum(word in _BINDING or word in ("(", "when") for word in words) > _MOST_OPERATORS:
             raise InputError("--where is too long. Use `in (...)`, or filter the table beforehand.")
+        if len(self._words) > _MOST_TOKENS:
+            raise InputError(
+                f"--where is too long: its lists may hold about {_MOST_TOKENS // 2:,} values. "
+                "Filter the table beforehand."
+            )
         tree = self._expression()
         self._expect("")
         return tree

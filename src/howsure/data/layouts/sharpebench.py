@@ -182,7 +182,8 @@ def _for_claims(table: Table, roles: Roles) -> Roles:
         roles = roles.filled(**{r: ("p_*" if r == "classes" else r,) for r in _KINDS[kind]})
     if table.has("unit"):
         of_kind = table.within(Sharpebench.rows(table, replace(roles, output_type=kind)))
-        if (units := len(of_kind.distinct(["unit"], roles.where))) > 1:
+        where = None if roles.truth else roles.where  # the truth's columns are not joined yet
+        if (units := len(of_kind.distinct(["unit"], where))) > 1:
             roles = _also_by(roles, "unit").telling(f"Each of the {units} units is scored apart.")
     others = " or ".join(f"--output-type {other}" for other in offered if other != kind)
     certain = [other for other in held if other not in _KINDS]

@@ -96,7 +96,8 @@ def _with_series_and_time(table: Table, roles: Roles) -> Roles:
             f"No forecast can be read yet. The bands of {table.name} are statsforecast's, but it "
             f"has {'. It has '.join(remedies)}. Its columns: {quoted(table.columns)}."
         )
-    if roles.cluster is None and len(table.distinct(["unique_id"])) > 1:
+    where = None if roles.truth else roles.where  # the truth's columns are not joined yet
+    if roles.cluster is None and len(table.distinct(["unique_id"], where)) > 1:
         return replace(roles, cluster=("unique_id",))
     return roles
 
