@@ -192,6 +192,12 @@ def test_a_few_gaps_and_pending_rows_leave_a_rule(goal):
     assert not howsure.decide(**waiting).safe
 
 
+def test_the_share_acted_on_includes_rows_without_an_outcome():
+    prob, right, _ = answers()
+    rule = howsure.decide(prob=prob, outcome=np.where(prob > 0.5, right, np.nan), max_error=0.1)
+    assert rule.decisions[0].share == pytest.approx(rule.act(prob=prob).mean())
+
+
 def test_a_group_without_outcomes_is_named_and_abstains():
     prob, right, _ = answers()
     site = np.where(np.arange(3000) % 2, "a", "b")

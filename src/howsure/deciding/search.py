@@ -42,7 +42,8 @@ def search_threshold(
     pooled = pool_binary(measured, wrong, cases.weights)
     pooled = Pooled(sign * pooled.values[::sign], pooled.weights[::sign], pooled.events[::sign])
     curve, hits = error_curve(pooled), pooled.weights - pooled.events
-    unknown = int(np.isnan(against.outcome).sum())
+    lacks_outcome, typical_weight = np.isnan(against.outcome), pooled.weights.sum() / len(cases)
+    unknown = int(lacks_outcome.sum())
     diagnosis = Diagnosis(unknown, len(against) - unknown)
     if recall and wrong.all():
         return Search(blank, diagnosis, curve)
@@ -66,7 +67,7 @@ def search_threshold(
     rung = ladder.climb(promise.most_wrong, risk)
     if len(against):
         # They add to the errors, and nothing to the evidence.
-        worst_case = WorstCase.of(against, promise, cases, pooled.weights.sum() / len(cases))
+        worst_case = WorstCase.of(against, promise, cases, typical_weight)
         added = worst_case.errors(rungs, recall)
         ladder = replace(ladder, wrong=np.clip((mistakes + added) / (among + added), 0, 1))
         hoped, rung = rung, ladder.climb(promise.most_wrong, risk)
@@ -97,11 +98,16 @@ def search_threshold(
         yes = cases.forecast.prob >= 0.5
         yes_calls, no_calls = (_calls(cases, wrong, acts & side) for side in (yes, ~yes))
         diagnosis = replace(diagnosis, yes_calls=yes_calls, no_calls=no_calls)
+    acted_on, total = acted[rung], pooled.weights.sum()
+    if unknown:  # the share needs no outcome, and the rows without one may be unlike the rest
+        untested = WorstCase.of(against[lacks_outcome], promise, cases, typical_weight)
+        acted_on += untested.weights[untested.scores >= rungs[rung]].sum()
+        total += untested.weights.sum()
     decision = replace(
         blank,
         effective_rows=round(worth[rung]),
         threshold=float(sign * rungs[rung]) + 0.0,
-        share=min(float(acted[rung] / pooled.weights.sum()), 1.0),
+        share=min(float(acted_on / total), 1.0),
         observed=promise.as_stated(float(observed.wrong[rung])),
     )
     return Search(decision, diagnosis, curve)
