@@ -20,7 +20,9 @@ def _decimals(distance: float) -> int:
 
 
 def level_text(level: float) -> str:
-    return percent(level, 1 if 0.001 < level < 0.999 else 4)
+    """With all the digits of a level such as 0.25%, and one decimal for one such as 2/3."""
+    exact = math.isclose(level, round(level, 5), abs_tol=1e-9)
+    return percent(level, 1 if 0.001 < level < 0.999 and not exact else 4)
 
 
 def rates(observed: float, margin: float, stated: float) -> tuple[str, str]:

@@ -113,7 +113,8 @@ def test_rows_left_out_on_purpose_hold_back_no_pass():
     table = sample("binary", 20_000)[0].with_columns(w=ROW % 2, q=pl.when(ROW % 2 > 0).then("p"))
     assert howsure.audit(table, weight="w").verdict == "pass"
     assert howsure.audit(table, prob=["p", "q"]).verdict == "pass"
-    assert howsure.audit(table.with_columns(y=pl.when(ROW % 2 > 0).then("y"))).verdict == "pass"
+    halved = table.with_columns(y=pl.when(ROW % 2 > 0).then("y"))
+    assert howsure.audit(halved, where="y is not null").verdict == "pass"
 
 
 @quietly

@@ -9,9 +9,11 @@ import numpy as np
 from howsure.auditing.checks.base import Assessment, Strata
 from howsure.auditing.checks.calibration import weigh
 from howsure.auditing.checks.coverage import Claims, summarise_claims
+from howsure.auditing.left_out import allow_for_missing
 from howsure.auditing.pictures import Profile
 from howsure.auditing.plan import Plan, Positions
 from howsure.data.cases import Cases, rows_where
+from howsure.data.left_out import LeftOut
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Bools, Floats
 from howsure.stats.estimates import Evidence, Metric
@@ -43,7 +45,9 @@ def summarise_jointly(cases: Cases, positions: Positions, usable: Sequence[Bools
     return sums
 
 
-def assess_jointly(sums: Sums, outputs: Sequence[Strata]) -> Strata:
+def assess_jointly(
+    sums: Sums, outputs: Sequence[Strata], missing: Sequence[Sums], table: LeftOut
+) -> Strata:
     """From one forecaster's outputs, once they are assessed.
 
     Joint coverage is judged only where it was promised. The verdict is also that of the outputs.
@@ -59,6 +63,9 @@ def assess_jointly(sums: Sums, outputs: Sequence[Strata]) -> Strata:
         coverage = claims.evidence.mean(claims.inclusive[0]).metrics(0, 1)
         if first.plan.schema.joint:
             claims.judge(strata)
+            # Any row that one output lacks could have been a miss of the whole band.
+            worst = Sums({k: np.max([m[k] for m in missing], axis=0) for k in missing[0]})
+            allow_for_missing(strata, [worst], table)
             for each in () if strata.grouped else strata:
                 each.pictures |= claims.pictures(each.stratum, strata.plan)
         else:

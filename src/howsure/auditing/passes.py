@@ -4,10 +4,9 @@ Many outputs, or forecasters side by side, go through in stacks. A stack's track
 end, each with strata of its own, so that a check pays for each array operation once.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +14,14 @@ import numpy as np
 from howsure.auditing.checks.base import Check
 from howsure.auditing.comparisons import comparable_scores, summarise_pairs
 from howsure.auditing.joint import summarise_jointly
+from howsure.auditing.left_out import summarise_left_out
 from howsure.auditing.plan import Plan, Positions, take
 from howsure.data.cases import Cases, rows_where
 from howsure.data.dataset import Dataset
+from howsure.data.left_out import row_status
 from howsure.forecasts.base import Ability
 from howsure.maths.threads import map_threads
-from howsure.maths.types import Bools, Floats, Ints
+from howsure.maths.types import Bools, Ints
 from howsure.stats.rounding import recorded_step, summarise_rounding
 from howsure.stats.summary import Moments, Sums, sum_by
 
@@ -31,9 +32,8 @@ Stack = tuple[int, ...]
 
 
 class _Scored(NamedTuple):
-    """One track's rows: those that state a forecast, and those of them that can be scored."""
+    """One track's rows that can be scored."""
 
-    stated: Bools
     usable: Bools
     rows: Ints | slice
     cases: Cases
@@ -42,10 +42,9 @@ class _Scored(NamedTuple):
 def _scored(cases: Cases) -> list[_Scored]:
     tracks, placed = [], cases.placed
     for index, forecast in enumerate(cases.forecasts):
-        stated = forecast.stated
-        usable = stated & ~np.isnan(cases.outcomes[index]) & placed
+        usable = forecast.stated & ~np.isnan(cases.outcomes[index]) & placed
         rows = rows_where(usable)
-        tracks.append(_Scored(stated, usable, rows, cases.tracks([index])[rows]))
+        tracks.append(_Scored(usable, rows, cases.tracks([index])[rows]))
     return tracks
 
 
@@ -121,17 +120,17 @@ class Passes:
 
     def prepare(self, cases: Cases) -> Sums:
         positions, tracks = Positions.of(cases, self.plan), _scored(cases)
-        unused = ~np.any([track.usable for track in tracks], axis=0)
         sums = Sums(
-            skipped=int(unused.sum()), remarks=Sums({_DIFFERING: _differing(tracks[0].cases)})
+            left_out=summarise_left_out(
+                cases, positions, row_status(cases, self.plan.last_outcome)
+            ),
+            remarks=Sums({_DIFFERING: _differing(tracks[0].cases)}),
         )
-        sums["empty"] = cases[unused].empty_cells() if unused.any() else Counter()
         for index, track in enumerate(tracks):
             sums["remarks"] += Sums(track.cases.forecast.remarks())
             if cases.schema.can(Ability.CLAIMS):
                 own = track.cases
                 sums[index, "rounding"] = summarise_rounding(own.outcome, own.forecast.spread)
-        lost = _lost(cases, tracks)
         for stack in self.stacks:
             own, rows, layer = _Laid.of(cases, [tracks[index] for index in stack])
             ragged = int((~own.forecast.present).sum())
@@ -141,13 +140,6 @@ class Passes:
                 found = sums[stack[0], grouped] = Sums(common)
                 for check in self.checks:
                     found[check.name] = common + check.prepare(own, units)
-        for index, grouped in product(range(len(tracks)), self.plan.views):
-            unlabelled = tracks[index].stated & np.isnan(cases.outcomes[index])
-            sums[index, grouped, "left out"] = Sums(
-                skipped=positions.count(grouped, ~tracks[index].usable),
-                unlabelled=positions.count(grouped, unlabelled),
-                lost=_count_lost(positions, grouped, lost[index]),
-            )
         return sums
 
     def summarise(self, cases: Cases, prepared: Sums) -> Sums:
@@ -190,32 +182,3 @@ def _differing(cases: Cases) -> int:
         return 0
     spans = Moments.of(case, cases.outcome, None, int(case.max(initial=0)) + 1)
     return int((spans.most > spans.least)[case].sum())
-
-
-def _lost(cases: Cases, tracks: list[_Scored]) -> Bools:
-    """(tracks, rows): those that have an outcome and were meant to count, yet cannot be scored."""
-    lost = np.array(
-        [~each.usable & ~np.isnan(y) for each, y in zip(tracks, cases.outcomes, strict=True)]
-    )
-    if cases.weights is not None:
-        lost &= cases.weights != 0
-    if lost.any():
-        # Side by side, a row that only other forecasters fill is one that long form would not have.
-        filled = np.array([track.stated for track in tracks])
-        for side in {track.model for track in cases.schema.tracks}:
-            own = cases.schema.tracks_of(side)
-            lost[own] &= filled[own].any(axis=0) | ~filled.any(axis=0)
-    return lost
-
-
-def _count_lost(positions: Positions, grouped: bool, lost: Bools) -> Floats:
-    """(strata, 2): rows and weight. A row that names no model could be any model's."""
-    rows, groups = np.flatnonzero(lost), positions.plan.group_count(grouped)
-    rows = rows[(positions.group[rows] >= 0) | (not grouped)]
-    # The model -1 comes first, and is then added to the others.
-    cell, size = positions.stratum(grouped, rows) + groups, positions.plan.strata(grouped) + groups
-    weights = None if positions.weights is None else np.nan_to_num(positions.weights[rows])
-    by_model = np.column_stack([sum_by(cell, w, size) for w in (None, weights)]).reshape(
-        -1, groups, 2
-    )
-    return np.asarray((by_model[1:] + by_model[0]).reshape(-1, 2))

@@ -11,6 +11,7 @@ from howsure.auditing.results import Group
 from howsure.data.cases import Cases, rows_where
 from howsure.data.dataset import Dataset, no_usable_rows, refuse_too_many
 from howsure.data.groups import in_order
+from howsure.data.left_out import last_outcome_times
 from howsure.data.schema import Schema
 from howsure.durations import Duration
 from howsure.errors import InputError
@@ -46,6 +47,7 @@ class Plan:
     has_reference: bool = False
     delay: float | None = None
     baseline: str | None = None
+    last_outcome: Floats | None = None  # each track's latest time with one
 
     @cached_property
     def models(self) -> list[str | None]:
@@ -231,6 +233,7 @@ def make_plan(dataset: Dataset, has_reference: bool) -> Plan:
         calendar=bool(found["calendar"]),
         unscored_groups=tuple(key for key in found.get("skipped", ()) if key not in groups),
         heaviest=max(found["heaviest"], default=1.0),
+        last_outcome=np.max(found["last_outcome"], axis=0),
     )
     results = plan.strata(plan.views[-1]) * len(schema.tracks) * max(len(schema.spec.labels), 1)
     if results > MAX_RESULTS:
@@ -255,6 +258,7 @@ def _survey(cases: Cases) -> Sums:
     usable = (stated & ~np.isnan(cases.outcomes)).any(axis=0) & cases.placed
     used = cases[rows_where(usable)]
     found = Sums(rows=len(used), calendar=int(cases.calendar), heaviest=[])
+    found["last_outcome"] = [last_outcome_times(cases)]
     if used.weights is not None and len(used):
         found["heaviest"] = [used.weights.max()]
     if roles.model:

@@ -8,12 +8,13 @@ from itertools import product
 
 import numpy as np
 
-from howsure.auditing.checks.base import Assessment, Check, Fault, Strata, unmeasured_legs
+from howsure.auditing.checks.base import Check, Strata, unmeasured_legs
 from howsure.auditing.checks.registry import CHECKS
 from howsure.auditing.checks.scores import NumberSkill
 from howsure.auditing.checks.tails import require_one_tail
 from howsure.auditing.comparisons import comparisons
 from howsure.auditing.joint import assess_jointly, profile
+from howsure.auditing.left_out import allow_for_groups, allow_for_missing
 from howsure.auditing.passes import Passes, Stack, find_stacks
 from howsure.auditing.plan import Plan, make_plan
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Comparison, Result
@@ -25,13 +26,12 @@ from howsure.durations import Duration
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
 from howsure.maths.threads import one_blas_thread
-from howsure.maths.types import Floats
 from howsure.roles import ROLES, TOLERANCE, checked_tolerance, flag
 from howsure.stats.rounding import recorded_step
 from howsure.stats.summary import Sums
 from howsure.stats.verdict import FALSE_ALARMS, Criteria, combined
 from howsure.tables.table import Table
-from howsure.text import counted, key_names, level_text, listed, percent, quoted
+from howsure.text import counted, key_names, level_text, listed, quoted
 
 _UNITLESS = ("calibration_gap", "coverage", "coverage_reachable", "mace", "ece", "accuracy")
 _POOLING_MATTERS = 0.05
@@ -70,6 +70,7 @@ def audit_dataset(
     repair = cache(partial(_fit_call, schema, table))
     results: list[Result] = []
     compared: list[Comparison] = []
+    left_out, views = prepared["left_out"], {}
     for grouped in plan.views:
         # The whole and the groups each get half of the false alarms, shared among their looks.
         looks = len(plan.views) * plan.group_count(grouped) * len(schema.outputs)
@@ -79,20 +80,26 @@ def audit_dataset(
             known, own = prepared[stack[0], grouped], sums[stack[0], grouped]
             strata = Strata(plan, stack, grouped, criteria, own["counted"], reference)
             _assess(strata, checks, own, known)
-            _allow_for_left_out(strata, [prepared[track, grouped, "left out"] for track in stack])
+            missing = [left_out[track, grouped] for track in stack]
+            allow_for_missing(strata, missing, left_out["table"])
             tracks += strata.apart()
-        tracks.sort(key=lambda strata: strata.track)
+        views[grouped] = sorted(tracks, key=lambda strata: strata.track)
+    for whole, groups in zip(views[False], views.get(True, ()), strict=False):
+        allow_for_groups(whole, groups, left_out["unscored_groups"], left_out["table"])
+    for grouped, tracks in views.items():
         if len(schema.tracks) * len(plan.models) > 1:
             compared += comparisons(tracks, sums)
         for index, (strata, track) in enumerate(zip(tracks, schema.tracks, strict=True)):
-            known = prepared[index, grouped, "left out"]
-            results += _results(strata, track.output, known, partial(repair, track.model))
+            known = left_out[index, grouped]
+            results += _results(strata, track.output, known, repair)
         for side in dict.fromkeys(track.model for track in schema.tracks if track.output):
             own = sums["joint", side, grouped]
-            joint = assess_jointly(own, [tracks[index] for index in schema.tracks_of(side)])
+            outputs = schema.tracks_of(side)
+            missing = [left_out[index, grouped] for index in outputs]
+            joint = assess_jointly(own, [tracks[i] for i in outputs], missing, left_out["table"])
             if schema.can(Ability.NUMBER) and not (grouped or plan.remote):
                 _add_profiles(joint, next(iter(dataset.batches)), passes.stacks, prepared)
-            results += _results(joint, ALL_OUTPUTS, own, partial(repair, side))
+            results += _results(joint, ALL_OUTPUTS, own, repair)
     if schema.mixes_targets:
         results = [each if each.group else _without_scores(each) for each in results]
         compared = [each for each in compared if each.group]
@@ -106,7 +113,7 @@ def audit_dataset(
         schema=schema,
         source="arrays" if table is None else table.name,
         level=schema.level if schema.can(Ability.CLAIMS) else None,
-        skipped=prepared["skipped"],
+        skipped=left_out["table"].skipped,
         baseline=plan.baseline,
     )
 
@@ -160,36 +167,6 @@ def _assess(strata: Strata, checks: Sequence[Check], sums: Sums, prepared: Sums)
         check.assess(sums[check.name], prepared[check.name], strata)
 
 
-def _allow_for_left_out(strata: Strata, left_out: Sequence[Sums]) -> None:
-    lost, waiting = (np.concatenate([each[k] for each in left_out]) for k in ("lost", "unlabelled"))
-    for each in strata:
-        _allow_for_lost(each, strata, lost[each.stratum])
-        if unlabelled := int(waiting[each.stratum]):
-            share = percent(unlabelled / (unlabelled + each.rows))
-            forecasts = counted(unlabelled, "forecast")
-            told = f"There is no outcome for {forecasts} ({share}), left out here."
-            remedy = "Find out why. If bad outcomes arrive late, or never, this audit flatters."
-            each.doubts.append(Fault("missing-outcomes", told, remedy))
-
-
-def _allow_for_lost(each: Assessment, strata: Strata, lost: Floats) -> None:
-    """No pass stands that the skipped rows could overturn. `lost` has their count and weight."""
-    if each.verdict != "pass" or not lost[0]:
-        return
-    gaps, stratum = strata.gaps, each.stratum
-    used = np.array([each.rows, strata.counted["weight"][stratum, 0]])
-    share = float((lost / (lost + used)).max())
-    worst = np.abs(gaps.value[stratum]) * (1 - share) + share
-    if (worst > gaps.tolerance[stratum])[gaps.checked[stratum]].any():
-        told = (
-            f"The rest would pass, but {counted(int(lost[0]), 'row')} with an outcome could not be "
-            f"scored ({percent(share)}), which is enough to hide a fault."
-        )
-        remedy = "Fill in their empty cells, or leave them out on purpose with --where."
-        each.doubts.append(Fault("rows-skipped", told, remedy))
-        each.rule("unsure")
-
-
 def _results(
     strata: Strata, output: str | None, sums: Sums, repair: Callable[[], str | None]
 ) -> Iterator[Result]:
@@ -211,11 +188,7 @@ def _notes(
     plan, schema = passes.plan, passes.plan.schema
     if not (scored := schema.forecast_type.main_score):
         yield "PIT values show calibration alone: no score, no skill, and no best model."
-    if skipped := prepared["skipped"]:
-        weightless = ", or a weight of 0" if schema.roles.weight else ""
-        empty = sorted(prepared["empty"], key=lambda column: (-prepared["empty"][column], column))
-        where = f" (in {quoted(empty, 4)})" if empty else ""
-        yield f"Skipped {counted(skipped, 'row')} with a missing value{where}{weightless}."
+    yield from prepared["left_out"]["table"].notes(schema)
     for remark, count in prepared["remarks"].items():
         if count:
             yield f"There are {remark}, in {counted(count, 'row')}."
@@ -261,17 +234,11 @@ def _rounding(plan: Plan, prepared: Sums) -> Iterator[str]:
         )
 
 
-def _fit_call(schema: Schema, table: Table | None, model: str | None) -> str | None:
+def _fit_call(schema: Schema, table: Table | None) -> str | None:
     """Written as the user called the audit: on files, on a frame, or with no table on arrays."""
     if not schema.repairable:
         return None
-    # Of forecasters side by side, only this one's columns.
-    own = [track for track in schema.tracks if model and track.model == model]
-    columns = {
-        role: tuple(name for track in own for name in track.columns[role])
-        for role in (own[0].columns if own else ())
-    }
-    roles = schema.read_by("fit").with_roles(**columns).roles
+    roles = schema.read_by("fit").roles
     if table is None:
         given = {role: value for role, value in roles.given().items() if value}
         words = (f"{r}=..." if r in ROLES else f"{r}={v!r}" for r, v in given.items())

@@ -200,7 +200,7 @@ def _scores(audit: Audit, result: Result) -> Table:
 
 
 def _side_by_side(audit: Audit, whole: list[Result]) -> Iterator[Table]:
-    title = "Models, best first" if any(not c.group for c in audit.comparisons) else "Models"
+    title = phrases.models_title(audit)
     if len(audit.schema.outputs) > 1:
         title = "Outputs"
         if len(whole) > _ROWS.text:

@@ -31,6 +31,7 @@ from howsure.text import listed
 _MANY_SKIPPED = 0.2
 # In a group these findings are the rule, and its row in the table tells them.
 _ROUTINE_IN_GROUPS = ("thin-evidence", "missing-outcomes", "no-skill")
+_WHY_UNSURE = ("thin-evidence", "missing-outcomes", "rows-skipped")
 
 
 def _headline(audit: Audit) -> str:
@@ -128,7 +129,7 @@ def explaining(audit: Audit, results: Sequence[Result]) -> list[tuple[Result, Fi
     if audit.verdict == "pass":
         return [pair for pair in found if pair[1].code not in MISCALIBRATION_CODES]
     if audit.verdict == "unsure":
-        return [pair for pair in found if pair[1].code == "thin-evidence"]
+        return [pair for pair in found if pair[1].code in _WHY_UNSURE]
     faults = [pair for pair in found if pair[1].code in MISCALIBRATION_CODES]
     return faults or [pair for pair in found if pair[1].code not in phrases.FINDING_TITLES]
 

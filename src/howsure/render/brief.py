@@ -143,7 +143,9 @@ def _legs(whole: Sequence[Result]) -> Paragraph:
     for legs in zip(*(result.legs for result in whole if result.legs), strict=True):
         name, values = f"{capital(legs[0].name)} leg", [leg.value for leg in legs]
         pairs = zip((result for result in whole if result.legs), values, strict=True)
-        found = [f"{result_name(r)} {value:.2f}".strip() for r, value in pairs if value is not None]
+        measured = [(value, result_name(r)) for r, value in pairs if value is not None]
+        highest_first = sorted(measured, key=lambda pair: -round(pair[0], 2))
+        found = [f"{whose} {value:.2f}".strip() for value, whose in highest_first]
         if found:
             advice = f" {legs[0].advice}" * (len(legs) == 1)
             told.append(Sentence(f"{name}: {some(found, ', ', 4)}.{advice}", verbatim=True))
@@ -151,7 +153,7 @@ def _legs(whole: Sequence[Result]) -> Paragraph:
 
 
 def _ranked(audit: Audit, results: Sequence[Result], most: int) -> Table:
-    title, notes = "Models, best first", []
+    title, notes = phrases.models_title(audit), []
     if results[0].group is not None:
         title = f"By {', '.join(results[0].group)}, worst first"
     elif len(audit.schema.outputs) > 1:
@@ -199,7 +201,8 @@ def _lead(audit: Audit, ranked: Sequence[Result]) -> Iterator[Sentence]:
 def _next_step(audit: Audit, results: Sequence[Result], room: int) -> Paragraph:
     advice = [finding.remedy for _, finding in explaining(audit, results)[:1]]
     commands = fit_commands(results)[:1] if audit.verdict == "fail" else []
-    told = " ".join([*advice, _rest(audit.notes, room), *["To repair it:"] * len(commands)])
+    invitation = ["To repair it:"] if commands else []
+    told = " ".join([*advice, _rest(audit.notes, room), *invitation])
     return Paragraph([Sentence(told)], commands=commands)
 
 

@@ -208,6 +208,12 @@ def whole_and_groups(audit: Audit) -> tuple[list[Result], list[Result]]:
     return (whole if len(audit.schema.outputs) > 1 else _ranked(audit, whole)), groups
 
 
+def models_title(audit: Audit) -> str:
+    """An order is claimed only where the models were compared on the whole table."""
+    compared = any(comparison.group is None for comparison in audit.comparisons)
+    return "Models, best first" if compared else "Models"
+
+
 def _ranked(audit: Audit, results: Sequence[Result]) -> list[Result]:
     """Best first, by wins on common cases: a model scored on easier cases gains nothing."""
     losses = Counter(

@@ -50,16 +50,21 @@ class Metric:
 
 
 def share_metric(
-    value: float, variance: float, rows: float, units: int, telling: float = 1.0
+    value: float, variance: float, rows: float, units: int, event_rate: float | None = None
 ) -> Metric:
     """A figure between 0 and 1, with Wilson's interval at the variance of one of its `rows`.
 
-    At either end there is no variance to go by, and the `telling` share of the rows counts.
+    For a figure that compares events with other rows, give the `event_rate`. A few events
+    understate their own variance, so each side adds that of one more row that could rank anywhere.
     """
     if units < 2 or rows < 2:
         return Metric(value)
     spread = value * (1 - value)
-    size = rows * (spread / variance if min(spread, variance) > 1e-12 else telling)
+    sides = [] if event_rate is None else [rows * event_rate, rows * (1 - event_rate)]
+    if min(spread, variance) > 1e-12:
+        size = 1 / (variance / (rows * spread) + sum(1 / side**2 for side in sides))
+    else:  # at either end there is no variance to go by
+        size = min(sides, default=rows)
     pull = float(stdtrit(units - 1, 0.025)) ** 2 / size
     center, half = value + pull / 2, math.sqrt(pull * spread + pull**2 / 4)
     low, high = (center - half) / (1 + pull), (center + half) / (1 + pull)

@@ -8,7 +8,7 @@ import numpy as np
 from howsure.maths.types import Bools, Floats
 from howsure.stats.estimates import FEWEST_UNITS, Estimate, critical
 from howsure.stats.summary import ratio
-from howsure.stats.verdict import LOCAL_TOLERANCE, Criteria, least_rate
+from howsure.stats.verdict import LOCAL_TOLERANCE, Criteria, least_rate, rows_to_lower
 
 _SHARE_OF_RISK = 0.2  # for a finding in each kind of part: they are many, and overlap
 _AT_MOST_OF_IT = 0.7  # the gap of the other rows, as a share of the part's
@@ -82,6 +82,13 @@ class Parts:
     @cached_property
     def fails(self) -> Bools:
         return self.proven > self.limit
+
+    @cached_property
+    def fail_survives(self) -> Floats:
+        """See `rows_to_lower`: for each stratum's clearest fail."""
+        stated = np.where(self.gap.value > 0, self.stated, 1 - self.stated)
+        rows = rows_to_lower(stated + self.proven, stated + self.limit, self.share)
+        return np.asarray(rows.max(axis=1))
 
     @cached_property
     def suspect(self) -> Bools:

@@ -69,11 +69,25 @@ class Gaps:
         return np.asarray((self.proven > self.tolerance).any(axis=1))
 
     @cached_property
+    def upper_bound(self) -> Floats:
+        """How large each gap could be, by its own 90% interval."""
+        above = self.least.value + self.least.margin(0.05)
+        return np.maximum(above, self.most.margin(0.05) - self.most.value)
+
+    @cached_property
     def passes(self) -> Bools:
-        within = (self.least.value + self.least.margin(0.05) < self.tolerance) & (
-            self.most.value - self.most.margin(0.05) > -self.tolerance
-        )
-        return np.asarray((within | ~self.checked).all(axis=1))
+        return np.asarray(((self.upper_bound < self.tolerance) | ~self.checked).all(axis=1))
+
+    def fail_survives(self, stated: Floats) -> Floats:
+        """See `rows_to_lower`: for each stratum's clearest fail, given the stated rates."""
+        stated = np.where(self.value > 0, stated, 1 - stated)
+        return np.asarray(rows_to_lower(stated + self.proven, stated + self.tolerance).max(axis=1))
+
+    @cached_property
+    def pass_survives(self) -> Floats:
+        """See `rows_to_raise`: for each stratum's closest pass."""
+        rows = rows_to_raise(self.upper_bound, self.tolerance)
+        return np.asarray(rows.min(axis=1, where=self.checked, initial=np.inf))
 
     def most_open(self, stratum: int) -> int:
         """The check that is furthest from passing."""
@@ -126,6 +140,23 @@ class Criteria(NamedTuple):
     def vouched_ratio(self) -> float:
         """For a pass, a stated tail's misses must be shown to be under this many times."""
         return self.tail_ratio + 0.7
+
+
+def rows_to_lower(rate: Floats, limit: Floats, share: Floats | float = 1.0) -> Floats:
+    """The further rows, for each row scored, that could bring a rate down to its limit.
+
+    If the rate is that of a `share` of the rows, and r more all count against it, it becomes
+    rate × share / (share + r).
+    """
+    return np.where(rate > limit, share * (rate - limit) / np.maximum(limit, 1e-12), 0.0)
+
+
+def rows_to_raise(rate: Floats, limit: Floats) -> Floats:
+    """The further rows, for each row scored, that could raise a rate to its limit.
+
+    With r more that all count toward it, it becomes (rate + r) / (1 + r).
+    """
+    return ratio(np.fmax(limit - rate, 0), np.maximum(1 - limit, 0), np.inf)
 
 
 def growth_to_pass(error: Floats, room: Floats, shown: Bools) -> Floats:

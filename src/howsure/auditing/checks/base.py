@@ -61,6 +61,7 @@ class Assessment:
 
     `doubts` say why the evidence falls short, and are listed last. `tracking` is the correlation
     of the forecasts with the outcomes, where there is a fault and it is beyond chance; else 0.
+    A fail or a pass `survives` so many missing rows for each that was scored, whatever they hold.
     """
 
     stratum: int
@@ -74,6 +75,9 @@ class Assessment:
     effective_rows: int = 0
     evidence: str = ""
     tracking: float = 0.0
+    fail_survives: float = 0.0
+    pass_survives: float = np.inf
+    could_fail: bool = False  # for its missing rows
     metrics: dict[str, Metric] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
     doubts: list[Fault] = field(default_factory=list)
@@ -107,15 +111,24 @@ class Assessment:
             self.doubts = [Fault("thin-evidence", told, _GATHER), *others]
             self.rule("unsure", needed)
 
-    def add(self, fault: Fault, fails: bool) -> None:
-        """The fault that decides the verdict is told first."""
-        self.faults.insert(0 if fails and self.verdict != "fail" else len(self.faults), fault)
-        if fails:
-            self.rule("fail")
+    def withhold_pass(self, reason: Fault) -> None:
+        self.doubts.insert(0, reason)
+        self.rule("unsure")
+
+    def fail(self, survives: float) -> None:
+        self.fail_survives = max(self.fail_survives, survives)
+        self.rule("fail")
+
+    def add(self, fault: Fault, fail_survives: float) -> None:
+        """It fails if `fail_survives` is over 0. The fault that decides the verdict comes first."""
+        decides = fail_survives > 0 and self.verdict != "fail"
+        self.faults.insert(0 if decides else len(self.faults), fault)
+        if fail_survives > 0:
+            self.fail(fail_survives)
 
     def add_part(self, fault: Fault, parts: Parts, part: int) -> None:
         """A fault that is shown in a part of the rows, and what it does to the verdict."""
-        self.add(fault, fails=bool(parts.fails[self.stratum].any()))
+        self.add(fault, float(parts.fail_survives[self.stratum]))
         if self.verdict == "pass" and parts.suspect[self.stratum, part]:
             told = "It is off in a part of its rows, perhaps by enough to fail."
             self.doubt(told, max(parts.growth_needed(self.stratum, part), 1.5))

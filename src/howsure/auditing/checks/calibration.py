@@ -31,8 +31,8 @@ class Calibration(ABC):
     # Strata whose errors move together for some other reason than dependent outcomes.
     drifts: Bools | None = None
     calm: Floats | None = None
-    # Strata that fail for a fault in few rows, which the gap would dilute.
-    fails_locally: Bools
+    # Over 0 where a stratum fails: by a gap, or by a fault in few rows that the gap would dilute.
+    fail_survives: Floats
 
     @abstractmethod
     def faults(self, stratum: int) -> list[Fault]: ...
@@ -54,13 +54,13 @@ class Calibration(ABC):
 
     def _judge(self, each: Assessment, schema: Schema) -> None:
         stratum = each.stratum
-        fails = self.gaps.fails[stratum] or self.fails_locally[stratum]
+        each.pass_survives = float(self.gaps.pass_survives[stratum])
         # Too few units give no verdict, but a gross fault in many cases is told all the same.
         many = self.evidence.counted["case", "units"][stratum] >= FEWEST_UNITS**2
         if each.units >= FEWEST_UNITS or (many and self.gaps.fails[stratum]):
             each.faults += self.faults(stratum)
-        if each.units >= FEWEST_UNITS and fails:
-            each.rule("fail")
+        if each.units >= FEWEST_UNITS and self.fail_survives[stratum] > 0:
+            each.fail(float(self.fail_survives[stratum]))
         elif each.units < FEWEST_UNITS or not self.gaps.passes[stratum]:
             self._add_doubt(each)
             each.doubts[0] = each.doubts[0]._replace(

@@ -18,7 +18,7 @@ from howsure.maths.types import Bools, Floats
 from howsure.stats.estimates import FEWEST_UNITS, Estimate, Evidence, Metric, Persistence
 from howsure.stats.summary import Sums, ratio, sum_by
 from howsure.stats.terms import Term, Units, has_ties
-from howsure.stats.verdict import TAIL, Criteria, Gaps, least_rate
+from howsure.stats.verdict import TAIL, Criteria, Gaps, least_rate, rows_to_lower, rows_to_raise
 from howsure.text import capital, few_digits, level_text, percent
 
 _DUE = 11  # stated misses, on which a right tail is shown to be under twice its share 5 times in 6
@@ -27,6 +27,7 @@ _WRONG_TAIL = (
     "Check its sign and its level first. Beside returns, a 99% value at risk is negative, and its "
     "level is 0.01."
 )
+_WIDE_TAIL = "Check that it is in the outcome's units. If it is, a repair will bring it in."
 
 
 class Coverage(Check):
@@ -110,8 +111,12 @@ class Claims(Calibration):
             # Like a small group, a claim that hardly any row makes can fail but holds no pass back.
             checked = checked & ((self.made > criteria.tolerance) | self.gaps.shown)
             self.gaps = replace(self.gaps, checked=checked)
-        self.too_certain = self._too_certain(criteria)
-        self.fails_locally = np.asarray(self.too_certain.any(axis=1))
+        too_certain = self._too_certain(criteria)
+        too_wide = np.zeros_like(too_certain) if at_least else self._too_wide(criteria)
+        self.too_certain, self.too_wide = too_certain > 0, too_wide > 0
+        self.fail_survives = np.maximum(
+            self.gaps.fail_survives(self.stated), np.maximum(too_certain, too_wide).max(axis=1)
+        )
 
     def _excess(self, check: int) -> Floats:
         """(strata, blocks): how far the claim was met beyond what is stated, ties aside."""
@@ -138,24 +143,34 @@ class Claims(Calibration):
         shares = Estimate.joined([(central if c else lone).average(s, self.calm) for c, s in pairs])
         return replace(shares, value=shares.value - self.offset)
 
-    def _misses(self) -> Estimate:
-        """On each claim's rarer side, with ties left out."""
+    def _misses(self, with_ties: bool = False) -> Estimate:
+        """On each claim's rarer side."""
         high = self.central | (self.stated > 0.5)
         ends = zip(vars(self.gaps.most).values(), vars(self.gaps.least).values(), strict=True)
-        gap = Estimate(*(np.where(high, *pair) for pair in ends))
+        gap = Estimate(*(np.where(high != with_ties, *pair) for pair in ends))
         return replace(gap, value=self.rare + np.where(high, -gap.value, gap.value))
 
-    def _too_certain(self, criteria: Criteria) -> Bools:
+    def _too_certain(self, criteria: Criteria) -> Floats:
         """A tail that is stated outright is judged on its own scale, and any other more loosely."""
-        found = np.zeros(self.gaps.checked.shape, dtype=bool)
+        survives = np.zeros(self.gaps.checked.shape)
         own_scale = self.outright & (self.rare < 0.1 - 1e-9)
         tails = np.flatnonzero(own_scale | (self.rare <= TAIL))
         missed, tail = self._misses()[tails], np.array(criteria.risk / 2 / max(len(tails), 1))
         most = np.where(own_scale, criteria.tail_ratio, criteria.vouched_ratio) * self.rare
-        found[:, tails] = (
-            least_rate(missed.value, missed, tail, self.evidence.dependent) > most[tails]
-        )
-        return found
+        least = least_rate(missed.value, missed, tail, self.evidence.dependent)
+        survives[:, tails] = rows_to_lower(least, most[tails], self.made[:, tails])
+        return survives
+
+    def _too_wide(self, criteria: Criteria) -> Floats:
+        """A stated tail fails too if it is shown to be breached far less often than it says."""
+        survives = np.zeros(self.gaps.checked.shape)
+        tails = np.flatnonzero(self.outright & (self.rare <= TAIL))
+        missed = self._misses(with_ties=True)[tails]
+        tail = np.array(criteria.risk / 2 / max(len(tails), 1))
+        most = 1 - least_rate(1 - missed.value, missed, tail, self.evidence.dependent)
+        fewest = self.rare[tails] / criteria.vouched_ratio
+        survives[:, tails] = rows_to_raise(most, fewest) * self.made[:, tails]
+        return np.where(self.gaps.checked, survives, 0.0)
 
     def _doubt_tails(self, strata: Strata) -> None:
         """A stated tail does not pass on no evidence."""
@@ -166,11 +181,14 @@ class Claims(Calibration):
         missed, rare = self._misses()[tails], self.rare[tails]
         most = 1 - least_rate(1 - missed.value, missed, np.array(0.05), self.evidence.dependent)
         open_ = self.gaps.checked[:, tails] & (most >= criteria.vouched_ratio * rare)
+        survives = rows_to_raise(most, criteria.vouched_ratio * rare)
+        survives = survives.min(axis=1, where=self.gaps.checked[:, tails], initial=np.inf)
         due = missed.cases / missed.inflation * rare
         times = few_digits(criteria.vouched_ratio, 2)
         growth = np.where(open_, ratio(_DUE / (criteria.vouched_ratio - 1) ** 2, due, np.inf), 0)
         for each in strata:
             stratum = each.stratum
+            each.pass_survives = min(each.pass_survives, float(survives[stratum]))
             if each.units >= FEWEST_UNITS:
                 each.checked.append("in its stated tails")
             if each.units >= FEWEST_UNITS and open_[stratum].any():
@@ -242,6 +260,10 @@ class Claims(Calibration):
                 told = f"{name_of(self.claims[check])} is breached {times} times as often as stated"
                 fault = fault._replace(message=f"Its {told}.")
             found.append(fault)
+        if self.too_wide[stratum].any() and not any(f.code == "underconfident" for f in found):
+            check = int(np.argmin(np.where(self.too_wide[stratum], self.rare, 1)))
+            fault = self._fault("underconfident", stratum, check)._replace(remedy=_WIDE_TAIL)
+            found = [fault, *(other for other in found if other.message != fault.message)]
         return found
 
     def _clearest(self, stratum: int, among: Bools) -> int:

@@ -11,9 +11,9 @@ import polars as pl
 
 from howsure.auditing.checks.base import Assessment, Check, Fault, Strata
 from howsure.auditing.pictures import Reliability
+from howsure.auditing.plan import Plan
 from howsure.auditing.results import Leg
 from howsure.data.cases import Cases
-from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability, Event
 from howsure.maths.isotonic import (
     Pooled,
@@ -36,7 +36,6 @@ EXACT_ROWS = 2_000_000
 EXACT_ROWS_ON_A_CLUSTER = 100_000
 _ECE_BINS = 10
 _CELLS = 200  # in the picture
-_MUCH_NOISE = 0.5
 
 _FEWEST_BINS, _MOST_BINS, _BINS_IN_ALL = 256, 2**16, 2**21
 
@@ -67,7 +66,9 @@ class Decomposition(Check):
             pooled = pools[each.stratum]
             if blank.classes == 2 and each.tracking < 0:
                 rate = float(sums["outcome"][each.stratum, 0] / weight)
-                _question_direction(each, pooled, rate, subjects[-1], schema)
+                _question_direction(
+                    each, pooled, rate, subjects[-1], _reversal_remedy(each, self.plan)
+                )
             _add_ranking(each, pooled, schema.two_sided, drawn=not strata.grouped)
             if strata.grouped and not is_event:
                 continue
@@ -93,8 +94,7 @@ def _add_ranking(each: Assessment, pooled: Pooled, either_side: bool, drawn: boo
     cells, rows = coarse(pooled), each.effective_rows
     if (ranked := auroc(pooled, cells)) is not None:
         rate = float(cells.events.sum() / cells.weights.sum())
-        rarer = min(rate, 1 - rate)
-        each.metrics["auroc"] = share_metric(*ranked, rows, each.units, rarer)
+        each.metrics["auroc"] = share_metric(*ranked, rows, each.units, rate)
     wrong = mistakes(cells, either_side)
     each.metrics["aurc"] = share_metric(*aurc(wrong), rows, each.units)
     if drawn:
@@ -112,16 +112,16 @@ def _add_split(each: Assessment, steps: Steps, weight: float) -> None:
         "uncertainty": Metric(uncertainty),
     }
     left = max(4 * (uncertainty - discrimination), 0.0)
-    if left >= _MUCH_NOISE:
-        advice = "More rows will not remove this noise. Better inputs, or a better model, might."
-    else:
+    if each.metrics["brier"].value < uncertainty / 2:
         advice = "The forecaster explains most of this noise."
+    else:
+        advice = "More rows will not remove this noise. Better inputs, or a better model, might."
     beside = f"{left:.3f} is left after the forecaster's skill."
     each.add_leg(Leg("aleatoric", aleatoric_leg(base_rate), advice, beside))
 
 
 def _question_direction(
-    each: Assessment, pooled: Pooled, rate: float, subject: str, schema: Schema
+    each: Assessment, pooled: Pooled, rate: float, subject: str, remedy: str
 ) -> None:
     """The rate falls as the probability rises. If 1 − p scores better, that is the one fault."""
     prob, hits, misses = pooled.values, pooled.events, pooled.weights - pooled.events
@@ -134,12 +134,19 @@ def _question_direction(
         f"It looks reversed: the higher it puts {subject}, the less often that happens. Turned "
         f"round, its skill would be {skill:z.2f}."
     )
-    remedy = "If it is the probability that the outcome is 0 (false, no), say so with --positive 0."
-    if schema.can(Ability.CLASSES):
-        remedy = "Check that each column is named for the class that it is about."
-    elif schema.roles.positive is not None:
-        remedy = "If it is the probability of the other label, give that one as --positive."
     each.faults = [*(f for f in each.faults if f.local), Fault("reversed", told, remedy)]
+
+
+def _reversal_remedy(result: Assessment, plan: Plan) -> str:
+    schema = plan.schema
+    if schema.can(Ability.CLASSES):
+        return "Check that each column is named for the class that it is about."
+    if result.group is not None or len(schema.tracks) * len(plan.models) > 1:
+        # --positive would turn round the other groups and models too.
+        return "Check whether these rows hold the probability of the other outcome."
+    if schema.roles.positive is not None:
+        return "If it is the probability of the other label, give that one as --positive."
+    return "If it is the probability that the outcome is 0 (false, no), say so with --positive 0."
 
 
 def _reliability(subject: str, pooled: Pooled, steps: Steps, effective_rows: float) -> Reliability:

@@ -9,7 +9,7 @@ from howsure.auditing.checks.base import Check, Fault, Strata, miscalibration
 from howsure.auditing.checks.calibration import Calibration, timeline
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability, Event
-from howsure.maths.types import Bools, Floats, Ints
+from howsure.maths.types import Floats, Ints
 from howsure.stats.estimates import FEWEST_UNITS, Estimate, Evidence, clearly_inflated
 from howsure.stats.steady_faults import can_look_independent, explained_by_forecasts
 from howsure.stats.summary import Sums, ratio, sum_by
@@ -21,6 +21,7 @@ from howsure.stats.verdict import (
     distinct,
     in_ranges,
     least_rate,
+    rows_to_lower,
 )
 from howsure.text import counted, level_text, rates
 
@@ -170,12 +171,18 @@ class _Events(Calibration):
         self.gaps = Gaps(gap, gap, checked, tolerance, criteria.risk)
 
         spread_out = self.local.df >= FEWEST_UNITS - 1.5
-        beyond = np.abs(self.local.value) - max(LOCAL_TOLERANCE, criteria.tolerance)
+        limit = max(LOCAL_TOLERANCE, criteria.tolerance)
+        beyond = np.abs(self.local.value) - limit
         self.far_off = checked & spread_out & (beyond > 0)
+        share = ratio(self.masses, counts["weight"])
+        survives = self._too_certain(criteria.risk) * share
+        self.too_certain = survives > 0
         if self.far_off.any():
-            self.far_off &= beyond > self.local.margin(self.gaps.tail)
-        self.too_certain = self._too_certain(criteria.risk)
-        self.fails_locally = np.asarray((self.far_off | self.too_certain).any(axis=1))
+            proven = np.where(self.far_off, beyond - self.local.margin(self.gaps.tail), 0)
+            self.far_off = proven > 0
+            allowed = np.where(self.local.value > 0, self.stated, 1 - self.stated) + limit
+            survives = np.maximum(survives, rows_to_lower(allowed + proven, allowed, share))
+        self.fail_survives = np.maximum(self.gaps.fail_survives(self.stated), survives.max(axis=1))
 
     def _steadied(self, events: list[Sums], lean: Sums) -> list[Sums]:
         """Less the swings that a steady fault explains, where nothing else is left of them."""
@@ -226,7 +233,7 @@ class _Events(Calibration):
         own = replace(probes, inflation=probes.inflation / shared.inflation)
         self.drifts = np.asarray(clearly_inflated(own.inflation, own.df).any(axis=1))
 
-    def _too_certain(self, risk: float) -> Bools:
+    def _too_certain(self, risk: float) -> Floats:
         index = (np.arange(len(self.subjects))[:, None] * _COUNT + CERTAIN).ravel()
         sign = np.tile(MISS_SIGN, len(self.subjects))
         promised, missed = (
@@ -234,12 +241,13 @@ class _Events(Calibration):
         )
         spread = self.local[index]
         looks = np.maximum((spread.cases > 0).sum(axis=1, keepdims=True), 1)
-        found = np.zeros(self.stated.shape, dtype=bool)
+        survives = np.zeros(self.stated.shape)
         least = least_rate(missed, spread, risk / 2 / looks, self.evidence.dependent)
         # The allowance for rounding is not doubled.
         recorded = self._recorded[:, index]
-        found[:, index] = least > promised + np.where(sign > 0, recorded, 1 - recorded) + 1e-12
-        return found
+        allowed = promised + np.where(sign > 0, recorded, 1 - recorded) + 1e-12
+        survives[:, index] = rows_to_lower(least, allowed)
+        return survives
 
     @cached_property
     def _recorded(self) -> Floats:
@@ -301,8 +309,8 @@ class _Events(Calibration):
             biased &= np.abs(bias) > self.gaps.margin[stratum, whole]
         elif not biased.any():
             worst = int(np.argmax(self.gaps.strength[stratum, shown]))
-            above = self.stated[stratum, shown[worst]] >= self.stated[stratum, whole[worst]]
-            code = "overconfident" if (sign[worst] < 0) == above else "underconfident"
+            favoured = not free[worst] or self.stated[stratum, shown[worst]] >= 0.5
+            code = "overconfident" if (sign[worst] < 0) == favoured else "underconfident"
             found.append(self._fault(code, stratum, shown[[worst]]))
         if biased.any():
             found.append(self._fault("biased", stratum, whole[biased]))

@@ -63,6 +63,8 @@ class Replicates(Check):
             )
             if cases.schema.can(Ability.EVENT):
                 summary[name]["variance"] = units.totals(deviation(forecast.prob) ** 2 * used)
+                slope = (cases.outcome - forecast.prob) * (2 * forecast.prob - 1)
+                summary[name]["slope"] = units.totals(slope * used)
         return summary
 
     def assess(self, sums: Sums, prepared: Sums, strata: Strata) -> None:
@@ -76,12 +78,17 @@ class Replicates(Check):
 
 @dataclass(frozen=True)
 class _Agreement:
-    """One stratum's replicates on the cases compared. `disagreement` is D, if it is defined."""
+    """One stratum's replicates on the cases compared. `disagreement` is D, if it is defined.
+
+    Noise of variance s² in a calibrated probability p lowers the mean of (outcome − p)(2p − 1) by
+    2s². It is `mostly_noise` if the variance between replicates accounts for half of that mean.
+    """
 
     replicates: int
     distinct: int
     cases: int
     disagreement: float | None
+    mostly_noise: bool
 
     @classmethod
     def of(cls, summary: Sums, weight: Floats, stratum: int) -> Self | None:
@@ -92,11 +99,13 @@ class _Agreement:
         if present.sum() < 2 or not cases:
             return None
         distinct = len(np.unique(summary["fingerprints"][stratum, present]))
-        disagreement = None
+        disagreement, mostly_noise, count = None, False, int(present.sum())
         if "variance" in summary:
             variance = summary["variance"][stratum, 0] / summary["weight"][stratum, 0]
             disagreement = 4 * float(variance) if distinct > 1 else 0.0
-        return cls(int(present.sum()), distinct, cases, disagreement)
+            slope = summary["slope"][stratum, 0] / summary["weight"][stratum, 0]
+            mostly_noise = bool(0 < -slope / 2 < 2 * variance * count / (count - 1))
+        return cls(count, distinct, cases, disagreement, mostly_noise)
 
 
 def _luck(summary: Sums, weight: Floats) -> tuple[Floats, Floats]:
@@ -133,7 +142,8 @@ def _faults(agreement: _Agreement, overconfident: bool) -> list[Fault]:
             told = f"Its {count} replicates are one stream copied {count} times."
         remedy = "Check that the seed reaches the model, and count copies as one run."
         found.append(Fault("replicates-identical", told, remedy))
-    if disagreement is not None and disagreement >= _HIGH_DISAGREEMENT:
+    noisy = overconfident and agreement.mostly_noise
+    if disagreement is not None and (disagreement >= _HIGH_DISAGREEMENT or noisy):
         told = (
             f"On the same case, its {count} replicates typically lie "
             f"{50 * disagreement**0.5:.0f} points from their mean."

@@ -1,6 +1,6 @@
 """What a share of misses does not show: each stated tail's backtest, and misses that are huge."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from howsure.auditing.checks.claims import name_of
 from howsure.auditing.pictures import Breaches
 from howsure.auditing.results import Tail
 from howsure.data.cases import Cases
+from howsure.data.left_out import missing_at_random_remedy
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability, Claim
@@ -19,7 +20,7 @@ from howsure.stats.estimates import FEWEST_UNITS
 from howsure.stats.summary import Sums, of_rows, ratio, sum_by
 from howsure.stats.terms import Term, Units
 from howsure.stats.time_blocks import Packed
-from howsure.stats.verdict import TAIL, least_rate
+from howsure.stats.verdict import TAIL, least_rate, rows_to_lower
 from howsure.text import counted, few_digits, level_text, percent, quoted
 
 _NEGLIGIBLE = 1e-4  # a share of huge misses
@@ -115,6 +116,14 @@ class Shortfall(Check):
     needs = Ability.QUANTILES
     given = "shortfall"
 
+    def prepare(self, cases: Cases, units: Units) -> Sums:
+        return Sums(empty=int(np.isnan(cases.values("shortfall")).sum()))
+
+    def notes(self, prepared: Sequence[Sums]) -> Iterator[str]:
+        if empty := prepared[0]["empty"]:
+            column = quoted(self.plan.schema.roles.names("shortfall"))
+            yield f"Skipped {counted(empty, 'row')} in the shortfall's test: {column} is empty."
+
     def summarise(self, cases: Cases, units: Units, prepared: Sums) -> Sums:
         (level,), quantile = cases.forecast.levels, cases.forecast.values[:, 0]
         shortfall, outward = cases.values("shortfall")[:, 0], 1 if level > 0.5 else -1
@@ -137,14 +146,21 @@ class Shortfall(Check):
             relative=sum_by(units.stratum, relative, units.size),
             losses=sum_by(units.stratum, losses.astype(np.float64), units.size),
             known=sum_by(units.stratum, known * 1.0, units.size),
+            known_weight=units.totals(known * 1.0),
+            unknown_breaches=sum_by(units.stratum, (~known & (depth > 0)) * 1.0, units.size),
         )
 
     def assess(self, sums: Sums, prepared: Sums, strata: Strata) -> None:
         depth, criteria = strata.rates.average(sums["depth"]), strata.criteria
-        least = (depth.value - depth.margin(criteria.risk / 2))[:, 0]
+        # At the least, the rows that lack a shortfall add nothing to the ratio.
+        known = ratio(sums["known_weight"], strata.counted["weight"])
+        least = (np.fmax(depth.value - depth.margin(criteria.risk / 2), 0) * known)[:, 0]
+        survives = rows_to_lower(least, np.array(criteria.tail_ratio))
         metrics, z2 = depth.metrics(least=0), 1 - ratio(sums["relative"], sums["losses"])
         for each in strata:
             stratum = each.stratum
+            if (unknown := int(sums["unknown_breaches"][stratum])) and not survives[stratum]:
+                each.withhold_pass(self._unknown_breaches(unknown))
             if (metric := metrics[stratum]) is None:
                 continue
             each.metrics["shortfall_ratio"] = metric
@@ -156,7 +172,8 @@ class Shortfall(Check):
             )
             if each.units < FEWEST_UNITS or metric.low is None or metric.high is None:
                 continue
-            each.checked.append("in its expected shortfall")
+            if not unknown:
+                each.checked.append("in its expected shortfall")
             if least[stratum] > 1:
                 value, low, high = (
                     few_digits(x, 2) for x in (metric.value, metric.low, metric.high)
@@ -166,7 +183,7 @@ class Shortfall(Check):
                     "its expected shortfall implies: breaches are deeper or more frequent."
                 )
                 remedy = "Take losses in the tail as larger than it says."
-                each.add(Fault("overconfident", told, remedy), least[stratum] > criteria.tail_ratio)
+                each.add(Fault("overconfident", told, remedy), survives[stratum])
             if metric.high >= criteria.vouched_ratio + 0.3 or (
                 least[stratum] > 1 and metric.value > criteria.tail_ratio
             ):
@@ -176,6 +193,15 @@ class Shortfall(Check):
                     "Too few outcomes lie in its tail to judge its shortfall.",
                     max(float(growth), 1.5),
                 )
+
+    def _unknown_breaches(self, count: int) -> Fault:
+        schema = self.plan.schema
+        message = (
+            f"The shortfall is empty in {counted(count, 'row')} that breached the quantile, so "
+            "its largest losses may be unchecked."
+        )
+        remedy = missing_at_random_remedy(schema, schema.roles.names("shortfall"))
+        return Fault("rows-skipped", message, remedy)
 
 
 def require_one_tail(schema: Schema) -> None:
@@ -214,6 +240,7 @@ class FarMisses(Check):
             least = least_rate(missed.value, missed, tail, strata.rates.dependent)[:, 0]
             stated = ratio(own["stated"], strata.counted["weight"])[:, 0]
             allowed = stated * criteria.tail_ratio + _NEGLIGIBLE
+            survives = rows_to_lower(least, allowed)
             for each in strata:
                 stratum = each.stratum
                 if each.units < FEWEST_UNITS:
@@ -226,4 +253,5 @@ class FarMisses(Check):
                     )
                     if not each.has("certain-and-wrong", "overconfident") or each.verdict != "fail":
                         told = f"In {rows} ({percent(share)}), the outcome lies {how_far}."
-                        each.add(miscalibration("certain-and-wrong", told), fails=True)
+                        each.add(miscalibration("certain-and-wrong", told), survives[stratum])
+                    each.fail(survives[stratum])
