@@ -13,6 +13,7 @@ _Verb = TypeVar("_Verb", bound=Callable[..., Any])
 READING = {
     "sheet": Setting("The sheet of a workbook.", str, "NAME"),
     "reference_sheet": Setting("The sheet of the --reference workbook.", str, "NAME"),
+    "truth_sheet": Setting("The sheet of the --truth workbook.", str, "NAME"),
     "decimal": Setting("The decimal mark, where the file leaves it open.", str, "point|comma"),
     "dates": Setting("day-first, month-first or year-first, where in doubt.", str, "ORDER"),
     "encoding": Setting("The text encoding, such as cp1252.", str, "NAME"),

@@ -226,7 +226,10 @@ class Roles:
     where: str | None = _setting("Keep the rows for which this SQL expression holds.", str, "EXPR")
     truth: str | None = _setting("A second table, which holds the outcomes.", str, "FILE")
     on: Names = _setting(
-        "The columns to join --truth on. Default: those that both have.", list[str], "COL", format=2
+        "A key of --truth, or OURS=THEIRS. Default: the columns that both have.",
+        list[str],
+        "COL",
+        format=2,
     )
     rows: str | None = _setting("netCDF: the dimension that holds the cases.", str, "DIM")
     # The outputs' axes, where their count does not tell them.
@@ -235,6 +238,8 @@ class Roles:
     filtered_on: tuple[str, ...] = ()
     # The columns of each role that names a variable with several values a row.
     spread: tuple[tuple[str, tuple[str, ...]], ...] = field(default=(), compare=False)
+    # Whether the groups are a hub's targets, whose scores do not add up.
+    mixes_targets: bool = field(default=False, compare=False)
     # What was made of the table, in sentences that open a report.
     reading: str = field(default="", compare=False)
 
@@ -283,6 +288,8 @@ class Roles:
     def format(self) -> int:
         """The first saved format that has all those in use."""
         used = [each.format for name, each in _TABLE.items() if getattr(self, name)]
+        if any("=" in key for key in self.names("on")):
+            used.append(3)
         return max([2 if self.axes else 1, 3 if self.filtered_on else 1, *used])
 
     def filled(self, **defaults: Any) -> "Roles":
@@ -381,6 +388,7 @@ class RoleArguments(TypedDict, total=False):
     rows: str | None
     sheet: str | None
     reference_sheet: str | None
+    truth_sheet: str | None
     decimal: str | None
     dates: str | None
     encoding: str | None

@@ -1,16 +1,20 @@
 """Open a table in its layout, with its outcomes joined."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from howsure.data import names
 from howsure.data.array_truth import as_rows, looks_up, open_outcomes, with_outcome_variables
+from howsure.data.binding import column_types
 from howsure.data.layouts.named import Named
 from howsure.data.layouts.registry import NAMED
+from howsure.data.matches import Matches, with_matches, with_truth_key
 from howsure.data.schema import Schema
+from howsure.data.truth import split_key
 from howsure.data.variables import ArrayTable, first_table, holds_arrays, later_table, open_dataset
-from howsure.errors import InputError
-from howsure.roles import Roles, flag
+from howsure.errors import InputError, give_notices
+from howsure.roles import ROLES, Roles, flag
 from howsure.tables.opening import open_table, paths_in
 from howsure.tables.source import ReadOptions
 from howsure.tables.table import Table
@@ -49,7 +53,7 @@ def open_first(data: Any, options: ReadOptions, roles: Roles, truth: Any) -> tup
     table, roles = _with_outcomes(layout, table, truth if roles.truth else None, roles)
     if roles.on and table.second is None:
         raise InputError(_NO_TRUTH)
-    return table, roles
+    return layout.to_score(*with_matches(table, roles))
 
 
 def open_arranged(
@@ -81,7 +85,22 @@ def open_arranged(
             f"Both the table and --truth have the outcome, {quoted(roles.names('outcome'))}. "
             "Remove it from the table, or leave --truth out."
         )
-    return table.within({}).only(rows)
+    return _for_apply(table, schema).within({}).only(rows)
+
+
+def _for_apply(table: Table, schema: Schema) -> Table:
+    """With the joined outcome in its own type, and a notice of the rows that found no match."""
+    if table.lookup is None:
+        return table
+    with suppress(InputError):  # `apply` needs no times, so one that cannot be read is no fault
+        if notice := Matches.of(table, replace(schema.roles, where=None)).no_match():
+            give_notices([notice])
+    outcomes = [name for track in schema.tracks for name in track.outcome]
+    if set(outcomes) <= set(table.lookup.schema):
+        others = ROLES.keys() - {"outcome"}
+        types = column_types(table, schema.without(*others).with_roles(positive=None))
+        table.restore_types({key: types[key] for key in types if types[key].column in outcomes})
+    return with_truth_key(table, schema.roles)
 
 
 def open_earlier(data: Any, schema: Schema, later: Table) -> Table:
@@ -96,9 +115,10 @@ def open_earlier(data: Any, schema: Schema, later: Table) -> Table:
     if all(table.has(name) for track in schema.tracks for name in track.outcome):
         return table
     own = layout.with_outcomes(table, None, roles)[0]
-    if own.second is not None or later.second is None or not all(map(table.has, roles.names("on"))):
-        return own
-    return layout.with_outcomes(table, later.second.within({}), roles)[0]
+    keys = (split_key(table, key)[0] for key in roles.names("on"))
+    if own.second is None and later.second is not None and all(map(table.has, keys)):
+        own = layout.with_outcomes(table, later.second.within({}), roles)[0]
+    return with_truth_key(own, roles)
 
 
 def _recognised(data: Any, options: ReadOptions, roles: Roles) -> tuple[Table, type[Named]]:

@@ -164,7 +164,7 @@ class Schema:
         roles = self.roles
         if roles.layout == "sharpebench" and "unit" in roles.names("by"):
             return True
-        return bool(roles.layout and not roles.target and "target" in roles.names("by"))
+        return roles.mixes_targets
 
     @property
     def time_is_the_case(self) -> bool:

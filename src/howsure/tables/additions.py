@@ -9,14 +9,15 @@ import polars as pl
 
 from howsure.errors import InputError
 from howsure.tables.batches import ROW
-from howsure.tables.column import FILE_SHIFT, JOINED_ROW, Column, Locator, plain
+from howsure.tables.column import FILE_SHIFT, JOINED_ROW, Column, Locator, as_text, plain
 from howsure.tables.labels import read_labels, spelled
 from howsure.tables.numbers import is_missing
-from howsure.tables.times import parse_instants
+from howsure.tables.times import order_signs, parse_instants, read_instants
 from howsure.text import quoted
 
 _RIVAL = "rival"
 _FEW = 256
+SPELLED_TIME = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}( [0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?)?$"
 
 
 class Addition(Protocol):
@@ -48,28 +49,40 @@ class ByFile:
 
 @dataclass(frozen=True)
 class Keys:
-    """Spells key columns alike, whichever form their table has.
+    """Spells one table's key columns as any other's are spelled: dates as 2024-01-31.
 
-    `dated` are those that some table stores as times. `orders` are the open values of --dates.
+    `orders` has, for each key, the values of --dates that it leaves open; none if it is no date.
     With `blanks`, NA and an empty cell are one key; without, an empty cell matches nothing.
     """
 
-    dated: frozenset[int]
-    orders: Sequence[str]
+    columns: tuple[str, ...]
+    orders: tuple[tuple[str, ...], ...]
     blanks: bool
+    locate: Locator
 
-    def of(self, frame: pl.DataFrame, names: Sequence[str], locate: Locator) -> pl.DataFrame:
-        columns = (Column(name, plain(frame[name]), frame[ROW], locate) for name in names)
-        return pl.DataFrame({str(at): self._spelled(at, each) for at, each in enumerate(columns)})
+    @property
+    def dated(self) -> list[int]:
+        """The positions of the keys that are dates."""
+        return [position for position, orders in enumerate(self.orders) if orders]
 
-    def _spelled(self, place: int, column: Column) -> pl.Series:
-        orders = tuple(self.orders) if place in self.dated else ()
+    def of(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """The keys, each named by its position."""
+        keys = {}
+        for position, (name, orders) in enumerate(zip(self.columns, self.orders, strict=True)):
+            column = Column(name, plain(frame[name]), frame[ROW], self.locate)
+            as_written = column.values.dtype == pl.String
+            if len(orders) > 1 and as_written and order_signs(column.values.unique()):
+                read_instants(column, orders)  # refuses dates that the orders read differently
+            keys[str(position)] = self._spelled(column, orders)
+        return pl.DataFrame(keys)
+
+    def _spelled(self, column: Column, orders: tuple[str, ...]) -> pl.Series:
         values = column.values
         if values.dtype == pl.String and len(seen := values.unique()) <= _FEW:
             # Many small files repeat a few keys, and spelling has a cost for each call.
             seen = seen.sort()
             return values.replace(seen, _few_keys(tuple(seen), orders, self.blanks))
-        return _keys(read_labels(column), orders if values.dtype == pl.String else (), self.blanks)
+        return _keys(read_labels(column), orders, self.blanks)
 
 
 @lru_cache(maxsize=1024)
@@ -78,31 +91,49 @@ def _few_keys(texts: tuple[str | None, ...], orders: tuple[str, ...], blanks: bo
 
 
 def _keys(labels: pl.Series, orders: Sequence[str], blanks: bool) -> pl.Series:
-    """Text is taken for a date only where the `orders` that can read it agree."""
-    if orders and labels.count():
-        text = labels.unique().drop_nulls()
-        readings = pl.DataFrame({order: spelled(parse_instants(text, order)) for order in orders})
-        first, last = pl.min_horizontal(pl.all()), pl.max_horizontal(pl.all())
-        agreed = readings.select(pl.when(first == last).then(first)).to_series()
-        labels = labels.replace(text, agreed.fill_null(text))
+    if orders and len(text := labels.filter(~labels.str.contains(SPELLED_TIME)).unique()):
+        labels = labels.replace(text, spelled(parse_instants(text, orders[0])).fill_null(text))
     return labels.fill_null("").set(is_missing(labels), "") if blanks else labels
+
+
+@dataclass(frozen=True)
+class KeyLabel:
+    """One column, `name`, that is equal for the rows whose keys are."""
+
+    name: str
+    keys: Keys
+
+    @property
+    def schema(self) -> Mapping[str, pl.DataType]:
+        return {self.name: pl.String()}
+
+    @property
+    def needs(self) -> Sequence[str]:
+        return self.keys.columns
+
+    def add(self, names: Sequence[str], frame: pl.DataFrame) -> pl.DataFrame:
+        label = "(" + pl.concat_str(pl.all().fill_null(""), separator=", ") + ")"
+        return frame.hstack(self.keys.of(frame).select(label.alias(self.name)))
 
 
 @dataclass(frozen=True, eq=False)
 class Lookup:
     """A second table in memory, from which each row takes the one row that has its key."""
 
-    needs: Sequence[str]
-    keys: Keys
+    keys: Keys  # of the first table
     index: pl.DataFrame  # the second table's keys
     values: pl.DataFrame  # its columns under their new names, and ROW
     locate: Locator
-    locate_own: Locator
     _firsts: dict[tuple[str, ...], pl.DataFrame] = field(default_factory=dict)
+    _last_dates: dict[int, str] = field(default_factory=dict)
 
     @property
     def schema(self) -> Mapping[str, pl.DataType]:
         return self.values.drop(ROW).schema
+
+    @property
+    def needs(self) -> Sequence[str]:
+        return self.keys.columns
 
     def add(self, names: Sequence[str], frame: pl.DataFrame) -> pl.DataFrame:
         found = self.matches(frame, names)
@@ -121,8 +152,27 @@ class Lookup:
 
     def matches(self, frame: pl.DataFrame, names: Sequence[str] = ()) -> pl.DataFrame:
         """Each row's key, the place of its match, and that of another which differs in `names`."""
-        keys = self.keys.of(frame, self.needs, self.locate_own)
+        keys = self.keys.of(frame)
         return keys.join(self._first(tuple(names)), keys.columns, "left", maintain_order="left")
+
+    def last_date(self, position: int) -> str:
+        """The latest date in a key of the second table, among rows that have a value; or ""."""
+        if position not in self._last_dates:
+            dates = self.index[str(position)]
+            blanks = (is_missing(as_text(self.values[name])) for name in self.schema)
+            known = (
+                dates.str.contains(SPELLED_TIME)
+                & pl.select(~pl.all_horizontal(True, *blanks))[:, 0]
+            )
+            self._last_dates[position] = str(dates.filter(known).max() or "")
+        return self._last_dates[position]
+
+    def after_last_date(self, position: int) -> pl.Expr:
+        """Of a frame of keys: the rows whose outcome is not due yet."""
+        date, last = pl.col(str(position)), self.last_date(position)
+        return (
+            date.str.contains(SPELLED_TIME) & (date > pl.lit(last or None, pl.String))
+        ).fill_null(False)
 
     def told(self, key: Sequence[str | None]) -> str:
         pairs = zip(self.needs, key, strict=False)

@@ -27,9 +27,11 @@ class ReadOptions:
     """Each field is a command-line flag and a Python keyword of the same name."""
 
     sheet_flag: ClassVar[str] = "--sheet"
+    encoding_overrides_unicode: ClassVar[bool] = True
 
     sheet: str | None = None
     reference_sheet: str | None = None
+    truth_sheet: str | None = None
     decimal: str | None = None
     dates: str | None = None
     encoding: str | None = None
@@ -64,6 +66,15 @@ class ReadOptions:
     def for_reference(self) -> "ReadOptions":
         """A reference is read as its table is, but from a sheet of its own."""
         return _ReferenceOptions(**asdict(self) | {"sheet": self.reference_sheet})
+
+    def for_truth(self) -> "ReadOptions":
+        """Another program may have written the truth, so --encoding yields to what it shows."""
+        return _TruthOptions(**asdict(self) | {"sheet": self.truth_sheet, "scheduler": None})
+
+
+class _TruthOptions(ReadOptions):
+    sheet_flag = "--truth-sheet"
+    encoding_overrides_unicode = False
 
 
 class _ReferenceOptions(ReadOptions):

@@ -12,7 +12,7 @@ import polars as pl
 
 from howsure.errors import InputError
 from howsure.tables import batches
-from howsure.tables.additions import Addition, Keys, Lookup
+from howsure.tables.additions import Addition, Lookup
 from howsure.tables.batches import ROW, Batches, LocalBatches
 from howsure.tables.column import (
     FILE_SHIFT,
@@ -28,9 +28,7 @@ from howsure.tables.extending import Restorers, common_type, extended, restorers
 from howsure.tables.inference import Inference, Questions, feature_sorts, infer
 from howsure.tables.labels import spelled
 from howsure.tables.loading import loading_tasks
-from howsure.tables.numbers import is_missing
 from howsure.tables.source import ReadOptions, Source
-from howsure.tables.times import ORDERS
 from howsure.tables.where import Condition, Filter, parse_where
 from howsure.text import counted, quoted
 
@@ -78,6 +76,7 @@ class Table:
         self._additions: tuple[Addition, ...] = ()
         self._added_types: dict[str, pl.DataType] = {}
         self.second: Table | None = None  # that is joined to it
+        self.lookup: Lookup | None = None  # and how
         self.remarks: tuple[str, ...] = ()  # on what its files hold and it does not
         self._within: Selection = {}
         self._restored: Restorers = {}
@@ -112,56 +111,20 @@ class Table:
         vars(wider).pop("_by_folded_name", None)
         return wider
 
-    def joined(
-        self,
-        second: "Table",
-        on: Mapping[str, str],
-        taken: Mapping[str, str],
-        blanks: bool = False,
-        latest: str | None = None,
-    ) -> Self:
-        """With columns of `second`, which is held in memory. No row is repeated or lost.
-
-        `on` and `taken` map names here to names there. For `blanks`, see `Keys`; with it, a key
-        that is always empty there is not used. Of one key's rows, only those count that are
-        highest in the column `latest`.
-        """
-        names = list(dict.fromkeys((*on.values(), *taken.values(), *filter(None, [latest]))))
-        rows = _stacked(list(second._kept(names, {}, None)[0]))
-        if blanks:
-            used = {a: b for a, b in on.items() if not is_missing(as_text(rows[b])).all()}
-            on = used or on
-        dated = self._stored_as(list(on), _is_dated, any), second._stored_as(names, _is_dated, any)
-        keys = Keys(
-            frozenset(at for at, (a, b) in enumerate(on.items()) if a in dated[0] or b in dated[1]),
-            (self.options.dates,) if self.options.dates else ORDERS[:2],
-            blanks,
-        )
-        index = keys.of(rows, list(on.values()), second.locate)
-        if latest:
-            version = replace(keys, dated=frozenset([0])).of(rows, [latest], second.locate)["0"]
-            newest = pl.col(ROW) == pl.col(ROW).max().over(index.columns)
-            kept = index.hstack([version.alias(ROW)]).select(newest).to_series()
-            rows, index = rows.filter(kept), index.filter(kept)
-        values = pl.DataFrame({new: rows[old] for new, old in taken.items()} | {ROW: rows[ROW]})
-        lookup = Lookup(tuple(on), keys, index, values, second.locate, self.locate)
-        self._require_match(lookup, second.name)
+    def with_second(self, second: "Table", lookup: Lookup) -> Self:
+        """With the columns that `lookup` takes from `second`."""
         wider = self.with_added(lookup)
-        wider.second, wider.files = second, (*self.files, *second.files)
+        wider.second, wider.lookup = second, lookup
+        wider.files = (*self.files, *second.files)
         wider.all_text = self.all_text and second.all_text
         return wider
 
-    def _require_match(self, lookup: Lookup, other: str) -> None:
-        example: Sequence[str | None] = ()
-        for found in self._kept(lookup.needs, {}, None)[0].map(lookup.matches):
-            if found[JOINED_ROW].count():
-                return
-            example = example or found.row(0)
-        raise InputError(
-            f"No row of {self.name} has a match in --truth, {other}. The one has "
-            f"{lookup.told(example)}, and the other {lookup.told(lookup.index.row(0))}. Write the "
-            "keys alike, or choose other columns with --on."
-        )
+    def stored_rows(self, names: Sequence[str]) -> pl.DataFrame:
+        """These columns as they are stored, and ROW, in memory."""
+        return _stacked(list(self._kept(names, {}, None)[0]))
+
+    def stores_times(self, name: str) -> bool:
+        return bool(self._stored_as([name], _is_dated))
 
     def has(self, name: str) -> bool:
         return _folded(name) in self._by_folded_name
@@ -234,10 +197,20 @@ class Table:
 
     def restore_types(self, wanted: Mapping[str, ColumnType]) -> None:
         """Have `extend` give these columns of a text file types, where that loses no value."""
-        if self.all_text:
-            wanted = self._found(wanted)
+        wanted = {
+            key: column_type
+            for key, column_type in self._found(wanted).items()
+            if self._from_text_file(column_type.column)
+        }
+        if wanted:
             stored = self._stored(list(dict.fromkeys(_columns(wanted))))
-            self._restored = restorers(self._converter(wanted, (), stored), wanted.values(), stored)
+            restored = restorers(self._converter(wanted, (), stored), wanted.values(), stored)
+            self._restored = {**self._restored, **restored}
+
+    def _from_text_file(self, name: str) -> bool:
+        joined = self.lookup is not None and name in self.lookup.schema
+        table = self.second if joined and self.second else self
+        return all(source.all_text for source in table._sources)
 
     def _condition(self, where: str | None) -> Condition | None:
         return parse_where(where, self.find) if where and where.strip() else None

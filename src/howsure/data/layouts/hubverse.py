@@ -2,24 +2,27 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from howsure.data import names
 from howsure.data.layouts.named import Named
-from howsure.data.truth import open_truth, with_truth
+from howsure.data.truth import as_written, open_truth, split_key, with_truth
 from howsure.errors import InputError
 from howsure.roles import FORECAST_ROLES, Roles
-from howsure.tables.additions import ByFile
-from howsure.tables.column_types import Label
+from howsure.tables.additions import ByFile, Lookup
+from howsure.tables.column_types import ColumnType, Label, Time
 from howsure.tables.formats import hubs
 from howsure.tables.formats.content import Constants
+from howsure.tables.formats.folders import expand
+from howsure.tables.joining import holds_dates, joined
 from howsure.tables.opening import open_files, paths_in
 from howsure.tables.source import ReadOptions
 from howsure.tables.table import Selection, Table
-from howsure.text import listed, quoted
+from howsure.text import counted, listed, quoted
 
 # The output types that state uncertainty, in the order of choice, with the role of their ids.
 _TYPES = {"quantile": "quantile_level", "sample": "sample", "pmf": "category"}
@@ -28,6 +31,16 @@ _OUTCOMES = ("observed", "oracle_value", "observation")
 _NO_TASK = (_TYPE, _ID, "value", _MODEL, "model", "team_abbr", "model_abbr", _VERSION, *_OUTCOMES)
 _ORIGINS = ("reference_date", "origin_date", "forecast_date", "nowcast_date")
 _DATES = ("target_end_date", "target_date", "date", "time")
+_TARGETS = ("target", "target_variable", "target_outcome", "outcome_variable", "outcome_measure")
+_TIME = "time:"  # in a typed frame, beside the keys
+
+
+class _Offer(NamedTuple):
+    """A sort of forecast that some row holds."""
+
+    output_type: str
+    target: str | None = None
+    model: str | None = None
 
 
 class Hubverse(Named):
@@ -39,11 +52,13 @@ class Hubverse(Named):
     def opened(cls, paths: tuple[str, ...], options: ReadOptions, roles: Roles) -> Table | None:
         hub = hubs.hub_of(paths[0])
         # Where the forecast is named, files in a hub are a table like any other.
-        if not roles.layout and (hub is None or (roles.names_forecast and hub != Path(paths[0]))):
+        if not roles.layout and roles.names_forecast and hub != Path(paths[0]):
             return None
         if any("{" in path and not os.path.exists(path) for path in paths):
             return None
         try:
+            if not (roles.layout or hub or all(map(hubs.model_of, expand(paths)))):
+                return None
             table = _opened(hubs.model_files(paths), options, paths)
         except InputError:
             if roles.layout or hub == Path(paths[0]):
@@ -52,7 +67,7 @@ class Hubverse(Named):
         if not (roles.layout or cls.shown_by(table)):
             return None
         models = list(map(hubs.model_of, table.files))
-        if all(models) and (hub or not table.has(_MODEL)):
+        if all(models) and (hub or not (table.has(_MODEL) or table.has("model"))):
             table = table.with_added(ByFile(pl.DataFrame({_MODEL: models})))
         return table
 
@@ -62,17 +77,19 @@ class Hubverse(Named):
 
     @classmethod
     def arranged(cls, table: Table, roles: Roles) -> Roles:
-        targeted = table.has("target")
-        if roles.target and not targeted:
+        target = _target_column(table)
+        if roles.target and not target:
             raise InputError(f"{table.name} has no column 'target'. Leave --target out.")
-        held = table.distinct([_TYPE, "target" if targeted else _TYPE])
-        roles = _with_type(roles, held)
-        if targeted:
-            roles = _with_targets(table, roles, [t for k, t in held if k == roles.output_type])
+        model = (_MODEL,) if table.has(_MODEL) else None
+        offers = _offers(table, roles.filled(model=model))
+        roles = _with_type(roles, offers)
+        of_type = [offer for offer in offers if offer.output_type == roles.output_type]
+        if target:
+            roles = _with_targets(table, roles, target, [offer.target for offer in of_type])
+        roles = _with_target_groups(table, roles).telling(_left_out(offers, roles))
         if not any(map(roles.names, FORECAST_ROLES)):
             roles = roles.filled(value=("value",), **{_TYPES[roles.output_type or ""]: (_ID,)})
         time = tuple(filter(table.has, (*_ORIGINS, *_DATES)))[:1]
-        model = (_MODEL,) if table.has(_MODEL) else None
         return roles.filled(model=model, case=_tasks(table, roles), time=time, replicate=())
 
     @classmethod
@@ -84,7 +101,7 @@ class Hubverse(Named):
 
     @classmethod
     def rows(cls, table: Table, roles: Roles) -> Selection:
-        chosen = {_TYPE: roles.output_type, "target": roles.target}
+        chosen = {_TYPE: roles.output_type, _target_column(table) or "target": roles.target}
         return {column: [label] for column, label in chosen.items() if label}
 
     @classmethod
@@ -97,6 +114,8 @@ class Hubverse(Named):
         value = next(filter(second.has, _OUTCOMES[1:]), None)
         outcome, *more = roles.outcome or _OUTCOMES[:1]
         if value is None or more or outcome not in _OUTCOMES:
+            if not table.has(outcome) or second.has(outcome):  # else it only adds other columns
+                roles = replace(roles, on=as_written(table, _keys(table, second, roles)))
             return with_truth(table, second, roles)
         kept: dict[str, list[str | None]] = {}
         if second.has(_TYPE):
@@ -107,7 +126,8 @@ class Hubverse(Named):
         if roles.output_type == "pmf" and second.has(_ID):
             kept[value] = ["1", "true"]
             value = _ID
-        joined = table.joined(
+        wider = joined(
+            table,
             second.within(kept),
             _keys(table, second, roles),
             {outcome: second.find(value)},
@@ -115,7 +135,16 @@ class Hubverse(Named):
             latest=second.find(_VERSION) if second.has(_VERSION) else None,
         )
         told = f"Outcomes are from {second.name}{', as last revised' * second.has(_VERSION)}."
-        return _scored_models(joined, replace(roles, outcome=(outcome,)).telling(told))
+        return wider, replace(roles, outcome=(outcome,)).telling(told)
+
+    @classmethod
+    def to_score(cls, table: Table, roles: Roles) -> tuple[Table, Roles]:
+        if table.lookup is None or not roles.outcome or not table.has(roles.outcome[0]):
+            return table, roles
+        models, left_out = _scored_models(table, roles)
+        dates, pending = _due_dates(table, table.lookup, roles)
+        kept = {**cls.rows(table, roles), **models, **dates}
+        return table.within(kept), roles.telling(left_out, pending)
 
     @classmethod
     def once_applied(cls, table: Table, roles: Roles) -> Roles:
@@ -147,32 +176,89 @@ def _target_data(truth: Any, table: Table) -> Table:
                 "table of outcomes with --truth, and its column with --outcome."
             )
         paths = (found,)
-    return _opened(hubs.tables_in(paths), replace(table.options, scheduler=None), paths)
+    return _opened(hubs.tables_in(paths), table.options.for_truth(), paths)
 
 
-def _scored_models(table: Table, roles: Roles) -> tuple[Table, Roles]:
+def _scored_models(table: Table, roles: Roles) -> tuple[Selection, str]:
     """A team that has just joined must not hold up the others."""
     if roles.model != (_MODEL,):
-        return table, roles
+        return {}, ""
     types = {_MODEL: Label(_MODEL), "outcome": Label(roles.names("outcome")[0], blank="")}
     seen = set(table.read(types).total(_observed))
     waiting = sorted(model for model, _ in seen if model and (model, True) not in seen)
     if not waiting or not any(known for _, known in seen):
-        return table, roles
-    kept = {**Hubverse.rows(table, roles), _MODEL: list({model for model, _ in seen} - {*waiting})}
-    return table.within(kept), roles.telling(
-        f"Left out {quoted(waiting, 6)}, which no outcome matches."
-    )
+        return {}, ""
+    kept = list({model for model, _ in seen} - {*waiting})
+    return {_MODEL: kept}, f"Left out {quoted(waiting, 6)}, which no outcome matches."
+
+
+def _due_dates(table: Table, lookup: Lookup, roles: Roles) -> tuple[Selection, str]:
+    """Without the long horizons of recent rounds, which their time would not show as pending."""
+    dated = [at for at in lookup.keys.dated if lookup.needs[at].lower() not in _ORIGINS]
+    if not dated or not roles.time or not table.has(roles.time[0]):
+        return {}, ""
+    date, last = lookup.needs[dated[0]], lookup.last_date(dated[0])
+    types: dict[str, ColumnType] = {key: Label(key) for key in lookup.needs}
+    types[_TIME] = Time(roles.time[0])
+    counts = pl.concat(table.read(types).map(partial(_rows_by_date, lookup, dated[0])))
+    later = pl.col("later")
+    last_round = pl.col(_TIME).filter(~later).max()
+    pending = counts.filter(later & (pl.col(_TIME).min().over("label") <= last_round))
+    if pending.is_empty() or not last:
+        return {}, ""
+    kept = list(set(counts["label"]) - set(pending["label"]))
+    rows = counted(int(pending["len"].sum()), "row")
+    return {date: kept}, f"Left out {rows} for dates after {last}, which are pending."
+
+
+def _rows_by_date(lookup: Lookup, position: int, frame: pl.DataFrame) -> pl.DataFrame:
+    dates = lookup.keys.of(frame).select(later=lookup.after_last_date(position))
+    dates = dates.with_columns(frame[_TIME], label=frame[lookup.needs[position]])
+    return dates.group_by(dates.columns).len()
 
 
 def _observed(frame: pl.DataFrame) -> list[tuple[str, bool]]:
     return frame.select(_MODEL, pl.col("outcome") != "").unique().rows()
 
 
-def _with_type(roles: Roles, held: list[tuple[str, str]]) -> Roles:
-    kinds = dict.fromkeys(kind for kind, target in held if roles.target in (None, "", target))
+def _target_columns(table: Table) -> list[str]:
+    """Those that the hub's configuration names, and those that hubs usually take."""
+    configured = hubs.target_keys(hub) if (hub := _hub(table)) else []
+    return list(dict.fromkeys(map(table.find, filter(table.has, (*_TARGETS, *configured)))))
+
+
+def _target_column(table: Table) -> str | None:
+    """That of --target. It goes by name alone, since `apply` may be given files without a hub."""
+    return next(map(table.find, filter(table.has, _TARGETS)), None)
+
+
+def _offers(table: Table, roles: Roles) -> list[_Offer]:
+    model = next(filter(table.has, ("model",) if roles.model is None else roles.model), None)
+    columns = {"output_type": _TYPE, "target": _target_column(table), "model": model}
+    present = {field: column for field, column in columns.items() if column}
+    rows = table.distinct(list(present.values()))
+    return [_Offer(**dict(zip(present, row, strict=True))) for row in rows]
+
+
+def _left_out(offers: list[_Offer], roles: Roles) -> str:
+    """A sentence on the models that have nothing of the type and the target that were taken."""
+    taken = {
+        offer.model
+        for offer in offers
+        if offer.output_type == roles.output_type and roles.target in (None, "", offer.target)
+    }
+    absent = sorted({offer.model for offer in offers if offer.model and offer.model not in taken})
+    if not absent:
+        return ""
+    of_type = {offer.model for offer in offers if offer.output_type == roles.output_type}
+    target = " for this target" if of_type.intersection(absent) else ""
+    return f"Left out {quoted(absent, 6)}, with no {roles.output_type} rows{target}."
+
+
+def _with_type(roles: Roles, offers: list[_Offer]) -> Roles:
+    kinds = dict.fromkeys(o.output_type for o in offers if roles.target in (None, "", o.target))
     if not kinds:
-        targets = quoted(dict.fromkeys(target for _, target in held))
+        targets = quoted(dict.fromkeys(offer.target for offer in offers))
         raise InputError(f"There is no --target {roles.target!r}. The targets: {targets}.")
     offered = [kind for kind in _TYPES if kind in kinds]
     named = (kind for kind, role in _TYPES.items() if roles.names(role))
@@ -187,13 +273,15 @@ def _with_type(roles: Roles, held: list[tuple[str, str]]) -> Roles:
     return replace(roles, output_type=chosen).telling(told)
 
 
-def _with_targets(table: Table, roles: Roles, targets: list[str]) -> Roles:
+def _with_targets(table: Table, roles: Roles, column: str, labels: list[str | None]) -> Roles:
+    """With --target, where only one can be taken."""
+    targets = list(dict.fromkeys(labels))
     if roles.target or targets == [None]:
         return roles
     if len(targets) == 1:
         return replace(roles, target=targets[0])
     if roles.output_type == "pmf":
-        pairs = table.within({_TYPE: ["pmf"]}).distinct(["target", _ID], roles.where)
+        pairs = table.within({_TYPE: ["pmf"]}).distinct([column, _ID], roles.where)
         classes = {target: frozenset(c for t, c in pairs if t == target) for target, _ in pairs}
         if len(set(classes.values())) > 1:
             first, *others = classes
@@ -201,9 +289,22 @@ def _with_targets(table: Table, roles: Roles, targets: list[str]) -> Roles:
                 f"The targets have different classes, so took only {first!r}; for "
                 f"{quoted(others, 4)}, give --target."
             )
-    return replace(roles, by=tuple(dict.fromkeys(("target", *roles.names("by"))))).telling(
+    return roles
+
+
+def _with_target_groups(table: Table, roles: Roles) -> Roles:
+    """With a group for each target, where the rows that were taken have several."""
+    columns = [c for c in _target_columns(table) if not roles.target or c != _target_column(table)]
+    targets = table.within(Hubverse.rows(table, roles)).distinct(columns) if columns else []
+    if len(targets) < 2:
+        return roles
+    labels = dict(zip(columns, zip(*targets, strict=True), strict=True))
+    varying = [column for column in columns if len(set(labels[column])) > 1]
+    choice = "--target" if varying == [_target_column(table)] else "--where"
+    by = tuple(dict.fromkeys((*varying, *roles.names("by"))))
+    return replace(roles, by=by, mixes_targets=True).telling(
         f"Each of the {len(targets)} targets is judged apart, by group; for one alone, give "
-        "--target."
+        f"{choice}."
     )
 
 
@@ -220,21 +321,54 @@ def _tasks(table: Table, roles: Roles) -> tuple[str, ...]:
 
 def _keys(table: Table, second: Table, roles: Roles) -> dict[str, str]:
     """A time series may have its own name for the date that is forecast."""
-    tasks = [table.find(name) for name in roles.on] if roles.on else _tasks(table, roles)
+    pairs = [split_key(table, key) for key in roles.names("on")]
+    tasks = [table.find(ours) for ours, _ in pairs] or list(_tasks(table, roles))
     keys = {name: second.find(name) for name in tasks if second.has(name)}
-    own, theirs = ([each.find(n) for n in _DATES if each.has(n)] for each in (table, second))
-    if own and theirs and own[0] in tasks and not set(own) & set(keys):
-        keys[own[0]] = theirs[0]
-    if roles.on:
+    our_dates, their_dates = ([t.find(n) for n in _DATES if t.has(n)] for t in (table, second))
+    if our_dates and their_dates and our_dates[0] in tasks and not set(our_dates) & set(keys):
+        keys[our_dates[0]] = their_dates[0]
+    if pairs:
+        keys |= {table.find(ours): second.find(theirs) for ours, theirs in pairs if ours != theirs}
         return {name: keys.get(name) or second.find(name) for name in tasks}
-    if not keys or (theirs and not set(keys.values()) & {*theirs, *_ORIGINS}):
+    if not keys or not _keys_give_the_date(table, second, keys, tasks):
         raise InputError(
             f"Nothing tells which row of {second.name} a forecast is for. Give the model output a "
-            "column target_end_date, or name a table with its own task columns with --truth."
+            "column target_end_date, and if the outcomes have another name for that date, name "
+            "every key with --on, as in --on 'target_end_date=week'. The outcomes' columns: "
+            f"{quoted(second.columns)}."
         )
-    if table.has("target") and not (roles.target or second.has("target")):
-        raise InputError(
-            f"There are several targets, and {second.name} does not say which it observes. Name "
-            "that one with --target."
-        )
+    for column in _target_columns(table):
+        if column not in keys and len(table.distinct([column])) > 1:
+            remedy = f"Add the column {column!r} to it."
+            if column == _target_column(table):
+                remedy = "Name that one with --target."
+            raise InputError(
+                f"There are several targets in {column!r}, and {second.name} does not say which "
+                f"it observes. {remedy}"
+            )
     return keys
+
+
+def _keys_give_the_date(
+    table: Table, second: Table, keys: dict[str, str], tasks: list[str]
+) -> bool:
+    """Whether the keys tell the date that is forecast, or the outcome has none, as a peak's."""
+    origins = [name for name in keys if name.lower() in _ORIGINS]
+    dates = (theirs for ours, theirs in keys.items() if ours not in origins)
+    if any(theirs.lower() in _DATES or holds_dates(second, theirs) for theirs in dates):
+        return True
+    unused = [name for name in tasks if name not in keys and name not in _target_columns(table)]
+    if origins:  # an origin gives the date only with the horizon, whatever that is called
+        has_horizon = "horizon" in map(str.lower, keys)
+        return has_horizon or not any(_has_labels(table, name) for name in unused)
+    if any(name.lower() == "horizon" and _has_labels(table, name) for name in unused):
+        return False
+    spare = [n for n in second.columns if n not in keys.values() and n.lower() not in _NO_TASK]
+    return not any(
+        _has_labels(second, name) if name.lower() in _DATES else holds_dates(second, name)
+        for name in spare
+    )
+
+
+def _has_labels(table: Table, name: str) -> bool:
+    return any(batch[name].ne("").any() for batch in table.read({name: Label(name, blank="")}))

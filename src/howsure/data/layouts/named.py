@@ -49,6 +49,11 @@ class Named(Wide):
         return with_truth(table, open_truth(truth, table), roles)
 
     @classmethod
+    def to_score(cls, table: Table, roles: Roles) -> tuple[Table, Roles]:
+        """Without the forecasts that cannot have an outcome yet, and `telling` which."""
+        return table, roles
+
+    @classmethod
     def once_applied(cls, table: Table, roles: Roles) -> Roles:
         """The roles that audit what `apply` wrote from this table."""
         return replace(roles, layout=None, output_type=None, target=None, seeds=None)

@@ -95,7 +95,7 @@ class File:
         for magic, form in _NOT_TEXT.items():
             if self.start.startswith(magic):
                 raise InputError(f"{self.name} is {form}. Save the table as CSV, Parquet or xlsx.")
-        return _as_utf8(self.content, self.name, self.options.encoding, self._scratch)
+        return _as_utf8(self.content, self.name, self.options, self._scratch)
 
     @cached_property
     def opening(self) -> bytes:
@@ -195,9 +195,11 @@ def _unpacked(content: Content, name: str, scratch: Scratch) -> Content:
         return _copied(file, scratch)
 
 
-def _as_utf8(content: Content, name: str, encoding: str | None, scratch: Scratch) -> Content:
+def _as_utf8(content: Content, name: str, options: ReadOptions, scratch: Scratch) -> Content:
     """The same text as valid UTF-8, copied only if it is in another encoding."""
-    encoding = encoding or _encoding(content, name)
+    encoding = options.encoding
+    if not (encoding and options.encoding_overrides_unicode):
+        encoding = _encoding(content, name, otherwise=encoding)
     if encoding is None:
         return content
     decoder = codecs.getincrementaldecoder(encoding)()
@@ -223,7 +225,7 @@ def _chunks(content: Content) -> Iterator[bytes]:
     return (content.read(start, _CHUNK_BYTES) for start in range(0, content.size, _CHUNK_BYTES))
 
 
-def _encoding(content: Content, name: str) -> str | None:
+def _encoding(content: Content, name: str, otherwise: str | None) -> str | None:
     """None for plain ASCII, which says nothing about the encoding however long it goes on."""
     for encoding, marks in _MARKS.items():
         if content.read(0, 4).startswith(marks):
@@ -241,6 +243,8 @@ def _encoding(content: Content, name: str) -> str | None:
         # The detector knows prose, so it is shown each word once, and no numbers.
         words = dict.fromkeys(re.findall(rb"[@-\xff]+", sample))
         sample = b" ".join(word for word in words if not word.isascii())
+    if otherwise:
+        return otherwise
     import chardet
 
     found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]

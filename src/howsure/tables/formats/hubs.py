@@ -1,5 +1,6 @@
 """Where a hubverse hub keeps its files."""
 
+import json
 import os
 import re
 import warnings
@@ -10,13 +11,17 @@ from pathlib import Path
 from howsure.errors import HowsureWarning, InputError
 from howsure.tables.formats.content import Constants
 from howsure.tables.formats.folders import expand, files_under, partition_values
+from howsure.tables.source import reading
 from howsure.text import quoted
 
 _MODELS, _TARGETS = ("model-output", "model_output"), "target-data"
 _SUFFIX = r"\.(?:csv|parquet|arrow)(?:\.gz)?"
 _TABLE = re.compile(rf"[^.].*{_SUFFIX}", re.IGNORECASE)
 _NO_ROWS = re.compile(r"[._].*|.*\.(?:md|txt|ya?ml|json|html|r|py)|license", re.IGNORECASE)
-_SUBMISSION = re.compile(rf"\d{{4}}-\d\d-\d\d-(.+?)(?:\.(?:gz|snappy|zstd))?{_SUFFIX}")
+# A round's id is a date or a word; then come the team and the model.
+_ROUND = r"\d{4}-\d\d-\d\d-|\w+-(?=[A-Za-z]\w*-[A-Za-z]\w*\.)"
+_CODEC = r"\.(?:gz|gzip|snappy|zstd|brotli|lz4|lzo|bz2)"
+_SUBMISSION = re.compile(rf"(?:{_ROUND})(.+?)(?:{_CODEC})?{_SUFFIX}")
 
 
 def hub_of(path: str) -> Path | None:
@@ -40,6 +45,22 @@ def target_data(hub: Path) -> str | None:
             if (path := hub / _TARGETS / (name + ending)).exists():
                 return str(path)
     return str(hub / _TARGETS) if (hub / _TARGETS).is_file() else None
+
+
+def target_keys(hub: Path) -> list[str]:
+    """The task columns that tell its targets apart, where it has hub-config/tasks.json."""
+    path = hub / "hub-config" / "tasks.json"
+    if not path.is_file():
+        return []
+    with reading(str(path), "a hub's tasks", ValueError, LookupError, TypeError, AttributeError):
+        keys = (
+            key
+            for round_ in json.loads(path.read_bytes())["rounds"]
+            for task in round_["model_tasks"]
+            for target in task.get("target_metadata") or ()
+            for key in target.get("target_keys") or ()
+        )
+        return list(dict.fromkeys(map(str, keys)))
 
 
 def tables_in(paths: Sequence[str]) -> dict[str, Constants]:
