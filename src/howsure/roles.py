@@ -135,7 +135,11 @@ class Roles:
         format=2,
     )
     members: Names = _role("Ensemble members or samples.", "forecast", "block", fewest=2)
-    quantiles: Names = _role("Quantile columns, named like q0.05 or p5.", "forecast", "block")
+    quantiles: Names = _role(
+        "Quantile columns: named like q0.05 or p5, or given a level, as var=0.025.",
+        "forecast",
+        "block",
+    )
     lower: Names = _role("Lower end of an interval.", "forecast", "each", usual_names=("lower",))
     upper: Names = _role("Upper end of an interval.", "forecast", "each", usual_names=("upper",))
     pit: Names = _role(
@@ -297,7 +301,8 @@ class Roles:
         return replace(self, **{r: v for r, v in defaults.items() if getattr(self, r) is None})
 
     def telling(self, *sentences: str) -> "Roles":
-        return replace(self, reading=" ".join(filter(None, (self.reading, *sentences))))
+        new = (sentence for sentence in sentences if sentence not in self.reading)
+        return replace(self, reading=" ".join(filter(None, (self.reading, *new))))
 
     def given(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in _TABLE}
@@ -442,6 +447,11 @@ def _names(role: str, value: Any) -> tuple[str, ...]:
     items = [value] if lone else list(value)
     if lone or isinstance(value, list | tuple):
         items = [item if number_in(role, item) is None else str(item) for item in items]
+    if role == "quantile_level" and items and all(isinstance(item, Real) for item in items):
+        raise InputError(
+            f"With a table, give a column its level as in --quantiles 'NAME={items[0]}'. "
+            "--quantile-level names the column of levels in long form."
+        )
     if not all(isinstance(item, str) for item in items):
         raise InputError(
             f"With a table, {role} takes column names as text. Add the values to the table as a "

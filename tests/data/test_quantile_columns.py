@@ -74,6 +74,11 @@ def test_a_level_that_cannot_be_used_is_refused(quantiles, message):
         howsure.audit(OUTCOMES.with_columns(var=-2.0), quantiles=quantiles)
 
 
+def test_a_number_for_the_column_of_levels_is_sent_to_the_right_option():
+    with pytest.raises(InputError, match=r"quantiles='NAME=0\.025'"):
+        howsure.audit(OUTCOMES.with_columns(var=-2.0), quantiles="var", quantile_level=0.025)
+
+
 def test_every_model_of_a_neuralforecast_frame_is_read_or_named():
     levels = {f"{stem}{x}": x for stem in ("NHITS_ql", "MLP-ql") for x in (0.1, 0.5, 0.9)}
     report = howsure.audit(with_quantiles(SERIES, levels | {"TFT_ql0.5": 0.5}))

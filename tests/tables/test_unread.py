@@ -48,6 +48,24 @@ def test_it_is_named_for_every_table_of_every_verb(command):
     assert "stray.csv" in run(command, "--json -").out
 
 
+def test_an_unread_file_of_a_hub_is_named():
+    folder = Path("hub/model-output/team")
+    folder.mkdir(parents=True)
+    levels = pl.DataFrame(
+        {"output_type": "quantile", "output_type_id": [0.1, 0.9], "value": [0, 1]}
+    )
+    forecasts = TABLE.select("id", observed="prob").join(levels, how="cross")
+    forecasts.write_csv(folder / "2025-01-04-team.csv")
+    (folder / "2025-01-11-team.zip").touch()
+    assert "2025-01-11-team.zip" in run_json("audit hub")["notes"][0]
+
+
+def test_an_unread_array_is_named():
+    members = RANDOM.normal(size=(600, 5))
+    np.savez("a.npz", y=PROB, draws=members, site=np.full(600, "a", dtype=object))
+    assert "'site' holds pickled" in run_json("audit a.npz --members draws")["notes"][0]
+
+
 def test_it_stays_out_of_saved_files():
     for command in ("fit parts", "decide parts --max-error 0.3"):
         assert "stray.csv" in run(command, "-o saved.json").out

@@ -4,7 +4,6 @@ import io
 import json
 import os
 import sys
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -30,8 +29,7 @@ def check_outputs(
     """
     from howsure.tables.formats.hubs import files_read
 
-    with warnings.catch_warnings(action="ignore"):  # reading will give the same notices
-        read = [*(file for paths in tables for file in files_read(paths)), *filter(None, [repair])]
+    read = [*(file for paths in tables for file in files_read(paths)), *filter(None, [repair])]
     if list(outputs).count("-") > 1:
         raise InputError("Only one output can go to standard output. Give the other a file's name.")
     written = [path for path in outputs if path is not None and path != "-"]

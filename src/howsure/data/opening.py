@@ -32,6 +32,8 @@ def open_first(data: Any, options: ReadOptions, roles: Roles, truth: Any) -> tup
     table, layout = _recognised(data, options, roles)
     looked_up = None
     truth = open_outcomes(truth, table) if roles.truth and layout is Named else truth
+    if layout is Named:  # named arrays become new tables, which know nothing of their files
+        roles = roles.telling(*table.left_out(), *(truth.left_out() if roles.truth else ()))
     if roles.truth and looks_up(table, roles):
         table, roles = with_outcome_variables(table, truth, roles)
         looked_up = truth
@@ -46,7 +48,7 @@ def open_first(data: Any, options: ReadOptions, roles: Roles, truth: Any) -> tup
             raise InputError(f"{flag(setting)} goes with the layout {takers}. Leave it out.")
     if layout is not Named:
         named = replace(roles, layout=layout.name).telling(f"Layout {layout.name}.")
-        roles = layout.arranged(table, named).telling(*table.remarks)
+        roles = layout.arranged(table, named)
         table = table.within(layout.rows(table, roles))
     if looked_up:
         return table, roles

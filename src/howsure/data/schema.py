@@ -195,9 +195,7 @@ class Schema:
         return replace(self, roles=replace(self.roles, **changes))
 
     def telling(self, *sentences: str) -> Self:
-        """With those of these that its reports do not open with yet."""
-        new = [sentence for sentence in sentences if sentence not in self.roles.reading]
-        return replace(self, roles=self.roles.telling(*new)) if new else self
+        return replace(self, roles=self.roles.telling(*sentences)) if sentences else self
 
     def without(self, *roles: str) -> Self:
         """A role that is not in a schema is not read."""

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -17,6 +17,9 @@ from howsure.tables.formats import frames
 from howsure.tables.source import ReadOptions, Source
 from howsure.tables.table import Table
 from howsure.text import quoted
+
+if TYPE_CHECKING:
+    from howsure.tables.formats.folders import Files
 
 _DEFAULTS = ReadOptions()
 
@@ -62,9 +65,9 @@ def paths_in(data: object) -> tuple[str, ...]:
 
 
 def open_files(
-    files: Mapping[str, Any], options: ReadOptions, paths: tuple[str, ...], ragged: bool = False
+    files: "Files", options: ReadOptions, paths: tuple[str, ...], ragged: bool = False
 ) -> Table:
-    """`files` is what `expand` gives. If `ragged`, a column that a file lacks is empty there."""
+    """If `ragged`, a column that a file lacks is empty there."""
     from howsure.tables.formats.content import File
     from howsure.tables.formats.registry import open_file
 
@@ -74,7 +77,7 @@ def open_files(
         with closing(File(path, constants, options, scratch, *sources[-1:])) as file:
             sources.append(open_file(file))
     table = Table(sources, options, paths, tuple(files), ragged)
-    table.remarks = getattr(files, "remarks", ())
+    table.remarks = files.remarks
     give_notices(table.remarks)
     return table
 

@@ -98,6 +98,7 @@ class Source:
     # Columns with text such as 1.234, about whose mark their true numbers say nothing. A column
     # need not be among them before its loaders are made.
     unsettled: Set[str] = frozenset()
+    remarks: Sequence[str] = ()  # on what the file holds and is not read; reports open with them
 
     @property
     def rows(self) -> int:

@@ -84,7 +84,7 @@ class Table:
 
     def left_out(self) -> list[str]:
         """Sentences on the files, sheets and cells that were not read, here or in `second`."""
-        within_files = [text for source in self._sources for text in getattr(source, "remarks", ())]
+        within_files = [text for source in self._sources for text in source.remarks]
         if len(within_files) > _MOST_REMARKS:
             more = counted(len(within_files) - _MOST_REMARKS, "more such remark")
             within_files[_MOST_REMARKS:] = [f"The other files have {more}."]

@@ -16,8 +16,7 @@ from howsure.roles import FORECAST_ROLES, Roles
 from howsure.tables.additions import ByFile, Lookup
 from howsure.tables.column_types import ColumnType, Label, Time
 from howsure.tables.formats import hubs
-from howsure.tables.formats.content import Constants
-from howsure.tables.formats.folders import expand
+from howsure.tables.formats.folders import Files, expand
 from howsure.tables.joining import holds_dates, joined
 from howsure.tables.opening import open_files, paths_in
 from howsure.tables.source import ReadOptions
@@ -152,7 +151,7 @@ class Hubverse(Named):
         return replace(roles, truth=hubs.target_data(hub) if hub else None)
 
 
-def _opened(files: dict[str, Constants], options: ReadOptions, paths: tuple[str, ...]) -> Table:
+def _opened(files: Files, options: ReadOptions, paths: tuple[str, ...]) -> Table:
     """With the columns that folders such as `as_of=2025-01-11` give."""
     table = open_files(files, options, paths, ragged=True)
     parts = pl.DataFrame(list(files.values()), infer_schema_length=None)

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 import polars as pl
 
-from howsure.errors import HowsureWarning, InputError
+from howsure.errors import HowsureWarning, InputError, give_notices
 from howsure.netcdf import counts_real_time, decoded
 from howsure.tables.formats.content import File
 from howsure.tables.formats.frames import series_of
@@ -89,6 +89,7 @@ def open_npz(file: File) -> Source:
                     raise ValueError(f"{name!r} is cut short")
                 stream.seek(0)
                 arrays[name] = np.lib.format.read_array(stream, allow_pickle=False)
+    source = Arrays(arrays, file.name)
     if unread:
         told = (
             f"In {file.name}, {quoted(unread)} holds pickled objects, which are never read. "
@@ -96,8 +97,9 @@ def open_npz(file: File) -> Source:
         )
         if not arrays:
             raise InputError(told)
-        warnings.warn(told, HowsureWarning, stacklevel=2)
-    return Arrays(arrays, file.name)
+        source.remarks = [told]
+        give_notices(source.remarks)
+    return source
 
 
 def open_netcdf(file: File) -> Source:

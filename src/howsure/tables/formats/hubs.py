@@ -3,14 +3,12 @@
 import json
 import os
 import re
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from howsure.errors import HowsureWarning, InputError
-from howsure.tables.formats.content import Constants
-from howsure.tables.formats.folders import expand, files_under, partition_values
+from howsure.errors import InputError
+from howsure.tables.formats.folders import Files, expand, files_under, partition_values
 from howsure.tables.source import reading
 from howsure.text import quoted
 
@@ -33,7 +31,7 @@ def hub_of(path: str) -> Path | None:
     return next((each.parent for each in folders if each.name in _MODELS), None)
 
 
-def model_files(paths: Sequence[str]) -> dict[str, Constants]:
+def model_files(paths: Sequence[str]) -> Files:
     paths = [os.path.expanduser(path) for path in paths]
     return tables_in([str(_model_folder(Path(path)) or path) for path in paths])
 
@@ -63,23 +61,27 @@ def target_keys(hub: Path) -> list[str]:
         return list(dict.fromkeys(map(str, keys)))
 
 
-def tables_in(paths: Sequence[str]) -> dict[str, Constants]:
+def tables_in(paths: Sequence[str]) -> Files:
     """As `expand`, but a folder stands for its CSV and Arrow files too."""
-    files: dict[str, Constants] = {}
+    files = Files()
     for path in paths:
         if not os.path.isdir(path):
-            files |= expand([path])
+            matched = expand([path])
+            files |= matched
+            files.remarks += matched.remarks
             continue
         inner = {file: Path(file).relative_to(path) for file in sorted(files_under(path))}
         shown = [file for file, at in inner.items() if not any(x[0] == "." for x in at.parts)]
         found = [file for file in shown if _TABLE.fullmatch(inner[file].name)]
         if not found:
             raise InputError(f"{path} holds no CSV, Parquet or Arrow file. Check the folder.")
-        if others := [f for f in {*shown} - {*found} if not _NO_ROWS.fullmatch(inner[f].name)]:
-            told = (
-                f"These are not CSV, Parquet or Arrow, and were not read: {quoted(sorted(others))}."
+        others = [file for file in shown if not _NO_ROWS.fullmatch(inner[file].name)]
+        tables = [file for file in inner if _TABLE.fullmatch(inner[file].name)]
+        if unread := sorted({*others, *tables} - {*found}):
+            files.remarks += (
+                f"These are hidden, or not CSV, Parquet or Arrow, and were not read: "
+                f"{quoted(unread)}.",
             )
-            warnings.warn(told, HowsureWarning, stacklevel=2)
         files |= {file: partition_values(inner[file].parts[:-1]) for file in expand(found)}
     return files
 
