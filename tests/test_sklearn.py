@@ -1,23 +1,45 @@
 import pickle
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
+import sklearn
 from sklearn.base import clone
-from sklearn.compose import make_column_transformer
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.dummy import DummyRegressor
+from sklearn.ensemble import (
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+    StackingRegressor,
+    VotingRegressor,
+)
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeClassifier
-from sklearn.model_selection import GridSearchCV, RepeatedKFold, ShuffleSplit, TimeSeriesSplit
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    LeaveOneGroupOut,
+    LeaveOneOut,
+    RepeatedKFold,
+    ShuffleSplit,
+    TimeSeriesSplit,
+)
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.estimator_checks import check_estimator
 
-from howsure import HowsureWarning, InputError, scores
+from howsure import ConformalPredictor, HowsureWarning, InputError, scores
 from howsure.sklearn import CalibratedClassifier, IntervalRegressor
 
 RANDOM = np.random.default_rng(0)
@@ -176,3 +198,139 @@ def test_the_remedy_where_scikit_learn_is_missing():
     code = "import sys; sys.modules['sklearn'] = None; import howsure.sklearn"
     ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "pip install 'howsure[sklearn]'" in ended.stderr
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, np.array])
+def test_a_column_that_the_estimator_drops_does_not_shape_the_intervals(table):
+    def rows(part, later):
+        columns = {"later": later[part], "a": X[part, 0], "b": X[part, 1]}
+        return np.column_stack([*columns.values()]) if table is np.array else table(columns)
+
+    keep = make_column_transformer(("passthrough", [1, 2]))
+    model = IntervalRegressor(make_pipeline(keep, Ridge()))
+    model.fit(rows(OLD, Y + 0.3 * X[:, 2]), Y[OLD])
+    assert len(model.repair_.fitted.schema.features) == 2
+    assert 0.85 < coverage(model, rows(NEW, Y * np.nan)) < 0.95
+
+
+@pytest.mark.parametrize(("count", "cv"), [(5, 5), (20, LeaveOneGroupOut())])
+@pytest.mark.parametrize("estimator", [LinearRegression(), DummyRegressor()], ids=repr)
+def test_folds_of_few_groups_do_not_betray_their_outcomes(estimator, count, cv):
+    groups, random = np.arange(300) % count, np.random.default_rng(1)
+    effects = random.normal(size=count)
+    y = X[OLD, 2] + 2 * (effects / effects.std())[groups]
+    model = IntervalRegressor(estimator, cv=cv).fit(X[OLD], y, groups=groups)
+    assert coverage(model, y=X[NEW, 2] + 2 * random.normal(size=2000)) > 0.82
+    for options in ({"features": True}, {"method": "smooth"}):
+        with pytest.raises(InputError, match="Use fewer folds"):
+            IntervalRegressor(estimator, cv=cv, **options).fit(X[OLD], y, groups=groups)
+
+
+def test_a_fold_that_lacks_a_class_is_refused():
+    y = np.repeat(["a", "b", "c"], 100)
+    with pytest.raises(InputError, match="tests the class 'a' on folds that were trained without"):
+        CalibratedClassifier(cv=KFold(3)).fit(X[OLD], y)
+
+
+@pytest.mark.filterwarnings("ignore:On rows that it had not seen")
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("estimator", [SVC(C=0.1), LogisticRegression(C=0.001)], ids=repr)
+def test_leaving_one_out_never_reverses_the_ranking(estimator, classes):
+    y = np.arange(2300) % classes
+    model = CalibratedClassifier(estimator, cv=LeaveOneOut()).fit(X[:60], y[:60])
+    margins = model.estimator_.decision_function(X[NEW]).reshape(2000, -1)[:, -1]
+    probs = model.predict_proba(X[NEW])
+    assert np.corrcoef(margins, probs[:, -1])[0, 1] > 0.5
+    assert scores.log_loss(probs, y[NEW]).mean() < 1.05 * np.log(classes)
+    assert model.predict_sets(X[NEW])[np.arange(2000), y[NEW]].mean() > 0.82
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        make_pipeline,
+        lambda svc: GridSearchCV(make_pipeline(svc), {}, cv=2),
+        lambda svc: FrozenEstimator(make_pipeline(svc).fit(X[-99:], LABELS[3][-99:])),
+    ],
+)
+def test_scores_of_pairs_of_classes_are_refused_inside_other_estimators(wrap):
+    with pytest.raises(InputError, match="one-vs-rest"):
+        CalibratedClassifier(wrap(SVC(decision_function_shape="ovo"))).fit(X[OLD], LABELS[3][OLD])
+
+
+CALIBRATIONS = [
+    lambda model, X, y: IntervalRegressor(model, cv="prefit", features=False).fit(X, y),
+    lambda model, X, y: ConformalPredictor(model).calibrate(X, y),
+]
+
+
+@pytest.mark.parametrize("calibrate", CALIBRATIONS)
+@pytest.mark.parametrize("estimator", [DecisionTreeRegressor(), ExtraTreesRegressor(5)], ids=repr)
+def test_errors_that_are_all_0_are_refused(estimator, calibrate):
+    fitted = clone(estimator).fit(X[OLD], Y[OLD])
+    with pytest.raises(InputError, match="Every error is 0"):
+        calibrate(fitted, X[OLD], Y[OLD])
+    with pytest.warns(HowsureWarning, match="many of its errors are exactly 0"):
+        calibrate(fitted, X[:600], Y[:600])
+
+
+@pytest.mark.parametrize("calibrate", CALIBRATIONS)
+@pytest.mark.parametrize(
+    "estimator", [RandomForestRegressor(20, random_state=0), Ridge()], ids=repr
+)
+def test_rows_that_look_seen_get_a_warning_and_others_none(estimator, calibrate):
+    fitted = clone(estimator).fit(X[OLD], Y[OLD])
+    with pytest.warns(HowsureWarning, match="seems to have been trained on these rows"):
+        calibrate(fitted, X[OLD], Y[OLD])
+    with warnings.catch_warnings(action="error", category=HowsureWarning):
+        calibrate(fitted, X[300:600], Y[300:600])
+
+
+def test_a_classifier_is_not_calibrated_on_its_own_rows_in_silence():
+    y = LABELS[2][OLD]
+    with pytest.raises(InputError, match="Every error is 0"):
+        CalibratedClassifier(DecisionTreeClassifier().fit(X[OLD], y), cv="prefit").fit(X[OLD], y)
+    forest = FrozenEstimator(RandomForestClassifier(20, random_state=0).fit(X[OLD], y))
+    with pytest.warns(HowsureWarning, match="seems to have been trained on these rows"):
+        CalibratedClassifier(forest, features=False).fit(X[OLD], y)
+
+
+SPOILT = Y[OLD] + 50 * (np.arange(300) < 100)
+WEIGHTS = np.where(np.arange(300) < 100, 1e-6, 1)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        VotingRegressor([("a", Ridge())]),
+        StackingRegressor([("a", Ridge())], cv=KFold(2, shuffle=True, random_state=0)),
+        TransformedTargetRegressor(make_pipeline(StandardScaler(), Ridge())),
+        GridSearchCV(make_pipeline(Ridge()), {}, cv=2),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
+def test_weights_reach_the_members_of_a_meta_estimator(estimator):
+    model = IntervalRegressor(estimator, features=False).fit(X[OLD], SPOILT, sample_weight=WEIGHTS)
+    assert abs(np.mean(model.predict(X[NEW]) - Y[NEW])) < 1
+
+
+@pytest.mark.parametrize("wanted", [True, False])
+def test_metadata_routing_is_followed(wanted):
+    with sklearn.config_context(enable_metadata_routing=True):
+        inner = IntervalRegressor(Ridge().set_fit_request(sample_weight=wanted), features=False)
+        steps = make_pipeline(StandardScaler().set_fit_request(sample_weight=False), inner)
+        steps.fit(X[OLD], SPOILT, sample_weight=WEIGHTS)
+    assert (abs(np.mean(steps.predict(X[NEW]) - Y[NEW])) < 1) == wanted
+
+
+@pytest.mark.parametrize("routing", [True, False])
+def test_groups_reach_a_search_that_splits_by_them(routing):
+    with sklearn.config_context(enable_metadata_routing=routing):
+        search = GridSearchCV(Ridge(), {"alpha": [1, 1e5]}, cv=GroupKFold(2))
+        model = IntervalRegressor(search).fit(X[OLD], Y[OLD], groups=np.arange(300) % 15)
+    assert model.estimator_.best_params_ == {"alpha": 1}
+
+
+def test_unshuffled_folds_of_sorted_rows_do_not_betray_their_outcomes():
+    order = np.argsort(Y[OLD])
+    assert coverage(IntervalRegressor(DummyRegressor(), cv=KFold(5)).fit(X[order], Y[order])) > 0.85

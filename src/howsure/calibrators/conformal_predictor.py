@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 
 from howsure import arrays
 from howsure.calibrators.predictors import CENTER, Prediction, first_prediction, predict, sources_of
+from howsure.calibrators.seen_rows import refuse_exact, warn_if_seen
 from howsure.errors import HowsureWarning, InputError, NotFittedError
 from howsure.files import PathLike
 from howsure.maths.conformal import Thresholds, exact_level, rows_needed, select_threshold
@@ -102,6 +103,7 @@ class ConformalPredictor:
         prediction = first_prediction(self.base_predictor, X_cal).padded(self.eps)
         outcomes = _outcomes(prediction, y_cal, "y_cal")
         scores = _score_rows(prediction, outcomes, "y_cal")
+        self._question_rows(X_cal, outcomes, prediction)
         margin = _rounding_margin(prediction, outcomes, scores)
         self._calibration = _Calibration(
             rows=len(scores),
@@ -217,6 +219,16 @@ class ConformalPredictor:
         model = type(self.base_predictor).__name__
         eps = f", eps={self.eps}" if self.eps else ""
         return f"ConformalPredictor({model}, alpha={self.alpha}{eps}, {state})"
+
+    def _question_rows(self, X: Any, outcomes: Floats, prediction: Prediction) -> None:
+        """Only scikit-learn's models are asked about other rows: any other may be dear to ask."""
+        by_output = (
+            outcomes.reshape(len(outcomes), -1),
+            prediction.center.reshape(len(outcomes), -1),
+        )
+        refuse_exact(*by_output)
+        if hasattr(self.base_predictor, "__sklearn_tags__"):
+            warn_if_seen(X, *by_output, self.base_predictor.predict)
 
     def _level(self, alpha: float | None) -> Fraction:
         return exact_level(alpha=self.alpha if alpha is None else alpha)

@@ -1,0 +1,108 @@
+"""`IntervalRegressor`."""
+
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn import base, utils
+from sklearn.linear_model import LinearRegression
+from sklearn.utils import validation
+
+from howsure import arrays
+from howsure.calibrators.model_inputs import is_table, take_rows
+from howsure.calibrators.predictors import refuse_classifiers
+from howsure.calibrators.seen_rows import refuse_exact, warn_if_seen
+from howsure.maths.types import Floats
+from howsure.sklearn.cross_fitting import CrossFitted, leaky_folds_error
+
+
+class IntervalRegressor(base.RegressorMixin, CrossFitted):  # type: ignore[misc]
+    """Any regressor, with intervals that hold about `level` of new outcomes.
+
+    Cross-fitted, the coverage is approximate. It is guaranteed only for a fitted estimator
+    (`cv="prefit"`, or a `FrozenEstimator`) and rows that it has not seen. `method`, `floor` and
+    `ceiling` are those of `howsure.fit`, and `features` says whether X may shape the intervals.
+
+    >>> X = np.random.default_rng(0).normal(size=(150, 2))
+    >>> center, lower, upper = IntervalRegressor().fit(X[:, :1], X.sum(1)).predict_intervals([[3]])
+    >>> print(center.round(), (upper - lower).round())
+    [3.] [3.]
+    """
+
+    _default = LinearRegression
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        level: float = 0.9,
+        cv: Any = 5,
+        *,
+        method: str = "auto",
+        features: bool | str = "auto",
+        floor: float | None = None,
+        ceiling: float | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.level = level
+        self.cv = cv
+        self.method = method
+        self.features = features
+        self.floor = floor
+        self.ceiling = ceiling
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **fit_params: Any
+    ) -> Self:
+        """`groups` stay whole in every split. `fit_params` go to the estimator."""
+        refuse_classifiers(self._wrapped())
+        arrays.same_index(X=X, y=y, sample_weight=sample_weight, groups=groups)
+        y = validation.validate_data(self, y=y, multi_output=True, y_numeric=True)
+        if not utils.get_tags(self).target_tags.multi_output and y.shape[1:] == (1,):
+            y = validation.column_or_1d(y, warn=True)
+        folds, method = self._cross_fit(X, y, sample_weight, groups, fit_params), self.method
+        outcome, mean = y[folds.rows], folds.predictions
+        if self._prefit and outcome.size == mean.size:
+            by_output = outcome.reshape(len(mean), -1), mean.reshape(len(mean), -1)
+            refuse_exact(*by_output)
+            inputs = take_rows(X, folds.rows) if is_table(X) else None
+            warn_if_seen(inputs, *by_output, partial(self._respond, self.estimator_))
+        if folds.leaky:
+            if method not in ("auto", "conformal"):
+                raise leaky_folds_error(f"the method {method!r}", "method='conformal'")
+            method = "conformal"
+        limits = {"floor": self.floor, "ceiling": self.ceiling}
+        self.repair_ = self._learn(
+            X, folds, method, outcome=outcome, mean=mean, level=self.level, **limits
+        )
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        """The estimator's own prediction."""
+        validation.check_is_fitted(self)
+        return self._respond(self.estimator_, X)
+
+    def predict_intervals(
+        self, X: Any, level: float | None = None, joint: bool = False, *, side: str = "both"
+    ) -> tuple[Floats, Floats, Floats]:
+        """(center, lower, upper), as `Repair.intervals` gives. The center is a median."""
+        mean, level = self.predict(X), self.level if level is None else level
+        bounds = self.repair_.intervals(
+            None, level, joint, side=side, mean=mean, **self._features(X)
+        )
+        center, lower, upper = (bound.reshape(mean.shape) for bound in bounds)
+        return center, lower, upper
+
+    def predict_quantiles(self, X: Any, levels: Any = (0.05, 0.5, 0.95)) -> Floats:
+        """(rows[, outputs], levels). They never cross."""
+        mean = self.predict(X)
+        return self.repair_.quantiles(None, levels, mean=mean, **self._features(X))
+
+    def _respond(self, estimator: Any, X: Any) -> Floats:
+        return arrays.finite_table(estimator.predict(X), "the estimator's prediction")
+
+    def _unexplained(self, y: Any, predictions: Floats) -> Floats:
+        return np.asarray(y.reshape(len(y), -1) - predictions.reshape(len(y), -1))
