@@ -8,6 +8,7 @@ import numpy as np
 
 from howsure.arrays import as_levels
 from howsure.data.axes import Shape
+from howsure.data.features import as_one_row
 from howsure.data.from_arrays import shaped_table_for
 from howsure.data.opening import open_arranged
 from howsure.data.resolve import split_options
@@ -73,8 +74,6 @@ def is_one_row(arrays: Mapping[str, Any]) -> bool:
 
 
 def _as_rows(role: str, value: Any) -> Any:
-    if role == "features" and hasattr(value, "items") and not hasattr(value, "columns"):
-        return {name: [each] if np.ndim(each) == 0 else each for name, each in value.items()}
-    if role == "features" and np.ndim(value) == 1:
-        return [list(value)]
+    if role == "features" and value is not None:
+        return as_one_row(value)
     return [value] if np.isscalar(value) and not ROLES[role].may_be_number else value

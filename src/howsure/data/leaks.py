@@ -32,7 +32,7 @@ def refuse_leaks(cases: Cases) -> None:
         own = own[rows]
         for what, leaking in (_in_step if numbers else _separating)(own):
             for index in np.flatnonzero(leaking):
-                _refuse(own, index, what)
+                _refuse(own, int(index), what)
 
 
 def _refuse(cases: Cases, index: int, what: str) -> None:
