@@ -126,3 +126,30 @@ def test_events_are_looked_up_too():
         howsure.audit(data, rows="time"),
     )
     assert [r.metrics for r in joined.results] == [r.metrics for r in whole.results]
+
+
+def test_coordinates_may_have_other_names_and_the_only_variable_is_the_outcome():
+    data = forecasts()
+    truth = data[["obs"]].rename(time="date", obs="t2m")
+    report = howsure.audit(
+        data[["ens"]], truth=truth, members="ens", rows="time", on=["time=date", "site"]
+    )
+    assert scores(report) == scores(howsure.audit(data, **ROLES))
+
+
+def test_coordinates_without_a_match_are_named():
+    data = forecasts()
+    report = howsure.audit(data[["ens"]], truth=data.obs.drop_isel(time=[3, 4]), **ROLES)
+    assert "no match for 4 rows, such as" in " ".join(report.to_text().split())
+
+
+def test_ensembles_that_share_an_outcome_are_a_cluster():
+    random = np.random.default_rng(0)
+    data = xr.Dataset(
+        {"ens": (("round", "member"), random.normal(size=(400, 6)))},
+        {"season": ("round", np.arange(400) // 20)},
+    )
+    truth = xr.Dataset({"obs": ("season", random.normal(size=20))}, {"season": np.arange(20)})
+    assert howsure.audit(data, truth=truth, members="ens").results[0].units == 20
+    repair = howsure.fit(data, truth=truth, members="ens", method="scale")
+    assert repair.apply(data)["obs_lower"].shape == (400,)

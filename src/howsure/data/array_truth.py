@@ -14,19 +14,19 @@ import polars as pl
 
 from howsure.data import names
 from howsure.data.axes import is_time
-from howsure.data.truth import open_truth, with_truth
+from howsure.data.matches import TRUTH_KEY, with_matches
+from howsure.data.truth import SECOND, named_outcomes, open_truth, split_key, with_truth
 from howsure.data.variables import array_sources, holds_arrays
 from howsure.errors import InputError
 from howsure.netcdf import is_labelled
-from howsure.roles import FORECAST_ROLES, ROLES, Roles
-from howsure.tables.column_types import Label, Number
+from howsure.roles import FORECAST_ROLES, Roles
+from howsure.tables.column_types import ColumnType, Label, Number
 from howsure.tables.formats.arrays import Arrays
 from howsure.tables.formats.frames import series_of
 from howsure.tables.source import Held, numbered
 from howsure.tables.table import Table
 from howsure.text import quoted
 
-_SECOND = "true_"  # before the name of a variable that the forecasts have too
 _VALID_TIME = "valid_time"
 
 
@@ -67,45 +67,73 @@ def looks_up(table: Table, roles: Roles) -> bool:
 
 def with_outcome_variables(table: Table, truth: Table, roles: Roles) -> tuple[Table, Roles]:
     """The arrays with the truth's outcomes among them, NaN where a forecast has no match."""
-    outcomes = {
-        _SECOND + name if table.has(name) else name: name for name in _outcomes(truth, roles)
-    }
-    unkeyed = {*_forecast_variables(table, roles), *outcomes.values()}
-    sources, sentences = [], {}
-    for source in array_sources(table):
-        keys = _keys(source, truth, roles, unkeyed, next(iter(outcomes.values())))
-        counted = _unlabelled_dims(source, truth, keys, next(iter(outcomes.values())))
+    theirs, sources = _outcomes(truth, roles), array_sources(table)
+    outcomes = {SECOND + name if table.has(name) else name: name for name in theirs}
+    unkeyed = {*_forecast_variables(table, roles), *theirs}
+    grids, pieces = [], []
+    for source in sources:
+        keys = _keys(source, truth, roles, unkeyed, theirs[0])
+        counted = _unlabelled_dims(source, truth, keys, theirs[0])
         keys |= {dim: source.stored[dim] for dim in counted}
         if not keys:
             raise InputError(
-                f"{source.name} and --truth have no coordinate in common to join on. Pair them "
-                f"with --on, as in 'date=time'. The one has {quoted(table.columns)}, and the "
+                f"{source.name} and --truth have no coordinate in common to join on. Name the key "
+                f"in each, with --on 'ours=theirs'. The one has {quoted(table.columns)}, and the "
                 f"other {quoted(truth.columns)}."
             )
-        sizes = _sizes(keys)
-        joined, matched = with_truth(
-            Table([_flat(keys, sizes, source)], table.options),
-            as_rows(truth, roles, counted),
-            Roles(outcome=tuple(outcomes.values()), on=roles.on),
-        )
-        read_as = Label if _has_probabilities(table, roles) else Number
-        frame = joined.read({new: read_as(old) for new, old in outcomes.items()}).collect()
-        shaped = {name: frame[name].to_numpy().reshape(tuple(sizes.values())) for name in outcomes}
-        if hasattr(source.stored, "assign"):
-            held = source.stored.assign({name: (list(sizes), v) for name, v in shaped.items()})
-        else:
-            held = source.stored | shaped
-        sources.append(Arrays(held, source.name, source.first_row, source.original))
-        for key, variable in keys.items():
-            if key in counted:
-                sentences[key] = f"Outcomes are paired by their position along {key!r}."
-            elif getattr(variable, "name", key) != key:
-                sentences[key] = f"Outcomes are those at each forecast's {variable.name!r}."
-    wider = Table(sources, table.options, table.paths, (*table.files, *truth.files))
+        grids.append(sizes := _sizes(keys))
+        pieces.append(_flat(_placing(source, truth, roles, sizes) | keys, sizes, source))
+
+    joining = replace(roles, outcome=tuple(theirs), where=None)
+    joined, joining = with_truth(
+        Table(pieces, table.options), as_rows(truth, roles, counted), joining
+    )
+    if len(sizes) > 1:  # several cells are one row's outputs, and so one case already
+        joining = replace(joining, cluster=joining.cluster or ())
+    joined, joining = with_matches(joined, joining)
+    read_as = Label if _has_probabilities(table, roles) else Number
+    wanted: dict[str, ColumnType] = {new: read_as(old) for new, old in outcomes.items()}
+    if joined.has(TRUTH_KEY):
+        wanted[TRUTH_KEY], roles = Label(TRUTH_KEY), replace(roles, cluster=(TRUTH_KEY,))
+    looked_up, wider_sources = joined.read(wanted).collect()[list(wanted)], []
+    for source, grid, piece in zip(sources, grids, pieces, strict=True):
+        wider_sources.append(_with_variables(source, looked_up[: piece.rows], grid))
+        looked_up = looked_up[piece.rows :]
+    wider = Table(wider_sources, table.options, table.paths, (*table.files, *truth.files))
     for addition in table._additions:
         wider = wider.with_added(addition)
-    on = None if counted else matched.on
-    return wider, replace(roles, outcome=tuple(outcomes), on=on).telling(*sentences.values())
+
+    on = None if counted else joining.on
+    roles = replace(roles, outcome=tuple(outcomes), on=on, reading=joining.reading)
+    if counted:
+        roles = roles.telling(f"Outcomes are paired by their position along {quoted(counted)}.")
+    if any(getattr(key, "name", None) == _VALID_TIME for key in keys.values()):
+        roles = roles.telling(f"Outcomes are those at each forecast's {_VALID_TIME!r}.")
+    return wider, roles
+
+
+def _placing(
+    source: Arrays, truth: Table, roles: Roles, sizes: Mapping[str, int]
+) -> dict[str, Any]:
+    """The variables that tell whether forecasts which share an outcome are one case, or close."""
+    filled = names.fill_in(roles, list(source.variables))
+    given = (name for role in ("time", "case", "model", "replicate") for name in filled.names(role))
+    return {
+        name: source.values(name)
+        for name in given
+        if name in source.variables
+        and not truth.has(name)
+        and set(getattr(source.variables[name], "dims", ["row"])) <= set(sizes)
+    }
+
+
+def _with_variables(source: Arrays, columns: pl.DataFrame, sizes: Mapping[str, int]) -> Arrays:
+    shaped = {column.name: column.to_numpy().reshape(tuple(sizes.values())) for column in columns}
+    if hasattr(source.stored, "assign"):
+        held = source.stored.assign({name: (list(sizes), array) for name, array in shaped.items()})
+    else:
+        held = source.stored | shaped
+    return Arrays(held, source.name, source.first_row, source.original)
 
 
 def _is_labelled(table: Table) -> bool:
@@ -125,11 +153,10 @@ def _has_probabilities(table: Table, roles: Roles) -> bool:
 
 
 def _outcomes(truth: Table, roles: Roles) -> list[str]:
-    if roles.outcome is None:
-        found = [name for name in truth.columns if name.lower() in ROLES["outcome"].usual_names]
-    else:
-        given = (name if truth.has(name) else name.removeprefix(_SECOND) for name in roles.outcome)
-        found = [column for name in given for column in names.matching(truth, name)]
+    """As named, or by a usual name; or else a Dataset's only variable."""
+    found = named_outcomes(truth, roles)
+    if not found and roles.outcome is None and _is_labelled(truth):
+        found = list(array_sources(truth)[0].stored.data_vars)
     if not found or (roles.outcome is None and len(found) > 1):
         raise InputError(
             f"Name what happened with --outcome, as --truth has it: {quoted(truth.columns)}."
@@ -144,8 +171,7 @@ def _keys(
     usable = [n for n, v in source.variables.items() if v.ndim and n not in unkeyed]
     if roles.on:
         table = Table([source], truth.options)
-        ours = (name if table.has(name) else name.partition("=")[0] for name in roles.on)
-        chosen = [table.find(name) for name in ours]
+        chosen = [table.find(split_key(table, key)[0]) for key in roles.on]
     elif _is_labelled(truth):
         theirs = array_sources(truth)[0].variables
         dims = theirs[outcome].dims

@@ -95,7 +95,7 @@ def arranged(
         shape = _by_name(found, rows, fitted, by_role)
     elif rows is not None and not any(rows in getattr(v, "dims", ()) for v in arrays.values()):
         raise InputError(f"--rows is {rows!r}, and no array has such a dimension. Leave it out.")
-    elif fitted is None and not _has_columns(outcome := arrays.get("outcome", ())):
+    elif fitted is None and not _has_columns(outcome := arrays.get("outcome")):
         nested = isinstance(outcome, list | tuple) and outcome and np.ndim(outcome[0]) > 1
         sizes = as_array(outcome, "outcome").shape if nested else getattr(outcome, "shape", ())
         if len(sizes) > 2:
@@ -192,7 +192,8 @@ def _by_name(
         )
     for role in named:
         if arrays[role].ndim > 1:
-            one_output = by_role and not known and np.ndim(arrays.get("outcome")) < 2
+            outcome: Any = arrays.get("outcome")
+            one_output = by_role and not known and np.ndim(outcome) < 2
             rivals = one_output and bool(_among(arrays[role].dims[1:], _OF_RIVALS))
             arrays |= _values(role, arrays[role], arrays.get("quantile_level"), rivals)
     orders = {d: _order(leading[0], like, d, a) for d, a in zip(dims, axes, strict=True)}

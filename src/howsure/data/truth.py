@@ -18,7 +18,7 @@ from howsure.tables.opening import open_table
 from howsure.tables.table import Table
 from howsure.text import quoted
 
-_SECOND = "true_"  # before the name of a column that the forecasts have too
+SECOND = "true_"  # before the name of a column that the forecasts have too
 
 
 def open_truth(data: Any, forecasts: Table) -> Table:
@@ -34,12 +34,12 @@ def open_truth(data: Any, forecasts: Table) -> Table:
 
 def with_truth(table: Table, truth: Table, roles: Roles) -> tuple[Table, Roles]:
     """The table with the truth's columns, and the roles with the keys and the outcome's name."""
-    outcomes = _outcomes(truth, roles)
+    outcomes = named_outcomes(truth, roles)
     on = _named_keys(table, truth, roles) or _guessed_keys(table, truth, roles, outcomes)
     if keyed := [name for name in outcomes if name in on.values()]:
         raise InputError(f"The column {keyed[0]!r} is the outcome. Leave it out of --on.")
     renamed = {
-        name: _SECOND + name if table.has(name) else name
+        name: SECOND + name if table.has(name) else name
         for name in truth.columns
         if name not in on.values()
     }
@@ -124,10 +124,10 @@ def _match_counts(lookup: Lookup, subsets: Sequence[Sequence[str]], frame: pl.Da
     return np.array([keys.join(lookup.index, list(on), "semi").height for on in subsets])
 
 
-def _outcomes(truth: Table, roles: Roles) -> list[str]:
+def named_outcomes(truth: Table, roles: Roles) -> list[str]:
     if roles.outcome is None:
         return [name for name in truth.columns if name.lower() in ROLES["outcome"].usual_names]
-    own = (n if truth.has(n) else n.removeprefix(_SECOND) for n in roles.outcome)
+    own = (n if truth.has(n) else n.removeprefix(SECOND) for n in roles.outcome)
     return [column for name in own for column in names.matching(truth, name)]
 
 
