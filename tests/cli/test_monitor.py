@@ -23,7 +23,11 @@ def files(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("more", "code", "word"),
-    [("", 1, "ALARM"), ("--as-of 2024-01-25", 0, "NO ALARM"), ("--delay 1y", 3, "UNSURE")],
+    [
+        ("", 1, "ALARM"),
+        ("--as-of 2024-01-25", 0, "NO ALARM"),
+        ("--delay 1y --as-of 2024-02-09", 3, "UNSURE"),
+    ],
 )
 def test_the_gate(more, code, word):
     ran = run("monitor log.csv", FLAGS, more, "--gate")
@@ -36,7 +40,8 @@ def test_json_is_that_of_python_and_files_are_written_before_the_gate(tmp_path):
     found = run_json("monitor log.csv", FLAGS, "--by site")
     assert found == watch(LOG, by="site").to_dict()
     assert (found["alarm"]["since"], found["alarm"]["end"]) == ("2024-01-31T00:00:00", None)
-    assert run("monitor log.csv", FLAGS, "--by site --json a.json --html a.html --gate").code == 1
+    more = "--by site --json a.json --html a.html --as-of 2024-02-09 --gate"
+    assert run("monitor log.csv", FLAGS, more).code == 1
     assert json.loads((tmp_path / "a.json").read_text()) == found
     assert "<svg" in (tmp_path / "a.html").read_text()
 

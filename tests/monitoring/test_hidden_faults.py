@@ -43,10 +43,13 @@ class TestMissingOutcomes:
         assert alarm.observed == pytest.approx(frame.filter(LATER)["y"].is_null().mean())
         assert alarm.message.endswith("28% of the time, against 10% in the reference.")
 
-    @pytest.mark.parametrize(("earlier", "now"), [(0.3, 0.3), (0.3, 0.0), (0.0, 0.01)])
-    def test_a_steady_share_a_fall_and_a_stray_few_pass(self, earlier, now):
+    @pytest.mark.parametrize(
+        ("earlier", "now", "verdict"),
+        [(0.3, 0.3, "unsure"), (0.3, 0.0, "pass"), (0.0, 0.01, "pass")],
+    )
+    def test_a_steady_share_a_fall_and_a_stray_few_raise_no_alarm(self, earlier, now, verdict):
         report = watch(lose(HEALTHY, now), reference=lose(REFERENCE, earlier, seed=1), delay=0)
-        assert (report.verdict, report.alarms) == ("pass", ())
+        assert (report.verdict, report.alarms) == (verdict, ())
 
     def test_provisional_periods_never_count(self):
         frame = lose(HEALTHY, 0.5, pl.col("date") >= day(50))
@@ -82,10 +85,10 @@ class TestMissingOutcomes:
         report = watch(frame, by="site", delay=0)
         assert [each.verdict for each in report.results[1:]] == ["pass", "fail"]
 
-    def test_it_is_told_beside_the_rate_that_it_flatters(self):
+    def test_the_rate_that_it_flatters_is_not_blamed(self):
         frame = without_outcomes(HEALTHY, LATER & ~pl.col("y").is_between("lower", "upper"))
         alarm = watch(frame, delay=0).alarm
-        assert alarm.direction == "over-coverage"
+        assert alarm.direction == "outcomes missing"
         assert "The outcome was missing 10% of the time" in alarm.message
 
 

@@ -123,7 +123,7 @@ class TestLateOutcomes:
         final = watch(HEALTHY).to_frame()["observed"].tail(8)
         assert (report.verdict, young.height, young["observed"].min()) == ("pass", 8, 1)
         assert ((young["low"] <= final) & (final <= young["high"])).all()
-        assert watch(self.so_far, delay=0).alarm.direction == "over-coverage"
+        assert watch(self.so_far, delay=0).alarm.direction == "outcomes missing"
 
     def test_old_gaps_need_no_delay(self):
         assert watch(without_outcomes(HEALTHY, pl.col("date") == day(3))).verdict == "pass"

@@ -73,6 +73,9 @@ def test_a_file_made_with_a_filter_names_its_columns_and_keeps_no_value(making):
     assert "Wessex" not in Path("r.json").read_text()
     ran = run("apply r.json old.csv -o new.csv")
     assert "only from rows that --where chose by 'region', and" in one_line(ran.err)
+    loaded = howsure.load("r.json")
+    assert "'region'" in notices(loaded.apply, prob=[0.9])
+    assert not notices(loaded.apply, prob=[0.9])
 
 
 def test_leaving_out_rows_that_lack_an_outcome_is_no_filter():

@@ -20,6 +20,7 @@ from howsure.maths.types import Bools
 from howsure.render.blocks import Document
 from howsure.render.brief import rule_brief
 from howsure.render.decide import rule_charts, rule_document
+from howsure.repairs.new_row_checks import filter_notices
 from howsure.roles import RoleArguments
 from howsure.text import EMPTY
 
@@ -33,6 +34,7 @@ class Rule(Shown):
 
     def __init__(self, fitted: RuleModel) -> None:
         self.fitted = fitted
+        self._standing = filter_notices(fitted.schema, "rule")
 
     @property
     def safe(self) -> bool:
@@ -54,7 +56,7 @@ class Rule(Shown):
         """Booleans (rows,), with an axis for outputs or forecasters side by side, if several."""
         table, shape = shaped_rows(self.fitted.schema, data, arrays)
         added, notices = acts(self.fitted, table, wide=data is None)
-        give_notices(notices)
+        give_notices(self._with_standing(notices))
         found = np.array(added if added.width > 1 else added.to_series(), dtype=bool)
         shaped: Bools = shape.over(added.width).restored(found)
         return shaped
@@ -63,7 +65,7 @@ class Rule(Shown):
         """The table with `act` added: pandas or Dask if it was, else Polars."""
         table = new_rows(self.fitted.schema, data, arrays)
         extended, notices = extend(self.fitted, table, wide=data is None)
-        give_notices(notices)
+        give_notices(self._with_standing(notices))
         return as_given(table, self.fitted.schema, extended)
 
     def save(self, path: PathLike) -> None:
@@ -101,11 +103,16 @@ class Rule(Shown):
         overall = {"safe": self.safe} | verdict_figures("pass" if self.safe else "unsure")
         return flat_metrics([*metrics.items(), ((), overall)])
 
+    def _with_standing(self, notices: list[str]) -> list[str]:
+        """On first use, these follow the notices that hold for every row."""
+        standing, self._standing = self._standing, []
+        return [*standing, *notices]
+
     def _document(self) -> Document:
-        return rule_document(self.fitted, self._saved_as)
+        return rule_document(self.fitted, self._apply_command)
 
     def _brief(self, room: int) -> Document:
-        return rule_brief(rule_document(self.fitted, self._saved_as, terse=not room), room)
+        return rule_brief(rule_document(self.fitted, self._apply_command, terse=not room), room)
 
     def plot(self) -> dict[str, Any]:
         """The page's pictures as Matplotlib figures, by name. A loaded rule has none."""

@@ -15,7 +15,6 @@ from howsure.stats.estimates import Metric
 class Shown(MadeFromFiles):
     _keywords = False  # whether it names keywords in place of flags, as no command could make it
 
-    _saved_as: str | None = None  # set by the command, which says how to use the file
     _apply_command: str | None = None  # set by the command that saved it
 
     def _document(self) -> Document:

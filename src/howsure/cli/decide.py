@@ -61,6 +61,7 @@ def command(
     the promise, it exits with 3 and saves no rule.
     """
     from howsure.api.decide import decide
+    from howsure.repairs.audit_commands import apply_command
 
     if output == "-":
         raise InputError("A rule is saved to a file. Name one, such as -o rule.json.")
@@ -79,7 +80,8 @@ def command(
         rule.save(output)
     if html_path is not None:
         rule.to_html(html_path)
-    rule._saved_as = output
+    if output is not None:
+        rule._apply_command = apply_command(output, "decided.csv", roles)
     show(rule, full, markdown_path, json_path)
     if not rule.safe:
         raise typer.Exit(UNSURE)

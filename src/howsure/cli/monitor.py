@@ -37,7 +37,9 @@ def command(
     ] = None,
     as_of: Annotated[
         str | None,
-        typer.Option(metavar="TIME", help="The present, or 'now'. Default: the log's last time."),
+        typer.Option(
+            metavar="TIME", help="The present. Default: now with --gate, else the log's last time."
+        ),
     ] = None,
     full: Full = False,
     markdown_path: MarkdownPath = None,
@@ -57,8 +59,11 @@ def command(
     The log is the only state: run it again on the whole log as that grows. Roles are as for audit.
     """
     from howsure.api.monitor import monitor
+    from howsure.durations import Duration
 
     check_outputs([files, truth_in(roles), [reference]], [json_path, html_path, markdown_path])
+    if gate and as_of is None and Duration.of(every, "--every").calendar:
+        as_of = "now"  # or a log that has stopped would pass for ever
     report = monitor(
         files,
         reference=reference,

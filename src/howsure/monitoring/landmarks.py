@@ -26,12 +26,14 @@ class Landmarks:
 
     For numbers, `models` gives each model a row of `usual_spread` and of `cuts`, which is (models,
     axes, cuts). The last row is for the models that the reference lacks.
+    `step` is that to which the outcomes are recorded, or 0 where it is too fine to matter.
     """
 
     pivots: tuple[float, ...]
     models: dict[Key, int] = field(default_factory=dict)
     usual_spread: Floats = field(default_factory=lambda: np.zeros(1))
     cuts: Floats = field(default_factory=lambda: np.zeros((1, len(AXES), CUTS)))
+    step: float = 0.0
 
     @classmethod
     def of_numbers(cls, summaries: Sums) -> Self:

@@ -85,7 +85,7 @@ def measure(cases: Cases, marks: Landmarks) -> Iterator[Measured]:
     if schema.can(Ability.PROBABILITIES):
         yield from _probability_rates(cases.forecast, cases.outcome, marks.pivots)
     elif len(cases.forecasts) == 1:
-        yield from _number_rates(cases.forecast, cases.outcome, schema.level)
+        yield from _number_rates(cases.forecast, cases.outcome, schema.level, marks.step)
         if marks.models or not schema.can(Ability.NUMBER):
             yield from _far_misses(cases, marks)
     elif share := all_inside(cases.forecasts, cases.outcomes, schema.level):
@@ -137,7 +137,7 @@ def _confident_ends(event: Event, parent: Rate, term: Term) -> Iterator[Measured
 
 
 def _far_misses(cases: Cases, marks: Landmarks) -> Iterator[Measured]:
-    usual = marks.usual_spread[marks.rows_of(cases)]
+    usual = np.maximum(marks.usual_spread[marks.rows_of(cases)], marks.step)
     if (far := cases.forecast.far_misses(cases.outcome, usual)) is not None:
         phrase = f"The outcome lay {far.how_far}"
         # One noise for all rows: an ensemble's own chance is highest where it misses.
@@ -146,8 +146,8 @@ def _far_misses(cases: Cases, marks: Landmarks) -> Iterator[Measured]:
         yield Rate("far misses", phrase, None, "far misses", scope=Scope.FAR), term
 
 
-def _number_rates(forecast: Any, outcome: Floats, level: float) -> Iterator[Measured]:
-    shares = {share.claim: share for share in forecast.shares(outcome)}
+def _number_rates(forecast: Any, outcome: Floats, level: float, step: float) -> Iterator[Measured]:
+    shares = {share.claim: share for share in forecast.shares(outcome, step)}
     band = Claim.around(level)
     if central := [claim for claim in shares if claim.central]:
         band = min(central, key=lambda claim: abs(claim.stated - level))
@@ -158,8 +158,8 @@ def _number_rates(forecast: Any, outcome: Floats, level: float) -> Iterator[Meas
         yield from _quantile_rates([shares[claim] for claim in lone], band, stated)
     elif (bounds := forecast.interval(level)) is not None:
         for side, direction, missed in (
-            ("above", HIGHER, outcome > bounds[1]),
-            ("below", LOWER, outcome < bounds[0]),
+            ("above", HIGHER, outcome - step / 2 > bounds[1]),
+            ("below", LOWER, outcome + step / 2 < bounds[0]),
         ):
             phrase = f"The outcome fell {side} the interval"
             rate = Rate(side, phrase, None, direction, unstated=True)

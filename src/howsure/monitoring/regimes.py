@@ -13,6 +13,7 @@ from howsure.data.reference import ReferenceRows
 from howsure.maths.types import Floats, Ints
 from howsure.monitoring.periods import Periods
 from howsure.monitoring.results import Regime
+from howsure.stats.reference import FEWEST_POINTS
 from howsure.stats.summary import Keyed, Sums, ratio
 
 # A fixed number, so that a period's flag does not change as the log grows.
@@ -74,6 +75,35 @@ def follow_regimes(
         summary = Sums(mean=mean, sd=sd, points=points, distance=distance / points)
         found = [known.compare(summary, period, _LOOKS) for period in range(len(numbers))]
         legs = np.array([each.value if each else np.nan for each in found])
-        departures = tuple(each.departure if each else None for each in found)
-        regimes.append(Regime(name, numbers, points, mean, sd, legs, departures))
+        departures, tested = [], []
+        for period, familiarity in enumerate(found):
+            count, ending = points[period], ""
+            if count < FEWEST_POINTS:
+                window = _trailing_window(points, mean, squares, period)
+                familiarity, count = known.compare(window, 0, _LOOKS), window["points"][0]
+                ending = f" That is of the last {count:,} points."
+            tested.append(known.can_test(count))
+            departure = familiarity.departure if familiarity else None
+            departures.append(departure and departure + ending)
+        regimes.append(
+            Regime(name, numbers, points, mean, sd, legs, tuple(departures), np.array(tested, bool))
+        )
     return tuple(regimes), last
+
+
+def _trailing_window(points: Ints, means: Floats, squares: Floats, period: int) -> Sums:
+    """The summary of a short period, with as many of those before it as a test needs.
+
+    `squares` are about each period's own mean. Mean distances cannot be pooled so, and the weight
+    of the tails is not tested.
+    """
+    first = period
+    while first and points[first : period + 1].sum() < FEWEST_POINTS:
+        first -= 1
+    window = slice(first, period + 1)
+    count, within = int(points[window].sum()), squares[window].sum()
+    # About the latest mean, so that a constant series stays exactly constant.
+    mean = means[period] + np.average(means[window] - means[period], weights=points[window])
+    between = points[window] @ (means[window] - mean) ** 2
+    sd = np.sqrt((within + between) / max(count - 1, 1))
+    return Sums(mean=[mean], sd=[sd], points=[count], distance=[np.nan])

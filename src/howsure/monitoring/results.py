@@ -8,7 +8,7 @@ import numpy as np
 
 from howsure.auditing.results import Group
 from howsure.data.schema import Schema
-from howsure.maths.types import Floats, Ints
+from howsure.maths.types import Bools, Floats, Ints
 from howsure.monitoring.periods import Periods
 from howsure.monitoring.rates import Rate, Scope
 from howsure.stats.verdict import Verdict
@@ -114,7 +114,10 @@ class Timeline:
 
 @dataclass(frozen=True, eq=False)
 class Regime:
-    """One series by period: its distributional leg, and how it leaves the reference, if so."""
+    """One series by period: its distributional leg, and how it leaves the reference, if so.
+
+    A period is `tested` where it has enough points for that, with those just before it.
+    """
 
     name: str
     numbers: Ints = field(repr=False)
@@ -123,6 +126,7 @@ class Regime:
     sd: Floats = field(repr=False)
     distributional: Floats = field(repr=False)
     departures: tuple[str | None, ...] = field(repr=False)
+    tested: Bools = field(repr=False)
 
     def columns(self) -> dict[str, Any]:
         return {
@@ -131,6 +135,7 @@ class Regime:
             "sd": self.sd,
             "distributional": self.distributional,
             "departure": np.array(self.departures, dtype=object),
+            "tested": self.tested,
         }
 
 

@@ -2,18 +2,27 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from howsure.auditing.run import require_claims
 from howsure.data.dataset import Dataset, no_usable_rows
+from howsure.data.left_out import (
+    DEPENDS_ON_FORECAST,
+    LeftOut,
+    missing_at_random_remedy,
+    missing_rows_text,
+)
 from howsure.data.reference import ReferenceRows
 from howsure.data.schema import Schema
 from howsure.durations import Duration, time_of
 from howsure.errors import InputError
 from howsure.maths.threads import one_blas_thread
 from howsure.monitoring.baseline import Baseline, set_baselines
+from howsure.monitoring.guesses import doubtful_roles, safer, without_roles
 from howsure.monitoring.landmarks import find_landmarks, no_landmarks
+from howsure.monitoring.left_out import Unknown, Unknowns, find_unknowns
 from howsure.monitoring.opening import about_the_reference, holds_forecasts
 from howsure.monitoring.periods import Periods, RowPeriods
 from howsure.monitoring.reference_faults import reference_faults
@@ -31,10 +40,10 @@ from howsure.progress import tracked, working
 from howsure.roles import checked_tolerance
 from howsure.stats.verdict import combined
 from howsure.tables.table import Table
-from howsure.text import counted, key_names, moment_at, moment_text, percent
+from howsure.text import counted, key_names, listed, moment_at, moment_text, percent
 
 _RECENT = 3
-_NOTHING = Totals({}, {}, -np.inf, 0.0, 0, 0, 0.0)
+_NOTHING = Totals({}, {}, -np.inf, 0.0, 0, 0, 0.0, np.empty(0), ())
 
 
 @dataclass(frozen=True)
@@ -76,8 +85,32 @@ def watch(table: Table, schema: Schema, reference: Table, settings: Settings, so
     guessed = tuple(role for role in schema.guessed if role != "time")
     dataset = Dataset.read(table, replace(schema.to_judge(), guessed=guessed))
     dataset.require_levels()
+    follow = partial(
+        _follow,
+        dataset,
+        _periods(table, dataset.schema, settings),
+        table,
+        reference,
+        settings,
+        source,
+    )
+    report = follow(())
+    if doubtful := doubtful_roles(report):
+        return safer(report, follow(doubtful), doubtful)
+    return report
+
+
+def _follow(
+    as_read: Dataset,
+    periods: Periods,
+    table: Table,
+    reference: Table,
+    settings: Settings,
+    source: str,
+    roles_off: tuple[str, ...],
+) -> Watch:
+    dataset = without_roles(as_read, roles_off)
     schema = dataset.schema
-    periods = _periods(table, schema, settings)
     log = earlier = _NOTHING
     faults: dict[str, str] = {}
     if schema.tracks:
@@ -85,12 +118,14 @@ def watch(table: Table, schema: Schema, reference: Table, settings: Settings, so
         marks = no_landmarks(schema)
         if not schema.roles.regime or holds_forecasts(reference, schema):
             with about_the_reference():
-                own = schema.with_roles(where=settings.reference_where)
-                healthy = with_moderate_weights(Dataset.read(reference, own))
+                own = as_read.schema.with_roles(where=settings.reference_where)
+                healthy = without_roles(Dataset.read(reference, own), roles_off)
+                healthy = with_moderate_weights(healthy)
                 marks = find_landmarks(healthy)
                 earlier = total_up(healthy, _periods(reference, own, settings), marks)
                 faults = reference_faults(healthy, earlier, settings.tolerance)
-        log = total_up(with_moderate_weights(dataset), periods, marks, settings.as_of)
+        dataset = with_moderate_weights(dataset)
+        log = total_up(dataset, periods, earlier.marks or marks, settings.as_of)
 
     regimes: tuple[Regime, ...] = ()
     last = log.last
@@ -103,12 +138,13 @@ def watch(table: Table, schema: Schema, reference: Table, settings: Settings, so
     now = last if settings.as_of == np.inf else settings.as_of
     now = periods.count if isinstance(periods, RowPeriods) else now
 
-    results, checks = _timelines(log, earlier, periods, settings, now, schema)
+    results, checks, unknowns = _timelines(dataset, log, earlier, periods, settings, now)
     counting = [r for r in results if (r.group is None and not r.retired) or r.verdict == "fail"]
     verdicts = [result.verdict for result in counting]
     if silent := [*_never_forecast(log), *_too_many_lost(log, settings.tolerance)]:
         verdicts.append("unsure")
-    notes = [*silent, *faults.values(), *_notes(log, earlier, checks, periods, now)]
+    notes = [*silent, *faults.values(), *_without_outcomes(unknowns)]
+    notes += _notes(log, earlier, checks, periods, now)
     return Watch(
         kind=schema.kind if schema.tracks else None,
         verdict=combined(verdicts),
@@ -127,9 +163,10 @@ def watch(table: Table, schema: Schema, reference: Table, settings: Settings, so
 def _periods(table: Table, schema: Schema, settings: Settings) -> Periods:
     if schema.roles.time:
         return Periods(settings.every)
+    periods = RowPeriods.of(settings.every, table, schema.roles.where)
     if settings.as_of != np.inf:
         raise InputError("--as-of is a time, and the rows have none. Name one with --time.")
-    return RowPeriods.of(settings.every, table, schema.roles.where)
+    return periods
 
 
 def _nothing_to_show(schema: Schema, settings: Settings, periods: Periods) -> InputError:
@@ -142,10 +179,11 @@ def _nothing_to_show(schema: Schema, settings: Settings, periods: Periods) -> In
 
 
 def _timelines(
-    log: Totals, earlier: Totals, periods: Periods, settings: Settings, now: float, schema: Schema
-) -> tuple[tuple[Timeline, ...], dict[SeriesName, Baseline]]:
+    dataset: Dataset, log: Totals, earlier: Totals, periods: Periods, settings: Settings, now: float
+) -> tuple[tuple[Timeline, ...], dict[SeriesName, Baseline], Unknowns | None]:
     if not log.series:
-        return (), {}
+        return (), {}, None
+    schema = dataset.schema
     wholes = [series for name, series in log.series.items() if name.group is None]
     numbers = np.unique(np.concatenate([series.numbers for series in wholes]))
     only_regime = schema.roles.regime and not any(series.rows.any() for series in wholes)
@@ -155,14 +193,44 @@ def _timelines(
     provisional = periods.first_provisional(cutoff, max(log.reach, earlier.reach))
     by = schema.roles.names("by")
     present = Present(periods, provisional, int(numbers[-1]), log.idle, by, settings.tolerance)
+    unknown: dict[SeriesName, Unknown] = {}
+    if unknowns := find_unknowns(dataset, log, periods, provisional, settings.as_of):
+        present, unknown = (
+            replace(present, left_out=_could_hide(unknowns.rows, schema)),
+            unknowns.series,
+        )
     names = sorted(log.series, key=lambda name: name.group is not None)
     watched = {name: log.series[name][present.judged(log.series[name])] for name in names}
     checks = set_baselines(watched, earlier.series, settings.tolerance, periods.horizon)
     judges = (
-        Judge(name, log.series[name], earlier.series.get(name), checks.get(name), present)
+        Judge(
+            name,
+            log.series[name],
+            earlier.series.get(name),
+            checks.get(name),
+            present,
+            unknown.get(name),
+        )
         for name in names
     )
-    return tuple(judge.timeline() for judge in tracked(judges, len(names), "Judging")), checks
+    timelines = tuple(judge.timeline() for judge in tracked(judges, len(names), "Judging"))
+    return timelines, checks, unknowns
+
+
+def _could_hide(rows: LeftOut, schema: Schema) -> str:
+    missing = rows.without_outcome + rows.unscored
+    if not missing:
+        return "Its rows that lack an outcome or a forecast are enough to hide an alarm."
+    counts = missing_rows_text(rows.without_outcome, rows.unscored, missing / (missing + rows.used))
+    sentences = [f"In the settled periods, {counts}, which is enough to hide an alarm."]
+    if rows.depends_on_forecast:
+        sentences.append(DEPENDS_ON_FORECAST)
+    return " ".join([*sentences, missing_at_random_remedy(schema, rows.empty_columns)])
+
+
+def _without_outcomes(unknowns: Unknowns | None) -> Iterator[str]:
+    if unknowns and (count := unknowns.rows.without_outcome):
+        yield f"Skipped {counted(count, 'row')} of settled periods with no outcome."
 
 
 def _refuse_recent_gaps(wholes: list[Series], first: int) -> None:
@@ -197,6 +265,11 @@ def _notes(
         yield "The reference lacks the forecast or the outcome, so no alarm can be raised."
     if log.skipped:
         yield f"Skipped {counted(log.skipped, 'row')} with no forecast, time or other needed value."
+    unused = earlier.skipped + max(
+        (int(s.missing.sum()) for s in earlier.series.values()), default=0
+    )
+    if unused:
+        yield f"In the reference, {counted(unused, 'row')} could not be scored."
     if log.later:
         as_of = moment_text(moment_at(now, periods.calendar))
         yield f"Left out {counted(log.later, 'row')} after {as_of}."
@@ -211,7 +284,14 @@ def _notes(
         for series in wholes
         if series.weight.any()
     ]
-    if (most := max(tied, default=0)) > 0.01:
+    most, steps = max(tied, default=0), sorted({marks.step for marks in log.marks} - {0.0})
+    if steps and most > 0.01:
+        yield (
+            f"Outcomes are recorded in steps of {listed([f'{step:g}' for step in steps])}, so "
+            f"{percent(most)} of them could lie on either side of a stated bound. They count on "
+            "the side that is nearer the stated rate, so they raise no alarm."
+        )
+    elif most > 0.01:
         yield (
             f"{percent(most)} of outcomes lie exactly on a stated bound. They count as inside or "
             "outside, whichever is nearer the stated rate, so they raise no alarm."

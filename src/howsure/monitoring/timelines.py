@@ -12,6 +12,7 @@ from howsure.monitoring import results
 from howsure.monitoring.alarms import Fault, faults_told, message_of, stretch_of
 from howsure.monitoring.baseline import ENOUGH_PERIODS, FEWEST_PERIODS, Baseline
 from howsure.monitoring.cusum import Chart, Episode, cusum, overlapping, tempered
+from howsure.monitoring.left_out import Bounds, Unknown
 from howsure.monitoring.missing import telling
 from howsure.monitoring.periods import Periods, RowPeriods
 from howsure.monitoring.rates import Scope
@@ -34,7 +35,8 @@ _BURST_SHARE, _BURST_GAP = 0.3, 0.25
 class Present:
     """Where the log stands: its first provisional period, and its last one with forecasts.
 
-    `idle` has the last period in which a series has a row with no forecast.
+    `idle` has the last period in which a series has a row with no forecast. `left_out` is the
+    reason to give where the rows that were not scored could hide an alarm.
     """
 
     periods: Periods
@@ -43,6 +45,7 @@ class Present:
     idle: dict[SeriesName, int]
     by: tuple[str, ...]
     tolerance: float
+    left_out: str = ""
 
     def judged(self, series: Series) -> Ints:
         """The positions of the periods that the checks run over."""
@@ -50,7 +53,10 @@ class Present:
 
 
 class Judge:
-    """`checks` is None where the reference cannot speak for this series."""
+    """`checks` is None where the reference cannot speak for this series.
+
+    `unknown` is None where all its settled rows were scored.
+    """
 
     def __init__(
         self,
@@ -59,7 +65,9 @@ class Judge:
         reference: Series | None,
         checks: Baseline | None,
         present: Present,
+        unknown: Unknown | None,
     ) -> None:
+        self.unknown = unknown
         self.name, self.series, self.checks, self.present = name, series, checks, present
         self.settled = series.numbers < present.provisional
         self.positions = np.flatnonzero(self.settled & (series.weight > 0))
@@ -81,10 +89,20 @@ class Judge:
         pressure = np.full(len(status), np.nan)
         alarms, evidence, gap_caught, caught_in = [], 0.0, None, None
         further: dict[int, Floats] = {}
-        lead = checks.lead if checks else 0
+        lead, fragile = checks.lead if checks else 0, False
         if checks and len(self.positions):
             gaps, independent = gaps_of(self.judged, checks.sides, checks.expected)
             weights = checks.noise.weights(independent)
+            evidence = float(weights[:, lead].sum() * checks.scale[lead] / checks.threshold[lead])
+            if self.unknown is not None:
+                bounds = self.unknown.bounds(series, checks, self.present.provisional)
+                fragile = _could_hide_an_alarm(checks, bounds)
+                _, at, in_bounds = np.intersect1d(
+                    self.judged.numbers, bounds.numbers, return_indices=True
+                )
+                # The last check is of the missing outcomes themselves.
+                gaps[at, :-1] = bounds.least[in_bounds, :-1]
+                weights[at, :-1] = checks.noise.weights(bounds.independent)[in_bounds, :-1]
             overlaps, pressures = _run(checks, gaps, weights)
             labelled = self.judged.weight > 0
             pressure[self.positions] = pressures[labelled].max(axis=1)
@@ -96,7 +114,6 @@ class Judge:
                 for check in (fault.episode.check for fault in faults):
                     if not checks.sides.overall[check]:
                         further[check] = pressures[:, check]
-            evidence = float(weights[:, lead].sum() * checks.scale[lead] / checks.threshold[lead])
             gap_caught = round(float(checks.slack[lead] + checks.scale[lead] * _QUOTED_EXCESS), 12)
             caught_in = math.ceil(len(self.positions) / (evidence * _QUOTED_EXCESS))
             caught_in = max(caught_in, math.ceil(checks.rare[lead] / _BURST_SHARE))
@@ -104,7 +121,7 @@ class Judge:
         if retired is not None and alarms and alarms[-1].end is None:
             told = f"{alarms[-1].message} It lapsed when the rows stopped."
             alarms[-1] = replace(alarms[-1], end=self.present.periods.start(retired), message=told)
-        verdict, reason = self._verdict(alarms, evidence)
+        verdict, reason = self._verdict(alarms, evidence, fragile)
         overall = np.array([term.scope is Scope.OVERALL for term in series.terms])
         timeline = Timeline(
             self.name.model,
@@ -200,7 +217,7 @@ class Judge:
         gone += self._patience()
         return gone if gone < self.present.latest else None
 
-    def _verdict(self, alarms: list[Alarm], evidence: float) -> tuple[Verdict, str]:
+    def _verdict(self, alarms: list[Alarm], evidence: float, fragile: bool) -> tuple[Verdict, str]:
         if alarms and alarms[-1].end is None:
             return "fail", alarms[-1].message
         if (idle := self.last_row - self.last_forecast) > self._patience():
@@ -224,7 +241,8 @@ class Judge:
         if waited > self._patience() and not self._stacked():
             return "unsure", (
                 f"The last {waited:,} settled periods have no outcomes; the last with any began "
-                f"at {moment_text(periods.start(last))}. Check that the log is still being filled."
+                f"at {moment_text(periods.start(last))}. Check that the log is still being filled. "
+                "To judge an earlier time, give --as-of."
             )
         if evidence * _GROSS_EXCESS < 1:
             return "unsure", "So far there are too few outcomes for even a gross fault to show."
@@ -235,6 +253,8 @@ class Judge:
                 "of the reference, put them back. If they are no concern, leave them out of the "
                 "log with --where."
             )
+        if fragile:
+            return "unsure", self.present.left_out
         return "pass", "No alarm is open."
 
     def _stacked(self) -> bool:
@@ -269,6 +289,16 @@ def _run(checks: Baseline, gaps: Floats, weights: Floats) -> tuple[list[list[Epi
     lows = np.flatnonzero(np.diff(sides.term) == 0).tolist()
     opposite = {low: low + 1 for low in lows} | {low + 1: low for low in lows}
     return overlapping(episodes, opposite), pressure
+
+
+def _could_hide_an_alarm(checks: Baseline, bounds: Bounds) -> bool:
+    """Whether an alarm would be open, had every unknown row gone towards the fault.
+
+    Far misses are left aside: one stray row in a thousand would then undo every pass.
+    """
+    gaps = np.where(checks.sides.far | checks.sides.missing, 0.0, bounds.most)
+    overlaps, _ = _run(checks, gaps, checks.noise.weights(bounds.independent))
+    return bool(overlaps) and _span(overlaps[-1])[1] is None
 
 
 def _span(episodes: list[Episode]) -> tuple[int, int | None]:

@@ -15,6 +15,7 @@ from howsure.data.dataset import Dataset
 from howsure.data.groups import Spans
 from howsure.data.schema import Schema
 from howsure.errors import InputError
+from howsure.forecasts.base import Ability
 from howsure.limits import MAX_RESULTS
 from howsure.maths.types import Floats, Ints
 from howsure.monitoring.cells import Cells, CellTotals
@@ -22,6 +23,7 @@ from howsure.monitoring.landmarks import Landmarks
 from howsure.monitoring.periods import Periods
 from howsure.monitoring.ranges import BINS, RANGES, binned, range_rates, ranged
 from howsure.monitoring.rates import MISSING, Rate, measure
+from howsure.stats.rounding import recorded_step, summarise_rounding
 from howsure.stats.summary import Sums, ratio, sum_by
 from howsure.stats.terms import Term, Units
 from howsure.text import Key
@@ -97,6 +99,8 @@ class Totals:
     skipped: int
     later: int
     lost: float  # the share of the rows with an outcome that was skipped
+    last_outcome: Floats  # each track's latest time with an outcome
+    marks: Sequence[Landmarks]
 
 
 def with_moderate_weights(dataset: Dataset) -> Dataset:
@@ -121,15 +125,38 @@ def _rescaled(power: int, cases: Cases) -> Cases:
 def total_up(
     dataset: Dataset, periods: Periods, marks: Sequence[Landmarks], as_of: float = np.inf
 ) -> Totals:
-    """`marks` has each track's landmarks. Rows after `as_of` are left out."""
-    schema, counter = dataset.schema, _Counter(dataset.schema, periods, marks, as_of)
-    found = dataset.total(counter.summarise)
+    """`marks` has each track's landmarks. Rows after `as_of` are left out.
+
+    The same pass shows to what step the outcomes are recorded. It is run again only where that is
+    not the step of the landmarks.
+    """
+    counter = _Counter(dataset.schema, periods, marks, as_of)
+    sums = dataset.total(counter.summarise)
+    summaries = (sums.get((track, "rounding")) for track in range(len(marks)))
+    steps = [recorded_step(summary) if summary else 0.0 for summary in summaries]
+    if steps != [landmarks.step for landmarks in marks]:
+        marks = [replace(old, step=step) for old, step in zip(marks, steps, strict=True)]
+        counter = replace(counter, marks=marks)
+        sums = dataset.total(counter.summarise)
+    return _as_totals(sums, counter)
+
+
+def series_of(
+    dataset: Dataset, periods: Periods, marks: Sequence[Landmarks], as_of: float
+) -> dict[SeriesName, Series]:
+    """The series alone, by the landmarks as they are."""
+    counter = _Counter(dataset.schema, periods, marks, as_of)
+    return _as_totals(dataset.total(counter.summarise), counter).series
+
+
+def _as_totals(found: Sums, counter: "_Counter") -> Totals:
+    schema, periods, marks = counter.schema, counter.periods, counter.marks
     series: dict[SeriesName, Series] = {}
     idle: dict[SeriesName, int] = {}
     reach = 0.0
     for lane, tracks in counter.lanes.items():
         for key, (_, period) in found.get((lane, "idle"), {}).items():
-            own = _named(lane, key, schema)
+            own = series_name(lane, key, schema)
             for name in (own, own._replace(group=None)):
                 idle[name] = int(max(period, idle.get(name, period)))
         if lane in found:
@@ -142,7 +169,18 @@ def total_up(
     # A period with no forecast at all is an outage, which is judged by how long it lasts.
     lost = found["timeless"] + sum(found["lost"].get(period, 0) for period in found["scored"])
     lost /= max(lost + sum(found["scored"].values()), 1)
-    return Totals(series, idle, last, reach, found["skipped"], found["later"], lost)
+    last_outcome = np.max(found["last outcome"], axis=0)
+    skipped, later = found["skipped"], found["later"]
+    return Totals(series, idle, last, reach, skipped, later, lost, last_outcome, marks)
+
+
+def lanes_of(schema: Schema) -> dict[SeriesName, list[int]]:
+    """The tracks that are judged together: each alone, or all outputs of a joint band."""
+    lanes: dict[SeriesName, list[int]] = {}
+    for index, track in enumerate(schema.tracks):
+        name = SeriesName(track.model, ALL_OUTPUTS if schema.joint else track.output, None)
+        lanes.setdefault(name, []).append(index)
+    return lanes
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,13 +192,7 @@ class _Counter:
 
     @cached_property
     def lanes(self) -> dict[SeriesName, list[int]]:
-        """The tracks that are judged together: each alone, or all outputs of a joint band."""
-        lanes: dict[SeriesName, list[int]] = {}
-        joint = self.schema.joint
-        for index, track in enumerate(self.schema.tracks):
-            name = SeriesName(track.model, ALL_OUTPUTS if joint else track.output, None)
-            lanes.setdefault(name, []).append(index)
-        return lanes
+        return lanes_of(self.schema)
 
     def summarise(self, cases: Cases) -> Sums:
         times = self.periods.times(cases)
@@ -177,10 +209,17 @@ class _Counter:
                 rows = rows_where(usable)
                 own, marks = cases.tracks(tracks)[rows], self.marks[tracks[0]]
                 sums |= _totals(lane, own, times[rows], numbers[rows], marks)
+                if self.schema.can(Ability.CLAIMS) and len(tracks) == 1:
+                    scored = rows_where(~np.isnan(own.outcome))
+                    outcome, spread = own.outcome[scored], own.forecast.spread[scored]
+                    sums[tracks[0], "rounding"] = summarise_rounding(outcome, spread)
             if (idle := timed & ~stated).any():
                 spans = cases.groups("model", "by")[idle].spans(numbers[idle].astype(np.float64))
                 named = bool(self.schema.roles.model)
                 sums[lane, "idle"] = Spans({k: s for k, s in spans.items() if k[:named] != (None,)})
+        sums["last outcome"] = [
+            [times.max(where=timed & ~np.isnan(y), initial=-np.inf) for y in cases.outcomes]
+        ]
         labelled = ~np.isnan(cases.outcomes).all(axis=0) & ~later
         if cases.weights is not None:
             labelled &= cases.weights != 0
@@ -270,7 +309,7 @@ def _wholes(
         if key in in_ranges and key in marks.models:
             terms += tuple(range_rates(rates, marks.cuts[marks.models[key]], schema))
             totals = np.hstack([totals, in_ranges[key]])
-        series[_named(lane, key, schema)] = Series.of(terms, numbers, totals)
+        series[series_name(lane, key, schema)] = Series.of(terms, numbers, totals)
     return series
 
 
@@ -286,12 +325,12 @@ def _groups(
             "groups, or watch a part at a time with --where."
         )
     return {
-        _named(lane, key, schema): Series.of(rates, numbers, totals)
+        series_name(lane, key, schema): Series.of(rates, numbers, totals)
         for key, numbers, totals in groups
     }
 
 
-def _named(lane: SeriesName, key: Key, schema: Schema) -> SeriesName:
+def series_name(lane: SeriesName, key: Key, schema: Schema) -> SeriesName:
     """`key` has the model, if that is a column, and then any group."""
     model, group = (key[0], key[1:]) if schema.roles.model else (lane.model, key)
     return SeriesName(model, lane.output, group or None)

@@ -23,7 +23,6 @@ from howsure.render.blocks import (
     Table,
 )
 from howsure.repairs.split import FEWEST_TO_PROMISE
-from howsure.roles import shell_word
 from howsure.text import counted, percent
 
 if TYPE_CHECKING:
@@ -43,9 +42,9 @@ _GOALS = {
 }
 
 
-def rule_document(rule: RuleModel, saved_as: str | None = None, terse: bool = False) -> Document:
+def rule_document(rule: RuleModel, use: str | None = None, terse: bool = False) -> Document:
     """A `terse` one is for a screen that has no room for the evidence or the groups' reasons."""
-    blocks = list(_blocks(rule, saved_as, terse))
+    blocks = list(_blocks(rule, use, terse))
     return Document("rule", "", rule.schema.roles, _answer(rule), blocks)
 
 
@@ -164,7 +163,7 @@ def _instead(rule: RuleModel, decision: Decision) -> str:
     return f"{told} About {decision.rows_needed:,} rows like these might do."
 
 
-def _blocks(rule: RuleModel, saved_as: str | None, terse: bool) -> Iterator[Block]:
+def _blocks(rule: RuleModel, use: str | None, terse: bool) -> Iterator[Block]:
     if rule.decisions[0].name:
         yield Heading("Where to act")
         yield _table(rule)
@@ -177,10 +176,9 @@ def _blocks(rule: RuleModel, saved_as: str | None, terse: bool) -> Iterator[Bloc
     yield Charts("What acting on more rows costs", partial(rule_charts, rule))
     if not terse:
         yield Paragraph([Sentence(_evidence(rule))], topic="Evidence")
-    if saved_as is not None and rule.acting:
-        use = f"howsure apply {shell_word(saved_as)} new.csv -o decided.csv"
+    if use is not None and rule.acting:
         yield Paragraph([Sentence("Saved. To use it on new forecasts:")], commands=[use])
-    elif saved_as is not None:
+    elif use is not None:
         yield Paragraph([Sentence("Nothing was written. Any earlier rule is still in its file.")])
 
 

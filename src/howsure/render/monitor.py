@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from howsure.monitoring.periods import RowPeriods
 from howsure.monitoring.rates import Scope
 from howsure.monitoring.results import PROVISIONAL, STATUSES, Alarm, Regime, Timeline, Watch
@@ -44,8 +42,7 @@ _METHOD = {
     "beyond the tolerance is added up, and an alarm is raised when the sum is more than the "
     "reference's own ups and downs explain. It ends when later periods recover.",
     "Blind spots": "No alarm does not mean that the model is skilled, or that it is calibrated in "
-    "groups that were not named. Outcomes that never arrive are not counted, unless their share "
-    "rises.",
+    "groups that were not named.",
 }
 _WITHIN = {Scope.RANGE: " in part of the range", Scope.CONFIDENT: " where it is surest"}
 _CHANGED = "Look for what changed then, in the inputs or the outcomes."
@@ -237,11 +234,16 @@ def _cells(texts: Sequence[str]) -> list[Cell]:
 
 def regime_summary(watch: Watch, regime: Regime) -> str:
     departed = [index for index, each in enumerate(regime.departures) if each is not None]
-    if np.isnan(regime.distributional).all():
-        return "The distributional leg was not measured."
-    if not departed:
+    if not regime.tested.any():
         return (
-            f"No period of {regime.name!r} is shown to lie beyond the reference's usual swings. "
+            f"{regime.name!r} was not tested against the reference: one of them has too few points."
+        )
+    if not departed:
+        untested = int((~regime.tested).sum())
+        but = f", but {untested:,} had too few points and went untested" if untested else ""
+        return (
+            f"No period of {regime.name!r} is shown to lie beyond the reference's usual "
+            f"swings{but}. "
             "A shift can look familiar and still ruin calibration."
         )
     latest = _when(watch, watch.periods.start(regime.numbers[departed[-1]]))

@@ -11,7 +11,7 @@ from howsure.stats.estimates import critical
 from howsure.stats.summary import Moments, Sums
 from howsure.text import percent
 
-_FEWEST_POINTS = 10
+FEWEST_POINTS = 10
 _FEWEST_WINDOWS = 8
 _MOST_WINDOWS = 200
 # Each way of leaving the reference gets a share of the false alarms; the dangerous one, the most.
@@ -49,6 +49,15 @@ class Reference:
     def _two_valued(self) -> bool:
         return bool(np.isin(self.values, (self.values.min(), self.values.max())).all())
 
+    def can_test(self, points: int) -> bool:
+        """Whether so many points can be told from chance, by windows of this reference."""
+        if min(points, len(self.values)) < 2:
+            return False
+        return not self._moments[1] or self._window_length(points) >= FEWEST_POINTS
+
+    def _window_length(self, points: float) -> int:
+        return int(min(points, len(self.values) // _FEWEST_WINDOWS))
+
     def compare(self, summary: Sums, stratum: int, looks: int) -> Familiarity | None:
         """`summary` holds the case's `mean`, `sd`, `points` and mean `distance`, by stratum."""
         mean, sd, points, distance = (
@@ -64,8 +73,7 @@ class Reference:
         if not usual_sd:
             told = f"{self.name} is constant in the reference, and not here: {figures}."
             return Familiarity(value, "The reference is constant.", told if value else None)
-        length = int(min(points, len(self.values) // _FEWEST_WINDOWS))
-        if length < _FEWEST_POINTS:
+        if (length := self._window_length(points)) < FEWEST_POINTS:
             return Familiarity(value, "There are too few points to tell this from chance.", None)
         step = 10 ** (len(str(length)) - 2)
         length -= length % step  # to two digits, so that groups share their windows

@@ -1,0 +1,188 @@
+"""The settled rows that could not be scored, and how far they could move each period's gaps.
+
+Such a row has a forecast and no outcome, or an outcome and no forecast, time or weight. It may be
+missing because of its outcome. So an alarm must hold if all such rows went against it, and a pass
+must hold if all went towards a fault. These are worst-case bounds, which assume nothing.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from howsure.data.cases import Cases, rows_where
+from howsure.data.dataset import Dataset
+from howsure.data.left_out import LeftOut, RowStatus, row_status
+from howsure.forecasts.base import Ability
+from howsure.maths.types import Bools, Floats, Ints
+from howsure.monitoring.baseline import Baseline
+from howsure.monitoring.cells import Cells
+from howsure.monitoring.periods import Periods
+from howsure.monitoring.sides import gaps_of, rates_of
+from howsure.monitoring.totals import Series, SeriesName, Totals, lanes_of, series_name, series_of
+from howsure.stats.summary import Sums, ratio, sum_by
+
+
+class Bounds(NamedTuple):
+    """(periods, checks): the least and the most that each gap would be with every row scored.
+
+    `independent` is the variance that all those rows would give it.
+    """
+
+    numbers: Ints
+    least: Floats
+    most: Floats
+    independent: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Unknown:
+    """Of one series. `forecasts` totals the rows that lack an outcome, as if they had one.
+
+    `unscored` has the weight of the other rows by period, and `undated` of those with no time.
+    """
+
+    forecasts: Series | None
+    unscored: dict[int, float]
+    undated: float
+
+    def bounds(self, series: Series, checks: Baseline, provisional: int) -> Bounds:
+        """Over the settled periods that have a scored row or an unknown one.
+
+        With a share m of a period's rows unknown, and a stated rate s in those, a gap g towards a
+        high rate lies between (1 − m)g − ms and (1 − m)g + m(1 − s).
+        """
+        sides, scored = checks.sides, series[(series.weight > 0) & (series.numbers < provisional)]
+        lacking = self.forecasts or scored[:0]
+        lacking = lacking[lacking.weight > 0]
+        periods = np.array(list(self.unscored), np.intp)
+        numbers = np.unique(np.concatenate([scored.numbers, lacking.numbers, periods]))
+
+        def by_period(where: Ints, values: Floats) -> Floats:
+            spread = np.zeros((len(numbers), len(sides.term)))
+            spread[numbers.searchsorted(where)] = values
+            return spread
+
+        scored_base = scored.base[:, sides.term]
+        base = by_period(scored.numbers, scored_base)
+        gaps, independent = gaps_of(scored, sides, checks.expected)
+        stated = rates_of(scored, sides, checks.expected)[1]
+        usual = ratio((stated * scored_base).sum(axis=0), scored_base.sum(axis=0))
+
+        # A row with no forecast is taken to state the usual rate, in the usual ranges.
+        unscored = by_period(periods, np.array(list(self.unscored.values()))[:, None])
+        unscored += (
+            by_period(scored.numbers, scored.weight[:, None] / scored.weight.sum()) * self.undated
+        )
+        unscored *= scored_base.sum(axis=0) / scored.weight.sum()
+        lacking_base = lacking.base[:, sides.term]
+        lacking_stated = rates_of(lacking, sides, checks.expected)[1] * lacking_base
+        unknown = unscored + by_period(lacking.numbers, lacking_base)
+        total_stated = unscored * usual + by_period(lacking.numbers, lacking_stated)
+        room = np.where(sides.sign > 0, unknown - total_stated, total_stated)
+
+        rows, total_gap = base + unknown, base * by_period(scored.numbers, gaps)
+        per_row = np.where(scored_base > 0, independent, 0.0) * scored_base
+        typical = ratio(per_row.sum(axis=0), (scored_base > 0).sum(axis=0), np.inf)
+        variance = np.where(base > 0, by_period(scored.numbers, per_row), typical)
+        return Bounds(
+            numbers,
+            ratio(total_gap + room - unknown, rows),
+            ratio(total_gap + room, rows),
+            ratio(variance, rows, np.inf),
+        )
+
+
+class Unknowns(NamedTuple):
+    """`rows` counts the settled rows of the whole log."""
+
+    rows: LeftOut
+    series: dict[SeriesName, Unknown]
+
+
+@dataclass(frozen=True, eq=False)
+class _Settled:
+    periods: Periods
+    provisional: int
+    as_of: float
+    last_outcome: Floats
+
+    def _rows(self, cases: Cases) -> Bools:
+        """A row with no time may be of any period."""
+        times = self.periods.times(cases)
+        timed, settled = np.isfinite(times), np.ones(len(cases), dtype=bool)
+        settled[timed] = self.periods.number(times[timed]) < self.provisional
+        return settled & ~(times > self.as_of)
+
+    def _status(self, cases: Cases) -> RowStatus:
+        status = row_status(cases, self.last_outcome)
+        # With no time, the order of the rows says which are after the last known outcome.
+        pending = status.without_outcome & (self.periods.times(cases) > self.last_outcome[:, None])
+        return status._replace(
+            pending=status.pending | pending, without_outcome=status.without_outcome & ~pending
+        )
+
+    def summarise(self, cases: Cases) -> Sums:
+        settled, status = self._rows(cases), self._status(cases)
+        rows = rows_where(settled)
+        sums = Sums(rows=LeftOut.of(cases[rows], RowStatus(*(mask[:, rows] for mask in status))))
+        times, weights = self.periods.times(cases), np.ones(len(cases))
+        if cases.weights is not None:
+            given = cases.weights[cases.weights > 0]
+            weights = np.nan_to_num(cases.weights, nan=given.mean() if len(given) else 1.0)
+        for lane, tracks in lanes_of(cases.schema).items():
+            unscored = (
+                settled & status.unscored[tracks].any(axis=0) & ~status.used[tracks].any(axis=0)
+            )
+            # Rows with no time are put in the first provisional period, which has no others here.
+            timed = unscored & np.isfinite(times)
+            numbers = np.full(len(cases), self.provisional)
+            numbers[timed] = self.periods.number(times[timed])
+            if unscored.any():
+                cells = Cells.of(cases.groups("model", "by")[unscored], numbers[unscored])
+                sums[lane] = cells.totals(
+                    [sum_by(cells.cell, weights[unscored], len(cells.numbers))]
+                )
+        return sums
+
+    def with_outcomes_swapped(self, cases: Cases) -> Cases:
+        """Only the rows that lack an outcome have one, so that their stated rates are totalled."""
+        status = self._status(cases)
+        lacking = status.without_outcome & self._rows(cases)
+        for tracks in lanes_of(cases.schema).values():
+            lacking[tracks] &= ~status.used[tracks].any(axis=0)
+        stand_ins = np.zeros(lacking.shape)
+        if cases.schema.can(Ability.NUMBER):  # an ensemble's range depends on its outcome too
+            stand_ins = np.nan_to_num([f.center for f in cases.forecasts], posinf=0, neginf=0)
+        return replace(cases, outcomes=tuple(np.where(lacking, stand_ins, np.nan)))
+
+
+def find_unknowns(
+    dataset: Dataset, log: Totals, periods: Periods, provisional: int, as_of: float
+) -> Unknowns | None:
+    """None where every settled row was scored, and the log is then not read again."""
+    lacking = (series.missing[series.numbers < provisional].any() for series in log.series.values())
+    if not log.skipped and not any(lacking):
+        return None
+    schema, settled = dataset.schema, _Settled(periods, provisional, as_of, log.last_outcome)
+    sums = dataset.total(settled.summarise)
+    forecasts: dict[SeriesName, Series] = {}
+    if sums["rows"].without_outcome or len(schema.tracks) > 1:
+        swapped = Dataset(schema, dataset.batches.map(settled.with_outcomes_swapped))
+        forecasts = series_of(swapped, periods, log.marks, as_of)
+    unscored: dict[SeriesName, dict[int, float]] = {}
+    for lane in lanes_of(schema).keys() & sums.keys():
+        for labels in {len(schema.keys("model")), len(schema.keys("model", "by"))}:
+            for key, numbers, weights in sums[lane].by_key(labels):
+                weight_of = dict(zip(numbers.tolist(), weights[:, 0].tolist(), strict=True))
+                unscored[series_name(lane, key, schema)] = weight_of
+    unknown = {}
+    for name in log.series:
+        # A row that names no model may be any model's.
+        by_period = Sums(unscored.get(name, {}))
+        if schema.roles.model:
+            by_period += Sums(unscored.get(name._replace(model=None), {}))
+        undated, lacking_rows = by_period.pop(provisional, 0.0), forecasts.get(name)
+        if by_period or undated or (lacking_rows and lacking_rows.weight.any()):
+            unknown[name] = Unknown(lacking_rows, dict(by_period), undated)
+    return Unknowns(sums["rows"], unknown)
