@@ -66,6 +66,14 @@ class TestRowsLeftOut:
             watch(without_outcomes(HEALTHY, pl.col("date") >= day(48)), delay=0).verdict == "pass"
         )
 
+    @pytest.mark.parametrize("lost", [ROW % 100 == 0, ROW % 50 == 0])
+    def test_a_small_group_whose_outcomes_are_lost(self, lost):
+        site = pl.when(ROW % 50 == 0).then(pl.lit("small")).otherwise(pl.lit("large"))
+        frame, reference = (f.with_columns(site=site) for f in (HEALTHY, REFERENCE))
+        options = {"reference": without_outcomes(reference, ROW % 100 == 0), "delay": 0}
+        assert watch(without_outcomes(frame, lost), **options).verdict == "pass"
+        assert watch(without_outcomes(frame, lost), by="site", **options).verdict == "unsure"
+
     def test_batches_do_not_matter(self, monkeypatch):
         frame = without_outcomes(WORSE, ROW % 5 == 0).with_columns(
             pl.when(ROW % 97 > 0).then("lower")

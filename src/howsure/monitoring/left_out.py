@@ -22,6 +22,8 @@ from howsure.monitoring.sides import gaps_of, rates_of
 from howsure.monitoring.totals import Series, SeriesName, Totals, lanes_of, series_name, series_of
 from howsure.stats.summary import Sums, ratio, sum_by
 
+_MOST_VARIANCE = 0.25  # of one row's 0 or 1: it stands in where no row was scored
+
 
 class Bounds(NamedTuple):
     """(periods, checks): the least and the most that each gap would be with every row scored.
@@ -71,10 +73,10 @@ class Unknown:
 
         # A row with no forecast is taken to state the usual rate, in the usual ranges.
         unscored = by_period(periods, np.array(list(self.unscored.values()))[:, None])
-        unscored += (
-            by_period(scored.numbers, scored.weight[:, None] / scored.weight.sum()) * self.undated
-        )
-        unscored *= scored_base.sum(axis=0) / scored.weight.sum()
+        scored_weight = scored.weight.sum()
+        period_shares = by_period(scored.numbers, ratio(scored.weight, scored_weight)[:, None])
+        unscored += self.undated * period_shares
+        unscored *= ratio(scored_base.sum(axis=0), scored_weight, 1.0)
         lacking_base = lacking.base[:, sides.term]
         lacking_stated = rates_of(lacking, sides, checks.expected)[1] * lacking_base
         unknown = unscored + by_period(lacking.numbers, lacking_base)
@@ -83,7 +85,7 @@ class Unknown:
 
         rows, total_gap = base + unknown, base * by_period(scored.numbers, gaps)
         per_row = np.where(scored_base > 0, independent, 0.0) * scored_base
-        typical = ratio(per_row.sum(axis=0), (scored_base > 0).sum(axis=0), np.inf)
+        typical = ratio(per_row.sum(axis=0), (scored_base > 0).sum(axis=0), _MOST_VARIANCE)
         variance = np.where(base > 0, by_period(scored.numbers, per_row), typical)
         return Bounds(
             numbers,
@@ -179,10 +181,11 @@ def find_unknowns(
     unknown = {}
     for name in log.series:
         # A row that names no model may be any model's.
-        by_period = Sums(unscored.get(name, {}))
+        by_period = dict(unscored.get(name, {}))
         if schema.roles.model:
-            by_period += Sums(unscored.get(name._replace(model=None), {}))
+            for period, weight in unscored.get(name._replace(model=None), {}).items():
+                by_period[period] = by_period.get(period, 0.0) + weight
         undated, lacking_rows = by_period.pop(provisional, 0.0), forecasts.get(name)
         if by_period or undated or (lacking_rows and lacking_rows.weight.any()):
-            unknown[name] = Unknown(lacking_rows, dict(by_period), undated)
+            unknown[name] = Unknown(lacking_rows, by_period, undated)
     return Unknowns(sums["rows"], unknown)

@@ -67,6 +67,7 @@ class Timeline:
     where its rate ends up if every missing outcome goes one way. `pressure` is the highest CUSUM
     over its threshold. `caught_in` is about how many periods a gap of `gap_caught` takes to alarm.
     `terms` are the overall rates. `details` follows each other rate that an alarm tells of.
+    `could_hide_alarm` is whether one could be open, had its unscored rows been scored.
     """
 
     model: str | None
@@ -75,6 +76,7 @@ class Timeline:
     verdict: Verdict
     reason: str
     retired: bool
+    could_hide_alarm: bool
     alarms: tuple[Alarm, ...]
     terms: tuple[Rate, ...]
     reference_periods: int
@@ -92,6 +94,13 @@ class Timeline:
     high: Floats = field(repr=False)
     pressure: Floats = field(repr=False)
     details: tuple["Timeline", ...] = field(default=(), repr=False)
+
+    @property
+    def counts(self) -> bool:
+        """Whether its verdict bears on the report's. A group that is merely small does not."""
+        if self.verdict == "fail":
+            return True
+        return not self.retired and (self.group is None or self.could_hide_alarm)
 
     def columns(self) -> dict[str, Any]:
         """The table by period, less the periods' own times."""

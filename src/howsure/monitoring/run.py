@@ -139,8 +139,7 @@ def _follow(
     now = periods.count if isinstance(periods, RowPeriods) else now
 
     results, checks, unknowns = _timelines(dataset, log, earlier, periods, settings, now)
-    counting = [r for r in results if (r.group is None and not r.retired) or r.verdict == "fail"]
-    verdicts = [result.verdict for result in counting]
+    verdicts = [result.verdict for result in results if result.counts]
     if silent := [*_never_forecast(log), *_too_many_lost(log, settings.tolerance)]:
         verdicts.append("unsure")
     notes = [*silent, *faults.values(), *_without_outcomes(unknowns)]

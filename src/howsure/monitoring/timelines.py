@@ -89,14 +89,15 @@ class Judge:
         pressure = np.full(len(status), np.nan)
         alarms, evidence, gap_caught, caught_in = [], 0.0, None, None
         further: dict[int, Floats] = {}
-        lead, fragile = checks.lead if checks else 0, False
+        lead, fragile, bounds = checks.lead if checks else 0, False, None
+        if checks and self.unknown is not None:
+            bounds = self.unknown.bounds(series, checks, self.present.provisional)
+            fragile = _could_hide_an_alarm(checks, bounds)
         if checks and len(self.positions):
             gaps, independent = gaps_of(self.judged, checks.sides, checks.expected)
             weights = checks.noise.weights(independent)
             evidence = float(weights[:, lead].sum() * checks.scale[lead] / checks.threshold[lead])
-            if self.unknown is not None:
-                bounds = self.unknown.bounds(series, checks, self.present.provisional)
-                fragile = _could_hide_an_alarm(checks, bounds)
+            if bounds is not None:
                 _, at, in_bounds = np.intersect1d(
                     self.judged.numbers, bounds.numbers, return_indices=True
                 )
@@ -130,6 +131,7 @@ class Judge:
             verdict,
             reason,
             retired=retired is not None,
+            could_hide_alarm=fragile,
             alarms=tuple(alarms),
             terms=tuple(term for term in series.terms if term.scope is Scope.OVERALL),
             reference_periods=len(self.earlier),
@@ -296,6 +298,8 @@ def _could_hide_an_alarm(checks: Baseline, bounds: Bounds) -> bool:
 
     Far misses are left aside: one stray row in a thousand would then undo every pass.
     """
+    if not len(bounds.numbers):
+        return False
     gaps = np.where(checks.sides.far | checks.sides.missing, 0.0, bounds.most)
     overlaps, _ = _run(checks, gaps, checks.noise.weights(bounds.independent))
     return bool(overlaps) and _span(overlaps[-1])[1] is None

@@ -125,7 +125,7 @@ def _reason(watch: Watch) -> Sentence:
     if (alarm := watch.alarm) is not None:
         return Sentence(f"{alarm.message} The alarm was raised at {_when(watch, alarm.start)}.")
     for each in watch.results:
-        if watch.verdict == each.verdict == "unsure" and each.group is None and not each.retired:
+        if watch.verdict == each.verdict == "unsure" and each.counts:
             return Sentence(each.reason, name_of(each))
     return Sentence("")
 
