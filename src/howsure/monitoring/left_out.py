@@ -42,11 +42,17 @@ class Unknown:
     """Of one series. `forecasts` totals the rows that lack an outcome, as if they had one.
 
     `unscored` has the weight of the other rows by period, and `undated` of those with no time.
+    `unscored_rows` counts both.
     """
 
     forecasts: Series | None
     unscored: dict[int, float]
     undated: float
+    unscored_rows: int
+
+    @property
+    def without_outcome(self) -> int:
+        return int(self.forecasts.rows.sum()) if self.forecasts else 0
 
     def bounds(self, series: Series, checks: Baseline, provisional: int) -> Bounds:
         """Over the settled periods that have a scored row or an unknown one.
@@ -142,9 +148,9 @@ class _Settled:
             numbers[timed] = self.periods.number(times[timed])
             if unscored.any():
                 cells = Cells.of(cases.groups("model", "by")[unscored], numbers[unscored])
-                sums[lane] = cells.totals(
-                    [sum_by(cells.cell, weights[unscored], len(cells.numbers))]
-                )
+                size = len(cells.numbers)
+                totals = [sum_by(cells.cell, values, size) for values in (weights[unscored], None)]
+                sums[lane] = cells.totals(totals)
         return sums
 
     def with_outcomes_swapped(self, cases: Cases) -> Cases:
@@ -173,19 +179,23 @@ def find_unknowns(
         swapped = Dataset(schema, dataset.batches.map(settled.with_outcomes_swapped))
         forecasts = series_of(swapped, periods, log.marks, as_of)
     unscored: dict[SeriesName, dict[int, float]] = {}
+    counts: dict[SeriesName, int] = {}
     for lane in lanes_of(schema).keys() & sums.keys():
         for labels in {len(schema.keys("model")), len(schema.keys("model", "by"))}:
-            for key, numbers, weights in sums[lane].by_key(labels):
-                weight_of = dict(zip(numbers.tolist(), weights[:, 0].tolist(), strict=True))
-                unscored[series_name(lane, key, schema)] = weight_of
+            for key, numbers, totals in sums[lane].by_key(labels):
+                name = series_name(lane, key, schema)
+                unscored[name] = dict(zip(numbers.tolist(), totals[:, 0].tolist(), strict=True))
+                counts[name] = int(totals[:, 1].sum())
     unknown = {}
     for name in log.series:
         # A row that names no model may be any model's.
-        by_period = dict(unscored.get(name, {}))
-        if schema.roles.model:
-            for period, weight in unscored.get(name._replace(model=None), {}).items():
+        sources = {name, name._replace(model=None)} & unscored.keys()
+        by_period: dict[int, float] = {}
+        for source in sources:
+            for period, weight in unscored[source].items():
                 by_period[period] = by_period.get(period, 0.0) + weight
         undated, lacking_rows = by_period.pop(provisional, 0.0), forecasts.get(name)
         if by_period or undated or (lacking_rows and lacking_rows.weight.any()):
-            unknown[name] = Unknown(lacking_rows, by_period, undated)
+            count = sum(counts[source] for source in sources)
+            unknown[name] = Unknown(lacking_rows, by_period, undated, count)
     return Unknowns(sums["rows"], unknown)

@@ -12,7 +12,6 @@ from howsure.data.left_out import (
     DEPENDS_ON_FORECAST,
     LeftOut,
     missing_at_random_remedy,
-    missing_rows_text,
 )
 from howsure.data.reference import ReferenceRows
 from howsure.data.schema import Schema
@@ -195,7 +194,7 @@ def _timelines(
     unknown: dict[SeriesName, Unknown] = {}
     if unknowns := find_unknowns(dataset, log, periods, provisional, settings.as_of):
         present, unknown = (
-            replace(present, left_out=_could_hide(unknowns.rows, schema)),
+            replace(present, remedy=_remedy(unknowns.rows, schema)),
             unknowns.series,
         )
     names = sorted(log.series, key=lambda name: name.group is not None)
@@ -216,20 +215,17 @@ def _timelines(
     return timelines, checks, unknowns
 
 
-def _could_hide(rows: LeftOut, schema: Schema) -> str:
-    missing = rows.without_outcome + rows.unscored
-    if not missing:
-        return "Its rows that lack an outcome or a forecast are enough to hide an alarm."
-    counts = missing_rows_text(rows.without_outcome, rows.unscored, missing / (missing + rows.used))
-    sentences = [f"In the settled periods, {counts}, which is enough to hide an alarm."]
-    if rows.depends_on_forecast:
-        sentences.append(DEPENDS_ON_FORECAST)
-    return " ".join([*sentences, missing_at_random_remedy(schema, rows.empty_columns)])
+def _remedy(rows: LeftOut, schema: Schema) -> str:
+    remedy = missing_at_random_remedy(schema, rows.empty_columns)
+    return f"{DEPENDS_ON_FORECAST} {remedy}" if rows.depends_on_forecast else remedy
 
 
 def _without_outcomes(unknowns: Unknowns | None) -> Iterator[str]:
-    if unknowns and (count := unknowns.rows.without_outcome):
-        yield f"Skipped {counted(count, 'row')} of settled periods with no outcome."
+    if unknowns:
+        # Of several outputs, one may lack an outcome where another has it.
+        counts = [unknown.without_outcome for unknown in unknowns.series.values()]
+        if count := max([unknowns.rows.without_outcome, *counts]):
+            yield f"Skipped {counted(count, 'row')} of settled periods with no outcome."
 
 
 def _refuse_recent_gaps(wholes: list[Series], first: int) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from howsure.auditing.results import Group
+from howsure.data.left_out import missing_rows_text
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.monitoring import results
 from howsure.monitoring.alarms import Fault, faults_told, message_of, stretch_of
@@ -35,8 +36,8 @@ _BURST_SHARE, _BURST_GAP = 0.3, 0.25
 class Present:
     """Where the log stands: its first provisional period, and its last one with forecasts.
 
-    `idle` has the last period in which a series has a row with no forecast. `left_out` is the
-    reason to give where the rows that were not scored could hide an alarm.
+    `idle` has the last period in which a series has a row with no forecast. `remedy` says what to
+    do about the rows that were not scored.
     """
 
     periods: Periods
@@ -45,7 +46,7 @@ class Present:
     idle: dict[SeriesName, int]
     by: tuple[str, ...]
     tolerance: float
-    left_out: str = ""
+    remedy: str = ""
 
     def judged(self, series: Series) -> Ints:
         """The positions of the periods that the checks run over."""
@@ -255,8 +256,14 @@ class Judge:
                 "of the reference, put them back. If they are no concern, leave them out of the "
                 "log with --where."
             )
-        if fragile:
-            return "unsure", self.present.left_out
+        if fragile and self.unknown:
+            lacking, unscored = self.unknown.without_outcome, self.unknown.unscored_rows
+            scored = self.series.rows[self.settled].sum()
+            rows = missing_rows_text(lacking, unscored, 1 - scored / (scored + lacking + unscored))
+            return "unsure", (
+                f"In the settled periods, {rows}, which is enough to hide an alarm. "
+                f"{self.present.remedy}"
+            )
         return "pass", "No alarm is open."
 
     def _stacked(self) -> bool:

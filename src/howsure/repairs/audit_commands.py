@@ -7,9 +7,11 @@ from typing import Any
 
 from howsure.data.layouts.registry import NAMED
 from howsure.data.schema import Schema, Track
+from howsure.errors import InputError
 from howsure.repairs.columns import REPAIRED, bound_suffix, leading_columns, stem
 from howsure.repairs.requests import Request
 from howsure.roles import FORECAST_ROLES, LONG_ROLES, PLAIN_SCALE, Roles, flag, shell_word
+from howsure.tables.column_types import Time
 from howsure.tables.table import Table
 
 _READING = ("sheet", "rows", "decimal", "dates", "encoding", "separator")
@@ -35,6 +37,17 @@ def apply_command(saved: str, destination: str, given: Mapping[str, Any]) -> str
 def _path_word(path: str) -> str:
     """A name that starts with a dash would be taken for an option."""
     return shell_word(f"./{path}" if path.startswith("-") else path)
+
+
+def unreadable_time(table: Table, roles: Roles) -> str:
+    """Why an audit would refuse the time, which `apply` copies without reading. Else empty."""
+    if not (table.all_text and roles.time) or table.options.dates:
+        return ""
+    try:
+        next(iter(table.read({"time": Time(table.find(roles.time[0]))})))
+    except InputError as error:
+        return error.message
+    return ""
 
 
 def audit_command(roles: Roles, table: Table, destination: str) -> str:
@@ -97,6 +110,8 @@ def _roles(schema: Schema, table: Table, **forecast: Any) -> Roles:
         if lacking(table, schema.roles.names(role)):
             roles[role] = None
     roles |= {"outcome": outcome_columns(schema), "joint": False, "truth": None, "on": None}
+    # A pattern such as '*' would now match the new columns too.
+    roles["features"] = tuple(f.column for f in schema.features if f.role == "features") or None
     settled = replace(schema.roles, **roles | PLAIN_SCALE | forecast)
     if settled.layout:
         settled = NAMED[settled.layout].once_applied(table, settled)
