@@ -58,14 +58,14 @@ def within(median: Floats, lower: Floats, upper: Floats) -> Floats:
     return np.minimum(np.maximum(median, lower, out=median), upper, out=median)
 
 
-def reaching(start: Floats | float, unit: Floats | float, target: Floats) -> Floats:
+def reaching(start: Floats | float, unit: Floats | float, target: Floats | float) -> Floats:
     """(target − start) / unit, nudged so that start + that × unit is never short by rounding.
 
     Without the nudge, outcomes that tie with the threshold, as counts do, could all be missed.
     With no unit it is 0 where the start will do, and infinite where not.
     """
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        gap = target - start
+        gap = np.subtract(target, start)
         steps = gap / unit
         short = target - (start + steps * unit)
         np.copyto(steps, steps + (short / unit + np.abs(steps) * 1e-15), where=short > 0)
@@ -75,7 +75,10 @@ def reaching(start: Floats | float, unit: Floats | float, target: Floats) -> Flo
 
 
 class ConformalThresholds(NamedTuple):
-    """The thresholds of every level: for an interval, an upper bound and a lower bound."""
+    """The thresholds of every level: for an interval, an upper bound and a lower bound.
+
+    A side's threshold exceeds that of `both` only where it was raised to reach a limit.
+    """
 
     both: Thresholds
     upper: Thresholds
@@ -84,6 +87,31 @@ class ConformalThresholds(NamedTuple):
     @classmethod
     def fit(cls, cases: Cases, scores: dict[Side, Floats]) -> Self:
         return cls(*(fit_thresholds(cases, scores[side]) for side in SIDES))
+
+    @classmethod
+    def of_band(cls, cases: Cases, band: Band) -> Self:
+        """From these calibration rows. Rows that mostly end on a limit get bounds that reach it.
+
+        Otherwise the allowed misses are spent on them: where nine outcomes in ten are 0, the rows
+        with the highest forecasts would get intervals that leave out 0 and hold next to nothing.
+        """
+        both, upper, lower = cls.fit(cases, band.scores(cases.outcome, cases.limits))
+        floor, ceiling = cases.limits
+        if (on_floor := cases.outcome == floor).any():
+            lower = _to_limit(lower, cases, reaching(-band.lower, band.unit, -floor), on_floor)
+        if (on_ceiling := cases.outcome == ceiling).any():
+            upper = _to_limit(upper, cases, reaching(band.upper, band.unit, ceiling), on_ceiling)
+        return cls(both, upper, lower)
+
+    @property
+    def raised(self) -> bool:
+        """Whether an end of some interval was moved out to reach a limit."""
+        return any((side.scores > self.both.scores).any() for side in (self.lower, self.upper))
+
+    def to_limits(self, level: Fraction) -> tuple[float, float]:
+        """The thresholds below and above that were raised to reach a limit, and else −∞."""
+        both, below, above = (table.at(level) for table in (self.both, self.lower, self.upper))
+        return below if below > both else -np.inf, above if above > both else -np.inf
 
     def at(self, level: Fraction, side: Side, per_side: bool = False) -> tuple[float, float]:
         """The threshold below the band, and the one above it."""
@@ -94,7 +122,7 @@ class ConformalThresholds(NamedTuple):
         if per_side:
             return self.lower.at((1 + level) / 2), self.upper.at((1 + level) / 2)
         threshold = self.both.at(level)
-        return threshold, threshold
+        return max(threshold, self.lower.at(level)), max(threshold, self.upper.at(level))
 
     @property
     def typical(self) -> float:
@@ -108,6 +136,29 @@ class ConformalThresholds(NamedTuple):
             return float(scores[-1 - tenth] - scores[tenth] or scores[-1] - scores[0]) / 2.563
         either = np.append(scores, self.lower.scores)
         return float(np.abs(either[np.isfinite(either)]).max(initial=0))
+
+
+# A bound leaves the limit once three more rows lie off it than on it: fewer may be chance.
+_LEAD_TO_LEAVE = 1.0
+
+
+def _to_limit(table: Thresholds, cases: Cases, needed: Floats, on_limit: Bools) -> Thresholds:
+    """From the median up, no threshold is too small for rows that mostly end on the limit.
+
+    `needed` is the threshold at which each row's bound reaches the limit. The cut in it that best
+    tells the outcomes on the limit from the others is where an isotonic regression crosses 1/2.
+    """
+    finite = np.isfinite(needed)
+    cuts, position = np.unique(needed[finite], return_inverse=True)
+    lead = np.cumsum(np.bincount(position, (cases.counts * (on_limit - 0.5))[finite]))
+    if lead.max(initial=0) <= 0:
+        return table
+    last = np.flatnonzero(lead >= lead.max() - _LEAD_TO_LEAVE)[-1]
+    # Where even the farthest rows end on the limit, so will new rows that lie a little farther.
+    least = cuts[last] if last + 1 < len(cuts) else 2 * cuts[last] - np.median(needed[finite])
+    scores, middle = table.scores.copy(), len(table.scores) // 2
+    scores[middle:] = np.maximum(scores[middle:], least)
+    return Thresholds(table.n, scores)
 
 
 @dataclass(frozen=True, eq=False)

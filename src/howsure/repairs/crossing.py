@@ -44,7 +44,7 @@ def cross_fit(candidate: Candidate, training: Training, boosting: Boosting | Non
     for base in step.bases(cases.schema.spec):
         parts = zip(*(each.band(test, base) for each, test in tests), strict=True)
         both = (
-            ConformalThresholds.fit(scored, band.scores(scored.outcome, scored.limits))
+            ConformalThresholds.of_band(scored, band)
             for band in (Band(*map(np.concatenate, parts)), step.band(scored, base))
         )
         bands.append(ConformalThresholds(*map(_wider, *both)))

@@ -38,6 +38,12 @@ class OutputRepair:
         """How many cases its thresholds rest on."""
         return self.sets.smallest.n if self.sets else self.bands[0].both.n
 
+    @property
+    def saved_format(self) -> int:
+        """The first saved format that has all that it uses."""
+        raised = any(thresholds.raised for thresholds in self.bands)
+        return 3 if raised else int(max(self.step.saved_format, self.conformal_step.saved_format))
+
     def start(self, spec: Spec, level: Fraction, side: Side) -> tuple[Claim, ConformalThresholds]:
         """The base that an interval at this level starts from, and that base's thresholds."""
         index, base = _nearest((type(self.step),), spec, level, side)

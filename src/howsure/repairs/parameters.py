@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import Any, ClassVar, get_origin, get_type_hints
+from types import NoneType, UnionType
+from typing import Any, ClassVar, get_args, get_origin, get_type_hints
 
 import numpy as np
 
@@ -24,8 +25,10 @@ def _annotations(record: type) -> dict[str, Any]:
 
 
 def parts_of(record: Any) -> dict[str, Any]:
-    own: type = type(record)
-    return {name: getattr(record, name) for name in _annotations(own)}
+    """Without the optional parts that it lacks, which older formats do not have."""
+    record_type: type = type(record)
+    parts = {name: getattr(record, name) for name in _annotations(record_type)}
+    return {name: part for name, part in parts.items() if part is not None}
 
 
 def as_json(value: Any) -> Any:
@@ -45,7 +48,12 @@ def numbers_of(value: Any) -> Iterator[Any]:
 
 def restored(record: type, given: Any, name: str) -> Any:
     """Raises ValueError unless `given` has just the record's fields, each of the right shape."""
-    wanted = _annotations(record)
+    wanted = {}
+    for field, hint in _annotations(record).items():
+        if not isinstance(hint, UnionType):
+            wanted[field] = hint
+        elif isinstance(given, Mapping) and field in given:
+            (wanted[field],) = set(get_args(hint)) - {NoneType}
     told = f"the parameters of {name}: {', '.join(wanted) or 'none'}"
     require(isinstance(given, Mapping) and given.keys() == wanted.keys(), told)
     found = {}

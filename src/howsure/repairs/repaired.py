@@ -126,9 +126,11 @@ class Repaired:
         repair: Any,
     ) -> Any:
         spec = self.fitted.schema.spec
+        thresholds = repair.start(spec, level, side)[1]
         if joint and part.joint:
-            return part.joint_start(spec, level, side)[1].at(self._output(track), level, side)
-        return repair.start(spec, level, side)[1].at(level, side, repair.step.per_side)
+            margins = part.joint_start(spec, level, side)[1].at(self._output(track), level, side)
+            return tuple(map(max, margins, thresholds.to_limits(level)))
+        return thresholds.at(level, side, repair.step.per_side)
 
     def _shared_intervals(
         self, track: int, thresholds: Callable[[Part, Any], Any]

@@ -281,6 +281,6 @@ def load_repair(path: PathLike) -> tuple[RepairModel, Story]:
 def _format_of(fitted: RepairModel) -> int:
     """The oldest format that has all that it uses, so that older versions read what they can."""
     schema = fitted.schema
-    methods = (repair.step.format for part in fitted.parts for repair in part.outputs)
+    methods = (repair.saved_format for part in fitted.parts for repair in part.outputs)
     features = (feature.format for feature in schema.features)
     return max(schema.forecast_type.format, schema.roles.format, *methods, *features)

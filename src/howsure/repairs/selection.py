@@ -214,8 +214,7 @@ class Fitter:
             sets = SetThresholds.fit(test, conformal_step.probabilities(test))
             return OutputRepair(step, conformal_step, sets)
         bands = (conformal_step.band(test, base) for base in step.bases(self.schema.spec))
-        scores = (band.scores(test.outcome, test.limits) for band in bands)
-        thresholds = tuple(ConformalThresholds.fit(test, each) for each in scores)
+        thresholds = tuple(ConformalThresholds.of_band(test, band) for band in bands)
         return OutputRepair(step, conformal_step, bands=thresholds)
 
     def _choose(

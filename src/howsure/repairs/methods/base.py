@@ -39,6 +39,11 @@ class Method(ABC):
     @abstractmethod
     def fit(cls, cases: Cases) -> Self: ...
 
+    @property
+    def saved_format(self) -> int:
+        """The first saved format that has all the parameters that this step uses."""
+        return self.format
+
     @classmethod
     def competes(cls, cases: Cases) -> bool:
         """Whether it is worth entering in the contest on these rows."""

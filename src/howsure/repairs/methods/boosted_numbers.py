@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -17,6 +17,7 @@ from howsure.maths.boosting import WORTH_KEEPING, Boost, Folded, boost
 from howsure.maths.residual_map import ResidualMap
 from howsure.maths.scores import pinball
 from howsure.maths.smooth_errors import HUBER, LEAST_SIZE, Curves, quantiles
+from howsure.maths.tail_scale import TailScale
 from howsure.maths.trees import MOST_LEAVES, Trees
 from howsure.maths.trend import Trend
 from howsure.maths.types import Floats
@@ -32,7 +33,7 @@ from howsure.repairs.methods.boosted import (
     shares_by_feature,
     what_mattered,
 )
-from howsure.repairs.methods.numbers import fit_residual_map, scored_level, standardised
+from howsure.repairs.methods.numbers import map_residuals, scored_level, standardised
 from howsure.repairs.methods.smooth import Smooth
 
 _WILD = 50.0  # units: no one error counts for more
@@ -55,15 +56,28 @@ class _Shape(NamedTuple):
     def unit_at(self, outcome: Floats) -> Floats:
         return self.unit * np.where(outcome < self.center, self.below, self.above)
 
-    def residual_map(self, cases: Cases) -> tuple[Floats, float]:
-        """Its knots, with the median at 0, and its reach."""
-        found = fit_residual_map(cases, self.center, self.unit_at(cases.outcome))
-        return found.knots - found.residuals(np.zeros(1)), found.reach
+    def distribution(self, cases: Cases) -> tuple[Floats, float, TailScale | None]:
+        """The knots and reach of the residuals' map, and its tails where they need their own."""
+        error, unit = cases.outcome - self.center, self.unit_at(cases.outcome)
+        exact = ~np.isin(cases.outcome, cases.limits)
+        tails = TailScale.fit(error, unit, cases.counts, exact)
+        z = tails.residuals(error, unit).clip(-1e100, 1e100)
+        residuals = map_residuals(cases, z)
+        if exact.all():
+            knots = residuals.knots - residuals.residuals(np.zeros(1))
+            return knots, residuals.reach, None if (tails.powers == 1).all() else tails
+        # Rows that nearly always end on a limit would make every row do so. Weighted by their
+        # units, as the pinball loss weights them, they have little say between the tails.
+        body = map_residuals(cases, z, self.unit).knots.clip(*tails.starts)
+        in_tail = residuals.knots != residuals.knots.clip(*tails.starts)
+        return np.where(in_tail, residuals.knots, body), residuals.reach, tails
 
 
 @dataclass(frozen=True, eq=False)
 class _Leaning(Smooth):
     """Each side of each row has its own width."""
+
+    tails: TailScale | None = field(default=None, kw_only=True)
 
     @abstractmethod
     def shape(self, cases: Cases) -> _Shape: ...
@@ -74,7 +88,13 @@ class _Leaning(Smooth):
     def values(self, cases: Cases, normal_scores: Floats) -> Floats:
         center, unit, below, above = (each[:, None] for each in self.shape(cases))
         z = ResidualMap(1.0, self.knots, self.reach).residuals(normal_scores)
-        return np.asarray(center + unit * z * np.where(z < 0, below, above))
+        stretch = np.where(z < 0, below, above)
+        if self.tails is None:
+            return np.asarray(center + unit * z * stretch)
+        return np.asarray(center + self.tails.errors(z, unit * stretch))
+
+    def median(self, cases: Cases) -> Floats:
+        return self.values(cases, np.zeros((1, 1)))[:, 0]
 
     def band(self, cases: Cases, base: Claim) -> Band:
         from scipy.special import ndtri
@@ -84,7 +104,8 @@ class _Leaning(Smooth):
 
     def residuals(self, cases: Cases) -> Floats:
         shape = self.shape(cases)
-        return standardised(cases.outcome - shape.center, shape.unit_at(cases.outcome))
+        error, unit = cases.outcome - shape.center, shape.unit_at(cases.outcome)
+        return self.tails.residuals(error, unit) if self.tails else standardised(error, unit)
 
 
 # Asked for a median, a band and quantiles of the same rows, the trees are scored once.
@@ -111,6 +132,10 @@ class BoostedNumbers(BoostedMethod, _Leaning):
     width_shares: Floats
 
     needs = Ability.NUMBER
+
+    @property
+    def saved_format(self) -> int:
+        return 3 if self.tails else self.format
 
     @classmethod
     def cross_fit(cls, cases: Cases, rows: Folded, start: Any) -> Learnt:
@@ -142,8 +167,10 @@ class BoostedNumbers(BoostedMethod, _Leaning):
         shape = _Shape(center + middle * unit, unit, *(_stretch(each.unseen) for each in sides))
 
         features = cases.schema.features
+        knots, reach, tails = shape.distribution(cases)
         step = cls(
-            *shape.residual_map(cases),
+            knots,
+            reach,
             *curves,
             offset,
             first,
@@ -155,6 +182,7 @@ class BoostedNumbers(BoostedMethod, _Leaning):
             sides[1].trees,
             shares_by_feature(features, np.append(gains, 0) + located.gains),
             shares_by_feature(features, sized.gains),
+            tails=tails,
         )
         kept = [evidence * bool(trend.terms.size), *(b.evidence for b in (located, sized, *sides))]
         corrections = ByRow(cases, np.c_[moved, _widened(np.ones(1), sized.unseen), *shape[2:]])
@@ -190,6 +218,8 @@ class BoostedNumbers(BoostedMethod, _Leaning):
     def check(self, schema: Schema) -> None:
         super().check(schema)
         self.first.check()
+        if self.tails:
+            self.tails.check()
         stated = input_count(schema.features) + 2
         self.trend.check(stated)
         self.center_trees.check(stated + 1)
@@ -212,8 +242,8 @@ class _Unseen(_Leaning):
         moved, spread = corrections(cases)[:, 0], _stated(cases)[1]
         curves = Curves.fit(moved, spread, cases.outcome, cases.counts)
         step = cls(np.zeros(2), 1.0, *curves, corrections, middle)
-        knots, reach = step.shape(cases).residual_map(cases)
-        return replace(step, knots=knots, reach=reach)
+        knots, reach, tails = step.shape(cases).distribution(cases)
+        return replace(step, knots=knots, reach=reach, tails=tails)
 
     def shape(self, cases: Cases) -> _Shape:
         moved, wider, below, above = self.corrections(cases).T

@@ -57,8 +57,8 @@ class NumberMethod(Method):
 
     def interval_loss(self, train: Cases, test: Cases, base: Claim, level: Fraction) -> Floats:
         """The interval score of the conformal interval, with thresholds from `train`."""
-        found = self.band(train, base).scores(train.outcome, train.limits)
-        below, above = ConformalThresholds.fit(train, found).at(level, "both", self.per_side)
+        thresholds = ConformalThresholds.of_band(train, self.band(train, base))
+        below, above = thresholds.at(level, "both", self.per_side)
         ones = np.ones(len(test))
         bounds = self.band(test, base).bounds(below * ones, above * ones, test.limits)
         return scores.interval_score(*bounds, float(level), test.outcome)
@@ -126,10 +126,21 @@ def fit_residual_map(cases: Cases, center: Floats, unit: Floats) -> ResidualMap:
         return fit_residual_map(cases[kept], center[kept], unit[kept])
     with np.errstate(over="ignore"):
         z = ((cases.outcome - center) / unit).clip(-1e100, 1e100)
-    if cases.weights is None and not cases.limits.finite:
+    return map_residuals(cases, z)
+
+
+def map_residuals(cases: Cases, z: Floats, emphasis: Floats | None = None) -> ResidualMap:
+    """The distribution of these rows' residuals. That of an outcome on a limit is censored.
+
+    `emphasis` shares the rows' total weight out anew.
+    """
+    if emphasis is None and cases.weights is None and not cases.limits.finite:
         return ResidualMap.fit(z, n_bins=KNOT_BINS)
     at_floor, at_ceiling = (cases.outcome == limit for limit in cases.limits)
-    z, weights = uncensored(z, cases.counts, at_floor, at_ceiling)
+    counts = cases.counts
+    if emphasis is not None:
+        counts = counts * emphasis / np.average(emphasis, weights=counts)
+    z, weights = uncensored(z, counts, at_floor, at_ceiling)
     # Rounding the running total gives whole rows, as many as there are cases.
     whole = np.diff(np.floor(np.cumsum(weights) + 0.500001), prepend=0.0)
     return ResidualMap.fit(z, whole, KNOT_BINS)
