@@ -47,7 +47,7 @@ def test_a_new_process_gives_identical_numbers(tmp_path):
         # A loaded repair names flags, and this one keywords.
         saved = howsure.load(tmp_path / f"{index}.json")
         schema, story = repair.fitted.schema, repair.story
-        whole = repair_document(schema, story, (), repair_ending(schema, story, None))
+        whole = repair_document(schema, story, (), repair_ending(story, None))
         assert as_text(whole) == saved.to_text(full=True)
     script = (
         f"import howsure\nfor i in range({len(CASES)}): "

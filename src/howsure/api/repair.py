@@ -95,11 +95,11 @@ class Repair(Shown):
         return self.fitted.schema.spec.labels
 
     def _document(self) -> Document:
-        ending = repair_ending(self.fitted.schema, self.story, self._apply_command)
+        ending = repair_ending(self.story, self._apply_command)
         return repair_document(self.fitted.schema, self.story, self.checks, ending)
 
     def _brief(self, room: int) -> Document:
-        ending = repair_ending(self.fitted.schema, self.story, self._apply_command)
+        ending = repair_ending(self.story, self._apply_command)
         return repair_brief(self.fitted.schema, self.story, self.checks, ending, room)
 
     def to_metrics(self) -> dict[str, float]:

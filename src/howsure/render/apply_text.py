@@ -61,6 +61,8 @@ def _added(usage: Usage, request: Request) -> str:
         scale = f" (from 0 to 1, not {given})" if given else ""
         sets = f" and {level} prediction sets" if usage.fitted.schema.can(Ability.CLASSES) else ""
         return f"repaired probabilities{scale}{sets}"
+    if lone := usage.fitted.lone_quantile:
+        return f"the repaired {level_text(lone.quantile)} quantile, a {level} {lone.side} bound"
     what = "intervals" if request.side == "both" else f"{request.side} bounds"
     quantiles = ", quantiles" if request.quantiles or roles.quantile_level else ""
     return f"medians{quantiles} and {'joint ' * request.joint}{level} {what}"

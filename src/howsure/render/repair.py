@@ -49,6 +49,7 @@ _HEADLINES = {
     "unsure": "Once repaired it does not fail, but the held-out rows are too few to show a pass.",
     "fail": "Even repaired, the stated uncertainty fails on the held-out rows.",
 }
+_WITHHELD = "Once repaired it does not fail, but it can promise nothing: see the warning."
 _WORSE = "The forecast scored better before the repair than after it."
 _STILL_MISCALIBRATED = (
     "The repaired probabilities failed their audit on the held-out rows. Do not rely on them yet: "
@@ -81,16 +82,14 @@ def _blocks(schema: Schema, story: Story, checks: Sequence[HoldoutAudit]) -> Ite
         yield Paragraph([Sentence(story.held_out)], topic="Held-out rows", prominent=True)
     yield Paragraph([Sentence(harm_done(story), verbatim=True)], "Warning", prominent=True)
     yield from _contests(story.accounts)
-    promise = "No promise" if story.failed else "Its promise"
-    yield Paragraph(
-        [Sentence(story.guarantee)], "Warning" * story.failed, topic=promise, prominent=True
-    )
+    promise, label = ("No promise", "Warning") if story.no_promise else ("Its promise", "")
+    yield Paragraph([Sentence(story.guarantee)], label, topic=promise, prominent=True)
     yield Heading("How this was checked")
     if trials and not checks:
         yield gloss("Pictures", "A saved repair keeps these figures, but not the pictures.")
     if any(change.metric == "coverage" for trial in trials for change in trial.changes):
         level = level_text(schema.level)
-        yield gloss("Verdict", f"The verdict after the repair is that of its {level} interval.")
+        yield gloss("Verdict", f"The verdict after the repair is that of its {level} coverage.")
 
 
 def failing_after(checks: Sequence[HoldoutAudit]) -> list[Result]:
@@ -112,11 +111,15 @@ def repair_answer(story: Story) -> Answer:
     word, headline = f"{VERDICT_WORDS[verdict]} after repair", _HEADLINES[verdict]
     if not story.failed and not any(trial.after for trial in story.trials):
         word, headline = "Not checked", _UNCHECKED
+    elif story.withheld and verdict != "fail":
+        headline = _WITHHELD
     advice = (
         "Do not rely on it yet. Refit on rows more like those it will meet, or improve the model."
         if verdict == "fail"
         else "Run `howsure apply` on new forecasts, and audit the result as outcomes arrive."
     )
+    if story.withheld and verdict != "fail":
+        advice = "Do not rely on it yet. Follow the warning, and fit again."
     return Answer(verdict, word, headline, [gloss("What to do", advice)], page_only=True)
 
 
@@ -128,9 +131,9 @@ def repair_failed(schema: Schema, story: Story) -> bool:
 def failure_warnings(schema: Schema, story: Story) -> list[str]:
     """What `apply` repeats of the faults that the held-out rows showed."""
     warnings = [harm_done(story)]
-    if story.failed:
+    if story.no_promise:
         warnings.insert(0, story.guarantee)
-    elif schema.can(Ability.PROBABILITIES) and _fails_its_audit(story):
+    if not story.failed and schema.can(Ability.PROBABILITIES) and _fails_its_audit(story):
         warnings.insert(0, _STILL_MISCALIBRATED)
     return list(filter(None, warnings))
 
@@ -193,14 +196,14 @@ def meaning_of(account: Account) -> str:
     return account.meaning + (f" Groups, by their method: {counts}." if counts else "")
 
 
-def repair_ending(schema: Schema, story: Story, use: str | None) -> list[Block]:
-    """The command has just given the notices as warnings, and `use` is how to apply its file."""
+def repair_ending(story: Story, use: str | None) -> list[Block]:
+    """`use` applies the command's file. Of its warnings, those of rows left out are repeated."""
     if use is None:
         return [Paragraph(list(map(Sentence, story.notices)), "Note")]
-    if len(levels := schema.spec.levels) == 1 and (level := levels[0]) != 0.5:
-        # A lone quantile is a bound, and its user wants that bound again.
-        use += f" --side {'upper' if level > 0.5 else 'lower'} --level {max(level, 1 - level):g}"
-    return [Paragraph([Sentence("Saved. To use it on new forecasts:")], commands=[use])]
+    return [
+        Paragraph(list(map(Sentence, story.left_out)), "Note"),
+        Paragraph([Sentence("Saved. To use it on new forecasts:")], commands=[use]),
+    ]
 
 
 def _choices(accounts: Sequence[Account]) -> Iterator[Block]:

@@ -104,7 +104,8 @@ class Bound(NamedTuple):
         lower, upper = repair.conformal_step.band(cases, base).bounds(below, above, cases.limits)
         if cases.limits.finite and (lower == upper).any():
             notices = [*notices, *UnusualRows.of(fitted, cases).notices(fitted)]
-        return (within(repair.step.median(cases), lower, upper), lower, upper), notices
+        median = np.full(len(cases), np.nan) if fitted.lone_quantile else repair.step.median(cases)
+        return (within(median, lower, upper), lower, upper), notices
 
 
 def place(fitted: RepairModel, table: Table, wide: bool = False) -> Placed:

@@ -88,9 +88,9 @@ def _for_numbers(repaired: Repaired, request: Request) -> Iterator[pl.Series]:
     for index, track in enumerate(repaired.fitted.schema.tracks):
         name = stem(track)
         median, lower, upper = repaired.intervals(index, request.level, request.side, request.joint)
-        yield numbers(f"{name}_lower", lower)
-        yield numbers(f"{name}_median", median)
-        yield numbers(f"{name}_upper", upper)
+        columns = {"lower": lower, "median": median, "upper": upper}
+        for ending in [request.side] if repaired.fitted.lone_quantile else columns:
+            yield numbers(f"{name}_{ending}", columns[ending])
         if suffix := bound_suffix(request):
             yield numbers(name + suffix, upper if request.side == "upper" else lower)
         if request.quantiles:

@@ -11,6 +11,7 @@ from howsure.auditing.results import ALL_OUTPUTS, Audit, Result
 from howsure.auditing.run import audit_dataset
 from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
+from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability, Spec
 from howsure.forecasts.ensemble import Ensemble
@@ -20,6 +21,7 @@ from howsure.maths.conformal import exact_level, places
 from howsure.maths.types import Floats
 from howsure.repairs import split
 from howsure.repairs.contest import evenly
+from howsure.repairs.lone_quantile import LoneQuantile
 from howsure.repairs.model import RepairModel
 from howsure.repairs.refuting import shortfalls
 from howsure.repairs.repaired import Repaired
@@ -57,9 +59,10 @@ class HeldOut:
             return None
         schema = training.cases.schema
         try:
-            early = RepairModel(schema, tuple(fitter.again().parts(train.alone())))
+            parts = tuple(fitter.again().parts(train.alone()))
         except InputError:  # too few units to split once more
             return None
+        early = RepairModel(schema, parts, lone_quantile=LoneQuantile.of(schema.spec))
         test = test[evenly(training.place[held], max(MOST_ROWS // len(schema.tracks), 2_000))]
         return cls(test, Repaired(early, test.cases), split.follows_time(training))
 
@@ -70,29 +73,42 @@ class HeldOut:
     def audit(self) -> HoldoutAudit:
         repaired, timed, model = self.repaired, self.timed, self.test.model
         schema = repaired.cases.schema
-        if schema.can(Ability.NUMBER):
+        before, distribution = _before(repaired.cases), None
+        if lone := repaired.fitted.lone_quantile:
+            before = before and _with_coverage(before, repaired.cases, lone)[0]
+            after, worst = _bounds(repaired, lone, timed)
+        elif schema.can(Ability.NUMBER):
             (after, worst), distribution = _intervals(repaired, timed), _distribution(repaired)
         else:
-            (after, worst), distribution = _probabilities(repaired, timed), None
-        before = _before(repaired.cases)
+            after, worst = _probabilities(repaired, timed)
         audits = [_by_output(audit) for audit in (before, after, distribution)]
-        trials = tuple(
-            _trial(model, output, [each.get(output) for each in audits], worst.get(output))
-            for output in dict.fromkeys(output for each in audits for output in each)
+        short = {s[:3]: s for s in (*self.shortfalls, *_failed(model, audits[1], schema))}
+        refuted = {shortfall.output for shortfall in short.values()}
+        trials = []
+        for output in dict.fromkeys(output for each in audits for output in each):
+            trial = _trial(model, output, [each.get(output) for each in audits], worst.get(output))
+            if output in refuted or (refuted and output == ALL_OUTPUTS):
+                trial = replace(trial, after="fail")
+            trials.append(trial)
+        return HoldoutAudit(
+            model, before, after, distribution, tuple(trials), tuple(short.values())
         )
-        short = {s[:3]: s for s in (*self.shortfalls, *_failed(model, audits[1], schema.level))}
-        return HoldoutAudit(model, before, after, distribution, trials, tuple(short.values()))
+
+
+def claims_level(schema: Schema, output: str | None) -> bool:
+    """Whether the level is promised of this output: of each, or else of all at once."""
+    return (output == ALL_OUTPUTS) == schema.joint
 
 
 def _failed(
-    model: str | None, results: Mapping[str | None, Result], level: float
+    model: str | None, results: Mapping[str | None, Result], schema: Schema
 ) -> Iterator[Shortfall]:
     """No promise stands beside a verdict that denies it. It is a promise about the average."""
     for output, result in results.items():
         coverage = result.metrics.get("coverage")
-        if result.verdict != "fail" or coverage is None:
+        if result.verdict != "fail" or coverage is None or not claims_level(schema, output):
             continue
-        if min(coverage.value + result.tolerance, coverage.high or 1) < level:
+        if min(coverage.value + result.tolerance, coverage.high or 1) < schema.level:
             yield Shortfall(model, output, None, coverage.value)
 
 
@@ -133,18 +149,53 @@ def _probabilities(repaired: Repaired, timed: bool) -> tuple[Audit, _Worst]:
 
 
 def _intervals(repaired: Repaired, timed: bool) -> tuple[Audit | None, _Worst]:
-    schema, worst = repaired.cases.schema, {}
+    schema = repaired.cases.schema
     level, tracks = exact_level(schema.level), range(len(schema.tracks))
     ends = [repaired.bands(track, level, joint=schema.joint).bounds() for track in tracks]
     if np.isinf(ends).any():
         return None, {}
     intervals = [Interval(lower, upper, schema.level) for lower, upper in ends]
     cases = repaired.cases.with_forecasts(intervals, Spec(level=schema.level))
-    for output, own in _scored(cases) if timed else ():
-        if periods := list(_periods(own, own.scores["coverage"].values)):
+    return _audit(cases, joint=schema.joint), _worst_coverage(cases, "interval") if timed else {}
+
+
+def _bounds(repaired: Repaired, lone: LoneQuantile, timed: bool) -> tuple[Audit | None, _Worst]:
+    """The repaired quantile, audited as the stated one is."""
+    levels, tracks = (lone.quantile,), range(len(repaired.cases.schema.tracks))
+    bounds = [repaired.quantiles(track, np.array(levels)) for track in tracks]
+    if np.isinf(bounds).any():
+        return None, {}
+    forecasts = [Quantiles(bound, levels) for bound in bounds]
+    cases = repaired.cases.with_forecasts(forecasts, Spec(levels=levels))
+    audit, intervals = _with_coverage(_audit(cases, joint=False), cases, lone)
+    return audit, _worst_coverage(intervals, "bound") if timed else {}
+
+
+def _with_coverage(audit: Audit, cases: Cases, lone: LoneQuantile) -> tuple[Audit, Cases]:
+    """A lone quantile's audit with its bound's coverage, and the intervals that measured it."""
+    level, intervals = float(lone.level), []
+    for forecast, outcome in zip(cases.forecasts, cases.outcomes, strict=True):
+        bound = forecast.values[:, 0]
+        # The open end follows the outcome, so that only the bound can miss.
+        other = np.fmax(bound, outcome) if lone.side == "lower" else np.fmin(bound, outcome)
+        intervals.append(Interval(np.minimum(bound, other), np.maximum(bound, other), level))
+    cases = cases.with_forecasts(intervals, Spec(level=level))
+    covered = _by_output(_audit(cases, joint=False))
+    results = []
+    for result in audit.results:
+        coverage = covered[result.output].metrics.get("coverage")
+        added = {"coverage": coverage} if coverage else {}
+        results.append(replace(result, metrics={**result.metrics, **added}))
+    return replace(audit, results=tuple(results)), cases
+
+
+def _worst_coverage(cases: Cases, noun: str) -> _Worst:
+    worst = {}
+    for output, scored in _scored(cases):
+        if periods := list(_periods(scored, scored.scores["coverage"].values)):
             when, covered = min(periods, key=lambda period: period[1])
-            worst[output] = f"{when}: the interval held {percent(covered)} of the outcomes."
-    return _audit(cases, joint=schema.joint), worst
+            worst[output] = f"{when}: the {noun} held {percent(covered)} of the outcomes."
+    return worst
 
 
 def _distribution(repaired: Repaired) -> Audit | None:

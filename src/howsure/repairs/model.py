@@ -10,6 +10,7 @@ from howsure.forecasts.base import Ability, Claim, Spec
 from howsure.maths.residual_map import Dependence
 from howsure.repairs.conformal import ConformalThresholds, Joint, SetThresholds, Side
 from howsure.repairs.familiar import Familiar
+from howsure.repairs.lone_quantile import LoneQuantile
 from howsure.repairs.methods.numbers import NumberMethod, nearest_base
 from howsure.tables.spans import respelled_timedelta
 from howsure.text import EMPTY, Key
@@ -84,9 +85,12 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class RepairModel:
+    """With `lone_quantile`, it gives that bound and nothing else."""
+
     schema: Schema
     parts: tuple[Part, ...]
     familiar: Familiar | None = None
+    lone_quantile: LoneQuantile | None = None
 
     @property
     def limits(self) -> tuple[Limits, ...]:

@@ -11,11 +11,12 @@ from howsure.maths.conformal import effective_count, exact_level, places
 from howsure.maths.types import Floats
 from howsure.repairs.model import Part, has_thresholds
 from howsure.repairs.repaired import Repaired
+from howsure.repairs.requests import Request
 from howsure.repairs.split import Training
 from howsure.repairs.story import Shortfall
 
 _CHANCE = 0.01  # of any false warning in a fit, shared among its models, outputs and groups
-_SLACK = 1.1  # times the stated misses: 89% will do for 90%
+SLACK = 1.1  # times the stated misses: 89% will do for 90%
 _BLOCKS = 12
 
 
@@ -50,7 +51,7 @@ def shortfalls(repaired: Repaired, test: Training) -> Iterator[Shortfall]:
             if not len(own := rows[~np.isnan(claim.missed[rows])]):
                 continue
             missed, share = claim.missed[own], weights[own] / weights[own].sum()
-            if (rate := float(share @ missed)) <= _SLACK * stated:
+            if (rate := float(share @ missed)) <= SLACK * stated:
                 continue
             chance = _chance(missed, share, test.place[own], claim.cases(part), stated)
             if chance < bar / (1 if part.group is None else len(parts) - 1):
@@ -65,9 +66,9 @@ def _claims(repaired: Repaired, model: str | None) -> Iterator[_Claim]:
         held = sets[np.arange(len(sets)), outcomes[0].astype(np.intp)]
         yield _Claim(None, 0, np.where(held, 0.0, 1.0))
         return
-    joint, missed = schema.joint, []
+    joint, side, missed = schema.joint, Request.of(repaired.fitted).side, []
     for track in tracks:
-        lower, upper = repaired.bands(track, level, joint=joint).bounds()
+        lower, upper = repaired.bands(track, level, side, joint).bounds()
         outcome = outcomes[track]
         known = ~np.isnan(lower) & ~np.isnan(outcome)
         missed.append(np.where(known, (outcome < lower) | (outcome > upper), np.nan))

@@ -100,6 +100,8 @@ class Repaired:
         return Bands(band, below, above, side, self.fitted.schema.tracks[track].limits, scale)
 
     def medians(self, track: int) -> Floats:
+        if self.fitted.lone_quantile:
+            return np.full(len(self), np.nan)
         pieces = self._pieces(track)
         found = self._spread(pieces, [each.repair.step.median(each.cases) for each in pieces])
         return self.fitted.schema.tracks[track].limits.clip(found)
@@ -157,6 +159,10 @@ class Repaired:
         """(rows, levels), for levels that are (levels,) or, row by row, (rows, levels)."""
         from scipy.special import ndtri
 
+        if lone := self.fitted.lone_quantile:
+            lone.check_quantiles(levels)
+            bound = lone.bound(self.bands(track, lone.level, lone.side).bounds())
+            return bound[:, None].repeat(len(levels), axis=1)
         scores, pieces = ndtri(np.atleast_2d(levels)), self._pieces(track)
         found = [_values(each, scores[each.rows] if levels.ndim > 1 else scores) for each in pieces]
         return self.fitted.schema.tracks[track].limits.clip(

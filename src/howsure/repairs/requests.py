@@ -56,10 +56,17 @@ class Request:
         ):
             if given:
                 require_ability(fitted, option, "Leave it out.", *abilities)
-        schema = fitted.schema
+        schema, side = fitted.schema, _one_of(side, SIDES, "--side")
+        level = exact_level(schema.level if level is None else level)
+        if lone := fitted.lone_quantile:
+            lone.check_level(float(level))
+            lone.check_quantiles(np.array(levels))
+            if side not in ("both", lone.side):
+                raise lone.refusal(f"--side {side}")
+            level, side = lone.level, lone.side
         return cls(
-            exact_level(schema.level if level is None else level),
-            cast(Side, _one_of(side, SIDES, "--side")),
+            level,
+            cast(Side, side),
             bool(schema.roles.joint if joint is None else joint) and len(schema.outputs) > 1,
             tuple(dict.fromkeys(levels)),
             cast(Rule, _one_of(rule, RULES, "--sets")),

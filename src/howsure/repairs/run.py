@@ -11,22 +11,29 @@ from howsure.auditing.results import ALL_OUTPUTS
 from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
 from howsure.data.leaks import refuse_leaks
-from howsure.data.schema import Feature
+from howsure.data.left_out import LeftOut, row_status
+from howsure.data.schema import Feature, Schema
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
 from howsure.maths.threads import one_blas_thread
 from howsure.progress import working
 from howsure.repairs import split
 from howsure.repairs.familiar import Familiar
-from howsure.repairs.holdout import HeldOut
+from howsure.repairs.holdout import HeldOut, claims_level
 from howsure.repairs.limits import Limit, given_limits, with_limits
+from howsure.repairs.lone_quantile import LoneQuantile
 from howsure.repairs.methods.boosted import BoostedMethod
+from howsure.repairs.methods.quantiles import Proportional
 from howsure.repairs.methods.registry import AUTO, named_method
+from howsure.repairs.missing_rows import MissingRows, missing_rows, missing_rows_warning
 from howsure.repairs.model import LEAST_LEVEL, Part, RepairModel, has_thresholds
+from howsure.repairs.refuting import SLACK
 from howsure.repairs.requests import Request, unbounded_notice
 from howsure.repairs.selection import FEWEST_FOR_A_MAP, POOLED, Fitter
 from howsure.repairs.split import Training, trainings
-from howsure.repairs.story import FAILED, LAST_TIME, Account, HoldoutAudit, Shortfall, Story
+from howsure.repairs.story import FAILED, LAST_TIME, Account, HoldoutAudit, Shortfall, Story, Trial
+from howsure.roles import TOLERANCE
+from howsure.stats.estimates import Metric
 from howsure.text import counted, key_names, level_text, moment_at, moment_text, percent, quoted
 
 # Read at each use, so that a test can shrink them.
@@ -44,6 +51,9 @@ class Fit:
     fitted: RepairModel
     notices: tuple[str, ...]
     _runs: list[tuple[Training, Fitter]]
+    _left_out: LeftOut
+    _left_out_notices: tuple[str, ...]
+    _missing: tuple[MissingRows, ...]
 
     @cached_property
     @one_blas_thread()
@@ -70,37 +80,95 @@ class Fit:
             held_out = _held_out(training, self._runs[0][1].crossed)
         if last := self.last_time:
             held_out += f" {LAST_TIME} {last}."
+        trials = tuple(trial for each in self.checks for trial in each.trials)
+        failure, missing = self._failure(self.checks), self._missing_warning(trials)
+        doubt = "" if failure else missing or self._few_units() or self._short_coverage(trials)
+        if failure:
+            guarantee = f"{failure} {missing}".rstrip()
+        elif doubt:
+            guarantee = doubt
+            trials = tuple(replace(t, after="unsure") if t.after == "pass" else t for t in trials)
+        else:
+            guarantee = self._guarantee(training, trials) + _ranges(self.checks)
         return Story(
             tuple(account for run in self._runs for account in self._accounts(*run)),
-            tuple(trial for each in self.checks for trial in each.trials),
+            trials,
             held_out,
-            self._failure(self.checks) or self._guarantee(training) + _ranges(self.checks),
+            guarantee,
             self.notices,
+            withheld=bool(doubt),
+            left_out=self._left_out_notices,
         )
 
     @property
     def warnings(self) -> tuple[str, ...]:
         """Rows held out at random fail only by chance, so without a time the checks can wait."""
         at_risk = has_thresholds(self.fitted.schema) and self.fitted.schema.roles.time
-        return (*self.notices, *filter(None, [self._failure(self._held_out) if at_risk else ""]))
+        failure = self._failure(self._held_out) if at_risk else ""
+        return (*self.notices, *filter(None, [failure, self._missing_warning(())]))
 
     def _failure(self, checks: Sequence[HeldOut | HoldoutAudit]) -> str:
-        short = sorted((s for c in checks for s in c.shortfalls), key=lambda s: s.coverage)
-        if not short:
+        short = [shortfall for check in checks for shortfall in check.shortfalls]
+        return f"{FAILED} the {self._shortfalls_text(short)}" if short else ""
+
+    def _short_coverage(self, trials: Sequence[Trial]) -> str:
+        """Too little to fail the repair, but dependent rows have no theorem to set against it."""
+        schema = self.fitted.schema
+        if self._runs[0][0].independent:
             return ""
-        level, numbers = (
-            level_text(self.fitted.schema.level),
-            self.fitted.schema.can(Ability.NUMBER),
-        )
+        short = []
+        for shortfall in _under_level(schema, trials):
+            # Among many outputs some fall short by chance, and their mean does not.
+            coverages = [
+                c.value for t, c in _coverages(schema, trials) if t.model == shortfall.model
+            ]
+            if 1 - np.mean(coverages) > SLACK * (1 - schema.level):
+                short.append(shortfall)
+        return f"It fell short on the {self._shortfalls_text(short)}" if short else ""
+
+    def _shortfalls_text(self, short: Sequence[Shortfall]) -> str:
+        short, schema = sorted(short, key=lambda s: s.coverage), self.fitted.schema
+        level, numbers = level_text(schema.level), schema.can(Ability.NUMBER)
+        what = "bounds" if self.fitted.lone_quantile else "intervals" if numbers else "sets"
         held = "; ".join(f"{percent(each.coverage)}{_whose(each)}" for each in short[:_MOST_NAMED])
-        more = f"; and {len(short) - _MOST_NAMED:,} more" * (len(short) > _MOST_NAMED)
+        if len(short) > _MOST_NAMED:
+            held += f"; and {len(short) - _MOST_NAMED:,} more"
         rows, remedy = "held-out", "Fit on more rows, like those that it will meet."
         if any(split.follows_time(training) for training, _ in self._runs):
-            adapt = ", or let the intervals follow with --adapt" * numbers
+            adapt = f", or let the {what} follow with --adapt" if numbers else ""
             rows, remedy = "latest", f"Find what changed, and fit on the rows since then{adapt}."
         return (
-            f"{FAILED} the {rows} rows: its {level} {'intervals' if numbers else 'sets'} covered "
-            f"{held}{more}. So {level} cannot be promised. {remedy}"
+            f"{rows} rows: its {level} {what} covered {held}. So {level} cannot be promised. "
+            f"{remedy}"
+        )
+
+    def _missing_warning(self, trials: Sequence[Trial]) -> str:
+        """Of rows that could overturn the promise, or a pass among these trials."""
+        schema = self._runs[0][0].cases.schema  # it still has the --where that the remedy extends
+        margins: dict[object, float] = {
+            (t.model, t.output, None): _margin(schema, t) for t in trials if t.after == "pass"
+        }
+        overturning = [
+            rows
+            for rows in self._missing
+            if rows.share
+            > min(rows.harmless, margins.get((rows.model, rows.output, rows.group), 1))
+        ]
+        return missing_rows_warning(schema, overturning, self._left_out)
+
+    def _few_units(self) -> str:
+        schema = self.fitted.schema
+        if not has_thresholds(schema):
+            return ""
+        count, unit = min(
+            (each for run, _ in self._runs for each in _units(run)), default=(_FEW_UNITS, "")
+        )
+        if count >= _FEW_UNITS:
+            return ""
+        return (
+            f"The rows come from only {counted(count, unit)}, so {level_text(schema.level)} "
+            f"cannot be promised: on a new {unit}, coverage may be well below it. "
+            f"Fit on {_FEW_UNITS} or more."
         )
 
     def _accounts(self, training: Training, fitter: Fitter) -> Iterator[Account]:
@@ -122,7 +190,7 @@ class Fit:
                 dict((+groups).most_common()),
             )
 
-    def _guarantee(self, training: Training) -> str:
+    def _guarantee(self, training: Training, trials: Sequence[Trial]) -> str:
         schema = self.fitted.schema
         future = "It assumes that the future resembles the past: watch it with howsure monitor."
         timed = split.follows_time(training)
@@ -131,9 +199,18 @@ class Fit:
         what = "An interval holds the outcome"
         if schema.joint:
             what = "A row's intervals hold all its outcomes"
+        elif lone := self.fitted.lone_quantile:
+            what = f"The {lone.side} bound holds"
         elif not schema.can(Ability.NUMBER):
             what = "A set holds the class"
-        promise = f"{what} at least {level_text(schema.level)} of the time"
+        level = level_text(schema.level)
+        if short := min(_under_level(schema, trials), key=lambda s: s.coverage, default=None):
+            aim = (
+                f"It aims to cover {level} of new rows, on average. The held-out "
+                f"{percent(short.coverage)}{_whose(short)} is lower, by too little to refute that."
+            )
+            return f"{aim} {future}" if schema.roles.time else aim
+        promise = f"{what} at least {level} of the time"
         if training.independent and self._runs[0][1].crossed:
             return f"{promise}. With cross-fitting, that guarantee is approximate."
         if training.independent:
@@ -141,16 +218,29 @@ class Fit:
         roles = {"time": "times", "cluster": "clusters", "weight": "weights"}
         why = " and ".join(word for role, word in roles.items() if schema.roles.names(role))
         approximate = f"{promise}. With {why}, that guarantee is approximate."
-        count, unit = min(
-            (each for run, _ in self._runs for each in _units(run)), default=(_FEW_UNITS, "")
-        )
-        if count < _FEW_UNITS:
-            approximate = (
-                f"The rows come from only {counted(count, unit)}, so {level_text(schema.level)} "
-                f"cannot be promised: on a new {unit}, coverage may be well below it. "
-                f"Fit on {_FEW_UNITS} or more."
-            )
         return f"{approximate} {future}" if schema.roles.time else approximate
+
+
+def _coverages(schema: Schema, trials: Sequence[Trial]) -> Iterator[tuple[Trial, Metric]]:
+    """The held-out coverages of which the level is promised."""
+    for trial in trials:
+        if (coverage := trial.measured("coverage")) and claims_level(schema, trial.output):
+            yield trial, coverage
+
+
+def _under_level(schema: Schema, trials: Sequence[Trial]) -> Iterator[Shortfall]:
+    """Those whose whole 95% interval lies under the level."""
+    for trial, coverage in _coverages(schema, trials):
+        if coverage.high is not None and coverage.high < schema.level:
+            yield Shortfall(trial.model, trial.output, None, coverage.value)
+
+
+def _margin(schema: Schema, trial: Trial) -> float:
+    """How much worse the figure that passed could be, and stay within the tolerance."""
+    if coverage := trial.measured("coverage"):
+        return coverage.value - (schema.level - TOLERANCE)
+    gap = trial.measured("calibration_gap")
+    return TOLERANCE - gap.value if gap else 1.0
 
 
 @working("Fitting")
@@ -172,9 +262,18 @@ def fit_dataset(
         raise InputError("--joint is for intervals of several numbers. Leave it out.")
     if not LEAST_LEVEL <= schema.level <= 1 - LEAST_LEVEL:
         raise InputError(f"--level is {schema.level!r}. Give a share such as 0.9.")
+    if lone := LoneQuantile.of(schema.spec):
+        lone.check_level(schema.roles.level)
+        if named is Proportional:
+            raise InputError(
+                "--method proportional needs a width, and one quantile has none. Leave it out."
+            )
     dataset.require_levels()
     width = sum(len(names) for track in schema.tracks for names in track.columns.values())
     cases, total = dataset.sample(min(MOST_ROWS, MOST_VALUES // (width + len(schema.features))))
+    if lone:
+        spec = replace(schema.spec, level=float(lone.level))
+        cases = replace(cases, schema=replace(cases.schema, spec=spec).with_roles(level=spec.level))
     cases, from_zero = with_limits(cases, floors, ceilings)
     if schema.features:
         cases = _with_inputs(cases)
@@ -190,8 +289,12 @@ def fit_dataset(
     # What chose and grouped the fitted rows says nothing of new ones.
     kept = replace(cases.schema.with_roles(where=None), guessed=(), case_keys=())
     familiar = Familiar.fit(cases) if schema.features else None
-    fitted = RepairModel(kept, tuple(parts), familiar)
-    return Fit(fitted, (*_notices(fitted, runs, cases, total), *from_zero), runs)
+    fitted = RepairModel(kept, tuple(parts), familiar, lone)
+    status = row_status(cases)
+    left_out, missing = LeftOut.of(cases, status), tuple(missing_rows(fitted, cases, status))
+    unused = tuple(_unused_rows(fitted, runs, cases, total, left_out))
+    notices = (*unused, *_notices(fitted, runs), *from_zero)
+    return Fit(fitted, notices, runs, left_out, unused, missing)
 
 
 def _with_inputs(cases: Cases) -> Cases:
@@ -203,23 +306,30 @@ def _with_inputs(cases: Cases) -> Cases:
     return replace(cases, schema=schema).with_usual_labels()
 
 
-def _notices(
-    fitted: RepairModel, runs: list[tuple[Training, Fitter]], cases: Cases, total: int
+def _unused_rows(
+    fitted: RepairModel,
+    runs: list[tuple[Training, Fitter]],
+    cases: Cases,
+    total: int,
+    left_out: LeftOut,
 ) -> Iterator[str]:
     schema, height = fitted.schema, len(cases)
     if total > height:
         yield f"There are {total:,} rows, so the fit took a seeded sample of {height:,}."
-    used = [len(training) for training, _ in runs]
     if schema.can(Ability.NUMBER) and not all(training.complete for training, _ in runs):
         yield (
             "Some rows lack some outputs. Each output uses the rows that it has, and a joint band "
             "holds for a row's own outputs, in rows with gaps like these."
         )
-    if skipped := height - (sum(used) if schema.roles.model else min(used)):
-        what = "forecast" if schema.long_form else "row"
-        weightless = ", or a weight of 0" if schema.roles.weight else ""
-        yield f"The fit skipped {counted(skipped, what)} with a missing value{weightless}."
+    yield from left_out.notes(schema)
+    if not schema.roles.model:
+        for training, _ in runs:
+            if lacking := left_out.used - len(training):
+                yield f"For {training.model}, skipped {counted(lacking, 'row')} with no forecast."
     yield from _left_out(fitted, runs, cases)
+
+
+def _notices(fitted: RepairModel, runs: list[tuple[Training, Fitter]]) -> Iterator[str]:
     small = [
         (*filter(None, [training.model]), *key)
         for training, fitter in runs

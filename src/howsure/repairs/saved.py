@@ -27,6 +27,7 @@ from howsure.maths.novelty import Novelty
 from howsure.repairs.checksum import checksum
 from howsure.repairs.conformal import ConformalThresholds, Joint, SetThresholds
 from howsure.repairs.familiar import Familiar, categories
+from howsure.repairs.lone_quantile import LoneQuantile
 from howsure.repairs.methods.base import Method
 from howsure.repairs.methods.registry import methods_for
 from howsure.repairs.model import OutputRepair, Part, RepairModel, has_thresholds
@@ -213,6 +214,7 @@ class RepairDocument(Document):
     story: StoryRecord
     parts: list[_PartRecord] = Field(min_length=1)
     familiar: _FamiliarRecord | None = later(None)
+    lone_quantile: bool = later(False)
     checksum: int | None = None
 
     _fitted: RepairModel = PrivateAttr()
@@ -222,7 +224,7 @@ class RepairDocument(Document):
         pooled, familiar = {part.model: part for part in fitted.pooled}, fitted.familiar
         try:
             return cls(
-                format=_format_of(fitted),
+                format=_format_of(fitted, story.withheld),
                 forecast=SchemaRecord.of(fitted.schema),
                 story=StoryRecord.of(story),
                 parts=[
@@ -232,6 +234,7 @@ class RepairDocument(Document):
                 familiar=_FamiliarRecord(novelty=as_json(familiar.novelty), scores=familiar.scores)
                 if familiar
                 else None,
+                lone_quantile=fitted.lone_quantile is not None,
                 checksum=checksum(fitted),
             )
         except ValidationError as error:
@@ -254,10 +257,12 @@ class RepairDocument(Document):
             parts.append(record.part(schema, pooled.get(record.model)))
             if record.group is None:
                 pooled[record.model] = parts[-1]
-        fitted = RepairModel(
-            schema, tuple(parts), self.familiar.familiar(schema) if self.familiar else None
-        )
-        require(self.format >= _format_of(fitted), "a format that has its roles, kind and methods")
+        familiar = self.familiar.familiar(schema) if self.familiar else None
+        lone = LoneQuantile.of(schema.spec) if self.lone_quantile else None
+        require(bool(lone) == self.lone_quantile, "lone_quantile only with one quantile")
+        fitted = RepairModel(schema, tuple(parts), familiar, lone)
+        oldest = _format_of(fitted, self.story.withheld)
+        require(self.format >= oldest, "a format that has its roles, kind and methods")
         require(len(fitted.by_key) == len(fitted.parts), "one part for each model and group")
         models = {part.model for part in fitted.parts}
         models |= {track.model for track in schema.tracks if track.model is not None}
@@ -278,8 +283,10 @@ def load_repair(path: PathLike) -> tuple[RepairModel, Story]:
     return document.fitted, document.story.story()
 
 
-def _format_of(fitted: RepairModel) -> int:
+def _format_of(fitted: RepairModel, withheld: bool) -> int:
     """The oldest format that has all that it uses, so that older versions read what they can."""
+    if withheld or fitted.lone_quantile:
+        return 3
     schema = fitted.schema
     methods = (repair.saved_format for part in fitted.parts for repair in part.outputs)
     features = (feature.format for feature in schema.features)

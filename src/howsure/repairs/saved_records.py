@@ -311,11 +311,13 @@ class StoryRecord(Record):
     held_out: str
     guarantee: str
     notices: list[str]
+    withheld: bool = later(False)
 
     # The records state the format and its bounds, and pydantic carries the fields over.
     @classmethod
     def of(cls, story: Story) -> Self:
-        return cls.model_validate(asdict(story), strict=False)
+        saved = {name: value for name, value in asdict(story).items() if name != "left_out"}
+        return cls.model_validate(saved, strict=False)
 
     def story(self) -> Story:
         return TypeAdapter(Story).validate_python(self.model_dump())

@@ -1,7 +1,7 @@
 """What a fit found, as plain data. It is saved, so that a loaded repair can describe itself."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from howsure.auditing.results import Audit
@@ -66,21 +66,35 @@ class Trial:
     changes: tuple[Change, ...]
     worst_period: str | None
 
+    def measured(self, metric: str) -> Metric | None:
+        """Its figure after the repair."""
+        return next((change.after for change in self.changes if change.metric == metric), None)
+
 
 @dataclass(frozen=True)
 class Story:
-    """`held_out` says which rows the trials used. `notices` were also given as warnings."""
+    """`held_out` says which rows the trials used. `notices` were also given as warnings.
+
+    Where the promise is `withheld`, `guarantee` says why, though the repair need not have failed.
+    `left_out` repeats the notices about rows that were not used, and is not saved.
+    """
 
     accounts: tuple[Account, ...]
     trials: tuple[Trial, ...]
     held_out: str
     guarantee: str
     notices: tuple[str, ...]
+    withheld: bool = False
+    left_out: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def failed(self) -> bool:
         """Whether the held-out rows refute its coverage. `guarantee` then says how."""
         return self.guarantee.startswith(FAILED)
+
+    @property
+    def no_promise(self) -> bool:
+        return self.failed or self.withheld
 
     @property
     def last_time(self) -> str | None:

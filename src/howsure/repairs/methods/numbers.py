@@ -14,6 +14,7 @@ from howsure.maths.conformal import exact_level
 from howsure.maths.residual_map import ResidualMap, uncensored
 from howsure.maths.types import Floats
 from howsure.repairs.conformal import Band, ConformalThresholds, Side
+from howsure.repairs.lone_quantile import LoneQuantile
 from howsure.repairs.methods.base import Method
 from howsure.text import level_text, percent
 
@@ -56,12 +57,19 @@ class NumberMethod(Method):
         return self.values(cases, np.zeros((1, 1)))[:, 0]
 
     def interval_loss(self, train: Cases, test: Cases, base: Claim, level: Fraction) -> Floats:
-        """The interval score of the conformal interval, with thresholds from `train`."""
+        """The interval score of the conformal interval, with thresholds from `train`.
+
+        For a lone quantile, it is the pinball loss of that bound.
+        """
+        lone = LoneQuantile.of(train.schema.spec)
         thresholds = ConformalThresholds.of_band(train, self.band(train, base))
-        below, above = thresholds.at(level, "both", self.per_side)
+        below, above = thresholds.at(level, lone.side if lone else "both", self.per_side)
         ones = np.ones(len(test))
         bounds = self.band(test, base).bounds(below * ones, above * ones, test.limits)
-        return scores.interval_score(*bounds, float(level), test.outcome)
+        if lone is None:
+            return scores.interval_score(*bounds, float(level), test.outcome)
+        quantile = np.array([float(level if lone.side == "upper" else 1 - level)])
+        return scores.pinball(lone.bound(bounds)[:, None], quantile, test.outcome)[:, 0]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """The methods for stated quantiles and intervals."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from howsure.forecasts.base import DEFAULT_LEVEL, Ability, Claim, Spec
 from howsure.maths.threads import map_chunks
 from howsure.maths.types import Floats
 from howsure.repairs.conformal import Band
+from howsure.repairs.lone_quantile import LoneQuantile
 from howsure.repairs.methods.numbers import (
     USUAL_LEVELS,
     NumberMethod,
@@ -21,6 +22,7 @@ from howsure.repairs.methods.numbers import (
     scored_level,
     standardised,
 )
+from howsure.text import level_text, percent
 
 _EVEN_GRID = np.linspace(-3, 3, 25)
 
@@ -40,6 +42,7 @@ class QuantileMethod(NumberMethod):
     learns = False
     one_band = True
     loss_name = "interval score"
+    how_ends_move: ClassVar[str]
 
     @staticmethod
     def unit(forecast: Any) -> Floats:
@@ -88,10 +91,17 @@ class QuantileMethod(NumberMethod):
         return self.interval_loss(train, test, base, scored_level(train, level))
 
     def meaning(self, cases: Cases, level: float) -> str:
+        if lone := LoneQuantile.of(cases.schema.spec):
+            below = cases.mean((cases.outcome < cases.forecast.values[:, 0]).astype(np.float64))
+            return (
+                f"The outcome fell below its {level_text(lone.quantile)} quantile "
+                f"{percent(below)} of the time. That quantile moves by one amount in every row."
+            )
         base = _base_for(cases.forecast, level)
-        if not base.stated:
-            return "It stated one quantile, and no interval."
-        return coverage_fault(cases, self.band(cases, base), base.stated)
+        fault = "It stated one quantile, and no interval."
+        if base.stated:
+            fault = coverage_fault(cases, self.band(cases, base), base.stated)
+        return f"{fault} {self.how_ends_move}"
 
     def check(self, schema: Schema) -> None:
         spaced = len(self.grid) >= 2 and (np.diff(self.grid) > 1e-12).all()
@@ -139,9 +149,7 @@ def _along(known: Floats, values: Floats, wanted: Floats) -> Floats:
 @dataclass(frozen=True, eq=False)
 class ConformalQuantiles(QuantileMethod):
     name = "conformal"
-
-    def meaning(self, cases: Cases, level: float) -> str:
-        return f"{super().meaning(cases, level)} Both ends move by the same amount."
+    how_ends_move = "Both ends move by the same amount."
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,9 +158,7 @@ class PerSide(QuantileMethod):
 
     name = "per-side"
     per_side = True
-
-    def meaning(self, cases: Cases, level: float) -> str:
-        return f"{super().meaning(cases, level)} Each end moves by an amount of its own."
+    how_ends_move = "Each end moves by an amount of its own."
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,6 +166,7 @@ class Proportional(QuantileMethod):
     """Conformalised quantile regression with corrections in proportion to the stated width."""
 
     name = "proportional"
+    how_ends_move = "Its ends move in proportion to its width."
 
     @staticmethod
     def unit(forecast: Any) -> Floats:
@@ -168,6 +175,3 @@ class Proportional(QuantileMethod):
     @classmethod
     def competes(cls, cases: Cases) -> bool:
         return bool(cases.forecast.spread.any())
-
-    def meaning(self, cases: Cases, level: float) -> str:
-        return f"{super().meaning(cases, level)} Its ends move in proportion to its width."
