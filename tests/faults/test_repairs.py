@@ -162,7 +162,7 @@ def test_fit_promises_nothing_that_the_latest_rows_refute(tmp_path):
     forecasts(date=days(600)).with_columns(pl.col("outcome") + shift).write_csv(tmp_path / "t.csv")
     ran = run("fit", tmp_path / "t.csv", "-o", tmp_path / "r.json", "--html", tmp_path / "r.html")
     loaded = howsure.load(tmp_path / "r.json")
-    assert ran.code == 0
+    assert ran.code == 1
     assert loaded.story.failed
     for text in (ran.out, ran.err, (tmp_path / "r.html").read_text(), str(loaded)):
         assert "failed on the latest rows" in text

@@ -11,7 +11,7 @@ from tests.repairs.cases import PROFILE_ROLES, added, fitted, profiles, two_outp
 
 OLD, NEW = profiles(), profiles(3000, seed=1)
 TRUTH = NEW.select("^y..$").to_numpy()
-pytestmark = pytest.mark.filterwarnings("ignore:The fit skipped")
+pytestmark = pytest.mark.filterwarnings("ignore:Skipped")
 
 
 def across(data=OLD, **more):

@@ -51,6 +51,12 @@ def test_what_one_quantile_cannot_give_is_refused():
             ask()
 
 
+def test_a_joint_fit_is_refused():
+    past = returns(0.05, 300).select(a="y", b="y", **{"a_q0.05": "q0.05", "b_q0.05": "q0.05"})
+    with pytest.raises(InputError, match="each output alone"):
+        howsure.fit(past, outcome=["a", "b"], quantiles="{}_q0.05", joint=True)
+
+
 def test_a_lone_median_is_a_point_forecast():
     past = returns(0.5, 300)
     repair = howsure.fit(past, quantiles="q0.5")

@@ -46,6 +46,14 @@ def test_the_promise_and_the_metrics_agree_with_the_held_out_coverage(growth):
         assert "90% cannot be promised" in story.guarantee
 
 
+def test_few_clusters_bring_a_warning_and_no_pass():
+    table = sound().with_columns(site=pl.col("row") % 12)
+    with pytest.warns(HowsureWarning, match="only 12 clusters"):
+        repair = howsure.fit(table, cluster="site")
+    assert repair.story.withheld
+    assert not repair.to_metrics()["passed"]
+
+
 def test_censored_outcomes_bring_a_warning_that_names_censoring():
     random = np.random.default_rng(0)
     hazard = 0.14 * np.exp(random.normal(0, 0.5, 4000))

@@ -106,7 +106,8 @@ class Repair(Shown):
         """A flat dict of the figures on held-out rows, with keys like `"before_brier"`."""
         found = []
         for trial in self.story.trials:
-            own = verdict_figures(trial.after)
+            worse = any(change.worse for change in trial.changes)
+            own = verdict_figures("fail" if worse else trial.after)
             for change in trial.changes:
                 own |= metric_figures(f"before_{change.metric}", change.before)
                 own |= metric_figures(f"after_{change.metric}", change.after)

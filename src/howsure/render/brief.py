@@ -222,10 +222,16 @@ def repair_brief(
         blocks.append(_trials(schema, story, most))
     harm = Sentence(harm_done(story), verbatim=True)
     promise = [Sentence(story.guarantee if story.trials else f"{story.held_out} {story.guarantee}")]
-    blocks += [Paragraph([harm], "Warning"), Paragraph(promise, "Warning" * story.failed)]
+    from_command = any(isinstance(each, Paragraph) and each.commands for each in ending)
+    if from_command and not room and story.guarantee in story.left_out:
+        promise = []  # it stands just above, as a warning
+    label = "Warning" if story.no_promise else ""
+    blocks += [Paragraph([harm], "Warning"), Paragraph(promise, label)]
     blocks += [replace(each, limit=_limit(max(room // 2, 1))) for each in ending]
-    if any(isinstance(each, Paragraph) and each.commands for each in ending):
-        above = {*story.notices, *[story.guarantee] * story.failed}  # as the command's warnings
+    if from_command:
+        above = {*story.notices, *story.left_out}  # as the command's warnings
+        if story.no_promise:
+            above.add(story.guarantee)
         screen -= sum(len(wrap(notice, "Note: ")) for notice in above)
     answer = replace(repair_answer(story), page_only=False)
     return Document("repair", "", schema.roles, answer, blocks, screen)

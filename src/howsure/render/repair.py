@@ -201,7 +201,9 @@ def repair_ending(story: Story, use: str | None) -> list[Block]:
     if use is None:
         return [Paragraph(list(map(Sentence, story.notices)), "Note")]
     return [
-        Paragraph(list(map(Sentence, story.left_out)), "Note"),
+        Paragraph(
+            [Sentence(note) for note in story.left_out if note not in story.guarantee], "Note"
+        ),
         Paragraph([Sentence("Saved. To use it on new forecasts:")], commands=[use]),
     ]
 

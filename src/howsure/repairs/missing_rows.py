@@ -45,12 +45,12 @@ def missing_rows(fitted: RepairModel, cases: Cases, status: RowStatus) -> Iterat
         return
     weights = np.ones(len(cases))
     if cases.weights is not None:
-        weights = np.nan_to_num(cases.weights, nan=np.nanmean(cases.weights))
+        weights = np.nan_to_num(cases.weights, nan=float(np.nanmean(cases.weights)))
     for part, rows in _rows_of_parts(fitted, cases):
         tracks = schema.tracks_of(part.model)
         for track in tracks:
             # One missing output leaves a row's joint band unchecked.
-            deciding = np.ix_(tracks if schema.joint else [track], rows)
+            deciding = np.ix_(np.array(tracks if schema.joint else [track]), rows)
             if not (lost := missing[deciding].any(axis=0)).any():
                 continue
             counting = lost | status.used[deciding].any(axis=0)
@@ -71,7 +71,7 @@ def missing_rows_warning(schema: Schema, missing: Sequence[MissingRows], left_ou
     if not missing:
         return ""
     worst = max(missing, key=lambda rows: (rows.group is None, rows.share))
-    group = worst.group and f"the group {key_names([worst.group])}"
+    group = f"the group {key_names([worst.group])}" if worst.group else None
     names = ", ".join(filter(None, (worst.model, None if schema.joint else worst.output, group)))
     opening = missing_rows_text(worst.without_outcome, worst.unscored, worst.share)
     if names:

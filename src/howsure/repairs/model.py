@@ -40,6 +40,10 @@ class OutputRepair:
         return self.sets.smallest.n if self.sets else self.bands[0].both.n
 
     @property
+    def method(self) -> Any:
+        return type(self.step)
+
+    @property
     def saved_format(self) -> int:
         """The first saved format that has all that it uses."""
         raised = any(thresholds.raised for thresholds in self.bands)
@@ -47,12 +51,12 @@ class OutputRepair:
 
     def start(self, spec: Spec, level: Fraction, side: Side) -> tuple[Claim, ConformalThresholds]:
         """The base that an interval at this level starts from, and that base's thresholds."""
-        index, base = _nearest((type(self.step),), spec, level, side)
+        index, base = _nearest((self.method,), spec, level, side)
         return base, self.bands[index]
 
     def base_like(self, spec: Spec, wanted: Claim) -> Claim:
         """Of its method's bases, the one that stands in for another method's."""
-        bases: tuple[Claim, ...] = _bases((type(self.step),), spec)
+        bases = _bases((self.method,), spec)
         return wanted if wanted in bases else bases[nearest_base(bases, wanted.stated, "both")]
 
 
@@ -80,7 +84,7 @@ class Part:
 
     @cached_property
     def _methods(self) -> tuple[type[NumberMethod], ...]:
-        return tuple(dict.fromkeys(type(repair.step) for repair in self.outputs))
+        return tuple(dict.fromkeys(repair.method for repair in self.outputs))
 
 
 @dataclass(frozen=True, eq=False)

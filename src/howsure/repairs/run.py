@@ -30,7 +30,7 @@ from howsure.repairs.model import LEAST_LEVEL, Part, RepairModel, has_thresholds
 from howsure.repairs.refuting import SLACK
 from howsure.repairs.requests import Request, unbounded_notice
 from howsure.repairs.selection import FEWEST_FOR_A_MAP, POOLED, Fitter
-from howsure.repairs.split import Training, trainings
+from howsure.repairs.split import FEWEST_TO_PROMISE, Training, trainings
 from howsure.repairs.story import FAILED, LAST_TIME, Account, HoldoutAudit, Shortfall, Story, Trial
 from howsure.roles import TOLERANCE
 from howsure.stats.estimates import Metric
@@ -39,8 +39,6 @@ from howsure.text import counted, key_names, level_text, moment_at, moment_text,
 # Read at each use, so that a test can shrink them.
 MOST_ROWS = 2_000_000
 MOST_VALUES = 40_000_000
-# Rows that share a cluster or a moment can count as one, and so few set no reliable threshold.
-_FEW_UNITS = 30
 _MOST_NAMED = 4
 
 
@@ -97,7 +95,7 @@ class Fit:
             guarantee,
             self.notices,
             withheld=bool(doubt),
-            left_out=self._left_out_notices,
+            left_out=(*self._left_out_notices, *filter(None, [self._missing_warning(())])),
         )
 
     @property
@@ -105,7 +103,8 @@ class Fit:
         """Rows held out at random fail only by chance, so without a time the checks can wait."""
         at_risk = has_thresholds(self.fitted.schema) and self.fitted.schema.roles.time
         failure = self._failure(self._held_out) if at_risk else ""
-        return (*self.notices, *filter(None, [failure, self._missing_warning(())]))
+        doubt = self._missing_warning(()) or self._few_units()
+        return (*self.notices, *filter(None, [failure, doubt]))
 
     def _failure(self, checks: Sequence[HeldOut | HoldoutAudit]) -> str:
         short = [shortfall for check in checks for shortfall in check.shortfalls]
@@ -161,14 +160,14 @@ class Fit:
         if not has_thresholds(schema):
             return ""
         count, unit = min(
-            (each for run, _ in self._runs for each in _units(run)), default=(_FEW_UNITS, "")
+            (each for run, _ in self._runs for each in _units(run)), default=(FEWEST_TO_PROMISE, "")
         )
-        if count >= _FEW_UNITS:
+        if count >= FEWEST_TO_PROMISE:
             return ""
         return (
             f"The rows come from only {counted(count, unit)}, so {level_text(schema.level)} "
             f"cannot be promised: on a new {unit}, coverage may be well below it. "
-            f"Fit on {_FEW_UNITS} or more."
+            f"Fit on {FEWEST_TO_PROMISE} or more."
         )
 
     def _accounts(self, training: Training, fitter: Fitter) -> Iterator[Account]:
@@ -264,6 +263,8 @@ def fit_dataset(
         raise InputError(f"--level is {schema.level!r}. Give a share such as 0.9.")
     if lone := LoneQuantile.of(schema.spec):
         lone.check_level(schema.roles.level)
+        if schema.joint:
+            raise InputError("One quantile is a claim about each output alone. Leave --joint out.")
         if named is Proportional:
             raise InputError(
                 "--method proportional needs a width, and one quantile has none. Leave it out."

@@ -76,7 +76,7 @@ class Story:
     """`held_out` says which rows the trials used. `notices` were also given as warnings.
 
     Where the promise is `withheld`, `guarantee` says why, though the repair need not have failed.
-    `left_out` repeats the notices about rows that were not used, and is not saved.
+    `left_out` repeats the warnings about rows that were not used, and is not saved.
     """
 
     accounts: tuple[Account, ...]
