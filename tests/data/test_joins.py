@@ -195,3 +195,8 @@ def test_models_and_lookups_make_no_cluster():
     Path("sites.csv").write_text("site,region\n0,north\n1,south\n")
     report = run_json("audit f.csv --truth sites.csv --outcome y --by region")
     assert "cluster" not in report["roles"]
+
+
+def test_a_key_may_be_named_like_a_pattern():
+    name = {"id": "^i.*$"}
+    assert_all_joined(howsure.audit(FORECASTS.rename(name), truth=TRUTH.rename(name)))

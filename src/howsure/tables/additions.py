@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Protocol
 
 import polars as pl
@@ -178,16 +178,21 @@ class Lookup:
         pairs = zip(self.needs, key, strict=False)
         return ", ".join(f"{name} {quoted([value or ''])}" for name, value in pairs)
 
+    @cached_property
+    def _keys_repeat(self) -> bool:
+        return self.index.n_unique() < self.index.height
+
     def _first(self, names: tuple[str, ...]) -> pl.DataFrame:
+        rows = self.index.with_row_index(JOINED_ROW)
+        if not self._keys_repeat:
+            return rows.with_columns(pl.lit(None, pl.UInt32).alias(_RIVAL))
         if names not in self._firsts:
-            rows = self.index.with_row_index(JOINED_ROW)
-            if self.index.is_duplicated().any():
-                held = [
-                    spelled(plain(self.values[name])).alias(f"value {at}")
-                    for at, name in enumerate(names)
-                    if not self.values[name].dtype.is_nested()
-                ]
-                rows = rows.filter(self.index.hstack(held).select(_FIRST_OF_ITS_KIND).to_series())
+            held = [
+                spelled(plain(self.values[name])).alias(f"value {at}")
+                for at, name in enumerate(names)
+                if not self.values[name].dtype.is_nested()
+            ]
+            rows = rows.filter(self.index.hstack(held).select(_FIRST_OF_ITS_KIND).to_series())
             place = pl.col(JOINED_ROW)
             self._firsts[names] = rows.group_by(self.index.columns).agg(
                 place.min(), pl.when(pl.len() > 1).then(place.max()).alias(_RIVAL)

@@ -8,7 +8,7 @@ import polars as pl
 from howsure.errors import InputError
 from howsure.tables.additions import Keys, Lookup
 from howsure.tables.batches import ROW, Batches
-from howsure.tables.column import JOINED_ROW, as_text
+from howsure.tables.column import JOINED_ROW, as_text, plain
 from howsure.tables.column_types import Label, Time
 from howsure.tables.inference import Questions, infer
 from howsure.tables.numbers import is_missing
@@ -65,7 +65,7 @@ def holds_dates(table: Table, name: str) -> bool:
 
 
 def _sample(values: pl.Series) -> pl.Series:
-    labels = as_text(values.unique(maintain_order=True).head(_SAMPLED_LABELS))
+    labels = as_text(plain(values).unique(maintain_order=True).head(_SAMPLED_LABELS))
     return labels.filter(~is_missing(labels))
 
 
