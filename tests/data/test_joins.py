@@ -200,3 +200,8 @@ def test_models_and_lookups_make_no_cluster():
 def test_a_key_may_be_named_like_a_pattern():
     name = {"id": "^i.*$"}
     assert_all_joined(howsure.audit(FORECASTS.rename(name), truth=TRUTH.rename(name)))
+
+
+def test_a_glob_of_features_does_not_hide_the_outcome():
+    forecasts = FORECASTS.with_columns(size=pl.col("id") % 7)
+    assert_all_joined(howsure.audit(forecasts, truth=TRUTH, features="*"))

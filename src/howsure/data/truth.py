@@ -133,8 +133,8 @@ def named_outcomes(truth: Table, roles: Roles) -> list[str]:
 
 def _guessed_outcome(truth: Table, roles: Roles, usual: Sequence[str], others: list[str]) -> str:
     """The truth's column with a usual name, or else its only one that is no key and has no role."""
-    named = {c for role in ROLES for name in roles.names(role) for c in names.matching(truth, name)}
-    free = [name for name in others if name not in named and not names.numbers_rows(name)]
+    named = {name.lower() for role in ROLES for name in roles.names(role)}
+    free = [name for name in others if name.lower() not in named and not names.numbers_rows(name)]
     candidates = [name for name in usual if name in free] or free
     if len(candidates) != 1:
         raise InputError(
