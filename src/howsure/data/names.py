@@ -165,7 +165,10 @@ def quantile_levels(columns: Sequence[str]) -> dict[str, float]:
 
 
 def _how_to_state_a_level(column: str) -> str:
-    return f"Give each its level, as in --quantiles {f'{column}=0.05'!r}, or a name like 'q0.05'."
+    return (
+        "Name such columns like 'q0.05' or '5%', or give each its level, as in "
+        f"--quantiles {f'{column}=0.05'!r}."
+    )
 
 
 def _stated_level(column: str) -> float:
