@@ -74,6 +74,20 @@ def test_sparse_forecasts_are_widened_in_parts(monkeypatch, on_dask, cluster):
     assert brier(table, cluster=cluster) == pytest.approx(expected)
 
 
+def test_a_repaired_forecast_sums_to_one_over_the_rows_that_it_has():
+    repair = howsure.fit(SPARSE, **ROLES, method="temperature")
+    repaired = repair.apply(SPARSE).with_columns(value="value_repaired")
+    assert repaired.group_by("case").agg(pl.sum("value"))["value"].to_numpy() == pytest.approx(1)
+    assert brier(repaired)[0] == 300
+
+
+def test_a_repair_says_when_absent_classes_should_have_had_a_share():
+    surprising = SPARSE.with_columns(outcome=pl.when(pl.col("case") % 3 > 0).then("outcome"))
+    repair = howsure.fit(surprising.fill_null("d"), **ROLES, method="temperature")
+    with pytest.warns(howsure.HowsureWarning, match="to classes that have no row"):
+        repair.apply(SPARSE)
+
+
 def test_too_many_absent_classes_to_hold_are_refused(monkeypatch):
     repair = howsure.fit(SPARSE, **ROLES, method="temperature")
     monkeypatch.setattr(long, "MAX_ABSENT_CLASSES", 449)

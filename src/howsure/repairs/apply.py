@@ -136,7 +136,7 @@ def extend(
         if schema.roles.quantile_level:
             values = repaired.quantiles(0, np.array(schema.spec.levels))
         elif schema.roles.category:
-            values = repaired.probabilities(0)
+            values = back.over_stated_classes(table.read(types), repaired.probabilities(0))
             added = added[:, values.shape[1] :]
         extended = table.extend(types, partial(_added_long, back, added, values))
         return extended, Usage.of(repaired)

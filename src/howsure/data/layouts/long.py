@@ -24,10 +24,10 @@ from howsure.limits import (
 )
 from howsure.maths.scores import allowed_rounding
 from howsure.maths.types import Bools, Floats, Ints
-from howsure.roles import LONG_ROLES, Roles
+from howsure.roles import LONG_ROLES, TOLERANCE, Roles
 from howsure.tables.batches import ROW, Batches
 from howsure.tables.table import Table
-from howsure.text import quoted
+from howsure.text import counted, quoted
 
 _MOST_PARTIAL = 0.05
 _FIRST, _FORECAST = "first", "forecast"
@@ -226,6 +226,24 @@ class Lengthener:
         keys = _forecast_keys(self.schema)
         found = frame.join(self.lookup, keys, "left", nulls_equal=True, maintain_order="left")
         return found[_FORECAST]
+
+    def over_stated_classes(self, frames: Batches[pl.DataFrame], probabilities: Floats) -> Floats:
+        """Repaired probabilities, scaled to sum to 1 over the classes that have a row."""
+        stated = np.zeros(probabilities.shape, dtype=bool)
+        for frame in frames:
+            forecasts, (column, known) = self.forecasts(frame), _level_positions(frame, self.schema)
+            known &= forecasts.is_not_null().to_numpy()
+            stated[forecasts.fill_null(0).to_numpy()[known], column[known]] = True
+        moved = probabilities.sum(axis=1, where=~stated)
+        if (notable := int((moved > TOLERANCE).sum())) > 0:
+            warnings.warn(
+                f"In {counted(notable, 'forecast')}, the repair gives up to {np.nanmax(moved):.0%} "
+                "to classes that have no row. The others were scaled to sum to 1. If those classes "
+                "can happen, give them rows of 0.",
+                HowsureWarning,
+                stacklevel=2,
+            )
+        return np.asarray(probabilities / (1 - moved)[:, None])
 
     def at_own_levels(self, frame: pl.DataFrame, forecasts: pl.Series, values: Floats) -> Floats:
         """From (forecasts, levels) values, each row's own."""
