@@ -27,7 +27,7 @@ def test_where_filters_the_fit_and_not_what_is_applied():
 def test_rows_with_a_missing_value_are_skipped_and_counted():
     data = table("normal")
     data[0, "y"], data[1, "spread"] = None, None
-    with pytest.warns(HowsureWarning, match="skipped 2 rows"):
+    with pytest.warns(HowsureWarning, match="Skipped 2 rows"):
         repair = fitted("normal", data=data)
     np.testing.assert_array_equal(
         repair.intervals(data), fitted("normal", data=data[2:]).intervals(data)

@@ -75,6 +75,13 @@ def test_rows_left_out_withhold_the_promise_unless_missing_at_random(column):
     assert "at least 90%" in howsure.fit(table, where=f"{column} is not null").story.guarantee
 
 
+def test_the_saved_warning_holds_no_value_of_the_condition(tmp_path):
+    table = emptied(sound(600), pl.col("row") % 10 == 0).with_columns(client=pl.lit("Acme"))
+    with pytest.warns(HowsureWarning, match="y is not null.*your own condition"):
+        howsure.fit(table, where="client = 'Acme'").save(tmp_path / "repair.json")
+    assert "Acme" not in (tmp_path / "repair.json").read_text()
+
+
 def test_pending_rows_and_a_few_empty_ones_leave_the_promise():
     late = emptied(sound(), pl.col("row") >= 2000)
     assert not howsure.fit(late, time="row").story.withheld

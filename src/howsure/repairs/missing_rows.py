@@ -85,7 +85,11 @@ def missing_rows_warning(schema: Schema, missing: Sequence[MissingRows], left_ou
     if left_out.depends_on_forecast:
         sentences.append(DEPENDS_ON_FORECAST)
     columns = left_out.empty_columns or list(filter(None, [worst.output]))
-    return " ".join([*sentences, missing_at_random_remedy(schema, columns)])
+    # The warning is saved, and the values in the fit's own condition must not be.
+    sentences.append(missing_at_random_remedy(schema.with_roles(where=None), columns))
+    if schema.roles.where:
+        sentences.append("Join that to your own condition.")
+    return " ".join(sentences)
 
 
 def _rows_of_parts(fitted: RepairModel, cases: Cases) -> Iterator[tuple[Part, Ints]]:

@@ -143,7 +143,7 @@ class Fit:
 
     def _missing_warning(self, trials: Sequence[Trial]) -> str:
         """Of rows that could overturn the promise, or a pass among these trials."""
-        schema = self._runs[0][0].cases.schema  # it still has the --where that the remedy extends
+        schema = self._runs[0][0].cases.schema  # it still has the fit's --where
         margins: dict[object, float] = {
             (t.model, t.output, None): _margin(schema, t) for t in trials if t.after == "pass"
         }
