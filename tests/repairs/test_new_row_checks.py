@@ -182,3 +182,33 @@ def test_the_printed_commands_read_files_as_fit_did(options, written, encoding):
     (applied,) = run_suggested(fit, "apply")
     (audited,) = run_suggested(applied, "audit")
     assert "--time date" in one_line(audited.out)
+
+
+def test_no_audit_is_printed_that_would_refuse_the_dates():
+    dated().write_csv("new.csv")
+    run("fit new.csv --method platt -o r.json --dates day-first")
+    ran = run("apply r.json new.csv -o out.csv")
+    assert ran.code == 0
+    assert "howsure audit" not in ran.out
+    assert "--dates day-first" in one_line(ran.out)
+
+
+def test_the_printed_audit_takes_no_new_column_for_a_feature():
+    houses(200, 0).write_csv("new.csv")
+    run("fit new.csv --features '*' --method conformal -o r.json")
+    ran = run("apply r.json new.csv -o out.csv")
+    assert re.findall(r"--features (\S+)", ran.out) == ["age", "shop", "day", "size"]
+
+
+def test_a_filter_stays_out_of_a_repair_that_tells_of_missing_outcomes():
+    rows = table("normal").with_columns(
+        pl.when(pl.int_range(600) % 3 > 0).then("y"), g=pl.lit("Wessex")
+    )
+    fitted("normal", "conformal", rows, where="g = 'Wessex'").save("r.json")
+    assert "Wessex" not in Path("r.json").read_text()
+
+
+def test_a_lone_quantile_under_its_floor_can_be_applied():
+    outcome = np.abs(np.random.default_rng(0).normal(8, 6, 500))
+    repair = howsure.fit({"y": outcome, "q0.05": outcome / 2 - 2}, quantiles="q0.05", floor=0)
+    assert repair.apply({"q0.05": [-30.0, 5.0]}).row(0)[-1] == 0

@@ -42,6 +42,9 @@ def apply_text(
     lines += wrap(_NOVELTY) if usage.fitted.familiar else []
     caveat, audits = _audits(usage, request, table)
     lines += wrap(caveat) if caveat else []
+    if audits and (fault := audit_commands.unreadable_time(table, audits[0])):
+        lines += wrap(f"An audit would refuse its times. {fault}")
+        audits = []
     if audits:
         absent = audit_commands.lacking(table, audit_commands.outcome_columns(schema))
         later = f" once it has the outcomes, in {some(list(map(repr, absent)), ', ')}"
