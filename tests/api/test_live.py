@@ -122,7 +122,7 @@ def test_a_state_saved_in_format_1_still_gives_its_intervals():
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda saved: saved.update(format=2),
+        lambda saved: saved.update(format=99),
         lambda saved: saved.update(level=90),
         lambda saved: saved.update(json.loads(FIXTURE.read_text()), level=0.8),
         lambda saved: saved.update(joint=True),

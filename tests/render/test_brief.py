@@ -151,7 +151,8 @@ def test_names_stay_text_in_markdown(full):
     table, roles = hostile()
     reader = MarkdownIt("commonmark").enable(["table", "strikethrough"])
     results = howsure.audit(table, **roles), howsure.fit(table, **roles)
-    for result in (*results, howsure.monitor(table, reference=table, every=60, **roles)):
+    watched = howsure.monitor(table, reference=table, every=60, model="model", **roles)
+    for result in (*results, watched):
         inline = [
             each
             for token in reader.parse(result.to_markdown(full))

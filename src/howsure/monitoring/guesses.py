@@ -10,7 +10,6 @@ from itertools import pairwise
 
 from howsure.data.dataset import Dataset
 from howsure.data.schema import Schema
-from howsure.monitoring.baseline import ENOUGH_PERIODS
 from howsure.monitoring.results import Watch
 from howsure.roles import flag
 from howsure.text import listed, quoted
@@ -56,7 +55,7 @@ def _not_taken(schema: Schema, roles: tuple[str, ...]) -> str:
 
 
 def _holds_versions(watch: Watch) -> bool:
-    """Whether guessed models follow one another, and the reference cannot vouch for the last."""
+    """Whether guessed models follow one another, and are newer than the reference."""
     wholes = {timeline.model: timeline for timeline in watch.results if timeline.group is None}
     if "model" not in watch.schema.guessed or not wholes:
         return False
@@ -65,4 +64,6 @@ def _holds_versions(watch: Watch) -> bool:
         old.numbers[-1] <= new.numbers[0] and old.numbers[0] < new.numbers[-1]
         for old, new in pairwise(in_order)
     )
-    return successive and in_order[-1].reference_periods < ENOUGH_PERIODS
+    # Only the first may have begun in the reference. Rival models can be stacked in a table too.
+    later = in_order[1:] or in_order
+    return successive and not any(timeline.reference_periods for timeline in later)
