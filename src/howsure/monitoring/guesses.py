@@ -30,6 +30,7 @@ def without_roles(dataset: Dataset, roles: tuple[str, ...]) -> Dataset:
     if not roles:
         return dataset
     schema = dataset.schema.with_roles(**dict.fromkeys(roles, ()))
+    schema = replace(schema, guessed=tuple(role for role in schema.guessed if role not in roles))
     if "case" in roles:
         schema = replace(schema, case_keys=())
     return Dataset(schema, dataset.batches.map(partial(replace, schema=schema)))
