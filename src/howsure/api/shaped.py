@@ -29,7 +29,7 @@ def new_arrays(table: Any, schema: Schema, columns: list[pl.Series]) -> dict[str
     shape, track, outputs = table.shape, schema.tracks[0], len(schema.tracks)
     variable = table.variables.get(schema.forecast_type.roles[0])
     found: dict[str, Any] = {}
-    if variable and schema.spec.labels:
+    if variable and schema.spec.labels and columns[0].name.endswith(REPAIRED):
         count = len(schema.spec.labels)
         block, columns = np.column_stack(columns[:count]), columns[count:]
         # A dimension of its own, since the input's may be labelled or ordered otherwise.
