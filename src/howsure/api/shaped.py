@@ -7,7 +7,7 @@ import polars as pl
 
 from howsure.data.schema import Schema
 from howsure.errors import InputError
-from howsure.repairs.columns import NOVELTY_COLUMN, REPAIRED, leading_columns, stem
+from howsure.repairs.columns import NOVELTY_COLUMN, REPAIRED, leading_columns, stem, stem_apart_from
 from howsure.tables.batches import Batches
 from howsure.tables.table import Table
 
@@ -40,6 +40,8 @@ def new_arrays(table: Any, schema: Schema, columns: list[pl.Series]) -> dict[str
         each, columns = len(own) // outputs, columns[len(own) :]
         named = schema.roles.names("outcome")
         outcome = named[0] if len(named) == 1 else "outcome"
+        if own[0].name.startswith(stem(track)):  # and not a rule's `act_`
+            outcome = stem_apart_from(table.variables.values(), outcome)
         for at, first in enumerate(own[:each]):
             repaired = first.name == leading_columns(track)[0] + REPAIRED
             name = variable + REPAIRED if repaired else first.name.replace(stem(track), outcome, 1)

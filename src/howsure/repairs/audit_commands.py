@@ -8,7 +8,7 @@ from typing import Any
 from howsure.data.layouts.registry import NAMED
 from howsure.data.schema import Schema, Track
 from howsure.errors import InputError
-from howsure.repairs.columns import REPAIRED, bound_suffix, leading_columns, stem
+from howsure.repairs.columns import REPAIRED, bound_suffix, interval_stem, leading_columns
 from howsure.repairs.requests import Request
 from howsure.roles import FORECAST_ROLES, LONG_ROLES, PLAIN_SCALE, Roles, flag, shell_word
 from howsure.tables.column_types import Time
@@ -86,7 +86,7 @@ def interval_roles(
     found = []
     for model in models:
         tracks = [track for track in schema.tracks if model in (None, track.model)]
-        stems = [stem(track) for track in tracks]
+        stems = [interval_stem(track) for track in tracks]
         suffixes = {"quantiles": suffix} if suffix else {"lower": "_lower", "upper": "_upper"}
         roles: dict[str, Any] = {
             role: _patterns(tracks, stems, ending) for role, ending in suffixes.items()

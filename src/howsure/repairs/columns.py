@@ -1,7 +1,7 @@
 """The columns that `apply` adds."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
@@ -49,6 +49,16 @@ def stem(track: Track) -> str:
     return track.model if "quantiles" in track.columns else leading_columns(track)[0]
 
 
+def interval_stem(track: Track) -> str:
+    return stem_apart_from(track.read_columns, stem(track))
+
+
+def stem_apart_from(forecast_columns: Iterable[str], name: str) -> str:
+    """A forecast may itself be called `y_lower`. Its repair is then `y_repaired_lower`."""
+    new_columns = {f"{name}_{ending}" for ending in ("lower", "median", "upper")}
+    return name if new_columns.isdisjoint(forecast_columns) else name + REPAIRED
+
+
 def _for_events(repaired: Repaired, request: Request) -> Iterator[pl.Series]:
     for index, track in enumerate(repaired.fitted.schema.tracks):
         yield numbers(leading_columns(track)[0] + REPAIRED, repaired.probabilities(index))
@@ -86,7 +96,7 @@ def bound_suffix(request: Request) -> str | None:
 
 def _for_numbers(repaired: Repaired, request: Request) -> Iterator[pl.Series]:
     for index, track in enumerate(repaired.fitted.schema.tracks):
-        name = stem(track)
+        name = interval_stem(track)
         median, lower, upper = repaired.intervals(index, request.level, request.side, request.joint)
         columns = {"lower": lower, "median": median, "upper": upper}
         for ending in [request.side] if repaired.fitted.lone_quantile else columns:
