@@ -46,7 +46,7 @@ SCREEN, SCREEN_OF_SEVERAL = 24, 40
 MOST_ROOM = 5
 _RULE_NOTICES = 3  # lines, for the rows skipped and the groups in which it abstains
 _REST = "see --full"
-_SKIPPED = re.compile(r"Skipped [\d,]+ rows?")
+_SKIPPED = re.compile(r"Skipped [\d,]+ (row|forecast)s?")
 
 
 def on_one_screen(brief: Callable[[int], Document], keywords: bool) -> str:
