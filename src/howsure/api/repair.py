@@ -27,7 +27,7 @@ from howsure.limits import MAX_DRAWN_VALUES
 from howsure.maths.types import Bools, Floats
 from howsure.render.blocks import Document
 from howsure.render.brief import repair_brief
-from howsure.render.repair import failure_warnings, repair_document, repair_ending
+from howsure.render.repair import failure_warnings, repair_answer, repair_document, repair_ending
 from howsure.repairs.apply import Bound, Placed, extend, place
 from howsure.repairs.model import RepairModel
 from howsure.repairs.new_row_checks import filter_notices
@@ -112,6 +112,8 @@ class Repair(Shown):
                 own |= metric_figures(f"before_{change.metric}", change.before)
                 own |= metric_figures(f"after_{change.metric}", change.after)
             found.append(([trial.model, trial.output], own))
+        if found:
+            found.append(([], verdict_figures(repair_answer(self.story).verdict)))
         return flat_metrics(found)
 
     def __reduce__(self) -> tuple[Any, ...]:

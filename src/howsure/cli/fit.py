@@ -52,7 +52,7 @@ def command(
     A repair that fails on its held-out rows is still saved, and the exit code is 1.
     """
     from howsure.api.fit import fit
-    from howsure.render.repair import repair_failed
+    from howsure.render.repair import repair_answer
     from howsure.repairs.audit_commands import apply_command
 
     if output == "-":
@@ -65,7 +65,7 @@ def command(
         repair.to_html(html_path)
     repair._apply_command = apply_command(output, "repaired.csv", roles)
     show(repair, full, markdown_path)
-    if repair_failed(repair.fitted.schema, repair.story):
+    if repair_answer(repair.story).verdict == "fail":
         raise typer.Exit(FAILED)
 
 

@@ -28,6 +28,7 @@ from howsure.repairs.repaired import Repaired
 from howsure.repairs.selection import Fitter
 from howsure.repairs.split import Training
 from howsure.repairs.story import Change, HoldoutAudit, Shortfall, Trial
+from howsure.stats.verdict import combined
 from howsure.text import moment_at, moment_text, percent
 
 MOST_ROWS = 50_000
@@ -35,6 +36,15 @@ _FEWEST_CASES = 10
 _MEMBERS = np.arange(1, 100) / 100
 _MOST_PERIODS, _ROWS_A_PERIOD = 6, 30
 _SHOWN = ("coverage", "width", "brier", "log_loss", "accuracy", "calibration_gap")
+_OTHER_FAILURES = {
+    "overconfident",
+    "biased",
+    "reversed",
+    "certain-and-wrong",
+    "wrong-in-range",
+    "changed-over-time",
+    "misses-cluster",
+}
 
 
 _Worst = dict[str | None, str]  # each output's worst period, in words
@@ -81,6 +91,9 @@ class HeldOut:
             (after, worst), distribution = _intervals(repaired, timed), _distribution(repaired)
         else:
             after, worst = _probabilities(repaired, timed)
+        if after is not None and schema.can(Ability.NUMBER):
+            results = tuple(_allowing_for_threshold(result, schema) for result in after.results)
+            after = replace(after, results=results, verdict=combined(r.verdict for r in results))
         audits = [_by_output(audit) for audit in (before, after, distribution)]
         short = {s[:3]: s for s in (*self.shortfalls, *_failed(model, audits[1], schema))}
         refuted = {shortfall.output for shortfall in short.values()}
@@ -98,6 +111,21 @@ class HeldOut:
 def claims_level(schema: Schema, output: str | None) -> bool:
     """Whether the level is promised of this output: of each, or else of all at once."""
     return (output == ALL_OUTPUTS) == schema.joint
+
+
+def _allowing_for_threshold(result: Result, schema: Schema) -> Result:
+    """Intervals that cover too much do not fail where the threshold's own noise explains it.
+
+    An audit takes the intervals as fixed. Their threshold was drawn from about as many rows as it
+    judges them on, so the margin of error of their coverage is doubled here.
+    """
+    coverage, codes = result.metrics.get("coverage"), {f.code for f in result.findings}
+    if result.verdict != "fail" or coverage is None or coverage.low is None:
+        return result
+    if "underconfident" not in codes or codes & _OTHER_FAILURES:
+        return result
+    least = coverage.value - 2 * (coverage.value - coverage.low)
+    return result if least > schema.level + result.tolerance else replace(result, verdict="unsure")
 
 
 def _failed(
