@@ -161,7 +161,9 @@ class _Settled:
             lacking[tracks] &= ~status.used[tracks].any(axis=0)
         stand_ins = np.zeros(lacking.shape)
         if cases.schema.can(Ability.NUMBER):  # an ensemble's range depends on its outcome too
-            stand_ins = np.nan_to_num([f.center for f in cases.forecasts], posinf=0, neginf=0)
+            for track, forecast in enumerate(cases.forecasts):
+                centers = forecast[lacking[track]].center
+                stand_ins[track, lacking[track]] = np.nan_to_num(centers, posinf=0, neginf=0)
         return replace(cases, outcomes=tuple(np.where(lacking, stand_ins, np.nan)))
 
 
