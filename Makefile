@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO := build/demo
+COUNT ?= 2000
+SEED ?= 0
 
-.PHONY: demo test check docs bench clean
+.PHONY: demo test crossing check docs bench clean
 
 demo: .venv/runtime.stamp
 	@mkdir -p $(DEMO)
@@ -16,6 +18,9 @@ demo: .venv/runtime.stamp
 
 test: .venv/dev.stamp
 	$(BIN)/pytest
+
+crossing: .venv/dev.stamp
+	$(BIN)/python -m tests.crossing --count $(COUNT) --seed $(SEED)
 
 check: .venv/dev.stamp
 	$(BIN)/ruff check .

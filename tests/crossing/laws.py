@@ -1,0 +1,225 @@
+"""The laws that hold for every combination. Each takes an `Experiment`, and asserts."""
+
+import contextlib
+import functools
+import re
+import warnings
+from collections import Counter
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import howsure
+from howsure.forecasts.base import Ability
+from tests import commands
+from tests.crossing.draw import can, may_be_refused
+from tests.crossing.runs import Experiment
+from tests.crossing.sources import SOURCES
+from tests.crossing.tables import CASES
+
+CHANCE = 1e-9  # that one sound coverage is called wrong; 2,000 combinations check about 10,000
+OTHER_LEVELS = (0.5, 0.7, 0.95)
+
+
+def check(combination, folder):
+    """Run a combination in an empty folder, and hold it to every law."""
+    with contextlib.chdir(folder), warnings.catch_warnings():
+        warnings.simplefilter("error", RuntimeWarning)
+        warnings.simplefilter("ignore", howsure.HowsureWarning)
+        experiment = Experiment(combination)
+        if experiment.plain.refusal or experiment.drawn.refusal:
+            every_source_refuses_alike(experiment)
+            return "refusal"
+        every_source_gives_the_same_numbers(experiment)
+        if experiment.verb.saves:
+            saving_changes_nothing(experiment)
+            one_row_gives_what_the_table_gives(experiment)
+        if isinstance(experiment.plain.result, howsure.Repair):
+            each_part_covers_near_any_level(experiment)
+        rows_used_and_left_out_add_up(experiment)
+        every_medium_names_what_was_left_out(experiment)
+        headline_exit_code_and_metrics_agree(experiment)
+        every_printed_command_runs(experiment)
+        return "result"
+
+
+def every_source_refuses_alike(experiment):
+    plain, drawn = experiment.plain, experiment.drawn
+    assert may_be_refused(experiment.combination), f"Refused: {plain.refusal or drawn.refusal}"
+    assert plain.refusal, f"Only {drawn.source} is refused: {drawn.refusal}"
+    assert drawn.refusal, f"{drawn.source} is not refused: {plain.refusal}"
+    for source in ("pandas", "csv", "parquet"):
+        assert without_names(experiment.run(source).refusal) == without_names(plain.refusal)
+
+
+def without_names(message):
+    return re.sub(r"past\.\w+|the (table|frame|DataFrame)|\d+", "_", message or "")
+
+
+def every_source_gives_the_same_numbers(experiment):
+    plain, drawn = experiment.plain, experiment.drawn
+    if drawn.json is not None:
+        assert_same(dict(figures(drawn.json)), dict(figures(plain.json)))
+    if hasattr(drawn.result, "to_metrics"):
+        metrics = [dict(enumerate(run.result.to_metrics().values())) for run in (drawn, plain)]
+        assert_same(*metrics)
+    if experiment.verb.saves and drawn.result is not None:
+        added, expected = experiment.applied(drawn), experiment.applied(plain)
+        if drawn.source == "long":  # a class's probability is on that class's own row
+            expected.pop("_repaired", None)
+        assert added.keys() == expected.keys()
+        for sort in expected:
+            np.testing.assert_allclose(added[sort], expected[sort], 1e-9, 1e-12, err_msg=sort)
+
+
+def assert_same(drawn, plain):
+    differences = {
+        key: (drawn.get(key), plain.get(key))
+        for key in drawn.keys() | plain.keys()
+        if drawn.get(key) != pytest.approx(plain.get(key))
+    }
+    assert not differences, f"(drawn, plain): {sorted(differences.items())[:8]}"
+
+
+def figures(data, path=""):
+    """The numbers, verdicts and codes in JSON. Its names and sentences depend on the source."""
+    if isinstance(data, dict):
+        for key in data.keys() - {"roles"}:
+            yield from figures(data[key], f"{path}/{key}")
+    elif isinstance(data, list | tuple):
+        for index, item in enumerate(data):
+            yield from figures(item, f"{path}/{index}")
+    elif not isinstance(data, str) or path.endswith(("verdict", "code", "status", "kind")):
+        yield path, data
+
+
+def saving_changes_nothing(experiment):
+    plain = experiment.plain
+    if not getattr(plain.result, "safe", True):
+        assert not experiment.applied(plain)["act"].any()
+        return
+    plain.result.save("again.json")
+    loaded = howsure.load("again.json")
+    np.testing.assert_equal(experiment.applied(plain, loaded), experiment.applied(plain))
+    if isinstance(loaded, howsure.Repair):
+        assert loaded.to_metrics() == plain.result.to_metrics()
+    if isinstance(loaded, howsure.Repair) and not can(
+        experiment.combination["kind"], Ability.EVENT
+    ):
+        table = experiment.fresh_table.head(50)
+        assert loaded.apply(table, level=0.5).equals(plain.result.apply(table, level=0.5))
+
+
+def one_row_gives_what_the_table_gives(experiment):
+    """A row is given as a table of one row, and as lone numbers or arrays by role."""
+    result, fresh = experiment.plain.result, experiment.fresh
+    if isinstance(result, howsure.Rule):
+        answer = result.act
+    elif can(experiment.combination["kind"], Ability.PROBABILITIES):
+        answer = result.probabilities
+    else:
+
+        def answer(*table, **arrays):
+            return np.stack(result.intervals(*table, **arrays), axis=-1)
+
+    table = experiment.fresh_table
+    whole, arrays = answer(table), experiment.read_by_apply(fresh.values)
+    for row in (0, len(fresh) - 1):
+        alone = {role: row_of(value, row) for role, value in arrays.items()}
+        if all(np.shape(value) == (1,) for role, value in alone.items() if role != "features"):
+            alone = {role: row_of(value, row, lone=True) for role, value in arrays.items()}
+        for given in (answer(table[row]), answer(**alone)):
+            np.testing.assert_allclose(np.ravel(given), np.ravel(whole[row]), 1e-9, 1e-12)
+
+
+def row_of(value, row, lone=False):
+    if isinstance(value, dict):
+        return {name: row_of(column, row, lone) for name, column in value.items()}
+    return value.item(row) if lone else value[row : row + 1]
+
+
+def each_part_covers_near_any_level(experiment):
+    """For each model, group and output, on fresh rows."""
+    kind, fresh, repair = experiment.combination["kind"], experiment.fresh, experiment.plain.result
+    if can(kind, Ability.EVENT):
+        return
+    table = experiment.fresh_table
+    joint = fresh.settings.get("joint", False)
+    for level in (fresh.settings.get("level", 0.9), *OTHER_LEVELS):
+        if can(kind, Ability.CLASSES):
+            sets = repair.sets(table, level, allow_empty=True)
+            covered = np.take_along_axis(sets, fresh.truth.astype(int), axis=1)
+        else:
+            _, lower, upper = (
+                end.reshape(len(fresh), -1) for end in repair.intervals(table, level)
+            )
+            covered = (lower <= fresh.truth) & (fresh.truth <= upper)
+        if joint:
+            covered = covered.all(axis=1, keepdims=True)
+        least, most = coverage_bounds(level, joint)
+        for model, group in sorted({*zip(fresh.model, fresh.group, strict=True)}):
+            coverage = covered[(fresh.model == model) & (fresh.group == group)].mean(axis=0)
+            assert ((least <= coverage) & (coverage <= most)).all(), (
+                f"At {level}, model {model} covers {coverage} in group {group}, outside "
+                f"{least:.2f} to {most:.2f}. The methods: {repair.method}."
+            )
+
+
+@functools.cache
+def coverage_bounds(level, joint):
+    """What the coverage of `CASES` fresh cases stays between, but for `CHANCE`.
+
+    The k-th smallest of n conformity scores covers a share Beta(k, n + 1 - k) of new cases, so the
+    number covered is beta-binomial. k is ceil((n + 1) level), or one more if each end has its own.
+    A third of the cases calibrate; a quarter allows for weights, clusters and empty cells. A joint
+    band spends half of them on its scales.
+    """
+    n = CASES // (8 if joint else 4)
+    k = np.ceil((n + 1) * level)
+    covered = np.arange(CASES + 1)
+    below = stats.betabinom.pmf(covered, CASES, k - 1, n + 2 - k).cumsum()
+    above = stats.betabinom.pmf(covered, CASES, k + 1, n - k)[::-1].cumsum()[::-1]
+    return covered[below > CHANCE / 2].min() / CASES, covered[above > CHANCE / 2].max() / CASES
+
+
+def rows_used_and_left_out_add_up(experiment):
+    """For each output. Models share the rows, unless they stand side by side."""
+    side_by_side = experiment.combination["side_by_side"] == "yes"
+    used = Counter()
+    for model, output, rows in experiment.verb.rows_used(experiment.plain.result):
+        used[model if side_by_side else None, output] += rows
+    assert set(used.values()) == {len(experiment.rows) - experiment.rows.left_out}
+
+
+def every_medium_names_what_was_left_out(experiment):
+    if count := experiment.rows.left_out:
+        for run in (experiment.plain, experiment.drawn):
+            for medium, text in run.media.items():
+                named = re.search(rf"\b{count}\s+(of\s+[\d,]+\s+)?(rows|forecasts|outcomes)", text)
+                assert named, f"The {medium} does not name the {count} rows:\n{text[:2000]}"
+
+
+def headline_exit_code_and_metrics_agree(experiment):
+    verb, drawn = experiment.verb, experiment.drawn
+    verdict = verb.verdict(experiment.plain.result)
+    for run in (experiment.plain, drawn):
+        for medium in run.media.keys() & {"text", "Markdown"}:
+            first_line = run.media[medium].upper().partition("\n")[0]
+            headline = re.sub(r"^\W+", "", first_line)
+            stated = [meaning for words, meaning in verb.headlines if headline.startswith(words)]
+            assert stated == [verdict], f"The metrics say {verdict}:\n{run.media[medium]}"
+        assert (run.json or {}).get("verdict", verdict) == verdict
+    if drawn.by_command:
+        assert drawn.exit_code == verb.exit_code(verdict), drawn.media["text"]
+
+
+def every_printed_command_runs(experiment):
+    """A name such as `new.csv` stands for the user's next table."""
+    text = "\n".join(experiment.drawn.printed).replace("\\\n", " ")
+    for command in sorted(set(re.findall(r"^ +(howsure \w+ .*)$", text, re.MULTILINE))):
+        if placeholder := re.search(r"\bnew\.\w+", command):
+            new = SOURCES[experiment.drawn.source](experiment.fresh, "new", True).data
+            command = command.replace(placeholder[0], new)
+        ran = commands.run(command.removeprefix("howsure "))
+        assert ran.code in (0, 1, 3), f"{command}\n{ran.err}"

@@ -1,0 +1,123 @@
+"""What the laws need to know of each verb: how to call it, and how to read its result."""
+
+import howsure
+from howsure.forecasts.base import Ability
+from howsure.roles import CONTEXT_ROLES
+
+
+def verdict_in(metrics):
+    """By `to_metrics()`: that of the whole, or else the worst of its parts."""
+    passed, failed = (
+        [metrics[word]]
+        if word in metrics
+        else [value for key, value in metrics.items() if key.endswith(f"/{word}")]
+        for word in ("passed", "failed")
+    )
+    if any(failed):
+        return "fail"
+    return "pass" if passed and all(passed) else "unsure"
+
+
+class Verb:
+    saves = False  # whether its result is a file for `apply`
+    apply_also_reads = ()
+    needs_reference = False
+    flags = ()  # for the command alone
+    odds = 20  # of being drawn where any verb would do
+
+    def options(self, rows):
+        return {}
+
+    def reference_from(self, arrays):
+        return arrays
+
+    def verdict(self, result):
+        return verdict_in(result.to_metrics())
+
+    def exit_code(self, verdict):
+        return {"pass": 0, "fail": 1, "unsure": 3}[verdict]
+
+
+class Audit(Verb):
+    call = staticmethod(howsure.audit)
+    reads_roles_of = "audit"
+    flags = ("--gate", "--json", "result.json")
+    headlines = (("PASS", "pass"), ("FAIL", "fail"), ("UNSURE", "unsure"))
+
+    def takes(self, abilities):
+        return bool(abilities & (Ability.PROBABILITIES | Ability.CLAIMS))
+
+    def reference_from(self, arrays):
+        return {role: arrays[role] for role in CONTEXT_ROLES if role in arrays}
+
+    def rows_used(self, report):
+        return [(r.model, r.output, r.rows) for r in report.results if r.group is None]
+
+
+class Fit(Verb):
+    call = staticmethod(howsure.fit)
+    reads_roles_of = "fit"
+    saves = True
+    odds = 1  # it is the slowest
+    flags = ("-o", "saved.json")
+    headlines = (
+        ("PASS AFTER REPAIR", "pass"),
+        ("FAIL AFTER REPAIR", "fail"),
+        ("WORSE AFTER REPAIR", "fail"),
+        ("UNSURE AFTER REPAIR", "unsure"),
+        ("NOT CHECKED", "unsure"),
+    )
+
+    def takes(self, abilities):
+        return bool(abilities & (Ability.PROBABILITIES | Ability.NUMBER))
+
+    def exit_code(self, verdict):
+        return 1 if verdict == "fail" else 0
+
+    def rows_used(self, repair):
+        return [(a.model, a.output, a.rows) for a in repair.story.accounts]
+
+
+class Decide(Verb):
+    call = staticmethod(howsure.decide)
+    reads_roles_of = "fit"
+    saves = True
+    apply_also_reads = ("prediction",)
+    flags = ("-o", "saved.json", "--json", "result.json")
+    headlines = (("SAFE RULE", "pass"), ("NO SAFE RULE", "unsure"))
+
+    def takes(self, abilities):
+        return bool(abilities & (Ability.PROBABILITIES | Ability.SPREAD | Ability.QUANTILES))
+
+    def options(self, rows):
+        of_numbers = not rows.values.keys() & {"prob", "classes"}
+        return {"max_error": 0.3} | ({"within": 1} if of_numbers else {})
+
+    def verdict(self, rule):
+        return "pass" if rule.safe else "unsure"
+
+    def rows_used(self, rule):
+        return [(d.model, d.output, d.rows) for d in rule.decisions]
+
+
+class Monitor(Verb):
+    call = staticmethod(howsure.monitor)
+    reads_roles_of = "monitor"
+    needs_reference = True
+    flags = ("--gate", "--json", "result.json")
+    headlines = (("NO ALARM", "pass"), ("ALARM", "fail"), ("UNSURE", "unsure"))
+
+    def takes(self, abilities):
+        return bool(abilities & (Ability.PROBABILITIES | Ability.CLAIMS))
+
+    def options(self, rows):
+        if "time" in rows.values:
+            return {"every": "4d", "delay": "0", "as_of": "2024-04-30"}
+        return {"every": str(len(rows) // 30), "delay": "0"}
+
+    def rows_used(self, report):
+        results = (r for r in report.to_dict()["results"] if r["group"] is None)
+        return [(r["model"], r["output"], p["rows"]) for r in results for p in r["periods"]]
+
+
+VERBS = {"audit": Audit(), "fit": Fit(), "decide": Decide(), "monitor": Monitor()}
