@@ -177,6 +177,9 @@ def _arranged(
         levels = next(iter(roles.names("quantile_level")), "quantile_level")
         if levels in source.variables:
             arrays["quantile_level"] = source.variables[levels]
+    if not arrays and any(rows in getattr(v, "dims", ()) for v in source.variables.values()):
+        # Each role names several variables, which are columns already.
+        return arrays, Shape(axes or (), rows=rows)
     return arranged(arrays, rows, axes, by_role=False)
 
 
