@@ -204,8 +204,10 @@ def long_draw(count, seed):
         avoided = MEANINGLESS
         if generator.random() > 0.1:
             avoided = avoided | REFUSABLE
-        if generator.random() > 0.3:
+        if (thrift := generator.random()) > 0.2:
             avoided = avoided | SLOW
+        if thrift > 0.7:
+            avoided = avoided | LARGE_FITS
         combination = completed({"verb": generator.choice(list(VERBS))}, generator, avoided)
         page = "yes" if generator.random() < 0.02 else "no"
         yield combination | {"page": page, "seed": generator.randrange(10**6)}

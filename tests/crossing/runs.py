@@ -112,7 +112,8 @@ class Experiment:
             table = (result or run.result).apply(**self.read_by_apply(given.roles))
         else:
             table = (result or run.result).apply(given.data)
-        return {name: values[:: given.rows_each] for name, values in added_to(table).items()}
+        added = added_to(table, self.fresh_table.columns)
+        return {sort: values[:: given.rows_each] for sort, values in added.items()}
 
     def read_by_apply(self, arrays):
         roles = [role for role in (*CONTEXT_ROLES, "features") if "apply" in ROLES[role].verbs]
@@ -131,9 +132,10 @@ def as_flags(keywords):
     return words
 
 
-def added_to(table):
+def added_to(table, given_columns):
     """Each sort of added column as (rows, columns), since sources name them differently."""
-    names = [name for name in getattr(table, "columns", table) if name != "value_repaired"]
+    not_compared = {*given_columns, "value_repaired"}  # only the long form has that
+    names = [name for name in getattr(table, "columns", table) if name not in not_compared]
     sorts = {ending: [n for n in names if n.endswith(ending)] for ending in ADDED_COLUMNS}
     sorts["act"] = [name for name in names if name.partition("_")[0] == "act"]
     return {
