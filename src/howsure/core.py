@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from howsure import arrays
 from howsure.errors import InputError
 from howsure.maths.isotonic import BrierSplit, pool_binary, split_brier, split_brier_of_rows
 from howsure.maths.scores import aleatoric_leg, distributional_leg, epistemic_leg
 from howsure.maths.threads import map_chunks
 from howsure.maths.types import Floats
+from howsure.validation import arrays
 
 Streams = ArrayLike | Iterable[ArrayLike] | Mapping[Any, ArrayLike]
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple, TypedDict
 
+from howsure.common.limits import LARGEST
 from howsure.errors import InputError
-from howsure.limits import LARGEST
 
 Names = tuple[str, ...] | None
 TOLERANCE = 0.03  # the calibration gap that does not matter, unless the user says otherwise

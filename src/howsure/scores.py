@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from howsure import arrays
 from howsure.errors import InputError
 from howsure.maths import scores as formulas
 from howsure.maths.conformal import exact_level
 from howsure.maths.types import Floats, Ints
+from howsure.validation import arrays
 
 __all__ = [
     "brier",

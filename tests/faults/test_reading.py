@@ -12,7 +12,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from howsure import limits
+from howsure.common import limits
 from tests.commands import run, run_json
 
 TWO = {"prob": [0.25, 0.75], "outcome": [0, 1]}

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import howsure
-from howsure.tables.column_types import Number
+from howsure.tables.steps.column_types import Number
 from tests.commands import run
 from tests.tables.samples import rows_of
 

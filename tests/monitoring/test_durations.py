@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from howsure import InputError
-from howsure.durations import DAY, Duration, time_of
+from howsure.common.durations import DAY, Duration, time_of
 from howsure.monitoring.periods import Periods
 
 

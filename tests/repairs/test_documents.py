@@ -5,15 +5,16 @@ import pickle
 import numpy as np
 import pytest
 
-from howsure import InputError, limits
-from howsure.documents import (
+from howsure import InputError
+from howsure.common import limits
+from howsure.maths.conformal import Thresholds
+from howsure.validation.documents import (
     Document,
     Number,
     SavedThresholds,
     load_document,
     save_document,
 )
-from howsure.maths.conformal import Thresholds
 
 
 class Note(Document):

@@ -6,10 +6,10 @@ import pytest
 
 from howsure.tables import batches
 from howsure.tables.batches import ROW
-from howsure.tables.column_types import Event, Label, Number, Time
 from howsure.tables.formats import delimited
 from howsure.tables.opening import open_table
 from howsure.tables.source import ReadOptions
+from howsure.tables.steps.column_types import Event, Label, Number, Time
 
 CLEAN = """\
 prob,outcome,place,date,size

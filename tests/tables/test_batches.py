@@ -6,12 +6,12 @@ import numpy as np
 import polars as pl
 import pytest
 
-from howsure import files
+from howsure.common import files
 from howsure.errors import InputError
 from howsure.tables import batches
 from howsure.tables.batches import ROW
-from howsure.tables.column_types import Label, Number
 from howsure.tables.opening import open_table
+from howsure.tables.steps.column_types import Label, Number
 from tests.tables.samples import force_streaming
 
 RANDOM = np.random.default_rng(0)
@@ -82,7 +82,7 @@ def test_progress_shows_only_for_streams_on_a_terminal(cut, terminal, monkeypatc
     screen = io.StringIO()
     screen.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", screen)
-    monkeypatch.setattr("howsure.progress.PATIENCE", 0)
+    monkeypatch.setattr("howsure.common.progress.PATIENCE", 0)
     monkeypatch.setenv("TERM", "xterm")
     cut.total(len)
     assert ("Reading" in screen.getvalue()) == (terminal and cut.streamed)

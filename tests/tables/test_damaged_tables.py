@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 
 from howsure.errors import InputError
-from howsure.tables.column_types import Choice, Event, Label, Number, Time
 from howsure.tables.opening import open_table
-from howsure.tables.write import write_table
+from howsure.tables.steps.column_types import Choice, Event, Label, Number, Time
+from howsure.tables.writing.destinations import write_table
 from tests.tables import test_delimited, test_formats, test_where
 from tests.tables.samples import force_streaming
 

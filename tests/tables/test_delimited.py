@@ -5,11 +5,11 @@ import random
 
 import pytest
 
-from howsure import limits
+from howsure.common import limits
 from howsure.errors import InputError
 from howsure.tables.batches import ROW
-from howsure.tables.column_types import Label, Number
 from howsure.tables.opening import open_table
+from howsure.tables.steps.column_types import Label, Number
 from tests.tables.samples import CLEAN, ROWS, WANTED, force_streaming, rows_of
 
 HEADER, *BODY = CLEAN.splitlines()

@@ -13,14 +13,14 @@ import polars as pl
 import pytest
 import xarray as xr
 
+from howsure.common.files import Scratch
 from howsure.errors import InputError
-from howsure.files import Scratch
 from howsure.tables.batches import ROW
-from howsure.tables.column_types import Label, Number
 from howsure.tables.formats.content import File
 from howsure.tables.formats.registry import FORMATS
 from howsure.tables.opening import open_table
 from howsure.tables.source import ReadOptions
+from howsure.tables.steps.column_types import Label, Number
 from tests.tables.samples import CLEAN, ROWS, force_streaming, rows_of
 
 

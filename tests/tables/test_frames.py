@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 from howsure.errors import InputError
-from howsure.tables.column_types import Event, Label, Number, Time
 from howsure.tables.opening import open_table
+from howsure.tables.steps.column_types import Event, Label, Number, Time
 from tests.tables.samples import CLEAN, ROWS, WANTED, rows_of, values_of
 
 PANDAS = pd.DataFrame(ROWS, columns=list(WANTED))
@@ -44,7 +44,7 @@ def test_pandas_needs_no_pyarrow():
 import io, sys
 sys.modules["pyarrow"] = None
 import pandas as pd
-from howsure.tables.column_types import *
+from howsure.tables.steps.column_types import *
 from howsure.tables.opening import open_table
 frame = pd.read_csv(io.StringIO({CLEAN!r}), parse_dates=["date"]).convert_dtypes()
 table = open_table(frame)

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from howsure.errors import HowsureWarning, InputError
-from howsure.tables.column_types import Choice, Event, Label
+from howsure.tables.steps.column_types import Choice, Event, Label
 from tests.tables.samples import rows_of, values_of
 
 

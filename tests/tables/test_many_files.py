@@ -8,8 +8,8 @@ import pytest
 import howsure
 from howsure.errors import HowsureWarning, InputError
 from howsure.tables.batches import ROW
-from howsure.tables.column_types import Label, Number
 from howsure.tables.opening import open_table
+from howsure.tables.steps.column_types import Label, Number
 from tests.samples import assert_same, sample
 from tests.tables.samples import rows_of
 

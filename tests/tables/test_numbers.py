@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from howsure.errors import InputError
-from howsure.tables.column_types import Number
+from howsure.tables.steps.column_types import Number
 from tests.tables.samples import rows_of, values_of
 
 X = Number("x")

@@ -6,9 +6,9 @@ import pytest
 
 from howsure.errors import InputError
 from howsure.tables.batches import ROW
-from howsure.tables.column_types import Label, Number
 from howsure.tables.opening import open_table
 from howsure.tables.source import ReadOptions
+from howsure.tables.steps.column_types import Label, Number
 from tests.tables.samples import CLEAN, ROWS, WANTED, rows_of
 from tests.tables.test_formats import FORMS, LINES, TYPED, written
 

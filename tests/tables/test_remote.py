@@ -9,9 +9,9 @@ import pytest
 from howsure.errors import InputError
 from howsure.tables import dask
 from howsure.tables.batches import ROW
-from howsure.tables.column_types import Event, Label, Number, Time
 from howsure.tables.opening import open_table
 from howsure.tables.source import ReadOptions
+from howsure.tables.steps.column_types import Event, Label, Number, Time
 from tests.cluster import cluster  # noqa: F401
 from tests.tables.samples import rows_of
 

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from howsure.errors import InputError
-from howsure.tables.column_types import Time
+from howsure.tables.steps.column_types import Time
 from tests.tables.samples import values_of
 
 X = Time("x")

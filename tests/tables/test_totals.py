@@ -1,7 +1,7 @@
 import pytest
 
 from howsure.errors import InputError
-from howsure.tables.column_types import Number
+from howsure.tables.steps.column_types import Number
 from tests.tables.samples import rows_of
 
 X = {"x": Number("x")}

@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 from howsure.errors import InputError
-from howsure.tables.column_types import Event, Number
+from howsure.tables.steps.column_types import Event, Number
 from tests.tables.samples import rows_of
 
 TEXT = """\

@@ -4,10 +4,10 @@ import openpyxl
 import polars as pl
 import pytest
 
-from howsure import limits
+from howsure.common import limits
 from howsure.errors import HowsureWarning, InputError
-from howsure.tables.column_types import Event, Label, Number, Time
 from howsure.tables.opening import open_table
+from howsure.tables.steps.column_types import Event, Label, Number, Time
 from tests.tables.samples import ROWS, WANTED, rows_of
 
 TABLE = [list(WANTED), *ROWS]

@@ -8,10 +8,10 @@ import polars as pl
 import pytest
 
 from howsure.errors import HowsureWarning, InputError
-from howsure.tables.column_types import Label, Number
 from howsure.tables.opening import open_table
 from howsure.tables.source import ReadOptions
-from howsure.tables.write import write_table
+from howsure.tables.steps.column_types import Label, Number
+from howsure.tables.writing.destinations import write_table
 from tests.tables.samples import CLEAN, ROWS, WANTED, force_streaming, rows_of
 
 ENDINGS = ["csv", "tsv", "csv.gz", "parquet", "xlsx"]
@@ -119,7 +119,7 @@ def test_a_late_failure_leaves_nothing(destination, failure, save, monkeypatch, 
 
 def test_refused_destinations(save, monkeypatch):
     save(CLEAN)
-    monkeypatch.setattr("howsure.tables.write.SHEET_ROWS", 3)
+    monkeypatch.setattr("howsure.tables.writing.destinations.SHEET_ROWS", 3)
     for destination, message in [
         ("out.doc", r"End it with \.csv"),
         ("absent/out.csv", "Cannot write"),

@@ -9,12 +9,13 @@ import numpy as np
 import polars as pl
 
 from howsure.adaptive.tracking import LEAST, MOST, Stretchable, replay, schedule
+from howsure.common.durations import Duration, time_of
+from howsure.common.text import Key, counted, key_names
 from howsure.data.binding import column_types
 from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
 from howsure.data.groups import Groups
 from howsure.data.names import fill_in
-from howsure.durations import Duration, time_of
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats, Ints
@@ -26,7 +27,6 @@ from howsure.repairs.requests import Request, require_ability
 from howsure.roles import Roles
 from howsure.tables.batches import ROW, Batches
 from howsure.tables.table import Table
-from howsure.text import Key, counted, key_names
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ from pydantic import Field, model_validator
 
 from howsure.adaptive.live import Ticket, Tracker
 from howsure.adaptive.tracking import LEAST, MOST
-from howsure.documents import Document, Number, Record
-from howsure.durations import Unit
+from howsure.common.durations import Unit
+from howsure.common.text import Key
 from howsure.errors import require
 from howsure.maths.types import Floats
 from howsure.repairs.conformal import Side
 from howsure.repairs.saved import RepairDocument
-from howsure.text import Key
+from howsure.validation.documents import Document, Number, Record
 
 WHAT = "state of adaptive intervals"
 

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import polars as pl
 
+from howsure.api.keywords import lists_roles
 from howsure.api.shown import Shown, flat_metrics, metric_figures, verdict_figures
 from howsure.auditing.results import ALL_OUTPUTS, Audit
 from howsure.auditing.run import audit_dataset
+from howsure.common.durations import Duration, Span
 from howsure.data.dataset import Dataset
 from howsure.data.opening import open_earlier
 from howsure.data.reference import ReferenceRows, is_array
 from howsure.data.resolve import open_forecasts
-from howsure.durations import Duration, Span
-from howsure.keywords import lists_roles
 from howsure.render.audit import audit_document
 from howsure.render.blocks import Document
 from howsure.render.brief import audit_brief

@@ -5,24 +5,24 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from howsure.api.keywords import lists_roles
 from howsure.api.new_rows import new_rows, shaped_rows
 from howsure.api.shaped import as_given
 from howsure.api.shown import Shown, flat_metrics, verdict_figures
+from howsure.common.files import PathLike
+from howsure.common.text import EMPTY
 from howsure.data.dataset import Dataset
 from howsure.data.resolve import open_forecasts
 from howsure.deciding.apply import acts, extend
 from howsure.deciding.model import Decision, RuleModel
 from howsure.deciding.promise import ASSURANCE, Promise
 from howsure.errors import InputError, give_notices
-from howsure.files import PathLike
-from howsure.keywords import lists_roles
 from howsure.maths.types import Bools
 from howsure.render.blocks import Document
 from howsure.render.brief import rule_brief
 from howsure.render.decide import rule_charts, rule_document
 from howsure.repairs.new_row_checks import filter_notices
 from howsure.roles import RoleArguments
-from howsure.text import EMPTY
 
 
 class Rule(Shown):

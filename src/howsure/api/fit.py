@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, Unpack
 
+from howsure.api.keywords import lists_roles
 from howsure.api.repair import Repair
 from howsure.data.dataset import Dataset
 from howsure.data.resolve import open_forecasts
 from howsure.errors import give_notices
-from howsure.keywords import lists_roles
 from howsure.repairs.methods.registry import AUTO
 from howsure.repairs.run import fit_dataset
 from howsure.roles import RoleArguments

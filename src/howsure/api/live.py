@@ -10,17 +10,17 @@ import numpy as np
 from howsure.adaptive.live import Id, Ticket, Tracker, band_figures
 from howsure.adaptive.replay import Steering, cap_notices
 from howsure.api.repair import Repair
-from howsure.arrays import as_floats
+from howsure.common.durations import Duration, Span, time_of
+from howsure.common.files import PathLike
+from howsure.common.limits import LARGEST
+from howsure.common.text import Key, moment_at, moment_text
 from howsure.data.features import as_one_row
-from howsure.durations import Duration, Span, time_of
 from howsure.errors import InputError, give_notices
-from howsure.files import PathLike
-from howsure.limits import LARGEST
 from howsure.maths.types import Floats
 from howsure.repairs.apply import Placed
 from howsure.repairs.new_row_checks import filter_notices
 from howsure.repairs.requests import Request
-from howsure.text import Key, moment_at, moment_text
+from howsure.validation.arrays import as_floats
 
 
 class Issued(NamedTuple):
@@ -151,8 +151,8 @@ class AdaptiveIntervals:
     def save(self, path: PathLike) -> None:
         """Write the state, with its repair, as JSON: whole or not at all."""
         from howsure.adaptive.saved import LiveDocument, StreamRecord
-        from howsure.documents import save_document
         from howsure.repairs.saved import RepairDocument
+        from howsure.validation.documents import save_document
 
         request, delay = self._steering.request, self._steering.delay
         repair = RepairDocument.of(self.repair.fitted, self.repair.story)
@@ -178,7 +178,7 @@ class AdaptiveIntervals:
     def load(cls, path: PathLike) -> Self:
         """Read a saved state. It runs no code, and a damaged file raises `InputError`."""
         from howsure.adaptive.saved import WHAT, LiveDocument
-        from howsure.documents import load_document
+        from howsure.validation.documents import load_document
 
         saved = load_document(path, LiveDocument, WHAT)
         repair = Repair(saved.repair.fitted, saved.repair.story.story())

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 import polars as pl
 
+from howsure.api.keywords import lists_roles
 from howsure.api.shown import Shown, flat_metrics, verdict_figures
-from howsure.durations import Span
-from howsure.keywords import lists_roles
+from howsure.common.durations import Span
 from howsure.monitoring.opening import open_log, open_reference
 from howsure.monitoring.results import Regime, Timeline, Watch
 from howsure.monitoring.run import Settings, watch

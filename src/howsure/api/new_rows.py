@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from howsure.arrays import as_levels
 from howsure.data.axes import Shape
 from howsure.data.features import as_one_row
 from howsure.data.from_arrays import shaped_table_for
@@ -17,6 +16,7 @@ from howsure.errors import InputError
 from howsure.roles import FORECAST_ROLES, ROLES
 from howsure.tables.opening import open_table
 from howsure.tables.table import Table
+from howsure.validation.arrays import as_levels
 
 _STATING = {role for role in FORECAST_ROLES if not ROLES[role].may_be_number}
 

@@ -12,18 +12,17 @@ from howsure.adaptive.replay import extend_adaptively, refuse_without_adapt, tim
 from howsure.api.new_rows import is_one_row, new_rows, shaped_rows
 from howsure.api.shaped import as_given
 from howsure.api.shown import Shown, flat_metrics, metric_figures, verdict_figures
-from howsure.arrays import generator, whole_number
+from howsure.common.durations import Span
+from howsure.common.files import PathLike
+from howsure.common.limits import MAX_DRAWN_VALUES
 from howsure.data.axes import Shape
 from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
 from howsure.data.direct import Direct
 from howsure.data.features import as_one_row, describes_one_row
 from howsure.data.from_arrays import table_for
-from howsure.durations import Span
 from howsure.errors import InputError, give_notices
-from howsure.files import PathLike
 from howsure.forecasts.base import Ability
-from howsure.limits import MAX_DRAWN_VALUES
 from howsure.maths.types import Bools, Floats
 from howsure.render.blocks import Document
 from howsure.render.brief import repair_brief
@@ -35,6 +34,7 @@ from howsure.repairs.repaired import Repaired
 from howsure.repairs.requests import Request, quantile_levels, require_ability
 from howsure.repairs.story import HoldoutAudit, Story
 from howsure.roles import ROLES
+from howsure.validation.arrays import generator, whole_number
 
 if TYPE_CHECKING:
     from howsure.repairs.run import Fit

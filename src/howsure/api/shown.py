@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import astuple
 from itertools import count
 
-from howsure.files import MadeFromFiles, PathLike
+from howsure.common.files import MadeFromFiles, PathLike
 from howsure.render.blocks import Document
 from howsure.render.brief import MOST_ROOM, on_one_screen
 from howsure.render.terminal import as_text

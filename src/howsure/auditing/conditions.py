@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from howsure.common.text import moment_at, moment_text
 from howsure.data.cases import Cases
 from howsure.data.schema import Feature
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.stats.slice_search import Grid
 from howsure.tables.table import Table
-from howsure.tables.where_functions import EXACT
-from howsure.tables.where_syntax import column_text, constant_text
-from howsure.text import moment_at, moment_text
+from howsure.tables.where.functions import EXACT
+from howsure.tables.where.syntax import column_text, constant_text
 
 _LEVELS = np.concatenate([[0, 0.005], np.arange(1, 80) / 80, [0.995, 1]])
 _STEPS = np.array([1000, 100, 50, 10, 5, 1, 0.5])[:, None]  # the roundest first

@@ -8,6 +8,7 @@ import numpy as np
 from howsure.auditing.checks.base import Assessment, Fault, Strata
 from howsure.auditing.plan import Positions
 from howsure.auditing.results import MISCALIBRATION_CODES
+from howsure.common.text import Key, capital, key_names
 from howsure.data.cases import Cases
 from howsure.data.left_out import (
     DEPENDS_ON_FORECAST,
@@ -18,7 +19,6 @@ from howsure.data.left_out import (
 )
 from howsure.maths.types import Bools, Floats
 from howsure.stats.summary import Sums, sum_by
-from howsure.text import Key, capital, key_names
 
 _ENOUGH_TO_FAIL = 10  # rows of one group or range, if every one of them were a miss
 _NO_REPAIR = "Do not repair it on these rows: those left out could explain this."

@@ -8,19 +8,19 @@ from typing import Any, Self
 import numpy as np
 
 from howsure.auditing.results import Group
+from howsure.common.durations import Duration
+from howsure.common.limits import MAX_RESULTS
+from howsure.common.text import Key, quoted
 from howsure.data.cases import Cases, rows_where
 from howsure.data.dataset import Dataset, no_usable_rows, refuse_too_many
 from howsure.data.groups import in_order
 from howsure.data.left_out import last_outcome_times
 from howsure.data.schema import Schema
-from howsure.durations import Duration
 from howsure.errors import InputError
-from howsure.limits import MAX_RESULTS
 from howsure.maths.types import Bools, Floats, Ints, Rows
 from howsure.stats.summary import Sums, sum_by
 from howsure.stats.terms import Units
 from howsure.stats.time_blocks import TimeBlocks
-from howsure.text import Key, quoted
 
 _LISTED = ("model", "replicate", "by")
 _MOST_MOMENTS, _FEWEST_MOMENTS, _MOMENTS_IN_ALL = 20_000, 20, 500_000

@@ -18,11 +18,12 @@ from howsure.auditing.left_out import allow_for_groups, allow_for_missing
 from howsure.auditing.passes import Passes, Stack, find_stacks
 from howsure.auditing.plan import Plan, make_plan
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Comparison, Result
+from howsure.common.durations import Duration
+from howsure.common.text import counted, key_names, level_text, listed, quoted
 from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset, no_usable_rows
 from howsure.data.reference import ReferenceRows
 from howsure.data.schema import Schema
-from howsure.durations import Duration
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
 from howsure.maths.threads import one_blas_thread
@@ -31,7 +32,6 @@ from howsure.stats.rounding import recorded_step
 from howsure.stats.summary import Sums
 from howsure.stats.verdict import FALSE_ALARMS, Criteria, combined
 from howsure.tables.table import Table
-from howsure.text import counted, key_names, level_text, listed, quoted
 
 _UNITLESS = ("calibration_gap", "coverage", "coverage_reachable", "mace", "ece", "accuracy")
 _POOLING_MATTERS = 0.05

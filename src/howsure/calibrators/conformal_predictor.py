@@ -15,15 +15,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from howsure import arrays
 from howsure.calibrators.predictors import CENTER, Prediction, first_prediction, predict, sources_of
 from howsure.calibrators.seen_rows import refuse_exact, warn_if_seen
+from howsure.common.files import PathLike
+from howsure.common.text import counted
 from howsure.errors import HowsureWarning, InputError, NotFittedError
-from howsure.files import PathLike
 from howsure.maths.conformal import Thresholds, exact_level, rows_needed, select_threshold
 from howsure.maths.threads import map_chunks
 from howsure.maths.types import Floats
-from howsure.text import counted
+from howsure.validation import arrays
 
 _DEFAULT_ALPHAS = tuple(step / 50 for step in range(1, 26))
 
@@ -168,7 +168,7 @@ class ConformalPredictor:
         predictor's alpha and of alphas in steps of 0.0001; other bands load slightly wider.
         """
         from howsure.calibrators.saved import ConformalDocument, later_fields
-        from howsure.documents import save_document
+        from howsure.validation.documents import save_document
 
         calibration, level = self._fitted(), self._level(None)
         document = ConformalDocument(
@@ -185,7 +185,7 @@ class ConformalPredictor:
     def load(cls, path: PathLike, base_predictor: Any) -> Self:
         """Read a saved calibration. `base_predictor` must be the model it was made with."""
         from howsure.calibrators.saved import ConformalDocument
-        from howsure.documents import load_document
+        from howsure.validation.documents import load_document
 
         saved = load_document(path, ConformalDocument, "ConformalPredictor")
         if saved.spread not in (offered := sources_of(base_predictor)):

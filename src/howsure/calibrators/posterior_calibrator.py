@@ -6,14 +6,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from howsure import arrays, limits
 from howsure.calibrators.predictors import USE_SETS, refuse_classifiers
+from howsure.common import limits
+from howsure.common.files import PathLike
+from howsure.common.limits import MAX_BINS
 from howsure.errors import InputError, NotFittedError
-from howsure.files import PathLike
-from howsure.limits import MAX_BINS
 from howsure.maths.residual_map import Dependence, ResidualMap, draw_uniforms, fit_dependence
 from howsure.maths.threads import map_chunks
 from howsure.maths.types import Floats
+from howsure.validation import arrays
 
 
 class PosteriorCalibrator:
@@ -126,7 +127,7 @@ class PosteriorCalibrator:
     def save(self, path: PathLike) -> None:
         """Write the calibration as JSON. The file stops growing at 5,000 rows."""
         from howsure.calibrators.saved import PosteriorDocument, later_fields
-        from howsure.documents import save_document
+        from howsure.validation.documents import save_document
 
         maps, dependence = self._fitted()
         document = PosteriorDocument(
@@ -142,7 +143,7 @@ class PosteriorCalibrator:
     def load(cls, path: PathLike) -> Self:
         """Read a saved calibration, which gives the same numbers as the one that was saved."""
         from howsure.calibrators.saved import PosteriorDocument
-        from howsure.documents import load_document
+        from howsure.validation.documents import load_document
 
         saved = load_document(path, PosteriorDocument, "PosteriorCalibrator")
         loaded = cls(n_bins=len(saved.maps[0].knots) - 2, eps=saved.eps)

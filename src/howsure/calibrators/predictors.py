@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from howsure import arrays
 from howsure.errors import InputError
 from howsure.maths.types import Floats
+from howsure.validation import arrays
 
 CENTER = "the model's prediction"
 SPREAD = "the model's spread"

@@ -6,7 +6,9 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from howsure.calibrators.predictors import SOURCES
-from howsure.documents import (
+from howsure.common.limits import MAX_BINS
+from howsure.maths.conformal import exact_level
+from howsure.validation.documents import (
     Document,
     Number,
     SavedDependence,
@@ -14,8 +16,6 @@ from howsure.documents import (
     SavedThresholds,
     later,
 )
-from howsure.limits import MAX_BINS
-from howsure.maths.conformal import exact_level
 
 
 class _CalibratorDocument(Document):

@@ -62,6 +62,7 @@ def command(
     from howsure.api.decide import Rule
     from howsure.api.load import load
     from howsure.api.shaped import as_given
+    from howsure.common.text import counted, listed
     from howsure.data.binding import types_to_restore
     from howsure.data.opening import open_arranged
     from howsure.deciding import apply as deciding
@@ -72,8 +73,7 @@ def command(
     from howsure.repairs.new_row_checks import filter_notices
     from howsure.repairs.requests import Request
     from howsure.tables.source import ReadOptions
-    from howsure.tables.write import ARRAY_FORMS, form_of, write_arrays, write_table
-    from howsure.text import counted, listed
+    from howsure.tables.writing.destinations import ARRAY_FORMS, form_of, write_arrays, write_table
 
     check_outputs([files, truth_in(reading)], [output], repair)
     form = form_of(output)

@@ -59,7 +59,7 @@ def command(
     The log is the only state: run it again on the whole log as that grows. Roles are as for audit.
     """
     from howsure.api.monitor import monitor
-    from howsure.durations import Duration
+    from howsure.common.durations import Duration
 
     check_outputs([files, truth_in(roles), [reference]], [json_path, html_path, markdown_path])
     if gate and as_of is None and Duration.of(every, "--every").calendar:

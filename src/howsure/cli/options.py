@@ -8,7 +8,7 @@ from typing import Annotated, Any, get_args
 
 import typer
 
-from howsure import keywords
+from howsure.api import keywords
 from howsure.cli.starting import load_libraries
 from howsure.errors import InputError
 from howsure.roles import ROLES, SETTINGS, Setting, flag

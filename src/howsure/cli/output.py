@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from howsure.common.files import check_writable, identity, refuse_overwriting, write_text
 from howsure.errors import InputError
-from howsure.files import check_writable, identity, refuse_overwriting, write_text
 
 FAILED = 1
 BAD_INPUT = 2

@@ -12,20 +12,20 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from howsure.common.text import quoted
 from howsure.data import names
 from howsure.data.axes import is_time
 from howsure.data.matches import TRUTH_KEY, with_matches
 from howsure.data.truth import SECOND, named_outcomes, open_truth, split_key, with_truth
 from howsure.data.variables import array_sources, holds_arrays
 from howsure.errors import InputError
-from howsure.netcdf import is_labelled
 from howsure.roles import FORECAST_ROLES, Roles
-from howsure.tables.column_types import ColumnType, Label, Number
 from howsure.tables.formats.arrays import Arrays
 from howsure.tables.formats.frames import series_of
 from howsure.tables.source import Held, numbered
+from howsure.tables.steps.column_types import ColumnType, Label, Number
 from howsure.tables.table import Table
-from howsure.text import quoted
+from howsure.validation.netcdf import is_labelled
 
 _VALID_TIME = "valid_time"
 

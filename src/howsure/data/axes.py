@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from howsure.arrays import as_array, same_index
+from howsure.common.limits import MAX_COLUMNS
+from howsure.common.text import quoted
 from howsure.errors import InputError
-from howsure.limits import MAX_COLUMNS
-from howsure.netcdf import decoded, is_labelled
 from howsure.roles import FORECAST_ROLES, ROLES, Axis
-from howsure.text import quoted
+from howsure.validation.arrays import as_array, same_index
+from howsure.validation.netcdf import decoded, is_labelled
 
 BY_OUTPUT = ("outcome", *FORECAST_ROLES)
 _OF_CASES = "row case obs observation event example index id station site profile"

@@ -9,19 +9,27 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from howsure.common.limits import LARGEST
+from howsure.common.text import quoted
 from howsure.data.fractions import could_be_mistaken, question_fractions
 from howsure.data.groups import array_of
 from howsure.data.schema import Feature, Schema, Track
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability, BadValues, Forecast
-from howsure.limits import LARGEST
 from howsure.maths.types import Bools, Floats
 from howsure.roles import CONTEXT_ROLES, FORECAST_ROLES, LONG_ROLES, ROLES, flag
 from howsure.tables.batches import ROW
-from howsure.tables.column_types import Choice, ColumnType, Event, Label, Number, Seconds, Time
-from howsure.tables.labels import agreement
+from howsure.tables.parsing.labels import agreement
+from howsure.tables.steps.column_types import (
+    Choice,
+    ColumnType,
+    Event,
+    Label,
+    Number,
+    Seconds,
+    Time,
+)
 from howsure.tables.table import Table
-from howsure.text import quoted
 
 Locate = Callable[[Sequence[int]], str]
 _FEATURE_TYPES: dict[str, Callable[[str], ColumnType]] = {

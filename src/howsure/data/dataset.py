@@ -9,6 +9,8 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
+from howsure.common.limits import MAX_GROUPS, MAX_MODELS, MAX_REPLICATES
+from howsure.common.text import quoted
 from howsure.data.binding import Locate, column_types
 from howsure.data.cases import Cases
 from howsure.data.groups import array_of
@@ -24,15 +26,13 @@ from howsure.data.layouts.long import (
 )
 from howsure.data.schema import Schema
 from howsure.errors import InputError
-from howsure.limits import MAX_GROUPS, MAX_MODELS, MAX_REPLICATES
 from howsure.maths.threads import map_threads
 from howsure.maths.types import Ints
 from howsure.roles import CONTEXT_ROLES, LONG_FORMS, ROLES, flag
 from howsure.tables import batches
 from howsure.tables.batches import ROW, Batches, LocalBatches
-from howsure.tables.column_types import ColumnType, Number
+from howsure.tables.steps.column_types import ColumnType, Number
 from howsure.tables.table import Table
-from howsure.text import quoted
 
 _Sum = TypeVar("_Sum")
 _Frames = Batches[pl.DataFrame]

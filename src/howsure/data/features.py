@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from howsure.common.limits import MAX_FEATURES
+from howsure.common.text import Key
 from howsure.data import names
 from howsure.data.groups import Groups, array_of
 from howsure.data.schema import Feature, FeatureSort, Track
 from howsure.errors import HowsureWarning, InputError
-from howsure.limits import MAX_FEATURES
 from howsure.maths.types import Floats
 from howsure.roles import CONTEXT_ROLES, LONG_ROLES, Roles
-from howsure.tables.inference import FEATURE_SORTS
-from howsure.tables.labels import likeness
-from howsure.tables.numbers import MISSING_LABELS, TRUTH
-from howsure.tables.spans import respelled_timedelta
+from howsure.tables.parsing.inference import FEATURE_SORTS
+from howsure.tables.parsing.labels import likeness
+from howsure.tables.parsing.numbers import MISSING_LABELS, TRUTH
+from howsure.tables.parsing.timedeltas import respelled_timedelta
 from howsure.tables.table import Table
-from howsure.text import Key
 
 RARE = -1.0  # the code of a label that is not among a feature's usual ones
 # A rarer label can show nothing, and a saved repair would give a row's own value away.

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from howsure.arrays import as_floats, as_levels, as_numbers, refuse, same_index, untracked
 from howsure.data.axes import Shape, arranged, output_names
 from howsure.data.names import in_order_of
 from howsure.data.schema import Schema
@@ -15,6 +14,14 @@ from howsure.maths.scores import allowed_rounding
 from howsure.maths.types import Floats
 from howsure.roles import FORECAST_ROLES, PLAIN_SCALE, ROLES, Roles, number_in, outcome_role
 from howsure.tables.formats.frames import series_of
+from howsure.validation.arrays import (
+    as_floats,
+    as_levels,
+    as_numbers,
+    refuse,
+    same_index,
+    untracked,
+)
 
 _BLOCK_ROLES = tuple(name for name, role in ROLES.items() if role.columns == "block")
 

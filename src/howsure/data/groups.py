@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from howsure.common.text import Key
 from howsure.maths.threads import map_threads
 from howsure.maths.types import Floats, Ints, Rows
 from howsure.stats.summary import extremes
-from howsure.text import Key
 
 _PIECE_ROWS = 250_000
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import polars as pl
 
+from howsure.common.text import EMPTY
 from howsure.data.binding import column_types
 from howsure.data.schema import Schema
 from howsure.errors import HowsureWarning
 from howsure.roles import ROLES, flag
 from howsure.tables.batches import ROW, Batches
 from howsure.tables.table import Table
-from howsure.text import EMPTY
 
 # Fewer values than a verdict needs units are more likely an attribute than a clock or a case.
 _FEWEST_VALUES = 5

@@ -13,14 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from howsure.common.text import counted, percent, quoted
 from howsure.data.cases import Cases, rows_where
 from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Bools, Floats
 from howsure.roles import shell_word
 from howsure.stats.summary import Moments
-from howsure.tables.where_syntax import column_text
-from howsure.text import counted, percent, quoted
+from howsure.tables.where.syntax import column_text
 
 _BEYOND_CHANCE = 3.0  # standard errors between the forecasts with an outcome and those without
 _MOST_CONDITIONS = 4

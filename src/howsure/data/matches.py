@@ -7,15 +7,15 @@ from functools import cached_property, partial
 import numpy as np
 import polars as pl
 
+from howsure.common.text import counted
 from howsure.data import names
 from howsure.maths.types import Bools, Floats
 from howsure.roles import LONG_FORMS, Roles
-from howsure.tables.additions import SPELLED_TIME, KeyLabel, Lookup
 from howsure.tables.batches import ROW, Batches
 from howsure.tables.column import JOINED_ROW
-from howsure.tables.column_types import ColumnType, Label, Time
+from howsure.tables.steps.additions import SPELLED_TIME, KeyLabel, Lookup
+from howsure.tables.steps.column_types import ColumnType, Label, Time
 from howsure.tables.table import Table
-from howsure.text import counted
 
 TRUTH_KEY = "truth_key"  # the column that tells which outcome a forecast is for
 # The rows of one case differ in these.

@@ -10,13 +10,13 @@ from itertools import takewhile
 from math import isclose
 from typing import Any
 
+from howsure.common.text import listed, quoted
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
 from howsure.forecasts.quantiles import LEVEL_DECIMALS
 from howsure.forecasts.registry import KINDS
 from howsure.roles import CONTEXT_ROLES, FORECAST_ROLES, LONG_FORMS, LONG_ROLES, ROLES, Roles, flag
 from howsure.tables.table import Table
-from howsure.text import listed, quoted
 
 _LEVEL = re.compile(r"(?<![\d.,])(0?[.,]\d+(?:e-\d+)?|\d(?:\.\d+)?e-\d+)(?![\d.]*%)", re.IGNORECASE)
 _OF_A_NUMBER = re.compile(r"(.+?)_(?:lower|median|upper|(?:bound_)?q0\.\d+)")

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from howsure.common.text import listed, quoted
 from howsure.data import names
 from howsure.data.array_truth import as_rows, looks_up, open_outcomes, with_outcome_variables
 from howsure.data.binding import column_types
@@ -18,7 +19,6 @@ from howsure.roles import ROLES, Roles, flag
 from howsure.tables.opening import open_table, paths_in
 from howsure.tables.source import ReadOptions
 from howsure.tables.table import Table
-from howsure.text import listed, quoted
 
 _NO_DIMENSIONS = "--rows names a dimension of netCDF or xarray data. Leave it out."
 _NO_TRUTH = "--on names the columns that join --truth, which is missing. Add it."

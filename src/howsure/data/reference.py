@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from howsure.common.text import Key
 from howsure.data.binding import column_types
 from howsure.data.cases import Cases
 from howsure.data.from_arrays import table_for
@@ -19,7 +20,6 @@ from howsure.stats.reference import Reference
 from howsure.tables.opening import open_table
 from howsure.tables.source import ReadOptions
 from howsure.tables.table import Table
-from howsure.text import Key
 
 
 def regime_series(cases: Cases) -> Iterator[tuple[str, Floats]]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
+from howsure.common.text import quoted
 from howsure.data import names
 from howsure.data.features import find_features
 from howsure.data.from_arrays import table_of
@@ -24,13 +25,12 @@ from howsure.roles import (
     flag,
     refuse_unknown,
 )
-from howsure.tables.labels import likeness
 from howsure.tables.opening import open_table
+from howsure.tables.parsing.labels import likeness
 from howsure.tables.source import ReadOptions
 from howsure.tables.table import Table
-from howsure.tables.where import parse_where
-from howsure.tables.where_syntax import choosing_columns
-from howsure.text import quoted
+from howsure.tables.where.condition import parse_where
+from howsure.tables.where.syntax import choosing_columns
 
 
 def split_options(arguments: Mapping[str, Any]) -> tuple[dict[str, Any], ReadOptions]:

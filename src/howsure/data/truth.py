@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from howsure.common.text import quoted
 from howsure.data import names
 from howsure.errors import InputError
 from howsure.maths.types import Ints
 from howsure.roles import FORECAST_ROLES, LONG_ROLES, ROLES, Roles, number_in
-from howsure.tables.additions import Lookup
 from howsure.tables.joining import joined, labels_of
 from howsure.tables.opening import open_table
+from howsure.tables.steps.additions import Lookup
 from howsure.tables.table import Table
-from howsure.text import quoted
 
 SECOND = "true_"  # before the name of a column that the forecasts have too
 

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from howsure.common.text import quoted
 from howsure.data import names
 from howsure.data.axes import BY_OUTPUT, Shape, arranged, output_names
 from howsure.data.from_arrays import columns_for, table_of
 from howsure.data.schema import Schema
 from howsure.errors import InputError
-from howsure.netcdf import is_labelled
 from howsure.roles import CONTEXT_ROLES, PLAIN_SCALE, Axis, Roles, flag, number_in
 from howsure.tables.formats.arrays import Arrays
 from howsure.tables.formats.frames import series_of
 from howsure.tables.source import Held, ReadOptions, numbered
 from howsure.tables.table import Table
-from howsure.text import quoted
+from howsure.validation.netcdf import is_labelled
 
 _WIDE = (*BY_OUTPUT, "features")
 

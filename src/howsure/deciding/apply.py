@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from howsure.common.text import Key, counted, key_names
 from howsure.data.binding import Locate, column_types
 from howsure.data.cases import Cases, rows_where
 from howsure.data.dataset import Dataset
@@ -19,7 +20,6 @@ from howsure.repairs.apply import for_new_rows
 from howsure.repairs.columns import stem
 from howsure.tables.batches import Batches
 from howsure.tables.table import Table
-from howsure.text import Key, counted, key_names
 
 Acts = Callable[[pl.DataFrame], pl.DataFrame]
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from howsure.common.text import EMPTY, Key
 from howsure.data.left_out import LeftOut
 from howsure.data.schema import Schema
 from howsure.deciding.promise import Promise
 from howsure.maths.isotonic import ErrorCurve
-from howsure.text import EMPTY, Key
 
 
 @dataclass(frozen=True)

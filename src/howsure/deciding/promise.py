@@ -13,7 +13,7 @@ from howsure.forecasts.base import Ability
 from howsure.maths.isotonic import likelier
 from howsure.maths.types import Bools, Floats
 from howsure.roles import flag
-from howsure.tables.numbers import MISSING_LABELS
+from howsure.tables.parsing.numbers import MISSING_LABELS
 
 ASSURANCE = 0.95
 Goal = Literal["max_error", "min_precision", "min_recall"]

@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 from scipy.special import betainc
 
+from howsure.common.text import moment_at, moment_text
 from howsure.data.cases import Cases
 from howsure.deciding.ladder import Ladder
 from howsure.deciding.model import RecentChange
@@ -12,7 +13,6 @@ from howsure.deciding.promise import Promise
 from howsure.deciding.worth import effective_rows
 from howsure.maths.conformal import effective_count
 from howsure.maths.types import Bools, Floats
-from howsure.text import moment_at, moment_text
 
 _FALSE_ALARMS = 0.01  # of each search for a change: more would refuse more sound rules
 _FEWEST_ROWS = 8  # in a window

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from howsure.common.text import Key, key_names
 from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
 from howsure.data.left_out import LeftOut, RowStatus, row_status
@@ -14,7 +15,6 @@ from howsure.deciding.model import Decision, Diagnosis, RuleModel
 from howsure.deciding.promise import Promise, has_prediction
 from howsure.deciding.search import Search, search_threshold
 from howsure.repairs.split import trainings
-from howsure.text import Key, key_names
 
 _MOST_EXPLAINED = 40  # decisions that learn what else they could promise
 

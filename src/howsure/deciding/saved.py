@@ -7,12 +7,12 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from howsure.common.files import PathLike
 from howsure.deciding.model import Decision, RuleModel
 from howsure.deciding.promise import Goal, Measure, Promise
-from howsure.documents import Document, Record, later, load_document, save_document
 from howsure.errors import require
-from howsure.files import PathLike
 from howsure.repairs.saved_records import SchemaRecord
+from howsure.validation.documents import Document, Record, later, load_document, save_document
 
 _Share = Annotated[float, Field(ge=0, le=1)]
 

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from howsure.common.text import roughly
 from howsure.data.cases import Cases
 from howsure.deciding.ladder import Ladder
 from howsure.deciding.missing_rows import WorstCase
@@ -16,7 +17,6 @@ from howsure.deciding.worth import effective_rows
 from howsure.maths.isotonic import ErrorCurve, Pooled, auroc, coarse, error_curve, pool_binary
 from howsure.maths.types import Bools, Floats
 from howsure.repairs.split import FEWEST_TO_PROMISE
-from howsure.text import roughly
 
 _WEIGHED_RUNGS = 16
 _BEYOND_CHANCE = 3.0  # standard errors of the AUROC, before a score is called reversed

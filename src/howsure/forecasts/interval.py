@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from howsure.common.text import level_text
 from howsure.forecasts.base import (
     Ability,
     Claim,
@@ -22,7 +23,6 @@ from howsure.forecasts.base import (
 from howsure.maths import scores
 from howsure.maths.conformal import constant_quantiles
 from howsure.maths.types import Floats
-from howsure.text import level_text
 
 _UNEVEN = 0.1  # of a cell: outcomes need not be spread evenly over it
 _FAR_WIDTHS = 5

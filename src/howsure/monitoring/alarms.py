@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from howsure.common.text import percent, rates
 from howsure.monitoring.baseline import Baseline
 from howsure.monitoring.cusum import Episode
 from howsure.monitoring.rates import Rate, Scope
 from howsure.monitoring.sides import rates_of
 from howsure.monitoring.totals import Series
-from howsure.text import percent, rates
 
 _WORTH_TELLING = 0.05
 _STANDS_OUT = 1.5

@@ -6,11 +6,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from howsure.common.limits import MAX_PERIOD_VALUES
+from howsure.common.text import Key
 from howsure.data.groups import Groups, in_order
 from howsure.errors import InputError
-from howsure.limits import MAX_PERIOD_VALUES
 from howsure.maths.types import Floats, Ints
-from howsure.text import Key
 
 
 class Cells(NamedTuple):

@@ -8,11 +8,11 @@ from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
+from howsure.common.text import listed, quoted
 from howsure.data.dataset import Dataset
 from howsure.data.schema import Schema
 from howsure.monitoring.results import Watch
 from howsure.roles import flag
-from howsure.text import listed, quoted
 
 
 def doubtful_roles(watch: Watch) -> tuple[str, ...]:

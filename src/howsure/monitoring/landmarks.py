@@ -5,6 +5,7 @@ from typing import Self, cast
 
 import numpy as np
 
+from howsure.common.text import Key
 from howsure.data.cases import Cases, rows_where
 from howsure.data.dataset import Dataset
 from howsure.data.schema import Schema
@@ -12,7 +13,6 @@ from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats, Ints
 from howsure.stats.ranges import cuts_of, summarise_values
 from howsure.stats.summary import Sums, ratio
-from howsure.text import Key
 
 AXES = ("center", "spread")
 _CHOSEN = [2, 4, 6, 8]  # of an audit's cuts: a period has too few rows for them all

@@ -7,13 +7,13 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from howsure.common.durations import DAY, Duration
+from howsure.common.text import Moment, moment_at
 from howsure.data.cases import Cases
-from howsure.durations import DAY, Duration
 from howsure.errors import InputError
 from howsure.maths.types import Floats, Ints
 from howsure.tables.batches import ROW
 from howsure.tables.table import Table
-from howsure.text import Moment, moment_at
 
 _MONDAY = 4 * DAY  # 5 January 1970
 _HORIZON = 250

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from howsure.common.text import level_text, percent
 from howsure.data.cases import Cases
 from howsure.forecasts.base import (
     Ability,
@@ -18,7 +19,6 @@ from howsure.forecasts.base import (
 from howsure.maths.types import Floats
 from howsure.monitoring.landmarks import Landmarks
 from howsure.stats.terms import Term, all_inside
-from howsure.text import level_text, percent
 
 HIGHER, LOWER = "outcomes higher", "outcomes lower"
 SURE = 0.95  # from this stated level on, misses count as rare

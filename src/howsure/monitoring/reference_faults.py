@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from howsure.auditing.results import MISCALIBRATION_CODES, Result
 from howsure.auditing.run import audit_dataset
+from howsure.common.text import counted
 from howsure.data.dataset import Dataset
 from howsure.monitoring.baseline import ENOUGH_PERIODS
 from howsure.monitoring.totals import Totals
-from howsure.text import counted
 
 _AMPLE_PERIODS = 30
 _OVER_TIME = ("changed-over-time", "misses-cluster")

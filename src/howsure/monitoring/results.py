@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from howsure.auditing.results import Group
+from howsure.common.text import Moment
 from howsure.data.schema import Schema
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.monitoring.periods import Periods
 from howsure.monitoring.rates import Rate, Scope
 from howsure.stats.verdict import Verdict
-from howsure.text import Moment
 
 FORMAT = 1
 OK, ALARM, PROVISIONAL, NO_OUTCOMES, NOT_JUDGED = STATUSES = (

@@ -7,6 +7,9 @@ from functools import partial
 import numpy as np
 
 from howsure.auditing.run import require_claims
+from howsure.common.durations import Duration, time_of
+from howsure.common.progress import tracked, working
+from howsure.common.text import counted, key_names, listed, moment_at, moment_text, percent
 from howsure.data.dataset import Dataset, no_usable_rows
 from howsure.data.left_out import (
     DEPENDS_ON_FORECAST,
@@ -15,7 +18,6 @@ from howsure.data.left_out import (
 )
 from howsure.data.reference import ReferenceRows
 from howsure.data.schema import Schema
-from howsure.durations import Duration, time_of
 from howsure.errors import InputError
 from howsure.maths.threads import one_blas_thread
 from howsure.monitoring.baseline import Baseline, set_baselines
@@ -35,11 +37,9 @@ from howsure.monitoring.totals import (
     total_up,
     with_moderate_weights,
 )
-from howsure.progress import tracked, working
 from howsure.roles import checked_tolerance
 from howsure.stats.verdict import combined
 from howsure.tables.table import Table
-from howsure.text import counted, key_names, listed, moment_at, moment_text, percent
 
 _RECENT = 3
 _NOTHING = Totals({}, {}, -np.inf, 0.0, 0, 0, 0.0, np.empty(0), ())

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from howsure.auditing.results import Group
+from howsure.common.text import counted, moment_text, percent
 from howsure.data.left_out import missing_rows_text
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.monitoring import results
@@ -21,7 +22,6 @@ from howsure.monitoring.results import STATUSES, Alarm, Timeline
 from howsure.monitoring.sides import gaps_of, rates_of
 from howsure.monitoring.totals import Series, SeriesName
 from howsure.stats.verdict import Verdict
-from howsure.text import counted, moment_text, percent
 
 # Gaps beyond the tolerance: the one whose delay is quoted, and the one that a pass rules out.
 _QUOTED_EXCESS = 0.07

@@ -10,13 +10,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from howsure.auditing.results import ALL_OUTPUTS
+from howsure.common.limits import MAX_RESULTS
+from howsure.common.text import Key
 from howsure.data.cases import Cases, rows_where
 from howsure.data.dataset import Dataset
 from howsure.data.groups import Spans
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
-from howsure.limits import MAX_RESULTS
 from howsure.maths.types import Floats, Ints
 from howsure.monitoring.cells import Cells, CellTotals
 from howsure.monitoring.landmarks import Landmarks
@@ -26,7 +27,6 @@ from howsure.monitoring.rates import MISSING, Rate, measure
 from howsure.stats.rounding import recorded_step, summarise_rounding
 from howsure.stats.summary import Sums, ratio, sum_by
 from howsure.stats.terms import Term, Units
-from howsure.text import Key
 
 _COUNTS = ("rows", "missing", "weight", "missing_weight", "missing_stated", "squares")
 _PER_TERM = ("stated", "strict", "inclusive", "noise")

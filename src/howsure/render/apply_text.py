@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from howsure.common.text import counted, level_text
 from howsure.forecasts.base import Ability
 from howsure.render.phrases import some
 from howsure.render.terminal import safe, wrap, wrap_command
@@ -10,7 +11,6 @@ from howsure.repairs.apply import Usage
 from howsure.repairs.requests import Request, unbounded_notice
 from howsure.roles import Roles
 from howsure.tables.table import Table
-from howsure.text import counted, level_text
 
 _SCALES = {
     "percent": "percentages",

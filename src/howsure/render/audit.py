@@ -14,6 +14,7 @@ from howsure.auditing.results import (
     Leg,
     Result,
 )
+from howsure.common.text import capital, counted, few_digits, percent, points
 from howsure.data.schema import Schema
 from howsure.render import phrases
 from howsure.render.audit_answer import audit_answer, fit_commands, leading_metrics, without_routine
@@ -48,7 +49,6 @@ from howsure.render.phrases import (
     worst_first,
 )
 from howsure.render.slices import slices
-from howsure.text import capital, counted, few_digits, percent, points
 
 if TYPE_CHECKING:
     from howsure.render.charts import Chart

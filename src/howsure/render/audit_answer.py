@@ -11,6 +11,7 @@ from howsure.auditing.results import (
     Finding,
     Result,
 )
+from howsure.common.text import listed
 from howsure.forecasts.base import Ability
 from howsure.render import phrases
 from howsure.render.blocks import (
@@ -26,7 +27,6 @@ from howsure.render.phrases import (
     some,
     worst_first,
 )
-from howsure.text import listed
 
 _MANY_SKIPPED = 0.2
 # In a group these findings are the rule, and its row in the table tells them.

@@ -9,12 +9,12 @@ from matplotlib.figure import Figure
 
 from howsure.auditing.pictures import Breaches, Observed
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Result
+from howsure.common.text import level_text
 from howsure.render import ordered_plots, phrases, plots
 from howsure.render.charts import Chart, Panel
 from howsure.render.ordered import Along, along
 from howsure.render.phrases import leads, result_name, row_name, whole_and_groups
 from howsure.repairs.story import HoldoutAudit
-from howsure.text import level_text
 
 _MOST_LINES = 20
 _MOST_PAIRS = 4

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from howsure.auditing.results import Result, Tail
+from howsure.common.text import level_text
 from howsure.render.blocks import Cell, Column, Limit, Sentence, Table
 from howsure.render.phrases import result_name
-from howsure.text import level_text
 
 _ZONES = ("red", "yellow", "green")
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from howsure.auditing.results import ALL_OUTPUTS, MISCALIBRATION_CODES, Audit, Result
+from howsure.common.text import capital, counted, few_digits, percent
 from howsure.data.schema import Schema
 from howsure.monitoring.results import Watch
 from howsure.render import periods, phrases
@@ -40,7 +41,6 @@ from howsure.render.repair import failing_after, harm_done, meaning_of, repair_a
 from howsure.render.slices import where_flag
 from howsure.render.terminal import as_text, wrap
 from howsure.repairs.story import HoldoutAudit, Story, Trial
-from howsure.text import capital, counted, few_digits, percent
 
 SCREEN, SCREEN_OF_SEVERAL = 24, 40
 MOST_ROOM = 5

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from howsure.common.text import counted, percent
 from howsure.data.left_out import DEPENDS_ON_FORECAST, missing_at_random_remedy
 from howsure.deciding.model import Calls, Decision, Diagnosis, RuleModel
 from howsure.forecasts.base import Ability
@@ -23,7 +24,6 @@ from howsure.render.blocks import (
     Table,
 )
 from howsure.repairs.split import FEWEST_TO_PROMISE
-from howsure.text import counted, percent
 
 if TYPE_CHECKING:
     from howsure.render.charts import Chart

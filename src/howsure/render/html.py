@@ -7,8 +7,8 @@ from importlib.metadata import version
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from howsure.common.files import PathLike, write_text
 from howsure.errors import InputError
-from howsure.files import PathLike, write_text
 from howsure.render.blocks import Charts, Document, Medium, Paragraph, Sentence
 from howsure.render.terminal import pieces, safe, shorten
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from howsure.auditing.pictures import AcrossRange, Breaches
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Result
+from howsure.common.text import EMPTY
 from howsure.render import plots
 from howsure.render.audit_answer import explaining
 from howsure.render.audit_charts import audit_charts, before_and_after, own_charts
@@ -15,7 +16,6 @@ from howsure.render.charts import Chart, Panel, led_by
 from howsure.render.ordered import along
 from howsure.render.phrases import whole_and_groups, worst_first
 from howsure.repairs.story import HoldoutAudit
-from howsure.text import EMPTY
 
 _SHOWN_BY = {
     "wrong-in-range": ("ranges",),

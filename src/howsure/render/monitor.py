@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from howsure.common.text import Moment, capital, counted, few_digits, moment_text
 from howsure.monitoring.periods import RowPeriods
 from howsure.monitoring.rates import Scope
 from howsure.monitoring.results import PROVISIONAL, STATUSES, Alarm, Regime, Timeline, Watch
@@ -26,7 +27,6 @@ from howsure.render.blocks import (
 )
 from howsure.render.periods import name_of, rate_name
 from howsure.render.phrases import gloss, some
-from howsure.text import Moment, capital, counted, few_digits, moment_text
 
 if TYPE_CHECKING:
     from howsure.render.charts import Chart

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from howsure.auditing.results import ALL_OUTPUTS
+from howsure.common.text import moment_text
 from howsure.maths.types import Floats, Ints
 from howsure.monitoring import results
 from howsure.monitoring.results import STATUSES, Alarm, Regime, Timeline, Watch
 from howsure.render.phrases import group_name
 from howsure.stats.summary import ratio
-from howsure.text import moment_text
 
 _MOST_STRETCHES = 14
 _ALARM, _PROVISIONAL = map(STATUSES.index, (results.ALARM, results.PROVISIONAL))

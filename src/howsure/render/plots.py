@@ -19,12 +19,12 @@ from howsure.auditing.pictures import (
     Timeline,
 )
 from howsure.auditing.results import Comparison, Leg, Result, Slice
+from howsure.common.text import capital, level_text
 from howsure.maths.isotonic import ErrorCurve
 from howsure.render import charts
 from howsure.render.charts import BAND, BLUE, GREY, INK, SERIES, VERMILION, as_percent, label, panel
 from howsure.render.terminal import safe, width_of
 from howsure.stats.estimates import Metric
-from howsure.text import capital, level_text
 
 MOST_OUTPUTS = 24
 _BAR = "#7fb0cf"

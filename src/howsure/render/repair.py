@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from howsure.auditing.results import ALL_OUTPUTS, Result
+from howsure.common.text import capital, counted, level_text
 from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability, NumberForecast, ProbabilityForecast
 from howsure.render import phrases
@@ -36,7 +37,6 @@ from howsure.repairs.contest import Contest
 from howsure.repairs.story import Account, Change, HoldoutAudit, Story, Trial
 from howsure.stats.estimates import Metric
 from howsure.stats.verdict import Verdict, combined
-from howsure.text import capital, counted, level_text
 
 if TYPE_CHECKING:
     from howsure.render.charts import Chart

@@ -5,12 +5,12 @@ import shlex
 from collections.abc import Sequence
 
 from howsure.auditing.results import Result, Slice
+from howsure.common.text import capital, counted, percent
 from howsure.render.blocks import Limit, Paragraph, Section, Sentence
 from howsure.render.phrases import result_name, short_cell
 from howsure.roles import Roles
 from howsure.stats.estimates import Metric
-from howsure.tables.where_syntax import column_text, constant_text
-from howsure.text import capital, counted, percent
+from howsure.tables.where.syntax import column_text, constant_text
 
 
 def slices(results: Sequence[Result], roles: Roles, limit: Limit) -> Section:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from howsure.common.text import Key
 from howsure.data.binding import Locate, column_types
 from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
@@ -25,7 +26,6 @@ from howsure.repairs.requests import Request, placement_notices, unbounded_notic
 from howsure.roles import LONG_ROLES
 from howsure.tables.batches import Batches
 from howsure.tables.table import Table
-from howsure.text import Key
 
 Placer = Callable[[RepairModel, Cases], Repaired]
 

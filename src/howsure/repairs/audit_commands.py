@@ -11,7 +11,7 @@ from howsure.errors import InputError
 from howsure.repairs.columns import REPAIRED, bound_suffix, interval_stem, leading_columns
 from howsure.repairs.requests import Request
 from howsure.roles import FORECAST_ROLES, LONG_ROLES, PLAIN_SCALE, Roles, flag, shell_word
-from howsure.tables.column_types import Time
+from howsure.tables.steps.column_types import Time
 from howsure.tables.table import Table
 
 _READING = ("sheet", "rows", "decimal", "dates", "encoding", "separator")

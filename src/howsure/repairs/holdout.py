@@ -9,6 +9,7 @@ import numpy as np
 
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Result
 from howsure.auditing.run import audit_dataset
+from howsure.common.text import moment_at, moment_text, percent
 from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
 from howsure.data.schema import Schema
@@ -29,7 +30,6 @@ from howsure.repairs.selection import Fitter
 from howsure.repairs.split import Training
 from howsure.repairs.story import Change, HoldoutAudit, Shortfall, Trial
 from howsure.stats.verdict import combined
-from howsure.text import moment_at, moment_text, percent
 
 MOST_ROWS = 50_000
 _FEWEST_CASES = 10

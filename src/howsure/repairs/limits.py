@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from howsure.common.limits import LARGEST
+from howsure.common.text import quoted
 from howsure.data.cases import Cases
 from howsure.data.schema import Limits, Schema, Track
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
-from howsure.limits import LARGEST
 from howsure.maths.types import Floats
-from howsure.text import quoted
 
 Limit = float | Mapping[str, float] | None
 _Given = list[float | None]  # for each track

@@ -5,13 +5,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from howsure.common.text import level_text
 from howsure.errors import InputError
 from howsure.forecasts.base import Spec
 from howsure.forecasts.quantiles import LEVEL_DECIMALS
 from howsure.maths.conformal import exact_level
 from howsure.maths.types import Floats
 from howsure.repairs.conformal import Side
-from howsure.text import level_text
 
 
 class LoneQuantile(NamedTuple):

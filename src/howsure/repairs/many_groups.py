@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from howsure.common.text import Key
 from howsure.data.cases import Cases
 from howsure.data.groups import runs
 from howsure.maths.conformal import LEVEL_STEPS, Thresholds, kept_ranks
@@ -19,7 +20,6 @@ from howsure.repairs.methods.location_scale import LocationScaleMethod
 from howsure.repairs.methods.numbers import KNOT_BINS
 from howsure.repairs.model import OutputRepair, Part
 from howsure.repairs.split import Training
-from howsure.text import Key
 
 
 def suits(method: type[Method] | None, training: Training) -> bool:

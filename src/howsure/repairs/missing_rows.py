@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from howsure.common.text import Key, key_names, level_text, percent
 from howsure.data.cases import Cases
 from howsure.data.left_out import (
     DEPENDS_ON_FORECAST,
@@ -17,7 +18,6 @@ from howsure.data.schema import Schema
 from howsure.maths.types import Floats, Ints
 from howsure.repairs.model import Part, RepairModel, has_thresholds
 from howsure.repairs.refuting import SLACK
-from howsure.text import Key, key_names, level_text, percent
 
 # Commoner events are held to this one's margin: 1 point, a third of an audit's tolerance.
 _COMMON_RATE = 0.1

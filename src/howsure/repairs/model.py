@@ -5,6 +5,7 @@ from fractions import Fraction
 from functools import cached_property, lru_cache
 from typing import Any
 
+from howsure.common.text import EMPTY, Key
 from howsure.data.schema import Limits, Schema
 from howsure.forecasts.base import Ability, Claim, Spec
 from howsure.maths.residual_map import Dependence
@@ -12,8 +13,7 @@ from howsure.repairs.conformal import ConformalThresholds, Joint, SetThresholds,
 from howsure.repairs.familiar import Familiar
 from howsure.repairs.lone_quantile import LoneQuantile
 from howsure.repairs.methods.numbers import NumberMethod, nearest_base
-from howsure.tables.spans import respelled_timedelta
-from howsure.text import EMPTY, Key
+from howsure.tables.parsing.timedeltas import respelled_timedelta
 
 # Nearer to 0 or 1, the two ends of a stated interval have no distinct, finite normal scores.
 LEAST_LEVEL = 1e-9

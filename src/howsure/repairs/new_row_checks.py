@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, fields
 
 import numpy as np
 
+from howsure.common.text import counted, percent, quoted
 from howsure.data.cases import Cases, rows_where
 from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability
 from howsure.maths.conformal import exact_level
 from howsure.repairs.model import RepairModel
 from howsure.repairs.repaired import Repaired
-from howsure.text import counted, percent, quoted
 
 NOVEL = 0.01  # a row counts as novel at this p-value or under
 _SAMPLED_ROWS = 5_000  # of a batch: a share to within a point or so, at little cost

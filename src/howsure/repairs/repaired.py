@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from howsure.common.text import Key, text_order
 from howsure.data.cases import Cases, rows_where
 from howsure.data.groups import Groups
 from howsure.forecasts.base import Claim
@@ -18,7 +19,6 @@ from howsure.maths.types import Bools, Floats, Ints
 from howsure.repairs.conformal import Band, Bands, Rule, Side, within
 from howsure.repairs.methods.location_scale import LocationScaleMethod
 from howsure.repairs.model import Part, RepairModel
-from howsure.text import Key, text_order
 
 # A quantile forecast is spread over its grid on the way, however few values are asked for.
 _LEAST_WIDTH = 8

@@ -8,14 +8,14 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from howsure.arrays import as_levels
+from howsure.common.limits import MAX_QUANTILE_LEVELS
+from howsure.common.text import Key, counted, key_names, level_text
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
-from howsure.limits import MAX_QUANTILE_LEVELS
 from howsure.maths.conformal import Thresholds, exact_level, rows_needed
 from howsure.repairs.conformal import RULES, SIDES, Rule, Side
 from howsure.repairs.model import Part, RepairModel
-from howsure.text import Key, counted, key_names, level_text
+from howsure.validation.arrays import as_levels
 
 _ABOUT: dict[Ability, str] = {
     Ability.EVENT: "the probability of an event",

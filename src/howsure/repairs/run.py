@@ -8,6 +8,16 @@ from functools import cached_property
 import numpy as np
 
 from howsure.auditing.results import ALL_OUTPUTS
+from howsure.common.progress import working
+from howsure.common.text import (
+    counted,
+    key_names,
+    level_text,
+    moment_at,
+    moment_text,
+    percent,
+    quoted,
+)
 from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
 from howsure.data.leaks import refuse_leaks
@@ -16,7 +26,6 @@ from howsure.data.schema import Feature, Schema
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
 from howsure.maths.threads import one_blas_thread
-from howsure.progress import working
 from howsure.repairs import split
 from howsure.repairs.familiar import Familiar
 from howsure.repairs.holdout import HeldOut, claims_level
@@ -34,7 +43,6 @@ from howsure.repairs.split import FEWEST_TO_PROMISE, Training, trainings
 from howsure.repairs.story import FAILED, LAST_TIME, Account, HoldoutAudit, Shortfall, Story, Trial
 from howsure.roles import TOLERANCE
 from howsure.stats.estimates import Metric
-from howsure.text import counted, key_names, level_text, moment_at, moment_text, percent, quoted
 
 # Read at each use, so that a test can shrink them.
 MOST_ROWS = 2_000_000

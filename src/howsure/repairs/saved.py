@@ -10,18 +10,9 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field, PrivateAttr, ValidationError, model_validator
 
+from howsure.common.files import PathLike
 from howsure.data.schema import Limits, Schema
-from howsure.documents import (
-    Document,
-    Record,
-    SavedDependence,
-    SavedThresholds,
-    later,
-    load_document,
-    save_document,
-)
 from howsure.errors import InputError, require
-from howsure.files import PathLike
 from howsure.forecasts.base import Ability
 from howsure.maths.novelty import Novelty
 from howsure.repairs.checksum import checksum
@@ -34,6 +25,15 @@ from howsure.repairs.model import OutputRepair, Part, RepairModel, has_threshold
 from howsure.repairs.parameters import Parameter, as_json, moderate, parts_of, restored
 from howsure.repairs.saved_records import SchemaRecord, StoryRecord
 from howsure.repairs.story import Story
+from howsure.validation.documents import (
+    Document,
+    Record,
+    SavedDependence,
+    SavedThresholds,
+    later,
+    load_document,
+    save_document,
+)
 
 _NEWEST = 3
 

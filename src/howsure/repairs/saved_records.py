@@ -7,18 +7,24 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, TypeAdapter
 
+from howsure.common.limits import (
+    LARGEST,
+    MAX_CLASSES,
+    MAX_COLUMNS,
+    MAX_FEATURES,
+    MAX_QUANTILE_LEVELS,
+)
 from howsure.data.features import HASH_DIGITS
 from howsure.data.layouts.registry import NAMED
 from howsure.data.schema import Feature, FeatureSort, Limits, Schema, Track
-from howsure.documents import Number, Record, later
 from howsure.errors import require
 from howsure.forecasts.base import Ability, Spec
 from howsure.forecasts.quantiles import LEVEL_DECIMALS
 from howsure.forecasts.registry import KINDS
-from howsure.limits import LARGEST, MAX_CLASSES, MAX_COLUMNS, MAX_FEATURES, MAX_QUANTILE_LEVELS
 from howsure.repairs.model import LEAST_LEVEL
 from howsure.repairs.story import Story
 from howsure.roles import LONG_FORMS, ROLES, Axis, Roles
+from howsure.validation.documents import Number, Record, later
 
 _LATER = {name for name, role in ROLES.items() if role.format > 1}
 _HASH = re.compile(f"[0-9a-f]{{{HASH_DIGITS}}}")

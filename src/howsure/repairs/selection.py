@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from howsure.common.progress import tracked
+from howsure.common.text import Key
 from howsure.data.cases import Cases
 from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability
 from howsure.maths.conformal import exact_level, rows_needed
 from howsure.maths.types import Bools
-from howsure.progress import tracked
 from howsure.repairs import many_groups, split
 from howsure.repairs.boosting import Boosting
 from howsure.repairs.conformal import ConformalThresholds, SetThresholds
@@ -24,7 +25,6 @@ from howsure.repairs.methods.registry import methods_for
 from howsure.repairs.model import OutputRepair, Part, has_thresholds
 from howsure.repairs.screening import shows_a_fault
 from howsure.repairs.split import Training
-from howsure.text import Key
 
 POOLED = "pooled"
 

@@ -9,7 +9,6 @@ from sklearn import base
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils import multiclass, validation
 
-from howsure import arrays
 from howsure.api.fit import fit
 from howsure.api.repair import Repair
 from howsure.calibrators.model_inputs import is_table, take_rows
@@ -18,6 +17,7 @@ from howsure.errors import HowsureWarning, InputError
 from howsure.maths.conformal import places
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.sklearn.cross_fitting import CrossFitted, OutOfFold, Split, as_dense
+from howsure.validation import arrays
 
 _FAINT = 1e-3  # of a score's spread: it keeps the ranking, and moves no probability that matters
 

@@ -13,7 +13,6 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import metadata_routing, parallel, validation
 from sklearn.utils.metaestimators import _safe_split
 
-from howsure import arrays
 from howsure.api.fit import fit
 from howsure.api.repair import Repair
 from howsure.calibrators.model_inputs import is_table, take_rows
@@ -22,6 +21,7 @@ from howsure.maths.conformal import exact_level
 from howsure.maths.types import Floats, Ints
 from howsure.sklearn.columns import Columns
 from howsure.sklearn.metadata import unrouted_parameters
+from howsure.validation import arrays
 
 Split = tuple[Ints, Ints]
 

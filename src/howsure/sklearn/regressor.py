@@ -8,12 +8,12 @@ from sklearn import base, utils
 from sklearn.linear_model import LinearRegression
 from sklearn.utils import validation
 
-from howsure import arrays
 from howsure.calibrators.model_inputs import is_table, take_rows
 from howsure.calibrators.predictors import refuse_classifiers
 from howsure.calibrators.seen_rows import refuse_exact, warn_if_seen
 from howsure.maths.types import Floats
 from howsure.sklearn.cross_fitting import CrossFitted, leaky_folds_error
+from howsure.validation import arrays
 
 
 class IntervalRegressor(base.RegressorMixin, CrossFitted):  # type: ignore[misc]

@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
+from howsure.common.text import percent
 from howsure.maths.scores import distributional_leg
 from howsure.maths.types import Floats
 from howsure.stats.estimates import critical
 from howsure.stats.summary import Moments, Sums
-from howsure.text import percent
 
 FEWEST_POINTS = 10
 _FEWEST_WINDOWS = 8

@@ -12,10 +12,10 @@ from typing import Any, Generic, TypeVar
 
 import polars as pl
 
+from howsure.common.files import Scratch
+from howsure.common.progress import tracked
 from howsure.errors import InputError
-from howsure.files import Scratch
 from howsure.maths.threads import thread_count
-from howsure.progress import tracked
 
 ROW = "__howsure_row__"
 

@@ -11,8 +11,8 @@ from typing import NoReturn
 
 import polars as pl
 
+from howsure.common.text import listed, quoted
 from howsure.errors import InputError
-from howsure.text import listed, quoted
 
 # A row number is (file << FILE_SHIFT) + line. In a Dask frame, whose partitions have unknown
 # lengths, it is (partition << PARTITION_SHIFT) + position.

@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 
 import polars as pl
 
+from howsure.common.progress import tracked
+from howsure.common.text import first_line
 from howsure.errors import InputError
-from howsure.progress import tracked
 from howsure.tables.batches import (
     MOST_BUCKETS,
     Batches,
@@ -24,7 +25,6 @@ from howsure.tables.batches import (
     split,
 )
 from howsure.tables.formats.frames import load_partition, with_added
-from howsure.text import first_line
 
 T = TypeVar("T")
 U = TypeVar("U")

@@ -6,14 +6,14 @@ from functools import partial
 import polars as pl
 
 from howsure.errors import InputError
-from howsure.tables.additions import Keys, Lookup
 from howsure.tables.batches import ROW, Batches
 from howsure.tables.column import JOINED_ROW, as_text, plain
-from howsure.tables.column_types import Label, Time
-from howsure.tables.inference import Questions, infer
-from howsure.tables.numbers import is_missing
+from howsure.tables.parsing.inference import Questions, infer
+from howsure.tables.parsing.numbers import is_missing
+from howsure.tables.parsing.times import ORDERS, parse_instants
+from howsure.tables.steps.additions import Keys, Lookup
+from howsure.tables.steps.column_types import Label, Time
 from howsure.tables.table import Table
-from howsure.tables.times import ORDERS, parse_instants
 
 _SAMPLED_LABELS = 100  # that tell whether a column holds dates; parsing every id would be slow
 

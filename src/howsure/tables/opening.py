@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from howsure.common.files import Scratch
+from howsure.common.text import quoted
 from howsure.errors import InputError, give_notices
-from howsure.files import Scratch
-from howsure.tables.additions import ByFile
 from howsure.tables.batches import Batches
 from howsure.tables.column import Locator
 from howsure.tables.formats import frames
 from howsure.tables.source import ReadOptions, Source
+from howsure.tables.steps.additions import ByFile
 from howsure.tables.table import Table
-from howsure.text import quoted
 
 if TYPE_CHECKING:
     from howsure.tables.formats.folders import Files
@@ -28,7 +28,7 @@ def open_table(data: Any, options: ReadOptions = _DEFAULTS) -> Table:
     """Open paths, globs, a Parquet folder, "-", a pandas, Polars or Dask frame, or a dict.
 
     >>> from howsure.tables.batches import ROW
-    >>> from howsure.tables.column_types import Event, Number
+    >>> from howsure.tables.steps.column_types import Event, Number
     >>> table = open_table({"p": ["85%", "0.2"], "Rain": ["yes", "no"]})
     >>> table.read({"prob": Number("p"), "y": Event("rain")}).collect().drop(ROW).rows()
     [(0.85, 1.0), (0.2, 0.0)]

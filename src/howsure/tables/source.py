@@ -10,12 +10,12 @@ from typing import ClassVar, Self
 import numpy as np
 import polars as pl
 
-from howsure import limits
+from howsure.common import limits
+from howsure.common.text import first_line, quoted
 from howsure.errors import InputError
 from howsure.tables.batches import ROW, split
 from howsure.tables.column import FILE_SHIFT
-from howsure.tables.times import ORDERS
-from howsure.text import first_line, quoted
+from howsure.tables.parsing.times import ORDERS
 
 _SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "bar": "|"}
 

@@ -10,9 +10,9 @@ from typing import Any, Self
 
 import polars as pl
 
+from howsure.common.text import counted, quoted
 from howsure.errors import InputError
 from howsure.tables import batches
-from howsure.tables.additions import Addition, Lookup
 from howsure.tables.batches import ROW, Batches, LocalBatches
 from howsure.tables.column import (
     FILE_SHIFT,
@@ -23,14 +23,14 @@ from howsure.tables.column import (
     holds_text,
     plain,
 )
-from howsure.tables.column_types import ColumnType, Converter, Event, Label, Number, Time
-from howsure.tables.extending import Restorers, common_type, extended, restorers
-from howsure.tables.inference import Inference, Questions, feature_sorts, infer
-from howsure.tables.labels import spelled
-from howsure.tables.loading import loading_tasks
+from howsure.tables.parsing.inference import Inference, Questions, feature_sorts, infer
+from howsure.tables.parsing.labels import spelled
 from howsure.tables.source import ReadOptions, Source
-from howsure.tables.where import Condition, Filter, parse_where
-from howsure.text import counted, quoted
+from howsure.tables.steps.additions import Addition, Lookup
+from howsure.tables.steps.column_types import ColumnType, Converter, Event, Label, Number, Time
+from howsure.tables.steps.extending import Restorers, common_type, extended, restorers
+from howsure.tables.steps.loading import loading_tasks
+from howsure.tables.where.condition import Condition, Filter, parse_where
 
 _MOST_REMARKS = 3  # a folder of workbooks would fill the screen
 _Step = Callable[[pl.DataFrame], pl.DataFrame]

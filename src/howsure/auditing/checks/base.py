@@ -10,6 +10,7 @@ import numpy as np
 from howsure.auditing.pictures import Pictures
 from howsure.auditing.plan import Plan
 from howsure.auditing.results import Finding, Group, Leg, Result, Slice, Tail
+from howsure.common.text import few_digits, roughly
 from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
 from howsure.data.reference import ReferenceRows
@@ -21,7 +22,6 @@ from howsure.stats.parts import Parts
 from howsure.stats.summary import Sums
 from howsure.stats.terms import Units
 from howsure.stats.verdict import Criteria, Gaps, Verdict, combined
-from howsure.text import few_digits, roughly
 
 _MISCALIBRATION = {
     "overconfident": "Until it is repaired, take it as less sure than it says.",

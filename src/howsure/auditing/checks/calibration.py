@@ -8,14 +8,14 @@ import numpy as np
 from howsure.auditing.checks.base import MOST_GROWTH, Assessment, Fault, Strata
 from howsure.auditing.pictures import Timeline
 from howsure.auditing.plan import Plan
+from howsure.common.durations import DAY
+from howsure.common.text import counted, points, roughly
 from howsure.data.schema import Schema
-from howsure.durations import DAY
 from howsure.maths.types import Bools, Floats
 from howsure.roles import flag
 from howsure.stats.estimates import FEWEST_UNITS, Evidence
 from howsure.stats.summary import Sums, ratio
 from howsure.stats.verdict import Gaps
-from howsure.text import counted, points, roughly
 
 _DRIFT = (
     " Its calibration also varies from one stretch to another, and the intervals allow for that."

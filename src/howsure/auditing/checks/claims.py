@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from howsure.common.text import few_digits, level_text, rates
 from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability, Claim
 from howsure.maths.types import Floats
 from howsure.stats.summary import ratio
 from howsure.stats.verdict import TAIL
-from howsure.text import few_digits, level_text, rates
 
 
 def leading(claims: Sequence[Claim], schema: Schema) -> list[Claim]:

@@ -12,6 +12,7 @@ from howsure.auditing.checks.calibration import Calibration, timeline
 from howsure.auditing.checks.claims import how_often, is_stated, name_of, subject_of
 from howsure.auditing.pictures import Observed
 from howsure.auditing.plan import Plan
+from howsure.common.text import capital, few_digits, level_text, percent
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability, Claim, Share
 from howsure.maths.types import Bools, Floats
@@ -19,7 +20,6 @@ from howsure.stats.estimates import FEWEST_UNITS, Estimate, Evidence, Metric, Pe
 from howsure.stats.summary import Sums, ratio, sum_by
 from howsure.stats.terms import Term, Units, has_ties
 from howsure.stats.verdict import TAIL, Criteria, Gaps, least_rate, rows_to_lower, rows_to_raise
-from howsure.text import capital, few_digits, level_text, percent
 
 _DUE = 11  # stated misses, on which a right tail is shown to be under twice its share 5 times in 6
 

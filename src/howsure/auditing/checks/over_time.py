@@ -8,6 +8,7 @@ import numpy as np
 
 from howsure.auditing.checks.base import Check, Fault, Strata
 from howsure.auditing.checks.claims import as_told, how_often, leading
+from howsure.common.text import moment_at, moment_text, percent, rates
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability, Claim
 from howsure.maths.types import Bools, Floats
@@ -19,7 +20,6 @@ from howsure.stats.summary import Sums, of_rows, ratio, sum_by
 from howsure.stats.terms import Term, Units
 from howsure.stats.time_blocks import BLOCKS, Packed
 from howsure.stats.verdict import TAIL, Criteria
-from howsure.text import moment_at, moment_text, percent, rates
 
 _FEWEST_TIMES = 50  # to tell from neighbouring rows that they do not correlate
 _EARLIER = 0.75  # the share of a series that a recent break leaves as it was

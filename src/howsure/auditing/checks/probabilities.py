@@ -7,6 +7,7 @@ import numpy as np
 
 from howsure.auditing.checks.base import Check, Fault, Strata, miscalibration
 from howsure.auditing.checks.calibration import Calibration, timeline
+from howsure.common.text import counted, level_text, rates
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability, Event
 from howsure.maths.types import Floats, Ints
@@ -23,7 +24,6 @@ from howsure.stats.verdict import (
     least_rate,
     rows_to_lower,
 )
-from howsure.text import counted, level_text, rates
 
 # Tenths, and finer toward 0 and 1, where rare events and confident classifiers live.
 _LOWER_EDGES = np.array([0, 0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4])

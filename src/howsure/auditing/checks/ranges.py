@@ -9,6 +9,7 @@ import numpy as np
 from howsure.auditing.checks.base import Assessment, Check, Fault, Strata
 from howsure.auditing.checks.claims import Axis, how_often, leading, subject_of
 from howsure.auditing.pictures import AcrossRange
+from howsure.common.text import points
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability, Claim
 from howsure.stats.estimates import FEWEST_UNITS, Estimate, Evidence, critical
@@ -17,7 +18,6 @@ from howsure.stats.ranges import BINS, FIRST, LAST, bins_of, cuts_of, summarise_
 from howsure.stats.summary import Sums, extremes, ratio
 from howsure.stats.terms import Term, Units, has_ties
 from howsure.stats.verdict import distinct, growth_to_pass, in_ranges
-from howsure.text import points
 
 _RANGES = in_ranges(FIRST, LAST)
 _DRAWN = np.flatnonzero((LAST - FIRST == 2) & (FIRST % 2 == 0))

@@ -8,13 +8,13 @@ import polars as pl
 
 from howsure.auditing.checks.base import Check, Fault, Strata
 from howsure.auditing.results import Leg
+from howsure.common.text import counted
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability
 from howsure.maths.scores import epistemic_leg
 from howsure.maths.types import Floats
 from howsure.stats.summary import Sums, ratio, sum_by
 from howsure.stats.terms import Units
-from howsure.text import counted
 
 # Replicates then differ from their mean by 10 points, as a root mean square.
 _HIGH_DISAGREEMENT = 0.04

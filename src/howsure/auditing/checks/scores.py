@@ -7,13 +7,13 @@ import numpy as np
 from scipy.special import ndtr
 
 from howsure.auditing.checks.base import Assessment, Check, Fault, Strata
+from howsure.common.text import level_text, quoted
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats
 from howsure.stats.estimates import FEWEST_UNITS, Estimate, Metric
 from howsure.stats.summary import Moments, Sums, of_rows, ratio
 from howsure.stats.terms import Term, Units
-from howsure.text import level_text, quoted
 
 _BOUNDS = {"coverage": (0, 1), "accuracy": (0, 1), "log_score": (-np.inf, np.inf)}
 _SLIGHT_SKILL, _USEFUL_SKILL = 0.05, 0.2

@@ -22,6 +22,7 @@ from howsure.auditing.slicing import (
     subject_text,
     track_rows,
 )
+from howsure.common.text import counted, rates
 from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
 from howsure.data.leaks import refuse_leaks
@@ -34,7 +35,6 @@ from howsure.stats.slice_search import told_once
 from howsure.stats.summary import Sums, ratio, sum_by
 from howsure.stats.terms import Term, Units
 from howsure.stats.verdict import least_rate
-from howsure.text import counted, rates
 
 _MOST_ROWS, _MOST_CELLS = 100_000, 10_000_000  # in the sample that is searched
 _SHARE_OF_RISK = 0.6  # for a finding: the candidates are few

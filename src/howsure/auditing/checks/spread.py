@@ -9,6 +9,7 @@ from scipy.special import ndtri
 
 from howsure.auditing.checks.base import Check, Fault, Strata
 from howsure.auditing.pictures import SpreadAndError
+from howsure.common.text import few_digits
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats
@@ -17,7 +18,6 @@ from howsure.stats.ranges import bins_of
 from howsure.stats.summary import Moments, Sums, of_rows, ratio
 from howsure.stats.terms import Term, Units
 from howsure.stats.verdict import BEYOND_CHANCE
-from howsure.text import few_digits
 
 _BINS = 8
 _EDGES = ndtri((np.arange(1, _BINS) + 1e-3) / _BINS)

@@ -9,6 +9,7 @@ from howsure.auditing.checks.base import Check, Fault, Strata, miscalibration
 from howsure.auditing.checks.claims import name_of
 from howsure.auditing.pictures import Breaches
 from howsure.auditing.results import Tail
+from howsure.common.text import counted, few_digits, level_text, percent, quoted
 from howsure.data.cases import Cases
 from howsure.data.left_out import missing_at_random_remedy
 from howsure.data.schema import Schema
@@ -21,7 +22,6 @@ from howsure.stats.summary import Sums, of_rows, ratio, sum_by
 from howsure.stats.terms import Term, Units
 from howsure.stats.time_blocks import Packed
 from howsure.stats.verdict import TAIL, least_rate, rows_to_lower
-from howsure.text import counted, few_digits, level_text, percent, quoted
 
 _NEGLIGIBLE = 1e-4  # a share of huge misses
 _SHARE_OF_RISK = 0.1

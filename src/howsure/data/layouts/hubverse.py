@@ -8,20 +8,20 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from howsure.common.text import counted, listed, quoted
 from howsure.data import names
 from howsure.data.layouts.named import Named
 from howsure.data.truth import as_written, open_truth, split_key, with_truth
 from howsure.errors import InputError
 from howsure.roles import FORECAST_ROLES, Roles
-from howsure.tables.additions import ByFile, Lookup
-from howsure.tables.column_types import ColumnType, Label, Time
 from howsure.tables.formats import hubs
 from howsure.tables.formats.folders import Files, expand
 from howsure.tables.joining import holds_dates, joined
 from howsure.tables.opening import open_files, paths_in
 from howsure.tables.source import ReadOptions
+from howsure.tables.steps.additions import ByFile, Lookup
+from howsure.tables.steps.column_types import ColumnType, Label, Time
 from howsure.tables.table import Selection, Table
-from howsure.text import counted, listed, quoted
 
 # The output types that state uncertainty, in the order of choice, with the role of their ids.
 _TYPES = {"quantile": "quantile_level", "sample": "sample", "pmf": "category"}

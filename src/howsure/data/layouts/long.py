@@ -8,6 +8,14 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from howsure.common.limits import (
+    LARGEST,
+    MAX_ABSENT_CLASSES,
+    MAX_CLASSES,
+    MAX_COLUMNS,
+    MAX_QUANTILE_LEVELS,
+)
+from howsure.common.text import counted, quoted
 from howsure.data.binding import Locate
 from howsure.data.cases import Cases
 from howsure.data.layouts.wide import Wide
@@ -15,19 +23,11 @@ from howsure.data.schema import Schema, Track
 from howsure.errors import HowsureWarning, InputError
 from howsure.forecasts.base import Forecast, Spec
 from howsure.forecasts.quantiles import LEVEL_DECIMALS
-from howsure.limits import (
-    LARGEST,
-    MAX_ABSENT_CLASSES,
-    MAX_CLASSES,
-    MAX_COLUMNS,
-    MAX_QUANTILE_LEVELS,
-)
 from howsure.maths.scores import allowed_rounding
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.roles import LONG_ROLES, TOLERANCE, Roles
 from howsure.tables.batches import ROW, Batches
 from howsure.tables.table import Table
-from howsure.text import counted, quoted
 
 _MOST_PARTIAL = 0.05
 _FIRST, _FORECAST = "first", "forecast"

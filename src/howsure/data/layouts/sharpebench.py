@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from howsure.common.files import Scratch
+from howsure.common.text import listed, quoted
 from howsure.data.layouts.named import Named
 from howsure.errors import InputError, give_notices
-from howsure.files import Scratch
 from howsure.maths.types import Floats
 from howsure.roles import Roles
 from howsure.tables.formats.content import File
@@ -25,7 +26,6 @@ from howsure.tables.formats.patterns import as_glob
 from howsure.tables.opening import with_named_parts
 from howsure.tables.source import Held, ReadOptions, Source, numbered, reading
 from howsure.tables.table import Selection, Table
-from howsure.text import listed, quoted
 
 _Row = dict[str, Any]
 _SIGN = re.compile(

@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
+from howsure.common.limits import MAX_MODELS
+from howsure.common.text import listed, quoted
 from howsure.data import names
 from howsure.data.layouts.named import Named
 from howsure.data.schema import Track
 from howsure.errors import InputError
 from howsure.forecasts.base import Forecast, Spec
 from howsure.forecasts.quantiles import LEVEL_DECIMALS
-from howsure.limits import MAX_MODELS
 from howsure.roles import ROLES, Roles
 from howsure.tables.table import Table
-from howsure.text import listed, quoted
 
 _COLUMN = re.compile(r"(.+)(?:(-lo-|-hi-|-q-|[-_]ql)([0-9]+(?:\.[0-9]+)?)|-median)")
 

@@ -9,15 +9,15 @@ from typing import ClassVar
 
 import polars as pl
 
+from howsure.common.limits import LARGEST, MAX_CLASSES, MAX_MODELS
+from howsure.common.text import quoted
 from howsure.data import names
 from howsure.data.schema import Track
 from howsure.errors import HowsureWarning, InputError
 from howsure.forecasts.base import Forecast, Spec
-from howsure.limits import LARGEST, MAX_CLASSES, MAX_MODELS
 from howsure.roles import CONTEXT_ROLES, ROLES, Roles, flag, number_in
-from howsure.tables.column_types import Label
+from howsure.tables.steps.column_types import Label
 from howsure.tables.table import Table
-from howsure.text import quoted
 
 
 class Wide:

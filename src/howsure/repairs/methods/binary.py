@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from howsure.common.text import percent
 from howsure.data.cases import Cases
 from howsure.data.schema import Schema
 from howsure.errors import require
@@ -23,7 +24,6 @@ from howsure.maths.isotonic import (
 from howsure.maths.logistic import fit_logistic
 from howsure.maths.types import Floats
 from howsure.repairs.methods.base import NEAREST, ProbabilityMethod, rising, uncertain
-from howsure.text import percent
 
 _FARTHEST_LOGIT = -math.log(NEAREST)
 

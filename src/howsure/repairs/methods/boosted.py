@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from howsure.common.durations import DAY
+from howsure.common.text import listed, percent
 from howsure.data.cases import Cases
 from howsure.data.schema import Feature
-from howsure.durations import DAY
 from howsure.maths.boosting import Folded
 from howsure.maths.types import Floats, Ints
 from howsure.repairs.methods.base import Method
-from howsure.text import listed, percent
 
 
 class Learnt(NamedTuple):

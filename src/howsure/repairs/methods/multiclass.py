@@ -5,16 +5,16 @@ from typing import Self
 
 import numpy as np
 
+from howsure.common.limits import MAX_MATRIX_CLASSES
+from howsure.common.text import percent
 from howsure.data.cases import Cases
 from howsure.data.schema import Schema
 from howsure.errors import InputError, require
 from howsure.forecasts.base import Ability
 from howsure.forecasts.multiclass import Multiclass
-from howsure.limits import MAX_MATRIX_CLASSES
 from howsure.maths.logistic import fit_sharpness, fit_softmax, softmax
 from howsure.maths.types import Floats
 from howsure.repairs.methods.base import NEAREST, ProbabilityMethod, uncertain
-from howsure.text import percent
 
 
 @dataclass(frozen=True, eq=False)

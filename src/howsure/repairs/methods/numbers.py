@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from howsure.common.text import level_text, percent
 from howsure.data.cases import Cases
 from howsure.forecasts.base import DEFAULT_LEVEL, Claim, Spec
 from howsure.maths import scores
@@ -16,7 +17,6 @@ from howsure.maths.types import Floats
 from howsure.repairs.conformal import Band, ConformalThresholds, Side
 from howsure.repairs.lone_quantile import LoneQuantile
 from howsure.repairs.methods.base import Method
-from howsure.text import level_text, percent
 
 KNOT_BINS = 100
 USUAL_LEVELS = (0.2, 0.5, 0.8, 0.9, 0.95, 0.98)

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from howsure.common.text import level_text, percent
 from howsure.data.cases import Cases
 from howsure.data.schema import Schema
 from howsure.errors import require
@@ -22,7 +23,6 @@ from howsure.repairs.methods.numbers import (
     scored_level,
     standardised,
 )
-from howsure.text import level_text, percent
 
 _EVEN_GRID = np.linspace(-3, 3, 25)
 

@@ -12,12 +12,12 @@ from typing import Any, NoReturn
 import numpy as np
 import polars as pl
 
+from howsure.common.text import quoted
 from howsure.errors import HowsureWarning, InputError, give_notices
-from howsure.netcdf import counts_real_time, decoded
 from howsure.tables.formats.content import File
 from howsure.tables.formats.frames import series_of
 from howsure.tables.source import Held, Source, check_names, numbered, reading
-from howsure.text import quoted
+from howsure.validation.netcdf import counts_real_time, decoded
 
 MOST_BYTES = 2**30
 _CLASSIC = b"CDF"

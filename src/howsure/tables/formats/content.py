@@ -14,9 +14,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, Protocol
 
-from howsure import limits
+from howsure.common import limits
+from howsure.common.files import Scratch
 from howsure.errors import HowsureWarning, InputError
-from howsure.files import Scratch
 from howsure.tables.source import ReadOptions, Source, reading
 
 STANDARD_STREAM = "-"

@@ -17,12 +17,13 @@ from typing import Self
 
 import polars as pl
 
-from howsure import limits
+from howsure.common import limits
+from howsure.common.text import quoted
 from howsure.errors import InputError
 from howsure.tables.batches import ROW
 from howsure.tables.formats import header
 from howsure.tables.formats.content import File, lines
-from howsure.tables.numbers import marks_shown
+from howsure.tables.parsing.numbers import marks_shown
 from howsure.tables.source import (
     Loader,
     Source,
@@ -31,7 +32,6 @@ from howsure.tables.source import (
     numbered_by_file,
     reading,
 )
-from howsure.text import quoted
 
 BLOCK_BYTES = 4 * 2**20
 

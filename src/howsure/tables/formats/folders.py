@@ -8,11 +8,11 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import unquote
 
+from howsure.common.text import quoted
 from howsure.errors import InputError
 from howsure.tables.formats.content import STANDARD_STREAM, Constants
 from howsure.tables.formats.patterns import as_glob
 from howsure.tables.source import reading
-from howsure.text import quoted
 
 # What writers and desktops leave beside a table. None of it holds rows.
 _BOOKKEEPING = re.compile(

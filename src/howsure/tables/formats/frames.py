@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from howsure.arrays import untracked
 from howsure.errors import InputError
-from howsure.netcdf import from_cftime, is_cftime
 from howsure.tables.batches import ROW
 from howsure.tables.column import PARTITION_SHIFT
-from howsure.tables.labels import SPARE_ZEROS, spelled
-from howsure.tables.numbers import MixedColumns, unmistakable
+from howsure.tables.parsing.labels import SPARE_ZEROS, spelled
+from howsure.tables.parsing.numbers import MixedColumns, unmistakable
+from howsure.tables.parsing.timedeltas import from_timedeltas
 from howsure.tables.source import Held, ReadOptions, Source, check_names, numbered
-from howsure.tables.spans import from_timedeltas
+from howsure.validation.arrays import untracked
+from howsure.validation.netcdf import from_cftime, is_cftime
 
 # Given a column's text and a mask of the true numbers in it, spells them so that they stay so.
 _Spell = Callable[[pl.Series, pl.Series], pl.Series]

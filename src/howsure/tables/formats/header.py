@@ -9,8 +9,8 @@ from statistics import median_high
 import polars as pl
 
 from howsure.tables.batches import ROW
-from howsure.tables.labels import unguarded
-from howsure.tables.numbers import LOOKS_NUMERIC, MISSING, TRUTH
+from howsure.tables.parsing.labels import unguarded
+from howsure.tables.parsing.numbers import LOOKS_NUMERIC, MISSING, TRUTH
 
 SAMPLE_ROWS = 200
 

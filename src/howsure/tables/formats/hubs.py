@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from howsure.common.text import quoted
 from howsure.errors import InputError
 from howsure.tables.formats.folders import Files, expand, files_under, partition_values
 from howsure.tables.source import reading
-from howsure.text import quoted
 
 _MODELS, _TARGETS = ("model-output", "model_output"), "target-data"
 _SUFFIX = r"\.(?:csv|parquet|arrow)(?:\.gz)?"

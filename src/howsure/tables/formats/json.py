@@ -9,12 +9,12 @@ from typing import Any
 
 import polars as pl
 
-from howsure import limits
+from howsure.common import limits
 from howsure.errors import InputError
 from howsure.tables.batches import ROW
 from howsure.tables.formats.content import Content, File, lines
 from howsure.tables.formats.frames import from_objects
-from howsure.tables.numbers import MixedColumns
+from howsure.tables.parsing.numbers import MixedColumns
 from howsure.tables.source import Held, Source, check_names, check_width, reading
 
 _SHAPE = 'Each row is a record, such as {"prob": 0.3, "outcome": 1}.'

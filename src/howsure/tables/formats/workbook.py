@@ -14,13 +14,13 @@ import fastexcel
 import numpy as np
 import polars as pl
 
-from howsure import limits
+from howsure.common import limits
+from howsure.common.text import counted, quoted
 from howsure.errors import InputError, give_notices
 from howsure.tables.formats import header
 from howsure.tables.formats.content import File
-from howsure.tables.numbers import MixedColumns, leaves_mark_open, unmistakable
+from howsure.tables.parsing.numbers import MixedColumns, leaves_mark_open, unmistakable
 from howsure.tables.source import Held, Source, check_names, numbered, reading
-from howsure.text import counted, quoted
 
 _FILLED_CELL = re.compile(rb'c r="([A-Z]{1,7})([0-9]{1,18})"[^>/]*>')
 # How fastexcel writes a number cell as text: rounded to 9 decimals.

@@ -6,7 +6,8 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from howsure import InputError, arrays
+from howsure import InputError
+from howsure.validation import arrays
 
 
 @pytest.mark.parametrize(

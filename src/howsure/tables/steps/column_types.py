@@ -8,17 +8,17 @@ from itertools import groupby
 
 import polars as pl
 
+from howsure.common.limits import LARGEST
+from howsure.common.text import quoted
 from howsure.errors import HowsureWarning, InputError
-from howsure.limits import LARGEST
-from howsure.tables import labels
 from howsure.tables.batches import ROW
 from howsure.tables.column import JOINED_FILE, JOINED_ROW, Column, Locator, by_file, plain
-from howsure.tables.inference import Inference
-from howsure.tables.numbers import MISSING_LABELS, is_missing, read_numbers
+from howsure.tables.parsing import labels
+from howsure.tables.parsing.inference import Inference
+from howsure.tables.parsing.numbers import MISSING_LABELS, is_missing, read_numbers
+from howsure.tables.parsing.timedeltas import read_seconds
+from howsure.tables.parsing.times import has_zone, read_instants
 from howsure.tables.source import ReadOptions
-from howsure.tables.spans import read_seconds
-from howsure.tables.times import has_zone, read_instants
-from howsure.text import quoted
 
 _ZONE_DIFFERS = {
     True: "the fitted times had a zone and these have none, so their hours cannot be compared. "

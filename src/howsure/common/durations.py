@@ -9,8 +9,8 @@ from typing import Literal, Self
 
 import numpy as np
 
+from howsure.common.text import EPOCH
 from howsure.errors import InputError
-from howsure.text import EPOCH
 
 # Calendar times are microseconds since 1970, in UTC.
 SECOND = 10**6

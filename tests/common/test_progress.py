@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import howsure
-from howsure import progress
+from howsure.common import progress
 from tests.repairs.cases import table
 
 

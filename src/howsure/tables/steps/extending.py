@@ -5,13 +5,13 @@ from functools import partial
 
 import polars as pl
 
+from howsure.common.text import quoted
 from howsure.errors import InputError
 from howsure.tables.batches import Batches
 from howsure.tables.column import JOINED_ROW, Column
-from howsure.tables.column_types import ColumnType, Converter, Event, Number, Time
-from howsure.tables.numbers import more_than_numbers
-from howsure.tables.times import INSTANT
-from howsure.text import quoted
+from howsure.tables.parsing.numbers import more_than_numbers
+from howsure.tables.parsing.times import INSTANT
+from howsure.tables.steps.column_types import ColumnType, Converter, Event, Number, Time
 
 Restorers = Mapping[str, Callable[[pl.DataFrame], pl.Series]]
 _Reader = Callable[[Converter, Column], pl.Series | None]

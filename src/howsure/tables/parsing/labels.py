@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
+from howsure.common.text import quoted
 from howsure.maths.types import Floats
 from howsure.tables.column import Column, in_utc
-from howsure.tables.numbers import MISSING_LABELS, TRUTH, parse_numbers, without_nan
-from howsure.text import quoted
+from howsure.tables.parsing.numbers import MISSING_LABELS, TRUTH, parse_numbers, without_nan
 
 SPARE_ZEROS = r"\.0*$|(\.[0-9]*[1-9])0+$"  # of a decimal; the group is what stays
 _DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"

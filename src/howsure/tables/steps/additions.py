@@ -7,13 +7,13 @@ from typing import Protocol
 
 import polars as pl
 
+from howsure.common.text import quoted
 from howsure.errors import InputError
 from howsure.tables.batches import ROW
 from howsure.tables.column import FILE_SHIFT, JOINED_ROW, Column, Locator, as_text, plain
-from howsure.tables.labels import read_labels, spelled
-from howsure.tables.numbers import is_missing
-from howsure.tables.times import order_signs, parse_instants, read_instants
-from howsure.text import quoted
+from howsure.tables.parsing.labels import read_labels, spelled
+from howsure.tables.parsing.numbers import is_missing
+from howsure.tables.parsing.times import order_signs, parse_instants, read_instants
 
 _RIVAL = "rival"
 _FEW = 256

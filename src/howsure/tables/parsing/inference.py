@@ -12,8 +12,8 @@ import polars as pl
 
 from howsure.tables.batches import ROW
 from howsure.tables.column import JOINED_FILE, JOINED_ROW, by_file, off_calendar, plain
-from howsure.tables.labels import spelled, spellings_of
-from howsure.tables.numbers import (
+from howsure.tables.parsing.labels import spelled, spellings_of
+from howsure.tables.parsing.numbers import (
     MISSING_LABELS,
     TRUTH,
     decimal_signs,
@@ -21,8 +21,8 @@ from howsure.tables.numbers import (
     looks_numeric,
     parse_numbers,
 )
-from howsure.tables.spans import parse_seconds
-from howsure.tables.times import ORDERS, are_counts, has_zone, order_signs, parse_instants
+from howsure.tables.parsing.timedeltas import parse_seconds
+from howsure.tables.parsing.times import ORDERS, are_counts, has_zone, order_signs, parse_instants
 
 _LABELS_KEPT = 50
 FEATURE_SORTS = frozenset({"number", "time", "duration", "truth", "text"})

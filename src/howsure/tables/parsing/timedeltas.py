@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from howsure.tables.column import Column, as_text
-from howsure.tables.numbers import is_missing
+from howsure.tables.parsing.numbers import is_missing
 
 _SECONDS_IN = {"days": 86_400, "hours": 3_600, "minutes": 60, "seconds": 1}
 _SECONDS = r"(?<seconds>[0-9]+(?:\.[0-9]+)?)"

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from howsure.errors import InputError
 from howsure.maths.conformal import exact_level
 from howsure.maths.types import Bools, Floats
-from howsure.netcdf import decoded, is_labelled
+from howsure.validation.netcdf import decoded, is_labelled
 
 Numbers = NDArray[Any]  # booleans, integers or floats of any width
 

@@ -18,13 +18,13 @@ from typing import Any
 
 import polars as pl
 
+from howsure.common.files import PathLike, Scratch, replacing
+from howsure.common.text import counted, first_line
 from howsure.errors import HowsureWarning, InputError
-from howsure.files import PathLike, Scratch, replacing
 from howsure.tables.batches import Batches
 from howsure.tables.column import as_text, holds_text, off_calendar
-from howsure.tables.numbers import decimal_signs, looks_numeric, more_than_numbers
+from howsure.tables.parsing.numbers import decimal_signs, looks_numeric, more_than_numbers
 from howsure.tables.table import Table
-from howsure.text import counted, first_line
 
 Frames = Iterable[pl.DataFrame]
 

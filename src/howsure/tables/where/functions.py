@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from howsure.tables.where_syntax import UnusableError
+from howsure.tables.where.syntax import UnusableError
 
 EXACT = 2**53  # a float holds every whole number up to here
 

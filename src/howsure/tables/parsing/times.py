@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from howsure.tables.column import Column, in_utc
-from howsure.tables.numbers import is_missing
+from howsure.tables.parsing.numbers import is_missing
 
 INSTANT = pl.Datetime("us")
 

@@ -16,15 +16,15 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from howsure.common.text import first_line
 from howsure.errors import InputError
 from howsure.tables.column import Column
-from howsure.tables.column_types import Converter, Seconds, Time
-from howsure.tables.labels import read_labels, spelled
-from howsure.tables.numbers import read_numbers
-from howsure.tables.times import INSTANT, ORDERS, parse_instants
-from howsure.tables.where_functions import CHOOSERS, EXACT, FUNCTIONS, alike, compare, large
-from howsure.tables.where_syntax import NUMBER, Node, Parser, UnusableError, call, number
-from howsure.text import first_line
+from howsure.tables.parsing.labels import read_labels, spelled
+from howsure.tables.parsing.numbers import read_numbers
+from howsure.tables.parsing.times import INSTANT, ORDERS, parse_instants
+from howsure.tables.steps.column_types import Converter, Seconds, Time
+from howsure.tables.where.functions import CHOOSERS, EXACT, FUNCTIONS, alike, compare, large
+from howsure.tables.where.syntax import NUMBER, Node, Parser, UnusableError, call, number
 
 _EQUALITIES = ("=", "!=", "<=>")
 _COMPARISONS: dict[str, Callable[[Any, Any], pl.Series]] = {

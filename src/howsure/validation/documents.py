@@ -22,7 +22,7 @@ from pydantic import (
 )
 from pydantic_core import core_schema, from_json
 
-from howsure import files, limits
+from howsure.common import files, limits
 from howsure.errors import InputError
 from howsure.maths.conformal import Thresholds, kept_ranks
 from howsure.maths.residual_map import Dependence, ResidualMap

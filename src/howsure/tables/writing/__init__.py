@@ -1,0 +1,1 @@
+"""Write a table to a file or to standard output."""

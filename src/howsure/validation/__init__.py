@@ -1,0 +1,1 @@
+"""Validate what comes from outside: arrays, netCDF attributes and saved JSON."""
