@@ -19,7 +19,7 @@ from scipy.ndimage import gaussian_filter1d
 
 import howsure
 from howsure import scores
-from howsure.repairs.methods.across import Across
+from howsure.repairs.methods.numbers.across import Across
 
 ROWS, OUTPUTS = 1_000, 40
 NEW_ROWS = (500, 1_000, 5_000)

@@ -9,15 +9,15 @@ from howsure import InputError
 from howsure.common import limits
 from howsure.maths.conformal import Thresholds
 from howsure.validation.documents import (
-    Document,
     Number,
+    SavedFile,
     SavedThresholds,
     load_document,
     save_document,
 )
 
 
-class Note(Document):
+class Note(SavedFile):
     howsure: str = "note"
     format: int = 2
     bound: Number

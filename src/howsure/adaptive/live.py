@@ -8,7 +8,7 @@ import numpy as np
 from howsure.adaptive.tracking import LEAST, MOST, Stretchable, moves, step_sizes
 from howsure.data.schema import Limits
 from howsure.maths.types import Floats
-from howsure.repairs.conformal import Band, Bands, Side
+from howsure.repairs.conformal.bands import Band, Bands, Side
 
 Id = int | str
 

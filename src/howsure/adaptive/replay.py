@@ -19,11 +19,11 @@ from howsure.data.names import fill_in
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats, Ints
-from howsure.repairs.apply import Usage, extend, for_new_rows
-from howsure.repairs.conformal import Bands, Side
+from howsure.repairs.applying.apply import Usage, extend, for_new_rows
+from howsure.repairs.applying.repaired import Repaired
+from howsure.repairs.applying.requests import Request, require_ability
+from howsure.repairs.conformal.bands import Bands, Side
 from howsure.repairs.model import RepairModel
-from howsure.repairs.repaired import Repaired
-from howsure.repairs.requests import Request, require_ability
 from howsure.roles import Roles
 from howsure.tables.batches import ROW, Batches
 from howsure.tables.table import Table

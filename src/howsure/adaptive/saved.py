@@ -15,9 +15,9 @@ from howsure.common.durations import Unit
 from howsure.common.text import Key
 from howsure.errors import require
 from howsure.maths.types import Floats
-from howsure.repairs.conformal import Side
-from howsure.repairs.saved import RepairDocument
-from howsure.validation.documents import Document, Number, Record
+from howsure.repairs.conformal.bands import Side
+from howsure.repairs.saved.document import RepairDocument
+from howsure.validation.documents import Number, Record, SavedFile
 
 WHAT = "state of adaptive intervals"
 
@@ -87,7 +87,7 @@ class StreamRecord(Record):
         return tracker, [ticket for ticket in overdue + waiting if ticket.needed is None]
 
 
-class LiveDocument(Document):
+class LiveDocument(SavedFile):
     howsure: Literal["adaptive intervals"] = "adaptive intervals"
     format: int = Field(default=3, ge=1)
     level: float = Field(gt=0, lt=1)

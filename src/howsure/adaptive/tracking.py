@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from howsure.maths.types import Bools, Floats, Ints
-from howsure.repairs.conformal import Bands
+from howsure.repairs.conformal.bands import Bands
 
 # All the outcomes that are on their way at once share this much of a step. More would overshoot,
 # since each of them pushes for a correction that the others have yet to show.

@@ -8,8 +8,8 @@ from howsure.api.repair import Repair
 from howsure.data.dataset import Dataset
 from howsure.data.resolve import open_forecasts
 from howsure.errors import give_notices
+from howsure.repairs.fitting.run import fit_dataset
 from howsure.repairs.methods.registry import AUTO
-from howsure.repairs.run import fit_dataset
 from howsure.roles import RoleArguments
 
 

@@ -17,9 +17,9 @@ from howsure.common.text import Key, moment_at, moment_text
 from howsure.data.features import as_one_row
 from howsure.errors import InputError, give_notices
 from howsure.maths.types import Floats
-from howsure.repairs.apply import Placed
-from howsure.repairs.new_row_checks import filter_notices
-from howsure.repairs.requests import Request
+from howsure.repairs.applying.apply import Placed
+from howsure.repairs.applying.new_row_checks import filter_notices
+from howsure.repairs.applying.requests import Request
 from howsure.validation.arrays import as_floats
 
 
@@ -151,7 +151,7 @@ class AdaptiveIntervals:
     def save(self, path: PathLike) -> None:
         """Write the state, with its repair, as JSON: whole or not at all."""
         from howsure.adaptive.saved import LiveDocument, StreamRecord
-        from howsure.repairs.saved import RepairDocument
+        from howsure.repairs.saved.document import RepairDocument
         from howsure.validation.documents import save_document
 
         request, delay = self._steering.request, self._steering.delay

@@ -27,17 +27,17 @@ from howsure.maths.types import Bools, Floats
 from howsure.render.blocks import Document
 from howsure.render.brief import repair_brief
 from howsure.render.repair import failure_warnings, repair_answer, repair_document, repair_ending
-from howsure.repairs.apply import Bound, Placed, extend, place
+from howsure.repairs.applying.apply import Bound, Placed, extend, place
+from howsure.repairs.applying.new_row_checks import filter_notices
+from howsure.repairs.applying.repaired import Repaired
+from howsure.repairs.applying.requests import Request, quantile_levels, require_ability
 from howsure.repairs.model import RepairModel
-from howsure.repairs.new_row_checks import filter_notices
-from howsure.repairs.repaired import Repaired
-from howsure.repairs.requests import Request, quantile_levels, require_ability
 from howsure.repairs.story import HoldoutAudit, Story
 from howsure.roles import ROLES
 from howsure.validation.arrays import generator, whole_number
 
 if TYPE_CHECKING:
-    from howsure.repairs.run import Fit
+    from howsure.repairs.fitting.run import Fit
 
 
 _SIMPLE = ((float, str), (NoneType, str))
@@ -121,7 +121,7 @@ class Repair(Shown):
 
     def save(self, path: PathLike) -> None:
         """Write it as JSON, whole or not at all."""
-        from howsure.repairs.saved import save_repair
+        from howsure.repairs.saved.document import save_repair
 
         save_repair(self._spared(path), self.fitted, self.story)
 

@@ -7,7 +7,13 @@ import polars as pl
 
 from howsure.data.schema import Schema
 from howsure.errors import InputError
-from howsure.repairs.columns import NOVELTY_COLUMN, REPAIRED, leading_columns, stem, stem_apart_from
+from howsure.repairs.applying.columns import (
+    NOVELTY_COLUMN,
+    REPAIRED,
+    leading_columns,
+    stem,
+    stem_apart_from,
+)
 from howsure.tables.batches import Batches
 from howsure.tables.table import Table
 

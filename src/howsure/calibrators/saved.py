@@ -9,16 +9,16 @@ from howsure.calibrators.predictors import SOURCES
 from howsure.common.limits import MAX_BINS
 from howsure.maths.conformal import exact_level
 from howsure.validation.documents import (
-    Document,
     Number,
     SavedDependence,
+    SavedFile,
     SavedResidualMap,
     SavedThresholds,
     later,
 )
 
 
-class _CalibratorDocument(Document):
+class _CalibratorDocument(SavedFile):
     format: int = 2
     eps: Annotated[float, Field(ge=0)] = later(0.0)
     axes: list[Annotated[int, Field(ge=1)]] = later([])

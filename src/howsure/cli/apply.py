@@ -69,9 +69,9 @@ def command(
     from howsure.render.apply_text import apply_text
     from howsure.render.repair import failure_warnings, repair_failed
     from howsure.render.terminal import wrap
-    from howsure.repairs.apply import extend
-    from howsure.repairs.new_row_checks import filter_notices
-    from howsure.repairs.requests import Request
+    from howsure.repairs.applying.apply import extend
+    from howsure.repairs.applying.new_row_checks import filter_notices
+    from howsure.repairs.applying.requests import Request
     from howsure.tables.source import ReadOptions
     from howsure.tables.writing.destinations import ARRAY_FORMS, form_of, write_arrays, write_table
 

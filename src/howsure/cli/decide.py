@@ -61,7 +61,7 @@ def command(
     the promise, it exits with 3 and saves no rule.
     """
     from howsure.api.decide import decide
-    from howsure.repairs.audit_commands import apply_command
+    from howsure.repairs.applying.audit_commands import apply_command
 
     if output == "-":
         raise InputError("A rule is saved to a file. Name one, such as -o rule.json.")

@@ -53,7 +53,7 @@ def command(
     """
     from howsure.api.fit import fit
     from howsure.render.repair import repair_answer
-    from howsure.repairs.audit_commands import apply_command
+    from howsure.repairs.applying.audit_commands import apply_command
 
     if output == "-":
         raise InputError("A repair is saved to a file. Name one, such as -o repair.json.")

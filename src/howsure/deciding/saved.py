@@ -11,8 +11,8 @@ from howsure.common.files import PathLike
 from howsure.deciding.model import Decision, RuleModel
 from howsure.deciding.promise import Goal, Measure, Promise
 from howsure.errors import require
-from howsure.repairs.saved_records import SchemaRecord
-from howsure.validation.documents import Document, Record, later, load_document, save_document
+from howsure.repairs.saved.schema_record import SchemaRecord
+from howsure.validation.documents import Record, SavedFile, later, load_document, save_document
 
 _Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -38,7 +38,7 @@ class _DecisionRecord(Record):
     rows_needed: int | None
 
 
-class RuleDocument(Document):
+class RuleDocument(SavedFile):
     howsure: Literal["rule"] = "rule"
     format: int = Field(default=3, ge=1)
     forecast: SchemaRecord

@@ -6,9 +6,9 @@ from howsure.common.text import counted, level_text
 from howsure.forecasts.base import Ability
 from howsure.render.phrases import some
 from howsure.render.terminal import safe, wrap, wrap_command
-from howsure.repairs import audit_commands
-from howsure.repairs.apply import Usage
-from howsure.repairs.requests import Request, unbounded_notice
+from howsure.repairs.applying import audit_commands
+from howsure.repairs.applying.apply import Usage
+from howsure.repairs.applying.requests import Request, unbounded_notice
 from howsure.roles import Roles
 from howsure.tables.table import Table
 

@@ -33,8 +33,7 @@ from howsure.render.phrases import (
     short_cell,
     supported,
 )
-from howsure.repairs.contest import Contest
-from howsure.repairs.story import Account, Change, HoldoutAudit, Story, Trial
+from howsure.repairs.story import Account, Change, Contest, HoldoutAudit, Story, Trial
 from howsure.stats.estimates import Metric
 from howsure.stats.verdict import Verdict, combined
 

@@ -9,10 +9,12 @@ from howsure.common.text import EMPTY, Key
 from howsure.data.schema import Limits, Schema
 from howsure.forecasts.base import Ability, Claim, Spec
 from howsure.maths.residual_map import Dependence
-from howsure.repairs.conformal import ConformalThresholds, Joint, SetThresholds, Side
-from howsure.repairs.familiar import Familiar
-from howsure.repairs.lone_quantile import LoneQuantile
-from howsure.repairs.methods.numbers import NumberMethod, nearest_base
+from howsure.repairs.conformal.bands import ConformalThresholds, Side
+from howsure.repairs.conformal.joint import JointThresholds
+from howsure.repairs.conformal.lone_quantile import LoneQuantile
+from howsure.repairs.conformal.sets import SetThresholds
+from howsure.repairs.methods.numbers.base import NumberMethod, nearest_base
+from howsure.repairs.novelty import NoveltyTest
 from howsure.tables.parsing.timedeltas import respelled_timedelta
 
 # Nearer to 0 or 1, the two ends of a stated interval have no distinct, finite normal scores.
@@ -71,13 +73,13 @@ class Part:
     model: str | None
     group: Key | None
     outputs: tuple[OutputRepair, ...]
-    joint: tuple[Joint, ...] = ()
+    joint: tuple[JointThresholds, ...] = ()
     dependence: Dependence | None = None
 
     def joint_bases(self, spec: Spec) -> tuple[Claim, ...]:
         return _bases(self._methods, spec)
 
-    def joint_start(self, spec: Spec, level: Fraction, side: Side) -> tuple[Claim, Joint]:
+    def joint_start(self, spec: Spec, level: Fraction, side: Side) -> tuple[Claim, JointThresholds]:
         """The base that a joint band at this level starts from, and that base's thresholds."""
         index, base = _nearest(self._methods, spec, level, side)
         return base, self.joint[index]
@@ -93,7 +95,7 @@ class RepairModel:
 
     schema: Schema
     parts: tuple[Part, ...]
-    familiar: Familiar | None = None
+    familiar: NoveltyTest | None = None
     lone_quantile: LoneQuantile | None = None
 
     @property

@@ -211,3 +211,13 @@ def _seed(training: Training) -> list[int]:
         # An irrational factor keeps simple ratios, which counts give, off the rounding's edges.
         seed.append(int(np.mean(values - values[0]) / span * 1000 * np.pi) if span else 0)
     return seed
+
+
+def evenly(place: Floats, rows: int) -> Bools | slice:
+    """About so many rows, as whole units spread over the order; never under 100 units."""
+    if len(place) <= rows:
+        return slice(None)
+    unit = np.unique(place, return_inverse=True)[1]
+    share = max(rows / len(place), 100 / (unit.max() + 1))
+    # Steps of the golden ratio fall in with no weekly or daily cycle.
+    return np.asarray(unit * 0.6180339887498949 % 1 < share)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from howsure.auditing.results import Audit
-from howsure.repairs.contest import Contest
 from howsure.stats.estimates import Metric
 from howsure.stats.verdict import Verdict
 
@@ -13,6 +12,30 @@ FAILED = "The repair failed on"
 LAST_TIME = "Its last row is of"
 
 _SCORES = ("brier", "log_loss", "crps", "wis", "interval_score")
+
+
+@dataclass(frozen=True)
+class ContestEntry:
+    """`gain` is over the first candidate; it is taken as real where it exceeds `noise`."""
+
+    method: str
+    score: float
+    gain: float
+    noise: float
+
+
+@dataclass(frozen=True)
+class Contest:
+    score: str
+    rows: int
+    entries: tuple[ContestEntry, ...]
+
+    @property
+    def winner(self) -> int:
+        """The best score, once any gain shows that the first candidate can be improved on."""
+        if not any(entry.gain > entry.noise for entry in self.entries):
+            return 0
+        return min(range(len(self.entries)), key=lambda index: self.entries[index].score)
 
 
 @dataclass(frozen=True)
@@ -103,7 +126,7 @@ class Story:
         return found[1] if found else None
 
 
-class Shortfall(NamedTuple):
+class CoverageShortfall(NamedTuple):
     """A coverage on held-out rows that is too low for chance."""
 
     model: str | None
@@ -126,4 +149,4 @@ class HoldoutAudit:
     after: Audit | None
     distribution: Audit | None
     trials: tuple[Trial, ...]
-    shortfalls: tuple[Shortfall, ...] = ()
+    shortfalls: tuple[CoverageShortfall, ...] = ()

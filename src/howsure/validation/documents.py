@@ -35,14 +35,14 @@ class Record(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class Document(Record):
+class SavedFile(Record):
     """A whole file. A subclass gives both fields a default: what it is, and its newest format."""
 
     howsure: str
     format: int = Field(ge=1)
 
 
-Saved = TypeVar("Saved", bound=Document)
+Saved = TypeVar("Saved", bound=SavedFile)
 
 
 def _read_infinity(value: object) -> object:
@@ -141,7 +141,7 @@ SavedResidualMap = Annotated[ResidualMap, saved_as(ResidualMap, _ResidualMapReco
 SavedDependence = Annotated[Dependence, saved_as(Dependence, _DependenceRecord)]
 
 
-def save_document(path: files.PathLike, model: Document) -> None:
+def save_document(path: files.PathLike, model: SavedFile) -> None:
     """Write the file whole or not at all, and only if it could be loaded again."""
     text = model.model_dump_json() + "\n"
     if len(text.encode()) > limits.MAX_REPAIR_BYTES:
@@ -190,7 +190,7 @@ def _read(name: str, what: str) -> bytes:
     return content.removeprefix(b"\xef\xbb\xbf")  # some editors add a byte order mark
 
 
-def _check_header(content: bytes, model: type[Document], name: str, what: str) -> None:
+def _check_header(content: bytes, model: type[SavedFile], name: str, what: str) -> None:
     try:
         data = from_json(content, allow_inf_nan=False)
     except ValueError as error:

@@ -70,20 +70,20 @@ class Method(ABC):
         """Raise ValueError unless these parameters, which came from a file, can be applied."""
 
 
-class Candidate(NamedTuple):
+class Contestant(NamedTuple):
     """A way to get a step: `final` from every row, `early` from those that are not held out."""
 
     name: str
     learns: bool
-    early: Callable[[Cases], Any]
-    final: Callable[[Cases], Any]
+    fit_on_train: Callable[[Cases], Any]
+    fit_on_all: Callable[[Cases], Any]
 
     @classmethod
     def of(cls, method: type[Method]) -> Self:
         return cls(method.name, method.learns, method.fit, method.fit)
 
 
-def too_few_to_split(candidate: Candidate) -> InputError:
+def too_few_to_split(candidate: Contestant) -> InputError:
     return InputError(
         f"--method {candidate.name} is fitted on some cases and takes its thresholds from the "
         "others, and there are too few for both. Add rows, or use --method conformal."

@@ -16,7 +16,7 @@ from howsure.maths.types import Floats, Ints
 from howsure.repairs.methods.base import Method
 
 
-class Learnt(NamedTuple):
+class CrossFitResult(NamedTuple):
     """A step, and a stand-in that answers for each fitted row as if it had not been fitted."""
 
     step: Any
@@ -39,7 +39,7 @@ class BoostedMethod(Method):
 
     @classmethod
     @abstractmethod
-    def cross_fit(cls, cases: Cases, rows: Folded, start: Any) -> Learnt:
+    def cross_fit(cls, cases: Cases, rows: Folded, start: Any) -> CrossFitResult:
         """`start` is the step that the rows would get without features."""
 
     @classmethod

@@ -4,17 +4,28 @@ import difflib
 
 from howsure.errors import InputError
 from howsure.forecasts.base import Forecast
-from howsure.repairs.methods.across import Across
 from howsure.repairs.methods.base import Method
-from howsure.repairs.methods.binary import Beta, Isotonic, Platt, Unchanged, VennAbers
-from howsure.repairs.methods.boosted_numbers import BoostedNumbers
-from howsure.repairs.methods.boosted_probabilities import BoostedProbabilities
-from howsure.repairs.methods.ensemble import Members, Padded
-from howsure.repairs.methods.location_scale import ConformalCentred, Regression, Residuals, Scale
-from howsure.repairs.methods.multiclass import ConformalClasses, Curved, Matrix, Temperature, Vector
-from howsure.repairs.methods.quantiles import ConformalQuantiles, PerSide, Proportional
-from howsure.repairs.methods.smooth import Smooth
-from howsure.repairs.methods.tails import StatedTails
+from howsure.repairs.methods.numbers.across import Across
+from howsure.repairs.methods.numbers.boosted import BoostedNumbers
+from howsure.repairs.methods.numbers.ensemble import Members, Padded
+from howsure.repairs.methods.numbers.location_scale import (
+    ConformalCentred,
+    Regression,
+    Residuals,
+    Scale,
+)
+from howsure.repairs.methods.numbers.quantiles import ConformalQuantiles, PerSide, Proportional
+from howsure.repairs.methods.numbers.smooth import Smooth
+from howsure.repairs.methods.numbers.tails import StatedTails
+from howsure.repairs.methods.probabilities.binary import Beta, Isotonic, Platt, Unchanged, VennAbers
+from howsure.repairs.methods.probabilities.boosted import BoostedProbabilities
+from howsure.repairs.methods.probabilities.multiclass import (
+    ConformalClasses,
+    Curved,
+    Matrix,
+    Temperature,
+    Vector,
+)
 
 AUTO = "auto"
 

@@ -1,0 +1,1 @@
+"""Applying a fitted repair to new rows."""

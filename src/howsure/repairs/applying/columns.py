@@ -1,0 +1,109 @@
+"""The columns that `apply` adds."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from howsure.data.schema import Track
+from howsure.forecasts.base import Ability
+from howsure.maths.types import Bools, Floats
+from howsure.repairs.applying.repaired import Repaired
+from howsure.repairs.applying.requests import Request
+
+REPAIRED = "_repaired"
+SET_COLUMN = "prediction_set"
+NOVELTY_COLUMN = "novelty_p"
+_SEPARATOR = "|"
+
+
+def added_columns(repaired: Repaired, request: Request) -> pl.DataFrame:
+    """A frame with a row for each of the batch's, and nulls where there is no answer."""
+    can = repaired.fitted.schema.can
+    columns = (
+        _for_events
+        if can(Ability.EVENT)
+        else _for_classes
+        if can(Ability.CLASSES)
+        else _for_numbers
+    )
+    added = list(columns(repaired, request))
+    if (familiar := repaired.fitted.familiar) is not None:
+        added.append(numbers(NOVELTY_COLUMN, familiar.p_values(repaired.cases)))
+    return pl.DataFrame(added)
+
+
+def numbers(name: str, values: Floats) -> pl.Series:
+    return pl.Series(name, values, nan_to_null=True)
+
+
+def leading_columns(track: Track) -> tuple[str, ...]:
+    return next(iter(track.columns.values()))
+
+
+def stem(track: Track) -> str:
+    """What a number's new columns are named after. Side by side, an outcome's name is shared."""
+    if track.model is None:
+        return track.outcome[0]
+    return track.model if "quantiles" in track.columns else leading_columns(track)[0]
+
+
+def interval_stem(track: Track) -> str:
+    return stem_apart_from(track.read_columns, stem(track))
+
+
+def stem_apart_from(forecast_columns: Iterable[str], name: str) -> str:
+    """A forecast may itself be called `y_lower`. Its repair is then `y_repaired_lower`."""
+    new_columns = {f"{name}_{ending}" for ending in ("lower", "median", "upper")}
+    return name if new_columns.isdisjoint(forecast_columns) else name + REPAIRED
+
+
+def _for_events(repaired: Repaired, request: Request) -> Iterator[pl.Series]:
+    for index, track in enumerate(repaired.fitted.schema.tracks):
+        yield numbers(leading_columns(track)[0] + REPAIRED, repaired.probabilities(index))
+
+
+def _for_classes(repaired: Repaired, request: Request) -> Iterator[pl.Series]:
+    schema, probs = repaired.fitted.schema, repaired.probabilities(0)
+    for column, values in zip(leading_columns(schema.tracks[0]), probs.T, strict=True):
+        yield numbers(column + REPAIRED, values)
+    sets = repaired.sets(request.level, request.rule, request.allow_empty)
+    text = _as_text(sets, schema.spec.labels)
+    yield text.set(pl.Series(np.isnan(probs[:, 0])), None).alias(SET_COLUMN)
+
+
+def _as_text(sets: Bools, labels: Sequence[str]) -> pl.Series:
+    """The labels with a bar between them. One that holds a bar or a quote is a JSON string."""
+    words = [
+        json.dumps(label, ensure_ascii=False) if _SEPARATOR in label or '"' in label else label
+        for label in labels
+    ]
+    rows, classes = np.nonzero(sets)
+    members = pl.DataFrame({"row": rows, "label": pl.Series(words).gather(classes)})
+    joined = members.group_by("row").agg("label")
+    text = pl.repeat("", len(sets), dtype=pl.String, eager=True)
+    return text.scatter(joined["row"], joined["label"].list.join(_SEPARATOR))
+
+
+def bound_suffix(request: Request) -> str | None:
+    """A one-sided bound is a quantile, and is audited from a column that names its level."""
+    if request.side == "both" or request.joint:
+        return None
+    level = request.level if request.side == "upper" else 1 - request.level
+    return f"_bound_q{np.format_float_positional(float(level))}"
+
+
+def _for_numbers(repaired: Repaired, request: Request) -> Iterator[pl.Series]:
+    for index, track in enumerate(repaired.fitted.schema.tracks):
+        name = interval_stem(track)
+        median, lower, upper = repaired.intervals(index, request.level, request.side, request.joint)
+        columns = {"lower": lower, "median": median, "upper": upper}
+        for ending in [request.side] if repaired.fitted.lone_quantile else columns:
+            yield numbers(f"{name}_{ending}", columns[ending])
+        if suffix := bound_suffix(request):
+            yield numbers(name + suffix, upper if request.side == "upper" else lower)
+        if request.quantiles:
+            values = repaired.quantiles(index, np.array(request.quantiles))
+            for level, column in zip(request.quantiles, values.T, strict=True):
+                yield numbers(f"{name}_q{np.format_float_positional(level)}", column)

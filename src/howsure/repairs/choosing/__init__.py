@@ -1,0 +1,1 @@
+"""Choosing a method for each output and group, and fitting it."""

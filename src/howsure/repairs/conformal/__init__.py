@@ -1,0 +1,1 @@
+"""Split conformal prediction: intervals, joint intervals and sets of classes."""

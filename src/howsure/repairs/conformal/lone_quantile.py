@@ -1,0 +1,53 @@
+"""A forecast of one quantile, such as a value at risk. It is repaired as a one-sided bound."""
+
+from fractions import Fraction
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from howsure.common.text import level_text
+from howsure.errors import InputError
+from howsure.forecasts.base import Spec
+from howsure.forecasts.quantiles import LEVEL_DECIMALS
+from howsure.maths.conformal import exact_level
+from howsure.maths.types import Floats
+from howsure.repairs.conformal.bands import Side
+
+
+class LoneQuantile(NamedTuple):
+    """The 1% quantile is the bound on the lower `side`, at a `level` of 99%."""
+
+    quantile: float
+    side: Side
+    level: Fraction
+
+    @classmethod
+    def of(cls, spec: Spec) -> Self | None:
+        """None for any other forecast. A lone median is a point forecast, and gets an interval."""
+        if len(spec.levels) != 1 or (quantile := spec.levels[0]) == 0.5:
+            return None
+        if quantile < 0.5:
+            return cls(quantile, "lower", 1 - exact_level(quantile))
+        return cls(quantile, "upper", exact_level(quantile))
+
+    def bound(self, ends: tuple[Floats, Floats]) -> Floats:
+        return ends[0] if self.side == "lower" else ends[1]
+
+    def check_level(self, level: float | None) -> None:
+        """The quantile's own level and its bound's both name it."""
+        names = (self.quantile, float(self.level))
+        if level is not None and round(level, LEVEL_DECIMALS) not in names:
+            raise self.refusal(f"--level {level:g}")
+
+    def check_quantiles(self, levels: Floats) -> None:
+        if levels.ndim > 1:
+            raise self.refusal("draws")
+        if len(others := levels[np.round(levels, LEVEL_DECIMALS) != self.quantile]):
+            raise self.refusal(f"a {level_text(others[0])} quantile")
+
+    def refusal(self, asked: str) -> InputError:
+        return InputError(
+            f"The forecast states only its {level_text(self.quantile)} quantile, so its repair is "
+            f"a {level_text(float(self.level))} {self.side} bound, and cannot give {asked}. Ask "
+            "for that quantile, or fit on a forecast that states more."
+        )

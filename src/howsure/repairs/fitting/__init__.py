@@ -1,0 +1,1 @@
+"""A fit from start to end, and the words in which it is described."""

@@ -1,0 +1,1 @@
+"""Methods for forecasts of a number."""

@@ -1,0 +1,1 @@
+"""Methods for the probabilities of an event or of classes."""

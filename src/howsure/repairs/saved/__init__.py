@@ -1,0 +1,1 @@
+"""The saved format of a repair. docs/format.md describes it."""

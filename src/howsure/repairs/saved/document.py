@@ -1,0 +1,296 @@
+"""The saved format of a repair. docs/format.md describes it.
+
+Every field is spelled out here and in `saved_records`, so that no change to the classes
+in memory can change the format unnoticed. A method's parameters are the fields of its step, which
+the files in tests/fixtures pin.
+"""
+
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, PrivateAttr, ValidationError, model_validator
+
+from howsure.common.files import PathLike
+from howsure.data.schema import Limits, Schema
+from howsure.errors import InputError, require
+from howsure.forecasts.base import Ability
+from howsure.maths.novelty import Novelty
+from howsure.repairs.conformal.bands import ConformalThresholds
+from howsure.repairs.conformal.joint import JointThresholds
+from howsure.repairs.conformal.lone_quantile import LoneQuantile
+from howsure.repairs.conformal.sets import SetThresholds
+from howsure.repairs.methods.base import Method
+from howsure.repairs.methods.registry import methods_for
+from howsure.repairs.model import OutputRepair, Part, RepairModel, has_thresholds
+from howsure.repairs.novelty import NoveltyTest, categories
+from howsure.repairs.saved.checksum import checksum
+from howsure.repairs.saved.parameters import Parameter, as_json, moderate, parts_of, restored
+from howsure.repairs.saved.schema_record import SchemaRecord
+from howsure.repairs.saved.story_record import StoryRecord
+from howsure.repairs.story import Story
+from howsure.validation.documents import (
+    Record,
+    SavedDependence,
+    SavedFile,
+    SavedThresholds,
+    later,
+    load_document,
+    save_document,
+)
+
+_NEWEST = 3
+
+
+class _StepRecord(Record):
+    method: str
+    parameters: dict[str, "Parameter | _StepRecord"]
+
+    @classmethod
+    def of(cls, step: Method) -> Self:
+        own = {
+            k: cls.of(v) if isinstance(v, Method) else as_json(v) for k, v in parts_of(step).items()
+        }
+        return cls(method=step.name, parameters=own)
+
+    def step(self, schema: Schema) -> Any:
+        methods = methods_for(schema.forecast_type)
+        require(self.method in methods, f"a method that this howsure has: {', '.join(methods)}")
+        given = {
+            name: value.step(schema) if isinstance(value, _StepRecord) else value
+            for name, value in self.parameters.items()
+        }
+        step = restored(methods[self.method], given, self.method)
+        step.check(schema)
+        return step
+
+
+# In a group's part, it stands for the pooled part's step, whose trees are too large to repeat.
+_SHARED = _StepRecord(method="pooled", parameters={})
+
+
+class _BandRecord(Record):
+    both: SavedThresholds
+    upper: SavedThresholds
+    lower: SavedThresholds
+
+    @classmethod
+    def of(cls, margins: ConformalThresholds) -> Self:
+        return cls(both=margins.both, upper=margins.upper, lower=margins.lower)
+
+    def margins(self, floor: bool, ceiling: bool) -> ConformalThresholds:
+        """A score is minus infinity only where a limit holds the outcome whatever the band."""
+        require(self.both.n == self.upper.n == self.lower.n, "the same n for every side")
+        for table, limited in ((self.both, False), (self.upper, floor), (self.lower, ceiling)):
+            require(limited or (table.scores > -np.inf).all(), "no threshold of minus infinity")
+        return ConformalThresholds(self.both, self.upper, self.lower)
+
+
+class _SetsRecord(Record):
+    smallest: SavedThresholds
+    adaptive: SavedThresholds
+    per_class: list[SavedThresholds]
+
+    def thresholds(self, classes: int) -> SetThresholds:
+        require(len(self.per_class) == classes, "thresholds for each class")
+        ranked = [-table.scores for table in (self.smallest, *self.per_class)]
+        scores = np.concatenate([*ranked, self.adaptive.scores])
+        require(((scores >= 0) & (scores <= 1 + 1e-9)).all(), "thresholds of sets within 0 and ±1")
+        return SetThresholds(self.smallest, self.adaptive, tuple(self.per_class))
+
+
+class _OutputRecord(Record):
+    step: _StepRecord
+    conformal_step: _StepRecord | None
+    sets: _SetsRecord | None
+    bands: list[_BandRecord]
+
+    @classmethod
+    def of(cls, repair: OutputRepair, pooled: OutputRepair | None) -> Self:
+        sets, shared = None, pooled and pooled.step is repair.step and not repair.step.refits
+        if repair.sets:
+            smallest, adaptive, per_class = repair.sets
+            sets = _SetsRecord(smallest=smallest, adaptive=adaptive, per_class=list(per_class))
+        return cls(
+            step=_SHARED if shared else _StepRecord.of(repair.step),
+            conformal_step=None
+            if repair.conformal_step is repair.step
+            else _StepRecord.of(repair.conformal_step),
+            sets=sets,
+            bands=[_BandRecord.of(each) for each in repair.bands],
+        )
+
+    def repair(self, schema: Schema, limits: Limits, pooled: OutputRepair | None) -> OutputRepair:
+        step = pooled.step if pooled and self.step == _SHARED else self.step.step(schema)
+        early = step if self.conformal_step is None else self.conformal_step.step(schema)
+        require(
+            (early is not step) == (has_thresholds(schema) and step.learns and step.refits)
+            and type(early) is type(step),
+            "a conformal_step, of the same method, just where that method needs one",
+        )
+        require((self.sets is not None) == schema.can(Ability.CLASSES), "sets for classes only")
+        bases = len(step.bases(schema.spec)) if schema.can(Ability.NUMBER) else 0
+        require(len(self.bands) == bases, f"{bases} bands for each output")
+        sets = self.sets.thresholds(len(schema.spec.labels)) if self.sets else None
+        limited = limits.floor > -np.inf, limits.ceiling < np.inf
+        return OutputRepair(step, early, sets, tuple(each.margins(*limited) for each in self.bands))
+
+
+class _JointRecord(Record):
+    offsets: list[float]
+    scales: list[float]
+    thresholds: _BandRecord
+
+    def joint(self, outputs: int) -> JointThresholds:
+        require(len(self.offsets) == len(self.scales) == outputs, "a joint scale for each output")
+        require(min(self.scales) > 0 and min(self.offsets) >= 0, "positive joint scales")
+        require(moderate(self.scales + self.offsets), "joint scales within 1e200")
+        margins = self.thresholds.margins(floor=True, ceiling=True)
+        return JointThresholds(np.array(self.offsets), np.array(self.scales), margins)
+
+
+class _PartRecord(Record):
+    model: str | None
+    group: list[str | None] | None
+    outputs: list[_OutputRecord]
+    joint: list[_JointRecord]
+    dependence: SavedDependence | None
+
+    @classmethod
+    def of(cls, part: Part, pooled: Part | None) -> Self:
+        return cls(
+            model=part.model,
+            group=None if part.group is None else list(part.group),
+            outputs=[
+                _OutputRecord.of(repair, pooled.outputs[index] if pooled else None)
+                for index, repair in enumerate(part.outputs)
+            ],
+            joint=[
+                _JointRecord(
+                    offsets=joint.offsets.tolist(),
+                    scales=joint.scales.tolist(),
+                    thresholds=_BandRecord.of(joint.thresholds),
+                )
+                for joint in part.joint
+            ],
+            dependence=part.dependence,
+        )
+
+    def part(self, schema: Schema, pooled: Part | None) -> Part:
+        named = bool(schema.roles.model) or schema.tracks[0].model is not None
+        require((self.model is not None) == named, "a model in its parts just where it has several")
+        tracks = schema.tracks_of(self.model)
+        require(0 < len(self.outputs) == len(tracks), "each output of a known model in each part")
+        by = len(schema.roles.names("by"))
+        require(self.group is None or 0 < len(self.group) == by, "a group's value for each of by")
+        outputs = tuple(
+            record.repair(
+                schema,
+                schema.tracks[tracks[index]].limits,
+                pooled.outputs[index] if pooled else None,
+            )
+            for index, record in enumerate(self.outputs)
+        )
+        bases = max(len(each.bands) for each in self.outputs) if len(tracks) > 1 else 0
+        require(len(self.joint) == bases, f"{bases} joint bands in each part")
+        if self.dependence is not None:
+            fits = bases and self.dependence.ranks.shape[1] == len(tracks)
+            require(fits, "a column of dependence for each of several numbers")
+        joint = tuple(record.joint(len(tracks)) for record in self.joint)
+        group = None if self.group is None else tuple(self.group)
+        return Part(self.model, group, outputs, joint, self.dependence)
+
+
+class _FamiliarRecord(Record):
+    novelty: dict[str, Parameter]
+    scores: SavedThresholds
+
+    def familiar(self, schema: Schema) -> NoveltyTest:
+        novelty = restored(Novelty, self.novelty, "novelty")
+        novelty.check(categories(schema.features))
+        return NoveltyTest(novelty, self.scores)
+
+
+class RepairDocument(SavedFile):
+    howsure: Literal["repair"] = "repair"
+    format: int = Field(default=_NEWEST, ge=1)
+    forecast: SchemaRecord
+    story: StoryRecord
+    parts: list[_PartRecord] = Field(min_length=1)
+    familiar: _FamiliarRecord | None = later(None)
+    lone_quantile: bool = later(False)
+    checksum: int | None = None
+
+    _fitted: RepairModel = PrivateAttr()
+
+    @classmethod
+    def of(cls, fitted: RepairModel, story: Story) -> Self:
+        pooled, familiar = {part.model: part for part in fitted.pooled}, fitted.familiar
+        try:
+            return cls(
+                format=_format_of(fitted, story.withheld),
+                forecast=SchemaRecord.of(fitted.schema),
+                story=StoryRecord.of(story),
+                parts=[
+                    _PartRecord.of(part, None if part.group is None else pooled[part.model])
+                    for part in fitted.parts
+                ],
+                familiar=_FamiliarRecord(novelty=as_json(familiar.novelty), scores=familiar.scores)
+                if familiar
+                else None,
+                lone_quantile=fitted.lone_quantile is not None,
+                checksum=checksum(fitted),
+            )
+        except ValidationError as error:
+            raise InputError(
+                f"This repair could not be loaded again ({error.errors()[0]['msg']}), so it is "
+                "not saved. Bring the columns to more ordinary sizes, and fit again."
+            ) from None
+
+    @property
+    def fitted(self) -> RepairModel:
+        return self._fitted
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        schema = self.forecast.resolved()
+        require(bool(self.familiar) == bool(schema.features), "familiar just with features")
+        parts: list[Part] = []
+        pooled: dict[str | None, Part] = {}
+        for record in self.parts:
+            parts.append(record.part(schema, pooled.get(record.model)))
+            if record.group is None:
+                pooled[record.model] = parts[-1]
+        familiar = self.familiar.familiar(schema) if self.familiar else None
+        lone = LoneQuantile.of(schema.spec) if self.lone_quantile else None
+        require(bool(lone) == self.lone_quantile, "lone_quantile only with one quantile")
+        fitted = RepairModel(schema, tuple(parts), familiar, lone)
+        oldest = _format_of(fitted, self.story.withheld)
+        require(self.format >= oldest, "a format that has its roles, kind and methods")
+        require(len(fitted.by_key) == len(fitted.parts), "one part for each model and group")
+        models = {part.model for part in fitted.parts}
+        models |= {track.model for track in schema.tracks if track.model is not None}
+        require(len(fitted.pooled) == len(models), "a pooled part for each model")
+        told = {account.model for account in self.story.accounts}
+        require(told == models, "the same models in its story and its parts")
+        require(self.checksum in (None, checksum(fitted)), "the numbers that it was saved with")
+        self._fitted = fitted
+        return self
+
+
+def save_repair(path: PathLike, fitted: RepairModel, story: Story) -> None:
+    save_document(path, RepairDocument.of(fitted, story))
+
+
+def load_repair(path: PathLike) -> tuple[RepairModel, Story]:
+    document = load_document(path, RepairDocument, "repair")
+    return document.fitted, document.story.story()
+
+
+def _format_of(fitted: RepairModel, withheld: bool) -> int:
+    """The oldest format that has all that it uses, so that older versions read what they can."""
+    if withheld or fitted.lone_quantile:
+        return 3
+    schema = fitted.schema
+    methods = (repair.saved_format for part in fitted.parts for repair in part.outputs)
+    features = (feature.format for feature in schema.features)
+    return max(schema.forecast_type.format, schema.roles.format, *methods, *features)

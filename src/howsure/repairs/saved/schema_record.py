@@ -1,0 +1,259 @@
+"""The saved records of a repair's columns and roles, and of what its fit found."""
+
+import math
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ConfigDict, Field
+
+from howsure.common.limits import (
+    LARGEST,
+    MAX_CLASSES,
+    MAX_COLUMNS,
+    MAX_FEATURES,
+    MAX_QUANTILE_LEVELS,
+)
+from howsure.data.features import HASH_DIGITS
+from howsure.data.layouts.registry import NAMED
+from howsure.data.schema import Feature, FeatureSort, Limits, Schema, Track
+from howsure.errors import require
+from howsure.forecasts.base import Ability, Spec
+from howsure.forecasts.quantiles import LEVEL_DECIMALS
+from howsure.forecasts.registry import KINDS
+from howsure.repairs.model import LEAST_LEVEL
+from howsure.roles import LONG_FORMS, ROLES, Axis, Roles
+from howsure.validation.documents import Record, later
+
+_LATER = {name for name, role in ROLES.items() if role.format > 1}
+_HASH = re.compile(f"[0-9a-f]{{{HASH_DIGITS}}}")
+_Name = Annotated[str, Field(min_length=1)]
+_Names = list[_Name] | None
+_OneName = Annotated[list[_Name], Field(max_length=1)] | None
+_Share = Annotated[float, Field(gt=0, lt=1)]
+_Limit = Annotated[float, Field(ge=-LARGEST, le=LARGEST)] | None
+
+
+class _RolesRecord(Record):
+    """As given or filled in, globs included. Null is a role not in use, and [] one turned off.
+
+    These are the roles of format 1. A later one is saved only where it is in use.
+    """
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, list[_Name]]
+
+    outcome: _Names
+    prob: _Names
+    classes: _Names
+    mean: _Names
+    sd: _Names
+    members: _Names
+    quantiles: _Names
+    lower: _Names
+    upper: _Names
+    quantile_level: _OneName
+    value: _OneName
+    model: _OneName
+    replicate: _OneName
+    case: _Names
+    time: _OneName
+    cluster: _OneName
+    by: _Names
+    weight: _OneName
+    level: Annotated[float, Field(ge=LEAST_LEVEL, le=1 - LEAST_LEVEL)] | None
+    joint: bool
+    percent: bool
+    logits: bool
+    positive: str | None
+    odds: bool = later(False)
+    log_prob: bool = later(False)
+    out_of: Annotated[float, Field(gt=0, le=LARGEST)] | None = later(None)
+    layout: _Name | None = later(None)
+    output_type: _Name | None = later(None)
+    target: _Name | None = later(None)
+    seeds: Annotated[int, Field(gt=0)] | None = later(None)
+    on: _Names = later(None)
+
+
+class _TrackRecord(Record):
+    model: str | None
+    output: str | None
+    outcome: list[str] = Field(min_length=1)
+    columns: dict[str, Annotated[list[str], Field(min_length=1, max_length=MAX_COLUMNS)]]
+    floor: _Limit
+    ceiling: _Limit
+
+
+class _FeatureRecord(Record):
+    column: _Name
+    sort: FeatureSort
+    labels: list[str]
+    role: Literal["features", "by"]
+    salt: str = later("")
+    alike: list[str] = later([])
+    zoned: bool | None = later(None)
+
+    def feature(self) -> Feature:
+        hashes = [self.salt, *self.labels, *self.alike] if self.salt else []
+        require(all(map(_HASH.fullmatch, hashes)), "hashes as the labels of a feature with a salt")
+        require(len(self.alike) == len(self.labels if self.salt else ()), "two hashes for a label")
+        labels, alike = tuple(self.labels), tuple(self.alike)
+        return Feature(self.column, self.sort, labels, self.role, self.salt, alike, self.zoned)
+
+
+class _AxisRecord(Record):
+    name: str | None
+    size: int = Field(gt=0, le=MAX_COLUMNS)
+    labels: list[int | float | str]
+
+
+class SchemaRecord(Record):
+    kind: str
+    roles: _RolesRecord
+    labels: list[str] = Field(max_length=MAX_CLASSES)
+    levels: list[_Share] = Field(max_length=MAX_QUANTILE_LEVELS)
+    tracks: list[_TrackRecord] = Field(min_length=1, max_length=MAX_COLUMNS)
+    features: list[_FeatureRecord] = later([])
+    axes: list[_AxisRecord] = later([])
+    filtered_on: list[str] = later([])
+
+    @classmethod
+    def of(cls, schema: Schema) -> Self:
+        roles = {name: getattr(schema.roles, name) for name in _RolesRecord.model_fields}
+        roles |= {name: roles[name] or None for name in ("layout", "output_type", "target", "on")}
+        roles |= {name: schema.roles.names(name) for name in _LATER if schema.roles.names(name)}
+        return cls(
+            kind=schema.kind,
+            roles=_RolesRecord.model_validate(roles, strict=False),
+            labels=list(schema.spec.labels),
+            levels=list(schema.spec.levels),
+            tracks=[
+                _TrackRecord(
+                    model=track.model,
+                    output=track.output,
+                    outcome=list(track.outcome),
+                    columns={role: list(names) for role, names in track.columns.items()},
+                    floor=track.limits.floor if math.isfinite(track.limits.floor) else None,
+                    ceiling=track.limits.ceiling if math.isfinite(track.limits.ceiling) else None,
+                )
+                for track in schema.tracks
+            ],
+            features=[
+                _FeatureRecord.model_validate(each._asdict(), strict=False)
+                for each in schema.features
+            ],
+            axes=[
+                _AxisRecord(name=a.name, size=a.size, labels=list(a.labels))
+                for a in schema.roles.axes
+            ],
+            filtered_on=list(schema.roles.filtered_on),
+        )
+
+    def resolved(self) -> Schema:
+        """Raises ValueError where the record's parts do not agree."""
+        require(self.kind in KINDS, f"a kind that this howsure has: {', '.join(KINDS)}")
+        require(set(self.roles.model_extra or ()) <= _LATER, "only roles that this howsure has")
+        given: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in self.roles}
+        axes = tuple(Axis(a.name, a.size, tuple(a.labels)) for a in self.axes)
+        roles = Roles(**given, axes=axes, filtered_on=tuple(self.filtered_on))
+        kind = KINDS[self.kind]
+        self._check_roles(roles)
+        self._check_tracks(roles)
+        self._check_axes()
+        tracks = tuple(
+            Track(
+                track.model,
+                track.output,
+                tuple(track.outcome),
+                {role: tuple(track.columns[role]) for role in kind.roles},
+                Limits(
+                    -math.inf if track.floor is None else track.floor,
+                    math.inf if track.ceiling is None else track.ceiling,
+                ),
+            )
+            for track in self.tracks
+        )
+        limits = [track.limits for track in tracks]
+        require(all(floor < ceiling for floor, ceiling in limits), "each floor below its ceiling")
+        numbers = Ability.NUMBER in kind.abilities
+        require(numbers or not any(each.finite for each in limits), "limits for numbers only")
+        spec = Spec(
+            labels=tuple(self.labels),
+            levels=tuple(self.levels),
+            level=roles.level,
+            logits=roles.logits,
+            percent=roles.percent,
+            odds=roles.odds,
+            log_prob=roles.log_prob,
+            out_of=roles.out_of,
+        )
+        features = tuple(record.feature() for record in self.features)
+        require(len({each.column for each in features}) == len(features), "each feature once")
+        own = [each for each in features if each.role == "features"]
+        require(bool(own) == bool(roles.features) and len(own) <= MAX_FEATURES, "its features")
+        groups = [Feature(column, "label", role="by") for column in roles.names("by")]
+        others = (
+            Feature(each.column, each.sort, role=each.role)
+            for each in features
+            if each.role == "by"
+        )
+        require(all(each in groups for each in others), "only the columns of by as groups")
+        schema = Schema(self.kind, tracks, spec, roles, features)
+        require(schema.repairable, "a kind that can be repaired")
+        return schema
+
+    def _check_roles(self, roles: Roles) -> None:
+        kind = KINDS[self.kind]
+        stated = {role for each in KINDS.values() for role in each.roles if roles.names(role)}
+        long = [role for role in LONG_FORMS if roles.names(role)]
+        require(len(long) == bool(roles.value), "both roles of the long form")
+        require(all(len(roles.names(r)) < 2 for r in (*long, "prediction")), "one column a role")
+        require(not roles.layout or roles.layout in NAMED, "a layout that this howsure has")
+        if long:
+            require(not stated and len(self.tracks) == 1, "one track in the long form")
+            stated = {LONG_FORMS[long[0]]}
+        require(stated == set(kind.roles) and roles.outcome, "the roles of its kind")
+        require(not roles.lower or roles.level, "a level for its interval")
+        probabilities = Ability.PROBABILITIES in kind.abilities
+        require(len(roles.scales) <= probabilities, "one scale, for probabilities only")
+        require(not (roles.joint and probabilities), "a joint level for numbers only")
+        require(len(set(roles.names("by"))) == len(roles.names("by")), "each of by once")
+        require(len(set(self.labels)) == len(self.labels), "each label once")
+        require(bool(self.labels) == ("classes" in stated), "labels for classes only")
+        require(bool(self.levels) == ("quantiles" in stated), "levels for quantiles only")
+        rounded = sorted({round(level, LEVEL_DECIMALS) for level in self.levels})
+        require(rounded == self.levels, f"rising levels of {LEVEL_DECIMALS} decimals")
+
+    def _check_axes(self) -> None:
+        size, names = math.prod(a.size for a in self.axes), [a.name for a in self.axes]
+        require(not self.axes or size == len(self.tracks), "axes that hold its outputs")
+        require(not any(names) or len({*filter(None, names)}) == len(names), "each axis once")
+        labelled = (a for a in self.axes if a.labels)
+        require(
+            all(len({*a.labels}) == len(a.labels) == a.size for a in labelled),
+            "each label of an axis once",
+        )
+
+    def _check_tracks(self, roles: Roles) -> None:
+        kind, tracks = KINDS[self.kind], self.tracks
+        sizes = {"classes": len(self.labels), "quantiles": len(self.levels)}
+        for track in tracks:
+            require(track.columns.keys() == set(kind.roles), "the columns of its kind")
+            for role, names in track.columns.items():
+                size = sizes.get(role, len(names) if ROLES[role].columns == "block" else 1)
+                require(
+                    len(names) == size >= ROLES[role].fewest,
+                    f"the right number of columns for {role}",
+                )
+            require(len(track.outcome) in (1, len(self.labels)), "one outcome, or one a class")
+            require(track.output in (None, track.outcome[0]), "outputs named by their outcomes")
+        leading = [name for track in tracks for name in track.columns[kind.roles[0]]]
+        require(len(set(leading)) == len(leading), "each forecast column once")
+        require(not roles.classes or len(tracks) == 1, "one track of classes")
+        keys = {(track.model, track.output) for track in tracks}
+        models, outputs = ({key[side] for key in keys} for side in (0, 1))
+        require(len(keys) == len(tracks), "one track for each model and output")
+        require(
+            all(None not in each or len(each) == 1 for each in (models, outputs)), "named tracks"
+        )
+        require(not roles.model or models == {None}, "its models side by side or in a column")
