@@ -3,7 +3,7 @@
 import pytest
 
 from howsure import InputError
-from howsure.data import names
+from howsure.data.columns import names
 from howsure.data.resolve import open_forecasts, resolve
 from howsure.roles import Roles
 

@@ -11,11 +11,11 @@ import polars as pl
 from howsure.adaptive.tracking import LEAST, MOST, Stretchable, replay, schedule
 from howsure.common.durations import Duration, time_of
 from howsure.common.text import Key, counted, key_names
-from howsure.data.binding import column_types
 from howsure.data.cases import Cases
+from howsure.data.columns.binding import column_types
+from howsure.data.columns.names import fill_in
 from howsure.data.dataset import Dataset
 from howsure.data.groups import Groups
-from howsure.data.names import fill_in
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats, Ints

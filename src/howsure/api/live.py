@@ -14,7 +14,7 @@ from howsure.common.durations import Duration, Span, time_of
 from howsure.common.files import PathLike
 from howsure.common.limits import LARGEST
 from howsure.common.text import Key, moment_at, moment_text
-from howsure.data.features import as_one_row
+from howsure.data.columns.features import as_one_row
 from howsure.errors import InputError, give_notices
 from howsure.maths.types import Floats
 from howsure.repairs.applying.apply import Placed

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from howsure.data.axes import Shape
-from howsure.data.features import as_one_row
-from howsure.data.from_arrays import shaped_table_for
+from howsure.data.arrays.axes import Shape
+from howsure.data.arrays.by_role import shaped_table_for
+from howsure.data.columns.features import as_one_row
 from howsure.data.opening import open_arranged
 from howsure.data.resolve import split_options
 from howsure.data.schema import Schema

@@ -15,12 +15,12 @@ from howsure.api.shown import Shown, flat_metrics, metric_figures, verdict_figur
 from howsure.common.durations import Span
 from howsure.common.files import PathLike
 from howsure.common.limits import MAX_DRAWN_VALUES
-from howsure.data.axes import Shape
+from howsure.data.arrays.axes import Shape
+from howsure.data.arrays.by_role import table_for
+from howsure.data.arrays.direct import Direct
 from howsure.data.cases import Cases
+from howsure.data.columns.features import as_one_row, describes_one_row
 from howsure.data.dataset import Dataset
-from howsure.data.direct import Direct
-from howsure.data.features import as_one_row, describes_one_row
-from howsure.data.from_arrays import table_for
 from howsure.errors import InputError, give_notices
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Bools, Floats

@@ -63,7 +63,7 @@ def command(
     from howsure.api.load import load
     from howsure.api.shaped import as_given
     from howsure.common.text import counted, listed
-    from howsure.data.binding import types_to_restore
+    from howsure.data.columns.binding import types_to_restore
     from howsure.data.opening import open_arranged
     from howsure.deciding import apply as deciding
     from howsure.render.apply_text import apply_text

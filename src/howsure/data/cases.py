@@ -9,8 +9,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import polars as pl
 
-from howsure.data.binding import Locate, TypedFrame
-from howsure.data.features import feature_matrix, with_usual_labels
+from howsure.data.columns.binding import Locate, TypedFrame
+from howsure.data.columns.features import feature_matrix, with_usual_labels
 from howsure.data.groups import Groups, array_of, first_rows
 from howsure.data.schema import Limits, Schema
 from howsure.errors import InputError

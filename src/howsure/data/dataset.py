@@ -11,10 +11,10 @@ import polars as pl
 
 from howsure.common.limits import MAX_GROUPS, MAX_MODELS, MAX_REPLICATES
 from howsure.common.text import quoted
-from howsure.data.binding import Locate, column_types
 from howsure.data.cases import Cases
+from howsure.data.columns.binding import Locate, column_types
+from howsure.data.columns.guesses import vetted
 from howsure.data.groups import array_of
-from howsure.data.guesses import vetted
 from howsure.data.layouts.long import (
     absent_classes,
     lacking_levels,

@@ -5,15 +5,21 @@ from dataclasses import replace
 from typing import Any
 
 from howsure.common.text import listed, quoted
-from howsure.data import names
-from howsure.data.array_truth import as_rows, looks_up, open_outcomes, with_outcome_variables
-from howsure.data.binding import column_types
+from howsure.data.arrays.variables import (
+    ArrayTable,
+    first_table,
+    holds_arrays,
+    later_table,
+    open_dataset,
+)
+from howsure.data.columns import names
+from howsure.data.columns.binding import column_types
 from howsure.data.layouts.named import Named
 from howsure.data.layouts.registry import NAMED
-from howsure.data.matches import Matches, with_matches, with_truth_key
 from howsure.data.schema import Schema
-from howsure.data.truth import split_key
-from howsure.data.variables import ArrayTable, first_table, holds_arrays, later_table, open_dataset
+from howsure.data.truth.arrays import as_rows, looks_up, open_outcomes, with_outcome_variables
+from howsure.data.truth.joining import split_key
+from howsure.data.truth.matches import Matches, with_matches, with_truth_key
 from howsure.errors import InputError, give_notices
 from howsure.roles import ROLES, Roles, flag
 from howsure.tables.opening import open_table, paths_in

@@ -9,9 +9,9 @@ from typing import Any, Self
 import numpy as np
 
 from howsure.common.text import Key
-from howsure.data.binding import column_types
+from howsure.data.arrays.by_role import table_for
 from howsure.data.cases import Cases
-from howsure.data.from_arrays import table_for
+from howsure.data.columns.binding import column_types
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.maths.types import Floats, Ints

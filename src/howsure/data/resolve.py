@@ -6,9 +6,9 @@ from dataclasses import fields, replace
 from typing import Any
 
 from howsure.common.text import quoted
-from howsure.data import names
-from howsure.data.features import find_features
-from howsure.data.from_arrays import table_of
+from howsure.data.arrays.by_role import table_of
+from howsure.data.columns import names
+from howsure.data.columns.features import find_features
 from howsure.data.layouts.registry import LAYOUTS, NAMED
 from howsure.data.opening import open_first
 from howsure.data.schema import Schema, Track

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from howsure.data import names
-from howsure.data.binding import column_types
-from howsure.data.from_arrays import table_for, table_of
-from howsure.data.names import fill_in
+from howsure.data.arrays.by_role import table_for, table_of
+from howsure.data.columns import names
+from howsure.data.columns.binding import column_types
+from howsure.data.columns.names import fill_in
 from howsure.data.opening import open_data, open_earlier
 from howsure.data.reference import is_array
 from howsure.data.resolve import open_given, resolve, resolve_context, split_options

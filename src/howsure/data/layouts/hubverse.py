@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from howsure.common.text import counted, listed, quoted
-from howsure.data import names
+from howsure.data.columns import names
 from howsure.data.layouts.named import Named
-from howsure.data.truth import as_written, open_truth, split_key, with_truth
+from howsure.data.truth.joining import as_written, open_truth, split_key, with_truth
 from howsure.errors import InputError
 from howsure.roles import FORECAST_ROLES, Roles
 from howsure.tables.formats import hubs

@@ -16,8 +16,8 @@ from howsure.common.limits import (
     MAX_QUANTILE_LEVELS,
 )
 from howsure.common.text import counted, quoted
-from howsure.data.binding import Locate
 from howsure.data.cases import Cases
+from howsure.data.columns.binding import Locate
 from howsure.data.layouts.wide import Wide
 from howsure.data.schema import Schema, Track
 from howsure.errors import HowsureWarning, InputError

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from howsure.data.layouts.wide import Wide
-from howsure.data.truth import open_truth, with_truth
+from howsure.data.truth.joining import open_truth, with_truth
 from howsure.roles import Roles
 from howsure.tables.source import ReadOptions
 from howsure.tables.table import Selection, Table

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from howsure.common.limits import MAX_MODELS
 from howsure.common.text import listed, quoted
-from howsure.data import names
+from howsure.data.columns import names
 from howsure.data.layouts.named import Named
 from howsure.data.schema import Track
 from howsure.errors import InputError

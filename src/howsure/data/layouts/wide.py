@@ -11,7 +11,7 @@ import polars as pl
 
 from howsure.common.limits import LARGEST, MAX_CLASSES, MAX_MODELS
 from howsure.common.text import quoted
-from howsure.data import names
+from howsure.data.columns import names
 from howsure.data.schema import Track
 from howsure.errors import HowsureWarning, InputError
 from howsure.forecasts.base import Forecast, Spec

@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from howsure.common.text import Key
-from howsure.data.binding import Locate, column_types
 from howsure.data.cases import Cases
+from howsure.data.columns.binding import Locate, column_types
 from howsure.data.dataset import Dataset
 from howsure.data.layouts.long import Lengthener
 from howsure.data.schema import Schema

@@ -13,7 +13,7 @@ from howsure.common.limits import (
     MAX_FEATURES,
     MAX_QUANTILE_LEVELS,
 )
-from howsure.data.features import HASH_DIGITS
+from howsure.data.columns.features import HASH_DIGITS
 from howsure.data.layouts.registry import NAMED
 from howsure.data.schema import Feature, FeatureSort, Limits, Schema, Track
 from howsure.errors import require

@@ -13,11 +13,11 @@ import numpy as np
 import polars as pl
 
 from howsure.common.text import quoted
-from howsure.data import names
-from howsure.data.axes import is_time
-from howsure.data.matches import TRUTH_KEY, with_matches
-from howsure.data.truth import SECOND, named_outcomes, open_truth, split_key, with_truth
-from howsure.data.variables import array_sources, holds_arrays
+from howsure.data.arrays.axes import is_time
+from howsure.data.arrays.variables import array_sources, holds_arrays
+from howsure.data.columns import names
+from howsure.data.truth.joining import SECOND, named_outcomes, open_truth, split_key, with_truth
+from howsure.data.truth.matches import TRUTH_KEY, with_matches
 from howsure.errors import InputError
 from howsure.roles import FORECAST_ROLES, Roles
 from howsure.tables.formats.arrays import Arrays

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from howsure.common.text import counted
-from howsure.data import names
+from howsure.data.columns import names
 from howsure.maths.types import Bools, Floats
 from howsure.roles import LONG_FORMS, Roles
 from howsure.tables.batches import ROW, Batches

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from howsure.common.text import quoted
-from howsure.data import names
+from howsure.data.columns import names
 from howsure.errors import InputError
 from howsure.maths.types import Ints
 from howsure.roles import FORECAST_ROLES, LONG_ROLES, ROLES, Roles, number_in

@@ -11,7 +11,7 @@ import polars as pl
 
 from howsure.common.limits import MAX_FEATURES
 from howsure.common.text import Key
-from howsure.data import names
+from howsure.data.columns import names
 from howsure.data.groups import Groups, array_of
 from howsure.data.schema import Feature, FeatureSort, Track
 from howsure.errors import HowsureWarning, InputError

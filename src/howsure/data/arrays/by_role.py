@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from howsure.data.axes import Shape, arranged, output_names
-from howsure.data.names import in_order_of
+from howsure.data.arrays.axes import Shape, arranged, output_names
+from howsure.data.columns.names import in_order_of
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.maths.scores import allowed_rounding

@@ -9,7 +9,7 @@ import numpy as np
 
 from howsure.common.limits import LARGEST
 from howsure.data.cases import Cases
-from howsure.data.fractions import could_be_mistaken, look_like_fractions
+from howsure.data.columns.fractions import could_be_mistaken, look_like_fractions
 from howsure.data.schema import Schema
 from howsure.forecasts.base import BadValues
 from howsure.maths.types import Floats

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from howsure.common.text import quoted
-from howsure.data import names
-from howsure.data.axes import BY_OUTPUT, Shape, arranged, output_names
-from howsure.data.from_arrays import columns_for, table_of
+from howsure.data.arrays.axes import BY_OUTPUT, Shape, arranged, output_names
+from howsure.data.arrays.by_role import columns_for, table_of
+from howsure.data.columns import names
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.roles import CONTEXT_ROLES, PLAIN_SCALE, Axis, Roles, flag, number_in

@@ -11,7 +11,7 @@ import polars as pl
 
 from howsure.common.limits import LARGEST
 from howsure.common.text import quoted
-from howsure.data.fractions import could_be_mistaken, question_fractions
+from howsure.data.columns.fractions import could_be_mistaken, question_fractions
 from howsure.data.groups import array_of
 from howsure.data.schema import Feature, Schema, Track
 from howsure.errors import InputError

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from howsure.common.text import EMPTY
-from howsure.data.binding import column_types
+from howsure.data.columns.binding import column_types
 from howsure.data.schema import Schema
 from howsure.errors import HowsureWarning
 from howsure.roles import ROLES, flag

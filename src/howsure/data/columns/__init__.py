@@ -1,0 +1,1 @@
+"""Which columns a role names, and how each is read."""

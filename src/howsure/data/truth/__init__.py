@@ -1,0 +1,1 @@
+"""Outcomes that come in a second table, --truth."""
