@@ -14,7 +14,7 @@ from howsure.data.dataset import Dataset
 from howsure.data.opening import open_earlier
 from howsure.data.reference import ReferenceRows, is_array
 from howsure.data.resolve import open_forecasts
-from howsure.render.audit import audit_document
+from howsure.render.audit.full import audit_document
 from howsure.render.blocks import Document
 from howsure.render.brief import audit_brief
 from howsure.render.phrases import group_name
@@ -58,8 +58,8 @@ class Report(Audit, Shown):
         >>> list(report.plot())
         ['reliability', 'error']
         """
-        from howsure.render.audit_charts import audit_charts
-        from howsure.render.charts import figures
+        from howsure.render.audit.charts import audit_charts
+        from howsure.render.plots.charts import figures
 
         return figures(audit_charts(self))
 

@@ -116,7 +116,7 @@ class Rule(Shown):
 
     def plot(self) -> dict[str, Any]:
         """The page's pictures as Matplotlib figures, by name. A loaded rule has none."""
-        from howsure.render.charts import figures
+        from howsure.render.plots.charts import figures
 
         return figures(rule_charts(self.fitted))
 

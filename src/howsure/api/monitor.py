@@ -14,7 +14,7 @@ from howsure.monitoring.results import Regime, Timeline, Watch
 from howsure.monitoring.run import Settings, watch
 from howsure.render.blocks import Document
 from howsure.render.brief import monitor_brief
-from howsure.render.monitor import monitor_document
+from howsure.render.monitor.full import monitor_document
 from howsure.render.phrases import group_name
 from howsure.roles import TOLERANCE, RoleArguments
 
@@ -48,8 +48,8 @@ class MonitorReport(Watch, Shown):
 
     def plot(self) -> dict[str, "Figure"]:
         """Matplotlib figures by name: `"timeline"`, `"groups: carrier UA"`, `"regime: ret"`."""
-        from howsure.render.charts import figures
-        from howsure.render.monitor_charts import monitor_charts
+        from howsure.render.monitor.charts import monitor_charts
+        from howsure.render.plots.charts import figures
 
         return figures(monitor_charts(self))
 

@@ -26,7 +26,12 @@ from howsure.forecasts.base import Ability
 from howsure.maths.types import Bools, Floats
 from howsure.render.blocks import Document
 from howsure.render.brief import repair_brief
-from howsure.render.repair import failure_warnings, repair_answer, repair_document, repair_ending
+from howsure.render.repair.full import (
+    failure_warnings,
+    repair_answer,
+    repair_document,
+    repair_ending,
+)
 from howsure.repairs.applying.apply import Bound, Placed, extend, place
 from howsure.repairs.applying.new_row_checks import filter_notices
 from howsure.repairs.applying.repaired import Repaired

@@ -8,7 +8,7 @@ from itertools import count
 from howsure.common.files import MadeFromFiles, PathLike
 from howsure.render.blocks import Document
 from howsure.render.brief import MOST_ROOM, on_one_screen
-from howsure.render.terminal import as_text
+from howsure.render.writers.terminal import as_text
 from howsure.stats.estimates import Metric
 
 
@@ -34,18 +34,18 @@ class Shown(MadeFromFiles):
 
     def to_markdown(self, full: bool = False) -> str:
         """The same as Markdown, for a pull request or a job's summary."""
-        from howsure.render.markdown import as_markdown
+        from howsure.render.writers.markdown import as_markdown
 
         return as_markdown(self._document() if full else self._brief(MOST_ROOM), self._keywords)
 
     def to_html(self, path: PathLike) -> None:
         """Write it as one page, which needs no network and no other file."""
-        from howsure.render.html import as_page, write_page
+        from howsure.render.writers.html import as_page, write_page
 
         write_page(self._spared(path), as_page(self._document(), self._keywords))
 
     def _repr_html_(self) -> str:
-        from howsure.render.html import as_page, in_notebook
+        from howsure.render.writers.html import as_page, in_notebook
 
         return in_notebook(as_page(self._document(), self._keywords))
 

@@ -66,9 +66,9 @@ def command(
     from howsure.data.columns.binding import types_to_restore
     from howsure.data.opening import open_arranged
     from howsure.deciding import apply as deciding
-    from howsure.render.apply_text import apply_text
-    from howsure.render.repair import failure_warnings, repair_failed
-    from howsure.render.terminal import wrap
+    from howsure.render.repair.applied import apply_text
+    from howsure.render.repair.full import failure_warnings, repair_failed
+    from howsure.render.writers.terminal import wrap
     from howsure.repairs.applying.apply import extend
     from howsure.repairs.applying.new_row_checks import filter_notices
     from howsure.repairs.applying.requests import Request

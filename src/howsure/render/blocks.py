@@ -13,7 +13,7 @@ from howsure.errors import as_keywords
 from howsure.roles import Roles
 
 if TYPE_CHECKING:
-    from howsure.render.charts import Chart
+    from howsure.render.plots.charts import Chart
 
 _MOST_COLUMNS = 12
 _Item = TypeVar("_Item")

@@ -8,15 +8,16 @@ from howsure.auditing.results import ALL_OUTPUTS, MISCALIBRATION_CODES, Audit, R
 from howsure.common.text import capital, counted, few_digits, percent
 from howsure.data.schema import Schema
 from howsure.monitoring.results import Watch
-from howsure.render import periods, phrases
-from howsure.render.audit_answer import (
+from howsure.render import phrases
+from howsure.render.audit.answer import (
     audit_answer,
     explaining,
     fit_commands,
     leading_metrics,
     without_routine,
 )
-from howsure.render.backtests import backtests
+from howsure.render.audit.backtests import backtests
+from howsure.render.audit.slices import where_flag
 from howsure.render.blocks import (
     Block,
     Cell,
@@ -28,7 +29,8 @@ from howsure.render.blocks import (
     Sentence,
     Table,
 )
-from howsure.render.monitor import (
+from howsure.render.monitor import periods
+from howsure.render.monitor.full import (
     alarms_of,
     latest_periods,
     monitor_answer,
@@ -37,9 +39,8 @@ from howsure.render.monitor import (
     regime_summary,
 )
 from howsure.render.phrases import metric_name, result_name, row_name, short_cell, some, worst_first
-from howsure.render.repair import failing_after, harm_done, meaning_of, repair_answer, whose
-from howsure.render.slices import where_flag
-from howsure.render.terminal import as_text, wrap
+from howsure.render.repair.full import failing_after, harm_done, meaning_of, repair_answer, whose
+from howsure.render.writers.terminal import as_text, wrap
 from howsure.repairs.story import HoldoutAudit, Story, Trial
 
 SCREEN, SCREEN_OF_SEVERAL = 24, 40

@@ -26,7 +26,7 @@ from howsure.render.blocks import (
 from howsure.repairs.split import FEWEST_TO_PROMISE
 
 if TYPE_CHECKING:
-    from howsure.render.charts import Chart
+    from howsure.render.plots.charts import Chart
 
 _ROWS = Limit(200, 200)
 _MEASURES = {
@@ -253,8 +253,8 @@ def _side_cell(calls: Calls | None) -> Cell:
 
 
 def rule_charts(rule: RuleModel) -> list["Chart"]:
-    from howsure.render.charts import Chart, Panel
-    from howsure.render.plots import error_by_share
+    from howsure.render.plots.audit import error_by_share
+    from howsure.render.plots.charts import Chart, Panel
 
     promise, panels = rule.promise, []
     for each, curve in zip(rule.decisions, rule.curves, strict=False):

@@ -9,7 +9,7 @@ from dataclasses import astuple, replace
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Comparison, Group, Result
 from howsure.common.text import EMPTY, capital, level_text, percent
 from howsure.render.blocks import Cell, Findings, Paragraph, Sentence
-from howsure.render.terminal import shorten
+from howsure.render.writers.terminal import shorten
 from howsure.stats.estimates import Metric
 
 # A metric's name and meaning, and a finding's title. One that is not here goes by its own name.

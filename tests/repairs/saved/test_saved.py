@@ -13,8 +13,8 @@ from polars.testing import assert_frame_equal
 
 import howsure
 from howsure import InputError
-from howsure.render.repair import repair_document, repair_ending
-from howsure.render.terminal import as_text
+from howsure.render.repair.full import repair_document, repair_ending
+from howsure.render.writers.terminal import as_text
 from tests.repairs.cases import CASES, added, fitted, table
 from tests.repairs.make_fixtures import FOLDER, wanted
 

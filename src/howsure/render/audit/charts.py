@@ -10,10 +10,12 @@ from matplotlib.figure import Figure
 from howsure.auditing.pictures import Breaches, Observed
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Result
 from howsure.common.text import level_text
-from howsure.render import ordered_plots, phrases, plots
-from howsure.render.charts import Chart, Panel
-from howsure.render.ordered import Along, along
+from howsure.render import phrases
+from howsure.render.audit.ordered import Along, along
 from howsure.render.phrases import leads, result_name, row_name, whole_and_groups
+from howsure.render.plots import audit as plots
+from howsure.render.plots import outputs as ordered_plots
+from howsure.render.plots.charts import Chart, Panel
 from howsure.repairs.story import HoldoutAudit
 
 _MOST_LINES = 20

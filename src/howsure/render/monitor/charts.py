@@ -13,8 +13,9 @@ from howsure.maths.types import Bools, Floats, Ints
 from howsure.monitoring.periods import RowPeriods
 from howsure.monitoring.rates import Scope
 from howsure.monitoring.results import ALARM, PROVISIONAL, STATUSES, Regime, Timeline, Watch
-from howsure.render import charts, periods
-from howsure.render.charts import BAND, BLUE, GREY, INK, ORANGE, VERMILION, Chart, Panel
+from howsure.render.monitor import periods
+from howsure.render.plots import charts
+from howsure.render.plots.charts import BAND, BLUE, GREY, INK, ORANGE, VERMILION, Chart, Panel
 
 _MOST_MARKS = 1500
 _ALARM_TINT = "#fbe3d2"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from howsure.render.blocks import Block, Document, Medium, Paragraph, Section, Sentence, Table
-from howsure.render.terminal import pieces, safe, said
+from howsure.render.writers.terminal import pieces, safe, said
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$#]|^[-+=](?![\w.-])|^-(?=-+ *$)")
 # No backslash stops these from becoming a mention, a reference, a link or an emoji.

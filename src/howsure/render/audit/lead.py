@@ -9,12 +9,12 @@ import numpy as np
 from howsure.auditing.pictures import AcrossRange, Breaches
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Result
 from howsure.common.text import EMPTY
-from howsure.render import plots
-from howsure.render.audit_answer import explaining
-from howsure.render.audit_charts import audit_charts, before_and_after, own_charts
-from howsure.render.charts import Chart, Panel, led_by
-from howsure.render.ordered import along
+from howsure.render.audit.answer import explaining
+from howsure.render.audit.charts import audit_charts, before_and_after, own_charts
+from howsure.render.audit.ordered import along
 from howsure.render.phrases import whole_and_groups, worst_first
+from howsure.render.plots import audit as plots
+from howsure.render.plots.charts import Chart, Panel, led_by
 from howsure.repairs.story import HoldoutAudit
 
 _SHOWN_BY = {

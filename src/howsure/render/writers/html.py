@@ -10,7 +10,7 @@ from markupsafe import Markup, escape
 from howsure.common.files import PathLike, write_text
 from howsure.errors import InputError
 from howsure.render.blocks import Charts, Document, Medium, Paragraph, Sentence
-from howsure.render.terminal import pieces, safe, shorten
+from howsure.render.writers.terminal import pieces, safe, shorten
 
 _LONGEST_NAME = 90
 _FLAG = re.compile(r"(?<!\S)(--[a-z][a-z-]*)")
@@ -55,7 +55,7 @@ def in_notebook(page: str) -> str:
 @cache
 def _environment() -> Environment:
     environment = Environment(
-        loader=PackageLoader("howsure.render"),
+        loader=PackageLoader("howsure.render.writers"),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_visible,

@@ -38,7 +38,7 @@ from howsure.stats.estimates import Metric
 from howsure.stats.verdict import Verdict, combined
 
 if TYPE_CHECKING:
-    from howsure.render.charts import Chart
+    from howsure.render.plots.charts import Chart
 
 _LISTED = Limit(12, 40, "see the story in the saved repair")
 _MOST_TRIALS = 12
@@ -97,7 +97,7 @@ def failing_after(checks: Sequence[HoldoutAudit]) -> list[Result]:
 
 
 def _charts(checks: Sequence[HoldoutAudit]) -> list["Chart"]:
-    from howsure.render.lead import repair_pictures
+    from howsure.render.audit.lead import repair_pictures
 
     return repair_pictures(checks)
 

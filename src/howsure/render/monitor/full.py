@@ -9,7 +9,6 @@ from howsure.common.text import Moment, capital, counted, few_digits, moment_tex
 from howsure.monitoring.periods import RowPeriods
 from howsure.monitoring.rates import Scope
 from howsure.monitoring.results import PROVISIONAL, STATUSES, Alarm, Regime, Timeline, Watch
-from howsure.render import periods
 from howsure.render.blocks import (
     Answer,
     Block,
@@ -25,11 +24,12 @@ from howsure.render.blocks import (
     Table,
     Tiles,
 )
-from howsure.render.periods import name_of, rate_name
+from howsure.render.monitor import periods
+from howsure.render.monitor.periods import name_of, rate_name
 from howsure.render.phrases import gloss, some
 
 if TYPE_CHECKING:
-    from howsure.render.charts import Chart
+    from howsure.render.plots.charts import Chart
 
 _RECENT = 7
 _MOST_TABLES = 4
@@ -95,7 +95,7 @@ def _blocks(watch: Watch) -> Iterator[Block]:
 
 
 def _charts(watch: Watch) -> list["Chart"]:
-    from howsure.render.monitor_charts import monitor_pictures
+    from howsure.render.monitor.charts import monitor_pictures
 
     return monitor_pictures(watch)
 

@@ -21,9 +21,19 @@ from howsure.auditing.pictures import (
 from howsure.auditing.results import Comparison, Leg, Result, Slice
 from howsure.common.text import capital, level_text
 from howsure.maths.isotonic import ErrorCurve
-from howsure.render import charts
-from howsure.render.charts import BAND, BLUE, GREY, INK, SERIES, VERMILION, as_percent, label, panel
-from howsure.render.terminal import safe, width_of
+from howsure.render.plots import charts
+from howsure.render.plots.charts import (
+    BAND,
+    BLUE,
+    GREY,
+    INK,
+    SERIES,
+    VERMILION,
+    as_percent,
+    label,
+    panel,
+)
+from howsure.render.writers.terminal import safe, width_of
 from howsure.stats.estimates import Metric
 
 MOST_OUTPUTS = 24

@@ -17,8 +17,10 @@ from howsure.auditing.results import (
 from howsure.common.text import capital, counted, few_digits, percent, points
 from howsure.data.schema import Schema
 from howsure.render import phrases
-from howsure.render.audit_answer import audit_answer, fit_commands, leading_metrics, without_routine
-from howsure.render.backtests import backtests
+from howsure.render.audit.answer import audit_answer, fit_commands, leading_metrics, without_routine
+from howsure.render.audit.backtests import backtests
+from howsure.render.audit.ordered import along
+from howsure.render.audit.slices import slices
 from howsure.render.blocks import (
     Block,
     Cell,
@@ -34,7 +36,6 @@ from howsure.render.blocks import (
     Table,
     Tiles,
 )
-from howsure.render.ordered import along
 from howsure.render.phrases import (
     METRICS,
     VERDICT_WORDS,
@@ -48,10 +49,9 @@ from howsure.render.phrases import (
     short_cell,
     worst_first,
 )
-from howsure.render.slices import slices
 
 if TYPE_CHECKING:
-    from howsure.render.charts import Chart
+    from howsure.render.plots.charts import Chart
 
 _ROWS, _DETAILED = Limit(20, 40), Limit(6, 8)
 _ORDERED = Limit(_ROWS.text, 8)
@@ -109,7 +109,7 @@ def _blocks(audit: Audit, whole: list[Result], groups: list[Result]) -> Iterator
 
 
 def _charts(audit: Audit) -> list["Chart"]:
-    from howsure.render.lead import audit_pictures
+    from howsure.render.audit.lead import audit_pictures
 
     return audit_pictures(audit)
 

@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from howsure.auditing.pictures import Profile
 from howsure.auditing.results import Result
 from howsure.common.text import capital, level_text
-from howsure.render import charts
-from howsure.render.charts import BAND, BLUE, GREY, INK, VERMILION, as_percent, label, panel
-from howsure.render.ordered import Along
+from howsure.render.audit.ordered import Along
+from howsure.render.plots import charts
+from howsure.render.plots.charts import BAND, BLUE, GREY, INK, VERMILION, as_percent, label, panel
 
 
 def _panel(title: str, along: Along, what: str) -> tuple[Figure, Axes, float]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from howsure.common.text import counted, level_text
 from howsure.forecasts.base import Ability
 from howsure.render.phrases import some
-from howsure.render.terminal import safe, wrap, wrap_command
+from howsure.render.writers.terminal import safe, wrap, wrap_command
 from howsure.repairs.applying import audit_commands
 from howsure.repairs.applying.apply import Usage
 from howsure.repairs.applying.requests import Request, unbounded_notice

@@ -1,0 +1,1 @@
+"""Matplotlib figures. This is imported only when something is drawn."""

@@ -1,0 +1,1 @@
+"""The report of `fit`, and what `apply` says."""

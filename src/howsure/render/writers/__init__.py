@@ -1,0 +1,1 @@
+"""Each writer sets a `Document` in one medium: plain text, Markdown or a page."""
