@@ -134,12 +134,14 @@ def test_apply_tells_a_forecast_of_quantiles_from_the_levels_to_add():
 
 def test_a_clone_is_uncalibrated_and_keeps_its_fitted_model():
     x, y = forecasts().select("mean").to_numpy(), forecasts()["outcome"].to_numpy()
-    bands = howsure.ConformalPredictor(LinearRegression().fit(x, y), alpha=0.2).calibrate(x, y)
+    model = LinearRegression().fit(x[:200], y[:200])
+    x, y = x[200:], y[200:]
+    bands = howsure.ConformalPredictor(model, alpha=0.2).calibrate(x, y)
     copy = clone(bands)
     with pytest.raises(NotFittedError):
         copy.predict_intervals(x)
     np.testing.assert_equal(copy.calibrate(x, y).predict_intervals(x), bands.predict_intervals(x))
-    posterior = clone(howsure.PosteriorCalibrator(7).fit(y, x[:, 0], np.ones(600)))
+    posterior = clone(howsure.PosteriorCalibrator(7).fit(y, x[:, 0], np.ones(400)))
     assert repr(posterior) == "PosteriorCalibrator(n_bins=7, not fitted)"
 
 

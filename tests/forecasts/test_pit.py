@@ -34,9 +34,11 @@ def test_outcome_columns_are_not_read():
 
 def test_a_missing_value_awaits_its_outcome():
     values = pits()
-    values[:1000] = np.nan
-    (result,) = howsure.audit(pit=values, time=np.arange(5000) % 100).results
-    assert (result.verdict, result.rows, codes(result)) == ("pass", 4000, ["missing-outcomes"])
+    values[4000:] = np.nan
+    (pending,) = howsure.audit(pit=values, time=np.arange(5000) // 50).results
+    assert (pending.verdict, pending.rows) == ("pass", 4000)
+    (gaps,) = howsure.audit(pit=values, time=np.arange(5000) % 100).results
+    assert (gaps.verdict, gaps.rows, codes(gaps)) == ("unsure", 4000, ["missing-outcomes"])
 
 
 @pytest.mark.parametrize("precision", [np.float64, np.float32])

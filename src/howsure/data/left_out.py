@@ -106,8 +106,8 @@ class LeftOut:
         for mask in status:
             counts.append(int((mask.any(axis=0) & unused).sum()))
             unused &= ~mask.any(axis=0)
-        skipped = ~(status.used | status.pending).any(axis=0)
-        empty_cells = cases[skipped].empty_cells() if skipped.any() else Counter[str]()
+        skipped = np.flatnonzero(~(status.used | status.pending).any(axis=0))
+        empty_cells = cases[skipped].empty_cells() if len(skipped) else Counter[str]()
         used, pending, without_outcome, unscored = counts
         moments = _forecast_moments(cases, status)
         return cls(
