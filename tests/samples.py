@@ -1,5 +1,7 @@
 """A seeded table for each kind of forecast, and ways to compare reports."""
 
+import warnings
+
 import numpy as np
 import polars as pl
 import pytest
@@ -48,6 +50,24 @@ def sample(kind, rows=600, seed=0, sureness=1.0):
         }
         columns = {"y": outcome} | forecasts[kind]
     return pl.DataFrame(columns), {"outcome": "y"} | ROLES[kind]
+
+
+def unit_normal(rows=600, seed=0, **columns):
+    random = np.random.default_rng(seed)
+    mean = random.normal(size=rows).round(2)
+    outcome = mean + random.normal(size=rows).round(2)
+    return pl.DataFrame({"mean": mean, "sd": 1.0, "outcome": outcome, **columns})
+
+
+def dates_from(count, start="2022-03-01"):
+    return np.datetime64(start) + np.arange(count)
+
+
+def with_notices(call, *arguments, **options):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        result = call(*arguments, **options)
+    return result, " ".join(str(notice.message) for notice in caught)
 
 
 def flags(roles):

@@ -1,3 +1,4 @@
+import datetime
 import json
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 import howsure
 from howsure import AdaptiveIntervals, HowsureWarning, InputError
 from tests.monitoring.logs import REFERENCE, ROLES, day, log, without_outcomes
+from tests.samples import unit_normal
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/adaptive_intervals.json"
 PAST = REFERENCE.head(600).with_columns(w=1.0, y_mean="mean", z="m0", z_mean="m1")
@@ -141,3 +143,31 @@ def test_a_damaged_state_is_refused(damage, tmp_path):
     (tmp_path / "live.json").write_text(json.dumps(saved))
     with pytest.raises(InputError, match=r"live\.json"):
         AdaptiveIntervals.load(tmp_path / "live.json")
+
+
+@pytest.mark.filterwarnings("error::howsure.HowsureWarning")
+@pytest.mark.parametrize("role", ["by", "model"])
+@pytest.mark.parametrize(
+    ("labels", "spellings"),
+    [
+        ([1, 2], [1, "1", 1.0, np.int8(1), " 1"]),
+        ([True, False], [True, "true", np.True_]),
+        (
+            [datetime.date(2024, 5, 1), datetime.date(2024, 5, 2)],
+            [datetime.date(2024, 5, 1), "2024-05-01", np.datetime64("2024-05-01")],
+        ),
+    ],
+)
+def test_a_live_group_is_one_however_it_is_spelt(role, labels, spellings, tmp_path):
+    repair = howsure.fit(unit_normal(k=labels * 300), method="conformal", **{role: "k"})
+    uppers = set()
+    for spelling in spellings:
+        live = howsure.AdaptiveIntervals(repair, delay=1)
+        first = live.interval(time=1, mean=0, sd=1, **{role: spelling})
+        live.report(first.id, 50)
+        live.save(tmp_path / "live.json")
+        for later in spellings:
+            again = howsure.AdaptiveIntervals.load(tmp_path / "live.json")
+            uppers.add(again.interval(time=2, mean=0, sd=1, **{role: later}).upper)
+    assert len(uppers) == 1
+    assert uppers.pop() > first.upper

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+from polars.testing import assert_frame_equal
 
 import howsure
 from howsure import InputError
 from tests.repairs.cases import added, fitted, table
+from tests.samples import unit_normal
 
 
 def test_the_added_columns_and_the_arrays_agree():
@@ -65,3 +67,19 @@ def test_a_seed_repeats_the_draws():
 def test_bad_requests_are_refused(kind, call, told):
     with pytest.raises(InputError, match=told):
         call(fitted(kind))
+
+
+@pytest.mark.filterwarnings("error::howsure.HowsureWarning")
+def test_apply_tells_a_forecast_of_quantiles_from_the_levels_to_add():
+    stated = np.tile([-1.0, 0.0, 1.0], (600, 1))
+    outcome = unit_normal()["outcome"]
+    repair = howsure.fit(outcome=outcome, quantiles=stated, quantile_level=[0.05, 0.5, 0.95])
+    found = repair.apply(quantiles=stated[:1], levels=[0.25])
+    _, lower, upper = repair.intervals(quantiles=stated[:1])
+    assert found.select("outcome_lower", "outcome_upper").row(0) == (lower[0], upper[0])
+    assert found["outcome_q0.25"][0] == repair.quantiles(quantiles=stated[:1], levels=[0.25])[0, 0]
+    table = found.select("q0.05", "q0.5", "q0.95")
+    assert_frame_equal(repair.apply(quantiles=stated[:1]), repair.apply(table))
+    assert_frame_equal(repair.apply(table, quantiles=[0.25]), found)
+    normal = howsure.fit(unit_normal())
+    assert "outcome_q0.25" in normal.apply(mean=[0], sd=[1], quantiles=[0.25]).columns

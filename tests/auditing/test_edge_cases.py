@@ -2,10 +2,12 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import howsure
 from howsure import InputError
+from tests.samples import sample
 
 CASES = [
     ({"outcome": [1, 1], "prob": [0.9, 0.7]}, "brier", 0.05),
@@ -180,3 +182,40 @@ def test_weights_far_apart_and_open_ends_give_no_warning():
     (pair,) = howsure.audit(**band, model=["a", "a", "b"], case=[0, 1, 1]).comparisons
     assert (pair.value, pair.cases) == (0, 1)
     assert howsure.audit(**band, replicate=[0, 1, 0], case=[0, 0, 1]).verdict == "unsure"
+
+
+INF = np.inf
+
+
+@pytest.mark.parametrize(("side", "ends"), [("lower", (-1.2816, INF)), ("upper", (-INF, 1.2816))])
+def test_an_interval_with_an_open_end_is_judged_on_its_bound(side, ends, tmp_path):
+    outcome = np.random.default_rng(0).normal(size=4000)
+    table = pl.DataFrame({"y": outcome}).with_columns(
+        lower=ends[0], upper=ends[1], time=pl.int_range(4000) // 100
+    )
+    report = howsure.audit(table, level=0.9)
+    assert report.verdict == "pass"
+    assert report.results[0].metrics["coverage"].value == np.mean(
+        (ends[0] <= outcome) & (outcome <= ends[1])
+    )
+    assert howsure.audit(table, level=0.99).verdict == "fail"
+    report.to_html(tmp_path / "page.html")
+    assert howsure.monitor(table, reference=table, every=1, level=0.9).verdict == "pass"
+    with pytest.raises(InputError, match="open end"):
+        howsure.fit(table, level=0.9)
+
+    repair = howsure.fit({"y": outcome, "mean": 0 * outcome}, method="conformal")
+    bounded = repair.apply({"y": outcome, "mean": 0 * outcome}, side=side)
+    assert howsure.audit(bounded, lower="y_lower", upper="y_upper", level=0.9).verdict == "pass"
+
+
+def test_the_limit_of_a_weight_is_stated():
+    with pytest.raises(InputError, match=r"between 0 and 1e\+100"):
+        howsure.audit(outcome=[0, 1], prob=[0.2, 0.8], weight=[1, 1e160])
+
+
+@pytest.mark.parametrize("column", ["p", "y"])
+def test_the_regime_can_be_the_forecast_or_the_outcome(column):
+    table = sample("binary")[0]
+    report = howsure.audit(table, regime=column, reference=table)
+    assert report.results[0].metrics["brier"] == howsure.audit(table).results[0].metrics["brier"]

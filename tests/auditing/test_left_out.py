@@ -150,3 +150,57 @@ def test_batches_do_not_change_what_is_pending(tmp_path, monkeypatch):
     assert_same(streamed, expected)
     assert streamed.notes == expected.notes
     assert "Skipped 400 rows with a missing value" in streamed.notes[0]
+
+
+quietly = pytest.mark.filterwarnings("ignore::howsure.HowsureWarning")
+
+
+@pytest.mark.parametrize("role", ["model", "time", "cluster", "weight", "case", "prob"])
+def test_nothing_passes_while_skipped_rows_could_overturn_it(role):
+    table = sample("binary", 20_000)[0].with_columns(x=pl.col("p") if role == "prob" else ROW + 1)
+    if role in ("model", "weight"):
+        table = table.with_columns(x=1)
+
+    def audited(lost):
+        return howsure.audit(table.with_columns(x=pl.when(lost <= ROW).then("x")), **{role: "x"})
+
+    assert audited(20).verdict == "pass"
+    assert audited(1000).verdict == "unsure"
+    assert codes(audited(1000).results[0]) == ["rows-skipped"]
+
+
+def test_a_few_heavy_skipped_rows_hold_back_a_pass():
+    table = sample("binary", 20_000)[0].with_columns(w=pl.when(ROW < 5).then(1000).otherwise(1))
+    table = table.with_columns(p=pl.when(ROW >= 5).then("p"))
+    assert howsure.audit(table).verdict == "pass"
+    assert howsure.audit(table, weight="w").verdict == "unsure"
+
+
+def test_rows_left_out_on_purpose_hold_back_no_pass():
+    table = sample("binary", 20_000)[0].with_columns(w=ROW % 2, q=pl.when(ROW % 2 > 0).then("p"))
+    assert howsure.audit(table, weight="w").verdict == "pass"
+    assert howsure.audit(table, prob=["p", "q"]).verdict == "pass"
+    halved = table.with_columns(y=pl.when(ROW % 2 > 0).then("y"))
+    assert howsure.audit(halved, where="y is not null").verdict == "pass"
+
+
+@quietly
+@pytest.mark.parametrize("seed", range(24))
+def test_rows_used_and_rows_skipped_are_the_rows_read(seed):
+    random = np.random.default_rng(seed)
+    kind = list(ROLES)[seed % len(ROLES)]
+    table, roles = sample(kind, 200, seed)
+    context = {"model": ROW % 3, "time": ROW // 3, "cluster": ROW % 17, "weight": ROW % 5}
+    context |= {"by": ROW % 2, "case": ROW}
+    for role in random.choice(list(context), 3, replace=False):
+        table = table.with_columns(context[role].alias(role))
+        if role not in ("model", "time", "case") or random.random() < 0.5:
+            roles[str(role)] = str(role)
+    table = table.with_columns(
+        pl.when(pl.Series(random.random(200) > 0.04)).then(name) for name in table.columns
+    )
+    report = howsure.audit(table, **roles)
+    for grouped in {result.group is not None for result in report.results}:
+        used = sum(r.rows for r in report.results if (r.group is not None) == grouped)
+        assert used + report.skipped == 200
+    assert any(f"Skipped {report.skipped} rows" in note for note in report.notes)

@@ -8,7 +8,9 @@ from polars.testing import assert_frame_equal
 import howsure
 from howsure import HowsureWarning, InputError
 from howsure.tables import batches
+from tests.commands import run
 from tests.monitoring.logs import REFERENCE, ROLES, day, log, without_outcomes
+from tests.samples import dates_from, unit_normal
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use hindsight")
 
@@ -199,3 +201,30 @@ def test_it_never_falls_back_to_static_bands(frame, options, message):
 def test_probabilities_do_not_adapt():
     with pytest.raises(InputError, match="adapt=True is for forecasts of numbers"):
         adapted(repair=howsure.fit(REFERENCE, **ROLES["binary"], method="platt"))
+
+
+@pytest.mark.filterwarnings("error::howsure.HowsureWarning")
+def test_adapting_says_when_outcomes_pass_the_floor():
+    repair = howsure.fit(unit_normal().with_columns(pl.col("outcome").abs()), floor=0)
+    with pytest.warns(HowsureWarning, match="past the repair's floor"):
+        repair.apply(unit_normal(seed=1, date=dates_from(600)), adapt=True, delay="1d")
+
+
+@pytest.mark.filterwarnings("error::howsure.HowsureWarning")
+@pytest.mark.parametrize("time", ["date", ""])
+def test_adapting_on_the_rows_of_the_fit_gives_a_notice(time, tmp_path):
+    log = unit_normal(900, date=dates_from(900)).with_columns(
+        sd=np.random.default_rng(1).uniform(0.9, 1.1, 900)
+    )
+    howsure.fit(log[:500], time=time).save(tmp_path / "r.json")
+    for rows, known in ((log, True), (log[:500], True), (log[500:], False)):
+        rows.write_csv(tmp_path / "log.csv")
+        ran = run(
+            "apply",
+            tmp_path / "r.json",
+            tmp_path / "log.csv",
+            "--adapt --delay 1d --time date -o",
+            tmp_path / "out.csv",
+        )
+        assert ran.code == 0
+        assert ("hindsight" in ran.err) == known

@@ -9,6 +9,7 @@ import pytest
 import howsure
 from tests.commands import run
 from tests.monitoring.logs import REFERENCE, day, log, watch, without_outcomes
+from tests.samples import sample
 
 HEALTHY, WORSE = log([1] * 50), log([1] * 30 + [1.8] * 20)
 MISSED = ~pl.col("y").is_between("lower", "upper")
@@ -153,3 +154,14 @@ def test_a_regime_that_cannot_be_tested_says_so():
     text = " ".join(str(howsure.monitor(rows, reference=rows, every=5, regime="x")).split())
     assert "was not tested" in text
     assert "No period" not in text
+
+
+def test_the_monitor_does_not_pass_while_skipped_rows_could_hide_a_fault():
+    table, roles = sample("normal", 16_000)
+    table = table.with_columns(day=ROW // 200)
+
+    def verdict(every):
+        log = table.with_columns(sd=pl.when(ROW % every > 0).then("sd"))
+        return howsure.monitor(log, reference=table, every=1, time="day", **roles).verdict
+
+    assert (verdict(1000), verdict(4)) == ("pass", "unsure")

@@ -15,6 +15,7 @@ from howsure.monitoring import cells
 from howsure.tables import batches
 from tests.cluster import cluster  # noqa: F401
 from tests.monitoring.logs import REFERENCE, ROLES, day, log, watch, without_outcomes
+from tests.samples import dates_from, unit_normal
 
 HEALTHY = log([1] * 40)
 BROKEN = log([1] * 30 + [1.6] * 10)
@@ -447,3 +448,36 @@ def test_the_flights_summer_and_autumn(shared):
     assert "low" in months["2013-07"]
     assert "high" in months["2013-10"]
     assert "high" in months["2013-11"]
+
+
+@pytest.mark.filterwarnings("error::howsure.HowsureWarning")
+@pytest.mark.parametrize("weight", [1e-320, 1e-170, 1e12, 1e100])
+def test_equal_weights_of_any_size_change_nothing(weight):
+    past, log = (
+        unit_normal(seed=seed, date=dates_from(30, start).repeat(20), w=np.full(600, weight))
+        for seed, start in enumerate(["2022-01-01", "2023-01-01"])
+    )
+    log = log.with_columns(pl.col("outcome") * 2)
+
+    def results(**roles):
+        report = howsure.monitor(log, reference=past, every="1d", **roles)
+        assert report.verdict == "fail"
+        repair = howsure.fit(past, method="conformal", **roles)
+        return (
+            report.to_frame(),
+            repair.apply(log, adapt=True, delay="1d"),
+            repair.apply(log, levels=[0.001]),
+        )
+
+    for weighted, plain in zip(results(weight="w"), results(), strict=True):
+        assert_frame_equal(weighted, plain)
+
+
+@pytest.mark.filterwarnings("error::howsure.HowsureWarning")
+def test_the_monitor_takes_weights_that_fade_by_the_day():
+    log = unit_normal(date=dates_from(30).repeat(20), w=np.logspace(-250, 0, 30).repeat(20))
+    weighted, plain = (
+        howsure.monitor(log, reference=log, every="1d", weight=weight).to_frame()["observed"]
+        for weight in ("w", "")
+    )
+    np.testing.assert_allclose(weighted, plain)

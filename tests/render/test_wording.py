@@ -1,8 +1,10 @@
 """What every medium says of things that `render` has never heard of, and in whose words."""
 
 import pickle
+import re
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -64,3 +66,19 @@ def test_only_a_result_of_a_frame_or_arrays_names_keywords(tmp_path):
     assert "prob='p'" in str(pickle.loads(pickle.dumps(repair)))
     repair.save(tmp_path / "repair.json")
     assert "--prob p" in str(howsure.load(tmp_path / "repair.json"))
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(table):
+        pl.DataFrame(table).write_csv(tmp_path / "t.csv")
+        return tmp_path / "t.csv"
+
+    return save
+
+
+def test_groups_whose_gaps_could_be_chance_are_listed_by_gap(saved):
+    outcome = np.concatenate([np.repeat([0, 2], [held, 20 - held]) for held in (18, 17, 15)])
+    table = pl.DataFrame({"y": outcome, "g": np.repeat(list("abc"), 20)})
+    ran = run("audit", saved(table.with_columns(lower=-1, upper=1)), "--by g --level 0.9")
+    assert re.findall(r"^  ([abc])  ", ran.out, re.M) == ["c", "b", "a"]

@@ -5,9 +5,15 @@ import json
 import numpy as np
 import pytest
 import xarray as xr
+from sklearn.base import clone
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import LinearSVC
 
 import howsure
-from howsure import ConformalPredictor, InputError, PosteriorCalibrator, scores
+from howsure import ConformalPredictor, InputError, NotFittedError, PosteriorCalibrator, scores
+from tests.samples import unit_normal
 
 
 class Stated:
@@ -138,3 +144,32 @@ def test_an_ensemble_that_rescales_its_spread_later_keeps_its_coverage():
 def test_a_tensor_that_requires_grad_is_taken_as_its_values(call):
     given = forecasts(30)
     np.testing.assert_array_equal(call(*map(Tensor, given)), call(*given))
+
+
+@pytest.mark.filterwarnings("error::howsure.HowsureWarning")
+def test_a_clone_is_uncalibrated_and_keeps_its_fitted_model():
+    x, y = unit_normal().select("mean").to_numpy(), unit_normal()["outcome"].to_numpy()
+    model = LinearRegression().fit(x[:200], y[:200])
+    x, y = x[200:], y[200:]
+    bands = howsure.ConformalPredictor(model, alpha=0.2).calibrate(x, y)
+    copy = clone(bands)
+    with pytest.raises(NotFittedError):
+        copy.predict_intervals(x)
+    np.testing.assert_equal(copy.calibrate(x, y).predict_intervals(x), bands.predict_intervals(x))
+    posterior = clone(howsure.PosteriorCalibrator(7).fit(y, x[:, 0], np.ones(400)))
+    assert repr(posterior) == "PosteriorCalibrator(n_bins=7, not fitted)"
+
+
+@pytest.mark.filterwarnings("error::howsure.HowsureWarning")
+def test_the_calibrators_refuse_a_classifier():
+    x, y = unit_normal().select("mean").to_numpy(), unit_normal()["outcome"].to_numpy() > 0
+    model, piped = (
+        LogisticRegression().fit(x, y),
+        make_pipeline(StandardScaler(), LinearSVC(dual=False)),
+    )
+    for classifier in (model, piped.fit(x, y), [model, model]):
+        for calibrator in (howsure.ConformalPredictor, howsure.PosteriorCalibrator):
+            with pytest.raises(InputError, match="class sets"):
+                calibrator(classifier)
+    with pytest.raises(InputError, match="class sets"):
+        howsure.PosteriorCalibrator().fit(y * 1, model.predict(x) * 1, np.ones(600))

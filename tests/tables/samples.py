@@ -1,7 +1,10 @@
 """A clean table, and short ways to read others."""
 
+import csv
 import datetime
+from pathlib import Path
 
+import polars as pl
 import pytest
 
 from howsure.tables import batches
@@ -10,6 +13,7 @@ from howsure.tables.formats import delimited
 from howsure.tables.opening import open_table
 from howsure.tables.source import ReadOptions
 from howsure.tables.steps.column_types import Event, Label, Number, Time
+from tests.commands import run
 
 CLEAN = """\
 prob,outcome,place,date,size
@@ -31,6 +35,7 @@ ROWS = [
     (0.85, 1.0, "007", datetime.datetime(2024, 3, 2), None),
     (1.0, 0.0, "São Tomé", datetime.datetime(2024, 12, 25), 0.25),
 ]
+TWO = {"prob": [0.25, 0.75], "outcome": [0, 1]}
 
 
 def rows_of(data, wanted=WANTED, where=None, **options):
@@ -52,6 +57,36 @@ def save(tmp_path, monkeypatch):
         return name
 
     return write
+
+
+def put(name, content=None):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    if content is None:
+        pl.DataFrame(TWO).write_parquet(name)
+    else:
+        Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return name
+
+
+@pytest.fixture
+def copied():
+    """Runs `apply`, and gives the rows that it wrote and its notices."""
+    put("past.txt", "prob,outcome\n" + "0.3,0\n0.3,1\n0.7,1\n0.7,0\n0.7,1\n" * 20)
+    assert run("fit past.txt --method platt -o repair.txt").code == 0
+
+    def apply(*arguments):
+        ran = run("apply repair.txt", *arguments, "-o out.csv")
+        assert ran.code == 0, ran.err
+        with open("out.csv", encoding="utf-8", newline="") as written:
+            return list(csv.DictReader(written)), " ".join(ran.err.split())
+
+    return apply
+
+
+def refusal(*arguments):
+    ran = run(*arguments)
+    assert ran.code == 2, ran.out
+    return " ".join(ran.err.split())
 
 
 def force_streaming(monkeypatch, rows=2, block_bytes=40):

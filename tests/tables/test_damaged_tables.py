@@ -10,14 +10,15 @@ from howsure.errors import InputError
 from howsure.tables.opening import open_table
 from howsure.tables.steps.column_types import Choice, Event, Label, Number, Time
 from howsure.tables.writing.destinations import write_table
-from tests.tables import test_delimited, test_formats, test_where
+from tests.tables.formats import test_delimited, test_registry
 from tests.tables.samples import force_streaming
+from tests.tables.where import test_condition
 
 pytestmark = pytest.mark.filterwarnings("ignore::howsure.errors.HowsureWarning")
 
 FILES = [
     content.encode() if isinstance(content, str) else content
-    for content in [*test_delimited.FORMS.values(), *list(test_formats.FORMS.values()) * 3]
+    for content in [*test_delimited.FORMS.values(), *list(test_registry.FORMS.values()) * 3]
 ]
 INTRUDERS = [
     *(bytes([byte]) for byte in b'\0\xff"\n\r,;\t{[%-e.:/ 9'),
@@ -66,11 +67,11 @@ def test_damaged_files(seed, save, monkeypatch):
 
 def test_damaged_filters(save):
     chance = random.Random(0)
-    table = open_table(save(test_where.TEXT))
-    words = " ".join(test_where.KEPT).replace("(", " ( ").replace(")", " ) ").split()
+    table = open_table(save(test_condition.TEXT))
+    words = " ".join(test_condition.KEPT).replace("(", " ( ").replace(")", " ) ").split()
     answers = 0
     for _ in range(400):
-        tokens = chance.choice(list(test_where.KEPT)).split()
+        tokens = chance.choice(list(test_condition.KEPT)).split()
         start = chance.randrange(len(tokens) + 1)
         tokens[start : start + chance.randint(0, 2)] = chance.sample(words, chance.randint(0, 2))
         with contextlib.suppress(InputError):

@@ -6,8 +6,10 @@ import pandas as pd
 import polars as pl
 import pytest
 
+import howsure
 from howsure import InputError
 from howsure.validation import arrays
+from tests.samples import assert_same, sample
 
 
 @pytest.mark.parametrize(
@@ -93,3 +95,14 @@ def test_errors_escape_and_shorten_the_users_text():
         arrays.as_floats(["\x1b[2J" + "a" * 500], "x")
     assert "\x1b" not in str(error.value)
     assert len(str(error.value)) < 200
+
+
+def test_arrays_with_other_coordinates_are_refused():
+    xarray = pytest.importorskip("xarray")
+    table = sample("binary", 50)[0]
+    prob, outcome = (xarray.DataArray(table[c].to_numpy(), {"day": np.arange(50)}) for c in "py")
+    with pytest.raises(InputError, match=r"indexes of outcome .* and prob .* differ"):
+        howsure.audit(prob=prob[::-1], outcome=outcome)
+    with pytest.raises(InputError, match="indexes"):
+        howsure.brier_score(prob[::-1], outcome)
+    assert_same(howsure.audit(prob=prob, outcome=outcome), howsure.audit(table))

@@ -12,6 +12,7 @@ from scipy.special import log_softmax, softmax
 import howsure
 from howsure import InputError
 from tests.commands import run
+from tests.samples import assert_same, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::howsure.HowsureWarning")
 
@@ -114,3 +115,48 @@ def test_a_refusal_suggests_the_scale_that_fits(role, columns):
         assert wrong not in str(refusal.value)
     with pytest.raises(InputError, match=r"0 or less.*logits=True"):
         howsure.audit(outcome=y, **{role: logits[:, columns]}, log_prob=True)
+
+
+INF = np.inf
+
+
+def test_an_infinite_logit_is_a_certainty():
+    logits = {"y": [0, 1, 1, 0], "p": [-INF, INF, 0.0, 0.0]}
+    assert_same(howsure.audit(logits, logits=True), howsure.audit(logits | {"p": [0, 1, 0.5, 0.5]}))
+    assert (
+        howsure.audit(logits | {"y": [1] * 4}, logits=True).results[0].metrics["log_loss"].value
+        == INF
+    )
+    classes = {"y": ["a", "b"], "a": [0.0, 0.0], "b": [-INF, 0.0]}
+    report = howsure.audit(classes, classes=["a", "b"], logits=True)
+    assert report.results[0].metrics["brier"].value == 0.25
+    with pytest.raises(InputError, match="'a' holds -inf in row 0"):
+        howsure.audit(classes | {"a": [-INF, 0.0]}, classes=["a", "b"], logits=True)
+
+
+@pytest.mark.parametrize("method", ["auto", "platt", "beta", "isotonic"])
+def test_infinite_logits_can_be_repaired(method):
+    table = sample("binary", 300)[0].with_columns(
+        p=(pl.col("p").round(1) / (1 - pl.col("p").round(1))).log()
+    )
+    assert table["p"].is_infinite().any()
+    assert np.isfinite(howsure.fit(table, logits=True, method=method).probabilities(table)).all()
+
+
+def test_a_class_probability_just_over_one_is_scaled_with_a_note():
+    table = {"y": ["a", "b"], "a": [1.00001, 0.3], "b": [0, 0.7]}
+    report = howsure.audit(table, classes=["a", "b"])
+    assert report.results[0].metrics["brier"].value == pytest.approx(0.09)
+    assert "scaled here to sum to 1, in 1 row" in report.notes[0]
+    with pytest.raises(InputError, match="percent"):
+        howsure.audit(table | {"a": [100, 30]}, classes=["a", "b"])
+
+
+def test_both_columns_of_predict_proba_mean_the_second():
+    table = sample("binary")[0]
+    outcome, prob = table["y"].to_numpy(), table["p"].to_numpy()
+    both = np.c_[1 - prob, prob]
+    for given in (both, both.astype(np.float32).tolist()):
+        assert_same(howsure.audit(outcome=outcome, prob=given), howsure.audit(table), 1e-5)
+    repair = howsure.fit(outcome=outcome, prob=both, method="platt")
+    assert repair.probabilities(prob=both).tolist() == repair.probabilities(prob=prob).tolist()

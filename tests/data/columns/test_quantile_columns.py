@@ -3,11 +3,13 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy.special import ndtri
 from scipy.stats import norm
 
 import howsure
-from howsure import InputError
+from howsure import HowsureWarning, InputError
 from tests.commands import run, run_json, run_suggested
+from tests.samples import assert_same, figures, sample
 
 ROWS = 600
 OUTCOMES = pl.DataFrame({"y": np.random.default_rng(0).normal(size=ROWS)})
@@ -113,3 +115,105 @@ def test_coverage_is_given_at_the_level_that_a_lone_band_states():
 def test_advice_to_leave_an_option_out_is_not_read_as_its_value():
     with pytest.raises(InputError, match="Leave layout= out"):
         howsure.audit(OUTCOMES, layout="prophet")
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(table):
+        pl.DataFrame(table).write_csv(tmp_path / "t.csv")
+        return tmp_path / "t.csv"
+
+    return save
+
+
+def test_a_lone_quantile_takes_its_own_level(saved):
+    path = saved(sample("quantiles")[0])
+    alone = howsure.audit(path, quantiles="q0.95")
+    assert_same(howsure.audit(path, quantiles="q0.95", level=0.95), alone)
+    assert "Leave --level out, or choose among 0.9, 0.5." in run("audit", path, "--level 0.95").err
+
+
+@pytest.mark.parametrize(
+    "names", [("m-lo-{}", "m-hi-{}", 80, 80, 95, 95), ("lo_q{}", "hi_q{}", 0.1, 0.9, 0.025, 0.975)]
+)
+def test_bands_whose_names_show_another_level_are_questioned(names):
+    lower, upper, *levels = names
+    columns = [name.format(level) for name, level in zip((lower, upper) * 2, levels, strict=True)]
+    table = {"y": [0.0]} | dict(zip(columns, ([-1.28], [1.28], [-1.96], [1.96]), strict=True))
+    with pytest.raises(InputError, match=r"shows a level of 0\.8,"):
+        howsure.audit(table, lower=columns[::2], upper=columns[1::2], level=0.95)
+    with pytest.warns(HowsureWarning, match=r"shows a level of 0\.8,"):
+        howsure.audit(table, lower=columns[0], upper=columns[1], level=0.95)
+
+
+def test_half_a_forecast_is_filled_in_or_named(saved):
+    long = {"case": [1, 1], "y": [3, 3], "tau": [0.1, 0.9], "value": [1, 5]}
+    assert run("audit", saved(long), "--quantile-level tau").code == 0
+    long["x"] = long.pop("value")
+    assert "goes with --value" in run("audit", saved(long), "--quantile-level tau").err
+
+
+ROW = pl.int_range(pl.len())
+
+
+def long_quantiles(name, cases, levels, error=1.0, seed=0):
+    outcome = np.random.default_rng(seed).normal(0, error, cases)
+    return pl.DataFrame(
+        {
+            "target": name,
+            "id": np.repeat(np.arange(cases), len(levels)),
+            "quantile_level": np.tile(levels, cases),
+            "value": np.tile(ndtri(levels), cases),
+            "outcome": np.repeat(outcome, len(levels)),
+        }
+    )
+
+
+def test_each_target_is_judged_on_its_own_levels():
+    good = long_quantiles("good", 4000, [0.05, 0.5, 0.95])
+    bad = long_quantiles("bad", 1000, [0.05, 0.95], error=5, seed=1)
+    report = howsure.audit(pl.concat([good, bad]), case=["target", "id"], by="target")
+    assert (report.verdict, report.skipped) == ("fail", 0)
+    for result, alone in zip(report.results[1:], (bad, good), strict=True):
+        expected = howsure.audit(alone, case="id").results[0]
+        assert result.verdict == expected.verdict
+        for name in ("wis", "coverage", "width", "interval_score", "mace"):
+            assert result.metrics[name].value == pytest.approx(expected.metrics[name].value)
+        assert result.metrics["coverage"].low == pytest.approx(expected.metrics["coverage"].low)
+
+
+def test_a_level_that_few_forecasts_have_is_judged_on_those():
+    table, roles = sample("quantiles", 20_000)
+    wrong = pl.when(ROW % 10 == 0).then(pl.col("q0.75"))
+    result = howsure.audit(table.with_columns(wrong.alias("q0.6")), **roles).results[0]
+    assert result.verdict == "fail"
+    assert "below its 60% quantile 7" in result.findings[0].message
+
+
+def test_a_stray_level_costs_no_row_and_no_pass():
+    table = long_quantiles("a", 6000, [0.05, 0.5, 0.95])
+    stray = table.head(1).with_columns(quantile_level=0.25, value=-0.67)
+    report = howsure.audit(pl.concat([table, stray]), case="id")
+    assert (report.verdict, report.results[0].rows) == ("pass", 6000)
+    assert figures(report, ["value"]) == pytest.approx(
+        figures(howsure.audit(table, case="id"), ["value"]), abs=2e-3
+    )
+
+
+def test_models_are_compared_on_the_levels_that_they_share():
+    outer, every = (long_quantiles("t", 500, q) for q in ([0.05, 0.95], [0.05, 0.3, 0.5, 0.95]))
+    both = pl.concat([outer.with_columns(model=pl.lit("a")), every.with_columns(model=pl.lit("b"))])
+    report = howsure.audit(both, case="id")
+    assert (report.comparisons[0].value, report.comparisons[0].cases) == (0, 500)
+    assert all(abs(result.metrics["skill"].value) < 0.01 for result in report.results)
+
+
+@pytest.mark.parametrize("verb", ["fit -o r.json", "monitor --every 10 --reference t.csv"])
+def test_fit_and_monitor_name_a_level_that_many_forecasts_lack(verb, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = long_quantiles("a", 300, [0.05, 0.5, 0.95])
+    pl.concat([table, table.head(1).with_columns(quantile_level=0.25)]).write_csv("t.csv")
+    ran = run(verb, "t.csv --case id")
+    assert ran.code == 2
+    assert "299 of 300 forecasts lack the level 0.25" in ran.err
+    assert run(verb, "t.csv --case id --where 'quantile_level != 0.25'").code == 0

@@ -5,7 +5,10 @@ import polars as pl
 import pytest
 
 import howsure
+from howsure import HowsureWarning
+from tests.commands import run
 from tests.repairs.cases import ROLES, fitted, table, two_outputs
+from tests.samples import dates_from, unit_normal, with_notices
 
 
 def changes(trial):
@@ -82,3 +85,53 @@ def test_few_clusters_or_time_stamps_promise_no_level(role, unit):
     assert f"only 4 {unit}s, so 90% cannot be promised" in guarantee(4)
     assert "at least" not in guarantee(4)
     assert "at least 90%" in guarantee(40)
+
+
+@pytest.mark.filterwarnings("error::howsure.HowsureWarning")
+def test_fit_promises_nothing_that_the_latest_rows_refute(tmp_path):
+    shift = pl.Series(8.0 * (np.arange(600) >= 400))
+    unit_normal(date=dates_from(600)).with_columns(pl.col("outcome") + shift).write_csv(
+        tmp_path / "t.csv"
+    )
+    ran = run("fit", tmp_path / "t.csv", "-o", tmp_path / "r.json", "--html", tmp_path / "r.html")
+    loaded = howsure.load(tmp_path / "r.json")
+    assert ran.code == 1
+    assert loaded.story.failed
+    for text in (ran.out, ran.err, (tmp_path / "r.html").read_text(), str(loaded)):
+        assert "failed on the latest rows" in text
+        assert "at least 90%" not in " ".join(text.split())
+
+
+def drifting(kind, drift, seed=0):
+    random, time = np.random.default_rng(seed), np.arange(3000)
+    late = (time >= 2000) & drift
+    if kind == "sets":
+        stated = random.integers(4, size=3000)
+        outcome = np.where(
+            late | (random.random(3000) < 0.1), random.integers(4, size=3000), stated
+        )
+        return {"outcome": outcome, "classes": 0.025 + 0.9 * np.eye(4)[stated], "time": time}
+    if kind == "joint":
+        outcome = random.normal(size=(3000, 2)) + np.outer(late, [0, 3])
+        return {"outcome": outcome, "mean": 0 * outcome, "time": time, "joint": True}
+    outcome = random.normal(size=3000) + 2 * (late & (time % 15 == 7))
+    return {"outcome": outcome, "mean": 0 * time, "time": time, "by": time % 15}
+
+
+@pytest.mark.filterwarnings("error::howsure.HowsureWarning")
+@pytest.mark.parametrize(
+    ("kind", "named"), [("sets", "sets covered"), ("joint", "all outputs"), ("groups", "group '7'")]
+)
+def test_sets_joint_bands_and_groups_are_checked_too(kind, named):
+    with pytest.warns(HowsureWarning, match=f"failed on the latest rows.*{named}"):
+        assert "at least" not in howsure.fit(**drifting(kind, True)).story.guarantee
+    assert "at least 90%" in howsure.fit(**drifting(kind, False)).story.guarantee
+
+
+@pytest.mark.filterwarnings("error::howsure.HowsureWarning")
+def test_sound_rows_seldom_fail():
+    fits = (
+        with_notices(howsure.fit, unit_normal(240, seed, date=dates_from(240)))[0]
+        for seed in range(40)
+    )
+    assert sum(each.story.failed for each in fits) <= 1

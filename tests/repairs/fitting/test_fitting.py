@@ -6,6 +6,7 @@ from polars.testing import assert_frame_equal
 import howsure
 from howsure import HowsureWarning, InputError
 from tests.repairs.cases import added, fitted, table
+from tests.samples import unit_normal, with_notices
 
 
 def in_groups(sizes, seed=0):
@@ -128,3 +129,26 @@ def test_a_width_goes_on_growing_beyond_the_fitted_rows():
     repair = howsure.fit(outcome=random.normal(mean, sd), mean=mean, sd=sd, method="smooth")
     _, lower, upper = repair.intervals(mean=[0, 0], sd=[1, 50])
     assert 35 < (upper - lower)[1] / (upper - lower)[0] < 70
+
+
+def without_outcomes(table, where):
+    return table.with_columns(outcome=pl.when(~where).then("outcome"))
+
+
+@pytest.mark.filterwarnings("error::howsure.HowsureWarning")
+@pytest.mark.parametrize("role", ["model", "by"])
+def test_fit_names_what_it_had_no_outcomes_for(role):
+    table = unit_normal(k=["tried"] * 570 + ["fresh"] * 30)
+    repair, said = with_notices(
+        howsure.fit, without_outcomes(table, pl.col("k") == "fresh"), **{role: "k"}
+    )
+    assert "'fresh'" in said
+    assert "'tried'" not in said
+    assert "'fresh'" in str(repair)
+
+
+@pytest.mark.filterwarnings("error::howsure.HowsureWarning")
+def test_fit_names_an_output_with_no_outcomes():
+    table = unit_normal().select(u="outcome", u_mean="mean", v=pl.lit(None, float), v_mean="mean")
+    with pytest.raises(InputError, match="outcome in 'v'"):
+        howsure.fit(table, outcome=["u", "v"], mean="{}_mean")

@@ -3,10 +3,13 @@
 import json
 
 import numpy as np
+import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
 import howsure
+from howsure import HowsureWarning
+from tests.commands import run
 
 pytestmark = pytest.mark.filterwarnings("ignore:The outcomes in")
 
@@ -60,3 +63,38 @@ def test_features_give_mostly_zero_counts_no_wild_tails(tmp_path):
     repair.save(tmp_path / "repair.json")
     loaded = howsure.load(tmp_path / "repair.json")
     assert_array_equal(loaded.quantiles(levels=[0.99, 0.999], **new), far)
+
+
+@pytest.mark.filterwarnings("error::howsure.HowsureWarning")
+def test_counts_get_a_floor_of_zero_for_each_output(tmp_path):
+    random = np.random.default_rng(0)
+    rate = random.uniform(0.2, 4, 500)
+    outcomes = {"count": 0, "change": -1, "total": 50}
+    table = pl.DataFrame(
+        {name: random.poisson(rate) + shift for name, shift in outcomes.items()}
+        | {f"{name}_mean": rate + shift for name, shift in outcomes.items()}
+    )
+    roles = {"outcome": list(outcomes), "mean": "{}_mean"}
+    new = dict.fromkeys(table.columns[3:], (0.0,))
+    with pytest.warns(HowsureWarning, match="in 'count' reach down to 0"):
+        repair = howsure.fit(table, **roles)
+    assert np.sign(repair.intervals(pl.DataFrame(new))[1][0]).tolist() == [0, -1, -1]
+    assert (
+        howsure.fit(table, floor={"count": -0.5}, **roles).intervals(table)[1][:, 0].min() == -0.5
+    )
+    table.write_csv(tmp_path / "t.csv")
+    ran = run(
+        "fit",
+        tmp_path / "t.csv",
+        "--outcome count --mean count_mean --floor=-inf -o",
+        tmp_path / "r.json",
+    )
+    assert (ran.code, ran.err) == (0, "")
+    assert howsure.load(tmp_path / "r.json").intervals(table)[1].min() < 0
+
+
+@pytest.mark.filterwarnings("error::howsure.HowsureWarning")
+def test_amounts_that_only_come_near_zero_get_the_floor_too():
+    outcome = np.random.default_rng(0).exponential(3, 300)
+    with pytest.warns(HowsureWarning, match="0 is taken as the floor"):
+        assert howsure.fit(outcome=outcome, mean=np.full(300, 3)).intervals(mean=[1])[1] == 0

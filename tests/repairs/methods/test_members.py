@@ -94,3 +94,31 @@ def test_it_stands_beside_other_methods_in_groups_and_in_joint_bands(tmp_path):
             covered = own.all(axis=1).mean() if joint else own.mean(axis=0)
             assert covered == pytest.approx(0.8, abs=0.05)
     np.testing.assert_allclose(median[::2, 1], np.median(new.select("^v_m.*$")[::2], axis=1))
+
+
+@pytest.mark.filterwarnings("error::howsure.HowsureWarning")
+@pytest.mark.parametrize("rows", [20, 50, 100])
+@pytest.mark.parametrize("fault", ["none", "narrow", "biased"])
+def test_few_rows_keep_a_right_ensemble_and_mend_a_wrong_one(rows, fault):
+    random = np.random.default_rng(rows)
+
+    def drawn(count):
+        z = random.normal(size=(count, 51))
+        z[:, 1:] = {"none": z, "narrow": z / 5, "biased": z - 2}[fault][:, 1:]
+        return np.exp(z[:, 0]), np.exp(z[:, 1:])
+
+    outcome, members = drawn(4000)
+    stated = np.quantile(members, [0.05, 0.95], axis=1, method="weibull")
+    new, found = pl.DataFrame(members, [f"members_{i}" for i in range(50)]), []
+    for _ in range(30):
+        past = dict(zip(("outcome", "members"), drawn(rows), strict=True))
+        repair = howsure.fit(**past, floor=0)
+        assert fault == "none" or repair.method != "padded"
+        _, lower, upper = repair.intervals(new)
+        score = scores.interval_score(lower, upper, 0.9, outcome).mean()
+        found.append((score, np.mean(outcome < lower), np.mean(outcome > upper)))
+    score, below, above = np.mean(found, axis=0)
+    before = scores.interval_score(*stated, 0.9, outcome).mean()
+    assert below + above < 0.13
+    assert score < before * (1 + 2 / rows if fault == "none" else 0.9)
+    assert fault != "none" or abs(below - above) < 0.02

@@ -1,6 +1,7 @@
 """A closed pipe, Ctrl-C and an unwritable output end cleanly, and leave no partial file."""
 
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 
 import howsure
 from howsure.cli.output import INTERRUPTED, PIPE_CLOSED
+from tests.commands import run
 from tests.samples import sample
 
 COMMAND = [sys.executable, "-m", "howsure"]
@@ -90,3 +92,79 @@ def test_a_disk_that_fills_up(name):
     )
     assert (done.returncode, b"Traceback" in done.stderr) == (2, False), done.stderr
     assert name.encode() in done.stderr
+
+
+needs_full = pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no /dev/full")
+
+
+@pytest.fixture(scope="module")
+def fitted_folder(tmp_path_factory):
+    fitted_folder = tmp_path_factory.mktemp("exits")
+    table = sample("binary", 300)[0].select(prob="p", outcome="y")
+    table.write_parquet(fitted_folder / "t.parquet")
+    howsure.fit(table, method="platt").save(fitted_folder / "r.json")
+    return fitted_folder
+
+
+def shell(line, fitted_folder):
+    command = line.replace("howsure", f"{shlex.quote(sys.executable)} -m howsure")
+    paths = os.pathsep.join(map(os.path.abspath, sys.path))
+    settings = {"PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1", "PYTHONPATH": paths}
+    return subprocess.run(
+        command, shell=True, cwd=fitted_folder, capture_output=True, env=os.environ | settings
+    )
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "ulimit -f 1; howsure apply r.json t.parquet -o - > cut",
+        "ulimit -f 1; howsure audit t.parquet --json - > cut",
+        "ulimit -f 1; howsure audit --help > cut",
+        "howsure --version >&-",
+        pytest.param("howsure audit --gate 2> /dev/full", marks=needs_full),
+        pytest.param("howsure --version > /dev/full 2>&1", marks=needs_full),
+    ],
+)
+def test_a_stream_that_takes_less_than_all(line, fitted_folder):
+    done = shell(line, fitted_folder)
+    assert done.returncode == 2, done.stderr
+    assert b"Traceback" not in done.stderr
+    assert b"Wrote" not in done.stderr
+
+
+def test_a_closed_standard_error_is_not_swapped_for_standard_output(fitted_folder):
+    done = shell("howsure fit t.parquet -o - 2>&-", fitted_folder)
+    assert (done.returncode, done.stdout) == (2, b"")
+
+
+def test_an_argument_in_another_encoding(fitted_folder):
+    assert run("audit", fitted_folder / "t.parquet", "--where \"prob = 'Z\udcfcrich'\"").code == 2
+
+
+@pytest.mark.parametrize("place", ["run", "run_on_scheduler"])
+@pytest.mark.parametrize(("version", "message"), [(None, "lacks"), ("0.0.1", "has howsure 0.0.1")])
+def test_a_cluster_without_this_howsure(place, version, message, fitted_folder, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+
+    class Client:
+        def __init__(self, *_, **__):
+            self.close = lambda: None
+
+        def answer(self, where, ask, *arguments):
+            assert not ask.__module__.startswith("howsure")
+            if where == place and version is None:
+                raise ModuleNotFoundError("No module named 'howsure'")
+            return version if where == place else ask(*arguments)
+
+        def run(self, *question):
+            return {"worker": self.answer("run", *question)}
+
+        def run_on_scheduler(self, *question):
+            return self.answer("run_on_scheduler", *question)
+
+    monkeypatch.setattr(distributed, "Client", Client)
+    ran = run("audit", fitted_folder / "t.parquet", "--scheduler tcp://127.0.0.1:1")
+    assert ran.code == 2
+    assert message in ran.err
+    assert f"Install howsure {howsure.__version__}" in ran.err

@@ -1,14 +1,17 @@
 import datetime
+import zipfile
 
 import openpyxl
 import polars as pl
 import pytest
 
+import howsure
 from howsure.common import limits
 from howsure.errors import HowsureWarning, InputError
 from howsure.tables.opening import open_table
 from howsure.tables.steps.column_types import Event, Label, Number, Time
-from tests.tables.samples import ROWS, WANTED, rows_of
+from tests.commands import run
+from tests.tables.samples import ROWS, WANTED, refusal, rows_of
 
 TABLE = [list(WANTED), *ROWS]
 
@@ -100,3 +103,51 @@ def test_cells_merged_down_a_column_hold_their_value_on_each_row(workbook):
     book.save("a.xlsx")
     read = rows_of("a.xlsx", {"g": Label("g"), "p": Number("p")}, sheet="data")
     assert read == [("a", 1), ("a", 2), (None, 3), ("b", 4), ("b", 5)]
+
+
+def edited_workbook(rows, change=str):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    book.save("plain.xlsx")
+    with zipfile.ZipFile("plain.xlsx") as old, zipfile.ZipFile("a.xlsx", "w") as new:
+        for name in old.namelist():
+            new.writestr(change(name), change(old.read(name).decode()))
+    return "a.xlsx"
+
+
+@pytest.mark.parametrize("code", ["#DIV/0!", "#SPILL!", "#CALC!", "#BLOCKED!", "#PYTHON!"])
+@pytest.mark.parametrize("formula", ["", "<f>1/0</f>", '<f t="shared" si="0"/>'])
+def test_error_cells_are_missing_with_a_notice(code, formula, copied):
+    rows = [["prob", "outcome", "note"], [0.2, 0, "#REF!"], ["#REF!", 1, "a"], [0.8, 1, "b"]]
+    name = edited_workbook(rows, lambda xml: xml.replace("<v>#REF!", f"{formula}<v>{code}"))
+    written, notices = copied(name)
+    assert [row["prob"] for row in written] == ["0.2", "", "0.8"]
+    assert f"Column 'note' of a.xlsx has 1 error cell ('{code}')" in notices
+    ran = run("audit", name)
+    assert ran.code == 0
+    assert "'note'" not in ran.err
+
+
+def test_a_workbook_whose_main_part_has_another_name(copied):
+    name = edited_workbook(
+        [["prob"], [0.2], [0.8]], lambda xml: xml.replace("workbook.xml", "book.xml")
+    )
+    assert len(copied(name)[0]) == 2
+
+
+@pytest.mark.parametrize(("text", "mark"), [("5.718", "comma"), ("5,718", "point")])
+def test_number_cells_do_not_settle_the_mark_of_text_cells(text, mark):
+    def scores(outcome, **options):
+        rows = [["mean", "sd", "y"], [5000, 500, 5012.5], [5000, 500, outcome], [1, 1, 1.234]]
+        return howsure.audit(edited_workbook(rows), outcome="y", **options).results[0].metrics
+
+    assert scores(text, decimal=mark) == scores(5718)
+    edited_workbook([["mean", "sd", "outcome"], [5000, 500, 5012.5], [5000, 500, text]])
+    assert f"'{text}' on row 3" in refusal("audit a.xlsx")
+    assert "--decimal" in refusal("audit a.xlsx")
+
+
+def test_text_like_a_number_is_copied_as_it_is(copied):
+    name = edited_workbook([["prob", "code"], [0.2, "1.100"], [0.8, "1.125"]])
+    assert [row["code"] for row in copied(name)[0]] == ["1.100", "1.125"]

@@ -1,6 +1,5 @@
-"""--where keeps the rows that SQL would, or refuses."""
+"""Random conditions keep the rows that SQLite keeps, or are refused."""
 
-import datetime
 import math
 import random
 import sqlite3
@@ -10,21 +9,9 @@ import pytest
 
 import howsure
 from howsure.tables.steps.column_types import Number
-from tests.commands import run
 from tests.tables.samples import rows_of
 
 BIG = 2**53
-SMALL = pl.DataFrame(
-    {
-        "code": ["007", "7", "7", None],
-        "shop": [1, 2, 2, -3],
-        "id": [BIG, BIG + 1, BIG + 1, 5],
-        "version": ["1.0", "1.5", "2.0", "x"],
-        "day": [datetime.date(2024, 1, day) for day in (1, 2, 3, 4)],
-        "prob": [0.2, 0.5, 0.8, 0.4],
-        "outcome": [0, 1, 1, 0],
-    }
-)
 
 
 def saved(frame, folder, form):
@@ -32,58 +19,9 @@ def saved(frame, folder, form):
     return path
 
 
-@pytest.mark.parametrize("form", ["csv", "parquet"])
-@pytest.mark.parametrize(
-    ("where", "rows"),
-    [
-        ("coalesce(code, '') != '007'", 3),
-        ("cast(shop as text) != '1'", 3),
-        ("concat(code, shop) != '0071'", 3),
-        (f"id > {BIG}", 2),
-        (f"id in ({BIG + 1}, 5)", 3),
-        ("id % 2 = 0", 1),
-        ("shop % 2 = -1", 1),
-        ("shop * 3002399751580331 % 2 = 1", 1),
-        ("round(prob) = 1", 2),
-        ("log10(shop * 500) = 3", 2),
-        ("1 / (shop - 1) > 0", 2),
-        ("version like '1.%'", 2),
-        ("version ilike 'X' or version like '1!%' escape '!'", 1),
-        ("cast(substr(day, 9) as integer) > 1", 3),
-        ("extract(dow from day) = 1", 1),
-    ],
-)
-def test_rows_kept(where, rows, form, tmp_path):
-    assert howsure.audit(saved(SMALL, tmp_path, form), where=where).results[0].rows == rows
-
-
-@pytest.mark.parametrize(
-    ("where", "message"),
-    [
-        ("code > '10'", "digits as text"),
-        ("least(code, '10') = '7'", "digits as text"),
-        ("code = ''", "is null"),
-        ("0 < prob < 0.5", "out of place"),
-        ("day != '01/02/2024'", "compared with times"),
-        ("shop != '2024-01-01'", "not a time"),
-        ("upper(version) = 1", "mixes numbers with text"),
-        ("coalesce(id, 0.5) > 1", "mixes fractions"),
-        ("round(prob, shop) = 1", "whole number"),
-        ("abs(prob, 1) = 1", "takes 1 argument"),
-        ("regexp_like(version, '(')", "Cannot use"),
-    ],
-)
-def test_what_is_in_doubt_is_refused(where, message, tmp_path):
-    ran = run("audit", saved(SMALL, tmp_path, "csv"), f'--where "{where}"')
-    assert (ran.code, message in ran.err) == (2, True), ran.err
-
-
-def test_stored_empty_text_is_not_null():
-    frame = SMALL.with_columns(note=pl.Series(["", "", "a", None]))
-    assert howsure.audit(frame, where="note != 'a'").results[0].rows == 2
-
-
 TABLES, FILTERS = 3, 100
+
+
 VALUES = {
     "code": ["007", "7", "10", "9", "0071"],
     "word": ["a", "A", "ab", "b c", "it's", "NA", "007", "50%", "é"],
@@ -92,6 +30,8 @@ VALUES = {
     "x": [-2.5, -0.5, 0.0, 0.1, 0.5, 1.5, 2.0, 0.30000000000000004, 1000.0],
     "day": ["2023-12-31", "2024-01-01", "2024-01-02", "2024-02-29", "2024-10-05"],
 }
+
+
 # Where SQLite lacks a function or dialects differ, a second form spells out the documented meaning.
 GRAMMAR = {
     "truth": [
@@ -142,7 +82,11 @@ GRAMMAR = {
     ],
     "time": ["coalesce(day, <day>)", ("cast(<time> as date)", "date({})")],
 }
+
+
 COLUMNS = {"whole": "n", "long": "big", "number": "x n", "text": "word code", "time": "day"}
+
+
 WORDS = {
     "op": ["=", "!=", "<>", "<", "<=", ">", ">="],
     "not": ["", "not"],

@@ -29,11 +29,6 @@ def repair(tmp_path_factory):
     return path
 
 
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def applied(repair, given, output):
     ran = run("apply", repair, given, "-o", output)
     assert ran.code == 0, ran.err

@@ -1,3 +1,4 @@
+import random
 from datetime import date, datetime, timedelta, timezone
 
 import polars as pl
@@ -5,7 +6,8 @@ import pytest
 
 from howsure.errors import InputError
 from howsure.tables.steps.column_types import Time
-from tests.tables.samples import values_of
+from tests.commands import run, run_json
+from tests.tables.samples import refusal, values_of
 
 X = Time("x")
 
@@ -96,3 +98,61 @@ def test_a_short_year_may_come_first(year):
     assert values_of(text, X, dates="year-first") == expected
     with pytest.raises(InputError, match="no date when read year-first"):
         values_of(["13/01/2024"], X, dates="year-first")
+
+
+def log(days, name="log.csv"):
+    chance = random.Random(2)
+    table = pl.DataFrame({"date": days, "outcome": [chance.randint(0, 1) for _ in days]})
+    table = table.with_columns(prob=0.5)
+    table.write_parquet(name) if name.endswith("parquet") else table.write_csv(name)
+    return name
+
+
+DAYS = [date(2023, 1, 1) + timedelta(day) for day in range(365)]
+
+
+def watched(name, options=""):
+    ran = run(f"monitor {name} --reference {name} --every 1w {options}")
+    assert ran.code == 0, ran.err
+    return ran.out.replace(name, "").split()
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("%G-W%V-%u", "%GW%V%u", "%Y-%j", "%Y%jT0000", "%Y%m%dT0000Z", "%Y%m%dT0130+0130"),
+        *("%Y-%m-%dT00Z", "%Y%m%d", "%Y%m%d.0", "%Y%m%d000000", "%m/%d/%y"),
+    ],
+)
+def test_spellings_of_a_date(form):
+    assert watched(log([day.strftime(form) for day in DAYS])) == watched(log(DAYS))
+
+
+def test_whole_numbers_are_dates_only_if_all_of_them_are():
+    numbers = [int(day.strftime("%Y%m%d")) for day in DAYS]
+    assert watched(log(numbers, "log.parquet")) == watched(log(DAYS, "log.parquet"))
+    for name in ("log.csv", "log.parquet"):
+        log(list(range(20230101, 20230301)), name)
+        assert "the rows have no dates" in refusal(f"monitor {name} --reference {name} --every 1w")
+        assert run_json(f"monitor {name} --reference {name} --every 7")
+
+
+@pytest.mark.parametrize(
+    ("form", "order"),
+    [("%y/%m/%d", "year-first"), ("%y.%m.%d", "year-first"), ("%d/%m/%y", "day-first")],
+)
+def test_a_year_that_may_come_first_is_asked_about(form, order):
+    expected = watched(log(DAYS))
+    name = log([day.strftime(form) for day in DAYS])
+    assert f"--dates {order}" in refusal("monitor --every 1w", name, "--reference", name)
+    assert watched(name, f"--dates {order}") == expected
+
+
+@pytest.mark.parametrize("form", ["{0:%y}/{0.month}/{0.day}", "{0.day}.{0.month}.{0:%y}"])
+def test_a_single_digit_is_no_year(form):
+    assert watched(log([form.format(day) for day in DAYS])) == watched(log(DAYS))
+
+
+@pytest.mark.parametrize("text", ["2023-W54-1", "2023-366", "20230101T2500"])
+def test_times_that_do_not_exist(text):
+    assert "not a time" in refusal("audit --time date", log([text]))

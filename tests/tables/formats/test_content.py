@@ -1,10 +1,20 @@
-"""Text that was once read in the wrong encoding, in silence."""
+"""A file's bytes: their compression and their encoding."""
+
+import gzip
 
 import pytest
 
-from tests.faults.test_reading import _in_a_fresh_folder, copied, put, refusal
+from howsure.common import limits
+from tests.commands import run
+from tests.tables.samples import put, refusal
 
-__all__ = ["_in_a_fresh_folder", "copied"]
+
+def test_gzip_is_not_limited_as_a_workbook_is(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_UNPACKED_WORKBOOK_BYTES", 2**20)
+    # Members are read one after another, so one small one can be repeated.
+    rows = gzip.compress((b"0.5,1," + b"x" * 2**13 + b"\n") * 2**7)
+    put("a.csv.gz", gzip.compress(b"prob,outcome,note\n") + rows * 3)
+    assert f"{3 * 2**7:,}" in run("audit a.csv.gz").out
 
 
 @pytest.mark.parametrize(

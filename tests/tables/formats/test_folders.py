@@ -1,5 +1,7 @@
 import gzip
 import os
+import random
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -9,8 +11,8 @@ from howsure.tables.batches import ROW
 from howsure.tables.opening import open_table
 from howsure.tables.source import ReadOptions
 from howsure.tables.steps.column_types import Label, Number
-from tests.tables.samples import CLEAN, ROWS, WANTED, rows_of
-from tests.tables.test_formats import FORMS, LINES, TYPED, written
+from tests.tables.formats.test_registry import FORMS, LINES, TYPED, written
+from tests.tables.samples import CLEAN, ROWS, WANTED, put, refusal, rows_of
 
 
 def test_several_files_of_several_forms(save, either_way):
@@ -98,3 +100,72 @@ def test_a_wrong_option(option):
 def test_packed_files_do_not_run_into_each_other(save, either_way):
     packed = gzip.compress(CLEAN.rstrip().encode("utf-16"))
     assert rows_of([save(packed, "a.gz"), save(packed, "b.gz")]) == ROWS * 2
+
+
+@pytest.mark.parametrize("path", ["t", "'t/*'", "'t/**'", "'t/**/*'"])
+def test_every_parquet_file_is_read_whatever_its_name(path, copied):
+    for name in ("a.parquet", "000001_0", "b.parquet.gzip", "_c.parquet", "sub/d.PQ"):
+        put(f"t/{name}")
+    put("t/e.parquet.gz", gzip.compress(Path("t/a.parquet").read_bytes()))
+    put("elsewhere/f.parquet")
+    os.symlink("../elsewhere", "t/link")
+    put("t/_metadata")
+    put("t/_SUCCESS", "")
+    put("t/.a.parquet.crc", b"crc\0")
+    rows, notices = copied(path)
+    assert len(rows) == 14
+    assert "not read" not in notices
+
+
+def test_what_a_folder_leaves_out_is_named(copied):
+    for name in ("a.parquet", "_temporary/0/b.parquet", ".c.parquet"):
+        put(f"t/{name}")
+    put("t/more.csv", "prob,outcome\n0.5,1\n")
+    put("t/README", "About")
+    rows, notices = copied("t")
+    assert len(rows) == 2
+    assert all(name in notices for name in ("_temporary", ".c.parquet", "more.csv", "README"))
+    rows, notices = copied("'t/**/*.parquet'")
+    assert len(rows) == 2
+    assert "_temporary" in notices
+    assert len(copied("t/_temporary")[0]) == len(copied("'t/_temporary/*/*'")[0]) == 2
+
+
+@pytest.mark.parametrize("path", ["t", "'t/**/*.parquet'"])
+def test_links_count_no_file_twice(path, copied):
+    put("t/_day=1/a.parquet")
+    for link, target in {"Latest": "_day=1", "one": ".", "two": ".", "_day=1/up": ".."}.items():
+        os.symlink(target, f"t/{link}")
+    rows, notices = copied(path)
+    assert [row["_day"] for row in rows] == ["1", "1"]
+    assert "Latest" in notices
+
+
+def test_a_broken_link_is_refused():
+    put("t/a.parquet")
+    os.symlink("../unmounted", "t/more")
+    assert "t/more is a link to nothing" in refusal("audit t")
+
+
+@pytest.mark.parametrize("path", ["lake", "lake/t", "lake/t/data", "'lake/t/data/*.parquet'"])
+@pytest.mark.parametrize(
+    ("log", "form"),
+    [
+        ("metadata/00001-ab.metadata.json", "Iceberg"),
+        ("metadata/v2.metadata.json", "Iceberg"),
+        (".hoodie/hoodie.properties", "Hudi"),
+        ("_delta_log/0.json", "Delta"),
+    ],
+)
+def test_a_table_with_a_log_is_refused(path, log, form):
+    put("lake/t/data/a.parquet")
+    put(f"lake/t/{log}", "{}")
+    assert f"{form} table" in refusal("audit", path)
+
+
+def log(days, name="log.csv"):
+    chance = random.Random(2)
+    table = pl.DataFrame({"date": days, "outcome": [chance.randint(0, 1) for _ in days]})
+    table = table.with_columns(prob=0.5)
+    table.write_parquet(name) if name.endswith("parquet") else table.write_csv(name)
+    return name

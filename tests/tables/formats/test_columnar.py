@@ -1,12 +1,10 @@
-"""Stored types that were once changed or crashed: Parquet's, pandas' and a workbook's."""
+"""The stored types of Parquet and Arrow keep their values, from a file or through pandas."""
 
 import datetime
 import uuid
-import zipfile
 from decimal import Decimal
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.feather
@@ -15,9 +13,7 @@ import pytest
 
 import howsure
 from tests.commands import run
-from tests.faults.test_reading import TWO, _in_a_fresh_folder, copied, refusal
-
-__all__ = ["_in_a_fresh_folder", "copied"]
+from tests.tables.samples import TWO, refusal
 
 IDS = [uuid.UUID(int=1), uuid.UUID("f47ac10b-58cc-4372-a567-0e02b2c3d479")]
 NOON = [datetime.datetime(2024, 3, day, 12) for day in (1, 2)]
@@ -132,49 +128,3 @@ def test_zoned_times_are_alike_in_every_container():
     times = pd.Series(NOON).dt.tz_localize("UTC").dt.tz_convert("Europe/Paris")
     for values in (times.astype(object), times.astype("category"), list(times)):
         assert groups({"g": values, **TWO}) == list(map(str, NOON))
-
-
-def workbook(rows, change=str):
-    book = openpyxl.Workbook()
-    for row in rows:
-        book.active.append(row)
-    book.save("plain.xlsx")
-    with zipfile.ZipFile("plain.xlsx") as old, zipfile.ZipFile("a.xlsx", "w") as new:
-        for name in old.namelist():
-            new.writestr(change(name), change(old.read(name).decode()))
-    return "a.xlsx"
-
-
-@pytest.mark.parametrize("code", ["#DIV/0!", "#SPILL!", "#CALC!", "#BLOCKED!", "#PYTHON!"])
-@pytest.mark.parametrize("formula", ["", "<f>1/0</f>", '<f t="shared" si="0"/>'])
-def test_error_cells_are_missing_with_a_notice(code, formula, copied):
-    rows = [["prob", "outcome", "note"], [0.2, 0, "#REF!"], ["#REF!", 1, "a"], [0.8, 1, "b"]]
-    name = workbook(rows, lambda xml: xml.replace("<v>#REF!", f"{formula}<v>{code}"))
-    written, notices = copied(name)
-    assert [row["prob"] for row in written] == ["0.2", "", "0.8"]
-    assert f"Column 'note' of a.xlsx has 1 error cell ('{code}')" in notices
-    ran = run("audit", name)
-    assert ran.code == 0
-    assert "'note'" not in ran.err
-
-
-def test_a_workbook_whose_main_part_has_another_name(copied):
-    name = workbook([["prob"], [0.2], [0.8]], lambda xml: xml.replace("workbook.xml", "book.xml"))
-    assert len(copied(name)[0]) == 2
-
-
-@pytest.mark.parametrize(("text", "mark"), [("5.718", "comma"), ("5,718", "point")])
-def test_number_cells_do_not_settle_the_mark_of_text_cells(text, mark):
-    def scores(outcome, **options):
-        rows = [["mean", "sd", "y"], [5000, 500, 5012.5], [5000, 500, outcome], [1, 1, 1.234]]
-        return howsure.audit(workbook(rows), outcome="y", **options).results[0].metrics
-
-    assert scores(text, decimal=mark) == scores(5718)
-    workbook([["mean", "sd", "outcome"], [5000, 500, 5012.5], [5000, 500, text]])
-    assert f"'{text}' on row 3" in refusal("audit a.xlsx")
-    assert "--decimal" in refusal("audit a.xlsx")
-
-
-def test_text_like_a_number_is_copied_as_it_is(copied):
-    name = workbook([["prob", "code"], [0.2, "1.100"], [0.8, "1.125"]])
-    assert [row["code"] for row in copied(name)[0]] == ["1.100", "1.125"]

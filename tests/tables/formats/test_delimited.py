@@ -10,7 +10,7 @@ from howsure.errors import InputError
 from howsure.tables.batches import ROW
 from howsure.tables.opening import open_table
 from howsure.tables.steps.column_types import Label, Number
-from tests.tables.samples import CLEAN, ROWS, WANTED, force_streaming, rows_of
+from tests.tables.samples import CLEAN, ROWS, WANTED, force_streaming, put, rows_of
 
 HEADER, *BODY = CLEAN.splitlines()
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
@@ -212,3 +212,13 @@ def test_how_a_file_ends_does_not_change_its_batches(save):
 
 def test_a_stray_zero_byte_is_no_sign_of_utf_16(save):
     assert rows_of(save(CLEAN.replace("007", "0\0 7")))[1] == ROWS[1]
+
+
+def test_cells_pass_through_unchanged(copied):
+    chance = random.Random(1)
+    pieces = ["a", " ", ",", '"', "\n", "\r\n", ', "', '" ,']
+    notes = ["x" + "".join(chance.choices(pieces, k=8)) for _ in range(400)]
+    text = io.StringIO()
+    csv.writer(text).writerows([["prob", "one", "two"], *([0.5, n, n[::-1]] for n in notes)])
+    rows, _ = copied(put("a.csv", text.getvalue()))
+    assert [(row["one"], row["two"]) for row in rows] == [(note, note[::-1]) for note in notes]
