@@ -19,7 +19,8 @@ from howsure.data.groups import Groups
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats, Ints
-from howsure.repairs.applying.apply import Usage, extend, for_new_rows
+from howsure.repairs.applying.apply import Usage, extend
+from howsure.repairs.applying.new_rows import for_new_rows
 from howsure.repairs.applying.repaired import Repaired
 from howsure.repairs.applying.requests import Request, require_ability
 from howsure.repairs.conformal.bands import Bands, Side

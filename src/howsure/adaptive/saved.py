@@ -1,7 +1,6 @@
 """The saved state of live adaptive intervals. It holds its repair, so one file restores it."""
 
 import json
-import zlib
 from collections import deque
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
@@ -17,7 +16,7 @@ from howsure.errors import require
 from howsure.maths.types import Floats
 from howsure.repairs.conformal.bands import Side
 from howsure.repairs.saved.document import RepairDocument
-from howsure.validation.documents import Number, Record, SavedFile
+from howsure.validation.documents import Number, Record, SavedFile, crc32
 
 WHAT = "state of adaptive intervals"
 
@@ -104,7 +103,7 @@ class LiveDocument(SavedFile):
     def summed(self) -> Self:
         """With the CRC-32 of the state, since a changed digit leaves a file well formed."""
         state = json.dumps(self.model_dump(exclude={"repair", "checksum"}), sort_keys=True)
-        return self.model_copy(update={"checksum": zlib.crc32(state.encode())})
+        return self.model_copy(update={"checksum": crc32([state])})
 
     @model_validator(mode="after")
     def _check(self) -> Self:

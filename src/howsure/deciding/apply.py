@@ -16,8 +16,8 @@ from howsure.data.schema import Schema
 from howsure.deciding.model import RuleModel
 from howsure.deciding.promise import has_prediction
 from howsure.errors import InputError
-from howsure.repairs.applying.apply import for_new_rows
 from howsure.repairs.applying.columns import stem
+from howsure.repairs.applying.new_rows import for_new_rows
 from howsure.tables.batches import Batches
 from howsure.tables.table import Table
 

@@ -1,18 +1,27 @@
-"""A whole repair, as plain data: all that is needed to apply it."""
+"""A fitted repair, as plain data: all that is needed to apply it.
+
+A *forecaster* (or model) predicts one or several *outputs*; a *track* is one output of one
+forecaster. A *step* is a fitted method. A conformal interval widens a *base*: an interval that the
+step gives, named by its two quantile levels. Each base has its own conformal thresholds, and a
+request is answered from the base that is nearest to its level.
+"""
 
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import cast
 
 from howsure.common.text import EMPTY, Key
+from howsure.data.cases import Cases
 from howsure.data.schema import Limits, Schema
 from howsure.forecasts.base import Ability, Claim, Spec
 from howsure.maths.residual_map import Dependence
-from howsure.repairs.conformal.bands import ConformalThresholds, Side
+from howsure.maths.types import Floats
+from howsure.repairs.conformal.bands import Band, ConformalThresholds, Side
 from howsure.repairs.conformal.joint import JointThresholds
 from howsure.repairs.conformal.lone_quantile import LoneQuantile
 from howsure.repairs.conformal.sets import SetThresholds
+from howsure.repairs.methods.base import Method, ProbabilityMethod
 from howsure.repairs.methods.numbers.base import NumberMethod, nearest_base
 from howsure.repairs.novelty import NoveltyTest
 from howsure.tables.parsing.timedeltas import respelled_timedelta
@@ -20,45 +29,62 @@ from howsure.tables.parsing.timedeltas import respelled_timedelta
 # Nearer to 0 or 1, the two ends of a stated interval have no distinct, finite normal scores.
 LEAST_LEVEL = 1e-9
 
+_PartKey = tuple[str | None, Key | None]  # the model, and the group
+
 
 @dataclass(frozen=True, eq=False)
 class OutputRepair:
     """The repair of one output.
 
-    Probabilities and distributions come from `step`, a method fitted on every row. Where that
-    learns, sets and intervals come from `conformal_step`, a second fit that never saw the rows
-    that give their thresholds. Classes have `sets`, and numbers have `bands`, one for each of the
-    method's bases.
+    Probabilities and quantiles come from `step`, which was fitted on every row. Sets and intervals
+    come from `conformal_step`. Where the conformity scores depend on the fit, that is a second fit,
+    without the calibration rows; otherwise it is `step`. Classes have the thresholds of `sets`, and
+    numbers those of `bands`, one for each base.
     """
 
-    step: Any
-    conformal_step: Any
+    step: Method
+    conformal_step: Method
     sets: SetThresholds | None = None
     bands: tuple[ConformalThresholds, ...] = ()
 
     @property
-    def cases(self) -> float:
-        """How many cases its thresholds rest on."""
-        return self.sets.smallest.n if self.sets else self.bands[0].both.n
+    def number_step(self) -> NumberMethod:
+        """`step`, where the forecast is of a number."""
+        return cast(NumberMethod, self.step)
 
     @property
-    def method(self) -> Any:
-        return type(self.step)
+    def probability_step(self) -> ProbabilityMethod:
+        """`step`, where the forecast is of an event or of classes."""
+        return cast(ProbabilityMethod, self.step)
+
+    @property
+    def calibration_size(self) -> float:
+        """The effective number of cases from which its thresholds come."""
+        return self.sets.smallest.n if self.sets else self.bands[0].both.n
 
     @property
     def saved_format(self) -> int:
         """The first saved format that has all that it uses."""
-        raised = any(thresholds.raised for thresholds in self.bands)
-        return 3 if raised else int(max(self.step.saved_format, self.conformal_step.saved_format))
+        if any(thresholds.raised for thresholds in self.bands):
+            return 3
+        return max(self.step.saved_format, self.conformal_step.saved_format)
+
+    def band(self, cases: Cases, base: Claim) -> Band:
+        """The intervals to which that base's thresholds apply."""
+        return cast(NumberMethod, self.conformal_step).band(cases, base)
+
+    def set_probabilities(self, cases: Cases) -> Floats:
+        """The class probabilities to which the thresholds of `sets` apply."""
+        return cast(ProbabilityMethod, self.conformal_step).probabilities(cases)
 
     def start(self, spec: Spec, level: Fraction, side: Side) -> tuple[Claim, ConformalThresholds]:
         """The base that an interval at this level starts from, and that base's thresholds."""
-        index, base = _nearest((self.method,), spec, level, side)
+        index, base = _nearest_base((type(self.number_step),), spec, level, side)
         return base, self.bands[index]
 
     def base_like(self, spec: Spec, wanted: Claim) -> Claim:
-        """Of its method's bases, the one that stands in for another method's."""
-        bases = _bases((self.method,), spec)
+        """Of its method's bases, the nearest to one of another method."""
+        bases = _bases((type(self.number_step),), spec)
         return wanted if wanted in bases else bases[nearest_base(bases, wanted.stated, "both")]
 
 
@@ -66,8 +92,9 @@ class OutputRepair:
 class Part:
     """One forecaster's repair for one group, or with `group` None for all its rows pooled.
 
-    `outputs` follows the forecaster's tracks. Several numbers also have a `joint` for each of the
-    `joint_bases`, and the `dependence` of their errors.
+    `outputs` follows the forecaster's tracks. With several numbers, `joint` has the thresholds that
+    cover all outputs at once, for each of the `joint_bases`, and `dependence` is the empirical
+    copula of their errors.
     """
 
     model: str | None
@@ -80,18 +107,22 @@ class Part:
         return _bases(self._methods, spec)
 
     def joint_start(self, spec: Spec, level: Fraction, side: Side) -> tuple[Claim, JointThresholds]:
-        """The base that a joint band at this level starts from, and that base's thresholds."""
-        index, base = _nearest(self._methods, spec, level, side)
+        """The base that joint intervals at this level start from, and that base's thresholds."""
+        index, base = _nearest_base(self._methods, spec, level, side)
         return base, self.joint[index]
 
     @cached_property
     def _methods(self) -> tuple[type[NumberMethod], ...]:
-        return tuple(dict.fromkeys(repair.method for repair in self.outputs))
+        return tuple(dict.fromkeys(type(repair.number_step) for repair in self.outputs))
 
 
 @dataclass(frozen=True, eq=False)
 class RepairModel:
-    """With `lone_quantile`, it gives that bound and nothing else."""
+    """Every part of a repair, and the columns that it reads.
+
+    With features, `familiar` tests whether a new row is like the fitted ones. With `lone_quantile`,
+    the forecast states one quantile, and the repair gives that one-sided bound and nothing else.
+    """
 
     schema: Schema
     parts: tuple[Part, ...]
@@ -100,20 +131,12 @@ class RepairModel:
 
     @property
     def limits(self) -> tuple[Limits, ...]:
+        """Each track's floor and ceiling."""
         return tuple(track.limits for track in self.schema.tracks)
 
     @cached_property
-    def by_key(self) -> dict[tuple[str | None, Key | None], Part]:
+    def by_key(self) -> dict[_PartKey, Part]:
         return {(part.model, part.group): part for part in self.parts}
-
-    @cached_property
-    def _by_any_spelling(self) -> dict[tuple[str | None, Key | None], Part]:
-        respelled: dict[tuple[str | None, Key | None], Part] = {
-            (part.model, tuple(label and respelled_timedelta(label) for label in part.group)): part
-            for part in self.parts
-            if part.group
-        }
-        return respelled | self.by_key
 
     @cached_property
     def models(self) -> list[str | None]:
@@ -124,28 +147,42 @@ class RepairModel:
         return [part for part in self.parts if part.group is None]
 
     def parts_for(self, key: Key) -> list[Part]:
-        """Each forecaster's part for rows with this model and group; none for an unknown model."""
+        """Each forecaster's part for rows with this key: the group's, or else the pooled one.
+
+        Where the model is a column, the key starts with it, and an unknown model has no part.
+        """
         models, group = self.models, key
         if self.schema.roles.model:
             models, group = [key[0] or EMPTY], key[1:]
-        known = self._by_any_spelling
-        return [p for m in models if (p := known.get((m, group)) or known.get((m, None)))]
+        by_key = self._by_any_spelling
+        parts = [by_key.get((model, group)) or by_key.get((model, None)) for model in models]
+        return [part for part in parts if part is not None]
+
+    @cached_property
+    def _by_any_spelling(self) -> dict[_PartKey, Part]:
+        """`by_key`, and also under today's spelling of any label that is a length of time."""
+        respelled: dict[_PartKey, Part] = {}
+        for part in self.parts:
+            if part.group:
+                group = tuple(label and respelled_timedelta(label) for label in part.group)
+                respelled[part.model, group] = part
+        return respelled | self.by_key
 
 
 def has_thresholds(schema: Schema) -> bool:
-    """Whether a repair gives conformal sets or intervals."""
+    """Whether a repair gives conformal sets or intervals. An event's repair does not."""
     return not schema.can(Ability.EVENT)
 
 
 # Thousands of groups share a few methods, so these two are cached.
 @lru_cache(256)
 def _bases(methods: tuple[type[NumberMethod], ...], spec: Spec) -> tuple[Claim, ...]:
-    """Those of the method that has the most."""
+    """The bases of whichever method has the most."""
     return max((method.bases(spec) for method in methods), key=len)
 
 
 @lru_cache(256)
-def _nearest(
+def _nearest_base(
     methods: tuple[type[NumberMethod], ...], spec: Spec, level: Fraction, side: Side
 ) -> tuple[int, Claim]:
     bases = _bases(methods, spec)

@@ -6,6 +6,8 @@ This module imports pydantic, so import it only where a file is saved or loaded.
 import math
 import os
 import re
+import zlib
+from collections.abc import Iterable
 from dataclasses import fields
 from typing import Annotated, Any, Self, TypeVar
 
@@ -139,6 +141,22 @@ class _DependenceRecord(Record):
 SavedThresholds = Annotated[Thresholds, saved_as(Thresholds, _ThresholdsRecord)]
 SavedResidualMap = Annotated[ResidualMap, saved_as(ResidualMap, _ResidualMapRecord)]
 SavedDependence = Annotated[Dependence, saved_as(Dependence, _DependenceRecord)]
+
+
+def crc32(pieces: Iterable[Any]) -> int:
+    """The checksum of a saved file, in which a changed digit would otherwise go unnoticed.
+
+    It is the CRC-32 of the pieces in order: text as UTF-8, and numbers as little-endian float64.
+    """
+    checksum = 0
+    for piece in pieces:
+        if isinstance(piece, str):
+            content = piece.encode()
+        else:
+            # Adding 0 turns −0 into 0, which some JSON tools do as well.
+            content = (np.ravel(piece) + 0.0).astype("<f8").tobytes()
+        checksum = zlib.crc32(content, checksum)
+    return checksum
 
 
 def save_document(path: files.PathLike, model: SavedFile) -> None:

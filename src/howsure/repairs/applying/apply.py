@@ -11,19 +11,18 @@ import polars as pl
 
 from howsure.common.text import Key
 from howsure.data.cases import Cases
-from howsure.data.columns.binding import Locate, column_types
+from howsure.data.columns.binding import column_types
 from howsure.data.dataset import Dataset
 from howsure.data.layouts.long import Lengthener
-from howsure.data.schema import Schema
 from howsure.forecasts.base import Claim
 from howsure.maths.types import Floats, Ints
 from howsure.repairs.applying.columns import REPAIRED, added_columns, numbers
 from howsure.repairs.applying.new_row_checks import UnusualRows
+from howsure.repairs.applying.new_rows import ColumnAdder, NewRows, for_new_rows, forecasts_by_group
 from howsure.repairs.applying.repaired import Repaired
 from howsure.repairs.applying.requests import Request, placement_notices, unbounded_notice
 from howsure.repairs.conformal.bands import within
 from howsure.repairs.model import OutputRepair, Part, RepairModel
-from howsure.roles import LONG_ROLES
 from howsure.tables.batches import Batches
 from howsure.tables.table import Table
 
@@ -126,40 +125,14 @@ def extend(
     placer: Placer = Repaired,
 ) -> tuple[Batches[pl.DataFrame], Usage]:
     """The table's batches with the new columns. They are worked out as they are asked for."""
-    schema = for_new_rows(fitted.schema, wide)
-    types = column_types(table, schema)
-    if schema.long_form:
-        # A forecast's rows may lie in different batches, so the forecasts are held in memory.
-        repaired = placer(fitted, Dataset.read(table, schema).collect())
-        back, added = Lengthener.of(repaired.cases), added_columns(repaired, request)
-        values = None
-        if schema.roles.quantile_level:
-            values = repaired.quantiles(0, np.array(schema.spec.levels))
-        elif schema.roles.category:
-            values = back.over_stated_classes(table.read(types), repaired.probabilities(0))
-            added = added[:, values.shape[1] :]
-        extended = table.extend(types, partial(_added_long, back, added, values))
-        return extended, Usage.of(repaired)
-    placed = partial(_placed, placer, fitted, schema, table.locate)
+    rows = NewRows(table, for_new_rows(fitted.schema, wide))
+    if rows.schema.long_form:
+        repaired = placer(fitted, rows.all_cases)
+        return rows.extended(_long_form_adder(rows, repaired, request)), Usage.of(repaired)
     usage = Usage(fitted, Counter([()]))
-    if schema.keys("model", "by") or UnusualRows.possible(fitted):
-        usage = Usage(fitted, *table.read(types).total(partial(_count_rows, placed)))
-    return table.extend(types, partial(_added, placed, request)), usage
-
-
-def for_new_rows(schema: Schema, wide: bool, *also: str) -> Schema:
-    """With only the roles that `apply` reads, and those named."""
-    if wide and schema.long_form:
-        schema = schema.without(*LONG_ROLES).with_roles(**schema.tracks[0].columns)
-    if schema.long_form:
-        also += ("replicate", *(("case",) if schema.roles.case else ("time", "cluster")))
-    return schema.read_by("apply", *also)
-
-
-def _placed(
-    placer: Placer, fitted: RepairModel, schema: Schema, locate: Locate, frame: pl.DataFrame
-) -> Repaired:
-    return placer(fitted, Cases.of(frame, schema, locate))
+    if rows.schema.keys("model", "by") or UnusualRows.possible(fitted):
+        usage = Usage(fitted, *rows.total(partial(_count_rows, fitted)))
+    return rows.extended(rows.column_adder(partial(_added, placer, fitted, request))), usage
 
 
 class _RowCounts(NamedTuple):
@@ -170,20 +143,32 @@ class _RowCounts(NamedTuple):
         return _RowCounts(self.census + other.census, self.unusual + other.unusual)
 
 
-def _count_rows(placed: Callable[[pl.DataFrame], Repaired], frame: pl.DataFrame) -> _RowCounts:
-    repaired = placed(frame)
-    return _RowCounts(repaired.census(), UnusualRows.of(repaired.fitted, repaired.cases))
+def _count_rows(fitted: RepairModel, cases: Cases) -> _RowCounts:
+    return _RowCounts(forecasts_by_group(cases), UnusualRows.of(fitted, cases))
 
 
-def _added(
-    placed: Callable[[pl.DataFrame], Repaired], request: Request, frame: pl.DataFrame
+def _added(placer: Placer, fitted: RepairModel, request: Request, cases: Cases) -> pl.DataFrame:
+    return added_columns(placer(fitted, cases), request)
+
+
+def _long_form_adder(rows: NewRows, repaired: Repaired, request: Request) -> ColumnAdder:
+    """A row of one quantile or one class also gets the repaired value of just that one."""
+    schema, lengthener = rows.schema, rows.lengthener
+    by_forecast = added_columns(repaired, request)
+    if schema.roles.quantile_level:
+        by_level = repaired.quantiles(0, np.array(schema.spec.levels))
+    elif schema.roles.category:
+        by_level = lengthener.over_stated_classes(rows.frames, repaired.probabilities(0))
+        by_forecast = by_forecast[:, by_level.shape[1] :]  # without a column for each class
+    else:
+        return rows.column_adder(lambda _: by_forecast)
+    return partial(_with_repaired_value, lengthener, by_level, by_forecast)
+
+
+def _with_repaired_value(
+    lengthener: Lengthener, by_level: Floats, by_forecast: pl.DataFrame, frame: pl.DataFrame
 ) -> pl.DataFrame:
-    return added_columns(placed(frame), request)
-
-
-def _added_long(
-    back: Lengthener, added: pl.DataFrame, values: Floats | None, frame: pl.DataFrame
-) -> pl.DataFrame:
-    forecasts, name = back.forecasts(frame), back.schema.roles.names("value")[0] + REPAIRED
-    own = [] if values is None else [numbers(name, back.at_own_levels(frame, forecasts, values))]
-    return pl.DataFrame([*own, *(column.gather(forecasts) for column in added)])
+    forecast_of_row = lengthener.forecasts(frame)
+    name = lengthener.schema.roles.names("value")[0] + REPAIRED
+    value = numbers(name, lengthener.at_own_levels(frame, forecast_of_row, by_level))
+    return pl.DataFrame([value, *(column.gather(forecast_of_row) for column in by_forecast)])

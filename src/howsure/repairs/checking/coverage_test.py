@@ -29,7 +29,11 @@ class _Claim(NamedTuple):
 
     def cases(self, part: Part) -> float:
         joint = self.output is None
-        return part.joint[0].thresholds.both.n if joint else part.outputs[self.output or 0].cases
+        return (
+            part.joint[0].thresholds.both.n
+            if joint
+            else part.outputs[self.output or 0].calibration_size
+        )
 
 
 def shortfalls(repaired: Repaired, test: Training) -> Iterator[CoverageShortfall]:
