@@ -24,6 +24,26 @@ def test_a_difference_is_the_paired_student_interval(wide):
     assert (comparison.low, comparison.high) == pytest.approx(paired.confidence_interval())
 
 
+@pytest.mark.parametrize("models", [3, 5])
+def test_the_intervals_hold_jointly_over_all_pairs_and_groups(wide, models):
+    """Bonferroni's correction: each pair in each group gets an equal share of the 5% risk."""
+    forecasts = {f"p{power}": pl.col("good") ** (1 + power / 4) for power in range(models)}
+    table = wide.with_columns(site=(pl.col("id") % 2).cast(pl.String), **forecasts)
+    pairs = models * (models - 1) // 2
+
+    comparisons = howsure.audit(table, prob=list(forecasts), by="site").comparisons
+
+    assert len(comparisons) == 3 * pairs
+    for comparison in comparisons:
+        rows, tests = table, pairs
+        if comparison.group:
+            rows, tests = table.filter(**comparison.group), 2 * pairs
+        scores = ((rows[name] - rows["y"]) ** 2 for name in (comparison.a, comparison.b))
+        low, high = stats.ttest_rel(*scores).confidence_interval(1 - 0.05 / tests)
+        assert (comparison.low, comparison.high) == pytest.approx((low, high))
+        assert comparison.real == (low > 0 or high < 0)
+
+
 def test_long_and_wide_agree(wide):
     long = long_form(wide).sample(fraction=1, shuffle=True, seed=0)
     assert_same(howsure.audit(long, case="id"), howsure.audit(wide, prob=["blunt", "good"]))

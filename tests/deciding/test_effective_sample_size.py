@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import howsure
+
+
+@pytest.mark.parametrize("assurance", [0.95, 0.999])
+def test_clustered_rows_count_as_korn_and_graubard_say(assurance):
+    """The size is p(1 − p) / Var(p) × (z / t)², where t has clusters − 1 degrees of freedom."""
+    errors = np.tile([10, 20, 30], 10)  # in each of 30 clusters of 100 rows
+    correct = np.arange(100) >= errors[:, None]
+
+    rule = howsure.decide(
+        outcome=correct.ravel(),
+        prob=np.full(correct.size, 0.8),
+        cluster=np.repeat(np.arange(30), 100),
+        max_error=0.3,
+        assurance=assurance,
+    )
+
+    rates = errors / 100
+    by_design_effect = rates.mean() * (1 - rates.mean()) / stats.sem(rates) ** 2
+    discount = (stats.norm.ppf(assurance) / stats.t.ppf(assurance, 29)) ** 2
+    assert rule.decisions[0].effective_rows == round(by_design_effect * discount)
