@@ -119,7 +119,8 @@ def test_rows_with_a_missing_value_are_skipped_and_counted(kind):
     report = howsure.audit(holed, **roles)
     assert figures(report) == pytest.approx(figures(howsure.audit(table[7:595], **roles)))
     assert (report.results[0].rows, report.results[0].skipped, report.skipped) == (588, 12, 12)
-    assert "no outcome for 7 forecasts" in report.results[0].findings[-1].message
+    counts = "7 forecasts have no outcome and 5 rows with an outcome could not be scored"
+    assert counts in report.results[0].findings[-1].message
 
 
 @every_kind
