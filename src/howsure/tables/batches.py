@@ -17,6 +17,7 @@ from howsure.common.progress import tracked
 from howsure.errors import InputError
 from howsure.maths.threads import thread_count
 
+# The column of row numbers, which rise in table order. A `Locator` turns them into file and line.
 ROW = "__howsure_row__"
 
 # Read at each use, so that a test can shrink them.
@@ -24,7 +25,7 @@ BATCH_ROWS = 250_000
 BATCH_VALUES = 4_000_000
 STREAM_PAST_VALUES = 20_000_000
 
-# A shuffle makes a piece for each pair of task and bucket.
+# More buckets are smaller in memory, but a shuffle makes a piece for each task and bucket.
 MOST_BUCKETS = 128
 # Each thread of a streamed pass holds a task's rows, so memory would grow with the cores.
 _MOST_STREAMING_THREADS = 4
@@ -32,10 +33,11 @@ _MOST_STREAMING_THREADS = 4
 T = TypeVar("T")
 U = TypeVar("U")
 
-Task = Callable[[], list[T]]
+Task = Callable[[], list[T]]  # one unit of work for a thread or a worker; it gives batches
 
 
 def batch_rows(columns: int) -> int:
+    """The most rows in a batch of this many columns."""
     return max(1, min(BATCH_ROWS, BATCH_VALUES // max(1, columns)))
 
 
@@ -46,13 +48,13 @@ class Batches(ABC, Generic[T]):
     order and more than once: they must be picklable and keep no state.
     """
 
-    remote: bool
-    streamed: bool
-    _if_empty: str
+    remote: bool  # they are made on Dask's workers
+    streamed: bool  # they are read again on each pass, and not kept in memory
+    _if_empty: str  # the error message if there turns out to be no batch
 
     @abstractmethod
     def expand(self, fn: Callable[[T], list[U]], if_empty: str | None = None) -> "Batches[U]":
-        """Turn each batch into any number of them. `if_empty` is the refusal if none is left."""
+        """Turn each batch into any number of them. `if_empty` is the error if none is left."""
 
     @abstractmethod
     def regroup(self: "Batches[pl.DataFrame]", keys: Sequence[str]) -> "Batches[pl.DataFrame]":
@@ -69,7 +71,7 @@ class Batches(ABC, Generic[T]):
         """Apply `finish` to each task's batches where they are. The results come in order."""
 
     def map(self, fn: Callable[[T], U], if_empty: str | None = None) -> "Batches[U]":
-        return self.expand(partial(_alone, fn), if_empty)
+        return self.expand(partial(_as_only_result, fn), if_empty)
 
     def total(self, fn: Callable[[T], U]) -> U:
         """The sum of `fn` over the batches, added in their order."""
@@ -104,34 +106,34 @@ class LocalBatches(Batches[T]):
         prepare: Callable[[], object] | None = None,
     ) -> None:
         self._prepare = prepare
-        self._tasks = [task if streamed else _Kept(task) for task in tasks]
+        self._tasks = [task if streamed else _CachedTask(task) for task in tasks]
         self.streamed = streamed
         self._if_empty = if_empty
 
     def expand(self, fn: Callable[[T], list[U]], if_empty: str | None = None) -> Batches[U]:
-        tasks = [partial(_then, task, partial(expanded, fn)) for task in self._tasks]
+        tasks = [partial(_run_task, task, partial(expanded, fn)) for task in self._tasks]
         return LocalBatches(tasks, self.streamed, if_empty or self._if_empty, self._prepare)
 
     def regroup(self: "LocalBatches[pl.DataFrame]", keys: Sequence[str]) -> Batches[pl.DataFrame]:
         count = min(len(self._tasks), MOST_BUCKETS)
         if count == 1:
-            whole = partial(_then, self._tasks[0], partial(regrouped, keys))
-            return LocalBatches([whole], self.streamed, self._if_empty, self._prepare)
-        shuffled = _Kept(partial(_shuffle, self, list(keys), count))
-        buckets = [partial(_bucket, keys, shuffled, index) for index in range(count)]
+            only_task = partial(_run_task, self._tasks[0], partial(regrouped, keys))
+            return LocalBatches([only_task], self.streamed, self._if_empty, self._prepare)
+        shuffled = _CachedTask(partial(_shuffle, self, list(keys), count))
+        buckets = [partial(_load_bucket, keys, shuffled, index) for index in range(count)]
         return LocalBatches(buckets, self.streamed, self._if_empty, shuffled)
 
     def divided(
         self: "LocalBatches[pl.DataFrame]", keys: Sequence[str], count: int
     ) -> Batches[pl.DataFrame]:
-        parts = [partial(expanded, partial(part_of, keys, count, at)) for at in range(count)]
-        tasks = [partial(_then, task, part) for task in self._tasks for part in parts]
+        parts = [partial(expanded, partial(part_of, keys, count, index)) for index in range(count)]
+        tasks = [partial(_run_task, task, part) for task in self._tasks for part in parts]
         return LocalBatches(tasks, True, self._if_empty, self._prepare)
 
     def _run(self, finish: Callable[[list[T]], list[U]]) -> Iterator[list[U]]:
         if self._prepare:
             self._prepare()  # on this thread, where Ctrl-C can stop it
-        jobs = [partial(_then, task, finish) for task in self._tasks]
+        jobs = [partial(_run_task, task, finish) for task in self._tasks]
         if not self.streamed:
             return _in_order(jobs, thread_count())
         return tracked(
@@ -141,37 +143,42 @@ class LocalBatches(Batches[T]):
 
 def split(frame: pl.DataFrame) -> list[pl.DataFrame]:
     """Cut a frame into batches, without copying."""
-    return list(frame.iter_slices(batch_rows(frame.width - (ROW in frame.columns))))
+    data_columns = frame.width - 1 if ROW in frame.columns else frame.width
+    return list(frame.iter_slices(batch_rows(data_columns)))
 
 
 def expanded(fn: Callable[[T], list[U]], batches: list[T]) -> list[U]:
-    results = (result for batch in batches for result in fn(batch))
-    return [each for each in results if not (isinstance(each, pl.DataFrame) and each.is_empty())]
+    """All that `fn` makes of the batches, but for empty frames."""
+    return [result for batch in batches for result in fn(batch) if not _is_empty_frame(result)]
+
+
+def _is_empty_frame(batch: object) -> bool:
+    return isinstance(batch, pl.DataFrame) and batch.is_empty()
 
 
 def regrouped(keys: Sequence[str], frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
     """A bucket's rows as batches of about the usual size, as far as the keys allow."""
     count = sum(map(len, frames)) // batch_rows(frames[0].width) if frames else 0
     if count < 2:
-        return _joined(frames)
-    return [rows for bucket in scattered(keys, count, frames, seed=1) for rows in bucket]
+        return _concatenated(frames)
+    return [rows for bucket in into_buckets(keys, count, frames, seed=1) for rows in bucket]
 
 
 def part_of(keys: Sequence[str], count: int, index: int, frame: pl.DataFrame) -> list[pl.DataFrame]:
-    """The rows whose keys hash to one of `count` parts. Its seed is not that of a regrouping."""
+    """The rows whose keys hash to part `index` of `count`, independently of any regrouping."""
     return [frame.filter(frame.select(keys).hash_rows(seed=2) % count == index)]
 
 
-def _joined(frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
+def _concatenated(frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
     return [pl.concat(frames, rechunk=True)] if frames else []
 
 
-def scattered(
+def into_buckets(
     keys: Sequence[str], count: int, frames: list[pl.DataFrame], seed: int = 0
 ) -> list[list[pl.DataFrame]]:
     """For each of `count` buckets, the rows whose keys hash to it: one frame or none."""
     buckets: list[list[pl.DataFrame]] = [[] for _ in range(count)]
-    for frame in _joined(frames):
+    for frame in _concatenated(frames):
         hashes = pl.DataFrame([frame[key] for key in keys]).hash_rows(seed=seed)
         marked = frame.hstack([(hashes % count).alias("__bucket__")])
         groups = marked.partition_by("__bucket__", include_key=False, as_dict=True)
@@ -180,8 +187,8 @@ def scattered(
     return buckets
 
 
-class _Kept(Generic[T]):
-    """A task that runs once, and then lets go of what it was made from."""
+class _CachedTask(Generic[T]):
+    """A task that runs once, keeps its batches, and then frees its inputs."""
 
     def __init__(self, task: Task[T]) -> None:
         self._task: Task[T] | None = task
@@ -195,11 +202,11 @@ class _Kept(Generic[T]):
             return self._batches
 
 
-def _alone(fn: Callable[[T], U], batch: T) -> list[U]:
+def _as_only_result(fn: Callable[[T], U], batch: T) -> list[U]:
     return [fn(batch)]
 
 
-def _then(task: Task[T], finish: Callable[[list[T]], list[U]]) -> list[U]:
+def _run_task(task: Task[T], finish: Callable[[list[T]], list[U]]) -> list[U]:
     return finish(task())
 
 
@@ -208,40 +215,46 @@ def _subtotal(fn: Callable[[T], Any], batches: list[T]) -> list[Any]:
 
 
 def _in_order(jobs: Sequence[Callable[[], T]], threads: int) -> Iterator[T]:
+    """The jobs' results in order. Only a few run ahead of the reader, which bounds memory."""
     if threads == 1 or len(jobs) == 1:
         yield from (job() for job in jobs)
         return
     pool = ThreadPoolExecutor(threads)
-    ahead: deque[Future[T]] = deque()
+    pending: deque[Future[T]] = deque()
     try:
         for job in jobs:
-            ahead.append(pool.submit(job))
-            if len(ahead) > threads:
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
+            pending.append(pool.submit(job))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-_Fetch = Callable[[], pl.DataFrame]
+_LoadFrame = Callable[[], pl.DataFrame]
 
 
-def _shuffle(batches: Batches[pl.DataFrame], keys: list[str], count: int) -> list[list[_Fetch]]:
+def _shuffle(batches: Batches[pl.DataFrame], keys: list[str], count: int) -> list[list[_LoadFrame]]:
+    """Sort every row into one of `count` buckets by its keys: on disk, if they are streamed."""
     scratch = Scratch()
-    buckets: list[list[_Fetch]] = [[] for _ in range(count)]
-    for shares in batches._run(partial(scattered, keys, count)):
-        for bucket, frames in zip(buckets, shares, strict=True):
-            bucket += [_spill(rows, scratch) if batches.streamed else rows.clone for rows in frames]
+    buckets: list[list[_LoadFrame]] = [[] for _ in range(count)]
+    for frames_by_bucket in batches._run(partial(into_buckets, keys, count)):
+        for bucket, frames in zip(buckets, frames_by_bucket, strict=True):
+            bucket += [
+                _spill_to_disk(rows, scratch) if batches.streamed else rows.clone for rows in frames
+            ]
     return buckets
 
 
-def _spill(frame: pl.DataFrame, scratch: Scratch) -> _Fetch:
+def _spill_to_disk(frame: pl.DataFrame, scratch: Scratch) -> _LoadFrame:
     packed = io.BytesIO()
     frame.write_ipc_stream(packed, compression="lz4")
     start, length = scratch.append(packed.getvalue()), packed.tell()
     return lambda: pl.read_ipc_stream(scratch.read(start, length))
 
 
-def _bucket(keys: Sequence[str], shuffled: Task[list[_Fetch]], index: int) -> list[pl.DataFrame]:
-    return regrouped(keys, [fetch() for fetch in shuffled()[index]])
+def _load_bucket(
+    keys: Sequence[str], shuffled: Task[list[_LoadFrame]], index: int
+) -> list[pl.DataFrame]:
+    return regrouped(keys, [load() for load in shuffled()[index]])

@@ -1,4 +1,4 @@
-"""One column of one batch: its stored values made plain, and refused by file and line."""
+"""One column of one batch, as it is stored, and errors that name its file and line."""
 
 import json
 import re
@@ -18,12 +18,13 @@ from howsure.errors import InputError
 # lengths, it is (partition << PARTITION_SHIFT) + position.
 FILE_SHIFT = 44
 PARTITION_SHIFT = 28
-# Beside columns from a second table: their rows there, and the number that stands for its files.
+# For columns joined from a second table: the column of their row numbers there, and the file
+# number that stands for all of that table's files.
 JOINED_ROW, JOINED_FILE = "__howsure_joined_row__", -1
 
 _WEEKDAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]
-# A pandas period is a count of its own unit from 1970: the seconds in one, and how it is written.
-_EVEN_PERIODS = {
+# A pandas period counts units since 1970. For each unit of fixed length: its seconds and format.
+_FIXED_PERIODS = {
     "D": (86_400, "%Y-%m-%d"),
     **dict.fromkeys(["h", "H"], (3_600, "%Y-%m-%d %H:%M")),
     **dict.fromkeys(["min", "T"], (60, "%Y-%m-%d %H:%M")),
@@ -64,19 +65,21 @@ def by_file(rows: pl.Series) -> list[tuple[int, int]]:
 
 
 _ROWS_SHOWN = 3
-_IN_A_DAY = {"day": 1, "ms": 864 * 10**5, "us": 864 * 10**8, "ns": 864 * 10**11}
+_UNITS_PER_DAY = {"day": 1, "ms": 864 * 10**5, "us": 864 * 10**8, "ns": 864 * 10**11}
 _YEAR_1, _YEAR_10000 = -719_162, 2_932_897  # in days from 1970
 
 
 @dataclass(frozen=True)
-class Column:
+class StoredColumn:
+    """A batch's `values` of the column `name`, with their row numbers for error messages."""
+
     name: str
     values: pl.Series
     rows: pl.Series
     locate: Locator
 
     def __post_init__(self) -> None:
-        if (faulty := off_calendar(self.values)).any():
+        if (faulty := outside_calendar(self.values)).any():
             place = self.locate(self.rows.filter(faulty).head(_ROWS_SHOWN).to_list())
             raise InputError(
                 f"Column {self.name!r} holds a date outside the years 1 to 9999 on {place}. "
@@ -105,7 +108,7 @@ def plain(values: pl.Series) -> pl.Series:
     if isinstance(values.dtype, pl.Categorical | pl.Enum | pl.Null):
         return values.cast(pl.String)
     if values.dtype == pl.Binary:
-        return pl.Series([_from_bytes(v) if v else None for v in values], dtype=pl.String)
+        return pl.Series([_bytes_as_text(v) if v else None for v in values], dtype=pl.String)
     if values.dtype == pl.Object:
         return pl.Series([None if v is None else str(v) for v in values], dtype=pl.String)
     return values
@@ -118,12 +121,12 @@ def in_utc(values: pl.Series) -> pl.Series:
     return values
 
 
-def off_calendar(values: pl.Series) -> pl.Series:
+def outside_calendar(values: pl.Series) -> pl.Series:
     """The stored dates outside the years 1 to 9999, on which Polars and Python can crash."""
     if values.dtype not in (pl.Date, pl.Datetime):
         return pl.Series(dtype=pl.Boolean)
     unit = values.dtype.time_unit if isinstance(values.dtype, pl.Datetime) else "day"
-    days = values.alias("").to_physical().cast(pl.Int64) // _IN_A_DAY[unit]
+    days = values.alias("").to_physical().cast(pl.Int64) // _UNITS_PER_DAY[unit]
     return (days < _YEAR_1) | (days >= _YEAR_10000)
 
 
@@ -146,7 +149,7 @@ def as_text(values: pl.Series) -> pl.Series:
 
 
 def _inner_text(value: object) -> str:
-    return _from_bytes(value) if isinstance(value, bytes) else str(value)
+    return _bytes_as_text(value) if isinstance(value, bytes) else str(value)
 
 
 def _unwrapped(values: pl.Series) -> pl.Series:
@@ -171,7 +174,7 @@ def _unwrapped(values: pl.Series) -> pl.Series:
         ) from error
 
 
-def _from_bytes(value: bytes) -> str:
+def _bytes_as_text(value: bytes) -> str:
     """Polars gives a UUID as its 16 bytes, with nothing else to tell it from other bytes."""
     text = value.decode(errors="backslashreplace")
     if len(value) == 16 and not (text.isprintable() and text.encode() == value):
@@ -180,19 +183,22 @@ def _from_bytes(value: bytes) -> str:
 
 
 def _intervals(ends: pl.Series, closed: str) -> pl.Series:
+    """pandas intervals as pandas writes them, such as (0, 1]."""
     brackets = {"left": "[)", "right": "(]", "both": "[]", "neither": "()"}[closed]
     left, right = (ends.struct.field(end).cast(pl.String) for end in ("left", "right"))
     return brackets[0] + left + ", " + right + brackets[1]
 
 
 def _periods(counts: pl.Series, frequency: str) -> pl.Series:
-    def written(seconds: pl.Series, form: str) -> pl.Series:
-        return (seconds * 1000).cast(pl.Datetime("ms")).dt.to_string(form)
+    """pandas periods as pandas writes them, from their counts of units since 1970."""
+
+    def formatted(seconds: pl.Series, time_format: str) -> pl.Series:
+        return (seconds * 1000).cast(pl.Datetime("ms")).dt.to_string(time_format)
 
     def year(periods_in_one: int) -> pl.Series:
         return (1970 + counts // periods_in_one).cast(pl.String)
 
-    unit, _, last = re.sub("^[0-9]+", "", frequency).partition("-")
+    unit, _, last_weekday = re.sub("^[0-9]+", "", frequency).partition("-")
     if unit in ("Y", "A"):
         return year(1)
     if unit == "Q":
@@ -200,7 +206,7 @@ def _periods(counts: pl.Series, frequency: str) -> pl.Series:
     if unit == "M":
         return year(12) + "-" + (counts % 12 + 1).cast(pl.String).str.zfill(2)
     if unit == "W":
-        end = 7 * counts - 4 + _WEEKDAYS.index(last)
-        return written((end - 6) * 86_400, "%Y-%m-%d/") + written(end * 86_400, "%Y-%m-%d")
-    seconds, form = _EVEN_PERIODS[unit]
-    return written(counts * seconds, form)
+        end = 7 * counts - 4 + _WEEKDAYS.index(last_weekday)
+        return formatted((end - 6) * 86_400, "%Y-%m-%d/") + formatted(end * 86_400, "%Y-%m-%d")
+    seconds, time_format = _FIXED_PERIODS[unit]
+    return formatted(counts * seconds, time_format)

@@ -19,9 +19,9 @@ from howsure.tables.batches import (
     Batches,
     Task,
     expanded,
+    into_buckets,
     part_of,
     regrouped,
-    scattered,
     split,
 )
 from howsure.tables.formats.frames import load_partition, with_added
@@ -31,7 +31,7 @@ U = TypeVar("U")
 
 CONNECT_SECONDS = 10
 # Tasks computed at a time. It bounds what the client holds of their results.
-_WAVE = 64
+_TASKS_AT_ONCE = 64
 _NO_DASK = "--scheduler needs Dask: pip install 'howsure[dask]'."
 
 
@@ -46,7 +46,7 @@ def _delayed(fn: Callable[..., Any], **options: Any) -> Any:
 class DaskBatches(Batches[T]):
     """Each task is a delayed list of batches, or of the InputError met while making them.
 
-    A refusal travels as a value, so that the first in table order is the one raised and the
+    An error travels as a value, so that the first in table order is the one raised and the
     workers log no traceback.
     """
 
@@ -54,40 +54,42 @@ class DaskBatches(Batches[T]):
     streamed = True
 
     def __init__(
-        self, tasks: Sequence[Any], scheduler: str | None, if_empty: str, linked: bool = False
+        self, tasks: Sequence[Any], scheduler: str | None, if_empty: str, shares_work: bool = False
     ) -> None:
         self.tasks = tasks
         self._scheduler = scheduler
         self._if_empty = if_empty
-        self._linked = linked  # the tasks may share work, such as a shuffle
+        self._shares_work = shares_work  # such as a shuffle
 
     def expand(self, fn: Callable[[T], list[U]], if_empty: str | None = None) -> Batches[U]:
-        step = _delayed(partial(_attempt, partial(expanded, fn)))
+        step = _delayed(partial(_error_as_value, partial(expanded, fn)))
         tasks = [step(task) for task in self.tasks]
-        return DaskBatches(tasks, self._scheduler, if_empty or self._if_empty, self._linked)
+        return DaskBatches(tasks, self._scheduler, if_empty or self._if_empty, self._shares_work)
 
     def regroup(self, keys: Sequence[str]) -> Batches[pl.DataFrame]:
         count = min(len(self.tasks), MOST_BUCKETS)
         scatter = _delayed(partial(_scatter, list(keys), count), nout=count)
-        shares = [list(scatter(task)) for task in self.tasks]
+        pieces = [list(scatter(task)) for task in self.tasks]
         buckets = [
-            _delayed(partial(_gather, list(keys)))(*bucket) for bucket in zip(*shares, strict=True)
+            _delayed(partial(_gather, list(keys)))(*bucket) for bucket in zip(*pieces, strict=True)
         ]
-        return DaskBatches(buckets, self._scheduler, self._if_empty, linked=True)
+        return DaskBatches(buckets, self._scheduler, self._if_empty, shares_work=True)
 
     def divided(
         self: "DaskBatches[pl.DataFrame]", keys: Sequence[str], count: int
     ) -> Batches[pl.DataFrame]:
-        parts = [partial(expanded, partial(part_of, keys, count, at)) for at in range(count)]
-        tasks = [_delayed(partial(_attempt, part))(task) for task in self.tasks for part in parts]
-        return DaskBatches(tasks, self._scheduler, self._if_empty, linked=True)
+        parts = [partial(expanded, partial(part_of, keys, count, index)) for index in range(count)]
+        tasks = [
+            _delayed(partial(_error_as_value, part))(task) for task in self.tasks for part in parts
+        ]
+        return DaskBatches(tasks, self._scheduler, self._if_empty, shares_work=True)
 
     def first(self: "DaskBatches[pl.DataFrame]") -> pl.DataFrame:
         """The first row, at the cost of as few tasks as can be."""
-        heads = _delayed(partial(_attempt, partial(expanded, _first_row)))
-        with _computer(self._scheduler) as compute:
+        heads = _delayed(partial(_error_as_value, partial(expanded, _first_row)))
+        with _compute_function(self._scheduler) as compute:
             for task in self.tasks:
-                rows: list[pl.DataFrame] = _raising(compute(heads(task))[0])
+                rows: list[pl.DataFrame] = _value_or_raise(compute(heads(task))[0])
                 if rows:
                     return rows[0]
         raise InputError(self._if_empty)
@@ -96,17 +98,19 @@ class DaskBatches(Batches[T]):
         return tracked(self._computed(finish), len(self.tasks), "Reading")
 
     def _computed(self, finish: Callable[[list[T]], list[U]]) -> Iterator[list[U]]:
-        step = _delayed(partial(_attempt, finish))
+        step = _delayed(partial(_error_as_value, finish))
         tasks = [step(task) for task in self.tasks]
-        # Each wave would repeat the work that the tasks share.
-        wave = max(1, len(tasks)) if self._linked else _WAVE
-        with _computer(self._scheduler) as compute:
-            for start in range(0, len(tasks), wave):
-                yield from map(_raising, compute(*tasks[start : start + wave]))
+        # Computing a few tasks at a time would repeat the work that they share.
+        at_once = max(1, len(tasks)) if self._shares_work else _TASKS_AT_ONCE
+        with _compute_function(self._scheduler) as compute:
+            for start in range(0, len(tasks), at_once):
+                yield from map(_value_or_raise, compute(*tasks[start : start + at_once]))
 
 
 def from_tasks(tasks: Sequence[Task[T]], scheduler: str, if_empty: str) -> Batches[T]:
-    return DaskBatches([_delayed(partial(_attempt, task))() for task in tasks], scheduler, if_empty)
+    return DaskBatches(
+        [_delayed(partial(_error_as_value, task))() for task in tasks], scheduler, if_empty
+    )
 
 
 def from_partitions(
@@ -114,10 +118,10 @@ def from_partitions(
 ) -> Batches[pl.DataFrame]:
     """The named columns of a Dask frame, and ROW."""
     tasks = [
-        _delayed(partial(_attempt, partial(_load, columns, number)))(partition)
+        _delayed(partial(_error_as_value, partial(_load, columns, number)))(partition)
         for number, partition in enumerate(partitions)
     ]
-    return DaskBatches(tasks, scheduler, if_empty, linked=True)
+    return DaskBatches(tasks, scheduler, if_empty, shares_work=True)
 
 
 def _load(columns: Sequence[str], number: int, partition: Any) -> list[pl.DataFrame]:
@@ -144,10 +148,11 @@ def _first_row(frame: pl.DataFrame) -> list[pl.DataFrame]:
 
 
 def _attach(empty: pl.DataFrame, partition: Any, added: list[pl.DataFrame] | InputError) -> Any:
-    return with_added(partition, pl.concat([empty, *_raising(added)]))
+    return with_added(partition, pl.concat([empty, *_value_or_raise(added)]))
 
 
-def _attempt(fn: Callable[..., T], *arguments: Any) -> T | InputError:
+def _error_as_value(fn: Callable[..., T], *arguments: Any) -> T | InputError:
+    """The result of `fn`, or the first InputError among its arguments or raised by it."""
     for argument in arguments:
         if isinstance(argument, InputError):
             return argument
@@ -157,24 +162,24 @@ def _attempt(fn: Callable[..., T], *arguments: Any) -> T | InputError:
         return InputError(*error.args)
 
 
-def _raising(result: T | InputError) -> T:
+def _value_or_raise(result: T | InputError) -> T:
     if isinstance(result, InputError):
         raise result
     return result
 
 
 def _scatter(keys: list[str], count: int, frames: list[pl.DataFrame] | InputError) -> list[Any]:
-    return [frames] * count if isinstance(frames, InputError) else scattered(keys, count, frames)
+    return [frames] * count if isinstance(frames, InputError) else into_buckets(keys, count, frames)
 
 
 def _gather(
-    keys: list[str], *shares: list[pl.DataFrame] | InputError
+    keys: list[str], *pieces: list[pl.DataFrame] | InputError
 ) -> list[pl.DataFrame] | InputError:
-    return _attempt(lambda *lists: regrouped(keys, list(chain(*lists))), *shares)
+    return _error_as_value(lambda *lists: regrouped(keys, list(chain(*lists))), *pieces)
 
 
 @contextmanager
-def _computer(scheduler: str | None) -> Iterator[Callable[..., Any]]:
+def _compute_function(scheduler: str | None) -> Iterator[Callable[..., Any]]:
     """Dask's `compute`: on the named cluster, or wherever the caller's own Dask runs."""
     import dask
 
@@ -218,16 +223,17 @@ def _check_versions(client: Any) -> None:
     """Another version could fail to load the tasks or, worse, work them out differently."""
     for package in ("howsure", "polars"):
         # Asked through the standard library, which a cluster without howsure can still run.
-        question = f"{package}:__version__"
-        own = resolve_name(question)
+        version_path = f"{package}:__version__"
+        local_version = resolve_name(version_path)
         try:
-            found = {client.run_on_scheduler(resolve_name, question)}
-            found |= set(client.run(resolve_name, question).values())
+            cluster_versions = {client.run_on_scheduler(resolve_name, version_path)}
+            cluster_versions |= set(client.run(resolve_name, version_path).values())
         except (ImportError, AttributeError):
-            found = {None}
-        if others := found - {own}:
-            fault = f"has {package} {other}" if (other := others.pop()) else f"lacks {package}"
+            cluster_versions = {None}
+        if others := cluster_versions - {local_version}:
+            other = others.pop()
+            fault = f"has {package} {other}" if other else f"lacks {package}"
             raise InputError(
-                f"The Dask cluster {fault}. Install {package} {own}, as here, on the scheduler "
-                "and every worker."
+                f"The Dask cluster {fault}. Install {package} {local_version}, as here, on the "
+                "scheduler and every worker."
             )

@@ -15,7 +15,7 @@ from howsure.tables.steps.additions import Keys, Lookup
 from howsure.tables.steps.column_types import Label, Time
 from howsure.tables.table import Table
 
-_SAMPLED_LABELS = 100  # that tell whether a column holds dates; parsing every id would be slow
+_SAMPLED_LABELS = 100  # enough to tell whether a column holds dates; parsing every id is slow
 
 
 def joined(
@@ -34,7 +34,8 @@ def joined(
     """
     rows = second.stored_rows(list(dict.fromkeys((*on.values(), *taken.values()))))
     if blanks:
-        on = {a: b for a, b in on.items() if not is_missing(as_text(rows[b])).all()} or on
+        filled = {key for key in on.values() if not is_missing(as_text(rows[key])).all()}
+        on = {ours: theirs for ours, theirs in on.items() if theirs in filled} or on
     our_orders, their_orders = zip(
         *(_date_orders(table, ours, second, rows[theirs]) for ours, theirs in on.items()),
         strict=True,
@@ -82,26 +83,30 @@ def _all_numbers(labels: pl.Series) -> bool:
 def _date_orders(
     table: Table, name: str, second: Table, their_key: pl.Series
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The orders of day and month that a key leaves open in each table. None if it is no date."""
+    """The orders of day and month that a key leaves open in each table; none if it is no date."""
     labels = _sample(their_key)
     if not _mostly_dates(labels) or (_all_numbers(labels) and not holds_dates(table, name)):
         return (), ()
-    ours, theirs = _open_orders(table, name), _open_orders(second, their_key.name)
+    ours, theirs = _possible_orders(table, name), _possible_orders(second, their_key.name)
     if ours == theirs and len(ours) == 2:
-        # As with the first of each month. Either order pairs the same rows.
+        # Both tables are in the same doubt, as with the first of each month. Either order pairs
+        # the same rows.
         return ours[:1], ours[:1]
     return ours, theirs
 
 
-def _open_orders(table: Table, name: str) -> tuple[str, ...]:
+def _possible_orders(table: Table, name: str) -> tuple[str, ...]:
     if table.stores_times(name):
         return ORDERS
-    inference = labels_of(table, [name]).total(partial(infer, Questions(sorts=frozenset([name]))))
+    inference = labels_of(table, [name]).total(
+        partial(infer, Questions(value_types=frozenset([name])))
+    )
     orders, stated = inference.date_orders(name), table.options.dates
     return (stated,) if stated and stated in orders else orders
 
 
 def _require_match(table: Table, lookup: Lookup, other: str) -> None:
+    """Refuse a join in which no row has a match, and show a key from each table."""
     example: Sequence[str | None] = ()
     for matches in labels_of(table, lookup.needs).map(lookup.matches):
         if matches[JOINED_ROW].count():

@@ -1,4 +1,4 @@
-"""Open paths or a frame as a `Table`. A pandas or Dask frame gets its own sort back."""
+"""Open paths or a frame as a `Table`. Results for a pandas or Dask frame are of that type."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -59,6 +59,7 @@ def open_table(data: Any, options: ReadOptions = _DEFAULTS) -> Table:
 
 
 def paths_in(data: object) -> tuple[str, ...]:
+    """The paths that `data` is, or none if it is anything else."""
     items: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
     named = all(isinstance(item, str | os.PathLike) for item in items)
     return tuple(map(os.fsdecode, items)) if named else ()
@@ -94,11 +95,11 @@ def with_named_parts(table: Table, files: Sequence[str]) -> Table:
         matched = files if len(table.paths) == 1 else list(expand([path]))
         by_file |= zip(matched, named_parts(path, matched), strict=True)
     parts = [by_file[file] for file in files]
-    if any(each.keys() != parts[0].keys() for each in parts):
+    if any(of_file.keys() != parts[0].keys() for of_file in parts):
         raise InputError(f"Give each of {quoted(table.paths)} the same names in braces.")
-    if taken := [name for name in parts[0] if table.has(name)]:
+    if clashing := [name for name in parts[0] if table.has(name)]:
         raise InputError(
-            f"The path names a part {taken[0]!r}, and {table.name} has such a column already. "
+            f"The path names a part {clashing[0]!r}, and {table.name} has such a column already. "
             "Write another name in the braces, or a *."
         )
     return table.with_added(ByFile(pl.DataFrame(parts)))
@@ -112,7 +113,7 @@ class _PandasTable(Table):
         self._frame = frame
 
     def to_native(self, result: Batches[pl.DataFrame]) -> Any:
-        added = pl.concat([_added(len(self._stored_types), batch) for batch in result])
+        added = pl.concat([_new_columns(len(self._stored_types), batch) for batch in result])
         return frames.with_added(self._frame, added)
 
 
@@ -136,9 +137,9 @@ class _DaskTable(Table):
     def to_native(self, result: Batches[pl.DataFrame]) -> Any:
         from howsure.tables.dask import lazily_extended
 
-        added = result.map(partial(_added, len(self._stored_types)))
+        added = result.map(partial(_new_columns, len(self._stored_types)))
         return lazily_extended(self._frame, self._partitions, added)
 
 
-def _added(own_columns: int, frame: pl.DataFrame) -> pl.DataFrame:
-    return pl.DataFrame(frame.get_columns()[own_columns:])
+def _new_columns(stored_count: int, frame: pl.DataFrame) -> pl.DataFrame:
+    return pl.DataFrame(frame.get_columns()[stored_count:])

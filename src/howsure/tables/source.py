@@ -1,4 +1,4 @@
-"""What a file or a frame offers to a `Table`, and the options that settle what it leaves open."""
+"""What a file or a frame offers to a `Table`, and the user's options for reading it."""
 
 import io
 from collections import Counter
@@ -68,7 +68,7 @@ class ReadOptions:
         return _ReferenceOptions(**asdict(self) | {"sheet": self.reference_sheet})
 
     def for_truth(self) -> "ReadOptions":
-        """Another program may have written the truth, so --encoding yields to what it shows."""
+        """Another program may have written the truth, so there Unicode overrides --encoding."""
         return _TruthOptions(**asdict(self) | {"sheet": self.truth_sheet, "scheduler": None})
 
 
@@ -85,18 +85,18 @@ class Source:
     """One file or frame: its columns as they are stored, and its rows in batches."""
 
     name: str = ""  # empty for a frame
-    unit: str = "row"
+    unit: str = "row"  # what messages call a row of it
     schema: Mapping[str, pl.DataType]
     on_disk: bool = False
     shareable: bool = False  # a Dask worker can load its rows
     all_text: bool = False  # the format has no types, so numbers too are held as text
     decimal_comma: bool = False  # its first rows write numbers as 0,5
-    may_group_with_points: bool = False  # its form and first rows leave open that 1.234 is 1234
+    may_group_with_points: bool = False  # for all that its first rows show, 1.234 may be 1234
     separator: str | None = None
     # The numbers of the rows that sum up the others, as at the foot of a spreadsheet.
     totals_rows: frozenset[int] = frozenset()
-    # Columns with text such as 1.234, about whose mark their true numbers say nothing. A column
-    # need not be among them before its loaders are made.
+    # Columns that mix stored numbers with text such as 1.234, whose decimal mark only --decimal
+    # can tell. A column need not be listed before its loaders are made.
     unsettled: Set[str] = frozenset()
     remarks: Sequence[str] = ()  # on what the file holds and is not read; reports open with them
 
@@ -105,25 +105,26 @@ class Source:
         raise NotImplementedError
 
     @property
-    def form(self) -> Hashable:
-        """Equal for the small files that can be read `together`, and None for any other."""
+    def scan_group(self) -> Hashable:
+        """Equal for the small files that can be read `read_together`, and None for any other."""
         return None
 
     @property
     def may_hold_commas(self) -> bool:
+        """False only if no cell has a comma, which spares the search for decimal commas."""
         return True
 
     def loaders(self, columns: Sequence[str]) -> list[Loader]:
         """One loader for each run of rows. It gives `columns`, in that order, and then ROW."""
         raise NotImplementedError
 
-    def held(self, columns: Sequence[str]) -> list[Loader]:
+    def preloaded(self, columns: Sequence[str]) -> list[Loader]:
         """Read now, and cut as a frame would be, so that sums agree to the last bit."""
         loaded = [load() for load in self.loaders(columns)]
         return _slices(pl.concat(loaded, rechunk=True)) if loaded else []
 
-    def together(self, alike: Sequence[Self], columns: Sequence[str]) -> pl.DataFrame | None:
-        """Every row of these files of its `form`, in one scan; or None to have each read alone.
+    def read_together(self, group: Sequence[Self], columns: Sequence[str]) -> pl.DataFrame | None:
+        """Every row of these files of one `scan_group`, or None to have each file read alone.
 
         It gives `columns`, in that order, and then ROW, in which the files count from 0.
         """
@@ -137,23 +138,25 @@ class Held(Source):
         self,
         schema: Mapping[str, pl.DataType],
         fetch: Callable[[str], pl.Series],
-        numbers: pl.Series,
+        row_numbers: pl.Series,
         name: str = "",
         unit: str = "row",
         unsettled: Set[str] = frozenset(),
     ) -> None:
         self.schema, self.name, self.unit, self.unsettled = schema, name, unit, unsettled
-        self._fetch, self._numbers = fetch, numbers
+        self._fetch, self._row_numbers = fetch, row_numbers
 
     @property
     def rows(self) -> int:
-        return len(self._numbers)
+        return len(self._row_numbers)
 
     def loaders(self, columns: Sequence[str]) -> list[Loader]:
-        frame = pl.DataFrame({name: self._fetch(name) for name in columns} | {ROW: self._numbers})
+        frame = pl.DataFrame(
+            {name: self._fetch(name) for name in columns} | {ROW: self._row_numbers}
+        )
         return _slices(frame)
 
-    def held(self, columns: Sequence[str]) -> list[Loader]:
+    def preloaded(self, columns: Sequence[str]) -> list[Loader]:
         return self.loaders(columns)
 
 
@@ -162,14 +165,15 @@ def _slices(frame: pl.DataFrame) -> list[Loader]:
 
 
 def numbered(start: int, count: int) -> pl.Series:
+    """The ROW column of `count` consecutive rows."""
     return pl.Series(ROW, np.arange(start, start + count, dtype=np.int64))
 
 
 def numbered_by_file(starts: Sequence[int], counts: Sequence[int]) -> pl.Series:
-    """`numbered`, for several files in a row."""
-    firsts = (np.arange(len(counts), dtype=np.int64) << FILE_SHIFT) + starts
-    before = np.cumsum(counts) - counts
-    return pl.Series(ROW, np.repeat(firsts - before, counts) + np.arange(sum(counts)))
+    """The ROW column of several files, each with `counts` consecutive rows from its start."""
+    first_rows = (np.arange(len(counts), dtype=np.int64) << FILE_SHIFT) + starts
+    rows_before = np.cumsum(counts) - counts
+    return pl.Series(ROW, np.repeat(first_rows - rows_before, counts) + np.arange(sum(counts)))
 
 
 def check_width(count: int, place: str) -> None:
@@ -194,7 +198,7 @@ def check_names(names: Sequence[str], place: str) -> None:
 
 @contextmanager
 def reading(name: str, form: str, *errors: type[BaseException]) -> Iterator[None]:
-    """Turn a library's failure on a damaged file into a refusal."""
+    """Turn a library's failure on a damaged file into an InputError that names the file."""
     failures: tuple[type[BaseException], ...]
     failures = (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException, *errors)
     try:

@@ -119,7 +119,7 @@ def test_a_late_failure_leaves_nothing(destination, failure, save, monkeypatch, 
 
 def test_refused_destinations(save, monkeypatch):
     save(CLEAN)
-    monkeypatch.setattr("howsure.tables.writing.destinations.SHEET_ROWS", 3)
+    monkeypatch.setattr("howsure.tables.writing.workbook.SHEET_ROWS", 3)
     for destination, message in [
         ("out.doc", r"End it with \.csv"),
         ("absent/out.csv", "Cannot write"),

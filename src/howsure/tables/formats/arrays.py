@@ -21,28 +21,31 @@ from howsure.validation.netcdf import counts_real_time, decoded
 
 MOST_BYTES = 2**30
 _CLASSIC = b"CDF"
-_DAMAGE = (
+_ERRORS_OF_DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, TokenError, SyntaxError, MemoryError),
     *(ValueError, TypeError, LookupError, RuntimeError, OverflowError, AttributeError),
 )
 
 
 class Arrays(Held):
-    """`held` is a dict of arrays, or an xarray Dataset. Only roles can make rows of most.
+    """`stored` is a dict of arrays, or an xarray Dataset.
+
+    It has rows of its own only if all its arrays have one and the same axis. Otherwise the roles
+    decide which axis holds the rows.
 
     `variables` are as given, and may be lazy. Their values are read through `values`.
     `original` is the content of the netCDF file that they came from.
     """
 
-    def __init__(self, held: Any, name: str, first_row: int = 1, original: bytes = b"") -> None:
-        self.stored, self.first_row, self.original = held, first_row, original
-        self.variables = {str(key): held[key] for key in getattr(held, "variables", held)}
+    def __init__(self, stored: Any, name: str, first_row: int = 1, original: bytes = b"") -> None:
+        self.stored, self.first_row, self.original = stored, first_row, original
+        self.variables = {str(key): stored[key] for key in getattr(stored, "variables", stored)}
         self._decoded: dict[str, Any] = {}
         check_names(list(self.variables), name)
-        shapes = {(each.shape, getattr(each, "dims", ())) for each in self.variables.values()}
+        shapes = {(array.shape, getattr(array, "dims", ())) for array in self.variables.values()}
         if len(shapes) == 1 and len(shape := shapes.pop()[0]) == 1:
             columns = {key: series_of(key, self.values(key)) for key in self.variables}
-            types = {key: each.dtype for key, each in columns.items()}
+            types = {key: column.dtype for key, column in columns.items()}
             super().__init__(types, columns.__getitem__, numbered(first_row, shape[0]), name)
         else:
             types = dict.fromkeys(self.variables, pl.Float64())
@@ -64,24 +67,21 @@ class Arrays(Held):
 def open_npz(file: File) -> Source:
     _check_size(file.content.size, file.name)
     arrays, unread = {}, []
-    with reading(file.name, "an .npz file", *_DAMAGE):
+    with reading(file.name, "an .npz file", *_ERRORS_OF_DAMAGE):
         archive = zipfile.ZipFile(io.BytesIO(file.read()))
         members = archive.infolist()
-        check_names([each.filename.removesuffix(".npy") for each in members], file.name)
-        _check_size(sum(each.file_size for each in members), file.name)
+        check_names([member.filename.removesuffix(".npy") for member in members], file.name)
+        _check_size(sum(member.file_size for member in members), file.name)
         for member in members:
             name = member.filename.removesuffix(".npy")
-            # Others can unpack to any size in one step, whatever size they state.
+            # Other compressions can unpack to any size in one step, whatever size they state.
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise ValueError(f"{name!r} is not packed as NumPy packs it")
             with archive.open(member) as stream:
-                first = np.lib.format.read_magic(stream) == (1, 0)
-                header = (
-                    np.lib.format.read_array_header_1_0
-                    if first
-                    else np.lib.format.read_array_header_2_0
-                )
-                shape, _, dtype = header(stream)
+                if np.lib.format.read_magic(stream) == (1, 0):
+                    shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+                else:
+                    shape, _, dtype = np.lib.format.read_array_header_2_0(stream)
                 if dtype.hasobject:
                     unread.append(name)
                     continue
@@ -91,27 +91,31 @@ def open_npz(file: File) -> Source:
                 arrays[name] = np.lib.format.read_array(stream, allow_pickle=False)
     source = Arrays(arrays, file.name)
     if unread:
-        told = (
+        remark = (
             f"In {file.name}, {quoted(unread)} holds pickled objects, which are never read. "
             "Save it as numbers, or as text with .astype(str)."
         )
         if not arrays:
-            raise InputError(told)
-        source.remarks = [told]
+            raise InputError(remark)
+        source.remarks = [remark]
         give_notices(source.remarks)
     return source
 
 
 def open_netcdf(file: File) -> Source:
     classic = file.start.startswith(_CLASSIC)
-    xarray = _extra(file.name, *() if classic else ("h5netcdf", "h5py"))
+    engine_modules = () if classic else ("h5netcdf", "h5py")
+    xarray = _import_xarray(file.name, *engine_modules)
     _check_size(file.content.size, file.name)
-    with reading(file.name, "netCDF", *_DAMAGE):
+    with reading(file.name, "netCDF", *_ERRORS_OF_DAMAGE):
         original = bytes(file.read())
         if not classic:
             _check_hdf5(io.BytesIO(original))
         with _undecoded(original) as raw:
-            sizes = (each.size * max(each.dtype.itemsize, 4) for each in raw.variables.values())
+            sizes = (
+                variable.size * max(variable.dtype.itemsize, 4)
+                for variable in raw.variables.values()
+            )
             _check_size(sum(sizes), file.name)
             raw.load()
             # xarray would take a time's fill for a date, and a number of "days" for a duration.
@@ -122,12 +126,12 @@ def open_netcdf(file: File) -> Source:
             }
             durations = xarray.coders.CFTimedeltaCoder(decode_via_units=False)
             with warnings.catch_warnings():
-                # It tells of several codes for a missing value, which CF allows.
+                # It warns of several codes for a missing value, which CF allows.
                 warnings.simplefilter("ignore", xarray.SerializationWarning)
-                held = xarray.decode_cf(
+                dataset = xarray.decode_cf(
                     raw.assign(times), decode_times=False, decode_timedelta=durations
                 ).load()
-            return Arrays(held, file.name, original=original)
+            return Arrays(dataset, file.name, original=original)
 
 
 def _undecoded(content: bytes) -> Any:
@@ -152,10 +156,10 @@ def _check_hdf5(content: io.BytesIO) -> None:
                 raise ValueError(f"the values of {name!r} are kept in another file")
 
 
-def write_npz(held: Any, path: Path, original: bytes) -> None:
+def write_npz(stored: Any, path: Path, original: bytes) -> None:
     with zipfile.ZipFile(path, "w") as archive:
-        for name in getattr(held, "variables", held):
-            values = np.asarray(decoded(held[name]))
+        for name in getattr(stored, "variables", stored):
+            values = np.asarray(decoded(stored[name]))
             with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
                 plain = values.astype(str) if values.dtype.hasobject else values
                 np.lib.format.write_array(stream, plain, allow_pickle=False)
@@ -176,16 +180,16 @@ def _groups(original: bytes) -> list[str]:
         return [name for name in root if isinstance(root[name], h5py.Group)]
 
 
-def write_netcdf(held: Any, path: Path, original: bytes) -> None:
+def write_netcdf(dataset: Any, path: Path, original: bytes) -> None:
     """The `original` file, with its groups, fills and packing, and the variables that it lacks."""
-    _extra("the output", "h5netcdf", "h5py")
+    _import_xarray("the output", "h5netcdf", "h5py")
     if not original:
         raise InputError("netCDF names each dimension, and an .npz file does not. Write .npz.")
     # It is put together in memory, since HDF5 crashes the process when a write to disk fails.
     try:
         content = _as_version_4(original)
         with _undecoded(original) as raw:
-            added = held.drop_vars(list(raw.variables)).drop_attrs(deep=False)
+            added = dataset.drop_vars(list(raw.variables)).drop_attrs(deep=False)
         added.encoding = {}
         added.to_netcdf(content, mode="a", engine="h5netcdf")
     except (ValueError, TypeError) as error:
@@ -214,7 +218,7 @@ def _as_version_4(original: bytes) -> io.BytesIO:
     return content
 
 
-def _extra(name: str, *engine: str) -> Any:
+def _import_xarray(name: str, *engine: str) -> Any:
     try:
         for module in engine:
             import_module(module)

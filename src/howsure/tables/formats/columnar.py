@@ -24,6 +24,7 @@ from howsure.tables.source import Loader, Source, check_names, numbered, numbere
 
 # Writers often put a million rows in a row group, and a read of less decodes it all the same.
 _BATCHES_PER_READ = 4
+_LARGE_FILE_ROWS = 2**22  # a smaller file is read a batch at a time, which keeps more threads busy
 # As Arrow's schema stores a zone such as +05:30. Polars knows only those of whole hours.
 _OFFSET_ZONE = re.compile(rb"[\5\6]\0\0\0[-+][0-9]{2}:?[0-9]{2}\0")
 _SCHEMA_BYTES = _SMALL_BYTES = 2**20
@@ -35,7 +36,7 @@ def open_parquet(file: File) -> Source:
         _scan_parquet, file.path or file.read(), file.name, "Parquet", file.constants
     )
     if file.path and file.content.size <= _SMALL_BYTES:
-        source.join(file.earlier)
+        source.join_siblings(file.earlier)
     return source
 
 
@@ -78,7 +79,9 @@ class _Scan:
         os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
         lazy = self.scan(self.location)
         dtypes = lazy.collect_schema().dtypes()
-        return lazy.select(pl.nth(at).cast(_offsets_as_utc(each)) for at, each in enumerate(dtypes))
+        return lazy.select(
+            pl.nth(position).cast(_offsets_as_utc(dtype)) for position, dtype in enumerate(dtypes)
+        )
 
     def _check_not_clamped(self, times: pl.Series) -> None:
         if self.scan is _scan_parquet and _may_be_clamped(times):
@@ -93,17 +96,18 @@ class _Scan:
                     "in Spark, set spark.sql.parquet.outputTimestampType to TIMESTAMP_MICROS."
                 )
 
-    def load(self, places: Mapping[str, int | None], start: int, count: int) -> pl.DataFrame:
-        stored = [place for place in places.values() if place is not None]
+    def load(self, positions: Mapping[str, int | None], start: int, count: int) -> pl.DataFrame:
+        """`count` rows from `start`. A column with no position is a constant of the partition."""
+        stored = [position for position in positions.values() if position is not None]
         with reading(self.name, self.form):
             frame = self.open().slice(start, count).select(pl.nth(stored)).collect()
             for column in frame:
                 self._check_not_clamped(column)
             columns = {
                 name: frame[name]
-                if place is not None
+                if position is not None
                 else pl.repeat(self.constants[name], count, dtype=pl.String, eager=True)
-                for name, place in places.items()
+                for name, position in positions.items()
             }
             return pl.DataFrame(columns | {ROW: numbered(start + self.first_row, count)})
 
@@ -123,7 +127,7 @@ class _Siblings:
 
     @cached_property
     def rows(self) -> dict[str, int]:
-        """It lacks an empty file, and all of them if one is damaged."""
+        """Each file's row count. An empty file is left out, and all are if one is damaged."""
         if len(self.paths) > 1:
             with suppress(InputError), reading("", "Parquet"):
                 scan = _scan_parquet(self.paths, include_file_paths=ROW)
@@ -150,11 +154,11 @@ class _Columnar(Source):
             self._scan = _Scan(scan, location, name, form, constants, first_row, offset_zones)
             self._stored = stored = self._scan.open().collect_schema()
             check_names(stored.names(), name)
-        self._places = {column: place for place, column in enumerate(stored)}
+        self._positions = {column: position for position, column in enumerate(stored)}
         self.schema = dict(stored) | {key: pl.String() for key in constants if key not in stored}
         self._siblings: _Siblings | None = None
 
-    def join(self, earlier: Source | None) -> None:
+    def join_siblings(self, earlier: Source | None) -> None:
         """Be read with the file before, if that has the same columns."""
         if not self._scan.offset_zones:
             siblings = earlier._siblings if isinstance(earlier, _Columnar) else None
@@ -168,7 +172,7 @@ class _Columnar(Source):
             self._siblings = siblings
 
     @property
-    def form(self) -> Hashable:
+    def scan_group(self) -> Hashable:
         return self._siblings
 
     @cached_property
@@ -178,32 +182,34 @@ class _Columnar(Source):
         with reading(self.name, self._scan.form, ValueError):
             return int(self._scan.open().select(pl.len()).collect().item())
 
-    def together(self, alike: Sequence[Self], columns: Sequence[str]) -> pl.DataFrame | None:
-        counts = [each.rows for each in alike]
-        rows = numbered_by_file([self._scan.first_row] * len(alike), counts)
-        stored = [self._places[name] for name in columns if name in self._places]
-        with (
-            suppress(InputError),
-            reading(self.name, "Parquet"),
-        ):  # alone, the one at fault is named
-            scan = _scan_parquet([str(each._scan.location) for each in alike])
+    def read_together(self, group: Sequence[Self], columns: Sequence[str]) -> pl.DataFrame | None:
+        counts = [source.rows for source in group]
+        rows = numbered_by_file([self._scan.first_row] * len(group), counts)
+        stored = [self._positions[name] for name in columns if name in self._positions]
+        # After an error each file is read alone, so that the message names the one at fault.
+        with suppress(InputError), reading(self.name, "Parquet"):
+            scan = _scan_parquet([str(source._scan.location) for source in group])
             frame = scan.select(pl.nth(stored)).collect() if stored else pl.DataFrame()
-            if not any(map(_may_be_clamped, frame)):
-                files = rows // (1 << FILE_SHIFT)
-                found = {
-                    name: frame[name]
-                    if name in self._places
-                    else pl.Series([f._scan.constants[name] for f in alike], dtype=pl.String)[files]
-                    for name in columns
-                }
-                return pl.DataFrame(found | {ROW: rows})
+            if any(map(_may_be_clamped, frame)):
+                return None
+            files = rows // (1 << FILE_SHIFT)
+            loaded = {}
+            for name in columns:
+                if name in self._positions:
+                    loaded[name] = frame[name]
+                else:
+                    constants = [source._scan.constants[name] for source in group]
+                    loaded[name] = pl.Series(constants, dtype=pl.String)[files]
+            return pl.DataFrame(loaded | {ROW: rows})
         return None
 
     def loaders(self, columns: Sequence[str]) -> list[Loader]:
-        places = {name: self._places.get(name) for name in columns}
-        step = batch_rows(len(columns)) * (_BATCHES_PER_READ if self.rows > 2**22 else 1)
+        positions = {name: self._positions.get(name) for name in columns}
+        step = batch_rows(len(columns))
+        if self.rows > _LARGE_FILE_ROWS:
+            step *= _BATCHES_PER_READ
         return [
-            partial(self._scan.load, places, start, min(step, self.rows - start))
+            partial(self._scan.load, positions, start, min(step, self.rows - start))
             for start in range(0, self.rows, step)
         ]
 

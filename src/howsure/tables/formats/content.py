@@ -1,4 +1,4 @@
-"""A file's bytes, wherever they are, and their way to UTF-8."""
+"""A file's bytes, wherever they are, and their conversion to UTF-8."""
 
 import codecs
 import gzip
@@ -38,12 +38,12 @@ _NOT_TEXT = {
     b"%PDF-": "a PDF",
     b"SQLite format": "a database",
 }
-_MARKS = {
+_BYTE_ORDER_MARKS = {
     "utf-8": (codecs.BOM_UTF8,),
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
     "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
 }
-# What spreadsheets save in. Offered every encoding, the detector finds rare ones in short labels.
+# What spreadsheets save in. Given every encoding, the detector mistakes short labels for rare ones.
 _ENCODINGS = [
     *("utf-8", "utf-16-le", "utf-16-be"),
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp874"),
@@ -104,7 +104,7 @@ class File:
 
 
 class _FileContent:
-    """A file as long as it was when opened: rows that a logger adds later join no pass."""
+    """A file as long as it was when opened: rows that a logger adds later are never read."""
 
     def __init__(self, path: str, name: str) -> None:
         self.path, self._name = os.path.abspath(path), name
@@ -199,7 +199,7 @@ def _as_utf8(content: Content, name: str, options: ReadOptions, scratch: Scratch
     """The same text as valid UTF-8, copied only if it is in another encoding."""
     encoding = options.encoding
     if not (encoding and options.encoding_overrides_unicode):
-        encoding = _encoding(content, name, otherwise=encoding)
+        encoding = _encoding(content, name, stated=encoding)
     if encoding is None:
         return content
     decoder = codecs.getincrementaldecoder(encoding)()
@@ -225,9 +225,9 @@ def _chunks(content: Content) -> Iterator[bytes]:
     return (content.read(start, _CHUNK_BYTES) for start in range(0, content.size, _CHUNK_BYTES))
 
 
-def _encoding(content: Content, name: str, otherwise: str | None) -> str | None:
+def _encoding(content: Content, name: str, stated: str | None) -> str | None:
     """None for plain ASCII, which says nothing about the encoding however long it goes on."""
-    for encoding, marks in _MARKS.items():
+    for encoding, marks in _BYTE_ORDER_MARKS.items():
         if content.read(0, 4).startswith(marks):
             return encoding
     for start in range(0, content.size, _CHUNK_BYTES):
@@ -240,24 +240,24 @@ def _encoding(content: Content, name: str, otherwise: str | None) -> str | None:
         with suppress(UnicodeDecodeError):  # text in another encoding is hardly ever valid UTF-8
             sample.decode()
             return "utf-8"
-        # The detector knows prose, so it is shown each word once, and no numbers.
+        # The detector expects prose, so it is given each word once, and no numbers.
         words = dict.fromkeys(re.findall(rb"[@-\xff]+", sample))
         sample = b" ".join(word for word in words if not word.isascii())
-    if otherwise:
-        return otherwise
+    if stated:
+        return stated
     import chardet
 
-    found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
-    if found is None:
+    detected = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+    if detected is None:
         raise InputError(
             f"{name} is not a table in a known form. Save it as CSV, Parquet or xlsx; "
             "if it is text, name its encoding with --encoding."
         )
-    if not found.startswith("utf"):
+    if not detected.startswith("utf"):
         warnings.warn(
-            f"{name} is not Unicode, and was read as {found}. If its words come out wrong, name "
-            "the encoding with --encoding.",
+            f"{name} is not Unicode, and was read as {detected}. If its words come out wrong, "
+            "name the encoding with --encoding.",
             HowsureWarning,
             stacklevel=2,
         )
-    return found
+    return detected

@@ -38,13 +38,14 @@ BLOCK_BYTES = 4 * 2**20
 # A comma comes last: of these it is the likeliest to stand in a file that it does not separate.
 _SEPARATORS = "\t;|,"
 _SAMPLE_BYTES = 2**18
-# What a file's header settles for every regular row.
+# The attributes that a file can take from an earlier one with the same header.
 _LAYOUT = (
-    *("separator", "schema", "_separator", "_top", "_start", "_first_line"),
+    *("separator", "schema", "_separator", "_header_bytes", "_start", "_first_line"),
     *("_header", "_header_line", "_names", "_fields"),
 )
 _GROUPED_BY_POINTS = re.compile(rb"\.[0-9]{3}\.")  # shows a decimal comma without having one
-_RULE = re.compile(r"(?=.*(?:---|===))[-=+|:,;\s]+")
+# A ruled line below the header, as database clients print.
+_RULED_LINE = re.compile(r"(?=.*(?:---|===))[-=+|:,;\s]+")
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class _Block:
     length: int
     first_line: int
     rows: int
-    regular: bool
+    regular: bool  # each line is one row of the usual length, so Polars can read it
     commas: bool  # whether a cell may hold one
 
 
@@ -64,7 +65,7 @@ class _Records:
         self, source: Iterable[str], separator: str, first_line: int, strict: bool
     ) -> None:
         self._source, self._separator, self._strict = source, separator, strict
-        self.next_line, self.used = first_line, 0
+        self.next_line, self.bytes_read = first_line, 0
         self.line = first_line
 
     def _counted(self) -> Iterator[str]:
@@ -74,7 +75,7 @@ class _Records:
         quoted_cell = re.compile(f'(^|{mark})(?: *({opened}") *(?={mark}|[\r\n]|$)|({opened}$))')
         for line in self._source:
             self.next_line += 1
-            self.used += len(line.encode())
+            self.bytes_read += len(line.encode())
             # A quote opens a cell only as its first character, so `a, "b, c"` needs closing up.
             padded = (' "' in line or '" ' in line) and self._separator != " "
             if padded and self.next_line == self.line + 1:
@@ -95,61 +96,62 @@ class Delimited(Source):
     def __init__(self, file: File) -> None:
         self.name, self._content = file.name, file.text
         csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE_BYTES))
-        if not (isinstance(file.earlier, Delimited) and self._follows(file.earlier)):
+        if not (isinstance(file.earlier, Delimited) and self._reuse_layout(file.earlier)):
             self._find_layout(file.options.separator_mark)
 
-    def _follows(self, earlier: "Delimited") -> bool:
-        """Take a plain file's layout, if this has the same header and only regular rows."""
-        top = earlier._top
+    def _reuse_layout(self, earlier: "Delimited") -> bool:
+        """Take the earlier file's layout, if this has the same header and only regular rows."""
+        top = earlier._header_bytes
         if not top or self._content.size > BLOCK_BYTES or self._content.read(0, len(top)) != top:
             return False
         for name in _LAYOUT:
             setattr(self, name, getattr(earlier, name))
         data = self._bytes(self._start, BLOCK_BYTES)
         block = self._regular_block(data, self._start, self._first_line)
-        if block is None or _RULE.fullmatch(data[: data.index(b"\n")].decode().strip()):
+        if block is None or _RULED_LINE.fullmatch(data[: data.index(b"\n")].decode().strip()):
             return False
         self._blocks = [block]
         if block.commas or self._separator != "," or _GROUPED_BY_POINTS.search(data):
             sample = io.StringIO("".join(self._sample(0)[self._first_line - 1 :]))
-            self._settle_marks(csv.reader(sample, delimiter=self._separator))
+            self._find_decimal_mark(csv.reader(sample, delimiter=self._separator))
         return True
 
     def _find_layout(self, separator: str | None) -> None:
+        """Find the separator, the header and the columns from the first lines."""
         name, content = self.name, self._content
         start = 3 if content.read(0, 3) == codecs.BOM_UTF8 else 0
         sample = self._sample(start)
         with reading(name, "a table", csv.Error):
             self._separator = separator or _likeliest_separator(sample)
             records = _Records(sample, self._separator, 1, strict=False)
-            found = [(row, records.line, records.next_line, records.used) for row in records]
-        rows = [row for row, *_ in found]
+            sampled = [
+                (row, records.line, records.next_line, records.bytes_read) for row in records
+            ]
+        rows = [row for row, *_ in sampled]
         index = header.find_header(rows)
         if index is None:
             raise InputError(f"{name} is empty. A table needs a header and rows.")
-        names, line, self._first_line, used = found[index]
-        self._start = start + used
+        names, line, self._first_line, bytes_read = sampled[index]
+        self._start = start + bytes_read
         self.separator = self._separator
         # A header of numbers alone cannot be told from a row.
         self._header = None if all(map(header.is_value, names)) else names
         self._header_line = sample[line - 1].rstrip("\r\n").encode()
         below = "".join(sample[self._first_line - 1 : self._first_line]).strip()
-        if _RULE.fullmatch(below):
+        if _RULED_LINE.fullmatch(below):
             raise InputError(
                 f"Line {self._first_line} of {name}, {quoted([below])}, is a rule and not a row. "
                 "Remove it, and any count of rows at the end, or export the table as CSV."
             )
-        self._settle_columns(names, [row for row in rows[index + 1 :] if not header.is_blank(row)])
+        self._find_columns(names, [row for row in rows[index + 1 :] if not header.is_blank(row)])
         check_names(self._names, f"the header on line {line} of {name}")
         self.schema = dict.fromkeys(self._names, pl.String())
-        plain = (
-            line == 1 and 1 < len(names) == len(self._names) == self._fields and names[-1].strip()
-        )
-        self._top = (
-            content.read(0, self._start)
-            if plain and self._header and sample[0].endswith("\n")
-            else b""
-        )
+        one_name_per_field = 1 < len(names) == len(self._names) == self._fields
+        plain_header = line == 1 and one_name_per_field and names[-1].strip() and self._header
+        # A later file that starts with these very bytes can take this layout.
+        self._header_bytes = b""
+        if plain_header and sample[0].endswith("\n"):
+            self._header_bytes = content.read(0, self._start)
 
     def _sample(self, start: int) -> list[str]:
         sample: list[str] = []
@@ -166,19 +168,19 @@ class Delimited(Source):
                 break
         return sample
 
-    def _settle_columns(self, names: list[str], body: list[list[str]]) -> None:
+    def _find_columns(self, names: list[str], body: list[list[str]]) -> None:
         usual = header.usual_length(body)
         if self._separator != "," and usual == len(names) + 1 and _start_with_row_names(body):
             names = ["", *names]
         self._names = header.column_names(names, body)
         width = len(self._names)
         self._fields = max(usual, width)
-        self._lengths = {width, len(names), self._fields}
+        self._usual_lengths = {width, len(names), self._fields}
         # Where the last column can be empty, an extra separator may have shifted the cells.
-        self._ends_filled = all(row[width - 1].strip() for row in body if len(row) >= width)
-        self._settle_marks(body)
+        self._last_column_is_full = all(row[width - 1].strip() for row in body if len(row) >= width)
+        self._find_decimal_mark(body)
 
-    def _settle_marks(self, body: Iterable[list[str]]) -> None:
+    def _find_decimal_mark(self, body: Iterable[list[str]]) -> None:
         marks = marks_shown(chain.from_iterable(body))
         self.decimal_comma = marks == {"comma"}
         # Where points stand between thousands, commas are decimal marks and do not separate cells.
@@ -200,31 +202,33 @@ class Delimited(Source):
         upward = reversed(tail.replace('"', "").splitlines())
         return header.find_totals((line.split(self._separator) for line in upward), self._column)
 
-    def _column(self, place: int) -> Iterator[pl.DataFrame]:
-        if place < len(self._names):
-            yield from (load() for load in self.loaders([self._names[place]]))
+    def _column(self, position: int) -> Iterator[pl.DataFrame]:
+        if position < len(self._names):
+            yield from (load() for load in self.loaders([self._names[position]]))
 
     @property
-    def form(self) -> Hashable:
+    def scan_group(self) -> Hashable:
         regular = all(block.regular for block in self._blocks if block.rows)
         one_block = self._blocks and self._blocks[0].rows == self.rows > 0
         return (self._separator, self._fields, *self._names) if regular and one_block else None
 
     def loaders(self, columns: Sequence[str]) -> list[Loader]:
-        places = self._places(columns)
-        return [partial(self._load, block, places) for block in self._blocks if block.rows]
+        positions = self._positions(columns)
+        return [partial(self._load, block, positions) for block in self._blocks if block.rows]
 
-    def together(self, alike: Sequence[Self], columns: Sequence[str]) -> pl.DataFrame | None:
-        with suppress(InputError):  # alone, the file at fault is named
-            return self._load_regular([(f, f._blocks[0]) for f in alike], self._places(columns))
+    def read_together(self, group: Sequence[Self], columns: Sequence[str]) -> pl.DataFrame | None:
+        with suppress(InputError):  # then each is read alone, to name the one at fault
+            return self._load_regular(
+                [(file, file._blocks[0]) for file in group], self._positions(columns)
+            )
         return None
 
-    def _places(self, columns: Sequence[str]) -> dict[str, int]:
-        position = {name: place for place, name in enumerate(self._names)}
+    def _positions(self, columns: Sequence[str]) -> dict[str, int]:
+        position = {name: position for position, name in enumerate(self._names)}
         return {name: position[name] for name in columns}
 
     def _bytes(self, start: int, length: int) -> bytes:
-        """With an end to the file's last line, if it has none."""
+        """These bytes of the file. Its last line gets a line end, if it has none."""
         data = self._content.read(start, length)
         unended = data and start + len(data) == self._content.size and not data.endswith(b"\n")
         return data + b"\n" if unended else data
@@ -245,7 +249,9 @@ class Delimited(Source):
             else:
                 records = self._records(lines(self._content, self.name, start), line)
                 rows = sum(1 for _ in self._checked(records, stop_after=BLOCK_BYTES))
-                block = _Block(start, records.used, line, rows, regular=False, commas=rows > 0)
+                block = _Block(
+                    start, records.bytes_read, line, rows, regular=False, commas=rows > 0
+                )
                 line = records.next_line
             blocks.append(block)
             start += block.length
@@ -256,9 +262,9 @@ class Delimited(Source):
         mark = self._separator.encode()
         if not data or (b"\r" in data and data.count(b"\r") != data.count(b"\r\n")):
             return None
-        again = (start + self._header_line for start in (b"\n", codecs.BOM_UTF8))
-        if self._header and (data.startswith(self._header_line) or any(h in data for h in again)):
+        if self._header and self._repeats_header(data):
             return None
+        # Only the separators, line ends and quotes: it shows the shape of every row.
         outline = data.translate(None, _all_but(mark + b'\n"'))
         commas = b"," in data if mark != b"," else False
         if b'"' in outline:
@@ -270,17 +276,28 @@ class Delimited(Source):
         rows = len(outline) // self._fields
         if outline != (mark * (self._fields - 1) + b"\n") * rows:
             return None
-        spare = self._fields - len(self._names)
-        if spare and data.count(mark * spare + b"\n") + data.count(mark * spare + b"\r") != rows:
+        trailing_separators = self._fields - len(self._names)
+        if (
+            trailing_separators
+            and data.count(mark * trailing_separators + b"\n")
+            + data.count(mark * trailing_separators + b"\r")
+            != rows
+        ):
             return None
         if re.search(b'\n[ \t\r"\xc2\xa0' + re.escape(mark) + b"]*+\n", b"\n" + data):
             return None
         return _Block(start, len(data), line, rows, regular=True, commas=commas)
 
+    def _repeats_header(self, data: bytes) -> bool:
+        return data.startswith(self._header_line) or any(
+            before + self._header_line in data for before in (b"\n", codecs.BOM_UTF8)
+        )
+
     def _records(self, source: Iterable[str], line: int) -> _Records:
         return _Records(source, self._separator, line, strict=True)
 
     def _checked(self, records: _Records, stop_after: int) -> Iterator[list[str]]:
+        """The rows that are not blank, each checked, until `stop_after` bytes are read."""
         width = len(self._names)
         try:
             for row in records:
@@ -290,7 +307,7 @@ class Delimited(Source):
                     if self._header and row[-1] == self._header[-1]:
                         self._check_not_header(row, self._header, records.line)
                     yield row
-                if records.used >= stop_after:
+                if records.bytes_read >= stop_after:
                     return
         except csv.Error as error:
             raise InputError(
@@ -308,7 +325,7 @@ class Delimited(Source):
     def _check_length(self, row: list[str], line: int) -> None:
         width = len(self._names)
         padded = len(row) > width and header.is_blank(row[width:])
-        if padded and (len(row) in self._lengths or self._ends_filled):
+        if padded and (len(row) in self._usual_lengths or self._last_column_is_full):
             return
         if len(row) == 1:
             raise InputError(
@@ -324,33 +341,35 @@ class Delimited(Source):
         )
 
     def _load_regular(
-        self, blocks: Sequence[tuple["Delimited", _Block]], places: dict[str, int]
+        self, blocks: Sequence[tuple["Delimited", _Block]], positions: dict[str, int]
     ) -> pl.DataFrame:
-        """One block from each of some files of this form."""
-        # The leading row keeps Polars from taking the first bytes for a packed file's.
-        lead = self._separator.join(["x"] * self._fields).encode() + b"\n"
-        wanted = sorted(places.values())
+        """One block from each of some files of this `scan_group`."""
+        # The leading row keeps Polars from taking the first bytes for a compressed file's.
+        dummy_row = self._separator.join(["x"] * self._fields).encode() + b"\n"
+        wanted = sorted(positions.values())
         with reading(self.name, "a table"):
+            pieces = [file._bytes(block.start, block.length) for file, block in blocks]
             frame = pl.read_csv(
-                b"".join([lead, *(file._bytes(b.start, b.length) for file, b in blocks)]),
+                b"".join([dummy_row, *pieces]),
                 has_header=False,
                 separator=self._separator,
                 infer_schema=False,
                 columns=wanted,
             ).slice(1)
             loaded = dict(zip(wanted, frame, strict=True))
-            columns = {name: loaded[place] for name, place in places.items()}
-            rows = numbered_by_file([b.first_line for _, b in blocks], [b.rows for _, b in blocks])
+            columns = {name: loaded[position] for name, position in positions.items()}
+            first_lines = [block.first_line for _, block in blocks]
+            rows = numbered_by_file(first_lines, [block.rows for _, block in blocks])
             return pl.DataFrame(columns | {ROW: rows})
 
-    def _load(self, block: _Block, places: dict[str, int]) -> pl.DataFrame:
+    def _load(self, block: _Block, positions: dict[str, int]) -> pl.DataFrame:
         if block.regular:
-            return self._load_regular([(self, block)], places)
+            return self._load_regular([(self, block)], positions)
         records = self._records(lines(self._content, self.name, block.start), block.first_line)
         rows = [(records.line, row) for row in self._checked(records, stop_after=block.length)]
         columns = {
-            name: pl.Series([row[place] or None for _, row in rows], dtype=pl.String)
-            for name, place in places.items()
+            name: pl.Series([row[position] or None for _, row in rows], dtype=pl.String)
+            for name, position in positions.items()
         }
         return pl.DataFrame(columns | {ROW: pl.Series([line for line, _ in rows], dtype=pl.Int64)})
 
@@ -383,9 +402,9 @@ def _likeliest_separator(sample: list[str]) -> str:
         length = header.usual_length(rows[index + 1 :])
         body = sum(len(row) == length for row in rows[index + 1 :]) if length > 1 else 0
         # A header made of values is a data row that this separator cut in the wrong places.
-        return (
-            1 + body + (len(rows[index]) == length) + (not any(map(header.is_value, rows[index])))
-        )
+        header_has_names = not any(map(header.is_value, rows[index]))
+        header_fits_body = len(rows[index]) == length
+        return 1 + body + int(header_fits_body) + int(header_has_names)
 
     return max(_SEPARATORS, key=agreeing_rows)
 

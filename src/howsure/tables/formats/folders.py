@@ -20,8 +20,8 @@ _BOOKKEEPING = re.compile(
     r"|\.DS_Store|\._.*|\.git(keep|ignore)|Thumbs\.db"
 )
 _PARQUET_NAME = re.compile(r".*\.(parquet|parq|pq)(\.gz)?", re.IGNORECASE)
-# In these, only a log tells which files count.
-_LOGS = {
+# In these table formats, only a log tells which files count.
+_TRANSACTION_LOGS = {
     "a Delta": ["_delta_log"],
     "an Iceberg": ["metadata/v[0-9]*.metadata.json*", "metadata/[0-9]*.metadata.json*"],
     "a Hudi": [".hoodie"],
@@ -37,15 +37,13 @@ class _Links:
 
     def real(self, file: str) -> str:
         folder, name = os.path.split(file)
-        return (
-            os.path.realpath(file)
-            if self._linked(file)
-            else os.path.join(self._folder(folder), name)
-        )
+        if self._linked(file):
+            return os.path.realpath(file)
+        return os.path.join(self._folder(folder), name)
 
-    def lead_to(self, path: str) -> bool:
+    def passes_through_link(self, path: str) -> bool:
         folder = os.path.dirname(path)
-        return self._linked(path) or (folder != path and self.lead_to(folder))
+        return self._linked(path) or (folder != path and self.passes_through_link(folder))
 
 
 class Files(dict[str, Constants]):
@@ -89,67 +87,75 @@ def _files_of(path: str, links: _Links) -> tuple[dict[str, Constants], list[str]
 def _files_within(path: str, links: _Links) -> tuple[dict[str, Constants], list[str]]:
     """The files of a folder or glob that are read, and the files and folders that are not."""
     # A name that exists is that folder, whatever glob characters it holds.
-    folder = os.path.isdir(path)
+    is_folder = os.path.isdir(path)
     with reading(path, "a folder"):
-        matches = [path] if folder else list(_matches(path))
+        matches = [path] if is_folder else list(_matches(path))
         if not matches:
             raise InputError(f"There is no file {path!r}. Check the name and the folder.")
-        named = {match for match in matches if not os.path.isdir(match)}
-        within = {file for match in set(matches) - named for file in files_under(match)}
-        found = sorted(named | within, key=_natural_order)
-        _refuse_logged_tables(found)
+        named_files = {match for match in matches if not os.path.isdir(match)}
+        files_in_folders = {
+            file for match in set(matches) - named_files for file in files_under(match)
+        }
+        candidates = sorted(named_files | files_in_folders, key=_natural_order)
+        _refuse_logged_tables(candidates)
         asked_for = set(Path(os.path.abspath(path)).parts) | set(Path(path).parts)
-        kept: dict[str, str] = {}
+        by_real_path: dict[str, str] = {}
         left_out = []
-        parts_of, dotted = cache(lambda above: Path(above).parts), Path(path).name.startswith(".")
+        parts_of, dot_files_asked_for = (
+            cache(lambda parents: Path(parents).parts),
+            Path(path).name.startswith("."),
+        )
         # Of the paths to one file, the one without links has the partition's true name.
-        for file in sorted(found, key=links.lead_to):
-            above, name = parts_of(os.path.dirname(file)), os.path.basename(file)
+        for file in sorted(candidates, key=links.passes_through_link):
+            parents, name = parts_of(os.path.dirname(file)), os.path.basename(file)
             if _BOOKKEEPING.fullmatch(name):
                 continue
-            hidden = [at for at, part in enumerate(above) if _hidden(part, asked_for)]
+            hidden = [depth for depth, part in enumerate(parents) if _is_hidden(part, asked_for)]
             if hidden:
-                left_out.append(os.path.join(*above[: hidden[0] + 1], ""))
+                left_out.append(os.path.join(*parents[: hidden[0] + 1], ""))
             elif (
-                (name.startswith(".") and not dotted)
-                or not (file in named or _is_parquet(file))
-                or kept.setdefault(links.real(file), file) != file
+                (name.startswith(".") and not dot_files_asked_for)
+                or not (file in named_files or _is_parquet(file))
+                or by_real_path.setdefault(links.real(file), file) != file
             ):
                 left_out.append(file)
     others = quoted(sorted(set(left_out)))
-    if not kept:
+    if not by_real_path:
         raise InputError(
             f"{path} holds no Parquet file to read{f', only {others}' if others else ''}. "
             "For other files, give their names, or a glob such as "
-            f"'{os.path.join(path if folder else 'folder', '*.csv')}'."
+            f"'{os.path.join(path if is_folder else 'folder', '*.csv')}'."
         )
-    chosen, top = set(kept.values()), len(Path(path).parts) if folder else 0
-    return {
-        file: partition_values(parts_of(os.path.dirname(file))[top:])
-        for file in found
+    chosen, root_depth = set(by_real_path.values()), len(Path(path).parts) if is_folder else 0
+    constants_by_file = {
+        file: partition_values(parts_of(os.path.dirname(file))[root_depth:])
+        for file in candidates
         if file in chosen
-    }, sorted(set(left_out))
+    }
+    return constants_by_file, sorted(set(left_out))
 
 
 def _matches(pattern: str) -> Iterator[str]:
-    """As `glob`, whose own `**` goes round and round a circle of links."""
+    """As `glob`, whose own `**` would follow a circle of links again and again."""
     parts = Path(pattern).parts
     if "**" not in parts:
         yield from glob.glob(pattern, include_hidden=True)
         return
-    at = parts.index("**")
-    for top in _matches(os.path.join(*parts[:at], "")) if at else [""]:
+    position = parts.index("**")
+    for top in _matches(os.path.join(*parts[:position], "")) if position else [""]:
         for folder in _folders_under(top):
-            yield from _matches(os.path.join(glob.escape(folder), *(parts[at + 1 :] or ["*"])))
+            yield from _matches(
+                os.path.join(glob.escape(folder), *(parts[position + 1 :] or ["*"]))
+            )
 
 
-def _folders_under(folder: str, came_by: tuple[Path, ...] = ()) -> Iterator[str]:
+def _folders_under(folder: str, ancestors: tuple[Path, ...] = ()) -> Iterator[str]:
     real = Path(folder).resolve()
-    if not any(earlier.is_relative_to(real) for earlier in came_by):
+    if not any(earlier.is_relative_to(real) for earlier in ancestors):
         yield folder
         for entry in list(os.scandir(folder or ".")):
             if entry.is_dir():
-                yield from _folders_under(os.path.join(folder, entry.name), (*came_by, real))
+                yield from _folders_under(os.path.join(folder, entry.name), (*ancestors, real))
 
 
 def files_under(top: str) -> Iterator[str]:
@@ -157,8 +163,8 @@ def files_under(top: str) -> Iterator[str]:
         yield from (entry.path for entry in list(os.scandir(folder)) if not entry.is_dir())
 
 
-def _hidden(folder: str, asked_for: set[str]) -> bool:
-    """Spark and its kin keep unfinished files in such folders. `_day=1` is a partition."""
+def _is_hidden(folder: str, asked_for: set[str]) -> bool:
+    """Spark and Hive keep unfinished files in such folders. `_day=1` is a partition."""
     return folder[0] in "._" and "=" not in folder and folder not in asked_for
 
 
@@ -175,8 +181,9 @@ def _is_parquet(file: str) -> bool:
 
 def _refuse_logged_tables(files: Iterable[str]) -> None:
     folders = {os.path.realpath(folder) for folder in {os.path.dirname(file) for file in files}}
-    for root in sorted({root for each in map(Path, folders) for root in (each, *each.parents)}):
-        for form, logs in _LOGS.items():
+    roots = {root for folder in map(Path, folders) for root in (folder, *folder.parents)}
+    for root in sorted(roots):
+        for form, logs in _TRANSACTION_LOGS.items():
             if any(glob.glob(log, root_dir=root) for log in logs):
                 raise InputError(
                     f"{root} is {form} table, whose files may hold deleted and replaced rows. "
@@ -185,6 +192,7 @@ def _refuse_logged_tables(files: Iterable[str]) -> None:
 
 
 def partition_values(folders: Sequence[str]) -> Constants:
+    """The columns that folders named like `day=1` give their files."""
     pairs = (part.split("=", 1) for part in folders if "=" in part[1:])
     return {
         unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)

@@ -14,14 +14,14 @@ import polars as pl
 from howsure.errors import InputError
 from howsure.tables.batches import ROW
 from howsure.tables.column import PARTITION_SHIFT
-from howsure.tables.parsing.labels import SPARE_ZEROS, spelled
-from howsure.tables.parsing.numbers import MixedColumns, unmistakable
+from howsure.tables.parsing.labels import SPARE_ZEROS, canonical_labels
+from howsure.tables.parsing.numbers import MixedColumns, disambiguated
 from howsure.tables.parsing.timedeltas import from_timedeltas
 from howsure.tables.source import Held, ReadOptions, Source, check_names, numbered
 from howsure.validation.arrays import untracked
 from howsure.validation.netcdf import from_cftime, is_cftime
 
-# Given a column's text and a mask of the true numbers in it, spells them so that they stay so.
+# Given a column's text and a mask of the stored numbers in it, writes them to keep their values.
 _Spell = Callable[[pl.Series, pl.Series], pl.Series]
 
 
@@ -37,10 +37,12 @@ def from_polars(frame: pl.DataFrame, unsettled: Set[str] = frozenset()) -> Sourc
 
 
 def from_pandas(frame: Any, options: ReadOptions) -> Source:
-    places, mixed = _pandas_places(frame), MixedColumns(options.decimal)
+    positions, mixed = _pandas_positions(frame), MixedColumns(options.decimal)
     return Held(
         _pandas_schema(frame),
-        lambda name: _from_pandas(_pandas_column(frame, places[name]), partial(mixed.spell, name)),
+        lambda name: _from_pandas(
+            _pandas_column(frame, positions[name]), partial(mixed.spell, name)
+        ),
         numbered(0, len(frame)),
         unsettled=mixed.unsettled,
     )
@@ -71,15 +73,15 @@ def from_mapping(columns: Mapping[Any, Any], options: ReadOptions) -> Source:
     return from_polars(pl.DataFrame(series), mixed.unsettled)
 
 
-def _pandas_places(frame: Any) -> dict[str, int]:
+def _pandas_positions(frame: Any) -> dict[str, int]:
     """Each column's position. The named levels of the index count too, from -1 down."""
     names = [str(name) for name in frame.columns]
     check_names(names, "the frame")
-    places = {name: place for place, name in enumerate(names)}
+    positions = {name: position for position, name in enumerate(names)}
     for level, name in enumerate(frame.index.names):
         if name is not None:
-            places.setdefault(str(name), -1 - level)
-    return places
+            positions.setdefault(str(name), -1 - level)
+    return positions
 
 
 def _pandas_schema(frame: Any) -> dict[str, pl.DataType]:
@@ -88,19 +90,19 @@ def _pandas_schema(frame: Any) -> dict[str, pl.DataType]:
     kinds |= {"b": pl.Boolean(), "M": pl.Datetime("us")}
     dtypes = list(frame.dtypes)
     schema = {}
-    for name, place in _pandas_places(frame).items():
-        dtype = dtypes[place] if place >= 0 else _pandas_column(frame, place).dtype
+    for name, position in _pandas_positions(frame).items():
+        dtype = dtypes[position] if position >= 0 else _pandas_column(frame, position).dtype
         dtype = dtype.subtype if _is_sparse(dtype) else dtype
-        single = dtype.kind == "f" and getattr(dtype, "itemsize", None) == 4
-        schema[name] = pl.Float32() if single else kinds.get(dtype.kind, pl.String())
+        is_float32 = dtype.kind == "f" and getattr(dtype, "itemsize", None) == 4
+        schema[name] = pl.Float32() if is_float32 else kinds.get(dtype.kind, pl.String())
         if dtype.name == "category":
             schema[name] = pl.Categorical()
     return schema
 
 
 def load_partition(columns: Sequence[str], number: int, frame: Any) -> pl.DataFrame:
-    places = _pandas_places(frame)
-    loaded = {name: _from_pandas(_pandas_column(frame, places[name])) for name in columns}
+    positions = _pandas_positions(frame)
+    loaded = {name: _from_pandas(_pandas_column(frame, positions[name])) for name in columns}
     return pl.DataFrame(loaded | {ROW: numbered(number << PARTITION_SHIFT, len(frame))})
 
 
@@ -114,8 +116,8 @@ def with_added(frame: Any, added: pl.DataFrame) -> Any:
     return result
 
 
-def from_objects(values: Sequence[Any], spell: _Spell = unmistakable) -> pl.Series:
-    """Python values as a typed column if they are all of one sort, else as text."""
+def from_objects(values: Sequence[Any], spell: _Spell = disambiguated) -> pl.Series:
+    """Python values as a typed column if they are all of one type, else as text."""
     types = set(map(type, values)) - {type(None)}
     if types <= {str}:
         try:
@@ -132,7 +134,7 @@ def from_objects(values: Sequence[Any], spell: _Spell = unmistakable) -> pl.Seri
         largest = max((abs(value) for value in plain if type(value) is int), default=0)
         if largest < (2**63 if types == {int} else 2**53):
             return pl.Series(plain, dtype=pl.Int64 if types == {int} else pl.Float64, strict=False)
-    if all(issubclass(each, datetime.datetime) for each in types):
+    if all(issubclass(value_type, datetime.datetime) for value_type in types):
         times = [value if value == value else None for value in plain]  # NaT is a datetime
         zoned = {value.tzinfo is not None for value in times if value}
         if zoned == {True}:
@@ -140,8 +142,8 @@ def from_objects(values: Sequence[Any], spell: _Spell = unmistakable) -> pl.Seri
         if types == {datetime.datetime} and zoned == {False}:
             return pl.Series(times)
     text = pl.Series([_as_text(value) for value in plain], dtype=pl.String)
-    if true_numbers := types & {int, float, Decimal}:
-        numeric = pl.Series([type(value) in true_numbers for value in plain]) & text.is_not_null()
+    if number_types := types & {int, float, Decimal}:
+        numeric = pl.Series([type(value) in number_types for value in plain]) & text.is_not_null()
         return spell(text, numeric) if numeric.any() else text
     return text
 
@@ -155,15 +157,15 @@ def _as_text(value: object) -> str | None:
     return str(value).encode(errors="backslashreplace").decode()
 
 
-def _pandas_column(frame: Any, place: int) -> Any:
-    return frame.iloc[:, place] if place >= 0 else frame.index.get_level_values(-1 - place)
+def _pandas_column(frame: Any, position: int) -> Any:
+    return frame.iloc[:, position] if position >= 0 else frame.index.get_level_values(-1 - position)
 
 
 def _is_sparse(dtype: Any) -> bool:
     return hasattr(dtype, "fill_value") and hasattr(dtype, "subtype")
 
 
-def _from_pandas(column: Any, spell: _Spell = unmistakable) -> pl.Series:
+def _from_pandas(column: Any, spell: _Spell = disambiguated) -> pl.Series:
     dtype = column.dtype
     if _is_sparse(dtype):
         return _from_array(np.asarray(column.array), spell)
@@ -186,13 +188,15 @@ def _from_pandas(column: Any, spell: _Spell = unmistakable) -> pl.Series:
     return from_objects(distinct.tolist(), spell).gather(_with_nulls(pl.Series(codes), codes < 0))
 
 
-def series_of(name: str, values: Any, spell: _Spell = unmistakable) -> pl.Series:
+def series_of(name: str, values: Any, spell: _Spell = disambiguated) -> pl.Series:
     if isinstance(values, pl.Series):
         return values
     if is_from(values, "pandas") and values.ndim == 1:
         if values.dtype.name == "category":
             labels = _from_pandas(values, spell)
-            return (labels if labels.dtype == pl.String else spelled(labels)).cast(pl.Categorical)
+            return (labels if labels.dtype == pl.String else canonical_labels(labels)).cast(
+                pl.Categorical
+            )
         if hasattr(values, "array"):
             return _from_pandas(values, spell)
     if isinstance(values, list | tuple | range):
@@ -208,7 +212,7 @@ def series_of(name: str, values: Any, spell: _Spell = unmistakable) -> pl.Series
     return series
 
 
-def _from_array(array: np.ndarray[Any, Any], spell: _Spell = unmistakable) -> pl.Series:
+def _from_array(array: np.ndarray[Any, Any], spell: _Spell = disambiguated) -> pl.Series:
     kind = array.dtype.kind
     if kind == "M":
         return pl.Series(array.astype("datetime64[us]"))

@@ -9,7 +9,7 @@ from statistics import median_high
 import polars as pl
 
 from howsure.tables.batches import ROW
-from howsure.tables.parsing.labels import unguarded
+from howsure.tables.parsing.labels import without_formula_guard
 from howsure.tables.parsing.numbers import LOOKS_NUMERIC, MISSING, TRUTH
 
 SAMPLE_ROWS = 200
@@ -22,6 +22,7 @@ def is_blank(cells: Sequence[str]) -> bool:
 
 
 def usual_length(rows: Sequence[Sequence[str]]) -> int:
+    """The commonest number of cells in a row; of several, the largest."""
     lengths = Counter(len(row) for row in rows if not is_blank(row))
     return max(lengths, key=lambda length: (lengths[length], length), default=0)
 
@@ -39,35 +40,37 @@ def find_header(rows: Sequence[Sequence[str]]) -> int | None:
     A wrong choice cannot pass unseen, since the columns asked for are then not found.
     """
     filled = {
-        index: places
+        index: positions
         for index, row in enumerate(rows)
-        if (places := [place for place, cell in enumerate(row) if cell.strip()])
+        if (positions := [position for position, cell in enumerate(row) if cell.strip()])
     }
     if not filled:
         return None
-    order = list(filled)
-    counts = [len(filled[index]) for index in order]
-    usual = max(median_high(counts), median_high(counts[-3:]))  # the notes may outnumber the rows
-    has_values = [any(map(is_value, rows[index])) for index in order]
-    for at, (index, below) in enumerate(pairwise(order)):
-        count = counts[at]
-        beside_index = count == 1 and usual == 2 and filled[index][0] > 0
-        if 2 * count <= usual and not beside_index:
-            if count > 1 and all(has_values[at + 1 :]):
+    filled_rows = list(filled)
+    counts = [len(filled[index]) for index in filled_rows]
+    usual_count = max(
+        median_high(counts), median_high(counts[-3:])
+    )  # the notes may outnumber the rows
+    has_values = [any(map(is_value, rows[index])) for index in filled_rows]
+    for rank, (index, below) in enumerate(pairwise(filled_rows)):
+        count = counts[rank]
+        beside_index = count == 1 and usual_count == 2 and filled[index][0] > 0
+        if 2 * count <= usual_count and not beside_index:
+            if count > 1 and all(has_values[rank + 1 :]):
                 return index
             continue
         if count > 1 and "-+-" in rows[below][0]:  # psql's rule, under its padded names
             return index
-        names_below = not has_values[at + 1] and any(has_values[at + 2 : at + 7])
-        set_apart = below > index + 1 and counts[at + 1] == count
-        prose = _spaced(rows[index]) and not _spaced(rows[below])
-        remark = rows[index][0].startswith("#") or has_values[at] or prose
-        if not (names_below and (counts[at + 1] > count or set_apart or remark)):
+        names_below = not has_values[rank + 1] and any(has_values[rank + 2 : rank + 7])
+        set_apart = below > index + 1 and counts[rank + 1] == count
+        prose = _has_padded_cells(rows[index]) and not _has_padded_cells(rows[below])
+        remark = rows[index][0].startswith("#") or has_values[rank] or prose
+        if not (names_below and (counts[rank + 1] > count or set_apart or remark)):
             return index
-    return order[0] if has_values[-1] else order[-1]
+    return filled_rows[0] if has_values[-1] else filled_rows[-1]
 
 
-def _spaced(row: Sequence[str]) -> bool:
+def _has_padded_cells(row: Sequence[str]) -> bool:
     return any(cell.startswith(" ") for cell in row[1:])
 
 
@@ -75,8 +78,8 @@ def column_names(header: Sequence[str], body: Sequence[Sequence[str]]) -> list[s
     """The header's names, without the empty columns that trailing separators make."""
     names = [cell.strip() for cell in header]
     while names and not names[-1]:
-        place = len(names) - 1
-        if any(len(row) == len(header) and row[place].strip() for row in body):
+        position = len(names) - 1
+        if any(len(row) == len(header) and row[position].strip() for row in body):
             break
         names.pop()
     return named(names)
@@ -84,8 +87,11 @@ def column_names(header: Sequence[str], body: Sequence[Sequence[str]]) -> list[s
 
 def named(header: Sequence[str]) -> list[str]:
     """An index column keeps its empty name; any other unnamed column is named by its position."""
-    names = [unguarded(cell.strip()) for cell in header]
-    return [name or (f"column_{place + 1}" if place else "") for place, name in enumerate(names)]
+    names = [without_formula_guard(cell.strip()) for cell in header]
+    return [
+        name or (f"column_{position + 1}" if position else "")
+        for position, name in enumerate(names)
+    ]
 
 
 # No model or group has such a name, however often it occurs.
@@ -103,22 +109,22 @@ def find_totals(
     """The last rows that begin with a word like Total, unless their column has it elsewhere too.
 
     `upward` are some rows, from the last one up. The two highest of them are never totals.
-    `column` gives the text at a place in the row, and ROW, for the whole table in batches.
+    `column` gives the text at a position in the row, and ROW, for the whole table in batches.
     """
     firsts, above = tee(
-        next((place, cell.strip().lower()) for place, cell in enumerate(row) if cell.strip())
+        next((position, cell.strip().lower()) for position, cell in enumerate(row) if cell.strip())
         for row in upward
         if not is_blank(row)
     )
     labels = set()
-    for (place, label), _ in zip(firsts, islice(above, 2, None), strict=False):
+    for (position, label), _ in zip(firsts, islice(above, 2, None), strict=False):
         if not (_TOTAL.fullmatch(label) or _SUBTOTAL.fullmatch(label)):
             break
-        labels.add((place, label))
+        labels.add((position, label))
     totals: set[int] = set()
-    for place, label in labels:
+    for position, label in labels:
         rows: list[int] = []
-        for batch in column(place):
+        for batch in column(position):
             text = batch.to_series().str.strip_chars().str.to_lowercase()
             rows += batch[ROW].filter(text == label).head(2).to_list()
         if len(rows) == 1 or _SUBTOTAL.fullmatch(label):

@@ -27,8 +27,8 @@ def hub_of(path: str) -> Path | None:
     given = Path(os.path.normpath(os.path.expanduser(path)))
     if _model_folder(given):
         return given
-    folders = (each for start in (given, given.absolute()) for each in (start, *start.parents))
-    return next((each.parent for each in folders if each.name in _MODELS), None)
+    folders = (folder for start in (given, given.absolute()) for folder in (start, *start.parents))
+    return next((folder.parent for folder in folders if folder.name in _MODELS), None)
 
 
 def model_files(paths: Sequence[str]) -> Files:
@@ -70,19 +70,23 @@ def tables_in(paths: Sequence[str]) -> Files:
             files |= matched
             files.remarks += matched.remarks
             continue
-        inner = {file: Path(file).relative_to(path) for file in sorted(files_under(path))}
-        shown = [file for file, at in inner.items() if not any(x[0] == "." for x in at.parts)]
-        found = [file for file in shown if _TABLE.fullmatch(inner[file].name)]
-        if not found:
+        relative = {file: Path(file).relative_to(path) for file in sorted(files_under(path))}
+        visible = [
+            file
+            for file, inner in relative.items()
+            if not any(part[0] == "." for part in inner.parts)
+        ]
+        chosen = [file for file in visible if _TABLE.fullmatch(relative[file].name)]
+        if not chosen:
             raise InputError(f"{path} holds no CSV, Parquet or Arrow file. Check the folder.")
-        others = [file for file in shown if not _NO_ROWS.fullmatch(inner[file].name)]
-        tables = [file for file in inner if _TABLE.fullmatch(inner[file].name)]
-        if unread := sorted({*others, *tables} - {*found}):
+        others = [file for file in visible if not _NO_ROWS.fullmatch(relative[file].name)]
+        tables = [file for file in relative if _TABLE.fullmatch(relative[file].name)]
+        if unread := sorted({*others, *tables} - {*chosen}):
             files.remarks += (
                 f"These are hidden, or not CSV, Parquet or Arrow, and were not read: "
                 f"{quoted(unread)}.",
             )
-        files |= {file: partition_values(inner[file].parts[:-1]) for file in expand(found)}
+        files |= {file: partition_values(relative[file].parts[:-1]) for file in expand(chosen)}
     return files
 
 

@@ -17,7 +17,7 @@ from howsure.tables.formats.frames import from_objects
 from howsure.tables.parsing.numbers import MixedColumns
 from howsure.tables.source import Held, Source, check_names, check_width, reading
 
-_SHAPE = 'Each row is a record, such as {"prob": 0.3, "outcome": 1}.'
+_EXAMPLE = 'Each row is a record, such as {"prob": 0.3, "outcome": 1}.'
 
 
 def open_records(file: File) -> Source:
@@ -28,31 +28,31 @@ def open_records(file: File) -> Source:
 def _source(file: File) -> Source:
     content, name = file.text, file.name
     columns: dict[str, list[Any]] = {}
-    numbers: list[int] = []
-    listed = _listed(content, name, array=file.opening.startswith(b"["))
-    unit = "line" if listed is None else "record"
-    for number, record in _lines(content, name) if listed is None else enumerate(listed, 1):
+    row_numbers: list[int] = []
+    records = _whole_file_records(content, name, array=file.opening.startswith(b"["))
+    unit = "line" if records is None else "record"
+    for number, record in _lines(content, name) if records is None else enumerate(records, 1):
         if not isinstance(record, _Record):
-            raise InputError(f"There is no record at {unit} {number} of {name}. {_SHAPE}")
+            raise InputError(f"There is no record at {unit} {number} of {name}. {_EXAMPLE}")
         for key, value in record:
             if (column := columns.get(key)) is None:
                 column = columns[key] = []
                 check_width(len(columns), name)
-            if len(column) > len(numbers):
+            if len(column) > len(row_numbers):
                 check_names([key, key], f"{unit} {number} of {name}")
-            if len(column) < len(numbers):
-                column += [None] * (len(numbers) - len(column))
+            if len(column) < len(row_numbers):
+                column += [None] * (len(row_numbers) - len(column))
             nested = isinstance(value, list)
             column.append(json.dumps(_plain(value), ensure_ascii=False) if nested else value)
-        numbers.append(number)
+        row_numbers.append(number)
         # Records that each bring new keys would make a table far larger than the file.
-        if len(columns) * len(numbers) > max(content.size, limits.MAX_SHEET_CELLS):
-            raise InputError(f"The records of {name} have few keys in common. {_SHAPE}")
+        if len(columns) * len(row_numbers) > max(content.size, limits.MAX_SHEET_CELLS):
+            raise InputError(f"The records of {name} have few keys in common. {_EXAMPLE}")
     if not columns:
-        raise InputError(f"{name} holds no records. {_SHAPE}")
-    if len(numbers) == 1 and all(str(values[0])[:1] in "[{" for values in columns.values()):
+        raise InputError(f"{name} holds no records. {_EXAMPLE}")
+    if len(row_numbers) == 1 and all(str(values[0])[:1] in "[{" for values in columns.values()):
         raise InputError(
-            f"{name} holds one object, not a list of rows. {_SHAPE} From pandas, save with "
+            f"{name} holds one object, not a list of rows. {_EXAMPLE} From pandas, save with "
             "orient='records'."
         )
     names = [key.encode(errors="backslashreplace").decode() for key in columns]
@@ -61,13 +61,13 @@ def _source(file: File) -> Source:
     frame = pl.DataFrame(
         {
             key: from_objects(
-                values + [None] * (len(numbers) - len(values)), partial(mixed.spell, key)
+                values + [None] * (len(row_numbers) - len(values)), partial(mixed.spell, key)
             )
             for key, values in zip(names, columns.values(), strict=True)
         }
     )
     return Held(
-        frame.schema, frame.get_column, pl.Series(ROW, numbers), name, unit, mixed.unsettled
+        frame.schema, frame.get_column, pl.Series(ROW, row_numbers), name, unit, mixed.unsettled
     )
 
 
@@ -100,7 +100,7 @@ def _lines(content: Content, name: str) -> Iterator[tuple[int, Any]]:
             yield number, _decoded(line.rstrip(), name, number)
 
 
-def _listed(content: Content, name: str, array: bool) -> list[Any] | None:
+def _whole_file_records(content: Content, name: str, array: bool) -> list[Any] | None:
     """The records of a file that is one JSON value, or None if it has one on each line."""
     if not array:
         first, *more = islice(filter(str.strip, lines(content, name)), 2)

@@ -12,6 +12,7 @@ _WILD = {"**/": "(?:.*/)?", "*": "[^/]*", "?": "[^/]"}
 
 
 def as_glob(path: str) -> str:
+    """The path with a * for each name in braces."""
     return re.sub(rf"\*?(?:{_NAME}\*?)+", "*", path) if names_parts(path) else path
 
 
@@ -21,17 +22,18 @@ def names_parts(path: str) -> bool:
 
 
 def named_parts(pattern: str, files: Sequence[str]) -> list[dict[str, str]]:
+    """For each file, the text that each name in braces stands for. It must be unambiguous."""
     shortest, longest = (_compiled(pattern, repeat) for repeat in ("+?", "+"))
-    found = []
+    parts = []
     for file in files:
-        one, other = (each.fullmatch(_tidy(file)) for each in (shortest, longest))
+        one, other = (regex.fullmatch(_tidy(file)) for regex in (shortest, longest))
         if not (one and other) or one.groupdict() != other.groupdict():
             raise InputError(
                 f"{file} fits {pattern!r} in {'two ways' if one else 'no way'}. Spell out more of "
                 "the path around each name in braces."
             )
-        found.append(one.groupdict())
-    return found
+        parts.append(one.groupdict())
+    return parts
 
 
 def _tidy(path: str) -> str:

@@ -1,4 +1,4 @@
-"""The file formats. Each is told by its first bytes, whatever the file's name."""
+"""The file formats. Each is recognised by its first bytes, whatever the file's name."""
 
 import re
 from pkgutil import resolve_name
@@ -37,6 +37,6 @@ FORMATS = {
 
 
 def open_file(file: File) -> Source:
-    opener = next(each.opener for each in FORMATS.values() if each.recognises(file))
+    opener = next(form.opener for form in FORMATS.values() if form.recognises(file))
     source: Source = resolve_name(f"{__package__}.{opener}")(file)
     return source

@@ -19,7 +19,7 @@ from howsure.common.text import counted, quoted
 from howsure.errors import InputError, give_notices
 from howsure.tables.formats import header
 from howsure.tables.formats.content import File
-from howsure.tables.parsing.numbers import MixedColumns, leaves_mark_open, unmistakable
+from howsure.tables.parsing.numbers import MixedColumns, disambiguated, mark_is_ambiguous
 from howsure.tables.source import Held, Source, check_names, numbered, reading
 
 _FILLED_CELL = re.compile(rb'c r="([A-Z]{1,7})([0-9]{1,18})"[^>/]*>')
@@ -30,10 +30,18 @@ _DAY_ZERO = "1899-12-31 "  # what it puts before a time of day
 _ERROR_CELL = re.compile(rb' t="e"([^<>]*>\s*(?:</?(?:\w+:)?f\b[^<]*)*<(?:\w+:)?v>)')
 _ERROR = "\ufdd0"  # put before an error's code; Unicode keeps it for such use within a program
 # Text that ends as 1.234 or 1,234 does, or a formula that may give some.
-_DOUBTFUL_TEXT = (re.compile(rb"[.,][0-9]{3}[^<0-9]{0,9}</(?:\w+:)?t>"), re.compile(rb' t="str"'))
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, KeyError, ParseError)
+_AMBIGUOUS_TEXT = (re.compile(rb"[.,][0-9]{3}[^<0-9]{0,9}</(?:\w+:)?t>"), re.compile(rb' t="str"'))
+_ERRORS_OF_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    ValueError,
+    RuntimeError,
+    KeyError,
+    ParseError,
+)
 
-_RANGE = re.compile(rb'mergeCell ref="([A-Z]{1,3})([0-9]{1,7}):[A-Z]{1,3}([0-9]{1,7})"')
+_MERGED_RANGE = re.compile(rb'mergeCell ref="([A-Z]{1,3})([0-9]{1,7}):[A-Z]{1,3}([0-9]{1,7})"')
 
 _Spans = list[tuple[int, int]]  # first and last rows, counted from 1
 
@@ -41,17 +49,16 @@ _Spans = list[tuple[int, int]]  # first and last rows, counted from 1
 def open_workbook(file: File) -> Source:
     name, options = file.name, file.options
     remarks = []
-    with reading(name, "a workbook", fastexcel.FastExcelError, *_DAMAGE):
+    with reading(name, "a workbook", fastexcel.FastExcelError, *_ERRORS_OF_DAMAGE):
         _check_size(file.content.size, name)
         data = file.read()
         _check_archive(data, name)
-        data, doubtful = _prepared(data)
+        data, may_be_ambiguous = _with_errors_marked(data)
         book = fastexcel.read_excel(data)
         if options.sheet is None:
             sheet = _only_table(book, name, options.sheet_flag)
-            if unread := [
-                x for x in book.sheet_names if x != sheet and _cells(book, x, "string").height
-            ]:
+            others = [other for other in book.sheet_names if other != sheet]
+            if unread := [other for other in others if _cells(book, other, "string").height]:
                 remarks.append(
                     f"Of {name}, these sheets were not read, as they hold no column of numbers: "
                     f"{quoted(unread)}."
@@ -61,7 +68,7 @@ def open_workbook(file: File) -> Source:
         cells = _cells(book, sheet, "string")
         text, numbers = cells.to_polars(), _cells(book, sheet, "float").to_polars()
         # Asked for floats, the reader converts text too. Asked for booleans, it does not.
-        truths = _cells(book, sheet, "boolean").to_polars() if doubtful else numbers
+        booleans = _cells(book, sheet, "boolean").to_polars() if may_be_ambiguous else numbers
         merged = _merged_spans(data, sheet)
     spans = [merged.get(column.absolute_index, []) for column in cells.selected_columns]
     if len(book.sheet_names) > 1:
@@ -69,34 +76,41 @@ def open_workbook(file: File) -> Source:
     lines = numbered(1, text.height)
     if text.width:
         filled = text.select(pl.any_horizontal(pl.all().str.strip_chars() != "")).to_series()
-        text, numbers, truths = (each.filter(filled) for each in (text, numbers, truths))
+        text, numbers, booleans = (frame.filter(filled) for frame in (text, numbers, booleans))
         lines = lines.filter(filled)
-    marked = text
+    text_with_errors = text
     text = text.select(pl.when(~pl.all().str.starts_with(_ERROR)).then(pl.all()))
-    top = lines.head(header.SAMPLE_ROWS)
+    sample_lines = lines.head(header.SAMPLE_ROWS)
     rows: list[list[str]] = []
-    for line, row in zip(top, text.head(len(top)).fill_null("").rows(), strict=True):
-        # The header's finder takes a gap below a row as a sign that the row is a title.
-        rows += [list(row)] if line - 1 in top or not rows else [[], list(row)]
+    for line, row in zip(
+        sample_lines, text.head(len(sample_lines)).fill_null("").rows(), strict=True
+    ):
+        if rows and line - 1 not in sample_lines:
+            rows.append([])  # `find_header` takes a gap below a row as a sign of a title
+        rows.append(list(row))
     index = header.find_header(rows)
     if index is None:
         raise InputError(f"{name} is empty. A table needs a header and rows.")
     start = sum(map(bool, rows[: index + 1]))
-    used = [place for place, column in enumerate(text) if column[start - 1 :].count()]
-    names = header.named([rows[index][place] for place in used])
+    filled_columns = [
+        position for position, column in enumerate(text) if column[start - 1 :].count()
+    ]
+    names = header.named([rows[index][position] for position in filled_columns])
     check_names(names, f"the header on row {lines[start - 1]} of {name}")
-    text, numbers, truths, lines = text[start:], numbers[start:], truths[start:], lines[start:]
+    text, numbers, booleans, lines = text[start:], numbers[start:], booleans[start:], lines[start:]
     columns, errors, mixed = {}, {}, MixedColumns(options.decimal)
-    for column, place in zip(names, used, strict=True):
-        words, floats = text.to_series(place), numbers.to_series(place)
-        stored_as_text = truths.to_series(place).is_null()
-        if leaves_mark_open(words.filter(stored_as_text)):
-            digits = words.zip_with(stored_as_text, _digits(words, floats))
+    for column, position in zip(names, filled_columns, strict=True):
+        column_text, floats = text.to_series(position), numbers.to_series(position)
+        stored_as_text = booleans.to_series(position).is_null()
+        if mark_is_ambiguous(column_text.filter(stored_as_text)):
+            digits = column_text.zip_with(stored_as_text, _digits(column_text, floats))
             values = mixed.spell(column, digits, ~stored_as_text)
         else:
-            values = _typed(words, floats)
-        columns[column] = _filled_down(values, lines, spans[place])
-        codes = marked.to_series(place)[start:].filter(words.is_null()).drop_nulls()
+            values = _typed(column_text, floats)
+        columns[column] = _filled_down(values, lines, spans[position])
+        codes = (
+            text_with_errors.to_series(position)[start:].filter(column_text.is_null()).drop_nulls()
+        )
         if len(codes):
             errors[column] = codes.str.strip_prefix(_ERROR)
 
@@ -113,7 +127,7 @@ def open_workbook(file: File) -> Source:
     source.remarks = remarks
     source.totals_rows = header.find_totals(
         text.tail(header.SAMPLE_ROWS).fill_null("").reverse().iter_rows(),
-        lambda place: [pl.DataFrame([text.to_series(place), lines])],
+        lambda position: [pl.DataFrame([text.to_series(position), lines])],
     )
     return source
 
@@ -138,7 +152,7 @@ def _typed(text: pl.Series, numbers: pl.Series) -> pl.Series:
             if text.str.starts_with(_DAY_ZERO).all():
                 return times.dt.time()
             return times.dt.date() if (times == times.dt.truncate("1d")).all() else times
-    return unmistakable(_digits(text, numbers), numeric)
+    return disambiguated(_digits(text, numbers), numeric)
 
 
 def _digits(text: pl.Series, numbers: pl.Series) -> pl.Series:
@@ -148,21 +162,21 @@ def _digits(text: pl.Series, numbers: pl.Series) -> pl.Series:
     return numbers.cast(pl.String).zip_with(fraction.fill_null(False), rest)
 
 
-def _prepared(data: bytes) -> tuple[bytes, bool]:
+def _with_errors_marked(data: bytes) -> tuple[bytes, bool]:
     """The workbook with its error cells as marked text, and whether any text may be like 1.234.
 
     The reader would blank the older errors in silence, and fail on newer ones such as #SPILL!.
     """
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         parts = {name: archive.read(name) for name in archive.namelist()}
-    doubtful = any(sign.search(part) for part in parts.values() for sign in _DOUBTFUL_TEXT)
+    may_be_ambiguous = any(sign.search(part) for part in parts.values() for sign in _AMBIGUOUS_TEXT)
     if any(map(_ERROR_CELL.search, parts.values())):
         packed = io.BytesIO()
         with zipfile.ZipFile(packed, "w") as archive:
             for name, part in parts.items():
                 archive.writestr(name, _ERROR_CELL.sub(rb' t="str"\1' + _ERROR.encode(), part))
         data = packed.getvalue()
-    return data, doubtful
+    return data, may_be_ambiguous
 
 
 def _named_sheet(book: fastexcel.ExcelReader, name: str, wanted: str) -> str:
@@ -257,11 +271,11 @@ def _merged_spans(data: bytes, sheet: str) -> dict[int, _Spans]:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         main = _main_part(archive) or ""
         book = ElementTree.fromstring(archive.read(main))
-        entry = {each.get("name"): each for each in book.iterfind(".//{*}sheet")}[sheet]
+        entry = {element.get("name"): element for element in book.iterfind(".//{*}sheet")}[sheet]
         wanted = {key.rpartition("}")[2]: value for key, value in entry.items()}["id"]
         cells = archive.read({link.get("Id"): part for link, part in _links(archive, main)}[wanted])
     spans = defaultdict(list)
-    for letters, first, last in _RANGE.findall(cells):
+    for letters, first, last in _MERGED_RANGE.findall(cells):
         spans[_column_number(letters) - 1].append((int(first), int(last)))
     return spans
 

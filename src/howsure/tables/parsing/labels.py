@@ -1,4 +1,4 @@
-"""Labels, spelled alike whichever form the table came in, and outcomes named by them."""
+"""Labels in one spelling, whatever the table's format, and outcomes that are given as labels."""
 
 import re
 from collections import Counter
@@ -8,7 +8,7 @@ import polars as pl
 
 from howsure.common.text import quoted
 from howsure.maths.types import Floats
-from howsure.tables.column import Column, in_utc
+from howsure.tables.column import StoredColumn, in_utc
 from howsure.tables.parsing.numbers import MISSING_LABELS, TRUTH, parse_numbers, without_nan
 
 SPARE_ZEROS = r"\.0*$|(\.[0-9]*[1-9])0+$"  # of a decimal; the group is what stays
@@ -25,21 +25,25 @@ _RESPELLINGS = {
     r"^'\s*([-+=@])": "${1}",
 }
 # A no-break space, or an accent stored apart from its letter.
-_LOOKALIKE = "[\u00a0\u0300-\u036f]"
+_UNNORMALISED = "[\u00a0\u0300-\u036f]"
 
 
-def unguarded(name: str) -> str:
-    """Less the apostrophe that keeps a spreadsheet from running the text as a formula."""
+def without_formula_guard(name: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from running the text as a formula."""
     return re.sub("^'(?=[-+=@])", "", name)
 
 
-def read_labels(column: Column) -> pl.Series:
+def read_labels(column: StoredColumn) -> pl.Series:
     if column.values.dtype.is_nested():
         column.refuse_type("labels")
-    return spelled(column.values)
+    return canonical_labels(column.values)
 
 
-def spelled(values: pl.Series) -> pl.Series:
+def canonical_labels(values: pl.Series) -> pl.Series:
+    """The values as trimmed text, in the one spelling that each has here; null where empty.
+
+    So 1, 1.0 and '1.0' are all '1', and a date is the same whether it was stored as one or as text.
+    """
     dtype = values.dtype
     if dtype.is_integer() or dtype in (pl.Boolean, pl.Date):
         return values.cast(pl.String)
@@ -55,10 +59,10 @@ def spelled(values: pl.Series) -> pl.Series:
     values = in_utc(values)
     text = values.dt.to_string("iso") if dtype == pl.Duration else values.cast(pl.String)
     text = text.str.strip_chars()
-    if text.str.contains("|".join([*_RESPELLINGS, _LOOKALIKE])).any():
+    if text.str.contains("|".join([*_RESPELLINGS, _UNNORMALISED])).any():
         distinct = text.unique().drop_nulls()
         composed = distinct.str.normalize("NFC").str.replace_all("\u00a0", " ")
-        respelled = composed.zip_with(distinct.str.contains(_LOOKALIKE), distinct)
+        respelled = composed.zip_with(distinct.str.contains(_UNNORMALISED), distinct)
         for pattern, spelling in _RESPELLINGS.items():
             respelled = respelled.str.replace(pattern, spelling)
         text = text.replace(distinct, respelled)
@@ -66,8 +70,8 @@ def spelled(values: pl.Series) -> pl.Series:
     return text.set(empty.fill_null(False), None) if empty.any() else text
 
 
-def spelled_one(label: str) -> str:
-    return spelled(pl.Series([label], dtype=pl.String)).item() or ""
+def canonical_label(label: str) -> str:
+    return canonical_labels(pl.Series([label], dtype=pl.String)).item() or ""
 
 
 def likeness(label: str) -> str:
@@ -79,18 +83,24 @@ def likeness(label: str) -> str:
 def agreement(labels: pl.Series, others: pl.Series) -> Floats:
     """1 where two labels are alike, 0 where they are not, and NaN where one is missing."""
     seen = pl.concat([labels.unique(), others.unique()]).unique().drop_nulls()
-    known = {label: likeness(label) for label in seen if label.lower() not in MISSING_LABELS}
-    codes = {form: float(code) for code, form in enumerate(set(known.values()))}
-    coded = {label: codes[form] for label, form in known.items()}
-    return (_coded(labels, coded) == _coded(others, coded)).cast(pl.Float64).to_numpy()
+    loose_spellings = {
+        label: likeness(label) for label in seen if label.lower() not in MISSING_LABELS
+    }
+    codes = {spelling: float(code) for code, spelling in enumerate(set(loose_spellings.values()))}
+    code_of_label = {label: codes[spelling] for label, spelling in loose_spellings.items()}
+    return (
+        (_encoded(labels, code_of_label) == _encoded(others, code_of_label))
+        .cast(pl.Float64)
+        .to_numpy()
+    )
 
 
-def read_events(column: Column, positives: frozenset[str] | None) -> pl.Series:
+def read_events(column: StoredColumn, positives: frozenset[str] | None) -> pl.Series:
     """1, 0 or null. `positives` are the spellings of the event's label, if it has one."""
     values = column.values
     if positives is not None:
         labels = read_labels(column)
-        return _coded(
+        return _encoded(
             labels,
             {
                 label: float(label in positives)
@@ -99,11 +109,11 @@ def read_events(column: Column, positives: frozenset[str] | None) -> pl.Series:
             },
         )
     if values.dtype == pl.String:
-        events, stray = parse_numbers(values, "point", truths=True)
-        if stray.any():
-            commas, still_stray = parse_numbers(values, "comma")
-            events, stray = events.fill_null(commas), stray & still_stray
-        faulty = stray | ((events != 0) & (events != 1))
+        events, unparsed = parse_numbers(values, "point", truths=True)
+        if unparsed.any():
+            with_commas, unparsed_with_commas = parse_numbers(values, "comma")
+            events, unparsed = events.fill_null(with_commas), unparsed & unparsed_with_commas
+        faulty = unparsed | ((events != 0) & (events != 1))
     elif values.dtype.is_numeric() or values.dtype == pl.Boolean:
         events = without_nan(values.cast(pl.Float64))
         faulty = (events != 0) & (events != 1)
@@ -119,29 +129,33 @@ def read_events(column: Column, positives: frozenset[str] | None) -> pl.Series:
 
 def spellings_of(positive: str, seen: Iterable[str]) -> frozenset[str]:
     """The labels among those seen that stand for `positive`."""
-    wanted = likeness(spelled_one(positive))
+    wanted = likeness(canonical_label(positive))
     return frozenset(label for label in seen if likeness(label) == wanted)
 
 
 def differ_in_case_only(labels: Iterable[str]) -> bool:
+    """Whether the spellings of one label are several words, other than true, yes and the like."""
     words = [label for label in labels if label.lower() != label.upper()]
     return len(words) > 1 and words[0].lower() not in TRUTH
 
 
-def read_choices(column: Column, choices: Sequence[str]) -> pl.Series:
+def read_choices(column: StoredColumn, choices: Sequence[str]) -> pl.Series:
+    """Each label's position in `choices`, as Float64; null where it is missing."""
     # Whole numbers are matched by their distinct values, without spelling out each row.
     labels = column.values if column.values.dtype.is_integer() else read_labels(column)
-    tidy = spelled(pl.Series(choices, dtype=pl.String)).fill_null("").to_list()
-    exact = {label: float(index) for index, label in enumerate(tidy)}
-    counts = Counter(map(likeness, tidy))
-    alike = {likeness(label): at for label, at in exact.items() if counts[likeness(label)] == 1}
+    class_labels = canonical_labels(pl.Series(choices, dtype=pl.String)).fill_null("").to_list()
+    exact_codes = {label: float(index) for index, label in enumerate(class_labels)}
+    counts = Counter(map(likeness, class_labels))
+    loose_codes = {
+        likeness(label): code for label, code in exact_codes.items() if counts[likeness(label)] == 1
+    }
     codes, unknown = {}, []
     for value in labels.unique().drop_nulls():
         label = str(value)
-        if label in exact:
-            codes[value] = exact[label]
-        elif likeness(label) in alike:
-            codes[value] = alike[likeness(label)]
+        if label in exact_codes:
+            codes[value] = exact_codes[label]
+        elif likeness(label) in loose_codes:
+            codes[value] = loose_codes[likeness(label)]
         elif label.lower() not in MISSING_LABELS:
             unknown.append(value)
     if unknown:
@@ -150,10 +164,10 @@ def read_choices(column: Column, choices: Sequence[str]) -> pl.Series:
             f"the classes are {quoted(choices)}. Correct the label, give --classes a column for "
             "it, or leave out its rows with --where.",
         )
-    return _coded(labels, codes)
+    return _encoded(labels, codes)
 
 
-def _coded(labels: pl.Series, codes: dict[str, float]) -> pl.Series:
+def _encoded(labels: pl.Series, codes: dict[str, float]) -> pl.Series:
     known = pl.Series(list(codes), dtype=labels.dtype)
     numbers = pl.Series(list(codes.values()), dtype=pl.Float64)
     return labels.replace_strict(known, numbers, default=None, return_dtype=pl.Float64)

@@ -1,11 +1,11 @@
-"""Lengths of time, as a type of their own or as the text that their writers make of them."""
+"""Lengths of time, stored as timedeltas or written as text by Polars, pandas or Python."""
 
 import re
 
 import numpy as np
 import polars as pl
 
-from howsure.tables.column import Column, as_text
+from howsure.tables.column import StoredColumn, as_text
 from howsure.tables.parsing.numbers import is_missing
 
 _SECONDS_IN = {"days": 86_400, "hours": 3_600, "minutes": 60, "seconds": 1}
@@ -27,7 +27,7 @@ _NUMPY_UNITS = {
 _NUMPY_WIDTH = 21  # at which NumPy cuts the text of a timedelta
 
 
-def read_seconds(column: Column) -> pl.Series:
+def read_seconds(column: StoredColumn) -> pl.Series:
     """Float64 with nulls. A time of day is the time since midnight."""
     values = column.values
     if values.dtype == pl.Time:
@@ -47,12 +47,12 @@ def read_seconds(column: Column) -> pl.Series:
 def parse_seconds(text: pl.Series) -> pl.Series:
     """Null where the text is no length of time."""
     text = text.str.strip_chars()
-    iso = _total(text, _ISO)
+    iso = _seconds_by_pattern(text, _ISO)
     signed = (-iso).zip_with(text.str.starts_with("-").fill_null(False), iso)
-    return signed.fill_null(_total(text, _CLOCK)).round(6)
+    return signed.fill_null(_seconds_by_pattern(text, _CLOCK)).round(6)
 
 
-def _total(text: pl.Series, pattern: str) -> pl.Series:
+def _seconds_by_pattern(text: pl.Series, pattern: str) -> pl.Series:
     parts = text.str.extract_groups(pattern).struct.unnest().cast(pl.Float64)
     total = pl.sum_horizontal(pl.col(unit) * seconds for unit, seconds in _SECONDS_IN.items())
     return parts.select(pl.when(pl.any_horizontal(pl.all().is_not_null())).then(total)).to_series()

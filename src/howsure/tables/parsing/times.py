@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from howsure.tables.column import Column, in_utc
+from howsure.tables.column import StoredColumn, in_utc
 from howsure.tables.parsing.numbers import is_missing
 
 INSTANT = pl.Datetime("us")
@@ -32,7 +32,8 @@ _CLOCK = (
 )
 _YEAR, _NAME = "(?P<year>[0-9]{4}|[0-9]{2})", r"(?P<month>[a-z]{3,9})\.?"
 _DAY = r"(?P<day>[0-9]{1,2})(?:st|nd|rd|th|\.)?"
-_TRIPLE = r"^\s*([0-9]{1,2})[-/.] ?([0-9]{1,2})[-/.] ?([0-9]{4}|[0-9]{1,2})(?:[^0-9]|$)"
+# A date such as 01/02/2024 or 24.1.2, whose reading depends on the order of its fields.
+_SHORT_FIELDS = r"^\s*([0-9]{1,2})[-/.] ?([0-9]{1,2})[-/.] ?([0-9]{4}|[0-9]{1,2})(?:[^0-9]|$)"
 # Each date is rewritten as year, month and day.
 _DATE_FORMS = {
     "^([0-9]{4})[-/.]([0-9]{1,2}|[a-z]{3,9})[-/.]([0-9]{1,2})$": "${1} ${2} ${3}",
@@ -68,35 +69,42 @@ _ISO_DAYS = {"^[0-9]{4}-w[0-9]{2}-[1-7]$": "%G-w%V-%u", "^[0-9]{4}-[0-9]{3}$": "
 def order_signs(text: pl.Series) -> dict[str, pl.Series]:
     """The dates that rule an order out, as 13/01/2024 does all but day-first.
 
-    A day that its month lacks rules out nothing: one slip must not turn a column around.
+    A day that its month lacks rules out nothing: one typing error must not change the order of a
+    whole column.
     """
-    if not text.str.contains(_TRIPLE).any():
+    if not text.str.contains(_SHORT_FIELDS).any():
         return {}
-    fields = text.str.extract_groups(_TRIPLE).struct.unnest()
+    fields = text.str.extract_groups(_SHORT_FIELDS).struct.unnest()
     first, second, third = (field.cast(pl.Int16) for field in fields)
-    leads, _, ends = (field.str.len_bytes() > 1 for field in fields)
+    first_may_be_year, _, third_may_be_year = (field.str.len_bytes() > 1 for field in fields)
 
     def fits(month: pl.Series, day: pl.Series) -> pl.Series:
         return month.is_between(1, 12) & day.is_between(1, 31)
 
-    possible = [ends & fits(second, first), ends & fits(first, second), leads & fits(second, third)]
-    some = possible[0] | possible[1] | possible[2]
-    return {f"not {order}": some & ~fit for order, fit in zip(ORDERS, possible, strict=True)}
+    possible = {
+        "day-first": third_may_be_year & fits(month=second, day=first),
+        "month-first": third_may_be_year & fits(month=first, day=second),
+        "year-first": first_may_be_year & fits(month=second, day=third),
+    }
+    is_date = possible["day-first"] | possible["month-first"] | possible["year-first"]
+    return {f"not {order}": is_date & ~fit for order, fit in possible.items()}
 
 
-def are_counts(numbers: pl.Series) -> pl.Series:
+def cannot_be_dates(numbers: pl.Series) -> pl.Series:
     """The numbers that cannot be dates written as 20240131, with or without 1430 or 143000."""
-    dated = numbers.is_between(1900_01_01, 2099_12_31_23_59_59)
-    if dated.any():
+    are_dates = numbers.is_between(1900_01_01, 2099_12_31_23_59_59)
+    if are_dates.any():
         stamps = numbers.cast(pl.Int64, strict=False)
         for digits, to_seconds in ((8, 10**6), (12, 100)):
             stamps = (stamps * to_seconds).zip_with(stamps // 10**digits == 0, stamps)
         days = stamps // 10**6
-        seen = days.filter(days.is_between(1900_01_01, 2099_12_31)).unique()
-        real = seen.filter(seen.cast(pl.String).str.to_date("%Y%m%d", strict=False).is_not_null())
-        dated &= days.is_in(real.implode()) & (numbers == numbers.floor())
-        dated &= (stamps % 10**6 < 24_00_00) & (stamps % 10**4 < 60_00) & (stamps % 100 < 60)
-    return ~dated & numbers.is_not_nan()
+        distinct_days = days.filter(days.is_between(1900_01_01, 2099_12_31)).unique()
+        calendar_days = distinct_days.filter(
+            distinct_days.cast(pl.String).str.to_date("%Y%m%d", strict=False).is_not_null()
+        )
+        are_dates &= days.is_in(calendar_days.implode()) & (numbers == numbers.floor())
+        are_dates &= (stamps % 10**6 < 24_00_00) & (stamps % 10**4 < 60_00) & (stamps % 100 < 60)
+    return ~are_dates & numbers.is_not_nan()
 
 
 def has_zone(values: pl.Series) -> pl.Series:
@@ -108,36 +116,38 @@ def has_zone(values: pl.Series) -> pl.Series:
     return (values.is_not_null() & zoned).set(values.is_null(), None)
 
 
-def read_instants(column: Column, orders: Sequence[str]) -> pl.Series:
+def read_instants(column: StoredColumn, orders: Sequence[str]) -> pl.Series:
     """Datetime("us") in UTC. `orders` are the values of --dates that the column leaves open."""
     values = in_utc(column.values)
     if values.dtype in (pl.Datetime, pl.Date):
         return values.cast(INSTANT)
     if values.dtype.is_numeric():
         numbers = values.cast(pl.Float64).fill_nan(None)
-        column.refuse_any(are_counts(numbers), "other rows hold dates. Use one form throughout.")
+        column.refuse_any(
+            cannot_be_dates(numbers), "other rows hold dates. Use one form throughout."
+        )
         values = numbers.cast(pl.Int64).cast(pl.String)
     if values.dtype != pl.String:
         column.refuse_type("dates or numbers")
     instants = parse_instants(values, orders[0])
-    triples = values.str.contains(_TRIPLE)
-    for other in orders[1:] if triples.any() else ():
+    order_matters = values.str.contains(_SHORT_FIELDS)
+    for other in orders[1:] if order_matters.any() else ():
         column.refuse_any(
-            triples & instants.ne_missing(parse_instants(values, other)),
+            order_matters & instants.ne_missing(parse_instants(values, other)),
             "nothing in the column shows whether "
             f"{' or '.join('the ' + order.removesuffix('-first') for order in orders)} comes "
             f"first. Say which with {' or '.join(f'--dates {order}' for order in orders)}.",
         )
     if instants.null_count() > values.null_count():
-        stray = instants.is_null() & ~is_missing(values)
+        unparsed = instants.is_null() & ~is_missing(values)
         if len(orders) == 1:
             column.refuse_any(
-                stray & triples,
+                unparsed & order_matters,
                 f"that is no date when read {orders[0]}, as the column is. Correct it, or set "
                 "--dates.",
             )
         column.refuse_any(
-            stray,
+            unparsed,
             "that is not a time. Write times like 2024-01-31 or 2024-01-31 14:30:00+01:00, "
             "or as plain numbers throughout. If the table has no times, give --time ''.",
         )
@@ -164,28 +174,33 @@ def _by_format(text: pl.Series, form: str) -> pl.Series:
 
 
 def _parse_loosely(text: pl.Series, order: str) -> pl.Series:
-    tidy = text.str.strip_chars().str.to_lowercase().str.replace_all(r"\s+", " ")
-    if tidy.str.contains("|".join(_ISO_SPELLINGS)).any():
+    """The slower parser, for any written date with or without a time of day. It gives UTC."""
+    normalised = text.str.strip_chars().str.to_lowercase().str.replace_all(r"\s+", " ")
+    if normalised.str.contains("|".join(_ISO_SPELLINGS)).any():
         for spelling, usual in _ISO_SPELLINGS.items():
-            tidy = tidy.str.replace(spelling, usual)
-    fields = tidy.str.extract_groups(f"^{_WEEKDAY}(?P<date>.+?){_CLOCK}$").struct.unnest()
+            normalised = normalised.str.replace(spelling, usual)
+    fields = normalised.str.extract_groups(f"^{_WEEKDAY}(?P<date>.+?){_CLOCK}$").struct.unnest()
 
     def number(name: str) -> pl.Expr:
         return pl.col(name).cast(pl.Int64).fill_null(0)
 
-    hour, half = number("hour"), pl.col("half")
-    hour_of_day = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * (half == "p"))
-    ahead = (60 * number("hours") + number("minutes")) * (1 - 2 * pl.col("sign").eq_missing("-"))
+    hour, am_or_pm = number("hour"), pl.col("half")
+    hour_of_day = (
+        pl.when(am_or_pm.is_null()).then(hour).otherwise(hour % 12 + 12 * (am_or_pm == "p"))
+    )
+    offset_sign = pl.when(pl.col("sign").eq_missing("-")).then(-1).otherwise(1)
+    offset_minutes = offset_sign * (60 * number("hours") + number("minutes"))
     fraction = pl.col("fraction").str.pad_end(6, "0").str.head(6).cast(pl.Int64).fill_null(0)
-    seconds = 60 * (60 * hour_of_day + number("minute") - ahead) + number("second")
+    seconds = 60 * (60 * hour_of_day + number("minute") - offset_minutes) + number("second")
     end_of_day = (hour == 24) & (number("minute") == 0) & (number("second") == 0)
     valid = ((hour < 24) | end_of_day) & (number("minute") < 60) & (number("second") <= 60)
-    valid &= half.is_null() | (hour <= 12)
+    valid &= am_or_pm.is_null() | (hour <= 12)
     clock = pl.when(valid).then(pl.duration(microseconds=seconds * 10**6 + fraction))
     return _dates(fields["date"], order) + fields.select(clock).to_series()
 
 
 def _dates(text: pl.Series, order: str) -> pl.Series:
+    """Midnight of each written date, or null."""
     distinct = text.unique().drop_nulls()
     forms = _ORDERS[order] | _DATE_FORMS
     cell = pl.col("text")
@@ -194,7 +209,7 @@ def _dates(text: pl.Series, order: str) -> pl.Series:
         for form, fields in forms.items()
     )
     pieces = distinct.to_frame("text").select(rewritten.str.splitn(" ", 3).struct.unnest())
-    year, month, day = (pl.nth(place) for place in range(3))
+    year, month, day = (pl.nth(position) for position in range(3))
     written = pl.concat_str(year, month.replace(_MONTH_NUMBERS), day, separator="-")
     dates = pieces.select(
         pl.when(year.str.len_bytes() == 2)

@@ -1,10 +1,11 @@
-"""How to read a column: the types that `Table.read` takes, and a stored batch's way to them."""
+"""How to read a column: the types that `Table.read` takes, and the conversion to them."""
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
+from operator import itemgetter
 
 import polars as pl
 
@@ -12,7 +13,7 @@ from howsure.common.limits import LARGEST
 from howsure.common.text import quoted
 from howsure.errors import HowsureWarning, InputError
 from howsure.tables.batches import ROW
-from howsure.tables.column import JOINED_FILE, JOINED_ROW, Column, Locator, by_file, plain
+from howsure.tables.column import JOINED_FILE, JOINED_ROW, Locator, StoredColumn, by_file, plain
 from howsure.tables.parsing import labels
 from howsure.tables.parsing.inference import Inference
 from howsure.tables.parsing.numbers import MISSING_LABELS, is_missing, read_numbers
@@ -95,24 +96,25 @@ class Converter:
     locate: Locator
     numeric: frozenset[str]  # the columns that are stored as numbers
     comma_files: frozenset[int]  # the files whose first rows have decimal commas
-    grouping_files: frozenset[int]  # those where 1.234 may be 1234 for all that they show
+    grouping_files: frozenset[int]  # the files in which 1.234 may be 1234
     one_type: bool  # whether a column is stored the same way in every batch
     unsettled: frozenset[tuple[int, str]]  # by file, the columns that only --decimal can settle
     joined: Mapping[str, Locator] = field(default_factory=dict)  # the columns of a second table
 
     def typed(self, wanted: Mapping[str, ColumnType], frame: pl.DataFrame) -> pl.DataFrame:
+        """A column for each key of `wanted`, and ROW."""
         columns = {
             key: self.read(column_type, self.column(frame, column_type.column))
             for key, column_type in wanted.items()
         }
         return pl.DataFrame(columns | {ROW: frame[ROW]})
 
-    def column(self, frame: pl.DataFrame, name: str) -> Column:
+    def column(self, frame: pl.DataFrame, name: str) -> StoredColumn:
         if name in self.joined:
-            return Column(name, plain(frame[name]), frame[JOINED_ROW], self.joined[name])
-        return Column(name, plain(frame[name]), frame[ROW], self.locate)
+            return StoredColumn(name, plain(frame[name]), frame[JOINED_ROW], self.joined[name])
+        return StoredColumn(name, plain(frame[name]), frame[ROW], self.locate)
 
-    def read(self, column_type: ColumnType, column: Column) -> pl.Series:
+    def read(self, column_type: ColumnType, column: StoredColumn) -> pl.Series:
         match column_type:
             case Number(percent=percent):
                 numbers = self.by_mark(partial(read_numbers, percent=percent), column)
@@ -121,13 +123,13 @@ class Converter:
                     column.refuse_any((numbers.abs() > LARGEST).fill_null(False), problem)
                 return numbers
             case Label(blank=str(blank)):
-                found = labels.read_labels(column)
-                return found.fill_null(blank).set(is_missing(found), blank)
+                text = labels.read_labels(column)
+                return text.fill_null(blank).set(is_missing(text), blank)
             case Label(keep_whole=True) if self.one_type and column.values.dtype.is_integer():
                 return column.values
             case Label():
                 return labels.read_labels(column)
-            case Time() if self.counts_time(column.name):
+            case Time() if self.is_numeric_time(column.name):
                 return self.by_mark(read_numbers, column)
             case Time(zoned=zoned):
                 stated = [self.options.dates] if self.options.dates else None
@@ -142,14 +144,17 @@ class Converter:
             case Choice():
                 return labels.read_choices(column, column_type.labels)
 
-    def by_mark(self, read: Callable[[Column, str | None], pl.Series], column: Column) -> pl.Series:
+    def by_mark(
+        self, read: Callable[[StoredColumn, str | None], pl.Series], column: StoredColumn
+    ) -> pl.Series:
         """Read each run of rows with the decimal mark of its files."""
         if column.values.dtype != pl.String:
             return read(column, None)
         if column.name in self.joined:
             return read(column, self._mark(JOINED_FILE, column.name))
         pieces, start = [], 0
-        for mark, run in groupby(by_file(column.rows), lambda f: self._mark(f[0], column.name)):
+        counts = [(self._mark(file, column.name), count) for file, count in by_file(column.rows)]
+        for mark, run in groupby(counts, itemgetter(0)):
             end = start + sum(count for _, count in run)
             piece = replace(column, values=column.values[start:end], rows=column.rows[start:end])
             pieces.append(read(piece, mark))
@@ -168,13 +173,14 @@ class Converter:
             file, name, self.options.decimal, file in self.comma_files, file in self.grouping_files
         )
 
-    def counts_time(self, name: str) -> bool:
+    def is_numeric_time(self, name: str) -> bool:
         """Whether a column of times holds plain numbers, and not only ones like 20240131."""
         if first := self.inference.first_of(name, "count", "time"):
             return first == "count"
         return name in self.numeric and not self.inference.shows(name, "number")
 
     def check_positives(self, column_types: Iterable[ColumnType]) -> None:
+        """Refuse a --positive that matches no label or several, and warn of doubtful others."""
         for event in set(column_types):
             if not isinstance(event, Event) or event.positive is None:
                 continue
@@ -191,11 +197,13 @@ class Converter:
                     "could mean one or all of them. Spell the event's label one way, and other "
                     "labels differently."
                 )
-            markers = sorted(label for label in seen - positives if label.lower() in MISSING_LABELS)
-            others = sorted(seen - positives - set(markers))
+            missing_markers = sorted(
+                label for label in seen - positives if label.lower() in MISSING_LABELS
+            )
+            others = sorted(seen - positives - set(missing_markers))
             notes = []
-            if markers:
-                notes.append(f"{quoted(markers)} is read as a missing outcome")
+            if missing_markers:
+                notes.append(f"{quoted(missing_markers)} is read as a missing outcome")
             if len(set(map(labels.likeness, others))) > 1 or "none" in map(str.lower, others):
                 notes.append(f"the event did not happen where it holds {quoted(others)}")
             if notes:

@@ -8,16 +8,18 @@ import polars as pl
 from howsure.common.text import quoted
 from howsure.errors import InputError
 from howsure.tables.batches import Batches
-from howsure.tables.column import JOINED_ROW, Column
-from howsure.tables.parsing.numbers import more_than_numbers
+from howsure.tables.column import JOINED_ROW, StoredColumn
+from howsure.tables.parsing.numbers import floats_would_lose_text
 from howsure.tables.parsing.times import INSTANT
 from howsure.tables.steps.column_types import ColumnType, Converter, Event, Number, Time
 
+# For a column of a text file: the function that gives its typed values from a stored batch.
 Restorers = Mapping[str, Callable[[pl.DataFrame], pl.Series]]
-_Reader = Callable[[Converter, Column], pl.Series | None]
+# Gives a column's typed values, or None if that would lose something.
+_Reader = Callable[[Converter, StoredColumn], pl.Series | None]
 
 # A time would lose its nanoseconds, or the offset that shows its local hour.
-_MORE_THAN_AN_INSTANT = r"[.,][0-9]{6}0*[1-9]|:[0-9]{2}[^-+]*[-+][0:]*[1-9]"
+_NANOSECONDS_OR_OFFSET = r"[.,][0-9]{6}0*[1-9]|:[0-9]{2}[^-+]*[-+][0:]*[1-9]"
 
 
 def extended(
@@ -72,13 +74,15 @@ def restorers(
     """Types for a text file's columns: for each, the first reader that loses nothing on any row."""
     readers: dict[str, tuple[_Reader, ...]] = {}
     for column_type in column_types:
-        readers.setdefault(column_type.column, _READERS.get(type(column_type), (_whole, _truths)))
+        readers.setdefault(
+            column_type.column, _READERS.get(type(column_type), (_integers, _booleans))
+        )
     failed = set(stored.total(partial(_failures, converter, readers)))
-    return {
-        name: partial(_restored, converter, name, reader)
-        for name, options in readers.items()
-        for reader in [each for each in options if (name, each) not in failed][:1]
-    }
+    chosen = {}
+    for name, candidates in readers.items():
+        if lossless := [reader for reader in candidates if (name, reader) not in failed]:
+            chosen[name] = partial(_restored, converter, name, lossless[0])
+    return chosen
 
 
 def _failures(
@@ -90,7 +94,7 @@ def _failures(
         except InputError:
             return True
 
-    return [(name, each) for name in readers for each in readers[name] if fails(name, each)]
+    return [(name, reader) for name in readers for reader in readers[name] if fails(name, reader)]
 
 
 def _restored(converter: Converter, name: str, reader: _Reader, frame: pl.DataFrame) -> pl.Series:
@@ -99,35 +103,35 @@ def _restored(converter: Converter, name: str, reader: _Reader, frame: pl.DataFr
     return values
 
 
-def _whole(converter: Converter, column: Column) -> pl.Series | None:
+def _integers(converter: Converter, column: StoredColumn) -> pl.Series | None:
     whole = column.values.cast(pl.Int64, strict=False)
     return whole if whole.cast(pl.String).eq_missing(column.values).all() else None
 
 
-def _truths(converter: Converter, column: Column) -> pl.Series | None:
+def _booleans(converter: Converter, column: StoredColumn) -> pl.Series | None:
     words = column.values.str.to_lowercase()
     return words == "true" if words.is_in(["true", "false"]).all() else None
 
 
-def _floats(converter: Converter, column: Column) -> pl.Series | None:
-    lossy = more_than_numbers(column.values)
+def _floats(converter: Converter, column: StoredColumn) -> pl.Series | None:
+    lossy = floats_would_lose_text(column.values)
     return None if lossy else converter.read(Number(column.name), column)
 
 
-def _instants(converter: Converter, column: Column) -> pl.Series | None:
-    if column.values.str.contains(_MORE_THAN_AN_INSTANT).any():
+def _instants(converter: Converter, column: StoredColumn) -> pl.Series | None:
+    if column.values.str.contains(_NANOSECONDS_OR_OFFSET).any():
         return None
     times = converter.read(Time(column.name), column)
     return times if times.dtype == INSTANT else None
 
 
-def _dates(converter: Converter, column: Column) -> pl.Series | None:
+def _dates(converter: Converter, column: StoredColumn) -> pl.Series | None:
     times = _instants(converter, column)
     return None if times is None or (times != times.dt.truncate("1d")).any() else times.dt.date()
 
 
 _READERS: dict[type, tuple[_Reader, ...]] = {
-    Number: (_floats, _whole),
-    Event: (_whole, _floats, _truths),
-    Time: (_dates, _instants, _whole, _floats),
+    Number: (_floats, _integers),
+    Event: (_integers, _floats, _booleans),
+    Time: (_dates, _instants, _integers, _floats),
 }

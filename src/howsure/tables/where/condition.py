@@ -1,7 +1,8 @@
 """The row filter: an SQL condition over columns that may all be stored as text.
 
-Every value is worked out as the sort that its place asks for: a number, text, a label, a time or a
-truth. So `n > 9` compares numbers and `day < '2024-02-01'` compares times.
+Every value is read as the type that its place in the condition asks for: "number", "text", "label"
+(text in its canonical spelling), "time" or "truth" (true or false). So `n > 9` compares numbers
+and `day < '2024-02-01'` compares times.
 """
 
 import datetime
@@ -18,12 +19,19 @@ import polars as pl
 
 from howsure.common.text import first_line
 from howsure.errors import InputError
-from howsure.tables.column import Column
-from howsure.tables.parsing.labels import read_labels, spelled
+from howsure.tables.column import StoredColumn
+from howsure.tables.parsing.labels import canonical_labels, read_labels
 from howsure.tables.parsing.numbers import read_numbers
 from howsure.tables.parsing.times import INSTANT, ORDERS, parse_instants
 from howsure.tables.steps.column_types import Converter, Seconds, Time
-from howsure.tables.where.functions import CHOOSERS, EXACT, FUNCTIONS, alike, compare, large
+from howsure.tables.where.functions import (
+    CHOOSERS,
+    EXACT,
+    FUNCTIONS,
+    compare,
+    exceeds_exact,
+    in_one_dtype,
+)
 from howsure.tables.where.syntax import NUMBER, Node, Parser, UnusableError, call, number
 
 _EQUALITIES = ("=", "!=", "<=>")
@@ -37,220 +45,253 @@ _PLURALS = {"number": "numbers", "text": "text", "time": "times", "truth": "true
 _HINT = "Write a condition on one row, such as \"split = 'test' and horizon <= 7\"."
 
 
-class Condition(NamedTuple):
+class WhereClause(NamedTuple):
+    """A parsed --where, and the columns that it names."""
+
     text: str
     tree: Node
     columns: tuple[str, ...]
 
 
-def parse_where(text: str, find: Callable[[str], str]) -> Condition:
+def parse_where(text: str, find: Callable[[str], str]) -> WhereClause:
     """`find` gives a column's exact name."""
     parser = Parser(text, find, _CALLABLE)
-    with _refusing(text):
+    with _explaining_failure(text):
         tree = parser.parse()
         if not parser.columns:
             raise UnusableError("it names no column")
-    return Condition(text, tree, tuple(parser.columns))
+    return WhereClause(text, tree, tuple(parser.columns))
 
 
 @dataclass(frozen=True)
 class Filter:
     """Keeps the rows of a batch that meet a condition."""
 
-    condition: Condition
+    condition: WhereClause
     converter: Converter
     dated: frozenset[str]  # the columns that are stored as times
     all_text: bool  # the files have no types
 
     def __call__(self, frame: pl.DataFrame) -> pl.DataFrame:
-        with _refusing(self.condition.text):
-            if _gives(self.condition.tree) not in ("truth", None):
+        with _explaining_failure(self.condition.text):
+            if _result_type(self.condition.tree) not in ("truth", None):
                 raise UnusableError("it is not true or false")
             try:
                 return frame.filter(_Evaluator(self, frame).value(self.condition.tree, "truth"))
             except InputError as error:
                 raise InputError(f"In --where: {error.message}") from None
 
-    def common_sort(self, nodes: Sequence[Node], ordered: bool) -> str:
-        """The sort in which values meet. "digits" is text that may be meant as numbers."""
+    def common_type(self, nodes: Sequence[Node], ordered: bool) -> str:
+        """The type in which these values are compared; `ordered` if by < or >, and not only by =.
+
+        "digits" is text that may be meant as numbers.
+        """
         leaves = [leaf for node in nodes for leaf in _leaves(node)]
-        fixed = {"number" if sort == "truth" else sort for sort in map(_gives, leaves) if sort}
-        if len(fixed) > 1:
-            raise UnusableError(
-                f"it mixes {' with '.join(map(_PLURALS.__getitem__, sorted(fixed)))}"
-            )
+        fixed_types = {
+            "number" if value_type == "truth" else value_type
+            for value_type in map(_result_type, leaves)
+            if value_type
+        }
+        if len(fixed_types) > 1:
+            plurals = [_PLURALS[value_type] for value_type in sorted(fixed_types)]
+            raise UnusableError(f"it mixes {' with '.join(plurals)}")
         names = [leaf.value for leaf in leaves if leaf.name == "column"]
-        if fixed == {"text"} and ordered and self.converter.numeric.intersection(names):
+        if fixed_types == {"text"} and ordered and self.converter.numeric.intersection(names):
             raise UnusableError("it mixes numbers with text")
-        if fixed:
-            return fixed.pop()
+        if fixed_types:
+            return fixed_types.pop()
         texts = [
             leaf.value for leaf in leaves if leaf.name == "constant" and leaf.value is not None
         ]
-        held = {sort for name in names for sort in self._sorts_held(name)}
-        numbers = all(map(_is_number, texts))
-        if held == {"time"} and (ordered or "" not in texts):
+        column_types = {value_type for name in names for value_type in self._types_in_column(name)}
+        texts_are_numbers = all(map(_is_number, texts))
+        if column_types == {"time"} and (ordered or "" not in texts):
             return "time"
-        if "time" in held and ordered and all(map(_instant, texts)):
+        if "time" in column_types and ordered and all(map(_instant, texts)):
             return "time"
-        if held == {"number"} and not any(map(_is_number, texts)) and any(map(_instant, texts)):
+        if (
+            column_types == {"number"}
+            and not any(map(_is_number, texts))
+            and any(map(_instant, texts))
+        ):
             return "time"
-        if numbers and self.converter.numeric.intersection(names):
+        if texts_are_numbers and self.converter.numeric.intersection(names):
             return "number"
         if not ordered:
-            return "digits" if held == {"number"} and not texts else "label"
-        return "digits" if "number" in held and (numbers or held == {"number"}) else "text"
+            return "digits" if column_types == {"number"} and not texts else "label"
+        return (
+            "digits"
+            if "number" in column_types and (texts_are_numbers or column_types == {"number"})
+            else "text"
+        )
 
-    def _sorts_held(self, name: str) -> list[str]:
-        """The sorts of value in the whole column."""
+    def _types_in_column(self, name: str) -> list[str]:
+        """The types of value in the whole column."""
         if name in self.dated or name in self.converter.numeric:
             return ["time" if name in self.dated else "number"]
-        sorts = ("number", "time", "truth", "text")
-        return [sort for sort in sorts if self.converter.inference.shows(name, sort)]
+        value_types = ("number", "time", "truth", "text")
+        return [
+            value_type
+            for value_type in value_types
+            if self.converter.inference.shows(name, value_type)
+        ]
 
 
 class _Evaluator:
-    """Works out the nodes of a filter on one batch."""
+    """Evaluates the nodes of a filter on one batch."""
 
     def __init__(self, owner: Filter, frame: pl.DataFrame) -> None:
         self._filter, self._frame = owner, frame
         self._columns: dict[tuple[str, str], pl.Series] = {}
 
-    def value(self, node: Node, sort: str) -> pl.Series:
+    def value(self, node: Node, value_type: str) -> pl.Series:
+        """The node's value on each row, as `value_type`."""
         name, arguments = node.name, node.arguments
         if name == "column":
-            if (key := (node.value, sort)) not in self._columns:
+            if (key := (node.value, value_type)) not in self._columns:
                 self._columns[key] = self._read(*key)
             return self._columns[key]
         if name == "constant":
-            return _constants([node.value], sort).new_from_index(0, self._frame.height)
+            return _constants([node.value], value_type).new_from_index(0, self._frame.height)
         if name in ("least", "greatest"):
-            own = self._filter.common_sort(arguments, ordered=True)
-            if own == "digits":
+            compared_as = self._filter.common_type(arguments, ordered=True)
+            if compared_as == "digits":
                 for pair in combinations(arguments, 2):
                     self._compared("<", *pair)  # refuses where text has another order
-                own = "number"
-            return _converted(CHOOSERS[name](*(self.value(a, own) for a in arguments)), own, sort)
+                compared_as = "number"
+            extreme = CHOOSERS[name](*(self.value(argument, compared_as) for argument in arguments))
+            return _converted(extreme, compared_as, value_type)
         if name in CHOOSERS:
-            return CHOOSERS[name](*(self.value(each, sort) for each in arguments))
+            return CHOOSERS[name](*(self.value(argument, value_type) for argument in arguments))
         if name == "nullif":
             _check_count(node, 2, 2)
             same = self.value(call("=", *arguments), "truth").fill_null(False)
-            return self.value(arguments[0], sort).set(same, None)
+            return self.value(arguments[0], value_type).set(same, None)
         if name == "case":
-            *results, chosen = alike(*(self.value(each, sort) for each in _results(node)))
+            *results, chosen = in_one_dtype(
+                *(self.value(argument, value_type) for argument in _case_results(node))
+            )
             for test, result in reversed(list(zip(arguments[:-1:2], results, strict=True))):
                 chosen = result.zip_with(self.value(test, "truth").fill_null(False), chosen)
             return chosen
-        return _converted(self._computed(node), _gives(node) or sort, sort)
+        return _converted(self._computed(node), _result_type(node) or value_type, value_type)
 
     def _computed(self, node: Node) -> pl.Series:
         name, arguments = node.name, node.arguments
         if name in _COMPARISONS:
             return self._compared(name, *arguments)
         if name == "in":
-            return self._among(*arguments)
+            return self._in_list(*arguments)
         if name == "is null":
-            sort = self._filter.common_sort(arguments, ordered=False).replace("digits", "number")
-            return self.value(arguments[0], sort).is_null()
+            value_type = self._filter.common_type(arguments, ordered=False).replace(
+                "digits", "number"
+            )
+            return self.value(arguments[0], value_type).is_null()
         if name == "concat":
-            return reduce(operator.add, (self.value(a, "text").fill_null("") for a in arguments))
+            texts = (self.value(argument, "text").fill_null("") for argument in arguments)
+            return reduce(operator.add, texts)
         function = FUNCTIONS[name]
-        _check_count(node, len(function.takes) - function.optional, len(function.takes))
+        _check_count(
+            node, len(function.parameter_types) - function.optional, len(function.parameter_types)
+        )
         values: list[Any] = []
-        for each, taken in zip(arguments, function.takes, strict=False):
-            if taken == "duration" and each.name != "column":
+        for argument, parameter_type in zip(arguments, function.parameter_types, strict=False):
+            if parameter_type == "duration" and argument.name != "column":
                 raise UnusableError(f"{name} takes a column that holds lengths of time")
-            if isinstance(taken, str):
-                values.append(self.value(each, taken))
-            elif each.name == "constant" and type(each.value) is taken:
-                values.append(each.value)
+            if isinstance(parameter_type, str):
+                values.append(self.value(argument, parameter_type))
+            elif argument.name == "constant" and type(argument.value) is parameter_type:
+                values.append(argument.value)
             else:
-                wanted = "a whole number" if taken is int else "text in single quotes"
+                wanted = "a whole number" if parameter_type is int else "text in single quotes"
                 raise UnusableError(f"argument {len(values) + 1} of {name} must be {wanted}")
-        return function.work(*values)
+        return function.compute(*values)
 
     def _compared(self, name: str, *sides: Node) -> pl.Series:
-        def result(sort: str) -> pl.Series:
-            return compare(_COMPARISONS[name], *(self.value(side, sort) for side in sides))
+        def result(value_type: str) -> pl.Series:
+            return compare(_COMPARISONS[name], *(self.value(side, value_type) for side in sides))
 
-        sort = self._filter.common_sort(sides, ordered=name not in _EQUALITIES)
+        value_type = self._filter.common_type(sides, ordered=name not in _EQUALITIES)
         if name == "=":
             self._refuse_empty_text(sides)
-        if sort != "digits":
-            return result(sort)
+        if value_type != "digits":
+            return result(value_type)
         leaves = [leaf for side in sides for leaf in _leaves(side) if leaf.name == "column"]
-        codes = not self._filter.all_text or any(
+        may_be_codes = not self._filter.all_text or any(
             self.value(leaf, "text").str.contains("^0[0-9]").any() for leaf in leaves
         )
         try:
-            numeric = result("number")
+            as_numbers = result("number")
         except InputError as error:
             raise InputError(f"{error.message} To compare text, write cast(... as text).") from None
-        stored = self._filter.converter.numeric.intersection(leaf.value for leaf in leaves)
-        if codes and not stored and (numeric != result("text")).any():
+        stored_as_numbers = self._filter.converter.numeric.intersection(
+            leaf.value for leaf in leaves
+        )
+        if may_be_codes and not stored_as_numbers and (as_numbers != result("text")).any():
             raise UnusableError(
                 f"column {leaves[0].value!r} holds digits as text, which compare differently as "
                 "numbers. Say which is meant, with cast(... as text) or cast(... as real)"
             )
-        return numeric
+        return as_numbers
 
-    def _among(self, subject: Node, *items: Node) -> pl.Series:
+    def _in_list(self, subject: Node, *items: Node) -> pl.Series:
         if any(item.name != "constant" for item in items):
             return reduce(operator.or_, (self._compared("=", subject, item) for item in items))
         self._refuse_empty_text([subject, *items])
-        sort = self._filter.common_sort([subject, *items], False).replace("digits", "number")
-        given = _constants([item.value for item in items], sort)
-        values, listed = alike(self.value(subject, sort), given)
-        found = values.is_in(listed.drop_nulls().implode())
-        return found.set(~found.fill_null(True), None) if listed.has_nulls() else found
+        value_type = self._filter.common_type([subject, *items], ordered=False).replace(
+            "digits", "number"
+        )
+        given = _constants([item.value for item in items], value_type)
+        values, listed = in_one_dtype(self.value(subject, value_type), given)
+        is_listed = values.is_in(listed.drop_nulls().implode())
+        return is_listed.set(~is_listed.fill_null(True), None) if listed.has_nulls() else is_listed
 
     def _refuse_empty_text(self, sides: Sequence[Node]) -> None:
         if (
             self._filter.all_text
             and sides[0].name == "column"
-            and any(s.value == "" for s in sides)
+            and any(side.value == "" for side in sides)
         ):
             raise UnusableError("an empty cell is a missing value, which only `is null` finds")
 
-    def _read(self, name: str, sort: str) -> pl.Series:
+    def _read(self, name: str, value_type: str) -> pl.Series:
         converter, all_text = self._filter.converter, self._filter.all_text
         column = converter.column(self._frame, name)
         values = column.values
-        if sort == "time":
+        if value_type == "time":
             times = converter.read(Time(name), column)
             if times.dtype != INSTANT:
                 column.refuse_any(times.is_not_null(), "that is a plain number, and not a time.")
             return times.cast(INSTANT)
-        if sort == "duration":
+        if value_type == "duration":
             return converter.read(Seconds(name), column)
-        if sort in ("number", "truth"):
-            return _converted(converter.by_mark(_numbers, column), "number", sort)
+        if value_type in ("number", "truth"):
+            return _converted(converter.by_mark(_numbers, column), "number", value_type)
         if values.dtype != pl.String:
             return read_labels(column)
         if not all_text:  # only a text file cannot tell empty text from a missing value
-            return values if sort == "text" else _labels(values)
-        if sort == "label":
+            return values if value_type == "text" else _labels(values)
+        if value_type == "label":
             return read_labels(column)
         return values.str.strip_chars().str.replace(r"^'(\s*[-+=@])", "${1}").replace("", None)
 
 
 @contextmanager
-def _refusing(text: str) -> Iterator[None]:
+def _explaining_failure(text: str) -> Iterator[None]:
     try:
         yield
     except (UnusableError, OverflowError, RecursionError, pl.exceptions.PolarsError) as error:
         raise InputError(f"Cannot use --where {text!r}: {first_line(error)}. {_HINT}") from None
 
 
-def _results(case: Node) -> list[Node]:
+def _case_results(case: Node) -> list[Node]:
     return [*case.arguments[1::2], case.arguments[-1]]
 
 
 def _leaves(node: Node) -> list[Node]:
     """The nodes whose values `node` chooses among."""
     if node.name == "case":
-        options: Sequence[Node] = _results(node)
+        options: Sequence[Node] = _case_results(node)
     elif node.name == "nullif" or node.name in CHOOSERS:
         options = node.arguments[:1] if node.name == "nullif" else node.arguments
     else:
@@ -258,12 +299,12 @@ def _leaves(node: Node) -> list[Node]:
     return [leaf for option in options for leaf in _leaves(option)]
 
 
-def _gives(node: Node) -> str | None:
-    """The sort of a node's value, unless that depends on its place."""
+def _result_type(node: Node) -> str | None:
+    """The type of a node's value, unless that depends on its place."""
     if node.name == "constant":
         return {bool: "truth", int: "number", float: "number"}.get(type(node.value))
     if node.name in FUNCTIONS:
-        return FUNCTIONS[node.name].gives
+        return FUNCTIONS[node.name].result_type
     if node.name in (*_COMPARISONS, "in", "is null"):
         return "truth"
     return "text" if node.name == "concat" else None
@@ -272,7 +313,8 @@ def _gives(node: Node) -> str | None:
 def _check_count(node: Node, least: int, most: int) -> None:
     if not least <= len(node.arguments) <= most:
         count = str(most) if least == most else f"{least} or {most}"
-        raise UnusableError(f"{node.name} takes {count} argument{'s' * (most > 1)}")
+        noun = "arguments" if most > 1 else "argument"
+        raise UnusableError(f"{node.name} takes {count} {noun}")
 
 
 def _converted(values: pl.Series, given: str, wanted: str) -> pl.Series:
@@ -281,7 +323,7 @@ def _converted(values: pl.Series, given: str, wanted: str) -> pl.Series:
     if wanted in ("text", "label"):
         if values.dtype == pl.String:
             return values if wanted == "text" else _labels(values)
-        return spelled(values)
+        return canonical_labels(values)
     if (given, wanted) == ("truth", "number"):
         return values.cast(pl.Float64)
     if (given, wanted) == ("number", "truth"):
@@ -294,39 +336,42 @@ def _converted(values: pl.Series, given: str, wanted: str) -> pl.Series:
 
 
 def _labels(text: pl.Series) -> pl.Series:
-    return spelled(text).fill_null("").set(text.is_null(), None)
+    return canonical_labels(text).fill_null("").set(text.is_null(), None)
 
 
-def _constants(values: Sequence[Any], sort: str) -> pl.Series:
-    read = [None if value is None else _constant(value, sort) for value in values]
-    if sort == "number" and any(type(each) is int and abs(each) >= EXACT for each in read):
-        if any(type(each) is float for each in read):
+def _constants(values: Sequence[Any], value_type: str) -> pl.Series:
+    constants = [None if value is None else _constant(value, value_type) for value in values]
+    if value_type == "number" and any(
+        type(constant) is int and abs(constant) >= EXACT for constant in constants
+    ):
+        if any(type(constant) is float for constant in constants):
             raise UnusableError("it lists fractions beside very long whole numbers")
-        return pl.Series(read, dtype=pl.Int128)
-    series = pl.Series(read, dtype=_TYPES.get(sort, pl.String))
-    return _labels(series) if sort == "label" else series
+        return pl.Series(constants, dtype=pl.Int128)
+    series = pl.Series(constants, dtype=_TYPES.get(value_type, pl.String))
+    return _labels(series) if value_type == "label" else series
 
 
-def _constant(value: Any, sort: str) -> Any:
-    if sort == "time":
+def _constant(value: Any, value_type: str) -> Any:
+    if value_type == "time":
         if not isinstance(value, str) or not (instant := _instant(value)):
             raise UnusableError(f"{value!r} is compared with times: write it as '2024-01-31'")
         return instant
-    if sort in ("text", "label"):
-        return value if isinstance(value, str) else spelled(pl.Series([value])).item()
+    if value_type in ("text", "label"):
+        return value if isinstance(value, str) else canonical_labels(pl.Series([value])).item()
     if isinstance(value, str):
         if not _is_number(value):
             raise UnusableError(f"{value!r} is compared with numbers, and is not one")
         value = number(value)
-    return bool(value) if sort == "truth" else value + 0
+    return bool(value) if value_type == "truth" else value + 0  # true and false become 1 and 0
 
 
-def _numbers(column: Column, mark: str | None) -> pl.Series:
+def _numbers(column: StoredColumn, mark: str | None) -> pl.Series:
+    """The column as Float64, or as Int128 where floats would lose digits of whole numbers."""
     values = column.values
     if values.dtype.is_float() and values.dtype != pl.Float64:
         return values.cast(pl.String).cast(pl.Float64).fill_nan(None)  # so that its 0.1 is 0.1
     floats = read_numbers(column, mark, truths=True)
-    if values.dtype.is_float() or not large(floats):
+    if values.dtype.is_float() or not exceeds_exact(floats):
         return floats
     digits = values.cast(pl.String).str.strip_chars().str.replace(r"[.,]0*$", "")
     whole, rounded = digits.cast(pl.Int128, strict=False), floats.cast(pl.Int128, strict=False)

@@ -23,64 +23,67 @@ _TIME_PARTS = {
 
 
 class Function(NamedTuple):
-    """`takes` are the arguments' sorts. `int` and `str` stand for constants of that type."""
+    """A function's types, such as "number". `int` and `str` stand for constants of that type."""
 
-    gives: str
-    takes: tuple[str | type, ...]
-    work: Callable[..., pl.Series]
-    optional: int = 0
+    result_type: str
+    parameter_types: tuple[str | type, ...]
+    compute: Callable[..., pl.Series]
+    optional: int = 0  # how many of the last parameters may be left out
 
 
-def large(numbers: pl.Series) -> bool:
+def exceeds_exact(numbers: pl.Series) -> bool:
+    """Whether any is so large that a float may have rounded it."""
     return bool((numbers.cast(pl.Float64).abs() >= EXACT).any())
 
 
 def _is_whole(numbers: pl.Series) -> bool:
     """Whether they are whole, and none is a float that may have been rounded."""
-    return numbers.dtype.is_integer() or ((numbers == numbers.floor()).all() and not large(numbers))
+    return numbers.dtype.is_integer() or (
+        (numbers == numbers.floor()).all() and not exceeds_exact(numbers)
+    )
 
 
-def alike(*values: pl.Series) -> list[pl.Series]:
+def in_one_dtype(*values: pl.Series) -> list[pl.Series]:
     """In one type that holds them all."""
-    if len({each.dtype for each in values}) == 1:
+    if len({series.dtype for series in values}) == 1:
         return list(values)
     if all(map(_is_whole, values)):
-        return [each.cast(pl.Int128) for each in values]
-    if any(each.dtype.is_integer() and large(each) for each in values):
+        return [series.cast(pl.Int128) for series in values]
+    if any(series.dtype.is_integer() and exceeds_exact(series) for series in values):
         raise UnusableError("it mixes fractions with whole numbers too long to be held beside them")
-    return [each.cast(pl.Float64) for each in values]
+    return [series.cast(pl.Float64) for series in values]
 
 
 def compare(test: Callable[[Any, Any], pl.Series], a: pl.Series, b: pl.Series) -> pl.Series:
     if a.dtype == b.dtype:
         return test(a, b)
     # Rounding keeps the order, so only a tie between the floats needs the digits.
-    x, y = a.cast(pl.Float64), b.cast(pl.Float64)
-    digits = test(a.cast(pl.Int128, strict=False), b.cast(pl.Int128, strict=False))
-    return digits.zip_with((x == y).fill_null(False), test(x, y))
+    float_a, float_b = a.cast(pl.Float64), b.cast(pl.Float64)
+    exact = test(a.cast(pl.Int128, strict=False), b.cast(pl.Int128, strict=False))
+    return exact.zip_with((float_a == float_b).fill_null(False), test(float_a, float_b))
 
 
-def _real(work: Callable[..., pl.Series], *numbers: pl.Series) -> pl.Series:
-    return work(*(each.cast(pl.Float64) for each in numbers)).fill_nan(None)
+def _on_floats(compute: Callable[..., pl.Series], *numbers: pl.Series) -> pl.Series:
+    return compute(*(series.cast(pl.Float64) for series in numbers)).fill_nan(None)
 
 
-def _arithmetic(work: Callable[[Any, Any], pl.Series], a: pl.Series, b: pl.Series) -> pl.Series:
-    rounded = _real(work, a, b)
-    if any(map(large, (a, b, rounded))) and _is_whole(a) and _is_whole(b):
+def _arithmetic(compute: Callable[[Any, Any], pl.Series], a: pl.Series, b: pl.Series) -> pl.Series:
+    rounded = _on_floats(compute, a, b)
+    if any(map(exceeds_exact, (a, b, rounded))) and _is_whole(a) and _is_whole(b):
         if (rounded.abs() > 1e38).any():
             raise UnusableError("a whole number in it grows past 38 digits")
-        return work(a.cast(pl.Int128), b.cast(pl.Int128))
+        return compute(a.cast(pl.Int128), b.cast(pl.Int128))
     return rounded
 
 
-def _only(numbers: pl.Series, valid: pl.Series) -> pl.Series:
+def _null_unless(numbers: pl.Series, valid: pl.Series) -> pl.Series:
     return numbers.set(~valid.fill_null(False), None)
 
 
 def _remainder(a: pl.Series, b: pl.Series) -> pl.Series:
-    """It has the sign of `a`."""
-    a, b = alike(a, b)
-    if a.dtype.is_float() and large(a):
+    """The remainder of a / b with the sign of `a`, as in SQL."""
+    a, b = in_one_dtype(a, b)
+    if a.dtype.is_float() and exceeds_exact(a):
         raise UnusableError("it takes the remainder of a number whose last digits are not known")
     if a.dtype.is_integer():
         return a.abs() % b.abs() * a.sign()
@@ -133,16 +136,18 @@ def _time_part(part: str, times: pl.Series) -> pl.Series:
     return values % 7 if part == "dow" else values
 
 
-def _same(values: pl.Series) -> pl.Series:
+def _identity(values: pl.Series) -> pl.Series:
     return values
 
 
-def _of_numbers(count: int, work: Callable[..., pl.Series]) -> Function:
-    return Function("number", ("number",) * count, work)
+def _of_numbers(count: int, compute: Callable[..., pl.Series]) -> Function:
+    return Function("number", ("number",) * count, compute)
 
 
 def _trimming(method: str) -> Function:
-    return Function("text", ("text", str), lambda t, of=" ": getattr(t.str, method)(of), 1)
+    return Function(
+        "text", ("text", str), lambda text, characters=" ": getattr(text.str, method)(characters), 1
+    )
 
 
 FUNCTIONS = {
@@ -152,14 +157,14 @@ FUNCTIONS = {
     "+": _of_numbers(2, partial(_arithmetic, operator.add)),
     "-": _of_numbers(2, partial(_arithmetic, operator.sub)),
     "*": _of_numbers(2, partial(_arithmetic, operator.mul)),
-    "/": _of_numbers(2, partial(_real, lambda a, b: a / _only(b, b != 0))),
+    "/": _of_numbers(2, partial(_on_floats, lambda a, b: a / _null_unless(b, b != 0))),
     **dict.fromkeys(("%", "mod"), _of_numbers(2, _remainder)),
-    **dict.fromkeys(("pow", "power"), _of_numbers(2, partial(_real, operator.pow))),
+    **dict.fromkeys(("pow", "power"), _of_numbers(2, partial(_on_floats, operator.pow))),
     **{name: _of_numbers(1, getattr(pl.Series, name)) for name in ("abs", "ceil", "floor", "sign")},
-    "sqrt": _of_numbers(1, partial(_real, pl.Series.sqrt)),
-    "exp": _of_numbers(1, partial(_real, pl.Series.exp)),
-    "ln": _of_numbers(1, partial(_real, lambda x: _only(x, x > 0).log())),
-    "log10": _of_numbers(1, partial(_real, lambda x: _log10(_only(x, x > 0)))),
+    "sqrt": _of_numbers(1, partial(_on_floats, pl.Series.sqrt)),
+    "exp": _of_numbers(1, partial(_on_floats, pl.Series.exp)),
+    "ln": _of_numbers(1, partial(_on_floats, lambda x: _null_unless(x, x > 0).log())),
+    "log10": _of_numbers(1, partial(_on_floats, lambda x: _log10(_null_unless(x, x > 0)))),
     "round": Function("number", ("number", int), _round, 1),
     "||": Function("text", ("text", "text"), operator.add),
     "like": Function("truth", ("text", str, str), partial(_like, "s"), 1),
@@ -182,12 +187,12 @@ FUNCTIONS = {
         part: Function("number", ("time",), partial(_time_part, part))
         for part in ("year", "month", "day", "hour", "minute")
     },
-    "epoch": Function("number", ("duration",), _same),
-    "as text": Function("text", ("text",), _same),
+    "epoch": Function("number", ("duration",), _identity),
+    "as text": Function("text", ("text",), _identity),
     "as integer": _of_numbers(1, _truncate),
-    "as real": _of_numbers(1, partial(_real, _same)),
-    "as boolean": Function("truth", ("truth",), _same),
-    "as timestamp": Function("time", ("time",), _same),
+    "as real": _of_numbers(1, partial(_on_floats, _identity)),
+    "as boolean": Function("truth", ("truth",), _identity),
+    "as timestamp": Function("time", ("time",), _identity),
     "as date": Function("time", ("time",), lambda times: times.dt.truncate("1d")),
 }
 
@@ -197,7 +202,7 @@ def _extreme(beats: Callable[[Any, Any], pl.Series], a: pl.Series, b: pl.Series)
 
 
 def _folding(step: Callable[[pl.Series, pl.Series], pl.Series]) -> Callable[..., pl.Series]:
-    return lambda *values: reduce(step, alike(*values))
+    return lambda *values: reduce(step, in_one_dtype(*values))
 
 
 # Each gives one of its arguments, so those are read as whatever the result is compared with.

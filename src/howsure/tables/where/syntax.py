@@ -11,15 +11,15 @@ from howsure.errors import InputError
 NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 
 _MOST_TOKENS = 200_000
-_MOST_OPERATORS = 200  # parsing and working out recurse on each
+_MOST_OPERATORS = 200  # parsing and evaluation recurse on each
 _TOKEN = re.compile(
     rf"""'(?:[^']|'')*+'|"(?:[^"]|"")*+"|`[^`]*`|{NUMBER}(?!\w)|\w[\w.]*"""
     r"|<=>|[<>!=]=|<>|\|\||::|--|\S"
 )
 _SPELLINGS = {"==": "=", "<>": "!="}
-_OR, _AND, _NOT, _IS, _COMPARISON, _SUM, _PRODUCT, _JOIN, _SIGN = range(1, 10)
-_BINDING = {
-    **{"or": _OR, "and": _AND, "is": _IS, "+": _SUM, "-": _SUM, "||": _JOIN, "::": _SIGN},
+_OR, _AND, _NOT, _IS, _COMPARISON, _SUM, _PRODUCT, _CONCATENATION, _SIGN = range(1, 10)
+_PRECEDENCE = {
+    **{"or": _OR, "and": _AND, "is": _IS, "+": _SUM, "-": _SUM, "||": _CONCATENATION, "::": _SIGN},
     **dict.fromkeys(("*", "/", "%"), _PRODUCT),
     **dict.fromkeys(("=", "!=", "<", "<=", ">", ">=", "<=>"), _COMPARISON),
     **dict.fromkeys(("not", "in", "between", "like", "ilike"), _COMPARISON),
@@ -34,7 +34,7 @@ _CASTS = {
     "date": "as date",
 }
 # A column of one of these names is written in double quotes.
-_RESERVED = frozenset({*_BINDING, *_CONSTANTS, "select", "from", "case", "when", "over"})
+_RESERVED = frozenset({*_PRECEDENCE, *_CONSTANTS, "select", "from", "case", "when", "over"})
 
 
 class UnusableError(Exception):
@@ -97,13 +97,15 @@ class Parser:
     def __init__(self, text: str, find: Callable[[str], str], functions: frozenset[str]) -> None:
         self._tokens = [*_TOKEN.findall(text), ""]
         self._words = [_SPELLINGS.get(token, token.lower()) for token in self._tokens]
-        self._at, self._find, self._functions = 0, find, functions
+        self._position, self._find, self._functions = 0, find, functions
         self.columns: dict[str, None] = {}
 
     def parse(self) -> Node:
         # The sign of an item in a list adds no depth.
-        words = (w for before, w in pairwise(["", *self._words]) if (before, w) != (",", "-"))
-        if sum(word in _BINDING or word in ("(", "when") for word in words) > _MOST_OPERATORS:
+        words = (
+            word for before, word in pairwise(["", *self._words]) if (before, word) != (",", "-")
+        )
+        if sum(word in _PRECEDENCE or word in ("(", "when") for word in words) > _MOST_OPERATORS:
             raise InputError("--where is too long. Use `in (...)`, or filter the table beforehand.")
         if len(self._words) > _MOST_TOKENS:
             raise InputError(
@@ -116,18 +118,20 @@ class Parser:
 
     @property
     def _word(self) -> str:
-        return self._words[min(self._at, len(self._words) - 1)]
+        return self._words[min(self._position, len(self._words) - 1)]
 
     def _next(self) -> str:
         if not (word := self._word):
             raise self._misplaced()
-        self._at += 1
+        self._position += 1
         return word
 
     def _take(self, word: str) -> bool:
-        found = self._word == word
-        self._at += found
-        return found
+        """Pass over the next word if it is this one, and say whether it was."""
+        if self._word != word:
+            return False
+        self._position += 1
+        return True
 
     def _expect(self, word: str) -> None:
         if not self._take(word):
@@ -139,19 +143,20 @@ class Parser:
         return UnusableError(f"{self._word!r} is out of place" if self._word else "it ends early")
 
     def _expression(self, above: int = 0) -> Node:
+        """Precedence climbing: take operators for as long as they bind tighter than `above`."""
         left, last = self._operand(), 0
-        while (binding := _BINDING.get(self._word, 0)) > above:
+        while (precedence := _PRECEDENCE.get(self._word, 0)) > above:
             # Dialects group `a < b < c` and `a is null = b` differently, and none as it reads.
-            if binding > _AND and (last == _IS or binding == last == _COMPARISON):
+            if precedence > _AND and (last == _IS or precedence == last == _COMPARISON):
                 raise self._misplaced()
-            left, last = self._operation(left, binding), binding
+            left, last = self._operation(left, precedence), precedence
         return left
 
-    def _operation(self, left: Node, binding: int) -> Node:
+    def _operation(self, left: Node, precedence: int) -> Node:
         if self._take("not"):
             if self._word not in ("in", "between", "like", "ilike"):
                 raise self._misplaced()
-            return call("not", self._operation(left, binding))
+            return call("not", self._operation(left, precedence))
         match word := self._next():
             case "::":
                 return self._cast(left)
@@ -161,11 +166,11 @@ class Parser:
                 self._expect("(")
                 return call("in", left, *self._list())
             case "between":
-                low = self._expression(binding)
+                low = self._expression(precedence)
                 self._expect("and")
-                high = self._expression(binding)
+                high = self._expression(precedence)
                 return call("and", call(">=", left, low), call("<=", left, high))
-        right = self._expression(binding)
+        right = self._expression(precedence)
         if word in ("like", "ilike") and self._take("escape"):
             return call(word, left, right, self._operand())
         return call(word, left, right)
@@ -200,13 +205,15 @@ class Parser:
         if self._take("not"):
             return call("not", self._expression(_NOT))
         if self._word in ("-", "+"):
-            sign, operand = self._next(), self._expression(_JOIN)
+            sign, operand = self._next(), self._expression(_CONCATENATION)
             if sign == "-" and type(operand.value) in (int, float):
                 return constant(-operand.value)
             return call(sign, constant(0), operand)
-        if self._word in (*_BINDING, "select", "from") or not re.match(r"\w|[.'\"`].", self._word):
+        if self._word in (*_PRECEDENCE, "select", "from") or not re.match(
+            r"\w|[.'\"`].", self._word
+        ):
             raise self._misplaced()
-        token, word = self._tokens[self._at], self._next()
+        token, word = self._tokens[self._position], self._next()
         if word in _CONSTANTS:
             return constant(_CONSTANTS[word])
         if re.fullmatch(NUMBER, word):
@@ -216,7 +223,11 @@ class Parser:
         if word in ("date", "timestamp") and self._word.startswith("'"):
             return call(_CASTS[word], self._operand())
         # A column may well be named case.
-        if word == "case" and "when" in self._words[self._at :] and self._word not in _BINDING:
+        if (
+            word == "case"
+            and "when" in self._words[self._position :]
+            and self._word not in _PRECEDENCE
+        ):
             return self._case()
         if self._take("("):
             return self._call(word)
