@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 # Each name loads on first use, so that importing the package costs next to nothing.
-_HOMES = {
+_MODULE_OF = {
     "AdaptiveIntervals": "api.live",
     "ConformalPredictor": "calibrators.conformal_predictor",
     "MonitorReport": "api.monitor",
@@ -84,9 +84,9 @@ __all__ = [
 def __getattr__(name: str) -> object:
     if name == "scores":
         return import_module("howsure.scores")
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'howsure' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"howsure.{_HOMES[name]}"), name)
+    value = globals()[name] = getattr(import_module(f"howsure.{_MODULE_OF[name]}"), name)
     return value
 
 

@@ -7,10 +7,11 @@ import re
 import warnings
 from collections.abc import Iterable
 
+# The flags that take no value, and those whose value is a word.
 _SWITCHES = {"percent", "logits", "log-prob", "odds", "joint", "adapt", "allow-empty"}
 _CHOICES = {"decimal", "dates", "side", "sets", "method", "layout", "output-type"}
 _PROSE = {"is", "says", "and", "or", "out"}  # words that follow such a flag, and are no value
-_SPELLED = {
+_PYTHON_SPELLINGS = {
     "--json": "to_dict()",
     "--full": "to_text(full=True)",
     "--either-side": "either_side=True",
@@ -21,7 +22,7 @@ _SPELLED = {
 }
 _QUOTED = r"""'(?:[^'\\\n]|\\.)*'(?!\w)|"(?:[^"\\\n]|\\.)*"(?!\w)"""
 _NUMBER = r"-?(?:inf|[0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?)"
-_PIECE = re.compile(
+_FLAG_OR_QUOTED = re.compile(
     rf"(?<!\w)(?:{_QUOTED})|`[^`]*`|pip install \S+"  # a user's text, or a command
     rf"|(?<![\w./-])--(?P<flag>[a-z]+(?:-[a-z]+)*)"
     rf"(?:[ =](?P<value>{_QUOTED}|-?\w(?:[\w:+-]|\.(?=\w))*))?"
@@ -34,14 +35,19 @@ def as_keywords(text: str) -> str:
     >>> as_keywords("Add --logits, or give --level 0.9 and --dates day-first to '--by'.")
     "Add logits=True, or give level=0.9 and dates='day-first' to '--by'."
     """
-    return _PIECE.sub(_keyword, text)
+    return _FLAG_OR_QUOTED.sub(_keyword, text)
 
 
 def _keyword(match: re.Match[str]) -> str:
     flag, value = match["flag"], match["value"] or ""
     if flag is None:
-        return _SPELLED.get(match[0]) or re.sub(r"^`howsure (\w+)`$", r"`howsure.\1`", match[0])
-    keyword = _SPELLED.get(f"--{flag}", flag.replace("-", "_") + "=" + "True" * (flag in _SWITCHES))
+        return _PYTHON_SPELLINGS.get(match[0]) or re.sub(
+            r"^`howsure (\w+)`$", r"`howsure.\1`", match[0]
+        )
+    name = flag.replace("-", "_")
+    keyword = _PYTHON_SPELLINGS.get(
+        f"--{flag}", f"{name}=True" if flag in _SWITCHES else f"{name}="
+    )
     if keyword.endswith("=") and value:
         if value == "is" and re.match(r" [-0-9'\"]", match.string[match.end() :]):
             return f"{keyword[:-1]} is"
@@ -52,7 +58,9 @@ def _keyword(match: re.Match[str]) -> str:
     return f"{keyword} {value}".rstrip()
 
 
-class _Told(Exception):
+class _WithFlags(Exception):
+    """Its message is written with flags, and `str` gives it with Python's keywords."""
+
     @property
     def message(self) -> str:
         """With flags, as the command prints it."""
@@ -62,7 +70,7 @@ class _Told(Exception):
         return as_keywords(self.message)
 
 
-class InputError(_Told, ValueError):
+class InputError(_WithFlags, ValueError):
     """The input cannot be used. The message names the place and the remedy."""
 
 
@@ -70,16 +78,17 @@ class NotFittedError(RuntimeError):
     """A calibrator was used before it was fitted."""
 
 
-class HowsureWarning(_Told, UserWarning):
+class HowsureWarning(_WithFlags, UserWarning):
     """The result stands, with a caveat. The command prints it on standard error."""
 
 
 def give_notices(notices: Iterable[str]) -> None:
-    """As warnings, from the line that called this one's caller."""
+    """Issue each as a HowsureWarning, attributed to the caller's caller."""
     for notice in notices:
         warnings.warn(notice, HowsureWarning, stacklevel=3)
 
 
 def require(holds: object, wanted: str) -> None:
+    """Raise a ValueError that says what a saved value should have, unless it holds."""
     if not holds:
         raise ValueError(f"should have {wanted}")

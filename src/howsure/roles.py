@@ -44,7 +44,7 @@ class Role:
 
 @dataclass(frozen=True)
 class Setting:
-    """What goes with the roles, and names no column."""
+    """An option that is kept with the roles, and names no column."""
 
     help: str
     type: Any = bool
@@ -236,7 +236,7 @@ class Roles:
         format=2,
     )
     rows: str | None = _setting("netCDF: the dimension that holds the cases.", str, "DIM")
-    # The outputs' axes, where their count does not tell them.
+    # The outputs' axes, where their number alone does not describe them.
     axes: tuple[Axis, ...] = ()
     # The columns by which --where chose the rows. A saved file keeps these, and not the condition.
     filtered_on: tuple[str, ...] = ()
@@ -244,29 +244,30 @@ class Roles:
     spread: tuple[tuple[str, tuple[str, ...]], ...] = field(default=(), compare=False)
     # Whether the groups are a hub's targets, whose scores do not add up.
     mixes_targets: bool = field(default=False, compare=False)
-    # What was made of the table, in sentences that open a report.
+    # How the table was read, in sentences that open a report.
     reading: str = field(default="", compare=False)
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Roles":
-        settled = {role: value for role, value in given.items() if value is not None}
+        """From the keywords of a call, checked and in their standard types."""
+        values = {role: value for role, value in given.items() if value is not None}
         for role in (*ROLES, "on"):
-            if role in settled:
-                settled[role] = _names(role, settled[role])
-        if isinstance(truth := settled.get("truth"), str | os.PathLike):
-            settled["truth"] = os.fsdecode(truth) or None
+            if role in values:
+                values[role] = _names(role, values[role])
+        if isinstance(truth := values.get("truth"), str | os.PathLike):
+            values["truth"] = os.fsdecode(truth) or None
         elif truth is not None:
-            settled["truth"] = IN_MEMORY
-        for name, sort in (("out_of", Real), ("seeds", Integral)):
-            if (size := settled.get(name)) is not None:
-                if not (isinstance(size, sort) and 0 < float(size) <= LARGEST):
+            values["truth"] = IN_MEMORY
+        for name, number_type in (("out_of", Real), ("seeds", Integral)):
+            if (size := values.get(name)) is not None:
+                if not (isinstance(size, number_type) and 0 < float(size) <= LARGEST):
                     raise InputError(f"{flag(name)} is {size!r}. Give a count, such as 10.")
-                settled[name] = int(float(size)) if float(size).is_integer() else float(size)
-        if "positive" in settled:
-            settled["positive"] = str(settled["positive"])
-        if "level" in settled:
-            settled["level"] = checked_level(settled["level"])
-        return cls(**settled)
+                values[name] = int(float(size)) if float(size).is_integer() else float(size)
+        if "positive" in values:
+            values["positive"] = str(values["positive"])
+        if "level" in values:
+            values["level"] = checked_level(values["level"])
+        return cls(**values)
 
     def names(self, role: str) -> tuple[str, ...]:
         return getattr(self, role) or ()
@@ -291,20 +292,24 @@ class Roles:
     @property
     def format(self) -> int:
         """The first saved format that has all those in use."""
-        used = [each.format for name, each in _TABLE.items() if getattr(self, name)]
-        if any("=" in key for key in self.names("on")):
-            used.append(3)
-        return max([2 if self.axes else 1, 3 if self.filtered_on else 1, *used])
+        formats = [entry.format for name, entry in _TABLE.items() if getattr(self, name)]
+        if self.axes:
+            formats.append(2)
+        if self.filtered_on or any("=" in key for key in self.names("on")):
+            formats.append(3)
+        return max(formats, default=1)
 
     def filled(self, **defaults: Any) -> "Roles":
         """With these for the roles that were left out."""
-        return replace(self, **{r: v for r, v in defaults.items() if getattr(self, r) is None})
+        left_out = {role: value for role, value in defaults.items() if getattr(self, role) is None}
+        return replace(self, **left_out)
 
     def telling(self, *sentences: str) -> "Roles":
         new = (sentence for sentence in sentences if sentence not in self.reading)
         return replace(self, reading=" ".join(filter(None, (self.reading, *new))))
 
     def given(self) -> dict[str, Any]:
+        """The roles and settings that are set, or turned off with ()."""
         values = {name: getattr(self, name) for name in _TABLE}
         return {role: value for role, value in values.items() if value not in (None, False)}
 
@@ -314,8 +319,10 @@ class Roles:
         for role, value in self.given().items():
             if value is True:
                 words.append(flag(role))
+            elif value == ():  # turned off
+                words += [flag(role), shell_word("")]
             else:
-                for item in (value or ("",)) if isinstance(value, tuple) else (value,):
+                for item in value if isinstance(value, tuple) else (value,):
                     words += [flag(role), shell_word(str(item))]
         return words
 
@@ -329,14 +336,16 @@ class Roles:
         return words
 
 
-_TABLE = {each.name: each.metadata["is"] for each in fields(Roles) if each.metadata}
-ROLES = {name: each for name, each in _TABLE.items() if isinstance(each, Role)}
-SETTINGS = {name: each for name, each in _TABLE.items() if isinstance(each, Setting)}
+_TABLE = {entry.name: entry.metadata["is"] for entry in fields(Roles) if entry.metadata}
+ROLES = {name: entry for name, entry in _TABLE.items() if isinstance(entry, Role)}
+SETTINGS = {name: entry for name, entry in _TABLE.items() if isinstance(entry, Setting)}
 FORECAST_ROLES, LONG_ROLES, CONTEXT_ROLES = (
     tuple(name for name, role in ROLES.items() if role.part == part)
     for part in ("forecast", "long", "context")
 )
+# Each role that tells a long form's rows apart, and the role that it has in wide form.
 LONG_FORMS = {name: role.widens_to for name, role in ROLES.items() if role.widens_to}
+# The settings that put probabilities on another scale, each with its value when it is off.
 PLAIN_SCALE: dict[str, Any] = {
     "percent": False,
     "logits": False,
@@ -412,8 +421,8 @@ def outcome_role(in_use: Iterable[str]) -> str:
 
 def number_in(role: str, given: object) -> float | None:
     """The number that stands in place of a column, if the role takes one and this is one."""
-    lone = isinstance(given, str | Real) or getattr(given, "ndim", None) == 0
-    if not (lone and role in ROLES and ROLES[role].may_be_number):
+    is_scalar = isinstance(given, str | Real) or getattr(given, "ndim", None) == 0
+    if not (is_scalar and role in ROLES and ROLES[role].may_be_number):
         return None
     try:
         return float(str(given))
@@ -423,8 +432,8 @@ def number_in(role: str, given: object) -> float | None:
 
 def shell_word(text: str) -> str:
     """Double quotes read better around an SQL string, and are safe where nothing expands."""
-    plain = "'" in text and not set(text.replace("!=", "")) & set('"$`\\!')
-    return f'"{text}"' if plain else shlex.quote(text)
+    double_quotes_suit = "'" in text and not set(text.replace("!=", "")) & set('"$`\\!')
+    return f'"{text}"' if double_quotes_suit else shlex.quote(text)
 
 
 def checked_level(level: object) -> float:
@@ -443,9 +452,12 @@ def refuse_unknown(given: Mapping[str, Any]) -> None:
 
 
 def _names(role: str, value: Any) -> tuple[str, ...]:
-    lone = isinstance(value, str) or not hasattr(value, "__iter__") or not getattr(value, "ndim", 1)
-    items = [value] if lone else list(value)
-    if lone or isinstance(value, list | tuple):
+    """A role's argument as a tuple of column names."""
+    is_scalar = (
+        isinstance(value, str) or not hasattr(value, "__iter__") or not getattr(value, "ndim", 1)
+    )
+    items = [value] if is_scalar else list(value)
+    if is_scalar or isinstance(value, list | tuple):
         items = [item if number_in(role, item) is None else str(item) for item in items]
     if role == "quantile_level" and items and all(isinstance(item, Real) for item in items):
         raise InputError(

@@ -12,7 +12,7 @@ from howsure.tables.batches import ROW
 from howsure.tables.formats import delimited
 from howsure.tables.opening import open_table
 from howsure.tables.source import ReadOptions
-from howsure.tables.steps.column_types import Event, Label, Number, Time
+from howsure.tables.steps.column_types import Indicator, Label, Number, Time
 from tests.commands import run
 
 CLEAN = """\
@@ -24,7 +24,7 @@ prob,outcome,place,date,size
 """
 WANTED = {
     "prob": Number("prob"),
-    "outcome": Event("outcome"),
+    "outcome": Indicator("outcome"),
     "place": Label("place"),
     "date": Time("date"),
     "size": Number("size"),

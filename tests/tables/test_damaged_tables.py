@@ -8,7 +8,7 @@ import pytest
 
 from howsure.errors import InputError
 from howsure.tables.opening import open_table
-from howsure.tables.steps.column_types import Choice, Event, Label, Number, Time
+from howsure.tables.steps.column_types import Choice, Indicator, Label, Number, Time
 from howsure.tables.writing.destinations import write_table
 from tests.tables.formats import test_delimited, test_registry
 from tests.tables.samples import force_streaming
@@ -45,7 +45,13 @@ def damaged(chance, data):
 def use(chance, name):
     table = open_table(name)
     for column in table.columns[:6]:
-        kinds = [Number(column), Label(column), Time(column), Event(column), Event(column, "1")]
+        kinds = [
+            Number(column),
+            Label(column),
+            Time(column),
+            Indicator(column),
+            Indicator(column, "1"),
+        ]
         with contextlib.suppress(InputError):
             table.read({"x": chance.choice([*kinds, Choice(column, ("0", "1"))])}).collect()
     copy = table.extend({}, lambda typed: pl.DataFrame())

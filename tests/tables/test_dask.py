@@ -11,7 +11,7 @@ from howsure.tables import dask
 from howsure.tables.batches import ROW
 from howsure.tables.opening import open_table
 from howsure.tables.source import ReadOptions
-from howsure.tables.steps.column_types import Event, Label, Number, Time
+from howsure.tables.steps.column_types import Indicator, Label, Number, Time
 from tests.cluster import cluster  # noqa: F401
 from tests.tables.samples import rows_of
 
@@ -28,7 +28,7 @@ FRAME = pd.DataFrame(
     },
     index=np.arange(120) * 2,
 )
-WANTED = {"p": Number("p"), "y": Event("y", "late"), "g": Label("g"), "day": Time("day")}
+WANTED = {"p": Number("p"), "y": Indicator("y", "late"), "g": Label("g"), "day": Time("day")}
 
 
 @pytest.fixture

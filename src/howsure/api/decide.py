@@ -74,7 +74,7 @@ class Rule(Shown):
 
         if not self.safe:
             raise InputError("No threshold is safe, so there is no rule to save. Print it for why.")
-        save_rule(self._spared(path), self.fitted)
+        save_rule(self._unless_input(path), self.fitted)
 
     def to_dict(self) -> dict[str, Any]:
         """What --json writes."""

@@ -49,11 +49,11 @@ def lists_roles(verb: str, *left_out: str) -> Callable[[_Verb], _Verb]:
         return fill(text, 92, initial_indent=f"- `{name}`: ", subsequent_indent="  ")
 
     def extend(function: _Verb) -> _Verb:
-        lists = (
+        sections = (
             "\n".join([f"{heading}:\n", *(line(name) for name in names if name not in unused)])
             for heading, names in HEADINGS.items()
         )
-        function.__doc__ = "\n\n".join([cleandoc(function.__doc__ or ""), *lists])
+        function.__doc__ = "\n\n".join([cleandoc(function.__doc__ or ""), *sections])
         return function
 
     return extend

@@ -128,7 +128,7 @@ class Repair(Shown):
         """Write it as JSON, whole or not at all."""
         from howsure.repairs.saved.document import save_repair
 
-        save_repair(self._spared(path), self.fitted, self.story)
+        save_repair(self._unless_input(path), self.fitted, self.story)
 
     def apply(
         self,

@@ -42,7 +42,7 @@ class Shown(MadeFromFiles):
         """Write it as one page, which needs no network and no other file."""
         from howsure.render.writers.html import as_page, write_page
 
-        write_page(self._spared(path), as_page(self._document(), self._keywords))
+        write_page(self._unless_input(path), as_page(self._document(), self._keywords))
 
     def _repr_html_(self) -> str:
         from howsure.render.writers.html import as_page, in_notebook

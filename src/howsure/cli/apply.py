@@ -78,7 +78,8 @@ def command(
     check_outputs([files, truth_in(reading)], [output], repair)
     form = form_of(output)
     loaded = load(repair)
-    schema, stream = loaded.fitted.schema, sys.stderr if output == "-" else sys.stdout
+    schema = loaded.fitted.schema
+    stream = sys.stderr if output == "-" else sys.stdout  # for the summary
     truth, on, rows = (reading.pop(name, None) for name in NEW_ROWS)
     table = open_arranged(files, ReadOptions(**reading), schema, truth, on, adapt, rows)
     stored = getattr(table, "stored", None)
@@ -94,7 +95,7 @@ def command(
     if form == "parquet":
         table.restore_types(types_to_restore(table, schema, time))
     if isinstance(loaded, Rule):
-        given = any(each is not None for each in (level, joint, quantile, delay, time))
+        given = any(option is not None for option in (level, joint, quantile, delay, time))
         if given or adapt or allow_empty or (side, sets) != ("both", "smallest"):
             raise InputError("A rule takes no options for intervals or sets. Leave them out.")
         extended, notices = deciding.extend(loaded.fitted, table, wide=False)
@@ -102,9 +103,9 @@ def command(
         if form in ARRAY_FORMS:
             return write_as_arrays(extended)
         written = counted(write_table(extended, output, table), "row")
-        where = "standard output" if output == "-" else output
-        told = f"Wrote {written} to {where}, with {listed(deciding.act_columns(schema))}."
-        stream.write("\n".join(wrap(told)) + "\n")
+        destination = "standard output" if output == "-" else output
+        summary = f"Wrote {written} to {destination}, with {listed(deciding.act_columns(schema))}."
+        stream.write("\n".join(wrap(summary)) + "\n")
         return
     fitted, last_time, notices = loaded.fitted, loaded.story.last_time, []
     # Intervals that adapt do not rest on the thresholds that failed.

@@ -18,7 +18,7 @@ from howsure.cli.options import (
 from howsure.cli.output import UNSURE, check_outputs, show
 from howsure.errors import InputError
 
-_ROLES = {name: each for name, each in role_options("fit").items() if name != "features"}
+_ROLES = {name: option for name, option in role_options("fit").items() if name != "features"}
 
 
 @with_options(_ROLES, READING)

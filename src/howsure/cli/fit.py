@@ -58,8 +58,8 @@ def command(
     if output == "-":
         raise InputError("A repair is saved to a file. Name one, such as -o repair.json.")
     check_outputs([files, truth_in(roles)], [output, html_path, markdown_path])
-    limits = {"floor": _limit(floor, "--floor"), "ceiling": _limit(ceiling, "--ceiling")}
-    repair = fit(files, method=method, **limits, **roles)
+    least, most = _limit(floor, "--floor"), _limit(ceiling, "--ceiling")
+    repair = fit(files, method=method, floor=least, ceiling=most, **roles)
     repair.save(output)
     if html_path is not None:
         repair.to_html(html_path)
@@ -69,7 +69,7 @@ def command(
         raise typer.Exit(FAILED)
 
 
-def _limit(given: list[str] | None, option: str) -> Any:
+def _limit(given: list[str] | None, option: str) -> float | dict[str, float] | None:
     """One number for every output, or a number for each that is named."""
     if not given:
         return None

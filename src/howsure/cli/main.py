@@ -1,4 +1,4 @@
-"""The `howsure` command: its subcommands, and how each way of ending is told."""
+"""The `howsure` command: its subcommands, and the exit code and message of each failure."""
 
 import gc
 import os
@@ -58,29 +58,32 @@ def main(arguments: Sequence[str]) -> int:
         sys.stderr.flush()
         return code
     except InputError as error:
-        return _ended(BAD_INPUT, error.message)
+        return _report_failure(BAD_INPUT, error.message)
     except MemoryError:
-        told = "Take a part of the rows or the groups at a time, with --where."
-        return _ended(BAD_INPUT, f"out of memory. {told}")
+        remedy = "Take a part of the rows or the groups at a time, with --where."
+        return _report_failure(BAD_INPUT, f"out of memory. {remedy}")
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:
         return PIPE_CLOSED
     except OSError as error:
-        return _ended(BAD_INPUT, f"{error}. Check the disk, and where standard output goes.")
+        return _report_failure(
+            BAD_INPUT, f"{error}. Check the disk, and where standard output goes."
+        )
     except BaseException as error:  # a Polars panic is not an Exception
         if os.environ.get("HOWSURE_DEBUG"):
             raise
-        if isinstance(error, UnicodeEncodeError) and re.search(
-            "[\udc80-\udcff]", "".join(arguments)
-        ):
-            return _ended(BAD_INPUT, "An argument is not UTF-8. Retype it, or rename the file.")
-        told = f"internal error ({type(error).__name__}: {error})"
-        return _ended(INTERNAL_ERROR, f"{told}. Set HOWSURE_DEBUG=1 for the traceback.")
+        undecodable = re.search("[\udc80-\udcff]", "".join(arguments))
+        if isinstance(error, UnicodeEncodeError) and undecodable:
+            return _report_failure(
+                BAD_INPUT, "An argument is not UTF-8. Retype it, or rename the file."
+            )
+        reason = f"internal error ({type(error).__name__}: {error})"
+        return _report_failure(INTERNAL_ERROR, f"{reason}. Set HOWSURE_DEBUG=1 for the traceback.")
 
 
-def _ended(code: int, reason: str) -> int:
-    with suppress(OSError):  # the code must tell what standard error cannot
+def _report_failure(code: int, reason: str) -> int:
+    with suppress(OSError):  # if standard error fails, the exit code must still be right
         print(f"howsure: {safe(reason)}", file=sys.stderr, flush=True)
     return code
 
@@ -113,8 +116,9 @@ def _reopened(stream: TextIO | None, descriptor: int) -> TextIO:
 
 
 def run() -> NoReturn:
+    """The entry point of the installed command."""
     tune_process()
-    # A polite kill or a hang-up then clears up scratch files, as Ctrl-C does. Not so under nohup.
+    # These then remove scratch files, as Ctrl-C does. One that is ignored, as by nohup, stays so.
     for name in ("SIGTERM", "SIGHUP"):
         if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
@@ -125,5 +129,5 @@ def run() -> NoReturn:
             stream.flush()
         except OSError:  # Python would try again on its way out, and exit with a code of its own
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-    gc.freeze()  # a last search for garbage in every library would be a tenth of a short run
+    gc.freeze()  # the garbage collection at exit would take a tenth of a short run
     sys.exit(code)

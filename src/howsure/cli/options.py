@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from types import GenericAlias
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, NamedTuple, get_args
 
 import typer
 
@@ -14,12 +14,20 @@ from howsure.errors import InputError
 from howsure.roles import ROLES, SETTINGS, Setting, flag
 
 _Column = list[str] | None
-_Options = dict[str, tuple[Any, str, str]]
+
+
+class _Option(NamedTuple):
+    annotation: Any  # the type that Typer reads
+    metavar: str
+    help: str
+
+
+_Options = dict[str, _Option]
 
 
 def role_options(verb: str) -> _Options:
     roles = {
-        name: (_Column, "N|COL" if role.may_be_number else "COL", role.help)
+        name: _Option(_Column, "N|COL" if role.may_be_number else "COL", role.help)
         for name, role in ROLES.items()
         if verb in role.verbs
     }
@@ -28,12 +36,15 @@ def role_options(verb: str) -> _Options:
 
 def _options(settings: dict[str, Setting]) -> _Options:
     return {
-        name: (bool if each.type is bool else each.type | None, each.metavar, each.help)
-        for name, each in settings.items()
+        name: _Option(
+            bool if setting.type is bool else setting.type | None, setting.metavar, setting.help
+        )
+        for name, setting in settings.items()
     }
 
 
 def truth_in(roles: dict[str, Any]) -> list[str]:
+    """The path of --truth as a list, which is empty if there is none."""
     return [roles["truth"]] if roles.get("truth") else []
 
 
@@ -60,7 +71,7 @@ Tolerance = Annotated[
 ]
 
 
-def _named_file(given: list[str] | None) -> list[str] | None:
+def _refuse_standard_output(given: list[str] | None) -> list[str] | None:
     if "-" in (given or ()):
         raise InputError("A page is saved to a file. Name one, such as --html report.html.")
     return given
@@ -69,7 +80,10 @@ def _named_file(given: list[str] | None) -> list[str] | None:
 HtmlPath = Annotated[
     str | None,
     typer.Option(
-        "--html", metavar="FILE", help="Write a self-contained page.", callback=_named_file
+        "--html",
+        metavar="FILE",
+        help="Write a self-contained page.",
+        callback=_refuse_standard_output,
     ),
 ]
 
@@ -81,18 +95,28 @@ class GroupedHelp(typer.core.TyperCommand):
 
     @property
     def _arguments(self) -> list[typer.core.TyperArgument]:
-        return [each for each in self.params if isinstance(each, typer.core.TyperArgument)]
+        return [
+            parameter
+            for parameter in self.params
+            if isinstance(parameter, typer.core.TyperArgument)
+        ]
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        return [*(str(each.metavar) for each in self._arguments), "[OPTIONS]"]
+        return [*(str(parameter.metavar) for parameter in self._arguments), "[OPTIONS]"]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        rows = {each.name: each.get_help_record(ctx) for each in self.get_params(ctx)}
+        rows = {
+            parameter.name: parameter.get_help_record(ctx) for parameter in self.get_params(ctx)
+        }
         shared = {
             heading: [rows.pop(name) for name in names if name in rows]
             for heading, names in keywords.HEADINGS.items()
         }
-        given = [(each.metavar, each.help) for each in self._arguments if rows.pop(each.name)]
+        given = [
+            (parameter.metavar, parameter.help)
+            for parameter in self._arguments
+            if rows.pop(parameter.name)
+        ]
         for heading, listed in {"Arguments": given, "Options": [*rows.values()], **shared}.items():
             if listed:
                 with formatter.section(heading):
@@ -101,25 +125,32 @@ class GroupedHelp(typer.core.TyperCommand):
 
 def with_options(*groups: _Options) -> Callable[[Command], Command]:
     """Add shared options to a command, which receives those given in its `**keywords`."""
-    offered = {name: spec for group in groups for name, spec in group.items()}
+    offered = {name: option for group in groups for name, option in group.items()}
 
     def add(command: Command) -> Command:
         has_reference = "reference" in inspect.signature(command).parameters
         unused = () if has_reference else ("reference_sheet",)
-        shared = {name: spec for name, spec in offered.items() if name not in unused}
-        own = [
+        shared = {name: option for name, option in offered.items() if name not in unused}
+        declared = [
             parameter.replace(kind=parameter.KEYWORD_ONLY)
             for parameter in inspect.signature(command).parameters.values()
             if parameter.kind != parameter.VAR_KEYWORD
         ]
-        parameters = [*own, *(_parameter(name, *spec) for name, spec in shared.items())]
+        parameters = [*declared, *(_parameter(name, *option) for name, option in shared.items())]
         # Typer keeps only the last of a repeated option, so each is taken as a list and checked.
-        singles = {each.name: each for each in parameters if _single_type(each)}
-        parameters = [_as_list(each) if each.name in singles else each for each in parameters]
+        single_valued = {
+            parameter.name: parameter for parameter in parameters if _single_type(parameter)
+        }
+        parameters = [
+            _as_list(parameter) if parameter.name in single_valued else parameter
+            for parameter in parameters
+        ]
 
         @functools.wraps(command)
         def run(**values: Any) -> None:
-            values |= {name: _only(single, values[name]) for name, single in singles.items()}
+            values |= {
+                name: _only_value(single, values[name]) for name, single in single_valued.items()
+            }
             left_out = {name for name in shared if values[name] is None or values[name] is False}
             load_libraries()
             command(**{name: value for name, value in values.items() if name not in left_out})
@@ -136,7 +167,10 @@ def _single_type(parameter: inspect.Parameter) -> type | None:
     kind, declared = get_args(parameter.annotation)
     if not isinstance(declared, typer.models.OptionInfo):
         return None
-    return next((each for each in (str, int, float) if kind in (each, each | None)), None)
+    for scalar in (str, int, float):
+        if kind in (scalar, scalar | None):
+            return scalar
+    return None
 
 
 def _as_list(parameter: inspect.Parameter) -> inspect.Parameter:
@@ -148,7 +182,7 @@ def _as_list(parameter: inspect.Parameter) -> inspect.Parameter:
     )
 
 
-def _only(parameter: inspect.Parameter, given: list[Any] | None) -> Any:
+def _only_value(parameter: inspect.Parameter, given: list[Any] | None) -> Any:
     first, *others = dict.fromkeys(given or [None])
     if others:
         declared = get_args(parameter.annotation)[1].default

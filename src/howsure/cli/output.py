@@ -4,8 +4,8 @@ import io
 import json
 import os
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Protocol, runtime_checkable
 
 from howsure.common.files import check_writable, identity, refuse_overwriting, write_text
 from howsure.errors import InputError
@@ -20,10 +20,21 @@ PIPE_CLOSED = 141
 GATE_CODES = {"pass": 0, "fail": FAILED, "unsure": UNSURE}
 
 
+class Printable(Protocol):
+    def to_text(self, full: bool = ...) -> str: ...
+
+    def to_markdown(self, full: bool = ...) -> str: ...
+
+
+@runtime_checkable
+class Serialisable(Printable, Protocol):
+    def to_dict(self) -> Mapping[str, object]: ...
+
+
 def check_outputs(
     tables: Sequence[Sequence[str]], outputs: Sequence[str | None], repair: str | None = None
 ) -> None:
-    """Checked before any work is done, so that a slip of the hand loses nothing.
+    """Refuse, before any work, an output that is an input, another output, or unwritable.
 
     Each of `tables` is the paths of one table, as they were given.
     """
@@ -35,22 +46,28 @@ def check_outputs(
     written = [path for path in outputs if path is not None and path != "-"]
     for path in (*written, "-"):
         refuse_overwriting(path, read)
-    places = [identity(path, sys.stdout) or os.path.realpath(path) for path in written]
-    if len({*places, identity("-", sys.stdout)}) <= len(places):
+    destinations: list[object] = [
+        identity(path, sys.stdout) or os.path.realpath(path) for path in written
+    ]
+    destinations.append(identity("-", sys.stdout))
+    if len(set(destinations)) < len(destinations):
         raise InputError("Two outputs go to the same file. Give each its own.")
     for path in written:
         check_writable(path)
 
 
-def show(result: Any, full: bool, markdown_path: str | None, json_path: str | None = None) -> None:
+def show(
+    result: Printable, full: bool, markdown_path: str | None, json_path: str | None = None
+) -> None:
     """Standard output gets the text, or whichever other form is sent to `-`."""
-    forms = {}
+    text_by_path = {}
     if markdown_path is not None:
-        forms[markdown_path] = result.to_markdown(full)
+        text_by_path[markdown_path] = result.to_markdown(full)
     if json_path is not None:
-        forms[json_path] = json.dumps(result.to_dict(), indent=1, allow_nan=False) + "\n"
-    printed = forms.pop("-", None)
-    for path, text in forms.items():
+        assert isinstance(result, Serialisable)
+        text_by_path[json_path] = json.dumps(result.to_dict(), indent=1, allow_nan=False) + "\n"
+    printed = text_by_path.pop("-", None)
+    for path, text in text_by_path.items():
         write_text(path, text)
     if printed and isinstance(sys.stdout, io.TextIOWrapper):
         # As in a file, whatever the console's encoding.

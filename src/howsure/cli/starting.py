@@ -1,4 +1,4 @@
-"""Start the command sooner. The process is its own, so it may set what a library must not."""
+"""Start the command sooner. It owns its process, so it may set what a library must not."""
 
 import gc
 import os
@@ -27,7 +27,7 @@ def load_libraries() -> None:
 
 
 def _load_numpy() -> None:
-    """With the parts that never run left until their first use."""
+    """Import NumPy, with the submodules in `_NEVER_RUN` put off until their first use."""
     import numpy
 
     for name in _NEVER_RUN:

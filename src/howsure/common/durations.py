@@ -15,14 +15,14 @@ from howsure.errors import InputError
 # Calendar times are microseconds since 1970, in UTC.
 SECOND = 10**6
 DAY = 86_400 * SECOND
-_LONGEST = 1000 * 366 * DAY
+_LONGEST_MICROSECONDS = 1000 * 366 * DAY
 
 Unit = Literal["microseconds", "months", "plain"]
 Span = str | float | timedelta | np.timedelta64
 
 _MICROSECONDS = {"w": 7 * DAY, "d": DAY, "h": 3600 * SECOND, "min": 60 * SECOND, "s": SECOND}
 _MONTHS = {"y": 12, "q": 3, "mo": 1}
-_SPELLED = {
+_UNIT_WORDS = {
     "year": "y",
     "quarter": "q",
     "month": "mo",
@@ -36,7 +36,7 @@ _SPELLED = {
 
 @dataclass(frozen=True)
 class Duration:
-    """A plain amount is in the time column's own units, or in rows where there is no time.
+    """A length of time. A "plain" one is in the time column's units, or in rows if there is none.
 
     >>> str(Duration.of("36 hours", "--delay")), str(Duration.of(timedelta(days=14), "--every"))
     ('36h', '2w')
@@ -48,7 +48,7 @@ class Duration:
     @classmethod
     def of(cls, given: object, flag: str) -> Self:
         amount, unit = _parsed(given)
-        longest = {"microseconds": _LONGEST, "months": 12_000, "plain": 1e100}[unit]
+        longest = {"microseconds": _LONGEST_MICROSECONDS, "months": 12_000, "plain": 1e100}[unit]
         if not 0 <= amount <= longest or (unit == "months" and amount % 1):
             raise InputError(
                 f"{flag} is {given!r}. Give a length such as 30min, 6h, 1d, 1w or 1mo, or a plain "
@@ -66,7 +66,7 @@ class Duration:
         return self.amount * 31 * DAY if self.unit == "months" else self.amount
 
     def require_suits(self, calendar: bool, flag: str) -> None:
-        """A length of 0 suits any times."""
+        """Refuse calendar time for numeric times, and the reverse. A length of 0 suits both."""
         if not self.amount or self.calendar == calendar:
             return
         if calendar:
@@ -88,7 +88,7 @@ class Duration:
 
 
 def _parsed(given: object) -> tuple[float, Unit]:
-    """NaN for what is no length."""
+    """The amount and its unit. The amount is NaN if `given` is not a length of time."""
     if isinstance(given, np.timedelta64):
         return float(given.astype("timedelta64[us]").astype(np.int64)), "microseconds"
     if isinstance(given, timedelta):
@@ -98,7 +98,7 @@ def _parsed(given: object) -> tuple[float, Unit]:
     match = re.fullmatch(r"(\d+\.?\d*(?:e[-+]?\d+)?|\.\d+) ?([a-z]*)", str(given).strip().lower())
     if match is None:
         return math.nan, "plain"
-    amount, name = float(match[1]), _SPELLED.get(match[2].removesuffix("s"), match[2])
+    amount, name = float(match[1]), _UNIT_WORDS.get(match[2].removesuffix("s"), match[2])
     if name in _MONTHS:
         return amount * _MONTHS[name], "months"
     if name in _MICROSECONDS:
@@ -115,7 +115,7 @@ def time_of(given: object, name: str) -> tuple[float, bool]:
         try:
             moment = float(given)
         except ValueError:
-            moment = _written(given.strip())
+            moment = _parsed_moment(given.strip())
     if isinstance(moment, Real) and math.isfinite(moment):
         return float(moment), False
     if not isinstance(moment, date) or moment != moment:  # pandas' NaT is a datetime
@@ -130,7 +130,7 @@ def time_of(given: object, name: str) -> tuple[float, bool]:
     return float((moment - EPOCH) // timedelta(microseconds=1)), True
 
 
-def _written(text: str) -> datetime | None:
+def _parsed_moment(text: str) -> datetime | None:
     try:
         return datetime.now(UTC) if text == "now" else datetime.fromisoformat(text)
     except ValueError:

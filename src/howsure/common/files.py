@@ -1,4 +1,4 @@
-"""Write a file whole or not at all, and never over an input; and set bytes aside."""
+"""Write a file whole or not at all, and never over an input; and keep bytes in a scratch file."""
 
 import os
 import secrets
@@ -27,7 +27,8 @@ class MadeFromFiles:
         self._inputs = tuple(map(os.path.abspath, files))
         return self
 
-    def _spared(self, path: PathLike) -> PathLike:
+    def _unless_input(self, path: PathLike) -> PathLike:
+        """The path, which is refused if it is one of the inputs."""
         refuse_overwriting(path, self._inputs)
         return path
 
@@ -43,29 +44,29 @@ def refuse_overwriting(path: PathLike, inputs: Iterable[str]) -> None:
 
 
 def identity(path: PathLike, stream: IO[str] | None) -> tuple[int, int] | None:
-    """A file, whatever its name. None for a terminal or a pipe: it has nothing to lose."""
+    """A file's device and inode, whatever its name. None for a terminal or a pipe."""
     try:
-        found = os.fstat(stream.fileno()) if stream and path == "-" else os.stat(path)
+        status = os.fstat(stream.fileno()) if stream and path == "-" else os.stat(path)
     except (OSError, ValueError):
         return None
-    return (found.st_dev, found.st_ino) if stat.S_ISREG(found.st_mode) else None
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
 
 
 def check_writable(path: PathLike) -> None:
-    with _beside(path):
+    with _scratch_beside(path):
         pass
 
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` only if the block succeeds."""
-    with _beside(path) as (scratch, target):
+    with _scratch_beside(path) as (scratch, target):
         yield scratch
         scratch.replace(target)
 
 
 @contextmanager
-def _beside(path: PathLike) -> Iterator[tuple[Path, Path]]:
+def _scratch_beside(path: PathLike) -> Iterator[tuple[Path, Path]]:
     """An empty scratch file, and the file that `path` leads to in the same folder."""
     name, target = os.fspath(path), Path(os.path.realpath(path))
     if not os.path.basename(name) or (os.path.exists(name) and not os.path.isfile(name)):

@@ -15,9 +15,8 @@ MAX_REPLICATES = 1_000
 MAX_RESULTS = 200_000
 MAX_MATRIX_CLASSES = 500
 MAX_PERIOD_VALUES = 100_000_000
-
 MAX_BINS = 10_000
+MAX_FEATURES = 1_000
 
 # Squares and sums of larger values overflow; they are codes for "missing" in practice.
 LARGEST = 1e100
-MAX_FEATURES = 1_000

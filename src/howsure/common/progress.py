@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-PATIENCE = 2.0  # seconds
+PATIENCE = 2.0  # seconds before a bar appears
 
 
 class _Bar:
@@ -26,7 +26,8 @@ class _Bar:
 
         # Standard output may be carrying the table, and must not be drawn into the bar's console.
         with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-            task, drawn = bar.add_task(**(state := self.state)), state["description"]
+            state = self.state
+            task, drawn = bar.add_task(**state), state["description"]
             while not self._ended.wait(0.1):
                 if (state := self.state)["description"] != drawn:
                     bar.remove_task(task)
@@ -43,7 +44,7 @@ _bar: ContextVar[_Bar | None] = ContextVar("bar", default=None)
 
 @contextmanager
 def working(description: str) -> Iterator[None]:
-    """Past a moment, a bar shows that this work goes on; `tracked` steps within it fill the bar."""
+    """Show a bar once this work has taken `PATIENCE`. `tracked` steps within it fill the bar."""
     if _bar.get() or not (sys.stderr and sys.stderr.isatty()):
         yield
         return
@@ -56,7 +57,7 @@ def working(description: str) -> Iterator[None]:
 
 
 def tracked(steps: Iterable[T], total: int, description: str) -> Iterator[T]:
-    """Of nested ones, the outermost that has several steps is shown."""
+    """The steps, counted on the bar. Of nested calls, the outermost with several steps shows."""
     with working(description):
         bar = _bar.get()
         if bar is None or total < 2 or bar.state["total"]:

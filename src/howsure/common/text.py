@@ -9,14 +9,17 @@ EMPTY = "(empty)"
 
 
 def percent(share: float, decimals: int | None = None) -> str:
-    """By default, with the digits that tell it from 0 and from 100."""
+    """A share as a percentage: by default with the decimals that tell it from 0% and 100%."""
     decimals = _decimals(min(abs(share), abs(1 - share))) if decimals is None else decimals
-    return f"{round(share * 100, decimals) + 0.0:.10g}%"
+    return f"{round(share * 100, decimals) + 0.0:.10g}%"  # adding 0.0 turns -0.0 into 0.0
 
 
 def _decimals(distance: float) -> int:
     """The decimals of a percentage that show this distance to within about a tenth."""
-    return 0 if distance < 1e-9 else min(max(-math.floor(math.log10(distance * 25)), 0), 4)
+    if distance < 1e-9:
+        return 0
+    decimals = -math.floor(math.log10(distance * 25))
+    return min(max(decimals, 0), 4)
 
 
 def level_text(level: float) -> str:
@@ -27,17 +30,19 @@ def level_text(level: float) -> str:
 
 def rates(observed: float, margin: float, stated: float) -> tuple[str, str]:
     """An observed rate with its interval, and the stated one, in digits that tell them apart."""
-    apart = _decimals(abs(observed - stated) * 2)
-    decimals, stated_decimals = (max(apart, _decimals(min(x, 1 - x))) for x in (observed, stated))
-    told = f"{percent(observed, decimals)} of the time"
+    gap_decimals = _decimals(abs(observed - stated) * 2)
+    decimals = max(gap_decimals, _decimals(min(observed, 1 - observed)))
+    stated_decimals = max(gap_decimals, _decimals(min(stated, 1 - stated)))
+    observed_text = f"{percent(observed, decimals)} of the time"
     if math.isfinite(margin):
         low, high = max(observed - margin, 0.0), min(observed + margin, 1.0)
         decimals = max(decimals, _decimals(margin * 4))
-        told += f" ({percent(low, decimals)[:-1]} to {percent(high, decimals)})"
-    return told, percent(stated, stated_decimals)
+        observed_text += f" ({percent(low, decimals)[:-1]} to {percent(high, decimals)})"
+    return observed_text, percent(stated, stated_decimals)
 
 
 def few_digits(value: float, digits: int) -> str:
+    """The value to this many significant digits, with commas between thousands."""
     return f"{float(f'{value:.{digits}g}'):,.10g}"
 
 
@@ -56,6 +61,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def listed(words: Sequence[str]) -> str:
+    """The words as in 'a, b and c'."""
     return " and ".join([", ".join(words[:-1]), words[-1]]) if len(words) > 1 else "".join(words)
 
 
@@ -67,17 +73,19 @@ def quoted(values: Iterable[object], most: int = 12) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """A library's complaint, cut down to fit in one of ours."""
+    """The first line of a library's error, cut down to fit in one of our messages."""
     line = (str(error).strip().splitlines() or [type(error).__name__])[0][:200].rstrip(".")
     return "".join(letter if letter.isprintable() else "?" for letter in line)
 
 
 def key_names(keys: Iterable[Key]) -> str:
+    """The first few keys, in order and quoted."""
     names = (", ".join(value or EMPTY for value in key) for key in sorted(keys, key=text_order))
     return quoted(dict.fromkeys(names), 5)
 
 
 def text_order(key: Key) -> list[tuple[bool, str]]:
+    """Sorts keys by their labels as text, with missing labels last."""
     return [(value is None, value or "") for value in key]
 
 
@@ -86,6 +94,7 @@ Moment = datetime | float
 
 
 def moment_at(time: float, calendar: bool) -> Moment:
+    """A time column's value as a datetime, if it counts `calendar` microseconds, or a number."""
     if calendar:
         return EPOCH + timedelta(microseconds=int(time))
     return int(time) if time == int(time) else float(f"{time:.15g}")
@@ -99,5 +108,6 @@ def moment_text(moment: Moment) -> str:
 
 
 def points(share: float) -> str:
+    """A difference of two shares, in percentage points."""
     size = few_digits(share * 100, 2)
     return "1 point" if size == "1" else f"{size} points"

@@ -26,7 +26,7 @@ from howsure.roles import (
     refuse_unknown,
 )
 from howsure.tables.opening import open_table
-from howsure.tables.parsing.labels import likeness
+from howsure.tables.parsing.labels import loose_spelling
 from howsure.tables.source import ReadOptions
 from howsure.tables.table import Table
 from howsure.tables.where.condition import parse_where
@@ -155,7 +155,7 @@ def _check_prediction(table: Table, roles: Roles, tracks: Sequence[Track]) -> No
             "forecasters, give each its own rows, and name them with --model."
         )
     pairs = table.distinct([predicted, outcome], roles.where)
-    said, seen = ({likeness(x) for x in side if x} for side in zip(*pairs, strict=True))
+    said, seen = ({loose_spelling(x) for x in side if x} for side in zip(*pairs, strict=True))
     if len(said) > 1 and len(seen) > 1 and not said & seen:
         warnings.warn(
             f"No label of {predicted!r}, such as {min(said)!r}, is among those of {outcome!r}, "

@@ -114,6 +114,6 @@ def _require_match(table: Table, lookup: Lookup, other: str) -> None:
         example = example or matches.row(0)
     raise InputError(
         f"No row of {table.name} has a match in --truth, {other}. The one has "
-        f"{lookup.told(example)}, and the other {lookup.told(lookup.index.row(0))}. Write the "
-        "keys alike, or choose other columns with --on."
+        f"{lookup.key_text(example)}, and the other {lookup.key_text(lookup.index.row(0))}. "
+        "Write the keys alike, or choose other columns with --on."
     )

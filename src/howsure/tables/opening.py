@@ -28,9 +28,9 @@ def open_table(data: Any, options: ReadOptions = _DEFAULTS) -> Table:
     """Open paths, globs, a Parquet folder, "-", a pandas, Polars or Dask frame, or a dict.
 
     >>> from howsure.tables.batches import ROW
-    >>> from howsure.tables.steps.column_types import Event, Number
+    >>> from howsure.tables.steps.column_types import Indicator, Number
     >>> table = open_table({"p": ["85%", "0.2"], "Rain": ["yes", "no"]})
-    >>> table.read({"prob": Number("p"), "y": Event("rain")}).collect().drop(ROW).rows()
+    >>> table.read({"prob": Number("p"), "y": Indicator("rain")}).collect().drop(ROW).rows()
     [(0.85, 1.0), (0.2, 0.0)]
     """
     if isinstance(data, Table):

@@ -131,7 +131,7 @@ class Source:
         return None
 
 
-class Held(Source):
+class InMemorySource(Source):
     """Columns that are in memory, or that `fetch` makes from something that is."""
 
     def __init__(

@@ -27,7 +27,7 @@ from howsure.tables.parsing.inference import Inference, Questions, infer, infer_
 from howsure.tables.parsing.labels import canonical_labels
 from howsure.tables.source import ReadOptions, Source
 from howsure.tables.steps.additions import Addition, Lookup
-from howsure.tables.steps.column_types import ColumnType, Converter, Event, Label, Number, Time
+from howsure.tables.steps.column_types import ColumnType, Converter, Indicator, Label, Number, Time
 from howsure.tables.steps.extending import Restorers, common_type, extended, restorers
 from howsure.tables.steps.loading import loading_tasks
 from howsure.tables.where.condition import Filter, WhereClause, parse_where
@@ -242,7 +242,7 @@ class Table:
         }
         return stored.map(partial(_refuse_totals, totals, self.locate)) if totals else stored
 
-    def sorts(self, names: Sequence[str]) -> dict[str, dict[str, int]]:
+    def value_types(self, names: Sequence[str]) -> dict[str, dict[str, int]]:
         """For each column, the first row of each type of value in it. See `infer_feature_types`."""
         stored_as = {
             "number": self._stored_as(names, lambda dtype: dtype.is_numeric()),
@@ -338,7 +338,7 @@ class Table:
             positives=frozenset(
                 (event.column, event.positive)
                 for event in wanted.values()
-                if isinstance(event, Event) and event.positive is not None
+                if isinstance(event, Indicator) and event.positive is not None
             ),
             joined=frozenset(joined),
         )
@@ -497,8 +497,8 @@ def _masked(typed: _Step, rows: Selection, frame: pl.DataFrame) -> pl.DataFrame:
 def _refuse_totals(totals: set[int], locate: Locator, frame: pl.DataFrame) -> pl.DataFrame:
     if first_total := frame[ROW].filter(frame[ROW].is_in(list(totals))).head(1).to_list():
         raise InputError(
-            f"A row, {locate(first_total)}, is labelled as a total or an average. Remove it; all but "
-            "apply can also leave it out with --where. If it is a forecast like the others, give "
-            "it another label."
+            f"A row, {locate(first_total)}, is labelled as a total or an average. Remove it; "
+            "all but apply can also leave it out with --where. If it is a forecast like the "
+            "others, give it another label."
         )
     return frame

@@ -9,7 +9,7 @@ import pytest
 
 from howsure.errors import InputError
 from howsure.tables.opening import open_table
-from howsure.tables.steps.column_types import Event, Label, Number, Time
+from howsure.tables.steps.column_types import Indicator, Label, Number, Time
 from tests.tables.samples import CLEAN, ROWS, WANTED, rows_of, values_of
 
 PANDAS = pd.DataFrame(ROWS, columns=list(WANTED))
@@ -65,7 +65,7 @@ def test_odd_columns():
     assert values_of(np.ma.array([1.0, 2.0], mask=[0, 1]), Number("x")) == [1, None]
     assert values_of(np.array([[0.5], [1]], dtype=np.float16), Number("x")) == [0.5, 1]
     assert values_of([1, "NA", 0.5, pd.NA], Number("x")) == [1, None, 0.5, None]
-    assert values_of(pd.Series([True, None], dtype="boolean"), Event("x")) == [1, None]
+    assert values_of(pd.Series([True, None], dtype="boolean"), Indicator("x")) == [1, None]
     assert values_of([2**63 + 1, 2**63 + 2], Label("x")) == [str(2**63 + 1), str(2**63 + 2)]
     assert values_of(pd.Series([None, None], dtype=object), Label("x")) == [None, None]
     months = pd.Series(pd.period_range("2024-01", periods=1, freq="M"))

@@ -9,7 +9,7 @@ import howsure
 from howsure.common import limits
 from howsure.errors import HowsureWarning, InputError
 from howsure.tables.opening import open_table
-from howsure.tables.steps.column_types import Event, Label, Number, Time
+from howsure.tables.steps.column_types import Indicator, Label, Number, Time
 from tests.commands import run
 from tests.tables.samples import ROWS, WANTED, refusal, rows_of
 
@@ -42,7 +42,7 @@ def test_mixed_cells_keep_every_digit(workbook):
     events = [True, "no", 1, 0.0, None, False]
     labels = [7, "007", 1.5, "12345678901234567890", "NA", None]
     rows = [["x", "t", "y", 2024], *zip(numbers, times, events, labels, strict=True)]
-    wanted = {"x": Number("x"), "t": Time("t"), "y": Event("y"), "g": Label("2024")}
+    wanted = {"x": Number("x"), "t": Time("t"), "y": Indicator("y"), "g": Label("2024")}
     with pytest.warns(HowsureWarning, match="1 error cell"):
         x, t, y, g = zip(*rows_of(workbook(data=rows), wanted), strict=True)
     assert x == (0.1234567890123456, 1e-12, None, 0.85, None, 3)

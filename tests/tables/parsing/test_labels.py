@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from howsure.errors import HowsureWarning, InputError
-from howsure.tables.steps.column_types import Choice, Event, Label
+from howsure.tables.steps.column_types import Choice, Indicator, Label
 from tests.tables.samples import rows_of, values_of
 
 
@@ -37,39 +37,39 @@ def test_a_label_is_the_same_typed_or_written(typed, written, label):
 
 def test_events(either_way):
     text = ["1", "0", "1.0", "TRUE", "False", " yes", "NO", "1,0", "NA", ""]
-    assert values_of(text, Event("x")) == [1, 0, 1, 1, 0, 1, 0, 1, None, None]
-    assert values_of([True, False, None], Event("x")) == [1, 0, None]
-    assert values_of([1.0, math.nan], Event("x")) == [1, None]
+    assert values_of(text, Indicator("x")) == [1, 0, 1, 1, 0, 1, 0, 1, None, None]
+    assert values_of([True, False, None], Indicator("x")) == [1, 0, None]
+    assert values_of([1.0, math.nan], Indicator("x")) == [1, None]
 
 
 @pytest.mark.parametrize("values", [[1, 2], [1.0, 0.5], ["1", "0,5"], ["yes", "maybe"], [1, -1]])
 def test_other_outcomes_are_refused(values):
     with pytest.raises(InputError, match=r"on row 1.*positive=.*where="):
-        values_of(values, Event("x"))
+        values_of(values, Indicator("x"))
 
 
 def test_positive(either_way):
-    assert values_of(["ok", "ok", "", "late"], Event("x", "late")) == [0, 0, None, 1]
-    assert values_of(["ok", "LATE"], Event("x", "late")) == [0, 1]
-    assert values_of([2.0, 1.0], Event("x", "1")) == [0, 1]
-    assert values_of(["2.0", "1.0"], Event("x", "2")) == [1, 0]
-    assert values_of(["EU", "NA"], Event("x", "NA")) == [0, 1]
+    assert values_of(["ok", "ok", "", "late"], Indicator("x", "late")) == [0, 0, None, 1]
+    assert values_of(["ok", "LATE"], Indicator("x", "late")) == [0, 1]
+    assert values_of([2.0, 1.0], Indicator("x", "1")) == [0, 1]
+    assert values_of(["2.0", "1.0"], Indicator("x", "2")) == [1, 0]
+    assert values_of(["EU", "NA"], Indicator("x", "NA")) == [0, 1]
 
 
 def test_positive_counts_nothing_as_zero_in_silence():
     with pytest.warns(HowsureWarning, match="'NA' is read as a missing outcome"):
-        assert values_of(["ok", "NA", "late"], Event("x", "late")) == [0, None, 1]
+        assert values_of(["ok", "NA", "late"], Indicator("x", "late")) == [0, None, 1]
     with pytest.warns(HowsureWarning, match="did not happen where it holds 'ok' and 'pending'"):
-        assert values_of(["ok", "pending", "late"], Event("x", "late")) == [0, 0, 1]
+        assert values_of(["ok", "pending", "late"], Indicator("x", "late")) == [0, 0, 1]
     with pytest.raises(InputError, match="'Late' and 'late'"):
-        values_of(["ok", "Late", "late"], Event("x", "late"))
+        values_of(["ok", "Late", "late"], Indicator("x", "late"))
 
 
 def test_a_positive_that_never_occurs(either_way):
     with pytest.raises(InputError, match=r"never holds.*'late' and 'ok'"):
-        values_of(["ok", "ok", "late"], Event("x", "lat"))
+        values_of(["ok", "ok", "late"], Indicator("x", "lat"))
     table = {"x": ["ok", "late"], "n": [1, 2]}
-    assert rows_of(table, {"x": Event("x", "late")}, "n = 1") == [(0,)]
+    assert rows_of(table, {"x": Indicator("x", "late")}, "n = 1") == [(0,)]
 
 
 def test_choices(either_way):
@@ -88,7 +88,7 @@ def test_labels_that_look_the_same_are_the_same():
 
 
 def test_outcomes_as_postgres_writes_them():
-    assert values_of(["t", "f", "T", ""], Event("x")) == [1, 0, 1, None]
+    assert values_of(["t", "f", "T", ""], Indicator("x")) == [1, 0, 1, None]
 
 
 def test_numeric_labels_match_across_decimal_marks():

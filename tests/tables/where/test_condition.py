@@ -5,7 +5,7 @@ import pytest
 
 import howsure
 from howsure.errors import InputError
-from howsure.tables.steps.column_types import Event, Number
+from howsure.tables.steps.column_types import Indicator, Number
 from tests.commands import run
 from tests.tables.samples import rows_of
 
@@ -79,7 +79,7 @@ def test_cells_are_compared_by_meaning(save, either_way):
 
 
 def test_rows_left_out_are_not_validated(save, either_way):
-    assert rows_of(save(TEXT), {"y": Event("result")}, "result != 0.5") == [(1,), (0,), (1,)]
+    assert rows_of(save(TEXT), {"y": Indicator("result")}, "result != 0.5") == [(1,), (0,), (1,)]
     assert ids(save("id,s\nunknown,a\n2,b\n"), "s = 'b'") == [2]
 
 

@@ -16,7 +16,7 @@ from howsure.errors import InputError
 from howsure.roles import CONTEXT_ROLES, PLAIN_SCALE, Axis, Roles, flag, number_in
 from howsure.tables.formats.arrays import Arrays
 from howsure.tables.formats.frames import series_of
-from howsure.tables.source import Held, ReadOptions, numbered
+from howsure.tables.source import InMemorySource, ReadOptions, numbered
 from howsure.tables.table import Table
 from howsure.validation.netcdf import is_labelled
 
@@ -214,7 +214,9 @@ def _table(
         } | frame.to_dict()
         types = {name: column.dtype for name, column in columns.items()}
         pieces.append(
-            Held(types, columns.__getitem__, numbered(source.first_row, rows), source.name)
+            InMemorySource(
+                types, columns.__getitem__, numbered(source.first_row, rows), source.name
+            )
         )
     made = ArrayTable(pieces, table.options, table.paths, table.files)
     made.stored, made.shape = sources[0].stored if len(sources) == 1 else None, shapes[0]

@@ -23,7 +23,7 @@ from howsure.tables.parsing.labels import agreement
 from howsure.tables.steps.column_types import (
     Choice,
     ColumnType,
-    Event,
+    Indicator,
     Label,
     Number,
     Seconds,
@@ -100,7 +100,7 @@ def _outcome(column: str, track: Track, schema: Schema) -> ColumnType:
     if schema.roles.prediction:
         return Label(column)
     if schema.can(Ability.EVENT) or len(track.outcome) > 1:
-        return Event(column, schema.roles.positive)
+        return Indicator(column, schema.roles.positive)
     return Choice(column, schema.spec.labels) if schema.can(Ability.CLASSES) else Number(column)
 
 

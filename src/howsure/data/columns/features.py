@@ -18,7 +18,7 @@ from howsure.errors import HowsureWarning, InputError
 from howsure.maths.types import Floats
 from howsure.roles import CONTEXT_ROLES, LONG_ROLES, Roles
 from howsure.tables.parsing.inference import FEATURE_SORTS
-from howsure.tables.parsing.labels import likeness
+from howsure.tables.parsing.labels import loose_spelling
 from howsure.tables.parsing.numbers import MISSING_LABELS, TRUTH
 from howsure.tables.parsing.timedeltas import respelled_timedelta
 from howsure.tables.table import Table
@@ -52,7 +52,7 @@ def find_features(table: Table, roles: Roles, tracks: Sequence[Track]) -> tuple[
             f"--features names {len(columns):,} columns; the limit is {MAX_FEATURES:,}. Name "
             "those that matter most to the model."
         )
-    held = table.sorts(columns)
+    held = table.value_types(columns)
     return tuple(_feature(table, column, held[column]) for column in columns)
 
 
@@ -106,7 +106,7 @@ def _hash(salt: str, text: str) -> str:
 
 def _meaning(label: str) -> str:
     """Equal for the spellings of one label, such as 1 and true, or 007 and 7."""
-    return f"{TRUTH[label.lower()]:g}" if label.lower() in TRUTH else likeness(label)
+    return f"{TRUTH[label.lower()]:g}" if label.lower() in TRUTH else loose_spelling(label)
 
 
 def _meaning_hash(salt: str, label: str) -> str:

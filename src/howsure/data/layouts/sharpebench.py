@@ -24,7 +24,7 @@ from howsure.tables.formats.folders import expand
 from howsure.tables.formats.frames import from_objects
 from howsure.tables.formats.patterns import as_glob
 from howsure.tables.opening import with_named_parts
-from howsure.tables.source import Held, ReadOptions, Source, numbered, reading
+from howsure.tables.source import InMemorySource, ReadOptions, Source, numbered, reading
 from howsure.tables.table import Selection, Table
 
 _Row = dict[str, Any]
@@ -214,7 +214,7 @@ def _document(file: File, sure: bool) -> Any:
 def _source(rows: list[_Row], name: str) -> Source:
     columns = dict.fromkeys(key for row in rows for key in row)
     frame = pl.DataFrame({c: from_objects([row.get(c) for row in rows]) for c in columns})
-    return Held(frame.schema, frame.get_column, numbered(1, len(rows)), name, "forecast")
+    return InMemorySource(frame.schema, frame.get_column, numbered(1, len(rows)), name, "forecast")
 
 
 def _runs(submission: _Row, seeds: int | None, name: str) -> Iterator[_Row]:

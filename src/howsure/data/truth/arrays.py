@@ -22,7 +22,7 @@ from howsure.errors import InputError
 from howsure.roles import FORECAST_ROLES, Roles
 from howsure.tables.formats.arrays import Arrays
 from howsure.tables.formats.frames import series_of
-from howsure.tables.source import Held, numbered
+from howsure.tables.source import InMemorySource, numbered
 from howsure.tables.steps.column_types import ColumnType, Label, Number
 from howsure.tables.table import Table
 from howsure.validation.netcdf import is_labelled
@@ -221,7 +221,7 @@ def _sizes(keys: Mapping[str, Any]) -> dict[str, int]:
     return {"row": shape[0]}
 
 
-def _flat(variables: Mapping[str, Any], sizes: Mapping[str, int], source: Arrays) -> Held:
+def _flat(variables: Mapping[str, Any], sizes: Mapping[str, int], source: Arrays) -> InMemorySource:
     """A row for each cell of a grid, with the last dimension changing fastest."""
     columns: dict[str, pl.Series] = {}
     for name, variable in variables.items():
@@ -235,4 +235,4 @@ def _flat(variables: Mapping[str, Any], sizes: Mapping[str, int], source: Arrays
             columns[name] = series_of(name, variable)
     types = {name: column.dtype for name, column in columns.items()}
     rows = numbered(source.first_row, math.prod(sizes.values()))
-    return Held(types, columns.__getitem__, rows, source.name)
+    return InMemorySource(types, columns.__getitem__, rows, source.name)

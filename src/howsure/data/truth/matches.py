@@ -99,8 +99,8 @@ class Matches:
             return ""
         count, key = sum(count for count, _ in batches), batches[0][1]
         return (
-            f"There is no match for {counted(count, 'row')}, such as {self.lookup.told(key)}; "
-            f"the truth has {self.lookup.told(self._nearest(key))}."
+            f"There is no match for {counted(count, 'row')}, such as {self.lookup.key_text(key)}; "
+            f"the truth has {self.lookup.key_text(self._nearest(key))}."
         )
 
     def _nearest(self, key: Sequence[str | None]) -> Sequence[str | None]:

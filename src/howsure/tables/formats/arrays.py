@@ -16,7 +16,7 @@ from howsure.common.text import quoted
 from howsure.errors import HowsureWarning, InputError, give_notices
 from howsure.tables.formats.content import File
 from howsure.tables.formats.frames import series_of
-from howsure.tables.source import Held, Source, check_names, numbered, reading
+from howsure.tables.source import InMemorySource, Source, check_names, numbered, reading
 from howsure.validation.netcdf import counts_real_time, decoded
 
 MOST_BYTES = 2**30
@@ -27,7 +27,7 @@ _ERRORS_OF_DAMAGE = (
 )
 
 
-class Arrays(Held):
+class Arrays(InMemorySource):
     """`stored` is a dict of arrays, or an xarray Dataset.
 
     It has rows of its own only if all its arrays have one and the same axis. Otherwise the roles

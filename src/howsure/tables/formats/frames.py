@@ -17,7 +17,7 @@ from howsure.tables.column import PARTITION_SHIFT
 from howsure.tables.parsing.labels import SPARE_ZEROS, canonical_labels
 from howsure.tables.parsing.numbers import MixedColumns, disambiguated
 from howsure.tables.parsing.timedeltas import from_timedeltas
-from howsure.tables.source import Held, ReadOptions, Source, check_names, numbered
+from howsure.tables.source import InMemorySource, ReadOptions, Source, check_names, numbered
 from howsure.validation.arrays import untracked
 from howsure.validation.netcdf import from_cftime, is_cftime
 
@@ -31,14 +31,14 @@ def is_from(data: object, library: str) -> bool:
 
 def from_polars(frame: pl.DataFrame, unsettled: Set[str] = frozenset()) -> Source:
     check_names(frame.columns, "the frame")
-    return Held(
+    return InMemorySource(
         frame.schema, frame.clone().get_column, numbered(0, frame.height), unsettled=unsettled
     )
 
 
 def from_pandas(frame: Any, options: ReadOptions) -> Source:
     positions, mixed = _pandas_positions(frame), MixedColumns(options.decimal)
-    return Held(
+    return InMemorySource(
         _pandas_schema(frame),
         lambda name: _from_pandas(
             _pandas_column(frame, positions[name]), partial(mixed.spell, name)

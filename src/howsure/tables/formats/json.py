@@ -15,7 +15,7 @@ from howsure.tables.batches import ROW
 from howsure.tables.formats.content import Content, File, lines
 from howsure.tables.formats.frames import from_objects
 from howsure.tables.parsing.numbers import MixedColumns
-from howsure.tables.source import Held, Source, check_names, check_width, reading
+from howsure.tables.source import InMemorySource, Source, check_names, check_width, reading
 
 _EXAMPLE = 'Each row is a record, such as {"prob": 0.3, "outcome": 1}.'
 
@@ -66,7 +66,7 @@ def _source(file: File) -> Source:
             for key, values in zip(names, columns.values(), strict=True)
         }
     )
-    return Held(
+    return InMemorySource(
         frame.schema, frame.get_column, pl.Series(ROW, row_numbers), name, unit, mixed.unsettled
     )
 

@@ -20,7 +20,7 @@ from howsure.errors import InputError, give_notices
 from howsure.tables.formats import header
 from howsure.tables.formats.content import File
 from howsure.tables.parsing.numbers import MixedColumns, disambiguated, mark_is_ambiguous
-from howsure.tables.source import Held, Source, check_names, numbered, reading
+from howsure.tables.source import InMemorySource, Source, check_names, numbered, reading
 
 _FILLED_CELL = re.compile(rb'c r="([A-Z]{1,7})([0-9]{1,18})"[^>/]*>')
 # How fastexcel writes a number cell as text: rounded to 9 decimals.
@@ -123,7 +123,9 @@ def open_workbook(file: File) -> Source:
             give_notices(remarks[-1:])
         return columns[column]
 
-    source = Held(pl.DataFrame(columns).schema, fetch, lines, name, unsettled=mixed.unsettled)
+    source = InMemorySource(
+        pl.DataFrame(columns).schema, fetch, lines, name, unsettled=mixed.unsettled
+    )
     source.remarks = remarks
     source.totals_rows = header.find_totals(
         text.tail(header.SAMPLE_ROWS).fill_null("").reverse().iter_rows(),

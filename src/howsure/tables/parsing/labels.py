@@ -74,7 +74,7 @@ def canonical_label(label: str) -> str:
     return canonical_labels(pl.Series([label], dtype=pl.String)).item() or ""
 
 
-def likeness(label: str) -> str:
+def loose_spelling(label: str) -> str:
     """Equal for labels that differ only in letter case, or in how a whole number is written."""
     whole = re.fullmatch(r"\+?(-?)0*([0-9]+)(?:[.,]0{1,2})?", label)
     return whole[1] + whole[2] if whole else label.casefold()
@@ -84,7 +84,7 @@ def agreement(labels: pl.Series, others: pl.Series) -> Floats:
     """1 where two labels are alike, 0 where they are not, and NaN where one is missing."""
     seen = pl.concat([labels.unique(), others.unique()]).unique().drop_nulls()
     loose_spellings = {
-        label: likeness(label) for label in seen if label.lower() not in MISSING_LABELS
+        label: loose_spelling(label) for label in seen if label.lower() not in MISSING_LABELS
     }
     codes = {spelling: float(code) for code, spelling in enumerate(set(loose_spellings.values()))}
     code_of_label = {label: codes[spelling] for label, spelling in loose_spellings.items()}
@@ -129,8 +129,8 @@ def read_events(column: StoredColumn, positives: frozenset[str] | None) -> pl.Se
 
 def spellings_of(positive: str, seen: Iterable[str]) -> frozenset[str]:
     """The labels among those seen that stand for `positive`."""
-    wanted = likeness(canonical_label(positive))
-    return frozenset(label for label in seen if likeness(label) == wanted)
+    wanted = loose_spelling(canonical_label(positive))
+    return frozenset(label for label in seen if loose_spelling(label) == wanted)
 
 
 def differ_in_case_only(labels: Iterable[str]) -> bool:
@@ -145,17 +145,19 @@ def read_choices(column: StoredColumn, choices: Sequence[str]) -> pl.Series:
     labels = column.values if column.values.dtype.is_integer() else read_labels(column)
     class_labels = canonical_labels(pl.Series(choices, dtype=pl.String)).fill_null("").to_list()
     exact_codes = {label: float(index) for index, label in enumerate(class_labels)}
-    counts = Counter(map(likeness, class_labels))
+    counts = Counter(map(loose_spelling, class_labels))
     loose_codes = {
-        likeness(label): code for label, code in exact_codes.items() if counts[likeness(label)] == 1
+        loose_spelling(label): code
+        for label, code in exact_codes.items()
+        if counts[loose_spelling(label)] == 1
     }
     codes, unknown = {}, []
     for value in labels.unique().drop_nulls():
         label = str(value)
         if label in exact_codes:
             codes[value] = exact_codes[label]
-        elif likeness(label) in loose_codes:
-            codes[value] = loose_codes[likeness(label)]
+        elif loose_spelling(label) in loose_codes:
+            codes[value] = loose_codes[loose_spelling(label)]
         elif label.lower() not in MISSING_LABELS:
             unknown.append(value)
     if unknown:

@@ -148,7 +148,7 @@ class Lookup:
                 name for name in names if canonical_labels(plain(pair[name])).n_unique() > 1
             )
             raise InputError(
-                f"For {self.told(key)}, --truth has two values of {name!r}, in "
+                f"For {self.key_text(key)}, --truth has two values of {name!r}, in "
                 f"{self.locate(pair[ROW].to_list())}. Remove one, or join --on columns that tell "
                 "them apart."
             )
@@ -179,7 +179,7 @@ class Lookup:
         later = date > pl.lit(last or None, pl.String)
         return (date.str.contains(SPELLED_TIME) & later).fill_null(False)
 
-    def told(self, key: Sequence[str | None]) -> str:
+    def key_text(self, key: Sequence[str | None]) -> str:
         """A key as it stands in a message."""
         pairs = zip(self.needs, key, strict=False)
         return ", ".join(f"{name} {quoted([value or ''])}" for name, value in pairs)

@@ -69,7 +69,7 @@ class Seconds:
 
 
 @dataclass(frozen=True)
-class Event:
+class Indicator:
     """Float64 1, 0 or null: from 0/1, true/false and yes/no, or by the label `positive`."""
 
     column: str
@@ -84,7 +84,7 @@ class Choice:
     labels: tuple[str, ...]
 
 
-ColumnType = Number | Label | Time | Seconds | Event | Choice
+ColumnType = Number | Label | Time | Seconds | Indicator | Choice
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ class Converter:
                 return times
             case Seconds():
                 return read_seconds(column)
-            case Event():
+            case Indicator():
                 return labels.read_events(column, self._positives(column_type))
             case Choice():
                 return labels.read_choices(column, column_type.labels)
@@ -182,7 +182,7 @@ class Converter:
     def check_positives(self, column_types: Iterable[ColumnType]) -> None:
         """Refuse a --positive that matches no label or several, and warn of doubtful others."""
         for event in set(column_types):
-            if not isinstance(event, Event) or event.positive is None:
+            if not isinstance(event, Indicator) or event.positive is None:
                 continue
             seen = self.inference.labels[event.column]
             positives = self._positives(event) or frozenset()
@@ -204,13 +204,13 @@ class Converter:
             notes = []
             if missing_markers:
                 notes.append(f"{quoted(missing_markers)} is read as a missing outcome")
-            if len(set(map(labels.likeness, others))) > 1 or "none" in map(str.lower, others):
+            if len(set(map(labels.loose_spelling, others))) > 1 or "none" in map(str.lower, others):
                 notes.append(f"the event did not happen where it holds {quoted(others)}")
             if notes:
                 text = f"In column {event.column!r}, {', and '.join(notes)}."
                 warnings.warn(text, HowsureWarning, stacklevel=2)
 
-    def _positives(self, event: Event) -> frozenset[str] | None:
+    def _positives(self, event: Indicator) -> frozenset[str] | None:
         if event.positive is None:
             return None
         return labels.spellings_of(event.positive, self.inference.labels[event.column])

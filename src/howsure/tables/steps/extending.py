@@ -11,7 +11,7 @@ from howsure.tables.batches import Batches
 from howsure.tables.column import JOINED_ROW, StoredColumn
 from howsure.tables.parsing.numbers import floats_would_lose_text
 from howsure.tables.parsing.times import INSTANT
-from howsure.tables.steps.column_types import ColumnType, Converter, Event, Number, Time
+from howsure.tables.steps.column_types import ColumnType, Converter, Indicator, Number, Time
 
 # For a column of a text file: the function that gives its typed values from a stored batch.
 Restorers = Mapping[str, Callable[[pl.DataFrame], pl.Series]]
@@ -132,6 +132,6 @@ def _dates(converter: Converter, column: StoredColumn) -> pl.Series | None:
 
 _READERS: dict[type, tuple[_Reader, ...]] = {
     Number: (_floats, _integers),
-    Event: (_integers, _floats, _booleans),
+    Indicator: (_integers, _floats, _booleans),
     Time: (_dates, _instants, _integers, _floats),
 }
