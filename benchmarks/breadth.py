@@ -65,12 +65,12 @@ class Job:
         if not sample.path:
             sample.table.write_parquet(path)
         timed = any(dtype.is_temporal() for dtype in sample.table.dtypes)
-        own = {
+        verb_options = {
             "monitor": {"reference": path, "every": "4w" if timed else len(sample.table) // 13},
             "decide": {"max_error": 0.3} | ({} if sample.events else {"within": 2}),
         } | sample.more
         jobs = {
-            verb: cls(verb, path, sample.roles | own.get(verb, {}), bool(sample.path))
+            verb: cls(verb, path, sample.roles | verb_options.get(verb, {}), bool(sample.path))
             for verb in VERBS
         }
         return jobs | {"apply": replace(jobs["apply"], options={})}
@@ -196,11 +196,11 @@ class Figure(NamedTuple):
 def compared(
     title: str, most: float, ours: Callable[[], Cost], other: Callable[[], Cost], turns: int = 2
 ) -> Figure:
-    """The best of each, taken in turns so that both meet the same load."""
+    """The ratio of the best times. The two alternate, so that both meet the same load."""
     both = zip(*((ours(), other()) for _ in range(turns)), strict=True)
-    own, base = (Cost(*map(min, zip(*costs, strict=True))) for costs in both)
-    title = f"{title}: {own.seconds:.2f} s and {base.seconds:.2f} s"
-    return Figure(title, own.seconds / base.seconds, most, own.cpu / base.cpu)
+    measured, base = (Cost(*map(min, zip(*costs, strict=True))) for costs in both)
+    title = f"{title}: {measured.seconds:.2f} s and {base.seconds:.2f} s"
+    return Figure(title, measured.seconds / base.seconds, most, measured.cpu / base.cpu)
 
 
 def in_python(job: Job) -> Callable[[], Cost]:
@@ -231,7 +231,7 @@ def many_outputs(count: int) -> Iterator[Figure]:
         yield compared(title, 5, in_python(many[verb]), in_python(one[verb]), 1)
 
     def two_audits() -> Cost:
-        return Cost(*(2 * each for each in in_python(many["audit"])()))
+        return Cost(*(2 * part for part in in_python(many["audit"])()))
 
     title = f"`monitor` of {count} outputs, against two audits"
     yield compared(title, 2, in_python(many["monitor"]), two_audits, 1)

@@ -60,13 +60,15 @@ def promises(fits: int) -> Iterator[tuple[str, bool]]:
         cells, met = [], True
         for goal, asked in GOALS.items():
             rng, limit = np.random.default_rng(rows), 0.05 if goal == "error" else 0.1
-            found = [
+            thresholds = [
                 howsure.decide(**rows_of(rng, rows, design, SHARPNESS), **asked).threshold
                 for _ in range(fits)
             ]
-            kept = [each for each in found if each is not None]
-            wrong = {each: truth(goal, each, design, SHARPNESS)[0] for each in set(kept)}
-            broken = sum(wrong[each] > limit for each in kept) / fits
+            kept = [threshold for threshold in thresholds if threshold is not None]
+            wrong = {
+                threshold: truth(goal, threshold, design, SHARPNESS)[0] for threshold in set(kept)
+            }
+            broken = sum(wrong[threshold] > limit for threshold in kept) / fits
             cells.append(f"{goal} {broken:.1%} (a rule in {len(kept) / fits:.0%})")
             met &= broken <= allowed
         yield f"Broken, {design}, {rows:,} rows: {', '.join(cells)}", met
@@ -83,11 +85,13 @@ def power(fits: int, rows: int = 4000) -> Iterator[tuple[str, bool]]:
         bound, rng, shares = sizes[passes].max() / rows / best, np.random.default_rng(0), []
         for _ in range(max(fits // 5, 20)):
             given = rows_of(rng, rows, "right", sharpness)
-            found = howsure.decide(**given, max_error=limit, either_side=True).threshold
-            shares.append(0 if found is None else truth("error", found, "right", sharpness)[1])
+            threshold = howsure.decide(**given, max_error=limit, either_side=True).threshold
+            shares.append(
+                0 if threshold is None else truth("error", threshold, "right", sharpness)[1]
+            )
         ratio = np.mean(shares) / best
-        told = f"Log odds of sd {sharpness}, limit {limit:.0%}: the best acts on {best:.0%}"
-        yield f"{told}; decide on {ratio:.1%} of that; the bound is {bound:.1%}", ratio >= 0.9
+        summary = f"Log odds of sd {sharpness}, limit {limit:.0%}: the best acts on {best:.0%}"
+        yield f"{summary}; decide on {ratio:.1%} of that; the bound is {bound:.1%}", ratio >= 0.9
 
 
 def areas(fits: int) -> Iterator[tuple[str, bool]]:
@@ -98,11 +102,13 @@ def areas(fits: int) -> Iterator[tuple[str, bool]]:
         "aurc": np.mean(np.cumsum(wrong) / np.arange(1, len(wrong) + 1)),
     }
     for design in ("right", "100 clusters", "weights"):
-        rng, held = np.random.default_rng(0), []
+        rng, covered = np.random.default_rng(0), []
         for _ in range(max(fits // 3, 20)):
-            found = howsure.audit(**rows_of(rng, 2000, design, SHARPNESS)).results[0].metrics
-            held.append([found[n].low <= value <= found[n].high for n, value in known.items()])
-        auroc, aurc = np.mean(held, axis=0)
+            metrics = howsure.audit(**rows_of(rng, 2000, design, SHARPNESS)).results[0].metrics
+            covered.append(
+                [metrics[n].low <= value <= metrics[n].high for n, value in known.items()]
+            )
+        auroc, aurc = np.mean(covered, axis=0)
         yield f"95% intervals, {design}: auroc {auroc:.0%}, aurc {aurc:.0%}", min(auroc, aurc) > 0.9
 
 

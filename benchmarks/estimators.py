@@ -46,11 +46,11 @@ def compare(estimator, X, y, rows: int, seed: int) -> list[float]:
     folds = KFold(5, shuffle=True, random_state=0)
     peer = CrossConformalRegressor(estimator, confidence_level=LEVEL, cv=folds)
     theirs = peer.fit_conformalize(X[old], y[old]).predict_interval(X[new])[1][:, :, 0].T
-    found = []
+    figures = []
     for lower, upper in (ours.predict_intervals(X[new])[1:], theirs):
-        found.append(np.mean((lower <= y[new]) & (y[new] <= upper)))
-        found.append(scores.interval_score(lower, upper, LEVEL, y[new]).mean())
-    return found
+        figures.append(np.mean((lower <= y[new]) & (y[new] <= upper)))
+        figures.append(scores.interval_score(lower, upper, LEVEL, y[new]).mean())
+    return figures
 
 
 def main() -> None:
@@ -69,9 +69,9 @@ def main() -> None:
         X, y = inputs(table), table["outcome"].to_numpy()
         for name, estimator in ESTIMATORS.items():
             seeds = range(options.seed, options.seed + options.draws)
-            found = [compare(estimator, X, y, options.rows, seed) for seed in seeds]
-            held, score, peer_held, peer_score = np.mean(found, axis=0)
-            results[name].append([held, peer_held, score / peer_score])
+            by_seed = [compare(estimator, X, y, options.rows, seed) for seed in seeds]
+            coverage, score, peer_coverage, peer_score = np.mean(by_seed, axis=0)
+            results[name].append([coverage, peer_coverage, score / peer_score])
             show(path.stem, name, results[name][-1])
     for name, rows in results.items():
         show("All", name, np.mean(rows, axis=0))
@@ -79,7 +79,7 @@ def main() -> None:
 
 
 def show(table: str, estimator: str, figures) -> None:
-    print(f"| {table} | {estimator} |", *(f"{each:.3f} |" for each in figures), flush=True)
+    print(f"| {table} | {estimator} |", *(f"{figure:.3f} |" for figure in figures), flush=True)
 
 
 if __name__ == "__main__":

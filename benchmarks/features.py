@@ -37,19 +37,19 @@ def tables(options: argparse.Namespace) -> None:
     for name, metric, best in peers.rows():
         table = pl.read_parquet(options.data / f"{name}.parquet")
         old, new, role = table.filter(split="fit"), table.filter(split="test"), forecast_role(table)
-        repairs = [howsure.fit(old, features=each, **role) for each in ("x_*", None)]
-        found, verdicts = [loss(repair, new) / best for repair in repairs], []
+        repairs = [howsure.fit(old, features=features, **role) for features in ("x_*", None)]
+        figures, verdicts = [loss(repair, new) / best for repair in repairs], []
         for repair in repairs if "mean" in role else ():
             (_, lower, upper), outcome = repair.intervals(new), new["outcome"].to_numpy()
-            held = ((lower <= outcome) & (outcome <= upper))[np.argsort(new["mean"].to_numpy())]
-            found.append(min(fifth.mean() for fifth in np.array_split(held, 5)))
+            covered = ((lower <= outcome) & (outcome <= upper))[np.argsort(new["mean"].to_numpy())]
+            figures.append(min(fifth.mean() for fifth in np.array_split(covered, 5)))
             report = howsure.audit(outcome=outcome, lower=lower, upper=upper, level=0.9)
             verdicts.append(report.verdict)
-        ratios.setdefault(metric, []).append(found)
-        print(f"| {name} |", *(f"{each:.3f} |" for each in found), ", ".join(verdicts), "|")
-    for metric, found in ratios.items():
-        means = [*np.exp(np.log(found).mean(axis=0))[:2], *np.mean(found, axis=0)[2:]]
-        print(f"| All, {metric} |", *(f"{each:.3f} |" for each in means))
+        ratios.setdefault(metric, []).append(figures)
+        print(f"| {name} |", *(f"{figure:.3f} |" for figure in figures), ", ".join(verdicts), "|")
+    for metric, figures in ratios.items():
+        means = [*np.exp(np.log(figures).mean(axis=0))[:2], *np.mean(figures, axis=0)[2:]]
+        print(f"| All, {metric} |", *(f"{figure:.3f} |" for figure in means))
 
 
 def simulated(kind: str, rows: int, effect: float, seed: int, slow: bool = False) -> pl.DataFrame:
@@ -144,7 +144,7 @@ def large(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (tables, harm, guarantee, large)}
+    parts = {part.__name__: part for part in (tables, harm, guarantee, large)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--data", type=Path)

@@ -74,8 +74,8 @@ class World:
         group = rng.integers(self.groups, size=len(day))
         fresh = rng.normal(size=(self.groups, days + 100)) * np.sqrt(1 - self.memory**2)
         shared = lfilter([1], [1, -self.memory], fresh)[:, 100:][group, day]
-        own = rng.normal(size=len(day))
-        error = np.sqrt(self.correlation) * shared + np.sqrt(1 - self.correlation) * own
+        row_noise = rng.normal(size=len(day))
+        error = np.sqrt(self.correlation) * shared + np.sqrt(1 - self.correlation) * row_noise
         if self.storms:  # each day has a scale of its own; over all days, 90% stay inside
             error *= rng.lognormal(0, self.storms, days)[day]
             sample = rng.normal(size=100_000) * rng.lognormal(0, self.storms, 100_000)
@@ -167,13 +167,13 @@ def false_alarms(world: World, runs: int, days: int = 250) -> float:
 
 def delays(world: World, fault: str, runs: int, healthy: int = 50, days: int = 60) -> np.ndarray:
     """The faulty days up to and including the one that raised the alarm; infinite if none did."""
-    found = []
+    days_to_alarm = []
     for run in range(runs):
         rng = np.random.default_rng([2, run])
         report = world.watch(rng, world.log(rng, healthy + days, fault, healthy))
         raised = [day_of(alarm.start) - healthy + 1 for alarm in report.alarms]
-        found.append(min((day for day in raised if day > 0), default=np.inf))
-    return np.array(found)
+        days_to_alarm.append(min((day for day in raised if day > 0), default=np.inf))
+    return np.array(days_to_alarm)
 
 
 def late_misses(runs: int, lag: int = 5) -> tuple[int, int, int]:
@@ -278,9 +278,9 @@ def show_delays(faults: dict[str, tuple[World, str, int]], runs: int) -> list[fl
     print_row("Fault", "Median days", "9 in 10 within", "Caught in 60 days")
     medians = []
     for name, (world, fault, healthy) in faults.items():
-        found = delays(world, fault, runs, healthy)
-        median, most = np.quantile(found, [0.5, 0.9], method="higher")
-        print_row(name, f"{median:g}", f"{most:g}", f"{np.isfinite(found).mean():.1%}")
+        days_to_alarm = delays(world, fault, runs, healthy)
+        median, most = np.quantile(days_to_alarm, [0.5, 0.9], method="higher")
+        print_row(name, f"{median:g}", f"{most:g}", f"{np.isfinite(days_to_alarm).mean():.1%}")
         medians.append(median)
     return medians
 
@@ -369,12 +369,12 @@ def show_flights(options: argparse.Namespace) -> bool:
         print("Skipped: give --flights, with the columns time, delay, lower and upper.")
         return True
     print_row("Intervals", "Coverage", "Worst month", "Best month")
-    found = {}
+    coverage_by_delay = {}
     for delay in (None, "1d", "30d"):
-        found[delay] = flights_coverage(options.flights, adapt=bool(delay), delay=delay)
-        overall, months = found[delay]
+        coverage_by_delay[delay] = flights_coverage(options.flights, adapt=bool(delay), delay=delay)
+        overall, months = coverage_by_delay[delay]
         print_row(delay or "static", *(f"{x:.1%}" for x in (overall, min(months), max(months))))
-    (overall, daily), (_, monthly) = found["1d"], found["30d"]
+    (overall, daily), (_, monthly) = coverage_by_delay["1d"], coverage_by_delay["30d"]
     return 0.89 <= overall <= 0.91 and min(daily) >= 0.87 and min(monthly) >= 0.82
 
 

@@ -109,7 +109,7 @@ def real(folder: Path, seed: int) -> Iterator[tuple[str, list[float]]]:
         categories = np.array(
             [not (c.dtype.is_numeric() or c.dtype.is_temporal()) for c in columns]
         )
-        x = np.column_stack([as_numbers(*each) for each in zip(columns, categories, strict=True)])
+        x = np.column_stack([as_numbers(*pair) for pair in zip(columns, categories, strict=True)])
         split = table["split"].to_numpy()
         fit, test = rng.permutation(x[split == "fit"]), x[split == "test"]
         parts = np.split(fit, [len(fit) * 2 // 3])

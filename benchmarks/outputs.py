@@ -47,7 +47,7 @@ def fitted(truth: np.ndarray, members: np.ndarray, across: bool = True) -> Any:
 
 def profiles(runs: int) -> Iterator[Line]:
     yield Line(["Smooth profiles", "Joint width", "Joint coverage", "Draws' steps"], True)
-    found = []
+    figures = []
     for seed in range(runs):
         random = np.random.default_rng([0, seed])
         old, (truth, members) = drawn(random, ROWS, True), drawn(random, 2_000, True)
@@ -57,8 +57,8 @@ def profiles(runs: int) -> Iterator[Line]:
             inside = ((lower <= truth) & (truth <= upper)).all(axis=1)
             draws = repair.sample(members=members, n=1, seed=seed)
             steps = np.abs(np.diff(draws)).mean() / np.abs(np.diff(truth)).mean()
-            found.append([np.mean(upper - lower), inside.mean(), steps])
-    before, after = np.reshape(found, (runs, 2, 3)).mean(axis=0)
+            figures.append([np.mean(upper - lower), inside.mean(), steps])
+    before, after = np.reshape(figures, (runs, 2, 3)).mean(axis=0)
     for title, (width, covered, steps) in (("Without across", before), ("Default", after)):
         cells = [f"{width:.3f} ({width / before[0]:.2f})", f"{covered:.1%}", f"{steps:.2f}"]
         held = covered >= LEVEL - 0.05 / np.sqrt(runs)
@@ -88,15 +88,15 @@ def audits(runs: int) -> Iterator[Line]:
 def harm(runs: int) -> Iterator[Line]:
     yield Line(["Rows of 10 unrelated outputs", "Rise in the interval score"], True)
     for rows in (300, ROWS):
-        found = np.zeros(2)
+        total_scores = np.zeros(2)
         for seed in range(runs):
             random = np.random.default_rng([2, seed])
             old, (truth, members) = (drawn(random, size, False, 10) for size in (rows, 2_000))
             for across in (False, True):
                 _, lower, upper = fitted(*old, across).intervals(members=members)
                 score = scores.interval_score(lower.ravel(), upper.ravel(), LEVEL, truth.ravel())
-                found[int(across)] += score.mean()
-        rise = found[1] / found[0] - 1
+                total_scores[int(across)] += score.mean()
+        rise = total_scores[1] / total_scores[0] - 1
         yield Line([f"{rows:,}", f"{rise:.2%}"], rise <= 0.005)
 
 

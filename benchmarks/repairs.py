@@ -56,12 +56,14 @@ def stored_classifier(classes: int) -> Any:
 def scikit_learn(probs: np.ndarray, index: np.ndarray, score: Callable[[Any], float]) -> str:
     from sklearn.calibration import CalibratedClassifierCV
 
-    found = {}
+    score_by_method = {}
     for method in ("sigmoid", "isotonic", "temperature"):
         model = CalibratedClassifierCV(stored_classifier(probs.shape[1]), method=method)
-        found[method] = score(model.fit(probs[::2], index[::2]).predict_proba(probs[1::2]))
-    best = min(found, key=found.__getitem__)
-    return f"scikit-learn, best of three: {found[best]:.4f} ({best})"
+        score_by_method[method] = score(
+            model.fit(probs[::2], index[::2]).predict_proba(probs[1::2])
+        )
+    best = min(score_by_method, key=score_by_method.__getitem__)
+    return f"scikit-learn, best of three: {score_by_method[best]:.4f} ({best})"
 
 
 def confidences(folder: Path) -> Line:
@@ -104,7 +106,7 @@ def ensemble(
     def crps(values: np.ndarray) -> float:
         return float(scores.crps_ensemble(values, new[roles["outcome"]].to_numpy()).mean())
 
-    residuals, found = old[roles["outcome"]].to_numpy() - past.mean(axis=1), []
+    residuals, peer_scores = old[roles["outcome"]].to_numpy() - past.mean(axis=1), []
     for sigmas in ((None, None), (past.std(axis=1), members.std(axis=1))):
         system = ConformalPredictiveSystem().fit(residuals, sigmas=sigmas[0])
         quantiles = system.predict_percentiles(
@@ -113,8 +115,8 @@ def ensemble(
             lower_percentiles=list(100 * MIDPOINTS),
             y_min=roles.get("floor", -np.inf),
         )
-        found.append(crps(quantiles))
-    peers = f"crepes, best of plain and normalised: {min(found):.4f}"
+        peer_scores.append(crps(quantiles))
+    peers = f"crepes, best of plain and normalised: {min(peer_scores):.4f}"
     ours = crps(repair.quantiles(new, MIDPOINTS))
     return judged(title, f"{crps(members):.4f}", ours, most, repair.method, peers)
 
@@ -157,19 +159,21 @@ def soundings(folder: Path) -> Line:
 
     plain = howsure.ConformalPredictor(Stored()).calibrate(old, old[outputs].to_numpy())
     residuals = old[outputs].to_numpy() - moments(old)[0]
-    each = [
-        ConformalRegressor().fit(own).predict_int(center, confidence=1 - (1 - LEVEL) / len(outputs))
-        for own, center in zip(residuals.T, moments(new)[0].T, strict=True)
+    peer_intervals = [
+        ConformalRegressor()
+        .fit(output_residuals)
+        .predict_int(center, confidence=1 - (1 - LEVEL) / len(outputs))
+        for output_residuals, center in zip(residuals.T, moments(new)[0].T, strict=True)
     ]
     width, coverage = band(*repair.intervals(new, joint=True)[1:])
-    told = "{:.1f}, covering {:.1%}".format
+    described = "{:.1f}, covering {:.1%}".format
     cells = [
         "Soundings, joint 90% width",
-        told(*band(*plain.predict_intervals(new)[1:])),
-        told(width, coverage),
+        described(*band(*plain.predict_intervals(new)[1:])),
+        described(width, coverage),
         repair.method,
         "27.6, covering 87 to 93%",
-        f"crepes with Bonferroni: {told(*band(*np.transpose(each)))}",
+        f"crepes with Bonferroni: {described(*band(*np.transpose(peer_intervals)))}",
     ]
     return Line(cells, width <= 27.6 and 0.87 <= coverage <= 0.93)
 
@@ -264,7 +268,7 @@ def covered(draw: Draw, rows: int, off: float, seed: int, groups: int) -> np.nda
 
     def table(size: int) -> dict[str, Any]:
         drawn = [draw(random, size, off * (group == groups - 1)) for group in range(groups)]
-        joined = {role: np.concatenate([each[role] for each in drawn]) for role in drawn[0]}
+        joined = {role: np.concatenate([sample[role] for sample in drawn]) for role in drawn[0]}
         return joined | ({"by": np.repeat(np.arange(groups), size)} if groups > 1 else {})
 
     repair, new = howsure.fit(level=LEVEL, **table(rows)), table(NEW_ROWS)
@@ -276,8 +280,10 @@ def covered(draw: Draw, rows: int, off: float, seed: int, groups: int) -> np.nda
             end.reshape(outcome.shape) for end in repair.intervals(joint=True, **new)[1:]
         )
         inside = ((lower <= outcome) & (outcome <= upper)).reshape(len(outcome), -1).all(axis=1)
-    own = [groups == 1 or (None, (str(group),)) in repair.fitted.by_key for group in range(groups)]
-    return np.where(own, inside.reshape(groups, -1).mean(axis=1), np.nan)
+    has_own_repair = [
+        groups == 1 or (None, (str(group),)) in repair.fitted.by_key for group in range(groups)
+    ]
+    return np.where(has_own_repair, inside.reshape(groups, -1).mean(axis=1), np.nan)
 
 
 def guarantee(options: argparse.Namespace) -> Iterator[Line]:
@@ -297,8 +303,13 @@ def guarantee(options: argparse.Namespace) -> Iterator[Line]:
         for rows in (30, 200, 2_000):
             cells, errors, met = [], [], True
             for off in (0, 0.1, 1):
-                found = np.array([covered(draw, rows, off, seed, groups) for seed in range(runs)])
-                mean, error = np.nanmean(found, axis=0), np.nanstd(found, axis=0) / np.sqrt(runs)
+                coverages = np.array(
+                    [covered(draw, rows, off, seed, groups) for seed in range(runs)]
+                )
+                mean, error = (
+                    np.nanmean(coverages, axis=0),
+                    np.nanstd(coverages, axis=0) / np.sqrt(runs),
+                )
                 tight = rows < 2_000 or draw is labels or mean.max() <= LEVEL + 0.015
                 met &= bool((mean >= LEVEL - 3 * error).all() and tight)
                 cells.append(f"{mean.min():.2%}")

@@ -50,8 +50,8 @@ def from_shocks(random, shocks, kind):
     return {"outcome": mean + shocks, "mean": mean, "sd": np.ones(len(shocks))}
 
 
-def clustered(random, kind, role="time", days=40, each=200, correlation=0.4):
-    day = np.repeat(np.arange(days), each)
+def clustered(random, kind, role="time", days=40, rows_per_day=200, correlation=0.4):
+    day = np.repeat(np.arange(days), rows_per_day)
     shocks = np.sqrt(correlation) * random.normal(size=days)[day]
     shocks += np.sqrt(1 - correlation) * random.normal(size=len(day))
     return from_shocks(random, shocks, kind) | {role: day}
@@ -101,10 +101,10 @@ def grouped(roles, groups=50):
     return roles | {"by": np.arange(len(roles["outcome"])) % groups}
 
 
-def one_bad_group(random, groups=20, each=2000):
-    parts = [binary(random, each, 3.0 if group == 7 else 1.0) for group in range(groups)]
+def one_bad_group(random, groups=20, rows_per_group=2000):
+    parts = [binary(random, rows_per_group, 3.0 if group == 7 else 1.0) for group in range(groups)]
     joined = {role: np.concatenate([part[role] for part in parts]) for role in parts[0]}
-    return joined | {"by": np.repeat(np.arange(groups), each)}
+    return joined | {"by": np.repeat(np.arange(groups), rows_per_group)}
 
 
 def ensemble(random, rows=2000, members=5):

@@ -63,9 +63,11 @@ def of_kind(kind: str, rows: int, width: int = 5, seed: int = 0) -> Sample:
 
 
 def outputs(count: int, rows: int = 2000) -> Sample:
-    each = [of_kind("normal", rows, seed=seed).table for seed in range(count)]
+    tables = [of_kind("normal", rows, seed=seed).table for seed in range(count)]
     names = {"y": "y{}", "mu": "mu_y{}", "sd": "sd_y{}"}
-    columns = {new.format(i): t[old] for i, t in enumerate(each) for old, new in names.items()}
+    columns = {
+        new.format(i): table[old] for i, table in enumerate(tables) for old, new in names.items()
+    }
     return Sample(pl.DataFrame(columns), {"outcome": "y*", "mean": "mu_{}", "sd": "sd_{}"})
 
 
@@ -86,7 +88,7 @@ def models(count: int, rows: int = 3000) -> Sample:
 
 def features(kind: str, count: int, rows: int = 2000) -> Sample:
     sample, values = of_kind(kind, rows), np.random.default_rng(1).normal(size=(count, rows))
-    table = sample.table.with_columns(**{f"x{i}": each for i, each in enumerate(values)})
+    table = sample.table.with_columns(**{f"x{i}": column for i, column in enumerate(values)})
     return replace(sample, table=table, more={v: {"features": "x*"} for v in ("audit", "fit")})
 
 

@@ -1,8 +1,8 @@
-"""How often `audit --features` recovers a planted slice, and how often it tells a false one.
+"""How often `audit --features` recovers a planted slice, and how often it reports a false one.
 
     python -m benchmarks.slices [SCENARIO ...] [--runs N]
 
-A slice is recovered where the first one told shares half of their joint rows with it.
+A slice is recovered if it shares with the first reported slice half of the rows in either.
 """
 
 import argparse
@@ -136,8 +136,8 @@ UNPLANTED: dict[str, Callable[[Random], Drawn]] = {
 }
 
 
-def found(drawn: Drawn) -> bool:
-    """Whether the planted slice is recovered, or where there is none, whether any is told."""
+def is_reported(drawn: Drawn) -> bool:
+    """Whether the planted slice is recovered, or where there is none, whether any is reported."""
     table, roles = drawn
     slices = howsure.audit(table, outcome="y", features="x*", **roles).results[0].slices
     if not slices or "planted" not in table.columns:
@@ -158,7 +158,9 @@ def main() -> int:
     options, all_met = parser.parse_args(), True
     for name in options.names or scenarios:
         seeds = ([run, *name.encode()] for run in range(options.runs))
-        share = np.mean([found(scenarios[name](np.random.default_rng(seed))) for seed in seeds])
+        share = np.mean(
+            [is_reported(scenarios[name](np.random.default_rng(seed))) for seed in seeds]
+        )
         met = share <= FALSE if name in UNPLANTED else share >= RECOVERED or name in PLACED
         what = "false" if name in UNPLANTED else "recovered"
         print(f"{name:16} {share:6.1%} {what}{'' if met else ' (missed)'}", flush=True)

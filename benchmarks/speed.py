@@ -113,7 +113,7 @@ def venn(rng: np.random.Generator) -> Race:
     from venn_abers import VennAbers
 
     (prob, outcome), new = binary_forecasts(rng, 10**5), rng.beta(2, 2, 10**5)
-    old_pairs, new_pairs = (np.column_stack([1 - each, each]) for each in (prob, new))
+    old_pairs, new_pairs = (np.column_stack([1 - p, p]) for p in (prob, new))
 
     def ours() -> Any:
         return howsure.fit(outcome=outcome, prob=prob, method="venn-abers").probabilities(prob=new)
@@ -214,8 +214,8 @@ def adaptive(rng: np.random.Generator) -> Race:
         mean = model.predict(x)
         repair = howsure.fit(outcome=y[:past], mean=mean[:past], method="conformal")
         log = {"outcome": y[past:], "mean": mean[past:], "time": np.arange(steps)}
-        found = repair.apply(adapt=True, delay=1, **log)
-        return found.select("outcome_lower", "outcome_upper").to_numpy()
+        adapted = repair.apply(adapt=True, delay=1, **log)
+        return adapted.select("outcome_lower", "outcome_upper").to_numpy()
 
     def peer() -> Any:
         fitted = TimeSeriesRegressor(model, method="aci", cv="prefit").fit(x[:past], y[:past])
@@ -284,8 +284,10 @@ def features(rng: np.random.Generator) -> Race:
         )
 
     def no_worse(ours: Any, theirs: Any) -> None:
-        own, other = (scores.interval_score(*ends, 0.9, y[new]).mean() for ends in (ours, theirs))
-        assert own <= other
+        our_score, peer_score = (
+            scores.interval_score(*ends, 0.9, y[new]).mean() for ends in (ours, theirs)
+        )
+        assert our_score <= peer_score
 
     return Race(ours, peer, no_worse)
 
@@ -302,8 +304,10 @@ def risk_control(rng: np.random.Generator, goal: str) -> Race:
 
     def keeps_as_many(ours: Any, theirs: Any) -> None:
         # Flagging every row would keep any recall, so there the gain is in the rows let through.
-        own, other = (np.sum((prob >= each) == (goal == "precision")) for each in (ours, theirs))
-        assert own >= other, (own, other)
+        our_rows, peer_rows = (
+            np.sum((prob >= threshold) == (goal == "precision")) for threshold in (ours, theirs)
+        )
+        assert our_rows >= peer_rows, (our_rows, peer_rows)
 
     asked = {f"min_{goal}": target}
     return Race(
@@ -379,16 +383,16 @@ def raced(name: str, repeats: int) -> tuple[Race, float, float]:
 
 def run(name: str, repeats: int) -> tuple[list[str], bool]:
     """A row of the table, and whether the target was met."""
-    each = JOBS[name]
+    job = JOBS[name]
     race, ours, peer = raced(name, repeats)
-    met = bool(peer / ours >= each.target)
+    met = bool(peer / ours >= job.target)
     return [
-        each.title,
-        f"{each.peer} {version(each.peer)}",
+        job.title,
+        f"{job.peer} {version(job.peer)}",
         f"{ours * 1e3:,.1f}",
         f"{peer * 1e3:,.1f}",
         f"{peer / ours:,.{1 if peer > ours else 2}f}",
-        f"{each.target:g}{'' if met else ' (missed)'}",
+        f"{job.target:g}{'' if met else ' (missed)'}",
         f"{peak_megabytes(race.ours):,.0f}",
         f"{peak_megabytes(race.peer):,.0f}",
     ], met

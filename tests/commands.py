@@ -10,7 +10,7 @@ from typing import NamedTuple
 from howsure.cli.main import main
 
 
-class Ran(NamedTuple):
+class CommandResult(NamedTuple):
     code: int
     out: str
     err: str
@@ -22,7 +22,7 @@ def run(*arguments):
     out, err = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         code = main(words)
-    return Ran(code, out.getvalue(), err.getvalue())
+    return CommandResult(code, out.getvalue(), err.getvalue())
 
 
 def run_json(*arguments):
@@ -38,9 +38,9 @@ def run_json(*arguments):
 def run_suggested(ran, verb):
     """Run each command of this verb that an output suggests."""
     text = ran.out.replace("\\\n", " ")
-    found = re.findall(rf"^ +howsure ({verb} .*)$", text, re.MULTILINE)
-    assert found, ran.out + ran.err
-    for result in (results := list(map(run, found))):
+    commands = re.findall(rf"^ +howsure ({verb} .*)$", text, re.MULTILINE)
+    assert commands, ran.out + ran.err
+    for result in (results := list(map(run, commands))):
         assert result.code == 0, result.err
     return results
 

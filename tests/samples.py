@@ -80,16 +80,19 @@ def codes(result):
 
 def figures(report, parts=("value", "low", "high")):
     """Every number of a report, by its place."""
-    found = {}
+    by_place = {}
     for result in report.results:
         place = result.model, result.output, str(result.group)
         for name, metric in result.metrics.items():
-            found |= {(*place, name, part): getattr(metric, part) for part in parts}
-    for each in report.comparisons:
-        found |= {
-            (each.a, each.b, each.output, str(each.group), p): getattr(each, p) for p in parts
+            by_place |= {(*place, name, part): getattr(metric, part) for part in parts}
+    for comparison in report.comparisons:
+        by_place |= {
+            (comparison.a, comparison.b, comparison.output, str(comparison.group), part): getattr(
+                comparison, part
+            )
+            for part in parts
         }
-    return {place: figure for place, figure in found.items() if figure is not None}
+    return {place: figure for place, figure in by_place.items() if figure is not None}
 
 
 def assert_same(report, expected, tolerance=1e-9):

@@ -46,7 +46,7 @@ def test_runs_of_misses_are_told_from_outcomes_that_overlap():
 
 
 def test_rows_of_one_time_are_not_each_others_past():
-    roles = scenarios.clustered(np.random.default_rng(0), "interval", days=400, each=50)
+    roles = scenarios.clustered(np.random.default_rng(0), "interval", days=400, rows_per_day=50)
     assert "misses-cluster" not in codes(howsure.audit(**roles).results[0])
 
 

@@ -60,9 +60,9 @@ def test_the_command_is_right_for_several_outputs(flags):
 @pytest.mark.parametrize(("flags", "audits"), [("", 1), ("--side upper", 2)])
 def test_numbers_side_by_side_are_named_after_their_forecasts(flags, audits):
     data = table("point").with_columns(other=pl.col("center") + 9)
-    _, found = applied(fitted("point", data=data, mean=["center", "other"]), data, flags)
-    assert len(found) == audits
-    assert sum(len(audit["results"]) for audit in found) == 2
+    _, reports = applied(fitted("point", data=data, mean=["center", "other"]), data, flags)
+    assert len(reports) == audits
+    assert sum(len(audit["results"]) for audit in reports) == 2
     assert {"center_lower", "other_upper"} < set(pl.read_csv("out.csv").columns)
 
 
@@ -112,7 +112,7 @@ def test_on_standard_output_there_is_only_the_table(capfd):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "told"),
+    ("arguments", "message"),
     [
         ("r.json new.csv -o new.csv", "would be overwritten"),
         ("r.json new.csv -o r.json", "would be overwritten"),
@@ -123,11 +123,11 @@ def test_on_standard_output_there_is_only_the_table(capfd):
         ("r.json bad.csv -o out.csv", "holds 85"),
     ],
 )
-def test_bad_input_exits_with_2_and_loses_nothing(arguments, told, tmp_path):
+def test_bad_input_exits_with_2_and_loses_nothing(arguments, message, tmp_path):
     applied(fitted("binary"), table("binary", 20))
     Path("bad.csv").write_text("p\n0.5\n85\n")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     ran = run("apply", arguments)
     assert (ran.code, ran.out) == (2, "")
-    assert told in ran.err
+    assert message in ran.err
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

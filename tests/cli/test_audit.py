@@ -87,7 +87,7 @@ def test_the_remedy_keeps_the_sheet_and_not_that_of_the_reference(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "more", "told"),
+    ("text", "more", "message"),
     [
         (None, "", "table.csv"),
         ("y,p\n", "", "no rows"),
@@ -101,12 +101,12 @@ def test_the_remedy_keeps_the_sheet_and_not_that_of_the_reference(tmp_path):
         ("y,p\n1,0.5\n", "--nonsense", "--nonsense"),
     ],
 )
-def test_bad_input(tmp_path, text, more, told):
+def test_bad_input(tmp_path, text, more, message):
     if text:
         (tmp_path / "table.csv").write_text(text)
     ran = run("audit", tmp_path / "table.csv", more)
     assert (ran.code, ran.out) == (2, "")
-    assert told in ran.err
+    assert message in ran.err
 
 
 def test_odd_names_stay_text_within_80_columns(tmp_path):

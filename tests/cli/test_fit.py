@@ -49,7 +49,7 @@ def test_limits_are_for_all_outputs_or_for_named_ones():
 
 
 @pytest.mark.parametrize(
-    ("flags", "told"),
+    ("flags", "message"),
     [
         ("-o old.csv", "would be overwritten"),
         ("-o -", "saved to a file"),
@@ -60,12 +60,12 @@ def test_limits_are_for_all_outputs_or_for_named_ones():
         ("-o r.json --floor 12", "below --floor 12"),
     ],
 )
-def test_bad_input_exits_with_2_and_loses_nothing(flags, told, tmp_path):
+def test_bad_input_exits_with_2_and_loses_nothing(flags, message, tmp_path):
     (tmp_path / "r.json").write_text("earlier")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     ran = run("fit old.csv", flags)
     assert (ran.code, ran.out) == (2, "")
-    assert told in ran.err
+    assert message in ran.err
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 

@@ -37,12 +37,12 @@ def test_the_gate(more, code, word):
 
 
 def test_json_is_that_of_python_and_files_are_written_before_the_gate(tmp_path):
-    found = run_json("monitor log.csv", FLAGS, "--by site")
-    assert found == watch(LOG, by="site").to_dict()
-    assert (found["alarm"]["since"], found["alarm"]["end"]) == ("2024-01-31T00:00:00", None)
+    report = run_json("monitor log.csv", FLAGS, "--by site")
+    assert report == watch(LOG, by="site").to_dict()
+    assert (report["alarm"]["since"], report["alarm"]["end"]) == ("2024-01-31T00:00:00", None)
     more = "--by site --json a.json --html a.html --as-of 2024-02-09 --gate"
     assert run("monitor log.csv", FLAGS, more).code == 1
-    assert json.loads((tmp_path / "a.json").read_text()) == found
+    assert json.loads((tmp_path / "a.json").read_text()) == report
     assert "<svg" in (tmp_path / "a.html").read_text()
 
 

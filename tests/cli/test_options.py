@@ -33,8 +33,8 @@ def test_a_reference_has_a_sheet_of_its_own(command, tmp_path, monkeypatch):
         book.save(name)
 
     def result(reference):
-        found = run_json(command, "two.xlsx --sheet live --reference", reference)
-        return str(found).replace("one.xlsx", "two.xlsx").replace("sheet 'past' of ", "")
+        report = run_json(command, "two.xlsx --sheet live --reference", reference)
+        return str(report).replace("one.xlsx", "two.xlsx").replace("sheet 'past' of ", "")
 
     assert result("one.xlsx") == result("two.xlsx --reference-sheet past")
     assert result("one.xlsx") != result("two.xlsx --reference-sheet live")

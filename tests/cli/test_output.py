@@ -76,7 +76,11 @@ def test_python_results_are_not_saved_over_their_tables():
     watch = howsure.monitor("t.csv", reference="past.csv", every=10)
     for save, path in [
         *((save, "logs/part.parquet") for save in (repair.save, repair.to_html)),
-        *((each.to_html, path) for each in (report, watch) for path in ("soft.csv", "past.csv")),
+        *(
+            (result.to_html, path)
+            for result in (report, watch)
+            for path in ("soft.csv", "past.csv")
+        ),
     ]:
         with pytest.raises(howsure.InputError, match="would be overwritten"):
             save(path)

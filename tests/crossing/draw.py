@@ -19,7 +19,7 @@ ROLE_FACTORS = (*CONTEXT_ROLES, "features")
 OFTEN = {"no": 1, "yes": 1}
 SELDOM = {"no": 5, "yes": 1}
 
-# Each factor's values, with the odds of drawing them. The first is the one that goes unsaid.
+# Each factor's values, with the odds of drawing them. The first is left out of names.
 FACTORS = {
     "verb": {name: verb.odds for name, verb in VERBS.items()},
     "interface": {"python": 1, "command": 1},
@@ -42,7 +42,7 @@ SLOW = {frozenset({"verb": verb, "features": "yes"}.items()) for verb in ("audit
 DOUBLING = {"by": "yes", "model": "yes", "side_by_side": "yes", "replicate": "yes", "outputs": "2"}
 LARGE_FITS = {frozenset({("verb", "fit"), doubling}) for doubling in DOUBLING.items()}
 
-# Repairs in which only some parts get `boosted`. Pairs alone seldom make one.
+# Repairs in which only some models or groups get `boosted`. Pairs alone seldom make one.
 MIXED_METHODS = [
     {"verb": "fit", "kind": kind, "features": "yes", "flaw": "by_feature", "model": model, "by": by}
     | {"source": "polars", "interface": "python", "outputs": "1", "replicate": "no"}
@@ -138,11 +138,11 @@ def completed(start, generator, avoided, wanted=frozenset()):
     }
     factor = min(open_factors, key=lambda f: (len(allowed[f]) > 1, -len(FACTORS[f])))
 
-    def merit(value):
+    def priority(value):
         gain = len(wanted.intersection(pairs_with(start, factor, value)))
         return gain, -generator.expovariate(FACTORS[factor][value])
 
-    for value in sorted(allowed[factor], key=merit, reverse=True):
+    for value in sorted(allowed[factor], key=priority, reverse=True):
         if combination := completed(start | {factor: value}, generator, avoided, wanted):
             return combination
     return None
@@ -166,7 +166,7 @@ def every_pair():
 def short_draw():
     """Combinations that hold every pair that can be stated.
 
-    A refusal hides the rest of its combination, so there it counts only for the refusable pair.
+    A combination that is refused tests nothing else, so it counts only for its refusable pair.
     """
     generator = random.Random(0)
     avoided = MEANINGLESS | REFUSABLE | SLOW | LARGE_FITS
@@ -198,15 +198,15 @@ def short_draw():
 
 
 def long_draw(count, seed):
-    """Combinations at random. Few may be refused, and few are of the slow sorts."""
+    """Combinations at random. Few may be refused, and few are slow."""
     generator = random.Random(seed)
     for _ in range(count):
         avoided = MEANINGLESS
         if generator.random() > 0.1:
             avoided = avoided | REFUSABLE
-        if (thrift := generator.random()) > 0.2:
+        if (cost_draw := generator.random()) > 0.2:
             avoided = avoided | SLOW
-        if thrift > 0.7:
+        if cost_draw > 0.7:
             avoided = avoided | LARGE_FITS
         combination = completed({"verb": generator.choice(list(VERBS))}, generator, avoided)
         page = "yes" if generator.random() < 0.02 else "no"
@@ -215,12 +215,12 @@ def long_draw(count, seed):
 
 def name_of(combination):
     """Such as `verb=fit,kind=normal,by=yes,seed=3`."""
-    said = [f for f in FACTORS if combination[f] != next(iter(FACTORS[f]))]
-    return ",".join(f"{factor}={combination[factor]}" for factor in (*said, "page", "seed"))
+    stated = [f for f in FACTORS if combination[f] != next(iter(FACTORS[f]))]
+    return ",".join(f"{factor}={combination[factor]}" for factor in (*stated, "page", "seed"))
 
 
 def named(name):
     """The combination that `name_of` gave this name."""
-    said = dict(word.split("=") for word in name.split(","))
-    unsaid = {factor: next(iter(values)) for factor, values in FACTORS.items()}
-    return unsaid | said | {"seed": int(said["seed"])}
+    stated = dict(word.split("=") for word in name.split(","))
+    defaults = {factor: next(iter(values)) for factor, values in FACTORS.items()}
+    return defaults | stated | {"seed": int(stated["seed"])}

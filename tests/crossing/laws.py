@@ -18,7 +18,8 @@ from tests.crossing.runs import Experiment
 from tests.crossing.sources import SOURCES
 from tests.crossing.tables import CASES
 
-CHANCE = 1e-9  # that one sound coverage is called wrong; 2,000 combinations check about 10,000
+# The chance that one correct coverage is called wrong. 2,000 combinations check about 10,000.
+CHANCE = 1e-9
 OTHER_LEVELS = (0.5, 0.7, 0.95)
 
 
@@ -69,8 +70,8 @@ def every_source_gives_the_same_numbers(experiment):
         if drawn.source == "long":  # a class's probability is on that class's own row
             expected.pop("_repaired", None)
         assert added.keys() == expected.keys()
-        for sort in expected:
-            np.testing.assert_allclose(added[sort], expected[sort], 1e-9, 1e-12, err_msg=sort)
+        for ending in expected:
+            np.testing.assert_allclose(added[ending], expected[ending], 1e-9, 1e-12, err_msg=ending)
 
 
 def assert_same(drawn, plain):
@@ -168,7 +169,7 @@ def each_part_covers_near_any_level(experiment):
 
 @functools.cache
 def coverage_bounds(level, joint):
-    """What the coverage of `CASES` fresh cases stays between, but for `CHANCE`.
+    """Bounds that hold the coverage of `CASES` fresh cases with probability 1 - `CHANCE`.
 
     The k-th smallest of n conformity scores covers a share Beta(k, n + 1 - k) of new cases, so the
     number covered is beta-binomial. k is ceil((n + 1) level), or one more if each end has its own.

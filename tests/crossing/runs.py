@@ -113,7 +113,7 @@ class Experiment:
         else:
             table = (result or run.result).apply(given.data)
         added = added_to(table, self.fresh_table.columns)
-        return {sort: values[:: given.rows_each] for sort, values in added.items()}
+        return {ending: values[:: given.rows_per_forecast] for ending, values in added.items()}
 
     def read_by_apply(self, arrays):
         roles = [role for role in (*CONTEXT_ROLES, "features") if "apply" in ROLES[role].verbs]
@@ -133,13 +133,15 @@ def as_flags(keywords):
 
 
 def added_to(table, given_columns):
-    """Each sort of added column as (rows, columns), since sources name them differently."""
+    """The added columns by their names' ending, since sources name them differently."""
     not_compared = {*given_columns, "value_repaired"}  # only the long form has that
     names = [name for name in getattr(table, "columns", table) if name not in not_compared]
-    sorts = {ending: [n for n in names if n.endswith(ending)] for ending in ADDED_COLUMNS}
-    sorts["act"] = [name for name in names if name.partition("_")[0] == "act"]
+    columns_by_ending = {
+        ending: [n for n in names if n.endswith(ending)] for ending in ADDED_COLUMNS
+    }
+    columns_by_ending["act"] = [name for name in names if name.partition("_")[0] == "act"]
     return {
-        sort: np.column_stack([np.asarray(table[name], float) for name in columns])
-        for sort, columns in sorts.items()
+        ending: np.column_stack([np.asarray(table[name], float) for name in columns])
+        for ending, columns in columns_by_ending.items()
         if columns
     }

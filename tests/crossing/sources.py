@@ -16,7 +16,7 @@ from howsure.roles import FORECAST_ROLES, LONG_FORMS, ROLES
 class Given(NamedTuple):
     data: Any
     roles: dict
-    rows_each: int = 1  # how many rows of the table hold one forecast
+    rows_per_forecast: int = 1
 
 
 def series(name, array):

@@ -25,7 +25,7 @@ LEVELS = (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95)
 CLASS_SLOPES = np.array([-1.5, 0, 1.5])
 
 
-class Belief(NamedTuple):
+class NormalForecast(NamedTuple):
     """A normal distribution for each row and output. Every kind of forecast is made from it."""
 
     center: np.ndarray
@@ -42,7 +42,7 @@ class Belief(NamedTuple):
 
 
 class Setting(NamedTuple):
-    """What a forecast's columns may depend on, besides the belief."""
+    """What a forecast's columns may depend on, besides the normal distribution."""
 
     outcome: np.ndarray
     level: float
@@ -52,18 +52,18 @@ class Setting(NamedTuple):
 
 # A kind is drawn from the roles that it declares. Each is (rows, outputs), or has one more axis.
 FORECAST_VALUES = {
-    "prob": lambda belief, _: belief.event(),
-    "classes": lambda belief, _: belief.classes(),
-    "mean": lambda belief, _: belief.center,
-    "sd": lambda belief, _: belief.spread,
-    "df": lambda belief, setting: setting.random.uniform(30, 60, belief.center.shape),
-    "members": lambda belief, setting: belief.quantiles(
-        setting.random.uniform(size=(*belief.center.shape, 12))
+    "prob": lambda normal, _: normal.event(),
+    "classes": lambda normal, _: normal.classes(),
+    "mean": lambda normal, _: normal.center,
+    "sd": lambda normal, _: normal.spread,
+    "df": lambda normal, setting: setting.random.uniform(30, 60, normal.center.shape),
+    "members": lambda normal, setting: normal.quantiles(
+        setting.random.uniform(size=(*normal.center.shape, 12))
     ),
-    "quantiles": lambda belief, setting: belief.quantiles(setting.levels),
-    "lower": lambda belief, setting: belief.quantiles([(1 - setting.level) / 2])[..., 0],
-    "upper": lambda belief, setting: belief.quantiles([(1 + setting.level) / 2])[..., 0],
-    "pit": lambda belief, setting: special.ndtr((setting.outcome - belief.center) / belief.spread),
+    "quantiles": lambda normal, setting: normal.quantiles(setting.levels),
+    "lower": lambda normal, setting: normal.quantiles([(1 - setting.level) / 2])[..., 0],
+    "upper": lambda normal, setting: normal.quantiles([(1 + setting.level) / 2])[..., 0],
+    "pit": lambda normal, setting: special.ndtr((setting.outcome - normal.center) / normal.spread),
 }
 
 # Each scale's setting, and how it writes a probability.
@@ -75,7 +75,7 @@ SCALES = {
     "out_of": (10, lambda p: 10 * p),
 }
 
-# A context role's column has a value for each case, by its type, unless `simulate` knows better.
+# A context role's column has a value for each case, by its type, unless `simulate` sets it.
 CONTEXT_VALUES = {
     "number": lambda count, random: random.uniform(0.5, 1.5, count),
     "label": lambda count, random: labels("k", random.integers(100, size=count)),
@@ -118,53 +118,53 @@ def simulate(combination, stream, missing="none"):
     feature = random.uniform(size=cases)
     signal = random.normal(size=(cases, outputs))
     x = np.tile(feature[:, None], outputs)
-    true = Belief(signal + 4 * (x - 0.5), np.where(x > 0.5, 2.0, 0.5))
+    true = NormalForecast(signal + 4 * (x - 0.5), np.where(x > 0.5, 2.0, 0.5))
     outcome = outcomes_of(kind, true, random)
 
     case, model, replicate = np.indices((cases, models, replicates)).reshape(3, -1)
-    right = Belief(true.center[case], true.spread[case])
+    right = NormalForecast(true.center[case], true.spread[case])
     flawed = {
         "none": right,
-        "overconfident": Belief(right.center, right.spread / 2),
-        "by_feature": Belief(signal[case], np.full_like(right.spread, 0.5)),
+        "overconfident": NormalForecast(right.center, right.spread / 2),
+        "by_feature": NormalForecast(signal[case], np.full_like(right.spread, 0.5)),
     }[flaw]
     level = 0.9 if combination["level"] == "default" else float(combination["level"])
     setting = Setting(outcome[case], level, (0.05,) if "shortfall" in roles else LEVELS, random)
 
-    def belief_of(is_flawed_model):
+    def normal_of(is_flawed_model):
         has_flaw = (is_flawed_model & (group[case] == groups - 1))[:, None]
         center, spread = (np.where(has_flaw, *pair) for pair in zip(flawed, right, strict=True))
-        return Belief(center + random.normal(0, 0.01, center.shape), spread)
+        return NormalForecast(center + random.normal(0, 0.01, center.shape), spread)
 
-    def forecast(role, belief):
-        stated = one_or_more(FORECAST_VALUES[role](belief, setting)).copy()
+    def forecast(role, normal):
+        stated = squeezed(FORECAST_VALUES[role](normal, setting)).copy()
         if combination["scale"] == "plain":
             return stated
         if combination["scale"] == "logits" and Ability.CLASSES in kind.abilities:
             return np.log(stated)
         return SCALES[combination["scale"]][1](stated)
 
-    belief = belief_of(model == combination["seed"] % models)
-    values = {role: forecast(role, belief) for role in kind.roles}
+    normal = normal_of(model == combination["seed"] % models)
+    values = {role: forecast(role, normal) for role in kind.roles}
     if combination["side_by_side"] == "yes":
-        first = belief_of(False)
+        first = normal_of(False)
         for role in kind.roles:
             pair = forecast(role, first), values[role]
             values[role] = {f"{role}_{name}": v for name, v in zip(MODELS, pair, strict=True)}
     if not any(ROLES[role].holds_outcome for role in kind.roles):
-        values["outcome"] = one_or_more(outcome[case])
+        values["outcome"] = squeezed(outcome[case])
 
-    with_meaning = {
+    special_values = {
         "model": np.array(MODELS, object)[model],
         "by": np.array(GROUPS, object)[group[case]],
         "case": labels("c", case),
         "replicate": labels("r", replicate),
-        "shortfall": (belief.center - 2.0627 * belief.spread)[:, 0],  # beyond the 5% quantile
+        "shortfall": (normal.center - 2.0627 * normal.spread)[:, 0],  # beyond the 5% quantile
         "features": {"x": feature[case], "shop": labels("s", random.integers(3, size=cases))[case]},
     }
     for role in roles:
         by_type = CONTEXT_VALUES[ROLES[role].column_type](cases, random)[case]
-        values[role] = with_meaning.get(role, by_type)
+        values[role] = special_values.get(role, by_type)
     if "prediction" in roles:  # the event is that it equals the outcome
         values["outcome"] = np.where(values["outcome"] == 1, values["prediction"], "other")
 
@@ -191,7 +191,7 @@ def outcomes_of(kind, true, random):
     return true.center + true.spread * special.ndtri(chance)
 
 
-def one_or_more(by_output):
+def squeezed(by_output):
     """Without the axis of outputs, if there is only one."""
     return by_output[:, 0] if by_output.shape[1] == 1 else by_output
 

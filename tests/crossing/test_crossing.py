@@ -9,7 +9,7 @@ from howsure.roles import FORECAST_ROLES, LONG_FORMS, PLAIN_SCALE, ROLES
 from tests.crossing import draw, tables
 from tests.crossing.laws import check
 
-# Between these, no pair is excused.
+# Every pair of values of these factors must be drawn.
 MAIN_FACTORS = {"verb", "kind", "interface", "model", "by", "outputs", "features", "time"}
 MAIN_FACTORS |= {"cluster", "weight", "level", "missing", "source"}
 
@@ -23,7 +23,7 @@ def test_the_short_draw_holds_every_pair_that_can_be_stated():
     drawn = set().union(*map(draw.pairs_in, draw.short_draw()))
     for undrawn in set(draw.every_pair()) - drawn:
         pair = dict(undrawn)
-        if undrawn not in draw.MEANINGLESS:  # then whatever completes it is
+        if undrawn not in draw.MEANINGLESS:  # then every way to complete it is meaningless
             assert draw.completed(pair, random.Random(0), draw.MEANINGLESS) is None
         assert pair.keys() - MAIN_FACTORS or pair.get("source") == "long"
 

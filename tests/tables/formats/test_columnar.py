@@ -35,12 +35,12 @@ def groups(data, **options):
         (pa.array([Decimal(10**30), Decimal(10**30 + 1)]), [str(10**30), str(10**30 + 1)]),
         (pa.array([Decimal("0.50"), Decimal("100.00")]), ["0.5", "100"]),
         (pa.array(np.array([0.3, 2], "float16")), ["0.3", "2"]),
-        (pa.array([each.bytes for each in IDS], pa.uuid()), list(map(str, IDS))),
+        (pa.array([identifier.bytes for identifier in IDS], pa.uuid()), list(map(str, IDS))),
         (pa.array(["[1]", "{}"], pa.json_()), ["[1]", "{}"]),
         (pa.array(NOON, pa.timestamp("us", "Asia/Tokyo")), list(map(str, NOON))),
         (pa.array(NOON, pa.timestamp("ns", "-03:30")), list(map(str, NOON))),
     ],
-    ids=lambda each: str(getattr(each, "type", "")),
+    ids=lambda values: str(getattr(values, "type", "")),
 )
 def test_labels_keep_their_values(values, labels):
     assert groups(stored(values)) == labels
@@ -58,7 +58,7 @@ def test_labels_keep_their_values(values, labels):
         pd.interval_range(0, 2),
         pd.interval_range(0.0, 1.0, periods=2, closed="left"),
     ],
-    ids=lambda each: str(each.dtype),
+    ids=lambda values: str(values.dtype),
 )
 def test_periods_and_intervals_read_as_pandas_shows_them(values, copied):
     frame = pd.DataFrame({"g": values, **TWO})
@@ -83,7 +83,7 @@ def test_booleans_stored_in_bytes():
 
 
 def test_uuids_are_copied(copied):
-    name = stored(pa.array([each.bytes for each in IDS], pa.uuid()))
+    name = stored(pa.array([identifier.bytes for identifier in IDS], pa.uuid()))
     assert [row["g"] for row in copied(name)[0]] == list(map(str, IDS))
     assert run("apply repair.txt a.parquet -o b.parquet").code == 0
     assert pq.read_table("b.parquet")["g"].to_pylist() == IDS

@@ -79,7 +79,7 @@ every_format = pytest.mark.parametrize("name", FORMATS)
 @every_format
 def test_its_line_is_the_first_to_match(name, save):
     file = File(save(FORMS[name]), {}, ReadOptions(), Scratch())
-    assert next(key for key, each in FORMATS.items() if each.recognises(file)) == name
+    assert next(key for key, form in FORMATS.items() if form.recognises(file)) == name
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -54,16 +54,16 @@ def test_rows_keep_their_files_and_lines(save, either_way):
     typed = [parquet({"x": x, "k": "a"}) for x in ([7], [8, 9], [10.5])]
     empty = parquet(pl.DataFrame({"x": [0], "k": "a"}).clear())
     table = open_table(saved(save, *("x,k\n" + text for text in texts), empty, *typed))
-    found = table.read(X).collect()
-    assert found["x"].to_list() == [1, 2, 3, 4, 5, 6, 7, 8, 9, 10.5]
-    assert table.locate(found[ROW]) == (
+    loaded = table.read(X).collect()
+    assert loaded["x"].to_list() == [1, 2, 3, 4, 5, 6, 7, 8, 9, 10.5]
+    assert table.locate(loaded[ROW]) == (
         "line 2 of 0.dat, line 2 of 1.dat, line 3 of 3.dat, lines 2 and 4 of 4.dat, line 2 of "
         "5.dat, row 1 of 7.dat, rows 1 and 2 of 8.dat and row 1 of 9.dat"
     )
 
 
 @pytest.mark.parametrize(
-    ("body", "told"),
+    ("body", "message"),
     [
         ("1,a\noops,b\n", "'oops' on line 3 of 2.dat"),
         ("1,a\n2\n", "line 3 of 2.dat has 1 cell"),
@@ -72,9 +72,9 @@ def test_rows_keep_their_files_and_lines(save, either_way):
         ("1,a\n2,a\nTotal,b\n", "line 4 of 2.dat, is labelled as a total"),
     ],
 )
-def test_a_refusal_names_the_file_at_fault(save, body, told):
+def test_a_refusal_names_the_file_at_fault(save, body, message):
     good = "x,k\n1,a\n"
-    with pytest.raises(InputError, match=told):
+    with pytest.raises(InputError, match=message):
         rows_of(saved(save, good, good, "x,k\n" + body, good), X)
 
 

@@ -163,13 +163,13 @@ def read(name):
         return [[cell or None for cell in row] for row in rows]
 
 
-def same(given, found, guarded):
-    if given is None or found is None:
-        return given is found
+def same(given, written, guarded):
+    if given is None or written is None:
+        return given is written
     if isinstance(given, str):
         formula = given[0] in "\t\r" or given.lstrip().startswith(("=", "-"))
-        return found == given or (guarded and formula and found == "'" + given)
-    return float(found) == given if isinstance(given, float) else Decimal(found) == given
+        return written == given or (guarded and formula and written == "'" + given)
+    return float(written) == given if isinstance(given, float) else Decimal(written) == given
 
 
 @pytest.mark.parametrize("source", [*FORMS, "jsonl"])
@@ -178,10 +178,10 @@ def test_every_cell_comes_back(source, repair):
         rows = awkward(random.Random(f"{source}{seed}"))
         write(rows, f"t.{source}")
         for form in FORMS:
-            found = read(applied(repair, f"t.{source}", f"o.{form}"))
+            written_rows = read(applied(repair, f"t.{source}", f"o.{form}"))
             changed = [
                 (given, cell)
-                for row, written in zip(rows, found, strict=True)
+                for row, written in zip(rows, written_rows, strict=True)
                 for given, cell in zip(row, written[: len(row)], strict=True)
                 if not same(given, cell, guarded="sv" in form)
             ]
