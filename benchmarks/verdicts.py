@@ -8,7 +8,7 @@ import numpy as np
 
 import howsure
 from benchmarks import scenarios as s
-from howsure.auditing.results import MISCALIBRATION_CODES
+from howsure.auditing.findings.faults import MISCALIBRATION_CODES
 
 
 def has(*codes):

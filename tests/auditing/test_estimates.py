@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from howsure.auditing.checks.probabilities import EDGES, FIRST, LAST, bin_of
 from scipy import stats
 
 import howsure
-from howsure.auditing.checks.probabilities import EDGES, FIRST, LAST, bin_of
 
 
 def crps_interval(roles):

@@ -1,107 +1,164 @@
-"""The result for all outputs at once."""
+"""One forecaster's result for all of its outputs at once.
+
+A track is one forecaster's columns for one output. A stratum is one model's rows, in the whole
+table or in one group. Joint coverage is the share of rows in which every output is inside its
+interval. It is always shown, and judged only where --joint promised it.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from howsure.auditing.checks.base import Assessment, Strata
-from howsure.auditing.checks.calibration import weigh
-from howsure.auditing.checks.coverage import Claims, summarise_claims
-from howsure.auditing.left_out import allow_for_missing
-from howsure.auditing.pictures import Profile
+from howsure.auditing.checks.base import CheckResult
+from howsure.auditing.checks.calibration.coverage import ClaimTests
+from howsure.auditing.estimates.claims import ClaimCalibration, ClaimSums
+from howsure.auditing.estimates.shared import Estimates, View, sample_size
+from howsure.auditing.findings.readings import SampleSize
+from howsure.auditing.pictures import Pictures, Profile
 from howsure.auditing.plan import Plan, Positions
+from howsure.auditing.verdict.assessment import Assessment, assess
+from howsure.auditing.verdict.judgement import Judgement
+from howsure.auditing.verdict.missing_rows import MissingCounts, MissingSums
 from howsure.data.cases import Cases, rows_where
-from howsure.data.left_out import LeftOut
-from howsure.forecasts.base import Ability
+from howsure.forecasts.base import Ability, Claim
 from howsure.maths.types import Bools, Floats
-from howsure.stats.estimates import Evidence, Metric
-from howsure.stats.summary import Sums
-from howsure.stats.terms import all_inside
+from howsure.stats.estimates import Metric
+from howsure.stats.rates import joint_rate
+from howsure.stats.sums import Additive, SumsByKey
+from howsure.stats.units import UnitCounts
+from howsure.stats.variance import ClusterRobustVariance
+from howsure.stats.verdict import Criteria
 
 _PROFILE_ROWS = 3
 
 
-def summarise_jointly(cases: Cases, positions: Positions, usable: Sequence[Bools]) -> Sums:
-    """For each forecaster and view: how often all of a row's own outputs are inside at once."""
-    sums, schema = Sums(), cases.schema
-    for side in dict.fromkeys(track.model for track in schema.tracks):
-        own = schema.tracks_of(side)
-        # An output that lacks only some members has no interval, yet is one of the row's own.
-        ragged = np.any([usable[i] & ~cases.forecasts[i].present for i in own], axis=0)
-        whole = np.any([usable[i] for i in own], axis=0) & ~ragged
-        rows = rows_where(whole)
-        used, share = cases.tracks(own)[rows], None
+@dataclass(frozen=True, eq=False)
+class JointSums(Additive):
+    """There is no `coverage` where the forecasts state no interval."""
+
+    counts: UnitCounts
+    coverage: ClaimSums | None
+    skipped: Floats
+
+
+JointSumsByForecaster = SumsByKey[tuple[str | None, bool], JointSums]  # and whether by group
+
+
+def summarise_jointly(
+    batch: Cases, positions: Positions, usable: Sequence[Bools]
+) -> JointSumsByForecaster:
+    """`usable` marks each track's rows that can be scored."""
+    sums, schema = JointSumsByForecaster(), batch.schema
+    for forecaster in dict.fromkeys(track.model for track in schema.tracks):
+        tracks = schema.tracks_of(forecaster)
+        # An output that lacks only some members has no interval, so its row cannot be judged.
+        incomplete = [usable[track] & ~batch.forecasts[track].present for track in tracks]
+        counted = np.any([usable[track] for track in tracks], axis=0) & ~np.any(incomplete, axis=0)
+        rows, rate = rows_where(counted), None
         if schema.can(Ability.NUMBER):
-            share = all_inside(used.forecasts, used.outcomes, schema.level)
-        for grouped in positions.plan.views:
+            cases = batch.tracks(tracks)[rows]
+            forecasts = [forecast.as_numbers for forecast in cases.forecasts]
+            rate = joint_rate(forecasts, cases.outcomes, schema.level)
+        for grouped in positions.plan.groupings:
             units = positions.units(grouped, rows)
-            sums["joint", side, grouped] = Sums(
-                counted=units.count(),
-                claims=summarise_claims([share] if share else [], units),
-                skipped=positions.count(grouped, ~whole),
+            coverage = (
+                ClaimSums.of_rates({Claim.around(schema.level): rate}, units) if rate else None
             )
+            skipped = positions.count(grouped, ~counted)
+            sums[forecaster, grouped] = JointSums(units.count(), coverage, skipped)
     return sums
 
 
 def assess_jointly(
-    sums: Sums, outputs: Sequence[Strata], missing: Sequence[Sums], table: LeftOut
-) -> Strata:
-    """From one forecaster's outputs, once they are assessed.
-
-    Joint coverage is judged only where it was promised. The verdict is also that of the outputs.
-    """
-    first = outputs[0]
-    strata = Strata(first.plan, first.tracks, first.grouped, first.criteria, sums["counted"])
-    of_stratum = defaultdict(list)
-    for each in chain(*outputs):
-        of_stratum[each.stratum].append(each)
-    coverage = None
-    if sums["claims"]:
-        claims = Claims(sums, strata)
-        coverage = claims.evidence.mean(claims.inclusive[0]).metrics(0, 1)
-        if first.plan.schema.joint:
-            claims.judge(strata)
-            # Any row that one output lacks could have been a miss of the whole band.
-            worst = Sums({k: np.max([m[k] for m in missing], axis=0) for k in missing[0]})
-            allow_for_missing(strata, [worst], table)
-            for each in () if strata.grouped else strata:
-                each.pictures |= claims.pictures(each.stratum, strata.plan)
-        else:
-            weigh(strata, claims.evidence, claims.effective_rows)
+    sums: JointSums,
+    outputs: Sequence[Assessment],
+    plan: Plan,
+    criteria: Criteria,
+    missing: MissingSums,
+) -> list[Assessment]:
+    """For each stratum, from the assessments of one forecaster's outputs."""
+    by_stratum = defaultdict(list)
+    for output in outputs:
+        by_stratum[output.stratum].append(output)
+    view, coverages = View((outputs[0].track,), outputs[0].grouped), None
+    if sums.coverage is None:
+        variance, assessments = ClusterRobustVariance.of(sums.counts), []
+        for stratum in np.flatnonzero(sums.counts.rows).tolist():
+            fewest = min(output.sample.effective_rows for output in by_stratum[stratum])
+            assessments.append(_unjudged(view, stratum, sample_size(variance, stratum, fewest)))
     else:
-        least = np.zeros(len(strata.counted["rows"]))
-        for stratum, own in of_stratum.items():
-            least[stratum] = min(each.effective_rows for each in own)
-        weigh(strata, Evidence.of(strata.counted), least)
-    for each in strata:
-        own, needed = of_stratum[each.stratum], each.rows_needed
-        for output in own:
-            each.rule(output.verdict, None if needed else output.rows_needed)
-        each.checked = [where for where in own[0].checked if all(where in o.checked for o in own)]
-        each.tolerance = strata.criteria.tolerance
-        gaps = (output.metrics["calibration_gap"] for output in own)
-        each.metrics.setdefault("calibration_gap", max(gaps, key=lambda gap: gap.value))
-        if coverage and (covered := coverage[each.stratum]):
-            widths = np.array([output.metrics["width"].value for output in own])
-            # Outputs have units of their own, which only a geometric mean can combine.
-            width = float(np.exp(np.log(widths).mean())) if (widths > 0).all() else 0.0
-            each.metrics |= {"coverage": covered, "width": Metric(width)}
-    return strata
+        calibration = ClaimCalibration(sums.coverage, sums.counts, criteria)
+        estimates = Estimates(plan, view, criteria, calibration)
+        coverages = calibration.variance.mean(calibration.sums[0].most).metrics(0, 1)
+        if plan.schema.joint:
+            # Any row that one output lacks could have been a miss of the whole band.
+            tracks = dict.fromkeys(output.track for output in outputs)
+            worst = MissingCounts.worst_of([missing.by_track[t, view.grouped] for t in tracks])
+            assessments = assess(ClaimTests(estimates).results(), estimates, [worst], missing.table)
+        else:
+            assessments = [_unjudged(view, s, estimates.sample_size(s)) for s in estimates.strata]
+    return [
+        replace(
+            joint,
+            skipped=int(sums.skipped[joint.stratum]),
+            tolerance=criteria.tolerance,
+            result=_with_outputs(
+                joint.result,
+                by_stratum[joint.stratum],
+                coverages[joint.stratum] if coverages else None,
+            ),
+            judgement=joint.judgement.no_better_than(
+                [output.judgement for output in by_stratum[joint.stratum]]
+            ),
+        )
+        for joint in assessments
+    ]
 
 
-def profile(cases: Cases, plan: Plan, each: Assessment, scales: Floats) -> Profile | None:
-    """A batch's fullest few rows, with their bands. `scales` has each track's mean and sd."""
-    tracks = plan.schema.tracks_of(each.model)
-    has = np.array([cases.forecasts[i].present & ~np.isnan(cases.outcomes[i]) for i in tracks])
-    count = has.sum(axis=0) * (plan.numbered(cases, "model") == each.stratum)
-    rows = np.argsort(-count, kind="stable")[: min(_PROFILE_ROWS, np.count_nonzero(count))]
-    shown, columns = cases.tracks(tracks)[rows], np.full((len(tracks), 4, len(rows)), np.nan)
-    for at, own in enumerate(has[:, rows]):
-        forecast = shown.forecasts[at][own]
-        if not len(shown) or (bounds := forecast.interval(plan.schema.level)) is None:
-            return None
-        columns[at][:, own] = bounds[0], forecast.center, bounds[1], shown.outcomes[at][own]
+def _unjudged(view: View, stratum: int, sample: SampleSize) -> Assessment:
+    """Of a stratum that promises nothing for its outputs together."""
+    (track,), grouped = view
+    return Assessment(track, stratum, grouped, sample, 0, 0.0, 0, CheckResult(), Judgement())
+
+
+def _with_outputs(
+    joint: CheckResult, outputs: Sequence[Assessment], coverage: Metric | None
+) -> CheckResult:
+    """With what was checked in every output, and the metrics of them all."""
+    results, metrics = [output.result for output in outputs], dict(joint.metrics)
+    gaps = (result.metrics["calibration_gap"] for result in results)
+    metrics.setdefault("calibration_gap", max(gaps, key=lambda gap: gap.value))
+    if coverage:
+        widths = np.array([result.metrics["width"].value for result in results])
+        # Outputs have units of their own, which only a geometric mean can combine.
+        width = float(np.exp(np.log(widths).mean())) if (widths > 0).all() else 0.0
+        metrics |= {"coverage": coverage, "width": Metric(width)}
+    checked = [where for where in results[0].checked if all(where in r.checked for r in results)]
+    return joint._replace(metrics=metrics, checked=checked)
+
+
+def with_profile(
+    joint: Assessment, outputs: Sequence[Assessment], batch: Cases, plan: Plan
+) -> Assessment:
+    """With a picture of the bands of those few rows in the batch that have the most outputs."""
+    outputs = [output for output in outputs if output.stratum == joint.stratum]
+    tracks = [output.track for output in outputs]
+    scored = np.array([batch.forecasts[t].present & ~np.isnan(batch.outcomes[t]) for t in tracks])
+    output_count = scored.sum(axis=0) * (plan.numbered(batch, "model") == joint.stratum)
+    fullest = np.argsort(-output_count, kind="stable")
+    rows = fullest[: min(_PROFILE_ROWS, np.count_nonzero(output_count))]
+    shown, columns = batch.tracks(tracks)[rows], np.full((4, len(rows), len(tracks)), np.nan)
+    for index, has_output in enumerate(scored[:, rows]):
+        forecast = shown.forecasts[index].as_numbers[has_output]
+        if not len(rows) or (bounds := forecast.interval(plan.schema.level)) is None:
+            return joint
+        outcome = shown.outcomes[index][has_output]
+        columns[:, has_output, index] = bounds[0], forecast.center, bounds[1], outcome
     names = tuple(track.output or "" for track in shown.schema.tracks)
-    return Profile(names, *np.transpose(columns, (1, 2, 0)), *scales[:, tracks, each.stratum])
+    mean, sd = np.array([output.result.outcome_scale for output in outputs]).T
+    lower, center, upper, outcome = columns
+    profile = Profile(names, lower, center, upper, outcome, mean, sd)
+    pictures = replace(joint.result.pictures or Pictures(), profile=profile)
+    return replace(joint, result=joint.result._replace(pictures=pictures))

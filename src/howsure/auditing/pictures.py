@@ -1,6 +1,8 @@
 """What there is to draw of a result. Each has a bounded size, however many rows there were."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,7 +15,7 @@ _DRAWS = 200
 
 @dataclass(frozen=True, eq=False)
 class Reliability:
-    """The CORP curve of `subject`, and the forecasts pooled into at most 200 cells."""
+    """The isotonic fit of the outcome on the probability, and the forecasts in 200 cells."""
 
     subject: str
     steps: Steps
@@ -21,7 +23,11 @@ class Reliability:
     effective_rows: float
 
     def band(self) -> tuple[Floats, Floats]:
-        """At each cell, where 90% of a calibrated forecaster's curves lie, on as much evidence."""
+        """At each cell, the range that holds 90% of the curves of a calibrated forecaster.
+
+        Outcomes are drawn from the stated probabilities, for as many independent cases as the
+        `effective_rows`, and the isotonic curve is fitted to each draw.
+        """
         stated, weights = self.cells.values, self.cells.weights
         reached = np.round(np.cumsum(weights) / weights.sum() * max(self.effective_rows, 1))
         counts = np.diff(reached, prepend=0)
@@ -126,3 +132,15 @@ class Pictures:
     breaches: tuple[Breaches, ...] = ()
     profile: Profile | None = None
     error: ErrorCurve | None = None
+
+    @classmethod
+    def combined(cls, several: Iterable["Pictures"]) -> Self:
+        """Pictures of which there can be many follow each other."""
+        merged: dict[str, Any] = {}
+        for pictures in several:
+            for name, picture in vars(pictures).items():
+                if isinstance(picture, tuple) and picture:
+                    merged[name] = merged.get(name, ()) + picture
+                elif picture:
+                    merged[name] = picture
+        return cls(**merged)

@@ -1,38 +1,46 @@
-"""The first pass finds the models, groups and blocks of time; each batch is then placed in them."""
+"""A survey of the rows finds their models, groups and times. Each batch is then placed in these.
 
+A track is one forecaster's columns for one output. A stratum is a track's rows of one model: all of
+them, or, where it is `grouped`, those of one group. A tick is one distinct time.
+"""
+
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
-from typing import Any, Self
+from typing import Self, TypeVar
 
 import numpy as np
 
 from howsure.auditing.results import Group
-from howsure.common.durations import Duration
+from howsure.common.durations import DAY, Duration
 from howsure.common.limits import MAX_RESULTS
 from howsure.common.text import Key, quoted
 from howsure.data.cases import Cases, rows_where
 from howsure.data.dataset import Dataset, no_usable_rows, refuse_too_many
-from howsure.data.groups import in_order
+from howsure.data.groups import Spans, in_order
 from howsure.data.left_out import last_outcome_times
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.maths.types import Bools, Floats, Ints, Rows
-from howsure.stats.summary import Sums, sum_by
-from howsure.stats.terms import Units
-from howsure.stats.time_blocks import TimeBlocks
+from howsure.stats.sums import Additive, SumsByKey, sum_by
+from howsure.stats.time.blocks import TimeBlocks
+from howsure.stats.units import Units
 
-_LISTED = ("model", "replicate", "by")
+_NUMBERED_ROLES = ("model", "replicate", "by")
+# These bound the memory that the series in time take, over all the strata.
 _MOST_MOMENTS, _FEWEST_MOMENTS, _MOMENTS_IN_ALL = 20_000, 20, 500_000
+
+_Column = TypeVar("_Column", Floats, Ints)
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """A stratum is one model's rows: all of them, or those of one group.
+    """How the rows are cut into strata, and what they are judged with.
 
     `positions` numbers the labels of each of model, replicate and by that is in use, in order.
-    `spans` has each view's (strata, 2) first and last ticks, where there is a clock. `delay` is how
-    long an outcome takes, in the units of the times, if the user says.
+    Where there is a `clock`, `spans` has the (strata, 2) first and last ticks, with and without
+    groups. `delay` is how long an outcome takes, in the units of the times, if the user says.
     """
 
     schema: Schema
@@ -42,7 +50,7 @@ class Plan:
     calendar: bool = False
     unscored_groups: tuple[Key, ...] = ()
     # Weights are divided by the largest, so that their squares neither vanish nor overflow.
-    heaviest: float = 1.0
+    largest_weight: float = 1.0
     remote: bool = False
     has_reference: bool = False
     delay: float | None = None
@@ -55,8 +63,27 @@ class Plan:
 
     @cached_property
     def forecasters(self) -> list[str | None]:
-        """Those side by side, or else the models."""
-        return list(dict.fromkeys(t.model for t in self.schema.tracks if t.model)) or self.models
+        """Those whose columns stand side by side, or else the models."""
+        side_by_side = dict.fromkeys(track.model for track in self.schema.tracks if track.model)
+        return list(side_by_side) or self.models
+
+    def contenders(self, output: str | None) -> list[tuple[int, int]]:
+        """The track and the model of each forecaster of an output."""
+        return list(product(self._tracks_by_output[output], range(len(self.models))))
+
+    @cached_property
+    def _tracks_by_output(self) -> dict[str | None, list[int]]:
+        by_output: dict[str | None, list[int]] = {}
+        for index, track in enumerate(self.schema.tracks):
+            by_output.setdefault(track.output, []).append(index)
+        return by_output
+
+    @property
+    def compares_models(self) -> bool:
+        """Whether there are several, with a score, and it is known which cases they share."""
+        schema = self.schema
+        cases_known = schema.case_keys or not schema.roles.model
+        return bool(len(self.forecasters) > 1 and schema.forecast_type.main_score and cases_known)
 
     @property
     def baseline_position(self) -> int | None:
@@ -67,59 +94,74 @@ class Plan:
             if self.clock is None:
                 raise InputError("--delay is a length of time, and the rows have none. Add --time.")
             delay.require_suits(self.calendar, "--delay")
-        named = self.forecasters
-        if baseline is not None and (len(named) < 2 or str(baseline) not in named):
-            choice = (
-                f"Choose among {quoted(named)}."
-                if len(named) > 1
-                else (
-                    "It needs several: give them side by side, or name their column with --model."
-                )
-            )
-            raise InputError(
-                f"--baseline {quoted([baseline])} names none of several forecasters. {choice}"
-            )
-        if baseline is not None and not self.schema.forecast_type.main_score:
-            raise InputError("--baseline compares scores, and this kind has none. Leave it out.")
-        if baseline is not None and self.schema.roles.model and not self.schema.case_keys:
-            raise InputError(
-                "--baseline needs to know which cases the models have in common. Name the columns "
-                "that identify an event with --case."
-            )
+        if baseline is not None:
+            self._require_comparable(str(baseline))
         return replace(
             self,
             delay=None if delay is None else delay.length,
             baseline=None if baseline is None else str(baseline),
         )
 
+    def _require_comparable(self, baseline: str) -> None:
+        if len(self.forecasters) < 2 or baseline not in self.forecasters:
+            remedy = "It needs several: give them side by side, or name their column with --model."
+            if len(self.forecasters) > 1:
+                remedy = f"Choose among {quoted(self.forecasters)}."
+            raise InputError(
+                f"--baseline {quoted([baseline])} names none of several forecasters. {remedy}"
+            )
+        if not self.schema.forecast_type.main_score:
+            raise InputError("--baseline compares scores, and this kind has none. Leave it out.")
+        if not self.compares_models:
+            raise InputError(
+                "--baseline needs to know which cases the models have in common. Name the columns "
+                "that identify an event with --case."
+            )
+
     @property
-    def views(self) -> tuple[bool, ...]:
-        """Whether each way of cutting the rows into strata is by group."""
+    def groupings(self) -> tuple[bool, ...]:
+        """The values of `grouped` for which the rows are audited."""
         return (False, True) if "by" in self.positions else (False,)
 
     def group_count(self, grouped: bool) -> int:
         return len(self.positions["by"]) if grouped else 1
 
     def strata(self, grouped: bool) -> int:
+        """How many one track has. They run over the models, and within each over the groups."""
         return len(self.models) * self.group_count(grouped)
 
     def group_labels(self, grouped: bool) -> list[Group | None]:
-        if not grouped:
-            return [None]
+        return self._groups if grouped else [None]
+
+    @cached_property
+    def _groups(self) -> list[Group | None]:
         columns = self.schema.roles.names("by")
         return [dict(zip(columns, key, strict=True)) for key in self.positions["by"]]
 
+    def model_and_group(
+        self, track: int, grouped: bool, stratum: int
+    ) -> tuple[str | None, Group | None]:
+        model, group = divmod(stratum, self.group_count(grouped))
+        return self.schema.tracks[track].model or self.models[model], self.group_labels(grouped)[
+            group
+        ]
+
+    @cached_property
+    def cases_are_days(self) -> bool:
+        whole_days = self.clock is not None and self.calendar and not (self.clock.ticks % DAY).any()
+        return whole_days and self.schema.time_is_the_case
+
     def moment_count(self, grouped: bool) -> int:
-        """A moment is one time, or as few neighbouring ones as memory allows."""
+        """A moment is one tick, or as few neighbouring ones as memory allows."""
         assert self.clock is not None
         room = _MOMENTS_IN_ALL // (self.strata(grouped) * len(self.schema.tracks))
         return min(len(self.clock.ticks), _MOST_MOMENTS, max(room, _FEWEST_MOMENTS))
 
     def moments(self, grouped: bool) -> tuple[Floats, Floats]:
-        """The first and the last time of each."""
+        """The first and the last time of each moment."""
         assert self.clock is not None
         ticks, count = self.clock.ticks, self.moment_count(grouped)
-        edges = -(-np.arange(count + 1) * len(ticks) // count)
+        edges = -(-np.arange(count + 1) * len(ticks) // count)  # rounded up
         return ticks[edges[:-1]], ticks[edges[1:] - 1]
 
     def numbered(self, cases: Cases, role: str) -> Ints:
@@ -151,12 +193,14 @@ class Positions:
         recurs = roles.time and roles.case and roles.time[0] not in roles.case
         return cls(
             plan,
-            plan.numbered(cases, "model"),
-            plan.numbered(cases, "by"),
-            cases.case_ids,
-            cases.case_ids if recurs and not roles.cluster else cases.cluster_ids,
-            plan.clock.position(times) if plan.clock and times is not None else None,
-            None if cases.weights is None else _scaled(cases.weights, plan.heaviest),
+            model=plan.numbered(cases, "model"),
+            group=plan.numbered(cases, "by"),
+            case=cases.case_ids,
+            cluster=cases.case_ids if recurs and not roles.cluster else cases.cluster_ids,
+            tick=plan.clock.position(times) if plan.clock and times is not None else None,
+            weights=None
+            if cases.weights is None
+            else _relative(cases.weights, plan.largest_weight),
         )
 
     def stratum(self, grouped: bool, rows: Rows) -> Ints:
@@ -164,15 +208,17 @@ class Positions:
         return model * self.plan.group_count(grouped) + self.group[rows] if grouped else model
 
     def blocks(self, grouped: bool, rows: Rows) -> Ints | None:
-        """Each stratum is cut over its own stretch, or a year of ten would have two blocks."""
+        """Each row's block of time. A stratum's blocks divide the span that it has rows in."""
         if self.plan.clock is None or self.tick is None:
             return None
         spans = self.plan.spans[grouped]
-        own = spans[0] if (spans == spans[0]).all() else spans[self.stratum(grouped, rows)].T
-        return self.plan.clock.blocks(self.tick[rows], *own)
+        first, last = (
+            spans[0] if (spans == spans[0]).all() else spans[self.stratum(grouped, rows)].T
+        )
+        return self.plan.clock.blocks(self.tick[rows], first, last)
 
     def common_blocks(self, grouped: bool, rows: Rows) -> Ints | None:
-        """Cut over the stretch of all the models in a group, so that their rows can be paired."""
+        """As `blocks`, over the span of all a group's models, so that rows can be paired."""
         if self.plan.clock is None or self.tick is None:
             return None
         spans = self.plan.spans[grouped].reshape(len(self.plan.models), -1, 2)
@@ -181,100 +227,130 @@ class Positions:
         return self.plan.clock.blocks(self.tick[rows], first[group], last[group])
 
     def units(self, grouped: bool, rows: Rows, layer: Ints | None = None, layers: int = 1) -> Units:
-        """Each `layer` of a stack of tracks has strata of its own."""
+        """The rows' strata, cases, clusters and blocks.
+
+        Where several tracks are summed together, each is a `layer` with strata of its own.
+        """
         size, stratum = self.plan.strata(grouped), self.stratum(grouped, rows)
         units = Units.of(
             size * layers,
             stratum if layer is None else stratum + size * layer,
-            take(self.weights, rows),
-            take(self.case, rows),
-            take(self.cluster, rows),
+            at_rows(self.weights, rows),
+            at_rows(self.case, rows),
+            at_rows(self.cluster, rows),
             self.blocks(grouped, rows),
         )
         if self.plan.clock is None or self.tick is None:
             return units
         count = self.plan.moment_count(grouped)
         moment = self.tick[rows] * count // len(self.plan.clock.ticks)
-        return replace(units, moment=moment, moments=count)
+        return replace(units, moment=moment, moment_count=count)
 
     def count(self, grouped: bool, chosen: Bools) -> Floats:
-        """The chosen rows in each stratum, of those that have one."""
+        """The chosen rows in each stratum. Those that lack a model or a group are in none."""
         rows = np.flatnonzero(chosen)
-        rows = rows[(self.model[rows] >= 0) & ((self.group[rows] >= 0) | (not grouped))]
+        rows = rows[self.model[rows] >= 0]
+        if grouped:
+            rows = rows[self.group[rows] >= 0]
         return sum_by(self.stratum(grouped, rows), None, self.plan.strata(grouped))
 
 
-def _scaled(weights: Floats, heaviest: float) -> Floats:
-    """A weight too small to square beside the heaviest still makes its row count in a group."""
-    return np.where(weights > 0, np.maximum(weights / heaviest, 1e-150), weights)
+def _relative(weights: Floats, largest: float) -> Floats:
+    """Over the largest. One too small to square is raised, so that its row still counts."""
+    return np.where(weights > 0, np.maximum(weights / largest, 1e-150), weights)
 
 
-def take(column: Any, rows: Rows) -> Any:
+def at_rows(column: _Column | None, rows: Rows) -> _Column | None:
     return None if column is None else column[rows]
+
+
+@dataclass(frozen=True, eq=False)
+class _Survey(Additive):
+    """What the rows that can be scored hold. Each list has an entry for each batch.
+
+    `labels` counts those of each numbered role, and `spans` has each stratum's first and last time.
+    """
+
+    rows: int
+    calendar_batches: int
+    labels: SumsByKey[str, Counter[Key]]
+    groups_of_skipped_rows: Counter[Key]
+    largest_weights: list[float]
+    last_outcomes: list[Floats]
+    clock: TimeBlocks | None
+    spans: SumsByKey[bool, Spans]
+
+    @classmethod
+    def of(cls, batch: Cases) -> Self:
+        roles = batch.schema.roles
+        stated = np.array([forecast.stated for forecast in batch.forecasts])
+        usable = (stated & ~np.isnan(batch.outcomes)).any(axis=0) & batch.placed
+        used, labels = batch[rows_where(usable)], SumsByKey[str, Counter[Key]]()
+        for role in filter(roles.names, _NUMBERED_ROLES):
+            if role == "model":
+                # One with forecasts and no usable row is listed too, so that the audit can say so.
+                labels[role] = batch.groups(role)[np.flatnonzero(stated.any(axis=0))].counts()
+                del labels[role][None,]
+            else:
+                labels[role] = used.groups(role).counts()
+            refuse_too_many(batch.schema, role, len(labels[role]))
+        clock, spans = None, SumsByKey[bool, Spans]()
+        if used.times is not None:
+            clock = TimeBlocks.of(used.times)
+            spans[False] = used.groups("model").spans(used.times)
+            if roles.by:
+                spans[True] = used.groups("model", "by").spans(used.times)
+        return cls(
+            rows=len(used),
+            calendar_batches=int(batch.calendar),
+            labels=labels,
+            groups_of_skipped_rows=batch.groups("by")[~usable].counts() if roles.by else Counter(),
+            largest_weights=[used.weights.max()] if used.weights is not None and len(used) else [],
+            last_outcomes=[last_outcome_times(batch)],
+            clock=clock,
+            spans=spans,
+        )
 
 
 def make_plan(dataset: Dataset, has_reference: bool) -> Plan:
     schema = dataset.schema
     plan = Plan(schema, remote=dataset.batches.remote, has_reference=has_reference)
-    if not schema.keys(*_LISTED, "time", "weight"):
+    if not schema.keys(*_NUMBERED_ROLES, "time", "weight"):
         return plan
-    found = dataset.total(_survey)
-    if not found["rows"]:
+    survey = dataset.total(_Survey.of)
+    if not survey.rows:
         raise no_usable_rows(schema)
     positions = {}
-    for role in filter(schema.roles.names, _LISTED):
-        refuse_too_many(schema, role, len(found[role]))
-        positions[role] = {key: index for index, key in enumerate(in_order(found[role]))}
-    clock, groups = found.get("clock"), positions.get("by", {})
+    for role, labels in survey.labels.items():
+        refuse_too_many(schema, role, len(labels))
+        positions[role] = {key: index for index, key in enumerate(in_order(labels))}
+    groups = positions.get("by", {})
     plan = replace(
         plan,
         positions=positions,
-        clock=clock,
-        calendar=bool(found["calendar"]),
-        unscored_groups=tuple(key for key in found.get("skipped", ()) if key not in groups),
-        heaviest=max(found["heaviest"], default=1.0),
-        last_outcome=np.max(found["last_outcome"], axis=0),
+        clock=survey.clock,
+        calendar=bool(survey.calendar_batches),
+        unscored_groups=tuple(key for key in survey.groups_of_skipped_rows if key not in groups),
+        largest_weight=max(survey.largest_weights, default=1.0),
+        last_outcome=np.max(survey.last_outcomes, axis=0),
     )
-    results = plan.strata(plan.views[-1]) * len(schema.tracks) * max(len(schema.spec.labels), 1)
+    results = plan.strata(plan.groupings[-1]) * len(schema.tracks) * max(len(schema.spec.labels), 1)
     if results > MAX_RESULTS:
         raise InputError(
             f"Groups × models × outputs × classes comes to {results:,}; the limit is "
             f"{MAX_RESULTS:,}. Use coarser groups, or audit a part at a time with --where."
         )
-    return replace(plan, spans={view: _spans(plan, found, view) for view in plan.views if clock})
+    spans = {
+        grouped: _ticks_spanned(plan, times, grouped) for grouped, times in survey.spans.items()
+    }
+    return replace(plan, spans=spans)
 
 
-def _spans(plan: Plan, found: Sums, grouped: bool) -> Ints:
+def _ticks_spanned(plan: Plan, times: Spans, grouped: bool) -> Ints:
+    """(strata, 2): the first and the last tick of each."""
     assert plan.clock is not None
-    labels = [plan.positions.get(role, [()]) for role in ("model", "by")[: 1 + grouped]]
-    backwards = plan.clock.ticks[[-1, 0]]  # for a stratum with no rows: it widens no other's
-    spans = [found["spans", grouped].get(sum(key, ()), backwards) for key in product(*labels)]
+    models = plan.positions.get("model", [()])
+    groups = plan.positions["by"] if grouped else [()]
+    backwards = plan.clock.ticks[[-1, 0]]  # for a stratum with no rows: it widens no other's span
+    spans = [times.get(model + group, backwards) for model, group in product(models, groups)]
     return plan.clock.position(np.array(spans))
-
-
-def _survey(cases: Cases) -> Sums:
-    roles = cases.schema.roles
-    stated = np.array([forecast.stated for forecast in cases.forecasts])
-    usable = (stated & ~np.isnan(cases.outcomes)).any(axis=0) & cases.placed
-    used = cases[rows_where(usable)]
-    found = Sums(rows=len(used), calendar=int(cases.calendar), heaviest=[])
-    found["last_outcome"] = [last_outcome_times(cases)]
-    if used.weights is not None and len(used):
-        found["heaviest"] = [used.weights.max()]
-    if roles.model:
-        # A model with forecasts and no usable row is listed too, so that the audit can say so.
-        found["model"] = cases.groups("model")[np.flatnonzero(stated.any(axis=0))].counts()
-        del found["model"][None,]
-    if roles.replicate:
-        found["replicate"] = used.groups("replicate").counts()
-    if used.times is not None:
-        found["clock"] = TimeBlocks.of(used.times)
-        found["spans", False] = used.groups("model").spans(used.times)
-        if roles.by:
-            found["spans", True] = used.groups("model", "by").spans(used.times)
-    if roles.by:
-        found["by"] = used.groups("by").counts()
-        found["skipped"] = cases.groups("by")[~usable].counts()
-    for role in filter(roles.names, _LISTED):
-        refuse_too_many(cases.schema, role, len(found[role]))
-    return found

@@ -1,8 +1,10 @@
 """What an audit finds, as plain data."""
 
 from dataclasses import asdict, dataclass, field
+from enum import StrEnum
 from typing import Any
 
+from howsure.auditing.findings.faults import Fault
 from howsure.auditing.pictures import Pictures
 from howsure.data.schema import Schema
 from howsure.stats.estimates import Metric
@@ -12,28 +14,32 @@ Group = dict[str, str | None]
 
 FORMAT = 1
 ALL_OUTPUTS = "(all)"
-IN_SLICES = "in slices of its features"
-MISCALIBRATION_CODES = (
-    "certain-and-wrong",
-    "overconfident",
-    "underconfident",
-    "biased",
-    "reversed",
-    "wrong-in-range",
-    "wrong-in-slice",
-    "changed-over-time",
-    "misses-cluster",
-)
+
+
+class Checked(StrEnum):
+    """Where a forecast was checked, beyond its average. The values are those in the JSON."""
+
+    RANGES = "across the range of its forecasts"
+    NEAR_CERTAIN = "where it is near certain"
+    TAILS = "in its stated tails"
+    SHORTFALL = "in its expected shortfall"
+    FAR_MISSES = "for huge misses"
+    OVER_TIME = "over time"
+    SLICES = "in slices of its features"
 
 
 @dataclass(frozen=True)
 class Finding:
-    """`command` is the `fit` call that repairs it, kept apart so that it is never wrapped."""
+    """`command` is the `fit` call that repairs it, kept apart so that it is never wrapped.
+
+    `fault` is what the message says, as data.
+    """
 
     code: str
     message: str
     remedy: str
     command: str | None = None
+    fault: Fault | None = field(default=None, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, str]:
         remedy = f"{self.remedy} To repair it: {self.command}" if self.command else self.remedy
@@ -44,13 +50,18 @@ class Finding:
 class Leg:
     """One leg of uncertainty. `value` is None where it was not measured; `advice` says why.
 
-    `beside` covers the leg's blind spot.
+    `beside` gives what the value alone does not show. The leg is `wanted` if the audit was given
+    what it needs, even where there were then too few points to measure it.
     """
 
     name: str
     value: float | None
     advice: str
     beside: str = ""
+    wanted: bool = field(default=True, repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "wanted"}
 
 
 @dataclass(frozen=True)
@@ -112,7 +123,7 @@ class Result:
     findings: tuple[Finding, ...]
     legs: tuple[Leg, ...] = ()
     tails: tuple[Tail, ...] = ()
-    checked: tuple[str, ...] = ()
+    checked: tuple[Checked, ...] = ()
     slices: tuple[Slice, ...] = ()
     pictures: Pictures = field(default=Pictures(), repr=False, compare=False)
 
@@ -120,10 +131,10 @@ class Result:
         nested = {
             "metrics": {name: metric.to_dict() for name, metric in self.metrics.items()},
             "findings": [finding.to_dict() for finding in self.findings],
-            "legs": [asdict(leg) for leg in self.legs],
+            "legs": [leg.to_dict() for leg in self.legs],
             "tails": [asdict(tail) for tail in self.tails],
-            "checked": list(self.checked),
-            "slices": [asdict(each) for each in self.slices],
+            "checked": [where.value for where in self.checked],
+            "slices": list(map(asdict, self.slices)),
         }
         return {name: value for name, value in vars(self).items() if name != "pictures"} | nested
 
@@ -155,7 +166,8 @@ class Comparison:
 class Audit:
     """Results for the whole table come first, then those of groups.
 
-    `level` is that of `coverage` and `width`. `notes` are caveats on the audit as a whole.
+    `level` is that of `coverage` and `width`. `notes` are caveats on the audit as a whole, and
+    `left_out` those of them that account for the rows that were skipped.
     """
 
     kind: str
@@ -168,6 +180,7 @@ class Audit:
     level: float | None
     skipped: int
     baseline: str | None = None
+    left_out: tuple[str, ...] = ()
 
     @property
     def main_score(self) -> str:

@@ -1,41 +1,44 @@
-"""Run an audit: a plan, two passes, and then each check's assessment of the sums."""
+"""An audit: a plan, two passes that sum the rows, and then estimates, tests, verdicts and words.
 
-import shlex
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, replace
-from functools import cache, partial
-from itertools import product
+A track is one forecaster's columns for one output. A view is some tracks, cut into strata: each
+model's rows, in the whole table or in each group.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
 
 import numpy as np
 
-from howsure.auditing.checks.base import Check, Strata, unmeasured_legs
+from howsure.auditing.checks.calibration.tails import require_one_tail
 from howsure.auditing.checks.registry import CHECKS
-from howsure.auditing.checks.scores import NumberSkill
-from howsure.auditing.checks.tails import require_one_tail
-from howsure.auditing.comparisons import comparisons
-from howsure.auditing.joint import assess_jointly, profile
-from howsure.auditing.left_out import allow_for_groups, allow_for_missing
-from howsure.auditing.passes import Passes, Stack, find_stacks
+from howsure.auditing.comparisons import compare_models, skill_against_baseline
+from howsure.auditing.estimates.shared import Estimates, View
+from howsure.auditing.findings import notes
+from howsure.auditing.findings.faults import NoSkill
+from howsure.auditing.joint import assess_jointly, with_profile
 from howsure.auditing.plan import Plan, make_plan
-from howsure.auditing.results import ALL_OUTPUTS, Audit, Comparison, Result
+from howsure.auditing.reporting import Reporter
+from howsure.auditing.results import Audit, Comparison, Result
+from howsure.auditing.sums import FirstPass, Passes, SecondPass, plan_stacks
+from howsure.auditing.verdict.assessment import Assessment, allowing_for_groups_at_risk, assess
+from howsure.auditing.wording.notes import note_text
 from howsure.common.durations import Duration
-from howsure.common.text import counted, key_names, level_text, listed, quoted
-from howsure.data.cases import Cases
+from howsure.common.text import level_text
 from howsure.data.dataset import Dataset, no_usable_rows
 from howsure.data.reference import ReferenceRows
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
 from howsure.maths.threads import one_blas_thread
-from howsure.roles import ROLES, TOLERANCE, checked_tolerance, flag
-from howsure.stats.rounding import recorded_step
-from howsure.stats.summary import Sums
-from howsure.stats.verdict import FALSE_ALARMS, Criteria, combined
+from howsure.roles import TOLERANCE, checked_tolerance
+from howsure.stats.verdict import FALSE_ALARMS, Criteria, worst_verdict
 from howsure.tables.table import Table
 
 _UNITLESS = ("calibration_gap", "coverage", "coverage_reachable", "mace", "ece", "accuracy")
-_POOLING_MATTERS = 0.05
-_COARSE = 0.5  # a step of this share of the spread is worth telling
+_POOLING_MATTERS = 0.05  # skill that the whole table shows, and its groups do not
+_COARSE_STEP = 0.5  # as a share of the forecasts' spread: rounding that gets a note
 
 
 @one_blas_thread()
@@ -53,80 +56,165 @@ def audit_dataset(
     if schema.roles.shortfall:
         require_one_tail(schema)
     plan = make_plan(dataset, reference is not None).judged_with(delay, baseline)
-    given = {None, *filter(schema.roles.names, ROLES), *["reference"] * plan.has_reference}
-    checks = tuple(each(plan) for each in CHECKS if schema.can(each.needs) and each.given in given)
-    passes = Passes(plan, checks, find_stacks(dataset, plan))
-    prepared = dataset.total(passes.prepare)
-    for stack in passes.stacks:
-        for layer, empty in np.argwhere(
-            prepared[stack[0], False]["rows"].reshape(len(stack), -1) == 0
-        ):
-            track = schema.tracks[stack[layer]]
-            raise no_usable_rows(schema, track.model or plan.models[empty] or track.output)
-    for check in checks:
-        check.search(dataset, prepared)
-    sums = dataset.total(partial(passes.summarise, prepared=prepared))
+    checks = tuple(check(plan) for check in CHECKS if check.applies_to(plan))
+    passes = Passes(plan, checks, plan_stacks(dataset, plan))
 
-    repair = cache(partial(_fit_call, schema, table))
+    first = dataset.total(passes.first)
+    _require_rows_of_every_model(first, plan)
+    first = passes.with_samples(first, dataset)
+    second = dataset.total(partial(passes.second, first=first))
+
+    criteria = {grouped: _criteria(plan, grouped, tolerance) for grouped in plan.groupings}
+    assessed = {
+        grouped: _assess_tracks(passes, first, second, grouped, criteria[grouped], reference)
+        for grouped in plan.groupings
+    }
+    if True in assessed:
+        assessed[False] = allowing_for_groups_at_risk(
+            assessed[False], assessed[True], plan, first.missing
+        )
+
+    reporter = Reporter(plan, table, first.missing.table)
     results: list[Result] = []
-    compared: list[Comparison] = []
-    left_out, views = prepared["left_out"], {}
-    for grouped in plan.views:
-        # The whole and the groups each get half of the false alarms, shared among their looks.
-        looks = len(plan.views) * plan.group_count(grouped) * len(schema.outputs)
-        criteria = Criteria(tolerance, FALSE_ALARMS / (looks + schema.joint))
-        tracks: list[Strata] = []
-        for stack in passes.stacks:
-            known, own = prepared[stack[0], grouped], sums[stack[0], grouped]
-            strata = Strata(plan, stack, grouped, criteria, own["counted"], reference)
-            _assess(strata, checks, own, known)
-            missing = [left_out[track, grouped] for track in stack]
-            allow_for_missing(strata, missing, left_out["table"])
-            tracks += strata.apart()
-        views[grouped] = sorted(tracks, key=lambda strata: strata.track)
-    for whole, groups in zip(views[False], views.get(True, ()), strict=False):
-        allow_for_groups(whole, groups, left_out["unscored_groups"], left_out["table"])
-    for grouped, tracks in views.items():
-        if len(schema.tracks) * len(plan.models) > 1:
-            compared += comparisons(tracks, sums)
-        for index, (strata, track) in enumerate(zip(tracks, schema.tracks, strict=True)):
-            known = left_out[index, grouped]
-            results += _results(strata, track.output, known, repair)
-        for side in dict.fromkeys(track.model for track in schema.tracks if track.output):
-            own = sums["joint", side, grouped]
-            outputs = schema.tracks_of(side)
-            missing = [left_out[index, grouped] for index in outputs]
-            joint = assess_jointly(own, [tracks[i] for i in outputs], missing, left_out["table"])
-            if schema.can(Ability.NUMBER) and not (grouped or plan.remote):
-                _add_profiles(joint, next(iter(dataset.batches)), passes.stacks, prepared)
-            results += _results(joint, ALL_OUTPUTS, own, repair)
+    comparisons: list[Comparison] = []
+    for grouped, assessments in assessed.items():
+        comparisons += compare_models(second.pairs, assessments, plan, grouped)
+        results += map(reporter.result, assessments)
+        for joint in _assess_outputs_together(
+            dataset, plan, first, second, assessments, criteria[grouped]
+        ):
+            results.append(reporter.result(joint, of_all_outputs=True))
     if schema.mixes_targets:
-        results = [each if each.group else _without_scores(each) for each in results]
-        compared = [each for each in compared if each.group]
-    counting = (r.verdict for r in results if r.group is None or r.verdict == "fail")
+        results = [result if result.group else _without_scores(result) for result in results]
+        comparisons = [comparison for comparison in comparisons if comparison.group]
+
+    # A group can fail the audit, but one that is merely unsure holds no pass back.
+    verdicts = (r.verdict for r in results if r.group is None or r.verdict == "fail")
+    left_out = first.missing.table.notes(schema)
+    caveats = [note_text(note, schema) for note in _notes(passes, first, results, comparisons)]
+    no_score = [] if schema.forecast_type.main_score else [note_text(notes.NoScore(), schema)]
     return Audit(
         kind=schema.kind,
-        verdict=combined(counting),
+        verdict=worst_verdict(verdicts),
         results=tuple(results),
-        comparisons=tuple(compared),
-        notes=tuple(_notes(passes, prepared, results, compared)),
+        comparisons=tuple(comparisons),
+        notes=(*no_score, *left_out, *caveats),
         schema=schema,
         source="arrays" if table is None else table.name,
         level=schema.level if schema.can(Ability.CLAIMS) else None,
-        skipped=left_out["table"].skipped,
+        skipped=first.missing.table.skipped,
         baseline=plan.baseline,
+        left_out=tuple(left_out),
     )
 
 
+def _criteria(plan: Plan, grouped: bool, tolerance: float) -> Criteria:
+    """The whole table and the groups each get half of the false alarms, to share equally."""
+    tests = len(plan.groupings) * plan.group_count(grouped) * len(plan.schema.outputs)
+    return Criteria(tolerance, FALSE_ALARMS).shared_among(tests + plan.schema.joint)
+
+
+def _assess_tracks(
+    passes: Passes,
+    first: FirstPass,
+    second: SecondPass,
+    grouped: bool,
+    criteria: Criteria,
+    reference: ReferenceRows | None,
+) -> list[Assessment]:
+    """Estimate, test and judge every stratum, in the order of the tracks."""
+    assessments = []
+    for stack in passes.stacks:
+        view = View(stack, grouped)
+        prepared, sums = first.views[view].by_check, second.views[view].by_check
+        estimates = Estimates.of(second.views[view].shared, passes.plan, view, criteria, reference)
+        results = chain(
+            *(
+                check.test(sums[type(check)], prepared[type(check)], estimates)
+                for check in passes.checks
+            ),
+            skill_against_baseline(second.pairs, estimates),
+        )
+        missing = [first.missing.by_track[track, grouped] for track in stack]
+        assessments += assess(results, estimates, missing, first.missing.table)
+    return sorted(assessments, key=lambda assessment: assessment.track)
+
+
+def _assess_outputs_together(
+    dataset: Dataset,
+    plan: Plan,
+    first: FirstPass,
+    second: SecondPass,
+    assessments: Sequence[Assessment],
+    criteria: Criteria,
+) -> Iterator[Assessment]:
+    """For each forecaster that has several outputs."""
+    schema, grouped = plan.schema, assessments[0].grouped
+    drawn = schema.can(Ability.NUMBER) and not (grouped or plan.remote)
+    for forecaster in dict.fromkeys(track.model for track in schema.tracks if track.output):
+        outputs = [a for a in assessments if schema.tracks[a.track].model == forecaster]
+        joint = assess_jointly(
+            second.joint[forecaster, grouped], outputs, plan, criteria, first.missing
+        )
+        if drawn:
+            batch = next(iter(dataset.batches))
+            joint = [with_profile(assessment, outputs, batch, plan) for assessment in joint]
+        yield from joint
+
+
 def _without_scores(result: Result) -> Result:
-    metrics = {name: each for name, each in result.metrics.items() if name in _UNITLESS}
-    findings = tuple(each for each in result.findings if each.code != "no-skill")
+    """For rows whose outcomes have different units, so that their scores do not add."""
+    metrics = {name: metric for name, metric in result.metrics.items() if name in _UNITLESS}
+    findings = tuple(finding for finding in result.findings if finding.code != NoSkill.code)
     return replace(result, metrics=metrics, findings=findings)
+
+
+def _notes(
+    passes: Passes, first: FirstPass, results: Sequence[Result], comparisons: Sequence[Comparison]
+) -> Iterator[notes.Note]:
+    plan, schema = passes.plan, passes.plan.schema
+    if first.differing_outcomes:
+        yield notes.OutcomesDiffer(first.differing_outcomes)
+    yield from (notes.Oddity(remark, rows) for remark, rows in first.remarks.items() if rows)
+    if plan.unscored_groups:
+        yield notes.GroupsUnscored(plan.unscored_groups)
+    several_models = len({result.model for result in results}) > 1
+    if several_models and schema.forecast_type.main_score and not comparisons:
+        yield notes.NoCommonCases()
+    if plan.baseline is not None:
+        yield notes.SkillAgainstBaseline(plan.baseline)
+    else:
+        yield from _pooled_skill(results)
+    if steps := {rounding.step(_COARSE_STEP) for rounding in first.rounding.values()} - {0.0}:
+        yield notes.OutcomesRounded(tuple(sorted(steps)))
+    if schema.roles.regime and not plan.has_reference:
+        yield notes.RegimeWithoutReference()
+    for check in passes.checks:
+        yield from check.notes(
+            [(view.by_check[type(check)], view.overview) for view in first.views.values()]
+        )
+
+
+def _pooled_skill(results: Sequence[Result]) -> Iterator[notes.Note]:
+    """Groups with different means make one constant for them all easy to beat."""
+    with_skill = [result for result in results if "skill" in result.metrics]
+    pooled = [result.metrics["skill"].value for result in with_skill if result.group is None]
+    within = [result.metrics["skill"].value for result in with_skill if result.group is not None]
+    if pooled and within and np.median(pooled) - np.median(within) > _POOLING_MATTERS:
+        yield notes.PoolingFlattersSkill(float(np.median(pooled)), float(np.median(within)))
+
+
+def _require_rows_of_every_model(first: FirstPass, plan: Plan) -> None:
+    for (stack, grouped), view in first.views.items():
+        if not grouped and not view.overview.rows.all():
+            layer, model = divmod(int(view.overview.rows.argmin()), len(plan.models))
+            track = plan.schema.tracks[stack[layer]]
+            raise no_usable_rows(plan.schema, track.model or plan.models[model] or track.output)
 
 
 def require_claims(schema: Schema) -> None:
     """Refuse a forecast that states nothing to judge, or not what is asked."""
-    roles = schema.roles
+    roles, levels = schema.roles, schema.spec.levels
     if roles.joint and not roles.lower:
         raise InputError(
             "--joint states the level of --lower and --upper. Leave it out: joint coverage is "
@@ -139,113 +227,14 @@ def require_claims(schema: Schema) -> None:
             "--mean alone states no uncertainty, so there is nothing to audit. Add --sd, or give "
             "it intervals with `howsure fit` and `howsure apply`, and audit those."
         )
-    blank = schema.blank()
-    lone = schema.spec.levels == (roles.level,)
-    if (
-        schema.spec.levels
-        and roles.level is not None
-        and blank.interval(roles.level) is None
-        and not lone
-    ):
-        offered = [
-            f"{1 - 2 * x:g}" for x in schema.spec.levels if x < 0.5 and blank.interval(1 - 2 * x)
-        ]
+    if not levels or roles.level is None or levels == (roles.level,):
+        return
+    forecast = schema.blank().as_numbers
+    if forecast.interval(roles.level) is None:
+        coverages = [1 - 2 * level for level in levels if level < 0.5]
+        offered = [f"{coverage:g}" for coverage in coverages if forecast.interval(coverage)]
         choice = f", or choose among {', '.join(offered[:25])}" if offered else ""
         raise InputError(
             f"The {level_text(roles.level)} interval needs the quantiles "
             f"{(1 - roles.level) / 2:g} and {(1 + roles.level) / 2:g}. Leave --level out{choice}."
         )
-
-
-def _assess(strata: Strata, checks: Sequence[Check], sums: Sums, prepared: Sums) -> None:
-    legs = unmeasured_legs(strata.plan.schema)
-    for each in strata:
-        each.legs = dict(legs)
-    for check in checks:
-        check.weigh(sums[check.name], strata)
-    for check in checks:
-        check.assess(sums[check.name], prepared[check.name], strata)
-
-
-def _results(
-    strata: Strata, output: str | None, sums: Sums, repair: Callable[[], str | None]
-) -> Iterator[Result]:
-    return (each.result(output, int(sums["skipped"][each.stratum]), repair) for each in strata)
-
-
-def _add_profiles(joint: Strata, first: Cases, stacks: Sequence[Stack], prepared: Sums) -> None:
-    scales = np.empty((2, len(first.outcomes), len(joint.plan.models)))
-    for stack in stacks:
-        moments = prepared[stack[0], False][NumberSkill.__name__]["outcome"]
-        scales[:, stack] = np.reshape([moments.mean, moments.sd()], (2, len(stack), -1))
-    for each in joint:
-        each.pictures["profile"] = profile(first, joint.plan, each, scales)
-
-
-def _notes(
-    passes: Passes, prepared: Sums, results: list[Result], compared: list[Comparison]
-) -> Iterator[str]:
-    plan, schema = passes.plan, passes.plan.schema
-    if not (scored := schema.forecast_type.main_score):
-        yield "PIT values show calibration alone: no score, no skill, and no best model."
-    yield from prepared["left_out"]["table"].notes(schema)
-    for remark, count in prepared["remarks"].items():
-        if count:
-            yield f"There are {remark}, in {counted(count, 'row')}."
-    if lost := plan.unscored_groups:
-        yield f"No row could be scored in {counted(len(lost), 'group')}: {key_names(lost)}."
-    if len({result.model for result in results}) > 1 and not compared and scored:
-        yield (
-            "The models are not compared, as no case is known to be common to them. Name the "
-            "columns that identify an event with --case."
-        )
-    if plan.baseline is not None:
-        yield f"Skill is against {quoted([plan.baseline])}, on the cases that both have."
-    yield from _pooled_skill(plan, results)
-    yield from _rounding(plan, prepared)
-    if schema.roles.regime and not plan.has_reference:
-        yield "--regime is compared with a --reference, and there is none."
-    views = list(product((stack[0] for stack in passes.stacks), plan.views))
-    for check in passes.checks:
-        yield from check.notes([prepared[view][check.name] for view in views])
-
-
-def _pooled_skill(plan: Plan, results: list[Result]) -> Iterator[str]:
-    """Groups of different level make a constant for all of them easy to beat."""
-    skills: dict[bool, list[float]] = {False: [], True: []}
-    for result in results:
-        if "skill" in result.metrics:
-            skills[result.group is not None].append(result.metrics["skill"].value)
-    if plan.baseline is None and all(skills.values()):
-        pooled, within = np.median(skills[False]), np.median(skills[True])
-        if pooled - within > _POOLING_MATTERS:
-            yield (
-                f"The whole table's skill of {pooled:z.2f} is against one constant, pooled over "
-                f"the groups. Against each group's own constant, the median skill is {within:z.2f}."
-            )
-
-
-def _rounding(plan: Plan, prepared: Sums) -> Iterator[str]:
-    found = (prepared.get((index, "rounding")) for index in range(len(plan.schema.tracks)))
-    if steps := sorted({recorded_step(each, _COARSE) for each in found if each} - {0.0}):
-        yield (
-            f"Outcomes are recorded in steps of {listed([f'{step:g}' for step in steps])}, which "
-            "the verdict allows for. Scores and coverage take them as recorded."
-        )
-
-
-def _fit_call(schema: Schema, table: Table | None) -> str | None:
-    """Written as the user called the audit: on files, on a frame, or with no table on arrays."""
-    if not schema.repairable:
-        return None
-    roles = schema.read_by("fit").roles
-    if table is None:
-        given = {role: value for role, value in roles.given().items() if value}
-        words = (f"{r}=..." if r in ROLES else f"{r}={v!r}" for r, v in given.items())
-        return f"howsure.fit({', '.join(words)})"
-    if not table.paths:
-        return f"howsure.fit({', '.join(['data', *roles.keywords()])})"
-    options = asdict(table.options) | {"scheduler": None, "reference_sheet": None}
-    reading = [f"{flag(name)} {shlex.quote(value)}" for name, value in options.items() if value]
-    files = ("FILE" if path == "-" else shlex.quote(path) for path in table.paths)
-    return " ".join(["howsure fit", *files, *roles.flags(), *reading, "-o repair.json"])

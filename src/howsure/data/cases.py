@@ -14,11 +14,11 @@ from howsure.data.columns.features import feature_matrix, with_usual_labels
 from howsure.data.groups import Groups, array_of, first_rows
 from howsure.data.schema import Limits, Schema
 from howsure.errors import InputError
-from howsure.forecasts.base import DEFAULT_LEVEL, Ability, Claim, Forecast, Score, Share, Spec
-from howsure.forecasts.interval import interval_share
+from howsure.forecasts.base import Claim, Forecast, Score, Spec
 from howsure.maths.conformal import effective_count
 from howsure.maths.types import Bools, Floats, Ints, Rows
 from howsure.roles import CONTEXT_ROLES, FORECAST_ROLES, LONG_ROLES, PLAIN_SCALE, ROLES, flag
+from howsure.stats.rates import Rate, claim_rates, leading_claims
 from howsure.tables.batches import ROW
 
 _NAN = np.float64(np.nan).tobytes()
@@ -182,18 +182,16 @@ class Cases:
         return dict(self.forecast.scores(self.outcome, self.schema.level))
 
     @cached_property
-    def shares(self) -> dict[Claim, Share]:
-        """The forecast's own claims, and that of a far --level which a distribution leaves out."""
-        forecast, level = self.forecast, self.schema.roles.level
-        shares = list(forecast.shares(self.outcome, self.step))
-        listed = self.schema.can(Ability.QUANTILES) or self.schema.can(Ability.MEMBERS)
-        if level and level > DEFAULT_LEVEL and not listed:
-            claim, (lower, upper) = Claim.around(level), forecast.interval(level)
-            if all(
-                share.claim.stated != claim.stated or not share.claim.central for share in shares
-            ):
-                shares.append(interval_share(claim, lower, upper, self.outcome, self.step))
-        return {share.claim: share for share in shares}
+    def claim_rates(self) -> dict[Claim, Rate]:
+        """Each quantile and interval that the forecast states, and whether each outcome met it."""
+        return claim_rates(self.forecast, self.outcome, self.step, self.schema.roles.level)
+
+    @property
+    def leading_claim_rates(self) -> dict[Claim, Rate]:
+        """The few of those that are also tested in parts of the rows."""
+        claims = list(self.claim_rates)
+        tails = list(filter(self.schema.states, claims))
+        return {c: self.claim_rates[c] for c in leading_claims(claims, self.schema.level, tails)}
 
     # The other roles.
 

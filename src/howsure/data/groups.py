@@ -12,7 +12,7 @@ import polars as pl
 from howsure.common.text import Key
 from howsure.maths.threads import map_threads
 from howsure.maths.types import Floats, Ints, Rows
-from howsure.stats.summary import extremes
+from howsure.stats.sums import Extremes
 
 _PIECE_ROWS = 250_000
 
@@ -64,8 +64,8 @@ class Groups:
         return +Counter(dict(zip(self.keys, counts, strict=True)))
 
     def spans(self, values: Floats) -> Spans:
-        least, most = extremes(self.codes, values, len(self.keys))
-        ends = zip(self.keys, least.tolist(), most.tolist(), strict=True)
+        extremes = Extremes.of(self.codes, values, len(self.keys))
+        ends = zip(self.keys, extremes.least.tolist(), extremes.most.tolist(), strict=True)
         return Spans({key: (first, last) for key, first, last in ends if first <= last})
 
     def among(self, positions: Mapping[Key, int]) -> Ints:

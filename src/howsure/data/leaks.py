@@ -126,7 +126,7 @@ def _separating(cases: Cases) -> Iterator[tuple[str, Bools]]:
     if cases.schema.roles.prediction:
         labels = cases.context.get(Groups.of, (f"outcome:{cases.schema.tracks[0].outcome[0]}",))
         targets = {_OUTCOME: labels.codes.astype(np.float64), right: cases.outcome}
-    elif event.chosen:
+    elif event.name.chosen:
         targets[right] = event.happened
     labelled = [feature.sort == "label" for feature in cases.schema.features]
     for what, target in targets.items():
@@ -143,7 +143,7 @@ def _separating(cases: Cases) -> Iterator[tuple[str, Bools]]:
 def _foreseen(cases: Cases) -> bool:
     """Whether the forecast is almost never wrong, so that a feature may well be as good."""
     event = next(cases.forecast.events(cases.outcome))
-    wrong = event.happened != (True if event.chosen else event.prob > 0.5)
+    wrong = event.happened != (True if event.name.chosen else event.prob > 0.5)
     return bool(wrong.sum() < _FEWEST_OF_A_CLASS / 2)
 
 

@@ -19,7 +19,7 @@ from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Bools, Floats
 from howsure.roles import shell_word
-from howsure.stats.summary import Moments
+from howsure.stats.sums import Moments
 from howsure.tables.where.syntax import column_text
 
 _BEYOND_CHANCE = 3.0  # standard errors between the forecasts with an outcome and those without

@@ -16,7 +16,7 @@ from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.maths.types import Floats, Ints
 from howsure.roles import LONG_FORMS, ROLES
-from howsure.stats.reference import Reference
+from howsure.stats.reference import ReferenceSeries
 from howsure.tables.opening import open_table
 from howsure.tables.source import ReadOptions
 from howsure.tables.table import Table
@@ -41,7 +41,7 @@ class ReferenceRows:
 
     cases: Cases
     table: Table
-    _series: dict[Hashable, dict[str, Reference]] = field(default_factory=dict)
+    _series: dict[Hashable, dict[str, ReferenceSeries]] = field(default_factory=dict)
 
     @classmethod
     def read(
@@ -80,13 +80,13 @@ class ReferenceRows:
     def _groups(self) -> dict[Key, Ints]:
         return self.cases.groups("by").rows() if self.cases.schema.roles.by else {}
 
-    def series(self, track: int = 0, group: Key | None = None) -> dict[str, Reference]:
+    def series(self, track: int = 0, group: Key | None = None) -> dict[str, ReferenceSeries]:
         """A group's own rows, where the reference has any; else all."""
         key = track, group if group in self._groups else None
         if key not in self._series:
             cases = self.cases if key[1] is None else self.cases[self._groups[key[1]]]
             found = regime_series(cases if cases.schema.roles.regime else cases.tracks([track]))
-            self._series[key] = {name: Reference(name, x[~np.isnan(x)]) for name, x in found}
+            self._series[key] = {name: ReferenceSeries(name, x[~np.isnan(x)]) for name, x in found}
         return self._series[key]
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from howsure.forecasts.base import DEFAULT_LEVEL, Ability, Forecast, Spec
+from howsure.forecasts.base import DEFAULT_LEVEL, Ability, Claim, Forecast, Spec
 from howsure.forecasts.quantiles import LEVEL_DECIMALS
 from howsure.forecasts.registry import KINDS
 from howsure.maths.types import Floats
@@ -125,6 +125,13 @@ class Schema:
     def two_sided(self) -> bool:
         """Whether --prob may be an event's, so that a low one can be a sure "no"."""
         return self.can(Ability.EVENT) and not self.roles.prediction
+
+    def states(self, claim: Claim) -> bool:
+        """Whether a column or --level states it. A distribution only implies the others."""
+        if self.can(Ability.QUANTILES):
+            return True
+        level = self.roles.level
+        return level is not None and claim.central and abs(claim.stated - level) < 1e-9
 
     def blank(self) -> Any:
         """A forecast with no rows, which can say what holds for all of its kind and shape."""

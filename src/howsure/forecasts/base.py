@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from enum import Flag, auto
 from functools import reduce
 from statistics import NormalDist
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, cast
 
 import numpy as np
 
@@ -104,8 +104,8 @@ class Forecast(ABC):
 
     @property
     def arrays(self) -> dict[str, Any]:
-        own = vars(self)
-        return {k: own[k] for k in self.__dataclass_fields__ if isinstance(own.get(k), np.ndarray)}
+        by_field = ((name, getattr(self, name, None)) for name in self.__dataclass_fields__)
+        return {name: value for name, value in by_field if isinstance(value, np.ndarray)}
 
     @property
     def present(self) -> Bools:
@@ -120,6 +120,22 @@ class Forecast(ABC):
         """
         return self.present
 
+    @property
+    def as_probabilities(self) -> "ProbabilityForecast":
+        """Itself, for a caller that has made sure of that ability. So are the next two."""
+        assert isinstance(self, ProbabilityForecast)
+        return self
+
+    @property
+    def as_numbers(self) -> "NumberForecast":
+        assert isinstance(self, NumberForecast)
+        return self
+
+    @property
+    def as_quantiles(self) -> "StatedQuantiles":
+        assert Ability.QUANTILES in self.abilities
+        return cast(StatedQuantiles, self)
+
     def __len__(self) -> int:
         return len(next(iter(self.arrays.values())))
 
@@ -127,17 +143,37 @@ class Forecast(ABC):
         return replace(self, **{name: array[rows] for name, array in self.arrays.items()})
 
 
-class Event(NamedTuple):
-    """Something given a probability in each row. `subject` names it in a sentence.
+class StatedQuantiles(Protocol):
+    """`values` is (rows, levels)."""
+
+    @property
+    def levels(self) -> tuple[float, ...]: ...
+
+    @property
+    def values(self) -> Floats: ...
+
+
+class EventName(NamedTuple):
+    """Something that is given a probability, such as "the event", "its top class" or "class A".
 
     It is `chosen` if the forecaster picks it row by row, so that stating it too high is
     overconfidence and not a bias.
     """
 
-    subject: str
+    noun: str
+    article: str = ""
+    chosen: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.article} {self.noun}" if self.article else self.noun
+
+
+class Event(NamedTuple):
+    """Its probability in each row, and whether it happened."""
+
+    name: EventName
     prob: Floats
     happened: Floats
-    chosen: bool = False
 
 
 @dataclass(frozen=True)

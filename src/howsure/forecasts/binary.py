@@ -11,6 +11,7 @@ from howsure.forecasts.base import (
     Ability,
     BadValues,
     Event,
+    EventName,
     ProbabilityForecast,
     Score,
     Spec,
@@ -103,7 +104,7 @@ class Binary(ProbabilityForecast):
         }
 
     def events(self, outcome: Floats) -> Iterator[Event]:
-        yield Event("the event", self.prob, outcome)
+        yield Event(EventName("event", "the"), self.prob, outcome)
 
     def constant_scores(self, shares: Floats) -> Floats:
         return (1 - shares) ** 2

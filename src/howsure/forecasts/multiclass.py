@@ -6,7 +6,15 @@ from typing import Self
 
 import numpy as np
 
-from howsure.forecasts.base import Ability, Event, ProbabilityForecast, Score, Spec, refuse
+from howsure.forecasts.base import (
+    Ability,
+    Event,
+    EventName,
+    ProbabilityForecast,
+    Score,
+    Spec,
+    refuse,
+)
 from howsure.forecasts.binary import probabilities
 from howsure.maths import scores
 from howsure.maths.types import Bools, Floats
@@ -77,7 +85,7 @@ class Multiclass(ProbabilityForecast):
         prob = self.probs.max(axis=1)
         given = self.probs[np.arange(len(prob)), outcome.astype(np.intp)]
         tied = (self.probs == prob[:, None]).sum(axis=1)
-        return Event("its top class", prob, (given == prob) / tied, chosen=True)
+        return Event(EventName("top class", "its", chosen=True), prob, (given == prob) / tied)
 
     def scores(self, outcome: Floats, level: float) -> dict[str, Score]:
         index, top = outcome.astype(np.intp), self.top(outcome)
@@ -95,7 +103,7 @@ class Multiclass(ProbabilityForecast):
         yield self.top(outcome)
         for index, label in enumerate(self.labels):
             prob = np.ascontiguousarray(self.probs[:, index])
-            yield Event(f"class {label}", prob, (outcome == index).astype(np.float64))
+            yield Event(EventName(f"class {label}"), prob, (outcome == index).astype(np.float64))
 
     def constant_scores(self, shares: Floats) -> Floats:
         constant: Floats = 1 - 2 * shares + (shares**2).sum(axis=1, keepdims=True)

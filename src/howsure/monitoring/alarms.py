@@ -8,7 +8,7 @@ import numpy as np
 from howsure.common.text import percent, rates
 from howsure.monitoring.baseline import Baseline
 from howsure.monitoring.cusum import Episode
-from howsure.monitoring.rates import Rate, Scope
+from howsure.monitoring.rates import Scope, WatchedRate
 from howsure.monitoring.sides import rates_of
 from howsure.monitoring.totals import Series
 
@@ -21,7 +21,7 @@ class Fault(NamedTuple):
     """One episode's rates, over the settled periods of its stretch."""
 
     episode: Episode
-    term: Rate
+    term: WatchedRate
     direction: str
     observed: float
     stated: float

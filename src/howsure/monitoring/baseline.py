@@ -12,7 +12,7 @@ from howsure.monitoring.noise import Noise, thresholds
 from howsure.monitoring.rates import FAR_ALLOWED, SURE
 from howsure.monitoring.sides import Sides, gaps_of, sides_of
 from howsure.monitoring.totals import Series, SeriesName
-from howsure.stats.summary import ratio
+from howsure.stats.sums import ratio
 from howsure.stats.verdict import BEYOND_CHANCE, FALSE_ALARMS, LOCAL_TOLERANCE
 
 FEWEST_PERIODS = 4

@@ -5,16 +5,17 @@ from typing import Self, cast
 
 import numpy as np
 
+from howsure.auditing.findings.faults import Axis
 from howsure.common.text import Key
 from howsure.data.cases import Cases, rows_where
 from howsure.data.dataset import Dataset
 from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats, Ints
-from howsure.stats.ranges import cuts_of, summarise_values
-from howsure.stats.summary import Sums, ratio
+from howsure.stats.bins import ValueMoments
+from howsure.stats.sums import Sums, ratio
 
-AXES = ("center", "spread")
+AXES: tuple[Axis, ...] = ("center", "spread")
 _CHOSEN = [2, 4, 6, 8]  # of an audit's cuts: a period has too few rows for them all
 CUTS = len(_CHOSEN)
 _FLAT = np.array([-0.5, -0.125, 0.125, 0.5])  # usual spreads from what the reference never varies
@@ -55,8 +56,8 @@ class Landmarks:
         return cases.groups("model").among(self.models)
 
 
-def _cuts(summary: Sums, usual_spread: float) -> Floats:
-    cuts, value = cuts_of(summary)[0, _CHOSEN], float(summary["values"].mean[0])
+def _cuts(summary: ValueMoments, usual_spread: float) -> Floats:
+    cuts, value = summary.cuts()[0, _CHOSEN], float(summary.values.mean[0])
     return cuts if np.isfinite(cuts).all() else value + _FLAT * (usual_spread or abs(value) or 1)
 
 
@@ -102,7 +103,7 @@ def _moments(cases: Cases) -> Sums:
         placing, spread = own.forecast.placing(own.outcome), own.forecast.spread
         for key, rows in own.groups("model").rows().items():
             alone = np.zeros(len(rows), np.intp)
-            axes = {axis: summarise_values(alone, placing[axis][rows], 1) for axis in AXES}
-            stated = summarise_values(alone, spread[rows], 1)["logs"]
+            axes = {axis: ValueMoments.of(alone, placing[axis][rows], 1) for axis in AXES}
+            stated = ValueMoments.of(alone, spread[rows], 1).logs
             found[track][key] = Sums(axes, stated=stated)
     return found

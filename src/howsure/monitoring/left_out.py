@@ -20,7 +20,7 @@ from howsure.monitoring.cells import Cells
 from howsure.monitoring.periods import Periods
 from howsure.monitoring.sides import gaps_of, rates_of
 from howsure.monitoring.totals import Series, SeriesName, Totals, lanes_of, series_name, series_of
-from howsure.stats.summary import Sums, ratio, sum_by
+from howsure.stats.sums import Sums, ratio, sum_by
 
 _MOST_VARIANCE = 0.25  # of one row's 0 or 1: it stands in where no row was scored
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from howsure.maths.types import Bools, Floats
 from howsure.monitoring.totals import Series
-from howsure.stats.summary import ratio
+from howsure.stats.sums import ratio
 
 _PIECES = 7
 _PIECE_ROWS = 20

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from howsure.auditing.checks.claims import Axis
+from howsure.auditing.findings.labels import AxisLabel
 from howsure.data.cases import Cases
 from howsure.data.schema import Schema
 from howsure.maths.types import Floats, Ints
 from howsure.monitoring.landmarks import AXES, CUTS, Landmarks
-from howsure.monitoring.rates import Rate, Scope
-from howsure.stats.ranges import bins_of
+from howsure.monitoring.rates import Scope, WatchedRate
+from howsure.stats.bins import value_bin
 
 BINS = CUTS + 1
 _LOW = np.arange(CUTS) < CUTS // 2
@@ -19,7 +19,7 @@ _LOW = np.arange(CUTS) < CUTS // 2
 RANGES = ((np.arange(BINS)[:, None] <= np.arange(CUTS)) == _LOW).astype(np.float64)
 
 
-def ranged(rates: Sequence[Rate]) -> list[Rate]:
+def ranged(rates: Sequence[WatchedRate]) -> list[WatchedRate]:
     """Those that are watched in ranges."""
     return [rate for rate in rates if rate is rates[0] or rate.name == "median"]
 
@@ -27,21 +27,23 @@ def ranged(rates: Sequence[Rate]) -> list[Rate]:
 def binned(cases: Cases, marks: Landmarks) -> Iterator[Ints]:
     """Each row's bin, for each axis."""
     placing, rows = cases.forecast.placing(cases.outcome), marks.rows_of(cases)
-    return (bins_of(placing[axis], rows, marks.cuts[:, at]) for at, axis in enumerate(AXES))
+    return (value_bin(placing[axis], rows, marks.cuts[:, at]) for at, axis in enumerate(AXES))
 
 
-def range_rates(rates: Sequence[Rate], cuts: Floats, schema: Schema) -> Iterator[Rate]:
+def range_rates(
+    rates: Sequence[WatchedRate], cuts: Floats, schema: Schema
+) -> Iterator[WatchedRate]:
     """By axis, then rate, then range."""
     for axis, own in zip(AXES, cuts, strict=True):
-        words = Axis.of(axis, schema)
+        words = AxisLabel.of(axis, schema)
         name = words.noun if words.noun == "width" else axis
         for rate in ranged(rates):
-            for low, cut in zip(_LOW, words.figures(own, own), strict=True):
+            for low, cut in zip(_LOW, words.cuts(own, own), strict=True):
                 end = f"{'under' if low else 'over'} {cut}"
                 yield replace(
                     rate,
                     name=f"{rate.name}, {name} {end}",
                     scope=Scope.RANGE,
-                    place=f"Where {words.place.format(end)}",
+                    place=f"Where {words.clause.format(end)}",
                     parent=rate.name,
                 )

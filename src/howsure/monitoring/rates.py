@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from howsure.common.text import level_text, percent
+from howsure.common.text import capital, level_text, percent
 from howsure.data.cases import Cases
 from howsure.forecasts.base import (
     Ability,
@@ -18,7 +18,7 @@ from howsure.forecasts.base import (
 )
 from howsure.maths.types import Floats
 from howsure.monitoring.landmarks import Landmarks
-from howsure.stats.terms import Term, all_inside
+from howsure.stats.rates import Rate, far_miss_rate, joint_rate
 
 HIGHER, LOWER = "outcomes higher", "outcomes lower"
 SURE = 0.95  # from this stated level on, misses count as rare
@@ -44,7 +44,7 @@ class Scope(Enum):
 
 
 @dataclass(frozen=True)
-class Rate:
+class WatchedRate:
     """`phrase` begins a sentence that ends "... 80% of the time".
 
     `when_low` and `when_high` name an alarm's direction; None where that side is no fault.
@@ -71,9 +71,27 @@ class Rate:
         return f"{self.place}, {lowered}" if self.place else self.phrase
 
 
-MISSING = Rate("missing", "The outcome was missing", None, "outcomes missing", scope=Scope.MISSING)
+MISSING = WatchedRate(
+    "missing", "The outcome was missing", None, "outcomes missing", scope=Scope.MISSING
+)
 
-Measured = tuple[Rate, Term]
+
+class Measurement(NamedTuple):
+    """A rate in each row. One of some rows only has a `base`, which is 1 in those.
+
+    `noise` stands in for the standard deviation that the stated rate implies.
+    """
+
+    rate: Rate
+    base: Floats | None = None
+    noise: Floats | float | None = None
+
+    @property
+    def null_sd(self) -> Floats | float:
+        return self.rate.null_sd if self.noise is None else self.noise
+
+
+Measured = tuple[WatchedRate, Measurement]
 
 
 def measure(cases: Cases, marks: Landmarks) -> Iterator[Measured]:
@@ -88,52 +106,49 @@ def measure(cases: Cases, marks: Landmarks) -> Iterator[Measured]:
         yield from _number_rates(cases.forecast, cases.outcome, schema.level, marks.step)
         if marks.models or not schema.can(Ability.NUMBER):
             yield from _far_misses(cases, marks)
-    elif share := all_inside(cases.forecasts, cases.outcomes, schema.level):
+    elif inside := joint_rate(cases.forecasts, cases.outcomes, schema.level):
         # A level for all outputs at once promises nothing else.
         phrase = f"The {level_text(schema.level)} band held every output"
-        yield _coverage(phrase), Term.of_share(share)
+        yield _coverage(phrase), Measurement(inside)
 
 
 def _probability_rates(
     forecast: ProbabilityForecast, outcome: Floats, pivots: Sequence[float]
 ) -> Iterator[Measured]:
     for index, (event, pivot) in enumerate(zip(forecast.events(outcome), pivots, strict=False)):
-        name = event.subject.removeprefix("the ").removeprefix("its ")
-        term = Term.of_chance(event.happened, event.prob)
-        if event.chosen:
+        name = event.name.noun
+        term = Rate(event.prob, event.happened)
+        if event.name.chosen:
             phrase = f"Its {name} was right"
-            rate = Rate(name, phrase, "overconfident", "underconfident", scaled=name)
+            rate = WatchedRate(name, phrase, "overconfident", "underconfident", scaled=name)
         else:
-            phrase = f"{event.subject[0].upper()}{event.subject[1:]} happened"
-            rate = Rate(name, phrase, LOWER, HIGHER, scaled=name)
-        yield rate, term
+            phrase = f"{capital(str(event.name))} happened"
+            rate = WatchedRate(name, phrase, LOWER, HIGHER, scaled=name)
+        yield rate, Measurement(term)
         if not index:
             yield from _confident_ends(event, rate, term)
-        if event.chosen:
+        if event.name.chosen:
             continue
         # Errors on the two sides cancel in the plain rate when forecasts are too bold or too
         # timid. The usual probability divides the sides, since a rare event never passes 50%.
         phrase = (
-            f"Taking a forecast over {percent(pivot)} as a call for {event.subject} and any other "
+            f"Taking a forecast over {percent(pivot)} as a call for {event.name} and any other "
             "as a call against, its calls were right"
         )
-        called = event.prob > pivot
-        right, stated = (np.where(called, x, 1 - x) for x in (event.happened, event.prob))
-        rate = Rate(f"{name} calls", phrase, "overconfident", "underconfident", scaled=name)
-        yield rate, replace(term, value=right, expected=stated)
+        rate = WatchedRate(f"{name} calls", phrase, "overconfident", "underconfident", scaled=name)
+        yield rate, Measurement(term.of_calls(event.prob > pivot))
 
 
-def _confident_ends(event: Event, parent: Rate, term: Term) -> Iterator[Measured]:
+def _confident_ends(event: Event, parent: WatchedRate, term: Rate) -> Iterator[Measured]:
     """Apart, since the many sure calls against a rare event would drown the few for it."""
-    assert term.null_sd is not None
-    term = replace(term, null_sd=np.maximum(term.null_sd, _LEAST_CONFIDENT_SD))
+    noise = np.maximum(term.null_sd, _LEAST_CONFIDENT_SD)
     ends = [(f"{percent(SURE)} or more", event.prob >= SURE - 1e-9, "overconfident", None)]
     against = (f"{percent(1 - SURE)} or less", event.prob <= 1 - SURE + 1e-9, None, "overconfident")
-    for end, rows, when_low, when_high in [*ends, *([] if event.chosen else [against])]:
-        rate = Rate(f"{parent.name}, stated {end}", parent.phrase, when_low, when_high)
+    for end, rows, when_low, when_high in [*ends, *([] if event.name.chosen else [against])]:
+        rate = WatchedRate(f"{parent.name}, stated {end}", parent.phrase, when_low, when_high)
         place = f"Where it states {end}"
         rate = replace(rate, scope=Scope.CONFIDENT, place=place, parent=parent.name)
-        yield rate, replace(term, base=rows.astype(np.float64))
+        yield rate, Measurement(term, rows.astype(np.float64), noise)
 
 
 def _far_misses(cases: Cases, marks: Landmarks) -> Iterator[Measured]:
@@ -142,8 +157,8 @@ def _far_misses(cases: Cases, marks: Landmarks) -> Iterator[Measured]:
         phrase = f"The outcome lay {far.how_far}"
         # One noise for all rows: an ensemble's own chance is highest where it misses.
         noise = FAR_ALLOWED**0.5
-        term = Term(far.missed.astype(np.float64), null_sd=noise, expected=far.chance)
-        yield Rate("far misses", phrase, None, "far misses", scope=Scope.FAR), term
+        term = Measurement(far_miss_rate(far), noise=noise)
+        yield WatchedRate("far misses", phrase, None, "far misses", scope=Scope.FAR), term
 
 
 def _number_rates(forecast: Any, outcome: Floats, level: float, step: float) -> Iterator[Measured]:
@@ -152,7 +167,7 @@ def _number_rates(forecast: Any, outcome: Floats, level: float, step: float) -> 
     if central := [claim for claim in shares if claim.central]:
         band = min(central, key=lambda claim: abs(claim.stated - level))
         phrase = f"The {level_text(band.stated)} interval held the outcome"
-        yield _coverage(phrase), Term.of_share(shares[band])
+        yield _coverage(phrase), Measurement(Rate.of_share(shares[band]))
     if lone := [claim for claim in shares if not claim.central]:
         stated = forecast.levels if Ability.QUANTILES in forecast.abilities else ()
         yield from _quantile_rates([shares[claim] for claim in lone], band, stated)
@@ -162,8 +177,8 @@ def _number_rates(forecast: Any, outcome: Floats, level: float, step: float) -> 
             ("below", LOWER, outcome + step / 2 < bounds[0]),
         ):
             phrase = f"The outcome fell {side} the interval"
-            rate = Rate(side, phrase, None, direction, unstated=True)
-            yield rate, Term.of_chance(missed.astype(np.float64), band.low)
+            rate = WatchedRate(side, phrase, None, direction, unstated=True)
+            yield rate, Measurement(Rate(band.low, missed.astype(np.float64)))
 
 
 def _quantile_rates(
@@ -196,17 +211,19 @@ def _quantile_rates(
 
 def _above(share: Share, name: str, when_low: str | None, when_high: str) -> Measured:
     phrase = f"The outcome fell above its {_quantile(share.claim)}"
-    return Rate(name, phrase, when_low, when_high), Term.of_share(share).opposite()
+    return WatchedRate(name, phrase, when_low, when_high), Measurement(
+        Rate.of_share(share).opposite()
+    )
 
 
 def _below(share: Share, name: str, when_low: str | None, when_high: str) -> Measured:
     phrase = f"The outcome fell below its {_quantile(share.claim)}"
-    return Rate(name, phrase, when_low, when_high), Term.of_share(share)
+    return WatchedRate(name, phrase, when_low, when_high), Measurement(Rate.of_share(share))
 
 
 def _quantile(claim: Claim) -> str:
     return "median" if claim.stated == 0.5 else f"{level_text(claim.stated)} quantile"
 
 
-def _coverage(phrase: str) -> Rate:
-    return Rate("coverage", phrase, "under-coverage", "over-coverage", ties_count=True)
+def _coverage(phrase: str) -> WatchedRate:
+    return WatchedRate("coverage", phrase, "under-coverage", "over-coverage", ties_count=True)

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from howsure.auditing.results import MISCALIBRATION_CODES, Result
+from howsure.auditing.findings.faults import MISCALIBRATION_CODES
+from howsure.auditing.results import Result
 from howsure.auditing.run import audit_dataset
 from howsure.common.text import counted
 from howsure.data.dataset import Dataset

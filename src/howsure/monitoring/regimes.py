@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from howsure.auditing.wording.readings import departure_text
 from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
 from howsure.data.groups import first_rows
@@ -13,8 +14,8 @@ from howsure.data.reference import ReferenceRows
 from howsure.maths.types import Floats, Ints
 from howsure.monitoring.periods import Periods
 from howsure.monitoring.results import Regime
-from howsure.stats.reference import FEWEST_POINTS
-from howsure.stats.summary import Keyed, Sums, ratio
+from howsure.stats.reference import FEWEST_POINTS, SeriesSummary
+from howsure.stats.sums import KeyedSums, ratio
 
 # A fixed number, so that a period's flag does not change as the log grows.
 _LOOKS = 20
@@ -36,7 +37,7 @@ class _Series:
         numbers, place = np.unique(self.periods.number(times[kept]), return_inverse=True)
         return numbers, place, values[kept], times[kept]
 
-    def totals(self, cases: Cases) -> Keyed:
+    def totals(self, cases: Cases) -> KeyedSums:
         numbers, place, values, times = self._points(cases)
         points = pl.DataFrame({"place": place, "value": values, "time": times})
         value = pl.col("value")
@@ -47,7 +48,7 @@ class _Series:
             period=numbers, points=np.bincount(place), total=np.bincount(place, values) * 1.0
         )
         merges = {"least": "min", "most": "max", "last": "max", "points": "sum", "total": "sum"}
-        return Keyed.of(frame.select("period", *merges), ["period"], **merges)
+        return KeyedSums.of(frame.select("period", *merges), ["period"], **merges)
 
     def scatter(self, cases: Cases, every: Ints, means: Floats) -> Floats:
         """Each period's total squared and plain distance from its own mean."""
@@ -72,18 +73,20 @@ def follow_regimes(
         mean = np.where(least == most, least, totals["total"].to_numpy() / points)
         squares, distance = dataset.total(partial(series.scatter, every=numbers, means=mean))
         sd = np.sqrt(ratio(squares, points - 1, np.nan))
-        summary = Sums(mean=mean, sd=sd, points=points, distance=distance / points)
-        found = [known.compare(summary, period, _LOOKS) for period in range(len(numbers))]
-        legs = np.array([each.value if each else np.nan for each in found])
+        summaries = np.column_stack([points, mean, sd, distance / points]).tolist()
+        found = [known.compare(SeriesSummary(*summary), _LOOKS) for summary in summaries]
+        legs = np.array([each.leg if each else np.nan for each in found])
         departures, tested = [], []
         for period, familiarity in enumerate(found):
             count, ending = points[period], ""
             if count < FEWEST_POINTS:
                 window = _trailing_window(points, mean, squares, period)
-                familiarity, count = known.compare(window, 0, _LOOKS), window["points"][0]
+                familiarity, count = known.compare(window, _LOOKS), int(window.points)
                 ending = f" That is of the last {count:,} points."
             tested.append(known.can_test(count))
-            departure = familiarity.departure if familiarity else None
+            departure = (
+                departure_text(familiarity) if familiarity and familiarity.departure else None
+            )
             departures.append(departure and departure + ending)
         regimes.append(
             Regime(name, numbers, points, mean, sd, legs, tuple(departures), np.array(tested, bool))
@@ -91,7 +94,7 @@ def follow_regimes(
     return tuple(regimes), last
 
 
-def _trailing_window(points: Ints, means: Floats, squares: Floats, period: int) -> Sums:
+def _trailing_window(points: Ints, means: Floats, squares: Floats, period: int) -> SeriesSummary:
     """The summary of a short period, with as many of those before it as a test needs.
 
     `squares` are about each period's own mean. Mean distances cannot be pooled so, and the weight
@@ -106,4 +109,4 @@ def _trailing_window(points: Ints, means: Floats, squares: Floats, period: int) 
     mean = means[period] + np.average(means[window] - means[period], weights=points[window])
     between = points[window] @ (means[window] - mean) ** 2
     sd = np.sqrt((within + between) / max(count - 1, 1))
-    return Sums(mean=[mean], sd=[sd], points=[count], distance=[np.nan])
+    return SeriesSummary(count, float(mean), float(sd), np.nan)

@@ -11,7 +11,7 @@ from howsure.common.text import Moment
 from howsure.data.schema import Schema
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.monitoring.periods import Periods
-from howsure.monitoring.rates import Rate, Scope
+from howsure.monitoring.rates import Scope, WatchedRate
 from howsure.stats.verdict import Verdict
 
 FORMAT = 1
@@ -78,7 +78,7 @@ class Timeline:
     retired: bool
     could_hide_alarm: bool
     alarms: tuple[Alarm, ...]
-    terms: tuple[Rate, ...]
+    terms: tuple[WatchedRate, ...]
     reference_periods: int
     tolerance: float | None
     gap_caught: float | None

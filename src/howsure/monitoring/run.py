@@ -38,7 +38,7 @@ from howsure.monitoring.totals import (
     with_moderate_weights,
 )
 from howsure.roles import checked_tolerance
-from howsure.stats.verdict import combined
+from howsure.stats.verdict import worst_verdict
 from howsure.tables.table import Table
 
 _RECENT = 3
@@ -145,7 +145,7 @@ def _follow(
     notes += _notes(log, earlier, checks, periods, now)
     return Watch(
         kind=schema.kind if schema.tracks else None,
-        verdict=combined(verdicts),
+        verdict=worst_verdict(verdicts),
         results=results,
         regimes=regimes,
         notes=(*notes, *_unshown(regimes)),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from howsure.maths.types import Bools, Floats, Ints
-from howsure.monitoring.rates import SURE, Rate, Scope
+from howsure.monitoring.rates import SURE, Scope, WatchedRate
 from howsure.monitoring.totals import Series
 
 
@@ -33,7 +33,7 @@ class Sides(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def sides_of(terms: tuple[Rate, ...]) -> Sides:
+def sides_of(terms: tuple[WatchedRate, ...]) -> Sides:
     position = {term.name: index for index, term in enumerate(terms)}
     checks = [
         (index, sign, term)

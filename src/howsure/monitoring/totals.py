@@ -23,10 +23,10 @@ from howsure.monitoring.cells import Cells, CellTotals
 from howsure.monitoring.landmarks import Landmarks
 from howsure.monitoring.periods import Periods
 from howsure.monitoring.ranges import BINS, RANGES, binned, range_rates, ranged
-from howsure.monitoring.rates import MISSING, Rate, measure
-from howsure.stats.rounding import recorded_step, summarise_rounding
-from howsure.stats.summary import Sums, ratio, sum_by
-from howsure.stats.terms import Term, Units
+from howsure.monitoring.rates import MISSING, Measurement, WatchedRate, measure
+from howsure.stats.rounding import RoundingSums
+from howsure.stats.sums import Sums, ratio, sum_by
+from howsure.stats.units import Units
 
 _COUNTS = ("rows", "missing", "weight", "missing_weight", "missing_stated", "squares")
 _PER_TERM = ("stated", "strict", "inclusive", "noise")
@@ -49,7 +49,7 @@ class Series:
     weight of the rows that a term is about. The last term is the share of missing outcomes.
     """
 
-    terms: tuple[Rate, ...]
+    terms: tuple[WatchedRate, ...]
     numbers: Ints
     rows: Floats
     missing: Floats
@@ -64,7 +64,7 @@ class Series:
     base: Floats
 
     @classmethod
-    def of(cls, terms: tuple[Rate, ...], numbers: Ints, totals: Floats) -> Self:
+    def of(cls, terms: tuple[WatchedRate, ...], numbers: Ints, totals: Floats) -> Self:
         """From the counts, the squares of all cases, then each term's sums, with any own base."""
         counts = totals.T[: len(_COUNTS)]
         _, _, weight, lacking, _, _ = counts
@@ -133,7 +133,7 @@ def total_up(
     counter = _Counter(dataset.schema, periods, marks, as_of)
     sums = dataset.total(counter.summarise)
     summaries = (sums.get((track, "rounding")) for track in range(len(marks)))
-    steps = [recorded_step(summary) if summary else 0.0 for summary in summaries]
+    steps = [summary.step() if summary else 0.0 for summary in summaries]
     if steps != [landmarks.step for landmarks in marks]:
         marks = [replace(old, step=step) for old, step in zip(marks, steps, strict=True)]
         counter = replace(counter, marks=marks)
@@ -212,7 +212,7 @@ class _Counter:
                 if self.schema.can(Ability.CLAIMS) and len(tracks) == 1:
                     scored = rows_where(~np.isnan(own.outcome))
                     outcome, spread = own.outcome[scored], own.forecast.spread[scored]
-                    sums[tracks[0], "rounding"] = summarise_rounding(outcome, spread)
+                    sums[tracks[0], "rounding"] = RoundingSums.of(outcome, spread)
             if (idle := timed & ~stated).any():
                 spans = cases.groups("model", "by")[idle].spans(numbers[idle].astype(np.float64))
                 named = bool(self.schema.roles.model)
@@ -244,12 +244,12 @@ def _totals(lane: SeriesName, cases: Cases, times: Floats, numbers: Ints, marks:
     rows, missing_rows = (sum_by(cells.cell[chosen], None, size) for chosen in (~missing, missing))
     weight = units.totals(None)
     columns = [rows, missing_rows, weight, unknown.totals(None)]
-    rates: Counter[Rate] = Counter()
+    rates: Counter[WatchedRate] = Counter()
     in_ranges = []
     for rate, term in measure(filled, marks):
         if not rates:
             everyone = units.reweighted(every) if missing.any() else units
-            columns += [unknown.expected_totals(term), units.squared_weights]
+            columns += [unknown.stated_totals(term.rate.stated), units.squared_weights]
             columns += [everyone.squared_weights]
         rates[rate] += 1
         if term.base is None:
@@ -271,16 +271,15 @@ def _totals(lane: SeriesName, cases: Cases, times: Floats, numbers: Ints, marks:
     return found
 
 
-def _sums(units: Units, term: Term, weight: Floats) -> list[Floats]:
+def _sums(units: Units, term: Measurement, weight: Floats) -> list[Floats]:
     """`weight` is the units' total, which many terms share."""
-    met = [units.totals(side.value) for side in term.distinct_sides]
-    varies = isinstance(term.expected, np.ndarray)
-    stated = units.expected_totals(term) if varies else weight * term.expected
-    return [stated, met[0], met[-1], units.null_variance(term)]
+    met, stated = [units.totals(observed) for observed in term.rate.readings], term.rate.stated
+    stated_total = units.totals(stated) if isinstance(stated, np.ndarray) else weight * stated
+    return [stated_total, met[0], met[-1], units.null_variance(term.null_sd)]
 
 
 def _range_totals(
-    cases: Cases, weights: Floats | None, cells: Cells, terms: list[Term], marks: Landmarks
+    cases: Cases, weights: Floats | None, cells: Cells, terms: list[Measurement], marks: Landmarks
 ) -> CellTotals:
     size, columns = len(cells.numbers), []
     for bins in binned(cases, marks):
@@ -298,7 +297,7 @@ def _wholes(
     found: CellTotals,
     ranges: CellTotals | None,
     lane: SeriesName,
-    rates: tuple[Rate, ...],
+    rates: tuple[WatchedRate, ...],
     marks: Landmarks,
     schema: Schema,
 ) -> dict[SeriesName, Series]:
@@ -314,7 +313,7 @@ def _wholes(
 
 
 def _groups(
-    found: CellTotals, lane: SeriesName, rates: tuple[Rate, ...], schema: Schema
+    found: CellTotals, lane: SeriesName, rates: tuple[WatchedRate, ...], schema: Schema
 ) -> dict[SeriesName, Series]:
     if not schema.roles.by:
         return {}

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from howsure.auditing.results import ALL_OUTPUTS, MISCALIBRATION_CODES, Audit, Result
+from howsure.auditing.findings.faults import MISCALIBRATION_CODES
+from howsure.auditing.results import ALL_OUTPUTS, Audit, Result
 from howsure.common.text import capital, counted, few_digits, percent
 from howsure.data.schema import Schema
 from howsure.monitoring.results import Watch

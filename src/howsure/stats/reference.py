@@ -1,126 +1,158 @@
-"""The distributional leg: does the audited series look like the reference?"""
+"""Does a series look like a reference? It is set against windows of the reference's own.
+
+Contiguous windows keep the reference's autocorrelation, so its usual swings raise no alarm.
+"""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from howsure.common.text import percent
 from howsure.maths.scores import distributional_leg
 from howsure.maths.types import Floats
-from howsure.stats.estimates import critical
-from howsure.stats.summary import Moments, Sums
+from howsure.stats.estimates import t_critical
+from howsure.stats.sums import Moments
 
-FEWEST_POINTS = 10
-_FEWEST_WINDOWS = 8
+FEWEST_POINTS = 10  # in a window
+_FEWEST_WINDOWS = 8  # that do not overlap
 _MOST_WINDOWS = 200
-# Each way of leaving the reference gets a share of the false alarms; the dangerous one, the most.
-_DEPARTURES = (
-    (1, +1, 0.04, "varies more"),
-    (1, -1, 0.003, "varies less"),
-    (0, +1, 0.003, "runs higher"),
-    (0, -1, 0.003, "runs lower"),
-    (2, +1, 0.004, "has heavier tails"),
-)
+# The standard errors of the log spread and the tail weight of n independent normal points, × √n.
+_LOG_SPREAD_ERROR, _TAIL_WEIGHT_ERROR = 0.7, 0.26
+# Overlapping windows estimate a variance as well as this many times as many separate ones would.
+_GAIN_FROM_OVERLAP = 1.5
+
+_MEAN, _SPREAD, _TAILS = range(3)  # the statistics that are compared
+
+
+class Departure(Enum):
+    WIDER = auto()
+    NARROWER = auto()
+    HIGHER = auto()
+    LOWER = auto()
+    HEAVIER_TAILS = auto()
+    NOT_CONSTANT = auto()  # the reference is
+
+
+# Each test's statistic, direction and share of the false alarms. The dangerous one gets the most.
+_TESTS = {
+    Departure.WIDER: (_SPREAD, +1, 0.04),
+    Departure.NARROWER: (_SPREAD, -1, 0.003),
+    Departure.HIGHER: (_MEAN, +1, 0.003),
+    Departure.LOWER: (_MEAN, -1, 0.003),
+    Departure.HEAVIER_TAILS: (_TAILS, +1, 0.004),
+}
+# The mean of a series with two values fixes the other statistics.
+_TESTS_OF_TWO_VALUES = {Departure.HIGHER: (_MEAN, +1, 0.02), Departure.LOWER: (_MEAN, -1, 0.02)}
+
+
+class SeriesSummary(NamedTuple):
+    points: float
+    mean: float
+    sd: float
+    mean_deviation: float  # absolute, from the mean
 
 
 @dataclass(frozen=True)
-class Familiarity:
-    """The leg, where the case stands among the reference's windows, and how it departs, if so."""
+class ReferenceComparison:
+    """The distributional leg of the series `name`, and how it departs from the reference, if so.
 
-    value: float
-    standing: str
-    departure: str | None
+    `ranks` are the shares of the reference's windows, of `window` points, with a lower mean, and
+    then (unless the series has two values) a smaller spread and lighter tails. There are none
+    where the reference is constant or too short.
+    """
+
+    name: str
+    leg: float
+    series: SeriesSummary
+    reference_mean: float
+    reference_sd: float
+    departure: Departure | None = None
+    window: int = 0
+    ranks: tuple[float, ...] = ()
 
 
-class Reference:
+class ReferenceSeries:
     """One series of the reference, in time order."""
 
     def __init__(self, name: str, values: Floats) -> None:
         self.name, self.values = name, values
-        self._windows: dict[int, Floats] = {}
+        self._statistics_by_length: dict[int, Floats] = {}
 
     @cached_property
-    def _moments(self) -> tuple[float, float]:
+    def _mean_and_sd(self) -> tuple[float, float]:
         moments = Moments.of(np.zeros(len(self.values), np.intp), self.values, None, 1)
-        return float(moments.center()[0]), float(moments.sd(lost=1)[0])
+        return float(moments.center()[0]), float(moments.sd(ddof=1)[0])
 
     @cached_property
-    def _two_valued(self) -> bool:
+    def _has_two_values(self) -> bool:
         return bool(np.isin(self.values, (self.values.min(), self.values.max())).all())
 
     def can_test(self, points: int) -> bool:
         """Whether so many points can be told from chance, by windows of this reference."""
         if min(points, len(self.values)) < 2:
             return False
-        return not self._moments[1] or self._window_length(points) >= FEWEST_POINTS
+        return not self._mean_and_sd[1] or self._window_length(points) >= FEWEST_POINTS
 
     def _window_length(self, points: float) -> int:
         return int(min(points, len(self.values) // _FEWEST_WINDOWS))
 
-    def compare(self, summary: Sums, stratum: int, looks: int) -> Familiarity | None:
-        """`summary` holds the case's `mean`, `sd`, `points` and mean `distance`, by stratum."""
-        mean, sd, points, distance = (
-            float(summary[name][stratum]) for name in ("mean", "sd", "points", "distance")
-        )
-        if min(points, len(self.values)) < 2:
+    def compare(self, series: SeriesSummary, tests: int) -> ReferenceComparison | None:
+        """The false alarms are shared among the `tests`. None if either has under two points."""
+        if min(series.points, len(self.values)) < 2:
             return None
-        usual_mean, usual_sd = self._moments
-        value = distributional_leg(mean, sd, usual_mean, usual_sd)
-        figures = (
-            f"mean {mean:.3g} and spread {sd:.3g}, against {usual_mean:.3g} and {usual_sd:.3g}"
-        )
-        if not usual_sd:
-            told = f"{self.name} is constant in the reference, and not here: {figures}."
-            return Familiarity(value, "The reference is constant.", told if value else None)
-        if (length := self._window_length(points)) < FEWEST_POINTS:
-            return Familiarity(value, "There are too few points to tell this from chance.", None)
-        step = 10 ** (len(str(length)) - 2)
-        length -= length % step  # to two digits, so that groups share their windows
-        windows = self._shapes_of_windows(length)
-        shape = self._shape(np.array(mean), np.array(sd), np.array(distance))
-        below = [percent(share, 0) for share in (windows < shape[:, None]).mean(axis=1)]
-        standing = (
-            f"Of the reference's stretches of {length:,} points, {below[0]} have a lower mean "
-            f"of {self.name}"
-        )
-        if not self._two_valued:
-            standing += f", {below[1]} a smaller spread and {below[2]} lighter tails"
-        how = self._departure(shape, windows, length, looks)
-        told = f"{self.name} {how} than in the reference, beyond its usual swings: {figures}."
-        return Familiarity(value, standing + ".", told if how else None)
+        mean, sd = self._mean_and_sd
+        leg = distributional_leg(series.mean, series.sd, mean, sd)
+        if not sd:
+            departure = Departure.NOT_CONSTANT if leg else None
+            return ReferenceComparison(self.name, leg, series, mean, sd, departure)
+        length = self._window_length(series.points)
+        if length < FEWEST_POINTS:
+            return ReferenceComparison(self.name, leg, series, mean, sd)
+        length -= length % 10 ** (len(str(length)) - 2)  # to two digits, so groups share windows
+        windows = self._window_statistics(length)
+        statistics = self._statistics(*np.array([series.mean, series.sd, series.mean_deviation]))
+        ranks = tuple((windows < statistics[:, None]).mean(axis=1).tolist())
+        departure = self._departure(statistics, windows, length, tests)
+        ranks = ranks[:1] if self._has_two_values else ranks
+        return ReferenceComparison(self.name, leg, series, mean, sd, departure, length, ranks)
 
-    def _shape(self, mean: Floats, sd: Floats, distance: Floats) -> Floats:
-        """The mean, the log of the spread, and tail weight: the log of sd over mean distance."""
-        least = 1e-3 * self._moments[1]
-        sd, distance = np.maximum(sd, least), np.maximum(distance, least)
-        return np.array([mean, np.log(sd), np.log(sd / distance)])
+    def _statistics(self, mean: Floats, sd: Floats, mean_deviation: Floats) -> Floats:
+        """The mean, the log of the spread, and the tail weight: log(sd / mean deviation)."""
+        floor = 1e-3 * self._mean_and_sd[1]
+        sd, mean_deviation = np.maximum(sd, floor), np.maximum(mean_deviation, floor)
+        return np.array([mean, np.log(sd), np.log(sd / mean_deviation)])
 
-    def _shapes_of_windows(self, length: int) -> Floats:
-        if length not in self._windows:
+    def _window_statistics(self, length: int) -> Floats:
+        """(statistics, windows), for evenly spaced windows of the reference."""
+        if length not in self._statistics_by_length:
             starts = np.unique(np.linspace(0, len(self.values) - length, _MOST_WINDOWS, dtype=int))
-            figures = []
+            summaries = []
             for start in starts:
                 window = self.values[start : start + length]
                 mean = window.mean()
-                apart = np.abs(window - mean)
-                figures.append((mean, np.sqrt(apart @ apart / (length - 1)), apart.mean()))
-            self._windows[length] = self._shape(*np.array(figures).T)
-        return self._windows[length]
+                deviations = np.abs(window - mean)
+                sd = np.sqrt(deviations @ deviations / (length - 1))
+                summaries.append((mean, sd, deviations.mean()))
+            self._statistics_by_length[length] = self._statistics(*np.array(summaries).T)
+        return self._statistics_by_length[length]
 
-    def _departure(self, shape: Floats, windows: Floats, length: int, looks: int) -> str | None:
-        independent = len(self.values) / length
-        # Never tighter than independent normal points would be.
-        floors = np.array([self._moments[1], 0.7, 0.26]) / np.sqrt(length)
-        swing = np.maximum(windows.std(axis=1), floors) * np.sqrt(
-            (independent + 1) / (independent - 1)
-        )
-        scores = (shape - windows.mean(axis=1)) / swing
-        for index, side, risk, how in _DEPARTURES:
-            if self._two_valued:
-                if index:
-                    continue
-                risk = 0.02
-            if side * scores[index] > critical(np.array(1.5 * independent), risk / looks):
-                return how
+    def _departure(
+        self, statistics: Floats, windows: Floats, length: int, tests: int
+    ) -> Departure | None:
+        """The first test whose statistic lies beyond a one-sided t prediction bound.
+
+        With k separate windows, a new one varies about their mean by their sd × √((k + 1)/(k − 1)).
+        That sd is taken as at least what independent normal points would give.
+        """
+        separate = len(self.values) / length
+        floors = np.array([self._mean_and_sd[1], _LOG_SPREAD_ERROR, _TAIL_WEIGHT_ERROR])
+        sd = np.maximum(windows.std(axis=1), floors / np.sqrt(length))
+        t = (statistics - windows.mean(axis=1)) / (sd * np.sqrt((separate + 1) / (separate - 1)))
+        df = np.array(_GAIN_FROM_OVERLAP * separate)
+        candidates = _TESTS_OF_TWO_VALUES if self._has_two_values else _TESTS
+        for departure, (statistic, direction, risk) in candidates.items():
+            if direction * t[statistic] > t_critical(df, risk / tests):
+                return departure
         return None

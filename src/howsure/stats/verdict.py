@@ -1,4 +1,8 @@
-"""From calibration gaps to a verdict."""
+"""From the gaps between observed and stated rates to a verdict.
+
+A forecast fails if some gap is shown to exceed the tolerance. It passes if every gap is shown to
+be within it: a test of equivalence. A stratum is the rows that are judged together.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,27 +10,69 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv, chdtri, ndtri
+from scipy.special import chdtri, ndtri
 
-from howsure.maths.types import Bools, Floats, Ints
-from howsure.stats.estimates import FEWEST_UNITS, Estimate, Metric, critical
-from howsure.stats.summary import ratio
+from howsure.maths.types import Bools, Floats
+from howsure.stats.estimates import Estimate, Metric
+from howsure.stats.rates import smallest_gap
+from howsure.stats.sums import ratio
 
 Verdict = Literal["pass", "fail", "unsure"]
+
+FALSE_ALARMS = 0.05  # the chance that a calibrated forecast is shown to be off
 LOCAL_TOLERANCE = 0.10  # for the rate within a range of forecasts, or a stretch of time
-FALSE_ALARMS = 0.05
-TAIL = 0.05  # a stated share of misses this small is a tail
 BEYOND_CHANCE = 3.0  # standard errors, for what only changes the advice
-# A calibrated forecast's largest gap stays within about this many standard errors of 0.
-_CHANCE_GAP = 2.2
+LEAST_GROWTH = 1.5  # it is no use to ask for only a few more rows
+MOST_GROWTH = 10_000  # nor to work out a larger factor than this
+_Z_95 = 1.645  # one-sided
+_LARGEST_CHANCE_GAP = 2.2  # standard errors, for a calibrated forecast
+
+
+def worst_verdict(verdicts: Iterable[Verdict]) -> Verdict:
+    seen = set(verdicts)
+    return "fail" if "fail" in seen else "pass" if seen == {"pass"} else "unsure"
+
+
+class Criteria(NamedTuple):
+    """What a stratum is held to: the tolerance, and its share of the false alarms (`risk`)."""
+
+    tolerance: float
+    risk: float
+
+    @property
+    def tail_fails_at(self) -> float:
+        """A stated tail fails where its misses are shown to be this many times those stated."""
+        return 1 + 10 * self.tolerance
+
+    @property
+    def part_fails_at(self) -> float:
+        """The same for a part of the rows."""
+        return self.tail_fails_at + 0.2
+
+    @property
+    def tail_passes_under(self) -> float:
+        """For a pass, a stated tail's misses must be shown to be under this many times."""
+        return self.tail_fails_at + 0.7
+
+    @property
+    def local_tolerance(self) -> float:
+        return max(LOCAL_TOLERANCE, self.tolerance)
+
+    def tolerance_at(self, base_rate: Floats) -> Floats:
+        """For an event: the tolerance × 4p(1 − p), so that a rare one is judged on its scale."""
+        return self.tolerance * 4 * base_rate * (1 - base_rate)
+
+    def shared_among(self, tests: int) -> "Criteria":
+        """By Bonferroni's correction."""
+        return Criteria(self.tolerance, self.risk / tests)
 
 
 @dataclass(frozen=True, eq=False)
 class Gaps:
-    """Observed less stated shares, (strata, checks), of which `checked` marks those that count.
+    """Observed less stated rates, shaped (strata, rates). Only those `checked` count.
 
-    `least` and `most` differ only where ties leave the observed share open. `risk` is each
-    stratum's share of the false alarms.
+    `least` and `most` differ only where ties leave the observed rate open. `risk` is each
+    stratum's chance of a false alarm over all its rates.
     """
 
     least: Estimate
@@ -37,42 +83,43 @@ class Gaps:
 
     @cached_property
     def tail(self) -> Floats:
-        """The chance allowed to each side of each check, so that all hold together."""
+        """The chance allowed to each side of each rate, by Bonferroni's correction."""
         return np.asarray(self.risk / 2 / np.maximum(self.checked.sum(axis=1, keepdims=True), 1))
 
     @cached_property
     def value(self) -> Floats:
-        gap = np.maximum(self.least.value, 0) + np.minimum(self.most.value, 0)
-        return np.where(self.checked, gap, 0.0)
+        return np.where(self.checked, smallest_gap(self.least.value, self.most.value), 0.0)
 
     @cached_property
     def margin(self) -> Floats:
+        """That of intervals which hold for all of a stratum's rates at once."""
         least = self.least.margin(self.tail)
         most = least if self.most is self.least else self.most.margin(self.tail)
         return np.where(self.value > 0, least, most)
 
     @cached_property
-    def proven(self) -> Floats:
-        """How large each gap is shown to be at the least."""
+    def lower_bound(self) -> Floats:
+        """How large each gap is shown to be, in either direction."""
         return np.maximum(np.abs(self.value) - self.margin, 0.0)
 
     @cached_property
-    def shown(self) -> Bools:
-        return self.proven > 0
+    def upper_bound(self) -> Floats:
+        """How large each gap could be, by its own 90% interval (two one-sided tests at 5%)."""
+        above = self.least.value + self.least.margin(0.05)
+        return np.maximum(above, self.most.margin(0.05) - self.most.value)
+
+    @cached_property
+    def significant(self) -> Bools:
+        return self.lower_bound > 0
 
     @cached_property
     def strength(self) -> Floats:
+        """Each gap's size in margins."""
         return ratio(np.abs(self.value), self.margin)
 
     @cached_property
     def fails(self) -> Bools:
-        return np.asarray((self.proven > self.tolerance).any(axis=1))
-
-    @cached_property
-    def upper_bound(self) -> Floats:
-        """How large each gap could be, by its own 90% interval."""
-        above = self.least.value + self.least.margin(0.05)
-        return np.maximum(above, self.most.margin(0.05) - self.most.value)
+        return np.asarray((self.lower_bound > self.tolerance).any(axis=1))
 
     @cached_property
     def passes(self) -> Bools:
@@ -81,7 +128,8 @@ class Gaps:
     def fail_survives(self, stated: Floats) -> Floats:
         """See `rows_to_lower`: for each stratum's clearest fail, given the stated rates."""
         stated = np.where(self.value > 0, stated, 1 - stated)
-        return np.asarray(rows_to_lower(stated + self.proven, stated + self.tolerance).max(axis=1))
+        rows = rows_to_lower(stated + self.lower_bound, stated + self.tolerance)
+        return np.asarray(rows.max(axis=1))
 
     @cached_property
     def pass_survives(self) -> Floats:
@@ -89,64 +137,60 @@ class Gaps:
         rows = rows_to_raise(self.upper_bound, self.tolerance)
         return np.asarray(rows.min(axis=1, where=self.checked, initial=np.inf))
 
-    def most_open(self, stratum: int) -> int:
-        """The check that is furthest from passing."""
+    def furthest_from_passing(self, stratum: int) -> int:
+        """The rate whose upper bound is the largest multiple of its tolerance."""
         error = np.maximum(self.least.error[stratum], self.most.error[stratum])
-        reach = ratio(np.abs(self.value[stratum]) + 1.645 * error, self.tolerance[stratum], np.inf)
-        return int(np.argmax(np.where(self.checked[stratum], np.round(reach, 9), -1)))
+        upper_bound = np.abs(self.value[stratum]) + _Z_95 * error
+        multiple = np.round(ratio(upper_bound, self.tolerance[stratum], np.inf), 9)
+        return int(np.argmax(np.where(self.checked[stratum], multiple, -1)))
 
-    def metric(self, stratum: int) -> Metric:
+    def largest(self, stratum: int) -> Metric:
+        """The size of the largest gap, with its simultaneous interval."""
         size = np.abs(self.value[stratum])
         high = np.max(size + self.margin[stratum], where=self.checked[stratum], initial=0.0)
         if not np.isfinite(high):
             return Metric(float(size.max()))
-        return Metric(float(size.max()), float(self.proven[stratum].max()), min(float(high), 1.0))
+        low = float(self.lower_bound[stratum].max())
+        return Metric(float(size.max()), low, min(float(high), 1.0))
+
+    def tolerance_of_largest(self, stratum: int) -> float:
+        largest = np.argmax(np.round(np.abs(self.value[stratum]), 12))
+        return float(self.tolerance[stratum, largest])
 
     @cached_property
     def growth_needed(self) -> Floats:
-        """By what factor the evidence must grow to settle the verdict; infinite if unknown."""
-        error = np.maximum(self.least.error, self.most.error)
-        # An error that rests on few units may well be too small.
-        df = np.maximum(
-            np.minimum(self.least.df, self.most.df).min(axis=1, where=self.checked, initial=1e6), 1
-        )
-        doubt = df / chdtri(df, 0.75)
-        size = np.abs(self.value)
-        # A gap that is not shown may well be chance, and would then shrink with more rows.
-        room = self.tolerance - np.where(self.shown, size, 0.0)
-        to_pass = np.where(self.checked, growth_to_pass(error, room, self.shown), 0).max(axis=1)
-        excess = np.maximum(size - self.tolerance, 0) * self.shown
-        to_fail = ratio(error * -ndtri(self.tail) + error, excess, np.inf).min(axis=1)
-        return np.asarray(np.maximum(np.minimum(to_pass * doubt, to_fail**2), 1.5))
+        """By what factor each stratum's rows must grow to pass or to fail, whichever is sooner.
+
+        Standard errors fall as 1/√growth. Significant gaps are taken to persist, and the others to
+        be chance. It is infinite where neither verdict is in sight.
+        """
+        error, size = np.maximum(self.least.error, self.most.error), np.abs(self.value)
+        room = self.tolerance - np.where(self.significant, size, 0.0)
+        to_pass = np.where(self.checked, growth_to_pass(error, room, self.significant), 0)
+        # A variance from few units may well be too small: take its upper 75% bound.
+        df = np.minimum(self.least.df, self.most.df).min(axis=1, where=self.checked, initial=1e6)
+        df = np.maximum(df, 1)
+        to_pass = to_pass.max(axis=1) * (df / chdtri(df, 0.75))
+        # One more standard error than the test needs gives it a power of 84%.
+        excess = np.where(self.significant, np.maximum(size - self.tolerance, 0), 0)
+        to_fail = ratio(error * -ndtri(self.tail) + error, excess, np.inf).min(axis=1) ** 2
+        return np.asarray(np.maximum(np.minimum(to_pass, to_fail), LEAST_GROWTH))
 
 
-class Criteria(NamedTuple):
-    """What a stratum is held to: the tolerance, and its share of the false alarms."""
+def growth_to_pass(error: Floats, room: Floats, significant: Bools) -> Floats:
+    """By what factor the rows must grow for a gap's upper bound to fit in the room that is left.
 
-    tolerance: float
-    risk: float
-
-    @property
-    def tail_ratio(self) -> float:
-        """A stated tail fails where its misses are shown to be this many times those stated."""
-        return 1 + 10 * self.tolerance
-
-    @property
-    def part_ratio(self) -> float:
-        """The same for a part of the rows."""
-        return self.tail_ratio + 0.2
-
-    @property
-    def vouched_ratio(self) -> float:
-        """For a pass, a stated tail's misses must be shown to be under this many times."""
-        return self.tail_ratio + 0.7
+    Where the gap is not significant, the bound must also cover the gap that chance would give.
+    """
+    needed = np.where(significant, _Z_95, _Z_95 + _LARGEST_CHANCE_GAP) * error
+    return ratio(needed, np.maximum(room, 0), np.inf) ** 2
 
 
 def rows_to_lower(rate: Floats, limit: Floats, share: Floats | float = 1.0) -> Floats:
     """The further rows, for each row scored, that could bring a rate down to its limit.
 
     If the rate is that of a `share` of the rows, and r more all count against it, it becomes
-    rate × share / (share + r).
+    rate × share / (share + r). The result is 0 where the rate is not over its limit.
     """
     return np.where(rate > limit, share * (rate - limit) / np.maximum(limit, 1e-12), 0.0)
 
@@ -157,47 +201,3 @@ def rows_to_raise(rate: Floats, limit: Floats) -> Floats:
     With r more that all count toward it, it becomes (rate + r) / (1 + r).
     """
     return ratio(np.fmax(limit - rate, 0), np.maximum(1 - limit, 0), np.inf)
-
-
-def growth_to_pass(error: Floats, room: Floats, shown: Bools) -> Floats:
-    """By what factor the evidence must grow for a gap's interval to fit in its room."""
-    needed = np.where(shown, 1.645, 1.645 + _CHANCE_GAP) * error
-    return ratio(needed, np.maximum(room, 0), np.inf) ** 2
-
-
-def in_ranges(first: Ints, last: Ints) -> Floats:
-    """(bins, ranges): 1 where the range, from bin `first` to before `last`, holds the bin."""
-    bins = np.arange(last.max())[:, None]
-    return ((bins >= first) & (bins < last)).astype(np.float64)
-
-
-def distinct(occupied: Bools, first: Ints, last: Ints) -> Bools:
-    """(strata, ranges): one range for each different set of occupied bins, the narrowest."""
-    size = occupied.shape[1] + 1
-    before = np.concatenate([np.zeros((len(occupied), 1), np.intp), occupied.cumsum(axis=1)], 1)
-    start, stop = before[:, first], before[:, last]
-    key = (start * size + stop) * size
-    order = np.argsort(key + (last - first), axis=1, kind="stable")
-    leads = np.diff(np.take_along_axis(key, order, axis=1), axis=1, prepend=-1) > 0
-    chosen = np.zeros_like(leads)
-    np.put_along_axis(chosen, order, leads, axis=1)
-    return np.asarray(chosen & (stop > start))
-
-
-def least_rate(rate: Floats, spread: Estimate, tail: Floats, dependent: bool) -> Floats:
-    """A lower bound for a small rate: Clopper-Pearson, on the cases that the rows are worth.
-
-    The discount for few units is that of Korn and Graubard (1998).
-    """
-    cases = spread.cases / spread.inflation
-    if dependent:
-        cases = cases * (ndtri(tail) / critical(spread.df, tail)) ** 2
-        cases = np.where(spread.df >= FEWEST_UNITS - 1.5, cases, 0)
-    hits = np.nan_to_num(np.clip(rate, 0, 1)) * cases
-    bound = betaincinv(np.maximum(hits, 1e-300), cases - hits + 1, tail)
-    return np.where(hits > 1e-9, bound, 0.0)
-
-
-def combined(verdicts: Iterable[Verdict]) -> Verdict:
-    seen = set(verdicts)
-    return "fail" if "fail" in seen else "pass" if seen == {"pass"} else "unsure"

@@ -1,265 +1,108 @@
-"""What a check is, and what the checks fill in between them."""
+"""What a check is, and what it returns."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
-import numpy as np
-
+from howsure.auditing.estimates.shared import Estimates, Overview
+from howsure.auditing.findings.faults import Doubt, Fault, PartUndecided
+from howsure.auditing.findings.notes import Note
+from howsure.auditing.findings.readings import ErrorSize, LegReading
 from howsure.auditing.pictures import Pictures
 from howsure.auditing.plan import Plan
-from howsure.auditing.results import Finding, Group, Leg, Result, Slice, Tail
-from howsure.common.text import few_digits, roughly
+from howsure.auditing.results import Checked, Slice, Tail
 from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
-from howsure.data.reference import ReferenceRows
-from howsure.data.schema import Schema
-from howsure.forecasts.base import Ability, Claim
-from howsure.maths.types import Bools, Floats
-from howsure.stats.estimates import Evidence, Metric, Persistence
-from howsure.stats.parts import Parts
-from howsure.stats.summary import Sums
-from howsure.stats.terms import Units
-from howsure.stats.verdict import Criteria, Gaps, Verdict, combined
+from howsure.forecasts.base import Ability
+from howsure.stats.estimates import Metric
+from howsure.stats.subgroup_tests import SubgroupTests
+from howsure.stats.units import Units
+from howsure.stats.verdict import LEAST_GROWTH
 
-_MISCALIBRATION = {
-    "overconfident": "Until it is repaired, take it as less sure than it says.",
-    "underconfident": "It knows more than it says, and a repair will sharpen it.",
-    "biased": "Until it is repaired, allow for the bias.",
-    "certain-and-wrong": "Do not act on its near-certainties as they stand.",
-}
+Prepared = TypeVar("Prepared")
+Summary = TypeVar("Summary")
+_Value = TypeVar("_Value")
 
 
-class Fault(NamedTuple):
-    """A finding, and whether `fit` can repair it.
+class ReplicateVariance(NamedTuple):
+    """What the choice of replicates adds to the variance of the mean score, with its df."""
 
-    It may be `local` to one stretch of time. The `direction` of a bias throughout is +1 where
-    outcomes run higher than forecast.
+    variance: float
+    df: float
+
+
+class ShortfallBacktest(NamedTuple):
+    """Acerbi and Székely's Z2, where it is defined, and the p-value of too small a shortfall."""
+
+    z2: float | None
+    p_value: float
+
+
+class CheckResult(NamedTuple):
+    """What a check finds in one stratum. The results of all the checks are then put together.
+
+    `pass_survives` is the missing rows, for each row scored, that a pass of this check could bear.
+    `blocks_pass` are faults that allow no pass, though more rows would not settle them. A forecast
+    `tracks_outcome` if it carries information that a repair could bring out.
     """
 
-    code: str
-    message: str
-    remedy: str
-    repairable: bool = False
-    local: bool = False
-    direction: int = 0
+    metrics: Mapping[str, Metric] = MappingProxyType({})
+    faults: Sequence[Fault] = ()
+    doubts: Sequence[Doubt] = ()
+    blocks_pass: Sequence[Fault] = ()
+    pass_survives: float = math.inf
+    checked: Sequence[Checked] = ()
+    legs: Sequence[LegReading] = ()
+    tails: Sequence[Tail] = ()
+    slices: Sequence[Slice] = ()
+    pictures: Pictures | None = None
+    tracks_outcome: bool = False
+    error_size: ErrorSize | None = None
+    shortfall: ShortfallBacktest | None = None
+    replicate_variance: ReplicateVariance | None = None
+    outcome_scale: tuple[float, float] | None = None  # the outcome's mean and standard deviation
 
-
-def miscalibration(code: str, message: str) -> Fault:
-    return Fault(code, message, _MISCALIBRATION[code], repairable=True)
-
-
-MOST_GROWTH = 10_000
-_GATHER = "Gather outcomes of new days or cases, not copies, and audit again."
-_FOR_EVENTS = "Not measured: it needs the probability of an event (--prob)"
-
-
-@dataclass(eq=False)
-class Assessment:
-    """One stratum's result in the making. Each check in turn adds what it found.
-
-    `doubts` say why the evidence falls short, and are listed last. `tracking` is the correlation
-    of the forecasts with the outcomes, where there is a fault and it is beyond chance; else 0.
-    A fail or a pass `survives` so many missing rows for each that was scored, whatever they hold.
-    """
-
-    stratum: int
-    model: str | None
-    group: Group | None
-    rows: int
-    verdict: Verdict = "pass"
-    rows_needed: int | None = None
-    tolerance: float = 0.0
-    units: int = 0
-    effective_rows: int = 0
-    evidence: str = ""
-    tracking: float = 0.0
-    fail_survives: float = 0.0
-    pass_survives: float = np.inf
-    could_fail: bool = False  # for its missing rows
-    metrics: dict[str, Metric] = field(default_factory=dict)
-    faults: list[Fault] = field(default_factory=list)
-    doubts: list[Fault] = field(default_factory=list)
-    legs: dict[str, Leg] = field(default_factory=dict)
-    tails: list[Tail] = field(default_factory=list)
-    slices: list[Slice] = field(default_factory=list)
-    checked: list[str] = field(default_factory=list)
-    pictures: dict[str, Any] = field(default_factory=dict)
-
-    def rule(self, verdict: Verdict, rows_needed: int | None = None) -> None:
-        """The worst verdict of any check stands."""
-        self.verdict = combined([self.verdict, verdict])
-        needed = max(self.rows_needed or 0, rows_needed or 0) or None
-        self.rows_needed = needed if self.verdict == "unsure" else None
-        if self.verdict == "fail":
-            self.doubts = [doubt for doubt in self.doubts if doubt.code != "thin-evidence"]
-
-    def doubt(self, why: str, growth: float) -> None:
-        """The evidence must grow by this factor. Only the doubt that needs the most is told."""
-        needed = roughly(self.rows * min(growth, MOST_GROWTH))
-        if growth < MOST_GROWTH:
-            times = few_digits(growth, 2)
-            why += f" About {needed:,} rows like these, {times} times as many, would settle it."
-        else:
-            why += f" Settling it would take more than {needed:,} rows like these."
-        self.lacks_evidence(why, needed)
-
-    def lacks_evidence(self, told: str, needed: int | None) -> None:
-        if self.verdict == "pass" or (needed or 0) > (self.rows_needed or needed or 0):
-            others = [doubt for doubt in self.doubts if doubt.code != "thin-evidence"]
-            self.doubts = [Fault("thin-evidence", told, _GATHER), *others]
-            self.rule("unsure", needed)
-
-    def withhold_pass(self, reason: Fault) -> None:
-        self.doubts.insert(0, reason)
-        self.rule("unsure")
-
-    def fail(self, survives: float) -> None:
-        self.fail_survives = max(self.fail_survives, survives)
-        self.rule("fail")
-
-    def add(self, fault: Fault, fail_survives: float) -> None:
-        """It fails if `fail_survives` is over 0. The fault that decides the verdict comes first."""
-        decides = fail_survives > 0 and self.verdict != "fail"
-        self.faults.insert(0 if decides else len(self.faults), fault)
-        if fail_survives > 0:
-            self.fail(fail_survives)
-
-    def add_part(self, fault: Fault, parts: Parts, part: int) -> None:
-        """A fault that is shown in a part of the rows, and what it does to the verdict."""
-        self.add(fault, float(parts.fail_survives[self.stratum]))
-        if self.verdict == "pass" and parts.suspect[self.stratum, part]:
-            told = "It is off in a part of its rows, perhaps by enough to fail."
-            self.doubt(told, max(parts.growth_needed(self.stratum, part), 1.5))
-
-    def has(self, *codes: str) -> bool:
-        return any(fault.code in codes for fault in self.faults)
-
-    def add_leg(self, leg: Leg) -> None:
-        self.legs[leg.name] = leg
-        if leg.value is not None:
-            self.metrics[leg.name] = Metric(leg.value)
-
-    def result(self, output: str | None, skipped: int, repair: Callable[[], str | None]) -> Result:
-        findings = (
-            Finding(fault.code, fault.message, fault.remedy, repair() if fault.repairable else None)
-            for fault in (*self.faults, *self.doubts)
-        )
-        return Result(
-            model=self.model,
-            output=output,
-            group=self.group,
-            rows=self.rows,
-            skipped=skipped,
-            effective_rows=self.effective_rows,
-            units=self.units,
-            evidence=self.evidence,
-            verdict=self.verdict,
-            tolerance=self.tolerance,
-            rows_needed=self.rows_needed,
-            metrics=self.metrics,
-            findings=tuple(findings),
-            legs=tuple(self.legs.values()),
-            tails=tuple(self.tails),
-            slices=tuple(self.slices),
-            checked=tuple(self.checked),
-            pictures=Pictures(**self.pictures),
+    @classmethod
+    def combined(cls, results: Sequence["CheckResult"]) -> "CheckResult":
+        """Lists follow each other in order. Each single value comes from one check only."""
+        metrics: dict[str, Metric] = {}
+        for result in results:
+            metrics |= result.metrics
+        return cls(
+            metrics=metrics,
+            faults=[fault for result in results for fault in result.faults],
+            doubts=[doubt for result in results for doubt in result.doubts],
+            blocks_pass=[fault for result in results for fault in result.blocks_pass],
+            pass_survives=min((result.pass_survives for result in results), default=math.inf),
+            checked=[where for result in results for where in result.checked],
+            legs=[leg for result in results for leg in result.legs],
+            tails=[tail for result in results for tail in result.tails],
+            slices=[part for result in results for part in result.slices],
+            pictures=Pictures.combined(result.pictures for result in results if result.pictures),
+            tracks_outcome=any(result.tracks_outcome for result in results),
+            error_size=_only(result.error_size for result in results),
+            shortfall=_only(result.shortfall for result in results),
+            replicate_variance=_only(result.replicate_variance for result in results),
+            outcome_scale=_only(result.outcome_scale for result in results),
         )
 
 
-@dataclass(eq=False)
-class Strata:
-    """The strata of a stack of tracks that have rows: on the whole table, or by group.
-
-    `persistence` is set first, where there is a time. The check of calibration then sets
-    `evidence` and `gaps` (which follow `claims`, if it makes any) for the others to build on.
-    `steady` marks errors that move only as one steady fault moves them. `calm` is the least
-    inflation for a share of misses that is smaller than stated. `luck` is what the choice of
-    replicates adds to the variance of each score, with its df.
-    """
-
-    plan: Plan
-    tracks: tuple[int, ...]
-    grouped: bool
-    criteria: Criteria
-    counted: Sums
-    reference: ReferenceRows | None = None
-    evidence: Evidence = field(init=False)
-    gaps: Gaps = field(init=False)
-    claims: list[Claim] = field(default_factory=list)
-    steady: Bools = field(init=False)
-    persistence: Persistence | None = None
-    calm: Floats | None = None
-    luck: tuple[Floats, Floats] | None = None
-
-    def __post_init__(self) -> None:
-        plan, rows = self.plan, self.counted["rows"]
-        self.steady = np.zeros(len(rows), dtype=bool)
-        groups, size = plan.group_labels(self.grouped), plan.strata(self.grouped)
-        sides = [plan.schema.tracks[track].model for track in self.tracks]
-        self._each = [
-            Assessment(
-                stratum,
-                sides[stratum // size] or plan.models[stratum % size // len(groups)],
-                groups[stratum % len(groups)],
-                int(rows[stratum]),
-            )
-            for stratum in np.flatnonzero(rows).tolist()
-        ]
-
-    @property
-    def track(self) -> int:
-        (track,) = self.tracks
-        return track
-
-    def apart(self) -> list["Strata"]:
-        """Each track's own, once they are assessed."""
-        if len(self.tracks) == 1:
-            return [self]
-        size, found = self.plan.strata(self.grouped), []
-        for layer, track in enumerate(self.tracks):
-            own = slice(layer * size, (layer + 1) * size)
-            counted = Sums({name: sums[own] for name, sums in self.counted.items()})
-            found.append(
-                strata := Strata(self.plan, (track,), self.grouped, self.criteria, counted)
-            )
-            strata.evidence, strata._each = Evidence(counted, self.evidence.halvings[own]), []
-            strata.luck = self.luck and (self.luck[0][own], self.luck[1][own])
-        for each in self:
-            layer, each.stratum = divmod(each.stratum, size)
-            found[layer]._each.append(each)
-        return found
-
-    @cached_property
-    def rates(self) -> Evidence:
-        """The evidence for a rate that the forecast states."""
-        return self.evidence.knowing(self.persistence)
-
-    def __iter__(self) -> Iterator[Assessment]:
-        return iter(self._each)
+def _only(values: Iterable[_Value | None]) -> _Value | None:
+    return next(filter(None, values), None)
 
 
-def unmeasured_legs(schema: Schema) -> dict[str, Leg]:
-    """What each leg needs. A check that measures one replaces it."""
-    runs = "Not measured: it needs several runs on the same cases (--replicate)."
-    needs = {
-        "aleatoric": _FOR_EVENTS + ".",
-        "epistemic": runs
-        if schema.can(Ability.EVENT)
-        else _FOR_EVENTS + " from several runs (--replicate).",
-        "distributional": "Not measured: it needs the model's data (--reference).",
-    }
-    return {name: Leg(name, None, told) for name, told in needs.items()}
+CheckResults = Iterator[tuple[int, CheckResult]]  # a stratum may have several results, or none
 
 
 @dataclass(frozen=True, eq=False)
-class Check:
-    """One question of an audit, with its own metrics, findings and remedies.
+class Check(Generic[Prepared, Summary]):
+    """One question of an audit. It sees no other check's results.
 
     It runs for each kind of forecast with the abilities that it `needs`, where the audit is
     `given` that role or a "reference". Checks share two passes over the rows, in which they get
-    one track's rows that can be scored. What they return is added up over the batches.
+    the rows that can be scored. What they return there is added up over the batches.
     """
 
     plan: Plan
@@ -267,28 +110,44 @@ class Check:
     needs: ClassVar[Ability] = Ability(0)
     given: ClassVar[str | None] = None
 
-    @property
-    def name(self) -> str:
-        return type(self).__name__
+    @classmethod
+    def applies_to(cls, plan: Plan) -> bool:
+        if cls.given == "reference":
+            return plan.has_reference and plan.schema.can(cls.needs)
+        is_given = cls.given is None or bool(plan.schema.roles.names(cls.given))
+        return is_given and plan.schema.can(cls.needs)
 
-    def prepare(self, cases: Cases, units: Units) -> Sums:
-        """What the second pass must know first, such as the constant forecast."""
-        return Sums()
+    def prepare(self, cases: Cases, units: Units) -> Prepared | None:
+        """The first pass: what the second must know, such as the mean outcome."""
+        return None
 
-    def search(self, dataset: Dataset, prepared: Sums) -> None:
-        """Between the passes: add to its own `prepared` sums what only a sample of rows shows."""
+    def prepare_from_sample(self, dataset: Dataset, steps: Sequence[float]) -> dict[int, Prepared]:
+        """In place of `prepare`, for the whole table of each track: what only a sample shows.
 
-    def summarise(self, cases: Cases, units: Units, prepared: Sums) -> Sums:
-        """`prepared` also has each stratum's "rows", and how many rows are "ragged": not whole."""
+        `steps` are those to which each track's outcomes were rounded.
+        """
+        return {}
+
+    def summarise(
+        self, cases: Cases, units: Units, prepared: Prepared, overview: Overview
+    ) -> Summary | None:
+        """The second pass. A check that needs only the shared estimates has no sums of its own."""
+        return None
+
+    def test(self, sums: Summary, prepared: Prepared, estimates: Estimates) -> CheckResults:
+        """Each stratum's metrics, faults, doubts and pictures."""
         raise NotImplementedError
 
-    def weigh(self, sums: Sums, strata: Strata) -> None:
-        """Tell what bears on the evidence, before any check assesses."""
-
-    def assess(self, sums: Sums, prepared: Sums, strata: Strata) -> None:
-        """Add metrics, faults, pictures or a verdict to each stratum's assessment."""
-        raise NotImplementedError
-
-    def notes(self, prepared: Sequence[Sums]) -> Iterable[str]:
-        """Caveats on the audit as a whole, from the first pass of every track and view."""
+    def notes(self, views: Sequence[tuple[Prepared, Overview]]) -> Iterable[Note]:
+        """From the first pass of every view. The first is of the first track's whole table."""
         return ()
+
+
+AnyCheck = Check[Any, Any]  # each has sums of its own types, which only it reads
+
+
+def doubts_of_part(tests: SubgroupTests, stratum: int, part: int) -> list[Doubt]:
+    """A part of the rows that is estimated to be past its limit allows no pass."""
+    if not tests.suspect[stratum, part]:
+        return []
+    return [PartUndecided(growth=max(tests.growth_to_fail(stratum, part), LEAST_GROWTH))]

@@ -1,79 +1,88 @@
-"""Do the rows resemble the reference? The distributional leg."""
+"""Do the rows resemble the reference? The distributional leg.
+
+The series that are compared are the --regime columns, or else the outcome. Each case counts once,
+unweighted. A stratum is one model's rows, in the whole table or in one group.
+"""
 
 import numpy as np
 
-from howsure.auditing.checks.base import Check, Fault, Strata
-from howsure.auditing.results import Leg
+from howsure.auditing.checks.base import Check, CheckResult, CheckResults
+from howsure.auditing.estimates.shared import Estimates, Overview
+from howsure.auditing.findings.faults import OutOfReference
+from howsure.auditing.findings.readings import DistributionalReading
 from howsure.data.cases import Cases
 from howsure.data.reference import regime_series
 from howsure.maths.types import Floats, Ints
-from howsure.stats.reference import Familiarity
-from howsure.stats.summary import Moments, Sums, sum_by
-from howsure.stats.terms import Units
+from howsure.stats.estimates import Metric
+from howsure.stats.reference import SeriesSummary
+from howsure.stats.sums import Moments, SumsByKey, sum_by
+from howsure.stats.units import Units
+
+_Moments = SumsByKey[str, Moments]
+_Deviations = SumsByKey[str, Floats]
 
 
-class Resemblance(Check):
+class Resemblance(Check[_Moments, _Deviations]):
+    """The first pass gives each series' moments, and the second its absolute deviations."""
+
     given = "reference"
 
-    def prepare(self, cases: Cases, units: Units) -> Sums:
-        moments = Sums()
+    def prepare(self, cases: Cases, units: Units) -> _Moments:
+        moments = _Moments()
         for name, series in regime_series(cases):
-            moments[name] = Moments.of(*_once_a_case(series, units), None, units.size)
-        return Sums(series=moments)
+            moments[name] = Moments.of(*_case_means(series, units), None, units.size)
+        return moments
 
-    def summarise(self, cases: Cases, units: Units, prepared: Sums) -> Sums:
-        """Each stratum's total distance from its own mean."""
-        distances = Sums()
+    def summarise(
+        self, cases: Cases, units: Units, prepared: _Moments, overview: Overview
+    ) -> _Deviations:
+        totals = _Deviations()
         for name, series in regime_series(cases):
-            stratum, values = _once_a_case(series, units)
-            apart = np.abs(values - prepared["series"][name].mean[stratum])
-            distances[name] = sum_by(stratum, apart, units.size)
-        return distances
-
-    def assess(self, sums: Sums, prepared: Sums, strata: Strata) -> None:
-        assert strata.reference is not None
-        schema = self.plan.schema
-        series = {
-            name: Sums(
-                mean=moments.center(),
-                sd=moments.sd(lost=1),
-                points=moments.weight,
-                distance=sums[name] / np.maximum(moments.weight, 1),
+            stratum, values = _case_means(series, units)
+            totals[name] = sum_by(
+                stratum, np.abs(values - prepared[name].mean[stratum]), units.size
             )
-            for name, moments in prepared["series"].items()
-        }
-        outputs = 1 if schema.roles.regime else len(schema.outputs)
-        looks = len(series) * self.plan.group_count(strata.grouped) * outputs
-        for each in strata:
-            usual = strata.reference.series(strata.track, tuple((each.group or {}).values()))
-            found = (usual[name].compare(own, each.stratum, looks) for name, own in series.items())
-            # Of several series, the one that departs, or else reads highest.
+        return totals
+
+    def test(self, sums: _Deviations, prepared: _Moments, estimates: Estimates) -> CheckResults:
+        assert estimates.reference is not None
+        schema, ((track,), grouped) = self.plan.schema, estimates.view
+        groups = self.plan.group_labels(grouped)
+        tests = len(prepared) * len(groups) * (1 if schema.roles.regime else len(schema.outputs))
+        summaries = {name: _summaries(moments, sums[name]) for name, moments in prepared.items()}
+        for stratum in estimates.strata:
+            group = groups[stratum % len(groups)] or {}
+            reference = estimates.reference.series(track, tuple(group.values()))
+            compared = (
+                reference[name].compare(summaries[name][stratum], tests) for name in summaries
+            )
+            # Of several series, one that departs, or else that with the highest leg.
             worst = max(
-                filter(None, found), key=lambda f: (f.departure is not None, f.value), default=None
+                filter(None, compared),
+                key=lambda comparison: (comparison.departure is not None, comparison.leg),
+                default=None,
             )
-            each.add_leg(_leg(worst))
-            if worst and worst.departure:
-                remedy = "The reference cannot vouch for these rows. Refit on data like them."
-                each.faults.append(Fault("out-of-reference", worst.departure, remedy))
+            leg = DistributionalReading(worst)
+            metrics = {leg.name: Metric(worst.leg)} if worst else {}
+            faults = [OutOfReference(comparison=worst)] if worst and worst.departure else []
+            yield stratum, CheckResult(metrics, faults, legs=[leg])
 
 
-def _leg(familiarity: Familiarity | None) -> Leg:
-    if familiarity is None:
-        return Leg("distributional", None, "Not measured: it needs two points on each side.")
-    if familiarity.departure:
-        advice = "Outside the reference, which cannot vouch for these rows."
-    else:
-        advice = "Not shown to be outside the reference. A harmful shift can still look familiar."
-    return Leg("distributional", familiarity.value, advice, familiarity.standing)
+def _summaries(moments: Moments, absolute_deviations: Floats) -> list[SeriesSummary]:
+    """One for each stratum."""
+    mean_deviation = absolute_deviations / np.maximum(moments.weight, 1)
+    columns = moments.weight, moments.center(), moments.sd(ddof=1), mean_deviation
+    return [SeriesSummary(*row) for row in np.column_stack(columns).tolist()]
 
 
-def _once_a_case(series: Floats, units: Units) -> tuple[Ints, Floats]:
-    level, known = units.levels["case"], ~np.isnan(series)
-    rows = level.sums(known * 1.0)
-    if level.unit is None:
-        return level.stratum[known], series[known]
-    # Taken from one of the case's own values, the mean of copies is exactly that value.
+def _case_means(series: Floats, units: Units) -> tuple[Ints, Floats]:
+    """The stratum of each case that has a value, and the mean of its values."""
+    by_case, known = units.levels["case"], ~np.isnan(series)
+    if by_case.unit is None:
+        return by_case.stratum[known], series[known]
+    rows = by_case.sums(known * 1.0)
+    # Measured from one of the case's own values, the mean of copies is exactly that value.
     least = np.full(len(rows), np.inf)
-    np.fmin.at(least, level.unit, series)
-    excess = level.sums(np.where(known, series - least[level.unit], 0))
-    return level.stratum[rows > 0], least[rows > 0] + excess[rows > 0] / rows[rows > 0]
+    np.fmin.at(least, by_case.unit, series)
+    excess, used = by_case.sums(np.where(known, series - least[by_case.unit], 0)), rows > 0
+    return by_case.stratum[used], least[used] + excess[used] / rows[used]

@@ -1,157 +1,156 @@
-"""How far do the replicates of one model agree? The epistemic leg, and copies."""
+"""How far do the replicates (seeds or re-runs) of one model agree? The epistemic leg, and copies.
+
+A case is one event, which each replicate forecasts. A stratum is one model's rows, in the whole
+table or in one group.
+"""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from howsure.auditing.checks.base import Check, Fault, Strata
-from howsure.auditing.results import Leg
-from howsure.common.text import counted
+from howsure.auditing.checks.base import (
+    Check,
+    CheckResult,
+    CheckResults,
+    ReplicateVariance,
+)
+from howsure.auditing.estimates.shared import Estimates, Overview
+from howsure.auditing.findings.faults import (
+    Fault,
+    ReplicatesDisagree,
+    ReplicatesIdentical,
+    ReplicatesWrongTogether,
+)
+from howsure.auditing.findings.readings import HIGH_DISAGREEMENT, EpistemicReading
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability
 from howsure.maths.scores import epistemic_leg
-from howsure.maths.types import Floats
-from howsure.stats.summary import Sums, ratio, sum_by
-from howsure.stats.terms import Units
-
-# Replicates then differ from their mean by 10 points, as a root mean square.
-_HIGH_DISAGREEMENT = 0.04
+from howsure.maths.types import Bools, Floats
+from howsure.stats.estimates import Metric
+from howsure.stats.sums import Additive, ratio, sum_by
+from howsure.stats.units import Units
 
 
-class Replicates(Check):
-    given = "replicate"
+@dataclass(frozen=True, eq=False)
+class _AgreementSums(Additive):
+    """Over some of the cases. Two replicates are copies if their `fingerprints` are equal.
 
-    def prepare(self, cases: Cases, units: Units) -> Sums:
-        replicate, count = (
-            self.plan.numbered(cases, "replicate"),
-            len(self.plan.positions["replicate"]),
-        )
-        return Sums(weight=units.totals(None, replicate, count))
-
-    def summarise(self, cases: Cases, units: Units, prepared: Sums) -> Sums:
-        forecast, weight = cases.forecast, prepared["weight"]
-        replicate, score = (
-            self.plan.numbered(cases, "replicate"),
-            cases.scores[forecast.main_score].values if forecast.main_score else cases.outcome,
-        )
-        level, count = units.levels["case"], weight.shape[1]
-        rows = level.sums(np.ones(len(score)))
-
-        def deviation(values: Floats) -> Floats:
-            with np.errstate(invalid="ignore"):  # scores may be infinite
-                return values - level.spread(level.sums(values) / rows)
-
-        stated = np.column_stack(list(forecast.arrays.values())) + 0.0
-        hashes = (
-            pl.DataFrame(stated, orient="row")
-            .with_columns(case=cases.case_hashes)
-            .hash_rows()
-            .to_numpy()
-        )
-        summary = Sums(score=units.totals(deviation(score), replicate, count))
-        everyone = (weight > 0).sum(axis=1)[level.stratum]
-        for name, chosen in (("common", rows == everyone), ("shared", rows > 1)):
-            used = level.spread(chosen.astype(np.float64))
-            fingerprints = np.zeros(weight.shape, dtype=np.uint64)
-            np.add.at(fingerprints, (units.stratum, replicate), hashes * used.astype(np.uint64))
-            summary[name] = Sums(
-                cases=sum_by(level.stratum, chosen.astype(np.float64), units.size),
-                weight=units.totals(used),
-                fingerprints=fingerprints,
-            )
-            if cases.schema.can(Ability.EVENT):
-                summary[name]["variance"] = units.totals(deviation(forecast.prob) ** 2 * used)
-                slope = (cases.outcome - forecast.prob) * (2 * forecast.prob - 1)
-                summary[name]["slope"] = units.totals(slope * used)
-        return summary
-
-    def assess(self, sums: Sums, prepared: Sums, strata: Strata) -> None:
-        strata.luck = _luck(sums, prepared["weight"])
-        for each in strata:
-            if agreement := _Agreement.of(sums, prepared["weight"], each.stratum):
-                each.faults += _faults(agreement, each.has("overconfident"))
-                if agreement.disagreement is not None:
-                    each.add_leg(_leg(agreement, agreement.disagreement))
-
-
-@dataclass(frozen=True)
-class _Agreement:
-    """One stratum's replicates on the cases compared. `disagreement` is D, if it is defined.
-
-    Noise of variance s² in a calibrated probability p lowers the mean of (outcome − p)(2p − 1) by
-    2s². It is `mostly_noise` if the variance between replicates accounts for half of that mean.
+    For an event, `variance` is the total of (p − the case's mean p)², and `slope` that of
+    (outcome − p)(2p − 1), which is negative for overconfident probabilities.
     """
 
-    replicates: int
-    distinct: int
-    cases: int
-    disagreement: float | None
-    mostly_noise: bool
-
-    @classmethod
-    def of(cls, summary: Sums, weight: Floats, stratum: int) -> Self | None:
-        # The cases that all have; or, where a run is patchy or cut short, those that two have.
-        enough = 2 * summary["common"]["cases"][stratum] >= summary["shared"]["cases"][stratum]
-        summary = summary["common" if enough else "shared"]
-        present, cases = weight[stratum] > 0, int(summary["cases"][stratum])
-        if present.sum() < 2 or not cases:
-            return None
-        distinct = len(np.unique(summary["fingerprints"][stratum, present]))
-        disagreement, mostly_noise, count = None, False, int(present.sum())
-        if "variance" in summary:
-            variance = summary["variance"][stratum, 0] / summary["weight"][stratum, 0]
-            disagreement = 4 * float(variance) if distinct > 1 else 0.0
-            slope = summary["slope"][stratum, 0] / summary["weight"][stratum, 0]
-            mostly_noise = bool(0 < -slope / 2 < 2 * variance * count / (count - 1))
-        return cls(count, distinct, cases, disagreement, mostly_noise)
+    cases: Floats
+    weight: Floats
+    fingerprints: NDArray[np.uint64]
+    variance: Floats | None
+    slope: Floats | None
 
 
-def _luck(summary: Sums, weight: Floats) -> tuple[Floats, Floats]:
-    """What the luck of the replicates adds to the variance of each stratum's score, and its df."""
-    share = ratio(weight, weight.sum(axis=1, keepdims=True))
-    count = ratio(1, (share**2).sum(axis=1))  # a replicate with few rows counts for less
-    squares = ((share * ratio(summary["score"], weight)) ** 2).sum(axis=1)
-    return squares * ratio(count, np.where(count > 1 + 1e-9, count - 1, 0)), np.maximum(
-        count - 1, 1
-    )
+@dataclass(frozen=True, eq=False)
+class _ReplicateSums(Additive):
+    """`score_deviation` is each replicate's total of its score less the mean score of the case."""
+
+    score_deviation: Floats
+    in_all: _AgreementSums  # the cases that every replicate has
+    in_two: _AgreementSums  # those that at least two have
 
 
-def _leg(agreement: _Agreement, disagreement: float) -> Leg:
-    value = epistemic_leg(disagreement, agreement.cases)
-    if disagreement >= _HIGH_DISAGREEMENT:
-        advice = "Keep looking: the runs disagree, so more evidence would help."
-    elif value >= _HIGH_DISAGREEMENT:
-        advice = "Keep looking: there are few cases."
-    else:
-        advice = "A low reading proves nothing: runs can be copies, or agree and be wrong."
-    beside = (
-        f"{counted(agreement.distinct, 'distinct stream')} among {agreement.replicates}, on "
-        f"{counted(agreement.cases, 'case')}; "
-        f"averaging them gains {disagreement / 4:.4f} of Brier score."
-    )
-    return Leg("epistemic", value, advice, beside)
+class Replicates(Check[Floats, _ReplicateSums]):
+    """The first pass gives each replicate's weight, shaped (strata, replicates)."""
 
+    given = "replicate"
 
-def _faults(agreement: _Agreement, overconfident: bool) -> list[Fault]:
-    found, count, disagreement = [], agreement.replicates, agreement.disagreement
-    if agreement.distinct < count:
-        told = f"Only {agreement.distinct} of its {count} replicates differ; the rest are copies."
-        if agreement.distinct == 1:
-            told = f"Its {count} replicates are one stream copied {count} times."
-        remedy = "Check that the seed reaches the model, and count copies as one run."
-        found.append(Fault("replicates-identical", told, remedy))
-    noisy = overconfident and agreement.mostly_noise
-    if disagreement is not None and (disagreement >= _HIGH_DISAGREEMENT or noisy):
-        told = (
-            f"On the same case, its {count} replicates typically lie "
-            f"{50 * disagreement**0.5:.0f} points from their mean."
+    def prepare(self, cases: Cases, units: Units) -> Floats:
+        count = len(self.plan.positions["replicate"])
+        return units.totals(None, self.plan.numbered(cases, "replicate"), count)
+
+    def summarise(
+        self, cases: Cases, units: Units, prepared: Floats, overview: Overview
+    ) -> _ReplicateSums:
+        forecast, by_case = cases.forecast, units.levels["case"]
+        replicate, copies = (
+            self.plan.numbered(cases, "replicate"),
+            by_case.sums(np.ones(len(cases))),
         )
-        remedy = "Keep looking: train on more data. Meanwhile, average the replicates."
-        found.append(Fault("replicates-disagree", told, remedy))
-    elif disagreement is not None and overconfident:
-        told = f"Its {count} replicates agree with each other, and are overconfident together."
-        remedy = "Do not take the replicates' agreement as evidence."
-        found.append(Fault("confidently-wrong", told, remedy, repairable=True))
-    return found
+
+        def less_case_mean(values: Floats) -> Floats:
+            with np.errstate(invalid="ignore"):  # scores may be infinite
+                return values - by_case.for_each_row(by_case.sums(values) / copies)
+
+        # Adding 0 turns −0 into 0, which would otherwise hash apart.
+        stated = pl.DataFrame(np.column_stack(list(forecast.arrays.values())) + 0.0, orient="row")
+        hashes = stated.with_columns(case=cases.case_hashes).hash_rows().to_numpy()
+
+        def agreement(chosen_cases: Bools) -> _AgreementSums:
+            chosen = by_case.for_each_row(chosen_cases.astype(np.float64))
+            fingerprints = np.zeros(prepared.shape, dtype=np.uint64)
+            np.add.at(fingerprints, (units.stratum, replicate), hashes * chosen.astype(np.uint64))
+            variance = slope = None
+            if cases.schema.can(Ability.EVENT):
+                prob = next(forecast.as_probabilities.events(cases.outcome)).prob
+                variance = units.totals(less_case_mean(prob) ** 2 * chosen)
+                slope = units.totals((cases.outcome - prob) * (2 * prob - 1) * chosen)
+            count = sum_by(by_case.stratum[chosen_cases], None, units.size)
+            return _AgreementSums(count, units.totals(chosen), fingerprints, variance, slope)
+
+        score = cases.scores[forecast.main_score].values if forecast.main_score else cases.outcome
+        replicates_in_stratum = (prepared > 0).sum(axis=1)[by_case.stratum]
+        return _ReplicateSums(
+            score_deviation=units.totals(less_case_mean(score), replicate, prepared.shape[1]),
+            in_all=agreement(copies == replicates_in_stratum),
+            in_two=agreement(copies > 1),
+        )
+
+    def test(self, sums: _ReplicateSums, prepared: Floats, estimates: Estimates) -> CheckResults:
+        variance, df = _variance_between_replicates(sums.score_deviation, prepared)
+        for stratum in estimates.strata:
+            between = ReplicateVariance(float(variance[stratum]), float(df[stratum]))
+            yield stratum, CheckResult(replicate_variance=between)
+            # Where a run is patchy or cut short, too few cases are common to all.
+            mostly_common = 2 * sums.in_all.cases[stratum] >= sums.in_two.cases[stratum]
+            compared, present = sums.in_all if mostly_common else sums.in_two, prepared[stratum] > 0
+            if present.sum() > 1 and compared.cases[stratum]:
+                yield stratum, _agreement(compared, stratum, present)
+
+
+def _variance_between_replicates(deviations: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The variance of a stratum's mean score over fresh draws of its replicates, and its df.
+
+    For replicates with shares sᵢ of the weight and mean deviations dᵢ, it is k/(k − 1) × Σ(sᵢdᵢ)².
+    Here k = 1/Σsᵢ² is their effective number.
+    """
+    shares = ratio(weights, weights.sum(axis=1, keepdims=True))
+    count = ratio(1, (shares**2).sum(axis=1))
+    squares = ((shares * ratio(deviations, weights)) ** 2).sum(axis=1)
+    df = np.where(count > 1 + 1e-9, count - 1, 0)
+    return squares * ratio(count, df), np.maximum(df, 1)
+
+
+def _agreement(sums: _AgreementSums, stratum: int, present: Bools) -> CheckResult:
+    """Of the replicates that are `present` in the stratum.
+
+    Noise of variance s² in a calibrated p lowers the mean of (outcome − p)(2p − 1) by 2s². If the
+    variance between replicates accounts for half of that mean, any overconfidence is their noise.
+    """
+    count, cases = int(present.sum()), int(sums.cases[stratum])
+    distinct = len(np.unique(sums.fingerprints[stratum, present]))
+    faults: list[Fault] = []
+    if distinct < count:
+        faults.append(ReplicatesIdentical(replicates=count, distinct=distinct))
+    if sums.variance is None or sums.slope is None:
+        return CheckResult(faults=faults)
+    variance = float(sums.variance[stratum, 0] / sums.weight[stratum, 0])
+    slope = float(sums.slope[stratum, 0] / sums.weight[stratum, 0])
+    disagreement = 4 * variance if distinct > 1 else 0.0
+    slight = disagreement < HIGH_DISAGREEMENT
+    mostly_noise = 0 < -slope / 2 < 2 * variance * count / (count - 1)
+    if mostly_noise or not slight:
+        faults.append(
+            ReplicatesDisagree(replicates=count, disagreement=disagreement, slight=slight)
+        )
+    else:
+        faults.append(ReplicatesWrongTogether(replicates=count))
+    leg = EpistemicReading(epistemic_leg(disagreement, cases), disagreement, count, distinct, cases)
+    return CheckResult({leg.name: Metric(leg.value)}, faults, legs=[leg])

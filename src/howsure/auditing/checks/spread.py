@@ -1,163 +1,178 @@
-"""Are the errors larger where the stated spread is, and of the size that it states?"""
+"""Are the errors larger where the stated spread is, and does the centre follow the outcome?
 
-import math
-from functools import cache
-from typing import NamedTuple, Self
+An error is outcome − centre. A stratum is one model's rows, in the whole table or in one group.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtri
 
-from howsure.auditing.checks.base import Check, Fault, Strata
-from howsure.auditing.pictures import SpreadAndError
-from howsure.common.text import few_digits
+from howsure.auditing.checks.base import Check, CheckResult, CheckResults
+from howsure.auditing.estimates.shared import Estimates, Overview
+from howsure.auditing.findings.faults import Fault, ReversedNumbers, UninformativeSpread
+from howsure.auditing.findings.readings import ErrorSize
+from howsure.auditing.pictures import Pictures, SpreadAndError
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability
-from howsure.maths.types import Floats
-from howsure.stats.estimates import FEWEST_UNITS
-from howsure.stats.ranges import bins_of
-from howsure.stats.summary import Moments, Sums, of_rows, ratio
-from howsure.stats.terms import Term, Units
+from howsure.maths.types import Bools, Floats
+from howsure.stats.bins import value_bin
+from howsure.stats.estimates import Estimate
+from howsure.stats.sums import Additive, Moments, for_each_row, ratio
+from howsure.stats.units import Term, TermSums, Units
 from howsure.stats.verdict import BEYOND_CHANCE
 
+# The picture's bins hold equal shares of a log-normal spread.
 _BINS = 8
-_EDGES = ndtri((np.arange(1, _BINS) + 1e-3) / _BINS)
+_NORMAL_CUTS = ndtri((np.arange(1, _BINS) + 1e-3) / _BINS)
 
 
-class Spread(Check):
+@dataclass(frozen=True, eq=False)
+class _Averages(Additive):
+    spread: Moments
+    outcome: Floats
+    absolute_error: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class _SpreadSums(Additive):
+    """The squares of errors and spreads are by bin of spread. `deviation` is outcome − its mean."""
+
+    slope: TermSums
+    squared_error: TermSums
+    squared_spread: Floats
+    error: Floats
+    squared_deviation: Floats
+    error_times_deviation: Floats
+
+
+class Spread(Check[_Averages, _SpreadSums]):
+    """The slope is that of a row's relative absolute error on its relative spread s.
+
+    It is 1 for a sound spread, and 0 for one that says nothing. It is estimated with the bounded
+    instrument (s − 1)/(s + 1), so that a few huge spreads do not decide it.
+    """
+
     needs = Ability.NUMBER | Ability.CLAIMS
 
-    def prepare(self, cases: Cases, units: Units) -> Sums:
-        forecast = cases.forecast
-        return Sums(
-            spread=Moments.of(units.stratum, forecast.spread, units.weights, units.size),
-            outcome=units.totals(cases.outcome),
-            distance=units.totals(np.abs(cases.outcome - forecast.center)),
+    def prepare(self, cases: Cases, units: Units) -> _Averages:
+        forecast = cases.forecast.as_numbers
+        return _Averages(
+            Moments.of(units.stratum, forecast.spread, units.weights, units.size),
+            units.totals(cases.outcome),
+            units.totals(np.abs(cases.outcome - forecast.center)),
         )
 
-    def summarise(self, cases: Cases, units: Units, prepared: Sums) -> Sums:
-        spreads, stratum = prepared["spread"], units.stratum
-        spread, error = cases.forecast.spread, cases.outcome - cases.forecast.center
-        distance, usual = (
-            ratio(prepared[n][:, 0], spreads.weight) for n in ("distance", "outcome")
+    def summarise(
+        self, cases: Cases, units: Units, prepared: _Averages, overview: Overview
+    ) -> _SpreadSums:
+        def mean_of(totals: Floats) -> Floats:
+            return for_each_row(ratio(totals[:, 0], prepared.spread.weight), units.stratum)
+
+        forecast, stratum = cases.forecast.as_numbers, units.stratum
+        error, deviation = (
+            cases.outcome - forecast.center,
+            cases.outcome - mean_of(prepared.outcome),
         )
-        wider = ratio(spread, of_rows(spreads.center(), stratum), 1.0)
-        worse = ratio(np.abs(error), of_rows(distance, stratum), 1.0)
-        # Bounded, so that a few huge spreads do not decide the slope.
-        lever = (wider - 1) / (wider + 1)
-        variance = of_rows(_log_variance(spreads), stratum)
-        scores = ratio(np.log(np.maximum(wider, 1e-300)) + variance / 2, np.sqrt(variance))
-        bins = bins_of(scores, stratum, _EDGES[None])
-        binned = Term(error**2, np.ones(len(error)), bins=bins, ranges=np.eye(_BINS))
-        surprise = cases.outcome - of_rows(usual, stratum)
-        return Sums(
-            slope=units.summarise(Term(lever * (worse - 1), lever * (wider - 1))),
-            squared_error=units.summarise(binned),
-            squared_spread=units.totals(spread**2, bins, _BINS),
+        relative_spread = ratio(
+            forecast.spread, for_each_row(prepared.spread.center(), stratum), 1.0
+        )
+        relative_error = ratio(np.abs(error), mean_of(prepared.absolute_error), 1.0)
+        instrument = (relative_spread - 1) / (relative_spread + 1)
+        slope = Term(instrument * (relative_error - 1), instrument * (relative_spread - 1))
+        log_variance = for_each_row(_variance_of_log(prepared.spread), stratum)
+        log_spread = np.log(np.maximum(relative_spread, 1e-300))
+        z = ratio(log_spread + log_variance / 2, np.sqrt(log_variance))
+        bins = value_bin(z, stratum, _NORMAL_CUTS[None])
+        squared_error = Term(error**2, np.ones(len(error)), bins=bins, ranges=np.eye(_BINS))
+        return _SpreadSums(
+            slope=units.summarise(slope),
+            squared_error=units.summarise(squared_error),
+            squared_spread=units.totals(forecast.spread**2, bins, _BINS),
             error=units.totals(error),
-            squared_surprise=units.totals(surprise**2),
-            shared=units.totals(error * surprise),
+            squared_deviation=units.totals(deviation**2),
+            error_times_deviation=units.totals(error * deviation),
         )
 
-    def assess(self, sums: Sums, prepared: Sums, strata: Strata) -> None:
-        # Errors grow in proportion to a sound spread, less what the sampling of members blurs.
-        schema, slope = self.plan.schema, strata.evidence.rate(sums["slope"])
-        variance, noise = _log_variance(prepared["spread"]), schema.blank().spread_noise
-        ceiling = (slope.value + slope.margin(strata.criteria.risk))[:, 0]
-        uninformative = (variance > 0.01 + 1.2 * noise) & (
-            ceiling < ratio(variance - noise, variance) / 2
-        )
-        if noise:
-            # Heavy-tailed members blur more. Flat ranks show that the spread is theirs, and sound.
-            uninformative &= strata.gaps.shown.any(axis=1)
+    def test(self, sums: _SpreadSums, prepared: _Averages, estimates: Estimates) -> CheckResults:
+        slope, weight = estimates.variance.ratio(sums.slope), estimates.counts.weight[:, 0]
+        uninformative = self._uninformative(slope, prepared.spread, estimates)
+        ranks_errors = slope.value[:, 0] > BEYOND_CHANCE * slope.error[:, 0]
+        mean_error = ratio(sums.error[:, 0], weight)
+        mean_square = ratio(sums.squared_error.value.sum(axis=(1, 2)), weight)
+        correlation = _correlation(sums, weight, mean_error, mean_square)
+        rows = np.round(estimates.calibration.effective_rows)
+        correlation[~(np.abs(correlation) * np.sqrt(rows) > BEYOND_CHANCE)] = 0
+        stated_square = ratio(sums.squared_spread.sum(axis=1), weight)
+        times_spread = np.sqrt(ratio(mean_square, stated_square, np.nan))
+        for stratum in estimates.strata:
+            faults: list[Fault] = []
+            if correlation[stratum] < 0:
+                faults.append(ReversedNumbers(correlation=float(correlation[stratum])))
+            if uninformative[stratum]:
+                faults.append(UninformativeSpread(error_growth=2 ** float(slope.value[stratum, 0])))
+            size = ErrorSize(float(mean_error[stratum]), float(times_spread[stratum]))
+            yield (
+                stratum,
+                CheckResult(
+                    faults=faults,
+                    tracks_outcome=bool((correlation[stratum] or ranks_errors[stratum]) > 0),
+                    error_size=size if self.plan.schema.can(Ability.SPREAD) else None,
+                ),
+            )
+        if not estimates.view.grouped:
+            yield from _pictures(sums, estimates)
 
-        @cache
-        def squares() -> tuple[Floats, Floats]:
-            estimate = strata.evidence.rate(sums["squared_error"])
-            return estimate.value, estimate.margin()
+    def _uninformative(self, slope: Estimate, spread: Moments, estimates: Estimates) -> Bools:
+        """The strata whose spread varies, and whose slope is shown to be under half of a sound one.
 
-        for each in strata:
-            stratum = each.stratum
-            if each.faults:
-                means = _Means.of(sums, stratum, strata.counted["weight"][stratum, 0])
-                if schema.can(Ability.SPREAD):
-                    each.faults = [means.explained(fault) for fault in each.faults]
-                ranks_errors = slope.value[stratum, 0] > BEYOND_CHANCE * slope.error[stratum, 0]
-                each.tracking = means.correlation(each.effective_rows) or float(ranks_errors)
-                if each.tracking < 0 and each.verdict == "fail":
-                    told = (
-                        "Its forecasts run the wrong way: the higher it predicts, the lower the "
-                        f"outcome (the correlation is {each.tracking:.2f})."
-                    )
-                    remedy = "Check the sign of the forecast, and that the columns belong together."
-                    each.faults.insert(
-                        0, Fault("reversed", told, remedy, schema.can(Ability.CENTER))
-                    )
-            if uninformative[stratum] and each.units >= FEWEST_UNITS:
-                growth = 2 ** float(slope.value[stratum, 0])
-                told = (
-                    "Its spread says little about which rows are far off: where it is twice as "
-                    f"wide, errors are about {growth:.1f} times as large."
-                )
-                remedy = "Do not rank rows by the spread. A repair takes widths from errors."
-                each.faults.append(Fault("spread-uninformative", told, remedy, repairable=True))
-            if not strata.grouped:
-                each.pictures["spread"] = _picture(sums, stratum, *squares())
-
-
-class _Means(NamedTuple):
-    """One stratum's. The surprise is the outcome less its mean; `shared` is that × the error."""
-
-    error: float
-    squared_error: float
-    squared_spread: float
-    squared_surprise: float
-    shared: float
-
-    @classmethod
-    def of(cls, sums: Sums, stratum: int, weight: float) -> Self:
-        totals = sums | {"squared_error": sums["squared_error"]["v"]}
-        return cls(*(float(totals[name][stratum].sum() / weight) for name in cls._fields))
-
-    def explained(self, fault: Fault) -> Fault:
-        """Add the size of the fault in the outcome's own terms, where that points the same way."""
-        times = float(np.sqrt(ratio(self.squared_error, self.squared_spread, np.nan)))
-        scaled = {"overconfident": times > 1.1, "underconfident": 0 < times < 0.9}
-        more = ""
-        if scaled.get(fault.code) and not fault.local:
-            more = f" Errors are {few_digits(times, 2)} times the stated spread."
-        elif fault.direction and (self.error > 0) == (fault.direction > 0):
-            side = "low" if fault.direction > 0 else "high"
-            more = f" Its mean is {few_digits(abs(self.error), 3)} too {side} on average."
-        return fault._replace(message=fault.message + more)
-
-    def correlation(self, rows: int) -> float:
-        """Of the centre, which is the outcome less the error, with the outcome; 0 unless it is
-        beyond chance.
+        The sampling noise of an ensemble's members flattens a sound slope to the share of the log
+        spread's variance that is not noise.
         """
-        variance = self.squared_surprise - 2 * self.shared + self.squared_error - self.error**2
-        if variance <= 1e-9 * self.squared_error or not self.squared_surprise:
-            return 0.0
-        found = (
-            (self.squared_surprise - self.shared)
-            / math.sqrt(variance)
-            / math.sqrt(self.squared_surprise)
-        )
-        return found if abs(found) * math.sqrt(rows) > BEYOND_CHANCE else 0.0
+        variance = _variance_of_log(spread)
+        noise = self.plan.schema.blank().as_numbers.spread_noise
+        varies = variance > 0.01 + 1.2 * noise
+        upper_bound = (slope.value + slope.margin(estimates.criteria.risk))[:, 0]
+        too_flat = varies & (upper_bound < ratio(variance - noise, variance) / 2)
+        if noise:
+            # Heavy-tailed members are noisier. Flat ranks show that their spread is sound.
+            too_flat &= estimates.calibration.gaps.significant.any(axis=1)
+        return np.asarray(too_flat & estimates.calibration.has_enough_units)
 
 
-def _picture(sums: Sums, stratum: int, squares: Floats, margins: Floats) -> SpreadAndError | None:
-    weight = sums["squared_error"]["b"][stratum].sum(axis=0)
-    used = weight > 0
-    if used.sum() < 2:
-        return None
-    square, margin = squares[stratum, used], margins[stratum, used]
-    margin = np.where(np.isfinite(margin), margin, np.nan)
-    spread = np.sqrt(sums["squared_spread"][stratum, used] / weight[used])
-    low, high = np.sqrt(np.maximum(square - margin, 0)), np.sqrt(square + margin)
-    return SpreadAndError(spread, np.sqrt(square), low, high)
+def _correlation(
+    sums: _SpreadSums, weight: Floats, mean_error: Floats, mean_square: Floats
+) -> Floats:
+    """Each stratum's correlation of centre and outcome; 0 where either is constant.
+
+    The centre is the outcome less the error, so its moments follow from theirs.
+    """
+    outcome_variance = ratio(sums.squared_deviation[:, 0], weight)
+    error_covariance = ratio(sums.error_times_deviation[:, 0], weight)
+    center_variance = outcome_variance - 2 * error_covariance + mean_square - mean_error**2
+    center_sd = np.sqrt(np.where(center_variance > 1e-9 * mean_square, center_variance, 0))
+    return ratio(ratio(outcome_variance - error_covariance, center_sd), np.sqrt(outcome_variance))
 
 
-def _log_variance(spreads: Moments) -> Floats:
-    """That of the log of the spread, were it log-normal; 0 where it varies only by rounding."""
-    variation = ratio(spreads.sd(), spreads.mean)
+def _pictures(sums: _SpreadSums, estimates: Estimates) -> CheckResults:
+    """The root mean square error against the root mean square spread, in each bin of spread."""
+    mean_squares = estimates.variance.ratio(sums.squared_error)
+    margins, weights = mean_squares.margin(), sums.squared_error.base_by_bin
+    margins = np.where(np.isfinite(margins), margins, np.nan)
+    for stratum in estimates.strata:
+        used = weights[stratum] > 0
+        if used.sum() > 1:
+            square, margin = mean_squares.value[stratum, used], margins[stratum, used]
+            picture = SpreadAndError(
+                spread=np.sqrt(sums.squared_spread[stratum, used] / weights[stratum, used]),
+                error=np.sqrt(square),
+                low=np.sqrt(np.maximum(square - margin, 0)),
+                high=np.sqrt(square + margin),
+            )
+            yield stratum, CheckResult(pictures=Pictures(spread=picture))
+
+
+def _variance_of_log(spread: Moments) -> Floats:
+    """log(1 + CV²), as for a log-normal spread; 0 where it varies only by rounding error."""
+    variation = ratio(spread.sd(), spread.mean)
     return np.where(variation > 1e-6, np.log1p(variation**2), 0.0)

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from howsure.auditing.findings.faults import MISCALIBRATION_CODES
 from howsure.auditing.results import (
     ALL_OUTPUTS,
-    IN_SLICES,
-    MISCALIBRATION_CODES,
     Audit,
+    Checked,
     Finding,
     Result,
 )
@@ -80,7 +80,7 @@ def _scope(audit: Audit, passed: Sequence[Result]) -> str:
         unchecked.append(
             "change over time" + (" (these rows cannot show it)" if roles.time else " (no --time)")
         )
-    if IN_SLICES in checked:
+    if Checked.SLICES in checked:
         unchecked.append("kinds of rows that these features do not tell apart")
     elif roles.features:
         unchecked.append("slices of its features (these rows cannot show them)")

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from howsure.auditing.checks.base import unmeasured_legs
 from howsure.auditing.results import (
     ALL_OUTPUTS,
     Audit,
@@ -14,6 +13,7 @@ from howsure.auditing.results import (
     Leg,
     Result,
 )
+from howsure.auditing.wording.readings import unmeasured_legs
 from howsure.common.text import capital, counted, few_digits, percent, points
 from howsure.data.schema import Schema
 from howsure.render import phrases

@@ -11,7 +11,7 @@ from howsure.maths.types import Floats, Ints
 from howsure.monitoring import results
 from howsure.monitoring.results import STATUSES, Alarm, Regime, Timeline, Watch
 from howsure.render.phrases import group_name
-from howsure.stats.summary import ratio
+from howsure.stats.sums import ratio
 
 _MOST_STRETCHES = 14
 _ALARM, _PROVISIONAL = map(STATUSES.index, (results.ALARM, results.PROVISIONAL))

@@ -35,7 +35,7 @@ from howsure.render.phrases import (
 )
 from howsure.repairs.story import Account, Change, Contest, HoldoutAudit, Story, Trial
 from howsure.stats.estimates import Metric
-from howsure.stats.verdict import Verdict, combined
+from howsure.stats.verdict import Verdict, worst_verdict
 
 if TYPE_CHECKING:
     from howsure.render.plots.charts import Chart
@@ -105,7 +105,7 @@ def _charts(checks: Sequence[HoldoutAudit]) -> list["Chart"]:
 def repair_answer(story: Story) -> Answer:
     if harm_done(story):
         return Answer("fail", "Worse after repair", _WORSE, page_only=True)
-    verdict: Verdict = combined(trial.after or "unsure" for trial in story.trials)
+    verdict: Verdict = worst_verdict(trial.after or "unsure" for trial in story.trials)
     verdict = "fail" if story.failed else verdict
     word, headline = f"{VERDICT_WORDS[verdict]} after repair", _HEADLINES[verdict]
     if not story.failed and not any(trial.after for trial in story.trials):

@@ -28,7 +28,7 @@ from howsure.repairs.conformal.lone_quantile import LoneQuantile
 from howsure.repairs.model import RepairModel
 from howsure.repairs.split import Training, evenly
 from howsure.repairs.story import Change, CoverageShortfall, HoldoutAudit, Trial
-from howsure.stats.verdict import combined
+from howsure.stats.verdict import worst_verdict
 
 MOST_ROWS = 50_000
 _FEWEST_CASES = 10
@@ -92,7 +92,9 @@ class HeldOut:
             after, worst = _probabilities(repaired, timed)
         if after is not None and schema.can(Ability.NUMBER):
             results = tuple(_allowing_for_threshold(result, schema) for result in after.results)
-            after = replace(after, results=results, verdict=combined(r.verdict for r in results))
+            after = replace(
+                after, results=results, verdict=worst_verdict(r.verdict for r in results)
+            )
         audits = [_by_output(audit) for audit in (before, after, distribution)]
         short = {s[:3]: s for s in (*self.shortfalls, *_failed(model, audits[1], schema))}
         refuted = {shortfall.output for shortfall in short.values()}
@@ -169,7 +171,7 @@ def _probabilities(repaired: Repaired, timed: bool) -> tuple[Audit, _Worst]:
         if periods := list(_periods(own, event.prob, event.happened)):
             when, said, seen = max(periods, key=lambda period: abs(period[1] - period[2]))
             worst[output] = (
-                f"{when}: it gave {event.subject} {percent(said)} on average, and that "
+                f"{when}: it gave {event.name} {percent(said)} on average, and that "
                 f"happened {percent(seen)} of the time."
             )
     return _audit(cases, joint=False), worst

@@ -11,7 +11,7 @@ from howsure.maths.smooth_errors import hats, quantiles
 from howsure.maths.types import Floats
 from howsure.repairs.methods.base import Method, ProbabilityMethod, uncertain
 from howsure.repairs.methods.numbers.base import NumberMethod, nearest_base
-from howsure.stats.summary import ratio
+from howsure.stats.sums import ratio
 
 _CHANCE = 0.01
 _SCORES = np.array([[-1.6448536269514722, 0.0, 1.6448536269514722]])

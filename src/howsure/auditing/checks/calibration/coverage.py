@@ -1,0 +1,261 @@
+"""Do outcomes fall below each quantile, and inside each interval, as often as is stated?
+
+Each such statement is a claim, and its misses are the outcomes on its rarer side. A claim is
+explicit if a column or --level states it, where a distribution only implies the others. A stratum
+is one model's rows, in the whole table or in one group.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from howsure.auditing.checks.base import Check, CheckResult, CheckResults
+from howsure.auditing.checks.calibration.overall import calibration_result
+from howsure.auditing.estimates.shared import Estimates, Overview
+from howsure.auditing.findings.faults import (
+    Fault,
+    ObservedRate,
+    RateOff,
+    TailBreached,
+    TailTooWide,
+    TailUndecided,
+    ThinTails,
+    ZeroSpreadMissed,
+)
+from howsure.auditing.findings.labels import subject_name
+from howsure.auditing.pictures import Observed, Pictures
+from howsure.auditing.results import Checked
+from howsure.data.cases import Cases
+from howsure.forecasts.base import Ability
+from howsure.maths.types import Bools, Floats
+from howsure.stats.estimates import Metric, rate_lower_bound, rate_upper_bound
+from howsure.stats.rates import TAIL
+from howsure.stats.sums import ratio
+from howsure.stats.units import Units
+from howsure.stats.verdict import LEAST_GROWTH, rows_to_lower, rows_to_raise
+
+# On so many stated misses, a right tail is shown to be under twice its rate five times in six.
+_MISSES_DUE_FOR_A_PASS = 11
+# The quantiles' gaps show a shift if their sum is this share of the sum of their sizes.
+_ONE_WAY = 0.6
+
+
+class Coverage(Check[None, Floats]):
+    """Its sums are each stratum's count of outcomes that the forecast held to be impossible."""
+
+    needs = Ability.CLAIMS
+
+    def summarise(self, cases: Cases, units: Units, prepared: None, overview: Overview) -> Floats:
+        if not cases.schema.can(Ability.NUMBER):
+            return np.zeros(units.size)
+        return units.count_rows(cases.forecast.as_numbers.ruled_out(cases.scores) * 1.0)
+
+    def test(self, sums: Floats, prepared: None, estimates: Estimates) -> CheckResults:
+        tests = ClaimTests(estimates)
+        yield from tests.results()
+        for stratum in estimates.strata:
+            yield stratum, CheckResult(metrics={"mace": tests.mean_absolute_gap(stratum)})
+        for stratum in estimates.judged_strata:
+            if sums[stratum]:
+                yield stratum, CheckResult(faults=[ZeroSpreadMissed()])
+
+
+class ClaimTests:
+    """Arrays are shaped (strata, claims)."""
+
+    def __init__(self, estimates: Estimates) -> None:
+        self.estimates, self.claims = estimates, estimates.claims
+        self.gaps, self.criteria = self.claims.gaps, estimates.criteria
+        self.explicit = np.array(list(map(estimates.plan.schema.states, self.claims.claims)))
+        self.explicit_tails = np.flatnonzero(self.explicit & (self.claims.stated_misses <= TAIL))
+
+    def results(self) -> CheckResults:
+        claims = self.claims
+        in_tails = np.maximum(self._too_thin, self._too_wide).max(axis=1)
+        fail_survives = np.maximum(self.gaps.fail_survives(claims.stated), in_tails)
+        for stratum in self.estimates.strata:
+            faults = self._faults(stratum) if claims.can_show_faults[stratum] else []
+            yield (
+                stratum,
+                calibration_result(claims, stratum, faults, float(fail_survives[stratum])),
+            )
+            if not self.estimates.view.grouped:
+                yield stratum, CheckResult(pictures=self._pictures(stratum))
+        if len(self.explicit_tails):
+            yield from self._tail_evidence()
+
+    def mean_absolute_gap(self, stratum: int) -> Metric:
+        """Over the quantiles; or over the intervals, if it states no quantile."""
+        quantiles = self.gaps.checked[stratum] & ~self.claims.central
+        counted = quantiles if quantiles.any() else self.claims.central
+        return Metric(float(np.abs(self.gaps.value[stratum, counted]).mean()))
+
+    @cached_property
+    def _too_thin(self) -> Floats:
+        """Over 0 where a tail's misses are shown to exceed a multiple of those stated.
+
+        The multiple is lower for an explicit claim. The value is the missing rows, for each row
+        scored, that could overturn it.
+        """
+        claims, criteria = self.claims, self.criteria
+        strict = self.explicit & (claims.stated_misses < 0.1 - 1e-9)
+        tails = np.flatnonzero(strict | (claims.stated_misses <= TAIL))
+        misses, tail = claims.misses().columns(tails), criteria.risk / 2 / max(len(tails), 1)
+        least = rate_lower_bound(misses.value, misses, np.array(tail), claims.variance.dependent)
+        multiple = np.where(strict, criteria.tail_fails_at, criteria.tail_passes_under)
+        allowed = (multiple * claims.stated_misses)[tails]
+        survives = np.zeros(self.gaps.checked.shape)
+        survives[:, tails] = rows_to_lower(least, allowed, claims.share_made[:, tails])
+        return survives
+
+    @cached_property
+    def _too_wide(self) -> Floats:
+        """As `_too_thin`, where an explicit tail is shown to be missed far too seldom."""
+        claims, tails = self.claims, self.explicit_tails
+        survives = np.zeros(self.gaps.checked.shape)
+        if claims.at_least or not len(tails):
+            return survives
+        misses, tail = (
+            claims.misses(with_ties=True).columns(tails),
+            self.criteria.risk / 2 / len(tails),
+        )
+        most = rate_upper_bound(misses.value, misses, np.array(tail), claims.variance.dependent)
+        fewest = claims.stated_misses[tails] / self.criteria.tail_passes_under
+        survives[:, tails] = rows_to_raise(most, fewest) * claims.share_made[:, tails]
+        return np.where(self.gaps.checked, survives, 0.0)
+
+    def _tail_evidence(self) -> CheckResults:
+        """An explicit tail passes only if its misses are under a multiple of those stated."""
+        claims, tails, multiple = self.claims, self.explicit_tails, self.criteria.tail_passes_under
+        misses, stated = claims.misses().columns(tails), claims.stated_misses[tails]
+        most = rate_upper_bound(misses.value, misses, np.array(0.05), claims.variance.dependent)
+        checked = self.gaps.checked[:, tails]
+        undecided = checked & (most >= multiple * stated)
+        survives = rows_to_raise(most, multiple * stated).min(axis=1, where=checked, initial=np.inf)
+        misses_due = misses.cases / misses.design_effect * stated
+        growth = ratio(_MISSES_DUE_FOR_A_PASS / (multiple - 1) ** 2, misses_due, np.inf)
+        growth = np.where(undecided, growth, 0)
+        for stratum in self.estimates.judged_strata:
+            doubts = []
+            if undecided[stratum].any():
+                worst = int(np.argmax(np.round(growth[stratum], 6)))
+                doubt = TailUndecided(
+                    claim=claims.claims[tails[worst]],
+                    upper_bound=float(most[stratum, worst]),
+                    multiple=multiple,
+                    growth=max(float(growth[stratum, worst]), LEAST_GROWTH),
+                )
+                doubts.append(doubt)
+            survived = float(survives[stratum])
+            yield (
+                stratum,
+                CheckResult(doubts=doubts, pass_survives=survived, checked=[Checked.TAILS]),
+            )
+
+    def _faults(self, stratum: int) -> list[Fault]:
+        faults = self._width_and_bias(stratum) if self.gaps.significant[stratum].any() else []
+        if (too_thin := self._too_thin[stratum] > 0).any():
+            faults.append(self._thinnest_tail(stratum, too_thin, faults))
+        too_wide = self._too_wide[stratum] > 0
+        if too_wide.any() and not any(fault.code == "underconfident" for fault in faults):
+            rarest = int(np.argmin(np.where(too_wide, self.claims.stated_misses, 1)))
+            rate = self._rate(stratum, rarest)
+            faults = [TailTooWide(rate=rate), *(f for f in faults if not _is_about(f, rate))]
+        return faults
+
+    def _width_and_bias(self, stratum: int) -> list[Fault]:
+        """Name the cause of the significant gaps: a wrong width or shape, a shift, or both.
+
+        A shift moves every quantile's rate the same way. A wrong width moves those of the low and
+        the high quantiles in opposite ways, and shows in the intervals.
+        """
+        claims, gap, significant = (
+            self.claims,
+            self.gaps.value[stratum],
+            self.gaps.significant[stratum],
+        )
+        intervals, quantiles = significant & claims.central, significant & ~claims.central
+        toward_middle = gap * np.sign(0.5 - claims.stated)
+        quantile_gaps, median = gap[~claims.central], claims.nearest(~claims.central, 0.5)
+        one_way = abs(quantile_gaps.sum()) > _ONE_WAY * np.abs(quantile_gaps).sum()
+        median_is_off = median is not None and significant[median]
+        biased = quantiles.any() and (one_way or (median_is_off and toward_middle[median] == 0))
+        faults: list[Fault] = []
+        if thin_tails := self._thin_tails(stratum):
+            faults.append(thin_tails)
+        elif intervals.any():
+            claim = self._clearest(stratum, intervals)
+            code = "overconfident" if gap[claim] < 0 else "underconfident"
+            faults.append(RateOff(code=code, rate=self._rate(stratum, claim)))
+        elif not biased:
+            claim = self._clearest(stratum, quantiles)
+            code = "overconfident" if toward_middle[claim] > 0 else "underconfident"
+            faults.append(RateOff(code=code, rate=self._rate(stratum, claim)))
+        if biased:
+            assert median is not None
+            rate = self._rate(
+                stratum, median if median_is_off else self._clearest(stratum, quantiles)
+            )
+            direction = 1 if quantile_gaps.sum() < 0 else -1
+            faults.append(RateOff(code="biased", rate=rate, direction=direction))
+        return faults
+
+    def _thin_tails(self, stratum: int) -> Fault | None:
+        """Where an inner interval holds too many outcomes, and an outer one too few."""
+        claims, gap = self.claims, self.gaps.value[stratum]
+        too_many = claims.central & self.gaps.significant[stratum] & (gap > 0)
+        too_few = (self._too_thin[stratum] > 0) | (gap < -2 * self.gaps.most.error[stratum])
+        further_out = claims.central & (claims.stated > claims.stated[too_many].max(initial=0))
+        inner, outer = claims.nearest(too_many, 0.5), claims.nearest(too_few & further_out, 1)
+        if inner is None or outer is None:
+            return None
+        return ThinTails(inner=self._rate(stratum, inner), outer=self._rate(stratum, outer))
+
+    def _thinnest_tail(self, stratum: int, too_thin: Bools, earlier: list[Fault]) -> Fault:
+        """The outermost of these claims, and an interval if there is one."""
+        claims = self.claims
+        among = too_thin & claims.central if (too_thin & claims.central).any() else too_thin
+        claim = int(np.argmax(np.where(among, np.abs(claims.stated - 0.5), -1)))
+        rate = self._rate(stratum, claim)
+        if not any(_is_about(fault, rate) for fault in earlier):
+            return RateOff(code="certain-and-wrong", rate=rate)
+        multiple = claims.misses().value[stratum, claim] / claims.stated_misses[claim]
+        return TailBreached(rate=rate, times_stated=float(multiple))
+
+    def _clearest(self, stratum: int, among: Bools) -> int:
+        """The claim with the strongest gap; or the familiar 90% interval, if that is off alike."""
+        gap, strength = self.gaps.value[stratum], np.round(self.gaps.strength[stratum], 6)
+        strongest = int(np.argmax(np.where(among, strength, -1)))
+        alike = among & (gap * gap[strongest] > 0)
+        familiar = np.flatnonzero(alike & self.claims.central & (self.claims.stated == 0.9))
+        return int(familiar[0]) if len(familiar) else strongest
+
+    def _rate(self, stratum: int, claim: int) -> ObservedRate:
+        stated = float(self.claims.stated[claim])
+        observed = stated + float(self.gaps.value[stratum, claim])
+        margin = float(self.claims.margins[stratum, claim])
+        return ObservedRate(self.claims.claims[claim], stated, observed, margin)
+
+    def _pictures(self, stratum: int) -> Pictures:
+        claims, plan, drawn = self.claims, self.estimates.plan, []
+        rates = (claims.stated + self.gaps.value[stratum]).tolist()
+        margins = claims.margins[stratum].tolist()
+        for claim in np.flatnonzero(self.gaps.checked[stratum]).tolist():
+            rate, margin = rates[claim], margins[claim]
+            low, high = max(rate - margin, 0), min(rate + margin, 1)
+            drawn.append(Observed(claims.claims[claim], rate, low, high))
+        always_made = claims.share_made[stratum] > 1 - 1e-9
+        followed = claims.nearest(always_made & claims.central, plan.schema.level)
+        followed = claims.nearest(always_made, 0.5) if followed is None else followed
+        block_weights = self.estimates.counts.block_weights
+        if block_weights is None or followed is None:
+            return Pictures(claims=tuple(drawn))
+        stated = claims.stated[followed] * block_weights[stratum]
+        subject = subject_name(claims.claims[followed])
+        excess = claims.excess_by_block(stratum, followed)
+        timeline = claims.timeline(subject, plan, stratum, stated, excess)
+        return Pictures(claims=tuple(drawn), timeline=timeline)
+
+
+def _is_about(fault: Fault, rate: ObservedRate) -> bool:
+    return isinstance(fault, RateOff) and fault.rate.subject == rate.subject

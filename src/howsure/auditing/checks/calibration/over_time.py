@@ -1,0 +1,161 @@
+"""Does it hold today? No stretch of time should stand out, nor past misses predict the next.
+
+A stratum is one model's rows, in the whole table or in one group.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from howsure.auditing.checks.base import Check, CheckResult, CheckResults, doubts_of_part
+from howsure.auditing.estimates.events import EventCalibration
+from howsure.auditing.estimates.history import History
+from howsure.auditing.estimates.shared import Estimates
+from howsure.auditing.findings.faults import (
+    ChangedOverTime,
+    Doubt,
+    Fault,
+    MissesCluster,
+    ObservedRate,
+)
+from howsure.auditing.results import Checked
+from howsure.forecasts.base import Claim
+from howsure.maths.types import Bools, Floats
+from howsure.stats.rates import TAIL, Subject
+from howsure.stats.subgroup_tests import SubgroupTests
+from howsure.stats.sums import ratio
+from howsure.stats.time.stretches import IS_LATEST, SEGMENTS, STRETCH_LENGTHS, RateSeries
+
+
+class _Part(NamedTuple):
+    """One part of a stratum's rows, in which the rate of the subject is significantly off."""
+
+    subject: Subject
+    tests: SubgroupTests
+    stratum: int
+    part: int
+
+    @property
+    def share(self) -> float:
+        return float(self.tests.share[self.stratum, self.part])
+
+    @property
+    def fail_survives(self) -> float:
+        return float(self.tests.fail_survives[self.stratum])
+
+    @property
+    def doubts(self) -> list[Doubt]:
+        return doubts_of_part(self.tests, self.stratum, self.part)
+
+    def rates(self) -> tuple[ObservedRate, float]:
+        """Its rate, and that of the other rows."""
+        tests, cell = self.tests, (self.stratum, self.part)
+        stated, gap = float(tests.stated[cell]), float(tests.gap.value[cell])
+        gap_elsewhere = (tests.overall_gap[self.stratum, 0] - self.share * gap) / (1 - self.share)
+        rate = ObservedRate(self.subject, stated, stated + gap, tests.gap.margin_at(*cell))
+        return rate, min(max(stated + float(gap_elsewhere), 0), 1)
+
+
+class OverTime(Check[None, None]):
+    given = "time"
+
+    def test(self, sums: None, prepared: None, estimates: Estimates) -> CheckResults:
+        history, calibration = estimates.history, estimates.calibration
+        assert history is not None
+        stretches, runs = _test_stretches(history, estimates), _test_runs(history, estimates)
+        tested = np.any([tests.checked.any(axis=1) for tests in stretches.values()], axis=0)
+        # One lasting fault can swing with the forecasts, and is reported as what it is.
+        explained = np.zeros_like(tested)
+        if isinstance(calibration, EventCalibration):
+            explained = calibration.steady & calibration.miscalibrated
+        for stratum in estimates.judged_strata:
+            if explained[stratum]:
+                continue
+            change, run = _worst(stretches, stratum, IS_LATEST), _worst(runs, stratum)
+            faults: list[Fault] = []
+            if change:
+                faults.append(_change(change, history))
+            if run:
+                rate, elsewhere = run.rates()
+                faults.append(
+                    MissesCluster(
+                        rate=rate,
+                        rate_elsewhere=elsewhere,
+                        share=run.share,
+                        fail_survives=run.fail_survives,
+                    )
+                )
+            first = change or run
+            checked = [Checked.OVER_TIME] if tested[stratum] else []
+            doubts = first.doubts if first else []
+            yield stratum, CheckResult(faults=faults, doubts=doubts, checked=checked)
+
+
+def _test_stretches(history: History, estimates: Estimates) -> dict[Subject, SubgroupTests]:
+    """For each rate: is it off in the latest rows, or in the earliest?"""
+    short_memory = history.has_short_memory()
+    criteria = estimates.criteria.shared_among(len(history.series))
+    by_subject = {}
+    for subject, series in history.series.items():
+        tests = series.test_stretches(short_memory, _overall_tolerance(series, estimates), criteria)
+        if estimates.plan.schema.joint:  # an output of a joint band may cover more
+            tests = replace(tests, checked=tests.checked & (tests.gap.value < 0))
+        by_subject[subject] = tests
+    return by_subject
+
+
+def _test_runs(history: History, estimates: Estimates) -> dict[Subject, SubgroupTests]:
+    """For the first rate and any tail: do misses follow misses?
+
+    Overlapping outcomes make runs too. So the overlap must be stated, or be clearly short.
+    """
+    overlap = history.memory.overlap
+    usable = history.memory.ends_within(history.time_count / 10)
+    if estimates.plan.delay is not None:
+        overlap, usable = np.full_like(overlap, history.stated_overlap), np.ones_like(usable)
+    first, *others = history.series
+    subjects = [
+        first,
+        *(claim for claim in others if isinstance(claim, Claim) and claim.rare <= TAIL),
+    ]
+    criteria, by_subject = estimates.criteria.shared_among(len(subjects)), {}
+    for subject in subjects:
+        series = history.series[subject]
+        tolerance = _overall_tolerance(series, estimates)
+        by_subject[subject] = series.test_after_misses(overlap, usable, tolerance, criteria)
+    return by_subject
+
+
+def _overall_tolerance(series: RateSeries, estimates: Estimates) -> Floats:
+    """The tolerance of a gap over all the rows, restated for the rows that this series has."""
+    tolerance = estimates.calibration.gaps.tolerance[:, :1]
+    return tolerance * ratio(estimates.counts.weight, series.total_weight)
+
+
+def _worst(
+    by_subject: dict[Subject, SubgroupTests], stratum: int, preferred: Bools | bool = True
+) -> _Part | None:
+    """Of each rate's worst significant part: the first that fails, or else the first."""
+    parts = [
+        _Part(subject, tests, stratum, part)
+        for subject, tests in by_subject.items()
+        if (part := tests.worst(stratum, preferred)) is not None
+    ]
+    return max(parts, key=lambda part: part.fail_survives > 0, default=None)
+
+
+def _change(stretch: _Part, history: History) -> Fault:
+    stratum, latest = stretch.stratum, bool(IS_LATEST[stretch.part])
+    length, weight = STRETCH_LENGTHS[stretch.part], history.weight[stratum]
+    segments = history.series[stretch.subject].segments[stratum]
+    boundary = int(np.searchsorted(segments, SEGMENTS - length if latest else length))
+    rate, elsewhere = stretch.rates()
+    return ChangedOverTime(
+        rate=rate,
+        rate_elsewhere=elsewhere,
+        share=float((weight[boundary:] if latest else weight[:boundary]).sum() / weight.sum()),
+        latest=latest,
+        start=history.time_at(stratum, boundary),
+        fail_survives=stretch.fail_survives,
+    )

@@ -1,0 +1,153 @@
+"""Do events happen as often as is stated, within each range of probability?
+
+A column is one event (the top class, or a class) in one range of its probability. The first event
+is the leading one. A stratum is one model's rows, in the whole table or in one group.
+"""
+
+import numpy as np
+
+from howsure.auditing.checks.base import Check, CheckResult, CheckResults
+from howsure.auditing.checks.calibration.overall import calibration_result
+from howsure.auditing.estimates.events import RANGE_COUNT, WHOLE_RANGE, EventCalibration
+from howsure.auditing.estimates.shared import Estimates
+from howsure.auditing.findings.faults import CertainMisses, Fault, ObservedRate, RateOff
+from howsure.auditing.pictures import Pictures
+from howsure.auditing.results import Checked
+from howsure.forecasts.base import Ability, EventName
+from howsure.maths.types import Ints
+from howsure.stats.bins import PROBABILITY_EDGES, PROBABILITY_RANGES
+from howsure.stats.rates import FAVOURED_SIDE
+from howsure.stats.sums import ratio
+
+_BOLD = 0.75  # a mean probability for the favoured side, from which a bias is overconfidence too
+
+
+class Probabilities(Check[None, None]):
+    needs = Ability.PROBABILITIES
+
+    def test(self, sums: None, prepared: None, estimates: Estimates) -> CheckResults:
+        events = estimates.events
+        in_few_rows = np.maximum(events.far_off, events.too_certain).max(axis=1)
+        fail_survives = np.maximum(events.gaps.fail_survives(events.stated), in_few_rows)
+
+        def event_of(column: int) -> EventName | None:
+            return events.names[column // RANGE_COUNT] if len(events.names) > 1 else None
+
+        for stratum in estimates.strata:
+            faults = _faults(events, stratum) if events.miscalibrated[stratum] else []
+            survives = float(fail_survives[stratum])
+            yield stratum, calibration_result(events, stratum, faults, survives, event_of)
+            yield (
+                stratum,
+                CheckResult(
+                    checked=(Checked.RANGES, Checked.NEAR_CERTAIN),
+                    tracks_outcome=bool(faults) and events.correlation(stratum) > 0,
+                    pictures=None if estimates.view.grouped else self._pictures(events, stratum),
+                ),
+            )
+
+    def _pictures(self, events: EventCalibration, stratum: int) -> Pictures | None:
+        if (stated := events.sums.leading.stated_by_block) is None:
+            return None
+        name = events.names[0]
+        excess = events.sums.by_event[name].excess.value[stratum].sum(axis=1)
+        timeline = events.timeline(str(name), self.plan, stratum, stated[stratum], excess)
+        return Pictures(timeline=timeline)
+
+
+def _faults(events: EventCalibration, stratum: int) -> list[Fault]:
+    """What the significant gaps have in common, and then any misses of near-certainties."""
+    significant = np.flatnonzero(events.gaps.significant[stratum] | (events.far_off[stratum] > 0))
+    if not len(significant) and events.slope_sign[stratum]:
+        significant = _clearest_along_slope(events, stratum)
+    faults = _confidence_or_bias(events, stratum, significant) if len(significant) else []
+    if len(too_certain := np.flatnonzero(events.too_certain[stratum])):
+        faults.append(_clearest(events, stratum, too_certain, "certain-and-wrong"))
+    elif events.has_certain_misses[stratum]:
+        faults.append(CertainMisses(rows=int(events.sums.leading.certain_misses[stratum])))
+    return faults
+
+
+def _clearest_along_slope(events: EventCalibration, stratum: int) -> Ints:
+    """Where only the slope is significant: the leading event's column that best shows it."""
+    gaps = events.gaps
+    columns = np.flatnonzero(gaps.checked[stratum, :RANGE_COUNT])
+    expected_sign = np.sign(events.stated[stratum, columns] - 0.5) * events.slope_sign[stratum]
+    signed_strength = gaps.strength[stratum, columns] * np.sign(gaps.value[stratum, columns])
+    return columns[[np.argmax(np.round(signed_strength * expected_sign, 6))]]
+
+
+def _confidence_or_bias(events: EventCalibration, stratum: int, columns: Ints) -> list[Fault]:
+    """Name the cause of these significant gaps: too much confidence or too little, a bias, or both.
+
+    A gap points to a bias if its event is off the same way over all its probabilities. It points
+    to overconfidence if the side that the forecast favours happens too seldom. The top class is
+    chosen by the forecaster, so it is always the favoured side and never biased.
+    """
+    gaps = events.gaps.least
+    wholes = columns // RANGE_COUNT * RANGE_COUNT + WHOLE_RANGE
+    sign, overall = np.sign(gaps.value[stratum, columns]), gaps.value[stratum, wholes]
+    chosen = np.array([name.chosen for name in events.names])[columns // RANGE_COUNT]
+    biased = ~chosen & (sign * overall > 0) & (np.abs(overall) > 2 * gaps.error[stratum, wholes])
+    faults = []
+    if confidence := _confidence_sign(events, stratum, bias_competes=bool(biased.any())):
+        code = "underconfident" if confidence > 0 else "overconfident"
+        side = np.where(chosen, 1, np.sign(events.stated[stratum, columns] - 0.5))
+        showing_it = columns[(sign * side == confidence) & (columns < RANGE_COUNT)]
+        if len(showing_it):
+            faults.append(_clearest(events, stratum, showing_it, code))
+        else:
+            faults.append(RateOff(code=code, rate=_favoured_side(events, stratum)))
+        # Beside that, a bias is reported only if it is significant itself.
+        biased &= np.abs(overall) > events.gaps.margin[stratum, wholes]
+    elif not biased.any():
+        worst = int(np.argmax(events.gaps.strength[stratum, columns]))
+        favoured = chosen[worst] or events.stated[stratum, columns[worst]] >= 0.5
+        code = "overconfident" if (sign[worst] < 0) == favoured else "underconfident"
+        faults.append(_clearest(events, stratum, columns[[worst]], code))
+    if biased.any():
+        faults.append(_clearest(events, stratum, wholes[biased], "biased"))
+    return faults
+
+
+def _confidence_sign(events: EventCalibration, stratum: int, bias_competes: bool) -> int:
+    """−1 if its favoured side happens clearly less often than it says, +1 if more, else 0.
+
+    Clearly is by two standard errors, or by three where a bias could explain the gaps too.
+    """
+    gap, leading = events.toward_side.value[stratum, 0], events.sums.leading
+    threshold = (3 if bias_competes else 2) * events.toward_side.error[stratum, 0]
+    too_bold = gap < -threshold and events.leading_mean(leading.favoured_prob, stratum) >= _BOLD
+    if not (events.names[0].chosen or too_bold):
+        # Where forecasts lie mostly on one side, a bias alone makes such a gap: take that part out.
+        bias = events.gaps.least.value[stratum, WHOLE_RANGE]
+        beyond_bias = gap - bias * events.leading_mean(leading.side, stratum)
+        gap = beyond_bias if beyond_bias * gap > 0 else 0.0
+    return int(np.sign(gap)) if abs(gap) > threshold else 0
+
+
+def _clearest(events: EventCalibration, stratum: int, columns: Ints, code: str) -> Fault:
+    """The fault in whichever of these columns has the largest gap in standard errors."""
+    local = events.local_gaps
+    z = ratio(np.abs(local.value[stratum, columns]), local.error[stratum, columns])
+    column = int(columns[np.argmax(np.round(z, 6))])
+    event, span = divmod(column, RANGE_COUNT)
+    rate = ObservedRate(
+        events.names[event],
+        float(events.stated_as_recorded[stratum, column]),
+        float(events.observed[stratum, column]),
+        local.margin_at(stratum, column),
+    )
+    if span == WHOLE_RANGE:
+        return RateOff(code=code, rate=rate)
+    low, high = PROBABILITY_EDGES[[PROBABILITY_RANGES.start[span], PROBABILITY_RANGES.stop[span]]]
+    return RateOff(code=code, rate=rate, probabilities=(float(low), float(high)))
+
+
+def _favoured_side(events: EventCalibration, stratum: int) -> ObservedRate:
+    stated, gap = (
+        events.leading_mean(events.sums.leading.favoured_prob, stratum),
+        events.toward_side,
+    )
+    observed = stated + float(gap.value[stratum, 0])
+    return ObservedRate(FAVOURED_SIDE, stated, observed, gap.margin_at(stratum, 0))

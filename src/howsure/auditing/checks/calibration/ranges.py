@@ -1,0 +1,226 @@
+"""Does a forecast of a number hold where it is low and where it is high, narrow and wide?
+
+Its centre and its spread are the two axes. Each is cut into bins, and a few leading claims (such
+as the 90% interval and the median) are tested in ranges of those bins. A stratum is one model's
+rows, in the whole table or in one group.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import product
+
+import numpy as np
+
+from howsure.auditing.checks.base import Check, CheckResult, CheckResults, doubts_of_part
+from howsure.auditing.estimates.claims import TiedSums
+from howsure.auditing.estimates.shared import Estimates, Overview
+from howsure.auditing.findings.faults import (
+    Axis,
+    Doubt,
+    Fault,
+    ObservedRate,
+    RangeUndecided,
+    WrongInRange,
+)
+from howsure.auditing.findings.labels import AxisLabel, subject_name
+from howsure.auditing.pictures import AcrossRange, Pictures
+from howsure.auditing.results import Checked
+from howsure.data.cases import Cases
+from howsure.forecasts.base import Ability, Claim
+from howsure.stats.bins import VALUE_BINS, VALUE_RANGES, ValueMoments, value_bin
+from howsure.stats.estimates import Estimate, t_critical
+from howsure.stats.rates import smallest_gap_estimate
+from howsure.stats.subgroup_tests import SubgroupTests
+from howsure.stats.sums import Additive, Extremes, SumsByKey, ratio
+from howsure.stats.units import Products, Term, TermSums, Units
+from howsure.stats.variance import ClusterRobustVariance
+from howsure.stats.verdict import LEAST_GROWTH, growth_to_pass
+
+_AXES: tuple[Axis, ...] = ("center", "spread")
+_IN_RANGE, _RANGE_COUNT = VALUE_RANGES.matrix, len(VALUE_RANGES)
+# The pairs of bins that do not overlap.
+_DRAWN = np.flatnonzero(
+    (VALUE_RANGES.stop - VALUE_RANGES.start == 2) & (VALUE_RANGES.start % 2 == 0)
+)
+_FEWEST_DRAWN = 10  # cases in a range
+
+_Moments = SumsByKey[Axis, ValueMoments]
+
+
+@dataclass(frozen=True, eq=False)
+class _RangeSums(Additive):
+    """By axis that varies: its extremes in each bin, and each claim's observed less stated."""
+
+    extremes: SumsByKey[Axis, Extremes]
+    excess: SumsByKey[tuple[Axis, Claim], TiedSums]
+
+
+class Ranges(Check[_Moments, _RangeSums]):
+    needs = Ability.NUMBER | Ability.CLAIMS
+
+    def prepare(self, cases: Cases, units: Units) -> _Moments:
+        values = cases.forecast.as_numbers.placing(cases.outcome)
+        return SumsByKey({a: ValueMoments.of(units.stratum, values[a], units.size) for a in _AXES})
+
+    def summarise(
+        self, cases: Cases, units: Units, prepared: _Moments, overview: Overview
+    ) -> _RangeSums:
+        values, terms = cases.forecast.as_numbers.placing(cases.outcome), {}
+        for claim, rate in cases.leading_claim_rates.items():
+            excess = [Term(observed - rate.stated) for observed in rate.readings]
+            terms[claim] = (
+                [term.where_known() for term in excess] if overview.incomplete else excess
+            )
+        sums = _RangeSums(SumsByKey(), SumsByKey())
+        for axis in _AXES:
+            cuts = prepared[axis].cuts()
+            if not np.isfinite(cuts).any():
+                continue
+            bins = value_bin(values[axis], units.stratum, cuts)
+            cell = units.stratum * VALUE_BINS + bins
+            sums.extremes[axis] = Extremes.of(cell, values[axis], units.size * VALUE_BINS)
+            for claim, readings in terms.items():
+                binned = (replace(term, bins=bins, ranges=_IN_RANGE) for term in readings)
+                by_reading = [units.summarise_indicator(term) for term in binned]
+                sums.excess[axis, claim] = TiedSums(by_reading[0], by_reading[-1])
+        return sums
+
+    def test(self, sums: _RangeSums, prepared: _Moments, estimates: Estimates) -> CheckResults:
+        for stratum in estimates.strata:
+            yield stratum, CheckResult(checked=[Checked.RANGES])
+        if not sums.excess:
+            return
+        ranges = _RangeTests(sums, estimates)
+        for stratum in estimates.judged_strata:
+            yield stratum, ranges.result(stratum)
+        if not estimates.view.grouped:
+            for stratum in estimates.strata:
+                yield stratum, CheckResult(pictures=Pictures(ranges=ranges.pictures(stratum)))
+
+
+class _RangeTests:
+    """Arrays are (strata, parts). Parts run over the `pairs` of axis and claim, then ranges."""
+
+    def __init__(self, sums: _RangeSums, estimates: Estimates) -> None:
+        self.sums, self.schema, self.criteria = sums, estimates.plan.schema, estimates.criteria
+        self.claims = list(dict.fromkeys(claim for _, claim in sums.excess))
+        self.pairs = [pair for pair in product(_AXES, self.claims) if pair in sums.excess]
+        self.labels = {axis: AxisLabel.of(axis, self.schema) for axis, _ in self.pairs}
+        gaps, shares, distinct = [], [], []
+        for axis, claim in self.pairs:
+            tied = sums.excess[axis, claim]
+            least = _gaps_in_ranges(tied.least, claim, estimates.rate_variance)
+            most = (
+                _gaps_in_ranges(tied.most, claim, estimates.rate_variance)
+                if tied.has_ties
+                else least
+            )
+            gaps.append(smallest_gap_estimate(least, most))
+            weight = tied.least.base_by_bin
+            shares.append(ratio(weight @ _IN_RANGE, weight.sum(axis=1, keepdims=True)))
+            distinct.append(VALUE_RANGES.distinct(weight > 0))
+        gap, share, whole = Estimate.side_by_side(gaps), np.hstack(shares), estimates.claims
+        claim_of_part = np.repeat([whole.claims.index(c) for _, c in self.pairs], _RANGE_COUNT)
+        checked = np.hstack(distinct) & (share < 1 - 1e-9) & whole.gaps.checked[:, claim_of_part]
+        if self.schema.joint:  # an output of a joint band may cover more
+            checked &= gap.value < 0
+        self.tests = SubgroupTests(
+            stated=whole.stated[claim_of_part],
+            gap=gap,
+            overall_gap=whole.gaps.value[:, claim_of_part],
+            share=share,
+            checked=checked,
+            overall_tolerance=self.criteria.tolerance,
+            criteria=self.criteria,
+        )
+        # A pass must show each range's gap, as a mean over all the rows, to be in tolerance.
+        overall = smallest_gap_estimate(whole.gaps.least, whole.gaps.most).columns(claim_of_part)
+        self.overall_size = np.where(checked, np.abs(gap.value) * share, 0)
+        finite_error = np.where(checked & np.isfinite(overall.error), overall.error, 0)
+        self.overall_error = finite_error * np.sqrt(share)
+        self.upper_bound = self.overall_size + self.overall_error * t_critical(overall.df, 0.05)
+
+    def result(self, stratum: int) -> CheckResult:
+        tests, tolerance = self.tests, self.criteria.tolerance
+        faults: list[Fault] = []
+        doubts: list[Doubt] = []
+        misses_too_often = tests.gap.value[stratum] * (0.5 - tests.stated) >= 0
+        if (part := tests.worst(stratum, preferred=misses_too_often)) is not None:
+            faults.append(self._fault(stratum, part))
+            doubts += doubts_of_part(tests, stratum, part)
+        if self.upper_bound[stratum].max() >= tolerance:
+            lasting = np.where(tests.significant[stratum], self.overall_size[stratum], 0)
+            growth = growth_to_pass(self.overall_error[stratum], tolerance - lasting, lasting > 0)
+            needed = max(float(growth.max()), LEAST_GROWTH)
+            doubts.append(
+                RangeUndecided(tolerance=tolerance, growth=needed, minor=needed == np.inf)
+            )
+        return CheckResult(faults=faults, doubts=doubts)
+
+    def _fault(self, stratum: int, part: int) -> Fault:
+        pair, span = divmod(part, _RANGE_COUNT)
+        (axis, claim), gap = self.pairs[pair], self.tests.gap
+        observed = claim.stated + float(gap.value[stratum, part])
+        edges = ["", *self._cuts(stratum, axis), ""]
+        return WrongInRange(
+            rate=ObservedRate(claim, claim.stated, observed, gap.margin_at(stratum, part)),
+            axis=axis,
+            low=edges[VALUE_RANGES.start[span]],
+            high=edges[VALUE_RANGES.stop[span]],
+            of_ensemble=self.schema.can(Ability.MEMBERS),
+            fail_survives=float(self.tests.fail_survives[stratum]),
+        )
+
+    def _cuts(self, stratum: int, axis: Axis) -> list[str]:
+        """Each cut, as a figure between the values on its two sides; empty where one has none."""
+        extremes, bins = (
+            self.sums.extremes[axis],
+            slice(stratum * VALUE_BINS, (stratum + 1) * VALUE_BINS),
+        )
+        below = np.maximum.accumulate(extremes.most[bins])[:-1]
+        above = np.minimum.accumulate(extremes.least[bins][::-1])[-2::-1]
+        has_both = np.isfinite(below) & np.isfinite(above)
+        figures = iter(
+            self.labels[axis].cuts(below[has_both], above[has_both]) if has_both.any() else ()
+        )
+        return [next(figures) if between_values else "" for between_values in has_both]
+
+    def pictures(self, stratum: int) -> tuple[AcrossRange, ...]:
+        """Coverage along each axis, and the rate below the median along the centre."""
+        pictures, gap, cuts_on = [], self.tests.gap, cache(partial(self._cuts, stratum))
+        for index, (axis, claim) in enumerate(self.pairs):
+            first_part = index * _RANGE_COUNT
+            drawn = _DRAWN[gap.cases[stratum, first_part + _DRAWN] >= _FEWEST_DRAWN]
+            if len(drawn) > 1 and (
+                claim.central or (axis == "center" and claim in self.claims[:2])
+            ):
+                parts = first_part + drawn
+                picture = AcrossRange(
+                    subject=subject_name(claim),
+                    axis=self.labels[axis].noun,
+                    stated=claim.stated,
+                    cuts=tuple(cuts_on(axis)[stop - 1] for stop in VALUE_RANGES.stop[drawn[:-1]]),
+                    observed=claim.stated + gap.value[stratum, parts],
+                    margin=t_critical(gap.df[stratum, parts], 0.025) * gap.error[stratum, parts],
+                )
+                pictures.append(picture)
+        return tuple(pictures)
+
+
+def _gaps_in_ranges(sums: TermSums, claim: Claim, variance: ClusterRobustVariance) -> Estimate:
+    """Observed less stated in each range. The scatter between cases is that of a 0/1 variable.
+
+    With an observed rate r and a gap g, the mean square of (outcome − stated) is r(1 − r) + g².
+    """
+    squared_weights = sums.products["case"].base_base
+    assert squared_weights is not None
+    gap = ratio(sums.value_by_bin @ _IN_RANGE, sums.base_by_bin @ _IN_RANGE)
+    observed = claim.stated + gap
+    products = SumsByKey(sums.products)
+    products["case"] = Products(
+        value_value=(observed * (1 - observed) + gap**2) * squared_weights,
+        value_base=gap * squared_weights,
+        base_base=squared_weights,
+    )
+    null_variance = claim.stated * (1 - claim.stated) * squared_weights
+    return variance.ratio(replace(sums, products=products, null_variance=null_variance), _IN_RANGE)

@@ -1,0 +1,1 @@
+"""The search for kinds of rows in which a forecast is wrong."""

@@ -1,0 +1,1 @@
+"""From sums to estimates: the gaps between observed and stated rates, and their variances."""

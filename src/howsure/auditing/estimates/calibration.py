@@ -1,0 +1,55 @@
+"""What the estimates of calibration have in common, for any kind of forecast."""
+
+from functools import cached_property
+
+import numpy as np
+
+from howsure.auditing.pictures import Timeline
+from howsure.auditing.plan import Plan
+from howsure.maths.types import Bools, Floats
+from howsure.stats.estimates import FEWEST_UNITS
+from howsure.stats.sums import ratio
+from howsure.stats.variance import ClusterRobustVariance
+from howsure.stats.verdict import Gaps
+
+
+class Calibration:
+    """The gaps between observed and stated rates, for each stratum of the rows.
+
+    `effective_rows` is the number of independent cases that would be as precise. `drifts` marks
+    the strata whose errors move together for some other reason than dependent outcomes.
+    `min_design_effect` holds for a rate of misses that is below the stated one.
+    """
+
+    variance: ClusterRobustVariance
+    gaps: Gaps
+    effective_rows: Floats
+    drifts: Bools | None = None
+    min_design_effect: Floats | None = None
+
+    @cached_property
+    def has_enough_units(self) -> Bools:
+        """For a verdict."""
+        return self.variance.units >= FEWEST_UNITS
+
+    @cached_property
+    def can_show_faults(self) -> Bools:
+        """Too few units give no verdict, but a gross fault in many cases is still reported."""
+        many_cases = self.variance.counts.cases >= FEWEST_UNITS**2
+        return self.has_enough_units | (many_cases & self.gaps.fails)
+
+    def timeline(
+        self, subject: str, plan: Plan, stratum: int, stated: Floats, excess: Floats
+    ) -> Timeline:
+        """From totals by block of time: of the stated rate, and of observed less stated."""
+        counts = self.variance.counts
+        assert plan.clock is not None
+        assert counts.block_weights is not None
+        used = counts.block_weights[stratum] > 0
+        weight = counts.block_weights[stratum, used]
+        start, end = plan.clock.spans(*plan.spans[False][stratum % len(plan.models)])
+        rate = stated[used] / weight
+        cases = weight * counts.weight[stratum] / counts.squared_weights["case"][stratum]
+        margin = 1.96 * np.sqrt(ratio(np.maximum(rate * (1 - rate), 0), cases))
+        observed = rate + excess[used] / weight
+        return Timeline(subject, plan.calendar, start[used], end[used], rate, observed, margin)

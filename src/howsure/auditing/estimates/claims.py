@@ -1,0 +1,172 @@
+"""How often outcomes fall below each quantile, and inside each interval, against what is stated.
+
+Each such statement is a claim. A stratum is one model's rows, in the whole table or in one group.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from howsure.auditing.estimates.calibration import Calibration
+from howsure.data.cases import Cases
+from howsure.forecasts.base import Ability, Claim
+from howsure.maths.types import Bools, Floats
+from howsure.stats.estimates import Estimate
+from howsure.stats.rates import Rate, smallest_gap
+from howsure.stats.sums import Additive, SumsByKey, ratio
+from howsure.stats.units import Term, TermSums, UnitCounts, Units
+from howsure.stats.variance import ClusterRobustVariance, Persistence
+from howsure.stats.verdict import Criteria, Gaps
+
+
+@dataclass(frozen=True, eq=False)
+class TiedSums(Additive):
+    """A rate's sums with ties left out, and with ties counted in."""
+
+    least: TermSums
+    most: TermSums
+
+    @property
+    def has_ties(self) -> bool:
+        return not np.array_equal(self.least.value, self.most.value)
+
+
+@dataclass(frozen=True, eq=False)
+class ClaimSums(Additive):
+    """`error_sign` is that of outcome − centre, where different cases may be correlated."""
+
+    by_claim: SumsByKey[Claim, TiedSums]
+    error_sign: TermSums | None = None
+
+    @classmethod
+    def of(cls, cases: Cases, units: Units, incomplete: bool) -> Self:
+        error_sign = None
+        if cases.schema.can(Ability.NUMBER) and units.dependent:
+            error = cases.outcome - cases.forecast.as_numbers.center
+            error_sign = units.summarise(Term(np.sign(error)))
+        return replace(cls.of_rates(cases.claim_rates, units, incomplete), error_sign=error_sign)
+
+    @classmethod
+    def of_rates(cls, rates: Mapping[Claim, Rate], units: Units, incomplete: bool = False) -> Self:
+        """Sums of the observed rate.
+
+        In an `incomplete` table some rows do not make every claim. The sums are then of observed
+        less stated, with a base that marks the rows which do.
+        """
+        by_claim = SumsByKey[Claim, TiedSums]()
+        for claim, rate in rates.items():
+            if incomplete:
+                terms = [rate.excess(observed).where_known() for observed in rate.readings]
+            else:
+                terms = [Term(observed, null_sd=rate.null_sd) for observed in rate.readings]
+            sums = [units.summarise(term) for term in terms]
+            by_claim[claim] = TiedSums(sums[0], sums[-1])
+        return cls(by_claim)
+
+
+class ClaimCalibration(Calibration):
+    """Arrays run over the `claims`, or over (strata, claims).
+
+    With `at_least`, covering more than is stated is no gap: so for the outputs of a joint band.
+    """
+
+    def __init__(
+        self,
+        sums: ClaimSums,
+        counts: UnitCounts,
+        criteria: Criteria,
+        persistence: Persistence | None = None,
+        at_least: bool = False,
+    ) -> None:
+        self.claims, self.at_least = list(sums.by_claim), at_least
+        self.stated = np.array([claim.stated for claim in self.claims])
+        self.central = np.array([claim.central for claim in self.claims])
+        self.stated_misses = np.array([claim.rare for claim in self.claims])
+        self.sums = list(sums.by_claim.values())
+        self._incomplete = self.sums[0].least.base is not None
+        # The share of each stratum's weight whose rows make the claim.
+        self.share_made = np.ones((len(counts.rows), len(self.claims)))
+        if self._incomplete:
+            weights = np.hstack([tied.least.base_by_bin for tied in self.sums])
+            self.share_made = ratio(weights, counts.weight)
+
+        typical = [self.sums[index].most for index in self._typical_claims()]
+        signs = [] if sums.error_sign is None else [sums.error_sign]
+        self.variance = ClusterRobustVariance.of(counts, signs + typical)
+        if sums.error_sign is not None:
+            # Rare misses cluster at least about half as much as the signs of the errors do.
+            self.min_design_effect = (1 + self.variance.mean(sums.error_sign).design_effect) / 2
+        means = [self.variance.mean(term, None, self.min_design_effect) for term in typical]
+        self.effective_rows = self.variance.effective_rows(Estimate.side_by_side(means))
+        self.gaps = self._gaps(criteria, persistence)
+
+    def nearest(self, among: Bools, level: float) -> int | None:
+        """Of the chosen claims, the one whose stated rate is nearest this level."""
+        chosen = np.flatnonzero(among)
+        return int(chosen[np.argmin(np.abs(self.stated[chosen] - level))]) if len(chosen) else None
+
+    def _typical_claims(self) -> list[int]:
+        """To measure dependence by: a wide interval and the median, of those most rows state."""
+        made = self.share_made.mean(axis=0)
+        common = made >= made.max() / 2
+        nearest = (
+            self.nearest(common & self.central, 0.8),
+            self.nearest(common & ~self.central, 0.5),
+        )
+        return [index for index in nearest if index is not None]
+
+    def _gaps(self, criteria: Criteria, persistence: Persistence | None) -> Gaps:
+        least = most = self._gap_estimates([tied.most for tied in self.sums], persistence)
+        if self.at_least:
+            no_error = np.zeros_like(most.error)
+            least = replace(most, value=np.full_like(most.value, -1.0), error=no_error)
+        elif any(tied.has_ties for tied in self.sums):
+            least = self._gap_estimates([tied.least for tied in self.sums], persistence)
+        checked = np.isfinite(most.value)
+        gaps = Gaps(least, most, checked, np.full(checked.shape, criteria.tolerance), criteria.risk)
+        if not self._incomplete:
+            return gaps
+        # Like a small group, a claim that hardly any row makes can fail but holds no pass back.
+        counts = (self.share_made > criteria.tolerance) | gaps.significant
+        return replace(gaps, checked=checked & counts)
+
+    def _gap_estimates(self, by_claim: list[TermSums], persistence: Persistence | None) -> Estimate:
+        """Observed less stated, for each claim."""
+        of_quantiles = of_intervals = self.variance.with_persistence(persistence)
+        if persistence is not None:
+            # Coverage goes by an error's size, whose memory exponent is 2d − 0.5 for a sign's d.
+            shorter = persistence._replace(memory=np.maximum(2 * persistence.memory - 0.5, 0))
+            of_intervals = self.variance.with_persistence(shorter)
+        means = Estimate.side_by_side(
+            [
+                (of_intervals if central else of_quantiles).mean_where_known(
+                    sums, self.min_design_effect
+                )
+                for central, sums in zip(self.central, by_claim, strict=True)
+            ]
+        )
+        return means if self._incomplete else replace(means, value=means.value - self.stated)
+
+    @cached_property
+    def margins(self) -> Floats:
+        """Those of each gap's own 95% interval."""
+        return np.where(self.gaps.value > 0, self.gaps.least.margin(), self.gaps.most.margin())
+
+    def misses(self, with_ties: bool = False) -> Estimate:
+        """The rate on each claim's rarer side: outside an interval, or beyond a quantile."""
+        miss_is_unmet = self.central | (self.stated > 0.5)
+        gap = Estimate.where(miss_is_unmet != with_ties, self.gaps.most, self.gaps.least)
+        excess = np.where(miss_is_unmet, -gap.value, gap.value)
+        return replace(gap, value=self.stated_misses + excess)
+
+    def excess_by_block(self, stratum: int, claim: int) -> Floats:
+        """The total of observed less stated in each block of time, with ties nearest to 0."""
+        assert self.variance.counts.block_weights is not None
+        stated = 0.0 if self._incomplete else self.stated[claim]
+        due = stated * self.variance.counts.block_weights[stratum]
+        sums = self.sums[claim]
+        least, most = sums.least.value[stratum, :, 0], sums.most.value[stratum, :, 0]
+        return smallest_gap(least - due, most - due)

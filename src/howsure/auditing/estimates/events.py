@@ -1,0 +1,383 @@
+"""How often events happen against their stated probability p, within each range of p.
+
+The events are one event; or the top class, and each class. The first is called the leading one.
+A stratum is one model's rows, in the whole table or in one group.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from howsure.auditing.estimates.calibration import Calibration
+from howsure.data.cases import Cases
+from howsure.forecasts.base import EventName
+from howsure.maths.types import Bools, Floats
+from howsure.stats.bins import (
+    PROBABILITY_BINS,
+    PROBABILITY_EDGES,
+    PROBABILITY_RANGES,
+    probability_bin,
+)
+from howsure.stats.estimates import (
+    FEWEST_DF,
+    Estimate,
+    clearly_inflated,
+    rate_lower_bound,
+)
+from howsure.stats.rates import Rate, event_rates
+from howsure.stats.sums import Additive, SumsByKey, ratio
+from howsure.stats.time.blocks import FEWEST_CASES
+from howsure.stats.time.steady_faults import swings_explained_by_forecasts
+from howsure.stats.units import Level, Products, Term, TermSums, UnitCounts, Units
+from howsure.stats.variance import ClusterRobustVariance, Persistence
+from howsure.stats.verdict import BEYOND_CHANCE, Criteria, Gaps, rows_to_lower
+
+RANGE_COUNT = len(PROBABILITY_RANGES)
+WHOLE_RANGE = PROBABILITY_RANGES.index(0, PROBABILITY_BINS)
+_IN_RANGE = PROBABILITY_RANGES.matrix
+
+# The ranges in which it is near certain: up to 5% and 1%, and from 95% and 99%.
+_NEAR_CERTAIN = [
+    PROBABILITY_RANGES.index(*span)
+    for span in (
+        (0, 5),
+        (0, 3),
+        (PROBABILITY_BINS - 5, PROBABILITY_BINS),
+        (PROBABILITY_BINS - 3, PROBABILITY_BINS),
+    )
+]
+_EVENT_IS_THE_MISS = np.array([True, True, False, False])
+
+_ROUNDING_STEPS = (0.1, 0.05, 0.01, 0.001, 0.0001)
+
+
+@dataclass(frozen=True, eq=False)
+class EventAverages(Additive):
+    """From the first pass: each stratum's totals, whose means the second pass needs."""
+
+    rows: Floats
+    leading_prob: Floats  # unweighted
+    weight: Floats
+    last_class: Floats  # the weight of the rows with that outcome; of an event, where it happened
+
+    @classmethod
+    def of(cls, cases: Cases, units: Units) -> Self:
+        forecast = cases.forecast.as_probabilities
+        prob = next(forecast.events(cases.outcome)).prob
+        last_class = units.totals((cases.outcome == forecast.classes - 1) * 1.0)
+        return cls(units.count_rows(), units.count_rows(prob), units.totals(None), last_class)
+
+    @property
+    def mean_prob(self) -> Floats:
+        return ratio(self.leading_prob, self.rows)
+
+
+@dataclass(frozen=True, eq=False)
+class _BinnedSums(Additive):
+    """One event's sums by bin of p: of outcome − p, over a base of 1, and of p."""
+
+    excess: TermSums
+    stated: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class _LeadingSums(Additive):
+    """Of the leading event. A row's side is +1 where p is above an even chance, and −1 below.
+
+    `toward_side` is (outcome − p) × side, and `slope` is (outcome − p)(2p − 1). `outcomes` are the
+    outcome less its mean, alone and times the side.
+    """
+
+    toward_side: TermSums
+    side: Floats
+    favoured_prob: Floats
+    certain_misses: Floats
+    slope: TermSums | None
+    outcomes: SumsByKey[str, TermSums]
+    stated_by_block: Floats | None
+
+    @classmethod
+    def of(
+        cls, name: EventName, rate: Rate, classes: int, units: Units, averages: EventAverages
+    ) -> Self:
+        prob, excess, null_sd = np.asarray(rate.stated), rate.least - rate.stated, rate.null_sd
+
+        def weighted_excess(factor: Floats) -> TermSums:
+            return units.summarise(Term(excess * factor, null_sd=null_sd * np.abs(factor)))
+
+        side = np.sign(np.round(prob - 1 / classes, 7))
+        outcomes = SumsByKey[str, TermSums]()
+        if units.dependent:
+            centred = rate.least - ratio(averages.last_class, averages.weight)[units.stratum, 0]
+            outcomes["alone"] = units.summarise(Term(centred))
+            outcomes["toward side"] = units.summarise(Term(centred * side))
+        return cls(
+            toward_side=weighted_excess(side),
+            side=units.totals(side),
+            favoured_prob=units.totals(np.where(side < 0, 1 - prob, prob)),
+            certain_misses=units.count_rows((np.abs(excess) == 1) * 1.0),
+            slope=None if name.chosen else weighted_excess(2 * prob - 1),
+            outcomes=outcomes,
+            stated_by_block=None if units.block is None else units.totals_by_block(prob),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class EventSums(Additive):
+    """`nearest_to_certain` has, for each batch and event, the least p or 1 − p that is not 0."""
+
+    by_event: SumsByKey[EventName, _BinnedSums]
+    leading: _LeadingSums
+    nearest_to_certain: list[float]
+
+    @classmethod
+    def of(cls, cases: Cases, units: Units, averages: EventAverages) -> Self:
+        forecast, ones = cases.forecast.as_probabilities, np.ones(len(cases))
+        by_event, leading, nearest = SumsByKey[EventName, _BinnedSums](), None, []
+        for name, rate in event_rates(forecast, cases.outcome):
+            if leading is None:
+                leading = _LeadingSums.of(name, rate, forecast.classes, units, averages)
+            prob = np.asarray(rate.stated)
+            bins = probability_bin(prob)
+            excess = replace(rate.excess(rate.least), base=ones, bins=bins, ranges=_IN_RANGE)
+            stated = units.totals(prob, bins, PROBABILITY_BINS)
+            by_event[name] = _BinnedSums(units.summarise(excess), stated)
+            nearest.append(_nearest_to_certain(prob))
+        assert leading is not None
+        return cls(by_event, leading, nearest)
+
+
+def _nearest_to_certain(prob: Floats) -> float:
+    """The nearest that any probability comes to 0 or 1 without being there."""
+    to_zero = prob.min(initial=1.0) or prob.min(initial=1.0, where=prob > 0)
+    to_one = 1 - prob.max(initial=0.0) or 1 - prob.max(initial=0.0, where=prob < 1)
+    return float(min(to_zero, to_one))
+
+
+class EventCalibration(Calibration):
+    """Arrays are shaped (strata, columns), with a column for each event and range of p.
+
+    `gaps` are totals of outcome − p in a range, over all the stratum's weight. `local_gaps` are the
+    same totals over the range's own weight. `toward_side` is the leading event's mean gap toward
+    the side that it favours. Errors are `steady` if a lasting fault explains their swings.
+    """
+
+    def __init__(
+        self,
+        sums: EventSums,
+        counts: UnitCounts,
+        criteria: Criteria,
+        persistence: Persistence | None,
+    ) -> None:
+        self.sums, self.counts, self.criteria = sums, counts, criteria
+        self.names = list(sums.by_event)
+        # Where nothing but 0 and 1 comes nearer to them than a usual step, p was rounded to that.
+        nearest = min(sums.nearest_to_certain)
+        is_rounded = np.isclose(nearest, _ROUNDING_STEPS, rtol=0.05).any()
+        self._half_step = nearest / 2 if is_rounded else 0.0
+        events = [
+            _allowing_for_rounding(event, self._half_step) for event in sums.by_event.values()
+        ]
+
+        steadied, toward_side, self.steady = self._without_steady_swings(events)
+        typical = [_over_all_bins(steadied[0]), toward_side]
+        self.variance = ClusterRobustVariance.of(counts, typical)
+        self.effective_rows, self.drifts = self._effective_rows_and_drift(typical)
+        self._rate_variance = variance = self.variance.with_persistence(persistence)
+        self.toward_side = variance.mean(toward_side)
+        self.local_gaps = Estimate.side_by_side(
+            [variance.ratio(e.excess, _IN_RANGE) for e in events]
+        )
+
+        self.weights = np.hstack([event.excess.base_by_bin @ _IN_RANGE for event in events])
+        self.stated = ratio(np.hstack([event.stated @ _IN_RANGE for event in events]), self.weights)
+        self.observed = np.clip(self.stated + np.nan_to_num(self.local_gaps.value), 0, 1)
+        self.observed[self.observed < 1e-12] = 0
+
+        gaps = Estimate.side_by_side([variance.mean(excess, _IN_RANGE) for excess in steadied])
+        base_rate = self.observed[:, WHOLE_RANGE::RANGE_COUNT]
+        # A class that neither occurs nor is expected to has no scale to be judged on.
+        absent = (base_rate == 0) & (self.stated * gaps.cases < 1)[:, WHOLE_RANGE::RANGE_COUNT]
+        absent[:, 0] = False
+        checked = np.hstack([PROBABILITY_RANGES.distinct(e.excess.base_by_bin > 0) for e in events])
+        checked &= ~np.repeat(absent, RANGE_COUNT, axis=1)
+        tolerance = np.repeat(criteria.tolerance_at(base_rate), RANGE_COUNT, axis=1)
+        self.gaps = Gaps(gaps, gaps, checked, tolerance, criteria.risk)
+
+    def _without_steady_swings(
+        self, events: list[_BinnedSums]
+    ) -> tuple[list[TermSums], TermSums, Bools]:
+        """Each event's sums and the leading one's toward its side, and which strata are steady.
+
+        The swings between blocks of time that one lasting fault explains are taken out, where the
+        blocks then look independent. Otherwise the fault would widen its own intervals.
+        """
+        counts, toward_side = self.counts, self.sums.leading.toward_side
+        if counts.block_weights is None:
+            return [event.excess for event in events], toward_side, np.zeros(len(counts.rows), bool)
+        swings = [swings_explained_by_forecasts(e.excess, e.stated, counts) for e in events]
+        side_of_bin = np.sign(PROBABILITY_EDGES[1:] + PROBABILITY_EDGES[:-1] - 1)
+        side_swings = swings[0] if self.names[0].chosen else swings[0] * side_of_bin
+        side_swings = side_swings.sum(axis=2, keepdims=True)
+
+        def less(sums: TermSums, swing: Floats) -> TermSums:
+            return replace(sums, value=sums.value - swing)
+
+        remainders = (
+            _over_all_bins(less(events[0].excess, swings[0])),
+            less(toward_side, side_swings),
+        )
+        variance = ClusterRobustVariance.of(counts)
+        means = Estimate.side_by_side([variance.mean(remainder) for remainder in remainders])
+        # Blocks of a few cases vary little more than chance, however much those cases overlap.
+        explained = counts.cases >= FEWEST_CASES
+        explained &= ~clearly_inflated(means.design_effect, means.df).any(axis=1)
+        steady = explained & (np.abs(side_swings).sum(axis=(1, 2)) > 0.01 * counts.weight[:, 0])
+        where = explained[:, None, None]
+        steadied = [less(e.excess, swing * where) for e, swing in zip(events, swings, strict=True)]
+        return steadied, less(toward_side, side_swings * where), steady
+
+    def _effective_rows_and_drift(self, typical: list[TermSums]) -> tuple[Floats, Bools]:
+        """Only dependence between outcomes costs rows. Any more is the forecaster's drift."""
+        errors = Estimate.side_by_side([self.variance.mean(term) for term in typical])
+        design_effect = errors.design_effect
+        if self.variance.dependent:
+            outcomes = [self.variance.mean(term) for term in self.sums.leading.outcomes.values()]
+            design_effect = np.minimum(design_effect, Estimate.side_by_side(outcomes).design_effect)
+        effective_rows = self.variance.effective_rows(replace(errors, design_effect=design_effect))
+        drifts = clearly_inflated(errors.design_effect / design_effect, errors.df).any(axis=1)
+        return effective_rows, np.asarray(drifts)
+
+    @cached_property
+    def stated_as_recorded(self) -> Floats:
+        """The mean probabilities as they are written, with no allowance for rounding."""
+        totals = [event.stated @ _IN_RANGE for event in self.sums.by_event.values()]
+        return ratio(np.hstack(totals), self.weights)
+
+    @cached_property
+    def _rounding_miss_rate(self) -> Floats:
+        """The share of each stratum's rows that rounding to 0 or 1 could make certain misses."""
+        at_the_ends = self.sums.by_event[self.names[0]].excess.base_by_bin[:, [0, -1]].sum(axis=1)
+        return self._half_step * ratio(at_the_ends, self.counts.weight[:, 0])
+
+    @cached_property
+    def far_off(self) -> Floats:
+        """Over 0 where a range's own gap is shown to exceed the local tolerance.
+
+        The value is the missing rows, for each row scored, that could overturn that.
+        """
+        local, limit = self.local_gaps, self.criteria.local_tolerance
+        beyond = np.abs(local.value) - limit
+        tested = self.gaps.checked & (local.df >= FEWEST_DF) & (beyond > 0)
+        if not tested.any():
+            return np.zeros(tested.shape)
+        shown_beyond = np.where(tested, beyond - local.margin(self.gaps.tail), 0)
+        allowed = np.where(local.value > 0, self.stated, 1 - self.stated) + limit
+        share = ratio(self.weights, self.counts.weight)
+        return rows_to_lower(allowed + shown_beyond, allowed, share)
+
+    @cached_property
+    def too_certain(self) -> Floats:
+        """Over 0 where it is near certain, and is shown to miss over twice as often as it says.
+
+        The value is as for `far_off`. The allowance for rounding is not doubled.
+        """
+        columns = (np.arange(len(self.names))[:, None] * RANGE_COUNT + _NEAR_CERTAIN).ravel()
+        event_is_the_miss = np.tile(_EVENT_IS_THE_MISS, len(self.names))
+
+        def of_misses(rates: Floats) -> Floats:
+            return np.where(event_is_the_miss, rates[:, columns], 1 - rates[:, columns])
+
+        sample = self.local_gaps.columns(columns)
+        tests = np.maximum((sample.cases > 0).sum(axis=1, keepdims=True), 1)
+        tail = self.criteria.risk / 2 / tests
+        least = rate_lower_bound(of_misses(self.observed), sample, tail, self.variance.dependent)
+        allowed = of_misses(self.stated) + of_misses(self.stated_as_recorded) + 1e-12
+        survives = np.zeros(self.stated.shape)
+        share = ratio(self.weights[:, columns], self.counts.weight)
+        survives[:, columns] = rows_to_lower(least, allowed, share)
+        return survives
+
+    @cached_property
+    def slope_sign(self) -> Floats:
+        """−1 where p is shown to be too extreme, +1 where too moderate, and otherwise 0.
+
+        It tests the mean of (outcome − p)(2p − 1) (Spiegelhalter 1986), which finds on few rows
+        what no single range does.
+        """
+        if (sums := self.sums.leading.slope) is None:
+            return np.zeros(len(self.counts.rows))
+        slope = self._rate_variance.mean(sums)
+        # The stated variance alone would take one near-certain miss for proof. The observed one
+        # alone grows with the fault, and hides it. So the test takes their mean.
+        observed_squares = sums.products["case"].value_value
+        assert sums.null_variance is not None
+        assert observed_squares is not None
+        stated_share = np.minimum(ratio(sums.null_variance, observed_squares, 1.0), 1)
+        margin = slope.margin(self.criteria.risk / 4) * np.sqrt((1 + stated_share) / 2)
+        significant = np.abs(slope.value) > margin + self._rounding_miss_rate[:, None]
+        return np.where(significant, np.sign(slope.value), 0.0)[:, 0]
+
+    @cached_property
+    def has_certain_misses(self) -> Bools:
+        """Whether a stated 0 or 1 was wrong more often than rounding explains (Poisson)."""
+        due = self._rounding_miss_rate * self.counts.rows
+        return self.sums.leading.certain_misses > np.where(due > 0, due + 2 * np.sqrt(due) + 1, 0)
+
+    @cached_property
+    def miscalibrated(self) -> Bools:
+        """The strata in which some test finds a fault, and that have the units to show one."""
+        by_range = self.gaps.significant | (self.far_off > 0) | (self.too_certain > 0)
+        faulty = by_range.any(axis=1) | (self.slope_sign != 0) | self.has_certain_misses
+        return np.asarray(faulty & self.can_show_faults)
+
+    def leading_mean(self, totals: Floats, stratum: int) -> float:
+        return float(totals[stratum, 0] / self.counts.weight[stratum, 0])
+
+    def correlation(self, stratum: int) -> float:
+        """That of p with the outcome, from the bins' means; for classes, the highest of any class.
+
+        One that is within chance of 0 counts as 0.
+        """
+        correlations = []
+        for name, sums in self.sums.by_event.items():
+            if name.chosen:
+                continue
+            assert sums.excess.base is not None
+            weight, stated = sums.excess.base[stratum].sum(axis=0), sums.stated[stratum]
+            happened = (sums.excess.value[stratum].sum(axis=0) + stated) / weight.sum()
+            centred, base_rate = ratio(stated, weight) - stated.sum() / weight.sum(), happened.sum()
+            variances = weight @ centred**2 / weight.sum() * base_rate * (1 - base_rate)
+            value = float(happened @ centred / np.sqrt(variances)) if variances > 1e-18 else 0.0
+            beyond_chance = value**2 * self.effective_rows[stratum] > BEYOND_CHANCE**2
+            correlations.append(value if beyond_chance else 0.0)
+        return max(correlations)
+
+
+def _allowing_for_rounding(sums: _BinnedSums, half_step: float) -> _BinnedSums:
+    """A rounded 0 or 1 stands for any p within half a step: for the one nearest the truth."""
+    excess, ends = sums.excess, [0, -1]
+    if not half_step:
+        return sums
+    assert excess.base is not None
+    shift = np.zeros((len(excess.base), PROBABILITY_BINS))
+    gap = ratio(excess.value_by_bin[:, ends], excess.base_by_bin[:, ends])
+    shift[:, ends] = np.clip(gap, [0, -half_step], [half_step, 0])
+    moved = shift[:, None] * excess.base
+    return _BinnedSums(replace(excess, value=excess.value - moved), sums.stated + moved.sum(axis=1))
+
+
+def _over_all_bins(sums: TermSums) -> TermSums:
+    """Sums by bin and range, as those of the same term without bins or base."""
+
+    def whole(by_range: Floats | None) -> Floats | None:
+        return None if by_range is None else by_range[:, [WHOLE_RANGE]]
+
+    products = SumsByKey[Level, Products]()
+    for level, by_range in sums.products.items():
+        products[level] = Products(whole(by_range.value_value), whole(by_range.value_weight))
+    return TermSums(
+        sums.value.sum(axis=2, keepdims=True), None, products, whole(sums.null_variance)
+    )

@@ -1,0 +1,93 @@
+"""Caveats on an audit as a whole. `wording/notes.py` puts each into a sentence."""
+
+from dataclasses import dataclass
+
+from howsure.common.text import Key
+
+
+@dataclass(frozen=True)
+class Note:
+    pass
+
+
+@dataclass(frozen=True)
+class NoScore(Note):
+    """This kind of forecast has none."""
+
+
+@dataclass(frozen=True)
+class OutcomesDiffer(Note):
+    """In so many rows, the outcome is not that of the other rows of the same case."""
+
+    rows: int
+
+
+@dataclass(frozen=True)
+class Oddity(Note):
+    """Something that the kind of forecast remarks on, in its own words."""
+
+    remark: str
+    rows: int
+
+
+@dataclass(frozen=True)
+class GroupsUnscored(Note):
+    groups: tuple[Key, ...]
+
+
+@dataclass(frozen=True)
+class NoCommonCases(Note):
+    """So the models cannot be compared."""
+
+
+@dataclass(frozen=True)
+class SkillAgainstBaseline(Note):
+    baseline: str
+
+
+@dataclass(frozen=True)
+class PoolingFlattersSkill(Note):
+    """The median skill against one constant for all the groups, and against each group's."""
+
+    pooled: float
+    within_groups: float
+
+
+@dataclass(frozen=True)
+class OutcomesRounded(Note):
+    steps: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class RegimeWithoutReference(Note):
+    pass
+
+
+@dataclass(frozen=True)
+class ShortfallEmpty(Note):
+    rows: int
+
+
+@dataclass(frozen=True)
+class SlicesSampled(Note):
+    """Slices were proposed from a sample of so many rows."""
+
+    rows: int
+
+
+@dataclass(frozen=True)
+class PooledIntoBins(Note):
+    """Past so many `rows`, forecasts were pooled into at least so many `bins`."""
+
+    rows: int
+    bins: int
+
+
+@dataclass(frozen=True)
+class NoIntervalAtLevel(Note):
+    """The quantiles do not include both ends of the interval that is reported."""
+
+
+@dataclass(frozen=True)
+class OutcomeIsZeroOrOne(Note):
+    """Though the forecast is of a number."""

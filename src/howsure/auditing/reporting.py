@@ -1,0 +1,94 @@
+"""From assessments to the results that users get: the last step, which adds the words."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from howsure.auditing.checks.base import CheckResult
+from howsure.auditing.findings.faults import MISCALIBRATION_CODES, Doubt, Fault
+from howsure.auditing.pictures import Pictures
+from howsure.auditing.plan import Plan
+from howsure.auditing.results import ALL_OUTPUTS, Finding, Leg, Result, Tail
+from howsure.auditing.verdict.assessment import Assessment
+from howsure.auditing.wording.doubts import describe_doubt
+from howsure.auditing.wording.faults import NO_REPAIR, Setting, describe
+from howsure.auditing.wording.fit_call import fit_call
+from howsure.auditing.wording.readings import evidence_text, measured_legs, unmeasured_legs
+from howsure.data.left_out import LeftOut
+from howsure.tables.table import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Reporter:
+    """`table` is what the rows were read from; None where they were arrays."""
+
+    plan: Plan
+    table: Table | None
+    left_out: LeftOut
+
+    @cached_property
+    def _fit_call(self) -> str | None:
+        return fit_call(self.plan.schema, self.table)
+
+    @cached_property
+    def _unmeasured_legs(self) -> dict[str, Leg]:
+        return unmeasured_legs(self.plan.schema)
+
+    def result(self, assessment: Assessment, of_all_outputs: bool = False) -> Result:
+        plan, result, judgement = self.plan, assessment.result, assessment.judgement
+        model, group = plan.model_and_group(
+            assessment.track, assessment.grouped, assessment.stratum
+        )
+        legs = {} if of_all_outputs else self._unmeasured_legs | measured_legs(result.legs)
+        return Result(
+            model=model,
+            output=ALL_OUTPUTS if of_all_outputs else plan.schema.tracks[assessment.track].output,
+            group=group,
+            rows=assessment.sample.rows,
+            skipped=assessment.skipped,
+            effective_rows=assessment.sample.effective_rows,
+            units=assessment.sample.units,
+            evidence=evidence_text(assessment.sample, plan),
+            verdict=judgement.verdict,
+            tolerance=assessment.tolerance,
+            rows_needed=judgement.rows_needed,
+            metrics=dict(result.metrics),
+            findings=self._findings(assessment),
+            legs=tuple(legs.values()),
+            tails=_tails(result),
+            checked=tuple(result.checked),
+            slices=tuple(result.slices),
+            pictures=result.pictures or Pictures(),
+        )
+
+    def _findings(self, assessment: Assessment) -> tuple[Finding, ...]:
+        result, judgement = assessment.result, assessment.judgement
+        miscalibrated = any(fault.code in MISCALIBRATION_CODES for fault in judgement.faults)
+        setting = Setting(
+            self.plan,
+            assessment.sample.rows,
+            assessment.grouped,
+            result.error_size,
+            miscalibration_may_hide_skill=miscalibrated and result.tracks_outcome,
+            empty_columns=self.left_out.empty_columns,
+        )
+        return tuple(
+            self._finding(fault, setting, judgement.withheld) for fault in judgement.reported
+        )
+
+    def _finding(self, fault: Fault, setting: Setting, withheld: bool) -> Finding:
+        """Where the verdict is `withheld` for missing rows, no repair is advised."""
+        words = (
+            describe_doubt(fault, setting) if isinstance(fault, Doubt) else describe(fault, setting)
+        )
+        if withheld and (words.repairable or fault.code in MISCALIBRATION_CODES):
+            return Finding(fault.code, words.message, NO_REPAIR, None, fault)
+        command = self._fit_call if words.repairable else None
+        return Finding(fault.code, words.message, words.remedy, command, fault)
+
+
+def _tails(result: CheckResult) -> tuple[Tail, ...]:
+    """A stated shortfall goes with one quantile, and its backtest is shown beside that one's."""
+    if result.shortfall is None:
+        return tuple(result.tails)
+    (tail,), (z2, p_value) = result.tails, result.shortfall
+    return (replace(tail, shortfall_z2=z2, shortfall_p=p_value),)

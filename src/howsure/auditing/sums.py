@@ -1,0 +1,238 @@
+"""The two passes over the rows. Each turns a batch into sums, on whichever machine has it.
+
+A track is one forecaster's columns for one output. Many tracks go through in stacks: a stack's
+tracks are laid end to end, each with strata (a model's rows, or those in one group) of its own, so
+that a check pays for each array operation once. A view is a stack, cut by group or not.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from howsure.auditing.checks.base import AnyCheck
+from howsure.auditing.comparisons import (
+    CaseScores,
+    PairSumsByOutput,
+    comparable_scores,
+    summarise_pairs,
+)
+from howsure.auditing.estimates.shared import Overview, SharedSums, View
+from howsure.auditing.joint import JointSumsByForecaster, summarise_jointly
+from howsure.auditing.plan import Plan, Positions, at_rows
+from howsure.auditing.verdict.missing_rows import MissingSums
+from howsure.data.cases import Cases, rows_where
+from howsure.data.dataset import Dataset
+from howsure.data.left_out import row_status
+from howsure.forecasts.base import Ability
+from howsure.maths.threads import map_threads
+from howsure.maths.types import Bools, Ints
+from howsure.stats.rounding import RoundingSums
+from howsure.stats.sums import Additive, Extremes, SumsByKey
+
+_FEWEST_TRACKS = 8  # stacking fewer saves less than the pass that it takes to plan the stacks
+_MOST_ROWS, _MOST_STRATA = 100_000, 500  # in a stack, whose arrays then stay in the cache
+
+Stack = tuple[int, ...]
+ByCheck = SumsByKey[type, Any]  # by the class of the check, which reads only its own
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedView(Additive):
+    overview: Overview
+    by_check: ByCheck
+
+
+@dataclass(frozen=True, eq=False)
+class FirstPass(Additive):
+    """`rounding` is by track. `remarks` count the rows with each oddity that the forecasts note."""
+
+    views: SumsByKey[View, PreparedView]
+    missing: MissingSums
+    rounding: SumsByKey[int, RoundingSums]
+    remarks: SumsByKey[str, int]
+    differing_outcomes: int
+
+    def step(self, track: int) -> float:
+        """That to which the track's outcomes were rounded, or 0."""
+        return self.rounding[track].step() if track in self.rounding else 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class SummarisedView(Additive):
+    shared: SharedSums
+    by_check: ByCheck
+
+
+@dataclass(frozen=True, eq=False)
+class SecondPass(Additive):
+    views: SumsByKey[View, SummarisedView]
+    pairs: PairSumsByOutput
+    joint: JointSumsByForecaster
+
+
+class _ScoredTrack(NamedTuple):
+    """One track's rows that can be scored: as a mask of the batch, as positions, and as cases."""
+
+    usable: Bools
+    rows: Ints | slice
+    cases: Cases
+
+
+def _scored_tracks(batch: Cases) -> list[_ScoredTrack]:
+    tracks, placed = [], batch.placed
+    for index, forecast in enumerate(batch.forecasts):
+        usable = forecast.stated & ~np.isnan(batch.outcomes[index]) & placed
+        rows = rows_where(usable)
+        tracks.append(_ScoredTrack(usable, rows, batch.tracks([index])[rows]))
+    return tracks
+
+
+class _StackedRows(NamedTuple):
+    """A stack's rows that can be scored, as if they were one track's.
+
+    `rows` are their positions in the batch, and `layer` those of their tracks in the stack.
+    """
+
+    cases: Cases
+    rows: Ints | slice
+    layer: Ints | None
+
+    @classmethod
+    def of(cls, batch: Cases, tracks: Sequence[_ScoredTrack]) -> Self:
+        if len(tracks) == 1:
+            return cls(tracks[0].cases, tracks[0].rows, None)
+        layers = [track.cases for track in tracks]
+        rows = np.concatenate([np.flatnonzero(track.usable) for track in tracks])
+        by_layer = [layer.forecast.arrays for layer in layers]
+        arrays = {name: np.concatenate([layer[name] for layer in by_layer]) for name in by_layer[0]}
+        forecast = replace(layers[0].forecast, **arrays)
+        outcome = np.concatenate([layer.outcome for layer in layers])
+        weights, context = at_rows(batch.weights, rows), batch.context[rows]
+        cases = Cases(layers[0].schema, (forecast,), (outcome,), weights, context)
+        return cls(cases, rows, np.repeat(np.arange(len(layers)), list(map(len, layers))))
+
+
+@dataclass(frozen=True, eq=False)
+class Passes:
+    plan: Plan
+    checks: tuple[AnyCheck, ...]
+    stacks: tuple[Stack, ...]
+
+    def first(self, batch: Cases) -> FirstPass:
+        """What the second pass must know, and what became of the rows that cannot be scored."""
+        positions, tracks = Positions.of(batch, self.plan), _scored_tracks(batch)
+        remarks, rounding = SumsByKey[str, int](), SumsByKey[int, RoundingSums]()
+        for index, track in enumerate(tracks):
+            remarks += SumsByKey(track.cases.forecast.remarks())
+            if batch.schema.can(Ability.CLAIMS):
+                rounding[index] = _rounding(track.cases)
+        views = SumsByKey[View, PreparedView]()
+        for stack in self.stacks:
+            cases, rows, layer = _StackedRows.of(batch, [tracks[index] for index in stack])
+            for grouped in self.plan.groupings:
+                units = positions.units(grouped, rows, layer, len(stack))
+                by_check = ByCheck(
+                    {type(check): check.prepare(cases, units) for check in self.checks}
+                )
+                views[View(stack, grouped)] = PreparedView(Overview.of(cases, units), by_check)
+        missing = MissingSums.of(batch, positions, row_status(batch, self.plan.last_outcome))
+        return FirstPass(views, missing, rounding, remarks, _differing_outcomes(tracks[0].cases))
+
+    def with_samples(self, first: FirstPass, dataset: Dataset) -> FirstPass:
+        """Between the passes: add what the checks learn from a sample of the rows."""
+        steps = [first.step(track) for track in range(len(self.plan.schema.tracks))]
+        views = SumsByKey(first.views)
+        for check in self.checks:
+            for track, prepared in check.prepare_from_sample(dataset, steps).items():
+                view = View((track,), grouped=False)
+                by_check = ByCheck(views[view].by_check | {type(check): prepared})
+                views[view] = replace(views[view], by_check=by_check)
+        return replace(first, views=views)
+
+    def second(self, batch: Cases, first: FirstPass) -> SecondPass:
+        positions, tracks = Positions.of(batch, self.plan), _scored_tracks(batch)
+        views, scores = SumsByKey[View, SummarisedView](), dict[int, CaseScores]()
+
+        def summarise_stack(stack: Stack) -> None:
+            stacked, rows, layer = _StackedRows.of(batch, [tracks[index] for index in stack])
+            # A copy, so that the scores and rates that it caches are freed with this stack.
+            cases = replace(stacked, step=first.step(stack[0]))
+            for grouped in self.plan.groupings:
+                view, units = (
+                    View(stack, grouped),
+                    positions.units(grouped, rows, layer, len(stack)),
+                )
+                overview, prepared = first.views[view].overview, first.views[view].by_check
+                by_check = ByCheck()
+                for check in self.checks:
+                    by_check[type(check)] = check.summarise(
+                        cases, units, prepared[type(check)], overview
+                    )
+                views[view] = SummarisedView(SharedSums.of(cases, units, overview), by_check)
+            if self.plan.compares_models:
+                for index in stack:
+                    alone = cases if layer is None else replace(tracks[index].cases)
+                    scores[index] = comparable_scores(alone, tracks[index].usable)
+
+        # A lone track is as large as a batch, and the batches have the threads already.
+        in_threads = len(self.stacks) < len(tracks)
+        list((map_threads if in_threads else map)(summarise_stack, self.stacks))
+        pairs, joint = PairSumsByOutput(), JointSumsByForecaster()
+        if scores:
+            pairs = summarise_pairs(positions, [scores[index] for index in range(len(tracks))])
+        if len(self.plan.schema.outputs) > 1:
+            joint = summarise_jointly(batch, positions, [track.usable for track in tracks])
+        return SecondPass(views, pairs, joint)
+
+
+def _rounding(cases: Cases) -> RoundingSums:
+    return RoundingSums.of(cases.outcome, cases.forecast.as_numbers.spread)
+
+
+def _differing_outcomes(cases: Cases) -> int:
+    """The rows whose outcome is not that of the other models or replicates on their case."""
+    case, roles = cases.case_ids, cases.schema.roles
+    if case is None or roles.prediction or not (roles.outcome and (roles.model or roles.replicate)):
+        return 0
+    outcomes = Extremes.of(case, cases.outcome, int(case.max(initial=0)) + 1)
+    return int((outcomes.most > outcomes.least)[case].sum())
+
+
+@dataclass(frozen=True, eq=False)
+class _TrackSurvey(Additive):
+    """The size of each batch; and by track, its rounding and its incomplete forecasts."""
+
+    batch_rows: list[int]
+    rounding: SumsByKey[int, RoundingSums]
+    incomplete_rows: Ints
+
+    @classmethod
+    def of(cls, batch: Cases) -> Self:
+        tracks = [track.cases for track in _scored_tracks(batch)]
+        incomplete = np.array([(~cases.forecast.present).sum() for cases in tracks])
+        return cls([len(batch)], SumsByKey(enumerate(map(_rounding, tracks))), incomplete)
+
+
+def plan_stacks(dataset: Dataset, plan: Plan) -> tuple[Stack, ...]:
+    """Tracks share a stack only where that changes none of their results."""
+    schema, count = plan.schema, len(plan.schema.tracks)
+    # Probabilities are binned by what the whole track shows; a reference and slices go by track.
+    must_be_apart = schema.features or plan.has_reference or not schema.can(Ability.CLAIMS)
+    if count < _FEWEST_TRACKS or must_be_apart:
+        return tuple((track,) for track in range(count))
+    survey, alike = dataset.total(_TrackSurvey.of), defaultdict(list)
+    for index, track in enumerate(schema.tracks):
+        widths = tuple(map(len, track.columns.values()))
+        alone = index if survey.incomplete_rows[index] else None
+        alike[widths, survey.rounding[index].step(), alone].append(index)
+    columns = len(next(iter(schema.tracks[0].columns.values())))
+    by_rows = int(_MOST_ROWS / (max(survey.batch_rows) * columns**0.5))
+    height = max(min(by_rows, _MOST_STRATA // plan.strata(plan.groupings[-1])), 1)
+    return tuple(
+        tuple(tracks[start : start + height])
+        for tracks in alike.values()
+        for start in range(0, len(tracks), height)
+    )

@@ -1,0 +1,99 @@
+"""Run the checks on one view's estimates, and judge each of its strata.
+
+A track is one forecaster's columns for one output, and a view is some tracks, cut into strata. A
+stratum is a track's rows of one model, in the whole table or in one group.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from howsure.auditing.checks.base import CheckResult
+from howsure.auditing.estimates.shared import Estimates
+from howsure.auditing.findings.readings import SampleSize
+from howsure.auditing.plan import Plan
+from howsure.auditing.verdict.judgement import Judgement, judge
+from howsure.auditing.verdict.missing_rows import (
+    MissingCounts,
+    MissingSums,
+    allowing_for_groups,
+    allowing_for_missing,
+)
+from howsure.data.left_out import LeftOut
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    """All that is known of one stratum, which is numbered within its track.
+
+    `tolerance` is that of its largest gap. `merges` is how often its blocks of time were paired up.
+    """
+
+    track: int
+    stratum: int
+    grouped: bool
+    sample: SampleSize
+    skipped: int
+    tolerance: float
+    merges: int
+    result: CheckResult
+    judgement: Judgement
+
+
+def assess(
+    results: Iterable[tuple[int, CheckResult]],
+    estimates: Estimates,
+    missing: Sequence[MissingCounts],
+    table: LeftOut,
+) -> list[Assessment]:
+    """From the checks' results by stratum of the view. `missing` follows the view's tracks."""
+    by_stratum = defaultdict(list)
+    for stratum, result in results:
+        by_stratum[stratum].append(result)
+    (tracks, grouped), assessments = estimates.view, []
+    strata_in_a_track = estimates.plan.strata(grouped)
+    for stratum in estimates.strata:
+        layer, within_track = divmod(stratum, strata_in_a_track)
+        result, sample = CheckResult.combined(by_stratum[stratum]), estimates.sample_size(stratum)
+        counts = missing[layer]
+        judgement = allowing_for_missing(
+            judge(result, sample.rows),
+            estimates,
+            stratum,
+            counts.without_outcome[within_track],
+            counts.unscored[within_track],
+            table,
+        )
+        assessment = Assessment(
+            track=tracks[layer],
+            stratum=within_track,
+            grouped=grouped,
+            sample=sample,
+            skipped=int(counts.skipped[within_track]),
+            tolerance=estimates.calibration.gaps.tolerance_of_largest(stratum),
+            merges=int(estimates.variance.merges[stratum]),
+            result=result,
+            judgement=judgement,
+        )
+        assessments.append(assessment)
+    return assessments
+
+
+def allowing_for_groups_at_risk(
+    wholes: Sequence[Assessment], groups: Sequence[Assessment], plan: Plan, missing: MissingSums
+) -> list[Assessment]:
+    """The whole table's assessments, given those groups whose missing rows could fail them."""
+    keys, at_risk = list(plan.positions["by"]), defaultdict(list)
+    for group in groups:
+        if group.judgement.at_risk:
+            model, position = divmod(group.stratum, len(keys))
+            at_risk[group.track, model].append(keys[position])
+    return [
+        replace(
+            whole,
+            judgement=allowing_for_groups(
+                whole.judgement, at_risk[whole.track, whole.stratum], missing
+            ),
+        )
+        for whole in wholes
+    ]

@@ -1,0 +1,67 @@
+"""Which faults are reported. Checks are independent, so one cause can show as several faults."""
+
+from collections.abc import Sequence
+
+from howsure.auditing.findings.faults import (
+    ChangedOverTime,
+    Fault,
+    MissesCluster,
+    NoSkill,
+    ReplicatesDisagree,
+    ReplicatesWrongTogether,
+    ReversedNumbers,
+    ReversedProbabilities,
+    TooManyFarMisses,
+    WrongInRange,
+    ZeroSpreadMissed,
+)
+
+
+class _Earlier(list[Fault]):
+    """The faults that are reported so far, and whether any fault so far fails the forecast."""
+
+    fail = False
+
+    def has(self, *codes: str) -> bool:
+        return any(fault.code in codes for fault in self)
+
+
+def _is_hidden(fault: Fault, earlier: _Earlier) -> bool:
+    """The one table of which fault hides which. A hidden fault still counts toward the verdict."""
+    match fault:
+        case ZeroSpreadMissed():
+            return earlier.has("certain-and-wrong")
+        case TooManyFarMisses():
+            return earlier.fail and earlier.has("certain-and-wrong", "overconfident")
+        case MissesCluster():  # a change is a run of misses too
+            decides = fault.fails and not earlier.fail
+            return earlier.has(ChangedOverTime.code) and not decides
+        case WrongInRange(of_ensemble=True):  # these ranges move with the outcome
+            return earlier.fail
+        case ReversedProbabilities():
+            return all(
+                other.of_one_period or other.code == "certain-and-wrong" for other in earlier
+            )
+        case ReversedNumbers():
+            return not earlier.fail
+        case NoSkill():
+            return earlier.has("reversed")
+        case ReplicatesDisagree(slight=True) | ReplicatesWrongTogether():
+            return not earlier.has("overconfident")
+    return False
+
+
+def reported(faults: Sequence[Fault]) -> list[Fault]:
+    """Of the faults in the order of their checks: those to report, the most important first.
+
+    That is a reversal, or the first fault that fails; or, if none does, a lack of skill.
+    """
+    shown = _Earlier()
+    for fault in faults:
+        if not _is_hidden(fault, shown):
+            if isinstance(fault, ReversedProbabilities):  # it explains all but a change in time
+                shown[:] = [other for other in shown if other.of_one_period]
+            leads = not shown.fail and (fault.fails or isinstance(fault, NoSkill))
+            shown.insert(0 if leads or isinstance(fault, ReversedNumbers) else len(shown), fault)
+        shown.fail |= fault.fails
+    return shown

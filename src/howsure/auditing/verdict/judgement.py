@@ -1,0 +1,67 @@
+"""One stratum's verdict, from what all the checks found in it.
+
+A stratum is one model's rows, in the whole table or in one group. It fails if any fault fails it.
+Otherwise it is unsure if any check has a doubt, and passes if none has.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from howsure.auditing.checks.base import CheckResult
+from howsure.auditing.findings.faults import Doubt, Fault
+from howsure.auditing.verdict.hiding import reported
+from howsure.stats.verdict import Verdict, worst_verdict
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """The `caveats` and the `doubt` allow no pass. An `aside` has no bearing on the verdict.
+
+    A fail or a pass `survives` so many missing rows for each row scored, whatever they hold. Where
+    more are missing, the verdict is `withheld`. The rows are `at_risk` if those could fail them.
+    """
+
+    verdict: Verdict = "pass"
+    faults: Sequence[Fault] = ()
+    caveats: Sequence[Fault] = ()
+    doubt: Doubt | None = None
+    rows_needed: int | None = None
+    survives: float = 0.0
+    withheld: bool = False
+    at_risk: bool = False
+    aside: Fault | None = None
+
+    @property
+    def reported(self) -> list[Fault]:
+        """All that it has to say, in order."""
+        return [*self.faults, *self.caveats, *filter(None, (self.doubt, self.aside))]
+
+    def no_better_than(self, others: Sequence["Judgement"]) -> "Judgement":
+        """With the worst verdict of them all. Its own count of rows needed comes before theirs."""
+        verdict = worst_verdict(judgement.verdict for judgement in (self, *others))
+        if verdict != "unsure":
+            return replace(self, verdict=verdict, doubt=None, rows_needed=None)
+        needed = self.rows_needed or max(other.rows_needed or 0 for other in others) or None
+        return replace(self, verdict=verdict, rows_needed=needed)
+
+
+def judge(result: CheckResult, rows: int) -> Judgement:
+    faults = reported(result.faults)
+    if fail_survives := max((fault.fail_survives for fault in result.faults), default=0.0):
+        return Judgement("fail", faults, result.blocks_pass, survives=fail_survives)
+    if doubt := _hardest_to_settle(result.doubts, rows):
+        return Judgement("unsure", faults, result.blocks_pass, doubt, doubt.rows_needed(rows))
+    if result.blocks_pass:
+        return Judgement("unsure", faults, result.blocks_pass)
+    return Judgement("pass", faults, survives=result.pass_survives)
+
+
+def _hardest_to_settle(doubts: Sequence[Doubt], rows: int) -> Doubt | None:
+    """The doubt that needs the most rows; or the first, if more rows would not settle that."""
+    if not doubts:
+        return None
+    first, *later = doubts
+    if first.growth is None:
+        return first
+    candidates = [first, *(doubt for doubt in later if not doubt.minor)]
+    return max(candidates, key=lambda doubt: doubt.rows_needed(rows) or 0)

@@ -1,0 +1,144 @@
+"""No verdict stands that the missing rows could overturn, in the worst case.
+
+A row is missing if it has a forecast and no outcome, or an outcome that could not be scored. A
+track is one forecaster's columns for one output. A stratum is a track's rows of one model, in the
+whole table or in one group.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from howsure.auditing.estimates.shared import Estimates
+from howsure.auditing.findings.faults import GroupsMissingRows, RowsMissing
+from howsure.auditing.plan import Positions
+from howsure.auditing.verdict.judgement import Judgement
+from howsure.common.text import Key
+from howsure.data.cases import Cases
+from howsure.data.left_out import LeftOut, RowStatus
+from howsure.maths.types import Bools, Floats
+from howsure.stats.sums import Additive, SumsByKey, sum_by
+
+_ENOUGH_TO_FAIL = 10  # rows of one group or range, if every one of them were a miss
+
+
+@dataclass(frozen=True, eq=False)
+class MissingCounts(Additive):
+    """A track's `skipped` rows by stratum; and the missing, as (strata, 2) rows and weight."""
+
+    skipped: Floats
+    without_outcome: Floats
+    unscored: Floats
+
+    @classmethod
+    def worst_of(cls, tracks: Sequence["MissingCounts"]) -> Self:
+        by_field = zip(*(vars(track).values() for track in tracks), strict=True)
+        return cls(*(np.max(counts, axis=0) for counts in by_field))
+
+
+@dataclass(frozen=True, eq=False)
+class MissingSums(Additive):
+    """`by_track` is keyed by track, and by whether the strata are groups.
+
+    `in_unscored_groups` counts the missing rows of each group that has no row with a score.
+    """
+
+    table: LeftOut
+    by_track: SumsByKey[tuple[int, bool], MissingCounts]
+    in_unscored_groups: Counter[Key]
+
+    @classmethod
+    def of(cls, cases: Cases, positions: Positions, status: RowStatus) -> Self:
+        plan, in_unscored_groups = positions.plan, Counter[Key]()
+        if "by" in plan.positions:
+            rows = np.flatnonzero(status.missing.any(axis=0) & (positions.group < 0))
+            in_unscored_groups = cases.groups("by")[rows].counts()
+        by_track = SumsByKey[tuple[int, bool], MissingCounts]()
+        for track in range(len(cases.outcomes)):
+            for grouped in plan.groupings:
+                by_track[track, grouped] = MissingCounts(
+                    positions.count(grouped, ~status.used[track]),
+                    _rows_and_weight(positions, grouped, status.without_outcome[track]),
+                    _rows_and_weight(positions, grouped, status.unscored[track]),
+                )
+        return cls(LeftOut.of(cases, status), by_track, in_unscored_groups)
+
+
+def _rows_and_weight(positions: Positions, grouped: bool, chosen: Bools) -> Floats:
+    """The (strata, 2) count and weight of the chosen rows. One without a model counts for all."""
+    rows, groups = np.flatnonzero(chosen), positions.plan.group_count(grouped)
+    if grouped:
+        rows = rows[positions.group[rows] >= 0]
+    # The model −1 comes first, and is then added to the others.
+    cell, size = positions.stratum(grouped, rows) + groups, positions.plan.strata(grouped) + groups
+    weights = None if positions.weights is None else np.nan_to_num(positions.weights[rows])
+    totals = np.column_stack([sum_by(cell, None, size), sum_by(cell, weights, size)])
+    by_model = totals.reshape(-1, groups, 2)
+    return np.asarray((by_model[1:] + by_model[0]).reshape(-1, 2))
+
+
+def allowing_for_missing(
+    judgement: Judgement,
+    estimates: Estimates,
+    stratum: int,
+    without_outcome: Floats,
+    unscored: Floats,
+    table: LeftOut,
+) -> Judgement:
+    """The judgement, made unsure if the missing rows (a count and a weight) could overturn it.
+
+    With a share m of the rows missing, a gap g between an observed and a stated rate could be
+    anything from (1 − m)g − m to (1 − m)g + m.
+    """
+    missing = without_outcome + unscored
+    if not missing[0]:
+        return judgement
+    counts, gaps = estimates.counts, estimates.calibration.gaps
+    per_scored_row = float(
+        max(missing[0] / counts.rows[stratum], missing[1] / counts.weight[stratum, 0])
+    )
+    share = per_scored_row / (1 + per_scored_row)
+    checked, tolerance = gaps.checked[stratum], gaps.tolerance[stratum]
+    # Rows that are missing from one range of the forecasts could fail it by themselves.
+    selective = bool(without_outcome[0] >= _ENOUGH_TO_FAIL) and table.depends_on_forecast
+    if judgement.verdict == "fail":
+        overturns = per_scored_row >= judgement.survives
+    elif judgement.verdict == "pass":
+        overturns = selective or per_scored_row >= judgement.survives
+    else:  # More rows like these would not settle it.
+        overturns = selective or bool((share > tolerance)[checked].any())
+    reason = RowsMissing(
+        code="missing-outcomes"
+        if without_outcome[0] >= unscored[0] or not overturns
+        else "rows-skipped",
+        without_outcome=int(without_outcome[0]),
+        unscored=int(unscored[0]),
+        share=share,
+        could_overturn=overturns,
+        selective=selective,
+    )
+    if not overturns:
+        return replace(judgement, aside=reason) if without_outcome[0] else judgement
+    least_gap = np.abs(gaps.value[stratum]) - gaps.margin[stratum]
+    could_fail = bool(((1 - share) * least_gap + share > tolerance)[checked].any())
+    return Judgement(
+        "unsure",
+        [reason, *judgement.faults],
+        judgement.caveats,
+        withheld=True,
+        at_risk=could_fail or judgement.verdict == "fail",
+    )
+
+
+def allowing_for_groups(
+    whole: Judgement, groups_at_risk: Sequence[Key], missing: MissingSums
+) -> Judgement:
+    """A failing group fails the audit, so there is no pass while missing rows could fail one."""
+    unscored = [key for key, rows in missing.in_unscored_groups.items() if rows >= _ENOUGH_TO_FAIL]
+    if whole.verdict != "pass" or not (groups_at_risk or unscored):
+        return whole
+    reason = GroupsMissingRows(groups=(*groups_at_risk, *unscored))
+    return replace(whole, verdict="unsure", caveats=[reason, *whole.caveats])

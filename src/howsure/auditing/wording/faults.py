@@ -1,0 +1,380 @@
+"""Each fault as a message and a remedy."""
+
+from collections.abc import Sequence
+from functools import singledispatch
+from typing import NamedTuple
+
+from howsure.auditing.findings import faults
+from howsure.auditing.findings.faults import Fault, ObservedRate
+from howsure.auditing.findings.labels import AxisLabel, claim_name
+from howsure.auditing.findings.readings import ErrorSize
+from howsure.auditing.plan import Plan
+from howsure.auditing.wording.rates import (
+    as_worded,
+    how_often,
+    observed_and_stated,
+    probability_range,
+)
+from howsure.auditing.wording.readings import departure_text
+from howsure.common.text import (
+    capital,
+    counted,
+    few_digits,
+    key_names,
+    moment_at,
+    moment_text,
+    percent,
+    quoted,
+)
+from howsure.data.left_out import DEPENDS_ON_FORECAST, missing_at_random_remedy, missing_rows_text
+from howsure.forecasts.base import Ability, Claim
+from howsure.stats.rates import FAVOURED_SIDE
+
+NO_REPAIR = "Do not repair it on these rows: those left out could explain this."
+
+_UNTIL_REPAIRED = {
+    "overconfident": "Until it is repaired, take it as less sure than it says.",
+    "underconfident": "It knows more than it says, and a repair will sharpen it.",
+    "biased": "Until it is repaired, allow for the bias.",
+    "certain-and-wrong": "Do not act on its near-certainties as they stand.",
+}
+_WRONG_TAIL_GAP = 0.8  # a quantile that is this far off is probably that of the other tail
+
+
+class Setting(NamedTuple):
+    """What a message may depend on beside its fault. `empty_columns` are those of skipped rows."""
+
+    plan: Plan
+    rows: int
+    in_a_group: bool
+    error_size: ErrorSize | None
+    miscalibration_may_hide_skill: bool
+    empty_columns: Sequence[str]
+
+
+class Description(NamedTuple):
+    """It is `repairable` if `fit` can mend it."""
+
+    message: str
+    remedy: str
+    repairable: bool = False
+
+
+@singledispatch
+def describe(fault: Fault, setting: Setting) -> Description:
+    raise NotImplementedError(f"{type(fault).__name__} has no wording")
+
+
+def _miscalibration(fault: Fault, message: str) -> Description:
+    return Description(message, _UNTIL_REPAIRED[fault.code], repairable=True)
+
+
+# Calibration over all the rows.
+
+
+@describe.register
+def _rate_off(fault: faults.RateOff, setting: Setting) -> Description:
+    rate = fault.rate
+    if isinstance(rate.subject, Claim):
+        message = f"{capital(how_often(rate))}.{_size(fault, setting, fault.direction)}"
+        return Description(message, _remedy_of_claim(fault, rate), repairable=True)
+    observed, stated = observed_and_stated(rate)
+    if rate.subject == FAVOURED_SIDE:
+        message = f"It gives its favoured side {stated} on average, and is right {observed}."
+    elif fault.probabilities is None:
+        message = f"It puts {rate.subject} at {stated} on average, and that happens {observed}."
+    else:
+        message = (
+            f"When it puts {rate.subject} at {probability_range(*fault.probabilities)} "
+            f"({stated} on average), that happens {observed}."
+        )
+    return _miscalibration(fault, message)
+
+
+def _remedy_of_claim(fault: Fault, rate: ObservedRate) -> str:
+    assert isinstance(rate.subject, Claim)
+    if rate.subject.central or abs(rate.observed - rate.stated) <= _WRONG_TAIL_GAP:
+        return _UNTIL_REPAIRED[fault.code]
+    return (
+        "Check its sign and its level first. Beside returns, a 99% value at risk is negative, and "
+        "its level is 0.01."
+    )
+
+
+def _size(fault: Fault, setting: Setting, direction: int = 0) -> str:
+    """A sentence on the fault's size in the outcome's terms, if that points the same way."""
+    if (error := setting.error_size) is None:
+        return ""
+    too_large = fault.code == "overconfident" and error.times_spread > 1.1
+    too_small = fault.code == "underconfident" and 0 < error.times_spread < 0.9
+    if too_large or too_small:
+        return f" Errors are {few_digits(error.times_spread, 2)} times the stated spread."
+    if direction and (error.mean > 0) == (direction > 0):
+        side = "low" if direction > 0 else "high"
+        return f" Its mean is {few_digits(abs(error.mean), 3)} too {side} on average."
+    return ""
+
+
+@describe.register
+def _tail_breached(fault: faults.TailBreached, setting: Setting) -> Description:
+    assert isinstance(fault.rate.subject, Claim)
+    name, times = claim_name(fault.rate.subject), few_digits(fault.times_stated, 2)
+    message = f"Its {name} is breached {times} times as often as stated."
+    return Description(message, _remedy_of_claim(fault, fault.rate), repairable=True)
+
+
+@describe.register
+def _tail_too_wide(fault: faults.TailTooWide, setting: Setting) -> Description:
+    return Description(
+        f"{capital(how_often(fault.rate))}.{_size(fault, setting)}",
+        "Check that it is in the outcome's units. If it is, a repair will bring it in.",
+        repairable=True,
+    )
+
+
+@describe.register
+def _thin_tails(fault: faults.ThinTails, setting: Setting) -> Description:
+    return Description(
+        f"It is too wide in the middle and too thin in the tails: {how_often(fault.inner)}, but "
+        f"{how_often(fault.outer)}.{_size(fault, setting)}",
+        "Take extremes as likelier than it says. It needs heavier tails, not another width.",
+        repairable=True,
+    )
+
+
+@describe.register
+def _certain_misses(fault: faults.CertainMisses, setting: Setting) -> Description:
+    message = f"It said 0 or 100% and was wrong, in {counted(fault.rows, 'row')}."
+    return _miscalibration(fault, message)
+
+
+@describe.register
+def _zero_spread(fault: faults.ZeroSpreadMissed, setting: Setting) -> Description:
+    return _miscalibration(fault, "It stated a spread of 0, and was wrong.")
+
+
+@describe.register
+def _far_misses(fault: faults.TooManyFarMisses, setting: Setting) -> Description:
+    rows = f"{counted(fault.rows, 'row')} ({percent(fault.share)})"
+    return _miscalibration(fault, f"In {rows}, the outcome lies {fault.how_far}.")
+
+
+@describe.register
+def _shortfall(fault: faults.ShortfallTooSmall, setting: Setting) -> Description:
+    value, low, high = (few_digits(figure, 2) for figure in vars(fault.ratio).values())
+    return Description(
+        f"The total loss beyond its quantile is {value} times ({low} to {high}) what its expected "
+        "shortfall implies: breaches are deeper or more frequent.",
+        "Take losses in the tail as larger than it says.",
+    )
+
+
+@describe.register
+def _reversed_probabilities(fault: faults.ReversedProbabilities, setting: Setting) -> Description:
+    schema = setting.plan.schema
+    if schema.can(Ability.CLASSES):
+        remedy = "Check that each column is named for the class that it is about."
+    elif setting.in_a_group or len(schema.tracks) * len(setting.plan.models) > 1:
+        # --positive would turn round the other groups and models too.
+        remedy = "Check whether these rows hold the probability of the other outcome."
+    elif schema.roles.positive is not None:
+        remedy = "If it is the probability of the other label, give that one as --positive."
+    else:
+        remedy = (
+            "If it is the probability that the outcome is 0 (false, no), say so with --positive 0."
+        )
+    return Description(
+        f"It looks reversed: the higher it puts {fault.subject}, the less often that happens. "
+        f"Turned round, its skill would be {fault.skill_if_turned:z.2f}.",
+        remedy,
+    )
+
+
+@describe.register
+def _reversed_numbers(fault: faults.ReversedNumbers, setting: Setting) -> Description:
+    return Description(
+        "Its forecasts run the wrong way: the higher it predicts, the lower the outcome (the "
+        f"correlation is {fault.correlation:.2f}).",
+        "Check the sign of the forecast, and that the columns belong together.",
+        repairable=setting.plan.schema.can(Ability.CENTER),
+    )
+
+
+# Calibration in a part of the rows.
+
+
+@describe.register
+def _changed(fault: faults.ChangedOverTime, setting: Setting) -> Description:
+    start = moment_text(moment_at(fault.start, setting.plan.calendar))
+    share = _share_of_rows(fault.share, setting)
+    if fault.latest:
+        stretch, others = f"last {share} (from {start})", "Before that"
+    else:
+        stretch, others = f"first {share} (before {start})", "Since then"
+    return Description(
+        f"In the {stretch}, {_contrast(fault.rate, others, fault.rate_elsewhere)}",
+        "Its average no longer describes it. Follow it with `howsure monitor`, and audit or "
+        f"repair the two stretches apart, with --where.{_adapting(fault.rate)}",
+    )
+
+
+@describe.register
+def _misses_cluster(fault: faults.MissesCluster, setting: Setting) -> Description:
+    return Description(
+        f"Its misses come in runs. After recent misses ({_share_of_rows(fault.share, setting)}), "
+        f"{_contrast(fault.rate, 'At other times', fault.rate_elsewhere)}",
+        "After a run of misses, take it as less sure than it says, and follow it with `howsure "
+        f"monitor`.{_adapting(fault.rate)} If outcomes overlap, say how long they take with "
+        "--delay.",
+    )
+
+
+def _share_of_rows(share: float, setting: Setting) -> str:
+    return f"{percent(share)} of its {'weight' if setting.plan.schema.roles.weight else 'rows'}"
+
+
+def _contrast(rate: ObservedRate, others: str, rate_elsewhere: float) -> str:
+    subject = rate.subject
+    if isinstance(subject, Claim):
+        return f"{how_often(rate)}. {others}, it is {percent(as_worded(subject, rate_elsewhere))}."
+    if subject == FAVOURED_SIDE:
+        clause = "the side that it favours happens"
+    else:
+        clause = f"{subject} {'is right' if subject.chosen else 'happens'}"
+    observed, stated = observed_and_stated(rate)
+    return f"{clause} {observed}, against {stated} stated."
+
+
+def _adapting(rate: ObservedRate) -> str:
+    if not isinstance(rate.subject, Claim):
+        return ""
+    return " With `howsure apply --adapt`, a repair's intervals follow the misses."
+
+
+@describe.register
+def _wrong_in_range(fault: faults.WrongInRange, setting: Setting) -> Description:
+    schema, low, high = setting.plan.schema, fault.low, fault.high
+    span = f"{low} to {high}" if low and high else f"over {low}" if low else f"under {high}"
+    return Description(
+        f"Where {AxisLabel.of(fault.axis, schema).clause.format(span)}, {how_often(fault.rate)}.",
+        "Do not rely on it in that range, whatever its average. Let the model's centre and width "
+        "follow the outcome there, or repair the ranges apart, with a column for them and --by.",
+        repairable=schema.can(Ability.SPREAD),
+    )
+
+
+@describe.register
+def _wrong_in_slice(fault: faults.WrongInSlice, setting: Setting) -> Description:
+    if isinstance(fault.rate.subject, Claim):
+        seen = how_often(fault.rate)
+    else:
+        observed, stated = observed_and_stated(fault.rate)
+        seen = f"it puts {fault.rate.subject} at {stated} on average, and that happens {observed}"
+    message = f"Where {fault.where} ({counted(fault.rows, 'row')}), {seen}."
+    if fault.other_slices:
+        message += f" It is also off in {counted(fault.other_slices, 'other slice')}."
+    remedy = (
+        "Do not rely on it for such rows, whatever its average. Look at them with --where, and let "
+        "the model, or a repair with --features, allow for what sets them apart."
+    )
+    return Description(message, remedy, repairable=True)
+
+
+# Beyond calibration.
+
+
+@describe.register
+def _uninformative(fault: faults.UninformativeSpread, setting: Setting) -> Description:
+    return Description(
+        "Its spread says little about which rows are far off: where it is twice as wide, errors "
+        f"are about {fault.error_growth:.1f} times as large.",
+        "Do not rank rows by the spread. A repair takes widths from errors.",
+        repairable=True,
+    )
+
+
+@describe.register
+def _no_skill(fault: faults.NoSkill, setting: Setting) -> Description:
+    skill, baseline = fault.skill, setting.plan.baseline
+    assert skill.high is not None
+    verb = "does worse than" if skill.high < 0 else "is not shown to beat"
+    rival = "a constant forecast" if baseline is None else f"the baseline {quoted([baseline])}"
+    figures = f"{skill.value:z.3f} ({skill.low:z.3f} to {skill.high:z.3f})"
+    clause = f"{verb} {rival}: its skill is {figures}."
+    if setting.miscalibration_may_hide_skill:
+        remedy = "Repair it before you discard it: a miscalibration can hide skill."
+        return Description(f"As it stands, it {clause}", remedy, repairable=True)
+    rival = "constant forecast" if baseline is None else "baseline"
+    remedy = f"Calibration adds no skill: improve the model, or use the {rival}."
+    return Description(f"It {clause}", remedy)
+
+
+@describe.register
+def _identical(fault: faults.ReplicatesIdentical, setting: Setting) -> Description:
+    count = fault.replicates
+    if fault.distinct == 1:
+        message = f"Its {count} replicates are one stream copied {count} times."
+    else:
+        message = f"Only {fault.distinct} of its {count} replicates differ; the rest are copies."
+    return Description(
+        message, "Check that the seed reaches the model, and count copies as one run."
+    )
+
+
+@describe.register
+def _disagree(fault: faults.ReplicatesDisagree, setting: Setting) -> Description:
+    return Description(
+        f"On the same case, its {fault.replicates} replicates typically lie "
+        f"{50 * fault.disagreement**0.5:.0f} points from their mean.",
+        "Keep looking: train on more data. Meanwhile, average the replicates.",
+    )
+
+
+@describe.register
+def _wrong_together(fault: faults.ReplicatesWrongTogether, setting: Setting) -> Description:
+    return Description(
+        f"Its {fault.replicates} replicates agree with each other, and are overconfident together.",
+        "Do not take the replicates' agreement as evidence.",
+        repairable=True,
+    )
+
+
+@describe.register
+def _out_of_reference(fault: faults.OutOfReference, setting: Setting) -> Description:
+    remedy = "The reference cannot vouch for these rows. Refit on data like them."
+    return Description(departure_text(fault.comparison), remedy)
+
+
+# Rows that were left out.
+
+
+@describe.register
+def _rows_missing(fault: faults.RowsMissing, setting: Setting) -> Description:
+    rows = capital(missing_rows_text(fault.without_outcome, fault.unscored, fault.share))
+    if not fault.could_overturn:
+        message = f"{rows}, which is too few to change this verdict."
+    else:
+        message = f"{rows}, which is enough to overturn a verdict."
+        if fault.selective:
+            message += f" {DEPENDS_ON_FORECAST}"
+    return Description(
+        message, missing_at_random_remedy(setting.plan.schema, setting.empty_columns)
+    )
+
+
+@describe.register
+def _groups_missing(fault: faults.GroupsMissingRows, setting: Setting) -> Description:
+    return Description(
+        f"Enough rows of {key_names(fault.groups)} are left out to hide a fail.",
+        missing_at_random_remedy(setting.plan.schema, setting.empty_columns),
+    )
+
+
+@describe.register
+def _breaches_lack_shortfall(fault: faults.BreachesLackShortfall, setting: Setting) -> Description:
+    schema = setting.plan.schema
+    return Description(
+        f"The shortfall is empty in {counted(fault.rows, 'row')} that breached the quantile, so "
+        "its largest losses may be unchecked.",
+        missing_at_random_remedy(schema, schema.roles.names("shortfall")),
+    )

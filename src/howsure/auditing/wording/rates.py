@@ -1,0 +1,37 @@
+"""A rate in a sentence."""
+
+from howsure.auditing.findings.faults import ObservedRate
+from howsure.auditing.findings.labels import claim_name
+from howsure.common.text import level_text, rates
+from howsure.forecasts.base import Claim
+
+
+def how_often(rate: ObservedRate) -> str:
+    """For a quantile or an interval: a clause with no capital and no full stop."""
+    claim = rate.subject
+    assert isinstance(claim, Claim)
+    stated = as_worded(claim, claim.stated)
+    observed, _ = rates(as_worded(claim, rate.observed), rate.margin, stated)
+    if claim.central:
+        return f"its {claim_name(claim)} holds the outcome {observed}"
+    passes = "falls below" if stated == claim.stated else "rises above"
+    against = f"against {level_text(stated)} stated"
+    return f"the outcome {passes} its {claim_name(claim)} {observed}, {against}"
+
+
+def as_worded(claim: Claim, rate: float) -> float:
+    """An upper tail is worded by its breaches, as a lower one is: the rate above, not below."""
+    is_upper_tail = not claim.central and claim.stated > 0.95 - 1e-9
+    return round(1 - rate, 12) if is_upper_tail else rate
+
+
+def observed_and_stated(rate: ObservedRate) -> tuple[str, str]:
+    return rates(rate.observed, rate.margin, rate.stated)
+
+
+def probability_range(low: float, high: float) -> str:
+    if low == 0:
+        return f"{level_text(high)} or less"
+    if high == 1:
+        return f"{level_text(low)} or more"
+    return f"{level_text(low).removesuffix('%')} to {level_text(high)}"

@@ -1,0 +1,125 @@
+"""Bins of a forecast's probability, centre or spread, and the ranges of bins that are tested."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from howsure.maths.types import Bools, Floats, Ints
+from howsure.stats.sums import Additive, Moments, for_each_row
+
+
+@dataclass(frozen=True, eq=False)
+class BinRanges:
+    """Runs of neighbouring bins. Range i runs from bin `start[i]` to just before `stop[i]`."""
+
+    start: Ints
+    stop: Ints
+
+    @classmethod
+    def of(cls, spans: Iterable[tuple[int, int]]) -> Self:
+        return cls(*np.array(sorted(set(spans))).T)
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def index(self, start: int, stop: int) -> int:
+        return int(np.flatnonzero((self.start == start) & (self.stop == stop))[0])
+
+    @cached_property
+    def matrix(self) -> Floats:
+        """(bins, ranges): 1 where the range holds the bin."""
+        bins = np.arange(self.stop.max())[:, None]
+        return ((bins >= self.start) & (bins < self.stop)).astype(np.float64)
+
+    def distinct(self, occupied: Bools) -> Bools:
+        """(strata, ranges): of the ranges that hold the same occupied bins, only the narrowest.
+
+        Copies would be one test counted several times. `occupied` is (strata, bins).
+        """
+        size = occupied.shape[1] + 1
+        occupied_before = np.pad(occupied.cumsum(axis=1), ((0, 0), (1, 0)))
+        start, stop = occupied_before[:, self.start], occupied_before[:, self.stop]
+        contents = (start * size + stop) * size
+        order = np.argsort(contents + (self.stop - self.start), axis=1, kind="stable")
+        first_of_its_kind = np.diff(np.take_along_axis(contents, order, 1), axis=1, prepend=-1) > 0
+        chosen = np.zeros_like(first_of_its_kind)
+        np.put_along_axis(chosen, order, first_of_its_kind, axis=1)
+        return np.asarray(chosen & (stop > start))
+
+
+# Probabilities: tenths, and finer toward 0 and 1, for rare events and confident classifiers.
+_LOWER_EDGES = np.array([0, 0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4])
+PROBABILITY_EDGES = np.round(np.concatenate([_LOWER_EDGES, [0.5], 1 - _LOWER_EDGES[::-1]]), 3)
+PROBABILITY_BINS = len(PROBABILITY_EDGES) - 1
+_TENTHS = [i for i, edge in enumerate(PROBABILITY_EDGES) if round(edge * 10, 6).is_integer()]
+# Every run of tenths, every run from either end, and every bin.
+PROBABILITY_RANGES = BinRanges.of(
+    [(start, stop) for start in _TENTHS for stop in _TENTHS if start < stop]
+    + [
+        span
+        for edge in range(1, PROBABILITY_BINS)
+        for span in ((0, edge), (edge, PROBABILITY_BINS), (edge, edge + 1))
+    ]
+)
+_BIN_OF_THOUSANDTH = np.searchsorted(PROBABILITY_EDGES, (np.arange(1000) + 0.5) / 1000) - 1
+
+
+def probability_bin(prob: Floats) -> Ints:
+    """A value on an edge joins the bin further from 0.5, even where float32 has moved it."""
+    thousandths = (prob - 0.5) * (1000 * (1 + 2e-7)) + 500
+    return _BIN_OF_THOUSANDTH[np.clip(thousandths.astype(np.intp), 0, 999)]
+
+
+# A centre or a spread is cut at so many standard deviations from its mean: of the values, and of
+# the logs of their sizes, which suit skewed values and ignore an outlier. Each is a little off a
+# round figure, so that no tied value lies on a cut.
+_CUTS = np.array([-1.65, -0.85, 0.0, 0.85, 1.65]) + 1e-3
+_LOG_CUTS_OF_ONE_SIGN = np.array([-1.65, -1.1, -0.45, 0.45, 1.1, 1.65]) + 1e-3
+_LOG_CUTS_OF_BOTH_SIGNS, _SIGNS = np.tile([-0.5, 0.4, 0.9], 2) + 1e-3, np.repeat([-1, 1], 3)
+VALUE_BINS = len(_CUTS) + len(_LOG_CUTS_OF_ONE_SIGN) + 1
+# Every run from either end, and every pair of bins.
+VALUE_RANGES = BinRanges.of(
+    [span for cut in range(1, VALUE_BINS) for span in ((0, cut), (cut, VALUE_BINS))]
+    + [(start, start + 2) for start in range(VALUE_BINS - 1)]
+)
+
+
+@dataclass(frozen=True, eq=False)
+class ValueMoments(Additive):
+    """Each stratum's moments of some values, and of the logs of the sizes of those that are not 0.
+
+    Unlike quantiles, moments add over batches, so cuts can be placed after one pass.
+    """
+
+    values: Moments
+    logs: Moments
+
+    @classmethod
+    def of(cls, stratum: Ints, values: Floats, size: int) -> Self:
+        nonzero = slice(None) if values.all() else np.flatnonzero(values)
+        logs = Moments.of(stratum[nonzero], np.log(np.abs(values[nonzero])), None, size)
+        return cls(Moments.of(stratum, values, None, size), logs)
+
+    def cuts(self) -> Floats:
+        """(strata, VALUE_BINS − 1), rising. All are infinite where the values hardly vary."""
+        values, logs, sd = self.values, self.logs, self.values.sd()
+        both_signs = ((values.least < 0) & (values.most > 0))[:, None]
+        signs = np.where(both_signs, _SIGNS, np.where(values.most > 0, 1, -1)[:, None])
+        # Where all have one size, the cuts must still part it from 0.
+        log_sd = np.maximum(logs.sd(), 1e-5)[:, None]
+        log_offsets = log_sd * np.where(both_signs, _LOG_CUTS_OF_BOTH_SIGNS, _LOG_CUTS_OF_ONE_SIGN)
+        from_logs = signs * np.exp(np.minimum(logs.mean[:, None] + log_offsets, 700))
+        cuts = np.hstack([values.mean[:, None] + sd[:, None] * _CUTS, from_logs])
+        varies = sd > 1e-6 * np.abs(values.mean)
+        return np.where(varies[:, None], np.sort(cuts, axis=1), np.inf)
+
+
+def value_bin(values: Floats, stratum: Ints, cuts: Floats) -> Ints:
+    """How many of its stratum's cuts each value exceeds. `cuts` is (strata, cuts)."""
+    bins = np.zeros(len(values), dtype=np.uint8)
+    for cut in cuts.T:
+        bins += values > for_each_row(cut, stratum)
+    return bins.astype(np.intp)

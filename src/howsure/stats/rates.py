@@ -1,0 +1,186 @@
+"""The rates that are tested: what a forecast states, and what was observed.
+
+A forecast of a number makes claims, such as that the outcome is below its 5% quantile 5% of the
+time. A forecast of probabilities states the chance of events. Either way, there is a stated
+probability and an observed 0 or 1 in each row, and a calibrated forecast has equal means of the
+two. The audit, its slices, the monitor and `fit` all take their rates from here.
+
+An outcome that lies on a bound, or within its rounding of one, is a tie. Ties leave the observed
+rate open between two ends, and count as whatever is nearest to the stated rate.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from howsure.forecasts.base import (
+    DEFAULT_LEVEL,
+    Ability,
+    Claim,
+    EventName,
+    FarMisses,
+    NumberForecast,
+    ProbabilityForecast,
+    Share,
+)
+from howsure.forecasts.interval import interval_share
+from howsure.maths.types import Bools, Floats
+from howsure.stats.estimates import Estimate
+from howsure.stats.units import Term
+
+Subject = Claim | EventName  # what a rate is about
+
+TAIL = 0.05  # a stated share of misses this small is a tail
+
+FAVOURED_SIDE = EventName("favoured side", "its", chosen=True)
+LIKELIER_THAN_USUAL = EventName("what it calls likelier than usual")
+
+
+@dataclass(frozen=True, eq=False)
+class Rate:
+    """A `stated` probability, and whether each row met it: `least` without ties, `most` with them.
+
+    `most` is None where there can be no tie. Both are NaN in a row that states nothing of it.
+    """
+
+    stated: Floats | float
+    least: Floats
+    most: Floats | None = None
+
+    @classmethod
+    def of_share(cls, share: Share) -> Self:
+        return cls(share.claim.stated, share.strict, share.inclusive)
+
+    @property
+    def null_sd(self) -> Floats | float:
+        """√(p(1 − p)): the standard deviation of a row's 0 or 1, if the forecast is right."""
+        sd = np.sqrt(np.maximum(self.stated * (1 - self.stated), 0))
+        return sd if isinstance(self.stated, np.ndarray) else float(sd)
+
+    @property
+    def readings(self) -> list[Floats]:
+        """The observed values without ties and then, if these rows have any, with them."""
+        if self.most is not None and (self.most > self.least).any():
+            return [self.least, self.most]
+        return [self.least]
+
+    def observed(self, direction: int) -> Floats:
+        """The values by which to show that it is too high (+1) or too low (−1)."""
+        return self.least if direction > 0 or self.most is None else self.most
+
+    def excess(self, observed: Floats) -> Term:
+        """One of its readings less the stated probability."""
+        return Term(observed - self.stated, null_sd=self.null_sd)
+
+    def opposite(self) -> "Rate":
+        """The rate at which it was not met. Ties then count the other way."""
+        assert not isinstance(self.stated, np.ndarray)
+        stated = round(1 - self.stated, 12)
+        if self.most is None:
+            return Rate(stated, 1 - self.least)
+        return Rate(stated, 1 - self.most, 1 - self.least)
+
+    def of_calls(self, called: Bools) -> "Rate":
+        """For an event: the rate of right calls, where it is `called` and elsewhere called off."""
+        stated = np.where(called, self.stated, 1 - self.stated)
+        return Rate(stated, np.where(called, self.least, 1 - self.least))
+
+    def of_favoured_side(self) -> "Rate":
+        """For an event: the rate at which the likelier of its two outcomes happens."""
+        return self.of_calls(np.asarray(self.stated >= 0.5))
+
+    def within(self, rows: Bools) -> "Rate":
+        """For an event: its rate in these rows only."""
+        return Rate(np.where(rows, self.stated, 0.0), np.where(rows, self.least, np.nan))
+
+
+def event_rates(forecast: ProbabilityForecast, outcome: Floats) -> Iterator[tuple[EventName, Rate]]:
+    """The event; or the top class, and then each class. They come one by one, to spare memory."""
+    for event in forecast.events(outcome):
+        yield event.name, Rate(event.prob, event.happened)
+
+
+def claim_rates(
+    forecast: NumberForecast, outcome: Floats, step: float = 0.0, level: float | None = None
+) -> dict[Claim, Rate]:
+    """Each claim that the forecast makes. Outcomes were recorded to the nearest `step`, if any.
+
+    A whole distribution also claims the interval at a `level` beyond the usual one.
+    """
+    rates = {share.claim: Rate.of_share(share) for share in forecast.shares(outcome, step)}
+    states_every_level = not forecast.abilities & (Ability.QUANTILES | Ability.MEMBERS)
+    if level and level > DEFAULT_LEVEL and states_every_level:
+        claim, bounds = Claim.around(level), forecast.interval(level)
+        if bounds and not any(made.central and made.stated == claim.stated for made in rates):
+            rates[claim] = interval_rate(level, *bounds, outcome, step)
+    return rates
+
+
+def interval_rate(
+    level: float, lower: Floats, upper: Floats, outcome: Floats, step: float = 0.0
+) -> Rate:
+    """That of outcomes inside a central interval."""
+    return Rate.of_share(interval_share(Claim.around(level), lower, upper, outcome, step))
+
+
+def quantile_rate(level: float, quantile: Floats, outcome: Floats, step: float = 0.0) -> Rate:
+    """That of outcomes below a quantile."""
+    return Rate.of_share(interval_share(Claim(0, level), -np.inf, quantile, outcome, step))
+
+
+def joint_rate(
+    forecasts: Sequence[NumberForecast], outcomes: Sequence[Floats], level: float
+) -> Rate | None:
+    """That of rows in which every output that they have is inside its interval at this level.
+
+    It is None if the forecasts state no such interval.
+    """
+    least, most = np.ones(len(outcomes[0])), np.ones(len(outcomes[0]))
+    for forecast, outcome in zip(forecasts, outcomes, strict=True):
+        scored = forecast.present & ~np.isnan(outcome)
+        rows = slice(None) if scored.all() else np.flatnonzero(scored)
+        bounds = (forecast if scored.all() else forecast[rows]).interval(level)
+        if bounds is None:
+            return None
+        inside = interval_rate(level, *bounds, outcome[rows])
+        least[rows] *= inside.observed(+1)
+        most[rows] *= inside.observed(-1)
+    return Rate(Claim.around(level).stated, least, most)
+
+
+def far_miss_rate(far: FarMisses) -> Rate:
+    return Rate(far.chance, far.missed.astype(np.float64))
+
+
+def leading_claims(claims: Sequence[Claim], level: float, tails: Sequence[Claim]) -> list[Claim]:
+    """The few claims that are also tested in parts of the rows.
+
+    They are the interval nearest the level, the quantile nearest the median, and the outermost
+    quantile on each side if it is among the stated `tails` and lies beyond that interval.
+    """
+    intervals = [claim for claim in claims if claim.central]
+    quantiles = [claim for claim in claims if not claim.central]
+    leading, widest_tail = [], TAIL
+    if intervals:
+        leading.append(min(intervals, key=lambda claim: abs(claim.stated - level)))
+        widest_tail = min(leading[0].rare / 2 - 1e-9, TAIL)
+    if quantiles:
+        leading.append(min(quantiles, key=lambda claim: abs(claim.stated - 0.5)))
+        outermost = min(quantiles), max(quantiles)
+        leading += [claim for claim in outermost if claim in tails and claim.rare <= widest_tail]
+    return list(dict.fromkeys(leading))
+
+
+def smallest_gap(least: Floats, most: Floats) -> Floats:
+    """Of a gap (observed less stated) that ties leave between two ends: the value nearest 0."""
+    return np.asarray(np.maximum(least, 0) + np.minimum(most, 0))
+
+
+def smallest_gap_estimate(least: Estimate, most: Estimate) -> Estimate:
+    """`smallest_gap`, with the standard error of the end that it comes from."""
+    if least is most:
+        return least
+    nearer = Estimate.where(least.value > 0, least, most)
+    return replace(nearer, value=smallest_gap(least.value, most.value))

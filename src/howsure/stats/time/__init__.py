@@ -1,0 +1,1 @@
+"""The allowance for rows that are close in time."""

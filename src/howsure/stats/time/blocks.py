@@ -1,0 +1,97 @@
+"""Cut time into contiguous blocks of about equal rows, however the rows are batched."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from howsure.maths.types import Floats, Ints
+
+BLOCKS = 20
+FEWEST_CASES = 20 * BLOCKS  # blocks of fewer vary little more than chance, whatever the overlap
+_MOST_TICKS = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class TimeBlocks:
+    """The distinct times (`ticks`), and the `rows` at each.
+
+    Past 65,536 times, each is rounded down to a multiple of `step`.
+
+    The step is the least power of two that will do, so the sum does not depend on the batches.
+    """
+
+    ticks: Floats
+    rows: Floats
+    step: float = 0.0
+
+    @classmethod
+    def of(cls, times: Floats) -> Self:
+        ordered = np.sort(times)
+        return cls._coarse(ordered, np.ones(len(ordered)), 0.0)
+
+    def __add__(self, other: "TimeBlocks") -> "TimeBlocks":
+        ticks = np.concatenate([self.ticks, other.ticks])
+        order = np.argsort(ticks, kind="stable")
+        rows = np.concatenate([self.rows, other.rows])[order]
+        return self._coarse(ticks[order], rows, max(self.step, other.step))
+
+    @classmethod
+    def _coarse(cls, ordered: Floats, rows: Floats, step: float) -> Self:
+        """From sorted times and their rows, with the least step that leaves few enough ticks."""
+        starts = _starts(ordered, step)
+        if len(starts) > _MOST_TICKS:
+            step = 2.0 ** np.ceil(np.log2((ordered[-1] - ordered[0]) / _MOST_TICKS) + 1)
+            while len(_starts(ordered, step / 2)) <= _MOST_TICKS:
+                step /= 2
+            starts = _starts(ordered, step)
+        return cls(_rounded(ordered[starts], step), np.add.reduceat(rows, starts), step)
+
+    def position(self, times: Floats) -> Ints:
+        """The tick of each time."""
+        return np.searchsorted(self.ticks, times, side="right") - 1
+
+    def blocks(self, ticks: Ints, first: Ints | int = 0, last: Ints | int = -1) -> Ints:
+        """The block of each tick, where blocks divide the stretch from tick `first` to `last`."""
+        through = np.cumsum(self.rows)
+        before = through - self.rows
+        share = (before[ticks] - before[first]) * BLOCKS // (through[last] - before[first])
+        return np.asarray(share, dtype=np.intp)
+
+    def spans(self, start: int, end: int) -> tuple[Floats, Floats]:
+        """The first and the last time of each block of a stretch; NaN for one with no rows."""
+        ticks = np.arange(start, end + 1)
+        block = self.blocks(ticks, start, end)
+        first, last = np.full(BLOCKS, np.nan), np.full(BLOCKS, np.nan)
+        np.fmin.at(first, block, self.ticks[ticks])
+        np.fmax.at(last, block, self.ticks[ticks])
+        return first, last
+
+
+@dataclass(frozen=True, eq=False)
+class Packing:
+    """Moves the times at which each stratum has rows to the start of a (strata, times) array.
+
+    Its successive times are then neighbours. `order` is None where no stratum has a gap.
+    """
+
+    order: Ints | None
+
+    @classmethod
+    def of(cls, weight: Floats) -> Self:
+        return cls(None if weight.all() else np.argsort(weight == 0, axis=1, kind="stable"))
+
+    def __call__(self, totals: Floats) -> Floats:
+        return totals if self.order is None else np.take_along_axis(totals, self.order, axis=1)
+
+    def original_position(self, stratum: int, place: int) -> int:
+        return place if self.order is None else int(self.order[stratum, place])
+
+
+def _rounded(times: Floats, step: float) -> Floats:
+    return np.floor(times / step) * step if step else times
+
+
+def _starts(ordered: Floats, step: float) -> Ints:
+    """Where each run of sorted times that round to the same tick begins."""
+    return np.flatnonzero(np.diff(_rounded(ordered, step), prepend=-np.inf))

@@ -1,0 +1,344 @@
+"""Per-row terms, and their sums over the units that are taken as independent.
+
+A stratum is the rows that are judged together, such as one model's rows in one group. Within it,
+rows that share a case (one event, forecast several times), a cluster or a block of time may be
+correlated. So a term is summed within each such unit before it is squared.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+
+from howsure.maths.types import Floats, Ints
+from howsure.stats.sums import Additive, SumsByKey, sum_by
+from howsure.stats.time.blocks import BLOCKS
+
+Level = Literal["case", "cluster", "cluster in block"]
+
+_UNITS_AT_ONCE = 2048  # their sums over every range then stay in the processor's cache
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A value for each row, whose total is wanted over the rows' weight, or over `base`'s total.
+
+    `null_sd` is the value's standard deviation if the forecast is right. With `bins`, the term is
+    summed within ranges of bins: each is a 0/1 column of the (bins, ranges) matrix `ranges`.
+    """
+
+    value: Floats
+    base: Floats | None = None
+    null_sd: Floats | float | None = None
+    bins: Ints | None = None
+    ranges: Floats | None = None
+
+    def where_known(self) -> "Term":
+        """As a mean over the rows whose value is not NaN. The others add nothing."""
+        known = 1.0 - np.isnan(self.value)
+        null_sd = None if self.null_sd is None else self.null_sd * known
+        return Term(np.where(known, self.value, 0), known, null_sd)
+
+    @property
+    def bin_count(self) -> int:
+        return 1 if self.ranges is None else len(self.ranges)
+
+
+@dataclass(frozen=True, eq=False)
+class Products(Additive):
+    """Sums over one level's units, shaped (strata, ranges), of products of each unit's totals.
+
+    The totals are those of a term's value and base, and of the rows' weight.
+    """
+
+    value_value: Floats | None = None
+    value_weight: Floats | None = None
+    value_base: Floats | None = None
+    base_base: Floats | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class TermSums(Additive):
+    """All that a term's mean and its variance need.
+
+    `value` and `base` are totals shaped (strata, blocks of time, bins). `null_variance` is that of
+    the value's total, were the forecast right and the cases independent.
+    """
+
+    value: Floats
+    base: Floats | None
+    products: SumsByKey[Level, Products]
+    null_variance: Floats | None = None
+
+    @property
+    def value_by_bin(self) -> Floats:
+        return np.asarray(self.value.sum(axis=1))
+
+    @property
+    def base_by_bin(self) -> Floats:
+        assert self.base is not None
+        return np.asarray(self.base.sum(axis=1))
+
+
+@dataclass(frozen=True, eq=False)
+class UnitCounts(Additive):
+    """What all terms share: each stratum's rows and weight, and the units of each level.
+
+    `weight` and `squared_weights` (summed over a level's units) are shaped (strata, 1).
+    `block_weights` is (strata, blocks), where there is a time.
+    """
+
+    rows: Floats
+    weight: Floats
+    units: SumsByKey[Level, Floats]
+    squared_weights: SumsByKey[Level, Floats]
+    block_weights: Floats | None
+
+    @property
+    def cases(self) -> Floats:
+        return self.units["case"]
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """Rows gathered into units: each row's `unit`, and each unit's `stratum`, in rising order.
+
+    `unit` is None where every row is a unit of its own.
+    """
+
+    unit: Ints | None
+    stratum: Ints
+
+    @classmethod
+    def of(cls, stratum: Ints, key: Ints | None) -> Self:
+        """Rows are one unit if they have the same stratum and key."""
+        if key is None or not len(key):
+            return cls(None, stratum)
+        span = int(key.max()) + 1
+        distinct, unit = np.unique(stratum * span + key, return_inverse=True)
+        return cls(None, stratum) if len(distinct) == len(key) else cls(unit, distinct // span)
+
+    def sums(self, values: Floats) -> Floats:
+        """Each unit's total."""
+        return values if self.unit is None else sum_by(self.unit, values, len(self.stratum))
+
+    def for_each_row(self, per_unit: Floats) -> Floats:
+        return per_unit if self.unit is None else per_unit[self.unit]
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """One batch's rows, each in one of `size` strata and in a unit of each level.
+
+    A batch holds its cases and clusters whole, so their squares add across batches. Blocks of time
+    span batches, so their totals are kept. A `moment` is one time stamp, or a few neighbouring ones
+    where there are very many.
+    """
+
+    size: int
+    stratum: Ints
+    weights: Floats | None
+    levels: Mapping[Level, Grouping]
+    block: Ints | None
+    moment: Ints | None = None
+    moment_count: int = 0
+
+    @classmethod
+    def of(
+        cls,
+        size: int,
+        stratum: Ints,
+        weights: Floats | None,
+        case: Ints | None,
+        cluster: Ints | None = None,
+        block: Ints | None = None,
+    ) -> Self:
+        levels: dict[Level, Grouping] = {"case": Grouping.of(stratum, case)}
+        if cluster is not None:
+            levels["cluster"] = Grouping.of(stratum, cluster)
+            if block is not None:
+                levels["cluster in block"] = Grouping.of(stratum, cluster * BLOCKS + block)
+        return cls(size, stratum, weights, levels, block)
+
+    @property
+    def dependent(self) -> bool:
+        """Whether different cases may be correlated."""
+        return self.block is not None or "cluster" in self.levels
+
+    def reweighted(self, weights: Floats | None) -> "Units":
+        return replace(self, weights=weights)
+
+    def weighted(self, values: Floats) -> Floats:
+        return values if self.weights is None else values * self.weights
+
+    def count_rows(self, values: Floats | None = None) -> Floats:
+        """Each stratum's rows, or its total of the values, whatever the weights."""
+        return sum_by(self.stratum, values, self.size)
+
+    def totals(self, values: Floats | None, bins: Ints | None = None, count: int = 1) -> Floats:
+        """Weighted totals, shaped (strata, bins). Without values, those of the weight."""
+        weighted = self.weights if values is None else self.weighted(values)
+        return _binned_totals(self.stratum, self.size, bins, count, weighted)
+
+    def stated_totals(self, stated: Floats | float) -> Floats:
+        """`totals` of a probability, which may be one number for all rows."""
+        return self.totals(stated) if isinstance(stated, np.ndarray) else self.totals(None) * stated
+
+    def totals_by_block(self, values: Floats | None) -> Floats:
+        assert self.block is not None
+        return self.totals(values, self.block, BLOCKS)
+
+    def totals_by_moment(self, values: Floats | None) -> Floats:
+        assert self.moment is not None
+        return self.totals(values, self.moment, self.moment_count)
+
+    def null_variance(self, null_sd: Floats | float) -> Floats:
+        """That of each stratum's total, if cases are independent and their copies identical."""
+        if not isinstance(null_sd, np.ndarray):
+            return null_sd**2 * self.squared_weights
+        cases = self.levels["case"]
+        return sum_by(cases.stratum, cases.sums(self.weighted(null_sd)) ** 2, self.size)
+
+    @cached_property
+    def squared_weights(self) -> Floats:
+        """Each stratum's sum over its cases of their squared weights."""
+        return sum_by(self.levels["case"].stratum, self._unit_weights["case"] ** 2, self.size)
+
+    def count(self) -> UnitCounts:
+        units, squared_weights = SumsByKey[Level, Floats](), SumsByKey[Level, Floats]()
+        for level, grouping in self.levels.items():
+            weight = self._unit_weights[level]
+            units[level] = sum_by(grouping.stratum, np.sign(weight), self.size)
+            squared_weights[level] = sum_by(grouping.stratum, weight**2, self.size)[:, None]
+        blocks = None if self.block is None else self.totals_by_block(None)
+        return UnitCounts(self.count_rows(), self.totals(None), units, squared_weights, blocks)
+
+    def summarise(self, term: Term) -> TermSums:
+        """The term's totals, and their products over the units of each level."""
+        value = self.weighted(term.value)
+        base = None if term.base is None else self.weighted(term.base)
+        null_sd = self.weighted(term.null_sd) if isinstance(term.null_sd, np.ndarray) else None
+        null_variance = None
+        if isinstance(term.null_sd, float):
+            null_variance = self.null_variance(term.null_sd)[:, None]
+        products = SumsByKey[Level, Products]()
+        with np.errstate(invalid="ignore", over="ignore"):  # scores may be infinite
+            for level in self.levels:
+                columns, pairs = {"value": value}, [("value", "value"), ("value", "weight")]
+                if base is not None:
+                    columns["base"] = base
+                    pairs += [("value", "base"), ("base", "base")]
+                if level == "case" and null_sd is not None:
+                    columns["null_sd"] = null_sd
+                    *sums, null_variance = self._products(
+                        level, term, columns, [*pairs, ("null_sd", "null_sd")]
+                    )
+                else:
+                    sums = self._products(level, term, columns, pairs)
+                products[level] = Products(*sums)
+            base_totals = None if base is None else self._by_block(term, base)
+            return TermSums(self._by_block(term, value), base_totals, products, null_variance)
+
+    def summarise_indicator(self, term: Term) -> TermSums:
+        """As `summarise`, for a 0/1 outcome less one stated rate, over a base, within ranges.
+
+        The value's products over cases are left out, since the observed rate implies them.
+        """
+        assert term.ranges is not None
+        value = self.weighted(term.value)
+        base = self.weights if term.base is None else self.weighted(term.base)
+        products = SumsByKey[Level, Products]()
+        sums = TermSums(self._by_block(term, value), self._by_block(term, base), products)
+        if base is None and self.levels["case"].unit is None and "cluster" not in self.levels:
+            # Each row is a case of weight 1, so the squares of the base are a count of rows.
+            products["case"] = Products(base_base=sums.base_by_bin @ term.ranges)
+            return sums
+        base = np.ones(len(value)) if base is None else base
+        for level in self.levels:
+            if level == "case":
+                (squares,) = self._products(level, term, {"base": base}, [("base", "base")])
+                products[level] = Products(base_base=squares)
+            else:
+                pairs = [("value", "value"), ("value", "base"), ("base", "base")]
+                by_unit = self._products(level, term, {"value": value, "base": base}, pairs)
+                products[level] = Products(by_unit[0], None, *by_unit[1:])
+        return sums
+
+    @cached_property
+    def _unit_weights(self) -> dict[Level, Floats]:
+        weights = np.ones(len(self.stratum)) if self.weights is None else self.weights
+        return {level: grouping.sums(weights) for level, grouping in self.levels.items()}
+
+    @cached_property
+    def _stratum_and_block(self) -> Ints:
+        assert self.block is not None
+        return self.stratum * BLOCKS + self.block
+
+    def _by_block(self, term: Term, values: Floats | None) -> Floats:
+        """Totals shaped (strata, blocks, bins), with one block where there is no time."""
+        bins, count = term.bins, term.bin_count
+        if self.block is None:
+            return _binned_totals(self.stratum, self.size, bins, count, values)[:, None]
+        totals = _binned_totals(self._stratum_and_block, self.size * BLOCKS, bins, count, values)
+        return totals.reshape(self.size, BLOCKS, count)
+
+    def _products(
+        self, level: Level, term: Term, columns: dict[str, Floats], pairs: list[tuple[str, str]]
+    ) -> list[Floats]:
+        """For each pair of columns, the sum over this level's units of their totals' product.
+
+        The units' "weight" may be named too. Each sum is shaped (strata, ranges).
+        """
+        grouping, weight = self.levels[level], self._unit_weights[level]
+        if term.ranges is not None and grouping.unit is not None:
+            return _products_in_ranges(grouping, self.size, term, columns, weight, pairs)
+        # Here each unit lies in one bin, so the products within bins add up over a range.
+        totals = {name: grouping.sums(column) for name, column in columns.items()}
+        totals["weight"] = weight
+        weights_are_one = self.weights is None and grouping.unit is None
+        products = []
+        for first, second in pairs:
+            product = totals[first]
+            if not (second == "weight" and weights_are_one):
+                product = product * totals[second]
+            sums = _binned_totals(grouping.stratum, self.size, term.bins, term.bin_count, product)
+            products.append(sums if term.ranges is None else sums @ term.ranges)
+        return products
+
+
+def _binned_totals(
+    index: Ints, size: int, bins: Ints | None, count: int, values: Floats | None
+) -> Floats:
+    """Totals by index and bin, shaped (size, count)."""
+    if bins is not None:
+        index = bins if size == 1 else index * count + bins
+    return sum_by(index, values, size * count).reshape(size, count)
+
+
+def _products_in_ranges(
+    grouping: Grouping,
+    size: int,
+    term: Term,
+    columns: dict[str, Floats],
+    weight: Floats,
+    pairs: list[tuple[str, str]],
+) -> list[Floats]:
+    """As `Units._products`, for units that span bins: each is totalled in a range first."""
+    assert grouping.unit is not None
+    assert term.ranges is not None
+    unit_count = len(grouping.stratum)
+    by_bin = {
+        name: _binned_totals(grouping.unit, unit_count, term.bins, term.bin_count, column)
+        for name, column in columns.items()
+    }
+    products = [np.zeros((size, term.ranges.shape[1])) for _ in pairs]
+    for start in range(0, unit_count, _UNITS_AT_ONCE):
+        chunk = slice(start, start + _UNITS_AT_ONCE)
+        totals = {name: sums[chunk] @ term.ranges for name, sums in by_bin.items()}
+        totals["weight"] = weight[chunk, None]
+        strata, starts = np.unique(grouping.stratum[chunk], return_index=True)
+        for sums, (first, second) in zip(products, pairs, strict=True):
+            sums[strata] += np.add.reduceat(totals[first] * totals[second], starts, axis=0)
+    return products
