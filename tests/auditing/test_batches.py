@@ -9,7 +9,7 @@ import pytest
 
 import howsure
 from howsure.auditing.checks import decomposition
-from howsure.stats import time_blocks
+from howsure.stats.time import blocks as time_blocks
 from howsure.tables import batches
 from tests.cluster import two_workers
 from tests.samples import LEVELS, ROLES, assert_same, figures, sample

@@ -53,20 +53,15 @@ def test_each_check_suits_some_kind_and_has_a_name_of_its_own():
 @pytest.mark.parametrize(("check", "kind"), SUITED, ids=NAMES)
 def test_it_adds_to_the_report_and_can_be_sent_to_a_worker(check, kind, monkeypatch):
     class Watched(check):
-        def assess(self, sums, prepared, strata):
-            def contents():
-                named = ("metrics", "faults", "pictures", "legs", "tails", "checked")
-                return [[repr(getattr(each, name)) for name in named] for each in strata]
-
-            before = contents()
-            super().assess(
-                pickle.loads(pickle.dumps(sums)), pickle.loads(pickle.dumps(prepared)), strata
-            )
+        def test(self, sums, prepared, estimates):
+            sums, prepared = pickle.loads(pickle.dumps((sums, prepared)))
             pickle.dumps(check(self.plan))
-            added.append(contents() != before)
+            for stratum, result in super().test(sums, prepared, estimates):
+                added.append(any(result._replace(pass_survives=0)))
+                yield stratum, result
 
     added = []
-    monkeypatch.setattr(run, "CHECKS", [Watched if each is check else each for each in CHECKS])
+    monkeypatch.setattr(run, "CHECKS", [Watched if c is check else c for c in CHECKS])
     report = audited(kind, check)
     assert any(added)
     findings = [finding for result in report.results for finding in result.findings]

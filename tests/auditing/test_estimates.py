@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from howsure.auditing.checks.probabilities import EDGES, FIRST, LAST, bin_of
 from scipy import stats
 
 import howsure
+from howsure.stats.bins import PROBABILITY_EDGES as EDGES
+from howsure.stats.bins import PROBABILITY_RANGES, probability_bin
 
 
 def crps_interval(roles):
@@ -76,7 +77,9 @@ def test_each_group_is_cut_over_its_own_stretch_of_time():
 def test_the_gap_is_the_largest_over_ranges():
     random = np.random.default_rng(0)
     prob, outcome = random.random(500) ** 2, random.random(500) < 0.3
-    inside = (prob[:, None] >= EDGES[FIRST]) & (prob[:, None] < EDGES[LAST])
+    inside = (prob[:, None] >= EDGES[PROBABILITY_RANGES.start]) & (
+        prob[:, None] < EDGES[PROBABILITY_RANGES.stop]
+    )
     expected = np.abs((outcome - prob) @ inside).max() / 500
     result = howsure.audit(outcome=outcome, prob=prob).results[0]
     assert result.metrics["calibration_gap"].value == pytest.approx(expected)
@@ -84,5 +87,5 @@ def test_the_gap_is_the_largest_over_ranges():
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_a_probability_on_an_edge_joins_the_more_confident_bin(dtype):
-    bins = bin_of(EDGES.astype(dtype).astype(np.float64))
+    bins = probability_bin(EDGES.astype(dtype).astype(np.float64))
     assert bins.tolist() == [0, *range(10 - 1), 10, *range(11, 20), 19]

@@ -9,7 +9,7 @@ import pytest
 
 import howsure
 from benchmarks import slices as simulated
-from howsure.auditing.checks import slices as check
+from howsure.auditing.checks.calibration.slices import check
 from howsure.tables import batches
 from tests.samples import ROLES, assert_same, codes, sample
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import howsure
-from howsure.auditing import passes
+from howsure.auditing import sums
 from tests.samples import assert_same
 
 ROWS, OUTPUTS = 400, 9
@@ -46,9 +46,9 @@ def test_stacks_change_no_result(kind, roles, monkeypatch):
     if kind == "side by side":
         roles = {role: values for role, values in roles.items() if role != "model"}
         roles |= {"case": ROW // 2, "replicate": ROW % 2} if "case" in roles else {}
-    stacked, laid = [], passes._Laid.of
-    monkeypatch.setattr(passes._Laid, "of", lambda *a: stacked.append(len(a[1])) or laid(*a))
+    stacked, laid = [], sums._StackedRows.of
+    monkeypatch.setattr(sums._StackedRows, "of", lambda *a: stacked.append(len(a[1])) or laid(*a))
     found = howsure.audit(**forecasts(kind), **roles)
     assert max(stacked) > 4
-    monkeypatch.setattr(passes, "_FEWEST_TRACKS", 100)
+    monkeypatch.setattr(sums, "_FEWEST_TRACKS", 100)
     assert_same(found, howsure.audit(**forecasts(kind), **roles))

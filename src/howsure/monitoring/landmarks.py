@@ -105,5 +105,5 @@ def _moments(cases: Cases) -> Sums:
             alone = np.zeros(len(rows), np.intp)
             axes = {axis: ValueMoments.of(alone, placing[axis][rows], 1) for axis in AXES}
             stated = ValueMoments.of(alone, spread[rows], 1).logs
-            found[track][key] = Sums(axes, stated=stated)
+            found[track][key] = Sums({**axes, "stated": stated})
     return found

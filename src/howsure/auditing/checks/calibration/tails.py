@@ -205,7 +205,7 @@ class Shortfall(Check[int, _ShortfallSums]):
         return _ShortfallSums(
             depth_ratio=units.summarise(Term(depth_ratio, known * 1.0, null_sd)),
             z2_terms=units.count_rows(z2_terms),
-            z2_rows=units.count_rows(is_a_loss * 1.0),
+            z2_rows=units.count_rows(is_a_loss.astype(np.float64)),
             known_rows=units.count_rows(known * 1.0),
             known_weight=units.totals(known * 1.0),
             unknown_breaches=units.count_rows((breached & ~known).astype(np.float64)),
