@@ -26,8 +26,8 @@ def test_reference_values(shared):
     cases = json.loads((shared / "cases/uncertainty_legs.json").read_text())
     assert len(cases) == 35
     for case in cases:
-        found = getattr(howsure, case["function"])(*case["args"])
-        assert found == pytest.approx(case["expected"], abs=1e-12, rel=0), case
+        computed = getattr(howsure, case["function"])(*case["args"])
+        assert computed == pytest.approx(case["expected"], abs=1e-12, rel=0), case
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def test_published_values(shared):
     )
     hpc, cup = read("hpc_cv_multiclass"), read("fte_world_cup_men")
     probs, members = cifar.filter(regex=r"^p\d$"), rain.filter(like="rainfc")
-    found = [
+    computed = [
         scores.ece(resnet["confidence"], resnet["correct"]),
         scores.brier(probs, cifar["label"], labels=range(10)).mean(),
         scores.log_loss(probs, cifar["label"], labels=range(10)).mean(),
@@ -71,7 +71,7 @@ def test_published_values(shared):
         scores.crps_ensemble(members, rain["rain"], fair=True).mean(),
     ]
     published = [0.047504, 0.109952, 0.249171, 0.421679, 0.537532, 6.977277, 6.543164]
-    assert found == pytest.approx(published, abs=5e-7)
+    assert computed == pytest.approx(published, abs=5e-7)
 
 
 def test_normal_scores_against_their_definitions():

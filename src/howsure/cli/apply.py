@@ -1,13 +1,21 @@
 """howsure apply"""
 
 import sys
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
 from howsure.cli.options import NEW_ROWS, READING, Files, truth_in, with_options
 from howsure.cli.output import check_outputs
 from howsure.errors import InputError, give_notices
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from howsure.api.decide import Rule
+    from howsure.data.schema import Schema
+    from howsure.tables.batches import Batches
+    from howsure.tables.table import Table
 
 
 @with_options(NEW_ROWS, READING)
@@ -61,52 +69,33 @@ def command(
     from howsure.adaptive.replay import extend_adaptively, refuse_without_adapt
     from howsure.api.decide import Rule
     from howsure.api.load import load
-    from howsure.api.shaped import as_given
-    from howsure.common.text import counted, listed
     from howsure.data.columns.binding import types_to_restore
     from howsure.data.opening import open_arranged
-    from howsure.deciding import apply as deciding
     from howsure.render.repair.applied import apply_text
     from howsure.render.repair.full import failure_warnings, repair_failed
-    from howsure.render.writers.terminal import wrap
     from howsure.repairs.applying.apply import extend
     from howsure.repairs.applying.new_row_checks import filter_notices
     from howsure.repairs.applying.requests import Request
     from howsure.tables.source import ReadOptions
-    from howsure.tables.writing.destinations import ARRAY_FORMS, form_of, write_arrays, write_table
+    from howsure.tables.writing.destinations import ARRAY_FORMS, form_of, write_table
 
     check_outputs([files, truth_in(reading)], [output], repair)
     form = form_of(output)
     loaded = load(repair)
     schema = loaded.fitted.schema
-    stream = sys.stderr if output == "-" else sys.stdout  # for the summary
     truth, on, rows = (reading.pop(name, None) for name in NEW_ROWS)
     table = open_arranged(files, ReadOptions(**reading), schema, truth, on, adapt, rows)
-    stored = getattr(table, "stored", None)
-    if form in ARRAY_FORMS and stored is None:
+    if form in ARRAY_FORMS and getattr(table, "stored", None) is None:
         raise InputError(f".{form} is written for one .npz or netCDF file. Write CSV or Parquet.")
-
-    def write_as_arrays(extended: Any) -> None:
-        arrays = as_given(table, schema, extended)
-        write_arrays(arrays, output, getattr(table, "original", b""))
-        added = [name for name in arrays if name not in (stored or ())]
-        stream.write("\n".join(wrap(f"Wrote {output}, with {listed(added)}.")) + "\n")
-
     if form == "parquet":
         table.restore_types(types_to_restore(table, schema, time))
     if isinstance(loaded, Rule):
         given = any(option is not None for option in (level, joint, quantile, delay, time))
         if given or adapt or allow_empty or (side, sets) != ("both", "smallest"):
             raise InputError("A rule takes no options for intervals or sets. Leave them out.")
-        extended, notices = deciding.extend(loaded.fitted, table, wide=False)
-        give_notices([*filter_notices(schema, "rule"), *notices])
-        if form in ARRAY_FORMS:
-            return write_as_arrays(extended)
-        written = counted(write_table(extended, output, table), "row")
-        destination = "standard output" if output == "-" else output
-        summary = f"Wrote {written} to {destination}, with {listed(deciding.act_columns(schema))}."
-        stream.write("\n".join(wrap(summary)) + "\n")
+        _apply_rule(loaded, table, output)
         return
+
     fitted, last_time, notices = loaded.fitted, loaded.story.last_time, []
     # Intervals that adapt do not rest on the thresholds that failed.
     failed = not adapt and repair_failed(schema, loaded.story)
@@ -119,10 +108,55 @@ def command(
         extended, usage = extend(fitted, table, request)
     notices = [*failures, *filter_notices(schema, "repair"), *usage.notices(request), *notices]
     if form in ARRAY_FORMS:
-        write_as_arrays(extended)
-        return give_notices(notices)
+        _write_as_arrays(extended, table, schema, output)
+        give_notices(notices)
+        return
     count = write_table(extended, output, table)
     give_notices(notices)
+    stream = _summary_stream(output)
     if adapt:
         stream.write(f"The intervals adapt to outcomes at least {delay} old.\n")
     stream.write(apply_text(usage, request, table, output, count, stream.isatty(), failed))
+
+
+def _apply_rule(rule: "Rule", table: "Table", output: str) -> None:
+    from howsure.common.text import counted, listed
+    from howsure.deciding import apply as deciding
+    from howsure.repairs.applying.new_row_checks import filter_notices
+    from howsure.tables.writing.destinations import ARRAY_FORMS, form_of, write_table
+
+    schema = rule.fitted.schema
+    extended, notices = deciding.extend(rule.fitted, table, wide=False)
+    give_notices([*filter_notices(schema, "rule"), *notices])
+    if form_of(output) in ARRAY_FORMS:
+        _write_as_arrays(extended, table, schema, output)
+        return
+    rows = counted(write_table(extended, output, table), "row")
+    destination = "standard output" if output == "-" else output
+    added = listed(deciding.act_columns(schema))
+    _print_summary(f"Wrote {rows} to {destination}, with {added}.", output)
+
+
+def _write_as_arrays(
+    extended: "Batches[pl.DataFrame]", table: "Table", schema: "Schema", output: str
+) -> None:
+    """The input file's arrays, and the new columns in the same shape."""
+    from howsure.api.shaped import as_given
+    from howsure.common.text import listed
+    from howsure.tables.writing.destinations import write_arrays
+
+    arrays = as_given(table, schema, extended)
+    write_arrays(arrays, output, getattr(table, "original", b""))
+    added = [name for name in arrays if name not in getattr(table, "stored", ())]
+    _print_summary(f"Wrote {output}, with {listed(added)}.", output)
+
+
+def _summary_stream(output: str) -> TextIO:
+    """Standard output, unless the table goes there."""
+    return sys.stderr if output == "-" else sys.stdout
+
+
+def _print_summary(text: str, output: str) -> None:
+    from howsure.render.writers.terminal import wrap
+
+    _summary_stream(output).write("\n".join(wrap(text)) + "\n")

@@ -106,7 +106,7 @@ class Source:
 
     @property
     def scan_group(self) -> Hashable:
-        """Equal for the small files that can be read `read_together`, and None for any other."""
+        """Equal for the small files that `read_together` can read, and None for any other."""
         return None
 
     @property

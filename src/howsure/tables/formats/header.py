@@ -37,7 +37,9 @@ def is_value(cell: str) -> bool:
 def find_header(rows: Sequence[Sequence[str]]) -> int | None:
     """The index of the header: the first row to span the table, unless the next is a better one.
 
-    A wrong choice cannot pass unseen, since the columns asked for are then not found.
+    A row spans the table if it fills more than half as many cells as a usual row. The next is
+    better if it holds only names above values, and is wider, or follows a gap or a remark. A wrong
+    choice cannot pass unseen, since the columns asked for are then not found.
     """
     filled = {
         index: positions
@@ -48,9 +50,8 @@ def find_header(rows: Sequence[Sequence[str]]) -> int | None:
         return None
     filled_rows = list(filled)
     counts = [len(filled[index]) for index in filled_rows]
-    usual_count = max(
-        median_high(counts), median_high(counts[-3:])
-    )  # the notes may outnumber the rows
+    # Notes above the table may outnumber its rows, so the last rows count too.
+    usual_count = max(median_high(counts), median_high(counts[-3:]))
     has_values = [any(map(is_value, rows[index])) for index in filled_rows]
     for rank, (index, below) in enumerate(pairwise(filled_rows)):
         count = counts[rank]

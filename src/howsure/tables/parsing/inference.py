@@ -172,7 +172,7 @@ def _feature_type_masks(values: pl.Series) -> dict[str, pl.Series]:
 
 
 def _type_masks(values: pl.Series) -> dict[str, pl.Series]:
-    """For each type of value, a mask of the cells that have it, unless none does.
+    """For each type of value, a mask of its cells. A type that no cell has may be left out.
 
     The types are "number", "time", "truth" (true or false) and "text". A "count" is a "number" that
     cannot be a date such as 20240131. The masks of `order_signs` come with them.

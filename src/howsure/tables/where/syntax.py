@@ -209,9 +209,8 @@ class Parser:
             if sign == "-" and type(operand.value) in (int, float):
                 return constant(-operand.value)
             return call(sign, constant(0), operand)
-        if self._word in (*_PRECEDENCE, "select", "from") or not re.match(
-            r"\w|[.'\"`].", self._word
-        ):
+        starts_operand = re.match(r"\w|[.'\"`].", self._word)
+        if self._word in (*_PRECEDENCE, "select", "from") or not starts_operand:
             raise self._misplaced()
         token, word = self._tokens[self._position], self._next()
         if word in _CONSTANTS:
