@@ -96,7 +96,8 @@ def command(
         _apply_rule(loaded, table, output)
         return
 
-    fitted, last_time, notices = loaded.fitted, loaded.story.last_time, []
+    fitted, last_time = loaded.fitted, loaded.story.last_time
+    notices: list[str] = []
     # Intervals that adapt do not rest on the thresholds that failed.
     failed = not adapt and repair_failed(schema, loaded.story)
     failures = [] if adapt else failure_warnings(schema, loaded.story)
