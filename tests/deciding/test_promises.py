@@ -168,6 +168,23 @@ def test_errors_cannot_hide_behind_empty_cells(role):
     assert (1 - right[rule.act(prob=prob)]).sum() <= 0.1 * rule.act(prob=prob).sum()
 
 
+def test_no_rule_stands_where_most_errors_lack_their_outcome():
+    prob, right, rng = answers()
+    checked = np.where((right == 0) & (rng.random(3000) < 0.9), np.nan, right)
+    rule = howsure.decide(prob=prob, outcome=checked, max_error=0.05)
+    assert not rule.safe
+    assert "could overturn the rule" in words(rule)
+
+
+def test_a_few_errors_without_an_outcome_only_raise_the_threshold():
+    prob, right, rng = answers()
+    checked = np.where((right == 0) & (rng.random(3000) < 0.3), np.nan, right)
+    rule = howsure.decide(prob=prob, outcome=checked, max_error=0.1)
+    assert rule.safe
+    assert rule.to_dict()["decisions"][0]["decisive"]
+    assert 1 - right[rule.act(prob=prob)].mean() <= 0.1
+
+
 def test_an_event_without_a_forecast_is_a_missed_one():
     prob, event, rng = answers()
     gappy = np.where(rng.random(3000) < 0.2, np.nan, prob)

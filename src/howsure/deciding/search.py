@@ -72,6 +72,9 @@ def search_threshold(
         ladder = replace(ladder, wrong=np.clip((mistakes + added) / (among + added), 0, 1))
         hoped, rung = rung, ladder.climb(promise.most_wrong, risk)
         diagnosis = replace(diagnosis, decisive=rung != hoped)
+        # Where they alone exceed the limit, the rows that remain are no fair sample of the errors.
+        if hoped is not None and added[hoped] > promise.most_wrong * (among + added)[hoped]:
+            return Search(replace(blank, effective_rows=round(worth[-1])), diagnosis, curve)
 
     abstaining = replace(blank, effective_rows=round(worth[-1]))
     if cases.times is not None and len(within_limit := rungs[observed.wrong <= promise.most_wrong]):
