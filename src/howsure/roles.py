@@ -451,6 +451,15 @@ def refuse_unknown(given: Mapping[str, Any]) -> None:
             raise InputError(f"There is no role or option {name!r}. {hint}")
 
 
+def refuse_unread(given: Mapping[str, Any], verb: str, reads_as: str | None = None) -> None:
+    """Refuse the roles for which the verb's command has no flag."""
+    for name, role in ROLES.items():
+        if given.get(name) is not None and (reads_as or verb) not in role.verbs:
+            raise InputError(
+                f"`howsure {verb}` does not read {flag(name)}. Give that to `howsure audit`."
+            )
+
+
 def _names(role: str, value: Any) -> tuple[str, ...]:
     """A role's argument as a tuple of column names."""
     is_scalar = (

@@ -102,7 +102,7 @@ def refusable_pairs():
             yield {"kind": kind, "outputs": "2"}
         if any(ROLES[role].holds_outcome for role in KINDS[kind].roles):
             yield {"kind": kind, "source": "truth"}
-    yield {"verb": "decide", "features": "yes"}
+    yield from ({"verb": verb, "features": "yes"} for verb in ("decide", "monitor"))
     yield {"replicate": "yes", "case": "no"}
     yield {"prediction": "yes", "side_by_side": "yes"}
     yield {"shortfall": "yes", "level": "0.8"}
@@ -191,7 +191,12 @@ def short_draw():
     for pair in every_pair():
         start = dict(sorted(pair))
         if pair in wanted or pair in REFUSABLE:
-            for fewer_avoided in (avoided, avoided - LARGE_FITS, MEANINGLESS):
+            for fewer_avoided in (
+                avoided,
+                avoided - LARGE_FITS,
+                MEANINGLESS | REFUSABLE,
+                MEANINGLESS,
+            ):
                 if add(start, fewer_avoided):
                     break
     return combinations

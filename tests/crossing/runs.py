@@ -81,8 +81,6 @@ class Experiment:
             result.to_html("page.html")
 
     def in_shell(self, run, path, keywords, page):
-        if self.verb.reads_roles_of not in ROLES["features"].verbs:
-            keywords.pop("features", None)  # Python ignores them, and the command has no such flag
         words = [self.combination["verb"], path, *as_flags(keywords), *self.verb.flags]
         words += ["--markdown", "result.md", *(["--html", "page.html"] if page else [])]
         ran = commands.run(shlex.join(words))

@@ -57,3 +57,20 @@ def test_a_method_that_asks_for_a_role_not_given_ends_in_a_refusal():
     cases = Dataset.read(*open_forecasts(*sample("normal", 10))).collect()
     with pytest.raises(howsure.InputError, match="needs regime"):
         cases.values("regime")
+
+
+@pytest.mark.parametrize(
+    ("verb", "options", "role"),
+    [
+        ("monitor", {"reference": "old.csv", "every": 100}, "features"),
+        ("monitor", {"reference": "old.csv", "every": 100}, "shortfall"),
+        ("fit", {}, "regime"),
+        ("fit", {}, "shortfall"),
+        ("decide", {"max_error": 0.1}, "regime"),
+        ("decide", {"max_error": 0.1}, "shortfall"),
+    ],
+)
+def test_a_role_that_a_verb_does_not_read_is_refused(verb, options, role):
+    table = {"y": [0, 1], "prob": [0.2, 0.8], "x": [1.0, 2.0]}
+    with pytest.raises(howsure.InputError, match=f"howsure.{verb}` does not read {role}="):
+        getattr(howsure, verb)(table, **options, **{role: "x"})

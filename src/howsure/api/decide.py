@@ -22,7 +22,7 @@ from howsure.render.blocks import Document
 from howsure.render.brief import rule_brief
 from howsure.render.decide import rule_charts, rule_document
 from howsure.repairs.applying.new_row_checks import filter_notices
-from howsure.roles import RoleArguments
+from howsure.roles import RoleArguments, refuse_unread
 
 
 class Rule(Shown):
@@ -155,6 +155,7 @@ def decide(
     )
     if roles.get("features") is not None:
         raise InputError("A rule takes no --features. Use them in fit, and decide on its output.")
+    refuse_unread(roles, "decide", reads_as="fit")
     table, schema = open_forecasts(data, roles)
     dataset = Dataset.read(table, schema.read_by("fit"))
     fitted, notices = decide_dataset(dataset, promise, offer_either_side=either_side is None)

@@ -10,7 +10,7 @@ from howsure.data.resolve import open_forecasts
 from howsure.errors import give_notices
 from howsure.repairs.fitting.run import fit_dataset
 from howsure.repairs.methods.registry import AUTO
-from howsure.roles import RoleArguments
+from howsure.roles import RoleArguments, refuse_unread
 
 
 @lists_roles("fit", "reference_sheet")
@@ -25,14 +25,14 @@ def fit(
 ) -> Repair:
     """Learn a repair from past forecasts and their outcomes. Print it to read what it found.
 
-    `data` and the roles are as for `audit`. With `method="auto"` the methods compete on held-out
-    rows, and the forecast stays as it is unless one beats it by more than noise. A named method is
-    fitted directly. `floor` and `ceiling` are what an outcome cannot pass: a number, or one for
-    each of some outputs. Outcomes that reach down to 0 and never below get a floor of 0, unless
-    `floor=-math.inf`. `level` and `joint` become the repair's defaults. With `features`, each row
-    gets its own correction where that wins on held-out rows, and a p-value for its novelty.
-    With `cross_fit`, every row of a single output serves both the method and the thresholds. That
-    suits few rows, and makes the guarantee approximate.
+    `data` and the roles are as for `audit`, less a regime and a shortfall. With `method="auto"` the
+    methods compete on held-out rows, and the forecast stays as it is unless one beats it by more
+    than noise. A named method is fitted directly. `floor` and `ceiling` are what an outcome cannot
+    pass: a number, or one for each of some outputs. Outcomes that reach down to 0 and never below
+    get a floor of 0, unless `floor=-math.inf`. `level` and `joint` become the repair's defaults.
+    With `features`, each row gets its own correction where that wins on held-out rows, and a
+    p-value for its novelty. With `cross_fit`, every row of a single output serves both the method
+    and the thresholds. That suits few rows, and makes the guarantee approximate.
 
     >>> import numpy as np
     >>> outcome = np.random.default_rng(0).normal(0, 3, size=2000)
@@ -43,6 +43,7 @@ def fit(
     >>> print(lower.round(), upper.round())
     [5.] [15.]
     """
+    refuse_unread(roles, "fit")
     table, schema = open_forecasts(data, roles)
     dataset = Dataset.read(table, schema.read_by("fit"))
     learnt = fit_dataset(dataset, method, floor, ceiling, cross_fit)

@@ -16,7 +16,7 @@ from howsure.render.blocks import Document
 from howsure.render.brief import monitor_brief
 from howsure.render.monitor.full import monitor_document
 from howsure.render.phrases import group_name
-from howsure.roles import TOLERANCE, RoleArguments
+from howsure.roles import TOLERANCE, RoleArguments, refuse_unread
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -109,12 +109,12 @@ def monitor(
 ) -> MonitorReport:
     """Follow a log period by period, and raise an alarm when its calibration slips.
 
-    `data` and the roles are as for `audit`. `reference` is an earlier table with the same columns,
-    or beside arrays a dict of arrays by role; it shows how much healthy periods wander. `every`
-    is a period's length: `"6h"`, `"1d"`, `"1w"`, `"1mo"`, or a plain number of the time column's
-    units, or of rows where there is no time. Outcomes may take up to `delay` to arrive, counted
-    back from `as_of`, which defaults to the log's last time. `where` filters the log, and
-    `reference_where` the reference. Bad input raises `InputError`.
+    `data` and the roles are as for `audit`, less features and a shortfall. `reference` is an
+    earlier table with the same columns, or beside arrays a dict of arrays by role; it shows how
+    much healthy periods wander. `every` is a period's length: `"6h"`, `"1d"`, `"1w"`, `"1mo"`, or
+    a plain number of the time column's units, or of rows where there is no time. Outcomes may take
+    up to `delay` to arrive, counted back from `as_of`, which defaults to the log's last time.
+    `where` filters the log, and `reference_where` the reference. Bad input raises `InputError`.
 
     >>> random = np.random.default_rng(0)
     >>> def days(spreads):
@@ -125,6 +125,7 @@ def monitor(
     >>> report.verdict, report.alarm.direction, report.alarm.since
     ('fail', 'under-coverage', 20)
     """
+    refuse_unread(roles, "monitor")
     settings = Settings.of(every, delay, as_of, tolerance, reference_where)
     table, schema = open_log(data, reference, roles)
     earlier = open_reference(reference, table, schema, arrays=data is None)
