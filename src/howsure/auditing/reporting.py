@@ -10,7 +10,7 @@ from howsure.auditing.plan import Plan
 from howsure.auditing.results import ALL_OUTPUTS, Finding, Leg, Result, Tail
 from howsure.auditing.verdict.assessment import Assessment
 from howsure.auditing.wording.doubts import describe_doubt
-from howsure.auditing.wording.faults import NO_REPAIR, Setting, describe
+from howsure.auditing.wording.faults import NO_REPAIR, MessageContext, describe
 from howsure.auditing.wording.fit_call import fit_call
 from howsure.auditing.wording.readings import evidence_text, measured_legs, unmeasured_legs
 from howsure.data.left_out import LeftOut
@@ -63,7 +63,7 @@ class Reporter:
     def _findings(self, assessment: Assessment) -> tuple[Finding, ...]:
         result, judgement = assessment.result, assessment.judgement
         miscalibrated = any(fault.code in MISCALIBRATION_CODES for fault in judgement.faults)
-        setting = Setting(
+        context = MessageContext(
             self.plan,
             assessment.sample.rows,
             assessment.grouped,
@@ -72,13 +72,13 @@ class Reporter:
             empty_columns=self.left_out.empty_columns,
         )
         return tuple(
-            self._finding(fault, setting, judgement.withheld) for fault in judgement.reported
+            self._finding(fault, context, judgement.withheld) for fault in judgement.reported
         )
 
-    def _finding(self, fault: Fault, setting: Setting, withheld: bool) -> Finding:
+    def _finding(self, fault: Fault, context: MessageContext, withheld: bool) -> Finding:
         """Where the verdict is `withheld` for missing rows, no repair is advised."""
         words = (
-            describe_doubt(fault, setting) if isinstance(fault, Doubt) else describe(fault, setting)
+            describe_doubt(fault, context) if isinstance(fault, Doubt) else describe(fault, context)
         )
         if withheld and (words.repairable or fault.code in MISCALIBRATION_CODES):
             return Finding(fault.code, words.message, NO_REPAIR, None, fault)

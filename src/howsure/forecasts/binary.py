@@ -81,8 +81,8 @@ class Binary(ProbabilityForecast):
         return cls(probabilities("prob", values, spec)[:, 0], from_odds=spec.odds)
 
     def remarks(self) -> dict[str, int]:
-        told = "odds of one side alone, which keep any bookmaker's margin"
-        return {told: len(self)} if self.from_odds else {}
+        remark = "odds of one side alone, which keep any bookmaker's margin"
+        return {remark: len(self)} if self.from_odds else {}
 
     @property
     def classes(self) -> int:

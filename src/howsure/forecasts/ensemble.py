@@ -48,7 +48,7 @@ class Ensemble(NumberForecast):
         return np.asarray((self.members - self.members[:, :1]).std(axis=1, ddof=1))
 
     def skill_scores(self, outcome: Floats, scores: Mapping[str, Score]) -> Floats:
-        return scores["crps_fair"].values  # the constant has no handicap of few members either
+        return scores["crps_fair"].values  # like the constant, with no penalty for few members
 
     @property
     def spread_noise(self) -> float:
@@ -69,17 +69,23 @@ class Ensemble(NumberForecast):
 
     def scores(self, outcome: Floats, level: float) -> dict[str, Score]:
         empirical, fair = scores.crps_sorted_ensemble(self.ordered, outcome)
-        found = {"crps": Score(empirical), "crps_fair": Score(fair)}
-        return found | self.interval_scores(outcome, level)
+        by_name = {"crps": Score(empirical), "crps_fair": Score(fair)}
+        return by_name | self.interval_scores(outcome, level)
 
     def placing(self, outcome: Floats) -> dict[str, Floats]:
-        # A few members that happen to lie low or close would be picked out, and then missed.
+        """The mean and sd of the members and the outcome together.
+
+        By the members' own, rows whose few members happen to lie low or close would look wrong.
+        """
         size, error = self.size, outcome - self.center
         variance = self.spread**2 * (size - 1) / size + error**2 / (size + 1)
         return {"center": self.center + error / (size + 1), "spread": np.sqrt(variance)}
 
     def far_misses(self, outcome: Floats, usual_spread: Floats) -> FarMisses:
-        """Where one of the members and the outcome stands far off, each is as likely to be it."""
+        """An outcome far beyond the members. If it is right, the outcome is one more member.
+
+        So where one of the m + 1 values lies that far off, it is the outcome with chance 1/(m + 1).
+        """
         lowest, highest = self.ordered[:, 0], self.ordered[:, -1]
         least, most = np.minimum(lowest, outcome), np.maximum(highest, outcome)
         second = np.clip(outcome, lowest, self.ordered[:, 1])
@@ -91,6 +97,7 @@ class Ensemble(NumberForecast):
         return FarMisses(missed, (low | high) / (self.size + 1), how_far)
 
     def shares(self, outcome: Floats, step: float = 0.0) -> Iterator[Share]:
+        """From the outcome's rank among the members. A tie is spread evenly over the tied ranks."""
         gaps = self.size + 1
         if self.size <= len(CHECKED_LEVELS):
             ranks = list(range(1, gaps))

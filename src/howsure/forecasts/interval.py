@@ -32,7 +32,11 @@ _FAR_SHARE = 0.01  # of the misses: what tails as heavy as those of Student's t(
 def interval_share(
     claim: Claim, lower: Floats | float, upper: Floats, outcome: Floats, step: float = 0.0
 ) -> Share:
-    """With a `step`, either reading may hold: the outcome as recorded, or spread over its cell."""
+    """Whether each outcome is inside the interval, without and with ties. This defines a tie.
+
+    An outcome on a bound is one. If outcomes were rounded to a `step`, so is one whose rounding
+    cell holds a bound: it counts either as recorded, or as spread evenly over that cell.
+    """
     strict = ((lower < outcome) & (outcome < upper)).astype(np.float64)
     inclusive = ((lower <= outcome) & (outcome <= upper)).astype(np.float64)
     if step:
@@ -54,7 +58,7 @@ def interval_share(
 def far_outside(
     claim: Claim, lower: Floats, upper: Floats, outcome: Floats, usual: Floats
 ) -> FarMisses:
-    """`usual` is the typical spread, since a tiny width would make any miss a far one."""
+    """Outcomes over five widths outside, where no width counts as under the `usual` one."""
     reach = _FAR_WIDTHS * np.maximum(upper - lower, usual * claim.normal_width)
     missed = ((outcome < lower - reach) | (outcome > upper + reach)) & (upper > lower)
     # Sizes such as claims and rain are skewed, so one of a single sign must be far in logs too.

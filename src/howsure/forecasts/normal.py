@@ -89,7 +89,7 @@ class LocationScale(NumberForecast):
             z = (outcome - self.mean) / self.sd
         # An exact hit with no spread is tied with every quantile.
         tied = np.flatnonzero(np.isnan(z))
-        below = [each.astype(np.float64) for each in self.below_levels(z)]
+        below = [mask.astype(np.float64) for mask in self.below_levels(z)]
         for level, mass in zip(CHECKED_LEVELS, below, strict=True):
             mass[tied] = level
         return mirrored_shares(CHECKED_LEVELS, below)

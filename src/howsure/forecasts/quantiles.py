@@ -104,15 +104,15 @@ class Quantiles(NumberForecast):
 
     def scores(self, outcome: Floats, level: float) -> dict[str, Score]:
         if self._lacking is None:
-            found = {"wis": Score(wis(self.values, np.array(self.levels), outcome))}
+            by_name = {"wis": Score(wis(self.values, np.array(self.levels), outcome))}
         else:
             losses = np.ma.array(pinball(self.values, np.array(self.levels), outcome))
             losses.mask = self._lacking
-            found = {"wis": Score(2 * losses.mean(axis=1).filled(np.nan))}
+            by_name = {"wis": Score(2 * losses.mean(axis=1).filled(np.nan))}
         bounds = self.interval(level)
         if bounds is not None:
-            found["interval_score"] = Score(interval_score(*bounds, level, outcome))
-        return found | self.interval_scores(outcome, level)
+            by_name["interval_score"] = Score(interval_score(*bounds, level, outcome))
+        return by_name | self.interval_scores(outcome, level)
 
     def far_misses(self, outcome: Floats, usual_spread: Floats) -> FarMisses | None:
         widest = Claim(self.levels[0], self.levels[-1])

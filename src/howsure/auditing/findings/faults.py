@@ -265,8 +265,11 @@ class GroupsMissingRows(Fault):
 
 @dataclass(frozen=True, kw_only=True)
 class BreachesLackShortfall(Fault):
+    """It is `selective` if breaches lack it significantly more often than other rows do."""
+
     code: str = "rows-skipped"
     rows: int
+    selective: bool
 
 
 # Why the rows allow no pass.

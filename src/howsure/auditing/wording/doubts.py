@@ -3,7 +3,7 @@
 from howsure.auditing.findings import faults
 from howsure.auditing.findings.faults import Doubt
 from howsure.auditing.findings.labels import claim_name
-from howsure.auditing.wording.faults import Description, Setting
+from howsure.auditing.wording.faults import Description, MessageContext
 from howsure.common.text import counted, few_digits, level_text, percent, points
 from howsure.data.schema import Schema
 from howsure.forecasts.base import EventName
@@ -12,12 +12,12 @@ from howsure.stats.estimates import FEWEST_UNITS
 from howsure.stats.verdict import MOST_GROWTH
 
 
-def describe_doubt(doubt: Doubt, setting: Setting) -> Description:
-    message = _reason(doubt, setting.rows)
+def describe_doubt(doubt: Doubt, context: MessageContext) -> Description:
+    message = _reason(doubt, context.rows)
     if not isinstance(doubt, faults.TooFewUnits):
-        message += _rows_to_settle(doubt, setting.rows)
+        message += _rows_to_settle(doubt, context.rows)
     if isinstance(doubt, faults.TooFewUnits | faults.OutcomeNeverVaries | faults.GapUndecided):
-        message += _guessed_roles(setting.plan.schema)
+        message += _guessed_roles(context.plan.schema)
     return Description(
         message, "Gather outcomes of new days or cases, not copies, and audit again."
     )

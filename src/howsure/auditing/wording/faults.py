@@ -41,7 +41,7 @@ _UNTIL_REPAIRED = {
 _WRONG_TAIL_GAP = 0.8  # a quantile that is this far off is probably that of the other tail
 
 
-class Setting(NamedTuple):
+class MessageContext(NamedTuple):
     """What a message may depend on beside its fault. `empty_columns` are those of skipped rows."""
 
     plan: Plan
@@ -61,7 +61,7 @@ class Description(NamedTuple):
 
 
 @singledispatch
-def describe(fault: Fault, setting: Setting) -> Description:
+def describe(fault: Fault, context: MessageContext) -> Description:
     raise NotImplementedError(f"{type(fault).__name__} has no wording")
 
 
@@ -73,10 +73,10 @@ def _miscalibration(fault: Fault, message: str) -> Description:
 
 
 @describe.register
-def _rate_off(fault: faults.RateOff, setting: Setting) -> Description:
+def _rate_off(fault: faults.RateOff, context: MessageContext) -> Description:
     rate = fault.rate
     if isinstance(rate.subject, Claim):
-        message = f"{capital(how_often(rate))}.{_size(fault, setting, fault.direction)}"
+        message = f"{capital(how_often(rate))}.{_size(fault, context, fault.direction)}"
         return Description(message, _remedy_of_claim(fault, rate), repairable=True)
     observed, stated = observed_and_stated(rate)
     if rate.subject == FAVOURED_SIDE:
@@ -101,9 +101,9 @@ def _remedy_of_claim(fault: Fault, rate: ObservedRate) -> str:
     )
 
 
-def _size(fault: Fault, setting: Setting, direction: int = 0) -> str:
+def _size(fault: Fault, context: MessageContext, direction: int = 0) -> str:
     """A sentence on the fault's size in the outcome's terms, if that points the same way."""
-    if (error := setting.error_size) is None:
+    if (error := context.error_size) is None:
         return ""
     too_large = fault.code == "overconfident" and error.times_spread > 1.1
     too_small = fault.code == "underconfident" and 0 < error.times_spread < 0.9
@@ -116,7 +116,7 @@ def _size(fault: Fault, setting: Setting, direction: int = 0) -> str:
 
 
 @describe.register
-def _tail_breached(fault: faults.TailBreached, setting: Setting) -> Description:
+def _tail_breached(fault: faults.TailBreached, context: MessageContext) -> Description:
     assert isinstance(fault.rate.subject, Claim)
     name, times = claim_name(fault.rate.subject), few_digits(fault.times_stated, 2)
     message = f"Its {name} is breached {times} times as often as stated."
@@ -124,43 +124,43 @@ def _tail_breached(fault: faults.TailBreached, setting: Setting) -> Description:
 
 
 @describe.register
-def _tail_too_wide(fault: faults.TailTooWide, setting: Setting) -> Description:
+def _tail_too_wide(fault: faults.TailTooWide, context: MessageContext) -> Description:
     return Description(
-        f"{capital(how_often(fault.rate))}.{_size(fault, setting)}",
+        f"{capital(how_often(fault.rate))}.{_size(fault, context)}",
         "Check that it is in the outcome's units. If it is, a repair will bring it in.",
         repairable=True,
     )
 
 
 @describe.register
-def _thin_tails(fault: faults.ThinTails, setting: Setting) -> Description:
+def _thin_tails(fault: faults.ThinTails, context: MessageContext) -> Description:
     return Description(
         f"It is too wide in the middle and too thin in the tails: {how_often(fault.inner)}, but "
-        f"{how_often(fault.outer)}.{_size(fault, setting)}",
+        f"{how_often(fault.outer)}.{_size(fault, context)}",
         "Take extremes as likelier than it says. It needs heavier tails, not another width.",
         repairable=True,
     )
 
 
 @describe.register
-def _certain_misses(fault: faults.CertainMisses, setting: Setting) -> Description:
+def _certain_misses(fault: faults.CertainMisses, context: MessageContext) -> Description:
     message = f"It said 0 or 100% and was wrong, in {counted(fault.rows, 'row')}."
     return _miscalibration(fault, message)
 
 
 @describe.register
-def _zero_spread(fault: faults.ZeroSpreadMissed, setting: Setting) -> Description:
+def _zero_spread(fault: faults.ZeroSpreadMissed, context: MessageContext) -> Description:
     return _miscalibration(fault, "It stated a spread of 0, and was wrong.")
 
 
 @describe.register
-def _far_misses(fault: faults.TooManyFarMisses, setting: Setting) -> Description:
+def _far_misses(fault: faults.TooManyFarMisses, context: MessageContext) -> Description:
     rows = f"{counted(fault.rows, 'row')} ({percent(fault.share)})"
     return _miscalibration(fault, f"In {rows}, the outcome lies {fault.how_far}.")
 
 
 @describe.register
-def _shortfall(fault: faults.ShortfallTooSmall, setting: Setting) -> Description:
+def _shortfall(fault: faults.ShortfallTooSmall, context: MessageContext) -> Description:
     value, low, high = (few_digits(figure, 2) for figure in vars(fault.ratio).values())
     return Description(
         f"The total loss beyond its quantile is {value} times ({low} to {high}) what its expected "
@@ -170,11 +170,13 @@ def _shortfall(fault: faults.ShortfallTooSmall, setting: Setting) -> Description
 
 
 @describe.register
-def _reversed_probabilities(fault: faults.ReversedProbabilities, setting: Setting) -> Description:
-    schema = setting.plan.schema
+def _reversed_probabilities(
+    fault: faults.ReversedProbabilities, context: MessageContext
+) -> Description:
+    schema = context.plan.schema
     if schema.can(Ability.CLASSES):
         remedy = "Check that each column is named for the class that it is about."
-    elif setting.in_a_group or len(schema.tracks) * len(setting.plan.models) > 1:
+    elif context.in_a_group or len(schema.tracks) * len(context.plan.models) > 1:
         # --positive would turn round the other groups and models too.
         remedy = "Check whether these rows hold the probability of the other outcome."
     elif schema.roles.positive is not None:
@@ -191,12 +193,12 @@ def _reversed_probabilities(fault: faults.ReversedProbabilities, setting: Settin
 
 
 @describe.register
-def _reversed_numbers(fault: faults.ReversedNumbers, setting: Setting) -> Description:
+def _reversed_numbers(fault: faults.ReversedNumbers, context: MessageContext) -> Description:
     return Description(
         "Its forecasts run the wrong way: the higher it predicts, the lower the outcome (the "
         f"correlation is {fault.correlation:.2f}).",
         "Check the sign of the forecast, and that the columns belong together.",
-        repairable=setting.plan.schema.can(Ability.CENTER),
+        repairable=context.plan.schema.can(Ability.CENTER),
     )
 
 
@@ -204,9 +206,9 @@ def _reversed_numbers(fault: faults.ReversedNumbers, setting: Setting) -> Descri
 
 
 @describe.register
-def _changed(fault: faults.ChangedOverTime, setting: Setting) -> Description:
-    start = moment_text(moment_at(fault.start, setting.plan.calendar))
-    share = _share_of_rows(fault.share, setting)
+def _changed(fault: faults.ChangedOverTime, context: MessageContext) -> Description:
+    start = moment_text(moment_at(fault.start, context.plan.calendar))
+    share = _share_of_rows(fault.share, context)
     if fault.latest:
         stretch, others = f"last {share} (from {start})", "Before that"
     else:
@@ -219,9 +221,9 @@ def _changed(fault: faults.ChangedOverTime, setting: Setting) -> Description:
 
 
 @describe.register
-def _misses_cluster(fault: faults.MissesCluster, setting: Setting) -> Description:
+def _misses_cluster(fault: faults.MissesCluster, context: MessageContext) -> Description:
     return Description(
-        f"Its misses come in runs. After recent misses ({_share_of_rows(fault.share, setting)}), "
+        f"Its misses come in runs. After recent misses ({_share_of_rows(fault.share, context)}), "
         f"{_contrast(fault.rate, 'At other times', fault.rate_elsewhere)}",
         "After a run of misses, take it as less sure than it says, and follow it with `howsure "
         f"monitor`.{_adapting(fault.rate)} If outcomes overlap, say how long they take with "
@@ -229,8 +231,8 @@ def _misses_cluster(fault: faults.MissesCluster, setting: Setting) -> Descriptio
     )
 
 
-def _share_of_rows(share: float, setting: Setting) -> str:
-    return f"{percent(share)} of its {'weight' if setting.plan.schema.roles.weight else 'rows'}"
+def _share_of_rows(share: float, context: MessageContext) -> str:
+    return f"{percent(share)} of its {'weight' if context.plan.schema.roles.weight else 'rows'}"
 
 
 def _contrast(rate: ObservedRate, others: str, rate_elsewhere: float) -> str:
@@ -252,8 +254,8 @@ def _adapting(rate: ObservedRate) -> str:
 
 
 @describe.register
-def _wrong_in_range(fault: faults.WrongInRange, setting: Setting) -> Description:
-    schema, low, high = setting.plan.schema, fault.low, fault.high
+def _wrong_in_range(fault: faults.WrongInRange, context: MessageContext) -> Description:
+    schema, low, high = context.plan.schema, fault.low, fault.high
     span = f"{low} to {high}" if low and high else f"over {low}" if low else f"under {high}"
     return Description(
         f"Where {AxisLabel.of(fault.axis, schema).clause.format(span)}, {how_often(fault.rate)}.",
@@ -264,7 +266,7 @@ def _wrong_in_range(fault: faults.WrongInRange, setting: Setting) -> Description
 
 
 @describe.register
-def _wrong_in_slice(fault: faults.WrongInSlice, setting: Setting) -> Description:
+def _wrong_in_slice(fault: faults.WrongInSlice, context: MessageContext) -> Description:
     if isinstance(fault.rate.subject, Claim):
         seen = how_often(fault.rate)
     else:
@@ -284,7 +286,7 @@ def _wrong_in_slice(fault: faults.WrongInSlice, setting: Setting) -> Description
 
 
 @describe.register
-def _uninformative(fault: faults.UninformativeSpread, setting: Setting) -> Description:
+def _uninformative(fault: faults.UninformativeSpread, context: MessageContext) -> Description:
     return Description(
         "Its spread says little about which rows are far off: where it is twice as wide, errors "
         f"are about {fault.error_growth:.1f} times as large.",
@@ -294,14 +296,14 @@ def _uninformative(fault: faults.UninformativeSpread, setting: Setting) -> Descr
 
 
 @describe.register
-def _no_skill(fault: faults.NoSkill, setting: Setting) -> Description:
-    skill, baseline = fault.skill, setting.plan.baseline
+def _no_skill(fault: faults.NoSkill, context: MessageContext) -> Description:
+    skill, baseline = fault.skill, context.plan.baseline
     assert skill.high is not None
     verb = "does worse than" if skill.high < 0 else "is not shown to beat"
     rival = "a constant forecast" if baseline is None else f"the baseline {quoted([baseline])}"
     figures = f"{skill.value:z.3f} ({skill.low:z.3f} to {skill.high:z.3f})"
     clause = f"{verb} {rival}: its skill is {figures}."
-    if setting.miscalibration_may_hide_skill:
+    if context.miscalibration_may_hide_skill:
         remedy = "Repair it before you discard it: a miscalibration can hide skill."
         return Description(f"As it stands, it {clause}", remedy, repairable=True)
     rival = "constant forecast" if baseline is None else "baseline"
@@ -310,7 +312,7 @@ def _no_skill(fault: faults.NoSkill, setting: Setting) -> Description:
 
 
 @describe.register
-def _identical(fault: faults.ReplicatesIdentical, setting: Setting) -> Description:
+def _identical(fault: faults.ReplicatesIdentical, context: MessageContext) -> Description:
     count = fault.replicates
     if fault.distinct == 1:
         message = f"Its {count} replicates are one stream copied {count} times."
@@ -322,7 +324,7 @@ def _identical(fault: faults.ReplicatesIdentical, setting: Setting) -> Descripti
 
 
 @describe.register
-def _disagree(fault: faults.ReplicatesDisagree, setting: Setting) -> Description:
+def _disagree(fault: faults.ReplicatesDisagree, context: MessageContext) -> Description:
     return Description(
         f"On the same case, its {fault.replicates} replicates typically lie "
         f"{50 * fault.disagreement**0.5:.0f} points from their mean.",
@@ -331,7 +333,7 @@ def _disagree(fault: faults.ReplicatesDisagree, setting: Setting) -> Description
 
 
 @describe.register
-def _wrong_together(fault: faults.ReplicatesWrongTogether, setting: Setting) -> Description:
+def _wrong_together(fault: faults.ReplicatesWrongTogether, context: MessageContext) -> Description:
     return Description(
         f"Its {fault.replicates} replicates agree with each other, and are overconfident together.",
         "Do not take the replicates' agreement as evidence.",
@@ -340,7 +342,7 @@ def _wrong_together(fault: faults.ReplicatesWrongTogether, setting: Setting) -> 
 
 
 @describe.register
-def _out_of_reference(fault: faults.OutOfReference, setting: Setting) -> Description:
+def _out_of_reference(fault: faults.OutOfReference, context: MessageContext) -> Description:
     remedy = "The reference cannot vouch for these rows. Refit on data like them."
     return Description(departure_text(fault.comparison), remedy)
 
@@ -349,7 +351,7 @@ def _out_of_reference(fault: faults.OutOfReference, setting: Setting) -> Descrip
 
 
 @describe.register
-def _rows_missing(fault: faults.RowsMissing, setting: Setting) -> Description:
+def _rows_missing(fault: faults.RowsMissing, context: MessageContext) -> Description:
     rows = capital(missing_rows_text(fault.without_outcome, fault.unscored, fault.share))
     if not fault.could_overturn:
         message = f"{rows}, which is too few to change this verdict."
@@ -358,23 +360,31 @@ def _rows_missing(fault: faults.RowsMissing, setting: Setting) -> Description:
         if fault.selective:
             message += f" {DEPENDS_ON_FORECAST}"
     return Description(
-        message, missing_at_random_remedy(setting.plan.schema, setting.empty_columns)
+        message, missing_at_random_remedy(context.plan.schema, context.empty_columns)
     )
 
 
 @describe.register
-def _groups_missing(fault: faults.GroupsMissingRows, setting: Setting) -> Description:
+def _groups_missing(fault: faults.GroupsMissingRows, context: MessageContext) -> Description:
     return Description(
         f"Enough rows of {key_names(fault.groups)} are left out to hide a fail.",
-        missing_at_random_remedy(setting.plan.schema, setting.empty_columns),
+        missing_at_random_remedy(context.plan.schema, context.empty_columns),
     )
 
 
 @describe.register
-def _breaches_lack_shortfall(fault: faults.BreachesLackShortfall, setting: Setting) -> Description:
-    schema = setting.plan.schema
+def _breaches_lack_shortfall(
+    fault: faults.BreachesLackShortfall, context: MessageContext
+) -> Description:
+    schema = context.plan.schema
+    remedy = missing_at_random_remedy(schema, schema.roles.names("shortfall"))
+    if fault.selective:
+        remedy = (
+            "Fill in the empty cells. Breaches lack it more often than other rows do, so a filter "
+            "on it would hide losses. Meanwhile, audit the quantile without --shortfall."
+        )
     return Description(
         f"The shortfall is empty in {counted(fault.rows, 'row')} that breached the quantile, so "
         "its largest losses may be unchecked.",
-        missing_at_random_remedy(schema, schema.roles.names("shortfall")),
+        remedy,
     )

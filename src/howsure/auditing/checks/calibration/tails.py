@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import bdtrc
 
 from howsure.auditing.checks.base import Check, CheckResult, CheckResults, ShortfallBacktest
 from howsure.auditing.estimates.shared import Estimates, Overview
@@ -162,6 +163,7 @@ class _ShortfallSums(Additive):
     z2_rows: Floats
     known_rows: Floats
     known_weight: Floats
+    breaches: Floats
     unknown_breaches: Floats
 
 
@@ -208,6 +210,7 @@ class Shortfall(Check[int, _ShortfallSums]):
             z2_rows=units.count_rows(is_a_loss.astype(np.float64)),
             known_rows=units.count_rows(known * 1.0),
             known_weight=units.totals(known * 1.0),
+            breaches=units.count_rows(breached.astype(np.float64)),
             unknown_breaches=units.count_rows((breached & ~known).astype(np.float64)),
         )
 
@@ -224,7 +227,11 @@ class Shortfall(Check[int, _ShortfallSums]):
         for stratum in estimates.strata:
             unknown = int(sums.unknown_breaches[stratum])
             if unknown and not survives[stratum]:
-                yield stratum, CheckResult(blocks_pass=[BreachesLackShortfall(rows=unknown)])
+                # Were it empty at random, each breach would lack it as often as any row does.
+                empty_share = 1 - sums.known_rows[stratum] / estimates.counts.rows[stratum]
+                chance = bdtrc(unknown - 1, int(sums.breaches[stratum]), empty_share)
+                fault = BreachesLackShortfall(rows=unknown, selective=bool(chance < criteria.risk))
+                yield stratum, CheckResult(blocks_pass=[fault])
             if (metric := metrics[stratum]) is None:
                 continue
             has_z2 = sums.z2_rows[stratum] == sums.known_rows[stratum]

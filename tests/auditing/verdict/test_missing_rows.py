@@ -127,6 +127,19 @@ def test_a_shortfall_that_is_empty_on_the_worst_days_gives_no_pass():
         assert f"Skipped {(~filled).sum():,} rows" in report.notes[0]
 
 
+def test_a_filter_on_the_shortfall_is_advised_only_where_it_is_empty_at_random():
+    outcome = np.random.default_rng(2).normal(size=8000)
+
+    def remedy(filled):
+        table = {"y": outcome, "q0.025": [-1.96] * 8000, "es": np.where(filled, -2.338, np.nan)}
+        findings = howsure.audit(table, shortfall="es").results[0].findings
+        return next(finding.remedy for finding in findings if finding.code == "rows-skipped")
+
+    at_random = np.random.default_rng(0).random(8000) > 0.15
+    assert "is not null" in remedy(at_random)
+    assert "is not null" not in remedy(at_random & (outcome > -2.2))
+
+
 def test_every_medium_names_the_rows_left_out(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     without_outcomes(sample("binary", 3000)[0], ROW % 7 == 0).write_csv("t.csv")
