@@ -33,6 +33,23 @@ def test_intervals_of_rare_counts_hold_0_and_so_do_the_saved_ones(method, tmp_pa
     assert json.loads((tmp_path / "repair.json").read_text())["format"] == 3
 
 
+def test_quiet_rows_reach_0_without_widening_the_busy_ones():
+    def counts(rows, seed):
+        random = np.random.default_rng(seed)
+        rate = random.choice([0.5, 10, 20, 40], rows, p=[0.1, 0.3, 0.3, 0.3])
+        rate *= random.uniform(0.8, 1.2, rows)
+        spread = np.where(rate < 1, 0.3, 1) * np.sqrt(rate)
+        return random.poisson(rate), {"mean": rate, "sd": spread}
+
+    (outcome, past), (later, new) = counts(4000, 0), counts(8000, 1)
+    repair = howsure.fit(outcome=outcome, method="conformal", **past)
+    _, lower, upper = repair.intervals(level=0.5, **new)
+    assert np.mean(lower[new["mean"] < 0.6] == 0) > 0.95
+    assert np.mean((lower <= later) & (later <= upper)) < 0.58
+    table = repair.apply(pl.DataFrame(new), level=0.5)
+    assert_array_equal(table["outcome_lower"], lower)
+
+
 def test_intervals_reach_a_ceiling_that_most_outcomes_lie_on():
     (rate, faults), (new, _) = rare_counts(2000, 0), rare_counts(5000, 1)
     repair = howsure.fit(outcome=10 - faults, mean=10 - rate, ceiling=10, method="conformal")

@@ -21,7 +21,7 @@ from howsure.repairs.applying.new_row_checks import UnusualRows
 from howsure.repairs.applying.new_rows import ColumnAdder, NewRows, for_new_rows, forecasts_by_group
 from howsure.repairs.applying.repaired import Repaired
 from howsure.repairs.applying.requests import Request, placement_notices, unbounded_notice
-from howsure.repairs.conformal.bands import within
+from howsure.repairs.conformal.bands import Margins, within
 from howsure.repairs.model import OutputRepair, Part, RepairModel
 from howsure.tables.batches import Batches
 from howsure.tables.table import Table
@@ -86,22 +86,23 @@ class Bound(NamedTuple):
     fitted: RepairModel
     repair: OutputRepair
     base: Claim
-    below: float
-    above: float
+    margins: Margins
     notices: list[str]
 
     @classmethod
     def of(cls, fitted: RepairModel, level: float | None, side: str, joint: bool) -> "Bound":
         request, (repair,) = Request.of(fitted, level, side, joint), fitted.parts[0].outputs
         base, thresholds = repair.start(fitted.schema.spec, request.level, request.side)
-        ends = thresholds.at(request.level, request.side, repair.step.per_side)
-        return cls(fitted, repair, base, *ends, Usage(fitted, Counter([()])).notices(request))
+        margins = thresholds.margins(request.level, request.side, repair.step.per_side)
+        return cls(fitted, repair, base, margins, Usage(fitted, Counter([()])).notices(request))
 
     def intervals(self, cases: Cases) -> tuple[tuple[Floats, ...], list[str]]:
         """As `Repaired.intervals`, for rows that all hold a forecast; and the notices."""
-        fitted, repair, base, below, above, notices = self
-        lower, upper = repair.conformal_step.band(cases, base).bounds(below, above, cases.limits)
-        if cases.limits.finite and (lower == upper).any():
+        fitted, repair, base, margins, notices = self
+        band, limits = repair.conformal_step.band(cases, base), cases.limits
+        below, above = margins.of_rows(band, limits)
+        lower, upper = band.bounds(below, above, limits)
+        if limits.finite and (lower == upper).any():
             notices = [*notices, *UnusualRows.of(fitted, cases).notices(fitted)]
         median = np.full(len(cases), np.nan) if fitted.lone_quantile else repair.step.median(cases)
         return (within(median, lower, upper), lower, upper), notices

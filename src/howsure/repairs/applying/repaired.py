@@ -16,7 +16,7 @@ from howsure.forecasts.base import Claim
 from howsure.maths.residual_map import draw_uniforms
 from howsure.maths.threads import map_chunks
 from howsure.maths.types import Bools, Floats, Ints
-from howsure.repairs.conformal.bands import Band, Bands, Side, within
+from howsure.repairs.conformal.bands import Band, Bands, Margins, Side, within
 from howsure.repairs.conformal.sets import SetRule
 from howsure.repairs.methods.numbers.location_scale import LocationScaleMethod
 from howsure.repairs.model import Part, RepairModel
@@ -97,8 +97,10 @@ class Repaired:
                 piece.repair.conformal_step.band(piece.cases, base(piece.part)) for piece in pieces
             ]
             band = Band(*(self._spread(pieces, [each[i] for each in bands]) for i in range(3)))
-        below, above = self._each(track, partial(self._thresholds, track, level, side, joint), 2)
-        return Bands(band, below, above, side, self.fitted.schema.tracks[track].limits, scale)
+        margins = self._each(track, partial(self._thresholds, track, level, side, joint), 4)
+        limits = self.fitted.schema.tracks[track].limits
+        below, above = Margins(*margins).of_rows(band, limits)
+        return Bands(band, below, above, side, limits, scale)
 
     def medians(self, track: int) -> Floats:
         if self.fitted.lone_quantile:
@@ -132,25 +134,23 @@ class Repaired:
         thresholds = repair.start(spec, level, side)[1]
         if joint and part.joint:
             margins = part.joint_start(spec, level, side)[1].at(self._output(track), level, side)
-            return tuple(map(max, margins, thresholds.to_limits(level)))
-        return thresholds.at(level, side, repair.step.per_side)
+            return Margins(*margins, *thresholds.to_limits(level))
+        return thresholds.margins(level, side, repair.step.per_side)
 
     def _shared_intervals(
         self, track: int, thresholds: Callable[[Part, Any], Any]
     ) -> tuple[Floats, Floats, Floats]:
-        """Where groups differ only in three numbers, each chunk of rows looks up its own."""
+        """Where groups differ only in a few numbers, each chunk of rows looks up its own."""
         cases, step = self.cases.tracks([track]), self._repairs(track)[0].step
-        by_key = self._by_key(track, lambda p, r: (*thresholds(p, r), r.step.median_residual), 3)
+        by_key = self._by_key(track, lambda p, r: (*thresholds(p, r), r.step.median_residual), 5)
         median, lower, upper = (np.empty(len(self)) for _ in range(3))
 
         def fill(chunk: slice) -> None:
             center, unit = step.locate(cases[chunk])
-            below, above, middle = by_key.take(
-                self._groups.codes[chunk] if self._groups else [0], 1
-            )
-            ends = lower[chunk], upper[chunk] = Band(center, center, unit).bounds(
-                below, above, cases.limits
-            )
+            *margins, middle = by_key.take(self._groups.codes[chunk] if self._groups else [0], 1)
+            band = Band(center, center, unit)
+            below, above = Margins(*margins).of_rows(band, cases.limits)
+            ends = lower[chunk], upper[chunk] = band.bounds(below, above, cases.limits)
             median[chunk] = within(middle * unit + center, *ends)
 
         map_chunks(fill, len(self), 8)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -74,6 +74,32 @@ def reaching(start: Floats | float, unit: Floats | float, target: Floats | float
     return steps
 
 
+class Margins(NamedTuple):
+    """The thresholds below and above a band, and the raised ones that may take it to a limit.
+
+    Each is one number, or one for each row.
+    """
+
+    below: Any
+    above: Any
+    to_floor: Any
+    to_ceiling: Any
+
+    def of_rows(self, band: Band, limits: Limits) -> tuple[Any, Any]:
+        """A raised threshold serves only the rows that it takes to the limit.
+
+        It would widen the others for nothing, so that they cover more than the level.
+        """
+        below, above, to_floor, to_ceiling = self
+        if limits.floor > -np.inf and np.any(to_floor > below):
+            reaches = reaching(-band.lower, band.unit, -limits.floor) <= to_floor
+            below = np.where(reaches, np.maximum(below, to_floor), below)
+        if limits.ceiling < np.inf and np.any(to_ceiling > above):
+            reaches = reaching(band.upper, band.unit, limits.ceiling) <= to_ceiling
+            above = np.where(reaches, np.maximum(above, to_ceiling), above)
+        return below, above
+
+
 class ConformalThresholds(NamedTuple):
     """The thresholds of every level: for an interval, an upper bound and a lower bound.
 
@@ -122,7 +148,10 @@ class ConformalThresholds(NamedTuple):
         if per_side:
             return self.lower.at((1 + level) / 2), self.upper.at((1 + level) / 2)
         threshold = self.both.at(level)
-        return max(threshold, self.lower.at(level)), max(threshold, self.upper.at(level))
+        return threshold, threshold
+
+    def margins(self, level: Fraction, side: Side, per_side: bool) -> Margins:
+        return Margins(*self.at(level, side, per_side), *self.to_limits(level))
 
     @property
     def typical(self) -> float:

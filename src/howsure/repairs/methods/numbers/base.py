@@ -63,9 +63,10 @@ class NumberMethod(Method):
         """
         lone = LoneQuantile.of(train.schema.spec)
         thresholds = ConformalThresholds.of_band(train, self.band(train, base))
-        below, above = thresholds.at(level, lone.side if lone else "both", self.per_side)
-        ones = np.ones(len(test))
-        bounds = self.band(test, base).bounds(below * ones, above * ones, test.limits)
+        margins = thresholds.margins(level, lone.side if lone else "both", self.per_side)
+        band, ones = self.band(test, base), np.ones(len(test))
+        below, above = margins.of_rows(band, test.limits)
+        bounds = band.bounds(below * ones, above * ones, test.limits)
         if lone is None:
             return scores.interval_score(*bounds, float(level), test.outcome)
         quantile = np.array([float(level if lone.side == "upper" else 1 - level)])
