@@ -54,7 +54,7 @@ class Boosting:
         folded = Folded(cases.counts, (place * folds).astype(np.intp), blocks_of(place, timed))
         method: Any = methods_for(schema.forecast_type)[BoostedMethod.name]
         learnt = method.cross_fit(cases, folded, start.fit_on_all(cases))
-        return cls(learnt, end, cases.row_numbers, timed) if learnt.promising or forced else None
+        return cls(learnt, end, cases.row_numbers, timed) if learnt.corrects or forced else None
 
     @property
     def candidate(self) -> Contestant:
@@ -65,7 +65,7 @@ class Boosting:
         self, rival: Contestant, cases: Cases, place: Floats, leads: bool
     ) -> Contest | None:
         """On those of these rows that it was fitted on. If it `leads`, it is the one to beat."""
-        own = self.candidate._replace(fit_on_train=self.learnt.unseen)
+        own = self.candidate._replace(fit_on_train=self.learnt.out_of_fold)
         rows = np.isin(cases.row_numbers, self.fitted_rows)
         if not rows.any():
             return None

@@ -23,7 +23,7 @@ def cross_fit(candidate: Contestant, training: Training, boosting: Boosting | No
     step, fold = candidate.fit_on_all(cases), (training.place * _FOLDS).astype(np.intp)
     if boosting:
         fitted = np.isin(cases.row_numbers, boosting.fitted_rows)
-        pairs = [(boosting.learnt.unseen(cases[fitted]), fitted), (step, ~fitted)]
+        pairs = [(boosting.learnt.out_of_fold(cases[fitted]), fitted), (step, ~fitted)]
     elif np.ptp(fold):
         pairs = [(candidate.fit_on_train(cases[fold != at]), fold == at) for at in np.unique(fold)]
     else:

@@ -9,7 +9,7 @@ from howsure.forecasts.base import Ability
 from howsure.maths.conformal import places
 from howsure.maths.smooth_errors import hats, quantiles
 from howsure.maths.types import Floats
-from howsure.repairs.methods.base import Method, ProbabilityMethod, uncertain
+from howsure.repairs.methods.base import Method, ProbabilityMethod, clip_probability
 from howsure.repairs.methods.numbers.base import NumberMethod, nearest_base
 from howsure.stats.sums import ratio
 
@@ -67,7 +67,7 @@ def _of_probabilities(step: ProbabilityMethod, cases: Cases) -> Iterator[tuple[f
     """Degrees of freedom and statistics: across the range of its probabilities, and by class."""
     probs, counts, index = step.by_outcome(cases), cases.counts, cases.outcome.astype(np.intp)
     lead = probs.argmax(axis=1) if probs.shape[1] > 2 else np.ones_like(index)
-    prob = uncertain(probs[np.arange(len(index)), lead])
+    prob = clip_probability(probs[np.arange(len(index)), lead])
     logit = np.log(prob / (1 - prob))
     basis = hats(logit, np.unique(quantiles(logit, counts, _KNOTS)))
     excess = basis.T @ (counts * ((index == lead) - prob))

@@ -190,7 +190,7 @@ class PartFitter:
         if self.conformal and not self.crossed and cases[unseen].effective < self.needed:
             won &= key is None
         elif not won:
-            leads = key is not None or boosting.learnt.leads
+            leads = key is not None or boosting.learnt.convincing
             contest = boosting.contest(rival, cases, place, leads)
             won = contest.winner == (0 if leads else 1) if contest else key is not None
         self.rematches[key, output] = Rematch(won, contest)
@@ -241,7 +241,10 @@ class PartFitter:
         train, contest, winner, sound = cases[~held], None, None, None
         spare = not conformal or self.crossed or cases[held].effective >= self.needed
         fewest = _FEWEST_TO_CONTEST if conformal else _FEWEST_EVENTS_TO_CONTEST
-        kept = any(cases.effective < each.contested_from and each.presumed(cases) for each in known)
+        kept = any(
+            cases.effective < each.contested_from and each.suits_without_contest(cases)
+            for each in known
+        )
         if len(methods) > 1 and spare and train.effective >= fewest * 2 // 3 and not kept:
             if self._crowded:
                 winner, sound = _first_sound(methods, candidates, train, training.independent)
@@ -251,7 +254,7 @@ class PartFitter:
                 contest = run_contest(candidates, train, place, timed, self.schema.level)
                 winner = contest.winner if contest else None
         if winner is None:
-            first = methods[0] and next(each for each in known if each.presumed(cases))
+            first = methods[0] and next(each for each in known if each.suits_without_contest(cases))
             return MethodChoice(
                 first, conformal and not self.crossed and (first or candidates[0]).learns
             )
@@ -276,7 +279,9 @@ def _first_sound(
     independent: bool,
 ) -> tuple[int | None, Method | None]:
     """The simplest that shows no fault. Dependent rows show false ones, so there only the first."""
-    order = sorted(range(len(methods)), key=lambda at: not getattr(methods[at], "foremost", False))
+    order = sorted(
+        range(len(methods)), key=lambda at: not getattr(methods[at], "screened_first", False)
+    )
     for index in order[: None if independent else 1]:
         if not shows_a_fault(step := candidates[index].fit_on_train(cases), cases):
             return index, step

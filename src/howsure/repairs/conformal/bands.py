@@ -1,4 +1,12 @@
-"""Conformal bands, joint bands and sets: one arithmetic for every kind and every method."""
+"""Split conformal intervals: one arithmetic for every kind of forecast and every method.
+
+A *band* is an interval for each row, with a *unit*: that row's scale of error. An outcome's
+conformity score is its distance outside the band, in units, and is negative inside. Widening each
+band by the ⌈(n + 1) × level⌉-th smallest score of n calibration rows, the *threshold*, covers an
+exchangeable new outcome with probability at least `level` (Vovk, Gammerman and Shafer 2005;
+Romano, Patterson and Candès 2019). A `Thresholds` table holds the sorted scores, and so the
+threshold of every level. The *limits* are a floor and a ceiling that no outcome can pass.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,8 +21,12 @@ from howsure.maths.conformal import Thresholds
 from howsure.maths.threads import map_chunks
 from howsure.maths.types import Bools, Floats
 
-Side = Literal["both", "upper", "lower"]
+Side = Literal["both", "upper", "lower"]  # an interval, an upper bound, or a lower bound
 SIDES: tuple[Side, ...] = ("both", "upper", "lower")
+
+_NORMAL_80_WIDTH = 2.563  # from a standard normal's 10% quantile to its 90% quantile
+# A bound leaves a limit once three more rows lie off it than on it: fewer may be chance.
+_LEAD_TO_LEAVE = 1.0
 
 
 class Band(NamedTuple):
@@ -25,9 +37,12 @@ class Band(NamedTuple):
     unit: Floats
 
     def scores(self, outcome: Floats, limits: Limits) -> dict[Side, Floats]:
-        """For each side, the least threshold that would have held the outcome."""
-        below = reaching(-self.lower, self.unit, -outcome)
-        above = reaching(self.upper, self.unit, outcome)
+        """The conformity scores: for each side, the least threshold that holds the outcome.
+
+        They are (lower − y) / unit, (y − upper) / unit, and for both sides the larger of the two.
+        """
+        below = units_to_reach(-self.lower, self.unit, -outcome)
+        above = units_to_reach(self.upper, self.unit, outcome)
         if limits.finite:
             # A clipped upper bound is never under the floor, whatever the threshold.
             above[outcome <= limits.floor] = -np.inf
@@ -37,8 +52,12 @@ class Band(NamedTuple):
     def bounds(
         self, below: Floats | float, above: Floats | float, limits: Limits
     ) -> tuple[Floats, Floats]:
-        """The interval for a threshold on each side. One that would cross is its midpoint."""
-        lower, upper = self.lower - self._margin(below), self.upper + self._margin(above)
+        """The interval for a threshold on each side, within the limits.
+
+        Where negative thresholds would make the ends cross, both are their midpoint.
+        """
+        lower = self.lower - self._margin(below)
+        upper = self.upper + self._margin(above)
         (crossed,) = (lower > upper).nonzero()
         lower, upper = limits.clip(lower), limits.clip(upper)
         if len(crossed):
@@ -46,7 +65,8 @@ class Band(NamedTuple):
         return lower, upper
 
     def _margin(self, threshold: Floats | float) -> Floats:
-        if isinstance(threshold, float) and abs(threshold) < 1e6:  # it can need none of the care
+        """threshold × unit. An infinite threshold stays infinite, even where the unit is 0."""
+        if isinstance(threshold, float) and abs(threshold) < 1e6:  # it cannot overflow
             return threshold * self.unit
         with np.errstate(invalid="ignore", over="ignore"):
             margin = threshold * self.unit
@@ -55,23 +75,30 @@ class Band(NamedTuple):
 
 
 def within(median: Floats, lower: Floats, upper: Floats) -> Floats:
-    return np.minimum(np.maximum(median, lower, out=median), upper, out=median)
+    """The median, clipped in place to its interval."""
+    np.maximum(median, lower, out=median)
+    return np.minimum(median, upper, out=median)
 
 
-def reaching(start: Floats | float, unit: Floats | float, target: Floats | float) -> Floats:
-    """(target − start) / unit, nudged so that start + that × unit is never short by rounding.
+def units_to_reach(start: Floats | float, unit: Floats | float, target: Floats | float) -> Floats:
+    """(target − start) / unit, raised so that start + that × unit is never short by rounding.
 
-    Without the nudge, outcomes that tie with the threshold, as counts do, could all be missed.
-    With no unit it is 0 where the start will do, and infinite where not.
+    Otherwise the outcomes that tie with the threshold, as counts do, could all be missed.
+    Where the unit is 0, it is 0 if the start already reaches the target, and infinite if not.
     """
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         gap = np.subtract(target, start)
-        steps = gap / unit
-        short = target - (start + steps * unit)
-        np.copyto(steps, steps + (short / unit + np.abs(steps) * 1e-15), where=short > 0)
+        units = gap / unit
+        short_by = target - (start + units * unit)
+        np.copyto(units, units + (short_by / unit + np.abs(units) * 1e-15), where=short_by > 0)
     if not np.all(unit):
-        np.copyto(steps, 0.0, where=(unit == 0) & (gap <= 0))
-    return steps
+        np.copyto(units, 0.0, where=(unit == 0) & (gap <= 0))
+    return units
+
+
+def fit_thresholds(cases: Cases, scores: Floats) -> Thresholds:
+    """The table of these rows' scores, under their weights and effective sample size."""
+    return Thresholds.fit(scores, cases.weights, cases.effective)
 
 
 class Margins(NamedTuple):
@@ -92,10 +119,10 @@ class Margins(NamedTuple):
         """
         below, above, to_floor, to_ceiling = self
         if limits.floor > -np.inf and np.any(to_floor > below):
-            reaches = reaching(-band.lower, band.unit, -limits.floor) <= to_floor
+            reaches = units_to_reach(-band.lower, band.unit, -limits.floor) <= to_floor
             below = np.where(reaches, np.maximum(below, to_floor), below)
         if limits.ceiling < np.inf and np.any(to_ceiling > above):
-            reaches = reaching(band.upper, band.unit, limits.ceiling) <= to_ceiling
+            reaches = units_to_reach(band.upper, band.unit, limits.ceiling) <= to_ceiling
             above = np.where(reaches, np.maximum(above, to_ceiling), above)
         return below, above
 
@@ -103,7 +130,8 @@ class Margins(NamedTuple):
 class ConformalThresholds(NamedTuple):
     """The thresholds of every level: for an interval, an upper bound and a lower bound.
 
-    A side's threshold exceeds that of `both` only where it was raised to reach a limit.
+    A one-sided score is at most the two-sided one. So a side's threshold exceeds that of `both`
+    only where `of_band` raised it to reach a limit.
     """
 
     both: Thresholds
@@ -123,10 +151,13 @@ class ConformalThresholds(NamedTuple):
         """
         both, upper, lower = cls.fit(cases, band.scores(cases.outcome, cases.limits))
         floor, ceiling = cases.limits
-        if (on_floor := cases.outcome == floor).any():
-            lower = _to_limit(lower, cases, reaching(-band.lower, band.unit, -floor), on_floor)
-        if (on_ceiling := cases.outcome == ceiling).any():
-            upper = _to_limit(upper, cases, reaching(band.upper, band.unit, ceiling), on_ceiling)
+        on_floor, on_ceiling = cases.outcome == floor, cases.outcome == ceiling
+        if on_floor.any():
+            to_floor = units_to_reach(-band.lower, band.unit, -floor)
+            lower = _raised_to_limit(lower, to_floor, on_floor, cases.counts)
+        if on_ceiling.any():
+            to_ceiling = units_to_reach(band.upper, band.unit, ceiling)
+            upper = _raised_to_limit(upper, to_ceiling, on_ceiling, cases.counts)
         return cls(both, upper, lower)
 
     @property
@@ -135,12 +166,15 @@ class ConformalThresholds(NamedTuple):
         return any((side.scores > self.both.scores).any() for side in (self.lower, self.upper))
 
     def to_limits(self, level: Fraction) -> tuple[float, float]:
-        """The thresholds below and above that were raised to reach a limit, and else −∞."""
-        both, below, above = (table.at(level) for table in (self.both, self.lower, self.upper))
-        return below if below > both else -np.inf, above if above > both else -np.inf
+        """The thresholds below and above, each if it was raised to reach a limit, and else −∞."""
+        both, below, above = self.both.at(level), self.lower.at(level), self.upper.at(level)
+        return (below if below > both else -np.inf), (above if above > both else -np.inf)
 
     def at(self, level: Fraction, side: Side, per_side: bool = False) -> tuple[float, float]:
-        """The threshold below the band, and the one above it."""
+        """The threshold below the band, and the one above it.
+
+        With `per_side`, each end of an interval is a one-sided bound with half of the misses.
+        """
         if side == "upper":
             return np.inf, self.upper.at(level)
         if side == "lower":
@@ -155,54 +189,50 @@ class ConformalThresholds(NamedTuple):
 
     @property
     def typical(self) -> float:
-        """The standard deviation that normal residuals with this middle 80% would have.
+        """A robust standard deviation of the upper scores: their 10% to 90% range / 2.563.
 
-        Where the scores have no spread, as when every wet day had 1, their size will do.
+        If that range is 0, their whole range is used. If all are equal, it is the largest size of a
+        score on either side.
         """
         scores = self.upper.scores[np.isfinite(self.upper.scores)]
-        tenth = len(scores) // 10
         if len(scores) and scores[-1] > scores[0]:
-            return float(scores[-1 - tenth] - scores[tenth] or scores[-1] - scores[0]) / 2.563
-        either = np.append(scores, self.lower.scores)
-        return float(np.abs(either[np.isfinite(either)]).max(initial=0))
+            tenth = len(scores) // 10
+            middle_range = scores[-1 - tenth] - scores[tenth]
+            return float(middle_range or scores[-1] - scores[0]) / _NORMAL_80_WIDTH
+        either_side = np.append(scores, self.lower.scores)
+        return float(np.abs(either_side[np.isfinite(either_side)]).max(initial=0))
 
 
-# A bound leaves the limit once three more rows lie off it than on it: fewer may be chance.
-_LEAD_TO_LEAVE = 1.0
+def _raised_to_limit(
+    table: Thresholds, to_limit: Floats, on_limit: Bools, weights: Floats
+) -> Thresholds:
+    """The table, with its thresholds from the median up raised to at least a cut c.
 
-
-def _to_limit(table: Thresholds, cases: Cases, needed: Floats, on_limit: Bools) -> Thresholds:
-    """From the median up, no threshold is too small for rows that mostly end on the limit.
-
-    `needed` is the threshold at which each row's bound reaches the limit. The cut in it that best
-    tells the outcomes on the limit from the others is where an isotonic regression crosses 1/2.
+    `to_limit` is the threshold at which each row's bound reaches the limit. The cut maximises
+    Σ weight × (on_limit − ½) over the rows with to_limit ≤ c. That is where an isotonic regression
+    of being on the limit crosses ½, so the rows up to it more often than not end on the limit.
     """
-    finite = np.isfinite(needed)
-    cuts, position = np.unique(needed[finite], return_inverse=True)
-    lead = np.cumsum(np.bincount(position, (cases.counts * (on_limit - 0.5))[finite]))
+    finite = np.isfinite(to_limit)
+    cuts, cut_of_row = np.unique(to_limit[finite], return_inverse=True)
+    lead = np.cumsum(np.bincount(cut_of_row, (weights * (on_limit - 0.5))[finite]))
     if lead.max(initial=0) <= 0:
         return table
     last = np.flatnonzero(lead >= lead.max() - _LEAD_TO_LEAVE)[-1]
-    # Where even the farthest rows end on the limit, so will new rows that lie a little farther.
-    least = cuts[last] if last + 1 < len(cuts) else 2 * cuts[last] - np.median(needed[finite])
+    cut = cuts[last]
+    if last == len(cuts) - 1:
+        # Even the farthest rows end on the limit, and so will new rows that lie a little farther.
+        cut = 2 * cut - np.median(to_limit[finite])
     scores, middle = table.scores.copy(), len(table.scores) // 2
-    scores[middle:] = np.maximum(scores[middle:], least)
+    scores[middle:] = np.maximum(scores[middle:], cut)
     return Thresholds(table.n, scores)
 
 
 @dataclass(frozen=True, eq=False)
 class Bands:
-    """One output's conformal bands for the rows of a batch, at one level and for one side.
+    """One output's band for new rows, with each row's fitted thresholds `below` and `above` it.
 
-    This is the seam for steering the threshold over time; get it from
-    `Repaired(fitted, cases).bands(track, level, side, joint)`. Every array runs over the batch's
-    rows, with NaN where a row has no forecast, and each row follows its own model and group:
-
-    - `scores(outcome)`: the conformity score. The outcome lies in `bounds(t)` if score ≤ t.
-    - `threshold`: the static threshold, infinite where there were too few cases for the level.
-    - `scale`: a typical size of a change in the score, from the calibration rows.
-    - `bounds(t)`: the lower and upper bound for any thresholds, floor and ceiling applied.
-      `bounds()` gives the static ones.
+    Adaptive intervals use it to move one threshold over time. Every array runs over the rows, with
+    NaN where a row has no forecast.
     """
 
     band: Band
@@ -214,46 +244,47 @@ class Bands:
 
     @property
     def scale(self) -> Floats:
+        """For each row, a robust standard deviation of its calibration rows' scores."""
         return self.find_scale()
 
     @property
     def threshold(self) -> Floats:
-        if self.side != "both":
-            return self.above if self.side == "upper" else self.below
-        return np.maximum(self.below, self.above) - np.abs(self._lean)
+        """The fitted threshold as one number: for an interval, the mean of its two."""
+        if self.side == "upper":
+            return self.above
+        if self.side == "lower":
+            return self.below
+        return np.maximum(self.below, self.above) - np.abs(self._asymmetry)
 
     def scores(self, outcome: Floats) -> Floats:
+        """The conformity score: the outcome lies in `bounds(t)` if its score is at most t."""
         scores = self.band.scores(outcome, self.limits)
         if self.side != "both":
             return scores[self.side]
-        return np.maximum(scores["lower"] + self._lean, scores["upper"] - self._lean)
+        return np.maximum(scores["lower"] + self._asymmetry, scores["upper"] - self._asymmetry)
 
     def bounds(self, threshold: Floats | None = None) -> tuple[Floats, Floats]:
+        """The lower and upper bounds at these thresholds, or else at the fitted ones."""
         if threshold is None:
-            return self._static_bounds()
-        below = self.below if self.side == "upper" else threshold - self._lean
-        above = self.above if self.side == "lower" else threshold + self._lean
+            return self._fitted_bounds()
+        below = self.below if self.side == "upper" else threshold - self._asymmetry
+        above = self.above if self.side == "lower" else threshold + self._asymmetry
         return self.band.bounds(below, above, self.limits)
 
-    def _static_bounds(self) -> tuple[Floats, Floats]:
+    def _fitted_bounds(self) -> tuple[Floats, Floats]:
         lower, upper = np.empty(len(self.below)), np.empty(len(self.below))
 
         def fill(chunk: slice) -> None:
             band = Band(*(array[chunk] for array in self.band))
-            lower[chunk], upper[chunk] = band.bounds(
-                self.below[chunk], self.above[chunk], self.limits
-            )
+            below, above = self.below[chunk], self.above[chunk]
+            lower[chunk], upper[chunk] = band.bounds(below, above, self.limits)
 
         map_chunks(fill, len(lower), 2)
         return lower, upper
 
     @property
-    def _lean(self) -> Floats:
-        """Half of what the upper threshold exceeds the lower by, where each side has its own."""
+    def _asymmetry(self) -> Floats:
+        """(above − below) / 2, which a moving threshold keeps. It is 0 where either is infinite."""
         finite = np.isfinite(self.below) & np.isfinite(self.above)
-        lean = np.subtract(self.above, self.below, out=np.zeros(len(finite)), where=finite)
-        return np.asarray(lean / 2)
-
-
-def fit_thresholds(cases: Cases, scores: Floats) -> Thresholds:
-    return Thresholds.fit(scores, cases.weights, cases.effective)
+        difference = np.subtract(self.above, self.below, out=np.zeros(len(finite)), where=finite)
+        return np.asarray(difference / 2)

@@ -1,4 +1,9 @@
-"""Conformal bands, joint bands and sets: one arithmetic for every kind and every method."""
+"""Joint conformal intervals, which hold all of a row's outputs at once.
+
+Each output has a *band*: an interval with a *unit*, its scale of error. The output's conformity
+score is the outcome's distance outside its band, in units. A row's score is the largest of its
+outputs' standardised scores, and the conformal quantile of those, the *threshold*, widens all.
+"""
 
 from collections.abc import Sequence
 from fractions import Fraction
@@ -7,7 +12,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from howsure.data.cases import Cases
-from howsure.maths.conformal import Thresholds
 from howsure.maths.types import Bools, Floats
 from howsure.repairs.conformal.bands import (
     SIDES,
@@ -15,17 +19,17 @@ from howsure.repairs.conformal.bands import (
     ConformalThresholds,
     Side,
     fit_thresholds,
-    reaching,
+    units_to_reach,
 )
 
-_HIGH = Fraction(95, 100)
+_SCALE_LEVEL = Fraction(95, 100)
 
 
 class JointThresholds(NamedTuple):
     """A row's score is the largest, over outputs, of (the output's score + offset) / scale.
 
-    The offset is half the stated band's mean width, so that a score is measured from its middle.
-    The scale is a high quantile of those, so that no one output's tail sets the width of all.
+    The offset is the band's mean half-width in units, so that a score is measured from its middle.
+    The scale is the 95% quantile of those, so that no one output's tail sets the width of all.
     """
 
     offsets: Floats
@@ -34,37 +38,48 @@ class JointThresholds(NamedTuple):
 
     @classmethod
     def fit(
-        cls, rows: Cases, outputs: Sequence[Cases], bands: Sequence[Band], has: Bools, held: Bools
+        cls,
+        rows: Cases,
+        outputs: Sequence[Cases],
+        bands: Sequence[Band],
+        observed: Bools,
+        calibration: Bools,
     ) -> Self:
-        """The thresholds come from the `held` rows, and the scales from the others.
+        """The thresholds come from the `calibration` rows; offsets and scales from the others.
 
-        `has` is (outputs, rows). A row's score is over its own outputs, so rows stay exchangeable.
+        `observed` is (outputs, rows), and `outputs` has each output's observed rows. A row's score
+        is over the outputs that it has, so rows with gaps stay exchangeable.
         """
         offsets, scales = np.zeros(len(bands)), np.ones(len(bands))
-        largest = {side: np.full(int(held.sum()), -np.inf) for side in SIDES}
-        for index, (cases, band) in enumerate(zip(outputs, bands, strict=True)):
+        row_scores = {side: np.full(int(calibration.sum()), -np.inf) for side in SIDES}
+        for output, (cases, band) in enumerate(zip(outputs, bands, strict=True)):
             scores = band.scores(cases.outcome, cases.limits)
-            test, own = held[has[index]], has[index][held]
-            if len(train := cases[~test]):
+            test = calibration[observed[output]]
+            train = cases[~test]
+            if len(train):
                 width, unit = (band.upper - band.lower)[~test], band.unit[~test]
-                half = np.divide(width, 2 * unit, out=np.zeros(len(train)), where=unit > 0)
-                offsets[index] = train.mean(half)
-                scales[index] = _high(fit_thresholds(train, scores["both"][~test] + offsets[index]))
+                half_width = np.divide(width, 2 * unit, out=np.zeros(len(train)), where=unit > 0)
+                offsets[output] = train.mean(half_width)
+                scales[output] = _scale(train, scores["both"][~test] + offsets[output])
+            has_output = observed[output][calibration]
             for side in SIDES:
-                scaled = reaching(-offsets[index], scales[index], scores[side][test])
-                largest[side][own] = np.maximum(largest[side][own], scaled)
-        return cls(offsets, scales, ConformalThresholds.fit(rows[held], largest))
+                standardised = units_to_reach(-offsets[output], scales[output], scores[side][test])
+                largest = row_scores[side]
+                largest[has_output] = np.maximum(largest[has_output], standardised)
+        return cls(offsets, scales, ConformalThresholds.fit(rows[calibration], row_scores))
 
     def at(self, output: int, level: Fraction, side: Side) -> tuple[float, float]:
-        """The output's own threshold below its band, and the one above it."""
+        """The joint thresholds below and above one output's band, in that band's units."""
         offset, scale = float(self.offsets[output]), float(self.scales[output])
         below, above = self.thresholds.at(level, side)
         return below * scale - offset, above * scale - offset
 
 
-def _high(thresholds: Thresholds) -> float:
-    scores = thresholds.scores[np.isfinite(thresholds.scores)]
-    if not len(scores) or scores[-1] <= 0:
+def _scale(cases: Cases, scores: Floats) -> float:
+    """The finite scores' 95% quantile. It must be positive: else their largest, or else 1."""
+    ordered = fit_thresholds(cases, scores).scores
+    ordered = ordered[np.isfinite(ordered)]
+    if not len(ordered) or ordered[-1] <= 0:
         return 1.0
-    high = scores[int(_HIGH * (len(scores) - 1))]
-    return float(high if high > 0 else scores[-1])
+    quantile = ordered[int(_SCALE_LEVEL * (len(ordered) - 1))]
+    return float(quantile if quantile > 0 else ordered[-1])

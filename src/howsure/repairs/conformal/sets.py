@@ -1,4 +1,14 @@
-"""Conformal bands, joint bands and sets: one arithmetic for every kind and every method."""
+"""Split conformal sets of classes.
+
+A set holds each class whose conformity score is at most the *threshold*: the conformal quantile of
+the true classes' scores in the calibration rows. A `Thresholds` table has that of every level.
+The *rule* sets the score of a class with probability p:
+
+- "smallest": −p, as in the least ambiguous set-valued classifier (LAC).
+- "adaptive": the total probability of likelier classes + p / 2. That is the score of adaptive
+  prediction sets (Romano, Sesia and Candès 2020), with ½ in place of their uniform draw.
+- "per-class": −p, with a threshold for each true class (Mondrian conformal prediction).
+"""
 
 from fractions import Fraction
 from typing import Literal, NamedTuple, Self
@@ -18,7 +28,7 @@ _ROUNDING = 1e-12
 
 
 class SetThresholds(NamedTuple):
-    """`smallest` and `per_class` rank minus a class's probability; `adaptive` the mass above it."""
+    """The tables of each rule."""
 
     smallest: Thresholds
     adaptive: Thresholds
@@ -26,35 +36,39 @@ class SetThresholds(NamedTuple):
 
     @classmethod
     def fit(cls, cases: Cases, probs: Floats) -> Self:
-        index = cases.outcome.astype(np.intp)
-        given = probs[np.arange(len(index)), index]
-        above = np.einsum("ij,ij->i", probs, probs > given[:, None])
-        order = np.argsort(index, kind="stable")
-        ends = np.cumsum(np.bincount(index, minlength=probs.shape[1]))
+        """From the calibration rows, and their (rows, classes) probabilities."""
+        true_class = cases.outcome.astype(np.intp)
+        true_prob = probs[np.arange(len(true_class)), true_class]
+        likelier_mass = np.einsum("ij,ij->i", probs, probs > true_prob[:, None])
+        class_ends = np.cumsum(np.bincount(true_class, minlength=probs.shape[1]))
+        rows_by_class = np.split(np.argsort(true_class, kind="stable"), class_ends[:-1])
         return cls(
-            fit_thresholds(cases, -given),
-            fit_thresholds(cases, above + given / 2),
-            tuple(fit_thresholds(cases[rows], -given[rows]) for rows in np.split(order, ends[:-1])),
+            fit_thresholds(cases, -true_prob),
+            fit_thresholds(cases, likelier_mass + true_prob / 2),
+            tuple(fit_thresholds(cases[rows], -true_prob[rows]) for rows in rows_by_class),
         )
 
     def tables(self, rule: SetRule) -> tuple[Thresholds, ...]:
         """One table, or one for each class."""
-        return {"smallest": (self.smallest,), "adaptive": (self.adaptive,)}.get(
-            rule, self.per_class
-        )
+        if rule == "per-class":
+            return self.per_class
+        return (self.adaptive if rule == "adaptive" else self.smallest,)
 
     def sets(self, probs: Floats, level: Fraction, rule: SetRule) -> Bools:
+        """(rows, classes): whether each class is in each row's set."""
         threshold = np.array([table.at(level) for table in self.tables(rule)])
-        scores = _mass_above(probs) + probs / 2 if rule == "adaptive" else -probs
+        scores = _likelier_mass(probs) + probs / 2 if rule == "adaptive" else -probs
         return np.asarray(scores <= threshold + np.abs(threshold) * _ROUNDING)
 
 
-def _mass_above(probs: Floats) -> Floats:
+def _likelier_mass(probs: Floats) -> Floats:
     """For each class, the total probability of those that are strictly likelier."""
     order = np.argsort(-probs, axis=1)
     falling = np.take_along_axis(probs, order, axis=1)
-    before = np.zeros(probs.shape)
-    before[:, 1:] = np.cumsum(falling[:, :-1], axis=1) * (falling[:, 1:] < falling[:, :-1])
+    # A class that ties with the one before gets 0 here, and then that one's running maximum.
+    untied = falling[:, 1:] < falling[:, :-1]
+    mass_before = np.zeros(probs.shape)
+    mass_before[:, 1:] = np.cumsum(falling[:, :-1], axis=1) * untied
     mass = np.empty(probs.shape)
-    np.put_along_axis(mass, order, np.maximum.accumulate(before, axis=1), axis=1)
+    np.put_along_axis(mass, order, np.maximum.accumulate(mass_before, axis=1), axis=1)
     return mass

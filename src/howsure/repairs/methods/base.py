@@ -1,9 +1,15 @@
-"""What a method is: a step that is fitted on a cases, and is plain data from then on."""
+"""What a method of repair is.
+
+A *method* is a class, and a *step* is a fitted instance: plain data from then on. Unless the user
+names one, methods meet in a *contest*, a cross-validated comparison by a proper score. Conformal
+*thresholds* are the quantiles of the calibration rows' scores, which size sets and intervals.
+`Cases` are rows of forecasts and outcomes.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -13,27 +19,32 @@ from howsure.errors import InputError
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats
 
+# No fitted map comes nearer to 0 or 1, so the log loss of a certain miss is finite.
+LEAST_PROBABILITY = 1e-15
+
 
 @dataclass(frozen=True, eq=False)
 class Method(ABC):
     """Its fields are its saved parameters: floats, arrays, records of those, or another method.
 
-    It serves each kind of forecast with the abilities that it `needs`. It is fitted on, and applied
-    to, one track's cases, so it can read any role that `apply` reads.
-
-    `learns` is False where the conformal scores do not depend on what was fitted, so that no rows
-    need be held back for the thresholds. Where it is `presumed`, it faces no contest under
-    `contested_from` cases.
+    It is fitted on, and applied to, the cases of one output of one forecaster, so it can read any
+    role that `apply` reads.
     """
 
     name: ClassVar[str]
-    needs: ClassVar[Ability]
-    format: ClassVar[int] = 1  # the first saved format that has it
-    learns: ClassVar[bool] = True
-    refits: ClassVar[bool] = True  # on all rows, once a first fit has served the thresholds
-    contested_from: ClassVar[int] = 0
-    foremost: ClassVar[bool] = False  # it competes only where it has shown a gain
     loss_name: ClassVar[str]
+    # It serves each kind of forecast that has these abilities.
+    needs: ClassVar[Ability]
+    # The first saved format that has it.
+    format: ClassVar[int] = 1
+    # Whether conformity scores depend on the fit, so that calibration rows must be held out of it.
+    learns: ClassVar[bool] = True
+    # Whether it is then fitted again on all rows, for its probabilities or quantiles.
+    refits: ClassVar[bool] = True
+    # With fewer cases than this, and where `suits_without_contest`, no contest is held.
+    contested_from: ClassVar[int] = 0
+    # Whether it `competes` only after showing a gain, so that screening should try it first.
+    screened_first: ClassVar[bool] = False
 
     @classmethod
     @abstractmethod
@@ -50,8 +61,8 @@ class Method(ABC):
         return True
 
     @classmethod
-    def presumed(cls, cases: Cases) -> bool:
-        """Whether it will do for these rows where there is no contest."""
+    def suits_without_contest(cls, cases: Cases) -> bool:
+        """Whether it is a safe default for these rows."""
         return cls.competes(cases)
 
     @abstractmethod
@@ -70,53 +81,55 @@ class Method(ABC):
         """Raise ValueError unless these parameters, which came from a file, can be applied."""
 
 
-class Contestant(NamedTuple):
-    """A way to get a step: `final` from every row, `early` from those that are not held out."""
-
-    name: str
-    learns: bool
-    fit_on_train: Callable[[Cases], Any]
-    fit_on_all: Callable[[Cases], Any]
-
-    @classmethod
-    def of(cls, method: type[Method]) -> Self:
-        return cls(method.name, method.learns, method.fit, method.fit)
-
-
-def too_few_to_split(candidate: Contestant) -> InputError:
-    return InputError(
-        f"--method {candidate.name} is fitted on some cases and takes its thresholds from the "
-        "others, and there are too few for both. Add rows, or use --method conformal."
-    )
-
-
-def rising(values: Floats) -> bool:
-    return bool((np.diff(values) >= 0).all())
-
-
-# No fitted map comes nearer to 0 or 1, and in the contest a certain miss costs no more than this.
-NEAREST = 1e-15
-
-
-def uncertain(prob: Floats) -> Floats:
-    return prob.clip(NEAREST, 1 - NEAREST)
-
-
 @dataclass(frozen=True, eq=False)
 class ProbabilityMethod(Method):
+    """A method that maps probabilities to probabilities. It is scored by −log p(outcome)."""
+
     loss_name = "log loss"
 
     @abstractmethod
     def probabilities(self, cases: Cases) -> Floats:
         """(rows,) for an event, and (rows, classes) for classes."""
 
-    def loss(self, train: Cases, test: Cases, level: float) -> Floats:
-        given = self.by_outcome(test)[np.arange(len(test)), test.outcome.astype(np.intp)]
-        return np.asarray(-np.log(uncertain(given)))
-
-    def possible_losses(self, cases: Cases) -> Floats:
-        return -np.log(uncertain(self.by_outcome(cases)))
-
     def by_outcome(self, cases: Cases) -> Floats:
+        """(rows, outcomes). An event has two: that it does not happen, and that it does."""
         probs = self.probabilities(cases)
         return probs if probs.ndim > 1 else np.column_stack([1 - probs, probs])
+
+    def loss(self, train: Cases, test: Cases, level: float) -> Floats:
+        outcome_prob = self.by_outcome(test)[np.arange(len(test)), test.outcome.astype(np.intp)]
+        return np.asarray(-np.log(clip_probability(outcome_prob)))
+
+    def possible_losses(self, cases: Cases) -> Floats:
+        return -np.log(clip_probability(self.by_outcome(cases)))
+
+
+class Contestant(NamedTuple):
+    """A way to get a step, from the training rows of a split or from all rows.
+
+    Most are a method's `fit`. Others return a step that was fitted elsewhere.
+    """
+
+    name: str
+    learns: bool
+    fit_on_train: Callable[[Cases], Method]
+    fit_on_all: Callable[[Cases], Method]
+
+    @classmethod
+    def of(cls, method: type[Method]) -> Self:
+        return cls(method.name, method.learns, method.fit, method.fit)
+
+
+def too_few_to_split(contestant: Contestant) -> InputError:
+    return InputError(
+        f"--method {contestant.name} is fitted on some cases and takes its thresholds from the "
+        "others, and there are too few for both. Add rows, or use --method conformal."
+    )
+
+
+def is_sorted(values: Floats) -> bool:
+    return bool((np.diff(values) >= 0).all())
+
+
+def clip_probability(prob: Floats) -> Floats:
+    return prob.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)

@@ -1,33 +1,42 @@
-"""What the boosted methods share: their inputs, and how they meet the other methods."""
+"""What the gradient-boosted methods share: their inputs, and the result of cross-fitting.
+
+*Features* are the user's extra columns. *Inputs* are what the trees split on: the features, with a
+date in four parts, and then figures of the forecast itself. A *step* is a fitted method.
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from howsure.common.durations import DAY
-from howsure.common.text import listed, percent
 from howsure.data.cases import Cases
 from howsure.data.schema import Feature
 from howsure.maths.boosting import Folded
 from howsure.maths.types import Floats, Ints
 from howsure.repairs.methods.base import Method
 
+_DATE_PARTS = 4
+
 
 class CrossFitResult(NamedTuple):
-    """A step, and a stand-in that answers for each fitted row as if it had not been fitted."""
+    """A boosted step, and the means to score it on its own rows without overfitting.
 
-    step: Any
-    unseen: Callable[[Cases], Any]  # from the rows that a contest's fold is fitted on
-    promising: bool  # whether it kept any correction
-    leads: bool = False  # whether the features told so much that it is the one to beat
+    `out_of_fold` takes some training rows, and gives a step that answers for any fitted row with
+    the trees of the fold that left that row out.
+    """
+
+    step: Method
+    out_of_fold: Callable[[Cases], Method]
+    corrects: bool  # whether any correction beat noise, and was kept
+    convincing: bool = False  # whether the gain is so clear that a rival must beat this step
 
 
 @dataclass(frozen=True, eq=False)
 class BoostedMethod(Method):
-    """It is cross-fitted once, outside the first contest, and then meets that contest's winner."""
+    """It is cross-fitted once, after the other methods' contest, and compared with the winner."""
 
     name = "boosted"
     format = 2
@@ -39,7 +48,7 @@ class BoostedMethod(Method):
 
     @classmethod
     @abstractmethod
-    def cross_fit(cls, cases: Cases, rows: Folded, start: Any) -> CrossFitResult:
+    def cross_fit(cls, cases: Cases, folds: Folded, start: Method) -> CrossFitResult:
         """`start` is the step that the rows would get without features."""
 
     @classmethod
@@ -47,30 +56,26 @@ class BoostedMethod(Method):
         return False
 
 
-class ByRow:
-    """Values of the fitted rows, found again for any of those rows."""
+class ValuesByRow:
+    """Values of the fitted rows, which any subset of those rows can look up by row number."""
 
     def __init__(self, cases: Cases, values: Floats) -> None:
         order = np.argsort(cases.row_numbers)
-        self._rows, self._values = cases.row_numbers[order], values[order]
+        self._row_numbers, self._values = cases.row_numbers[order], values[order]
 
     def __call__(self, cases: Cases) -> Floats:
-        return self._values[self._rows.searchsorted(cases.row_numbers)]
+        return self._values[self._row_numbers.searchsorted(cases.row_numbers)]
 
 
-_DATE_PARTS = 4
-NOTHING_MATTERED = "No feature told anything about the errors."
-_MOST_NAMED, _LEAST_SHARE = 4, 0.05
-
-
-class Inputs(NamedTuple):
-    """`values` is (rows, inputs). Labels that are empty, rare or new share the last code."""
+class TreeInputs(NamedTuple):
+    """`values` is (rows, inputs), and `categories` lists the inputs that hold codes of labels."""
 
     values: Floats
     categories: list[int]
 
     @classmethod
-    def of(cls, cases: Cases, *stated: Floats) -> "Inputs":
+    def of(cls, cases: Cases, *forecast_inputs: Floats) -> Self:
+        """The rows' features, then these. Labels that are empty, rare or new share a last code."""
         columns: list[Floats] = []
         categories = []
         for feature, values in zip(cases.schema.features, cases.features.T, strict=True):
@@ -81,35 +86,29 @@ class Inputs(NamedTuple):
                 columns += date_parts(values)
             else:
                 columns.append(values)
-        return cls(np.array([*columns, *stated]).T, categories)
+        return cls(np.array([*columns, *forecast_inputs]).T, categories)
 
-    def beside(self, *more: Floats | Ints) -> "Inputs":
-        return self._replace(values=np.vstack([self.values.T, *more], dtype=float).T)
+    def with_columns(self, *columns: Floats | Ints) -> Self:
+        return self._replace(values=np.vstack([self.values.T, *columns], dtype=float).T)
 
 
 def date_parts(microseconds: Floats) -> list[Floats]:
-    """The day, its place in the year and in the week, and the time of day."""
+    """Days since 1970, the day of the year, the weekday from Monday, and the share of the day."""
     days = microseconds / DAY
-    return [days, days % 365.2425, (days + 3) % 7 // 1, days % 1]
+    weekday = (days + 3) % 7 // 1  # 1 January 1970 was a Thursday
+    return [days, days % 365.2425, weekday, days % 1]
 
 
 def input_count(features: Sequence[Feature]) -> int:
-    return sum(_widths(features))
+    """How many inputs the features make."""
+    return sum(_input_counts(features))
 
 
 def shares_by_feature(features: Sequence[Feature], gains: Floats) -> Floats:
-    """Each feature's share of the inputs' gains. The rest is that of the forecast itself."""
-    owner = np.repeat(np.arange(len(features)), _widths(features))
-    return np.bincount(owner, gains[: len(owner)]) / (gains.sum() or 1)
+    """Each feature's share of the inputs' gains in squared error. The rest is the forecast's."""
+    feature_of_input = np.repeat(np.arange(len(features)), _input_counts(features))
+    return np.bincount(feature_of_input, gains[: len(feature_of_input)]) / (gains.sum() or 1)
 
 
-def what_mattered(features: Sequence[Feature], shares: Floats, subject: str) -> str:
-    """A sentence, or nothing where no feature had a part."""
-    order = np.argsort(-shares, kind="stable")[:_MOST_NAMED]
-    named = [index for index in order if shares[index] >= min(_LEAST_SHARE, shares.max()) > 0]
-    told = [f"{features[index].column!r} ({percent(shares[index], 0)})" for index in named]
-    return f"{subject} most on {listed(told)}." if told else ""
-
-
-def _widths(features: Sequence[Feature]) -> list[int]:
+def _input_counts(features: Sequence[Feature]) -> list[int]:
     return [_DATE_PARTS if feature.sort == "time" else 1 for feature in features]

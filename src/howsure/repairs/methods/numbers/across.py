@@ -1,8 +1,14 @@
-"""The method in which a forecaster's outputs correct each other."""
+"""The method in which a forecaster's outputs correct each other.
+
+A ridge regression predicts one output's error from the stated centres of the outputs nearest to it
+in their order, its *sources*. `Smooth` then models what is left, as centre + unit × z: its `curves`
+give each row's centre and *unit* (scale) from the corrected mean and the stated spread.
+`cases.counts` are the rows' weights.
+"""
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -13,27 +19,24 @@ from howsure.maths.conformal import places
 from howsure.maths.ridge import Ridge
 from howsure.maths.smooth_errors import quantiles
 from howsure.maths.types import Floats, Ints
-from howsure.repairs.methods.numbers.location_scale import (
-    centre_and_spread_faults,
-    figure,
-    stated_spread,
-)
-from howsure.repairs.methods.numbers.smooth import Smooth
+from howsure.repairs.methods.numbers.location_scale import stated_spread
+from howsure.repairs.methods.numbers.smooth import Smooth, fit_curves
+from howsure.repairs.methods.wording import centre_and_spread_faults, figure
 
-_WINDOWS = (1, 17, 64)  # an output draws on so many of the nearest, itself among them
-_LEAST_COMPLETE = 0.8  # the share of rows that must have all of those
+_SOURCE_COUNTS = (1, 17, 64)  # cross-validation picks one; the output itself is the first source
+_LEAST_COMPLETE = 0.8  # the share of rows that must have every source
 _LEAST_GAIN = 0.05  # of the errors' variance: less is not worth depending on other outputs
-_FAMILIAR = 2.0  # times the largest correction of a fitted row
-_TAILS = (0.02, 0.05, 0.1, 0.9, 0.95, 0.98)
-_FEWEST_LACKING = 20
-_BLOCKS_OF_TIME, _FEWEST_UNITS = 20, 5
+_MOST_EXTRAPOLATION = 2.0  # times the largest correction of a fitted row
+_TAIL_LEVELS = (0.02, 0.05, 0.1, 0.9, 0.95, 0.98)
+_FEWEST_INCOMPLETE = 20  # fewer rows that lack a source give no usable tail quantiles
+_BLOCKS_OF_TIME, _FEWEST_BLOCKS = 20, 5
 
 
 @dataclass(frozen=True, eq=False)
 class Across(Smooth):
     """`Smooth`, around the mean plus `bias` plus a correction from the outputs at `sources`.
 
-    The correction is `intercept` + `slopes` × their centres. A row that lacks one of them, or
+    The correction is `intercept` + `slopes` · their centres. A row that lacks one of them, or
     whose correction exceeds `largest`, gets none, and `widening` times the unit.
     """
 
@@ -45,50 +48,78 @@ class Across(Smooth):
     widening: float
 
     name = "across"
-    foremost = True
+    screened_first = True
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
+        """The curves are fitted to leave-one-out corrections, so their errors are not too small."""
         if cases.output_count < 2:
             raise InputError(
                 "--method across corrects each output from the others, and there is only one. "
                 "Name several columns with --outcome, or use --method smooth."
             )
-        sources, complete, ridge = _regression(cases)
-        own = cases[complete]
-        mean, spread = own.forecast.center, stated_spread(own.forecast)
-        bias = own.mean(own.outcome - mean)
-        largest = _FAMILIAR * float(np.abs(ridge.left_out - bias).max())
+        sources, complete_rows, ridge = _regress_on_neighbours(cases)
+        complete = cases[complete_rows]
+        bias = complete.mean(complete.outcome - complete.forecast.center)
+        corrected_mean = complete.forecast.center + ridge.left_out
+        residual_map, curves = fit_curves(complete, corrected_mean)
         used = np.flatnonzero(ridge.slopes)
-        line = sources[used].astype(np.float64), ridge.slopes[used], ridge.intercept - bias
-        step = cls.around(own, mean + ridge.left_out, spread, *line, bias, largest, 1.0)
-        # Rows that do lack an output may be harder than the others would be without it.
-        lacking = np.ones(len(cases), dtype=bool)
-        lacking[complete] = False
-        alone = [cases, cases[lacking]] if lacking.sum() >= _FEWEST_LACKING else [cases]
-        needed = np.array([step._tails(each, each.forecast.center + bias) for each in alone])
-        given = step._tails(own, mean + ridge.left_out)
-        times = np.divide(needed, given, out=np.ones(needed.shape), where=given != 0)
-        return replace(step, widening=max(float(times.max()), 1.0))
+        step = cls(
+            residual_map.knots,
+            residual_map.reach,
+            *curves,
+            sources=sources[used].astype(np.float64),
+            slopes=ridge.slopes[used],
+            intercept=ridge.intercept - bias,
+            bias=bias,
+            largest=_MOST_EXTRAPOLATION * float(np.abs(ridge.left_out - bias).max()),
+            widening=1.0,
+        )
+        corrected_tails = step._tail_quantiles(complete, corrected_mean)
+        return replace(step, widening=step._widening(cases, complete_rows, corrected_tails))
+
+    def _widening(
+        self, cases: Cases, complete_rows: Ints | slice, corrected_tails: Floats
+    ) -> float:
+        """The largest ratio of a tail quantile of z without the correction to that with it; ≥ 1.
+
+        Rows that do lack a source may be harder than the others, so they are also measured alone.
+        """
+        incomplete = np.ones(len(cases), dtype=bool)
+        incomplete[complete_rows] = False
+        samples = [cases]
+        if incomplete.sum() >= _FEWEST_INCOMPLETE:
+            samples.append(cases[incomplete])
+        tails = np.array(
+            [self._tail_quantiles(rows, rows.forecast.center + self.bias) for rows in samples]
+        )
+        ratios = np.ones(tails.shape)
+        np.divide(tails, corrected_tails, out=ratios, where=corrected_tails != 0)
+        return max(float(ratios.max()), 1.0)
+
+    def _tail_quantiles(self, cases: Cases, mean: Floats) -> Floats:
+        center, unit = self.curves.locate(mean, stated_spread(cases.forecast))
+        return quantiles((cases.outcome - center) / unit, cases.counts, _TAIL_LEVELS)
 
     @classmethod
     def competes(cls, cases: Cases) -> bool:
-        """Only where the other outputs say something: elsewhere it is a slower `smooth`."""
+        """It enters cross-validation only if the ridge gains: else it is a slower `Smooth`."""
         if cases.output_count < 2 or not super().competes(cases):
             return False
-        return _regression(cases)[2].gain > _LEAST_GAIN
+        return _regress_on_neighbours(cases).ridge.gain > _LEAST_GAIN
 
     def locate(self, cases: Cases) -> tuple[Floats, Floats]:
+        """Each row's centre and unit."""
         correction = np.full(len(cases.forecast), self.intercept)
-        # A matrix product would round each row by its place in the batch.
+        # A matrix product would round each row differently by its position in the batch.
         with np.errstate(over="ignore", invalid="ignore"):
             centers = cases.centers(self.sources.astype(np.intp))
             for slope, center in zip(self.slopes, centers, strict=True):
                 correction += slope * center
-        known = np.abs(correction) <= self.largest
-        mean = cases.forecast.center + self.bias + np.where(known, correction, 0)
+        usable = np.abs(correction) <= self.largest  # false for NaN, where a source is lacking
+        mean = cases.forecast.center + self.bias + np.where(usable, correction, 0)
         center, unit = self.curves.locate(mean, stated_spread(cases.forecast))
-        return center, np.where(known, unit, self.widening * unit)
+        return center, np.where(usable, unit, self.widening * unit)
 
     def meaning(self, cases: Cases, level: float) -> str:
         return (
@@ -103,34 +134,43 @@ class Across(Smooth):
         require(np.isin(self.sources, range(outputs)).all(), "sources among its outputs")
         require(self.largest >= 0 and self.widening >= 1, "a largest from 0, and a widening from 1")
 
-    def _tails(self, cases: Cases, mean: Floats) -> Floats:
-        center, unit = self.curves.locate(mean, stated_spread(cases.forecast))
-        return quantiles((cases.outcome - center) / unit, cases.counts, _TAILS)
+
+class _NeighbourRegression(NamedTuple):
+    sources: Ints
+    complete_rows: Ints | slice
+    ridge: Ridge
 
 
-def _regression(cases: Cases) -> tuple[Ints, Ints | slice, Ridge]:
-    """The nearest outputs that most rows have, those rows, and the ridge of their errors."""
+def _regress_on_neighbours(cases: Cases) -> _NeighbourRegression:
+    """The ridge regression of the errors on the nearest outputs' centres, in complete rows.
+
+    Nearest first, an output with gaps is kept as a source if 80% of the rows stay complete.
+    """
     distance = np.abs(np.arange(cases.output_count) - cases.output)
-    sources = np.argsort(distance, kind="stable")[: _WINDOWS[-1]]
-    centers, counts = cases.centers(sources), cases.counts
-    stated, complete = ~np.isnan(centers), np.ones(len(cases), dtype=bool)
-    kept = np.asarray(stated.all(axis=1))
-    for index in np.flatnonzero(~kept):
-        if counts @ (complete & stated[index]) >= _LEAST_COMPLETE * counts.sum():
-            kept[index], complete = True, complete & stated[index]
+    nearest = np.argsort(distance, kind="stable")[: max(_SOURCE_COUNTS)]
+    centers, weights = cases.centers(nearest), cases.counts
+    stated = ~np.isnan(centers)
+    kept, complete = np.asarray(stated.all(axis=1)), np.ones(len(cases), dtype=bool)
+    for source in np.flatnonzero(~kept):
+        still_complete = complete & stated[source]
+        if weights @ still_complete >= _LEAST_COMPLETE * weights.sum():
+            kept[source], complete = True, still_complete
     rows, error = rows_where(complete), cases.outcome - cases.forecast.center
-    sizes = sorted({min(size, int(kept.sum())) for size in _WINDOWS})
-    ridge = Ridge.fit(
-        centers[rows_where(kept)][:, rows], error[rows], counts[rows], sizes, _units(cases[rows])
-    )
-    return sources[kept], rows, ridge
+    source_counts = sorted({min(count, int(kept.sum())) for count in _SOURCE_COUNTS})
+    inputs = centers[rows_where(kept)][:, rows]
+    ridge = Ridge.fit(inputs, error[rows], weights[rows], source_counts, _blocks(cases[rows]))
+    return _NeighbourRegression(nearest[kept], rows, ridge)
 
 
-def _units(cases: Cases) -> Ints | None:
-    """Rows of one cluster, or near in time, would vouch for each other's fit."""
-    clusters, times = cases.cluster_ids, cases.times
-    blocks = None if times is None else (places(times) * _BLOCKS_OF_TIME).astype(np.intp)
-    for ids in (clusters, blocks):
-        if ids is not None and len(distinct := np.unique(ids)) >= _FEWEST_UNITS:
+def _blocks(cases: Cases) -> Ints | None:
+    """Numbers for the dependent rows that cross-validation must leave out together.
+
+    They are the clusters, or else 20 stretches of time with equal rows. None if there are too few.
+    """
+    stretches = None
+    if cases.times is not None:
+        stretches = (places(cases.times) * _BLOCKS_OF_TIME).astype(np.intp)
+    for ids in (cases.cluster_ids, stretches):
+        if ids is not None and len(distinct := np.unique(ids)) >= _FEWEST_BLOCKS:
             return np.searchsorted(distinct, ids)
     return None

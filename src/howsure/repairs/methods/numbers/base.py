@@ -1,4 +1,12 @@
-"""What the methods for numbers have in common: a distribution, and a band to conformalise."""
+"""What the methods for numbers have in common: quantiles, and a band to conformalise.
+
+A *band* is an interval for each row, with a *unit*: that row's scale of error. Split conformal
+prediction widens it by a *threshold* times the unit. A *base* names the band by its two quantile
+levels, as a `Claim(low, high)`. A *residual map* is the empirical quantile function of
+standardised residuals, tabulated at evenly spaced normal scores Φ⁻¹(level). The *limits* are a
+floor and a ceiling that no outcome can pass. A *lone quantile* is a forecast of one quantile only.
+`cases.counts` are the rows' weights, and `cases.effective` is their effective sample size.
+"""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -7,8 +15,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from howsure.common.text import level_text, percent
 from howsure.data.cases import Cases
+from howsure.errors import require
 from howsure.forecasts.base import DEFAULT_LEVEL, Claim, Spec
 from howsure.maths import scores
 from howsure.maths.conformal import exact_level
@@ -16,30 +24,29 @@ from howsure.maths.residual_map import ResidualMap, uncensored
 from howsure.maths.types import Floats
 from howsure.repairs.conformal.bands import Band, ConformalThresholds, Side
 from howsure.repairs.conformal.lone_quantile import LoneQuantile
-from howsure.repairs.methods.base import Method
+from howsure.repairs.methods.base import Method, is_sorted
 
 KNOT_BINS = 100
 USUAL_LEVELS = (0.2, 0.5, 0.8, 0.9, 0.95, 0.98)
 
-# The CRPS is summed over these slices of the levels. Thin ones at the ends show a wild tail.
-_TAIL = np.array([0, 0.0005, 0.003, 0.015])
-_EDGES = np.concatenate([_TAIL, np.arange(1, 20) / 20, 1 - _TAIL[::-1]])
-_SCORED_LEVELS = (_EDGES[:-1] + _EDGES[1:]) / 2
+# The CRPS is integrated over these slices of the levels. Thin ones at the ends show a long tail.
+_TAIL_EDGES = np.array([0, 0.0005, 0.003, 0.015])
+_SLICE_EDGES = np.concatenate([_TAIL_EDGES, np.arange(1, 20) / 20, 1 - _TAIL_EDGES[::-1]])
+_SLICE_MIDDLES = (_SLICE_EDGES[:-1] + _SLICE_EDGES[1:]) / 2
 
 
 @dataclass(frozen=True, eq=False)
 class NumberMethod(Method):
-    """`per_side` gives each end of an interval a threshold of its own.
+    """A method for a forecast of a number."""
 
-    With `one_band`, every fit of the method gives the same band, so all groups can share one.
-    """
-
+    # Whether each end of an interval has a threshold of its own.
     per_side: ClassVar[bool] = False
+    # Whether the band is the same for every fit of the method, so that all groups can share one.
     one_band: ClassVar[bool] = False
 
     @classmethod
     def bases(cls, spec: Spec) -> tuple[Claim, ...]:
-        """The stated intervals that a band can start from. Each has its own thresholds."""
+        """The intervals that a band can start from: by default, just the median."""
         return (Claim(0.5, 0.5),)
 
     @abstractmethod
@@ -47,7 +54,10 @@ class NumberMethod(Method):
 
     @abstractmethod
     def values(self, cases: Cases, normal_scores: Floats) -> Floats:
-        """The repaired quantiles at Φ(normal_scores), which is (rows, n) or (1, n), unclipped."""
+        """The repaired quantiles at the levels Φ(normal_scores), not yet clipped to the limits.
+
+        The scores are (rows, n), or (1, n) for the same levels in every row.
+        """
 
     @abstractmethod
     def residuals(self, cases: Cases) -> Floats:
@@ -57,9 +67,9 @@ class NumberMethod(Method):
         return self.values(cases, np.zeros((1, 1)))[:, 0]
 
     def interval_loss(self, train: Cases, test: Cases, base: Claim, level: Fraction) -> Floats:
-        """The interval score of the conformal interval, with thresholds from `train`.
+        """The interval score of each test row's conformal interval, with thresholds from `train`.
 
-        For a lone quantile, it is the pinball loss of that bound.
+        For a lone quantile, it is the pinball loss of the one-sided bound.
         """
         lone = LoneQuantile.of(train.schema.spec)
         thresholds = ConformalThresholds.of_band(train, self.band(train, base))
@@ -75,81 +85,83 @@ class NumberMethod(Method):
 
 @dataclass(frozen=True, eq=False)
 class DistributionMethod(NumberMethod):
-    """Its quantiles and its intervals come by different routes, so the contest scores both."""
+    """A method whose quantiles and conformal intervals are estimated apart, so both are scored."""
 
     loss_name = "CRPS + interval loss"
 
     def loss(self, train: Cases, test: Cases, level: float) -> Floats:
+        """CRPS + (1 − level) / 2 × interval score.
+
+        The CRPS is 2 ∫ pinball loss over the levels, by the midpoint rule. The factor makes the
+        interval score the pinball loss of the interval's two ends, which is on the same scale.
+        """
         from scipy.special import ndtri
 
-        values = test.limits.clip(self.values(test, ndtri(_SCORED_LEVELS)[None, :]))
-        crps = 2 * scores.pinball(values, _SCORED_LEVELS, test.outcome) @ np.diff(_EDGES)
+        quantiles = test.limits.clip(self.values(test, ndtri(_SLICE_MIDDLES)[None, :]))
+        crps = 2 * scores.pinball(quantiles, _SLICE_MIDDLES, test.outcome) @ np.diff(_SLICE_EDGES)
         scored = scored_level(train, level)
-        interval = self.interval_loss(train, test, Claim.around(float(scored)), scored)
-        # That factor makes it the pinball loss of the two ends, which is on the CRPS's scale.
-        return np.asarray(crps + float(1 - scored) / 2 * interval)
+        interval_score = self.interval_loss(train, test, Claim.around(float(scored)), scored)
+        return np.asarray(crps + float(1 - scored) / 2 * interval_score)
 
 
 def scored_level(train: Cases, level: float) -> Fraction:
-    """A fold may be too small for a high level that the whole cases can reach."""
-    return min(exact_level(level), max(1 - Fraction(4, int(train.effective) + 1), Fraction(1, 4)))
+    """The level, but at most max(1 − 4 / (n + 1), ¼): a fold of n cases may not reach it."""
+    highest = max(1 - Fraction(4, int(train.effective) + 1), Fraction(1, 4))
+    return min(exact_level(level), highest)
 
 
 def usual_bases(spec: Spec) -> tuple[Claim, ...]:
-    """For a forecast that states an interval at every level."""
-    return tuple(sorted(map(Claim.around, {*USUAL_LEVELS, spec.level or DEFAULT_LEVEL})))
+    """The central intervals at the usual levels, and at the level that was asked for."""
+    levels = {*USUAL_LEVELS, spec.level or DEFAULT_LEVEL}
+    return tuple(sorted(map(Claim.around, levels)))
 
 
 def nearest_base(bases: tuple[Claim, ...], level: Fraction | float, side: Side) -> int:
+    """The position of the base whose nominal coverage, on this side, is nearest to the level."""
     if len(bases) == 1:
         return 0
-    stated = [
-        {"both": base.high - base.low, "upper": base.high, "lower": 1 - base.low}[side]
-        for base in bases
-    ]
-    return int(np.abs(np.array(stated) - float(level)).round(9).argmin())
+    low, high = np.transpose(bases)
+    coverage = {"both": high - low, "upper": high, "lower": 1 - low}[side]
+    return int(np.abs(coverage - float(level)).round(9).argmin())
 
 
 def standardised(error: Floats, unit: Floats) -> Floats:
+    """error / unit, where 0 / 0 is 0."""
     with np.errstate(divide="ignore", over="ignore"):
         return np.asarray(np.divide(error, unit, out=np.zeros(len(error)), where=error != 0))
 
 
-def coverage_fault(cases: Cases, band: Band, stated: float) -> str:
-    below, above = (cases.outcome < band.lower), (cases.outcome > band.upper)
-    inside, under, over = (
-        percent(cases.mean(rows.astype(np.float64))) for rows in (~(below | above), below, above)
-    )
-    return (
-        f"Its {level_text(stated)} interval held {inside} of the outcomes, with {under} below it "
-        f"and {over} above."
-    )
-
-
 def fit_residual_map(cases: Cases, center: Floats, unit: Floats) -> ResidualMap:
-    """The distribution of (outcome − center) / unit, over the rows that have a unit."""
+    """The residual map of (outcome − center) / unit, over the rows whose unit is not 0."""
     if not unit.all():
-        kept = unit > 0
-        if not kept.any():
+        has_unit = unit > 0
+        if not has_unit.any():
             return ResidualMap.fit(np.zeros(1), n_bins=KNOT_BINS)
-        return fit_residual_map(cases[kept], center[kept], unit[kept])
+        return fit_residual_map(cases[has_unit], center[has_unit], unit[has_unit])
     with np.errstate(over="ignore"):
-        z = ((cases.outcome - center) / unit).clip(-1e100, 1e100)
-    return map_residuals(cases, z)
+        residuals = ((cases.outcome - center) / unit).clip(-1e100, 1e100)
+    return censored_residual_map(cases, residuals)
 
 
-def map_residuals(cases: Cases, z: Floats, emphasis: Floats | None = None) -> ResidualMap:
-    """The distribution of these rows' residuals. That of an outcome on a limit is censored.
+def censored_residual_map(
+    cases: Cases, residuals: Floats, relative_weights: Floats | None = None
+) -> ResidualMap:
+    """The residual map by Kaplan-Meier or Turnbull: an outcome on a limit counts as censored.
 
-    `emphasis` shares the rows' total weight out anew.
+    `relative_weights` multiply the rows' weights, and leave their total as it is.
     """
-    if emphasis is None and cases.weights is None and not cases.limits.finite:
-        return ResidualMap.fit(z, n_bins=KNOT_BINS)
-    at_floor, at_ceiling = (cases.outcome == limit for limit in cases.limits)
-    counts = cases.counts
-    if emphasis is not None:
-        counts = counts * emphasis / np.average(emphasis, weights=counts)
-    z, weights = uncensored(z, counts, at_floor, at_ceiling)
+    if relative_weights is None and cases.weights is None and not cases.limits.finite:
+        return ResidualMap.fit(residuals, n_bins=KNOT_BINS)
+    on_floor, on_ceiling = (cases.outcome == limit for limit in cases.limits)
+    weights = cases.counts
+    if relative_weights is not None:
+        weights = weights * relative_weights / np.average(relative_weights, weights=weights)
+    values, masses = uncensored(residuals, weights, on_floor, on_ceiling)
     # Rounding the running total gives whole rows, as many as there are cases.
-    whole = np.diff(np.floor(np.cumsum(weights) + 0.500001), prepend=0.0)
-    return ResidualMap.fit(z, whole, KNOT_BINS)
+    whole_rows = np.diff(np.floor(np.cumsum(masses) + 0.500001), prepend=0.0)
+    return ResidualMap.fit(values, whole_rows, KNOT_BINS)
+
+
+def check_knots(knots: Floats) -> None:
+    """Raise ValueError unless these, from a file, can be those of a residual map."""
+    require(len(knots) >= 2 and is_sorted(knots), "two or more knots, in rising order")

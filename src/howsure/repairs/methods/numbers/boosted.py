@@ -1,10 +1,25 @@
-"""A centre and a width for each row, from its features."""
+"""A median, a width and a skew for each row, from its features, by gradient boosting.
+
+The model is outcome = median + unit × stretch × z. The *unit* is a row's scale of error, and the
+*stretch* is a further factor for each side of the median. z has one empirical distribution, kept
+in `knots` (a *residual map*). `Curves` are splines that give a centre and a unit from a mean and a
+spread. It is fitted in four stages, each on the out-of-fold predictions of those before:
+
+1. A ridge regression (`Trend`) and then trees, under Huber's loss, move the stated mean.
+2. Curves are fitted around the moved mean.
+3. Trees, under a gamma loss for |error| / unit, rescale the unit.
+4. Trees for each side's 95% quantile, under the pinball loss, give the stretches.
+
+`boost` keeps its trees only if they lower the out-of-fold loss by more than noise, and its `unseen`
+are the out-of-fold predictions. A *band* is the interval that a conformal threshold widens. The
+*limits* are a floor and a ceiling that no outcome can pass.
+"""
 
 import math
 from abc import abstractmethod
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,7 +29,6 @@ from howsure.data.schema import Schema
 from howsure.errors import require
 from howsure.forecasts.base import Ability, Claim
 from howsure.maths.boosting import WORTH_KEEPING, Boost, Folded, boost
-from howsure.maths.residual_map import ResidualMap
 from howsure.maths.scores import pinball
 from howsure.maths.smooth_errors import HUBER, LEAST_SIZE, Curves, quantiles
 from howsure.maths.tail_scale import TailScale
@@ -24,100 +38,115 @@ from howsure.maths.types import Floats
 from howsure.repairs.conformal.bands import Band
 from howsure.repairs.methods.base import Method
 from howsure.repairs.methods.boosted import (
-    NOTHING_MATTERED,
     BoostedMethod,
-    ByRow,
     CrossFitResult,
-    Inputs,
+    TreeInputs,
+    ValuesByRow,
     input_count,
     shares_by_feature,
-    what_mattered,
 )
-from howsure.repairs.methods.numbers.base import map_residuals, scored_level, standardised
+from howsure.repairs.methods.numbers.base import censored_residual_map, scored_level, standardised
 from howsure.repairs.methods.numbers.smooth import Smooth
+from howsure.repairs.methods.wording import NO_FEATURE_MATTERED, leading_features
 
-_WILD = 50.0  # units: no one error counts for more
-_LARGEST_LOG = 20
-_CONVINCING = 2.0  # standard errors, over all steps together: five of them try their luck
-_TAIL, _MOST_STRETCH = 0.95, 4.0
-_CENTER = {"objective": "huber", "alpha": HUBER, "num_leaves": MOST_LEAVES}
-_WIDTH = {"objective": "gamma", "num_leaves": 4, "extra_trees": True}
-_SIDE = {"objective": "quantile", "alpha": _TAIL, "num_leaves": 4, "learning_rate": 0.05}
+_LARGEST_Z = 50.0  # no one error counts for more units
+_LARGEST_LOG = 20  # of the trees' factor on the unit, which must stay finite and above 0
+# The bound on the root sum of squares of five z-scores of gain. Any one may pass 1 by chance.
+_CONVINCING = 2.0
+_SIDE_LEVEL, _MOST_STRETCH = 0.95, 4.0
+_CENTER_TREES = {"objective": "huber", "alpha": HUBER, "num_leaves": MOST_LEAVES}
+_WIDTH_TREES = {"objective": "gamma", "num_leaves": 4, "extra_trees": True}
+_SIDE_TREES = {
+    "objective": "quantile",
+    "alpha": _SIDE_LEVEL,
+    "num_leaves": 4,
+    "learning_rate": 0.05,
+}
 
 
-class _Shape(NamedTuple):
-    """Each row's median, its unit, and the stretch of its residuals below and above the median."""
+class _RowShapes(NamedTuple):
+    """Each row's median, its unit, and its stretch below and above the median."""
 
-    center: Floats
+    median: Floats
     unit: Floats
     below: Floats
     above: Floats
 
-    def unit_at(self, outcome: Floats) -> Floats:
-        return self.unit * np.where(outcome < self.center, self.below, self.above)
+    def unit_on_side(self, outcome: Floats) -> Floats:
+        """unit × the stretch of the side on which the outcome fell."""
+        return self.unit * np.where(outcome < self.median, self.below, self.above)
 
-    def distribution(self, cases: Cases) -> tuple[Floats, float, TailScale | None]:
-        """The knots and reach of the residuals' map, and its tails where they need their own."""
-        error, unit = cases.outcome - self.center, self.unit_at(cases.outcome)
-        exact = ~np.isin(cases.outcome, cases.limits)
-        tails = TailScale.fit(error, unit, cases.counts, exact)
-        z = tails.residuals(error, unit).clip(-1e100, 1e100)
-        residuals = map_residuals(cases, z)
-        if exact.all():
-            knots = residuals.knots - residuals.residuals(np.zeros(1))
-            return knots, residuals.reach, None if (tails.powers == 1).all() else tails
-        # Rows that nearly always end on a limit would make every row do so. Weighted by their
-        # units, as the pinball loss weights them, they have little say between the tails.
-        body = map_residuals(cases, z, self.unit).knots.clip(*tails.starts)
-        in_tail = residuals.knots != residuals.knots.clip(*tails.starts)
-        return np.where(in_tail, residuals.knots, body), residuals.reach, tails
+
+def _fit_residuals(cases: Cases, shapes: _RowShapes) -> tuple[Floats, float, TailScale | None]:
+    """The residual map's knots and its largest normal score, and any scale for the tails.
+
+    A `TailScale` lets the errors beyond z's 5% and 95% points grow more slowly than the unit.
+    """
+    error, unit = cases.outcome - shapes.median, shapes.unit_on_side(cases.outcome)
+    uncensored = ~np.isin(cases.outcome, cases.limits)
+    tails = TailScale.fit(error, unit, cases.counts, uncensored)
+    z = tails.residuals(error, unit).clip(-1e100, 1e100)
+    residual_map = censored_residual_map(cases, z)
+    if uncensored.all():
+        centred_knots = residual_map.knots - residual_map.residuals(np.zeros(1))
+        tails_follow_unit = (tails.powers == 1).all()
+        return centred_knots, residual_map.reach, None if tails_follow_unit else tails
+    # Rows that nearly always end on a limit would make every row do so. Their units are tiny, so
+    # between the tails the rows are weighted by their units, as the pinball loss weights them.
+    weighted_knots = censored_residual_map(cases, z, shapes.unit).knots.clip(*tails.starts)
+    in_tail = residual_map.knots != residual_map.knots.clip(*tails.starts)
+    return np.where(in_tail, residual_map.knots, weighted_knots), residual_map.reach, tails
 
 
 @dataclass(frozen=True, eq=False)
-class _Leaning(Smooth):
-    """Each side of each row has its own width."""
+class _TwoPiece(Smooth):
+    """A two-piece location-scale model: each side of each row has its own scale."""
 
     tails: TailScale | None = field(default=None, kw_only=True)
 
     @abstractmethod
-    def shape(self, cases: Cases) -> _Shape: ...
+    def shapes(self, cases: Cases) -> _RowShapes: ...
 
     def locate(self, cases: Cases) -> tuple[Floats, Floats]:
-        return self.shape(cases)[:2]
+        shapes = self.shapes(cases)
+        return shapes.median, shapes.unit
 
     def values(self, cases: Cases, normal_scores: Floats) -> Floats:
-        center, unit, below, above = (each[:, None] for each in self.shape(cases))
-        z = ResidualMap(1.0, self.knots, self.reach).residuals(normal_scores)
+        """The repaired quantiles at the levels Φ(normal_scores)."""
+        median, unit, below, above = (column[:, None] for column in self.shapes(cases))
+        z = self.residual_quantiles(normal_scores)
         stretch = np.where(z < 0, below, above)
         if self.tails is None:
-            return np.asarray(center + unit * z * stretch)
-        return np.asarray(center + self.tails.errors(z, unit * stretch))
+            return np.asarray(median + unit * z * stretch)
+        return np.asarray(median + self.tails.errors(z, unit * stretch))
 
     def median(self, cases: Cases) -> Floats:
         return self.values(cases, np.zeros((1, 1)))[:, 0]
 
     def band(self, cases: Cases, base: Claim) -> Band:
+        """The repaired quantiles at the two levels of `base`."""
         from scipy.special import ndtri
 
         lower, upper = self.values(cases, ndtri([base])).T
-        return Band(lower, upper, self.shape(cases).unit)
+        return Band(lower, upper, self.shapes(cases).unit)
 
     def residuals(self, cases: Cases) -> Floats:
-        shape = self.shape(cases)
-        error, unit = cases.outcome - shape.center, shape.unit_at(cases.outcome)
+        shapes = self.shapes(cases)
+        error, unit = cases.outcome - shapes.median, shapes.unit_on_side(cases.outcome)
         return self.tails.residuals(error, unit) if self.tails else standardised(error, unit)
 
 
-# Asked for a median, a band and quantiles of the same rows, the trees are scored once.
-_LAST_SHAPE: WeakKeyDictionary[Cases, tuple[Method, _Shape]] = WeakKeyDictionary()
+# Asked for a median, a band and quantiles of the same rows, the trees are evaluated once.
+_LAST_SHAPES: WeakKeyDictionary[Cases, tuple[Method, _RowShapes]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
-class BoostedNumbers(BoostedMethod, _Leaning):
-    """The centre moves by `offset`, and by `trend` and `center_trees` in units from `first`.
+class BoostedNumbers(BoostedMethod, _TwoPiece):
+    """The mean moves by `offset`, and by `trend` and `center_trees` in units from `first`.
 
-    The curves of `Smooth` then follow that centre, and `width_trees` add to the log of their unit.
-    The median lies `middle` units above, and the other trees stretch the side below or above it.
+    The curves of `Smooth` then follow that mean, and `width_trees` add to the log of their unit.
+    The median lies `middle` units above their centre, and the other trees give the stretches.
+    The shares are each feature's part of the gains.
     """
 
     offset: float
@@ -138,156 +167,230 @@ class BoostedNumbers(BoostedMethod, _Leaning):
         return 3 if self.tails else self.format
 
     @classmethod
-    def cross_fit(cls, cases: Cases, rows: Folded, start: Any) -> CrossFitResult:
-        (mean, spread), outcome, weights = _stated(cases), cases.outcome, rows.weights
-        inputs = Inputs.of(cases, mean, spread)
-        offset = float(quantiles(outcome - mean, weights, [0.5])[0])
-        first = Curves.fit(mean, spread, outcome, weights)
-        unit = _tempered(first, mean, spread)
-        z = ((outcome - mean - offset) / unit).clip(-_WILD, _WILD)
+    def cross_fit(cls, cases: Cases, folds: Folded, start: Method) -> CrossFitResult:
+        """The four stages. Each adds its predictions to the inputs of the next."""
+        mean, spread = _mean_and_spread(cases)
+        outcome, weights = cases.outcome, folds.weights
+        inputs = TreeInputs.of(cases, mean, spread)
 
-        trend, moved, gains = Trend.fit(*inputs, z.clip(-2 * HUBER, 2 * HUBER), rows)
-        if (evidence := rows.gain(_huber(z), _huber(z - moved))) <= WORTH_KEEPING:
-            trend, moved, gains = Trend(np.empty(0)), 0 * moved, 0 * gains
-        inputs, rest = inputs.beside(mean + unit * moved), z - moved
-        located = boost(*inputs, rest, rows, lambda by: _huber(rest - by[:, 0]), _CENTER)
-        moved = mean + offset + unit * (moved + located.unseen[:, 0])
+        offset = _weighted_quantile(outcome - mean, weights, 0.5)
+        first_curves = Curves.fit(mean, spread, outcome, weights)
+        shift_unit = _shift_unit(first_curves, mean, spread)
+        z = ((outcome - mean - offset) / shift_unit).clip(-_LARGEST_Z, _LARGEST_Z)
+        linear = _fit_trend(inputs, z, folds)
+        inputs = inputs.with_columns(mean + shift_unit * linear.out_of_fold)
+        center_boost = _boost_center(inputs, z - linear.out_of_fold, folds)
+        shift = linear.out_of_fold + center_boost.unseen[:, 0]
+        moved_mean = mean + offset + shift_unit * shift
 
-        curves = Curves.fit(moved, spread, outcome, weights)
-        center, unit = curves.locate(moved, spread)
-        size = np.minimum(np.abs(outcome - center) / unit, _WILD) + LEAST_SIZE
-        size /= np.average(size, weights=weights)
-        inputs = inputs.beside(center, (center - mean) / unit)
-        sized = boost(*inputs, size, rows, lambda by: size * np.exp(-by[:, 0]) + by[:, 0], _WIDTH)
-        unit = _widened(unit, sized.unseen)
+        curves = Curves.fit(moved_mean, spread, outcome, weights)
+        center, unit = curves.locate(moved_mean, spread)
+        inputs = inputs.with_columns(center, (center - mean) / unit)
+
+        width_boost = _boost_width(inputs, np.abs(outcome - center) / unit, folds)
+        width_factor = _width_factor(width_boost.unseen)
+        unit = unit * width_factor
+        inputs = inputs.with_columns(unit)
 
         z = (outcome - center) / unit
-        middle = float(quantiles(z, weights, [0.5])[0])
-        sides = [_side(inputs.beside(unit), sign * (z - middle), rows) for sign in (-1, 1)]
-        shape = _Shape(center + middle * unit, unit, *(_stretch(each.unseen) for each in sides))
+        middle = _weighted_quantile(z, weights, 0.5)
+        below_boost = _boost_side(inputs, -(z - middle), folds)
+        above_boost = _boost_side(inputs, z - middle, folds)
+        below, above = _stretch(below_boost.unseen), _stretch(above_boost.unseen)
 
+        shapes = _RowShapes(center + middle * unit, unit, below, above)
+        knots, reach, tails = _fit_residuals(cases, shapes)
         features = cases.schema.features
-        knots, reach, tails = shape.distribution(cases)
+        center_gains = np.append(linear.gains, 0) + center_boost.gains
         step = cls(
             knots,
             reach,
             *curves,
-            offset,
-            first,
-            trend,
-            located.trees,
-            sized.trees,
-            middle,
-            sides[0].trees,
-            sides[1].trees,
-            shares_by_feature(features, np.append(gains, 0) + located.gains),
-            shares_by_feature(features, sized.gains),
+            offset=offset,
+            first=first_curves,
+            trend=linear.trend,
+            center_trees=center_boost.trees,
+            width_trees=width_boost.trees,
+            middle=middle,
+            below_trees=below_boost.trees,
+            above_trees=above_boost.trees,
+            center_shares=shares_by_feature(features, center_gains),
+            width_shares=shares_by_feature(features, width_boost.gains),
             tails=tails,
         )
-        kept = [evidence * bool(trend.terms.size), *(b.evidence for b in (located, sized, *sides))]
-        corrections = ByRow(cases, np.c_[moved, _widened(np.ones(1), sized.unseen), *shape[2:]])
-        unseen = partial(_Unseen.refitted, corrections, middle)
-        return CrossFitResult(step, unseen, any(kept), math.hypot(*kept) > _CONVINCING)
+        boosts = (center_boost, width_boost, below_boost, above_boost)
+        z_scores = [linear.z_score, *(stage.evidence for stage in boosts)]  # 0 for a dropped stage
+        corrections = ValuesByRow(cases, np.c_[moved_mean, width_factor, below, above])
+        return CrossFitResult(
+            step,
+            out_of_fold=partial(_OutOfFoldNumbers.fit_around, corrections, middle),
+            corrects=any(z_scores),
+            convincing=math.hypot(*z_scores) > _CONVINCING,
+        )
 
-    def shape(self, cases: Cases) -> _Shape:
-        if (last := _LAST_SHAPE.get(cases)) and last[0] is self:
-            return last[1]
-        mean, spread = _stated(cases)
-        inputs, unit = Inputs.of(cases, mean, spread), _tempered(self.first, mean, spread)
-        moved = self.trend.at(inputs.values)
-        inputs = inputs.beside(mean + unit * moved)
-        moved += self.center_trees.sums(inputs.values)[:, 0]
-        center, unit = self.curves.locate(mean + self.offset + unit * moved, spread)
-        inputs = inputs.beside(center, (center - mean) / unit)
-        unit = _widened(unit, self.width_trees.sums(inputs.values))
-        values = inputs.beside(unit).values
-        sides = (_stretch(trees.sums(values)) for trees in (self.below_trees, self.above_trees))
-        shape = _Shape(center + self.middle * unit, unit, *sides)
-        _LAST_SHAPE[cases] = self, shape
-        return shape
+    def shapes(self, cases: Cases) -> _RowShapes:
+        cached = _LAST_SHAPES.get(cases)
+        if cached is None or cached[0] is not self:
+            cached = _LAST_SHAPES[cases] = self, self._predict_shapes(cases)
+        return cached[1]
+
+    def _predict_shapes(self, cases: Cases) -> _RowShapes:
+        """The four stages of `cross_fit`, for new rows."""
+        mean, spread = _mean_and_spread(cases)
+        inputs = TreeInputs.of(cases, mean, spread)
+
+        shift_unit = _shift_unit(self.first, mean, spread)
+        shift = self.trend.at(inputs.values)
+        inputs = inputs.with_columns(mean + shift_unit * shift)
+        shift += self.center_trees.sums(inputs.values)[:, 0]
+
+        center, unit = self.curves.locate(mean + self.offset + shift_unit * shift, spread)
+        inputs = inputs.with_columns(center, (center - mean) / unit)
+
+        unit = unit * _width_factor(self.width_trees.sums(inputs.values))
+        inputs = inputs.with_columns(unit)
+
+        below = _stretch(self.below_trees.sums(inputs.values))
+        above = _stretch(self.above_trees.sums(inputs.values))
+        return _RowShapes(center + self.middle * unit, unit, below, above)
 
     def meaning(self, cases: Cases, level: float) -> str:
         features = cases.schema.features
-        told = (
-            what_mattered(features, self.center_shares, "The centre now depends"),
-            what_mattered(features, self.width_shares, "The width depends"),
-            "Each row leans its own way." * bool(self.below_trees or self.above_trees),
-        )
-        return " ".join(filter(None, told)) or NOTHING_MATTERED
+        sentences = [
+            leading_features(features, self.center_shares, "The centre now depends"),
+            leading_features(features, self.width_shares, "The width depends"),
+        ]
+        if self.below_trees or self.above_trees:
+            sentences.append("Each row leans its own way.")
+        return " ".join(filter(None, sentences)) or NO_FEATURE_MATTERED
 
     def check(self, schema: Schema) -> None:
         super().check(schema)
         self.first.check()
         if self.tails:
             self.tails.check()
-        stated = input_count(schema.features) + 2
-        self.trend.check(stated)
-        self.center_trees.check(stated + 1)
-        self.width_trees.check(stated + 3)
-        self.below_trees.check(stated + 4)
-        self.above_trees.check(stated + 4)
-        shapes = {self.center_shares.shape, self.width_shares.shape}
-        require(shapes == {(len(schema.features),)}, "a share for each feature")
+        first_inputs = input_count(schema.features) + 2  # with the mean and the spread
+        self.trend.check(first_inputs)
+        self.center_trees.check(first_inputs + 1)
+        self.width_trees.check(first_inputs + 3)
+        self.below_trees.check(first_inputs + 4)
+        self.above_trees.check(first_inputs + 4)
+        sizes = {self.center_shares.shape, self.width_shares.shape}
+        require(sizes == {(len(schema.features),)}, "a share for each feature")
 
 
 @dataclass(frozen=True, eq=False)
-class _Unseen(_Leaning):
-    """Each row has the trees of the fold that left it out. The curves are fitted for each fold."""
+class _OutOfFoldNumbers(_TwoPiece):
+    """The boosted model for its own rows, each with the trees that did not see it. Never saved.
 
-    corrections: ByRow
+    `corrections` holds each row's moved mean, its factor on the unit, and its two stretches.
+    """
+
+    corrections: ValuesByRow
     middle: float
 
     @classmethod
-    def refitted(cls, corrections: ByRow, middle: float, cases: Cases) -> "_Unseen":
-        moved, spread = corrections(cases)[:, 0], _stated(cases)[1]
-        curves = Curves.fit(moved, spread, cases.outcome, cases.counts)
-        step = cls(np.zeros(2), 1.0, *curves, corrections, middle)
-        knots, reach, tails = step.shape(cases).distribution(cases)
-        return replace(step, knots=knots, reach=reach, tails=tails)
+    def fit_around(cls, corrections: ValuesByRow, middle: float, train: Cases) -> Self:
+        """The curves and the residual map are fitted afresh, on the training rows alone."""
+        moved_mean, (_, spread) = corrections(train)[:, 0], _mean_and_spread(train)
+        curves = Curves.fit(moved_mean, spread, train.outcome, train.counts)
+        without_residuals = cls(np.zeros(2), 1.0, *curves, corrections, middle)
+        knots, reach, tails = _fit_residuals(train, without_residuals.shapes(train))
+        return replace(without_residuals, knots=knots, reach=reach, tails=tails)
 
-    def shape(self, cases: Cases) -> _Shape:
-        moved, wider, below, above = self.corrections(cases).T
-        center, unit = self.curves.locate(moved, _stated(cases)[1])
-        return _Shape(center + self.middle * unit * wider, unit * wider, below, above)
+    def shapes(self, cases: Cases) -> _RowShapes:
+        moved_mean, factor, below, above = self.corrections(cases).T
+        _, spread = _mean_and_spread(cases)
+        center, unit = self.curves.locate(moved_mean, spread)
+        return _RowShapes(center + self.middle * unit * factor, unit * factor, below, above)
 
     def loss(self, train: Cases, test: Cases, level: float) -> Floats:
+        """Where quantiles were stated, the rival methods have only an interval score; so has it."""
         if not test.schema.can(Ability.QUANTILES):
             return super().loss(train, test, level)
-        scored = scored_level(train, level)  # as the methods for stated quantiles are scored
+        scored = scored_level(train, level)
         return self.interval_loss(train, test, Claim.around(float(scored)), scored)
 
 
-def _side(inputs: Inputs, beyond: Floats, rows: Folded) -> Boost:
-    """Trees for the far quantile of these residuals, as a share of that of all rows."""
-    usual = max(float(quantiles(beyond, rows.weights, [_TAIL])[0]), LEAST_SIZE)
-    target = (beyond / usual - 1).clip(-_WILD, _WILD)
+class _TrendFit(NamedTuple):
+    trend: Trend
+    out_of_fold: Floats
+    gains: Floats  # of each input
+    z_score: float  # the fall in the out-of-fold loss, in standard errors
+
+
+def _fit_trend(inputs: TreeInputs, z: Floats, folds: Folded) -> _TrendFit:
+    """A ridge regression of the winsorised residuals; no terms unless Huber's loss falls."""
+    trend, out_of_fold, gains = Trend.fit(*inputs, z.clip(-2 * HUBER, 2 * HUBER), folds)
+    z_score = folds.gain(_huber_loss(z), _huber_loss(z - out_of_fold))
+    if z_score <= WORTH_KEEPING:
+        return _TrendFit(Trend(np.empty(0)), 0 * out_of_fold, 0 * gains, 0.0)
+    return _TrendFit(trend, out_of_fold, gains, z_score if trend.terms.size else 0.0)
+
+
+def _boost_center(inputs: TreeInputs, z: Floats, folds: Folded) -> Boost:
+    """Trees for the location of these residuals."""
+
+    def loss(shift: Floats) -> Floats:
+        return _huber_loss(z - shift[:, 0])
+
+    return boost(*inputs, z, folds, loss, _CENTER_TREES)
+
+
+def _boost_width(inputs: TreeInputs, absolute_z: Floats, folds: Folded) -> Boost:
+    """Trees for log μ, the mean of a residual's size y, by the gamma loss y / μ + log μ."""
+    size = np.minimum(absolute_z, _LARGEST_Z) + LEAST_SIZE
+    size /= np.average(size, weights=folds.weights)
+
+    def loss(log_mean: Floats) -> Floats:
+        return np.asarray(size * np.exp(-log_mean[:, 0]) + log_mean[:, 0])
+
+    return boost(*inputs, size, folds, loss, _WIDTH_TREES)
+
+
+def _boost_side(inputs: TreeInputs, outward_z: Floats, folds: Folded) -> Boost:
+    """Trees for (a row's 95% quantile of these residuals) / (that of all rows) − 1."""
+    overall = max(_weighted_quantile(outward_z, folds.weights, _SIDE_LEVEL), LEAST_SIZE)
+    target = (outward_z / overall - 1).clip(-_LARGEST_Z, _LARGEST_Z)
     # A leaf must hold a few rows of the tail.
-    settings = _SIDE | {"min_data_in_leaf": int(np.clip(len(target) / 20, 20, 100))}
-    return boost(
-        *inputs, target, rows, lambda by: pinball(by, np.array([_TAIL]), target)[:, 0], settings
-    )
+    settings = _SIDE_TREES | {"min_data_in_leaf": int(np.clip(len(target) / 20, 20, 100))}
+
+    def loss(quantile: Floats) -> Floats:
+        return pinball(quantile, np.array([_SIDE_LEVEL]), target)[:, 0]
+
+    return boost(*inputs, target, folds, loss, settings)
 
 
-def _stretch(sums: Floats) -> Floats:
-    return np.asarray((1 + sums[:, 0]).clip(1 / _MOST_STRETCH, _MOST_STRETCH))
+def _width_factor(tree_sums: Floats) -> Floats:
+    return np.asarray(np.exp(tree_sums[:, 0].clip(-_LARGEST_LOG, _LARGEST_LOG)))
 
 
-def _stated(cases: Cases) -> tuple[Floats, Floats]:
+def _stretch(tree_sums: Floats) -> Floats:
+    return np.asarray((1 + tree_sums[:, 0]).clip(1 / _MOST_STRETCH, _MOST_STRETCH))
+
+
+def _mean_and_spread(cases: Cases) -> tuple[Floats, Floats]:
+    """The stated centre and scale. A point forecast has a scale of 1."""
     forecast = cases.forecast
     states_spread = cases.schema.can(Ability.CLAIMS)
     return forecast.center, forecast.spread if states_spread else np.ones(len(forecast))
 
 
-def _tempered(curves: Curves, mean: Floats, spread: Floats) -> Floats:
-    """Halfway to one unit for all rows: a correction need not grow as the errors do."""
-    usual = np.exp(curves.by_mean.mean() + curves.by_spread.mean())
-    return np.asarray(np.sqrt(curves.locate(mean, spread)[1]) * np.sqrt(usual))
+def _shift_unit(curves: Curves, mean: Floats, spread: Floats) -> Floats:
+    """The scale in which the mean moves: the geometric mean of a row's unit and the usual unit.
+
+    A bias need not grow in proportion to the errors.
+    """
+    _, unit = curves.locate(mean, spread)
+    usual_unit = np.exp(curves.by_mean.mean() + curves.by_spread.mean())
+    return np.asarray(np.sqrt(unit) * np.sqrt(usual_unit))
 
 
-def _widened(unit: Floats, logs: Floats) -> Floats:
-    return np.asarray(unit * np.exp(logs[:, 0].clip(-_LARGEST_LOG, _LARGEST_LOG)))
+def _weighted_quantile(values: Floats, weights: Floats, level: float) -> float:
+    return float(quantiles(values, weights, [level])[0])
 
 
-def _huber(z: Floats) -> Floats:
-    within = np.minimum(np.abs(z), HUBER)
-    return np.asarray(within * (np.abs(z) - within / 2))
+def _huber_loss(z: Floats) -> Floats:
+    """z² / 2 up to |z| = δ, and δ × (|z| − δ / 2) beyond, where δ is `HUBER`."""
+    capped = np.minimum(np.abs(z), HUBER)
+    return np.asarray(capped * (np.abs(z) - capped / 2))

@@ -1,4 +1,10 @@
-"""The methods that keep an ensemble's own shape."""
+"""The methods that keep an ensemble's own shape.
+
+A *band* is the interval that a conformal *threshold* widens, and its *base* is its pair of quantile
+levels. A *residual map* is an empirical quantile function, tabulated at evenly spaced normal scores
+Φ⁻¹(level). The *contest* compares, by cross-validation, the methods that `compete`.
+`cases.counts` are the rows' weights, and `cases.effective` is their effective sample size.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -14,27 +20,30 @@ from howsure.maths.normal_regression import likeliest_base
 from howsure.maths.residual_map import ResidualMap
 from howsure.maths.types import Floats
 from howsure.repairs.conformal.bands import Band
-from howsure.repairs.methods.base import rising
 from howsure.repairs.methods.numbers.base import (
     DistributionMethod,
-    coverage_fault,
+    check_knots,
     fit_residual_map,
     standardised,
     usual_bases,
 )
+from howsure.repairs.methods.wording import coverage_fault
 
-_REACH = 4.0
-_OUTWARD = np.linspace(0, _REACH, 51)[1:]
+_LARGEST_SCORE = 4.0  # the knots stand at normal scores from minus this to this
+_POSITIVE_SCORES = np.linspace(0, _LARGEST_SCORE, 51)[1:]
+# Two tests at this bound turn away about 1 right ensemble in 60.
+_STANDARD_ERRORS = 2.65
 
 
 @dataclass(frozen=True, eq=False)
 class Members(DistributionMethod):
-    """Leave an ensemble as it is: its own quantiles, with tails where its members give out.
+    """An ensemble's own quantiles, with fitted tails past its outermost members.
 
     Intervals are conformalised quantile regression, each end with its own threshold.
 
-    A quantile past the outermost member lies `knots` units beyond it. A side's unit is the
-    hypotenuse of its base and the distance from the median to that member.
+    A quantile past the outermost member lies z × unit beyond it, with z from the residual map in
+    `knots`. On each side, unit² = b² + (the distance from the median to that member)², where b is
+    `low_base` or `high_base`.
     """
 
     knots: Floats
@@ -49,16 +58,21 @@ class Members(DistributionMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        low, middle, high = _outline(cases.forecast)
-        low_base, below = _tail(cases, np.minimum(cases.outcome, low), low, middle - low)
-        high_base, above = _tail(cases, np.maximum(cases.outcome, high), high, high - middle)
-        lower, upper = below.residuals(-_OUTWARD), above.residuals(_OUTWARD)
-        knots = np.sort(np.r_[np.minimum(lower, 0), 0, np.maximum(upper, 0)])
+        lowest, median, highest = _lowest_median_highest(cases.forecast)
+        low_base, low_tail = _fit_tail(
+            cases, np.minimum(cases.outcome, lowest), lowest, median - lowest
+        )
+        high_base, high_tail = _fit_tail(
+            cases, np.maximum(cases.outcome, highest), highest, highest - median
+        )
+        below = np.minimum(low_tail.residuals(-_POSITIVE_SCORES), 0)
+        above = np.maximum(high_tail.residuals(_POSITIVE_SCORES), 0)
+        knots = np.sort(np.r_[below, 0, above])
         # Rounding must not leave a quantile just short of the many counts that tie with it.
         return cls(knots * (1 + 1e-12), low_base, high_base)
 
     @classmethod
-    def presumed(cls, cases: Cases) -> bool:
+    def suits_without_contest(cls, cases: Cases) -> bool:
         return False
 
     @classmethod
@@ -70,70 +84,71 @@ class Members(DistributionMethod):
         return Band(lower, upper, np.ones(len(cases.forecast)))
 
     def values(self, cases: Cases, normal_scores: Floats) -> Floats:
+        """Quantiles at Φ(normal_scores), linear between members. The i-th of m is at i/(m + 1)."""
         from scipy.special import ndtr
 
-        last = cases.forecast.size - 1
-        position = (ndtr(normal_scores) * (last + 2)).round(9) - 1
+        members, last = cases.forecast.ordered, cases.forecast.size - 1
+        position = (ndtr(normal_scores) * (last + 2)).round(9) - 1  # among the members, from 0
         index = position.clip(0, last).astype(np.intp)
-        start, end = (
-            np.take_along_axis(cases.forecast.ordered, at, axis=1)
-            for at in (index, np.minimum(index + 1, last))
-        )
-        within = np.minimum(start + (position - index).clip(0) * (end - start), end)
-        beyond = ResidualMap(1.0, self.knots, _REACH).residuals(normal_scores)
-        low, middle, high = (each[:, None] for each in _outline(cases.forecast))
-        within += np.hypot(self.low_base, middle - low) * np.where(position < 0, beyond, 0)
-        within += np.hypot(self.high_base, high - middle) * np.where(position > last, beyond, 0)
-        return np.asarray(within)
+        before = np.take_along_axis(members, index, axis=1)
+        after = np.take_along_axis(members, np.minimum(index + 1, last), axis=1)
+        quantiles = np.minimum(before + (position - index).clip(0) * (after - before), after)
+
+        z = ResidualMap(1.0, self.knots, _LARGEST_SCORE).residuals(normal_scores)
+        lowest, median, highest = _lowest_median_highest(cases.forecast)
+        low_unit = np.hypot(self.low_base, median - lowest)
+        high_unit = np.hypot(self.high_base, highest - median)
+        quantiles += low_unit[:, None] * np.where(position < 0, z, 0)
+        quantiles += high_unit[:, None] * np.where(position > last, z, 0)
+        return np.asarray(quantiles)
 
     def residuals(self, cases: Cases) -> Floats:
-        """The outcome's rank among the members. The size of the error orders equal ranks."""
+        """The outcome's rank among the members. Its standardised error breaks ties of rank."""
         forecast, outcome = cases.forecast, cases.outcome
         rank = np.sign(outcome[:, None] - forecast.members).sum(axis=1)
-        return np.asarray(
-            rank + np.arctan(standardised(outcome - forecast.center, forecast.spread)) / 4
-        )
+        tie_break = np.arctan(standardised(outcome - forecast.center, forecast.spread)) / 4
+        return np.asarray(rank + tie_break)
 
     def meaning(self, cases: Cases, level: float) -> str:
         level = cases.forecast.reachable(level)
-        held = coverage_fault(cases, self.band(cases, Claim.around(level)), level)
-        return f"{held} The members' quantiles stay as they are; only intervals are adjusted."
+        lower, upper, _ = self.band(cases, Claim.around(level))
+        fault = coverage_fault(cases, lower, upper, level)
+        return f"{fault} The members' quantiles stay as they are; only intervals are adjusted."
 
     def check(self, schema: Schema) -> None:
-        require(len(self.knots) >= 2 and rising(self.knots), "two or more knots, in rising order")
+        check_knots(self.knots)
         require(min(self.low_base, self.high_base) >= 0, "no negative base")
 
 
-def _outline(forecast: Ensemble) -> tuple[Floats, Floats, Floats]:
+def _lowest_median_highest(forecast: Ensemble) -> tuple[Floats, Floats, Floats]:
     return forecast.ordered[:, 0], forecast.quantile(0.5), forecast.ordered[:, -1]
 
 
-def _tail(
-    cases: Cases, reached: Floats, outermost: Floats, length: Floats
+def _fit_tail(
+    cases: Cases, reached: Floats, outermost: Floats, from_median: Floats
 ) -> tuple[float, ResidualMap]:
-    """One side's base, and how many units past the outermost member the outcomes reached.
+    """One side's b, and the residual map of (reached − outermost) / √(b² + from_median²).
 
-    The base keeps a miss from being many units where the members lie close together.
+    `reached` is the outcome if that passed the outermost member, and else that member. b has the
+    largest normal likelihood. It keeps a miss from being many units where the members lie close.
     """
-    excess, usual = np.abs(reached - outermost), cases.mean(length)
-    base = cases.mean(excess)
-    if usual:
-        share = cases.counts / cases.counts.sum()
-        base = usual * likeliest_base(excess, np.square(length / usual), share)
-    return base, fit_residual_map(
-        replace(cases, outcomes=(reached,)), outermost, np.hypot(base, length)
-    )
-
-
-# Two tests at this bound turn away about 1 right ensemble in 60.
-_STANDARD_ERRORS = 2.65
+    excess, mean_distance = np.abs(reached - outermost), cases.mean(from_median)
+    if mean_distance:
+        weights = cases.counts / cases.counts.sum()
+        relative_squares = np.square(from_median / mean_distance)
+        least_unit = mean_distance * likeliest_base(excess, relative_squares, weights)
+    else:
+        least_unit = cases.mean(excess)
+    unit = np.hypot(least_unit, from_median)
+    return least_unit, fit_residual_map(replace(cases, outcomes=(reached,)), outermost, unit)
 
 
 @dataclass(frozen=True, eq=False)
 class Padded(Members):
-    """For few rows of an ensemble that looks right: its own interval, both ends moved alike.
+    """For few rows of an ensemble that looks calibrated: its interval, both ends moved alike.
 
-    A threshold for each end would rest on one or two rows, and a contest's winner on luck."""
+    A threshold for each end would rest on one or two rows, and a contest's winner on chance.
+    """
 
     name = "padded"
     format = 2
@@ -145,16 +160,24 @@ class Padded(Members):
         return False
 
     @classmethod
-    def presumed(cls, cases: Cases) -> bool:
-        """Whether the outcome ranks like any member: no higher or lower, and no further out."""
+    def suits_without_contest(cls, cases: Cases) -> bool:
+        """Whether the outcome ranks like any member, by rank tests of location and of dispersion.
+
+        With u = rank / (values + 1) − ½, the scores are u (Wilcoxon) and u² (Mood). Plain ranks
+        depend little on the outermost rows, which go on to set the threshold.
+        """
         from scipy.stats import rankdata
 
         ranks = rankdata(np.column_stack([cases.outcome, cases.forecast.members]), axis=1)
-        # Plain ranks lean little on the outermost rows, which go on to set the threshold.
-        scores = ranks / (ranks.shape[1] + 1) - 0.5
-        # Each row's own values give the mean and the variance, so that ties are allowed for.
-        return all(
-            abs(cases.mean(each[:, 0] - each.mean(axis=1)))
-            <= _STANDARD_ERRORS * np.sqrt(cases.mean(each.var(axis=1)) / cases.effective)
-            for each in (scores, np.square(scores))
-        )
+        u = ranks / (ranks.shape[1] + 1) - 0.5
+        return _outcome_is_typical(cases, u) and _outcome_is_typical(cases, np.square(u))
+
+
+def _outcome_is_typical(cases: Cases, scores: Floats) -> bool:
+    """A permutation z-test that the first column, the outcome's, is exchangeable with the others.
+
+    Each row's own scores give the null mean and variance, so that ties are allowed for.
+    """
+    excess = cases.mean(scores[:, 0] - scores.mean(axis=1))
+    standard_error = np.sqrt(cases.mean(scores.var(axis=1)) / cases.effective)
+    return bool(abs(excess) <= _STANDARD_ERRORS * standard_error)

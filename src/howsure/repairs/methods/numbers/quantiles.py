@@ -1,7 +1,12 @@
-"""The methods for stated quantiles and intervals."""
+"""The methods for stated quantiles and intervals.
+
+A *band* is a pair of stated quantiles, and its *base* is their pair of levels. A conformal
+threshold widens it in multiples of a *unit*, a scale for each row. Levels are handled as *normal
+scores*, Φ⁻¹(level). A *lone quantile* is a forecast of one quantile only.
+"""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -17,22 +22,23 @@ from howsure.repairs.conformal.lone_quantile import LoneQuantile
 from howsure.repairs.methods.numbers.base import (
     USUAL_LEVELS,
     NumberMethod,
-    coverage_fault,
     fit_residual_map,
     nearest_base,
     scored_level,
     standardised,
 )
+from howsure.repairs.methods.wording import coverage_fault
 
 _EVEN_GRID = np.linspace(-3, 3, 25)
+_LEAST_GAP = 0.1  # a point of the even grid that is nearer to a stated level is left out
 
 
 @dataclass(frozen=True, eq=False)
 class QuantileMethod(NumberMethod):
     """Conformalised quantile regression (Romano, Patterson and Candès 2019).
 
-    For the distribution, the stated quantiles are interpolated to the normal scores of `grid`,
-    and each is moved by its own of `shifts`, so that it has the right share of outcomes below.
+    For the distribution, the stated quantiles are interpolated to the normal scores of `grid`.
+    Each is then moved by its one of `shifts`, in units, to have the right share of outcomes below.
     """
 
     grid: Floats
@@ -45,49 +51,53 @@ class QuantileMethod(NumberMethod):
     how_ends_move: ClassVar[str]
 
     @staticmethod
-    def unit(forecast: Any) -> Floats:
-        return np.ones(len(forecast))
+    def unit(cases: Cases) -> Floats:
+        return np.ones(len(cases.forecast))
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        stated, values = _stated(cases.forecast)
-        apart = np.abs(_EVEN_GRID[:, None] - stated).min(axis=1) > 0.1
-        grid, unit = np.union1d(stated, _EVEN_GRID[apart]), cls.unit(cases.forecast)
-        shifts = [
-            fit_residual_map(cases, _along(stated, values, at[None])[:, 0], unit).residuals(at)[0]
-            for at in grid[:, None]
-        ]
+        """The shift at the level τ is the τ-quantile of (outcome − stated τ-quantile) / unit."""
+        stated_scores, stated = _stated_quantiles(cases)
+        gaps = np.abs(_EVEN_GRID[:, None] - stated_scores).min(axis=1)
+        grid, unit = np.union1d(stated_scores, _EVEN_GRID[gaps > _LEAST_GAP]), cls.unit(cases)
+        shifts = []
+        for score in grid:
+            quantile = _interpolate(stated_scores, stated, np.array([[score]]))[:, 0]
+            residual_map = fit_residual_map(cases, quantile, unit)
+            shifts.append(residual_map.residuals(np.array([score]))[0])
         return cls(grid, np.array(shifts))
 
     @classmethod
     def bases(cls, spec: Spec) -> tuple[Claim, ...]:
-        return _bases(spec.levels or Claim.around(spec.level or DEFAULT_LEVEL), spec.level)
+        return _stated_pairs(spec.levels or Claim.around(spec.level or DEFAULT_LEVEL), spec.level)
 
     def band(self, cases: Cases, base: Claim) -> Band:
-        levels, values = cases.forecast.levels, _stated(cases.forecast)[1]
-        lower, upper = (values[:, levels.index(level)] for level in base)
-        return Band(lower, upper, self.unit(cases.forecast))
+        levels, (_, stated) = cases.forecast.levels, _stated_quantiles(cases)
+        lower, upper = stated[:, levels.index(base.low)], stated[:, levels.index(base.high)]
+        return Band(lower, upper, self.unit(cases))
 
     def values(self, cases: Cases, normal_scores: Floats) -> Floats:
-        (scores, stated), unit = _stated(cases.forecast), self.unit(cases.forecast)
-        values = np.empty((len(cases), normal_scores.shape[1]))
+        """The repaired quantiles at these normal scores: (rows, n), or (1, n) for all rows."""
+        stated_scores, stated = _stated_quantiles(cases)
+        unit, quantiles = self.unit(cases), np.empty((len(cases), normal_scores.shape[1]))
 
         def fill(chunk: slice) -> None:
-            moved = _along(scores, stated[chunk], self.grid[None, :])
-            moved += unit[chunk, None] * self.shifts
-            moved.sort(axis=1)  # so that quantiles never cross
-            asked = normal_scores if len(normal_scores) == 1 else normal_scores[chunk]
-            values[chunk] = _along(self.grid, moved, asked)
+            on_grid = _interpolate(stated_scores, stated[chunk], self.grid[None, :])
+            on_grid += unit[chunk, None] * self.shifts
+            on_grid.sort(axis=1)  # so that quantiles never cross
+            wanted = normal_scores if len(normal_scores) == 1 else normal_scores[chunk]
+            quantiles[chunk] = _interpolate(self.grid, on_grid, wanted)
 
         map_chunks(fill, len(cases), len(self.grid))
-        return values
+        return quantiles
 
     def residuals(self, cases: Cases) -> Floats:
-        low, middle, high = self.values(cases, np.array([[-1.0, 0.0, 1.0]])).T
-        return standardised(cases.outcome - middle, high - low)
+        """(outcome − median) / (the width between the normal scores −1 and 1)."""
+        low, median, high = self.values(cases, np.array([[-1.0, 0.0, 1.0]])).T
+        return standardised(cases.outcome - median, high - low)
 
     def loss(self, train: Cases, test: Cases, level: float) -> Floats:
-        base = _base_for(train.forecast, level)
+        base = _nearest_pair(train, level)
         return self.interval_loss(train, test, base, scored_level(train, level))
 
     def meaning(self, cases: Cases, level: float) -> str:
@@ -97,11 +107,11 @@ class QuantileMethod(NumberMethod):
                 f"The outcome fell below its {level_text(lone.quantile)} quantile "
                 f"{percent(below)} of the time. That quantile moves by one amount in every row."
             )
-        base = _base_for(cases.forecast, level)
-        fault = "It stated one quantile, and no interval."
-        if base.stated:
-            fault = coverage_fault(cases, self.band(cases, base), base.stated)
-        return f"{fault} {self.how_ends_move}"
+        base = _nearest_pair(cases, level)
+        if not base.stated:
+            return f"It stated one quantile, and no interval. {self.how_ends_move}"
+        lower, upper, _ = self.band(cases, base)
+        return f"{coverage_fault(cases, lower, upper, base.stated)} {self.how_ends_move}"
 
     def check(self, schema: Schema) -> None:
         spaced = len(self.grid) >= 2 and (np.diff(self.grid) > 1e-12).all()
@@ -109,45 +119,10 @@ class QuantileMethod(NumberMethod):
         require(len(self.shifts) == len(self.grid), "a shift for each point of its grid")
 
 
-def _bases(levels: tuple[float, ...], asked: float | None) -> tuple[Claim, ...]:
-    """The stated pairs that come nearest to the usual levels, and to the one asked for."""
-    pairs = set()
-    for level in (*USUAL_LEVELS, asked or DEFAULT_LEVEL):
-        low, high = (
-            int(np.abs(np.array(levels) - end).round(9).argmin()) for end in Claim.around(level)
-        )
-        pairs.add(Claim(levels[low], levels[high]))
-    return tuple(sorted(pairs))
-
-
-def _base_for(forecast: Any, level: float) -> Claim:
-    bases = _bases(forecast.levels, level)
-    return bases[nearest_base(bases, level, "both")]
-
-
-def _stated(forecast: Any) -> tuple[Floats, Floats]:
-    """The normal score of each stated level, and the (rows, levels) quantiles, uncrossed."""
-    from scipy.special import ndtri
-
-    values = forecast.values
-    crossed = (values[:, 1:] < values[:, :-1]).any()
-    return ndtri(forecast.levels), np.sort(values, axis=1) if crossed else values
-
-
-def _along(known: Floats, values: Floats, wanted: Floats) -> Floats:
-    """Each row's values, linear between the `known` points and past them, at `wanted`."""
-    if len(known) == 1:
-        return values + np.zeros_like(wanted)
-    segment = np.clip(known.searchsorted(wanted, "right") - 1, 0, len(known) - 2)
-    share = (wanted - known[segment]) / (known[segment + 1] - known[segment])
-    low, high = (np.take_along_axis(values, at, axis=1) for at in (segment, segment + 1))
-    between = low + share * (high - low)
-    # Rounding must not lift a value past the next point's.
-    return np.asarray(np.minimum(between, high, out=between, where=share <= 1))
-
-
 @dataclass(frozen=True, eq=False)
 class ConformalQuantiles(QuantileMethod):
+    """Conformalised quantile regression with one correction for both ends."""
+
     name = "conformal"
     how_ends_move = "Both ends move by the same amount."
 
@@ -169,9 +144,46 @@ class Proportional(QuantileMethod):
     how_ends_move = "Its ends move in proportion to its width."
 
     @staticmethod
-    def unit(forecast: Any) -> Floats:
-        return np.asarray(forecast.spread)
+    def unit(cases: Cases) -> Floats:
+        return np.asarray(cases.forecast.spread)
 
     @classmethod
     def competes(cls, cases: Cases) -> bool:
         return bool(cases.forecast.spread.any())
+
+
+def _stated_pairs(levels: tuple[float, ...], asked: float | None) -> tuple[Claim, ...]:
+    """The pairs of stated levels nearest to the usual central intervals, and to the one asked."""
+
+    def nearest_stated(level: float) -> float:
+        return levels[int(np.abs(np.array(levels) - level).round(9).argmin())]
+
+    wanted = map(Claim.around, (*USUAL_LEVELS, asked or DEFAULT_LEVEL))
+    return tuple(sorted({Claim(nearest_stated(low), nearest_stated(high)) for low, high in wanted}))
+
+
+def _nearest_pair(cases: Cases, level: float) -> Claim:
+    pairs = _stated_pairs(cases.forecast.levels, level)
+    return pairs[nearest_base(pairs, level, "both")]
+
+
+def _stated_quantiles(cases: Cases) -> tuple[Floats, Floats]:
+    """The normal score of each stated level, and the (rows, levels) quantiles, uncrossed."""
+    from scipy.special import ndtri
+
+    levels, values = cases.forecast.levels, cases.forecast.values
+    crossed = (values[:, 1:] < values[:, :-1]).any()
+    return ndtri(levels), np.sort(values, axis=1) if crossed else values
+
+
+def _interpolate(points: Floats, values: Floats, wanted: Floats) -> Floats:
+    """Each row's `values` at `points`, interpolated and extrapolated linearly to `wanted`."""
+    if len(points) == 1:
+        return values + np.zeros_like(wanted)
+    segment = np.clip(points.searchsorted(wanted, "right") - 1, 0, len(points) - 2)
+    fraction = (wanted - points[segment]) / (points[segment + 1] - points[segment])
+    low = np.take_along_axis(values, segment, axis=1)
+    high = np.take_along_axis(values, segment + 1, axis=1)
+    interpolated = low + fraction * (high - low)
+    # Rounding must not lift a value past the next point's.
+    return np.asarray(np.minimum(interpolated, high, out=interpolated, where=fraction <= 1))

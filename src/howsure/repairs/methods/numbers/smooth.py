@@ -1,8 +1,14 @@
-"""The method whose centre and width follow the prediction."""
+"""The method whose bias and width are smooth functions of the prediction.
+
+It is a location-scale model: outcome = centre + unit × z. The quantiles of z are empirical, kept in
+`knots` (a *residual map*). A *band* is the interval that a conformal threshold widens, in multiples
+of the unit, and its *base* is its pair of quantile levels. The *limits* are a floor and a ceiling
+that no outcome can pass.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -15,19 +21,27 @@ from howsure.maths.types import Floats
 from howsure.repairs.conformal.bands import Band
 from howsure.repairs.methods.numbers.base import fit_residual_map, usual_bases
 from howsure.repairs.methods.numbers.ensemble import Padded
-from howsure.repairs.methods.numbers.location_scale import (
-    LocationScaleMethod,
-    figure,
-    stated_spread,
-)
+from howsure.repairs.methods.numbers.location_scale import LocationScaleMethod, stated_spread
+from howsure.repairs.methods.wording import figure
 
-_FEWEST_CASES = 200
-_MOST_CENSORED = 0.15
+_FEWEST_CASES = 200  # with fewer, the curves are mostly noise
+_MOST_CENSORED = 0.15  # the curves take an outcome on a limit as exact, which `regression` does not
+
+
+def fit_curves(cases: Cases, mean: Floats) -> tuple[ResidualMap, Curves]:
+    """The curves around this mean and the stated spread, and the residual map that they leave."""
+    spread = stated_spread(cases.forecast)
+    curves = Curves.fit(mean, spread, cases.outcome, cases.counts, cases.output_count)
+    return fit_residual_map(cases, *curves.locate(mean, spread)), curves
 
 
 @dataclass(frozen=True, eq=False)
 class Smooth(LocationScaleMethod):
-    """It holds `Curves`. A band starts from the residuals' quantiles, so it can lean."""
+    """centre = mean + shift(mean), and log unit = f(mean) + g(spread).
+
+    The three curves are penalised linear splines. At the knots `means`, shift is `shifts` and f is
+    `by_mean`. At the knots `spreads`, g is `by_spread`.
+    """
 
     means: Floats
     shifts: Floats
@@ -40,14 +54,8 @@ class Smooth(LocationScaleMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        return cls.around(cases, cases.forecast.center, stated_spread(cases.forecast))
-
-    @classmethod
-    def around(cls, cases: Cases, mean: Floats, spread: Floats, *more: Any) -> Self:
-        """Fitted to any mean and spread for these rows. `more` are the fields of a subclass."""
-        curves = Curves.fit(mean, spread, cases.outcome, cases.counts, cases.output_count)
-        residuals = fit_residual_map(cases, *curves.locate(mean, spread))
-        return cls(residuals.knots, residuals.reach, *curves, *more)
+        residual_map, curves = fit_curves(cases, cases.forecast.center)
+        return cls(residual_map.knots, residual_map.reach, *curves)
 
     @property
     def curves(self) -> Curves:
@@ -55,41 +63,48 @@ class Smooth(LocationScaleMethod):
 
     @classmethod
     def competes(cls, cases: Cases) -> bool:
-        """Not where many outcomes lie on a limit: `regression` takes those as censored."""
+        """Whether it should be among the methods that cross-validation compares."""
         if cases.effective < _FEWEST_CASES or not np.ptp(cases.forecast.center):
             return False
-        if len(cases) < AMPLE_ROWS and cases.schema.can(Ability.MEMBERS) and Padded.presumed(cases):
-            return False  # a win by luck would cost members that look right their shape
-        return cases.mean(np.isin(cases.outcome, cases.limits).astype(float)) < _MOST_CENSORED
+        # An ensemble that passes a rank test would lose its shape to a win by chance.
+        small_ensemble = len(cases) < AMPLE_ROWS and cases.schema.can(Ability.MEMBERS)
+        if small_ensemble and Padded.suits_without_contest(cases):
+            return False
+        on_a_limit = np.isin(cases.outcome, cases.limits)
+        return cases.mean(on_a_limit.astype(float)) < _MOST_CENSORED
 
     @classmethod
     def bases(cls, spec: Spec) -> tuple[Claim, ...]:
         return usual_bases(spec)
 
     def locate(self, cases: Cases) -> tuple[Floats, Floats]:
+        """Each row's centre and unit."""
         return self.curves.locate(cases.forecast.center, stated_spread(cases.forecast))
 
     def band(self, cases: Cases, base: Claim) -> Band:
-        if base not in self._ends:
+        """The repaired quantiles at the base's two levels, so skewed errors get a skewed band."""
+        if base not in self._residual_ends:
             from scipy.special import ndtri
 
-            self._ends[base] = ResidualMap(1.0, self.knots, self.reach).residuals(ndtri(base))
-        (center, unit), (low, high) = self.locate(cases), self._ends[base]
+            self._residual_ends[base] = self.residual_quantiles(ndtri(base))
+        low, high = self._residual_ends[base]
+        center, unit = self.locate(cases)
         return Band(center + low * unit, center + high * unit, unit)
 
     @cached_property
-    def _ends(self) -> dict[Claim, Floats]:
+    def _residual_ends(self) -> dict[Claim, Floats]:
+        """A cache of each base's two quantiles of z."""
         return {}
 
     def meaning(self, cases: Cases, level: float) -> str:
-        narrow, wide = self.by_mean.argmin(), self.by_mean.argmax()
-        times = float(np.exp(self.by_mean[wide] - self.by_mean[narrow]))
-        said = f"{super().meaning(cases, level)} The centre and the width now follow the prediction"
-        if times < 1.1:
-            return said + "."
+        narrowest, widest = self.by_mean.argmin(), self.by_mean.argmax()
+        ratio = float(np.exp(self.by_mean[widest] - self.by_mean[narrowest]))
+        text = f"{super().meaning(cases, level)} The centre and the width now follow the prediction"
+        if ratio < 1.1:
+            return text + "."
         return (
-            f"{said}: {figure(times, 2)} times as wide at {figure(self.means[wide])} as at "
-            f"{figure(self.means[narrow])}."
+            f"{text}: {figure(ratio, 2)} times as wide at {figure(self.means[widest])} as at "
+            f"{figure(self.means[narrowest])}."
         )
 
     def check(self, schema: Schema) -> None:

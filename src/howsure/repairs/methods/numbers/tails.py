@@ -1,4 +1,10 @@
-"""The method that keeps each row's stated tails."""
+"""The method for a Student-t forecast that keeps each row's degrees of freedom.
+
+A row states outcome = centre + spread × t, where t has that row's *standard* distribution.
+`fit_residual_map` gives the empirical quantiles of standardised errors, looked up by normal score.
+A *band* is what a conformal threshold widens, in multiples of its *unit*, and a *base* is the pair
+of quantile levels that it stands for.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -17,21 +23,19 @@ from howsure.repairs.methods.numbers.base import (
     standardised,
     usual_bases,
 )
-from howsure.repairs.methods.numbers.location_scale import (
-    centre_and_spread_faults,
-    spread_is_a_unit,
-)
+from howsure.repairs.methods.numbers.location_scale import spread_can_be_unit
+from howsure.repairs.methods.wording import centre_and_spread_faults
 
 _MATCHED_LEVEL = 0.9
-# A shape stands unless a share is off by this much of its tail, and these standard errors besides.
-_SLACK, _STANDARD_ERRORS = 0.1, 3.0
+# The stated shape fails if a rate is off by this share of its tail, plus these standard errors.
+_TOLERANCE, _STANDARD_ERRORS = 0.1, 3.0
 
 
 @dataclass(frozen=True, eq=False)
 class StatedTails(DistributionMethod):
-    """The stated distribution, moved by `shift` spreads and stretched by `factor`.
+    """outcome = centre + spread × (shift + factor × t).
 
-    A map of the residuals would give all rows one shape, and normal tails past the last of them.
+    Empirical residuals would give all rows one shape, and normal tails past the last of them.
     """
 
     shift: float
@@ -45,27 +49,30 @@ class StatedTails(DistributionMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        """Match the median, and the distance between two quantiles either side of it."""
+        """The shift matches the median, and the factor the range from 10% to 90%."""
         from scipy.special import ndtri
 
         center, spread = cases.forecast.center, cases.forecast.spread
         (shift,) = fit_residual_map(cases, center, spread).residuals(np.zeros(1))
-        unit = spread * cases.forecast.standard_quantile(_MATCHED_LEVEL)
-        ends = ndtri([1 - _MATCHED_LEVEL, _MATCHED_LEVEL])
-        low, high = fit_residual_map(cases, center + shift * spread, unit).residuals(ends)
+        half_range = spread * cases.forecast.standard_quantile(_MATCHED_LEVEL)
+        residual_map = fit_residual_map(cases, center + shift * spread, half_range)
+        low, high = residual_map.residuals(ndtri([1 - _MATCHED_LEVEL, _MATCHED_LEVEL]))
         return cls(float(shift), float(high - low) / 2 or 1.0)
 
     @classmethod
     def competes(cls, cases: Cases) -> bool:
-        """Only where the outcomes bear the shape out: the contest's scores hardly see it."""
-        if not spread_is_a_unit(cases):
+        """Whether, once shifted and scaled, every stated interval and quantile has its stated rate.
+
+        Only then does it enter cross-validation, whose scores would hardly see a wrong tail.
+        """
+        if not spread_can_be_unit(cases):
             return False
         step, forecast = cls.fit(cases), cases.forecast
         error = (cases.outcome - forecast.center - step.shift * forecast.spread) / step.factor
         for share in forecast.shares(forecast.center + error):
-            stated = share.claim.stated
+            stated, observed = share.claim.stated, cases.mean(share.strict)
             noise = _STANDARD_ERRORS * np.sqrt(stated * (1 - stated) / cases.effective)
-            if abs(cases.mean(share.strict) - stated) > noise + _SLACK * min(stated, 1 - stated):
+            if abs(observed - stated) > noise + _TOLERANCE * min(stated, 1 - stated):
                 return False
         return True
 
@@ -74,11 +81,13 @@ class StatedTails(DistributionMethod):
         return usual_bases(spec)
 
     def band(self, cases: Cases, base: Claim) -> Band:
+        """The centre, with the stated interval's half-width as its unit."""
         forecast = cases.forecast
-        unit = forecast.spread * forecast.standard_quantile(base.high)
-        return Band(forecast.center, forecast.center, unit)
+        half_width = forecast.spread * forecast.standard_quantile(base.high)
+        return Band(forecast.center, forecast.center, half_width)
 
     def values(self, cases: Cases, normal_scores: Floats) -> Floats:
+        """The repaired quantiles at the levels Φ(normal_scores)."""
         from scipy.special import ndtr
 
         forecast = cases.forecast
@@ -86,6 +95,7 @@ class StatedTails(DistributionMethod):
         return np.asarray(forecast.center[:, None] + forecast.spread[:, None] * z)
 
     def residuals(self, cases: Cases) -> Floats:
+        """The probability integral transform of each outcome, under the repaired distribution."""
         forecast = cases.forecast
         z = standardised(cases.outcome - forecast.center, forecast.spread)
         return np.asarray(forecast.standard_cdf((z - self.shift) / self.factor))

@@ -1,13 +1,15 @@
-"""The methods for the probability of an event."""
+"""Recalibration of the probability p of an event.
+
+`cases.counts` are the rows' weights. Each method's fields are its saved parameters, and its `check`
+validates those of a loaded file.
+"""
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 import numpy as np
 
-from howsure.common.text import percent
 from howsure.data.cases import Cases
 from howsure.data.schema import Schema
 from howsure.errors import require
@@ -23,9 +25,15 @@ from howsure.maths.isotonic import (
 )
 from howsure.maths.logistic import fit_logistic
 from howsure.maths.types import Floats
-from howsure.repairs.methods.base import NEAREST, ProbabilityMethod, rising, uncertain
+from howsure.repairs.methods.base import (
+    LEAST_PROBABILITY,
+    ProbabilityMethod,
+    clip_probability,
+    is_sorted,
+)
+from howsure.repairs.methods.wording import probability_faults
 
-_FARTHEST_LOGIT = -math.log(NEAREST)
+_LARGEST_LOGIT = -math.log(LEAST_PROBABILITY)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,57 +41,7 @@ class EventMethod(ProbabilityMethod):
     needs = Ability.EVENT
 
     def meaning(self, cases: Cases, level: float) -> str:
-        stated, repaired = cases.forecast.prob, self.probabilities(cases)
-        moved = np.abs(repaired - stated)
-        if moved.max() < 1e-6:
-            return "The probabilities hardly change."
-        telling = np.flatnonzero(moved >= moved.mean() / 10)
-        order = telling[np.argsort(stated[telling])]
-        low, high = order[len(order) // 10], order[-1 - len(order) // 10]
-        moves = [f"{percent(stated[at])} becomes {percent(repaired[at])}" for at in (low, high)]
-        rises = repaired[[low, high]] > stated[[low, high]]
-        if abs(repaired[high] - repaired[low]) < (stated[high] - stated[low]) / 20:
-            fault = "said next to nothing, and are now nearly constant"
-        elif repaired[low] > repaired[high]:
-            fault = "pointed the wrong way"
-        elif rises[0] == rises[1]:
-            fault = "were too low" if rises[0] else "were too high"
-        else:
-            fault = "were too far apart" if rises[0] else "were too close together"
-        return f"The probabilities {fault}: {', and '.join(dict.fromkeys(moves))}."
-
-
-@dataclass(frozen=True, eq=False)
-class LogitMethod(EventMethod):
-    """Logits are held between `lowest` and `highest`, which stand in for 0 and for 1."""
-
-    lowest: float
-    highest: float
-
-    @staticmethod
-    def ends(forecast: Binary) -> tuple[float, float]:
-        """A stated 0 or 1 is a rounded value: it counts as twice the odds of its nearest one."""
-        logits = _logits(forecast)
-
-        def end(side: Floats) -> float:
-            finite = np.isfinite(side)
-            farthest = float(side.max(where=finite, initial=0.0)) + math.log(2)
-            return farthest if (side == np.inf).any() else max(farthest, _FARTHEST_LOGIT)
-
-        return -end(-logits), end(logits)
-
-    @staticmethod
-    def logits(forecast: Binary, lowest: float, highest: float) -> Floats:
-        return _logits(forecast).clip(lowest, highest)
-
-    def check(self, schema: Schema) -> None:
-        require(self.lowest < 0 < self.highest, "lowest below 0 and highest above it")
-
-
-def _logits(forecast: Binary) -> Floats:
-    from scipy.special import logit
-
-    return np.asarray(logit(forecast.prob)) if forecast.logit is None else forecast.logit
+        return probability_faults(cases.forecast.prob, self.probabilities(cases))
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,9 +62,49 @@ class Unchanged(EventMethod):
         return "The probabilities stay as they are."
 
 
+def _logits(forecast: Binary) -> Floats:
+    """log(p / (1 − p)): as stated, if the forecast was given as logits."""
+    from scipy.special import logit
+
+    return np.asarray(logit(forecast.prob)) if forecast.logit is None else forecast.logit
+
+
+def _largest_logit(logits: Floats) -> float:
+    """The finite logit that will stand in for a probability of 1.
+
+    A stated 1 is a rounded value, so it counts as twice the largest finite odds. If no row states
+    1, the bound is also far enough out to leave later probabilities as they are.
+    """
+    twice_the_odds = float(logits.max(where=np.isfinite(logits), initial=0.0)) + math.log(2)
+    if (logits == np.inf).any():
+        return twice_the_odds
+    return max(twice_the_odds, _LARGEST_LOGIT)
+
+
+def _clipped_logits(forecast: Binary) -> tuple[Floats, float, float]:
+    """Finite logits to fit on, with the lowest and the highest that are allowed."""
+    logits = _logits(forecast)
+    lowest, highest = -_largest_logit(-logits), _largest_logit(logits)
+    return logits.clip(lowest, highest), lowest, highest
+
+
+@dataclass(frozen=True, eq=False)
+class LogitMethod(EventMethod):
+    """Logits are clipped to `lowest` and `highest`, which stand in for p = 0 and for p = 1."""
+
+    lowest: float
+    highest: float
+
+    def logits(self, cases: Cases) -> Floats:
+        return _logits(cases.forecast).clip(self.lowest, self.highest)
+
+    def check(self, schema: Schema) -> None:
+        require(self.lowest < 0 < self.highest, "lowest below 0 and highest above it")
+
+
 @dataclass(frozen=True, eq=False)
 class Platt(LogitMethod):
-    """Platt scaling: a straight line through the logits."""
+    """Platt scaling: the repaired logit is slope × logit(p) + intercept, by logistic regression."""
 
     slope: float
     intercept: float
@@ -115,23 +113,23 @@ class Platt(LogitMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        ends = cls.ends(cases.forecast)
-        features = np.stack([cls.logits(cases.forecast, *ends), np.ones(len(cases))])
-        found = fit_logistic(features, cases.outcome, cases.counts, np.array([1.0, 0.0]))
-        return cls(*ends, *found.tolist())
+        logits, lowest, highest = _clipped_logits(cases.forecast)
+        design, identity_map = np.stack([logits, np.ones(len(cases))]), np.array([1.0, 0.0])
+        slope, intercept = fit_logistic(design, cases.outcome, cases.counts, identity_map).tolist()
+        return cls(lowest, highest, slope, intercept)
 
     def probabilities(self, cases: Cases) -> Floats:
         from scipy.special import expit
 
-        logits = self.logits(cases.forecast, self.lowest, self.highest)
-        return uncertain(expit(self.slope * logits + self.intercept))
+        return clip_probability(expit(self.slope * self.logits(cases) + self.intercept))
 
 
 @dataclass(frozen=True, eq=False)
 class Beta(LogitMethod):
     """Beta calibration (Kull, Silva Filho and Flach 2017): a slope for each end of the scale.
 
-    The repaired logit is low_slope × log(p) − high_slope × log(1 − p) + intercept."""
+    The repaired logit is low_slope × log(p) − high_slope × log(1 − p) + intercept.
+    """
 
     low_slope: float
     high_slope: float
@@ -141,34 +139,40 @@ class Beta(LogitMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        ends = cls.ends(cases.forecast)
-        features = np.stack([*_logs(cls.logits(cases.forecast, *ends)), np.ones(len(cases))])
-        start, free = np.array([1.0, 1.0, 0.0]), np.ones(3, dtype=bool)
+        """By logistic regression. To keep the map monotone, a negative slope is refitted as 0."""
+        logits, lowest, highest = _clipped_logits(cases.forecast)
+        design = np.stack([*_beta_terms(logits), np.ones(len(cases))])
+        identity_map, free = np.array([1.0, 1.0, 0.0]), np.ones(3, dtype=bool)
         while True:
-            found = np.zeros(3)
-            found[free] = fit_logistic(features[free], cases.outcome, cases.counts, start[free])
-            if found[:2].min() >= 0:
-                return cls(*ends, *found.tolist())
-            free[found[:2].argmin()] = False  # a negative slope would bend the map back
+            coefficients = np.zeros(3)
+            coefficients[free] = fit_logistic(
+                design[free], cases.outcome, cases.counts, identity_map[free]
+            )
+            slopes = coefficients[:2]
+            if slopes.min() >= 0:
+                return cls(lowest, highest, *coefficients.tolist())
+            free[slopes.argmin()] = False
 
     def probabilities(self, cases: Cases) -> Floats:
         from scipy.special import expit
 
-        low, high = _logs(self.logits(cases.forecast, self.lowest, self.highest))
-        return uncertain(expit(self.low_slope * low + self.high_slope * high + self.intercept))
+        low, high = _beta_terms(self.logits(cases))
+        logits = self.low_slope * low + self.high_slope * high + self.intercept
+        return clip_probability(expit(logits))
 
     def check(self, schema: Schema) -> None:
         super().check(schema)
         require(min(self.low_slope, self.high_slope) >= 0, "no negative slope")
 
 
-def _logs(logits: Floats) -> tuple[Floats, Floats]:
+def _beta_terms(logits: Floats) -> tuple[Floats, Floats]:
+    """log(p) and −log(1 − p), from the logits so that neither end loses precision."""
     return -np.logaddexp(0, -logits), np.logaddexp(0, logits)
 
 
 @dataclass(frozen=True, eq=False)
 class Isotonic(EventMethod):
-    """Isotonic regression: the closest rising map, linear between its steps."""
+    """Isotonic regression: the least-squares rising map, linear between its steps."""
 
     stated: Floats
     repaired: Floats
@@ -177,39 +181,45 @@ class Isotonic(EventMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
+        """Each step gives two knots: its first and its last stated probability."""
         prob, outcome = cases.forecast.prob, cases.outcome
         if cases.weights is None:
             steps = steps_of_rows(prob, outcome)
         else:
             steps = isotonic_steps(pool_binary(prob, outcome, cases.counts))
         # A step with no event, or nothing but events, is given half a row of the other sort.
-        rate, half = steps.rate.copy(), 0.5 / (steps.weight + 1)
+        rate, half_row = steps.rate.copy(), 0.5 / (steps.weight + 1)
         never, always = steps.rate <= 0, steps.rate >= 1 - 1e-12
-        rate[never] = min(half[0], rate[~never].min(initial=1.0))
-        rate[always] = max(1 - half[-1], rate[~always].max(initial=0.0))
-        stated, first = np.unique(np.column_stack([steps.first, steps.last]), return_index=True)
-        return cls(stated, np.maximum.accumulate(uncertain(rate))[first // 2])
+        rate[never] = min(half_row[0], rate[~never].min(initial=1.0))
+        rate[always] = max(1 - half_row[-1], rate[~always].max(initial=0.0))
+        rate = np.maximum.accumulate(clip_probability(rate))
+        knots, position = np.unique(np.column_stack([steps.first, steps.last]), return_index=True)
+        step_of_knot = position // 2
+        return cls(knots, rate[step_of_knot])
 
     def probabilities(self, cases: Cases) -> Floats:
-        return through_table(partial(_between, self.stated, self.repaired), cases.forecast.prob)
+        return through_table(self._interpolated, cases.forecast.prob)
+
+    def _interpolated(self, prob: Floats) -> Floats:
+        repaired = np.interp(prob, self.stated, self.repaired)
+        # Between subnormal neighbours the slope overflows.
+        return np.asarray(np.minimum(repaired, self.repaired[-1]))
 
     def check(self, schema: Schema) -> None:
         stated, repaired = self.stated, self.repaired
         require(0 < len(stated) == len(repaired), "a repaired value for each stated one")
-        require(rising(stated) and stated[0] >= 0 and stated[-1] <= 1, "rising stated values")
-        require(rising(repaired) and repaired[0] > 0 and repaired[-1] < 1, "rising probabilities")
-
-
-def _between(stated: Floats, repaired: Floats, prob: Floats) -> Floats:
-    # Between subnormal neighbours the slope overflows.
-    return np.asarray(np.minimum(np.interp(prob, stated, repaired), repaired[-1]))
+        require(is_sorted(stated) and stated[0] >= 0 and stated[-1] <= 1, "rising stated values")
+        inside = repaired[0] > 0 and repaired[-1] < 1
+        require(is_sorted(repaired) and inside, "rising probabilities")
 
 
 @dataclass(frozen=True, eq=False)
 class VennAbers(EventMethod):
-    """Venn-Abers: isotonic regression with the new row added as each outcome in turn.
+    """Venn-Abers: isotonic regression with the new row added as a 0 (lower), then as a 1 (upper).
 
-    The two fits are merged as upper / (1 − lower + upper), which has the least regret."""
+    Each fit is a step function of p. They are merged as upper / (1 − lower + upper), which has the
+    least worst-case regret in log loss.
+    """
 
     lower_edges: Floats
     lower_rates: Floats
@@ -220,9 +230,8 @@ class VennAbers(EventMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        pooled = pool_binary(
-            cases.forecast.prob, cases.outcome, None if cases.weights is None else cases.counts
-        )
+        weights = None if cases.weights is None else cases.counts
+        pooled = pool_binary(cases.forecast.prob, cases.outcome, weights)
         return cls(*lower_steps(pooled), *upper_steps(pooled))
 
     def probabilities(self, cases: Cases) -> Floats:
@@ -231,12 +240,13 @@ class VennAbers(EventMethod):
     def _merged(self, prob: Floats) -> Floats:
         lower = self.lower_rates[self.lower_edges.searchsorted(prob, "right")]
         upper = self.upper_rates[self.upper_edges.searchsorted(prob, "left")]
-        return uncertain(upper / (1 - lower + upper))
+        return clip_probability(upper / (1 - lower + upper))
 
     def check(self, schema: Schema) -> None:
         sides = (self.lower_edges, self.lower_rates), (self.upper_edges, self.upper_rates)
         for edges, rates in sides:
             require(len(rates) == len(edges) + 1, "one more rate than edges")
-            require(rising(edges) and rising(rates), "its edges and rates in rising order")
-            require(all(((v >= 0) & (v <= 1)).all() for v in (edges, rates)), "values from 0 to 1")
+            require(is_sorted(edges) and is_sorted(rates), "its edges and rates in rising order")
+            values = np.concatenate([edges, rates])
+            require(((values >= 0) & (values <= 1)).all(), "values from 0 to 1")
         require(self.upper_rates[0] > 0, "upper rates above 0")

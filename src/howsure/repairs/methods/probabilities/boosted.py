@@ -1,4 +1,8 @@
-"""Probabilities corrected row by row, from the features."""
+"""Probabilities corrected row by row: gradient-boosted trees on the features add to the logits.
+
+With 3 to 20 classes, every class's logit gets a correction. Otherwise one class's does, the
+*corrected class*: the event itself, or with many classes each row's likeliest.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,26 +17,28 @@ from howsure.maths.boosting import Folded, boost
 from howsure.maths.logistic import softmax
 from howsure.maths.trees import MOST_LEAVES, Trees
 from howsure.maths.types import Floats, Ints
-from howsure.repairs.methods.base import ProbabilityMethod, uncertain
+from howsure.repairs.methods.base import Method, ProbabilityMethod, clip_probability
 from howsure.repairs.methods.boosted import (
-    NOTHING_MATTERED,
     BoostedMethod,
-    ByRow,
     CrossFitResult,
-    Inputs,
+    TreeInputs,
+    ValuesByRow,
     input_count,
     shares_by_feature,
-    what_mattered,
 )
 from howsure.repairs.methods.probabilities.binary import Unchanged
+from howsure.repairs.methods.wording import NO_FEATURE_MATTERED, leading_features
 
-_MOST_CLASSES = 20  # past so many, only the top class is corrected
-_LOGITS = {"num_leaves": MOST_LEAVES, "extra_trees": True, "lambda_l2": 10}
+_MOST_CLASSES = 20  # each corrected class costs a tree in every round
+_TREE_SETTINGS = {"num_leaves": MOST_LEAVES, "extra_trees": True, "lambda_l2": 10}
 
 
 @dataclass(frozen=True, eq=False)
 class BoostedProbabilities(BoostedMethod, ProbabilityMethod):
-    """`trees` add to the logits of `start`: of every class, or of just one of two or many."""
+    """`trees` add to the logits of `start`, the recalibration that uses no features.
+
+    `shares` are each feature's share of the trees' gain.
+    """
 
     start: ProbabilityMethod
     trees: Trees
@@ -41,76 +47,86 @@ class BoostedProbabilities(BoostedMethod, ProbabilityMethod):
     needs = Ability.PROBABILITIES
 
     @classmethod
-    def cross_fit(cls, cases: Cases, rows: Folded, start: Any) -> CrossFitResult:
+    def cross_fit(cls, cases: Cases, folds: Folded, start: Method) -> CrossFitResult:
+        """Boost from `start`'s logits. Trees are kept if they lower the out-of-fold log loss."""
         from scipy.special import logit
 
-        probs, index = uncertain(start.by_outcome(cases)), cases.outcome.astype(np.intp)
-        at, lead = np.arange(len(index)), _lead(probs)
-        if lead is None:
-            target, logits = index, np.log(probs)
+        assert isinstance(start, ProbabilityMethod)
+        probs = clip_probability(start.by_outcome(cases))
+        rows, true_class = np.arange(len(cases)), cases.outcome.astype(np.intp)
+        corrected_class = _corrected_class(probs)
+        objective: dict[str, Any]
+        if corrected_class is None:
+            target, start_logits = true_class, np.log(probs)
             objective = {"objective": "multiclass", "num_class": probs.shape[1]}
         else:
-            target, logits = index == lead, logit(probs[at, lead])
+            target = true_class == corrected_class
+            start_logits = logit(probs[rows, corrected_class])
             objective = {"objective": "binary"}
-        found = boost(
-            *_inputs(cases, probs),
-            target.astype(np.float64),
-            rows,
-            lambda by: -np.log(_corrected(probs, by)[at, index]),
-            _LOGITS | objective,
-            logits,
-        )
-        step = cls(start, found.trees, shares_by_feature(cases.schema.features, found.gains))
-        unseen = _UnseenProbabilities(ByRow(cases, _corrected(probs, found.unseen)))
-        return CrossFitResult(step, lambda _: unseen, bool(found.trees))
+
+        def log_loss(corrections: Floats) -> Floats:
+            return np.asarray(-np.log(_corrected(probs, corrections)[rows, true_class]))
+
+        inputs, settings = _inputs(cases, probs), _TREE_SETTINGS | objective
+        boosted = boost(*inputs, target.astype(np.float64), folds, log_loss, settings, start_logits)
+        step = cls(start, boosted.trees, shares_by_feature(cases.schema.features, boosted.gains))
+        out_of_fold = _OutOfFoldProbabilities(ValuesByRow(cases, _corrected(probs, boosted.unseen)))
+        return CrossFitResult(step, lambda _: out_of_fold, corrects=bool(boosted.trees))
 
     def probabilities(self, cases: Cases) -> Floats:
-        probs = uncertain(self.start.by_outcome(cases))
-        by = self.trees.sums(_inputs(cases, probs).values, _sums(probs.shape[1]))
-        return _corrected(probs, by)[:, 1 if cases.schema.can(Ability.EVENT) else slice(None)]
+        probs = clip_probability(self.start.by_outcome(cases))
+        inputs = _inputs(cases, probs).values
+        repaired = _corrected(probs, self.trees.sums(inputs, _corrections_per_row(probs.shape[1])))
+        return repaired[:, 1] if cases.schema.can(Ability.EVENT) else repaired
 
     def meaning(self, cases: Cases, level: float) -> str:
-        told = what_mattered(cases.schema.features, self.shares, "The correction depends")
-        start = f"It starts from the method {self.start.name}."
-        return f"{told or NOTHING_MATTERED} {start}"
+        features = leading_features(cases.schema.features, self.shares, "The correction depends")
+        return f"{features or NO_FEATURE_MATTERED} It starts from the method {self.start.name}."
 
     def check(self, schema: Schema) -> None:
         require(not isinstance(self.start, BoostedMethod), "a start that is not boosted")
-        sums = _sums(len(schema.spec.labels))
-        self.trees.check(input_count(schema.features) + max(sums, 2), sums)
+        corrections = _corrections_per_row(len(schema.spec.labels))
+        self.trees.check(input_count(schema.features) + max(corrections, 2), corrections)
         require(self.shares.shape == (len(schema.features),), "a share for each feature")
 
 
 @dataclass(frozen=True, eq=False)
-class _UnseenProbabilities(Unchanged):
-    found: ByRow
+class _OutOfFoldProbabilities(Unchanged):
+    """Each fitted row's probabilities by the trees that did not see it. It is never saved."""
+
+    by_row: ValuesByRow
 
     def probabilities(self, cases: Cases) -> Floats:
-        return self.found(cases)
+        return self.by_row(cases)
 
 
-def _sums(classes: int) -> int:
+def _corrections_per_row(classes: int) -> int:
     return classes if 2 < classes <= _MOST_CLASSES else 1
 
 
-def _lead(probs: Floats) -> Ints | None:
-    """The one class whose logit is corrected in each row, unless all are."""
-    if _sums(classes := probs.shape[1]) > 1:
+def _corrected_class(probs: Floats) -> Ints | None:
+    """The one class whose logit is corrected in each row, or None if all are."""
+    classes = probs.shape[1]
+    if _corrections_per_row(classes) > 1:
         return None
     return np.ones(len(probs), np.intp) if classes == 2 else probs.argmax(axis=1)
 
 
-def _inputs(cases: Cases, probs: Floats) -> Inputs:
-    if (lead := _lead(probs)) is None:
-        return Inputs.of(cases, *probs.T)
-    inputs = Inputs.of(cases, probs[np.arange(len(probs)), lead])
-    return Inputs(inputs.beside(lead).values, [*inputs.categories, inputs.values.shape[1]])
+def _inputs(cases: Cases, probs: Floats) -> TreeInputs:
+    """The features, then every probability; or the corrected class's probability and its code."""
+    corrected_class = _corrected_class(probs)
+    if corrected_class is None:
+        return TreeInputs.of(cases, *probs.T)
+    inputs = TreeInputs.of(cases, probs[np.arange(len(probs)), corrected_class])
+    categories = [*inputs.categories, inputs.values.shape[1]]
+    return TreeInputs(inputs.with_columns(corrected_class).values, categories)
 
 
-def _corrected(probs: Floats, by: Floats) -> Floats:
-    logits = np.log(probs)
-    if (lead := _lead(probs)) is None:
-        logits += by
+def _corrected(probs: Floats, corrections: Floats) -> Floats:
+    """softmax(log p + corrections)."""
+    logits, corrected_class = np.log(probs), _corrected_class(probs)
+    if corrected_class is None:
+        logits += corrections
     else:
-        logits[np.arange(len(probs)), lead] += by[:, 0]
-    return uncertain(softmax(logits))
+        logits[np.arange(len(probs)), corrected_class] += corrections[:, 0]
+    return clip_probability(softmax(logits))

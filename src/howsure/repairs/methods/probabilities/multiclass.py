@@ -1,4 +1,9 @@
-"""The methods for class probabilities."""
+"""Recalibration of class probabilities.
+
+The *logits* z of a row are the logs of its stated probabilities, less their mean. Each scaling
+method gives softmax(f(z)), with f fitted by log loss. `cases.counts` are the rows' weights. A
+method `competes` if it is among those that cross-validation compares.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -13,8 +18,12 @@ from howsure.errors import InputError, require
 from howsure.forecasts.base import Ability
 from howsure.forecasts.multiclass import Multiclass
 from howsure.maths.logistic import fit_sharpness, fit_softmax, softmax
-from howsure.maths.types import Floats
-from howsure.repairs.methods.base import NEAREST, ProbabilityMethod, uncertain
+from howsure.maths.types import Floats, Ints
+from howsure.repairs.methods.base import LEAST_PROBABILITY, ProbabilityMethod, clip_probability
+
+_HINGE_PROBABILITIES = (0.1, 0.01, 0.001)
+_MOST_VALUES_FOR_CURVED = 5_000_000  # its fit holds several copies of the probabilities
+_MOST_CLASSES_FOR_MATRIX = 30  # its parameters, and the time to fit them, grow as their square
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,43 +31,25 @@ class ClassMethod(ProbabilityMethod):
     needs = Ability.CLASSES
 
     def meaning(self, cases: Cases, level: float) -> str:
-        stated = cases.forecast.top(cases.outcome)
-        repaired = Multiclass(self.probabilities(cases), ()).top(cases.outcome)
-        said, right, says, is_right = (
-            percent(cases.mean(values))
-            for values in (stated.prob, stated.happened, repaired.prob, repaired.happened)
-        )
+        confidence, accuracy = _top_class_percents(cases, cases.forecast)
+        repaired = Multiclass(self.probabilities(cases), ())
+        new_confidence, new_accuracy = _top_class_percents(cases, repaired)
         return (
-            f"It gave its top class {said} on average, and was right {right} of the time. "
-            f"Repaired, it gives {says} and is right {is_right} of the time."
+            f"It gave its top class {confidence} on average, and was right {accuracy} of the time. "
+            f"Repaired, it gives {new_confidence} and is right {new_accuracy} of the time."
         )
 
 
-@dataclass(frozen=True, eq=False)
-class SoftmaxMethod(ClassMethod):
-    """It maps centred logs of the probabilities, which count as `least` where they are lower."""
-
-    least: float
-
-    @staticmethod
-    def least_of(forecast: Multiclass) -> float:
-        """A stated 0 is a rounded value: it counts as half the smallest other one."""
-        probs = forecast.probs
-        half = max(float(probs.min(where=probs > 0, initial=1.0)) / 2, 1e-300)
-        return min(half, NEAREST) if probs.all() else half
-
-    @staticmethod
-    def logits(forecast: Multiclass, least: float) -> Floats:
-        logs = np.log(np.maximum(forecast.probs, least, order="C"))
-        logs -= logs.mean(axis=1, keepdims=True)
-        return np.asarray(logs)
-
-    def check(self, schema: Schema) -> None:
-        require(0 < self.least < 1, "least between 0 and 1")
+def _top_class_percents(cases: Cases, forecast: Multiclass) -> tuple[str, str]:
+    """The top class's mean probability, and how often it was right."""
+    top = forecast.top(cases.outcome)
+    return percent(cases.mean(top.prob)), percent(cases.mean(top.happened))
 
 
 @dataclass(frozen=True, eq=False)
 class ConformalClasses(ClassMethod):
+    """Leave the probabilities as they are. The repair then only adds conformal sets."""
+
     name = "conformal"
     learns = False
 
@@ -70,16 +61,52 @@ class ConformalClasses(ClassMethod):
         return np.array(cases.forecast.probs)
 
     def meaning(self, cases: Cases, level: float) -> str:
-        top = cases.forecast.top(cases.outcome)
+        confidence, accuracy = _top_class_percents(cases, cases.forecast)
         return (
-            f"It gave its top class {percent(cases.mean(top.prob))} on average, and was right "
-            f"{percent(cases.mean(top.happened))} of the time. The probabilities stay as they are."
+            f"It gave its top class {confidence} on average, and was right {accuracy} of the time. "
+            "The probabilities stay as they are."
         )
+
+
+def _least_probability(probs: Floats) -> float:
+    """The value to which probabilities are raised before their logs are taken.
+
+    A stated 0 is a rounded value, so it counts as half the smallest positive one. If no row states
+    0, the value is also small enough to leave later probabilities as they are.
+    """
+    half_smallest = max(float(probs.min(where=probs > 0, initial=1.0)) / 2, 1e-300)
+    return min(half_smallest, LEAST_PROBABILITY) if probs.all() else half_smallest
+
+
+def _logits(probs: Floats, least: float) -> Floats:
+    logs = np.log(np.maximum(probs, least, order="C"))
+    logs -= logs.mean(axis=1, keepdims=True)
+    return np.asarray(logs)
+
+
+def _fitting_data(cases: Cases) -> tuple[float, Floats, Ints]:
+    """The least probability, the logits, and the position of each row's true class."""
+    probs = cases.forecast.probs
+    least = _least_probability(probs)
+    return least, _logits(probs, least), cases.outcome.astype(np.intp)
+
+
+@dataclass(frozen=True, eq=False)
+class SoftmaxMethod(ClassMethod):
+    """A map of the logits. A probability under `least` counts as `least`."""
+
+    least: float
+
+    def logits(self, cases: Cases) -> Floats:
+        return _logits(cases.forecast.probs, self.least)
+
+    def check(self, schema: Schema) -> None:
+        require(0 < self.least < 1, "least between 0 and 1")
 
 
 @dataclass(frozen=True, eq=False)
 class Temperature(SoftmaxMethod):
-    """Temperature scaling (Guo et al. 2017): one factor on every logit. The top class stays."""
+    """Temperature scaling (Guo et al. 2017): softmax(z / temperature). The top class stays."""
 
     temperature: float
 
@@ -87,12 +114,11 @@ class Temperature(SoftmaxMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        least = cls.least_of(cases.forecast)
-        logits = cls.logits(cases.forecast, least)
-        return cls(least, 1 / fit_sharpness(logits, cases.outcome.astype(np.intp), cases.counts))
+        least, logits, true_class = _fitting_data(cases)
+        return cls(least, 1 / fit_sharpness(logits, true_class, cases.counts))
 
     def probabilities(self, cases: Cases) -> Floats:
-        return uncertain(softmax(self.logits(cases.forecast, self.least) / self.temperature))
+        return clip_probability(softmax(self.logits(cases) / self.temperature))
 
     def meaning(self, cases: Cases, level: float) -> str:
         return f"{super().meaning(cases, level)} The temperature is {self.temperature:.3g}."
@@ -104,7 +130,7 @@ class Temperature(SoftmaxMethod):
 
 @dataclass(frozen=True, eq=False)
 class Vector(SoftmaxMethod):
-    """Vector scaling: a factor and a shift for each class, shrunk toward one temperature."""
+    """Vector scaling: softmax(shifts + z × factors), shrunk toward one temperature."""
 
     shifts: Floats
     factors: Floats
@@ -113,15 +139,12 @@ class Vector(SoftmaxMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        least = cls.least_of(cases.forecast)
-        logits, index = cls.logits(cases.forecast, least), cases.outcome.astype(np.intp)
-        found = fit_softmax(logits, index, cases.counts)
-        return cls(least, found.shifts, found.factors)
+        least, logits, true_class = _fitting_data(cases)
+        fitted = fit_softmax(logits, true_class, cases.counts)
+        return cls(least, fitted.shifts, fitted.factors)
 
     def probabilities(self, cases: Cases) -> Floats:
-        return uncertain(
-            softmax(self.shifts + self.logits(cases.forecast, self.least) * self.factors)
-        )
+        return clip_probability(softmax(self.shifts + self.logits(cases) * self.factors))
 
     def check(self, schema: Schema) -> None:
         super().check(schema)
@@ -129,15 +152,13 @@ class Vector(SoftmaxMethod):
         require(sizes == {len(schema.spec.labels)}, "a shift and a factor for each class")
 
 
-_KNEES = (0.1, 0.01, 0.001)
-_MOST_VALUES_IN_CONTEST = 5_000_000
-
-
 @dataclass(frozen=True, eq=False)
 class Curved(SoftmaxMethod):
     """Vector scaling whose temperature may differ between large and small probabilities.
 
-    Above each of 10%, 1% and 0.1%, every class's slope changes by one of `bends`."""
+    It is a linear spline in log p: above each of 10%, 1% and 0.1%, every class's slope changes by
+    one of `bends`.
+    """
 
     shifts: Floats
     factors: Floats
@@ -147,41 +168,39 @@ class Curved(SoftmaxMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        least = cls.least_of(cases.forecast)
-        logits, index = cls.logits(cases.forecast, least), cases.outcome.astype(np.intp)
-        found = fit_softmax(logits, index, cases.counts, extras=_past_knees(cases.forecast))
-        return cls(least, found.shifts, found.factors, found.bends)
+        least, logits, true_class = _fitting_data(cases)
+        fitted = fit_softmax(logits, true_class, cases.counts, extras=_hinges(cases.forecast.probs))
+        return cls(least, fitted.shifts, fitted.factors, fitted.bends)
 
     @classmethod
     def competes(cls, cases: Cases) -> bool:
-        """Its fit holds several copies of the probabilities."""
-        return bool(cases.forecast.probs.size <= _MOST_VALUES_IN_CONTEST)
+        return bool(cases.forecast.probs.size <= _MOST_VALUES_FOR_CURVED)
 
     def probabilities(self, cases: Cases) -> Floats:
-        mapped = self.shifts + self.logits(cases.forecast, self.least) * self.factors
-        for bend, past in zip(self.bends, _past_knees(cases.forecast), strict=True):
-            mapped += bend * past
-        return uncertain(softmax(mapped))
+        mapped = self.shifts + self.logits(cases) * self.factors
+        for bend, hinge in zip(self.bends, _hinges(cases.forecast.probs), strict=True):
+            mapped += bend * hinge
+        return clip_probability(softmax(mapped))
 
     def check(self, schema: Schema) -> None:
         super().check(schema)
         sizes = {len(self.shifts), len(self.factors)}
         require(sizes == {len(schema.spec.labels)}, "a shift and a factor for each class")
-        require(len(self.bends) == len(_KNEES), f"{len(_KNEES)} bends")
+        bends = len(_HINGE_PROBABILITIES)
+        require(len(self.bends) == bends, f"{bends} bends")
 
 
-def _past_knees(forecast: Multiclass) -> list[Floats]:
-    return [np.log(np.maximum(forecast.probs / knee, 1, order="C")) for knee in _KNEES]
-
-
-_MOST_CLASSES_IN_CONTEST = 30
+def _hinges(probs: Floats) -> list[Floats]:
+    """The spline's terms: max(log p − log k, 0) for each knot k."""
+    return [np.log(np.maximum(probs / knot, 1, order="C")) for knot in _HINGE_PROBABILITIES]
 
 
 @dataclass(frozen=True, eq=False)
 class Matrix(SoftmaxMethod):
-    """Matrix scaling: each class's logit draws on all the others, shrunk toward one temperature.
+    """Matrix scaling: softmax(shifts + z @ matrix), shrunk toward one temperature.
 
-    `matrix` is flat, row by row: a row for each stated class, a column for each repaired one."""
+    `matrix` is flat, row by row: a row for each stated class, a column for each repaired one.
+    """
 
     shifts: Floats
     matrix: Floats
@@ -196,20 +215,19 @@ class Matrix(SoftmaxMethod):
                 f"--method matrix takes up to {MAX_MATRIX_CLASSES:,} classes, and there are "
                 f"{classes:,}. Use vector or temperature."
             )
-        least = cls.least_of(cases.forecast)
-        logits, index = cls.logits(cases.forecast, least), cases.outcome.astype(np.intp)
-        found = fit_softmax(logits, index, cases.counts, mixes=True)
-        return cls(least, found.shifts, (np.diag(found.factors) + found.mixing).ravel())
+        least, logits, true_class = _fitting_data(cases)
+        fitted = fit_softmax(logits, true_class, cases.counts, mixes=True)
+        return cls(least, fitted.shifts, (np.diag(fitted.factors) + fitted.mixing).ravel())
 
     @classmethod
     def competes(cls, cases: Cases) -> bool:
-        return bool(2 < cases.forecast.classes <= _MOST_CLASSES_IN_CONTEST)
+        return bool(2 < cases.forecast.classes <= _MOST_CLASSES_FOR_MATRIX)
 
     def probabilities(self, cases: Cases) -> Floats:
         columns = self.matrix.reshape(len(self.shifts), -1).T.copy()
         # Unlike a matrix product, this adds in the same order however many rows there are.
-        mixed = np.einsum("ij,kj->ik", self.logits(cases.forecast, self.least), columns)
-        return uncertain(softmax(self.shifts + mixed))
+        mixed = np.einsum("ij,kj->ik", self.logits(cases), columns)
+        return clip_probability(softmax(self.shifts + mixed))
 
     def check(self, schema: Schema) -> None:
         super().check(schema)

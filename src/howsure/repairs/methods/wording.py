@@ -1,0 +1,102 @@
+"""The sentences from which methods build their `meaning`. Nothing is decided by them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from howsure.common.text import level_text, listed, percent
+from howsure.data.cases import Cases
+from howsure.data.schema import Feature
+from howsure.forecasts.base import Ability
+from howsure.maths.types import Bools, Floats
+
+NO_FEATURE_MATTERED = "No feature told anything about the errors."
+_MOST_FEATURES_NAMED = 4
+_LEAST_SHARE_NAMED = 0.05
+
+
+def figure(value: float, digits: int = 3) -> str:
+    """A number with a few leading digits, and no exponent at everyday sizes."""
+    if 10**digits <= abs(value) < 1e12:
+        return f"{value:,.0f}"
+    rounded = float(f"{value:.{digits}g}")
+    return f"{rounded:g}"
+
+
+def probability_faults(stated: Floats, repaired: Floats) -> str:
+    """How an event's probabilities change, shown by a low one and a high one.
+
+    The two are the 10% and 90% points of the rows that move by a tenth of the mean move or more.
+    """
+    moves = np.abs(repaired - stated)
+    if moves.max() < 1e-6:
+        return "The probabilities hardly change."
+    moved_rows = np.flatnonzero(moves >= moves.mean() / 10)
+    order = moved_rows[np.argsort(stated[moved_rows])]
+    low, high = order[len(order) // 10], order[-1 - len(order) // 10]
+    low_rises, high_rises = repaired[low] > stated[low], repaired[high] > stated[high]
+    if abs(repaired[high] - repaired[low]) < (stated[high] - stated[low]) / 20:
+        fault = "said next to nothing, and are now nearly constant"
+    elif repaired[low] > repaired[high]:
+        fault = "pointed the wrong way"
+    elif low_rises == high_rises:
+        fault = "were too low" if low_rises else "were too high"
+    else:
+        fault = "were too far apart" if low_rises else "were too close together"
+    examples = [f"{percent(stated[row])} becomes {percent(repaired[row])}" for row in (low, high)]
+    return f"The probabilities {fault}: {', and '.join(dict.fromkeys(examples))}."
+
+
+def coverage_fault(cases: Cases, lower: Floats, upper: Floats, level: float) -> str:
+    """Where the outcomes fell about a stated interval of this level."""
+    below, above = cases.outcome < lower, cases.outcome > upper
+
+    def share(rows: Bools) -> str:
+        return percent(cases.mean(rows.astype(np.float64)))
+
+    return (
+        f"Its {level_text(level)} interval held {share(~(below | above))} of the outcomes, with "
+        f"{share(below)} below it and {share(above)} above."
+    )
+
+
+def centre_and_spread_faults(cases: Cases, factor: float | None = None) -> str:
+    """The mean error, and how the stated spread compares with the errors' standard deviation.
+
+    The mean error is mentioned if it exceeds 2 standard errors and 0.1 standard deviations.
+    `factor`, where a method has estimated it, is how many times larger the spread should be.
+    """
+    forecast = cases.forecast
+    error = cases.outcome - forecast.center
+    bias = cases.mean(error)
+    error_sd = np.sqrt(cases.mean(np.square(error - bias)))
+    sentences = []
+    if abs(bias) > error_sd * max(0.1, 2 / np.sqrt(cases.effective)):
+        sentences.append(f"It ran {figure(abs(bias))} too {'low' if bias > 0 else 'high'}.")
+    if cases.schema.can(Ability.SPREAD):
+        stated_sd = np.sqrt(cases.mean(np.square(forecast.spread)))
+        needed_sd = stated_sd * factor if factor and stated_sd and error_sd else error_sd
+        sentences.append(_spread_fault(stated_sd, needed_sd))
+    else:
+        sentences.append(f"Its errors have a standard deviation of {figure(error_sd)}.")
+    return " ".join(sentences)
+
+
+def _spread_fault(stated: float, needed: float) -> str:
+    if not stated or not needed:
+        return f"It stated a spread of {figure(stated)}, and its errors have {figure(needed)}."
+    if 1 / 1.05 < needed / stated < 1.05:
+        return "The spread was about the right size."
+    times = max(needed / stated, stated / needed)
+    return f"The spread was {figure(times, 2)} times too {'small' if needed > stated else 'large'}."
+
+
+def leading_features(features: Sequence[Feature], shares: Floats, subject: str) -> str:
+    """The features with the largest shares of the gain, or nothing where none had any."""
+    least = min(_LEAST_SHARE_NAMED, shares.max())
+    names = [
+        f"{features[index].column!r} ({percent(shares[index], 0)})"
+        for index in np.argsort(-shares, kind="stable")[:_MOST_FEATURES_NAMED]
+        if shares[index] >= least > 0
+    ]
+    return f"{subject} most on {listed(names)}." if names else ""
