@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from howsure.monitoring.cusum import Chart, cusum, tempered
-from howsure.monitoring.noise import Noise, crossing_chance, thresholds
+from howsure.monitoring.detection.cusum import Chart, cusum, tempered
+from howsure.monitoring.estimates.noise import Noise, crossing_chance, thresholds
 
 
 def test_cusum_is_pages_recursion():

@@ -11,7 +11,7 @@ from scipy.special import ndtri
 
 import howsure
 from howsure import InputError
-from howsure.monitoring import cells
+from howsure.monitoring.sums import cells
 from howsure.tables import batches
 from tests.cluster import cluster  # noqa: F401
 from tests.monitoring.logs import REFERENCE, ROLES, day, log, watch, without_outcomes

@@ -17,7 +17,7 @@ from howsure.forecasts.base import (
     Share,
 )
 from howsure.maths.types import Floats
-from howsure.monitoring.landmarks import Landmarks
+from howsure.monitoring.sums.reference_bins import Landmarks
 from howsure.stats.rates import Rate, far_miss_rate, joint_rate
 
 HIGHER, LOWER = "outcomes higher", "outcomes lower"

@@ -20,17 +20,17 @@ from howsure.data.reference import ReferenceRows
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.maths.threads import one_blas_thread
-from howsure.monitoring.baseline import Baseline, set_baselines
+from howsure.monitoring.alarms.reference_faults import reference_faults
+from howsure.monitoring.alarms.timelines import Judge, Present
+from howsure.monitoring.detection.baseline import Baseline, set_baselines
+from howsure.monitoring.detection.bounds import Unknown, Unknowns, find_unknowns
+from howsure.monitoring.estimates.regimes import follow_regimes
 from howsure.monitoring.guesses import doubtful_roles, safer, without_roles
-from howsure.monitoring.landmarks import find_landmarks, no_landmarks
-from howsure.monitoring.left_out import Unknown, Unknowns, find_unknowns
 from howsure.monitoring.opening import about_the_reference, holds_forecasts
 from howsure.monitoring.periods import Periods, RowPeriods
-from howsure.monitoring.reference_faults import reference_faults
-from howsure.monitoring.regimes import follow_regimes
 from howsure.monitoring.results import Regime, Timeline, Watch
-from howsure.monitoring.timelines import Judge, Present
-from howsure.monitoring.totals import (
+from howsure.monitoring.sums.reference_bins import find_landmarks, no_landmarks
+from howsure.monitoring.sums.totals import (
     Series,
     SeriesName,
     Totals,

@@ -7,11 +7,11 @@ import numpy as np
 
 from howsure.data.cases import rows_where
 from howsure.maths.types import Bools, Floats
-from howsure.monitoring.missing import Opening, opening, telling
-from howsure.monitoring.noise import Noise, thresholds
+from howsure.monitoring.estimates.gaps import Sides, gaps_of, sides_of
+from howsure.monitoring.estimates.missing import Opening, opening, telling
+from howsure.monitoring.estimates.noise import Noise, thresholds
 from howsure.monitoring.rates import FAR_ALLOWED, SURE
-from howsure.monitoring.sides import Sides, gaps_of, sides_of
-from howsure.monitoring.totals import Series, SeriesName
+from howsure.monitoring.sums.totals import Series, SeriesName
 from howsure.stats.sums import ratio
 from howsure.stats.verdict import BEYOND_CHANCE, FALSE_ALARMS, LOCAL_TOLERANCE
 

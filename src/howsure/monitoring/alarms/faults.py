@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from howsure.common.text import percent, rates
-from howsure.monitoring.baseline import Baseline
-from howsure.monitoring.cusum import Episode
+from howsure.monitoring.detection.baseline import Baseline
+from howsure.monitoring.detection.cusum import Episode
+from howsure.monitoring.estimates.gaps import rates_of
 from howsure.monitoring.rates import Scope, WatchedRate
-from howsure.monitoring.sides import rates_of
-from howsure.monitoring.totals import Series
+from howsure.monitoring.sums.totals import Series
 
 _WORTH_TELLING = 0.05
 _STANDS_OUT = 1.5

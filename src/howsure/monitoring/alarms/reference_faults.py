@@ -7,8 +7,8 @@ from howsure.auditing.results import Result
 from howsure.auditing.run import audit_dataset
 from howsure.common.text import counted
 from howsure.data.dataset import Dataset
-from howsure.monitoring.baseline import ENOUGH_PERIODS
-from howsure.monitoring.totals import Totals
+from howsure.monitoring.detection.baseline import ENOUGH_PERIODS
+from howsure.monitoring.sums.totals import Totals
 
 _AMPLE_PERIODS = 30
 _OVER_TIME = ("changed-over-time", "misses-cluster")

@@ -19,11 +19,11 @@ from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats, Ints
-from howsure.monitoring.cells import Cells, CellTotals
-from howsure.monitoring.landmarks import Landmarks
 from howsure.monitoring.periods import Periods
-from howsure.monitoring.ranges import BINS, RANGES, binned, range_rates, ranged
 from howsure.monitoring.rates import MISSING, Measurement, WatchedRate, measure
+from howsure.monitoring.sums.cells import Cells, CellTotals
+from howsure.monitoring.sums.ranges import BINS, RANGES, binned, range_rates, ranged
+from howsure.monitoring.sums.reference_bins import Landmarks
 from howsure.stats.rounding import RoundingSums
 from howsure.stats.sums import Sums, ratio, sum_by
 from howsure.stats.units import Units

@@ -11,16 +11,16 @@ from howsure.common.text import counted, moment_text, percent
 from howsure.data.left_out import missing_rows_text
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.monitoring import results
-from howsure.monitoring.alarms import Fault, faults_told, message_of, stretch_of
-from howsure.monitoring.baseline import ENOUGH_PERIODS, FEWEST_PERIODS, Baseline
-from howsure.monitoring.cusum import Chart, Episode, cusum, overlapping, tempered
-from howsure.monitoring.left_out import Bounds, Unknown
-from howsure.monitoring.missing import telling
+from howsure.monitoring.alarms.faults import Fault, faults_told, message_of, stretch_of
+from howsure.monitoring.detection.baseline import ENOUGH_PERIODS, FEWEST_PERIODS, Baseline
+from howsure.monitoring.detection.bounds import Bounds, Unknown
+from howsure.monitoring.detection.cusum import Chart, Episode, cusum, overlapping, tempered
+from howsure.monitoring.estimates.gaps import gaps_of, rates_of
+from howsure.monitoring.estimates.missing import telling
 from howsure.monitoring.periods import Periods, RowPeriods
 from howsure.monitoring.rates import Scope
 from howsure.monitoring.results import STATUSES, Alarm, Timeline
-from howsure.monitoring.sides import gaps_of, rates_of
-from howsure.monitoring.totals import Series, SeriesName
+from howsure.monitoring.sums.totals import Series, SeriesName
 from howsure.stats.verdict import Verdict
 
 # Gaps beyond the tolerance: the one whose delay is quoted, and the one that a pass rules out.

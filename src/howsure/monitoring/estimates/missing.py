@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from howsure.maths.types import Bools, Floats
-from howsure.monitoring.totals import Series
+from howsure.monitoring.sums.totals import Series
 from howsure.stats.sums import ratio
 
 _PIECES = 7

@@ -9,8 +9,8 @@ from howsure.auditing.findings.labels import AxisLabel
 from howsure.data.cases import Cases
 from howsure.data.schema import Schema
 from howsure.maths.types import Floats, Ints
-from howsure.monitoring.landmarks import AXES, CUTS, Landmarks
 from howsure.monitoring.rates import Scope, WatchedRate
+from howsure.monitoring.sums.reference_bins import AXES, CUTS, Landmarks
 from howsure.stats.bins import value_bin
 
 BINS = CUTS + 1

@@ -15,11 +15,18 @@ from howsure.data.dataset import Dataset
 from howsure.data.left_out import LeftOut, RowStatus, row_status
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Bools, Floats, Ints
-from howsure.monitoring.baseline import Baseline
-from howsure.monitoring.cells import Cells
+from howsure.monitoring.detection.baseline import Baseline
+from howsure.monitoring.estimates.gaps import gaps_of, rates_of
 from howsure.monitoring.periods import Periods
-from howsure.monitoring.sides import gaps_of, rates_of
-from howsure.monitoring.totals import Series, SeriesName, Totals, lanes_of, series_name, series_of
+from howsure.monitoring.sums.cells import Cells
+from howsure.monitoring.sums.totals import (
+    Series,
+    SeriesName,
+    Totals,
+    lanes_of,
+    series_name,
+    series_of,
+)
 from howsure.stats.sums import Sums, ratio, sum_by
 
 _MOST_VARIANCE = 0.25  # of one row's 0 or 1: it stands in where no row was scored

@@ -7,7 +7,7 @@ import numpy as np
 
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.monitoring.rates import SURE, Scope, WatchedRate
-from howsure.monitoring.totals import Series
+from howsure.monitoring.sums.totals import Series
 
 
 class Sides(NamedTuple):

@@ -1,0 +1,1 @@
+"""Step 4: what the tests detect becomes alarms, timelines and verdicts."""
