@@ -1,1 +1,1 @@
-"""Formulas on clean arrays."""
+"""Formulas on clean arrays. Nothing here knows about tables, roles or reports."""

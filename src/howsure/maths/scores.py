@@ -1,4 +1,7 @@
-"""Proper scores and the three legs, on clean arrays."""
+"""Proper scoring rules, with one value for each row. Lower is better.
+
+The arrays are already validated. `howsure.scores` checks a user's input and then calls these.
+"""
 
 import math
 
@@ -11,29 +14,37 @@ _SQRT_2PI = math.sqrt(2 * math.pi)
 
 
 def brier(prob: Floats, outcome: Floats) -> Floats:
+    """(p − y)², for an outcome y of 0 or 1."""
     return np.square(prob - outcome)
 
 
 def log_loss(prob: Floats, outcome: Floats) -> Floats:
-    """Infinite for a certain miss."""
+    """−log p where the outcome is 1, else −log(1 − p). A certain miss is infinite."""
     with np.errstate(divide="ignore"):
-        return 0.0 - np.where(outcome == 1, np.log(prob), np.log1p(-prob))
+        log_likelihood = np.where(outcome == 1, np.log(prob), np.log1p(-prob))
+    return 0.0 - log_likelihood  # a plain minus would give −0 for a certain hit
 
 
-def brier_multiclass(probs: Floats, index: Ints) -> Floats:
-    """Summed over classes, so from 0 to 2."""
+def brier_multiclass(probs: Floats, true_class: Ints) -> Floats:
+    """Σₖ (pₖ − 1{k is the true class})², from 0 to 2. `probs` is (rows, classes)."""
     errors = probs.copy()
-    errors[np.arange(len(index)), index] -= 1
-    return _row_dot(errors, errors)
+    errors[np.arange(len(true_class)), true_class] -= 1
+    score: Floats = np.einsum("ij,ij->i", errors, errors)
+    return score
 
 
-def log_loss_multiclass(probs: Floats, index: Ints) -> Floats:
+def log_loss_multiclass(probs: Floats, true_class: Ints) -> Floats:
+    """−log of the probability given to the true class."""
     with np.errstate(divide="ignore"):
-        return 0.0 - np.log(probs[np.arange(len(index)), index])
+        return 0.0 - np.log(probs[np.arange(len(true_class)), true_class])
 
 
 def crps_normal(mean: Floats, sd: Floats, outcome: Floats) -> Floats:
-    """The absolute error where sd is 0."""
+    """The continuous ranked probability score of a normal forecast.
+
+    It is sd × (z(2Φ(z) − 1) + 2φ(z) − 1/√π), for z = |outcome − mean| / sd. Where sd is 0, that
+    is the absolute error.
+    """
     from scipy.special import erf
 
     error = np.abs(outcome - mean)
@@ -53,88 +64,77 @@ def log_score_normal(mean: Floats, sd: Floats, outcome: Floats) -> Floats:
 
 
 def crps_ensemble(members: Floats, outcome: Floats, fair: bool = False) -> Floats:
-    """For members (rows, members), in memory that does not grow with the rows.
+    """The CRPS of m members x: mean |xᵢ − y| − Σᵢ<ⱼ |xᵢ − xⱼ| / m². `members` is (rows, m).
+
+    The `fair` score divides by m(m − 1) in place of m², which makes it unbiased for the CRPS of
+    the distribution that the members were drawn from.
 
     A row that holds NaN or infinity scores NaN or infinity, so callers can check the result.
     """
     rows, size = members.shape
-    pairs = size * max(size - 1, 1) if fair else size * size
-    rank_weights = _rank_weights(size) / pairs
+    divisor = size * max(size - 1, 1) if fair else size * size
+    rank_weights = _rank_weights(size) / divisor
     scores = np.empty(rows)
 
-    def score(chunk: slice) -> None:
+    def score_chunk(chunk: slice) -> None:
         with np.errstate(invalid="ignore", over="ignore"):
             errors = np.subtract(members[chunk], outcome[chunk, None], order="C")
             errors.sort(axis=1)
-            spread = np.einsum("ij,j->i", errors, rank_weights)
-            distance = np.einsum("ij->i", np.abs(errors, out=errors)) / size
-            np.maximum(distance - spread, 0.0, out=scores[chunk])
+            between_members = np.einsum("ij,j->i", errors, rank_weights)
+            to_outcome = np.einsum("ij->i", np.abs(errors, out=errors)) / size
+            np.maximum(to_outcome - between_members, 0.0, out=scores[chunk])
 
-    map_chunks(score, rows, size)
+    map_chunks(score_chunk, rows, size)  # in chunks, so that memory does not grow with the rows
     return scores
 
 
 def crps_sorted_ensemble(sorted_members: Floats, outcome: Floats) -> tuple[Floats, Floats]:
-    """The empirical and the fair CRPS. With one member both are the absolute error."""
+    """Both scores of `crps_ensemble`, plain and fair. With one member both are the error's size."""
     size = sorted_members.shape[1]
     errors = np.subtract(sorted_members, outcome[:, None], order="C")
-    spread = np.einsum("ij,j->i", errors, _rank_weights(size)) / size
-    distance = np.einsum("ij->i", np.abs(errors, out=errors)) / size
-    empirical, fair = distance - spread / size, distance - spread / max(size - 1, 1)
-    return np.maximum(empirical, 0.0), np.maximum(fair, 0.0)
+    between_members = np.einsum("ij,j->i", errors, _rank_weights(size)) / size
+    to_outcome = np.einsum("ij->i", np.abs(errors, out=errors)) / size
+    plain = to_outcome - between_members / size
+    fair = to_outcome - between_members / max(size - 1, 1)
+    return np.maximum(plain, 0.0), np.maximum(fair, 0.0)
+
+
+def _rank_weights(size: int) -> Floats:
+    """The weights 2i − m − 1, for which Σᵢ weightᵢ × xᵢ = Σᵢ<ⱼ |xᵢ − xⱼ| if x is sorted."""
+    return np.arange(1 - size, size, 2, dtype=np.float64)
 
 
 def pinball(quantiles: Floats, levels: Floats, outcome: Floats) -> Floats:
-    """Shaped like the quantiles: (rows, levels)."""
+    """The quantile loss: τ(y − q) where y ≥ q, else (1 − τ)(q − y). It is (rows, levels)."""
     error = outcome[:, None] - quantiles
     return np.abs(error) * np.where(error >= 0, levels, 1 - levels)
 
 
 def wis(quantiles: Floats, levels: Floats, outcome: Floats) -> Floats:
+    """The weighted interval score: twice the mean pinball loss over the levels."""
     score: Floats = 2 * pinball(quantiles, levels, outcome).mean(axis=1)
     return score
 
 
 def interval_score(lower: Floats, upper: Floats, level: float, outcome: Floats) -> Floats:
+    """Winkler's score: the width, plus 2/(1 − level) × how far the outcome lies outside."""
     miss = np.maximum(lower - outcome, 0.0) + np.maximum(outcome - upper, 0.0)
     score: Floats = (upper - lower) + 2 / (1 - level) * miss
     return score
 
 
 def probability_bins(prob: Floats, bins: int) -> Ints:
-    """Which of `bins` equal bins holds each probability. An edge opens a bin; 1 is in the last."""
-    # The nudge keeps 0.7 on its edge when it was stored as float32, just below 0.7.
+    """Which of `bins` equal bins holds each probability.
+
+    A bin includes its lower edge, and the last one also includes 1.
+    """
+    # The factor keeps 0.7 on its edge when it was stored as float32, just below 0.7.
     return np.minimum((prob * (bins * (1 + 1e-7))).astype(np.intp), bins - 1)
 
 
 def allowed_rounding(classes: int) -> float:
-    """How far class probabilities may miss a sum of 1: two decimals move each by half a point."""
+    """How far a row's class probabilities may be from a sum of 1.
+
+    Rounding to two decimals moves each by up to 0.005. More than 0.05 in all is never accepted.
+    """
     return min(0.005 * classes, 0.05) + 1e-6
-
-
-def _rank_weights(size: int) -> Floats:
-    """Sorted values times these sum to the distances between all unordered pairs."""
-    return np.arange(1 - size, size, 2, dtype=np.float64)
-
-
-def _row_dot(left: Floats, right: Floats) -> Floats:
-    product: Floats = np.einsum("ij,ij->i", left, right)
-    return product
-
-
-def aleatoric_leg(base_rate: float) -> float:
-    return float(4 * base_rate * (1 - base_rate))
-
-
-def epistemic_leg(disagreement: float, decisions: float) -> float:
-    """`disagreement` is 4 × the mean, over decisions, of the population variance across streams."""
-    thinness = 1 / (1 + decisions)
-    return float(min(1.0, disagreement + thinness * (1 - disagreement)))
-
-
-def distributional_leg(
-    case_mean: float, case_sd: float, reference_mean: float, reference_sd: float
-) -> float:
-    """A sample standard deviation of exactly 0 means that the series is constant."""
-    shift = max(abs(case_mean - reference_mean), abs(case_sd - reference_sd))
-    return float(shift / (shift + reference_sd)) if shift else 0.0

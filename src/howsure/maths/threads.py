@@ -1,5 +1,6 @@
 """Spread work over a few threads, in pieces that do not depend on how many there are."""
 
+import math
 import os
 import sys
 import threading
@@ -18,10 +19,12 @@ Result = TypeVar("Result")
 CHUNK_VALUES = 2**17  # 1 MB of float64: a chunk and its temporaries stay in cache
 _MOST_BY_DEFAULT = 4  # the kernels are bound by memory, so more threads add little
 
-_chosen: int | None = None
+_requested_threads: int | None = None
 _this_thread = threading.local()
-_limit_lock = threading.Lock()
-_limited: tuple[int, Any] = 0, None  # how many calls are inside, and what restores BLAS
+
+_blas_lock = threading.Lock()
+_blas_users = 0  # how many calls are inside `one_blas_thread`
+_blas_limit: Any = None  # threadpoolctl's handle, which restores the earlier setting
 
 
 def set_threads(n: int | None) -> None:
@@ -35,15 +38,16 @@ def set_threads(n: int | None) -> None:
     1
     >>> set_threads(None)
     """
-    global _chosen
+    global _requested_threads
     if n is not None and (isinstance(n, bool) or not isinstance(n, Integral) or n < 1):
         raise InputError(f"The number of threads is {n!r}. Give a whole number, 1 or more.")
-    _chosen = None if n is None else int(n)
+    _requested_threads = None if n is None else int(n)
 
 
 def thread_count() -> int:
-    if _chosen is not None:
-        return _chosen
+    """As set by `set_threads`, else by HOWSURE_THREADS, else the usable cores, up to 4."""
+    if _requested_threads is not None:
+        return _requested_threads
     if setting := os.environ.get("HOWSURE_THREADS", "").strip():
         if not setting.isdecimal() or int(setting) < 1:
             raise InputError(f"HOWSURE_THREADS is {setting!r}. Give a whole number, 1 or more.")
@@ -54,29 +58,29 @@ def thread_count() -> int:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The matrices here are small, and BLAS's own threads spin on them, most of all when busy."""
-    global _limited
+    """Limit BLAS to one thread. The matrices here are so small that more only waste time."""
+    global _blas_users, _blas_limit
     if os.environ.get("OPENBLAS_NUM_THREADS") == "1":
         yield
         return
-    with _limit_lock:  # calls may overlap on threads, and the limit is the whole process's
-        if not _limited[0]:
-            _limited = (
-                0,
-                _libraries("scipy.special" in sys.modules).limit(limits=1, user_api="blas"),
-            )
-        _limited = _limited[0] + 1, _limited[1]
+    # The limit holds for the whole process, so the first call in sets it and the last out lifts it.
+    with _blas_lock:
+        if _blas_users == 0:
+            controller = _blas_controller(scipy_loaded="scipy.special" in sys.modules)
+            _blas_limit = controller.limit(limits=1, user_api="blas")
+        _blas_users += 1
     try:
         yield
     finally:
-        with _limit_lock:
-            _limited = _limited[0] - 1, _limited[1]
-            if not _limited[0]:
-                _limited[1].restore_original_limits()
+        with _blas_lock:
+            _blas_users -= 1
+            if _blas_users == 0:
+                _blas_limit.restore_original_limits()
 
 
 @cache
-def _libraries(with_scipy: bool) -> Any:
+def _blas_controller(scipy_loaded: bool) -> Any:
+    """Finding the libraries is slow, so it is cached; and redone once SciPy has added its BLAS."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
@@ -88,20 +92,20 @@ def map_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> li
         return [function(item) for item in items]
     from concurrent.futures import ThreadPoolExecutor
 
-    def run(share: Sequence[Item]) -> list[Result]:
+    def run(batch: Sequence[Item]) -> list[Result]:
         _this_thread.in_pool = True
         try:
-            return [function(item) for item in share]
+            return [function(item) for item in batch]
         finally:
             _this_thread.in_pool = False
 
-    # One unbroken share a thread, so that no two of them wait on the same fresh page of memory.
-    size = -(-len(items) // thread_count())
-    own, *others = (items[start : start + size] for start in range(0, len(items), size))
+    # Each thread takes consecutive items, so that no two wait on the same fresh page of memory.
+    size = math.ceil(len(items) / thread_count())
+    first, *others = (items[start : start + size] for start in range(0, len(items), size))
     # A pool lives for one call, so a forked child never inherits one whose threads are gone.
     with ThreadPoolExecutor(len(others), thread_name_prefix="howsure") as pool:
-        pending = [pool.submit(copy_context().run, run, share) for share in others]
-        return run(own) + [result for future in pending for result in future.result()]
+        pending = [pool.submit(copy_context().run, run, batch) for batch in others]
+        return run(first) + [result for future in pending for result in future.result()]
 
 
 def map_chunks(function: Callable[[slice], Result], rows: int, width: int = 1) -> list[Result]:

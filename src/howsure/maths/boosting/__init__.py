@@ -1,0 +1,1 @@
+"""Gradient-boosted trees, and the linear trend that is fitted before them."""

@@ -1,0 +1,232 @@
+"""Cross-fitted gradient boosting with LightGBM.
+
+One booster is trained without each fold, and the model is their mean. Its prediction is a
+*correction*, which the caller adds to an existing forecast. It is (rows, 1), or (rows, classes).
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from howsure.errors import InputError
+from howsure.maths.boosting.trees import MISSING, UNBOUNDED, SplitRule, Trees
+from howsure.maths.threads import map_threads
+from howsure.maths.types import Floats, Ints
+
+if TYPE_CHECKING:
+    from lightgbm import Booster
+
+MIN_GAIN_Z = 1.0  # standard errors; a higher bar keeps less noise, and misses more small gains
+_MOST_TREES = 400  # in a booster; more could fit more, in a slower model and a larger file
+_PATIENCE = 20  # rounds without improvement, after which boosting stops
+_ROUNDS_AT_A_TIME = 10  # more would start threads less often, and overshoot further
+_MANY_ROWS = 20_000  # past this, twice the learning rate saves time and costs little
+_LEAF_DIGITS = 6  # more would only swell the saved file
+
+_DEFAULT_SETTINGS = {
+    "learning_rate": 0.1,
+    "feature_fraction_bynode": 0.5,
+    "max_bin": 127,
+    "min_data_per_group": 20,
+    "boost_from_average": False,
+    "feature_pre_filter": False,
+    # The folds run side by side, so the result is the same on any number of threads.
+    "num_threads": 1,
+    "force_col_wise": True,
+    "deterministic": True,
+    "verbose": -1,
+}
+
+_Node = Mapping[str, Any]  # of a tree, as LightGBM's `dump_model` gives it
+
+
+class Folds(NamedTuple):
+    """Each row's weight, fold and cluster. A cluster's rows are dependent, and share a fold."""
+
+    weights: Floats
+    fold: Ints
+    cluster: Ints
+
+    def gain_z(self, loss_before: Floats, loss_after: Floats) -> float:
+        """The mean fall in the rows' losses, over its cluster-robust standard error."""
+        share = self.weights / self.weights.sum()
+        fall = loss_before - loss_after
+        mean_fall = float(share @ fall)
+        cluster_totals = np.bincount(self.cluster, share * (fall - mean_fall))
+        standard_error = float(np.linalg.norm(cluster_totals))
+        return mean_fall / standard_error if standard_error else 0.0
+
+
+class BoostedFit(NamedTuple):
+    trees: Trees
+    out_of_fold: Floats  # each row's correction, by the booster that was trained without it
+    gains: Floats  # each input's importance: the fall in loss that its splits brought
+    gain_z: float = 0.0  # the out-of-fold fall in loss, in standard errors
+
+
+def boost(
+    inputs: Floats,
+    categories: Sequence[int],
+    target: Floats,
+    folds: Folds,
+    loss: Callable[[Floats], Floats],
+    settings: Mapping[str, Any],
+    start: Floats | None = None,
+) -> BoostedFit:
+    """Fit the boosters. The result has no trees unless they lower the loss by more than noise.
+
+    `categories` are the columns of `inputs` that hold codes of labels. `loss` gives each row's loss
+    under a correction. `settings` are LightGBM's, and include the objective. `start` is the score
+    from which boosting starts.
+    """
+    _lightgbm()  # a missing library is reported even where there is nothing to fit
+    classes, fold_ids = settings.get("num_class", 1), np.unique(folds.fold)
+    no_correction = np.zeros((len(target), classes))
+    no_trees = BoostedFit(Trees.of(), no_correction, gains=np.zeros(inputs.shape[1]))
+    if len(fold_ids) < 2:
+        return no_trees
+    boosters = _untrained_boosters(inputs, categories, target, folds, settings, start)
+    fold_weights = np.bincount(folds.fold, folds.weights)[fold_ids]
+    rounds = _train_with_early_stopping(boosters, fold_weights, classes)
+
+    out_of_fold = no_correction.copy()
+
+    def predict_fold(index: int) -> None:
+        rows = folds.fold == fold_ids[index]
+        scores = boosters[index].predict(inputs[rows], 0, rounds, raw_score=True, num_threads=1)
+        out_of_fold[rows] = np.reshape(np.asarray(scores), (-1, classes))
+
+    map_threads(predict_fold, range(len(fold_ids)))
+    gain_z = folds.gain_z(loss(no_correction), loss(out_of_fold))
+    if gain_z <= MIN_GAIN_Z:
+        return no_trees
+    gains = np.mean([booster.feature_importance("gain", rounds) for booster in boosters], axis=0)
+    roots = [
+        tree["tree_structure"]
+        for booster in boosters
+        for tree in booster.dump_model(rounds)["tree_info"]
+    ]
+    return BoostedFit(trees_from_lightgbm(roots, 1 / len(boosters)), out_of_fold, gains, gain_z)
+
+
+def _untrained_boosters(
+    inputs: Floats,
+    categories: Sequence[int],
+    target: Floats,
+    folds: Folds,
+    settings: Mapping[str, Any],
+    start: Floats | None,
+) -> list["Booster"]:
+    """A booster for each fold, set to train on the other folds and to validate on that one."""
+    lightgbm = _lightgbm()
+    leaf_size = int(np.clip(len(target) / 40, 5, 20))
+    params: dict[str, Any] = {**_DEFAULT_SETTINGS, "min_data_in_leaf": leaf_size, **settings}
+    if len(target) > _MANY_ROWS:
+        params["learning_rate"] *= 2
+    all_rows = lightgbm.Dataset(
+        inputs,
+        target,
+        weight=folds.weights / folds.weights.mean(),
+        init_score=start,
+        categorical_feature=list(categories),
+        params=params,
+    ).construct()
+    boosters = []
+    for fold in np.unique(folds.fold):
+        train, test = np.flatnonzero(folds.fold != fold), np.flatnonzero(folds.fold == fold)
+        booster = lightgbm.Booster(params | {"seed": fold}, all_rows.subset(train))
+        booster.add_valid(all_rows.subset(test), "held out")
+        boosters.append(booster)
+    return boosters
+
+
+def _train_with_early_stopping(
+    boosters: Sequence["Booster"], fold_weights: Floats | Ints, classes: int
+) -> int:
+    """Train all the boosters in step. Return the number of rounds with the least held-out loss."""
+
+    def train_further(booster: "Booster") -> list[float]:
+        # LightGBM keeps its verbosity by thread, and reads it when a data set is made.
+        _lightgbm().Dataset(np.zeros((1, 1)), params={"verbose": -1}).construct()
+        held_out_losses = []
+        for _ in range(_ROUNDS_AT_A_TIME):
+            booster.update()
+            held_out_losses.append(booster.eval_valid()[0][2])
+        return held_out_losses
+
+    most_rounds = _MOST_TREES / min(classes, 4)  # a round adds a tree for each class
+    loss_by_round = np.empty(0)
+    while len(loss_by_round) < most_rounds:
+        losses_by_fold = np.array(map_threads(train_further, boosters))
+        loss_by_round = np.append(loss_by_round, fold_weights @ losses_by_fold)
+        if len(loss_by_round) - loss_by_round.argmin() > _PATIENCE:
+            break
+    return int(loss_by_round.argmin()) + 1
+
+
+def trees_from_lightgbm(roots: Sequence[_Node], factor: float) -> Trees:
+    """LightGBM's trees as plain data, with each leaf's value multiplied by `factor`.
+
+    Leaves are numbered from left to right. A split becomes a `SplitRule` for each range of its
+    input that goes right. The rule's bit mask marks the leaves that such a row cannot reach, which
+    are those under the left branch.
+    """
+    rules: list[SplitRule] = []
+
+    def visit(node: _Node, tree: int, leaves: list[float]) -> None:
+        if "leaf_value" in node:
+            leaves.append(float(f"{node['leaf_value'] * factor:.{_LEAF_DIGITS}g}"))
+            return
+        first_leaf = len(leaves)
+        visit(node["left_child"], tree, leaves)
+        left_leaves_mask = 2 ** len(leaves) - 2**first_leaf
+        for low, high in _ranges_going_right(node):
+            rules.append(SplitRule(tree, node["split_feature"], low, high, left_leaves_mask))
+        visit(node["right_child"], tree, leaves)
+
+    leaves_by_tree: list[list[float]] = [[] for _ in roots]
+    for tree, root in enumerate(roots):
+        visit(root, tree, leaves_by_tree[tree])
+    return Trees.of(rules, leaves_by_tree)
+
+
+def _ranges_going_right(node: _Node) -> Iterator[tuple[float, float]]:
+    """The ranges (low, high] of a split's input that take its right branch.
+
+    A missing value stands as the number `MISSING`, which is below all others.
+    """
+    if node["decision_type"] == "==":  # a categorical split, which lists the codes that go left
+        left_codes = sorted(map(float, node["threshold"].split("||")))
+        for code, next_code in pairwise([-UNBOUNDED, *left_codes, UNBOUNDED]):
+            if next_code - code > 1:
+                yield code + 0.5, next_code - 0.5
+        return
+    # The threshold is huge where the split only parts missing values from the rest.
+    yield min(node["threshold"], -MISSING), UNBOUNDED
+    if node["missing_type"] == "None":  # none was missing in training, so follow the majority
+        missing_goes_left = _row_count(node["left_child"]) >= _row_count(node["right_child"])
+    else:
+        missing_goes_left = node["default_left"]
+    if not missing_goes_left:
+        yield -UNBOUNDED, MISSING
+
+
+def _row_count(node: _Node) -> int:
+    """How many training rows reached this node."""
+    return int(node["leaf_count"] if "leaf_count" in node else node["internal_count"])
+
+
+def _lightgbm() -> ModuleType:
+    """The library, which is loaded on first use."""
+    try:
+        import lightgbm
+    except (ImportError, OSError) as error:
+        raise InputError(
+            f"A fit with --features needs LightGBM, which did not load: {error}. It needs the "
+            "system's OpenMP library: `apt-get install libgomp1`, `dnf install libgomp` or "
+            "`brew install libomp`."
+        ) from None
+    return lightgbm

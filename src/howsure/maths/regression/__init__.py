@@ -1,0 +1,1 @@
+"""Regressions: logistic, ridge, normal, and smooth ones for location and scale."""

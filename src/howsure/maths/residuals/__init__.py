@@ -1,0 +1,1 @@
+"""The distribution of standardised residuals: its shape, its tails and its copula."""
