@@ -19,7 +19,7 @@ from scipy.stats import norm
 from sklearn.ensemble import IsolationForest
 from sklearn.neighbors import NearestNeighbors
 
-from howsure.maths.novelty import Novelty
+from howsure.maths.novelty.model import Novelty
 
 ROWS = 3_000
 

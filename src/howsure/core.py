@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from howsure.errors import InputError
-from howsure.maths.isotonic import BrierSplit, pool_binary, split_brier, split_brier_of_rows
-from howsure.maths.scores import aleatoric_leg, distributional_leg, epistemic_leg
+from howsure.maths.binary.isotonic import BrierSplit, split_brier, split_brier_of_rows
+from howsure.maths.binary.pooling import pool_binary
+from howsure.maths.legs import aleatoric_leg, distributional_leg, epistemic_leg
 from howsure.maths.threads import map_chunks
 from howsure.maths.types import Floats
 from howsure.validation import arrays

@@ -7,7 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from howsure.forecasts.base import Claim
-from howsure.maths.isotonic import ErrorCurve, Pooled, Steps, isotonic_steps
+from howsure.maths.binary.isotonic import Steps, isotonic_steps
+from howsure.maths.binary.pooling import Pooled
+from howsure.maths.binary.ranking import ErrorCurve
 from howsure.maths.types import Floats
 
 _DRAWS = 200

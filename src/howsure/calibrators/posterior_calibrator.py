@@ -11,7 +11,8 @@ from howsure.common import limits
 from howsure.common.files import PathLike
 from howsure.common.limits import MAX_BINS
 from howsure.errors import InputError, NotFittedError
-from howsure.maths.residual_map import Dependence, ResidualMap, draw_uniforms, fit_dependence
+from howsure.maths.residuals.copula import Dependence, draw_uniforms, fit_dependence
+from howsure.maths.residuals.residual_map import ResidualMap
 from howsure.maths.threads import map_chunks
 from howsure.maths.types import Floats
 from howsure.validation import arrays

@@ -15,7 +15,7 @@ from howsure.data.groups import Groups, array_of, first_rows
 from howsure.data.schema import Limits, Schema
 from howsure.errors import InputError
 from howsure.forecasts.base import Claim, Forecast, Score, Spec
-from howsure.maths.conformal import effective_count
+from howsure.maths.empirical import effective_count
 from howsure.maths.types import Bools, Floats, Ints, Rows
 from howsure.roles import CONTEXT_ROLES, FORECAST_ROLES, LONG_ROLES, PLAIN_SCALE, ROLES, flag
 from howsure.stats.rates import Rate, claim_rates, leading_claims

@@ -8,7 +8,7 @@ from howsure.data.cases import Cases
 from howsure.data.groups import Groups
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
-from howsure.maths.conformal import places
+from howsure.maths.empirical import fractional_ranks
 from howsure.maths.types import Bools, Floats
 
 _MOST_ROWS = 2_000
@@ -115,7 +115,7 @@ def _disorder(columns: Floats, targets: list[Floats]) -> Floats:
 
 def _ranks(columns: Floats) -> Floats:
     """Each column's mean ranks, centred and of length 1."""
-    ranks = np.column_stack([places(column) - 0.5 for column in columns.T])
+    ranks = np.column_stack([fractional_ranks(column) - 0.5 for column in columns.T])
     return np.asarray(ranks / np.maximum(np.linalg.norm(ranks, axis=0), 1e-9))
 
 

@@ -7,7 +7,7 @@ from howsure.common.text import EMPTY, Key
 from howsure.data.left_out import LeftOut
 from howsure.data.schema import Schema
 from howsure.deciding.promise import Promise
-from howsure.maths.isotonic import ErrorCurve
+from howsure.maths.binary.ranking import ErrorCurve
 
 
 @dataclass(frozen=True)

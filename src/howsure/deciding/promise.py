@@ -10,7 +10,7 @@ from howsure.data.cases import Cases
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
-from howsure.maths.isotonic import likelier
+from howsure.maths.binary.ranking import likelier_side_prob
 from howsure.maths.types import Bools, Floats
 from howsure.roles import flag
 from howsure.tables.parsing.numbers import MISSING_LABELS
@@ -106,7 +106,7 @@ class Promise:
                     z = np.where(forecast.sd > 0, self.within / forecast.sd, np.inf)
                 return np.asarray(np.abs(1 - 2 * forecast.standard_cdf(-z)))
         prob: Floats = next(forecast.events(np.zeros(len(forecast)))).prob
-        return likelier(prob) if self.either_side else prob
+        return likelier_side_prob(prob) if self.either_side else prob
 
     def wrong(self, forecast: Any, outcome: Floats) -> Bools:
         """Whether acting on each row would be a mistake. A tie for the top class is one."""

@@ -11,7 +11,7 @@ from howsure.deciding.ladder import Ladder
 from howsure.deciding.model import RecentChange
 from howsure.deciding.promise import Promise
 from howsure.deciding.worth import effective_rows
-from howsure.maths.conformal import effective_count
+from howsure.maths.empirical import effective_count
 from howsure.maths.types import Bools, Floats
 
 _FALSE_ALARMS = 0.01  # of each search for a change: more would refuse more sound rules

@@ -14,7 +14,8 @@ from howsure.deciding.promise import Promise
 from howsure.deciding.recent_change import recent_change
 from howsure.deciding.thresholds import candidate_thresholds
 from howsure.deciding.worth import effective_rows
-from howsure.maths.isotonic import ErrorCurve, Pooled, auroc, coarse, error_curve, pool_binary
+from howsure.maths.binary.pooling import Pooled, coarsened, pool_binary
+from howsure.maths.binary.ranking import ErrorCurve, auroc, error_curve
 from howsure.maths.types import Bools, Floats
 from howsure.repairs.split import FEWEST_TO_PROMISE
 
@@ -142,7 +143,7 @@ def _spread_over_units(
 
 def _looks_reversed(wrong: Pooled, rows: float) -> bool:
     """Whether errors outrank right calls, by the Mann-Whitney test at this many effective rows."""
-    cells = coarse(wrong)
+    cells = coarsened(wrong)
     if (ranked := auroc(cells, cells)) is None:
         return False
     rate = cells.events.sum() / cells.weights.sum()

@@ -21,7 +21,7 @@ from howsure.forecasts.base import (
     refuse,
 )
 from howsure.maths import scores
-from howsure.maths.conformal import constant_quantiles
+from howsure.maths.empirical import quantiles_of_sorted
 from howsure.maths.types import Floats
 
 _UNEVEN = 0.1  # of a cell: outcomes need not be spread evenly over it
@@ -148,6 +148,6 @@ class Interval(NumberForecast):
         yield interval_share(self.claim, self.lower, self.upper, outcome, step)
 
     def constant_scores(self, values: Floats, weights: Floats) -> Floats:
-        lower, upper = constant_quantiles(values, weights, self.claim)
+        lower, upper = quantiles_of_sorted(values, weights, self.claim)
         ones = np.ones_like(values)
         return scores.interval_score(lower * ones, upper * ones, self.level, values)

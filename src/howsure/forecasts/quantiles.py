@@ -10,7 +10,7 @@ import numpy as np
 
 from howsure.forecasts.base import Ability, Claim, FarMisses, NumberForecast, Score, Share, Spec
 from howsure.forecasts.interval import far_outside, interval_share
-from howsure.maths.conformal import constant_quantiles
+from howsure.maths.empirical import quantiles_of_sorted
 from howsure.maths.scores import interval_score, pinball, wis
 from howsure.maths.types import Bools, Floats, Ints
 
@@ -139,5 +139,5 @@ class Quantiles(NumberForecast):
         return share
 
     def constant_scores(self, values: Floats, weights: Floats) -> Floats:
-        stated = np.tile(constant_quantiles(values, weights, self.levels), (len(values), 1))
+        stated = np.tile(quantiles_of_sorted(values, weights, self.levels), (len(values), 1))
         return wis(stated, np.array(self.levels), values)

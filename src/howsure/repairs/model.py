@@ -15,7 +15,7 @@ from howsure.common.text import EMPTY, Key
 from howsure.data.cases import Cases
 from howsure.data.schema import Limits, Schema
 from howsure.forecasts.base import Ability, Claim, Spec
-from howsure.maths.residual_map import Dependence
+from howsure.maths.residuals.copula import Dependence
 from howsure.maths.types import Floats
 from howsure.repairs.conformal.bands import Band, ConformalThresholds, Side
 from howsure.repairs.conformal.joint import JointThresholds

@@ -10,7 +10,7 @@ import numpy as np
 from howsure.data.cases import Cases, rows_where
 from howsure.data.schema import Feature
 from howsure.maths.conformal import Thresholds, kept_ranks
-from howsure.maths.novelty import Novelty
+from howsure.maths.novelty.model import Novelty
 from howsure.maths.types import Bools, Floats
 from howsure.repairs import split
 from howsure.repairs.conformal.bands import fit_thresholds

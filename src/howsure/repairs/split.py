@@ -12,8 +12,8 @@ import numpy as np
 
 from howsure.data.cases import Cases, rows_where
 from howsure.data.dataset import no_usable_rows, refuse_too_many
-from howsure.maths.conformal import midpoints, places
-from howsure.maths.smooth_errors import MANY_OUTPUTS
+from howsure.maths.empirical import fractional_ranks, fractional_ranks_of_codes
+from howsure.maths.regression.smooth_errors import MANY_OUTPUTS
 from howsure.maths.types import Bools, Floats, Ints, Rows
 
 _FEWEST_UNITS = 3
@@ -63,7 +63,7 @@ class Training:
 
     def alone(self) -> "Training":
         """With each row's place among these rows only."""
-        return self if self.place is None else replace(self, place=places(self.place))
+        return self if self.place is None else replace(self, place=fractional_ranks(self.place))
 
     def usable(self, output: int) -> Bools | slice:
         return slice(None) if self.complete else _usable(self.cases, output)
@@ -119,7 +119,7 @@ def _forecasters(cases: Cases) -> dict[str | None, Ints | slice]:
 def ordered(training: Training) -> Training:
     """The training with each row's `place`."""
     if follows_time(training):
-        return replace(training, place=places(_times(training)))
+        return replace(training, place=fractional_ranks(_times(training)))
     order = _by_value(training)
     position = np.empty(len(training), dtype=np.intp)
     position[order] = np.arange(len(training))
@@ -131,7 +131,7 @@ def ordered(training: Training) -> Training:
                 unit = np.argsort(np.argsort(first))[own][position]
                 break
     shuffled = np.random.default_rng(_seed(training)).permutation(int(unit.max()) + 1)
-    return replace(training, place=midpoints(shuffled[unit]))
+    return replace(training, place=fractional_ranks_of_codes(shuffled[unit]))
 
 
 def follows_time(training: Training) -> bool:

@@ -14,7 +14,7 @@ from howsure.api.repair import Repair
 from howsure.calibrators.model_inputs import is_table, take_rows
 from howsure.calibrators.seen_rows import refuse_exact, warn_if_seen
 from howsure.errors import HowsureWarning, InputError
-from howsure.maths.conformal import places
+from howsure.maths.empirical import fractional_ranks
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.sklearn.cross_fitting import CrossFitted, OutOfFold, Split, as_dense
 from howsure.validation import arrays
@@ -246,7 +246,10 @@ def _positions(labels: Any, classes: Any) -> Ints:
 def _reverses(stated: Floats, repaired: Floats) -> bool:
     """Whether, for some class, the rows that scored higher now get the lower probabilities."""
     pairs = zip(stated.T, repaired.T, strict=True)
-    return any((places(before) - 0.5) @ (places(after) - 0.5) < -1e-9 for before, after in pairs)
+    return any(
+        (fractional_ranks(before) - 0.5) @ (fractional_ranks(after) - 0.5) < -1e-9
+        for before, after in pairs
+    )
 
 
 def _scores_pairs(estimator: Any) -> bool:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from howsure.maths.scores import distributional_leg
+from howsure.maths.legs import distributional_leg
 from howsure.maths.types import Floats
 from howsure.stats.estimates import t_critical
 from howsure.stats.sums import Moments

@@ -27,7 +27,8 @@ from pydantic_core import core_schema, from_json
 from howsure.common import files, limits
 from howsure.errors import InputError
 from howsure.maths.conformal import Thresholds, kept_ranks
-from howsure.maths.residual_map import Dependence, ResidualMap
+from howsure.maths.residuals.copula import Dependence
+from howsure.maths.residuals.residual_map import ResidualMap
 from howsure.maths.types import Floats
 
 

@@ -106,7 +106,7 @@ def test_a_text_file_gives_the_same_and_apply_needs_no_lightgbm(tmp_path):
     done = subprocess.run(
         [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
     )
-    assert "howsure.maths.trees" in done.stdout.split()
+    assert "howsure.maths.boosting.trees" in done.stdout.split()
     assert "lightgbm" not in done.stdout.split()
 
 

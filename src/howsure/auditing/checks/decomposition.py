@@ -19,17 +19,11 @@ from howsure.auditing.findings.readings import AleatoricReading
 from howsure.auditing.pictures import Pictures, Reliability
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability, Event
-from howsure.maths.isotonic import (
-    Pooled,
-    Steps,
-    aurc,
-    auroc,
-    coarse,
-    error_curve,
-    isotonic_steps,
-    mistakes,
-)
-from howsure.maths.scores import aleatoric_leg, probability_bins
+from howsure.maths.binary.isotonic import Steps, isotonic_steps
+from howsure.maths.binary.pooling import Pooled, coarsened
+from howsure.maths.binary.ranking import aurc, auroc, error_curve, errors_by_confidence
+from howsure.maths.legs import aleatoric_leg
+from howsure.maths.scores import probability_bins
 from howsure.maths.types import Bools, Floats
 from howsure.stats.estimates import Metric, wilson_metric
 from howsure.stats.sums import Additive, KeyedSums, sum_by
@@ -112,11 +106,11 @@ class Decomposition(Check[None, _DecompositionSums]):
 def _ranking(pooled: Pooled, stratum: int, estimates: Estimates) -> CheckResult:
     """The areas under the ROC curve, and under the curve of errors against the rows acted on."""
     rows, units = estimates.effective_rows(stratum), int(estimates.variance.units[stratum])
-    cells, metrics = coarse(pooled), {}
+    cells, metrics = coarsened(pooled), {}
     if (area_and_variance := auroc(pooled, cells)) is not None:
         event_rate = float(cells.events.sum() / cells.weights.sum())
         metrics["auroc"] = wilson_metric(*area_and_variance, rows, units, event_rate)
-    errors = mistakes(cells, estimates.plan.schema.two_sided)
+    errors = errors_by_confidence(cells, estimates.plan.schema.two_sided)
     metrics["aurc"] = wilson_metric(*aurc(errors), rows, units)
     pictures = None if estimates.view.grouped else Pictures(error=error_curve(errors))
     return CheckResult(metrics, pictures=pictures)

@@ -26,7 +26,7 @@ from howsure.auditing.findings.faults import (
 from howsure.auditing.findings.readings import HIGH_DISAGREEMENT, EpistemicReading
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability
-from howsure.maths.scores import epistemic_leg
+from howsure.maths.legs import epistemic_leg
 from howsure.maths.types import Bools, Floats
 from howsure.stats.estimates import Metric
 from howsure.stats.sums import Additive, ratio, sum_by

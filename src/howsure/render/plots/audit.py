@@ -20,7 +20,7 @@ from howsure.auditing.pictures import (
 )
 from howsure.auditing.results import Comparison, Leg, Result, Slice
 from howsure.common.text import capital, level_text
-from howsure.maths.isotonic import ErrorCurve
+from howsure.maths.binary.ranking import ErrorCurve
 from howsure.render.plots import charts
 from howsure.render.plots.charts import (
     BAND,

@@ -13,7 +13,7 @@ from howsure.common.text import Key, text_order
 from howsure.data.cases import Cases, rows_where
 from howsure.data.groups import Groups
 from howsure.forecasts.base import Claim
-from howsure.maths.residual_map import draw_uniforms
+from howsure.maths.residuals.copula import draw_uniforms
 from howsure.maths.threads import map_chunks
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.repairs.conformal.bands import Band, Bands, Margins, Side, within

@@ -7,7 +7,8 @@ import numpy as np
 
 from howsure.auditing.results import ALL_OUTPUTS
 from howsure.forecasts.base import Ability
-from howsure.maths.conformal import effective_count, exact_level, places
+from howsure.maths.conformal import exact_level
+from howsure.maths.empirical import effective_count, fractional_ranks
 from howsure.maths.types import Floats
 from howsure.repairs.applying.repaired import Repaired
 from howsure.repairs.applying.requests import Request
@@ -88,7 +89,7 @@ def _chance(missed: Floats, share: Floats, place: Floats, cases: float, stated: 
     from scipy.special import betainc, betaincinv
 
     rate, rows = float(share @ missed), effective_count(share)
-    block = np.unique((places(place) * _BLOCKS).astype(np.intp), return_inverse=True)[1]
+    block = np.unique((fractional_ranks(place) * _BLOCKS).astype(np.intp), return_inverse=True)[1]
     sums = np.bincount(block, share * (missed - rate))
     # Rows that move together count for less. Neighbouring blocks show it, and hide no drift.
     variance = np.square(np.diff(sums)).sum() / 2 * len(sums) / max(len(sums) - 1, 1)

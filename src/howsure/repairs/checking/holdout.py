@@ -18,7 +18,8 @@ from howsure.forecasts.base import Ability, Spec
 from howsure.forecasts.ensemble import Ensemble
 from howsure.forecasts.interval import Interval
 from howsure.forecasts.quantiles import Quantiles
-from howsure.maths.conformal import exact_level, places
+from howsure.maths.conformal import exact_level
+from howsure.maths.empirical import fractional_ranks
 from howsure.maths.types import Floats
 from howsure.repairs import split
 from howsure.repairs.applying.repaired import Repaired
@@ -248,7 +249,7 @@ def _scored(cases: Cases) -> Iterator[tuple[str | None, Cases]]:
 def _periods(cases: Cases, *series: Floats) -> Iterator[Any]:
     """Stretches of time with about equal rows: each one's span, and each series' mean."""
     count, times = min(_MOST_PERIODS, len(cases) // _ROWS_A_PERIOD), cases.values("time")[:, 0]
-    period = (places(times) * count).astype(np.intp)
+    period = (fractional_ranks(times) * count).astype(np.intp)
     for own in (period == index for index in np.unique(period)) if count > 1 else ():
         ends = (moment_at(end, cases.calendar) for end in (times[own].min(), times[own].max()))
         span = " to ".join(dict.fromkeys(map(moment_text, ends)))

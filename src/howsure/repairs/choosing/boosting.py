@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from howsure.data.cases import Cases
-from howsure.maths.boosting import Folded
-from howsure.maths.conformal import places
+from howsure.maths.boosting.fitting import Folds
+from howsure.maths.empirical import fractional_ranks
 from howsure.maths.types import Floats, Ints
 from howsure.repairs import split
 from howsure.repairs.choosing.contest import blocks_of, run_contest
@@ -49,9 +49,13 @@ class Boosting:
         rows = rows[np.argsort(place[rows], kind="stable")]
         if not len(rows) or (cases[rows].effective < _FEWEST_CASES and not forced):
             return None
-        cases, place, timed = cases[rows], places(place[rows]), split.follows_time(training)
+        cases, place, timed = (
+            cases[rows],
+            fractional_ranks(place[rows]),
+            split.follows_time(training),
+        )
         folds = _FOLDS * (1 + (len(rows) < _FEW_ROWS))
-        folded = Folded(cases.counts, (place * folds).astype(np.intp), blocks_of(place, timed))
+        folded = Folds(cases.counts, (place * folds).astype(np.intp), blocks_of(place, timed))
         method: Any = methods_for(schema.forecast_type)[BoostedMethod.name]
         learnt = method.cross_fit(cases, folded, start.fit_on_all(cases))
         return cls(learnt, end, cases.row_numbers, timed) if learnt.corrects or forced else None

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from howsure.data.cases import Cases
-from howsure.maths.conformal import places
+from howsure.maths.empirical import fractional_ranks
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.repairs.methods.base import Contestant, Method
 from howsure.repairs.split import evenly
@@ -26,7 +26,7 @@ def run_contest(
     from scipy.special import stdtrit
 
     kept = _thinned(cases, place)
-    cases, place = cases[kept], places(place[kept])
+    cases, place = cases[kept], fractional_ranks(place[kept])
     folds = [(train, test) for train, test in _folds(place, timed) if train.any() and test.any()]
     scored = np.concatenate([np.empty(0, np.intp), *(np.flatnonzero(rows) for _, rows in folds)])
     blocks = blocks_of(place[scored], timed)

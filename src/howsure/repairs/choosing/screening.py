@@ -6,8 +6,8 @@ import numpy as np
 
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability
-from howsure.maths.conformal import places
-from howsure.maths.smooth_errors import hats, quantiles
+from howsure.maths.empirical import fractional_ranks, weighted_quantiles
+from howsure.maths.regression.smooth_errors import hat_basis
 from howsure.maths.types import Floats
 from howsure.repairs.methods.base import Method, ProbabilityMethod, clip_probability
 from howsure.repairs.methods.numbers.base import NumberMethod, nearest_base
@@ -55,7 +55,7 @@ def _of_numbers(step: NumberMethod, cases: Cases) -> Floats:
 
 
 def _ranks(values: Floats) -> Floats:
-    return places(values) - 0.5
+    return fractional_ranks(values) - 0.5
 
 
 def _standard(rows: Floats, share: Floats) -> Floats:
@@ -69,7 +69,7 @@ def _of_probabilities(step: ProbabilityMethod, cases: Cases) -> Iterator[tuple[f
     lead = probs.argmax(axis=1) if probs.shape[1] > 2 else np.ones_like(index)
     prob = clip_probability(probs[np.arange(len(index)), lead])
     logit = np.log(prob / (1 - prob))
-    basis = hats(logit, np.unique(quantiles(logit, counts, _KNOTS)))
+    basis = hat_basis(logit, np.unique(weighted_quantiles(logit, counts, _KNOTS)))
     excess = basis.T @ (counts * ((index == lead) - prob))
     variance = basis.T @ (basis * (counts * prob * (1 - prob))[:, None])
     yield len(excess), excess @ np.linalg.solve(variance + 1e-9 * np.eye(len(excess)), excess)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from howsure.forecasts.base import Spec
-from howsure.maths.residual_map import fit_dependence
+from howsure.maths.residuals.copula import fit_dependence
 from howsure.maths.types import Bools, Floats
 from howsure.repairs.conformal.joint import JointThresholds
 from howsure.repairs.model import Part

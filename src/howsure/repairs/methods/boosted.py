@@ -14,7 +14,7 @@ import numpy as np
 from howsure.common.durations import DAY
 from howsure.data.cases import Cases
 from howsure.data.schema import Feature
-from howsure.maths.boosting import Folded
+from howsure.maths.boosting.fitting import Folds
 from howsure.maths.types import Floats, Ints
 from howsure.repairs.methods.base import Method
 
@@ -48,7 +48,7 @@ class BoostedMethod(Method):
 
     @classmethod
     @abstractmethod
-    def cross_fit(cls, cases: Cases, folds: Folded, start: Method) -> CrossFitResult:
+    def cross_fit(cls, cases: Cases, folds: Folds, start: Method) -> CrossFitResult:
         """`start` is the step that the rows would get without features."""
 
     @classmethod

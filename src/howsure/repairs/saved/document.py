@@ -14,7 +14,7 @@ from howsure.common.files import PathLike
 from howsure.data.schema import Limits, Schema
 from howsure.errors import InputError, require
 from howsure.forecasts.base import Ability
-from howsure.maths.novelty import Novelty
+from howsure.maths.novelty.model import Novelty
 from howsure.repairs.conformal.bands import ConformalThresholds
 from howsure.repairs.conformal.joint import JointThresholds
 from howsure.repairs.conformal.lone_quantile import LoneQuantile

@@ -15,9 +15,8 @@ import numpy as np
 from howsure.data.cases import Cases, rows_where
 from howsure.data.schema import Schema
 from howsure.errors import InputError, require
-from howsure.maths.conformal import places
-from howsure.maths.ridge import Ridge
-from howsure.maths.smooth_errors import quantiles
+from howsure.maths.empirical import fractional_ranks, weighted_quantiles
+from howsure.maths.regression.ridge import Ridge
 from howsure.maths.types import Floats, Ints
 from howsure.repairs.methods.numbers.location_scale import stated_spread
 from howsure.repairs.methods.numbers.smooth import Smooth, fit_curves
@@ -61,7 +60,7 @@ class Across(Smooth):
         sources, complete_rows, ridge = _regress_on_neighbours(cases)
         complete = cases[complete_rows]
         bias = complete.mean(complete.outcome - complete.forecast.center)
-        corrected_mean = complete.forecast.center + ridge.left_out
+        corrected_mean = complete.forecast.center + ridge.out_of_sample
         residual_map, curves = fit_curves(complete, corrected_mean)
         used = np.flatnonzero(ridge.slopes)
         step = cls(
@@ -72,7 +71,7 @@ class Across(Smooth):
             slopes=ridge.slopes[used],
             intercept=ridge.intercept - bias,
             bias=bias,
-            largest=_MOST_EXTRAPOLATION * float(np.abs(ridge.left_out - bias).max()),
+            largest=_MOST_EXTRAPOLATION * float(np.abs(ridge.out_of_sample - bias).max()),
             widening=1.0,
         )
         corrected_tails = step._tail_quantiles(complete, corrected_mean)
@@ -99,7 +98,7 @@ class Across(Smooth):
 
     def _tail_quantiles(self, cases: Cases, mean: Floats) -> Floats:
         center, unit = self.curves.locate(mean, stated_spread(cases.forecast))
-        return quantiles((cases.outcome - center) / unit, cases.counts, _TAIL_LEVELS)
+        return weighted_quantiles((cases.outcome - center) / unit, cases.counts, _TAIL_LEVELS)
 
     @classmethod
     def competes(cls, cases: Cases) -> bool:
@@ -169,7 +168,7 @@ def _blocks(cases: Cases) -> Ints | None:
     """
     stretches = None
     if cases.times is not None:
-        stretches = (places(cases.times) * _BLOCKS_OF_TIME).astype(np.intp)
+        stretches = (fractional_ranks(cases.times) * _BLOCKS_OF_TIME).astype(np.intp)
     for ids in (cases.cluster_ids, stretches):
         if ids is not None and len(distinct := np.unique(ids)) >= _FEWEST_BLOCKS:
             return np.searchsorted(distinct, ids)

@@ -20,7 +20,8 @@ from howsure.errors import require
 from howsure.forecasts.base import DEFAULT_LEVEL, Claim, Spec
 from howsure.maths import scores
 from howsure.maths.conformal import exact_level
-from howsure.maths.residual_map import ResidualMap, uncensored
+from howsure.maths.residuals.censoring import redistribute_censored
+from howsure.maths.residuals.residual_map import ResidualMap
 from howsure.maths.types import Floats
 from howsure.repairs.conformal.bands import Band, ConformalThresholds, Side
 from howsure.repairs.conformal.lone_quantile import LoneQuantile
@@ -156,7 +157,7 @@ def censored_residual_map(
     weights = cases.counts
     if relative_weights is not None:
         weights = weights * relative_weights / np.average(relative_weights, weights=weights)
-    values, masses = uncensored(residuals, weights, on_floor, on_ceiling)
+    values, masses = redistribute_censored(residuals, weights, on_floor, on_ceiling)
     # Rounding the running total gives whole rows, as many as there are cases.
     whole_rows = np.diff(np.floor(np.cumsum(masses) + 0.500001), prepend=0.0)
     return ResidualMap.fit(values, whole_rows, KNOT_BINS)

@@ -28,12 +28,13 @@ from howsure.data.cases import Cases
 from howsure.data.schema import Schema
 from howsure.errors import require
 from howsure.forecasts.base import Ability, Claim
-from howsure.maths.boosting import WORTH_KEEPING, Boost, Folded, boost
+from howsure.maths.boosting.fitting import MIN_GAIN_Z, BoostedFit, Folds, boost
+from howsure.maths.boosting.trees import MOST_LEAVES, Trees
+from howsure.maths.boosting.trend import Trend
+from howsure.maths.empirical import weighted_quantiles
+from howsure.maths.regression.smooth_errors import HUBER_THRESHOLD, LEAST_SIZE, Curves
+from howsure.maths.residuals.tail_scale import TailScale
 from howsure.maths.scores import pinball
-from howsure.maths.smooth_errors import HUBER, LEAST_SIZE, Curves, quantiles
-from howsure.maths.tail_scale import TailScale
-from howsure.maths.trees import MOST_LEAVES, Trees
-from howsure.maths.trend import Trend
 from howsure.maths.types import Floats
 from howsure.repairs.conformal.bands import Band
 from howsure.repairs.methods.base import Method
@@ -54,7 +55,7 @@ _LARGEST_LOG = 20  # of the trees' factor on the unit, which must stay finite an
 # The bound on the root sum of squares of five z-scores of gain. Any one may pass 1 by chance.
 _CONVINCING = 2.0
 _SIDE_LEVEL, _MOST_STRETCH = 0.95, 4.0
-_CENTER_TREES = {"objective": "huber", "alpha": HUBER, "num_leaves": MOST_LEAVES}
+_CENTER_TREES = {"objective": "huber", "alpha": HUBER_THRESHOLD, "num_leaves": MOST_LEAVES}
 _WIDTH_TREES = {"objective": "gamma", "num_leaves": 4, "extra_trees": True}
 _SIDE_TREES = {
     "objective": "quantile",
@@ -167,7 +168,7 @@ class BoostedNumbers(BoostedMethod, _TwoPiece):
         return 3 if self.tails else self.format
 
     @classmethod
-    def cross_fit(cls, cases: Cases, folds: Folded, start: Method) -> CrossFitResult:
+    def cross_fit(cls, cases: Cases, folds: Folds, start: Method) -> CrossFitResult:
         """The four stages. Each adds its predictions to the inputs of the next."""
         mean, spread = _mean_and_spread(cases)
         outcome, weights = cases.outcome, folds.weights
@@ -180,7 +181,7 @@ class BoostedNumbers(BoostedMethod, _TwoPiece):
         linear = _fit_trend(inputs, z, folds)
         inputs = inputs.with_columns(mean + shift_unit * linear.out_of_fold)
         center_boost = _boost_center(inputs, z - linear.out_of_fold, folds)
-        shift = linear.out_of_fold + center_boost.unseen[:, 0]
+        shift = linear.out_of_fold + center_boost.out_of_fold[:, 0]
         moved_mean = mean + offset + shift_unit * shift
 
         curves = Curves.fit(moved_mean, spread, outcome, weights)
@@ -188,7 +189,7 @@ class BoostedNumbers(BoostedMethod, _TwoPiece):
         inputs = inputs.with_columns(center, (center - mean) / unit)
 
         width_boost = _boost_width(inputs, np.abs(outcome - center) / unit, folds)
-        width_factor = _width_factor(width_boost.unseen)
+        width_factor = _width_factor(width_boost.out_of_fold)
         unit = unit * width_factor
         inputs = inputs.with_columns(unit)
 
@@ -196,7 +197,7 @@ class BoostedNumbers(BoostedMethod, _TwoPiece):
         middle = _weighted_quantile(z, weights, 0.5)
         below_boost = _boost_side(inputs, -(z - middle), folds)
         above_boost = _boost_side(inputs, z - middle, folds)
-        below, above = _stretch(below_boost.unseen), _stretch(above_boost.unseen)
+        below, above = _stretch(below_boost.out_of_fold), _stretch(above_boost.out_of_fold)
 
         shapes = _RowShapes(center + middle * unit, unit, below, above)
         knots, reach, tails = _fit_residuals(cases, shapes)
@@ -219,7 +220,7 @@ class BoostedNumbers(BoostedMethod, _TwoPiece):
             tails=tails,
         )
         boosts = (center_boost, width_boost, below_boost, above_boost)
-        z_scores = [linear.z_score, *(stage.evidence for stage in boosts)]  # 0 for a dropped stage
+        z_scores = [linear.z_score, *(stage.gain_z for stage in boosts)]  # 0 for a dropped stage
         corrections = ValuesByRow(cases, np.c_[moved_mean, width_factor, below, above])
         return CrossFitResult(
             step,
@@ -319,16 +320,18 @@ class _TrendFit(NamedTuple):
     z_score: float  # the fall in the out-of-fold loss, in standard errors
 
 
-def _fit_trend(inputs: TreeInputs, z: Floats, folds: Folded) -> _TrendFit:
+def _fit_trend(inputs: TreeInputs, z: Floats, folds: Folds) -> _TrendFit:
     """A ridge regression of the winsorised residuals; no terms unless Huber's loss falls."""
-    trend, out_of_fold, gains = Trend.fit(*inputs, z.clip(-2 * HUBER, 2 * HUBER), folds)
-    z_score = folds.gain(_huber_loss(z), _huber_loss(z - out_of_fold))
-    if z_score <= WORTH_KEEPING:
+    trend, out_of_fold, gains = Trend.fit(
+        *inputs, z.clip(-2 * HUBER_THRESHOLD, 2 * HUBER_THRESHOLD), folds
+    )
+    z_score = folds.gain_z(_huber_loss(z), _huber_loss(z - out_of_fold))
+    if z_score <= MIN_GAIN_Z:
         return _TrendFit(Trend(np.empty(0)), 0 * out_of_fold, 0 * gains, 0.0)
     return _TrendFit(trend, out_of_fold, gains, z_score if trend.terms.size else 0.0)
 
 
-def _boost_center(inputs: TreeInputs, z: Floats, folds: Folded) -> Boost:
+def _boost_center(inputs: TreeInputs, z: Floats, folds: Folds) -> BoostedFit:
     """Trees for the location of these residuals."""
 
     def loss(shift: Floats) -> Floats:
@@ -337,7 +340,7 @@ def _boost_center(inputs: TreeInputs, z: Floats, folds: Folded) -> Boost:
     return boost(*inputs, z, folds, loss, _CENTER_TREES)
 
 
-def _boost_width(inputs: TreeInputs, absolute_z: Floats, folds: Folded) -> Boost:
+def _boost_width(inputs: TreeInputs, absolute_z: Floats, folds: Folds) -> BoostedFit:
     """Trees for log μ, the mean of a residual's size y, by the gamma loss y / μ + log μ."""
     size = np.minimum(absolute_z, _LARGEST_Z) + LEAST_SIZE
     size /= np.average(size, weights=folds.weights)
@@ -348,7 +351,7 @@ def _boost_width(inputs: TreeInputs, absolute_z: Floats, folds: Folded) -> Boost
     return boost(*inputs, size, folds, loss, _WIDTH_TREES)
 
 
-def _boost_side(inputs: TreeInputs, outward_z: Floats, folds: Folded) -> Boost:
+def _boost_side(inputs: TreeInputs, outward_z: Floats, folds: Folds) -> BoostedFit:
     """Trees for (a row's 95% quantile of these residuals) / (that of all rows) − 1."""
     overall = max(_weighted_quantile(outward_z, folds.weights, _SIDE_LEVEL), LEAST_SIZE)
     target = (outward_z / overall - 1).clip(-_LARGEST_Z, _LARGEST_Z)
@@ -387,10 +390,10 @@ def _shift_unit(curves: Curves, mean: Floats, spread: Floats) -> Floats:
 
 
 def _weighted_quantile(values: Floats, weights: Floats, level: float) -> float:
-    return float(quantiles(values, weights, [level])[0])
+    return float(weighted_quantiles(values, weights, [level])[0])
 
 
 def _huber_loss(z: Floats) -> Floats:
     """z² / 2 up to |z| = δ, and δ × (|z| − δ / 2) beyond, where δ is `HUBER`."""
-    capped = np.minimum(np.abs(z), HUBER)
+    capped = np.minimum(np.abs(z), HUBER_THRESHOLD)
     return np.asarray(capped * (np.abs(z) - capped / 2))

@@ -16,8 +16,8 @@ from howsure.data.schema import Schema
 from howsure.errors import require
 from howsure.forecasts.base import Ability, Claim, Spec
 from howsure.forecasts.ensemble import Ensemble
-from howsure.maths.normal_regression import likeliest_base
-from howsure.maths.residual_map import ResidualMap
+from howsure.maths.regression.normal import likeliest_base
+from howsure.maths.residuals.residual_map import ResidualMap
 from howsure.maths.types import Floats
 from howsure.repairs.conformal.bands import Band
 from howsure.repairs.methods.numbers.base import (

@@ -17,8 +17,8 @@ from howsure.data.cases import Cases
 from howsure.data.schema import Schema
 from howsure.errors import require
 from howsure.forecasts.base import Ability, Claim, NumberForecast
-from howsure.maths.normal_regression import Line, fit_line
-from howsure.maths.residual_map import ResidualMap
+from howsure.maths.regression.normal import NormalRegression, fit_normal_regression
+from howsure.maths.residuals.residual_map import ResidualMap
 from howsure.maths.types import Floats
 from howsure.repairs.conformal.bands import Band
 from howsure.repairs.methods.numbers.base import (
@@ -206,12 +206,12 @@ class Regression(LocationScaleMethod):
     @classmethod
     def fit(cls, cases: Cases) -> Self:
         mean, spread = cases.forecast.center, stated_spread(cases.forecast, otherwise=0)
-        line = fit_line(mean, spread, cases.outcome, cases.counts, *cases.limits)
+        line = fit_normal_regression(mean, spread, cases.outcome, cases.counts, *cases.limits)
         residual_map = fit_residual_map(cases, *_center_and_unit(line, cases.forecast))
         return cls(residual_map.knots, residual_map.reach, *line)
 
     def locate(self, cases: Cases) -> tuple[Floats, Floats]:
-        line = Line(self.intercept, self.slope, self.base, self.factor)
+        line = NormalRegression(self.intercept, self.slope, self.base, self.factor)
         return _center_and_unit(line, cases.forecast)
 
     def meaning(self, cases: Cases, level: float) -> str:
@@ -231,6 +231,6 @@ class Regression(LocationScaleMethod):
         require(self.base > 0 and self.factor >= 0, "a base above 0 and no negative factor")
 
 
-def _center_and_unit(line: Line, forecast: NumberForecast) -> tuple[Floats, Floats]:
+def _center_and_unit(line: NormalRegression, forecast: NumberForecast) -> tuple[Floats, Floats]:
     center = line.intercept + line.slope * forecast.center
     return center, np.hypot(line.base, line.factor * stated_spread(forecast, otherwise=0))

@@ -15,8 +15,8 @@ import numpy as np
 from howsure.data.cases import Cases
 from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability, Claim, Spec
-from howsure.maths.residual_map import ResidualMap
-from howsure.maths.smooth_errors import AMPLE_ROWS, Curves
+from howsure.maths.regression.smooth_errors import AMPLE_ROWS, Curves
+from howsure.maths.residuals.residual_map import ResidualMap
 from howsure.maths.types import Floats
 from howsure.repairs.conformal.bands import Band
 from howsure.repairs.methods.numbers.base import fit_residual_map, usual_bases

@@ -15,15 +15,10 @@ from howsure.data.schema import Schema
 from howsure.errors import require
 from howsure.forecasts.base import Ability
 from howsure.forecasts.binary import Binary
-from howsure.maths.isotonic import (
-    isotonic_steps,
-    lower_steps,
-    pool_binary,
-    steps_of_rows,
-    through_table,
-    upper_steps,
-)
-from howsure.maths.logistic import fit_logistic
+from howsure.maths.binary.isotonic import isotonic_steps, isotonic_steps_of_rows
+from howsure.maths.binary.pooling import pool_binary
+from howsure.maths.binary.venn_abers import evaluate_by_table, venn_abers_lower, venn_abers_upper
+from howsure.maths.regression.logistic import fit_logistic
 from howsure.maths.types import Floats
 from howsure.repairs.methods.base import (
     LEAST_PROBABILITY,
@@ -184,7 +179,7 @@ class Isotonic(EventMethod):
         """Each step gives two knots: its first and its last stated probability."""
         prob, outcome = cases.forecast.prob, cases.outcome
         if cases.weights is None:
-            steps = steps_of_rows(prob, outcome)
+            steps = isotonic_steps_of_rows(prob, outcome)
         else:
             steps = isotonic_steps(pool_binary(prob, outcome, cases.counts))
         # A step with no event, or nothing but events, is given half a row of the other sort.
@@ -198,7 +193,7 @@ class Isotonic(EventMethod):
         return cls(knots, rate[step_of_knot])
 
     def probabilities(self, cases: Cases) -> Floats:
-        return through_table(self._interpolated, cases.forecast.prob)
+        return evaluate_by_table(self._interpolated, cases.forecast.prob)
 
     def _interpolated(self, prob: Floats) -> Floats:
         repaired = np.interp(prob, self.stated, self.repaired)
@@ -232,10 +227,10 @@ class VennAbers(EventMethod):
     def fit(cls, cases: Cases) -> Self:
         weights = None if cases.weights is None else cases.counts
         pooled = pool_binary(cases.forecast.prob, cases.outcome, weights)
-        return cls(*lower_steps(pooled), *upper_steps(pooled))
+        return cls(*venn_abers_lower(pooled), *venn_abers_upper(pooled))
 
     def probabilities(self, cases: Cases) -> Floats:
-        return through_table(self._merged, cases.forecast.prob)
+        return evaluate_by_table(self._merged, cases.forecast.prob)
 
     def _merged(self, prob: Floats) -> Floats:
         lower = self.lower_rates[self.lower_edges.searchsorted(prob, "right")]

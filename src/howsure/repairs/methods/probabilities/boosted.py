@@ -13,9 +13,9 @@ from howsure.data.cases import Cases
 from howsure.data.schema import Schema
 from howsure.errors import require
 from howsure.forecasts.base import Ability
-from howsure.maths.boosting import Folded, boost
-from howsure.maths.logistic import softmax
-from howsure.maths.trees import MOST_LEAVES, Trees
+from howsure.maths.boosting.fitting import Folds, boost
+from howsure.maths.boosting.trees import MOST_LEAVES, Trees
+from howsure.maths.regression.logistic import softmax
 from howsure.maths.types import Floats, Ints
 from howsure.repairs.methods.base import Method, ProbabilityMethod, clip_probability
 from howsure.repairs.methods.boosted import (
@@ -47,7 +47,7 @@ class BoostedProbabilities(BoostedMethod, ProbabilityMethod):
     needs = Ability.PROBABILITIES
 
     @classmethod
-    def cross_fit(cls, cases: Cases, folds: Folded, start: Method) -> CrossFitResult:
+    def cross_fit(cls, cases: Cases, folds: Folds, start: Method) -> CrossFitResult:
         """Boost from `start`'s logits. Trees are kept if they lower the out-of-fold log loss."""
         from scipy.special import logit
 
@@ -70,7 +70,9 @@ class BoostedProbabilities(BoostedMethod, ProbabilityMethod):
         inputs, settings = _inputs(cases, probs), _TREE_SETTINGS | objective
         boosted = boost(*inputs, target.astype(np.float64), folds, log_loss, settings, start_logits)
         step = cls(start, boosted.trees, shares_by_feature(cases.schema.features, boosted.gains))
-        out_of_fold = _OutOfFoldProbabilities(ValuesByRow(cases, _corrected(probs, boosted.unseen)))
+        out_of_fold = _OutOfFoldProbabilities(
+            ValuesByRow(cases, _corrected(probs, boosted.out_of_fold))
+        )
         return CrossFitResult(step, lambda _: out_of_fold, corrects=bool(boosted.trees))
 
     def probabilities(self, cases: Cases) -> Floats:

@@ -17,7 +17,7 @@ from howsure.data.schema import Schema
 from howsure.errors import InputError, require
 from howsure.forecasts.base import Ability
 from howsure.forecasts.multiclass import Multiclass
-from howsure.maths.logistic import fit_sharpness, fit_softmax, softmax
+from howsure.maths.regression.logistic import fit_inverse_temperature, fit_softmax, softmax
 from howsure.maths.types import Floats, Ints
 from howsure.repairs.methods.base import LEAST_PROBABILITY, ProbabilityMethod, clip_probability
 
@@ -115,7 +115,7 @@ class Temperature(SoftmaxMethod):
     @classmethod
     def fit(cls, cases: Cases) -> Self:
         least, logits, true_class = _fitting_data(cases)
-        return cls(least, 1 / fit_sharpness(logits, true_class, cases.counts))
+        return cls(least, 1 / fit_inverse_temperature(logits, true_class, cases.counts))
 
     def probabilities(self, cases: Cases) -> Floats:
         return clip_probability(softmax(self.logits(cases) / self.temperature))
@@ -216,7 +216,7 @@ class Matrix(SoftmaxMethod):
                 f"{classes:,}. Use vector or temperature."
             )
         least, logits, true_class = _fitting_data(cases)
-        fitted = fit_softmax(logits, true_class, cases.counts, mixes=True)
+        fitted = fit_softmax(logits, true_class, cases.counts, full_matrix=True)
         return cls(least, fitted.shifts, (np.diag(fitted.factors) + fitted.mixing).ravel())
 
     @classmethod

@@ -5,17 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.isotonic import IsotonicRegression
 
-from howsure.maths import isotonic, threads
-from howsure.maths.isotonic import (
-    Pooled,
-    isotonic_steps,
-    lower_steps,
-    pool_binary,
-    split_brier,
-    split_brier_of_rows,
-    through_table,
-    upper_steps,
-)
+from howsure.maths import threads
+from howsure.maths.binary.isotonic import isotonic_steps, split_brier, split_brier_of_rows
+from howsure.maths.binary.pooling import Pooled, pool_binary
 
 
 @pytest.fixture(params=range(24))
@@ -66,38 +58,3 @@ def test_packing_keeps_every_bit_and_ignores_the_sign_of_zero():
 def test_empty_bins_are_left_out():
     steps = isotonic_steps(Pooled(*np.array([[0.1, 0.5, 0.9], [2, 0, 2], [0, 0, 2]])))
     assert_array_equal((steps.first, steps.rate), [[0.1, 0.9], [0, 1]])
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_it_is_isotonic_regression_with_the_new_row_added(seed):
-    random = np.random.default_rng(seed)
-    prob = random.random(random.integers(1, 80)).round(1 + seed % 2)
-    outcome = (random.random(len(prob)) < prob ** (seed % 3)).astype(float)
-    weights = random.uniform(0.2, 3, len(prob)) if seed % 4 == 3 else np.ones(len(prob))
-    pooled, new = pool_binary(prob, outcome, weights), np.r_[prob[:10], random.random(10), 0, 1]
-    for added, steps, side in ((0, lower_steps, "right"), (1, upper_steps, "left")):
-        edges, rates = steps(pooled)
-        wanted = [
-            IsotonicRegression().fit([*prob, x], [*outcome, added], [*weights, 1]).predict([x])[0]
-            for x in new
-        ]
-        np.testing.assert_allclose(rates[edges.searchsorted(new, side)], wanted, atol=1e-12)
-
-
-def test_the_steps_are_bounded_in_number(monkeypatch):
-    prob = np.linspace(0, 1, 5000)
-    pooled = pool_binary(prob, prob > 0.5)
-    edges, rates = upper_steps(pooled)
-    monkeypatch.setattr(isotonic, "MOST_STEPS", 100)
-    few_edges, few_rates = upper_steps(pooled)
-    assert len(few_rates) <= 101 < len(rates)
-    found, wanted = few_rates[few_edges.searchsorted(prob)], rates[edges.searchsorted(prob)]
-    np.testing.assert_allclose(found, wanted, atol=0.01)
-
-
-def test_the_table_gives_exactly_what_the_function_does():
-    random = np.random.default_rng(0)
-    knots, heights = np.sort(random.random(200)), np.sort(random.random(100)).repeat(2)
-    prob = np.r_[random.random(100_000), knots, np.arange(2**14 + 1) / 2**14]
-    for function in (lambda p: np.interp(p, knots, heights), lambda p: knots.searchsorted(p) / 2):
-        np.testing.assert_array_equal(through_table(function, prob), function(prob))

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from howsure.maths.novelty import Novelty
+from howsure.maths.novelty.model import Novelty
 
 ROWS = 2_000
 LABELS = np.arange(14) >= 11

@@ -4,7 +4,7 @@ import lightgbm
 import numpy as np
 import pytest
 
-from howsure.maths.boosting import exported
+from howsure.maths.boosting.fitting import trees_from_lightgbm
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,9 @@ def test_they_give_what_lightgbm_gives(settings):
     data = lightgbm.Dataset(x[:600], y[:600] % 3, categorical_feature=[2])
     common = {"verbose": -1, "num_threads": 1, "min_data_per_group": 5}
     booster = lightgbm.train(settings | common, data, 270)
-    trees = exported([tree["tree_structure"] for tree in booster.dump_model()["tree_info"]], 1)
+    trees = trees_from_lightgbm(
+        [tree["tree_structure"] for tree in booster.dump_model()["tree_info"]], 1
+    )
     x[-1, 2], x[-2, 1] = 40, 1e90
     sums = settings.get("num_class", 1)
     trees.check(4, sums)

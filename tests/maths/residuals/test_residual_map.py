@@ -3,7 +3,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from howsure.maths.residual_map import ResidualMap, draw_uniforms, fit_dependence, uncensored
+from howsure.maths.residuals.copula import fit_dependence
+from howsure.maths.residuals.residual_map import ResidualMap
 
 
 def test_it_learns_a_skewed_distribution():
@@ -53,36 +54,3 @@ def test_whole_weights_are_repeats_and_others_have_no_scale():
     assert_array_equal(fit_dependence(z, weights * 1.0).ranks, fit_dependence(repeated).ranks)
     even = ResidualMap.fit(z[:, 0], np.full(80, 1 / 80))
     assert_allclose(even.knots, ResidualMap.fit(z[:, 0]).knots, atol=1e-12)
-
-
-def test_dependence_is_bounded_and_ignores_row_order():
-    rng = np.random.default_rng(0)
-    z = rng.normal(size=(12_000, 3)).round(1)
-    assert fit_dependence(z).ranks.shape == (5_000, 3)
-    assert_array_equal(fit_dependence(z).ranks, fit_dependence(rng.permutation(z)).ranks)
-
-
-def test_draws_are_uniform_and_keep_dependence_that_correlation_misses():
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=2000)
-    z = np.column_stack((x, x**2, rng.random(2000) < 0.1))
-    u = draw_uniforms(fit_dependence(z), (100, 200), rng).reshape(-1, 3)
-    assert all(stats.kstest(column, "uniform").statistic < 0.02 for column in u.T)
-    assert np.corrcoef(np.abs(u[:, 0] - 0.5), u[:, 1])[0, 1] > 0.99
-    assert abs(np.corrcoef(u[:, 0], u[:, 2])[0, 1]) < 0.08
-
-
-def test_it_gives_the_kaplan_meier_masses():
-    z, bound = np.array([1.0, 2, 3, 4, 5]), np.array([False, True, False, False, True])
-    masses = [1, 0, 4 / 3, 4 / 3, 4 / 3]
-    assert uncensored(z, np.ones(5), bound & False, bound)[1] == pytest.approx(masses)
-    assert uncensored(-z, np.ones(5), bound, bound & False)[1][::-1] == pytest.approx(masses)
-
-
-def test_it_recovers_a_distribution_that_was_clipped_on_both_sides():
-    random = np.random.default_rng(0)
-    z, center = random.normal(size=20_000), random.normal(0, 2, 20_000)
-    seen = (center + z).clip(-2, 2)
-    values, weights = uncensored(seen - center, np.ones(20_000), seen == -2, seen == 2)
-    assert weights.sum() == pytest.approx(20_000)
-    assert np.average(np.abs(values) < 1, weights=weights) == pytest.approx(0.683, abs=0.02)
