@@ -53,6 +53,18 @@ def test_keys_without_a_match_are_shown_in_every_verb_and_medium():
     assert "0001" not in Path("repair.json").read_text()
 
 
+def test_each_label_that_the_truth_lacks_is_named():
+    sites = pl.Series("site", ["Bonn", "St. Louis", "New York", "São Paulo"] * (ROWS // 4))
+    respelled = sites.replace({"St. Louis": "St Louis", "New York": "NY", "São Paulo": "Sao Paulo"})
+    report = howsure.audit(
+        FORECASTS.with_columns(sites), truth=TRUTH.with_columns(respelled), on=["site", "id"]
+    )
+    for medium in (" ".join(str(report).split()), str(report.to_dict()["notes"])):
+        assert "such as site 'St. Louis'" in medium
+        assert "It also lacks site 'New York' and 'São Paulo'." in medium
+        assert "lacks id" not in medium
+
+
 @pytest.mark.parametrize("key", ["id", "day"])
 def test_rows_after_the_last_outcome_are_only_pending(key):
     forecasts = FORECASTS.with_columns(DAYS)

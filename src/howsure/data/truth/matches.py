@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from howsure.common.text import counted
+from howsure.common.text import counted, listed, quoted
 from howsure.data.columns import names
 from howsure.maths.types import Bools, Floats
 from howsure.roles import LONG_FORMS, Roles
@@ -23,6 +24,15 @@ _COPIES = ("model", "replicate", *LONG_FORMS)
 # An outcome whose forecasts span less of the whole time lies within a block or two of time. The
 # repairs' split draws the same line between clusters that follow time and those that cross it.
 _SHORT_SPAN = 1 / 4
+_MOST_LABELS = 5  # that are named of each key, so that the report still fits its screen
+
+
+class _Unmatched(NamedTuple):
+    """A batch's rows without a match. `absent` has each key's first labels that the truth lacks."""
+
+    rows: int
+    first_key: Sequence[str | None]
+    absent: list[list[str]]
 
 
 @dataclass(frozen=True)
@@ -94,14 +104,21 @@ class Matches:
             overdue &= (pl.col("time") <= last_time).fill_null(True)
         for position in self.lookup.keys.dated:
             overdue &= ~self.lookup.after_last_date(position)
-        batches = self._rows.total(partial(_count_and_example, overdue))
+        batches = self._rows.total(partial(_unmatched, self.lookup, overdue))
         if not batches:
             return ""
-        count, key = sum(count for count, _ in batches), batches[0][1]
-        return (
+        count, key = sum(batch.rows for batch in batches), batches[0].first_key
+        sentences = [
             f"There is no match for {counted(count, 'row')}, such as {self.lookup.key_text(key)}; "
             f"the truth has {self.lookup.key_text(self._nearest(key))}."
-        )
+        ]
+        for position, name in enumerate(self.lookup.needs):
+            absent = dict.fromkeys(label for batch in batches for label in batch.absent[position])
+            if labels := [quoted([label]) for label in absent if label != key[position]]:
+                if len(labels) > _MOST_LABELS:
+                    labels = [*labels[:_MOST_LABELS], "others"]
+                sentences.append(f"It also lacks {name} {listed(labels)}.")
+        return " ".join(sentences)
 
     def _nearest(self, key: Sequence[str | None]) -> Sequence[str | None]:
         """The truth's key that is most like this one, and by preference one that no row has."""
@@ -188,11 +205,17 @@ def _totals(rows: pl.DataFrame) -> tuple[pl.DataFrame, int, list[float | None]]:
     return totals, rows[JOINED_ROW].null_count(), rows["copy"].unique().to_list()
 
 
-def _count_and_example(
-    chosen: pl.Expr, rows: pl.DataFrame
-) -> list[tuple[int, Sequence[str | None]]]:
-    rows = rows.filter(chosen)
-    return [(rows.height, rows.row(0))] if rows.height else []
+def _unmatched(lookup: Lookup, overdue: pl.Expr, rows: pl.DataFrame) -> list[_Unmatched]:
+    rows = rows.filter(overdue)
+    if not rows.height:
+        return []
+    absent = []
+    for column in lookup.index.columns:
+        labels = rows.select(column).drop_nulls().unique(maintain_order=True)
+        labels = labels.join(lookup.index, column, "anti", maintain_order="left")
+        # Beyond those that are named: the first key's own, and one to show that there are more.
+        absent.append(labels[column].head(_MOST_LABELS + 2).to_list())
+    return [_Unmatched(rows.height, rows.row(0), absent)]
 
 
 def _cases_with_several_outcomes(rows: pl.DataFrame) -> int:
