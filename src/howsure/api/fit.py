@@ -48,6 +48,6 @@ def fit(
     dataset = Dataset.read(table, schema.read_by("fit"))
     learnt = fit_dataset(dataset, method, floor, ceiling, cross_fit)
     give_notices(learnt.warnings)
-    repair = Repair(learnt.fitted, learnt)
+    repair = Repair(learnt.fitted, learnt, schema.roles.where)
     repair._keywords = not table.paths
     return repair._made_from(*table.files)

@@ -66,11 +66,15 @@ class Repair(Shown):
     ('007', 100, 94.0, 106.0)
     """
 
-    def __init__(self, fitted: RepairModel, source: "Fit | Story") -> None:
+    def __init__(
+        self, fitted: RepairModel, source: "Fit | Story", where: str | None = None
+    ) -> None:
+        """`where` is the fit's condition, which reports show and a saved repair lacks."""
         self.fitted = fitted
         self._source = source
         self._checks: tuple[HoldoutAudit, ...] = ()
         self._has_warned = False
+        self._where = where
 
     @property
     def story(self) -> Story:
@@ -101,11 +105,13 @@ class Repair(Shown):
 
     def _document(self) -> Document:
         ending = repair_ending(self.story, self._apply_command)
-        return repair_document(self.fitted.schema, self.story, self.checks, ending)
+        schema = self.fitted.schema.with_roles(where=self._where)
+        return repair_document(schema, self.story, self.checks, ending)
 
     def _brief(self, room: int) -> Document:
         ending = repair_ending(self.story, self._apply_command)
-        return repair_brief(self.fitted.schema, self.story, self.checks, ending, room)
+        schema = self.fitted.schema.with_roles(where=self._where)
+        return repair_brief(schema, self.story, self.checks, ending, room)
 
     def to_metrics(self) -> dict[str, float]:
         """A flat dict of the figures on held-out rows, with keys like `"before_brier"`."""

@@ -107,3 +107,12 @@ def test_every_medium_names_what_was_left_out_and_apply_repeats_it(tmp_path, mon
         assert "Skipped 300 rows" in text
         assert "300 forecasts have no outcome" in text
     assert "300 forecasts have no outcome" in run("apply", "r.json", "past.csv", "-o", "o.csv").err
+
+
+def test_every_report_of_a_fit_shows_its_condition(tmp_path):
+    outcome = np.random.default_rng(0).normal(size=400)
+    table = {"y": outcome, "mean": 0 * outcome, "client": ["Acme", "Zenith"] * 200}
+    repair = howsure.fit(table, where="client = 'Acme'", method="conformal")
+    repair.to_html(page := tmp_path / "page.html")
+    for report in (str(repair), repair.to_text(full=True), repair.to_markdown(), page.read_text()):
+        assert "Acme" in report
