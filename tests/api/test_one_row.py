@@ -1,4 +1,4 @@
-"""Plain arrays take a short way to their answers, which must be those of a table."""
+"""Arrays become cases with no table between, and their answers must be those of a table."""
 
 import numpy as np
 import pytest
@@ -12,15 +12,14 @@ def arrays_of(repair, new):
         repair.fitted.schema.tracks[0].columns,
         repair.fitted.schema.tracks[0].numbers,
     )
-    found = {r: new[list(names)].to_numpy() for r, names in columns.items() if r not in numbers}
-    return {role: block[:, 0] if block.shape[1] == 1 else block for role, block in found.items()}
+    blocks = {r: new[list(names)].to_numpy() for r, names in columns.items() if r not in numbers}
+    return {role: block[:, 0] if block.shape[1] == 1 else block for role, block in blocks.items()}
 
 
 @pytest.mark.parametrize(("kind", "method"), CASES)
 def test_arrays_give_what_a_table_gives(kind, method):
     repair, new = fitted(kind, method, table(kind, 300)), table(kind, 6, seed=1)
     arrays = arrays_of(repair, new)
-    assert repair._plain(None, arrays) is not None
     if kind in PROBABILITIES:
         np.testing.assert_array_equal(repair.probabilities(**arrays), repair.probabilities(new))
         return
@@ -42,7 +41,7 @@ def test_lone_numbers_give_lone_numbers():
     assert isinstance(fitted("binary").probabilities(prob=0.3), float)
 
 
-def test_the_short_way_refuses_and_warns_as_the_long_one_does():
+def test_one_row_is_refused_and_warned_of_as_a_table_is():
     repair = fitted("normal", "conformal", table("normal", 30))
     for bad, told in (
         ({"sd": -1.0}, "never negative"),

@@ -80,7 +80,7 @@ class Steering:
         return np.array([np.fmax.reduce([each[track] for track in lane]) for lane in self.lanes])
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Steered(Repaired):
     """`stretches` is (lanes, rows) for the table's `rows`, which are in rising order."""
 

@@ -17,7 +17,7 @@ from howsure.common.text import Key, moment_at, moment_text
 from howsure.data.columns.features import as_one_row
 from howsure.errors import InputError, give_notices
 from howsure.maths.types import Floats
-from howsure.repairs.applying.apply import Placed
+from howsure.repairs.applying.apply import RepairedRows
 from howsure.repairs.applying.new_row_checks import filter_notices
 from howsure.repairs.applying.requests import Request
 from howsure.validation.arrays import as_floats
@@ -191,7 +191,7 @@ class AdaptiveIntervals:
             live._unreported |= {ticket.id: (key, ticket) for ticket in unreported}
         return live
 
-    def _placed(self, row: Mapping[str, Any] | None, roles: dict[str, Any]) -> Placed:
+    def _placed(self, row: Mapping[str, Any] | None, roles: dict[str, Any]) -> RepairedRows:
         named = hasattr(row, "items") and not hasattr(row, "columns")
         if row is not None and (not named or self.repair.fitted.schema.long_form):
             raise InputError(
@@ -203,7 +203,7 @@ class AdaptiveIntervals:
             role: as_one_row(value) if role == "features" else [value]
             for role, value in roles.items()
         }
-        placed = self.repair._placed(table, arrays)
+        placed = self.repair._rows(table, arrays)[0]
         if not placed.usage.census:
             raise InputError("That is no whole forecast. Give one forecast, with no value missing.")
         return placed

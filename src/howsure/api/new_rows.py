@@ -1,4 +1,4 @@
-"""The rows that a repair or a rule is asked about."""
+"""The rows that a repair or a rule is asked about: a table, or else arrays by role."""
 
 from collections.abc import Mapping
 from numbers import Real
@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from howsure.data.arrays.axes import Shape
-from howsure.data.arrays.by_role import shaped_table_for
+from howsure.data.arrays.blocks import arrays_by_role
+from howsure.data.arrays.matching import ColumnMatcher
+from howsure.data.arrays.shape import Shape
+from howsure.data.arrays.variables import ArrayTable
 from howsure.data.columns.features import as_one_row
 from howsure.data.opening import open_arranged
 from howsure.data.resolve import split_options
@@ -18,7 +20,8 @@ from howsure.tables.opening import open_table
 from howsure.tables.table import Table
 from howsure.validation.arrays import as_levels
 
-_STATING = {role for role in FORECAST_ROLES if not ROLES[role].may_be_number}
+_ONE_VALUE_A_ROW = {role for role in FORECAST_ROLES if not ROLES[role].may_be_number}
+_LONE_NUMBERS = (float, int, np.float64)
 
 
 def new_rows(schema: Schema, data: Any, keywords: dict[str, Any], outcomes: bool = False) -> Table:
@@ -28,52 +31,103 @@ def new_rows(schema: Schema, data: Any, keywords: dict[str, Any], outcomes: bool
 def shaped_rows(
     schema: Schema, data: Any, keywords: dict[str, Any], outcomes: bool = False
 ) -> tuple[Table, Shape]:
-    """With the shape that answers are to have."""
+    """A table to which columns can be added, and the shape that answers are to have."""
+    if data is None:
+        arrays, shape = ArrayArguments(schema).arrays(keywords)
+        return open_table(ColumnMatcher(schema).frame(arrays)), shape
     roles, options = split_options(keywords)
-    rows = roles.pop("rows", None)
-    truth, on = (None if data is None else roles.pop(name, None) for name in ("truth", "on"))
-    for role, value in roles.items():
-        if value is not None and (data is not None or role not in ROLES):
-            raise InputError(
-                f"Its roles are known from the fit. Leave {role} out; if a column has "
-                "another name now, rename it, or give the forecast as arrays and no table."
-            )
-    if data is not None:
-        table = open_arranged(data, options, schema, truth, on, outcomes, rows)
-        shape = getattr(table, "shape", Shape())
-        # Labels are one file's, and a flat table has no axes.
-        whole = getattr(table, "stored", None) is not None
-        return table, shape if whole else Shape(shape.axes)
-    if roles.get("quantiles") is not None and roles.get("quantile_level") is not None:
-        given = as_levels(roles.pop("quantile_level"), "quantile_level")
-        if given.round(6).tolist() != list(schema.spec.levels):
-            raise InputError(f"Give the quantiles at the fitted levels: {schema.spec.levels}.")
-    needed = [
-        *(r for r in schema.forecast_type.roles if r not in schema.tracks[0].numbers),
-        *(r for r in ("model", "by", "features") if schema.roles.names(r)),
-    ]
-    if any(roles.get(role) is None for role in needed):
-        raise InputError(
-            f"Give a table as the first argument, or {' and '.join(needed)} as arrays."
+    row_dim, truth, on = (roles.pop(name, None) for name in ("rows", "truth", "on"))
+    for name, value in roles.items():
+        if value is not None:
+            raise _known_from_the_fit(name)
+    table = open_arranged(data, options, schema, truth, on, outcomes, row_dim)
+    if not isinstance(table, ArrayTable):
+        return table, Shape()
+    # Coordinates are those of one file.
+    return table, Shape(table.shape.axes) if table.stored is None else table.shape
+
+
+class ArrayArguments:
+    """The keywords of a call that has no table."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+        self._plain_shape = Shape(schema.roles.axes)
+        self._needed = dict.fromkeys(
+            [role for role in schema.forecast_type.roles if role not in schema.tracks[0].numbers]
+            + [role for role in ("model", "by", "features") if schema.roles.names(role)]
         )
-    if is_one_row(roles):
-        roles = {role: _as_rows(role, value) for role, value in roles.items()}
-    frame, shape = shaped_table_for(schema, roles | {"rows": rows})
-    # Without a named axis in the fit, answers are plain arrays.
-    return open_table(frame), shape if any(a.name for a in schema.roles.axes) else Shape(
-        schema.roles.axes
-    )
+
+    def arrays(self, keywords: dict[str, Any]) -> tuple[dict[str, Any], Shape]:
+        """The arrays by role with their rows first, and the shape that answers are to have."""
+        axes = self._schema.roles.axes
+        just_the_needed = keywords.keys() == self._needed.keys()
+        arrays = keywords if just_the_needed else self._checked(keywords)
+        if is_one_row(arrays):
+            arrays = {role: _as_one_row(role, value) for role, value in arrays.items()}
+        if just_the_needed and not axes and all(map(_is_bare, arrays.values())):
+            return arrays, self._plain_shape
+        arrays, shape = arrays_by_role(_with_lone_numbers_listed(arrays), axes)
+        if not arrays.keys() >= self._needed.keys():
+            needed = " and ".join(self._needed)
+            raise InputError(f"Give a table as the first argument, or {needed} as arrays.")
+        # Without a named axis in the fit, answers are plain arrays.
+        return arrays, shape if any(axis.name for axis in axes) else self._plain_shape
+
+    def _checked(self, keywords: dict[str, Any]) -> dict[str, Any]:
+        roles = split_options(keywords)[0]
+        arrays = {name: value for name, value in roles.items() if value is not None}
+        for name in arrays:
+            if name != "rows" and name not in ROLES:
+                raise _known_from_the_fit(name)
+        if "quantiles" in arrays and "quantile_level" in arrays:
+            levels, fitted = arrays.pop("quantile_level"), self._schema.spec.levels
+            if as_levels(levels, "quantile_level").round(6).tolist() != list(fitted):
+                raise InputError(f"Give the quantiles at the fitted levels: {fitted}.")
+        return arrays
 
 
 def is_one_row(arrays: Mapping[str, Any]) -> bool:
     """Whether the forecast was given as lone numbers, so that the answers are lone numbers too."""
     for role, value in arrays.items():
-        if role in _STATING and value is not None:
-            return not isinstance(value, np.ndarray) and isinstance(value, Real)
+        if role in _ONE_VALUE_A_ROW and value is not None:
+            return type(value) is not np.ndarray and isinstance(value, float | Real)
     return False
 
 
-def _as_rows(role: str, value: Any) -> Any:
+def _is_bare(value: Any) -> bool:
+    """Whether it has no names, index or mask, so that there is nothing to align."""
+    if type(value) is list:
+        return bool(value) and type(value[0]) in _LONE_NUMBERS
+    return type(value) is np.ndarray and 1 <= value.ndim <= 2
+
+
+def _as_one_row(role: str, value: Any) -> Any:
+    if type(value) is float and role in _ONE_VALUE_A_ROW:
+        return np.array([value])
     if role == "features" and value is not None:
         return as_one_row(value)
-    return [value] if np.isscalar(value) and not ROLES[role].may_be_number else value
+    is_column = role in ROLES and not ROLES[role].may_be_number
+    return [value] if is_column and np.isscalar(value) else value
+
+
+def _with_lone_numbers_listed(arrays: dict[str, Any]) -> dict[str, Any]:
+    """A forecast of one row may mix its forms, as in mean=[3.2], sd=0.5."""
+    forecast = {role: value for role, value in arrays.items() if role in _ONE_VALUE_A_ROW}
+    lone = [
+        role
+        for role, value in forecast.items()
+        if type(value) in _LONE_NUMBERS or (type(value) is np.ndarray and not value.ndim)
+    ]
+    if all(
+        role in lone or (_is_bare(value) and len(value) == 1) for role, value in forecast.items()
+    ):
+        return arrays | {role: np.atleast_1d(arrays[role]) for role in lone}
+    return arrays
+
+
+def _known_from_the_fit(name: str) -> InputError:
+    return InputError(
+        f"Its roles are known from the fit. Leave {name} out; if a column has "
+        "another name now, rename it, or give the forecast as arrays and no table."
+    )

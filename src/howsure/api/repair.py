@@ -1,24 +1,21 @@
 """`howsure.Repair`."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
-from types import NoneType
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from howsure.adaptive.replay import extend_adaptively, refuse_without_adapt, timed
-from howsure.api.new_rows import is_one_row, new_rows, shaped_rows
+from howsure.api.new_rows import ArrayArguments, is_one_row, new_rows, shaped_rows
 from howsure.api.shaped import as_given
 from howsure.api.shown import Shown, flat_metrics, metric_figures, verdict_figures
 from howsure.common.durations import Span
 from howsure.common.files import PathLike
 from howsure.common.limits import MAX_DRAWN_VALUES
-from howsure.data.arrays.axes import Shape
-from howsure.data.arrays.by_role import table_for
-from howsure.data.arrays.direct import Direct
-from howsure.data.cases import Cases
+from howsure.data.arrays.matching import table_for
+from howsure.data.arrays.shape import Shape
 from howsure.data.columns.features import as_one_row, describes_one_row
 from howsure.data.dataset import Dataset
 from howsure.errors import InputError, give_notices
@@ -32,9 +29,8 @@ from howsure.render.repair.full import (
     repair_document,
     repair_ending,
 )
-from howsure.repairs.applying.apply import Bound, Placed, extend, place
+from howsure.repairs.applying.apply import Applier, RepairedRows, extend
 from howsure.repairs.applying.new_row_checks import filter_notices
-from howsure.repairs.applying.repaired import Repaired
 from howsure.repairs.applying.requests import Request, quantile_levels, require_ability
 from howsure.repairs.model import RepairModel
 from howsure.repairs.story import HoldoutAudit, Story
@@ -43,11 +39,6 @@ from howsure.validation.arrays import generator, whole_number
 
 if TYPE_CHECKING:
     from howsure.repairs.fitting.run import Fit
-
-
-_SIMPLE = ((float, str), (NoneType, str))
-_PLAIN = Shape()
-_FEW_ROWS = 2**15  # more are worked through in chunks
 
 
 class Repair(Shown):
@@ -115,17 +106,17 @@ class Repair(Shown):
 
     def to_metrics(self) -> dict[str, float]:
         """A flat dict of the figures on held-out rows, with keys like `"before_brier"`."""
-        found = []
+        named_figures = []
         for trial in self.story.trials:
             worse = any(change.worse for change in trial.changes)
-            own = verdict_figures("fail" if worse else trial.after)
+            figures = verdict_figures("fail" if worse else trial.after)
             for change in trial.changes:
-                own |= metric_figures(f"before_{change.metric}", change.before)
-                own |= metric_figures(f"after_{change.metric}", change.after)
-            found.append(([trial.model, trial.output], own))
-        if found:
-            found.append(([], verdict_figures(repair_answer(self.story).verdict)))
-        return flat_metrics(found)
+                figures |= metric_figures(f"before_{change.metric}", change.before)
+                figures |= metric_figures(f"after_{change.metric}", change.after)
+            named_figures.append(([trial.model, trial.output], figures))
+        if named_figures:
+            named_figures.append(([], verdict_figures(repair_answer(self.story).verdict)))
+        return flat_metrics(named_figures)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Repair, (self.fitted, self.story), {"_keywords": self._keywords}
@@ -185,15 +176,11 @@ class Repair(Shown):
         require_ability(
             self.fitted, "probabilities()", "Use intervals().", Ability.EVENT, Ability.CLASSES
         )
-        if (cases := self._plain(data, arrays)) is not None:
-            give_notices(self._with_standing([]))
-            found = self.fitted.parts[0].outputs[0].step.probabilities(cases)
-        else:
-            placed, shape = self._located(data, arrays)
-            give_notices(self._with_standing(placed.usage.notices(None)))
-            found = _stacked([placed.repaired.probabilities(t) for t in self._tracks])
-            found = shape.restored(placed.by_row(found), after=self._by_class)
-        return _shaped(found, arrays)
+        rows, shape = self._rows(data, arrays)
+        give_notices(self._notices(rows))
+        probs = _stacked([rows.repaired.probabilities(track) for track in self._tracks])
+        probs = shape.restored(rows.by_row(probs), after=self._by_class)
+        return probs[0] if is_one_row(arrays) else probs
 
     def sets(
         self,
@@ -212,10 +199,11 @@ class Repair(Shown):
         """
         require_ability(self.fitted, "sets()", "Fit with a column for each class.", Ability.CLASSES)
         request = Request.of(self.fitted, level, rule=rule, allow_empty=allow_empty)
-        placed, shape = self._located(data, arrays)
-        give_notices(self._with_standing(placed.usage.notices(request)))
-        sets = placed.repaired.sets(request.level, request.rule, request.allow_empty)
-        sets = sets if placed.index is None else placed.by_row(sets.astype(float)) == 1
+        rows, shape = self._rows(data, arrays)
+        give_notices(self._notices(rows, request))
+        sets = rows.repaired.sets(request.level, request.rule, request.allow_empty)
+        if rows.forecast_of_row is not None:
+            sets = rows.by_row(sets.astype(float)) == 1
         return cast(Bools, shape.restored(sets, after=self._by_class))
 
     def intervals(
@@ -233,32 +221,26 @@ class Repair(Shown):
         bound, and leaves the other end infinite, or at the floor or the ceiling.
         """
         require_ability(self.fitted, "intervals()", "Use probabilities().", Ability.NUMBER)
-        plain = self._plain(data, arrays)
-        if plain is not None and len(plain) < _FEW_ROWS and (type(level), type(side)) in _SIMPLE:
-            found, notices = self._bound(level, side, bool(joint)).intervals(plain)
-        else:
-            request = Request.of(self.fitted, level, side, joint)
-            placed, shape = self._located(data, arrays)
-            notices = placed.usage.notices(request)
-            asked = (
-                placed.repaired.intervals(t, request.level, request.side, request.joint)
-                for t in self._tracks
-            )
-            found = tuple(
-                shape.restored(placed.by_row(_stacked(each))) for each in zip(*asked, strict=True)
-            )
-        give_notices(self._with_standing(notices))
-        center, lower, upper = [each[0] for each in found] if is_one_row(arrays) else found
-        return center, lower, upper
+        request = self._applier.interval_request(level, side, joint)
+        rows, shape = self._rows(data, arrays)
+        give_notices(self._notices(rows, request))
+        by_track = [
+            rows.repaired.intervals(track, request.level, request.side, request.joint)
+            for track in self._tracks
+        ]
+        answers = by_track[0] if len(by_track) == 1 else map(_stacked, zip(*by_track, strict=True))
+        center, lower, upper = map(shape.restored, map(rows.by_row, answers))
+        return (center[0], lower[0], upper[0]) if is_one_row(arrays) else (center, lower, upper)
 
     def quantiles(self, data: Any = None, levels: Any = (0.05, 0.5, 0.95), **arrays: Any) -> Floats:
         """The repaired distribution's quantiles, (rows[, outputs], levels). They never cross."""
         require_ability(self.fitted, "quantiles()", "Use probabilities().", Ability.NUMBER)
         wanted = np.array(quantile_levels(levels))
-        placed, shape = self._located(data, arrays)
-        give_notices(self._with_standing(placed.usage.notices(None)))
-        found = _stacked([placed.repaired.quantiles(track, wanted) for track in self._tracks])
-        return _shaped(shape.restored(placed.by_row(found), after=("quantile", wanted)), arrays)
+        rows, shape = self._rows(data, arrays)
+        give_notices(self._notices(rows))
+        values = _stacked([rows.repaired.quantiles(track, wanted) for track in self._tracks])
+        values = shape.restored(rows.by_row(values), after=("quantile", wanted))
+        return values[0] if is_one_row(arrays) else values
 
     def sample(
         self,
@@ -270,18 +252,16 @@ class Repair(Shown):
         """Draws, (n, rows[, outputs]). Outputs keep their dependence; rows are independent."""
         require_ability(self.fitted, "sample()", "Use probabilities().", Ability.NUMBER)
         n, random = whole_number(n, "n", MAX_DRAWN_VALUES), generator(seed, "seed")
-        placed, shape = self._located(data, arrays)
-        if (values := n * placed.rows * len(self._tracks)) > MAX_DRAWN_VALUES:
+        rows, shape = self._rows(data, arrays)
+        if (values := n * rows.rows * len(self._tracks)) > MAX_DRAWN_VALUES:
             raise InputError(
                 f"That would be {values:,} values; the limit is {MAX_DRAWN_VALUES:,}. "
                 "Lower n, or pass the rows in batches."
             )
-        give_notices(self._with_standing(placed.usage.notices(None)))
-        draws = placed.by_row(placed.repaired.draws(n, random), axis=1)
-        shaped: Floats = shape.restored(
-            draws if len(self._tracks) > 1 else draws[:, :, 0], before="draw"
-        )
-        return shaped[:, 0] if is_one_row(arrays) else shaped
+        give_notices(self._notices(rows))
+        draws = rows.by_row(rows.repaired.draws(n, random), axis=1)
+        draws = shape.restored(draws if len(self._tracks) > 1 else draws[:, :, 0], before="draw")
+        return draws[:, 0] if is_one_row(arrays) else draws
 
     def novelty(self, data: Any = None, **arrays: Any) -> Floats:
         """(rows,): a p-value for each row's features being like those of the fitted rows.
@@ -322,40 +302,35 @@ class Repair(Shown):
             failures = [warning for warning in source.warnings if warning not in source.notices]
         return [*failures, *filter_notices(schema, "repair"), *notices]
 
-    @property
+    @cached_property
     def _tracks(self) -> range:
         return range(len(self.fitted.schema.tracks))
 
-    @property
+    @cached_property
     def _by_class(self) -> tuple[str, Any] | None:
         return ("class", self.classes) if self.classes else None
 
     @cached_property
-    def _direct(self) -> Direct | None:
-        return Direct.of(self.fitted.schema)
+    def _applier(self) -> Applier:
+        return Applier(self.fitted)
 
     @cached_property
-    def _bound(self) -> Callable[[float | None, str, bool], Bound]:
-        return lru_cache(64)(partial(Bound.of, self.fitted))
+    def _arguments(self) -> ArrayArguments:
+        return ArrayArguments(self.fitted.schema)
 
-    def _plain(self, data: Any, arrays: dict[str, Any]) -> Cases | None:
-        """Rows that all take the pooled part."""
-        direct = self._direct if data is None and "by" not in arrays else None
-        return direct.cases(arrays) if direct else None
+    def _rows(self, data: Any, keywords: dict[str, Any]) -> tuple[RepairedRows, Shape]:
+        """The rows that a method is asked about, and the shape that its answers are to have."""
+        if data is None:
+            arrays, shape = self._arguments.arrays(keywords)
+            rows = self._applier.of_arrays(arrays)
+        else:
+            table, shape = shaped_rows(self.fitted.schema, data, keywords)
+            rows = RepairedRows.of_table(self.fitted, table)
+        return rows, shape.over(len(self._tracks))
 
-    def _placed(self, data: Any, arrays: dict[str, Any]) -> Placed:
-        return self._located(data, arrays)[0]
-
-    def _located(self, data: Any, arrays: dict[str, Any]) -> tuple[Placed, Shape]:
-        if data is None and self._direct and (cases := self._direct.cases(arrays)) is not None:
-            return Placed(Repaired(self.fitted, cases)), _PLAIN
-        table, shape = shaped_rows(self.fitted.schema, data, arrays)
-        return place(self.fitted, table, wide=data is None), shape.over(len(self._tracks))
-
-
-def _shaped(by_row: Floats, arrays: dict[str, Any]) -> Floats:
-    return by_row[0] if is_one_row(arrays) else by_row
+    def _notices(self, rows: RepairedRows, request: Request | None = None) -> list[str]:
+        return self._with_standing(self._applier.notices(rows.repaired, request))
 
 
-def _stacked(by_track: Any) -> Floats:
-    return np.stack(by_track, axis=1) if len(by_track) > 1 else np.asarray(by_track[0])
+def _stacked(by_track: Sequence[Floats]) -> Floats:
+    return np.stack(by_track, axis=1) if len(by_track) > 1 else by_track[0]

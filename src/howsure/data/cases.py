@@ -1,7 +1,7 @@
 """One batch of rows in memory: what every check and every method works on."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar, cast
@@ -9,10 +9,11 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import polars as pl
 
-from howsure.data.columns.binding import Locate, TypedFrame
+from howsure.data.checks import ValueChecker
+from howsure.data.columns.binding import Locate
 from howsure.data.columns.features import feature_matrix, with_usual_labels
 from howsure.data.groups import Groups, array_of, first_rows
-from howsure.data.schema import Limits, Schema
+from howsure.data.schema import Limits, Schema, Track
 from howsure.errors import InputError
 from howsure.forecasts.base import Claim, Forecast, Score, Spec
 from howsure.maths.empirical import effective_count
@@ -20,6 +21,7 @@ from howsure.maths.types import Bools, Floats, Ints, Rows
 from howsure.roles import CONTEXT_ROLES, FORECAST_ROLES, LONG_ROLES, PLAIN_SCALE, ROLES, flag
 from howsure.stats.rates import Rate, claim_rates, leading_claims
 from howsure.tables.batches import ROW
+from howsure.tables.parsing.labels import agreement
 
 _NAN = np.float64(np.nan).tobytes()
 _SCORED = ("outcome:", "forecast:")
@@ -89,22 +91,30 @@ class Cases:
     @classmethod
     def of(cls, frame: pl.DataFrame, schema: Schema, locate: Locate) -> "Cases":
         """Validate a typed frame. Outcomes are all missing where their columns were not read."""
-        typed = TypedFrame(frame, locate)
-        stated = any(map(schema.roles.names, (*FORECAST_ROLES, *LONG_ROLES)))
-        forecasts = tuple(typed.forecast(track, schema) for track in schema.tracks if stated)
-        outcomes = tuple(typed.outcomes(track) for track in schema.tracks)
-        typed.check_numbers(schema)
-        weights = typed.weights(schema)
+        checker = ValueChecker(schema, lambda rows: locate(frame[ROW].gather(rows).to_list()))
+        forecasts: tuple[Forecast, ...] = ()
+        if schema.roles.names_forecast:
+            forecasts = tuple(
+                checker.forecast(track, _forecast_values(frame, track)) for track in schema.tracks
+            )
+        keys = set(frame.columns)
+        outcomes = tuple(_outcomes(frame, keys, track, schema, checker) for track in schema.tracks)
+        checker.check_context(frame)
+        weights = None
+        if schema.roles.weight:
+            weights = checker.weights(_block(frame, schema.keys("weight")))
         return cls(schema, forecasts, outcomes, weights, _Context(frame, schema, locate))
 
     @classmethod
-    def blank(cls, schema: Schema, typed: Mapping[str, Any] | None = None) -> "Cases":
-        return cls(schema, (), (), None, _Context(pl.DataFrame(typed), schema, str))
+    def blank(cls, schema: Schema, context: pl.DataFrame | None = None) -> "Cases":
+        """With no forecasts yet. `context` is a typed frame of the other roles."""
+        frame = pl.DataFrame() if context is None else context
+        return cls(schema, (), (), None, _Context(frame, schema, str))
 
-    def stating(self, forecast: Forecast, rows: int) -> "Cases":
-        """From blank cases: rows that have this one forecast, and nothing else."""
-        unknown = np.ndarray(rows, np.float64, _NAN, 0, (0,))
-        return Cases(self.schema, (forecast,), (unknown,), None, self.context)
+    def with_forecast(self, *forecasts: Forecast, rows: int) -> "Cases":
+        """From blank cases: rows with this forecast for each track, and no known outcome."""
+        unknown = np.ndarray(rows, np.float64, _NAN, 0, (0,))  # a read-only view of one NaN
+        return Cases(self.schema, forecasts, (unknown,) * len(forecasts), None, self.context)
 
     def __len__(self) -> int:
         return len(self.outcomes[0] if self.outcomes else self.row_numbers)
@@ -317,6 +327,34 @@ class Cases:
             return self.weights
         case = np.unique(self.case_ids, return_inverse=True)[1]
         return np.asarray(np.bincount(case, self.weights))
+
+
+def _block(frame: pl.DataFrame, keys: Sequence[str]) -> Floats:
+    """(rows, columns) of numbers. A single column is not copied."""
+    if len(keys) == 1:
+        return np.asarray(array_of(frame[keys[0]])[:, None])
+    return frame[list(keys)].to_numpy()
+
+
+def _forecast_values(frame: pl.DataFrame, track: Track) -> dict[str, Floats]:
+    numbers = track.numbers
+    return {
+        role: np.broadcast_to(numbers[role], (frame.height, 1))
+        if role in numbers
+        else _block(frame, [f"forecast:{name}" for name in names])
+        for role, names in track.columns.items()
+    }
+
+
+def _outcomes(
+    frame: pl.DataFrame, frame_keys: set[str], track: Track, schema: Schema, checker: ValueChecker
+) -> Floats:
+    keys = [f"outcome:{name}" for name in track.outcome]
+    if keys[0] not in frame_keys:
+        return np.broadcast_to(np.nan, frame.height)
+    if schema.roles.prediction:  # the event is that the predicted label is the outcome's
+        return agreement(frame[keys[0]], frame[schema.keys("prediction")[0]])
+    return checker.outcomes(track, _block(frame, keys))
 
 
 def _values(frame: pl.DataFrame, keys: tuple[str, ...]) -> Floats:

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from howsure.common.text import Key
-from howsure.data.arrays.by_role import table_for
+from howsure.data.arrays.matching import table_for
 from howsure.data.cases import Cases
 from howsure.data.columns.binding import column_types
 from howsure.data.schema import Schema

@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from howsure.common.text import quoted
-from howsure.data.arrays.by_role import table_of
+from howsure.data.arrays.naming import table_of
 from howsure.data.columns import names
 from howsure.data.columns.features import find_features
 from howsure.data.layouts.registry import LAYOUTS, NAMED

@@ -155,6 +155,11 @@ class Schema:
     def outputs(self) -> tuple[str | None, ...]:
         return tuple(dict.fromkeys(track.output for track in self.tracks))
 
+    @cached_property
+    def grouped(self) -> bool:
+        """Whether a column says which model or group a row belongs to."""
+        return bool(self.roles.model or self.roles.by)
+
     @property
     def joint(self) -> bool:
         """Whether the level is for several outputs at once."""

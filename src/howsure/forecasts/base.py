@@ -55,7 +55,7 @@ class BadValues(Exception):
 
 def refuse(role: str, at_fault: Bools, problem: str) -> None:
     """Raise if any cell (rows, columns), or any row (rows,), of a role is at fault."""
-    if at_fault.any():
+    if np.count_nonzero(at_fault):  # for one row, several times faster than any()
         raise BadValues(role, at_fault, problem)
 
 

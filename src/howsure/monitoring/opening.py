@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from howsure.data.arrays.by_role import table_for, table_of
+from howsure.data.arrays.matching import table_for
+from howsure.data.arrays.naming import table_of
 from howsure.data.columns import names
 from howsure.data.columns.binding import column_types
 from howsure.data.columns.names import fill_in

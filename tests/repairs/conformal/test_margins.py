@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import howsure
-from howsure.repairs.applying.apply import place
+from howsure.repairs.applying.apply import RepairedRows
 from howsure.tables.opening import open_table
 from tests.repairs.cases import fitted, table
 
@@ -111,7 +111,9 @@ def test_bands_can_be_steered_by_a_threshold(kind, method, side):
 
     repair, new = fitted(kind, method, grouped(table(kind)), by="g", floor=8), table(kind, 200, 1)
     new = grouped(new)
-    bands = place(repair.fitted, open_table(new)).repaired.bands(0, Fraction(9, 10), side)
+    bands = RepairedRows.of_table(repair.fitted, open_table(new)).repaired.bands(
+        0, Fraction(9, 10), side
+    )
     static = repair.intervals(new, 0.9, side=side)[1:]
     np.testing.assert_array_equal(bands.bounds(), static)
     np.testing.assert_allclose(bands.bounds(bands.threshold), static)

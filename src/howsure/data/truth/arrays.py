@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from howsure.common.text import quoted
-from howsure.data.arrays.axes import is_time
+from howsure.data.arrays.dimensions import is_time
 from howsure.data.arrays.variables import array_sources, holds_arrays
 from howsure.data.columns import names
 from howsure.data.truth.joining import SECOND, named_outcomes, open_truth, split_key, with_truth

@@ -1,32 +1,31 @@
-"""Apply a repair to a table: in memory for arrays, and batch by batch for the table itself."""
+"""Apply a repair: in memory where the answers are arrays, and batch by batch to add columns."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
-from typing import NamedTuple
+from functools import cached_property, lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from howsure.common.text import Key
+from howsure.data.arrays.batch import ArrayReader
 from howsure.data.cases import Cases
-from howsure.data.columns.binding import column_types
-from howsure.data.dataset import Dataset
 from howsure.data.layouts.long import Lengthener
-from howsure.forecasts.base import Claim
 from howsure.maths.types import Floats, Ints
+from howsure.repairs.applying.assignment import Assignment
 from howsure.repairs.applying.columns import REPAIRED, added_columns, numbers
 from howsure.repairs.applying.new_row_checks import UnusualRows
 from howsure.repairs.applying.new_rows import ColumnAdder, NewRows, for_new_rows, forecasts_by_group
 from howsure.repairs.applying.repaired import Repaired
 from howsure.repairs.applying.requests import Request, placement_notices, unbounded_notice
-from howsure.repairs.conformal.bands import Margins, within
-from howsure.repairs.model import OutputRepair, Part, RepairModel
+from howsure.repairs.model import Part, RepairModel
 from howsure.tables.batches import Batches
 from howsure.tables.table import Table
 
 Placer = Callable[[RepairModel, Cases], Repaired]
+_MOST_KEPT = 64  # requests that an `Applier` remembers
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +43,8 @@ class Usage:
 
     @cached_property
     def parts(self) -> list[Part]:
-        found = (part for key in self.census for part in self.fitted.parts_for(key))
-        return list(dict.fromkeys(found))
+        parts = (part for key in self.census for part in self.fitted.parts_for(key))
+        return list(dict.fromkeys(parts))
 
     def notices(self, request: Request | None) -> list[str]:
         """With a request, also where its thresholds are infinite."""
@@ -57,65 +56,71 @@ class Usage:
         ]
 
 
-@dataclass(frozen=True, eq=False)
-class Placed:
-    """A whole table's forecasts. In long form, `index` gives each of its rows its forecast."""
+@dataclass(eq=False)
+class RepairedRows:
+    """The forecasts of a whole table, or of arrays, with the way back to their rows.
+
+    In long form, `forecast_of_row` gives each row's position among the forecasts, or −1.
+    """
 
     repaired: Repaired
-    index: Ints | None = None
+    forecast_of_row: Ints | None = None
+
+    @classmethod
+    def of_table(cls, fitted: RepairModel, table: Table) -> "RepairedRows":
+        rows = NewRows(table, for_new_rows(fitted.schema, wide=False))
+        repaired = Repaired(fitted, rows.all_cases)
+        if not rows.schema.long_form:
+            return cls(repaired)
+        forecasts = rows.lengthener.forecasts(rows.frames.collect())
+        return cls(repaired, forecasts.cast(pl.Int64).fill_null(-1).to_numpy())
 
     @property
     def rows(self) -> int:
-        return len(self.repaired if self.index is None else self.index)
+        return len(self.repaired if self.forecast_of_row is None else self.forecast_of_row)
 
     @property
     def usage(self) -> Usage:
         return Usage.of(self.repaired)
 
     def by_row(self, values: Floats, axis: int = 0) -> Floats:
-        """An array over forecasts as one over the table's rows."""
-        if self.index is None:
+        """An array over forecasts as one over the rows, with NaN for a row that has none."""
+        if self.forecast_of_row is None:
             return values
-        padding = [(0, int(each == axis)) for each in range(values.ndim)]
-        return np.pad(values, padding, constant_values=np.nan).take(self.index, axis)
+        padding = [(0, 0)] * values.ndim
+        padding[axis] = (0, 1)
+        return np.pad(values, padding, constant_values=np.nan).take(self.forecast_of_row, axis)
 
 
-class Bound(NamedTuple):
-    """A repair of one part and one output, with a request's thresholds looked up once."""
+class Applier:
+    """Applies one repair to call after call, and keeps whatever does not depend on the rows."""
 
-    fitted: RepairModel
-    repair: OutputRepair
-    base: Claim
-    margins: Margins
-    notices: list[str]
+    def __init__(self, fitted: RepairModel) -> None:
+        self._fitted = fitted
+        self._reader = ArrayReader(fitted.schema, for_new_rows(fitted.schema, wide=True))
+        self._pooled = None if fitted.schema.grouped else Assignment(fitted, [()])
+        self._rows_may_be_unusual = UnusualRows.possible(fitted)
+        self._pooled_notices = lru_cache(_MOST_KEPT)(Usage(fitted, Counter([()])).notices)
+        self._interval_request = lru_cache(_MOST_KEPT)(partial(Request.of, fitted))
 
-    @classmethod
-    def of(cls, fitted: RepairModel, level: float | None, side: str, joint: bool) -> "Bound":
-        request, (repair,) = Request.of(fitted, level, side, joint), fitted.parts[0].outputs
-        base, thresholds = repair.start(fitted.schema.spec, request.level, request.side)
-        margins = thresholds.margins(request.level, request.side, repair.step.per_side)
-        return cls(fitted, repair, base, margins, Usage(fitted, Counter([()])).notices(request))
+    def interval_request(self, level: Any, side: str, joint: bool | None) -> Request:
+        if isinstance(level, float | None) and isinstance(side, str):  # others may have no hash
+            return self._interval_request(level, side, joint if joint is None else bool(joint))
+        return Request.of(self._fitted, level, side, joint)
 
-    def intervals(self, cases: Cases) -> tuple[tuple[Floats, ...], list[str]]:
-        """As `Repaired.intervals`, for rows that all hold a forecast; and the notices."""
-        fitted, repair, base, margins, notices = self
-        band, limits = repair.conformal_step.band(cases, base), cases.limits
-        below, above = margins.of_rows(band, limits)
-        lower, upper = band.bounds(below, above, limits)
-        if limits.finite and (lower == upper).any():
-            notices = [*notices, *UnusualRows.of(fitted, cases).notices(fitted)]
-        median = np.full(len(cases), np.nan) if fitted.lone_quantile else repair.step.median(cases)
-        return (within(median, lower, upper), lower, upper), notices
+    def of_arrays(self, arrays: Mapping[str, Any]) -> RepairedRows:
+        cases, complete = self._reader.read(arrays)
+        repaired = Repaired(self._fitted, cases, complete=complete, assignment=self._pooled)
+        return RepairedRows(repaired)
 
-
-def place(fitted: RepairModel, table: Table, wide: bool = False) -> Placed:
-    """`wide` is for a table with a column for each quantile, though the fit had a row for each."""
-    schema = for_new_rows(fitted.schema, wide)
-    cases = Dataset.read(table, schema).collect()
-    if not schema.long_form:
-        return Placed(Repaired(fitted, cases))
-    forecasts = Lengthener.of(cases).forecasts(table.read(column_types(table, schema)).collect())
-    return Placed(Repaired(fitted, cases), forecasts.cast(pl.Int64).fill_null(-1).to_numpy())
+    def notices(self, repaired: Repaired, request: Request | None) -> list[str]:
+        """Those of `Usage`. Rows need no counting where all have a forecast and the same part."""
+        if self._pooled is None or not repaired.complete:
+            return Usage.of(repaired).notices(request)
+        if not self._rows_may_be_unusual:
+            return self._pooled_notices(request)
+        unusual = UnusualRows.of(self._fitted, repaired.cases)
+        return [*unusual.notices(self._fitted), *self._pooled_notices(request)]
 
 
 def extend(

@@ -25,7 +25,7 @@ _ABOUT: dict[Ability, str] = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Request:
     level: Fraction
     side: Side = "both"
