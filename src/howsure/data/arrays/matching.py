@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from howsure.common.text import quoted
 from howsure.data.arrays.axes import refuse_too_wide
 from howsure.data.arrays.blocks import (
     BLOCK_ROLES,
@@ -18,7 +19,7 @@ from howsure.data.arrays.blocks import (
     event_column,
     width,
 )
-from howsure.data.columns.names import in_order_of
+from howsure.data.columns.names import in_order_of, quantile_levels
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.roles import FORECAST_ROLES, ROLES, number_in
@@ -82,7 +83,12 @@ class ColumnMatcher:
             raise InputError(f"{role} has {width(block)} columns, and {len(names)} are expected.")
         if isinstance(block, list) and (given_names := column_names(value)):
             by_name = dict(zip(given_names, block, strict=True))
-            block = [by_name[name] for name in in_order_of(names, given_names)]
+            ordered = in_order_of(names, given_names)
+            if role == "quantiles" and set(given_names) != set(names):
+                ordered = _by_stated_level(given_names, self.schema.spec.levels) or ordered
+            elif role == "classes":
+                _refuse_other_classes(ordered, self.schema.spec.labels)
+            block = [by_name[name] for name in ordered]
         return NamedBlock(names, block)
 
 
@@ -116,6 +122,32 @@ def _in_level_order(arrays: Mapping[str, Any], fitted: tuple[float, ...]) -> dic
         raise InputError(f"Give the quantiles at the fitted levels: {fitted}.")
     ordered["quantiles"] = np.take(arrays["quantiles"], np.argsort(levels), axis=-1)
     return ordered
+
+
+def _by_stated_level(columns: Sequence[str], fitted: tuple[float, ...]) -> tuple[str, ...]:
+    """The columns in the order of the fitted levels; none if their names state no levels."""
+    try:
+        by_level = {level: column for column, level in quantile_levels(columns).items()}
+    except InputError:
+        return ()
+    if len(by_level) < len(columns):  # as in lo-80 and hi-80, where the number is a coverage
+        return ()
+    if set(by_level) != set(fitted):
+        raise InputError(
+            f"The names in quantiles state the levels {tuple(sorted(by_level))}. "
+            f"Give the quantiles at the fitted levels: {fitted}."
+        )
+    return tuple(by_level[level] for level in fitted)
+
+
+def _refuse_other_classes(columns: Sequence[str], fitted: tuple[str, ...]) -> None:
+    """Names that hold some of the fitted labels must hold them all. Others go by position."""
+    numbered = list(columns) == list(map(str, range(len(columns))))  # as pandas names columns
+    shared = set(columns) & set(fitted)
+    if shared and len(shared) < len(fitted) and not numbered:
+        raise InputError(
+            f"classes has the columns {quoted(columns)}. Give the fitted classes: {quoted(fitted)}."
+        )
 
 
 def _features(value: Any, names: Sequence[str]) -> NamedBlock:
