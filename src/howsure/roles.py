@@ -304,7 +304,7 @@ class Roles:
         left_out = {role: value for role, value in defaults.items() if getattr(self, role) is None}
         return replace(self, **left_out)
 
-    def telling(self, *sentences: str) -> "Roles":
+    def with_notes(self, *sentences: str) -> "Roles":
         new = (sentence for sentence in sentences if sentence not in self.reading)
         return replace(self, reading=" ".join(filter(None, (self.reading, *new))))
 

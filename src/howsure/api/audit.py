@@ -119,7 +119,7 @@ def audit(
         reference = open_earlier(reference, schema, table)
     earlier = None if reference is None else ReferenceRows.read(reference, schema, table.options)
     if earlier:
-        dataset = replace(dataset, schema=dataset.schema.telling(*earlier.table.left_out()))
+        dataset = replace(dataset, schema=dataset.schema.with_notes(*earlier.table.left_out()))
     found = audit_dataset(
         dataset, None if data is None else table, tolerance, earlier, wait, baseline
     )

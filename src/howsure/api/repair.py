@@ -180,7 +180,7 @@ class Repair(Shown):
         give_notices(self._notices(rows))
         probs = _stacked([rows.repaired.probabilities(track) for track in self._tracks])
         probs = shape.restored(rows.by_row(probs), after=self._by_class)
-        return probs[0] if is_one_row(arrays) else probs
+        return cast(Floats, probs[0] if is_one_row(arrays) else probs)
 
     def sets(
         self,
@@ -240,7 +240,7 @@ class Repair(Shown):
         give_notices(self._notices(rows))
         values = _stacked([rows.repaired.quantiles(track, wanted) for track in self._tracks])
         values = shape.restored(rows.by_row(values), after=("quantile", wanted))
-        return values[0] if is_one_row(arrays) else values
+        return cast(Floats, values[0] if is_one_row(arrays) else values)
 
     def sample(
         self,
@@ -261,7 +261,7 @@ class Repair(Shown):
         give_notices(self._notices(rows))
         draws = rows.by_row(rows.repaired.draws(n, random), axis=1)
         draws = shape.restored(draws if len(self._tracks) > 1 else draws[:, :, 0], before="draw")
-        return draws[:, 0] if is_one_row(arrays) else draws
+        return cast(Floats, draws[:, 0] if is_one_row(arrays) else draws)
 
     def novelty(self, data: Any = None, **arrays: Any) -> Floats:
         """(rows,): a p-value for each row's features being like those of the fitted rows.

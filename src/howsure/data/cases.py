@@ -54,7 +54,7 @@ class _Context:
 class _Profile:
     """One forecaster's outputs, side by side. Its tracks share it, and a slice asks its parent."""
 
-    forecasts: tuple[Any, ...]
+    forecasts: tuple[Forecast, ...]
     parent: "_Profile | None" = None
     rows: Rows | None = None
 
@@ -64,7 +64,9 @@ class _Profile:
     @cached_property
     def whole(self) -> Floats:
         """(outputs, rows): the centres, before any slice."""
-        return self.parent.whole if self.parent else np.array([f.center for f in self.forecasts])
+        if self.parent:
+            return self.parent.whole
+        return np.array([forecast.as_centered.center for forecast in self.forecasts])
 
     @cached_property
     def positions(self) -> Ints:
@@ -80,7 +82,7 @@ class Cases:
     """
 
     schema: Schema
-    forecasts: tuple[Any, ...]
+    forecasts: tuple[Forecast, ...]
     outcomes: tuple[Floats, ...]
     weights: Floats | None
     context: _Context
@@ -91,7 +93,7 @@ class Cases:
     @classmethod
     def of(cls, frame: pl.DataFrame, schema: Schema, locate: Locate) -> "Cases":
         """Validate a typed frame. Outcomes are all missing where their columns were not read."""
-        checker = ValueChecker(schema, lambda rows: locate(frame[ROW].gather(rows).to_list()))
+        checker = ValueChecker(schema, lambda rows: locate(frame[ROW].gather(list(rows)).to_list()))
         forecasts: tuple[Forecast, ...] = ()
         if schema.roles.names_forecast:
             forecasts = tuple(
@@ -166,8 +168,13 @@ class Cases:
     # Of one track.
 
     @property
-    def forecast(self) -> Any:
+    def forecast(self) -> Forecast:
         return self.forecasts[0]
+
+    @property
+    def center(self) -> Floats:
+        """The single best guess, where the forecast is of a number."""
+        return self.forecasts[0].as_centered.center
 
     @property
     def outcome(self) -> Floats:
@@ -194,7 +201,9 @@ class Cases:
     @cached_property
     def claim_rates(self) -> dict[Claim, Rate]:
         """Each quantile and interval that the forecast states, and whether each outcome met it."""
-        return claim_rates(self.forecast, self.outcome, self.step, self.schema.roles.level)
+        return claim_rates(
+            self.forecast.as_numbers, self.outcome, self.step, self.schema.roles.level
+        )
 
     @property
     def leading_claim_rates(self) -> dict[Claim, Rate]:
@@ -309,7 +318,7 @@ class Cases:
         return effective_count(self._case_weights)
 
     @cached_property
-    def counts(self) -> Floats:
+    def normalised_weights(self) -> Floats:
         """How much evidence each row is. Whole-number weights count as repeated cases."""
         if self.weights is None:
             return np.ones(len(self))

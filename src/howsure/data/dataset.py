@@ -61,7 +61,7 @@ class Dataset:
         """Read every role that the schema has."""
         types = column_types(table, schema)
         frames = table.read(types, schema.roles.where)
-        schema = schema.telling(*table.left_out())
+        schema = schema.with_notes(*table.left_out())
         if schema.guessed:
             schema, frames = vetted(table, schema, frames)
         if ties := _mixed_precisions(table, schema, types):

@@ -59,11 +59,13 @@ def _refuse(cases: Cases, index: int, what: str) -> None:
 def _in_step(cases: Cases) -> Iterator[tuple[str, Bools]]:
     """The features whose ranks are those of the outcome, the error or its size."""
     cases = cases[:: -(-len(cases) // _MOST_ROWS)]
-    outcome, center = cases.outcome, cases.forecast.center
+    outcome, center = cases.outcome, cases.center
     targets = {_OUTCOME: outcome, "the error": outcome - center}
     targets["the size of the error"] = np.abs(outcome - center)
     known = np.isfinite(cases.features).mean(axis=0) > 0.5
-    stated = [center, cases.forecast.spread] if cases.schema.can(Ability.CLAIMS) else [center]
+    stated = (
+        [center, cases.forecast.as_numbers.spread] if cases.schema.can(Ability.CLAIMS) else [center]
+    )
     columns = np.column_stack([cases.features, *stated])
     for what, disorder in zip(targets, _disorder(columns, list(targets.values())), strict=True):
         yield what, known & (disorder[: len(known)] < _LEFT * disorder[len(known) :].min())
@@ -96,7 +98,7 @@ def _foresees_trend(values: Floats, cases: Cases) -> bool:
     """
     if not cases.schema.can(Ability.NUMBER):
         return False
-    errors = cases.outcome - cases.forecast.center
+    errors = cases.outcome - cases.center
     squared_correlation = 1 - _disorder(values[:, None], [errors])[0, 0]
     return bool(squared_correlation * len(cases) < _STANDARD_ERRORS**2)
 
@@ -121,7 +123,7 @@ def _ranks(columns: Floats) -> Floats:
 
 def _separating(cases: Cases) -> Iterator[tuple[str, Bools]]:
     """The features that sort the outcomes perfectly, where the forecast does not."""
-    event = next(cases.forecast.events(cases.outcome))
+    event = next(cases.forecast.as_probabilities.events(cases.outcome))
     targets, right = {_OUTCOME: cases.outcome}, "whether the forecast was right"
     if cases.schema.roles.prediction:
         labels = cases.context.get(Groups.of, (f"outcome:{cases.schema.tracks[0].outcome[0]}",))
@@ -142,7 +144,7 @@ def _separating(cases: Cases) -> Iterator[tuple[str, Bools]]:
 
 def _foreseen(cases: Cases) -> bool:
     """Whether the forecast is almost never wrong, so that a feature may well be as good."""
-    event = next(cases.forecast.events(cases.outcome))
+    event = next(cases.forecast.as_probabilities.events(cases.outcome))
     wrong = event.happened != (True if event.name.chosen else event.prob > 0.5)
     return bool(wrong.sum() < _FEWEST_OF_A_CLASS / 2)
 

@@ -165,9 +165,9 @@ def _forecast_moments(cases: Cases, status: RowStatus) -> Moments:
             rows = rows_where(status.used[track] | lacks_outcome)
             chosen = forecast[rows]
             if cases.schema.can(Ability.NUMBER):
-                values.append(chosen.center)
+                values.append(chosen.as_centered.center)
             else:
-                values.append(next(chosen.events(np.zeros(len(chosen)))).prob)
+                values.append(next(chosen.as_probabilities.events(np.zeros(len(chosen)))).prob)
             cells.append(2 * track + lacks_outcome[rows])
     return Moments.of(np.concatenate(cells), np.concatenate(values), None, 2 * len(cases.outcomes))
 

@@ -39,7 +39,7 @@ def open_first(data: Any, options: ReadOptions, roles: Roles, truth: Any) -> tup
     looked_up = None
     truth = open_outcomes(truth, table) if roles.truth and layout is Named else truth
     if layout is Named:  # named arrays become new tables, which know nothing of their files
-        roles = roles.telling(*table.left_out(), *(truth.left_out() if roles.truth else ()))
+        roles = roles.with_notes(*table.left_out(), *(truth.left_out() if roles.truth else ()))
     if roles.truth and looks_up(table, roles):
         table, roles = with_outcome_variables(table, truth, roles)
         looked_up = truth
@@ -53,7 +53,7 @@ def open_first(data: Any, options: ReadOptions, roles: Roles, truth: Any) -> tup
             takers = listed([each.name for each in NAMED.values() if setting in each.settings])
             raise InputError(f"{flag(setting)} goes with the layout {takers}. Leave it out.")
     if layout is not Named:
-        named = replace(roles, layout=layout.name).telling(f"Layout {layout.name}.")
+        named = replace(roles, layout=layout.name).with_notes(f"Layout {layout.name}.")
         roles = layout.arranged(table, named)
         table = table.within(layout.rows(table, roles))
     if looked_up:

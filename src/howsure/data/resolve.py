@@ -79,7 +79,7 @@ def resolve(table: Table, given: Roles) -> tuple[Table, Schema]:
     if roles.prediction:
         _check_prediction(table, roles, tracks)
     if roles.quantiles and not roles.layout:
-        roles = roles.telling(names.levels_read(tracks[0].columns["quantiles"], spec.levels))
+        roles = roles.with_notes(names.levels_read(tracks[0].columns["quantiles"], spec.levels))
     guessed = tuple(r for r in CONTEXT_ROLES if roles.names(r) and getattr(given, r) is None)
     features = find_features(table, roles, tracks) if roles.features else ()
     roles = replace(roles, filtered_on=_filtered_on(table, roles, tracks))

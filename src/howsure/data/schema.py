@@ -133,7 +133,7 @@ class Schema:
         level = self.roles.level
         return level is not None and claim.central and abs(claim.stated - level) < 1e-9
 
-    def blank(self) -> Any:
+    def blank(self) -> Forecast:
         """A forecast with no rows, which can say what holds for all of its kind and shape."""
         columns = self.tracks[0].columns
         empty = {role: np.empty((0, len(names))) for role, names in columns.items()}
@@ -206,8 +206,8 @@ class Schema:
     def with_roles(self, **changes: Any) -> Self:
         return replace(self, roles=replace(self.roles, **changes))
 
-    def telling(self, *sentences: str) -> Self:
-        return replace(self, roles=self.roles.telling(*sentences)) if sentences else self
+    def with_notes(self, *sentences: str) -> Self:
+        return replace(self, roles=self.roles.with_notes(*sentences)) if sentences else self
 
     def without(self, *roles: str) -> Self:
         """A role that is not in a schema is not read."""

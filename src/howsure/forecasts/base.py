@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 from enum import Flag, auto
 from functools import reduce
 from statistics import NormalDist
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, cast
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar, cast
 
 import numpy as np
 
 from howsure.maths.types import Bools, Floats, Ints
 
 DEFAULT_LEVEL = 0.9
+
+_Kind = TypeVar("_Kind", bound="Forecast")
 
 
 class Ability(Flag):
@@ -122,7 +124,7 @@ class Forecast(ABC):
 
     @property
     def as_probabilities(self) -> "ProbabilityForecast":
-        """Itself, for a caller that has made sure of that ability. So are the next two."""
+        """Itself, for a caller that has made sure of that ability. So are the next three."""
         assert isinstance(self, ProbabilityForecast)
         return self
 
@@ -136,11 +138,25 @@ class Forecast(ABC):
         assert Ability.QUANTILES in self.abilities
         return cast(StatedQuantiles, self)
 
+    @property
+    def as_centered(self) -> "Centered":
+        """Unlike `as_numbers`, this takes a point forecast too."""
+        return cast(Centered, self)
+
+    def as_kind(self, kind: type[_Kind]) -> _Kind:
+        """Itself, for a repair method whose `needs` only that kind meets."""
+        return cast(_Kind, self)
+
     def __len__(self) -> int:
         return len(next(iter(self.arrays.values())))
 
     def __getitem__(self, rows: Bools | Ints | slice) -> Self:
         return replace(self, **{name: array[rows] for name, array in self.arrays.items()})
+
+
+class Centered(Protocol):
+    @property
+    def center(self) -> Floats: ...
 
 
 class StatedQuantiles(Protocol):

@@ -101,12 +101,14 @@ def measure(cases: Cases, marks: Landmarks) -> Iterator[Measured]:
     """
     schema = cases.schema
     if schema.can(Ability.PROBABILITIES):
-        yield from _probability_rates(cases.forecast, cases.outcome, marks.pivots)
+        yield from _probability_rates(cases.forecast.as_probabilities, cases.outcome, marks.pivots)
     elif len(cases.forecasts) == 1:
         yield from _number_rates(cases.forecast, cases.outcome, schema.level, marks.step)
         if marks.models or not schema.can(Ability.NUMBER):
             yield from _far_misses(cases, marks)
-    elif inside := joint_rate(cases.forecasts, cases.outcomes, schema.level):
+    elif inside := joint_rate(
+        [f.as_numbers for f in cases.forecasts], cases.outcomes, schema.level
+    ):
         # A level for all outputs at once promises nothing else.
         phrase = f"The {level_text(schema.level)} band held every output"
         yield _coverage(phrase), Measurement(inside)
@@ -153,7 +155,7 @@ def _confident_ends(event: Event, parent: WatchedRate, term: Rate) -> Iterator[M
 
 def _far_misses(cases: Cases, marks: Landmarks) -> Iterator[Measured]:
     usual = np.maximum(marks.usual_spread[marks.rows_of(cases)], marks.step)
-    if (far := cases.forecast.far_misses(cases.outcome, usual)) is not None:
+    if (far := cases.forecast.as_numbers.far_misses(cases.outcome, usual)) is not None:
         phrase = f"The outcome lay {far.how_far}"
         # One noise for all rows: an ensemble's own chance is highest where it misses.
         noise = FAR_ALLOWED**0.5

@@ -150,7 +150,7 @@ def _follow(
         regimes=regimes,
         notes=(*notes, *_unshown(regimes)),
         reference_faults=tuple(faults),
-        schema=schema.telling(*reference.left_out()),
+        schema=schema.with_notes(*reference.left_out()),
         source=source,
         periods=periods,
         delay=None if settings.delay is None else str(settings.delay),

@@ -108,7 +108,7 @@ def _holds_integers(block: Block) -> TypeGuard[Numbers]:
 
 
 def _row_count(blocks: Blocks) -> int:
-    counts = set()
+    counts: set[int] = set()
     for _, block in blocks.values():
         if isinstance(block, list):
             counts.update(map(len, block))

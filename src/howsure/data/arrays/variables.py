@@ -87,12 +87,12 @@ def first_table(table: Table, roles: Roles) -> tuple[ArrayTable, Roles]:
         settled["quantile_level"] = None
     roles = replace(roles, axes=shapes[-1].axes, spread=tuple(columns.items()), **settled)
     if roles.axes and shapes[0].rows:
-        roles = roles.telling(
+        roles = roles.with_notes(
             f"Rows run along {shapes[0].rows!r}, and outputs along "
             f"{quoted([axis.name or '' for axis in roles.axes])}."
         )
     if shapes[0].shared:
-        roles = roles.telling(
+        roles = roles.with_notes(
             f"A row's forecasts along {quoted(shapes[0].shared)} are all of its one outcome."
         )
     return _array_table(table, frames, shapes, variables, list(columns)), roles

@@ -85,7 +85,7 @@ class Hubverse(Named):
         of_type = [offer for offer in offers if offer.output_type == roles.output_type]
         if target:
             roles = _with_targets(table, roles, target, [offer.target for offer in of_type])
-        roles = _with_target_groups(table, roles).telling(_left_out(offers, roles))
+        roles = _with_target_groups(table, roles).with_notes(_left_out(offers, roles))
         if not any(map(roles.names, FORECAST_ROLES)):
             roles = roles.filled(value=("value",), **{_TYPES[roles.output_type or ""]: (_ID,)})
         time = tuple(filter(table.has, (*_ORIGINS, *_DATES)))[:1]
@@ -134,7 +134,7 @@ class Hubverse(Named):
             latest=second.find(_VERSION) if second.has(_VERSION) else None,
         )
         told = f"Outcomes are from {second.name}{', as last revised' * second.has(_VERSION)}."
-        return wider, replace(roles, outcome=(outcome,)).telling(told)
+        return wider, replace(roles, outcome=(outcome,)).with_notes(told)
 
     @classmethod
     def to_score(cls, table: Table, roles: Roles) -> tuple[Table, Roles]:
@@ -143,7 +143,7 @@ class Hubverse(Named):
         models, left_out = _scored_models(table, roles)
         dates, pending = _due_dates(table, table.lookup, roles)
         kept = {**cls.rows(table, roles), **models, **dates}
-        return table.within(kept), roles.telling(left_out, pending)
+        return table.within(kept), roles.with_notes(left_out, pending)
 
     @classmethod
     def once_applied(cls, table: Table, roles: Roles) -> Roles:
@@ -269,7 +269,7 @@ def _with_type(roles: Roles, offers: list[_Offer]) -> Roles:
         )
     others = " or ".join(f"--output-type {kind}" for kind in offered if kind != chosen)
     told = f"Took output type {chosen}" + (f"; for another, give {others}." if others else ".")
-    return replace(roles, output_type=chosen).telling(told)
+    return replace(roles, output_type=chosen).with_notes(told)
 
 
 def _with_targets(table: Table, roles: Roles, column: str, labels: list[str | None]) -> Roles:
@@ -284,7 +284,7 @@ def _with_targets(table: Table, roles: Roles, column: str, labels: list[str | No
         classes = {target: frozenset(c for t, c in pairs if t == target) for target, _ in pairs}
         if len(set(classes.values())) > 1:
             first, *others = classes
-            return replace(roles, target=first).telling(
+            return replace(roles, target=first).with_notes(
                 f"The targets have different classes, so took only {first!r}; for "
                 f"{quoted(others, 4)}, give --target."
             )
@@ -301,7 +301,7 @@ def _with_target_groups(table: Table, roles: Roles) -> Roles:
     varying = [column for column in columns if len(set(labels[column])) > 1]
     choice = "--target" if varying == [_target_column(table)] else "--where"
     by = tuple(dict.fromkeys((*varying, *roles.names("by"))))
-    return replace(roles, by=by, mixes_targets=True).telling(
+    return replace(roles, by=by, mixes_targets=True).with_notes(
         f"Each of the {len(targets)} targets is judged apart, by group; for one alone, give "
         f"{choice}."
     )

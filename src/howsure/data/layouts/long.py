@@ -254,7 +254,7 @@ class Lengthener:
 
 def lacking_levels(cases: Cases) -> Ints:
     """How many forecasts there are, how many lack a level, and how many lack each."""
-    lacking = np.isnan(cases.forecast.values[cases.forecast.stated])
+    lacking = np.isnan(cases.forecast.as_quantiles.values[cases.forecast.stated])
     return np.array([len(lacking), lacking.any(axis=1).sum(), *lacking.sum(axis=0)])
 
 

@@ -25,4 +25,4 @@ class Prophet(Named):
                 "Give the model's interval_width: unless it was changed, that is --level 0.8."
             )
         roles = roles.filled(lower=("yhat_lower",), upper=("yhat_upper",))
-        return roles.telling("Took the interval from yhat_lower to yhat_upper.")
+        return roles.with_notes("Took the interval from yhat_lower to yhat_upper.")

@@ -110,17 +110,19 @@ class Sharpebench(Named):
             raise InputError("--output-type is for a ledger, and these are runs. Leave it out.")
         roles = roles if roles.names_forecast else replace(roles, prob=("confidence",))
         if not roles.seeds and table.has("window"):
-            return roles.filled(cluster=("window",), replicate=()).telling(
+            return roles.filled(cluster=("window",), replicate=()).with_notes(
                 "Took neighbouring runs whose returns move together as one window, and each "
                 "window as a cluster. To say how many seeds a window has, give --seeds."
             )
         if not (seeds := roles.seeds):
-            return roles.filled(cluster=("run",)).telling(
+            return roles.filled(cluster=("run",)).with_notes(
                 "Took each run as a cluster. If a window has several seeds, say how many with "
                 "--seeds: they are not independent evidence."
             )
         roles = roles.filled(cluster=("window",))
-        roles = roles.telling(f"Took each {roles.seeds} runs in turn as the seeds of one window.")
+        roles = roles.with_notes(
+            f"Took each {roles.seeds} runs in turn as the seeds of one window."
+        )
         if seeds > 1 and _steps_are_bars(table, roles):
             return roles.filled(replicate=("seed",), case=("window", "step"))
         return roles.filled(replicate=())
@@ -184,10 +186,12 @@ def _for_claims(table: Table, roles: Roles) -> Roles:
         of_kind = table.within(Sharpebench.rows(table, replace(roles, output_type=kind)))
         where = None if roles.truth else roles.where  # the truth's columns are not joined yet
         if (units := len(of_kind.distinct(["unit"], where))) > 1:
-            roles = _also_by(roles, "unit").telling(f"Each of the {units} units is scored apart.")
+            roles = _also_by(roles, "unit").with_notes(
+                f"Each of the {units} units is scored apart."
+            )
     others = " or ".join(f"--output-type {other}" for other in offered if other != kind)
     certain = [other for other in held if other not in _KINDS]
-    return roles.filled(output_type=kind, case=("contract",), time=("resolves_at",)).telling(
+    return roles.filled(output_type=kind, case=("contract",), time=("resolves_at",)).with_notes(
         f"Took each {kind} claim once, by its last eligible revision"
         + (f"; for others, give {others}." if others else "."),
         f"Left out claims of kind {quoted(certain)}, which state no uncertainty." * bool(certain),

@@ -40,7 +40,7 @@ class Statsforecast(Named):
             )
         columns = tuple(own[level] for own in models.values() for level in shared)
         left = [name for name in filter(_COLUMN.fullmatch, table.columns) if name not in columns]
-        return replace(roles, quantiles=columns).telling(
+        return replace(roles, quantiles=columns).with_notes(
             f"Took the bands of {quoted(models, 6)} as quantiles at "
             f"{listed([f'{level:g}' for level in shared])}.",
             f"Left out {quoted(left, 4)}, at levels that some model lacks." if left else "",

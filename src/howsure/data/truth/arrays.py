@@ -106,9 +106,9 @@ def with_outcome_variables(table: Table, truth: Table, roles: Roles) -> tuple[Ta
     on = None if counted else joining.on
     roles = replace(roles, outcome=tuple(outcomes), on=on, reading=joining.reading)
     if counted:
-        roles = roles.telling(f"Outcomes are paired by their position along {quoted(counted)}.")
+        roles = roles.with_notes(f"Outcomes are paired by their position along {quoted(counted)}.")
     if any(getattr(key, "name", None) == _VALID_TIME for key in keys.values()):
-        roles = roles.telling(f"Outcomes are those at each forecast's {_VALID_TIME!r}.")
+        roles = roles.with_notes(f"Outcomes are those at each forecast's {_VALID_TIME!r}.")
     return wider, roles
 
 

@@ -49,7 +49,7 @@ def with_truth(table: Table, truth: Table, roles: Roles) -> tuple[Table, Roles]:
         outcome = _guessed_outcome(truth, roles, outcomes, list(renamed))
         roles = replace(roles, outcome=(renamed[outcome],))
         if not outcomes:
-            roles = roles.telling(f"Took the truth's {outcome!r} as the outcome.")
+            roles = roles.with_notes(f"Took the truth's {outcome!r} as the outcome.")
     elif any(renamed[name] != name for name in outcomes):
         roles = replace(roles, outcome=tuple(renamed[name] for name in outcomes))
     wider = joined(table, truth, on, {new: old for old, new in renamed.items()})

@@ -161,11 +161,11 @@ def with_matches(table: Table, roles: Roles) -> tuple[Table, Roles]:
     if table.lookup is None:
         return table, roles
     matches = Matches.of(table, roles)
-    roles = roles.telling(matches.no_match())
+    roles = roles.with_notes(matches.no_match())
     from_truth = set(matches.columns("outcome")) & set(table.lookup.schema)
     if roles.cluster is None and from_truth and matches.need_clusters():
         roles = replace(roles, cluster=(TRUTH_KEY,))
-        roles = roles.telling("Forecasts that share an outcome are a cluster.")
+        roles = roles.with_notes("Forecasts that share an outcome are a cluster.")
         if not matches.roles.case and (matches.roles.long_role or matches.roles.replicate):
             # `apply` has no truth, so it needs the table's own columns to tell forecasts apart.
             keys = [key for key in table.lookup.needs if key not in matches.columns(*_COPIES)]

@@ -169,7 +169,7 @@ class _Settled:
         stand_ins = np.zeros(lacking.shape)
         if cases.schema.can(Ability.NUMBER):  # an ensemble's range depends on its outcome too
             for track, forecast in enumerate(cases.forecasts):
-                centers = forecast[lacking[track]].center
+                centers = forecast[lacking[track]].as_centered.center
                 stand_ins[track, lacking[track]] = np.nan_to_num(centers, posinf=0, neginf=0)
         return replace(cases, outcomes=tuple(np.where(lacking, stand_ins, np.nan)))
 

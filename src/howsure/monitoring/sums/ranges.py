@@ -26,7 +26,7 @@ def ranged(rates: Sequence[WatchedRate]) -> list[WatchedRate]:
 
 def binned(cases: Cases, marks: Landmarks) -> Iterator[Ints]:
     """Each row's bin, for each axis."""
-    placing, rows = cases.forecast.placing(cases.outcome), marks.rows_of(cases)
+    placing, rows = cases.forecast.as_numbers.placing(cases.outcome), marks.rows_of(cases)
     return (value_bin(placing[axis], rows, marks.cuts[:, at]) for at, axis in enumerate(AXES))
 
 

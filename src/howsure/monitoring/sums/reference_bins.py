@@ -86,7 +86,7 @@ def _stated_totals(cases: Cases) -> Sums:
         present = forecast.present
         weights = np.ones(len(present)) if cases.weights is None else np.nan_to_num(cases.weights)
         weights = weights[present]
-        events = forecast[present].events(np.zeros(len(weights)))
+        events = forecast[present].as_probabilities.events(np.zeros(len(weights)))
         totals[track] = np.array([weights.sum(), *((weights * e.prob).sum() for e in events)])
     return totals
 
@@ -100,7 +100,10 @@ def _moments(cases: Cases) -> Sums:
         own = cases.tracks([track])[rows_where(usable)]
         if not len(own):
             continue
-        placing, spread = own.forecast.placing(own.outcome), own.forecast.spread
+        placing, spread = (
+            own.forecast.as_numbers.placing(own.outcome),
+            own.forecast.as_numbers.spread,
+        )
         for key, rows in own.groups("model").rows().items():
             alone = np.zeros(len(rows), np.intp)
             axes = {axis: ValueMoments.of(alone, placing[axis][rows], 1) for axis in AXES}

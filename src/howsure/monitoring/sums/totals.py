@@ -211,7 +211,7 @@ class _Counter:
                 sums |= _totals(lane, own, times[rows], numbers[rows], marks)
                 if self.schema.can(Ability.CLAIMS) and len(tracks) == 1:
                     scored = rows_where(~np.isnan(own.outcome))
-                    outcome, spread = own.outcome[scored], own.forecast.spread[scored]
+                    outcome, spread = own.outcome[scored], own.forecast.as_numbers.spread[scored]
                     sums[tracks[0], "rounding"] = RoundingSums.of(outcome, spread)
             if (idle := timed & ~stated).any():
                 spans = cases.groups("model", "by")[idle].spans(numbers[idle].astype(np.float64))

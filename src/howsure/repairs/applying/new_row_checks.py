@@ -114,7 +114,7 @@ def _beyond_limits(fitted: RepairModel, cases: Cases) -> Counter[tuple[str, floa
     for track, (floor, ceiling) in enumerate(fitted.limits):
         if floor == -np.inf and ceiling == np.inf:
             continue
-        center = cases.forecasts[track].center
+        center = cases.forecasts[track].as_centered.center
         if (outside := (center < floor) | (center > ceiling)).any():
             repaired = Repaired(fitted, cases[rows_where(outside)])
             level = exact_level(fitted.schema.level)

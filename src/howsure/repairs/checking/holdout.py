@@ -154,7 +154,7 @@ def _before(cases: Cases) -> Audit | None:
         return _audit(cases)
     if not schema.can(Ability.CLAIMS):
         return None
-    level = roles.level if schema.blank().interval(schema.level) else None
+    level = roles.level if schema.blank().as_numbers.interval(schema.level) else None
     return _audit(cases, level=level, joint=roles.joint and bool(roles.lower))
 
 
@@ -168,7 +168,7 @@ def _probabilities(repaired: Repaired, timed: bool) -> tuple[Audit, _Worst]:
         [kind.build({kind.roles[0]: b}, spec) for b in blocks], spec
     )
     for output, own in _scored(cases) if timed else ():
-        event = next(own.forecast.events(own.outcome))
+        event = next(own.forecast.as_probabilities.events(own.outcome))
         if periods := list(_periods(own, event.prob, event.happened)):
             when, said, seen = max(periods, key=lambda period: abs(period[1] - period[2]))
             worst[output] = (
@@ -205,7 +205,7 @@ def _with_coverage(audit: Audit, cases: Cases, lone: LoneQuantile) -> tuple[Audi
     """A lone quantile's audit with its bound's coverage, and the intervals that measured it."""
     level, intervals = float(lone.level), []
     for forecast, outcome in zip(cases.forecasts, cases.outcomes, strict=True):
-        bound = forecast.values[:, 0]
+        bound = forecast.as_quantiles.values[:, 0]
         # The open end follows the outcome, so that only the bound can miss.
         other = np.fmax(bound, outcome) if lone.side == "lower" else np.fmin(bound, outcome)
         intervals.append(Interval(np.minimum(bound, other), np.maximum(bound, other), level))

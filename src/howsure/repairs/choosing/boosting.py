@@ -55,7 +55,9 @@ class Boosting:
             split.follows_time(training),
         )
         folds = _FOLDS * (1 + (len(rows) < _FEW_ROWS))
-        folded = Folds(cases.counts, (place * folds).astype(np.intp), blocks_of(place, timed))
+        folded = Folds(
+            cases.normalised_weights, (place * folds).astype(np.intp), blocks_of(place, timed)
+        )
         method: Any = methods_for(schema.forecast_type)[BoostedMethod.name]
         learnt = method.cross_fit(cases, folded, start.fit_on_all(cases))
         return cls(learnt, end, cases.row_numbers, timed) if learnt.corrects or forced else None

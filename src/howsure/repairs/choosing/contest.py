@@ -40,9 +40,9 @@ def run_contest(
         steps = [candidate.fit_on_train(train) for candidate in candidates]
         for step, own in zip(steps, pieces, strict=True):
             own.append(step.loss(train, test, level))
-        implied += _implied_variances(steps, test) @ cases.counts[rows[1]]
-    implied /= cases.counts[scored].sum() * cases[scored].effective
-    share = cases.counts[scored] / cases.counts[scored].sum()
+        implied += _implied_variances(steps, test) @ cases.normalised_weights[rows[1]]
+    implied /= cases.normalised_weights[scored].sum() * cases[scored].effective
+    share = cases.normalised_weights[scored] / cases.normalised_weights[scored].sum()
     first = np.concatenate(pieces[0])
     critical = stdtrit(count - 1, _CONFIDENCE)
     entries = []

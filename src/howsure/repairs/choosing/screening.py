@@ -32,7 +32,11 @@ def shows_a_fault(step: Method, cases: Cases) -> bool:
 
 def _of_numbers(step: NumberMethod, cases: Cases) -> Floats:
     """Standard scores: of its quantiles, its misses' sides, and its errors across the forecasts."""
-    forecast, outcome, share = cases.forecast, cases.outcome, cases.counts / cases.counts.sum()
+    forecast, outcome, share = (
+        cases.forecast,
+        cases.outcome,
+        cases.normalised_weights / cases.normalised_weights.sum(),
+    )
     root = np.sqrt(cases.effective)
     quantiles = cases.limits.clip(step.values(cases, _SCORES))
     ends = share @ (outcome[:, None] < quantiles), share @ (outcome[:, None] <= quantiles)
@@ -48,7 +52,10 @@ def _of_numbers(step: NumberMethod, cases: Cases) -> Floats:
         terms.append(ratio(share @ side, np.sqrt(share @ np.abs(side)))[None] * root)
 
     error = _ranks(step.residuals(cases))
-    stated = [forecast.center, *([forecast.spread] if cases.schema.can(Ability.CLAIMS) else [])]
+    stated = [
+        cases.center,
+        *([forecast.as_numbers.spread] if cases.schema.can(Ability.CLAIMS) else []),
+    ]
     lines = np.array([_ranks(values) for values in stated])
     asked, given = (_standard(np.vstack([x, x * x]), share) for x in (error, lines))
     return np.concatenate([*terms, (asked * share @ given.T).ravel() * root])
@@ -65,7 +72,11 @@ def _standard(rows: Floats, share: Floats) -> Floats:
 
 def _of_probabilities(step: ProbabilityMethod, cases: Cases) -> Iterator[tuple[float, float]]:
     """Degrees of freedom and statistics: across the range of its probabilities, and by class."""
-    probs, counts, index = step.by_outcome(cases), cases.counts, cases.outcome.astype(np.intp)
+    probs, counts, index = (
+        step.by_outcome(cases),
+        cases.normalised_weights,
+        cases.outcome.astype(np.intp),
+    )
     lead = probs.argmax(axis=1) if probs.shape[1] > 2 else np.ones_like(index)
     prob = clip_probability(probs[np.arange(len(index)), lead])
     logit = np.log(prob / (1 - prob))

@@ -154,10 +154,10 @@ class ConformalThresholds(NamedTuple):
         on_floor, on_ceiling = cases.outcome == floor, cases.outcome == ceiling
         if on_floor.any():
             to_floor = units_to_reach(-band.lower, band.unit, -floor)
-            lower = _raised_to_limit(lower, to_floor, on_floor, cases.counts)
+            lower = _raised_to_limit(lower, to_floor, on_floor, cases.normalised_weights)
         if on_ceiling.any():
             to_ceiling = units_to_reach(band.upper, band.unit, ceiling)
-            upper = _raised_to_limit(upper, to_ceiling, on_ceiling, cases.counts)
+            upper = _raised_to_limit(upper, to_ceiling, on_ceiling, cases.normalised_weights)
         return cls(both, upper, lower)
 
     @property

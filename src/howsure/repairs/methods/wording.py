@@ -66,15 +66,14 @@ def centre_and_spread_faults(cases: Cases, factor: float | None = None) -> str:
     The mean error is mentioned if it exceeds 2 standard errors and 0.1 standard deviations.
     `factor`, where a method has estimated it, is how many times larger the spread should be.
     """
-    forecast = cases.forecast
-    error = cases.outcome - forecast.center
+    error = cases.outcome - cases.center
     bias = cases.mean(error)
     error_sd = np.sqrt(cases.mean(np.square(error - bias)))
     sentences = []
     if abs(bias) > error_sd * max(0.1, 2 / np.sqrt(cases.effective)):
         sentences.append(f"It ran {figure(abs(bias))} too {'low' if bias > 0 else 'high'}.")
     if cases.schema.can(Ability.SPREAD):
-        stated_sd = np.sqrt(cases.mean(np.square(forecast.spread)))
+        stated_sd = np.sqrt(cases.mean(np.square(cases.forecast.as_numbers.spread)))
         needed_sd = stated_sd * factor if factor and stated_sd and error_sd else error_sd
         sentences.append(_spread_fault(stated_sd, needed_sd))
     else:

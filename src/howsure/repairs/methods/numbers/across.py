@@ -3,7 +3,6 @@
 A ridge regression predicts one output's error from the stated centres of the outputs nearest to it
 in their order, its *sources*. `Smooth` then models what is left, as centre + unit × z: its `curves`
 give each row's centre and *unit* (scale) from the corrected mean and the stated spread.
-`cases.counts` are the rows' weights.
 """
 
 from collections import Counter
@@ -59,8 +58,8 @@ class Across(Smooth):
             )
         sources, complete_rows, ridge = _regress_on_neighbours(cases)
         complete = cases[complete_rows]
-        bias = complete.mean(complete.outcome - complete.forecast.center)
-        corrected_mean = complete.forecast.center + ridge.out_of_sample
+        bias = complete.mean(complete.outcome - complete.center)
+        corrected_mean = complete.center + ridge.out_of_sample
         residual_map, curves = fit_curves(complete, corrected_mean)
         used = np.flatnonzero(ridge.slopes)
         step = cls(
@@ -89,16 +88,16 @@ class Across(Smooth):
         samples = [cases]
         if incomplete.sum() >= _FEWEST_INCOMPLETE:
             samples.append(cases[incomplete])
-        tails = np.array(
-            [self._tail_quantiles(rows, rows.forecast.center + self.bias) for rows in samples]
-        )
+        tails = np.array([self._tail_quantiles(rows, rows.center + self.bias) for rows in samples])
         ratios = np.ones(tails.shape)
         np.divide(tails, corrected_tails, out=ratios, where=corrected_tails != 0)
         return max(float(ratios.max()), 1.0)
 
     def _tail_quantiles(self, cases: Cases, mean: Floats) -> Floats:
         center, unit = self.curves.locate(mean, stated_spread(cases.forecast))
-        return weighted_quantiles((cases.outcome - center) / unit, cases.counts, _TAIL_LEVELS)
+        return weighted_quantiles(
+            (cases.outcome - center) / unit, cases.normalised_weights, _TAIL_LEVELS
+        )
 
     @classmethod
     def competes(cls, cases: Cases) -> bool:
@@ -116,7 +115,7 @@ class Across(Smooth):
             for slope, center in zip(self.slopes, centers, strict=True):
                 correction += slope * center
         usable = np.abs(correction) <= self.largest  # false for NaN, where a source is lacking
-        mean = cases.forecast.center + self.bias + np.where(usable, correction, 0)
+        mean = cases.center + self.bias + np.where(usable, correction, 0)
         center, unit = self.curves.locate(mean, stated_spread(cases.forecast))
         return center, np.where(usable, unit, self.widening * unit)
 
@@ -147,14 +146,14 @@ def _regress_on_neighbours(cases: Cases) -> _NeighbourRegression:
     """
     distance = np.abs(np.arange(cases.output_count) - cases.output)
     nearest = np.argsort(distance, kind="stable")[: max(_SOURCE_COUNTS)]
-    centers, weights = cases.centers(nearest), cases.counts
+    centers, weights = cases.centers(nearest), cases.normalised_weights
     stated = ~np.isnan(centers)
     kept, complete = np.asarray(stated.all(axis=1)), np.ones(len(cases), dtype=bool)
     for source in np.flatnonzero(~kept):
         still_complete = complete & stated[source]
         if weights @ still_complete >= _LEAST_COMPLETE * weights.sum():
             kept[source], complete = True, still_complete
-    rows, error = rows_where(complete), cases.outcome - cases.forecast.center
+    rows, error = rows_where(complete), cases.outcome - cases.center
     source_counts = sorted({min(count, int(kept.sum())) for count in _SOURCE_COUNTS})
     inputs = centers[rows_where(kept)][:, rows]
     ridge = Ridge.fit(inputs, error[rows], weights[rows], source_counts, _blocks(cases[rows]))

@@ -5,7 +5,7 @@ prediction widens it by a *threshold* times the unit. A *base* names the band by
 levels, as a `Claim(low, high)`. A *residual map* is the empirical quantile function of
 standardised residuals, tabulated at evenly spaced normal scores Φ⁻¹(level). The *limits* are a
 floor and a ceiling that no outcome can pass. A *lone quantile* is a forecast of one quantile only.
-`cases.counts` are the rows' weights, and `cases.effective` is their effective sample size.
+`cases.effective` is the rows' effective sample size.
 """
 
 from abc import abstractmethod
@@ -154,7 +154,7 @@ def censored_residual_map(
     if relative_weights is None and cases.weights is None and not cases.limits.finite:
         return ResidualMap.fit(residuals, n_bins=KNOT_BINS)
     on_floor, on_ceiling = (cases.outcome == limit for limit in cases.limits)
-    weights = cases.counts
+    weights = cases.normalised_weights
     if relative_weights is not None:
         weights = weights * relative_weights / np.average(relative_weights, weights=weights)
     values, masses = redistribute_censored(residuals, weights, on_floor, on_ceiling)

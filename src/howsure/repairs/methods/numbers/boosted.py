@@ -85,7 +85,7 @@ def _fit_residuals(cases: Cases, shapes: _RowShapes) -> tuple[Floats, float, Tai
     """
     error, unit = cases.outcome - shapes.median, shapes.unit_on_side(cases.outcome)
     uncensored = ~np.isin(cases.outcome, cases.limits)
-    tails = TailScale.fit(error, unit, cases.counts, uncensored)
+    tails = TailScale.fit(error, unit, cases.normalised_weights, uncensored)
     z = tails.residuals(error, unit).clip(-1e100, 1e100)
     residual_map = censored_residual_map(cases, z)
     if uncensored.all():
@@ -294,7 +294,7 @@ class _OutOfFoldNumbers(_TwoPiece):
     def fit_around(cls, corrections: ValuesByRow, middle: float, train: Cases) -> Self:
         """The curves and the residual map are fitted afresh, on the training rows alone."""
         moved_mean, (_, spread) = corrections(train)[:, 0], _mean_and_spread(train)
-        curves = Curves.fit(moved_mean, spread, train.outcome, train.counts)
+        curves = Curves.fit(moved_mean, spread, train.outcome, train.normalised_weights)
         without_residuals = cls(np.zeros(2), 1.0, *curves, corrections, middle)
         knots, reach, tails = _fit_residuals(train, without_residuals.shapes(train))
         return replace(without_residuals, knots=knots, reach=reach, tails=tails)
@@ -376,7 +376,7 @@ def _mean_and_spread(cases: Cases) -> tuple[Floats, Floats]:
     """The stated centre and scale. A point forecast has a scale of 1."""
     forecast = cases.forecast
     states_spread = cases.schema.can(Ability.CLAIMS)
-    return forecast.center, forecast.spread if states_spread else np.ones(len(forecast))
+    return cases.center, forecast.as_numbers.spread if states_spread else np.ones(len(forecast))
 
 
 def _shift_unit(curves: Curves, mean: Floats, spread: Floats) -> Floats:

@@ -3,7 +3,7 @@
 A *band* is the interval that a conformal *threshold* widens, and its *base* is its pair of quantile
 levels. A *residual map* is an empirical quantile function, tabulated at evenly spaced normal scores
 Φ⁻¹(level). The *contest* compares, by cross-validation, the methods that `compete`.
-`cases.counts` are the rows' weights, and `cases.effective` is their effective sample size.
+`cases.effective` is the rows' effective sample size.
 """
 
 from dataclasses import dataclass, replace
@@ -58,7 +58,7 @@ class Members(DistributionMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        lowest, median, highest = _lowest_median_highest(cases.forecast)
+        lowest, median, highest = _lowest_median_highest(cases.forecast.as_kind(Ensemble))
         low_base, low_tail = _fit_tail(
             cases, np.minimum(cases.outcome, lowest), lowest, median - lowest
         )
@@ -80,14 +80,17 @@ class Members(DistributionMethod):
         return usual_bases(spec)
 
     def band(self, cases: Cases, base: Claim) -> Band:
-        lower, upper = (cases.forecast.quantile(level).copy() for level in base)
-        return Band(lower, upper, np.ones(len(cases.forecast)))
+        lower, upper = (cases.forecast.as_kind(Ensemble).quantile(level).copy() for level in base)
+        return Band(lower, upper, np.ones(len(cases)))
 
     def values(self, cases: Cases, normal_scores: Floats) -> Floats:
         """Quantiles at Φ(normal_scores), linear between members. The i-th of m is at i/(m + 1)."""
         from scipy.special import ndtr
 
-        members, last = cases.forecast.ordered, cases.forecast.size - 1
+        members, last = (
+            cases.forecast.as_kind(Ensemble).ordered,
+            cases.forecast.as_kind(Ensemble).size - 1,
+        )
         position = (ndtr(normal_scores) * (last + 2)).round(9) - 1  # among the members, from 0
         index = position.clip(0, last).astype(np.intp)
         before = np.take_along_axis(members, index, axis=1)
@@ -95,7 +98,7 @@ class Members(DistributionMethod):
         quantiles = np.minimum(before + (position - index).clip(0) * (after - before), after)
 
         z = ResidualMap(1.0, self.knots, _LARGEST_SCORE).residuals(normal_scores)
-        lowest, median, highest = _lowest_median_highest(cases.forecast)
+        lowest, median, highest = _lowest_median_highest(cases.forecast.as_kind(Ensemble))
         low_unit = np.hypot(self.low_base, median - lowest)
         high_unit = np.hypot(self.high_base, highest - median)
         quantiles += low_unit[:, None] * np.where(position < 0, z, 0)
@@ -104,13 +107,13 @@ class Members(DistributionMethod):
 
     def residuals(self, cases: Cases) -> Floats:
         """The outcome's rank among the members. Its standardised error breaks ties of rank."""
-        forecast, outcome = cases.forecast, cases.outcome
+        forecast, outcome = cases.forecast.as_kind(Ensemble), cases.outcome
         rank = np.sign(outcome[:, None] - forecast.members).sum(axis=1)
         tie_break = np.arctan(standardised(outcome - forecast.center, forecast.spread)) / 4
         return np.asarray(rank + tie_break)
 
     def meaning(self, cases: Cases, level: float) -> str:
-        level = cases.forecast.reachable(level)
+        level = cases.forecast.as_numbers.reachable(level)
         lower, upper, _ = self.band(cases, Claim.around(level))
         fault = coverage_fault(cases, lower, upper, level)
         return f"{fault} The members' quantiles stay as they are; only intervals are adjusted."
@@ -134,7 +137,7 @@ def _fit_tail(
     """
     excess, mean_distance = np.abs(reached - outermost), cases.mean(from_median)
     if mean_distance:
-        weights = cases.counts / cases.counts.sum()
+        weights = cases.normalised_weights / cases.normalised_weights.sum()
         relative_squares = np.square(from_median / mean_distance)
         least_unit = mean_distance * likeliest_base(excess, relative_squares, weights)
     else:
@@ -168,7 +171,9 @@ class Padded(Members):
         """
         from scipy.stats import rankdata
 
-        ranks = rankdata(np.column_stack([cases.outcome, cases.forecast.members]), axis=1)
+        ranks = rankdata(
+            np.column_stack([cases.outcome, cases.forecast.as_kind(Ensemble).members]), axis=1
+        )
         u = ranks / (ranks.shape[1] + 1) - 0.5
         return _outcome_is_typical(cases, u) and _outcome_is_typical(cases, np.square(u))
 

@@ -16,7 +16,7 @@ import numpy as np
 from howsure.data.cases import Cases
 from howsure.data.schema import Schema
 from howsure.errors import require
-from howsure.forecasts.base import Ability, Claim, NumberForecast
+from howsure.forecasts.base import Ability, Claim, Forecast
 from howsure.maths.regression.normal import NormalRegression, fit_normal_regression
 from howsure.maths.residuals.residual_map import ResidualMap
 from howsure.maths.types import Floats
@@ -33,10 +33,10 @@ _MOST_TAIL_RATIO = 10  # lower rules out more informative spreads; higher lets i
 _LITTLE_VARIANCE = 0.2  # a spread that gives less of the variance is said to tell little
 
 
-def stated_spread(forecast: NumberForecast, otherwise: float = 1.0) -> Floats:
+def stated_spread(forecast: Forecast, otherwise: float = 1.0) -> Floats:
     """The stated standard deviation. A point forecast has none, and gets `otherwise` throughout."""
     if Ability.SPREAD in forecast.abilities:
-        return np.asarray(forecast.spread)
+        return forecast.as_numbers.spread
     return np.full(len(forecast), otherwise)
 
 
@@ -46,7 +46,7 @@ def spread_can_be_unit(cases: Cases) -> bool:
     It fails where a row with next to no spread missed. That row's standardised error, given to an
     average row, would be far larger than any error that was seen.
     """
-    error, spread = np.abs(cases.outcome - cases.forecast.center), stated_spread(cases.forecast)
+    error, spread = np.abs(cases.outcome - cases.center), stated_spread(cases.forecast)
     largest_z = float(standardised(error, spread).max())
     if not largest_z < np.inf:
         return False
@@ -112,7 +112,7 @@ class ConformalCentred(LocationScaleMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        residual_map = fit_residual_map(cases, cases.forecast.center, stated_spread(cases.forecast))
+        residual_map = fit_residual_map(cases, cases.center, stated_spread(cases.forecast))
         return cls(residual_map.knots, residual_map.reach)
 
     @classmethod
@@ -120,7 +120,7 @@ class ConformalCentred(LocationScaleMethod):
         return spread_can_be_unit(cases)
 
     def locate(self, cases: Cases) -> tuple[Floats, Floats]:
-        return cases.forecast.center, stated_spread(cases.forecast)
+        return cases.center, stated_spread(cases.forecast)
 
     def meaning(self, cases: Cases, level: float) -> str:
         text = super().meaning(cases, level)
@@ -143,7 +143,7 @@ class Residuals(LocationScaleMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        residual_map = fit_residual_map(cases, cases.forecast.center, np.ones(len(cases)))
+        residual_map = fit_residual_map(cases, cases.center, np.ones(len(cases)))
         return cls(residual_map.knots, residual_map.reach)
 
     @classmethod
@@ -152,7 +152,7 @@ class Residuals(LocationScaleMethod):
         return not (stated_spread(cases.forecast).all() and spread_can_be_unit(cases))
 
     def locate(self, cases: Cases) -> tuple[Floats, Floats]:
-        return cases.forecast.center, np.ones(len(cases.forecast))
+        return cases.center, np.ones(len(cases.forecast))
 
     def meaning(self, cases: Cases, level: float) -> str:
         return f"{super().meaning(cases, level)} Every row now gets the same width."
@@ -172,7 +172,7 @@ class Scale(LocationScaleMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        residual_map = fit_residual_map(cases, cases.forecast.center, stated_spread(cases.forecast))
+        residual_map = fit_residual_map(cases, cases.center, stated_spread(cases.forecast))
         factor = residual_map.scale or 1.0
         return cls(residual_map.knots / factor, residual_map.reach, factor)
 
@@ -182,7 +182,7 @@ class Scale(LocationScaleMethod):
         return False
 
     def locate(self, cases: Cases) -> tuple[Floats, Floats]:
-        return cases.forecast.center, self.factor * stated_spread(cases.forecast)
+        return cases.center, self.factor * stated_spread(cases.forecast)
 
     def check(self, schema: Schema) -> None:
         super().check(schema)
@@ -205,8 +205,10 @@ class Regression(LocationScaleMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        mean, spread = cases.forecast.center, stated_spread(cases.forecast, otherwise=0)
-        line = fit_normal_regression(mean, spread, cases.outcome, cases.counts, *cases.limits)
+        mean, spread = cases.center, stated_spread(cases.forecast, otherwise=0)
+        line = fit_normal_regression(
+            mean, spread, cases.outcome, cases.normalised_weights, *cases.limits
+        )
         residual_map = fit_residual_map(cases, *_center_and_unit(line, cases.forecast))
         return cls(residual_map.knots, residual_map.reach, *line)
 
@@ -231,6 +233,6 @@ class Regression(LocationScaleMethod):
         require(self.base > 0 and self.factor >= 0, "a base above 0 and no negative factor")
 
 
-def _center_and_unit(line: NormalRegression, forecast: NumberForecast) -> tuple[Floats, Floats]:
-    center = line.intercept + line.slope * forecast.center
+def _center_and_unit(line: NormalRegression, forecast: Forecast) -> tuple[Floats, Floats]:
+    center = line.intercept + line.slope * forecast.as_centered.center
     return center, np.hypot(line.base, line.factor * stated_spread(forecast, otherwise=0))

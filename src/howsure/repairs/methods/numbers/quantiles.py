@@ -72,7 +72,7 @@ class QuantileMethod(NumberMethod):
         return _stated_pairs(spec.levels or Claim.around(spec.level or DEFAULT_LEVEL), spec.level)
 
     def band(self, cases: Cases, base: Claim) -> Band:
-        levels, (_, stated) = cases.forecast.levels, _stated_quantiles(cases)
+        levels, (_, stated) = cases.forecast.as_quantiles.levels, _stated_quantiles(cases)
         lower, upper = stated[:, levels.index(base.low)], stated[:, levels.index(base.high)]
         return Band(lower, upper, self.unit(cases))
 
@@ -102,7 +102,9 @@ class QuantileMethod(NumberMethod):
 
     def meaning(self, cases: Cases, level: float) -> str:
         if lone := LoneQuantile.of(cases.schema.spec):
-            below = cases.mean((cases.outcome < cases.forecast.values[:, 0]).astype(np.float64))
+            below = cases.mean(
+                (cases.outcome < cases.forecast.as_quantiles.values[:, 0]).astype(np.float64)
+            )
             return (
                 f"The outcome fell below its {level_text(lone.quantile)} quantile "
                 f"{percent(below)} of the time. That quantile moves by one amount in every row."
@@ -145,11 +147,11 @@ class Proportional(QuantileMethod):
 
     @staticmethod
     def unit(cases: Cases) -> Floats:
-        return np.asarray(cases.forecast.spread)
+        return np.asarray(cases.forecast.as_numbers.spread)
 
     @classmethod
     def competes(cls, cases: Cases) -> bool:
-        return bool(cases.forecast.spread.any())
+        return bool(cases.forecast.as_numbers.spread.any())
 
 
 def _stated_pairs(levels: tuple[float, ...], asked: float | None) -> tuple[Claim, ...]:
@@ -163,7 +165,7 @@ def _stated_pairs(levels: tuple[float, ...], asked: float | None) -> tuple[Claim
 
 
 def _nearest_pair(cases: Cases, level: float) -> Claim:
-    pairs = _stated_pairs(cases.forecast.levels, level)
+    pairs = _stated_pairs(cases.forecast.as_quantiles.levels, level)
     return pairs[nearest_base(pairs, level, "both")]
 
 
@@ -171,7 +173,7 @@ def _stated_quantiles(cases: Cases) -> tuple[Floats, Floats]:
     """The normal score of each stated level, and the (rows, levels) quantiles, uncrossed."""
     from scipy.special import ndtri
 
-    levels, values = cases.forecast.levels, cases.forecast.values
+    levels, values = cases.forecast.as_quantiles.levels, cases.forecast.as_quantiles.values
     crossed = (values[:, 1:] < values[:, :-1]).any()
     return ndtri(levels), np.sort(values, axis=1) if crossed else values
 

@@ -31,7 +31,7 @@ _MOST_CENSORED = 0.15  # the curves take an outcome on a limit as exact, which `
 def fit_curves(cases: Cases, mean: Floats) -> tuple[ResidualMap, Curves]:
     """The curves around this mean and the stated spread, and the residual map that they leave."""
     spread = stated_spread(cases.forecast)
-    curves = Curves.fit(mean, spread, cases.outcome, cases.counts, cases.output_count)
+    curves = Curves.fit(mean, spread, cases.outcome, cases.normalised_weights, cases.output_count)
     return fit_residual_map(cases, *curves.locate(mean, spread)), curves
 
 
@@ -54,7 +54,7 @@ class Smooth(LocationScaleMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        residual_map, curves = fit_curves(cases, cases.forecast.center)
+        residual_map, curves = fit_curves(cases, cases.center)
         return cls(residual_map.knots, residual_map.reach, *curves)
 
     @property
@@ -64,7 +64,7 @@ class Smooth(LocationScaleMethod):
     @classmethod
     def competes(cls, cases: Cases) -> bool:
         """Whether it should be among the methods that cross-validation compares."""
-        if cases.effective < _FEWEST_CASES or not np.ptp(cases.forecast.center):
+        if cases.effective < _FEWEST_CASES or not np.ptp(cases.center):
             return False
         # An ensemble that passes a rank test would lose its shape to a win by chance.
         small_ensemble = len(cases) < AMPLE_ROWS and cases.schema.can(Ability.MEMBERS)
@@ -79,7 +79,7 @@ class Smooth(LocationScaleMethod):
 
     def locate(self, cases: Cases) -> tuple[Floats, Floats]:
         """Each row's centre and unit."""
-        return self.curves.locate(cases.forecast.center, stated_spread(cases.forecast))
+        return self.curves.locate(cases.center, stated_spread(cases.forecast))
 
     def band(self, cases: Cases, base: Claim) -> Band:
         """The repaired quantiles at the base's two levels, so skewed errors get a skewed band."""

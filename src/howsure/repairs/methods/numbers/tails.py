@@ -15,6 +15,7 @@ from howsure.data.cases import Cases
 from howsure.data.schema import Schema
 from howsure.errors import require
 from howsure.forecasts.base import Ability, Claim, Spec
+from howsure.forecasts.student import StudentT
 from howsure.maths.types import Floats
 from howsure.repairs.conformal.bands import Band
 from howsure.repairs.methods.numbers.base import (
@@ -52,9 +53,9 @@ class StatedTails(DistributionMethod):
         """The shift matches the median, and the factor the range from 10% to 90%."""
         from scipy.special import ndtri
 
-        center, spread = cases.forecast.center, cases.forecast.spread
+        center, spread = cases.center, cases.forecast.as_numbers.spread
         (shift,) = fit_residual_map(cases, center, spread).residuals(np.zeros(1))
-        half_range = spread * cases.forecast.standard_quantile(_MATCHED_LEVEL)
+        half_range = spread * cases.forecast.as_kind(StudentT).standard_quantile(_MATCHED_LEVEL)
         residual_map = fit_residual_map(cases, center + shift * spread, half_range)
         low, high = residual_map.residuals(ndtri([1 - _MATCHED_LEVEL, _MATCHED_LEVEL]))
         return cls(float(shift), float(high - low) / 2 or 1.0)
@@ -67,7 +68,7 @@ class StatedTails(DistributionMethod):
         """
         if not spread_can_be_unit(cases):
             return False
-        step, forecast = cls.fit(cases), cases.forecast
+        step, forecast = cls.fit(cases), cases.forecast.as_kind(StudentT)
         error = (cases.outcome - forecast.center - step.shift * forecast.spread) / step.factor
         for share in forecast.shares(forecast.center + error):
             stated, observed = share.claim.stated, cases.mean(share.strict)
@@ -82,7 +83,7 @@ class StatedTails(DistributionMethod):
 
     def band(self, cases: Cases, base: Claim) -> Band:
         """The centre, with the stated interval's half-width as its unit."""
-        forecast = cases.forecast
+        forecast = cases.forecast.as_kind(StudentT)
         half_width = forecast.spread * forecast.standard_quantile(base.high)
         return Band(forecast.center, forecast.center, half_width)
 
@@ -90,13 +91,13 @@ class StatedTails(DistributionMethod):
         """The repaired quantiles at the levels Φ(normal_scores)."""
         from scipy.special import ndtr
 
-        forecast = cases.forecast
+        forecast = cases.forecast.as_kind(StudentT)
         z = self.shift + self.factor * forecast.standard_quantiles(ndtr(normal_scores))
         return np.asarray(forecast.center[:, None] + forecast.spread[:, None] * z)
 
     def residuals(self, cases: Cases) -> Floats:
         """The probability integral transform of each outcome, under the repaired distribution."""
-        forecast = cases.forecast
+        forecast = cases.forecast.as_kind(StudentT)
         z = standardised(cases.outcome - forecast.center, forecast.spread)
         return np.asarray(forecast.standard_cdf((z - self.shift) / self.factor))
 

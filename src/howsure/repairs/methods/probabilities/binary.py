@@ -1,7 +1,6 @@
 """Recalibration of the probability p of an event.
 
-`cases.counts` are the rows' weights. Each method's fields are its saved parameters, and its `check`
-validates those of a loaded file.
+Each method's fields are its saved parameters, and its `check` validates those of a loaded file.
 """
 
 import math
@@ -36,7 +35,7 @@ class EventMethod(ProbabilityMethod):
     needs = Ability.EVENT
 
     def meaning(self, cases: Cases, level: float) -> str:
-        return probability_faults(cases.forecast.prob, self.probabilities(cases))
+        return probability_faults(cases.forecast.as_kind(Binary).prob, self.probabilities(cases))
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +50,7 @@ class Unchanged(EventMethod):
         return cls()
 
     def probabilities(self, cases: Cases) -> Floats:
-        return np.array(cases.forecast.prob)
+        return np.array(cases.forecast.as_kind(Binary).prob)
 
     def meaning(self, cases: Cases, level: float) -> str:
         return "The probabilities stay as they are."
@@ -91,7 +90,7 @@ class LogitMethod(EventMethod):
     highest: float
 
     def logits(self, cases: Cases) -> Floats:
-        return _logits(cases.forecast).clip(self.lowest, self.highest)
+        return _logits(cases.forecast.as_kind(Binary)).clip(self.lowest, self.highest)
 
     def check(self, schema: Schema) -> None:
         require(self.lowest < 0 < self.highest, "lowest below 0 and highest above it")
@@ -108,9 +107,11 @@ class Platt(LogitMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        logits, lowest, highest = _clipped_logits(cases.forecast)
+        logits, lowest, highest = _clipped_logits(cases.forecast.as_kind(Binary))
         design, identity_map = np.stack([logits, np.ones(len(cases))]), np.array([1.0, 0.0])
-        slope, intercept = fit_logistic(design, cases.outcome, cases.counts, identity_map).tolist()
+        slope, intercept = fit_logistic(
+            design, cases.outcome, cases.normalised_weights, identity_map
+        ).tolist()
         return cls(lowest, highest, slope, intercept)
 
     def probabilities(self, cases: Cases) -> Floats:
@@ -135,13 +136,13 @@ class Beta(LogitMethod):
     @classmethod
     def fit(cls, cases: Cases) -> Self:
         """By logistic regression. To keep the map monotone, a negative slope is refitted as 0."""
-        logits, lowest, highest = _clipped_logits(cases.forecast)
+        logits, lowest, highest = _clipped_logits(cases.forecast.as_kind(Binary))
         design = np.stack([*_beta_terms(logits), np.ones(len(cases))])
         identity_map, free = np.array([1.0, 1.0, 0.0]), np.ones(3, dtype=bool)
         while True:
             coefficients = np.zeros(3)
             coefficients[free] = fit_logistic(
-                design[free], cases.outcome, cases.counts, identity_map[free]
+                design[free], cases.outcome, cases.normalised_weights, identity_map[free]
             )
             slopes = coefficients[:2]
             if slopes.min() >= 0:
@@ -177,11 +178,11 @@ class Isotonic(EventMethod):
     @classmethod
     def fit(cls, cases: Cases) -> Self:
         """Each step gives two knots: its first and its last stated probability."""
-        prob, outcome = cases.forecast.prob, cases.outcome
+        prob, outcome = cases.forecast.as_kind(Binary).prob, cases.outcome
         if cases.weights is None:
             steps = isotonic_steps_of_rows(prob, outcome)
         else:
-            steps = isotonic_steps(pool_binary(prob, outcome, cases.counts))
+            steps = isotonic_steps(pool_binary(prob, outcome, cases.normalised_weights))
         # A step with no event, or nothing but events, is given half a row of the other sort.
         rate, half_row = steps.rate.copy(), 0.5 / (steps.weight + 1)
         never, always = steps.rate <= 0, steps.rate >= 1 - 1e-12
@@ -193,7 +194,7 @@ class Isotonic(EventMethod):
         return cls(knots, rate[step_of_knot])
 
     def probabilities(self, cases: Cases) -> Floats:
-        return evaluate_by_table(self._interpolated, cases.forecast.prob)
+        return evaluate_by_table(self._interpolated, cases.forecast.as_kind(Binary).prob)
 
     def _interpolated(self, prob: Floats) -> Floats:
         repaired = np.interp(prob, self.stated, self.repaired)
@@ -225,12 +226,12 @@ class VennAbers(EventMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        weights = None if cases.weights is None else cases.counts
-        pooled = pool_binary(cases.forecast.prob, cases.outcome, weights)
+        weights = None if cases.weights is None else cases.normalised_weights
+        pooled = pool_binary(cases.forecast.as_kind(Binary).prob, cases.outcome, weights)
         return cls(*venn_abers_lower(pooled), *venn_abers_upper(pooled))
 
     def probabilities(self, cases: Cases) -> Floats:
-        return evaluate_by_table(self._merged, cases.forecast.prob)
+        return evaluate_by_table(self._merged, cases.forecast.as_kind(Binary).prob)
 
     def _merged(self, prob: Floats) -> Floats:
         lower = self.lower_rates[self.lower_edges.searchsorted(prob, "right")]

@@ -1,8 +1,8 @@
 """Recalibration of class probabilities.
 
 The *logits* z of a row are the logs of its stated probabilities, less their mean. Each scaling
-method gives softmax(f(z)), with f fitted by log loss. `cases.counts` are the rows' weights. A
-method `competes` if it is among those that cross-validation compares.
+method gives softmax(f(z)), with f fitted by log loss. A method `competes` if it is among those
+that cross-validation compares.
 """
 
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class ClassMethod(ProbabilityMethod):
     needs = Ability.CLASSES
 
     def meaning(self, cases: Cases, level: float) -> str:
-        confidence, accuracy = _top_class_percents(cases, cases.forecast)
+        confidence, accuracy = _top_class_percents(cases, cases.forecast.as_kind(Multiclass))
         repaired = Multiclass(self.probabilities(cases), ())
         new_confidence, new_accuracy = _top_class_percents(cases, repaired)
         return (
@@ -58,10 +58,10 @@ class ConformalClasses(ClassMethod):
         return cls()
 
     def probabilities(self, cases: Cases) -> Floats:
-        return np.array(cases.forecast.probs)
+        return np.array(cases.forecast.as_kind(Multiclass).probs)
 
     def meaning(self, cases: Cases, level: float) -> str:
-        confidence, accuracy = _top_class_percents(cases, cases.forecast)
+        confidence, accuracy = _top_class_percents(cases, cases.forecast.as_kind(Multiclass))
         return (
             f"It gave its top class {confidence} on average, and was right {accuracy} of the time. "
             "The probabilities stay as they are."
@@ -86,7 +86,7 @@ def _logits(probs: Floats, least: float) -> Floats:
 
 def _fitting_data(cases: Cases) -> tuple[float, Floats, Ints]:
     """The least probability, the logits, and the position of each row's true class."""
-    probs = cases.forecast.probs
+    probs = cases.forecast.as_kind(Multiclass).probs
     least = _least_probability(probs)
     return least, _logits(probs, least), cases.outcome.astype(np.intp)
 
@@ -98,7 +98,7 @@ class SoftmaxMethod(ClassMethod):
     least: float
 
     def logits(self, cases: Cases) -> Floats:
-        return _logits(cases.forecast.probs, self.least)
+        return _logits(cases.forecast.as_kind(Multiclass).probs, self.least)
 
     def check(self, schema: Schema) -> None:
         require(0 < self.least < 1, "least between 0 and 1")
@@ -115,7 +115,7 @@ class Temperature(SoftmaxMethod):
     @classmethod
     def fit(cls, cases: Cases) -> Self:
         least, logits, true_class = _fitting_data(cases)
-        return cls(least, 1 / fit_inverse_temperature(logits, true_class, cases.counts))
+        return cls(least, 1 / fit_inverse_temperature(logits, true_class, cases.normalised_weights))
 
     def probabilities(self, cases: Cases) -> Floats:
         return clip_probability(softmax(self.logits(cases) / self.temperature))
@@ -140,7 +140,7 @@ class Vector(SoftmaxMethod):
     @classmethod
     def fit(cls, cases: Cases) -> Self:
         least, logits, true_class = _fitting_data(cases)
-        fitted = fit_softmax(logits, true_class, cases.counts)
+        fitted = fit_softmax(logits, true_class, cases.normalised_weights)
         return cls(least, fitted.shifts, fitted.factors)
 
     def probabilities(self, cases: Cases) -> Floats:
@@ -169,16 +169,23 @@ class Curved(SoftmaxMethod):
     @classmethod
     def fit(cls, cases: Cases) -> Self:
         least, logits, true_class = _fitting_data(cases)
-        fitted = fit_softmax(logits, true_class, cases.counts, extras=_hinges(cases.forecast.probs))
+        fitted = fit_softmax(
+            logits,
+            true_class,
+            cases.normalised_weights,
+            extras=_hinges(cases.forecast.as_kind(Multiclass).probs),
+        )
         return cls(least, fitted.shifts, fitted.factors, fitted.bends)
 
     @classmethod
     def competes(cls, cases: Cases) -> bool:
-        return bool(cases.forecast.probs.size <= _MOST_VALUES_FOR_CURVED)
+        return bool(cases.forecast.as_kind(Multiclass).probs.size <= _MOST_VALUES_FOR_CURVED)
 
     def probabilities(self, cases: Cases) -> Floats:
         mapped = self.shifts + self.logits(cases) * self.factors
-        for bend, hinge in zip(self.bends, _hinges(cases.forecast.probs), strict=True):
+        for bend, hinge in zip(
+            self.bends, _hinges(cases.forecast.as_kind(Multiclass).probs), strict=True
+        ):
             mapped += bend * hinge
         return clip_probability(softmax(mapped))
 
@@ -209,19 +216,19 @@ class Matrix(SoftmaxMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        classes = cases.forecast.classes
+        classes = cases.forecast.as_probabilities.classes
         if classes > MAX_MATRIX_CLASSES:
             raise InputError(
                 f"--method matrix takes up to {MAX_MATRIX_CLASSES:,} classes, and there are "
                 f"{classes:,}. Use vector or temperature."
             )
         least, logits, true_class = _fitting_data(cases)
-        fitted = fit_softmax(logits, true_class, cases.counts, full_matrix=True)
+        fitted = fit_softmax(logits, true_class, cases.normalised_weights, full_matrix=True)
         return cls(least, fitted.shifts, (np.diag(fitted.factors) + fitted.mixing).ravel())
 
     @classmethod
     def competes(cls, cases: Cases) -> bool:
-        return bool(2 < cases.forecast.classes <= _MOST_CLASSES_FOR_MATRIX)
+        return bool(2 < cases.forecast.as_probabilities.classes <= _MOST_CLASSES_FOR_MATRIX)
 
     def probabilities(self, cases: Cases) -> Floats:
         columns = self.matrix.reshape(len(self.shifts), -1).T.copy()
