@@ -79,10 +79,10 @@ def test_the_printed_threshold_is_saved_and_applied(tmp_path):
     assert run("apply", saved, log, "-o", out).code == 0
     acted = pl.read_csv(out)
     assert (acted["act"] == (np.maximum(acted["prob"], 1 - acted["prob"]) >= printed)).all()
-    (told,) = run_json("decide", log, goal)["decisions"]
-    assert told["share"] == pytest.approx(acted["act"].mean())
+    (decision,) = run_json("decide", log, goal)["decisions"]
+    assert decision["share"] == pytest.approx(acted["act"].mean())
     wrong = acted.filter("act").select((pl.col("prob") >= 0.5) != pl.col("outcome").cast(bool))
-    assert told["observed"] == pytest.approx(wrong.mean().item())
+    assert decision["observed"] == pytest.approx(wrong.mean().item())
     assert run("apply", saved, log, "--level 0.9 -o", out).code == 2
 
     edited = json.loads(saved.read_text())

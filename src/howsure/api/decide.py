@@ -34,7 +34,7 @@ class Rule(Shown):
 
     def __init__(self, fitted: RuleModel) -> None:
         self.fitted = fitted
-        self._standing = filter_notices(fitted.schema, "rule")
+        self._first_use_notices = filter_notices(fitted.schema, "rule")
 
     @property
     def safe(self) -> bool:
@@ -49,23 +49,23 @@ class Rule(Shown):
     @property
     def threshold(self) -> float | dict[str, float | None] | None:
         """None where it abstains. With models, outputs or groups, a dict by their names."""
-        found = {each.name: each.threshold for each in self.decisions}
-        return found.get("", found)
+        by_name = {decision.name: decision.threshold for decision in self.decisions}
+        return by_name.get("", by_name)  # a lone decision has no name
 
     def act(self, data: Any = None, **arrays: Any) -> Bools:
         """Booleans (rows,), with an axis for outputs or forecasters side by side, if several."""
         table, shape = shaped_rows(self.fitted.schema, data, arrays)
         added, notices = acts(self.fitted, table, wide=data is None)
-        give_notices(self._with_standing(notices))
-        found = np.array(added if added.width > 1 else added.to_series(), dtype=bool)
-        shaped: Bools = shape.over(added.width).restored(found)
+        give_notices(self._with_first_use_notices(notices))
+        flat = np.array(added if added.width > 1 else added.to_series(), dtype=bool)
+        shaped: Bools = shape.over(added.width).restored(flat)
         return shaped
 
     def apply(self, data: Any = None, **arrays: Any) -> Any:
         """The table with `act` added: pandas or Dask if it was, else Polars."""
         table = new_rows(self.fitted.schema, data, arrays)
         extended, notices = extend(self.fitted, table, wide=data is None)
-        give_notices(self._with_standing(notices))
+        give_notices(self._with_first_use_notices(notices))
         return as_given(table, self.fitted.schema, extended)
 
     def save(self, path: PathLike) -> None:
@@ -98,15 +98,16 @@ class Rule(Shown):
             names = ("rows", "threshold", "share", "observed", "best")
             figures = {name: getattr(decision, name) for name in names}
             figures["safe"] = decision.threshold is not None
-            labels = (decision.model, decision.output, *(x or EMPTY for x in decision.group))
-            metrics[labels] = {name: x for name, x in figures.items() if x is not None}
+            group = (label or EMPTY for label in decision.group)
+            known = {name: value for name, value in figures.items() if value is not None}
+            metrics[decision.model, decision.output, *group] = known
         overall = {"safe": self.safe} | verdict_figures("pass" if self.safe else "unsure")
         return flat_metrics([*metrics.items(), ((), overall)])
 
-    def _with_standing(self, notices: list[str]) -> list[str]:
-        """On first use, these follow the notices that hold for every row."""
-        standing, self._standing = self._standing, []
-        return [*standing, *notices]
+    def _with_first_use_notices(self, notices: list[str]) -> list[str]:
+        """The notices of one call, after those about the rule itself if this is its first use."""
+        first_use, self._first_use_notices = self._first_use_notices, []
+        return [*first_use, *notices]
 
     def _document(self) -> Document:
         return rule_document(self.fitted, self._apply_command)

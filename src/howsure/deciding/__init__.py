@@ -1,1 +1,4 @@
-"""Act or abstain: a threshold on the confidence, with a promise."""
+"""Selective prediction: act on the rows above a threshold, with a guarantee on the error rate.
+
+Start at `run`, which calls `search` for each forecaster, output and group.
+"""

@@ -1,4 +1,10 @@
-"""The rows that a rule could not be tested on, and the worst that they could do to its promise."""
+"""Manski's worst-case bound for the rows on which a rule could not be tested.
+
+A rule acts on the rows whose *score* is at or above a threshold. Its `Promise` limits a failure
+rate: of errors among the rows acted on or, for a recall, of events that are not acted on. A row
+that lacks its outcome, its forecast or some other value counts as a failure wherever it could be
+one. That assumes nothing about why it is missing. `Cases` are rows of forecasts and outcomes.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -10,48 +16,59 @@ from howsure.deciding.promise import Promise, has_prediction
 from howsure.maths.types import Bools, Floats
 
 
-def could_break_promise(cases: Cases, promise: Promise, pending: Bools) -> Bools:
-    """Which of one track's unused rows might be an error, or under a recall a missed event."""
-    outcome, known = cases.outcome, ~np.isnan(cases.outcome)
-    can_act = cases.forecast.present & has_prediction(cases)
-    if promise.goal == "min_recall":
-        against = np.where(known, outcome == 1, can_act)
+def could_be_failures(untested: Cases, promise: Promise, pending: Bools) -> Bools:
+    """Which of these rows might be an error or, for a recall, a missed event.
+
+    `pending` rows are later than the last known outcome. They never count, nor does weight 0.
+    """
+    outcome, has_outcome = untested.outcome, ~np.isnan(untested.outcome)
+    can_act = untested.forecast.present & has_prediction(untested)
+    if promise.is_recall:
+        could_fail = np.where(has_outcome, outcome == 1, can_act)
     else:
-        against = can_act & ~known
-        if (scored := can_act & known).any():
-            against[scored] = promise.wrong(cases.forecast[scored], outcome[scored])
-    if cases.weights is not None:
-        against &= cases.weights != 0
-    return np.asarray(against & ~pending)
+        could_fail = can_act & ~has_outcome
+        checkable = can_act & has_outcome
+        if checkable.any():
+            could_fail[checkable] = promise.is_wrong(
+                untested.forecast[checkable], outcome[checkable]
+            )
+    if untested.weights is not None:
+        could_fail &= untested.weights != 0
+    return np.asarray(could_fail & ~pending)
 
 
 @dataclass(frozen=True, eq=False)
 class WorstCase:
-    """The rows that count against a promise, by rising score. One with no forecast has −inf.
+    """The scores, in rising order, and the weights of the rows that could be failures.
 
-    This is Manski's worst-case bound: it assumes nothing about why the rows are missing.
+    A row with no forecast has the score −∞, since it is never acted on.
     """
 
     scores: Floats
     weights: Floats
 
     @classmethod
-    def of(cls, missing: Cases, promise: Promise, tested: Cases, typical_weight: float) -> Self:
-        """A row takes `typical_weight` if none has a weight, and the largest if it lacks one."""
-        scores, present = np.full(len(missing), -np.inf), missing.forecast.present
-        if present.any():
-            measured = promise.measured(missing.schema, missing.forecast[present])
-            scores[present] = promise.sign(missing.schema) * measured
-        weights = np.full(len(missing), typical_weight)
-        if missing.weights is not None:
+    def of(cls, untested: Cases, promise: Promise, tested: Cases, mean_weight: float) -> Self:
+        """A row that lacks its weight gets the largest that a `tested` row has.
+
+        Where the table has no weights, each row gets `mean_weight`, that of a tested row.
+        """
+        scores, has_forecast = np.full(len(untested), -np.inf), untested.forecast.present
+        if has_forecast.any():
+            scores[has_forecast] = promise.scores(untested.schema, untested.forecast[has_forecast])
+        if untested.weights is None:
+            weights = np.full(len(untested), mean_weight)
+        else:
             assert tested.weights is not None
-            weights = np.nan_to_num(missing.weights, nan=tested.weights.max())
+            weights = np.nan_to_num(untested.weights, nan=tested.weights.max())
         order = np.argsort(scores)
         return cls(scores[order], weights[order])
 
-    def errors(self, thresholds: Floats, recall: bool) -> Floats:
-        """The weight at or above each threshold; for a recall, that below it."""
-        position = self.scores.searchsorted(thresholds)
-        if recall:
-            return np.asarray(np.append(0, np.cumsum(self.weights))[position])
-        return np.asarray(np.append(np.cumsum(self.weights[::-1])[::-1], 0)[position])
+    def failures(self, thresholds: Floats, is_recall: bool) -> Floats:
+        """The failing weight at each threshold: that at or above it; for a recall, that below."""
+        rows_below = self.scores.searchsorted(thresholds)
+        if is_recall:
+            weight_below = np.append(0, np.cumsum(self.weights))
+            return np.asarray(weight_below[rows_below])
+        weight_from = np.append(np.cumsum(self.weights[::-1])[::-1], 0)
+        return np.asarray(weight_from[rows_below])

@@ -1,4 +1,8 @@
-"""A rule: a threshold for each forecaster, output and group."""
+"""A rule, which acts on the rows whose forecast is sure enough, and abstains on the rest.
+
+It has a threshold for each model, output and `--by` group. Each threshold keeps the `Promise`: a
+target for the error rate, the precision or the recall. These field names are keys of the JSON.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -12,10 +16,12 @@ from howsure.maths.binary.ranking import ErrorCurve
 
 @dataclass(frozen=True)
 class Decision:
-    """One promise. Without a `threshold` it abstains, and may know what it could promise.
+    """The result for one model, output and group. Without a `threshold`, it abstains on every row.
 
-    `share` is of the rows that it acts on. `observed` and `best` are an error, a precision or a
-    recall, as the goal is. `effective_rows` are those behind the promise, or else behind all rows.
+    With one, it acts on a `share` of the rows, with the `observed` error, precision or recall.
+    Without, `best` is the best target that the rows support, and `rows_needed` is about how many
+    would support the one that was asked for. `effective_rows` is the effective sample size at the
+    threshold, or else at the last that was tested.
     """
 
     model: str | None
@@ -31,13 +37,14 @@ class Decision:
 
     @property
     def name(self) -> str:
+        """Its model, output and group, as far as it has them."""
         labels = (self.model, self.output, *(label or EMPTY for label in self.group))
         return ", ".join(filter(None, labels))
 
 
 @dataclass(frozen=True)
 class Calls:
-    """The calls of one side that a rule acts on. `error` is None where there are none."""
+    """The "yes" or the "no" predictions that a rule acts on. Without rows, `error` is None."""
 
     rows: int
     error: float | None
@@ -64,8 +71,9 @@ class RecentChange:
 class Diagnosis:
     """What the test of one decision showed, beside its threshold.
 
-    `without_outcome` and `unscored` count the rows that were taken to be against the promise.
-    They are `decisive` where the other rows alone would have given a rule, or a better one.
+    Rows `without_outcome`, and `unscored` rows, which lack some other value, were counted as
+    failures. They are `decisive` where the other rows alone would have given another threshold.
+    A score `looks_reversed` where the surer rows are significantly more often wrong.
     """
 
     without_outcome: int = 0
@@ -80,11 +88,13 @@ class Diagnosis:
 
 @dataclass(frozen=True, eq=False)
 class RuleModel:
-    """`without_prediction` counts the rows of the test that had a forecast and no --prediction.
+    """A fitted rule. `schema` describes the columns that it reads.
 
-    It is None for a rule that reads no prediction, as those of formats 1 and 2 do not.
-    The fields after it are not saved. `curves` and `diagnoses` follow the decisions, and
-    `either_side_share` is of the rows that --either-side would act on, where that is more.
+    `without_prediction` counts the past rows that had a forecast but no predicted label. It is None
+    for a rule that reads no --prediction, as those of formats 1 and 2 do not.
+
+    The fields after that are not saved. There is a curve and a diagnosis for each decision.
+    `either_side_share` is the share of rows that --either-side would act on, where that is more.
     """
 
     schema: Schema
@@ -98,14 +108,16 @@ class RuleModel:
 
     @property
     def acting(self) -> list[Decision]:
-        return [each for each in self.decisions if each.threshold is not None]
+        """The decisions that have a threshold."""
+        return [decision for decision in self.decisions if decision.threshold is not None]
 
     @property
     def diagnosed(self) -> list[tuple[Decision, Diagnosis]]:
-        """A loaded rule's diagnoses are blank."""
+        """Each decision with its diagnosis, which is blank for a rule that was loaded."""
         diagnoses = self.diagnoses or [Diagnosis()] * len(self.decisions)
         return list(zip(self.decisions, diagnoses, strict=True))
 
     @property
     def notes(self) -> list[str]:
+        """Sentences about the rows that could not be used."""
         return [] if self.left_out is None else self.left_out.notes(self.schema)

@@ -1,15 +1,30 @@
-"""What a rule is asked to keep, and so how a forecast is ranked and when it is wrong."""
+"""What a rule is asked to guarantee; and so how rows are ranked, and when one is wrong.
 
+A rule *acts* on the rows whose forecast is sure enough, and abstains on the rest. A `Schema`
+describes a table's columns. Its abilities say what the forecast states: `PROBABILITIES` of classes,
+or of one `EVENT`; or a `NUMBER`, with `CLAIMS` about its uncertainty, such as `QUANTILES` or the
+weight of its `TAILS`.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Literal
+from typing import Literal, Self, cast
 
 import numpy as np
 
 from howsure.data.cases import Cases
 from howsure.data.schema import Schema
 from howsure.errors import InputError
-from howsure.forecasts.base import Ability
+from howsure.forecasts.base import (
+    Ability,
+    Event,
+    Forecast,
+    NumberForecast,
+    ProbabilityForecast,
+    StatedQuantiles,
+)
+from howsure.forecasts.normal import LocationScale
 from howsure.maths.binary.ranking import likelier_side_prob
 from howsure.maths.types import Bools, Floats
 from howsure.roles import flag
@@ -22,7 +37,11 @@ Measure = Literal["confidence", "probability", "chance", "spread", "width"]
 
 @dataclass(frozen=True)
 class Promise:
-    """With `either_side`, a low probability is a sure call that the event will not happen."""
+    """With probability `assurance`, the rule's true error, precision or recall meets the `target`.
+
+    A forecast of a number is wrong where it misses by more than `within`. With `either_side`, a low
+    probability is a sure prediction that the event will not happen.
+    """
 
     goal: Goal
     target: float
@@ -32,38 +51,40 @@ class Promise:
 
     @classmethod
     def of(
-        cls, goals: dict[Goal, Any], assurance: Any, within: Any, either_side: bool
-    ) -> "Promise":
-        given = [goal for goal, target in goals.items() if target is not None]
-        if len(given) != 1:
+        cls, targets: Mapping[Goal, object], assurance: object, within: object, either_side: bool
+    ) -> Self:
+        """From a user's arguments, which are checked. Exactly one goal must have a target."""
+        goals = [goal for goal, target in targets.items() if target is not None]
+        if len(goals) != 1:
             raise InputError(
                 "Give one of --max-error, --min-precision and --min-recall, such as "
                 "--max-error 0.05."
             )
-        if within is not None and not (isinstance(within, Real) and 0 <= float(within) < np.inf):
-            raise InputError(f"--within is {within!r}. Give a distance, in the outcome's units.")
+        (goal,) = goals
+        distance = None if within is None else _checked_distance(within)
         return cls(
-            given[0],
-            _share(given[0], goals[given[0]], 0),
-            _share("assurance", assurance, 0.5),
-            None if within is None else float(within),
-            bool(either_side),
+            goal=goal,
+            target=_checked_share(goal, targets[goal], least=0),
+            assurance=_checked_share("assurance", assurance, least=0.5),
+            within=distance,
+            either_side=bool(either_side),
         )
 
     def check(self, schema: Schema) -> None:
         """Refuse a forecast of which this cannot be promised."""
-        event, number = schema.can(Ability.EVENT), schema.can(Ability.NUMBER)
-        ranked = schema.can(Ability.PROBABILITIES) or (number and schema.can(Ability.CLAIMS))
-        if not ranked or len(schema.spec.levels) == 1:
+        is_event, is_number = schema.can(Ability.EVENT), schema.can(Ability.NUMBER)
+        states_spread = is_number and schema.can(Ability.CLAIMS)
+        is_one_quantile = len(schema.spec.levels) == 1
+        if not (schema.can(Ability.PROBABILITIES) or states_spread) or is_one_quantile:
             raise InputError(
                 "This forecast does not say which rows it is surer of. Give --prob, --classes, "
                 "--mean with --sd, --members, an interval, or two or more quantiles."
             )
-        if self.goal != "max_error" and not event:
+        if self.goal != "max_error" and not is_event:
             raise InputError(f"{flag(self.goal)} is for an event's --prob. Use --max-error.")
-        if number and self.within is None:
+        if is_number and self.within is None:
             raise InputError("Say how large a miss counts as wrong, with --within.")
-        if not number and self.within is not None:
+        if not is_number and self.within is not None:
             raise InputError("--within is for a forecast of a number. Leave it out.")
         if self.either_side and not (self.goal == "max_error" and schema.two_sided):
             raise InputError("--either-side is for an event's --prob with --max-error. Drop it.")
@@ -71,18 +92,28 @@ class Promise:
             raise InputError("Each output gets its own promise. Leave --joint out.")
 
     @property
-    def most_wrong(self) -> float:
-        return self.as_stated(self.target)
+    def is_recall(self) -> bool:
+        return self.goal == "min_recall"
 
-    def as_stated(self, share: float) -> float:
-        """A share of errors as a precision or a recall, if that is the goal; and back."""
-        return share if self.goal == "max_error" else round(1 - share, 15)
+    @property
+    def alpha(self) -> float:
+        """The allowed chance that a rule breaks its promise."""
+        return 1 - self.assurance
+
+    @property
+    def max_failure_rate(self) -> float:
+        """The target as an upper limit: on the error rate, on 1 − precision or on 1 − recall."""
+        return self.on_goal_scale(self.target)
+
+    def on_goal_scale(self, rate: float) -> float:
+        """A failure rate as a precision or a recall, if that is the goal. It is its own inverse."""
+        return rate if self.goal == "max_error" else round(1 - rate, 15)
 
     def measure(self, schema: Schema) -> Measure:
-        """What the threshold is of.
+        """The quantity that the threshold is on.
 
-        A normal's chance of staying within a distance ranks rows as its spread does, but rounds
-        to 1. Only where the tails differ by row does the chance say more.
+        "chance" is the stated probability of missing by at most `within`. For a normal forecast it
+        ranks rows as the spread does, but rounds to 1. So it serves only where tails differ.
         """
         if schema.can(Ability.PROBABILITIES):
             return "confidence" if self.goal == "max_error" else "probability"
@@ -91,42 +122,64 @@ class Promise:
         return "width" if schema.can(Ability.QUANTILES) else "spread"
 
     def sign(self, schema: Schema) -> int:
-        """−1 where a rule acts at or below its threshold."""
+        """1 where a higher measure is surer. −1 where a lower one is: a spread or a width."""
         return -1 if self.measure(schema) in ("spread", "width") else 1
 
-    def measured(self, schema: Schema, forecast: Any) -> Floats:
-        """Each row's measure, which is never negative. It is for rows that hold a forecast."""
+    def scores(self, schema: Schema, forecast: Forecast) -> Floats:
+        """sign × each row's measure, so that higher is always surer. No row may lack a forecast."""
         match self.measure(schema):
             case "spread":
-                return np.asarray(forecast.spread)
+                return -cast(NumberForecast, forecast).spread
             case "width":
-                return np.asarray(np.ptp(forecast.values, axis=1))
+                return np.asarray(-np.ptp(cast(StatedQuantiles, forecast).values, axis=1))
             case "chance":
-                with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-                    z = np.where(forecast.sd > 0, self.within / forecast.sd, np.inf)
-                return np.asarray(np.abs(1 - 2 * forecast.standard_cdf(-z)))
-        prob: Floats = next(forecast.events(np.zeros(len(forecast)))).prob
+                assert self.within is not None
+                return _chance_within(cast(LocationScale, forecast), self.within)
+        no_outcomes = np.zeros(len(forecast))  # the probability does not depend on them
+        prob = _predicted_event(forecast, no_outcomes).prob
         return likelier_side_prob(prob) if self.either_side else prob
 
-    def wrong(self, forecast: Any, outcome: Floats) -> Bools:
-        """Whether acting on each row would be a mistake. A tie for the top class is one."""
+    def is_wrong(self, forecast: Forecast, outcome: Floats) -> Bools:
+        """Whether acting on each row would be an error. A tie for the top class is one."""
         if self.within is not None:
-            rounding = 4 * np.spacing(np.abs(outcome))  # 1.1 − 1 is within 0.1
-            return np.asarray(np.abs(outcome - forecast.center) > self.within + rounding)
-        event = next(forecast.events(outcome))
-        return np.asarray(event.happened != (event.prob >= 0.5 if self.either_side else 1))
+            miss = np.abs(outcome - cast(NumberForecast, forecast).center)
+            rounding = 4 * np.spacing(np.abs(outcome))  # so that 1.1 − 1 is within 0.1
+            return np.asarray(miss > self.within + rounding)
+        event = _predicted_event(forecast, outcome)
+        if self.either_side:
+            return np.asarray(event.happened != (event.prob >= 0.5))
+        return np.asarray(event.happened != 1)
+
+
+def _predicted_event(forecast: Forecast, outcome: Floats) -> Event:
+    """The forecast's event or, for classes, "the top class is right": its `prob` and `happened`."""
+    return next(cast(ProbabilityForecast, forecast).events(outcome))
+
+
+def _chance_within(forecast: LocationScale, distance: float) -> Floats:
+    """P(|outcome − mean| ≤ distance) = 1 − 2F(−distance / sd), for a symmetric distribution F."""
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        z = np.where(forecast.sd > 0, distance / forecast.sd, np.inf)
+    return np.asarray(np.abs(1 - 2 * forecast.standard_cdf(-z)))
 
 
 def has_prediction(cases: Cases) -> Bools:
-    """False where the --prediction is empty, so that there is no call to act on."""
+    """False for a row whose predicted label (--prediction) is empty: it has nothing to act on."""
     if not cases.schema.roles.prediction:
         return np.ones(len(cases), dtype=bool)
-    predictions = cases.groups("prediction")
-    stated = [(label or "").lower() not in MISSING_LABELS for (label,) in predictions.keys]
-    return np.asarray(np.array(stated, dtype=bool)[predictions.codes])
+    predictions = cases.groups("prediction")  # the distinct labels, and each row's code among them
+    is_label = [(label or "").lower() not in MISSING_LABELS for (label,) in predictions.keys]
+    return np.asarray(np.array(is_label, dtype=bool)[predictions.codes])
 
 
-def _share(name: str, value: Any, least: float) -> float:
+def _checked_distance(within: object) -> float:
+    if not (isinstance(within, Real) and 0 <= float(within) < np.inf):
+        raise InputError(f"--within is {within!r}. Give a distance, in the outcome's units.")
+    return float(within)
+
+
+def _checked_share(name: str, value: object, least: float) -> float:
+    """The option `name` as a float. It must lie strictly between 0 and 1, and reach `least`."""
     if not isinstance(value, Real) or not (0 < float(value) < 1 and float(value) >= least):
         raise InputError(f"{flag(name)} is {value!r}. Give a share between {least:g} and 1.")
-    return float(f"{value!s}")
+    return float(f"{value!s}")  # through its decimal, so that a float32 0.9 is 0.9

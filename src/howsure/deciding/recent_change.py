@@ -1,104 +1,151 @@
-"""Whether the latest rows refute a promise that all the rows together support."""
+"""A change-point test: whether the latest rows refute a promise that all the rows support.
+
+A rule acts on some rows. Its `Promise` limits a failure rate among *trials*: errors among the rows
+acted on or, for a recall, misses among the events. `Cases` are rows of forecasts and outcomes, and
+here have times.
+"""
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betainc
 
 from howsure.common.text import moment_at, moment_text
 from howsure.data.cases import Cases
-from howsure.deciding.ladder import Ladder
+from howsure.deciding.effective_sample_size import Proportion, effective_sample_sizes
+from howsure.deciding.learn_then_test import binomial_p_values
 from howsure.deciding.model import RecentChange
 from howsure.deciding.promise import Promise
-from howsure.deciding.worth import effective_rows
 from howsure.maths.empirical import effective_count
 from howsure.maths.types import Bools, Floats
 
-_FALSE_ALARMS = 0.01  # of each search for a change: more would refuse more sound rules
-_FEWEST_ROWS = 8  # in a window
+_ALPHA = 0.01  # of each search for a change; more would refuse more sound rules
+_FEWEST_ROWS = 8  # in a window; fewer would add windows that can show little, and cost alpha
+
+
+class _Sample(NamedTuple):
+    """A weighted failure rate, and Kish's effective size of the sample."""
+
+    rate: float
+    n: float
+
+
+class _Trials(NamedTuple):
+    """The rows that a failure rate is among, and which of them are failures."""
+
+    cases: Cases
+    failed: Bools
+
+    @property
+    def times(self) -> Floats:
+        return self.cases.values("time")[:, 0]
+
+    def sample(self, rows: Bools) -> _Sample:
+        """The failure rate and the sample size of some of the trials."""
+        if self.cases.weights is None:
+            return _Sample(float(self.failed[rows].mean()), int(rows.sum()))
+        weights = self.cases.weights[rows]
+        rate = float(np.average(self.failed[rows], weights=weights))
+        return _Sample(rate, effective_count(weights))
+
+
+class _ChangePoint(NamedTuple):
+    time: float
+    description: RecentChange
 
 
 def recent_change(
-    cases: Cases, wrong: Bools, chosen: Bools, boldest: Bools, promise: Promise
+    cases: Cases, wrong: Bools, acted: Bools, acted_by_loosest: Bools, promise: Promise
 ) -> RecentChange | None:
-    """A change after which the rule that acts on the `chosen` rows cannot be promised.
+    """A rise in the failure rate, after which the promise cannot be made; or None.
 
-    A timid rule has too few rows to show a change. So one is also sought under the `boldest`
-    rule that kept the limit on these rows, and the rows since must then support the chosen one.
+    `wrong` marks the rows on which acting is an error, and `acted` those that the rule acts on.
+
+    A cautious rule may have too few trials to show a change. So one is also sought under the
+    loosest rule whose observed rate is within the limit. If that shows a change, the chosen rule
+    must pass its binomial test on the rows since then alone.
     """
-
-    def trials(acts: Bools) -> tuple[Cases, Bools]:
-        if promise.goal == "min_recall":
-            return cases[~wrong], ~acts[~wrong]
-        return cases[acts], wrong[acts]
-
-    promised, errors = trials(chosen)
-    if refuted := _clearest_change(promised, errors, promise):
-        return refuted[1]
-    if not (changed := _clearest_change(*trials(boldest), promise)):
+    trials = _trials(cases, wrong, acted, promise)
+    if change := _most_significant_change(trials, promise):
+        return change.description
+    change = _most_significant_change(_trials(cases, wrong, acted_by_loosest, promise), promise)
+    if change is None:
         return None
-    start, change = changed
-    if (since := promised.values("time")[:, 0] >= start).any():
-        rate, rows = _rate(promised, errors, since)
-        ladder = Ladder(np.array([rate]), np.array([rows]), nested=True)
-        if ladder.climb(promise.most_wrong, 1 - promise.assurance) is not None:
+    since = trials.times >= change.time
+    if since.any():
+        rate, n = trials.sample(since)
+        p_value = binomial_p_values(np.array(rate), np.array(n), promise.max_failure_rate)
+        if p_value <= promise.alpha:
             return None
-    return change
+    return change.description
 
 
-def _clearest_change(
-    cases: Cases, errors: Bools, promise: Promise
-) -> tuple[float, RecentChange] | None:
-    """The start of a trailing window that breaks the limit, and is worse than the rows before it.
+def _trials(cases: Cases, wrong: Bools, acted: Bools, promise: Promise) -> _Trials:
+    """For a recall: the events, which fail if not acted on. Else: the rows acted on."""
+    if promise.is_recall:
+        is_event = ~wrong
+        return _Trials(cases[is_event], failed=~acted[is_event])
+    return _Trials(cases[acted], failed=wrong[acted])
 
-    The windows are the latest half, quarter, and so on, with Bonferroni's correction. Each gets
-    the conditional test of two rates: with no change, its share of all errors is binomial, at its
-    share of the effective rows.
+
+def _most_significant_change(trials: _Trials, promise: Promise) -> _ChangePoint | None:
+    """The start of a trailing window whose rate is over the limit, and above that of earlier rows.
+
+    The windows are the latest half, quarter, and so on. Each is compared with the rows before it,
+    with Bonferroni's correction. Of those that differ, the one with the least p-value is given.
     """
-    times = cases.values("time")[:, 0]
-    if not len(starts := _window_starts(times)):
+    times = trials.times
+    starts = _window_starts(times)
+    if not len(starts):
         return None
 
     @cache
     def design_effect() -> float:
-        """Of the rows before any window, since a change would inflate it."""
-        first = times < starts[0]
-        every = np.ones(int(first.sum()), dtype=bool)
-        worth = effective_rows(cases[first], [(errors[first], every)], _FALSE_ALARMS)[0]
-        return max(_rate(cases, errors, first)[1] / float(worth), 1.0)
+        """Measured on the rows before any window, since a change would inflate it."""
+        return _design_effect(trials, times < starts[0])
 
-    least_p_value, clearest = _FALSE_ALARMS / len(starts), None
+    least_p_value, change = _ALPHA / len(starts), None
     for start in starts.tolist():
-        late_rate, late_rows = _rate(cases, errors, times >= start)
-        if late_rate <= promise.most_wrong:
+        late = trials.sample(times >= start)
+        if late.rate <= promise.max_failure_rate:
             continue
-        early_rate, early_rows = _rate(cases, errors, times < start)
-        counts = np.array([late_rate * late_rows, early_rate * early_rows])
-        late_share = late_rows / (late_rows + early_rows)
-        p_value = _binomial_tail(counts, late_share)
-        if p_value < least_p_value:  # only then is the design effect worth its time
-            p_value = _binomial_tail(counts / design_effect(), late_share)
+        early = trials.sample(times < start)
+        p_value = _two_rates_p_value(late, early, design_effect=1.0)
+        if p_value < least_p_value:  # the design effect is slow, and is only needed to confirm
+            p_value = _two_rates_p_value(late, early, design_effect())
         if p_value < least_p_value:
-            since = moment_text(moment_at(start, cases.calendar))
-            change = RecentChange(since, *map(promise.as_stated, (late_rate, early_rate)))
-            least_p_value, clearest = p_value, (start, change)
-    return clearest
+            description = RecentChange(
+                since=moment_text(moment_at(start, trials.cases.calendar)),
+                observed=promise.on_goal_scale(late.rate),
+                earlier=promise.on_goal_scale(early.rate),
+            )
+            least_p_value, change = p_value, _ChangePoint(start, description)
+    return change
 
 
 def _window_starts(times: Floats) -> Floats:
+    """The times, in rising order, at which the latest half, quarter, ... of the rows begin."""
     halvings = np.arange(1, (len(times) // _FEWEST_ROWS).bit_length())
-    starts = np.unique(np.sort(times)[-(len(times) >> halvings)])
+    window_sizes = len(times) // 2**halvings
+    starts = np.unique(np.sort(times)[-window_sizes])
     return np.asarray(starts[starts > times.min()])
 
 
-def _rate(cases: Cases, errors: Bools, rows: Bools) -> tuple[float, float]:
-    """The share of errors in these rows, and their number, less what uneven weights cost."""
-    if cases.weights is None:
-        return float(errors[rows].mean()), int(rows.sum())
-    weights = cases.weights[rows]
-    return float(np.average(errors[rows], weights=weights)), effective_count(weights)
+def _design_effect(trials: _Trials, rows: Bools) -> float:
+    """The factor, 1 or more, by which correlation inflates the variance of these rows' rate."""
+    failed = trials.failed[rows]
+    proportion = Proportion(failed, trials=np.ones(len(failed), dtype=bool))
+    (effective_n,) = effective_sample_sizes(trials.cases[rows], [proportion], _ALPHA)
+    return max(trials.sample(rows).n / float(effective_n), 1.0)
 
 
-def _binomial_tail(counts: Floats, share: float) -> float:
-    """The chance that so many of both counts together fall to the first, at this share."""
-    return float(betainc(counts[0], counts[1] + 1, share))
+def _two_rates_p_value(late: _Sample, early: _Sample, design_effect: float) -> float:
+    """The one-sided conditional test that the late rate is the higher.
+
+    With equal rates, and given all the failures, the late ones are binomial, with the late share of
+    the sample size as their probability. Both counts are first divided by the design effect.
+    """
+    late_failures = late.rate * late.n / design_effect
+    early_failures = early.rate * early.n / design_effect
+    return float(betainc(late_failures, early_failures + 1, late.n / (late.n + early.n)))

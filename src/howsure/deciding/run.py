@@ -1,8 +1,13 @@
-"""From past forecasts and outcomes to a rule."""
+"""From past forecasts and outcomes to a rule, which says on which rows to act.
 
-from collections.abc import Iterator
+A *stratum* is the rows of one model, one output and one `--by` group. Each gets its own threshold,
+which must keep the `Promise`. A *track* is one forecaster's columns for one output, and `Cases` are
+rows of forecasts and outcomes. `RowStatus` marks, for each track, the rows that are `used`, and
+those that are `pending` because they are later than the last known outcome.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,91 +15,111 @@ from howsure.common.text import Key, key_names
 from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
 from howsure.data.left_out import LeftOut, RowStatus, row_status
-from howsure.deciding.missing_rows import could_break_promise
-from howsure.deciding.model import Decision, Diagnosis, RuleModel
+from howsure.deciding.missing_rows import could_be_failures
+from howsure.deciding.model import Decision, RuleModel
 from howsure.deciding.promise import Promise, has_prediction
-from howsure.deciding.search import Search, search_threshold
+from howsure.deciding.search import Stratum, search_threshold
 from howsure.repairs.split import trainings
 
-_MOST_EXPLAINED = 40  # decisions that learn what else they could promise
-
-
-class _Stratum(NamedTuple):
-    """One model's rows for one output and group: those `tested`, and those counted `against`."""
-
-    blank: Decision
-    tested: Cases
-    against: Cases
+_MOST_EXPLAINED = 40  # strata for which an abstention says what else could be promised; it is slow
 
 
 def decide_dataset(
     dataset: Dataset, promise: Promise, offer_either_side: bool
 ) -> tuple[RuleModel, list[str]]:
-    """The rule, and notices."""
+    """The rule, with a decision for each stratum; and notices for the user.
+
+    With `offer_either_side`, it also tries acting on low probabilities, to say if that would help.
+    """
     schema = dataset.schema
     promise.check(schema)
     dataset.require_levels()
-    every = dataset.collect()
-    status = row_status(every)
-    strata = list(_strata(every, status, promise))
-    searches = [
-        _search(stratum, promise, explain=index < _MOST_EXPLAINED)
+    cases = dataset.collect()
+    status = row_status(cases)
+    strata = list(_strata(cases, status, promise))
+    results = [
+        search_threshold(stratum, promise, explain=index < _MOST_EXPLAINED)
         for index, stratum in enumerate(strata)
     ]
-    decisions, diagnoses, curves = zip(*searches, strict=True)
-    rule = RuleModel(schema, promise, decisions, None, curves, diagnoses, LeftOut.of(every, status))
+    rule = RuleModel(
+        schema,
+        promise,
+        decisions=tuple(result.decision for result in results),
+        curves=tuple(result.curve for result in results),
+        diagnoses=tuple(result.diagnosis for result in results),
+        left_out=LeftOut.of(cases, status),
+    )
     if schema.roles.prediction:
-        lacking = every.forecast.present & ~has_prediction(every)
-        rule = replace(rule, without_prediction=int(lacking.sum()))
+        lacks_prediction = cases.forecast.present & ~has_prediction(cases)
+        rule = replace(rule, without_prediction=int(lacks_prediction.sum()))
     if offer_either_side and promise.goal == "max_error" and schema.two_sided:
-        rule = replace(rule, either_side_share=_either_side_share(every, status, rule))
-    notices = []
-    if rule.acting and (idle := [(d.name,) for d in decisions if d.threshold is None]):
-        notices.append(
-            f"No threshold is shown to be safe for {key_names(idle)}: it abstains there."
-        )
-    return rule, notices
+        rule = replace(rule, either_side_share=_either_side_share(cases, status, rule))
+
+    abstaining = [(decision.name,) for decision in rule.decisions if decision.threshold is None]
+    if rule.acting and abstaining:
+        names = key_names(abstaining)
+        return rule, [f"No threshold is shown to be safe for {names}: it abstains there."]
+    return rule, []
 
 
-def _search(stratum: _Stratum, promise: Promise, explain: bool) -> Search:
-    if len(stratum.tested):
-        return search_threshold(*stratum, promise, explain)
-    unknown = int(np.isnan(stratum.against.outcome).sum())
-    return Search(stratum.blank, Diagnosis(unknown, len(stratum.against) - unknown), None)
+def _strata(cases: Cases, status: RowStatus, promise: Promise) -> Iterator[Stratum]:
+    """First the strata that have rows to test, then those that have only untested rows."""
+    schema = cases.schema
+    untested = _untested_rows(cases, status, promise)
+    for forecaster in trainings(cases):  # one model's usable rows, for each of its outputs
+        model_key: Key = (forecaster.model,) if schema.roles.model else ()
+        tracks = schema.tracks_of(forecaster.model)
+        for track, track_cases in zip(tracks, forecaster.outputs, strict=True):
+            groups = track_cases.groups("by").rows() if schema.roles.by else {(): slice(None)}
+            for group, rows in groups.items():
+                tested = track_cases[rows]
+                output = schema.tracks[track].output
+                abstention = Decision(forecaster.model, output, group, rows=len(tested))
+                no_rows = tested[:0]
+                yield Stratum(abstention, tested, untested.pop((track, model_key + group), no_rows))
+
+    for (track, key), remaining in untested.items():
+        if schema.roles.model:
+            model, group = key[0], key[1:]
+            if model is None:  # a row that names no model is never acted on
+                continue
+        else:
+            model, group = schema.tracks[track].model, key
+        abstention = Decision(model, schema.tracks[track].output, group, rows=0)
+        yield Stratum(abstention, tested=remaining[:0], untested=remaining)
 
 
-def _strata(every: Cases, status: RowStatus, promise: Promise) -> Iterator[_Stratum]:
-    """Those with rows to test; and then those that have only rows against them."""
-    schema = every.schema
-    against: dict[tuple[int, Key], Cases] = {}
+def _untested_rows(
+    cases: Cases, status: RowStatus, promise: Promise
+) -> dict[tuple[int, Key], Cases]:
+    """The unused rows that could break the promise, by track and by labels of model and group."""
+    by_stratum = {}
     for track in np.flatnonzero(~status.used.all(axis=1)).tolist():
-        rows = np.flatnonzero(~status.used[track])
-        unused = every.tracks([track])[rows]
-        unused = unused[could_break_promise(unused, promise, status.pending[track, rows])]
-        for key, rows in unused.groups("model", "by").rows().items():
-            against[track, key] = unused[rows]
-    for training in trainings(every):
-        model: Key = (training.model,) if schema.roles.model else ()
-        for track, cases in zip(schema.tracks_of(training.model), training.outputs, strict=True):
-            groups = cases.groups("by").rows() if schema.roles.by else {(): slice(None)}
-            for group, chosen in groups.items():
-                tested = cases[chosen]
-                blank = Decision(training.model, schema.tracks[track].output, group, len(tested))
-                yield _Stratum(blank, tested, against.pop((track, model + group), tested[:0]))
-    for (track, key), cases in against.items():
-        name, group = (key[0], key[1:]) if schema.roles.model else (schema.tracks[track].model, key)
-        if name is not None or not schema.roles.model:  # a row of no model never acts
-            yield _Stratum(Decision(name, schema.tracks[track].output, group, 0), cases[:0], cases)
+        unused_rows = np.flatnonzero(~status.used[track])
+        unused = cases.tracks([track])[unused_rows]
+        untested = unused[could_be_failures(unused, promise, status.pending[track, unused_rows])]
+        for key, rows in untested.groups("model", "by").rows().items():
+            by_stratum[track, key] = untested[rows]
+    return by_stratum
 
 
-def _either_side_share(every: Cases, status: RowStatus, rule: RuleModel) -> float | None:
-    """The share of rows that a rule for both sides would act on, if that is more."""
-    if not any((forecast.prob < 0.5).any() for forecast in every.forecasts):
+def _either_side_share(cases: Cases, status: RowStatus, rule: RuleModel) -> float | None:
+    """The share of rows acted on if a low probability also counted as a sure "no".
+
+    It is None unless that exceeds this rule's share, to the nearest percent.
+    """
+    if not any((forecast.prob < 0.5).any() for forecast in cases.forecasts):
         return None
     promise = replace(rule.promise, either_side=True)
-    decisions = [_search(s, promise, False).decision for s in _strata(every, status, promise)]
-    high_only, either_side = (
-        sum(d.share * d.rows for d in side) / sum(d.rows for d in side)
-        for side in (rule.decisions, decisions)
-    )
-    return either_side if round(either_side, 2) > round(high_only, 2) else None
+    decisions = [
+        search_threshold(stratum, promise, explain=False).decision
+        for stratum in _strata(cases, status, promise)
+    ]
+    share = _overall_share(decisions)
+    return share if round(share, 2) > round(_overall_share(rule.decisions), 2) else None
+
+
+def _overall_share(decisions: Sequence[Decision]) -> float:
+    """The share of all the strata's rows that are acted on."""
+    rows_acted_on = sum(decision.share * decision.rows for decision in decisions)
+    return rows_acted_on / sum(decision.rows for decision in decisions)

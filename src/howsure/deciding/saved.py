@@ -1,10 +1,12 @@
-"""The saved format of a rule. docs/decide.md describes it."""
+"""The saved JSON of a rule, which docs/decide.md describes.
 
-import zlib
+A rule has a `Promise`, and a `Decision` (a threshold, or none) for each model, output and group. A
+`Record` is a strictly validated part of a file, with the same fields as the object that it stores.
+"""
+
 from dataclasses import asdict
 from typing import Annotated, Literal, Self
 
-import numpy as np
 from pydantic import Field, model_validator
 
 from howsure.common.files import PathLike
@@ -12,7 +14,14 @@ from howsure.deciding.model import Decision, RuleModel
 from howsure.deciding.promise import Goal, Measure, Promise
 from howsure.errors import require
 from howsure.repairs.saved.schema_record import SchemaRecord
-from howsure.validation.documents import Record, SavedFile, later, load_document, save_document
+from howsure.validation.documents import (
+    Record,
+    SavedFile,
+    crc32,
+    later,
+    load_document,
+    save_document,
+)
 
 _Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -55,26 +64,30 @@ class RuleDocument(SavedFile):
             forecast=SchemaRecord.of(rule.schema),
             promise=_PromiseRecord(**asdict(rule.promise)),
             measure=rule.promise.measure(rule.schema),
-            decisions=[_DecisionRecord(**asdict(each)) for each in rule.decisions],
+            decisions=[_DecisionRecord(**asdict(decision)) for decision in rule.decisions],
             without_prediction=rule.without_prediction,
             checksum=_checksum(rule),
         )
 
     def rule(self) -> RuleModel:
-        decisions = tuple(Decision(**dict(each)) for each in self.decisions)
+        decisions = tuple(Decision(**dict(record)) for record in self.decisions)
         promise = Promise(**dict(self.promise))
         return RuleModel(self.forecast.resolved(), promise, decisions, self.without_prediction)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        """Refuse a file whose parts contradict each other, or whose numbers were changed."""
         rule = self.rule()
         rule.promise.check(rule.schema)
         require(self.measure == rule.promise.measure(rule.schema), "the measure of its forecast")
-        keys = {(each.model, each.output, each.group) for each in rule.decisions}
+        keys = {(decision.model, decision.output, decision.group) for decision in rule.decisions}
         require(len(keys) == len(rule.decisions), "one decision for each model, output and group")
-        by = len(rule.schema.roles.names("by"))
-        require(all(len(group) == by for *_, group in keys), "a group's value for each of by")
-        require(all(each.observed is not None for each in rule.acting), "what it observed")
+        by_columns = len(rule.schema.roles.names("by"))
+        require(
+            all(len(group) == by_columns for *_, group in keys), "a group's value for each of by"
+        )
+        observed = [decision.observed for decision in rule.acting]
+        require(None not in observed, "what it observed")
         require(self.without_prediction is None or rule.schema.roles.prediction, "a prediction")
         require(self.checksum == _checksum(rule), "the numbers that it was saved with")
         return self
@@ -89,22 +102,26 @@ def load_rule(path: PathLike) -> RuleModel:
 
 
 def _format(rule: RuleModel) -> int:
-    """The first that can hold this rule."""
+    """The oldest format that can hold this rule, so that older versions can load it if possible."""
     if rule.without_prediction is not None or rule.schema.roles.format >= 3:
         return 3
     return 2 if rule.schema.roles.axes else 1
 
 
 def _checksum(rule: RuleModel) -> int:
-    """A threshold that was edited carries no promise. The order is part of the format."""
+    """The CRC-32 of all that bears on a decision, so that an edited threshold is refused.
+
+    The order is part of the format. Settings that were added later count only where they are used.
+    """
     promise, roles = rule.promise, rule.schema.roles
     numbers = [promise.target, promise.assurance, promise.within, promise.either_side]
-    numbers += [roles.percent, roles.logits, *(each.threshold for each in rule.decisions)]
+    numbers += [roles.percent, roles.logits]
+    numbers += [decision.threshold for decision in rule.decisions]
     numbers += [number for track in rule.schema.tracks for number in track.numbers.values()]
-    numbers += [roles.odds, roles.out_of] if roles.odds or roles.out_of else []
+    if roles.odds or roles.out_of:
+        numbers += [roles.odds, roles.out_of]
     if roles.log_prob:
         numbers.append(roles.log_prob)
     if rule.without_prediction is not None:
         numbers.append(rule.without_prediction)
-    known = np.array([-1 if number is None else number for number in numbers], "<f8")
-    return zlib.crc32((known + 0.0).astype("<f8").tobytes(), zlib.crc32(promise.goal.encode()))
+    return crc32([promise.goal, [-1.0 if number is None else number for number in numbers]])

@@ -1,39 +1,56 @@
-"""The thresholds to test: short decimals that lie between the scores seen."""
+"""The candidate thresholds: short decimals that lie between the scores that were seen.
+
+A rule acts on the rows whose *score* is at or above its threshold. Candidates are rounded before
+they are tested, so the one that is printed and saved is the one that passed.
+"""
 
 import numpy as np
 
 from howsure.maths.types import Floats
 
-_EVEN_STEPS, _EARLY_STEPS = 400, 100
-# Of the score. More would survive coarser rounding, and act on scores unlike those seen.
+# More candidates come nearer to the best threshold, and take longer to test.
+_EVEN_LEVELS, _GEOMETRIC_LEVELS = 400, 100
+# How far, as a share of its size, a threshold may lie below its quantile. More would survive
+# coarser rounding of the scores, but act on scores unlike those that were seen.
 _WIDEST_GAP = 0.01
 
 
 def candidate_thresholds(scores: Floats, weights: Floats, upward: bool) -> Floats:
-    """At quantiles of the weights, in the order of testing. The scores rise, and are distinct.
+    """Thresholds just below weighted quantiles of the scores, which are distinct and rising.
 
-    They are rounded before they are tested, so the one that is printed is the one that passed.
-    None equals a score but 0, since tied rows would change sides in another precision.
+    They come in testing order: from the lowest if `upward`, else from the highest. None equals a
+    score, except at 0, since rows that tie with it could change sides in another precision.
     """
-    step = 1 if upward else -1
-    weighted = weights > 0
-    reached = np.cumsum(weights[weighted][::step])
-    even = np.arange(1, _EVEN_STEPS + 1) / _EVEN_STEPS
-    early = np.geomspace(max(reached[0] / reached[-1], 1e-9), 1, _EARLY_STEPS)
-    shares = np.concatenate([even, early[early < 0.1]])
-    at = np.minimum(reached.searchsorted(shares * reached[-1]), len(reached) - 1)
-    quantiles = np.unique(_single_precision(scores[weighted][::step][np.append(0, at)]))
-
+    direction = 1 if upward else -1
+    has_weight = weights > 0
+    quantiles = _quantile_grid(scores[has_weight][::direction], weights[has_weight][::direction])
     gaps = np.minimum(np.diff(quantiles, prepend=-np.inf), _WIDEST_GAP * np.abs(quantiles))
-    thresholds = _short_decimal_below(quantiles, gaps)
+    thresholds = _moved_off_scores(_short_decimal_below(quantiles, gaps), gaps, scores)
+    return np.asarray(thresholds[thresholds <= scores[-1]][::direction])
 
-    # A gap between quantiles may hold scores of its own.
-    seen, rounded = _single_precision(scores), _single_precision(thresholds)
-    position = np.minimum(seen.searchsorted(rounded), len(seen) - 1)
-    next_lower = np.where(position > 0, seen[position - 1], -np.inf)
-    moved = _short_decimal_below(thresholds, np.minimum(thresholds - next_lower, gaps / 4))
-    thresholds = np.where(seen[position] == rounded, moved, thresholds)
-    return np.asarray(thresholds[thresholds <= scores[-1]][::step])
+
+def _quantile_grid(scores: Floats, weights: Floats) -> Floats:
+    """Distinct weighted quantiles, in rising order, of scores that are given in testing order.
+
+    The levels are evenly spaced. In the first tenth, where samples are small and every row matters,
+    geometrically spaced ones are added.
+    """
+    cumulative = np.cumsum(weights)
+    even = np.arange(1, _EVEN_LEVELS + 1) / _EVEN_LEVELS
+    geometric = np.geomspace(max(cumulative[0] / cumulative[-1], 1e-9), 1, _GEOMETRIC_LEVELS)
+    levels = np.concatenate([even, geometric[geometric < 0.1]])
+    positions = np.minimum(cumulative.searchsorted(levels * cumulative[-1]), len(cumulative) - 1)
+    return np.unique(_single_precision(scores[np.append(0, positions)]))
+
+
+def _moved_off_scores(thresholds: Floats, gaps: Floats, scores: Floats) -> Floats:
+    """Lower any threshold that equals a score in single precision, by under 1/4 of its gap."""
+    rounded_scores, rounded = _single_precision(scores), _single_precision(thresholds)
+    position = np.minimum(rounded_scores.searchsorted(rounded), len(scores) - 1)
+    next_lower_score = np.where(position > 0, rounded_scores[position - 1], -np.inf)
+    room = np.minimum(thresholds - next_lower_score, gaps / 4)
+    equals_a_score = rounded_scores[position] == rounded
+    return np.where(equals_a_score, _short_decimal_below(thresholds, room), thresholds)
 
 
 def _single_precision(values: Floats) -> Floats:

@@ -263,9 +263,9 @@ def rule_charts(rule: RuleModel) -> list["Chart"]:
         chosen = None
         if each.threshold is not None and each.observed is not None:
             name = f"threshold {_number(each.threshold)}"
-            chosen = name, each.share, promise.as_stated(each.observed)
+            chosen = name, each.share, promise.on_goal_scale(each.observed)
         recall = promise.goal == "min_recall"
-        draw = partial(error_by_share, each.name, curve, promise.most_wrong, chosen, recall)
+        draw = partial(error_by_share, each.name, curve, promise.max_failure_rate, chosen, recall)
         panels.append(Panel(each.name, draw))
     reading = (
         "Rows are taken from the surest down. The threshold stops short of where the curve meets "

@@ -1,13 +1,11 @@
 import numpy as np
 import pytest
-from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from howsure.maths.regression.logistic import (
     fit_inverse_temperature,
     fit_logistic,
     fit_softmax,
-    logistic_fitted_rates,
     softmax,
 )
 
@@ -25,13 +23,6 @@ def test_logistic_regression_agrees_with_scikit_learn():
     assert fitted == pytest.approx([peer.coef_[0, 0], peer.intercept_[0]], abs=1e-3)
 
 
-def test_many_regressions_at_once_recover_their_rates():
-    x = np.array([[-2.0, 0, 1, 3], [-1, 0, 2, 4]])
-    rate = expit([[0.5], [-1]] + [[2], [0.3]] * x)
-    weights = np.array([[0.1, 0.2, 0.3, 0.4], [0.5, 0.25, 0.25, 0]])
-    np.testing.assert_allclose(logistic_fitted_rates(x, rate, weights, steps=12), rate)
-
-
 def test_outcomes_that_separate_give_a_finite_fit():
     x, index = np.array([-2.0, -1, 1, 2]), np.array([0, 0, 1, 1])
     assert 1 < fit_logistic(x[None], index * 1.0, np.ones(4), np.ones(1))[0] < 10
@@ -43,12 +34,9 @@ def test_many_rows_recover_the_true_map(full_matrix):
     random = np.random.default_rng(0)
     logits = random.normal(0, 2, (30_000, 3))
     extra = np.maximum(logits, 0)
-    true = (
-        logits * [0.5, 0.6, 0.4]
-        + [0.5, 0, 0]
-        + 0.2 * extra
-        + full_matrix * 0.1 * logits[:, [1, 2, 0]]
-    )
+    true = logits * [0.5, 0.6, 0.4] + [0.5, 0, 0] + 0.2 * extra
+    if full_matrix:
+        true += 0.1 * logits[:, [1, 2, 0]]
     fit = fit_softmax(logits, drawn(random, true), np.ones(30_000), full_matrix, [extra])
     mapped = fit.shifts + logits * fit.factors + fit.bends[0] * extra
     fitted = softmax(mapped + logits @ fit.mixing if full_matrix else mapped)

@@ -19,7 +19,7 @@ from howsure.auditing.findings.readings import AleatoricReading
 from howsure.auditing.pictures import Pictures, Reliability
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability, Event
-from howsure.maths.binary.isotonic import Steps, isotonic_steps
+from howsure.maths.binary.isotonic import Steps, corp_split, isotonic_steps
 from howsure.maths.binary.pooling import Pooled, coarsened
 from howsure.maths.binary.ranking import aurc, auroc, error_curve, errors_by_confidence
 from howsure.maths.legs import aleatoric_leg
@@ -91,7 +91,7 @@ class Decomposition(Check[None, _DecompositionSums]):
                 continue
             steps = isotonic_steps(pooled)
             if schema.can(Ability.EVENT):
-                yield stratum, _brier_split(steps, float(sums.brier[stratum, 0] / weight), weight)
+                yield stratum, _brier_split(steps, float(sums.brier[stratum, 0] / weight))
             if drawn:
                 rows = estimates.effective_rows(stratum)
                 curve = Reliability(str(events.names[0]), steps, _cells_to_draw(pooled), rows)
@@ -116,23 +116,21 @@ def _ranking(pooled: Pooled, stratum: int, estimates: Estimates) -> CheckResult:
     return CheckResult(metrics, pictures=pictures)
 
 
-def _brier_split(steps: Steps, brier: float, weight: float) -> CheckResult:
+def _brier_split(steps: Steps, brier: float) -> CheckResult:
     """Brier score = miscalibration − discrimination + uncertainty.
 
     Uncertainty is the score of the base rate, and discrimination the variance of the isotonic fit.
     """
-    base_rate = min(float(steps.weight @ steps.rate / weight), 1.0)
-    uncertainty = base_rate * (1 - base_rate)
-    discrimination = float(steps.weight @ (steps.rate - base_rate) ** 2 / weight)
+    split = corp_split(brier, steps)
     leg = AleatoricReading(
-        value=aleatoric_leg(base_rate),
-        left=max(4 * (uncertainty - discrimination), 0.0),
-        mostly_explained=brier < uncertainty / 2,
+        value=aleatoric_leg(steps.base_rate),
+        left=max(4 * (split.uncertainty - split.discrimination), 0.0),
+        mostly_explained=brier < split.uncertainty / 2,
     )
     metrics = {
-        "miscalibration": Metric(max(brier + discrimination - uncertainty, 0.0)),
-        "discrimination": Metric(discrimination),
-        "uncertainty": Metric(uncertainty),
+        "miscalibration": Metric(split.miscalibration),
+        "discrimination": Metric(split.discrimination),
+        "uncertainty": Metric(split.uncertainty),
         leg.name: Metric(leg.value),
     }
     return CheckResult(metrics, legs=[leg])

@@ -28,6 +28,11 @@ class Steps:
     rate: Floats
     weight: Floats
 
+    @property
+    def base_rate(self) -> float:
+        """The event rate over all the rows."""
+        return min(float(np.sum(self.weight * self.rate) / self.weight.sum()), 1.0)
+
 
 @dataclass(frozen=True)
 class BrierSplit:
@@ -118,8 +123,7 @@ def corp_split(score: float, steps: Steps) -> BrierSplit:
         discrimination = Brier(b) − Brier(r) = the mean of (r − b)²
         uncertainty    = Brier(b) = b(1 − b)
     """
-    total_weight = steps.weight.sum()
-    base_rate = min(np.sum(steps.weight * steps.rate) / total_weight, 1.0)
+    total_weight, base_rate = steps.weight.sum(), steps.base_rate
     recalibrated_score = np.sum(steps.weight * steps.rate * (1 - steps.rate)) / total_weight
     return BrierSplit(
         score=float(score),

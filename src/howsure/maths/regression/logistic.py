@@ -39,7 +39,8 @@ def fit_logistic(features: Floats, outcome: Floats, counts: Floats, prior_mean: 
     current_loss = loss(coefficients)
     for _ in range(_MOST_NEWTON_STEPS):
         prob = expit(coefficients @ features)
-        gradient, hessian = _log_loss_derivatives(features, prob, outcome, counts)
+        hessian = (features * (counts * prob * (1 - prob))) @ features.T
+        gradient = features @ (counts * (prob - outcome))
         gradient += _PRIOR_PRECISION * (coefficients - prior_mean)
         step = np.linalg.lstsq(hessian + prior_hessian, gradient)[0]
         if gradient @ step <= 1e-12 * current_loss:
@@ -50,38 +51,6 @@ def fit_logistic(features: Floats, outcome: Floats, counts: Floats, prior_mean: 
             new_loss = loss(coefficients - step)
         coefficients, current_loss = coefficients - step, new_loss
     return coefficients
-
-
-def logistic_fitted_rates(x: Floats, rate: Floats, weights: Floats, steps: int) -> Floats:
-    """The fitted values of many logistic regressions of a rate on x, with intercepts, at once.
-
-    Arrays are (regressions, points). There is no prior: a fixed number of Newton `steps` keeps the
-    fit finite. They start from 1/2 everywhere, from where they do not overshoot.
-    """
-    from scipy.special import expit
-
-    features = np.stack([np.ones_like(x), x], axis=1)
-    damping = 1e-9 * np.eye(2)  # for a regression whose x does not vary
-    logits = np.zeros_like(x)
-    for _ in range(steps):
-        gradient, hessian = _log_loss_derivatives(features, expit(logits), rate, weights)
-        step = np.linalg.solve(hessian + damping, gradient[:, :, None])
-        logits -= (step * features).sum(axis=1)
-    return np.asarray(expit(logits))
-
-
-def _log_loss_derivatives(
-    features: Floats, prob: Floats, outcome: Floats, weights: Floats
-) -> tuple[Floats, Floats]:
-    """The gradient Σ w(p − y)x and the Hessian Σ wp(1 − p)xxᵀ, in the coefficients.
-
-    `features` is (coefficients, rows). Every array may have a leading axis of separate regressions.
-    """
-    residuals = weights * (prob - outcome)
-    variances = weights * prob * (1 - prob)
-    gradient = (features @ residuals[..., None])[..., 0]
-    hessian = (features * variances[..., None, :]) @ features.swapaxes(-1, -2)
-    return gradient, hessian
 
 
 def softmax(logits: Floats) -> Floats:
