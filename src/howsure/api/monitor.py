@@ -11,7 +11,7 @@ from howsure.api.shown import Shown, flat_metrics, verdict_figures
 from howsure.common.durations import Span
 from howsure.monitoring.opening import open_log, open_reference
 from howsure.monitoring.results import Regime, Timeline, Watch
-from howsure.monitoring.run import Settings, watch
+from howsure.monitoring.run import MonitorSettings, watch
 from howsure.render.blocks import Document
 from howsure.render.brief import monitor_brief
 from howsure.render.monitor.full import monitor_document
@@ -33,18 +33,8 @@ class MonitorReport(Watch, Shown):
 
     def to_metrics(self) -> dict[str, float]:
         """A flat dict of numbers, for an experiment tracker: verdicts, and counts of alarms."""
-
-        def figures(of: Watch | Timeline) -> dict[str, float]:
-            counts = {
-                "alarms": len(of.alarms),
-                "open_alarms": sum(a.end is None for a in of.alarms),
-            }
-            return verdict_figures(of.verdict) | counts
-
-        each = (
-            ([r.model, r.output, group_name(r.group) or None], figures(r)) for r in self.results
-        )
-        return flat_metrics([*each, ([], figures(self))])
+        by_series = [(list(_labels(result)), _figures(result)) for result in self.results]
+        return flat_metrics([*by_series, ([], _figures(self))])
 
     def plot(self) -> dict[str, "Figure"]:
         """Matplotlib figures by name: `"timeline"`, `"groups: carrier UA"`, `"regime: ret"`."""
@@ -59,40 +49,48 @@ class MonitorReport(Watch, Shown):
         Each regime adds `distributional`, or `<name>_distributional` if there are several. It is
         of all the period's rows, whatever their model or group.
         """
-        frame = None
-        if self.results:
-            counts = [len(result.numbers) for result in self.results]
-            names = [(r.model, r.output, group_name(r.group) or None) for r in self.results]
-            schema = dict.fromkeys(("model", "output", "group"), pl.String)
-            labels = pl.DataFrame(names, schema, orient="row")
-            frame = labels[np.repeat(np.arange(len(counts)), counts)].hstack(
-                self._stacked(self.results)
-            )
+        frame = self._timelines_frame() if self.results else None
         for regime in self.regimes:
-            name = f"{regime.name}_distributional" if self.regimes[1:] else "distributional"
-            legs = self._stacked((regime,)).select(
-                "start", "end", pl.col("distributional").alias(name)
-            )
-            frame = (
-                legs
-                if frame is None
-                else frame.join(
+            name = f"{regime.name}_distributional" if len(self.regimes) > 1 else "distributional"
+            leg = pl.col("distributional").alias(name)
+            legs = self._stacked((regime,)).select("start", "end", leg)
+            if frame is None:
+                frame = legs
+            else:
+                frame = frame.join(
                     legs,
-                    ["start", "end"],
-                    "left" if self.results else "full",
+                    on=["start", "end"],
+                    how="left" if self.results else "full",
                     coalesce=True,
                     maintain_order="left_right",
                 )
-            )
         assert frame is not None
         return frame
 
+    def _timelines_frame(self) -> pl.DataFrame:
+        schema = dict.fromkeys(("model", "output", "group"), pl.String)
+        labels = pl.DataFrame([_labels(result) for result in self.results], schema, orient="row")
+        period_counts = [len(result.numbers) for result in self.results]
+        timeline_of_row = np.repeat(np.arange(len(period_counts)), period_counts)
+        return labels[timeline_of_row].hstack(self._stacked(self.results))
+
     def _stacked(self, series: tuple[Timeline, ...] | tuple[Regime]) -> pl.DataFrame:
-        tables = [each.columns() for each in series]
-        columns = self.edges(np.concatenate([each.numbers for each in series]))
-        columns |= {name: np.concatenate([each[name] for each in tables]) for name in tables[0]}
+        """Their tables by period, one under another."""
+        tables = [one.columns() for one in series]
+        columns = self.edges(np.concatenate([one.numbers for one in series]))
+        columns |= {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
         columns.pop("departure", None)
         return pl.DataFrame(columns, nan_to_null=True)
+
+
+def _labels(timeline: Timeline) -> tuple[str | None, str | None, str | None]:
+    return timeline.model, timeline.output, group_name(timeline.group) or None
+
+
+def _figures(judged: Watch | Timeline) -> dict[str, float]:
+    open_alarms = sum(alarm.end is None for alarm in judged.alarms)
+    counts = {"alarms": len(judged.alarms), "open_alarms": open_alarms}
+    return verdict_figures(judged.verdict) | counts
 
 
 @lists_roles("monitor")
@@ -126,7 +124,7 @@ def monitor(
     ('fail', 'under-coverage', 20)
     """
     refuse_unread(roles, "monitor")
-    settings = Settings.of(every, delay, as_of, tolerance, reference_where)
+    settings = MonitorSettings.of(every, delay, as_of, tolerance, reference_where)
     table, schema = open_log(data, reference, roles)
     earlier = open_reference(reference, table, schema, arrays=data is None)
     source = "arrays" if data is None else table.name

@@ -1,1 +1,1 @@
-"""Periods and alarms."""
+"""Calibration over time. `run.py` takes a log through sums, estimates, detection and alarms."""

@@ -1,32 +1,32 @@
 """A role that was guessed from a column's name never switches an alarm off.
 
-Such a role splits the log, or makes rows count as copies, and either can hide a fault. So the log
-is also watched without the guesses.
+A role is what a column is used as. A guessed `model` splits the log, and a guessed `replicate` or
+`case` makes rows count as copies. Either can hide a fault, so the log is also watched without the
+guesses. A `Watch` is a report, and it has a timeline for each model, output and group.
 """
 
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
-from howsure.common.text import listed, quoted
 from howsure.data.dataset import Dataset
-from howsure.data.schema import Schema
 from howsure.monitoring.results import Watch
-from howsure.roles import flag
+from howsure.monitoring.wording.notes import guesses_dropped
 
 
-def doubtful_roles(watch: Watch) -> tuple[str, ...]:
+def doubtful_roles(report: Watch) -> tuple[str, ...]:
     """The guessed roles without which this report could come out otherwise."""
-    if watch.verdict == "fail" and not _holds_versions(watch):
+    models = {timeline.model for timeline in report.results if timeline.group is None}
+    are_versions = _models_are_versions(report)
+    if not models or (report.verdict == "fail" and not are_versions):
         return ()
-    wholes = [timeline for timeline in watch.results if timeline.group is None]
-    splits = len({timeline.model for timeline in wholes}) > 1 or _holds_versions(watch)
-    roles = ("model", "replicate", "case") if splits else ("replicate", "case")
-    return tuple(role for role in roles if wholes and role in watch.schema.guessed)
+    model_matters = len(models) > 1 or are_versions
+    roles = ("model", "replicate", "case") if model_matters else ("replicate", "case")
+    return tuple(role for role in roles if role in report.schema.guessed)
 
 
 def without_roles(dataset: Dataset, roles: tuple[str, ...]) -> Dataset:
-    """The rows as they were read, since a long form needs these roles to find its forecasts."""
+    """The roles are dropped after reading, since a long table needs them to find its forecasts."""
     if not roles:
         return dataset
     schema = dataset.schema.with_roles(**dict.fromkeys(roles, ()))
@@ -36,31 +36,26 @@ def without_roles(dataset: Dataset, roles: tuple[str, ...]) -> Dataset:
     return Dataset(schema, dataset.batches.map(partial(replace, schema=schema)))
 
 
-def safer(guessed: Watch, pooled: Watch, roles: tuple[str, ...]) -> Watch:
-    """`pooled` is the report without these roles. It stands if it alarms, or of versions."""
-    if guessed.verdict == "fail" and pooled.verdict != "fail":
-        return guessed
-    if "model" in roles and _holds_versions(guessed):
-        reason = "Its values follow one another, as a model's versions do"
-    elif pooled.verdict == "fail":
-        reason = "That would have hidden this alarm"
-    else:
-        return guessed
-    note = f"{_not_taken(guessed.schema, roles)} {reason}. To insist, name it."
-    return replace(pooled, notes=(note, *pooled.notes))
+def safer_report(with_guesses: Watch, without_guesses: Watch, roles: tuple[str, ...]) -> Watch:
+    """The report without the guessed `roles`, if it has an alarm or the models are versions.
+
+    An alarm that only the guesses show is kept in either case.
+    """
+    if with_guesses.verdict == "fail" and without_guesses.verdict != "fail":
+        return with_guesses
+    are_versions = "model" in roles and _models_are_versions(with_guesses)
+    if not are_versions and without_guesses.verdict != "fail":
+        return with_guesses
+    note = guesses_dropped(with_guesses.schema, roles, are_versions)
+    return replace(without_guesses, notes=(note, *without_guesses.notes))
 
 
-def _not_taken(schema: Schema, roles: tuple[str, ...]) -> str:
-    columns = quoted(schema.roles.names(role)[0] for role in roles)
-    return f"Did not take {columns} as {listed([flag(role) for role in roles])}."
-
-
-def _holds_versions(watch: Watch) -> bool:
-    """Whether guessed models follow one another, and are newer than the reference."""
-    wholes = {timeline.model: timeline for timeline in watch.results if timeline.group is None}
-    if "model" not in watch.schema.guessed or not wholes:
+def _models_are_versions(report: Watch) -> bool:
+    """Whether guessed models follow one another in time, and are newer than the reference."""
+    by_model = {timeline.model: timeline for timeline in report.results if timeline.group is None}
+    if "model" not in report.schema.guessed or not by_model:
         return False
-    in_order = sorted(wholes.values(), key=lambda timeline: tuple(timeline.numbers[[0, -1]]))
+    in_order = sorted(by_model.values(), key=lambda model: (model.numbers[0], model.numbers[-1]))
     successive = all(
         old.numbers[-1] <= new.numbers[0] and old.numbers[0] < new.numbers[-1]
         for old, new in pairwise(in_order)

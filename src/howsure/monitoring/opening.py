@@ -1,4 +1,9 @@
-"""Open a log and its reference. With a regime to show, either may lack forecasts and outcomes."""
+"""Open a log, and its reference: an earlier table from a time when all was well.
+
+A role is what a column or array is used as, and a schema has a track for each set of forecast
+columns. A regime column describes the conditions of the forecasts. It is followed without
+forecasts or outcomes, so a table that has one may lack those.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -23,17 +28,17 @@ from howsure.roles import CONTEXT_ROLES, ROLES, Roles, outcome_role
 from howsure.tables.opening import open_table
 from howsure.tables.table import Table
 
-_PLACING = ("model", "replicate", "case", "time", "regime")
+_REGIME_ROLES = ("model", "replicate", "case", "time", "regime")
 
 
 def open_log(data: Any, reference: Any, arguments: Mapping[str, Any]) -> tuple[Table, Schema]:
     """The schema has no tracks where the log has a regime and no outcome."""
     roles, options = split_options(arguments)
-    arrays = data is None
-    scored = outcome_role(role for role in ROLES if roles.get(role) is not None)
-    unlabelled = arrays and roles.get(scored) is None and roles.get("regime") is not None
-    if unlabelled:
-        kept = {role: roles.get(role) for role in _PLACING}
+    from_arrays = data is None
+    given_roles = [role for role in ROLES if roles.get(role) is not None]
+    if from_arrays and "regime" in given_roles and outcome_role(given_roles) not in given_roles:
+        # Arrays need an outcome to become a table, so one stands in and is then dropped.
+        kept = {role: roles.get(role) for role in _REGIME_ROLES}
         data, roles = table_of(kept | {"outcome": np.zeros(np.shape(roles["regime"])[:1])})
         roles["outcome"] = ()
         table, given = open_table(data, options), Roles.of(roles)
@@ -46,12 +51,7 @@ def open_log(data: Any, reference: Any, arguments: Mapping[str, Any]) -> tuple[T
         given = replace(given, outcome=filled.names("outcome"))
         filled = replace(filled, regime=given.regime)
         # An outcome that the reference lacks as well is more likely a slip, and is refused.
-        if not outcomes or (
-            not arrays
-            and not any(_has(table, name) for name in outcomes)
-            and not is_array(reference)
-            and all(_has(_opened(reference, table), name) for name in outcomes)
-        ):
+        if not outcomes or (not from_arrays and _only_in_reference(outcomes, table, reference)):
             return table, _regime_only(table, filled)
     return resolve(table, given)
 
@@ -68,9 +68,9 @@ def open_reference(data: Any, log: Table, schema: Schema, arrays: bool) -> Table
             if unknown := [role for role in data if role not in ROLES]:
                 raise InputError(f"{unknown[0]!r} is not a role. Name its arrays as the log's are.")
             # A number for a role has no column of its own, so it is held to the log's.
-            own_names = "outcome" in data and not schema.can(Ability.TAILS)
-            own_names &= not schema.roles.axes  # these are matched to the log's
-            data = table_of(data)[0] if own_names else table_for(schema, data)
+            # So are named axes.
+            match_the_log = "outcome" not in data or schema.can(Ability.TAILS) or schema.roles.axes
+            data = table_for(schema, data) if match_the_log else table_of(data)[0]
         elif is_array(data) and schema.roles.regime:
             data = table_for(schema, {"regime": data})
         elif is_array(data) and not schema.roles.outcome:
@@ -79,6 +79,7 @@ def open_reference(data: Any, log: Table, schema: Schema, arrays: bool) -> Table
 
 
 def holds_forecasts(reference: Table, schema: Schema) -> bool:
+    """Whether it has the columns of the log's forecasts and outcomes."""
     try:
         column_types(reference, schema.without(*CONTEXT_ROLES))
     except InputError:
@@ -88,22 +89,21 @@ def holds_forecasts(reference: Table, schema: Schema) -> bool:
 
 @contextmanager
 def about_the_reference() -> Iterator[None]:
+    """Say in any `InputError` that it is of the reference, and not of the log."""
     try:
         yield
     except InputError as error:
         raise InputError(f"In the reference: {error.message}") from None
 
 
-def _opened(reference: Any, log: Table) -> Table:
-    return open_data(reference, replace(log.options.for_reference(), scheduler=None))
-
-
-def _has(table: Table, name: str) -> bool:
-    return bool(names.matching(table, name))
+def _only_in_reference(columns: tuple[str, ...], log: Table, reference: Any) -> bool:
+    """Whether the log has none of these columns, and the reference has them all."""
+    if any(names.matching(log, column) for column in columns) or is_array(reference):
+        return False
+    table = open_data(reference, replace(log.options.for_reference(), scheduler=None))
+    return all(names.matching(table, column) for column in columns)
 
 
 def _regime_only(table: Table, roles: Roles) -> Schema:
-    placing: dict[str, Any] = {role: getattr(roles, role) or None for role in _PLACING}
-    return Schema(
-        Point.kind, (), Spec(), resolve_context(table, Roles(where=roles.where, **placing))
-    )
+    kept: dict[str, Any] = {role: getattr(roles, role) or None for role in _REGIME_ROLES}
+    return Schema(Point.kind, (), Spec(), resolve_context(table, Roles(where=roles.where, **kept)))

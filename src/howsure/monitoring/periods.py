@@ -1,4 +1,7 @@
-"""Cut a log into periods: by the calendar, by plain-number times, or by counting rows."""
+"""Cut a log into periods: by the calendar, by plain-number times, or by counting rows.
+
+Calendar times are microseconds since 1970. A period is provisional until its outcomes are due.
+"""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,10 +18,10 @@ from howsure.maths.types import Floats, Ints
 from howsure.tables.batches import ROW
 from howsure.tables.table import Table
 
-_MONDAY = 4 * DAY  # 5 January 1970
-_HORIZON = 250
-_LEAST_HORIZON = 50
-_LARGEST_NUMBER = 2**53
+_MONDAY = 4 * DAY  # 5 January 1970, so that weeks begin on Mondays
+_HORIZON = 250  # a longer one gives fewer false alarms, and slower true ones
+_LEAST_HORIZON = 50  # periods, however long they are
+_LARGEST_NUMBER = 2**53  # up to which floats hold whole numbers exactly
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +54,7 @@ class Periods:
         return times
 
     def number(self, times: Floats) -> Ints:
+        """The period that each time lies in."""
         if self.every.unit == "months":
             months = times.astype(np.int64).astype("datetime64[us]").astype("datetime64[M]")
             return months.astype(np.int64) // int(self.every.amount)
@@ -62,29 +66,36 @@ class Periods:
         return np.floor(times / self.every.amount + 1e-9).astype(np.intp)
 
     def starts(self, numbers: Ints) -> Floats:
+        """The time at which each period begins."""
         if self.every.unit == "months":
             months = (numbers * int(self.every.amount)).astype("datetime64[M]")
             return months.astype("datetime64[us]").astype(np.float64)
-        return numbers * self.every.amount + _MONDAY * self.calendar
+        origin = _MONDAY if self.calendar else 0
+        return numbers * self.every.amount + origin
 
     def start(self, number: int) -> Moment:
         return moment_at(float(self.starts(np.array([number]))[0]), self.calendar)
 
-    def first_provisional(self, cutoff: float, reach: float) -> int:
-        """The first period that may have rows after `cutoff`.
+    def first_provisional(self, cutoff: float, furthest_into_period: float) -> int:
+        """The first period that may have rows after the time `cutoff`.
 
-        `reach` is the furthest that any row lies into its period: 0 for days with no time of
-        day, which are whole as soon as they appear.
+        No row lies more than `furthest_into_period` after its period's start. That is 0 for days
+        with no time of day, which are whole as soon as they appear.
         """
         number = self.number(np.array([cutoff]))
-        return int(number[0]) + bool(self.starts(number)[0] + reach <= cutoff)
+        is_whole = self.starts(number)[0] + furthest_into_period <= cutoff
+        return int(number[0]) + 1 if is_whole else int(number[0])
 
 
 @dataclass(frozen=True, eq=False)
 class RowPeriods(Periods):
-    """Runs of a table's rows. A row's position, from 1, stands in for its time."""
+    """Runs of a table's rows. A row's position, from 1, stands in for its time.
 
-    edges: Ints = field(repr=False)
+    `first_rows` has the row number at which each period begins, and `count` is how many rows there
+    are. Row numbers have gaps where a filter left rows out; positions do not.
+    """
+
+    first_rows: Ints = field(repr=False)
     count: int
 
     @classmethod
@@ -93,11 +104,12 @@ class RowPeriods(Periods):
         if every.amount % 1 or every.amount > _LARGEST_NUMBER:
             raise InputError(f"With no time, --every counts rows, and {every} is no such count.")
         kept = table.read({}, where)
-        sizes = sorted(kept.total(_first_and_size))
-        before = np.cumsum([0, *(size for _, size in sizes)]).tolist()
-        offsets = {first: offset for (first, _), offset in zip(sizes, before, strict=False)}
-        edges = kept.total(partial(_edges, offsets=offsets, size=int(every.amount)))
-        return cls(every, np.sort(np.concatenate(edges)), before[-1])
+        rows_before, count = {}, 0
+        for first_row, size in sorted(kept.total(_first_row_and_size)):
+            rows_before[first_row] = count
+            count += size
+        starts = kept.total(partial(_period_starts, rows_before, int(every.amount)))
+        return cls(every, np.sort(np.concatenate(starts)), count)
 
     @property
     def description(self) -> str:
@@ -106,8 +118,7 @@ class RowPeriods(Periods):
     def times(self, cases: Cases) -> Floats:
         """The first position of the row's period. A case goes where its first row does."""
         first = cases.row_numbers if cases.case_ids is None else cases.row_numbers[cases.case_ids]
-        found = np.searchsorted(self.edges, first, "right")
-        return self.starts(found - 1)
+        return self.starts(np.searchsorted(self.first_rows, first, "right") - 1)
 
     def number(self, times: Floats) -> Ints:
         return ((times - 1) // self.every.amount).astype(np.intp)
@@ -115,13 +126,16 @@ class RowPeriods(Periods):
     def starts(self, numbers: Ints) -> Floats:
         return numbers * self.every.amount + 1
 
-    def first_provisional(self, cutoff: float, reach: float) -> int:
+    def first_provisional(self, cutoff: float, furthest_into_period: float) -> int:
         return super().first_provisional(cutoff, self.every.amount - 1)
 
 
-def _first_and_size(frame: pl.DataFrame) -> list[tuple[int, int]]:
+def _first_row_and_size(frame: pl.DataFrame) -> list[tuple[int, int]]:
     return [(frame[ROW][0], frame.height)]
 
 
-def _edges(frame: pl.DataFrame, offsets: dict[int, int], size: int) -> list[Ints]:
-    return [frame[ROW].to_numpy()[-offsets[frame[ROW][0]] % size :: size].copy()]
+def _period_starts(rows_before: dict[int, int], length: int, batch: pl.DataFrame) -> list[Ints]:
+    """The row numbers that begin a period. `rows_before` is keyed by a batch's first row number."""
+    row_numbers = batch[ROW].to_numpy()
+    first_start = -rows_before[int(row_numbers[0])] % length
+    return [row_numbers[first_start::length].copy()]

@@ -1,4 +1,8 @@
-"""What the monitor finds, as plain data."""
+"""What the monitor finds, as plain data.
+
+A term is a watched rate, such as coverage. A period is provisional until its outcomes are due. The
+reference is an earlier table, from a time when all was well.
+"""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -49,13 +53,18 @@ class Alarm:
     observed: float
     stated: float
     message: str
-    scope: Scope = field(default=Scope.OVERALL, repr=False)
+    rate: WatchedRate = field(repr=False)  # the one that `term` names
     inherited: bool = field(default=False, repr=False)
+
+    @property
+    def scope(self) -> Scope:
+        return self.rate.scope
 
     def to_dict(self) -> dict[str, Any]:
         times = ("start", "end", "since", "until")
-        told = {name: v for name, v in vars(self).items() if name not in ("scope", "inherited")}
-        return told | {name: json_moment(getattr(self, name)) for name in times}
+        internal = ("rate", "inherited")
+        figures = {name: value for name, value in vars(self).items() if name not in internal}
+        return figures | {name: json_moment(getattr(self, name)) for name in times}
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +75,7 @@ class Timeline:
     column for each of `terms`; `stated`, `low` and `high` are of the first. The last two are
     where its rate ends up if every missing outcome goes one way. `pressure` is the highest CUSUM
     over its threshold. `caught_in` is about how many periods a gap of `gap_caught` takes to alarm.
-    `terms` are the overall rates. `details` follows each other rate that an alarm tells of.
+    `terms` are the overall rates. `details` follows each other rate that an alarm reports.
     `could_hide_alarm` is whether one could be open, had its unscored rows been scored.
     """
 
@@ -123,8 +132,9 @@ class Timeline:
 
 @dataclass(frozen=True, eq=False)
 class Regime:
-    """One series by period: its distributional leg, and how it leaves the reference, if so.
+    """One regime column by period, against the reference.
 
+    `distributional` is how far its values lie from those, and a departure says how, if it is shown.
     A period is `tested` where it has enough points for that, with those just before it.
     """
 
@@ -171,38 +181,36 @@ class Watch:
     @property
     def alarms(self) -> tuple[Alarm, ...]:
         """Every alarm, in the order raised."""
-        found = (alarm for result in self.results for alarm in result.alarms)
-        return tuple(sorted(found, key=lambda alarm: alarm.start))
+        alarms = (alarm for result in self.results for alarm in result.alarms)
+        return tuple(sorted(alarms, key=lambda alarm: alarm.start))
 
     @property
     def alarm(self) -> Alarm | None:
-        """The open alarm, or None. Of several, the oldest, and a whole's before a group's."""
+        """The open alarm, or None. Of several, the oldest, and a group's last."""
         still_open = (alarm for alarm in self.alarms if alarm.end is None)
         return min(still_open, key=lambda alarm: alarm.group is not None, default=None)
 
     def to_dict(self) -> dict[str, Any]:
         """The report as strict JSON data."""
-        roles, alarm = self.schema.roles.given().items(), self.alarm
-        summary = (
-            "model output group verdict reason reference_periods tolerance gap_caught caught_in"
-        )
+        roles = {
+            role: list(given) if isinstance(given, tuple) else given
+            for role, given in self.schema.roles.given().items()
+            if given
+        }
+        open_alarm = self.alarm
         return {
             "format": FORMAT,
             "kind": self.kind,
             "verdict": self.verdict,
-            "roles": {role: list(v) if isinstance(v, tuple) else v for role, v in roles if v},
+            "roles": roles,
             "every": str(self.periods.every),
             "delay": self.delay,
             "as_of": json_moment(self.as_of),
             "notes": list(filter(None, (self.schema.roles.reading, *self.notes))),
             "reference_faults": list(self.reference_faults),
-            "alarm": alarm and alarm.to_dict(),
-            "alarms": [each.to_dict() for each in self.alarms],
-            "results": [
-                {name: getattr(result, name) for name in summary.split()}
-                | {"term": result.terms[0].name, "periods": self._records(result)}
-                for result in self.results
-            ],
+            "alarm": open_alarm and open_alarm.to_dict(),
+            "alarms": [alarm.to_dict() for alarm in self.alarms],
+            "results": [self._timeline_record(timeline) for timeline in self.results],
             "regimes": [
                 {"name": regime.name, "periods": self._records(regime)} for regime in self.regimes
             ],
@@ -218,7 +226,23 @@ class Watch:
         whole = self.periods.every.amount % 1 == 0 and np.abs(times["end"]).max(initial=0) < 2**63
         return {name: at.astype(np.int64) if whole else at.round(12) for name, at in times.items()}
 
+    def _timeline_record(self, timeline: Timeline) -> dict[str, Any]:
+        return {
+            "model": timeline.model,
+            "output": timeline.output,
+            "group": timeline.group,
+            "verdict": timeline.verdict,
+            "reason": timeline.reason,
+            "reference_periods": timeline.reference_periods,
+            "tolerance": timeline.tolerance,
+            "gap_caught": timeline.gap_caught,
+            "caught_in": timeline.caught_in,
+            "term": timeline.terms[0].name,
+            "periods": self._records(timeline),
+        }
+
     def _records(self, series: Timeline | Regime) -> list[dict[str, Any]]:
+        """A dict for each period, with times as text and None for NaN."""
         columns = {}
         for name, values in (self.edges(series.numbers) | series.columns()).items():
             if values.dtype.kind == "M":

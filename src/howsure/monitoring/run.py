@@ -1,52 +1,50 @@
-"""Run the monitor: total the log and the reference, set the checks, and judge each series."""
+"""Run the monitor: total the log and the reference, design the tests, and judge each series.
+
+The log is the table that is watched. The reference is an earlier one, from a time when all was
+well. A series is one model, output and group, and its result is a timeline. A period is settled
+once its outcomes are due, and provisional until then. A track is one set of forecast columns. A
+regime column describes the conditions of the forecasts, and is followed without outcomes.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from howsure.auditing.run import require_claims
 from howsure.common.durations import Duration, time_of
 from howsure.common.progress import tracked, working
-from howsure.common.text import counted, key_names, listed, moment_at, moment_text, percent
+from howsure.common.text import Moment, counted, moment_at, moment_text
 from howsure.data.dataset import Dataset, no_usable_rows
-from howsure.data.left_out import (
-    DEPENDS_ON_FORECAST,
-    LeftOut,
-    missing_at_random_remedy,
-)
 from howsure.data.reference import ReferenceRows
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.maths.threads import one_blas_thread
-from howsure.monitoring.alarms.reference_faults import reference_faults
-from howsure.monitoring.alarms.timelines import Judge, Present
+from howsure.monitoring.alarms.history import LogState, SeriesHistory
+from howsure.monitoring.alarms.reference_faults import ReferenceFault, reference_faults
+from howsure.monitoring.alarms.timelines import judge_series
 from howsure.monitoring.detection.baseline import Baseline, set_baselines
-from howsure.monitoring.detection.bounds import Unknown, Unknowns, find_unknowns
 from howsure.monitoring.estimates.regimes import follow_regimes
-from howsure.monitoring.guesses import doubtful_roles, safer, without_roles
+from howsure.monitoring.guesses import doubtful_roles, safer_report, without_roles
 from howsure.monitoring.opening import about_the_reference, holds_forecasts
 from howsure.monitoring.periods import Periods, RowPeriods
 from howsure.monitoring.results import Regime, Timeline, Watch
-from howsure.monitoring.sums.reference_bins import find_landmarks, no_landmarks
-from howsure.monitoring.sums.totals import (
-    Series,
-    SeriesName,
-    Totals,
-    total_up,
-    with_moderate_weights,
-)
+from howsure.monitoring.sums.reference_bins import default_bins, reference_bins
+from howsure.monitoring.sums.series import PeriodSeries, SeriesName
+from howsure.monitoring.sums.totals import LogTotals, total_log, with_moderate_weights
+from howsure.monitoring.sums.unscored import UnscoredInLog, total_unscored
+from howsure.monitoring.wording import notes
 from howsure.roles import checked_tolerance
 from howsure.stats.verdict import worst_verdict
 from howsure.tables.table import Table
 
-_RECENT = 3
-_NOTHING = Totals({}, {}, -np.inf, 0.0, 0, 0, 0.0, np.empty(0), ())
+_RECENT_PERIODS = 3  # outcomes missing from these may only be late, so a delay must be given
+_TIES_WORTH_A_NOTE = 0.01  # a smaller share of outcomes on a bound moves no rate much
 
 
 @dataclass(frozen=True)
-class Settings:
+class MonitorSettings:
     """`as_of` is on the scale of the times, or infinite for the log's last time."""
 
     every: Duration
@@ -58,7 +56,7 @@ class Settings:
     @classmethod
     def of(
         cls, every: object, delay: object, as_of: object, tolerance: object, where: str | None
-    ) -> "Settings":
+    ) -> "MonitorSettings":
         length = Duration.of(every, "--every")
         if not length.amount:
             raise InputError("--every is 0. Give the length of a period, such as 1d.")
@@ -77,88 +75,118 @@ class Settings:
         return cls(length, wait, now, checked_tolerance(tolerance), where)
 
 
+class _MonitorInputs(NamedTuple):
+    """`log` is `table` as it was read, with every role that was guessed."""
+
+    table: Table
+    log: Dataset
+    periods: Periods
+    reference: Table
+    settings: MonitorSettings
+    source: str
+
+
+class _ScoredReference(NamedTuple):
+    totals: LogTotals
+    faults: dict[ReferenceFault, str]
+
+
+class _JudgedLog(NamedTuple):
+    timelines: tuple[Timeline, ...]
+    baselines: dict[SeriesName, Baseline]
+    unscored: UnscoredInLog | None
+
+
 @working("Watching")
 @one_blas_thread()
-def watch(table: Table, schema: Schema, reference: Table, settings: Settings, source: str) -> Watch:
+def watch(
+    table: Table, schema: Schema, reference: Table, settings: MonitorSettings, source: str
+) -> Watch:
+    """The report on a log. It is made twice if a guessed role could be hiding a fault."""
     # Periods are cut by the time, so that guess stands whatever its column holds.
     guessed = tuple(role for role in schema.guessed if role != "time")
-    dataset = Dataset.read(table, replace(schema.to_judge(), guessed=guessed))
-    dataset.require_levels()
-    follow = partial(
-        _follow,
-        dataset,
-        _periods(table, dataset.schema, settings),
-        table,
-        reference,
-        settings,
-        source,
-    )
-    report = follow(())
+    log = Dataset.read(table, replace(schema.to_judge(), guessed=guessed))
+    log.require_levels()
+    periods = _periods(table, log.schema, settings)
+    inputs = _MonitorInputs(table, log, periods, reference, settings, source)
+    report = _report(inputs, dropped_roles=())
     if doubtful := doubtful_roles(report):
-        return safer(report, follow(doubtful), doubtful)
+        return safer_report(report, _report(inputs, doubtful), doubtful)
     return report
 
 
-def _follow(
-    as_read: Dataset,
-    periods: Periods,
-    table: Table,
-    reference: Table,
-    settings: Settings,
-    source: str,
-    roles_off: tuple[str, ...],
-) -> Watch:
-    dataset = without_roles(as_read, roles_off)
+def _report(inputs: _MonitorInputs, dropped_roles: tuple[str, ...]) -> Watch:
+    periods, settings = inputs.periods, inputs.settings
+    dataset = without_roles(inputs.log, dropped_roles)
     schema = dataset.schema
-    log = earlier = _NOTHING
-    faults: dict[str, str] = {}
+    log, reference = LogTotals.empty(), None
     if schema.tracks:
         require_claims(schema)
-        marks = no_landmarks(schema)
-        if not schema.roles.regime or holds_forecasts(reference, schema):
-            with about_the_reference():
-                own = as_read.schema.with_roles(where=settings.reference_where)
-                healthy = without_roles(Dataset.read(reference, own), roles_off)
-                healthy = with_moderate_weights(healthy)
-                marks = find_landmarks(healthy)
-                earlier = total_up(healthy, _periods(reference, own, settings), marks)
-                faults = reference_faults(healthy, earlier, settings.tolerance)
+        if not schema.roles.regime or holds_forecasts(inputs.reference, schema):
+            reference = _score_reference(inputs, dropped_roles)
+        bins = reference.totals.bins if reference else default_bins(schema)
         dataset = with_moderate_weights(dataset)
-        log = total_up(dataset, periods, earlier.marks or marks, settings.as_of)
+        log = total_log(dataset, periods, bins, settings.as_of)
+    reference_totals, faults = reference or (LogTotals.empty(), {})
 
     regimes: tuple[Regime, ...] = ()
-    last = log.last
+    last_time = log.last_time
     if schema.roles.regime:
-        usual = ReferenceRows.read(reference, schema, table.options, settings.reference_where)
-        regimes, latest = follow_regimes(dataset, usual, periods, settings.as_of)
-        last = last if log.series else latest
-    if last == -np.inf:
+        options, where = inputs.table.options, settings.reference_where
+        reference_rows = ReferenceRows.read(inputs.reference, schema, options, where)
+        regimes, last_regime_time = follow_regimes(dataset, reference_rows, periods, settings.as_of)
+        if not log.series:
+            last_time = last_regime_time
+    if last_time == -np.inf:
         raise _nothing_to_show(schema, settings, periods)
-    now = last if settings.as_of == np.inf else settings.as_of
-    now = periods.count if isinstance(periods, RowPeriods) else now
+    now = _now(last_time, periods, settings)
+    as_of = moment_at(now, periods.calendar)
 
-    results, checks, unknowns = _timelines(dataset, log, earlier, periods, settings, now)
-    verdicts = [result.verdict for result in results if result.counts]
-    if silent := [*_never_forecast(log), *_too_many_lost(log, settings.tolerance)]:
+    judged = _judge_log(dataset, log, reference_totals, periods, settings, now)
+    verdicts = [timeline.verdict for timeline in judged.timelines if timeline.counts]
+    doubts = list(_doubts_about_the_log(log, settings.tolerance))
+    if doubts:
         verdicts.append("unsure")
-    notes = [*silent, *faults.values(), *_without_outcomes(unknowns)]
-    notes += _notes(log, earlier, checks, periods, now)
+    all_notes = [
+        *doubts,
+        *faults.values(),
+        *_notes_on_unused_rows(log, reference, judged.unscored, as_of),
+        *_notes_on_the_tests(log, judged.baselines, regimes),
+    ]
     return Watch(
         kind=schema.kind if schema.tracks else None,
         verdict=worst_verdict(verdicts),
-        results=results,
+        results=judged.timelines,
         regimes=regimes,
-        notes=(*notes, *_unshown(regimes)),
-        reference_faults=tuple(faults),
-        schema=schema.with_notes(*reference.left_out()),
-        source=source,
+        notes=tuple(all_notes),
+        reference_faults=tuple(fault.value for fault in faults),
+        schema=schema.with_notes(*inputs.reference.left_out()),
+        source=inputs.source,
         periods=periods,
         delay=None if settings.delay is None else str(settings.delay),
-        as_of=moment_at(now, periods.calendar),
+        as_of=as_of,
     )
 
 
-def _periods(table: Table, schema: Schema, settings: Settings) -> Periods:
+def _score_reference(inputs: _MonitorInputs, dropped_roles: tuple[str, ...]) -> _ScoredReference:
+    settings = inputs.settings
+    with about_the_reference():
+        schema = inputs.log.schema.with_roles(where=settings.reference_where)
+        dataset = without_roles(Dataset.read(inputs.reference, schema), dropped_roles)
+        dataset = with_moderate_weights(dataset)
+        bins = reference_bins(dataset)
+        totals = total_log(dataset, _periods(inputs.reference, schema, settings), bins)
+        return _ScoredReference(totals, reference_faults(dataset, totals, settings.tolerance))
+
+
+def _now(last_time: float, periods: Periods, settings: MonitorSettings) -> float:
+    """The time of the report. Where rows have no time, it is their number."""
+    if isinstance(periods, RowPeriods):
+        return periods.count
+    return last_time if settings.as_of == np.inf else settings.as_of
+
+
+def _periods(table: Table, schema: Schema, settings: MonitorSettings) -> Periods:
     if schema.roles.time:
         return Periods(settings.every)
     periods = RowPeriods.of(settings.every, table, schema.roles.where)
@@ -167,7 +195,7 @@ def _periods(table: Table, schema: Schema, settings: Settings) -> Periods:
     return periods
 
 
-def _nothing_to_show(schema: Schema, settings: Settings, periods: Periods) -> InputError:
+def _nothing_to_show(schema: Schema, settings: MonitorSettings, periods: Periods) -> InputError:
     if settings.as_of != np.inf:
         as_of = moment_text(moment_at(settings.as_of, periods.calendar))
         return InputError(f"No usable row is as early as --as-of {as_of}. Give a later time.")
@@ -176,60 +204,53 @@ def _nothing_to_show(schema: Schema, settings: Settings, periods: Periods) -> In
     return InputError("No row has both a time and a value of --regime. Check these columns.")
 
 
-def _timelines(
-    dataset: Dataset, log: Totals, earlier: Totals, periods: Periods, settings: Settings, now: float
-) -> tuple[tuple[Timeline, ...], dict[SeriesName, Baseline], Unknowns | None]:
+def _judge_log(
+    dataset: Dataset,
+    log: LogTotals,
+    reference: LogTotals,
+    periods: Periods,
+    settings: MonitorSettings,
+    now: float,
+) -> _JudgedLog:
+    """A timeline for each series: those of all rows first, and then those of groups."""
     if not log.series:
-        return (), {}, None
-    schema = dataset.schema
-    wholes = [series for name, series in log.series.items() if name.group is None]
-    numbers = np.unique(np.concatenate([series.numbers for series in wholes]))
-    only_regime = schema.roles.regime and not any(series.rows.any() for series in wholes)
+        return _JudgedLog((), {}, None)
+    schema, ungrouped = dataset.schema, log.ungrouped
+    numbers = np.unique(np.concatenate([series.periods for series in ungrouped]))
+    only_regime = schema.roles.regime and not any(series.rows.any() for series in ungrouped)
     if settings.delay is None and not only_regime:
-        _refuse_recent_gaps(wholes, int(numbers[-_RECENT:][0]))
-    cutoff = now - (settings.delay.length if settings.delay else 0)
-    provisional = periods.first_provisional(cutoff, max(log.reach, earlier.reach))
-    by = schema.roles.names("by")
-    present = Present(periods, provisional, int(numbers[-1]), log.idle, by, settings.tolerance)
-    unknown: dict[SeriesName, Unknown] = {}
-    if unknowns := find_unknowns(dataset, log, periods, provisional, settings.as_of):
-        present, unknown = (
-            replace(present, remedy=_remedy(unknowns.rows, schema)),
-            unknowns.series,
-        )
-    names = sorted(log.series, key=lambda name: name.group is not None)
-    watched = {name: log.series[name][present.judged(log.series[name])] for name in names}
-    checks = set_baselines(watched, earlier.series, settings.tolerance, periods.horizon)
-    judges = (
-        Judge(
-            name,
-            log.series[name],
-            earlier.series.get(name),
-            checks.get(name),
-            present,
-            unknown.get(name),
-        )
-        for name in names
+        _require_recent_outcomes(ungrouped, first_recent=int(numbers[-_RECENT_PERIODS:][0]))
+    outcomes_due_until = now - (settings.delay.length if settings.delay else 0)
+    furthest_into_period = max(log.furthest_into_period, reference.furthest_into_period)
+    first_provisional = periods.first_provisional(outcomes_due_until, furthest_into_period)
+    unscored = total_unscored(dataset, log, periods, first_provisional, settings.as_of)
+    state = LogState(
+        schema,
+        periods,
+        settings.tolerance,
+        first_provisional,
+        last_forecast=int(numbers[-1]),
+        left_out=unscored.counts if unscored else None,
     )
-    timelines = tuple(judge.timeline() for judge in tracked(judges, len(names), "Judging"))
-    return timelines, checks, unknowns
+
+    histories = {}
+    for name in sorted(log.series, key=lambda name: name.group is not None):
+        without_forecast = log.last_period_without_forecast.get(name)
+        histories[name] = SeriesHistory.of(
+            log.series[name], reference.series.get(name), first_provisional, without_forecast
+        )
+    tested = {name: history.tested for name, history in histories.items()}
+    baselines = set_baselines(tested, reference.series, settings.tolerance, periods.horizon)
+    unscored_by_series = unscored.series if unscored else {}
+    timelines = tuple(
+        judge_series(name, history, baselines.get(name), unscored_by_series.get(name), state)
+        for name, history in tracked(histories.items(), len(histories), "Judging")
+    )
+    return _JudgedLog(timelines, baselines, unscored)
 
 
-def _remedy(rows: LeftOut, schema: Schema) -> str:
-    remedy = missing_at_random_remedy(schema, rows.empty_columns)
-    return f"{DEPENDS_ON_FORECAST} {remedy}" if rows.depends_on_forecast else remedy
-
-
-def _without_outcomes(unknowns: Unknowns | None) -> Iterator[str]:
-    if unknowns:
-        # Of several outputs, one may lack an outcome where another has it.
-        counts = [unknown.without_outcome for unknown in unknowns.series.values()]
-        if count := max([unknowns.rows.without_outcome, *counts]):
-            yield f"Skipped {counted(count, 'row')} of settled periods with no outcome."
-
-
-def _refuse_recent_gaps(wholes: list[Series], first: int) -> None:
-    missing = int(max(series.missing[series.numbers >= first].sum() for series in wholes))
+def _require_recent_outcomes(ungrouped: list[PeriodSeries], first_recent: int) -> None:
+    missing = int(max(series.missing[series.periods >= first_recent].sum() for series in ungrouped))
     if missing:
         raise InputError(
             f"The latest periods have {counted(missing, 'row')} with no outcome, and outcomes that "
@@ -238,65 +259,56 @@ def _refuse_recent_gaps(wholes: list[Series], first: int) -> None:
         )
 
 
-def _never_forecast(log: Totals) -> Iterator[str]:
-    """Such a model or output has no timeline to say so."""
-    names = (name for name in log.idle if name.group is None and name not in log.series)
-    for whose in sorted(", ".join(filter(None, (name.model, name.output))) for name in names):
-        yield f"No row{f' of {whose}' if whose else ''} has a forecast. Check that the model runs."
+def _doubts_about_the_log(log: LogTotals, tolerance: float) -> Iterator[str]:
+    """What rules out a pass, and shows in no timeline: a model with no forecast, or lost rows."""
+    never_forecast = [
+        name
+        for name in log.last_period_without_forecast
+        if name.group is None and name not in log.series
+    ]
+    for name in sorted(never_forecast, key=lambda name: (name.model or "", name.output or "")):
+        yield notes.never_forecast(name.model, name.output)
+    if log.skipped_share > tolerance:
+        yield notes.too_many_skipped(log.skipped_share)
 
 
-def _too_many_lost(log: Totals, tolerance: float) -> Iterator[str]:
-    if log.lost > tolerance:
-        yield (
-            f"{percent(log.lost)} of the rows with an outcome were skipped, which is enough to "
-            "hide a fault. Fill in their empty cells, or leave them out with --where."
-        )
-
-
-def _notes(
-    log: Totals, earlier: Totals, checks: dict[SeriesName, Baseline], periods: Periods, now: float
+def _notes_on_unused_rows(
+    log: LogTotals,
+    reference: _ScoredReference | None,
+    unscored: UnscoredInLog | None,
+    as_of: Moment,
 ) -> Iterator[str]:
-    if log.series and earlier is _NOTHING:
-        yield "The reference lacks the forecast or the outcome, so no alarm can be raised."
-    if log.skipped:
-        yield f"Skipped {counted(log.skipped, 'row')} with no forecast, time or other needed value."
-    unused = earlier.skipped + max(
-        (int(s.missing.sum()) for s in earlier.series.values()), default=0
-    )
-    if unused:
-        yield f"In the reference, {counted(unused, 'row')} could not be scored."
-    if log.later:
-        as_of = moment_text(moment_at(now, periods.calendar))
-        yield f"Left out {counted(log.later, 'row')} after {as_of}."
-    if borrowed := [name.group or () for name, each in checks.items() if each.borrowed]:
-        yield (
-            f"The reference has too little of {key_names(borrowed)}. Such a group is taken "
-            "to wander like the most restless one there, and can raise an alarm but not pass."
-        )
-    wholes = [series for name, series in log.series.items() if name.group is None]
-    tied = [
-        (series.inclusive - series.strict)[:, 0].sum() / series.weight.sum()
-        for series in wholes
+    if unscored:
+        # Of several outputs, one may lack an outcome where another has it.
+        by_series = [series.rows_without_outcome for series in unscored.series.values()]
+        if rows := max([unscored.counts.without_outcome, *by_series]):
+            yield notes.without_outcome(rows)
+    if log.series and reference is None:
+        yield notes.REFERENCE_CANNOT_BE_SCORED
+    if log.skipped_rows:
+        yield notes.skipped(log.skipped_rows)
+    if reference is not None:
+        missing = [int(series.missing.sum()) for series in reference.totals.series.values()]
+        if rows := reference.totals.skipped_rows + max(missing, default=0):
+            yield notes.unscored_in_reference(rows)
+    if log.rows_after_as_of:
+        yield notes.after_as_of(log.rows_after_as_of, as_of)
+
+
+def _notes_on_the_tests(
+    log: LogTotals, baselines: dict[SeriesName, Baseline], regimes: tuple[Regime, ...]
+) -> Iterator[str]:
+    """On groups that the reference lacks, outcomes on a stated bound, and sparse regimes."""
+    if borrowers := [name.group or () for name, baseline in baselines.items() if baseline.borrowed]:
+        yield notes.borrowed_baselines(borrowers)
+    tied_shares = [
+        (series.most - series.least)[:, 0].sum() / series.weight.sum()
+        for series in log.ungrouped
         if series.weight.any()
     ]
-    most, steps = max(tied, default=0), sorted({marks.step for marks in log.marks} - {0.0})
-    if steps and most > 0.01:
-        yield (
-            f"Outcomes are recorded in steps of {listed([f'{step:g}' for step in steps])}, so "
-            f"{percent(most)} of them could lie on either side of a stated bound. They count on "
-            "the side that is nearer the stated rate, so they raise no alarm."
-        )
-    elif most > 0.01:
-        yield (
-            f"{percent(most)} of outcomes lie exactly on a stated bound. They count as inside or "
-            "outside, whichever is nearer the stated rate, so they raise no alarm."
-        )
-
-
-def _unshown(regimes: tuple[Regime, ...]) -> Iterator[str]:
+    if max(tied_shares, default=0) > _TIES_WORTH_A_NOTE:
+        steps = sorted({bins.rounding_step for bins in log.bins} - {0.0})
+        yield notes.ties(max(tied_shares), steps)
     for regime in regimes:
         if np.isnan(regime.distributional).all():
-            yield (
-                f"The distributional leg of {regime.name!r} needs two values in a period and in "
-                "the reference. Lengthen --every."
-            )
+            yield notes.regime_too_sparse(regime.name)

@@ -130,6 +130,18 @@ def quantile_rate(level: float, quantile: Floats, outcome: Floats, step: float =
     return Rate.of_share(interval_share(Claim(0, level), -np.inf, quantile, outcome, step))
 
 
+def side_miss_rates(
+    claim: Claim, lower: Floats, upper: Floats, outcome: Floats, step: float = 0.0
+) -> tuple[Rate, Rate]:
+    """Those of outcomes below a central interval, and above it, each stated as half its misses.
+
+    Only a certain miss counts: one that is no tie, wherever in its rounding cell the outcome lay.
+    """
+    below = quantile_rate(claim.low, lower, outcome + step / 2).observed(+1)
+    not_above = quantile_rate(claim.high, upper, outcome - step / 2).observed(-1)
+    return Rate(claim.low, below), Rate(claim.low, 1 - not_above)
+
+
 def joint_rate(
     forecasts: Sequence[NumberForecast], outcomes: Sequence[Floats], level: float
 ) -> Rate | None:
@@ -171,6 +183,11 @@ def leading_claims(claims: Sequence[Claim], level: float, tails: Sequence[Claim]
         outermost = min(quantiles), max(quantiles)
         leading += [claim for claim in outermost if claim in tails and claim.rare <= widest_tail]
     return list(dict.fromkeys(leading))
+
+
+def observed_totals(direction: Floats, least: Floats, most: Floats) -> Floats:
+    """`Rate.observed`, for totals of a rate without and with ties, and a direction for each."""
+    return np.where(direction > 0, least, most)
 
 
 def smallest_gap(least: Floats, most: Floats) -> Floats:

@@ -43,10 +43,6 @@ class SumsByKey(dict[_Key, _Summary]):
         return total
 
 
-class Sums(SumsByKey[Hashable, Any]):
-    """Named summaries of any types."""
-
-
 def sum_by(index: Ints, values: Floats | None, size: int) -> Floats:
     """The total of the values, or the count of rows, at each index from 0 to `size` − 1."""
     if size == 1:

@@ -1,89 +1,119 @@
-"""Which of an alarm's episodes it tells of, and in what words."""
+"""Which of an alarm's episodes it reports, and their rates.
+
+A check is a one-sided test of one rate. An episode is one check's time in alarm, and an alarm is
+episodes that overlap. An overall check is of a main rate in all the rows. A series has the totals
+of one model, output and group in each period, and an episode counts only the periods `tested`.
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from howsure.common.text import percent, rates
 from howsure.monitoring.detection.baseline import Baseline
 from howsure.monitoring.detection.cusum import Episode
-from howsure.monitoring.estimates.gaps import rates_of
-from howsure.monitoring.rates import Scope, WatchedRate
-from howsure.monitoring.sums.totals import Series
+from howsure.monitoring.estimates.gaps import observed_and_stated
+from howsure.monitoring.rates import Direction, RateKind, Scope, WatchedRate
+from howsure.monitoring.sums.series import PeriodSeries
+from howsure.monitoring.wording import rates as wording
 
-_WORTH_TELLING = 0.05
-_STANDS_OUT = 1.5
-_SOURCES = {Scope.MISSING: "in the reference", Scope.FAR: "expected"}
+_MISSING_WORTH_MENTION = 0.05  # a smaller share of rows with no outcome would only add noise
+_CLEARLY_STRONGER = 1.5  # times the overall z-score: any less may be the same fault again
 
 
-class Fault(NamedTuple):
-    """One episode's rates, over the settled periods of its stretch."""
+class RateFault(NamedTuple):
+    """One episode's rates, over the periods that it most likely lasted: its `stretch`."""
 
     episode: Episode
-    term: WatchedRate
-    direction: str
+    stretch: PeriodSeries
+    rate: WatchedRate
+    direction: Direction
     observed: float
     stated: float
-    inherited: bool
-    sentence: str
+    row_share: float  # the share of the rows that the rate is about
+    last_period: int  # with any of those rows
+    inherited_rate: float | None  # the reference's rate, if it shares the fault
 
 
-def faults_told(
-    episodes: list[Episode], series: Series, checks: Baseline, judged: Series
-) -> list[Fault]:
-    """The leading one first. An overall rate leads, since its fault shows in the parts as well."""
-    sides = checks.sides
-    current = [episode for episode in episodes if episode.cleared is None] or episodes
-    # Of the two ends of one fault, the range that covers too little is the one that does harm.
-    harmless = sides.ranged & (sides.sign > 0) & (series.terms[0].name == "coverage")
-    harmless &= sides.term[sides.parent] == 0
-    lead, *rest = sorted(
-        current,
-        key=lambda e: (~sides.overall[e.check], harmless[e.check], -round(e.strength, 6), e.check),
-    )
-    told = [lead]
-    if sides.overall[lead.check]:
-        further = (e for e in rest if not (sides.overall | sides.missing)[e.check])
-        told += [e for e in further if e.strength > _STANDS_OUT * lead.strength][:1]
-    if not sides.missing[lead.check]:
-        told += [e for e in rest if sides.missing[e.check]][:1]
-    return [_fault(e, stretch_of(e, series, judged), checks) for e in told]
+def reported_faults(
+    alarm: list[Episode], series: PeriodSeries, tested: PeriodSeries, baseline: Baseline
+) -> list[RateFault]:
+    """The leading episode; another that is clearly stronger, if any; then any missing outcomes.
+
+    Open episodes go before cleared ones. An overall rate leads, since its fault shows in the
+    others as well.
+    """
+    checks = baseline.checks
+    # Coverage may be too low in one range and too high in another. The first does the harm.
+    of_leading_rate = checks.rate[checks.parent] == 0
+    leads_with_coverage = series.rates[0].kind is RateKind.COVERAGE
+    over_covers = checks.ranged & (checks.sign > 0) & of_leading_rate & leads_with_coverage
+
+    def priority(episode: Episode) -> tuple[bool, bool, float, int]:
+        check = episode.check
+        return not checks.overall[check], over_covers[check], -round(episode.z_score, 6), check
+
+    still_open = [episode for episode in alarm if episode.cleared is None]
+    leading, *others = sorted(still_open or alarm, key=priority)
+    reported = [leading]
+    if checks.overall[leading.check]:
+        is_minor = ~(checks.overall | checks.missing)
+        stronger = [
+            episode
+            for episode in others
+            if is_minor[episode.check] and episode.z_score > _CLEARLY_STRONGER * leading.z_score
+        ]
+        reported += stronger[:1]
+    if not checks.missing[leading.check]:
+        reported += [episode for episode in others if checks.missing[episode.check]][:1]
+    return [_fault(episode, _stretch(episode, series, tested), baseline) for episode in reported]
 
 
-def stretch_of(episode: Episode, series: Series, judged: Series) -> Series:
-    """Its periods, with those of any outage within it."""
-    first, last = np.searchsorted(series.numbers, judged.numbers[[episode.since, episode.stop - 1]])
+def _stretch(episode: Episode, series: PeriodSeries, tested: PeriodSeries) -> PeriodSeries:
+    """The episode's periods, with any untested ones among them."""
+    first, last = np.searchsorted(series.periods, tested.periods[[episode.since, episode.stop - 1]])
     return series[first : last + 1]
 
 
-def message_of(faults: list[Fault], stretch: Series) -> str:
-    sentences = [fault.sentence for fault in faults]
-    stretch = stretch[stretch.weight > 0]
-    if all(fault.term.scope is not Scope.MISSING for fault in faults):
-        missing = stretch.missing.sum() / (stretch.missing + stretch.rows).sum()
-        if missing >= _WORTH_TELLING:
-            sentences.append(f"That leaves out the {percent(missing)} of rows with no outcome.")
-    return " ".join(sentences)
-
-
-def _fault(episode: Episode, stretch: Series, checks: Baseline) -> Fault:
-    check, sides = episode.check, checks.sides
-    term, base = stretch.terms[sides.term[check]], stretch.base[:, sides.term[check]]
+def _fault(episode: Episode, stretch: PeriodSeries, baseline: Baseline) -> RateFault:
+    """The reference shares a fault if it is clearly off the same way, by at least half as much."""
+    check, checks = episode.check, baseline.checks
+    rate, base = stretch.rates[checks.rate[check]], stretch.base[:, checks.rate[check]]
     observed, stated = (
-        round(float(np.average(each[:, check], weights=base)), 12)
-        for each in rates_of(stretch, sides, checks.expected)
+        round(float(np.average(by_period[:, check], weights=base)), 12)
+        for by_period in observed_and_stated(stretch, checks, baseline.expected)
     )
-    rate, promise = rates(observed, math.inf, stated)
-    source = "expected from the reference" if term.unstated else _SOURCES.get(term.scope, "stated")
-    if term.scope is Scope.MISSING and checks.opening:
-        source = "at the start of the log"
-    sentence = f"{term.subject} {rate}, against {promise} {source}."
-    if term.scope.partial:
-        sentence += f" That is {percent(base.sum() / stretch.weight.sum())} of the rows."
-    met = float(checks.met[check])
-    inherited = not math.isnan(met) and checks.noise.mean[check] >= abs(observed - stated) / 2
-    if inherited:
-        sentence += f" The reference shares this fault, at {percent(met)}."
-    direction = str(term.when_high if sides.sign[check] > 0 else term.when_low)
-    return Fault(episode, term, direction, observed, stated, bool(inherited), sentence)
+    direction = rate.when_high if checks.sign[check] > 0 else rate.when_low
+    assert direction is not None
+    reference_rate = float(baseline.faulty_reference_rate[check])
+    as_large = baseline.noise.mean[check] >= abs(observed - stated) / 2
+    return RateFault(
+        episode,
+        stretch,
+        rate,
+        direction,
+        observed,
+        stated,
+        row_share=base.sum() / stretch.weight.sum() if rate.scope.partial else 1.0,
+        last_period=int(stretch.periods[base > 0][-1]),
+        inherited_rate=reference_rate if as_large and not math.isnan(reference_rate) else None,
+    )
+
+
+def alarm_message(faults: list[RateFault], baseline: Baseline) -> str:
+    """Each fault's rates, and then the share of rows with no outcome if that matters."""
+    sentences = []
+    from_log_start = baseline.initial_missing is not None
+    for fault in faults:
+        rate = fault.rate
+        sentences.append(wording.against_stated(rate, fault.observed, fault.stated, from_log_start))
+        if rate.scope.partial:
+            sentences.append(wording.share_of_rows(fault.row_share))
+        if fault.inherited_rate is not None:
+            sentences.append(wording.shared_by_reference(fault.inherited_rate))
+    if all(fault.rate.scope is not Scope.MISSING for fault in faults):
+        stretch = faults[0].stretch[faults[0].stretch.has_outcomes]
+        missing_share = stretch.missing.sum() / (stretch.missing + stretch.rows).sum()
+        if missing_share >= _MISSING_WORTH_MENTION:
+            sentences.append(wording.leaves_out(missing_share))
+    return " ".join(sentences)

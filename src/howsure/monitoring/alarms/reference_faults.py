@@ -1,64 +1,64 @@
-"""What is wrong with a reference, and what that does to the alarms."""
+"""What is wrong with the reference: the earlier table that shows how healthy periods vary."""
 
 from collections.abc import Iterator
+from enum import Enum
 
-from howsure.auditing.findings.faults import MISCALIBRATION_CODES
+from howsure.auditing.findings.faults import (
+    MISCALIBRATION_CODES,
+    ChangedOverTime,
+    MissesCluster,
+    WrongInRange,
+)
 from howsure.auditing.results import Result
 from howsure.auditing.run import audit_dataset
-from howsure.common.text import counted
 from howsure.data.dataset import Dataset
-from howsure.monitoring.detection.baseline import ENOUGH_PERIODS
-from howsure.monitoring.sums.totals import Totals
+from howsure.monitoring.detection.baseline import PERIODS_FOR_PASS
+from howsure.monitoring.sums.totals import LogTotals
+from howsure.monitoring.wording import notes
 
-_AMPLE_PERIODS = 30
-_OVER_TIME = ("changed-over-time", "misses-cluster")
+_AMPLE_PERIODS = 30  # with fewer, the doubt about their variance raises thresholds noticeably
+_OVER_TIME_CODES = (ChangedOverTime.code, MissesCluster.code)
 
 
-def reference_faults(dataset: Dataset, totals: Totals, tolerance: float) -> dict[str, str]:
-    """A note for each code."""
+class ReferenceFault(Enum):
+    """The values are those of a report's `reference_faults`."""
+
+    TOO_SHORT = "too-short"
+    SHORT = "short"
+    MISCALIBRATED = "miscalibrated"
+    MAYBE_MISCALIBRATED = "maybe-miscalibrated"
+    UNSTEADY = "unsteady"
+
+
+def reference_faults(
+    reference: Dataset, totals: LogTotals, tolerance: float
+) -> dict[ReferenceFault, str]:
+    """Each fault, with a note on it: from the reference's length, and then from an audit of it."""
     faults = {}
-    wholes = [series for name, series in totals.series.items() if name.group is None]
-    counts = [int((series.weight > 0).sum()) for series in wholes] or [0]
-    if (fewest := min(counts)) < ENOUGH_PERIODS:
-        faults["too-short"] = (
-            f"The reference is too short, at {counted(fewest, 'period')} with outcomes. "
-            f"Give it {_AMPLE_PERIODS} or more."
-        )
-    elif fewest < _AMPLE_PERIODS:
-        faults["short"] = (
-            f"The reference is short, at {fewest} periods with outcomes, so an alarm is slower to "
-            f"come. Give it {_AMPLE_PERIODS} or more."
-        )
-    if not fewest:
+    periods = min((int(series.has_outcomes.sum()) for series in totals.ungrouped), default=0)
+    if periods < PERIODS_FOR_PASS:
+        faults[ReferenceFault.TOO_SHORT] = notes.reference_too_short(periods, _AMPLE_PERIODS)
+    elif periods < _AMPLE_PERIODS:
+        faults[ReferenceFault.SHORT] = notes.reference_short(periods, _AMPLE_PERIODS)
+    if not periods:
         return faults
-    for result in audit_dataset(dataset.without("by", "regime"), tolerance=tolerance).results:
-        for code, told in _audited(result):
-            faults.setdefault(code, told)
-    if "miscalibrated" in faults:
-        faults.pop("maybe-miscalibrated", None)
+    for result in audit_dataset(reference.without("by", "regime"), tolerance=tolerance).results:
+        for fault, note in _faults_in_audit(result):
+            faults.setdefault(fault, note)
+    if ReferenceFault.MISCALIBRATED in faults:
+        faults.pop(ReferenceFault.MAYBE_MISCALIBRATED, None)
     return faults
 
 
-def _audited(result: Result) -> Iterator[tuple[str, str]]:
-    shown = [finding for finding in result.findings if finding.code in MISCALIBRATION_CODES]
-    lasting = [finding for finding in shown if finding.code not in _OVER_TIME]
-    passing = [finding for finding in shown if finding.code in _OVER_TIME]
+def _faults_in_audit(result: Result) -> Iterator[tuple[ReferenceFault, str]]:
+    """From one model's audit: a miscalibration that lasts, and one that comes and goes."""
+    findings = [finding for finding in result.findings if finding.code in MISCALIBRATION_CODES]
+    lasting = [finding for finding in findings if finding.code not in _OVER_TIME_CODES]
+    over_time = [finding for finding in findings if finding.code in _OVER_TIME_CODES]
     failed = result.verdict == "fail"
-    names = ", ".join(filter(None, (result.model, result.output)))
-    whose = f" ({names})" if names else ""
     if lasting and (failed or result.metrics["calibration_gap"].value > result.tolerance):
-        in_range = lasting[0].code == "wrong-in-range"
-        remedy = "Refit the model first." if in_range else "Repair it with `howsure fit`."
-        told = (
-            f"The reference {'is' if failed else 'may be'} itself miscalibrated{whose}. "
-            f"{lasting[0].message} Alarms are measured from what the forecast states, so the same "
-            f"fault in the log can raise one. {remedy}"
-        )
-        yield "miscalibrated" if failed else "maybe-miscalibrated", told
-    if passing and failed:
-        told = (
-            f"The reference is not steady{whose}. {passing[0].message} Such swings are taken as "
-            "healthy, so an alarm is slower to come. If they were a fault, choose a time when all "
-            "was well, with --reference-where."
-        )
-        yield "unsteady", told
+        fault = ReferenceFault.MISCALIBRATED if failed else ReferenceFault.MAYBE_MISCALIBRATED
+        only_in_a_range = lasting[0].code == WrongInRange.code
+        yield fault, notes.reference_miscalibrated(result, lasting[0].message, only_in_a_range)
+    if over_time and failed:
+        yield ReferenceFault.UNSTEADY, notes.reference_unsteady(result, over_time[0].message)

@@ -1,217 +1,314 @@
-"""What the reference sets for each check of each series: its slack, noise and threshold."""
+"""Design the CUSUM of each check from the reference: its allowance and its threshold.
+
+The reference is an earlier table, from a time when all was well. A series has the totals of one
+model, output and group in each period. A check is a one-sided test of one rate, and its gap is
+observed less stated, signed towards the fault. The CUSUM adds up each period's gap less the
+allowance, and raises an alarm at the threshold. The tolerance is the gap that the user lets pass.
+A partial check is of some rows only: the confident forecasts, or a range of centres or spreads.
+"""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from howsure.data.cases import rows_where
 from howsure.maths.types import Bools, Floats
-from howsure.monitoring.estimates.gaps import Sides, gaps_of, sides_of
-from howsure.monitoring.estimates.missing import Opening, opening, telling
-from howsure.monitoring.estimates.noise import Noise, thresholds
-from howsure.monitoring.rates import FAR_ALLOWED, SURE
-from howsure.monitoring.sums.totals import Series, SeriesName
+from howsure.monitoring.detection.thresholds import cusum_thresholds
+from howsure.monitoring.estimates.gaps import (
+    MISSING_CHECK,
+    OneSidedChecks,
+    checks_of,
+    gaps_and_variances,
+)
+from howsure.monitoring.estimates.missing_share import InitialMissingShare, initial_missing_share
+from howsure.monitoring.estimates.noise import GapNoise
+from howsure.monitoring.rates import CONFIDENT_LEVEL, FAR_MISSES_ALLOWED
+from howsure.monitoring.sums.series import PeriodSeries, SeriesName, informative_periods
 from howsure.stats.sums import ratio
 from howsure.stats.verdict import BEYOND_CHANCE, FALSE_ALARMS, LOCAL_TOLERANCE
 
-FEWEST_PERIODS = 4
-ENOUGH_PERIODS = 12
-# A reference may lean this share of the tolerance, and a log that leans as much is still healthy.
-# The allowance fades as the reference leans past the tolerance, since that is no health.
-_MOST_LEAN = 2 / 3
-# As in an audit, misses that are stated to be this rare may be at most twice as frequent.
-_RARE = 1 - SURE + 1e-9
-_FURTHER_RISK = 0.1  # the share of the false alarms that goes to all but the overall rates
-_LEAST_PART = 0.02  # of the reference's rows: fewer say too little of how a part wanders
-_CONFIDENT_SLACK = 1 / 3  # of the tolerance, however sure the forecast
-# Outages are the wildest periods, and `telling` and the limit on bursts already allow for them.
-_WILDEST_MISSING = 0.05
-_LEAST_MISSING_THRESHOLD = 10  # tolerances, so that a limited step up outweighs a step down
+# How many periods of the reference must have outcomes.
+PERIODS_FOR_ALARM = 4
+PERIODS_FOR_PASS = 12
+
+_MOST_HEALTHY_GAP = 2 / 3  # of the allowance: a mean gap that is still taken as healthy
+_RARE = 1 - CONFIDENT_LEVEL + 1e-9
+_MINOR_RISK = 0.1  # the share of the false alarms that goes to all but the overall rates
+_LEAST_PARTIAL_SHARE = 0.02  # of the reference's rows: fewer say too little of a check's noise
+_LEAST_CONFIDENT_ALLOWANCE = 1 / 3  # of the tolerance, however sure the forecast
+# This share of the periods is winsorised for missing outcomes. They are outages, which already
+# count once, and by a limited step.
+_WINSORISED_SHARE = 0.05
+_LEAST_MISSING_THRESHOLD = 10  # allowances, so that a limited step up outweighs a step down
 
 
 @dataclass(frozen=True, eq=False)
 class Baseline:
-    """`scale` is 1, or 4p(1 − p) for a probability's base rate p. `expected` stands in for the
-    stated rate of the terms that have none. `jump` is what one case adds to a period's rate.
-    `rare` marks the checks of what comes in bursts. `met` is the reference's own rate, where it
-    is clearly off towards the fault, and otherwise NaN.
-    """
+    """The design of one series' CUSUMs. Arrays have an entry for each check."""
 
-    sides: Sides
-    periods: int
-    scale: Floats
-    slack: Floats
-    rare: Bools
-    lean: Floats
-    expected: Floats
-    noise: Noise
-    jump: Floats
-    met: Floats
+    checks: OneSidedChecks
+    reference_periods: int  # with outcomes
+    noise: GapNoise
+    tolerance_scale: Floats  # 1, or 4p(1 − p) for an event whose base rate is p
+    allowance: Floats
+    bursty: Bools  # its misses are rare, and come in bursts
+    healthy_gap: Floats  # the mean gap at which the risk of a false alarm is reckoned
+    expected: Floats  # stands in for the stated rate, where there is none
+    one_case: Floats  # what one case adds to the rate of a well-filled period
+    faulty_reference_rate: Floats  # NaN unless the reference is clearly off towards the fault
     threshold: Floats
-    borrowed: bool = False
-    opening: Opening | None = None
+    borrowed: bool = False  # it is another group's
+    initial_missing: InitialMissingShare | None = None
 
     @classmethod
-    def of(cls, reference: Series, tolerance: float, start: Opening | None = None) -> Self:
-        """From the reference's `telling` periods. Until it is set, the threshold is its floor."""
-        sides, labelled = sides_of(reference.terms), reference.weight > 0
-        weight, base = reference.weight.sum(), reference.base[:, sides.term]
-        cases = ratio(reference.weight**2, reference.squares)
-        totals = np.array([reference.stated, reference.strict]).sum(axis=1)
-        rates = ratio(totals, reference.base.sum(axis=0))
-        stated, met = rates[:, sides.term]
-        rates = rates[:, sides.base]
-        scale = np.where(sides.scaled, (4 * rates * (1 - rates)).max(axis=0).clip(1e-9), 1.0)
-        # Half a case on each side keeps a reference with no misses from ruling either out.
-        misses = (met + 0.5 / cases.sum()) * sides.unstated
-        expected = ratio(misses, misses.sum()) * (stated * sides.unstated).sum()
-        expected[sides.missing] = met[sides.missing]
+    def of(
+        cls,
+        reference: PeriodSeries,
+        tolerance: float,
+        initial_missing: InitialMissingShare | None = None,
+    ) -> Self:
+        """With each threshold at its floor, since it depends on how many series share the risk."""
+        checks = checks_of(reference.rates)
+        total_base = reference.base.sum(axis=0)
+        stated_by_rate = ratio(reference.stated.sum(axis=0), total_base)
+        observed_by_rate = ratio(reference.least.sum(axis=0), total_base)
+        stated, observed = stated_by_rate[checks.rate], observed_by_rate[checks.rate]
+        effective_cases = ratio(reference.weight**2, reference.squared_weights)
+        expected = _expected_rates(checks, stated, observed, effective_cases.sum())
+        scale = _tolerance_scale(checks, stated_by_rate, observed_by_rate)
 
-        share = base.sum(axis=0) / weight
-        thin = sides.partial & ((share < _LEAST_PART) | ((base > 0).sum(axis=0) < ENOUGH_PERIODS))
-        sure = np.where(sides.sign > 0, tolerance, 1 - tolerance)
-        stated = np.where(share > 0, stated, np.where(sides.confident, sure, stated[sides.parent]))
-        noise = _noise(reference, sides, expected, stated, thin)
-        error = np.sqrt(noise.variance / noise.periods)
-        slack, rare = _slacks(sides, stated, share, tolerance * scale)
-        doubt = 2 * error * (sides.unstated | sides.missing)
-        lean = np.minimum(noise.mean - error, 2 * slack - noise.mean).clip(0, _MOST_LEAN * slack)
-        if start is not None:
-            expected[sides.missing], doubt[sides.missing] = start
-        own = np.where(sides.partial & ~thin, ratio(base, reference.weight[:, None]), 1.0)
-        jump = 1 / _well_filled(own * cases[:, None]).clip(1)
-        off = noise.mean > np.maximum(_MOST_LEAN * slack, BEYOND_CHANCE * error)
+        base = reference.base[:, checks.rate]
+        row_share = base.sum(axis=0) / reference.weight.sum()
+        too_few_periods = (base > 0).sum(axis=0) < PERIODS_FOR_PASS
+        sparse = checks.partial & ((row_share < _LEAST_PARTIAL_SHARE) | too_few_periods)
+        stated = np.where(row_share > 0, stated, _presumed_stated(checks, stated, tolerance))
+
+        noise = _gap_noise(reference, checks, expected, stated, sparse)
+        standard_error = np.sqrt(noise.long_run_variance / noise.effective_periods)
+        allowance, bursty = _allowances(checks, stated, row_share, tolerance * scale)
+        # A rate that is expected from the reference is itself an estimate.
+        margin = np.where(checks.unstated | checks.missing, 2 * standard_error, 0.0)
+        if initial_missing is not None:
+            expected[checks.missing] = initial_missing.share
+            margin[checks.missing] = initial_missing.margin
+
+        share_by_period = ratio(base, reference.weight[:, None])
+        share_by_period = np.where(checks.partial & ~sparse, share_by_period, 1.0)
+        well_filled_cases = _upper_quartile(share_by_period * effective_cases[:, None])
+        clear_gap = np.maximum(_MOST_HEALTHY_GAP * allowance, BEYOND_CHANCE * standard_error)
         return cls(
-            sides,
-            int(labelled.sum()),
-            scale,
-            slack + doubt,
-            rare,
-            lean,
-            expected,
-            noise,
-            jump,
-            np.where(off, met, np.nan),
-            np.where(sides.missing, _LEAST_MISSING_THRESHOLD * slack, 0.0),
-            opening=start,
+            checks=checks,
+            reference_periods=int(reference.has_outcomes.sum()),
+            noise=noise,
+            tolerance_scale=scale,
+            allowance=allowance + margin,
+            bursty=bursty,
+            healthy_gap=_healthy_gap(noise.mean, standard_error, allowance),
+            expected=expected,
+            one_case=1 / well_filled_cases.clip(1),
+            faulty_reference_rate=np.where(noise.mean > clear_gap, observed, np.nan),
+            threshold=np.where(checks.missing, _LEAST_MISSING_THRESHOLD * allowance, 0.0),
+            initial_missing=initial_missing,
         )
 
     @property
-    def lead(self) -> int:
-        """The stricter check of the leading term."""
-        return int(np.argmin(self.slack[self.sides.term == 0]))
+    def leading_check(self) -> int:
+        """Of the checks of the first rate, the one with the smaller allowance."""
+        return int(np.argmin(self.allowance[self.checks.rate == 0]))
 
     @property
-    def risks(self) -> Floats:
-        """Each check's share of the series' false alarms."""
-        overall = self.sides.overall
-        each = (1 - _FURTHER_RISK) / int(overall.sum()), _FURTHER_RISK / int((~overall).sum())
-        return np.where(overall, *each)
+    def risk_shares(self) -> Floats:
+        """Each check's share of the series' risk of a false alarm: a weighted Bonferroni split."""
+        overall = self.checks.overall
+        overall_share = (1 - _MINOR_RISK) / int(overall.sum())
+        minor_share = _MINOR_RISK / int((~overall).sum())
+        return np.where(overall, overall_share, minor_share)
+
+    def lent_to(self, group: PeriodSeries) -> "Baseline":
+        """For a group that has no baseline of its own."""
+        checks = checks_of(group.rates)
+        # A series of all rows has checks of ranges just before its last, and a group has none.
+        kept = np.append(np.arange(len(checks.rate) - 1), MISSING_CHECK)
+        # Another group's split of its misses, or missing share, says nothing of this one's.
+        allowance = np.where(checks.unstated | checks.missing, 1.0, self.allowance[kept])
+        return Baseline(
+            checks=checks,
+            reference_periods=self.reference_periods,
+            noise=self.noise[kept],
+            tolerance_scale=self.tolerance_scale[kept],
+            allowance=allowance,
+            bursty=self.bursty[kept],
+            healthy_gap=self.healthy_gap[kept],
+            expected=self.expected[kept],
+            one_case=self.one_case[kept],
+            faulty_reference_rate=np.full(len(kept), np.nan),
+            threshold=self.threshold[kept],
+            borrowed=True,
+        )
 
 
-def _well_filled(cases: Floats) -> Floats:
-    """Each column's upper quartile, among the periods that have any."""
-    places = -1 - (cases > 0).sum(axis=0) // 4
-    return np.asarray(np.sort(cases, axis=0)[places, np.arange(len(places))])
+def _expected_rates(
+    checks: OneSidedChecks, stated: Floats, observed: Floats, cases: float
+) -> Floats:
+    """The rates that no forecast states, from those `observed` in the reference. Others get 0.
+
+    An interval's stated misses are split between its sides as the reference's were. Half a case on
+    each side keeps a reference with no misses from ruling either out.
+    """
+    misses = np.where(checks.unstated, observed + 0.5 / cases, 0.0)
+    stated_misses = np.where(checks.unstated, stated, 0.0).sum()
+    return np.where(checks.missing, observed, ratio(misses, misses.sum()) * stated_misses)
 
 
-def _slacks(sides: Sides, stated: Floats, share: Floats, tolerance: Floats) -> tuple[Floats, Bools]:
-    """The gap that each check lets pass, and whether its misses are rare."""
-    # As in an audit, a range may be off by the tolerance over all rows, up to a limit of its own.
-    local = np.minimum(ratio(tolerance, share, np.inf), np.maximum(LOCAL_TOLERANCE, tolerance))
-    slack = np.where(sides.ranged, local, tolerance)
-    missed = np.where(sides.sign > 0, stated, 1 - stated)
-    promised = ~(sides.scaled | sides.unstated | sides.missing)
-    rare = promised & (missed <= _RARE) & (missed < slack - 1e-9)
-    slack = np.where(rare, missed, slack)
-    slack = np.where(sides.confident, np.maximum(missed, _CONFIDENT_SLACK * tolerance), slack)
-    slack = np.where(sides.far, np.maximum(missed, FAR_ALLOWED), slack)
-    return slack, rare | sides.confident | sides.far | sides.missing
+def _tolerance_scale(
+    checks: OneSidedChecks, stated_by_rate: Floats, observed_by_rate: Floats
+) -> Floats:
+    """For an event, 4p(1 − p) at its stated or observed base rate p, whichever gives more."""
+    base_rates = np.array([stated_by_rate, observed_by_rate])[:, checks.event_rate]
+    scale = (4 * base_rates * (1 - base_rates)).max(axis=0).clip(1e-9)
+    return np.where(checks.scaled, scale, 1.0)
 
 
-def _noise(reference: Series, sides: Sides, expected: Floats, stated: Floats, thin: Bools) -> Noise:
-    """A part that is `thin` in the reference is taken to wander as all its rows do."""
-    gaps, independent = gaps_of(reference, sides, expected)
-    lacking = gaps[:, -1]
-    gaps[:, -1] = np.minimum(lacking, np.sort(lacking)[-1 - int(_WILDEST_MISSING * len(gaps))])
-    if thin.any():
-        parent = sides.parent[thin]
-        per_case = reference.noise[:, sides.term[parent]].sum(axis=0) / reference.squares.sum()
-        times = np.where(sides.confident[thin], SURE * (1 - SURE) / per_case.clip(1e-9), 1.0)
-        gaps[:, thin] = gaps[:, parent] * np.sqrt(times)
-        independent[:, thin] = independent[:, parent] * times
-    lopsided = sides.sign * (1 - 2 * np.where(sides.unstated | sides.missing, expected, stated))
-    noise = Noise.of(gaps, independent, lopsided, sides.overall)
-    return replace(noise, mean=np.where(thin, 0.0, noise.mean))
+def _presumed_stated(checks: OneSidedChecks, stated: Floats, tolerance: float) -> Floats:
+    """For partial checks with no rows in the reference: the rate that such rows would state."""
+    nearly_certain = np.where(checks.sign > 0, tolerance, 1 - tolerance)
+    return np.where(checks.confident, nearly_certain, stated[checks.parent])
+
+
+def _healthy_gap(mean_gap: Floats, standard_error: Floats, allowance: Floats) -> Floats:
+    """The reference's mean gap less one standard error, up to a share of the allowance.
+
+    A log that is off by as much is still healthy. But it fades to 0 as the mean gap nears twice
+    the allowance, since such a reference is not healthy itself.
+    """
+    gap = np.minimum(mean_gap - standard_error, 2 * allowance - mean_gap)
+    return np.asarray(gap.clip(0, _MOST_HEALTHY_GAP * allowance))
+
+
+def _upper_quartile(cases: Floats) -> Floats:
+    """That of each column's positive values."""
+    from_the_end = -1 - (cases > 0).sum(axis=0) // 4
+    return np.asarray(np.sort(cases, axis=0)[from_the_end, np.arange(len(from_the_end))])
+
+
+def _allowances(
+    checks: OneSidedChecks, stated: Floats, row_share: Floats, tolerance: Floats
+) -> tuple[Floats, Bools]:
+    """The gap that each check lets pass, and whether its misses are rare. It is as in an audit.
+
+    A range may be off by the tolerance over its share of the rows, up to a limit. Misses that are
+    stated to be rare may be at most twice as frequent.
+    """
+    in_range = np.minimum(
+        ratio(tolerance, row_share, np.inf), np.maximum(LOCAL_TOLERANCE, tolerance)
+    )
+    allowance = np.where(checks.ranged, in_range, tolerance)
+    stated_misses = np.where(checks.sign > 0, stated, 1 - stated)
+    states_a_level = ~(checks.scaled | checks.unstated | checks.missing)
+    rare = states_a_level & (stated_misses <= _RARE) & (stated_misses < allowance - 1e-9)
+    allowance = np.where(rare, stated_misses, allowance)
+    when_confident = np.maximum(stated_misses, _LEAST_CONFIDENT_ALLOWANCE * tolerance)
+    allowance = np.where(checks.confident, when_confident, allowance)
+    allowance = np.where(checks.far, np.maximum(stated_misses, FAR_MISSES_ALLOWED), allowance)
+    return allowance, rare | checks.confident | checks.far | checks.missing
+
+
+def _gap_noise(
+    reference: PeriodSeries, checks: OneSidedChecks, expected: Floats, stated: Floats, sparse: Bools
+) -> GapNoise:
+    """How each gap varies over the reference's periods.
+
+    A partial check that is `sparse` there takes the gaps of the same check on all rows, with a mean
+    of 0. For confident forecasts, these are rescaled to the variance of a confident case.
+    """
+    gaps, variance = gaps_and_variances(reference, checks, expected)
+    missing_gaps = gaps[:, MISSING_CHECK]
+    ceiling = np.sort(missing_gaps)[-1 - int(_WINSORISED_SHARE * len(gaps))]
+    gaps[:, MISSING_CHECK] = np.minimum(missing_gaps, ceiling)
+    if sparse.any():
+        parent = checks.parent[sparse]
+        total_variance = reference.null_variance[:, checks.rate[parent]].sum(axis=0)
+        case_variance = (total_variance / reference.squared_weights.sum()).clip(1e-9)
+        confident_variance = CONFIDENT_LEVEL * (1 - CONFIDENT_LEVEL)
+        factor = np.where(checks.confident[sparse], confident_variance / case_variance, 1.0)
+        gaps[:, sparse] = gaps[:, parent] * np.sqrt(factor)
+        variance[:, sparse] = variance[:, parent] * factor
+    usual_rate = np.where(checks.unstated | checks.missing, expected, stated)
+    noise = GapNoise.of(gaps, variance, checks.sign * (1 - 2 * usual_rate), checks.overall)
+    return replace(noise, mean=np.where(sparse, 0.0, noise.mean))
 
 
 def set_baselines(
-    watched: dict[SeriesName, Series],
-    reference: dict[SeriesName, Series],
+    log: dict[SeriesName, PeriodSeries],
+    reference: dict[SeriesName, PeriodSeries],
     tolerance: float,
     horizon: float,
 ) -> dict[SeriesName, Baseline]:
-    """The checks of each watched series that the reference can speak for.
+    """The baseline of each series of the log that the reference has enough periods for.
 
-    `watched` has the log's settled, `telling` periods.
+    `log` has only the periods that are tested. Over `horizon` periods, the chance of any false
+    alarm in any series is at most `FALSE_ALARMS`.
     """
-    own = {}
+    of_reference = {}
     for name, series in reference.items():
-        if (series.weight > 0).sum() >= FEWEST_PERIODS:
-            start = opening(watched[name], series, tolerance) if name in watched else None
-            own[name] = Baseline.of(series[rows_where(telling(series.weight))], tolerance, start)
-    found = {name: own[name] for name in watched if name in own}
-    found |= _borrowed({name: watched[name] for name in watched if name not in own}, own)
+        if series.has_outcomes.sum() >= PERIODS_FOR_ALARM:
+            missing = initial_missing_share(log[name], series, tolerance) if name in log else None
+            informative = series[rows_where(informative_periods(series.has_outcomes))]
+            of_reference[name] = Baseline.of(informative, tolerance, missing)
+    baselines = {name: of_reference[name] for name in log if name in of_reference}
+    lenders = _most_variable(of_reference)
+    for name, series in log.items():
+        if name not in baselines and name.group is not None and name.ungrouped in lenders:
+            baselines[name] = lenders[name.ungrouped].lent_to(series)
 
-    # The wholes and the groups each get half of the false alarms, shared among their checks.
+    # Groups get half of the risk, and the series of all rows the other half, in equal shares.
     # Series that only the reference has count too, so that thresholds stay put when they appear.
-    grouped = [name.group is not None for name in own | found]
-    counts = {view: grouped.count(view) for view in set(grouped)}
-    risks = [
-        c.risks * FALSE_ALARMS / len(counts) / counts[n.group is not None] for n, c in found.items()
-    ]
-    return dict(zip(found, _with_thresholds(list(found.values()), risks, horizon), strict=True))
+    is_group = [name.group is not None for name in of_reference | baselines]
+    family_sizes = {family: is_group.count(family) for family in set(is_group)}
+    risks = []
+    for name, baseline in baselines.items():
+        family_risks = baseline.risk_shares * FALSE_ALARMS / len(family_sizes)
+        risks.append(family_risks / family_sizes[name.group is not None])
+    with_thresholds = _with_thresholds(list(baselines.values()), risks, horizon)
+    return dict(zip(baselines, with_thresholds, strict=True))
 
 
-def _borrowed(
-    names: dict[SeriesName, Series], own: dict[SeriesName, Baseline]
-) -> dict[SeriesName, Baseline]:
-    """A group that is new, or rare in the reference, is taken to wander like the most restless."""
-    lenders: dict[SeriesName, Baseline] = {}
-    for name, checks in sorted(own.items(), key=lambda item: item[1].noise.shared[0]):
-        if checks.periods >= ENOUGH_PERIODS:
-            lenders[name._replace(group=None)] = checks
-    found = {}
-    for name in names:
-        if name.group is not None and (lender := lenders.get(name._replace(group=None))):
-            sides = sides_of(names[name].terms)
-            kept = _first_and_last(lender, len(sides.term))
-            # Another group's split of its misses, or missing share, says nothing of this one's.
-            slack = np.where(sides.unstated | sides.missing, 1.0, kept.slack)
-            found[name] = replace(kept, sides=sides, slack=slack, met=np.nan * slack, borrowed=True)
-    return found
+def _most_variable(baselines: dict[SeriesName, Baseline]) -> dict[SeriesName, Baseline]:
+    """For each model and output, the baseline whose first check varies most between periods.
 
-
-def _first_and_last(checks: Baseline, count: int) -> Baseline:
-    """Less the ranges, which a whole has before its last check and a group does not."""
-    kept = [*range(count - 1), -1]
-    arrays: dict[str, Any] = {
-        name: each[kept] for name, each in vars(checks).items() if isinstance(each, np.ndarray)
+    It is the cautious one to lend to a group that is new, or rare in the reference.
+    """
+    rising = sorted(baselines, key=lambda name: baselines[name].noise.between_variance[0])
+    return {
+        name.ungrouped: baselines[name]
+        for name in rising
+        if baselines[name].reference_periods >= PERIODS_FOR_PASS
     }
-    noise = Noise(*(each[kept] for each in vars(checks.noise).values()))
-    return replace(checks, **arrays, noise=noise, opening=None)
 
 
-def _with_thresholds(found: list[Baseline], risks: list[Floats], horizon: float) -> list[Baseline]:
-    if not found:
+def _with_thresholds(
+    baselines: list[Baseline], risks: list[Floats], horizon: float
+) -> list[Baseline]:
+    """With the thresholds at which each check has its risk. All are solved at once, for speed."""
+    if not baselines:
         return []
-    spread = np.concatenate([checks.noise.spread(checks.slack - checks.lean) for checks in found])
-    room = np.concatenate([checks.slack - checks.lean for checks in found])
-    df, risk = np.concatenate([checks.noise.df for checks in found]), np.concatenate(risks)
-    jump = np.concatenate([checks.jump for checks in found])
-    # The last term is Bernstein's: counts of a few cases have longer tails than a normal.
-    heights = spread * thresholds(room / spread, df, risk, horizon) - jump * np.log(risk) / 3
-    heights = np.maximum(heights, np.concatenate([checks.threshold for checks in found]))
-    parts = np.split(heights, np.cumsum([len(checks.slack) for checks in found])[:-1])
-    return [replace(checks, threshold=part) for checks, part in zip(found, parts, strict=True)]
+    net_allowances = [baseline.allowance - baseline.healthy_gap for baseline in baselines]
+    sds = [
+        baseline.noise.normal_equivalent_sd(allowance)
+        for baseline, allowance in zip(baselines, net_allowances, strict=True)
+    ]
+    allowance, sd, risk = map(np.concatenate, (net_allowances, sds, risks))
+    df = np.concatenate([baseline.noise.df for baseline in baselines])
+    one_case = np.concatenate([baseline.one_case for baseline in baselines])
+    floor = np.concatenate([baseline.threshold for baseline in baselines])
+
+    for_normal_gaps = sd * cusum_thresholds(allowance / sd, df, risk, horizon)
+    # Counts of a few cases have longer tails than a normal, as in Bernstein's inequality.
+    bernstein_term = -one_case * np.log(risk) / 3
+    thresholds = np.maximum(for_normal_gaps + bernstein_term, floor)
+    ends = np.cumsum([len(baseline.allowance) for baseline in baselines])
+    return [
+        replace(baseline, threshold=threshold)
+        for baseline, threshold in zip(baselines, np.split(thresholds, ends[:-1]), strict=True)
+    ]

@@ -1,4 +1,9 @@
-"""One check for each side of each rate, and its gap in each period."""
+"""The gap of each check in each period.
+
+A check is a one-sided test of one rate: that it is not too high, or not too low. Its gap is the
+observed rate less the stated one, signed so that a positive gap is towards the fault. A series has
+the totals of one model, output and group in each period. A tie is an outcome on a stated bound.
+"""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -6,25 +11,26 @@ from typing import NamedTuple
 import numpy as np
 
 from howsure.maths.types import Bools, Floats, Ints
-from howsure.monitoring.rates import SURE, Scope, WatchedRate
-from howsure.monitoring.sums.totals import Series
+from howsure.monitoring.rates import CONFIDENT_LEVEL, RateKind, Scope, WatchedRate
+from howsure.monitoring.sums.series import PeriodSeries
+from howsure.stats.rates import observed_totals
+
+MISSING_CHECK = -1  # the check of missing outcomes is the last
+# The least sd of a period's rate, in cases: a forecast of certainty is no ground for an sd of 0.
+_LEAST_SD_IN_CASES = 0.1
 
 
-class Sides(NamedTuple):
-    """For each check: its term's position, and +1 if a high rate is the fault, else −1.
+class OneSidedChecks(NamedTuple):
+    """Arrays with an entry for each check. The two checks of one rate are neighbours."""
 
-    `parent` is the same check on all the rows. The masks from `overall` on follow `Scope`.
-    The last check is that of missing outcomes.
-    """
-
-    term: Ints
-    sign: Floats
-    unstated: Bools
-    base: Ints
-    scaled: Bools
-    parent: Ints
-    partial: Bools
-    overall: Bools
+    rate: Ints  # the position of its rate
+    sign: Floats  # +1 if a high rate is the fault, and −1 if a low one is
+    parent: Ints  # the same check on all the rows: itself, unless it is `partial`
+    partial: Bools  # it is of some rows only
+    unstated: Bools  # the reference, and not the forecast, says what rate to expect
+    scaled: Bools  # its tolerance shrinks as its event gets rarer
+    event_rate: Ints  # the position of that event's rate
+    overall: Bools  # this and the rest say which `Scope` its rate has
     tail: Bools
     far: Bools
     confident: Bools
@@ -33,47 +39,76 @@ class Sides(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def sides_of(terms: tuple[WatchedRate, ...]) -> Sides:
-    position = {term.name: index for index, term in enumerate(terms)}
-    checks = [
-        (index, sign, term)
-        for index, term in enumerate(terms)
-        for sign, direction in ((-1.0, term.when_low), (1.0, term.when_high))
-        if direction
-    ]
-    check = {(term.name, sign): place for place, (_, sign, term) in enumerate(checks)}
-    found = [
-        (
-            *(index, sign, term.unstated, position[term.scaled or term.name], bool(term.scaled)),
-            *(check[term.parent or term.name, sign], term.scope.partial),
-            *(term.scope is scope for scope in Scope),
-        )
-        for index, sign, term in checks
-    ]
-    return Sides(*map(np.array, zip(*found, strict=True)))
+def checks_of(rates: tuple[WatchedRate, ...]) -> OneSidedChecks:
+    """A check for each side of each rate on which a gap is a fault."""
+    sides = []
+    for position, rate in enumerate(rates):
+        if rate.when_low:
+            sides.append((position, -1.0))
+        if rate.when_high:
+            sides.append((position, 1.0))
+    checked = [rates[position] for position, _ in sides]
+
+    def parent(position: int, sign: float) -> int:
+        rate_of_all_rows = rates[position].parent
+        return sides.index((rates.index(rate_of_all_rows) if rate_of_all_rows else position, sign))
+
+    def event_rate(position: int) -> int:
+        if rates[position].kind is not RateKind.CALLS:
+            return position
+        return [rate.event for rate in rates].index(rates[position].event)
+
+    def has_scope(scope: Scope) -> Bools:
+        return np.array([rate.scope is scope for rate in checked])
+
+    return OneSidedChecks(
+        rate=np.array([position for position, _ in sides]),
+        sign=np.array([sign for _, sign in sides]),
+        parent=np.array([parent(position, sign) for position, sign in sides]),
+        partial=np.array([rate.scope.partial for rate in checked]),
+        unstated=np.array([rate.unstated for rate in checked]),
+        scaled=np.array([rate.scaled for rate in checked]),
+        event_rate=np.array([event_rate(position) for position, _ in sides]),
+        overall=has_scope(Scope.OVERALL),
+        tail=has_scope(Scope.TAIL),
+        far=has_scope(Scope.FAR),
+        confident=has_scope(Scope.CONFIDENT),
+        ranged=has_scope(Scope.RANGE),
+        missing=has_scope(Scope.MISSING),
+    )
 
 
-def gaps_of(series: Series, sides: Sides, expected: Floats) -> tuple[Floats, Floats]:
-    """(periods, checks): how far the rate is off towards the fault, and its independent variance.
+def observed_and_stated(
+    series: PeriodSeries, checks: OneSidedChecks, expected: Floats
+) -> tuple[Floats, Floats]:
+    """The two rates, shaped (periods, checks). Those of no rows are 0.
 
-    Ties count for the forecast: on each side, as whatever makes the gap smaller. Where a period
-    has no rows for a check, the variance is infinite.
+    Ties count as whatever makes a check's gap smaller. `expected` has each check's rate in the
+    reference, and is used where the forecast states none.
     """
-    observed, stated = rates_of(series, sides, expected)
-    base, noise = series.base[:, sides.term], series.noise[:, sides.term]
+    observed = observed_totals(
+        checks.sign, series.least[:, checks.rate], series.most[:, checks.rate]
+    )
+    base = np.where(series.base > 0, series.base, np.inf)[:, checks.rate]
+    stated = series.stated[:, checks.rate] / base
+    return observed / base, np.where(checks.unstated | checks.missing, expected, stated)
+
+
+def gaps_and_variances(
+    series: PeriodSeries, checks: OneSidedChecks, expected: Floats
+) -> tuple[Floats, Floats]:
+    """Each gap, and its sampling variance if cases are independent: both (periods, checks).
+
+    With weights w and stated probabilities p, the variance is Σ w² p(1 − p) / (Σ w)². It is
+    infinite where a period has no rows for a check. `expected` is as in `observed_and_stated`.
+    """
+    observed, stated = observed_and_stated(series, checks, expected)
+    base, null_variance = series.base[:, checks.rate], series.null_variance[:, checks.rate]
     # No forecast states how many go missing, and a reference with none is no ground for 0.
-    usual = min(max(expected[-1], 1 - SURE), SURE)
-    noise[:, -1] *= usual * (1 - usual)
+    missing_share = min(max(expected[MISSING_CHECK], 1 - CONFIDENT_LEVEL), CONFIDENT_LEVEL)
+    null_variance[:, MISSING_CHECK] *= missing_share * (1 - missing_share)
     with np.errstate(divide="ignore", invalid="ignore"):
-        least = (0.1 * series.squares / series.weight**2) ** 2  # certainty is no ground for 0
-        least = least[:, None] * (sides.overall | sides.tail | sides.ranged)
-        independent = np.where(base > 0, np.fmax(noise / base**2, least), np.inf)
-    return sides.sign * (observed - stated), independent
-
-
-def rates_of(series: Series, sides: Sides, expected: Floats) -> tuple[Floats, Floats]:
-    """Observed and stated. Those of no rows are 0."""
-    met = np.where(sides.sign > 0, series.strict[:, sides.term], series.inclusive[:, sides.term])
-    base = np.where(series.base > 0, series.base, np.inf)[:, sides.term]
-    stated = series.stated[:, sides.term] / base
-    return met / base, np.where(sides.unstated | sides.missing, expected, stated)
+        least_sd = _LEAST_SD_IN_CASES * series.squared_weights / series.weight**2
+        floor = least_sd[:, None] ** 2 * (checks.overall | checks.tail | checks.ranged)
+        variance = np.where(base > 0, np.fmax(null_variance / base**2, floor), np.inf)
+    return checks.sign * (observed - stated), variance

@@ -1,140 +1,135 @@
-"""How much a rate wanders from period to period, and how high a CUSUM of it climbs by chance."""
+"""How much a gap varies from period to period when all is well.
+
+A check is a one-sided test of one rate, and its gap is observed less stated, signed towards the
+fault. Gaps follow a random-effects model: gapₜ = mean + uₜ + eₜ. The sampling error eₜ has a known
+variance vₜ. The effect uₜ is common to a period's cases, has the between-period variance τ², and
+may be correlated with its neighbours. A well-filled period is at the lower quartile of vₜ.
+"""
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from scipy.fft import dct
-from scipy.special import chdtri, fdtrc, log_ndtr, ndtr
+from scipy.special import fdtrc
 
-from howsure.maths.types import Bools, Floats
+from howsure.maths.types import Bools, Floats, Ints
 
-_FEWEST_WAVES = 5
-# The chance of slow waves this much stronger, were periods uncorrelated.
-_PERHAPS, _CLEARLY = 0.2, 0.1
-_MOST_SKEW = 1.4
-_OVERSHOOT = 1.166  # Siegmund's correction of a threshold for discrete steps
-_LEAST_THRESHOLD = 2.0  # in standard deviations of a period
-# Cuts of the chance that the true variance is even larger; finest where it is small.
-_CUTS = np.concatenate([[0.0], np.geomspace(1e-10, 0.1, 19), [0.2, 0.35, 0.5, 0.75, 1.0]])
-_CHUNK = 4096
+_REWEIGHTINGS = 4
+_FEWEST_FREQUENCIES = 5  # fewer would see longer memory, with too few degrees of freedom
+# Levels of the F tests for autocorrelation. They are lax, since to miss it gives false alarms.
+_FIRST_TEST_LEVEL, _LATER_TEST_LEVEL = 0.2, 0.1
+_MOST_SKEW = 1.4  # more would guard better against false alarms, and delay true ones
 
 
 @dataclass(frozen=True, eq=False)
-class Noise:
-    """One value for each check.
-
-    A period's gap has the variance of its independent cases, plus `shared` for what its cases
-    have in common. `typical` is that sum for a well-filled period of the reference. `variance`
-    also allows for neighbouring periods that move together, and rests on `df` degrees of freedom.
-    """
+class GapNoise:
+    """Arrays with an entry for each check."""
 
     mean: Floats
-    shared: Floats
-    typical: Floats
-    variance: Floats
+    between_variance: Floats  # τ²
+    period_variance: Floats  # vₜ + τ², for a well-filled period
+    long_run_variance: Floats  # the same, allowing for autocorrelation
     skew: Floats
-    df: Floats
-    periods: Floats
+    df: Floats  # the degrees of freedom of the long-run variance
+    effective_periods: Floats  # the periods' total weight, where a well-filled one has 1
 
     @classmethod
     def of(
         cls,
         gaps: Floats,
-        independent: Floats,
-        lopsided: Floats,
+        sampling_variance: Floats,
+        asymmetry: Floats,
         leading: Bools | slice = slice(None),
     ) -> Self:
-        """From (periods, checks) arrays in time order.
+        """From (periods, checks) arrays in time order. A period with no rows has vₜ = ∞.
 
-        `lopsided` is 1 for a check on a rate that starts from 0 or 1, and 0 for one at a half.
-        `independent` is infinite where a period has no rows for a check. The `leading` checks
-        say how long what periods share may last.
+        `asymmetry` is 1 for a check of a rise from a rate of 0, or of a fall from 1, and 0 at a
+        rate of a half. The `leading` checks say how autocorrelated any check's uₜ may be.
         """
-        count, known = len(gaps), np.isfinite(independent).sum(axis=0)
-        well_filled = np.sort(independent, axis=0)[known // 4, np.arange(len(known))]
-        finite = np.where(np.isfinite(independent), independent, 0)
-        shared = well_filled
-        for _ in range(4):
-            precision = well_filled / (independent + shared)
-            mean = (precision * gaps).sum(axis=0) / precision.sum(axis=0)
-            excess = (gaps - mean) ** 2 * (known / (known - 1)) - finite
-            shared = np.maximum((precision**2 * excess).sum(axis=0) / (precision**2).sum(axis=0), 0)
-        typical = well_filled + shared
-        weights = np.minimum(typical / (independent + shared), 1)
-        filled = weights.sum(axis=0)
+        well_filled = _lower_quartile(sampling_variance)
+        mean, between = _random_effects(gaps, sampling_variance, well_filled)
+        period_variance = well_filled + between
+        weights = np.minimum(period_variance / (sampling_variance + between), 1)
+        effective_periods = weights.sum(axis=0)
         deviations = weights * (gaps - mean)
-        power, waves = _slow_power(deviations)
-        evenness = filled**2 / (weights**2).sum(axis=0) / count
-        variance = np.maximum(power * count / filled, typical)
-        # What cases share may be too faint to see in one rate, and still last as it does in others.
-        common = np.minimum(shared + typical * np.sqrt(2 / filled), typical)
-        lasting = (variance / typical)[leading].max()
-        variance = np.maximum(variance, typical + (lasting - 1) * common)
+
+        power, frequencies = _low_frequency_power(deviations)
+        long_run = np.maximum(power * len(gaps) / effective_periods, period_variance)
+        kish_share = effective_periods**2 / (weights**2).sum(axis=0) / len(gaps)
+        df = np.maximum(frequencies * kish_share, 1)
+
+        # uₜ may be too faint to see in one rate, and still last as long as it does in the others.
+        # So τ² is taken one standard error higher, with the leading checks' largest inflation.
+        standard_error = period_variance * np.sqrt(2 / effective_periods)
+        high_between = np.minimum(between + standard_error, period_variance)
+        inflation = (long_run / period_variance)[leading].max()
+        long_run = np.maximum(long_run, period_variance + (inflation - 1) * high_between)
+
         # A rate near 0 or 1 has a long tail away from there, which a short reference hides.
-        seen = (deviations**3).sum(axis=0) / filled / typical**1.5
-        skew = np.maximum(_MOST_SKEW * lopsided * common / typical, seen).clip(0, _MOST_SKEW)
-        return cls(mean, shared, typical, variance, skew, np.maximum(waves * evenness, 1), filled)
+        sample_skew = (deviations**3).sum(axis=0) / effective_periods / period_variance**1.5
+        presumed_skew = _MOST_SKEW * asymmetry * high_between / period_variance
+        skew = np.maximum(presumed_skew, sample_skew).clip(0, _MOST_SKEW)
+        return cls(mean, between, period_variance, long_run, skew, df, effective_periods)
 
-    def spread(self, slack: Floats) -> Floats:
-        """The standard deviation of normal steps that climb as often against this slack.
+    def __getitem__(self, checks: Ints) -> "GapNoise":
+        return GapNoise(*(array[checks] for array in vars(self).values()))
 
-        A skewed step acts like a wider one, the more so the larger the slack: only its tail counts.
+    def normal_equivalent_sd(self, allowance: Floats) -> Floats:
+        """The sd of normal gaps whose CUSUM, with this allowance, climbs as often as these do.
+
+        It is √(long-run variance × (1 + skew × allowance / period's sd)). A skewed gap acts like a
+        wider one, the more so the larger the allowance, since only its tail then counts.
         """
-        return np.sqrt(self.variance * (1 + self.skew * slack / np.sqrt(self.typical)))
+        widening = 1 + self.skew * allowance / np.sqrt(self.period_variance)
+        return np.sqrt(self.long_run_variance * widening)
 
-    def weights(self, independent: Floats) -> Floats:
-        """What each period counts for: less if thin, and never more than the reference shows."""
-        return np.minimum(self.typical / (independent + self.shared), 1)
+    def weights(self, sampling_variance: Floats) -> Floats:
+        """Inverse-variance weights of periods: 1 for a well-filled one, and never more."""
+        return np.minimum(self.period_variance / (sampling_variance + self.between_variance), 1)
 
 
-def _slow_power(series: Floats) -> tuple[Floats, Floats]:
-    """The long-run variance of each column, and the number of cosine waves that it rests on.
+def _lower_quartile(values: Floats) -> Floats:
+    """That of each column's finite values."""
+    finite = np.isfinite(values).sum(axis=0)
+    return np.asarray(np.sort(values, axis=0)[finite // 4, np.arange(len(finite))])
 
-    A running sum feels only slow waves. Keep the slower half of them at a hint that it is the
-    stronger, and halve again wherever that is clear.
+
+def _random_effects(
+    gaps: Floats, sampling_variance: Floats, well_filled: Floats
+) -> tuple[Floats, Floats]:
+    """Each column's mean and τ², by reweighted moments, starting from τ² = `well_filled`.
+
+    With wₜ ∝ 1 / (vₜ + τ²) over n periods, mean = Σ wₜ gapₜ / Σ wₜ, and
+    τ² = Σ wₜ² ((gapₜ − mean)² n / (n − 1) − vₜ) / Σ wₜ², or 0 if that is negative.
     """
-    total = np.cumsum(dct(series, norm="ortho", axis=0)[1:] ** 2, axis=0)
-    count, doubt = len(total), _PERHAPS
-    waves, power = np.full(series.shape[1], count), total[count - 1] / count
-    while (count := count // 2) >= _FEWEST_WAVES:
-        slow = total[count - 1] / count
-        rest = (power * waves - total[count - 1]) / (waves - count)
-        stronger = fdtrc(count, waves - count, slow / np.maximum(rest, 1e-200)) < doubt
-        waves, power = np.where(stronger, count, waves), np.where(stronger, slow, power)
-        doubt = _CLEARLY
-    return power, waves.astype(np.float64)
+    has_rows = np.isfinite(sampling_variance)
+    periods = has_rows.sum(axis=0)
+    finite_variance = np.where(has_rows, sampling_variance, 0)
+    between = well_filled
+    for _ in range(_REWEIGHTINGS):
+        weights = well_filled / (sampling_variance + between)
+        mean = (weights * gaps).sum(axis=0) / weights.sum(axis=0)
+        excess = (gaps - mean) ** 2 * (periods / (periods - 1)) - finite_variance
+        between = np.maximum((weights**2 * excess).sum(axis=0) / (weights**2).sum(axis=0), 0)
+    return mean, between
 
 
-def crossing_chance(threshold: Floats, slack: Floats, steps: float) -> Floats:
-    """The chance that a CUSUM of standard normal steps, less `slack`, crosses within `steps`.
+def _low_frequency_power(deviations: Floats) -> tuple[Floats, Floats]:
+    """Each column's long-run variance, and its degrees of freedom k.
 
-    It is the leading term for a reflected Brownian motion, so it is close where it is small.
+    The estimate is the mean square of the k lowest-frequency cosine coefficients, since a running
+    sum feels only those. At first k is all of them. Then the lowest half, quarter and so on are
+    tried in turn, and kept if an F test finds more power in them than in the rest that were kept.
     """
-    height, root = threshold + _OVERSHOOT, np.sqrt(steps)
-    ahead, behind = slack * root - height / root, slack * root + height / root
-    returns = (2 * slack * root * ahead + 3) * np.exp(log_ndtr(ahead) - 2 * slack * height)
-    direct = 2 * slack * root * np.exp(-(behind**2) / 2) / np.sqrt(2 * np.pi) + ndtr(-behind)
-    return np.asarray(np.clip(returns + direct, 0, 1))
-
-
-def thresholds(slack: Floats, df: Floats, risk: Floats, steps: float) -> Floats:
-    """The height that is crossed with chance `risk`, in estimated standard deviations.
-
-    The reference is a sample, so the chance is averaged over the variances that it leaves open.
-    """
-    chunks = [slice(start, start + _CHUNK) for start in range(0, len(slack), _CHUNK)]
-    return np.concatenate([[], *(_solve(slack[c], df[c], risk[c], steps) for c in chunks)])
-
-
-def _solve(slack: Floats, df: Floats, risk: Floats, steps: float) -> Floats:
-    whole, position = np.unique(np.floor(df), return_inverse=True)
-    middles = (_CUTS[:-1] + _CUTS[1:]) / 2
-    shrink = np.sqrt(chdtri(whole[:, None], 1 - middles) / whole[:, None])[position]
-    low, high = np.full(len(slack), np.log(_LEAST_THRESHOLD)), np.full(len(slack), np.log(1e12))
-    for _ in range(13):
-        middle = (low + high) / 2
-        chances = crossing_chance(np.exp(middle)[:, None] * shrink, slack[:, None] * shrink, steps)
-        too_low = (chances * np.diff(_CUTS)).sum(axis=1) > risk
-        low, high = np.where(too_low, middle, low), np.where(too_low, high, middle)
-    return np.asarray(np.exp(high))
+    cumulative = np.cumsum(dct(deviations, norm="ortho", axis=0)[1:] ** 2, axis=0)
+    kept, power = np.full(deviations.shape[1], len(cumulative)), cumulative[-1] / len(cumulative)
+    tried, level = len(cumulative) // 2, _FIRST_TEST_LEVEL
+    while tried >= _FEWEST_FREQUENCIES:
+        low_power = cumulative[tried - 1] / tried
+        other_power = (power * kept - cumulative[tried - 1]) / (kept - tried)
+        p_value = fdtrc(tried, kept - tried, low_power / np.maximum(other_power, 1e-200))
+        stronger = p_value < level
+        kept, power = np.where(stronger, tried, kept), np.where(stronger, low_power, power)
+        tried, level = tried // 2, _LATER_TEST_LEVEL
+    return power, kept.astype(np.float64)

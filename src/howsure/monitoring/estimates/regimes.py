@@ -1,7 +1,13 @@
-"""The distributional leg of each period, which needs no outcomes."""
+"""Compare each period of a regime column with the reference. This needs no outcomes.
+
+A regime column is a series, such as returns, that describes the conditions under which forecasts
+were made. The reference is an earlier table. The distributional leg is a figure for how far a
+period's values lie from the reference's, and a departure is a significant difference from them.
+"""
 
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,99 +20,139 @@ from howsure.data.reference import ReferenceRows
 from howsure.maths.types import Floats, Ints
 from howsure.monitoring.periods import Periods
 from howsure.monitoring.results import Regime
-from howsure.stats.reference import FEWEST_POINTS, SeriesSummary
-from howsure.stats.sums import KeyedSums, ratio
+from howsure.monitoring.wording.notes import of_trailing_window
+from howsure.stats.reference import FEWEST_POINTS, ReferenceSeries, SeriesSummary
+from howsure.stats.sums import Additive, KeyedSums, ratio
 
-# A fixed number, so that a period's flag does not change as the log grows.
-_LOOKS = 20
+# The number of tests that the level is corrected for. It is fixed, so that a period's result does
+# not change as the log grows.
+_TESTS = 20
+
+
+class _RegimePoints(NamedTuple):
+    """A batch's values and their times. `position` is each one's among the distinct `periods`."""
+
+    periods: Ints
+    position: Ints
+    values: Floats
+    times: Floats
 
 
 @dataclass(frozen=True, eq=False)
-class _Series:
+class _PeriodDeviations(Additive):
+    """Each period's totals of its values' distances from their mean."""
+
+    squared: Floats
+    absolute: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class _RegimeColumn:
+    """The two passes over one column: for each period's mean, and for the deviations from it."""
+
     column: int
     periods: Periods
     as_of: float
 
-    def _points(self, cases: Cases) -> tuple[Ints, Ints, Floats, Floats]:
-        """The periods, and each point's place among them, value and time. Copies count once."""
+    def _points(self, cases: Cases) -> _RegimePoints:
+        """Rows that repeat a case's value and time, as for several models, count once."""
         times, values = self.periods.times(cases), cases.values("regime")[:, self.column]
         kept = np.isfinite(times) & (times <= self.as_of) & ~np.isnan(values)
         if cases.case_ids is not None:
             copies = pl.DataFrame({"case": cases.case_ids, "value": values, "time": times})
             kept &= first_rows(copies, copies.columns) == np.arange(len(cases))
-        numbers, place = np.unique(self.periods.number(times[kept]), return_inverse=True)
-        return numbers, place, values[kept], times[kept]
+        periods, position = np.unique(self.periods.number(times[kept]), return_inverse=True)
+        return _RegimePoints(periods, position, values[kept], times[kept])
 
     def totals(self, cases: Cases) -> KeyedSums:
-        numbers, place, values, times = self._points(cases)
-        points = pl.DataFrame({"place": place, "value": values, "time": times})
-        value = pl.col("value")
-        ranges = points.group_by("place").agg(
-            least=value.min(), most=value.max(), last=pl.col("time").max()
+        """By period: the count, total, least and most of the values, and the last time."""
+        periods, position, values, times = self._points(cases)
+        points = pl.DataFrame({"position": position, "value": values, "time": times})
+        extremes = points.group_by("position").agg(
+            least=pl.col("value").min(), most=pl.col("value").max(), last=pl.col("time").max()
         )
-        frame = ranges.sort("place").with_columns(
-            period=numbers, points=np.bincount(place), total=np.bincount(place, values) * 1.0
+        frame = extremes.sort("position").with_columns(
+            period=periods,
+            points=np.bincount(position),
+            total=np.bincount(position, values).astype(np.float64),
         )
         merges = {"least": "min", "most": "max", "last": "max", "points": "sum", "total": "sum"}
         return KeyedSums.of(frame.select("period", *merges), ["period"], **merges)
 
-    def scatter(self, cases: Cases, every: Ints, means: Floats) -> Floats:
-        """Each period's total squared and plain distance from its own mean."""
-        numbers, place, values, _ = self._points(cases)
-        period = np.searchsorted(every, numbers)[place]
-        apart = np.abs(values - means[period])
-        return np.array([np.bincount(period, each, len(every)) for each in (apart**2, apart)])
+    def deviations(self, cases: Cases, all_periods: Ints, means: Floats) -> _PeriodDeviations:
+        points = self._points(cases)
+        period = np.searchsorted(all_periods, points.periods)[points.position]
+        distance = np.abs(points.values - means[period])
+        return _PeriodDeviations(
+            squared=np.bincount(period, distance**2, len(all_periods)).astype(np.float64),
+            absolute=np.bincount(period, distance, len(all_periods)).astype(np.float64),
+        )
 
 
 def follow_regimes(
     dataset: Dataset, reference: ReferenceRows, periods: Periods, as_of: float
 ) -> tuple[tuple[Regime, ...], float]:
     """Each regime column by period, and the latest time that has a value."""
-    regimes, last = [], -np.inf
-    for column, name in enumerate(dataset.schema.roles.names("regime")):
-        series, known = _Series(column, periods, as_of), reference.series()[repr(name)]
-        totals = dataset.total(series.totals).frame()
-        numbers, points, least, most = (
-            totals[each].to_numpy() for each in ("period", "points", "least", "most")
-        )
-        last = max(last, totals["last"].to_numpy().max(initial=-np.inf))
-        mean = np.where(least == most, least, totals["total"].to_numpy() / points)
-        squares, distance = dataset.total(partial(series.scatter, every=numbers, means=mean))
-        sd = np.sqrt(ratio(squares, points - 1, np.nan))
-        summaries = np.column_stack([points, mean, sd, distance / points]).tolist()
-        found = [known.compare(SeriesSummary(*summary), _LOOKS) for summary in summaries]
-        legs = np.array([each.leg if each else np.nan for each in found])
-        departures, tested = [], []
-        for period, familiarity in enumerate(found):
-            count, ending = points[period], ""
-            if count < FEWEST_POINTS:
-                window = _trailing_window(points, mean, squares, period)
-                familiarity, count = known.compare(window, _LOOKS), int(window.points)
-                ending = f" That is of the last {count:,} points."
-            tested.append(known.can_test(count))
-            departure = (
-                departure_text(familiarity) if familiarity and familiarity.departure else None
-            )
-            departures.append(departure and departure + ending)
-        regimes.append(
-            Regime(name, numbers, points, mean, sd, legs, tuple(departures), np.array(tested, bool))
-        )
-    return tuple(regimes), last
+    regimes, last_time = [], -np.inf
+    for index, name in enumerate(dataset.schema.roles.names("regime")):
+        in_reference = reference.series()[repr(name)]
+        column = _RegimeColumn(index, periods, as_of)
+        totals = dataset.total(column.totals).frame()
+        numbers, points = totals["period"].to_numpy(), totals["points"].to_numpy()
+        least, most = totals["least"].to_numpy(), totals["most"].to_numpy()
+        last_time = max(last_time, totals["last"].to_numpy().max(initial=-np.inf))
+        # The mean of a constant is exact, so that its deviations are 0.
+        means = np.where(least == most, least, totals["total"].to_numpy() / points)
+        deviations = dataset.total(partial(column.deviations, all_periods=numbers, means=means))
+        regimes.append(_compare_periods(name, numbers, points, means, deviations, in_reference))
+    return tuple(regimes), last_time
 
 
-def _trailing_window(points: Ints, means: Floats, squares: Floats, period: int) -> SeriesSummary:
-    """The summary of a short period, with as many of those before it as a test needs.
+def _compare_periods(
+    name: str,
+    periods: Ints,
+    points: Ints,
+    means: Floats,
+    deviations: _PeriodDeviations,
+    reference: ReferenceSeries,
+) -> Regime:
+    """A period with too few points for a test is tested together with those just before it."""
+    sds = np.sqrt(ratio(deviations.squared, points - 1, np.nan))
+    summaries = np.column_stack([points, means, sds, deviations.absolute / points]).tolist()
+    legs, departures, tested = [], [], []
+    for position, summary in enumerate(summaries):
+        comparison = reference.compare(SeriesSummary(*summary), _TESTS)
+        legs.append(comparison.leg if comparison else np.nan)
+        tested_points = points[position]
+        is_short = tested_points < FEWEST_POINTS
+        if is_short:
+            window = _trailing_window(points, means, deviations.squared, position)
+            comparison, tested_points = reference.compare(window, _TESTS), int(window.points)
+        tested.append(reference.can_test(tested_points))
+        departure = None
+        if comparison and comparison.departure:
+            departure = departure_text(comparison)
+            if is_short:
+                departure += f" {of_trailing_window(tested_points)}"
+        departures.append(departure)
+    return Regime(
+        name, periods, points, means, sds, np.array(legs), tuple(departures), np.array(tested, bool)
+    )
 
-    `squares` are about each period's own mean. Mean distances cannot be pooled so, and the weight
-    of the tails is not tested.
+
+def _trailing_window(points: Ints, means: Floats, squares: Floats, last: int) -> SeriesSummary:
+    """The pooled summary of the period at `last`, with as many before it as a test needs.
+
+    `squares` are about each period's own mean, so the pooled sum of squares is within + between.
+    Mean absolute deviations cannot be pooled so, and that figure is NaN.
     """
-    first = period
-    while first and points[first : period + 1].sum() < FEWEST_POINTS:
+    first = last
+    while first and points[first : last + 1].sum() < FEWEST_POINTS:
         first -= 1
-    window = slice(first, period + 1)
+    window = slice(first, last + 1)
     count, within = int(points[window].sum()), squares[window].sum()
     # About the latest mean, so that a constant series stays exactly constant.
-    mean = means[period] + np.average(means[window] - means[period], weights=points[window])
+    mean = means[last] + np.average(means[window] - means[last], weights=points[window])
     between = points[window] @ (means[window] - mean) ** 2
     sd = np.sqrt((within + between) / max(count - 1, 1))
     return SeriesSummary(count, float(mean), float(sd), np.nan)

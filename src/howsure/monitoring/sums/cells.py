@@ -1,8 +1,11 @@
-"""Rows gathered by group and period, and rows of sums for those cells that add over batches."""
+"""Sums for each cell, which add over batches of rows.
 
-from collections.abc import Iterator, Sequence
+A cell is the rows that share a key (their model and group labels) and a period.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -10,85 +13,99 @@ from howsure.common.limits import MAX_PERIOD_VALUES
 from howsure.common.text import Key
 from howsure.data.groups import Groups, in_order
 from howsure.errors import InputError
-from howsure.maths.types import Floats, Ints
+from howsure.maths.types import Ints
+from howsure.stats.sums import Additive
+
+_Sums = TypeVar("_Sums", bound=Additive)  # a record of arrays, whose first axis runs over cells
 
 
-class Cells(NamedTuple):
-    """`cell` is each row's. `groups` and `numbers` run over the cells, by group and then period."""
+class PeriodCells(NamedTuple):
+    """The cells that have rows, by key and then period: each one's key, and its period's number."""
 
     groups: Groups
-    numbers: Ints
-    cell: Ints
+    periods: Ints
+    cell_of_row: Ints
 
     @classmethod
-    def of(cls, groups: Groups, numbers: Ints) -> Self:
-        periods, period = _numbered(numbers)
-        pairs, cell = _numbered(groups.codes * len(periods) + period)
-        codes, period = np.divmod(pairs, len(periods))
-        return cls(Groups(groups.keys, codes), periods[period], cell)
+    def of(cls, groups: Groups, periods: Ints) -> Self:
+        """From each row's key and period."""
+        distinct_periods, period_of_row = _factorise(periods)
+        cell_codes, cell_of_row = _factorise(groups.codes * len(distinct_periods) + period_of_row)
+        key_of_cell, period_of_cell = np.divmod(cell_codes, len(distinct_periods))
+        return cls(Groups(groups.keys, key_of_cell), distinct_periods[period_of_cell], cell_of_row)
 
-    def totals(self, columns: Sequence[Floats], last: Floats | None = None) -> "CellTotals":
-        sums = np.array([values.ravel() for values in columns]).T
-        last = np.zeros(len(sums)) if last is None else last
-        return CellTotals((_Piece(self.groups, self.numbers, sums, last),))
+    @property
+    def size(self) -> int:
+        return len(self.periods)
+
+    def totals(self, sums: _Sums) -> "CellTotals[_Sums]":
+        return CellTotals((SummedCells(self.groups, self.periods, sums),))
 
 
-def _numbered(values: Ints) -> tuple[Ints, Ints]:
-    """The distinct values, and each one's position among them."""
+def _factorise(values: Ints) -> tuple[Ints, Ints]:
+    """`np.unique(values, return_inverse=True)`, by counting where that is faster than sorting."""
     least = values.min()
     if values.max() - least > 4 * len(values):
         return np.unique(values, return_inverse=True)
-    seen = np.bincount(values - least) > 0
-    return np.flatnonzero(seen) + least, (np.cumsum(seen) - 1)[values - least]
-
-
-class _Piece(NamedTuple):
-    groups: Groups
-    numbers: Ints
-    sums: Floats
-    last: Floats
+    occurs = np.bincount(values - least) > 0
+    return np.flatnonzero(occurs) + least, (np.cumsum(occurs) - 1)[values - least]
 
 
 @dataclass(frozen=True, eq=False)
-class CellTotals:
-    """For each cell, a row of sums and the last time. It refuses to outgrow memory."""
+class SummedCells(Generic[_Sums]):
+    """Each cell's key, period and sums, in order of key and then period."""
 
-    pieces: tuple[_Piece, ...]
+    groups: Groups
+    periods: Ints
+    sums: _Sums
 
-    def __add__(self, other: "CellTotals") -> "CellTotals":
-        total = CellTotals(self.pieces + other.pieces)
-        # Merging only once the backlog outgrows the merged rows keeps the whole job linear.
-        if sum(len(piece.sums) for piece in total.pieces[1:]) > len(total.pieces[0].sums):
-            total = CellTotals((total.merged(),))
-        if max(total.pieces[0].sums.size, other.pieces[0].sums.size) > MAX_PERIOD_VALUES:
+    @property
+    def figure_count(self) -> int:
+        return sum(array.size for array in vars(self.sums).values())
+
+    def runs(self) -> Iterator[tuple[Key, slice]]:
+        """Each key, and where its cells are."""
+        for key, cells in self.groups.rows().items():
+            yield key, slice(cells[0], cells[-1] + 1)
+
+
+@dataclass(frozen=True, eq=False)
+class CellTotals(Generic[_Sums]):
+    """The cells of several batches, merged from time to time. It refuses to outgrow memory."""
+
+    batches: tuple[SummedCells[_Sums], ...]
+
+    def __add__(self, other: Self) -> "CellTotals[_Sums]":
+        batches = self.batches + other.batches
+        # Merging only once the backlog outgrows the merged cells keeps the whole job linear.
+        backlog = sum(len(batch.periods) for batch in batches[1:])
+        if backlog > len(batches[0].periods):
+            batches = (CellTotals(batches).merged(),)
+        if max(batches[0].figure_count, other.batches[0].figure_count) > MAX_PERIOD_VALUES:
             raise InputError(
                 f"Periods × groups × models × watched rates comes to over {MAX_PERIOD_VALUES:,} "
                 "figures, which is the limit. Lengthen --every, or use coarser groups."
             )
-        return total
+        return CellTotals(batches)
 
-    def merged(self, labels: int | None = None) -> _Piece:
-        """With the cells that share their first `labels` labels, by default all, added up."""
-        heads = [[key[:labels] for key in piece.groups.keys] for piece in self.pieces]
-        keys = in_order({key for own in heads for key in own})
-        position = {key: index for index, key in enumerate(keys)}
+    def merged(self, labels: int | None = None) -> SummedCells[_Sums]:
+        """The total for each key and period. Keys are cut to their first `labels`, if given."""
+        batch_keys = [[key[:labels] for key in batch.groups.keys] for batch in self.batches]
+        all_keys = in_order({key for keys in batch_keys for key in keys})
+        position = {key: index for index, key in enumerate(all_keys)}
         codes = [
-            Groups(own, piece.groups.codes).among(position)
-            for own, piece in zip(heads, self.pieces, strict=True)
+            Groups(keys, batch.groups.codes).among(position)
+            for keys, batch in zip(batch_keys, self.batches, strict=True)
         ]
-        _, numbers, sums, last = zip(*self.pieces, strict=True)
-        cells = Cells.of(Groups(keys, np.concatenate(codes)), np.concatenate(numbers))
-        order = np.argsort(cells.cell, kind="stable")
-        starts = cells.cell[order].searchsorted(np.arange(len(cells.numbers)))
-        added = np.add.reduceat(np.concatenate(sums)[order], starts)
-        return _Piece(
-            cells.groups,
-            cells.numbers,
-            added,
-            np.maximum.reduceat(np.concatenate(last)[order], starts),
-        )
+        periods = np.concatenate([batch.periods for batch in self.batches])
+        cells = PeriodCells.of(Groups(all_keys, np.concatenate(codes)), periods)
 
-    def by_key(self, labels: int | None = None) -> Iterator[tuple[Key, Ints, Floats]]:
-        """Each key, with its periods and their rows of sums."""
-        groups, numbers, sums, _ = self.merged(labels)
-        return ((key, numbers[rows], sums[rows]) for key, rows in groups.rows().items())
+        order = np.argsort(cells.cell_of_row, kind="stable")
+        starts = cells.cell_of_row[order].searchsorted(np.arange(cells.size))
+        first, totals = self.batches[0].sums, {}
+        for name in vars(first):
+            stacked = np.concatenate([getattr(batch.sums, name) for batch in self.batches])
+            stacked = stacked.take(order, axis=0)
+            nothing_to_add = len(stacked) == cells.size
+            totals[name] = stacked if nothing_to_add else np.add.reduceat(stacked, starts)
+        return SummedCells(cells.groups, cells.periods, type(first)(**totals))

@@ -1,7 +1,12 @@
-"""What is usual for the reference's forecasts, by which the rows of any period are told apart."""
+"""What is usual for the reference's forecasts: the fixed cuts by which any period's rows are split.
 
+The reference is an earlier table, from a time when all was well. A track is one set of forecast
+columns, for one output. A forecast of a number is binned on two axes: its centre and its spread.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Self, cast
+from typing import Self
 
 import numpy as np
 
@@ -12,101 +17,145 @@ from howsure.data.dataset import Dataset
 from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats, Ints
-from howsure.stats.bins import ValueMoments
-from howsure.stats.sums import Sums, ratio
+from howsure.stats.bins import ValueMoments, value_bin
+from howsure.stats.rates import event_rates
+from howsure.stats.sums import Additive, Moments, SumsByKey, ratio
 
 AXES: tuple[Axis, ...] = ("center", "spread")
-_CHOSEN = [2, 4, 6, 8]  # of an audit's cuts: a period has too few rows for them all
-CUTS = len(_CHOSEN)
-_FLAT = np.array([-0.5, -0.125, 0.125, 0.5])  # usual spreads from what the reference never varies
+_AUDIT_CUTS_KEPT = [2, 4, 6, 8]  # a period has too few rows for all the cuts of an audit
+CUTS = len(_AUDIT_CUTS_KEPT)
+BINS = CUTS + 1
+# Each cut starts a range of bins: everything below a low cut, or everything above a high one.
+IS_LOW_CUT = np.arange(CUTS) < CUTS // 2
+_BIN_IS_BELOW_CUT = np.arange(BINS)[:, None] <= np.arange(CUTS)
+BIN_IN_RANGE = (_BIN_IS_BELOW_CUT == IS_LOW_CUT).astype(np.float64)  # (bins, ranges)
+# Where the reference's value never varies, the cuts lie this many usual spreads from it.
+_OFFSETS_FROM_CONSTANT = np.array([-0.5, -0.125, 0.125, 0.5])
 
 
 @dataclass(frozen=True, eq=False)
-class Landmarks:
-    """Of one track. `pivots` has each event's usual probability.
+class _ModelMoments(Additive):
+    """Of one model's forecasts: the moments on each axis, and those of the log of the spread."""
 
-    For numbers, `models` gives each model a row of `usual_spread` and of `cuts`, which is (models,
-    axes, cuts). The last row is for the models that the reference lacks.
-    `step` is that to which the outcomes are recorded, or 0 where it is too fine to matter.
+    by_axis: SumsByKey[Axis, ValueMoments]
+    log_spread: Moments
+
+    @property
+    def usual_spread(self) -> float:
+        """The geometric mean, which one wild row cannot move."""
+        return float(np.exp(self.log_spread.mean[0])) if self.log_spread.weight[0] else 0.0
+
+    def cuts(self, axis: Axis) -> Floats:
+        moments = self.by_axis[axis]
+        cuts = moments.cuts()[0, _AUDIT_CUTS_KEPT]
+        if np.isfinite(cuts).all():
+            return cuts
+        constant = float(moments.values.mean[0])
+        return constant + _OFFSETS_FROM_CONSTANT * (self.usual_spread or abs(constant) or 1)
+
+
+@dataclass(frozen=True, eq=False)
+class ReferenceBins:
+    """Of one track. For probabilities, it has each event's mean probability in the reference.
+
+    For numbers, `model_index` gives each model a row of `usual_spread` and of `cuts`, which is
+    (models, axes, cuts). The last row is for the models that the reference lacks.
+    `rounding_step` is that to which outcomes are recorded, or 0 where it is too fine to matter.
     """
 
-    pivots: tuple[float, ...]
-    models: dict[Key, int] = field(default_factory=dict)
+    usual_probabilities: tuple[float, ...]
+    model_index: dict[Key, int] = field(default_factory=dict)
     usual_spread: Floats = field(default_factory=lambda: np.zeros(1))
     cuts: Floats = field(default_factory=lambda: np.zeros((1, len(AXES), CUTS)))
-    step: float = 0.0
+    rounding_step: float = 0.0
 
     @classmethod
-    def of_numbers(cls, summaries: Sums) -> Self:
-        # The geometric mean, which one wild row cannot move.
-        logs = (each["stated"] for each in summaries.values())
-        usual = [float(np.exp(each.mean[0]) if each.weight[0] else 0) for each in logs]
-        cuts = [
-            [_cuts(each[axis], spread) for axis in AXES]
-            for each, spread in zip(summaries.values(), usual, strict=True)
-        ]
-        models = {cast(Key, key): index for index, key in enumerate(summaries)}
-        unknown = np.zeros((len(AXES), CUTS))
-        return cls((), models, np.array([*usual, 0.0]), np.array([*cuts, unknown]))
+    def of_numbers(cls, by_model: dict[Key, _ModelMoments]) -> Self:
+        model_index = {model: index for index, model in enumerate(by_model)}
+        spreads = [moments.usual_spread for moments in by_model.values()]
+        cuts = [[moments.cuts(axis) for axis in AXES] for moments in by_model.values()]
+        no_cuts = np.zeros((len(AXES), CUTS))
+        return cls((), model_index, np.array([*spreads, 0.0]), np.array([*cuts, no_cuts]))
 
-    def rows_of(self, cases: Cases) -> Ints:
-        """Each row's place in the arrays, or one place for all."""
+    def model_of_rows(self, cases: Cases) -> Ints:
+        """Each row's model's index, or one index for all where no column names the model."""
         if not cases.schema.roles.model:
             return np.zeros(1, np.intp)
-        return cases.groups("model").among(self.models)
+        return cases.groups("model").among(self.model_index)
+
+    def bins_of_rows(self, cases: Cases) -> Iterator[Ints]:
+        """For each axis, each row's bin."""
+        values = cases.forecast.as_numbers.placing(cases.outcome)
+        model = self.model_of_rows(cases)
+        for index, axis in enumerate(AXES):
+            yield value_bin(values[axis], model, self.cuts[:, index])
 
 
-def _cuts(summary: ValueMoments, usual_spread: float) -> Floats:
-    cuts, value = summary.cuts()[0, _CHOSEN], float(summary.values.mean[0])
-    return cuts if np.isfinite(cuts).all() else value + _FLAT * (usual_spread or abs(value) or 1)
+def default_bins(schema: Schema) -> list[ReferenceBins]:
+    """For each track, with no reference to go by: no cuts, and a usual probability of a half."""
+    events = len(schema.spec.labels) + 1
+    return [ReferenceBins((0.5,) * events)] * len(schema.tracks)
 
 
-def no_landmarks(schema: Schema) -> list[Landmarks]:
-    return [Landmarks((0.5,) * (len(schema.spec.labels) + 1))] * len(schema.tracks)
-
-
-def find_landmarks(reference: Dataset) -> list[Landmarks]:
+def reference_bins(reference: Dataset) -> list[ReferenceBins]:
+    """Those of each track, from one pass over the reference."""
     schema = reference.schema
     if schema.can(Ability.PROBABILITIES):
-        totals = reference.total(_stated_totals)
-        means = (ratio(total[1:], total[0], 0.5) for total in totals.values())
-        return [Landmarks(tuple(map(_two_digits, mean))) for mean in means]
+        by_track = reference.total(_probability_sums)
+        return [ReferenceBins(sums.rounded_means()) for sums in by_track.values()]
     if schema.joint or not schema.can(Ability.NUMBER):
-        return no_landmarks(schema)
-    return [Landmarks.of_numbers(models) for models in reference.total(_moments).values()]
+        return default_bins(schema)
+    return [ReferenceBins.of_numbers(by_model) for by_model in reference.total(_moments).values()]
 
 
-def _two_digits(share: float) -> float:
-    return float(f"{share:.2g}") if share < 0.5 else 1 - float(f"{1 - share:.2g}")
+@dataclass(frozen=True, eq=False)
+class _ProbabilitySums(Additive):
+    """The rows' weight, and each event's weighted total of probability."""
+
+    weight: float
+    by_event: Floats
+
+    def rounded_means(self) -> tuple[float, ...]:
+        return tuple(map(_to_two_digits, ratio(self.by_event, self.weight, 0.5)))
 
 
-def _stated_totals(cases: Cases) -> Sums:
-    totals = Sums()
+def _to_two_digits(probability: float) -> float:
+    """With its distance from 0 or 1, whichever is nearer, rounded to two significant digits."""
+    if probability < 0.5:
+        return float(f"{probability:.2g}")
+    return 1 - float(f"{1 - probability:.2g}")
+
+
+def _probability_sums(cases: Cases) -> SumsByKey[int, _ProbabilitySums]:
+    """By track."""
+    by_track = SumsByKey[int, _ProbabilitySums]()
     for track, forecast in enumerate(cases.forecasts):
         present = forecast.present
         weights = np.ones(len(present)) if cases.weights is None else np.nan_to_num(cases.weights)
         weights = weights[present]
-        events = forecast[present].as_probabilities.events(np.zeros(len(weights)))
-        totals[track] = np.array([weights.sum(), *((weights * e.prob).sum() for e in events)])
-    return totals
+        any_outcome = np.zeros(len(weights))  # only what is stated is read
+        rates = event_rates(forecast[present].as_probabilities, any_outcome)
+        totals = np.array([(weights * rate.stated).sum() for _, rate in rates])
+        by_track[track] = _ProbabilitySums(weights.sum(), totals)
+    return by_track
 
 
-def _moments(cases: Cases) -> Sums:
-    """By track and model: those of each axis, then of the spread as it is stated."""
-    found = Sums()
+def _moments(cases: Cases) -> SumsByKey[int, SumsByKey[Key, _ModelMoments]]:
+    """By track and model, over the rows that can be scored."""
+    by_track = SumsByKey[int, SumsByKey[Key, _ModelMoments]]()
     for track, forecast in enumerate(cases.forecasts):
-        found[track] = Sums()
+        by_track[track] = SumsByKey()
         usable = cases.placed & forecast.present & ~np.isnan(cases.outcomes[track])
-        own = cases.tracks([track])[rows_where(usable)]
-        if not len(own):
+        scored = cases.tracks([track])[rows_where(usable)]
+        if not len(scored):
             continue
-        placing, spread = (
-            own.forecast.as_numbers.placing(own.outcome),
-            own.forecast.as_numbers.spread,
-        )
-        for key, rows in own.groups("model").rows().items():
-            alone = np.zeros(len(rows), np.intp)
-            axes = {axis: ValueMoments.of(alone, placing[axis][rows], 1) for axis in AXES}
-            stated = ValueMoments.of(alone, spread[rows], 1).logs
-            found[track][key] = Sums({**axes, "stated": stated})
-    return found
+        numbers = scored.forecast.as_numbers
+        values, spread = numbers.placing(scored.outcome), numbers.spread
+        for model, rows in scored.groups("model").rows().items():
+            one_stratum = np.zeros(len(rows), np.intp)
+            by_axis = SumsByKey[Axis, ValueMoments]()
+            for axis in AXES:
+                by_axis[axis] = ValueMoments.of(one_stratum, values[axis][rows], 1)
+            log_spread = ValueMoments.of(one_stratum, spread[rows], 1).logs
+            by_track[track][model] = _ModelMoments(by_axis, log_spread)
+    return by_track

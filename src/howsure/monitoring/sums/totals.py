@@ -1,335 +1,420 @@
-"""One pass over a log: each rate's totals for every model, output, group and period."""
+"""One pass over a log, which totals each rate for every model, output, group and period.
+
+A series is one model, output and group, and a cell is its rows in one period. A track is one set
+of forecast columns, for one output. `ReferenceBins` has, for a track, the cuts between low and high
+forecasts. A batch of rows is `Cases`, and its sums add to those of any other batch.
+"""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
-from howsure.auditing.results import ALL_OUTPUTS
 from howsure.common.limits import MAX_RESULTS
-from howsure.common.text import Key
 from howsure.data.cases import Cases, rows_where
 from howsure.data.dataset import Dataset
 from howsure.data.groups import Spans
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
-from howsure.maths.types import Floats, Ints
+from howsure.maths.types import Bools, Floats, Ints
 from howsure.monitoring.periods import Periods
-from howsure.monitoring.rates import MISSING, Measurement, WatchedRate, measure
-from howsure.monitoring.sums.cells import Cells, CellTotals
-from howsure.monitoring.sums.ranges import BINS, RANGES, binned, range_rates, ranged
-from howsure.monitoring.sums.reference_bins import Landmarks
+from howsure.monitoring.rates import WatchedRate
+from howsure.monitoring.sums.cells import CellTotals, PeriodCells
+from howsure.monitoring.sums.reference_bins import BIN_IN_RANGE, BINS, ReferenceBins
+from howsure.monitoring.sums.row_rates import (
+    MeasuredRate,
+    is_watched_in_ranges,
+    measure_rates,
+    range_rates,
+)
+from howsure.monitoring.sums.series import (
+    PeriodSeries,
+    RateTotals,
+    RowAndRateTotals,
+    SeriesName,
+    tracks_judged_together,
+)
 from howsure.stats.rounding import RoundingSums
-from howsure.stats.sums import Sums, ratio, sum_by
+from howsure.stats.sums import Additive, SumsByKey, sum_by
 from howsure.stats.units import Units
 
-_COUNTS = ("rows", "missing", "weight", "missing_weight", "missing_stated", "squares")
-_PER_TERM = ("stated", "strict", "inclusive", "noise")
-_MOST_POWER = 460  # of two: the square of a sum of such weights is still finite
-
-
-class SeriesName(NamedTuple):
-    model: str | None
-    output: str | None
-    group: tuple[str | None, ...] | None
+_LARGEST_EXPONENT = 460  # of two: the square of a sum of such weights is still finite
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
-    """The totals of one model, output and group, for each period in which it has rows.
+class LogTotals:
+    """Every series of a log, or of a reference, and what is known of the rows outside them."""
 
-    `rows` have an outcome and `missing` ones do not. `missing_stated` is the leading term's stated
-    total in the latter. `squares` sums each case's squared weight, and `noise` is the variance
-    that independent cases would give a total. The last five are (periods, terms), and `base` is the
-    weight of the rows that a term is about. The last term is the share of missing outcomes.
-    """
-
-    terms: tuple[WatchedRate, ...]
-    numbers: Ints
-    rows: Floats
-    missing: Floats
-    weight: Floats
-    missing_weight: Floats
-    missing_stated: Floats
-    squares: Floats
-    stated: Floats
-    strict: Floats
-    inclusive: Floats
-    noise: Floats
-    base: Floats
+    series: dict[SeriesName, PeriodSeries]
+    last_period_without_forecast: dict[SeriesName, int]
+    last_time: float
+    last_outcome_times: Floats  # of each track
+    furthest_into_period: float  # the longest that any row's time is after its period's start
+    skipped_rows: int
+    rows_after_as_of: int
+    skipped_share: float  # of the rows with an outcome
+    bins: Sequence[ReferenceBins]  # with the step to which these outcomes are rounded
 
     @classmethod
-    def of(cls, terms: tuple[WatchedRate, ...], numbers: Ints, totals: Floats) -> Self:
-        """From the counts, the squares of all cases, then each term's sums, with any own base."""
-        counts = totals.T[: len(_COUNTS)]
-        _, _, weight, lacking, _, _ = counts
-        sums = np.empty((len(_PER_TERM) + 1, len(totals), len(terms) + 1))
-        sums[-1], column = weight[:, None], len(_COUNTS) + 1
-        for index, term in enumerate(terms):
-            width = len(_PER_TERM) + term.scope.partial
-            sums[:width, :, index] = totals.T[column : column + width]
-            column += width
-        sums[:, :, -1] = 0 * weight, lacking, lacking, totals[:, len(_COUNTS)], weight + lacking
-        return cls((*terms, MISSING), numbers, *counts, *sums)
+    def empty(cls) -> "LogTotals":
+        return cls({}, {}, -np.inf, np.empty(0), 0.0, 0, 0, 0.0, ())
 
-    def __getitem__(self, periods: object) -> "Series":
-        arrays = list(vars(self).values())[1:]
-        return Series(self.terms, *(array[periods] for array in arrays))
-
-    def rate(self, totals: Floats) -> Floats:
-        return ratio(totals, self.base, np.nan)
-
-
-@dataclass(frozen=True, eq=False)
-class Totals:
-    """`reach` is the furthest that any row lies into its period; `last`, any row's latest time.
-
-    `idle` has the last period in which a series has a row with no forecast.
-    """
-
-    series: dict[SeriesName, Series]
-    idle: dict[SeriesName, int]
-    last: float
-    reach: float
-    skipped: int
-    later: int
-    lost: float  # the share of the rows with an outcome that was skipped
-    last_outcome: Floats  # each track's latest time with an outcome
-    marks: Sequence[Landmarks]
+    @property
+    def ungrouped(self) -> list[PeriodSeries]:
+        """The series of all rows, for each model and output."""
+        return [series for name, series in self.series.items() if name.group is None]
 
 
 def with_moderate_weights(dataset: Dataset) -> Dataset:
-    """With the weights centred on 1, so that their squares neither vanish nor overflow."""
-    if not dataset.schema.roles.weight or not (powers := dataset.total(_powers_of_two)):
-        return dataset
-    middle = max((min(powers) + max(powers)) // 2, max(powers) - _MOST_POWER)
-    return Dataset(dataset.schema, dataset.batches.map(partial(_rescaled, -middle)))
+    """With the weights centred on 1, so that their squares neither vanish nor overflow.
 
-
-def _powers_of_two(cases: Cases) -> list[int]:
-    assert cases.weights is not None
-    given = cases.weights[cases.weights > 0]
-    return [math.frexp(end)[1] for end in (given.min(), given.max())] if len(given) else []
-
-
-def _rescaled(power: int, cases: Cases) -> Cases:
-    assert cases.weights is not None
-    return replace(cases, weights=np.ldexp(cases.weights, power))
-
-
-def total_up(
-    dataset: Dataset, periods: Periods, marks: Sequence[Landmarks], as_of: float = np.inf
-) -> Totals:
-    """`marks` has each track's landmarks. Rows after `as_of` are left out.
-
-    The same pass shows to what step the outcomes are recorded. It is run again only where that is
-    not the step of the landmarks.
+    They are scaled by a power of two, which is exact.
     """
-    counter = _Counter(dataset.schema, periods, marks, as_of)
-    sums = dataset.total(counter.summarise)
-    summaries = (sums.get((track, "rounding")) for track in range(len(marks)))
-    steps = [summary.step() if summary else 0.0 for summary in summaries]
-    if steps != [landmarks.step for landmarks in marks]:
-        marks = [replace(old, step=step) for old, step in zip(marks, steps, strict=True)]
-        counter = replace(counter, marks=marks)
-        sums = dataset.total(counter.summarise)
-    return _as_totals(sums, counter)
+    if not dataset.schema.roles.weight:
+        return dataset
+    exponents = dataset.total(_extreme_exponents)
+    if not exponents:
+        return dataset
+    middle = (min(exponents) + max(exponents)) // 2
+    shift = max(middle, max(exponents) - _LARGEST_EXPONENT)
+    return Dataset(dataset.schema, dataset.batches.map(partial(_scale_weights, -shift)))
 
 
-def series_of(
-    dataset: Dataset, periods: Periods, marks: Sequence[Landmarks], as_of: float
-) -> dict[SeriesName, Series]:
-    """The series alone, by the landmarks as they are."""
-    counter = _Counter(dataset.schema, periods, marks, as_of)
-    return _as_totals(dataset.total(counter.summarise), counter).series
+def _extreme_exponents(cases: Cases) -> list[int]:
+    """The binary exponents of the least and the greatest positive weight."""
+    assert cases.weights is not None
+    positive = cases.weights[cases.weights > 0]
+    if not len(positive):
+        return []
+    return [math.frexp(positive.min())[1], math.frexp(positive.max())[1]]
 
 
-def _as_totals(found: Sums, counter: "_Counter") -> Totals:
-    schema, periods, marks = counter.schema, counter.periods, counter.marks
-    series: dict[SeriesName, Series] = {}
-    idle: dict[SeriesName, int] = {}
-    reach = 0.0
-    for lane, tracks in counter.lanes.items():
-        for key, (_, period) in found.get((lane, "idle"), {}).items():
-            own = series_name(lane, key, schema)
-            for name in (own, own._replace(group=None)):
-                idle[name] = int(max(period, idle.get(name, period)))
-        if lane in found:
-            for piece in found[lane].pieces:
-                reach = max(reach, float((piece.last - periods.starts(piece.numbers)).max()))
-            rates, ranges = tuple(found[lane, "rates"]), found.get((lane, "ranges"))
-            series |= _wholes(found[lane], ranges, lane, rates, marks[tracks[0]], schema)
-            series |= _groups(found[lane], lane, rates, schema)
-    last = float(max(found["last"])) if series else -np.inf
-    # A period with no forecast at all is an outage, which is judged by how long it lasts.
-    lost = found["timeless"] + sum(found["lost"].get(period, 0) for period in found["scored"])
-    lost /= max(lost + sum(found["scored"].values()), 1)
-    last_outcome = np.max(found["last outcome"], axis=0)
-    skipped, later = found["skipped"], found["later"]
-    return Totals(series, idle, last, reach, skipped, later, lost, last_outcome, marks)
+def _scale_weights(exponent: int, cases: Cases) -> Cases:
+    assert cases.weights is not None
+    return replace(cases, weights=np.ldexp(cases.weights, exponent))
 
 
-def lanes_of(schema: Schema) -> dict[SeriesName, list[int]]:
-    """The tracks that are judged together: each alone, or all outputs of a joint band."""
-    lanes: dict[SeriesName, list[int]] = {}
-    for index, track in enumerate(schema.tracks):
-        name = SeriesName(track.model, ALL_OUTPUTS if schema.joint else track.output, None)
-        lanes.setdefault(name, []).append(index)
-    return lanes
+def total_log(
+    dataset: Dataset, periods: Periods, bins: Sequence[ReferenceBins], as_of: float = np.inf
+) -> LogTotals:
+    """Total the rows up to the time `as_of`. `bins` has an entry for each track.
+
+    The same pass shows to what step the outcomes are rounded. It is run again only where that is
+    not the step that it assumed.
+    """
+    log_pass = _LogPass(dataset.schema, periods, bins, as_of)
+    sums = dataset.total(log_pass.summarise)
+    steps = [
+        sums.rounding[track].step() if track in sums.rounding else 0.0 for track in range(len(bins))
+    ]
+    if steps != [assumed.rounding_step for assumed in bins]:
+        bins = [replace(old, rounding_step=step) for old, step in zip(bins, steps, strict=True)]
+        log_pass = replace(log_pass, bins=bins)
+        sums = dataset.total(log_pass.summarise)
+    return log_pass.totals(sums)
+
+
+def total_series(
+    dataset: Dataset, periods: Periods, bins: Sequence[ReferenceBins], as_of: float
+) -> dict[SeriesName, PeriodSeries]:
+    """The series alone, taking the rounding step of `bins` as given."""
+    log_pass = _LogPass(dataset.schema, periods, bins, as_of)
+    return log_pass.totals(dataset.total(log_pass.summarise)).series
 
 
 @dataclass(frozen=True, eq=False)
-class _Counter:
+class _ForecastSums(Additive):
+    """Of the tracks that are judged together. Lists have an entry for each batch."""
+
+    rates: list[tuple[WatchedRate, ...]]  # the same in every batch
+    by_cell: CellTotals[RowAndRateTotals]
+    in_ranges: CellTotals[RateTotals] | None  # by model and period
+    furthest_into_period: list[float]
+
+
+@dataclass(frozen=True, eq=False)
+class _LogSums(Additive):
+    """Lists have an entry for each batch. The last three fields count rows that have an outcome."""
+
+    forecasts: SumsByKey[SeriesName, _ForecastSums]
+    periods_without_forecast: SumsByKey[SeriesName, Spans]  # the first and last, for each key
+    rounding: SumsByKey[int, RoundingSums]  # by track
+    last_time: list[float]
+    last_outcome_times: list[list[float]]
+    skipped_rows: int
+    rows_after_as_of: int
+    scored_by_period: Counter[int]
+    skipped_by_period: Counter[int]
+    without_time: int
+
+    @property
+    def skipped_share(self) -> float:
+        """That of the rows with an outcome.
+
+        A period with no scored row is not counted. It is an outage, which is judged by its length.
+        """
+        skipped = sum(self.skipped_by_period[period] for period in self.scored_by_period)
+        skipped += self.without_time
+        return skipped / max(skipped + self.scored_by_period.total(), 1)
+
+
+@dataclass(frozen=True, eq=False)
+class _LogPass:
+    """`summarise` sums a batch, and `totals` turns the sum over all batches into series."""
+
     schema: Schema
     periods: Periods
-    marks: Sequence[Landmarks]
+    bins: Sequence[ReferenceBins]
     as_of: float
 
     @cached_property
-    def lanes(self) -> dict[SeriesName, list[int]]:
-        return lanes_of(self.schema)
+    def track_sets(self) -> dict[SeriesName, list[int]]:
+        return tracks_judged_together(self.schema)
 
-    def summarise(self, cases: Cases) -> Sums:
+    def summarise(self, cases: Cases) -> _LogSums:
         times = self.periods.times(cases)
-        known, later = cases.placed, times > self.as_of
-        timed = np.isfinite(times) & ~later
-        numbers = np.zeros(len(cases), dtype=np.intp)
-        numbers[timed] = self.periods.number(times[timed])
-        used, sums = later.copy(), Sums(last=[times.max(where=timed, initial=-np.inf)])
-        for lane, tracks in self.lanes.items():
-            stated = np.any([cases.forecasts[i].present for i in tracks], axis=0)
-            usable = known & ~later & stated
+        too_late = times > self.as_of
+        in_time = np.isfinite(times) & ~too_late
+        period = np.zeros(len(cases), dtype=np.intp)
+        period[in_time] = self.periods.number(times[in_time])
+        has_other_roles = cases.placed & ~too_late
+
+        forecasts = SumsByKey[SeriesName, _ForecastSums]()
+        without_forecast = SumsByKey[SeriesName, Spans]()
+        rounding = SumsByKey[int, RoundingSums]()
+        used = np.zeros(len(cases), dtype=bool)
+        for name, tracks in self.track_sets.items():
+            has_forecast = np.any([cases.forecasts[track].present for track in tracks], axis=0)
+            usable = has_other_roles & has_forecast
             used |= usable
             if usable.any():
                 rows = rows_where(usable)
-                own, marks = cases.tracks(tracks)[rows], self.marks[tracks[0]]
-                sums |= _totals(lane, own, times[rows], numbers[rows], marks)
+                usable_cases, bins = cases.tracks(tracks)[rows], self.bins[tracks[0]]
+                forecasts[name] = self._forecast_sums(usable_cases, times[rows], period[rows], bins)
                 if self.schema.can(Ability.CLAIMS) and len(tracks) == 1:
-                    scored = rows_where(~np.isnan(own.outcome))
-                    outcome, spread = own.outcome[scored], own.forecast.as_numbers.spread[scored]
-                    sums[tracks[0], "rounding"] = RoundingSums.of(outcome, spread)
-            if (idle := timed & ~stated).any():
-                spans = cases.groups("model", "by")[idle].spans(numbers[idle].astype(np.float64))
-                named = bool(self.schema.roles.model)
-                sums[lane, "idle"] = Spans({k: s for k, s in spans.items() if k[:named] != (None,)})
-        sums["last outcome"] = [
-            [times.max(where=timed & ~np.isnan(y), initial=-np.inf) for y in cases.outcomes]
-        ]
-        labelled = ~np.isnan(cases.outcomes).all(axis=0) & ~later
+                    rounding[tracks[0]] = _rounding_sums(usable_cases)
+            if (lacks_forecast := in_time & ~has_forecast).any():
+                without_forecast[name] = _first_and_last_periods(cases, period, lacks_forecast)
+
+        def latest(among: Bools) -> float:
+            return float(times.max(where=in_time & among, initial=-np.inf))
+
+        has_outcome = ~np.isnan(cases.outcomes).all(axis=0) & ~too_late
         if cases.weights is not None:
-            labelled &= cases.weights != 0
-        for key, chosen in (("scored", labelled & used), ("lost", labelled & ~used)):
-            counts = np.unique_counts(numbers[chosen & timed])
-            sums[key] = Sums(zip(*(each.tolist() for each in counts), strict=True))
-        timeless = int((labelled & ~timed).sum())
-        return sums + Sums(skipped=int((~used).sum()), later=int(later.sum()), timeless=timeless)
+            has_outcome &= cases.weights != 0
+        return _LogSums(
+            forecasts,
+            without_forecast,
+            rounding,
+            last_time=[latest(in_time)],
+            last_outcome_times=[[latest(~np.isnan(outcome)) for outcome in cases.outcomes]],
+            skipped_rows=int((~used & ~too_late).sum()),
+            rows_after_as_of=int(too_late.sum()),
+            scored_by_period=_count(period[has_outcome & in_time & used]),
+            skipped_by_period=_count(period[has_outcome & in_time & ~used]),
+            without_time=int((has_outcome & ~in_time).sum()),
+        )
+
+    def _forecast_sums(
+        self, cases: Cases, times: Floats, period: Ints, bins: ReferenceBins
+    ) -> _ForecastSums:
+        """Of rows that all have a forecast, each with its time and its period's number."""
+        cells = PeriodCells.of(cases.groups("model", "by"), period)
+        present = np.array([forecast.present for forecast in cases.forecasts])
+        missing = ~(present & ~np.isnan(cases.outcomes)).any(axis=0)
+        # Rows with no outcome get one, and no weight, so that what they state can be totalled too.
+        filled = replace(cases, outcomes=tuple(np.where(missing, 0.0, y) for y in cases.outcomes))
+        weights = cases.weights
+        if missing.any():
+            weights = np.where(missing, 0.0, 1.0 if weights is None else weights)
+        units = Units.of(cells.size, cells.cell_of_row, weights, cases.case_ids)
+
+        rates, totals, for_ranges = _cell_totals(filled, units, missing, bins)
+        in_ranges = None
+        if for_ranges:
+            # For each model as a whole only: with many groups, ranges would be most of the work.
+            by_model = cells
+            if cases.schema.roles.by:
+                by_model = PeriodCells.of(cases.groups("model"), period)
+            in_ranges = by_model.totals(_range_totals(filled, weights, by_model, for_ranges, bins))
+        into_period = times - self.periods.starts(cells.periods)[cells.cell_of_row]
+        return _ForecastSums([rates], cells.totals(totals), in_ranges, [float(into_period.max())])
+
+    def totals(self, sums: _LogSums) -> LogTotals:
+        series: dict[SeriesName, PeriodSeries] = {}
+        furthest_into_period = 0.0
+        for name, tracks in self.track_sets.items():
+            if forecast_sums := sums.forecasts.get(name):
+                series |= _ungrouped_series(name, forecast_sums, self.bins[tracks[0]], self.schema)
+                series |= _group_series(name, forecast_sums, self.schema)
+                furthest_into_period = max(
+                    furthest_into_period, *forecast_sums.furthest_into_period
+                )
+
+        without_forecast: dict[SeriesName, int] = {}
+        for name, spans in sums.periods_without_forecast.items():
+            for key, (_, last) in spans.items():
+                group = name.with_key(key, self.schema)
+                for affected in (group, group.ungrouped):
+                    without_forecast[affected] = int(
+                        max(last, without_forecast.get(affected, last))
+                    )
+        return LogTotals(
+            series=series,
+            last_period_without_forecast=without_forecast,
+            last_time=max(sums.last_time) if series else -np.inf,
+            last_outcome_times=np.max(sums.last_outcome_times, axis=0),
+            furthest_into_period=furthest_into_period,
+            skipped_rows=sums.skipped_rows,
+            rows_after_as_of=sums.rows_after_as_of,
+            skipped_share=sums.skipped_share,
+            bins=self.bins,
+        )
 
 
-def _totals(lane: SeriesName, cases: Cases, times: Floats, numbers: Ints, marks: Landmarks) -> Sums:
-    """The rates that are watched, in order, and a row of sums for each model, group and period."""
-    cells = Cells.of(cases.groups("model", "by"), numbers)
-    has = np.array([each.present for each in cases.forecasts]) & ~np.isnan(cases.outcomes)
-    size, missing = len(cells.numbers), ~has.any(axis=0)
-    every = np.ones(len(cases)) if cases.weights is None else cases.weights
-    weights = np.where(missing, 0.0, every)
-    plain = cases.weights is None and not missing.any()
-    units = Units.of(size, cells.cell, None if plain else weights, cases.case_ids)
-    unknown = units.reweighted(np.where(missing, every, 0.0))
-    filled = replace(cases, outcomes=tuple(np.where(missing, 0.0, y) for y in cases.outcomes))
-    rows, missing_rows = (sum_by(cells.cell[chosen], None, size) for chosen in (~missing, missing))
-    weight = units.totals(None)
-    columns = [rows, missing_rows, weight, unknown.totals(None)]
-    rates: Counter[WatchedRate] = Counter()
-    in_ranges = []
-    for rate, term in measure(filled, marks):
-        if not rates:
-            everyone = units.reweighted(every) if missing.any() else units
-            columns += [unknown.stated_totals(term.rate.stated), units.squared_weights]
-            columns += [everyone.squared_weights]
-        rates[rate] += 1
-        if term.base is None:
-            columns += _sums(units, term, weight)
+def _count(periods: Ints) -> Counter[int]:
+    distinct, counts = np.unique_counts(periods)
+    return Counter(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
+
+
+def _rounding_sums(cases: Cases) -> RoundingSums:
+    scored = rows_where(~np.isnan(cases.outcome))
+    return RoundingSums.of(cases.outcome[scored], cases.forecast.as_numbers.spread[scored])
+
+
+def _first_and_last_periods(cases: Cases, period: Ints, rows: Bools) -> Spans:
+    """Those of these rows, for each model and group. Rows whose model is empty are left out."""
+    spans = cases.groups("model", "by")[rows].spans(period[rows].astype(np.float64))
+    if not cases.schema.roles.model:
+        return spans
+    return Spans({key: span for key, span in spans.items() if key[0] is not None})
+
+
+class _OneRateTotals(NamedTuple):
+    """One column of `RateTotals`. `weight` is that of the rows that the rate is about."""
+
+    stated: Floats
+    least: Floats
+    most: Floats
+    null_variance: Floats
+    weight: Floats
+
+
+def _total_rate(measured: MeasuredRate, units: Units, weight: Floats) -> _OneRateTotals:
+    """For each stratum of `units`. `weight` is their total weight, which many rates share."""
+    rate = measured.rate
+    observed = [units.totals(reading).ravel() for reading in rate.readings]
+    if isinstance(rate.stated, np.ndarray):
+        stated = units.totals(rate.stated).ravel()
+    else:
+        stated = weight * rate.stated
+    null_variance = units.null_variance(measured.null_sd)
+    return _OneRateTotals(stated, observed[0], observed[-1], null_variance, weight)
+
+
+def _cell_totals(
+    cases: Cases, scored: Units, missing: Bools, bins: ReferenceBins
+) -> tuple[tuple[WatchedRate, ...], RowAndRateTotals, list[MeasuredRate]]:
+    """The watched rates, their totals in each cell, and those that are also watched in ranges.
+
+    The strata of `scored` are the cells, and it gives no weight to the rows `missing` an outcome.
+    Rates are totalled as they are measured, so that few of them are in memory at once.
+    """
+    row_weights = np.ones(len(cases)) if cases.weights is None else cases.weights
+    unscored = scored.reweighted(np.where(missing, row_weights, 0.0))
+    all_rows = scored.reweighted(row_weights) if missing.any() else scored
+    weight = scored.totals(None).ravel()
+
+    rates: list[WatchedRate] = []
+    columns, for_ranges = [], []
+    for position, measured in enumerate(measure_rates(cases, bins)):
+        rates.append(measured.watched)
+        if position == 0:
+            missing_stated = unscored.stated_totals(measured.rate.stated).ravel()
+        if measured.included is None:
+            columns.append(_total_rate(measured, scored, weight))
         else:
-            part = units.reweighted(weights * term.base)
-            base = part.totals(None)
-            columns += [*_sums(part, term, base), base]
-        if marks.models and rate in ranged(list(rates)):
-            in_ranges.append(term)
+            included = scored.reweighted(scored.weighted(measured.included))
+            columns.append(_total_rate(measured, included, included.totals(None).ravel()))
+        if bins.model_index and is_watched_in_ranges(measured.watched, position):
+            for_ranges.append(measured)
 
-    last = np.full(size, -np.inf)
-    np.maximum.at(last, cells.cell, times)
-    found = Sums({(lane, "rates"): rates, lane: cells.totals(columns, last)})
-    if in_ranges:
-        # For each model as a whole only: with many groups, ranges would be most of the work.
-        wholes = Cells.of(cases.groups("model"), numbers) if cases.schema.roles.by else cells
-        found[lane, "ranges"] = _range_totals(filled, units.weights, wholes, in_ranges, marks)
-    return found
-
-
-def _sums(units: Units, term: Measurement, weight: Floats) -> list[Floats]:
-    """`weight` is the units' total, which many terms share."""
-    met, stated = [units.totals(observed) for observed in term.rate.readings], term.rate.stated
-    stated_total = units.totals(stated) if isinstance(stated, np.ndarray) else weight * stated
-    return [stated_total, met[0], met[-1], units.null_variance(term.null_sd)]
+    stated, least, most, null_variance, rate_weight = np.array(columns).transpose(1, 2, 0)
+    totals = RowAndRateTotals(
+        stated,
+        least,
+        most,
+        null_variance,
+        partial_weight=rate_weight[:, [rate.scope.partial for rate in rates]],
+        rows=sum_by(scored.stratum[~missing], None, scored.size),
+        weight=weight,
+        squared_weights=scored.squared_weights,
+        missing=sum_by(scored.stratum[missing], None, scored.size),
+        missing_weight=unscored.totals(None).ravel(),
+        missing_stated=missing_stated,
+        all_squared_weights=all_rows.squared_weights,
+    )
+    return tuple(rates), totals, for_ranges
 
 
 def _range_totals(
-    cases: Cases, weights: Floats | None, cells: Cells, terms: list[Measurement], marks: Landmarks
-) -> CellTotals:
-    size, columns = len(cells.numbers), []
-    for bins in binned(cases, marks):
-        units = Units.of(size * BINS, cells.cell * BINS + bins, weights, cases.case_ids)
-        base = units.totals(None)
-        for term in terms:
-            sums = np.array(
-                [each.reshape(size, BINS) for each in (*_sums(units, term, base), base)]
-            )
-            columns += list((sums @ RANGES).transpose(2, 0, 1).reshape(-1, size))
-    return cells.totals(columns)
+    cases: Cases,
+    weights: Floats | None,
+    cells: PeriodCells,
+    rates: list[MeasuredRate],
+    bins: ReferenceBins,
+) -> RateTotals:
+    """Each cell's totals within ranges of bins. Columns go by axis, then rate, then range."""
+    blocks = []
+    for bin_of_row in bins.bins_of_rows(cases):
+        cell_and_bin = cells.cell_of_row * BINS + bin_of_row
+        units = Units.of(cells.size * BINS, cell_and_bin, weights, cases.case_ids)
+        weight = units.totals(None).ravel()
+        for measured in rates:
+            by_bin = np.array(_total_rate(measured, units, weight)).reshape(-1, cells.size, BINS)
+            blocks.append(by_bin @ BIN_IN_RANGE)
+    stated, least, most, null_variance, range_weight = np.concatenate(blocks, axis=2)
+    return RateTotals(stated, least, most, null_variance, range_weight)
 
 
-def _wholes(
-    found: CellTotals,
-    ranges: CellTotals | None,
-    lane: SeriesName,
-    rates: tuple[WatchedRate, ...],
-    marks: Landmarks,
-    schema: Schema,
-) -> dict[SeriesName, Series]:
-    series, labels = {}, len(schema.keys("model"))
-    in_ranges = {key: sums for key, _, sums in ranges.by_key(labels)} if ranges else {}
-    for key, numbers, totals in found.by_key(labels):
-        terms = rates
-        if key in in_ranges and key in marks.models:
-            terms += tuple(range_rates(rates, marks.cuts[marks.models[key]], schema))
-            totals = np.hstack([totals, in_ranges[key]])
-        series[series_name(lane, key, schema)] = Series.of(terms, numbers, totals)
+def _ungrouped_series(
+    name: SeriesName, sums: _ForecastSums, bins: ReferenceBins, schema: Schema
+) -> dict[SeriesName, PeriodSeries]:
+    """Each model's series of all its rows. One that the reference has gets its ranges too."""
+    model_labels = len(schema.keys("model"))
+    range_totals = {}
+    if sums.in_ranges is not None:
+        merged = sums.in_ranges.merged(model_labels)
+        range_totals = {model: merged.sums[cells] for model, cells in merged.runs()}
+    series = {}
+    by_model = sums.by_cell.merged(model_labels)
+    for model, cells in by_model.runs():
+        rates, in_ranges = sums.rates[0], None
+        if model in range_totals and model in bins.model_index:
+            rates += tuple(range_rates(rates, bins.cuts[bins.model_index[model]], schema))
+            in_ranges = range_totals[model]
+        series[name.with_key(model, schema)] = PeriodSeries.of(
+            rates, by_model.periods[cells], by_model.sums[cells], in_ranges
+        )
     return series
 
 
-def _groups(
-    found: CellTotals, lane: SeriesName, rates: tuple[WatchedRate, ...], schema: Schema
-) -> dict[SeriesName, Series]:
+def _group_series(
+    name: SeriesName, sums: _ForecastSums, schema: Schema
+) -> dict[SeriesName, PeriodSeries]:
     if not schema.roles.by:
         return {}
-    groups = list(found.by_key())
-    if len(groups) > MAX_RESULTS:
+    by_group = sums.by_cell.merged()
+    runs = list(by_group.runs())
+    if len(runs) > MAX_RESULTS:
         raise InputError(
-            f"Groups × models comes to {len(groups):,}; the limit is {MAX_RESULTS:,}. Use coarser "
+            f"Groups × models comes to {len(runs):,}; the limit is {MAX_RESULTS:,}. Use coarser "
             "groups, or watch a part at a time with --where."
         )
-    return {
-        series_name(lane, key, schema): Series.of(rates, numbers, totals)
-        for key, numbers, totals in groups
-    }
-
-
-def series_name(lane: SeriesName, key: Key, schema: Schema) -> SeriesName:
-    """`key` has the model, if that is a column, and then any group."""
-    model, group = (key[0], key[1:]) if schema.roles.model else (lane.model, key)
-    return SeriesName(model, lane.output, group or None)
+    end_to_end = PeriodSeries.of(sums.rates[0], by_group.periods, by_group.sums)
+    return {name.with_key(key, schema): end_to_end[cells] for key, cells in runs}

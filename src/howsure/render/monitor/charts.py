@@ -9,9 +9,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from howsure.common.text import level_text
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.monitoring.periods import RowPeriods
-from howsure.monitoring.rates import Scope
+from howsure.monitoring.rates import RateKind, Scope
 from howsure.monitoring.results import ALARM, PROVISIONAL, STATUSES, Regime, Timeline, Watch
 from howsure.render.monitor import periods
 from howsure.render.plots import charts
@@ -61,7 +62,7 @@ def monitor_pictures(watch: Watch) -> list[Chart]:
     wanted = []
     for each in watch.results:
         if alarm and periods.name_of(each) == whose:
-            own = [d for d in each.details if d.terms[0].name == alarm.term]
+            own = [d for d in each.details if d.terms[0] == alarm.rate]
             wanted += [("alarms", _detail_name(detail)) for detail in own]
             wanted.append(("groups" if each.group else "timeline", periods.name_of(each)))
     panels = {(chart.name, panel.name): (chart, panel) for chart in found for panel in chart.panels}
@@ -109,8 +110,7 @@ def _timeline(watch: Watch, timeline: Timeline, width: float) -> Figure:
     rates.set_ylabel(_rate_label(timeline))
     rates.grid(axis="y")
     charts.as_percent(rates.yaxis)
-    term = timeline.terms[0]
-    part = term.name.removeprefix(f"{term.parent}, ") if term.parent else ""
+    part = timeline.terms[0].subset_name
     if name := ", ".join(filter(None, (periods.name_of(timeline), part))):
         charts.heading(rates, name)
 
@@ -160,12 +160,17 @@ def _pooled_steps(axes: Axes, watch: Watch, timeline: Timeline, at: Placer, sett
 
 
 def _rate_label(timeline: Timeline) -> str:
-    name = periods.rate_name(timeline)
-    labels = {"coverage": name, "happened": "the event happened", "right": "top class right"}
-    labels |= {"missing": "outcomes missing", "far misses": name}
-    if timeline.terms[0].scope is Scope.TAIL:
-        return f"outcomes {name.replace(' ', ' the ')} quantile"
-    return labels.get(name, f"outcomes {name} the quantile")
+    rate = timeline.terms[0]
+    labels = {
+        RateKind.COVERAGE: "coverage",
+        RateKind.EVENT: "the event happened",
+        RateKind.TOP_CLASS: "top class right",
+        RateKind.MISSING: "outcomes missing",
+        RateKind.FAR_MISSES: "far misses",
+        RateKind.TAIL_ABOVE: f"outcomes above the {level_text(rate.level)} quantile",
+        RateKind.TAIL_BELOW: f"outcomes below the {level_text(rate.level)} quantile",
+    }
+    return labels.get(rate.kind, f"outcomes {periods.rate_name(timeline)} the quantile")
 
 
 def _regime(watch: Watch, regime: Regime, width: float) -> Figure:

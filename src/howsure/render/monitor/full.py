@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from howsure.common.text import Moment, capital, counted, few_digits, moment_text
 from howsure.monitoring.periods import RowPeriods
-from howsure.monitoring.rates import Scope
+from howsure.monitoring.rates import RateKind, Scope
 from howsure.monitoring.results import PROVISIONAL, STATUSES, Alarm, Regime, Timeline, Watch
 from howsure.render.blocks import (
     Answer,
@@ -45,6 +45,13 @@ _METHOD = {
     "groups that were not named.",
 }
 _WITHIN = {Scope.RANGE: " in part of the range", Scope.CONFIDENT: " where it is surest"}
+_MENDED_BY_ADAPTING = (
+    RateKind.COVERAGE,
+    RateKind.ABOVE,
+    RateKind.BELOW,
+    RateKind.FAR_ABOVE,
+    RateKind.FAR_BELOW,
+)
 _CHANGED = "Look for what changed then, in the inputs or the outcomes."
 _CLEANED = " If such rows were taken out of the reference, put them back."
 _ADVICE = {
@@ -141,7 +148,7 @@ def _advice(watch: Watch) -> str:
         cleaned = watch.alarm.scope is Scope.MISSING and not watch.alarm.stated
         return _ADVICE[watch.alarm.scope] + _CLEANED * cleaned
     told = f"{_CHANGED} Refit on recent rows"
-    adapts = watch.alarm.term in ("coverage", "above", "below", "far above", "far below")
+    adapts = watch.alarm.rate.kind in _MENDED_BY_ADAPTING
     adapts &= watch.schema.repairable
     return told + (", or let the intervals follow with `apply --adapt`." if adapts else ".")
 

@@ -9,6 +9,7 @@ from howsure.auditing.results import ALL_OUTPUTS
 from howsure.common.text import moment_text
 from howsure.maths.types import Floats, Ints
 from howsure.monitoring import results
+from howsure.monitoring.rates import RateKind
 from howsure.monitoring.results import STATUSES, Alarm, Regime, Timeline, Watch
 from howsure.render.phrases import group_name
 from howsure.stats.sums import ratio
@@ -55,8 +56,9 @@ def _latest_pressure(timeline: Timeline) -> float:
 
 
 def rate_name(timeline: Timeline) -> str:
-    name = timeline.terms[0].parent or timeline.terms[0].name
-    return {"event": "happened", "top class": "right", "median": "below"}.get(name, name)
+    rate = timeline.terms[0].parent or timeline.terms[0]
+    names = {RateKind.EVENT: "happened", RateKind.TOP_CLASS: "right", RateKind.MEDIAN: "below"}
+    return names.get(rate.kind, rate.name)
 
 
 def stretches(watch: Watch, numbers: Ints) -> list[Stretch]:

@@ -1,0 +1,129 @@
+"""The notes of a report: on the log, on the reference, and on guessed roles."""
+
+from collections.abc import Sequence
+
+from howsure.auditing.results import Result
+from howsure.common.text import (
+    Key,
+    Moment,
+    counted,
+    key_names,
+    listed,
+    moment_text,
+    percent,
+    quoted,
+)
+from howsure.data.schema import Schema
+from howsure.roles import flag
+
+REFERENCE_CANNOT_BE_SCORED = (
+    "The reference lacks the forecast or the outcome, so no alarm can be raised."
+)
+
+
+def never_forecast(model: str | None, output: str | None) -> str:
+    names = ", ".join(filter(None, (model, output)))
+    whose = f" of {names}" if names else ""
+    return f"No row{whose} has a forecast. Check that the model runs."
+
+
+def too_many_skipped(share: float) -> str:
+    return (
+        f"{percent(share)} of the rows with an outcome were skipped, which is enough to "
+        "hide a fault. Fill in their empty cells, or leave them out with --where."
+    )
+
+
+def without_outcome(rows: int) -> str:
+    return f"Skipped {counted(rows, 'row')} of settled periods with no outcome."
+
+
+def skipped(rows: int) -> str:
+    return f"Skipped {counted(rows, 'row')} with no forecast, time or other needed value."
+
+
+def unscored_in_reference(rows: int) -> str:
+    return f"In the reference, {counted(rows, 'row')} could not be scored."
+
+
+def after_as_of(rows: int, as_of: Moment) -> str:
+    return f"Left out {counted(rows, 'row')} after {moment_text(as_of)}."
+
+
+def borrowed_baselines(groups: list[Key]) -> str:
+    return (
+        f"The reference has too little of {key_names(groups)}. Such a group is taken "
+        "to wander like the most restless one there, and can raise an alarm but not pass."
+    )
+
+
+def ties(share: float, rounding_steps: Sequence[float]) -> str:
+    if not rounding_steps:
+        return (
+            f"{percent(share)} of outcomes lie exactly on a stated bound. They count as inside or "
+            "outside, whichever is nearer the stated rate, so they raise no alarm."
+        )
+    steps = listed([f"{step:g}" for step in rounding_steps])
+    return (
+        f"Outcomes are recorded in steps of {steps}, so "
+        f"{percent(share)} of them could lie on either side of a stated bound. They count on "
+        "the side that is nearer the stated rate, so they raise no alarm."
+    )
+
+
+def regime_too_sparse(name: str) -> str:
+    return (
+        f"The distributional leg of {name!r} needs two values in a period and in "
+        "the reference. Lengthen --every."
+    )
+
+
+def of_trailing_window(points: int) -> str:
+    return f"That is of the last {points:,} points."
+
+
+def reference_too_short(periods: int, ample: int) -> str:
+    return (
+        f"The reference is too short, at {counted(periods, 'period')} with outcomes. "
+        f"Give it {ample} or more."
+    )
+
+
+def reference_short(periods: int, ample: int) -> str:
+    return (
+        f"The reference is short, at {periods} periods with outcomes, so an alarm is slower to "
+        f"come. Give it {ample} or more."
+    )
+
+
+def reference_miscalibrated(result: Result, finding: str, only_in_a_range: bool) -> str:
+    verb = "is" if result.verdict == "fail" else "may be"
+    remedy = "Refit the model first." if only_in_a_range else "Repair it with `howsure fit`."
+    return (
+        f"The reference {verb} itself miscalibrated{_whose(result)}. "
+        f"{finding} Alarms are measured from what the forecast states, so the same "
+        f"fault in the log can raise one. {remedy}"
+    )
+
+
+def reference_unsteady(result: Result, finding: str) -> str:
+    return (
+        f"The reference is not steady{_whose(result)}. {finding} Such swings are taken as "
+        "healthy, so an alarm is slower to come. If they were a fault, choose a time when all "
+        "was well, with --reference-where."
+    )
+
+
+def _whose(result: Result) -> str:
+    names = ", ".join(filter(None, (result.model, result.output)))
+    return f" ({names})" if names else ""
+
+
+def guesses_dropped(schema: Schema, roles: Sequence[str], holds_versions: bool) -> str:
+    columns = quoted(schema.roles.names(role)[0] for role in roles)
+    flags = listed([flag(role) for role in roles])
+    if holds_versions:
+        reason = "Its values follow one another, as a model's versions do"
+    else:
+        reason = "That would have hidden this alarm"
+    return f"Did not take {columns} as {flags}. {reason}. To insist, name it."

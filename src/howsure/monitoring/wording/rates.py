@@ -1,0 +1,74 @@
+"""A watched rate in words, and the message of an alarm."""
+
+import math
+
+from howsure.common.text import capital, level_text, percent, rates
+from howsure.monitoring.rates import RateKind, Scope, WatchedRate
+
+LAPSED = "It lapsed when the rows stopped."
+
+
+def subject(rate: WatchedRate) -> str:
+    """The start of a sentence that ends "... 80% of the time"."""
+    phrase = _phrase(rate)
+    if not rate.condition:
+        return phrase
+    return f"Where {rate.condition}, {phrase[0].lower()}{phrase[1:]}"
+
+
+def _phrase(rate: WatchedRate) -> str:
+    match rate.kind:
+        case RateKind.COVERAGE if rate.joint:
+            return f"The {level_text(rate.level)} band held every output"
+        case RateKind.COVERAGE:
+            return f"The {level_text(rate.level)} interval held the outcome"
+        case RateKind.ABOVE | RateKind.FAR_ABOVE | RateKind.TAIL_ABOVE:
+            return f"The outcome fell above {_bound(rate)}"
+        case RateKind.BELOW | RateKind.FAR_BELOW | RateKind.TAIL_BELOW | RateKind.MEDIAN:
+            return f"The outcome fell below {_bound(rate)}"
+        case RateKind.FAR_MISSES:
+            return f"The outcome lay {rate.how_far}"
+        case RateKind.EVENT:
+            return f"{capital(str(rate.event))} happened"
+        case RateKind.TOP_CLASS:
+            assert rate.event is not None
+            return f"Its {rate.event.noun} was right"
+        case RateKind.CALLS:
+            return (
+                f"Taking a forecast over {percent(rate.level)} as a call for {rate.event} and any "
+                "other as a call against, its calls were right"
+            )
+        case RateKind.MISSING:
+            return "The outcome was missing"
+
+
+def _bound(rate: WatchedRate) -> str:
+    if rate.unstated:
+        return "the interval"
+    return "its median" if rate.level == 0.5 else f"its {level_text(rate.level)} quantile"
+
+
+def against_stated(rate: WatchedRate, observed: float, stated: float, from_log_start: bool) -> str:
+    """`from_log_start` is whether the usual share of missing outcomes is the log's first."""
+    if rate.scope is Scope.MISSING:
+        source = "at the start of the log" if from_log_start else "in the reference"
+    elif rate.unstated:
+        source = "expected from the reference"
+    elif rate.scope is Scope.FAR:
+        source = "expected"
+    else:
+        source = "stated"
+    observed_text, stated_text = rates(observed, math.inf, stated)
+    return f"{subject(rate)} {observed_text}, against {stated_text} {source}."
+
+
+def share_of_rows(share: float) -> str:
+    return f"That is {percent(share)} of the rows."
+
+
+def shared_by_reference(rate_in_reference: float) -> str:
+    return f"The reference shares this fault, at {percent(rate_in_reference)}."
+
+
+def leaves_out(missing_share: float) -> str:
+    return f"That leaves out the {percent(missing_share)} of rows with no outcome."
