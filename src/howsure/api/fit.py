@@ -46,8 +46,8 @@ def fit(
     refuse_unread(roles, "fit")
     table, schema = open_forecasts(data, roles)
     dataset = Dataset.read(table, schema.read_by("fit"))
-    learnt = fit_dataset(dataset, method, floor, ceiling, cross_fit)
-    give_notices(learnt.warnings)
-    repair = Repair(learnt.fitted, learnt, schema.roles.where)
+    result = fit_dataset(dataset, method, floor, ceiling, cross_fit)
+    give_notices(result.warnings)
+    repair = Repair(result.fitted, result, schema.roles.where)
     repair._keywords = not table.paths
     return repair._made_from(*table.files)

@@ -38,7 +38,7 @@ from howsure.roles import ROLES
 from howsure.validation.arrays import generator, whole_number
 
 if TYPE_CHECKING:
-    from howsure.repairs.fitting.run import Fit
+    from howsure.repairs.fitting.result import Fit
 
 
 class Repair(Shown):

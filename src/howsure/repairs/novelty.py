@@ -1,4 +1,9 @@
-"""A p-value for each row, of its features being like those of the fitted rows."""
+"""A conformal p-value for each new row, of its features being like those of the fitted rows.
+
+A `Novelty` model scores how unusual a row's features are. It is fitted on half of the rows, and the
+other half's scores calibrate it. A `Thresholds` table holds those sorted scores: all n of them, or
+for large n those at `kept_ranks(n)`.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,67 +17,86 @@ from howsure.data.schema import Feature
 from howsure.maths.conformal import Thresholds, kept_ranks
 from howsure.maths.novelty.model import Novelty
 from howsure.maths.types import Bools, Floats
-from howsure.repairs import split
 from howsure.repairs.conformal.bands import fit_thresholds
 from howsure.repairs.methods.boosted import date_parts
-from howsure.repairs.split import Training, evenly
+from howsure.repairs.split import Training, evenly, ordered
 
-_MOST_ROWS, _MOST_VALUES = 40_000, 8_000_000
+_MOST_ROWS, _MOST_VALUES = 40_000, 8_000_000  # more would cost time, and refine little
+# For each sort of feature, whether each column that it gives holds labels.
+_IS_LABEL = {"number": [False], "duration": [False], "label": [True], "time": [True, False]}
 
 
 @dataclass(frozen=True, eq=False)
 class NoveltyTest:
-    """Half of the fitted rows taught `novelty` its score, and `scores` are the other half's."""
+    """The model, and the `scores` of the calibration rows."""
 
     novelty: Novelty
     scores: Thresholds
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        # The halves are to be alike, so time does not part them.
-        cases = replace(cases, schema=cases.schema.without("time"))
-        usable = np.any([each.present for each in cases.forecasts], axis=0) & cases.placed
-        cases = cases[rows_where(usable)].each_case_once()
-        place = split.ordered(Training(None, cases, False, cases.case_ids is not None)).place
-        assert place is not None
-        kept = evenly(place, min(_MOST_ROWS, _MOST_VALUES // len(cases.schema.features)))
-        order = np.arange(len(cases))[kept][np.argsort(place[kept], kind="stable")]
-        first = place[order] <= max(0.5, place[order[0]])
-        train, test = cases[order[first]], cases[order[~first]]
-        novelty = Novelty.fit(_described(train), categories(cases.schema.features), train.weights)
-        return cls(novelty, fit_thresholds(test, novelty.scores(_described(test))))
+        train, calibration = _random_halves(cases)
+        is_label = label_columns(cases.schema.features)
+        novelty = Novelty.fit(_scored_columns(train), is_label, train.weights)
+        scores = novelty.scores(_scored_columns(calibration))
+        return cls(novelty, fit_thresholds(calibration, scores))
 
     def p_values(self, cases: Cases) -> Floats:
-        """(1 + the familiar rows that are at least as strange) / (1 + all of them)."""
-        ranks = np.append(0, kept_ranks(self.scores.n))
-        below = ranks[self.scores.scores.searchsorted(self.novelty.scores(_described(cases)))]
-        return np.asarray((1 + self.scores.n - below) / (1 + self.scores.n))
+        """(1 + the calibration rows that score at least as high) / (1 + all of them)."""
+        n, scores = self.scores.n, self.novelty.scores(_scored_columns(cases))
+        ranks = np.append(0, kept_ranks(n))
+        lower_count = ranks[self.scores.scores.searchsorted(scores)]
+        return np.asarray((1 + n - lower_count) / (1 + n))
 
-    def strange_features(self, cases: Cases, p_value: float) -> Counter[str]:
-        """For each feature, the rows where it is the strangest, or alone reaches this p-value."""
-        scores = self.novelty.feature_scores(_described(cases))
-        strange = scores >= np.minimum(
-            scores.max(axis=0), np.quantile(self.scores.scores, 1 - p_value)
-        )
-        features = [feature for feature in cases.schema.features if feature.role == "features"]
-        # A date is scored as two columns.
-        names = [feature.column for feature in features for _ in categories([feature])]
+    def unusual_features(self, cases: Cases, p_value: float) -> Counter[str]:
+        """For each feature, in how many rows it scores highest, or alone reaches this p-value."""
+        scores = self.novelty.feature_scores(_scored_columns(cases))  # (columns, rows)
+        critical_score = np.quantile(self.scores.scores, 1 - p_value)
+        unusual = scores >= np.minimum(scores.max(axis=0), critical_score)
+        features = _user_features(cases.schema.features)
+        names = [feature.column for feature in features for _ in _IS_LABEL[feature.sort]]
         counts: Counter[str] = Counter()
-        for name, count in zip(names, strange.sum(axis=1).tolist(), strict=True):
-            counts |= {name: count}
+        for name, count in zip(names, unusual.sum(axis=1).tolist(), strict=True):
+            counts |= {name: count}  # a date has two columns, and takes the larger count
         return counts
 
 
-def categories(features: Sequence[Feature]) -> Bools:
-    """Which of the columns that a score reads hold labels."""
-    sorts = {"number": [False], "duration": [False], "label": [True], "time": [True, False]}
-    return np.array([each for f in features if f.role == "features" for each in sorts[f.sort]])
+def _random_halves(cases: Cases) -> tuple[Cases, Cases]:
+    """Two halves of a sample of the usable rows. Clusters and cases stay whole."""
+    # The halves are to be exchangeable, so they are not split by time.
+    cases = replace(cases, schema=cases.schema.without("time"))
+    has_forecast = np.any([forecast.present for forecast in cases.forecasts], axis=0)
+    cases = cases[rows_where(has_forecast & cases.placed)].each_case_once()
+    training = Training(None, cases, complete=False, has_replicates=cases.case_ids is not None)
+    shuffle_rank = ordered(training).ranks
+    sample = evenly(shuffle_rank, min(_MOST_ROWS, _MOST_VALUES // len(cases.schema.features)))
+    rows = np.arange(len(cases))[sample][np.argsort(shuffle_rank[sample], kind="stable")]
+    in_first_half = shuffle_rank[rows] <= max(0.5, shuffle_rank[rows[0]])
+    return cases[rows[in_first_half]], cases[rows[~in_first_half]]
 
 
-def _described(cases: Cases) -> Floats:
-    """Every new row is later than the fitted ones, so a date counts by its weekday and its hour."""
+def label_columns(features: Sequence[Feature]) -> Bools:
+    """Which of the scored columns hold labels."""
+    is_label: list[bool] = []
+    for feature in _user_features(features):
+        is_label += _IS_LABEL[feature.sort]
+    return np.array(is_label)
+
+
+def _user_features(features: Sequence[Feature]) -> list[Feature]:
+    """Those given as features, without the groups that boosting also reads."""
+    return [feature for feature in features if feature.role == "features"]
+
+
+def _scored_columns(cases: Cases) -> Floats:
+    """(rows, columns). Every new row is later, so a date counts only by weekday and time of day."""
     columns: list[Floats] = []
     for feature, values in zip(cases.schema.features, cases.features.T, strict=True):
-        if feature.role == "features":
-            columns += date_parts(values)[2:] if feature.sort == "time" else [values]
+        if feature.role != "features":
+            continue
+        if feature.sort == "time":
+            *_, weekday, time_of_day = date_parts(values)
+            columns += [weekday, time_of_day]
+        else:
+            columns.append(values)
     return np.array(columns).T

@@ -1,7 +1,10 @@
-"""Each forecaster's cases, put in one order whose end is held out.
+"""Each forecaster's usable rows, put in one order whose end is held out.
 
-The order is that of time, or else a shuffle of whole clusters, cases or rows. It comes from the
-rows' values alone, so it is the same whatever their order, their units or their labels.
+The order is that of time, or else a shuffle of whole *units*: clusters, cases or rows. A *case* is
+one thing that was forecast; it has several rows where there are replicates. A row's *split rank*
+is its unit's mid-rank in that order, as a share from 0 to 1, so any cut in it keeps units whole.
+The order comes from the rows' values alone: it is the same however they are sorted or labelled.
+A forecaster has one or several *outputs*, and a *track* is one output of one forecaster.
 """
 
 from collections.abc import Iterator
@@ -16,38 +19,39 @@ from howsure.maths.empirical import fractional_ranks, fractional_ranks_of_codes
 from howsure.maths.regression.smooth_errors import MANY_OUTPUTS
 from howsure.maths.types import Bools, Floats, Ints, Rows
 
-_FEWEST_UNITS = 3
 # Rows that share a cluster or a moment can count as one, and fewer set no reliable threshold.
 FEWEST_TO_PROMISE = 30
-_TELLING_FEATURES = 30  # rows that agree on so many are taken as interchangeable
-# With this many rows, half of them fit a step well, and the thresholds gain from the rest.
+_FEWEST_UNITS = 3  # fewer clusters or times cannot be split, so the rows are shuffled instead
+# With this many rows, half of them fit a method well, and the thresholds gain from the rest.
 _HALVED_FROM_ROWS = 6_000
+# Rows that agree on so many features, and columns of an array, are taken as interchangeable.
+_SORTED_FEATURES, _SORTED_COLUMNS = 30, 8
+_GOLDEN_RATIO = 0.6180339887498949  # its multiples fall in with no weekly or daily cycle
 
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """One forecaster's cases. Each row is `complete`, or else may lack some of the outputs.
-
-    `copied` says whether any case has several rows. Once the rows have been put in order, `place`
-    is the share of them that come before each row's unit of evidence.
-    """
+    """One forecaster's rows. They have a `split_rank` once they have been `ordered`."""
 
     model: str | None
     cases: Cases
-    complete: bool
-    copied: bool
-    place: Floats | None = None
+    complete: bool  # whether every row has every output
+    has_replicates: bool  # whether any case has several rows
+    split_rank: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.cases)
 
     def __getitem__(self, rows: Rows) -> "Training":
-        place = None if self.place is None else self.place[rows]
-        return Training(self.model, self.cases[rows], self.complete, self.copied, place)
+        split_rank = None if self.split_rank is None else self.split_rank[rows]
+        return Training(
+            self.model, self.cases[rows], self.complete, self.has_replicates, split_rank
+        )
 
     @property
-    def case(self) -> Ints | None:
-        return self.cases.case_ids if self.copied else None
+    def case_ids(self) -> Ints | None:
+        """Equal for the rows of one case. None where each case has one row."""
+        return self.cases.case_ids if self.has_replicates else None
 
     @property
     def independent(self) -> bool:
@@ -55,51 +59,67 @@ class Training:
         return not self.cases.schema.keys("time", "cluster", "weight")
 
     @property
+    def ranks(self) -> Floats:
+        """The split ranks, of rows that have been ordered."""
+        assert self.split_rank is not None
+        return self.split_rank
+
+    @property
     def held_out(self) -> Bools:
         """The last third, or half with many rows or outputs; whole units, and at least one."""
-        assert self.place is not None
         many = len(self) >= _HALVED_FROM_ROWS or len(self.cases.outcomes) >= MANY_OUTPUTS
-        return self.place >= min(1 / 2 if many else 2 / 3, self.place.max())
+        return self.ranks >= min(1 / 2 if many else 2 / 3, self.ranks.max())
 
-    def alone(self) -> "Training":
-        """With each row's place among these rows only."""
-        return self if self.place is None else replace(self, place=fractional_ranks(self.place))
+    def reranked(self) -> "Training":
+        """With split ranks among these rows only, in the same order."""
+        if self.split_rank is None:
+            return self
+        return replace(self, split_rank=fractional_ranks(self.split_rank))
 
     def usable(self, output: int) -> Bools | slice:
+        """The rows that have this output's forecast and its outcome."""
         return slice(None) if self.complete else _usable(self.cases, output)
 
     @cached_property
     def outputs(self) -> tuple[Cases, ...]:
-        """For each output, the rows that have its forecast and its outcome."""
-        return tuple(self.output(i, self.usable(i)) for i in range(len(self.cases.outcomes)))
+        """Each output's usable rows."""
+        count = len(self.cases.outcomes)
+        return tuple(self.output(output, self.usable(output)) for output in range(count))
 
     def output(self, output: int, rows: Rows) -> Cases:
-        own = self.cases.tracks([output])[rows]
-        if own.schema.case_keys and not self.copied:
-            return replace(own, schema=replace(own.schema, case_keys=()))
-        return own.each_case_once()
+        """These rows of one output. The replicates of a case share its weight."""
+        cases = self.cases.tracks([output])[rows]
+        if cases.schema.case_keys and not self.has_replicates:
+            return replace(cases, schema=replace(cases.schema, case_keys=()))
+        return cases.each_case_once()
 
 
 def trainings(cases: Cases) -> Iterator[Training]:
-    """Each forecaster's rows that have a forecast, an outcome and a place among the evidence."""
-    schema, found = cases.schema, False
+    """Each forecaster's rows with a forecast, an outcome, and any time, cluster and weight.
+
+    A forecaster that lacks an output altogether is refused, or left out if models are in a column.
+    """
+    schema, any_trained = cases.schema, False
     if schema.roles.by:
         refuse_too_many(schema, "by", len(cases.groups("by").keys))
-    for model, rows in _forecasters(cases).items():
-        own = cases.tracks(schema.tracks_of(model))[rows]
-        usable = np.array([_usable(own, index) for index in range(len(own.outcomes))]) & own.placed
-        if not usable.any(axis=1).all():
+    for model, rows in _rows_by_forecaster(cases).items():
+        model_cases = cases.tracks(schema.tracks_of(model))[rows]
+        outputs = range(len(model_cases.outcomes))
+        usable = np.array([_usable(model_cases, output) for output in outputs]) & model_cases.placed
+        output_has_rows = usable.any(axis=1)
+        if not output_has_rows.all():
             if schema.roles.model:
                 continue
-            lacking = own.schema.tracks[int(usable.any(axis=1).argmin())].outcome
-            raise no_usable_rows(
-                schema.with_roles(outcome=lacking) if usable.any() else schema, model
-            )
+            if output_has_rows.any():
+                lacking = model_cases.schema.tracks[int(output_has_rows.argmin())]
+                schema = schema.with_roles(outcome=lacking.outcome)
+            raise no_usable_rows(schema, model)
         kept = np.asarray(usable.any(axis=0))
-        own, found = own[rows_where(kept)], True
-        copied = own.case_ids is not None and bool(np.bincount(own.case_ids).max() > 1)
-        yield Training(model, own, bool((usable == kept).all()), copied)
-    if not found:
+        kept_cases, any_trained = model_cases[rows_where(kept)], True
+        case_ids = kept_cases.case_ids
+        has_replicates = case_ids is not None and bool(np.bincount(case_ids).max() > 1)
+        yield Training(model, kept_cases, bool((usable == kept).all()), has_replicates)
+    if not any_trained:
         raise no_usable_rows(schema)
 
 
@@ -107,117 +127,144 @@ def _usable(cases: Cases, output: int) -> Bools:
     return np.asarray(cases.forecasts[output].present & ~np.isnan(cases.outcomes[output]))
 
 
-def _forecasters(cases: Cases) -> dict[str | None, Ints | slice]:
+def _rows_by_forecaster(cases: Cases) -> dict[str | None, Ints | slice]:
+    """Forecasters side by side each have all the rows."""
     if not cases.schema.roles.model:
         return dict.fromkeys((track.model for track in cases.schema.tracks), slice(None))
-    found = cases.groups("model").rows()
-    found.pop((None,), None)
-    refuse_too_many(cases.schema, "model", len(found))
-    return {model: rows for (model,), rows in found.items()}
+    by_key = cases.groups("model").rows()
+    by_key.pop((None,), None)
+    refuse_too_many(cases.schema, "model", len(by_key))
+    return {model: rows for (model,), rows in by_key.items()}
 
 
 def ordered(training: Training) -> Training:
-    """The training with each row's `place`."""
+    """The training with each row's split rank: by time, or else by a seeded shuffle of units."""
     if follows_time(training):
-        return replace(training, place=fractional_ranks(_times(training)))
-    order = _by_value(training)
-    position = np.empty(len(training), dtype=np.intp)
-    position[order] = np.arange(len(training))
-    unit = position
-    for ids in (training.cases.cluster_ids, training.case):
-        if ids is not None:
-            _, first, own = np.unique(ids[order], return_index=True, return_inverse=True)
-            if len(first) >= _FEWEST_UNITS or ids is training.case:
-                unit = np.argsort(np.argsort(first))[own][position]
-                break
+        return replace(training, split_rank=fractional_ranks(_split_times(training)))
+    unit = _unit_numbers(training)
     shuffled = np.random.default_rng(_seed(training)).permutation(int(unit.max()) + 1)
-    return replace(training, place=fractional_ranks_of_codes(shuffled[unit]))
+    return replace(training, split_rank=fractional_ranks_of_codes(shuffled[unit]))
 
 
 def follows_time(training: Training) -> bool:
-    return training.cases.times is not None and len(np.unique(_times(training))) >= _FEWEST_UNITS
+    """Whether the rows are ordered by time, so that the latest are held out."""
+    if training.cases.times is None:
+        return False
+    return len(np.unique(_split_times(training))) >= _FEWEST_UNITS
 
 
-def _times(training: Training) -> Floats:
-    """A case stays whole, at its last time. So does a cluster, unless clusters span the time."""
-    time = training.cases.times
+def evenly(split_rank: Floats, rows: int) -> Bools | slice:
+    """A systematic sample of about so many rows, as whole units; never under 100 units."""
+    if len(split_rank) <= rows:
+        return slice(None)
+    _, unit = np.unique(split_rank, return_inverse=True)
+    share = max(rows / len(split_rank), 100 / (unit.max() + 1))
+    return np.asarray(unit * _GOLDEN_RATIO % 1 < share)
+
+
+def _split_times(training: Training) -> Floats:
+    """Each row's time; or its cluster's or case's last time, which keeps that whole.
+
+    Clusters or cases that on average last for a quarter of the whole period are not kept whole.
+    """
+    time, cluster_ids = training.cases.times, training.cases.cluster_ids
     assert time is not None
-    if training.cases.cluster_ids is not None:
-        last, first = (
-            _last(time, training.cases.cluster_ids),
-            -_last(-time, training.cases.cluster_ids),
-        )
-        if np.mean(last - first) < np.ptp(time) / 4:
+    longest = np.ptp(time) / 4
+    if cluster_ids is not None:
+        last, first = _group_maximum(time, cluster_ids), -_group_maximum(-time, cluster_ids)
+        if np.mean(last - first) < longest:
             return last
-    if training.case is not None:
-        last = _last(time, training.case)
-        if np.mean(last - time) < np.ptp(time) / 4:
+    if training.case_ids is not None:
+        last = _group_maximum(time, training.case_ids)
+        if np.mean(last - time) < longest:
             return last
     return time
 
 
-def _last(time: Floats, ids: Ints) -> Floats:
-    last = np.full(int(ids.max()) + 1, -np.inf)
-    np.maximum.at(last, ids, time)
-    return last[ids]
+def _group_maximum(values: Floats, ids: Ints) -> Floats:
+    """For each row, the largest value among the rows with its id."""
+    maxima = np.full(int(ids.max()) + 1, -np.inf)
+    np.maximum.at(maxima, ids, values)
+    return maxima[ids]
 
 
-def _columns(training: Training) -> list[Floats]:
+def _unit_numbers(training: Training) -> Ints:
+    """Each row's unit, numbered by its first appearance when the rows are sorted by value."""
+    order = _order_by_value(training)
+    position = np.empty(len(training), dtype=np.intp)
+    position[order] = np.arange(len(training))
+    for ids, fewest in ((training.cases.cluster_ids, _FEWEST_UNITS), (training.case_ids, 1)):
+        if ids is None:
+            continue
+        _, first_position, unit = np.unique(ids[order], return_index=True, return_inverse=True)
+        if len(first_position) >= fewest:
+            number_of_unit = np.argsort(np.argsort(first_position))
+            return np.asarray(number_of_unit[unit][position])
+    return position
+
+
+def _forecast_columns(training: Training) -> list[Floats]:
+    """Each of the forecasts' arrays, as (rows, columns)."""
     arrays = [array for forecast in training.cases.forecasts for array in forecast.arrays.values()]
     return [array.reshape(len(array), -1) for array in arrays if array.dtype == np.float64]
 
 
-def _by_value(training: Training) -> Ints:
+def _order_by_value(training: Training) -> Ints:
     """An order of the rows in which only interchangeable ones can swap."""
-    columns = _columns(training)
-    leading = columns[0][:, 0]
-    order = np.argsort(leading)
-    if (np.diff(leading[order]) > 0).all():
+    cases, first_column = training.cases, _forecast_columns(training)[0][:, 0]
+    order = np.argsort(first_column)
+    if (np.diff(first_column[order]) > 0).all():
         return order
-    keys = [leading, *training.cases.outcomes]
-    for block in columns:
-        keys += list(block.T[:8])
-        if block.shape[1] > 8:
-            keys.append(np.einsum("ij,j->i", block, np.sqrt(np.arange(2.0, block.shape[1] + 2))))
-    keys += [key for key in (training.cases.weights, training.cases.times) if key is not None]
-    if training.cases.schema.features:
-        keys += list(training.cases.features.T[:_TELLING_FEATURES])
+    keys = [first_column, *_tie_breakers(training)]
     order = np.lexsort(keys[::-1])
-    group = training.cases.groups("by").codes if training.cases.schema.roles.by else None
-    labelled = [
-        ids for ids in (training.cases.cluster_ids, training.case, group) if ids is not None
+    group_ids = cases.groups("by").codes if cases.schema.roles.by else None
+    groupings = [
+        ids for ids in (cases.cluster_ids, training.case_ids, group_ids) if ids is not None
     ]
-    if not labelled:
+    if not groupings:
         return order
-    # Equal rows in different clusters are told apart by what else their clusters hold.
-    changes = np.zeros(len(training), dtype=bool)
+    # Equal rows in different clusters are ordered by a hash of all that their clusters hold.
+    dense_rank = _dense_ranks(keys, order)
+    row_hash = np.random.default_rng(0).integers(2**30, size=dense_rank.max() + 1)[dense_rank]
+    content_hashes = [np.bincount(ids, row_hash)[ids] for ids in groupings]
+    return np.lexsort([*groupings[::-1], *content_hashes[::-1], dense_rank])
+
+
+def _tie_breakers(training: Training) -> list[Floats]:
+    """The rows' values, as keys to sort by. A wide array's many columns enter as a weighted sum."""
+    cases = training.cases
+    keys = list(cases.outcomes)
+    for block in _forecast_columns(training):
+        keys += list(block.T[:_SORTED_COLUMNS])
+        if block.shape[1] > _SORTED_COLUMNS:
+            keys.append(np.einsum("ij,j->i", block, np.sqrt(np.arange(2.0, block.shape[1] + 2))))
+    keys += [key for key in (cases.weights, cases.times) if key is not None]
+    if cases.schema.features:
+        keys += list(cases.features.T[:_SORTED_FEATURES])
+    return keys
+
+
+def _dense_ranks(keys: list[Floats], order: Ints) -> Ints:
+    """Ranks 0, 1, 2... along the order, shared by rows that agree on every key. NaN equals NaN."""
+    differs = np.zeros(len(order), dtype=bool)
     for key in keys:
-        ordered = key[order]
-        changes[1:] |= (ordered[1:] != ordered[:-1]) & ~np.isnan(ordered[:-1])
-        changes[1:] |= np.isnan(ordered[1:]) != np.isnan(ordered[:-1])
-    value = np.empty(len(training), dtype=np.intp)
-    value[order] = np.cumsum(changes)
-    marks = np.random.default_rng(0).integers(2**30, size=value.max() + 1)[value]
-    company = [np.bincount(ids, marks)[ids] for ids in labelled]
-    return np.lexsort([*labelled[::-1], *company[::-1], value])
+        values = key[order]
+        before, after = values[:-1], values[1:]
+        differs[1:] |= (after != before) & ~(np.isnan(before) & np.isnan(after))
+    ranks = np.empty(len(order), dtype=np.intp)
+    ranks[order] = np.cumsum(differs)
+    return ranks
 
 
 def _seed(training: Training) -> list[int]:
-    """It differs between data sets: one fixed shuffle of sorted rows would favour some ranks."""
+    """A seed from the data, whatever their order and scale: the count, and two scaled means.
+
+    It must differ between data sets: one fixed shuffle of sorted rows would favour some ranks.
+    """
     seed = [len(training)]
-    for values in (_columns(training)[0][:, 0], training.cases.outcomes[0]):
-        values = np.sort(values[~np.isnan(values)])
+    for column in (_forecast_columns(training)[0][:, 0], training.cases.outcomes[0]):
+        values = np.sort(column[~np.isnan(column)])
         span = values[-1] - values[0] if len(values) else 0
         # An irrational factor keeps simple ratios, which counts give, off the rounding's edges.
         seed.append(int(np.mean(values - values[0]) / span * 1000 * np.pi) if span else 0)
     return seed
-
-
-def evenly(place: Floats, rows: int) -> Bools | slice:
-    """About so many rows, as whole units spread over the order; never under 100 units."""
-    if len(place) <= rows:
-        return slice(None)
-    unit = np.unique(place, return_inverse=True)[1]
-    share = max(rows / len(place), 100 / (unit.max() + 1))
-    # Steps of the golden ratio fall in with no weekly or daily cycle.
-    return np.asarray(unit * 0.6180339887498949 % 1 < share)

@@ -1,6 +1,8 @@
-"""What a fit found, as plain data. It is saved, so that a loaded repair can describe itself."""
+"""What a fit found, as plain data. It is saved, so that a loaded repair can describe itself.
 
-import re
+Its sentences are only for showing. Whatever a program needs to know has a field of its own.
+"""
+
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,15 +10,15 @@ from howsure.auditing.results import Audit
 from howsure.stats.estimates import Metric
 from howsure.stats.verdict import Verdict
 
-FAILED = "The repair failed on"
-LAST_TIME = "Its last row is of"
-
-_SCORES = ("brier", "log_loss", "crps", "wis", "interval_score")
+_PROPER_SCORES = ("brier", "log_loss", "crps", "wis", "interval_score")
 
 
 @dataclass(frozen=True)
 class ContestEntry:
-    """`gain` is over the first candidate; it is taken as real where it exceeds `noise`."""
+    """A method's mean loss out of fold, and its `gain` over the first method.
+
+    `noise` is the one-sided margin of error of that gain.
+    """
 
     method: str
     score: float
@@ -26,13 +28,15 @@ class ContestEntry:
 
 @dataclass(frozen=True)
 class Contest:
+    """A comparison of methods by cross-validation. The first is the one to beat."""
+
     score: str
     rows: int
     entries: tuple[ContestEntry, ...]
 
     @property
     def winner(self) -> int:
-        """The best score, once any gain shows that the first candidate can be improved on."""
+        """The position of the lowest loss, if any gain exceeds its noise; else of the first."""
         if not any(entry.gain > entry.noise for entry in self.entries):
             return 0
         return min(range(len(self.entries)), key=lambda index: self.entries[index].score)
@@ -57,7 +61,7 @@ class Account:
 
 @dataclass(frozen=True)
 class Change:
-    """A metric of the audit on held-out rows; None where the forecast gave no such figure."""
+    """A metric on held-out rows, before and after; None where there is no such figure."""
 
     metric: str
     before: Metric | None
@@ -65,21 +69,20 @@ class Change:
 
     @property
     def worse(self) -> bool:
-        """Whether it is a proper score, and rose by more than one of the two intervals allows."""
+        """Whether it is a proper score, and rose until one value left the other's interval."""
         before, after = self.before, self.after
-        if self.metric not in _SCORES or before is None or after is None:
+        if self.metric not in _PROPER_SCORES or before is None or after is None:
             return False
         # Scores that are equal can differ by rounding, and have intervals of no width.
-        risen = after.value > before.value * (1 + 1e-9)
-        return risen and (
-            (before.high is not None and after.value > before.high)
-            or (after.low is not None and after.low > before.value)
-        )
+        rose = after.value > before.value * (1 + 1e-9)
+        above_old_interval = before.high is not None and after.value > before.high
+        below_new_interval = after.low is not None and before.value < after.low
+        return rose and (above_old_interval or below_new_interval)
 
 
 @dataclass(frozen=True)
 class Trial:
-    """Before and after, on rows that neither chose the method nor fitted it."""
+    """One output before and after, on rows that neither chose the method nor fitted it."""
 
     model: str | None
     output: str | None
@@ -98,8 +101,9 @@ class Trial:
 class Story:
     """`held_out` says which rows the trials used. `notices` were also given as warnings.
 
-    Where the promise is `withheld`, `guarantee` says why, though the repair need not have failed.
-    `left_out` repeats the warnings about rows that were not used, and is not saved.
+    `guarantee` states the promise of coverage, or why there is none. The repair has `failed` if the
+    held-out rows refute its coverage. If they do not, the promise may still be `withheld`.
+    `last_time` is the time of the last fitted row, written as a table could hold it.
     """
 
     accounts: tuple[Account, ...]
@@ -108,26 +112,27 @@ class Story:
     guarantee: str
     notices: tuple[str, ...]
     withheld: bool = False
-    left_out: tuple[str, ...] = field(default=(), compare=False)
+    failed: bool = False
+    last_time: str | None = None
 
-    @property
-    def failed(self) -> bool:
-        """Whether the held-out rows refute its coverage. `guarantee` then says how."""
-        return self.guarantee.startswith(FAILED)
+    # These are not saved. The first repeats those of the `notices` that are about unused rows.
+    unused_row_notices: tuple[str, ...] = field(default=(), compare=False)
+    # Given where so many rows lack an outcome or a forecast that they could overturn the promise.
+    missing_warning: str = field(default="", compare=False)
+    guarantee_repeats_missing_warning: bool = field(default=False, compare=False)
 
     @property
     def no_promise(self) -> bool:
         return self.failed or self.withheld
 
     @property
-    def last_time(self) -> str | None:
-        """That of the last fitted row, as `held_out` gives it."""
-        found = re.search(rf"{LAST_TIME} (.+)\.$", self.held_out)
-        return found[1] if found else None
+    def left_out(self) -> tuple[str, ...]:
+        """All that is said of the rows that were not used."""
+        return (*self.unused_row_notices, *filter(None, [self.missing_warning]))
 
 
 class CoverageShortfall(NamedTuple):
-    """A coverage on held-out rows that is too low for chance."""
+    """A coverage on held-out rows that is too low for chance. `group` is None for all rows."""
 
     model: str | None
     output: str | None

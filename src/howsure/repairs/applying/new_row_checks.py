@@ -63,7 +63,7 @@ class UnusualRows:
         p_values, fitted_rows = familiar.p_values(cases[rows]), familiar.scores.n
         ranks = np.rint(p_values * (fitted_rows + 1))
         novel = rows[ranks <= _novel_rank(fitted_rows)]
-        blamed = familiar.strange_features(cases[novel], NOVEL) if len(novel) else Counter[str]()
+        blamed = familiar.unusual_features(cases[novel], NOVEL) if len(novel) else Counter[str]()
         return cls(len(rows), len(novel), int((ranks <= 1).sum()), blamed, beyond_limit)
 
     def __add__(self, other: "UnusualRows") -> "UnusualRows":

@@ -1,22 +1,21 @@
-"""Whether the rows that a fit could not use could overturn what it would promise."""
+"""A worst-case bound on what the rows that a fit could not use could do to its coverage.
 
-from collections.abc import Iterator, Sequence
+A row is *missing* if it should have counted, but lacks its outcome or cannot be scored. A *part* is
+the repair of one group, or of all of a forecaster's rows pooled. A *track* is one output of one
+forecaster. A `RowStatus` holds (tracks, rows) arrays that say which rows were used or missing.
+"""
+
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from howsure.common.text import Key, key_names, level_text, percent
+from howsure.common.text import Key
 from howsure.data.cases import Cases
-from howsure.data.left_out import (
-    DEPENDS_ON_FORECAST,
-    LeftOut,
-    RowStatus,
-    missing_at_random_remedy,
-    missing_rows_text,
-)
+from howsure.data.left_out import RowStatus
 from howsure.data.schema import Schema
 from howsure.maths.types import Floats, Ints
-from howsure.repairs.checking.coverage_test import SLACK
+from howsure.repairs.checking.coverage_test import MISS_TOLERANCE
 from howsure.repairs.model import Part, RepairModel, has_thresholds
 
 # Commoner events are held to this one's margin: 1 point, a third of an audit's tolerance.
@@ -44,73 +43,54 @@ def missing_rows(fitted: RepairModel, cases: Cases, status: RowStatus) -> Iterat
     if not missing.any():
         return
     weights = np.ones(len(cases))
-    if cases.weights is not None:
+    if cases.weights is not None:  # a row that lacks its weight is given the mean
         weights = np.nan_to_num(cases.weights, nan=float(np.nanmean(cases.weights)))
-    for part, rows in _rows_of_parts(fitted, cases):
+    for part, rows in _rows_by_part(fitted, cases):
         tracks = schema.tracks_of(part.model)
         for track in tracks:
-            # One missing output leaves a row's joint band unchecked.
-            deciding = np.ix_(np.array(tracks if schema.joint else [track]), rows)
-            if not (lost := missing[deciding].any(axis=0)).any():
+            # One missing output leaves a row's joint intervals unchecked.
+            cells = np.ix_(np.array(tracks if schema.joint else [track]), rows)
+            is_missing = missing[cells].any(axis=0)
+            if not is_missing.any():
                 continue
-            counting = lost | status.used[deciding].any(axis=0)
-            without_outcome = int(status.without_outcome[deciding].any(axis=0).sum())
+            should_count = is_missing | status.used[cells].any(axis=0)
+            without_outcome = int(status.without_outcome[cells].any(axis=0).sum())
             yield MissingRows(
                 part.model,
                 schema.tracks[track].output,
                 part.group,
                 without_outcome,
-                int(lost.sum()) - without_outcome,
-                float(weights[rows[lost]].sum() / weights[rows[counting]].sum()),
-                _harmless_share(schema, cases.outcomes[track][rows]),
+                unscored=int(is_missing.sum()) - without_outcome,
+                share=float(weights[rows[is_missing]].sum() / weights[rows[should_count]].sum()),
+                harmless=_harmless_share(schema, cases.outcomes[track][rows]),
             )
 
 
-def missing_rows_warning(schema: Schema, missing: Sequence[MissingRows], left_out: LeftOut) -> str:
-    """It speaks of the worst, and of a whole model before any group. Empty if there are none."""
-    if not missing:
-        return ""
-    worst = max(missing, key=lambda rows: (rows.group is None, rows.share))
-    group = f"the group {key_names([worst.group])}" if worst.group else None
-    names = ", ".join(filter(None, (worst.model, None if schema.joint else worst.output, group)))
-    opening = missing_rows_text(worst.without_outcome, worst.unscored, worst.share)
-    if names:
-        opening = f"For {names}, {opening}"
-    if has_thresholds(schema):
-        least = percent(schema.level * (1 - worst.share))
-        effect = f"so {level_text(schema.level)} cannot be promised: coverage could be {least}"
-    else:
-        effect = "so the repair cannot be relied on: it could make a right forecast wrong"
-    sentences = [f"{opening}, {effect}."]
-    if left_out.depends_on_forecast:
-        sentences.append(DEPENDS_ON_FORECAST)
-    columns = left_out.empty_columns or list(filter(None, [worst.output]))
-    # The warning is saved, and the values in the fit's own condition must not be.
-    sentences.append(missing_at_random_remedy(schema.with_roles(where=None), columns))
-    if schema.roles.where:
-        sentences.append("Join that to your own condition.")
-    return " ".join(sentences)
-
-
-def _rows_of_parts(fitted: RepairModel, cases: Cases) -> Iterator[tuple[Part, Ints]]:
-    """A row that names no model could be any model's."""
-    groups, nobody = cases.groups("by"), np.empty(0, np.intp)
-    everyone = np.arange(len(cases))
+def _rows_by_part(fitted: RepairModel, cases: Cases) -> Iterator[tuple[Part, Ints]]:
+    """A row that names no model could be any model's, so it counts for each."""
+    groups, all_rows, no_rows = cases.groups("by"), np.arange(len(cases)), np.empty(0, np.intp)
     by_model = cases.groups("model").rows() if fitted.schema.roles.model else {}
     for pooled in fitted.pooled:
-        rows = everyone
+        rows = all_rows
         if by_model:
-            named = (everyone[by_model.get((model,), nobody)] for model in (pooled.model, None))
-            rows = np.concatenate(list(named))
+            named = all_rows[by_model.get((pooled.model,), no_rows)]
+            unnamed = all_rows[by_model.get((None,), no_rows)]
+            rows = np.concatenate([named, unnamed])
         yield pooled, rows
-        for key, members in groups[rows].rows().items() if fitted.schema.roles.by else ():
-            if part := fitted.by_key.get((pooled.model, key)):
-                yield part, rows[members]
+        if fitted.schema.roles.by:
+            for key, group_rows in groups[rows].rows().items():
+                if part := fitted.by_key.get((pooled.model, key)):
+                    yield part, rows[group_rows]
 
 
 def _harmless_share(schema: Schema, outcomes: Floats) -> float:
-    """At worst each missing row is a miss, or has the rarer outcome of an event."""
+    """The share of missing rows that, at worst, raises a rate by the tolerated 10% of itself.
+
+    For sets and intervals, each could be a miss: a share s adds s × level to the 1 − level misses.
+    For an event, each could have the rarer outcome.
+    """
+    tolerance = MISS_TOLERANCE - 1
     if has_thresholds(schema):
-        return (SLACK - 1) * (1 - schema.level) / schema.level
-    rate = float(np.nanmean(outcomes))
-    return (SLACK - 1) * min(rate, 1 - rate, _COMMON_RATE)
+        return tolerance * (1 - schema.level) / schema.level
+    event_rate = float(np.nanmean(outcomes))
+    return tolerance * min(event_rate, 1 - event_rate, _COMMON_RATE)

@@ -1,6 +1,12 @@
-"""Score each method on rows that it was not fitted on. The first candidate wins unless beaten."""
+"""The contest: compare methods by cross-validation, with a paired t-test against the first.
+
+A row's *split rank*, from 0 to 1, is its position in time, or else in a shuffle of whole clusters
+or cases. Folds and *blocks* are ranges of it, so they keep dependent rows together. A *contestant*
+fits a method on training rows, and the result is a *step*.
+"""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -12,85 +18,111 @@ from howsure.repairs.split import evenly
 from howsure.repairs.story import Contest, ContestEntry
 
 _FOLDS = 4
-_LATER_FOLDS = (0.4, 0.6, 0.8)
+_EDGES_OF_TIME_FOLDS = (0.4, 0.6, 0.8, 1)
 _BLOCKS, _BLOCKS_OF_TIME, _FEWEST_BLOCKS = 200, 20, 3
 # A score out of fold already pays for what a method overfits, so a mild bar is enough.
 _CONFIDENCE = 0.9
-_MOST_ROWS, _MOST_VALUES = 50_000, 3_000_000
+_MOST_ROWS, _MOST_VALUES = 50_000, 3_000_000  # more would cost time, and seldom change the winner
 
 
 def run_contest(
-    candidates: Sequence[Contestant], cases: Cases, place: Floats, timed: bool, level: float
+    contestants: Sequence[Contestant], cases: Cases, split_rank: Floats, timed: bool, level: float
 ) -> Contest | None:
     """None where the rows make too few independent blocks to tell a gain from noise."""
+    sample = _sample(cases, split_rank)
+    cases, split_rank = cases[sample], fractional_ranks(split_rank[sample])
+    folds = [
+        (train, test) for train, test in _folds(split_rank, timed) if train.any() and test.any()
+    ]
+    if not folds:
+        return None
+    scored_rows = np.concatenate([np.flatnonzero(test) for _, test in folds])
+    blocks = blocks_of(split_rank[scored_rows], timed)
+    if len(np.unique(blocks)) < _FEWEST_BLOCKS:
+        return None
+
+    fold_losses, null_variances = [], np.zeros(len(contestants))
+    for train_rows, test_rows in folds:
+        train, test = cases[train_rows], cases[test_rows]
+        steps = [contestant.fit_on_train(train) for contestant in contestants]
+        fold_losses.append([step.loss(train, test, level) for step in steps])
+        null_variances += _null_variances(steps, test) @ cases.normalised_weights[test_rows]
+    total_weight = cases.normalised_weights[scored_rows].sum()
+    null_variances /= total_weight * cases[scored_rows].effective  # now those of the mean gains
+
+    weights = cases.normalised_weights[scored_rows] / total_weight
+    losses = [np.concatenate(by_fold) for by_fold in zip(*fold_losses, strict=True)]
+    entries = tuple(
+        _entry(contestant.name, loss, losses[0], weights, blocks, float(null_variance))
+        for contestant, loss, null_variance in zip(contestants, losses, null_variances, strict=True)
+    )
+    return Contest(steps[0].loss_name, len(scored_rows), entries)
+
+
+def _entry(
+    name: str,
+    loss: Floats,
+    first_loss: Floats,
+    weights: Floats,
+    blocks: Ints,
+    least_variance: float,
+) -> ContestEntry:
+    """The mean loss, the gain over the first method, and that gain's one-sided margin of error.
+
+    The weights sum to 1. The variance is cluster-robust over the G blocks, G / (G − 1) × Σ (block
+    sum of weighted, centred gains)², but at least `least_variance`.
+    """
     from scipy.special import stdtrit
 
-    kept = _thinned(cases, place)
-    cases, place = cases[kept], fractional_ranks(place[kept])
-    folds = [(train, test) for train, test in _folds(place, timed) if train.any() and test.any()]
-    scored = np.concatenate([np.empty(0, np.intp), *(np.flatnonzero(rows) for _, rows in folds)])
-    blocks = blocks_of(place[scored], timed)
-    count = len(np.unique(blocks))
-    if count < _FEWEST_BLOCKS:
-        return None
-    pieces: list[list[Floats]] = [[] for _ in candidates]
-    implied = np.zeros(len(candidates))
-    for rows in folds:
-        train, test = (cases[part] for part in rows)
-        steps = [candidate.fit_on_train(train) for candidate in candidates]
-        for step, own in zip(steps, pieces, strict=True):
-            own.append(step.loss(train, test, level))
-        implied += _implied_variances(steps, test) @ cases.normalised_weights[rows[1]]
-    implied /= cases.normalised_weights[scored].sum() * cases[scored].effective
-    share = cases.normalised_weights[scored] / cases.normalised_weights[scored].sum()
-    first = np.concatenate(pieces[0])
-    critical = stdtrit(count - 1, _CONFIDENCE)
-    entries = []
-    for candidate, losses, least in zip(
-        candidates, map(np.concatenate, pieces), implied, strict=True
-    ):
-        score, to_beat = float(share @ losses), float(share @ first)
-        gain, noise = 0.0 if score == to_beat else to_beat - score, 0.0
-        if np.isfinite(score + to_beat):
-            sums = np.bincount(blocks, share * (first - losses - gain))
-            variance = max(float(sums @ sums) * count / (count - 1), float(least))
-            # Two routes to the same numbers differ by rounding, which is no gain.
-            noise = float(critical * np.sqrt(variance)) + 1e-9 * to_beat
-        entries.append(ContestEntry(candidate.name, score, gain, noise))
-    return Contest(steps[0].loss_name, len(scored), tuple(entries))
+    score, score_to_beat = float(weights @ loss), float(weights @ first_loss)
+    gain = 0.0 if score == score_to_beat else score_to_beat - score  # both may be infinite
+    if not np.isfinite(score + score_to_beat):
+        return ContestEntry(name, score, gain, 0.0)
+    block_count = len(np.unique(blocks))
+    sums = np.bincount(blocks, weights * (first_loss - loss - gain))
+    variance = max(float(sums @ sums) * block_count / (block_count - 1), least_variance)
+    margin = float(stdtrit(block_count - 1, _CONFIDENCE) * np.sqrt(variance))
+    # Two routes to the same numbers differ by rounding, which is no gain.
+    return ContestEntry(name, score, gain, margin + 1e-9 * score_to_beat)
 
 
-def blocks_of(place: Floats, timed: bool) -> Ints:
-    """Runs of whole units, which count as independent of each other."""
-    return (place * (_BLOCKS_OF_TIME if timed else _BLOCKS)).astype(np.intp)
+def blocks_of(split_rank: Floats, timed: bool) -> Ints:
+    """Equal ranges of the split rank, which count as independent of each other."""
+    return (split_rank * (_BLOCKS_OF_TIME if timed else _BLOCKS)).astype(np.intp)
 
 
-def _implied_variances(steps: Sequence[Method], cases: Cases) -> Floats:
-    """(steps, rows): the variance of each step's gain over the first, if the first is right.
+def _null_variances(steps: Sequence[Method], cases: Cases) -> Floats:
+    """(steps, rows): the variance of each step's gain in log loss, if the first step is right.
 
-    Rows in which a rare event never happened show none of the risk of calling it rarer still.
+    Rows in which a rare event never happened show none of the risk of calling it rarer still, so
+    this is a floor for the sample variance. It is 0 for forecasts of numbers.
     """
     variances = np.zeros((len(steps), len(cases)))
-    if (first := steps[0].possible_losses(cases)) is not None:
-        stated = np.exp(-first)
-        for variance, step in zip(variances[1:], steps[1:], strict=True):
-            gains = np.subtract(first, step.possible_losses(cases))  # type: ignore[arg-type]
-            gains -= np.einsum("ij,ij->i", stated, gains)[:, None]
-            np.einsum("ij,ij,ij->i", stated, gains, gains, out=variance)
+    first_losses = steps[0].possible_losses(cases)  # (rows, outcomes)
+    if first_losses is None:
+        return variances
+    probs = np.exp(-first_losses)
+    for index in range(1, len(steps)):
+        losses = steps[index].possible_losses(cases)
+        assert losses is not None
+        gains = first_losses - losses
+        gains -= np.einsum("ij,ij->i", probs, gains)[:, None]
+        variances[index] = np.einsum("ij,ij,ij->i", probs, gains, gains)
     return variances
 
 
-def _folds(place: Floats, timed: bool) -> Iterator[tuple[Bools, Bools]]:
+def _folds(split_rank: Floats, timed: bool) -> Iterator[tuple[Bools, Bools]]:
     """The rows to fit on and those to score. In time, a method only ever sees earlier rows."""
     if timed:
-        for start, end in zip(_LATER_FOLDS, (*_LATER_FOLDS[1:], 1), strict=True):
-            yield place < start, (start <= place) & (place < end)
+        for start, end in pairwise(_EDGES_OF_TIME_FOLDS):
+            yield split_rank < start, (start <= split_rank) & (split_rank < end)
         return
-    fold = (place * _FOLDS).astype(np.intp)
+    fold = (split_rank * _FOLDS).astype(np.intp)
     for index in range(_FOLDS):
         yield fold != index, fold == index
 
 
-def _thinned(cases: Cases, place: Floats) -> Bools | slice:
+def _sample(cases: Cases, split_rank: Floats) -> Bools | slice:
+    """A systematic sample of the rows: fewer for a wide forecast, down to 2,000."""
     width = max(array.size for array in cases.forecast.arrays.values()) // len(cases)
-    return evenly(place, min(_MOST_ROWS, max(_MOST_VALUES // width, 2_000)))
+    return evenly(split_rank, min(_MOST_ROWS, max(_MOST_VALUES // width, 2_000)))

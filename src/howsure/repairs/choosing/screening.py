@@ -1,6 +1,11 @@
-"""Whether a fitted step leaves any fault in sight: one cheap test, where contests are too many."""
+"""Screening: a goodness-of-fit test of a fitted method, where cross-validation is too slow.
 
-from collections.abc import Iterator
+A *step* is a fitted method. It is tested on the rows that it was fitted on, taken as independent.
+`cases.effective` is their effective sample size n. Each z-score here is about standard normal if
+the step is right.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,81 +16,115 @@ from howsure.maths.regression.smooth_errors import hat_basis
 from howsure.maths.types import Floats
 from howsure.repairs.methods.base import Method, ProbabilityMethod, clip_probability
 from howsure.repairs.methods.numbers.base import NumberMethod, nearest_base
+from howsure.stats.rates import quantile_rate, smallest_gap
 from howsure.stats.sums import ratio
 
-_CHANCE = 0.01
-_SCORES = np.array([[-1.6448536269514722, 0.0, 1.6448536269514722]])
-_LEVELS = np.array([0.05, 0.5, 0.95])
-_KNOTS = (0.02, 0.2, 0.4, 0.6, 0.8, 0.98)
+_ALPHA = 0.01
+_LEVELS = (0.05, 0.5, 0.95)
+_NORMAL_SCORES = np.array([[-1.6448536269514722, 0.0, 1.6448536269514722]])  # of those levels
+_KNOT_LEVELS = (0.02, 0.2, 0.4, 0.6, 0.8, 0.98)
+
+
+class _ChiSquared(NamedTuple):
+    degrees_of_freedom: int
+    statistic: float
 
 
 def shows_a_fault(step: Method, cases: Cases) -> bool:
-    """A chi-squared test on the rows that it was fitted on, taken as independent."""
+    """Whether a chi-squared test rejects it at 1%. Probabilities have two, with Bonferroni."""
     from scipy.special import chdtrc
 
     if isinstance(step, NumberMethod):
-        terms = _of_numbers(step, cases)
-        return bool(chdtrc(len(terms), terms @ terms) < _CHANCE)
-    assert isinstance(step, ProbabilityMethod)
-    return any(chdtrc(*test) < _CHANCE / 2 for test in _of_probabilities(step, cases))
+        tests = [_test_of_numbers(step, cases)]
+    else:
+        assert isinstance(step, ProbabilityMethod)
+        probs = step.by_outcome(cases)
+        tests = [_calibration_score_test(probs, cases), _class_totals_test(probs, cases)]
+    return any(chdtrc(*test) < _ALPHA / len(tests) for test in tests)
 
 
-def _of_numbers(step: NumberMethod, cases: Cases) -> Floats:
-    """Standard scores: of its quantiles, its misses' sides, and its errors across the forecasts."""
-    forecast, outcome, share = (
-        cases.forecast,
-        cases.outcome,
-        cases.normalised_weights / cases.normalised_weights.sum(),
-    )
-    root = np.sqrt(cases.effective)
-    quantiles = cases.limits.clip(step.values(cases, _SCORES))
-    ends = share @ (outcome[:, None] < quantiles), share @ (outcome[:, None] <= quantiles)
-    terms = [(np.clip(_LEVELS, *ends) - _LEVELS) / np.sqrt(_LEVELS * (1 - _LEVELS)) * root]
-
-    if not step.per_side:
-        bases = step.bases(cases.schema.spec)
-        found = step.band(cases, bases[nearest_base(bases, 0.9, "both")]).scores(
-            outcome, cases.limits
-        )
-        far = _ranks(found["both"])
-        side = (far > 0.25) * np.sign(found["upper"] - found["lower"])
-        terms.append(ratio(share @ side, np.sqrt(share @ np.abs(side)))[None] * root)
-
-    error = _ranks(step.residuals(cases))
-    stated = [
-        cases.center,
-        *([forecast.as_numbers.spread] if cases.schema.can(Ability.CLAIMS) else []),
-    ]
-    lines = np.array([_ranks(values) for values in stated])
-    asked, given = (_standard(np.vstack([x, x * x]), share) for x in (error, lines))
-    return np.concatenate([*terms, (asked * share @ given.T).ravel() * root])
+def _test_of_numbers(step: NumberMethod, cases: Cases) -> _ChiSquared:
+    """The sum of the squares of several z-scores, which are nearly uncorrelated."""
+    weights = cases.normalised_weights / cases.normalised_weights.sum()
+    z_scores = _quantile_z_scores(step, cases, weights)
+    if not step.per_side:  # one threshold serves both ends, so lopsided misses are a fault
+        z_scores.append(_symmetry_z_score(step, cases, weights))
+    z_scores += _correlation_z_scores(step, cases, weights)
+    return _ChiSquared(len(z_scores), float(np.dot(z_scores, z_scores)))
 
 
-def _ranks(values: Floats) -> Floats:
+def _quantile_z_scores(step: NumberMethod, cases: Cases, weights: Floats) -> list[float]:
+    """(share below the τ-quantile − τ) / √(τ (1 − τ) / n). Ties count in the step's favour."""
+    predicted = cases.limits.clip(step.values(cases, _NORMAL_SCORES))
+    z_scores = []
+    for level, quantile in zip(_LEVELS, predicted.T, strict=True):
+        rate = quantile_rate(level, quantile, cases.outcome)
+        without_ties, with_ties = weights @ rate.observed(+1), weights @ rate.observed(-1)
+        gap = smallest_gap(without_ties - level, with_ties - level)
+        z_scores.append(float(gap / rate.null_sd * np.sqrt(cases.effective)))
+    return z_scores
+
+
+def _symmetry_z_score(step: NumberMethod, cases: Cases, weights: Floats) -> float:
+    """A sign test, of above against below, in the quarter of outcomes that lie farthest out."""
+    bases = step.bases(cases.schema.spec)
+    interval = step.band(cases, bases[nearest_base(bases, 0.9, "both")])
+    scores = interval.scores(cases.outcome, cases.limits)  # the distances beyond each end
+    is_far = _centred_ranks(scores["both"]) > 0.25
+    sign = is_far * np.sign(scores["upper"] - scores["lower"])
+    return float(ratio(weights @ sign, np.sqrt(weights @ np.abs(sign))) * np.sqrt(cases.effective))
+
+
+def _correlation_z_scores(step: NumberMethod, cases: Cases, weights: Floats) -> list[float]:
+    """√n × correlations of the residuals' ranks with the ranks of the stated centre and spread.
+
+    The squares of the centred ranks enter on both sides, to show a wrong width or a curved bias.
+    """
+    stated = [cases.center]
+    if cases.schema.can(Ability.CLAIMS):
+        stated.append(cases.forecast.as_numbers.spread)
+    stated_ranks = np.array([_centred_ranks(values) for values in stated])
+    stated_terms = _standardised_with_squares(stated_ranks, weights)
+    residual_terms = _standardised_with_squares(_centred_ranks(step.residuals(cases)), weights)
+    correlations = residual_terms * weights @ stated_terms.T
+    return list(correlations.ravel() * np.sqrt(cases.effective))
+
+
+def _centred_ranks(values: Floats) -> Floats:
+    """Mid-ranks, scaled to run from −½ to ½."""
     return fractional_ranks(values) - 0.5
 
 
-def _standard(rows: Floats, share: Floats) -> Floats:
-    rows = rows - (rows @ share)[:, None]
-    return np.asarray(rows / np.sqrt(np.square(rows) @ share + 1e-12)[:, None])
+def _standardised_with_squares(series: Floats, weights: Floats) -> Floats:
+    """(terms, rows): each series and then each one's square, with mean 0 and variance 1."""
+    terms = np.vstack([series, series * series])
+    terms = terms - (terms @ weights)[:, None]
+    return np.asarray(terms / np.sqrt(np.square(terms) @ weights + 1e-12)[:, None])
 
 
-def _of_probabilities(step: ProbabilityMethod, cases: Cases) -> Iterator[tuple[float, float]]:
-    """Degrees of freedom and statistics: across the range of its probabilities, and by class."""
-    probs, counts, index = (
-        step.by_outcome(cases),
-        cases.normalised_weights,
-        cases.outcome.astype(np.intp),
-    )
-    lead = probs.argmax(axis=1) if probs.shape[1] > 2 else np.ones_like(index)
-    prob = clip_probability(probs[np.arange(len(index)), lead])
-    logit = np.log(prob / (1 - prob))
-    basis = hat_basis(logit, np.unique(weighted_quantiles(logit, counts, _KNOTS)))
-    excess = basis.T @ (counts * ((index == lead) - prob))
-    variance = basis.T @ (basis * (counts * prob * (1 - prob))[:, None])
-    yield len(excess), excess @ np.linalg.solve(variance + 1e-9 * np.eye(len(excess)), excess)
-    due, seen = counts @ probs, np.bincount(index, counts, probs.shape[1])
-    yield (
-        len(due) - 1,
-        np.sum(np.square(seen - due) / (counts @ (probs * (1 - probs)) + 0.1)) * (1 - 1 / len(due)),
-    )
+def _calibration_score_test(probs: Floats, cases: Cases) -> _ChiSquared:
+    """Rao's score test for adding a linear spline in the logit of the event, or of the top class.
+
+    With the spline's basis B, it is uᵀ V⁻¹ u, where u = Bᵀ w (y − p) and V = Bᵀ w p (1 − p) B.
+    """
+    weights, true_class = cases.normalised_weights, cases.outcome.astype(np.intp)
+    tested_class = probs.argmax(axis=1) if probs.shape[1] > 2 else np.ones_like(true_class)
+    prob = clip_probability(probs[np.arange(len(probs)), tested_class])
+    happened, logit = true_class == tested_class, np.log(prob / (1 - prob))
+    basis = hat_basis(logit, np.unique(weighted_quantiles(logit, weights, _KNOT_LEVELS)))
+    score = basis.T @ (weights * (happened - prob))
+    information = basis.T @ (basis * (weights * prob * (1 - prob))[:, None])
+    statistic = score @ np.linalg.solve(information + 1e-9 * np.eye(len(score)), score)
+    return _ChiSquared(len(score), float(statistic))
+
+
+def _class_totals_test(probs: Floats, cases: Cases) -> _ChiSquared:
+    """(1 − 1 / K) × Σ (observed − expected)² / variance, over the K classes' totals.
+
+    The factor allows for the totals' fixed sum. 0.1 is added to each variance, for rare classes.
+    """
+    weights, classes = cases.normalised_weights, probs.shape[1]
+    observed = np.bincount(cases.outcome.astype(np.intp), weights, classes)
+    expected, variance = weights @ probs, weights @ (probs * (1 - probs)) + 0.1
+    statistic = np.sum(np.square(observed - expected) / variance) * (1 - 1 / classes)
+    return _ChiSquared(classes - 1, float(statistic))

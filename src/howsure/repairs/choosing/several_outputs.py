@@ -1,49 +1,63 @@
-"""What a part learns of all its outputs at once. Each row counts with the outputs that it has."""
+"""What is fitted on all of a forecaster's outputs at once: joint thresholds, and a copula.
+
+A `Part` is the repair of one forecaster in one group. Joint thresholds widen each output's *band*
+(an interval, named by its *base*, a pair of quantile levels) until a row's intervals hold all its
+outcomes. The empirical copula of the standardised residuals lets draws keep their dependence.
+"""
 
 from dataclasses import replace
 
 import numpy as np
 
 from howsure.forecasts.base import Spec
-from howsure.maths.residuals.copula import fit_dependence
+from howsure.maths.residuals.copula import Dependence, fit_dependence
 from howsure.maths.types import Bools, Floats
 from howsure.repairs.conformal.joint import JointThresholds
 from howsure.repairs.model import Part
 from howsure.repairs.split import Training
 
-_ENOUGH_WHOLE_ROWS = 100
+_ENOUGH_COMPLETE_ROWS = 100  # with fewer, imputing the gaps gives a better copula
 
 
-def with_joint(part: Part, training: Training, held: Bools, spec: Spec) -> Part:
-    has = np.zeros((len(part.outputs), len(training)), dtype=bool)
-    for index, own in enumerate(has):
-        own[training.usable(index)] = True
-    rows, pairs = (
-        training.output(0, slice(None)),
-        [*zip(part.outputs, training.outputs, strict=True)],
-    )
+def with_joint(part: Part, training: Training, calibration: Bools, spec: Spec) -> Part:
+    """The part with its copula, and with joint thresholds from the `calibration` rows."""
+    observed = np.zeros((len(part.outputs), len(training)), dtype=bool)
+    for output in range(len(part.outputs)):
+        observed[output, training.usable(output)] = True
+    all_rows = training.output(0, slice(None))
     joint = []
     for base in part.joint_bases(spec):
         bands = [
-            repair.conformal_step.band(cases, repair.base_like(spec, base))
-            for repair, cases in pairs
+            repair.band(cases, repair.base_like(spec, base))
+            for repair, cases in zip(part.outputs, training.outputs, strict=True)
         ]
-        joint.append(JointThresholds.fit(rows, training.outputs, bands, has, held))
-    residuals = np.zeros(has.shape)
-    residuals[has] = np.concatenate([repair.step.residuals(cases) for repair, cases in pairs])
-    if len(whole := np.flatnonzero(has.all(axis=0))) >= _ENOUGH_WHOLE_ROWS:
-        residuals, rows = residuals[:, whole], training.output(0, whole)
-    else:
-        _borrow(residuals, has)
-    return replace(part, joint=tuple(joint), dependence=fit_dependence(residuals.T, rows.weights))
+        joint.append(JointThresholds.fit(all_rows, training.outputs, bands, observed, calibration))
+    return replace(part, joint=tuple(joint), dependence=_copula(part, training, observed))
 
 
-def _borrow(residuals: Floats, has: Bools) -> None:
-    """Fill each gap from the row that is ranked alike in the output before."""
-    order = np.random.default_rng(0).permutation(has.shape[1])
-    for values, own in zip(residuals, has, strict=True):
-        lenders, gaps = order[own[order]], order[~own[order]]
-        if len(lenders):
-            below = np.cumsum(own[order])[~own[order]]
-            values[gaps] = values[lenders[np.maximum(below - 1, 0)]]
+def _copula(part: Part, training: Training, observed: Bools) -> Dependence:
+    """From the rows that have every output; or if those are few, from all, with gaps imputed."""
+    residuals = np.zeros(observed.shape)  # (outputs, rows)
+    for output, (repair, cases) in enumerate(zip(part.outputs, training.outputs, strict=True)):
+        residuals[output, observed[output]] = repair.number_step.residuals(cases)
+    complete = np.flatnonzero(observed.all(axis=0))
+    if len(complete) >= _ENOUGH_COMPLETE_ROWS:
+        return fit_dependence(residuals[:, complete].T, training.output(0, complete).weights)
+    _impute_hot_deck(residuals, observed)
+    return fit_dependence(residuals.T, training.output(0, slice(None)).weights)
+
+
+def _impute_hot_deck(residuals: Floats, observed: Bools) -> None:
+    """Sequential hot-deck imputation, in place, one output after another.
+
+    The rows are sorted by the output before (at first, shuffled). Each gap takes the value of the
+    nearest observed row before it, or else of the first.
+    """
+    order = np.random.default_rng(0).permutation(observed.shape[1])
+    for values, has_value in zip(residuals, observed, strict=True):
+        is_donor = has_value[order]
+        donors, gaps = order[is_donor], order[~is_donor]
+        if len(donors):
+            donors_before = np.cumsum(is_donor)[~is_donor]
+            values[gaps] = values[donors[np.maximum(donors_before - 1, 0)]]
         order = order[np.argsort(values[order], kind="stable")]

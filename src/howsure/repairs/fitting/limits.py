@@ -1,4 +1,7 @@
-"""The floor and the ceiling of each outcome: as given, or as the outcomes show."""
+"""The floor and the ceiling that an outcome cannot pass: as given, or as the outcomes show.
+
+Each *track*, one output of one forecaster, has its own pair.
+"""
 
 import math
 from collections.abc import Mapping
@@ -14,90 +17,90 @@ from howsure.common.text import quoted
 from howsure.data.cases import Cases
 from howsure.data.schema import Limits, Schema, Track
 from howsure.errors import InputError
-from howsure.forecasts.base import Ability
+from howsure.forecasts.base import Ability, Forecast
 from howsure.maths.types import Floats
 
-Limit = float | Mapping[str, float] | None
-_Given = list[float | None]  # for each track
+Limit = float | Mapping[str, float] | None  # one for all outcomes, or by their names or patterns
+_ByTrack = list[float | None]
 # Were 0 no limit, about as many outcomes would lie just below it as just above.
-_NEAR_A_FLOOR = 5
+_FEWEST_NEAR_ZERO = 5
 
 
-def _stops_at_zero(forecast: Any, outcome: Floats) -> bool:
-    if Ability.NUMBER not in forecast.abilities or (outcome < 0).any():
-        return False
-    if not (outcome > 0).any():
-        return False
-    near = forecast.present & (outcome <= np.nanmedian(outcome) / 10)
-    # Beside a forecast of 0 or less, a small outcome says nothing of a limit.
-    return bool(((outcome[near] == 0) | (forecast[near].center > 0)).sum() >= _NEAR_A_FLOOR)
-
-
-def given_limits(schema: Schema, floor: Limit, ceiling: Limit) -> tuple[_Given, _Given]:
-    limited = floor is not None or ceiling is not None
-    if limited and not schema.can(Ability.NUMBER):
+def given_limits(schema: Schema, floor: Limit, ceiling: Limit) -> tuple[_ByTrack, _ByTrack]:
+    """The user's floors and ceilings, checked, with None where one was not given."""
+    if (floor is not None or ceiling is not None) and not schema.can(Ability.NUMBER):
         raise InputError("--floor and --ceiling are for forecasts of numbers. Leave them out.")
-    outputs = [track.outcome[0] for track in schema.tracks]
-    floors = _for_each(floor, outputs, "--floor", -math.inf)
-    ceilings = _for_each(ceiling, outputs, "--ceiling", math.inf)
-    for output, low, high in zip(outputs, floors, ceilings, strict=True):
+    outcomes = [track.outcome[0] for track in schema.tracks]
+    floors = _by_track(floor, outcomes, "--floor", no_limit=-math.inf)
+    ceilings = _by_track(ceiling, outcomes, "--ceiling", no_limit=math.inf)
+    for outcome, low, high in zip(outcomes, floors, ceilings, strict=True):
         if low is not None and high is not None and low >= high:
             raise InputError(
-                f"For {output!r}, --floor {low:g} is not below --ceiling {high:g}. Correct them."
+                f"For {outcome!r}, --floor {low:g} is not below --ceiling {high:g}. Correct them."
             )
     return floors, ceilings
 
 
-def with_limits(cases: Cases, floors: _Given, ceilings: _Given) -> tuple[Cases, list[str]]:
-    """The cases with each track's limits, and a notice of any floor that was inferred."""
-    tracks, from_zero = [], []
+def with_limits(cases: Cases, floors: _ByTrack, ceilings: _ByTrack) -> tuple[Cases, list[str]]:
+    """The cases with each track's limits, and the outcomes for which a floor of 0 was inferred."""
+    tracks, inferred = [], []
     for index, track in enumerate(cases.schema.tracks):
         floor, ceiling = floors[index], ceilings[index]
         if floor is None and _stops_at_zero(cases.forecasts[index], cases.outcomes[index]):
             floor = 0.0
-            from_zero.append(track.outcome[0])
+            inferred.append(track.outcome[0])
         limits = Limits(
             -math.inf if floor is None else floor, math.inf if ceiling is None else ceiling
         )
         tracks.append(replace(track, limits=limits))
         if limits.finite:
             _refuse_outside(cases, tracks[-1], cases.outcomes[index])
-    notice = (
-        f"The outcomes in {quoted(dict.fromkeys(from_zero))} reach down to 0 and never below, so 0 "
-        "is taken as the floor. If they can be negative, fit with --floor=-inf."
-    )
     schema = replace(cases.schema, tracks=tuple(tracks))
-    return replace(cases, schema=schema), [notice] * bool(from_zero)
+    return replace(cases, schema=schema), list(dict.fromkeys(inferred))
+
+
+def _stops_at_zero(forecast: Forecast, outcome: Floats) -> bool:
+    """Whether no outcome is negative, though five or more are under a tenth of the median."""
+    if Ability.NUMBER not in forecast.abilities:
+        return False
+    if (outcome < 0).any() or not (outcome > 0).any():
+        return False
+    near_zero = forecast.present & (outcome <= np.nanmedian(outcome) / 10)
+    # Beside a forecast of 0 or less, a small positive outcome says nothing of a limit.
+    suggests_floor = (outcome[near_zero] == 0) | (forecast[near_zero].as_centered.center > 0)
+    return bool(suggests_floor.sum() >= _FEWEST_NEAR_ZERO)
 
 
 def _refuse_outside(cases: Cases, track: Track, outcome: Floats) -> None:
-    limits = track.limits
-    for name, limit, beyond in (
-        ("below --floor", limits.floor, outcome < limits.floor),
-        ("above --ceiling", limits.ceiling, outcome > limits.ceiling),
+    floor, ceiling = track.limits
+    for where, limit, beyond in (
+        ("below --floor", floor, outcome < floor),
+        ("above --ceiling", ceiling, outcome > ceiling),
     ):
-        if len(at_fault := np.flatnonzero(beyond)[:3]):
+        if beyond.any():
+            rows = np.flatnonzero(beyond)[:3]
+            values = ", ".join(f"{value:.10g}" for value in outcome[rows])
             raise InputError(
-                f"The column {track.outcome[0]!r} holds "
-                f"{', '.join(f'{value:.10g}' for value in outcome[at_fault])} in "
-                f"{cases.locate(at_fault)}, {name} {limit:g}. "
-                "Correct the limit, or leave these rows out with --where."
+                f"The column {track.outcome[0]!r} holds {values} in {cases.locate(rows)}, "
+                f"{where} {limit:g}. Correct the limit, or leave these rows out with --where."
             )
 
 
-def _for_each(limit: Any, outputs: list[str], option: str, none: float) -> _Given:
-    given = dict(limit) if isinstance(limit, Mapping) else dict.fromkeys(outputs, limit)
-    by_output: dict[str, Any] = {}
+def _by_track(limit: Any, outcomes: list[str], option: str, no_limit: float) -> _ByTrack:
+    """One option's value for each track's outcome. `no_limit` is the infinity that it allows."""
+    given = dict(limit) if isinstance(limit, Mapping) else dict.fromkeys(outcomes, limit)
+    by_outcome: dict[str, float | None] = {}
     for name, value in given.items():
-        named = [name] if name in outputs else [o for o in outputs if fnmatchcase(o, str(name))]
-        if not named:
+        matches = [name]
+        if name not in outcomes:
+            matches = [outcome for outcome in outcomes if fnmatchcase(outcome, str(name))]
+        if not matches:
             raise InputError(
                 f"{option} names {name!r}, which is not an outcome. "
-                f"The outcomes: {quoted(list(dict.fromkeys(outputs)))}."
+                f"The outcomes: {quoted(list(dict.fromkeys(outcomes)))}."
             )
-        by_output |= dict.fromkeys(named, value)
-        if value is not None and not (
-            isinstance(value, Real) and (value == none or abs(float(value)) <= LARGEST)
-        ):
+        valid = isinstance(value, Real) and (value == no_limit or abs(float(value)) <= LARGEST)
+        if value is not None and not valid:
             raise InputError(f"{option} is {value!r}. Give a finite number.")
-    return [None if by_output.get(name) is None else float(by_output[name]) for name in outputs]
+        by_outcome |= dict.fromkeys(matches, None if value is None else float(value))
+    return [by_outcome.get(outcome) for outcome in outcomes]

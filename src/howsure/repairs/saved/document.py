@@ -1,11 +1,14 @@
 """The saved format of a repair. docs/format.md describes it.
 
-Every field is spelled out here and in `saved_records`, so that no change to the classes
-in memory can change the format unnoticed. A method's parameters are the fields of its step, which
-the files in tests/fixtures pin.
+Every field is spelled out in a *record*, so that no change to the classes in memory can change the
+format unnoticed. A record's `of` makes it from the object in memory, and its other method makes
+that object again, raising ValueError through `require` where a file's contents do not agree.
+
+A *part* is the repair of one group, or of all rows pooled. A *step* is a fitted method, whose
+fields are its parameters. A *band* record has the conformal thresholds of one starting interval.
 """
 
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, PrivateAttr, ValidationError, model_validator
@@ -20,11 +23,12 @@ from howsure.repairs.conformal.joint import JointThresholds
 from howsure.repairs.conformal.lone_quantile import LoneQuantile
 from howsure.repairs.conformal.sets import SetThresholds
 from howsure.repairs.methods.base import Method
+from howsure.repairs.methods.numbers.base import NumberMethod
 from howsure.repairs.methods.registry import methods_for
 from howsure.repairs.model import OutputRepair, Part, RepairModel, has_thresholds
-from howsure.repairs.novelty import NoveltyTest, categories
+from howsure.repairs.novelty import NoveltyTest, label_columns
 from howsure.repairs.saved.checksum import checksum
-from howsure.repairs.saved.parameters import Parameter, as_json, moderate, parts_of, restored
+from howsure.repairs.saved.parameters import Parameter, as_json, fields_of, moderate, restored
 from howsure.repairs.saved.schema_record import SchemaRecord
 from howsure.repairs.saved.story_record import StoryRecord
 from howsure.repairs.story import Story
@@ -47,12 +51,13 @@ class _StepRecord(Record):
 
     @classmethod
     def of(cls, step: Method) -> Self:
-        own = {
-            k: cls.of(v) if isinstance(v, Method) else as_json(v) for k, v in parts_of(step).items()
+        parameters = {
+            name: cls.of(value) if isinstance(value, Method) else as_json(value)
+            for name, value in fields_of(step).items()
         }
-        return cls(method=step.name, parameters=own)
+        return cls(method=step.name, parameters=parameters)
 
-    def step(self, schema: Schema) -> Any:
+    def step(self, schema: Schema) -> Method:
         methods = methods_for(schema.forecast_type)
         require(self.method in methods, f"a method that this howsure has: {', '.join(methods)}")
         given = {
@@ -74,10 +79,10 @@ class _BandRecord(Record):
     lower: SavedThresholds
 
     @classmethod
-    def of(cls, margins: ConformalThresholds) -> Self:
-        return cls(both=margins.both, upper=margins.upper, lower=margins.lower)
+    def of(cls, thresholds: ConformalThresholds) -> Self:
+        return cls(both=thresholds.both, upper=thresholds.upper, lower=thresholds.lower)
 
-    def margins(self, floor: bool, ceiling: bool) -> ConformalThresholds:
+    def thresholds(self, floor: bool, ceiling: bool) -> ConformalThresholds:
         """A score is minus infinity only where a limit holds the outcome whatever the band."""
         require(self.both.n == self.upper.n == self.lower.n, "the same n for every side")
         for table, limited in ((self.both, False), (self.upper, floor), (self.lower, ceiling)):
@@ -92,8 +97,8 @@ class _SetsRecord(Record):
 
     def thresholds(self, classes: int) -> SetThresholds:
         require(len(self.per_class) == classes, "thresholds for each class")
-        ranked = [-table.scores for table in (self.smallest, *self.per_class)]
-        scores = np.concatenate([*ranked, self.adaptive.scores])
+        probabilities = [-table.scores for table in (self.smallest, *self.per_class)]
+        scores = np.concatenate([*probabilities, self.adaptive.scores])
         require(((scores >= 0) & (scores <= 1 + 1e-9)).all(), "thresholds of sets within 0 and ±1")
         return SetThresholds(self.smallest, self.adaptive, tuple(self.per_class))
 
@@ -106,33 +111,36 @@ class _OutputRecord(Record):
 
     @classmethod
     def of(cls, repair: OutputRepair, pooled: OutputRepair | None) -> Self:
-        sets, shared = None, pooled and pooled.step is repair.step and not repair.step.refits
+        shared = pooled is not None and pooled.step is repair.step and not repair.step.refits
+        sets = conformal_step = None
+        if repair.conformal_step is not repair.step:
+            conformal_step = _StepRecord.of(repair.conformal_step)
         if repair.sets:
             smallest, adaptive, per_class = repair.sets
             sets = _SetsRecord(smallest=smallest, adaptive=adaptive, per_class=list(per_class))
         return cls(
             step=_SHARED if shared else _StepRecord.of(repair.step),
-            conformal_step=None
-            if repair.conformal_step is repair.step
-            else _StepRecord.of(repair.conformal_step),
+            conformal_step=conformal_step,
             sets=sets,
-            bands=[_BandRecord.of(each) for each in repair.bands],
+            bands=[_BandRecord.of(thresholds) for thresholds in repair.bands],
         )
 
     def repair(self, schema: Schema, limits: Limits, pooled: OutputRepair | None) -> OutputRepair:
         step = pooled.step if pooled and self.step == _SHARED else self.step.step(schema)
-        early = step if self.conformal_step is None else self.conformal_step.step(schema)
+        conformal_step = step if self.conformal_step is None else self.conformal_step.step(schema)
+        needs_second_step = has_thresholds(schema) and step.learns and step.refits
         require(
-            (early is not step) == (has_thresholds(schema) and step.learns and step.refits)
-            and type(early) is type(step),
+            (conformal_step is not step) == needs_second_step
+            and type(conformal_step) is type(step),
             "a conformal_step, of the same method, just where that method needs one",
         )
         require((self.sets is not None) == schema.can(Ability.CLASSES), "sets for classes only")
-        bases = len(step.bases(schema.spec)) if schema.can(Ability.NUMBER) else 0
+        bases = len(step.bases(schema.spec)) if isinstance(step, NumberMethod) else 0
         require(len(self.bands) == bases, f"{bases} bands for each output")
         sets = self.sets.thresholds(len(schema.spec.labels)) if self.sets else None
-        limited = limits.floor > -np.inf, limits.ceiling < np.inf
-        return OutputRepair(step, early, sets, tuple(each.margins(*limited) for each in self.bands))
+        has_floor, has_ceiling = limits.floor > -np.inf, limits.ceiling < np.inf
+        bands = tuple(band.thresholds(has_floor, has_ceiling) for band in self.bands)
+        return OutputRepair(step, conformal_step, sets, bands)
 
 
 class _JointRecord(Record):
@@ -144,8 +152,8 @@ class _JointRecord(Record):
         require(len(self.offsets) == len(self.scales) == outputs, "a joint scale for each output")
         require(min(self.scales) > 0 and min(self.offsets) >= 0, "positive joint scales")
         require(moderate(self.scales + self.offsets), "joint scales within 1e200")
-        margins = self.thresholds.margins(floor=True, ceiling=True)
-        return JointThresholds(np.array(self.offsets), np.array(self.scales), margins)
+        thresholds = self.thresholds.thresholds(floor=True, ceiling=True)
+        return JointThresholds(np.array(self.offsets), np.array(self.scales), thresholds)
 
 
 class _PartRecord(Record):
@@ -190,7 +198,7 @@ class _PartRecord(Record):
             )
             for index, record in enumerate(self.outputs)
         )
-        bases = max(len(each.bands) for each in self.outputs) if len(tracks) > 1 else 0
+        bases = max(len(output.bands) for output in self.outputs) if len(tracks) > 1 else 0
         require(len(self.joint) == bases, f"{bases} joint bands in each part")
         if self.dependence is not None:
             fits = bases and self.dependence.ranks.shape[1] == len(tracks)
@@ -204,9 +212,13 @@ class _FamiliarRecord(Record):
     novelty: dict[str, Parameter]
     scores: SavedThresholds
 
+    @classmethod
+    def of(cls, test: NoveltyTest) -> Self:
+        return cls(novelty=as_json(test.novelty), scores=test.scores)
+
     def familiar(self, schema: Schema) -> NoveltyTest:
         novelty = restored(Novelty, self.novelty, "novelty")
-        novelty.check(categories(schema.features))
+        novelty.check(label_columns(schema.features))
         return NoveltyTest(novelty, self.scores)
 
 
@@ -224,19 +236,21 @@ class RepairDocument(SavedFile):
 
     @classmethod
     def of(cls, fitted: RepairModel, story: Story) -> Self:
-        pooled, familiar = {part.model: part for part in fitted.pooled}, fitted.familiar
+        """In the oldest format that holds it, so that older versions read what they can."""
+        pooled = {part.model: part for part in fitted.pooled}
         try:
+            saved_format, story_record = _format_of(fitted), StoryRecord.of(story)
+            if saved_format < 3:
+                story_record = story_record.in_old_format() or story_record
             return cls(
-                format=_format_of(fitted, story.withheld),
+                format=max(saved_format, story_record.format),
                 forecast=SchemaRecord.of(fitted.schema),
-                story=StoryRecord.of(story),
+                story=story_record,
                 parts=[
                     _PartRecord.of(part, None if part.group is None else pooled[part.model])
                     for part in fitted.parts
                 ],
-                familiar=_FamiliarRecord(novelty=as_json(familiar.novelty), scores=familiar.scores)
-                if familiar
-                else None,
+                familiar=_FamiliarRecord.of(fitted.familiar) if fitted.familiar else None,
                 lone_quantile=fitted.lone_quantile is not None,
                 checksum=checksum(fitted),
             )
@@ -264,14 +278,14 @@ class RepairDocument(SavedFile):
         lone = LoneQuantile.of(schema.spec) if self.lone_quantile else None
         require(bool(lone) == self.lone_quantile, "lone_quantile only with one quantile")
         fitted = RepairModel(schema, tuple(parts), familiar, lone)
-        oldest = _format_of(fitted, self.story.withheld)
+        oldest = max(_format_of(fitted), self.story.format)
         require(self.format >= oldest, "a format that has its roles, kind and methods")
         require(len(fitted.by_key) == len(fitted.parts), "one part for each model and group")
         models = {part.model for part in fitted.parts}
         models |= {track.model for track in schema.tracks if track.model is not None}
         require(len(fitted.pooled) == len(models), "a pooled part for each model")
-        told = {account.model for account in self.story.accounts}
-        require(told == models, "the same models in its story and its parts")
+        described = {account.model for account in self.story.accounts}
+        require(described == models, "the same models in its story and its parts")
         require(self.checksum in (None, checksum(fitted)), "the numbers that it was saved with")
         self._fitted = fitted
         return self
@@ -286,9 +300,9 @@ def load_repair(path: PathLike) -> tuple[RepairModel, Story]:
     return document.fitted, document.story.story()
 
 
-def _format_of(fitted: RepairModel, withheld: bool) -> int:
-    """The oldest format that has all that it uses, so that older versions read what they can."""
-    if withheld or fitted.lone_quantile:
+def _format_of(fitted: RepairModel) -> int:
+    """The oldest format that has all that the repair uses."""
+    if fitted.lone_quantile:
         return 3
     schema = fitted.schema
     methods = (repair.saved_format for part in fitted.parts for repair in part.outputs)

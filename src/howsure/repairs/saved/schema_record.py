@@ -1,4 +1,9 @@
-"""The saved records of a repair's columns and roles, and of what its fit found."""
+"""The saved record of a forecast's columns and roles, for a repair or a rule.
+
+A *role* is what a column is for, such as the outcome. A *track* is one output of one forecaster.
+In *long form*, a forecast takes a row for each of its levels, members or classes. A field marked
+`later` came with a later format, and is saved only where it is in use.
+"""
 
 import math
 import re
@@ -139,12 +144,12 @@ class SchemaRecord(Record):
                 for track in schema.tracks
             ],
             features=[
-                _FeatureRecord.model_validate(each._asdict(), strict=False)
-                for each in schema.features
+                _FeatureRecord.model_validate(feature._asdict(), strict=False)
+                for feature in schema.features
             ],
             axes=[
-                _AxisRecord(name=a.name, size=a.size, labels=list(a.labels))
-                for a in schema.roles.axes
+                _AxisRecord(name=axis.name, size=axis.size, labels=list(axis.labels))
+                for axis in schema.roles.axes
             ],
             filtered_on=list(schema.roles.filtered_on),
         )
@@ -153,8 +158,10 @@ class SchemaRecord(Record):
         """Raises ValueError where the record's parts do not agree."""
         require(self.kind in KINDS, f"a kind that this howsure has: {', '.join(KINDS)}")
         require(set(self.roles.model_extra or ()) <= _LATER, "only roles that this howsure has")
-        given: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in self.roles}
-        axes = tuple(Axis(a.name, a.size, tuple(a.labels)) for a in self.axes)
+        given: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value for name, value in self.roles
+        }
+        axes = tuple(Axis(axis.name, axis.size, tuple(axis.labels)) for axis in self.axes)
         roles = Roles(**given, axes=axes, filtered_on=tuple(self.filtered_on))
         kind = KINDS[self.kind]
         self._check_roles(roles)
@@ -176,7 +183,7 @@ class SchemaRecord(Record):
         limits = [track.limits for track in tracks]
         require(all(floor < ceiling for floor, ceiling in limits), "each floor below its ceiling")
         numbers = Ability.NUMBER in kind.abilities
-        require(numbers or not any(each.finite for each in limits), "limits for numbers only")
+        require(numbers or not any(pair.finite for pair in limits), "limits for numbers only")
         spec = Spec(
             labels=tuple(self.labels),
             levels=tuple(self.levels),
@@ -188,23 +195,14 @@ class SchemaRecord(Record):
             out_of=roles.out_of,
         )
         features = tuple(record.feature() for record in self.features)
-        require(len({each.column for each in features}) == len(features), "each feature once")
-        own = [each for each in features if each.role == "features"]
-        require(bool(own) == bool(roles.features) and len(own) <= MAX_FEATURES, "its features")
-        groups = [Feature(column, "label", role="by") for column in roles.names("by")]
-        others = (
-            Feature(each.column, each.sort, role=each.role)
-            for each in features
-            if each.role == "by"
-        )
-        require(all(each in groups for each in others), "only the columns of by as groups")
+        _check_features(features, roles)
         schema = Schema(self.kind, tracks, spec, roles, features)
         require(schema.repairable, "a kind that can be repaired")
         return schema
 
     def _check_roles(self, roles: Roles) -> None:
         kind = KINDS[self.kind]
-        stated = {role for each in KINDS.values() for role in each.roles if roles.names(role)}
+        stated = {role for other in KINDS.values() for role in other.roles if roles.names(role)}
         long = [role for role in LONG_FORMS if roles.names(role)]
         require(len(long) == bool(roles.value), "both roles of the long form")
         require(all(len(roles.names(r)) < 2 for r in (*long, "prediction")), "one column a role")
@@ -225,14 +223,14 @@ class SchemaRecord(Record):
         require(rounded == self.levels, f"rising levels of {LEVEL_DECIMALS} decimals")
 
     def _check_axes(self) -> None:
-        size, names = math.prod(a.size for a in self.axes), [a.name for a in self.axes]
+        size = math.prod(axis.size for axis in self.axes)
         require(not self.axes or size == len(self.tracks), "axes that hold its outputs")
-        require(not any(names) or len({*filter(None, names)}) == len(names), "each axis once")
-        labelled = (a for a in self.axes if a.labels)
-        require(
-            all(len({*a.labels}) == len(a.labels) == a.size for a in labelled),
-            "each label of an axis once",
-        )
+        names = {axis.name for axis in self.axes if axis.name}
+        require(not names or len(names) == len(self.axes), "each axis once")
+        for axis in self.axes:
+            if axis.labels:
+                distinct = len(set(axis.labels))
+                require(distinct == len(axis.labels) == axis.size, "each label of an axis once")
 
     def _check_tracks(self, roles: Roles) -> None:
         kind, tracks = KINDS[self.kind], self.tracks
@@ -251,9 +249,19 @@ class SchemaRecord(Record):
         require(len(set(leading)) == len(leading), "each forecast column once")
         require(not roles.classes or len(tracks) == 1, "one track of classes")
         keys = {(track.model, track.output) for track in tracks}
-        models, outputs = ({key[side] for key in keys} for side in (0, 1))
+        models, outputs = {track.model for track in tracks}, {track.output for track in tracks}
         require(len(keys) == len(tracks), "one track for each model and output")
-        require(
-            all(None not in each or len(each) == 1 for each in (models, outputs)), "named tracks"
-        )
+        for names_in_use in (models, outputs):
+            require(None not in names_in_use or len(names_in_use) == 1, "named tracks")
         require(not roles.model or models == {None}, "its models side by side or in a column")
+
+
+def _check_features(features: tuple[Feature, ...], roles: Roles) -> None:
+    """Besides those that the user named, the columns of the groups may be features."""
+    require(len({feature.column for feature in features}) == len(features), "each feature once")
+    named = [feature for feature in features if feature.role == "features"]
+    require(bool(named) == bool(roles.features) and len(named) <= MAX_FEATURES, "its features")
+    for feature in features:
+        if feature.role == "by":
+            is_group = feature.sort == "label" and feature.column in roles.names("by")
+            require(is_group, "only the columns of by as groups")

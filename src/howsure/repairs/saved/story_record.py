@@ -1,5 +1,10 @@
-"""The saved records of a repair's columns and roles, and of what its fit found."""
+"""The saved record of what a fit found.
 
+The records state the format and its bounds. Their fields are named as those of `Story` and its
+parts, so pydantic carries them over.
+"""
+
+import re
 from dataclasses import asdict
 from typing import Annotated, Literal, Self
 
@@ -7,6 +12,11 @@ from pydantic import Field, TypeAdapter
 
 from howsure.repairs.story import Story
 from howsure.validation.documents import Number, Record, later
+
+# Formats 1 and 2 have no `failed` or `last_time`, and say both in these words. They belong to those
+# formats: never change them, whatever the sentences of a new fit say.
+_OLD_FAILURE_OPENING = "The repair failed on"
+_OLD_LAST_TIME = re.compile(r"Its last row is of (.+)\.$")
 
 _Count = Annotated[int, Field(ge=0, le=2**53)]
 _Verdict = Literal["pass", "fail", "unsure"] | None
@@ -65,12 +75,31 @@ class StoryRecord(Record):
     guarantee: str
     notices: list[str]
     withheld: bool = later(False)
+    failed: bool = later(False)
+    last_time: str | None = later(None)
 
-    # The records state the format and its bounds, and pydantic carries the fields over.
     @classmethod
     def of(cls, story: Story) -> Self:
-        saved = {name: value for name, value in asdict(story).items() if name != "left_out"}
+        saved = {name: value for name, value in asdict(story).items() if name in cls.model_fields}
         return cls.model_validate(saved, strict=False)
 
+    @property
+    def format(self) -> int:
+        """The first saved format that has all the fields that it uses."""
+        return 3 if self.withheld or self.failed or self.last_time else 1
+
+    def in_old_format(self) -> Self | None:
+        """The record for formats 1 and 2, or None if it would not load as the same story."""
+        old = self.model_copy(update={"failed": False, "last_time": None})
+        return old if not self.withheld and old._with_old_fields() == self else None
+
     def story(self) -> Story:
-        return TypeAdapter(Story).validate_python(self.model_dump())
+        return TypeAdapter(Story).validate_python(self._with_old_fields().model_dump())
+
+    def _with_old_fields(self) -> Self:
+        """With `failed` and `last_time` filled in, where an old file says them only in words."""
+        failed = self.failed or self.guarantee.startswith(_OLD_FAILURE_OPENING)
+        last_time = self.last_time
+        if last_time is None and (match := _OLD_LAST_TIME.search(self.held_out)):
+            last_time = match[1]
+        return self.model_copy(update={"failed": failed, "last_time": last_time})
