@@ -1,4 +1,7 @@
-"""The Brier score, its split, and the three legs of uncertainty."""
+"""The Brier score, its split, and three separate indices of uncertainty, called its *legs*.
+
+These functions check a user's arrays. The formulas are in `howsure.maths`.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -130,16 +133,16 @@ def epistemic_uncertainty(signals: Streams) -> float:
     >>> epistemic_uncertainty([[0.9, 0.9, 0.9], [0.9, 0.9, 0.9]])
     0.25
     """
-    given = _named_streams(signals)
-    streams = [arrays.probability_column(stream, name) for name, stream in given]
+    named = _named_streams(signals)
+    streams = [arrays.probability_column(stream, name) for name, stream in named]
     decisions = min((len(stream) for stream in streams), default=0)
     if not decisions:
         return epistemic_leg(0.0, 0)
-    arrays.same_index(
-        **{name: stream.iloc[:decisions] for name, stream in given if hasattr(stream, "iloc")}
-    )
+    pandas_streams = {name: stream for name, stream in named if hasattr(stream, "iloc")}
+    arrays.same_index(**{name: stream.iloc[:decisions] for name, stream in pandas_streams.items()})
     common = np.stack([stream[:decisions] for stream in streams])
-    return epistemic_leg(4 * float(common.var(axis=0).mean()), decisions)
+    disagreement = 4 * float(common.var(axis=0).mean())
+    return epistemic_leg(disagreement, decisions)
 
 
 def distributional_uncertainty(case: ArrayLike, reference: ArrayLike) -> float:
@@ -160,8 +163,8 @@ def distributional_uncertainty(case: ArrayLike, reference: ArrayLike) -> float:
         return 0.0
     # A power of two rescales exactly, and keeps squares from overflowing or vanishing.
     _, exponent = math.frexp(max(np.abs(values).max() for values in series))
-    in_case, in_reference = (_mean_and_sd(np.ldexp(values, -exponent)) for values in series)
-    return distributional_leg(*in_case, *in_reference)
+    case_values, reference_values = (np.ldexp(values, -exponent) for values in series)
+    return distributional_leg(*_mean_and_sd(case_values), *_mean_and_sd(reference_values))
 
 
 def decompose_uncertainty(
@@ -185,6 +188,7 @@ def decompose_uncertainty(
 
 
 def _named_streams(signals: Any) -> list[tuple[str, Any]]:
+    """Each stream with a name for errors: a frame's columns, a dict's values or a list's items."""
     if hasattr(signals, "columns"):
         table = arrays.as_floats(signals, "signals")
         labelled = list(zip(signals.columns, table.T, strict=True))
@@ -201,6 +205,7 @@ def _named_streams(signals: Any) -> list[tuple[str, Any]]:
 
 
 def _mean_and_sd(values: Floats) -> tuple[float, float]:
-    if values.min() == values.max():  # rounding would give a constant series some spread
+    """The mean and the sample standard deviation, which is exactly 0 for a constant series."""
+    if values.min() == values.max():  # rounding would give it some spread
         return float(values[0]), 0.0
     return float(values.mean()), float(values.std(ddof=1))

@@ -44,8 +44,8 @@ def brier(prob: ArrayLike, outcome: ArrayLike, labels: Iterable[Any] | None = No
     array([0.02, 0.08])
     """
     if _has_classes(prob, labels):
-        return formulas.brier_multiclass(*_classes(prob, outcome, labels))
-    return formulas.brier(*_event(prob, outcome))
+        return formulas.brier_multiclass(*_checked_classes(prob, outcome, labels))
+    return formulas.brier(*_checked_event(prob, outcome))
 
 
 def log_loss(prob: ArrayLike, outcome: ArrayLike, labels: Iterable[Any] | None = None) -> Floats:
@@ -57,8 +57,8 @@ def log_loss(prob: ArrayLike, outcome: ArrayLike, labels: Iterable[Any] | None =
     array([0.    , 0.6931,    inf])
     """
     if _has_classes(prob, labels):
-        return formulas.log_loss_multiclass(*_classes(prob, outcome, labels))
-    return formulas.log_loss(*_event(prob, outcome))
+        return formulas.log_loss_multiclass(*_checked_classes(prob, outcome, labels))
+    return formulas.log_loss(*_checked_event(prob, outcome))
 
 
 def crps_normal(mean: ArrayLike, sd: ArrayLike, outcome: ArrayLike) -> Floats:
@@ -69,7 +69,7 @@ def crps_normal(mean: ArrayLike, sd: ArrayLike, outcome: ArrayLike) -> Floats:
     >>> crps_normal([0, 1], [1, 0], [0, 4]).round(4)
     array([0.2337, 3.    ])
     """
-    return formulas.crps_normal(*_normal(mean, sd, outcome))
+    return formulas.crps_normal(*_checked_normal(mean, sd, outcome))
 
 
 def log_score_normal(mean: ArrayLike, sd: ArrayLike, outcome: ArrayLike) -> Floats:
@@ -80,7 +80,7 @@ def log_score_normal(mean: ArrayLike, sd: ArrayLike, outcome: ArrayLike) -> Floa
     >>> log_score_normal([0], [1], [0]).round(4)
     array([0.9189])
     """
-    return formulas.log_score_normal(*_normal(mean, sd, outcome))
+    return formulas.log_score_normal(*_checked_normal(mean, sd, outcome))
 
 
 def crps_ensemble(members: ArrayLike, outcome: ArrayLike, fair: bool = False) -> Floats:
@@ -97,7 +97,7 @@ def crps_ensemble(members: ArrayLike, outcome: ArrayLike, fair: bool = False) ->
     """
     arrays.same_index(members=members, outcome=outcome)
     table = arrays.as_numbers(members, "members")
-    happened = _outcome_beside(table, "members", outcome)
+    happened = _outcomes_for(table, "members", outcome)
     if fair and table.shape[-1] < 2:
         raise InputError("The fair CRPS needs two or more members. Leave out fair=True.")
     if table.ndim == 2:
@@ -120,8 +120,8 @@ def pinball(quantiles: ArrayLike, levels: ArrayLike, outcome: ArrayLike) -> Floa
     >>> pinball([[1, 5]], [0.1, 0.9], [3])
     array([[0.2, 0.2]])
     """
-    table, at, happened = _quantiles(quantiles, levels, outcome)
-    losses = formulas.pinball(table.reshape(-1, len(at)), at, happened.ravel())
+    table, level_array, happened = _checked_quantiles(quantiles, levels, outcome)
+    losses = formulas.pinball(table.reshape(-1, len(level_array)), level_array, happened.ravel())
     return losses.reshape(happened.shape + np.shape(levels))
 
 
@@ -133,8 +133,9 @@ def wis(quantiles: ArrayLike, levels: ArrayLike, outcome: ArrayLike) -> Floats:
     >>> wis([[1, 2, 5]], [0.1, 0.5, 0.9], [3]).round(4)
     array([0.6])
     """
-    table, at, happened = _quantiles(quantiles, levels, outcome)
-    return formulas.wis(table.reshape(-1, len(at)), at, happened.ravel()).reshape(happened.shape)
+    table, level_array, happened = _checked_quantiles(quantiles, levels, outcome)
+    scores = formulas.wis(table.reshape(-1, len(level_array)), level_array, happened.ravel())
+    return scores.reshape(happened.shape)
 
 
 def interval_score(lower: ArrayLike, upper: ArrayLike, level: float, outcome: ArrayLike) -> Floats:
@@ -148,8 +149,8 @@ def interval_score(lower: ArrayLike, upper: ArrayLike, level: float, outcome: Ar
     stated = float(exact_level(level))
     arrays.same_index(lower=lower, upper=upper, outcome=outcome)
     happened = _as_column(arrays.finite_table(outcome, "outcome"))
-    low = _bound(lower, "lower", -np.inf, happened)
-    high = _bound(upper, "upper", np.inf, happened)
+    low = _checked_bound(lower, "lower", -np.inf, happened)
+    high = _checked_bound(upper, "upper", np.inf, happened)
     arrays.refuse(
         low > high, low, "lower cannot be above upper", "Check that they are not swapped."
     )
@@ -167,12 +168,13 @@ def ece(prob: ArrayLike, outcome: ArrayLike, bins: int = 10) -> float:
     >>> round(ece([0.6, 0.6, 1, 0], [1, 1, 0, 0], bins=2), 6)
     0.05
     """
-    stated, happened = _event(prob, outcome)
+    stated, happened = _checked_event(prob, outcome)
     bin_of_row = formulas.probability_bins(stated, arrays.whole_number(bins, "bins", _MAX_BINS))
     return float(np.abs(np.bincount(bin_of_row, happened - stated)).sum() / len(stated))
 
 
-def _event(prob: ArrayLike, outcome: ArrayLike) -> tuple[Floats, Floats]:
+def _checked_event(prob: ArrayLike, outcome: ArrayLike) -> tuple[Floats, Floats]:
+    """Probabilities and 0/1 outcomes, as columns of equal length."""
     arrays.same_index(prob=prob, outcome=outcome)
     stated = arrays.probability_column(prob, "prob")
     happened = arrays.require_binary(arrays.outcome_column(outcome, "outcome"), "outcome")
@@ -181,11 +183,13 @@ def _event(prob: ArrayLike, outcome: ArrayLike) -> tuple[Floats, Floats]:
 
 
 def _has_classes(prob: ArrayLike, labels: Iterable[Any] | None) -> bool:
+    """Whether `prob` is of classes, and not of one event."""
     shape = arrays.as_array(prob, "prob").shape
     return labels is not None or (len(shape) > 1 and shape[1] > 1)
 
 
-def _classes(prob: Any, outcome: Any, labels: Iterable[Any] | None) -> tuple[Floats, Ints]:
+def _checked_classes(prob: Any, outcome: Any, labels: Iterable[Any] | None) -> tuple[Floats, Ints]:
+    """Probabilities (rows, classes) whose rows sum to 1, and the column of each true class."""
     arrays.same_index(prob=prob, outcome=outcome)
     probs = arrays.as_floats(prob, "prob")
     if probs.ndim != 2 or probs.shape[1] < 2:
@@ -210,6 +214,7 @@ def _classes(prob: Any, outcome: Any, labels: Iterable[Any] | None) -> tuple[Flo
 
 
 def _index_of_ones(indicators: Floats) -> Ints:
+    """The column of the single 1 in each row."""
     ones = arrays.require_binary(indicators, "outcome").sum(axis=1)
     arrays.refuse(ones != 1, ones, "outcome must sum to 1 in a row", "Mark one class in each row.")
     index: Ints = indicators.argmax(axis=1)
@@ -217,48 +222,56 @@ def _index_of_ones(indicators: Floats) -> Ints:
 
 
 def _index_of_labels(outcome: arrays.Numbers, labels: list[Any], classes: int) -> Ints:
+    """The position of each outcome among the labels, of which there must be `classes`."""
     position = {label: index for index, label in enumerate(labels)}
     if not len(position) == len(labels) == classes:
         raise InputError(f"Give {classes} distinct labels, one for each column of prob, in order.")
     index = np.array([position.get(label, -1) for label in outcome.tolist()], dtype=np.intp)
-    shown = ", ".join(map(arrays.show, labels[:8])) + (", ..." if classes > 8 else "")
+    shown = ", ".join(map(arrays.show, labels[:8]))
+    if classes > 8:
+        shown += ", ..."
     rule = f"outcome must be the label of a column of prob ({shown})"
     arrays.refuse(index < 0, outcome, rule, "Name the columns, in order, with labels=[...].")
     return index
 
 
-def _normal(mean: ArrayLike, sd: ArrayLike, outcome: ArrayLike) -> tuple[Floats, Floats, Floats]:
+def _checked_normal(
+    mean: ArrayLike, sd: ArrayLike, outcome: ArrayLike
+) -> tuple[Floats, Floats, Floats]:
+    """The mean, the sd and the outcome, as finite arrays of one shape."""
     happened, center, spread = arrays.matching_outputs(outcome=outcome, mean=mean, sd=sd)
     arrays.same_rows(outcome=arrays.output_table(happened, "outcome"))
-    found = _as_column(center), _as_column(arrays.require_spreads(spread, "sd"))
-    return *found, _as_column(happened)
+    spread = arrays.require_spreads(spread, "sd")
+    return _as_column(center), _as_column(spread), _as_column(happened)
 
 
-def _bound(values: ArrayLike, name: str, unbounded: float, outcome: Floats) -> Floats:
+def _checked_bound(values: ArrayLike, name: str, unbounded: float, outcome: Floats) -> Floats:
+    """One end of the intervals, shaped like the outcome. It may be infinite on its own side."""
     bound = arrays.shaped_like(arrays.as_floats(values, name), name, outcome, "outcome")
     arrays.same_rows(outcome=outcome)
     arrays.require_finite(np.where(bound == unbounded, 0.0, bound), name)
     return bound
 
 
-def _quantiles(
+def _checked_quantiles(
     quantiles: ArrayLike, levels: ArrayLike, outcome: ArrayLike
 ) -> tuple[Floats, Floats, Floats]:
+    """The quantiles, with a last axis of levels; those levels; and the outcomes."""
     arrays.same_index(quantiles=quantiles, outcome=outcome)
-    at = arrays.as_levels(levels, "levels")
+    level_array = arrays.as_levels(levels, "levels")
     table = arrays.require_finite(arrays.as_floats(quantiles, "quantiles"), "quantiles")
-    if table.ndim == 1 and len(at) == 1:
+    if table.ndim == 1 and len(level_array) == 1:
         table = table[:, None]
-    happened = _outcome_beside(table, "quantiles", outcome)
-    if table.shape[-1] != len(at):
+    happened = _outcomes_for(table, "quantiles", outcome)
+    if table.shape[-1] != len(level_array):
         raise InputError(
-            f"quantiles has {table.shape[-1]} columns but levels has {len(at)} values. "
+            f"quantiles has {table.shape[-1]} columns but levels has {len(level_array)} values. "
             "Give the level of each column, in order."
         )
-    return table, at, happened
+    return table, level_array, happened
 
 
-def _outcome_beside(table: arrays.Numbers, name: str, outcome: ArrayLike) -> Floats:
+def _outcomes_for(table: arrays.Numbers, name: str, outcome: ArrayLike) -> Floats:
     """The outcomes, shaped like the table without its last axis."""
     if table.ndim not in (2, 3) or 0 in table.shape[1:]:
         raise InputError(
@@ -271,4 +284,5 @@ def _outcome_beside(table: arrays.Numbers, name: str, outcome: ArrayLike) -> Flo
 
 
 def _as_column(array: Floats) -> Floats:
+    """(rows, 1) as (rows,). Any other shape stays."""
     return array[:, 0] if array.shape[1:] == (1,) else array

@@ -1,1 +1,1 @@
-"""The two public wrappers around a user's model."""
+"""`ConformalPredictor` and `PosteriorCalibrator`: two calibrators that work on plain arrays."""

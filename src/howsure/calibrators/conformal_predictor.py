@@ -1,5 +1,10 @@
 """Split conformal bands around any fitted model.
 
+The model gives each row a *centre* and a *spread*. An *output* is one of the quantities that it
+predicts for a row. A row's *score* is its largest |y − centre| / spread over the outputs. The
+*threshold* for a coverage *level*, 1 − alpha, is the ⌈(n + 1) × level⌉-th smallest of n scores, and
+the *band* is centre ∓ threshold × spread.
+
 Values are screened a chunk at a time, while they are in cache. The full checks, which name the
 rows at fault, run only where that finds something unusual.
 """
@@ -15,8 +20,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from howsure.calibrators.predictors import CENTER, Prediction, first_prediction, predict, sources_of
-from howsure.calibrators.seen_rows import refuse_exact, warn_if_seen
+from howsure.calibrators.leakage import refuse_perfect_fit, warn_if_trained_on
+from howsure.calibrators.predictors import (
+    CENTER,
+    Prediction,
+    first_prediction,
+    predict,
+    spread_sources,
+)
 from howsure.common.files import PathLike
 from howsure.common.text import counted
 from howsure.errors import HowsureWarning, InputError, NotFittedError
@@ -27,39 +38,41 @@ from howsure.validation import arrays
 
 _DEFAULT_ALPHAS = tuple(step / 50 for step in range(1, 26))
 
-_ROWS_AT_A_GLANCE = 8192
+_ROWS_AT_A_TIME = 8192  # in the search for a rounding miss, which ends at the first
 
 
 @dataclass(frozen=True, eq=False)
 class _Calibration:
-    """`scores` are those of all rows in any order, or after loading, the saved table."""
+    """What `calibrate` learnt."""
 
     rows: int
     outputs: int
-    source: str
+    source: str  # how the model gives its spread
     level: Fraction
-    threshold: float
-    scores: Floats
+    threshold: float  # at that level
+    scores: Floats  # of all rows, in any order; or after loading, the saved table
     eps: float
-    axes: list[int]
-    margin: float = 1.0
+    axes: list[int]  # the shape of a row's outputs, where they have several axes
+    margin: float = 1.0  # see `_rounding_margin`
 
     def at(self, level: Fraction) -> float:
+        """The threshold at any level."""
         return self.threshold if level == self.level else self.table.at(level)
 
     @cached_property
     def table(self) -> Thresholds:
-        """Sorting waits until a second level is asked for."""
+        """Every level's threshold. It needs a sort, so it waits until a second level is wanted."""
         return Thresholds(float(self.rows), np.sort(self.scores) * self.margin)
 
 
 class _ByAlpha(dict[float, float]):
-    """An alpha that is off by rounding, as those of np.linspace are, finds its entry too."""
+    """Coverage by alpha. A key that is off by rounding, as np.linspace's are, is accepted too."""
 
     def __missing__(self, alpha: float) -> float:
-        if (typed := float(1 - exact_level(alpha=alpha))) not in self:
+        intended = float(1 - exact_level(alpha=alpha))
+        if intended not in self:
             raise KeyError(alpha)
-        return self[typed]
+        return self[intended]
 
 
 class ConformalPredictor:
@@ -89,8 +102,8 @@ class ConformalPredictor:
     """
 
     def __init__(self, base_predictor: Any, alpha: float = 0.1, eps: float = 0.0) -> None:
-        sources_of(base_predictor)
-        exact_level(alpha=alpha)
+        spread_sources(base_predictor)  # refuses a model that cannot be used
+        exact_level(alpha=alpha)  # likewise an alpha
         self.base_predictor = base_predictor
         self.alpha = alpha
         self.eps = arrays.padding(eps, "eps")
@@ -101,9 +114,9 @@ class ConformalPredictor:
         level = self._level(alpha)
         arrays.same_index(X_cal=X_cal, y_cal=y_cal)
         prediction = first_prediction(self.base_predictor, X_cal).padded(self.eps)
-        outcomes = _outcomes(prediction, y_cal, "y_cal")
+        outcomes = _outcomes_like(prediction, y_cal, "y_cal")
         scores = _score_rows(prediction, outcomes, "y_cal")
-        self._question_rows(X_cal, outcomes, prediction)
+        self._check_for_leakage(X_cal, outcomes, prediction)
         margin = _rounding_margin(prediction, outcomes, scores)
         self._calibration = _Calibration(
             rows=len(scores),
@@ -116,7 +129,8 @@ class ConformalPredictor:
             axes=arrays.output_axes(outcomes),
             margin=margin,
         )
-        self.alpha = self.alpha if alpha is None else alpha
+        if alpha is not None:
+            self.alpha = alpha
         self._threshold(level)  # warns now if the band is infinite
         return self
 
@@ -142,7 +156,8 @@ class ConformalPredictor:
         `X_test` and `y_test` are other names for `X` and `y`.
         """
         threshold = self._threshold(self._level(alpha))
-        return self._coverages(_either("X", X, X_test), _either("y", y, y_test), [threshold])[0]
+        X, y = _one_of_two_names("X", X, X_test), _one_of_two_names("y", y, y_test)
+        return self._coverages(X, y, [threshold])[0]
 
     def coverage_diagnostics(
         self,
@@ -156,10 +171,12 @@ class ConformalPredictor:
         """The coverage at each alpha, to compare with 1 − alpha. Default: 0.02, 0.04, ..., 0.5."""
         if alphas is not None and not np.iterable(alphas):
             raise InputError(f"alphas is {alphas!r}. Give a list, such as [0.05, 0.1].")
-        levels = [exact_level(alpha=a) for a in (_DEFAULT_ALPHAS if alphas is None else alphas)]
-        given = _either("X", X, X_test), _either("y", y, y_test)
-        coverages = self._coverages(*given, list(map(self._threshold, levels)))
-        return _ByAlpha(zip((float(1 - level) for level in levels), coverages, strict=True))
+        wanted = _DEFAULT_ALPHAS if alphas is None else alphas
+        levels = [exact_level(alpha=alpha) for alpha in wanted]
+        X, y = _one_of_two_names("X", X, X_test), _one_of_two_names("y", y, y_test)
+        coverages = self._coverages(X, y, list(map(self._threshold, levels)))
+        exact_alphas = [float(1 - level) for level in levels]
+        return _ByAlpha(zip(exact_alphas, coverages, strict=True))
 
     def save(self, path: PathLike) -> None:
         """Write the calibration, without the model, as JSON.
@@ -167,7 +184,7 @@ class ConformalPredictor:
         Past 10,000 rows the file stops growing. It keeps the exact thresholds of this
         predictor's alpha and of alphas in steps of 0.0001; other bands load slightly wider.
         """
-        from howsure.calibrators.saved import ConformalDocument, later_fields
+        from howsure.calibrators.saved import ConformalDocument, format_2_fields
         from howsure.validation.documents import save_document
 
         calibration, level = self._fitted(), self._level(None)
@@ -177,7 +194,7 @@ class ConformalPredictor:
             spread=calibration.source,
             outputs=calibration.outputs,
             thresholds=calibration.table.compact(),
-            **later_fields(calibration.eps, calibration.axes),
+            **format_2_fields(calibration.eps, calibration.axes),
         )
         save_document(path, document)
 
@@ -188,22 +205,21 @@ class ConformalPredictor:
         from howsure.validation.documents import load_document
 
         saved = load_document(path, ConformalDocument, "ConformalPredictor")
-        if saved.spread not in (offered := sources_of(base_predictor)):
+        if saved.spread not in (offered := spread_sources(base_predictor)):
             raise InputError(
                 f"{path} was calibrated with a model whose spread is {saved.spread!r}, but this "
                 f"model's is {offered[0]!r}. Pass the same model, or calibrate this one."
             )
         loaded = cls(base_predictor, saved.alpha, saved.eps)
-        table, level = saved.thresholds, exact_level(alpha=saved.alpha)
         loaded._calibration = _Calibration(
-            int(table.n),
-            saved.outputs,
-            saved.spread,
-            level,
-            saved.threshold,
-            table.scores,
-            saved.eps,
-            saved.axes,
+            rows=int(saved.thresholds.n),
+            outputs=saved.outputs,
+            source=saved.spread,
+            level=exact_level(alpha=saved.alpha),
+            threshold=saved.threshold,
+            scores=saved.thresholds.scores,
+            eps=saved.eps,
+            axes=saved.axes,
         )
         return loaded
 
@@ -220,17 +236,17 @@ class ConformalPredictor:
         eps = f", eps={self.eps}" if self.eps else ""
         return f"ConformalPredictor({model}, alpha={self.alpha}{eps}, {state})"
 
-    def _question_rows(self, X: Any, outcomes: Floats, prediction: Prediction) -> None:
-        """Only scikit-learn's models are asked about other rows: any other may be dear to ask."""
-        by_output = (
-            outcomes.reshape(len(outcomes), -1),
-            prediction.center.reshape(len(outcomes), -1),
-        )
-        refuse_exact(*by_output)
+    def _check_for_leakage(self, X: Any, outcomes: Floats, prediction: Prediction) -> None:
+        """Refuse, or warn, if the model seems to have been trained on these rows."""
+        outcomes = outcomes.reshape(len(outcomes), -1)
+        center = prediction.center.reshape(len(outcomes), -1)
+        refuse_perfect_fit(outcomes, center)
+        # This calls the model five more times, which may be costly outside scikit-learn.
         if hasattr(self.base_predictor, "__sklearn_tags__"):
-            warn_if_seen(X, *by_output, self.base_predictor.predict)
+            warn_if_trained_on(X, outcomes, center, self.base_predictor.predict)
 
     def _level(self, alpha: float | None) -> Fraction:
+        """1 − alpha, exactly. The default alpha is the predictor's."""
         return exact_level(alpha=self.alpha if alpha is None else alpha)
 
     def _fitted(self) -> _Calibration:
@@ -241,6 +257,7 @@ class ConformalPredictor:
         return self._calibration
 
     def _threshold(self, level: Fraction) -> float:
+        """The level's threshold. If it is infinite, a warning says why."""
         calibration = self._fitted()
         threshold = calibration.at(level)
         if math.isinf(threshold):
@@ -259,6 +276,7 @@ class ConformalPredictor:
         return threshold
 
     def _predict(self, X: Any) -> Prediction:
+        """The model's centre and spread, whose outputs must be shaped as at calibration."""
         calibration = self._fitted()
         prediction = predict(self.base_predictor, X, calibration.source)
         if (outputs := arrays.count_outputs(prediction.center)) != calibration.outputs:
@@ -275,21 +293,27 @@ class ConformalPredictor:
         return prediction.padded(calibration.eps)
 
     def _coverages(self, X: Any, y: ArrayLike, thresholds: list[float]) -> list[float]:
+        """For each threshold, the share of rows with every output inside the band."""
         arrays.same_index(X=X, y=y)
         prediction = self._predict(X)
-        outcomes = arrays.require_finite(_outcomes(prediction, y, "y"), "y")
-        bands = (_band(prediction, threshold) for threshold in thresholds)
-        inside = ((lower <= outcomes) & (outcomes <= upper) for lower, upper in bands)
-        return [float(each.reshape(len(outcomes), -1).all(axis=1).mean()) for each in inside]
+        outcomes = arrays.require_finite(_outcomes_like(prediction, y, "y"), "y")
+        coverages = []
+        for threshold in thresholds:
+            lower, upper = _band(prediction, threshold)
+            inside = (lower <= outcomes) & (outcomes <= upper)
+            coverages.append(float(inside.reshape(len(outcomes), -1).all(axis=1).mean()))
+        return coverages
 
 
-def _either(name: str, plain: Any, as_test: Any) -> Any:
-    if (plain is None) == (as_test is None):
+def _one_of_two_names(name: str, by_name: Any, by_test_name: Any) -> Any:
+    """The argument that was given as either `name` or `name_test`."""
+    if (by_name is None) == (by_test_name is None):
         raise TypeError(f"Give either {name} or {name}_test.")
-    return as_test if plain is None else plain
+    return by_test_name if by_name is None else by_name
 
 
-def _outcomes(prediction: Prediction, y: ArrayLike, name: str) -> Floats:
+def _outcomes_like(prediction: Prediction, y: ArrayLike, name: str) -> Floats:
+    """y as an array in the shape of the prediction. `name` is what errors call it."""
     outcomes = arrays.output_array(y, name)
     arrays.same_rows(**{name: outcomes, CENTER: prediction.center})
     return arrays.shaped_like(outcomes, name, prediction.center, CENTER)
@@ -299,20 +323,22 @@ def _score_rows(prediction: Prediction, outcomes: Floats, name: str) -> Floats:
     """The largest |outcome − center| / spread of each row. `name` is that of the outcomes."""
     scores = np.empty(len(outcomes))
 
-    def score(chunk: slice) -> bool:
+    def score_chunk(chunk: slice) -> bool:
+        """Fill in these rows' scores, and say whether all their values were ordinary."""
         y, center, spread = outcomes[chunk], prediction.center[chunk], prediction.spread[chunk]
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            each = np.subtract(y, center, out=scores[chunk] if y.ndim == 1 else None)
-            each /= spread
-        np.abs(each, out=each)
-        usual = bool(spread.min() > 0 and spread.max() < np.inf and each.max() < np.inf)
-        if not usual:
-            each[y == center] = 0.0  # an exact hit, also where the spread is 0
+            # With one output, this works in place in `scores`.
+            z = np.subtract(y, center, out=scores[chunk] if y.ndim == 1 else None)
+            z /= spread
+        np.abs(z, out=z)
+        ordinary = bool(spread.min() > 0 and spread.max() < np.inf and z.max() < np.inf)
+        if not ordinary:
+            z[y == center] = 0.0  # an exact hit, also where the spread is 0
         if y.ndim > 1:
-            each.max(axis=tuple(range(1, y.ndim)), out=scores[chunk])
-        return usual
+            z.max(axis=tuple(range(1, y.ndim)), out=scores[chunk])
+        return ordinary
 
-    if not all(map_chunks(score, len(outcomes), arrays.count_outputs(outcomes))):
+    if not all(map_chunks(score_chunk, len(outcomes), arrays.count_outputs(outcomes))):
         prediction.check()
         arrays.require_finite(outcomes, name)
     return scores
@@ -324,8 +350,8 @@ def _rounding_margin(prediction: Prediction, outcomes: Floats, scores: Floats) -
     Rounding can leave it just outside, as 1/49 × 49 < 1. Where outcomes tie, every new row like
     it would then be missed. The margin is 1 where the arithmetic is exact.
     """
-    for start in range(0, len(scores), _ROWS_AT_A_GLANCE):
-        rows = slice(start, start + _ROWS_AT_A_GLANCE)
+    for start in range(0, len(scores), _ROWS_AT_A_TIME):
+        rows = slice(start, start + _ROWS_AT_A_TIME)
         y, center, spread = outcomes[rows].T, prediction.center[rows].T, prediction.spread[rows].T
         with np.errstate(invalid="ignore", over="ignore"):
             half_width = scores[rows] * spread
@@ -342,14 +368,15 @@ def _band(prediction: Prediction, threshold: float) -> tuple[Floats, Floats]:
         return np.full(center.shape, -np.inf), np.full(center.shape, np.inf)
     lower, upper = np.empty((2, *center.shape))
 
-    def fill(chunk: slice) -> bool:
+    def fill_chunk(chunk: slice) -> bool:
+        """Fill in these rows' bounds, and say whether all their values were ordinary."""
         with np.errstate(invalid="ignore", over="ignore"):
             half_width = np.multiply(spread[chunk], threshold, out=upper[chunk])
             np.subtract(center[chunk], half_width, out=lower[chunk])
-            half_width += center[chunk]
-            total = np.einsum("i->", upper[chunk].ravel())
+            np.add(half_width, center[chunk], out=half_width)  # which is `upper`
+            total = np.einsum("i->", upper[chunk].ravel())  # not finite if any value is not
         return bool(spread[chunk].min() >= 0) and math.isfinite(total)
 
-    if not all(map_chunks(fill, len(center), arrays.count_outputs(center))):
+    if not all(map_chunks(fill_chunk, len(center), arrays.count_outputs(center))):
         prediction.check()
     return lower, upper

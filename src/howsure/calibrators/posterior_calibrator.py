@@ -1,4 +1,11 @@
-"""Recalibrate a normal forecast into the distribution that its errors really have."""
+"""Recalibrate a normal forecast into the distribution that its errors really have.
+
+An *output* is one of the quantities that are predicted for a row. Each has a `ResidualMap`: the
+fitted CDF and quantile function of its standardised residuals, z = (y − prediction) / sigma, with
+their root mean square as its `scale`. `Dependence` is their empirical copula across outputs.
+
+The private functions take arrays as keywords, so that an error can use the caller's name for each.
+"""
 
 from collections.abc import Callable
 from typing import Any, Self
@@ -46,8 +53,8 @@ class PosteriorCalibrator:
         self._state: tuple[list[ResidualMap], Dependence] | None = None
         self.eps = arrays.padding(eps, "eps")
         self._rows = 0
-        self._axes: list[int] = []
-        self._columns: list[list[str]] = []
+        self._axes: list[int] = []  # the shape of a row's outputs, where they have several axes
+        self._columns: list[list[str]] = []  # the column names of each frame given to `fit`
 
     def fit(self, y_cal: ArrayLike, y_pred_cal: ArrayLike, sigma_cal: ArrayLike) -> Self:
         """Learn the residuals' distribution from rows that the model was not trained on."""
@@ -58,16 +65,18 @@ class PosteriorCalibrator:
             raise InputError(f"y_cal and y_pred_cal are a classifier's 0s and 1s. {USE_SETS}")
         axes, z = arrays.output_axes(z), z.reshape(len(z), -1)
         maps = [ResidualMap.fit(output, n_bins=self.n_bins) for output in z.T]
-        self._state, self._rows, self._axes = (maps, fit_dependence(z)), len(z), axes
+        self._state = maps, fit_dependence(z)
+        self._rows, self._axes = len(z), axes
         self._columns = list(_column_names(y=y_cal, y_pred=y_pred_cal, sigma=sigma_cal).values())
         return self
 
     def calibrated_std(self, sigma_raw: ArrayLike) -> Floats:
         """sigma × s: the root mean square error to expect, bias included."""
         maps, _ = self._fitted()
-        (sigma,) = _with_sigma_last(self.eps, sigma_raw=sigma_raw)
+        (sigma,) = _checked_arrays(self.eps, sigma_raw=sigma_raw)
         self._check_outputs(sigma, sigma_raw=sigma_raw)
-        return np.asarray(sigma * np.reshape([each.scale for each in maps], sigma.shape[1:]))
+        scales = [residual_map.scale for residual_map in maps]
+        return np.asarray(sigma * np.reshape(scales, sigma.shape[1:]))
 
     def predict_posterior(
         self,
@@ -82,7 +91,7 @@ class PosteriorCalibrator:
         Rows are drawn independently. `rng` is a NumPy generator or a seed.
         """
         maps, dependence = self._fitted()
-        center, sigma = _with_sigma_last(self.eps, y_pred=y_pred, sigma_pred=sigma_pred)
+        center, sigma = _checked_arrays(self.eps, y_pred=y_pred, sigma_pred=sigma_pred)
         self._check_outputs(center, y_pred=y_pred, sigma_pred=sigma_pred)
         n_samples = arrays.whole_number(n_samples, "n_samples", limits.MAX_DRAWN_VALUES)
         if n_samples * center.size > limits.MAX_DRAWN_VALUES:
@@ -104,9 +113,10 @@ class PosteriorCalibrator:
         """Calibrated quantiles: (rows[, outputs]) for one level, plus a last axis for a list."""
         maps, _ = self._fitted()
         wanted = arrays.as_levels(levels, "levels")
-        center, sigma = _with_sigma_last(self.eps, y_pred=y_pred, sigma_pred=sigma_pred)
+        center, sigma = _checked_arrays(self.eps, y_pred=y_pred, sigma_pred=sigma_pred)
         self._check_outputs(center, y_pred=y_pred, sigma_pred=sigma_pred)
-        z = np.array([each.quantile(wanted) for each in maps]).reshape(*center.shape[1:], -1)
+        z = np.array([residual_map.quantile(wanted) for residual_map in maps])
+        z = z.reshape(*center.shape[1:], -1)
         quantiles = center[..., None] + sigma[..., None] * z
         return quantiles.reshape(center.shape + np.shape(levels))
 
@@ -127,7 +137,7 @@ class PosteriorCalibrator:
 
     def save(self, path: PathLike) -> None:
         """Write the calibration as JSON. The file stops growing at 5,000 rows."""
-        from howsure.calibrators.saved import PosteriorDocument, later_fields
+        from howsure.calibrators.saved import PosteriorDocument, format_2_fields
         from howsure.validation.documents import save_document
 
         maps, dependence = self._fitted()
@@ -136,7 +146,7 @@ class PosteriorCalibrator:
             columns=self._columns,
             maps=maps,
             dependence=dependence,
-            **later_fields(self.eps, self._axes),
+            **format_2_fields(self.eps, self._axes),
         )
         save_document(path, document)
 
@@ -159,7 +169,8 @@ class PosteriorCalibrator:
     def __repr__(self) -> str:
         state = "not fitted"
         if self._state is not None:
-            scales = [f"{each.scale:.3g}" for each in self._state[0]]
+            maps, _ = self._state
+            scales = [f"{residual_map.scale:.3g}" for residual_map in maps]
             shown = ", ".join(scales if len(scales) <= 8 else [*scales[:8], "..."])
             state = f"fitted on {self._rows:,} rows, scale [{shown}]"
         eps = f", eps={self.eps}" if self.eps else ""
@@ -174,6 +185,7 @@ class PosteriorCalibrator:
         return self._state
 
     def _check_outputs(self, array: Floats, **given: ArrayLike) -> None:
+        """Refuse an array whose outputs differ in shape, or in column order, from those fitted."""
         outputs = len(self._fitted()[0])
         if arrays.count_outputs(array) != outputs or arrays.output_axes(array) != self._axes:
             shape = ", ".join(map(str, self._axes or [outputs]))
@@ -182,13 +194,14 @@ class PosteriorCalibrator:
                 f"(rows, {shape}). Give one column for each output, in the same order."
             )
         for name, columns in _column_names(**given).items():
-            if any(columns != seen and set(columns) == set(seen) for seen in self._columns):
+            if any(columns != fitted and set(columns) == set(fitted) for fitted in self._columns):
                 raise InputError(
                     f"{name} has its columns in another order than when this calibrator was "
                     "fitted. Outputs are matched by position, so select them in that order."
                 )
 
     def _cdf(self, **named: ArrayLike) -> Floats:
+        """The calibrated CDF at the outcomes, from outcomes, predictions and sigmas in turn."""
         maps, _ = self._fitted()
         z = _residuals(self.eps, **named)
         self._check_outputs(z, **named)
@@ -196,29 +209,35 @@ class PosteriorCalibrator:
 
 
 def _are_labels(given: ArrayLike) -> bool:
+    """Whether the values are 0s and 1s, with some of both."""
     values = arrays.as_floats(given, "the values")
     return bool(values.max() == 1 and values.min() == 0 and not (values % 1).any())
 
 
 def _column_names(**named: Any) -> dict[str, list[str]]:
+    """The column names of those arguments that are data frames."""
     frames = {name: value for name, value in named.items() if hasattr(value, "columns")}
     return {name: list(map(str, frame.columns)) for name, frame in frames.items()}
 
 
-def _with_sigma_last(eps: float, **named: ArrayLike) -> list[Floats]:
+def _checked_arrays(eps: float, **named: ArrayLike) -> list[Floats]:
+    """The arguments as finite arrays of one shape. The last is sigma, to which eps is added."""
     *others, sigma = arrays.matching_outputs(**named)
+    sigma_name = list(named)[-1]
     if eps:
-        sigma = arrays.require_spreads(sigma, list(named)[-1]) + eps
+        sigma = arrays.require_spreads(sigma, sigma_name) + eps
     remedy = "Give a standard deviation, with eps as a floor if it can be 0, or drop those rows."
-    arrays.refuse(sigma <= 0, sigma, f"{list(named)[-1]} must be above 0", remedy)
+    arrays.refuse(sigma <= 0, sigma, f"{sigma_name} must be above 0", remedy)
     return [*others, sigma]
 
 
 def _residuals(eps: float, **named: ArrayLike) -> Floats:
-    y, center, sigma = _with_sigma_last(eps, **named)
+    """z = (y − prediction) / (sigma + eps), from those three arguments in that order."""
+    y, center, sigma = _checked_arrays(eps, **named)
     with np.errstate(over="ignore"):
         z = (y - center) / sigma
-    rule = f"{list(named)[-1]} must be large enough to divide the error by"
+    sigma_name = list(named)[-1]
+    rule = f"{sigma_name} must be large enough to divide the error by"
     arrays.refuse(np.isinf(z), sigma, rule, "Give it a floor, or drop those rows.")
     return z
 

@@ -1,4 +1,8 @@
-"""Ask a fitted model, of any of the supported sorts, for a centre and a spread."""
+"""Ask a user's fitted model for a *centre*, its best guess, and a *spread*, such as an sd.
+
+A *source* names the way in which a model gives its spread. `SOURCES` lists them, and a saved
+calibration records which one it was made with.
+"""
 
 import inspect
 from collections.abc import Callable
@@ -21,7 +25,7 @@ USE_SETS = (
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """Both are (rows, ...). `source` is the key of `SOURCES` that gave them."""
+    """`center` and `spread` are (rows, ...). `source` is the key of `SOURCES` that gave them."""
 
     center: Floats
     spread: Floats
@@ -33,19 +37,20 @@ class Prediction:
         arrays.require_spreads(self.spread, SPREAD)
 
     def padded(self, eps: float) -> "Prediction":
+        """With `eps` added to every spread."""
         if not eps:
             return self
         self.check()  # before eps can hide a negative spread
         return Prediction(self.center, self.spread + eps, self.source)
 
 
-def sources_of(model: Any) -> list[str]:
-    """The ways in which the model may give a spread, best first."""
+def spread_sources(model: Any) -> list[str]:
+    """The sources that the model may support, best first."""
     refuse_classifiers(model)
     if hasattr(model, "predict_with_uncertainty"):
         return ["predict_with_uncertainty"]
     if hasattr(model, "predict"):
-        return _sources_of_predict(model.predict)
+        return _spread_sources_of_predict(model.predict)
     if isinstance(model, list | tuple) and all(hasattr(member, "predict") for member in model):
         if len(model) < 2:
             raise InputError(
@@ -59,38 +64,44 @@ def sources_of(model: Any) -> list[str]:
 
 
 def refuse_classifiers(model: Any) -> None:
-    for each in model if isinstance(model, list | tuple) else [model]:
-        # Some regressors have an empty `classes_`, or give a distribution as `predict_proba`.
-        spreads = hasattr(each, "predict_interval") or hasattr(each, "predict_with_uncertainty")
-        classes = getattr(each, "classes_", None)
-        if (classes is not None and len(classes)) or (
-            hasattr(each, "predict_proba") and not spreads
-        ):
-            raise InputError(f"{type(each).__name__} is a classifier. {USE_SETS}")
+    """Raise if the model, or any in a list of models, predicts labels."""
+    members = model if isinstance(model, list | tuple) else [model]
+    for member in members:
+        if _is_classifier(member):
+            raise InputError(f"{type(member).__name__} is a classifier. {USE_SETS}")
+
+
+def _is_classifier(model: Any) -> bool:
+    """Some regressors have an empty `classes_`, or give a distribution as `predict_proba`."""
+    classes = getattr(model, "classes_", None)
+    if classes is not None and len(classes):
+        return True
+    has_spread = hasattr(model, "predict_interval") or hasattr(model, "predict_with_uncertainty")
+    return hasattr(model, "predict_proba") and not has_spread
 
 
 def first_prediction(model: Any, X: Any) -> Prediction:
-    """Predict in the best way that works. Later predictions must use the same source."""
-    best, *fallback = sources_of(model)
-    if not fallback:
-        return predict(model, X, best)
+    """Predict by the best source that works. Later predictions must use the same one."""
+    sources = spread_sources(model)
+    if len(sources) == 1:
+        return predict(model, X, sources[0])
     try:
         answer = _with_std(model, X)
     except (TypeError, AttributeError, ValueError):
         # A wrapper took return_std and could not honour it. A fault in X is raised again below.
         answer = None
-    return (
-        _as_prediction(answer, best)
-        if isinstance(answer, tuple)
-        else predict(model, X, fallback[0])
-    )
+    if isinstance(answer, tuple):
+        return _as_prediction(answer, "return_std")
+    return predict(model, X, "none")
 
 
 def predict(model: Any, X: Any, source: str) -> Prediction:
+    """The model's centre and spread, by this source."""
     return _as_prediction(SOURCES[source](model, X), source)
 
 
-def _sources_of_predict(method: Callable[..., Any]) -> list[str]:
+def _spread_sources_of_predict(method: Callable[..., Any]) -> list[str]:
+    """From the signature of `predict`: both sources, where only a trial can tell."""
     try:
         parameters = inspect.signature(method).parameters
     except ValueError:  # a compiled method may have no signature
@@ -98,16 +109,21 @@ def _sources_of_predict(method: Callable[..., Any]) -> list[str]:
     if "return_std" in parameters:
         return ["return_std"]
     # A pipeline passes any option on to its last step, which may or may not know it.
-    passes_on = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-    return ["return_std", "none"] if passes_on else ["none"]
+    kinds = [parameter.kind for parameter in parameters.values()]
+    return ["return_std", "none"] if inspect.Parameter.VAR_KEYWORD in kinds else ["none"]
 
 
 def _with_uncertainty(model: Any, X: Any) -> Any:
-    # pycsamt's ensemble rescales its spread after its bands are calibrated, which would void them.
+    """The model's own `predict_with_uncertainty`.
+
+    pycsamt's ensemble may rescale its spread after its bands are calibrated, which would void them.
+    So it is asked for the raw spread. Its code is read because `inspect.signature` is slow.
+    """
     code = getattr(model.predict_with_uncertainty, "__code__", None)
-    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
-    raw = {"_use_calibrated": False} if "_use_calibrated" in names else {}
-    return model.predict_with_uncertainty(X, **raw)
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
+    if "_use_calibrated" in parameters:
+        return model.predict_with_uncertainty(X, _use_calibrated=False)
+    return model.predict_with_uncertainty(X)
 
 
 def _with_std(model: Any, X: Any) -> Any:
@@ -115,16 +131,18 @@ def _with_std(model: Any, X: Any) -> Any:
 
 
 def _from_members(models: Any, X: Any) -> tuple[Floats, Floats]:
-    each = {
+    """The mean and the population standard deviation of several models' predictions."""
+    predictions = {
         f"the prediction of model {number}": model.predict(X) for number, model in enumerate(models)
     }
-    first, *others = arrays.matching_outputs(**each)
+    first, *others = arrays.matching_outputs(**predictions)
     # Offsets from one member are exactly 0 where all agree; those from a rounded mean are not.
     offsets = np.stack([np.zeros_like(first), *(other - first for other in others)])
     return first + offsets.mean(axis=0), offsets.std(axis=0)
 
 
 def _without_spread(model: Any, X: Any) -> tuple[Floats, Floats]:
+    """The point prediction, with a spread of 1 in every row."""
     center = arrays.as_floats(model.predict(X), CENTER)
     return center, np.broadcast_to(1.0, center.shape)
 
@@ -138,6 +156,7 @@ SOURCES: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def _as_prediction(answer: Any, source: str) -> Prediction:
+    """What a model returned, once it is known to be two arrays of one shape."""
     if not isinstance(answer, tuple | list) or len(answer) != 2:
         raise InputError(
             f"Asked through {source}, the model did not return a pair. Have it return "

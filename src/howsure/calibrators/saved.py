@@ -24,12 +24,13 @@ class _CalibratorDocument(SavedFile):
     axes: list[Annotated[int, Field(ge=1)]] = later([])
 
     def check_axes(self, outputs: int) -> None:
+        """`axes` is the shape of a row's outputs, and is empty unless they have several axes."""
         if self.axes and (len(self.axes) < 2 or math.prod(self.axes) != outputs):
             raise ValueError("axes should be two or more, whose product is the number of outputs")
 
 
-def later_fields(eps: float, axes: list[int]) -> dict[str, Any]:
-    """These fields, and the first format that holds them."""
+def format_2_fields(eps: float, axes: list[int]) -> dict[str, Any]:
+    """The fields that format 2 added, and the oldest format that can hold their values."""
     return {"format": 2 if eps or axes else 1, "eps": eps, "axes": axes}
 
 
@@ -66,7 +67,7 @@ class PosteriorDocument(_CalibratorDocument):
     @model_validator(mode="after")
     def _check(self) -> Self:
         self.check_axes(len(self.maps))
-        knots = {len(each.knots) for each in self.maps}
+        knots = {len(residual_map.knots) for residual_map in self.maps}
         if len(knots) > 1 or not 1 <= min(knots) - 2 <= MAX_BINS:
             raise ValueError(f"maps should all have one number of knots, from 3 to {MAX_BINS + 2}")
         if self.dependence.ranks.shape[1] != len(self.maps):

@@ -1,4 +1,10 @@
-"""`CalibratedClassifier`."""
+"""`CalibratedClassifier`: calibrated probabilities and prediction sets for any classifier.
+
+The estimator gives *scores*, (rows, classes): probabilities, or else the *margins* of its
+`decision_function`. Out-of-fold scores are calibrated by a `Repair`, made by `howsure.fit`, which
+takes probabilities as `prob` for two classes and as `classes` for more. `folds.roles` are its other
+keywords for those rows, such as `weight`. An estimator is *prefit* if it was trained elsewhere.
+"""
 
 import warnings
 from functools import partial
@@ -11,15 +17,15 @@ from sklearn.utils import multiclass, validation
 
 from howsure.api.fit import fit
 from howsure.api.repair import Repair
+from howsure.calibrators.leakage import refuse_perfect_fit, warn_if_trained_on
 from howsure.calibrators.model_inputs import is_table, take_rows
-from howsure.calibrators.seen_rows import refuse_exact, warn_if_seen
 from howsure.errors import HowsureWarning, InputError
 from howsure.maths.empirical import fractional_ranks
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.sklearn.cross_fitting import CrossFitted, OutOfFold, Split, as_dense
 from howsure.validation import arrays
 
-_FAINT = 1e-3  # of a score's spread: it keeps the ranking, and moves no probability that matters
+_TIE_BREAK = 1e-3  # × a score: enough to keep the ranking, and too little to move a probability
 
 
 class CalibratedClassifier(base.ClassifierMixin, CrossFitted):  # type: ignore[misc]
@@ -34,7 +40,7 @@ class CalibratedClassifier(base.ClassifierMixin, CrossFitted):  # type: ignore[m
     [[True, False], [True, True]]
     """
 
-    _default = LogisticRegression
+    _default_estimator = LogisticRegression
 
     def __init__(
         self,
@@ -60,62 +66,84 @@ class CalibratedClassifier(base.ClassifierMixin, CrossFitted):  # type: ignore[m
     ) -> Self:
         """`groups` stay whole in every split. `fit_params` go to the estimator."""
         arrays.same_index(X=X, y=y, sample_weight=sample_weight, groups=groups)
-        y, estimator = validation.validate_data(self, y=y), self._wrapped()
+        y = validation.validate_data(self, y=y)
         multiclass.check_classification_targets(y)
-        self.classes_ = np.asarray(estimator.classes_) if self._prefit else np.unique(y)
+        self.classes_ = np.asarray(self._wrapped().classes_) if self._prefit else np.unique(y)
         if len(self.classes_) < 2:
             raise InputError("y has only one class. Give rows of two or more.")
-        outcome = _positions(y, self.classes_)
-        folds = self._cross_fit(X, y, sample_weight, groups, fit_params)
-        outcome = outcome[folds.rows]
-        self._unit: float | None = None
-        self._scaling: Repair | None = None
+        true_class = _class_indices(y, self.classes_)
+        folds = self._predict_out_of_fold(X, y, sample_weight, groups, fit_params)
+        outcome = true_class[folds.rows]
+
+        # The steps of `_uncalibrated`, each None where it does not apply.
+        self._margin_sd: float | None = None
+        self._margin_calibration: Repair | None = None
         self._class_shares: Floats | None = None
         if not hasattr(self.estimator_, "predict_proba"):
             self._scale_margins(folds, outcome)
         elif self._prefit:
-            marked = np.eye(len(self.classes_))[outcome]
-            refuse_exact(marked, folds.predictions)
+            indicators = np.eye(len(self.classes_))[outcome]
+            refuse_perfect_fit(indicators, folds.predictions)
             inputs = take_rows(X, folds.rows) if is_table(X) else None
-            warn_if_seen(inputs, marked, folds.predictions, partial(self._respond, self.estimator_))
+            predict = partial(self._predictions_of, self.estimator_)
+            warn_if_trained_on(inputs, indicators, folds.predictions, predict)
         self._calibrate(X, folds, outcome)
         return self
 
     def _scale_margins(self, folds: OutOfFold, outcome: Ints) -> None:
-        """Margins have no scale, so they are given one before any method can leave them be."""
+        """Fit Platt or temperature scaling to the standardised margins.
+
+        Margins have no scale of their own, and the main calibration may choose to change nothing.
+        """
         variance = np.average(np.var(folds.predictions, axis=1), weights=folds.roles.get("weight"))
-        self._unit = float(np.sqrt(variance)) or 1.0
+        self._margin_sd = float(np.sqrt(variance)) or 1.0
         method = "platt" if len(self.classes_) == 2 else "temperature"
-        forecast = self._forecast(folds.predictions)
-        self._scaling = fit(
+        forecast = self._uncalibrated(folds.predictions)
+        self._margin_calibration = fit(
             method=method, cross_fit=True, outcome=outcome, **forecast, **folds.roles
         )
 
     def _calibrate(self, X: Any, folds: OutOfFold, outcome: Ints) -> None:
-        """Where the best map would reverse the estimator's ranking, a flatter one keeps it."""
-        binary, scores = len(self.classes_) == 2, folds.predictions
-        roles: dict[str, Any] = {"outcome": outcome}
-        if not binary:
-            roles["level"] = self.level
-        self.repair_ = self._learn(X, folds, self.method, **self._forecast(scores), **roles)
-        inputs = take_rows(as_dense(X), folds.rows) if self.uses_features_ else None
-        ranked = scores if self._unit is None else self._softmax(scores)
-        if self.repair_.method != "boosted" and _reverses(
-            ranked, self._probabilities(scores, inputs)
-        ):
-            if binary:
-                self._flatten(folds, outcome)
-            method, self._columns = "none" if binary else "temperature", None
-            forecast = self._forecast(scores)
-            self.repair_ = fit(
-                method=method, cross_fit=not self._prefit, **forecast, **roles, **folds.roles
-            )
-        self._sets = self._binary_sets(folds, outcome) if binary else self.repair_
+        """Fit the calibration of the probabilities, and that of the sets.
 
-    def _flatten(self, folds: OutOfFold, outcome: Ints) -> None:
+        The best calibration may reverse the estimator's ranking of the rows. It is then replaced:
+        by nearly constant probabilities for two classes, and by temperature scaling for more.
+        """
+        is_binary, scores = len(self.classes_) == 2, folds.predictions
+        roles: dict[str, Any] = {"outcome": outcome}
+        if not is_binary:
+            roles["level"] = self.level
+        forecast = self._uncalibrated(scores)
+        self.repair_ = self._fit_repair(X, folds, self.method, **forecast, **roles)
+
+        if self._calibration_reverses(X, folds):
+            self._columns = None
+            if is_binary:
+                self._fall_back_to_class_shares(folds, outcome)
+            self.repair_ = fit(
+                method="none" if is_binary else "temperature",
+                cross_fit=not self._prefit,
+                **self._uncalibrated(scores),
+                **roles,
+                **folds.roles,
+            )
+        self._set_repair = self._fit_binary_sets(folds, outcome) if is_binary else self.repair_
+
+    def _calibration_reverses(self, X: Any, folds: OutOfFold) -> bool:
+        """Whether `repair_` reverses the out-of-fold ranking. One that learnt from X is free to."""
+        if self.repair_.method == "boosted":
+            return False
+        scores = folds.predictions
+        inputs = take_rows(as_dense(X), folds.rows) if self.uses_features_ else None
+        before = scores if self._margin_sd is None else self._softmax(scores)
+        return _reverses_ranking(before, self._calibrated(scores, inputs))
+
+    def _fall_back_to_class_shares(self, folds: OutOfFold, outcome: Ints) -> None:
+        """From now on, give each class its share of the rows, with half a row added to each."""
         weights = folds.roles.get("weight", np.ones(len(outcome)))
         counts = np.bincount(outcome, weights / weights.mean(), minlength=2) + 0.5
-        self._class_shares, self._scaling = counts / counts.sum(), None
+        self._class_shares = counts / counts.sum()
+        self._margin_calibration = None
         warnings.warn(
             "On rows that it had not seen, the estimator ranked the classes no better than chance. "
             "So every probability is near its class's share of the rows, in the estimator's order. "
@@ -124,30 +152,39 @@ class CalibratedClassifier(base.ClassifierMixin, CrossFitted):  # type: ignore[m
             stacklevel=4,
         )
 
-    def _binary_sets(self, folds: OutOfFold, outcome: Ints) -> Repair:
-        """An event's repair has no sets, and has seen these rows, so they get another."""
-        both = _both_sides(self._forecast(folds.predictions)["prob"])
-        roles = {"outcome": outcome, "classes": both, "level": self.level, **folds.roles}
-        sets = fit(cross_fit=not self._prefit, **roles)
-        if _reverses(both, sets.probabilities(classes=both)):
-            return fit(method="conformal", **roles)
-        return sets
+    def _fit_binary_sets(self, folds: OutOfFold, outcome: Ints) -> Repair:
+        """A second calibration, of the two classes as such, since that of `prob` gives no sets.
 
-    def _unexplained(self, y: Any, predictions: Floats) -> Floats:
+        It starts from the uncalibrated probabilities, because `repair_` has seen these rows.
+        """
+        probs = _two_columns(self._uncalibrated(folds.predictions)["prob"])
+        roles = {"outcome": outcome, "classes": probs, "level": self.level, **folds.roles}
+        repair = fit(cross_fit=not self._prefit, **roles)
+        if _reverses_ranking(probs, repair.probabilities(classes=probs)):
+            return fit(method="conformal", **roles)
+        return repair
+
+    def _calibration_targets(self, y: Any, predictions: Floats) -> Floats:
+        """The 0/1 indicator of each class, (rows, classes)."""
         return np.asarray(np.asarray(y)[:, None] == self.classes_, dtype=np.float64)
 
     def _check_splits(self, splits: list[Split], y: Any) -> None:
-        """A class of one row is let be: no split could train on it and test it."""
-        labels, count = _positions(y, self.classes_), len(self.classes_)
-        tested, untrained = np.zeros((2, count))
+        """Refuse splits that test most of a class's rows on folds trained without that class.
+
+        A class of one row is exempt, since no split could both train on it and test it.
+        """
+        true_class, classes = _class_indices(y, self.classes_), len(self.classes_)
+        tested, tested_untrained = np.zeros((2, classes))
         for train, test in splits:
-            rows = np.bincount(labels[test], minlength=count)
-            tested += rows
-            untrained += np.where(np.bincount(labels[train], minlength=count), 0, rows)
-        lacking = (untrained > tested / 2) & (np.bincount(labels, minlength=count) > 1)
-        if lacking.any():
+            test_counts = np.bincount(true_class[test], minlength=classes)
+            is_trained = np.bincount(true_class[train], minlength=classes) > 0
+            tested += test_counts
+            tested_untrained += np.where(is_trained, 0, test_counts)
+        class_sizes = np.bincount(true_class, minlength=classes)
+        at_fault = (tested_untrained > tested / 2) & (class_sizes > 1)
+        if at_fault.any():
             raise InputError(
-                f"cv tests the class {self.classes_[lacking].tolist()[0]!r} on folds that were "
+                f"cv tests the class {self.classes_[at_fault].tolist()[0]!r} on folds that were "
                 "trained without it, so the calibration would learn never to expect it. Use "
                 "shuffled or stratified folds; with groups, each class needs rows in several."
             )
@@ -155,7 +192,7 @@ class CalibratedClassifier(base.ClassifierMixin, CrossFitted):  # type: ignore[m
     def predict_proba(self, X: Any) -> Floats:
         """(rows, classes), in the order of `classes_`."""
         validation.check_is_fitted(self)
-        return self._probabilities(self._respond(self.estimator_, X), X)
+        return self._calibrated(self._predictions_of(self.estimator_, X), X)
 
     def predict(self, X: Any) -> Any:
         """The likeliest class after calibration."""
@@ -172,91 +209,115 @@ class CalibratedClassifier(base.ClassifierMixin, CrossFitted):  # type: ignore[m
     ) -> Bools:
         """Booleans (rows, classes), in the order of `classes_`, as `Repair.sets` gives."""
         validation.check_is_fitted(self)
-        scores, level = self._respond(self.estimator_, X), self.level if level is None else level
-        given = self._forecast(scores)
-        given = (
-            {"classes": _both_sides(given["prob"])}
-            if "prob" in given
-            else given | self._features(X)
-        )
-        sets = self._sets.sets(None, level, rule=rule, allow_empty=True, **given)
+        scores = self._predictions_of(self.estimator_, X)
+        level = self.level if level is None else level
+        forecast = self._uncalibrated(scores)
+        if "prob" in forecast:
+            forecast = {"classes": _two_columns(forecast["prob"])}
+        else:
+            forecast |= self._feature_arguments(X)
+        sets = self._set_repair.sets(None, level, rule=rule, allow_empty=True, **forecast)
         if not allow_empty:
-            sets[np.arange(len(sets)), self._probabilities(scores, X).argmax(axis=1)] = True
+            likeliest = self._calibrated(scores, X).argmax(axis=1)
+            sets[np.arange(len(sets)), likeliest] = True
         return sets
 
-    def _respond(self, estimator: Any, X: Any) -> Floats:
-        """(rows, classes): probabilities, or else margins. A fold may never have met a class."""
-        if hasattr(estimator, "predict_proba"):
-            stated = arrays.finite_table(estimator.predict_proba(X), "predict_proba")
-            scores = np.zeros((len(stated), len(self.classes_)))
-        elif hasattr(estimator, "decision_function"):
-            stated = arrays.finite_table(estimator.decision_function(X), "decision_function")
-            stated = (
-                np.column_stack([-stated, stated]) / 2 if stated.size == len(stated) else stated
-            )
-            scores = stated.min(axis=1, keepdims=True).repeat(len(self.classes_), axis=1)
+    def _predictions_of(self, estimator: Any, X: Any) -> Floats:
+        """The scores, in the order of `classes_`.
+
+        A fold's estimator may never have met a class. That class gets a probability of 0, or the
+        row's lowest margin.
+        """
+        gives_margins = not hasattr(estimator, "predict_proba")
+        if gives_margins:
+            known_scores = _margins(estimator, X)
+            scores = known_scores.min(axis=1, keepdims=True).repeat(len(self.classes_), axis=1)
         else:
-            raise InputError(
-                f"{type(estimator).__name__} has neither predict_proba nor decision_function. "
-                "Give a classifier with one of them."
-            )
-        margins = not hasattr(estimator, "predict_proba")
-        if stated.shape[1] != len(estimator.classes_) or (
-            margins and stated.shape[1] > 2 and _scores_pairs(estimator)
-        ):
+            known_scores = arrays.finite_table(estimator.predict_proba(X), "predict_proba")
+            scores = np.zeros((len(known_scores), len(self.classes_)))
+        columns = known_scores.shape[1]
+        # Three classes have three pairs, so the number of columns alone cannot tell.
+        scores_pairs = gives_margins and columns > 2 and _is_one_vs_one(estimator)
+        if columns != len(estimator.classes_) or scores_pairs:
             raise InputError(
                 "The estimator must score each class, and not each pair of classes. Use its "
                 "one-vs-rest scores, as with decision_function_shape='ovr'."
             )
-        scores[:, _positions(estimator.classes_, self.classes_)] = stated
+        scores[:, _class_indices(estimator.classes_, self.classes_)] = known_scores
         return scores
 
     def _softmax(self, scores: Floats, factor: float = 1.0) -> Floats:
+        """softmax(factor × scores), with margins first divided by their standard deviation."""
         from scipy.special import softmax
 
-        return np.asarray(softmax(scores * factor / (self._unit or 1.0), axis=1))
+        return np.asarray(softmax(scores * factor / (self._margin_sd or 1.0), axis=1))
 
-    def _forecast(self, scores: Floats) -> dict[str, Any]:
+    def _uncalibrated(self, scores: Floats) -> dict[str, Any]:
+        """The probabilities that the main calibration starts from, under `prob` or `classes`."""
         if self._class_shares is not None:
-            tilted = self._class_shares * self._softmax(scores, _FAINT)
-            probs = tilted / tilted.sum(axis=1, keepdims=True)
+            tilted_shares = self._class_shares * self._softmax(scores, _TIE_BREAK)
+            probs = tilted_shares / tilted_shares.sum(axis=1, keepdims=True)
+        elif self._margin_sd is not None:
+            probs = self._softmax(scores)
         else:
-            probs = scores if self._unit is None else self._softmax(scores)
-        role, probs = ("prob", probs[:, 1]) if probs.shape[1] == 2 else ("classes", probs)
-        given: dict[str, Any] = {role: probs}
-        return given if self._scaling is None else {role: self._scaling.probabilities(**given)}
+            probs = scores
+        role = "classes"
+        if probs.shape[1] == 2:
+            role, probs = "prob", probs[:, 1]
+        forecast: dict[str, Any] = {role: probs}
+        if self._margin_calibration is not None:
+            return {role: self._margin_calibration.probabilities(**forecast)}
+        return forecast
 
-    def _probabilities(self, scores: Floats, X: Any) -> Floats:
-        probs = self.repair_.probabilities(**self._forecast(scores), **self._features(X))
-        return probs if probs.ndim == 2 else _both_sides(probs)
+    def _calibrated(self, scores: Floats, X: Any) -> Floats:
+        """The final probabilities, (rows, classes)."""
+        forecast = self._uncalibrated(scores)
+        probs = self.repair_.probabilities(**forecast, **self._feature_arguments(X))
+        return probs if probs.ndim == 2 else _two_columns(probs)
 
 
-def _both_sides(prob: Floats) -> Floats:
+def _margins(estimator: Any, X: Any) -> Floats:
+    """The `decision_function`, with a column for each class. A lone margin m becomes ∓m/2."""
+    if not hasattr(estimator, "decision_function"):
+        raise InputError(
+            f"{type(estimator).__name__} has neither predict_proba nor decision_function. "
+            "Give a classifier with one of them."
+        )
+    margins = arrays.finite_table(estimator.decision_function(X), "decision_function")
+    if margins.size == len(margins):
+        return np.column_stack([-margins, margins]) / 2
+    return margins
+
+
+def _two_columns(prob: Floats) -> Floats:
+    """Both classes' probabilities, from that of the second."""
     return np.column_stack([1 - prob, prob])
 
 
-def _positions(labels: Any, classes: Any) -> Ints:
-    position = {label: index for index, label in enumerate(classes)}
-    positions = np.array([position.get(label, -1) for label in labels], dtype=np.intp)
+def _class_indices(labels: Any, classes: Any) -> Ints:
+    """Each label's position among the classes. A label that is not among them is refused."""
+    index_of = {label: index for index, label in enumerate(classes)}
+    indices = np.array([index_of.get(label, -1) for label in labels], dtype=np.intp)
     rule = "y must hold the classes that the estimator was fitted on"
-    arrays.refuse(positions < 0, np.asarray(labels), rule, "Fit it on all classes.")
-    return positions
+    arrays.refuse(indices < 0, np.asarray(labels), rule, "Fit it on all classes.")
+    return indices
 
 
-def _reverses(stated: Floats, repaired: Floats) -> bool:
-    """Whether, for some class, the rows that scored higher now get the lower probabilities."""
-    pairs = zip(stated.T, repaired.T, strict=True)
-    return any(
-        (fractional_ranks(before) - 0.5) @ (fractional_ranks(after) - 0.5) < -1e-9
-        for before, after in pairs
-    )
+def _reverses_ranking(before: Floats, after: Floats) -> bool:
+    """Whether any class's probabilities before and after have a negative Spearman's rho."""
+    for class_before, class_after in zip(before.T, after.T, strict=True):
+        centred_before = fractional_ranks(class_before) - 0.5
+        centred_after = fractional_ranks(class_after) - 0.5
+        if centred_before @ centred_after < -1e-9:
+            return True
+    return False
 
 
-def _scores_pairs(estimator: Any) -> bool:
-    """Whether its margins are one against one, also from inside a pipeline or a search."""
+def _is_one_vs_one(estimator: Any) -> bool:
+    """Whether its margins are for pairs of classes, also from inside a pipeline or a search."""
     if hasattr(estimator, "steps"):
-        return _scores_pairs(estimator.steps[-1][1])
+        return _is_one_vs_one(estimator.steps[-1][1])
     for name in ("best_estimator_", "final_estimator_", "estimator_"):
         if hasattr(estimator, name):
-            return _scores_pairs(getattr(estimator, name))
+            return _is_one_vs_one(getattr(estimator, name))
     return getattr(estimator, "decision_function_shape", None) == "ovo"

@@ -1,4 +1,9 @@
-"""What both estimators share: a prediction for each row from a copy that did not see it."""
+"""What both estimators share: out-of-fold predictions, and a calibration that is fitted on them.
+
+The calibration is a `Repair`, made by `howsure.fit`. That function takes its arrays as keywords
+called *roles*, such as `outcome`, `weight`, `cluster`, `time` and `features`. An estimator is
+*prefit* if it was trained elsewhere. It is then used as it is, with no folds.
+"""
 
 import warnings
 from collections.abc import Callable
@@ -25,7 +30,7 @@ from howsure.validation import arrays
 
 Split = tuple[Ints, Ints]
 
-# With fewer rows no feature can show its worth, and with more columns the search is slow.
+# With fewer rows no feature's effect can be told from noise. With more columns the search is slow.
 _FEWEST_ROWS_FOR_FEATURES, _MOST_FEATURES = 200, 500
 # Folds of 10 differ by about a tenth of the errors' variance, and 90% intervals still covered 89%.
 # Stricter limits would deny features and learnt methods to more fits.
@@ -34,11 +39,12 @@ _FEWEST_UNITS_IN_A_FOLD, _MOST_VARIANCE_BETWEEN_FOLDS = 10, 0.25
 
 @dataclass(frozen=True)
 class OutOfFold:
-    """The `rows` that were predicted, their `predictions`, and their other `roles`.
+    """The `rows` that were predicted, their `predictions`, and their weight, cluster or time.
 
-    A fold's estimator leans away from the outcomes that it did not see. Where folds differ much in
-    those, being small or cut from sorted rows, a prediction thus betrays its own outcome, as that
-    of a new row never does. A repair that learnt this would be too sure: the folds are `leaky`.
+    An out-of-fold prediction is negatively correlated with its own fold's outcomes, since it was
+    fitted on the others. That matters where folds are small, or differ much, as when cut from
+    sorted rows. A flexible calibration could learn from it, though new rows will not show it, and
+    would then be too sure. Such folds are `leaky`.
     """
 
     rows: Ints
@@ -52,7 +58,7 @@ class CrossFitted(base.MetaEstimatorMixin, base.BaseEstimator):  # type: ignore[
 
     __metadata_request__fit = {"sample_weight": True, "groups": True}  # noqa: RUF012
 
-    _default: Callable[[], Any]
+    _default_estimator: Callable[[], Any]
     estimator: Any
     level: float
     cv: Any
@@ -76,10 +82,11 @@ class CrossFitted(base.MetaEstimatorMixin, base.BaseEstimator):  # type: ignore[
 
     @property
     def _prefit(self) -> bool:
-        return isinstance(self.estimator, FrozenEstimator) or _is(self.cv, "prefit")
+        return isinstance(self.estimator, FrozenEstimator) or _equals_word(self.cv, "prefit")
 
     def _wrapped(self) -> Any:
-        return self._default() if self.estimator is None else self.estimator
+        """The user's estimator, or else the default one."""
+        return self._default_estimator() if self.estimator is None else self.estimator
 
     def get_metadata_routing(self) -> Any:
         """Weights and groups serve the calibration, and reach the estimator if it asks for them."""
@@ -89,129 +96,156 @@ class CrossFitted(base.MetaEstimatorMixin, base.BaseEstimator):  # type: ignore[
         fit_to_fit = metadata_routing.MethodMapping().add(caller="fit", callee="fit")
         return router.add(estimator=self.estimator, method_mapping=fit_to_fit)
 
-    def _respond(self, estimator: Any, X: Any) -> Floats:
-        """What a fitted estimator says of these rows."""
+    def _predictions_of(self, estimator: Any, X: Any) -> Floats:
+        """A fitted estimator's predictions for these rows: numbers, or a score for each class."""
         raise NotImplementedError
 
-    def _unexplained(self, y: Any, predictions: Floats) -> Floats:
-        """(rows, columns): what a repair tries to tell from the predictions."""
+    def _calibration_targets(self, y: Any, predictions: Floats) -> Floats:
+        """(rows, columns): what the calibration will predict; residuals, or class indicators."""
         raise NotImplementedError
 
     def _check_splits(self, splits: list[Split], y: Any) -> None:
-        """Refuse those whose predictions would be unlike the final estimator's."""
+        """Refuse splits whose predictions would be unlike the final estimator's."""
 
-    def _cross_fit(
+    def _predict_out_of_fold(
         self, X: Any, y: Any, weights: Any, groups: Any, params: dict[str, Any]
     ) -> OutOfFold:
-        exact_level(self.level)
+        """Set `estimator_`, fitted on all rows, and predict each row by a copy fitted without it.
+
+        `params` are for the estimator's `fit`. A prefit estimator predicts the rows itself.
+        """
+        exact_level(self.level)  # refuses a bad level, before any slow work
         if self.features not in (True, False, "auto"):
             raise InputError(f"features is {self.features!r}. Give True, False or 'auto'.")
         X, y, weights, groups = utils.indexable(_indexable(X), y, weights, groups)
-        estimator, rows = self._wrapped(), np.arange(len(y))
-        leaky = False
-        roles: dict[str, Any] = {}
-        if weights is not None:
-            weights = arrays.as_floats(weights, "sample_weight")
-            if not weights.any():
-                raise InputError("sample_weight is zero in every row. Give some a weight above 0.")
-            roles["weight"] = arrays.weight_column(weights, "sample_weight")
-        if groups is not None:
-            roles["cluster"] = arrays.column(arrays.as_array(groups, "groups"), "groups")
+        roles = _weight_and_cluster(weights, groups)
+        estimator, leaky = self._wrapped(), False
         if self._prefit:
             if params:
                 raise InputError(f"The estimator is fitted already. Leave out {', '.join(params)}.")
-            self.estimator_, predictions = estimator, self._respond(estimator, X)
+            rows, predictions = np.arange(len(y)), self._predictions_of(estimator, X)
+            self.estimator_ = estimator
         else:
-            if get_config()["enable_metadata_routing"] and self.estimator is not None:
-                params = self._routed(sample_weight=roles.get("weight"), groups=groups, **params)
-            else:
-                params = unrouted_parameters(estimator, roles.get("weight"), groups) | params
+            params = self._with_metadata(params, roles.get("weight"), groups)
             self.estimator_ = base.clone(estimator).fit(X, y, **params)
             splits = self._splits(X, y, groups)
             self._check_splits(splits, y)
-            by_fold = parallel.Parallel(n_jobs=self.n_jobs)(
-                parallel.delayed(_fold)(base.clone(estimator), X, y, params, *split, self._respond)
-                for split in splits
-            )
-            tested = np.concatenate([test for _, test in splits])
-            rows, first = np.unique(tested, return_index=True)  # a row counts once
-            predictions = np.concatenate(by_fold)[first]
-            if all(train.max() < test.min() for train, test in splits):
+            rows, predictions, fold = self._predict_test_rows(X, y, params, splits)
+            if all(train.max() < test.min() for train, test in splits):  # splits of a time series
                 roles["time"] = np.arange(len(y))
             else:
-                units = np.arange(len(y)) if groups is None else roles["cluster"]
-                sizes = [len(set(units[test])) for _, test in splits]
-                fold = np.repeat(np.arange(len(splits)), [len(test) for _, test in splits])[first]
-                between = _share_between(fold, self._unexplained(y[rows], predictions))
-                small = np.mean(sizes) < _FEWEST_UNITS_IN_A_FOLD
-                leaky = len(splits) > 1 and bool(small or between > _MOST_VARIANCE_BETWEEN_FOLDS)
-        if weights is not None:
-            kept = roles["weight"][rows] > 0
-            rows, predictions = rows[kept], predictions[kept]
-            if not np.ptp(roles["weight"][rows]):
+                units = roles.get("cluster", np.arange(len(y)))
+                targets = self._calibration_targets(y[rows], predictions)
+                leaky = _are_leaky(splits, units, fold, targets)
+
+        if "weight" in roles:
+            has_weight = roles["weight"][rows] > 0
+            rows, predictions = rows[has_weight], predictions[has_weight]
+            if np.ptp(roles["weight"][rows]) == 0:  # equal weights are the same as none
                 del roles["weight"]
         validation.validate_data(self, X, skip_check_array=True)
         roles = {role: values[rows] for role, values in roles.items()}
         return OutOfFold(rows, predictions, roles, leaky)
 
-    def _routed(self, **metadata: Any) -> dict[str, Any]:
+    def _with_metadata(
+        self, params: dict[str, Any], weights: Floats | None, groups: Any
+    ) -> dict[str, Any]:
+        """The keywords for the estimator's `fit`: `params`, and any weights and groups it takes."""
+        if not get_config()["enable_metadata_routing"] or self.estimator is None:
+            return unrouted_parameters(self._wrapped(), weights, groups) | params
+        metadata = {"sample_weight": weights, "groups": groups, **params}
         given = {name: value for name, value in metadata.items() if value is not None}
         return dict(metadata_routing.process_routing(self, "fit", **given)["estimator"]["fit"])
 
     def _splits(self, X: Any, y: Any, groups: Any) -> list[Split]:
-        cv, classifies = self.cv, base.is_classifier(self)
+        """The training and the test rows of each fold of `cv`."""
+        cv = self.cv
         if cv is None or isinstance(cv, Integral):
-            units = len(y) if groups is None else len(np.unique(groups))
-            if units < 2:
-                what = "1 sample" if groups is None else "1 group"
-                raise InputError(f"Cannot cross-fit on {what}. Give more, or use cv='prefit'.")
-            splitter = model_selection.KFold if groups is None else model_selection.GroupKFold
-            if classifies and groups is None:
-                splitter = model_selection.StratifiedKFold
-                units = max(2, np.unique(y, return_counts=True)[1].max())
-            folds = min(5 if cv is None else int(cv), units)
-            cv = splitter(folds, shuffle=True, random_state=self.random_state)
-        splitter = model_selection.check_cv(cv, y, classifier=classifies)
+            cv = self._shuffled_k_fold(5 if cv is None else int(cv), y, groups)
+        splitter = model_selection.check_cv(cv, y, classifier=base.is_classifier(self))
         rows = np.arange(len(y))
         splits = [(rows[train], rows[test]) for train, test in splitter.split(X, y, groups)]
         if not splits or any(np.isin(test, train).any() for train, test in splits):
             raise InputError("cv must give splits whose test rows are not among the training rows.")
         return splits
 
-    def _learn(self, X: Any, folds: OutOfFold, method: str, **roles: Any) -> Repair:
-        """The repair, with columns of X as its features if they are asked for, or suit."""
+    def _shuffled_k_fold(self, folds: int, y: Any, groups: Any) -> Any:
+        """A splitter that keeps groups whole, or else stratifies classes, in up to `folds`."""
+        most_folds = len(y) if groups is None else len(np.unique(groups))
+        if most_folds < 2:
+            what = "1 sample" if groups is None else "1 group"
+            raise InputError(f"Cannot cross-fit on {what}. Give more, or use cv='prefit'.")
+        if groups is not None:
+            splitter = model_selection.GroupKFold
+        elif base.is_classifier(self):
+            splitter = model_selection.StratifiedKFold
+            _, class_sizes = np.unique(y, return_counts=True)
+            most_folds = max(2, class_sizes.max())
+        else:
+            splitter = model_selection.KFold
+        return splitter(min(folds, most_folds), shuffle=True, random_state=self.random_state)
+
+    def _predict_test_rows(
+        self, X: Any, y: Any, params: dict[str, Any], splits: list[Split]
+    ) -> tuple[Ints, Floats, Ints]:
+        """The rows that any split tests, in order, each with its prediction and its fold.
+
+        A row that several splits test takes the first.
+        """
+        fit_and_predict = parallel.delayed(_fit_and_predict)
+        predictions_by_fold = parallel.Parallel(n_jobs=self.n_jobs)(
+            fit_and_predict(base.clone(self._wrapped()), X, y, params, split, self._predictions_of)
+            for split in splits
+        )
+        test_rows = [test for _, test in splits]
+        rows, first = np.unique(np.concatenate(test_rows), return_index=True)
+        fold = np.repeat(np.arange(len(splits)), [len(test) for test in test_rows])
+        return rows, np.concatenate(predictions_by_fold)[first], fold[first]
+
+    def _fit_repair(self, X: Any, folds: OutOfFold, method: str, **roles: Any) -> Repair:
+        """Fit the calibration, with columns of X as its features if they are asked for, or suit.
+
+        Where features were only tried automatically and are refused, it warns and does without.
+        """
         # Only an estimator that was fitted on other rows has an exact guarantee to keep.
-        roles = {"method": method, "cross_fit": not self._prefit, **folds.roles, **roles}
+        arguments = {"method": method, "cross_fit": not self._prefit, **folds.roles, **roles}
         X = as_dense(X)
         self._columns = self._feature_columns(X, folds, method)
         if self._columns is None:
-            return fit(**roles)
+            return fit(**arguments)
         try:
-            return fit(**self._features(take_rows(X, folds.rows)), **roles)
+            return fit(**self._feature_arguments(take_rows(X, folds.rows)), **arguments)
         except InputError as error:
-            if not _is(self.features, "auto") or method == "boosted":
+            if not _equals_word(self.features, "auto") or method == "boosted":
                 raise
-            repair, self._columns = fit(**roles), None
+            repair = fit(**arguments)
+            self._columns = None
             notice = f"The calibration does not use X, as with features=False. {error.message}"
             warnings.warn(notice, HowsureWarning, stacklevel=3)
             return repair
 
     def _feature_columns(self, X: Any, folds: OutOfFold, method: str) -> Columns | None:
-        automatic = _is(self.features, "auto")
-        tabular = is_table(X) and not utils.get_tags(self).input_tags.pairwise
-        if automatic and method != "boosted":
-            ample = len(folds.rows) >= _FEWEST_ROWS_FOR_FEATURES and not folds.leaky
-            if not (method == "auto" and ample and tabular and X.shape[1] <= _MOST_FEATURES):
-                return None
-        elif not self.features:
+        """The columns of X for the calibration to use, if any.
+
+        features=True gives all. "auto" gives those that the estimator uses: always for the method
+        "boosted", which needs some, and for the method "auto" where the rows and folds suit.
+        """
+        if not self.features:
             return None
-        if not tabular:
+        automatic = _equals_word(self.features, "auto")
+        is_tabular = is_table(X) and not utils.get_tags(self).input_tags.pairwise
+        if automatic and method != "boosted":
+            rows_suit = len(folds.rows) >= _FEWEST_ROWS_FOR_FEATURES and not folds.leaky
+            columns_suit = is_tabular and X.shape[1] <= _MOST_FEATURES
+            if not (method == "auto" and rows_suit and columns_suit):
+                return None
+        if not is_tabular:
             raise InputError("X is not a dense table of features. Use features=False.")
         if folds.leaky:
             raise leaky_folds_error("X as features", "features=False")
         if not automatic:
             return Columns.all_of(X)
-        used = Columns.used_by(partial(self._respond, self.estimator_), X)
+        used = Columns.used_by(partial(self._predictions_of, self.estimator_), X)
         if method == "boosted" and not used.positions:
             raise InputError("The estimator uses no column of X. For all, give features=True.")
         return used if used.positions else None
@@ -221,12 +255,39 @@ class CrossFitted(base.MetaEstimatorMixin, base.BaseEstimator):  # type: ignore[
         """Whether the repair was given columns of X."""
         return self._columns is not None
 
-    def _features(self, X: Any) -> dict[str, Any]:
+    def _feature_arguments(self, X: Any) -> dict[str, Any]:
+        """The keyword that gives the calibration its columns of X, if it uses any."""
         return {} if self._columns is None else {"features": self._columns.of(as_dense(X))}
 
 
-def _share_between(fold: Ints, values: Floats) -> float:
-    """The share of the columns' variance that lies between the folds' means: η² of an ANOVA."""
+def _weight_and_cluster(weights: Any, groups: Any) -> dict[str, Any]:
+    """scikit-learn's `sample_weight` and `groups`, checked, as roles of `howsure.fit`."""
+    roles: dict[str, Any] = {}
+    if weights is not None:
+        weights = arrays.as_floats(weights, "sample_weight")
+        if not weights.any():
+            raise InputError("sample_weight is zero in every row. Give some a weight above 0.")
+        roles["weight"] = arrays.weight_column(weights, "sample_weight")
+    if groups is not None:
+        roles["cluster"] = arrays.column(arrays.as_array(groups, "groups"), "groups")
+    return roles
+
+
+def _are_leaky(splits: list[Split], units: Any, fold: Ints, targets: Floats) -> bool:
+    """Whether the folds are too small, or differ too much in what the calibration will predict.
+
+    `units` has each row's group, or its own number. `fold` and `targets` are of the tested rows.
+    """
+    if len(splits) < 2:
+        return False
+    mean_size = np.mean([len(set(units[test])) for _, test in splits])
+    if mean_size < _FEWEST_UNITS_IN_A_FOLD:
+        return True
+    return _eta_squared(fold, targets) > _MOST_VARIANCE_BETWEEN_FOLDS
+
+
+def _eta_squared(fold: Ints, values: Floats) -> float:
+    """η² of a one-way ANOVA: the share of the columns' sum of squares that is between folds."""
     centred, sizes = values - values.mean(axis=0), np.maximum(np.bincount(fold), 1)
     between = sum(np.sum(np.bincount(fold, column) ** 2 / sizes) for column in centred.T)
     return float(between / (np.sum(centred**2) or 1.0))
@@ -240,35 +301,39 @@ def leaky_folds_error(wanted: str, instead: str) -> InputError:
     )
 
 
-def _is(value: object, word: str) -> bool:
+def _equals_word(value: object, word: str) -> bool:
+    """A plain == would not do, since the value may be an array."""
     return isinstance(value, str) and value == word
 
 
 def _indexable(X: Any) -> Any:
-    """Frames stay as they are, and so do lists of texts or of dicts."""
+    """X in a form whose rows can be selected. Frames, and lists of texts or dicts, stay as is."""
     if hasattr(X, "shape"):
         return utils.indexable(X)[0]
-    if isinstance(X, list | tuple) and not (X and isinstance(X[0], list | tuple | np.ndarray)):
-        return X
+    if isinstance(X, list | tuple):
+        is_list_of_rows = len(X) > 0 and isinstance(X[0], list | tuple | np.ndarray)
+        if not is_list_of_rows:
+            return X
     return arrays.as_array(X, "X")
 
 
 def as_dense(X: Any) -> Any:
-    """Any other array, such as a tensor, as NumPy's."""
+    """X, with any array that is not NumPy's, such as a tensor, converted to that. Frames stay."""
     X = _indexable(X)
     return X if is_table(X) or not hasattr(X, "__array__") else np.asarray(X)
 
 
-def _fold(
+def _fit_and_predict(
     estimator: Any,
     X: Any,
     y: Any,
     params: dict[str, Any],
-    train: Ints,
-    test: Ints,
-    respond: Callable[[Any, Any], Floats],
+    split: Split,
+    predictions_of: Callable[[Any, Any], Floats],
 ) -> Floats:
-    """What an estimator that is fitted on the `train` rows says of the `test` rows."""
-    train_params = validation._check_method_params(X, params, train)
-    estimator.fit(*_safe_split(estimator, X, y, train), **train_params)
-    return respond(estimator, _safe_split(estimator, X, y, test, train)[0])
+    """Fit the estimator on a split's training rows, and predict its test rows."""
+    train, test = split
+    X_train, y_train = _safe_split(estimator, X, y, train)
+    estimator.fit(X_train, y_train, **validation._check_method_params(X, params, train))
+    X_test, _ = _safe_split(estimator, X, y, test, train)
+    return predictions_of(estimator, X_test)

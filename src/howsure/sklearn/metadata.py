@@ -13,35 +13,42 @@ from howsure.maths.types import Floats
 
 
 def unrouted_parameters(estimator: Any, weights: Floats | None, groups: Any) -> dict[str, Any]:
-    """The keywords under which the estimator's `fit` takes them."""
+    """The weights and groups, under the keywords by which the estimator's `fit` takes them."""
     parameters = {}
     if weights is not None:
-        if keyword := _keyword(estimator, "sample_weight", _takes_weights):
+        if keyword := _fit_keyword(estimator, "sample_weight", _takes_weights):
             parameters[keyword] = weights
         else:
             warnings.warn(
                 f"{type(estimator).__name__} takes no sample_weight, or has a part that takes "
                 "none, so only the calibration uses it.",
                 HowsureWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
-    if groups is not None and (keyword := _keyword(estimator, "groups", _splits_by_groups)):
+    if groups is not None and (keyword := _fit_keyword(estimator, "groups", _splits_by_groups)):
         parameters[keyword] = groups
     return parameters
 
 
-def _keyword(estimator: Any, name: str, takes: Callable[[Any], bool]) -> str | None:
-    """A pipeline's go to its last step. Other meta-estimators hand one keyword to all members."""
+def _fit_keyword(estimator: Any, name: str, takes: Callable[[Any], bool]) -> str | None:
+    """The keyword of `fit` that brings the argument `name` to an estimator that `takes` it, if any.
+
+    A pipeline passes "step__name" to its last step. Any other meta-estimator hands one keyword to
+    all of its members, so they must agree on it.
+    """
     if isinstance(estimator, Pipeline):
-        step, last = estimator.steps[-1]
-        inner = _keyword(last, name, takes)
-        return inner and f"{step}__{inner}"
+        step_name, last_step = estimator.steps[-1]
+        keyword = _fit_keyword(last_step, name, takes)
+        return None if keyword is None else f"{step_name}__{keyword}"
     if takes(estimator):
         return name
-    keywords = {_keyword(member, name, takes) for member in _members(estimator)}
-    if len(keywords) != 1 or (hasattr(estimator, "estimators") and keywords != {name}):
+    keywords = {_fit_keyword(member, name, takes) for member in _members(estimator)}
+    if len(keywords) != 1:
         return None
-    return keywords.pop()
+    (keyword,) = keywords
+    if hasattr(estimator, "estimators") and keyword != name:  # voting and stacking take no prefix
+        return None
+    return keyword
 
 
 def _members(estimator: Any) -> list[Any]:
@@ -59,7 +66,7 @@ def _takes_weights(estimator: Any) -> bool:
 
 
 def _splits_by_groups(estimator: Any) -> bool:
-    """Whether it is a search whose own splitter needs them."""
+    """Whether it is a parameter search whose splitter needs the groups."""
     if not (hasattr(estimator, "refit") and hasattr(estimator, "cv")):
         return False
     return bool(metadata_routing.get_routing_for_object(estimator.cv).consumes("split", ["groups"]))

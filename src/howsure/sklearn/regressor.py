@@ -1,4 +1,9 @@
-"""`IntervalRegressor`."""
+"""`IntervalRegressor`: intervals around any regressor, calibrated on out-of-fold residuals.
+
+The calibration is a `Repair`, made by `howsure.fit`. An estimator is *prefit* if it was trained
+elsewhere. Folds are *leaky* if they are so small or so unlike that a flexible calibration could
+learn which fold a row is in.
+"""
 
 from functools import partial
 from typing import Any, Self
@@ -8,9 +13,9 @@ from sklearn import base, utils
 from sklearn.linear_model import LinearRegression
 from sklearn.utils import validation
 
+from howsure.calibrators.leakage import refuse_perfect_fit, warn_if_trained_on
 from howsure.calibrators.model_inputs import is_table, take_rows
 from howsure.calibrators.predictors import refuse_classifiers
-from howsure.calibrators.seen_rows import refuse_exact, warn_if_seen
 from howsure.maths.types import Floats
 from howsure.sklearn.cross_fitting import CrossFitted, leaky_folds_error
 from howsure.validation import arrays
@@ -29,7 +34,7 @@ class IntervalRegressor(base.RegressorMixin, CrossFitted):  # type: ignore[misc]
     [3.] [3.]
     """
 
-    _default = LinearRegression
+    _default_estimator = LinearRegression
 
     def __init__(
         self,
@@ -63,35 +68,44 @@ class IntervalRegressor(base.RegressorMixin, CrossFitted):  # type: ignore[misc]
         y = validation.validate_data(self, y=y, multi_output=True, y_numeric=True)
         if not utils.get_tags(self).target_tags.multi_output and y.shape[1:] == (1,):
             y = validation.column_or_1d(y, warn=True)
-        folds, method = self._cross_fit(X, y, sample_weight, groups, fit_params), self.method
+        folds = self._predict_out_of_fold(X, y, sample_weight, groups, fit_params)
         outcome, mean = y[folds.rows], folds.predictions
-        if self._prefit and outcome.size == mean.size:
-            by_output = outcome.reshape(len(mean), -1), mean.reshape(len(mean), -1)
-            refuse_exact(*by_output)
+        if self._prefit and outcome.size == mean.size:  # `fit` refuses other sizes, below
+            outcomes, predictions = outcome.reshape(len(mean), -1), mean.reshape(len(mean), -1)
+            refuse_perfect_fit(outcomes, predictions)
             inputs = take_rows(X, folds.rows) if is_table(X) else None
-            warn_if_seen(inputs, *by_output, partial(self._respond, self.estimator_))
-        if folds.leaky:
+            predict = partial(self._predictions_of, self.estimator_)
+            warn_if_trained_on(inputs, outcomes, predictions, predict)
+        method = self.method
+        if folds.leaky:  # plain conformal intervals learn nothing from the predictions
             if method not in ("auto", "conformal"):
                 raise leaky_folds_error(f"the method {method!r}", "method='conformal'")
             method = "conformal"
-        limits = {"floor": self.floor, "ceiling": self.ceiling}
-        self.repair_ = self._learn(
-            X, folds, method, outcome=outcome, mean=mean, level=self.level, **limits
+        self.repair_ = self._fit_repair(
+            X,
+            folds,
+            method,
+            outcome=outcome,
+            mean=mean,
+            level=self.level,
+            floor=self.floor,
+            ceiling=self.ceiling,
         )
         return self
 
     def predict(self, X: Any) -> Floats:
         """The estimator's own prediction."""
         validation.check_is_fitted(self)
-        return self._respond(self.estimator_, X)
+        return self._predictions_of(self.estimator_, X)
 
     def predict_intervals(
         self, X: Any, level: float | None = None, joint: bool = False, *, side: str = "both"
     ) -> tuple[Floats, Floats, Floats]:
         """(center, lower, upper), as `Repair.intervals` gives. The center is a median."""
-        mean, level = self.predict(X), self.level if level is None else level
+        mean = self.predict(X)
+        level = self.level if level is None else level
         bounds = self.repair_.intervals(
-            None, level, joint, side=side, mean=mean, **self._features(X)
+            None, level, joint, side=side, mean=mean, **self._feature_arguments(X)
         )
         center, lower, upper = (bound.reshape(mean.shape) for bound in bounds)
         return center, lower, upper
@@ -99,10 +113,11 @@ class IntervalRegressor(base.RegressorMixin, CrossFitted):  # type: ignore[misc]
     def predict_quantiles(self, X: Any, levels: Any = (0.05, 0.5, 0.95)) -> Floats:
         """(rows[, outputs], levels). They never cross."""
         mean = self.predict(X)
-        return self.repair_.quantiles(None, levels, mean=mean, **self._features(X))
+        return self.repair_.quantiles(None, levels, mean=mean, **self._feature_arguments(X))
 
-    def _respond(self, estimator: Any, X: Any) -> Floats:
+    def _predictions_of(self, estimator: Any, X: Any) -> Floats:
         return arrays.finite_table(estimator.predict(X), "the estimator's prediction")
 
-    def _unexplained(self, y: Any, predictions: Floats) -> Floats:
+    def _calibration_targets(self, y: Any, predictions: Floats) -> Floats:
+        """The residuals, (rows, outputs)."""
         return np.asarray(y.reshape(len(y), -1) - predictions.reshape(len(y), -1))

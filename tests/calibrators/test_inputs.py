@@ -58,9 +58,9 @@ def test_outputs_of_any_shape_give_the_flat_results_in_that_shape(shape):
         ]
 
     given = forecasts(*shape)
-    flat = results(*(each.reshape(200, -1) for each in given))
-    for found, expected in zip(results(*given), flat, strict=True):
-        np.testing.assert_array_equal(found, expected.reshape(shape), strict=True)
+    flat = results(*(array.reshape(200, -1) for array in given))
+    for actual, expected in zip(results(*given), flat, strict=True):
+        np.testing.assert_array_equal(actual, expected.reshape(shape), strict=True)
 
 
 @pytest.mark.parametrize(
@@ -70,8 +70,8 @@ def test_only_a_file_that_needs_it_has_the_later_format(tmp_path, shape, eps, fo
     y, *stated = forecasts(*shape)
     bands = ConformalPredictor(Stated(), eps=eps).calibrate(stated, y)
     posterior = PosteriorCalibrator(eps=eps).fit(y, *stated)
-    for name, each in {"bands": bands, "posterior": posterior}.items():
-        each.save(tmp_path / name)
+    for name, calibrator in {"bands": bands, "posterior": posterior}.items():
+        calibrator.save(tmp_path / name)
         saved = json.loads((tmp_path / name).read_text())
         assert (saved["format"], bool(saved.keys() & {"eps", "axes"})) == (format, format == 2)
     loaded = ConformalPredictor.load(tmp_path / "bands", Stated())
@@ -111,8 +111,8 @@ def test_a_bad_eps_is_refused(eps):
 def test_diagnostics_by_either_name_and_by_the_alphas_given():
     y, *stated = forecasts(99, 2)
     bands, alphas = ConformalPredictor(Stated()).calibrate(stated, y), np.linspace(0.02, 0.5, 25)
-    found = bands.coverage_diagnostics(X_test=stated, y_test=y, alphas=alphas)
-    assert [found[a] for a in alphas] == [bands.coverage(X=stated, y=y, alpha=a) for a in alphas]
+    actual = bands.coverage_diagnostics(X_test=stated, y_test=y, alphas=alphas)
+    assert [actual[a] for a in alphas] == [bands.coverage(X=stated, y=y, alpha=a) for a in alphas]
     with pytest.raises(TypeError, match="either y or y_test"):
         bands.coverage(stated, y, y_test=y)
 

@@ -29,10 +29,10 @@ def forecasts(rng, rows, errors=ERRORS["normal"]):
 
 @pytest.fixture(scope="module")
 def data():
-    found = forecasts(np.random.default_rng(0), 2000)
-    for array in found:
+    arrays = forecasts(np.random.default_rng(0), 2000)
+    for array in arrays:
         array.flags.writeable = False
-    return found
+    return arrays
 
 
 @pytest.fixture(scope="module")
