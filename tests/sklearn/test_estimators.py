@@ -76,7 +76,7 @@ def test_scikit_learns_own_checks(model):
 @pytest.mark.parametrize("method", ["auto", "smooth", "boosted"])
 def test_every_predicted_row_sets_the_threshold_once(cv, rows, method):
     model = IntervalRegressor(cv=cv, method=method).fit(X[OLD], Y[OLD])
-    assert model.repair_.fitted.parts[0].outputs[0].cases == rows
+    assert model.repair_.fitted.parts[0].outputs[0].calibration_size == rows
     assert 0.85 < coverage(model) < 0.95
     assert 0.43 < coverage(model, level=0.5) < 0.57
     assert "approximate" in str(model.repair_)

@@ -3,12 +3,12 @@
 X is a NumPy array, a pandas frame (which has `iloc`) or a Polars frame (which has `with_columns`).
 """
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from howsure.maths.empirical import evenly_spaced
 from howsure.maths.types import Ints
 
 
@@ -20,7 +20,7 @@ def is_table(X: Any) -> bool:
 
 def evenly_spaced_rows(count: int, at_most: int) -> Ints:
     """The positions of every k-th of `count` rows, for the least k that gives `at_most`."""
-    return np.arange(0, count, math.ceil(count / at_most))
+    return np.arange(0, count, evenly_spaced(count, at_most).step)
 
 
 def take_rows(X: Any, rows: Ints) -> Any:

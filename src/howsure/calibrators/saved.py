@@ -1,4 +1,8 @@
-"""What the files of `ConformalPredictor` and `PosteriorCalibrator` hold."""
+"""The saved JSON of `ConformalPredictor` and of `PosteriorCalibrator`, validated on loading.
+
+An *output* is one of the quantities that are predicted for a row. A field marked `later` was added
+by format 2, and is left out of a file where it has its default.
+"""
 
 import math
 from typing import Annotated, Any, Self
@@ -35,6 +39,8 @@ def format_2_fields(eps: float, axes: list[int]) -> dict[str, Any]:
 
 
 class ConformalDocument(_CalibratorDocument):
+    """The exact `threshold` at `alpha`, a table for other alphas, and how `spread` is given."""
+
     howsure: str = "ConformalPredictor"
     alpha: float = Field(gt=0, lt=1)
     threshold: Number
@@ -58,6 +64,8 @@ class ConformalDocument(_CalibratorDocument):
 
 
 class PosteriorDocument(_CalibratorDocument):
+    """Each output's distribution of residuals, in `maps`, and their copula, in `dependence`."""
+
     howsure: str = "PosteriorCalibrator"
     rows: int = Field(ge=2)
     columns: list[list[str]]

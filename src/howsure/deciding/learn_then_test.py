@@ -93,7 +93,7 @@ class FailureRates:
         too_low = max(above, self.rate.min())
         for decimals in range(7, 1, -1):
             for digits in range(10, 100):
-                limit = digits / 10**decimals
+                limit: float = digits / 10**decimals
                 if limit > too_low and self.last_safe(limit, alpha) is not None:
                     return limit
         return None

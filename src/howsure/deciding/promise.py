@@ -20,9 +20,6 @@ from howsure.forecasts.base import (
     Ability,
     Event,
     Forecast,
-    NumberForecast,
-    ProbabilityForecast,
-    StatedQuantiles,
 )
 from howsure.forecasts.normal import LocationScale
 from howsure.maths.binary.ranking import likelier_side_prob
@@ -129,9 +126,9 @@ class Promise:
         """sign × each row's measure, so that higher is always surer. No row may lack a forecast."""
         match self.measure(schema):
             case "spread":
-                return -cast(NumberForecast, forecast).spread
+                return -forecast.as_numbers.spread
             case "width":
-                return np.asarray(-np.ptp(cast(StatedQuantiles, forecast).values, axis=1))
+                return np.asarray(-np.ptp(forecast.as_quantiles.values, axis=1))
             case "chance":
                 assert self.within is not None
                 return _chance_within(cast(LocationScale, forecast), self.within)
@@ -142,7 +139,7 @@ class Promise:
     def is_wrong(self, forecast: Forecast, outcome: Floats) -> Bools:
         """Whether acting on each row would be an error. A tie for the top class is one."""
         if self.within is not None:
-            miss = np.abs(outcome - cast(NumberForecast, forecast).center)
+            miss = np.abs(outcome - forecast.as_numbers.center)
             rounding = 4 * np.spacing(np.abs(outcome))  # so that 1.1 − 1 is within 0.1
             return np.asarray(miss > self.within + rounding)
         event = _predicted_event(forecast, outcome)
@@ -153,7 +150,7 @@ class Promise:
 
 def _predicted_event(forecast: Forecast, outcome: Floats) -> Event:
     """The forecast's event or, for classes, "the top class is right": its `prob` and `happened`."""
-    return next(cast(ProbabilityForecast, forecast).events(outcome))
+    return next(forecast.as_probabilities.events(outcome))
 
 
 def _chance_within(forecast: LocationScale, distance: float) -> Floats:

@@ -51,6 +51,8 @@ class _Trials(NamedTuple):
 
 
 class _ChangePoint(NamedTuple):
+    """The time from which the failure rate is higher, and the rates before and since."""
+
     time: float
     description: RecentChange
 

@@ -19,6 +19,7 @@ from howsure.deciding.missing_rows import could_be_failures
 from howsure.deciding.model import Decision, RuleModel
 from howsure.deciding.promise import Promise, has_prediction
 from howsure.deciding.search import Stratum, search_threshold
+from howsure.forecasts.binary import Binary
 from howsure.repairs.split import trainings
 
 _MOST_EXPLAINED = 40  # strata for which an abstention says what else could be promised; it is slow
@@ -108,7 +109,7 @@ def _either_side_share(cases: Cases, status: RowStatus, rule: RuleModel) -> floa
 
     It is None unless that exceeds this rule's share, to the nearest percent.
     """
-    if not any((forecast.prob < 0.5).any() for forecast in cases.forecasts):
+    if not any((forecast.as_kind(Binary).prob < 0.5).any() for forecast in cases.forecasts):
         return None
     promise = replace(rule.promise, either_side=True)
     decisions = [

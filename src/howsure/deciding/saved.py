@@ -48,6 +48,8 @@ class _DecisionRecord(Record):
 
 
 class RuleDocument(SavedFile):
+    """The whole file. `forecast` has the columns to read; `measure`, what thresholds are on."""
+
     howsure: Literal["rule"] = "rule"
     format: int = Field(default=3, ge=1)
     forecast: SchemaRecord

@@ -24,6 +24,7 @@ from howsure.deciding.model import Calls, Decision, Diagnosis, FewUnits, RecentC
 from howsure.deciding.promise import Promise
 from howsure.deciding.recent_change import recent_change
 from howsure.deciding.thresholds import candidate_thresholds
+from howsure.forecasts.binary import Binary
 from howsure.maths.binary.pooling import Pooled, coarsened, pool_binary
 from howsure.maths.binary.ranking import ErrorCurve, auroc, error_curve
 from howsure.maths.types import Bools, Floats, Ints
@@ -48,6 +49,8 @@ class Stratum(NamedTuple):
 
 
 class SearchResult(NamedTuple):
+    """All that the search gives for one stratum."""
+
     decision: Decision
     diagnosis: Diagnosis
     curve: ErrorCurve | None  # the error rate against the share of rows acted on
@@ -68,6 +71,7 @@ class _ScoredRows:
 
     @classmethod
     def of(cls, cases: Cases, promise: Promise) -> Self:
+        """Score each row, mark the wrong ones, and total both by distinct score."""
         scores = promise.scores(cases.schema, cases.forecast)
         wrong = promise.is_wrong(cases.forecast, cases.outcome)
         if promise.sign(cases.schema) > 0:
@@ -145,7 +149,8 @@ def search_threshold(stratum: Stratum, promise: Promise, explain: bool) -> Searc
 
     threshold = candidates.thresholds[test.chosen]
     if promise.either_side:
-        acted, says_yes = rows.scores >= threshold, rows.cases.forecast.prob >= 0.5
+        acted = rows.scores >= threshold
+        says_yes = rows.cases.forecast.as_kind(Binary).prob >= 0.5
         yes_calls, no_calls = _calls(rows, acted & says_yes), _calls(rows, acted & ~says_yes)
         diagnosis = replace(diagnosis, yes_calls=yes_calls, no_calls=no_calls)
     decision = replace(

@@ -126,6 +126,7 @@ def kept_ranks(n: float) -> Ints:
 
 @lru_cache(maxsize=1)
 def _level_grid() -> list[Fraction]:
+    """The levels 0.0001, 0.0002, ..., 0.9999."""
     return [Fraction(step, LEVEL_STEPS) for step in range(1, LEVEL_STEPS)]
 
 

@@ -285,7 +285,7 @@ def _margins(estimator: Any, X: Any) -> Floats:
         )
     margins = arrays.finite_table(estimator.decision_function(X), "decision_function")
     if margins.size == len(margins):
-        return np.column_stack([-margins, margins]) / 2
+        return np.asarray(np.column_stack([-margins, margins]) / 2)
     return margins
 
 

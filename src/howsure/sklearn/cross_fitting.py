@@ -294,6 +294,7 @@ def _eta_squared(fold: Ints, values: Floats) -> float:
 
 
 def leaky_folds_error(wanted: str, instead: str) -> InputError:
+    """The refusal of a flexible calibration, `wanted`, on leaky folds; and what to use instead."""
     return InputError(
         f"The folds differ too much for {wanted}, which would learn the fold that a row is in. Use "
         f"fewer folds, shuffled and with {_FEWEST_UNITS_IN_A_FOLD} or more rows or groups each; or "

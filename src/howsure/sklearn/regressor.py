@@ -116,6 +116,7 @@ class IntervalRegressor(base.RegressorMixin, CrossFitted):  # type: ignore[misc]
         return self.repair_.quantiles(None, levels, mean=mean, **self._feature_arguments(X))
 
     def _predictions_of(self, estimator: Any, X: Any) -> Floats:
+        """The estimator's prediction, which must be finite."""
         return arrays.finite_table(estimator.predict(X), "the estimator's prediction")
 
     def _calibration_targets(self, y: Any, predictions: Floats) -> Floats:

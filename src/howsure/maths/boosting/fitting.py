@@ -61,6 +61,8 @@ class Folds(NamedTuple):
 
 
 class BoostedFit(NamedTuple):
+    """The mean of the folds' boosters, and what they showed on the held-out rows."""
+
     trees: Trees
     out_of_fold: Floats  # each row's correction, by the booster that was trained without it
     gains: Floats  # each input's importance: the fall in loss that its splits brought

@@ -18,6 +18,8 @@ _LEAST_NEW_VARIANCE = 0.01  # a candidate with less of its variance left is a co
 
 
 class ParentRegressions(NamedTuple):
+    """Every feature's regression. Each array has a row for each feature."""
+
     parents: Ints  # (features, MOST_PARENTS)
     slopes: Floats  # likewise, with 0 in the slots that are not used
     variance: Floats  # of each feature
@@ -59,7 +61,7 @@ def _pairwise_correlations(
     """
     features = len(weighted_z)
     if missing.any():
-        present = ~missing * np.sqrt(weights)
+        present = np.where(missing, 0.0, np.sqrt(weights))
         shared_rows = present @ present.T
         squares = weighted_z**2 @ ~missing.T  # [i, j]: of feature i, over the rows that hold j
     else:

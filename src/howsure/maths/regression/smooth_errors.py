@@ -10,7 +10,7 @@ forecast side by side, each of which gets its own fit. Weights are frequency wei
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -47,7 +47,7 @@ class Curves(NamedTuple):
     @classmethod
     def fit(
         cls, mean: Floats, spread: Floats, outcome: Floats, weights: Floats, outputs: int = 1
-    ) -> Self:
+    ) -> "Curves":
         """Fit the scale around the median error, then the shift, then the scale around that.
 
         The more `outputs` are fitted in all, the more the scale is shrunk toward a constant.
@@ -61,7 +61,7 @@ class Curves(NamedTuple):
         mean_basis, spread_basis = hat_basis(mean, mean_knots), hat_basis(spread, spread_knots)
         error = outcome - mean
 
-        def fit_scale_around(shifts: Floats) -> Self:
+        def fit_scale_around(shifts: Floats) -> Curves:
             residual = error - mean_basis @ shifts
             by_mean, by_spread = _fit_log_scale(
                 residual, (mean_basis, spread_basis), weights, outputs
