@@ -244,7 +244,7 @@ class CalibratedClassifier(base.ClassifierMixin, CrossFitted):  # type: ignore[m
                 "one-vs-rest scores, as with decision_function_shape='ovr'."
             )
         scores[:, _class_indices(estimator.classes_, self.classes_)] = known_scores
-        return scores
+        return np.asarray(scores)
 
     def _softmax(self, scores: Floats, factor: float = 1.0) -> Floats:
         """softmax(factor × scores), with margins first divided by their standard deviation."""
