@@ -183,10 +183,10 @@ def missing_rows_text(without_outcome: int, unscored: int, share: float) -> str:
     return f"{' and '.join(clauses)} ({percent(share)})"
 
 
-def missing_at_random_remedy(schema: Schema, columns: Sequence[str]) -> str:
+def missing_at_random_remedy(schema: Schema, columns: Sequence[str], action: str = "say so") -> str:
     """What to do about the rows in which these columns are empty."""
     conditions = [f"{column_text(name)} is not null" for name in columns[:_MOST_CONDITIONS]]
     if schema.roles.where and conditions:
         conditions.insert(0, f"({schema.roles.where})")
     where = f"--where {shell_word(' and '.join(conditions))}" if conditions else "--where"
-    return f"Fill in the empty cells. If they are missing at random, say so with {where}."
+    return f"Fill in the empty cells. If they are missing at random, {action} with {where}."

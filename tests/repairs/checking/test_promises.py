@@ -106,7 +106,9 @@ def test_every_medium_names_what_was_left_out_and_apply_repeats_it(tmp_path, mon
     for text in (fit.out, *((tmp_path / f"r.{end}").read_text() for end in ("json", "md", "html"))):
         assert "Skipped 300 rows" in text
         assert "300 forecasts have no outcome" in text
-    assert "300 forecasts have no outcome" in run("apply", "r.json", "past.csv", "-o", "o.csv").err
+    repeated = " ".join(run("apply", "r.json", "past.csv", "-o", "o.csv").err.split())
+    assert "In the fit, 300 forecasts have no outcome" in repeated
+    assert "refit with --where 'y is not null'" in repeated
 
 
 def test_every_report_of_a_fit_shows_its_condition(tmp_path):

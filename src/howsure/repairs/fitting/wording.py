@@ -179,8 +179,9 @@ def few_units(schema: Schema, count: UnitCount) -> str:
 def missing_rows(schema: Schema, missing: MissingRows, left_out: LeftOut) -> str:
     """`schema` is the fit's own, which still has its --where."""
     opening = missing_rows_text(missing.without_outcome, missing.unscored, missing.share)
-    if names := _names(missing.model, None if schema.joint else missing.output, missing.group):
-        opening = f"For {names}, {opening}"
+    names = _names(missing.model, None if schema.joint else missing.output, missing.group)
+    # `apply` repeats this beside other rows, and takes no --where.
+    opening = f"In the fit for {names}, {opening}" if names else f"In the fit, {opening}"
     if has_thresholds(schema):
         least = percent(schema.level * (1 - missing.share))
         effect = f"so {level_text(schema.level)} cannot be promised: coverage could be {least}"
@@ -191,7 +192,7 @@ def missing_rows(schema: Schema, missing: MissingRows, left_out: LeftOut) -> str
         sentences.append(DEPENDS_ON_FORECAST)
     columns = left_out.empty_columns or list(filter(None, [missing.output]))
     # The warning is saved, and the values in the fit's own condition must not be.
-    sentences.append(missing_at_random_remedy(schema.with_roles(where=None), columns))
+    sentences.append(missing_at_random_remedy(schema.with_roles(where=None), columns, "refit"))
     if schema.roles.where:
         sentences.append("Join that to your own condition.")
     return " ".join(sentences)
