@@ -21,7 +21,7 @@ from howsure.maths.types import Bools
 from howsure.render.blocks import Document
 from howsure.render.brief import rule_brief
 from howsure.render.decide import rule_charts, rule_document
-from howsure.repairs.applying.new_row_checks import filter_notices
+from howsure.repairs.applying.notices import filter_notices
 from howsure.roles import RoleArguments, refuse_unread
 
 

@@ -18,7 +18,7 @@ from howsure.data.columns.features import as_one_row
 from howsure.errors import InputError, give_notices
 from howsure.maths.types import Floats
 from howsure.repairs.applying.apply import RepairedRows
-from howsure.repairs.applying.new_row_checks import filter_notices
+from howsure.repairs.applying.notices import filter_notices
 from howsure.repairs.applying.requests import Request
 from howsure.validation.arrays import as_floats
 

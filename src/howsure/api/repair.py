@@ -30,7 +30,7 @@ from howsure.render.repair.full import (
     repair_ending,
 )
 from howsure.repairs.applying.apply import Applier, RepairedRows, extend
-from howsure.repairs.applying.new_row_checks import filter_notices
+from howsure.repairs.applying.notices import filter_notices
 from howsure.repairs.applying.requests import Request, quantile_levels, require_ability
 from howsure.repairs.model import RepairModel
 from howsure.repairs.story import HoldoutAudit, Story

@@ -74,7 +74,7 @@ def command(
     from howsure.render.repair.applied import apply_text
     from howsure.render.repair.full import failure_warnings, repair_failed
     from howsure.repairs.applying.apply import extend
-    from howsure.repairs.applying.new_row_checks import filter_notices
+    from howsure.repairs.applying.notices import filter_notices
     from howsure.repairs.applying.requests import Request
     from howsure.tables.source import ReadOptions
     from howsure.tables.writing.destinations import ARRAY_FORMS, form_of, write_table
@@ -123,7 +123,7 @@ def command(
 def _apply_rule(rule: "Rule", table: "Table", output: str) -> None:
     from howsure.common.text import counted, listed
     from howsure.deciding import apply as deciding
-    from howsure.repairs.applying.new_row_checks import filter_notices
+    from howsure.repairs.applying.notices import filter_notices
     from howsure.tables.writing.destinations import ARRAY_FORMS, form_of, write_table
 
     schema = rule.fitted.schema

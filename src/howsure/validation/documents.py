@@ -85,7 +85,9 @@ def saved_as(plain: type, record: type[Record]) -> GetPydanticSchema:
         return record(**{name: np.asarray(getattr(value, name)).tolist() for name in names})
 
     def to_plain(saved: Record) -> Any:
-        return plain(**{k: np.array(v) if isinstance(v, list) else v for k, v in saved})
+        return plain(
+            **{name: np.array(value) if isinstance(value, list) else value for name, value in saved}
+        )
 
     def schema(_: Any, handler: Any) -> core_schema.CoreSchema:
         checked = core_schema.no_info_before_validator_function(
@@ -180,10 +182,11 @@ def load_document(path: files.PathLike, model: type[Saved], what: str) -> Saved:
         return model.model_validate_json(content)
     except ValidationError as error:
         fault = error.errors(include_url=False, include_input=False)[0]
-        place = ".".join(map(str, fault["loc"]))
+        field = ".".join(map(str, fault["loc"]))
+        where = f", at {field[:80]!r}" if field else ""
         detail = fault["msg"].removeprefix("Value error, ")
         raise InputError(
-            f"{name} is a damaged {what}{f', at {place[:80]!r}' if place else ''}: "
+            f"{name} is a damaged {what}{where}: "
             f"{_printable(detail)}. Restore the file, or fit and save it again."
         ) from None
 

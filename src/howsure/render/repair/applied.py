@@ -8,7 +8,8 @@ from howsure.render.phrases import some
 from howsure.render.writers.terminal import safe, wrap, wrap_command
 from howsure.repairs.applying import audit_commands
 from howsure.repairs.applying.apply import Usage
-from howsure.repairs.applying.requests import Request, unbounded_notice
+from howsure.repairs.applying.notices import unbounded_notice
+from howsure.repairs.applying.requests import Request
 from howsure.roles import Roles
 from howsure.tables.table import Table
 

@@ -18,8 +18,13 @@ from howsure.repairs.applying.assignment import Assignment
 from howsure.repairs.applying.columns import REPAIRED, added_columns, numbers
 from howsure.repairs.applying.new_row_checks import UnusualRows
 from howsure.repairs.applying.new_rows import ColumnAdder, NewRows, for_new_rows, forecasts_by_group
+from howsure.repairs.applying.notices import (
+    placement_notices,
+    unbounded_notice,
+    unusual_row_notices,
+)
 from howsure.repairs.applying.repaired import Repaired
-from howsure.repairs.applying.requests import Request, placement_notices, unbounded_notice
+from howsure.repairs.applying.requests import Request
 from howsure.repairs.model import Part, RepairModel
 from howsure.tables.batches import Batches
 from howsure.tables.table import Table
@@ -51,7 +56,7 @@ class Usage:
         unbounded = unbounded_notice(self.fitted, request, self.parts) if request else None
         return [
             *placement_notices(self.fitted, self.census),
-            *self.unusual.notices(self.fitted),
+            *unusual_row_notices(self.fitted, self.unusual),
             *filter(None, [unbounded]),
         ]
 
@@ -120,7 +125,7 @@ class Applier:
         if not self._rows_may_be_unusual:
             return self._pooled_notices(request)
         unusual = UnusualRows.of(self._fitted, repaired.cases)
-        return [*unusual.notices(self._fitted), *self._pooled_notices(request)]
+        return [*unusual_row_notices(self._fitted, unusual), *self._pooled_notices(request)]
 
 
 def extend(

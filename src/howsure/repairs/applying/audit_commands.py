@@ -1,4 +1,9 @@
-"""The commands that are printed next: to apply a saved file, and to audit what `apply` wrote."""
+"""The commands that are printed next: to apply a saved file, and to audit what `apply` wrote.
+
+*Roles* say what each column is for, and become the command's flags. A *track* is one output of one
+forecaster, and its *stem* starts the names of its new columns. In *long form*, a forecast takes a
+row for each of its levels, members or classes.
+"""
 
 import fnmatch
 from collections.abc import Mapping, Sequence
@@ -14,7 +19,7 @@ from howsure.roles import FORECAST_ROLES, LONG_ROLES, PLAIN_SCALE, Roles, flag, 
 from howsure.tables.steps.column_types import Time
 from howsure.tables.table import Table
 
-_READING = ("sheet", "rows", "decimal", "dates", "encoding", "separator")
+_READING_OPTIONS = ("sheet", "rows", "decimal", "dates", "encoding", "separator")
 
 
 def outcome_columns(schema: Schema) -> tuple[str, ...]:
@@ -22,14 +27,19 @@ def outcome_columns(schema: Schema) -> tuple[str, ...]:
 
 
 def lacking(table: Table, names: Sequence[str]) -> list[str]:
+    """The names that no column has, whatever its case and the spaces around it."""
     known = {column.strip().casefold() for column in table.columns}
     return [name for name in names if name.strip().casefold() not in known]
 
 
 def apply_command(saved: str, destination: str, given: Mapping[str, Any]) -> str:
     """The command that applies a saved file to new rows, read as the `given` options say."""
-    reading = {name: given[name] for name in _READING if given.get(name) is not None}
-    source = "new.nc" if "rows" in reading else "new.xlsx" if "sheet" in reading else "new.csv"
+    reading = {name: given[name] for name in _READING_OPTIONS if given.get(name) is not None}
+    source = "new.csv"
+    if "rows" in reading:
+        source = "new.nc"
+    elif "sheet" in reading:
+        source = "new.xlsx"
     options = [f"{flag(name)} {shell_word(value)}" for name, value in reading.items()]
     return " ".join(["howsure apply", _path_word(saved), source, "-o", destination, *options])
 
@@ -60,17 +70,19 @@ def audit_command(roles: Roles, table: Table, destination: str) -> str:
 
 
 def probability_roles(schema: Schema, table: Table) -> Roles:
+    """The roles with which to audit the repaired probabilities."""
     if schema.long_form:
         return long_roles(schema, table)
     if schema.roles.prob:
         stems = [leading_columns(track)[0] for track in schema.tracks]
         return _roles(schema, table, prob=_patterns(schema.tracks, stems, REPAIRED))
     names = tuple(column + REPAIRED for column in leading_columns(schema.tracks[0]))
-    alone = not fnmatch.filter(table.columns, "*" + REPAIRED)
-    return _roles(schema, table, classes=("*" + REPAIRED,) if alone else names)
+    pattern_is_exact = not fnmatch.filter(table.columns, "*" + REPAIRED)
+    return _roles(schema, table, classes=("*" + REPAIRED,) if pattern_is_exact else names)
 
 
 def long_roles(schema: Schema, table: Table) -> Roles:
+    """The roles with which to audit the repaired values of a table in long form."""
     role = schema.roles.long_role or ""
     value = (schema.roles.names("value")[0] + REPAIRED,)
     return _roles(schema, table, **{role: schema.roles.names(role)}, value=value)
@@ -79,11 +91,14 @@ def long_roles(schema: Schema, table: Table) -> Roles:
 def interval_roles(
     schema: Schema, table: Table, request: Request, finite_only: bool
 ) -> list[Roles]:
-    """With `finite_only`, rows with an infinite end are left out: an audit would refuse them."""
+    """The roles of each audit of the repaired intervals, or of the one-sided bounds.
+
+    With `finite_only`, rows with an infinite end are left out: an audit would refuse them.
+    """
     suffix = bound_suffix(request)
     # Forecasters' intervals go side by side in one audit, and their quantiles do not.
     models = dict.fromkeys(track.model for track in schema.tracks) if suffix else [None]
-    found = []
+    audits = []
     for model in models:
         tracks = [track for track in schema.tracks if model in (None, track.model)]
         stems = [interval_stem(track) for track in tracks]
@@ -98,11 +113,12 @@ def interval_roles(
         if schema.roles.quantile_level:  # each of a forecast's rows repeats its interval
             level = _sql(schema.roles.names("quantile_level")[0])
             conditions.append(f"abs({level} - {schema.spec.levels[0]:f}) < 0.0000005")
-        found.append(_roles(schema, table, where=" and ".join(conditions) or None, **roles))
-    return found
+        audits.append(_roles(schema, table, where=" and ".join(conditions) or None, **roles))
+    return audits
 
 
 def _roles(schema: Schema, table: Table, **forecast: Any) -> Roles:
+    """The fit's roles that still apply to this table, with these in place of its forecast."""
     roles: dict[str, Any] = dict.fromkeys(
         (*FORECAST_ROLES, *LONG_ROLES, "regime", "where", "level")
     )
@@ -111,7 +127,8 @@ def _roles(schema: Schema, table: Table, **forecast: Any) -> Roles:
             roles[role] = None
     roles |= {"outcome": outcome_columns(schema), "joint": False, "truth": None, "on": None}
     # A pattern such as '*' would now match the new columns too.
-    roles["features"] = tuple(f.column for f in schema.features if f.role == "features") or None
+    features = [feature.column for feature in schema.features if feature.role == "features"]
+    roles["features"] = tuple(features) or None
     settled = replace(schema.roles, **roles | PLAIN_SCALE | forecast)
     if settled.layout:
         settled = NAMED[settled.layout].once_applied(table, settled)
@@ -121,6 +138,7 @@ def _roles(schema: Schema, table: Table, **forecast: Any) -> Roles:
 
 
 def _patterns(tracks: Sequence[Track], stems: list[str], suffix: str) -> tuple[str, ...]:
+    """The shortest way to name each track's new column. `{}` stands for each outcome's name."""
     if tracks[0].model is not None:
         return tuple(dict.fromkeys(f"{track.model}{suffix}" for track in tracks))
     if stems == [track.output for track in tracks]:

@@ -1,4 +1,7 @@
-"""The columns that `apply` adds."""
+"""The columns that `apply` adds, and their names.
+
+A *track* is one output of one forecaster, and its *stem* starts the names of its new columns.
+"""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,25 +23,25 @@ _SEPARATOR = "|"
 
 def added_columns(repaired: Repaired, request: Request) -> pl.DataFrame:
     """A frame with a row for each of the batch's, and nulls where there is no answer."""
-    can = repaired.fitted.schema.can
-    columns = (
-        _for_events
-        if can(Ability.EVENT)
-        else _for_classes
-        if can(Ability.CLASSES)
-        else _for_numbers
-    )
-    added = list(columns(repaired, request))
-    if (familiar := repaired.fitted.familiar) is not None:
-        added.append(numbers(NOVELTY_COLUMN, familiar.p_values(repaired.cases)))
+    schema, novelty_test = repaired.fitted.schema, repaired.fitted.familiar
+    if schema.can(Ability.EVENT):
+        added = list(_for_events(repaired))
+    elif schema.can(Ability.CLASSES):
+        added = list(_for_classes(repaired, request))
+    else:
+        added = list(_for_numbers(repaired, request))
+    if novelty_test is not None:
+        added.append(numbers(NOVELTY_COLUMN, novelty_test.p_values(repaired.cases)))
     return pl.DataFrame(added)
 
 
 def numbers(name: str, values: Floats) -> pl.Series:
+    """A column in which NaN is an empty cell."""
     return pl.Series(name, values, nan_to_null=True)
 
 
 def leading_columns(track: Track) -> tuple[str, ...]:
+    """The columns of the forecast's first role, such as its mean or its class probabilities."""
     return next(iter(track.columns.values()))
 
 
@@ -50,6 +53,7 @@ def stem(track: Track) -> str:
 
 
 def interval_stem(track: Track) -> str:
+    """The stem, changed if it would give a new column the name of one of the forecast's."""
     return stem_apart_from(track.read_columns, stem(track))
 
 
@@ -59,7 +63,7 @@ def stem_apart_from(forecast_columns: Iterable[str], name: str) -> str:
     return name if new_columns.isdisjoint(forecast_columns) else name + REPAIRED
 
 
-def _for_events(repaired: Repaired, request: Request) -> Iterator[pl.Series]:
+def _for_events(repaired: Repaired) -> Iterator[pl.Series]:
     for index, track in enumerate(repaired.fitted.schema.tracks):
         yield numbers(leading_columns(track)[0] + REPAIRED, repaired.probabilities(index))
 
@@ -69,8 +73,8 @@ def _for_classes(repaired: Repaired, request: Request) -> Iterator[pl.Series]:
     for column, values in zip(leading_columns(schema.tracks[0]), probs.T, strict=True):
         yield numbers(column + REPAIRED, values)
     sets = repaired.sets(request.level, request.rule, request.allow_empty)
-    text = _as_text(sets, schema.spec.labels)
-    yield text.set(pl.Series(np.isnan(probs[:, 0])), None).alias(SET_COLUMN)
+    no_forecast = pl.Series(np.isnan(probs[:, 0]))
+    yield _as_text(sets, schema.spec.labels).set(no_forecast, None).alias(SET_COLUMN)
 
 
 def _as_text(sets: Bools, labels: Sequence[str]) -> pl.Series:
@@ -99,8 +103,10 @@ def _for_numbers(repaired: Repaired, request: Request) -> Iterator[pl.Series]:
         name = interval_stem(track)
         median, lower, upper = repaired.intervals(index, request.level, request.side, request.joint)
         columns = {"lower": lower, "median": median, "upper": upper}
-        for ending in [request.side] if repaired.fitted.lone_quantile else columns:
-            yield numbers(f"{name}_{ending}", columns[ending])
+        if repaired.fitted.lone_quantile:  # one stated quantile gives just that bound
+            columns = {request.side: columns[request.side]}
+        for ending, column in columns.items():
+            yield numbers(f"{name}_{ending}", column)
         if suffix := bound_suffix(request):
             yield numbers(name + suffix, upper if request.side == "upper" else lower)
         if request.quantiles:

@@ -1,51 +1,45 @@
-"""Where new rows lie outside what a repair or a rule was made from, and the notices that say so."""
+"""Whether new rows lie outside what a repair was fitted on.
+
+A row is *novel* if the conformal p-value of its features is 1% or less: its novelty score then
+ranks among the top few of n calibration rows. A *limit* is a floor or a ceiling that no fitted
+outcome could pass. A *track* is one output of one forecaster.
+"""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
-from howsure.common.text import counted, percent, quoted
 from howsure.data.cases import Cases, rows_where
-from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability
 from howsure.maths.conformal import exact_level
+from howsure.maths.types import Ints
 from howsure.repairs.applying.repaired import Repaired
 from howsure.repairs.model import RepairModel
 
-NOVEL = 0.01  # a row counts as novel at this p-value or under
+_NOVEL_P_VALUE = 0.01
 _SAMPLED_ROWS = 5_000  # of a batch: a share to within a point or so, at little cost
 _LEAST_NOVEL_SHARE = 0.05  # fewer novel rows cost little coverage, and novelty_p marks them
-_CHANCE = 1e-3  # of a notice for familiar rows
-_LEAST_BLAME = 0.2  # of the novel rows: a feature that explains fewer is not named
+_ALPHA = 1e-3  # of each of the two tests
 
-
-def filter_notices(schema: Schema, made: str) -> list[str]:
-    """`made` is "repair" or "rule". The condition is not kept, so no row can be tested by it."""
-    if not schema.roles.filtered_on:
-        return []
-    return [
-        f"The {made} was made only from rows that --where chose by "
-        f"{quoted(schema.roles.filtered_on, 4)}, and is applied to every row. It promises nothing "
-        "for the rows that the condition would leave out."
-    ]
+_LimitCounts = Counter[tuple[Literal["floor", "ceiling"], float]]
 
 
 @dataclass(frozen=True)
 class UnusualRows:
     """Counts that add over batches.
 
-    Of the `sampled` rows, some are `novel`, and some `extreme`: stranger than every fitted row.
-    `blamed` counts the novel ones by feature. `beyond_limit` counts, by the limit's name and value,
-    all rows whose forecast is so far past it that their interval is that one point.
+    Of the `sampled` rows, some are `novel`, and some `extreme`: they score above every calibration
+    row. `by_feature` counts the novel ones in which each feature is unusual. `beyond_limit` counts,
+    by the limit's name and value, all rows whose interval has shrunk to that one point.
     """
 
     sampled: int = 0
     novel: int = 0
     extreme: int = 0
-    blamed: Counter[str] = field(default_factory=Counter)
-    beyond_limit: Counter[tuple[str, float]] = field(default_factory=Counter)
+    by_feature: Counter[str] = field(default_factory=Counter)
+    beyond_limit: _LimitCounts = field(default_factory=Counter)
 
     @staticmethod
     def possible(fitted: RepairModel) -> bool:
@@ -54,72 +48,71 @@ class UnusualRows:
 
     @classmethod
     def of(cls, fitted: RepairModel, cases: Cases) -> "UnusualRows":
-        beyond_limit = _beyond_limits(fitted, cases)
-        if (familiar := fitted.familiar) is None:
+        beyond_limit, novelty_test = _beyond_limits(fitted, cases), fitted.familiar
+        if novelty_test is None:
             return cls(beyond_limit=beyond_limit)
-        rows = np.flatnonzero(np.any([forecast.present for forecast in cases.forecasts], axis=0))
-        if len(rows) > _SAMPLED_ROWS:
-            rows = np.random.default_rng(0).choice(rows, _SAMPLED_ROWS, replace=False)
-        p_values, fitted_rows = familiar.p_values(cases[rows]), familiar.scores.n
-        ranks = np.rint(p_values * (fitted_rows + 1))
-        novel = rows[ranks <= _novel_rank(fitted_rows)]
-        blamed = familiar.unusual_features(cases[novel], NOVEL) if len(novel) else Counter[str]()
-        return cls(len(rows), len(novel), int((ranks <= 1).sum()), blamed, beyond_limit)
+        rows, n = _sampled_rows(cases), novelty_test.scores.n
+        rank_from_top = np.rint(novelty_test.p_values(cases[rows]) * (n + 1))
+        novel_rows = rows[rank_from_top <= _last_novel_rank(n)]
+        by_feature: Counter[str] = Counter()
+        if len(novel_rows):
+            by_feature = novelty_test.unusual_features(cases[novel_rows], _NOVEL_P_VALUE)
+        extreme = int((rank_from_top <= 1).sum())
+        return cls(len(rows), len(novel_rows), extreme, by_feature, beyond_limit)
 
     def __add__(self, other: "UnusualRows") -> "UnusualRows":
-        return UnusualRows(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+        return UnusualRows(
+            self.sampled + other.sampled,
+            self.novel + other.novel,
+            self.extreme + other.extreme,
+            self.by_feature + other.by_feature,
+            self.beyond_limit + other.beyond_limit,
+        )
 
-    def notices(self, fitted: RepairModel) -> Iterator[str]:
-        if fitted.familiar is not None and self._too_many_novel(fitted.familiar.scores.n):
-            ranked = self.blamed.most_common()
-            names = [name for name, count in ranked if count >= _LEAST_BLAME * self.novel]
-            yield (
-                f"{percent(self.novel / self.sampled, 0)} of the rows are novel: unlike the fitted "
-                f"rows, chiefly in {quoted(names or [ranked[0][0]], 4)}. The repair may be far off "
-                "there. Look for empty cells, new labels, or other units or time zones; or fit on "
-                "rows like these."
-            )
-        for (name, limit), count in self.beyond_limit.items():
-            side, none = ("below", "-inf") if name == "floor" else ("above", "inf")
-            yield (
-                f"In {counted(count, 'row')}, the forecast lies so far {side} the repair's {name} "
-                f"that the interval is just {limit:g}. If outcomes can be {side} {limit:g}, fit "
-                f"again with --{name}={none}."
-            )
+    def too_many_novel(self, n: float) -> bool:
+        """Whether 5% or more are novel, and the novel or the extreme ones too many for chance.
 
-    def _too_many_novel(self, fitted_rows: float) -> bool:
-        """Whether familiar rows would seldom have so many high ranks.
-
-        Of m rows exchangeable with n fitted ones, the number that rank among the top k is
+        Of m rows exchangeable with n calibration rows, the number that rank among the top k is
         beta-binomial, with m trials and the shapes k and n + 1 − k.
         """
         if not self.novel or self.novel < _LEAST_NOVEL_SHARE * self.sampled:
             return False
         from scipy.stats import betabinom
 
-        counts, ranks = np.array([[self.novel, self.extreme], [_novel_rank(fitted_rows), 1]])
-        chances = betabinom.sf(counts - 1, self.sampled, ranks, fitted_rows + 1 - ranks)
-        return bool((chances < _CHANCE).any())
+        counts, top = np.array([self.novel, self.extreme]), np.array([_last_novel_rank(n), 1])
+        p_values = betabinom.sf(counts - 1, self.sampled, top, n + 1 - top)
+        return bool((p_values < _ALPHA).any())
 
 
-def _novel_rank(fitted_rows: float) -> int:
-    """A small fit gives no p-value as low as `NOVEL`, and then its lowest counts."""
-    return max(int(NOVEL * (fitted_rows + 1)), 1)
+def _sampled_rows(cases: Cases) -> Ints:
+    """The rows that hold a forecast, or a seeded sample of them."""
+    rows = np.flatnonzero(np.any([forecast.present for forecast in cases.forecasts], axis=0))
+    if len(rows) > _SAMPLED_ROWS:
+        return np.random.default_rng(0).choice(rows, _SAMPLED_ROWS, replace=False)
+    return rows
 
 
-def _beyond_limits(fitted: RepairModel, cases: Cases) -> Counter[tuple[str, float]]:
-    counts: Counter[tuple[str, float]] = Counter()
+def _last_novel_rank(n: float) -> int:
+    """The largest k with k / (n + 1) ≤ 1%. Where n is too small for any, the top rank counts."""
+    return max(int(_NOVEL_P_VALUE * (n + 1)), 1)
+
+
+def _beyond_limits(fitted: RepairModel, cases: Cases) -> _LimitCounts:
+    """The rows whose forecast is so far past a limit that their interval is just that limit."""
+    counts: _LimitCounts = Counter()
     if not fitted.schema.can(Ability.NUMBER):
         return counts
-    for track, (floor, ceiling) in enumerate(fitted.limits):
-        if floor == -np.inf and ceiling == np.inf:
+    for track, limits in enumerate(fitted.limits):
+        if not limits.finite:
             continue
+        floor, ceiling = limits
         center = cases.forecasts[track].as_centered.center
-        if (outside := (center < floor) | (center > ceiling)).any():
+        outside = (center < floor) | (center > ceiling)
+        if outside.any():
             repaired = Repaired(fitted, cases[rows_where(outside)])
             level = exact_level(fitted.schema.level)
             _, lower, upper = repaired.intervals(track, level, "both", joint=False)
-            # Outputs share their rows, so the output with the most stands for all.
+            # Outputs share their rows, so the largest of their counts is kept, and not the sum.
             counts |= {("floor", floor): int((upper <= floor).sum())}
             counts |= {("ceiling", ceiling): int((lower >= ceiling).sum())}
     return counts

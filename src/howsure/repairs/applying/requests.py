@@ -1,21 +1,24 @@
-"""What is asked of a repair, checked once against what it can give."""
+"""What is asked of a repair, checked once against what it can give.
 
-from collections import Counter
+A *part* is the repair of one model in one group. A *threshold* is the conformal quantile of n
+calibration scores, which sizes a set or an interval. A `Thresholds` table has that of every level.
+A *lone quantile* is a forecast of one quantile only, whose repair is that one-sided bound.
+"""
+
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
 from howsure.common.limits import MAX_QUANTILE_LEVELS
-from howsure.common.text import Key, counted, key_names, level_text
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
 from howsure.maths.conformal import Thresholds, exact_level, rows_needed
 from howsure.repairs.conformal.bands import SIDES, Side
 from howsure.repairs.conformal.sets import SET_RULES, SetRule
-from howsure.repairs.model import Part, RepairModel
+from howsure.repairs.model import OutputRepair, Part, RepairModel
 from howsure.validation.arrays import as_levels
 
 _ABOUT: dict[Ability, str] = {
@@ -27,6 +30,8 @@ _ABOUT: dict[Ability, str] = {
 
 @dataclass(frozen=True, eq=False)
 class Request:
+    """The options of `apply`. `rule` and `allow_empty` are for sets of classes."""
+
     level: Fraction
     side: Side = "both"
     joint: bool = False
@@ -47,7 +52,7 @@ class Request:
     ) -> Self:
         """A level, or `joint`, that is left out is the one that the repair was fitted with."""
         levels = () if quantiles is None or np.size(quantiles) == 0 else quantile_levels(quantiles)
-        for option, given, abilities in (
+        for option, is_given, abilities in (
             ("--level", level is not None, (Ability.CLASSES, Ability.NUMBER)),
             ("--side", side != "both", (Ability.NUMBER,)),
             ("--joint", joint, (Ability.NUMBER,)),
@@ -55,7 +60,7 @@ class Request:
             ("--sets", rule != "smallest", (Ability.CLASSES,)),
             ("--allow-empty", allow_empty, (Ability.CLASSES,)),
         ):
-            if given:
+            if is_given:
                 require_ability(fitted, option, "Leave it out.", *abilities)
         schema, side = fitted.schema, _one_of(side, SIDES, "--side")
         level = exact_level(schema.level if level is None else level)
@@ -65,10 +70,12 @@ class Request:
             if side not in ("both", lone.side):
                 raise lone.refusal(f"--side {side}")
             level, side = lone.level, lone.side
+        if joint is None:
+            joint = schema.roles.joint
         return cls(
             level,
             cast(Side, side),
-            bool(schema.roles.joint if joint is None else joint) and len(schema.outputs) > 1,
+            bool(joint) and len(schema.outputs) > 1,
             tuple(dict.fromkeys(levels)),
             cast(SetRule, _one_of(rule, SET_RULES, "--sets")),
             bool(allow_empty),
@@ -82,11 +89,12 @@ def quantile_levels(levels: Any) -> list[float]:
 
 
 def require_ability(fitted: RepairModel, asked: str, remedy: str, *one_of: Ability) -> None:
+    """Refuse what was `asked`, unless the repair is of a forecast with one of these abilities."""
     if not any(map(fitted.schema.can, one_of)):
-        own = next(about for ability, about in _ABOUT.items() if fitted.schema.can(ability))
+        repaired = next(about for ability, about in _ABOUT.items() if fitted.schema.can(ability))
         raise InputError(
             f"{asked} is for {' or '.join(_ABOUT[ability] for ability in one_of)}, and this "
-            f"repair is for {own}. {remedy}"
+            f"repair is for {repaired}. {remedy}"
         )
 
 
@@ -96,68 +104,38 @@ def _one_of(value: object, choices: Sequence[str], option: str) -> str:
     return value
 
 
-def placement_notices(fitted: RepairModel, census: Counter[Key]) -> Iterator[str]:
-    """Which rows have no repair of their own."""
-    roles = fitted.schema.roles
-    found = {key: fitted.parts_for(key) for key in census}
-    if unknown := [key for key, parts in found.items() if not parts]:
-        yield (
-            f"No repair was fitted for the {roles.names('model')[0]} "
-            f"{key_names([key[:1] for key in unknown])}, so the new cells are empty in "
-            f"{counted(sum(census[key] for key in unknown), 'row')}. Fit again with its rows."
-        )
-    pooled = [key for key, parts in found.items() if any(part.group is None for part in parts)]
-    if roles.by and pooled:
-        yield (
-            f"The pooled repair was used for {counted(sum(census[key] for key in pooled), 'row')} "
-            f"of groups that are new, or were too small for their own: {key_names(pooled)}."
-        )
+class InfiniteThreshold(NamedTuple):
+    part: Part
+    calibration_size: float
+    level: Fraction  # at which its table was read
 
 
-def unbounded_notice(fitted: RepairModel, request: Request, parts: Sequence[Part]) -> str | None:
-    """Why some of these parts' intervals are infinite, or their sets hold a class regardless."""
-    faults = list(_unbounded(fitted, request, parts))
-    if not faults:
-        return None
-    _, cases, level = min(faults, key=lambda fault: fault[1])
-    keys = [(*filter(None, [part.model]), *(part.group or ())) for part, *_ in faults]
-    whose = f" for {key_names([key for key in keys if key])}" if any(keys) else ""
-    what = "The interval is infinite"
-    if fitted.schema.can(Ability.CLASSES):
-        rare = request.rule == "per-class"
-        what = "Every set holds the rarest classes" if rare else "Every set holds every class"
-    told = f"{what} at {level_text(float(request.level))}{whose}"
-    if cases >= rows_needed(level):
-        return f"{told}: too many rows stated no spread and missed. Fit with --method auto."
-    return (
-        f"{told}: {rows_needed(level):,} rows are needed for the threshold, and it has "
-        f"{int(cases):,} (copies of a case count once, and a fitted step takes its own share). "
-        "Ask for a lower --level, or fit on more rows."
-    )
-
-
-def _unbounded(
+def infinite_thresholds(
     fitted: RepairModel, request: Request, parts: Sequence[Part]
-) -> Iterator[tuple[Part, float, Fraction]]:
-    """Each infinite threshold's part, the cases behind it, and the level it was asked for."""
-    spec, level, side = fitted.schema.spec, request.level, request.side
-    ample = rows_needed((1 + level) / 2)
+) -> Iterator[InfiniteThreshold]:
+    """Those that the request meets: n is too small for its level, or scores are infinite."""
+    ample_size = rows_needed((1 + request.level) / 2) + 1
     for part in parts:
         for repair in part.outputs:
-            tables: Sequence[Thresholds] = ()
-            asked = level
-            if repair.bands:
-                if request.joint:
-                    margins = part.joint_start(spec, level, side)[1].thresholds
-                else:
-                    margins = repair.start(spec, level, side)[1]
-                tables = [getattr(margins, side)]
-                if side == "both" and repair.step.per_side and not request.joint:
-                    tables, asked = [margins.lower, margins.upper], (1 + level) / 2
-            elif repair.sets:
-                tables = repair.sets.tables(request.rule)
+            tables, level = _tables_read(fitted, request, part, repair)
             for table in tables:
-                if (table.n < ample + 1 or table.scores[-1] == np.inf) and table.at(
-                    asked
-                ) == np.inf:
-                    yield part, table.n, asked
+                # Thousands of groups make it worth ruling most out before the exact rank is found.
+                may_be_infinite = table.n < ample_size or table.scores[-1] == np.inf
+                if may_be_infinite and table.at(level) == np.inf:
+                    yield InfiniteThreshold(part, table.n, level)
+
+
+def _tables_read(
+    fitted: RepairModel, request: Request, part: Part, repair: OutputRepair
+) -> tuple[Sequence[Thresholds], Fraction]:
+    """The tables that answer the request for one output, and the level at which they are read."""
+    spec, level, side = fitted.schema.spec, request.level, request.side
+    if not repair.bands:
+        return (repair.sets.tables(request.rule) if repair.sets else ()), level
+    if request.joint:
+        _, joint = part.joint_start(spec, level, side)
+        return [getattr(joint.thresholds, side)], level
+    _, thresholds = repair.start(spec, level, side)
+    if side == "both" and repair.number_step.per_side:  # each end has half of the misses
+        return [thresholds.lower, thresholds.upper], (1 + level) / 2
+    return [getattr(thresholds, side)], level

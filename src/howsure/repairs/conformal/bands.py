@@ -113,7 +113,7 @@ class Margins(NamedTuple):
     to_ceiling: Any
 
     def of_rows(self, band: Band, limits: Limits) -> tuple[Any, Any]:
-        """A raised threshold serves only the rows that it takes to the limit.
+        """Each row's two thresholds. A raised one serves only rows that it takes to the limit.
 
         It would widen the others for nothing, so that they cover more than the level.
         """

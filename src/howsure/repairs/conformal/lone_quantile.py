@@ -31,15 +31,17 @@ class LoneQuantile(NamedTuple):
         return cls(quantile, "upper", exact_level(quantile))
 
     def bound(self, ends: tuple[Floats, Floats]) -> Floats:
+        """Of an interval's lower and upper ends, the one that repairs the quantile."""
         return ends[0] if self.side == "lower" else ends[1]
 
     def check_level(self, level: float | None) -> None:
-        """The quantile's own level and its bound's both name it."""
+        """Refuse a level other than the quantile's own (1%) or its bound's coverage (99%)."""
         names = (self.quantile, float(self.level))
         if level is not None and round(level, LEVEL_DECIMALS) not in names:
             raise self.refusal(f"--level {level:g}")
 
     def check_quantiles(self, levels: Floats) -> None:
+        """Refuse any other quantile. Levels that differ row by row are those of random draws."""
         if levels.ndim > 1:
             raise self.refusal("draws")
         if len(others := levels[np.round(levels, LEVEL_DECIMALS) != self.quantile]):

@@ -17,7 +17,8 @@ from howsure.data.schema import Feature, Schema
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability
 from howsure.maths.threads import one_blas_thread
-from howsure.repairs.applying.requests import Request, unbounded_notice
+from howsure.repairs.applying.notices import unbounded_notice
+from howsure.repairs.applying.requests import Request
 from howsure.repairs.checking.missing_rows import missing_rows
 from howsure.repairs.choosing.selection import PartFitter
 from howsure.repairs.conformal.lone_quantile import LoneQuantile

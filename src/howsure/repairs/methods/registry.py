@@ -1,4 +1,8 @@
-"""Every method. For each kind, the first that competes is the one that the others must beat."""
+"""Every method of repair.
+
+The order matters: for each kind of forecast, the first that enters cross-validation is the default,
+which the others must beat by more than noise.
+"""
 
 import difflib
 

@@ -8,7 +8,8 @@ from howsure.common.text import level_text, listed, percent
 from howsure.data.cases import Cases
 from howsure.data.schema import Feature
 from howsure.forecasts.base import Ability
-from howsure.maths.types import Bools, Floats
+from howsure.maths.types import Floats
+from howsure.stats.rates import interval_rate, quantile_rate
 
 NO_FEATURE_MATTERED = "No feature told anything about the errors."
 _MOST_FEATURES_NAMED = 4
@@ -49,14 +50,14 @@ def probability_faults(stated: Floats, repaired: Floats) -> str:
 
 def coverage_fault(cases: Cases, lower: Floats, upper: Floats, level: float) -> str:
     """Where the outcomes fell about a stated interval of this level."""
-    below, above = cases.outcome < lower, cases.outcome > upper
-
-    def share(rows: Bools) -> str:
-        return percent(cases.mean(rows.astype(np.float64)))
-
+    tail = (1 - level) / 2
+    # Ties count as inside: `observed(-1)` has them, and `observed(+1)` does not.
+    inside = interval_rate(level, lower, upper, cases.outcome).observed(-1)
+    below = quantile_rate(tail, lower, cases.outcome).observed(+1)
+    above = quantile_rate(1 - tail, upper, cases.outcome).opposite().observed(+1)
     return (
-        f"Its {level_text(level)} interval held {share(~(below | above))} of the outcomes, with "
-        f"{share(below)} below it and {share(above)} above."
+        f"Its {level_text(level)} interval held {percent(cases.mean(inside))} of the outcomes, "
+        f"with {percent(cases.mean(below))} below it and {percent(cases.mean(above))} above."
     )
 
 

@@ -28,6 +28,7 @@ from howsure.repairs.methods.numbers.base import (
     standardised,
 )
 from howsure.repairs.methods.wording import coverage_fault
+from howsure.stats.rates import quantile_rate
 
 _EVEN_GRID = np.linspace(-3, 3, 25)
 _LEAST_GAP = 0.1  # a point of the even grid that is nearer to a stated level is left out
@@ -102,9 +103,8 @@ class QuantileMethod(NumberMethod):
 
     def meaning(self, cases: Cases, level: float) -> str:
         if lone := LoneQuantile.of(cases.schema.spec):
-            below = cases.mean(
-                (cases.outcome < cases.forecast.as_quantiles.values[:, 0]).astype(np.float64)
-            )
+            quantile = cases.forecast.as_quantiles.values[:, 0]
+            below = cases.mean(quantile_rate(lone.quantile, quantile, cases.outcome).least)
             return (
                 f"The outcome fell below its {level_text(lone.quantile)} quantile "
                 f"{percent(below)} of the time. That quantile moves by one amount in every row."

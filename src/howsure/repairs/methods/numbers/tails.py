@@ -26,6 +26,7 @@ from howsure.repairs.methods.numbers.base import (
 )
 from howsure.repairs.methods.numbers.location_scale import spread_can_be_unit
 from howsure.repairs.methods.wording import centre_and_spread_faults
+from howsure.stats.rates import claim_rates
 
 _MATCHED_LEVEL = 0.9
 # The stated shape fails if a rate is off by this share of its tail, plus these standard errors.
@@ -70,8 +71,8 @@ class StatedTails(DistributionMethod):
             return False
         step, forecast = cls.fit(cases), cases.forecast.as_kind(StudentT)
         error = (cases.outcome - forecast.center - step.shift * forecast.spread) / step.factor
-        for share in forecast.shares(forecast.center + error):
-            stated, observed = share.claim.stated, cases.mean(share.strict)
+        for claim, rate in claim_rates(forecast, forecast.center + error).items():
+            stated, observed = claim.stated, cases.mean(rate.least)
             noise = _STANDARD_ERRORS * np.sqrt(stated * (1 - stated) / cases.effective)
             if abs(observed - stated) > noise + _TOLERANCE * min(stated, 1 - stated):
                 return False
