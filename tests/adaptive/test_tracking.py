@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from howsure.adaptive.tracking import DAMPING, GAIN, LEAST, MOST, replay, schedule
+from howsure.adaptive.tracking import DAMPING, GAIN, LEAST_STRETCH, MOST_STRETCH, replay, schedule
 
 
 def plainly(times, weights, needed, delay, level):
@@ -17,7 +17,7 @@ def plainly(times, weights, needed, delay, level):
             step *= weights[row] / weights[ahead].mean()
             stretch += step * (level if needed[row] > issued[row] else level - 1)
             used[row] = True
-        issued.append(stretch := min(max(stretch, LEAST), MOST))
+        issued.append(stretch := min(max(stretch, LEAST_STRETCH), MOST_STRETCH))
     return issued
 
 

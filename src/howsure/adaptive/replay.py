@@ -1,124 +1,80 @@
-"""Adaptive intervals for a whole log: replay it in time order, then add its columns in its own."""
+"""Adaptive intervals for a whole log: replay it in time order, then add columns in its own order.
+
+An interval adapts by its stretch: 0 gives the repair's static interval, and more widens it. An
+outcome's needed stretch is the least that would have held it. A track is one set of forecast
+columns, for one output, and the tracks of a set share a stretch. A stream is the rows of one model
+and group. Each stream has a stretch for each set.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from howsure.adaptive.tracking import LEAST, MOST, Stretchable, replay, schedule
-from howsure.common.durations import Duration, time_of
-from howsure.common.text import Key, counted, key_names
+from howsure.adaptive.notices import (
+    hindsight_by_scores,
+    hindsight_by_time,
+    limit_notices,
+    of_streams,
+)
+from howsure.adaptive.request import AdaptiveRequest
+from howsure.adaptive.stretch import StretchableBands
+from howsure.adaptive.tracking import replay, schedule
+from howsure.common.text import Key, counted
 from howsure.data.cases import Cases
 from howsure.data.columns.binding import column_types
 from howsure.data.columns.names import fill_in
 from howsure.data.dataset import Dataset
 from howsure.data.groups import Groups
+from howsure.data.schema import Schema
 from howsure.errors import InputError
-from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats, Ints
 from howsure.repairs.applying.apply import Usage, extend
 from howsure.repairs.applying.new_rows import for_new_rows
 from howsure.repairs.applying.repaired import Repaired
-from howsure.repairs.applying.requests import Request, require_ability
-from howsure.repairs.conformal.bands import Bands, Side
+from howsure.repairs.applying.requests import Request
+from howsure.repairs.conformal.bands import Side
 from howsure.repairs.model import RepairModel
 from howsure.roles import Roles
 from howsure.tables.batches import ROW, Batches
 from howsure.tables.table import Table
 
 
-@dataclass(frozen=True)
-class Steering:
-    """What is asked for. A lane is the tracks that share a stretch: one, or a joint band's."""
-
-    request: Request
-    delay: Duration
-    lanes: tuple[tuple[int, ...], ...]
-
-    @classmethod
-    def of(cls, fitted: RepairModel, request: Request, delay: object) -> "Steering":
-        remedy = "Watch it with `howsure monitor`, and refit after an alarm."
-        require_ability(fitted, "--adapt", remedy, Ability.NUMBER)
-        if request.quantiles:
-            raise InputError(
-                "--adapt steers intervals, and --quantile would stay static. For a quantile that "
-                "adapts, ask for one bound with --side upper and --level."
-            )
-        if delay is None:
-            raise InputError(
-                "--adapt needs --delay: how long after a row's time its outcome is known, as in "
-                "--delay 1d. Too short a delay would let intervals use what was not yet known."
-            )
-        lanes: dict[object, list[int]] = {}
-        for index, track in enumerate(fitted.schema.tracks):
-            lanes.setdefault(track.model if request.joint else index, []).append(index)
-        return cls(request, Duration.of(delay, "--delay"), tuple(map(tuple, lanes.values())))
-
-    def lane_of(self, track: int) -> int:
-        return next(index for index, lane in enumerate(self.lanes) if track in lane)
-
-    def outputs(self, repaired: Repaired) -> list[Stretchable]:
-        asked = self.request.level, self.request.side, self.request.joint
-        tracks = range(len(repaired.fitted.schema.tracks))
-        outputs = [Stretchable(repaired.bands(track, *asked)) for track in tracks]
-        for output in outputs:
-            if len(rows := np.flatnonzero(output.scaleless)):
-                (key,) = repaired.cases.groups("model", "by")[rows[:1]].counts()
-                raise InputError(
-                    f"The fitted errors{_of([key])} are all zero, so intervals that adapt have "
-                    "no scale for their steps. Refit with rows that have errors, or with coarser "
-                    "groups, or use the static intervals."
-                )
-        return outputs
-
-    def needed(self, outputs: Sequence[Stretchable], outcomes: Sequence[Floats]) -> Floats:
-        """(lanes, rows): the least stretch that holds all of a lane's outcomes."""
-        each = [output.needed(outcome) for output, outcome in zip(outputs, outcomes, strict=True)]
-        return np.array([np.fmax.reduce([each[track] for track in lane]) for lane in self.lanes])
-
-
 @dataclass(eq=False)
-class Steered(Repaired):
-    """`stretches` is (lanes, rows) for the table's `rows`, which are in rising order."""
+class AdaptivelyRepaired(Repaired):
+    """A batch of repaired rows, whose intervals take the stretches of a finished replay.
 
-    steering: Steering
-    rows: Ints = field(repr=False)
+    `stretches` is (sets, rows) for the whole table's `row_numbers`, which are in rising order.
+    """
+
+    adaptive: AdaptiveRequest
+    row_numbers: Ints = field(repr=False)
     stretches: Floats = field(repr=False)
 
     def intervals(
         self, track: int, level: Fraction, side: Side, joint: bool
     ) -> tuple[Floats, Floats, Floats]:
-        ids = self.cases.row_numbers
-        near = slice(*np.searchsorted(self.rows, [ids.min(), ids.max() + 1]))
-        own = np.searchsorted(self.rows[near], ids) + near.start
-        stretch = self.stretches[self.steering.lane_of(track)].take(own, mode="clip")
-        lower, upper = Stretchable(self.bands(track, level, side, joint)).bounds(stretch)
+        """The median, and the lower and upper bounds."""
+        in_batch = self.cases.row_numbers
+        # A search is faster within the batch's own span of the table.
+        first, stop = np.searchsorted(self.row_numbers, [in_batch.min(), in_batch.max() + 1])
+        positions = first + np.searchsorted(self.row_numbers[first:stop], in_batch)
+        stretch = self.stretches[self.adaptive.set_of(track)].take(positions, mode="clip")
+        lower, upper = StretchableBands(self.bands(track, level, side, joint)).bounds(stretch)
         return np.clip(self.medians(track), lower, upper), lower, upper
-
-
-def _of(keys: list[Key]) -> str:
-    return f" of {key_names(keys)}" if any(keys) else ""
-
-
-def cap_notices(reached: dict[Key, Floats]) -> Iterator[str]:
-    """From each stream's stretches, or just their extremes."""
-    for cap, end, covering in ((MOST, "widest", "less"), (LEAST, "narrowest", "more")):
-        if keys := [key for key, stretches in reached.items() if cap in stretches]:
-            yield (
-                f"Intervals{_of(keys)} reached the {end} that adapting allows, where they can "
-                f"cover {covering} than stated. Refit on recent rows."
-            )
 
 
 def timed(fitted: RepairModel, column: object, columns: Sequence[str]) -> RepairModel:
     """The repair with a time role: the column given, else the fit's, else one of a usual name."""
-    roles = fitted.schema.roles
-    given = Roles.of({"time": column}).time or roles.time
-    others = Roles(outcome=(), mean=("",), model=(), replicate=(), case=())
-    if len(time := given or fill_in(others, columns).names("time")) != 1:
+    time = Roles.of({"time": column}).time or fitted.schema.roles.time
+    if not time:
+        guess_nothing_else = Roles(outcome=(), mean=("",), model=(), replicate=(), case=())
+        time = fill_in(guess_nothing_else, columns).names("time")
+    if len(time) != 1:
         raise InputError("--adapt replays the rows in time order. Name one column with --time.")
     return replace(fitted, schema=fitted.schema.with_roles(time=time))
 
@@ -138,130 +94,143 @@ def extend_adaptively(
     time: object,
     wide: bool = False,
 ) -> tuple[Batches[pl.DataFrame], Usage, list[str]]:
-    """As `extend`, with notices. A few numbers a row are held; the table itself may stream."""
-    steering = Steering.of(fitted, request, delay)
-    clock, fitted = fitted.schema.roles.time, timed(fitted, time, table.columns)
-    last = last_time if wide or fitted.schema.roles.time == clock else None
+    """The table with its adaptive intervals, counts of how the repair was used, and notices.
+
+    `last_time` is the latest that the repair was fitted on. `wide` is for a table made from arrays.
+    A few numbers for each row are held in memory; the table itself may stream.
+    """
+    adaptive = AdaptiveRequest.of(fitted, request, delay)
+    time_in_fit = fitted.schema.roles.time
+    fitted = timed(fitted, time, table.columns)
+    if not wide and fitted.schema.roles.time != time_in_fit:
+        last_time = None  # it is of another column, so it cannot be compared
     schema = for_new_rows(fitted.schema, wide, "outcome", "time", "weight")
-    try:
-        types = column_types(table, schema)
-    except InputError as error:
-        weights = ", weights" * bool(schema.roles.weight)
-        raise InputError(
-            f"--adapt needs the log's times{weights} and outcomes. {error.message}"
-        ) from None
-    if schema.long_form:
-        batches = Dataset.read(table, schema).batches
-    else:  # no row needs another, so none is moved
-        batches = table.read(types).map(partial(Cases.of, schema=schema, locate=table.locate))
-    log = batches.map(partial(_evidence, fitted, steering, not last)).collect()
-    log = log if log[ROW].is_sorted() else log.sort(ROW)
-    stretches, reached, static = _replayed(log, steering)
-    placed = partial(Steered, steering=steering, rows=log[ROW].to_numpy(), stretches=stretches)
-    notices = list(cap_notices(reached))
-    if last:
-        notices += _hindsight_by_time(last, log["time"].to_numpy())
+    figures = partial(_figures_for_replay, fitted, adaptive, with_scores=not last_time)
+    log = _read_log(table, schema).map(figures).collect()
+    if not log[ROW].is_sorted():
+        log = log.sort(ROW)
+    replayed = _replay_streams(log, adaptive)
+
+    notices = list(limit_notices(replayed.extremes))
+    if last_time:
+        notices += hindsight_by_time(last_time, log["time"].to_numpy())
     else:
-        notices += _hindsight_by_scores(fitted, request, log["score"].to_numpy())
-    if beyond := int(log["beyond"].sum()):
+        notices += hindsight_by_scores(fitted, request, log["score"].to_numpy())
+    if unreachable := int(log["past_limits"].sum()):
         notices.append(
-            f"The outcome is past the repair's floor or ceiling in {counted(beyond, 'row')}, where "
-            "no interval can reach it. Fit again with another --floor or --ceiling."
+            f"The outcome is past the repair's floor or ceiling in {counted(unreachable, 'row')}, "
+            "where no interval can reach it. Fit again with another --floor or --ceiling."
         )
-    if static:
-        whose = _of(static)
-        which = "some output's" if len(steering.lanes) > 1 else "the"
+    if replayed.static_streams:
+        whose = of_streams(replayed.static_streams)
+        which = "some output's" if len(adaptive.track_sets) > 1 else "the"
         notices.append(f"No outcome{whose} was due in time, so {which} intervals are static there.")
     if schema.long_form:
         notices.append("Only the intervals adapt. The repaired quantiles are static.")
-    return *extend(fitted, table, steering.request, wide, placed), notices
+
+    repaired = partial(
+        AdaptivelyRepaired,
+        adaptive=adaptive,
+        row_numbers=log[ROW].to_numpy(),
+        stretches=replayed.stretches,
+    )
+    batches, usage = extend(fitted, table, request, wide, repaired)
+    return batches, usage, notices
 
 
-def _evidence(fitted: RepairModel, steering: Steering, scored: bool, cases: Cases) -> pl.DataFrame:
-    """Each row's model and group, then its number and the few figures that the replay needs."""
+def _read_log(table: Table, schema: Schema) -> Batches[Cases]:
+    try:
+        types = column_types(table, schema)
+    except InputError as error:
+        needs = "times, weights and outcomes" if schema.roles.weight else "times and outcomes"
+        raise InputError(f"--adapt needs the log's {needs}. {error.message}") from None
+    if schema.long_form:  # a forecast is spread over several rows, which must be brought together
+        return Dataset.read(table, schema).batches
+    return table.read(types).map(partial(Cases.of, schema=schema, locate=table.locate))
+
+
+def _needed_column(track_set: int) -> str:
+    return f"needed:{track_set}"
+
+
+def _figures_for_replay(
+    fitted: RepairModel, adaptive: AdaptiveRequest, cases: Cases, with_scores: bool
+) -> pl.DataFrame:
+    """Each row's model and group labels, then its number, and then what the replay needs.
+
+    That is its time (∞ for none), each set's needed stretch, whether an outcome is past the
+    repair's limits, any weight, and if asked the first output's conformity score.
+    """
     times = cases.values("time")[:, 0]
-    stated = np.any([forecast.present for forecast in cases.forecasts], axis=0)
-    if len(timeless := np.flatnonzero(stated & ~np.isfinite(times))):
+    has_time = np.isfinite(times)
+    has_forecast = np.any([forecast.present for forecast in cases.forecasts], axis=0)
+    if len(undated := np.flatnonzero(has_forecast & ~has_time)):
         raise InputError(
             f"The column {fitted.schema.roles.names('time')[0]!r} is empty in "
-            f"{counted(len(timeless), 'row')} or more, first in {cases.locate(timeless[:1])}. "
+            f"{counted(len(undated), 'row')} or more, first in {cases.locate(undated[:1])}. "
             "With --adapt every forecast needs a time."
         )
-    if np.isfinite(times).any():
-        steering.delay.require_suits(cases.calendar, "--delay")
-    outputs = steering.outputs(Repaired(fitted, cases))
-    needed = steering.needed(outputs, cases.outcomes)
-    columns = {f"needed:{lane}": values for lane, values in enumerate(needed)}
-    pairs = zip(fitted.limits, cases.outcomes, strict=True)
-    columns["beyond"] = np.any([(y < floor) | (y > ceiling) for (floor, ceiling), y in pairs], 0)
-    if scored:
-        columns["score"] = _scores_of(outputs[0].bands, cases.outcomes[0])
+    if has_time.any():
+        adaptive.delay.require_suits(cases.calendar, "--delay")
+    bands = adaptive.stretchable_bands(Repaired(fitted, cases))
+    figures = {"time": np.where(has_time, times, np.inf)}
+    for track_set, needed in enumerate(adaptive.needed_stretches(bands, cases.outcomes)):
+        figures[_needed_column(track_set)] = needed
+    past_limits = [
+        (outcome < limits.floor) | (outcome > limits.ceiling)
+        for limits, outcome in zip(fitted.limits, cases.outcomes, strict=True)
+    ]
+    figures["past_limits"] = np.any(past_limits, axis=0)
+    if with_scores:
+        static = bands[0].bands
+        figures["score"] = static.band.scores(cases.outcomes[0], static.limits)["upper"]
     if cases.weights is not None:
-        columns["weight"] = np.nan_to_num(cases.weights)
-    keys = cases.groups("model", "by").labels().to_dict() | {ROW: cases.row_numbers}
-    return pl.DataFrame(keys | {"time": np.where(np.isfinite(times), times, np.inf)} | columns)
+        figures["weight"] = np.nan_to_num(cases.weights)
+    labels = cases.groups("model", "by").labels().to_dict()
+    return pl.DataFrame(labels | {ROW: cases.row_numbers} | figures)
 
 
-def _in_time_order(
-    log: pl.DataFrame, keys: list[str], times: Floats
-) -> Iterator[tuple[Key, Ints | slice]]:
-    """Each stream's rows that have a time. A log that is one stream in order is not copied."""
-    if not keys and np.isfinite(times[-1]) and (times[1:] >= times[:-1]).all():
-        yield (), slice(None)
-        return
-    for key, rows in Groups.of(log, keys).rows().items():
-        if len(rows := rows[np.isfinite(times[rows])]):
-            yield key, rows[np.argsort(times[rows], kind="stable")]
+class _ReplayedLog(NamedTuple):
+    stretches: Floats  # (sets, rows), in the table's order
+    extremes: dict[Key, Floats]  # each stream's least and most stretch
+    static_streams: list[Key]  # in which some set had no outcome to adapt from
 
 
-def _replayed(log: pl.DataFrame, steering: Steering) -> tuple[Floats, dict[Key, Floats], list[Key]]:
-    """Each lane's stretch for each row, each stream's extremes, and those with a static lane."""
-    keys, times = log.columns[: log.columns.index(ROW)], log["time"].to_numpy()
+def _replay_streams(log: pl.DataFrame, adaptive: AdaptiveRequest) -> _ReplayedLog:
+    """Track the stretches of each stream apart. `log` is made by `_figures_for_replay`."""
+    times = log["time"].to_numpy()
     weights = log["weight"].to_numpy() if "weight" in log.columns else np.ones(len(times))
-    needed = [log[f"needed:{lane}"].to_numpy() for lane in range(len(steering.lanes))]
-    stretches, static, moved = np.zeros((len(needed), len(times))), [], False
-    reached = {}
-    for key, rows in _in_time_order(log, keys, times):
-        due, steps = schedule(times[rows], weights[rows], steering.delay.length)
-        learnt = [not np.isnan(lane[rows][: due[-1]]).all() for lane in needed]
-        moved |= any(learnt)
-        static += [key] * (not all(learnt))
-        for lane, own in zip(needed, stretches, strict=True):
-            own[rows] = replay(lane[rows], due, steps, float(steering.request.level))
-        reached[key] = np.array([stretches[:, rows].min(), stretches[:, rows].max()])
-    if not moved:
+    sets = range(len(adaptive.track_sets))
+    needed_by_set = [log[_needed_column(track_set)].to_numpy() for track_set in sets]
+    stretches = np.zeros((len(sets), len(times)))
+    extremes, static_streams, any_adapted = {}, [], False
+    for key, rows in _streams_in_time_order(log, times):
+        due_count, steps = schedule(times[rows], weights[rows], adaptive.delay.length)
+        adapted = []
+        for track_set in sets:
+            needed = needed_by_set[track_set][rows]
+            stretches[track_set, rows] = replay(needed, due_count, steps, adaptive.level)
+            adapted.append(not np.isnan(needed[: due_count[-1]]).all())
+        any_adapted |= any(adapted)
+        if not all(adapted):
+            static_streams.append(key)
+        extremes[key] = np.array([stretches[:, rows].min(), stretches[:, rows].max()])
+    if not any_adapted:
         raise InputError(
-            f"No outcome of a finite interval is {steering.delay} older than a later row, so there "
+            f"No outcome of a finite interval is {adaptive.delay} older than a later row, so there "
             "is nothing to adapt from. Give the whole log with its past outcomes, check --delay, "
             "or leave out --adapt."
         )
-    return stretches, reached, static
+    return _ReplayedLog(stretches, extremes, static_streams)
 
 
-_SO = "so their intervals use hindsight and flatter it. Judge it on later rows alone."
-_FEWEST_SCORES = 15
-
-
-def _hindsight_by_time(last: str, times: Floats) -> Iterator[str]:
-    if early := int((times <= time_of(last, "The fit's last time")[0]).sum()):
-        yield (
-            f"The repair was fitted on rows up to {last}, and the log has "
-            f"{counted(early, 'row')} from then or before, {_SO}"
-        )
-
-
-def _scores_of(bands: Bands, outcome: Floats) -> Floats:
-    return bands.band.scores(outcome, bands.limits)["upper"]
-
-
-def _hindsight_by_scores(fitted: RepairModel, request: Request, scores: Floats) -> Iterator[str]:
-    """For a fit with no times. A repair holds its rows' scores, and here they all come again."""
-    scores = np.sort(scores)
-    for part in fitted.parts:
-        table = part.outputs[0].start(fitted.schema.spec, request.level, request.side)[1].upper
-        saved, counts = np.unique(table.scores, return_counts=True)
-        found = scores.searchsorted(saved, "right") - scores.searchsorted(saved)
-        # A long log of rounded numbers holds any score, but then it holds far more of them.
-        if len(saved) >= _FEWEST_SCORES and (found >= counts).all() and found.sum() < 1.2 * table.n:
-            yield f"The log holds rows that the repair was fitted on, {_SO}"
-            return
+def _streams_in_time_order(log: pl.DataFrame, times: Floats) -> Iterator[tuple[Key, Ints | slice]]:
+    """Each stream's rows that have a time. A log that is one stream in order is not copied."""
+    label_columns = log.columns[: log.columns.index(ROW)]
+    if not label_columns and np.isfinite(times[-1]) and (times[1:] >= times[:-1]).all():
+        yield (), slice(None)
+        return
+    for key, rows in Groups.of(log, label_columns).rows().items():
+        dated = rows[np.isfinite(times[rows])]
+        if len(dated):
+            yield key, dated[np.argsort(times[dated], kind="stable")]

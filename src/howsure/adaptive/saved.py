@@ -1,15 +1,19 @@
-"""The saved state of live adaptive intervals. It holds its repair, so one file restores it."""
+"""The saved state of live adaptive intervals. It holds its repair, so one file restores it.
+
+A stream is one model and group. Its state is its stretches, by which intervals are widened, and its
+pending intervals: those whose outcomes have yet to move a stretch. They are due after the delay.
+"""
 
 import json
 from collections import deque
 from itertools import pairwise
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from howsure.adaptive.live import Ticket, Tracker
-from howsure.adaptive.tracking import LEAST, MOST
+from howsure.adaptive.live import PendingInterval, QuantileTracker
+from howsure.adaptive.tracking import LEAST_STRETCH, MOST_STRETCH
 from howsure.common.durations import Unit
 from howsure.common.text import Key
 from howsure.errors import require
@@ -20,15 +24,18 @@ from howsure.validation.documents import Number, Record, SavedFile, crc32
 
 WHAT = "state of adaptive intervals"
 
-_Stretch = Annotated[float, Field(ge=LEAST, le=MOST)]
+_Stretch = Annotated[float, Field(ge=LEAST_STRETCH, le=MOST_STRETCH)]
 _Figures = list[Number | None]
 
 
 def _listed(values: Floats) -> _Figures:
+    """With None for NaN. `np.array(figures, float)` turns it back."""
     return [None if np.isnan(value) else value for value in values.tolist()]
 
 
-class _TicketRecord(Record):
+class _PendingRecord(Record):
+    """The fields of a `PendingInterval`, as JSON."""
+
     id: int | str
     time: float
     weight: float = Field(ge=0)
@@ -40,50 +47,68 @@ class _TicketRecord(Record):
     step: float | None = Field(ge=0)
 
     @classmethod
-    def of(cls, ticket: Ticket) -> Self:
+    def of(cls, interval: PendingInterval) -> Self:
         arrays = {
-            "stretch": ticket.stretch.tolist(),
-            "bands": [_listed(row) for row in ticket.bands],
-            "needed": None if ticket.needed is None else _listed(ticket.needed),
+            "stretch": interval.stretch.tolist(),
+            "bands": [_listed(figures) for figures in interval.bands],
+            "needed": None if interval.needed is None else _listed(interval.needed),
         }
-        return cls(**vars(ticket) | arrays)
+        return cls(**vars(interval) | arrays)
 
-    def ticket(self) -> Ticket:
-        fields: dict[str, Any] = {
-            name: np.array(value, float) if isinstance(value, list) else value
-            for name, value in self
-        }
-        return Ticket(**fields)
+    def restored(self) -> PendingInterval:
+        return PendingInterval(
+            self.id,
+            self.time,
+            self.weight,
+            self.weight_before,
+            self.behind,
+            stretch=np.array(self.stretch, float),
+            bands=np.array(self.bands, float),
+            needed=None if self.needed is None else np.array(self.needed, float),
+            step=self.step,
+        )
 
 
 class StreamRecord(Record):
-    """`overdue` has the tickets that are due: reported since the last interval, or not at all."""
+    """`overdue` has the intervals that are due: reported since the last issue, or not at all."""
 
     key: list[str | None]
     stretch: list[_Stretch]
     weight: float = Field(ge=0)
-    waiting: list[_TicketRecord]
-    overdue: list[_TicketRecord]
+    waiting: list[_PendingRecord]
+    overdue: list[_PendingRecord]
 
     @classmethod
-    def of(cls, key: Key, tracker: Tracker, unreported: list[Ticket]) -> Self:
-        overdue = [*tracker.late, *(ticket for ticket in unreported if ticket.step is not None)]
+    def of(cls, key: Key, tracker: QuantileTracker, unreported: list[PendingInterval]) -> Self:
+        due_and_unreported = [interval for interval in unreported if interval.step is not None]
         return cls(
             key=list(key),
             stretch=tracker.stretch.tolist(),
             weight=tracker.weight,
-            waiting=list(map(_TicketRecord.of, tracker.waiting)),
-            overdue=list(map(_TicketRecord.of, overdue)),
+            waiting=list(map(_PendingRecord.of, tracker.waiting)),
+            overdue=list(map(_PendingRecord.of, tracker.late + due_and_unreported)),
         )
 
-    def restored(self) -> tuple[Tracker, list[Ticket]]:
-        """The tracker, and its tickets that have no outcome yet."""
-        waiting, overdue = (
-            [each.ticket() for each in part] for part in (self.waiting, self.overdue)
+    def restored(self) -> tuple[QuantileTracker, list[PendingInterval]]:
+        """The tracker, and its intervals that have no outcome yet."""
+        waiting = [record.restored() for record in self.waiting]
+        overdue = [record.restored() for record in self.overdue]
+        late = [interval for interval in overdue if interval.needed is not None]
+        tracker = QuantileTracker(np.array(self.stretch), self.weight, deque(waiting), late)
+        return tracker, [interval for interval in overdue + waiting if interval.needed is None]
+
+    def require_consistent(self, stretch_count: int, output_count: int) -> None:
+        pending = self.waiting + self.overdue
+        stretches = [self.stretch, *(record.stretch for record in pending)]
+        stretches_needed = [record.needed for record in pending if record.needed is not None]
+        sizes = {*map(len, stretches), *map(len, stretches_needed)}
+        require(sizes == {stretch_count}, "a stretch for each band")
+        require(
+            all(len(record.bands) == output_count for record in pending), "a band for each output"
         )
-        late = [ticket for ticket in overdue if ticket.needed is not None]
-        tracker = Tracker(np.array(self.stretch), self.weight, deque(waiting), late)
-        return tracker, [ticket for ticket in overdue + waiting if ticket.needed is None]
+        require(all(record.step is not None for record in self.overdue), "a step for what is due")
+        require(all(record.step is None for record in self.waiting), "no step for what is not due")
+        require(all(old.time <= new.time for old, new in pairwise(self.waiting)), "rising times")
 
 
 class LiveDocument(SavedFile):
@@ -109,21 +134,14 @@ class LiveDocument(SavedFile):
     def _check(self) -> Self:
         tracks = self.repair.fitted.schema.tracks
         require(not self.joint or tracks[0].output is not None, "several outputs to be joint")
-        lanes = len({track.model for track in tracks} if self.joint else tracks)
+        stretch_count = len({track.model for track in tracks} if self.joint else tracks)
         keys = {tuple(stream.key) for stream in self.streams}
         require(len(keys) == len(self.streams), "one stream for each model and group")
         unreported = []
         for stream in self.streams:
-            tickets = stream.waiting + stream.overdue
-            sizes = {
-                len(each) for t in tickets for each in (t.stretch, t.needed) if each is not None
-            }
-            require(sizes | {len(stream.stretch)} == {lanes}, "a stretch for each band")
-            require(all(len(t.bands) == len(tracks) for t in tickets), "a band for each output")
-            require(all(t.step is not None for t in stream.overdue), "a step for what is due")
-            require(all(t.step is None for t in stream.waiting), "no step for what is not due")
-            require(all(a.time <= b.time for a, b in pairwise(stream.waiting)), "rising times")
-            unreported += [ticket.id for ticket in tickets if ticket.needed is None]
+            stream.require_consistent(stretch_count, len(tracks))
+            pending = stream.waiting + stream.overdue
+            unreported += [record.id for record in pending if record.needed is None]
         require(len(set(unreported)) == len(unreported), "an id of its own for each interval")
         require(self.checksum in (None, self.summed().checksum), "the state that it was saved with")
         return self

@@ -1,150 +1,122 @@
 """Quantile tracking (Angelopoulos, Candès and Tibshirani 2023), with outcomes that come late.
 
-The state is a stretch: 0 gives the repair's static band, and a two-sided band is exp(stretch)
-times as wide. Steps in it therefore follow the scores' scale wherever that drifts to. Each outcome,
-once due, moves it up by step × level for a miss, and down by step × (1 − level) for a hit.
+The state is a stretch: 0 gives the static conformal interval, and a two-sided interval is
+exp(stretch) times as wide. Each row is issued at the stretch of its time, and its outcome has a
+needed stretch: the least that would have held it. The outcome is pending until it is `delay` old,
+and is then due. It then adds step × (miss − (1 − level)), where a miss is 1 and a hit 0.
 """
-
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from howsure.maths.types import Bools, Floats, Ints
-from howsure.repairs.conformal.bands import Bands
 
-# All the outcomes that are on their way at once share this much of a step. More would overshoot,
-# since each of them pushes for a correction that the others have yet to show.
+# All the outcomes that are pending at once share this much of a step. More would overshoot, since
+# each of them pushes for a correction that the others have yet to show.
 GAIN = 0.6
-# With few on their way, each still counts as one of this many more, or the width would jitter.
+# With few pending, each still counts as one of this many more, or the width would jitter.
 DAMPING = 10
 # Limits keep a long run of hits that no width could miss, such as dry days, from winding it up.
-LEAST, MOST = -4.0, 12.0
+LEAST_STRETCH, MOST_STRETCH = -4.0, 12.0
 
-_LEAST_RADIUS = 0.25  # of the scores' scale, so that a band of no width can still open
-_WORTH_ARRAYS = 48
-_LOOP_ROWS = 2048
+_FEWEST_VECTORISED = 48  # rows: for fewer, a loop is faster than arrays
+_LOOPED_AT_ONCE = 2048  # rows: enough to repay turning arrays into lists
 
 
-@dataclass(frozen=True, eq=False)
-class Stretchable:
-    """One output's bands as a function of the stretch.
+def step_sizes(
+    weight_ahead: Floats | float, rows_ahead: Ints | int, rows_behind: Ints | int
+) -> Floats:
+    """A row's step for each unit of its weight: GAIN / (mean weight × (pending rows + DAMPING)).
 
-    One bound has no width to multiply. It moves by sinh(stretch) times the scores' scale.
+    The rows ahead are those from its own time until it fell due, and the mean weight is theirs.
+    Those behind are earlier, and were pending at its time. The larger count is taken as pending.
     """
-
-    bands: Bands
-
-    @cached_property
-    def _start(self) -> Floats:
-        """The static threshold, or where that is −∞, the one that puts the bound on its limit."""
-        (lower, upper, unit), limits = self.bands.band, self.bands.limits
-        threshold = self.bands.threshold
-        if not (on_limit := np.isneginf(threshold) & (unit > 0)).any():
-            return threshold
-        room = lower - limits.ceiling if self.bands.side == "lower" else limits.floor - upper
-        return np.divide(room, unit, out=threshold.copy(), where=on_limit)
-
-    @cached_property
-    def _scale(self) -> Floats:
-        (lower, upper, unit), radius = self.bands.band, self.bands.scale
-        if self.bands.side == "both":
-            half = np.divide(upper - lower, 2 * unit, out=np.zeros(len(unit)), where=unit > 0)
-            radius = np.maximum(half + self.bands.threshold, _LEAST_RADIUS * radius)
-        return radius
-
-    @property
-    def scaleless(self) -> Bools:
-        """The rows whose band could move, were there anything to size its steps by."""
-        return np.asarray(
-            (self._scale == 0) & np.isfinite(self._start) & (self.bands.band.unit > 0)
-        )
-
-    @cached_property
-    def _radius(self) -> Floats:
-        """How far the threshold moves for a small stretch. Any will do where a band cannot move."""
-        return np.where((self._scale > 0) & np.isfinite(self._scale), self._scale, 1.0)
-
-    def bounds(self, stretch: Floats) -> tuple[Floats, Floats]:
-        curve = np.expm1 if self.bands.side == "both" else np.sinh
-        return self.bands.bounds(self._start + self._radius * curve(stretch))
-
-    def needed(self, outcome: Floats) -> Floats:
-        """The least stretch that holds each outcome; NaN where there is nothing to learn."""
-        threshold = self._start
-        with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-            excess = (self.bands.scores(outcome) - threshold) / self._radius
-            both = self.bands.side == "both"
-            needed = np.log1p(np.maximum(excess, -1)) if both else np.arcsinh(excess)
-        return np.where(np.isfinite(threshold) & ~np.isnan(outcome), needed, np.nan)
+    per_mean_weight = rows_ahead / np.where(weight_ahead > 0, weight_ahead, 1)
+    return np.asarray(GAIN * per_mean_weight / (np.maximum(rows_ahead, rows_behind) + DAMPING))
 
 
-def step_sizes(weight_ahead: Any, ahead: Any, behind: Any) -> Any:
-    """A row's step for each unit of its weight, from the rows that were on their way with it.
-
-    `ahead` counts those from its own time until it fell due, and `weight_ahead` is their weight.
-    `behind` counts earlier ones that were not yet due at its time.
-    """
-    relative = ahead / np.where(weight_ahead > 0, weight_ahead, 1)
-    return GAIN * relative / (np.maximum(ahead, behind) + DAMPING)
+def stretch_updates(needed: Floats, issued: Floats, step: Floats | float, level: float) -> Floats:
+    """What each outcome adds to the stretch. One whose needed stretch is NaN adds nothing."""
+    return np.where(np.isnan(needed), 0.0, _update(needed > issued, step, level))
 
 
-def moves(needed: Any, issued: Any, step: Any, level: float) -> Any:
-    """What each outcome adds to the stretch, judged by the band that was issued for it."""
-    return np.where(np.isnan(needed), 0.0, step * ((needed > issued) - (1 - level)))
+def _update(missed: Bools | bool, step: Floats | float, level: float) -> Floats:
+    return np.asarray(step * (missed - (1 - level)))
 
 
 def schedule(times: Floats, weights: Floats, delay: float) -> tuple[Ints, Floats]:
-    """For rows in time order: how many outcomes are due when each is issued, and their steps."""
-    edges = np.append(np.flatnonzero(np.append(True, times[1:] != times[:-1])), len(times))
-    first, sizes = edges[:-1], np.diff(edges)
-    stamps = times[first]
-    due = np.minimum(edges[np.searchsorted(stamps + delay, stamps, "right")], first)
-    falls_due = np.searchsorted(due, first, "right")
+    """For rows in time order: how many outcomes are due when each is issued, and each one's step.
+
+    Rows that share a time are issued together, so none is due for another, even with no delay.
+    """
+    # Until the last lines, arrays run over the distinct times.
+    first_row = np.flatnonzero(np.append(True, times[1:] != times[:-1]))
+    edges = np.append(first_row, len(times))
+    distinct_times, row_counts = times[first_row], np.diff(edges)
+    old_enough = np.searchsorted(distinct_times + delay, distinct_times, "right")
+    due_count = np.minimum(edges[old_enough], first_row)
+    falls_due = np.searchsorted(due_count, first_row, "right")
+
     weights = weights / (weights.max() or 1)
-    total = np.append(0.0, np.cumsum(np.add.reduceat(weights, first)))
-    weight_ahead = total[falls_due] - total[:-1]
-    steps = step_sizes(weight_ahead, edges[falls_due] - first, first - due).repeat(sizes)
+    weight_before = np.append(0.0, np.cumsum(np.add.reduceat(weights, first_row)))
+    unit_steps = step_sizes(
+        weight_ahead=weight_before[falls_due] - weight_before[:-1],
+        rows_ahead=edges[falls_due] - first_row,
+        rows_behind=first_row - due_count,
+    )
+    steps = unit_steps.repeat(row_counts)
     steps *= weights
-    return due.repeat(sizes), steps
+    return due_count.repeat(row_counts), steps
 
 
-def replay(needed: Floats, due: Ints, steps: Floats, level: float) -> Floats:
-    """The stretch at which each row is issued."""
+def replay(needed: Floats, due_count: Ints, steps: Floats, level: float) -> Floats:
+    """The stretch at which each row is issued, for rows in time order and their `schedule`.
+
+    Each is the one before, plus the updates of the outcomes that fell due between the two, and then
+    clipped to the limits.
+    """
     issued = np.zeros(len(needed))
-    start = int(np.searchsorted(due, 0, "right"))
+    start = int(np.searchsorted(due_count, 0, "right"))
     while start < len(needed):
-        # Up to `stop`, rows wait only on bands that are already issued, so they go at once.
-        stop, seen = int(np.searchsorted(due, start, "right")), due[start - 1]
-        if stop - start >= _WORTH_ARRAYS:
-            fresh = slice(seen, due[stop - 1])
-            added = moves(needed[fresh], issued[fresh], steps[fresh], level)
-            path = np.cumsum(np.append(issued[start - 1], added))[due[start:stop] - seen]
-            if path.min() >= LEAST and path.max() <= MOST:
-                issued[start:stop], start = path, stop
+        # Up to `stop`, rows depend only on rows before `start`, so they are one cumulative sum.
+        stop = int(np.searchsorted(due_count, start, "right"))
+        if stop - start >= _FEWEST_VECTORISED:
+            already_due = due_count[start - 1]
+            newly_due = slice(already_due, due_count[stop - 1])
+            updates = stretch_updates(needed[newly_due], issued[newly_due], steps[newly_due], level)
+            path = np.cumsum(np.append(issued[start - 1], updates))
+            stretches = path[due_count[start:stop] - already_due]
+            if stretches.min() >= LEAST_STRETCH and stretches.max() <= MOST_STRETCH:
+                issued[start:stop] = stretches
+                start = stop
                 continue
-        stop = min(max(stop, start + _LOOP_ROWS), len(needed))
-        _one_by_one(needed, due, steps, level, issued, slice(start, stop))
+        stop = min(max(stop, start + _LOOPED_AT_ONCE), len(needed))
+        rows = slice(start, stop)
+        issued[rows] = _replay_in_a_loop(needed, due_count, steps, level, issued, rows)
         start = stop
     return issued
 
 
-def _one_by_one(
-    needed: Floats, due: Ints, steps: Floats, level: float, issued: Floats, rows: slice
-) -> None:
-    """Fill in `issued`. On plain floats, which are several times faster here than NumPy's."""
-    seen = int(due[rows.start - 1])
-    fresh = slice(seen, due[rows.stop - 1])
-    sizes = np.where(np.isnan(needed[fresh]), 0.0, steps[fresh])
-    up, down = (moves(missed, 0, sizes, level).tolist() for missed in (1, 0))
-    needs, stretches = needed[fresh].tolist(), issued[seen : rows.start].tolist()
-    stretch, done = float(issued[rows.start - 1]), 0
-    for count in (due[rows] - seen).tolist():
-        while done < count:
-            stretch += up[done] if needs[done] > stretches[done] else down[done]
-            done += 1
-        if not LEAST <= stretch <= MOST:
-            stretch = min(max(stretch, LEAST), MOST)
+def _replay_in_a_loop(
+    needed: Floats, due_count: Ints, steps: Floats, level: float, issued: Floats, rows: slice
+) -> list[float]:
+    """The stretches of `rows`, given those `issued` before them.
+
+    It works on plain floats, which are several times faster here than NumPy's.
+    """
+    already_due = int(due_count[rows.start - 1])
+    newly_due = slice(already_due, due_count[rows.stop - 1])
+    # The lists all begin at the first outcome that is newly due.
+    needs = needed[newly_due].tolist()
+    sizes = np.where(np.isnan(needed[newly_due]), 0.0, steps[newly_due])
+    if_missed, if_held = _update(True, sizes, level).tolist(), _update(False, sizes, level).tolist()
+    stretches: list[float] = issued[already_due : rows.start].tolist()
+    stretch, counted = float(issued[rows.start - 1]), 0
+    for due in (due_count[rows] - already_due).tolist():
+        while counted < due:
+            missed = needs[counted] > stretches[counted]
+            stretch += if_missed[counted] if missed else if_held[counted]
+            counted += 1
+        if not LEAST_STRETCH <= stretch <= MOST_STRETCH:
+            stretch = min(max(stretch, LEAST_STRETCH), MOST_STRETCH)
         stretches.append(stretch)
-    issued[rows] = stretches[rows.start - seen :]
+    return stretches[rows.start - already_due :]

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from howsure.adaptive.live import Id, Ticket, Tracker, band_figures
-from howsure.adaptive.replay import Steering, cap_notices
+from howsure.adaptive.live import Id, PendingInterval, QuantileTracker, band_figures
+from howsure.adaptive.notices import limit_notices
+from howsure.adaptive.request import AdaptiveRequest
 from howsure.api.repair import Repair
 from howsure.common.durations import Duration, Span, time_of
 from howsure.common.files import PathLike
@@ -63,9 +64,9 @@ class AdaptiveIntervals:
             raise InputError("Give a repair, from howsure.fit or howsure.load.")
         self.repair = repair
         request = Request.of(repair.fitted, level, side, joint)
-        self._steering = Steering.of(repair.fitted, request, delay)
-        self._trackers: dict[Key, Tracker] = {}
-        self._unreported: dict[Id, tuple[Key, Ticket]] = {}
+        self._adaptive = AdaptiveRequest.of(repair.fitted, request, delay)
+        self._trackers: dict[Key, QuantileTracker] = {}
+        self._unreported: dict[Id, tuple[Key, PendingInterval]] = {}
         self._calendar: bool | None = None
         self._issued = 0
         self._lock = threading.Lock()
@@ -79,8 +80,8 @@ class AdaptiveIntervals:
 
     def __repr__(self) -> str:
         return (
-            f"AdaptiveIntervals(level={float(self._steering.request.level)}, "
-            f"delay='{self._steering.delay}': {self._issued:,} issued, "
+            f"AdaptiveIntervals(level={self._adaptive.level}, "
+            f"delay='{self._adaptive.delay}': {self._issued:,} issued, "
             f"{len(self._unreported):,} awaiting an outcome)"
         )
 
@@ -99,40 +100,44 @@ class AdaptiveIntervals:
         the default is a count.
         """
         now, calendar = time_of(time, "time")
-        self._steering.delay.require_suits(calendar, "delay")
+        self._adaptive.delay.require_suits(calendar, "delay")
         weights = _numbers(weight, "weight", 1)
         if not weights[0] >= 0:
             raise InputError(f"weight is {weight!r}. Give a number, 0 or more.")
-        placed = self._placed(row, roles)
-        repaired, steering = placed.repaired, self._steering
-        outputs = steering.outputs(repaired)
-        (key,) = placed.usage.census
-        give_notices(placed.usage.notices(steering.request))
+        rows = self._repaired_row(row, roles)
+        adaptive = self._adaptive
+        by_output = adaptive.stretchable_bands(rows.repaired)
+        (key,) = rows.usage.census
+        give_notices(rows.usage.notices(adaptive.request))
         with self._lock:
             name = self._free_id(id)
             self._refuse_going_back(key, now, calendar)
-            tracker = self._trackers.setdefault(key, Tracker(np.zeros(len(steering.lanes))))
-            ticket = tracker.issue(
+            if key not in self._trackers:
+                self._trackers[key] = QuantileTracker(np.zeros(len(adaptive.track_sets)))
+            pending = self._trackers[key].issue(
                 name,
                 now,
                 float(weights[0]),
-                band_figures(outputs),
-                steering.delay.length,
-                float(steering.request.level),
+                band_figures(by_output),
+                adaptive.delay.length,
+                adaptive.level,
             )
-            self._unreported[name] = key, ticket
-            self._calendar, self._issued = calendar, self._issued + 1
-        give_notices(cap_notices({key: ticket.stretch}))
-        found = []
-        for track, output in enumerate(outputs):
-            lower, upper = output.bounds(ticket.stretch[[steering.lane_of(track)]])
-            found.append([np.clip(repaired.medians(track), lower, upper), lower, upper])
-        ends = np.array(found)[:, :, 0].T
-        return Issued(name, *(ends if len(outputs) > 1 else ends[:, 0].tolist()))
+            self._unreported[name] = key, pending
+            self._calendar = calendar
+            self._issued += 1
+        give_notices(limit_notices({key: pending.stretch}))
+        intervals = []
+        for track, bands in enumerate(by_output):
+            lower, upper = bands.bounds(pending.stretch[[adaptive.set_of(track)]])
+            intervals.append([np.clip(rows.repaired.medians(track), lower, upper), lower, upper])
+        centers, lowers, uppers = np.array(intervals)[:, :, 0].T
+        if len(by_output) > 1:
+            return Issued(name, centers, lowers, uppers)
+        return Issued(name, centers.item(), lowers.item(), uppers.item())
 
     def report(self, id: Id, outcome: Any) -> None:
         """Give an interval's outcome, one value for each output; None if it will never come."""
-        fitted, steering = self.repair.fitted, self._steering
+        fitted, adaptive = self.repair.fitted, self._adaptive
         names = list(dict.fromkeys(track.outcome for track in fitted.schema.tracks))
         values = _numbers(
             [np.nan] * len(names) if outcome is None else outcome, "outcome", len(names)
@@ -144,9 +149,9 @@ class AdaptiveIntervals:
                     f"No interval with the id {id!r} awaits an outcome: it was reported already, "
                     "or never issued. Pass the `id` of what interval() returned."
                 )
-            key, ticket = self._unreported.pop(id)
-            outputs = ticket.outputs(steering.request.side, fitted.limits)
-            self._trackers[key].learn(ticket, steering.needed(outputs, outcomes)[:, 0])
+            key, pending = self._unreported.pop(id)
+            bands = pending.stretchable_bands(adaptive.request.side, fitted.limits)
+            self._trackers[key].report(pending, adaptive.needed_stretches(bands, outcomes)[:, 0])
 
     def save(self, path: PathLike) -> None:
         """Write the state, with its repair, as JSON: whole or not at all."""
@@ -154,12 +159,12 @@ class AdaptiveIntervals:
         from howsure.repairs.saved.document import RepairDocument
         from howsure.validation.documents import save_document
 
-        request, delay = self._steering.request, self._steering.delay
+        request, delay = self._adaptive.request, self._adaptive.delay
         repair = RepairDocument.of(self.repair.fitted, self.repair.story)
         with self._lock:
-            unreported: dict[Key, list[Ticket]] = {key: [] for key in self._trackers}
-            for key, ticket in self._unreported.values():
-                unreported[key].append(ticket)
+            unreported: dict[Key, list[PendingInterval]] = {key: [] for key in self._trackers}
+            for key, pending in self._unreported.values():
+                unreported[key].append(pending)
             document = LiveDocument(
                 format=repair.format if repair.format >= 3 else 1,
                 level=float(request.level),
@@ -169,7 +174,10 @@ class AdaptiveIntervals:
                 delay_unit=delay.unit,
                 calendar=self._calendar,
                 issued=self._issued,
-                streams=[StreamRecord.of(k, t, unreported[k]) for k, t in self._trackers.items()],
+                streams=[
+                    StreamRecord.of(key, tracker, unreported[key])
+                    for key, tracker in self._trackers.items()
+                ],
                 repair=repair,
             )
             save_document(path, document.summed())
@@ -188,12 +196,12 @@ class AdaptiveIntervals:
         for stream in saved.streams:
             key = tuple(stream.key)
             live._trackers[key], unreported = stream.restored()
-            live._unreported |= {ticket.id: (key, ticket) for ticket in unreported}
+            live._unreported |= {pending.id: (key, pending) for pending in unreported}
         return live
 
-    def _placed(self, row: Mapping[str, Any] | None, roles: dict[str, Any]) -> RepairedRows:
-        named = hasattr(row, "items") and not hasattr(row, "columns")
-        if row is not None and (not named or self.repair.fitted.schema.long_form):
+    def _repaired_row(self, row: Mapping[str, Any] | None, roles: dict[str, Any]) -> RepairedRows:
+        is_mapping = hasattr(row, "items") and not hasattr(row, "columns")  # as a pandas row is
+        if row is not None and (not is_mapping or self.repair.fitted.schema.long_form):
             raise InputError(
                 "Give one forecast: as a dict from the fit's columns to values, or by role, as in "
                 "mean=3.2, sd=0.5. Quantiles fitted in long form go by role: quantiles=[...]."
@@ -203,10 +211,10 @@ class AdaptiveIntervals:
             role: as_one_row(value) if role == "features" else [value]
             for role, value in roles.items()
         }
-        placed = self.repair._rows(table, arrays)[0]
-        if not placed.usage.census:
+        rows = self.repair._rows(table, arrays)[0]
+        if not rows.usage.census:
             raise InputError("That is no whole forecast. Give one forecast, with no value missing.")
-        return placed
+        return rows
 
     def _free_id(self, given: Id | None) -> Id:
         name = self._issued if given is None else _checked_id(given)

@@ -49,9 +49,11 @@ class _ModelMoments(Additive):
         moments = self.by_axis[axis]
         cuts = moments.cuts()[0, _AUDIT_CUTS_KEPT]
         if np.isfinite(cuts).all():
-            return cuts
+            return np.asarray(cuts)
         constant = float(moments.values.mean[0])
-        return constant + _OFFSETS_FROM_CONSTANT * (self.usual_spread or abs(constant) or 1)
+        return np.asarray(
+            constant + _OFFSETS_FROM_CONSTANT * (self.usual_spread or abs(constant) or 1)
+        )
 
 
 @dataclass(frozen=True, eq=False)
