@@ -242,7 +242,9 @@ class _LogPass:
             if cases.schema.roles.by:
                 by_model = PeriodCells.of(cases.groups("model"), period)
             in_ranges = by_model.totals(_range_totals(filled, weights, by_model, for_ranges, bins))
-        into_period = times - self.periods.starts(cells.periods)[cells.cell_of_row]
+        last_times = np.full(cells.size, -np.inf)
+        np.maximum.at(last_times, cells.cell_of_row, times)
+        into_period = last_times - self.periods.starts(cells.periods)
         return _ForecastSums([rates], cells.totals(totals), in_ranges, [float(into_period.max())])
 
     def totals(self, sums: _LogSums) -> LogTotals:
