@@ -39,15 +39,16 @@ class Report(Audit, Shown):
         `passed` and `failed` are 0 or 1. Where there are several, a key starts with the model, the
         output and the group. There, all but letters, digits, spaces and hyphens becomes `_`.
         """
-        found = []
+        named_figures = []
         for result in self.results:
-            figures = {"rows": result.rows, "effective_rows": result.effective_rows}
-            own = verdict_figures(result.verdict) | figures
+            figures = verdict_figures(result.verdict)
+            figures |= {"rows": result.rows, "effective_rows": result.effective_rows}
             for name, metric in result.metrics.items():
-                own |= metric_figures(name, metric)
+                figures |= metric_figures(name, metric)
             output = "all outputs" if result.output == ALL_OUTPUTS else result.output
-            found.append(([result.model, output, group_name(result.group) or None], own))
-        return flat_metrics([*found, ([], verdict_figures(self.verdict))])
+            group = group_name(result.group) or None
+            named_figures.append(([result.model, output, group], figures))
+        return flat_metrics([*named_figures, ([], verdict_figures(self.verdict))])
 
     def plot(self) -> dict[str, "Figure"]:
         """The plots that the data supports, as Matplotlib figures by name.
@@ -120,9 +121,9 @@ def audit(
     earlier = None if reference is None else ReferenceRows.read(reference, schema, table.options)
     if earlier:
         dataset = replace(dataset, schema=dataset.schema.with_notes(*earlier.table.left_out()))
-    found = audit_dataset(
+    audited = audit_dataset(
         dataset, None if data is None else table, tolerance, earlier, wait, baseline
     )
-    report = Report(**vars(found))
+    report = Report(**vars(audited))
     report._keywords = not table.paths
     return report._made_from(*table.files, *(earlier.table.files if earlier else ()))

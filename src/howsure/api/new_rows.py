@@ -11,7 +11,7 @@ from howsure.data.arrays.matching import ColumnMatcher
 from howsure.data.arrays.shape import Shape
 from howsure.data.arrays.variables import ArrayTable
 from howsure.data.columns.features import as_one_row
-from howsure.data.opening import open_arranged
+from howsure.data.opening import open_later
 from howsure.data.resolve import split_options
 from howsure.data.schema import Schema
 from howsure.errors import InputError
@@ -40,7 +40,7 @@ def shaped_rows(
     for name, value in roles.items():
         if value is not None:
             raise _known_from_the_fit(name)
-    table = open_arranged(data, options, schema, truth, on, outcomes, row_dim)
+    table = open_later(data, options, schema, truth, on, outcomes, row_dim)
     if not isinstance(table, ArrayTable):
         return table, Shape()
     # Coordinates are those of one file.

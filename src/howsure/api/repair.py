@@ -299,7 +299,7 @@ class Repair(Shown):
         if isinstance(source, Story):
             failures = failure_warnings(schema, source)
         else:
-            failures = [warning for warning in source.warnings if warning not in source.notices]
+            failures = list(source.promise_warnings)
         return [*failures, *filter_notices(schema, "repair"), *notices]
 
     @cached_property

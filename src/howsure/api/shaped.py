@@ -1,10 +1,11 @@
-"""What `apply` adds, as arrays that lie as the input's did."""
+"""What `apply` adds, as arrays with the axes of the input's."""
 
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from howsure.data.arrays.variables import ArrayTable
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.repairs.applying.columns import (
@@ -20,8 +21,9 @@ from howsure.tables.table import Table
 
 def as_given(table: Table, schema: Schema, extended: Batches[pl.DataFrame]) -> Any:
     """Named arrays with the new ones among them; or else a frame of the table's own sort."""
-    if (stored := getattr(table, "stored", None)) is None:
+    if not isinstance(table, ArrayTable) or table.stored is None:
         return table.to_native(extended)
+    stored = table.stored
     added = new_arrays(table, schema, extended.collect().get_columns()[len(table.columns) :])
     if taken := [name for name in added if name in stored]:
         raise InputError(
@@ -31,30 +33,44 @@ def as_given(table: Table, schema: Schema, extended: Batches[pl.DataFrame]) -> A
     return stored.assign(added) if hasattr(stored, "assign") else stored | added
 
 
-def new_arrays(table: Any, schema: Schema, columns: list[pl.Series]) -> dict[str, Any]:
-    shape, track, outputs = table.shape, schema.tracks[0], len(schema.tracks)
-    variable = table.variables.get(schema.forecast_type.roles[0])
-    found: dict[str, Any] = {}
-    if variable and schema.spec.labels and columns[0].name.endswith(REPAIRED):
+def new_arrays(table: ArrayTable, schema: Schema, columns: list[pl.Series]) -> dict[str, Any]:
+    """The new columns as variables. Those of a class or an output each are gathered into one."""
+    shape = table.shape
+    forecast = table.variables.get(schema.forecast_type.roles[0])
+    arrays: dict[str, Any] = {}
+    if forecast and schema.spec.labels and columns[0].name.endswith(REPAIRED):
         count = len(schema.spec.labels)
-        block, columns = np.column_stack(columns[:count]), columns[count:]
+        by_class, columns = np.column_stack(columns[:count]), columns[count:]
         # A dimension of its own, since the input's may be labelled or ordered otherwise.
         classes = "class" + REPAIRED, schema.spec.labels
-        found[variable + REPAIRED] = shape.restored(block, after=classes)
-    elif variable and outputs > 1:
-        own = [column for column in columns if column.name != NOVELTY_COLUMN]
-        each, columns = len(own) // outputs, columns[len(own) :]
-        named = schema.roles.names("outcome")
-        outcome = named[0] if len(named) == 1 else "outcome"
-        if own[0].name.startswith(stem(track)):  # and not a rule's `act_`
-            outcome = stem_apart_from(table.variables.values(), outcome)
-        for at, first in enumerate(own[:each]):
-            repaired = first.name == leading_columns(track)[0] + REPAIRED
-            name = variable + REPAIRED if repaired else first.name.replace(stem(track), outcome, 1)
-            found[name] = shape.restored(np.column_stack(own[at::each]))
+        arrays[forecast + REPAIRED] = shape.restored(by_class, after=classes)
+    elif forecast and len(schema.tracks) > 1:
+        by_output = [column for column in columns if column.name != NOVELTY_COLUMN]
+        arrays = _over_outputs(table, schema, forecast, by_output)
+        columns = columns[len(by_output) :]
+    row_dim = shape.rows or next(iter(getattr(table.stored, "dims", ())), None)
     for column in columns:
         values = (column.fill_null("") if column.dtype == pl.String else column).to_numpy()
-        values = values.astype(str) if values.dtype == object else values
-        rows = shape.rows or next(iter(getattr(table.stored, "dims", ())), None)
-        found[column.name] = values if rows is None else (rows, values)
-    return found
+        if values.dtype == object:
+            values = values.astype(str)
+        arrays[column.name] = values if row_dim is None else (row_dim, values)
+    return arrays
+
+
+def _over_outputs(
+    table: ArrayTable, schema: Schema, forecast: str, columns: list[pl.Series]
+) -> dict[str, Any]:
+    """`columns` has the same few for each output in turn. The first output's give the names."""
+    track, per_output = schema.tracks[0], len(columns) // len(schema.tracks)
+    outcomes = schema.roles.names("outcome")
+    outcome = outcomes[0] if len(outcomes) == 1 else "outcome"
+    if columns[0].name.startswith(stem(track)):  # and not a rule's `act_`
+        outcome = stem_apart_from(table.variables.values(), outcome)
+    arrays = {}
+    for position, column in enumerate(columns[:per_output]):
+        if column.name == leading_columns(track)[0] + REPAIRED:
+            name = forecast + REPAIRED
+        else:
+            name = column.name.replace(stem(track), outcome, 1)
+        arrays[name] = table.shape.restored(np.column_stack(columns[position::per_output]))
+    return arrays

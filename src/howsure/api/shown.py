@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable
 from dataclasses import astuple
-from itertools import count
 
 from howsure.common.files import MadeFromFiles, PathLike
 from howsure.render.blocks import Document
 from howsure.render.brief import MOST_ROOM, on_one_screen
 from howsure.render.writers.terminal import as_text
 from howsure.stats.estimates import Metric
+
+_LONGEST_NAME = 60  # trackers limit the length of a key, which has up to three names
 
 
 class Shown(MadeFromFiles):
@@ -51,21 +52,24 @@ class Shown(MadeFromFiles):
 
 
 def flat_metrics(
-    found: Iterable[tuple[Iterable[str | None], dict[str, float]]],
+    named_figures: Iterable[tuple[Iterable[str | None], dict[str, float]]],
 ) -> dict[str, float]:
-    """Each one's figures under its names, in the letters that experiment trackers take."""
+    """Each set of figures under its names, in the letters that experiment trackers take."""
     flat: dict[str, float] = {}
-    seen: set[str] = set()
-    for names, figures in found:
-        words = (re.sub(r"[^\w -]+", "_", name)[:60] or "_" for name in names if name is not None)
-        prefix = plain = "".join(f"{word}/" for word in words)
-        for copy in count(2):  # two names may differ only in what was replaced
-            if prefix not in seen or not plain:
-                break
-            prefix = f"{plain[:-1]}.{copy}/"
-        seen.add(prefix)
+    prefixes: set[str] = set()
+    for names, figures in named_figures:
+        stem = "/".join(_tracker_name(name) for name in names if name is not None)
+        prefix, copy = f"{stem}/" if stem else "", 1
+        while stem and prefix in prefixes:  # two names may differ only in what was replaced
+            copy += 1
+            prefix = f"{stem}.{copy}/"
+        prefixes.add(prefix)
         flat |= {prefix + name: float(value) for name, value in figures.items()}
     return flat
+
+
+def _tracker_name(name: str) -> str:
+    return re.sub(r"[^\w -]+", "_", name)[:_LONGEST_NAME] or "_"
 
 
 def verdict_figures(verdict: str | None) -> dict[str, float]:
@@ -73,5 +77,7 @@ def verdict_figures(verdict: str | None) -> dict[str, float]:
 
 
 def metric_figures(name: str, metric: Metric | None) -> dict[str, float]:
-    ends = zip(("", "_low", "_high"), astuple(metric), strict=True) if metric else ()
-    return {name + end: value for end, value in ends if value is not None}
+    if metric is None:
+        return {}
+    figures = zip((name, f"{name}_low", f"{name}_high"), astuple(metric), strict=True)
+    return {key: value for key, value in figures if value is not None}

@@ -70,7 +70,7 @@ def command(
     from howsure.api.decide import Rule
     from howsure.api.load import load
     from howsure.data.columns.binding import types_to_restore
-    from howsure.data.opening import open_arranged
+    from howsure.data.opening import open_later
     from howsure.render.repair.applied import apply_text
     from howsure.render.repair.full import failure_warnings, repair_failed
     from howsure.repairs.applying.apply import extend
@@ -84,7 +84,7 @@ def command(
     loaded = load(repair)
     schema = loaded.fitted.schema
     truth, on, rows = (reading.pop(name, None) for name in NEW_ROWS)
-    table = open_arranged(files, ReadOptions(**reading), schema, truth, on, adapt, rows)
+    table = open_later(files, ReadOptions(**reading), schema, truth, on, adapt, rows)
     if form in ARRAY_FORMS and getattr(table, "stored", None) is None:
         raise InputError(f".{form} is written for one .npz or netCDF file. Write CSV or Parquet.")
     if form == "parquet":

@@ -1,5 +1,6 @@
 """One batch of rows in memory: what every check and every method works on."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from howsure.data.checks import ValueChecker
 from howsure.data.columns.binding import Locate
@@ -24,61 +26,74 @@ from howsure.tables.batches import ROW
 from howsure.tables.parsing.labels import agreement
 
 _NAN = np.float64(np.nan).tobytes()
-_SCORED = ("outcome:", "forecast:")
-_Found = TypeVar("_Found")
+_SCORED_KEYS = ("outcome:", "forecast:")
+_EXACT_INTEGERS = 2**53  # a float holds every whole number below this
+_Result = TypeVar("_Result")
 _Keys = TypeVar("_Keys", bound=Hashable)
 
 
 @dataclass(frozen=True, eq=False)
 class _Context:
-    """What a typed frame says of its rows, worked out on first use. A slice asks its parent."""
+    """The typed frame behind a batch, with whatever has been computed from it so far.
+
+    A slice of the batch takes its `rows` of what its `parent` computes, so that is done once.
+    """
 
     frame: pl.DataFrame
     schema: Schema
     locate: Locate
     parent: "_Context | None" = None
     rows: Rows | None = None
-    _found: dict[Hashable, Any] = field(default_factory=dict)
+    _results: dict[Hashable, Any] = field(default_factory=dict)
 
     def __getitem__(self, rows: Rows) -> "_Context":
         return _Context(self.frame, self.schema, self.locate, self, rows)
 
-    def get(self, find: Callable[[pl.DataFrame, _Keys], _Found], keys: _Keys) -> _Found:
-        if (find, keys) not in self._found:
-            whole: Any = self.parent.get(find, keys) if self.parent else find(self.frame, keys)
-            self._found[find, keys] = whole[self.rows] if self.parent else whole
-        return cast(_Found, self._found[find, keys])
+    def get(self, compute: Callable[[pl.DataFrame, _Keys], _Result], keys: _Keys) -> _Result:
+        """`compute(frame, keys)`, which runs over the frame's rows, for just these rows."""
+        if (compute, keys) not in self._results:
+            if self.parent is None:
+                self._results[compute, keys] = compute(self.frame, keys)
+            else:
+                of_parent: Any = self.parent.get(compute, keys)
+                self._results[compute, keys] = of_parent[self.rows]
+        return cast(_Result, self._results[compute, keys])
 
 
 @dataclass(frozen=True, eq=False)
-class _Profile:
-    """One forecaster's outputs, side by side. Its tracks share it, and a slice asks its parent."""
+class _AllOutputs:
+    """One forecaster's forecasts of every output, for a method that corrects one by the others.
+
+    Its tracks share it, and a slice keeps only the `positions` of its rows.
+    """
 
     forecasts: tuple[Forecast, ...]
-    parent: "_Profile | None" = None
+    parent: "_AllOutputs | None" = None
     rows: Rows | None = None
 
-    def __getitem__(self, rows: Rows) -> "_Profile":
-        return _Profile(self.forecasts, self, rows)
+    def __getitem__(self, rows: Rows) -> "_AllOutputs":
+        return _AllOutputs(self.forecasts, self, rows)
 
     @cached_property
-    def whole(self) -> Floats:
-        """(outputs, rows): the centres, before any slice."""
+    def centers(self) -> Floats:
+        """(outputs, rows), before any slice."""
         if self.parent:
-            return self.parent.whole
+            return self.parent.centers
         return np.array([forecast.as_centered.center for forecast in self.forecasts])
 
     @cached_property
     def positions(self) -> Ints:
-        return self.parent.positions[self.rows] if self.parent else np.arange(self.whole.shape[1])
+        return self.parent.positions[self.rows] if self.parent else np.arange(self.centers.shape[1])
 
 
 @dataclass(frozen=True, eq=False)
 class Cases:
-    """`forecasts` and `outcomes` follow the schema's tracks, with NaN for what is not known.
+    """A batch of forecasts and their outcomes, with NaN for what is not known.
 
-    The other roles are asked for by name. A case may have several rows: one for each model and
-    replicate. Slicing is cheap, since nothing is worked out for a slice until it is asked for.
+    A *track* is one forecaster's columns for one output; `forecasts` and `outcomes` have an entry
+    for each. A *case* is one event in the world. It may have several rows: one for each model and
+    replicate. The other roles are asked for by name. Slicing is cheap, since nothing is computed
+    for a slice until it is asked for.
     """
 
     schema: Schema
@@ -86,9 +101,9 @@ class Cases:
     outcomes: tuple[Floats, ...]
     weights: Floats | None
     context: _Context
-    step: float = 0.0  # to which one track's outcomes were recorded, once that is known
-    profile: _Profile | None = None  # of one track's forecaster, once the others are set aside
-    output: int = 0  # that track's position there
+    step: float = 0.0  # to which one track's outcomes were rounded, once that is known
+    all_outputs: _AllOutputs | None = None  # kept when one track is taken from several
+    output: int = 0  # that track's position among them
 
     @classmethod
     def of(cls, frame: pl.DataFrame, schema: Schema, locate: Locate) -> "Cases":
@@ -130,39 +145,44 @@ class Cases:
             tuple(outcome[rows] for outcome in self.outcomes),
             None if self.weights is None else self.weights[rows],
             self.context[rows],
-            profile=self.profile and self.profile[rows],
+            all_outputs=self.all_outputs and self.all_outputs[rows],
             output=self.output,
         )
 
     def tracks(self, chosen: Sequence[int]) -> "Cases":
+        """With just these tracks."""
         if len(chosen) == len(self.outcomes):
             return self
         schema = replace(self.schema, tracks=tuple(self.schema.tracks[i] for i in chosen))
         forecasts = tuple(self.forecasts[i] for i in chosen if self.forecasts)
         outcomes = tuple(self.outcomes[i] for i in chosen)
-        profile, output = self._profiles[chosen[0]] if len(forecasts) == 1 else (None, 0)
-        return Cases(schema, forecasts, outcomes, self.weights, self.context, 0.0, profile, output)
+        all_outputs, output = None, 0
+        if len(forecasts) == 1:
+            all_outputs, output = self._all_outputs[chosen[0]], self.schema.output_of[chosen[0]]
+        return Cases(
+            schema, forecasts, outcomes, self.weights, self.context, 0.0, all_outputs, output
+        )
 
     @cached_property
-    def _profiles(self) -> dict[int, tuple[_Profile, int]]:
-        found: dict[int, tuple[_Profile, int]] = {}
+    def _all_outputs(self) -> dict[int, _AllOutputs]:
+        """By track."""
+        by_track: dict[int, _AllOutputs] = {}
         for model in {track.model for track in self.schema.tracks}:
-            own = self.schema.tracks_of(model)
-            profile = _Profile(tuple(self.forecasts[track] for track in own))
-            found |= {track: (profile, output) for output, track in enumerate(own)}
-        return found
+            tracks = self.schema.tracks_of(model)
+            all_outputs = _AllOutputs(tuple(self.forecasts[track] for track in tracks))
+            by_track |= dict.fromkeys(tracks, all_outputs)
+        return by_track
 
     def with_forecasts(self, forecasts: Sequence[Forecast], spec: Spec) -> "Cases":
         """The same rows, as if the table had stated these forecasts, one for each track."""
         kind, schema = type(forecasts[0]), self.schema.without(*FORECAST_ROLES, *LONG_ROLES)
-        # Every kind's first array is as wide as its columns are many.
-        width = int(np.prod(next(iter(forecasts[0].arrays.values())).shape[1:]))
-        columns = dict.fromkeys(kind.roles, ("repaired",) * width)
+        # Every kind's first array has an entry for each of its columns.
+        first_array = next(iter(forecasts[0].arrays.values()))
+        columns = dict.fromkeys(kind.roles, ("repaired",) * math.prod(first_array.shape[1:]))
         tracks = tuple(replace(track, columns=columns) for track in schema.tracks)
-        named = dict.fromkeys(kind.roles, ("repaired",))
-        schema = replace(schema, kind=kind.kind, tracks=tracks, spec=spec).with_roles(
-            **named, level=spec.level, **PLAIN_SCALE
-        )
+        schema = replace(schema, kind=kind.kind, tracks=tracks, spec=spec)
+        roles = dict.fromkeys(kind.roles, ("repaired",))
+        schema = schema.with_roles(**roles, level=spec.level, **PLAIN_SCALE)
         return replace(self, schema=schema, forecasts=tuple(forecasts))
 
     # Of one track.
@@ -187,12 +207,12 @@ class Cases:
     @property
     def output_count(self) -> int:
         """How many outputs this track's forecaster has."""
-        return len(self.profile.forecasts) if self.profile else 1
+        return len(self.all_outputs.forecasts) if self.all_outputs else 1
 
     def centers(self, outputs: Ints) -> Floats:
         """(outputs, rows): the same forecaster's centres, with NaN where it stated none."""
-        profile = self.profile or _Profile(self.forecasts)
-        return profile.whole[outputs].take(profile.positions, axis=1)
+        all_outputs = self.all_outputs or _AllOutputs(self.forecasts)
+        return all_outputs.centers[outputs].take(all_outputs.positions, axis=1)
 
     @cached_property
     def scores(self) -> dict[str, Score]:
@@ -221,6 +241,7 @@ class Cases:
         return self.context.get(_values, keys)
 
     def groups(self, *roles: str) -> Groups:
+        """The rows, numbered by their labels in these roles."""
         if not (keys := self.schema.keys(*roles)) and self.outcomes:
             return Groups([()], np.zeros(len(self), dtype=np.intp))
         return self.context.get(Groups.of, keys)
@@ -232,13 +253,13 @@ class Cases:
 
     def with_usual_labels(self) -> "Cases":
         """With the labels that these rows show, for each feature that is a category."""
-        features = tuple(
-            with_usual_labels(each, self.context.get(Groups.of, (each.key,)), self.outcomes[0])
-            if each.sort == "label"
-            else each
-            for each in self.schema.features
-        )
-        return replace(self, schema=replace(self.schema, features=features))
+        features = []
+        for feature in self.schema.features:
+            if feature.sort == "label":
+                labels = self.context.get(Groups.of, (feature.key,))
+                feature = with_usual_labels(feature, labels, self.outcomes[0])
+            features.append(feature)
+        return replace(self, schema=replace(self.schema, features=tuple(features)))
 
     @property
     def times(self) -> Floats | None:
@@ -247,6 +268,7 @@ class Cases:
 
     @property
     def calendar(self) -> bool:
+        """Whether the times are dates, and not plain numbers."""
         return any(self.context.frame[key].dtype.is_temporal() for key in self.schema.keys("time"))
 
     @property
@@ -259,27 +281,30 @@ class Cases:
         return self._ids(self.schema.keys("cluster"))
 
     @property
-    def case_hashes(self) -> Any:
+    def case_hashes(self) -> NDArray[np.uint64]:
         """Equal for the rows of one case, in any batch."""
         return self.context.get(_hashes, self.schema.case_keys)
 
     @property
     def placed(self) -> Bools:
-        """The rows that have every value that places them among the evidence, and some weight."""
-        known = ~self.context.get(_lacking, self._placing_keys).any(axis=1)
+        """The rows that have their model, case, time and so on, and a positive weight."""
+        known = ~self.context.get(_empty_cells, self._required_keys).any(axis=1)
         if self.weights is not None:
             known &= self.weights > 0
-        return np.asarray(known if self.times is None else known & np.isfinite(self.times))
+        if self.times is not None:
+            known &= np.isfinite(self.times)
+        return np.asarray(known)
 
     def empty_cells(self) -> Counter[str]:
         """How many each column has, among those without which a row cannot be scored."""
-        stated = [key for key in self.context.frame.columns if key.startswith(_SCORED)]
-        keys = (*stated, *self._placing_keys)
+        scored = [key for key in self.context.frame.columns if key.startswith(_SCORED_KEYS)]
+        keys = (*scored, *self._required_keys)
         counts: Counter[str] = Counter()
-        for key, count in zip(keys, self.context.get(_lacking, keys).sum(axis=0), strict=True):
+        for key, count in zip(keys, self.context.get(_empty_cells, keys).sum(axis=0), strict=True):
             role, _, column = key.partition(":")
-            long = role == "forecast" and self.schema.long_form
-            counts |= {self.schema.roles.names("value")[0] if long else column: int(count)}
+            if role == "forecast" and self.schema.long_form:
+                column = self.schema.roles.names("value")[0]
+            counts[column] = max(counts[column], int(count))
         return +counts
 
     @property
@@ -292,13 +317,13 @@ class Cases:
         return self.context.locate(self.row_numbers[rows].tolist())
 
     @property
-    def _placing_keys(self) -> tuple[str, ...]:
+    def _required_keys(self) -> tuple[str, ...]:
         return self.schema.keys(*(role for role in CONTEXT_ROLES if not ROLES[role].optional))
 
     def _ids(self, keys: tuple[str, ...]) -> Ints | None:
         return self.context.get(first_rows, keys) if keys else None
 
-    # What the rows are worth.
+    # Weights and sample size.
 
     def mean(self, values: Floats) -> float:
         return float(np.average(values, weights=self.weights))
@@ -308,29 +333,36 @@ class Cases:
         if self.case_ids is None:
             return self
         _, case, copies = np.unique(self.case_ids, return_inverse=True, return_counts=True)
-        return replace(self, weights=(1.0 if self.weights is None else self.weights) / copies[case])
+        weights = 1.0 if self.weights is None else self.weights
+        return replace(self, weights=weights / copies[case])
 
     @property
     def effective(self) -> float:
-        """The number of cases, after `each_case_once`; under weights, their effective number."""
+        """The effective sample size of the cases' weights; without weights, the number of rows."""
         if self.weights is None or not len(self):
             return len(self)
         return effective_count(self._case_weights)
 
     @cached_property
     def normalised_weights(self) -> Floats:
-        """How much evidence each row is. Whole-number weights count as repeated cases."""
+        """The weights, scaled to sum to the effective sample size.
+
+        Whole-number weights are frequencies, and stay as they are, unless all are equal.
+        """
         if self.weights is None:
             return np.ones(len(self))
-        weights, nearest = self._case_weights, np.rint(self._case_weights)
-        if weights.sum() < 2**53 and (np.abs(weights - nearest) <= 1e-12 * nearest).all():
-            # One weight for all is a unit, and no evidence.
-            alike = len(self) and not np.ptp(weights)
-            return np.asarray(self.weights / weights[0]) if alike else self.weights
-        return np.asarray(self.weights / self.weights.sum() * self.effective)
+        by_case = self._case_weights
+        rounded = np.rint(by_case)
+        are_whole = (np.abs(by_case - rounded) <= 1e-12 * rounded).all()
+        if not (are_whole and by_case.sum() < _EXACT_INTEGERS):
+            return np.asarray(self.weights / self.weights.sum() * self.effective)
+        if len(self) and not np.ptp(by_case):
+            return np.asarray(self.weights / by_case[0])
+        return self.weights
 
     @cached_property
     def _case_weights(self) -> Floats:
+        """The total weight of each case's rows."""
         assert self.weights is not None
         if self.case_ids is None:
             return self.weights
@@ -371,15 +403,16 @@ def _values(frame: pl.DataFrame, keys: tuple[str, ...]) -> Floats:
     return np.asarray(columns[0][:, None] if len(columns) == 1 else np.column_stack(columns))
 
 
-def _lacking(frame: pl.DataFrame, keys: tuple[str, ...]) -> Bools:
-    lacking = np.zeros((len(keys), frame.height), dtype=bool)
-    for row, key in zip(lacking, keys, strict=True):
+def _empty_cells(frame: pl.DataFrame, keys: tuple[str, ...]) -> Bools:
+    """(rows, keys)."""
+    empty = np.zeros((len(keys), frame.height), dtype=bool)
+    for position, key in enumerate(keys):
         if frame[key].null_count():
-            row[:] = frame[key].is_null().to_numpy()
-    return lacking.T
+            empty[position] = frame[key].is_null().to_numpy()
+    return empty.T
 
 
-def _hashes(frame: pl.DataFrame, keys: tuple[str, ...]) -> Any:
+def _hashes(frame: pl.DataFrame, keys: tuple[str, ...]) -> NDArray[np.uint64]:
     return frame[list(keys)].hash_rows().to_numpy()
 
 

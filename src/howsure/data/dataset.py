@@ -13,7 +13,7 @@ from howsure.common.limits import MAX_GROUPS, MAX_MODELS, MAX_REPLICATES
 from howsure.common.text import quoted
 from howsure.data.cases import Cases
 from howsure.data.columns.binding import Locate, column_types
-from howsure.data.columns.guesses import vetted
+from howsure.data.columns.guesses import check_guesses
 from howsure.data.groups import array_of
 from howsure.data.layouts.long import (
     absent_classes,
@@ -40,6 +40,8 @@ _Frames = Batches[pl.DataFrame]
 # Several rows of one case differ in these.
 _COPIES = ("model", "replicate", *LONG_FORMS)
 _LIMITS = {"model": MAX_MODELS, "replicate": MAX_REPLICATES, "by": MAX_GROUPS}
+# Odd constants, by which a hash is multiplied so that its top bits depend on all of it.
+_FLIP_MIXER, _SAMPLE_MIXER = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
@@ -63,25 +65,25 @@ class Dataset:
         frames = table.read(types, schema.roles.where)
         schema = schema.with_notes(*table.left_out())
         if schema.guessed:
-            schema, frames = vetted(table, schema, frames)
-        if ties := _mixed_precisions(table, schema, types):
-            frames = frames.map(partial(_with_ties_restored, pairs=ties))
+            schema, frames = check_guesses(table, schema, frames)
+        if pairs := _mixed_precisions(table, schema, types):
+            frames = frames.map(partial(_with_ties_restored, pairs=pairs))
         if schema.roles.quantile_level:
             schema = with_levels(schema, frames, table.locate)
-        schema, frames = _by_case(schema, frames, table.locate)
+        schema, frames = _grouped_by_case(schema, frames, table.locate)
         if schema.roles.sample:
             schema = with_samples(schema, frames, table.locate)
-        absent = (
-            frames.total(partial(absent_classes, schema=schema)) if schema.roles.category else [0]
-        )
+        absent = [0]
+        if schema.roles.category:
+            absent = frames.total(partial(absent_classes, schema=schema))
         if sum(absent) > batches.BATCH_VALUES:
             # A few rows for each forecast widen to thousands of columns.
             parts = ceil(max(absent) / batches.BATCH_VALUES)
             frames = frames.divided(schema.keys("cluster") or schema.case_keys, parts)
         if schema.long_form:
             frames = frames.map(partial(widen, schema=schema, locate=table.locate))
-        checked = partial(Cases.of, schema=schema, locate=table.locate)
-        return cls(schema, frames.map(checked), (frames, checked), table, sum(absent))
+        to_cases = partial(Cases.of, schema=schema, locate=table.locate)
+        return cls(schema, frames.map(to_cases), (frames, to_cases), table, sum(absent))
 
     @classmethod
     def of(cls, cases: Cases) -> "Dataset":
@@ -95,8 +97,8 @@ class Dataset:
         """Every row in memory, in the table's order."""
         assert self._source is not None
         refuse_too_sparse(self.schema, self._absent_classes)
-        frames, checked = self._source
-        return checked(_whole(frames))
+        frames, to_cases = self._source
+        return to_cases(_whole(frames))
 
     def sample(self, at_most: int) -> tuple[Cases, int]:
         """Every row, or past a size a seeded sample of whole cases; and how many there were.
@@ -104,14 +106,15 @@ class Dataset:
         It shares no memory with the caller's arrays, which may change while it is kept.
         """
         assert self._source is not None
-        frames, checked = self._source
+        frames, to_cases = self._source
         if (total := frames.total(len)) > at_most:
             keys, share = self.schema.case_keys, at_most / total
-            frames = frames.map(partial(_sampled, case=keys, share=share, check=checked))
-        return checked(pl.DataFrame(map_threads(_own_copy, _whole(frames).get_columns()))), total
+            frames = frames.map(partial(_sampled, case=keys, share=share, check=to_cases))
+        columns = map_threads(_copied, _whole(frames).get_columns())
+        return to_cases(pl.DataFrame(columns)), total
 
     def require_levels(self) -> None:
-        """For a verb that takes whole forecasts only, so that no level costs many rows."""
+        """For a verb that skips forecasts which lack a level: refuse to skip many."""
         if self.schema.roles.quantile_level:
             question_levels(self.schema, self.total(lacking_levels))
 
@@ -131,9 +134,12 @@ def coin_flips(cases: Cases, origin: int) -> Ints:
 
 
 def _flips(frame: pl.DataFrame, keys: tuple[str, ...]) -> Ints:
+    """The top bit of each row's hash."""
     labels = frame[list(keys)]
-    hashes = (labels if keys == (ROW,) else labels.cast(pl.String)).hash_rows(seed=1).to_numpy()
-    return np.asarray((hashes * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(63)).astype(np.intp))
+    if keys != (ROW,):
+        labels = labels.cast(pl.String)
+    mixed = labels.hash_rows(seed=1).to_numpy() * _FLIP_MIXER
+    return np.asarray((mixed >> np.uint64(63)).astype(np.intp))
 
 
 def refuse_too_many(schema: Schema, role: str, count: int) -> None:
@@ -161,8 +167,8 @@ def _whole(frames: _Frames) -> pl.DataFrame:
     return frame if frame[ROW].is_sorted() else frame.sort(ROW)
 
 
-def _by_case(schema: Schema, frames: _Frames, locate: Locate) -> tuple[Schema, _Frames]:
-    """Find what identifies a case, and bring the rows of each case and cluster together."""
+def _grouped_by_case(schema: Schema, frames: _Frames, locate: Locate) -> tuple[Schema, _Frames]:
+    """Find what identifies a case, and bring the rows of each case and cluster into one batch."""
     copies, cluster, time = schema.keys(*_COPIES), schema.keys("cluster"), schema.keys("time")
     if case := schema.keys("case"):
         frames = frames.regroup(case)
@@ -170,6 +176,7 @@ def _by_case(schema: Schema, frames: _Frames, locate: Locate) -> tuple[Schema, _
         if cluster:
             frames = frames.regroup(cluster)
     elif copies and time:
+        # The time will do, alone or with the groups, if each model has at most one row at it.
         frames = frames.regroup(cluster or time)
         for keys in ((*time, *cluster), schema.keys("time", "cluster", "by")):
             if not frames.total(partial(_repeated, keys=(*keys, *copies))):
@@ -177,7 +184,7 @@ def _by_case(schema: Schema, frames: _Frames, locate: Locate) -> tuple[Schema, _
                 break
     elif cluster:
         frames = frames.regroup(cluster)
-    for role in _COPIES[1:]:
+    for role in ("replicate", *LONG_FORMS):
         if schema.roles.names(role) and not case:
             raise InputError(
                 f"With {flag(role)} {schema.roles.names(role)[0]!r}, several rows are about one "
@@ -199,7 +206,7 @@ def _check_given_case(frames: _Frames, schema: Schema, locate: Locate) -> None:
             f"have the same case and {' and '.join(filter(roles.names, _COPIES))}. "
             "Add the columns that tell them apart to --case, or name a forecaster's with --model."
         )
-    if roles.cluster and (rows := frames.total(partial(_straddling, schema=schema))):
+    if roles.cluster and (rows := frames.total(partial(_case_in_two_clusters, schema=schema))):
         raise InputError(
             f"One case lies in two clusters, in {locate(min(rows))}. Add the column "
             f"{roles.cluster[0]!r} to --case, or choose a coarser --cluster."
@@ -212,10 +219,11 @@ def _repeated(frame: pl.DataFrame, keys: Sequence[str]) -> list[list[int]]:
     return _first_pair(frame, list(keys))
 
 
-def _straddling(frame: pl.DataFrame, schema: Schema) -> list[list[int]]:
+def _case_in_two_clusters(frame: pl.DataFrame, schema: Schema) -> list[list[int]]:
+    """The first pair of rows, if any, of one case in two clusters."""
     keys = schema.keys("cluster", "case")
-    placed = frame.select(ROW, *keys).drop_nulls().unique(keys, keep="first", maintain_order=True)
-    return _first_pair(placed, list(schema.keys("case")))
+    pairs = frame.select(ROW, *keys).drop_nulls().unique(keys, keep="first", maintain_order=True)
+    return _first_pair(pairs, list(schema.keys("case")))
 
 
 def _mixed_precisions(
@@ -226,13 +234,11 @@ def _mixed_precisions(
     for track in schema.tracks:
         outcome = f"outcome:{track.outcome[0]}"
         if isinstance(types.get(outcome), Number):
-            tying = (names for role, names in track.columns.items() if ROLES[role].can_tie)
-            keys = schema.keys("value") or [f"forecast:{c}" for names in tying for c in names]
-            pairs += [(key, outcome) for key in keys]
-    single = {key: table.single_precision(types[key].column) for pair in pairs for key in pair}
-    return [
-        (forecast, outcome) for forecast, outcome in pairs if single[forecast] != single[outcome]
-    ]
+            roles = [role for role in track.columns if ROLES[role].can_tie]
+            keys = [f"forecast:{name}" for role in roles for name in track.columns[role]]
+            pairs += [(key, outcome) for key in schema.keys("value") or keys]
+    is_float32 = {key: table.single_precision(types[key].column) for pair in pairs for key in pair}
+    return [pair for pair in pairs if is_float32[pair[0]] != is_float32[pair[1]]]
 
 
 def _with_ties_restored(frame: pl.DataFrame, pairs: list[tuple[str, str]]) -> pl.DataFrame:
@@ -245,14 +251,15 @@ def _with_ties_restored(frame: pl.DataFrame, pairs: list[tuple[str, str]]) -> pl
 
 
 def _first_pair(frame: pl.DataFrame, keys: list[str]) -> list[list[int]]:
-    twins = frame.filter(frame.select(keys).is_duplicated())
-    if twins.is_empty():
+    duplicates = frame.filter(frame.select(keys).is_duplicated())
+    if duplicates.is_empty():
         return []
-    first = twins.join(twins.head(1), on=keys, how="semi", nulls_equal=True)
+    first = duplicates.join(duplicates.head(1), on=keys, how="semi", nulls_equal=True)
     return [first[ROW].sort().head(2).to_list()]
 
 
-def _own_copy(column: pl.Series) -> pl.Series:
+def _copied(column: pl.Series) -> pl.Series:
+    """In new memory. Polars shares a column's unless it has to join pieces."""
     if column.name == ROW or column.dtype == pl.String:  # never the caller's memory to change
         return column
     if column.n_chunks() > 1 and column.dtype.is_numeric() and not column.null_count():
@@ -269,4 +276,4 @@ def _sampled(
     """Whole cases, each kept by the hash of its keys, or of its row's number."""
     check(frame)  # a bad value is refused whether or not the sample holds it
     hashes = frame.select(case or [ROW]).hash_rows(seed=0).to_numpy()
-    return frame.filter(hashes * np.uint64(0x9E3779B97F4A7C15) < share * 2.0**64)
+    return frame.filter(hashes * _SAMPLE_MIXER < share * 2.0**64)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -14,7 +14,8 @@ from howsure.maths.threads import map_threads
 from howsure.maths.types import Floats, Ints, Rows
 from howsure.stats.sums import Extremes
 
-_PIECE_ROWS = 250_000
+_PIECE_ROWS = 250_000  # that one thread hashes at a time
+_FEW_CODES = 2**16  # a table of this many counts is cheap, however few rows there are
 
 
 class Spans(dict[Key, tuple[float, float]]):
@@ -44,10 +45,11 @@ class Groups:
         labels, codes = _coded(frame[columns[0]])
         keys: list[Key] = [(label,) for label in labels]
         for column in columns[1:]:
-            labels, own = _coded(frame[column])
-            pairs, codes = np.unique(codes * len(labels) + own, return_inverse=True)
-            places = (divmod(pair, len(labels)) for pair in pairs.tolist())
-            keys = [(*keys[earlier], labels[label]) for earlier, label in places]
+            labels, label_codes = _coded(frame[column])
+            # Number the pairs of a key so far and a label that occur.
+            pair_codes, codes = np.unique(codes * len(labels) + label_codes, return_inverse=True)
+            pairs = (divmod(code, len(labels)) for code in pair_codes.tolist())
+            keys = [(*keys[key], labels[label]) for key, label in pairs]
         return cls(keys, codes)
 
     def __getitem__(self, rows: Rows) -> "Groups":
@@ -80,7 +82,9 @@ class Groups:
 def in_order(keys: Iterable[Key]) -> list[Key]:
     """Numbers by size, then text, then the empty label."""
     listed = list(keys)
-    return [listed[index] for index in _order(_frame(listed))] if listed[1:] else listed
+    if len(listed) < 2:
+        return listed
+    return [listed[index] for index in _order(_frame(listed))]
 
 
 def first_rows(frame: pl.DataFrame, columns: Sequence[str]) -> Ints:
@@ -88,40 +92,45 @@ def first_rows(frame: pl.DataFrame, columns: Sequence[str]) -> Ints:
 
     For cases and clusters, which are many and need neither names nor an order.
     """
-    rows = pl.DataFrame({str(place): frame[name] for place, name in enumerate(columns)})
-    first = rows.select(pl.int_range(pl.len()).alias("first")).hstack(rows)
-    return first.select(pl.col("first").first().over(rows.columns)).to_series().to_numpy()
+    labels = pl.DataFrame({str(index): frame[name] for index, name in enumerate(columns)})
+    numbered = labels.select(pl.int_range(pl.len()).alias("row")).hstack(labels)
+    return numbered.select(pl.col("row").first().over(labels.columns)).to_series().to_numpy()
 
 
 def _frame(keys: list[Key]) -> pl.DataFrame:
     columns = enumerate(zip(*keys, strict=True))
-    return pl.DataFrame({f"label {i}": pl.Series(each, dtype=pl.String) for i, each in columns})
+    return pl.DataFrame({f"label {i}": pl.Series(labels, dtype=pl.String) for i, labels in columns})
 
 
 def _order(labels: pl.DataFrame) -> Ints:
-    texts = [pl.col(name) for name in labels.columns]
-    ways = [way for text in texts for way in (text.cast(pl.Float64, strict=False), text)]
-    return labels.select(pl.arg_sort_by(ways, nulls_last=True)).to_series().to_numpy()
+    """Column by column: as numbers where they are, and then as text."""
+    sort_keys = []
+    for name in labels.columns:
+        sort_keys += [pl.col(name).cast(pl.Float64, strict=False), pl.col(name)]
+    return labels.select(pl.arg_sort_by(sort_keys, nulls_last=True)).to_series().to_numpy()
 
 
 def _coded(labels: pl.Series) -> tuple[list[str | None], Ints]:
-    ends: Any = (labels.min(), labels.max()) if labels.dtype.is_integer() else (-1, -1)
-    if (
-        len(labels)
-        and not labels.null_count()
-        and ends[0] >= 0
-        and ends[1] < max(len(labels), 2**16)
-    ):
+    """The distinct labels in order, and each row's position among them."""
+    if _are_small_integers(labels):  # they are their own codes, and in order
         codes = array_of(labels.cast(pl.Int64))
         used = np.flatnonzero(np.bincount(codes))
-        found = pl.Series(used).cast(pl.String)
+        distinct: list[str | None] = list(map(str, used.tolist()))
     else:
-        codes, used, found = _hashed(labels)
-    order = _order(found.to_frame("label"))
+        codes, used, texts = _hashed(labels)
+        order = _order(texts.to_frame("label"))
+        used, distinct = used[order], texts.gather(order).to_list()
     position = np.zeros(used.max(initial=0) + 1, dtype=np.intp)
-    position[used[order]] = np.arange(len(used))
+    position[used] = np.arange(len(used))
     unchanged = np.array_equal(position, np.arange(len(position))) and codes.dtype == np.intp
-    return found.gather(order).to_list(), codes if unchanged else position.take(codes)
+    return distinct, codes if unchanged else position.take(codes)
+
+
+def _are_small_integers(labels: pl.Series) -> bool:
+    if not labels.dtype.is_integer() or labels.is_empty() or labels.null_count():
+        return False
+    least, most = cast(int, labels.min()), cast(int, labels.max())
+    return least >= 0 and most < max(len(labels), _FEW_CODES)
 
 
 def _hashed(labels: pl.Series) -> tuple[Ints, Ints, pl.Series]:

@@ -23,7 +23,8 @@ from howsure.stats.sums import Moments
 from howsure.tables.where.syntax import column_text
 
 _BEYOND_CHANCE = 3.0  # standard errors between the forecasts with an outcome and those without
-_MOST_CONDITIONS = 4
+_FEWEST_TO_COMPARE = 10  # rows on each side, for a normal approximation to Welch's test
+_MOST_CONDITIONS = 4  # in a suggested --where, so that it fits a line
 
 DEPENDS_ON_FORECAST = (
     "Whether an outcome is known depends on the forecast, as when outcomes are censored or only "
@@ -35,7 +36,7 @@ class RowStatus(NamedTuple):
     """Masks shaped (tracks, rows). A row is in at most one; blank and weightless rows are in none.
 
     `without_outcome` and `unscored` are the rows that could overturn a result. The second have an
-    outcome, but lack the forecast or a value that places them, such as the time.
+    outcome, but lack the forecast or another value that is needed, such as the time.
     """
 
     used: Bools
@@ -128,17 +129,20 @@ class LeftOut:
 
     @property
     def depends_on_forecast(self) -> bool:
-        """Whether rows without an outcome have other forecasts, by Welch's test of their means."""
+        """Whether rows without an outcome have other forecasts, by Welch's test of their means.
+
+        It is so where |mean₁ − mean₂| > c × √(s₁²/n₁ + s₂²/n₂) for any of k tracks. The critical
+        value c = √(3² + 2 ln k) divides a normal tail by about k, as Bonferroni's correction does.
+        """
         count, mean, squares = (
             values.reshape(-1, 2)
             for values in (self.forecasts.weight, self.forecasts.center(), self.forecasts.squares)
         )
-        testable = (count >= 10).all(axis=1)
+        testable = (count >= _FEWEST_TO_COMPARE).all(axis=1)
         count, mean, squares = count[testable], mean[testable], squares[testable]
-        error = np.sqrt((squares / (count * (count - 1))).sum(axis=1))
-        # A Bonferroni-like allowance for the number of tracks.
+        standard_error = np.sqrt((squares / (count * (count - 1))).sum(axis=1))
         critical = np.sqrt(_BEYOND_CHANCE**2 + 2 * np.log(max(len(count), 1)))
-        return bool((np.abs(mean[:, 0] - mean[:, 1]) > critical * error + 1e-12).any())
+        return bool((np.abs(mean[:, 0] - mean[:, 1]) > critical * standard_error + 1e-12).any())
 
     def notes(self, schema: Schema) -> list[str]:
         """The sentences that account for every row that was not used."""
@@ -158,6 +162,7 @@ class LeftOut:
 
 
 def _forecast_moments(cases: Cases, status: RowStatus) -> Moments:
+    """Of the centre, or the leading event's probability, in cell 2 × track + (has no outcome)."""
     cells, values = [np.empty(0, dtype=np.intp)], [np.empty(0)]
     if cases.schema.can(Ability.NUMBER) or cases.schema.can(Ability.PROBABILITIES):
         for track, forecast in enumerate(cases.forecasts):

@@ -1,4 +1,8 @@
-"""Open a table in its layout, with its outcomes joined."""
+"""Open a table in its layout, with its outcomes joined.
+
+The *first* rows are those of an audit or a fit, which settle the roles. *Later* rows, for a repair,
+and *earlier* ones, a reference, are read by those roles. `Named` itself stands for no layout.
+"""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -17,7 +21,12 @@ from howsure.data.columns.binding import column_types
 from howsure.data.layouts.named import Named
 from howsure.data.layouts.registry import NAMED
 from howsure.data.schema import Schema
-from howsure.data.truth.arrays import as_rows, looks_up, open_outcomes, with_outcome_variables
+from howsure.data.truth.arrays import (
+    as_rows,
+    needs_outcome_variables,
+    open_outcomes,
+    with_outcome_variables,
+)
 from howsure.data.truth.joining import split_key
 from howsure.data.truth.matches import Matches, with_matches, with_truth_key
 from howsure.errors import InputError, give_notices
@@ -28,35 +37,34 @@ from howsure.tables.table import Table
 
 _NO_DIMENSIONS = "--rows names a dimension of netCDF or xarray data. Leave it out."
 _NO_TRUTH = "--on names the columns that join --truth, which is missing. Add it."
-_SETTINGS = tuple(dict.fromkeys(name for each in NAMED.values() for name in each.settings))
+_SETTINGS = tuple(dict.fromkeys(name for layout in NAMED.values() for name in layout.settings))
 
 
 def open_first(data: Any, options: ReadOptions, roles: Roles, truth: Any) -> tuple[Table, Roles]:
     """The table, and the roles with what its layout and its truth add."""
     if roles.layout and roles.layout not in NAMED:
         raise InputError(f"--layout is {roles.layout!r}. The layouts: {listed(list(NAMED))}.")
-    table, layout = _recognised(data, options, roles)
-    looked_up = None
-    truth = open_outcomes(truth, table) if roles.truth and layout is Named else truth
-    if layout is Named:  # named arrays become new tables, which know nothing of their files
-        roles = roles.with_notes(*table.left_out(), *(truth.left_out() if roles.truth else ()))
-    if roles.truth and looks_up(table, roles):
+    table, layout = _open_and_recognise(data, options, roles)
+    if layout is Named:
+        # Named arrays become new tables below, which know nothing of their files.
+        roles = roles.with_notes(*table.left_out())
+        if roles.truth:
+            truth = open_outcomes(truth, table)
+            roles = roles.with_notes(*truth.left_out())
+    outcomes_are_variables = bool(roles.truth) and needs_outcome_variables(table, roles)
+    if outcomes_are_variables:
         table, roles = with_outcome_variables(table, truth, roles)
-        looked_up = truth
     if holds_arrays(table):
         table, roles = first_table(table, roles)
-        table.truth = looked_up
+        table.truth = truth if outcomes_are_variables else None
     elif roles.rows:
         raise InputError(_NO_DIMENSIONS)
-    for setting in _SETTINGS:
-        if getattr(roles, setting) and setting not in layout.settings:
-            takers = listed([each.name for each in NAMED.values() if setting in each.settings])
-            raise InputError(f"{flag(setting)} goes with the layout {takers}. Leave it out.")
+    _refuse_other_layouts_settings(layout, roles)
     if layout is not Named:
-        named = replace(roles, layout=layout.name).with_notes(f"Layout {layout.name}.")
-        roles = layout.arranged(table, named)
+        roles = replace(roles, layout=layout.name).with_notes(f"Layout {layout.name}.")
+        roles = layout.filled_roles(table, roles)
         table = table.within(layout.rows(table, roles))
-    if looked_up:
+    if outcomes_are_variables:
         return table, roles
     table, roles = _with_outcomes(layout, table, truth if roles.truth else None, roles)
     if roles.on and table.second is None:
@@ -64,7 +72,14 @@ def open_first(data: Any, options: ReadOptions, roles: Roles, truth: Any) -> tup
     return layout.to_score(*with_matches(table, roles))
 
 
-def open_arranged(
+def _refuse_other_layouts_settings(layout: type[Named], roles: Roles) -> None:
+    for setting in _SETTINGS:
+        if getattr(roles, setting) and setting not in layout.settings:
+            layouts = listed([name for name, other in NAMED.items() if setting in other.settings])
+            raise InputError(f"{flag(setting)} goes with the layout {layouts}. Leave it out.")
+
+
+def open_later(
     data: Any,
     options: ReadOptions,
     schema: Schema,
@@ -79,16 +94,16 @@ def open_arranged(
     """
     if on and truth is None:
         raise InputError(_NO_TRUTH)
-    roles = joined = replace(schema.roles, on=Roles.of({"on": on}).on or schema.roles.on)
-    table, layout = _known(data, options, roles)
-    if truth is not None and looks_up(table, roles):
-        table, joined = with_outcome_variables(table, open_outcomes(truth, table), roles)
+    roles = joined_roles = replace(schema.roles, on=Roles.of({"on": on}).on or schema.roles.on)
+    table, layout = _open_as_before(data, options, roles)
+    if truth is not None and needs_outcome_variables(table, roles):
+        table, joined_roles = with_outcome_variables(table, open_outcomes(truth, table), roles)
         truth, outcomes = None, False
     table = _with_columns(table, schema, row_dim)
     rows = layout.rows(table, schema.roles)
     if truth is not None or outcomes:
-        table, joined = _with_outcomes(layout, table.within(rows), truth, roles)
-    if joined.outcome != roles.outcome:
+        table, joined_roles = _with_outcomes(layout, table.within(rows), truth, roles)
+    if joined_roles.outcome != roles.outcome:
         raise InputError(
             f"Both the table and --truth have the outcome, {quoted(roles.names('outcome'))}. "
             "Remove it from the table, or leave --truth out."
@@ -114,36 +129,42 @@ def _for_apply(table: Table, schema: Schema) -> Table:
 def open_earlier(data: Any, schema: Schema, later: Table) -> Table:
     """A reference. One that lacks its outcomes gets them as the `later` rows did."""
     options, roles = replace(later.options.for_reference(), scheduler=None), schema.roles
-    table, layout = _known(data, options, roles)
+    table, layout = _open_as_before(data, options, roles)
     truth = later.truth if isinstance(later, ArrayTable) else None
-    if truth and looks_up(table, roles) and not all(map(table.has, roles.names("outcome"))):
+    if (
+        truth
+        and needs_outcome_variables(table, roles)
+        and not all(map(table.has, roles.names("outcome")))
+    ):
         table = with_outcome_variables(table, truth, roles)[0]
     table = _with_columns(table, schema, roles.rows if holds_arrays(table) else None)
     table = table.within(layout.rows(table, roles))
     if all(table.has(name) for track in schema.tracks for name in track.outcome):
         return table
-    own = layout.with_outcomes(table, None, roles)[0]
+    joined = layout.with_outcomes(table, None, roles)[0]  # a hub has its own target data
     keys = (split_key(table, key)[0] for key in roles.names("on"))
-    if own.second is None and later.second is not None and all(map(table.has, keys)):
-        own = layout.with_outcomes(table, later.second.within({}), roles)[0]
-    return with_truth_key(own, roles)
+    if joined.second is None and later.second is not None and all(map(table.has, keys)):
+        joined = layout.with_outcomes(table, later.second.within({}), roles)[0]
+    return with_truth_key(joined, roles)
 
 
-def _recognised(data: Any, options: ReadOptions, roles: Roles) -> tuple[Table, type[Named]]:
-    """`Named` itself stands for no layout."""
-    asked = [each for name, each in NAMED.items() if roles.layout in (None, name)]
-    paths = paths_in(data)
-    own = (layout.opened(paths, options, roles) for layout in asked if paths)
-    table = (special := next(filter(None, own), None)) or open_data(data, options)
-    shown = [layout for layout in asked if layout.shown_by(table)]
-    if roles.layout and not shown:
+def _open_and_recognise(data: Any, options: ReadOptions, roles: Roles) -> tuple[Table, type[Named]]:
+    """The layout is that which was asked for, or the only one that fits if no forecast is named."""
+    candidates = [layout for name, layout in NAMED.items() if roles.layout in (None, name)]
+    opened_by_layout = None
+    if paths := paths_in(data):
+        tables = (layout.opened(paths, options, roles) for layout in candidates)
+        opened_by_layout = next(filter(None, tables), None)
+    table = opened_by_layout or open_data(data, options)
+    fitting = [layout for layout in candidates if layout.shown_by(table)]
+    if roles.layout and not fitting:
         raise InputError(
             f"{table.name} does not have the layout {roles.layout}, which needs "
-            f"{asked[0].needs}. Leave --layout out, and name the roles. Its columns: "
+            f"{candidates[0].needs}. Leave --layout out, and name the roles. Its columns: "
             f"{quoted(table.columns)}."
         )
-    if roles.layout or (len(shown) == 1 and (special or not _has_forecast(table, roles))):
-        return table, shown[0]
+    if len(fitting) == 1 and (roles.layout or opened_by_layout or not _has_forecast(table, roles)):
+        return table, fitting[0]
     return table, Named
 
 
@@ -176,10 +197,10 @@ def _with_columns(table: Table, schema: Schema, row_dim: str | None) -> Table:
     return table
 
 
-def _known(data: Any, options: ReadOptions, roles: Roles) -> tuple[Table, type[Named]]:
+def _open_as_before(data: Any, options: ReadOptions, roles: Roles) -> tuple[Table, type[Named]]:
     layout = NAMED.get(roles.layout or "", Named)
     paths = paths_in(data)
     table = (layout.opened(paths, options, roles) if paths else None) or open_data(data, options)
     if layout is Named or not layout.shown_by(table):
         return table, Named
-    return layout.completed(table, roles), layout
+    return layout.with_absent_columns(table, roles), layout

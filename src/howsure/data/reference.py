@@ -58,10 +58,12 @@ class ReferenceRows:
             return bool(names) and all(name.lower() in present for name in names)
 
         read = [needed, *filter(has, ("time", "case", "by"))]
-        read += ["prediction"] * (needed == "outcome" and has("prediction"))
-        own = replace(schema.without(*(role for role in ROLES if role not in read)), case_keys=())
+        if needed == "outcome" and has("prediction"):
+            read.append("prediction")
+        unread = [role for role in ROLES if role not in read]
+        narrow_schema = replace(schema.without(*unread), case_keys=())
         try:
-            types = column_types(table, own)
+            types = column_types(table, narrow_schema)
         except InputError as error:
             raise InputError(
                 f"The reference must hold the {needed}. {error.message} To compare another "
@@ -69,12 +71,12 @@ class ReferenceRows:
             ) from None
         frame = table.read(types, where).collect()
         if has("time"):
-            frame = frame.sort(own.keys("time"), maintain_order=True, nulls_last=True)
-        copied = any(map(has, ("model", "replicate", *LONG_FORMS)))
-        if has("case") or (copied and has("time")):
+            frame = frame.sort(narrow_schema.keys("time"), maintain_order=True, nulls_last=True)
+        has_copies = any(map(has, ("model", "replicate", *LONG_FORMS)))
+        if has("case") or (has_copies and has("time")):
             # Rows of one case that state different values are not copies of each other.
             frame = frame.unique(list(types), keep="first", maintain_order=True)
-        return cls(Cases.of(frame, own, table.locate), table)
+        return cls(Cases.of(frame, narrow_schema, table.locate), table)
 
     @cached_property
     def _groups(self) -> dict[Key, Ints]:
@@ -82,12 +84,17 @@ class ReferenceRows:
 
     def series(self, track: int = 0, group: Key | None = None) -> dict[str, ReferenceSeries]:
         """A group's own rows, where the reference has any; else all."""
-        key = track, group if group in self._groups else None
-        if key not in self._series:
-            cases = self.cases if key[1] is None else self.cases[self._groups[key[1]]]
-            found = regime_series(cases if cases.schema.roles.regime else cases.tracks([track]))
-            self._series[key] = {name: ReferenceSeries(name, x[~np.isnan(x)]) for name, x in found}
-        return self._series[key]
+        if group not in self._groups:
+            group = None
+        if (track, group) not in self._series:
+            cases = self.cases if group is None else self.cases[self._groups[group]]
+            if not cases.schema.roles.regime:
+                cases = cases.tracks([track])
+            self._series[track, group] = {
+                name: ReferenceSeries(name, values[~np.isnan(values)])
+                for name, values in regime_series(cases)
+            }
+        return self._series[track, group]
 
 
 def is_array(data: Any) -> bool:

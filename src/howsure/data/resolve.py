@@ -9,6 +9,7 @@ from howsure.common.text import quoted
 from howsure.data.arrays.naming import table_of
 from howsure.data.columns import names
 from howsure.data.columns.features import find_features
+from howsure.data.columns.levels import note_on_levels
 from howsure.data.layouts.registry import LAYOUTS, NAMED
 from howsure.data.opening import open_first
 from howsure.data.schema import Schema, Track
@@ -58,10 +59,12 @@ def open_given(data: Any, arguments: Mapping[str, Any]) -> tuple[Table, Roles]:
 
 
 def resolve(table: Table, given: Roles) -> tuple[Table, Schema]:
+    """Fill in the roles that were left out, expand globs, and pair the columns into tracks."""
     roles = resolve_context(table, names.fill_in(given, table.columns))
     kind = _kind(table, roles)
     _check_options(kind, roles)
-    given_names = {role: roles.names(role) for role, _ in roles.spread}
+    # A role that names a variable of several values a row stands for its columns, until the end.
+    variable_names = {role: roles.names(role) for role, _ in roles.spread}
     roles = _naming(roles, dict(roles.spread))
     outcomes = [column for name in roles.names("outcome") for column in names.expand(table, name)]
     if roles.outcome_role != "outcome":
@@ -71,7 +74,7 @@ def resolve(table: Table, given: Roles) -> tuple[Table, Schema]:
             "Name the column of what happened with --outcome. "
             f"The columns of {table.name}: {quoted(table.columns)}."
         )
-    layout = next(each for each in LAYOUTS if all(map(roles.names, each.roles)))
+    layout = next(layout for layout in LAYOUTS if all(map(roles.names, layout.roles)))
     if roles.layout and not roles.long_role:
         layout = NAMED[roles.layout]
     spec = Spec(level=roles.level, **{scale: getattr(roles, scale) for scale in roles.scales})
@@ -79,11 +82,13 @@ def resolve(table: Table, given: Roles) -> tuple[Table, Schema]:
     if roles.prediction:
         _check_prediction(table, roles, tracks)
     if roles.quantiles and not roles.layout:
-        roles = roles.with_notes(names.levels_read(tracks[0].columns["quantiles"], spec.levels))
-    guessed = tuple(r for r in CONTEXT_ROLES if roles.names(r) and getattr(given, r) is None)
+        roles = roles.with_notes(note_on_levels(tracks[0].columns["quantiles"], spec.levels))
+    guessed = tuple(
+        role for role in CONTEXT_ROLES if roles.names(role) and getattr(given, role) is None
+    )
     features = find_features(table, roles, tracks) if roles.features else ()
     roles = replace(roles, filtered_on=_filtered_on(table, roles, tracks))
-    roles = _naming(roles, given_names)
+    roles = _naming(roles, variable_names)
     return table, Schema(kind.kind, tuple(tracks), spec, roles, features, guessed)
 
 
@@ -96,7 +101,8 @@ def _filtered_on(table: Table, roles: Roles, tracks: Sequence[Track]) -> tuple[s
         return ()
     needed = {name for track in tracks for name in (*track.outcome, *track.read_columns)}
     for role in (*CONTEXT_ROLES, *LONG_ROLES):
-        needed.update(() if ROLES[role].optional else roles.names(role))
+        if not ROLES[role].optional:
+            needed.update(roles.names(role))
     tree = parse_where(roles.where, table.find).tree
     return tuple(dict.fromkeys(choosing_columns(tree, needed)))
 
@@ -106,14 +112,15 @@ def _naming(roles: Roles, columns: Mapping[str, Any]) -> Roles:
 
 
 def resolve_context(table: Table, roles: Roles) -> Roles:
+    """With real column names for every role but the forecast, the outcome and the features."""
     settled: dict[str, Any] = {}
     for role in (*LONG_ROLES, *CONTEXT_ROLES):
-        found = [column for name in roles.names(role) for column in names.expand(table, name)]
-        if found:
-            settled[role] = tuple(dict.fromkeys(found))
-        if ROLES[role].columns == "one" and len(settled.get(role, ())) > 1:
+        columns = [column for name in roles.names(role) for column in names.expand(table, name)]
+        if columns:
+            settled[role] = tuple(dict.fromkeys(columns))
+        if ROLES[role].columns == "one" and len(set(columns)) > 1:
             hint = " For clusters crossed with dates, add --time." if role == "cluster" else ""
-            raise InputError(f"{flag(role)} takes one column, not {quoted(found)}.{hint}")
+            raise InputError(f"{flag(role)} takes one column, not {quoted(columns)}.{hint}")
     roles = replace(roles, **settled)
     for role in ("model", "replicate", *LONG_FORMS):
         for other in ("case", "cluster", "time"):
@@ -126,21 +133,24 @@ def resolve_context(table: Table, roles: Roles) -> Roles:
 
 
 def _kind(table: Table, roles: Roles) -> type[Forecast]:
+    """The kind of forecast whose roles are just those that were given."""
     given = [role for role in (*FORECAST_ROLES, *LONG_ROLES) if roles.names(role)]
-    long = {(role, "value"): (wide,) for role, wide in LONG_FORMS.items()}
-    wanted = long.get((given[0], given[-1]), given) if len(given) == 2 else given
+    widened: dict[tuple[str, ...], tuple[str, ...]] = {
+        (role, "value"): (wide_role,) for role, wide_role in LONG_FORMS.items()
+    }
+    wanted = set(widened.get(tuple(given), given))
     for kind in KINDS.values():
-        if set(kind.roles) == set(wanted):
+        if set(kind.roles) == wanted:
             return kind
-    for whole in (*(kind.roles for kind in KINDS.values()), *long):
-        if given and set(given) < set(whole):
-            lacking = [role for role in whole if role not in given]
+    for complete in (*(kind.roles for kind in KINDS.values()), *widened):
+        if given and set(given) < set(complete):
+            lacking = [role for role in complete if role not in given]
             raise InputError(
                 f"{flag(given[0])} goes with {flag(lacking[0])}, which is missing. "
                 f"The columns of {table.name}: {quoted(table.columns)}."
             )
     problem = f"{' with '.join(map(flag, given))} is not a forecast." if given else "No forecast."
-    ways = (" and ".join(map(flag, each)) for each in names.forecast_roles())
+    ways = (" and ".join(map(flag, way)) for way in names.forecast_roles())
     raise InputError(
         f"{problem} Name one with {', or '.join(ways)}. "
         f"The columns of {table.name}: {quoted(table.columns)}."
@@ -155,11 +165,13 @@ def _check_prediction(table: Table, roles: Roles, tracks: Sequence[Track]) -> No
             "forecasters, give each its own rows, and name them with --model."
         )
     pairs = table.distinct([predicted, outcome], roles.where)
-    said, seen = ({loose_spelling(x) for x in side if x} for side in zip(*pairs, strict=True))
-    if len(said) > 1 and len(seen) > 1 and not said & seen:
+    predictions = {loose_spelling(label) for label, _ in pairs if label}
+    outcomes = {loose_spelling(label) for _, label in pairs if label}
+    if len(predictions) > 1 and len(outcomes) > 1 and predictions.isdisjoint(outcomes):
         warnings.warn(
-            f"No label of {predicted!r}, such as {min(said)!r}, is among those of {outcome!r}, "
-            f"such as {min(seen)!r}, so every prediction is wrong. Are they spelled alike?",
+            f"No label of {predicted!r}, such as {min(predictions)!r}, is among those of "
+            f"{outcome!r}, such as {min(outcomes)!r}, so every prediction is wrong. Are they "
+            "spelled alike?",
             HowsureWarning,
             stacklevel=2,
         )

@@ -37,11 +37,11 @@ FeatureSort = Literal["number", "label", "time", "duration"]
 
 
 class Feature(NamedTuple):
-    """A column that was known when the forecast was made. `labels` are its usual categories.
+    """A column that was known when the forecast was made. `labels` are its common categories.
 
-    With a `salt` they are hashes, and `alike` holds the hash of what each one means, so that
-    another spelling finds it. A column of `by` is also an input to a repair, and keeps that
-    `role`.
+    With a `salt` they are salted hashes, so that a saved file gives no label away. `alike` then
+    holds the hash of each one's standard spelling, by which 007 finds 7. A column of `by` is also
+    an input to a repair, and keeps that `role`.
     """
 
     column: str
@@ -80,11 +80,12 @@ class Track:
     @property
     def numbers(self) -> dict[str, float]:
         """The roles that were given a number, which `columns` holds as text."""
-        found = {role: number_in(role, names[0]) for role, names in self.columns.items()}
-        return {role: number for role, number in found.items() if number is not None}
+        numbers = {role: number_in(role, names[0]) for role, names in self.columns.items()}
+        return {role: number for role, number in numbers.items() if number is not None}
 
     @property
     def read_columns(self) -> list[str]:
+        """The forecast's columns in the table: all but those of `numbers`."""
         numbers = self.numbers
         return [c for role, names in self.columns.items() if role not in numbers for c in names]
 
@@ -145,7 +146,7 @@ class Schema:
 
     @cached_property
     def _default_level(self) -> float:
-        """Quantiles that are only judged have no intervals but their own: the nearest of those."""
+        """90%; or in an audit of quantiles, the nearest central interval that they state."""
         levels = self.spec.levels if self.spec.open_ends else ()
         lower_ends = (x for x in levels if x < 0.5 and round(1 - x, LEVEL_DECIMALS) in levels)
         stated = (round(1 - 2 * end, LEVEL_DECIMALS) for end in lower_ends)
@@ -185,19 +186,20 @@ class Schema:
 
     def tracks_of(self, model: str | None) -> list[int]:
         """The tracks that hold a forecaster's outputs. In long form, all share them."""
-        return self._sides.get(None) or self._sides.get(model, [])
+        return self._tracks_by_model.get(None) or self._tracks_by_model.get(model, [])
 
     @cached_property
-    def _sides(self) -> dict[str | None, list[int]]:
-        sides: dict[str | None, list[int]] = {}
+    def _tracks_by_model(self) -> dict[str | None, list[int]]:
+        by_model: dict[str | None, list[int]] = {}
         for index, track in enumerate(self.tracks):
-            sides.setdefault(track.model, []).append(index)
-        return sides
+            by_model.setdefault(track.model, []).append(index)
+        return by_model
 
     @cached_property
     def output_of(self) -> dict[int, int]:
         """Each track's position among its forecaster's."""
-        return {track: at for own in self._sides.values() for at, track in enumerate(own)}
+        by_model = self._tracks_by_model.values()
+        return {track: output for tracks in by_model for output, track in enumerate(tracks)}
 
     def keys(self, *roles: str) -> tuple[str, ...]:
         """What these context or long roles' columns are called in a typed frame."""
@@ -207,6 +209,7 @@ class Schema:
         return replace(self, roles=replace(self.roles, **changes))
 
     def with_notes(self, *sentences: str) -> Self:
+        """With more sentences on how the table was read, which open a report."""
         return replace(self, roles=self.roles.with_notes(*sentences)) if sentences else self
 
     def without(self, *roles: str) -> Self:
@@ -216,8 +219,10 @@ class Schema:
 
     def read_by(self, verb: str, *also: str) -> Self:
         """Without the roles that this verb has no use for."""
-        others = ("outcome", *CONTEXT_ROLES, "features")
-        return self.without(*(r for r in others if verb not in ROLES[r].verbs and r not in also))
+        optional = ("outcome", *CONTEXT_ROLES, "features")
+        unused = [role for role in optional if verb not in ROLES[role].verbs and role not in also]
+        return self.without(*unused)
 
     def to_judge(self) -> Self:
+        """For an audit, which unlike a repair takes intervals with an infinite end."""
         return replace(self, spec=replace(self.spec, open_ends=True))

@@ -50,7 +50,7 @@ def untracked(values: Any) -> Any:
     take a DataArray's fill for data.
     """
     if isinstance(values, list | tuple) and values and _is_tensor(values[0]):
-        return [untracked(each) for each in values]
+        return [untracked(tensor) for tensor in values]
     if is_labelled(values):
         return decoded(values)
     if not _is_tensor(values):
@@ -64,7 +64,7 @@ def untracked(values: Any) -> Any:
 
 def _is_bfloat(values: object) -> bool:
     dtype = getattr(values, "dtype", None)
-    # Spelling a type takes microseconds, so NumPy's own are passed over first.
+    # str(dtype) takes microseconds, so NumPy's own types are ruled out first.
     return getattr(dtype, "kind", "V") == "V" and dtype is not None and "bfloat" in str(dtype)
 
 
@@ -96,8 +96,8 @@ def as_array(values: object, name: str) -> NDArray[Any]:
 
 def same_index(**named: object) -> None:
     """Refuse pandas or xarray objects whose indexes differ, since rows are paired by position."""
-    found = {name: _row_index(value) for name, value in named.items()}
-    indexes = [(name, index) for name, index in found.items() if hasattr(index, "equals")]
+    indexes = [(name, _row_index(value)) for name, value in named.items()]
+    indexes = [(name, index) for name, index in indexes if hasattr(index, "equals")]
     for name, index in indexes[1:]:
         first_name, first = indexes[0]
         if len(index) == len(first) and index.equals(first):
@@ -119,9 +119,10 @@ def same_columns(**named: object) -> None:
     """Refuse data frames that have the same columns, or xarray's same axes, in another order."""
     axes = [(name, v.dims) for name, v in named.items() if hasattr(v, "dims")]
     for name, dims in axes[1:]:
-        if dims != axes[0][1] and set(dims) == set(axes[0][1]):
+        first_name, first_dims = axes[0]
+        if dims != first_dims and set(dims) == set(first_dims):
             raise InputError(
-                f"{axes[0][0]} and {name} have the same axes in another order. "
+                f"{first_name} and {name} have the same axes in another order. "
                 "Axes are paired by position, so transpose them to one order."
             )
     frames = [(name, list(v.columns)) for name, v in named.items() if hasattr(v, "columns")]
@@ -152,8 +153,9 @@ def column(array: Numbers, name: str) -> Numbers:
     if array.ndim == 2 and array.shape[1] == 1:
         return array[:, 0]
     if array.ndim != 1:
-        found = f"has shape {array.shape}" if array.ndim else "is a single value"
-        raise InputError(f"{name} {found}. Give a list or a column, with one value for each row.")
+        raise InputError(
+            f"{name} {_shape_text(array)}. Give a list or a column, with one value for each row."
+        )
     return array
 
 
@@ -190,8 +192,7 @@ def output_table(values: object, name: str) -> Floats:
     """Numbers shaped (rows,) or (rows, outputs), not yet checked: see `require_finite`."""
     array = as_floats(values, name)
     if array.ndim not in (1, 2) or 0 in array.shape[1:]:
-        found = f"has shape {array.shape}" if array.ndim else "is a single value"
-        raise InputError(f"{name} {found}. Give (rows,) or (rows, outputs).")
+        raise InputError(f"{name} {_shape_text(array)}. Give (rows,) or (rows, outputs).")
     return array
 
 
@@ -317,10 +318,10 @@ def refuse(faulty: Bools, array: NDArray[Any], rule: str, remedy: str) -> None:
         return
     faulty, array = np.atleast_1d(faulty), np.atleast_1d(array)
     rows = np.flatnonzero(faulty.reshape(len(faulty), -1).any(axis=1))
-    shown = [
-        f"row {row} has {show(np.ravel(array[row : row + 1][faulty[row : row + 1]])[0])}"
-        for row in rows[:_FAULTS_SHOWN]
-    ]
+    shown = []
+    for row in rows[:_FAULTS_SHOWN]:
+        faulty_values = array[row : row + 1][faulty[row : row + 1]]
+        shown.append(f"row {row} has {show(faulty_values.flat[0])}")
     more = f", and {len(rows) - _FAULTS_SHOWN:,} more" if len(rows) > _FAULTS_SHOWN else ""
     raise InputError(f"{rule}, but {', '.join(shown)}{more} (rows count from 0). {remedy}")
 
@@ -360,6 +361,10 @@ def show(item: object) -> str:
         return "no value"
     text = repr(item.item() if isinstance(item, np.generic) else item)
     return text.removesuffix(".0") if len(text) <= 40 else text[:37] + "..."
+
+
+def _shape_text(array: Numbers) -> str:
+    return f"has shape {array.shape}" if array.ndim else "is a single value"
 
 
 def _describe_index(index: Any) -> str:

@@ -27,7 +27,8 @@ _INTEGER_FILLS = {
     "u8": 18446744073709551614,
 }
 _CODES = ("_FillValue", "missing_value")
-_STORAGE = (*_CODES, "scale_factor", "add_offset", "_Unsigned")
+_PACKING = ("scale_factor", "add_offset")
+_STORAGE = (*_CODES, *_PACKING, "_Unsigned")
 _RANGES = ("valid_range", "valid_min", "valid_max")
 
 _DAY = 86_400_000_000  # microseconds, as all lengths of time here
@@ -81,72 +82,106 @@ def decoded(variable: Any) -> Any:
         return variable
     values = variable.to_numpy()
     if values.dtype.kind == "O":
-        result = from_cftime(values) if all(map(is_cftime, values.flat)) and values.size else values
+        holds_dates = values.size and all(map(is_cftime, values.flat))
+        result = from_cftime(values) if holds_dates else values
     else:
         result = _numbers(variable, values)
-        if counting := _counting(variable):
-            result = _dates(result, *counting)
+        if time_units := _time_units(variable):
+            result = _dates(result, *time_units)
     if result is values:
         return variable
-    spent = (*_STORAGE, *_RANGES, *(("units", "calendar") if result.dtype.kind == "M" else ()))
-    attributes = {key: value for key, value in variable.attrs.items() if key not in spent}
+    applied = [*_STORAGE, *_RANGES]
+    if result.dtype.kind == "M":
+        applied += ["units", "calendar"]
+    attributes = {key: value for key, value in variable.attrs.items() if key not in applied}
     return type(variable)(result, variable.coords, variable.dims, variable.name, attributes)
 
 
 def counts_real_time(variable: Any) -> bool:
     """Whether its numbers are times in a calendar whose every date exists."""
-    counting = _counting(variable)
-    return counting is not None and counting[1].calendar in _REAL_CALENDARS
+    time_units = _time_units(variable)
+    return time_units is not None and time_units[1].calendar in _REAL_CALENDARS
+
+
+class _Storage(NamedTuple):
+    """How a variable lies in its file: value = stored × scale + offset, if it is packed."""
+
+    attributes: dict[str, Any]
+    dtype: np.dtype[Any]
+    unsigned: bool  # whether its signed integers are to be read as unsigned
+
+    @classmethod
+    def of(cls, variable: Any, values: NDArray[Any]) -> "_Storage":
+        # xarray moves what it has applied from the attributes to the encoding.
+        pending = {key: variable.attrs[key] for key in _STORAGE if key in variable.attrs}
+        attributes = variable.encoding | pending
+        dtype = np.dtype(attributes.get("dtype", values.dtype))
+        if dtype.kind not in "fiu":
+            dtype = values.dtype
+        unsigned = dtype.kind == "i" and str(attributes.get("_Unsigned")).lower() == "true"
+        return cls(attributes, dtype, unsigned)
+
+    @property
+    def packed(self) -> bool:
+        return any(key in self.attributes for key in _PACKING)
+
+    def as_stored(self, attribute: Any) -> NDArray[Any]:
+        """An attribute's numbers, to be compared with stored values."""
+        numbers = _attribute(attribute)
+        if self.dtype.kind == "f":
+            with np.errstate(over="ignore"):
+                return numbers.astype(self.dtype)  # a double 1e20 is to match a float 1e20
+        if self.unsigned:
+            return numbers.astype(self.dtype).astype(f"u{self.dtype.itemsize}")
+        return numbers
+
+    def missing_codes(self) -> list[Any]:
+        attributes, dtype = self.attributes, self.dtype
+        codes = [x for key in _CODES if key in attributes for x in self.as_stored(attributes[key])]
+        if dtype.kind == "f":
+            # No measurement has this value, so it is missing also where xarray has copied it to a
+            # file with another _FillValue. A float16 cannot hold it.
+            if dtype.itemsize > 2:
+                codes.append(_FLOAT_FILL)
+        elif "dtype" in attributes and attributes.get("_FillValue") is None and dtype.itemsize > 1:
+            codes.append(_INTEGER_FILLS[dtype.str[1:]])
+        return codes
 
 
 def _numbers(variable: Any, values: NDArray[Any]) -> NDArray[Any]:
-    # xarray moves what it has applied from the attributes to the encoding.
-    pending = {key: variable.attrs[key] for key in _STORAGE if key in variable.attrs}
-    storage = variable.encoding | pending
-    on_disk = np.dtype(storage.get("dtype", values.dtype))
-    on_disk = on_disk if on_disk.kind in "fiu" else values.dtype
-    unsigned = on_disk.kind == "i" and str(storage.get("_Unsigned")).lower() == "true"
-    scale, offset = storage.get("scale_factor", 1), storage.get("add_offset", 0)
-    packed = "scale_factor" in storage or "add_offset" in storage
-
-    def as_stored(attribute: Any) -> NDArray[Any]:
-        numbers = _attribute(attribute)
-        if on_disk.kind == "f":
-            with np.errstate(over="ignore"):
-                return numbers.astype(on_disk)  # a double 1e20 is to match a float 1e20
-        return numbers.astype(on_disk).astype(f"u{on_disk.itemsize}") if unsigned else numbers
-
-    if "_Unsigned" in pending and unsigned:
-        values = values.astype(f"u{on_disk.itemsize}")
-    stored = values
-    if "scale_factor" in pending or "add_offset" in pending:
-        values = stored.astype(np.float64) * scale + offset
-    elif packed:
-        stored = (values.astype(np.float64) - offset) / scale
-        stored = stored.astype(on_disk) if on_disk.kind == "f" else np.rint(stored)
-
-    codes = [code for key in _CODES if key in storage for code in as_stored(storage[key])]
-    if on_disk.kind == "f":
-        # No measurement has this value, so it is missing also where xarray has copied it to a
-        # file with another _FillValue.
-        codes += [_FLOAT_FILL] if on_disk.itemsize > 2 else []
-    elif "dtype" in storage and storage.get("_FillValue") is None and on_disk.itemsize > 1:
-        codes.append(_INTEGER_FILLS[on_disk.str[1:]])
+    """Unpacked, with NaN for each code of a missing value and for what is out of range."""
+    storage = _Storage.of(variable, values)
+    stored, values = _stored_and_unpacked(variable, values, storage)
     missing = np.zeros(values.shape, bool)
-    for code in codes:
+    for code in storage.missing_codes():
         missing |= stored == code
-
     for key in _RANGES:
         if key in variable.attrs:
             limits = _attribute(variable.attrs[key])
             # Some archives state the range of packed integers in the unpacked units, as floats.
-            if packed and on_disk.kind != "f" and limits.dtype.kind == "f":
+            if storage.packed and storage.dtype.kind != "f" and limits.dtype.kind == "f":
                 invalid = _outside(values, key, limits)
             else:
-                invalid = _outside(stored, key, as_stored(limits))
+                invalid = _outside(stored, key, storage.as_stored(limits))
             if _range_holds(variable, key, invalid & ~missing, ~missing & ~np.isnan(values)):
                 missing |= invalid
     return np.where(missing, np.nan, values) if missing.any() else values
+
+
+def _stored_and_unpacked(
+    variable: Any, values: NDArray[Any], storage: _Storage
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """`values` are the one or the other, according to whether xarray has unpacked them."""
+    if storage.unsigned and "_Unsigned" in variable.attrs:
+        values = values.astype(f"u{storage.dtype.itemsize}")
+    if not storage.packed:
+        return values, values
+    scale = storage.attributes.get("scale_factor", 1)
+    offset = storage.attributes.get("add_offset", 0)
+    if any(key in variable.attrs for key in _PACKING):
+        return values, values.astype(np.float64) * scale + offset
+    stored = (values.astype(np.float64) - offset) / scale
+    return stored.astype(storage.dtype) if storage.dtype.kind == "f" else np.rint(stored), values
 
 
 def _attribute(attribute: Any) -> NDArray[Any]:
@@ -178,17 +213,19 @@ def _range_holds(variable: Any, key: str, invalid: Bools, present: Bools) -> boo
     count, total, computed = invalid.sum(), present.sum(), "dtype" not in variable.encoding
     holds = not computed or 2 * count <= total
     if count and (computed or count == total):
-        fate = "They count as missing" if holds else "It is taken to be out of date, and ignored"
+        consequence = (
+            "They count as missing" if holds else "It is taken to be out of date, and ignored"
+        )
         warnings.warn(
             f"{count:,} of the {total:,} values of {variable.name or 'an array'!r} lie outside its "
-            f"{key}. {fate}. If the units have changed, correct or remove that attribute.",
+            f"{key}. {consequence}. If the units have changed, correct or remove that attribute.",
             HowsureWarning,
             stacklevel=2,
         )
     return bool(holds)
 
 
-def _counting(variable: Any) -> tuple[str, _Epoch] | None:
+def _time_units(variable: Any) -> tuple[str, _Epoch] | None:
     """The unit and the epoch, for numbers with units such as "days since 2020-01-01"."""
     parts = _SINCE.fullmatch(str(variable.attrs.get("units", "")).strip().lower())
     calendar = str(variable.attrs.get("calendar", "standard")).lower()
@@ -276,8 +313,9 @@ def _after_months(months: Floats, epoch: _Epoch) -> Dates:
 
 
 def _in_model_calendar(elapsed: Ints, epoch: _Epoch) -> Dates:
-    """Each date keeps its name. 29 and 30 February, where there are none, share the last real day.
+    """Each date keeps its year, month and day.
 
+    29 and 30 February, where there are none, share the last real day.
     So times keep their order and their month, and no two become one.
     """
     lengths = np.array(_MODEL_CALENDARS[epoch.calendar], np.int64) * _DAY

@@ -19,7 +19,8 @@ from howsure.data.arrays.blocks import (
     event_column,
     width,
 )
-from howsure.data.columns.names import in_order_of, quantile_levels
+from howsure.data.columns.levels import quantile_levels
+from howsure.data.columns.names import in_order_of
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.roles import FORECAST_ROLES, ROLES, number_in

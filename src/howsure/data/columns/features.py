@@ -24,8 +24,8 @@ from howsure.tables.parsing.timedeltas import respelled_timedelta
 from howsure.tables.table import Table
 
 RARE = -1.0  # the code of a label that is not among a feature's usual ones
-# A rarer label can show nothing, and a saved repair would give a row's own value away.
-_FEWEST_ROWS, _MOST_LABELS = 5, 250
+_FEWEST_ROWS = 5  # a rarer label can show nothing, and saving it would give a row's value away
+_MOST_LABELS = 250  # more make the trees slower and a saved repair larger
 HASH_DIGITS = 32  # hexadecimal, of a SHA-256
 _QUANTITIES: dict[FeatureSort, str] = {
     "number": "numbers",
@@ -40,8 +40,10 @@ def find_features(table: Table, roles: Roles, tracks: Sequence[Track]) -> tuple[
     taken = {*outcomes, *names.added_by_apply(table.columns)}
     taken.update(column for track in tracks for column in track.read_columns)
     taken.update(column for role in (*CONTEXT_ROLES, *LONG_ROLES) for column in roles.names(role))
-    found = (names.expand(table, name, taken=taken) for name in roles.names("features"))
-    columns = list(dict.fromkeys(column for each in found for column in each))
+    columns = []
+    for name in roles.names("features"):
+        columns += names.expand(table, name, taken=taken)
+    columns = list(dict.fromkeys(columns))
     if leaking := [column for column in columns if column in outcomes]:
         raise InputError(
             f"The column {leaking[0]!r} is the outcome, so it cannot be one of --features. Name "
@@ -52,28 +54,31 @@ def find_features(table: Table, roles: Roles, tracks: Sequence[Track]) -> tuple[
             f"--features names {len(columns):,} columns; the limit is {MAX_FEATURES:,}. Name "
             "those that matter most to the model."
         )
-    held = table.value_types(columns)
-    return tuple(_feature(table, column, held[column]) for column in columns)
+    value_types = table.value_types(columns)
+    return tuple(_feature(table, column, value_types[column]) for column in columns)
 
 
-def _feature(table: Table, column: str, held: Mapping[str, int]) -> Feature:
-    sort = _sort(table, column, held)
-    if sort == "time" and ("zoned" in held) != ("local" in held):
-        return Feature(column, sort, zoned="zoned" in held)
+def _feature(table: Table, column: str, value_types: Mapping[str, int]) -> Feature:
+    sort = _sort(table, column, value_types)
+    if sort == "time" and ("zoned" in value_types) != ("local" in value_types):
+        return Feature(column, sort, zoned="zoned" in value_types)
     return Feature(column, sort)
 
 
-def _sort(table: Table, column: str, held: Mapping[str, int]) -> FeatureSort:
-    """`held` has the first row of each sort of value in the column."""
-    sorts = held.keys() & FEATURE_SORTS
-    if "code" in held and "fraction" not in held:
+def _sort(table: Table, column: str, value_types: Mapping[str, int]) -> FeatureSort:
+    """`value_types` has the first row of each sort of value in the column."""
+    sorts = value_types.keys() & FEATURE_SORTS
+    if "code" in value_types and "fraction" not in value_types:
         return "label"
     for sort in _QUANTITIES:
         if sorts == {sort}:
             return sort
-    if "text" in held and (mixed := [name for sort, name in _QUANTITIES.items() if sort in held]):
+    if "text" in value_types and (
+        mixed := [name for sort, name in _QUANTITIES.items() if sort in value_types]
+    ):
+        first_text = table.locate([value_types["text"]])
         warnings.warn(
-            f"The feature {column!r} holds {mixed[0]}, and text on {table.locate([held['text']])}, "
+            f"The feature {column!r} holds {mixed[0]}, and text on {first_text}, "
             "so each of its values is taken as a category. If it is a quantity, empty the cells "
             "that hold text.",
             HowsureWarning,
@@ -96,7 +101,7 @@ def with_usual_labels(feature: Feature, groups: Groups, outcomes: Floats) -> Fea
     return feature._replace(
         salt=salt,
         labels=tuple(_hash(salt, label) for label, _ in usual),
-        alike=tuple(_meaning_hash(salt, label) for label, _ in usual),
+        alike=tuple(_standard_hash(salt, label) for label, _ in usual),
     )
 
 
@@ -104,21 +109,21 @@ def _hash(salt: str, text: str) -> str:
     return hashlib.sha256(f"{salt}:{text}".encode()).hexdigest()[:HASH_DIGITS]
 
 
-def _meaning(label: str) -> str:
+def _standard_spelling(label: str) -> str:
     """Equal for the spellings of one label, such as 1 and true, or 007 and 7."""
     return f"{TRUTH[label.lower()]:g}" if label.lower() in TRUTH else loose_spelling(label)
 
 
-def _meaning_hash(salt: str, label: str) -> str:
-    return _hash(f"{salt}~", _meaning(label))
+def _standard_hash(salt: str, label: str) -> str:
+    return _hash(f"{salt}~", _standard_spelling(label))
 
 
 def _codes(keys: Sequence[Key], feature: Feature) -> list[float]:
-    """A label that is not among the usual ones may be another spelling of one that is."""
+    """Each label's position among the usual ones: as it is spelled, or else as it could be."""
     salt = feature.salt
-    meanings = feature.alike if salt else list(map(_meaning, feature.labels))
+    spellings = feature.alike if salt else list(map(_standard_spelling, feature.labels))
     exact = {label: float(code) for code, label in enumerate(feature.labels)}
-    alike = {meaning: float(code) for code, meaning in reversed(list(enumerate(meanings)))}
+    alike = {spelling: float(code) for code, spelling in reversed(list(enumerate(spellings)))}
     if not salt:
         exact = {respelled_timedelta(label): code for label, code in exact.items()} | exact
 
@@ -127,11 +132,11 @@ def _codes(keys: Sequence[Key], feature: Feature) -> list[float]:
             return np.nan
         if salt:
             code = exact.get(_hash(salt, label))
-            return alike.get(_meaning_hash(salt, label), RARE) if code is None else code
+            return alike.get(_standard_hash(salt, label), RARE) if code is None else code
         # Format 2 has plain labels, and its trees were grown with NA and the like as empty.
         if label.lower() in MISSING_LABELS:
             return np.nan
-        return exact.get(label, alike.get(_meaning(label), RARE))
+        return exact.get(label, alike.get(_standard_spelling(label), RARE))
 
     return [code_of(label) for (label,) in keys]
 
@@ -162,18 +167,15 @@ def feature_matrix(frame: pl.DataFrame, features: Sequence[Feature]) -> Floats:
     """
     matrix = np.empty((frame.height, len(features)), order="F")
     for values, feature in zip(matrix.T, features, strict=True):
+        column = frame[feature.key]
         if feature.sort == "label":
             groups = Groups.of(frame, [feature.key])
             values[:] = np.take(_codes(groups.keys, feature), groups.codes)
-        elif (
-            feature.sort == "time"
-            and frame[feature.key].dtype.is_float()
-            and frame[feature.key].count()
-        ):
+        elif feature.sort == "time" and column.dtype.is_float() and column.count():
             raise InputError(
                 f"The feature {feature.column!r} held dates in the fit, and now holds plain "
                 "numbers. Give it as dates, such as 2024-01-31 09:00."
             )
         else:
-            values[:] = array_of(frame[feature.key].to_physical().cast(pl.Float64))
+            values[:] = array_of(column.to_physical().cast(pl.Float64))
     return matrix

@@ -1,4 +1,7 @@
-"""Hold the roles that were guessed from column names to the rows, so that none costs a row."""
+"""Check against the rows each role that was guessed from a column's name alone.
+
+The user did not ask for such a role, so it must never make a row drop out.
+"""
 
 import warnings
 from collections import Counter
@@ -16,83 +19,86 @@ from howsure.roles import ROLES, flag
 from howsure.tables.batches import ROW, Batches
 from howsure.tables.table import Table
 
-# Fewer values than a verdict needs units are more likely an attribute than a clock or a case.
+# A column with fewer different values is more likely an attribute than a time or a case.
 _FEWEST_VALUES = 5
 
 
 @dataclass(frozen=True)
-class _Census:
-    """Of the rows that have an outcome. `least` has a few of each role's values."""
+class _GuessedColumns:
+    """What the rows that have an outcome hold, by role. Those of batches add."""
 
     rows: int
     empty: Counter[str]
-    least: dict[str, pl.Series]
-    shuffled: bool
+    smallest: dict[str, pl.Series]  # see `_smallest_few`
+    times_unordered: bool
 
-    def __add__(self, other: "_Census") -> "_Census":
-        least = {
-            role: _least(pl.concat([own, other.least[role]])) for role, own in self.least.items()
+    def __add__(self, other: "_GuessedColumns") -> "_GuessedColumns":
+        smallest = {
+            role: _smallest_few(pl.concat([values, other.smallest[role]]))
+            for role, values in self.smallest.items()
         }
-        return _Census(
-            self.rows + other.rows, self.empty + other.empty, least, self.shuffled or other.shuffled
+        unordered = self.times_unordered or other.times_unordered
+        return _GuessedColumns(
+            self.rows + other.rows, self.empty + other.empty, smallest, unordered
         )
 
 
-def vetted(
+def check_guesses(
     table: Table, schema: Schema, frames: Batches[pl.DataFrame]
 ) -> tuple[Schema, Batches[pl.DataFrame]]:
-    """Turn off a guess that its column belies, and give the rows that it leaves empty a place."""
-    keys, sample = {role: schema.keys(role)[0] for role in schema.guessed}, frames
-    if frames.streamed:
+    """Turn off a guess that its values contradict, and fill the empty cells of the others."""
+    keys, inspected = {role: schema.keys(role)[0] for role in schema.guessed}, frames
+    if frames.streamed:  # this pass need not read the forecasts
         unread = (role for role in ROLES if role not in (schema.outcome_role, "prediction", *keys))
-        sample = table.read(column_types(table, schema.without(*unread)), schema.roles.where)
-    census = sample.total(partial(_census, keys))
+        inspected = table.read(column_types(table, schema.without(*unread)), schema.roles.where)
+    summary = inspected.total(partial(_summarise, keys))
     dropped: dict[str, Any] = {}
     fills = []
     for role, key in keys.items():
-        column, empty = schema.roles.names(role)[0], census.empty[role]
-        if reason := _belied(role, census, schema):
+        column, empty = schema.roles.names(role)[0], summary.empty[role]
+        if reason := _reason_to_drop(role, summary, schema):
             dropped[role] = ()
-            told = f"{reason}, so it was not taken as {flag(role)}. If it is that, name it."
+            notice = f"{reason}, so it was not taken as {flag(role)}. If it is that, name it."
         elif empty:
-            value, place = _place(role, census)
+            value, how = _value_for_empty_cells(role, summary)
             fills.append(pl.col(key).fill_null(pl.when(_has_outcome()).then(value)))
-            told = (
+            notice = (
                 f"was taken as {flag(role)} from its name. It is empty in {empty:,} of "
-                f"{census.rows:,} rows, which count {place}. If it is something else, give "
+                f"{summary.rows:,} rows, which count {how}. If it is something else, give "
                 f"{flag(role)} ''."
             )
         else:
             continue
-        warnings.warn(f"The column {column!r} {told}", HowsureWarning, stacklevel=2)
+        warnings.warn(f"The column {column!r} {notice}", HowsureWarning, stacklevel=2)
     if not (dropped or fills):
         return schema, frames
     kept = tuple(role for role in keys if role not in dropped)
     return (
         replace(schema.with_roles(**dropped), guessed=kept),
-        frames.map(partial(_mended, fills, [keys[role] for role in dropped])),
+        frames.map(partial(_fill_and_drop, fills, [keys[role] for role in dropped])),
     )
 
 
-def _belied(role: str, census: _Census, schema: Schema) -> str | None:
-    values, roles = census.least[role], schema.roles
-    few = len(values) < _FEWEST_VALUES <= census.rows // _FEWEST_VALUES
-    if role == "time" and census.rows and 2 * census.empty[role] >= census.rows:
+def _reason_to_drop(role: str, summary: _GuessedColumns, schema: Schema) -> str | None:
+    values, roles = summary.smallest[role], schema.roles
+    if role == "time" and summary.rows and 2 * summary.empty[role] >= summary.rows:
         return "is empty in half of the rows or more"
     if roles.replicate or roles.long_role:
-        return None  # their rows are found by the case or the time
-    if few and role == "case":
+        return None  # their rows are paired by the case or the time
+    few_values = len(values) < _FEWEST_VALUES and summary.rows >= _FEWEST_VALUES**2
+    if few_values and role == "case":
         return f"has fewer than {_FEWEST_VALUES} different values"
     # A few real days must stay: their rows are not independent, however many there are.
-    vague = role == "time" and roles.names(role)[0].lower() == role
-    if few and vague and census.shuffled and not values.dtype.is_temporal():
+    called_time = role == "time" and roles.names(role)[0].lower() == "time"
+    if few_values and called_time and summary.times_unordered and not values.dtype.is_temporal():
         return f"has fewer than {_FEWEST_VALUES} different numbers, in no order"
     return None
 
 
-def _place(role: str, census: _Census) -> tuple[pl.Expr, str]:
+def _value_for_empty_cells(role: str, summary: _GuessedColumns) -> tuple[pl.Expr, str]:
+    """And how such rows then count, in words."""
     if role == "time":
-        return pl.lit(census.least[role][0]), "with the earliest"
+        return pl.lit(summary.smallest[role][0]), "with the earliest"
     if role == "case":
         return pl.format(EMPTY + " {}", ROW), "as a case each"
     return pl.lit(EMPTY), f"as the {role} {EMPTY!r}"
@@ -102,31 +108,35 @@ def _has_outcome() -> pl.Expr:
     return pl.any_horizontal(pl.col("^outcome:(?s:.*)$").is_not_null())
 
 
-def _census(keys: dict[str, str], frame: pl.DataFrame) -> _Census:
+def _summarise(keys: dict[str, str], frame: pl.DataFrame) -> _GuessedColumns:
     outcomes = [frame[key] for key in frame.columns if key.startswith("outcome:")]
     if all(outcome.null_count() for outcome in outcomes):
         frame = frame.filter(_has_outcome())
     empty = Counter({role: frame[key].null_count() for role, key in keys.items()})
-    least = {
-        role: _least(frame[key] if role in ("time", "case") else frame[key].clear())
+    smallest = {
+        role: _smallest_few(frame[key] if role in ("time", "case") else frame[key].clear())
         for role, key in keys.items()
     }
-    times = frame[keys["time"]].drop_nulls() if "time" in keys else pl.Series([0])
-    return _Census(
-        frame.height, empty, least, not (times.is_sorted() or times.is_sorted(descending=True))
-    )
+    unordered = False
+    if "time" in keys:
+        times = frame[keys["time"]].drop_nulls()
+        unordered = not (times.is_sorted() or times.is_sorted(descending=True))
+    return _GuessedColumns(frame.height, empty, smallest, unordered)
 
 
-def _least(values: pl.Series) -> pl.Series:
-    """The smallest value, with enough others to tell whether there are few."""
+def _smallest_few(values: pl.Series) -> pl.Series:
+    """The smallest value, with enough others to tell whether there are few.
+
+    A sample of 100 usually shows that there are many, which saves finding them all.
+    """
     values = values.drop_nulls()
-    some = values.gather_every(len(values) // 100 + 1).unique()
-    if len(some) < _FEWEST_VALUES:
-        some = values.unique()
+    distinct = values.gather_every(len(values) // 100 + 1).unique()
+    if len(distinct) < _FEWEST_VALUES:
+        distinct = values.unique()
     elif values.dtype != pl.String:
-        some = some.append(pl.Series([values.min()], dtype=values.dtype)).unique()
-    return some.bottom_k(_FEWEST_VALUES).sort()
+        distinct = distinct.append(pl.Series([values.min()], dtype=values.dtype)).unique()
+    return distinct.bottom_k(_FEWEST_VALUES).sort()
 
 
-def _mended(fills: list[pl.Expr], dropped: list[str], frame: pl.DataFrame) -> pl.DataFrame:
+def _fill_and_drop(fills: list[pl.Expr], dropped: list[str], frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(fills).drop(dropped)

@@ -1,4 +1,8 @@
-"""A hubverse hub, or a table of its model output."""
+"""A hubverse hub, or a table of its model output.
+
+A hub's *task* columns say what is forecast: the target, the place, the round and the horizon. They
+identify a case, and are the keys to its *target data*, which hold the outcomes.
+"""
 
 import os
 from dataclasses import replace
@@ -25,6 +29,7 @@ from howsure.tables.table import Selection, Table
 
 # The output types that state uncertainty, in the order of choice, with the role of their ids.
 _TYPES = {"quantile": "quantile_level", "sample": "sample", "pmf": "category"}
+_NUMBER_TYPES = ("quantile", "sample", "mean", "median")
 _TYPE, _ID, _MODEL, _VERSION = "output_type", "output_type_id", "model_id", "as_of"
 _OUTCOMES = ("observed", "oracle_value", "observation")
 _NO_TASK = (_TYPE, _ID, "value", _MODEL, "model", "team_abbr", "model_abbr", _VERSION, *_OUTCOMES)
@@ -35,7 +40,7 @@ _TIME = "time:"  # in a typed frame, beside the keys
 
 
 class _Offer(NamedTuple):
-    """A sort of forecast that some row holds."""
+    """A combination of output type, target and model that some row holds."""
 
     output_type: str
     target: str | None = None
@@ -75,7 +80,7 @@ class Hubverse(Named):
         return all(map(table.has, (_TYPE, _ID, "value")))
 
     @classmethod
-    def arranged(cls, table: Table, roles: Roles) -> Roles:
+    def filled_roles(cls, table: Table, roles: Roles) -> Roles:
         target = _target_column(table)
         if roles.target and not target:
             raise InputError(f"{table.name} has no column 'target'. Leave --target out.")
@@ -92,7 +97,7 @@ class Hubverse(Named):
         return roles.filled(model=model, case=_tasks(table, roles), time=time, replicate=())
 
     @classmethod
-    def completed(cls, table: Table, roles: Roles) -> Table:
+    def with_absent_columns(cls, table: Table, roles: Roles) -> Table:
         """Only some of the first files may have had a task column, which these then lack."""
         absent = [name for name in roles.names("case") if not table.has(name)]
         blanks = pl.DataFrame(schema=dict.fromkeys(absent, pl.String)).clear(len(table.files))
@@ -106,35 +111,29 @@ class Hubverse(Named):
     @classmethod
     def with_outcomes(cls, table: Table, truth: Any, roles: Roles) -> tuple[Table, Roles]:
         if truth is None:
-            own = tuple(filter(table.has, roles.outcome or _OUTCOMES))
-            if own or (truth := _hub(table)) is None:
-                return table, roles.filled(outcome=own[:1] or None)
-        second = _target_data(truth, table)
-        value = next(filter(second.has, _OUTCOMES[1:]), None)
-        outcome, *more = roles.outcome or _OUTCOMES[:1]
-        if value is None or more or outcome not in _OUTCOMES:
-            if not table.has(outcome) or second.has(outcome):  # else it only adds other columns
-                roles = replace(roles, on=as_written(table, _keys(table, second, roles)))
-            return with_truth(table, second, roles)
-        kept: dict[str, list[str | None]] = {}
-        if second.has(_TYPE):
-            held = {kind for (kind,) in second.distinct([_TYPE])}
-            alike = ["quantile", "sample", "mean", "median"] * (roles.output_type != "pmf")
-            kind = next(filter(held.__contains__, (roles.output_type, *alike)), roles.output_type)
-            kept[_TYPE] = [kind]
-        if roles.output_type == "pmf" and second.has(_ID):
-            kept[value] = ["1", "true"]
-            value = _ID
-        wider = joined(
+            present = tuple(filter(table.has, roles.outcome or _OUTCOMES))
+            if present or (truth := _hub(table)) is None:
+                return table, roles.filled(outcome=present[:1] or None)
+        target_data = _target_data(truth, table)
+        value = next(filter(target_data.has, _OUTCOMES[1:]), None)
+        outcome, *other_outcomes = roles.outcome or _OUTCOMES[:1]
+        if value is None or other_outcomes or outcome not in _OUTCOMES:
+            # A plain table of outcomes; or, if the forecasts have theirs, of other columns.
+            if not table.has(outcome) or target_data.has(outcome):
+                roles = replace(roles, on=as_written(table, _keys(table, target_data, roles)))
+            return with_truth(table, target_data, roles)
+        rows, value = _outcome_rows(target_data, value, roles.output_type)
+        versioned = target_data.has(_VERSION)
+        with_outcome = joined(
             table,
-            second.within(kept),
-            _keys(table, second, roles),
-            {outcome: second.find(value)},
+            target_data.within(rows),
+            _keys(table, target_data, roles),
+            {outcome: target_data.find(value)},
             blanks=True,
-            latest=second.find(_VERSION) if second.has(_VERSION) else None,
+            latest=target_data.find(_VERSION) if versioned else None,
         )
-        told = f"Outcomes are from {second.name}{', as last revised' * second.has(_VERSION)}."
-        return wider, replace(roles, outcome=(outcome,)).with_notes(told)
+        note = f"Outcomes are from {target_data.name}{', as last revised' if versioned else ''}."
+        return with_outcome, replace(roles, outcome=(outcome,)).with_notes(note)
 
     @classmethod
     def to_score(cls, table: Table, roles: Roles) -> tuple[Table, Roles]:
@@ -146,7 +145,7 @@ class Hubverse(Named):
         return table.within(kept), roles.with_notes(left_out, pending)
 
     @classmethod
-    def once_applied(cls, table: Table, roles: Roles) -> Roles:
+    def roles_after_apply(cls, table: Table, roles: Roles) -> Roles:
         hub = None if table.has(roles.names("outcome")[0]) else _hub(table)
         return replace(roles, truth=hubs.target_data(hub) if hub else None)
 
@@ -168,18 +167,31 @@ def _target_data(truth: Any, table: Table) -> Table:
         return open_truth(truth, table)
     given = Path(paths[0])
     if given.is_dir() and (given.name == "target-data" or hubs.hub_of(paths[0]) == given):
-        found = hubs.target_data(given.parent if given.name == "target-data" else given)
-        if found is None:
+        path = hubs.target_data(given.parent if given.name == "target-data" else given)
+        if path is None:
             raise InputError(
                 f"{given} has no target-data/oracle-output or target-data/time-series. Name the "
                 "table of outcomes with --truth, and its column with --outcome."
             )
-        paths = (found,)
+        paths = (path,)
     return _opened(hubs.tables_in(paths), table.options.for_truth(), paths)
 
 
+def _outcome_rows(target_data: Table, value: str, output_type: str | None) -> tuple[Selection, str]:
+    """Which of the target data's rows hold this output type's outcomes, and in which column."""
+    rows: dict[str, list[str | None]] = {}
+    if target_data.has(_TYPE):
+        present = {kind for (kind,) in target_data.distinct([_TYPE])}
+        # A number's outcome is the same under each of its types.
+        serving = [output_type] if output_type == "pmf" else [output_type, *_NUMBER_TYPES]
+        rows[_TYPE] = [next((kind for kind in serving if kind in present), output_type)]
+    if output_type == "pmf" and target_data.has(_ID):  # the class that happened is marked 1
+        return rows | {value: ["1", "true"]}, _ID
+    return rows, value
+
+
 def _scored_models(table: Table, roles: Roles) -> tuple[Selection, str]:
-    """A team that has just joined must not hold up the others."""
+    """Leave out, with a note, the models that have no outcome yet, such as a new team's."""
     if roles.model != (_MODEL,):
         return {}, ""
     types = {_MODEL: Label(_MODEL), "outcome": Label(roles.names("outcome")[0], blank="")}
@@ -192,8 +204,11 @@ def _scored_models(table: Table, roles: Roles) -> tuple[Selection, str]:
 
 
 def _due_dates(table: Table, lookup: Lookup, roles: Roles) -> tuple[Selection, str]:
-    """Without the long horizons of recent rounds, which their time would not show as pending."""
-    dated = [at for at in lookup.keys.dated if lookup.needs[at].lower() not in _ORIGINS]
+    """Leave out, with a note, the long horizons of recent rounds, whose dates are yet to come.
+
+    Their time is that of the round, and so would not show them to be pending.
+    """
+    dated = [key for key in lookup.keys.dated if lookup.needs[key].lower() not in _ORIGINS]
     if not dated or not roles.time or not table.has(roles.time[0]):
         return {}, ""
     date, last = lookup.needs[dated[0]], lookup.last_date(dated[0])
@@ -268,8 +283,8 @@ def _with_type(roles: Roles, offers: list[_Offer]) -> Roles:
             f"{quoted(kinds)}. Choose one that is among both with --output-type."
         )
     others = " or ".join(f"--output-type {kind}" for kind in offered if kind != chosen)
-    told = f"Took output type {chosen}" + (f"; for another, give {others}." if others else ".")
-    return replace(roles, output_type=chosen).with_notes(told)
+    note = f"Took output type {chosen}" + (f"; for another, give {others}." if others else ".")
+    return replace(roles, output_type=chosen).with_notes(note)
 
 
 def _with_targets(table: Table, roles: Roles, column: str, labels: list[str | None]) -> Roles:
@@ -281,8 +296,10 @@ def _with_targets(table: Table, roles: Roles, column: str, labels: list[str | No
         return replace(roles, target=targets[0])
     if roles.output_type == "pmf":
         pairs = table.within({_TYPE: ["pmf"]}).distinct([column, _ID], roles.where)
-        classes = {target: frozenset(c for t, c in pairs if t == target) for target, _ in pairs}
-        if len(set(classes.values())) > 1:
+        classes: dict[str, set[str]] = {}
+        for target, label in pairs:
+            classes.setdefault(target, set()).add(label)
+        if len(set(map(frozenset, classes.values()))) > 1:
             first, *others = classes
             return replace(roles, target=first).with_notes(
                 f"The targets have different classes, so took only {first!r}; for "
@@ -293,7 +310,8 @@ def _with_targets(table: Table, roles: Roles, column: str, labels: list[str | No
 
 def _with_target_groups(table: Table, roles: Roles) -> Roles:
     """With a group for each target, where the rows that were taken have several."""
-    columns = [c for c in _target_columns(table) if not roles.target or c != _target_column(table)]
+    chosen = _target_column(table) if roles.target else None
+    columns = [column for column in _target_columns(table) if column != chosen]
     targets = table.within(Hubverse.rows(table, roles)).distinct(columns) if columns else []
     if len(targets) < 2:
         return roles
@@ -308,33 +326,37 @@ def _with_target_groups(table: Table, roles: Roles) -> Roles:
 
 
 def _tasks(table: Table, roles: Roles) -> tuple[str, ...]:
+    """The task columns: all that have no other use."""
     taken = {*names.added_by_apply(table.columns)}
     for role in ("outcome", "model", "replicate", "weight", "value", *FORECAST_ROLES):
         taken.update(c for name in roles.names(role) for c in names.matching(table, name))
     return tuple(
         name
         for name in table.columns
-        if not (name in taken or name.lower() in _NO_TASK or names.numbers_rows(name))
+        if not (name in taken or name.lower() in _NO_TASK or names.is_row_number(name))
     )
 
 
-def _keys(table: Table, second: Table, roles: Roles) -> dict[str, str]:
-    """A time series may have its own name for the date that is forecast."""
+def _keys(table: Table, target_data: Table, roles: Roles) -> dict[str, str]:
+    """What the target data call each key. They may have another name for the forecast date."""
     pairs = [split_key(table, key) for key in roles.names("on")]
     tasks = [table.find(ours) for ours, _ in pairs] or list(_tasks(table, roles))
-    keys = {name: second.find(name) for name in tasks if second.has(name)}
-    our_dates, their_dates = ([t.find(n) for n in _DATES if t.has(n)] for t in (table, second))
+    keys = {name: target_data.find(name) for name in tasks if target_data.has(name)}
+    our_dates = [table.find(name) for name in _DATES if table.has(name)]
+    their_dates = [target_data.find(name) for name in _DATES if target_data.has(name)]
     if our_dates and their_dates and our_dates[0] in tasks and not set(our_dates) & set(keys):
         keys[our_dates[0]] = their_dates[0]
     if pairs:
-        keys |= {table.find(ours): second.find(theirs) for ours, theirs in pairs if ours != theirs}
-        return {name: keys.get(name) or second.find(name) for name in tasks}
-    if not keys or not _keys_give_the_date(table, second, keys, tasks):
+        keys |= {
+            table.find(ours): target_data.find(theirs) for ours, theirs in pairs if ours != theirs
+        }
+        return {name: keys.get(name) or target_data.find(name) for name in tasks}
+    if not keys or not _keys_give_the_date(table, target_data, keys, tasks):
         raise InputError(
-            f"Nothing tells which row of {second.name} a forecast is for. Give the model output a "
-            "column target_end_date, and if the outcomes have another name for that date, name "
-            "every key with --on, as in --on 'target_end_date=week'. The outcomes' columns: "
-            f"{quoted(second.columns)}."
+            f"Nothing tells which row of {target_data.name} a forecast is for. Give the model "
+            "output a column target_end_date, and if the outcomes have another name for that "
+            "date, name every key with --on, as in --on 'target_end_date=week'. The outcomes' "
+            f"columns: {quoted(target_data.columns)}."
         )
     for column in _target_columns(table):
         if column not in keys and len(table.distinct([column])) > 1:
@@ -342,19 +364,19 @@ def _keys(table: Table, second: Table, roles: Roles) -> dict[str, str]:
             if column == _target_column(table):
                 remedy = "Name that one with --target."
             raise InputError(
-                f"There are several targets in {column!r}, and {second.name} does not say which "
-                f"it observes. {remedy}"
+                f"There are several targets in {column!r}, and {target_data.name} does not say "
+                f"which it observes. {remedy}"
             )
     return keys
 
 
 def _keys_give_the_date(
-    table: Table, second: Table, keys: dict[str, str], tasks: list[str]
+    table: Table, target_data: Table, keys: dict[str, str], tasks: list[str]
 ) -> bool:
     """Whether the keys tell the date that is forecast, or the outcome has none, as a peak's."""
     origins = [name for name in keys if name.lower() in _ORIGINS]
     dates = (theirs for ours, theirs in keys.items() if ours not in origins)
-    if any(theirs.lower() in _DATES or holds_dates(second, theirs) for theirs in dates):
+    if any(theirs.lower() in _DATES or holds_dates(target_data, theirs) for theirs in dates):
         return True
     unused = [name for name in tasks if name not in keys and name not in _target_columns(table)]
     if origins:  # an origin gives the date only with the horizon, whatever that is called
@@ -362,9 +384,9 @@ def _keys_give_the_date(
         return has_horizon or not any(_has_labels(table, name) for name in unused)
     if any(name.lower() == "horizon" and _has_labels(table, name) for name in unused):
         return False
-    spare = [n for n in second.columns if n not in keys.values() and n.lower() not in _NO_TASK]
+    spare = [n for n in target_data.columns if n not in keys.values() and n.lower() not in _NO_TASK]
     return not any(
-        _has_labels(second, name) if name.lower() in _DATES else holds_dates(second, name)
+        _has_labels(target_data, name) if name.lower() in _DATES else holds_dates(target_data, name)
         for name in spare
     )
 

@@ -1,4 +1,7 @@
-"""Forecasts with a row for each quantile, sample or class."""
+"""The long form: forecasts with a row for each quantile, sample or class.
+
+`widen` makes one row of each forecast, and a `Lengthener` takes answers back to the table's rows.
+"""
 
 import warnings
 from dataclasses import dataclass, replace
@@ -29,7 +32,8 @@ from howsure.roles import LONG_ROLES, TOLERANCE, Roles
 from howsure.tables.batches import ROW, Batches
 from howsure.tables.table import Table
 
-_MOST_PARTIAL = 0.05
+_MOST_PARTIAL = 0.05  # of the forecasts: to skip more for lack of a level would bias a fit
+# Working columns: the number of a forecast's first row, and its position among the forecasts.
 _FIRST, _FORECAST = "first", "forecast"
 
 
@@ -75,29 +79,32 @@ def with_samples(schema: Schema, frames: Batches[pl.DataFrame], locate: Locate) 
     """The schema with a member for each sample, unless it has its own. Ids may be any labels."""
     sizes = dict(sorted(frames.total(partial(_sizes, schema=schema)), reverse=True))
     column, value = (schema.roles.names(role)[0] for role in ("sample", "value"))
-    told = " and ".join(f"{n:,} in {locate([sizes[n]])}" for n in list(sizes)[:2]) or "none"
+    examples = " and ".join(f"{n:,} in {locate([sizes[n]])}" for n in list(sizes)[:2]) or "none"
     if fitted := schema.tracks[0].columns.get("members"):
         if sizes.keys() - {len(fitted)}:
             raise InputError(
                 f"Each forecast needs {len(fitted):,} samples, as in the fit or the log. These "
-                f"have {told}. Give that many, or fit again."
+                f"have {examples}. Give that many, or fit again."
             )
         return schema
     if len(sizes) != 1 or not 2 <= min(sizes) <= MAX_COLUMNS:
         raise InputError(
             f"Each forecast needs the same number of samples in {column!r}, from 2 to "
-            f"{MAX_COLUMNS:,}. These have {told}. Check --case, or take those of one size at a "
+            f"{MAX_COLUMNS:,}. These have {examples}. Check --case, or take those of one size at a "
             "time with --where."
         )
-    columns = {"members": tuple(f"{value} {place + 1}" for place in range(min(sizes)))}
+    columns = {"members": tuple(f"{value} {index + 1}" for index in range(min(sizes)))}
     return replace(schema, tracks=(replace(schema.tracks[0], columns=columns),))
 
 
 def _sizes(frame: pl.DataFrame, schema: Schema) -> list[tuple[int, int]]:
     """Each number of samples that a forecast has, with a row of such a forecast."""
     keys = _forecast_keys(schema)
-    placed = frame.filter(_placed(frame, keys))
-    forecasts = placed.group_by(keys).agg(pl.col(schema.keys("sample")).count(), pl.min(ROW))
+    forecasts = (
+        frame.filter(_in_a_forecast(frame, keys))
+        .group_by(keys)
+        .agg(pl.col(schema.keys("sample")).count(), pl.min(ROW))
+    )
     return forecasts.group_by(schema.keys("sample")).agg(pl.min(ROW)).rows()
 
 
@@ -124,14 +131,37 @@ def widen(frame: pl.DataFrame, schema: Schema, locate: Locate) -> pl.DataFrame:
     """
     keys = _forecast_keys(schema)
     frame = frame.with_columns(pl.col(ROW).min().over(keys).alias(_FIRST))
-    firsts, position, forecast = np.unique(
+    first_rows, first_positions, forecast_of_row = np.unique(
         frame[_FIRST].to_numpy(), return_index=True, return_inverse=True
     )
-    shared = frame.drop(_FIRST, *schema.keys(*LONG_ROLES))
-    wide = shared[position].with_columns(pl.Series(ROW, firsts))
-    placed = frame.select(pl.all_horizontal(pl.col(keys).is_not_null())).to_series()
-    for key in shared.drop(ROW, *keys).columns:
-        differs = placed & shared[key].ne_missing(wide[key].gather(forecast))
+    per_forecast = frame.drop(_FIRST, *schema.keys(*LONG_ROLES))
+    wide = per_forecast[first_positions].with_columns(pl.Series(ROW, first_rows))
+    _refuse_disagreement(frame, wide, forecast_of_row, keys, locate)
+
+    column_of_row, known = _level_positions(frame, schema)
+    (columns,) = schema.tracks[0].columns.values()
+    if_absent = np.full(len(first_rows), np.nan)
+    if schema.roles.category:
+        _refuse_other_classes(frame.filter(~known), schema, locate)
+        refuse_too_sparse(schema, len(columns) * len(first_rows) - frame.height)
+        usable = frame.filter(known & _in_a_forecast(frame, keys).to_numpy())
+        if_absent = _value_of_absent_classes(usable, first_rows, schema, locate)
+    values = np.tile(if_absent, (len(columns), 1))
+    stated = frame[schema.keys("value")[0]].to_numpy()
+    values[column_of_row[known], forecast_of_row[known]] = stated[known]
+    return wide.with_columns(
+        pl.Series(f"forecast:{name}", column, nan_to_null=True)
+        for name, column in zip(columns, values, strict=True)
+    )
+
+
+def _refuse_disagreement(
+    frame: pl.DataFrame, wide: pl.DataFrame, forecast_of_row: Ints, keys: list[str], locate: Locate
+) -> None:
+    """The rows of one forecast have one outcome, one time, and so on."""
+    has_keys = frame.select(pl.all_horizontal(pl.col(keys).is_not_null())).to_series()
+    for key in wide.drop(ROW, *keys).columns:
+        differs = has_keys & frame[key].ne_missing(wide[key].gather(forecast_of_row))
         if differs.any():
             row = frame.filter(differs).row(0, named=True)
             raise InputError(
@@ -139,46 +169,32 @@ def widen(frame: pl.DataFrame, schema: Schema, locate: Locate) -> pl.DataFrame:
                 f"forecast, in {locate([row[_FIRST], row[ROW]])}. Correct it, or add the columns "
                 "that tell such forecasts apart to --case."
             )
-    column_of, known = _level_positions(frame, schema)
-    (columns,) = schema.tracks[0].columns.values()
-    absent = np.full(len(firsts), np.nan)
-    if schema.roles.category:
-        _refuse_other_classes(frame.filter(~known), schema, locate)
-        refuse_too_sparse(schema, len(columns) * len(firsts) - frame.height)
-        placed_rows = known & _placed(frame, keys).to_numpy()
-        absent = _value_of_absent_classes(frame.filter(placed_rows), firsts, schema, locate)
-    values = np.tile(absent, (len(columns), 1))
-    values[column_of[known], forecast[known]] = frame[schema.keys("value")[0]].to_numpy()[known]
-    return wide.with_columns(
-        pl.Series(f"forecast:{column}", row, nan_to_null=True)
-        for column, row in zip(columns, values, strict=True)
-    )
 
 
-def _placed(frame: pl.DataFrame, keys: list[str]) -> pl.Series:
+def _in_a_forecast(frame: pl.DataFrame, keys: list[str]) -> pl.Series:
     """The rows that belong to a forecast. An empty group is a group like any other."""
     needed = [key for key in keys if not key.startswith("by:")]
     return frame.select(pl.all_horizontal(pl.col(needed).is_not_null())).to_series()
 
 
 def _value_of_absent_classes(
-    frame: pl.DataFrame, firsts: Ints, schema: Schema, locate: Locate
+    frame: pl.DataFrame, first_rows: Ints, schema: Schema, locate: Locate
 ) -> Floats:
     """For each forecast, a probability of 0 on the stated scale. NaN where a value is empty."""
-    forecast = firsts.searchsorted(frame[_FIRST].to_numpy())
+    forecast = first_rows.searchsorted(frame[_FIRST].to_numpy())
     probabilities, zero = _as_probabilities(frame[schema.keys("value")[0]].to_numpy(), schema.spec)
-    present = np.bincount(forecast, minlength=len(firsts))
-    total = np.bincount(forecast, probabilities, len(firsts))
+    present = np.bincount(forecast, minlength=len(first_rows))
+    total = np.bincount(forecast, probabilities, len(first_rows))
     rounding = np.array([allowed_rounding(count) for count in range(present.max() + 1)])[present]
     lacking = (present > 0) & (present < len(schema.spec.labels))
-    # A bookmaker's margin takes the sum past 1.
-    off = 1 - total if schema.spec.odds else np.abs(1 - total)
-    if (at_fault := np.flatnonzero(lacking & (off > rounding))).size:
+    # A bookmaker's margin takes the sum past 1, so only too small a sum of odds is wrong.
+    discrepancy = 1 - total if schema.spec.odds else np.abs(1 - total)
+    if (at_fault := np.flatnonzero(lacking & (discrepancy > rounding))).size:
         category, first = schema.keys("category")[0], at_fault[0]
         stated = set(frame.filter(forecast == first)[category])
         absent = [label for label in schema.spec.labels if label not in stated]
         raise InputError(
-            f"The forecast in {locate([firsts[first]])} has no row for {quoted(absent, 3)} of "
+            f"The forecast in {locate([first_rows[first]])} has no row for {quoted(absent, 3)} of "
             f"{schema.roles.names('category')[0]!r}, and as probabilities its other classes sum "
             f"to {total[first]:.3g}. An absent class counts as 0 only where the others sum to 1. "
             "Add the rows, or leave such forecasts out with --where."
@@ -219,13 +235,13 @@ class Lengthener:
         """Rows that lack part of their case belong to no forecast."""
         keys = _forecast_keys(cases.schema)
         numbered = cases.context.frame.select(keys).with_row_index(_FORECAST)
-        return cls(cases.schema, numbered.filter(_placed(numbered, keys)))
+        return cls(cases.schema, numbered.filter(_in_a_forecast(numbered, keys)))
 
     def forecasts(self, frame: pl.DataFrame) -> pl.Series:
         """The position of each row's forecast, or null."""
         keys = _forecast_keys(self.schema)
-        found = frame.join(self.lookup, keys, "left", nulls_equal=True, maintain_order="left")
-        return found[_FORECAST]
+        joined = frame.join(self.lookup, keys, "left", nulls_equal=True, maintain_order="left")
+        return joined[_FORECAST]
 
     def over_stated_classes(self, frames: Batches[pl.DataFrame], probabilities: Floats) -> Floats:
         """Repaired probabilities, scaled to sum to 1 over the classes that have a row."""
@@ -246,7 +262,7 @@ class Lengthener:
         return np.asarray(probabilities / (1 - moved)[:, None])
 
     def at_own_levels(self, frame: pl.DataFrame, forecasts: pl.Series, values: Floats) -> Floats:
-        """From (forecasts, levels) values, each row's own."""
+        """From (forecasts, levels) values, the one for each row's forecast and level."""
         column, known = _level_positions(frame, self.schema)
         known &= forecasts.is_not_null().to_numpy()
         return np.where(known, values[forecasts.fill_null(0).to_numpy(), column], np.nan)
@@ -259,17 +275,20 @@ def lacking_levels(cases: Cases) -> Ints:
 
 
 def question_levels(schema: Schema, counts: Ints) -> None:
-    stated, partly, *lacking = counts.tolist()
-    if not partly:
+    """Warn of, or refuse, the forecasts that `lacking_levels` has counted."""
+    stated, incomplete, *lacking = counts.tolist()
+    if not incomplete:
         return
     level, column = schema.spec.levels[np.argmax(lacking)], schema.roles.names("quantile_level")[0]
-    told = f"{partly:,} of {stated:,} forecasts lack the level {level:g} or another of {column!r}"
-    if partly > _MOST_PARTIAL * stated:
+    problem = (
+        f"{incomplete:,} of {stated:,} forecasts lack the level {level:g} or another of {column!r}"
+    )
+    if incomplete > _MOST_PARTIAL * stated:
         raise InputError(
-            f"{told}. Only an audit judges each on its own levels. With --where, leave out the "
+            f"{problem}. Only an audit judges each on its own levels. With --where, leave out the "
             "levels that some lack, or take one set of levels at a time."
         )
-    warnings.warn(f"{told}, and are skipped.", HowsureWarning, stacklevel=2)
+    warnings.warn(f"{problem}, and are skipped.", HowsureWarning, stacklevel=2)
 
 
 def _forecast_keys(schema: Schema) -> list[str]:
@@ -289,10 +308,10 @@ def _level_positions(frame: pl.DataFrame, schema: Schema) -> tuple[Ints, Bools]:
         return np.clip(ranks, 1, size) - 1, (ranks > 0) & (ranks <= size)
     if schema.roles.category:
         labels = schema.spec.labels
-        found = frame[schema.keys("category")[0]].replace_strict(
+        positions = frame[schema.keys("category")[0]].replace_strict(
             labels, range(len(labels)), default=None, return_dtype=pl.Int64
         )
-        return found.fill_null(0).to_numpy(), found.is_not_null().to_numpy()
+        return positions.fill_null(0).to_numpy(), positions.is_not_null().to_numpy()
     levels, stated = np.array(schema.spec.levels), _stated_levels(frame, schema).to_numpy()
     position = np.minimum(levels.searchsorted(stated - 1e-9), len(levels) - 1)
     return position, np.abs(levels[position] - stated) < 1e-9

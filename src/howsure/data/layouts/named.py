@@ -1,4 +1,4 @@
-"""What the layout of another tool's files has to say."""
+"""The base of the layouts of other tools' files."""
 
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -19,21 +19,22 @@ class Named(Wide):
 
     @classmethod
     def opened(cls, paths: tuple[str, ...], options: ReadOptions, roles: Roles) -> Table | None:
-        """Files of its own that are no plain table. None for any others."""
+        """The table, if these are the tool's own files and no plain table; else None."""
         return None
 
     @classmethod
     def shown_by(cls, table: Table) -> bool:
+        """Whether the table's columns are those of this layout."""
         raise NotImplementedError
 
     @classmethod
-    def arranged(cls, table: Table, roles: Roles) -> Roles:
-        """With the roles that were left out, and `telling` what it took. Given again, they hold."""
+    def filled_roles(cls, table: Table, roles: Roles) -> Roles:
+        """With the roles that were left out, and notes on what was taken. Given roles stay."""
         raise NotImplementedError
 
     @classmethod
-    def completed(cls, table: Table, roles: Roles) -> Table:
-        """More rows, for roles that were settled on others."""
+    def with_absent_columns(cls, table: Table, roles: Roles) -> Table:
+        """Later rows, with any column that the roles name and that these may lack."""
         return table
 
     @classmethod
@@ -43,17 +44,17 @@ class Named(Wide):
 
     @classmethod
     def with_outcomes(cls, table: Table, truth: Any, roles: Roles) -> tuple[Table, Roles]:
-        """`truth` is what --truth was given, or None."""
+        """With the outcomes joined. `truth` is what --truth was given, or None."""
         if truth is None:
             return table, roles
         return with_truth(table, open_truth(truth, table), roles)
 
     @classmethod
     def to_score(cls, table: Table, roles: Roles) -> tuple[Table, Roles]:
-        """Without the forecasts that cannot have an outcome yet, and `telling` which."""
+        """Without the forecasts that cannot have an outcome yet, and with a note on which."""
         return table, roles
 
     @classmethod
-    def once_applied(cls, table: Table, roles: Roles) -> Roles:
+    def roles_after_apply(cls, table: Table, roles: Roles) -> Roles:
         """The roles that audit what `apply` wrote from this table."""
         return replace(roles, layout=None, output_type=None, target=None, seeds=None)

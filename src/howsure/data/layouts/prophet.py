@@ -15,7 +15,7 @@ class Prophet(Named):
         return all(map(table.has, ("ds", "yhat", "yhat_lower", "yhat_upper")))
 
     @classmethod
-    def arranged(cls, table: Table, roles: Roles) -> Roles:
+    def filled_roles(cls, table: Table, roles: Roles) -> Roles:
         roles = roles.filled(time=("ds",))
         if roles.names_forecast:
             return roles

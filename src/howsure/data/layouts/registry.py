@@ -10,5 +10,5 @@ from howsure.data.layouts.wide import Wide
 
 LAYOUTS: tuple[type[Wide], ...] = (Long, Wide)
 NAMED: dict[str, type[Named]] = {
-    each.name: each for each in (Hubverse, Statsforecast, Prophet, Sharpebench)
+    layout.name: layout for layout in (Hubverse, Statsforecast, Prophet, Sharpebench)
 }

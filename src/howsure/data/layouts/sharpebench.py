@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from decimal import Decimal
 from itertools import accumulate, pairwise
@@ -28,7 +28,7 @@ from howsure.tables.source import InMemorySource, ReadOptions, Source, numbered,
 from howsure.tables.table import Selection, Table
 
 _Row = dict[str, Any]
-_SIGN = re.compile(
+_SIGNATURE = re.compile(
     rb'"runs"\s*:\s*\[\s*\{|"(?:contracts|candidates)"\s*:|"sharpe\.forecast-evidence'
 )
 _RUNS = ("agent", "run", "step", "confidence", "outcome")
@@ -71,13 +71,8 @@ class Sharpebench(Named):
             with reading(
                 file.name, "SharpeBench's", LookupError, TypeError, AttributeError, ValueError
             ):
-                if isinstance(document, list):
-                    rows = [r for each in document for r in _runs(each, roles.seeds, file.name)]
-                    silent += sorted({a["agent_id"] for a in document} - {r["agent"] for r in rows})
-                else:
-                    rows = list(_claims(document, file.name))
-                    if not rows:
-                        silent.append(document["identity"]["agent_id"])
+                rows, agents = _rows_and_agents(document, roles.seeds, file.name)
+            silent += sorted(agents - {row["agent"] for row in rows})
             if rows:
                 rows_by_file[path] = rows
         if not rows_by_file:
@@ -102,7 +97,7 @@ class Sharpebench(Named):
         return all(map(table.has, _RUNS)) or all(map(table.has, _CLAIMS))
 
     @classmethod
-    def arranged(cls, table: Table, roles: Roles) -> Roles:
+    def filled_roles(cls, table: Table, roles: Roles) -> Roles:
         roles = _with_model(table, roles.filled(outcome=("outcome",)))
         if table.has("claim"):
             return _for_claims(table, roles)
@@ -134,10 +129,10 @@ class Sharpebench(Named):
         return {"kind": [roles.output_type]} if roles.output_type else {}
 
     @classmethod
-    def once_applied(cls, table: Table, roles: Roles) -> Roles:
+    def roles_after_apply(cls, table: Table, roles: Roles) -> Roles:
         kind = f"kind = '{roles.output_type}'" if roles.output_type in _KINDS else None
         where = " AND ".join(filter(None, (kind, roles.where)))
-        return replace(super().once_applied(table, roles), where=where or None)
+        return replace(super().roles_after_apply(table, roles), where=where or None)
 
 
 def _with_model(table: Table, roles: Roles) -> Roles:
@@ -168,16 +163,16 @@ def _steps_are_bars(table: Table, roles: Roles) -> bool:
 def _for_claims(table: Table, roles: Roles) -> Roles:
     if roles.seeds:
         raise InputError("--seeds is for runs, and this is a ledger. Leave it out.")
-    held = [kind for (kind,) in table.distinct(["kind"])]
-    offered = [kind for kind in _KINDS if kind in held]
+    present = [kind for (kind,) in table.distinct(["kind"])]
+    offered = [kind for kind in _KINDS if kind in present]
     if (kind := roles.output_type or next(iter(offered), "")) not in offered:
         raise InputError(
             f"The kinds of claim that can be judged are {listed(list(_KINDS))}, and the ledger "
-            f"holds {quoted(held)}. Choose one that is among both with --output-type."
+            f"holds {quoted(present)}. Choose one that is among both with --output-type."
         )
     if kind == "interval":
         levels = [float(x) for (x,) in table.distinct(["level"]) if x]
-        if roles.level is None and levels[1:]:
+        if roles.level is None and len(levels) > 1:
             raise InputError(f"The intervals state {quoted(levels)}. Choose one with --level.")
         roles = roles.filled(level=levels[0])
     if not roles.names_forecast:
@@ -190,19 +185,24 @@ def _for_claims(table: Table, roles: Roles) -> Roles:
                 f"Each of the {units} units is scored apart."
             )
     others = " or ".join(f"--output-type {other}" for other in offered if other != kind)
-    certain = [other for other in held if other not in _KINDS]
+    certain = [other for other in present if other not in _KINDS]
     return roles.filled(output_type=kind, case=("contract",), time=("resolves_at",)).with_notes(
         f"Took each {kind} claim once, by its last eligible revision"
         + (f"; for others, give {others}." if others else "."),
-        f"Left out claims of kind {quoted(certain)}, which state no uncertainty." * bool(certain),
+        f"Left out claims of kind {quoted(certain)}, which state no uncertainty."
+        if certain
+        else "",
     )
 
 
 def _document(file: File, sure: bool) -> Any:
-    """A list of submissions, or a ledger, or None for any other file."""
+    """A list of submissions, or a ledger, or None for any other file.
+
+    Unless the layout is `sure`, a file is parsed only if its start looks like one.
+    """
     if file.start.startswith((b"PAR1", b"ARROW", b"PK")) or file.opening[:1] not in (b"[", b"{"):
         return None
-    if not (sure or _SIGN.search(file.opening)):
+    if not (sure or _SIGNATURE.search(file.opening)):
         return None
     try:
         whole = json.loads(file.text.read(0, file.text.size))
@@ -215,6 +215,14 @@ def _document(file: File, sure: bool) -> Any:
     return agents if agents and known else None
 
 
+def _rows_and_agents(document: Any, seeds: int | None, name: str) -> tuple[list[_Row], set[str]]:
+    """A row for each confidence or claim, and every agent, whether it states any or not."""
+    if isinstance(document, list):
+        rows = [row for submission in document for row in _runs(submission, seeds, name)]
+        return rows, {submission["agent_id"] for submission in document}
+    return list(_claims(document, name)), {document["identity"]["agent_id"]}
+
+
 def _source(rows: list[_Row], name: str) -> Source:
     columns = dict.fromkeys(key for row in rows for key in row)
     frame = pl.DataFrame({c: from_objects([row.get(c) for row in rows]) for c in columns})
@@ -222,7 +230,7 @@ def _source(rows: list[_Row], name: str) -> Source:
 
 
 def _runs(submission: _Row, seeds: int | None, name: str) -> Iterator[_Row]:
-    """SharpeBench lists a window's seeds together."""
+    """A row for each confidence. SharpeBench lists a window's seeds together."""
     agent, runs = submission["agent_id"], submission["runs"]
     if seeds and len(runs) % seeds:
         raise InputError(
@@ -230,24 +238,24 @@ def _runs(submission: _Row, seeds: int | None, name: str) -> Iterator[_Row]:
             f"with --seeds {seeds}. Check that number."
         )
     windows = [] if seeds else _likely_windows(runs)
-    for at, run in enumerate(runs):
+    for index, run in enumerate(runs):
         stated = run.get("confidences") or []
         outcomes = run.get("outcomes") or [None] * len(stated)
         if stated and len(stated) != len(outcomes):
             raise InputError(
-                f"Run {at + 1} of {agent!r} in {name} has {len(stated):,} confidences and "
+                f"Run {index + 1} of {agent!r} in {name} has {len(stated):,} confidences and "
                 f"{len(outcomes):,} outcomes. Give one outcome for each."
             )
-        place = (
-            {"window": at // seeds + 1, "seed": at % seeds + 1}
+        position = (
+            {"window": index // seeds + 1, "seed": index % seeds + 1}
             if seeds
-            else {"window": windows[at]}
+            else {"window": windows[index]}
         )
         # The last bar has no outcome, and so no confidence.
         if seeds and (silent_bars := len(run.get("returns") or ()) - 1 - len(stated)) > 0:
-            place["silent_bars"] = silent_bars
+            position["silent_bars"] = silent_bars
         for step, pair in enumerate(zip(stated, outcomes, strict=False), 1):
-            yield dict(zip(_RUNS, (agent, at + 1, step, *pair), strict=True)) | place
+            yield dict(zip(_RUNS, (agent, index + 1, step, *pair), strict=True)) | position
 
 
 def _likely_windows(runs: list[_Row]) -> list[int]:
@@ -258,6 +266,7 @@ def _likely_windows(runs: list[_Row]) -> list[int]:
 
 
 def _correlated(first: Floats, second: Floats) -> bool:
+    """Whether Pearson's r is more than a few standard errors, 1/√n, above 0."""
     if len(first) != len(second) or len(first) < 2:
         return False
     with np.errstate(all="ignore"):  # a run that never trades has no correlation
@@ -272,14 +281,21 @@ def _drop_windows_of_one_run(rows: list[_Row]) -> None:
 
 
 def _claims(ledger: _Row, name: str) -> Iterator[_Row]:
-    contracts = {digest: each for each in ledger["contracts"] for digest in _digests(each)}
-    eligible = (each for each in ledger["revisions"] if each["status"] == "eligible")
-    scored = {each["claim_id"]: each for each in sorted(eligible, key=lambda r: r["ordinal"])}
+    """A row for each claim, at its last eligible revision."""
+    contracts: dict[str, _Row] = {}
+    labels: dict[str, None] = {}
+    for listed_contract in ledger["contracts"]:
+        contracts |= dict.fromkeys(_digests(listed_contract), listed_contract)
+        labels |= dict.fromkeys(listed_contract.get("categories") or ())
+    eligible = [revision for revision in ledger["revisions"] if revision["status"] == "eligible"]
+    eligible.sort(key=lambda revision: revision["ordinal"])
+    last_revisions = {revision["claim_id"]: revision for revision in eligible}
     resolved = {
-        r["claim_id"]: r["outcome"] for r in ledger["resolutions"] if r["status"] == "resolved"
+        resolution["claim_id"]: resolution["outcome"]
+        for resolution in ledger["resolutions"]
+        if resolution["status"] == "resolved"
     }
-    labels = dict.fromkeys(x for each in ledger["contracts"] for x in each.get("categories") or ())
-    for claim, revision in scored.items():
+    for claim, revision in last_revisions.items():
         if (contract := contracts.get(revision["contract_sha256"])) is None:
             raise InputError(
                 f"The claim {claim!r} in {name} names a contract that the ledger does not hold, "
@@ -317,13 +333,16 @@ def _digests(contract: _Row) -> Iterator[str]:
     return (hashlib.sha256(text).hexdigest() for text in (framed, *legacy))
 
 
-def _written(contract: _Row, spell: Any) -> bytes:
+def _written(contract: _Row, spell: Callable[[float], str]) -> bytes:
+    """As compact JSON with sorted keys, and with floats as `spell` writes them."""
+
     def text(value: Any) -> str:
         if isinstance(value, float):
-            return str(spell(value))
+            return spell(value)
         return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
-    return f"{{{','.join(f'{text(k)}:{text(v)}' for k, v in sorted(contract.items()))}}}".encode()
+    members = ",".join(f"{text(key)}:{text(value)}" for key, value in sorted(contract.items()))
+    return f"{{{members}}}".encode()
 
 
 def _canonical_number(value: float) -> str:

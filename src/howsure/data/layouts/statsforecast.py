@@ -27,7 +27,7 @@ class Statsforecast(Named):
         return bool(_by_model(table.columns))
 
     @classmethod
-    def arranged(cls, table: Table, roles: Roles) -> Roles:
+    def filled_roles(cls, table: Table, roles: Roles) -> Roles:
         roles = _with_series_and_time(table, roles)
         if roles.names_forecast:
             return roles
@@ -38,12 +38,14 @@ class Statsforecast(Named):
                 f"The models {quoted(models)} have no level in common. Take one at a time, as "
                 f"with --layout statsforecast --quantiles '{next(iter(models))}-*'."
             )
-        columns = tuple(own[level] for own in models.values() for level in shared)
-        left = [name for name in filter(_COLUMN.fullmatch, table.columns) if name not in columns]
+        columns = tuple(by_level[level] for by_level in models.values() for level in shared)
+        left_out = [
+            name for name in filter(_COLUMN.fullmatch, table.columns) if name not in columns
+        ]
         return replace(roles, quantiles=columns).with_notes(
             f"Took the bands of {quoted(models, 6)} as quantiles at "
             f"{listed([f'{level:g}' for level in shared])}.",
-            f"Left out {quoted(left, 4)}, at levels that some model lacks." if left else "",
+            f"Left out {quoted(left_out, 4)}, at levels that some model lacks." if left_out else "",
         )
 
     @classmethod
@@ -55,9 +57,10 @@ class Statsforecast(Named):
         models = _by_model(columns)
         if not models or any(level for _, level in given):
             return super().tracks(table, kind, roles, outcomes, spec)
-        levels = {tuple(sorted(own)) for own in models.values()}
-        read = sum(map(len, models.values()))
-        if len(levels) > 1 or read < len(columns) or outcomes[1:] or len(models) > MAX_MODELS:
+        level_sets = {tuple(sorted(by_level)) for by_level in models.values()}
+        all_are_bands = sum(map(len, models.values())) == len(columns)
+        too_many = len(outcomes) > 1 or len(models) > MAX_MODELS
+        if len(level_sets) > 1 or not all_are_bands or too_many:
             raise InputError(
                 f"This layout takes one outcome, and the same levels for each of up to "
                 f"{MAX_MODELS} models, named like ETS-lo-80. Narrow --quantiles: {quoted(columns)}."
@@ -72,11 +75,11 @@ class Statsforecast(Named):
                 None if roles.model else model,
                 None,
                 (outcomes[0],),
-                {"quantiles": tuple(own[level] for level in sorted(own))},
+                {"quantiles": tuple(by_level[level] for level in sorted(by_level))},
             )
-            for model, own in models.items()
+            for model, by_level in models.items()
         ]
-        return tracks, replace(spec, levels=levels.pop())
+        return tracks, replace(spec, levels=level_sets.pop())
 
 
 def _with_series_and_time(table: Table, roles: Roles) -> Roles:
@@ -107,7 +110,8 @@ def _by_model(columns: Iterable[str]) -> dict[str, dict[float, str]]:
     models: dict[str, dict[float, str]] = {}
     for match in filter(None, map(_COLUMN.fullmatch, columns)):
         model, form, size = match[1], (match[2] or "").strip("-_"), float(match[3] or 0)
-        levels = {"lo": 0.5 - size / 200, "hi": 0.5 + size / 200, "q": size / 100, "ql": size}
-        if 0 < (level := round(levels.get(form, 0.5), LEVEL_DECIMALS)) < 1:
+        by_form = {"lo": 0.5 - size / 200, "hi": 0.5 + size / 200, "q": size / 100, "ql": size}
+        level = round(by_form.get(form, 0.5), LEVEL_DECIMALS)  # a median has no form
+        if 0 < level < 1:
             models.setdefault(model, {}).setdefault(level, match[0])
-    return {model: own for model, own in models.items() if own.keys() != {0.5}}
+    return {model: by_level for model, by_level in models.items() if by_level.keys() != {0.5}}

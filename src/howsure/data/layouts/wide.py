@@ -1,4 +1,7 @@
-"""The plain layout, on which the others build: a row for each forecast."""
+"""The plain layout, on which the others build: a row for each forecast.
+
+A *track* is one forecaster's columns for one outcome. `taken` columns have another role already.
+"""
 
 import warnings
 from collections import Counter
@@ -12,6 +15,7 @@ import polars as pl
 from howsure.common.limits import LARGEST, MAX_CLASSES, MAX_MODELS
 from howsure.common.text import quoted
 from howsure.data.columns import names
+from howsure.data.columns.levels import interval_level, quantile_levels
 from howsure.data.schema import Track
 from howsure.errors import HowsureWarning, InputError
 from howsure.forecasts.base import Forecast, Spec
@@ -36,8 +40,10 @@ class Wide:
             track, labels = _class_track(table, roles, outcomes, taken)
             tracks, spec = [track], replace(spec, labels=labels)
         elif (role := roles.outcome_role) != "outcome":
-            found, outcomes = _columns(table, roles, role, None, taken), []
-            tracks = [Track(c if found[1:] else None, None, (c,), {role: (c,)}) for c in found]
+            # Each column, such as a PIT, is both a forecast and its outcome.
+            columns, outcomes = _columns(table, roles, role, None, taken), []
+            several = len(columns) > 1
+            tracks = [Track(c if several else None, None, (c,), {role: (c,)}) for c in columns]
         else:
             tracks = _tracks(table, kind, roles, outcomes, taken)
         if roles.quantiles:
@@ -56,20 +62,23 @@ class Wide:
 
 def _question_level(tracks: list[Track], level: float) -> None:
     """Forecasting libraries write bands of several levels, and a glob takes them all."""
-    shown = {
-        track.columns["lower"][0]: names.interval_level(
-            *(track.columns[end][0].replace(track.output or "", "") for end in ("lower", "upper"))
-        )
-        for track in tracks
-    }
-    for column, other in shown.items():
-        if other is None or isclose(other, level):
-            continue
-        told = f"The name of {column!r} shows a level of {other:g}, and --level is {level:g}."
-        if any(each and isclose(each, level) for each in shown.values()):
-            raise InputError(f"{told} Narrow --lower and --upper to the bands of one level.")
-        warnings.warn(f"{told} Check that they agree.", HowsureWarning, stacklevel=2)
+    named_levels = {}
+    for track in tracks:
+        lower, upper = track.columns["lower"][0], track.columns["upper"][0]
+        output = track.output or ""  # its name may hold a number too
+        named = interval_level(lower.replace(output, ""), upper.replace(output, ""))
+        if named is not None:
+            named_levels[lower] = named
+    differing = [column for column, named in named_levels.items() if not isclose(named, level)]
+    if not differing:
         return
+    problem = (
+        f"The name of {differing[0]!r} shows a level of {named_levels[differing[0]]:g}, and "
+        f"--level is {level:g}."
+    )
+    if len(differing) < len(named_levels):
+        raise InputError(f"{problem} Narrow --lower and --upper to the bands of one level.")
+    warnings.warn(f"{problem} Check that they agree.", HowsureWarning, stacklevel=2)
 
 
 def _class_track(
@@ -101,31 +110,29 @@ def _labels_seen(frame: pl.DataFrame) -> Counter[str]:
 def _columns(
     table: Table, roles: Roles, role: str, outcome: str | None, taken: set[str]
 ) -> tuple[str, ...]:
+    """The columns that a role names for this outcome. A number stays as its text."""
     patterns = roles.names(role)
     if role == "quantiles":
         patterns = tuple(names.split_level(table, name)[0] for name in patterns)
-    found = tuple(
-        column
-        for name in patterns
-        for column in (
-            names.expand(table, name, outcome, taken) if number_in(role, name) is None else [name]
-        )
-    )
-    _check_numbers(table, role, found)
+    columns: list[str] = []
+    for pattern in patterns:
+        is_number = number_in(role, pattern) is not None
+        columns += [pattern] if is_number else names.expand(table, pattern, outcome, taken)
+    _check_numbers(table, role, columns)
     if ROLES[role].columns == "block":
         # A glob for the forecast also fits the columns that `apply` has put beside it.
         added = names.added_by_apply(table.columns).difference(patterns)
-        found = tuple(column for column in found if column not in added) or found
-    if len(found) < ROLES[role].fewest:
+        columns = [column for column in columns if column not in added] or columns
+    if len(columns) < ROLES[role].fewest:
         raise InputError(
-            f"{flag(role)} needs at least two columns, and has only {found[0]!r}. "
+            f"{flag(role)} needs at least two columns, and has only {columns[0]!r}. "
             f"Repeat {flag(role)}, or give a quoted glob such as 'm*'."
         )
-    return found
+    return tuple(columns)
 
 
-def _check_numbers(table: Table, role: str, found: tuple[str, ...]) -> None:
-    for name in found:
+def _check_numbers(table: Table, role: str, columns: Sequence[str]) -> None:
+    for name in columns:
         if (number := number_in(role, name)) is None:
             continue
         if name in table.columns:
@@ -137,17 +144,18 @@ def _check_numbers(table: Table, role: str, found: tuple[str, ...]) -> None:
             raise InputError(f"{flag(role)} is {name}. Give a finite number, or leave it out.")
 
 
-def _paired(role: str, leading: Sequence[str], found: tuple[str, ...]) -> tuple[str, ...]:
+def _paired(role: str, leading: Sequence[str], columns: tuple[str, ...]) -> tuple[str, ...]:
     """A role's column for each of the leading ones. Numbers have no names to be paired by."""
-    if _serves_all(role, found):
-        return found * len(leading)
-    if any(number_in(role, name) is not None for name in found):
-        return found
-    return names.in_order_of(leading, found)
+    if _serves_all(role, columns):
+        return columns * len(leading)
+    if any(number_in(role, name) is not None for name in columns):
+        return columns
+    return names.in_order_of(leading, columns)
 
 
-def _serves_all(role: str, found: tuple[str, ...]) -> bool:
-    return ROLES[role].may_be_number and len(found) == 1
+def _serves_all(role: str, columns: tuple[str, ...]) -> bool:
+    """Whether it is one value, such as the degrees of freedom, for every forecaster and output."""
+    return ROLES[role].may_be_number and len(columns) == 1
 
 
 def _by_outcome(
@@ -156,10 +164,9 @@ def _by_outcome(
     """A role's columns for each outcome."""
     if len(outcomes) == 1 or all("{}" in name for name in roles.names(role)):
         return [_columns(table, roles, role, outcome, taken) for outcome in outcomes]
-    found = _columns(table, roles, role, outcomes[0], taken)
-    if ROLES[role].columns == "block" or len(paired := _paired(role, outcomes, found)) != len(
-        outcomes
-    ):
+    columns = _columns(table, roles, role, outcomes[0], taken)
+    paired = () if ROLES[role].columns == "block" else _paired(role, outcomes, columns)
+    if len(paired) != len(outcomes):
         raise InputError(
             f"With several outcomes, {flag(role)} must say which columns go with which. Write {{}} "
             f"for the outcome's name, as in {flag(role)} '{{}}_*'."
@@ -170,30 +177,44 @@ def _by_outcome(
 def _tracks(
     table: Table, kind: type[Forecast], roles: Roles, outcomes: list[str], taken: set[str]
 ) -> list[Track]:
-    tracks, by_role = [], {r: _by_outcome(table, roles, r, outcomes, taken) for r in kind.roles}
+    by_role = {role: _by_outcome(table, roles, role, outcomes, taken) for role in kind.roles}
+    tracks = []
     for position, outcome in enumerate(outcomes):
         output = outcome if len(outcomes) > 1 else None
-        columns = {role: found[position] for role, found in by_role.items()}
-        counts = {len(found) for role, found in columns.items() if not _serves_all(role, found)}
+        columns = {role: by_outcome[position] for role, by_outcome in by_role.items()}
+        counts = {len(columns[role]) for role in columns if not _serves_all(role, columns[role])}
         if ROLES[kind.roles[0]].columns == "block" or counts == {1}:
             tracks.append(Track(None, output, (outcome,), columns))
-            continue
-        if len(counts) > 1:
+        elif len(counts) == 1:
+            tracks += _side_by_side(columns, outcome, output)
+        else:
             raise InputError(
                 f"{' and '.join(map(flag, kind.roles))} name different numbers of columns. "
                 "Give one of each for every forecaster, in the same order."
             )
-        paired = (_paired(role, columns[kind.roles[0]], found) for role, found in columns.items())
-        for side in zip(*paired, strict=True):
-            model = side[0] if output is None else side[0].replace(outcome, "{}", 1)
-            pairs = zip(kind.roles, side, strict=True)
-            tracks.append(Track(model, output, (outcome,), {r: (c,) for r, c in pairs}))
+    return tracks
+
+
+def _side_by_side(
+    columns: dict[str, tuple[str, ...]], outcome: str, output: str | None
+) -> list[Track]:
+    """A track for each forecaster, which is named after its column of the first role."""
+    leading = next(iter(columns.values()))
+    paired = {role: _paired(role, leading, columns[role]) for role in columns}
+    tracks = []
+    for position, column in enumerate(leading):
+        model = column if output is None else column.replace(outcome, "{}", 1)
+        its_columns: dict[str, tuple[str, ...]] = {
+            role: (paired[role][position],) for role in paired
+        }
+        tracks.append(Track(model, output, (outcome,), its_columns))
     return tracks
 
 
 def _order_quantiles(
     table: Table, roles: Roles, tracks: list[Track], taken: set[str]
 ) -> tuple[list[Track], tuple[float, ...]]:
+    """The tracks with their quantile columns by rising level, and those levels."""
     given = [names.split_level(table, name) for name in roles.names("quantiles")]
     ordered, level_sets = [], set()
     for track in tracks:
@@ -203,7 +224,7 @@ def _order_quantiles(
             if level is not None
             for column in names.expand(table, pattern, track.outcome[0], taken)
         }
-        level_of |= names.quantile_levels(
+        level_of |= quantile_levels(
             [column for column in track.columns["quantiles"] if column not in level_of]
         )
         columns = sorted(track.columns["quantiles"], key=level_of.__getitem__)

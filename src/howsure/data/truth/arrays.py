@@ -16,7 +16,13 @@ from howsure.common.text import quoted
 from howsure.data.arrays.dimensions import is_time
 from howsure.data.arrays.variables import array_sources, holds_arrays
 from howsure.data.columns import names
-from howsure.data.truth.joining import SECOND, named_outcomes, open_truth, split_key, with_truth
+from howsure.data.truth.joining import (
+    TRUTH_PREFIX,
+    named_outcomes,
+    open_truth,
+    split_key,
+    with_truth,
+)
 from howsure.data.truth.matches import TRUTH_KEY, with_matches
 from howsure.errors import InputError
 from howsure.roles import FORECAST_ROLES, Roles
@@ -39,8 +45,8 @@ def open_outcomes(truth: Any, forecasts: Table) -> Table:
     return open_truth(truth, forecasts)
 
 
-def as_rows(truth: Table, roles: Roles, counted: Sequence[str] = ()) -> Table:
-    """A row for each value of the outcome. The `counted` dimensions get their positions as keys."""
+def as_rows(truth: Table, roles: Roles, by_position: Sequence[str] = ()) -> Table:
+    """A row for each value of the outcome. Along `by_position`, the key is the position."""
     if not _is_labelled(truth):
         return truth
     outcome, pieces = _outcomes(truth, roles)[0], []
@@ -51,12 +57,12 @@ def as_rows(truth: Table, roles: Roles, counted: Sequence[str] = ()) -> Table:
             for name, variable in source.variables.items()
             if set(variable.dims) <= set(sizes)
         }
-        variables |= {dim: source.stored[dim] for dim in counted}
-        pieces.append(_flat(variables, sizes, source))
+        variables |= {dim: source.stored[dim] for dim in by_position}
+        pieces.append(_row_per_cell(variables, sizes, source))
     return Table(pieces, truth.options, truth.paths, truth.files)
 
 
-def looks_up(table: Table, roles: Roles) -> bool:
+def needs_outcome_variables(table: Table, roles: Roles) -> bool:
     """Whether these forecasts need their outcomes as a variable, before they can become rows."""
     if not holds_arrays(table):
         return False
@@ -68,13 +74,15 @@ def looks_up(table: Table, roles: Roles) -> bool:
 def with_outcome_variables(table: Table, truth: Table, roles: Roles) -> tuple[Table, Roles]:
     """The arrays with the truth's outcomes among them, NaN where a forecast has no match."""
     theirs, sources = _outcomes(truth, roles), array_sources(table)
-    outcomes = {SECOND + name if table.has(name) else name: name for name in theirs}
-    unkeyed = {*_forecast_variables(table, roles), *theirs}
+    outcomes = {TRUTH_PREFIX + name if table.has(name) else name: name for name in theirs}
+
+    not_keys = {*_forecast_variables(table, roles), *theirs}
+    # Each cell of the grid that the keys span becomes a row, is joined, and is put back.
     grids, pieces = [], []
     for source in sources:
-        keys = _keys(source, truth, roles, unkeyed, theirs[0])
-        counted = _unlabelled_dims(source, truth, keys, theirs[0])
-        keys |= {dim: source.stored[dim] for dim in counted}
+        keys = _keys(source, truth, roles, not_keys, theirs[0])
+        by_position = _unlabelled_dims(source, truth, keys, theirs[0])
+        keys |= {dim: source.stored[dim] for dim in by_position}
         if not keys:
             raise InputError(
                 f"{source.name} and --truth have no coordinate in common to join on. Name the key "
@@ -82,11 +90,13 @@ def with_outcome_variables(table: Table, truth: Table, roles: Roles) -> tuple[Ta
                 f"other {quoted(truth.columns)}."
             )
         grids.append(sizes := _sizes(keys))
-        pieces.append(_flat(_placing(source, truth, roles, sizes) | keys, sizes, source))
+        pieces.append(
+            _row_per_cell(_context_variables(source, truth, roles, sizes) | keys, sizes, source)
+        )
 
     joining = replace(roles, outcome=tuple(theirs), where=None)
     joined, joining = with_truth(
-        Table(pieces, table.options), as_rows(truth, roles, counted), joining
+        Table(pieces, table.options), as_rows(truth, roles, by_position), joining
     )
     if len(sizes) > 1:  # several cells are one row's outputs, and so one case already
         joining = replace(joining, cluster=joining.cluster or ())
@@ -103,16 +113,18 @@ def with_outcome_variables(table: Table, truth: Table, roles: Roles) -> tuple[Ta
     for addition in table._additions:
         wider = wider.with_added(addition)
 
-    on = None if counted else joining.on
+    on = None if by_position else joining.on
     roles = replace(roles, outcome=tuple(outcomes), on=on, reading=joining.reading)
-    if counted:
-        roles = roles.with_notes(f"Outcomes are paired by their position along {quoted(counted)}.")
+    if by_position:
+        roles = roles.with_notes(
+            f"Outcomes are paired by their position along {quoted(by_position)}."
+        )
     if any(getattr(key, "name", None) == _VALID_TIME for key in keys.values()):
         roles = roles.with_notes(f"Outcomes are those at each forecast's {_VALID_TIME!r}.")
     return wider, roles
 
 
-def _placing(
+def _context_variables(
     source: Arrays, truth: Table, roles: Roles, sizes: Mapping[str, int]
 ) -> dict[str, Any]:
     """The variables that tell whether forecasts which share an outcome are one case, or close."""
@@ -130,10 +142,12 @@ def _placing(
 def _with_variables(source: Arrays, columns: pl.DataFrame, sizes: Mapping[str, int]) -> Arrays:
     shaped = {column.name: column.to_numpy().reshape(tuple(sizes.values())) for column in columns}
     if hasattr(source.stored, "assign"):
-        held = source.stored.assign({name: (list(sizes), array) for name, array in shaped.items()})
+        stored = source.stored.assign(
+            {name: (list(sizes), array) for name, array in shaped.items()}
+        )
     else:
-        held = source.stored | shaped
-    return Arrays(held, source.name, source.first_row, source.original)
+        stored = source.stored | shaped
+    return Arrays(stored, source.name, source.first_row, source.original)
 
 
 def _is_labelled(table: Table) -> bool:
@@ -143,8 +157,8 @@ def _is_labelled(table: Table) -> bool:
 def _forecast_variables(table: Table, roles: Roles) -> set[str]:
     filled = names.fill_in(replace(roles, outcome=()), table.columns)
     stated = (name for role in FORECAST_ROLES for name in filled.names(role))
-    found = {column for name in stated for column in names.matching(table, name)}
-    return found & array_sources(table)[0].variables.keys()
+    variables = {column for name in stated for column in names.matching(table, name)}
+    return variables & array_sources(table)[0].variables.keys()
 
 
 def _has_probabilities(table: Table, roles: Roles) -> bool:
@@ -154,28 +168,32 @@ def _has_probabilities(table: Table, roles: Roles) -> bool:
 
 def _outcomes(truth: Table, roles: Roles) -> list[str]:
     """As named, or by a usual name; or else a Dataset's only variable."""
-    found = named_outcomes(truth, roles)
-    if not found and roles.outcome is None and _is_labelled(truth):
-        found = list(array_sources(truth)[0].stored.data_vars)
-    if not found or (roles.outcome is None and len(found) > 1):
+    variables = named_outcomes(truth, roles)
+    if not variables and roles.outcome is None and _is_labelled(truth):
+        variables = list(array_sources(truth)[0].stored.data_vars)
+    if not variables or (roles.outcome is None and len(variables) > 1):
         raise InputError(
             f"Name what happened with --outcome, as --truth has it: {quoted(truth.columns)}."
         )
-    return found
+    return variables
 
 
 def _keys(
-    source: Arrays, truth: Table, roles: Roles, unkeyed: set[str], outcome: str
+    source: Arrays, truth: Table, roles: Roles, not_keys: set[str], outcome: str
 ) -> dict[str, Any]:
     """The forecasts' variables to join on: as given, or the truth's dimensions, or all shared."""
-    usable = [n for n, v in source.variables.items() if v.ndim and n not in unkeyed]
+    usable = [
+        name
+        for name, variable in source.variables.items()
+        if variable.ndim and name not in not_keys
+    ]
     if roles.on:
         table = Table([source], truth.options)
         chosen = [table.find(split_key(table, key)[0]) for key in roles.on]
     elif _is_labelled(truth):
         theirs = array_sources(truth)[0].variables
         dims = theirs[outcome].dims
-        shared = [n for n in source.variables if n in theirs and n not in unkeyed]
+        shared = [n for n in source.variables if n in theirs and n not in not_keys]
         shared = [name for name in shared if set(theirs[name].dims) <= set(dims)]
         # Where the dimensions identify an outcome, a latitude in another precision must not.
         chosen = [name for name in shared if name in (*dims, *getattr(source.stored, "dims", ()))]
@@ -186,7 +204,9 @@ def _keys(
     keys = {name: source.values(name) for name in chosen}
     if _VALID_TIME in source.variables and is_labelled(valid := source.values(_VALID_TIME)):
         # Beside a valid time, the time along which forecasts lie is when they were made.
-        starts = [n for n, v in keys.items() if is_time(v) and set(v.dims) <= set(valid.dims)]
+        starts = [
+            name for name, key in keys.items() if is_time(key) and set(key.dims) <= set(valid.dims)
+        ]
         keys |= dict.fromkeys(starts, valid)
     return keys
 
@@ -211,6 +231,7 @@ def _unlabelled_dims(
 
 
 def _sizes(keys: Mapping[str, Any]) -> dict[str, int]:
+    """By dimension: the grid that the keys span."""
     if all(map(is_labelled, keys.values())):
         return {dim: size for key in keys.values() for dim, size in key.sizes.items()}
     shapes = {key.shape for key in keys.values()}
@@ -221,7 +242,9 @@ def _sizes(keys: Mapping[str, Any]) -> dict[str, int]:
     return {"row": shape[0]}
 
 
-def _flat(variables: Mapping[str, Any], sizes: Mapping[str, int], source: Arrays) -> InMemorySource:
+def _row_per_cell(
+    variables: Mapping[str, Any], sizes: Mapping[str, int], source: Arrays
+) -> InMemorySource:
     """A row for each cell of a grid, with the last dimension changing fastest."""
     columns: dict[str, pl.Series] = {}
     for name, variable in variables.items():
@@ -229,8 +252,8 @@ def _flat(variables: Mapping[str, Any], sizes: Mapping[str, int], source: Arrays
             positions = variable.variable.to_base_variable().copy(
                 data=np.arange(variable.size).reshape(variable.shape)
             )
-            spread = positions.set_dims(dict(sizes)).to_numpy().ravel()
-            columns[name] = series_of(name, variable.to_numpy().ravel()).gather(spread)
+            position_of_cell = positions.set_dims(dict(sizes)).to_numpy().ravel()
+            columns[name] = series_of(name, variable.to_numpy().ravel()).gather(position_of_cell)
         else:
             columns[name] = series_of(name, variable)
     types = {name: column.dtype for name, column in columns.items()}

@@ -1,4 +1,4 @@
-"""Outcomes in a second table."""
+"""Join the table of outcomes, the *truth*, to the forecasts. `on` maps our keys to its own."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ from howsure.tables.opening import open_table
 from howsure.tables.steps.additions import Lookup
 from howsure.tables.table import Table
 
-SECOND = "true_"  # before the name of a column that the forecasts have too
+TRUTH_PREFIX = "true_"  # before the name of a column that the forecasts have too
 
 
 def open_truth(data: Any, forecasts: Table) -> Table:
@@ -39,7 +39,7 @@ def with_truth(table: Table, truth: Table, roles: Roles) -> tuple[Table, Roles]:
     if keyed := [name for name in outcomes if name in on.values()]:
         raise InputError(f"The column {keyed[0]!r} is the outcome. Leave it out of --on.")
     renamed = {
-        name: SECOND + name if table.has(name) else name
+        name: TRUTH_PREFIX + name if table.has(name) else name
         for name in truth.columns
         if name not in on.values()
     }
@@ -81,9 +81,15 @@ def as_written(table: Table, on: Mapping[str, str]) -> tuple[str, ...]:
 def _guessed_keys(
     table: Table, truth: Table, roles: Roles, outcomes: Sequence[str]
 ) -> dict[str, str]:
+    """The columns that both tables have, but for forecasts, outcomes and row numbers."""
     shared = {table.find(name): name for name in truth.columns if table.has(name)}
-    stated = _forecast_columns(table, roles) | set(filter(names.numbers_rows, shared))
-    if on := {a: b for a, b in shared.items() if a not in stated and b not in outcomes}:
+    no_keys = _forecast_columns(table, roles) | set(filter(names.is_row_number, shared))
+    on = {
+        ours: theirs
+        for ours, theirs in shared.items()
+        if ours not in no_keys and theirs not in outcomes
+    }
+    if on:
         return on
     raise InputError(
         f"{table.name} and --truth have no column in common to join on. Name the key in each, "
@@ -93,14 +99,20 @@ def _guessed_keys(
 
 
 def _refuse_keys_that_lose_rows(table: Table, lookup: Lookup, on: Mapping[str, str]) -> None:
-    """A `date` may be when the forecast was made in one table, and the outcome's in the other."""
+    """Refuse guessed keys where fewer would identify the truth's rows, and match more forecasts.
+
+    A `date` may be when the forecast was made in one table, and the outcome's in the other.
+    """
     index = lookup.index
     if len(on) == 1:
         return
     # A key with one value, such as the only day known so far, selects rows on purpose.
     varying = [key for key in index.columns if index[key].n_unique() > 1]
-    drops = [[key] for key in varying] + [[k for k in varying if k != key] for key in varying]
-    subsets = dict.fromkeys(tuple(k for k in index.columns if k not in drop) for drop in drops)
+    # Try leaving out each varying key, and then keeping it alone.
+    left_out = [{key} for key in varying] + [set(varying) - {key} for key in varying]
+    subsets = dict.fromkeys(
+        tuple(key for key in index.columns if key not in dropped) for dropped in left_out
+    )
     fewer = [
         keys
         for keys in subsets
@@ -125,16 +137,19 @@ def _match_counts(lookup: Lookup, subsets: Sequence[Sequence[str]], frame: pl.Da
 
 
 def named_outcomes(truth: Table, roles: Roles) -> list[str]:
+    """The truth's columns that --outcome names, or else those of a usual name."""
     if roles.outcome is None:
         return [name for name in truth.columns if name.lower() in ROLES["outcome"].usual_names]
-    own = (n if truth.has(n) else n.removeprefix(SECOND) for n in roles.outcome)
-    return [column for name in own for column in names.matching(truth, name)]
+    patterns = (
+        name if truth.has(name) else name.removeprefix(TRUTH_PREFIX) for name in roles.outcome
+    )
+    return [column for name in patterns for column in names.matching(truth, name)]
 
 
 def _guessed_outcome(truth: Table, roles: Roles, usual: Sequence[str], others: list[str]) -> str:
     """The truth's column with a usual name, or else its only one that is no key and has no role."""
     named = {name.lower() for role in ROLES for name in roles.names(role)}
-    free = [name for name in others if name.lower() not in named and not names.numbers_rows(name)]
+    free = [name for name in others if name.lower() not in named and not names.is_row_number(name)]
     candidates = [name for name in usual if name in free] or free
     if len(candidates) != 1:
         raise InputError(

@@ -36,8 +36,11 @@ class _Unmatched(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Usage:
-    """For each row of the truth: how many rows match it, and the range of their times and cases."""
+class _MatchCounts:
+    """For each row of the truth: how many rows match it, and the range of their times and cases.
+
+    A case is a hash here, so its range only tells whether there are several.
+    """
 
     rows: Floats
     least: Mapping[str, Floats]
@@ -45,7 +48,7 @@ class _Usage:
     copies: int  # how many models, replicates and levels there are, in combination
     unmatched: int
 
-    def spread(self, role: str) -> Floats:
+    def range_of(self, role: str) -> Floats:
         return np.nan_to_num(self.most[role] - self.least[role])
 
 
@@ -63,12 +66,14 @@ class Matches:
         return cls(table, table.lookup, names.fill_in(roles, table.columns))
 
     def columns(self, *roles: str) -> list[str]:
+        """Those of these roles that the table has."""
         patterns = (pattern for role in roles for pattern in self.roles.names(role))
         columns = (column for name in patterns for column in names.matching(self.table, name))
         return list(filter(self.table.has, columns))
 
     @cached_property
     def _rows(self) -> Batches[pl.DataFrame]:
+        """See `_matched`."""
         hashed = {"case": self.columns("case")}
         if not hashed["case"]:
             hashed = {"copy": self.columns(*_COPIES)}
@@ -79,7 +84,7 @@ class Matches:
         return self.table.read(types, self.roles.where).map(partial(_matched, self.lookup, hashed))
 
     @cached_property
-    def _usage(self) -> _Usage:
+    def _counts(self) -> _MatchCounts:
         outcomes = self.lookup.index.height
         rows, unmatched, copies = np.zeros(outcomes), 0, set()
         least = {role: np.full(outcomes, np.nan) for role in ("time", "case")}
@@ -92,13 +97,13 @@ class Matches:
                 most[role][matched] = np.fmax(most[role][matched], totals[f"{role} max"].to_numpy())
             unmatched += batch_unmatched
             copies.update(batch_copies)
-        return _Usage(rows, least, most, len(copies), unmatched)
+        return _MatchCounts(rows, least, most, len(copies), unmatched)
 
     def no_match(self) -> str:
         """A sentence on the rows without a match that are not merely pending; or ""."""
-        if not self._usage.unmatched:
+        if not self._counts.unmatched:
             return ""
-        last_time = np.fmax.reduce(self._usage.most["time"])
+        last_time = np.fmax.reduce(self._counts.most["time"])
         overdue = pl.col(JOINED_ROW).is_null()
         if not np.isnan(last_time):
             overdue &= (pl.col("time") <= last_time).fill_null(True)
@@ -123,21 +128,24 @@ class Matches:
     def _nearest(self, key: Sequence[str | None]) -> Sequence[str | None]:
         """The truth's key that is most like this one, and by preference one that no row has."""
         index = self.lookup.index
-        likeness = (self._usage.rows == 0) / 2
+        likeness = (self._counts.rows == 0) / 2
         for column, label in zip(index.get_columns(), key, strict=False):
             loose = column.str.to_lowercase().str.strip_chars_start("0")
             likeness += loose.eq_missing((label or "").lower().lstrip("0")).to_numpy()
         return index.row(int(likeness.argmax()))
 
     def need_clusters(self) -> bool:
-        """Whether forecasts share outcomes in a way that their case and time do not show."""
-        usage, case, keys = self._usage, self.columns("case"), set(self.lookup.needs)
+        """Whether forecasts share outcomes in a way that their case and time do not show.
+
+        Their errors are then dependent, so each outcome's forecasts must count as one cluster.
+        """
+        counts, case, keys = self._counts, self.columns("case"), set(self.lookup.needs)
         if case:
-            shared = usage.spread("case") > 0
+            shared = counts.range_of("case") > 0
         elif self.roles.long_role or self.roles.replicate:
-            shared = usage.spread("time") > 0  # nothing else could tell two forecasts apart
+            shared = counts.range_of("time") > 0  # nothing else could tell two forecasts apart
         else:
-            shared = (usage.rows > usage.copies) | (usage.spread("time") > 0)
+            shared = (counts.rows > counts.copies) | (counts.range_of("time") > 0)
         if not shared.any() or self._time_accounts_for(shared):
             return False
         if not case or keys <= set(case):
@@ -146,18 +154,18 @@ class Matches:
 
     def _time_accounts_for(self, shared: Bools) -> bool:
         """In a series, the horizons that share a date are close in time, as all its errors are."""
-        time, usage = self.columns("time"), self._usage
+        time, counts = self.columns("time"), self._counts
         if not time or time[0] in self.lookup.needs:
             return bool(time)
         dates = [self.lookup.index[str(position)] for position in self.lookup.keys.dated]
         if not any(date.filter(shared).str.contains(SPELLED_TIME).all() for date in dates):
             return False
-        whole = np.fmax.reduce(usage.most["time"]) - np.fmin.reduce(usage.least["time"])
-        return bool(usage.spread("time").max() < _SHORT_SPAN * whole)
+        whole_span = np.fmax.reduce(counts.most["time"]) - np.fmin.reduce(counts.least["time"])
+        return bool(counts.range_of("time").max() < _SHORT_SPAN * whole_span)
 
 
 def with_matches(table: Table, roles: Roles) -> tuple[Table, Roles]:
-    """Tell of the rows without a match, and make a cluster of the forecasts of one outcome."""
+    """With a note on the rows without a match, and a cluster of the forecasts of one outcome."""
     if table.lookup is None:
         return table, roles
     matches = Matches.of(table, roles)

@@ -131,7 +131,7 @@ def _roles(schema: Schema, table: Table, **forecast: Any) -> Roles:
     roles["features"] = tuple(features) or None
     settled = replace(schema.roles, **roles | PLAIN_SCALE | forecast)
     if settled.layout:
-        settled = NAMED[settled.layout].once_applied(table, settled)
+        settled = NAMED[settled.layout].roles_after_apply(table, settled)
     if settled.replicate and not (settled.case or settled.time):
         return replace(settled, replicate=())
     return settled
