@@ -39,12 +39,12 @@ def test_a_fitted_step_never_sees_the_rows_of_its_thresholds():
         other = fitted("normal", "regression", moved).fitted.parts[0].outputs[0]
     assert one.conformal_step.intercept == other.conformal_step.intercept
     assert one.step.intercept != other.step.intercept
-    assert one.cases == 200
+    assert one.calibration_size == 200
 
 
 def test_with_nothing_worth_fitting_every_row_gives_the_threshold():
     repair = howsure.fit(in_groups([600]))
-    assert (repair.method, repair.fitted.parts[0].outputs[0].cases) == ("conformal", 600)
+    assert (repair.method, repair.fitted.parts[0].outputs[0].calibration_size) == ("conformal", 600)
 
 
 @pytest.mark.parametrize("method", ["auto", "conformal", "regression"])

@@ -310,7 +310,7 @@ def test_a_booster_that_cannot_load_names_the_remedy(monkeypatch):
 )
 def test_cross_fitting_gives_every_row_to_the_thresholds(kind, method, tmp_path):
     repair = fitted(kind, method, with_features(kind, 300), features=FEATURES, cross_fit=True)
-    assert repair.fitted.parts[0].outputs[0].cases == 300
+    assert repair.fitted.parts[0].outputs[0].calibration_size == 300
     assert "approximate" in repair.story.guarantee
     repair.save(tmp_path / "r.json")
     new = with_features(kind, 2000, seed=1)

@@ -113,7 +113,7 @@ def test_copies_of_a_case_add_nothing(kind, method):
     repair = fitted(kind, method, copied, case="event", replicate="run")
     wanted = answers(kind, fitted(kind, method, data), new)
     np.testing.assert_allclose(answers(kind, repair, new), wanted, rtol=1e-5, atol=1e-6)
-    assert kind == "binary" or repair.fitted.parts[0].outputs[0].cases in (50, 150)
+    assert kind == "binary" or repair.fitted.parts[0].outputs[0].calibration_size in (50, 150)
 
 
 @every_method

@@ -95,9 +95,8 @@ class Across(Smooth):
 
     def _tail_quantiles(self, cases: Cases, mean: Floats) -> Floats:
         center, unit = self.curves.locate(mean, stated_spread(cases.forecast))
-        return weighted_quantiles(
-            (cases.outcome - center) / unit, cases.normalised_weights, _TAIL_LEVELS
-        )
+        z = (cases.outcome - center) / unit
+        return weighted_quantiles(z, cases.normalised_weights, _TAIL_LEVELS)
 
     @classmethod
     def competes(cls, cases: Cases) -> bool:

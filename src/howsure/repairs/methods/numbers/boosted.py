@@ -10,8 +10,8 @@ spread. It is fitted in four stages, each on the out-of-fold predictions of thos
 3. Trees, under a gamma loss for |error| / unit, rescale the unit.
 4. Trees for each side's 95% quantile, under the pinball loss, give the stretches.
 
-`boost` keeps its trees only if they lower the out-of-fold loss by more than noise, and its `unseen`
-are the out-of-fold predictions. A *band* is the interval that a conformal threshold widens. The
+`boost` keeps its trees only if they lower the out-of-fold loss by more than noise, and `gain_z` is
+that fall in standard errors. A *band* is the interval that a conformal threshold widens. The
 *limits* are a floor and a ceiling that no outcome can pass.
 """
 
@@ -322,9 +322,8 @@ class _TrendFit(NamedTuple):
 
 def _fit_trend(inputs: TreeInputs, z: Floats, folds: Folds) -> _TrendFit:
     """A ridge regression of the winsorised residuals; no terms unless Huber's loss falls."""
-    trend, out_of_fold, gains = Trend.fit(
-        *inputs, z.clip(-2 * HUBER_THRESHOLD, 2 * HUBER_THRESHOLD), folds
-    )
+    winsorised = z.clip(-2 * HUBER_THRESHOLD, 2 * HUBER_THRESHOLD)
+    trend, out_of_fold, gains = Trend.fit(*inputs, winsorised, folds)
     z_score = folds.gain_z(_huber_loss(z), _huber_loss(z - out_of_fold))
     if z_score <= MIN_GAIN_Z:
         return _TrendFit(Trend(np.empty(0)), 0 * out_of_fold, 0 * gains, 0.0)
@@ -374,9 +373,9 @@ def _stretch(tree_sums: Floats) -> Floats:
 
 def _mean_and_spread(cases: Cases) -> tuple[Floats, Floats]:
     """The stated centre and scale. A point forecast has a scale of 1."""
-    forecast = cases.forecast
-    states_spread = cases.schema.can(Ability.CLAIMS)
-    return cases.center, forecast.as_numbers.spread if states_spread else np.ones(len(forecast))
+    if cases.schema.can(Ability.CLAIMS):
+        return cases.center, cases.forecast.as_numbers.spread
+    return cases.center, np.ones(len(cases.forecast))
 
 
 def _shift_unit(curves: Curves, mean: Floats, spread: Floats) -> Floats:
@@ -394,6 +393,6 @@ def _weighted_quantile(values: Floats, weights: Floats, level: float) -> float:
 
 
 def _huber_loss(z: Floats) -> Floats:
-    """z² / 2 up to |z| = δ, and δ × (|z| − δ / 2) beyond, where δ is `HUBER`."""
+    """z² / 2 up to |z| = δ, and δ × (|z| − δ / 2) beyond, where δ is `HUBER_THRESHOLD`."""
     capped = np.minimum(np.abs(z), HUBER_THRESHOLD)
     return np.asarray(capped * (np.abs(z) - capped / 2))

@@ -87,10 +87,8 @@ class Members(DistributionMethod):
         """Quantiles at Φ(normal_scores), linear between members. The i-th of m is at i/(m + 1)."""
         from scipy.special import ndtr
 
-        members, last = (
-            cases.forecast.as_kind(Ensemble).ordered,
-            cases.forecast.as_kind(Ensemble).size - 1,
-        )
+        ensemble = cases.forecast.as_kind(Ensemble)
+        members, last = ensemble.ordered, ensemble.size - 1
         position = (ndtr(normal_scores) * (last + 2)).round(9) - 1  # among the members, from 0
         index = position.clip(0, last).astype(np.intp)
         before = np.take_along_axis(members, index, axis=1)
@@ -98,7 +96,7 @@ class Members(DistributionMethod):
         quantiles = np.minimum(before + (position - index).clip(0) * (after - before), after)
 
         z = ResidualMap(1.0, self.knots, _LARGEST_SCORE).residuals(normal_scores)
-        lowest, median, highest = _lowest_median_highest(cases.forecast.as_kind(Ensemble))
+        lowest, median, highest = _lowest_median_highest(ensemble)
         low_unit = np.hypot(self.low_base, median - lowest)
         high_unit = np.hypot(self.high_base, highest - median)
         quantiles += low_unit[:, None] * np.where(position < 0, z, 0)
@@ -171,9 +169,8 @@ class Padded(Members):
         """
         from scipy.stats import rankdata
 
-        ranks = rankdata(
-            np.column_stack([cases.outcome, cases.forecast.as_kind(Ensemble).members]), axis=1
-        )
+        members = cases.forecast.as_kind(Ensemble).members
+        ranks = rankdata(np.column_stack([cases.outcome, members]), axis=1)
         u = ranks / (ranks.shape[1] + 1) - 0.5
         return _outcome_is_typical(cases, u) and _outcome_is_typical(cases, np.square(u))
 

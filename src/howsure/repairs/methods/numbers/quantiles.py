@@ -173,7 +173,8 @@ def _stated_quantiles(cases: Cases) -> tuple[Floats, Floats]:
     """The normal score of each stated level, and the (rows, levels) quantiles, uncrossed."""
     from scipy.special import ndtri
 
-    levels, values = cases.forecast.as_quantiles.levels, cases.forecast.as_quantiles.values
+    forecast = cases.forecast.as_quantiles
+    levels, values = forecast.levels, forecast.values
     crossed = (values[:, 1:] < values[:, :-1]).any()
     return ndtri(levels), np.sort(values, axis=1) if crossed else values
 

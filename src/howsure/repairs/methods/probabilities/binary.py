@@ -30,12 +30,17 @@ from howsure.repairs.methods.wording import probability_faults
 _LARGEST_LOGIT = -math.log(LEAST_PROBABILITY)
 
 
+def _stated(cases: Cases) -> Floats:
+    """The stated probability p."""
+    return cases.forecast.as_kind(Binary).prob
+
+
 @dataclass(frozen=True, eq=False)
 class EventMethod(ProbabilityMethod):
     needs = Ability.EVENT
 
     def meaning(self, cases: Cases, level: float) -> str:
-        return probability_faults(cases.forecast.as_kind(Binary).prob, self.probabilities(cases))
+        return probability_faults(_stated(cases), self.probabilities(cases))
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +55,7 @@ class Unchanged(EventMethod):
         return cls()
 
     def probabilities(self, cases: Cases) -> Floats:
-        return np.array(cases.forecast.as_kind(Binary).prob)
+        return np.array(_stated(cases))
 
     def meaning(self, cases: Cases, level: float) -> str:
         return "The probabilities stay as they are."
@@ -109,9 +114,8 @@ class Platt(LogitMethod):
     def fit(cls, cases: Cases) -> Self:
         logits, lowest, highest = _clipped_logits(cases.forecast.as_kind(Binary))
         design, identity_map = np.stack([logits, np.ones(len(cases))]), np.array([1.0, 0.0])
-        slope, intercept = fit_logistic(
-            design, cases.outcome, cases.normalised_weights, identity_map
-        ).tolist()
+        coefficients = fit_logistic(design, cases.outcome, cases.normalised_weights, identity_map)
+        slope, intercept = coefficients.tolist()
         return cls(lowest, highest, slope, intercept)
 
     def probabilities(self, cases: Cases) -> Floats:
@@ -178,7 +182,7 @@ class Isotonic(EventMethod):
     @classmethod
     def fit(cls, cases: Cases) -> Self:
         """Each step gives two knots: its first and its last stated probability."""
-        prob, outcome = cases.forecast.as_kind(Binary).prob, cases.outcome
+        prob, outcome = _stated(cases), cases.outcome
         if cases.weights is None:
             steps = isotonic_steps_of_rows(prob, outcome)
         else:
@@ -194,7 +198,7 @@ class Isotonic(EventMethod):
         return cls(knots, rate[step_of_knot])
 
     def probabilities(self, cases: Cases) -> Floats:
-        return evaluate_by_table(self._interpolated, cases.forecast.as_kind(Binary).prob)
+        return evaluate_by_table(self._interpolated, _stated(cases))
 
     def _interpolated(self, prob: Floats) -> Floats:
         repaired = np.interp(prob, self.stated, self.repaired)
@@ -227,11 +231,11 @@ class VennAbers(EventMethod):
     @classmethod
     def fit(cls, cases: Cases) -> Self:
         weights = None if cases.weights is None else cases.normalised_weights
-        pooled = pool_binary(cases.forecast.as_kind(Binary).prob, cases.outcome, weights)
+        pooled = pool_binary(_stated(cases), cases.outcome, weights)
         return cls(*venn_abers_lower(pooled), *venn_abers_upper(pooled))
 
     def probabilities(self, cases: Cases) -> Floats:
-        return evaluate_by_table(self._merged, cases.forecast.as_kind(Binary).prob)
+        return evaluate_by_table(self._merged, _stated(cases))
 
     def _merged(self, prob: Floats) -> Floats:
         lower = self.lower_rates[self.lower_edges.searchsorted(prob, "right")]

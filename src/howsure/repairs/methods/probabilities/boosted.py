@@ -70,9 +70,8 @@ class BoostedProbabilities(BoostedMethod, ProbabilityMethod):
         inputs, settings = _inputs(cases, probs), _TREE_SETTINGS | objective
         boosted = boost(*inputs, target.astype(np.float64), folds, log_loss, settings, start_logits)
         step = cls(start, boosted.trees, shares_by_feature(cases.schema.features, boosted.gains))
-        out_of_fold = _OutOfFoldProbabilities(
-            ValuesByRow(cases, _corrected(probs, boosted.out_of_fold))
-        )
+        out_of_fold_probs = _corrected(probs, boosted.out_of_fold)
+        out_of_fold = _OutOfFoldProbabilities(ValuesByRow(cases, out_of_fold_probs))
         return CrossFitResult(step, lambda _: out_of_fold, corrects=bool(boosted.trees))
 
     def probabilities(self, cases: Cases) -> Floats:

@@ -26,6 +26,11 @@ _MOST_VALUES_FOR_CURVED = 5_000_000  # its fit holds several copies of the proba
 _MOST_CLASSES_FOR_MATRIX = 30  # its parameters, and the time to fit them, grow as their square
 
 
+def _stated(cases: Cases) -> Floats:
+    """The stated probabilities, (rows, classes)."""
+    return cases.forecast.as_kind(Multiclass).probs
+
+
 @dataclass(frozen=True, eq=False)
 class ClassMethod(ProbabilityMethod):
     needs = Ability.CLASSES
@@ -58,7 +63,7 @@ class ConformalClasses(ClassMethod):
         return cls()
 
     def probabilities(self, cases: Cases) -> Floats:
-        return np.array(cases.forecast.as_kind(Multiclass).probs)
+        return np.array(_stated(cases))
 
     def meaning(self, cases: Cases, level: float) -> str:
         confidence, accuracy = _top_class_percents(cases, cases.forecast.as_kind(Multiclass))
@@ -86,7 +91,7 @@ def _logits(probs: Floats, least: float) -> Floats:
 
 def _fitting_data(cases: Cases) -> tuple[float, Floats, Ints]:
     """The least probability, the logits, and the position of each row's true class."""
-    probs = cases.forecast.as_kind(Multiclass).probs
+    probs = _stated(cases)
     least = _least_probability(probs)
     return least, _logits(probs, least), cases.outcome.astype(np.intp)
 
@@ -98,7 +103,7 @@ class SoftmaxMethod(ClassMethod):
     least: float
 
     def logits(self, cases: Cases) -> Floats:
-        return _logits(cases.forecast.as_kind(Multiclass).probs, self.least)
+        return _logits(_stated(cases), self.least)
 
     def check(self, schema: Schema) -> None:
         require(0 < self.least < 1, "least between 0 and 1")
@@ -169,23 +174,17 @@ class Curved(SoftmaxMethod):
     @classmethod
     def fit(cls, cases: Cases) -> Self:
         least, logits, true_class = _fitting_data(cases)
-        fitted = fit_softmax(
-            logits,
-            true_class,
-            cases.normalised_weights,
-            extras=_hinges(cases.forecast.as_kind(Multiclass).probs),
-        )
+        hinges = _hinges(_stated(cases))
+        fitted = fit_softmax(logits, true_class, cases.normalised_weights, extras=hinges)
         return cls(least, fitted.shifts, fitted.factors, fitted.bends)
 
     @classmethod
     def competes(cls, cases: Cases) -> bool:
-        return bool(cases.forecast.as_kind(Multiclass).probs.size <= _MOST_VALUES_FOR_CURVED)
+        return bool(_stated(cases).size <= _MOST_VALUES_FOR_CURVED)
 
     def probabilities(self, cases: Cases) -> Floats:
         mapped = self.shifts + self.logits(cases) * self.factors
-        for bend, hinge in zip(
-            self.bends, _hinges(cases.forecast.as_kind(Multiclass).probs), strict=True
-        ):
+        for bend, hinge in zip(self.bends, _hinges(_stated(cases)), strict=True):
             mapped += bend * hinge
         return clip_probability(softmax(mapped))
 
