@@ -56,3 +56,17 @@ def test_one_row_is_refused_and_warned_of_as_a_table_is():
             assert repair.intervals(mean=1.0, sd=1.0, level=0.99)[2] == np.inf
     with pytest.raises(howsure.InputError, match="between 0 and 1"):
         fitted("binary").probabilities(prob=1.5)
+
+
+@pytest.mark.parametrize("by", [None, "g"])
+def test_many_rows_get_the_intervals_that_they_get_a_few_at_a_time(by):
+    repair = fitted(
+        "normal", "conformal", table("normal").with_columns(g=np.arange(600) % 2), by=by
+    )
+    random = np.random.default_rng(0)
+    arrays = {"mean": random.normal(size=70_000), "sd": random.uniform(1, 2, 70_000)}
+    if by:
+        arrays["by"] = random.integers(0, 2, 70_000)
+    sample = {role: values[::999] for role, values in arrays.items()}
+    at_once = np.array(repair.intervals(**arrays))
+    np.testing.assert_array_equal(at_once[:, ::999], repair.intervals(**sample))

@@ -3,7 +3,8 @@
 A row with a forecast and no outcome may be missing because of that outcome. So may a row with an
 outcome that lacks its forecast, time or weight. No verdict or promise stands that such rows could
 overturn in the worst case. Rows later than the last known outcome are only
-pending, and blank rows and those of weight 0 were never meant to count.
+pending. Blank rows, those of weight 0, and those with neither a forecast nor a model were never
+meant to count.
 """
 
 from collections import Counter
@@ -13,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from howsure.common.text import counted, percent, quoted
+from howsure.common.text import EMPTY, counted, percent, quoted
 from howsure.data.cases import Cases, rows_where
 from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability
@@ -22,6 +23,8 @@ from howsure.roles import shell_word
 from howsure.stats.sums import Moments
 from howsure.tables.where.syntax import column_text
 
+# What stands for an empty model: R writes NA. Other such words, as "null", may be a model's name.
+_NO_MODEL = (EMPTY, "NA")
 _BEYOND_CHANCE = 3.0  # standard errors between the forecasts with an outcome and those without
 _FEWEST_TO_COMPARE = 10  # rows on each side, for a normal approximation to Welch's test
 _MOST_CONDITIONS = 4  # in a suggested --where, so that it fits a line
@@ -33,7 +36,7 @@ DEPENDS_ON_FORECAST = (
 
 
 class RowStatus(NamedTuple):
-    """Masks shaped (tracks, rows). A row is in at most one; blank and weightless rows are in none.
+    """Masks shaped (tracks, rows). A row is in at most one, or in none if not meant to count.
 
     `without_outcome` and `unscored` are the rows that could overturn a result. The second have an
     outcome, but lack the forecast or another value that is needed, such as the time.
@@ -80,7 +83,16 @@ def row_status(cases: Cases, last_outcome: Floats | None = None) -> RowStatus:
     for model in {track.model for track in cases.schema.tracks}:
         tracks = cases.schema.tracks_of(model)
         unscored[tracks] &= stated[tracks].any(axis=0) | ~stated.any(axis=0)
+    if cases.schema.roles.model:
+        # A row of outcomes alone, which names no model, is no forecaster's missing forecast.
+        unscored &= stated.any(axis=0) | _names_a_model(cases)
     return RowStatus(used, no_outcome & later, no_outcome & ~later, unscored)
+
+
+def _names_a_model(cases: Cases) -> Bools:
+    models = cases.groups("model")
+    is_named = [label is not None and label not in _NO_MODEL for (label,) in models.keys]
+    return np.array(is_named)[models.codes]
 
 
 @dataclass(frozen=True, eq=False)
