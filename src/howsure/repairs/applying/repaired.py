@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, InitVar, dataclass
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from howsure.repairs.applying.assignment import Assignment, ByKey
 from howsure.repairs.applying.new_rows import forecasts_by_group
 from howsure.repairs.conformal.bands import Band, Bands, Margins, Side, within
 from howsure.repairs.conformal.sets import SetRule
-from howsure.repairs.methods.numbers.location_scale import LocationScaleMethod
 from howsure.repairs.model import OutputRepair, Part, RepairModel
 
 # A quantile forecast is spread over its grid on the way, however few values are asked for.
@@ -86,12 +85,17 @@ class Repaired:
         self, track: int, level: Fraction, side: Side, joint: bool
     ) -> tuple[Floats, Floats, Floats]:
         """The median, kept within the conformal interval, and the interval's ends."""
-        few_operations = self._assignment[track].median_residuals is not None
-        if len(self.cases) > _CHUNK_ROWS and few_operations and self._is_complete(track):
+        median_residuals = self._assignment[track].median_residuals
+        few_operations = median_residuals is not None
+        if few_operations and len(self.cases) > _CHUNK_ROWS and self._is_complete(track):
             return self._intervals_in_chunks(track, level, side, joint)
         band, below, above = self._band_and_thresholds(track, level, side, joint)
         lower, upper = band.bounds(below, above, self.fitted.schema.tracks[track].limits)
-        return within(self._unclipped_medians(track), lower, upper), lower, upper
+        if median_residuals is None:
+            median = self.medians(track)
+        else:  # the band is a centre and a unit
+            median = self._by_row(median_residuals) * band.unit + band.lower
+        return within(median, lower, upper), lower, upper
 
     def bands(self, track: int, level: Fraction, side: Side = "both", joint: bool = False) -> Bands:
         """What `intervals` is made from, for a caller that needs scores or other thresholds."""
@@ -107,7 +111,9 @@ class Repaired:
         return Bands(band, where_present(below), where_present(above), side, limits, scale)
 
     def medians(self, track: int) -> Floats:
-        return self.fitted.schema.tracks[track].limits.clip(self._unclipped_medians(track))
+        if self.fitted.lone_quantile:
+            return np.full(len(self), np.nan)
+        return self.fitted.schema.tracks[track].limits.clip(self._by_part(track, _medians))
 
     def quantiles(self, track: int, levels: Floats) -> Floats:
         """(rows, levels), for levels that are (levels,) or, row by row, (rows, levels)."""
@@ -176,17 +182,6 @@ class Repaired:
             margins = Margins(*map(self._by_row, margins))
         below, above = margins.of_rows(band, self.fitted.schema.tracks[track].limits)
         return band, below, above
-
-    def _unclipped_medians(self, track: int) -> Floats:
-        if self.fitted.lone_quantile:
-            return np.full(len(self), np.nan)
-        repairs = self._assignment[track]
-        if repairs.median_residuals is None or not self._is_complete(track):
-            return self._by_part(track, _medians)
-        assert repairs.common_band is not None
-        method = cast(LocationScaleMethod, repairs.common_band.step)
-        center, unit = method.locate(self.cases.tracks([track]))
-        return self._by_row(repairs.median_residuals) * unit + center
 
     def _by_row(self, by_key: ByKey) -> Floats | float:
         if isinstance(by_key, float):
