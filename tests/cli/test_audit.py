@@ -10,7 +10,7 @@ import xlsxwriter
 
 import howsure
 from howsure.cli.output import INTERNAL_ERROR
-from howsure.render.writers.terminal import width_of
+from howsure.render.lines import width_of
 from tests.commands import run, run_json
 from tests.samples import REPAIRABLE, ROLES, flags, sample
 

@@ -3,7 +3,7 @@
 import pytest
 
 import howsure
-from howsure.render.writers.terminal import width_of
+from howsure.render.lines import width_of
 from tests.monitoring.logs import log, watch
 from tests.render.reports import of_busy_log
 

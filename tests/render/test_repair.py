@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import howsure
-from howsure.render import phrases
+from howsure.render.digits import rounded_cell
 from tests.render.reports import page_of
 from tests.samples import REPAIRABLE, sample
 
@@ -27,7 +27,7 @@ def test_before_and_after_stand_side_by_side(kind):
     numbers = page[page.index("The numbers") :]
     for change in trial.changes:
         pair = change.before, change.after
-        before, after = (phrases.short_cell(change.metric, each, pair).text for each in pair)
+        before, after = (rounded_cell(change.metric, each, pair).text for each in pair)
         assert re.search(rf">{before}<.*>{after}<", numbers)
 
 

@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 
 import howsure
 from howsure.forecasts.registry import KINDS
-from howsure.render.phrases import short_cell, supported
+from howsure.render.digits import rounded_cell, supported_format
 from howsure.stats.estimates import Metric
 from tests.commands import run, run_json
 from tests.render.reports import with_fault
@@ -102,14 +102,14 @@ def test_the_commands_fit_too_and_full_has_the_rest(tmp_path):
     ],
 )
 def test_figures_have_the_digits_that_their_intervals_support(metric, written):
-    assert supported([metric])(metric.value) == written
+    assert supported_format([metric])(metric.value) == written
 
 
 def test_a_small_figure_is_not_rounded_away_beside_large_ones():
     column = [Metric(41.4, 30, 52), Metric(20831, 9000, 32000), Metric(28483, 9000, 48000)]
-    assert [short_cell("wis", each, column).text for each in column] == ["41", "20,831", "28,483"]
+    assert [rounded_cell("wis", each, column).text for each in column] == ["41", "20,831", "28,483"]
     column[0] = Metric(0.0414, 0.03, 0.052)
-    assert short_cell("wis", column[0], column).text == "0.041"
+    assert rounded_cell("wis", column[0], column).text == "0.041"
 
 
 def test_a_slice_comes_with_its_flag():

@@ -14,10 +14,10 @@ from howsure.data.dataset import Dataset
 from howsure.data.opening import open_earlier
 from howsure.data.reference import ReferenceRows, is_array
 from howsure.data.resolve import open_forecasts
-from howsure.render.audit.full import audit_document
-from howsure.render.blocks import Document
-from howsure.render.brief import audit_brief
-from howsure.render.phrases import group_name
+from howsure.render.audit.full import full_audit
+from howsure.render.audit.short import short_audit
+from howsure.render.blocks import ReportContent
+from howsure.render.names import group_name
 from howsure.roles import TOLERANCE, RoleArguments
 
 if TYPE_CHECKING:
@@ -27,11 +27,11 @@ if TYPE_CHECKING:
 class Report(Audit, Shown):
     """What `audit` found: `verdict`, `results`, `comparisons` and `notes`. Print it to read it."""
 
-    def _document(self) -> Document:
-        return audit_document(self)
+    def _full_report(self) -> ReportContent:
+        return full_audit(self)
 
-    def _brief(self, room: int) -> Document:
-        return audit_brief(self, room)
+    def _short_report(self, room: int) -> ReportContent:
+        return short_audit(self, room)
 
     def to_metrics(self) -> dict[str, float]:
         """A flat dict of numbers, for an experiment tracker. A key is like `"model/brier_low"`.
@@ -60,7 +60,7 @@ class Report(Audit, Shown):
         ['reliability', 'error']
         """
         from howsure.render.audit.charts import audit_charts
-        from howsure.render.plots.charts import figures
+        from howsure.render.plots.export import figures
 
         return figures(audit_charts(self))
 

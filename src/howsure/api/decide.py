@@ -18,9 +18,8 @@ from howsure.deciding.model import Decision, RuleModel
 from howsure.deciding.promise import ASSURANCE, Promise
 from howsure.errors import InputError, give_notices
 from howsure.maths.types import Bools
-from howsure.render.blocks import Document
-from howsure.render.brief import rule_brief
-from howsure.render.decide import rule_charts, rule_document
+from howsure.render.blocks import ReportContent
+from howsure.render.decide.report import full_rule, short_rule
 from howsure.repairs.applying.notices import filter_notices
 from howsure.roles import RoleArguments, refuse_unread
 
@@ -109,15 +108,16 @@ class Rule(Shown):
         first_use, self._first_use_notices = self._first_use_notices, []
         return [*first_use, *notices]
 
-    def _document(self) -> Document:
-        return rule_document(self.fitted, self._apply_command)
+    def _full_report(self) -> ReportContent:
+        return full_rule(self.fitted, self._apply_command)
 
-    def _brief(self, room: int) -> Document:
-        return rule_brief(rule_document(self.fitted, self._apply_command, terse=not room), room)
+    def _short_report(self, room: int) -> ReportContent:
+        return short_rule(self.fitted, self._apply_command, room)
 
     def plot(self) -> dict[str, Any]:
         """The page's pictures as Matplotlib figures, by name. A loaded rule has none."""
-        from howsure.render.plots.charts import figures
+        from howsure.render.decide.charts import rule_charts
+        from howsure.render.plots.export import figures
 
         return figures(rule_charts(self.fitted))
 

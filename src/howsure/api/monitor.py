@@ -12,10 +12,10 @@ from howsure.common.durations import Span
 from howsure.monitoring.opening import open_log, open_reference
 from howsure.monitoring.results import Regime, Timeline, Watch
 from howsure.monitoring.run import MonitorSettings, watch
-from howsure.render.blocks import Document
-from howsure.render.brief import monitor_brief
-from howsure.render.monitor.full import monitor_document
-from howsure.render.phrases import group_name
+from howsure.render.blocks import ReportContent
+from howsure.render.monitor.full import full_monitor
+from howsure.render.monitor.short import short_monitor
+from howsure.render.names import group_name
 from howsure.roles import TOLERANCE, RoleArguments, refuse_unread
 
 if TYPE_CHECKING:
@@ -25,11 +25,11 @@ if TYPE_CHECKING:
 class MonitorReport(Watch, Shown):
     """What `monitor` found: `verdict`, `alarm`, `alarms`, `results` and `notes`. Print it."""
 
-    def _document(self) -> Document:
-        return monitor_document(self)
+    def _full_report(self) -> ReportContent:
+        return full_monitor(self)
 
-    def _brief(self, room: int) -> Document:
-        return monitor_brief(self, room)
+    def _short_report(self, room: int) -> ReportContent:
+        return short_monitor(self, room)
 
     def to_metrics(self) -> dict[str, float]:
         """A flat dict of numbers, for an experiment tracker: verdicts, and counts of alarms."""
@@ -39,7 +39,7 @@ class MonitorReport(Watch, Shown):
     def plot(self) -> dict[str, "Figure"]:
         """Matplotlib figures by name: `"timeline"`, `"groups: carrier UA"`, `"regime: ret"`."""
         from howsure.render.monitor.charts import monitor_charts
-        from howsure.render.plots.charts import figures
+        from howsure.render.plots.export import figures
 
         return figures(monitor_charts(self))
 

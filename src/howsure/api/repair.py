@@ -21,14 +21,10 @@ from howsure.data.dataset import Dataset
 from howsure.errors import InputError, give_notices
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Bools, Floats
-from howsure.render.blocks import Document
-from howsure.render.brief import repair_brief
-from howsure.render.repair.full import (
-    failure_warnings,
-    repair_answer,
-    repair_document,
-    repair_ending,
-)
+from howsure.render.blocks import ReportContent
+from howsure.render.repair.answer import failure_warnings, repair_answer
+from howsure.render.repair.full import full_repair
+from howsure.render.repair.short import short_repair
 from howsure.repairs.applying.apply import Applier, RepairedRows, extend
 from howsure.repairs.applying.notices import filter_notices
 from howsure.repairs.applying.requests import Request, quantile_levels, require_ability
@@ -94,15 +90,13 @@ class Repair(Shown):
         """The labels of the columns of `probabilities` and `sets`."""
         return self.fitted.schema.spec.labels
 
-    def _document(self) -> Document:
-        ending = repair_ending(self.story, self._apply_command)
+    def _full_report(self) -> ReportContent:
         schema = self.fitted.schema.with_roles(where=self._where)
-        return repair_document(schema, self.story, self.checks, ending)
+        return full_repair(schema, self.story, self.checks, self._apply_command)
 
-    def _brief(self, room: int) -> Document:
-        ending = repair_ending(self.story, self._apply_command)
+    def _short_report(self, room: int) -> ReportContent:
         schema = self.fitted.schema.with_roles(where=self._where)
-        return repair_brief(schema, self.story, self.checks, ending, room)
+        return short_repair(schema, self.story, self.checks, self._apply_command, room)
 
     def to_metrics(self) -> dict[str, float]:
         """A flat dict of the figures on held-out rows, with keys like `"before_brier"`."""

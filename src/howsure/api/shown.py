@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import astuple
 
 from howsure.common.files import MadeFromFiles, PathLike
-from howsure.render.blocks import Document
-from howsure.render.brief import MOST_ROOM, on_one_screen
+from howsure.render.blocks import ReportContent
+from howsure.render.screen import MOST_ROOM, on_one_screen
 from howsure.render.writers.terminal import as_text
 from howsure.stats.estimates import Metric
 
@@ -18,10 +18,10 @@ class Shown(MadeFromFiles):
 
     _apply_command: str | None = None  # set by the command that saved it
 
-    def _document(self) -> Document:
+    def _full_report(self) -> ReportContent:
         raise NotImplementedError
 
-    def _brief(self, room: int) -> Document:
+    def _short_report(self, room: int) -> ReportContent:
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -30,25 +30,27 @@ class Shown(MadeFromFiles):
     def to_text(self, full: bool = False) -> str:
         """What the command prints: one screen, or with `full` everything."""
         if full:
-            return as_text(self._document(), self._keywords)
-        return on_one_screen(self._brief, self._keywords)
+            return as_text(self._full_report(), self._keywords)
+        return on_one_screen(self._short_report, self._keywords)
 
     def to_markdown(self, full: bool = False) -> str:
         """The same as Markdown, for a pull request or a job's summary."""
         from howsure.render.writers.markdown import as_markdown
 
-        return as_markdown(self._document() if full else self._brief(MOST_ROOM), self._keywords)
+        return as_markdown(
+            self._full_report() if full else self._short_report(MOST_ROOM), self._keywords
+        )
 
     def to_html(self, path: PathLike) -> None:
         """Write it as one page, which needs no network and no other file."""
         from howsure.render.writers.html import as_page, write_page
 
-        write_page(self._unless_input(path), as_page(self._document(), self._keywords))
+        write_page(self._unless_input(path), as_page(self._full_report(), self._keywords))
 
     def _repr_html_(self) -> str:
         from howsure.render.writers.html import as_page, in_notebook
 
-        return in_notebook(as_page(self._document(), self._keywords))
+        return in_notebook(as_page(self._full_report(), self._keywords))
 
 
 def flat_metrics(

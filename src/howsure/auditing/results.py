@@ -6,6 +6,7 @@ from typing import Any
 
 from howsure.auditing.findings.faults import Fault
 from howsure.auditing.pictures import Pictures
+from howsure.data.left_out import Caveat
 from howsure.data.schema import Schema
 from howsure.stats.estimates import Metric
 from howsure.stats.verdict import Verdict
@@ -166,21 +167,24 @@ class Comparison:
 class Audit:
     """Results for the whole table come first, then those of groups.
 
-    `level` is that of `coverage` and `width`. `notes` are caveats on the audit as a whole, and
-    `left_out` those of them that account for the rows that were skipped.
+    `level` is that of `coverage` and `width`. `caveats` are on the audit as a whole.
     """
 
     kind: str
     verdict: Verdict
     results: tuple[Result, ...]
     comparisons: tuple[Comparison, ...]
-    notes: tuple[str, ...]
+    caveats: tuple[Caveat, ...]
     schema: Schema
     source: str
     level: float | None
     skipped: int
     baseline: str | None = None
-    left_out: tuple[str, ...] = ()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The caveats, as sentences."""
+        return tuple(map(str, self.caveats))
 
     @property
     def main_score(self) -> str:

@@ -90,7 +90,7 @@ def audit_dataset(
 
     # A group can fail the audit, but one that is merely unsure holds no pass back.
     verdicts = (r.verdict for r in results if r.group is None or r.verdict == "fail")
-    left_out = first.missing.table.notes(schema)
+    left_out = first.missing.table.skipped_rows(schema)
     caveats = [note_text(note, schema) for note in _notes(passes, first, results, comparisons)]
     no_score = [] if schema.forecast_type.main_score else [note_text(notes.NoScore(), schema)]
     return Audit(
@@ -98,13 +98,12 @@ def audit_dataset(
         verdict=worst_verdict(verdicts),
         results=tuple(results),
         comparisons=tuple(comparisons),
-        notes=(*no_score, *left_out, *caveats),
+        caveats=(*no_score, *left_out, *caveats),
         schema=schema,
         source="arrays" if table is None else table.name,
         level=schema.level if schema.can(Ability.CLAIMS) else None,
         skipped=first.missing.table.skipped,
         baseline=plan.baseline,
-        left_out=tuple(left_out),
     )
 
 

@@ -71,8 +71,8 @@ def command(
     from howsure.api.load import load
     from howsure.data.columns.binding import types_to_restore
     from howsure.data.opening import open_later
+    from howsure.render.repair.answer import failure_warnings, repair_failed
     from howsure.render.repair.applied import apply_text
-    from howsure.render.repair.full import failure_warnings, repair_failed
     from howsure.repairs.applying.apply import extend
     from howsure.repairs.applying.notices import filter_notices
     from howsure.repairs.applying.requests import Request
@@ -158,6 +158,6 @@ def _summary_stream(output: str) -> TextIO:
 
 
 def _print_summary(text: str, output: str) -> None:
-    from howsure.render.writers.terminal import wrap
+    from howsure.render.lines import wrap
 
     _summary_stream(output).write("\n".join(wrap(text)) + "\n")

@@ -52,7 +52,7 @@ def command(
     A repair that fails on its held-out rows is still saved, and the exit code is 1.
     """
     from howsure.api.fit import fit
-    from howsure.render.repair.full import repair_answer
+    from howsure.render.repair.answer import repair_answer
     from howsure.repairs.applying.audit_commands import apply_command
 
     if output == "-":

@@ -19,7 +19,7 @@ from howsure.cli.options import GroupedHelp
 from howsure.cli.output import BAD_INPUT, INTERNAL_ERROR, INTERRUPTED, PIPE_CLOSED
 from howsure.cli.starting import tune_process
 from howsure.errors import HowsureWarning, InputError
-from howsure.render.writers.terminal import safe, wrap
+from howsure.render.lines import safe, wrap
 
 _VERBS = ("audit", "fit", "decide", "apply", "monitor")
 

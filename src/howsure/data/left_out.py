@@ -35,6 +35,25 @@ DEPENDS_ON_FORECAST = (
 )
 
 
+@dataclass(frozen=True)
+class SkippedRows:
+    """A note on rows that were not used. A report with no room for it still gives its `summary`."""
+
+    count: int
+    reason: str
+    noun: str = "row"
+
+    @property
+    def summary(self) -> str:
+        return f"Skipped {counted(self.count, self.noun)}"
+
+    def __str__(self) -> str:
+        return f"{self.summary} {self.reason}."
+
+
+Caveat = str | SkippedRows
+
+
 class RowStatus(NamedTuple):
     """Masks shaped (tracks, rows). A row is in at most one, or in none if not meant to count.
 
@@ -158,6 +177,9 @@ class LeftOut:
 
     def notes(self, schema: Schema) -> list[str]:
         """The sentences that account for every row that was not used."""
+        return [str(rows) for rows in self.skipped_rows(schema)]
+
+    def skipped_rows(self, schema: Schema) -> list[SkippedRows]:
         if not self.skipped:
             return []
         noun = "forecast" if schema.long_form else "row"
@@ -170,7 +192,7 @@ class LeftOut:
             reasons.append((incomplete, reason))
         if self.pending:
             reasons.append((self.pending, "after the last known outcome, as pending"))
-        return [f"Skipped {counted(count, noun)} {reason}." for count, reason in reasons]
+        return [SkippedRows(count, reason, noun) for count, reason in reasons]
 
 
 def _forecast_moments(cases: Cases, status: RowStatus) -> Moments:

@@ -47,7 +47,7 @@ def safer_report(with_guesses: Watch, without_guesses: Watch, roles: tuple[str, 
     if not are_versions and without_guesses.verdict != "fail":
         return with_guesses
     note = guesses_dropped(with_guesses.schema, roles, are_versions)
-    return replace(without_guesses, notes=(note, *without_guesses.notes))
+    return replace(without_guesses, caveats=(note, *without_guesses.caveats))
 
 
 def _models_are_versions(report: Watch) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 
 from howsure.auditing.results import Group
 from howsure.common.text import Moment
+from howsure.data.left_out import Caveat
 from howsure.data.schema import Schema
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.monitoring.periods import Periods
@@ -170,13 +171,18 @@ class Watch:
     verdict: Verdict
     results: tuple[Timeline, ...]
     regimes: tuple[Regime, ...]
-    notes: tuple[str, ...]
+    caveats: tuple[Caveat, ...]
     reference_faults: tuple[str, ...]
     schema: Schema
     source: str
     periods: Periods
     delay: str | None
     as_of: Moment
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The caveats, as sentences."""
+        return tuple(map(str, self.caveats))
 
     @property
     def alarms(self) -> tuple[Alarm, ...]:

@@ -17,6 +17,7 @@ from howsure.common.durations import Duration, time_of
 from howsure.common.progress import tracked, working
 from howsure.common.text import Moment, counted, moment_at, moment_text
 from howsure.data.dataset import Dataset, no_usable_rows
+from howsure.data.left_out import Caveat
 from howsure.data.reference import ReferenceRows
 from howsure.data.schema import Schema
 from howsure.errors import InputError
@@ -158,7 +159,7 @@ def _report(inputs: _MonitorInputs, dropped_roles: tuple[str, ...]) -> Watch:
         verdict=worst_verdict(verdicts),
         results=judged.timelines,
         regimes=regimes,
-        notes=tuple(all_notes),
+        caveats=tuple(all_notes),
         reference_faults=tuple(fault.value for fault in faults),
         schema=schema.with_notes(*inputs.reference.left_out()),
         source=inputs.source,
@@ -277,7 +278,7 @@ def _notes_on_unused_rows(
     reference: _ScoredReference | None,
     unscored: UnscoredInLog | None,
     as_of: Moment,
-) -> Iterator[str]:
+) -> Iterator[Caveat]:
     if unscored:
         # Of several outputs, one may lack an outcome where another has it.
         by_series = [series.rows_without_outcome for series in unscored.series.values()]

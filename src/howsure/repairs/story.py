@@ -125,11 +125,6 @@ class Story:
     def no_promise(self) -> bool:
         return self.failed or self.withheld
 
-    @property
-    def left_out(self) -> tuple[str, ...]:
-        """All that is said of the rows that were not used."""
-        return (*self.unused_row_notices, *filter(None, [self.missing_warning]))
-
 
 class CoverageShortfall(NamedTuple):
     """A coverage on held-out rows that is too low for chance. `group` is None for all rows."""

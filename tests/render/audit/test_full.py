@@ -8,7 +8,8 @@ import pytest
 
 import howsure
 from howsure.errors import as_keywords
-from howsure.render import phrases
+from howsure.render.audit.ranking import leads
+from howsure.render.digits import rounded_cell, supported_format
 from tests.commands import run
 from tests.render.reports import (
     agents_table,
@@ -33,7 +34,7 @@ def test_the_page_tells_all_that_the_report_found(kind):
     assert result.findings[0].command in text if kind in REPAIRABLE else "howsure.fit" not in text
     assert as_keywords(result.evidence) in text
     score = result.metrics[report.main_score or "coverage"]
-    assert "".join(phrases.short_cell(report.main_score or "coverage", score)[:2]) in text
+    assert "".join(rounded_cell(report.main_score or "coverage", score)[:2]) in text
     assert not re.search(r"\.\d{6}", text)
 
 
@@ -53,8 +54,8 @@ def test_a_lead_is_credited_to_the_model_with_the_lower_score():
     table = table.with_columns(contrary=1 - pl.col("p"), sound="p")
     for order in (["contrary", "sound"], ["sound", "contrary"]):
         report = howsure.audit(table, outcome="y", prob=order)
-        page, (lead,) = page_of(report), phrases.leads(report)
-        assert f"sound leads contrary by {phrases.supported([lead])(lead.value)} (" in text_of(page)
+        page, (lead,) = page_of(report), leads(report)
+        assert f"sound leads contrary by {supported_format([lead])(lead.value)} (" in text_of(page)
         assert ">sound over contrary<" in page
 
 

@@ -13,7 +13,7 @@ from polars.testing import assert_frame_equal
 
 import howsure
 from howsure import InputError
-from howsure.render.repair.full import repair_document, repair_ending
+from howsure.render.repair.full import full_repair
 from howsure.render.writers.terminal import as_text
 from tests.repairs.cases import CASES, added, fitted, table
 from tests.repairs.make_fixtures import FOLDER, wanted
@@ -47,7 +47,7 @@ def test_a_new_process_gives_identical_numbers(tmp_path):
         # A loaded repair names flags, and this one keywords.
         saved = howsure.load(tmp_path / f"{index}.json")
         schema, story = repair.fitted.schema, repair.story
-        whole = repair_document(schema, story, (), repair_ending(story, None))
+        whole = full_repair(schema, story, checks=())
         assert as_text(whole) == saved.to_text(full=True)
     script = (
         f"import howsure\nfor i in range({len(CASES)}): "

@@ -2,10 +2,11 @@
 
 from howsure.auditing.findings import notes
 from howsure.common.text import counted, key_names, level_text, listed, quoted
+from howsure.data.left_out import Caveat, SkippedRows
 from howsure.data.schema import Schema
 
 
-def note_text(note: notes.Note, schema: Schema) -> str:
+def note_text(note: notes.Note, schema: Schema) -> Caveat:
     match note:
         case notes.NoScore():
             return "PIT values show calibration alone: no score, no skill, and no best model."
@@ -44,9 +45,7 @@ def note_text(note: notes.Note, schema: Schema) -> str:
             return "--regime is compared with a --reference, and there is none."
         case notes.ShortfallEmpty():
             column = quoted(schema.roles.names("shortfall"))
-            return (
-                f"Skipped {counted(note.rows, 'row')} in the shortfall's test: {column} is empty."
-            )
+            return SkippedRows(note.rows, f"in the shortfall's test: {column} is empty")
         case notes.SlicesSampled():
             return (
                 f"Slices were sought in a seeded sample of {counted(note.rows, 'row')}, and then "

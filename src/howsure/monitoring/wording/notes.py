@@ -13,6 +13,7 @@ from howsure.common.text import (
     percent,
     quoted,
 )
+from howsure.data.left_out import SkippedRows
 from howsure.data.schema import Schema
 from howsure.roles import flag
 
@@ -34,12 +35,12 @@ def too_many_skipped(share: float) -> str:
     )
 
 
-def without_outcome(rows: int) -> str:
-    return f"Skipped {counted(rows, 'row')} of settled periods with no outcome."
+def without_outcome(rows: int) -> SkippedRows:
+    return SkippedRows(rows, "of settled periods with no outcome")
 
 
-def skipped(rows: int) -> str:
-    return f"Skipped {counted(rows, 'row')} with no forecast, time or other needed value."
+def skipped(rows: int) -> SkippedRows:
+    return SkippedRows(rows, "with no forecast, time or other needed value")
 
 
 def unscored_in_reference(rows: int) -> str:

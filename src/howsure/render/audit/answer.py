@@ -1,154 +1,146 @@
 """The answer to an audit's question: the verdict in words, why, and what to do."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from howsure.auditing.findings.faults import MISCALIBRATION_CODES
-from howsure.auditing.results import (
-    ALL_OUTPUTS,
-    Audit,
-    Checked,
-    Finding,
-    Result,
-)
+from howsure.auditing.results import ALL_OUTPUTS, Audit, Checked, Result
 from howsure.common.text import listed
 from howsure.forecasts.base import Ability
-from howsure.render import phrases
-from howsure.render.blocks import (
-    Answer,
-    Paragraph,
-    Sentence,
-)
-from howsure.render.phrases import (
-    VERDICT_WORDS,
-    gloss,
-    group_name,
-    result_name,
-    some,
-    worst_first,
-)
+from howsure.render.audit.findings import findings_of, fit_commands, main_finding
+from howsure.render.audit.ranking import worst_first
+from howsure.render.blocks import Answer, Paragraph, sentences
+from howsure.render.names import VERDICT_WORDS, first_few, group_name, result_name
 
-_MANY_SKIPPED = 0.2
-# In a group these findings are the rule, and its row in the table tells them.
-_ROUTINE_IN_GROUPS = ("thin-evidence", "missing-outcomes", "no-skill")
-_WHY_UNSURE = ("thin-evidence", "missing-outcomes", "rows-skipped")
-
-
-def _headline(audit: Audit) -> str:
-    """The answer to "can I trust it?", in a sentence or two."""
-    whole = [result for result in audit.results if result.group is None]
-    leading = [result for result in whole if result.output == ALL_OUTPUTS] or whole
-    failing = [result for result in audit.results if result.verdict == "fail"]
-    unskilled = [r for r in whole if any(finding.code == "no-skill" for finding in r.findings)]
-    if len(leading) > 1:
-        told = " ".join(_by_verdict(leading))
-    elif leading[0].verdict == "fail":
-        told = "The stated uncertainty cannot be trusted."
-    elif failing:
-        told = "The whole table does not fail."
-    elif audit.verdict == "pass":
-        told = "The stated uncertainty can be trusted, on rows like these."
-    else:
-        told = "There is not enough evidence to say whether the stated uncertainty can be trusted."
-    groups = list(dict.fromkeys(group_name(r.group) for r in worst_first(failing) if r.group))
-    if groups and any(r.verdict != "fail" for r in leading):
-        fails = "Groups in which some fail:" if len(leading) > 1 else "It cannot be trusted for"
-        told += f" {fails} {some(groups, '; ')}."
-    if unskilled and len(unskilled) == len([r for r in whole if "skill" in r.metrics]):
-        told += " None shows skill." if len(leading) > 1 else " It shows no skill."
-        if any(f.code == "no-skill" and f.command for r in unskilled for f in r.findings):
-            told = f"{told[:-1]} before a repair."
-    elif unskilled:
-        told += f" No skill is shown for {some(list(map(result_name, unskilled)), '; ')}."
-    rows = [result.rows for result in leading]
-    share = audit.skipped / (audit.skipped + (sum(rows) if audit.schema.roles.model else max(rows)))
-    return told + (f" {share:.0%} of the rows were skipped." if share >= _MANY_SKIPPED else "")
-
-
-def _scope(audit: Audit, passed: Sequence[Result]) -> str:
-    """What a pass rests on, and what it says nothing of."""
-    roles = audit.schema.roles
-    checked = [where for where in passed[0].checked if all(where in r.checked for r in passed)]
-    unchecked = []
-    if audit.schema.can(Ability.CLAIMS) and "in its stated tails" not in checked:
-        unchecked.append("far tails")
-    sized = {"for huge misses", "in its expected shortfall"} & set(checked)
-    if audit.schema.can(Ability.CLAIMS) and not sized:
-        lone = len(audit.schema.spec.levels) == 1
-        unchecked.append("the size of its misses" + " (no values of --shortfall)" * lone)
-    if "over time" not in checked:
-        unchecked.append(
-            "change over time" + (" (these rows cannot show it)" if roles.time else " (no --time)")
-        )
-    if Checked.SLICES in checked:
-        unchecked.append("kinds of rows that these features do not tell apart")
-    elif roles.features:
-        unchecked.append("slices of its features (these rows cannot show them)")
-    else:
-        unchecked.append(
-            "kinds of rows other than these groups" if roles.by else "kinds of rows (no --by)"
-        )
-    return f"Checked: {listed(['on average', *checked])}. Not checked: {listed(unchecked)}."
-
-
-def _by_verdict(results: Sequence[Result]) -> list[str]:
-    sentences = {
-        "fail": "Cannot be trusted",
-        "unsure": "Not enough evidence",
-        "pass": "Can be trusted",
-    }
-    named = {v: [r.model or "" for r in results if r.verdict == v] for v in sentences}
-    return [f"{sentences[v]}: {some(names, ', ')}." for v, names in named.items() if names]
-
-
-def _steps(audit: Audit, results: Sequence[Result]) -> list[Paragraph]:
-    """A page opens with the finding that best explains the verdict, and with what to do."""
-    passed, steps = audit.verdict == "pass", []
-    if sound := [r for r in results if r.group is None and r.verdict == "pass"] * (
-        audit.verdict != "fail" or len({r.model for r in results}) > 1
-    ):
-        steps.append(Paragraph([Sentence(_scope(audit, sound))], topic="What a pass covers"))
-    advice = "Do not rely on it until the findings below are dealt with."
-    advice = "No repair is needed." if passed else advice
-    for result, finding in explaining(audit, results)[:1]:
-        told, advice = Sentence(finding.message, result_name(result)), finding.remedy
-        steps.append(Paragraph([told], topic="But note" if passed else "Why", page_only=True))
-    commands = fit_commands(results)[:1] if audit.verdict == "fail" else []
-    advice += " Audit again when the model or the data changes." * passed
-    advice += " This fits a repair:" * len(commands)
-    return [*steps, replace(gloss("What to do", advice), commands=commands)]
-
-
-def explaining(audit: Audit, results: Sequence[Result]) -> list[tuple[Result, Finding]]:
-    found = [
-        (result, finding)
-        for result in results
-        if result.verdict == audit.verdict and (audit.verdict == "fail" or result.group is None)
-        for finding in result.findings
-    ]
-    if audit.verdict == "pass":
-        return [pair for pair in found if pair[1].code not in MISCALIBRATION_CODES]
-    if audit.verdict == "unsure":
-        return [pair for pair in found if pair[1].code in _WHY_UNSURE]
-    faults = [pair for pair in found if pair[1].code in MISCALIBRATION_CODES]
-    return faults or [pair for pair in found if pair[1].code not in phrases.FINDING_TITLES]
-
-
-def without_routine(result: Result) -> Result:
-    kept = (finding for finding in result.findings if finding.code not in _ROUTINE_IN_GROUPS)
-    return replace(result, findings=tuple(kept))
-
-
-def fit_commands(results: Sequence[Result]) -> list[str]:
-    return list(dict.fromkeys(f.command for r in results for f in r.findings if f.command))
-
-
-def leading_metrics(audit: Audit, results: Sequence[Result]) -> tuple[str, str, str]:
-    second = "coverage" if "coverage" in results[0].metrics else "skill"
-    scored = audit.main_score and not (audit.schema.mixes_targets and results[0].group is None)
-    return audit.main_score if scored else "mace", second, "calibration_gap"
+_SKIPPED_SHARE_FOR_HEADLINE = 0.2
+_VERDICT_OF_MODELS = {
+    "fail": "Cannot be trusted",
+    "unsure": "Not enough evidence",
+    "pass": "Can be trusted",
+}
 
 
 def audit_answer(audit: Audit, whole: Sequence[Result], groups: Sequence[Result]) -> Answer:
     steps = _steps(audit, [*worst_first(whole), *groups])
     return Answer(audit.verdict, VERDICT_WORDS[audit.verdict], _headline(audit), steps)
+
+
+def _headline(audit: Audit) -> str:
+    """The answer to "can I trust it?", in a sentence or two."""
+    whole = [result for result in audit.results if result.group is None]
+    # One result for each model: that of all its outputs together, where it has several.
+    models = [result for result in whole if result.output == ALL_OUTPUTS] or whole
+    parts = [
+        _trust(audit, models),
+        _failing_groups(audit, models),
+        _lack_of_skill(whole, several_models=len(models) > 1),
+        _many_skipped(audit, models),
+    ]
+    return " ".join(filter(None, parts))
+
+
+def _trust(audit: Audit, models: Sequence[Result]) -> str:
+    if len(models) > 1:
+        lists = []
+        for verdict, words in _VERDICT_OF_MODELS.items():
+            if names := [result.model or "" for result in models if result.verdict == verdict]:
+                lists.append(f"{words}: {first_few(names, ', ')}.")
+        return " ".join(lists)
+    if models[0].verdict == "fail":
+        return "The stated uncertainty cannot be trusted."
+    if any(result.verdict == "fail" for result in audit.results):
+        return "The whole table does not fail."
+    if audit.verdict == "pass":
+        return "The stated uncertainty can be trusted, on rows like these."
+    return "There is not enough evidence to say whether the stated uncertainty can be trusted."
+
+
+def _failing_groups(audit: Audit, models: Sequence[Result]) -> str:
+    """They are not named where every model fails on the whole table too."""
+    failing = [result for result in audit.results if result.group and result.verdict == "fail"]
+    if not failing or all(result.verdict == "fail" for result in models):
+        return ""
+    names = list(dict.fromkeys(group_name(result.group) for result in worst_first(failing)))
+    opening = "Groups in which some fail:" if len(models) > 1 else "It cannot be trusted for"
+    return f"{opening} {first_few(names, '; ')}."
+
+
+def _lack_of_skill(whole: Sequence[Result], several_models: bool) -> str:
+    unskilled = [item for item in findings_of(whole) if item.finding.code == "no-skill"]
+    if not unskilled:
+        return ""
+    if len(unskilled) != sum("skill" in result.metrics for result in whole):
+        names = [result_name(result) for result, _ in unskilled]
+        return f"No skill is shown for {first_few(names, '; ')}."
+    statement = "None shows skill" if several_models else "It shows no skill"
+    repairable = any(finding.command for _, finding in unskilled)
+    return f"{statement} before a repair." if repairable else f"{statement}."
+
+
+def _many_skipped(audit: Audit, models: Sequence[Result]) -> str:
+    # With --model, each row belongs to one model. Without it, the models share their rows.
+    rows = [result.rows for result in models]
+    scored = sum(rows) if audit.schema.roles.model else max(rows)
+    share = audit.skipped / (audit.skipped + scored)
+    return f"{share:.0%} of the rows were skipped." if share >= _SKIPPED_SHARE_FOR_HEADLINE else ""
+
+
+def _steps(audit: Audit, results: Sequence[Result]) -> list[Paragraph]:
+    """What a pass covers, the finding that best explains the verdict, and what to do."""
+    steps = []
+    passing = [result for result in results if result.group is None and result.verdict == "pass"]
+    several_models = len({result.model for result in results}) > 1
+    if passing and (audit.verdict != "fail" or several_models):
+        scope = _scope_of_pass(audit, passing)
+        steps.append(Paragraph(sentences(scope), topic="What a pass covers"))
+
+    passed = audit.verdict == "pass"
+    if main := main_finding(audit, results):
+        topic = "But note" if passed else "Why"
+        steps.append(Paragraph([main.sentence], topic=topic, page_only=True))
+        advice = main.finding.remedy
+    elif passed:
+        advice = "No repair is needed."
+    else:
+        advice = "Do not rely on it until the findings below are dealt with."
+    if passed:
+        advice += " Audit again when the model or the data changes."
+    if commands := suggested_repair(audit, results):
+        advice += " This fits a repair:"
+    what_to_do = Paragraph(sentences(advice), commands=commands, topic="What to do", page_only=True)
+    return [*steps, what_to_do]
+
+
+def suggested_repair(audit: Audit, results: Sequence[Result]) -> list[str]:
+    """One `fit` command after a fail that can be repaired; otherwise none."""
+    return fit_commands(results)[:1] if audit.verdict == "fail" else []
+
+
+def _scope_of_pass(audit: Audit, passing: Sequence[Result]) -> str:
+    """What was checked in all of these results, and what a pass says nothing of."""
+    checked = [
+        where for where in passing[0].checked if all(where in result.checked for result in passing)
+    ]
+    unchecked = _unchecked(audit, checked)
+    return f"Checked: {listed(['on average', *checked])}. Not checked: {listed(unchecked)}."
+
+
+def _unchecked(audit: Audit, checked: Sequence[Checked]) -> list[str]:
+    schema, roles = audit.schema, audit.schema.roles
+    unchecked = []
+    if schema.can(Ability.CLAIMS):
+        if Checked.TAILS not in checked:
+            unchecked.append("far tails")
+        if Checked.FAR_MISSES not in checked and Checked.SHORTFALL not in checked:
+            reason = " (no values of --shortfall)" if len(schema.spec.levels) == 1 else ""
+            unchecked.append(f"the size of its misses{reason}")
+    if Checked.OVER_TIME not in checked:
+        reason = "these rows cannot show it" if roles.time else "no --time"
+        unchecked.append(f"change over time ({reason})")
+    if Checked.SLICES in checked:
+        unchecked.append("kinds of rows that these features do not tell apart")
+    elif roles.features:
+        unchecked.append("slices of its features (these rows cannot show them)")
+    elif roles.by:
+        unchecked.append("kinds of rows other than these groups")
+    else:
+        unchecked.append("kinds of rows (no --by)")
+    return unchecked

@@ -1,68 +1,47 @@
-"""An audit as blocks: the answer, then why, then the pictures and the figures."""
+"""An audit in full: the answer, then why, then the pictures and the figures."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
-from howsure.auditing.results import (
-    ALL_OUTPUTS,
-    Audit,
-    Comparison,
-    Leg,
-    Result,
-)
-from howsure.auditing.wording.readings import unmeasured_legs
-from howsure.common.text import capital, counted, few_digits, percent, points
-from howsure.data.schema import Schema
-from howsure.render import phrases
-from howsure.render.audit.answer import audit_answer, fit_commands, leading_metrics, without_routine
-from howsure.render.audit.backtests import backtests
-from howsure.render.audit.ordered import along
-from howsure.render.audit.slices import slices
+from howsure.auditing.results import ALL_OUTPUTS, Audit, Result
+from howsure.common.text import capital, few_digits, percent, points
+from howsure.render.audit import sections, tables
+from howsure.render.audit.answer import audit_answer
+from howsure.render.audit.findings import findings_list, without_routine_findings
+from howsure.render.audit.ranking import titled_ranking, whole_and_groups, worst_first
+from howsure.render.audit.tables import BRIER_TERMS, ResultColumn
 from howsure.render.blocks import (
     Block,
     Cell,
+    Chart,
     Charts,
-    Column,
-    Document,
-    Findings,
+    ColumnHead,
     Heading,
     Limit,
     Paragraph,
-    Section,
-    Sentence,
-    Table,
+    ReportContent,
+    TableBlock,
     Tiles,
+    page_paragraph,
+    sentences,
 )
-from howsure.render.phrases import (
-    METRICS,
-    VERDICT_WORDS,
-    figure,
-    gloss,
-    group_name,
-    interval,
-    metric_name,
-    result_name,
-    row_name,
-    short_cell,
-    worst_first,
-)
+from howsure.render.digits import rounded_cell
+from howsure.render.names import METRICS, VERDICT_WORDS, at_level, metric_name, result_name
+from howsure.render.output_axis import output_axis
+from howsure.stats.estimates import Metric
 
-if TYPE_CHECKING:
-    from howsure.render.plots.charts import Chart
-
-_ROWS, _DETAILED = Limit(20, 40), Limit(6, 8)
-_ORDERED = Limit(_ROWS.text, 8)
-_SLICES = Limit(8, 24)
+_ROWS = Limit(text=20, page=40)
+_ROWS_BESIDE_A_CHART = Limit(text=20, page=8)  # of outputs along an axis, which a chart shows all
 _MOST_TILES = 10
-_SPLIT = {"miscalibration": "= ", "discrimination": "- ", "uncertainty": "+ "}
 # These have no interval, and take their digits from a figure that has.
-_DIGITS_OF = dict.fromkeys(_SPLIT, "brier") | {"mace": "calibration_gap", "ece": "calibration_gap"}
-_WITH_INTERVAL = Column(beside=Column("95% interval", "<"))
-_INTERVALS = "Below a figure is its 95% interval."
-_VERDICTS = (
+_ROUNDED_LIKE = {
+    **dict.fromkeys(BRIER_TERMS, "brier"),
+    "mace": "calibration_gap",
+    "ece": "calibration_gap",
+}
+_HOW_VERDICTS_ARE_REACHED = (
     "What the forecasts stated is set against what happened. Fail means that a gap is shown to be "
     "beyond the tolerance ({tolerance}), allowing for the number of checks, or that a few "
     "forecasts, a tail, a range, a slice or a stretch of time is far off. Pass means that every "
@@ -70,260 +49,209 @@ _VERDICTS = (
     "these rows show neither. A pass says that the uncertainty is honest, not that the model is "
     "skilled, and holds only for rows like these."
 )
-_UNITS = (
+_HOW_EVIDENCE_IS_COUNTED = (
     "Rows that share a case, a cluster or a stretch of time count as one unit of evidence. Ranges "
     "in brackets are 95% intervals."
 )
 
 
-def audit_document(audit: Audit) -> Document:
-    whole, groups = phrases.whole_and_groups(audit)
+def full_audit(audit: Audit) -> ReportContent:
+    whole, groups = whole_and_groups(audit)
     answer = audit_answer(audit, whole, groups)
-    blocks = _blocks(audit, whole, list(map(without_routine, groups)))
-    return Document("audit", audit.source, audit.schema.roles, answer, list(blocks))
+    blocks = _blocks(audit, whole, [without_routine_findings(group) for group in groups])
+    return ReportContent("audit", audit.source, audit.schema.roles, answer, list(blocks))
 
 
 def _blocks(audit: Audit, whole: list[Result], groups: list[Result]) -> Iterator[Block]:
-    yield Tiles(_key_figures(audit, whole[0]) if len(whole) == 1 else _verdict_tiles(whole))
-    yield phrases.findings("Findings", worst_first(whole))
-    yield phrases.findings("Findings in groups", groups)
-    yield slices(worst_first(whole), audit.schema.roles, _SLICES)
-    yield _remedies(worst_first(whole + groups))
+    yield _key_figures(audit, whole[0]) if len(whole) == 1 else _verdict_tiles(whole)
+    yield findings_list("Findings", worst_first(whole))
+    yield findings_list("Findings in groups", groups)
+    yield sections.slices_section(worst_first(whole), audit.schema.roles)
+    yield sections.remedies_list(worst_first(whole + groups))
     yield Charts("Pictures", partial(_charts, audit))
+
     yield Heading("The numbers")
-    yield from [_scores(audit, whole[0])] if len(whole) == 1 else _side_by_side(audit, whole)
-    yield backtests([*whole, *groups], _ROWS)
-    yield _comparisons(audit, grouped=False)
-    if groups:
-        title = f"By {', '.join(audit.schema.roles.names('by'))}, worst first"
-        yield _overview(audit, title, groups)
-        yield _comparisons(audit, grouped=True)
-    yield Section("Evidence", [_shared(whole, [Sentence(r.evidence) for r in whole])])
-    yield _legs([result for result in whole if result.legs], audit.schema)
-    yield Heading("How this was checked")
-    tolerances = [result.tolerance for result in whole]
-    tolerance = " to ".join(dict.fromkeys(map(points, (min(tolerances), max(tolerances)))))
-    yield gloss("Verdict", _VERDICTS.format(tolerance=tolerance))
-    yield gloss("Evidence", _UNITS)
-    yield Paragraph(list(map(Sentence, audit.notes)), "Note")
-
-
-def _charts(audit: Audit) -> list["Chart"]:
-    from howsure.render.audit.lead import audit_pictures
-
-    return audit_pictures(audit)
-
-
-def _key_figures(audit: Audit, result: Result) -> list[tuple[str, Cell]]:
-    allowed = f"the tolerance is {points(result.tolerance)}"
-    if audit.verdict == "fail" and result.metrics["calibration_gap"].value <= result.tolerance:
-        allowed += "; this average does not show the fault"
-    tiles = [("Calibration gap", Cell(_gap(result), allowed))]
-    for name in ("coverage", "accuracy", "skill"):
-        if (metric := result.metrics.get(name)) is not None:
-            cell = short_cell(name, metric)
-            if name == "skill":
-                cell = Cell(cell.text, "0 is none, 1 is perfect")
-            if name == "coverage" and (reachable := result.metrics.get("coverage_reachable")):
-                cell = Cell(cell.text, f"so few members can reach {percent(reachable.value, 1)}")
-            tiles.append((capital(metric_name(name, audit.level)), cell))
-    worth = f"worth about {few_digits(result.effective_rows, 2)} independent ones"
-    rows = Cell(f"{result.rows:,}", worth if result.effective_rows < result.rows else "")
-    return [*tiles, ("Rows checked", rows)]
-
-
-def _verdict_tiles(whole: Sequence[Result]) -> list[tuple[str, Cell]]:
-    joint = [result for result in whole if result.output == ALL_OUTPUTS]
-    shown = joint if len(joint) > 1 else [r for r in whole if r.output != ALL_OUTPUTS]
-    if len(shown) > _MOST_TILES:
-        verdicts: list[str] = [result.verdict for result in shown]
-        return [
-            (word, Cell(f"{verdicts.count(verdict):,} of {len(shown):,}", mark=verdict))
-            for verdict, word in VERDICT_WORDS.items()
-        ]
-    tiles = [(result_name(r), Cell(r.verdict, f"gap of {_gap(r)}", r.verdict)) for r in shown]
-    if len(joint) == 1 and (together := joint[0].metrics.get("coverage")):
-        tiles.append(("All covered", Cell(percent(together.value, 1), "of rows")))
-    return tiles
-
-
-def _gap(result: Result) -> str:
-    return points(result.metrics["calibration_gap"].value)
-
-
-def _remedies(results: Sequence[Result]) -> Findings:
-    remedies = dict.fromkeys((f.code, f.remedy) for result in results for f in result.findings)
-    entries = [
-        Paragraph([Sentence(remedy)], code, topic=phrases.finding_title(code))
-        for code, remedy in remedies
-    ]
-    repair = Paragraph(label="To repair it", commands=fit_commands(results), limit=_DETAILED)
-    return Findings("What to do", [*entries, repair])
-
-
-def _measured(results: Sequence[Result]) -> list[str]:
-    """The names of their metrics: those of `METRICS` in its order, and then any others."""
-    legs = {leg.name for result in results for leg in result.legs}  # they have their own section
-    found = dict.fromkeys(name for r in results for name in r.metrics if name not in legs)
-    return [name for name in dict.fromkeys((*METRICS, *found)) if name in found]
-
-
-def _cell(result: Result, name: str, among: Sequence[Result] = (), share: bool = False) -> Cell:
-    if (metric := result.metrics.get(name)) is None:
-        return Cell("")
-    basis = _DIGITS_OF.get(name, name)
-    # Each output has units of its own.
-    alike = [r for r in among if share or r.output == result.output] or [result]
-    rounded = short_cell(name, metric, [r.metrics.get(basis, metric) for r in alike])
-    text = f"{metric.value:z.4f}" if share else figure(metric.value)
-    return Cell(text, interval(metric), rounded=rounded[:2])
-
-
-def _scores(audit: Audit, result: Result) -> Table:
-    rows = []
-    for name in _measured([result]):
-        label = _SPLIT.get(name, "") + metric_name(name, audit.level)
-        value = _cell(result, name)
-        if name == "calibration_gap":
-            short = short_cell(name, result.metrics[name])
-            value = Cell(
-                value.text,
-                f"{value.under} (tolerance {figure(result.tolerance, 4)})",
-                rounded=(
-                    short.text,
-                    f"{short.under} (tolerance {few_digits(result.tolerance, 2)})",
-                ),
-            )
-        meaning = METRICS[name][1] if name in METRICS else ""
-        rows.append([Cell(label, meaning, indented=name in _SPLIT), value])
-    return Table("Scores", [Column("", "<"), _WITH_INTERVAL], rows, gloss=_INTERVALS, compact=True)
-
-
-def _side_by_side(audit: Audit, whole: list[Result]) -> Iterator[Table]:
-    title = phrases.models_title(audit)
-    if len(audit.schema.outputs) > 1:
-        title = "Outputs"
-        if len(whole) > _ROWS.text:
-            title += ", worst first"
-            whole = sorted(worst_first(whole), key=lambda result: result.output != ALL_OUTPUTS)
-    if along(audit.schema):  # a chart shows them all
-        whole = sorted(worst_first(whole), key=lambda result: result.output != ALL_OUTPUTS)
-        yield from (
-            replace(table, rows=table.rows[: _ROWS.text], limit=_ORDERED)
-            for table in _tables(audit, "Outputs, worst first", whole)
-        )
+    if len(whole) == 1:
+        yield _all_scores(audit, whole[0])
     else:
-        yield from _tables(audit, title, whole)
+        yield from _models_or_outputs(audit, whole)
+    yield tables.backtests_table([*whole, *groups], _ROWS)
+    yield sections.comparisons_section(audit, within_groups=False)
+    if groups:
+        yield _overview(audit, *titled_ranking(audit, groups, _ROWS.text))
+        yield sections.comparisons_section(audit, within_groups=True)
+    yield sections.evidence_section(whole)
+    yield sections.legs_section(whole)
+
+    yield Heading("How this was checked")
+    yield page_paragraph("Verdict", _HOW_VERDICTS_ARE_REACHED.format(tolerance=_tolerances(whole)))
+    yield page_paragraph("Evidence", _HOW_EVIDENCE_IS_COUNTED)
+    yield Paragraph(sentences(*audit.notes), "Note")
 
 
-def _tables(audit: Audit, title: str, whole: list[Result]) -> Iterator[Table]:
-    yield _overview(audit, title, whole)
-    told = {*leading_metrics(audit, whole), "coverage_reachable"}
-    if audit.baseline is not None and "skill" not in told:
-        told.add("skill")
-        yield _figures(audit, "Skill", whole, ["skill"])
-    if "miscalibration" in whole[0].metrics:
-        split = [*_SPLIT, "log_loss"]
-        told.update(split)
-        title = "Brier score = miscalibration - discrimination + uncertainty"
-        yield _figures(audit, title, whole, split)
-    others = [name for name in _measured(whole) if name not in told]
-    if usual := [name for name in others if name in METRICS]:
-        yield replace(_figures(audit, "Other scores", whole, usual), page_only=True)
-    # A table each, since nothing is known of how many there are or how long their names.
-    for name in others:
-        if name not in METRICS:
-            table = _figures(audit, capital(metric_name(name)), whole, [name])
-            yield replace(table, columns=[Column("", "<"), _WITH_INTERVAL])
+def _charts(audit: Audit) -> list[Chart]:
+    from howsure.render.audit.lead_chart import audit_page_charts
+
+    return audit_page_charts(audit)
 
 
-def _column(audit: Audit, name: str) -> Column:
-    if name == "skill" and audit.baseline is not None:
-        return Column("skill against the baseline")
-    return Column(metric_name(name), under=phrases.at_level(name, audit.level))
+def _tolerances(results: Sequence[Result]) -> str:
+    tolerances = [result.tolerance for result in results]
+    least, most = points(min(tolerances)), points(max(tolerances))
+    return least if least == most else f"{least} to {most}"
 
 
-def _figures(audit: Audit, title: str, results: Sequence[Result], names: Sequence[str]) -> Table:
-    columns = [Column("", "<"), *(_column(audit, name) for name in names)]
-    rows = [
-        [Cell(row_name(result)), *(_cell(result, name, results[: _ROWS.page]) for name in names)]
-        for result in results[: _ROWS.page]
-    ]
-    return Table(title, columns, rows, limit=_ROWS, count=len(results))
+# The tiles at the head of a page.
 
 
-def _overview(audit: Audit, title: str, results: Sequence[Result]) -> Table:
-    score, second, gap = leading_metrics(audit, results)
-    columns = [Column("", "<"), Column("verdict", "<"), Column("rows"), _column(audit, score)]
-    columns += [Column(second, under=phrases.at_level(second, audit.level)), Column("gap")]
-    rows = [
-        [
-            Cell(row_name(r)),
-            Cell(r.verdict, mark=r.verdict),
-            Cell(f"{r.rows:,}", f"worth {r.effective_rows:,}" * (r.effective_rows < r.rows)),
-            _cell(r, score, results[: _ROWS.page]),
-            *(_cell(r, name, results[: _ROWS.page], share=True) for name in (second, gap)),
-        ]
-        for r in results[: _ROWS.page]
-    ]
-    counts = Counter(result.verdict for result in results if result.output != ALL_OUTPUTS)
-    return Table(
-        title,
-        columns,
-        rows,
-        limit=_ROWS,
-        count=len(results),
-        notes=[Sentence(" ".join(_caveats(results)))],
-        gloss=f"{counts['fail']:,} fail, {counts['unsure']:,} unsure, {counts['pass']:,} pass. "
-        f"{_INTERVALS} A calibration gap of 0.01 is 1 point.",
-    )
-
-
-def _caveats(results: Sequence[Result]) -> Iterator[str]:
-    yield from phrases.caveats(results)
-    if results[0].group is None and len({result.rows for result in results}) > 1:
-        yield "Each is scored on its own rows, which differ."
-
-
-def _comparisons(audit: Audit, grouped: bool) -> Section:
-    found = [each for each in phrases.leads(audit) if (each.group is not None) == grouped]
-    score, within = metric_name(audit.main_score), " within groups" * grouped
-    title = f"Differences in {score}{within}, on common cases"
-    return Section(title, list(map(_comparison, found)), limit=_ROWS)
-
-
-def _comparison(each: Comparison) -> Paragraph:
-    where = ", ".join(filter(None, (each.output, group_name(each.group))))
-    size = figure(each.value, 4) + ("" if each.low is None else f" ({interval(each)})")
-    told = Sentence(
-        f"{each.b} leads {each.a} by {size}: {phrases.standing(each)}",
-        where,
-        verbatim=True,
-        rounded=phrases.lead_told(each),
-    )
-    return Paragraph([told], details=[Sentence(counted(each.cases, "case"))])
-
-
-def _legs(results: Sequence[Result], schema: Schema) -> Section:
-    """Those that were measured, or asked for."""
-    paragraphs, unasked = [], unmeasured_legs(schema)
-    for legs in zip(*(result.legs for result in results), strict=True):
-        if all(leg.value is None and leg.advice == unasked[leg.name].advice for leg in legs):
+def _key_figures(audit: Audit, result: Result) -> Tiles:
+    gap = result.metrics["calibration_gap"].value
+    tolerance = f"the tolerance is {points(result.tolerance)}"
+    if audit.verdict == "fail" and gap <= result.tolerance:
+        tolerance += "; this average does not show the fault"
+    figures = [("Calibration gap", Cell(points(gap), tolerance))]
+    for key in ("coverage", "accuracy", "skill"):
+        if key not in result.metrics:
             continue
-        paragraphs.append(_shared(results, list(map(_leg, legs)), legs[0].name))
-    return Section("Sources of uncertainty", paragraphs)
+        cell = rounded_cell(key, result.metrics[key])
+        if key == "skill":
+            cell = Cell(cell.text, "0 is none, 1 is perfect")
+        if key == "coverage" and (reachable := tables.reachable_coverage([result])) is not None:
+            cell = Cell(cell.text, f"so few members can reach {percent(reachable, 1)}")
+        figures.append((capital(metric_name(key, audit.level)), cell))
+    worth = ""
+    if result.effective_rows < result.rows:
+        worth = f"worth about {few_digits(result.effective_rows, 2)} independent ones"
+    return Tiles([*figures, ("Rows checked", Cell(f"{result.rows:,}", worth))])
 
 
-def _leg(leg: Leg) -> Sentence:
-    if leg.value is None:
-        return Sentence(leg.advice)
-    advice = f"{leg.advice} {leg.beside}"
-    return Sentence(f"{figure(leg.value)}. {advice}", rounded=f"{leg.value:.3f}. {advice}")
+def _verdict_tiles(whole: Sequence[Result]) -> Tiles:
+    """A tile for each model, or for each of a lone model's outputs; of many, for each verdict."""
+    joint = [result for result in whole if result.output == ALL_OUTPUTS]
+    single = [result for result in whole if result.output != ALL_OUTPUTS]
+    shown = joint if len(joint) > 1 else single
+    figures = []
+    if len(shown) > _MOST_TILES:
+        counts = Counter(result.verdict for result in shown)
+        for verdict, word in VERDICT_WORDS.items():
+            figures.append((word, Cell(f"{counts[verdict]:,} of {len(shown):,}", mark=verdict)))
+        return Tiles(figures)
+    for result in shown:
+        gap = f"gap of {points(result.metrics['calibration_gap'].value)}"
+        figures.append((result_name(result), Cell(result.verdict, gap, mark=result.verdict)))
+    if len(joint) == 1 and (all_covered := joint[0].metrics.get("coverage")):
+        figures.append(("All covered", Cell(percent(all_covered.value, 1), "of rows")))
+    return Tiles(figures)
 
 
-def _shared(results: Sequence[Result], texts: Sequence[Sentence], label: str = "") -> Paragraph:
-    """A text for each result. Names are given only where the texts differ."""
-    told = phrases.by_text(
-        text._replace(whose=result_name(r)) for text, r in zip(texts, results, strict=True)
+# The tables.
+
+
+def _metric_keys(results: Sequence[Result]) -> list[str]:
+    """Those of `METRICS` in its order, and then any others. Legs have a section to themselves."""
+    legs = {leg.name for result in results for leg in result.legs}
+    keys = dict.fromkeys(key for result in results for key in result.metrics if key not in legs)
+    return [key for key in METRICS if key in keys] + [key for key in keys if key not in METRICS]
+
+
+def _peers(key: str, result: Result, others: Sequence[Result]) -> list[Metric | None]:
+    """The figures whose intervals decide how this result's metric is rounded."""
+    peer_key = _ROUNDED_LIKE.get(key, key)
+    return [other.metrics.get(peer_key, result.metrics.get(key)) for other in others]
+
+
+def _all_scores(audit: Audit, result: Result) -> TableBlock:
+    rows = [
+        tables.score_row(audit, result, key, _peers(key, result, [result]))
+        for key in _metric_keys([result])
+    ]
+    return tables.scores_table("Scores", rows)
+
+
+def _models_or_outputs(audit: Audit, whole: Sequence[Result]) -> Iterator[TableBlock]:
+    if output_axis(audit.schema) is None:
+        yield from _side_by_side(audit, *titled_ranking(audit, whole, _ROWS.text))
+        return
+    for table in _side_by_side(audit, *titled_ranking(audit, whole, most_rows=0)):
+        yield replace(table, rows=table.rows[: _ROWS.text], limit=_ROWS_BESIDE_A_CHART)
+
+
+def _side_by_side(audit: Audit, title: str, results: Sequence[Result]) -> Iterator[TableBlock]:
+    """An overview, and then tables of the metrics that it has no room for."""
+    yield _overview(audit, title, results)
+    shown_keys = {*tables.leading_metrics(audit, results), "coverage_reachable"}
+    if audit.baseline is not None and "skill" not in shown_keys:
+        shown_keys.add("skill")
+        yield _metrics_table(audit, "Skill", results, ["skill"])
+    if "miscalibration" in results[0].metrics:
+        keys = [*BRIER_TERMS, "log_loss"]
+        shown_keys.update(keys)
+        formula = "Brier score = miscalibration - discrimination + uncertainty"
+        yield _metrics_table(audit, formula, results, keys)
+    other_keys = [key for key in _metric_keys(results) if key not in shown_keys]
+    if known_keys := [key for key in other_keys if key in METRICS]:
+        yield replace(_metrics_table(audit, "Other scores", results, known_keys), page_only=True)
+    # A table each, since nothing is known of how many there are or how long their names.
+    for key in other_keys:
+        if key not in METRICS:
+            column = _score_column(audit, key, results[: _ROWS.page])
+            column = column._replace(head=tables.VALUE_AND_INTERVAL)
+            yield tables.results_table(capital(metric_name(key)), results, [column], _ROWS)
+
+
+def _metrics_table(
+    audit: Audit, title: str, results: Sequence[Result], keys: Sequence[str]
+) -> TableBlock:
+    columns = [_score_column(audit, key, results[: _ROWS.page]) for key in keys]
+    return tables.results_table(title, results, columns, _ROWS)
+
+
+def _overview(audit: Audit, title: str, results: Sequence[Result]) -> TableBlock:
+    shown = results[: _ROWS.page]
+    score, second, gap = tables.leading_metrics(audit, results)
+    columns = [
+        tables.verdict_column(shown),
+        ResultColumn(ColumnHead("rows"), [_rows_cell(result) for result in shown]),
+        _score_column(audit, score, shown),
+        _unitless_column(ColumnHead(second, under=at_level(second, audit.level)), second, shown),
+        _unitless_column(ColumnHead("gap"), gap, shown),
+    ]
+    caveats = tables.coverage_caveats(results)
+    if results[0].group is None and len({result.rows for result in results}) > 1:
+        caveats.append("Each is scored on its own rows, which differ.")
+    counts = Counter(result.verdict for result in results if result.output != ALL_OUTPUTS)
+    caption = (
+        f"{counts['fail']:,} fail, {counts['unsure']:,} unsure, {counts['pass']:,} pass. "
+        f"{tables.INTERVALS_CAPTION} A calibration gap of 0.01 is 1 point."
     )
-    return Paragraph(told if len(told) > 1 else texts[:1], label, limit=_DETAILED)
+    notes = sentences(" ".join(caveats))
+    return tables.results_table(title, results, columns, _ROWS, notes, caption)
+
+
+def _rows_cell(result: Result) -> Cell:
+    worth = f"worth {result.effective_rows:,}" if result.effective_rows < result.rows else ""
+    return Cell(f"{result.rows:,}", worth)
+
+
+def _score_column(audit: Audit, key: str, shown: Sequence[Result]) -> ResultColumn:
+    """Each output has units of its own, so only figures of one output are rounded alike."""
+    if key == "skill" and audit.baseline is not None:
+        head = ColumnHead("skill against the baseline")
+    else:
+        head = ColumnHead(metric_name(key), under=at_level(key, audit.level))
+    cells = []
+    for result in shown:
+        same_output = [other for other in shown if other.output == result.output]
+        peers = _peers(key, result, same_output)
+        cells.append(tables.metric_cell(key, result.metrics.get(key), peers))
+    return ResultColumn(head, cells)
+
+
+def _unitless_column(head: ColumnHead, key: str, shown: Sequence[Result]) -> ResultColumn:
+    """Of a share or a skill, which has four decimals whatever its size."""
+    cells = []
+    for result in shown:
+        metric = result.metrics.get(key)
+        cell = tables.metric_cell(key, metric, _peers(key, result, shown))
+        cells.append(cell._replace(text=f"{metric.value:z.4f}") if metric else cell)
+    return ResultColumn(head, cells)

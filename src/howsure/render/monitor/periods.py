@@ -1,165 +1,138 @@
-"""A monitor's series as its tables and charts show them: in order, pooled, and as rows."""
+"""A monitor's timelines as its tables and charts show them: named, in order, and pooled."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from howsure.auditing.results import ALL_OUTPUTS
-from howsure.common.text import moment_text
-from howsure.maths.types import Floats, Ints
-from howsure.monitoring import results
+from howsure.common.text import Moment, moment_text
+from howsure.maths.types import Bools, Floats, Ints
+from howsure.monitoring.periods import RowPeriods
 from howsure.monitoring.rates import RateKind
-from howsure.monitoring.results import STATUSES, Alarm, Regime, Timeline, Watch
-from howsure.render.phrases import group_name
+from howsure.monitoring.results import PROVISIONAL, STATUSES, Alarm, Timeline, Watch
+from howsure.render.names import group_name, joined
 from howsure.stats.sums import ratio
 
 _MOST_STRETCHES = 14
-_ALARM, _PROVISIONAL = map(STATUSES.index, (results.ALARM, results.PROVISIONAL))
+_FEWEST_CALENDAR_STRETCHES = 4
+_WEEK = 7  # periods to a stretch where that gives few enough, since most periods are days
+_RATE_NAMES = {RateKind.EVENT: "happened", RateKind.TOP_CLASS: "right", RateKind.MEDIAN: "below"}
 
 
 class Stretch(NamedTuple):
-    """Neighbouring periods of a series, shown as one."""
+    """Neighbouring periods, shown as one. `positions` index the arrays of a timeline or regime."""
 
     label: str
-    at: slice
+    positions: slice
 
 
-def name_of(subject: Timeline | Alarm) -> str:
+def series_name(series: Timeline | Alarm) -> str:
     """Empty for a lone forecaster on the whole log."""
-    output = None if subject.output == ALL_OUTPUTS else subject.output
-    return ", ".join(filter(None, (subject.model, output, group_name(subject.group))))
+    output = None if series.output == ALL_OUTPUTS else series.output
+    return joined(series.model, output, group_name(series.group))
+
+
+def rate_name(timeline: Timeline) -> str:
+    """A word for its leading rate, to head a column."""
+    rate = timeline.terms[0].parent or timeline.terms[0]
+    return _RATE_NAMES.get(rate.kind, rate.name)
+
+
+def when(watch: Watch, moment: Moment) -> str:
+    text = moment_text(moment)
+    return f"row {text}" if isinstance(watch.periods, RowPeriods) else text
 
 
 def wholes_and_groups(watch: Watch) -> tuple[list[Timeline], list[Timeline]]:
-    """Each worst first."""
+    """The timelines of the whole log, and those of groups; each worst first."""
     ordered = _worst_first(watch.results)
-    return [t for t in ordered if t.group is None], [t for t in ordered if t.group is not None]
+    wholes = [timeline for timeline in ordered if timeline.group is None]
+    groups = [timeline for timeline in ordered if timeline.group is not None]
+    return wholes, groups
 
 
 def _worst_first(timelines: Sequence[Timeline]) -> list[Timeline]:
     return sorted(
         timelines,
-        key=lambda each: (
-            each.retired,
-            each.verdict != "fail",
-            not each.alarms,
-            -round(_latest_pressure(each), 2),
-            -each.rows.sum(),
+        key=lambda timeline: (
+            timeline.retired,
+            timeline.verdict != "fail",
+            not timeline.alarms,
+            -round(_latest_pressure(timeline), 2),
+            -timeline.rows.sum(),
         ),
     )
 
 
 def _latest_pressure(timeline: Timeline) -> float:
-    known = timeline.pressure[~np.isnan(timeline.pressure)]
-    return float(known[-1]) if len(known) else -1.0
+    """The last CUSUM as a share of its threshold; -1 if no period was judged."""
+    judged = timeline.pressure[~np.isnan(timeline.pressure)]
+    return float(judged[-1]) if len(judged) else -1.0
 
 
-def rate_name(timeline: Timeline) -> str:
-    rate = timeline.terms[0].parent or timeline.terms[0]
-    names = {RateKind.EVENT: "happened", RateKind.TOP_CLASS: "right", RateKind.MEDIAN: "below"}
-    return names.get(rate.kind, rate.name)
+def has_status(timeline: Timeline, status: str) -> Bools:
+    """For each period, whether it has this one of `STATUSES`."""
+    return np.equal(timeline.status, STATUSES.index(status))
+
+
+def settled_periods(timeline: Timeline) -> int:
+    """How many are not provisional. They come first."""
+    return int((~has_status(timeline, PROVISIONAL)).sum())
+
+
+def pooled_rate(timeline: Timeline, rates: Floats, positions: slice) -> float:
+    """The weighted mean of `rates` over the settled periods there; NaN if they have no outcomes."""
+    settled = timeline.status[positions] != STATUSES.index(PROVISIONAL)
+    weights = timeline.weight[positions] * settled
+    return float(ratio(np.nan_to_num(rates[positions]) @ weights, weights.sum(), np.nan))
 
 
 def stretches(watch: Watch, numbers: Ints) -> list[Stretch]:
-    """A dozen or so: calendar days, months or years where they fit, or else even runs."""
-    periods = watch.periods
+    """The periods with these numbers, in a dozen stretches or so."""
     if len(numbers) <= _MOST_STRETCHES:
-        return _singly(watch, numbers, 0)
-    if periods.calendar:
-        starts = periods.starts(numbers).astype(np.int64).astype("datetime64[us]")
-        for unit in "DMY":
-            names, firsts = np.unique(starts.astype(f"datetime64[{unit}]"), return_index=True)
-            if 4 <= len(names) <= _MOST_STRETCHES:
-                runs = map(slice, firsts, [*firsts[1:], len(numbers)])
-                return [Stretch(str(name), run) for name, run in zip(names, runs, strict=True)]
-    size = 7 if len(numbers) <= 7 * _MOST_STRETCHES else -(-len(numbers) // _MOST_STRETCHES)
-    return [
-        Stretch(
-            f"from {moment_text(periods.start(numbers[first]))}",
-            slice(first, min(first + size, len(numbers))),
-        )
-        for first in range(0, len(numbers), size)
-    ]
+        return _single_periods(watch, numbers)
+    return _calendar_stretches(watch, numbers) or _even_stretches(watch, numbers)
 
 
-def _singly(watch: Watch, numbers: Ints, first: int) -> list[Stretch]:
+def recent_and_pooled(watch: Watch, numbers: Ints, recent: int) -> list[Stretch]:
+    """The `recent` periods one by one, after those before them in stretches."""
+    if len(numbers) <= recent + _MOST_STRETCHES:
+        return _single_periods(watch, numbers)
+    first_recent = len(numbers) - recent
+    return stretches(watch, numbers[:first_recent]) + _single_periods(watch, numbers, first_recent)
+
+
+def _single_periods(watch: Watch, numbers: Ints, first: int = 0) -> list[Stretch]:
     return [
         Stretch(moment_text(watch.periods.start(numbers[index])), slice(index, index + 1))
         for index in range(first, len(numbers))
     ]
 
 
-def abridged(watch: Watch, numbers: Ints, recent: int) -> list[Stretch]:
-    """The latest periods one by one, and those before them pooled."""
-    if len(numbers) <= recent + _MOST_STRETCHES:
-        return _singly(watch, numbers, 0)
-    return stretches(watch, numbers[:-recent]) + _singly(watch, numbers, len(numbers) - recent)
+def _calendar_stretches(watch: Watch, numbers: Ints) -> list[Stretch]:
+    """Days, months or years, if one of those gives a readable number; otherwise none."""
+    if not watch.periods.calendar:
+        return []
+    starts = watch.periods.starts(numbers).astype(np.int64).astype("datetime64[us]")
+    for unit in ("D", "M", "Y"):
+        dates, firsts = np.unique(starts.astype(f"datetime64[{unit}]"), return_index=True)
+        if _FEWEST_CALENDAR_STRETCHES <= len(dates) <= _MOST_STRETCHES:
+            ends = [*firsts[1:], len(numbers)]
+            return [
+                Stretch(str(date), slice(first, end))
+                for date, first, end in zip(dates, firsts, ends, strict=True)
+            ]
+    return []
 
 
-def pooled(timeline: Timeline, values: Floats, at: slice) -> float:
-    """A rate over the settled periods of a stretch; NaN if they have no outcomes."""
-    weights = timeline.weight[at] * (timeline.status[at] != _PROVISIONAL)
-    return float(ratio(np.nan_to_num(values[at]) @ weights, weights.sum(), np.nan))
-
-
-def _share(value: float, stated: float = 0.5) -> str:
-    """With more digits for a rare event."""
-    rarity = min(stated, 1 - stated)
-    decimals = 1 + (0 < rarity < 0.02) + (0 < rarity < 0.002) + (0 < rarity < 0.0002)
-    return "" if np.isnan(value) else f"{value:.{decimals}%}"
-
-
-def period_row(timeline: Timeline, stretch: Stretch) -> list[str]:
-    at, usual = stretch.at, float(timeline.stated.mean())
-    rows, missing, status = timeline.rows[at].sum(), timeline.missing[at].sum(), timeline.status[at]
-    rate, promise = (pooled(timeline, each, at) for each in (timeline.rates[:, 0], timeline.stated))
-    observed, stated = _share(rate, usual), _share(promise, usual)
-    if len(status) == 1:
-        told, stated = STATUSES[status[0]], _share(timeline.stated[at.start], usual)
-        if status[0] == _PROVISIONAL:
-            low, high = (_share(end[at.start], usual) for end in (timeline.low, timeline.high))
-            observed = f"{low[:-1]} to {high}" if missing else low
-    else:
-        worst = _ALARM if _ALARM in status else status.min()
-        count = int((status == worst).sum())
-        partly = worst == _ALARM and count < len(status)
-        told = STATUSES[worst] + (f" in {count:,} of {len(status):,}" if partly else "")
-        if told == results.OK and abs(rate - promise) > (timeline.tolerance or 1):
-            told = f"{'low' if rate < promise else 'high'}, no alarm"
-    total = rows + missing
-    return [stretch.label, f"{total:,.0f}", _share(missing / total), observed, stated, told]
-
-
-def settled(timeline: Timeline) -> int:
-    """How many of its periods are not provisional."""
-    return int((timeline.status != _PROVISIONAL).sum())
-
-
-def overview_row(timeline: Timeline, lately: int) -> list[str]:
-    """`lately` is how many of the last settled periods that column pools."""
-    everything = Stretch(name_of(timeline), slice(0, len(timeline.numbers)))
-    end = settled(timeline)
-    recent = pooled(timeline, timeline.rates[:, 0], slice(max(end - lately, 0), end))
-    status = {"pass": "ok", "fail": "alarm", "unsure": "unsure"}[timeline.verdict]
+def _even_stretches(watch: Watch, numbers: Ints) -> list[Stretch]:
+    size = max(math.ceil(len(numbers) / _MOST_STRETCHES), _WEEK)
     return [
-        *period_row(timeline, everything)[:-1],
-        _share(recent, float(timeline.stated.mean())),
-        "gone" if timeline.retired else status,
-    ]
-
-
-def regime_row(regime: Regime, stretch: Stretch) -> list[str]:
-    """The leg of several periods is their median."""
-    at = stretch.at
-    points, legs = regime.points[at], regime.distributional[at]
-    legs = legs[~np.isnan(legs)]
-    departed = sum(each is not None for each in regime.departures[at])
-    told = f"in {departed:,} of {len(points):,}" if len(points) > 1 else "yes"
-    return [
-        stretch.label,
-        f"{points.sum():,}",
-        f"{np.average(regime.mean[at], weights=points):.4g}",
-        f"{np.median(legs):.3f}" if len(legs) else "",
-        told if departed else "",
+        Stretch(
+            f"from {moment_text(watch.periods.start(numbers[first]))}",
+            slice(first, min(first + size, len(numbers))),
+        )
+        for first in range(0, len(numbers), size)
     ]

@@ -1,1 +1,1 @@
-"""Matplotlib figures. This is imported only when something is drawn."""
+"""Matplotlib figures. These modules are imported only when something is drawn."""

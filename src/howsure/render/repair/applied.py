@@ -1,11 +1,13 @@
 """What `howsure apply` says once it has written its table."""
 
+import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from howsure.common.text import counted, level_text
 from howsure.forecasts.base import Ability
-from howsure.render.phrases import some
-from howsure.render.writers.terminal import safe, wrap, wrap_command
+from howsure.render.lines import safe, wrap, wrap_command
+from howsure.render.names import first_few
 from howsure.repairs.applying import audit_commands
 from howsure.repairs.applying.apply import Usage
 from howsure.repairs.applying.notices import unbounded_notice
@@ -13,7 +15,7 @@ from howsure.repairs.applying.requests import Request
 from howsure.roles import Roles
 from howsure.tables.table import Table
 
-_SCALES = {
+_SCALE_WORDS = {
     "percent": "percentages",
     "logits": "logits",
     "log_prob": "logs",
@@ -26,6 +28,13 @@ _NOVELTY = (
 )
 
 
+class SuggestedAudits(NamedTuple):
+    """The roles of each audit of the new columns, and what must be said about them."""
+
+    roles: list[Roles]
+    caveat: str = ""
+
+
 def apply_text(
     usage: Usage,
     request: Request,
@@ -36,68 +45,88 @@ def apply_text(
     failed: bool,
 ) -> str:
     """A command stays on one line, where a script can pick it up, unless told to `fold` it."""
-    schema = usage.fitted.schema
-    where = "standard output" if destination == "-" else destination
-    added = _added(usage, request) + (", from a repair that failed its check" if failed else "")
+    to_standard_output = destination == "-"
+    added = _added_columns(usage, request)
+    if failed:
+        added += ", from a repair that failed its check"
+    where = "standard output" if to_standard_output else destination
     lines = wrap(f"Wrote {counted(rows, 'row')} to {where}, with {added}.")
-    lines += wrap(_NOVELTY) if usage.fitted.familiar else []
-    caveat, audits = _audits(usage, request, table)
-    lines += wrap(caveat) if caveat else []
+    if usage.fitted.familiar:
+        lines += wrap(_NOVELTY)
+
+    audits, caveat = _suggested_audits(usage, request, table)
+    if caveat:
+        lines += wrap(caveat)
     if audits and (fault := audit_commands.unreadable_time(table, audits[0])):
         lines += wrap(f"An audit would refuse its times. {fault}")
-        audits = []
-    if audits:
-        absent = audit_commands.lacking(table, audit_commands.outcome_columns(schema))
-        later = f" once it has the outcomes, in {some(list(map(repr, absent)), ', ')}"
-        lines += wrap(f"To audit it{later if absent and not audits[0].truth else ''}:")
-    for roles in audits:
-        command = audit_commands.audit_command(
-            roles, table, "FILE" if destination == "-" else destination
-        )
-        lines += wrap_command(command, "  ") if fold else ["  " + safe(command)]
+    elif audits:
+        lines += wrap(_invitation_to_audit(usage, table, audits[0]))
+        path = "FILE" if to_standard_output else destination
+        for roles in audits:
+            command = audit_commands.audit_command(roles, table, path)
+            lines += wrap_command(command, "  ") if fold else ["  " + safe(command)]
     return "\n".join(lines) + "\n"
 
 
-def _added(usage: Usage, request: Request) -> str:
-    roles, level = usage.fitted.schema.roles, level_text(float(request.level))
-    if not usage.fitted.schema.can(Ability.NUMBER):
-        given = "".join(_SCALES[scale] for scale in roles.scales)
-        scale = f" (from 0 to 1, not {given})" if given else ""
-        sets = f" and {level} prediction sets" if usage.fitted.schema.can(Ability.CLASSES) else ""
-        return f"repaired probabilities{scale}{sets}"
+def _invitation_to_audit(usage: Usage, table: Table, roles: Roles) -> str:
+    absent = audit_commands.lacking(table, audit_commands.outcome_columns(usage.fitted.schema))
+    if not absent or roles.truth:
+        return "To audit it:"
+    columns = first_few([repr(name) for name in absent], ", ")
+    return f"To audit it once it has the outcomes, in {columns}:"
+
+
+def _added_columns(usage: Usage, request: Request) -> str:
+    schema, level = usage.fitted.schema, level_text(float(request.level))
+    if not schema.can(Ability.NUMBER):
+        text = "repaired probabilities"
+        if given_scale := "".join(_SCALE_WORDS[scale] for scale in schema.roles.scales):
+            text += f" (from 0 to 1, not {given_scale})"
+        if schema.can(Ability.CLASSES):
+            text += f" and {level} prediction sets"
+        return text
     if lone := usage.fitted.lone_quantile:
         return f"the repaired {level_text(lone.quantile)} quantile, a {level} {lone.side} bound"
-    what = "intervals" if request.side == "both" else f"{request.side} bounds"
-    quantiles = ", quantiles" if request.quantiles or roles.quantile_level else ""
-    return f"medians{quantiles} and {'joint ' * request.joint}{level} {what}"
+    has_quantiles = request.quantiles or schema.roles.quantile_level
+    points = "medians, quantiles" if has_quantiles else "medians"
+    joint = "joint " if request.joint else ""
+    bounds = "intervals" if request.side == "both" else f"{request.side} bounds"
+    return f"{points} and {joint}{level} {bounds}"
 
 
-def _audits(usage: Usage, request: Request, table: Table) -> tuple[str, list[Roles]]:
-    """What must be said about auditing the new columns, and the roles of each audit."""
+def _suggested_audits(usage: Usage, request: Request, table: Table) -> SuggestedAudits:
     fitted, schema = usage.fitted, usage.fitted.schema
-    if not fitted.schema.can(Ability.NUMBER):
-        return "", [audit_commands.probability_roles(schema, table)]
+    if not schema.can(Ability.NUMBER):
+        return SuggestedAudits([audit_commands.probability_roles(schema, table)])
     audits = [audit_commands.long_roles(schema, table)] if schema.roles.quantile_level else []
-    open_ends = list(_open_ends(usage))
-    if request.joint and request.side != "both" and any(o != request.side for o in open_ends):
-        return "An audit takes no joint bounds whose other end is infinite.", audits
-    can_be_infinite = any(request.side in ("both", end) for end in open_ends)
-    infinite = [
+    open_sides = set(_sides_without_a_limit(usage))
+    if request.joint and request.side != "both" and open_sides - {request.side}:
+        return SuggestedAudits(
+            audits, "An audit takes no joint bounds whose other end is infinite."
+        )
+
+    can_be_infinite = any(request.side in ("both", side) for side in open_sides)
+    infinite_by_part = [
         can_be_infinite and unbounded_notice(fitted, request, [part]) is not None
         for part in usage.parts
     ]
-    if infinite and all(infinite):
-        return "Infinite intervals hold everything, so there is nothing to audit in them.", audits
-    audits += audit_commands.interval_roles(schema, table, request, finite_only=any(infinite))
-    left_out = (
-        "Some intervals are infinite. The audit leaves their rows out, and says nothing of them."
-    )
-    return left_out if any(infinite) else "", audits
+    some_infinite = any(infinite_by_part)
+    if some_infinite and all(infinite_by_part):
+        caveat = "Infinite intervals hold everything, so there is nothing to audit in them."
+        return SuggestedAudits(audits, caveat)
+    audits += audit_commands.interval_roles(schema, table, request, finite_only=some_infinite)
+    if some_infinite:
+        return SuggestedAudits(
+            audits,
+            "Some intervals are infinite. The audit leaves their rows out, and says nothing of "
+            "them.",
+        )
+    return SuggestedAudits(audits)
 
 
-def _open_ends(usage: Usage) -> Iterator[str]:
+def _sides_without_a_limit(usage: Usage) -> Iterator[str]:
     for floor, ceiling in usage.fitted.limits:
-        if floor == -float("inf"):
+        if floor == -math.inf:
             yield "lower"
-        if ceiling == float("inf"):
+        if ceiling == math.inf:
             yield "upper"

@@ -1,1 +1,1 @@
-"""Each writer sets a `Document` in one medium: plain text, Markdown or a page."""
+"""Each writer sets the blocks of a report in one medium: plain text, Markdown or a page."""

@@ -9,32 +9,32 @@ from markupsafe import Markup, escape
 
 from howsure.common.files import PathLike, write_text
 from howsure.errors import InputError
-from howsure.render.blocks import Charts, Document, Medium, Paragraph, Sentence
-from howsure.render.writers.terminal import pieces, safe, shorten
+from howsure.render.blocks import Block, Charts, Medium, Paragraph, ReportContent, sentences
+from howsure.render.lines import safe, shorten, split_code
+from howsure.render.plots.export import panel_svgs, wide_svg
 
 _LONGEST_NAME = 90
 _FLAG = re.compile(r"(?<!\S)(--[a-z][a-z-]*)")
 
 
-def as_page(document: Document, keywords: bool = False) -> str:
+def as_page(report: ReportContent, keywords: bool = False) -> str:
     medium = Medium(page=True, keywords=keywords)
-    answer, blocks = document.answer.fitted(medium), medium.shown(document.blocks)
-    lifted = [block for block in blocks if isinstance(block, Paragraph) and block.prominent]
-    reading = Paragraph([Sentence(document.roles.reading)], topic="Read as")
-    drawn = {block: block.make() for block in blocks if isinstance(block, Charts)}
-    return (
-        _environment()
-        .get_template("page.html")
-        .render(
-            document=document,
-            answer=answer,
-            steps=[*answer.steps, *lifted, *medium.shown([reading])],
-            blocks=[block for block in blocks if block not in lifted],
-            drawn=drawn,
-            roles=medium.roles(document.roles),
-            version=version("howsure"),
-        )
+    answer, blocks = report.answer.adapted_to(medium), medium.shown_blocks(report.blocks)
+    reading = Paragraph(sentences(report.roles.reading), topic="Read as")
+    template = _environment().get_template("page.html")
+    return template.render(
+        report=report,
+        answer=answer,
+        steps=[*answer.steps, *filter(_is_prominent, blocks), *medium.shown_blocks([reading])],
+        blocks=[block for block in blocks if not _is_prominent(block)],
+        charts_of={block: block.make() for block in blocks if isinstance(block, Charts)},
+        roles=medium.roles_text(report.roles),
+        version=version("howsure"),
     )
+
+
+def _is_prominent(block: Block) -> bool:
+    return isinstance(block, Paragraph) and block.prominent
 
 
 def write_page(path: PathLike, page: str) -> None:
@@ -58,30 +58,36 @@ def _environment() -> Environment:
         loader=PackageLoader("howsure.render.writers"),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=_visible,
+        finalize=_without_control_characters,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
     environment.filters |= {
-        "kind": lambda block: type(block).__name__,
+        "class_name": lambda block: type(block).__name__,
         "short": lambda name: shorten(name, _LONGEST_NAME),
         "with_code": _with_code,
+        "panel_svgs": panel_svgs,
+        "wide_svg": wide_svg,
     }
     return environment
 
 
 def _with_code(text: str) -> Markup:
     code = Markup("<code>{}</code>")
-    runs = (code.format(run) if marked else _whole_flags(run) for run, marked in pieces(text))
-    return Markup().join(runs)
+    return Markup().join(
+        code.format(run) if is_code else _with_unbroken_flags(run)
+        for run, is_code in split_code(text)
+    )
 
 
-def _whole_flags(text: str) -> Markup:
+def _with_unbroken_flags(text: str) -> Markup:
     """A line would otherwise break after a flag's hyphens."""
-    flag, parts = Markup('<span class="flag">{}</span>'), enumerate(_FLAG.split(text))
-    return Markup().join(flag.format(part) if at % 2 else part for at, part in parts)
+    flag = Markup('<span class="flag">{}</span>')
+    parts = _FLAG.split(text)  # every second part is a flag
+    parts[1::2] = [flag.format(name) for name in parts[1::2]]
+    return Markup().join(parts)
 
 
-def _visible(value: object) -> object:
+def _without_control_characters(value: object) -> object:
     return safe(value) if isinstance(value, str) and not isinstance(value, Markup) else value

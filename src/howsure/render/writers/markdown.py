@@ -1,87 +1,120 @@
 """Blocks as GitHub's Markdown, in which users' text stays text."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from howsure.render.blocks import Block, Document, Medium, Paragraph, Section, Sentence, Table
-from howsure.render.writers.terminal import pieces, safe, said
+from howsure.render.blocks import (
+    Block,
+    Medium,
+    Paragraph,
+    ReportContent,
+    Section,
+    Sentence,
+    TableBlock,
+)
+from howsure.render.lines import safe, split_code
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$#]|^[-+=](?![\w.-])|^-(?=-+ *$)")
-# No backslash stops these from becoming a mention, a reference, a link or an emoji.
-_LIVE = re.compile(r"(?i)@(?=\w)|#(?=\d)|:(?=//|[\w+-]+:)|\bwww(?=\.)|\bGH-(?=\d)")
-_JOINER = "&#8288;"
-_RULES = {"<": ":--", ">": "--:"}
+_LIST_NUMBER = re.compile(r"^(\d+)([.)] )")
+# No backslash stops these from becoming a mention, a reference, a link or an emoji. An invisible
+# word joiner after them does.
+_AUTOLINK_START = re.compile(r"(?i)@(?=\w)|#(?=\d)|:(?=//|[\w+-]+:)|\bwww(?=\.)|\bGH-(?=\d)")
+_WORD_JOINER = "&#8288;"
+_ALIGNMENT_RULES = {"left": ":--", "right": "--:"}
 
 
-def as_markdown(document: Document, keywords: bool = False) -> str:
+def as_markdown(report: ReportContent, keywords: bool = False) -> str:
     medium = Medium(page=False, keywords=keywords)
-    answer, roles = document.answer.fitted(medium), document.roles
-    source = f" of {_text(document.source)}" if document.source else ""
-    steps = (_sentence(sentence) for step in answer.steps for sentence in step.told)
+    answer = report.answer.adapted_to(medium)
+    source = f" of {_escaped(report.source)}" if report.source else ""
+    steps = [_sentence(sentence) for step in answer.steps for sentence in step.sentences]
     parts = [
-        f"### {answer.word}: howsure {document.kind}{source}",
-        " ".join((_text(answer.headline), *steps)),
-        *(part for block in medium.shown(document.blocks) for part in _parts(block)),
-        _text(medium.worded(roles.reading)),
-        f"Roles: {_code(medium.roles(roles))}",
+        f"### {answer.word}: howsure {report.kind}{source}",
+        " ".join([_escaped(answer.headline), *steps]),
+        *(part for block in medium.shown_blocks(report.blocks) for part in _block_parts(block)),
+        _escaped(medium.word(report.roles.reading)),
+        f"Roles: {_inline_code(medium.roles_text(report.roles))}",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _parts(block: Block) -> Iterator[str]:
+def _block_parts(block: Block) -> Iterator[str]:
+    """The pieces that stand between empty lines."""
     match block:
         case Paragraph():
-            label = f"**{_text(block.label)}:** " if block.label else ""
-            yield from (label + _sentence(sentence) for sentence in block.told)
-            yield from (_fenced(safe(command)) for command in block.commands)
+            for sentence in block.sentences:
+                yield _label(block.label) + _sentence(sentence)
+            yield from map(_fenced_code, block.commands)
         case Section():
-            yield f"**{_text(block.title)}**" * bool(block.title)
-            yield "\n".join(line for each in block.paragraphs for line in _bullets(each))
-        case Table():
-            header, align, rows = block.as_texts()
-            if block.compact:
-                header[0] = block.title
-            else:
-                yield f"**{_text(block.title)}**"
-            lines = [
-                map(_text, header),
-                map(_RULES.__getitem__, align),
-                *(map(_text, row) for row in rows),
-            ]
-            yield "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
-            yield from map(_sentence, block.notes)
-    yield _text(block.more)
+            if block.title:
+                yield f"**{_escaped(block.title)}**"
+            yield "\n".join(line for paragraph in block.paragraphs for line in _bullets(paragraph))
+        case TableBlock():
+            yield from _table_parts(block)
+    yield _escaped(block.overflow_note)
+
+
+def _table_parts(table: TableBlock) -> Iterator[str]:
+    heads, rows = table.flattened()
+    header = [head.name for head in heads]
+    if table.compact:
+        header[0] = table.title
+    else:
+        yield f"**{_escaped(table.title)}**"
+    lines = [
+        _table_line(map(_escaped, header)),
+        _table_line(_ALIGNMENT_RULES[head.align] for head in heads),
+        *(_table_line(map(_escaped, row)) for row in rows),
+    ]
+    yield "\n".join(lines)
+    yield from map(_sentence, table.notes)
+
+
+def _table_line(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
 
 
 def _bullets(paragraph: Paragraph) -> Iterator[str]:
-    label = f"**{_text(paragraph.label.rstrip('.'))}:** " if paragraph.label else ""
-    yield from (f"- {label}{_sentence(sentence)}" for sentence in paragraph.told)
-    lead = "  - " if paragraph.told else f"- {label}"
-    yield from (lead + _code(command) for command in paragraph.commands)
+    bullet = "- " + _label(paragraph.label.rstrip("."))  # or a numbered entry would read "1.:"
+    for sentence in paragraph.sentences:
+        yield bullet + _sentence(sentence)
+    for command in paragraph.commands:
+        yield ("  - " if paragraph.sentences else bullet) + _inline_code(command)
+
+
+def _label(label: str) -> str:
+    return f"**{_escaped(label)}:** " if label else ""
 
 
 def _sentence(sentence: Sentence) -> str:
     if sentence.verbatim:
-        return _text(said(sentence))
-    told = "".join(_code(run) if marked else _text(run) for run, marked in pieces(sentence.text))
-    before, _, after = said(sentence._replace(text="\0")).partition("\0")
-    return _text(before) + told + _text(after)
+        return _escaped(sentence.with_names)
+    runs = [
+        _inline_code(run) if is_code else _escaped(run)
+        for run, is_code in split_code(sentence.text)
+    ]
+    return _escaped(sentence.prefix) + "".join(runs) + _escaped(sentence.suffix)
 
 
-def _text(text: str) -> str:
-    runs = _LIVE.sub(lambda found: found[0] + "\0", safe(text)).split("\0")
-    escaped = _JOINER.join(_MARKUP.sub(r"\\\g<0>", run) for run in runs)
-    return re.sub(r"^(\d+)([.)] )", r"\1\\\2", escaped)  # or it would open a list
+def _escaped(text: str) -> str:
+    # After `safe`, the text has no NUL of its own, so one can mark where the joiners go.
+    runs = _AUTOLINK_START.sub("\\g<0>\0", safe(text)).split("\0")
+    escaped = _WORD_JOINER.join(_MARKUP.sub(r"\\\g<0>", run) for run in runs)
+    return _LIST_NUMBER.sub(r"\1\\\2", escaped)
 
 
-def _ticks(text: str, fewest: int) -> str:
-    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
+def _backticks_around(code: str, fewest: int) -> str:
+    longest_inside = max(map(len, re.findall("`+", code)), default=0)
+    return "`" * max(fewest, longest_inside + 1)
 
 
-def _code(text: str) -> str:
-    ticks, pad = _ticks(text := safe(text), 1), " " * ("`" in text)
-    return f"{ticks}{pad}{text}{pad}{ticks}"
+def _inline_code(code: str) -> str:
+    code = safe(code)
+    ticks = _backticks_around(code, fewest=1)
+    return f"{ticks} {code} {ticks}" if "`" in code else f"{ticks}{code}{ticks}"
 
 
-def _fenced(text: str) -> str:
-    return "\n".join((_ticks(text, 3), text, _ticks(text, 3)))
+def _fenced_code(code: str) -> str:
+    code = safe(code)
+    fence = _backticks_around(code, fewest=3)
+    return f"{fence}\n{code}\n{fence}"

@@ -1,0 +1,162 @@
+"""An audit on one screen. `screen.py` explains `room`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from howsure.auditing.findings.faults import MISCALIBRATION_CODES
+from howsure.auditing.results import Audit, Result
+from howsure.common.text import counted, few_digits, percent
+from howsure.render.audit import sections, tables
+from howsure.render.audit.answer import audit_answer, suggested_repair
+from howsure.render.audit.findings import findings_of, main_finding, without_routine_findings
+from howsure.render.audit.ranking import leads, titled_ranking, whole_and_groups, worst_first
+from howsure.render.audit.tables import ResultColumn
+from howsure.render.blocks import (
+    Block,
+    BulletList,
+    Cell,
+    ColumnHead,
+    Limit,
+    Paragraph,
+    ReportContent,
+    Sentence,
+    TableBlock,
+    sentences,
+)
+from howsure.render.names import metric_name
+from howsure.render.screen import at_most, first_notes, pointer_to_full, screen_for
+
+_EFFECTIVE_SHARE_WORTH_SAYING = 0.9  # below this, the title says what the rows are worth
+
+
+def short_audit(audit: Audit, room: int) -> ReportContent:
+    whole, groups = whole_and_groups(audit)
+    answer = audit_answer(audit, whole, groups)
+    groups = [without_routine_findings(group) for group in groups]
+    results = [*worst_first(whole), *groups]
+    screen = screen_for((result.model for result in whole), room)
+    blocks = [
+        _worst_findings(audit, results, most=max(room - 1, 1)),
+        *_figures(audit, whole, groups, screen.table_rows, room),
+        first_notes(audit.notes, room),
+        _next_step(audit, results, room),
+    ]
+    return ReportContent("audit", audit.source, audit.schema.roles, answer, blocks, screen.lines)
+
+
+def _figures(
+    audit: Audit, whole: Sequence[Result], groups: Sequence[Result], table_rows: int, room: int
+) -> Iterator[Block]:
+    # Where nothing but tails is stated, their backtests say more than any score.
+    only_tails = all(result.tails and "coverage" not in result.metrics for result in whole)
+    with_scores = room > 2 or not only_tails
+    if len(whole) > 1:
+        yield _ranking(audit, whole, table_rows)
+    elif with_scores:
+        yield _leading_scores(audit, whole[0], with_skill=room > 2)
+    if room > 3:
+        yield sections.legs_summary(whole)
+    if only_tails:
+        yield replace(tables.backtests_table([*whole, *groups], at_most(room + 2)), compact=True)
+    elif room > 1:
+        yield replace(tables.backtests_table(whole, at_most(room - 1)), compact=True)
+    if groups and with_scores:
+        yield replace(_ranking(audit, groups, room + 2), compact=True)
+
+
+def _worst_findings(audit: Audit, results: Sequence[Result], most: int) -> BulletList:
+    """The one that explains the verdict, then each other code once, those of calibration first."""
+    ordered = sorted(
+        findings_of(results), key=lambda item: item.finding.code not in MISCALIBRATION_CODES
+    )
+    if main := main_finding(audit, results):
+        ordered.insert(0, main)
+    entries: dict[str, Paragraph] = {}
+    for item in ordered:
+        code, result = item.finding.code, item.result
+        if code in entries:
+            continue
+        flags = []
+        if code == "wrong-in-slice" and result.slices:
+            flags.append(sections.where_flag(result.slices[0], result, audit.schema.roles))
+        entries[code] = Paragraph([item.sentence], code, flags)
+    hidden_codes = ", ".join(list(entries)[most:])
+    return BulletList("", list(entries.values()), limit=Limit(most, most, rest=hidden_codes))
+
+
+def _leading_scores(audit: Audit, result: Result, with_skill: bool) -> TableBlock:
+    keys = list(tables.leading_metrics(audit, [result]))
+    if with_skill and "skill" not in keys:
+        keys.append("skill")
+    rows = []
+    for key in keys:
+        if key not in result.metrics:
+            continue
+        name, value = tables.score_row(audit, result, key)
+        if key == "coverage" and (reachable := tables.reachable_coverage([result])) is not None:
+            remark = f"its members can reach {percent(reachable)}"
+            value = tables.with_remark(value, remark, remark)
+        rows.append([name, value])
+    title = f"On {counted(result.rows, 'row')}"
+    if result.effective_rows < _EFFECTIVE_SHARE_WORTH_SAYING * result.rows:
+        title += f", worth {few_digits(result.effective_rows, 2)}"
+    return tables.scores_table(title, rows).rounded()
+
+
+def _ranking(audit: Audit, results: Sequence[Result], most_rows: int) -> TableBlock:
+    """Of models, of outputs or of groups."""
+    title, results = titled_ranking(audit, results, most_rows)
+    shown = results[:most_rows]
+    of_groups, several_outputs = results[0].group is not None, len(audit.schema.outputs) > 1
+    score, second, gap = tables.leading_metrics(audit, results)
+
+    score_name = "mean gap" if score == "mace" else metric_name(score)
+    columns = [
+        tables.verdict_column(shown),
+        # Each output has units of its own.
+        _metric_column(score_name, score, shown, rounded_alike=not several_outputs),
+        _metric_column(second, second, shown),
+    ]
+    if audit.baseline is not None and second != "skill" and not of_groups:
+        columns.append(_metric_column("skill", "skill", shown))
+    columns.append(_metric_column("gap", gap, shown))
+    first_codes = [Cell(result.findings[0].code if result.findings else "") for result in shown]
+    columns.append(ResultColumn(ColumnHead("first finding", "left"), first_codes))
+
+    notes: list[Sentence] = []
+    if not of_groups and not several_outputs:
+        notes += _whether_the_first_is_best(audit, results)
+    if not of_groups and second == "coverage":
+        notes += sentences(*tables.coverage_caveats(shown))
+    return tables.results_table(title, results, columns, at_most(most_rows), notes).rounded()
+
+
+def _metric_column(
+    name: str, key: str, shown: Sequence[Result], rounded_alike: bool = True
+) -> ResultColumn:
+    metrics = [result.metrics.get(key) for result in shown]
+    peers = metrics if rounded_alike else []
+    cells = [tables.metric_cell(key, metric, peers) for metric in metrics]
+    return ResultColumn(ColumnHead(name), cells)
+
+
+def _whether_the_first_is_best(audit: Audit, ranked: Sequence[Result]) -> Iterator[Sentence]:
+    if not audit.comparisons:
+        yield Sentence("They are not compared on common cases, so the order may mislead.")
+        return
+    key = audit.main_score
+    scores = [result.metrics[key].value for result in ranked if key in result.metrics]
+    if scores != sorted(scores):
+        yield Sentence("The order is from common cases, and each score from the model's own.")
+    for lead in leads(audit):
+        if lead.group is None and {lead.a, lead.b} == {ranked[0].model, ranked[1].model}:
+            yield Sentence(f"{sections.lead_sentence(lead).rounded}.", verbatim=True)
+
+
+def _next_step(audit: Audit, results: Sequence[Result], room: int) -> Paragraph:
+    text = pointer_to_full(audit.caveats, room)
+    if main := main_finding(audit, results):
+        text = f"{main.finding.remedy} {text}"
+    if commands := suggested_repair(audit, results):
+        text += " To repair it:"
+    return Paragraph(sentences(text), commands=commands)

@@ -1,0 +1,139 @@
+"""A monitor's answer: whether an alarm is open, why, and what to do; and its list of alarms."""
+
+from howsure.common.text import capital, counted
+from howsure.monitoring.rates import RateKind, Scope
+from howsure.monitoring.results import Alarm, Regime, Watch
+from howsure.render.blocks import (
+    Answer,
+    BulletList,
+    Limit,
+    Paragraph,
+    Sentence,
+    page_paragraph,
+    sentences,
+)
+from howsure.render.monitor.periods import series_name, when
+from howsure.render.names import first_few
+
+_VERDICT_WORDS = {"pass": "No alarm", "fail": "Alarm", "unsure": "Unsure"}
+_SCOPE_WORDS = {Scope.RANGE: " in part of the range", Scope.CONFIDENT: " where it is surest"}
+_LOOK_FOR_A_CHANGE = "Look for what changed then, in the inputs or the outcomes."
+_ADVICE_BY_SCOPE = {
+    Scope.MISSING: "Find out why the outcomes do not arrive: if they are the misses, every rate "
+    "here is flattered. If they are only late, lengthen --delay.",
+    Scope.FAR: "Look at the rows with the largest errors: they may be faults in the data, or cases "
+    "that the model has not met.",
+    Scope.RANGE: f"{_LOOK_FOR_A_CHANGE} Refit the model on recent rows: one shift or width for all "
+    "will not mend a part of the range.",
+}
+_MENDED_BY_ADAPTING = (
+    RateKind.COVERAGE,
+    RateKind.ABOVE,
+    RateKind.BELOW,
+    RateKind.FAR_ABOVE,
+    RateKind.FAR_BELOW,
+)
+
+
+def monitor_answer(watch: Watch) -> Answer:
+    steps = [
+        Paragraph([_reason(watch)], topic="Why"),
+        Paragraph(sentences(_advice(watch)), topic="What to do"),
+        page_paragraph("Regime", *(regime_summary(watch, regime) for regime in watch.regimes)),
+    ]
+    return Answer(watch.verdict, _VERDICT_WORDS[watch.verdict], _headline(watch), steps)
+
+
+def _headline(watch: Watch) -> str:
+    if (alarm := watch.alarm) is not None:
+        return _alarm_headline(watch, alarm)
+    if not watch.results:
+        return "No outcome column was found, so calibration is not judged."
+    if watch.verdict == "unsure":
+        return "No alarm is open, but there is not enough evidence to say that all is well."
+    if watch.alarms:
+        return f"No alarm is open. {counted(len(watch.alarms), 'earlier alarm')} ended."
+    return "No alarm has been raised."
+
+
+def _alarm_headline(watch: Watch, alarm: Alarm) -> str:
+    fault = capital(alarm.direction) + _SCOPE_WORDS.get(alarm.scope, "")
+    series = f" ({name})" if (name := series_name(alarm)) else ""
+    headline = f"{fault} since {when(watch, alarm.since)}{series}."
+    also_open = [other for other in watch.alarms if other.end is None and other is not alarm]
+    if also_open:
+        names = first_few([series_name(other) for other in also_open], "; ", most=3)
+        headline += f" Also in alarm: {names}."
+    return headline
+
+
+def _reason(watch: Watch) -> Sentence:
+    """What explains the verdict, if the headline leaves that open."""
+    if (alarm := watch.alarm) is not None:
+        return Sentence(f"{alarm.message} The alarm was raised at {when(watch, alarm.start)}.")
+    if watch.verdict == "unsure":
+        for timeline in watch.results:
+            if timeline.verdict == "unsure" and timeline.counts:
+                return Sentence(timeline.reason, series_name(timeline))
+    return Sentence("")
+
+
+def _advice(watch: Watch) -> str:
+    if (alarm := watch.alarm) is None:
+        return "" if watch.results else "If the log has one, name it with --outcome."
+    if alarm.inherited:
+        return (
+            "The fault is older than the log. Audit the reference, and repair or refit the model."
+        )
+    if alarm.scope in _ADVICE_BY_SCOPE:
+        advice = _ADVICE_BY_SCOPE[alarm.scope]
+        reference_lacks_no_outcome = alarm.scope is Scope.MISSING and alarm.stated == 0
+        if reference_lacks_no_outcome:
+            advice += " If such rows were taken out of the reference, put them back."
+        return advice
+    advice = f"{_LOOK_FOR_A_CHANGE} Refit on recent rows"
+    if alarm.rate.kind in _MENDED_BY_ADAPTING and watch.schema.repairable:
+        advice += ", or let the intervals follow with `apply --adapt`"
+    return f"{advice}."
+
+
+def alarms_list(watch: Watch, limit: Limit) -> BulletList:
+    """Open ones first, the whole log's before a group's, and otherwise the latest first."""
+    latest_first = watch.alarms[::-1]
+    alarms = sorted(
+        latest_first, key=lambda alarm: (alarm.end is not None, alarm.group is not None)
+    )
+    in_the_answer = 0 if watch.alarm is None else 1
+    entries = [_alarm_entry(watch, alarm) for alarm in alarms]
+    return BulletList("Alarms", entries, limit=limit, page_only=len(alarms) == in_the_answer)
+
+
+def _alarm_entry(watch: Watch, alarm: Alarm) -> Paragraph:
+    end = "still open" if alarm.end is None else f"ended {when(watch, alarm.end)}"
+    span = f"began about {when(watch, alarm.since)}, raised {when(watch, alarm.start)}, {end}"
+    sentence = Sentence(f"{span}. {alarm.message}", series_name(alarm))
+    return Paragraph([sentence], alarm.direction, mark="fail" if alarm.end is None else None)
+
+
+def regime_summary(watch: Watch, regime: Regime) -> str:
+    if not regime.tested.any():
+        return (
+            f"{regime.name!r} was not tested against the reference: one of them has too few points."
+        )
+    departed = [index for index, departure in enumerate(regime.departures) if departure is not None]
+    if departed:
+        latest = departed[-1]
+        return (
+            f"The reference cannot vouch for {len(departed):,} of "
+            f"{counted(len(regime.numbers), 'period')}. In the latest, "
+            f"{when(watch, watch.periods.start(regime.numbers[latest]))}, "
+            f"{regime.departures[latest]}"
+        )
+    summary = f"No period of {regime.name!r} is shown to lie beyond the reference's usual swings"
+    if untested := int((~regime.tested).sum()):
+        summary += f", but {untested:,} had too few points and went untested"
+    return f"{summary}. A shift can look familiar and still ruin calibration."
+
+
+def periods_sentence(watch: Watch) -> str:
+    return f"Periods of {watch.periods.description}, as of {when(watch, watch.as_of)}."

@@ -1,0 +1,101 @@
+"""Whether a repair can be relied on, and the warnings that go with it."""
+
+from collections.abc import Sequence
+
+from howsure.auditing.results import Result
+from howsure.data.schema import Schema
+from howsure.forecasts.base import Ability
+from howsure.render.audit.ranking import worst_first
+from howsure.render.blocks import Answer, page_paragraph
+from howsure.render.digits import fixed_decimals
+from howsure.render.names import VERDICT_WORDS, metric_name, model_and_output
+from howsure.repairs.story import HoldoutAudit, Story
+from howsure.stats.verdict import worst_verdict
+
+_MOST_RISES_NAMED = 4
+_HEADLINES = {
+    "pass": "Once repaired, the stated uncertainty can be trusted, on rows like these.",
+    "unsure": "Once repaired it does not fail, but the held-out rows are too few to show a pass.",
+    "fail": "Even repaired, the stated uncertainty fails on the held-out rows.",
+}
+_WITHHELD = "Once repaired it does not fail, but it can promise nothing: see the warning."
+_WORSE = "The forecast scored better before the repair than after it."
+_UNCHECKED = "There were too few rows to check the repair on any that it had not seen."
+_STILL_MISCALIBRATED = (
+    "The repaired probabilities failed their audit on the held-out rows. Do not rely on them yet: "
+    "refit on rows more like those that the repair will meet, or improve the model."
+)
+
+
+def repair_answer(story: Story) -> Answer:
+    if any(change.worse for trial in story.trials for change in trial.changes):
+        return Answer("fail", "Worse after repair", _WORSE)
+    verdict = worst_verdict(trial.after or "unsure" for trial in story.trials)
+    if story.failed:
+        verdict = "fail"
+
+    word, headline = f"{VERDICT_WORDS[verdict]} after repair", _HEADLINES[verdict]
+    if not story.failed and not any(trial.after for trial in story.trials):
+        word, headline = "Not checked", _UNCHECKED
+    elif story.withheld and verdict != "fail":
+        headline = _WITHHELD
+
+    if verdict == "fail":
+        advice = (
+            "Do not rely on it yet. Refit on rows more like those it will meet, or improve the "
+            "model."
+        )
+    elif story.withheld:
+        advice = "Do not rely on it yet. Follow the warning, and fit again."
+    else:
+        advice = "Run `howsure apply` on new forecasts, and audit the result as outcomes arrive."
+    return Answer(verdict, word, headline, [page_paragraph("What to do", advice)])
+
+
+def repair_failed(schema: Schema, story: Story) -> bool:
+    """Whether the held-out rows refute its promise: coverage, or for an event, calibration."""
+    return story.failed or (schema.can(Ability.EVENT) and _fails_its_audit(story))
+
+
+def failure_warnings(schema: Schema, story: Story) -> list[str]:
+    """What `apply` repeats of the faults that the held-out rows showed."""
+    warnings = []
+    if not story.failed and schema.can(Ability.PROBABILITIES) and _fails_its_audit(story):
+        warnings.append(_STILL_MISCALIBRATED)
+    if story.no_promise:
+        warnings.append(story.guarantee)
+    if harm := harm_warning(story):
+        warnings.append(harm)
+    return warnings
+
+
+def _fails_its_audit(story: Story) -> bool:
+    return any(trial.after == "fail" for trial in story.trials)
+
+
+def still_failing(checks: Sequence[HoldoutAudit]) -> list[Result]:
+    """The results that fail on the held-out rows after the repair, worst first."""
+    after = [result for check in checks if check.after for result in check.after.results]
+    return [result for result in worst_first(after) if result.verdict == "fail"]
+
+
+def harm_warning(story: Story) -> str:
+    """Empty unless a score is clearly worse after the repair."""
+    rises = []
+    for trial in story.trials:
+        name = model_and_output(trial.model, trial.output)
+        for change in trial.changes:
+            if change.worse and change.before and change.after:
+                score = metric_name(change.metric) + (f" of {name}" if name else "")
+                before = fixed_decimals(change.before.value, 4)
+                after = fixed_decimals(change.after.value, 4)
+                rises.append(f"{score} rose from {before} to {after}")
+    if not rises:
+        return ""
+    if len(rises) > _MOST_RISES_NAMED:
+        rises[_MOST_RISES_NAMED:] = [f"and {len(rises) - _MOST_RISES_NAMED:,} more"]
+    return (
+        f"The repair made the forecast clearly worse on the held-out rows: {'; '.join(rises)}. "
+        "Keep the forecast as it is, or fit another method, or on rows more like those it will "
+        "meet."
+    )
