@@ -55,8 +55,13 @@ def first_notes(notes: Sequence[str], room: int) -> Paragraph:
 
 def pointer_to_full(notes: Sequence[Caveat], room: int) -> str:
     """Where the rest is. It counts any skipped rows whose note had no room."""
-    hidden = notes[_notes_shown(room) :]
-    skipped = "".join(f"{note.summary}. " for note in hidden if isinstance(note, SkippedRows))
+    skipped, first = "", True
+    for position, note in enumerate(notes):
+        if isinstance(note, SkippedRows):
+            if position >= _notes_shown(room):
+                # Beside another count, a bare one would be taken for the total.
+                skipped += f"{note.summary}. " if first else f"Skipped {note.count:,} more. "
+            first = False
     if notes and not _notes_shown(room):
         return f"{skipped}--full prints the rest, with {counted(len(notes), 'note')}."
     return f"{skipped}--full prints the rest."
