@@ -17,9 +17,10 @@ def test_it_says_what_it_chose_what_that_means_and_how_it_did():
     ran = run("fit old.csv -o r.json --full")
     assert (ran.code, ran.err) == (0, "")
     lines = ran.out.splitlines()
-    assert lines[0] == "Roles: --outcome y --mean mean --sd sd"
-    assert lines[1].startswith("Repair: regression, from 600 rows.")
-    assert "too low. The spread was 2 times too small." in lines[2]
+    assert lines[0] == "UNSURE AFTER REPAIR  Roles: --outcome y --mean mean --sd sd"
+    method, meaning = ran.out.split("\n\n")[1].splitlines()[:2]
+    assert method.startswith("Repair: regression, from 600 rows.")
+    assert "too low. The spread was 2 times too small." in meaning
     for wanted in ("On 200 held-out rows", "coverage, 90%", "Contest", "howsure apply r.json"):
         assert wanted in ran.out
     assert max(map(len, lines)) <= 80

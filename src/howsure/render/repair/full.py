@@ -1,7 +1,6 @@
 """A repair in full: what was chosen and what it means, then before and after on held-out rows."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 
 from howsure.auditing.results import ALL_OUTPUTS
@@ -41,8 +40,7 @@ def full_repair(
 ) -> ReportContent:
     """Without `checks`, as for a loaded repair, there are figures but no pictures."""
     blocks = [*_blocks(schema, story, checks), *sections.closing_paragraphs(story, apply_command)]
-    answer = replace(repair_answer(story), page_only=True)
-    return ReportContent("repair", "", schema.roles, answer, blocks)
+    return ReportContent("repair", "", schema.roles, repair_answer(story), blocks)
 
 
 def _blocks(schema: Schema, story: Story, checks: Sequence[HoldoutAudit]) -> Iterator[Block]:

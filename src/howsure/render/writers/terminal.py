@@ -24,13 +24,10 @@ def as_text(report: ReportContent, keywords: bool = False) -> str:
     """The roles and the answer, then each block after an empty line."""
     medium = Medium(page=False, keywords=keywords)
     parts = [list(_block_lines(block)) for block in medium.shown_blocks(report.blocks)]
-    verdict_label = ""
-    if not report.answer.page_only:
-        answer = report.answer.adapted_to(medium)
-        verdict_label = f"{answer.word.upper()}  "
-        steps = [sentence.with_names for step in answer.steps for sentence in step.sentences]
-        parts.insert(0, wrap(" ".join([answer.headline, *steps])))
-    parts[0] = _opening_lines(report, medium, verdict_label) + parts[0]
+    answer = report.answer.adapted_to(medium)
+    steps = [sentence.with_names for step in answer.steps for sentence in step.sentences]
+    opening = _opening_lines(report, medium, verdict_label=f"{answer.word.upper()}  ")
+    parts.insert(0, opening + wrap(" ".join([answer.headline, *steps])))
     return "\n\n".join("\n".join(lines) for lines in parts)
 
 
