@@ -37,20 +37,20 @@ def test_a_new_check_and_a_new_main_score_go_by_their_own_names(make, monkeypatc
     monkeypatch.setattr(type(report), "main_score", "energy_score")
     text, page = in_each_medium(replace(report, results=tuple(results)))
     figures = ("0.4321", "0.2500 to 0.7500", "7.654"), ("0.4", "0.2 to 0.8", "7.65")
-    for told, own in zip((text.lower(), page.lower()), figures, strict=True):
-        for part in ("tail gap", "energy score", *own):
-            assert part in told
-        assert all(part in told for part in ("thin-tails", "the tails are thin.", "fatten them."))
+    for shown, digits in zip((text.lower(), page.lower()), figures, strict=True):
+        for part in ("tail gap", "energy score", *digits):
+            assert part in shown
+        assert all(part in shown for part in ("thin-tails", "the tails are thin.", "fatten them."))
     assert "Thin tails" in page
     assert page.index("The tails are thin.") < page.index("Findings")
 
 
 def test_keywords_spare_the_users_names():
-    for told in in_each_medium(two_models(("--by", "`howsure fit`"))):
-        assert "prob=['--by', '`howsure fit`']" in told
-        assert "--by leads `howsure fit` by" in told
-        assert "(no time= or cluster=)" in told
-        assert "by=" not in told
+    for shown in in_each_medium(two_models(("--by", "`howsure fit`"))):
+        assert "prob=['--by', '`howsure fit`']" in shown
+        assert "--by leads `howsure fit` by" in shown
+        assert "(no time= or cluster=)" in shown
+        assert "by=" not in shown
 
 
 def test_only_a_result_of_a_frame_or_arrays_names_keywords(tmp_path):

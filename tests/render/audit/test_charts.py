@@ -22,7 +22,7 @@ DISTRIBUTION = ["coverage", "pit", "spread", "ranges"]
 
 
 def line(figure, name):
-    return next(each for each in figure.axes[0].lines if each.get_label() == name).get_xydata()
+    return next(line for line in figure.axes[0].lines if line.get_label() == name).get_xydata()
 
 
 @pytest.mark.parametrize(

@@ -145,10 +145,10 @@ def large_reports():
 
 
 def test_large_audits_give_small_pages_that_say_what_is_left_out(visit, tmp_path):
-    for report, told in large_reports():
+    for report, left_out in large_reports():
         report.to_html(path := tmp_path / "large.html")
         assert path.stat().st_size < 1_000_000
-        assert told in assert_sound(visit, path).page.locator("main").text_content()
+        assert left_out in assert_sound(visit, path).page.locator("main").text_content()
 
 
 def test_a_notebook_keeps_its_own_styles(visit, tmp_path):

@@ -27,7 +27,7 @@ def test_before_and_after_stand_side_by_side(kind):
     numbers = page[page.index("The numbers") :]
     for change in trial.changes:
         pair = change.before, change.after
-        before, after = (rounded_cell(change.metric, each, pair).text for each in pair)
+        before, after = (rounded_cell(change.metric, metric, pair).text for metric in pair)
         assert re.search(rf">{before}<.*>{after}<", numbers)
 
 

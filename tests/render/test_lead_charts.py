@@ -18,10 +18,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::howsure.HowsureWarning")
 def lead_of(result):
     """The labels of its panels, which no later picture has."""
     page = page_of(result)
-    found = re.search(r'</section>\s*<div class="pictures lead">(.*?)</figure>', page, re.DOTALL)
+    lead = re.search(r'</section>\s*<div class="pictures lead">(.*?)</figure>', page, re.DOTALL)
     lead, rest = (
         dict.fromkeys(map(html.unescape, re.findall(r'<svg aria-label="([^"]*)"', part)))
-        for part in (found[1], page[found.end() :])
+        for part in (lead[1], page[lead.end() :])
     )
     assert not lead.keys() & rest.keys()
     return list(lead)
