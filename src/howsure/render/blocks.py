@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _MOST_COLUMNS_OF_A_ROLE = 12
 _Entry = TypeVar("_Entry")
-_Block = TypeVar("_Block", bound="Block")
+_Block = TypeVar("_Block", bound="ReportBlock")
 
 
 class Sentence(NamedTuple):
@@ -80,7 +80,7 @@ class ColumnHead(NamedTuple):
 ROW_NAMES = ColumnHead("", "left")
 
 
-class Limit(NamedTuple):
+class EntryLimit(NamedTuple):
     """How many entries text shows, how many a page does, and where to find the `rest`."""
 
     text: int
@@ -118,7 +118,7 @@ class Medium:
         return as_keywords(text) if self.keywords else text
 
     def cut(
-        self, entries: Sequence[_Entry], limit: Limit | None, total: int = 0
+        self, entries: Sequence[_Entry], limit: EntryLimit | None, total: int = 0
     ) -> tuple[Sequence[_Entry], str]:
         """The entries to show, and a note on the others. Give the `total` if not all are passed."""
         if limit is None:
@@ -140,11 +140,11 @@ class Medium:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Block:
+class ReportBlock:
     """`adapted_to` fills in the `overflow_note`, where the `limit` leaves entries out."""
 
     page_only: bool = False
-    limit: Limit | None = None
+    limit: EntryLimit | None = None
     overflow_note: str = ""
 
     @property
@@ -156,7 +156,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Paragraph(Block):
+class Paragraph(ReportBlock):
     """Sentences under a `label`, and then commands to paste.
 
     The keywords are for a page: `topic` heads it, a verdict's `mark` adds its sign, `details` are
@@ -194,7 +194,7 @@ def page_paragraph(topic: str, *texts: str) -> Paragraph:
 
 
 @dataclass(frozen=True)
-class Answer(Block):
+class Answer(ReportBlock):
     """The verdict, as a `word` and in a sentence or two. `steps` say why, and what to do."""
 
     verdict: Verdict
@@ -207,7 +207,7 @@ class Answer(Block):
 
 
 @dataclass(frozen=True)
-class Section(Block):
+class Section(ReportBlock):
     """Paragraphs under a title."""
 
     title: str
@@ -227,7 +227,7 @@ class BulletList(Section):
 
 
 @dataclass(frozen=True)
-class TableBlock(Block):
+class TableBlock(ReportBlock):
     """`hint` ends the title, `notes` follow the rows, and only a page shows the `caption`.
 
     `total_rows` is given where only the first rows were made. In text, the title of a `compact`
@@ -287,7 +287,7 @@ class TableBlock(Block):
 
 
 @dataclass(frozen=True)
-class Heading(Block):
+class Heading(ReportBlock):
     """Opens a part of a page."""
 
     title: str
@@ -295,7 +295,7 @@ class Heading(Block):
 
 
 @dataclass(frozen=True)
-class Tiles(Block):
+class Tiles(ReportBlock):
     """Key figures, each with its name."""
 
     figures: Sequence[tuple[str, Cell]]
@@ -348,7 +348,7 @@ def led_by(lead: Chart | None, charts: Sequence[Chart]) -> list[Chart]:
 
 
 @dataclass(frozen=True)
-class Charts(Block):
+class Charts(ReportBlock):
     """Only a medium that draws calls `make`, so the others never import Matplotlib."""
 
     title: str
@@ -367,5 +367,5 @@ class ReportContent:
     source: str
     roles: Roles
     answer: Answer
-    blocks: Sequence[Block]
+    blocks: Sequence[ReportBlock]
     screen_lines: int = 0

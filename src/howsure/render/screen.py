@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from howsure.common.text import counted
 from howsure.data.left_out import Caveat, SkippedRows
-from howsure.render.blocks import Limit, Paragraph, ReportContent, sentences
+from howsure.render.blocks import EntryLimit, Paragraph, ReportContent, sentences
 from howsure.render.writers.terminal import as_text
 
 LINES_FOR_ONE_MODEL, LINES_FOR_SEVERAL_MODELS = 24, 40
@@ -39,8 +39,8 @@ def on_one_screen(short_report: Callable[[int], ReportContent], keywords: bool) 
     return text
 
 
-def at_most(entries: int) -> Limit:
-    return Limit(entries, entries, "see --full")
+def at_most(entries: int) -> EntryLimit:
+    return EntryLimit(entries, entries, "see --full")
 
 
 def _notes_shown(room: int) -> int:

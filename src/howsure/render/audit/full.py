@@ -13,14 +13,14 @@ from howsure.render.audit.findings import findings_list, without_routine_finding
 from howsure.render.audit.ranking import titled_ranking, whole_and_groups, worst_first
 from howsure.render.audit.tables import BRIER_TERMS, ResultColumn
 from howsure.render.blocks import (
-    Block,
     Cell,
     Chart,
     Charts,
     ColumnHead,
+    EntryLimit,
     Heading,
-    Limit,
     Paragraph,
+    ReportBlock,
     ReportContent,
     TableBlock,
     Tiles,
@@ -32,8 +32,10 @@ from howsure.render.names import METRICS, VERDICT_WORDS, at_level, metric_name, 
 from howsure.render.output_axis import output_axis
 from howsure.stats.estimates import Metric
 
-_ROWS = Limit(text=20, page=40)
-_ROWS_BESIDE_A_CHART = Limit(text=20, page=8)  # of outputs along an axis, which a chart shows all
+_ROWS = EntryLimit(text=20, page=40)
+_ROWS_BESIDE_A_CHART = EntryLimit(
+    text=20, page=8
+)  # of outputs along an axis, which a chart shows all
 _MOST_TILES = 10
 # These have no interval, and take their digits from a figure that has.
 _ROUNDED_LIKE = {
@@ -62,7 +64,7 @@ def full_audit(audit: Audit) -> ReportContent:
     return ReportContent("audit", audit.source, audit.schema.roles, answer, list(blocks))
 
 
-def _blocks(audit: Audit, whole: list[Result], groups: list[Result]) -> Iterator[Block]:
+def _blocks(audit: Audit, whole: list[Result], groups: list[Result]) -> Iterator[ReportBlock]:
     yield _key_figures(audit, whole[0]) if len(whole) == 1 else _verdict_tiles(whole)
     yield findings_list("Findings", worst_first(whole))
     yield findings_list("Findings in groups", groups)

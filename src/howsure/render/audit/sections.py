@@ -8,16 +8,16 @@ from howsure.auditing.results import Audit, Comparison, Leg, Result, Slice
 from howsure.common.text import capital, counted, percent
 from howsure.render.audit.findings import finding_title, findings_of, fit_commands, merge_repeats
 from howsure.render.audit.ranking import leads
-from howsure.render.blocks import BulletList, Limit, Paragraph, Section, Sentence, sentences
+from howsure.render.blocks import BulletList, EntryLimit, Paragraph, Section, Sentence, sentences
 from howsure.render.digits import fixed_decimals, interval_text, rounded_cell
 from howsure.render.names import first_few, group_name, joined, metric_name, result_name
 from howsure.roles import Roles
 from howsure.stats.estimates import Metric
 from howsure.tables.where.syntax import column_text, constant_text
 
-_SLICES = Limit(text=8, page=24)
-_COMPARISONS = Limit(text=20, page=40)
-_WITHIN_A_PARAGRAPH = Limit(text=6, page=8)
+_SLICES = EntryLimit(text=8, page=24)
+_COMPARISONS = EntryLimit(text=20, page=40)
+_WITHIN_A_PARAGRAPH = EntryLimit(text=6, page=8)
 _SPECIAL_WITHIN_DOUBLE_QUOTES = re.compile(r'["$`\\!]')
 
 

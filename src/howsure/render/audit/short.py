@@ -12,12 +12,12 @@ from howsure.render.audit.findings import findings_of, main_finding, without_rou
 from howsure.render.audit.ranking import leads, titled_ranking, whole_and_groups, worst_first
 from howsure.render.audit.tables import ResultColumn
 from howsure.render.blocks import (
-    Block,
     BulletList,
     Cell,
     ColumnHead,
-    Limit,
+    EntryLimit,
     Paragraph,
+    ReportBlock,
     ReportContent,
     Sentence,
     TableBlock,
@@ -46,7 +46,7 @@ def short_audit(audit: Audit, room: int) -> ReportContent:
 
 def _figures(
     audit: Audit, whole: Sequence[Result], groups: Sequence[Result], table_rows: int, room: int
-) -> Iterator[Block]:
+) -> Iterator[ReportBlock]:
     # Where nothing but tails is stated, their backtests say more than any score.
     only_tails = all(result.tails and "coverage" not in result.metrics for result in whole)
     with_scores = room > 2 or not only_tails
@@ -81,7 +81,7 @@ def _worst_findings(audit: Audit, results: Sequence[Result], most: int) -> Bulle
             flags.append(sections.where_flag(result.slices[0], result, audit.schema.roles))
         entries[code] = Paragraph([item.sentence], code, flags)
     hidden_codes = ", ".join(list(entries)[most:])
-    return BulletList("", list(entries.values()), limit=Limit(most, most, rest=hidden_codes))
+    return BulletList("", list(entries.values()), limit=EntryLimit(most, most, rest=hidden_codes))
 
 
 def _leading_scores(audit: Audit, result: Result, with_skill: bool) -> TableBlock:

@@ -13,7 +13,7 @@ from howsure.render.blocks import (
     ROW_NAMES,
     Cell,
     ColumnHead,
-    Limit,
+    EntryLimit,
     Sentence,
     TableBlock,
     verdict_cell,
@@ -100,7 +100,7 @@ def results_table(
     title: str,
     results: Sequence[Result],
     columns: Sequence[ResultColumn],
-    limit: Limit,
+    limit: EntryLimit,
     notes: Sequence[Sentence] = (),
     caption: str = "",
 ) -> TableBlock:
@@ -134,7 +134,7 @@ def coverage_caveats(results: Sequence[Result]) -> list[str]:
 # Backtests.
 
 
-def backtests_table(results: Sequence[Result], limit: Limit) -> TableBlock:
+def backtests_table(results: Sequence[Result], limit: EntryLimit) -> TableBlock:
     """A row for each stated tail. If text has no room for them all, the worst come first."""
     title = "Backtests"
     tails = [(result_name(result), tail) for result in results for tail in result.tails]

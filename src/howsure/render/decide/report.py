@@ -8,14 +8,14 @@ from howsure.data.left_out import DEPENDS_ON_FORECAST, missing_at_random_remedy
 from howsure.deciding.model import Calls, Decision, Diagnosis, RuleModel
 from howsure.render.blocks import (
     ROW_NAMES,
-    Block,
     Cell,
     Chart,
     Charts,
     ColumnHead,
+    EntryLimit,
     Heading,
-    Limit,
     Paragraph,
+    ReportBlock,
     ReportContent,
     Sentence,
     TableBlock,
@@ -33,7 +33,7 @@ from howsure.render.decide.answer import (
 )
 from howsure.render.screen import LINES_FOR_ONE_MODEL, at_most
 
-_DECISIONS = Limit(text=200, page=200)
+_DECISIONS = EntryLimit(text=200, page=200)
 _LINES_OF_WARNINGS = 3  # above the report: the rows skipped, and the groups in which it abstains
 
 
@@ -50,8 +50,8 @@ def short_rule(rule: RuleModel, apply_command: str | None, room: int) -> ReportC
 
 
 def _blocks(
-    rule: RuleModel, apply_command: str | None, limit: Limit, terse: bool
-) -> Iterator[Block]:
+    rule: RuleModel, apply_command: str | None, limit: EntryLimit, terse: bool
+) -> Iterator[ReportBlock]:
     """A `terse` report leaves out the evidence, and each group's reason to abstain."""
     if has_several_decisions(rule):
         yield Heading("Where to act")
@@ -140,7 +140,7 @@ def _evidence(rule: RuleModel) -> str:
     return f"{text}. A promise holds for new rows like these, taken together."
 
 
-def _thresholds_table(rule: RuleModel, limit: Limit) -> TableBlock:
+def _thresholds_table(rule: RuleModel, limit: EntryLimit) -> TableBlock:
     """A row for each decision, those that act first."""
     by_side = any(diagnosis.yes_calls for diagnosis in rule.diagnoses)
     acting_first = sorted(rule.diagnosed, key=lambda pair: pair[0].threshold is None)

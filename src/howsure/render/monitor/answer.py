@@ -6,7 +6,7 @@ from howsure.monitoring.results import Alarm, Regime, Watch
 from howsure.render.blocks import (
     Answer,
     BulletList,
-    Limit,
+    EntryLimit,
     Paragraph,
     Sentence,
     page_paragraph,
@@ -97,7 +97,7 @@ def _advice(watch: Watch) -> str:
     return f"{advice}."
 
 
-def alarms_list(watch: Watch, limit: Limit) -> BulletList:
+def alarms_list(watch: Watch, limit: EntryLimit) -> BulletList:
     """Open ones first, the whole log's before a group's, and otherwise the latest first."""
     latest_first = watch.alarms[::-1]
     alarms = sorted(

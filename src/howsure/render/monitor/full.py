@@ -7,13 +7,13 @@ from functools import partial
 from howsure.common.text import capital, counted, few_digits
 from howsure.monitoring.results import PROVISIONAL, Timeline, Watch
 from howsure.render.blocks import (
-    Block,
     Cell,
     Chart,
     Charts,
+    EntryLimit,
     Heading,
-    Limit,
     Paragraph,
+    ReportBlock,
     ReportContent,
     TableBlock,
     Tiles,
@@ -24,8 +24,8 @@ from howsure.render.monitor import periods, tables
 from howsure.render.monitor.answer import alarms_list, monitor_answer, periods_sentence
 from howsure.render.monitor.tables import RECENT_PERIODS, StretchFigures
 
-_ALARMS = Limit(text=6, page=20)
-_TIMELINES = Limit(text=20, page=100)
+_ALARMS = EntryLimit(text=6, page=20)
+_TIMELINES = EntryLimit(text=20, page=100)
 _MOST_TABLES_BY_PERIOD = 4  # on a page; text has only the first
 _HOW_ALARMS_ARE_RAISED = (
     "Each period's rates are set against those that the forecasts stated. Whatever lies beyond the "
@@ -43,7 +43,7 @@ def full_monitor(watch: Watch) -> ReportContent:
     return ReportContent("monitor", watch.source, watch.schema.roles, answer, blocks)
 
 
-def _blocks(watch: Watch) -> Iterator[Block]:
+def _blocks(watch: Watch) -> Iterator[ReportBlock]:
     wholes, groups = periods.wholes_and_groups(watch)
     if len(wholes) == 1:
         yield _key_figures(watch, wholes[0])

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from howsure.monitoring.results import Timeline, Watch
-from howsure.render.blocks import Block, Paragraph, ReportContent, TableBlock, sentences
+from howsure.render.blocks import Paragraph, ReportBlock, ReportContent, TableBlock, sentences
 from howsure.render.monitor import periods, tables
 from howsure.render.monitor.answer import (
     alarms_list,
@@ -17,7 +17,7 @@ from howsure.render.screen import at_most, first_notes, pointer_to_full, screen_
 def short_monitor(watch: Watch, room: int) -> ReportContent:
     wholes, groups = periods.wholes_and_groups(watch)
     screen = screen_for((timeline.model for timeline in wholes), room)
-    blocks: list[Block] = []
+    blocks: list[ReportBlock] = []
     if room > 2:
         blocks.append(alarms_list(watch, at_most(room - 2)))
     if len(wholes) > 1:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from howsure.monitoring.results import ALARM, OK, PROVISIONAL, STATUSES, Regime, Timeline, Watch
-from howsure.render.blocks import Cell, ColumnHead, Limit, TableBlock, sentences
+from howsure.render.blocks import Cell, ColumnHead, EntryLimit, TableBlock, sentences
 from howsure.render.monitor import periods
 from howsure.render.monitor.answer import regime_summary
 from howsure.render.monitor.periods import Stretch, pooled_rate, rate_name, series_name
@@ -100,7 +100,7 @@ def periods_table(title: str, timeline: Timeline, stretches: Sequence[Stretch]) 
     return TableBlock(title, heads, rows)
 
 
-def timelines_table(watch: Watch, timelines: Sequence[Timeline], limit: Limit) -> TableBlock:
+def timelines_table(watch: Watch, timelines: Sequence[Timeline], limit: EntryLimit) -> TableBlock:
     """Of either list of `wholes_and_groups`."""
     if timelines[0].group is None:
         subject = "Models and outputs"

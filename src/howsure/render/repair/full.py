@@ -11,13 +11,13 @@ from howsure.render.audit.findings import findings_list
 from howsure.render.audit.tables import INTERVALS_CAPTION
 from howsure.render.blocks import (
     ROW_NAMES,
-    Block,
     Cell,
     Chart,
     Charts,
     ColumnHead,
     Heading,
     Paragraph,
+    ReportBlock,
     ReportContent,
     Sentence,
     TableBlock,
@@ -43,7 +43,7 @@ def full_repair(
     return ReportContent("repair", "", schema.roles, repair_answer(story), blocks)
 
 
-def _blocks(schema: Schema, story: Story, checks: Sequence[HoldoutAudit]) -> Iterator[Block]:
+def _blocks(schema: Schema, story: Story, checks: Sequence[HoldoutAudit]) -> Iterator[ReportBlock]:
     # The trial of all outputs together goes first, so that it is never the one left out.
     trials = sorted(story.trials, key=lambda trial: trial.output != ALL_OUTPUTS)[:_MOST_TRIALS]
     yield _key_figures(schema, trials[0]) if len(trials) == 1 else _verdict_tiles(trials)

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from howsure.common.text import counted
-from howsure.render.blocks import BulletList, Limit, Paragraph, Sentence, sentences
+from howsure.render.blocks import BulletList, EntryLimit, Paragraph, Sentence, sentences
 from howsure.render.names import model_and_output
 from howsure.render.repair.answer import harm_warning
 from howsure.repairs.story import Account, Story
 
-LISTED = Limit(text=12, page=40, rest="see the story in the saved repair")
+LISTED = EntryLimit(text=12, page=40, rest="see the story in the saved repair")
 
 
 def chosen_method(account: Account, with_meaning: bool = True) -> Paragraph:

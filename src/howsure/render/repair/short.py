@@ -9,9 +9,9 @@ from howsure.render.audit.findings import findings_list
 from howsure.render.audit.tables import VALUE_AND_INTERVAL
 from howsure.render.blocks import (
     ROW_NAMES,
-    Block,
     Cell,
     ColumnHead,
+    ReportBlock,
     ReportContent,
     TableBlock,
     sentences,
@@ -63,7 +63,7 @@ def _lines_of_warnings(story: Story) -> int:
 
 def _method_and_figures(
     schema: Schema, story: Story, checks: Sequence[HoldoutAudit], table_rows: int, room: int
-) -> Iterator[Block]:
+) -> Iterator[ReportBlock]:
     if room > 0:
         yield replace(findings_list("", still_failing(checks)), limit=at_most(1))
     if len(story.accounts) == 1:

@@ -9,7 +9,7 @@ from markupsafe import Markup, escape
 
 from howsure.common.files import PathLike, write_text
 from howsure.errors import InputError
-from howsure.render.blocks import Block, Charts, Medium, Paragraph, ReportContent, sentences
+from howsure.render.blocks import Charts, Medium, Paragraph, ReportBlock, ReportContent, sentences
 from howsure.render.lines import safe, shorten, split_code
 from howsure.render.plots.export import panel_svgs, wide_svg
 
@@ -33,7 +33,7 @@ def as_page(report: ReportContent, keywords: bool = False) -> str:
     )
 
 
-def _is_prominent(block: Block) -> bool:
+def _is_prominent(block: ReportBlock) -> bool:
     return isinstance(block, Paragraph) and block.prominent
 
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Iterator
 
 from howsure.render.blocks import (
-    Block,
     Medium,
     Paragraph,
+    ReportBlock,
     ReportContent,
     Section,
     Sentence,
@@ -38,7 +38,7 @@ def as_markdown(report: ReportContent, keywords: bool = False) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _block_parts(block: Block) -> Iterator[str]:
+def _block_parts(block: ReportBlock) -> Iterator[str]:
     """The pieces that stand between empty lines."""
     match block:
         case Paragraph():

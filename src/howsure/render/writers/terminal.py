@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from howsure.render.blocks import (
-    Block,
     BulletList,
     ColumnHead,
     Medium,
     Paragraph,
+    ReportBlock,
     ReportContent,
     Section,
     TableBlock,
@@ -45,7 +45,7 @@ def _opening_lines(report: ReportContent, medium: Medium, verdict_label: str) ->
     return reading_lines + role_lines
 
 
-def _block_lines(block: Block) -> Iterator[str]:
+def _block_lines(block: ReportBlock) -> Iterator[str]:
     match block:
         case Paragraph():
             for sentence in block.sentences:
@@ -95,7 +95,7 @@ def _commands_and_overflow(paragraph: Paragraph, indent: str) -> Iterator[str]:
     yield from _overflow(paragraph)
 
 
-def _overflow(block: Block) -> list[str]:
+def _overflow(block: ReportBlock) -> list[str]:
     return wrap(block.overflow_note, _INDENT) if block.overflow_note else []
 
 
