@@ -4,6 +4,11 @@ A *forecaster* (or model) predicts one or several *outputs*; a *track* is one ou
 forecaster. A *step* is a fitted method. A conformal interval widens a *base*: an interval that the
 step gives, named by its two quantile levels. Each base has its own conformal thresholds, and a
 request is answered from the base that is nearest to its level.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty. A *case* is one event, which
+several rows may forecast. A *schema* describes a table's forecasts; its *roles* say which column
+holds what. A *threshold* is the conformal quantile of the calibration rows' scores, which sizes a
+set or an interval. A `Spec` holds the forecast's quantile levels or class labels.
 """
 
 from dataclasses import dataclass

@@ -3,6 +3,9 @@
 A `Novelty` model scores how unusual a row's features are. It is fitted on half of the rows, and the
 other half's scores calibrate it. A `Thresholds` table holds those sorted scores: all n of them, or
 for large n those at `kept_ranks(n)`.
+
+`Cases` holds rows of forecasts and their outcomes. A *case* is one event, which several rows may
+forecast. *Features* are the user's extra columns, known when the forecast was made.
 """
 
 from collections import Counter
@@ -35,6 +38,7 @@ class NoveltyTest:
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
+        """Fit on one half and score the other, so that new rows rank fairly among those."""
         train, calibration = _random_halves(cases)
         is_label = label_columns(cases.schema.features)
         novelty = Novelty.fit(_scored_columns(train), is_label, train.weights)

@@ -5,6 +5,10 @@ one thing that was forecast; it has several rows where there are replicates. A r
 is its unit's mid-rank in that order, as a share from 0 to 1, so any cut in it keeps units whole.
 The order comes from the rows' values alone: it is the same however they are sorted or labelled.
 A forecaster has one or several *outputs*, and a *track* is one output of one forecaster.
+
+A *threshold* is the conformal quantile of the calibration rows' scores, which sizes a set or an
+interval. `Cases` holds rows of forecasts and their outcomes; those `placed` have their labels, time
+and a positive weight.
 """
 
 from collections.abc import Iterator

@@ -1,6 +1,8 @@
 """What a fit found, as plain data. It is saved, so that a loaded repair can describe itself.
 
 Its sentences are only for showing. Whatever a program needs to know has a field of its own.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty.
 """
 
 from dataclasses import dataclass, field

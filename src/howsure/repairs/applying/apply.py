@@ -1,4 +1,12 @@
-"""Apply a repair: in memory where the answers are arrays, and batch by batch to add columns."""
+"""Apply a repair: in memory where the answers are arrays, and batch by batch to add columns.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty. `Cases` holds rows of
+forecasts and their outcomes. A *part* is one forecaster's repair for one group, or for all its rows
+*pooled*. A *key* is a row's labels: its model, if that is a column, and its group. A *request*
+holds the options of `apply`, such as the level and the side. In *long form*, a forecast takes a row
+for each of its levels, members or classes. The *census* counts the rows of each key. *Notices* are
+warnings for the user.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -109,6 +117,7 @@ class Applier:
         self._interval_request = lru_cache(_MOST_KEPT)(partial(Request.of, fitted))
 
     def interval_request(self, level: Any, side: str, joint: bool | None) -> Request:
+        """The checked options of an interval, cached so that a call for one row stays quick."""
         if isinstance(level, float | None) and isinstance(side, str):  # others may have no hash
             return self._interval_request(level, side, joint if joint is None else bool(joint))
         return Request.of(self._fitted, level, side, joint)
@@ -163,7 +172,10 @@ def _added(placer: Placer, fitted: RepairModel, request: Request, cases: Cases) 
 
 
 def _long_form_adder(rows: NewRows, repaired: Repaired, request: Request) -> ColumnAdder:
-    """A row of one quantile or one class also gets the repaired value of just that one."""
+    """A row of one quantile or one class also gets the repaired value of just that one.
+
+    Returns the function that gives a batch of long-form rows their new columns.
+    """
     schema, lengthener = rows.schema, rows.lengthener
     by_forecast = added_columns(repaired, request)
     if schema.roles.quantile_level:
@@ -179,6 +191,7 @@ def _long_form_adder(rows: NewRows, repaired: Repaired, request: Request) -> Col
 def _with_repaired_value(
     lengthener: Lengthener, by_level: Floats, by_forecast: pl.DataFrame, frame: pl.DataFrame
 ) -> pl.DataFrame:
+    """Each long-form row's repaired quantile or probability, then its forecast's new columns."""
     forecast_of_row = lengthener.forecasts(frame)
     name = lengthener.schema.roles.names("value")[0] + REPAIRED
     value = numbers(name, lengthener.at_own_levels(frame, forecast_of_row, by_level))

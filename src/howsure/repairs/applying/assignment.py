@@ -1,6 +1,12 @@
 """Which part of a repair serves each key, a model and a group, and that part's thresholds.
 
 None of this depends on the rows, so a caller that asks about one row at a time can keep it.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty. A *part* is one forecaster's
+repair for one group, or for all its rows *pooled*. A *track* is one forecaster's columns for one
+output. A *step* is a fitted method of repair. A *band* is an interval for each row, which a
+conformal *threshold* widens in multiples of the row's scale of error, its *unit*. *Joint* intervals
+hold all of a row's outputs at once. `Margins` are the thresholds below and above a band.
 """
 
 from collections.abc import Callable, Sequence
@@ -60,6 +66,7 @@ class TrackRepairs:
         return part.outputs[self._output]
 
     def thresholds(self, level: Fraction, side: Side, joint: bool) -> KeyThresholds:
+        """Each key's thresholds for this level and side, cached since calls repeat them."""
         request = level.as_integer_ratio(), side, joint  # a Fraction is slow to hash
         if (thresholds := self._thresholds.get(request)) is None:
             if len(self._thresholds) >= _MOST_KEPT:
@@ -75,6 +82,10 @@ class TrackRepairs:
         return cast(LocationScaleMethod, self.of(part).step).median_residual
 
     def _look_up(self, level: Fraction, side: Side, joint: bool) -> KeyThresholds:
+        """Each part's base and thresholds, laid out by key so that rows can index them.
+
+        Joint intervals take the thresholds that all outputs share, in place of this output's.
+        """
         bases, margins = {}, {}
         for part in dict.fromkeys(filter(None, self._parts)):
             repair = self.of(part)
@@ -113,6 +124,7 @@ class Assignment(dict[int, TrackRepairs]):
         self._parts_by_key = [fitted.parts_for(key) for key in keys] or [[]]
 
     def __missing__(self, track: int) -> TrackRepairs:
+        """For each key, pick the part of this track's forecaster; None for an unknown model."""
         side_by_side = self._fitted.schema.tracks[track].model
         parts = [
             next((part for part in candidates if side_by_side in (None, part.model)), None)

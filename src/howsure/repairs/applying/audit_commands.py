@@ -3,6 +3,10 @@
 *Roles* say what each column is for, and become the command's flags. A *track* is one output of one
 forecaster, and its *stem* starts the names of its new columns. In *long form*, a forecast takes a
 row for each of its levels, members or classes.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty. A *schema* describes a table's
+forecasts; its *roles* say which column holds what. *Joint* intervals hold all of a row's outputs at
+once. A *request* holds the options of `apply`, such as the level and the side.
 """
 
 import fnmatch
@@ -61,6 +65,7 @@ def unreadable_time(table: Table, roles: Roles) -> str:
 
 
 def audit_command(roles: Roles, table: Table, destination: str) -> str:
+    """The shell command that audits the file which `apply` wrote, with these roles."""
     # The output keeps the input's text, so whatever that left open is open again.
     options = {name: getattr(table.options, name) for name in ("dates", "decimal")}
     if not table.decimal_comma and options["decimal"] == "comma":

@@ -1,6 +1,10 @@
 """The columns that `apply` adds, and their names.
 
 A *track* is one output of one forecaster, and its *stem* starts the names of its new columns.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty. A *request* holds the options
+of `apply`, such as the level and the side. A *prediction set* holds the classes that conformal
+prediction cannot rule out.
 """
 
 import json
@@ -22,7 +26,10 @@ _SEPARATOR = "|"
 
 
 def added_columns(repaired: Repaired, request: Request) -> pl.DataFrame:
-    """A frame with a row for each of the batch's, and nulls where there is no answer."""
+    """A frame with a row for each of the batch's, and nulls where there is no answer.
+
+    With features, `novelty_p` is the p-value of a row being like the fitted ones.
+    """
     schema, novelty_test = repaired.fitted.schema, repaired.fitted.familiar
     if schema.can(Ability.EVENT):
         added = list(_for_events(repaired))
@@ -69,6 +76,7 @@ def _for_events(repaired: Repaired) -> Iterator[pl.Series]:
 
 
 def _for_classes(repaired: Repaired, request: Request) -> Iterator[pl.Series]:
+    """A repaired probability for each class, and then the prediction set as text."""
     schema, probs = repaired.fitted.schema, repaired.probabilities(0)
     for column, values in zip(leading_columns(schema.tracks[0]), probs.T, strict=True):
         yield numbers(column + REPAIRED, values)
@@ -99,6 +107,7 @@ def bound_suffix(request: Request) -> str | None:
 
 
 def _for_numbers(repaired: Repaired, request: Request) -> Iterator[pl.Series]:
+    """Each track's interval and median, then any one-sided bound and quantiles asked for."""
     for index, track in enumerate(repaired.fitted.schema.tracks):
         name = interval_stem(track)
         median, lower, upper = repaired.intervals(index, request.level, request.side, request.joint)

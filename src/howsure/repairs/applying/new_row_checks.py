@@ -3,6 +3,10 @@
 A row is *novel* if the conformal p-value of its features is 1% or less: its novelty score then
 ranks among the top few of n calibration rows. A *limit* is a floor or a ceiling that no fitted
 outcome could pass. A *track* is one output of one forecaster.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty. `Cases` holds rows of
+forecasts and their outcomes. `fitted.familiar` is the repair's test of novelty, or None if it has
+no features.
 """
 
 from collections import Counter
@@ -48,6 +52,7 @@ class UnusualRows:
 
     @classmethod
     def of(cls, fitted: RepairModel, cases: Cases) -> "UnusualRows":
+        """Count one batch's unusual rows, so that `apply` can warn of extrapolation."""
         beyond_limit, novelty_test = _beyond_limits(fitted, cases), fitted.familiar
         if novelty_test is None:
             return cls(beyond_limit=beyond_limit)

@@ -2,6 +2,9 @@
 
 In *long form*, one forecast takes several rows of the table: one for each quantile level, member
 or class. `Cases` always have one row for each forecast.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty. A *schema* describes a table's
+forecasts; its *roles* say which column holds what. A *rule* says on which rows to act.
 """
 
 from collections import Counter
@@ -110,6 +113,7 @@ def _composed(
 def _repeated(
     lengthener: Lengthener, by_forecast: pl.DataFrame, no_forecast: bool | None, frame: pl.DataFrame
 ) -> pl.DataFrame:
+    """Copy each forecast's new values to all the long-form rows that make it up."""
     forecast_of_row = lengthener.forecasts(frame)
     by_row = pl.DataFrame([column.gather(forecast_of_row) for column in by_forecast])
     return by_row if no_forecast is None else by_row.fill_null(no_forecast)

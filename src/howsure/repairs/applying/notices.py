@@ -1,4 +1,11 @@
-"""The warnings that applying a repair can give, in words."""
+"""The warnings that applying a repair can give, in words.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty. A *part* is one forecaster's
+repair for one group, or for all its rows *pooled*. A *threshold* is the conformal quantile of the
+calibration rows' scores, which sizes a set or an interval. A *request* holds the options of
+`apply`, such as the level and the side. A row is *novel* if its features are unlike those of the
+fitted rows, by the test `fitted.familiar`.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,14 @@
-"""New rows, each matched with the part of a repair for its model and group, and their answers."""
+"""New rows, each matched with the part of a repair for its model and group, and their answers.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty. `Cases` holds rows of
+forecasts and their outcomes. A *part* is one forecaster's repair for one group, or for all its rows
+*pooled*. A *track* is one forecaster's columns for one output. A *key* is a row's labels: its
+model, if that is a column, and its group. A *step* is a fitted method of repair. A *band* is an
+interval for each row, which a conformal *threshold* widens in multiples of the row's scale of
+error, its *unit*. The *limits* are a floor and a ceiling that no outcome can pass. A *lone
+quantile* is a forecast of one quantile only, repaired as a one-sided bound. *Joint* intervals hold
+all of a row's outputs at once.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -70,7 +80,11 @@ class Repaired:
         return self._by_part(track, _probabilities, (len(labels),) if labels else ())
 
     def sets(self, level: Fraction, rule: SetRule, allow_empty: bool) -> Bools:
-        """A row with no forecast has an empty set."""
+        """A row with no forecast has an empty set.
+
+        (rows, classes): whether each class is in the conformal set. Unless `allow_empty`, the
+        likeliest class always is.
+        """
         sets = np.zeros((len(self), len(self.fitted.schema.spec.labels)), dtype=bool)
         for _, repair, rows, cases in self._part_rows(0):
             assert repair.sets is not None
@@ -213,6 +227,7 @@ class Repaired:
 
     @cached_property
     def _rows_by_part(self) -> dict[Part, Ints | slice]:
+        """The rows that each part repairs. Several small groups may share the pooled part."""
         rows_by_key: Mapping[Key, Any] = self._groups.rows() if self._groups else {(): slice(None)}
         row_sets: dict[Part, list[Any]] = {}
         # Seeded draws follow this order, so a saved repair must always meet its parts in it.
@@ -230,6 +245,7 @@ class Repaired:
         return self._rows_by_track[track]
 
     def _split_by_part(self, track: int) -> Iterator[PartRows]:
+        """For each part of this track's forecaster, its rows that hold a forecast."""
         cases, side_by_side = self.cases.tracks([track]), self.fitted.schema.tracks[track].model
         present, complete = self._present[track], self._is_complete(track)
         for part, rows in self._rows_by_part.items():
@@ -249,7 +265,10 @@ def _medians(repair: OutputRepair, rows: Ints | slice, cases: Cases) -> Floats:
 
 
 def _quantiles(repair: OutputRepair, cases: Cases, normal_scores: Floats) -> Floats:
-    """`normal_scores` is (1, levels) or (rows, levels)."""
+    """`normal_scores` is (1, levels) or (rows, levels).
+
+    Gives the repaired quantiles at the levels Φ(normal_scores), in chunks to bound the memory.
+    """
     rows, levels = len(cases), normal_scores.shape[1]
     if rows * levels < _FEW_VALUES:
         return repair.number_step.values(cases, normal_scores)

@@ -3,6 +3,10 @@
 A *part* is the repair of one model in one group. A *threshold* is the conformal quantile of n
 calibration scores, which sizes a set or an interval. A `Thresholds` table has that of every level.
 A *lone quantile* is a forecast of one quantile only, whose repair is that one-sided bound.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty. *Joint* intervals hold all of
+a row's outputs at once. An *ability* is what a kind of forecast states, such as class
+probabilities.
 """
 
 from collections.abc import Iterator, Sequence

@@ -5,6 +5,11 @@ so even a sound repair's true rate of misses is random, with a beta distribution
 for that, and for dependence among the rows. A *part* is the repair of one group, or of all rows
 pooled. A row's *split rank*, from 0 to 1, is its position in time, or else in a shuffle of whole
 clusters. A *track* is one output of one forecaster.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty. A *case* is one event, which
+several rows may forecast. *Joint* intervals hold all of a row's outputs at once. A `Training` is
+one forecaster's usable rows. The *tolerance* is the excess of misses that does not matter: a tenth
+of the stated rate.
 """
 
 from collections.abc import Iterator

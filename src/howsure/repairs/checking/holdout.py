@@ -4,6 +4,12 @@ An *audit* tests a forecast's calibration, and has a `Result` for each output: a
 and findings that name the faults. A *trial* sets one output's results before and after side by
 side. A *shortfall* is a coverage that is too low for chance. A *track* is one output of one
 forecaster. A *lone quantile* is a forecast of one quantile only, repaired as a one-sided bound.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty. `Cases` holds rows of
+forecasts and their outcomes. A *schema* describes a table's forecasts; its *roles* say which column
+holds what. *Joint* intervals hold all of a row's outputs at once. A `Training` is one forecaster's
+usable rows. An audit's *tolerance* is the gap between stated and observed rates that does not
+matter.
 """
 
 from collections.abc import Iterator, Mapping
@@ -171,6 +177,7 @@ def _audit_stated(cases: Cases) -> Audit | None:
 
 
 def _audit_probabilities(repaired: Repaired, timed: bool) -> _RepairedAudit:
+    """Audit the repaired probabilities as if the forecaster had stated them."""
     schema = repaired.cases.schema
     kind, spec = schema.forecast_type, Spec(labels=schema.spec.labels)
     forecasts = []
@@ -182,6 +189,7 @@ def _audit_probabilities(repaired: Repaired, timed: bool) -> _RepairedAudit:
 
 
 def _audit_intervals(repaired: Repaired, timed: bool) -> _RepairedAudit:
+    """Audit the repaired intervals as if the forecaster had stated them."""
     schema = repaired.cases.schema
     level, tracks = exact_level(schema.level), range(len(schema.tracks))
     bounds = [repaired.bands(track, level, joint=schema.joint).bounds() for track in tracks]

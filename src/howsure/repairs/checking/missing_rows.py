@@ -3,6 +3,10 @@
 A row is *missing* if it should have counted, but lacks its outcome or cannot be scored. A *part* is
 the repair of one group, or of all of a forecaster's rows pooled. A *track* is one output of one
 forecaster. A `RowStatus` holds (tracks, rows) arrays that say which rows were used or missing.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty. `Cases` holds rows of
+forecasts and their outcomes. *Joint* intervals hold all of a row's outputs at once.
+`has_thresholds` says that the repair gives conformal sets or intervals.
 """
 
 from collections.abc import Iterator

@@ -3,6 +3,12 @@
 A *trial* is one output's audit on held-out rows, before and after the repair. A *shortfall* is a
 held-out coverage that is too low. The promise *fails* if the held-out rows refute it. It is
 *withheld* if they do not, but missing rows or dependence leave it in doubt.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty. A row is *missing* if it
+should have counted, but lacks its outcome or cannot be scored. *Joint* intervals hold all of a
+row's outputs at once. A `Training` is one forecaster's usable rows. A *unit* is a cluster or a time
+stamp, whose rows may depend on each other. `TOLERANCE` is the gap in a rate that an audit lets
+pass, and `MISS_TOLERANCE` the factor by which misses may exceed their stated rate.
 """
 
 from collections.abc import Iterator, Sequence
@@ -120,6 +126,7 @@ def too_few_units(schema: Schema, trainings: Sequence[Training]) -> UnitCount | 
 
 
 def _unit_counts(training: Training) -> Iterator[UnitCount]:
+    """The number of clusters, and of time stamps if rows share them: each may count as one row."""
     clusters, times = training.cases.cluster_ids, training.cases.times
     if clusters is not None:
         yield UnitCount(len(np.unique(clusters)), "cluster")

@@ -1,6 +1,9 @@
 """The stretch of held-out time in which a repaired forecast did worst, as a sentence.
 
 The rows are cut into up to six periods of about equal size. This describes, and tests nothing.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty. `Cases` holds rows of
+forecasts and their outcomes. A *track* is one forecaster's columns for one output.
 """
 
 from collections.abc import Iterator

@@ -6,6 +6,9 @@ band by the ⌈(n + 1) × level⌉-th smallest score of n calibration rows, the 
 exchangeable new outcome with probability at least `level` (Vovk, Gammerman and Shafer 2005;
 Romano, Patterson and Candès 2019). A `Thresholds` table holds the sorted scores, and so the
 threshold of every level. The *limits* are a floor and a ceiling that no outcome can pass.
+
+`Cases` holds rows of forecasts and their outcomes. `normalised_weights` are the rows' weights,
+scaled to sum to their effective sample size.
 """
 
 from collections.abc import Callable

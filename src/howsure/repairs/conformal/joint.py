@@ -3,6 +3,9 @@
 Each output has a *band*: an interval with a *unit*, its scale of error. The output's conformity
 score is the outcome's distance outside its band, in units. A row's score is the largest of its
 outputs' standardised scores, and the conformal quantile of those, the *threshold*, widens all.
+
+`Cases` holds rows of forecasts and their outcomes. The *limits* are a floor and a ceiling that no
+outcome can pass.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,7 @@
-"""A forecast of one quantile, such as a value at risk. It is repaired as a one-sided bound."""
+"""A forecast of one quantile, such as a value at risk. It is repaired as a one-sided bound.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty.
+"""
 
 from fractions import Fraction
 from typing import NamedTuple, Self

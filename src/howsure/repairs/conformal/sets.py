@@ -8,6 +8,8 @@ The *rule* sets the score of a class with probability p:
 - "adaptive": the total probability of likelier classes + p / 2. That is the score of adaptive
   prediction sets (Romano, Sesia and Candès 2020), with ½ in place of their uniform draw.
 - "per-class": −p, with a threshold for each true class (Mondrian conformal prediction).
+
+`Cases` holds rows of forecasts and their outcomes.
 """
 
 from fractions import Fraction

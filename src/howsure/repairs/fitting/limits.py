@@ -1,6 +1,9 @@
 """The floor and the ceiling that an outcome cannot pass: as given, or as the outcomes show.
 
 Each *track*, one output of one forecaster, has its own pair.
+
+`Cases` holds rows of forecasts and their outcomes. A *schema* describes a table's forecasts; its
+*roles* say which column holds what.
 """
 
 import math
@@ -72,6 +75,7 @@ def _stops_at_zero(forecast: Forecast, outcome: Floats) -> bool:
 
 
 def _refuse_outside(cases: Cases, track: Track, outcome: Floats) -> None:
+    """Refuse an outcome beyond a limit: no interval clipped to that limit could cover it."""
     floor, ceiling = track.limits
     for where, limit, beyond in (
         ("below --floor", floor, outcome < floor),

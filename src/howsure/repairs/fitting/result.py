@@ -1,4 +1,12 @@
-"""A finished fit. Its held-out checks and its story are worked out when first asked for."""
+"""A finished fit. Its held-out checks and its story are worked out when first asked for.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty. A *story* is the saved report
+of what a fit found. A *case* is one event, which several rows may forecast. A *trial* is one
+output's audit on held-out rows, before and after the repair. A row is *missing* if it should have
+counted, but lacks its outcome or cannot be scored. A *step* is a fitted method of repair. The
+*promise* is the claim of coverage, and *objections* are the evidence against it. A *contest*
+compares methods by cross-validation.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -57,6 +65,7 @@ class Fit:
 
     @cached_property
     def story(self) -> Story:
+        """The report of the fit. While the promise is withheld, no trial may show a pass."""
         schema, design, last_time = self.fitted.schema, self._design, self.last_time
         objections = find_objections(schema, self._trainings, self.checks, self.missing)
         trials = tuple(trial for check in self.checks for trial in check.trials)
@@ -114,6 +123,7 @@ class Fit:
 
     @cached_property
     def _design(self) -> wording.SplitDesign:
+        """How the rows were split, which decides how strongly the promise may be worded."""
         training, fitter = self.forecasters[0]
         return wording.SplitDesign(
             unit=_split_unit(training),

@@ -2,6 +2,12 @@
 
 A *part* is the repair of one group, or of all of a forecaster's rows *pooled*. A *lone quantile* is
 a forecast of one quantile only, which is repaired as a one-sided bound.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty. `Cases` holds rows of
+forecasts and their outcomes. A *schema* describes a table's forecasts; its *roles* say which column
+holds what. A `Training` is one forecaster's usable rows. *Features* are the user's extra columns,
+known when the forecast was made. The *limits* are a floor and a ceiling that no outcome can pass.
+*Joint* intervals hold all of a row's outputs at once. *Notices* are warnings for the user.
 """
 
 from collections.abc import Iterator, Sequence
@@ -95,6 +101,7 @@ def _checked_method(schema: Schema, method: str) -> type[Method] | None:
 
 
 def _check_settings(schema: Schema, named: type[Method] | None, lone: LoneQuantile | None) -> None:
+    """Refuse options that this kind of forecast cannot meet, before any row is read."""
     if schema.roles.joint and not schema.can(Ability.NUMBER):
         raise InputError("--joint is for intervals of several numbers. Leave it out.")
     if not LEAST_LEVEL <= schema.level <= 1 - LEAST_LEVEL:
@@ -135,6 +142,7 @@ def _unused_row_notices(
     total_rows: int,
     left_out: LeftOut,
 ) -> Iterator[str]:
+    """Warnings of the rows, models and groups that the fit left out, so none goes in silence."""
     schema = fitted.schema
     if total_rows > len(cases):
         yield wording.sampled(total_rows, len(cases))
@@ -154,6 +162,7 @@ def _unused_row_notices(
 
 
 def _groups_without_usable_rows(forecasters: Sequence[ForecasterFit], cases: Cases) -> list[Key]:
+    """The groups in the table that the fit never saw, which will get the pooled repair."""
     roles = cases.schema.roles
     if not roles.by or all(len(training) == len(cases) for training, _ in forecasters):
         return []
@@ -168,6 +177,7 @@ def _groups_without_usable_rows(forecasters: Sequence[ForecasterFit], cases: Cas
 def _repair_notices(
     fitted: RepairModel, forecasters: Sequence[ForecasterFit], floored_outcomes: Sequence[str]
 ) -> Iterator[str]:
+    """Warnings of groups too small for a part, of infinite intervals, and of an inferred floor."""
     small_groups = [
         _with_model(training.model, group)
         for training, fitter in forecasters

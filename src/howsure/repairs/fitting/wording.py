@@ -1,4 +1,14 @@
-"""The sentences of a fit's story and warnings. They word decisions that were made elsewhere."""
+"""The sentences of a fit's story and warnings. They word decisions that were made elsewhere.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty. A *story* is the saved report
+of what a fit found. A *case* is one event, which several rows may forecast. A row is *missing* if
+it should have counted, but lacks its outcome or cannot be scored. A *trial* is one output's audit
+on held-out rows, before and after the repair. A *threshold* is the conformal quantile of the
+calibration rows' scores, which sizes a set or an interval. A *lone quantile* is a forecast of one
+quantile only, repaired as a one-sided bound. The *promise* is the claim of coverage, and a
+*shortfall* a held-out coverage that is too low. The *pooled* repair is fitted on all groups
+together. A *contest* compares methods by cross-validation.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -100,6 +110,7 @@ def failure(fitted: RepairModel, design: SplitDesign, refuting: Sequence[Coverag
 def _shortfalls(
     fitted: RepairModel, design: SplitDesign, shortfalls: Sequence[CoverageShortfall]
 ) -> str:
+    """The end of a sentence: the lowest held-out coverages, and what the user can do about them."""
     level, of_numbers = level_text(fitted.schema.level), fitted.schema.can(Ability.NUMBER)
     noun = "intervals" if of_numbers else "sets"
     if fitted.lone_quantile:
@@ -130,7 +141,10 @@ def _names(model: str | None, output: str | None, group: Key | None) -> str:
 
 
 def _promise(fitted: RepairModel, design: SplitDesign, lowest: CoverageShortfall | None) -> str:
-    """`lowest` is a held-out coverage under the level, by too little to refute it."""
+    """`lowest` is a held-out coverage under the level, by too little to refute it.
+
+    The promise is worded as exact only for independent rows without cross-fitting.
+    """
     schema = fitted.schema
     if not has_thresholds(schema):
         return f"The repair {_ASSUMES_NO_CHANGE}" if design.unit == "time" else ""
@@ -153,6 +167,7 @@ def _promise(fitted: RepairModel, design: SplitDesign, lowest: CoverageShortfall
 
 
 def _what_is_covered(fitted: RepairModel) -> str:
+    """The subject of the promise, for this kind of repair."""
     if fitted.schema.joint:
         return "A row's intervals hold all its outcomes"
     if fitted.lone_quantile:
@@ -177,7 +192,10 @@ def few_units(schema: Schema, count: UnitCount) -> str:
 
 
 def missing_rows(schema: Schema, missing: MissingRows, left_out: LeftOut) -> str:
-    """`schema` is the fit's own, which still has its --where."""
+    """`schema` is the fit's own, which still has its --where.
+
+    The warning gives the worst case, in which every missing row was a miss.
+    """
     opening = missing_rows_text(missing.without_outcome, missing.unscored, missing.share)
     names = _names(missing.model, None if schema.joint else missing.output, missing.group)
     # `apply` repeats this beside other rows, and takes no --where.
@@ -226,6 +244,7 @@ def _no_complete_row(schema: Schema) -> str:
 
 
 def small_groups(schema: Schema, groups: Sequence[Key], fewest_to_calibrate: int) -> str:
+    """The warning that these groups get the pooled repair, with the size that they would need."""
     needed = f"{FEWEST_FOR_A_MAP} cases"
     if has_thresholds(schema):
         needed = f"{fewest_to_calibrate} cases for its thresholds"

@@ -4,6 +4,10 @@ A *method* is a class, and a *step* is a fitted instance: plain data from then o
 names one, methods meet in a *contest*, a cross-validated comparison by a proper score. Conformal
 *thresholds* are the quantiles of the calibration rows' scores, which size sets and intervals.
 `Cases` are rows of forecasts and outcomes.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty. A *case* is one event, which
+several rows may forecast. *Roles* say which column holds what. An *ability* is what a kind of
+forecast states, such as class probabilities.
 """
 
 from abc import ABC, abstractmethod

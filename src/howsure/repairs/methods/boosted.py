@@ -2,6 +2,9 @@
 
 *Features* are the user's extra columns. *Inputs* are what the trees split on: the features, with a
 date in four parts, and then figures of the forecast itself. A *step* is a fitted method.
+
+`Cases` holds rows of forecasts and their outcomes. The *contest* compares methods by
+cross-validation.
 """
 
 from abc import abstractmethod

@@ -2,6 +2,9 @@
 
 The order matters: for each kind of forecast, the first that enters cross-validation is the default,
 which the others must beat by more than noise.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty. A method serves each kind of
+forecast that states all that it `needs`.
 """
 
 import difflib
@@ -66,6 +69,7 @@ def methods_for(kind: type[Forecast]) -> dict[str, type[Method]]:
 
 
 def named_method(kind: type[Forecast], name: object) -> type[Method]:
+    """The method that the user named, or an error that lists those for this kind of forecast."""
     methods = methods_for(kind)
     if isinstance(name, str) and name in methods:
         return methods[name]

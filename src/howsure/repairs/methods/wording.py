@@ -1,4 +1,9 @@
-"""The sentences from which methods build their `meaning`. Nothing is decided by them."""
+"""The sentences from which methods build their `meaning`. Nothing is decided by them.
+
+`Cases` holds rows of forecasts and their outcomes. The *spread* is the stated standard deviation.
+`effective` is the rows' effective sample size. A method's `meaning` tells the user what was wrong
+and what it changes.
+"""
 
 from collections.abc import Sequence
 
@@ -83,6 +88,7 @@ def centre_and_spread_faults(cases: Cases, factor: float | None = None) -> str:
 
 
 def _spread_fault(stated: float, needed: float) -> str:
+    """A sentence on the stated standard deviation against the needed one; within 5% is right."""
     if not stated or not needed:
         return f"It stated a spread of {figure(stated)}, and its errors have {figure(needed)}."
     if 1 / 1.05 < needed / stated < 1.05:

@@ -1,4 +1,10 @@
-"""The checksum of a saved repair. The order of its numbers is part of the format."""
+"""The checksum of a saved repair. The order of its numbers is part of the format.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty. A *schema* describes a table's
+forecasts; its *roles* say which column holds what. A *track* is one forecaster's columns for one
+output. A *part* is one forecaster's repair for one group, or for all its rows *pooled*. A *step* is
+a fitted method of repair. The checksum lets a load notice a file that was edited or damaged.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -42,6 +48,7 @@ def _schema_numbers(schema: Schema) -> Iterator[Any]:
 
 
 def _part_numbers(part: Part) -> Iterator[Any]:
+    """One part's fitted parameters, conformal thresholds and copula ranks, in a fixed order."""
     for repair in part.outputs:
         yield from numbers_of(repair.step)
         if repair.conformal_step is not repair.step:

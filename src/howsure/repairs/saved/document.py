@@ -6,6 +6,15 @@ that object again, raising ValueError through `require` where a file's contents 
 
 A *part* is the repair of one group, or of all rows pooled. A *step* is a fitted method, whose
 fields are its parameters. A *band* record has the conformal thresholds of one starting interval.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty. A *schema* describes a table's
+forecasts; its *roles* say which column holds what. A *track* is one forecaster's columns for one
+output. A *story* is the saved report of what a fit found. *Joint* intervals hold all of a row's
+outputs at once. The *limits* are a floor and a ceiling that no outcome can pass. A *lone quantile*
+is a forecast of one quantile only, repaired as a one-sided bound. A step that `learns` makes
+conformity scores depend on its fit. If it also `refits`, it is fitted again on all rows, and the
+fit without the calibration rows is kept as its `conformal_step`. `familiar` tests whether a new row
+is like the fitted ones.
 """
 
 from typing import Literal, Self
@@ -51,6 +60,7 @@ class _StepRecord(Record):
 
     @classmethod
     def of(cls, step: Method) -> Self:
+        """The method's name and parameters. A parameter that is itself a step is nested."""
         parameters = {
             name: cls.of(value) if isinstance(value, Method) else as_json(value)
             for name, value in fields_of(step).items()
@@ -58,6 +68,7 @@ class _StepRecord(Record):
         return cls(method=step.name, parameters=parameters)
 
     def step(self, schema: Schema) -> Method:
+        """The fitted method again, checked so that a damaged file fails as it is loaded."""
         methods = methods_for(schema.forecast_type)
         require(self.method in methods, f"a method that this howsure has: {', '.join(methods)}")
         given = {
@@ -96,6 +107,7 @@ class _SetsRecord(Record):
     per_class: list[SavedThresholds]
 
     def thresholds(self, classes: int) -> SetThresholds:
+        """The thresholds of sets of classes, which must be probabilities or their negatives."""
         require(len(self.per_class) == classes, "thresholds for each class")
         probabilities = [-table.scores for table in (self.smallest, *self.per_class)]
         scores = np.concatenate([*probabilities, self.adaptive.scores])
@@ -111,6 +123,7 @@ class _OutputRecord(Record):
 
     @classmethod
     def of(cls, repair: OutputRepair, pooled: OutputRepair | None) -> Self:
+        """One output's record. A boosted step that a group shares with `pooled` is saved once."""
         shared = pooled is not None and pooled.step is repair.step and not repair.step.refits
         sets = conformal_step = None
         if repair.conformal_step is not repair.step:
@@ -126,6 +139,7 @@ class _OutputRecord(Record):
         )
 
     def repair(self, schema: Schema, limits: Limits, pooled: OutputRepair | None) -> OutputRepair:
+        """One output's repair again, if it has just the steps and thresholds that it needs."""
         step = pooled.step if pooled and self.step == _SHARED else self.step.step(schema)
         conformal_step = step if self.conformal_step is None else self.conformal_step.step(schema)
         needs_second_step = has_thresholds(schema) and step.learns and step.refits
@@ -149,6 +163,7 @@ class _JointRecord(Record):
     thresholds: _BandRecord
 
     def joint(self, outputs: int) -> JointThresholds:
+        """The joint thresholds again, if each output has an offset and a positive scale."""
         require(len(self.offsets) == len(self.scales) == outputs, "a joint scale for each output")
         require(min(self.scales) > 0 and min(self.offsets) >= 0, "positive joint scales")
         require(moderate(self.scales + self.offsets), "joint scales within 1e200")
@@ -165,6 +180,7 @@ class _PartRecord(Record):
 
     @classmethod
     def of(cls, part: Part, pooled: Part | None) -> Self:
+        """A part's record. For a group, `pooled` is the part whose steps it may share."""
         return cls(
             model=part.model,
             group=None if part.group is None else list(part.group),
@@ -184,6 +200,7 @@ class _PartRecord(Record):
         )
 
     def part(self, schema: Schema, pooled: Part | None) -> Part:
+        """The part again, if its model, group and outputs agree with the schema."""
         named = bool(schema.roles.model) or schema.tracks[0].model is not None
         require((self.model is not None) == named, "a model in its parts just where it has several")
         tracks = schema.tracks_of(self.model)
@@ -266,6 +283,7 @@ class RepairDocument(SavedFile):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        """Build the repair on loading, and refuse a file whose pieces or checksum disagree."""
         schema = self.forecast.resolved()
         require(bool(self.familiar) == bool(schema.features), "familiar just with features")
         parts: list[Part] = []

@@ -3,6 +3,10 @@
 A *role* is what a column is for, such as the outcome. A *track* is one output of one forecaster.
 In *long form*, a forecast takes a row for each of its levels, members or classes. A field marked
 `later` came with a later format, and is saved only where it is in use.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty. A *rule* says on which rows to
+act. A *schema* is this description in memory. `require` raises ValueError, saying what the file
+should have.
 """
 
 import math
@@ -99,6 +103,7 @@ class _FeatureRecord(Record):
     zoned: bool | None = later(None)
 
     def feature(self) -> Feature:
+        """The feature again. With a salt, its labels must be hashes, which keep them private."""
         hashes = [self.salt, *self.labels, *self.alike] if self.salt else []
         require(all(map(_HASH.fullmatch, hashes)), "hashes as the labels of a feature with a salt")
         require(len(self.alike) == len(self.labels if self.salt else ()), "two hashes for a label")
@@ -124,6 +129,7 @@ class SchemaRecord(Record):
 
     @classmethod
     def of(cls, schema: Schema) -> Self:
+        """The schema as JSON can hold it: lists for tuples, and null for an infinite limit."""
         roles = {name: getattr(schema.roles, name) for name in _RolesRecord.model_fields}
         roles |= {name: roles[name] or None for name in ("layout", "output_type", "target", "on")}
         roles |= {name: schema.roles.names(name) for name in _LATER if schema.roles.names(name)}
@@ -201,6 +207,7 @@ class SchemaRecord(Record):
         return schema
 
     def _check_roles(self, roles: Roles) -> None:
+        """Refuse roles and settings that no fit of this kind of forecast could have saved."""
         kind = KINDS[self.kind]
         stated = {role for other in KINDS.values() for role in other.roles if roles.names(role)}
         long = [role for role in LONG_FORMS if roles.names(role)]
@@ -223,6 +230,7 @@ class SchemaRecord(Record):
         require(rounded == self.levels, f"rising levels of {LEVEL_DECIMALS} decimals")
 
     def _check_axes(self) -> None:
+        """Refuse axes that do not lay the outputs out as an array, each in one place."""
         size = math.prod(axis.size for axis in self.axes)
         require(not self.axes or size == len(self.tracks), "axes that hold its outputs")
         names = {axis.name for axis in self.axes if axis.name}
@@ -233,6 +241,7 @@ class SchemaRecord(Record):
                 require(distinct == len(axis.labels) == axis.size, "each label of an axis once")
 
     def _check_tracks(self, roles: Roles) -> None:
+        """Refuse tracks that lack their kind's columns, or that cannot be told apart."""
         kind, tracks = KINDS[self.kind], self.tracks
         sizes = {"classes": len(self.labels), "quantiles": len(self.levels)}
         for track in tracks:

@@ -2,6 +2,9 @@
 
 The records state the format and its bounds. Their fields are named as those of `Story` and its
 parts, so pydantic carries them over.
+
+A *story* is the saved report of what a fit found. It has `failed` if held-out rows refuted the
+promised coverage, which is `withheld` if it is only in doubt.
 """
 
 import re

@@ -3,6 +3,11 @@
 A ridge regression predicts one output's error from the stated centres of the outputs nearest to it
 in their order, its *sources*. `Smooth` then models what is left, as centre + unit × z: its `curves`
 give each row's centre and *unit* (scale) from the corrected mean and the stated spread.
+
+`Cases` holds rows of forecasts and their outcomes. `normalised_weights` are the rows' weights,
+scaled to sum to their effective sample size. The *spread* is the stated standard deviation. A
+method's `meaning` tells the user what was wrong and what it changes. `check` raises ValueError
+unless parameters from a saved file can be applied.
 """
 
 from collections import Counter
@@ -94,6 +99,7 @@ class Across(Smooth):
         return max(float(ratios.max()), 1.0)
 
     def _tail_quantiles(self, cases: Cases, mean: Floats) -> Floats:
+        """The tail quantiles of z = (outcome − centre) / unit, with the curves around this mean."""
         center, unit = self.curves.locate(mean, stated_spread(cases.forecast))
         z = (cases.outcome - center) / unit
         return weighted_quantiles(z, cases.normalised_weights, _TAIL_LEVELS)

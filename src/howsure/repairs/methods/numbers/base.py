@@ -6,6 +6,10 @@ levels, as a `Claim(low, high)`. A *residual map* is the empirical quantile func
 standardised residuals, tabulated at evenly spaced normal scores Φ⁻¹(level). The *limits* are a
 floor and a ceiling that no outcome can pass. A *lone quantile* is a forecast of one quantile only.
 `cases.effective` is the rows' effective sample size.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty. `Cases` holds rows of
+forecasts and their outcomes. `normalised_weights` are the rows' weights, scaled to sum to their
+effective sample size.
 """
 
 from abc import abstractmethod

@@ -13,6 +13,12 @@ spread. It is fitted in four stages, each on the out-of-fold predictions of thos
 `boost` keeps its trees only if they lower the out-of-fold loss by more than noise, and `gain_z` is
 that fall in standard errors. A *band* is the interval that a conformal threshold widens. The
 *limits* are a floor and a ceiling that no outcome can pass.
+
+`Cases` holds rows of forecasts and their outcomes. `normalised_weights` are the rows' weights,
+scaled to sum to their effective sample size. *Features* are the user's extra columns, known when
+the forecast was made. A *step* is a fitted method of repair. A method's `meaning` tells the user
+what was wrong and what it changes. `check` raises ValueError unless parameters from a saved file
+can be applied.
 """
 
 import math
@@ -132,6 +138,7 @@ class _TwoPiece(Smooth):
         return Band(lower, upper, self.shapes(cases).unit)
 
     def residuals(self, cases: Cases) -> Floats:
+        """The z of each outcome: its error over the scale of the side on which it fell."""
         shapes = self.shapes(cases)
         error, unit = cases.outcome - shapes.median, shapes.unit_on_side(cases.outcome)
         return self.tails.residuals(error, unit) if self.tails else standardised(error, unit)
@@ -230,6 +237,7 @@ class BoostedNumbers(BoostedMethod, _TwoPiece):
         )
 
     def shapes(self, cases: Cases) -> _RowShapes:
+        """Each row's median, unit and stretches, cached for the last rows since trees are slow."""
         cached = _LAST_SHAPES.get(cases)
         if cached is None or cached[0] is not self:
             cached = _LAST_SHAPES[cases] = self, self._predict_shapes(cases)

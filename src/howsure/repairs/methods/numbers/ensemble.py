@@ -4,6 +4,11 @@ A *band* is the interval that a conformal *threshold* widens, and its *base* is 
 levels. A *residual map* is an empirical quantile function, tabulated at evenly spaced normal scores
 Φ⁻¹(level). The *contest* compares, by cross-validation, the methods that `compete`.
 `cases.effective` is the rows' effective sample size.
+
+`Cases` holds rows of forecasts and their outcomes. `normalised_weights` are the rows' weights,
+scaled to sum to their effective sample size. A method's `meaning` tells the user what was wrong and
+what it changes. `check` raises ValueError unless parameters from a saved file can be applied. A
+*unit* is a row's scale of error.
 """
 
 from dataclasses import dataclass, replace
@@ -58,6 +63,7 @@ class Members(DistributionMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
+        """Fit each tail to how far the outcomes passed the outermost member on that side."""
         lowest, median, highest = _lowest_median_highest(cases.forecast.as_kind(Ensemble))
         low_base, low_tail = _fit_tail(
             cases, np.minimum(cases.outcome, lowest), lowest, median - lowest

@@ -4,6 +4,11 @@ Each method sets a row's *centre*, and its *unit* (scale), from the forecast's m
 (its stated standard deviation). The distribution of z is a *residual map*: the empirical quantiles
 of (outcome − centre) / unit. A conformal interval is centre ± threshold × unit, from the *band*.
 A method `competes` if it is among those that cross-validation compares.
+
+`Cases` holds rows of forecasts and their outcomes. `normalised_weights` are the rows' weights,
+scaled to sum to their effective sample size. The *limits* are a floor and a ceiling that no outcome
+can pass. A method's `meaning` tells the user what was wrong and what it changes. `check` raises
+ValueError unless parameters from a saved file can be applied.
 """
 
 from abc import abstractmethod
@@ -205,6 +210,7 @@ class Regression(LocationScaleMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
+        """Fit the normal model, then take z from its residuals, since errors need not be normal."""
         mean, spread = cases.center, stated_spread(cases.forecast, otherwise=0)
         line = fit_normal_regression(
             mean, spread, cases.outcome, cases.normalised_weights, *cases.limits

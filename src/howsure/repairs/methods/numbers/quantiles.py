@@ -3,6 +3,11 @@
 A *band* is a pair of stated quantiles, and its *base* is their pair of levels. A conformal
 threshold widens it in multiples of a *unit*, a scale for each row. Levels are handled as *normal
 scores*, Φ⁻¹(level). A *lone quantile* is a forecast of one quantile only.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty. `Cases` holds rows of
+forecasts and their outcomes. A method's `meaning` tells the user what was wrong and what it
+changes. `check` raises ValueError unless parameters from a saved file can be applied. A *residual
+map* is the empirical quantile function of standardised errors.
 """
 
 from dataclasses import dataclass

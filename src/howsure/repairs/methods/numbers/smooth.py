@@ -4,6 +4,11 @@ It is a location-scale model: outcome = centre + unit × z. The quantiles of z a
 `knots` (a *residual map*). A *band* is the interval that a conformal threshold widens, in multiples
 of the unit, and its *base* is its pair of quantile levels. The *limits* are a floor and a ceiling
 that no outcome can pass.
+
+`Cases` holds rows of forecasts and their outcomes. The *spread* is the stated standard deviation.
+`normalised_weights` are the rows' weights, scaled to sum to their effective sample size.
+`effective` is the rows' effective sample size. A method's `meaning` tells the user what was wrong
+and what it changes. `check` raises ValueError unless parameters from a saved file can be applied.
 """
 
 from dataclasses import dataclass

@@ -4,6 +4,10 @@ A row states outcome = centre + spread × t, where t has that row's *standard* d
 `fit_residual_map` gives the empirical quantiles of standardised errors, looked up by normal score.
 A *band* is what a conformal threshold widens, in multiples of its *unit*, and a *base* is the pair
 of quantile levels that it stands for.
+
+`Cases` holds rows of forecasts and their outcomes. `effective` is the rows' effective sample size.
+A method's `meaning` tells the user what was wrong and what it changes. `check` raises ValueError
+unless parameters from a saved file can be applied.
 """
 
 from dataclasses import dataclass

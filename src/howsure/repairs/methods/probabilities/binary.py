@@ -1,6 +1,10 @@
 """Recalibration of the probability p of an event.
 
 Each method's fields are its saved parameters, and its `check` validates those of a loaded file.
+
+`Cases` holds rows of forecasts and their outcomes. `normalised_weights` are the rows' weights,
+scaled to sum to their effective sample size. A method's `meaning` tells the user what was wrong and
+what it changes. To *repair* p is to replace it by its recalibrated value.
 """
 
 import math
@@ -112,6 +116,7 @@ class Platt(LogitMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
+        """Regress the outcome on logit(p). Slope 1 and intercept 0 would leave p as it is."""
         logits, lowest, highest = _clipped_logits(cases.forecast.as_kind(Binary))
         design, identity_map = np.stack([logits, np.ones(len(cases))]), np.array([1.0, 0.0])
         coefficients = fit_logistic(design, cases.outcome, cases.normalised_weights, identity_map)

@@ -2,6 +2,11 @@
 
 With 3 to 20 classes, every class's logit gets a correction. Otherwise one class's does, the
 *corrected class*: the event itself, or with many classes each row's likeliest.
+
+`Cases` holds rows of forecasts and their outcomes. *Features* are the user's extra columns, known
+when the forecast was made. A *step* is a fitted method of repair. A method's `meaning` tells the
+user what was wrong and what it changes. `check` raises ValueError unless parameters from a saved
+file can be applied.
 """
 
 from dataclasses import dataclass
@@ -75,6 +80,7 @@ class BoostedProbabilities(BoostedMethod, ProbabilityMethod):
         return CrossFitResult(step, lambda _: out_of_fold, corrects=bool(boosted.trees))
 
     def probabilities(self, cases: Cases) -> Floats:
+        """The probabilities of `start`, with the trees' corrections added to their logits."""
         probs = clip_probability(self.start.by_outcome(cases))
         inputs = _inputs(cases, probs).values
         repaired = _corrected(probs, self.trees.sums(inputs, _corrections_per_row(probs.shape[1])))

@@ -3,6 +3,11 @@
 The *logits* z of a row are the logs of its stated probabilities, less their mean. Each scaling
 method gives softmax(f(z)), with f fitted by log loss. A method `competes` if it is among those
 that cross-validation compares.
+
+A *repair* is a fitted correction of a forecast's stated uncertainty. `Cases` holds rows of
+forecasts and their outcomes. `normalised_weights` are the rows' weights, scaled to sum to their
+effective sample size. A method's `meaning` tells the user what was wrong and what it changes.
+`check` raises ValueError unless parameters from a saved file can be applied.
 """
 
 from dataclasses import dataclass
@@ -215,6 +220,7 @@ class Matrix(SoftmaxMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
+        """Fit by log loss. Too many classes are refused: the parameters grow as their square."""
         classes = cases.forecast.as_probabilities.classes
         if classes > MAX_MATRIX_CLASSES:
             raise InputError(
