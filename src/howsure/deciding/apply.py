@@ -3,6 +3,10 @@
 A *track* is one forecaster's columns for one output, and gets one such column. A `Key` is a row's
 labels: its model, if a column names that, and then its `--by` group. The rule has a threshold for
 each track and key that it was tested on, or None where it abstains.
+
+A *rule* acts on the rows whose forecast is sure enough, and abstains on the rest. `Cases` holds
+rows of forecasts and their outcomes. A *schema* describes a table's forecasts; its *roles* say
+which column holds what.
 """
 
 from collections import Counter

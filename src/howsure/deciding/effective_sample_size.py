@@ -3,6 +3,9 @@
 `Cases` are rows of forecasts and outcomes. Rows may be correlated because they are copies of one
 *case* (one event, forecast several times), or share a cluster or a block of time. Such a set of
 rows is a *unit*, and different units are taken as independent.
+
+A `Term` holds each row's numerator and denominator of a rate, which `Units` sums by unit. The ICC
+is the intraclass correlation: that of two cases in one unit.
 """
 
 from collections.abc import Iterable

@@ -4,6 +4,10 @@ A rule *acts* on the rows whose forecast is sure enough, and abstains on the res
 describes a table's columns. Its abilities say what the forecast states: `PROBABILITIES` of classes,
 or of one `EVENT`; or a `NUMBER`, with `CLAIMS` about its uncertainty, such as `QUANTILES` or the
 weight of its `TAILS`.
+
+`Cases` holds rows of forecasts and their outcomes. The *spread* is the stated standard deviation,
+and the *width* is the distance between the outermost stated quantiles. *Roles* say which column
+holds what.
 """
 
 from collections.abc import Mapping

@@ -4,6 +4,8 @@ A *stratum* is the rows of one model, one output and one `--by` group. Each gets
 which must keep the `Promise`. A *track* is one forecaster's columns for one output, and `Cases` are
 rows of forecasts and outcomes. `RowStatus` marks, for each track, the rows that are `used`, and
 those that are `pending` because they are later than the last known outcome.
+
+A *schema* describes a table's forecasts; its *roles* say which column holds what.
 """
 
 from collections.abc import Iterator, Sequence

@@ -2,6 +2,9 @@
 
 A rule has a `Promise`, and a `Decision` (a threshold, or none) for each model, output and group. A
 `Record` is a strictly validated part of a file, with the same fields as the object that it stores.
+
+A *schema* describes a table's forecasts; its *roles* say which column holds what. A *track* is one
+forecaster's columns for one output.
 """
 
 from dataclasses import asdict
@@ -61,6 +64,7 @@ class RuleDocument(SavedFile):
 
     @classmethod
     def of(cls, rule: RuleModel) -> Self:
+        """The file's contents for this rule, in the oldest format that holds it."""
         return cls(
             format=_format(rule),
             forecast=SchemaRecord.of(rule.schema),

@@ -8,6 +8,9 @@ score is at or above its threshold. A row is *wrong* if acting on it would be an
 
 `Cases` are rows of forecasts and outcomes. A `Decision` holds the result, and a `Diagnosis` what
 else the test showed.
+
+A *unit* is a cluster or a time stamp, whose rows may depend on each other. `FEWEST_TO_PROMISE` is
+the fewest units on which a promise may rest.
 """
 
 from dataclasses import dataclass, replace

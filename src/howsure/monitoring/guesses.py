@@ -3,6 +3,10 @@
 A role is what a column is used as. A guessed `model` splits the log, and a guessed `replicate` or
 `case` makes rows count as copies. Either can hide a fault, so the log is also watched without the
 guesses. A `Watch` is a report, and it has a timeline for each model, output and group.
+
+The *log* is the table that is watched. The *reference* is an earlier table, from a time when all
+was well. A *case* is one event, which several rows may forecast. Models are *versions* if each
+takes over from the last, so that none has a reference of its own.
 """
 
 from dataclasses import replace

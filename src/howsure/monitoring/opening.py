@@ -3,6 +3,9 @@
 A role is what a column or array is used as, and a schema has a track for each set of forecast
 columns. A regime column describes the conditions of the forecasts. It is followed without
 forecasts or outcomes, so a table that has one may lack those.
+
+The *log* is the table that is watched. *PITs* are probability integral transforms: where each
+outcome fell in its forecast.
 """
 
 from collections.abc import Iterator, Mapping
@@ -32,7 +35,10 @@ _REGIME_ROLES = ("model", "replicate", "case", "time", "regime")
 
 
 def open_log(data: Any, reference: Any, arguments: Mapping[str, Any]) -> tuple[Table, Schema]:
-    """The schema has no tracks where the log has a regime and no outcome."""
+    """Open the log, and work out which column holds what.
+
+    The schema has no tracks where the log has a regime and no outcome.
+    """
     roles, options = split_options(arguments)
     from_arrays = data is None
     given_roles = [role for role in ROLES if roles.get(role) is not None]

@@ -1,6 +1,9 @@
 """Cut a log into periods: by the calendar, by plain-number times, or by counting rows.
 
 Calendar times are microseconds since 1970. A period is provisional until its outcomes are due.
+
+The *log* is the table that is watched. A *case* is one event, which several rows may forecast.
+`Cases` holds rows of forecasts and their outcomes.
 """
 
 from dataclasses import dataclass, field
@@ -100,6 +103,7 @@ class RowPeriods(Periods):
 
     @classmethod
     def of(cls, every: Duration, table: Table, where: str | None) -> Self:
+        """Find the row at which each period begins, counting only the rows that `where` keeps."""
         every.require_suits(False, "--every")
         if every.amount % 1 or every.amount > _LARGEST_NUMBER:
             raise InputError(f"With no time, --every counts rows, and {every} is no such count.")

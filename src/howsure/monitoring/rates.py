@@ -2,6 +2,10 @@
 
 These types only describe a rate. `sums/row_rates.py` measures it, and `wording/rates.py` puts it
 in words. The reference is an earlier table, from a time when all was well.
+
+A *far miss* is an outcome that lies many times the stated uncertainty from its forecast. The
+*tolerance* is the gap between observed and stated rates that the user lets pass. A *call* predicts
+the event if its probability is over the usual one, and else its absence.
 """
 
 from dataclasses import dataclass, replace

@@ -2,6 +2,11 @@
 
 A term is a watched rate, such as coverage. A period is provisional until its outcomes are due. The
 reference is an earlier table, from a time when all was well.
+
+The *log* is the table that is watched. The *tolerance* is the gap between observed and stated rates
+that the user lets pass. A *regime* column describes the conditions under which the forecasts were
+made. *Roles* say which column holds what. A model or group is *retired* once its rows have long
+stopped. An *unscored* row lacks its outcome or another needed value.
 """
 
 from dataclasses import dataclass, field
@@ -233,6 +238,7 @@ class Watch:
         return {name: at.astype(np.int64) if whole else at.round(12) for name, at in times.items()}
 
     def _timeline_record(self, timeline: Timeline) -> dict[str, Any]:
+        """One timeline as JSON data: its verdict, its sensitivity, and its table by period."""
         return {
             "model": timeline.model,
             "output": timeline.output,

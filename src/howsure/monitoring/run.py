@@ -4,6 +4,11 @@ The log is the table that is watched. The reference is an earlier one, from a ti
 well. A series is one model, output and group, and its result is a timeline. A period is settled
 once its outcomes are due, and provisional until then. A track is one set of forecast columns. A
 regime column describes the conditions of the forecasts, and is followed without outcomes.
+
+*Roles* say which column holds what. The *tolerance* is the gap between observed and stated rates
+that the user lets pass. A `Baseline` is the design of a series' CUSUM tests, from the reference. A
+role is *guessed* if it was taken from a column's name alone. An *unscored* row lacks its outcome or
+another needed value.
 """
 
 from collections.abc import Iterator
@@ -58,6 +63,7 @@ class MonitorSettings:
     def of(
         cls, every: object, delay: object, as_of: object, tolerance: object, where: str | None
     ) -> "MonitorSettings":
+        """From the user's options, whose times must be all dates or all plain numbers."""
         length = Duration.of(every, "--every")
         if not length.amount:
             raise InputError("--every is 0. Give the length of a period, such as 1d.")
@@ -117,6 +123,7 @@ def watch(
 
 
 def _report(inputs: _MonitorInputs, dropped_roles: tuple[str, ...]) -> Watch:
+    """One whole run of the monitor, as if the `dropped_roles` had not been guessed."""
     periods, settings = inputs.periods, inputs.settings
     dataset = without_roles(inputs.log, dropped_roles)
     schema = dataset.schema
@@ -170,6 +177,7 @@ def _report(inputs: _MonitorInputs, dropped_roles: tuple[str, ...]) -> Watch:
 
 
 def _score_reference(inputs: _MonitorInputs, dropped_roles: tuple[str, ...]) -> _ScoredReference:
+    """Total the reference by period, as the log will be, and find what is wrong with it."""
     settings = inputs.settings
     with about_the_reference():
         schema = inputs.log.schema.with_roles(where=settings.reference_where)
@@ -188,6 +196,7 @@ def _now(last_time: float, periods: Periods, settings: MonitorSettings) -> float
 
 
 def _periods(table: Table, schema: Schema, settings: MonitorSettings) -> Periods:
+    """Periods of time; or runs of rows, where no column holds a time."""
     if schema.roles.time:
         return Periods(settings.every)
     periods = RowPeriods.of(settings.every, table, schema.roles.where)
@@ -197,6 +206,7 @@ def _periods(table: Table, schema: Schema, settings: MonitorSettings) -> Periods
 
 
 def _nothing_to_show(schema: Schema, settings: MonitorSettings, periods: Periods) -> InputError:
+    """The error for a log with no usable row, naming the likeliest cause."""
     if settings.as_of != np.inf:
         as_of = moment_text(moment_at(settings.as_of, periods.calendar))
         return InputError(f"No usable row is as early as --as-of {as_of}. Give a later time.")
@@ -251,6 +261,7 @@ def _judge_log(
 
 
 def _require_recent_outcomes(ungrouped: list[PeriodSeries], first_recent: int) -> None:
+    """Without --delay, refuse recent rows with no outcome: the early ones may be a biased few."""
     missing = int(max(series.missing[series.periods >= first_recent].sum() for series in ungrouped))
     if missing:
         raise InputError(
@@ -279,6 +290,7 @@ def _notes_on_unused_rows(
     unscored: UnscoredInLog | None,
     as_of: Moment,
 ) -> Iterator[Caveat]:
+    """A note on each sort of row that was left out, so that none goes in silence."""
     if unscored:
         # Of several outputs, one may lack an outcome where another has it.
         by_series = [series.rows_without_outcome for series in unscored.series.values()]

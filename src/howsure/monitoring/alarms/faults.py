@@ -3,6 +3,11 @@
 A check is a one-sided test of one rate. An episode is one check's time in alarm, and an alarm is
 episodes that overlap. An overall check is of a main rate in all the rows. A series has the totals
 of one model, output and group in each period, and an episode counts only the periods `tested`.
+
+The *reference* is an earlier table, from a time when all was well. A `Baseline` is the design of a
+series' CUSUM tests, from the reference. A rate's `base` is its denominator: the weight of the rows
+that it is about. A check's `sign` is +1 if a high rate is the fault. A *partial* rate is of some
+rows only, such as a *range* of low or high forecasts.
 """
 
 import math
@@ -76,7 +81,10 @@ def _stretch(episode: Episode, series: PeriodSeries, tested: PeriodSeries) -> Pe
 
 
 def _fault(episode: Episode, stretch: PeriodSeries, baseline: Baseline) -> RateFault:
-    """The reference shares a fault if it is clearly off the same way, by at least half as much."""
+    """An episode's observed and stated rates, pooled over its periods, for its message.
+
+    The reference shares a fault if it is clearly off the same way, by at least half as much.
+    """
     check, checks = episode.check, baseline.checks
     rate, base = stretch.rates[checks.rate[check]], stretch.base[:, checks.rate[check]]
     observed, stated = (

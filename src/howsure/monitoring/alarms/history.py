@@ -2,6 +2,9 @@
 
 A series has the totals of one model, output and group in each period. A period is settled once
 its outcomes are due, and provisional until then. The reference is an earlier, healthy table.
+
+The *log* is the table that is watched. The *tolerance* is the gap between observed and stated rates
+that the user lets pass.
 """
 
 from dataclasses import dataclass
@@ -50,6 +53,10 @@ class SeriesHistory:
         first_provisional: int,
         last_without_forecast: int | None,
     ) -> Self:
+        """Sort a series' periods into the settled, the scored and the tested.
+
+        A run with no outcomes is tested only once, so that an outage counts as one event.
+        """
         settled, has_outcomes = series.periods < first_provisional, series.has_outcomes
         tested = np.flatnonzero(informative_periods(has_outcomes[settled]))
         last_row = int(series.periods[-1])

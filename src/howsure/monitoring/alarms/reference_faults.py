@@ -1,4 +1,9 @@
-"""What is wrong with the reference: the earlier table that shows how healthy periods vary."""
+"""What is wrong with the reference: the earlier table that shows how healthy periods vary.
+
+The *log* is the table that is watched. The *tolerance* is the gap between observed and stated rates
+that the user lets pass. An *audit* tests a forecast's calibration, and its *findings* name the
+faults.
+"""
 
 from collections.abc import Iterator
 from enum import Enum

@@ -4,6 +4,14 @@ A series has the totals of one model, output and group in each period. A period 
 its outcomes are due, and scored if it then has any. A check is a one-sided CUSUM test of one rate,
 and its gap is observed less stated, signed towards the fault. A `Baseline` has each check's
 allowance and threshold. An episode is one check's time in alarm. Pressure is CUSUM / threshold.
+
+The *log* is the table that is watched. The *reference* is an earlier table, from a time when all
+was well. The *tolerance* is the gap between observed and stated rates that the user lets pass. The
+*leading* rate is the first and main one, such as an interval's coverage. A rate's `base` is its
+denominator: the weight of the rows that it is about. `least` and `most` total what was observed,
+without and with the outcomes that tie with a bound. The *allowance* is the gap that a check lets
+pass. An *unscored* row lacks its outcome or another needed value. A series is *retired* once its
+rows have long stopped.
 """
 
 import math
@@ -70,7 +78,10 @@ def judge_series(
     unscored: UnscoredInSeries | None,
     log: LogState,
 ) -> Timeline:
-    """`baseline` is None if the reference has too little of it; `unscored`, if no row is."""
+    """One series' result. It fails while an alarm is open, and passes if none could be hidden.
+
+    `baseline` is None if the reference has too little of it; `unscored`, if no row is.
+    """
     series = history.series
     group = dict(zip(log.schema.roles.names("by"), name.group, strict=True)) if name.group else None
     bounds, could_hide_alarm = None, False
@@ -176,6 +187,7 @@ def _alarm(
     baseline: Baseline,
     log: LogState,
 ) -> Alarm:
+    """The public record of one alarm: its periods as times, and its leading fault's rates."""
     raised, cleared = raised_and_cleared(episodes)
     leading, start_of = faults[0], log.periods.start
     return Alarm(

@@ -3,6 +3,9 @@
 A series has the totals of one model, output and group in each period. A period is settled once
 its outcomes are due. The reference is an earlier, healthy table, and a `Baseline` is the design of
 a series' CUSUM tests from it. An unscored row lacks an outcome, or another value that is needed.
+
+The *log* is the table that is watched. The *tolerance* is the gap between observed and stated rates
+that the user lets pass.
 """
 
 from howsure.monitoring.alarms.history import LogState, SeriesHistory

@@ -5,6 +5,13 @@ model, output and group in each period. A check is a one-sided test of one rate,
 observed less stated, signed towards the fault. The CUSUM adds up each period's gap less the
 allowance, and raises an alarm at the threshold. The tolerance is the gap that the user lets pass.
 A partial check is of some rows only: the confident forecasts, or a range of centres or spreads.
+
+The *log* is the table that is watched. A *case* is one event, which several rows may forecast. A
+*far miss* is an outcome that lies many times the stated uncertainty from its forecast. A rate's
+`base` is its denominator: the weight of the rows that it is about. `least` and `most` total what
+was observed, without and with the outcomes that tie with a bound. A *tie* is an outcome on a stated
+bound. An *unstated* rate is one that only the reference gives, such as the misses on one side of an
+interval.
 """
 
 from dataclasses import dataclass, replace
@@ -199,6 +206,9 @@ def _allowances(
 
     A range may be off by the tolerance over its share of the rows, up to a limit. Misses that are
     stated to be rare may be at most twice as frequent.
+
+    Far misses may exceed their stated rate by that rate, or by `FAR_MISSES_ALLOWED` if more. A
+    range's limit is `LOCAL_TOLERANCE`, the gap that an audit allows in a part of the rows.
     """
     in_range = np.minimum(
         ratio(tolerance, row_share, np.inf), np.maximum(LOCAL_TOLERANCE, tolerance)

@@ -4,6 +4,11 @@ A check is a one-sided test of one rate, and its gap is observed less stated, si
 fault. An unscored row has no outcome, or is incomplete: it has no forecast, time or weight. It may
 be missing because of its outcome. So an alarm must hold if all such rows went against it, and a
 pass must hold if all went towards a fault. A period is settled once its outcomes are due.
+
+A *series* has the totals of one model, output and group in each period. The *reference* is an
+earlier table, from a time when all was well. A `Baseline` is the design of a series' CUSUM tests,
+from the reference. A *far miss* is an outcome that lies many times the stated uncertainty from its
+forecast. A rate's `base` is its denominator: the weight of the rows that it is about.
 """
 
 from typing import NamedTuple

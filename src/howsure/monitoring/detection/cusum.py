@@ -4,6 +4,10 @@ A check is a one-sided test of one rate, and its gap is observed less stated, si
 fault. Each period's step is weight × (gap − allowance), and a well-filled period has weight 1. An
 overall check is of a main rate in all the rows; a partial one is of some rows only. A `Baseline`
 has each check's allowance, threshold and noise. Pressure is the CUSUM over its threshold.
+
+The *reference* is an earlier table, from a time when all was well. The *allowance* is the gap that
+a check lets pass. A *bursty* check is one of rare misses. `LOCAL_TOLERANCE` is the gap that an
+audit allows in a part of the rows.
 """
 
 from dataclasses import dataclass

@@ -3,6 +3,13 @@
 A check is a one-sided test of one rate: that it is not too high, or not too low. Its gap is the
 observed rate less the stated one, signed so that a positive gap is towards the fault. A series has
 the totals of one model, output and group in each period. A tie is an outcome on a stated bound.
+
+The *reference* is an earlier table, from a time when all was well. A *case* is one event, which
+several rows may forecast. The *tolerance* is the gap between observed and stated rates that the
+user lets pass. A rate's `base` is its denominator: the weight of the rows that it is about. `least`
+and `most` total what was observed, without and with the outcomes that tie with a bound. A rate's
+`Scope` is its family: overall, a tail quantile, far misses (outcomes far outside the interval),
+confident forecasts, a range of forecasts, or missing outcomes.
 """
 
 from functools import lru_cache

@@ -2,6 +2,10 @@
 
 The monitor usually expects the share of the reference, an earlier table from a healthy time. But
 rows with no outcome may have been taken out of the reference, and the log may always have had them.
+
+The *log* is the table that is watched. The *tolerance* is the gap between observed and stated rates
+that the user lets pass. In a `PeriodSeries`, `rows` and `weight` total each period's rows with an
+outcome, and `missing` and `missing_weight` those without.
 """
 
 from typing import NamedTuple

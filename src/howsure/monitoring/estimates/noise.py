@@ -4,6 +4,9 @@ A check is a one-sided test of one rate, and its gap is observed less stated, si
 fault. Gaps follow a random-effects model: gapₜ = mean + uₜ + eₜ. The sampling error eₜ has a known
 variance vₜ. The effect uₜ is common to a period's cases, has the between-period variance τ², and
 may be correlated with its neighbours. A well-filled period is at the lower quartile of vₜ.
+
+A *case* is one event, which several rows may forecast. The *reference* is an earlier table, from a
+time when all was well. The *allowance* is the gap that a check's CUSUM lets pass.
 """
 
 from dataclasses import dataclass

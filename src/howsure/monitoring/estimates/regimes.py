@@ -3,6 +3,9 @@
 A regime column is a series, such as returns, that describes the conditions under which forecasts
 were made. The reference is an earlier table. The distributional leg is a figure for how far a
 period's values lie from the reference's, and a departure is a significant difference from them.
+
+The *log* is the table that is watched. A *case* is one event, which several rows may forecast.
+`Cases` holds rows of forecasts and their outcomes.
 """
 
 from dataclasses import dataclass
@@ -80,6 +83,7 @@ class _RegimeColumn:
         return KeyedSums.of(frame.select("period", *merges), ["period"], **merges)
 
     def deviations(self, cases: Cases, all_periods: Ints, means: Floats) -> _PeriodDeviations:
+        """The second pass: each period's squared and absolute distances from its mean."""
         points = self._points(cases)
         period = np.searchsorted(all_periods, points.periods)[points.position]
         distance = np.abs(points.values - means[period])

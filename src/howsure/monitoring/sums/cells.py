@@ -76,6 +76,7 @@ class CellTotals(Generic[_Sums]):
     batches: tuple[SummedCells[_Sums], ...]
 
     def __add__(self, other: Self) -> "CellTotals[_Sums]":
+        """Collect both sides' batches, and refuse a total that would hold too many figures."""
         batches = self.batches + other.batches
         # Merging only once the backlog outgrows the merged cells keeps the whole job linear.
         backlog = sum(len(batch.periods) for batch in batches[1:])

@@ -2,6 +2,9 @@
 
 The reference is an earlier table, from a time when all was well. A track is one set of forecast
 columns, for one output. A forecast of a number is binned on two axes: its centre and its spread.
+
+`Cases` holds rows of forecasts and their outcomes. *Joint* intervals hold all of a row's outputs at
+once. The *spread* is the stated uncertainty, on the scale of a standard deviation.
 """
 
 from collections.abc import Iterator
@@ -46,6 +49,10 @@ class _ModelMoments(Additive):
         return float(np.exp(self.log_spread.mean[0])) if self.log_spread.weight[0] else 0.0
 
     def cuts(self, axis: Axis) -> Floats:
+        """Four cuts, two low and two high, from the moments of the reference's values on this axis.
+
+        If those never vary, the cuts lie around that constant, so that a later move still shows.
+        """
         moments = self.by_axis[axis]
         cuts = moments.cuts()[0, _AUDIT_CUTS_KEPT]
         if np.isfinite(cuts).all():
@@ -73,6 +80,7 @@ class ReferenceBins:
 
     @classmethod
     def of_numbers(cls, by_model: dict[Key, _ModelMoments]) -> Self:
+        """Each model's usual spread and cuts, with a last row of zeros for unknown models."""
         model_index = {model: index for index, model in enumerate(by_model)}
         spreads = [moments.usual_spread for moments in by_model.values()]
         cuts = [[moments.cuts(axis) for axis in AXES] for moments in by_model.values()]
@@ -129,7 +137,10 @@ def _to_two_digits(probability: float) -> float:
 
 
 def _probability_sums(cases: Cases) -> SumsByKey[int, _ProbabilitySums]:
-    """By track."""
+    """The sums that give each event's mean stated probability in the reference: its usual one.
+
+    By track.
+    """
     by_track = SumsByKey[int, _ProbabilitySums]()
     for track, forecast in enumerate(cases.forecasts):
         present = forecast.present
@@ -143,7 +154,10 @@ def _probability_sums(cases: Cases) -> SumsByKey[int, _ProbabilitySums]:
 
 
 def _moments(cases: Cases) -> SumsByKey[int, SumsByKey[Key, _ModelMoments]]:
-    """By track and model, over the rows that can be scored."""
+    """The moments of the centres and spreads, from which the cuts are set.
+
+    By track and model, over the rows that can be scored.
+    """
     by_track = SumsByKey[int, SumsByKey[Key, _ModelMoments]]()
     for track, forecast in enumerate(cases.forecasts):
         by_track[track] = SumsByKey()

@@ -3,6 +3,11 @@
 A `WatchedRate` says what a rate is. A `Rate`, from `stats/rates.py`, has its stated probability
 and its observed 0 or 1 in each row. A claim is a quantile or an interval that a forecast states.
 `ReferenceBins` holds what was usual in the reference, an earlier table from a healthy time.
+
+`Cases` holds rows of forecasts and their outcomes. A *far miss* is an outcome that lies many times
+the stated uncertainty from its forecast. The *leading* rate is the first and main one, such as an
+interval's coverage. A *width* is that of the stated interval. `FAR_MISSES_ALLOWED` is the share of
+far misses that is let pass. A *call* predicts the event if its probability is over the usual one.
 """
 
 from collections.abc import Iterator, Sequence

@@ -2,6 +2,9 @@
 
 A track is one set of forecast columns, for one output. A case is one event, which may have several
 rows. A tie is an outcome on a stated bound. All totals are weighted, except the counts of rows.
+
+The *leading* rate is the first and main one, such as an interval's coverage. *Joint* intervals hold
+all of a row's outputs at once. A *missing* row has a forecast and no outcome.
 """
 
 from dataclasses import dataclass

@@ -3,6 +3,12 @@
 A series is one model, output and group, and a cell is its rows in one period. A track is one set
 of forecast columns, for one output. `ReferenceBins` has, for a track, the cuts between low and high
 forecasts. A batch of rows is `Cases`, and its sums add to those of any other batch.
+
+The *log* is the table that is watched. The *reference* is an earlier table, from a time when all
+was well. A *case* is one event, which several rows may forecast. The *leading* rate is the first
+and main one, such as an interval's coverage. `Units` sums the rows' values by *stratum*, here a
+cell, and takes the rows of one case as one in a variance. A *range* is the rows below a low cut, or
+above a high one. Rows that are `placed` have their labels, time and a positive weight.
 """
 
 import math
@@ -177,6 +183,7 @@ class _LogPass:
         return tracks_judged_together(self.schema)
 
     def summarise(self, cases: Cases) -> _LogSums:
+        """One batch's sums by cell, and counts of the rows skipped or later than `as_of`."""
         times = self.periods.times(cases)
         too_late = times > self.as_of
         in_time = np.isfinite(times) & ~too_late
@@ -248,6 +255,7 @@ class _LogPass:
         return _ForecastSums([rates], cells.totals(totals), in_ranges, [float(into_period.max())])
 
     def totals(self, sums: _LogSums) -> LogTotals:
+        """Arrange the sums of all batches as one series for each model, output and group."""
         series: dict[SeriesName, PeriodSeries] = {}
         furthest_into_period = 0.0
         for name, tracks in self.track_sets.items():
@@ -308,7 +316,10 @@ class _OneRateTotals(NamedTuple):
 
 
 def _total_rate(measured: MeasuredRate, units: Units, weight: Floats) -> _OneRateTotals:
-    """For each stratum of `units`. `weight` is their total weight, which many rates share."""
+    """Total one rate's stated and observed values, and their variance if the forecast is right.
+
+    For each stratum of `units`. `weight` is their total weight, which many rates share.
+    """
     rate = measured.rate
     observed = [units.totals(reading).ravel() for reading in rate.readings]
     if isinstance(rate.stated, np.ndarray):
@@ -409,6 +420,7 @@ def _ungrouped_series(
 def _group_series(
     name: SeriesName, sums: _ForecastSums, schema: Schema
 ) -> dict[SeriesName, PeriodSeries]:
+    """The series of each --by group of each model. Too many to report are refused."""
     if not schema.roles.by:
         return {}
     by_group = sums.by_cell.merged()

@@ -3,6 +3,9 @@
 A period is settled once its outcomes are due, and provisional until then. An unscored row either
 has a forecast and no outcome, or is incomplete: it has an outcome and no forecast, time or weight.
 A series is one model, output and group. A track is one set of forecast columns, for one output.
+
+The *log* is the table that is watched. `Cases` holds rows of forecasts and their outcomes. A
+`RowStatus` marks, for each track, the rows that were used, lack an outcome or are incomplete.
 """
 
 from collections import Counter
@@ -86,7 +89,10 @@ class _SettledRows:
         )
 
     def summarise(self, cases: Cases) -> _UnscoredSums:
-        """An empty weight counts as the batch's mean weight."""
+        """Count a batch's unscored rows, and total the incomplete ones by series and period.
+
+        An empty weight counts as the batch's mean weight.
+        """
         settled, status = self._is_settled(cases), self._status(cases)
         rows = rows_where(settled)
         counts = LeftOut.of(cases[rows], RowStatus(*(mask[:, rows] for mask in status)))
@@ -132,7 +138,10 @@ class _SettledRows:
 def total_unscored(
     dataset: Dataset, log: LogTotals, periods: Periods, first_provisional: int, as_of: float
 ) -> UnscoredInLog | None:
-    """None where every settled row was scored, and the log is then not read again."""
+    """Total the unscored rows, so that what they could have done to each rate can be bounded.
+
+    None where every settled row was scored, and the log is then not read again.
+    """
     lacks_outcomes = any(
         series.missing[series.periods < first_provisional].any() for series in log.series.values()
     )

@@ -1,4 +1,10 @@
-"""The notes of a report: on the log, on the reference, and on guessed roles."""
+"""The notes of a report: on the log, on the reference, and on guessed roles.
+
+The *log* is the table that is watched. The *reference* is an earlier table, from a time when all
+was well. A period is *settled* once its outcomes are due, and *provisional* until then. A *regime*
+column describes the conditions under which the forecasts were made. *Roles* say which column holds
+what. Its *distributional leg* is a figure for how far a period's values lie from the reference's.
+"""
 
 from collections.abc import Sequence
 
@@ -59,6 +65,7 @@ def borrowed_baselines(groups: list[Key]) -> str:
 
 
 def ties(share: float, rounding_steps: Sequence[float]) -> str:
+    """The note on outcomes that lie on a stated bound, or within their rounding of one."""
     if not rounding_steps:
         return (
             f"{percent(share)} of outcomes lie exactly on a stated bound. They count as inside or "
@@ -98,6 +105,7 @@ def reference_short(periods: int, ample: int) -> str:
 
 
 def reference_miscalibrated(result: Result, finding: str, only_in_a_range: bool) -> str:
+    """The note that the reference has a fault itself, which can raise alarms in the log too."""
     verb = "is" if result.verdict == "fail" else "may be"
     remedy = "Refit the model first." if only_in_a_range else "Repair it with `howsure fit`."
     return (
@@ -121,6 +129,7 @@ def _whose(result: Result) -> str:
 
 
 def guesses_dropped(schema: Schema, roles: Sequence[str], holds_versions: bool) -> str:
+    """The note on why columns that were guessed from their names were not used after all."""
     columns = quoted(schema.roles.names(role)[0] for role in roles)
     flags = listed([flag(role) for role in roles])
     if holds_versions:

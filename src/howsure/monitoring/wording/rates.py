@@ -1,4 +1,9 @@
-"""A watched rate in words, and the message of an alarm."""
+"""A watched rate in words, and the message of an alarm.
+
+The *log* is the table that is watched. The *reference* is an earlier table, from a time when all
+was well. A *far miss* is an outcome that lies many times the stated uncertainty from its forecast.
+A rate is *unstated* if only the reference says what to expect of it.
+"""
 
 import math
 
@@ -17,6 +22,7 @@ def subject(rate: WatchedRate) -> str:
 
 
 def _phrase(rate: WatchedRate) -> str:
+    """What happens in a row that counts towards this rate, as a clause."""
     match rate.kind:
         case RateKind.COVERAGE if rate.joint:
             return f"The {level_text(rate.level)} band held every output"
@@ -49,7 +55,10 @@ def _bound(rate: WatchedRate) -> str:
 
 
 def against_stated(rate: WatchedRate, observed: float, stated: float, from_log_start: bool) -> str:
-    """`from_log_start` is whether the usual share of missing outcomes is the log's first."""
+    """The observed rate against the expected one, and where that comes from, as a sentence.
+
+    `from_log_start` is whether the usual share of missing outcomes is the log's first.
+    """
     if rate.scope is Scope.MISSING:
         source = "at the start of the log" if from_log_start else "in the reference"
     elif rate.unstated:

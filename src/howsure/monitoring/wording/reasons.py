@@ -1,4 +1,9 @@
-"""Why a series with no open alarm has its verdict."""
+"""Why a series with no open alarm has its verdict.
+
+A *series* has the totals of one model, output and group in each period. The *log* is the table that
+is watched. The *reference* is an earlier table, from a time when all was well. A period is
+*settled* once its outcomes are due, and *provisional* until then.
+"""
 
 from howsure.common.text import Moment, counted, moment_text, percent
 from howsure.data.left_out import (
@@ -49,7 +54,10 @@ def missing_from_the_start(share: float) -> str:
 def could_hide_an_alarm(
     without_outcome: int, incomplete: int, share: float, left_out: LeftOut, schema: Schema
 ) -> str:
-    """The counts and their share are of one series, and `left_out` is of the whole log."""
+    """The reason given where rows that could not be scored rule out a pass, with the remedy.
+
+    The counts and their share are of one series, and `left_out` is of the whole log.
+    """
     remedy = missing_at_random_remedy(schema, left_out.empty_columns)
     if left_out.depends_on_forecast:
         remedy = f"{DEPENDS_ON_FORECAST} {remedy}"

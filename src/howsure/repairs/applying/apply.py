@@ -172,9 +172,9 @@ def _added(placer: Placer, fitted: RepairModel, request: Request, cases: Cases) 
 
 
 def _long_form_adder(rows: NewRows, repaired: Repaired, request: Request) -> ColumnAdder:
-    """A row of one quantile or one class also gets the repaired value of just that one.
+    """The function that gives a batch of long-form rows their new columns.
 
-    Returns the function that gives a batch of long-form rows their new columns.
+    A row of one quantile or one class also gets the repaired value of just that one.
     """
     schema, lengthener = rows.schema, rows.lengthener
     by_forecast = added_columns(repaired, request)

@@ -80,10 +80,9 @@ class Repaired:
         return self._by_part(track, _probabilities, (len(labels),) if labels else ())
 
     def sets(self, level: Fraction, rule: SetRule, allow_empty: bool) -> Bools:
-        """A row with no forecast has an empty set.
+        """(rows, classes): the conformal sets. Unless `allow_empty`, each has its top class.
 
-        (rows, classes): whether each class is in the conformal set. Unless `allow_empty`, the
-        likeliest class always is.
+        A row with no forecast has an empty set.
         """
         sets = np.zeros((len(self), len(self.fitted.schema.spec.labels)), dtype=bool)
         for _, repair, rows, cases in self._part_rows(0):
@@ -265,9 +264,9 @@ def _medians(repair: OutputRepair, rows: Ints | slice, cases: Cases) -> Floats:
 
 
 def _quantiles(repair: OutputRepair, cases: Cases, normal_scores: Floats) -> Floats:
-    """`normal_scores` is (1, levels) or (rows, levels).
+    """The repaired quantiles at the levels Φ(normal_scores), in chunks to bound the memory.
 
-    Gives the repaired quantiles at the levels Φ(normal_scores), in chunks to bound the memory.
+    `normal_scores` is (1, levels) or (rows, levels).
     """
     rows, levels = len(cases), normal_scores.shape[1]
     if rows * levels < _FEW_VALUES:

@@ -75,7 +75,7 @@ class Request:
                 raise lone.refusal(f"--side {side}")
             level, side = lone.level, lone.side
         if joint is None:
-            joint = schema.roles.joint
+            joint = schema.roles.joint  # whether the fit was given --joint
         return cls(
             level,
             cast(Side, side),

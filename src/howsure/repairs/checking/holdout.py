@@ -173,6 +173,7 @@ def _audit_stated(cases: Cases) -> Audit | None:
         return None
     states_this_level = schema.blank().as_numbers.interval(schema.level) is not None
     level = roles.level if states_this_level else None
+    # Only stated intervals (--lower and --upper) can have claimed to hold all outputs at once.
     return _audit(cases, level=level, joint=roles.joint and bool(roles.lower))
 
 

@@ -102,6 +102,7 @@ def _checked_method(schema: Schema, method: str) -> type[Method] | None:
 
 def _check_settings(schema: Schema, named: type[Method] | None, lone: LoneQuantile | None) -> None:
     """Refuse options that this kind of forecast cannot meet, before any row is read."""
+    # `roles.joint` is whether --joint was given. `schema.joint` also needs several outputs.
     if schema.roles.joint and not schema.can(Ability.NUMBER):
         raise InputError("--joint is for intervals of several numbers. Leave it out.")
     if not LEAST_LEVEL <= schema.level <= 1 - LEAST_LEVEL:

@@ -141,9 +141,9 @@ def _names(model: str | None, output: str | None, group: Key | None) -> str:
 
 
 def _promise(fitted: RepairModel, design: SplitDesign, lowest: CoverageShortfall | None) -> str:
-    """`lowest` is a held-out coverage under the level, by too little to refute it.
+    """The promise of coverage. It is exact only for independent rows without cross-fitting.
 
-    The promise is worded as exact only for independent rows without cross-fitting.
+    `lowest` is a held-out coverage under the level, by too little to refute it.
     """
     schema = fitted.schema
     if not has_thresholds(schema):
@@ -192,9 +192,9 @@ def few_units(schema: Schema, count: UnitCount) -> str:
 
 
 def missing_rows(schema: Schema, missing: MissingRows, left_out: LeftOut) -> str:
-    """`schema` is the fit's own, which still has its --where.
+    """The warning of missing rows, with the worst case: that each of them was a miss.
 
-    The warning gives the worst case, in which every missing row was a miss.
+    `schema` is the fit's own, which still has its --where.
     """
     opening = missing_rows_text(missing.without_outcome, missing.unscored, missing.share)
     names = _names(missing.model, None if schema.joint else missing.output, missing.group)

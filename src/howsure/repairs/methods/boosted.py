@@ -43,7 +43,7 @@ class BoostedMethod(Method):
 
     name = "boosted"
     format = 2
-    refits = False
+    refits = False  # the cross-fitted step is kept, and not fitted again on all rows
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:

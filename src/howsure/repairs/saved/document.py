@@ -124,6 +124,7 @@ class _OutputRecord(Record):
     @classmethod
     def of(cls, repair: OutputRepair, pooled: OutputRepair | None) -> Self:
         """One output's record. A boosted step that a group shares with `pooled` is saved once."""
+        # Only boosted steps are never fitted again, so only they are shared with the groups.
         shared = pooled is not None and pooled.step is repair.step and not repair.step.refits
         sets = conformal_step = None
         if repair.conformal_step is not repair.step:
