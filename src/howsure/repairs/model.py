@@ -190,6 +190,7 @@ def _bases(methods: tuple[type[NumberMethod], ...], spec: Spec) -> tuple[Claim, 
 def _nearest_base(
     methods: tuple[type[NumberMethod], ...], spec: Spec, level: Fraction, side: Side
 ) -> tuple[int, Claim]:
+    """The position and the base whose nominal coverage is nearest to the level, on this side."""
     bases = _bases(methods, spec)
     index = nearest_base(bases, level, side)
     return index, bases[index]

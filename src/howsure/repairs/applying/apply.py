@@ -81,6 +81,7 @@ class RepairedRows:
 
     @classmethod
     def of_table(cls, fitted: RepairModel, table: Table) -> "RepairedRows":
+        """Read the whole table into memory. In long form, note each row's forecast too."""
         rows = NewRows(table, for_new_rows(fitted.schema, wide=False))
         repaired = Repaired(fitted, rows.all_cases)
         if not rows.schema.long_form:

@@ -197,6 +197,7 @@ class Repaired:
         return band, below, above
 
     def _by_row(self, by_key: ByKey) -> Floats | float:
+        """Each row's number, from that of its key. One number for all keys stays one."""
         if isinstance(by_key, float):
             return by_key
         assert self._groups is not None

@@ -137,6 +137,7 @@ def _unit_counts(training: Training) -> Iterator[UnitCount]:
 
 
 def _promised_coverages(schema: Schema, trials: Sequence[Trial]) -> Iterator[tuple[Trial, Metric]]:
+    """The trials of whose output the level is promised, each with its held-out coverage."""
     for trial in trials:
         coverage = trial.measured("coverage")
         if coverage and level_is_promised(schema, trial.output):

@@ -275,6 +275,7 @@ class Bands:
         return self.band.bounds(below, above, self.limits)
 
     def _fitted_bounds(self) -> tuple[Floats, Floats]:
+        """The bounds at the fitted thresholds, in chunks that stay in the processor's cache."""
         lower, upper = np.empty(len(self.below)), np.empty(len(self.below))
 
         def fill(chunk: slice) -> None:

@@ -308,6 +308,7 @@ class _OutOfFoldNumbers(_TwoPiece):
         return replace(without_residuals, knots=knots, reach=reach, tails=tails)
 
     def shapes(self, cases: Cases) -> _RowShapes:
+        """Each row's median, unit and stretches, from its out-of-fold corrections."""
         moved_mean, factor, below, above = self.corrections(cases).T
         _, spread = _mean_and_spread(cases)
         center, unit = self.curves.locate(moved_mean, spread)

@@ -178,6 +178,7 @@ class Curved(SoftmaxMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
+        """Fit by log loss, with the spline's terms as further inputs that all classes share."""
         least, logits, true_class = _fitting_data(cases)
         hinges = _hinges(_stated(cases))
         fitted = fit_softmax(logits, true_class, cases.normalised_weights, extras=hinges)
