@@ -69,7 +69,7 @@ class SpreadAndError:
 
 
 @dataclass(frozen=True, eq=False)
-class Timeline:
+class RateOverTime:
     """Stated and observed rates of `subject` in each block of time.
 
     Times are microseconds since 1970 where `calendar` holds. `margin` is the 95% range of chance
@@ -130,7 +130,7 @@ class Pictures:
     claims: tuple[Observed, ...] = ()
     spread: SpreadAndError | None = None
     ranges: tuple[AcrossRange, ...] = ()
-    timeline: Timeline | None = None
+    timeline: RateOverTime | None = None
     breaches: tuple[Breaches, ...] = ()
     profile: Profile | None = None
     error: ErrorCurve | None = None

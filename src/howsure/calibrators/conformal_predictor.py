@@ -42,7 +42,7 @@ _ROWS_AT_A_TIME = 8192  # in the search for a rounding miss, which ends at the f
 
 
 @dataclass(frozen=True, eq=False)
-class _Calibration:
+class _CalibrationScores:
     """What `calibrate` learnt."""
 
     rows: int
@@ -107,7 +107,7 @@ class ConformalPredictor:
         self.base_predictor = base_predictor
         self.alpha = alpha
         self.eps = arrays.padding(eps, "eps")
-        self._calibration: _Calibration | None = None
+        self._calibration: _CalibrationScores | None = None
 
     def calibrate(self, X_cal: Any, y_cal: ArrayLike, alpha: float | None = None) -> Self:
         """Score rows that the model has not seen. An `alpha` given here becomes the default."""
@@ -118,7 +118,7 @@ class ConformalPredictor:
         scores = _score_rows(prediction, outcomes, "y_cal")
         self._check_for_leakage(X_cal, outcomes, prediction)
         margin = _rounding_margin(prediction, outcomes, scores)
-        self._calibration = _Calibration(
+        self._calibration = _CalibrationScores(
             rows=len(scores),
             outputs=arrays.count_outputs(outcomes),
             source=prediction.source,
@@ -211,7 +211,7 @@ class ConformalPredictor:
                 f"model's is {offered[0]!r}. Pass the same model, or calibrate this one."
             )
         loaded = cls(base_predictor, saved.alpha, saved.eps)
-        loaded._calibration = _Calibration(
+        loaded._calibration = _CalibrationScores(
             rows=int(saved.thresholds.n),
             outputs=saved.outputs,
             source=saved.spread,
@@ -249,7 +249,7 @@ class ConformalPredictor:
         """1 − alpha, exactly. The default alpha is the predictor's."""
         return exact_level(alpha=self.alpha if alpha is None else alpha)
 
-    def _fitted(self) -> _Calibration:
+    def _fitted(self) -> _CalibrationScores:
         if self._calibration is None:
             raise NotFittedError(
                 "This ConformalPredictor is not calibrated. Call calibrate(X_cal, y_cal) first."

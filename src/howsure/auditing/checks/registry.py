@@ -6,7 +6,7 @@ from howsure.auditing.checks.calibration.over_time import OverTime
 from howsure.auditing.checks.calibration.probabilities import Probabilities
 from howsure.auditing.checks.calibration.ranges import Ranges
 from howsure.auditing.checks.calibration.slices.check import Slices
-from howsure.auditing.checks.calibration.tails import Backtests, FarMisses, Shortfall
+from howsure.auditing.checks.calibration.tails import Backtests, Shortfall, SizeOfMisses
 from howsure.auditing.checks.decomposition import Decomposition
 from howsure.auditing.checks.reference import Resemblance
 from howsure.auditing.checks.replicates import Replicates
@@ -19,7 +19,7 @@ CHECKS: tuple[type[AnyCheck], ...] = (
     Coverage,
     Backtests,
     Shortfall,
-    FarMisses,
+    SizeOfMisses,
     OverTime,
     Ranges,
     Slices,

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from howsure.auditing.pictures import Timeline
+from howsure.auditing.pictures import RateOverTime
 from howsure.auditing.plan import Plan
 from howsure.maths.types import Bools, Floats
 from howsure.stats.estimates import FEWEST_UNITS
@@ -40,7 +40,7 @@ class Calibration:
 
     def timeline(
         self, subject: str, plan: Plan, stratum: int, stated: Floats, excess: Floats
-    ) -> Timeline:
+    ) -> RateOverTime:
         """From totals by block of time: of the stated rate, and of observed less stated."""
         counts = self.variance.counts
         assert plan.clock is not None
@@ -52,4 +52,4 @@ class Calibration:
         cases = weight * counts.weight[stratum] / counts.squared_weights["case"][stratum]
         margin = 1.96 * np.sqrt(ratio(np.maximum(rate * (1 - rate), 0), cases))
         observed = rate + excess[used] / weight
-        return Timeline(subject, plan.calendar, start[used], end[used], rate, observed, margin)
+        return RateOverTime(subject, plan.calendar, start[used], end[used], rate, observed, margin)

@@ -38,7 +38,7 @@ class SplitRule(NamedTuple):
 _TREE, _INPUT, _LOW, _HIGH, _MASK = range(5)  # the columns of an array of rules
 
 
-class _Lookup(NamedTuple):
+class _InputRules(NamedTuple):
     """All the rules on one input, for one block of trees.
 
     The `edges` cut the input into intervals. `reachable` is (intervals, trees): the bits of the
@@ -91,9 +91,9 @@ class Trees:
         return total
 
     @cached_property
-    def _lookups_by_block(self) -> dict[int, list[_Lookup]]:
+    def _lookups_by_block(self) -> dict[int, list[_InputRules]]:
         """For each block of trees, by its first tree: a lookup for each input that it splits on."""
-        blocks: dict[int, list[_Lookup]] = {
+        blocks: dict[int, list[_InputRules]] = {
             first_tree: [] for first_tree in range(0, len(self.leaves), _BLOCK)
         }
         keys = np.column_stack([self.rules[:, _TREE] // _BLOCK, self.rules[:, _INPUT]])
@@ -124,7 +124,7 @@ class Trees:
         require(is_ordered.all(), "each rule's low below its high")
 
 
-def _lookup(rules: Floats, first_tree: int, tree_count: int) -> _Lookup:
+def _lookup(rules: Floats, first_tree: int, tree_count: int) -> _InputRules:
     """Tabulate rules that are all on one input, and in the block that starts at `first_tree`."""
     ranges = rules[:, [_LOW, _HIGH]]
     edges = np.unique(ranges)
@@ -134,10 +134,10 @@ def _lookup(rules: Floats, first_tree: int, tree_count: int) -> _Lookup:
     reachable = np.full((len(edges) + 1, tree_count), _ALL_LEAVES, np.uint16)
     for (start, end), tree, kept in zip(spans, trees, kept_bits, strict=True):
         reachable[start:end, tree] &= kept
-    return _Lookup(int(rules[0, _INPUT]), edges, reachable)
+    return _InputRules(int(rules[0, _INPUT]), edges, reachable)
 
 
-def _leaf_values(columns: Floats, lookups: list[_Lookup], leaves: Floats) -> Floats:
+def _leaf_values(columns: Floats, lookups: list[_InputRules], leaves: Floats) -> Floats:
     """(rows, trees): the value of each row's leaf in one block. `columns` is (inputs, rows)."""
     reachable = np.full((columns.shape[1], len(leaves)), _ALL_LEAVES, np.uint16)
     for lookup in lookups:

@@ -13,9 +13,9 @@ from howsure.auditing.pictures import (
     AcrossRange,
     Breaches,
     Observed,
+    RateOverTime,
     Reliability,
     SpreadAndError,
-    Timeline,
 )
 from howsure.auditing.results import Leg, Slice
 from howsure.common.text import capital
@@ -148,7 +148,7 @@ def spread_and_error(title: str, picture: SpreadAndError) -> Figure:
     return figure
 
 
-def rate_over_time(title: str, picture: Timeline) -> Figure:
+def rate_over_time(title: str, picture: RateOverTime) -> Figure:
     figure, axes = labelled_axes(title, "Time", "How often")
     times = style.time_axis(axes, (picture.start + picture.end) / 2, picture.calendar)
     low, high = _within_margin(picture.stated, picture.margin)

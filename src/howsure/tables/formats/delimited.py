@@ -49,7 +49,7 @@ _RULED_LINE = re.compile(r"(?=.*(?:---|===))[-=+|:,;\s]+")
 
 
 @dataclass(frozen=True)
-class _Block:
+class _TextChunk:
     start: int
     length: int
     first_line: int
@@ -234,7 +234,7 @@ class Delimited(Source):
         return data + b"\n" if unended else data
 
     @cached_property
-    def _blocks(self) -> list[_Block]:
+    def _blocks(self) -> list[_TextChunk]:
         """Go through the file once, to check each row's length and to cut between rows."""
         blocks = []
         start, line = self._start, self._first_line
@@ -249,7 +249,7 @@ class Delimited(Source):
             else:
                 records = self._records(lines(self._content, self.name, start), line)
                 rows = sum(1 for _ in self._checked(records, stop_after=BLOCK_BYTES))
-                block = _Block(
+                block = _TextChunk(
                     start, records.bytes_read, line, rows, regular=False, commas=rows > 0
                 )
                 line = records.next_line
@@ -257,7 +257,7 @@ class Delimited(Source):
             start += block.length
         return blocks
 
-    def _regular_block(self, data: bytes, start: int, line: int) -> _Block | None:
+    def _regular_block(self, data: bytes, start: int, line: int) -> _TextChunk | None:
         """The block, if each of its lines is one row of the usual length, and not a blank one."""
         mark = self._separator.encode()
         if not data or (b"\r" in data and data.count(b"\r") != data.count(b"\r\n")):
@@ -286,7 +286,7 @@ class Delimited(Source):
             return None
         if re.search(b'\n[ \t\r"\xc2\xa0' + re.escape(mark) + b"]*+\n", b"\n" + data):
             return None
-        return _Block(start, len(data), line, rows, regular=True, commas=commas)
+        return _TextChunk(start, len(data), line, rows, regular=True, commas=commas)
 
     def _repeats_header(self, data: bytes) -> bool:
         return data.startswith(self._header_line) or any(
@@ -341,7 +341,7 @@ class Delimited(Source):
         )
 
     def _load_regular(
-        self, blocks: Sequence[tuple["Delimited", _Block]], positions: dict[str, int]
+        self, blocks: Sequence[tuple["Delimited", _TextChunk]], positions: dict[str, int]
     ) -> pl.DataFrame:
         """One block from each of some files of this `scan_group`."""
         # The leading row keeps Polars from taking the first bytes for a compressed file's.
@@ -362,7 +362,7 @@ class Delimited(Source):
             rows = numbered_by_file(first_lines, [block.rows for _, block in blocks])
             return pl.DataFrame(columns | {ROW: rows})
 
-    def _load(self, block: _Block, positions: dict[str, int]) -> pl.DataFrame:
+    def _load(self, block: _TextChunk, positions: dict[str, int]) -> pl.DataFrame:
         if block.regular:
             return self._load_regular([(self, block)], positions)
         records = self._records(lines(self._content, self.name, block.start), block.first_line)

@@ -32,7 +32,7 @@ def _source(file: File) -> Source:
     records = _whole_file_records(content, name, array=file.opening.startswith(b"["))
     unit = "line" if records is None else "record"
     for number, record in _lines(content, name) if records is None else enumerate(records, 1):
-        if not isinstance(record, _Record):
+        if not isinstance(record, _JsonObject):
             raise InputError(f"There is no record at {unit} {number} of {name}. {_EXAMPLE}")
         for key, value in record:
             if (column := columns.get(key)) is None:
@@ -71,15 +71,15 @@ def _source(file: File) -> Source:
     )
 
 
-class _Record(list[tuple[str, Any]]):
+class _JsonObject(list[tuple[str, Any]]):
     """An object as its pairs, since a dict would hide a repeated key."""
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_Record)
+_DECODER = json.JSONDecoder(object_pairs_hook=_JsonObject)
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, _Record):
+    if isinstance(value, _JsonObject):
         return {key: _plain(inner) for key, inner in value}
     return [_plain(inner) for inner in value] if isinstance(value, list) else value
 
@@ -109,7 +109,7 @@ def _whole_file_records(content: Content, name: str, array: bool) -> list[Any] |
             if more:
                 return None
     whole: list[Any] = _decoded(content.read(0, content.size).decode(), name, 1)
-    if not isinstance(whole, _Record):
+    if not isinstance(whole, _JsonObject):
         return whole
     # An object may wrap the rows, as in {"data": [...]}.
     inner = [value for _, value in whole if type(value) is list and _are_records(value)]
@@ -117,4 +117,4 @@ def _whole_file_records(content: Content, name: str, array: bool) -> list[Any] |
 
 
 def _are_records(values: list[Any]) -> bool:
-    return any(isinstance(value, _Record) for value in values)
+    return any(isinstance(value, _JsonObject) for value in values)

@@ -31,13 +31,17 @@ def one_fault(rows=ROWS, **keywords):
 
 @pytest.mark.parametrize("name", simulated.PLANTED)
 def test_a_planted_slice_is_recovered(name):
-    runs = [simulated.found(simulated.PLANTED[name](np.random.default_rng(s))) for s in range(3)]
+    runs = [
+        simulated.is_reported(simulated.PLANTED[name](np.random.default_rng(s))) for s in range(3)
+    ]
     assert sum(runs) >= 2
 
 
 def test_false_slices_are_rare():
     scenarios = simulated.UNPLANTED.values()
-    runs = [simulated.found(draw(np.random.default_rng(s))) for draw in scenarios for s in (0, 1)]
+    runs = [
+        simulated.is_reported(draw(np.random.default_rng(s))) for draw in scenarios for s in (0, 1)
+    ]
     assert sum(runs) <= 2
 
 

@@ -48,7 +48,9 @@ class Coverage(Check[None, Floats]):
     def summarise(self, cases: Cases, units: Units, prepared: None, overview: Overview) -> Floats:
         if not cases.schema.can(Ability.NUMBER):
             return np.zeros(units.size)
-        return units.count_rows(cases.forecast.as_numbers.ruled_out(cases.scores) * 1.0)
+        return units.count_rows(
+            cases.forecast.as_numbers.ruled_out(cases.scores).astype(np.float64)
+        )
 
     def test(self, sums: Floats, prepared: None, estimates: Estimates) -> CheckResults:
         tests = ClaimTests(estimates)

@@ -28,7 +28,7 @@ from howsure.stats.sums import ratio
 from howsure.stats.time.stretches import IS_LATEST, SEGMENTS, STRETCH_LENGTHS, RateSeries
 
 
-class _Part(NamedTuple):
+class _SignificantPart(NamedTuple):
     """One part of a stratum's rows, in which the rate of the subject is significantly off."""
 
     subject: Subject
@@ -135,17 +135,17 @@ def _overall_tolerance(series: RateSeries, estimates: Estimates) -> Floats:
 
 def _worst(
     by_subject: dict[Subject, SubgroupTests], stratum: int, preferred: Bools | bool = True
-) -> _Part | None:
+) -> _SignificantPart | None:
     """Of each rate's worst significant part: the first that fails, or else the first."""
     parts = [
-        _Part(subject, tests, stratum, part)
+        _SignificantPart(subject, tests, stratum, part)
         for subject, tests in by_subject.items()
         if (part := tests.worst(stratum, preferred)) is not None
     ]
     return max(parts, key=lambda part: part.fail_survives > 0, default=None)
 
 
-def _change(stretch: _Part, history: History) -> Fault:
+def _change(stretch: _SignificantPart, history: History) -> Fault:
     stratum, latest = stretch.stratum, bool(IS_LATEST[stretch.part])
     length, weight = STRETCH_LENGTHS[stretch.part], history.weight[stratum]
     segments = history.series[stretch.subject].segments[stratum]

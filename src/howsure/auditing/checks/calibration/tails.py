@@ -44,7 +44,7 @@ _FAR_MISS_RISK = 0.1  # the share of the false alarms that the test of far misse
 
 
 @dataclass(frozen=True, eq=False)
-class _Breaches(Additive):
+class _BreachCounts(Additive):
     """Counts shaped (strata, times). With no time, all the rows have one."""
 
     rows: Floats
@@ -53,7 +53,7 @@ class _Breaches(Additive):
 
 @dataclass(frozen=True, eq=False)
 class _BacktestSums(Additive):
-    by_claim: SumsByKey[Claim, _Breaches]
+    by_claim: SumsByKey[Claim, _BreachCounts]
     rounded_batches: int
 
 
@@ -71,9 +71,9 @@ class Backtests(Check[None, _BacktestSums]):
             weights = 1 / by_case.for_each_row(by_case.sums(np.ones(len(cases))))
         plain = units.reweighted(weights)
         total = plain.totals if units.moment is None else plain.totals_by_moment
-        by_claim = SumsByKey[Claim, _Breaches]()
+        by_claim = SumsByKey[Claim, _BreachCounts]()
         for claim, breach in _breaches_of_stated_tails(cases):
-            by_claim[claim] = _Breaches(
+            by_claim[claim] = _BreachCounts(
                 total(~np.isnan(breach) * 1.0), total(np.nan_to_num(breach))
             )
         return _BacktestSums(by_claim, int(cases.step > 0))
@@ -93,7 +93,7 @@ class Backtests(Check[None, _BacktestSums]):
                     pictures = Pictures(breaches=(self._picture(claim, counts, stratum),))
                 yield stratum, CheckResult(tails=[tail], doubts=doubts, pictures=pictures)
 
-    def _picture(self, claim: Claim, counts: _Breaches, stratum: int) -> Breaches:
+    def _picture(self, claim: Claim, counts: _BreachCounts, stratum: int) -> Breaches:
         rows, breaches = counts.rows[stratum], counts.breaches[stratum]
         used = np.flatnonzero(rows)
         drawn = used[np.unique(np.linspace(0, len(used) - 1, _MOST_POINTS).round().astype(np.intp))]
@@ -102,7 +102,7 @@ class Backtests(Check[None, _BacktestSums]):
         return Breaches(claim_name(claim), claim.rare, self.plan.calendar, times[drawn], *so_far)
 
 
-def _backtests(claim: Claim, counts: _Breaches) -> Iterator[tuple[int, Tail]]:
+def _backtests(claim: Claim, counts: _BreachCounts) -> Iterator[tuple[int, Tail]]:
     """For each stratum that states this tail. Christoffersen's test needs one row at each time."""
     rows = np.rint(counts.rows.sum(axis=1) + 1e-6)
     breaches = np.rint(counts.breaches.sum(axis=1) + 1e-6)
@@ -284,7 +284,7 @@ class _FarMissSums(Additive):
     rows: Floats
 
 
-class FarMisses(Check[_LogSpreads, SumsByKey[str, _FarMissSums]]):
+class SizeOfMisses(Check[_LogSpreads, SumsByKey[str, _FarMissSums]]):
     """Do outcomes lie far outside the forecast more often than it allows?
 
     The sums are keyed by the kind's own words for how far; there are none if it has no scale.
@@ -295,7 +295,9 @@ class FarMisses(Check[_LogSpreads, SumsByKey[str, _FarMissSums]]):
     def prepare(self, cases: Cases, units: Units) -> _LogSpreads:
         spread = cases.forecast.as_numbers.spread
         logs = np.log(np.where(spread > 0, spread, 1))
-        return _LogSpreads(units.count_rows(logs), units.count_rows((spread > 0) * 1.0))
+        return _LogSpreads(
+            units.count_rows(logs), units.count_rows((spread > 0).astype(np.float64))
+        )
 
     def summarise(
         self, cases: Cases, units: Units, prepared: _LogSpreads, overview: Overview
