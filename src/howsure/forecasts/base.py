@@ -13,6 +13,7 @@ import numpy as np
 from howsure.maths.types import Bools, Floats, Ints
 
 DEFAULT_LEVEL = 0.9
+_UNEVEN = 0.1  # of a cell: outcomes need not be spread evenly over it
 
 _Kind = TypeVar("_Kind", bound="Forecast")
 
@@ -253,6 +254,32 @@ class Share(NamedTuple):
     inclusive: Floats | None = None
 
 
+def interval_share(
+    claim: Claim, lower: Floats | float, upper: Floats, outcome: Floats, step: float = 0.0
+) -> Share:
+    """Whether each outcome is inside the interval, without and with ties. This defines a tie.
+
+    An outcome on a bound is one. If outcomes were rounded to a `step`, so is one whose rounding
+    cell holds a bound: it counts either as recorded, or as spread evenly over that cell.
+    """
+    strict = ((lower < outcome) & (outcome < upper)).astype(np.float64)
+    inclusive = ((lower <= outcome) & (outcome <= upper)).astype(np.float64)
+    if step:
+        low, high = ((end - outcome) / step + 0.5 for end in (lower, upper))
+        least, most = (
+            np.clip(high + slack, 0, 1) - np.clip(low - slack, 0, 1)
+            for slack in (-_UNEVEN, _UNEVEN)
+        )
+        strict, inclusive = np.minimum(strict, least.clip(0)), np.maximum(inclusive, most)
+        if step < 1:
+            # A gauge reads 0 for any trace, and traces crowd toward 0.
+            below, above = (
+                (outcome == 0) & (end >= 0) & (end < step / 2) for end in (lower, upper)
+            )
+            strict[below | above], inclusive[below | above] = 0, 1
+    return Share(claim, strict, inclusive)
+
+
 class FarMisses(NamedTuple):
     """The outcomes that lie far outside, and the chance of that if the forecast is right.
 
@@ -319,7 +346,9 @@ class NumberForecast(Forecast):
         if bounds is None:
             return {}
         lower, upper = bounds
-        covered, width = ((lower <= outcome) & (outcome <= upper)).astype(np.float64), upper - lower
+        covered = interval_share(Claim.around(level), lower, upper, outcome).inclusive
+        assert covered is not None
+        width = upper - lower
         covered[np.isnan(width)] = np.nan
         reachable = self.reachable(level)
         return {

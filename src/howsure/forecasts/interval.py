@@ -18,41 +18,15 @@ from howsure.forecasts.base import (
     Score,
     Share,
     Spec,
+    interval_share,
     refuse,
 )
 from howsure.maths import scores
 from howsure.maths.empirical import quantiles_of_sorted
 from howsure.maths.types import Floats
 
-_UNEVEN = 0.1  # of a cell: outcomes need not be spread evenly over it
 _FAR_WIDTHS = 5
 _FAR_SHARE = 0.01  # of the misses: what tails as heavy as those of Student's t(2) put so far out
-
-
-def interval_share(
-    claim: Claim, lower: Floats | float, upper: Floats, outcome: Floats, step: float = 0.0
-) -> Share:
-    """Whether each outcome is inside the interval, without and with ties. This defines a tie.
-
-    An outcome on a bound is one. If outcomes were rounded to a `step`, so is one whose rounding
-    cell holds a bound: it counts either as recorded, or as spread evenly over that cell.
-    """
-    strict = ((lower < outcome) & (outcome < upper)).astype(np.float64)
-    inclusive = ((lower <= outcome) & (outcome <= upper)).astype(np.float64)
-    if step:
-        low, high = ((end - outcome) / step + 0.5 for end in (lower, upper))
-        least, most = (
-            np.clip(high + slack, 0, 1) - np.clip(low - slack, 0, 1)
-            for slack in (-_UNEVEN, _UNEVEN)
-        )
-        strict, inclusive = np.minimum(strict, least.clip(0)), np.maximum(inclusive, most)
-        if step < 1:
-            # A gauge reads 0 for any trace, and traces crowd toward 0.
-            below, above = (
-                (outcome == 0) & (end >= 0) & (end < step / 2) for end in (lower, upper)
-            )
-            strict[below | above], inclusive[below | above] = 0, 1
-    return Share(claim, strict, inclusive)
 
 
 def far_outside(

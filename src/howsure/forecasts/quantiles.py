@@ -8,8 +8,17 @@ from typing import Self
 
 import numpy as np
 
-from howsure.forecasts.base import Ability, Claim, FarMisses, NumberForecast, Score, Share, Spec
-from howsure.forecasts.interval import far_outside, interval_share
+from howsure.forecasts.base import (
+    Ability,
+    Claim,
+    FarMisses,
+    NumberForecast,
+    Score,
+    Share,
+    Spec,
+    interval_share,
+)
+from howsure.forecasts.interval import far_outside
 from howsure.maths.empirical import quantiles_of_sorted
 from howsure.maths.scores import interval_score, pinball, wis
 from howsure.maths.types import Bools, Floats, Ints

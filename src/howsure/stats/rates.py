@@ -24,8 +24,8 @@ from howsure.forecasts.base import (
     NumberForecast,
     ProbabilityForecast,
     Share,
+    interval_share,
 )
-from howsure.forecasts.interval import interval_share
 from howsure.maths.types import Bools, Floats
 from howsure.stats.estimates import Estimate
 from howsure.stats.units import Term
