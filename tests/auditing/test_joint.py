@@ -49,3 +49,12 @@ def test_several_events():
     report = howsure.audit(outcome=random.random((9000, 2)) < prob, prob=prob)
     assert [result.verdict for result in report.results] == ["pass"] * 3
     assert "all outputs" in str(report)
+
+
+@pytest.mark.parametrize("output", [0, 1, 2])
+def test_outcomes_missing_from_any_one_output_can_overturn_a_joint_fail(output):
+    # Three rows in five lack this output, and only 77% of all rows are inside every interval.
+    outcome = OUTCOME.copy()
+    outcome[np.arange(8000) % 5 < 3, output] = np.nan
+    report = howsure.audit(**band(0.9) | {"outcome": outcome}, joint=True)
+    assert report.results[-1].verdict == "unsure"

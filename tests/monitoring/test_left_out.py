@@ -51,12 +51,13 @@ class TestRowsLeftOut:
         frame, reference = (without_outcomes(f, ROW % 5 == 0) for f in (WORSE, REFERENCE))
         assert watch(frame, reference=reference, delay=0).alarm.direction == "under-coverage"
 
-    def test_a_few_rows_that_could_hide_rare_misses(self):
+    @pytest.mark.parametrize("empty_column", ["q0.995", "date"])
+    def test_a_few_rows_that_could_hide_rare_misses(self, empty_column):
         def tail(frame):
             return frame.select("date", "y", **{"q0.995": pl.col("mean") + 2.576})
 
         options = {"reference": tail(REFERENCE), "every": "1d", "quantiles": "q0.995"}
-        gaps = pl.when(ROW % 40 > 0).then("q0.995")
+        gaps = pl.when(ROW % 40 > 0).then(empty_column)
         assert howsure.monitor(tail(HEALTHY), **options).verdict == "pass"
         assert howsure.monitor(tail(HEALTHY).with_columns(gaps), **options).verdict == "unsure"
 

@@ -50,3 +50,11 @@ def test_outputs_that_are_never_seen_together_have_a_band_for_each_rows_own(tmp_
     missed = ((outcome < lower) | (outcome > upper)).any(axis=1)
     assert np.isfinite(upper).all()
     assert missed.mean() == pytest.approx(0.1, abs=0.04)
+
+
+def test_the_rows_that_give_the_joint_threshold_have_no_say_in_the_scales():
+    errors = np.random.default_rng(0).normal(size=(4000, 2)) * [1, 10]
+    errors[:400] *= 20  # where no output holds rows out, the earliest give the joint threshold
+    repair = howsure.fit(outcome=errors, mean=0 * errors, time=np.arange(4000), method="conformal")
+    (joint,) = repair.fitted.parts[0].joint
+    assert joint.scales == pytest.approx([1.96, 19.6], rel=0.1)

@@ -5,7 +5,9 @@ import polars as pl
 import pytest
 
 import howsure
+from howsure.maths.conformal import Thresholds
 from howsure.repairs.applying.apply import RepairedRows
+from howsure.repairs.conformal.bands import ConformalThresholds
 from howsure.tables.opening import open_table
 from tests.repairs.cases import fitted, table
 
@@ -122,3 +124,10 @@ def test_bands_can_be_steered_by_a_threshold(kind, method, side):
     outcome, steered = new["y"].to_numpy(), bands.threshold - bands.scale * np.linspace(-1, 1, 200)
     lower, upper = bands.bounds(steered)
     assert ((bands.scores(outcome) <= steered) == ((lower <= outcome) & (outcome <= upper))).all()
+
+
+def test_per_side_thresholds_each_take_half_of_the_misses():
+    scores = np.arange(1.0, 100)
+    both, upper, lower = (Thresholds.fit(scale * scores, None, 99) for scale in (3, 2, 1))
+    thresholds = ConformalThresholds(both, upper, lower)
+    assert thresholds.at(Fraction(9, 10), "both", per_side=True) == (95, 2 * 95)
