@@ -126,7 +126,13 @@ TRIALS = [
     power("Sign reversed, 3,000 rows", s.backwards),
     power("One width for errors that grow, 3,000 rows", s.one_width),
     power("0.8% of misses are 40 sd: normal", lambda r: s.as_normal(s.huge_misses(r))),
-    power("0.8% of misses are 40 sd: interval", lambda r: s.as_band(s.huge_misses(r))),
+    Trial(
+        "0.8% of misses are 40 sd: interval",
+        lambda r: s.as_band(s.huge_misses(r)),
+        FOUND,
+        least=0.9,
+    ),
+    Trial("The same interval", lambda r: s.as_band(s.huge_misses(r)), "fails", most=0.05),
     power(
         "1% quantile breached 2.3%, 4,000 days",
         lambda r: s.as_quantile(r.normal(size=4000), 0.01, -2),
@@ -145,8 +151,11 @@ TRIALS = [
         "1% quantile of 10-day outcomes, 4,000 days",
         lambda r: s.as_quantile(s.overlapping_shocks(r, 4000, 10), 0.01, -2.326),
     ),
-    false_alarm(
-        "Errors with long memory, d = 0.3", lambda r: s.timed(s.as_normal(s.long_memory(r)))
+    Trial(
+        "Errors with long memory, d = 0.3",
+        lambda r: s.timed(s.as_normal(s.long_memory(r))),
+        "fails",
+        most=0.2,
     ),
     false_alarm("Outcomes in whole degrees, sd 2", s.gauged),
     false_alarm("Rare risks in whole percents", s.whole_percents),

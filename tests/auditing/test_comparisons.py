@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import howsure
-from tests.samples import assert_same, sample
+from tests.samples import assert_same, codes, sample
 
 
 @pytest.fixture
@@ -25,23 +25,76 @@ def test_a_difference_is_the_paired_student_interval(wide):
 
 
 @pytest.mark.parametrize("models", [3, 5])
-def test_the_intervals_hold_jointly_over_all_pairs_and_groups(wide, models):
-    """Bonferroni's correction: each pair in each group gets an equal share of the 5% risk."""
+def test_the_real_leads_are_those_of_benjamini_and_hochberg(wide, models):
+    """Over all pairs in all groups. The intervals are at the level of the last one rejected."""
     forecasts = {f"p{power}": pl.col("good") ** (1 + power / 4) for power in range(models)}
     table = wide.with_columns(site=(pl.col("id") % 2).cast(pl.String), **forecasts)
-    pairs = models * (models - 1) // 2
 
     comparisons = howsure.audit(table, prob=list(forecasts), by="site").comparisons
 
-    assert len(comparisons) == 3 * pairs
-    for comparison in comparisons:
-        rows, tests = table, pairs
-        if comparison.group:
-            rows, tests = table.filter(**comparison.group), 2 * pairs
-        scores = ((rows[name] - rows["y"]) ** 2 for name in (comparison.a, comparison.b))
-        low, high = stats.ttest_rel(*scores).confidence_interval(1 - 0.05 / tests)
-        assert (comparison.low, comparison.high) == pytest.approx((low, high))
-        assert comparison.real == (low > 0 or high < 0)
+    in_groups = [comparison for comparison in comparisons if comparison.group]
+    assert len(in_groups) == models * (models - 1)
+    tests = []
+    for comparison in in_groups:
+        rows = table.filter(**comparison.group)
+        tests.append(
+            stats.ttest_rel(*((rows[m] - rows["y"]) ** 2 for m in (comparison.a, comparison.b)))
+        )
+    rejected = stats.false_discovery_control([test.pvalue for test in tests]) <= 0.05
+    assert 0 < rejected.sum() < len(tests)
+    assert [comparison.real for comparison in in_groups] == rejected.tolist()
+    for comparison, test in zip(in_groups, tests, strict=True):
+        expected = test.confidence_interval(1 - 0.05 * rejected.mean())
+        assert (comparison.low, comparison.high) == pytest.approx(expected)
+
+
+def season_with_a_peak(random, errors):
+    """27 weeks of 10 places, in which outcomes swell twentyfold. Each model knows its own error."""
+    week = np.repeat(np.arange(27), 10)
+    scale = 5 + 100 * np.exp(-(((week - 6) / 3) ** 2))
+    means = {name: scale * size * random.normal(size=270) for name, size in errors.items()}
+    sds = {name: scale * np.hypot(1, size) for name, size in errors.items()}
+    return {"outcome": scale * random.normal(size=270), "mean": means, "sd": sds, "time": week}
+
+
+def test_one_peak_does_not_swamp_a_lead_that_holds_every_week():
+    def real_leads(errors):
+        calls = (season_with_a_peak(np.random.default_rng(seed), errors) for seed in range(20))
+        return sum(howsure.audit(**call, delay=4).comparisons[0].real for call in calls)
+
+    assert real_leads({"a": 1.7, "b": 0.3}) >= 18
+    assert real_leads({"a": 0.7, "b": 0.7}) <= 3
+
+
+def test_a_ratio_is_that_of_the_two_scores():
+    report = howsure.audit(**season_with_a_peak(np.random.default_rng(0), {"a": 1.7, "b": 0.3}))
+    (comparison,), (a, b) = report.comparisons, (r.metrics["crps"].value for r in report.results)
+    assert comparison.ratio.value == pytest.approx(a / b)
+    assert 1 < comparison.ratio.low < a / b < comparison.ratio.high
+    assert report.to_metrics()["a vs b/ratio"] == comparison.ratio.value
+
+
+@pytest.mark.parametrize(
+    ("new_error", "old_sd", "margin", "verdict"),
+    [(3, 1, None, "fail"), (3, 1, 5, "pass"), (0, 0.3, None, "pass")],
+)
+def test_a_gate_judges_the_new_version_against_the_baseline(new_error, old_sd, margin, verdict):
+    random = np.random.default_rng(0)
+    roles = {
+        "outcome": (outcome := random.normal(size=20_000))
+        + (shift := new_error * random.normal(size=20_000)),
+        "mean": {"old": shift, "new": 0 * outcome},
+        "sd": {"old": np.full(20_000, old_sd), "new": np.full(20_000, np.hypot(1, new_error))},
+    }
+    report = howsure.audit(**roles, baseline="old", margin=margin)
+    old, new = sorted(report.results, key=lambda result: result.judged)
+    assert (report.verdict, old.model, old.judged) == (verdict, "old", False)
+    assert ("worse-than-baseline" in codes(new)) == (verdict == "fail")
+
+
+def test_a_margin_needs_a_baseline(wide):
+    with pytest.raises(howsure.InputError, match="baseline"):
+        howsure.audit(wide, prob=["blunt", "good"], margin=0.1)
 
 
 def test_long_and_wide_agree(wide):
@@ -108,7 +161,7 @@ def test_skill_against_a_baseline_is_on_the_cases_that_both_have():
     rough, naive = (np.mean((prob[name] - outcome)[1000:] ** 2) for name in ("rough", "naive"))
     assert results["rough"].metrics["skill"].value == pytest.approx(1 - rough / naive)
     assert results["naive"].metrics["skill"].value == 0
-    assert "does worse than the baseline 'naive'" in " ".join(str(report).split())
+    assert codes(results["rough"])[-1] == "worse-than-baseline"
     with pytest.raises(howsure.InputError, match="Choose among 'rough', 'naive' and 'best'"):
         howsure.audit(outcome=outcome, prob=prob, baseline="niave")
 

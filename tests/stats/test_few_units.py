@@ -2,33 +2,37 @@
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import fft, stats
 
 import howsure
 
 
 @pytest.mark.parametrize(
-    ("swing", "merges"),
+    ("swing", "delay", "overlap"),
     [
-        pytest.param(np.tile([1, -1], 10), 0, id="alternating"),
-        pytest.param(np.repeat([1, -1, 1, -1, 1], 4), 1, id="runs of four blocks"),
-        pytest.param(np.linspace(-2, 2, 20), 2, id="trend"),
+        pytest.param(np.tile([1, -1], 10), None, 0, id="alternating"),
+        pytest.param(np.linspace(-2, 2, 20), None, 3, id="trend"),
+        pytest.param(np.tile([1, -1], 10), 1, 0, id="known by the next day"),
+        pytest.param(np.tile([1, -1], 10), 2, 2, id="known in two days"),
+        pytest.param(np.tile([1, -1], 10), 5, 5, id="known in five days"),
     ],
 )
-def test_each_merge_of_blocks_adds_30_percent_to_the_variance(swing, merges):
-    """A mean over time gets the Student interval of its block means, widened for each merge."""
+def test_a_mean_over_time_rests_on_the_cosines_slower_than_the_overlap(swing, delay, overlap):
+    """With no overlap, that is the Student interval of the block means."""
     random = np.random.default_rng(0)
     day = np.repeat(np.arange(20), 200)
-    width = 10 + 0.3 * swing[day] + random.uniform(-2, 2, len(day))
-    # The same outcomes every day, so that only the width can make the blocks merge.
+    width = 10 + 0.3 * swing[day] + random.uniform(-0.2, 0.2, len(day))
+    width += 0.3 * np.cos(np.pi * (day + 0.5) / 10) * bool(delay)
+    # The same outcomes every day, so that only the width can show an overlap.
     outcome = width * np.tile(np.linspace(-0.55, 0.55, 200), 20)
 
-    report = howsure.audit(outcome=outcome, lower=-width / 2, upper=width / 2, level=0.9, time=day)
+    roles = {"lower": -width / 2, "upper": width / 2, "level": 0.9, "time": day, "delay": delay}
+    metric = howsure.audit(outcome=outcome, **roles).results[0].metrics["width"]
 
-    block_means = width.reshape(20 // 2**merges, -1).mean(axis=1)
-    error = stats.sem(block_means) * np.sqrt(1 + 0.3 * merges)
-    expected = stats.t.interval(0.95, len(block_means) - 1, width.mean(), error)
-    metric = report.results[0].metrics["width"]
+    cosines = min(19, 20 // max(overlap, 1))
+    slowest = fft.dct(width.reshape(20, -1).mean(axis=1), norm="ortho")[1 : cosines + 1]
+    error = np.sqrt(np.mean(slowest**2) / 20 * (1.3 if overlap else 1))
+    expected = stats.t.interval(0.95, cosines, width.mean(), error)
     assert (metric.low, metric.high) == pytest.approx(expected)
 
 

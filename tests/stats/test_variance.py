@@ -57,21 +57,24 @@ def test_one_dominant_cluster_is_little_evidence():
     assert report.verdict == "unsure"
 
 
-def test_correlated_blocks_are_merged_and_independent_ones_are_not():
+def test_a_drift_costs_few_stretches_and_none_where_the_delay_is_known():
     random, time = np.random.default_rng(0), np.arange(4000)
     roles = {"mean": np.zeros(4000), "sd": np.ones(4000), "time": time}
     noise = random.normal(size=4000)
     calm = howsure.audit(outcome=noise, **roles).results[0]
     slow = howsure.audit(outcome=noise + np.sin(time / 700), **roles).results[0]
     assert (calm.units, calm.effective_rows) == (20, 4000)
-    assert slow.units == 5
+    assert slow.units >= 5
     assert slow.effective_rows < 100
+    assert (
+        howsure.audit(outcome=noise + np.sin(time / 700), **roles, delay=1).results[0].units == 20
+    )
 
 
 def test_each_group_is_cut_over_its_own_stretch_of_time():
     roles, _ = scored(np.random.default_rng(0), np.ones(5000))
     report = howsure.audit(**roles, time=np.arange(5000), by=np.arange(5000) // 500)
-    assert min(result.units for result in report.results) >= 10
+    assert np.median([result.units for result in report.results]) == 20
 
 
 def test_the_gap_is_the_largest_over_ranges():

@@ -19,6 +19,7 @@ from howsure.render.audit.short import short_audit
 from howsure.render.blocks import ReportContent
 from howsure.render.names import group_name
 from howsure.roles import TOLERANCE, RoleArguments
+from howsure.stats.estimates import Metric
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -43,11 +44,22 @@ class Report(Audit, Shown):
         for result in self.results:
             figures = verdict_figures(result.verdict)
             figures |= {"rows": result.rows, "effective_rows": result.effective_rows}
+            if result.shown_within is not None:
+                figures["shown_within"] = result.shown_within
             for name, metric in result.metrics.items():
                 figures |= metric_figures(name, metric)
             output = "all outputs" if result.output == ALL_OUTPUTS else result.output
             group = group_name(result.group) or None
             named_figures.append(([result.model, output, group], figures))
+        for comparison in self.comparisons:
+            figures = metric_figures(
+                "difference", Metric(comparison.value, comparison.low, comparison.high)
+            )
+            figures |= metric_figures("ratio", comparison.ratio) | {"real": float(comparison.real)}
+            pair = f"{comparison.a} vs {comparison.b}"
+            named_figures.append(
+                ([pair, comparison.output, group_name(comparison.group) or None], figures)
+            )
         return flat_metrics([*named_figures, ([], verdict_figures(self.verdict))])
 
     def plot(self) -> dict[str, "Figure"]:
@@ -76,6 +88,7 @@ class Report(Audit, Shown):
                 "rows": result.rows,
                 "skipped": result.skipped,
                 "effective_rows": result.effective_rows,
+                "shown_within": result.shown_within,
                 "findings": ", ".join(finding.code for finding in result.findings),
             }
             for name, metric in result.metrics.items():
@@ -93,6 +106,7 @@ def audit(
     reference: Any = None,
     delay: Span | None = None,
     baseline: str | None = None,
+    margin: float | None = None,
     **roles: Unpack[RoleArguments],
 ) -> Report:
     """Check whether forecasts' stated uncertainty can be trusted, and say why not.
@@ -101,8 +115,9 @@ def audit(
     then names its columns. Without `data`, each role is an array. `tolerance` is the calibration
     gap that does not matter. `reference` is the data that the model was built on: a table, or an
     array of the regime's values. `delay` is how long an outcome takes to be known, such as "20d";
-    left out, the overlap is estimated from the errors. `baseline` names the forecaster that skill
-    is measured against. Bad input raises `InputError`.
+    left out, the overlap is estimated from the errors. `baseline` names a forecaster that is
+    measured and not judged. Another fails if it is shown to score worse by over `margin`, a share
+    of the baseline's score that is 0.01 by default. Bad input raises `InputError`.
 
     >>> import numpy as np
     >>> random = np.random.default_rng(0)
@@ -122,7 +137,7 @@ def audit(
     if earlier:
         dataset = replace(dataset, schema=dataset.schema.with_notes(*earlier.table.left_out()))
     audited = audit_dataset(
-        dataset, None if data is None else table, tolerance, earlier, wait, baseline
+        dataset, None if data is None else table, tolerance, earlier, wait, baseline, margin
     )
     report = Report(**vars(audited))
     report._keywords = not table.paths

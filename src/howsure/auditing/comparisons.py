@@ -2,30 +2,46 @@
 
 A case is one event, which each model forecasts. A track is one forecaster's columns for one output.
 An output's contenders are its tracks' models, in order. Each pair of them is compared in the whole
-table, and in each group.
+table, and in each group. A stratum is the rows that are judged together: one model's, in the whole
+table or in a group. `Units` gives each stratum's weighted `totals`; to `summarise` a per-row `Term`
+also keeps what its standard error needs.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, compress
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.special import stdtr
 
 from howsure.auditing.checks.base import CheckResults
 from howsure.auditing.checks.scores import skill_metrics, skill_result
 from howsure.auditing.estimates.shared import Estimates
+from howsure.auditing.findings.faults import WorseThanBaseline
 from howsure.auditing.plan import Plan, Positions, at_rows
 from howsure.auditing.results import Comparison
 from howsure.auditing.verdict.assessment import Assessment
 from howsure.data.cases import Cases
+from howsure.forecasts.base import Ability
 from howsure.maths.types import Bools, Floats, Ints
-from howsure.stats.estimates import FEWEST_UNITS, Metric, satterthwaite, t_critical
+from howsure.stats.estimates import (
+    FEWEST_STRETCHES_TO_FAIL,
+    FEWEST_UNITS,
+    Estimate,
+    Metric,
+    satterthwaite,
+    t_critical,
+)
+from howsure.stats.multiple_tests import benjamini_hochberg_level
 from howsure.stats.sums import Additive, SumsByKey, ratio, sum_by
-from howsure.stats.time.blocks import BLOCKS
+from howsure.stats.time.blocks import BLOCKS, Packing
 from howsure.stats.units import Term, TermSums, UnitCounts, Units
 from howsure.stats.variance import ClusterRobustVariance
 from howsure.stats.verdict import FALSE_ALARMS
+
+_LEAST_SCALE = 0.01  # of the mean score: so that one quiet stretch cannot outweigh all the others
 
 
 class CaseScores(NamedTuple):
@@ -39,6 +55,7 @@ class CaseScores(NamedTuple):
 class _PairSums(Additive):
     """By group, over the cases that two models share.
 
+    The `difference` of their scores has the mean of the two as its base.
     `relative` is the other's score over the baseline's, if one of them is that. A case that recurs
     over time is cut into one piece for each block of time that it is in.
     """
@@ -73,6 +90,7 @@ def comparable_scores(cases: Cases, usable: Bools) -> CaseScores:
 
 
 def summarise_pairs(positions: Positions, by_track: Sequence[CaseScores]) -> PairSumsByOutput:
+    """The sums of every pair of contenders, for each output, with and without groups."""
     plan, sums = positions.plan, PairSumsByOutput()
     for output in plan.schema.outputs:
         contenders = []
@@ -101,6 +119,7 @@ class _Pieces:
 
     @classmethod
     def of(cls, positions: Positions, grouped: bool, rows: Ints) -> Self:
+        """For these rows. A case that lies in several groups counts as one in each."""
         size = len(positions.model)
         group = positions.group if grouped else np.zeros(size, dtype=np.intp)
         key = np.arange(size) if positions.case is None else positions.case
@@ -138,6 +157,7 @@ class _Pieces:
 def _summarise_contenders(
     positions: Positions, grouped: bool, contenders: Sequence[CaseScores]
 ) -> _Pairs:
+    """Each pair's differences on the cases that both have, weighted by their mean weight."""
     rows = np.unique(np.concatenate([contender.rows for contender in contenders]))
     pieces, baseline = _Pieces.of(positions, grouped, rows), positions.plan.baseline_position
     by_contender = [pieces.scores_and_weights(positions, contender) for contender in contenders]
@@ -148,7 +168,7 @@ def _summarise_contenders(
         units = pieces.units.reweighted((weight_a + weight_b) / 2 * common)
         score_a, score_b = np.where(common, score_a, 0), np.where(common, score_b, 0)
         with np.errstate(invalid="ignore"):  # scores may be infinite
-            difference = units.summarise(Term(score_a - score_b))
+            difference = units.summarise(Term(score_a - score_b, base=(score_a + score_b) / 2))
         relative = None
         if baseline in (a, b):
             relative = units.summarise(
@@ -172,7 +192,9 @@ def skill_against_baseline(sums: PairSumsByOutput, estimates: Estimates) -> Chec
             if contender != baseline:
                 pair = sums[output, grouped][min(contender, baseline), max(contender, baseline)]
                 assert pair.relative is not None
-                variance = ClusterRobustVariance.of(pair.independent_counts, [pair.difference])
+                variance = ClusterRobustVariance.of(pair.independent_counts).allowing_for(
+                    pair.difference
+                )
                 skills = skill_metrics(variance.ratio(pair.relative))
             first_stratum = (layer * len(plan.models) + model) * groups
             for stratum, skill in enumerate(skills, first_stratum):
@@ -184,35 +206,124 @@ def skill_against_baseline(sums: PairSumsByOutput, estimates: Estimates) -> Chec
 
 
 class _Contender(NamedTuple):
-    """By group: how often its blocks of time were merged, and its replicates' variance and df."""
+    """By group: its errors' overlap in blocks of time, and its replicates' variance and df."""
 
     name: str
-    merges: Ints
+    overlap: Floats
     replicate_variance: Floats
     replicate_df: Floats
+
+
+class _Pair(NamedTuple):
+    """Two contenders for an output, with arrays by group.
+
+    `mean_score` is that of the two, and `difference` is a's less b's. What is `tested` is that
+    difference, or one that gives each stretch of time a like say, with its `error` and `df`.
+    """
+
+    output: str | None
+    a: _Contender
+    b: _Contender
+    cases: Floats
+    mean_score: Floats
+    difference: Floats
+    tested: Floats
+    error: Floats
+    df: Floats
+
+    @property
+    def p_values(self) -> Floats:
+        """Two-sided, for the groups that can be tested. They are 1 where the two signs differ."""
+        t = np.where(
+            self.tested * self.difference > 0, ratio(np.abs(self.tested), self.error, np.inf), 0
+        )
+        return np.asarray(2 * stdtr(np.maximum(self.df, 1), -t))[np.isfinite(self.error)]
 
 
 def compare_models(
     sums: PairSumsByOutput, assessments: Sequence[Assessment], plan: Plan, grouped: bool
 ) -> Iterator[Comparison]:
-    """The chance of a false winner is shared among outputs, groups and pairs (Bonferroni)."""
-    groups, metric = plan.group_labels(grouped), plan.schema.forecast_type.main_score
-    contenders = _contenders(assessments, plan, grouped) if sums else {}
+    """With a false discovery rate of 5%, among the baseline's pairs and among the others."""
+    contenders, pairs = _contenders(assessments, plan, grouped) if sums else {}, []
     for output in plan.schema.outputs:
-        pairs, keys = sums.get((output, grouped), _Pairs()), plan.contenders(output)
-        for (first, second), pair in pairs.items():
-            a, b = contenders[keys[first]], contenders[keys[second]]
-            risk = FALSE_ALARMS / len(groups) / len(plan.schema.outputs) / len(pairs)
-            values, margins = _mean_difference(pair, a, b, risk)
-            for group in np.flatnonzero((pair.counts.cases > 0) & np.isfinite(values)).tolist():
-                value, margin = float(values[group]), float(margins[group])
-                low, high = (
-                    (value - margin, value + margin) if np.isfinite(margin) else (None, None)
-                )
-                real, cases = abs(value) > margin, int(pair.counts.cases[group])
-                yield Comparison(
-                    a.name, b.name, metric, value, low, high, real, cases, output, groups[group]
-                )
+        keys = plan.contenders(output)
+        for (a, b), pair_sums in sums.get((output, grouped), _Pairs()).items():
+            by_ratio = plan.schema.can(Ability.NUMBER)
+            pairs.append(
+                _estimate(output, contenders[keys[a]], contenders[keys[b]], pair_sums, by_ratio)
+            )
+    has_baseline = [plan.baseline in (pair.a.name, pair.b.name) for pair in pairs]
+    levels = {}
+    for family in set(has_baseline):
+        p_values = np.concatenate(
+            [pair.p_values for pair in compress(pairs, np.equal(has_baseline, family))]
+        )
+        levels[family] = (
+            benjamini_hochberg_level(p_values, FALSE_ALARMS) if len(p_values) else FALSE_ALARMS
+        )
+    for pair, family in zip(pairs, has_baseline, strict=True):
+        yield from _comparisons(pair, levels[family], plan, grouped)
+
+
+def _comparisons(pair: _Pair, level: float, plan: Plan, grouped: bool) -> Iterator[Comparison]:
+    """By group. The interval is that of the tested difference, widened to hold the plain one."""
+    margins, groups = t_critical(pair.df, level / 2) * pair.error, plan.group_labels(grouped)
+    for group in np.flatnonzero((pair.cases > 0) & np.isfinite(pair.difference)).tolist():
+        value, tested, margin = (float(x[group]) for x in (pair.difference, pair.tested, margins))
+        difference = Metric(value)
+        if np.isfinite(margin):
+            difference = Metric(value, min(tested - margin, value), max(tested + margin, value))
+        yield Comparison(
+            pair.a.name,
+            pair.b.name,
+            plan.schema.forecast_type.main_score,
+            difference.value,
+            difference.low,
+            difference.high,
+            real=abs(tested) > margin and tested * value > 0,
+            cases=int(pair.cases[group]),
+            output=pair.output,
+            group=groups[group],
+            ratio=_as_ratio(difference, float(pair.mean_score[group])),
+        )
+
+
+def _as_ratio(difference: Metric, mean_score: float) -> Metric:
+    """a / b = (2m + d) / (2m − d), for two scores with the mean m and the difference d."""
+
+    def of(d: float) -> float:
+        if d >= 2 * mean_score:
+            return math.inf if d else 1.0
+        return max(2 * mean_score + d, 0) / (2 * mean_score - d)
+
+    if difference.low is None or difference.high is None:
+        return Metric(of(difference.value))
+    return Metric(of(difference.value), of(difference.low), of(difference.high))
+
+
+def worse_than_baseline(
+    assessments: Sequence[Assessment], comparisons: Sequence[Comparison], plan: Plan, margin: float
+) -> list[Assessment]:
+    """Fail each model whose score is shown to be over (1 + margin) times the baseline's."""
+    ratios = {}
+    for comparison in comparisons:
+        group = tuple((comparison.group or {}).values())
+        if comparison.b == plan.baseline:
+            ratios[comparison.a, comparison.output, group] = comparison.ratio
+        elif comparison.a == plan.baseline:
+            ratios[comparison.b, comparison.output, group] = comparison.ratio.inverse()
+    judged = []
+    for assessment in assessments:
+        model, labels = plan.model_and_group(
+            assessment.track, assessment.grouped, assessment.stratum
+        )
+        output = plan.schema.tracks[assessment.track].output
+        score_ratio = ratios.get((model or "", output, tuple((labels or {}).values())))
+        if score_ratio and score_ratio.low is not None and score_ratio.low > 1 + margin:
+            judgement = assessment.judgement.failed_by(WorseThanBaseline(ratio=score_ratio))
+            assessment = replace(assessment, judgement=judgement)
+        judged.append(assessment)
+    return judged
 
 
 def _contenders(
@@ -223,31 +334,75 @@ def _contenders(
     for track in range(len(plan.schema.tracks)):
         for model in range(len(plan.models)):
             name, _ = plan.model_and_group(track, False, model)
-            arrays = np.zeros(groups, dtype=np.intp), np.zeros(groups), np.ones(groups)
+            arrays = np.zeros(groups), np.zeros(groups), np.ones(groups)
             contenders[track, model] = _Contender(name or "", *arrays)
     for assessment in assessments:
         model, group = divmod(assessment.stratum, groups)
         contender = contenders[assessment.track, model]
-        contender.merges[group] = assessment.merges
+        contender.overlap[group] = assessment.overlap
         if between := assessment.result.replicate_variance:
             contender.replicate_variance[group], contender.replicate_df[group] = between
     return contenders
 
 
-def _mean_difference(
-    pair: _PairSums, a: _Contender, b: _Contender, risk: float
-) -> tuple[Floats, Floats]:
-    """By group, with the margin of a two-sided t interval; infinite where the units are too few.
-
-    Its variance is that over the cases, plus what the draw of each model's replicates adds.
-    """
-    counts = pair.independent_counts
-    variance = ClusterRobustVariance(counts, np.maximum(a.merges, b.merges))
-    mean = variance.merged_for([pair.difference]).mean(pair.difference)
+def _estimate(
+    output: str | None, a: _Contender, b: _Contender, sums: _PairSums, by_ratio: bool
+) -> _Pair:
+    """The variance is that over the cases, plus what the draw of each model's replicates adds."""
+    counts = sums.independent_counts
+    variance = ClusterRobustVariance(counts, np.maximum(a.overlap, b.overlap))
+    difference = replace(sums.difference, base=None)
+    mean_score = ratio(sums.difference.base_by_bin, counts.weight)
+    tested = plain = variance.allowing_for(difference).mean(difference)
+    if by_ratio and variance.timed:
+        tested = _on_local_scale(sums.difference, variance, mean_score)
     total, df = satterthwaite(
-        [mean.error[:, 0] ** 2, a.replicate_variance, b.replicate_variance],
-        [mean.df[:, 0], a.replicate_df, b.replicate_df],
+        [tested.error[:, 0] ** 2, a.replicate_variance, b.replicate_variance],
+        [tested.df[:, 0], a.replicate_df, b.replicate_df],
     )
-    margin = t_critical(df, risk / 2) * np.sqrt(total)
-    enough_units = ClusterRobustVariance.of(counts).units >= FEWEST_UNITS
-    return mean.value[:, 0], np.where(enough_units & np.isfinite(margin), margin, np.inf)
+    testable = (variance.untimed_units >= FEWEST_UNITS) & (
+        variance.units >= FEWEST_STRETCHES_TO_FAIL
+    )
+    error = np.where(testable & np.isfinite(total), np.sqrt(total), np.inf)
+    return _Pair(
+        output,
+        a,
+        b,
+        counts.cases,
+        mean_score[:, 0],
+        plain.value[:, 0],
+        tested.value[:, 0],
+        error,
+        df,
+    )
+
+
+def _on_local_scale(
+    difference: TermSums, variance: ClusterRobustVariance, mean_score: Floats
+) -> Estimate:
+    """The mean difference, with each block's divided by the mean score of its two neighbours.
+
+    So one peak does not swamp the rest. The block's own scores have no say in its scale: that
+    would favour an overconfident model, which wins most blocks and loses a few by far. The result
+    is put back in the units of the scores. Its error is at least that between any clusters.
+    """
+    counts = variance.counts
+    assert counts.block_weights is not None
+    assert difference.base is not None
+    packing, scores = Packing.of(counts.block_weights), difference.base[:, :, 0]
+
+    def of_neighbours(totals: Floats) -> Floats:
+        padded = np.pad(packing(totals), ((0, 0), (1, 1)))
+        return packing.undone(padded[:, :-2] + padded[:, 2:])
+
+    with np.errstate(invalid="ignore"):  # scores may be infinite
+        local_score = ratio(of_neighbours(scores), of_neighbours(counts.block_weights))
+        scale = np.maximum(local_score, _LEAST_SCALE * mean_score)
+        scaled = variance.mean_of_blocks(ratio(difference.value[:, :, 0], scale))
+        units = ratio(scores.sum(axis=1), ratio(scores, scale).sum(axis=1))[:, None]
+        scaled = replace(scaled, value=scaled.value * units, error=scaled.error * units)
+        if "cluster" not in counts.units:
+            return scaled
+        by_cluster = ClusterRobustVariance.of(replace(counts, block_weights=None)).ratio(difference)
+        error = np.maximum(scaled.error, by_cluster.error * mean_score)
+    return replace(scaled, error=error, df=np.minimum(scaled.df, by_cluster.df))

@@ -2,7 +2,9 @@
 
 A track is one forecaster's columns for one output. A stratum is one model's rows, in the whole
 table or in one group. Joint coverage is the share of rows in which every output is inside its
-interval. It is always shown, and judged only where --joint promised it.
+interval. It is always shown, and judged only where --joint promised it. A gap is an observed rate
+less the stated one. The tolerance is the largest gap that a pass allows. A view is some tracks, cut
+into strata by model and perhaps by group.
 """
 
 from collections import defaultdict
@@ -89,7 +91,11 @@ def assess_jointly(
             fewest = min(output.sample.effective_rows for output in by_stratum[stratum])
             assessments.append(_unjudged(view, stratum, sample_size(variance, stratum, fewest)))
     else:
-        calibration = ClaimCalibration(sums.coverage, sums.counts, criteria)
+        overlap = np.zeros(len(sums.counts.rows))
+        for output in outputs:
+            overlap[output.stratum] = max(overlap[output.stratum], output.overlap)
+        variance = ClusterRobustVariance(sums.counts, overlap)
+        calibration = ClaimCalibration(sums.coverage, variance, criteria, overlap)
         estimates = Estimates(plan, view, criteria, calibration)
         coverages = calibration.variance.mean(calibration.sums[0].most).metrics(0, 1)
         if plan.schema.joint:

@@ -1,4 +1,7 @@
-"""What there is to draw of a result. Each has a bounded size, however many rows there were."""
+"""What there is to draw of a result. Each has a bounded size, however many rows there were.
+
+A claim is a stated quantile or central interval.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,13 +1,15 @@
 """A survey of the rows finds their models, groups and times. Each batch is then placed in these.
 
 A track is one forecaster's columns for one output. A stratum is a track's rows of one model: all of
-them, or, where it is `grouped`, those of one group. A tick is one distinct time.
+them, or, where it is `grouped`, those of one group. A tick is one distinct time. A case is one
+event, which several rows may forecast. Roles say which column holds what.
 """
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
+from numbers import Real
 from typing import Self, TypeVar
 
 import numpy as np
@@ -30,6 +32,8 @@ from howsure.stats.units import Units
 _NUMBERED_ROLES = ("model", "replicate", "by")
 # These bound the memory that the series in time take, over all the strata.
 _MOST_MOMENTS, _FEWEST_MOMENTS, _MOMENTS_IN_ALL = 20_000, 20, 500_000
+
+_MARGIN = 0.01  # how much worse than a named baseline a model may score, as a share
 
 _Column = TypeVar("_Column", Floats, Ints)
 
@@ -55,6 +59,8 @@ class Plan:
     has_reference: bool = False
     delay: float | None = None
     baseline: str | None = None
+    gates_on_baseline: bool = False  # if the user named it
+    margin: float = _MARGIN
     last_outcome: Floats | None = None  # each track's latest time with one
 
     @cached_property
@@ -89,20 +95,32 @@ class Plan:
     def baseline_position(self) -> int | None:
         return None if self.baseline is None else self.forecasters.index(self.baseline)
 
-    def judged_with(self, delay: Duration | None, baseline: object) -> "Plan":
+    def judged_with(self, delay: Duration | None, baseline: object, margin: object) -> "Plan":
+        """With the user's delay, baseline forecaster and margin, once they are found valid."""
         if delay is not None:
             if self.clock is None:
                 raise InputError("--delay is a length of time, and the rows have none. Add --time.")
             delay.require_suits(self.calendar, "--delay")
         if baseline is not None:
             self._require_comparable(str(baseline))
+        elif margin is not None:
+            raise InputError(
+                "--margin is how much worse than a baseline is allowed. Add --baseline."
+            )
+        if margin is not None and not (isinstance(margin, Real) and 0 <= float(margin) < np.inf):
+            raise InputError(
+                f"--margin is {margin!r}. Give a share of the baseline's score, such as 0.01."
+            )
         return replace(
             self,
             delay=None if delay is None else delay.length,
             baseline=None if baseline is None else str(baseline),
+            gates_on_baseline=baseline is not None,
+            margin=_MARGIN if margin is None else float(margin),
         )
 
     def _require_comparable(self, baseline: str) -> None:
+        """Refuse a baseline that is not one of several forecasters with scores on common cases."""
         if len(self.forecasters) < 2 or baseline not in self.forecasters:
             remedy = "It needs several: give them side by side, or name their column with --model."
             if len(self.forecasters) > 1:
@@ -151,6 +169,14 @@ class Plan:
         whole_days = self.clock is not None and self.calendar and not (self.clock.ticks % DAY).any()
         return whole_days and self.schema.time_is_the_case
 
+    def time_spanned(self, grouped: bool, stratum: int) -> float | None:
+        """The length of a stratum's record, with one step for its last time; None without dates."""
+        if self.clock is None or not self.calendar:
+            return None
+        first, last = self.spans[grouped][stratum]
+        length = float(self.clock.ticks[last] - self.clock.ticks[first])
+        return length + length / (last - first) if last > first else None
+
     def moment_count(self, grouped: bool) -> int:
         """A moment is one tick, or as few neighbouring ones as memory allows."""
         assert self.clock is not None
@@ -188,6 +214,7 @@ class Positions:
 
     @classmethod
     def of(cls, cases: Cases, plan: Plan) -> Self:
+        """Number each row's model, group, case, cluster and tick."""
         roles, times = plan.schema.roles, cases.times
         # Without clusters, a case that can recur over time acts as one.
         recurs = roles.time and roles.case and roles.time[0] not in roles.case
@@ -282,6 +309,7 @@ class _Survey(Additive):
 
     @classmethod
     def of(cls, batch: Cases) -> Self:
+        """One batch's labels, times and largest weight."""
         roles = batch.schema.roles
         stated = np.array([forecast.stated for forecast in batch.forecasts])
         usable = (stated & ~np.isnan(batch.outcomes)).any(axis=0) & batch.placed
@@ -313,6 +341,7 @@ class _Survey(Additive):
 
 
 def make_plan(dataset: Dataset, has_reference: bool) -> Plan:
+    """Survey the rows, if any role cuts them up; and refuse more results than can be held."""
     schema = dataset.schema
     plan = Plan(schema, remote=dataset.batches.remote, has_reference=has_reference)
     if not schema.keys(*_NUMBERED_ROLES, "time", "weight"):

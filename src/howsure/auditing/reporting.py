@@ -1,5 +1,11 @@
-"""From assessments to the results that users get: the last step, which adds the words."""
+"""From assessments to the results that users get: the last step, which adds the words.
 
+A stratum is the rows that are judged together: one model's, in the whole table or in a group. A
+track is one forecaster's columns for one output. The tolerance is the largest gap that a pass
+allows. A leg is one of three sources of uncertainty: noise, disagreement between runs, or novelty.
+"""
+
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -34,10 +40,12 @@ class Reporter:
         return unmeasured_legs(self.plan.schema)
 
     def result(self, assessment: Assessment, of_all_outputs: bool = False) -> Result:
+        """One stratum's result. That `of_all_outputs` together has no legs."""
         plan, result, judgement = self.plan, assessment.result, assessment.judgement
         model, group = plan.model_and_group(
             assessment.track, assessment.grouped, assessment.stratum
         )
+        passes_at = judgement.shown.passes_at
         legs = {} if of_all_outputs else self._unmeasured_legs | measured_legs(result.legs)
         return Result(
             model=model,
@@ -51,6 +59,9 @@ class Reporter:
             verdict=judgement.verdict,
             tolerance=assessment.tolerance,
             rows_needed=judgement.rows_needed,
+            shown_within=min(passes_at, 1.0) if math.isfinite(passes_at) else None,
+            judged=not (plan.gates_on_baseline and model == plan.baseline),
+            shown=judgement.shown,
             metrics=dict(result.metrics),
             findings=self._findings(assessment),
             legs=tuple(legs.values()),
@@ -61,11 +72,14 @@ class Reporter:
         )
 
     def _findings(self, assessment: Assessment) -> tuple[Finding, ...]:
+        """Its faults and doubts as sentences, in the order of the judgement."""
         result, judgement = assessment.result, assessment.judgement
         miscalibrated = any(fault.code in MISCALIBRATION_CODES for fault in judgement.faults)
         context = MessageContext(
             self.plan,
-            assessment.sample.rows,
+            assessment.sample,
+            self.plan.time_spanned(assessment.grouped, assessment.stratum),
+            judgement.shown,
             assessment.grouped,
             result.error_size,
             miscalibration_may_hide_skill=miscalibrated and result.tracks_outcome,

@@ -1,10 +1,15 @@
-"""What an audit finds, as plain data."""
+"""What an audit finds, as plain data.
 
+The tolerance is the largest gap that a pass allows. Roles say which column holds what.
+"""
+
+import math
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any
 
 from howsure.auditing.findings.faults import Fault
+from howsure.auditing.findings.readings import WhatIsShown
 from howsure.auditing.pictures import Pictures
 from howsure.data.left_out import Caveat
 from howsure.data.schema import Schema
@@ -26,6 +31,7 @@ class Checked(StrEnum):
     SHORTFALL = "in its expected shortfall"
     FAR_MISSES = "for huge misses"
     OVER_TIME = "over time"
+    CALENDAR = "across the calendar"
     SLICES = "in slices of its features"
 
 
@@ -106,7 +112,9 @@ class Result:
     """One model, for one output, on the whole table or on one group.
 
     `evidence` says in words what the rows are worth. `rows_needed` goes with `unsure`. `checked`
-    says where it was looked at, beyond its average.
+    says where it was looked at, beyond its average. `shown_within` is the smallest tolerance at
+    which its rates would pass, and None where there is none. A named baseline is not `judged`:
+    its verdict has no bearing on the audit's.
     """
 
     model: str | None
@@ -120,12 +128,15 @@ class Result:
     verdict: Verdict
     tolerance: float
     rows_needed: int | None
+    shown_within: float | None
     metrics: dict[str, Metric]
     findings: tuple[Finding, ...]
     legs: tuple[Leg, ...] = ()
     tails: tuple[Tail, ...] = ()
     checked: tuple[Checked, ...] = ()
     slices: tuple[Slice, ...] = ()
+    judged: bool = True
+    shown: WhatIsShown = field(default=WhatIsShown(), repr=False, compare=False)
     pictures: Pictures = field(default=Pictures(), repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
@@ -137,14 +148,16 @@ class Result:
             "checked": [where.value for where in self.checked],
             "slices": list(map(asdict, self.slices)),
         }
-        return {name: value for name, value in vars(self).items() if name != "pictures"} | nested
+        plain = {k: value for k, value in vars(self).items() if k not in ("shown", "pictures")}
+        return plain | nested
 
 
 @dataclass(frozen=True)
 class Comparison:
     """The score of `a` less that of `b` on the cases that both have; lower is better.
 
-    The interval holds jointly over all pairs, so `real` is whether it leaves out 0.
+    The lead is `real` if the interval leaves out 0. The intervals are widened so that at most 5%
+    of the real leads are expected to be false. `ratio` is the score of `a` over that of `b`.
     """
 
     a: str
@@ -157,10 +170,11 @@ class Comparison:
     cases: int
     output: str | None = None
     group: Group | None = None
+    ratio: Metric = field(default=Metric(math.nan))
 
     def to_dict(self) -> dict[str, Any]:
         figures = Metric(self.value, self.low, self.high).to_dict()
-        return vars(self) | figures
+        return vars(self) | figures | {"ratio": self.ratio.to_dict()}
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,7 +1,8 @@
 """An audit: a plan, two passes that sum the rows, and then estimates, tests, verdicts and words.
 
 A track is one forecaster's columns for one output. A view is some tracks, cut into strata: each
-model's rows, in the whole table or in each group.
+model's rows, in the whole table or in each group. The tolerance is the largest gap that a pass
+allows. Roles say which column holds what.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,7 @@ import numpy as np
 
 from howsure.auditing.checks.calibration.tails import require_one_tail
 from howsure.auditing.checks.registry import CHECKS
-from howsure.auditing.comparisons import compare_models, skill_against_baseline
+from howsure.auditing.comparisons import compare_models, skill_against_baseline, worse_than_baseline
 from howsure.auditing.estimates.shared import Estimates, View
 from howsure.auditing.findings import notes
 from howsure.auditing.findings.faults import NoSkill
@@ -49,13 +50,14 @@ def audit_dataset(
     reference: ReferenceRows | None = None,
     delay: Duration | None = None,
     baseline: str | None = None,
+    margin: float | None = None,
 ) -> Audit:
     """`table` is what the rows were read from, for the remedies; None where they were arrays."""
     schema, tolerance = dataset.schema, checked_tolerance(tolerance)
     require_claims(schema)
     if schema.roles.shortfall:
         require_one_tail(schema)
-    plan = make_plan(dataset, reference is not None).judged_with(delay, baseline)
+    plan = make_plan(dataset, reference is not None).judged_with(delay, baseline, margin)
     checks = tuple(check(plan) for check in CHECKS if check.applies_to(plan))
     passes = Passes(plan, checks, plan_stacks(dataset, plan))
 
@@ -78,7 +80,10 @@ def audit_dataset(
     results: list[Result] = []
     comparisons: list[Comparison] = []
     for grouped, assessments in assessed.items():
-        comparisons += compare_models(second.pairs, assessments, plan, grouped)
+        compared = list(compare_models(second.pairs, assessments, plan, grouped))
+        if plan.gates_on_baseline and grouped == schema.mixes_targets:
+            assessments = worse_than_baseline(assessments, compared, plan, plan.margin)
+        comparisons += compared
         results += map(reporter.result, assessments)
         for joint in _assess_outputs_together(
             dataset, plan, first, second, assessments, criteria[grouped]
@@ -89,7 +94,7 @@ def audit_dataset(
         comparisons = [comparison for comparison in comparisons if comparison.group]
 
     # A group can fail the audit, but one that is merely unsure holds no pass back.
-    verdicts = (r.verdict for r in results if r.group is None or r.verdict == "fail")
+    verdicts = (r.verdict for r in results if r.judged and (r.group is None or r.verdict == "fail"))
     left_out = first.missing.table.skipped_rows(schema)
     caveats = [note_text(note, schema) for note in _notes(passes, first, results, comparisons)]
     no_score = [] if schema.forecast_type.main_score else [note_text(notes.NoScore(), schema)]
@@ -126,7 +131,14 @@ def _assess_tracks(
     for stack in passes.stacks:
         view = View(stack, grouped)
         prepared, sums = first.views[view].by_check, second.views[view].by_check
-        estimates = Estimates.of(second.views[view].shared, passes.plan, view, criteria, reference)
+        estimates = Estimates.of(
+            second.views[view].shared,
+            first.views[view].overview,
+            passes.plan,
+            view,
+            criteria,
+            reference,
+        )
         results = chain(
             *(
                 check.test(sums[type(check)], prepared[type(check)], estimates)
@@ -171,6 +183,7 @@ def _without_scores(result: Result) -> Result:
 def _notes(
     passes: Passes, first: FirstPass, results: Sequence[Result], comparisons: Sequence[Comparison]
 ) -> Iterator[notes.Note]:
+    """The caveats on the audit as a whole, and then those of each check."""
     plan, schema = passes.plan, passes.plan.schema
     if first.differing_outcomes:
         yield notes.OutcomesDiffer(first.differing_outcomes)

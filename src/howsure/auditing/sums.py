@@ -2,7 +2,8 @@
 
 A track is one forecaster's columns for one output. Many tracks go through in stacks: a stack's
 tracks are laid end to end, each with strata (a model's rows, or those in one group) of its own, so
-that a check pays for each array operation once. A view is a stack, cut by group or not.
+that a check pays for each array operation once. A view is a stack, cut by group or not. A case is
+one event, which several rows may forecast. Roles say which column holds what.
 """
 
 from collections import defaultdict
@@ -137,7 +138,9 @@ class Passes:
                 by_check = ByCheck(
                     {type(check): check.prepare(cases, units) for check in self.checks}
                 )
-                views[View(stack, grouped)] = PreparedView(Overview.of(cases, units), by_check)
+                views[View(stack, grouped)] = PreparedView(
+                    Overview.of(cases, units, grouped), by_check
+                )
         missing = MissingSums.of(batch, positions, row_status(batch, self.plan.last_outcome))
         return FirstPass(views, missing, rounding, remarks, _differing_outcomes(tracks[0].cases))
 
@@ -153,6 +156,7 @@ class Passes:
         return replace(first, views=views)
 
     def second(self, batch: Cases, first: FirstPass) -> SecondPass:
+        """Each check's sums, those of pairs of models, and those of all outputs together."""
         positions, tracks = Positions.of(batch, self.plan), _scored_tracks(batch)
         views, scores = SumsByKey[View, SummarisedView](), dict[int, CaseScores]()
 

@@ -39,7 +39,14 @@ def command(
         typer.Option(metavar="LENGTH", help="How long an outcome takes. Default: from the errors."),
     ] = None,
     baseline: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="The forecaster to measure skill against.")
+        str | None,
+        typer.Option(metavar="MODEL", help="Not judged; a model shown to score worse fails."),
+    ] = None,
+    margin: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SHARE", help="How much worse than the baseline is allowed. Default: 0.01."
+        ),
     ] = None,
     **roles: Any,
 ) -> None:
@@ -55,7 +62,13 @@ def command(
         [json_path, html_path, markdown_path],
     )
     report = audit(
-        files, tolerance=tolerance, reference=reference, delay=delay, baseline=baseline, **roles
+        files,
+        tolerance=tolerance,
+        reference=reference,
+        delay=delay,
+        baseline=baseline,
+        margin=margin,
+        **roles,
     )
     if html_path is not None:
         report.to_html(html_path)

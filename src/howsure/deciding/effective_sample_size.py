@@ -95,5 +95,5 @@ def _estimate_proportions(units: Units, proportions: Iterable[Proportion]) -> Es
     estimates = []
     for failures, trials in proportions:
         sums = units.summarise(Term(failures.astype(np.float64), base=trials.astype(np.float64)))
-        estimates.append(ClusterRobustVariance.of(unit_counts, [sums]).ratio(sums))
+        estimates.append(ClusterRobustVariance.of(unit_counts).allowing_for(sums).ratio(sums))
     return Estimate.side_by_side(estimates)

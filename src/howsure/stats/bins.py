@@ -1,4 +1,7 @@
-"""Bins of a forecast's probability, centre or spread, and the ranges of bins that are tested."""
+"""Bins of a forecast's probability, centre or spread, and the ranges of bins that are tested.
+
+A stratum is the rows that are judged together: one model's, in the whole table or in a group.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from howsure.maths.types import Bools, Floats, Ints
-from howsure.stats.sums import Additive, Moments, for_each_row
+from howsure.stats.sums import Additive, Moments, for_each_row, ratio, sum_by
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +74,49 @@ def probability_bin(prob: Floats) -> Ints:
     """A value on an edge joins the bin further from 0.5, even where float32 has moved it."""
     thousandths = (prob - 0.5) * (1000 * (1 + 2e-7)) + 500
     return _BIN_OF_THOUSANDTH[np.clip(thousandths.astype(np.intp), 0, 999)]
+
+
+# Where probabilities crowd into a few of those bins, they are also cut at their own deciles. These
+# are read from a histogram whose cells are even in √p − √(1 − p), and so finest near 0 and 1.
+_HISTOGRAM_CELLS = 4095
+_CROWDED = 0.2  # a share of the rows in one bin, past which a fault can hide within it
+_CELL_ENDS = np.linspace(-1, 1, _HISTOGRAM_CELLS + 1)[1:]
+_CELL_ENDS = (1 + _CELL_ENDS * np.sqrt(2 - _CELL_ENDS**2)) / 2
+_BIN_OF_DECILE = np.array([*_TENTHS[:9], PROBABILITY_BINS - 1])
+
+
+def probability_histogram(prob: Floats, stratum: Ints, size: int) -> Floats:
+    """The rows in each cell, shaped (strata, cells)."""
+    position = (np.sqrt(prob) - np.sqrt(1 - prob) + 1) * (_HISTOGRAM_CELLS / 2)
+    cell = np.minimum(position.astype(np.intp), _HISTOGRAM_CELLS - 1)
+    return sum_by(stratum * _HISTOGRAM_CELLS + cell, None, size * _HISTOGRAM_CELLS).reshape(
+        size, -1
+    )
+
+
+def crowded_deciles(histogram: Floats) -> Floats | None:
+    """(strata, 9), to three digits from the nearer end.
+
+    They are infinite for a stratum with no crowded bin, and None if no stratum has one.
+    """
+    shares = ratio(histogram, histogram.sum(axis=1, keepdims=True))
+    first_cells = np.flatnonzero(np.diff(probability_bin(_CELL_ENDS), prepend=-1))
+    crowded = np.add.reduceat(shares, first_cells, axis=1).max(axis=1, keepdims=True) > _CROWDED
+    if not crowded.any():
+        return None
+    reached = shares.cumsum(axis=1)[:, :, None] >= np.arange(1, 10) / 10 - 1e-9
+    deciles = _CELL_ENDS[reached.argmax(axis=1)]
+    nearer = np.clip(np.minimum(deciles, 1 - deciles), 1e-9, None)
+    step = 10 ** (np.floor(np.log10(nearer)) - 2)
+    return np.where(crowded, np.round(np.rint(deciles / step) * step, 12), np.inf)
+
+
+def decile_bin(prob: Floats, stratum: Ints, deciles: Floats) -> Ints:
+    """Each row's tenth of its stratum, as a bin within the same tenth of the fixed bins.
+
+    So the fixed ranges serve as runs of deciles too. A value on a decile joins the lower tenth.
+    """
+    return _BIN_OF_DECILE[value_bin(prob, stratum, deciles * (1 + 2e-7))]
 
 
 # A centre or a spread is cut at so many standard deviations from its mean: of the values, and of

@@ -11,7 +11,8 @@ from scipy.special import betaincinv, ndtri, stdtr, stdtrit
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.stats.sums import ratio
 
-FEWEST_UNITS = 5  # independent ones, for any verdict
+FEWEST_UNITS = 5  # independent ones, for a pass
+FEWEST_STRETCHES_TO_FAIL = 3  # of time; a fail needs as many cases and clusters as a pass does
 FEWEST_DF = FEWEST_UNITS - 1.5  # so that five units of slightly uneven weight still count
 
 
@@ -48,6 +49,15 @@ class Metric:
     value: float
     low: float | None = None
     high: float | None = None
+
+    def inverse(self) -> "Metric":
+        """Of a ratio: that of its reciprocal."""
+        value, low, high = (
+            None if end is None else 1 / end if end else math.inf
+            for end in (self.value, self.high, self.low)
+        )
+        assert value is not None
+        return Metric(value, low, high)
 
     def to_dict(self) -> dict[str, float | str | None]:
         return {name: json_number(value) for name, value in vars(self).items()}

@@ -1,6 +1,7 @@
 """Does a series look like a reference? It is set against windows of the reference's own.
 
-Contiguous windows keep the reference's autocorrelation, so its usual swings raise no alarm.
+Contiguous windows keep the reference's autocorrelation, so its usual swings raise no alarm. A leg
+is one of three sources of uncertainty: noise, disagreement between runs, or novelty.
 """
 
 from dataclasses import dataclass

@@ -1,7 +1,9 @@
 """One test for any part of the rows: a range of the forecast, a slice, a stretch of time.
 
 A part is at fault if its observed rate differs from the stated one, and differs more than that of
-the other rows. A fault of all the rows is left to the test of overall calibration.
+the other rows. A fault of all the rows is left to the test of overall calibration. A stratum is the
+rows that are judged together: one model's, in the whole table or in a group. A gap is an observed
+rate less the stated one. The tolerance is the largest gap that a pass allows.
 """
 
 from dataclasses import dataclass
@@ -13,7 +15,7 @@ import numpy as np
 from howsure.maths.types import Bools, Floats
 from howsure.stats.estimates import FEWEST_DF, Estimate, rate_lower_bound, t_critical
 from howsure.stats.sums import ratio
-from howsure.stats.verdict import Criteria, rows_to_lower
+from howsure.stats.verdict import LOCAL_TOLERANCE, Criteria, rows_to_lower
 
 # A finding that does not fail takes this share of the false alarms: parts are many, and overlap.
 _SHARE_OF_RISK = 0.2
@@ -117,6 +119,17 @@ class SubgroupTests:
     def suspect(self) -> Bools:
         """Significant, and estimated to be past the limit: no pass can stand."""
         return self.significant & (np.abs(self.gap.value) > self.limit)
+
+    def tolerance_to_pass(self, stratum: int) -> float:
+        """The least tolerance at which no part of the stratum would be suspect."""
+        if not (significant := self.significant[stratum]).any():
+            return 0.0
+        criteria, size = self.criteria, np.abs(self.gap.value)
+        multiple = 1 + ratio(size, self._stated_toward_gap, np.inf)
+        by_ratio = criteria.needed_for(multiple, criteria.part_fails_at)
+        by_share = criteria.tolerance * ratio(size * self.share, self.overall_tolerance, np.inf)
+        by_points = np.where(size > LOCAL_TOLERANCE, size, 0)
+        return float(np.max([by_ratio, by_share, by_points], axis=0)[stratum, significant].max())
 
     def worst(self, stratum: int, preferred: Bools | bool = True) -> int | None:
         """The significant part to report: one that fails, a preferred one, the furthest off."""

@@ -1,4 +1,7 @@
-"""Summaries that add: batches, files and workers all combine by `+`."""
+"""Summaries that add: batches, files and workers all combine by `+`.
+
+A stratum is the rows that are judged together: one model's, in the whole table or in a group.
+"""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, fields
@@ -59,6 +62,7 @@ def _is_sorted(index: Ints) -> bool:
 
 
 def _sum_runs(sorted_index: Ints, values: Floats | None, size: int) -> Floats:
+    """As `sum_by`, by adding each run of a sorted index."""
     edges = sorted_index.searchsorted(np.arange(size + 1, dtype=sorted_index.dtype))
     lengths = np.diff(edges)
     if values is None:
@@ -92,6 +96,7 @@ class Extremes:
 
     @classmethod
     def of(cls, index: Ints, values: Floats, size: int) -> Self:
+        """For indexes from 0 to `size` − 1."""
         least, most = np.full(size, np.inf), np.full(size, -np.inf)
         if size == 1:
             least[0], most[0] = values.min(initial=np.inf), values.max(initial=-np.inf)
@@ -116,6 +121,8 @@ class Moments:
 
     @classmethod
     def of(cls, stratum: Ints, values: Floats, weights: Floats | None, size: int) -> Self:
+        """For strata numbered from 0 to `size` − 1."""
+
         def total(terms: Floats) -> Floats:
             return sum_by(stratum, terms if weights is None else terms * weights, size)
 

@@ -1,40 +1,26 @@
 """Means of per-row terms, with standard errors that allow for correlated rows.
 
-Rows that share a case, a cluster or a block of time are one unit, and units are taken as
-independent. A stratum is the rows that are judged together.
+Rows that share a case, a cluster or a block of time are one unit. Units are taken as independent,
+but for neighbouring blocks where outcomes overlap. A stratum is the rows that are judged together.
+A case is one event, which several rows may forecast. A gap is an observed rate less the stated one.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.stats.estimates import FEWEST_UNITS, Estimate, clearly_inflated
-from howsure.stats.sums import ratio
-from howsure.stats.time.blocks import BLOCKS
-from howsure.stats.time.memory import deviations
-from howsure.stats.units import Level, TermSums, UnitCounts
+from howsure.stats.sums import SumsByKey, ratio
+from howsure.stats.time.blocks import Packing
+from howsure.stats.time.overlap import cosine_count, long_run_squares, overlap_of_blocks, residuals
+from howsure.stats.units import Level, Products, TermSums, UnitCounts
 
-# Merged blocks still correlate with their neighbours, by too little to be seen in so few.
-_VARIANCE_ADDED_BY_A_MERGE = 0.3
-# A block that is worth fewer independent cases than this is shorter than the rows' correlation.
-_FEWEST_CASES_IN_A_BLOCK = 3
 # Caps how far a shortage of misses may scale up the clustering that is seen among them.
 _MOST_HIDDEN_CLUSTERING = 2.0
-_MERGE_Z = 1.645  # standard errors by which neighbouring blocks must correlate to be merged
-
-
-class Persistence(NamedTuple):
-    """What each stratum's errors show from one time stamp to the next.
-
-    They may be `independent`. `memory` is the exponent d of long memory, or 0.
-    """
-
-    independent: Bools
-    memory: Floats
 
 
 class _Variance(NamedTuple):
@@ -46,16 +32,20 @@ class _Variance(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ClusterRobustVariance:
-    """Estimates from a term's sums. `merges` is how often each stratum's blocks are paired up."""
+    """Estimates from a term's sums.
+
+    `overlap` is how many blocks of time a row's error may stay correlated for, in each stratum.
+    Where a stratum's rows are known to be `independent` in time, its blocks may cost no evidence.
+    """
 
     counts: UnitCounts
-    merges: Ints
-    persistence: Persistence | None = None
+    overlap: Floats
+    independent: Bools | None = None
 
     @classmethod
-    def of(cls, counts: UnitCounts, terms: Sequence[TermSums] = ()) -> "ClusterRobustVariance":
-        """With blocks that are long enough for these terms."""
-        return cls(counts, np.zeros(len(counts.rows), dtype=np.intp)).merged_for(terms)
+    def of(cls, counts: UnitCounts) -> Self:
+        """With no overlap."""
+        return cls(counts, np.zeros(len(counts.rows)))
 
     @property
     def timed(self) -> bool:
@@ -66,35 +56,43 @@ class ClusterRobustVariance:
         """Whether different cases may be correlated."""
         return self.timed or "cluster" in self.counts.units
 
-    def with_persistence(self, persistence: Persistence | None) -> "ClusterRobustVariance":
-        """For rates, which a right forecast holds steady. A score may drift while they do not."""
-        if persistence is None:
-            return self
-        return ClusterRobustVariance(self.counts, self.merges, persistence)
+    def allowing_for(self, term: TermSums) -> "ClusterRobustVariance":
+        """For a term that may swing though the forecasts are right, as a score does.
 
-    def merged_for(self, terms: Sequence[TermSums]) -> "ClusterRobustVariance":
-        """Merge blocks in pairs while they are too short for any term, down to five blocks."""
-        if not self.timed or not terms:
+        The overlap is raised where the term's own totals in neighbouring blocks correlate.
+        """
+        if not self.timed:
             return self
-        merged = self
-        while True:
-            too_short = np.any([merged._blocks_too_short(term) for term in terms], axis=0)
-            again = too_short & ((merged.blocks + 1) // 2 >= FEWEST_UNITS)
-            if not again.any():
-                return merged
-            merged = ClusterRobustVariance(self.counts, merged.merges + again)
+        weight = self._block_weights if term.base is None else self._packed(term.base)
+        with np.errstate(invalid="ignore", over="ignore"):  # scores may be infinite
+            series = residuals(self._packed(term.value)[:, :, 0], np.abs(weight[:, :, 0]))
+        overlap = np.maximum(self.overlap, overlap_of_blocks(series, self.blocks))
+        return ClusterRobustVariance(self.counts, overlap)
+
+    def with_overlap(self, overlap: Floats) -> Self:
+        return self if np.array_equal(overlap, self.overlap) else replace(self, overlap=overlap)
 
     @cached_property
     def blocks(self) -> Ints:
-        """How many blocks of time each stratum has rows in, after merging."""
-        return np.asarray((self._block_weights[:, :, 0] > 0).sum(axis=1))
+        """How many blocks of time each stratum has rows in."""
+        assert self.counts.block_weights is not None
+        return np.asarray((self.counts.block_weights > 0).sum(axis=1))
+
+    @cached_property
+    def stretches(self) -> Ints:
+        """How many independent stretches of time those are worth: one more than their df."""
+        return cosine_count(self.blocks, self.overlap) + 1
+
+    @cached_property
+    def untimed_units(self) -> Ints:
+        """The fewer of each stratum's cases and clusters."""
+        cases = self.counts.cases
+        return np.minimum(cases, self.counts.units.get("cluster", cases)).astype(np.intp)
 
     @cached_property
     def units(self) -> Ints:
-        """Each stratum's independent units: the fewest of its cases, clusters and blocks."""
-        cases = self.counts.cases
-        units = np.minimum(cases, self.counts.units.get("cluster", cases))
-        return np.asarray(np.minimum(units, self.blocks) if self.timed else units, dtype=np.intp)
+        """Each stratum's independent units: the fewest of its cases, clusters and stretches."""
+        return np.minimum(self.untimed_units, self.stretches) if self.timed else self.untimed_units
 
     def effective_rows(self, estimates: Estimate) -> Floats:
         """The cases, over the largest of these estimates' design effects that clearly exceed 1."""
@@ -120,6 +118,43 @@ class ClusterRobustVariance:
     def ratio(self, sums: TermSums, ranges: Floats | None = None) -> Estimate:
         """The term's total in each range of bins, over its base's total in that range."""
         return self._estimate(sums, ranges, over_base=True)
+
+    def rate_gaps(
+        self,
+        excess: Floats,
+        weight: Floats,
+        ranges: Floats,
+        stated: Floats | float,
+        squared_weights: Floats,
+        by_cluster: Mapping[Level, Products] | None = None,
+    ) -> Estimate:
+        """As `ratio`, for a 0/1 outcome less its stated rate, from totals by block and bin.
+
+        The scatter between cases follows from the rates: with an observed rate r and a gap g, the
+        mean square of (outcome − stated) is r(1 − r) + g².
+        """
+        gap = ratio(excess.sum(axis=1) @ ranges, weight.sum(axis=1) @ ranges)
+        observed = stated + gap
+        products = SumsByKey[Level, Products](by_cluster or {})
+        products["case"] = Products(
+            value_value=(observed * (1 - observed) + gap**2) * squared_weights,
+            value_base=gap * squared_weights,
+            base_base=squared_weights,
+        )
+        null_variance = stated * (1 - stated) * squared_weights
+        return self.ratio(TermSums(excess, weight, products, null_variance), ranges)
+
+    def mean_of_blocks(self, totals: Floats) -> Estimate:
+        """As `allowing_for` and `mean`, from nothing but a term's (strata, blocks) totals."""
+        sums = TermSums(totals[:, :, None], None, SumsByKey())
+        weight, ones = self.counts.weight, np.ones((len(totals), 1))
+        with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
+            mean = ratio(sums.value_by_bin, weight, np.nan)
+            variance, units = self.allowing_for(sums)._block_variance(
+                sums, None, mean, weight, False
+            )
+            error = np.where(units > 1 + 1e-9, np.sqrt(variance) / weight, np.inf)
+        return Estimate(mean, error, units - 1, ones, units)
 
     def _estimate(
         self,
@@ -147,7 +182,7 @@ class ClusterRobustVariance:
             unit_counts = [variance.units for variance in by_level.values()]
             if self.timed:
                 by_block = self._block_variance(sums, ranges, mean, total, over_base)
-                by_block = self._allowing_for_time(by_block, by_case)
+                by_block = self._unless_independent(by_block, by_case)
                 variances.append(by_block.value)
                 unit_counts.append(by_block.units)
                 if within := by_level.get("cluster in block"):
@@ -168,6 +203,7 @@ class ClusterRobustVariance:
     def _level_variance(
         self, sums: TermSums, level: Level, mean: Floats, total: Floats, over_base: bool
     ) -> _Variance:
+        """The sandwich variance with one level's units, cases or clusters, taken as independent."""
         products = sums.products[level]
         cross = products.value_base if over_base else products.value_weight
         squares = products.base_base if over_base else self.counts.squared_weights[level]
@@ -179,74 +215,59 @@ class ClusterRobustVariance:
     def _block_variance(
         self, sums: TermSums, ranges: Floats | None, mean: Floats, total: Floats, over_base: bool
     ) -> _Variance:
-        values, bases = _in_ranges(self._merge(sums.value), ranges), self._block_weights
+        """As `_sandwich`, with the long-run squares. Its df shrink as the cosines' count does."""
+        values, bases = _in_ranges(self._packed(sums.value), ranges), self._block_weights
         if over_base:
             assert sums.base is not None
-            bases = _in_ranges(self._merge(sums.base), ranges)
-        products = (values * values).sum(1), (values * bases).sum(1), (bases * bases).sum(1)
-        return _sandwich(mean, total, *products)
+            bases = _in_ranges(self._packed(sums.base), ranges)
+        centred = values - mean[:, None] * bases
+        centred[np.abs(centred) < 1e-9 * np.abs(values)] = 0  # rounding error
+        squares = long_run_squares(centred, self.blocks, self.overlap)
+        even_blocks = ratio(total**2, (bases**2).sum(axis=1))
+        variance = np.where(
+            even_blocks > 1 + 1e-9, squares * ratio(even_blocks, even_blocks - 1), 0
+        )
+        share_of_df = ratio(self.stretches - 1, self.blocks - 1)[:, None]
+        return _Variance(variance, 1 + (even_blocks - 1) * share_of_df)
 
-    def _allowing_for_time(self, by_block: _Variance, by_case: _Variance) -> _Variance:
-        """The blocks' variance, raised for the correlation that is left between them.
-
-        Under long memory with exponent d, the mean of m blocks has k = m^(2d − 1) of one block's
-        variance, and their scatter shows only the rest, so it is scaled by k(m − 1)/(1 − k). Where
-        time stamps are independent and the blocks scatter no more than chance, the cases count.
-        """
-        factor = 1 + _VARIANCE_ADDED_BY_A_MERGE * self.merges[:, None]
-        if self.persistence is None:
-            return _Variance(by_block.value * factor, by_block.units)
-        blocks = np.maximum(by_block.units, 2)
-        unseen = blocks ** (2 * self.persistence.memory[:, None] - 1)
-        variance = by_block.value * np.maximum(factor, unseen * (blocks - 1) / (1 - unseen))
-        within_chance = variance <= by_case.value * (1 + np.sqrt(2 / (blocks - 1)))
-        independent = (self.persistence.independent & (self.merges == 0))[:, None] & within_chance
+    def _unless_independent(self, by_block: _Variance, by_case: _Variance) -> _Variance:
+        """Where times are independent and blocks scatter no more than chance, the cases count."""
+        if self.independent is None:
+            return by_block
+        chance = np.sqrt(2 / np.maximum(by_block.units - 1, 1))
+        within_chance = by_block.value <= by_case.value * (1 + chance)
+        as_cases = (self.independent & (self.overlap == 0))[:, None] & within_chance
         return _Variance(
-            np.where(independent, by_case.value, variance),
-            np.where(independent, by_case.units, by_block.units),
+            np.where(as_cases, by_case.value, by_block.value),
+            np.where(as_cases, by_case.units, by_block.units),
         )
 
     @cached_property
-    def _merged_block(self) -> Ints:
-        """(strata, blocks): the merged block that each joins. Empty blocks are passed over."""
+    def _packing(self) -> Packing:
         assert self.counts.block_weights is not None
-        rank = np.maximum(np.cumsum(self.counts.block_weights > 0, axis=1) - 1, 0)
-        return np.asarray(rank >> self.merges[:, None])
+        return Packing.of(self.counts.block_weights)
 
-    def _merge(self, totals: Floats) -> Floats:
-        """Totals shaped (strata, blocks, bins), added up within each merged block."""
-        changed = np.flatnonzero((self._merged_block != np.arange(BLOCKS)).any(axis=1))
-        if not len(changed):
-            return totals
-        merged = totals.copy()
-        merged[changed] = 0
-        for block in range(BLOCKS):
-            merged[changed, self._merged_block[changed, block]] += totals[changed, block]
-        return merged
+    def _packed(self, totals: Floats) -> Floats:
+        """Totals shaped (strata, blocks, bins), with the blocks that have rows first."""
+        order = self._packing.order
+        return totals if order is None else np.take_along_axis(totals, order[:, :, None], axis=1)
 
     @cached_property
     def _block_weights(self) -> Floats:
         assert self.counts.block_weights is not None
-        return self._merge(self.counts.block_weights[:, :, None])
+        return self._packed(self.counts.block_weights[:, :, None])
 
-    def _blocks_too_short(self, term: TermSums) -> Bools:
-        """Whether the term's totals in neighbouring blocks correlate, at the 5% level.
 
-        The lag-1 correlation of m independent blocks has mean −1/m and standard error 1/√m. Without
-        clusters, blocks are also too short if each is worth hardly more than one of its cases.
-        """
-        weight = self._block_weights[:, :, 0]
-        with np.errstate(invalid="ignore", over="ignore"):
-            centred = deviations(self._merge(term.value)[:, :, 0], weight)
-            lagged = (centred[:, 1:] * centred[:, :-1]).sum(axis=1)
-            correlation = ratio(lagged, (centred**2).sum(axis=1))
-        correlated = correlation > ratio(_MERGE_Z * np.sqrt(self.blocks) - 1, self.blocks)
-        if "cluster" in self.counts.units:
-            return correlated
-        mean = self.mean(term)
-        cases_in_a_block = ratio(mean.cases, mean.design_effect * self.blocks[:, None])
-        inflated = clearly_inflated(mean.design_effect, mean.df)
-        return correlated | (inflated & (cases_in_a_block < _FEWEST_CASES_IN_A_BLOCK))[:, 0]
+def tighter_within_range(over_all: Estimate, within: Estimate, share: Floats) -> Estimate:
+    """A range's total over all the rows, with the error of its mean `within` the range if smaller.
+
+    Where forecasts move slowly, a range holds its `share` of the rows in some blocks of time only.
+    A steady gap then swings between blocks about the first mean, but not about the second.
+    """
+    with np.errstate(invalid="ignore"):
+        error = within.error * share
+    tighter = (within.df >= FEWEST_UNITS - 1) & (error < over_all.error)
+    return Estimate.where(tighter, replace(over_all, error=error, df=within.df), over_all)
 
 
 def _in_ranges(by_bin: Floats, ranges: Floats | None) -> Floats:

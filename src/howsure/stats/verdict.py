@@ -1,7 +1,10 @@
 """From the gaps between observed and stated rates to a verdict.
 
-A forecast fails if some gap is shown to exceed the tolerance. It passes if every gap is shown to
-be within it: a test of equivalence. A stratum is the rows that are judged together.
+A forecast fails if some gap is shown to exceed the tolerance. It passes if every gap is shown to be
+within it: a test of equivalence. A stratum is the rows that are judged together. A gap is an
+observed rate less the stated one. The tolerance is the largest gap that a pass allows. A verdict
+`survives` so many missing rows (such as those without an outcome) for each row scored, whatever
+they hold.
 """
 
 from collections.abc import Iterable
@@ -12,7 +15,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import chdtri, ndtri
 
-from howsure.maths.types import Bools, Floats
+from howsure.maths.types import Bools, Floats, Ints
 from howsure.stats.estimates import Estimate, Metric
 from howsure.stats.rates import smallest_gap
 from howsure.stats.sums import ratio
@@ -23,7 +26,9 @@ FALSE_ALARMS = 0.05  # the chance that a calibrated forecast is shown to be off
 LOCAL_TOLERANCE = 0.10  # for the rate within a range of forecasts, or a stretch of time
 BEYOND_CHANCE = 3.0  # standard errors, for what only changes the advice
 LEAST_GROWTH = 1.5  # it is no use to ask for only a few more rows
-MOST_GROWTH = 10_000  # nor to work out a larger factor than this
+MOST_GROWTH = 100  # nor for so many times the rows
+# Nested ranges, or quantiles, move together. For a fail, those of one forecast count as so many.
+_MOST_NESTED_TESTS = 5
 _Z_95 = 1.645  # one-sided
 _LARGEST_CHANCE_GAP = 2.2  # standard errors, for a calibrated forecast
 
@@ -58,9 +63,16 @@ class Criteria(NamedTuple):
     def local_tolerance(self) -> float:
         return max(LOCAL_TOLERANCE, self.tolerance)
 
-    def tolerance_at(self, base_rate: Floats) -> Floats:
-        """For an event: the tolerance × 4p(1 − p), so that a rare one is judged on its scale."""
-        return self.tolerance * 4 * base_rate * (1 - base_rate)
+    def tolerance_at(self, stated: Floats) -> Floats:
+        """For a stated rate: the tolerance; or, if less, ten times it as a share of the rarer side.
+
+        By default that is 3 points, or 0.3 times the stated rate, as for a tail.
+        """
+        return np.asarray(self.tolerance * np.minimum(1, 10 * np.minimum(stated, 1 - stated)))
+
+    def needed_for(self, multiple: Floats, multiple_now: float) -> Floats:
+        """The tolerance at which one of the multiples above, now `multiple_now`, is another."""
+        return self.tolerance + (multiple - multiple_now) / 10
 
     def shared_among(self, tests: int) -> "Criteria":
         """By Bonferroni's correction."""
@@ -72,7 +84,8 @@ class Gaps:
     """Observed less stated rates, shaped (strata, rates). Only those `checked` count.
 
     `least` and `most` differ only where ties leave the observed rate open. `risk` is each
-    stratum's chance of a false alarm over all its rates.
+    stratum's chance of a false alarm over all its rates. The rates of one `family` are nested, as
+    the ranges of one event are. A rate that is not `common` can fail, but need not be shown right.
     """
 
     least: Estimate
@@ -80,11 +93,20 @@ class Gaps:
     checked: Bools
     tolerance: Floats
     risk: float
+    family: Ints
+    common: Bools
 
     @cached_property
     def tail(self) -> Floats:
-        """The chance allowed to each side of each rate, by Bonferroni's correction."""
+        """The chance of a false finding on each side of each rate, by Bonferroni's correction."""
         return np.asarray(self.risk / 2 / np.maximum(self.checked.sum(axis=1, keepdims=True), 1))
+
+    @cached_property
+    def _fail_tail(self) -> Floats:
+        """The same for a fail, where each family counts as a few tests at most."""
+        by_family = self.checked @ np.equal.outer(self.family, np.unique(self.family)).astype(float)
+        tests = np.minimum(by_family, _MOST_NESTED_TESTS).sum(axis=1, keepdims=True)
+        return np.asarray(self.risk / 2 / np.maximum(tests, 1))
 
     @cached_property
     def value(self) -> Floats:
@@ -93,8 +115,11 @@ class Gaps:
     @cached_property
     def margin(self) -> Floats:
         """That of intervals which hold for all of a stratum's rates at once."""
-        least = self.least.margin(self.tail)
-        most = least if self.most is self.least else self.most.margin(self.tail)
+        return self._margin(self._fail_tail)
+
+    def _margin(self, tail: Floats) -> Floats:
+        least = self.least.margin(tail)
+        most = least if self.most is self.least else self.most.margin(tail)
         return np.where(self.value > 0, least, most)
 
     @cached_property
@@ -110,7 +135,32 @@ class Gaps:
 
     @cached_property
     def significant(self) -> Bools:
-        return self.lower_bound > 0
+        """The gaps that fail, or that differ from 0 with every rate counted as a test."""
+        if not self.lower_bound.any():
+            return self.lower_bound > 0
+        return (np.abs(self.value) > self._margin(self.tail)) | (self.lower_bound > self.tolerance)
+
+    @cached_property
+    def required(self) -> Bools:
+        """The rates that a pass must show to be right."""
+        return self.checked & (self.common | self.significant)
+
+    @cached_property
+    def probably_off(self) -> Bools:
+        """The strata with a gap that is past its tolerance, and whose interval leaves out 0."""
+        return np.asarray(
+            ((self.lower_bound > 0) & (np.abs(self.value) > self.tolerance)).any(axis=1)
+        )
+
+    @cached_property
+    def largest_upper_bound(self) -> Floats:
+        return np.asarray(self.upper_bound.max(axis=1, where=self.required, initial=0))
+
+    @cached_property
+    def multiple_to_pass(self) -> Floats:
+        """The least factor on each stratum's tolerances at which it would pass."""
+        multiples = ratio(self.upper_bound, self.tolerance, np.inf)
+        return np.asarray(multiples.max(axis=1, where=self.required, initial=0))
 
     @cached_property
     def strength(self) -> Floats:
@@ -123,7 +173,7 @@ class Gaps:
 
     @cached_property
     def passes(self) -> Bools:
-        return np.asarray(((self.upper_bound < self.tolerance) | ~self.checked).all(axis=1))
+        return self.multiple_to_pass < 1
 
     def fail_survives(self, stated: Floats) -> Floats:
         """See `rows_to_lower`: for each stratum's clearest fail, given the stated rates."""
@@ -135,14 +185,14 @@ class Gaps:
     def pass_survives(self) -> Floats:
         """See `rows_to_raise`: for each stratum's closest pass."""
         rows = rows_to_raise(self.upper_bound, self.tolerance)
-        return np.asarray(rows.min(axis=1, where=self.checked, initial=np.inf))
+        return np.asarray(rows.min(axis=1, where=self.required, initial=np.inf))
 
     def furthest_from_passing(self, stratum: int) -> int:
         """The rate whose upper bound is the largest multiple of its tolerance."""
         error = np.maximum(self.least.error[stratum], self.most.error[stratum])
         upper_bound = np.abs(self.value[stratum]) + _Z_95 * error
         multiple = np.round(ratio(upper_bound, self.tolerance[stratum], np.inf), 9)
-        return int(np.argmax(np.where(self.checked[stratum], multiple, -1)))
+        return int(np.argmax(np.where(self.required[stratum], multiple, -1)))
 
     def largest(self, stratum: int) -> Metric:
         """The size of the largest gap, with its simultaneous interval."""
@@ -166,14 +216,14 @@ class Gaps:
         """
         error, size = np.maximum(self.least.error, self.most.error), np.abs(self.value)
         room = self.tolerance - np.where(self.significant, size, 0.0)
-        to_pass = np.where(self.checked, growth_to_pass(error, room, self.significant), 0)
+        to_pass = np.where(self.required, growth_to_pass(error, room, self.significant), 0)
         # A variance from few units may well be too small: take its upper 75% bound.
-        df = np.minimum(self.least.df, self.most.df).min(axis=1, where=self.checked, initial=1e6)
+        df = np.minimum(self.least.df, self.most.df).min(axis=1, where=self.required, initial=1e6)
         df = np.maximum(df, 1)
         to_pass = to_pass.max(axis=1) * (df / chdtri(df, 0.75))
         # One more standard error than the test needs gives it a power of 84%.
         excess = np.where(self.significant, np.maximum(size - self.tolerance, 0), 0)
-        to_fail = ratio(error * -ndtri(self.tail) + error, excess, np.inf).min(axis=1) ** 2
+        to_fail = ratio(error * -ndtri(self._fail_tail) + error, excess, np.inf).min(axis=1) ** 2
         return np.asarray(np.maximum(np.minimum(to_pass, to_fail), LEAST_GROWTH))
 
 

@@ -32,10 +32,12 @@ def audited(kind, check=CHECKS[0]):
         sample(kind, 400, seed, sureness=3)[0].with_columns(seed=seed, id=ROW) for seed in (0, 0, 1)
     ]
     table = pl.concat(run.with_columns(seed=index) for index, run in enumerate(runs))
-    table = table.with_columns(day=pl.col("id") // 8, g=pl.col("id") % 2, w=1 + pl.col("id") % 3)
+    table = table.with_columns(day=pl.col("id") // 4, g=pl.col("id") % 2, w=1 + pl.col("id") % 3)
     context = {"case": "id", "time": "day", "by": "g", "weight": "w", "reference": table}
     roles = sample(kind)[1] | context
-    if check.given == "shortfall":
+    if check.__name__ == "Calendar":
+        table = table.with_columns(pl.col("day").cast(pl.Date))
+    elif check.given == "shortfall":
         table = table.with_columns(es=pl.col("q0.05") - 1)
         roles |= {"quantiles": "q0.05", "shortfall": "es"}
     elif check.given == "features":

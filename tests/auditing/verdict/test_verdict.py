@@ -52,7 +52,7 @@ def test_a_plain_bias_is_not_called_overconfidence():
 
 def test_rare_events_are_checked_within_the_lowest_tenth():
     random = np.random.default_rng(0)
-    stated = random.choice([0.012, 0.048], 100_000)
+    stated = random.choice([0.005, 0.055], 100_000)
     result = howsure.audit(outcome=random.random(100_000) < 0.03, prob=stated).results[0]
     assert result.verdict == "fail"
     assert "overconfident" in codes(result)

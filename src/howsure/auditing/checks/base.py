@@ -1,4 +1,10 @@
-"""What a check is, and what it returns."""
+"""What a check is, and what it returns.
+
+A stratum is the rows that are judged together: one model's, in the whole table or in a group. A
+track is one forecaster's columns for one output. A leg is one of three sources of uncertainty:
+noise, disagreement between runs, or novelty. A verdict `survives` so many missing rows (such as
+those without an outcome) for each row scored, whatever they hold.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -44,6 +50,7 @@ class CheckResult(NamedTuple):
     """What a check finds in one stratum. The results of all the checks are then put together.
 
     `pass_survives` is the missing rows, for each row scored, that a pass of this check could bear.
+    It `passes_at` that tolerance or more, and shows no gap to be over its `gap_bound`.
     `blocks_pass` are faults that allow no pass, though more rows would not settle them. A forecast
     `tracks_outcome` if it carries information that a repair could bring out.
     """
@@ -53,6 +60,8 @@ class CheckResult(NamedTuple):
     doubts: Sequence[Doubt] = ()
     blocks_pass: Sequence[Fault] = ()
     pass_survives: float = math.inf
+    passes_at: float = 0.0
+    gap_bound: float = 0.0
     checked: Sequence[Checked] = ()
     legs: Sequence[LegReading] = ()
     tails: Sequence[Tail] = ()
@@ -76,6 +85,8 @@ class CheckResult(NamedTuple):
             doubts=[doubt for result in results for doubt in result.doubts],
             blocks_pass=[fault for result in results for fault in result.blocks_pass],
             pass_survives=min((result.pass_survives for result in results), default=math.inf),
+            passes_at=max((result.passes_at for result in results), default=0.0),
+            gap_bound=max((result.gap_bound for result in results), default=0.0),
             checked=[where for result in results for where in result.checked],
             legs=[leg for result in results for leg in result.legs],
             tails=[tail for result in results for tail in result.tails],
@@ -150,4 +161,6 @@ def doubts_of_part(tests: SubgroupTests, stratum: int, part: int) -> list[Doubt]
     """A part of the rows that is estimated to be past its limit allows no pass."""
     if not tests.suspect[stratum, part]:
         return []
-    return [PartUndecided(growth=max(tests.growth_to_fail(stratum, part), LEAST_GROWTH))]
+    return [
+        PartUndecided(growth=max(tests.growth_to_fail(stratum, part), LEAST_GROWTH), leans=True)
+    ]

@@ -2,7 +2,10 @@
 
 That is the reliability curve, the split of the Brier score (CORP: Dimitriadis, Gneiting and Jordan
 2021) and the aleatoric leg. The same pooled forecasts show how well they rank the rows, and whether
-they are reversed. A stratum is one model's rows, in the whole table or in one group.
+they are reversed. A stratum is one model's rows, in the whole table or in one group. A leg is one
+of three sources of uncertainty: noise, disagreement between runs, or novelty. `Units` gives each
+stratum's weighted `totals`; to `summarise` a per-row `Term` also keeps what its standard error
+needs. A view is some tracks, cut into strata by model and perhaps by group.
 """
 
 from collections.abc import Iterator, Sequence
@@ -64,6 +67,7 @@ class Decomposition(Check[None, _DecompositionSums]):
     def summarise(
         self, cases: Cases, units: Units, prepared: None, overview: Overview
     ) -> _DecompositionSums:
+        """The totals for the expected calibration error, the Brier score and the isotonic fit."""
         event = next(cases.forecast.as_probabilities.events(cases.outcome))
         tenth = probability_bins(event.prob, _ECE_BINS)
         return _DecompositionSums(
@@ -74,6 +78,7 @@ class Decomposition(Check[None, _DecompositionSums]):
         )
 
     def test(self, sums: _DecompositionSums, prepared: None, estimates: Estimates) -> CheckResults:
+        """That error, the areas under the curves, the Brier split, and any reversal."""
         schema, events, drawn = self.plan.schema, estimates.events, not estimates.view.grouped
         two_outcomes = schema.blank().as_probabilities.classes == 2
         pools = _Pools(sums.pooled)
@@ -191,6 +196,7 @@ class _Pools:
         self._strata, *self._exact = (column.to_numpy() for column in sums.exact.frame())
 
     def __getitem__(self, stratum: int) -> Pooled:
+        """By distinct forecast; or, for a stratum that was binned, at the bins' centres."""
         start, stop = np.searchsorted(self._strata, [stratum, stratum + 1])
         if stop > start:
             return Pooled(*(column[start:stop] for column in self._exact))

@@ -1,7 +1,9 @@
 """Do the rows resemble the reference? The distributional leg.
 
 The series that are compared are the --regime columns, or else the outcome. Each case counts once,
-unweighted. A stratum is one model's rows, in the whole table or in one group.
+unweighted. A stratum is one model's rows, in the whole table or in one group. A track is one
+forecaster's columns for one output. A case is one event, which several rows may forecast. A leg is
+one of three sources of uncertainty: noise, disagreement between runs, or novelty.
 """
 
 import numpy as np
@@ -36,6 +38,7 @@ class Resemblance(Check[_Moments, _Deviations]):
     def summarise(
         self, cases: Cases, units: Units, prepared: _Moments, overview: Overview
     ) -> _Deviations:
+        """Each series' total absolute deviation from its mean, which measures its tails."""
         totals = _Deviations()
         for name, series in regime_series(cases):
             stratum, values = _case_means(series, units)
@@ -45,6 +48,10 @@ class Resemblance(Check[_Moments, _Deviations]):
         return totals
 
     def test(self, sums: _Deviations, prepared: _Moments, estimates: Estimates) -> CheckResults:
+        """Set each series' mean, spread and tails against windows of the reference: the earlier
+        data that the user gave. The leg is d/(1 + d), for the larger change in mean or sd, d, in
+        the reference's sds.
+        """
         assert estimates.reference is not None
         schema, ((track,), grouped) = self.plan.schema, estimates.view
         groups = self.plan.group_labels(grouped)

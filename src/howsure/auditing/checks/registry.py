@@ -1,6 +1,7 @@
 """Every check. Their metrics and findings are reported in this order."""
 
 from howsure.auditing.checks.base import AnyCheck
+from howsure.auditing.checks.calibration.calendar import Calendar
 from howsure.auditing.checks.calibration.coverage import Coverage
 from howsure.auditing.checks.calibration.over_time import OverTime
 from howsure.auditing.checks.calibration.probabilities import Probabilities
@@ -23,6 +24,7 @@ CHECKS: tuple[type[AnyCheck], ...] = (
     OverTime,
     Ranges,
     Slices,
+    Calendar,
     Decomposition,
     Spread,
     ProbabilitySkill,

@@ -1,7 +1,9 @@
 """How far do the replicates (seeds or re-runs) of one model agree? The epistemic leg, and copies.
 
 A case is one event, which each replicate forecasts. A stratum is one model's rows, in the whole
-table or in one group.
+table or in one group. A leg is one of three sources of uncertainty: noise, disagreement between
+runs, or novelty. `Units` gives each stratum's weighted `totals`; to `summarise` a per-row `Term`
+also keeps what its standard error needs.
 """
 
 from dataclasses import dataclass
@@ -69,6 +71,7 @@ class Replicates(Check[Floats, _ReplicateSums]):
     def summarise(
         self, cases: Cases, units: Units, prepared: Floats, overview: Overview
     ) -> _ReplicateSums:
+        """How each replicate's score and forecast differ from the others' on the same case."""
         forecast, by_case = cases.forecast, units.levels["case"]
         replicate, copies = (
             self.plan.numbered(cases, "replicate"),
@@ -104,6 +107,9 @@ class Replicates(Check[Floats, _ReplicateSums]):
         )
 
     def test(self, sums: _ReplicateSums, prepared: Floats, estimates: Estimates) -> CheckResults:
+        """The variance that replicates add to a score; their disagreement; and whether they are
+        copies.
+        """
         variance, df = _variance_between_replicates(sums.score_deviation, prepared)
         for stratum in estimates.strata:
             between = ReplicateVariance(float(variance[stratum]), float(df[stratum]))

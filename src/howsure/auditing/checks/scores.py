@@ -1,6 +1,7 @@
 """How good are the forecasts, by the scores of their kind and against a constant forecast?
 
-A stratum is one model's rows, in the whole table or in one group.
+A stratum is one model's rows, in the whole table or in one group. `Units` gives each stratum's
+weighted `totals`; to `summarise` a per-row `Term` also keeps what its standard error needs.
 """
 
 from collections.abc import Iterator, Sequence
@@ -37,6 +38,7 @@ class Scores(Check[None, SumsByKey[str, TermSums]]):
     def summarise(
         self, cases: Cases, units: Units, prepared: None, overview: Overview
     ) -> SumsByKey[str, TermSums]:
+        """Each score's sums, over the rows that state what it needs."""
         sums = SumsByKey[str, TermSums]()
         for name, (values, null_sd) in cases.scores.items():
             term = Term(values, null_sd=null_sd)
@@ -46,10 +48,11 @@ class Scores(Check[None, SumsByKey[str, TermSums]]):
     def test(
         self, sums: SumsByKey[str, TermSums], prepared: None, estimates: Estimates
     ) -> CheckResults:
+        """Each mean, with an interval that is cut to the values that the score can take."""
         by_name = {}
         for name, score in sums.items():
             # A score can drift with the difficulty of the cases where calibration does not.
-            variance = estimates.variance.merged_for([score])
+            variance = estimates.variance.allowing_for(score)
             floor = estimates.calibration.min_design_effect if name == "coverage" else None
             mean = variance.mean_where_known(score, floor)
             by_name[name] = mean.metrics(*_BOUNDS.get(name, (0, np.inf)))
@@ -103,6 +106,7 @@ class NumberSkill(Check[Moments, _NumberSkillSums]):
     def summarise(
         self, cases: Cases, units: Units, prepared: Moments, overview: Overview
     ) -> _NumberSkillSums:
+        """The score over a normal constant's, and a histogram of the outcomes to correct that."""
         forecast, sd = cases.forecast.as_numbers, for_each_row(prepared.sd(), units.stratum)
         z = ratio(cases.outcome - for_each_row(prepared.mean, units.stratum), sd)
         cell = np.rint(np.arcsinh(z * _Z_SCALE) / _CELL_STEP).clip(-_CELLS_A_SIDE, _CELLS_A_SIDE)
@@ -116,6 +120,7 @@ class NumberSkill(Check[Moments, _NumberSkillSums]):
         )
 
     def test(self, sums: _NumberSkillSums, prepared: Moments, estimates: Estimates) -> CheckResults:
+        """Skill against the constant; and the coverage that a small ensemble can reach at most."""
         schema, sd = self.plan.schema, prepared.sd()
         blank, constant_total = schema.blank().as_numbers, np.zeros(len(sd))
         # One output's share of a joint band is wider than its level, and would be scored as waste.
@@ -134,6 +139,7 @@ class NumberSkill(Check[Moments, _NumberSkillSums]):
             yield stratum, CheckResult(metrics, outcome_scale=scale)
 
     def notes(self, views: Sequence[tuple[Moments, Overview]]) -> Iterator[Note]:
+        """Where the level has no interval, or the outcome looks like an event."""
         schema, (outcome, _) = self.plan.schema, views[0]
         if schema.blank().as_numbers.interval(schema.level) is None and schema.spec.levels[1:]:
             yield NoIntervalAtLevel()
@@ -150,7 +156,7 @@ def _skill_against_constant(
     """There is none where the user names a baseline: skill is then against that."""
     if estimates.plan.baseline is not None:
         return
-    relative = estimates.variance.merged_for([relative_score]).ratio(relative_score)
+    relative = estimates.variance.allowing_for(relative_score).ratio(relative_score)
     skills = skill_metrics(relative, correction)
     for stratum in estimates.strata:
         yield (

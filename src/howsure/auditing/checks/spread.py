@@ -1,6 +1,8 @@
 """Are the errors larger where the stated spread is, and does the centre follow the outcome?
 
 An error is outcome − centre. A stratum is one model's rows, in the whole table or in one group.
+`Units` gives each stratum's weighted `totals`; to `summarise` a per-row `Term` also keeps what its
+standard error needs.
 """
 
 from dataclasses import dataclass
@@ -66,6 +68,11 @@ class Spread(Check[_Averages, _SpreadSums]):
     def summarise(
         self, cases: Cases, units: Units, prepared: _Averages, overview: Overview
     ) -> _SpreadSums:
+        """The slope's numerator and denominator, with spreads and errors over their means; the
+        squares by bin, to draw; and the moments that give the centre's correlation with the
+        outcome.
+        """
+
         def mean_of(totals: Floats) -> Floats:
             return for_each_row(ratio(totals[:, 0], prepared.spread.weight), units.stratum)
 
@@ -95,6 +102,7 @@ class Spread(Check[_Averages, _SpreadSums]):
         )
 
     def test(self, sums: _SpreadSums, prepared: _Averages, estimates: Estimates) -> CheckResults:
+        """Whether the spread says little of the errors, and the centre runs the wrong way."""
         slope, weight = estimates.variance.ratio(sums.slope), estimates.counts.weight[:, 0]
         uninformative = self._uninformative(slope, prepared.spread, estimates)
         ranks_errors = slope.value[:, 0] > BEYOND_CHANCE * slope.error[:, 0]

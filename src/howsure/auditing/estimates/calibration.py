@@ -1,5 +1,10 @@
-"""What the estimates of calibration have in common, for any kind of forecast."""
+"""What the estimates of calibration have in common, for any kind of forecast.
 
+A stratum is the rows that are judged together: one model's, in the whole table or in a group. A gap
+is an observed rate less the stated one.
+"""
+
+from abc import ABC, abstractmethod
 from functools import cached_property
 
 import numpy as np
@@ -7,13 +12,13 @@ import numpy as np
 from howsure.auditing.pictures import RateOverTime
 from howsure.auditing.plan import Plan
 from howsure.maths.types import Bools, Floats
-from howsure.stats.estimates import FEWEST_UNITS
+from howsure.stats.estimates import FEWEST_STRETCHES_TO_FAIL, FEWEST_UNITS
 from howsure.stats.sums import ratio
 from howsure.stats.variance import ClusterRobustVariance
 from howsure.stats.verdict import Gaps
 
 
-class Calibration:
+class Calibration(ABC):
     """The gaps between observed and stated rates, for each stratum of the rows.
 
     `effective_rows` is the number of independent cases that would be as precise. `drifts` marks
@@ -27,16 +32,27 @@ class Calibration:
     drifts: Bools | None = None
     min_design_effect: Floats | None = None
 
+    @abstractmethod
+    def with_variance(self, variance: ClusterRobustVariance) -> "Calibration":
+        """The same gaps, with the standard errors that this gives them."""
+
     @cached_property
     def has_enough_units(self) -> Bools:
-        """For a verdict."""
+        """For a pass, and for the tests of parts of the rows."""
         return self.variance.units >= FEWEST_UNITS
+
+    @cached_property
+    def can_fail(self) -> Bools:
+        variance = self.variance
+        return (variance.untimed_units >= FEWEST_UNITS) & (
+            variance.units >= FEWEST_STRETCHES_TO_FAIL
+        )
 
     @cached_property
     def can_show_faults(self) -> Bools:
         """Too few units give no verdict, but a gross fault in many cases is still reported."""
         many_cases = self.variance.counts.cases >= FEWEST_UNITS**2
-        return self.has_enough_units | (many_cases & self.gaps.fails)
+        return self.can_fail | (many_cases & self.gaps.fails)
 
     def timeline(
         self, subject: str, plan: Plan, stratum: int, stated: Floats, excess: Floats

@@ -1,6 +1,9 @@
 """How often outcomes fall below each quantile, and inside each interval, against what is stated.
 
-Each such statement is a claim. A stratum is one model's rows, in the whole table or in one group.
+Each such statement is a claim. A stratum is one model's rows, in the whole table or in one group. A
+gap is an observed rate less the stated one. The tolerance is the largest gap that a pass allows.
+`Units` gives each stratum's weighted `totals`; to `summarise` a per-row `Term` also keeps what its
+standard error needs.
 """
 
 from collections.abc import Mapping
@@ -17,8 +20,8 @@ from howsure.maths.types import Bools, Floats
 from howsure.stats.estimates import Estimate
 from howsure.stats.rates import Rate, smallest_gap
 from howsure.stats.sums import Additive, SumsByKey, ratio
-from howsure.stats.units import Term, TermSums, UnitCounts, Units
-from howsure.stats.variance import ClusterRobustVariance, Persistence
+from howsure.stats.units import Term, TermSums, Units
+from howsure.stats.variance import ClusterRobustVariance
 from howsure.stats.verdict import Criteria, Gaps
 
 
@@ -71,16 +74,18 @@ class ClaimCalibration(Calibration):
     """Arrays run over the `claims`, or over (strata, claims).
 
     With `at_least`, covering more than is stated is no gap: so for the outputs of a joint band.
+    For central intervals, the `coverage_overlap` takes the place of the variance's own.
     """
 
     def __init__(
         self,
         sums: ClaimSums,
-        counts: UnitCounts,
+        variance: ClusterRobustVariance,
         criteria: Criteria,
-        persistence: Persistence | None = None,
+        coverage_overlap: Floats,
         at_least: bool = False,
     ) -> None:
+        self._all_sums, self._criteria, counts = sums, criteria, variance.counts
         self.claims, self.at_least = list(sums.by_claim), at_least
         self.stated = np.array([claim.stated for claim in self.claims])
         self.central = np.array([claim.central for claim in self.claims])
@@ -93,15 +98,14 @@ class ClaimCalibration(Calibration):
             weights = np.hstack([tied.least.base_by_bin for tied in self.sums])
             self.share_made = ratio(weights, counts.weight)
 
-        typical = [self.sums[index].most for index in self._typical_claims()]
-        signs = [] if sums.error_sign is None else [sums.error_sign]
-        self.variance = ClusterRobustVariance.of(counts, signs + typical)
+        self._of_quantiles, self._of_intervals = variance, variance.with_overlap(coverage_overlap)
+        self.variance = self._of_intervals if self.central.all() else variance
         if sums.error_sign is not None:
             # Rare misses cluster at least about half as much as the signs of the errors do.
-            self.min_design_effect = (1 + self.variance.mean(sums.error_sign).design_effect) / 2
-        means = [self.variance.mean(term, None, self.min_design_effect) for term in typical]
-        self.effective_rows = self.variance.effective_rows(Estimate.side_by_side(means))
-        self.gaps = self._gaps(criteria, persistence)
+            self.min_design_effect = (1 + variance.mean(sums.error_sign).design_effect) / 2
+        self.gaps = self._gaps(criteria)
+        typical = self.gaps.most.columns(np.array(self._typical_claims()))
+        self.effective_rows = self.variance.effective_rows(typical)
 
     def nearest(self, among: Bools, level: float) -> int | None:
         """Of the chosen claims, the one whose stated rate is nearest this level."""
@@ -118,34 +122,40 @@ class ClaimCalibration(Calibration):
         )
         return [index for index in nearest if index is not None]
 
-    def _gaps(self, criteria: Criteria, persistence: Persistence | None) -> Gaps:
-        least = most = self._gap_estimates([tied.most for tied in self.sums], persistence)
+    def _gaps(self, criteria: Criteria) -> Gaps:
+        """Each claim's gap, without and with ties. Only that of one side counts for `at_least`."""
+        least = most = self._gap_estimates([tied.most for tied in self.sums])
         if self.at_least:
             no_error = np.zeros_like(most.error)
             least = replace(most, value=np.full_like(most.value, -1.0), error=no_error)
         elif any(tied.has_ties for tied in self.sums):
-            least = self._gap_estimates([tied.least for tied in self.sums], persistence)
+            least = self._gap_estimates([tied.least for tied in self.sums])
         checked = np.isfinite(most.value)
-        gaps = Gaps(least, most, checked, np.full(checked.shape, criteria.tolerance), criteria.risk)
-        if not self._incomplete:
-            return gaps
+        tolerance = np.full(checked.shape, criteria.tolerance)
         # Like a small group, a claim that hardly any row makes can fail but holds no pass back.
-        counts = (self.share_made > criteria.tolerance) | gaps.significant
-        return replace(gaps, checked=checked & counts)
+        common = self.share_made > criteria.tolerance
+        return Gaps(
+            least,
+            most,
+            checked,
+            tolerance,
+            criteria.risk,
+            np.zeros(len(self.claims), np.intp),
+            common,
+        )
 
-    def _gap_estimates(self, by_claim: list[TermSums], persistence: Persistence | None) -> Estimate:
+    def with_variance(self, variance: ClusterRobustVariance) -> "ClaimCalibration":
+        return ClaimCalibration(
+            self._all_sums, variance, self._criteria, variance.overlap, self.at_least
+        )
+
+    def _gap_estimates(self, by_claim: list[TermSums]) -> Estimate:
         """Observed less stated, for each claim."""
-        of_quantiles = of_intervals = self.variance.with_persistence(persistence)
-        if persistence is not None:
-            # Coverage goes by an error's size, whose memory exponent is 2d − 0.5 for a sign's d.
-            shorter = persistence._replace(memory=np.maximum(2 * persistence.memory - 0.5, 0))
-            of_intervals = self.variance.with_persistence(shorter)
+        by_variance = (self._of_intervals if c else self._of_quantiles for c in self.central)
         means = Estimate.side_by_side(
             [
-                (of_intervals if central else of_quantiles).mean_where_known(
-                    sums, self.min_design_effect
-                )
-                for central, sums in zip(self.central, by_claim, strict=True)
+                variance.mean_where_known(sums, self.min_design_effect)
+                for variance, sums in zip(by_variance, by_claim, strict=True)
             ]
         )
         return means if self._incomplete else replace(means, value=means.value - self.stated)

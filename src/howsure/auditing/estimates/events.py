@@ -1,9 +1,14 @@
 """How often events happen against their stated probability p, within each range of p.
 
-The events are one event; or the top class, and each class. The first is called the leading one.
-A stratum is one model's rows, in the whole table or in one group.
+The events are one event; or the top class, and each class. The first is called the leading one. A
+stratum is one model's rows, in the whole table or in one group. A gap is an observed rate less the
+stated one. The tolerance is the largest gap that a pass allows. `Units` gives each stratum's
+weighted `totals`; to `summarise` a per-row `Term` also keeps what its standard error needs. A
+verdict `survives` so many missing rows (such as those without an outcome) for each row scored,
+whatever they hold.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -13,12 +18,15 @@ import numpy as np
 from howsure.auditing.estimates.calibration import Calibration
 from howsure.data.cases import Cases
 from howsure.forecasts.base import EventName
-from howsure.maths.types import Bools, Floats
+from howsure.maths.types import Bools, Floats, Ints
 from howsure.stats.bins import (
     PROBABILITY_BINS,
     PROBABILITY_EDGES,
     PROBABILITY_RANGES,
+    crowded_deciles,
+    decile_bin,
     probability_bin,
+    probability_histogram,
 )
 from howsure.stats.estimates import (
     FEWEST_DF,
@@ -28,10 +36,8 @@ from howsure.stats.estimates import (
 )
 from howsure.stats.rates import Rate, event_rates
 from howsure.stats.sums import Additive, SumsByKey, ratio
-from howsure.stats.time.blocks import FEWEST_CASES
-from howsure.stats.time.steady_faults import swings_explained_by_forecasts
-from howsure.stats.units import Level, Products, Term, TermSums, UnitCounts, Units
-from howsure.stats.variance import ClusterRobustVariance, Persistence
+from howsure.stats.units import Term, TermSums, Units
+from howsure.stats.variance import ClusterRobustVariance, tighter_within_range
 from howsure.stats.verdict import BEYOND_CHANCE, Criteria, Gaps, rows_to_lower
 
 RANGE_COUNT = len(PROBABILITY_RANGES)
@@ -39,17 +45,12 @@ WHOLE_RANGE = PROBABILITY_RANGES.index(0, PROBABILITY_BINS)
 _IN_RANGE = PROBABILITY_RANGES.matrix
 
 # The ranges in which it is near certain: up to 5% and 1%, and from 95% and 99%.
-_NEAR_CERTAIN = [
-    PROBABILITY_RANGES.index(*span)
-    for span in (
-        (0, 5),
-        (0, 3),
-        (PROBABILITY_BINS - 5, PROBABILITY_BINS),
-        (PROBABILITY_BINS - 3, PROBABILITY_BINS),
-    )
+_NEAR_CERTAIN = [PROBABILITY_RANGES.index(0, bins) for bins in (5, 3)] + [
+    PROBABILITY_RANGES.index(PROBABILITY_BINS - bins, PROBABILITY_BINS) for bins in (5, 3)
 ]
-_EVENT_IS_THE_MISS = np.array([True, True, False, False])
+_EVENT_IS_THE_MISS = np.repeat([True, False], 2)
 
+_COMMON = 0.05  # a mean probability, from which a class must be shown right for a pass
 _ROUNDING_STEPS = (0.1, 0.05, 0.01, 0.001, 0.0001)
 
 
@@ -61,13 +62,21 @@ class EventAverages(Additive):
     leading_prob: Floats  # unweighted
     weight: Floats
     last_class: Floats  # the weight of the rows with that outcome; of an event, where it happened
+    histogram: Floats | None  # of the leading event's probability; not for groups
 
     @classmethod
-    def of(cls, cases: Cases, units: Units) -> Self:
+    def of(cls, cases: Cases, units: Units, grouped: bool) -> Self:
         forecast = cases.forecast.as_probabilities
         prob = next(forecast.events(cases.outcome)).prob
         last_class = units.totals((cases.outcome == forecast.classes - 1) * 1.0)
-        return cls(units.count_rows(), units.count_rows(prob), units.totals(None), last_class)
+        histogram = None if grouped else probability_histogram(prob, units.stratum, units.size)
+        return cls(
+            units.count_rows(), units.count_rows(prob), units.totals(None), last_class, histogram
+        )
+
+    @cached_property
+    def deciles(self) -> Floats | None:
+        return None if self.histogram is None else crowded_deciles(self.histogram)
 
     @property
     def mean_prob(self) -> Floats:
@@ -80,6 +89,15 @@ class _BinnedSums(Additive):
 
     excess: TermSums
     stated: Floats
+
+    @classmethod
+    def of(cls, rate: Rate, bins: Ints, units: Units) -> Self:
+        excess = replace(
+            rate.excess(rate.least), base=np.ones(len(bins)), bins=bins, ranges=_IN_RANGE
+        )
+        return cls(
+            units.summarise(excess), units.totals(np.asarray(rate.stated), bins, PROBABILITY_BINS)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +120,7 @@ class _LeadingSums(Additive):
     def of(
         cls, name: EventName, rate: Rate, classes: int, units: Units, averages: EventAverages
     ) -> Self:
+        """The terms that tell overconfidence from a bias, and dependent outcomes from a drift."""
         prob, excess, null_sd = np.asarray(rate.stated), rate.least - rate.stated, rate.null_sd
 
         def weighted_excess(factor: Floats) -> TermSums:
@@ -126,27 +145,32 @@ class _LeadingSums(Additive):
 
 @dataclass(frozen=True, eq=False)
 class EventSums(Additive):
-    """`nearest_to_certain` has, for each batch and event, the least p or 1 − p that is not 0."""
+    """`by_decile` is the leading event again, binned by its own deciles.
+
+    `nearest_to_certain` has, for each batch and event, the least p or 1 − p that is not 0.
+    """
 
     by_event: SumsByKey[EventName, _BinnedSums]
+    by_decile: _BinnedSums | None
     leading: _LeadingSums
     nearest_to_certain: list[float]
 
     @classmethod
     def of(cls, cases: Cases, units: Units, averages: EventAverages) -> Self:
-        forecast, ones = cases.forecast.as_probabilities, np.ones(len(cases))
-        by_event, leading, nearest = SumsByKey[EventName, _BinnedSums](), None, []
+        """Sum each event's outcome − p within bins of p."""
+        forecast, by_decile, leading = cases.forecast.as_probabilities, None, None
+        by_event, nearest = SumsByKey[EventName, _BinnedSums](), []
         for name, rate in event_rates(forecast, cases.outcome):
+            prob = np.asarray(rate.stated)
             if leading is None:
                 leading = _LeadingSums.of(name, rate, forecast.classes, units, averages)
-            prob = np.asarray(rate.stated)
-            bins = probability_bin(prob)
-            excess = replace(rate.excess(rate.least), base=ones, bins=bins, ranges=_IN_RANGE)
-            stated = units.totals(prob, bins, PROBABILITY_BINS)
-            by_event[name] = _BinnedSums(units.summarise(excess), stated)
+                if averages.deciles is not None:
+                    bins = decile_bin(prob, units.stratum, averages.deciles)
+                    by_decile = _BinnedSums.of(rate, bins, units)
+            by_event[name] = _BinnedSums.of(rate, probability_bin(prob), units)
             nearest.append(_nearest_to_certain(prob))
         assert leading is not None
-        return cls(by_event, leading, nearest)
+        return cls(by_event, by_decile, leading, nearest)
 
 
 def _nearest_to_certain(prob: Floats) -> float:
@@ -159,89 +183,81 @@ def _nearest_to_certain(prob: Floats) -> float:
 class EventCalibration(Calibration):
     """Arrays are shaped (strata, columns), with a column for each event and range of p.
 
+    After those come the ranges of the leading event's `deciles`, if any. `event_of_column`
+    gives each column's position in the `names`.
+
     `gaps` are totals of outcome − p in a range, over all the stratum's weight. `local_gaps` are the
     same totals over the range's own weight. `toward_side` is the leading event's mean gap toward
-    the side that it favours. Errors are `steady` if a lasting fault explains their swings.
+    the side that it favours.
     """
 
     def __init__(
         self,
         sums: EventSums,
-        counts: UnitCounts,
+        variance: ClusterRobustVariance,
         criteria: Criteria,
-        persistence: Persistence | None,
+        deciles: Floats | None,
     ) -> None:
-        self.sums, self.counts, self.criteria = sums, counts, criteria
-        self.names = list(sums.by_event)
+        self.sums, self.variance, self.counts = sums, variance, variance.counts
+        self.names, self.criteria, self.deciles = list(sums.by_event), criteria, deciles
+        self._as_recorded = [*sums.by_event.values(), *filter(None, [sums.by_decile])]
+        binning = np.repeat(np.arange(len(self._as_recorded)), RANGE_COUNT)
+        self.event_of_column = binning % len(self.names)
         # Where nothing but 0 and 1 comes nearer to them than a usual step, p was rounded to that.
         nearest = min(sums.nearest_to_certain)
         is_rounded = np.isclose(nearest, _ROUNDING_STEPS, rtol=0.05).any()
         self._half_step = nearest / 2 if is_rounded else 0.0
-        events = [
-            _allowing_for_rounding(event, self._half_step) for event in sums.by_event.values()
-        ]
+        events = [_allowing_for_rounding(event, self._half_step) for event in self._as_recorded]
 
-        steadied, toward_side, self.steady = self._without_steady_swings(events)
-        typical = [_over_all_bins(steadied[0]), toward_side]
-        self.variance = ClusterRobustVariance.of(counts, typical)
-        self.effective_rows, self.drifts = self._effective_rows_and_drift(typical)
-        self._rate_variance = variance = self.variance.with_persistence(persistence)
-        self.toward_side = variance.mean(toward_side)
+        self.toward_side = variance.mean(sums.leading.toward_side)
         self.local_gaps = Estimate.side_by_side(
             [variance.ratio(e.excess, _IN_RANGE) for e in events]
         )
-
         self.weights = np.hstack([event.excess.base_by_bin @ _IN_RANGE for event in events])
         self.stated = ratio(np.hstack([event.stated @ _IN_RANGE for event in events]), self.weights)
         self.observed = np.clip(self.stated + np.nan_to_num(self.local_gaps.value), 0, 1)
         self.observed[self.observed < 1e-12] = 0
 
-        gaps = Estimate.side_by_side([variance.mean(excess, _IN_RANGE) for excess in steadied])
-        base_rate = self.observed[:, WHOLE_RANGE::RANGE_COUNT]
-        # A class that neither occurs nor is expected to has no scale to be judged on.
-        absent = (base_rate == 0) & (self.stated * gaps.cases < 1)[:, WHOLE_RANGE::RANGE_COUNT]
-        absent[:, 0] = False
+        gaps = Estimate.side_by_side([variance.mean(event.excess, _IN_RANGE) for event in events])
+        if variance.timed:
+            gaps = tighter_within_range(
+                gaps, self.local_gaps, ratio(self.weights, self.counts.weight)
+            )
         checked = np.hstack([PROBABILITY_RANGES.distinct(e.excess.base_by_bin > 0) for e in events])
-        checked &= ~np.repeat(absent, RANGE_COUNT, axis=1)
-        tolerance = np.repeat(criteria.tolerance_at(base_rate), RANGE_COUNT, axis=1)
-        self.gaps = Gaps(gaps, gaps, checked, tolerance, criteria.risk)
-
-    def _without_steady_swings(
-        self, events: list[_BinnedSums]
-    ) -> tuple[list[TermSums], TermSums, Bools]:
-        """Each event's sums and the leading one's toward its side, and which strata are steady.
-
-        The swings between blocks of time that one lasting fault explains are taken out, where the
-        blocks then look independent. Otherwise the fault would widen its own intervals.
-        """
-        counts, toward_side = self.counts, self.sums.leading.toward_side
-        if counts.block_weights is None:
-            return [event.excess for event in events], toward_side, np.zeros(len(counts.rows), bool)
-        swings = [swings_explained_by_forecasts(e.excess, e.stated, counts) for e in events]
-        side_of_bin = np.sign(PROBABILITY_EDGES[1:] + PROBABILITY_EDGES[:-1] - 1)
-        side_swings = swings[0] if self.names[0].chosen else swings[0] * side_of_bin
-        side_swings = side_swings.sum(axis=2, keepdims=True)
-
-        def less(sums: TermSums, swing: Floats) -> TermSums:
-            return replace(sums, value=sums.value - swing)
-
-        remainders = (
-            _over_all_bins(less(events[0].excess, swings[0])),
-            less(toward_side, side_swings),
+        if deciles is not None:
+            checked[:, -RANGE_COUNT:] &= np.isfinite(deciles[:, :1])
+        mean_prob = self.stated[:, binning * RANGE_COUNT + WHOLE_RANGE]
+        self.gaps = Gaps(
+            gaps,
+            gaps,
+            checked,
+            tolerance=criteria.tolerance_at(mean_prob),
+            risk=criteria.risk,
+            family=self.event_of_column,
+            common=(self.event_of_column == 0) | (mean_prob >= _COMMON),
         )
-        variance = ClusterRobustVariance.of(counts)
-        means = Estimate.side_by_side([variance.mean(remainder) for remainder in remainders])
-        # Blocks of a few cases vary little more than chance, however much those cases overlap.
-        explained = counts.cases >= FEWEST_CASES
-        explained &= ~clearly_inflated(means.design_effect, means.df).any(axis=1)
-        steady = explained & (np.abs(side_swings).sum(axis=(1, 2)) > 0.01 * counts.weight[:, 0])
-        where = explained[:, None, None]
-        steadied = [less(e.excess, swing * where) for e, swing in zip(events, swings, strict=True)]
-        return steadied, less(toward_side, side_swings * where), steady
+        self.effective_rows, self.drifts = self._effective_rows_and_drift()
 
-    def _effective_rows_and_drift(self, typical: list[TermSums]) -> tuple[Floats, Bools]:
+    def with_variance(self, variance: ClusterRobustVariance) -> "EventCalibration":
+        return EventCalibration(self.sums, variance, self.criteria, self.deciles)
+
+    def probability_range(self, stratum: int, column: int) -> tuple[float, float]:
+        """The ends of a column's range of p."""
+        binning, span = divmod(column, RANGE_COUNT)
+        low, high = PROBABILITY_EDGES[
+            [PROBABILITY_RANGES.start[span], PROBABILITY_RANGES.stop[span]]
+        ]
+        if binning == len(self.names):
+            assert self.deciles is not None
+            ends = [0.0, *self.deciles[stratum], 1.0]
+            low, high = ends[math.floor(low * 10 + 1e-6)], ends[math.ceil(high * 10 - 1e-6)]
+        return float(low), float(high)
+
+    def _effective_rows_and_drift(self) -> tuple[Floats, Bools]:
         """Only dependence between outcomes costs rows. Any more is the forecaster's drift."""
-        errors = Estimate.side_by_side([self.variance.mean(term) for term in typical])
+        errors = Estimate.side_by_side(
+            [self.gaps.least.columns(np.array([WHOLE_RANGE])), self.toward_side]
+        )
         design_effect = errors.design_effect
         if self.variance.dependent:
             outcomes = [self.variance.mean(term) for term in self.sums.leading.outcomes.values()]
@@ -253,7 +269,7 @@ class EventCalibration(Calibration):
     @cached_property
     def stated_as_recorded(self) -> Floats:
         """The mean probabilities as they are written, with no allowance for rounding."""
-        totals = [event.stated @ _IN_RANGE for event in self.sums.by_event.values()]
+        totals = [event.stated @ _IN_RANGE for event in self._as_recorded]
         return ratio(np.hstack(totals), self.weights)
 
     @cached_property
@@ -282,7 +298,8 @@ class EventCalibration(Calibration):
     def too_certain(self) -> Floats:
         """Over 0 where it is near certain, and is shown to miss over twice as often as it says.
 
-        The value is as for `far_off`. The allowance for rounding is not doubled.
+        The value is the missing rows, for each row scored, that would undo this if none of them
+        missed. The allowance for rounding is not doubled.
         """
         columns = (np.arange(len(self.names))[:, None] * RANGE_COUNT + _NEAR_CERTAIN).ravel()
         event_is_the_miss = np.tile(_EVENT_IS_THE_MISS, len(self.names))
@@ -309,7 +326,7 @@ class EventCalibration(Calibration):
         """
         if (sums := self.sums.leading.slope) is None:
             return np.zeros(len(self.counts.rows))
-        slope = self._rate_variance.mean(sums)
+        slope = self.variance.mean(sums)
         # The stated variance alone would take one near-certain miss for proof. The observed one
         # alone grows with the fault, and hides it. So the test takes their mean.
         observed_squares = sums.products["case"].value_value
@@ -367,17 +384,3 @@ def _allowing_for_rounding(sums: _BinnedSums, half_step: float) -> _BinnedSums:
     shift[:, ends] = np.clip(gap, [0, -half_step], [half_step, 0])
     moved = shift[:, None] * excess.base
     return _BinnedSums(replace(excess, value=excess.value - moved), sums.stated + moved.sum(axis=1))
-
-
-def _over_all_bins(sums: TermSums) -> TermSums:
-    """Sums by bin and range, as those of the same term without bins or base."""
-
-    def whole(by_range: Floats | None) -> Floats | None:
-        return None if by_range is None else by_range[:, [WHOLE_RANGE]]
-
-    products = SumsByKey[Level, Products]()
-    for level, by_range in sums.products.items():
-        products[level] = Products(whole(by_range.value_value), whole(by_range.value_weight))
-    return TermSums(
-        sums.value.sum(axis=2, keepdims=True), None, products, whole(sums.null_variance)
-    )

@@ -1,13 +1,13 @@
 """Each stratum's errors as a series in time, and how long they stay correlated.
 
 A stratum is one model's rows, in the whole table or in one group. A moment is one time stamp, or a
-few neighbouring ones where there are very many.
+few neighbouring ones where there are very many. A claim is a stated quantile or central interval.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,17 +15,19 @@ from howsure.auditing.estimates.events import EventAverages
 from howsure.auditing.plan import Plan
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability, Claim
-from howsure.maths.types import Bools, Floats
+from howsure.maths.types import Bools, Floats, Ints
 from howsure.stats.estimates import clearly_inflated
 from howsure.stats.rates import FAVOURED_SIDE, LIKELIER_THAN_USUAL, Rate, Subject, event_rates
-from howsure.stats.sums import Additive, SumsByKey, for_each_row, ratio
+from howsure.stats.sums import Additive, SumsByKey, for_each_row, ratio, sum_by
 from howsure.stats.time.blocks import BLOCKS, Packing
-from howsure.stats.time.memory import Memory
+from howsure.stats.time.overlap import correlation_length, overlap_of_blocks, residuals
 from howsure.stats.time.stretches import RateSeries
 from howsure.stats.units import UnitCounts, Units
-from howsure.stats.variance import Persistence
 
 _FEWEST_TIMES = 50  # to tell from neighbouring rows that they do not correlate
+# On fewer times, the signs may miss an overlap that the sizes show. On more, a swing in the sizes
+# alone is a fault, and allowing for it would hide it.
+_SHORT_RECORD = 200
 _EARLY_SHARE = 0.75  # of a series, which a recent change leaves as it was
 
 
@@ -54,7 +56,7 @@ class TimeSums(Additive):
     ) -> Self:
         """In an `incomplete` table, some rows do not make every claim."""
         total, rates = units.totals_by_moment, SumsByKey[Subject, _RateSums]()
-        for subject, rate in _followed_rates(cases, units, averages):
+        for subject, rate in _followed_rates(cases, units, averages).items():
             readings, weight = rate.readings, None
             if incomplete or subject == LIKELIER_THAN_USUAL:
                 weight = total(~np.isnan(rate.least) * 1.0)
@@ -66,20 +68,28 @@ class TimeSums(Additive):
         return cls(total(None), total(error), total(forecast), rates)
 
 
-def _followed_rates(
-    cases: Cases, units: Units, averages: EventAverages | None
-) -> Iterator[tuple[Subject, Rate]]:
-    """The few rates that are followed over time. There are `averages` for probabilities."""
-    if averages is None:
+def leading_rates(cases: Cases) -> Iterator[tuple[Subject, Rate]]:
+    """The few rates that are tested in parts of time."""
+    if cases.schema.can(Ability.CLAIMS):
         yield from cases.leading_claim_rates.items()
         return
     name, rate = next(event_rates(cases.forecast.as_probabilities, cases.outcome))
     if not name.chosen:
         yield FAVOURED_SIDE, rate.of_favoured_side()
     yield name, rate
-    # A rare event is never favoured, and its rate stays put when the forecasts lose their order.
-    usual = for_each_row(averages.mean_prob, units.stratum)
-    yield LIKELIER_THAN_USUAL, rate.within(rate.stated > usual + 1e-9)
+
+
+def _followed_rates(
+    cases: Cases, units: Units, averages: EventAverages | None
+) -> dict[Subject, Rate]:
+    """The rates that are followed as series. There are `averages` for probabilities."""
+    rates = dict(leading_rates(cases))
+    if averages is not None:
+        # A rare event is never favoured, and its rate stays put when forecasts lose their order.
+        *_, event = rates.values()
+        usual = for_each_row(averages.mean_prob, units.stratum)
+        rates[LIKELIER_THAN_USUAL] = event.within(event.stated > usual + 1e-9)
+    return rates
 
 
 def _signed_errors(cases: Cases) -> tuple[Floats, Floats]:
@@ -94,15 +104,25 @@ def _signed_errors(cases: Cases) -> tuple[Floats, Floats]:
     return (np.sign(error) if has_middle else error), center
 
 
+class Overlap(NamedTuple):
+    """For how many blocks of time each stratum's errors may stay correlated.
+
+    It is less for the coverage of an interval, which follows the errors' sizes and not their signs.
+    """
+
+    of_rates: Floats
+    of_coverage: Floats
+
+
 class History:
-    """The `series` of each rate that is followed, and the `memory` of the errors."""
+    """The `series` of each rate that is followed, and how far the errors overlap in time."""
 
     def __init__(self, sums: TimeSums, counts: UnitCounts, plan: Plan, grouped: bool) -> None:
         self._counts, self._plan, self._grouped = counts, plan, grouped
+        self._has_rows = sums.weight > 0
         self.packing = packed = Packing.of(sums.weight)
         self.weight = packed(sums.weight)
         self._errors, self._forecasts = packed(sums.error), packed(sums.forecast)
-        self.memory = Memory.of(self._errors, self._forecasts, self.weight)
         self.time_count = (self.weight > 0).sum(axis=1)
         case_weight = ratio(counts.squared_weights["case"], counts.weight)
         self.series: dict[Subject, RateSeries] = {}
@@ -117,50 +137,77 @@ class History:
             self.series[subject] = RateSeries(weight, stated, *met, case_weight)
 
     @cached_property
-    def persistence(self) -> Persistence:
-        """Long memory counts only for a single series, with one case at each time.
+    def pending_moments(self) -> Ints:
+        """How many earlier moments' outcomes may be unknown at one: by the delay, or estimated."""
+        if self._plan.delay is None:
+            series = residuals(self._errors, self.weight, self._forecasts)
+            return correlation_length(series, self.time_count)
+        starts, ends = self._plan.moments(self._grouped)
+        known = np.searchsorted(ends, starts - self._plan.delay, side="right")
+        # Each stratum counts only the moments in which it has rows.
+        before = np.pad(self._has_rows.cumsum(axis=1), ((0, 0), (1, 0)))
+        return np.asarray(
+            ((before[:, :-1] - before[:, known]) * self._has_rows).max(axis=1).clip(0)
+        )
 
-        Many rows at a time average out their own noise, and any drift would then look like memory.
-        """
-        assert self._plan.clock is not None
-        stamps = len(self._plan.clock.ticks) / self._plan.moment_count(self._grouped)
-        one_series = self._counts.cases <= 1.01 * self.time_count * stamps
-        return Persistence(self._independent(), np.where(one_series, self.memory.exponent, 0.0))
+    @cached_property
+    def overlap(self) -> Overlap:
+        """From the delay if it is known, else from how the errors' signs and sizes correlate."""
+        assert self._counts.block_weights is not None
+        blocks, pending = (self._counts.block_weights > 0).sum(axis=1), self.pending_moments
+        blocks_in_a_moment = ratio(blocks, self.time_count)
+        if self._plan.delay is not None:
+            stated = np.where(pending > 0, pending + 1, 0) * blocks_in_a_moment
+            return Overlap(stated, stated)
+        weight, by_block = self._by_block(self.weight), self._by_block
+        signs = residuals(by_block(self._errors), weight, by_block(self._forecasts))
+        of_signs = overlap_of_blocks(signs, blocks, at_least=pending * blocks_in_a_moment)
+        of_sizes = np.zeros(len(blocks))
+        subject, series = next(iter(self.series.items()))
+        # A lone quantile's breaches are what is being judged, and say nothing of the delay.
+        if subject.central if isinstance(subject, Claim) else subject.chosen:
+            sizes = residuals(by_block(series.most - series.stated), by_block(series.weight))
+            of_sizes = overlap_of_blocks(sizes, blocks) * (self.time_count < _SHORT_RECORD)
+        return Overlap(np.maximum(of_signs, of_sizes), np.maximum(of_signs / 2, of_sizes))
 
-    def _independent(self) -> Bools:
+    def _by_block(self, totals: Floats) -> Floats:
+        """Totals by moment, added within blocks of about equal weight, empty ones last."""
+        return sum_by(self._block_index, totals.ravel(), len(totals) * BLOCKS).reshape(-1, BLOCKS)
+
+    @cached_property
+    def _block_index(self) -> Ints:
+        before = self.weight.cumsum(axis=1) - self.weight
+        block = (ratio(before, self.weight.sum(axis=1, keepdims=True)) * BLOCKS + 1e-7).astype(
+            np.intp
+        )
+        is_new = np.diff(np.minimum(block, BLOCKS - 1), axis=1, prepend=0) > 0
+        return np.asarray((np.arange(len(block))[:, None] * BLOCKS + is_new.cumsum(axis=1)).ravel())
+
+    @cached_property
+    def independent(self) -> Bools:
         """The strata in which neither neighbouring times nor the rows of one time move together."""
-        independent = (self.memory.overlap == 0) & (self.time_count >= _FEWEST_TIMES)
-        if self._plan.delay:
-            return np.zeros(len(independent), dtype=bool)
+        independent = (self.pending_moments == 0) & (self.time_count >= _FEWEST_TIMES)
         if (share_times := self._counts.cases > self.time_count).any():
             for series in self.series.values():
-                design_effect = series.design_effect(np.zeros_like(self.memory.overlap))[:, 0]
-                independent &= ~(
-                    share_times & clearly_inflated(design_effect, self.time_count - 1.0)
-                )
+                design_effect = series.design_effect(np.zeros_like(self.time_count))[:, 0]
+                inflated = clearly_inflated(design_effect, self.time_count - 1.0)
+                independent &= ~(share_times & inflated)
         return np.asarray(independent)
 
     def has_short_memory(self) -> Bools:
-        """The strata whose errors stop correlating within half a block of time.
+        """The strata whose errors stop correlating well within a block of time.
 
-        A recent change would itself pass for memory, so it is enough that the early rows do.
+        A recent change would itself pass for correlation, so it is enough that the early rows do.
         """
-        half_a_block = self.time_count / BLOCKS / 2
-        short = self.memory.ends_within(half_a_block)
+        block_length, enough_times = self.time_count / BLOCKS, self.time_count >= _FEWEST_TIMES
+        if self._plan.delay is not None:
+            return np.asarray((self.pending_moments <= block_length) & enough_times)
+        short = self.pending_moments <= block_length / 2
         if not short.all():
             early = np.arange(self.weight.shape[1]) < _EARLY_SHARE * self.time_count[:, None]
-            memory = Memory.of(self._errors * early, self._forecasts * early, self.weight * early)
-            short = short | memory.ends_within(half_a_block)
-        if self._plan.delay:
-            short = short & (self.stated_overlap <= 2 * half_a_block)
-        return np.asarray(short & (self.time_count >= _FEWEST_TIMES))
-
-    @cached_property
-    def stated_overlap(self) -> int:
-        """By the user's delay: the most earlier moments whose outcomes are unknown at any one."""
-        starts, ends = self._plan.moments(self._grouped)
-        known = np.searchsorted(ends, starts - (self._plan.delay or 0), side="right")
-        return int(np.maximum(np.arange(len(starts)) - known, 0).max())
+            series = residuals(self._errors * early, self.weight * early, self._forecasts * early)
+            short = short | (correlation_length(series, early.sum(axis=1)) <= block_length / 2)
+        return np.asarray(short & enough_times)
 
     def time_at(self, stratum: int, position: int) -> float:
         """The first time stamp of the moment at this position in a stratum's series."""

@@ -1,7 +1,9 @@
 """The sums and the estimates that all checks share.
 
 A track is one forecaster's columns for one output, and a stack is tracks that are summed together.
-A stratum is one track's rows of one model: all of them, or those of one group.
+A stratum is one track's rows of one model: all of them, or those of one group. A claim is a stated
+quantile or central interval. A gap is an observed rate less the stated one. A view is some tracks,
+cut into strata by model and perhaps by group.
 """
 
 from dataclasses import dataclass
@@ -19,7 +21,7 @@ from howsure.auditing.plan import Plan
 from howsure.data.cases import Cases
 from howsure.data.reference import ReferenceRows
 from howsure.forecasts.base import Ability
-from howsure.maths.types import Floats
+from howsure.maths.types import Bools, Floats
 from howsure.stats.sums import Additive
 from howsure.stats.units import UnitCounts, Units
 from howsure.stats.variance import ClusterRobustVariance
@@ -40,12 +42,17 @@ class Overview(Additive):
     rows: Floats
     incomplete_rows: int
     event_averages: EventAverages | None
+    grouped_batches: int
 
     @classmethod
-    def of(cls, cases: Cases, units: Units) -> Self:
+    def of(cls, cases: Cases, units: Units, grouped: bool) -> Self:
         is_of_events = cases.schema.can(Ability.PROBABILITIES)
-        averages = EventAverages.of(cases, units) if is_of_events else None
-        return cls(units.count_rows(), int((~cases.forecast.present).sum()), averages)
+        averages = EventAverages.of(cases, units, grouped) if is_of_events else None
+        return cls(units.count_rows(), int((~cases.forecast.present).sum()), averages, int(grouped))
+
+    @property
+    def grouped(self) -> bool:
+        return self.grouped_batches > 0
 
     @property
     def incomplete(self) -> bool:
@@ -63,6 +70,7 @@ class SharedSums(Additive):
 
     @classmethod
     def of(cls, cases: Cases, units: Units, overview: Overview) -> Self:
+        """One batch's counts, its sums of calibration, and with a time its series."""
         averages, events, claims, time = overview.event_averages, None, None, None
         if averages is None:
             claims = ClaimSums.of(cases, units, overview.incomplete)
@@ -88,21 +96,30 @@ class Estimates:
     def of(
         cls,
         sums: SharedSums,
+        overview: Overview,
         plan: Plan,
         view: View,
         criteria: Criteria,
         reference: ReferenceRows | None,
     ) -> Self:
+        """First how far errors overlap in time; then the gaps, with variances to suit."""
         history = History(sums.time, sums.counts, plan, view.grouped) if sums.time else None
-        persistence = history.persistence if history else None
+        variance = ClusterRobustVariance.of(sums.counts)
+        coverage_overlap = variance.overlap
+        if history:
+            overlap, coverage_overlap = history.overlap
+            variance = ClusterRobustVariance(sums.counts, overlap, history.independent)
         calibration: Calibration
         if sums.events is not None:
-            calibration = EventCalibration(sums.events, sums.counts, criteria, persistence)
+            assert overview.event_averages is not None
+            calibration = EventCalibration(
+                sums.events, variance, criteria, overview.event_averages.deciles
+            )
         else:
             assert sums.claims is not None
             at_least = plan.schema.joint
             calibration = ClaimCalibration(
-                sums.claims, sums.counts, criteria, persistence, at_least
+                sums.claims, variance, criteria, coverage_overlap, at_least
             )
         return cls(plan, view, criteria, calibration, history, reference)
 
@@ -122,13 +139,18 @@ class Estimates:
 
     @property
     def variance(self) -> ClusterRobustVariance:
-        """For a score, which may drift with the difficulty of the cases."""
+        """For a rate that the forecast states."""
         return self.calibration.variance
 
     @cached_property
-    def rate_variance(self) -> ClusterRobustVariance:
-        """For a rate that the forecast states."""
-        return self.variance.with_persistence(self.history.persistence if self.history else None)
+    def settled_without_overlap(self) -> Bools:
+        """The strata that would pass or fail, were their estimated overlap known to be 0."""
+        estimated = (self.variance.overlap > 0) & (self.plan.delay is None)
+        if self.view.grouped or not estimated.any():
+            return np.zeros(len(estimated), dtype=bool)
+        variance = self.variance.with_overlap(np.zeros(len(estimated)))
+        gaps = self.calibration.with_variance(variance).gaps
+        return np.asarray(estimated & (gaps.passes | gaps.fails))
 
     @cached_property
     def strata(self) -> list[int]:
@@ -151,12 +173,13 @@ class Estimates:
 def sample_size(
     variance: ClusterRobustVariance, stratum: int, effective_rows: int, drifts: bool = False
 ) -> SampleSize:
+    """One stratum's counts of rows and of independent units."""
     counts, clusters = variance.counts, variance.counts.units.get("cluster")
     return SampleSize(
         rows=int(counts.rows[stratum]),
         cases=int(counts.cases[stratum]),
         clusters=None if clusters is None else int(clusters[stratum]),
-        blocks=int(variance.blocks[stratum]) if variance.timed else None,
+        stretches=int(variance.stretches[stratum]) if variance.timed else None,
         units=int(variance.units[stratum]),
         effective_rows=effective_rows,
         drifts=drifts,

@@ -1,8 +1,12 @@
 """What the checks can find, as typed data. `wording/faults.py` puts each into sentences.
 
-A `Fault` is something wrong with a forecast. A `Doubt` is a reason why the rows allow no pass.
+A `Fault` is something wrong with a forecast. A `Doubt` is a reason why the rows allow no pass. A
+claim is a stated quantile or central interval. A gap is an observed rate less the stated one. The
+tolerance is the largest gap that a pass allows. A verdict `survives` so many missing rows (such as
+those without an outcome) for each row scored, whatever they hold.
 """
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
@@ -11,6 +15,7 @@ from howsure.forecasts.base import Claim, EventName
 from howsure.stats.estimates import Metric
 from howsure.stats.rates import Subject
 from howsure.stats.reference import ReferenceComparison
+from howsure.stats.time.cycles import CycleName
 from howsure.stats.verdict import MOST_GROWTH
 
 MISCALIBRATION_CODES = (
@@ -190,7 +195,27 @@ class WrongInSlice(Fault):
     other_slices: int
 
 
+@dataclass(frozen=True, kw_only=True)
+class WrongByCalendar(Fault):
+    """In the `rows` at these positions of a cycle, counted from Sunday, midnight or January."""
+
+    code: str = "wrong-in-slice"
+    rate: ObservedRate
+    cycle: CycleName
+    values: tuple[int, ...]
+    rows: int
+
+
 # Beyond calibration.
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorseThanBaseline(Fault):
+    """`ratio` is its score over the baseline's."""
+
+    code: str = "worse-than-baseline"
+    ratio: Metric
+    fail_survives: float = math.inf
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -279,21 +304,28 @@ class BreachesLackShortfall(Fault):
 class Doubt(Fault):
     """`growth` is the factor by which the rows must grow to settle it, if more rows would.
 
-    A `minor` doubt is reported only if there is no earlier one.
+    A `minor` doubt is reported only if there is no earlier one. It `leans` toward a fail if the
+    estimate is past its limit, and is not put down to chance.
     """
 
     code: str = "thin-evidence"
     growth: float | None = None
     minor: bool = False
+    leans: bool = False
 
     def rows_needed(self, rows: int) -> int | None:
-        """Where there are so many now. It is rounded up."""
-        return None if self.growth is None else roughly(rows * min(self.growth, MOST_GROWTH))
+        """Where there are so many now, rounded up. None if no likely number would settle it."""
+        in_reach = self.growth is not None and self.growth < MOST_GROWTH - 1
+        return roughly(rows * self.growth) if self.growth and in_reach else None
 
 
 @dataclass(frozen=True, kw_only=True)
 class TooFewUnits(Doubt):
+    """They are stretches `of_time`, or else cases or clusters. `gap` is the largest seen."""
+
     units: int
+    of_time: bool
+    gap: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -305,12 +337,15 @@ class OutcomeNeverVaries(Doubt):
 
 @dataclass(frozen=True, kw_only=True)
 class GapUndecided(Doubt):
-    """`event` is given where there are several. Errors in `long_runs` hint at a change."""
+    """`event` is given where there are several. A delay would settle it if its errors were taken
+    to overlap in time, and it would pass or fail without that.
+    """
 
     event: EventName | None
     gap: float
+    upper_bound: float
     tolerance: float
-    long_runs: bool
+    delay_would_settle: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -323,11 +358,10 @@ class TailUndecided(Doubt):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BreachedAsRecorded(Doubt):
-    """A tail that is too thin unless the outcomes were rounded."""
+class OffAsRecorded(Doubt):
+    """A claim that is off if the outcomes are exact counts, though not if they were rounded."""
 
-    claim: Claim
-    observed: float
+    rate: ObservedRate
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,7 @@
-"""The names of claims, rates and axes, as they stand on a picture or in a sentence."""
+"""The names of claims, rates and axes, as they stand on a picture or in a sentence.
+
+A claim is a stated quantile or central interval.
+"""
 
 from typing import NamedTuple
 
@@ -38,6 +41,7 @@ class AxisLabel(NamedTuple):
 
     @classmethod
     def of(cls, axis: Axis, schema: Schema) -> "AxisLabel":
+        """In the terms of what the table states: members, quantiles, or a mean and sd."""
         if schema.can(Ability.MEMBERS):
             noun = "mean" if axis == "center" else "standard deviation"
             clause = f"the {noun} of its members and the outcome is {{}}"

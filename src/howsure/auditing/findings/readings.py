@@ -1,5 +1,9 @@
-"""What the checks measure beside their metrics and faults. `wording/` puts each into sentences."""
+"""What the checks measure beside their metrics and faults. `wording/` puts each into sentences.
 
+A leg is one of three sources of uncertainty: noise, disagreement between runs, or novelty.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -13,18 +17,34 @@ HIGH_DISAGREEMENT = 0.04
 class SampleSize(NamedTuple):
     """How much evidence some rows are. A case is one event, which several rows may forecast.
 
-    `units` is the fewest of the cases, the clusters and the `blocks` of time. `effective_rows` is
-    the number of independent cases that would be as precise. The calibration `drifts` if it varies
-    between blocks more than dependent outcomes explain.
+    `units` is the fewest of the cases, the clusters and the independent `stretches` of time.
+    `effective_rows` is the number of independent cases that would be as precise. The calibration
+    `drifts` if it varies over time more than dependent outcomes explain.
     """
 
     rows: int
     cases: int
     clusters: int | None
-    blocks: int | None
+    stretches: int | None
     units: int
     effective_rows: int
     drifts: bool
+
+
+class WhatIsShown(NamedTuple):
+    """What the rows show, whatever the verdict. The first two are infinite where they show nothing.
+
+    The rates pass at a tolerance of `passes_at` or more. No gap between an observed and a stated
+    rate is over the `gap_bound`, at 95%. It `leans` if it is probably miscalibrated.
+    """
+
+    passes_at: float = 0.0
+    gap_bound: float = 0.0
+    leans: bool = False
+
+    @classmethod
+    def of_all(cls, several: Sequence["WhatIsShown"]) -> "WhatIsShown":
+        return cls(*map(max, zip(*several, strict=True)))
 
 
 class ErrorSize(NamedTuple):

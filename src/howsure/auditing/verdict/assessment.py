@@ -1,7 +1,8 @@
 """Run the checks on one view's estimates, and judge each of its strata.
 
 A track is one forecaster's columns for one output, and a view is some tracks, cut into strata. A
-stratum is a track's rows of one model, in the whole table or in one group.
+stratum is a track's rows of one model, in the whole table or in one group. A gap is an observed
+rate less the stated one. The tolerance is the largest gap that a pass allows.
 """
 
 from collections import defaultdict
@@ -26,7 +27,7 @@ from howsure.data.left_out import LeftOut
 class Assessment:
     """All that is known of one stratum, which is numbered within its track.
 
-    `tolerance` is that of its largest gap. `merges` is how often its blocks of time were paired up.
+    `tolerance` is that of its largest gap. `overlap` is that of its errors, in blocks of time.
     """
 
     track: int
@@ -35,7 +36,7 @@ class Assessment:
     sample: SampleSize
     skipped: int
     tolerance: float
-    merges: int
+    overlap: float
     result: CheckResult
     judgement: Judgement
 
@@ -71,7 +72,7 @@ def assess(
             sample=sample,
             skipped=int(counts.skipped[within_track]),
             tolerance=estimates.calibration.gaps.tolerance_of_largest(stratum),
-            merges=int(estimates.variance.merges[stratum]),
+            overlap=float(estimates.variance.overlap[stratum]),
             result=result,
             judgement=judgement,
         )

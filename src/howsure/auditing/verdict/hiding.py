@@ -12,22 +12,25 @@ from howsure.auditing.findings.faults import (
     ReversedNumbers,
     ReversedProbabilities,
     TooManyFarMisses,
+    WrongByCalendar,
     WrongInRange,
     ZeroSpreadMissed,
 )
 
 
 class _Earlier(list[Fault]):
-    """The faults that are reported so far, and whether any fault so far fails the forecast."""
+    """The faults that are reported so far."""
 
-    fail = False
+    @property
+    def fail(self) -> bool:
+        return any(fault.fails for fault in self)
 
     def has(self, *codes: str) -> bool:
         return any(fault.code in codes for fault in self)
 
 
 def _is_hidden(fault: Fault, earlier: _Earlier) -> bool:
-    """The one table of which fault hides which. A hidden fault still counts toward the verdict."""
+    """Whether earlier faults hide this one. A hidden fault still counts toward the verdict."""
     match fault:
         case ZeroSpreadMissed():
             return earlier.has("certain-and-wrong")
@@ -36,6 +39,10 @@ def _is_hidden(fault: Fault, earlier: _Earlier) -> bool:
         case MissesCluster():  # a change is a run of misses too
             decides = fault.fails and not earlier.fail
             return earlier.has(ChangedOverTime.code) and not decides
+        case WrongByCalendar():  # a change shows in the months that it spans
+            decides = fault.fails and not earlier.fail
+            changed = fault.cycle == "month" and earlier.has(ChangedOverTime.code)
+            return (changed or earlier.has(fault.code)) and not decides
         case WrongInRange(of_ensemble=True):  # these ranges move with the outcome
             return earlier.fail
         case ReversedProbabilities():
@@ -51,6 +58,16 @@ def _is_hidden(fault: Fault, earlier: _Earlier) -> bool:
     return False
 
 
+def _explains(fault: Fault, earlier: Fault) -> bool:
+    """Whether this fault hides an earlier one."""
+    match fault:
+        case ReversedProbabilities():
+            return not earlier.of_one_period
+        case WrongByCalendar():  # the misses of one weekday or season come in runs
+            return isinstance(earlier, MissesCluster) and (fault.fails or not earlier.fails)
+    return False
+
+
 def reported(faults: Sequence[Fault]) -> list[Fault]:
     """Of the faults in the order of their checks: those to report, the most important first.
 
@@ -59,9 +76,7 @@ def reported(faults: Sequence[Fault]) -> list[Fault]:
     shown = _Earlier()
     for fault in faults:
         if not _is_hidden(fault, shown):
-            if isinstance(fault, ReversedProbabilities):  # it explains all but a change in time
-                shown[:] = [other for other in shown if other.of_one_period]
+            shown = _Earlier(other for other in shown if not _explains(fault, other))
             leads = not shown.fail and (fault.fails or isinstance(fault, NoSkill))
             shown.insert(0 if leads or isinstance(fault, ReversedNumbers) else len(shown), fault)
-        shown.fail |= fault.fails
     return shown

@@ -1,14 +1,18 @@
 """One stratum's verdict, from what all the checks found in it.
 
 A stratum is one model's rows, in the whole table or in one group. It fails if any fault fails it.
-Otherwise it is unsure if any check has a doubt, and passes if none has.
+Otherwise it is unsure if any check has a doubt, and passes if none has. A verdict `survives` so
+many missing rows (such as those without an outcome) for each row scored, whatever they hold. Growth
+is the factor by which the rows would have to grow.
 """
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from howsure.auditing.checks.base import CheckResult
-from howsure.auditing.findings.faults import Doubt, Fault
+from howsure.auditing.findings.faults import Doubt, Fault, NoSkill
+from howsure.auditing.findings.readings import WhatIsShown
 from howsure.auditing.verdict.hiding import reported
 from howsure.stats.verdict import Verdict, worst_verdict
 
@@ -26,6 +30,7 @@ class Judgement:
     caveats: Sequence[Fault] = ()
     doubt: Doubt | None = None
     rows_needed: int | None = None
+    shown: WhatIsShown = field(default_factory=WhatIsShown)
     survives: float = 0.0
     withheld: bool = False
     at_risk: bool = False
@@ -36,27 +41,40 @@ class Judgement:
         """All that it has to say, in order."""
         return [*self.faults, *self.caveats, *filter(None, (self.doubt, self.aside))]
 
+    def failed_by(self, fault: Fault) -> "Judgement":
+        """With a fault that shows once the models are compared. It covers any lack of skill."""
+        faults = [other for other in self.faults if not isinstance(other, NoSkill)]
+        faults.insert(len(faults) if self.verdict == "fail" else 0, fault)
+        return replace(self, verdict="fail", faults=faults, doubt=None, rows_needed=None)
+
     def no_better_than(self, others: Sequence["Judgement"]) -> "Judgement":
         """With the worst verdict of them all. Its own count of rows needed comes before theirs."""
         verdict = worst_verdict(judgement.verdict for judgement in (self, *others))
+        judgement = replace(
+            self, verdict=verdict, shown=WhatIsShown.of_all([j.shown for j in (self, *others)])
+        )
         if verdict != "unsure":
-            return replace(self, verdict=verdict, doubt=None, rows_needed=None)
+            return replace(judgement, doubt=None, rows_needed=None)
         needed = self.rows_needed or max(other.rows_needed or 0 for other in others) or None
-        return replace(self, verdict=verdict, rows_needed=needed)
+        return replace(judgement, rows_needed=needed)
 
 
 def judge(result: CheckResult, rows: int) -> Judgement:
-    faults = reported(result.faults)
+    """Fail if any fault does; otherwise unsure if anything holds a pass back."""
+    shown = WhatIsShown(
+        result.passes_at, result.gap_bound, any(doubt.leans for doubt in result.doubts)
+    )
+    judgement = Judgement("unsure", reported(result.faults), result.blocks_pass, shown=shown)
     if fail_survives := max((fault.fail_survives for fault in result.faults), default=0.0):
-        return Judgement("fail", faults, result.blocks_pass, survives=fail_survives)
-    if doubt := _hardest_to_settle(result.doubts, rows):
-        return Judgement("unsure", faults, result.blocks_pass, doubt, doubt.rows_needed(rows))
+        return replace(judgement, verdict="fail", survives=fail_survives)
+    if doubt := _hardest_to_settle(result.doubts):
+        return replace(judgement, doubt=doubt, rows_needed=doubt.rows_needed(rows))
     if result.blocks_pass:
-        return Judgement("unsure", faults, result.blocks_pass)
-    return Judgement("pass", faults, survives=result.pass_survives)
+        return replace(judgement, shown=shown._replace(passes_at=math.inf))
+    return replace(judgement, verdict="pass", survives=result.pass_survives)
 
 
-def _hardest_to_settle(doubts: Sequence[Doubt], rows: int) -> Doubt | None:
+def _hardest_to_settle(doubts: Sequence[Doubt]) -> Doubt | None:
     """The doubt that needs the most rows; or the first, if more rows would not settle that."""
     if not doubts:
         return None
@@ -64,4 +82,4 @@ def _hardest_to_settle(doubts: Sequence[Doubt], rows: int) -> Doubt | None:
     if first.growth is None:
         return first
     candidates = [first, *(doubt for doubt in later if not doubt.minor)]
-    return max(candidates, key=lambda doubt: doubt.rows_needed(rows) or 0)
+    return max(candidates, key=lambda doubt: round(doubt.growth or 0, 6))

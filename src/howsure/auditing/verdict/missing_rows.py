@@ -2,9 +2,12 @@
 
 A row is missing if it has a forecast and no outcome, or an outcome that could not be scored. A
 track is one forecaster's columns for one output. A stratum is a track's rows of one model, in the
-whole table or in one group.
+whole table or in one group. A gap is an observed rate less the stated one. The tolerance is the
+largest gap that a pass allows. A verdict `survives` so many missing rows (such as those without an
+outcome) for each row scored, whatever they hold.
 """
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +23,7 @@ from howsure.common.text import Key
 from howsure.data.cases import Cases
 from howsure.data.left_out import LeftOut, RowStatus
 from howsure.maths.types import Bools, Floats
-from howsure.stats.sums import Additive, SumsByKey, sum_by
+from howsure.stats.sums import Additive, SumsByKey, ratio, sum_by
 
 _ENOUGH_TO_FAIL = 10  # rows of one group or range, if every one of them were a miss
 
@@ -52,6 +55,7 @@ class MissingSums(Additive):
 
     @classmethod
     def of(cls, cases: Cases, positions: Positions, status: RowStatus) -> Self:
+        """Count one batch's rows by what became of them."""
         plan, in_unscored_groups = positions.plan, Counter[Key]()
         if "by" in plan.positions:
             rows = np.flatnonzero(status.missing.any(axis=0) & (positions.group < 0))
@@ -101,7 +105,7 @@ def allowing_for_missing(
         max(missing[0] / counts.rows[stratum], missing[1] / counts.weight[stratum, 0])
     )
     share = per_scored_row / (1 + per_scored_row)
-    checked, tolerance = gaps.checked[stratum], gaps.tolerance[stratum]
+    checked, tolerance = gaps.required[stratum], gaps.tolerance[stratum]
     # Rows that are missing from one range of the forecasts could fail it by themselves.
     selective = bool(without_outcome[0] >= _ENOUGH_TO_FAIL) and table.depends_on_forecast
     if judgement.verdict == "fail":
@@ -120,14 +124,22 @@ def allowing_for_missing(
         could_overturn=overturns,
         selective=selective,
     )
+    # A wider tolerance would bear the missing rows, unless they depend on the forecast.
+    least_tolerance = tolerance.min(where=checked, initial=np.inf)
+    added = ratio(share * estimates.criteria.tolerance, least_tolerance, np.inf)
+    shown = judgement.shown._replace(
+        passes_at=math.inf if selective else (1 - share) * judgement.shown.passes_at + float(added),
+        gap_bound=(1 - share) * judgement.shown.gap_bound + share,
+    )
     if not overturns:
-        return replace(judgement, aside=reason) if without_outcome[0] else judgement
+        return replace(judgement, shown=shown, aside=reason if without_outcome[0] else None)
     least_gap = np.abs(gaps.value[stratum]) - gaps.margin[stratum]
     could_fail = bool(((1 - share) * least_gap + share > tolerance)[checked].any())
     return Judgement(
         "unsure",
         [reason, *judgement.faults],
         judgement.caveats,
+        shown=shown,
         withheld=True,
         at_risk=could_fail or judgement.verdict == "fail",
     )

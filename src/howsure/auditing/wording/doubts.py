@@ -1,62 +1,61 @@
 """Why the rows allow no pass, and how many would settle it."""
 
+import math
+
 from howsure.auditing.findings import faults
 from howsure.auditing.findings.faults import Doubt
 from howsure.auditing.findings.labels import claim_name
 from howsure.auditing.wording.faults import Description, MessageContext
-from howsure.common.text import counted, few_digits, level_text, percent, points
+from howsure.auditing.wording.rates import how_often
+from howsure.auditing.wording.readings import stretches_text
+from howsure.common.durations import DAY
+from howsure.common.text import counted, few_digits, level_text, percent, points, roughly
 from howsure.data.schema import Schema
 from howsure.forecasts.base import EventName
 from howsure.roles import flag
 from howsure.stats.estimates import FEWEST_UNITS
-from howsure.stats.verdict import MOST_GROWTH
+
+_LONGEST_WAIT = 20 * 365.25 * DAY  # a longer record is given only as a multiple
+_WIDEST_TOLERANCE = 0.1  # that is suggested
 
 
 def describe_doubt(doubt: Doubt, context: MessageContext) -> Description:
-    message = _reason(doubt, context.rows)
-    if not isinstance(doubt, faults.TooFewUnits):
-        message += _rows_to_settle(doubt, context.rows)
+    sentences = [_reason(doubt), _what_would_settle(doubt, context)]
     if isinstance(doubt, faults.TooFewUnits | faults.OutcomeNeverVaries | faults.GapUndecided):
-        message += _guessed_roles(context.plan.schema)
-    return Description(
-        message, "Gather outcomes of new days or cases, not copies, and audit again."
-    )
+        sentences.append(_guessed_roles(context.plan.schema))
+    return Description(" ".join(filter(None, sentences)), _remedy(doubt, context))
 
 
-def _reason(doubt: Doubt, rows: int) -> str:
+def _reason(doubt: Doubt) -> str:
     match doubt:
         case faults.TooFewUnits(units=units):
+            evidence = (
+                stretches_text(units)
+                if doubt.of_time
+                else f"{counted(units, 'independent unit')} of evidence"
+            )
             return (
-                f"There {'is' if units == 1 else 'are'} only {counted(units, 'independent unit')} "
-                f"of evidence. A verdict needs {FEWEST_UNITS}, and so at least "
-                f"{doubt.rows_needed(rows):,} rows like these."
+                f"Its calibration gap is {points(doubt.gap)}, but there "
+                f"{'is' if units == 1 else 'are'} only {evidence}, and a pass needs {FEWEST_UNITS}."
             )
         case faults.OutcomeNeverVaries():
-            return (
-                f"The outcome never varies{_for(doubt.event)}. A pass needs rows of both outcomes."
-            )
+            return f"It is always certain{_for(doubt.event)}, which no number of rows can confirm."
         case faults.GapUndecided():
-            reason = (
-                f"Its calibration gap{_for(doubt.event)} is {points(doubt.gap)}, and could lie on "
-                f"either side of the tolerance of {points(doubt.tolerance)}."
+            return (
+                f"Its calibration gap{_for(doubt.event)} is {points(doubt.gap)}, and could be up "
+                f"to {points(min(doubt.upper_bound, 1))}. A pass needs under "
+                f"{points(doubt.tolerance)}."
             )
-            if doubt.long_runs:
-                reason += (
-                    " Its errors come in long runs: see whether it has changed, with howsure "
-                    "monitor."
-                )
-            return reason
         case faults.TailUndecided(claim=claim):
             return (
                 f"Its {claim_name(claim)} could be breached {percent(doubt.upper_bound)} of the "
                 f"time, against {level_text(claim.rare)} stated. A pass must rule out "
                 f"{few_digits(doubt.multiple, 2)} times as often."
             )
-        case faults.BreachedAsRecorded(claim=claim):
+        case faults.OffAsRecorded():
             return (
-                f"As recorded, its {claim_name(claim)} is breached {percent(doubt.observed)} of "
-                f"the time, against {level_text(claim.rare)} stated. If the outcomes are exact "
-                "counts, that is a fault; if they are rounded, it need not be."
+                f"As recorded, {how_often(doubt.rate)}. If the outcomes are exact counts, that is "
+                "a fault; if they are rounded, it need not be."
             )
         case faults.ShortfallUndecided():
             return "Too few outcomes lie in its tail to judge its shortfall."
@@ -74,14 +73,56 @@ def _for(event: EventName | None) -> str:
     return "" if event is None else f" for {event}"
 
 
-def _rows_to_settle(doubt: Doubt, rows: int) -> str:
+def _what_would_settle(doubt: Doubt, context: MessageContext) -> str:
+    """With a time, that is a longer record: more rows at the same times would not help."""
+    needed, stretches = doubt.rows_needed(context.sample.rows), context.sample.stretches
     if doubt.growth is None:
         return ""
-    needed = doubt.rows_needed(rows)
-    if doubt.growth >= MOST_GROWTH:
-        return f" Settling it would take more than {needed:,} rows like these."
+    if needed is None:
+        return "A pass would take more data than is likely to come."
     times = few_digits(doubt.growth, 2)
-    return f" About {needed:,} rows like these, {times} times as many, would settle it."
+    if stretches is None:
+        return f"About {needed:,} rows like these, {times} times as many, would settle it."
+    of_time = isinstance(doubt, faults.TooFewUnits) and doubt.of_time
+    has = "" if of_time else f"It has {stretches_text(stretches)}. "
+    if context.time_spanned is None or context.time_spanned * doubt.growth > _LONGEST_WAIT:
+        return f"{has}A record {times} times as long would settle it."
+    length = _length_text(context.time_spanned * doubt.growth)
+    return f"{has}About {length} of outcomes, {times} times as long, would settle it."
+
+
+def _length_text(microseconds: float) -> str:
+    days = microseconds / DAY
+    if days < 2:
+        return counted(roughly(days * 24), "hour")
+    if days < 21:
+        return counted(roughly(days), "day")
+    return (
+        counted(roughly(days / 7), "week")
+        if days < 2100
+        else counted(roughly(days / 365.25), "year")
+    )
+
+
+def _remedy(doubt: Doubt, context: MessageContext) -> str:
+    if isinstance(doubt, faults.GapUndecided) and doubt.delay_would_settle:
+        return (
+            "Its errors run on in time, and were taken to overlap. Say how long outcomes take with "
+            "--delay: if each is known before the next forecast, --delay 0 would settle it."
+        )
+    if isinstance(doubt, faults.OffAsRecorded) and doubt.growth is None:
+        return (
+            "For counts, repair it or state whole numbers. Otherwise give the outcomes unrounded."
+        )
+    out_of_reach = doubt.growth is not None and doubt.rows_needed(context.sample.rows) is None
+    if out_of_reach and not context.shown.leans and context.shown.passes_at < _WIDEST_TOLERANCE:
+        tolerance = math.ceil(context.shown.passes_at * 1000 + 1e-6) / 1000
+        return f"If that is close enough for your use, --tolerance {tolerance:g} would pass it."
+    if out_of_reach and context.shown.leans:
+        return "Treat it as miscalibrated, and repair it."
+    if out_of_reach:
+        return "Rely on it no further than that bound, and audit again as outcomes come in."
+    return "Gather outcomes of new days or cases, not copies, and audit again."
 
 
 def _guessed_roles(schema: Schema) -> str:

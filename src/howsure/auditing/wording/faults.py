@@ -7,7 +7,7 @@ from typing import NamedTuple
 from howsure.auditing.findings import faults
 from howsure.auditing.findings.faults import Fault, ObservedRate
 from howsure.auditing.findings.labels import AxisLabel, claim_name
-from howsure.auditing.findings.readings import ErrorSize
+from howsure.auditing.findings.readings import ErrorSize, SampleSize, WhatIsShown
 from howsure.auditing.plan import Plan
 from howsure.auditing.wording.rates import (
     as_worded,
@@ -21,6 +21,7 @@ from howsure.common.text import (
     counted,
     few_digits,
     key_names,
+    listed,
     moment_at,
     moment_text,
     percent,
@@ -38,6 +39,11 @@ _UNTIL_REPAIRED = {
     "biased": "Until it is repaired, allow for the bias.",
     "certain-and-wrong": "Do not act on its near-certainties as they stand.",
 }
+_WEEKDAYS = ("Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
+_MONTHS = (
+    *("January", "February", "March", "April", "May", "June"),
+    *("July", "August", "September", "October", "November", "December"),
+)
 _WRONG_TAIL_GAP = 0.8  # a quantile that is this far off is probably that of the other tail
 
 
@@ -45,7 +51,9 @@ class MessageContext(NamedTuple):
     """What a message may depend on beside its fault. `empty_columns` are those of skipped rows."""
 
     plan: Plan
-    rows: int
+    sample: SampleSize
+    time_spanned: float | None
+    shown: WhatIsShown
     in_a_group: bool
     error_size: ErrorSize | None
     miscalibration_may_hide_skill: bool
@@ -156,7 +164,12 @@ def _zero_spread(fault: faults.ZeroSpreadMissed, context: MessageContext) -> Des
 @describe.register
 def _far_misses(fault: faults.TooManyFarMisses, context: MessageContext) -> Description:
     rows = f"{counted(fault.rows, 'row')} ({percent(fault.share)})"
-    return _miscalibration(fault, f"In {rows}, the outcome lies {fault.how_far}.")
+    message = f"In {rows}, the outcome lies {fault.how_far}."
+    if fault.fails:
+        return _miscalibration(fault, message)
+    return Description(
+        message, "It states how often it misses, and not how far. Allow for such losses."
+    )
 
 
 @describe.register
@@ -267,12 +280,7 @@ def _wrong_in_range(fault: faults.WrongInRange, context: MessageContext) -> Desc
 
 @describe.register
 def _wrong_in_slice(fault: faults.WrongInSlice, context: MessageContext) -> Description:
-    if isinstance(fault.rate.subject, Claim):
-        seen = how_often(fault.rate)
-    else:
-        observed, stated = observed_and_stated(fault.rate)
-        seen = f"it puts {fault.rate.subject} at {stated} on average, and that happens {observed}"
-    message = f"Where {fault.where} ({counted(fault.rows, 'row')}), {seen}."
+    message = f"Where {fault.where} ({counted(fault.rows, 'row')}), {_rate_clause(fault.rate)}."
     if fault.other_slices:
         message += f" It is also off in {counted(fault.other_slices, 'other slice')}."
     remedy = (
@@ -282,7 +290,42 @@ def _wrong_in_slice(fault: faults.WrongInSlice, context: MessageContext) -> Desc
     return Description(message, remedy, repairable=True)
 
 
+@describe.register
+def _wrong_by_calendar(fault: faults.WrongByCalendar, context: MessageContext) -> Description:
+    first, last = fault.values[0], fault.values[-1]
+    if fault.cycle == "hour":
+        when = f"From {first:02}:00 to {last:02}:59"
+    else:
+        names = _WEEKDAYS if fault.cycle == "dow" else _MONTHS
+        when = f"From {names[first]} to {names[last]}"
+        if len(fault.values) < 3:
+            listed_names = listed([names[value] for value in fault.values])
+            when = f"{'On' if fault.cycle == 'dow' else 'In'} {listed_names}"
+    return Description(
+        f"{when} ({counted(fault.rows, 'row')}), {_rate_clause(fault.rate)}.",
+        "Do not rely on it at those times, whatever its average. Give the model the calendar, or "
+        "repair those times apart, with a column for them and --by.",
+    )
+
+
+def _rate_clause(rate: ObservedRate) -> str:
+    if isinstance(rate.subject, Claim):
+        return how_often(rate)
+    observed, stated = observed_and_stated(rate)
+    return f"it puts {rate.subject} at {stated} on average, and that happens {observed}"
+
+
 # Beyond calibration.
+
+
+@describe.register
+def _worse_than_baseline(fault: faults.WorseThanBaseline, context: MessageContext) -> Description:
+    value, low, high = (few_digits(figure, 3) for figure in vars(fault.ratio).values())
+    return Description(
+        f"Its score is {value} times ({low} to {high}) that of the baseline "
+        f"{quoted([context.plan.baseline])}, and lower is better.",
+        "Keep the baseline. If so much worse is acceptable, say so with --margin.",
+    )
 
 
 @describe.register

@@ -1,4 +1,7 @@
-"""What the rows are worth, and the three legs of uncertainty, in sentences."""
+"""What the rows are worth, and the three legs of uncertainty, in sentences.
+
+A leg is one of three sources of uncertainty: noise, disagreement between runs, or novelty.
+"""
 
 import math
 from collections.abc import Iterable
@@ -45,8 +48,8 @@ def _worth(sample: SampleSize, case: str, schema: Schema) -> str:
     units = []
     if schema.roles.cluster and sample.clusters is not None:
         units.append(counted(sample.clusters, "cluster"))
-    if sample.blocks is not None:
-        units.append(f"{counted(sample.blocks, 'block')} of time")
+    if sample.stretches is not None:
+        units.append(stretches_text(sample.stretches))
     if not units:
         by_weight = "" if effective == sample.cases else f"; by weight, worth {effective:,}"
         return f"{rows}, taken as independent (no --time or --cluster){by_weight}."
@@ -57,6 +60,10 @@ def _worth(sample: SampleSize, case: str, schema: Schema) -> str:
         effective = round(effective, 1 - int(math.log10(effective)))  # to two digits
     noun = f"independent {case if sample.cases < sample.rows else 'row'}"
     return f"{rows}: worth about {counted(effective, noun)}."
+
+
+def stretches_text(count: int) -> str:
+    return f"{count:,} independent stretch{'' if count == 1 else 'es'} of time"
 
 
 def unmeasured_legs(schema: Schema) -> dict[str, Leg]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Checked, Result
-from howsure.common.text import listed
+from howsure.common.text import listed, points
 from howsure.forecasts.base import Ability
 from howsure.render.audit.findings import findings_of, fit_commands, main_finding
 from howsure.render.audit.ranking import worst_first
@@ -11,11 +11,6 @@ from howsure.render.blocks import Answer, Paragraph, sentences
 from howsure.render.names import VERDICT_WORDS, first_few, group_name, result_name
 
 _SKIPPED_SHARE_FOR_HEADLINE = 0.2
-_VERDICT_OF_MODELS = {
-    "fail": "Cannot be trusted",
-    "unsure": "Not enough evidence",
-    "pass": "Can be trusted",
-}
 
 
 def audit_answer(audit: Audit, whole: Sequence[Result], groups: Sequence[Result]) -> Answer:
@@ -39,23 +34,59 @@ def _headline(audit: Audit) -> str:
 
 def _trust(audit: Audit, models: Sequence[Result]) -> str:
     if len(models) > 1:
-        lists = []
-        for verdict, words in _VERDICT_OF_MODELS.items():
-            if names := [result.model or "" for result in models if result.verdict == verdict]:
-                lists.append(f"{words}: {first_few(names, ', ')}.")
-        return " ".join(lists)
+        return _trust_by_model(models)
     if models[0].verdict == "fail":
         return "The stated uncertainty cannot be trusted."
     if any(result.verdict == "fail" for result in audit.results):
         return "The whole table does not fail."
     if audit.verdict == "pass":
         return "The stated uncertainty can be trusted, on rows like these."
-    return "There is not enough evidence to say whether the stated uncertainty can be trusted."
+    return _what_is_shown(models[0])
+
+
+def _what_is_shown(result: Result) -> str:
+    """For one that is unsure."""
+    bound = result.shown.gap_bound
+    if result.shown.leans:
+        return "The stated uncertainty is probably miscalibrated, though not shown to fail."
+    if bound >= 1:
+        return "These rows are too few, or too alike, to show the stated uncertainty right."
+    return f"The stated uncertainty is shown right to within {points(bound)}, short of a pass."
+
+
+def _trust_by_model(models: Sequence[Result]) -> str:
+    """A named baseline is left out, as it is not judged."""
+    failing, leaning, bounded, unknown, passing = (list[str]() for _ in range(5))
+    bound = 0.0
+    for result in (result for result in models if result.judged):
+        if result.verdict != "unsure":
+            names = failing if result.verdict == "fail" else passing
+        elif result.shown.leans:
+            names = leaning
+        elif result.shown.gap_bound < 1:
+            names, bound = bounded, max(bound, result.shown.gap_bound)
+        else:
+            names = unknown
+        names.append(result.model or "")
+    lists = {
+        "Cannot be trusted": failing,
+        "Probably miscalibrated": leaning,
+        f"Shown right to within {points(bound)}": bounded,
+        "Not enough evidence": unknown,
+        "Can be trusted": passing,
+    }
+    return " ".join(
+        f"{words}: {first_few(names, ', ')}." for words, names in lists.items() if names
+    )
 
 
 def _failing_groups(audit: Audit, models: Sequence[Result]) -> str:
     """They are not named where every model fails on the whole table too."""
-    failing = [result for result in audit.results if result.group and result.verdict == "fail"]
+    failing = [
+        result
+        for result in audit.results
+        if result.group and result.verdict == "fail" and result.judged
+    ]
     if not failing or all(result.verdict == "fail" for result in models):
         return ""
     names = list(dict.fromkeys(group_name(result.group) for result in worst_first(failing)))
@@ -132,6 +163,8 @@ def _unchecked(audit: Audit, checked: Sequence[Checked]) -> list[str]:
         if Checked.FAR_MISSES not in checked and Checked.SHORTFALL not in checked:
             reason = " (no values of --shortfall)" if len(schema.spec.levels) == 1 else ""
             unchecked.append(f"the size of its misses{reason}")
+    if len(schema.outputs) > 1:
+        unchecked.append("the dependence between its outputs")
     if Checked.OVER_TIME not in checked:
         reason = "these rows cannot show it" if roles.time else "no --time"
         unchecked.append(f"change over time ({reason})")

@@ -1,4 +1,7 @@
-"""Cut time into contiguous blocks of about equal rows, however the rows are batched."""
+"""Cut time into contiguous blocks of about equal rows, however the rows are batched.
+
+A stratum is the rows that are judged together: one model's, in the whole table or in a group.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -83,6 +86,11 @@ class Packing:
 
     def __call__(self, totals: Floats) -> Floats:
         return totals if self.order is None else np.take_along_axis(totals, self.order, axis=1)
+
+    def undone(self, packed: Floats) -> Floats:
+        if self.order is None:
+            return packed
+        return np.take_along_axis(packed, np.argsort(self.order, axis=1), axis=1)
 
     def original_position(self, stratum: int, place: int) -> int:
         return place if self.order is None else int(self.order[stratum, place])

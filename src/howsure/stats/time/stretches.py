@@ -1,7 +1,7 @@
 """Tests of parts of a series in time: the rows after a run of misses, and a stretch at one end.
 
 A miss is the rarer side of a rate, such as an outcome outside a 90% interval. A stratum is the rows
-that are judged together.
+that are judged together. A gap is an observed rate less the stated one.
 """
 
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from howsure.stats.rates import smallest_gap, smallest_gap_estimate
 from howsure.stats.subgroup_tests import SubgroupTests
 from howsure.stats.sums import ratio, sum_by
 from howsure.stats.time.blocks import BLOCKS, FEWEST_CASES
-from howsure.stats.time.memory import deviations, lagged_products
+from howsure.stats.time.overlap import deviations, lagged_products
 from howsure.stats.verdict import Criteria
 
 # A run of misses: in a window that should hold so many misses, so many standard deviations more.

@@ -83,13 +83,14 @@ def test_a_model_that_came_late_is_cut_over_its_own_stretch():
     )
 
 
-def test_a_gross_fault_on_four_dates_is_told_though_unsure():
-    roles = scenarios.as_band(np.random.default_rng(0).normal(size=1000), sd=0.2)
-    report = howsure.audit(**roles, time=np.arange(1000) // 250)
-    assert (report.verdict, codes(report.results[0])) == (
-        "unsure",
-        ["overconfident", "thin-evidence"],
-    )
+@pytest.mark.parametrize(
+    ("dates", "verdict", "expected"),
+    [(4, "fail", ["overconfident"]), (2, "unsure", ["overconfident", "thin-evidence"])],
+)
+def test_a_gross_fault_fails_from_three_dates_and_is_reported_on_two(dates, verdict, expected):
+    roles = scenarios.as_band(np.random.default_rng(0).normal(size=20_000), sd=0.2)
+    report = howsure.audit(**roles, time=np.arange(20_000) * dates // 20_000)
+    assert (report.verdict, codes(report.results[0])) == (verdict, expected)
 
 
 def test_cases_that_recur_on_every_day_are_compared_as_cases():

@@ -2,9 +2,13 @@
 
 Each such statement is a claim, and its misses are the outcomes on its rarer side. A claim is
 explicit if a column or --level states it, where a distribution only implies the others. A stratum
-is one model's rows, in the whole table or in one group.
+is one model's rows, in the whole table or in one group. A gap is an observed rate less the stated
+one. The tolerance is the largest gap that a pass allows. A verdict `survives` so many missing rows
+(such as those without an outcome) for each row scored, whatever they hold. Growth is the factor by
+which the rows would have to grow.
 """
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -13,8 +17,11 @@ from howsure.auditing.checks.base import Check, CheckResult, CheckResults
 from howsure.auditing.checks.calibration.overall import calibration_result
 from howsure.auditing.estimates.shared import Estimates, Overview
 from howsure.auditing.findings.faults import (
+    Doubt,
     Fault,
+    GapUndecided,
     ObservedRate,
+    OffAsRecorded,
     RateOff,
     TailBreached,
     TailTooWide,
@@ -26,13 +33,13 @@ from howsure.auditing.findings.labels import subject_name
 from howsure.auditing.pictures import Observed, Pictures
 from howsure.auditing.results import Checked
 from howsure.data.cases import Cases
-from howsure.forecasts.base import Ability
+from howsure.forecasts.base import Ability, Claim
 from howsure.maths.types import Bools, Floats
 from howsure.stats.estimates import Metric, rate_lower_bound, rate_upper_bound
-from howsure.stats.rates import TAIL
-from howsure.stats.sums import ratio
+from howsure.stats.rates import TAIL, claim_rates, smallest_gap
+from howsure.stats.sums import Additive, SumsByKey, ratio
 from howsure.stats.units import Units
-from howsure.stats.verdict import LEAST_GROWTH, rows_to_lower, rows_to_raise
+from howsure.stats.verdict import LEAST_GROWTH, growth_to_pass, rows_to_lower, rows_to_raise
 
 # On so many stated misses, a right tail is shown to be under twice its rate five times in six.
 _MISSES_DUE_FOR_A_PASS = 11
@@ -40,26 +47,81 @@ _MISSES_DUE_FOR_A_PASS = 11
 _ONE_WAY = 0.6
 
 
-class Coverage(Check[None, Floats]):
-    """Its sums are each stratum's count of outcomes that the forecast held to be impossible."""
+@dataclass(frozen=True, eq=False)
+class _CoverageSums(Additive):
+    """`ruled_out` counts the outcomes that the forecast held to be impossible.
 
+    Where stated quantiles meet rounded outcomes, `as_recorded` has each claim's (strata, 2) totals
+    of observed less stated with no allowance for rounding: without ties, and with them.
+    """
+
+    ruled_out: Floats
+    as_recorded: SumsByKey[Claim, Floats]
+
+
+class Coverage(Check[None, _CoverageSums]):
     needs = Ability.CLAIMS
 
-    def summarise(self, cases: Cases, units: Units, prepared: None, overview: Overview) -> Floats:
-        if not cases.schema.can(Ability.NUMBER):
-            return np.zeros(units.size)
-        return units.count_rows(
-            cases.forecast.as_numbers.ruled_out(cases.scores).astype(np.float64)
-        )
+    def summarise(
+        self, cases: Cases, units: Units, prepared: None, overview: Overview
+    ) -> _CoverageSums:
+        forecast, ruled_out = cases.forecast.as_numbers, np.zeros(units.size)
+        if cases.schema.can(Ability.NUMBER):
+            ruled_out = units.count_rows(forecast.ruled_out(cases.scores).astype(np.float64))
+        as_recorded = SumsByKey[Claim, Floats]()
+        if cases.step and cases.schema.can(Ability.QUANTILES):
+            for claim, rate in claim_rates(forecast, cases.outcome).items():
+                excess = (np.nan_to_num(rate.observed(side) - rate.stated) for side in (+1, -1))
+                as_recorded[claim] = np.hstack([units.totals(values) for values in excess])
+        return _CoverageSums(ruled_out, as_recorded)
 
-    def test(self, sums: Floats, prepared: None, estimates: Estimates) -> CheckResults:
+    def test(self, sums: _CoverageSums, prepared: None, estimates: Estimates) -> CheckResults:
+        """Test every claim, and give the mean absolute gap (`mace`)."""
         tests = ClaimTests(estimates)
+        if sums.as_recorded:
+            yield from _as_recorded(sums.as_recorded, estimates)
         yield from tests.results()
         for stratum in estimates.strata:
             yield stratum, CheckResult(metrics={"mace": tests.mean_absolute_gap(stratum)})
         for stratum in estimates.judged_strata:
-            if sums[stratum]:
+            if sums.ruled_out[stratum]:
                 yield stratum, CheckResult(faults=[ZeroSpreadMissed()])
+
+
+def _as_recorded(excess: SumsByKey[Claim, Floats], estimates: Estimates) -> CheckResults:
+    """Whole numbers may be counts, and not rounded. So a pass needs their gaps as recorded too."""
+    claims, tolerance = estimates.claims, estimates.criteria.tolerance
+    totals = np.stack([excess[claim] for claim in claims.claims], axis=1)
+    least = np.full(totals.shape[:2], -np.inf) if claims.at_least else totals[:, :, 0]
+    gap = ratio(smallest_gap(least, totals[:, :, 1]), estimates.counts.weight * claims.share_made)
+    sample = claims.gaps.most
+    differs = claims.gaps.required & (np.abs(gap) > np.abs(claims.gaps.value) + 1e-9)
+    bound = np.where(differs, np.abs(gap) + sample.margin(0.05), 0)
+    for stratum in estimates.judged_strata:
+        worst, doubts = int(np.argmax(np.round(bound[stratum], 9))), list[Doubt]()
+        size, largest = abs(float(gap[stratum, worst])), float(bound[stratum, worst])
+        if largest >= tolerance and size > max(tolerance, claims.margins[stratum, worst]):
+            claim = claims.claims[worst]
+            observed = claim.stated + float(gap[stratum, worst])
+            rate = ObservedRate(
+                claim, claim.stated, observed, float(claims.margins[stratum, worst])
+            )
+            doubts.append(OffAsRecorded(rate=rate, leans=True))
+        elif largest >= tolerance:
+            growth = growth_to_pass(
+                sample.error[stratum, worst], np.array(tolerance), np.array(False)
+            )
+            doubts.append(
+                GapUndecided(
+                    event=None,
+                    gap=size,
+                    upper_bound=largest,
+                    tolerance=tolerance,
+                    delay_would_settle=False,
+                    growth=max(float(growth), LEAST_GROWTH),
+                )
+            )
+        yield stratum, CheckResult(doubts=doubts, passes_at=largest, gap_bound=largest)
 
 
 class ClaimTests:
@@ -72,6 +134,7 @@ class ClaimTests:
         self.explicit_tails = np.flatnonzero(self.explicit & (self.claims.stated_misses <= TAIL))
 
     def results(self) -> CheckResults:
+        """Each stratum's faults or doubts. A large gap fails it, and so does a tail far off."""
         claims = self.claims
         in_tails = np.maximum(self._too_thin, self._too_wide).max(axis=1)
         fail_survives = np.maximum(self.gaps.fail_survives(claims.stated), in_tails)
@@ -79,7 +142,7 @@ class ClaimTests:
             faults = self._faults(stratum) if claims.can_show_faults[stratum] else []
             yield (
                 stratum,
-                calibration_result(claims, stratum, faults, float(fail_survives[stratum])),
+                calibration_result(self.estimates, stratum, faults, float(fail_survives[stratum])),
             )
             if not self.estimates.view.grouped:
                 yield stratum, CheckResult(pictures=self._pictures(stratum))
@@ -131,12 +194,19 @@ class ClaimTests:
         claims, tails, multiple = self.claims, self.explicit_tails, self.criteria.tail_passes_under
         misses, stated = claims.misses().columns(tails), claims.stated_misses[tails]
         most = rate_upper_bound(misses.value, misses, np.array(0.05), claims.variance.dependent)
-        checked = self.gaps.checked[:, tails]
+        checked = self.gaps.required[:, tails]
         undecided = checked & (most >= multiple * stated)
         survives = rows_to_raise(most, multiple * stated).min(axis=1, where=checked, initial=np.inf)
         misses_due = misses.cases / misses.design_effect * stated
         growth = ratio(_MISSES_DUE_FOR_A_PASS / (multiple - 1) ** 2, misses_due, np.inf)
         growth = np.where(undecided, growth, 0)
+        passes_at = self.criteria.needed_for(most / stated, multiple).max(
+            axis=1, where=checked, initial=0
+        )
+        least = rate_lower_bound(
+            misses.value, misses, np.array(0.05 / len(tails)), claims.variance.dependent
+        )
+        leans = undecided & (least > stated) & (misses.value > self.criteria.tail_fails_at * stated)
         for stratum in self.estimates.judged_strata:
             doubts = []
             if undecided[stratum].any():
@@ -145,16 +215,23 @@ class ClaimTests:
                     claim=claims.claims[tails[worst]],
                     upper_bound=float(most[stratum, worst]),
                     multiple=multiple,
+                    leans=bool(leans[stratum].any()),
                     growth=max(float(growth[stratum, worst]), LEAST_GROWTH),
                 )
                 doubts.append(doubt)
             survived = float(survives[stratum])
             yield (
                 stratum,
-                CheckResult(doubts=doubts, pass_survives=survived, checked=[Checked.TAILS]),
+                CheckResult(
+                    doubts=doubts,
+                    pass_survives=survived,
+                    passes_at=float(passes_at[stratum]),
+                    checked=[Checked.TAILS],
+                ),
             )
 
     def _faults(self, stratum: int) -> list[Fault]:
+        """What the significant gaps show; then a tail missed too often, or too seldom."""
         faults = self._width_and_bias(stratum) if self.gaps.significant[stratum].any() else []
         if (too_thin := self._too_thin[stratum] > 0).any():
             faults.append(self._thinnest_tail(stratum, too_thin, faults))
@@ -239,6 +316,7 @@ class ClaimTests:
         return ObservedRate(self.claims.claims[claim], stated, observed, margin)
 
     def _pictures(self, stratum: int) -> Pictures:
+        """Every claim's observed rate; and with a time, that of one claim in each block."""
         claims, plan, drawn = self.claims, self.estimates.plan, []
         rates = (claims.stated + self.gaps.value[stratum]).tolist()
         margins = claims.margins[stratum].tolist()

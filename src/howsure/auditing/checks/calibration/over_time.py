@@ -1,6 +1,9 @@
 """Does it hold today? No stretch of time should stand out, nor past misses predict the next.
 
-A stratum is one model's rows, in the whole table or in one group.
+A stratum is one model's rows, in the whole table or in one group. A claim is a stated quantile or
+central interval. A gap is an observed rate less the stated one. The tolerance is the largest gap
+that a pass allows. A verdict `survives` so many missing rows (such as those without an outcome) for
+each row scored, whatever they hold.
 """
 
 from dataclasses import replace
@@ -9,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from howsure.auditing.checks.base import Check, CheckResult, CheckResults, doubts_of_part
-from howsure.auditing.estimates.events import EventCalibration
 from howsure.auditing.estimates.history import History
 from howsure.auditing.estimates.shared import Estimates
 from howsure.auditing.findings.faults import (
@@ -61,17 +63,12 @@ class OverTime(Check[None, None]):
     given = "time"
 
     def test(self, sums: None, prepared: None, estimates: Estimates) -> CheckResults:
-        history, calibration = estimates.history, estimates.calibration
+        """Report each stratum's worst stretch at either end, and its worst run of misses."""
+        history = estimates.history
         assert history is not None
         stretches, runs = _test_stretches(history, estimates), _test_runs(history, estimates)
         tested = np.any([tests.checked.any(axis=1) for tests in stretches.values()], axis=0)
-        # One lasting fault can swing with the forecasts, and is reported as what it is.
-        explained = np.zeros_like(tested)
-        if isinstance(calibration, EventCalibration):
-            explained = calibration.steady & calibration.miscalibrated
         for stratum in estimates.judged_strata:
-            if explained[stratum]:
-                continue
             change, run = _worst(stretches, stratum, IS_LATEST), _worst(runs, stratum)
             faults: list[Fault] = []
             if change:
@@ -89,7 +86,11 @@ class OverTime(Check[None, None]):
             first = change or run
             checked = [Checked.OVER_TIME] if tested[stratum] else []
             doubts = first.doubts if first else []
-            yield stratum, CheckResult(faults=faults, doubts=doubts, checked=checked)
+            passes_at = first.tests.tolerance_to_pass(stratum) if first else 0.0
+            yield (
+                stratum,
+                CheckResult(faults=faults, doubts=doubts, passes_at=passes_at, checked=checked),
+            )
 
 
 def _test_stretches(history: History, estimates: Estimates) -> dict[Subject, SubgroupTests]:
@@ -110,10 +111,8 @@ def _test_runs(history: History, estimates: Estimates) -> dict[Subject, Subgroup
 
     Overlapping outcomes make runs too. So the overlap must be stated, or be clearly short.
     """
-    overlap = history.memory.overlap
-    usable = history.memory.ends_within(history.time_count / 10)
-    if estimates.plan.delay is not None:
-        overlap, usable = np.full_like(overlap, history.stated_overlap), np.ones_like(usable)
+    overlap = history.pending_moments
+    usable = (overlap <= history.time_count / 10) | (estimates.plan.delay is not None)
     first, *others = history.series
     subjects = [
         first,
@@ -146,6 +145,7 @@ def _worst(
 
 
 def _change(stretch: _SignificantPart, history: History) -> Fault:
+    """A stretch that is off as a fault, with the time at which it parts from the rest."""
     stratum, latest = stretch.stratum, bool(IS_LATEST[stretch.part])
     length, weight = STRETCH_LENGTHS[stretch.part], history.weight[stratum]
     segments = history.series[stretch.subject].segments[stratum]

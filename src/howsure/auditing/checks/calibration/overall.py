@@ -1,8 +1,12 @@
 """Are the stated rates right over all the rows? For events, and for quantiles and intervals.
 
-A stratum is one model's rows, in the whole table or in one group.
+A stratum is one model's rows, in the whole table or in one group. A gap is an observed rate less
+the stated one. The tolerance is the largest gap that a pass allows. A verdict `survives` so many
+missing rows (such as those without an outcome) for each row scored, whatever they hold. Growth is
+the factor by which the rows would have to grow.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -10,6 +14,7 @@ import numpy as np
 
 from howsure.auditing.checks.base import CheckResult
 from howsure.auditing.estimates.calibration import Calibration
+from howsure.auditing.estimates.shared import Estimates
 from howsure.auditing.findings.faults import (
     Doubt,
     Fault,
@@ -23,7 +28,7 @@ from howsure.stats.verdict import MOST_GROWTH
 
 
 def calibration_result(
-    calibration: Calibration,
+    estimates: Estimates,
     stratum: int,
     faults: Sequence[Fault],
     fail_survives: float,
@@ -33,43 +38,63 @@ def calibration_result(
 
     `event_of` gives the event that a column of the gaps is about, where there are several.
     """
-    gaps, enough_units = calibration.gaps, calibration.has_enough_units[stratum]
-    doubts = []
-    if enough_units and fail_survives > 0:
+    calibration, gaps = estimates.calibration, estimates.calibration.gaps
+    enough_units, doubts = calibration.has_enough_units[stratum], []
+    if calibration.can_fail[stratum] and fail_survives > 0:
         faults = [replace(fault, fail_survives=fail_survives) for fault in faults]
-    elif not enough_units:
-        doubts.append(_too_few_units(calibration, stratum))
-    elif not gaps.passes[stratum]:
-        doubts.append(_undecided_gap(calibration, stratum, event_of))
+    elif not (enough_units and gaps.passes[stratum]):
+        doubt = (
+            _undecided_gap(estimates, stratum, event_of)
+            if enough_units
+            else _too_few_units(calibration, stratum)
+        )
+        past_tolerance = (np.abs(gaps.value[stratum]) > gaps.tolerance[stratum]).any()
+        leans = calibration.can_show_faults[stratum] and (
+            gaps.probably_off[stratum] or (faults and past_tolerance)
+        )
+        doubts.append(replace(doubt, leans=bool(leans)))
+    passes_at = estimates.criteria.tolerance * float(gaps.multiple_to_pass[stratum])
     return CheckResult(
         metrics={"calibration_gap": gaps.largest(stratum)},
         faults=faults,
         doubts=doubts,
         pass_survives=float(gaps.pass_survives[stratum]),
+        passes_at=passes_at if enough_units else math.inf,
+        gap_bound=float(gaps.largest_upper_bound[stratum]) if enough_units else math.inf,
     )
 
 
 def _too_few_units(calibration: Calibration, stratum: int) -> Doubt:
     """The rows must grow to five units, and further if the gaps show how far."""
-    units = int(calibration.variance.units[stratum])
-    for_gaps = float(calibration.gaps.growth_needed[stratum])
-    growth = max(FEWEST_UNITS / units, for_gaps if for_gaps < MOST_GROWTH else 0)
-    return TooFewUnits(units=units, growth=growth)
+    variance, gaps = calibration.variance, calibration.gaps
+    units, for_gaps = int(variance.units[stratum]), float(gaps.growth_needed[stratum])
+    return TooFewUnits(
+        units=units,
+        of_time=variance.timed and units == variance.stretches[stratum],
+        gap=float(np.abs(gaps.value[stratum]).max()),
+        growth=max(FEWEST_UNITS / units, for_gaps if for_gaps < MOST_GROWTH else 0),
+    )
 
 
 def _undecided_gap(
-    calibration: Calibration, stratum: int, event_of: Callable[[int], EventName | None]
+    estimates: Estimates, stratum: int, event_of: Callable[[int], EventName | None]
 ) -> Doubt:
-    """Of the gap that is furthest from passing, or the largest that shares its tolerance."""
-    gaps = calibration.gaps
+    """Why there is no pass: the gap whose upper bound is the largest multiple of its tolerance.
+
+    The ranges of one event share a tolerance, and the largest of their gaps is reported. An event's
+    tolerance shrinks with its stated rate, and is 0 if that is always 0 or 1.
+    """
+    gaps = estimates.calibration.gaps
     column = gaps.furthest_from_passing(stratum)
     tolerance = float(gaps.tolerance[stratum, column])
     if not tolerance:
         return OutcomeNeverVaries(event=event_of(column))
+    alike = gaps.required[stratum] & (gaps.tolerance[stratum] == tolerance)
     return GapUndecided(
         event=event_of(column),
-        gap=float(np.abs(gaps.value[stratum, gaps.tolerance[stratum] == tolerance]).max()),
+        gap=float(np.abs(gaps.value[stratum, alike]).max()),
+        upper_bound=float(gaps.upper_bound[stratum, alike].max()),
         tolerance=tolerance,
-        long_runs=bool(calibration.variance.merges[stratum] > 1),
+        delay_would_settle=bool(estimates.settled_without_overlap[stratum]),
         growth=float(gaps.growth_needed[stratum]),
     )

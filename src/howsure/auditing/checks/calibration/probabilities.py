@@ -1,7 +1,10 @@
 """Do events happen as often as is stated, within each range of probability?
 
 A column is one event (the top class, or a class) in one range of its probability. The first event
-is the leading one. A stratum is one model's rows, in the whole table or in one group.
+is the leading one. A stratum is one model's rows, in the whole table or in one group. A gap is an
+observed rate less the stated one. The tolerance is the largest gap that a pass allows. A verdict
+`survives` so many missing rows (such as those without an outcome) for each row scored, whatever
+they hold. Growth is the factor by which the rows would have to grow.
 """
 
 import numpy as np
@@ -10,14 +13,20 @@ from howsure.auditing.checks.base import Check, CheckResult, CheckResults
 from howsure.auditing.checks.calibration.overall import calibration_result
 from howsure.auditing.estimates.events import RANGE_COUNT, WHOLE_RANGE, EventCalibration
 from howsure.auditing.estimates.shared import Estimates
-from howsure.auditing.findings.faults import CertainMisses, Fault, ObservedRate, RateOff
+from howsure.auditing.findings.faults import (
+    CertainMisses,
+    Fault,
+    ObservedRate,
+    PartUndecided,
+    RateOff,
+)
 from howsure.auditing.pictures import Pictures
 from howsure.auditing.results import Checked
 from howsure.forecasts.base import Ability, EventName
 from howsure.maths.types import Ints
-from howsure.stats.bins import PROBABILITY_EDGES, PROBABILITY_RANGES
 from howsure.stats.rates import FAVOURED_SIDE
 from howsure.stats.sums import ratio
+from howsure.stats.verdict import LEAST_GROWTH, LOCAL_TOLERANCE
 
 _BOLD = 0.75  # a mean probability for the favoured side, from which a bias is overconfidence too
 
@@ -26,17 +35,20 @@ class Probabilities(Check[None, None]):
     needs = Ability.PROBABILITIES
 
     def test(self, sums: None, prepared: None, estimates: Estimates) -> CheckResults:
+        """A gap over all the rows fails it; so does a range that is far off in its own rows."""
         events = estimates.events
         in_few_rows = np.maximum(events.far_off, events.too_certain).max(axis=1)
         fail_survives = np.maximum(events.gaps.fail_survives(events.stated), in_few_rows)
 
         def event_of(column: int) -> EventName | None:
-            return events.names[column // RANGE_COUNT] if len(events.names) > 1 else None
+            return events.names[events.event_of_column[column]] if len(events.names) > 1 else None
 
         for stratum in estimates.strata:
             faults = _faults(events, stratum) if events.miscalibrated[stratum] else []
             survives = float(fail_survives[stratum])
-            yield stratum, calibration_result(events, stratum, faults, survives, event_of)
+            yield stratum, calibration_result(estimates, stratum, faults, survives, event_of)
+            if faults and events.has_enough_units[stratum]:
+                yield stratum, _suspect_ranges(events, stratum)
             yield (
                 stratum,
                 CheckResult(
@@ -53,6 +65,30 @@ class Probabilities(Check[None, None]):
         excess = events.sums.by_event[name].excess.value[stratum].sum(axis=1)
         timeline = events.timeline(str(name), self.plan, stratum, stated[stratum], excess)
         return Pictures(timeline=timeline)
+
+
+def _suspect_ranges(events: EventCalibration, stratum: int) -> CheckResult:
+    """There is no pass while a significant range is estimated to be far off in its own rows.
+
+    That is by over the local tolerance, or with over twice the stated rate of its rarer outcome.
+    """
+    local, criteria = events.local_gaps, events.criteria
+    gap = np.where(events.gaps.significant[stratum], local.value[stratum], 0)
+    size, stated = (
+        np.abs(gap),
+        np.where(gap > 0, events.stated[stratum], 1 - events.stated[stratum]),
+    )
+    by_ratio = criteria.needed_for(
+        1 + ratio(size, np.maximum(stated, 1e-9)), criteria.tail_passes_under
+    )
+    needed = np.maximum(np.where(size > LOCAL_TOLERANCE, size, 0), by_ratio)
+    column, doubts = int(np.argmax(np.round(needed, 9))), []
+    if needed[column] > criteria.tolerance:
+        limit = min(criteria.local_tolerance, (criteria.tail_passes_under - 1) * stated[column])
+        margin = local.margin(events.gaps.tail)[stratum, column]
+        growth = max(float(1.3 * margin / (size[column] - limit)) ** 2, LEAST_GROWTH)
+        doubts.append(PartUndecided(growth=growth, leans=True))
+    return CheckResult(doubts=doubts, passes_at=float(needed[column]))
 
 
 def _faults(events: EventCalibration, stratum: int) -> list[Fault]:
@@ -87,13 +123,13 @@ def _confidence_or_bias(events: EventCalibration, stratum: int, columns: Ints) -
     gaps = events.gaps.least
     wholes = columns // RANGE_COUNT * RANGE_COUNT + WHOLE_RANGE
     sign, overall = np.sign(gaps.value[stratum, columns]), gaps.value[stratum, wholes]
-    chosen = np.array([name.chosen for name in events.names])[columns // RANGE_COUNT]
+    chosen = np.array([name.chosen for name in events.names])[events.event_of_column[columns]]
     biased = ~chosen & (sign * overall > 0) & (np.abs(overall) > 2 * gaps.error[stratum, wholes])
     faults = []
     if confidence := _confidence_sign(events, stratum, bias_competes=bool(biased.any())):
         code = "underconfident" if confidence > 0 else "overconfident"
         side = np.where(chosen, 1, np.sign(events.stated[stratum, columns] - 0.5))
-        showing_it = columns[(sign * side == confidence) & (columns < RANGE_COUNT)]
+        showing_it = columns[(sign * side == confidence) & (events.event_of_column[columns] == 0)]
         if len(showing_it):
             faults.append(_clearest(events, stratum, showing_it, code))
         else:
@@ -131,17 +167,14 @@ def _clearest(events: EventCalibration, stratum: int, columns: Ints, code: str) 
     local = events.local_gaps
     z = ratio(np.abs(local.value[stratum, columns]), local.error[stratum, columns])
     column = int(columns[np.argmax(np.round(z, 6))])
-    event, span = divmod(column, RANGE_COUNT)
     rate = ObservedRate(
-        events.names[event],
+        events.names[events.event_of_column[column]],
         float(events.stated_as_recorded[stratum, column]),
         float(events.observed[stratum, column]),
         local.margin_at(stratum, column),
     )
-    if span == WHOLE_RANGE:
-        return RateOff(code=code, rate=rate)
-    low, high = PROBABILITY_EDGES[[PROBABILITY_RANGES.start[span], PROBABILITY_RANGES.stop[span]]]
-    return RateOff(code=code, rate=rate, probabilities=(float(low), float(high)))
+    span = events.probability_range(stratum, column)
+    return RateOff(code=code, rate=rate, probabilities=None if span == (0, 1) else span)
 
 
 def _favoured_side(events: EventCalibration, stratum: int) -> ObservedRate:

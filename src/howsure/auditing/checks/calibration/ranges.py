@@ -1,8 +1,11 @@
 """Does a forecast of a number hold where it is low and where it is high, narrow and wide?
 
-Its centre and its spread are the two axes. Each is cut into bins, and a few leading claims (such
-as the 90% interval and the median) are tested in ranges of those bins. A stratum is one model's
-rows, in the whole table or in one group.
+Its centre and its spread are the two axes. Each is cut into bins, and a few leading claims (such as
+the 90% interval and the median) are tested in ranges of those bins. A stratum is one model's rows,
+in the whole table or in one group. A claim is a stated quantile or central interval. A gap is an
+observed rate less the stated one. The tolerance is the largest gap that a pass allows. A verdict
+`survives` so many missing rows (such as those without an outcome) for each row scored, whatever
+they hold. Growth is the factor by which the rows would have to grow.
 """
 
 from dataclasses import dataclass, replace
@@ -32,9 +35,9 @@ from howsure.stats.estimates import Estimate, t_critical
 from howsure.stats.rates import smallest_gap_estimate
 from howsure.stats.subgroup_tests import SubgroupTests
 from howsure.stats.sums import Additive, Extremes, SumsByKey, ratio
-from howsure.stats.units import Products, Term, TermSums, Units
+from howsure.stats.units import Term, TermSums, Units
 from howsure.stats.variance import ClusterRobustVariance
-from howsure.stats.verdict import LEAST_GROWTH, growth_to_pass
+from howsure.stats.verdict import LEAST_GROWTH, MOST_GROWTH, growth_to_pass
 
 _AXES: tuple[Axis, ...] = ("center", "spread")
 _IN_RANGE, _RANGE_COUNT = VALUE_RANGES.matrix, len(VALUE_RANGES)
@@ -59,12 +62,14 @@ class Ranges(Check[_Moments, _RangeSums]):
     needs = Ability.NUMBER | Ability.CLAIMS
 
     def prepare(self, cases: Cases, units: Units) -> _Moments:
+        """The moments of the centres and the spreads, which place the bins."""
         values = cases.forecast.as_numbers.placing(cases.outcome)
         return SumsByKey({a: ValueMoments.of(units.stratum, values[a], units.size) for a in _AXES})
 
     def summarise(
         self, cases: Cases, units: Units, prepared: _Moments, overview: Overview
     ) -> _RangeSums:
+        """Observed less stated for each leading claim, in the bins of each axis that varies."""
         values, terms = cases.forecast.as_numbers.placing(cases.outcome), {}
         for claim, rate in cases.leading_claim_rates.items():
             excess = [Term(observed - rate.stated) for observed in rate.readings]
@@ -86,6 +91,7 @@ class Ranges(Check[_Moments, _RangeSums]):
         return sums
 
     def test(self, sums: _RangeSums, prepared: _Moments, estimates: Estimates) -> CheckResults:
+        """Report each stratum's worst range, and whether every range is shown to be right."""
         for stratum in estimates.strata:
             yield stratum, CheckResult(checked=[Checked.RANGES])
         if not sums.excess:
@@ -109,19 +115,15 @@ class _RangeTests:
         gaps, shares, distinct = [], [], []
         for axis, claim in self.pairs:
             tied = sums.excess[axis, claim]
-            least = _gaps_in_ranges(tied.least, claim, estimates.rate_variance)
-            most = (
-                _gaps_in_ranges(tied.most, claim, estimates.rate_variance)
-                if tied.has_ties
-                else least
-            )
+            least = _gaps_in_ranges(tied.least, claim, estimates.variance)
+            most = _gaps_in_ranges(tied.most, claim, estimates.variance) if tied.has_ties else least
             gaps.append(smallest_gap_estimate(least, most))
             weight = tied.least.base_by_bin
             shares.append(ratio(weight @ _IN_RANGE, weight.sum(axis=1, keepdims=True)))
             distinct.append(VALUE_RANGES.distinct(weight > 0))
         gap, share, whole = Estimate.side_by_side(gaps), np.hstack(shares), estimates.claims
         claim_of_part = np.repeat([whole.claims.index(c) for _, c in self.pairs], _RANGE_COUNT)
-        checked = np.hstack(distinct) & (share < 1 - 1e-9) & whole.gaps.checked[:, claim_of_part]
+        checked = np.hstack(distinct) & (share < 1 - 1e-9) & whole.gaps.required[:, claim_of_part]
         if self.schema.joint:  # an output of a joint band may cover more
             checked &= gap.value < 0
         self.tests = SubgroupTests(
@@ -141,6 +143,7 @@ class _RangeTests:
         self.upper_bound = self.overall_size + self.overall_error * t_critical(overall.df, 0.05)
 
     def result(self, stratum: int) -> CheckResult:
+        """The worst range, preferring one that misses too often; and a doubt if any may be off."""
         tests, tolerance = self.tests, self.criteria.tolerance
         faults: list[Fault] = []
         doubts: list[Doubt] = []
@@ -153,11 +156,14 @@ class _RangeTests:
             growth = growth_to_pass(self.overall_error[stratum], tolerance - lasting, lasting > 0)
             needed = max(float(growth.max()), LEAST_GROWTH)
             doubts.append(
-                RangeUndecided(tolerance=tolerance, growth=needed, minor=needed == np.inf)
+                RangeUndecided(tolerance=tolerance, growth=needed, minor=needed >= MOST_GROWTH)
             )
-        return CheckResult(faults=faults, doubts=doubts)
+        bound = float(self.upper_bound[stratum].max())
+        passes_at = max(bound, tests.tolerance_to_pass(stratum))
+        return CheckResult(faults=faults, doubts=doubts, passes_at=passes_at, gap_bound=bound)
 
     def _fault(self, stratum: int, part: int) -> Fault:
+        """One range as a fault, with its ends in the forecast's own figures."""
         pair, span = divmod(part, _RANGE_COUNT)
         (axis, claim), gap = self.pairs[pair], self.tests.gap
         observed = claim.stated + float(gap.value[stratum, part])
@@ -208,19 +214,10 @@ class _RangeTests:
 
 
 def _gaps_in_ranges(sums: TermSums, claim: Claim, variance: ClusterRobustVariance) -> Estimate:
-    """Observed less stated in each range. The scatter between cases is that of a 0/1 variable.
-
-    With an observed rate r and a gap g, the mean square of (outcome − stated) is r(1 − r) + g².
-    """
+    """Observed less stated in each range."""
     squared_weights = sums.products["case"].base_base
     assert squared_weights is not None
-    gap = ratio(sums.value_by_bin @ _IN_RANGE, sums.base_by_bin @ _IN_RANGE)
-    observed = claim.stated + gap
-    products = SumsByKey(sums.products)
-    products["case"] = Products(
-        value_value=(observed * (1 - observed) + gap**2) * squared_weights,
-        value_base=gap * squared_weights,
-        base_base=squared_weights,
+    assert sums.base is not None
+    return variance.rate_gaps(
+        sums.value, sums.base, _IN_RANGE, claim.stated, squared_weights, sums.products
     )
-    null_variance = claim.stated * (1 - claim.stated) * squared_weights
-    return variance.ratio(replace(sums, products=products, null_variance=null_variance), _IN_RANGE)

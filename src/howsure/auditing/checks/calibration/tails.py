@@ -1,6 +1,11 @@
 """What a rate of misses does not show: each stated tail's backtest, and how large the misses are.
 
-A stratum is one model's rows, in the whole table or in one group.
+A stratum is one model's rows, in the whole table or in one group. A case is one event, which
+several rows may forecast. A claim is a stated quantile or central interval. Roles say which column
+holds what. `Units` gives each stratum's weighted `totals`; to `summarise` a per-row `Term` also
+keeps what its standard error needs. A verdict `survives` so many missing rows (such as those
+without an outcome) for each row scored, whatever they hold. Growth is the factor by which the rows
+would have to grow.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,10 +17,11 @@ from scipy.special import bdtrc
 from howsure.auditing.checks.base import Check, CheckResult, CheckResults, ShortfallBacktest
 from howsure.auditing.estimates.shared import Estimates, Overview
 from howsure.auditing.findings.faults import (
-    BreachedAsRecorded,
     BreachesLackShortfall,
     Doubt,
     Fault,
+    ObservedRate,
+    OffAsRecorded,
     ShortfallTooSmall,
     ShortfallUndecided,
     TooManyFarMisses,
@@ -65,6 +71,7 @@ class Backtests(Check[None, _BacktestSums]):
     def summarise(
         self, cases: Cases, units: Units, prepared: None, overview: Overview
     ) -> _BacktestSums:
+        """The rows and the breaches of each stated tail, at each time if there are times."""
         # The copies of a case, as from several seeds, are one row between them.
         by_case, weights = units.levels["case"], None
         if by_case.unit is not None:
@@ -79,15 +86,17 @@ class Backtests(Check[None, _BacktestSums]):
         return _BacktestSums(by_claim, int(cases.step > 0))
 
     def test(self, sums: _BacktestSums, prepared: None, estimates: Estimates) -> CheckResults:
+        """Each tail's backtest. A red one on rounded outcomes allows no pass."""
         for claim, counts in sums.by_claim.items():
             for stratum, tail in _backtests(claim, counts):
                 doubts = []
                 # The test of calibration gave a rounded outcome the benefit of the doubt.
                 too_many = tail.breaches > estimates.criteria.tail_fails_at * tail.rows * claim.rare
                 if sums.rounded_batches and too_many and tail.zone == "red":
-                    doubts.append(
-                        BreachedAsRecorded(claim=claim, observed=tail.breaches / tail.rows)
-                    )
+                    breached = tail.breaches / tail.rows
+                    observed = breached if tail.side == "below" else 1 - breached
+                    rate = ObservedRate(claim, claim.stated, observed, np.inf)
+                    doubts.append(OffAsRecorded(rate=rate, leans=True))
                 pictures = None
                 if self.plan.clock and not estimates.view.grouped:
                     pictures = Pictures(breaches=(self._picture(claim, counts, stratum),))
@@ -187,6 +196,9 @@ class Shortfall(Check[int, _ShortfallSums]):
     def summarise(
         self, cases: Cases, units: Units, prepared: int, overview: Overview
     ) -> _ShortfallSums:
+        """The depth ratio, and Z2's terms: outcome × breach / (shortfall × a). Z2 is 1 less their
+        mean.
+        """
         forecast, shortfall = cases.forecast.as_quantiles, cases.values("shortfall")[:, 0]
         (level,), quantile = forecast.levels, forecast.values[:, 0]
         outward, tail = 1 if level > 0.5 else -1, min(level, 1 - level)
@@ -215,8 +227,9 @@ class Shortfall(Check[int, _ShortfallSums]):
         )
 
     def test(self, sums: _ShortfallSums, prepared: int, estimates: Estimates) -> CheckResults:
+        """Test the mean depth ratio against 1. Breaches with no shortfall allow no pass."""
         mean, criteria = (
-            estimates.rate_variance.mean_where_known(sums.depth_ratio),
+            estimates.variance.mean_where_known(sums.depth_ratio),
             estimates.criteria,
         )
         # At the least, the rows that lack a shortfall add nothing to the ratio.
@@ -246,7 +259,13 @@ class Shortfall(Check[int, _ShortfallSums]):
                     faults.append(ShortfallTooSmall(ratio=metric, fail_survives=survived))
                 doubts = _shortfall_doubts(metric, too_small, criteria)
                 checked = [] if unknown else [Checked.SHORTFALL]
-                yield stratum, CheckResult(faults=faults, doubts=doubts, checked=checked)
+                passes_at = float(
+                    criteria.needed_for(np.array(metric.high), criteria.tail_passes_under + 0.3)
+                )
+                yield (
+                    stratum,
+                    CheckResult(faults=faults, doubts=doubts, passes_at=passes_at, checked=checked),
+                )
 
 
 def _shortfall_doubts(depth_ratio: Metric, too_small: bool, criteria: Criteria) -> list[Doubt]:
@@ -257,7 +276,7 @@ def _shortfall_doubts(depth_ratio: Metric, too_small: bool, criteria: Criteria) 
         return []
     room = max(depth_ratio.value - criteria.tail_fails_at, 0) if too_small else 1.0
     growth = ratio(1.5 * (depth_ratio.high - depth_ratio.value), room, np.inf) ** 2
-    return [ShortfallUndecided(growth=max(float(growth), LEAST_GROWTH))]
+    return [ShortfallUndecided(growth=max(float(growth), LEAST_GROWTH), leans=too_small)]
 
 
 def require_one_tail(schema: Schema) -> None:
@@ -302,6 +321,7 @@ class SizeOfMisses(Check[_LogSpreads, SumsByKey[str, _FarMissSums]]):
     def summarise(
         self, cases: Cases, units: Units, prepared: _LogSpreads, overview: Overview
     ) -> SumsByKey[str, _FarMissSums]:
+        """The outcomes that lie many spreads outside, and their chance if the forecast is right."""
         # The geometric mean, which one wild row cannot move.
         usual = np.maximum(np.exp(ratio(prepared.total, prepared.rows, -np.inf)), cases.step)
         far = cases.forecast.as_numbers.far_misses(
@@ -316,7 +336,10 @@ class SizeOfMisses(Check[_LogSpreads, SumsByKey[str, _FarMissSums]]):
     def test(
         self, sums: SumsByKey[str, _FarMissSums], prepared: _LogSpreads, estimates: Estimates
     ) -> CheckResults:
-        variance, criteria = estimates.rate_variance, estimates.criteria
+        """A fault where the rate's Clopper-Pearson bound is over a multiple of that chance."""
+        variance, criteria = estimates.variance, estimates.criteria
+        # Quantiles and intervals state how often they are missed, and nothing of how far.
+        states_size = not self.plan.schema.can(Ability.QUANTILES)
         for how_far, far in sums.items():
             rate, tail = variance.mean(far.missed), np.array(criteria.risk * _FAR_MISS_RISK)
             least = rate_lower_bound(rate.value, rate, tail, variance.dependent)[:, 0]
@@ -332,6 +355,6 @@ class SizeOfMisses(Check[_LogSpreads, SumsByKey[str, _FarMissSums]]):
                         rows=int(far.rows[stratum]),
                         share=float(rate.value[stratum, 0]),
                         how_far=how_far,
-                        fail_survives=float(survives[stratum]),
+                        fail_survives=float(survives[stratum]) if states_size else 0.0,
                     )
                     yield stratum, CheckResult(faults=[fault])

@@ -1,7 +1,11 @@
 """Is it wrong for some kind of row? Slices that one fold proposes are tested on the opposite fold.
 
 A slice is the rows that meet a few conditions on their features, and a candidate is a slice with
-the rate and the direction to test. A stratum here is one model's rows in the whole table.
+the rate and the direction to test. A stratum here is one model's rows in the whole table. A track
+is one forecaster's columns for one output. A gap is an observed rate less the stated one. The
+tolerance is the largest gap that a pass allows. `Units` gives each stratum's weighted `totals`; to
+`summarise` a per-row `Term` also keeps what its standard error needs. A verdict `survives` so many
+missing rows (such as those without an outcome) for each row scored, whatever they hold.
 """
 
 from collections.abc import Iterator, Sequence
@@ -80,6 +84,7 @@ class Slices(Check[_Proposals | None, _SliceSums]):
     def prepare_from_sample(
         self, dataset: Dataset, steps: Sequence[float]
     ) -> dict[int, _Proposals | None]:
+        """Search a sample for each model's candidates, and refuse features that leak."""
         plan = self.plan
         if dataset.table is None or not plan.schema.features:
             return {}
@@ -130,6 +135,7 @@ class Slices(Check[_Proposals | None, _SliceSums]):
     def test(
         self, sums: _SliceSums, prepared: _Proposals | None, estimates: Estimates
     ) -> CheckResults:
+        """Report the candidates that are significant on rows that did not propose them."""
         if prepared is None:
             return
         tests = (
@@ -205,7 +211,7 @@ def _test_candidates(
     for model, proposal in enumerate(proposals):
         for position, candidate in enumerate(proposal.candidates if proposal else ()):
             sign[model, position] = candidate.sign
-    gap = Estimate.side_by_side([estimates.rate_variance.ratio(s.tested_excess) for s in sums])
+    gap = Estimate.side_by_side([estimates.variance.ratio(s.tested_excess) for s in sums])
     gap = replace(gap, value=np.where(gap.value * sign > 0, gap.value, 0))
     tested_by_bin = np.stack([s.tested_weight_by_bin for s in sums], axis=1)
     fold_by_bin = np.stack([s.fold_weight_by_bin for s in sums], axis=1)
@@ -215,8 +221,8 @@ def _test_candidates(
     gap_of_its_bins = (tested_by_bin * ratio(excess_by_bin, fold_by_bin)).sum(axis=2)
     tolerance: Floats | float = criteria.tolerance
     if estimates.plan.schema.can(Ability.PROBABILITIES):
-        events = np.hstack([s.fold_stated for s in sums]) + excess_by_bin.sum(axis=2)
-        tolerance = criteria.tolerance_at(ratio(events, fold_weight))
+        stated = np.hstack([s.fold_stated for s in sums])
+        tolerance = criteria.tolerance_at(ratio(stated, fold_weight))
     return SubgroupTests(
         stated=ratio(np.hstack([s.tested_stated for s in sums]), tested_weight),
         gap=gap,
@@ -260,7 +266,12 @@ def _result(
     )
     suspect = max(significant, key=lambda part: tests.suspect[stratum, part])
     doubts = doubts_of_part(tests, stratum, suspect)
-    return CheckResult(faults=[fault], doubts=doubts, slices=[slices[part] for part in order])
+    return CheckResult(
+        faults=[fault],
+        doubts=doubts,
+        passes_at=tests.tolerance_to_pass(stratum),
+        slices=[slices[part] for part in order],
+    )
 
 
 def _slice(candidate: Candidate, sums: _CandidateSums, stratum: int, tested_gap: Estimate) -> Slice:

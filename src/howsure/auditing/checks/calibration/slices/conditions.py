@@ -12,6 +12,7 @@ from howsure.data.cases import Cases
 from howsure.data.schema import Feature
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.stats.slice_search import BinnedFeatures
+from howsure.stats.time.cycles import HOUR, WEEKDAY
 from howsure.tables.table import Table
 from howsure.tables.where.functions import EXACT
 from howsure.tables.where.syntax import column_text, constant_text
@@ -19,7 +20,6 @@ from howsure.tables.where.syntax import column_text, constant_text
 _QUANTILE_LEVELS = np.concatenate([[0, 0.005], np.arange(1, 80) / 80, [0.995, 1]])
 _ROUND_STEPS = np.array([1000, 100, 50, 10, 5, 1, 0.5])[:, None]  # the roundest first
 _TIME_UNITS = ("Y", "M", "D", "h", "m", "s")
-_HOUR = 3_600e6
 _MOST_VALUES = 80  # a number with no more distinct values may be a code, so each is tried
 _MOST_LABELS = 250  # so that a bin fits in a byte
 
@@ -46,9 +46,9 @@ class FeatureColumn(NamedTuple):
         """NaN where a cell is empty. A label is its position in the feature's list, or −1."""
         cases = _with_only(cases, self.feature)
         if self.date_part:
-            days, hours = np.divmod(cases.values("features")[:, 0] // _HOUR, 24)
-            weekday = (days + 4) % 7  # from Sunday; 1970 began on a Thursday
-            return np.asarray(weekday if self.date_part == "dow" else hours)
+            times = cases.values("features")[:, 0]
+            cycle = WEEKDAY if self.date_part == WEEKDAY.name else HOUR
+            return np.where(np.isnan(times), np.nan, cycle.position(np.nan_to_num(times)))
         if self.feature.sort != "label":
             return cases.values("features")[:, 0]
         labels = (None, *self.feature.labels)

@@ -1,7 +1,8 @@
 """Propose slices: split the rows into independent folds, and search a sample of each.
 
 A slice is the rows that meet a few conditions on their features. A gap is an observed rate less the
-stated one. Its subject is an event, or a claim such as the 90% interval.
+stated one. Its subject is an event, or a claim such as the 90% interval. A case is one event, which
+several rows may forecast. A claim is a stated quantile or central interval.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -92,6 +93,7 @@ class SliceFolds:
 
     @classmethod
     def suiting(cls, sample: Cases, positions: Positions) -> Self:
+        """Split by time if there is one, and by cluster too if over a tenth of the rows need it."""
         origin = int(sample.row_numbers[0])
         if (blocks := positions.blocks(False, slice(None))) is None:
             return cls(by_time=False, by_unit=True, origin=origin)

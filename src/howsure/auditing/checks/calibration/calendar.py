@@ -1,0 +1,193 @@
+"""Does it hold on each weekday, at each hour and in each month? For times that are dates.
+
+A cycle is one of those three, and a part is a run of its values, such as Saturday and Sunday. A few
+leading rates are tested in each part. A stratum here is one model's rows in the whole table. A gap
+is an observed rate less the stated one. The tolerance is the largest gap that a pass allows. A
+verdict `survives` so many missing rows (such as those without an outcome) for each row scored,
+whatever they hold.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from howsure.auditing.checks.base import Check, CheckResult, CheckResults, doubts_of_part
+from howsure.auditing.estimates.history import leading_rates
+from howsure.auditing.estimates.shared import Estimates, Overview
+from howsure.auditing.findings.faults import ObservedRate, WrongByCalendar
+from howsure.auditing.findings.labels import subject_name
+from howsure.auditing.plan import Plan
+from howsure.auditing.results import Checked, Slice
+from howsure.data.cases import Cases
+from howsure.maths.types import Floats, Ints
+from howsure.stats.rates import Rate, Subject, smallest_gap, smallest_gap_estimate
+from howsure.stats.subgroup_tests import SubgroupTests
+from howsure.stats.sums import Additive, SumsByKey, ratio
+from howsure.stats.time.blocks import BLOCKS
+from howsure.stats.time.cycles import CYCLES, Cycle
+from howsure.stats.units import Units
+from howsure.stats.verdict import Criteria
+from howsure.tables.where.syntax import column_text
+
+
+@dataclass(frozen=True, eq=False)
+class _RateByPosition(Additive):
+    """Shaped (strata, blocks of time, positions). `least` and `most` differ by the ties."""
+
+    weight: Floats
+    stated: Floats
+    least: Floats
+    most: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class _CycleSums(Additive):
+    rows: Floats  # (strata, values)
+    by_subject: SumsByKey[Subject, _RateByPosition]
+
+
+class _SignificantRun(NamedTuple):
+    """A run of a cycle, in which the rate of the subject is significantly off."""
+
+    cycle: Cycle
+    subject: Subject
+    tests: SubgroupTests
+    run: int
+
+
+class Calendar(Check[None, SumsByKey[str, _CycleSums]]):
+    given = "time"
+
+    @classmethod
+    def applies_to(cls, plan: Plan) -> bool:
+        return plan.calendar
+
+    @cached_property
+    def _cycles(self) -> list[Cycle]:
+        """Those along which the times vary."""
+        assert self.plan.clock is not None
+        return [cycle for cycle in CYCLES if np.ptp(cycle.position(self.plan.clock.ticks))]
+
+    def summarise(
+        self, cases: Cases, units: Units, prepared: None, overview: Overview
+    ) -> SumsByKey[str, _CycleSums]:
+        """Each leading rate's totals along each cycle. Groups are not tested."""
+        sums = SumsByKey[str, _CycleSums]()
+        if not overview.grouped:
+            assert cases.times is not None
+            rates = dict(leading_rates(cases))
+            for cycle in self._cycles:
+                position = cycle.position(cases.times)
+                sums[cycle.name] = _summarise(
+                    rates, position, cycle.length, units, overview.incomplete
+                )
+        return sums
+
+    def test(
+        self, sums: SumsByKey[str, _CycleSums], prepared: None, estimates: Estimates
+    ) -> CheckResults:
+        """Report the worst run. The false alarms are shared among the cycles and rates."""
+        if not sums:
+            return
+        criteria = estimates.criteria.shared_among(sum(len(s.by_subject) for s in sums.values()))
+        tested = [
+            (cycle, subject, _test_runs(cycle, rate, estimates, criteria))
+            for cycle in self._cycles
+            for subject, rate in sums[cycle.name].by_subject.items()
+        ]
+        for stratum in estimates.judged_strata:
+            yield stratum, CheckResult(checked=[Checked.CALENDAR])
+            parts = list(_significant_parts(tested, stratum))
+            if parts:
+                worst = max(parts, key=lambda part: part.tests.fail_survives[stratum])
+                passes_at = max(part.tests.tolerance_to_pass(stratum) for part in parts)
+                rows = sums[worst.cycle.name].rows[stratum]
+                yield stratum, self._result(worst, stratum, rows)._replace(passes_at=passes_at)
+                for part in parts:
+                    yield stratum, CheckResult(doubts=doubts_of_part(part.tests, stratum, part.run))
+
+    def _result(self, part: _SignificantRun, stratum: int, rows_by_value: Floats) -> CheckResult:
+        """The run as a fault, and as a slice whose `--where` selects its rows."""
+        cycle, tests, cell = part.cycle, part.tests, (stratum, part.run)
+        values = [value for value in cycle.runs[part.run] if rows_by_value[value]]
+        stated, margin = float(tests.stated[cell]), tests.gap.margin_at(*cell)
+        observed, rows = stated + float(tests.gap.value[cell]), int(rows_by_value[values].sum())
+        column = column_text(self.plan.schema.roles.names("time")[0])
+        listed = ", ".join(str(value + cycle.first_value) for value in values)
+        where = f"date_part('{cycle.name}', {column}) IN ({listed})"
+        fault = WrongByCalendar(
+            rate=ObservedRate(part.subject, stated, observed, margin),
+            cycle=cycle.name,
+            values=tuple(values),
+            rows=rows,
+            fail_survives=float(tests.fail_survives[stratum]),
+        )
+        low, high = max(observed - margin, 0.0), min(observed + margin, 1.0)
+        as_slice = Slice(where, rows, stated, observed, low, high, subject_name(part.subject))
+        return CheckResult(faults=[fault], slices=[as_slice])
+
+
+def _summarise(
+    rates: dict[Subject, Rate], position: Ints, length: int, units: Units, incomplete: bool
+) -> _CycleSums:
+    """By each row's position in a cycle. In an `incomplete` table, some rows lack some rates."""
+    assert units.block is not None
+    cell, by_subject = units.block * length + position, SumsByKey[Subject, _RateByPosition]()
+
+    def total(values: Floats | None) -> Floats:
+        return units.totals(values, cell, BLOCKS * length).reshape(-1, BLOCKS, length)
+
+    weight = total(None)
+    rows = (
+        weight.sum(axis=1)
+        if units.weights is None
+        else units.reweighted(None).totals(None, position, length)
+    )
+    for subject, rate in rates.items():
+        readings = rate.readings
+        if incomplete:
+            weight = total(~np.isnan(rate.least) * 1.0)
+            readings = [np.nan_to_num(observed) for observed in readings]
+        met = [total(observed) for observed in readings]
+        stated = total(rate.stated) if isinstance(rate.stated, np.ndarray) else weight * rate.stated
+        by_subject[subject] = _RateByPosition(weight, stated, met[0], met[-1])
+    return _CycleSums(rows, by_subject)
+
+
+def _significant_parts(
+    tested: list[tuple[Cycle, Subject, SubgroupTests]], stratum: int
+) -> Iterator[_SignificantRun]:
+    """The worst run for each cycle and rate. One in which it misses too often is preferred."""
+    for cycle, subject, tests in tested:
+        misses_too_often = tests.gap.value[stratum] * (0.5 - tests.stated[stratum]) >= 0
+        if (run := tests.worst(stratum, preferred=misses_too_often)) is not None:
+            yield _SignificantRun(cycle, subject, tests, run)
+
+
+def _test_runs(
+    cycle: Cycle, sums: _RateByPosition, estimates: Estimates, criteria: Criteria
+) -> SubgroupTests:
+    """Each run's observed less stated rate, with a variance from how the blocks scatter."""
+    counts, runs = estimates.counts, cycle.matrix
+    by_value = sums.weight.sum(axis=1)
+    weight, total = by_value @ runs, by_value.sum(axis=1, keepdims=True)
+    stated = ratio(sums.stated.sum(axis=1) @ runs, weight)
+    squared_weights = weight * ratio(counts.squared_weights["case"], counts.weight)
+    least, most = (
+        estimates.variance.rate_gaps(met - sums.stated, sums.weight, runs, stated, squared_weights)
+        for met in (sums.least, sums.most)
+    )
+    gap, share = smallest_gap_estimate(least, most), ratio(weight, total)
+    overall = smallest_gap(
+        *((met - sums.stated).sum(axis=(1, 2)) for met in (sums.least, sums.most))
+    )
+    checked = (share > 0) & (share < 1 - 1e-9)
+    if estimates.plan.schema.joint:  # an output of a joint band may cover more
+        checked &= gap.value < 0
+    tolerance = estimates.calibration.gaps.tolerance[:, :1] * ratio(counts.weight, total)
+    return SubgroupTests(
+        stated, gap, ratio(overall[:, None], total), share, checked, tolerance, criteria
+    )

@@ -1,0 +1,50 @@
+"""The calendar's cycles: weekday, hour and month. Times are microseconds since 1970, in UTC."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from howsure.maths.types import Floats, Ints
+
+CycleName = Literal["dow", "hour", "month"]  # as `date_part` names them in a filter
+
+
+@dataclass(frozen=True)
+class Cycle:
+    """It counts `length` of NumPy's `unit`, from a position that was `offset` as 1970 began.
+
+    `date_part` calls its first position `first_value`. Runs of the `run_lengths` are tested.
+    """
+
+    name: CycleName
+    unit: str
+    length: int
+    run_lengths: tuple[int, ...]
+    offset: int = 0
+    first_value: int = 0
+
+    def position(self, times: Floats) -> Ints:
+        elapsed = times.astype(np.int64).view("datetime64[us]").astype(f"datetime64[{self.unit}]")
+        return np.asarray((elapsed.view(np.int64) + self.offset) % self.length)
+
+    @cached_property
+    def runs(self) -> list[list[int]]:
+        """The positions in each run, which may wrap round. The shortest runs come last."""
+        return [
+            [(start + step) % self.length for step in range(size)]
+            for size in self.run_lengths
+            for start in range(self.length)
+        ]
+
+    @cached_property
+    def matrix(self) -> Floats:
+        """(positions, runs): 1 where the run holds the position."""
+        return np.array([np.isin(range(self.length), run) for run in self.runs], np.float64).T
+
+
+WEEKDAY = Cycle("dow", "D", 7, (5, 3, 2, 1), offset=4)  # from Sunday; 1970 began on a Thursday
+HOUR = Cycle("hour", "h", 24, (12, 6, 3, 1))
+MONTH = Cycle("month", "M", 12, (6, 3, 1), first_value=1)
+CYCLES = (WEEKDAY, HOUR, MONTH)
