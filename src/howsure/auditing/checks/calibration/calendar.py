@@ -1,7 +1,9 @@
 """Does it hold on each weekday, at each hour and in each month? For times that are dates.
 
-A cycle is one of those three, and a part is a run of its values, such as Saturday and Sunday. A few
-leading rates are tested in each part. A stratum here is one model's rows in the whole table. A gap
+A cycle is one of those three, and a part is a run of its values, such as Saturday and Sunday. The
+leading rates are tested in each part: for a number, its main interval, median and stated tails; for
+probabilities, the event and the side that is favoured, or the top class.
+A stratum here is one model's rows in the whole table. A gap
 is an observed rate less the stated one. The tolerance is the largest gap that a pass allows. A
 verdict `survives` so many missing rows (such as those without an outcome) for each row scored,
 whatever they hold.
@@ -74,7 +76,7 @@ class Calendar(Check[None, SumsByKey[str, _CycleSums]]):
     def summarise(
         self, cases: Cases, units: Units, prepared: None, overview: Overview
     ) -> SumsByKey[str, _CycleSums]:
-        """Each leading rate's totals along each cycle. Groups are not tested."""
+        """Each leading rate's totals along each cycle; none where the rows are cut by --by."""
         sums = SumsByKey[str, _CycleSums]()
         if not overview.grouped:
             assert cases.times is not None
