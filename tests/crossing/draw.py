@@ -33,8 +33,11 @@ FACTORS = {
     "level": {"default": 1, "0.8": 1},
     "scale": dict.fromkeys(("plain", *PLAIN_SCALE), 1),
     "flaw": {"none": 1, "overconfident": 1, "by_feature": 1},
+    "delay": {"none": 2, "3d": 1},
+    "baseline": {"none": 2, "first": 1, "margin": 1},  # the first model, with or without a margin
     "missing": {"none": 1, "outcome": 1, "forecast": 1, "context": 1},
 }
+BASELINES = ("first", "margin")
 
 # A fit with features takes seconds, where the rest take tenths. An audit prints one, which is run.
 SLOW = {frozenset({"verb": verb, "features": "yes"}.items()) for verb in ("audit", "fit")}
@@ -81,6 +84,14 @@ def meaningless_pairs():
         for role in CONTEXT_ROLES:
             if verb.reads_roles_of not in ROLES[role].verbs:
                 yield {"verb": name, role: "yes"}
+        if "delay" not in verb.crossed_options:
+            yield {"verb": name, "delay": "3d"}
+        if "baseline" not in verb.crossed_options:
+            yield from ({"verb": name, "baseline": baseline} for baseline in BASELINES)
+    for baseline in BASELINES:  # it needs models in a column, with scores on known cases
+        yield from ({"baseline": baseline, role: "no"} for role in ("model", "case"))
+        yield from ({"baseline": baseline, "kind": k} for k in KINDS if not KINDS[k].main_score)
+    yield {"delay": "3d", "time": "no"}
     yield {"outputs": "1", "joint": "yes"}
     yield {"outputs": "2", "prediction": "yes"}
     yield {"outputs": "2", "shortfall": "yes"}

@@ -21,6 +21,14 @@ from tests.crossing.tables import CASES
 # The chance that one correct coverage is called wrong. 2,000 combinations check about 10,000.
 CHANCE = 1e-9
 OTHER_LEVELS = (0.5, 0.7, 0.95)
+LISTS_OF_MODELS = {
+    "Cannot be trusted": "fail",
+    "Worse than the baseline": "fail",
+    "Probably miscalibrated": "unsure",
+    r"Shown right to within [\d.]+ points?": "unsure",
+    "Not enough evidence": "unsure",
+    "Can be trusted": "pass",
+}
 
 
 def check(combination, folder):
@@ -41,6 +49,8 @@ def check(combination, folder):
         rows_used_and_left_out_add_up(experiment)
         every_medium_names_what_was_left_out(experiment)
         headline_exit_code_and_metrics_agree(experiment)
+        if combination["verb"] == "audit":
+            the_headline_lists_each_model_by_its_verdict(experiment)
         every_printed_command_runs(experiment)
         return "result"
 
@@ -213,6 +223,26 @@ def headline_exit_code_and_metrics_agree(experiment):
         assert (run.json or {}).get("verdict", verdict) == verdict
     if drawn.by_command:
         assert drawn.exit_code == verb.exit_code(verdict), drawn.media["text"]
+
+
+def the_headline_lists_each_model_by_its_verdict(experiment):
+    """A named baseline is in no list, and has no say in the verdict."""
+    report = experiment.plain.result
+    whole = [result for result in report.results if result.group is None]
+    models = [result for result in whole if result.output == "(all)"] or whole
+    if len(models) < 2:
+        return
+    headline = " ".join(report.to_text().partition("\n\n")[0].split())
+    for result in models:
+        listed_as = {
+            verdict
+            for words, verdict in LISTS_OF_MODELS.items()
+            if re.search(rf"{words}: [^.]*\b{result.model}\b", headline)
+        }
+        assert result.judged == (result.model != report.baseline)
+        assert listed_as == ({result.verdict} if result.judged else set()), headline
+    some_fail = any(result.judged and result.verdict == "fail" for result in report.results)
+    assert (report.verdict == "fail") == some_fail
 
 
 def every_printed_command_runs(experiment):

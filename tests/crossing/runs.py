@@ -13,7 +13,7 @@ import howsure
 from howsure.roles import CONTEXT_ROLES, FORECAST_ROLES, ROLES, flag
 from tests import commands
 from tests.crossing.sources import SOURCES, flat
-from tests.crossing.tables import simulate
+from tests.crossing.tables import MODELS, simulate
 from tests.crossing.verbs import VERBS
 
 BAD_INPUT = 2
@@ -54,6 +54,7 @@ class Experiment:
     def run(self, source, by_command=False, page=False):
         given = SOURCES[source](self.rows, "past", by_command)
         keywords = given.roles | self.rows.settings | self.verb.options(self.rows)
+        keywords |= self.crossed_options()
         if self.verb.needs_reference or "regime" in self.rows.values:
             earlier = SOURCES[source](self.fresh, "reference", by_command)
             keywords["reference"] = earlier.data
@@ -66,6 +67,15 @@ class Experiment:
         if run.json is not None:
             run.media["JSON"] = json.dumps(run.json, allow_nan=False)
         return run
+
+    def crossed_options(self):
+        delay, baseline = self.combination["delay"], self.combination["baseline"]
+        options = {} if delay == "none" else {"delay": delay}
+        if baseline != "none":
+            options["baseline"] = MODELS[0]
+        if baseline == "margin":
+            options["margin"] = 0.2
+        return options
 
     def in_python(self, run, data, keywords, page):
         try:

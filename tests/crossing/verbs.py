@@ -23,6 +23,7 @@ class Verb:
     apply_also_reads = ()
     needs_reference = False
     flags = ()  # for the command alone
+    crossed_options = ()  # the factors of `draw.py` that are options of only some verbs
     odds = 20  # of being drawn where any verb would do
 
     def options(self, rows):
@@ -41,6 +42,7 @@ class Verb:
 class Audit(Verb):
     call = staticmethod(howsure.audit)
     reads_roles_of = "audit"
+    crossed_options = ("delay", "baseline")
     flags = ("--gate", "--json", "result.json")
     headlines = (("PASS", "pass"), ("FAIL", "fail"), ("UNSURE", "unsure"))
 
@@ -83,6 +85,7 @@ class Decide(Verb):
     reads_roles_of = "fit"
     saves = True
     apply_also_reads = ("prediction",)
+    crossed_options = ("delay",)
     flags = ("-o", "saved.json", "--json", "result.json")
     headlines = (("SAFE RULE", "pass"), ("NO SAFE RULE", "unsure"))
 

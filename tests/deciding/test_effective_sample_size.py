@@ -23,3 +23,18 @@ def test_clustered_rows_count_as_korn_and_graubard_say(assurance):
     by_design_effect = rates.mean() * (1 - rates.mean()) / stats.sem(rates) ** 2
     discount = (stats.norm.ppf(assurance) / stats.t.ppf(assurance, 29)) ** 2
     assert rule.decisions[0].effective_rows == round(by_design_effect * discount)
+
+
+def test_a_delay_leaves_fewer_effective_rows_and_needs_a_time():
+    correct = np.random.default_rng(0).uniform(size=1000) < 0.9
+    arrays = {"outcome": correct, "prob": np.full(1000, 0.9), "max_error": 0.3}
+
+    def effective_rows(delay):
+        rule = howsure.decide(**arrays, time=np.arange(1000), delay=delay)
+        return rule.decisions[0].effective_rows
+
+    assert effective_rows(0) == effective_rows(1) > 1.3 * effective_rows(250)
+    with pytest.raises(howsure.InputError, match="the rows have none"):
+        howsure.decide(**arrays, delay=5)
+    with pytest.raises(howsure.InputError, match="calendar time"):
+        effective_rows("5d")

@@ -9,7 +9,7 @@ from howsure.api.keywords import lists_roles
 from howsure.api.shown import Shown, flat_metrics, metric_figures, verdict_figures
 from howsure.auditing.results import ALL_OUTPUTS, Audit
 from howsure.auditing.run import audit_dataset
-from howsure.common.durations import Duration, Span
+from howsure.common.durations import Span
 from howsure.data.dataset import Dataset
 from howsure.data.opening import open_earlier
 from howsure.data.reference import ReferenceRows, is_array
@@ -44,6 +44,8 @@ class Report(Audit, Shown):
         for result in self.results:
             figures = verdict_figures(result.verdict)
             figures |= {"rows": result.rows, "effective_rows": result.effective_rows}
+            if not result.judged:
+                figures["judged"] = 0
             if result.shown_within is not None:
                 figures["shown_within"] = result.shown_within
             for name, metric in result.metrics.items():
@@ -85,6 +87,7 @@ class Report(Audit, Shown):
                 "output": result.output,
                 "group": group_name(result.group) or None,
                 "verdict": result.verdict,
+                "judged": result.judged,
                 "rows": result.rows,
                 "skipped": result.skipped,
                 "effective_rows": result.effective_rows,
@@ -115,9 +118,10 @@ def audit(
     then names its columns. Without `data`, each role is an array. `tolerance` is the calibration
     gap that does not matter. `reference` is the data that the model was built on: a table, or an
     array of the regime's values. `delay` is how long an outcome takes to be known, such as "20d";
-    left out, the overlap is estimated from the errors. `baseline` names a forecaster that is
-    measured and not judged. Another fails if it is shown to score worse by over `margin`, a share
-    of the baseline's score that is 0.01 by default. Bad input raises `InputError`.
+    left out, it is the layout's longest lead, or else estimated from the errors. `baseline` names a
+    forecaster that is measured and not judged. Another fails if it is shown to score worse by over
+    `margin`, a share of the baseline's score that is 0.01 by default. A hub's baseline is taken by
+    its name, for comparisons only, unless `baseline` is "". Bad input raises `InputError`.
 
     >>> import numpy as np
     >>> random = np.random.default_rng(0)
@@ -128,16 +132,15 @@ def audit(
     >>> report.results[0].findings[0].code
     'overconfident'
     """
-    wait = None if delay is None else Duration.of(delay, "--delay")
     table, schema = open_forecasts(data, roles)
-    dataset = Dataset.read(table, schema.to_judge())
+    dataset = Dataset.read(table, schema.to_judge().with_delay(delay))
     if reference is not None and not is_array(reference):
         reference = open_earlier(reference, schema, table)
     earlier = None if reference is None else ReferenceRows.read(reference, schema, table.options)
     if earlier:
         dataset = replace(dataset, schema=dataset.schema.with_notes(*earlier.table.left_out()))
     audited = audit_dataset(
-        dataset, None if data is None else table, tolerance, earlier, wait, baseline, margin
+        dataset, None if data is None else table, tolerance, earlier, baseline, margin
     )
     report = Report(**vars(audited))
     report._keywords = not table.paths

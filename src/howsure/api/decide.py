@@ -9,6 +9,7 @@ from howsure.api.keywords import lists_roles
 from howsure.api.new_rows import new_rows, shaped_rows
 from howsure.api.shaped import as_given
 from howsure.api.shown import Shown, flat_metrics, verdict_figures
+from howsure.common.durations import Span
 from howsure.common.files import PathLike
 from howsure.common.text import EMPTY
 from howsure.data.dataset import Dataset
@@ -87,7 +88,9 @@ class Rule(Shown):
                 for decision, diagnosis in self.fitted.diagnosed
             ],
             "skipped": self.fitted.left_out.skipped if self.fitted.left_out else 0,
-            "notes": list(filter(None, (schema.roles.reading, *self.fitted.notes))),
+            "notes": list(
+                filter(None, (schema.roles.reading, *self.fitted.notes, self.fitted.delay_note))
+            ),
         }
 
     def to_metrics(self) -> dict[str, float]:
@@ -132,6 +135,7 @@ def decide(
     within: float | None = None,
     assurance: float = ASSURANCE,
     either_side: bool | None = None,
+    delay: Span | None = None,
     **roles: Unpack[RoleArguments],
 ) -> Rule:
     """Find the threshold that acts on the most rows and keeps a promise, with this assurance.
@@ -139,7 +143,8 @@ def decide(
     `data` and the roles are as for `fit`, less features. Give one of the three goals; under
     `min_recall` it acts on the fewest rows. A number is wrong where it misses by more than
     `within`. Only a high `prob` acts. Where it is an event's probability, so that a low one is a
-    sure call of "no", give `either_side=True` with `max_error`.
+    sure call of "no", give `either_side=True` with `max_error`. `delay` is how long an outcome
+    takes to be known, as for `audit`.
 
     >>> rule = decide(outcome=[1] * 300 + [0, 1] * 50, prob=[0.9] * 300 + [0.6] * 100,
     ...               max_error=0.05)
@@ -158,7 +163,7 @@ def decide(
         raise InputError("A rule takes no --features. Use them in fit, and decide on its output.")
     refuse_unread(roles, "decide", reads_as="fit")
     table, schema = open_forecasts(data, roles)
-    dataset = Dataset.read(table, schema.read_by("fit"))
+    dataset = Dataset.read(table, schema.read_by("fit").with_delay(delay))
     fitted, notices = decide_dataset(dataset, promise, offer_either_side=either_side is None)
     give_notices(notices)
     rule = Rule(fitted)

@@ -15,12 +15,13 @@ from typing import Self, TypeVar
 import numpy as np
 
 from howsure.auditing.results import Group
-from howsure.common.durations import DAY, Duration
+from howsure.common.durations import DAY
 from howsure.common.limits import MAX_RESULTS
 from howsure.common.text import Key, quoted
 from howsure.data.cases import Cases, rows_where
 from howsure.data.dataset import Dataset, no_usable_rows, refuse_too_many
 from howsure.data.groups import Spans, in_order
+from howsure.data.layouts.registry import NAMED
 from howsure.data.left_out import last_outcome_times
 from howsure.data.schema import Schema
 from howsure.errors import InputError
@@ -44,7 +45,7 @@ class Plan:
 
     `positions` numbers the labels of each of model, replicate and by that is in use, in order.
     Where there is a `clock`, `spans` has the (strata, 2) first and last ticks, with and without
-    groups. `delay` is how long an outcome takes, in the units of the times, if the user says.
+    groups. `delay` is how long an outcome takes, in the units of the times, if that is known.
     """
 
     schema: Schema
@@ -95,29 +96,27 @@ class Plan:
     def baseline_position(self) -> int | None:
         return None if self.baseline is None else self.forecasters.index(self.baseline)
 
-    def judged_with(self, delay: Duration | None, baseline: object, margin: object) -> "Plan":
-        """With the user's delay, baseline forecaster and margin, once they are found valid."""
-        if delay is not None:
-            if self.clock is None:
-                raise InputError("--delay is a length of time, and the rows have none. Add --time.")
-            delay.require_suits(self.calendar, "--delay")
-        if baseline is not None:
-            self._require_comparable(str(baseline))
-        elif margin is not None:
-            raise InputError(
-                "--margin is how much worse than a baseline is allowed. Add --baseline."
-            )
-        if margin is not None and not (isinstance(margin, Real) and 0 <= float(margin) < np.inf):
+    def with_baseline(self, baseline: object, margin: object) -> "Plan":
+        """With the forecaster that the user names; or the layout's, unless the name is empty."""
+        if baseline is None or baseline == "":
+            if margin is not None:
+                raise InputError(
+                    "--margin is how much worse than a baseline is allowed. Add --baseline."
+                )
+            return replace(self, baseline=self._layouts_baseline() if baseline is None else None)
+        self._require_comparable(str(baseline))
+        margin = _MARGIN if margin is None else margin
+        if not (isinstance(margin, Real) and 0 <= float(margin) < np.inf):
             raise InputError(
                 f"--margin is {margin!r}. Give a share of the baseline's score, such as 0.01."
             )
-        return replace(
-            self,
-            delay=None if delay is None else delay.length,
-            baseline=None if baseline is None else str(baseline),
-            gates_on_baseline=baseline is not None,
-            margin=_MARGIN if margin is None else float(margin),
-        )
+        return replace(self, baseline=str(baseline), gates_on_baseline=True, margin=float(margin))
+
+    def _layouts_baseline(self) -> str | None:
+        layout = self.schema.roles.layout
+        if layout not in NAMED or not self.compares_models:
+            return None
+        return NAMED[layout].baseline_among([name for name in self.forecasters if name])
 
     def _require_comparable(self, baseline: str) -> None:
         """Refuse a baseline that is not one of several forecasters with scores on common cases."""
@@ -345,7 +344,7 @@ def make_plan(dataset: Dataset, has_reference: bool) -> Plan:
     schema = dataset.schema
     plan = Plan(schema, remote=dataset.batches.remote, has_reference=has_reference)
     if not schema.keys(*_NUMBERED_ROLES, "time", "weight"):
-        return plan
+        return replace(plan, delay=schema.checked_delay(calendar=False))
     survey = dataset.total(_Survey.of)
     if not survey.rows:
         raise no_usable_rows(schema)
@@ -359,6 +358,7 @@ def make_plan(dataset: Dataset, has_reference: bool) -> Plan:
         positions=positions,
         clock=survey.clock,
         calendar=bool(survey.calendar_batches),
+        delay=schema.checked_delay(calendar=bool(survey.calendar_batches)),
         unscored_groups=tuple(key for key in survey.groups_of_skipped_rows if key not in groups),
         largest_weight=max(survey.largest_weights, default=1.0),
         last_outcome=np.max(survey.last_outcomes, axis=0),

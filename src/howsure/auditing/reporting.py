@@ -45,8 +45,12 @@ class Reporter:
         model, group = plan.model_and_group(
             assessment.track, assessment.grouped, assessment.stratum
         )
+        judged = not (plan.gates_on_baseline and model == plan.baseline)
         passes_at = judgement.shown.passes_at
         legs = {} if of_all_outputs else self._unmeasured_legs | measured_legs(result.legs)
+        findings = self._findings(assessment)
+        if not judged:
+            findings = tuple(replace(finding, command=None) for finding in findings)
         return Result(
             model=model,
             output=ALL_OUTPUTS if of_all_outputs else plan.schema.tracks[assessment.track].output,
@@ -60,10 +64,10 @@ class Reporter:
             tolerance=assessment.tolerance,
             rows_needed=judgement.rows_needed,
             shown_within=min(passes_at, 1.0) if math.isfinite(passes_at) else None,
-            judged=not (plan.gates_on_baseline and model == plan.baseline),
+            judged=judged,
             shown=judgement.shown,
             metrics=dict(result.metrics),
-            findings=self._findings(assessment),
+            findings=findings,
             legs=tuple(legs.values()),
             tails=_tails(result),
             checked=tuple(result.checked),

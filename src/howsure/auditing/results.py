@@ -218,6 +218,7 @@ class Audit:
             },
             "level": self.level,
             "baseline": self.baseline,
+            "delay": str(self.schema.delay.duration) if self.schema.delay else None,
             "skipped": self.skipped,
             "notes": list(filter(None, (self.schema.roles.reading, *self.notes))),
             "results": [result.to_dict() for result in self.results],

@@ -25,7 +25,6 @@ from howsure.auditing.results import Audit, Comparison, Result
 from howsure.auditing.sums import FirstPass, Passes, SecondPass, plan_stacks
 from howsure.auditing.verdict.assessment import Assessment, allowing_for_groups_at_risk, assess
 from howsure.auditing.wording.notes import note_text
-from howsure.common.durations import Duration
 from howsure.common.text import level_text
 from howsure.data.dataset import Dataset, no_usable_rows
 from howsure.data.reference import ReferenceRows
@@ -48,7 +47,6 @@ def audit_dataset(
     table: Table | None = None,
     tolerance: float = TOLERANCE,
     reference: ReferenceRows | None = None,
-    delay: Duration | None = None,
     baseline: str | None = None,
     margin: float | None = None,
 ) -> Audit:
@@ -57,7 +55,7 @@ def audit_dataset(
     require_claims(schema)
     if schema.roles.shortfall:
         require_one_tail(schema)
-    plan = make_plan(dataset, reference is not None).judged_with(delay, baseline, margin)
+    plan = make_plan(dataset, reference is not None).with_baseline(baseline, margin)
     checks = tuple(check(plan) for check in CHECKS if check.applies_to(plan))
     passes = Passes(plan, checks, plan_stacks(dataset, plan))
 
@@ -194,9 +192,11 @@ def _notes(
     if several_models and schema.forecast_type.main_score and not comparisons:
         yield notes.NoCommonCases()
     if plan.baseline is not None:
-        yield notes.SkillAgainstBaseline(plan.baseline)
+        yield notes.SkillAgainstBaseline(plan.baseline, guessed=not plan.gates_on_baseline)
     else:
         yield from _pooled_skill(results)
+    if schema.delay and plan.delay is not None:
+        yield notes.DelayKnown(schema.delay)
     if steps := {rounding.step(_COARSE_STEP) for rounding in first.rounding.values()} - {0.0}:
         yield notes.OutcomesRounded(tuple(sorted(steps)))
     if schema.roles.regime and not plan.has_reference:

@@ -11,6 +11,7 @@ from howsure.cli.options import (
     HtmlPath,
     JsonPath,
     MarkdownPath,
+    OutcomeDelay,
     Tolerance,
     role_options,
     truth_in,
@@ -34,10 +35,7 @@ def command(
     reference: Annotated[
         str | None, typer.Option(metavar="FILE", help="The data that the model was built on.")
     ] = None,
-    delay: Annotated[
-        str | None,
-        typer.Option(metavar="LENGTH", help="How long an outcome takes. Default: from the errors."),
-    ] = None,
+    delay: OutcomeDelay = None,
     baseline: Annotated[
         str | None,
         typer.Option(metavar="MODEL", help="Not judged; a model shown to score worse fails."),

@@ -11,6 +11,7 @@ from howsure.cli.options import (
     HtmlPath,
     JsonPath,
     MarkdownPath,
+    OutcomeDelay,
     role_options,
     truth_in,
     with_options,
@@ -49,6 +50,7 @@ def command(
             help="Also act on a low --prob, as a sure 'no'. Default: only on a high one.",
         ),
     ] = None,
+    delay: OutcomeDelay = None,
     full: Full = False,
     markdown_path: MarkdownPath = None,
     html_path: HtmlPath = None,
@@ -74,6 +76,7 @@ def command(
         within=within,
         assurance=assurance,
         either_side=either_side,
+        delay=delay,
         **roles,
     )
     if rule.safe and output is not None:

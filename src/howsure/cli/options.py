@@ -66,6 +66,12 @@ MarkdownPath = Annotated[
     ),
 ]
 Full = Annotated[bool, typer.Option("--full", help="Print everything, not one screen.")]
+OutcomeDelay = Annotated[
+    str | None,
+    typer.Option(
+        metavar="LENGTH", help="How long an outcome takes. Default: the layout's, or estimated."
+    ),
+]
 Tolerance = Annotated[
     float, typer.Option(metavar="SHARE", help="The calibration gap that does not matter.")
 ]

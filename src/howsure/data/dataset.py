@@ -15,6 +15,7 @@ from howsure.data.cases import Cases
 from howsure.data.columns.binding import Locate, column_types
 from howsure.data.columns.guesses import check_guesses
 from howsure.data.groups import array_of
+from howsure.data.layouts.delay import longest_lead
 from howsure.data.layouts.long import (
     absent_classes,
     lacking_levels,
@@ -24,7 +25,8 @@ from howsure.data.layouts.long import (
     with_levels,
     with_samples,
 )
-from howsure.data.schema import Schema
+from howsure.data.layouts.registry import NAMED
+from howsure.data.schema import Delay, Schema
 from howsure.errors import InputError
 from howsure.maths.threads import map_threads
 from howsure.maths.types import Ints
@@ -66,6 +68,7 @@ class Dataset:
         schema = schema.with_notes(*table.left_out())
         if schema.guessed:
             schema, frames = check_guesses(table, schema, frames)
+        schema = _with_layouts_delay(table, schema)
         if pairs := _mixed_precisions(table, schema, types):
             frames = frames.map(partial(_with_ties_restored, pairs=pairs))
         if schema.roles.quantile_level:
@@ -160,6 +163,16 @@ def no_usable_rows(schema: Schema, model: str | None = None) -> InputError:
         f"{quoted(schema.roles.names(schema.outcome_role), 3)}{also}. "
         "Check these columns for empty cells, or choose other rows or columns."
     )
+
+
+def _with_layouts_delay(table: Table, schema: Schema) -> Schema:
+    """Unless the user gave one."""
+    roles = schema.roles
+    if schema.delay or roles.layout not in NAMED or not roles.time:
+        return schema
+    columns = NAMED[roles.layout].lead_columns(table)
+    lead = longest_lead(table, columns, roles.time[0], roles.where) if columns else None
+    return schema if lead is None else replace(schema, delay=Delay(lead, from_layout=True))
 
 
 def _whole(frames: _Frames) -> pl.DataFrame:

@@ -7,6 +7,8 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
+from howsure.common.durations import Duration, Span
+from howsure.errors import InputError
 from howsure.forecasts.base import DEFAULT_LEVEL, Ability, Claim, Forecast, Spec
 from howsure.forecasts.quantiles import LEVEL_DECIMALS
 from howsure.forecasts.registry import KINDS
@@ -31,6 +33,18 @@ class Limits(NamedTuple):
 
     def clip(self, values: Floats) -> Floats:
         return np.clip(values, self.floor, self.ceiling) if self.finite else values
+
+
+class Delay(NamedTuple):
+    """How long an outcome takes to be known: as the user says, or as read `from_layout`."""
+
+    duration: Duration
+    from_layout: bool = False
+
+    @property
+    def note(self) -> str:
+        source = ", by the longest lead; --delay changes that" if self.from_layout else ""
+        return f"Outcomes are taken to be known with a delay of {self.duration}{source}."
 
 
 FeatureSort = Literal["number", "label", "time", "duration"]
@@ -96,7 +110,7 @@ class Schema:
 
     Its context and long roles hold real column names. `guessed` lists the context roles that were
     taken from a column's name alone. `case_keys` are the typed columns that identify a case, once
-    the rows have shown which do; none where each row is its own.
+    the rows have shown which do; none where each row is its own. The `delay` is not saved.
     """
 
     kind: str
@@ -106,6 +120,7 @@ class Schema:
     features: tuple[Feature, ...] = ()
     guessed: tuple[str, ...] = field(default=(), compare=False)
     case_keys: tuple[str, ...] = field(default=(), compare=False)
+    delay: Delay | None = field(default=None, compare=False)
 
     @property
     def forecast_type(self) -> type[Forecast]:
@@ -211,6 +226,21 @@ class Schema:
     def with_notes(self, *sentences: str) -> Self:
         """With more sentences on how the table was read, which open a report."""
         return replace(self, roles=self.roles.with_notes(*sentences)) if sentences else self
+
+    def with_delay(self, given: Span | None) -> Self:
+        """With the user's --delay, if there is one."""
+        if given is None:
+            return self
+        return replace(self, delay=Delay(Duration.of(given, "--delay")))
+
+    def checked_delay(self, calendar: bool) -> float | None:
+        """The delay in the units of the times, which are dates if `calendar`. None if unknown."""
+        if self.delay is None or (self.delay.from_layout and not self.roles.time):
+            return None
+        if not self.roles.time:
+            raise InputError("--delay is a length of time, and the rows have none. Add --time.")
+        self.delay.duration.require_suits(calendar, "--delay")
+        return self.delay.duration.length
 
     def without(self, *roles: str) -> Self:
         """A role that is not in a schema is not read."""

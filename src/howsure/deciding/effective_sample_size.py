@@ -2,23 +2,31 @@
 
 `Cases` are rows of forecasts and outcomes. Rows may be correlated because they are copies of one
 *case* (one event, forecast several times), or share a cluster or a block of time. Such a set of
-rows is a *unit*, and different units are taken as independent.
+rows is a *unit*, and different units are taken as independent, but for neighbouring blocks where
+outcomes overlap: see `stats/time/overlap.py`.
 
 A `Term` holds each row's numerator and denominator of a rate, which `Units` sums by unit. The ICC
 is the intraclass correlation: that of two cases in one unit.
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import ndtri
 
 from howsure.data.cases import Cases
-from howsure.maths.types import Bools, Floats
+from howsure.maths.types import Bools, Floats, Ints
 from howsure.stats.estimates import FEWEST_UNITS, Estimate, t_critical
-from howsure.stats.sums import ratio
+from howsure.stats.sums import ratio, sum_by
 from howsure.stats.time.blocks import TimeBlocks
+from howsure.stats.time.overlap import (
+    at_most_estimated,
+    correlation_length,
+    overlap_of_delay,
+    pending_times,
+    residuals,
+)
 from howsure.stats.units import Term, Units
 from howsure.stats.variance import ClusterRobustVariance
 
@@ -30,6 +38,35 @@ class Proportion(NamedTuple):
     trials: Bools
 
 
+class _Timeline(NamedTuple):
+    """The distinct times, each row's place among them and its block, and the delay if known."""
+
+    times: Floats
+    position: Ints
+    block: Ints
+    delay: float | None
+
+    @classmethod
+    def of(cls, cases: Cases) -> Self:
+        assert cases.times is not None
+        clock = TimeBlocks.of(cases.times)
+        position, delay = clock.position(cases.times), cases.schema.checked_delay(cases.calendar)
+        return cls(clock.ticks, position, clock.blocks(position), delay)
+
+    def overlap(self, proportion: Proportion, blocks: Ints) -> Floats:
+        """In blocks: from the delay, or else from how long the failures stay correlated."""
+        count = np.array([len(self.times)])
+        if self.delay is not None:
+            has_rows = np.ones((1, len(self.times)), dtype=bool)
+            pending = pending_times(self.times, self.times, has_rows, self.delay)
+            return overlap_of_delay(pending, blocks, count)
+        failures, trials = (
+            sum_by(self.position, rows * 1.0, count[0])[None] for rows in proportion
+        )
+        pending = correlation_length(residuals(failures, trials), count)
+        return at_most_estimated(pending * blocks / count, blocks)
+
+
 def effective_sample_sizes(cases: Cases, proportions: Iterable[Proportion], alpha: float) -> Floats:
     """For each proportion p, the n for a binomial test at level alpha (Korn and Graubard 1998).
 
@@ -37,8 +74,9 @@ def effective_sample_sizes(cases: Cases, proportions: Iterable[Proportion], alph
     clusters or time, it is also at most cases / (1 + (m − 1) × ICC), for m cases in a unit. It is
     then multiplied by (z / t)², since the standard error rests on few degrees of freedom.
     """
-    units = _units(cases)
-    estimate = _estimate_proportions(units, proportions)
+    timeline = None if cases.times is None else _Timeline.of(cases)
+    units = _units(cases, timeline)
+    estimate = _estimate_proportions(units, timeline, proportions)
     rate, case_count, df = estimate.value[0], estimate.cases[0], estimate.df[0]
     bernoulli_variance = rate * (1 - rate)
     n = np.minimum(case_count, ratio(bernoulli_variance, estimate.error[0] ** 2, np.inf))
@@ -78,22 +116,27 @@ def _intraclass_correlation(
     return float(np.clip(icc, 0, 1))
 
 
-def _units(cases: Cases) -> Units:
+def _units(cases: Cases, timeline: _Timeline | None) -> Units:
     """Each row's case, cluster and block of time, with all rows in one stratum."""
-    block = None
-    if cases.times is not None:
-        time_blocks = TimeBlocks.of(cases.times)
-        block = time_blocks.blocks(time_blocks.position(cases.times))
+    block = timeline.block if timeline else None
     stratum = np.zeros(len(cases), dtype=np.intp)
     weights = None if cases.weights is None else cases.weights / cases.weights.max()
     return Units.of(1, stratum, weights, cases.case_ids, cases.cluster_ids, block)
 
 
-def _estimate_proportions(units: Units, proportions: Iterable[Proportion]) -> Estimate:
-    """Each proportion, with its cluster-robust standard error. Arrays are (1, proportions)."""
-    unit_counts = units.count()
-    estimates = []
-    for failures, trials in proportions:
+def _estimate_proportions(
+    units: Units, timeline: _Timeline | None, proportions: Iterable[Proportion]
+) -> Estimate:
+    """Each proportion, with its cluster-robust standard error. Arrays are (1, proportions).
+
+    A failure rate may swing though the forecasts are right, so its swings can raise the overlap.
+    """
+    without_overlap, estimates = ClusterRobustVariance.of(units.count()), []
+    for proportion in proportions:
+        failures, trials = proportion
         sums = units.summarise(Term(failures.astype(np.float64), base=trials.astype(np.float64)))
-        estimates.append(ClusterRobustVariance.of(unit_counts).allowing_for(sums).ratio(sums))
+        variance = without_overlap
+        if timeline:
+            variance = variance.with_overlap(timeline.overlap(proportion, variance.blocks))
+        estimates.append(variance.allowing_for(sums).ratio(sums))
     return Estimate.side_by_side(estimates)

@@ -121,3 +121,7 @@ class RuleModel:
     def notes(self) -> list[str]:
         """Sentences about the rows that could not be used."""
         return [] if self.left_out is None else self.left_out.notes(self.schema)
+
+    @property
+    def delay_note(self) -> str:
+        return self.schema.delay.note if self.schema.delay else ""

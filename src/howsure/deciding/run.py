@@ -38,6 +38,7 @@ def decide_dataset(
     promise.check(schema)
     dataset.require_levels()
     cases = dataset.collect()
+    schema.checked_delay(cases.calendar)
     status = row_status(cases)
     strata = list(_strata(cases, status, promise))
     results = [

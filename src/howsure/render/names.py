@@ -76,6 +76,7 @@ METRICS = {
     ),
 }
 VERDICT_WORDS: dict[Verdict, str] = {"pass": "Pass", "fail": "Fail", "unsure": "Unsure"}
+BASELINE = "baseline"  # in place of the verdict of a model that is not judged
 JOINT_COVERAGE_NOTE = "Coverage of all outputs is the share of rows with every output inside."
 _METRICS_OF_AN_INTERVAL = ("coverage", "width", "interval_score")
 _LONGEST_NAME_IN_A_LIST = 60

@@ -266,7 +266,8 @@ def tighter_within_range(over_all: Estimate, within: Estimate, share: Floats) ->
     """
     with np.errstate(invalid="ignore"):
         error = within.error * share
-    tighter = (within.df >= FEWEST_UNITS - 1) & (error < over_all.error)
+    enough_blocks = within.df > FEWEST_UNITS - 1 - 1e-9  # whatever the order of the sums
+    tighter = enough_blocks & (error < over_all.error)
     return Estimate.where(tighter, replace(over_all, error=error, df=within.df), over_all)
 
 

@@ -20,7 +20,13 @@ from howsure.stats.estimates import clearly_inflated
 from howsure.stats.rates import FAVOURED_SIDE, LIKELIER_THAN_USUAL, Rate, Subject, event_rates
 from howsure.stats.sums import Additive, SumsByKey, for_each_row, ratio, sum_by
 from howsure.stats.time.blocks import BLOCKS, Packing
-from howsure.stats.time.overlap import correlation_length, overlap_of_blocks, residuals
+from howsure.stats.time.overlap import (
+    correlation_length,
+    overlap_of_blocks,
+    overlap_of_delay,
+    pending_times,
+    residuals,
+)
 from howsure.stats.time.stretches import RateSeries
 from howsure.stats.units import UnitCounts, Units
 
@@ -143,25 +149,21 @@ class History:
             series = residuals(self._errors, self.weight, self._forecasts)
             return correlation_length(series, self.time_count)
         starts, ends = self._plan.moments(self._grouped)
-        known = np.searchsorted(ends, starts - self._plan.delay, side="right")
-        # Each stratum counts only the moments in which it has rows.
-        before = np.pad(self._has_rows.cumsum(axis=1), ((0, 0), (1, 0)))
-        return np.asarray(
-            ((before[:, :-1] - before[:, known]) * self._has_rows).max(axis=1).clip(0)
-        )
+        return pending_times(starts, ends, self._has_rows, self._plan.delay)
 
     @cached_property
     def overlap(self) -> Overlap:
         """From the delay if it is known, else from how the errors' signs and sizes correlate."""
         assert self._counts.block_weights is not None
         blocks, pending = (self._counts.block_weights > 0).sum(axis=1), self.pending_moments
-        blocks_in_a_moment = ratio(blocks, self.time_count)
         if self._plan.delay is not None:
-            stated = np.where(pending > 0, pending + 1, 0) * blocks_in_a_moment
+            stated = overlap_of_delay(pending, blocks, self.time_count)
             return Overlap(stated, stated)
         weight, by_block = self._by_block(self.weight), self._by_block
         signs = residuals(by_block(self._errors), weight, by_block(self._forecasts))
-        of_signs = overlap_of_blocks(signs, blocks, at_least=pending * blocks_in_a_moment)
+        of_signs = overlap_of_blocks(
+            signs, blocks, at_least=pending * ratio(blocks, self.time_count)
+        )
         of_sizes = np.zeros(len(blocks))
         subject, series = next(iter(self.series.items()))
         # A lone quantile's breaches are what is being judged, and say nothing of the delay.

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from howsure.common.text import Key
+from howsure.data.schema import Delay
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,15 @@ class NoCommonCases(Note):
 
 @dataclass(frozen=True)
 class SkillAgainstBaseline(Note):
+    """It is `guessed` if a layout took it by its name."""
+
     baseline: str
+    guessed: bool
+
+
+@dataclass(frozen=True)
+class DelayKnown(Note):
+    delay: Delay
 
 
 @dataclass(frozen=True)

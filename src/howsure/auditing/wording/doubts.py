@@ -78,13 +78,13 @@ def _what_would_settle(doubt: Doubt, context: MessageContext) -> str:
     needed, stretches = doubt.rows_needed(context.sample.rows), context.sample.stretches
     if doubt.growth is None:
         return ""
+    of_time = isinstance(doubt, faults.TooFewUnits) and doubt.of_time
+    has = "" if of_time or stretches is None else f"It has {stretches_text(stretches)}. "
     if needed is None:
-        return "A pass would take more data than is likely to come."
+        return f"{has}A pass would take more data than is likely to come."
     times = few_digits(doubt.growth, 2)
     if stretches is None:
         return f"About {needed:,} rows like these, {times} times as many, would settle it."
-    of_time = isinstance(doubt, faults.TooFewUnits) and doubt.of_time
-    has = "" if of_time else f"It has {stretches_text(stretches)}. "
     if context.time_spanned is None or context.time_spanned * doubt.growth > _LONGEST_WAIT:
         return f"{has}A record {times} times as long would settle it."
     length = _length_text(context.time_spanned * doubt.growth)
@@ -131,6 +131,6 @@ def _guessed_roles(schema: Schema) -> str:
     if not names:
         return ""
     return (
-        f" This rests on {' and '.join(names)}, guessed from the name alone: if that is wrong, "
+        f"This rests on {' and '.join(names)}, guessed from the name alone: if that is wrong, "
         f"turn it off, as in {flag(schema.guessed[0])} ''."
     )

@@ -27,6 +27,13 @@ def note_text(note: notes.Note, schema: Schema) -> Caveat:
                 "The models are not compared, as no case is known to be common to them. Name the "
                 "columns that identify an event with --case."
             )
+        case notes.DelayKnown():
+            return note.delay.note
+        case notes.SkillAgainstBaseline(guessed=True):
+            return (
+                f"Skill is against {quoted([note.baseline])}, taken by its name, on the cases that "
+                "both have. For a constant, give --baseline ''."
+            )
         case notes.SkillAgainstBaseline():
             return f"Skill is against {quoted([note.baseline])}, on the cases that both have."
         case notes.PoolingFlattersSkill():

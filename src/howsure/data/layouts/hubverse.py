@@ -5,6 +5,7 @@ identify a case, and are the keys to its *target data*, which hold the outcomes.
 """
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ import polars as pl
 
 from howsure.common.text import counted, listed, quoted
 from howsure.data.columns import names
+from howsure.data.layouts.delay import LeadColumns
 from howsure.data.layouts.named import Named
 from howsure.data.truth.joining import as_written, open_truth, split_key, with_truth
 from howsure.errors import InputError
@@ -143,6 +145,17 @@ class Hubverse(Named):
         dates, pending = _due_dates(table, table.lookup, roles)
         kept = {**cls.rows(table, roles), **models, **dates}
         return table.within(kept), roles.with_notes(left_out, pending)
+
+    @classmethod
+    def lead_columns(cls, table: Table) -> LeadColumns | None:
+        """A round's forecasts are made before the outcome of its own date is reported."""
+        made, due = (next(filter(table.has, usual), None) for usual in (_ORIGINS, _DATES))
+        return LeadColumns(made, due, a_step_late=True) if made and due else None
+
+    @classmethod
+    def baseline_among(cls, models: Sequence[str]) -> str | None:
+        named_so = [model for model in models if "baseline" in model.lower()]
+        return named_so[0] if len(named_so) == 1 else None
 
     @classmethod
     def roles_after_apply(cls, table: Table, roles: Roles) -> Roles:

@@ -1,8 +1,10 @@
 """The base of the layouts of other tools' files."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from howsure.data.layouts.delay import LeadColumns
 from howsure.data.layouts.wide import Wide
 from howsure.data.truth.joining import open_truth, with_truth
 from howsure.roles import Roles
@@ -53,6 +55,16 @@ class Named(Wide):
     def to_score(cls, table: Table, roles: Roles) -> tuple[Table, Roles]:
         """Without the forecasts that cannot have an outcome yet, and with a note on which."""
         return table, roles
+
+    @classmethod
+    def lead_columns(cls, table: Table) -> LeadColumns | None:
+        """Those that may say how long an outcome takes to be known."""
+        return None
+
+    @classmethod
+    def baseline_among(cls, models: Sequence[str]) -> str | None:
+        """The model that the tool's users compare the others with, if its name shows it."""
+        return None
 
     @classmethod
     def roles_after_apply(cls, table: Table, roles: Roles) -> Roles:

@@ -1,5 +1,6 @@
 """Prophet's forecasts and cross-validation frames."""
 
+from howsure.data.layouts.delay import LeadColumns
 from howsure.data.layouts.named import Named
 from howsure.errors import InputError
 from howsure.roles import Roles
@@ -13,6 +14,10 @@ class Prophet(Named):
     @classmethod
     def shown_by(cls, table: Table) -> bool:
         return all(map(table.has, ("ds", "yhat", "yhat_lower", "yhat_upper")))
+
+    @classmethod
+    def lead_columns(cls, table: Table) -> LeadColumns:
+        return LeadColumns("cutoff", "ds")
 
     @classmethod
     def filled_roles(cls, table: Table, roles: Roles) -> Roles:

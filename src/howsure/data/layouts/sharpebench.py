@@ -15,6 +15,7 @@ import polars as pl
 
 from howsure.common.files import Scratch
 from howsure.common.text import listed, quoted
+from howsure.data.layouts.delay import LeadColumns
 from howsure.data.layouts.named import Named
 from howsure.errors import InputError, give_notices
 from howsure.maths.types import Floats
@@ -127,6 +128,10 @@ class Sharpebench(Named):
         if roles.output_type == "interval" and table.has("level"):
             return {"kind": ["interval"], "level": [str(roles.level)]}
         return {"kind": [roles.output_type]} if roles.output_type else {}
+
+    @classmethod
+    def lead_columns(cls, table: Table) -> LeadColumns:
+        return LeadColumns("submitted_at", "available_at", also_times=("resolves_at",))
 
     @classmethod
     def roles_after_apply(cls, table: Table, roles: Roles) -> Roles:
@@ -291,7 +296,7 @@ def _claims(ledger: _Row, name: str) -> Iterator[_Row]:
     eligible.sort(key=lambda revision: revision["ordinal"])
     last_revisions = {revision["claim_id"]: revision for revision in eligible}
     resolved = {
-        resolution["claim_id"]: resolution["outcome"]
+        resolution["claim_id"]: resolution
         for resolution in ledger["resolutions"]
         if resolution["status"] == "resolved"
     }
@@ -301,13 +306,15 @@ def _claims(ledger: _Row, name: str) -> Iterator[_Row]:
                 f"The claim {claim!r} in {name} names a contract that the ledger does not hold, "
                 "or that has been changed. Export the ledger again."
             )
-        kind, stated = contract["kind"], revision["prediction"]
+        kind, stated, resolution = contract["kind"], revision["prediction"], resolved.get(claim, {})
         row = {
             "agent": ledger["identity"]["agent_id"],
             "claim": claim,
             "contract": f"{contract['contract_id']} {next(_digests(contract))[:8]}",
             **{key: contract[key] for key in ("kind", "instrument", "target", "resolves_at")},
-            "outcome": resolved.get(claim),
+            "submitted_at": revision.get("submitted_at"),
+            "available_at": resolution.get("available_at", contract["resolves_at"]),
+            "outcome": resolution["outcome"] if resolution else None,
         }
         if "unit" in contract:
             row["unit"] = contract["unit"]

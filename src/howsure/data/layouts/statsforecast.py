@@ -7,6 +7,7 @@ from dataclasses import replace
 from howsure.common.limits import MAX_MODELS
 from howsure.common.text import listed, quoted
 from howsure.data.columns import names
+from howsure.data.layouts.delay import LeadColumns
 from howsure.data.layouts.named import Named
 from howsure.data.schema import Track
 from howsure.errors import InputError
@@ -25,6 +26,10 @@ class Statsforecast(Named):
     @classmethod
     def shown_by(cls, table: Table) -> bool:
         return bool(_by_model(table.columns))
+
+    @classmethod
+    def lead_columns(cls, table: Table) -> LeadColumns:
+        return LeadColumns("cutoff", "ds")
 
     @classmethod
     def filled_roles(cls, table: Table, roles: Roles) -> Roles:

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+from howsure.auditing.findings.faults import WorseThanBaseline
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Checked, Result
 from howsure.common.text import listed, points
 from howsure.forecasts.base import Ability
-from howsure.render.audit.findings import findings_of, fit_commands, main_finding
-from howsure.render.audit.ranking import worst_first
+from howsure.render.audit.findings import findings_of, fit_commands, huge_misses, main_finding
+from howsure.render.audit.ranking import judged, worst_first
 from howsure.render.blocks import Answer, Paragraph, sentences
 from howsure.render.names import VERDICT_WORDS, first_few, group_name, result_name
 
@@ -14,7 +15,7 @@ _SKIPPED_SHARE_FOR_HEADLINE = 0.2
 
 
 def audit_answer(audit: Audit, whole: Sequence[Result], groups: Sequence[Result]) -> Answer:
-    steps = _steps(audit, [*worst_first(whole), *groups])
+    steps = _steps(audit, judged([*worst_first(whole), *groups]))
     return Answer(audit.verdict, VERDICT_WORDS[audit.verdict], _headline(audit), steps)
 
 
@@ -25,8 +26,10 @@ def _headline(audit: Audit) -> str:
     models = [result for result in whole if result.output == ALL_OUTPUTS] or whole
     parts = [
         _trust(audit, models),
+        _against_the_baseline(audit),
         _failing_groups(audit, models),
-        _lack_of_skill(whole, several_models=len(models) > 1),
+        _huge_misses(whole),
+        _lack_of_skill(audit, judged(whole), several_models=len(models) > 1),
         _many_skipped(audit, models),
     ]
     return " ".join(filter(None, parts))
@@ -34,31 +37,36 @@ def _headline(audit: Audit) -> str:
 
 def _trust(audit: Audit, models: Sequence[Result]) -> str:
     if len(models) > 1:
-        return _trust_by_model(models)
+        return _trust_by_model(audit, judged(models))
     if models[0].verdict == "fail":
         return "The stated uncertainty cannot be trusted."
     if any(result.verdict == "fail" for result in audit.results):
         return "The whole table does not fail."
     if audit.verdict == "pass":
         return "The stated uncertainty can be trusted, on rows like these."
-    return _what_is_shown(models[0])
+    return _what_is_shown(models[0], timed=bool(audit.schema.roles.time))
 
 
-def _what_is_shown(result: Result) -> str:
+def _what_is_shown(result: Result, timed: bool) -> str:
     """For one that is unsure."""
     bound = result.shown.gap_bound
     if result.shown.leans:
         return "The stated uncertainty is probably miscalibrated, though not shown to fail."
+    if bound >= 1 and timed:
+        return "This record is too short, or too alike, to show the stated uncertainty right."
     if bound >= 1:
         return "These rows are too few, or too alike, to show the stated uncertainty right."
     return f"The stated uncertainty is shown right to within {points(bound)}, short of a pass."
 
 
-def _trust_by_model(models: Sequence[Result]) -> str:
-    """A named baseline is left out, as it is not judged."""
+def _trust_by_model(audit: Audit, models: Sequence[Result]) -> str:
+    """One that fails only for its score is left to `_against_the_baseline`."""
     failing, leaning, bounded, unknown, passing = (list[str]() for _ in range(5))
     bound = 0.0
-    for result in (result for result in models if result.judged):
+    only_worse = _fail_only_for_their_score(audit)
+    for result in models:
+        if result.verdict == "fail" and result.model in only_worse:
+            continue
         if result.verdict != "unsure":
             names = failing if result.verdict == "fail" else passing
         elif result.shown.leans:
@@ -80,6 +88,41 @@ def _trust_by_model(models: Sequence[Result]) -> str:
     )
 
 
+def _worse_than_baseline(audit: Audit) -> list[str]:
+    worse = (
+        item for item in findings_of(audit.results) if item.finding.code == WorseThanBaseline.code
+    )
+    return list(dict.fromkeys(result.model or "" for result, _ in worse))
+
+
+def _fail_only_for_their_score(audit: Audit) -> set[str | None]:
+    """A result's first finding is the one that fails it, and a score's comes first only alone."""
+    models: set[str | None] = set(_worse_than_baseline(audit))
+    for result in audit.results:
+        fault = result.findings[0].fault if result.findings and result.group is None else None
+        if fault and fault.fails and not isinstance(fault, WorseThanBaseline):
+            models.discard(result.model)
+    return models
+
+
+def _against_the_baseline(audit: Audit) -> str:
+    """Only a named baseline holds the others to its score."""
+    if all(result.judged for result in audit.results):
+        return ""
+    if worse := _worse_than_baseline(audit):
+        return f"Worse than the baseline: {first_few(worse, ', ')}."
+    return "None is shown to be worse than the baseline."
+
+
+def _huge_misses(whole: Sequence[Result]) -> str:
+    names = [result_name(result) for result, _ in huge_misses(judged(whole))]
+    if not names:
+        return ""
+    if len(whole) == 1:
+        return "Some of its misses are huge."
+    return f"Some misses are huge for {first_few(names, '; ')}."
+
+
 def _failing_groups(audit: Audit, models: Sequence[Result]) -> str:
     """They are not named where every model fails on the whole table too."""
     failing = [
@@ -87,19 +130,21 @@ def _failing_groups(audit: Audit, models: Sequence[Result]) -> str:
         for result in audit.results
         if result.group and result.verdict == "fail" and result.judged
     ]
-    if not failing or all(result.verdict == "fail" for result in models):
+    if not failing or all(result.verdict == "fail" for result in judged(models)):
         return ""
     names = list(dict.fromkeys(group_name(result.group) for result in worst_first(failing)))
     opening = "Groups in which some fail:" if len(models) > 1 else "It cannot be trusted for"
     return f"{opening} {first_few(names, '; ')}."
 
 
-def _lack_of_skill(whole: Sequence[Result], several_models: bool) -> str:
+def _lack_of_skill(audit: Audit, whole: Sequence[Result], several_models: bool) -> str:
     unskilled = [item for item in findings_of(whole) if item.finding.code == "no-skill"]
     if not unskilled:
         return ""
+    names = [result_name(result) for result, _ in unskilled]
+    if audit.baseline is not None:
+        return f"Not shown to beat the baseline: {first_few(names, '; ')}."
     if len(unskilled) != sum("skill" in result.metrics for result in whole):
-        names = [result_name(result) for result, _ in unskilled]
         return f"No skill is shown for {first_few(names, '; ')}."
     statement = "None shows skill" if several_models else "It shows no skill"
     repairable = any(finding.command for _, finding in unskilled)
@@ -118,7 +163,7 @@ def _steps(audit: Audit, results: Sequence[Result]) -> list[Paragraph]:
     """What a pass covers, the finding that best explains the verdict, and what to do."""
     steps = []
     passing = [result for result in results if result.group is None and result.verdict == "pass"]
-    several_models = len({result.model for result in results}) > 1
+    several_models = len({result.model for result in audit.results}) > 1
     if passing and (audit.verdict != "fail" or several_models):
         scope = _scope_of_pass(audit, passing)
         steps.append(Paragraph(sentences(scope), topic="What a pass covers"))

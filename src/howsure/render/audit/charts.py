@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from howsure.auditing.pictures import Observed
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Result
 from howsure.common.text import level_text
-from howsure.render.audit.ranking import leads, whole_and_groups, worst_first
+from howsure.render.audit.ranking import compares_by_ratio, leads, whole_and_groups, worst_first
 from howsure.render.audit.tables import reachable_coverage
 from howsure.render.blocks import Chart, Panel
 from howsure.render.names import joined, metric_name, result_name
@@ -364,21 +364,23 @@ def _lines_left_out(count: int, which: str) -> str:
 
 
 def _differences_chart(audit: Audit) -> Chart:
-    score = metric_name(audit.main_score)
+    score, by_ratio = metric_name(audit.main_score), compares_by_ratio(audit)
+    plot = side_by_side.score_ratios if by_ratio else side_by_side.score_differences
     whole_table = [lead for lead in leads(audit) if lead.group is None]
     panels, most_pairs = [], 0
     for output in audit.schema.outputs:
         if pairs := [lead for lead in whole_table if lead.output == output]:
             name, shown = output or "", pairs[:_MOST_FOREST_LINES]
-            panels.append(Panel(name, partial(side_by_side.score_differences, name, shown, score)))
+            panels.append(Panel(name, partial(plot, name, shown, score)))
             most_pairs = max(most_pairs, len(pairs))
     left_out = _lines_left_out(most_pairs, "first")
     return Chart(
         "differences",
         "Is one model really better?",
-        "A lead is real where its line stays clear of zero.",
+        f"A lead is real where its line stays clear of {'one' if by_ratio else 'zero'}.",
         panels,
-        f"{_interval_caveat(audit)} They hold for all pairs at once.{left_out}",
+        f"{_interval_caveat(audit)} They are widened so that at most 5% of the real leads are "
+        f"expected to be false.{left_out}",
     )
 
 

@@ -4,9 +4,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from howsure.auditing.findings.faults import MISCALIBRATION_CODES
+from howsure.auditing.findings.faults import (
+    MISCALIBRATION_CODES,
+    TooManyFarMisses,
+    WorseThanBaseline,
+)
 from howsure.auditing.results import Audit, Finding, Result
 from howsure.common.text import capital
+from howsure.render.audit.ranking import judged
 from howsure.render.blocks import BulletList, Paragraph, Sentence
 from howsure.render.names import first_few, result_name
 
@@ -22,6 +27,7 @@ FINDING_TITLES = {
     "wrong-in-slice": "Wrong in a slice of rows",
     "changed-over-time": "Changed over time",
     "misses-cluster": "Misses come in runs",
+    "worse-than-baseline": "Worse than the baseline",
     "no-skill": "No skill shown",
     "thin-evidence": "Too little evidence",
     "spread-uninformative": "The spread says little",
@@ -31,6 +37,7 @@ FINDING_TITLES = {
     "out-of-reference": "Unfamiliar data",
     "missing-outcomes": "Outcomes are missing",
 }
+FAILING_CODES = (*MISCALIBRATION_CODES, WorseThanBaseline.code)
 # Small groups usually have these, and their rows in the table of groups show as much.
 _ROUTINE_IN_GROUPS = ("thin-evidence", "missing-outcomes", "no-skill")
 _REASONS_TO_BE_UNSURE = ("thin-evidence", "missing-outcomes", "rows-skipped")
@@ -55,19 +62,27 @@ def findings_of(results: Iterable[Result]) -> list[ResultFinding]:
 
 def main_finding(audit: Audit, results: Sequence[Result]) -> ResultFinding | None:
     """The first that explains a fail or an unsure; after a pass, the first that qualifies it."""
-    deciding = [result for result in results if result.verdict == audit.verdict]
+    deciding = [result for result in judged(results) if result.verdict == audit.verdict]
     if audit.verdict != "fail":
         deciding = [result for result in deciding if result.group is None]
     candidates = findings_of(deciding)
     codes = {candidate.finding.code for candidate in candidates}
     if audit.verdict == "pass":
+        if huge := huge_misses(deciding):
+            return huge[0]
         relevant = codes.difference(MISCALIBRATION_CODES)
     elif audit.verdict == "unsure":
         relevant = codes.intersection(_REASONS_TO_BE_UNSURE)
     else:
-        # With no miscalibration, the fail must come from a check that is not known here.
-        relevant = codes.intersection(MISCALIBRATION_CODES) or codes.difference(FINDING_TITLES)
+        # With none of these, the fail must come from a check that is not known here.
+        relevant = codes.intersection(FAILING_CODES) or codes.difference(FINDING_TITLES)
     return next((candidate for candidate in candidates if candidate.finding.code in relevant), None)
+
+
+def huge_misses(results: Iterable[Result]) -> list[ResultFinding]:
+    """The far misses of results that do not fail, which their verdicts give no hint of."""
+    candidates = findings_of(result for result in results if result.verdict != "fail")
+    return [item for item in candidates if isinstance(item.finding.fault, TooManyFarMisses)]
 
 
 def without_routine_findings(group: Result) -> Result:

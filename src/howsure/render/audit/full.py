@@ -10,7 +10,7 @@ from howsure.common.text import capital, few_digits, percent, points
 from howsure.render.audit import sections, tables
 from howsure.render.audit.answer import audit_answer
 from howsure.render.audit.findings import findings_list, without_routine_findings
-from howsure.render.audit.ranking import titled_ranking, whole_and_groups, worst_first
+from howsure.render.audit.ranking import judged, titled_ranking, whole_and_groups, worst_first
 from howsure.render.audit.tables import BRIER_TERMS, ResultColumn
 from howsure.render.blocks import (
     Cell,
@@ -28,7 +28,7 @@ from howsure.render.blocks import (
     sentences,
 )
 from howsure.render.digits import rounded_cell
-from howsure.render.names import METRICS, VERDICT_WORDS, at_level, metric_name, result_name
+from howsure.render.names import METRICS, VERDICT_WORDS, at_level, joined, metric_name, result_name
 from howsure.render.output_axis import output_axis
 from howsure.stats.estimates import Metric
 
@@ -69,7 +69,7 @@ def _blocks(audit: Audit, whole: list[Result], groups: list[Result]) -> Iterator
     yield findings_list("Findings", worst_first(whole))
     yield findings_list("Findings in groups", groups)
     yield sections.slices_section(worst_first(whole), audit.schema.roles)
-    yield sections.remedies_list(worst_first(whole + groups))
+    yield sections.remedies_list(worst_first(judged(whole + groups)))
     yield Charts("Pictures", partial(_charts, audit))
 
     yield Heading("The numbers")
@@ -134,13 +134,14 @@ def _verdict_tiles(whole: Sequence[Result]) -> Tiles:
     shown = joint if len(joint) > 1 else single
     figures = []
     if len(shown) > _MOST_TILES:
-        counts = Counter(result.verdict for result in shown)
+        counts = Counter(result.verdict for result in judged(shown))
         for verdict, word in VERDICT_WORDS.items():
-            figures.append((word, Cell(f"{counts[verdict]:,} of {len(shown):,}", mark=verdict)))
+            figures.append((word, Cell(f"{counts[verdict]:,} of {counts.total():,}", mark=verdict)))
         return Tiles(figures)
     for result in shown:
         gap = f"gap of {points(result.metrics['calibration_gap'].value)}"
-        figures.append((result_name(result), Cell(result.verdict, gap, mark=result.verdict)))
+        verdict = tables.result_verdict(result)
+        figures.append((result_name(result), verdict._replace(under=joined(gap, verdict.under))))
     if len(joint) == 1 and (all_covered := joint[0].metrics.get("coverage")):
         figures.append(("All covered", Cell(percent(all_covered.value, 1), "of rows")))
     return Tiles(figures)
@@ -211,8 +212,11 @@ def _metrics_table(
 def _overview(audit: Audit, title: str, results: Sequence[Result]) -> TableBlock:
     shown = results[: _ROWS.page]
     score, second, gap = tables.leading_metrics(audit, results)
+    verdicts = tables.verdict_column(shown)
+    if any(cell.under for cell in verdicts.cells):
+        verdicts = verdicts._replace(head=verdicts.head._replace(beside=ColumnHead("", "left")))
     columns = [
-        tables.verdict_column(shown),
+        verdicts,
         ResultColumn(ColumnHead("rows"), [_rows_cell(result) for result in shown]),
         _score_column(audit, score, shown),
         _unitless_column(ColumnHead(second, under=at_level(second, audit.level)), second, shown),
@@ -221,7 +225,7 @@ def _overview(audit: Audit, title: str, results: Sequence[Result]) -> TableBlock
     caveats = tables.coverage_caveats(results)
     if results[0].group is None and len({result.rows for result in results}) > 1:
         caveats.append("Each is scored on its own rows, which differ.")
-    counts = Counter(result.verdict for result in results if result.output != ALL_OUTPUTS)
+    counts = Counter(result.verdict for result in judged(results) if result.output != ALL_OUTPUTS)
     caption = (
         f"{counts['fail']:,} fail, {counts['unsure']:,} unsure, {counts['pass']:,} pass. "
         f"{tables.INTERVALS_CAPTION} A calibration gap of 0.01 is 1 point."

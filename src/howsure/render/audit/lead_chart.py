@@ -32,7 +32,10 @@ def audit_page_charts(audit: Audit) -> list[Chart]:
     results = [*worst_first(whole), *groups]
     main = main_finding(audit, results)
     result = main.result if main else results[0]
-    if overview := first_chart(charts, _overviews_for(audit, result)):
+    overviews = _overviews_for(audit, result)
+    if main and main.finding.code == "worse-than-baseline":
+        overviews = ("differences", *overviews)
+    if overview := first_chart(charts, overviews):
         return led_by(replace(overview, panels=overview.panels[:MOST_LEAD_PANELS]), charts)
     lead = chart_of_finding(audit, result, main.finding.code if main else "")
     return led_by(lead or first_chart(charts, USUAL_LEADS), charts)

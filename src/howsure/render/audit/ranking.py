@@ -2,22 +2,32 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Comparison, Result
+from howsure.forecasts.base import Ability
 
 _VERDICT_ORDER = {"fail": 0, "unsure": 1, "pass": 2}
 
 
 def worst_first(results: Sequence[Result]) -> list[Result]:
-    """By verdict, then by the lower bound of the calibration gap, then by the gap, then by size."""
+    """By verdict, then by the lower bound of the calibration gap, then by the gap, then by size.
+
+    A named baseline comes last.
+    """
 
     def rank(result: Result) -> tuple[int, float, float, int]:
         gap = result.metrics["calibration_gap"]
-        return _VERDICT_ORDER[result.verdict], -(gap.low or 0), -round(gap.value, 9), -result.rows
+        by_verdict = _VERDICT_ORDER[result.verdict] if result.judged else len(_VERDICT_ORDER)
+        return by_verdict, -(gap.low or 0), -round(gap.value, 9), -result.rows
 
     return sorted(results, key=rank)
+
+
+def judged(results: Iterable[Result]) -> list[Result]:
+    """Without those of a named baseline."""
+    return [result for result in results if result.judged]
 
 
 def whole_and_groups(audit: Audit) -> tuple[list[Result], list[Result]]:
@@ -57,6 +67,11 @@ def titled_ranking(
     return "Outputs, worst first", joint_first
 
 
+def compares_by_ratio(audit: Audit) -> bool:
+    """Scores of numbers are in the outcome's units, so a difference alone says little."""
+    return audit.schema.can(Ability.NUMBER)
+
+
 def leads(audit: Audit) -> list[Comparison]:
     """The comparisons turned so that `value` is the lead of `b` over `a`, real ones first."""
     return sorted(map(_better_model_second, audit.comparisons), key=lambda lead: not lead.real)
@@ -72,4 +87,5 @@ def _better_model_second(comparison: Comparison) -> Comparison:
         value=-comparison.value,
         low=None if comparison.high is None else -comparison.high,
         high=None if comparison.low is None else -comparison.low,
+        ratio=comparison.ratio.inverse(),
     )

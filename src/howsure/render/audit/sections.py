@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from howsure.auditing.results import Audit, Comparison, Leg, Result, Slice
 from howsure.common.text import capital, counted, percent
 from howsure.render.audit.findings import finding_title, findings_of, fit_commands, merge_repeats
-from howsure.render.audit.ranking import leads
+from howsure.render.audit.ranking import compares_by_ratio, leads
 from howsure.render.blocks import BulletList, EntryLimit, Paragraph, Section, Sentence, sentences
 from howsure.render.digits import fixed_decimals, interval_text, rounded_cell
 from howsure.render.names import first_few, group_name, joined, metric_name, result_name
@@ -18,6 +18,7 @@ from howsure.tables.where.syntax import column_text, constant_text
 _SLICES = EntryLimit(text=8, page=24)
 _COMPARISONS = EntryLimit(text=20, page=40)
 _WITHIN_A_PARAGRAPH = EntryLimit(text=6, page=8)
+_RATIO_DIGITS = Metric(1.0, 0.9, 1.1)  # rounded like this, a ratio keeps two decimals or more
 _SPECIAL_WITHIN_DOUBLE_QUOTES = re.compile(r'["$`\\!]')
 
 
@@ -73,17 +74,19 @@ def remedies_list(results: Sequence[Result]) -> BulletList:
 
 def comparisons_section(audit: Audit, within_groups: bool) -> Section:
     scope = " within groups" if within_groups else ""
-    title = f"Differences in {metric_name(audit.main_score)}{scope}, on common cases"
+    by_ratio = compares_by_ratio(audit)
+    figures = "Ratios of" if by_ratio else "Differences in"
+    title = f"{figures} {metric_name(audit.main_score)}{scope}, on common cases"
     paragraphs = [
-        Paragraph([lead_sentence(lead)], details=sentences(counted(lead.cases, "case")))
+        Paragraph([lead_sentence(lead, by_ratio)], details=sentences(counted(lead.cases, "case")))
         for lead in leads(audit)
         if (lead.group is not None) == within_groups
     ]
     return Section(title, paragraphs, limit=_COMPARISONS)
 
 
-def lead_sentence(lead: Comparison) -> Sentence:
-    """As in "b leads a by 0.012 (0.004 to 0.020): real", with no full stop."""
+def lead_sentence(lead: Comparison, by_ratio: bool) -> Sentence:
+    """As in "b leads a by 0.012 (0.004 to 0.020): real", or with b's score over a's."""
     if lead.real:
         judgement = "real"
     elif lead.low is None:
@@ -92,13 +95,14 @@ def lead_sentence(lead: Comparison) -> Sentence:
         judgement = "could be chance"
 
     def worded(size: str, interval: str) -> str:
-        margin = f"{size} ({interval})" if interval else size
-        return f"{lead.b} leads {lead.a} by {margin}: {judgement}"
+        bounds = f" ({interval})" if interval else ""
+        how_far = f", at {size}{bounds} times its score" if by_ratio else f" by {size}{bounds}"
+        return f"{lead.b} leads {lead.a}{how_far}: {judgement}"
 
-    difference = Metric(lead.value, lead.low, lead.high)
-    rounded = rounded_cell(lead.metric, difference)
+    figure = lead.ratio.inverse() if by_ratio else Metric(lead.value, lead.low, lead.high)
+    rounded = rounded_cell(lead.metric, figure, [_RATIO_DIGITS] if by_ratio else [])
     return Sentence(
-        worded(fixed_decimals(difference.value, 4), interval_text(difference)),
+        worded(fixed_decimals(figure.value, 4), interval_text(figure)),
         about=joined(lead.output, group_name(lead.group)),
         verbatim=True,
         rounded=worded(rounded.text, rounded.under),

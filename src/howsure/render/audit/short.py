@@ -3,13 +3,24 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from howsure.auditing.findings.faults import MISCALIBRATION_CODES
 from howsure.auditing.results import Audit, Result
 from howsure.common.text import counted, few_digits, percent
 from howsure.render.audit import sections, tables
 from howsure.render.audit.answer import audit_answer, suggested_repair
-from howsure.render.audit.findings import findings_of, main_finding, without_routine_findings
-from howsure.render.audit.ranking import leads, titled_ranking, whole_and_groups, worst_first
+from howsure.render.audit.findings import (
+    FAILING_CODES,
+    findings_of,
+    main_finding,
+    without_routine_findings,
+)
+from howsure.render.audit.ranking import (
+    compares_by_ratio,
+    judged,
+    leads,
+    titled_ranking,
+    whole_and_groups,
+    worst_first,
+)
 from howsure.render.audit.tables import ResultColumn
 from howsure.render.blocks import (
     BulletList,
@@ -33,7 +44,7 @@ def short_audit(audit: Audit, room: int) -> ReportContent:
     whole, groups = whole_and_groups(audit)
     answer = audit_answer(audit, whole, groups)
     groups = [without_routine_findings(group) for group in groups]
-    results = [*worst_first(whole), *groups]
+    results = judged([*worst_first(whole), *groups])
     screen = screen_for((result.model for result in whole), room)
     blocks = [
         _worst_findings(audit, results, most=max(room - 1, 1)),
@@ -65,10 +76,8 @@ def _figures(
 
 
 def _worst_findings(audit: Audit, results: Sequence[Result], most: int) -> BulletList:
-    """The one that explains the verdict, then each other code once, those of calibration first."""
-    ordered = sorted(
-        findings_of(results), key=lambda item: item.finding.code not in MISCALIBRATION_CODES
-    )
+    """The one that explains the verdict, then each other code once, those that can fail first."""
+    ordered = sorted(findings_of(results), key=lambda item: item.finding.code not in FAILING_CODES)
     if main := main_finding(audit, results):
         ordered.insert(0, main)
     entries: dict[str, Paragraph] = {}
@@ -120,7 +129,7 @@ def _ranking(audit: Audit, results: Sequence[Result], most_rows: int) -> TableBl
     if audit.baseline is not None and second != "skill" and not of_groups:
         columns.append(_metric_column("skill", "skill", shown))
     columns.append(_metric_column("gap", gap, shown))
-    first_codes = [Cell(result.findings[0].code if result.findings else "") for result in shown]
+    first_codes = [Cell(_first_finding(result)) for result in shown]
     columns.append(ResultColumn(ColumnHead("first finding", "left"), first_codes))
 
     notes: list[Sentence] = []
@@ -129,6 +138,14 @@ def _ranking(audit: Audit, results: Sequence[Result], most_rows: int) -> TableBl
     if not of_groups and second == "coverage":
         notes += sentences(*tables.coverage_caveats(shown))
     return tables.results_table(title, results, columns, at_most(most_rows), notes).rounded()
+
+
+def _first_finding(result: Result) -> str:
+    """Its code. An unsure result has what it shows in place of a finding that says less."""
+    code = result.findings[0].code if result.findings and result.judged else ""
+    if code in ("", "thin-evidence", "no-skill"):
+        return tables.what_is_shown(result) or code
+    return code
 
 
 def _metric_column(
@@ -150,7 +167,8 @@ def _whether_the_first_is_best(audit: Audit, ranked: Sequence[Result]) -> Iterat
         yield Sentence("The order is from common cases, and each score from the model's own.")
     for lead in leads(audit):
         if lead.group is None and {lead.a, lead.b} == {ranked[0].model, ranked[1].model}:
-            yield Sentence(f"{sections.lead_sentence(lead).rounded}.", verbatim=True)
+            sentence = sections.lead_sentence(lead, compares_by_ratio(audit))
+            yield Sentence(f"{sentence.rounded}.", verbatim=True)
 
 
 def _next_step(audit: Audit, results: Sequence[Result], room: int) -> Paragraph:

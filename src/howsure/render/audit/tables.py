@@ -20,6 +20,7 @@ from howsure.render.blocks import (
 )
 from howsure.render.digits import fixed_decimals, interval_text, rounded_cell
 from howsure.render.names import (
+    BASELINE,
     JOINT_COVERAGE_NOTE,
     METRICS,
     joined,
@@ -92,8 +93,23 @@ class ResultColumn(NamedTuple):
 
 
 def verdict_column(shown: Sequence[Result]) -> ResultColumn:
-    cells = [verdict_cell(result.verdict) for result in shown]
-    return ResultColumn(ColumnHead("verdict", "left"), cells)
+    return ResultColumn(ColumnHead("verdict", "left"), [result_verdict(result) for result in shown])
+
+
+def result_verdict(result: Result) -> Cell:
+    """Under an unsure verdict is what the rows do show."""
+    if not result.judged:
+        return Cell(BASELINE)
+    return verdict_cell(result.verdict)._replace(under=what_is_shown(result))
+
+
+def what_is_shown(result: Result) -> str:
+    """Of an unsure result: which way it leans, or else the bound on its gap, if it has one."""
+    if result.verdict != "unsure" or not result.judged:
+        return ""
+    if result.shown.leans:
+        return "probably off"
+    return f"within {few_digits(result.shown.gap_bound, 2)}" if result.shown.gap_bound < 1 else ""
 
 
 def results_table(

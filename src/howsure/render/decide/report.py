@@ -65,7 +65,7 @@ def _blocks(
     yield Paragraph(sentences(meaning), topic="The call", prominent=True)
     yield Charts("What acting on more rows costs", partial(_charts, rule))
     if not terse:
-        yield Paragraph(sentences(_evidence(rule)), topic="Evidence")
+        yield Paragraph(sentences(_evidence(rule), rule.delay_note), topic="Evidence")
     if apply_command is not None and rule.acting:
         yield Paragraph(sentences("Saved. To use it on new forecasts:"), commands=[apply_command])
     elif apply_command is not None:

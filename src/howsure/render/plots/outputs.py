@@ -87,7 +87,7 @@ def metric_along_axis(
     fails = np.zeros(len(order), dtype=bool)
     for position, output in enumerate(order):
         if result := results[output]:
-            fails[position] = result.verdict == "fail"
+            fails[position] = result.verdict == "fail" and result.judged
             figures[position, 3] = result.tolerance
             if metric := result.metrics.get(metric_key):
                 figures[position, :3] = metric.value, metric.low, metric.high

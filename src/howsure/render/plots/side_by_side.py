@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from matplotlib.figure import Figure
 
 from howsure.auditing.results import Comparison, Result
 from howsure.render.lines import safe, width_of
-from howsure.render.names import row_name
+from howsure.render.names import BASELINE, row_name
 from howsure.render.plots import style
 from howsure.render.plots.style import (
     BLUE,
@@ -44,9 +45,10 @@ _VERDICT_STYLES = {
     "unsure": PointStyle("unsure", GREY, "o", "white"),
     "pass": PointStyle("pass", BLUE, "o", BLUE),
 }
+_BASELINE_STYLE = PointStyle(BASELINE, INK, "s", "white")
 _REAL_LEAD = PointStyle("real", BLUE, "D", BLUE)
 _CHANCE_LEAD = PointStyle("could be chance", GREY, "o", "white")
-_LEGEND_ORDER = (*_VERDICT_STYLES.values(), _REAL_LEAD, _CHANCE_LEAD)
+_LEGEND_ORDER = (*_VERDICT_STYLES.values(), _BASELINE_STYLE, _REAL_LEAD, _CHANCE_LEAD)
 _MODEL_STYLES = (
     (BLUE, "o"),
     (VERMILION, "s"),
@@ -56,6 +58,7 @@ _MODEL_STYLES = (
     (style.SKY_BLUE, "P"),
     (INK, "X"),
 )
+_LARGEST_RATIO_DRAWN = 2.5  # an interval with no upper end would squeeze the rest
 _LONGEST_NAME_BESIDE_A_LINE = 13
 _CHARACTERS_ACROSS_A_LEGEND = 42
 
@@ -87,7 +90,11 @@ def undercovered_groups(groups: Sequence[tuple[float, str]], level: float) -> Fi
 
 def _lines_of(results: Sequence[Result], metric: str) -> list[ForestLine]:
     return [
-        ForestLine(row_name(result), result.metrics[metric], _VERDICT_STYLES[result.verdict])
+        ForestLine(
+            row_name(result),
+            result.metrics[metric],
+            _VERDICT_STYLES[result.verdict] if result.judged else _BASELINE_STYLE,
+        )
         for result in results
     ]
 
@@ -102,18 +109,32 @@ def _coverage_plot(lines: Sequence[ForestLine], expected: float) -> Figure:
 
 def score_differences(title: str, leads: Sequence[Comparison], score: str) -> Figure:
     """Each comparison has the better model as `b`."""
-    lines = [
-        ForestLine(
-            f"{label(lead.b, 21)} over {label(lead.a, 21)}",
-            Metric(lead.value, lead.low, lead.high),
-            _REAL_LEAD if lead.real else _CHANCE_LEAD,
-        )
-        for lead in leads
-    ]
+    lines = [_lead_line(lead, Metric(lead.value, lead.low, lead.high)) for lead in leads]
     figure, axes = _forest_plot(title, lines, f"Lead in {score}", "Pair of models")
     axes.axvline(0, color=INK, linestyle="--", linewidth=0.9, zorder=1)
     add_legend(figure)
     return figure
+
+
+def score_ratios(title: str, leads: Sequence[Comparison], score: str) -> Figure:
+    """The score of the better model, `b`, over that of the other."""
+    lines = []
+    for lead in leads:
+        ratio = lead.ratio.inverse()
+        if ratio.high is not None:  # it then runs off the edge
+            ratio = replace(ratio, high=min(ratio.high, 2 * _LARGEST_RATIO_DRAWN))
+        lines.append(_lead_line(lead, ratio))
+    figure, axes = _forest_plot(title, lines, f"Ratio of {score}", "Pair of models")
+    axes.axvline(1, color=INK, linestyle="--", linewidth=0.9, zorder=1)
+    left, right = axes.get_xlim()
+    axes.set_xlim(max(left, -0.02), min(right, _LARGEST_RATIO_DRAWN))
+    add_legend(figure)
+    return figure
+
+
+def _lead_line(lead: Comparison, metric: Metric) -> ForestLine:
+    name = f"{label(lead.b, 21)} over {label(lead.a, 21)}"
+    return ForestLine(name, metric, _REAL_LEAD if lead.real else _CHANCE_LEAD)
 
 
 def brier_split(title: str, results: Sequence[Result]) -> Figure:

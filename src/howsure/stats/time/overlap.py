@@ -75,7 +75,27 @@ def correlation_length(series: Floats, count: Ints) -> Ints:
 def overlap_of_blocks(series: Floats, blocks: Ints, at_least: Floats | float = 0.0) -> Floats:
     """An estimate of the overlap, in blocks, from the `residuals` of so many blocks of time."""
     overlap = np.where(is_linked(series, blocks), _OVERLAP_OF_LINKED_BLOCKS, 0.0)
-    return np.asarray(np.minimum(np.maximum(overlap, at_least), _MOST_SHARE_ESTIMATED * blocks))
+    return at_most_estimated(np.maximum(overlap, at_least), blocks)
+
+
+def at_most_estimated(overlap: Floats, blocks: Ints) -> Floats:
+    """An estimated overlap, cut to a quarter of the blocks."""
+    return np.asarray(np.minimum(overlap, _MOST_SHARE_ESTIMATED * blocks))
+
+
+def pending_times(starts: Floats, ends: Floats, has_rows: Bools, delay: float) -> Ints:
+    """For each stratum, the most earlier times whose outcomes are still unknown at one of its own.
+
+    A time may be a short period, from its start to its end. Only those that it `has_rows` in count.
+    """
+    known = np.searchsorted(ends, starts - delay, side="right")
+    before = np.pad(has_rows.cumsum(axis=1), ((0, 0), (1, 0)))
+    return np.asarray(((before[:, :-1] - before[:, known]) * has_rows).max(axis=1).clip(0))
+
+
+def overlap_of_delay(pending: Ints, blocks: Ints, times: Ints) -> Floats:
+    """hB/T blocks, for B blocks of T times, where h is a time and those `pending`; 0 if h is 1."""
+    return np.asarray(np.where(pending > 0, pending + 1, 0) * ratio(blocks, times))
 
 
 def cosine_count(blocks: Ints, overlap: Floats) -> Ints:
