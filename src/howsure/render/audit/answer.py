@@ -186,7 +186,10 @@ def _steps(audit: Audit, results: Sequence[Result]) -> list[Paragraph]:
 
 
 def suggested_repair(audit: Audit, results: Sequence[Result]) -> list[str]:
-    """One `fit` command after a fail that can be repaired; otherwise none."""
+    """One `fit` command after a fail that can be repaired, as a worse score alone cannot."""
+    main = main_finding(audit, results)
+    if main and main.finding.code == WorseThanBaseline.code:
+        return []
     return fit_commands(results)[:1] if audit.verdict == "fail" else []
 
 
