@@ -9,24 +9,20 @@ forecast. *Features* are the user's extra columns, known when the forecast was m
 """
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from howsure.data.cases import Cases, rows_where
-from howsure.data.schema import Feature
+from howsure.data.columns.features import column_names, label_columns, novelty_columns
 from howsure.maths.conformal import Thresholds, kept_ranks
 from howsure.maths.novelty.model import Novelty
-from howsure.maths.types import Bools, Floats
+from howsure.maths.types import Floats
 from howsure.repairs.conformal.bands import fit_thresholds
-from howsure.repairs.methods.boosted import date_parts
 from howsure.repairs.split import Training, evenly, ordered
 
 _MOST_ROWS, _MOST_VALUES = 40_000, 8_000_000  # more would cost time, and refine little
-# For each sort of feature, whether each column that it gives holds labels.
-_IS_LABEL = {"number": [False], "duration": [False], "label": [True], "time": [True, False]}
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +53,7 @@ class NoveltyTest:
         scores = self.novelty.feature_scores(_scored_columns(cases))  # (columns, rows)
         critical_score = np.quantile(self.scores.scores, 1 - p_value)
         unusual = scores >= np.minimum(scores.max(axis=0), critical_score)
-        features = _user_features(cases.schema.features)
-        names = [feature.column for feature in features for _ in _IS_LABEL[feature.sort]]
+        names = column_names(cases.schema.features)
         counts: Counter[str] = Counter()
         for name, count in zip(names, unusual.sum(axis=1).tolist(), strict=True):
             counts |= {name: count}  # a date has two columns, and takes the larger count
@@ -79,28 +74,5 @@ def _random_halves(cases: Cases) -> tuple[Cases, Cases]:
     return cases[rows[in_first_half]], cases[rows[~in_first_half]]
 
 
-def label_columns(features: Sequence[Feature]) -> Bools:
-    """Which of the scored columns hold labels."""
-    is_label: list[bool] = []
-    for feature in _user_features(features):
-        is_label += _IS_LABEL[feature.sort]
-    return np.array(is_label)
-
-
-def _user_features(features: Sequence[Feature]) -> list[Feature]:
-    """Those given as features, without the groups that boosting also reads."""
-    return [feature for feature in features if feature.role == "features"]
-
-
 def _scored_columns(cases: Cases) -> Floats:
-    """(rows, columns). Every new row is later, so a date counts only by weekday and time of day."""
-    columns: list[Floats] = []
-    for feature, values in zip(cases.schema.features, cases.features.T, strict=True):
-        if feature.role != "features":
-            continue
-        if feature.sort == "time":
-            *_, weekday, time_of_day = date_parts(values)
-            columns += [weekday, time_of_day]
-        else:
-            columns.append(values)
-    return np.array(columns).T
+    return novelty_columns(cases.features, cases.schema.features)

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from howsure.common.durations import DAY
 from howsure.common.limits import MAX_FEATURES
 from howsure.common.text import Key
 from howsure.data.columns import names
 from howsure.data.groups import Groups, array_of
 from howsure.data.schema import Feature, FeatureSort, Track
 from howsure.errors import HowsureWarning, InputError
-from howsure.maths.types import Floats
+from howsure.maths.types import Bools, Floats
 from howsure.roles import CONTEXT_ROLES, LONG_ROLES, Roles
 from howsure.tables.parsing.inference import FEATURE_SORTS
 from howsure.tables.parsing.labels import loose_spelling
@@ -32,6 +33,8 @@ _QUANTITIES: dict[FeatureSort, str] = {
     "time": "dates",
     "duration": "lengths of time",
 }
+# For each sort of feature, whether each column that it gives a novelty model holds labels.
+_IS_LABEL = {"number": [False], "duration": [False], "label": [True], "time": [True, False]}
 
 
 def find_features(table: Table, roles: Roles, tracks: Sequence[Track]) -> tuple[Feature, ...]:
@@ -179,3 +182,42 @@ def feature_matrix(frame: pl.DataFrame, features: Sequence[Feature]) -> Floats:
         else:
             values[:] = array_of(column.to_physical().cast(pl.Float64))
     return matrix
+
+
+def date_parts(microseconds: Floats) -> list[Floats]:
+    """Days since 1970, the day of the year, the weekday from Monday, and the share of the day."""
+    days = microseconds / DAY
+    weekday = (days + 3) % 7 // 1  # 1 January 1970 was a Thursday
+    return [days, days % 365.2425, weekday, days % 1]
+
+
+def novelty_columns(matrix: Floats, features: Sequence[Feature]) -> Floats:
+    """What a novelty model reads of a `feature_matrix`, as (rows, columns).
+
+    Every new row is later, so a date counts only by weekday and time of day.
+    """
+    columns: list[Floats] = []
+    for feature, values in zip(features, matrix.T, strict=True):
+        if feature.role != "features":
+            continue
+        if feature.sort == "time":
+            *_, weekday, time_of_day = date_parts(values)
+            columns += [weekday, time_of_day]
+        else:
+            columns.append(values)
+    return np.array(columns).T
+
+
+def label_columns(features: Sequence[Feature]) -> Bools:
+    """Which of the `novelty_columns` hold labels."""
+    return np.array([is_label for f in _user_features(features) for is_label in _IS_LABEL[f.sort]])
+
+
+def column_names(features: Sequence[Feature]) -> list[str]:
+    """The feature that each of the `novelty_columns` comes from."""
+    return [f.column for f in _user_features(features) for _ in _IS_LABEL[f.sort]]
+
+
+def _user_features(features: Sequence[Feature]) -> list[Feature]:
+    """Those given as features, without the groups that boosting also reads."""
+    return [feature for feature in features if feature.role == "features"]

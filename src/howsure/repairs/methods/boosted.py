@@ -14,8 +14,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from howsure.common.durations import DAY
 from howsure.data.cases import Cases
+from howsure.data.columns.features import date_parts
 from howsure.data.schema import Feature
 from howsure.maths.boosting.fitting import Folds
 from howsure.maths.types import Floats, Ints
@@ -93,13 +93,6 @@ class TreeInputs(NamedTuple):
 
     def with_columns(self, *columns: Floats | Ints) -> Self:
         return self._replace(values=np.vstack([self.values.T, *columns], dtype=float).T)
-
-
-def date_parts(microseconds: Floats) -> list[Floats]:
-    """Days since 1970, the day of the year, the weekday from Monday, and the share of the day."""
-    days = microseconds / DAY
-    weekday = (days + 3) % 7 // 1  # 1 January 1970 was a Thursday
-    return [days, days % 365.2425, weekday, days % 1]
 
 
 def input_count(features: Sequence[Feature]) -> int:

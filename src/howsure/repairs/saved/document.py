@@ -23,6 +23,7 @@ import numpy as np
 from pydantic import Field, PrivateAttr, ValidationError, model_validator
 
 from howsure.common.files import PathLike
+from howsure.data.columns.features import label_columns
 from howsure.data.schema import Limits, Schema
 from howsure.errors import InputError, require
 from howsure.forecasts.base import Ability
@@ -35,7 +36,7 @@ from howsure.repairs.methods.base import Method
 from howsure.repairs.methods.numbers.base import NumberMethod
 from howsure.repairs.methods.registry import methods_for
 from howsure.repairs.model import OutputRepair, Part, RepairModel, has_thresholds
-from howsure.repairs.novelty import NoveltyTest, label_columns
+from howsure.repairs.novelty import NoveltyTest
 from howsure.repairs.saved.checksum import checksum
 from howsure.repairs.saved.parameters import Parameter, as_json, fields_of, moderate, restored
 from howsure.repairs.saved.schema_record import SchemaRecord
