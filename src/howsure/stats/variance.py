@@ -266,8 +266,8 @@ def tighter_within_range(over_all: Estimate, within: Estimate, share: Floats) ->
     """
     with np.errstate(invalid="ignore"):
         error = within.error * share
-    enough_blocks = within.df > FEWEST_UNITS - 1 - 1e-9  # whatever the order of the sums
-    tighter = enough_blocks & (error < over_all.error)
+    # The two are often equal, and rounding error must not choose between their df.
+    tighter = (within.df > FEWEST_UNITS - 1 - 1e-9) & (error < over_all.error * (1 - 1e-9))
     return Estimate.where(tighter, replace(over_all, error=error, df=within.df), over_all)
 
 

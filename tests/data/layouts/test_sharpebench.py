@@ -16,7 +16,7 @@ def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def write_ledger(name, agent, sd_ratio=1.0):
+def write_ledger(name, agent, sd_ratio=1.0, lead=None):
     ledger = {"schema_version": "sharpe.forecast-evidence.v1", "identity": {"agent_id": agent}}
     ledger |= {"contracts": [], "revisions": [], "resolutions": []}
     for at, error in enumerate(np.random.default_rng(0).normal(size=400)):
@@ -25,9 +25,12 @@ def write_ledger(name, agent, sd_ratio=1.0):
         contract |= {"instrument": "ES", "target": "close"}
         text = json.dumps(contract, sort_keys=True, separators=(",", ":"))
         claim = {"claim_id": str(at), "contract_sha256": hashlib.sha256(text.encode()).hexdigest()}
+        submitted = {} if lead is None else {"submitted_at": at - lead}
         ledger["contracts"].append(contract)
         ledger["revisions"].append(
-            claim | {"ordinal": 0, "status": "eligible", "prediction": [mean, sd * sd_ratio]}
+            claim
+            | {"ordinal": 0, "status": "eligible", "prediction": [mean, sd * sd_ratio]}
+            | submitted
         )
         ledger["resolutions"].append(claim | {"status": "resolved", "outcome": mean + sd * error})
     Path(name).write_text(json.dumps(ledger))
@@ -48,6 +51,12 @@ def seeded_runs(traded_bars, windows=12, seeds=3):
 
 def write_submissions(name, **runs):
     Path(name).write_text(json.dumps([{"agent_id": a, "runs": r} for a, r in runs.items()]))
+
+
+@pytest.mark.parametrize(("lead", "delay"), [(30, "30"), (None, None)])
+def test_a_ledgers_delay_runs_from_submission_to_resolution(lead, delay):
+    write_ledger("a.json", "a", lead=lead)
+    assert howsure.audit("a.json").to_dict()["delay"] == delay
 
 
 def test_claims_in_different_units_are_scored_apart():

@@ -15,11 +15,13 @@ ROLES = {"outcome": "y", "mean": "mean", "sd": "sd", "model": "version", "case":
 def versions(new_error, old_sd):
     """The old version misses by 2 and states `old_sd`. The new one is calibrated."""
     random, rows = np.random.default_rng(0), 8000
-    outcome = random.normal(0, 20, rows)
+    # Each error is the one before it and a further, independent part.
+    parts = random.normal(0, np.sqrt([1, 3, 32]), (rows, 3))
+    errors = dict(zip((1, 2, 6), parts.cumsum(axis=1).T, strict=True))
+    outcome = random.normal(0, 20, rows) + errors[6]
+    table = pl.DataFrame({"id": range(rows), "y": outcome})
     return pl.concat(
-        pl.DataFrame(
-            {"id": range(rows), "y": outcome, "mean": outcome + random.normal(0, error, rows)}
-        ).with_columns(version=pl.lit(name), sd=pl.lit(float(sd)))
+        table.with_columns(mean=outcome - errors[error], version=pl.lit(name), sd=float(sd))
         for name, error, sd in (("old", 2, old_sd), ("new", new_error, new_error))
     )
 
