@@ -140,8 +140,8 @@ def _verdict_tiles(whole: Sequence[Result]) -> Tiles:
         return Tiles(figures)
     for result in shown:
         gap = f"gap of {points(result.metrics['calibration_gap'].value)}"
-        verdict = tables.result_verdict(result)
-        figures.append((result_name(result), verdict._replace(under=joined(gap, verdict.under))))
+        under = joined(gap, tables.what_is_shown(result, in_points=True))
+        figures.append((result_name(result), tables.result_verdict(result)._replace(under=under)))
     if len(joint) == 1 and (all_covered := joint[0].metrics.get("coverage")):
         figures.append(("All covered", Cell(percent(all_covered.value, 1), "of rows")))
     return Tiles(figures)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Result, Tail
-from howsure.common.text import few_digits, level_text, percent
+from howsure.common.text import few_digits, level_text, percent, points
 from howsure.render.blocks import (
     ROW_NAMES,
     Cell,
@@ -103,13 +103,15 @@ def result_verdict(result: Result) -> Cell:
     return verdict_cell(result.verdict)._replace(under=what_is_shown(result))
 
 
-def what_is_shown(result: Result) -> str:
+def what_is_shown(result: Result, in_points: bool = False) -> str:
     """Of an unsure result: which way it leans, or else the bound on its gap, if it has one."""
     if result.verdict != "unsure" or not result.judged:
         return ""
     if result.shown.leans:
         return "probably off"
-    return f"within {few_digits(result.shown.gap_bound, 2)}" if result.shown.gap_bound < 1 else ""
+    if (bound := result.shown.gap_bound) >= 1:
+        return ""
+    return f"within {points(bound) if in_points else few_digits(bound, 2)}"
 
 
 def results_table(
