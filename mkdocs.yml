@@ -32,6 +32,7 @@ nav:
       - features.md
       - decide.md
       - monitoring.md
+      - estimate.md
       - sklearn.md
       - reference.md
       - python.md

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from howsure import scores
     from howsure.api.audit import Report, audit
     from howsure.api.decide import Rule, decide
+    from howsure.api.estimate import EstimateReport, estimate
     from howsure.api.fit import fit
     from howsure.api.live import AdaptiveIntervals
     from howsure.api.load import load
@@ -33,6 +34,7 @@ __version__ = "0.1.0"
 _MODULE_OF = {
     "AdaptiveIntervals": "api.live",
     "ConformalPredictor": "calibrators.conformal_predictor",
+    "EstimateReport": "api.estimate",
     "MonitorReport": "api.monitor",
     "PosteriorCalibrator": "calibrators.posterior_calibrator",
     "Repair": "api.repair",
@@ -47,6 +49,7 @@ _MODULE_OF = {
     "decompose_uncertainty": "core",
     "distributional_uncertainty": "core",
     "epistemic_uncertainty": "core",
+    "estimate": "api.estimate",
     "fit": "api.fit",
     "load": "api.load",
     "monitor": "api.monitor",
@@ -56,6 +59,7 @@ _MODULE_OF = {
 __all__ = [
     "AdaptiveIntervals",
     "ConformalPredictor",
+    "EstimateReport",
     "HowsureWarning",
     "InputError",
     "MonitorReport",
@@ -73,6 +77,7 @@ __all__ = [
     "decompose_uncertainty",
     "distributional_uncertainty",
     "epistemic_uncertainty",
+    "estimate",
     "fit",
     "load",
     "monitor",

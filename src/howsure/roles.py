@@ -32,7 +32,12 @@ class Role:
     columns: Literal["one", "many", "each", "block"] = "one"
     column_type: Literal["number", "label", "time"] = "number"
     usual_names: tuple[str, ...] = ()
-    verbs: tuple[str, ...] = ("audit", "fit", "monitor")  # those that read a context role
+    verbs: tuple[str, ...] = (
+        "audit",
+        "fit",
+        "monitor",
+        "estimate",
+    )  # those that read a context role
     fewest: int = 1
     optional: bool = False  # a row that lacks it can still be scored
     can_tie: bool = True  # a forecast's value that the outcome could equal
@@ -77,7 +82,7 @@ class _InMemory(str):
 
 
 IN_MEMORY = _InMemory("FILE")
-_EVERY_VERB = ("audit", "fit", "apply", "monitor")
+_EVERY_VERB = ("audit", "fit", "apply", "monitor", "estimate")
 
 
 @dataclass(frozen=True)
@@ -214,7 +219,7 @@ class Roles:
         "What was known when the forecast was made: numbers, categories or dates.",
         "features",
         "many",
-        verbs=("audit", "fit", "apply"),
+        verbs=("audit", "fit", "apply", "estimate"),
         format=2,
     )
     level: float | None = _setting(
@@ -356,7 +361,7 @@ PLAIN_SCALE: dict[str, Any] = {
 
 
 class RoleArguments(TypedDict, total=False):
-    """The keywords of `audit`, `fit` and `monitor`: column names with a table, else arrays."""
+    """The keywords that the verbs share: column names with a table, else arrays."""
 
     layout: str | None
     output_type: str | None

@@ -220,7 +220,8 @@ def headline_exit_code_and_metrics_agree(experiment):
             headline = re.sub(r"^\W+", "", first_line)
             stated = [meaning for words, meaning in verb.headlines if headline.startswith(words)]
             assert stated == [verdict], f"The metrics say {verdict}:\n{run.media[medium]}"
-        assert (run.json or {}).get("verdict", verdict) == verdict
+        word = verb.word_for(verdict)
+        assert (run.json or {}).get("verdict", word) == word
     if drawn.by_command:
         assert drawn.exit_code == verb.exit_code(verdict), drawn.media["text"]
 

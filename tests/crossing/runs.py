@@ -55,7 +55,12 @@ class Experiment:
         given = SOURCES[source](self.rows, "past", by_command)
         keywords = given.roles | self.rows.settings | self.verb.options(self.rows)
         keywords |= self.crossed_options()
-        if self.verb.needs_reference or "regime" in self.rows.values:
+        if self.verb.scores_the_reference:
+            past, given = given, SOURCES[source](self.fresh, "reference", by_command)
+            keywords["reference"] = past.data
+            if past.data is None:
+                keywords |= given.roles | {"reference": past.roles}
+        elif self.verb.needs_reference or "regime" in self.rows.values:
             earlier = SOURCES[source](self.fresh, "reference", by_command)
             keywords["reference"] = earlier.data
             if earlier.data is None:

@@ -22,6 +22,7 @@ class Verb:
     saves = False  # whether its result is a file for `apply`
     apply_also_reads = ()
     needs_reference = False
+    scores_the_reference = False  # so the rows with empty cells go there
     flags = ()  # for the command alone
     crossed_options = ()  # the factors of `draw.py` that are options of only some verbs
     odds = 20  # of being drawn where any verb would do
@@ -34,6 +35,10 @@ class Verb:
 
     def verdict(self, result):
         return verdict_in(result.to_metrics())
+
+    def word_for(self, verdict):
+        """What its JSON calls a verdict."""
+        return verdict
 
     def exit_code(self, verdict):
         return {"pass": 0, "fail": 1, "unsure": 3}[verdict]
@@ -123,4 +128,28 @@ class Monitor(Verb):
         return [(r["model"], r["output"], p["rows"]) for r in results for p in r["periods"]]
 
 
-VERBS = {"audit": Audit(), "fit": Fit(), "decide": Decide(), "monitor": Monitor()}
+class Estimate(Verb):
+    call = staticmethod(howsure.estimate)
+    reads_roles_of = "estimate"
+    needs_reference = True
+    scores_the_reference = True
+    flags = ("--gate", "--json", "result.json")
+    headlines = (("FAMILIAR", "pass"), ("OUTSIDE", "fail"), ("SHIFTED", "unsure"))
+
+    def takes(self, abilities):
+        return bool(abilities & (Ability.PROBABILITIES | Ability.NUMBER))
+
+    def word_for(self, verdict):
+        return {"pass": "familiar", "fail": "outside", "unsure": "shifted"}[verdict]
+
+    def rows_used(self, report):
+        return [(r.model, r.output, r.reference_rows) for r in report.results if r.group is None]
+
+
+VERBS = {
+    "audit": Audit(),
+    "fit": Fit(),
+    "decide": Decide(),
+    "monitor": Monitor(),
+    "estimate": Estimate(),
+}

@@ -14,6 +14,7 @@ METRICS = {
     "binary": {
         "brier",
         "log_loss",
+        "accuracy",
         "miscalibration",
         "discrimination",
         "uncertainty",
@@ -23,11 +24,11 @@ METRICS = {
         "aleatoric",
     },
     "multiclass": {"brier", "log_loss", "accuracy", "ece", "auroc", "aurc"},
-    "normal": {"coverage", "width", "mace", "crps", "log_score"},
-    "student-t": {"coverage", "width", "mace", "crps", "log_score"},
-    "ensemble": {"coverage", "coverage_reachable", "width", "mace", "crps", "crps_fair"},
-    "quantiles": {"coverage", "width", "mace", "wis", "interval_score"},
-    "interval": {"coverage", "width", "mace", "interval_score"},
+    "normal": {"coverage", "width", "mae", "mace", "crps", "log_score"},
+    "student-t": {"coverage", "width", "mae", "mace", "crps", "log_score"},
+    "ensemble": {"coverage", "coverage_reachable", "width", "mae", "mace", "crps", "crps_fair"},
+    "quantiles": {"coverage", "width", "mae", "mace", "wis", "interval_score"},
+    "interval": {"coverage", "width", "mae", "mace", "interval_score"},
     "pit": {"coverage", "mace"},
 }
 every_kind = pytest.mark.parametrize("kind", ROLES)

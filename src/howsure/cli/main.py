@@ -21,7 +21,7 @@ from howsure.cli.starting import tune_process
 from howsure.errors import HowsureWarning, InputError
 from howsure.render.lines import safe, wrap
 
-_VERBS = ("audit", "fit", "decide", "apply", "monitor")
+_VERBS = ("audit", "fit", "decide", "apply", "monitor", "estimate")
 
 
 def _print_version(asked: bool) -> None:

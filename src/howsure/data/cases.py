@@ -15,7 +15,7 @@ from howsure.data.checks import ValueChecker
 from howsure.data.columns.binding import Locate
 from howsure.data.columns.features import feature_matrix, with_usual_labels
 from howsure.data.groups import Groups, array_of, first_rows
-from howsure.data.schema import Limits, Schema, Track
+from howsure.data.schema import Feature, Limits, Schema, Track
 from howsure.errors import InputError
 from howsure.forecasts.base import Claim, Forecast, Score, Spec
 from howsure.maths.empirical import effective_count
@@ -218,6 +218,13 @@ class Cases:
     def scores(self) -> dict[str, Score]:
         return dict(self.forecast.scores(self.outcome, self.schema.level))
 
+    @property
+    def point_scores(self) -> dict[str, Score]:
+        """Those of the single best guess. With --prediction, the event is that it was right."""
+        if self.schema.roles.prediction:
+            return {"accuracy": Score(self.outcome)}
+        return self.forecast.point_scores(self.outcome)
+
     @cached_property
     def claim_rates(self) -> dict[Claim, Rate]:
         """Each quantile and interval that the forecast states, and whether each outcome met it."""
@@ -251,13 +258,16 @@ class Cases:
         """See `feature_matrix`. Labels have codes once the schema has them: `with_usual_labels`."""
         return self.context.get(feature_matrix, self.schema.features)
 
+    def labels(self, feature: Feature) -> Groups:
+        """The rows, numbered by a feature that is a category."""
+        return self.context.get(Groups.of, (feature.key,))
+
     def with_usual_labels(self) -> "Cases":
         """With the labels that these rows show, for each feature that is a category."""
         features = []
         for feature in self.schema.features:
             if feature.sort == "label":
-                labels = self.context.get(Groups.of, (feature.key,))
-                feature = with_usual_labels(feature, labels, self.outcomes[0])
+                feature = with_usual_labels(feature, self.labels(feature), self.outcomes[0])
             features.append(feature)
         return replace(self, schema=replace(self.schema, features=tuple(features)))
 

@@ -111,6 +111,13 @@ def open_later(
     return _for_apply(table, schema).within({}).only(rows)
 
 
+def open_pending(data: Any, options: ReadOptions, schema: Schema, row_dim: str | None) -> Table:
+    """New rows to estimate: those that the layout takes, with no outcomes joined."""
+    table, layout = _open_as_before(data, options, schema.roles)
+    table = _with_columns(table, schema, row_dim)
+    return table.within(layout.rows(table, schema.roles))
+
+
 def _for_apply(table: Table, schema: Schema) -> Table:
     """With the joined outcome in its own type, and a notice of the rows that found no match."""
     if table.lookup is None:

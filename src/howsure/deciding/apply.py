@@ -53,7 +53,7 @@ def extend(rule: RuleModel, table: Table, wide: bool) -> tuple[Batches[pl.DataFr
 
 def _adder_and_notices(rule: RuleModel, rows: NewRows) -> tuple[ColumnAdder, list[str]]:
     """The function from a batch to its new columns, and notices of where it abstains."""
-    add_columns = rows.column_adder(partial(_act_or_abstain, rule), no_forecast=False)
+    add_columns = rows.column_adder(partial(act_or_abstain, rule), no_forecast=False)
     if not rows.schema.keys("model", "by"):
         return add_columns, []
     return add_columns, _abstention_notices(rule, rows.total(forecasts_by_group))
@@ -73,7 +73,7 @@ def _schema_to_read(rule: RuleModel, table: Table, wide: bool) -> Schema:
     return for_new_rows(rule.schema, wide)
 
 
-def _act_or_abstain(rule: RuleModel, cases: Cases) -> pl.DataFrame:
+def act_or_abstain(rule: RuleModel, cases: Cases) -> pl.DataFrame:
     """For each track, whether each row's forecast is at least as sure as its key's threshold."""
     groups = cases.groups("model", "by")  # the distinct keys, and each row's code among them
     sign = rule.promise.sign(rule.schema)  # −1 where a lower value is surer

@@ -93,6 +93,12 @@ class Forecast(ABC):
     def scores(self, outcome: Floats, level: float) -> dict[str, Score]:
         """The per-row metrics by name; `level` is that of the interval to report."""
 
+    def point_scores(self, outcome: Floats) -> dict[str, Score]:
+        """The per-row metrics of its single best guess, beyond those in `scores`."""
+        if Ability.NUMBER not in self.abilities:
+            return {}
+        return {"mae": Score(np.abs(outcome - self.as_centered.center))}
+
     def skill_scores(self, outcome: Floats, scores: Mapping[str, Score]) -> Floats:
         """What is set against the constant forecast's score, given its own `scores`."""
         return scores[self.main_score].values

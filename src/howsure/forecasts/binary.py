@@ -103,6 +103,12 @@ class Binary(ProbabilityForecast):
             "log_loss": Score(log_loss, noise * np.abs(np.where(noise > 0, logit, 0))),
         }
 
+    def point_scores(self, outcome: Floats) -> dict[str, Score]:
+        is_right = (self.prob >= 0.5) == outcome
+        return {
+            "accuracy": Score(is_right.astype(np.float64), np.sqrt(self.prob * (1 - self.prob)))
+        }
+
     def events(self, outcome: Floats) -> Iterator[Event]:
         yield Event(EventName("event", "the"), self.prob, outcome)
 

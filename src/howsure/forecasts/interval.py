@@ -115,6 +115,11 @@ class Interval(NumberForecast):
         score = scores.interval_score(self.lower, self.upper, self.level, outcome)
         return {"interval_score": Score(score)} | self.interval_scores(outcome, level)
 
+    def point_scores(self, outcome: Floats) -> dict[str, Score]:
+        """An interval with an open end has no finite centre, as it has no finite width."""
+        is_open = np.isinf(self.lower) | np.isinf(self.upper)
+        return {"mae": Score(np.where(is_open, np.inf, np.abs(outcome - self.center)))}
+
     def far_misses(self, outcome: Floats, usual_spread: Floats) -> FarMisses:
         return far_outside(self.claim, self.lower, self.upper, outcome, usual_spread)
 

@@ -123,6 +123,10 @@ class Quantiles(NumberForecast):
             by_name["interval_score"] = Score(interval_score(*bounds, level, outcome))
         return by_name | self.interval_scores(outcome, level)
 
+    def point_scores(self, outcome: Floats) -> dict[str, Score]:
+        """Quantiles that all lie on one side of the median state no centre."""
+        return super().point_scores(outcome) if self.levels[0] <= 0.5 <= self.levels[-1] else {}
+
     def far_misses(self, outcome: Floats, usual_spread: Floats) -> FarMisses | None:
         widest = Claim(self.levels[0], self.levels[-1])
         if widest.low > 0.25 or widest.high < 0.75:

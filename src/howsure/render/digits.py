@@ -9,7 +9,8 @@ from howsure.stats.estimates import Metric
 
 NumberFormat = Callable[[float], str]
 
-_PERCENTAGES = ("coverage", "coverage_reachable", "accuracy")
+_PERCENTAGES = ("coverage", "coverage_reachable", "accuracy", "event_rate")
+_PERCENTAGE_PREFIXES = ("rule_", "share_below_")
 _HUGE = 1e9  # from here on, an exponent is easier to read than the digits
 _MOST_DECIMALS = 7  # and likewise beyond these
 _ROUNDING_ERROR = 1e-15
@@ -64,8 +65,12 @@ def supported_format(metrics: Sequence[Metric]) -> NumberFormat:
     return write
 
 
+def is_percentage(metric: str) -> bool:
+    return metric in _PERCENTAGES or metric.startswith(_PERCENTAGE_PREFIXES)
+
+
 def _format_of(name: str, metrics: Sequence[Metric]) -> NumberFormat:
-    if name not in _PERCENTAGES:
+    if not is_percentage(name):
         return supported_format(metrics)
     write = supported_format([_in_percent(metric) for metric in metrics])
     return lambda share: write(100 * share) + "%"

@@ -30,7 +30,9 @@ METRICS = {
         "log loss",
         "Punishes confident misses; one certain miss makes it infinite. Lower is better.",
     ),
-    "accuracy": MetricWords("accuracy", "The share of rows in which the top class was right."),
+    "accuracy": MetricWords(
+        "accuracy", "The share of rows in which the likeliest answer was right."
+    ),
     "crps": MetricWords(
         "CRPS", "Error of the whole forecast, in the outcome's units. Lower is better."
     ),
@@ -43,6 +45,9 @@ METRICS = {
     ),
     "interval_score": MetricWords(
         "interval score", "Width, plus a penalty for misses. Lower is better."
+    ),
+    "mae": MetricWords(
+        "mean absolute error", "Of the forecast's centre, in the outcome's units. Lower is better."
     ),
     "coverage": MetricWords("coverage", "The share of outcomes inside the interval."),
     "coverage_reachable": MetricWords(
@@ -74,6 +79,15 @@ METRICS = {
     "mace": MetricWords(
         "mean calibration error", "Mean distance between stated and observed shares."
     ),
+    "event_rate": MetricWords("event rate", "The share of rows in which the event happens."),
+    "observed_over_expected": MetricWords(
+        "observed over expected",
+        "How often it happens, over how often it is stated to. 1 is right.",
+    ),
+    "rule_error": MetricWords("rule's error", "The share of wrong rows, where the rule acts."),
+    "rule_precision": MetricWords("rule's precision", "The share of events, where the rule acts."),
+    "rule_recall": MetricWords("rule's recall", "The share of events on which the rule acts."),
+    "rule_share": MetricWords("rule acts on", "The share of rows on which the rule acts."),
 }
 VERDICT_WORDS: dict[Verdict, str] = {"pass": "Pass", "fail": "Fail", "unsure": "Unsure"}
 BASELINE = "baseline"  # in place of the verdict of a model that is not judged

@@ -40,7 +40,7 @@ class Scores(Check[None, SumsByKey[str, TermSums]]):
     ) -> SumsByKey[str, TermSums]:
         """Each score's sums, over the rows that state what it needs."""
         sums = SumsByKey[str, TermSums]()
-        for name, (values, null_sd) in cases.scores.items():
+        for name, (values, null_sd) in (cases.scores | cases.point_scores).items():
             term = Term(values, null_sd=null_sd)
             sums[name] = units.summarise(term.where_known() if overview.incomplete else term)
         return sums

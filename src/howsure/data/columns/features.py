@@ -112,19 +112,19 @@ def _hash(salt: str, text: str) -> str:
     return hashlib.sha256(f"{salt}:{text}".encode()).hexdigest()[:HASH_DIGITS]
 
 
-def _standard_spelling(label: str) -> str:
+def standard_spelling(label: str) -> str:
     """Equal for the spellings of one label, such as 1 and true, or 007 and 7."""
     return f"{TRUTH[label.lower()]:g}" if label.lower() in TRUTH else loose_spelling(label)
 
 
 def _standard_hash(salt: str, label: str) -> str:
-    return _hash(f"{salt}~", _standard_spelling(label))
+    return _hash(f"{salt}~", standard_spelling(label))
 
 
 def _codes(keys: Sequence[Key], feature: Feature) -> list[float]:
     """Each label's position among the usual ones: as it is spelled, or else as it could be."""
     salt = feature.salt
-    spellings = feature.alike if salt else list(map(_standard_spelling, feature.labels))
+    spellings = feature.alike if salt else list(map(standard_spelling, feature.labels))
     exact = {label: float(code) for code, label in enumerate(feature.labels)}
     alike = {spelling: float(code) for code, spelling in reversed(list(enumerate(spellings)))}
     if not salt:
@@ -139,7 +139,7 @@ def _codes(keys: Sequence[Key], feature: Feature) -> list[float]:
         # Format 2 has plain labels, and its trees were grown with NA and the like as empty.
         if label.lower() in MISSING_LABELS:
             return np.nan
-        return exact.get(label, alike.get(_standard_spelling(label), RARE))
+        return exact.get(label, alike.get(standard_spelling(label), RARE))
 
     return [code_of(label) for (label,) in keys]
 

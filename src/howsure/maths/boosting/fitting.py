@@ -77,6 +77,8 @@ def boost(
     loss: Callable[[Floats], Floats],
     settings: Mapping[str, Any],
     start: Floats | None = None,
+    most_trees: int = _MOST_TREES,
+    patience: int = _PATIENCE,
 ) -> BoostedFit:
     """Fit the boosters. The result has no trees unless they lower the loss by more than noise.
 
@@ -92,7 +94,8 @@ def boost(
         return no_trees
     boosters = _untrained_boosters(inputs, categories, target, folds, settings, start)
     fold_weights = np.bincount(folds.fold, folds.weights)[fold_ids]
-    rounds = _train_with_early_stopping(boosters, fold_weights, classes)
+    most_rounds = most_trees / min(classes, 4)  # a round adds a tree for each class
+    rounds = _train_with_early_stopping(boosters, fold_weights, most_rounds, patience)
 
     out_of_fold = no_correction.copy()
 
@@ -146,7 +149,7 @@ def _untrained_boosters(
 
 
 def _train_with_early_stopping(
-    boosters: Sequence["Booster"], fold_weights: Floats | Ints, classes: int
+    boosters: Sequence["Booster"], fold_weights: Floats | Ints, most_rounds: float, patience: int
 ) -> int:
     """Train all the boosters in step. Return the number of rounds with the least held-out loss."""
 
@@ -159,12 +162,11 @@ def _train_with_early_stopping(
             held_out_losses.append(booster.eval_valid()[0][2])
         return held_out_losses
 
-    most_rounds = _MOST_TREES / min(classes, 4)  # a round adds a tree for each class
     loss_by_round = np.empty(0)
     while len(loss_by_round) < most_rounds:
         losses_by_fold = np.array(map_threads(train_further, boosters))
         loss_by_round = np.append(loss_by_round, fold_weights @ losses_by_fold)
-        if len(loss_by_round) - loss_by_round.argmin() > _PATIENCE:
+        if len(loss_by_round) - loss_by_round.argmin() > patience:
             break
     return int(loss_by_round.argmin()) + 1
 
@@ -227,8 +229,8 @@ def _lightgbm() -> ModuleType:
         import lightgbm
     except (ImportError, OSError) as error:
         raise InputError(
-            f"A fit with --features needs LightGBM, which did not load: {error}. It needs the "
-            "system's OpenMP library: `apt-get install libgomp1`, `dnf install libgomp` or "
-            "`brew install libomp`."
+            "An estimate, or a fit with --features, needs LightGBM, which did not load: "
+            f"{error}. It needs the system's OpenMP library: `apt-get install libgomp1`, "
+            "`dnf install libgomp` or `brew install libomp`."
         ) from None
     return lightgbm
