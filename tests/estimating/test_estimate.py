@@ -162,6 +162,14 @@ def test_periods_that_differ_widen_the_interval(role):
     assert not holds(plain.metrics["mae"], truth)
 
 
+def test_a_few_rows_without_a_miss_give_no_certainty():
+    rows = numbers(25).with_columns(lower=-10.0, upper=10.0)
+    report = estimated(rows, rows, None, lower="lower", upper="upper", level=0.9)
+    metrics = report.results[0].metrics
+    assert metrics["coverage"].low < 0.9
+    assert metrics["interval_score"].high > 25
+
+
 def test_a_lone_quantile_gets_its_share_of_breaches():
     past, new = (
         rows.with_columns(var=pl.col("mean") - 1.645)

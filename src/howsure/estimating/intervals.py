@@ -25,6 +25,8 @@ _FEWEST_BLOCKS = 3
 # In standard deviations of a row: how far a new period may differ, beyond what the reference's own
 # did. More would hold under larger changes, with a wider interval under none.
 _DRIFT = 0.05
+# A few rows may hold no large loss. So one more is allowed for, of this many times the mean.
+_UNSEEN_LOSS = 4
 
 
 class _Blocks(NamedTuple):
@@ -107,9 +109,11 @@ class Noise:
         if figure.range == "share":
             size = max(figure.base / (1 / self.past_cases + 1 / self.new_cases), 2)
             return wilson_metric(min(max(value, 0.0), 1.0), variance * size, size, units)
-        margin = float(t_critical(np.array(units - 1), 0.025)) * math.sqrt(variance)
+        t = float(t_critical(np.array(units - 1), 0.025))
         if figure.range == "positive" and value > 0:
-            factor = math.exp(min(margin / value, 50))
+            relative_error = math.hypot(math.sqrt(variance) / value, _UNSEEN_LOSS / units)
+            factor = math.exp(min(t * relative_error, 50))
             return Metric(value, value / factor, value * factor)
+        margin = t * math.sqrt(variance)
         most = 1.0 if figure.range == "at most 1" else math.inf
         return Metric(value, value - margin, min(value + margin, most))

@@ -17,6 +17,7 @@ from howsure.stats.verdict import Verdict
 
 MARKS: dict[Familiarity, Verdict] = {"familiar": "pass", "shifted": "unsure", "outside": "fail"}
 _MOST_NAMES = 3
+_NO_PASS = "So the model should do as well, or as badly, as it did there."
 
 
 def name_of(result: EstimateResult) -> str:
@@ -29,9 +30,11 @@ def input_name(change: Change) -> str:
 
 
 def leading_result(estimation: Estimation) -> EstimateResult:
-    """The first that has the report's verdict; or else the group that lies outside."""
-    same = (result for result in estimation.results if result.verdict == estimation.verdict)
-    return next(same, None) or max(estimation.results, key=lambda result: result.outside)
+    """The one most outside, of those with the report's verdict. A model goes before a group."""
+    same = [result for result in estimation.results if result.verdict == estimation.verdict]
+    return max(
+        same or estimation.results, key=lambda one: (bool(same) and one.group is None, one.outside)
+    )
 
 
 def estimate_answer(estimation: Estimation) -> Answer:
@@ -41,6 +44,7 @@ def estimate_answer(estimation: Estimation) -> Answer:
         expectations.insert(0, _rule_expectation(estimation, estimation.rule))
     steps = [
         Paragraph(sentences(_outside(lead), _others_outside(estimation, lead)), topic="Outside"),
+        Paragraph(sentences(_NO_PASS if estimation.verdict == "familiar" else ""), topic="Meaning"),
         Paragraph(expectations, topic="Expect"),
         Paragraph(sentences(_advice(estimation, lead)), topic="What to do"),
     ]
@@ -63,7 +67,7 @@ def _headline(estimation: Estimation, lead: EstimateResult) -> str:
     if lead.verdict == "outside":
         return f"No estimate: the reference cannot speak for {percent(lead.outside)} of the {rows}."
     if not lead.changes:
-        return f"The {rows} differ from the reference in how their inputs combine."
+        return f"The {rows} differ from the reference in a way that no single input shows."
     features = [change for change in lead.changes if not change.of_forecast]
     names = list(map(input_name, (features or lead.changes)[:_MOST_NAMES]))
     most = "most " if len(lead.changes) > len(names) else ""
@@ -112,8 +116,8 @@ def _rule_expectation(estimation: Estimation, rule: RuleTarget) -> Sentence:
     else:
         reading = "keeps"
     text = (
-        f"The {name} should be {_figure(result, rule.metric)}, which {reading} its promise of "
-        f"{level_text(rule.target)}."
+        f"The {name} is expected to be {_figure(result, rule.metric)}, which {reading} its "
+        f"promise of {level_text(rule.target)}."
     )
     return Sentence(text, name_of(result))
 
@@ -125,7 +129,7 @@ def _coverage_expectation(estimation: Estimation) -> Sentence:
         return Sentence("")
     result = min(results, key=lambda result: result.metrics["coverage"].high or 0)
     level, coverage = level_text(estimation.level), _figure(result, "coverage")
-    return Sentence(f"Its {level} intervals should cover {coverage}.", name_of(result))
+    return Sentence(f"Its {level} intervals are expected to cover {coverage}.", name_of(result))
 
 
 def _figure(result: EstimateResult, metric: str) -> str:
