@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr
 
 from howsure.data.cases import Cases
 from howsure.errors import InputError
@@ -27,7 +28,7 @@ FEWEST_REFERENCE_ROWS = 20  # with fewer, no new row could be shown to lie outsi
 RISK = 0.02  # of calling rows shifted that were drawn as the reference was
 MOST_OUTSIDE = 0.5  # beyond this share, an estimate would be of the minority
 _LEAST_OUTSIDE = 0.01  # a smaller share is reported, but is no shift
-_LEAST_GAIN_Z = 3.0  # standard errors, by which the classifier must beat chance to show a shift
+_FEWEST_TO_CLASSIFY = 30  # rows on each side, for the classifier's gain to be about normal
 
 
 class RuleRows(NamedTuple):
@@ -93,7 +94,7 @@ def estimate_cases(
     if rule is not None:
         metrics |= _known("rule_share", acts.astype(np.float64), inside_weights)
     moved = any(change.distance >= LEAST_DISTANCE for change in changes)
-    shifted = moved or share_outside >= _LEAST_OUTSIDE or _moved_together(ratios, past)
+    shifted = moved or share_outside >= _LEAST_OUTSIDE or _moved_together(ratios, past, risk)
     return replace(
         result,
         verdict="shifted" if shifted else "familiar",
@@ -133,7 +134,12 @@ def _known(name: str, values: Floats, weights: Floats) -> dict[str, Metric]:
     return {name: Metric(mean, mean, mean)}
 
 
-def _moved_together(ratios: DensityRatios, reference: Sample) -> bool:
-    """Whether the classifier shows a shift. Its total variation is E[max(1 − ratio, 0)]."""
+def _moved_together(ratios: DensityRatios, reference: Sample, risk: float) -> bool:
+    """Whether the classifier shows a shift. Its total variation is E[max(1 − ratio, 0)].
+
+    It takes a tenth of the risk, beside the tests of single inputs.
+    """
+    if min(len(ratios.reference), len(ratios.new)) < _FEWEST_TO_CLASSIFY:
+        return False
     distance = reference.weights @ np.maximum(1 - ratios.reference, 0)
-    return bool(ratios.gain_z > _LEAST_GAIN_Z and distance >= LEAST_DISTANCE)
+    return bool(ndtr(-ratios.gain_z) < risk / 10 and distance >= LEAST_DISTANCE)

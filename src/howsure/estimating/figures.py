@@ -14,18 +14,19 @@ from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability, Event
 from howsure.maths.types import Floats
 
-Range = Literal["share", "positive", "at most 1", "any"]
+Range = Literal["share", "positive", "any"]
 
 _RANGE_OF_SCORE: dict[str, Range] = {"coverage": "share", "accuracy": "share", "log_score": "any"}
 
 
 class Figure(NamedTuple):
-    """`range` is what values it can take. It is about a `base` share of the rows."""
+    """`range` and `most` say what values it can take. It is about a `base` share of the rows."""
 
     value: float
     influence: Floats
     range: Range
     base: float = 1.0
+    most: float = np.inf
 
 
 def ratio_figure(
@@ -55,6 +56,8 @@ def figures_of(cases: Cases, weights: Floats) -> dict[str, Figure]:
     }
     if cases.schema.can(Ability.PROBABILITIES):
         figures.update(_of_probabilities(cases, weights))
+        if brier := figures["brier"]:
+            figures["brier"] = brier._replace(most=1.0 if cases.schema.can(Ability.EVENT) else 2.0)
     elif cases.schema.can(Ability.CLAIMS):
         figures.update(_of_numbers(cases, weights))
     return {name: figure for name, figure in figures.items() if figure is not None}
@@ -94,7 +97,7 @@ def _skill(cases: Cases, constant_scores: Floats, weights: Floats) -> Figure | N
     relative = ratio_figure(scores, constant_scores, weights, "positive")
     if relative is None or not np.isfinite(relative.value) or not np.ptp(cases.outcome):
         return None
-    return Figure(1 - relative.value, -relative.influence, "at most 1")
+    return Figure(1 - relative.value, -relative.influence, "any", most=1.0)
 
 
 def _auroc(event: Event, weights: Floats) -> Figure | None:

@@ -113,7 +113,6 @@ class Noise:
         if figure.range == "positive" and value > 0:
             relative_error = math.hypot(math.sqrt(variance) / value, _UNSEEN_LOSS / units)
             factor = math.exp(min(t * relative_error, 50))
-            return Metric(value, value / factor, value * factor)
+            return Metric(value, value / factor, min(value * factor, figure.most))
         margin = t * math.sqrt(variance)
-        most = 1.0 if figure.range == "at most 1" else math.inf
-        return Metric(value, value - margin, min(value + margin, most))
+        return Metric(value, value - margin, min(value + margin, figure.most))

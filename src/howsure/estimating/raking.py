@@ -41,7 +41,8 @@ def raked(weights: Floats, inputs: list[Input], new_weights: Floats, matched: Bo
             for term in _terms(one, np.concatenate([one.reference, one.new[rows]])):
                 past, new = term[: len(weights)], term[len(weights) :]
                 if np.ptp(past):
-                    yield (past - target_weights @ new) / term.std()
+                    spread = np.ptp(term) * (term / np.ptp(term)).std()  # squares could underflow
+                    yield (past - target_weights @ new) / spread
 
     count = min(_MOST_FEATURE_TERMS, int(size / _ROWS_FOR_A_TERM))
     of_features = heapq.nlargest(count, centred_terms(False), key=lambda z: abs(weights @ z))
