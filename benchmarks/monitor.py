@@ -155,6 +155,75 @@ class World:
         return howsure.monitor(log, reference=reference, **options)
 
 
+@dataclass(frozen=True)
+class Inputs:
+    """Probabilities that follow the first of 20 features. Outcomes stop with the reference.
+
+    `weekend` moves every feature by so many sd. A share `correlation` of each one's variance is
+    common to a day, has the given `memory`, and has Student-t tails with `tails` degrees of
+    freedom. The last two are categories. `calendar` adds features that tell the time.
+    """
+
+    rows: int = 200
+    weekend: float = 0.0
+    correlation: float = 0.0
+    memory: float = 0.0
+    tails: float = 1000.0
+    calendar: bool = False
+
+    def table(self, rng: np.random.Generator, days: int) -> pl.DataFrame:
+        is_weekend = np.arange(days) % 7 >= 5
+        sizes = np.where(is_weekend & (self.weekend > 0), self.rows // 2, self.rows)
+        day = np.repeat(np.arange(days), sizes)
+        fresh = rng.standard_t(self.tails, (20, days + 100)) * np.sqrt(1 - self.memory**2)
+        shared = lfilter([1], [1, -self.memory], fresh)[:, 100:][:, day]
+        x = np.sqrt(self.correlation) * shared + self.weekend * is_weekend[day]
+        x += np.sqrt(1 - self.correlation) * rng.normal(size=x.shape)
+        prob = expit(x[0] - 1)
+        x[1], x[2], x[3] = np.exp(x[1]), 20 + 5 * x[2], np.maximum(x[3] - 1, 0)
+        table = pl.DataFrame(
+            {"date": FIRST_DAY + day, "prob": prob, "outcome": rng.random(len(day)) < prob}
+            | {f"x{index}": values for index, values in enumerate(x)}
+        )
+        table = table.with_columns(
+            x18=pl.format("shop {}", pl.col("x18").round().cast(int)),
+            x19=pl.format("user {}", (300 * pl.col("x19").clip(-9, 9).exp()).cast(int)),
+        )
+        if self.calendar:
+            date = pl.col("date").dt
+            table = table.with_columns(
+                x_day=day,
+                x_age=day + 30 * x[4],
+                x_row=pl.int_range(pl.len()),
+                x_date="date",
+                x_weekday=date.weekday(),
+                x_month=date.month(),
+                x_month_name=date.strftime("%B"),
+            )
+        return table
+
+    def watch(self, seed: int, days: int, fault: pl.Expr | None = None, start: int = 0) -> Any:
+        """After 90 reference days. From the log's day `start`, `fault` replaces its column."""
+        table = self.table(np.random.default_rng([4, seed]), 90 + days)
+        in_log, faulty = (pl.col("date") >= FIRST_DAY + 90 + day for day in (0, start))
+        log = table.filter(in_log).drop("outcome")
+        if fault is not None:
+            name = fault.meta.output_name()
+            log = log.with_columns(pl.when(faulty).then(fault).otherwise(name).alias(name))
+        return howsure.monitor(log, reference=table.filter(~in_log), every="1d", features="x*")
+
+
+def shift_delays(inputs: Inputs, fault: pl.Expr, runs: int, healthy: int = 30) -> np.ndarray:
+    """As `delays`, within 15 days."""
+    days_to_alarm = []
+    for run in range(runs):
+        start = healthy + run % 7
+        alarms = inputs.watch(run, start + 15, fault, start).alarms
+        raised = [day_of(alarm.start) - 90 - start + 1 for alarm in alarms]
+        days_to_alarm.append(min((day for day in raised if day > 0), default=np.inf))
+    return np.array(days_to_alarm)
+
+
 def day_of(moment: Any) -> int:
     return int((np.datetime64(moment, "D") - FIRST_DAY).astype(int))
 
@@ -166,11 +235,14 @@ def false_alarms(world: World, runs: int, days: int = 250) -> float:
 
 
 def delays(world: World, fault: str, runs: int, healthy: int = 50, days: int = 60) -> np.ndarray:
-    """The faulty days up to and including the one that raised the alarm; infinite if none did."""
+    """The faulty days up to and including the one that raised the alarm; infinite if none did.
+
+    Only alarms about the outcomes count.
+    """
     days_to_alarm = []
     for run in range(runs):
         rng = np.random.default_rng([2, run])
-        report = world.watch(rng, world.log(rng, healthy + days, fault, healthy))
+        report = world.watch(rng, world.log(rng, healthy + days, fault, healthy), shifts=False)
         raised = [day_of(alarm.start) - healthy + 1 for alarm in report.alarms]
         days_to_alarm.append(min((day for day in raised if day > 0), default=np.inf))
     return np.array(days_to_alarm)
@@ -198,6 +270,7 @@ def late_misses(runs: int, lag: int = 5) -> tuple[int, int, int]:
 Q99, Q999 = (World("quantiles", quantiles=(level,)) for level in (0.99, 0.999))
 FAN = World("quantiles", quantiles=(0.01, 0.05, 0.5, 0.95, 0.99))
 VARIED, SURE = World("normal", varied=True), World("binary", sure=0.1)
+LASTING: dict[str, Any] = {"correlation": 0.2, "memory": 0.9}
 HEALTHY = {
     "90% interval": World(),
     "normal": World("normal"),
@@ -213,6 +286,10 @@ HEALTHY = {
     "days correlated at 0.8": World("normal", memory=0.8),
     "stormy days (daily scale varies by 30%)": World(storms=0.3),
     "rows correlated at 0.3": World(correlation=0.3),
+    "rows correlated at 0.2, and days at 0.9": World(**LASTING),
+    "the same, normal": World("normal", **LASTING),
+    "the same, probability": World("binary", **LASTING),
+    "the same, 99% quantile": replace(Q99, **LASTING),
     "20 groups": World(groups=20),
     "reference of 14 days": World(reference_days=14),
     "99% interval": World(level=0.99),
@@ -226,7 +303,7 @@ HEALTHY = {
     "the same, days correlated at 0.5": replace(VARIED, memory=0.5),
     "the same, 5 rows a day": replace(VARIED, rows=5),
     "the same, ensemble of 9": replace(VARIED, kind="ensemble"),
-    "the same, 99% quantile": replace(Q99, varied=True),
+    "99% quantile, centre and spread vary": replace(Q99, varied=True),
     "a tenth of probabilities at 1% or 99%": SURE,
     "the same, rows correlated at 0.3": replace(SURE, correlation=0.3),
     "20% of outcomes missing": World(lacking=0.2),
@@ -256,6 +333,28 @@ HIDDEN_FAULTS = {
     "0.6% of outcomes lie 50 sd out": (World("normal"), "huge", 50),
     "99% quantile exceeded 3% of the time": (Q99, "tail 3", 50),
     "99% quantile exceeded 2.5% of the time": (Q99, "tail 2.5", 50),
+}
+
+WEEKLY = Inputs(weekend=1.0, correlation=0.05, calendar=True)
+HEALTHY_INPUTS = {
+    "independent rows": Inputs(),
+    "weekends 1 sd apart, and features that count the days": WEEKLY,
+    "5 rows a day": Inputs(rows=5, calendar=True),
+    "rows correlated at 0.2, and days at 0.9": Inputs(rows=50, **LASTING),
+    "days with heavy tails": Inputs(rows=50, correlation=0.1, tails=3),
+    "one value for a whole day, days correlated at 0.7": Inputs(20, correlation=1, memory=0.7),
+}
+SHIFTS = {
+    "the probability sticks at 0.97": pl.col("prob") * 0 + 0.97,
+    "a feature goes empty": pl.col("x5") + None,
+    "a feature is filled with 0": pl.col("x5") * 0,
+    "a skewed feature is 100 times as large": pl.col("x1") * 100,
+    "a centred feature is a hundredth": pl.col("x5") / 100,
+    "Celsius becomes Fahrenheit": pl.col("x2") * 1.8 + 32,
+    "a feature that is mostly 0 is 100 times as large": pl.col("x3") * 100,
+    "a count of days becomes one of hours": pl.col("x_day") * 24,
+    "a category is renamed": pl.col("x18").replace("shop 0", "main shop"),
+    "a feature moves by one sd": pl.col("x5") + 1,
 }
 
 
@@ -292,6 +391,27 @@ def show_faults(options: argparse.Namespace) -> bool:
 
 def show_hidden(options: argparse.Namespace) -> bool:
     return max(show_delays(HIDDEN_FAULTS, options.runs)) <= 30
+
+
+def show_steady(options: argparse.Namespace) -> bool:
+    print_row("Healthy forecasts and 20 features", "Runs with a false alarm")
+    shares = []
+    for name, inputs in HEALTHY_INPUTS.items():
+        shares.append(np.mean([bool(inputs.watch(run, 250).alarms) for run in range(options.runs)]))
+        print_row(name, f"{shares[-1]:.1%}")
+    return max(shares) <= 0.05
+
+
+def show_shifts(options: argparse.Namespace) -> bool:
+    print_row("Shift", "Median days", "Slowest", "With weekends 1 sd apart", "Slowest")
+    slowest = []
+    for name, fault in SHIFTS.items():
+        plain = shift_delays(Inputs(calendar=True), fault, options.runs)
+        weekly = shift_delays(WEEKLY, fault, options.runs)
+        figures = np.median(plain), plain.max(), np.median(weekly), weekly.max()
+        print_row(name, *(f"{days:g}" for days in figures))
+        slowest.append(plain.max())
+    return max(slowest) <= 3
 
 
 def show_late(options: argparse.Namespace) -> bool:
@@ -383,6 +503,8 @@ SECTIONS = {
     "healthy": show_healthy,
     "faults": show_faults,
     "hidden": show_hidden,
+    "steady": show_steady,
+    "shifts": show_shifts,
     "late": show_late,
     "flights": show_flights,
     "scaling": show_scaling,

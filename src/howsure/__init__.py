@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from howsure.api.decide import Rule, decide
     from howsure.api.estimate import EstimateReport, estimate
     from howsure.api.fit import fit
-    from howsure.api.live import AdaptiveIntervals
+    from howsure.api.live import AdaptiveIntervals, AdaptiveProbabilities
     from howsure.api.load import load
     from howsure.api.monitor import MonitorReport, monitor
     from howsure.api.repair import Repair
@@ -33,6 +33,7 @@ __version__ = "0.1.0"
 # Each name loads on first use, so that importing the package costs next to nothing.
 _MODULE_OF = {
     "AdaptiveIntervals": "api.live",
+    "AdaptiveProbabilities": "api.live",
     "ConformalPredictor": "calibrators.conformal_predictor",
     "EstimateReport": "api.estimate",
     "MonitorReport": "api.monitor",
@@ -58,6 +59,7 @@ _MODULE_OF = {
 
 __all__ = [
     "AdaptiveIntervals",
+    "AdaptiveProbabilities",
     "ConformalPredictor",
     "EstimateReport",
     "HowsureWarning",

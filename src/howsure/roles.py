@@ -219,7 +219,7 @@ class Roles:
         "What was known when the forecast was made: numbers, categories or dates.",
         "features",
         "many",
-        verbs=("audit", "fit", "apply", "estimate"),
+        verbs=_EVERY_VERB,
         format=2,
     )
     level: float | None = _setting(

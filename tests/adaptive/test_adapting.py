@@ -198,11 +198,6 @@ def test_it_never_falls_back_to_static_bands(frame, options, message):
         adapted(frame, **options)
 
 
-def test_probabilities_do_not_adapt():
-    with pytest.raises(InputError, match="adapt=True is for forecasts of numbers"):
-        adapted(repair=howsure.fit(REFERENCE, **ROLES["binary"], method="platt"))
-
-
 @pytest.mark.filterwarnings("error::howsure.HowsureWarning")
 def test_adapting_says_when_outcomes_pass_the_floor():
     repair = howsure.fit(unit_normal().with_columns(pl.col("outcome").abs()), floor=0)

@@ -113,7 +113,7 @@ def refusable_pairs():
             yield {"kind": kind, "outputs": "2"}
         if any(ROLES[role].holds_outcome for role in KINDS[kind].roles):
             yield {"kind": kind, "source": "truth"}
-    yield from ({"verb": verb, "features": "yes"} for verb in ("decide", "monitor"))
+    yield {"verb": "decide", "features": "yes"}
     yield {"replicate": "yes", "case": "no"}
     yield {"prediction": "yes", "side_by_side": "yes"}
     yield {"shortfall": "yes", "level": "0.8"}

@@ -46,6 +46,11 @@ def check(combination, folder):
             one_row_gives_what_the_table_gives(experiment)
         if isinstance(experiment.plain.result, howsure.Repair):
             each_part_covers_near_any_level(experiment)
+            if can(combination["kind"], Ability.PROBABILITIES):
+                a_stated_base_rate_is_met(experiment)
+                adapting_starts_from_the_repair(experiment)
+        if combination["verb"] == "monitor":
+            shifts_only_add_alarms(experiment)
         rows_used_and_left_out_add_up(experiment)
         every_medium_names_what_was_left_out(experiment)
         headline_exit_code_and_metrics_agree(experiment)
@@ -148,6 +153,41 @@ def row_of(value, row, lone=False):
     if isinstance(value, dict):
         return {name: row_of(column, row, lone) for name, column in value.items()}
     return value.item(row) if lone else value[row : row + 1]
+
+
+def a_stated_base_rate_is_met(experiment):
+    repair, table = experiment.plain.result, experiment.fresh_table
+    if experiment.combination["outputs"] != "1":
+        return
+    base_rate = {repair.classes[0]: 0.4} if repair.classes else 0.4
+    probs = repair.probabilities(table, base_rate=base_rate)
+    np.testing.assert_allclose(np.nanmean(probs[:, 0] if repair.classes else probs, axis=0), 0.4)
+    added = repair.apply(table, base_rate=base_rate).select("^.*_repaired$").to_numpy()
+    np.testing.assert_allclose(added.reshape(probs.shape), probs)
+
+
+def adapting_starts_from_the_repair(experiment):
+    """The second half of the rows comes a day after the first, and only it may differ."""
+    repair, table = experiment.plain.result, experiment.fresh_table
+    half = table.height // 2
+    log = table.with_columns(half=np.arange(table.height) >= half).cast({"half": int})
+    static, adapted = (
+        repair.apply(log, **options).select("^.*_repaired$").to_numpy()
+        for options in ({}, {"adapt": True, "delay": 1, "time": "half"})
+    )
+    np.testing.assert_allclose(adapted[:half], static[:half], atol=1e-12)
+    assert not np.allclose(adapted[half:], static[half:], equal_nan=True)
+
+
+def shifts_only_add_alarms(experiment):
+    report = experiment.plain.result
+    shifts = [alarm for alarm in report.alarms if alarm.direction.endswith("shifted")]
+    of_calibration = [alarm for result in report.results for alarm in result.alarms]
+    assert len(report.alarms) == len(shifts) + len(of_calibration)
+    if any(alarm.end is None for alarm in shifts):
+        assert report.verdict == "fail"
+    watched = {shift["term"] for shift in report.to_dict()["shifts"]}
+    assert watched >= {feature.column for feature in report.schema.features}
 
 
 def each_part_covers_near_any_level(experiment):

@@ -62,7 +62,6 @@ def test_a_method_that_asks_for_a_role_not_given_ends_in_a_refusal():
 @pytest.mark.parametrize(
     ("verb", "options", "role"),
     [
-        ("monitor", {"reference": "old.csv", "every": 100}, "features"),
         ("monitor", {"reference": "old.csv", "every": 100}, "shortfall"),
         ("fit", {}, "regime"),
         ("fit", {}, "shortfall"),

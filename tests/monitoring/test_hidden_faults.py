@@ -28,7 +28,7 @@ def lose(frame, share, where=True, seed=0):
 @pytest.mark.parametrize("name", [name for name in HIDDEN_FAULTS if "quantile" not in name])
 def test_each_is_found_and_ends_when_it_is_mended(name):
     world, fault, _ = HIDDEN_FAULTS[name]
-    report = run(world, fault, days=110, stop=50)
+    report = run(world, fault, days=110, stop=50, shifts=False)
     (alarm,) = report.alarms
     assert alarm.term not in [term.name for term in report.results[0].terms]
     assert day(20) <= alarm.start < day(50) <= alarm.end <= day(85)
@@ -153,7 +153,8 @@ class TestRanges:
 
         rng = np.random.default_rng(0)
         report = howsure.monitor(both("reversed", 40), reference=both("", 60), every="1d")
-        assert [alarm.model for alarm in report.alarms] == ["0"]
+        assert {alarm.model for alarm in report.alarms} == {"0"}
+        assert report.alarm.term.startswith("coverage, center")
 
     def test_batches_and_groups_change_nothing(self, tmp_path, monkeypatch):
         world = World("normal", varied=True, groups=2)

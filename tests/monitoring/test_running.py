@@ -149,7 +149,9 @@ class TestStoppedForecasts:
         monkeypatch.setattr(batches, "BATCH_ROWS", 700)
         report = watch(self.stopped(HEALTHY, pl.col("date") >= day(20)), "normal", **options)
         assert (report.verdict, report.as_of) == ("unsure", 8000 if "time" in options else day(39))
-        assert "Forecasts have stopped: the rows go on for 20 periods" in str(report)
+        assert "Forecasts have stopped: the rows go on for 20 periods" in " ".join(
+            str(report).split()
+        )
 
     def test_an_outage_that_is_over_or_yet_to_come_passes(self):
         frame = self.stopped(HEALTHY, pl.col("date").is_between(day(20), day(30)))
@@ -331,7 +333,10 @@ class TestStreams:
             reference=REFERENCE.with_columns(bad="mean", sd2=1.0),
         )
         assert stacked.alarms == beside.alarms
-        assert [alarm.model for alarm in stacked.alarms] == ["bad"]
+        assert [(alarm.model, alarm.direction) for alarm in stacked.alarms] == [
+            ("bad", "under-coverage"),
+            ("bad", "forecasts shifted"),
+        ]
 
     def test_copies_of_a_case_are_no_more_evidence(self):
         def copied(frame):

@@ -18,7 +18,7 @@ from howsure.repairs.model import RepairModel
 _FEWEST_DISTINCT_SCORES = 15  # fewer could all recur by chance
 # A long log of rounded numbers holds any score, but then more than this many times as often.
 _MOST_RECURRENCE = 1.2
-_HINDSIGHT = "so their intervals use hindsight and flatter it. Judge it on later rows alone."
+_HINDSIGHT = "use hindsight and flatter it. Judge it on later rows alone."
 
 
 def of_streams(keys: list[Key]) -> str:
@@ -37,13 +37,13 @@ def limit_notices(stretches: dict[Key, Floats]) -> Iterator[str]:
             )
 
 
-def hindsight_by_time(last_fitted: str, times: Floats) -> Iterator[str]:
+def hindsight_by_time(last_fitted: str, times: Floats, forecasts: str) -> Iterator[str]:
     """If the log has rows from no later than the last time that the repair was fitted on."""
     last_time, _ = time_of(last_fitted, "The fit's last time")
     if early_rows := int((times <= last_time).sum()):
         yield (
             f"The repair was fitted on rows up to {last_fitted}, and the log has "
-            f"{counted(early_rows, 'row')} from then or before, {_HINDSIGHT}"
+            f"{counted(early_rows, 'row')} from then or before, so their {forecasts} {_HINDSIGHT}"
         )
 
 
@@ -59,5 +59,7 @@ def hindsight_by_scores(fitted: RepairModel, request: Request, scores: Floats) -
         in_log = scores.searchsorted(distinct, "right") - scores.searchsorted(distinct)
         all_recur = len(distinct) >= _FEWEST_DISTINCT_SCORES and (in_log >= in_fit).all()
         if all_recur and in_log.sum() < _MOST_RECURRENCE * thresholds.upper.n:
-            yield f"The log holds rows that the repair was fitted on, {_HINDSIGHT}"
+            yield (
+                f"The log holds rows that the repair was fitted on, so their intervals {_HINDSIGHT}"
+            )
             return

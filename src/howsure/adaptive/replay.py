@@ -6,7 +6,7 @@ columns, for one output, and the tracks of a set share a stretch. A stream is th
 and group. Each stream has a stretch for each set.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import partial
@@ -15,23 +15,28 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from howsure.adaptive.log import (
+    delay_of,
+    nothing_to_adapt_from,
+    read_log,
+    streams_in_time_order,
+    times_of,
+)
 from howsure.adaptive.notices import (
     hindsight_by_scores,
     hindsight_by_time,
     limit_notices,
     of_streams,
 )
+from howsure.adaptive.probabilities.replay import extend_following_outcomes
 from howsure.adaptive.request import AdaptiveRequest
 from howsure.adaptive.stretch import StretchableBands
 from howsure.adaptive.tracking import replay, schedule
 from howsure.common.text import Key, counted
 from howsure.data.cases import Cases
-from howsure.data.columns.binding import column_types
 from howsure.data.columns.names import fill_in
-from howsure.data.dataset import Dataset
-from howsure.data.groups import Groups
-from howsure.data.schema import Schema
 from howsure.errors import InputError
+from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats, Ints
 from howsure.repairs.applying.apply import Usage, extend
 from howsure.repairs.applying.new_rows import for_new_rows
@@ -82,7 +87,14 @@ def timed(fitted: RepairModel, column: object, columns: Sequence[str]) -> Repair
 def refuse_without_adapt(delay: object, time: object = None) -> None:
     if delay is not None or time is not None:
         given = "--time" if delay is None else "--delay"
-        raise InputError(f"{given} is for intervals that adapt. Add --adapt, or leave it out.")
+        raise InputError(f"{given} is for forecasts that adapt. Add --adapt, or leave it out.")
+
+
+def refuse_with_adapt(base_rate: object) -> None:
+    if base_rate is not None:
+        raise InputError(
+            "--adapt learns the base rate from the outcomes, and --base-rate states it. Give one."
+        )
 
 
 def extend_adaptively(
@@ -94,26 +106,29 @@ def extend_adaptively(
     time: object,
     wide: bool = False,
 ) -> tuple[Batches[pl.DataFrame], Usage, list[str]]:
-    """The table with its adaptive intervals, counts of how the repair was used, and notices.
+    """The table with its adaptive forecasts, counts of how the repair was used, and notices.
 
     `last_time` is the latest that the repair was fitted on. `wide` is for a table made from arrays.
     A few numbers for each row are held in memory; the table itself may stream.
     """
-    adaptive = AdaptiveRequest.of(fitted, request, delay)
+    delay_of(delay)  # the first thing that a user is told is missing
     time_in_fit = fitted.schema.roles.time
     fitted = timed(fitted, time, table.columns)
     if not wide and fitted.schema.roles.time != time_in_fit:
         last_time = None  # it is of another column, so it cannot be compared
+    if fitted.schema.can(Ability.PROBABILITIES):
+        return extend_following_outcomes(fitted, last_time, table, request, delay, wide)
+    adaptive = AdaptiveRequest.of(fitted, request, delay)
     schema = for_new_rows(fitted.schema, wide, "outcome", "time", "weight")
     figures = partial(_figures_for_replay, fitted, adaptive, with_scores=not last_time)
-    log = _read_log(table, schema).map(figures).collect()
+    log = read_log(table, schema).map(figures).collect()
     if not log[ROW].is_sorted():
         log = log.sort(ROW)
     replayed = _replay_streams(log, adaptive)
 
     notices = list(limit_notices(replayed.extremes))
     if last_time:
-        notices += hindsight_by_time(last_time, log["time"].to_numpy())
+        notices += hindsight_by_time(last_time, log["time"].to_numpy(), "intervals")
     else:
         notices += hindsight_by_scores(fitted, request, log["score"].to_numpy())
     if unreachable := int(log["past_limits"].sum()):
@@ -138,17 +153,6 @@ def extend_adaptively(
     return batches, usage, notices
 
 
-def _read_log(table: Table, schema: Schema) -> Batches[Cases]:
-    try:
-        types = column_types(table, schema)
-    except InputError as error:
-        needs = "times, weights and outcomes" if schema.roles.weight else "times and outcomes"
-        raise InputError(f"--adapt needs the log's {needs}. {error.message}") from None
-    if schema.long_form:  # a forecast is spread over several rows, which must be brought together
-        return Dataset.read(table, schema).batches
-    return table.read(types).map(partial(Cases.of, schema=schema, locate=table.locate))
-
-
 def _needed_column(track_set: int) -> str:
     return f"needed:{track_set}"
 
@@ -161,19 +165,8 @@ def _figures_for_replay(
     That is its time (∞ for none), each set's needed stretch, whether an outcome is past the
     repair's limits, any weight, and if asked the first output's conformity score.
     """
-    times = cases.values("time")[:, 0]
-    has_time = np.isfinite(times)
-    has_forecast = np.any([forecast.present for forecast in cases.forecasts], axis=0)
-    if len(undated := np.flatnonzero(has_forecast & ~has_time)):
-        raise InputError(
-            f"The column {fitted.schema.roles.names('time')[0]!r} is empty in "
-            f"{counted(len(undated), 'row')} or more, first in {cases.locate(undated[:1])}. "
-            "With --adapt every forecast needs a time."
-        )
-    if has_time.any():
-        adaptive.delay.require_suits(cases.calendar, "--delay")
     bands = adaptive.stretchable_bands(Repaired(fitted, cases))
-    figures = {"time": np.where(has_time, times, np.inf)}
+    figures = {"time": times_of(cases, adaptive.delay)}
     for track_set, needed in enumerate(adaptive.needed_stretches(bands, cases.outcomes)):
         figures[_needed_column(track_set)] = needed
     past_limits = [
@@ -204,7 +197,7 @@ def _replay_streams(log: pl.DataFrame, adaptive: AdaptiveRequest) -> _ReplayedLo
     needed_by_set = [log[_needed_column(track_set)].to_numpy() for track_set in sets]
     stretches = np.zeros((len(sets), len(times)))
     extremes, static_streams, any_adapted = {}, [], False
-    for key, rows in _streams_in_time_order(log, times):
+    for key, rows in streams_in_time_order(log, times):
         due_count, steps = schedule(times[rows], weights[rows], adaptive.delay.length)
         adapted = []
         for track_set in sets:
@@ -216,21 +209,5 @@ def _replay_streams(log: pl.DataFrame, adaptive: AdaptiveRequest) -> _ReplayedLo
             static_streams.append(key)
         extremes[key] = np.array([stretches[:, rows].min(), stretches[:, rows].max()])
     if not any_adapted:
-        raise InputError(
-            f"No outcome of a finite interval is {adaptive.delay} older than a later row, so there "
-            "is nothing to adapt from. Give the whole log with its past outcomes, check --delay, "
-            "or leave out --adapt."
-        )
+        raise nothing_to_adapt_from("outcome of a finite interval", adaptive.delay)
     return _ReplayedLog(stretches, extremes, static_streams)
-
-
-def _streams_in_time_order(log: pl.DataFrame, times: Floats) -> Iterator[tuple[Key, Ints | slice]]:
-    """Each stream's rows that have a time. A log that is one stream in order is not copied."""
-    label_columns = log.columns[: log.columns.index(ROW)]
-    if not label_columns and np.isfinite(times[-1]) and (times[1:] >= times[:-1]).all():
-        yield (), slice(None)
-        return
-    for key, rows in Groups.of(log, label_columns).rows().items():
-        dated = rows[np.isfinite(times[rows])]
-        if len(dated):
-            yield key, dated[np.argsort(times[dated], kind="stable")]

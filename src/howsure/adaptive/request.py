@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from howsure.adaptive.log import delay_of
 from howsure.adaptive.notices import of_streams
 from howsure.adaptive.stretch import StretchableBands
 from howsure.common.durations import Duration
@@ -31,22 +32,17 @@ class AdaptiveRequest:
 
     @classmethod
     def of(cls, fitted: RepairModel, request: Request, delay: object) -> Self:
-        remedy = "Watch it with `howsure monitor`, and refit after an alarm."
-        require_ability(fitted, "--adapt", remedy, Ability.NUMBER)
+        require_ability(fitted, "AdaptiveIntervals", "Use AdaptiveProbabilities.", Ability.NUMBER)
         if request.quantiles:
             raise InputError(
                 "--adapt steers intervals, and --quantile would stay static. For a quantile that "
                 "adapts, ask for one bound with --side upper and --level."
             )
-        if delay is None:
-            raise InputError(
-                "--adapt needs --delay: how long after a row's time its outcome is known, as in "
-                "--delay 1d. Too short a delay would let intervals use what was not yet known."
-            )
+        wait = delay_of(delay)
         sets: dict[str | int | None, list[int]] = {}
         for index, track in enumerate(fitted.schema.tracks):
             sets.setdefault(track.model if request.joint else index, []).append(index)
-        return cls(request, Duration.of(delay, "--delay"), tuple(map(tuple, sets.values())))
+        return cls(request, wait, tuple(map(tuple, sets.values())))
 
     @property
     def level(self) -> float:

@@ -28,9 +28,15 @@ _Stretch = Annotated[float, Field(ge=LEAST_STRETCH, le=MOST_STRETCH)]
 _Figures = list[Number | None]
 
 
-def _listed(values: Floats) -> _Figures:
+def listed(values: Floats) -> _Figures:
     """With None for NaN. `np.array(figures, float)` turns it back."""
     return [None if np.isnan(value) else value for value in values.tolist()]
+
+
+def checksum_of(document: SavedFile) -> int:
+    """The CRC-32 of a live state, since a changed digit leaves a file well formed."""
+    state = json.dumps(document.model_dump(exclude={"repair", "checksum"}), sort_keys=True)
+    return crc32([state])
 
 
 class _PendingRecord(Record):
@@ -50,8 +56,8 @@ class _PendingRecord(Record):
     def of(cls, interval: PendingInterval) -> Self:
         arrays = {
             "stretch": interval.stretch.tolist(),
-            "bands": [_listed(figures) for figures in interval.bands],
-            "needed": None if interval.needed is None else _listed(interval.needed),
+            "bands": [listed(figures) for figures in interval.bands],
+            "needed": None if interval.needed is None else listed(interval.needed),
         }
         return cls(**vars(interval) | arrays)
 
@@ -126,9 +132,7 @@ class LiveDocument(SavedFile):
     checksum: int | None = None
 
     def summed(self) -> Self:
-        """With the CRC-32 of the state, since a changed digit leaves a file well formed."""
-        state = json.dumps(self.model_dump(exclude={"repair", "checksum"}), sort_keys=True)
-        return self.model_copy(update={"checksum": crc32([state])})
+        return self.model_copy(update={"checksum": checksum_of(self)})
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -143,5 +147,5 @@ class LiveDocument(SavedFile):
             pending = stream.waiting + stream.overdue
             unreported += [record.id for record in pending if record.needed is None]
         require(len(set(unreported)) == len(unreported), "an id of its own for each interval")
-        require(self.checksum in (None, self.summed().checksum), "the state that it was saved with")
+        require(self.checksum in (None, checksum_of(self)), "the state that it was saved with")
         return self

@@ -103,11 +103,15 @@ def monitor(
     as_of: str | float | date | np.datetime64 | None = None,
     tolerance: float = TOLERANCE,
     reference_where: str | None = None,
+    shifts: bool = True,
     **roles: Unpack[RoleArguments],
 ) -> MonitorReport:
     """Follow a log period by period, and raise an alarm when its calibration slips.
 
-    `data` and the roles are as for `audit`, less features and a shortfall. `reference` is an
+    An alarm is also raised, with no outcome needed, when the forecasts or the `features` move
+    further than they do in the reference. `shifts=False` turns that off.
+
+    `data` and the roles are as for `audit`, less a shortfall. `reference` is an
     earlier table with the same columns, or beside arrays a dict of arrays by role; it shows how
     much healthy periods wander. `every` is a period's length: `"6h"`, `"1d"`, `"1w"`, `"1mo"`, or
     a plain number of the time column's units, or of rows where there is no time. Outcomes may take
@@ -124,7 +128,7 @@ def monitor(
     ('fail', 'under-coverage', 20)
     """
     refuse_unread(roles, "monitor")
-    settings = MonitorSettings.of(every, delay, as_of, tolerance, reference_where)
+    settings = MonitorSettings.of(every, delay, as_of, tolerance, reference_where, shifts)
     table, schema = open_log(data, reference, roles)
     earlier = open_reference(reference, table, schema, arrays=data is None)
     source = "arrays" if data is None else table.name

@@ -7,7 +7,13 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from howsure.adaptive.replay import extend_adaptively, refuse_without_adapt, timed
+from howsure.adaptive.probabilities.stated import BaseRate, extend_at_base_rate
+from howsure.adaptive.replay import (
+    extend_adaptively,
+    refuse_with_adapt,
+    refuse_without_adapt,
+    timed,
+)
 from howsure.api.new_rows import ArrayArguments, is_one_row, new_rows, shaped_rows
 from howsure.api.shaped import as_given
 from howsure.api.shown import Shown, flat_metrics, metric_figures, verdict_figures
@@ -134,6 +140,7 @@ class Repair(Shown):
         allow_empty: bool = False,
         adapt: bool = False,
         delay: Span | None = None,
+        base_rate: Any = None,
         **arrays: Any,
     ) -> Any:
         """The table with the repaired columns added: pandas or Dask if it was, else Polars.
@@ -141,8 +148,9 @@ class Repair(Shown):
         The options are those of `intervals`, `quantiles` and `sets`, whose `rule` is `sets` here.
         `levels` adds those quantiles. `quantiles` is the forecast, where that is of quantiles and
         there is no table; anywhere else it can only mean `levels`.
-        With `adapt`, intervals follow the table's own outcomes, each once it is `delay` old; the
-        table then needs outcomes and times, and `time` may name the column of those.
+        With `adapt`, intervals or probabilities follow the table's own outcomes, each once it is
+        `delay` old; the table then needs outcomes and times, and `time` may name the column of
+        those. `base_rate` is as for `probabilities`.
         """
         if levels is None and (data is not None or not self.fitted.schema.spec.levels):
             levels, quantiles = quantiles, None
@@ -150,6 +158,7 @@ class Repair(Shown):
         request = Request.of(self.fitted, level, side, joint, levels, sets, allow_empty)
         notices: list[str] = []
         if adapt:
+            refuse_with_adapt(base_rate)
             time = "time" if data is None else arrays.pop("time", None)
             reader = timed(self.fitted, time, ()) if data is None else self.fitted
             table = new_rows(reader.schema, data, arrays, outcomes=True)
@@ -159,21 +168,34 @@ class Repair(Shown):
         else:
             refuse_without_adapt(delay)
             table = new_rows(self.fitted.schema, data, arrays)
-            extended, usage = extend(self.fitted, table, request, wide=data is None)
+            if base_rate is None:
+                extended, usage = extend(self.fitted, table, request, wide=data is None)
+            else:
+                extended, usage, notices = extend_at_base_rate(
+                    self.fitted, table, request, base_rate, wide=data is None
+                )
         result = as_given(table, self.fitted.schema, extended)
         notices = [*usage.notices(request), *notices]
         give_notices(self._with_standing(notices, adapt))
         return result
 
-    def probabilities(self, data: Any = None, **arrays: Any) -> Floats:
-        """(rows,) or (rows, classes), from 0 to 1 whatever scale the forecast was given on."""
+    def probabilities(self, data: Any = None, *, base_rate: Any = None, **arrays: Any) -> Floats:
+        """(rows,) or (rows, classes), from 0 to 1 whatever scale the forecast was given on.
+
+        `base_rate` is the share of events among these rows, or a dict of the classes' shares. The
+        probabilities are then rescaled to have that mean.
+        """
         require_ability(
             self.fitted, "probabilities()", "Use intervals().", Ability.EVENT, Ability.CLASSES
         )
         rows, shape = self._rows(data, arrays)
         give_notices(self._notices(rows))
-        probs = _stacked([rows.repaired.probabilities(track) for track in self._tracks])
-        probs = shape.restored(rows.by_row(probs), after=self._by_class)
+        if base_rate is None:
+            by_track = [rows.repaired.probabilities(track) for track in self._tracks]
+        else:
+            by_track, notices = BaseRate.of(self.fitted, base_rate).probabilities(rows.repaired)
+            give_notices(notices)
+        probs = shape.restored(rows.by_row(_stacked(by_track)), after=self._by_class)
         return cast(Floats, probs[0] if is_one_row(arrays) else probs)
 
     def sets(

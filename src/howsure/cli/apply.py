@@ -52,7 +52,7 @@ def command(
         bool, typer.Option("--allow-empty", help="Do not add the top class to every set.")
     ] = False,
     adapt: Annotated[
-        bool, typer.Option("--adapt", help="Let intervals follow the table's own past outcomes.")
+        bool, typer.Option("--adapt", help="Let forecasts follow the table's own past outcomes.")
     ] = False,
     delay: Annotated[
         str | None, typer.Option(metavar="LENGTH", help="With --adapt: when outcomes are known.")
@@ -60,17 +60,23 @@ def command(
     time: Annotated[
         str | None, typer.Option(metavar="COL", help="With --adapt: the times. Default: as fitted.")
     ] = None,
+    base_rate: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SHARE", help="The share of events in these rows; or CLASS=SHARE."),
+    ] = None,
     **reading: Any,
 ) -> None:
     """Add repaired columns, or a rule's act, to new forecasts. Every row and column is kept.
 
     The table needs the fit's forecast, model, by and feature columns; outcomes only with --adapt.
     """
-    from howsure.adaptive.replay import extend_adaptively, refuse_without_adapt
+    from howsure.adaptive.probabilities.stated import extend_at_base_rate
+    from howsure.adaptive.replay import extend_adaptively, refuse_with_adapt, refuse_without_adapt
     from howsure.api.decide import Rule
     from howsure.api.load import load
     from howsure.data.columns.binding import types_to_restore
     from howsure.data.opening import open_later
+    from howsure.forecasts.base import Ability
     from howsure.render.repair.answer import failure_warnings, repair_failed
     from howsure.render.repair.applied import apply_text
     from howsure.repairs.applying.apply import extend
@@ -93,6 +99,8 @@ def command(
         given = any(option is not None for option in (level, joint, quantile, delay, time))
         if given or adapt or allow_empty or (side, sets) != ("both", "smallest"):
             raise InputError("A rule takes no options for intervals or sets. Leave them out.")
+        if base_rate:
+            raise InputError("A rule holds only at its own base rate. Leave out --base-rate.")
         _apply_rule(loaded, table, output)
         return
 
@@ -103,10 +111,14 @@ def command(
     failures = [] if adapt else failure_warnings(schema, loaded.story)
     request = Request.of(fitted, level, side, joint, quantile or (), sets, allow_empty)
     if adapt:
+        refuse_with_adapt(base_rate)
         extended, usage, notices = extend_adaptively(fitted, last_time, table, request, delay, time)
     else:
         refuse_without_adapt(delay, time)
-        extended, usage = extend(fitted, table, request)
+        if base_rate:
+            extended, usage, notices = extend_at_base_rate(fitted, table, request, base_rate)
+        else:
+            extended, usage = extend(fitted, table, request)
     notices = [*failures, *filter_notices(schema, "repair"), *usage.notices(request), *notices]
     if form in ARRAY_FORMS:
         _write_as_arrays(extended, table, schema, output)
@@ -116,7 +128,8 @@ def command(
     give_notices(notices)
     stream = _summary_stream(output)
     if adapt:
-        stream.write(f"The intervals adapt to outcomes at least {delay} old.\n")
+        forecasts = "intervals" if schema.can(Ability.NUMBER) else "probabilities"
+        stream.write(f"The {forecasts} adapt to outcomes at least {delay} old.\n")
     stream.write(apply_text(usage, request, table, output, count, stream.isatty(), failed))
 
 

@@ -52,6 +52,10 @@ def command(
     reference_where: Annotated[
         str | None, typer.Option(metavar="EXPR", help="Like --where, for the reference.")
     ] = None,
+    shifts: Annotated[
+        bool,
+        typer.Option("--shifts/--no-shifts", help="Also watch the forecasts and the --features."),
+    ] = True,
     **roles: Any,
 ) -> None:
     """Follow a log period by period, and raise an alarm when its calibration slips.
@@ -72,6 +76,7 @@ def command(
         as_of=as_of,
         tolerance=tolerance,
         reference_where=reference_where,
+        shifts=shifts,
         **roles,
     )
     if html_path is not None:

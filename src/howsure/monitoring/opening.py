@@ -8,12 +8,13 @@ The *log* is the table that is watched. *PITs* are probability integral transfor
 outcome fell in its forecast.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from howsure.data.arrays.matching import table_for
 from howsure.data.arrays.naming import table_of
@@ -27,7 +28,7 @@ from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability, Spec
 from howsure.forecasts.point import Point
-from howsure.roles import CONTEXT_ROLES, ROLES, Roles, outcome_role
+from howsure.roles import CONTEXT_ROLES, FORECAST_ROLES, ROLES, Roles, outcome_role
 from howsure.tables.opening import open_table
 from howsure.tables.table import Table
 
@@ -35,22 +36,25 @@ _REGIME_ROLES = ("model", "replicate", "case", "time", "regime")
 
 
 def open_log(data: Any, reference: Any, arguments: Mapping[str, Any]) -> tuple[Table, Schema]:
-    """Open the log, and work out which column holds what.
+    """A log that lacks the reference's outcome gets it as an empty column.
 
-    The schema has no tracks where the log has a regime and no outcome.
+    But with a regime and no features, only that is followed, and the schema has no tracks.
     """
     roles, options = split_options(arguments)
     from_arrays = data is None
     given_roles = [role for role in ROLES if roles.get(role) is not None]
-    if from_arrays and "regime" in given_roles and outcome_role(given_roles) not in given_roles:
+    lacks_outcome = outcome_role(given_roles) not in given_roles
+    if from_arrays and lacks_outcome and "regime" in given_roles and "features" not in given_roles:
         # Arrays need an outcome to become a table, so one stands in and is then dropped.
         kept = {role: roles.get(role) for role in _REGIME_ROLES}
         data, roles = table_of(kept | {"outcome": np.zeros(np.shape(roles["regime"])[:1])})
         roles["outcome"] = ()
         table, given = open_table(data, options), Roles.of(roles)
+    elif from_arrays and lacks_outcome and isinstance(reference, Mapping):
+        table, given = open_given(data, {**arguments, "outcome": _no_outcomes(roles, reference)})
     else:
         table, given = open_given(data, arguments)
-    if given.regime:
+    if given.regime and not given.features:
         # A stand-in forecast keeps forecast columns from being looked for.
         filled = fill_in(replace(given, mean=("",), regime=None), table.columns)
         outcomes = filled.names(given.outcome_role)
@@ -59,6 +63,8 @@ def open_log(data: Any, reference: Any, arguments: Mapping[str, Any]) -> tuple[T
         # An outcome that the reference lacks as well is more likely a slip, and is refused.
         if not outcomes or (not from_arrays and _only_in_reference(outcomes, table, reference)):
             return table, _regime_only(table, filled)
+    elif not from_arrays and (awaited := _awaited_outcomes(table, given, reference)):
+        table = table.with_added(_EmptyColumns(dict.fromkeys(awaited, pl.String())))
     return resolve(table, given)
 
 
@@ -81,7 +87,10 @@ def open_reference(data: Any, log: Table, schema: Schema, arrays: bool) -> Table
             data = table_for(schema, {"regime": data})
         elif is_array(data) and not schema.roles.outcome:
             data = table_for(schema, {schema.outcome_role: data})
-        return open_earlier(data, schema, log)
+        table = open_earlier(data, schema, log)
+        for feature in schema.features:
+            table.find(feature.column)
+        return table
 
 
 def holds_forecasts(reference: Table, schema: Schema) -> bool:
@@ -108,6 +117,39 @@ def _only_in_reference(columns: tuple[str, ...], log: Table, reference: Any) -> 
         return False
     table = open_data(reference, replace(log.options.for_reference(), scheduler=None))
     return all(names.matching(table, column) for column in columns)
+
+
+@dataclass(frozen=True)
+class _EmptyColumns:
+    schema: Mapping[str, pl.DataType]
+    needs: Sequence[str] = ()
+
+    def add(self, names: Sequence[str], frame: pl.DataFrame) -> pl.DataFrame:
+        return frame.with_columns(pl.lit(None, self.schema[name]).alias(name) for name in names)
+
+
+def _awaited_outcomes(log: Table, given: Roles, reference: Any) -> list[str]:
+    """The reference's outcome columns, if the log has none."""
+    if given.outcome_role != "outcome" or reference is None or is_array(reference):
+        return []
+
+    def outcomes_in(table: Table) -> list[str]:
+        patterns = fill_in(given, table.columns).names("outcome")
+        return [column for pattern in patterns for column in names.matching(table, pattern)]
+
+    if outcomes_in(log) or fill_in(given, log.columns).outcome_role != "outcome":
+        return []
+    with about_the_reference():
+        options = replace(log.options.for_reference(), scheduler=None)
+        return outcomes_in(open_data(reference, options))
+
+
+def _no_outcomes(arrays: Mapping[str, Any], reference: Mapping[str, Any]) -> Any:
+    """NaN for each of the log's rows, shaped as the reference's outcomes are; or None."""
+    forecasts = [arrays[role] for role in FORECAST_ROLES if np.ndim(arrays.get(role))]
+    if not forecasts or "outcome" not in reference:
+        return None
+    return np.full((len(forecasts[0]), *np.shape(reference["outcome"])[1:]), np.nan)
 
 
 def _regime_only(table: Table, roles: Roles) -> Schema:

@@ -45,6 +45,13 @@ class Periods:
         return max(_HORIZON * DAY / self.every.length, _LEAST_HORIZON)
 
     @property
+    def cycles(self) -> list[int]:
+        """The periods in a week and in a day, where whole. Plain times may count days or hours."""
+        lengths = (7 * DAY, DAY) if self.calendar else (7 * 24, 24, 7)
+        counts = (length / self.every.length for length in lengths)
+        return [int(count) for count in counts if count > 1 and count % 1 == 0]
+
+    @property
     def description(self) -> str:
         return str(self.every)
 

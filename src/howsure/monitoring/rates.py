@@ -33,6 +33,7 @@ class RateKind(Enum):
     TOP_CLASS = auto()  # the likeliest class happens
     CALLS = auto()  # the event happens just when its probability is over the usual one
     MISSING = auto()  # the row has no outcome
+    SHIFT = auto()  # its forecast, or a feature, lies in a set of values: the `condition`
 
 
 class Scope(Enum):
@@ -44,6 +45,7 @@ class Scope(Enum):
     CONFIDENT = auto()  # in the rows whose probability is near 0 or 1
     RANGE = auto()  # in the rows whose centre, or spread, is low or high
     MISSING = auto()
+    SHIFT = auto()  # of the forecasts or a feature, which needs no outcome
 
     @property
     def partial(self) -> bool:
@@ -62,6 +64,8 @@ class Direction(Enum):
     UNDERCONFIDENT = "underconfident"
     FAR_MISSES = "far misses"
     OUTCOMES_MISSING = "outcomes missing"
+    FORECASTS_SHIFTED = "forecasts shifted"
+    INPUTS_SHIFTED = "inputs shifted"
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,7 @@ class WatchedRate:
     level: float = 0.0  # of the interval or quantile; for calls, the usual probability
     event: EventName | None = None
     joint: bool = False  # the interval must hold every output of a row
-    unstated: bool = False  # only the sum of two rates is stated: the reference splits it
+    unstated: bool = False  # no forecast states it, so the reference says what to expect
     parent: "WatchedRate | None" = None  # for a rate of some rows, the same rate of them all
     subset_name: str = ""  # what its name adds to its parent's
     condition: str = ""  # for display: a clause that says which rows those are

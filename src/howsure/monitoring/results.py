@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from howsure.auditing.results import Group
+from howsure.common.durations import time_of
 from howsure.common.text import Moment
 from howsure.data.left_out import Caveat
 from howsure.data.schema import Schema
@@ -65,6 +66,11 @@ class Alarm:
     @property
     def scope(self) -> Scope:
         return self.rate.scope
+
+    @property
+    def rank(self) -> tuple[bool, bool]:
+        """Sorts first what outcomes have shown, and then what is of the whole log."""
+        return self.scope is Scope.SHIFT, self.group is not None
 
     def to_dict(self) -> dict[str, Any]:
         times = ("start", "end", "since", "until")
@@ -116,6 +122,12 @@ class Timeline:
         if self.verdict == "fail":
             return True
         return not self.retired and (self.group is None or self.could_hide_alarm)
+
+    @property
+    def last_judged(self) -> int | None:
+        """The number of the latest period that was tested."""
+        judged = self.numbers[np.isin(self.status, [STATUSES.index(OK), STATUSES.index(ALARM)])]
+        return int(judged[-1]) if len(judged) else None
 
     def columns(self) -> dict[str, Any]:
         """The table by period, less the periods' own times."""
@@ -169,7 +181,8 @@ class Watch:
     """Timelines of the whole log come first, then those of groups.
 
     `verdict` is `fail` while an alarm is open, `unsure` where none could have been raised, and
-    otherwise `pass`. `kind` is None for a log that has only a regime to show.
+    otherwise `pass`. `kind` is None for a log that has only a regime to show. `shifts` has a
+    timeline for each feature, and each figure of the forecasts, whose rate is a share of the rows.
     """
 
     kind: str | None
@@ -183,6 +196,31 @@ class Watch:
     periods: Periods
     delay: str | None
     as_of: Moment
+    shifts: tuple[Timeline, ...] = ()
+
+    @property
+    def wholes(self) -> tuple[Timeline, ...]:
+        """The timelines of all of a model's rows."""
+        return tuple(timeline for timeline in self.results if timeline.group is None)
+
+    @property
+    def last_judged(self) -> Moment | None:
+        """The start of the last period judged on its outcomes, for the model furthest behind."""
+        number = self._last_judged_period
+        return None if number is None else self.periods.start(number)
+
+    @property
+    def periods_since_judged(self) -> int | None:
+        """From that period to the one that holds `as_of`."""
+        if (number := self._last_judged_period) is None:
+            return None
+        now, _ = time_of(self.as_of, "as_of")
+        return int(self.periods.number(np.array([now]))[0]) - number
+
+    @property
+    def _last_judged_period(self) -> int | None:
+        numbers = (timeline.last_judged for timeline in self.wholes if not timeline.retired)
+        return min((number for number in numbers if number is not None), default=None)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -192,14 +230,14 @@ class Watch:
     @property
     def alarms(self) -> tuple[Alarm, ...]:
         """Every alarm, in the order raised."""
-        alarms = (alarm for result in self.results for alarm in result.alarms)
+        alarms = (alarm for result in (*self.results, *self.shifts) for alarm in result.alarms)
         return tuple(sorted(alarms, key=lambda alarm: alarm.start))
 
     @property
     def alarm(self) -> Alarm | None:
-        """The open alarm, or None. Of several, the oldest, and a group's last."""
+        """The open alarm, or None. Of several, the oldest; a group's go later, and shifts last."""
         still_open = (alarm for alarm in self.alarms if alarm.end is None)
-        return min(still_open, key=lambda alarm: alarm.group is not None, default=None)
+        return min(still_open, key=lambda alarm: alarm.rank, default=None)
 
     def to_dict(self) -> dict[str, Any]:
         """The report as strict JSON data."""
@@ -217,11 +255,22 @@ class Watch:
             "every": str(self.periods.every),
             "delay": self.delay,
             "as_of": json_moment(self.as_of),
+            "last_judged": json_moment(self.last_judged),
             "notes": list(filter(None, (self.schema.roles.reading, *self.notes))),
             "reference_faults": list(self.reference_faults),
             "alarm": open_alarm and open_alarm.to_dict(),
             "alarms": [alarm.to_dict() for alarm in self.alarms],
             "results": [self._timeline_record(timeline) for timeline in self.results],
+            "shifts": [
+                {
+                    "model": shift.model,
+                    "output": shift.output,
+                    "term": shift.terms[0].name,
+                    "verdict": shift.verdict,
+                    "pressure": round(float(shift.pressure[-1]), 12),
+                }
+                for shift in self.shifts
+            ],
             "regimes": [
                 {"name": regime.name, "periods": self._records(regime)} for regime in self.regimes
             ],

@@ -28,7 +28,12 @@ from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.maths.threads import one_blas_thread
 from howsure.monitoring.alarms.history import LogState, SeriesHistory
-from howsure.monitoring.alarms.reference_faults import ReferenceFault, reference_faults
+from howsure.monitoring.alarms.reference_faults import (
+    ReferenceFault,
+    reference_faults,
+    with_lasting_swings,
+)
+from howsure.monitoring.alarms.shifts import judge_shifts, with_shifts
 from howsure.monitoring.alarms.timelines import judge_series
 from howsure.monitoring.detection.baseline import Baseline, set_baselines
 from howsure.monitoring.estimates.regimes import follow_regimes
@@ -37,6 +42,7 @@ from howsure.monitoring.opening import about_the_reference, holds_forecasts
 from howsure.monitoring.periods import Periods, RowPeriods
 from howsure.monitoring.results import Regime, Timeline, Watch
 from howsure.monitoring.sums.reference_bins import default_bins, reference_bins
+from howsure.monitoring.sums.regions import UsualValues, total_regions
 from howsure.monitoring.sums.series import PeriodSeries, SeriesName
 from howsure.monitoring.sums.totals import LogTotals, total_log, with_moderate_weights
 from howsure.monitoring.sums.unscored import UnscoredInLog, total_unscored
@@ -46,6 +52,7 @@ from howsure.stats.verdict import worst_verdict
 from howsure.tables.table import Table
 
 _RECENT_PERIODS = 3  # outcomes missing from these may only be late, so a delay must be given
+_SAMPLED_ROWS = 100_000  # more would hardly sharpen a quantile or an estimate
 _TIES_WORTH_A_NOTE = 0.01  # a smaller share of outcomes on a bound moves no rate much
 
 
@@ -58,10 +65,17 @@ class MonitorSettings:
     as_of: float
     tolerance: float
     reference_where: str | None
+    shifts: bool
 
     @classmethod
     def of(
-        cls, every: object, delay: object, as_of: object, tolerance: object, where: str | None
+        cls,
+        every: object,
+        delay: object,
+        as_of: object,
+        tolerance: object,
+        where: str | None,
+        shifts: bool,
     ) -> "MonitorSettings":
         """From the user's options, whose times must be all dates or all plain numbers."""
         length = Duration.of(every, "--every")
@@ -79,7 +93,7 @@ class MonitorSettings:
                 f"--as-of {as_of} does not go with --every {length}. Give a date such as "
                 "2024-01-31 where the times are dates, and otherwise plain numbers."
             )
-        return cls(length, wait, now, checked_tolerance(tolerance), where)
+        return cls(length, wait, now, checked_tolerance(tolerance), where, bool(shifts))
 
 
 class _MonitorInputs(NamedTuple):
@@ -118,7 +132,30 @@ def watch(
     inputs = _MonitorInputs(table, log, periods, reference, settings, source)
     report = _report(inputs, dropped_roles=())
     if doubtful := doubtful_roles(report):
-        return safer_report(report, _report(inputs, doubtful), doubtful)
+        report = safer_report(report, _report(inputs, doubtful), doubtful)
+    return _before_outcomes(report, inputs)
+
+
+def _before_outcomes(report: Watch, inputs: _MonitorInputs) -> Watch:
+    """With what needs no outcome: shifts of the forecasts and of the features."""
+    settings, schema = inputs.settings, inputs.log.schema
+    only_regime = schema.roles.regime and not holds_forecasts(inputs.reference, schema)
+    if only_regime or not report.results:
+        return report
+    dropped_roles = tuple(role for role in schema.guessed if role not in report.schema.guessed)
+    log = with_moderate_weights(without_roles(inputs.log, dropped_roles))
+    with about_the_reference():
+        as_read, periods = _read_reference(inputs)
+        reference = with_moderate_weights(without_roles(as_read, dropped_roles))
+        sample = replace(as_read.sample(_SAMPLED_ROWS)[0], schema=reference.schema)
+    usual = UsualValues.of(sample, periods)
+    if usual is None or not settings.shifts:
+        return report
+    log_start = min(int(timeline.numbers[0]) for timeline in report.wholes)
+    in_log = total_regions(log, usual, inputs.periods, settings.as_of, log_start)
+    in_reference = total_regions(reference, usual, periods)
+    now, _ = time_of(report.as_of, "as_of")
+    report = with_shifts(report, judge_shifts(usual, in_reference, in_log, inputs.periods, now))
     return report
 
 
@@ -151,6 +188,8 @@ def _report(inputs: _MonitorInputs, dropped_roles: tuple[str, ...]) -> Watch:
     as_of = moment_at(now, periods.calendar)
 
     judged = _judge_log(dataset, log, reference_totals, periods, settings, now)
+    of_all_rows = [judged.baselines[name] for name in judged.baselines if name.group is None]
+    faults = with_lasting_swings(faults, of_all_rows)
     verdicts = [timeline.verdict for timeline in judged.timelines if timeline.counts]
     doubts = list(_doubts_about_the_log(log, settings.tolerance))
     if doubts:
@@ -176,15 +215,19 @@ def _report(inputs: _MonitorInputs, dropped_roles: tuple[str, ...]) -> Watch:
     )
 
 
+def _read_reference(inputs: _MonitorInputs) -> tuple[Dataset, Periods]:
+    schema = inputs.log.schema.with_roles(where=inputs.settings.reference_where)
+    dataset = Dataset.read(inputs.reference, schema)
+    return dataset, _periods(inputs.reference, schema, inputs.settings)
+
+
 def _score_reference(inputs: _MonitorInputs, dropped_roles: tuple[str, ...]) -> _ScoredReference:
     """Total the reference by period, as the log will be, and find what is wrong with it."""
     settings = inputs.settings
     with about_the_reference():
-        schema = inputs.log.schema.with_roles(where=settings.reference_where)
-        dataset = without_roles(Dataset.read(inputs.reference, schema), dropped_roles)
-        dataset = with_moderate_weights(dataset)
-        bins = reference_bins(dataset)
-        totals = total_log(dataset, _periods(inputs.reference, schema, settings), bins)
+        dataset, periods = _read_reference(inputs)
+        dataset = with_moderate_weights(without_roles(dataset, dropped_roles))
+        totals = total_log(dataset, periods, reference_bins(dataset))
         return _ScoredReference(totals, reference_faults(dataset, totals, settings.tolerance))
 
 
@@ -228,8 +271,7 @@ def _judge_log(
         return _JudgedLog((), {}, None)
     schema, ungrouped = dataset.schema, log.ungrouped
     numbers = np.unique(np.concatenate([series.periods for series in ungrouped]))
-    only_regime = schema.roles.regime and not any(series.rows.any() for series in ungrouped)
-    if settings.delay is None and not only_regime:
+    if settings.delay is None and any(series.rows.any() for series in ungrouped):
         _require_recent_outcomes(ungrouped, first_recent=int(numbers[-_RECENT_PERIODS:][0]))
     outcomes_due_until = now - (settings.delay.length if settings.delay else 0)
     furthest_into_period = max(log.furthest_into_period, reference.furthest_into_period)

@@ -5,7 +5,7 @@ that the user lets pass. An *audit* tests a forecast's calibration, and its *fin
 faults.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum
 
 from howsure.auditing.findings.faults import (
@@ -17,7 +17,7 @@ from howsure.auditing.findings.faults import (
 from howsure.auditing.results import Result
 from howsure.auditing.run import audit_dataset
 from howsure.data.dataset import Dataset
-from howsure.monitoring.detection.baseline import PERIODS_FOR_PASS
+from howsure.monitoring.detection.baseline import PERIODS_FOR_PASS, Baseline
 from howsure.monitoring.sums.totals import LogTotals
 from howsure.monitoring.wording import notes
 
@@ -47,12 +47,25 @@ def reference_faults(
         faults[ReferenceFault.SHORT] = notes.reference_short(periods, _AMPLE_PERIODS)
     if not periods:
         return faults
-    for result in audit_dataset(reference.without("by", "regime"), tolerance=tolerance).results:
+    audit = audit_dataset(reference.without("by", "regime", "features"), tolerance=tolerance)
+    for result in audit.results:
         for fault, note in _faults_in_audit(result):
             faults.setdefault(fault, note)
     if ReferenceFault.MISCALIBRATED in faults:
         faults.pop(ReferenceFault.MAYBE_MISCALIBRATED, None)
     return faults
+
+
+def with_lasting_swings(
+    faults: dict[ReferenceFault, str], baselines: Iterable[Baseline]
+) -> dict[ReferenceFault, str]:
+    """A reference of many periods is still short if its swings last for a good part of it."""
+    shortest = min(baselines, key=lambda baseline: baseline.independent_periods, default=None)
+    is_short = ReferenceFault.TOO_SHORT in faults or ReferenceFault.SHORT in faults
+    if is_short or shortest is None or shortest.independent_periods >= PERIODS_FOR_PASS:
+        return faults
+    periods, worth = shortest.reference_periods, shortest.independent_periods
+    return {ReferenceFault.SHORT: notes.swings_last(periods, worth, _AMPLE_PERIODS)} | faults
 
 
 def _faults_in_audit(result: Result) -> Iterator[tuple[ReferenceFault, str]]:

@@ -21,7 +21,7 @@ import numpy as np
 
 from howsure.data.cases import rows_where
 from howsure.maths.types import Bools, Floats
-from howsure.monitoring.detection.thresholds import cusum_thresholds
+from howsure.monitoring.detection.thresholds import rate_thresholds
 from howsure.monitoring.estimates.gaps import (
     MISSING_CHECK,
     OneSidedChecks,
@@ -33,7 +33,7 @@ from howsure.monitoring.estimates.noise import GapNoise
 from howsure.monitoring.rates import CONFIDENT_LEVEL, FAR_MISSES_ALLOWED
 from howsure.monitoring.sums.series import PeriodSeries, SeriesName, informative_periods
 from howsure.stats.sums import ratio
-from howsure.stats.verdict import BEYOND_CHANCE, FALSE_ALARMS, LOCAL_TOLERANCE
+from howsure.stats.verdict import BEYOND_CHANCE, FALSE_ALARMS, LOCAL_TOLERANCE, Criteria
 
 # How many periods of the reference must have outcomes.
 PERIODS_FOR_ALARM = 4
@@ -57,7 +57,7 @@ class Baseline:
     checks: OneSidedChecks
     reference_periods: int  # with outcomes
     noise: GapNoise
-    tolerance_scale: Floats  # 1, or 4p(1 − p) for an event whose base rate is p
+    tolerance_scale: Floats  # 1, or less for a rare event
     allowance: Floats
     bursty: Bools  # its misses are rare, and come in bursts
     healthy_gap: Floats  # the mean gap at which the risk of a false alarm is reckoned
@@ -79,17 +79,19 @@ class Baseline:
         checks = checks_of(reference.rates)
         total_base = reference.base.sum(axis=0)
         stated_by_rate = ratio(reference.stated.sum(axis=0), total_base)
-        observed_by_rate = ratio(reference.least.sum(axis=0), total_base)
-        stated, observed = stated_by_rate[checks.rate], observed_by_rate[checks.rate]
+        stated = stated_by_rate[checks.rate]
+        observed = ratio(reference.least.sum(axis=0), total_base)[checks.rate]
         effective_cases = ratio(reference.weight**2, reference.squared_weights)
         expected = _expected_rates(checks, stated, observed, effective_cases.sum())
-        scale = _tolerance_scale(checks, stated_by_rate, observed_by_rate)
+        scale = _tolerance_scale(checks, stated_by_rate, tolerance)
 
         base = reference.base[:, checks.rate]
         row_share = base.sum(axis=0) / reference.weight.sum()
         too_few_periods = (base > 0).sum(axis=0) < PERIODS_FOR_PASS
         sparse = checks.partial & ((row_share < _LEAST_PARTIAL_SHARE) | too_few_periods)
         stated = np.where(row_share > 0, stated, _presumed_stated(checks, stated, tolerance))
+
+        stated = np.where(checks.far & checks.unstated, expected, stated)
 
         noise = _gap_noise(reference, checks, expected, stated, sparse)
         standard_error = np.sqrt(noise.long_run_variance / noise.effective_periods)
@@ -125,8 +127,19 @@ class Baseline:
         return int(np.argmin(self.allowance[self.checks.rate == 0]))
 
     @property
+    def independent_periods(self) -> float:
+        """What the reference's periods are worth, for the overall rate with most memory."""
+        inflation = self.noise.long_run_variance / self.noise.period_variance
+        return self.reference_periods / float(inflation[self.checks.overall].max())
+
+    @property
     def risk_shares(self) -> Floats:
-        """Each check's share of the series' risk of a false alarm: a weighted Bonferroni split."""
+        """Each check's share of the series' risk of a false alarm: a weighted Bonferroni split.
+
+        The overall checks are those of the main rates in all the rows: coverage, the misses on each
+        side, the median, each event and its calls. The rest share a tenth: ranges, confident
+        forecasts, other tails, far misses and missing outcomes.
+        """
         overall = self.checks.overall
         overall_share = (1 - _MINOR_RISK) / int(overall.sum())
         minor_share = _MINOR_RISK / int((~overall).sum())
@@ -138,7 +151,8 @@ class Baseline:
         # A series of all rows has checks of ranges just before its last, and a group has none.
         kept = np.append(np.arange(len(checks.rate) - 1), MISSING_CHECK)
         # Another group's split of its misses, or missing share, says nothing of this one's.
-        allowance = np.where(checks.unstated | checks.missing, 1.0, self.allowance[kept])
+        of_the_group = (checks.unstated & ~checks.far) | checks.missing
+        allowance = np.where(of_the_group, 1.0, self.allowance[kept])
         return Baseline(
             checks=checks,
             reference_periods=self.reference_periods,
@@ -161,19 +175,20 @@ def _expected_rates(
     """The rates that no forecast states, from those `observed` in the reference. Others get 0.
 
     An interval's stated misses are split between its sides as the reference's were. Half a case on
-    each side keeps a reference with no misses from ruling either out.
+    each side keeps a reference with no misses from ruling either out. Far misses are expected as
+    often as in the reference, if that is more than a normal distribution would give.
     """
-    misses = np.where(checks.unstated, observed + 0.5 / cases, 0.0)
-    stated_misses = np.where(checks.unstated, stated, 0.0).sum()
-    return np.where(checks.missing, observed, ratio(misses, misses.sum()) * stated_misses)
+    is_side = checks.unstated & ~checks.far
+    misses = np.where(is_side, observed + 0.5 / cases, 0.0)
+    expected = ratio(misses, misses.sum()) * np.where(is_side, stated, 0.0).sum()
+    expected = np.where(checks.unstated & checks.far, np.maximum(observed, stated), expected)
+    return np.where(checks.missing, observed, expected)
 
 
-def _tolerance_scale(
-    checks: OneSidedChecks, stated_by_rate: Floats, observed_by_rate: Floats
-) -> Floats:
-    """For an event, 4p(1 − p) at its stated or observed base rate p, whichever gives more."""
-    base_rates = np.array([stated_by_rate, observed_by_rate])[:, checks.event_rate]
-    scale = (4 * base_rates * (1 - base_rates)).max(axis=0).clip(1e-9)
+def _tolerance_scale(checks: OneSidedChecks, stated_by_rate: Floats, tolerance: float) -> Floats:
+    """For an event, the share of the tolerance that an audit allows at its stated rate."""
+    at_stated_rate = Criteria(tolerance, FALSE_ALARMS).tolerance_at(stated_by_rate)
+    scale = (at_stated_rate[checks.event_rate] / tolerance).clip(1e-9)
     return np.where(checks.scaled, scale, 1.0)
 
 
@@ -313,10 +328,7 @@ def _with_thresholds(
     one_case = np.concatenate([baseline.one_case for baseline in baselines])
     floor = np.concatenate([baseline.threshold for baseline in baselines])
 
-    for_normal_gaps = sd * cusum_thresholds(allowance / sd, df, risk, horizon)
-    # Counts of a few cases have longer tails than a normal, as in Bernstein's inequality.
-    bernstein_term = -one_case * np.log(risk) / 3
-    thresholds = np.maximum(for_normal_gaps + bernstein_term, floor)
+    thresholds = np.maximum(rate_thresholds(allowance, sd, df, one_case, risk, horizon), floor)
     ends = np.cumsum([len(baseline.allowance) for baseline in baselines])
     return [
         replace(baseline, threshold=threshold)

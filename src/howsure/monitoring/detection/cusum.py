@@ -87,7 +87,7 @@ def run_cusums(
         episodes += new_episodes
         if checks.overall[check]:
             overall_episodes += new_episodes
-    return _merge_overlapping(episodes, _opposite_checks(checks)), pressure
+    return merge_overlapping(episodes, _opposite_checks(checks)), pressure
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,7 +204,7 @@ def _opposite_checks(checks: OneSidedChecks) -> dict[int, int]:
     return {first: first + 1 for first in firsts} | {first + 1: first for first in firsts}
 
 
-def _merge_overlapping(episodes: list[Episode], opposite: dict[int, int]) -> list[list[Episode]]:
+def merge_overlapping(episodes: list[Episode], opposite: dict[int, int]) -> list[list[Episode]]:
     """Episodes that overlap make one alarm, unless a rate swings to its other side.
 
     Such a swing closes the alarm and opens another, which takes over the faults that go on.

@@ -47,6 +47,17 @@ def cusum_thresholds(allowance: Floats, df: Floats, risk: Floats, horizon: float
     return thresholds
 
 
+def rate_thresholds(
+    allowance: Floats, sd: Floats, df: Floats, one_case: Floats, risk: Floats, horizon: float
+) -> Floats:
+    """`cusum_thresholds` for a rate, in its own units. One case adds `one_case` to the rate.
+
+    Counts of a few cases have longer tails than a normal, so it adds Bernstein's term.
+    """
+    for_normal_steps = sd * cusum_thresholds(allowance / sd, df, risk, horizon)
+    return np.asarray(for_normal_steps - one_case * np.log(risk) / 3)
+
+
 def _bisect(allowance: Floats, df: Floats, risk: Floats, horizon: float) -> Floats:
     """`cusum_thresholds`, by bisection of their logarithms. It returns the upper end."""
     distinct_df, position = np.unique(np.floor(df), return_inverse=True)

@@ -9,20 +9,23 @@ A *case* is one event, which several rows may forecast. The *reference* is an ea
 time when all was well. The *allowance* is the gap that a check's CUSUM lets pass.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy.fft import dct
-from scipy.special import fdtrc
+from scipy.special import softmax
 
 from howsure.maths.types import Bools, Floats, Ints
 
 _REWEIGHTINGS = 4
-_FEWEST_FREQUENCIES = 5  # fewer would see longer memory, with too few degrees of freedom
-# Levels of the F tests for autocorrelation. They are lax, since to miss it gives false alarms.
-_FIRST_TEST_LEVEL, _LATER_TEST_LEVEL = 0.2, 0.1
-_MOST_SKEW = 1.4  # more would guard better against false alarms, and delay true ones
+# The prior of the noise's memory. More weight on white noise, or shorter memories, would bring
+# true alarms sooner, and more false ones where shocks last.
+_WHITE_NOISE_PRIOR = 0.85
+_FEWEST_SWINGS = 4.5  # that the reference spans, each of 1 / (1 − φ) periods
+_LEAST_PHI, _MOST_PHI_LIMITS, _PHI_STEPS = 0.3, (0.35, 0.99), 9
+_LASTING_SHARES = (0.2, 0.4, 0.6, 0.8, 0.9, 0.97)
+_MOST_SKEW = 1.8  # more would guard better against false alarms, and delay true ones
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +60,10 @@ class GapNoise:
         effective_periods = weights.sum(axis=0)
         deviations = weights * (gaps - mean)
 
-        power, frequencies = _low_frequency_power(deviations)
+        power, df = _long_run_variance(deviations)
         long_run = np.maximum(power * len(gaps) / effective_periods, period_variance)
         kish_share = effective_periods**2 / (weights**2).sum(axis=0) / len(gaps)
-        df = np.maximum(frequencies * kish_share, 1)
+        df = np.maximum(df * kish_share, 1)
 
         # uₜ may be too faint to see in one rate, and still last as long as it does in the others.
         # So τ² is taken one standard error higher, with the leading checks' largest inflation.
@@ -77,6 +80,27 @@ class GapNoise:
 
     def __getitem__(self, checks: Ints) -> "GapNoise":
         return GapNoise(*(array[checks] for array in vars(self).values()))
+
+    def pooled(self, sharing: Bools, case_variance: Floats, asymmetry: Floats) -> "GapNoise":
+        """With the `sharing` checks each as noisy as the noisiest of them, for its case variance.
+
+        τ² over the variance of one case is the intraclass correlation, so all get the largest.
+        """
+        sampling = self.period_variance - self.between_variance
+
+        def largest(excess: Floats) -> Floats:
+            correlation = (excess / case_variance).max(where=sharing, initial=0)
+            return np.where(sharing, correlation * case_variance, excess)
+
+        between = largest(self.between_variance)
+        presumed_skew = _MOST_SKEW * asymmetry * between / (sampling + between)
+        return replace(
+            self,
+            between_variance=between,
+            period_variance=sampling + between,
+            long_run_variance=sampling + largest(self.long_run_variance - sampling),
+            skew=np.maximum(self.skew, presumed_skew),
+        )
 
     def normal_equivalent_sd(self, allowance: Floats) -> Floats:
         """The sd of normal gaps whose CUSUM, with this allowance, climbs as often as these do.
@@ -118,21 +142,30 @@ def _random_effects(
     return mean, between
 
 
-def _low_frequency_power(deviations: Floats) -> tuple[Floats, Floats]:
-    """Each column's long-run variance, and its degrees of freedom k.
+def _long_run_variance(deviations: Floats) -> tuple[Floats, Floats]:
+    """Each column's long-run variance, and the degrees of freedom that the doubt about it is worth.
 
-    The estimate is the mean square of the k lowest-frequency cosine coefficients, since a running
-    sum feels only those. At first k is all of them. Then the lowest half, quarter and so on are
-    tried in turn, and kept if an F test finds more power in them than in the rest that were kept.
+    A column is taken as white noise plus an AR(1) process, with coefficient φ and a share r of the
+    variance. Its spectrum is σ² g(ω), where g(ω) = 1 − r + r (1 − φ²) / (1 − 2φ cos ω + φ²), and
+    the long-run variance is σ² g(0). Whittle's likelihood of the cosine coefficients gives a
+    posterior over a grid of (φ, r). The result is the scaled χ² whose logarithm has the same mean
+    and variance, 2 / df. So swings that last much of the reference leave few degrees of freedom.
     """
-    cumulative = np.cumsum(dct(deviations, norm="ortho", axis=0)[1:] ** 2, axis=0)
-    kept, power = np.full(deviations.shape[1], len(cumulative)), cumulative[-1] / len(cumulative)
-    tried, level = len(cumulative) // 2, _FIRST_TEST_LEVEL
-    while tried >= _FEWEST_FREQUENCIES:
-        low_power = cumulative[tried - 1] / tried
-        other_power = (power * kept - cumulative[tried - 1]) / (kept - tried)
-        p_value = fdtrc(tried, kept - tried, low_power / np.maximum(other_power, 1e-200))
-        stronger = p_value < level
-        kept, power = np.where(stronger, tried, kept), np.where(stronger, low_power, power)
-        tried, level = tried // 2, _LATER_TEST_LEVEL
-    return power, kept.astype(np.float64)
+    periods = len(deviations)
+    power = dct(deviations, norm="ortho", axis=0)[1:] ** 2
+    most_phi = np.clip(1 - _FEWEST_SWINGS / periods, *_MOST_PHI_LIMITS)
+    phis = np.tanh(np.linspace(_LEAST_PHI, np.arctanh(most_phi), _PHI_STEPS))
+    # (models, 1), with white noise first.
+    phi, share = (np.append(0, grid)[:, None] for grid in np.meshgrid(phis, _LASTING_SHARES))
+    prior = np.where(share == 0, _WHITE_NOISE_PRIOR, (1 - _WHITE_NOISE_PRIOR) / (len(share) - 1))
+    frequencies = np.pi * np.arange(periods) / periods
+    spectra = 1 - share + share * (1 - phi**2) / (1 - 2 * phi * np.cos(frequencies) + phi**2)
+    at_zero, spectra = spectra[:, :1], spectra[:, 1:]
+
+    variance = np.maximum((1 / spectra) @ power / len(power), 1e-200)  # σ², (models, columns)
+    deviance = np.log(spectra).sum(axis=1, keepdims=True) + len(power) * np.log(variance)
+    posterior = softmax(np.log(prior) - deviance / 2, axis=0)
+    logs = np.log(variance * at_zero)
+    mean = (posterior * logs).sum(axis=0)
+    variance_of_log = (posterior * (logs - mean) ** 2).sum(axis=0) + 2 / len(power)
+    return np.exp(mean), 2 / variance_of_log

@@ -213,6 +213,8 @@ def _far_misses(cases: Cases, bins: ReferenceBins) -> Iterator[MeasuredRate]:
     if far is not None:
         kind, direction = RateKind.FAR_MISSES, Direction.FAR_MISSES
         watched = WatchedRate(kind, "far misses", None, direction, Scope.FAR, how_far=far.how_far)
+        # Quantiles and intervals state how often they are missed, and nothing of how far.
+        watched = replace(watched, unstated=cases.schema.can(Ability.QUANTILES))
         # One sd for all rows: an ensemble states its highest chance of a far miss where it has one.
         yield MeasuredRate(watched, far_miss_rate(far), sd=FAR_MISSES_ALLOWED**0.5)
 

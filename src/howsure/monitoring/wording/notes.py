@@ -18,6 +18,7 @@ from howsure.common.text import (
     moment_text,
     percent,
     quoted,
+    roughly,
 )
 from howsure.data.left_out import SkippedRows
 from howsure.data.schema import Schema
@@ -101,6 +102,14 @@ def reference_short(periods: int, ample: int) -> str:
     return (
         f"The reference is short, at {periods} periods with outcomes, so an alarm is slower to "
         f"come. Give it {ample} or more."
+    )
+
+
+def swings_last(periods: int, worth: float, ample: int) -> str:
+    return (
+        f"The reference is too short for swings that last so long: its {periods:,} periods are "
+        f"worth about {max(round(worth), 1)} independent ones, so an alarm is slow to come. Give "
+        f"it {roughly(periods * ample / max(worth, 1), 1):,} or more."
     )
 
 

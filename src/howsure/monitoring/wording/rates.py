@@ -46,6 +46,8 @@ def _phrase(rate: WatchedRate) -> str:
             )
         case RateKind.MISSING:
             return "The outcome was missing"
+        case RateKind.SHIFT:
+            return f"{rate.name} was {rate.condition}"
 
 
 def _bound(rate: WatchedRate) -> str:

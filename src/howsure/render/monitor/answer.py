@@ -1,5 +1,7 @@
 """A monitor's answer: whether an alarm is open, why, and what to do; and its list of alarms."""
 
+from datetime import datetime
+
 from howsure.common.text import capital, counted
 from howsure.monitoring.rates import RateKind, Scope
 from howsure.monitoring.results import Alarm, Regime, Watch
@@ -13,7 +15,7 @@ from howsure.render.blocks import (
     sentences,
 )
 from howsure.render.monitor.periods import series_name, when
-from howsure.render.names import first_few
+from howsure.render.names import first_few, joined
 
 _VERDICT_WORDS = {"pass": "No alarm", "fail": "Alarm", "unsure": "Unsure"}
 _SCOPE_WORDS = {Scope.RANGE: " in part of the range", Scope.CONFIDENT: " where it is surest"}
@@ -23,6 +25,8 @@ _ADVICE_BY_SCOPE = {
     "here is flattered. If they are only late, lengthen --delay.",
     Scope.FAR: "Look at the rows with the largest errors: they may be faults in the data, or cases "
     "that the model has not met.",
+    Scope.SHIFT: "Check the data that feeds the model. If the change is real, watch calibration "
+    "until the outcomes are in, and then take a newer reference.",
     Scope.RANGE: f"{_LOOK_FOR_A_CHANGE} Refit the model on recent rows: one shift or width for all "
     "will not mend a part of the range.",
 }
@@ -41,7 +45,8 @@ def monitor_answer(watch: Watch) -> Answer:
         Paragraph(sentences(_advice(watch)), topic="What to do"),
         page_paragraph("Regime", *(regime_summary(watch, regime) for regime in watch.regimes)),
     ]
-    return Answer(watch.verdict, _VERDICT_WORDS[watch.verdict], _headline(watch), steps)
+    headline = " ".join(filter(None, (_headline(watch), _age_of_judgement(watch))))
+    return Answer(watch.verdict, _VERDICT_WORDS[watch.verdict], headline, steps)
 
 
 def _headline(watch: Watch) -> str:
@@ -56,13 +61,36 @@ def _headline(watch: Watch) -> str:
     return "No alarm has been raised."
 
 
+def _age_of_judgement(watch: Watch) -> str:
+    """How long ago the last judged period was, unless it is the present one."""
+    last_judged, periods = watch.last_judged, watch.periods_since_judged
+    if last_judged is None or not periods:
+        return ""
+    if isinstance(last_judged, datetime) and isinstance(watch.as_of, datetime):
+        age = watch.as_of - last_judged
+        if age.days:
+            ago = counted(age.days, "day")
+        elif hours := age.seconds // 3600:
+            ago = counted(hours, "hour")
+        else:
+            ago = counted(periods, "period")
+    else:
+        ago = counted(periods, "period")
+    return f"The last period judged on its outcomes was {ago} ago, {when(watch, last_judged)}."
+
+
+def _alarm_name(alarm: Alarm) -> str:
+    """Whose it is; and for a shift, what moved."""
+    return joined(series_name(alarm), alarm.term if alarm.scope is Scope.SHIFT else None)
+
+
 def _alarm_headline(watch: Watch, alarm: Alarm) -> str:
     fault = capital(alarm.direction) + _SCOPE_WORDS.get(alarm.scope, "")
     series = f" ({name})" if (name := series_name(alarm)) else ""
     headline = f"{fault} since {when(watch, alarm.since)}{series}."
     also_open = [other for other in watch.alarms if other.end is None and other is not alarm]
     if also_open:
-        names = first_few([series_name(other) for other in also_open], "; ", most=3)
+        names = first_few([_alarm_name(other) for other in also_open], "; ", most=3)
         headline += f" Also in alarm: {names}."
     return headline
 
@@ -100,9 +128,7 @@ def _advice(watch: Watch) -> str:
 def alarms_list(watch: Watch, limit: EntryLimit) -> BulletList:
     """Open ones first, the whole log's before a group's, and otherwise the latest first."""
     latest_first = watch.alarms[::-1]
-    alarms = sorted(
-        latest_first, key=lambda alarm: (alarm.end is not None, alarm.group is not None)
-    )
+    alarms = sorted(latest_first, key=lambda alarm: (alarm.end is not None, alarm.rank))
     in_the_answer = 0 if watch.alarm is None else 1
     entries = [_alarm_entry(watch, alarm) for alarm in alarms]
     return BulletList("Alarms", entries, limit=limit, page_only=len(alarms) == in_the_answer)

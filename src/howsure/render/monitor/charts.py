@@ -24,6 +24,7 @@ _HOW_TO_READ_A_TIMELINE = (
 def monitor_charts(watch: Watch) -> list[Chart]:
     wholes, groups = wholes_and_groups(watch)
     details = [detail for timeline in (*wholes, *groups) for detail in timeline.details]
+    shifted = [shift for shift in watch.shifts if shift.alarms]
     regimes = [regime for regime in watch.regimes if not np.isnan(regime.distributional).all()]
 
     def timeline_panel(name: str, timeline: Timeline) -> Panel:
@@ -48,6 +49,13 @@ def monitor_charts(watch: Watch) -> list[Chart]:
             "Groups, worst first",
             "Each group is drawn as the whole log is.",
             [timeline_panel(series_name(group), group) for group in groups],
+        ),
+        Chart(
+            "shifts",
+            "Forecasts and inputs that shifted",
+            "Each dot is the share of a period's rows with such values. The grey band is the "
+            "reference's share, give or take what is let pass. This needs no outcomes.",
+            [timeline_panel(_detail_name(shift), shift) for shift in shifted],
         ),
         Chart(
             "regime",
@@ -79,7 +87,7 @@ def monitor_page_charts(watch: Watch) -> list[Chart]:
     of_alarm = [panel_of[key] for key in _panels_of_open_alarm(watch) if key in panel_of]
     chart, panel = of_alarm[0] if of_alarm else (charts[0], charts[0].panels[0])
     lead = replace(chart, panels=[panel])
-    if chart.name != "regime":
+    if chart.name not in ("regime", "shifts"):
         lead = replace(lead, how_to_read=_HOW_TO_READ_A_TIMELINE)
     if chart.name == "groups":
         lead = replace(lead, title="The group in alarm")
@@ -90,6 +98,9 @@ def _panels_of_open_alarm(watch: Watch) -> Iterator[tuple[str, str]]:
     """The names of a chart and of a panel: that of the alarm's own rate, then of its timeline."""
     if (alarm := watch.alarm) is None:
         return
+    for shift in watch.shifts:
+        if any(raised is alarm for raised in shift.alarms):
+            yield "shifts", _detail_name(shift)
     for timeline in watch.results:
         if any(raised is alarm for raised in timeline.alarms):
             for detail in timeline.details:

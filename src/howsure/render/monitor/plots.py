@@ -66,7 +66,9 @@ def timeline_plot(watch: Watch, timeline: Timeline, width: float) -> Figure:
     rate_axes.set_ylabel(_rate_label(timeline))
     rate_axes.grid(axis="y")
     style.as_percent(rate_axes.yaxis)
-    if title := joined(periods.series_name(timeline), timeline.terms[0].subset_name):
+    rate = timeline.terms[0]
+    which_rows = f"{rate.name}: {rate.condition}" if rate.scope is Scope.SHIFT else rate.subset_name
+    if title := joined(periods.series_name(timeline), which_rows):
         style.set_title(rate_axes, title)
 
     _draw_cusum(cusum_axes, timeline, time)
@@ -88,7 +90,7 @@ def _draw_pooled_steps(axes: Axes, watch: Watch, timeline: Timeline, time: Perio
 
     stated, tolerance = steps(timeline.stated), timeline.tolerance or 0
     axes.fill_between(times, stated - tolerance, stated + tolerance, color=BAND, lw=0, alpha=0.75)
-    legend_entry = "usual" if timeline.terms[0].scope is Scope.MISSING else "stated"
+    legend_entry = "usual" if timeline.terms[0].scope in (Scope.MISSING, Scope.SHIFT) else "stated"
     axes.plot(times, stated, color=INK, linewidth=0.9, linestyle="--", label=legend_entry)
     axes.plot(times, steps(timeline.rates[:, 0]), color=BLUE, lw=2, label="pooled", zorder=3)
 
@@ -132,6 +134,7 @@ def _rate_label(timeline: Timeline) -> str:
         RateKind.EVENT: "the event happened",
         RateKind.TOP_CLASS: "top class right",
         RateKind.MISSING: "outcomes missing",
+        RateKind.SHIFT: "share of the rows",
         RateKind.FAR_MISSES: "far misses",
         RateKind.TAIL_ABOVE: f"outcomes above the {level_text(rate.level)} quantile",
         RateKind.TAIL_BELOW: f"outcomes below the {level_text(rate.level)} quantile",

@@ -1,0 +1,173 @@
+"""Alarms that need no outcome: the forecasts, or the features, have moved from the reference's.
+
+A variable is a feature, or a figure of one model's forecasts. A region is a set of its values, and
+an episode is one region's time in alarm. The reference is an earlier, healthy table. Pressure is a
+CUSUM over its threshold. A model is retired once the log has long gone on without it.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from howsure.monitoring.detection.baseline import PERIODS_FOR_PASS
+from howsure.monitoring.detection.cusum import Episode, raised_and_cleared
+from howsure.monitoring.detection.shifts import ShiftTest
+from howsure.monitoring.periods import Periods
+from howsure.monitoring.rates import Direction, RateKind, Scope, WatchedRate
+from howsure.monitoring.results import ALARM, OK, STATUSES, Alarm, Timeline, Watch
+from howsure.monitoring.sums.regions import RegionShares, TableShares, UsualValues
+from howsure.monitoring.sums.variables import Regions, Variable
+from howsure.monitoring.wording.rates import LAPSED
+from howsure.monitoring.wording.reasons import NO_ALARM
+from howsure.monitoring.wording.shifts import region_text, shift_message
+
+# The chance of a false alarm, for all the forecasts and again for all the features. It comes on
+# top of that for calibration, so it is small: most shifts that matter are large.
+_RISK = 0.005
+
+
+def judge_shifts(
+    usual: UsualValues, reference: TableShares, log: TableShares, periods: Periods, now: float
+) -> tuple[Timeline, ...]:
+    """A timeline for each variable that the reference has enough periods of.
+
+    A last period that is incomplete is left out, since a morning is unlike a whole day.
+    """
+    furthest_into_period = max(log.furthest_into_period, reference.furthest_into_period)
+    first_incomplete = periods.first_provisional(now, furthest_into_period)
+    family_sizes = Counter(variable.is_feature for variable in usual.regions)
+    timelines = []
+    for variable, regions in usual.regions.items():
+        if variable not in log.by_variable:
+            continue
+        earlier = reference.by_variable[variable]
+        shares = log.by_variable[variable].before(first_incomplete)
+        if len(earlier.periods) >= PERIODS_FOR_PASS and len(shares.periods):
+            risk = _RISK / family_sizes[variable.is_feature]
+            test = ShiftTest.of(regions, earlier, risk, periods)
+            tested = _TestedVariable(variable, regions, test, shares, periods)
+            timelines.append(tested.timeline(len(earlier.periods)))
+    return tuple(timelines)
+
+
+@dataclass(frozen=True, eq=False)
+class _TestedVariable:
+    variable: Variable
+    regions: Regions
+    test: ShiftTest
+    log: RegionShares
+    periods: Periods
+
+    def timeline(self, reference_periods: int) -> Timeline:
+        """It shows the region of the latest alarm, or else the one that came nearest to any."""
+        log = self.log
+        episodes_by_alarm, pressure = self.test.run(log)
+        alarms = tuple(map(self._alarm, episodes_by_alarm))
+        status = np.full(len(log.periods), STATUSES.index(OK))
+        shown = int(np.argmax(pressure.max(axis=0)))
+        for episodes in episodes_by_alarm:
+            raised, cleared = raised_and_cleared(episodes)
+            status[raised:cleared] = STATUSES.index(ALARM)
+            shown = self._clearest(episodes).check
+        is_open = bool(alarms) and alarms[-1].end is None
+        not_measured = np.full(len(log.periods), np.nan)
+        return Timeline(
+            self.variable.model,
+            self.variable.output,
+            group=None,
+            verdict="fail" if is_open else "pass",
+            reason=alarms[-1].message if is_open else NO_ALARM,
+            retired=False,
+            could_hide_alarm=False,
+            alarms=alarms,
+            terms=(self._rate(shown),),
+            reference_periods=reference_periods,
+            tolerance=float(self.test.allowance[shown]),
+            gap_caught=None,
+            caught_in=None,
+            numbers=log.periods,
+            status=status,
+            rows=log.rows,
+            missing=np.zeros(len(log.periods)),
+            weight=log.weight,
+            rates=log.shares[:, [shown]],
+            stated=np.full(len(log.periods), self.test.usual[shown]),
+            low=not_measured,
+            high=not_measured,
+            pressure=pressure.max(axis=1),
+        )
+
+    def _clearest(self, episodes: list[Episode]) -> Episode:
+        still_open = [episode for episode in episodes if episode.cleared is None]
+        return max(still_open or episodes, key=lambda e: (round(e.z_score, 6), -e.check))
+
+    @property
+    def _direction(self) -> Direction:
+        if self.variable.is_feature:
+            return Direction.INPUTS_SHIFTED
+        return Direction.FORECASTS_SHIFTED
+
+    def _rate(self, region: int) -> WatchedRate:
+        text = region_text(self.variable, self.regions.regions[region], self.regions.trend > 0)
+        name = self.variable.name
+        return WatchedRate(RateKind.SHIFT, name, None, self._direction, Scope.SHIFT, condition=text)
+
+    def _alarm(self, episodes: list[Episode]) -> Alarm:
+        raised, cleared = raised_and_cleared(episodes)
+        episode, numbers, start_of = self._clearest(episodes), self.log.periods, self.periods.start
+        region, during = episode.check, slice(episode.since, episode.stop)
+        observed = np.average(self.log.shares[during, region], weights=self.log.weight[during])
+        observed, usual = round(float(observed), 12), round(float(self.test.usual[region]), 12)
+        rate = self._rate(region)
+        return Alarm(
+            self.variable.model,
+            self.variable.output,
+            group=None,
+            start=start_of(numbers[raised]),
+            end=None if cleared is None else start_of(numbers[cleared]),
+            since=start_of(numbers[min(episode.since, raised)]),
+            until=start_of(numbers[episode.stop - 1]),
+            direction=self._direction.value,
+            term=rate.name,
+            observed=observed,
+            stated=usual,
+            message=shift_message(self.variable, rate.condition, observed, usual),
+            rate=rate,
+        )
+
+
+def with_shifts(report: Watch, shifts: tuple[Timeline, ...]) -> Watch:
+    """An open shift fails the report, and each model that it is about. A feature's is about all."""
+    retired = {timeline.model for timeline in report.wholes if timeline.retired}
+    shifts = tuple(
+        _lapsed(shift, report.periods) if shift.model in retired - {None} else shift
+        for shift in shifts
+    )
+    still_open = [shift for shift in shifts if shift.verdict == "fail"]
+    results = []
+    for timeline in report.results:
+        reasons = [shift.reason for shift in still_open if _bears_on(shift, timeline)]
+        if reasons and timeline.verdict != "fail":
+            timeline = replace(timeline, verdict="fail", reason=reasons[0])
+        results.append(timeline)
+    verdict = "fail" if still_open else report.verdict
+    return replace(report, verdict=verdict, results=tuple(results), shifts=shifts)
+
+
+def _bears_on(shift: Timeline, timeline: Timeline) -> bool:
+    if timeline.group is not None or timeline.retired:
+        return False
+    of_its_output = shift.output in (None, timeline.output) or timeline.terms[0].joint
+    return shift.model in (None, timeline.model) and of_its_output
+
+
+def _lapsed(shift: Timeline, periods: Periods) -> Timeline:
+    """With any open alarm ended, in the period after its model's last."""
+    if shift.verdict != "fail":
+        return shift
+    *earlier, last = shift.alarms
+    last = replace(
+        last, end=periods.start(shift.numbers[-1] + 1), message=f"{last.message} {LAPSED}"
+    )
+    return replace(shift, verdict="pass", reason=NO_ALARM, retired=True, alarms=(*earlier, last))

@@ -1,0 +1,90 @@
+"""Test whether a variable has moved further than it does between the reference's periods.
+
+A variable is a feature, or a figure of one model's forecasts. A region is a set of its values. Each
+region has a CUSUM of its share of the rows, less the usual share and an allowance. The reference
+is an earlier table, from a time when all was well. Pressure is the CUSUM over its threshold.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from howsure.maths.types import Floats
+from howsure.monitoring.detection.cusum import Cusum, Episode, cusum, merge_overlapping
+from howsure.monitoring.detection.thresholds import rate_thresholds
+from howsure.monitoring.estimates.cycles import away_from_ends, case_variance, usual_shares
+from howsure.monitoring.estimates.noise import GapNoise
+from howsure.monitoring.periods import Periods
+from howsure.monitoring.sums.regions import RegionShares
+from howsure.monitoring.sums.variables import Regions, Side
+
+# The rise of a share that is let pass, as Cohen's h: from 50% to 62%, which is a shift of 0.3 sd.
+# Less would raise alarms for shifts that seldom matter.
+_ALLOWED_EFFECT = 0.25
+_STANDARD_ERRORS = 3.5  # fewer would raise false alarms among many features that change slowly
+# The noise is already that of the noisiest region. To doubt it more would delay gross faults.
+_LEAST_DF = 30
+_MOST_STEP = 0.51  # of the threshold, so that one odd period, such as a holiday, raises nothing
+
+
+def _rise(share: Floats, effect: Floats | float) -> Floats:
+    """By how much a share p must rise for Cohen's h = 2 arcsin √p to rise by `effect`."""
+    angle = np.minimum(np.arcsin(np.sqrt(share)) + effect / 2, np.pi / 2)
+    return np.asarray(np.sin(angle) ** 2 - share)
+
+
+@dataclass(frozen=True, eq=False)
+class ShiftTest:
+    """The design of one variable's CUSUMs. Arrays have an entry for each region."""
+
+    usual: Floats
+    case_variance: Floats  # of one case's 0 or 1
+    noise: GapNoise
+    allowance: Floats
+    threshold: Floats
+
+    @classmethod
+    def of(cls, regions: Regions, reference: RegionShares, risk: float, periods: Periods) -> Self:
+        """Over the periods' horizon, the chance of a false alarm in any region is about `risk`."""
+        usual, deviations = usual_shares(reference, periods.cycles)
+        share = away_from_ends(usual)
+        variance, asymmetry = case_variance(usual), 1 - 2 * share
+        noise = GapNoise.of(deviations, variance / reference.cases[:, None], asymmetry)
+        # Whatever moves a period's values together will reach the tails too, given time.
+        is_gross = [region.side in (Side.EMPTY, Side.FAR_OUTSIDE) for region in regions.regions]
+        noise = noise.pooled(~np.array(is_gross), variance, asymmetry)
+
+        # The usual share is itself an estimate. On the scale of h, its error has no skew.
+        error = np.sqrt(noise.long_run_variance / noise.effective_periods / variance)
+        allowed_rise = _rise(share, _ALLOWED_EFFECT)
+        allowance = _rise(share, _ALLOWED_EFFECT + _STANDARD_ERRORS * error)
+        threshold = rate_thresholds(
+            allowed_rise,
+            noise.normal_equivalent_sd(allowed_rise),
+            np.maximum(noise.df, _LEAST_DF),
+            one_case=1 / np.quantile(reference.cases, 0.75),
+            risk=np.full(len(share), risk / len(share)),
+            horizon=periods.horizon,
+        )
+        return cls(usual, variance, noise, allowance, threshold)
+
+    def run(self, log: RegionShares) -> tuple[list[list[Episode]], Floats]:
+        """The alarms, each a list of overlapping episodes, and the (periods, regions) pressure."""
+        gaps = log.shares - self.usual
+        weights = self.noise.weights(self.case_variance / log.cases[:, None])
+        steps = np.minimum(weights * (gaps - self.allowance), _MOST_STEP * self.threshold)
+        pressure = cusum(steps) / self.threshold
+        episodes = []
+        for region in np.flatnonzero((pressure > 1).any(axis=0)).tolist():
+            new_episodes, pressure[:, region] = Cusum(
+                region,
+                gaps[:, region],
+                weights[:, region],
+                steps[:, region],
+                self.allowance[region],
+                self.threshold[region],
+                sd=np.sqrt(self.noise.long_run_variance[region]),
+            ).run()
+            episodes += new_episodes
+        return merge_overlapping(episodes, opposite={}), pressure

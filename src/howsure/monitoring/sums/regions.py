@@ -1,0 +1,161 @@
+"""One pass over a table, which totals the rows in each region of each variable, by period.
+
+A variable is a feature, or a figure of one model's forecasts. A region is a set of its values, and
+is fixed by the reference: an earlier table, from a time when all was well. No outcome is read.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from howsure.data.cases import Cases, rows_where
+from howsure.data.dataset import Dataset
+from howsure.data.groups import Groups
+from howsure.data.schema import Feature
+from howsure.maths.types import Floats, Ints
+from howsure.monitoring.periods import Periods
+from howsure.monitoring.sums.cells import CellTotals, PeriodCells
+from howsure.monitoring.sums.variables import (
+    Regions,
+    Variable,
+    variables_in,
+    with_features,
+    with_lasting_labels,
+)
+from howsure.stats.sums import Additive, SumsByKey
+from howsure.stats.units import Units
+
+
+@dataclass(frozen=True, eq=False)
+class UsualValues:
+    """The reference's features with their labels, each variable's regions, and its span."""
+
+    features: tuple[Feature, ...]
+    regions: dict[Variable, Regions]
+    first_period: int
+    last_period: int
+
+    @classmethod
+    def of(cls, sample: Cases, periods: Periods) -> Self | None:
+        """From a sample of the reference. None if no row of it can be placed in a period."""
+        sample, _, numbers = rows_in_periods(sample, periods, np.inf)
+        if not len(numbers):
+            return None
+        features = with_lasting_labels(sample, numbers)
+        regions = {
+            variable: Regions.of(variable, values, numbers[rows])
+            for variable, rows, values in variables_in(with_features(sample, features))
+        }
+        watched = {variable: regions[variable] for variable in regions if regions[variable].regions}
+        return cls(features, watched, int(numbers.min()), int(numbers.max()))
+
+    def elapsed(self, numbers: Ints, log_start: int | None) -> Floats:
+        """The periods since the reference's middle. `log_start` is None for its own periods.
+
+        A log whose clock starts afresh, as a count of rows does, is taken to follow the reference.
+        """
+        half_span = (self.last_period - self.first_period) / 2
+        elapsed = np.abs(numbers - (self.first_period + half_span))
+        if log_start is None:
+            return np.asarray(elapsed)
+        return np.asarray(np.maximum(elapsed, numbers - log_start + half_span))
+
+
+def rows_in_periods(cases: Cases, periods: Periods, as_of: float) -> tuple[Cases, Floats, Ints]:
+    """The rows up to `as_of` that have a time, model and so on; their times; and their periods."""
+    times = periods.times(cases)
+    rows = rows_where(cases.placed & (times <= as_of))
+    return cases[rows], times[rows], periods.number(times[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class _RegionTotals(Additive):
+    """For each period. `in_regions` is (periods, regions)."""
+
+    rows: Floats
+    weight: Floats
+    squared_weights: Floats  # summed over cases
+    in_regions: Floats
+
+
+class RegionShares(NamedTuple):
+    """One variable, in the periods that have rows. `shares` is (periods, regions)."""
+
+    periods: Ints
+    rows: Floats
+    weight: Floats
+    cases: Floats  # Kish's effective number
+    shares: Floats
+
+    def before(self, period: int) -> "RegionShares":
+        return RegionShares._make(array[self.periods < period] for array in self)
+
+
+@dataclass(frozen=True, eq=False)
+class _RegionSums(Additive):
+    by_variable: SumsByKey[Variable, CellTotals[_RegionTotals]]
+    furthest_into_period: list[float]  # of each batch
+
+
+class TableShares(NamedTuple):
+    by_variable: dict[Variable, RegionShares]
+    furthest_into_period: float  # the longest that any row's time is after its period's start
+
+
+@dataclass(frozen=True, eq=False)
+class _RegionPass:
+    usual: UsualValues
+    periods: Periods
+    as_of: float
+    log_start: int | None
+
+    def summarise(self, cases: Cases) -> _RegionSums:
+        cases, times, numbers = rows_in_periods(cases, self.periods, self.as_of)
+        by_variable = SumsByKey[Variable, CellTotals[_RegionTotals]]()
+        if not len(numbers):
+            return _RegionSums(by_variable, [])
+        cells = PeriodCells.of(Groups([()], np.zeros(len(numbers), np.intp)), numbers)
+        elapsed = self.usual.elapsed(cells.periods, self.log_start)[cells.cell_of_row]
+        all_rows = Units.of(cells.size, cells.cell_of_row, cases.weights, cases.case_ids)
+        for variable, rows, values in variables_in(with_features(cases, self.usual.features)):
+            if variable not in self.usual.regions:
+                continue
+            units = all_rows
+            if not isinstance(rows, slice):
+                some = cases[rows]
+                units = Units.of(cells.size, cells.cell_of_row[rows], some.weights, some.case_ids)
+            masks = self.usual.regions[variable].masks(values, elapsed[rows])
+            totals = _RegionTotals(
+                units.count_rows(),
+                units.totals(None).ravel(),
+                units.squared_weights,
+                np.hstack([units.totals(mask.astype(np.float64)) for mask in masks]),
+            )
+            by_variable[variable] = cells.totals(totals)
+        into_period = times - self.periods.starts(cells.periods)[cells.cell_of_row]
+        return _RegionSums(by_variable, [float(into_period.max())])
+
+
+def total_regions(
+    dataset: Dataset,
+    usual: UsualValues,
+    periods: Periods,
+    as_of: float = np.inf,
+    log_start: int | None = None,
+) -> TableShares:
+    """`log_start` is the log's first period. It is None for the reference."""
+    sums = dataset.total(_RegionPass(usual, periods, as_of, log_start).summarise)
+    by_variable = {}
+    for variable, by_cell in sums.by_variable.items():
+        merged = by_cell.merged()
+        totals, kept = merged.sums, merged.sums.weight > 0
+        weight = totals.weight[kept]
+        by_variable[variable] = RegionShares(
+            merged.periods[kept],
+            totals.rows[kept],
+            weight,
+            cases=weight**2 / totals.squared_weights[kept],
+            shares=totals.in_regions[kept] / weight[:, None],
+        )
+    return TableShares(by_variable, max(sums.furthest_into_period, default=0.0))
