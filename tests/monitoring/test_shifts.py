@@ -1,6 +1,7 @@
 """Alarms that need no outcome."""
 
 import json
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -78,7 +79,7 @@ def test_one_odd_period_raises_nothing():
 def test_an_alarm_that_outcomes_show_leads():
     report = watch(changed(log([1] * 30 + [2] * 10), m0=None), features="m0")
     assert report.alarm.direction == "under-coverage"
-    assert "Also in alarm: m0." in " ".join(str(report).split())
+    assert "Also in alarm: the feature 'm0'." in " ".join(str(report).split())
 
 
 def test_rounding_to_float32_is_no_shift():
@@ -138,3 +139,45 @@ def test_the_shift_of_a_model_that_has_gone_lapses():
 def test_a_reference_without_the_feature_is_refused():
     with pytest.raises(howsure.InputError, match=r"In the reference: .*'extra'"):
         watch(HEALTHY.with_columns(extra=np.arange(HEALTHY.height)), features="extra")
+
+
+class TestWaitingPeriods:
+    LATE = changed(HEALTHY, event=None)
+
+    def test_they_get_an_estimate_that_holds(self):
+        def with_counter(frame, first):
+            return frame.with_row_index(offset=first)
+
+        tilted = HEALTHY.filter(~LATER | ((pl.col("prob") - 0.5).abs() < 0.35))
+        report = watch(
+            with_counter(changed(tilted, event=None), REFERENCE.height),
+            "binary",
+            reference=with_counter(REFERENCE, 0),
+            features=["index", "site"],
+            delay="10d",
+        )
+        assert (report.waiting[0].since, report.waiting[-1].until) == (day(30), day(39))
+        last = report.waiting[-1]
+        rows = tilted.filter(pl.col("date") >= last.since)
+        brier = last.estimate.metrics["brier"]
+        assert last.estimate.reference_metrics["brier"] < brier.low
+        assert brier.low < ((rows["prob"] - rows["event"]) ** 2).mean() < brier.high
+        assert "Estimate" in str(report)
+        assert "No estimate can see" in report.to_text(full=True)
+        assert report.to_dict()["waiting"][-1]["metrics"]["brier"]["value"] == pytest.approx(
+            brier.value
+        )
+
+    def test_rows_outside_the_reference_get_none(self):
+        report = watch(changed(self.LATE, prob=0.999), "binary", delay="10d")
+        assert [waiting.estimate.metrics for waiting in report.waiting] == [{}] * 4
+
+    def test_nor_does_a_model_that_its_outcomes_have_failed(self):
+        report = watch(without_outcomes(log([2] * 40), LATER), delay="10d")
+        assert (report.verdict, report.waiting) == ("fail", ())
+
+    def test_alarms_do_not_need_lightgbm(self, monkeypatch):
+        monkeypatch.setitem(sys.modules, "lightgbm", None)
+        report = watch(self.LATE, "binary", delay="10d")
+        assert (report.verdict, report.waiting) == ("pass", ())
+        assert "LightGBM" in report.notes[-1]

@@ -29,7 +29,7 @@ from howsure.data.layouts.registry import NAMED
 from howsure.data.schema import Delay, Schema
 from howsure.errors import InputError
 from howsure.maths.threads import map_threads
-from howsure.maths.types import Ints
+from howsure.maths.types import Bools, Ints
 from howsure.roles import CONTEXT_ROLES, LONG_FORMS, ROLES, flag
 from howsure.tables import batches
 from howsure.tables.batches import ROW, Batches, LocalBatches
@@ -103,13 +103,18 @@ class Dataset:
         frames, to_cases = self._source
         return to_cases(_whole(frames))
 
-    def sample(self, at_most: int) -> tuple[Cases, int]:
+    def sample(
+        self, at_most: int, among: Callable[[Cases], Bools] | None = None
+    ) -> tuple[Cases, int]:
         """Every row, or past a size a seeded sample of whole cases; and how many there were.
 
-        It shares no memory with the caller's arrays, which may change while it is kept.
+        `among` chooses the rows to sample from. It can be pickled.
+        The sample shares no memory with the caller's arrays, which may change while it is kept.
         """
         assert self._source is not None
         frames, to_cases = self._source
+        if among is not None:
+            frames = frames.map(partial(_chosen, among=among, to_cases=to_cases))
         if (total := frames.total(len)) > at_most:
             keys, share = self.schema.case_keys, at_most / total
             frames = frames.map(partial(_sampled, case=keys, share=share, check=to_cases))
@@ -278,6 +283,12 @@ def _copied(column: pl.Series) -> pl.Series:
     if column.n_chunks() > 1 and column.dtype.is_numeric() and not column.null_count():
         return pl.Series(column.name, array_of(column))
     return pl.concat([column, column.head(1)]).rechunk().head(len(column))
+
+
+def _chosen(
+    frame: pl.DataFrame, among: Callable[[Cases], Bools], to_cases: Callable[[pl.DataFrame], Cases]
+) -> pl.DataFrame:
+    return frame.filter(among(to_cases(frame)))
 
 
 def _sampled(

@@ -146,7 +146,7 @@ def _awaited_outcomes(log: Table, given: Roles, reference: Any) -> list[str]:
 
 def _no_outcomes(arrays: Mapping[str, Any], reference: Mapping[str, Any]) -> Any:
     """NaN for each of the log's rows, shaped as the reference's outcomes are; or None."""
-    forecasts = [arrays[role] for role in FORECAST_ROLES if np.ndim(arrays.get(role))]
+    forecasts = [arrays[role] for role in FORECAST_ROLES if np.ndim(arrays.get(role, 0))]
     if not forecasts or "outcome" not in reference:
         return None
     return np.full((len(forecasts[0]), *np.shape(reference["outcome"])[1:]), np.nan)

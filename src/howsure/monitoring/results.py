@@ -20,6 +20,7 @@ from howsure.common.durations import time_of
 from howsure.common.text import Moment
 from howsure.data.left_out import Caveat
 from howsure.data.schema import Schema
+from howsure.estimating.results import EstimateResult
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.monitoring.periods import Periods
 from howsure.monitoring.rates import Scope, WatchedRate
@@ -176,6 +177,19 @@ class Regime:
         }
 
 
+@dataclass(frozen=True)
+class WaitingPeriods:
+    """The estimate for periods that await outcomes. Each time is the start of a period."""
+
+    since: Moment
+    until: Moment
+    estimate: EstimateResult
+
+    def to_dict(self) -> dict[str, Any]:
+        span = {"since": json_moment(self.since), "until": json_moment(self.until)}
+        return span | self.estimate.to_dict()
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Watch:
     """Timelines of the whole log come first, then those of groups.
@@ -197,6 +211,7 @@ class Watch:
     delay: str | None
     as_of: Moment
     shifts: tuple[Timeline, ...] = ()
+    waiting: tuple[WaitingPeriods, ...] = ()
 
     @property
     def wholes(self) -> tuple[Timeline, ...]:
@@ -271,6 +286,7 @@ class Watch:
                 }
                 for shift in self.shifts
             ],
+            "waiting": [waiting.to_dict() for waiting in self.waiting],
             "regimes": [
                 {"name": regime.name, "periods": self._records(regime)} for regime in self.regimes
             ],

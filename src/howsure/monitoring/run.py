@@ -37,6 +37,7 @@ from howsure.monitoring.alarms.shifts import judge_shifts, with_shifts
 from howsure.monitoring.alarms.timelines import judge_series
 from howsure.monitoring.detection.baseline import Baseline, set_baselines
 from howsure.monitoring.estimates.regimes import follow_regimes
+from howsure.monitoring.estimates.waiting import estimate_stretches, waiting_stretches
 from howsure.monitoring.guesses import doubtful_roles, safer_report, without_roles
 from howsure.monitoring.opening import about_the_reference, holds_forecasts
 from howsure.monitoring.periods import Periods, RowPeriods
@@ -137,10 +138,11 @@ def watch(
 
 
 def _before_outcomes(report: Watch, inputs: _MonitorInputs) -> Watch:
-    """With what needs no outcome: shifts of the forecasts and of the features."""
+    """With what needs no outcome: shifts, and estimates for the periods that still wait."""
     settings, schema = inputs.settings, inputs.log.schema
     only_regime = schema.roles.regime and not holds_forecasts(inputs.reference, schema)
-    if only_regime or not report.results:
+    stretches = waiting_stretches(report.wholes)
+    if only_regime or not report.results or not (settings.shifts or stretches):
         return report
     dropped_roles = tuple(role for role in schema.guessed if role not in report.schema.guessed)
     log = with_moderate_weights(without_roles(inputs.log, dropped_roles))
@@ -149,14 +151,24 @@ def _before_outcomes(report: Watch, inputs: _MonitorInputs) -> Watch:
         reference = with_moderate_weights(without_roles(as_read, dropped_roles))
         sample = replace(as_read.sample(_SAMPLED_ROWS)[0], schema=reference.schema)
     usual = UsualValues.of(sample, periods)
-    if usual is None or not settings.shifts:
+    if usual is None:
         return report
-    log_start = min(int(timeline.numbers[0]) for timeline in report.wholes)
-    in_log = total_regions(log, usual, inputs.periods, settings.as_of, log_start)
-    in_reference = total_regions(reference, usual, periods)
-    now, _ = time_of(report.as_of, "as_of")
-    report = with_shifts(report, judge_shifts(usual, in_reference, in_log, inputs.periods, now))
-    return report
+
+    if settings.shifts:
+        log_start = min(int(timeline.numbers[0]) for timeline in report.wholes)
+        in_log = total_regions(log, usual, inputs.periods, settings.as_of, log_start)
+        in_reference = total_regions(reference, usual, periods)
+        now, _ = time_of(report.as_of, "as_of")
+        report = with_shifts(report, judge_shifts(usual, in_reference, in_log, inputs.periods, now))
+    if not stretches:
+        return report
+    estimates = estimate_stretches(
+        stretches, inputs.log, sample, usual, inputs.periods, settings.as_of, _SAMPLED_ROWS
+    )
+    try:
+        return replace(report, waiting=tuple(estimates))
+    except InputError as error:  # such as a lack of LightGBM, which must not cost the alarms
+        return replace(report, caveats=(*report.caveats, notes.no_estimate(error.message)))
 
 
 def _report(inputs: _MonitorInputs, dropped_roles: tuple[str, ...]) -> Watch:

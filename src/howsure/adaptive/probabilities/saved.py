@@ -97,8 +97,8 @@ class ProbabilityStreamRecord(Record):
     def require_consistent(self, tracks: int, classes: int) -> None:
         pending = self.waiting + self.overdue
         outcomes = [record.outcomes for record in pending if record.outcomes is not None]
-        by_track = [self.trackers, *outcomes, *(record.probs for record in pending)]
-        require(all(len(entries) == tracks for entries in by_track), "an entry for each forecast")
+        counts = {len(self.trackers), *map(len, outcomes), *(len(one.probs) for one in pending)}
+        require(counts == {tracks}, "an entry for each forecast")
         sizes = {len(probs) for record in pending for probs in record.probs}
         for tracker in self.trackers:
             sizes |= {len(tracker.offsets), len(tracker.learnt), *map(len, tracker.learnt)}

@@ -117,8 +117,8 @@ class _TestedVariable:
         raised, cleared = raised_and_cleared(episodes)
         episode, numbers, start_of = self._clearest(episodes), self.log.periods, self.periods.start
         region, during = episode.check, slice(episode.since, episode.stop)
-        observed = np.average(self.log.shares[during, region], weights=self.log.weight[during])
-        observed, usual = round(float(observed), 12), round(float(self.test.usual[region]), 12)
+        share = np.average(self.log.shares[during, region], weights=self.log.weight[during])
+        observed, usual = round(float(share), 12), round(float(self.test.usual[region]), 12)
         rate = self._rate(region)
         return Alarm(
             self.variable.model,

@@ -63,7 +63,7 @@ class ShiftTest:
             allowed_rise,
             noise.normal_equivalent_sd(allowed_rise),
             np.maximum(noise.df, _LEAST_DF),
-            one_case=1 / np.quantile(reference.cases, 0.75),
+            one_case=np.full(len(share), 1 / np.quantile(reference.cases, 0.75)),
             risk=np.full(len(share), risk / len(share)),
             horizon=periods.horizon,
         )

@@ -80,6 +80,10 @@ def ties(share: float, rounding_steps: Sequence[float]) -> str:
     )
 
 
+def no_estimate(reason: str) -> str:
+    return f"The periods that await outcomes have no estimate. {reason}"
+
+
 def regime_too_sparse(name: str) -> str:
     return (
         f"The distributional leg of {name!r} needs two values in a period and in "

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from howsure.common.text import capital, counted
-from howsure.monitoring.rates import RateKind, Scope
+from howsure.monitoring.rates import Direction, RateKind, Scope
 from howsure.monitoring.results import Alarm, Regime, Watch
 from howsure.render.blocks import (
     Answer,
@@ -81,7 +81,10 @@ def _age_of_judgement(watch: Watch) -> str:
 
 def _alarm_name(alarm: Alarm) -> str:
     """Whose it is; and for a shift, what moved."""
-    return joined(series_name(alarm), alarm.term if alarm.scope is Scope.SHIFT else None)
+    if alarm.direction == Direction.INPUTS_SHIFTED.value:
+        return f"the feature {alarm.term!r}"
+    moved = f"the stated {alarm.term}" if alarm.scope is Scope.SHIFT else None
+    return joined(series_name(alarm), moved)
 
 
 def _alarm_headline(watch: Watch, alarm: Alarm) -> str:

@@ -23,6 +23,8 @@ from howsure.render.blocks import (
 from howsure.render.monitor import periods, tables
 from howsure.render.monitor.answer import alarms_list, monitor_answer, periods_sentence
 from howsure.render.monitor.tables import RECENT_PERIODS, StretchFigures
+from howsure.render.monitor.waiting import waiting_table
+from howsure.render.names import first_few
 
 _ALARMS = EntryLimit(text=6, page=20)
 _TIMELINES = EntryLimit(text=20, page=100)
@@ -57,6 +59,8 @@ def _blocks(watch: Watch) -> Iterator[ReportBlock]:
         yield replace(_all_periods(watch, timeline), page_only=index > 0)
     if groups:
         yield tables.timelines_table(watch, groups, _TIMELINES)
+    if watch.waiting:
+        yield waiting_table(watch)
     for regime in watch.regimes:
         yield tables.regime_table(watch, regime)
 
@@ -64,6 +68,11 @@ def _blocks(watch: Watch) -> Iterator[ReportBlock]:
     about_periods = [periods_sentence(watch), _provisional_periods(watch)]
     if wholes:
         yield page_paragraph("Alarm", _HOW_ALARMS_ARE_RAISED)
+        if watch.shifts:
+            names = first_few(list(dict.fromkeys(s.terms[0].name for s in watch.shifts)), ", ")
+            yield Paragraph(
+                sentences(f"Watched for a shift, with no outcome: {names}."), topic="Shifts"
+            )
         yield page_paragraph("Blind spots", _BLIND_SPOTS)
         about_periods.append(_sensitivity(wholes[0]))
     yield Paragraph(sentences(" ".join(filter(None, about_periods))), topic="Periods")
@@ -111,7 +120,7 @@ def _provisional_periods(watch: Watch) -> str:
     if not any(len(counts) for counts in missing):
         return ""
     too_young = "" if watch.delay in (None, "0") else f" or younger than {watch.delay}"
-    text = f"A period that is incomplete{too_young} is provisional and raises nothing"
+    text = f"A period that is incomplete{too_young} is provisional and its outcomes raise nothing"
     if any(counts.any() for counts in missing):
         text += "; its range is where the missing outcomes could take it"
     return f"{text}."

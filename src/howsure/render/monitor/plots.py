@@ -92,7 +92,8 @@ def _draw_pooled_steps(axes: Axes, watch: Watch, timeline: Timeline, time: Perio
     axes.fill_between(times, stated - tolerance, stated + tolerance, color=BAND, lw=0, alpha=0.75)
     legend_entry = "usual" if timeline.terms[0].scope in (Scope.MISSING, Scope.SHIFT) else "stated"
     axes.plot(times, stated, color=INK, linewidth=0.9, linestyle="--", label=legend_entry)
-    axes.plot(times, steps(timeline.rates[:, 0]), color=BLUE, lw=2, label="pooled", zorder=3)
+    if timeline.terms[0].scope is not Scope.SHIFT:  # pooling would blur the day that it began
+        axes.plot(times, steps(timeline.rates[:, 0]), color=BLUE, lw=2, label="pooled", zorder=3)
 
 
 def _draw_periods(axes: Axes, timeline: Timeline, time: PeriodAxis, wide: bool) -> None:

@@ -11,6 +11,7 @@ from howsure.render.monitor.answer import (
     periods_sentence,
     regime_summary,
 )
+from howsure.render.monitor.waiting import latest_estimates
 from howsure.render.screen import at_most, first_notes, pointer_to_full, screen_for
 
 
@@ -20,6 +21,8 @@ def short_monitor(watch: Watch, room: int) -> ReportContent:
     blocks: list[ReportBlock] = []
     if room > 2:
         blocks.append(alarms_list(watch, at_most(room - 2)))
+    if room:
+        blocks.append(latest_estimates(watch, at_most(max(room // 2, 1))))
     if len(wholes) > 1:
         blocks.append(tables.timelines_table(watch, wholes, at_most(screen.table_rows)))
     elif wholes:
