@@ -17,11 +17,18 @@ from howsure.data.columns.features import feature_matrix, with_usual_labels
 from howsure.data.groups import Groups, array_of, first_rows
 from howsure.data.schema import Feature, Limits, Schema, Track
 from howsure.errors import InputError
-from howsure.forecasts.base import Claim, Forecast, Score, Spec
+from howsure.forecasts.base import Ability, Claim, Forecast, Score, Spec
 from howsure.maths.empirical import effective_count
 from howsure.maths.types import Bools, Floats, Ints, Rows
 from howsure.roles import CONTEXT_ROLES, FORECAST_ROLES, LONG_ROLES, PLAIN_SCALE, ROLES, flag
-from howsure.stats.rates import Rate, claim_rates, leading_claims
+from howsure.stats.rates import (
+    FAVOURED_SIDE,
+    Rate,
+    Subject,
+    claim_rates,
+    event_rates,
+    leading_claims,
+)
 from howsure.tables.batches import ROW
 from howsure.tables.parsing.labels import agreement
 
@@ -238,6 +245,14 @@ class Cases:
         claims = list(self.claim_rates)
         tails = list(filter(self.schema.states, claims))
         return {c: self.claim_rates[c] for c in leading_claims(claims, self.schema.level, tails)}
+
+    @cached_property
+    def leading_rates(self) -> dict[Subject, Rate]:
+        """The leading claims'; or for probabilities, the favoured side's and then the event's."""
+        if self.schema.can(Ability.CLAIMS):
+            return dict(self.leading_claim_rates.items())
+        name, rate = next(event_rates(self.forecast.as_probabilities, self.outcome))
+        return {name: rate} if name.chosen else {FAVOURED_SIDE: rate.of_favoured_side(), name: rate}
 
     # The other roles.
 

@@ -11,6 +11,7 @@ rate open between two ends, and count as whatever is nearest to the stated rate.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -53,13 +54,13 @@ class Rate:
     def of_share(cls, share: Share) -> Self:
         return cls(share.claim.stated, share.strict, share.inclusive)
 
-    @property
+    @cached_property
     def null_sd(self) -> Floats | float:
         """√(p(1 − p)): the standard deviation of a row's 0 or 1, if the forecast is right."""
         sd = np.sqrt(np.maximum(self.stated * (1 - self.stated), 0))
         return sd if isinstance(self.stated, np.ndarray) else float(sd)
 
-    @property
+    @cached_property
     def readings(self) -> list[Floats]:
         """The observed values without ties and then, if these rows have any, with them."""
         if self.most is not None and (self.most > self.least).any():
@@ -84,16 +85,12 @@ class Rate:
 
     def of_calls(self, called: Bools) -> "Rate":
         """For an event: the rate of right calls, where it is `called` and elsewhere called off."""
-        stated = np.where(called, self.stated, 1 - self.stated)
-        return Rate(stated, np.where(called, self.least, 1 - self.least))
+        against = ~called  # |against − x| is x or 1 − x, and several times faster than a choice
+        return Rate(np.abs(against - self.stated), np.abs(against - self.least))
 
     def of_favoured_side(self) -> "Rate":
         """For an event: the rate at which the likelier of its two outcomes happens."""
         return self.of_calls(np.asarray(self.stated >= 0.5))
-
-    def within(self, rows: Bools) -> "Rate":
-        """For an event: its rate in these rows only."""
-        return Rate(np.where(rows, self.stated, 0.0), np.where(rows, self.least, np.nan))
 
 
 def event_rates(forecast: ProbabilityForecast, outcome: Floats) -> Iterator[tuple[EventName, Rate]]:

@@ -16,7 +16,7 @@ from howsure.maths.types import Floats, Ints
 _Key = TypeVar("_Key", bound=Hashable)
 _Summary = TypeVar("_Summary")
 
-_LONG_RUN = 200  # rows for each index, from which sorted rows are summed faster than by `bincount`
+_LONG_RUN = 30  # rows at each position, from which sorted rows are summed faster run by run
 
 
 def _add(first: Any, second: Any) -> Any:
@@ -46,30 +46,45 @@ class SumsByKey(dict[_Key, _Summary]):
         return total
 
 
+class SumIndex:
+    """Each row's position from 0 to `size` − 1, by which many columns are to be summed."""
+
+    def __init__(self, index: Ints, size: int) -> None:
+        self._index, self.size, self._run_edges = index, size, None
+        if size > 1 and len(index) > _LONG_RUN and _is_sorted(index):
+            edges = index.searchsorted(np.arange(index[0], index[-1] + 2, dtype=index.dtype))
+            self._run_edges = edges if len(index) > _LONG_RUN * len(edges) else None
+
+    def sum(self, values: Floats | None) -> Floats:
+        """The total of the values, or the count of rows, at each position."""
+        if self.size == 1:
+            return np.array([float(len(self._index)) if values is None else values.sum()])
+        sums = np.zeros(self.size)
+        if self._run_edges is not None:
+            lengths = np.diff(self._run_edges)
+            runs = np.flatnonzero(lengths)
+            starts = self._run_edges[runs]
+            by_run = (
+                lengths[runs] if values is None else np.add.reduceat(values, starts, dtype=float)
+            )
+            sums[self._index[0] + runs] = by_run
+        elif values is None:
+            sums += np.bincount(self._index, minlength=self.size)
+        else:
+            with np.errstate(invalid="ignore", over="ignore"):  # scores may be infinite
+                np.add.at(sums, self._index, values.astype(np.float64, copy=False))
+        return sums
+
+
 def sum_by(index: Ints, values: Floats | None, size: int) -> Floats:
     """The total of the values, or the count of rows, at each index from 0 to `size` − 1."""
-    if size == 1:
-        return np.array([float(len(index)) if values is None else values.sum()])
-    if len(index) > _LONG_RUN * size and _is_sorted(index):
-        return _sum_runs(index, values, size)
-    return np.bincount(index, values, size).astype(np.float64, copy=False)
+    return SumIndex(index, size).sum(values)
 
 
 def _is_sorted(index: Ints) -> bool:
     """A look at 16 of the values first spares most unsorted arrays the whole comparison."""
     glance = index[:: len(index) // 16]
     return bool((glance[1:] >= glance[:-1]).all() and (index[1:] >= index[:-1]).all())
-
-
-def _sum_runs(sorted_index: Ints, values: Floats | None, size: int) -> Floats:
-    """As `sum_by`, by adding each run of a sorted index."""
-    edges = sorted_index.searchsorted(np.arange(size + 1, dtype=sorted_index.dtype))
-    lengths = np.diff(edges)
-    if values is None:
-        return lengths.astype(np.float64)
-    sums, occupied = np.zeros(size), np.flatnonzero(lengths)
-    sums[occupied] = np.add.reduceat(values, edges[occupied], dtype=np.float64)
-    return sums
 
 
 def for_each_row(per_stratum: Floats, stratum: Ints) -> Floats:

@@ -6,18 +6,19 @@ correlated. So a term is summed within each such unit before it is squared.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
 
 from howsure.maths.types import Floats, Ints
-from howsure.stats.sums import Additive, SumsByKey, sum_by
+from howsure.stats.sums import Additive, SumIndex, SumsByKey, sum_by
 from howsure.stats.time.blocks import BLOCKS
 
 Level = Literal["case", "cluster", "cluster in block"]
 
+_MOST_INDEXES = 6  # that are kept: many classes would each keep their own
 _UNITS_AT_ONCE = 2048  # their sums over every range then stay in the processor's cache
 
 
@@ -144,6 +145,8 @@ class Units:
     block: Ints | None
     moment: Ints | None = None
     moment_count: int = 0
+    # By the identity of the bins, which is kept alive beside each. Many terms share their bins.
+    _indexes: dict[tuple[int, bool], tuple[Ints | None, SumIndex]] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -175,12 +178,12 @@ class Units:
 
     def count_rows(self, values: Floats | None = None) -> Floats:
         """Each stratum's rows, or its total of the values, whatever the weights."""
-        return sum_by(self.stratum, values, self.size)
+        return self._cells(None, 1).sum(values)
 
     def totals(self, values: Floats | None, bins: Ints | None = None, count: int = 1) -> Floats:
         """Weighted totals, shaped (strata, bins). Without values, those of the weight."""
         weighted = self.weights if values is None else self.weighted(values)
-        return _binned_totals(self.stratum, self.size, bins, count, weighted)
+        return self._cells(bins, count).sum(weighted).reshape(self.size, count)
 
     def stated_totals(self, stated: Floats | float) -> Floats:
         """`totals` of a probability, which may be one number for all rows."""
@@ -271,18 +274,26 @@ class Units:
         weights = np.ones(len(self.stratum)) if self.weights is None else self.weights
         return {level: grouping.sums(weights) for level, grouping in self.levels.items()}
 
-    @cached_property
-    def _stratum_and_block(self) -> Ints:
-        assert self.block is not None
-        return self.stratum * BLOCKS + self.block
+    def _cells(self, bins: Ints | None, count: int, by_block: bool = False) -> SumIndex:
+        """Each row's cell: of its stratum, perhaps of its block of time, and of so many bins."""
+        key = id(bins), by_block
+        if key not in self._indexes:
+            if len(self._indexes) >= _MOST_INDEXES:
+                self._indexes.clear()
+            index, size = self.stratum, self.size
+            for inner, inner_size in ((self.block if by_block else None, BLOCKS), (bins, count)):
+                if inner is not None:
+                    index, size = (
+                        inner if size == 1 else index * inner_size + inner,
+                        size * inner_size,
+                    )
+            self._indexes[key] = bins, SumIndex(index, size)
+        return self._indexes[key][1]
 
     def _by_block(self, term: Term, values: Floats | None) -> Floats:
         """Totals shaped (strata, blocks, bins), with one block where there is no time."""
-        bins, count = term.bins, term.bin_count
-        if self.block is None:
-            return _binned_totals(self.stratum, self.size, bins, count, values)[:, None]
-        totals = _binned_totals(self._stratum_and_block, self.size * BLOCKS, bins, count, values)
-        return totals.reshape(self.size, BLOCKS, count)
+        totals = self._cells(term.bins, term.bin_count, by_block=True).sum(values)
+        return totals.reshape(self.size, -1, term.bin_count)
 
     def _products(
         self, level: Level, term: Term, columns: dict[str, Floats], pairs: list[tuple[str, str]]
@@ -303,18 +314,12 @@ class Units:
             product = totals[first]
             if not (second == "weight" and weights_are_one):
                 product = product * totals[second]
-            sums = _binned_totals(grouping.stratum, self.size, term.bins, term.bin_count, product)
+            if grouping.unit is None:
+                sums = self._cells(term.bins, term.bin_count).sum(product).reshape(self.size, -1)
+            else:
+                sums = sum_by(grouping.stratum, product, self.size)[:, None]
             products.append(sums if term.ranges is None else sums @ term.ranges)
         return products
-
-
-def _binned_totals(
-    index: Ints, size: int, bins: Ints | None, count: int, values: Floats | None
-) -> Floats:
-    """Totals by index and bin, shaped (size, count)."""
-    if bins is not None:
-        index = bins if size == 1 else index * count + bins
-    return sum_by(index, values, size * count).reshape(size, count)
 
 
 def _products_in_ranges(
@@ -328,11 +333,10 @@ def _products_in_ranges(
     """As `Units._products`, for units that span bins: each is totalled in a range first."""
     assert grouping.unit is not None
     assert term.ranges is not None
+    assert term.bins is not None
     unit_count = len(grouping.stratum)
-    by_bin = {
-        name: _binned_totals(grouping.unit, unit_count, term.bins, term.bin_count, column)
-        for name, column in columns.items()
-    }
+    cells = SumIndex(grouping.unit * term.bin_count + term.bins, unit_count * term.bin_count)
+    by_bin = {name: cells.sum(column).reshape(unit_count, -1) for name, column in columns.items()}
     products = [np.zeros((size, term.ranges.shape[1])) for _ in pairs]
     for start in range(0, unit_count, _UNITS_AT_ONCE):
         chunk = slice(start, start + _UNITS_AT_ONCE)

@@ -35,7 +35,7 @@ from howsure.stats.estimates import (
     rate_lower_bound,
 )
 from howsure.stats.rates import Rate, event_rates
-from howsure.stats.sums import Additive, SumsByKey, ratio
+from howsure.stats.sums import Additive, SumsByKey, for_each_row, ratio
 from howsure.stats.units import Term, TermSums, Units
 from howsure.stats.variance import ClusterRobustVariance, tighter_within_range
 from howsure.stats.verdict import BEYOND_CHANCE, Criteria, Gaps, rows_to_lower
@@ -129,13 +129,15 @@ class _LeadingSums(Additive):
         side = np.sign(np.round(prob - 1 / classes, 7))
         outcomes = SumsByKey[str, TermSums]()
         if units.dependent:
-            centred = rate.least - ratio(averages.last_class, averages.weight)[units.stratum, 0]
+            centred = rate.least - for_each_row(
+                ratio(averages.last_class, averages.weight)[:, 0], units.stratum
+            )
             outcomes["alone"] = units.summarise(Term(centred))
             outcomes["toward side"] = units.summarise(Term(centred * side))
         return cls(
             toward_side=weighted_excess(side),
             side=units.totals(side),
-            favoured_prob=units.totals(np.where(side < 0, 1 - prob, prob)),
+            favoured_prob=units.totals(np.abs((side < 0) - prob)),
             certain_misses=units.count_rows((np.abs(excess) == 1) * 1.0),
             slope=None if name.chosen else weighted_excess(2 * prob - 1),
             outcomes=outcomes,

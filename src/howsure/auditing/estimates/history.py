@@ -4,7 +4,6 @@ A stratum is one model's rows, in the whole table or in one group. A moment is o
 few neighbouring ones where there are very many. A claim is a stated quantile or central interval.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -17,7 +16,7 @@ from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability, Claim
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.stats.estimates import clearly_inflated
-from howsure.stats.rates import FAVOURED_SIDE, LIKELIER_THAN_USUAL, Rate, Subject, event_rates
+from howsure.stats.rates import LIKELIER_THAN_USUAL, Subject
 from howsure.stats.sums import Additive, SumsByKey, for_each_row, ratio, sum_by
 from howsure.stats.time.blocks import BLOCKS, Packing
 from howsure.stats.time.overlap import (
@@ -62,40 +61,25 @@ class TimeSums(Additive):
     ) -> Self:
         """In an `incomplete` table, some rows do not make every claim."""
         total, rates = units.totals_by_moment, SumsByKey[Subject, _RateSums]()
-        for subject, rate in _followed_rates(cases, units, averages).items():
+        for subject, rate in cases.leading_rates.items():
             readings, weight = rate.readings, None
-            if incomplete or subject == LIKELIER_THAN_USUAL:
+            if incomplete:
                 weight = total(~np.isnan(rate.least) * 1.0)
                 readings = [np.nan_to_num(observed) for observed in readings]
             met = [total(observed) for observed in readings]
             stated = total(rate.stated) if isinstance(rate.stated, np.ndarray) else None
             rates[subject] = _RateSums(met[0], met[-1], weight, stated)
+        if averages is not None:
+            # A rare event is never favoured, and its rate stays put if forecasts lose their order.
+            *_, event = cases.leading_rates.values()
+            usual = for_each_row(averages.mean_prob, units.stratum)
+            likelier = (event.stated > usual + 1e-9).astype(np.float64)
+            happened = total(event.least * likelier)
+            rates[LIKELIER_THAN_USUAL] = _RateSums(
+                happened, happened, total(likelier), total(event.stated * likelier)
+            )
         error, forecast = _signed_errors(cases)
         return cls(total(None), total(error), total(forecast), rates)
-
-
-def leading_rates(cases: Cases) -> Iterator[tuple[Subject, Rate]]:
-    """The few rates that are tested in parts of time."""
-    if cases.schema.can(Ability.CLAIMS):
-        yield from cases.leading_claim_rates.items()
-        return
-    name, rate = next(event_rates(cases.forecast.as_probabilities, cases.outcome))
-    if not name.chosen:
-        yield FAVOURED_SIDE, rate.of_favoured_side()
-    yield name, rate
-
-
-def _followed_rates(
-    cases: Cases, units: Units, averages: EventAverages | None
-) -> dict[Subject, Rate]:
-    """The rates that are followed as series. There are `averages` for probabilities."""
-    rates = dict(leading_rates(cases))
-    if averages is not None:
-        # A rare event is never favoured, and its rate stays put when forecasts lose their order.
-        *_, event = rates.values()
-        usual = for_each_row(averages.mean_prob, units.stratum)
-        rates[LIKELIER_THAN_USUAL] = event.within(event.stated > usual + 1e-9)
-    return rates
 
 
 def _signed_errors(cases: Cases) -> tuple[Floats, Floats]:

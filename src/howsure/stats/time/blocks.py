@@ -52,13 +52,19 @@ class TimeBlocks:
 
     def position(self, times: Floats) -> Ints:
         """The tick of each time."""
+        if len(times) > len(self.ticks) and (times[1:] >= times[:-1]).all():
+            # In time order, it is quicker to find where each tick begins.
+            rows_from = np.diff(np.searchsorted(times, self.ticks), prepend=0, append=len(times))
+            return np.repeat(np.arange(-1, len(self.ticks)), rows_from)
         return np.searchsorted(self.ticks, times, side="right") - 1
 
     def blocks(self, ticks: Ints, first: Ints | int = 0, last: Ints | int = -1) -> Ints:
         """The block of each tick, where blocks divide the stretch from tick `first` to `last`."""
+        if np.ndim(first) == 0 and len(ticks) > len(self.ticks):  # once for each tick, not each row
+            return self.blocks(np.arange(len(self.ticks)), first, last)[ticks]
         through = np.cumsum(self.rows)
         before = through - self.rows
-        share = (before[ticks] - before[first]) * BLOCKS // (through[last] - before[first])
+        share = (before[ticks] - before[first]) * BLOCKS / (through[last] - before[first])
         return np.asarray(share, dtype=np.intp)
 
     def spans(self, start: int, end: int) -> tuple[Floats, Floats]:

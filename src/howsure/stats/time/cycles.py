@@ -10,6 +10,8 @@ from howsure.maths.types import Floats, Ints
 
 CycleName = Literal["dow", "hour", "month"]  # as `date_part` names them in a filter
 
+_HOUR, _RUN_OF_TIMES = 3_600_000_000, 1000
+
 
 @dataclass(frozen=True)
 class Cycle:
@@ -26,6 +28,12 @@ class Cycle:
     first_value: int = 0
 
     def position(self, times: Floats) -> Ints:
+        if len(times) > _RUN_OF_TIMES:  # dates are slow to convert, so each hour is done once
+            hours = times.astype(np.int64) // _HOUR
+            if (span := np.ptp(hours)) < len(times) / 2:
+                return self.position((hours.min() + np.arange(span + 1.0)) * _HOUR)[
+                    hours - hours.min()
+                ]
         elapsed = times.astype(np.int64).view("datetime64[us]").astype(f"datetime64[{self.unit}]")
         return np.asarray((elapsed.view(np.int64) + self.offset) % self.length)
 

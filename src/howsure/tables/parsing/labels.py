@@ -26,6 +26,7 @@ _RESPELLINGS = {
 }
 # A no-break space, or an accent stored apart from its letter.
 _UNNORMALISED = "[\u00a0\u0300-\u036f]"
+_GLANCE = 1000  # rows, which show whether labels repeat
 
 
 def without_formula_guard(name: str) -> str:
@@ -45,6 +46,15 @@ def canonical_labels(values: pl.Series) -> pl.Series:
     So 1, 1.0 and '1.0' are all '1', and a date is the same whether it was stored as one or as text.
     """
     dtype = values.dtype
+    if (
+        dtype == pl.String
+        and len(values) > _GLANCE * 10
+        and values[:_GLANCE].n_unique() < _GLANCE / 10
+    ):
+        # Where a few labels repeat, it is enough to see that each is spelt as it should be.
+        distinct = values.unique()
+        if len(distinct) < len(values) / 10 and canonical_labels(distinct).equals(distinct):
+            return values
     if dtype.is_integer() or dtype in (pl.Boolean, pl.Date):
         return values.cast(pl.String)
     if dtype.is_decimal():

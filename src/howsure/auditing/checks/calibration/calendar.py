@@ -17,7 +17,6 @@ from typing import NamedTuple
 import numpy as np
 
 from howsure.auditing.checks.base import Check, CheckResult, CheckResults, doubts_of_part
-from howsure.auditing.estimates.history import leading_rates
 from howsure.auditing.estimates.shared import Estimates, Overview
 from howsure.auditing.findings.faults import ObservedRate, WrongByCalendar
 from howsure.auditing.findings.labels import subject_name
@@ -80,7 +79,7 @@ class Calendar(Check[None, SumsByKey[str, _CycleSums]]):
         sums = SumsByKey[str, _CycleSums]()
         if not overview.grouped:
             assert cases.times is not None
-            rates = dict(leading_rates(cases))
+            rates = cases.leading_rates
             for cycle in self._cycles:
                 position = cycle.position(cases.times)
                 sums[cycle.name] = _summarise(
