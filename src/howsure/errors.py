@@ -15,6 +15,8 @@ _PYTHON_SPELLINGS = {
     "--json": "to_dict()",
     "--full": "to_text(full=True)",
     "--either-side": "either_side=True",
+    "--each-side": "each_side=True",
+    "--cost": "costs=",
     "--high-only": "either_side=False",
     "--quantile": "levels=",
     "`howsure apply`": "`Repair.apply`",

@@ -38,3 +38,24 @@ def test_a_delay_leaves_fewer_effective_rows_and_needs_a_time():
         howsure.decide(**arrays, delay=5)
     with pytest.raises(howsure.InputError, match="calendar time"):
         effective_rows("5d")
+
+
+@pytest.mark.filterwarnings("ignore::howsure.HowsureWarning")
+@pytest.mark.parametrize("roles", [["time"], ["cluster", "weight"], ["time", "cluster"]])
+def test_groups_that_are_estimated_together_get_what_each_gets_alone(roles):
+    rng = np.random.default_rng(0)
+    group, prob = rng.choice(4, 4000, p=[0.5, 0.3, 0.19, 0.01]), rng.uniform(0.6, 1, 4000)
+    time = np.arange(4000) // 8
+    outcome = stats.norm.cdf(0.9 * rng.normal(size=4000) + 0.6 * np.sin(time / 9)) < prob
+    context = {"time": time, "cluster": rng.integers(60, size=4000), "weight": rng.random(4000)}
+    arrays = {"prob": prob, "outcome": outcome} | {role: context[role] for role in roles}
+
+    together = howsure.decide(**arrays, by=group, max_error=0.25).decisions
+
+    for label, decision in enumerate(together):
+        rows = {role: values[group == label] for role, values in arrays.items()}
+        (alone,) = howsure.decide(**rows, max_error=0.25).decisions
+        assert (decision.threshold, decision.effective_rows) == (
+            alone.threshold,
+            alone.effective_rows,
+        )

@@ -2,7 +2,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from howsure.deciding.learn_then_test import binomial_p_values, fallback_procedure, split_alpha
+from howsure.deciding.promises.learn_then_test import (
+    binomial_p_values,
+    fallback_procedure,
+    split_alpha,
+)
 
 
 def test_p_values_are_the_binomial_lower_tail():

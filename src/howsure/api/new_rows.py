@@ -1,12 +1,13 @@
 """The rows that a repair or a rule is asked about: a table, or else arrays by role."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from howsure.data.arrays.blocks import arrays_by_role
+from howsure.data.arrays.blocks import BLOCK_ROLES, arrays_by_role
 from howsure.data.arrays.matching import ColumnMatcher
 from howsure.data.arrays.shape import Shape
 from howsure.data.arrays.variables import ArrayTable
@@ -74,6 +75,33 @@ class ArrayArguments:
         # Without a named axis in the fit, answers are plain arrays.
         return arrays, shape if any(axis.name for axis in axes) else self._plain_shape
 
+    def of_plain_row(self, row: Mapping[Any, Any]) -> dict[str, Any] | None:
+        """One row's cells, by their columns' names, as arrays by role.
+
+        It is None where they must be read as a table: in long form, or if some name is not there.
+        """
+        if self._schema.long_form:
+            return None
+        arrays: dict[str, Any] = {}
+        for role, names in self._columns.items():
+            if not all(map(row.__contains__, names)):
+                if role in self._needed:
+                    return None
+                continue
+            cells = [row[name] for name in names]
+            if role in BLOCK_ROLES and len(self._schema.tracks) > 1:
+                return None
+            if all(type(cell) is float for cell in cells):
+                arrays[role] = np.array([cells])
+            else:
+                arrays[role] = {name: [cell] for name, cell in zip(names, cells, strict=True)}
+        return arrays
+
+    @cached_property
+    def _columns(self) -> dict[str, list[str]]:
+        names = ColumnMatcher(self._schema).names
+        return {role: names[role] for role in (*self._needed, "prediction") if names[role]}
+
     def _checked(self, keywords: dict[str, Any]) -> dict[str, Any]:
         roles = split_options(keywords)[0]
         arrays = {name: value for name, value in roles.items() if value is not None}
@@ -85,6 +113,15 @@ class ArrayArguments:
             if as_levels(levels, "quantile_level").round(6).tolist() != list(fitted):
                 raise InputError(f"Give the quantiles at the fitted levels: {fitted}.")
         return arrays
+
+
+def is_plain_row(data: Any) -> bool:
+    """Whether it is a dict with one plain value for each column, and not a column of values."""
+    return isinstance(data, dict) and bool(data) and all(map(_is_plain, data.values()))
+
+
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, str) or not hasattr(value, "__len__")
 
 
 def is_one_row(arrays: Mapping[str, Any]) -> bool:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from howsure.data.arrays.variables import ArrayTable
 from howsure.data.schema import Schema
@@ -50,11 +51,15 @@ def new_arrays(table: ArrayTable, schema: Schema, columns: list[pl.Series]) -> d
         columns = columns[len(by_output) :]
     row_dim = shape.rows or next(iter(getattr(table.stored, "dims", ())), None)
     for column in columns:
-        values = (column.fill_null("") if column.dtype == pl.String else column).to_numpy()
-        if values.dtype == object:
-            values = values.astype(str)
+        values = column_array(column)
         arrays[column.name] = values if row_dim is None else (row_dim, values)
     return arrays
+
+
+def column_array(column: pl.Series) -> NDArray[Any]:
+    """Text has "" for an empty cell."""
+    values = (column.fill_null("") if column.dtype == pl.String else column).to_numpy()
+    return values.astype(str) if values.dtype == object else values
 
 
 def _over_outputs(
@@ -72,5 +77,6 @@ def _over_outputs(
             name = forecast + REPAIRED
         else:
             name = column.name.replace(stem(track), outcome, 1)
-        arrays[name] = table.shape.restored(np.column_stack(columns[position::per_output]))
+        by_output = [column_array(column) for column in columns[position::per_output]]
+        arrays[name] = table.shape.restored(np.column_stack(by_output))
     return arrays

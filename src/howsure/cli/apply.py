@@ -135,19 +135,20 @@ def command(
 
 def _apply_rule(rule: "Rule", table: "Table", output: str) -> None:
     from howsure.common.text import counted, listed
-    from howsure.deciding import apply as deciding
+    from howsure.deciding.apply import RuleApplier
     from howsure.repairs.applying.notices import filter_notices
     from howsure.tables.writing.destinations import ARRAY_FORMS, form_of, write_table
 
     schema = rule.fitted.schema
-    extended, notices = deciding.extend(rule.fitted, table, wide=False)
+    applier = RuleApplier(rule.fitted)
+    extended, notices = applier.extend(table, wide=False)
     give_notices([*filter_notices(schema, "rule"), *notices])
     if form_of(output) in ARRAY_FORMS:
         _write_as_arrays(extended, table, schema, output)
         return
     rows = counted(write_table(extended, output, table), "row")
     destination = "standard output" if output == "-" else output
-    added = listed(deciding.act_columns(schema))
+    added = listed(applier.added_names)
     _print_summary(f"Wrote {rows} to {destination}, with {added}.", output)
 
 

@@ -19,10 +19,8 @@ from howsure.cli.options import (
 from howsure.cli.output import UNSURE, check_outputs, show
 from howsure.errors import InputError
 
-_ROLES = {name: option for name, option in role_options("fit").items() if name != "features"}
 
-
-@with_options(_ROLES, READING)
+@with_options(role_options("fit"), READING)
 def command(
     files: Files,
     output: Annotated[
@@ -37,6 +35,10 @@ def command(
     min_recall: Annotated[
         float | None, typer.Option(metavar="SHARE", help="The least acted on, of the events.")
     ] = None,
+    cost: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KIND=AMOUNT", help="Of a miss, a false-alarm and perhaps a review."),
+    ] = None,
     within: Annotated[
         float | None, typer.Option(metavar="X", help="A number is wrong if it misses by more.")
     ] = None,
@@ -50,6 +52,9 @@ def command(
             help="Also act on a low --prob, as a sure 'no'. Default: only on a high one.",
         ),
     ] = None,
+    each_side: Annotated[
+        bool, typer.Option("--each-side", help="--max-error holds for 'yes' and for 'no' apart.")
+    ] = False,
     delay: OutcomeDelay = None,
     full: Full = False,
     markdown_path: MarkdownPath = None,
@@ -60,7 +65,8 @@ def command(
     """Find where it is safe to act on a forecast, and save that rule as JSON.
 
     Give one of --max-error, --min-precision and --min-recall. Where no threshold is shown to keep
-    the promise, it exits with 3 and saves no rule.
+    the promise, it exits with 3 and saves no rule. Or give what errors cost, as in --cost miss=20
+    --cost false-alarm=1, for the calls with the lowest expected cost.
     """
     from howsure.api.decide import decide
     from howsure.repairs.applying.audit_commands import apply_command
@@ -73,9 +79,11 @@ def command(
         max_error=max_error,
         min_precision=min_precision,
         min_recall=min_recall,
+        costs=_costs(cost) if cost else None,
         within=within,
         assurance=assurance,
         either_side=either_side,
+        each_side=each_side,
         delay=delay,
         **roles,
     )
@@ -88,3 +96,16 @@ def command(
     show(rule, full, markdown_path, json_path)
     if not rule.safe:
         raise typer.Exit(UNSURE)
+
+
+def _costs(words: list[str]) -> dict[str, float]:
+    amounts = {}
+    for word in words:
+        kind, _, amount = word.partition("=")
+        if kind in amounts:
+            raise InputError(f"--cost has {kind!r} twice. Give each kind once.")
+        try:
+            amounts[kind] = float(amount)
+        except ValueError:
+            raise InputError(f"--cost is {word!r}. Give a kind and an amount: miss=20.") from None
+    return amounts

@@ -1,4 +1,4 @@
-"""Selective prediction: act on the rows above a threshold, with a guarantee on the error rate.
+"""Rules that say where to act: under a promise (`promises`), or at the least cost (`costs`).
 
-Start at `run`, which calls `search` for each forecaster, output and group.
+Both cut the rows into `strata`, and are applied by `apply`.
 """

@@ -1,120 +1,237 @@
-"""Apply a rule to a table of new forecasts: add a column that says whether to act on each row.
+"""Apply a rule to new forecasts: say whether to act on each row, and perhaps with which call.
 
-A *track* is one forecaster's columns for one output, and gets one such column. A `Key` is a row's
-labels: its model, if a column names that, and then its `--by` group. The rule has a threshold for
-each track and key that it was tested on, or None where it abstains.
+A *track* is one forecaster's columns for one output, and gets its own answers. A `Key` is a row's
+labels: its model, if a column names that, and then its `--by` group. The rule has `Cutoffs` for
+each track and key that it was tested on. A *novel* row has unusual features, and never acts.
 
 A *rule* acts on the rows whose forecast is sure enough, and abstains on the rest. `Cases` holds
 rows of forecasts and their outcomes. A *schema* describes a table's forecasts; its *roles* say
 which column holds what.
 """
 
+import math
 from collections import Counter
-from functools import partial
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from howsure.common.text import Key, counted, key_names
+from howsure.common.text import Key, counted, key_names, percent, quoted
+from howsure.data.arrays.batch import ArrayReader
 from howsure.data.cases import Cases, rows_where
 from howsure.data.schema import Schema
-from howsure.deciding.model import RuleModel
+from howsure.deciding.model import BaseRule, Cutoffs
 from howsure.deciding.promise import has_prediction
 from howsure.errors import InputError
-from howsure.repairs.applying.columns import stem
-from howsure.repairs.applying.new_rows import ColumnAdder, NewRows, for_new_rows, forecasts_by_group
+from howsure.maths.types import Bools, Floats, Ints
+from howsure.repairs.applying.columns import NOVELTY_COLUMN, numbers, stem
+from howsure.repairs.applying.new_row_checks import UnusualRows
+from howsure.repairs.applying.new_rows import NewRows, for_new_rows, forecasts_by_group
 from howsure.tables.batches import Batches
 from howsure.tables.table import Table
 
-
-def act_columns(schema: Schema) -> list[str]:
-    """The name of the new column for each track."""
-    if len(schema.tracks) == 1:
-        return ["act"]
-    return [f"act_{stem(track)}" for track in schema.tracks]
+_NEVER = Cutoffs(math.nan, math.nan)
 
 
-def acts(rule: RuleModel, table: Table, wide: bool) -> tuple[pl.DataFrame, list[str]]:
-    """The new columns alone, and notices for the user.
+class Answers(NamedTuple):
+    """For each track, the rows that are acted on and, if the rule makes calls, those called "yes".
 
-    `wide` is for a table with a column for each quantile, though the rule's had a row for each.
+    With features, `novelty_p` is each row's p-value of being like the past rows.
     """
-    rows = NewRows(table, _schema_to_read(rule, table, wide))
-    add_columns, notices = _adder_and_notices(rule, rows)
-    return add_columns(rows.frames.collect()), notices
+
+    acts: list[Bools]
+    yes: list[Bools]
+    novelty_p: Floats | None
+
+    @property
+    def call_codes(self) -> list[Ints]:
+        """For each track: 0 for a row that is not acted on, 1 for "no" and 2 for "yes"."""
+        return [acts * (1 + yes) for acts, yes in zip(self.acts, self.yes, strict=True)]
 
 
-def extend(rule: RuleModel, table: Table, wide: bool) -> tuple[Batches[pl.DataFrame], list[str]]:
-    """As `acts`, but it gives the table's batches with the new columns added."""
-    rows = NewRows(table, _schema_to_read(rule, table, wide))
-    add_columns, notices = _adder_and_notices(rule, rows)
-    return rows.extended(add_columns), notices
+class _RowCounts(NamedTuple):
+    by_key: Counter[Key]
+    unusual: UnusualRows
+
+    def __add__(self, other: "_RowCounts") -> "_RowCounts":  # type: ignore[override]
+        return _RowCounts(self.by_key + other.by_key, self.unusual + other.unusual)
 
 
-def _adder_and_notices(rule: RuleModel, rows: NewRows) -> tuple[ColumnAdder, list[str]]:
-    """The function from a batch to its new columns, and notices of where it abstains."""
-    add_columns = rows.column_adder(partial(act_or_abstain, rule), no_forecast=False)
-    if not rows.schema.keys("model", "by"):
-        return add_columns, []
-    return add_columns, _abstention_notices(rule, rows.total(forecasts_by_group))
+class RuleApplier:
+    """Applies one rule to call after call, and keeps whatever does not depend on the rows."""
 
+    def __init__(self, rule: BaseRule) -> None:
+        self._rule = rule
+        self._makes_calls = rule.makes_calls
+        self._cutoffs = _cutoffs_by_track(rule)
+        self._has_counts = rule.schema.grouped or rule.novelty is not None
 
-def _schema_to_read(rule: RuleModel, table: Table, wide: bool) -> Schema:
-    """The columns to read. New rows may lack the predicted label only if every past row had one."""
-    if rule.without_prediction is not None:
-        (column,) = rule.schema.roles.names("prediction")
-        if table.has(column):
-            return for_new_rows(rule.schema, wide, "prediction")
-        if rule.without_prediction > 0:
+    def column_names(self, answer: str) -> list[str]:
+        """The name of each track's new column of an answer, "act" or "call"."""
+        tracks = self._rule.schema.tracks
+        return [f"{answer}_{stem(track)}" for track in tracks] if len(tracks) > 1 else [answer]
+
+    @property
+    def added_names(self) -> list[str]:
+        """Of all the new columns, in their order."""
+        answers = ("act", "call") if self._makes_calls else ("act",)
+        by_track = zip(*map(self.column_names, answers), strict=True)
+        names = [name for track_names in by_track for name in track_names]
+        return [*names, NOVELTY_COLUMN] if self._rule.novelty else names
+
+    def answers(self, cases: Cases, complete: bool = False) -> Answers:
+        """`complete` says that no forecast is missing, which saves time."""
+        rule, novelty_p = self._rule, None
+        allowed = has_prediction(cases) if cases.schema.roles.prediction else None
+        if rule.novelty:
+            novelty_p = rule.novelty.p_values(cases)
+            familiar = ~rule.novelty.is_novel(novelty_p)
+            allowed = familiar if allowed is None else allowed & familiar
+        answers = Answers([], [], novelty_p)
+        for track, forecast in enumerate(cases.forecasts):
+            cutoffs = self._cutoffs_of_rows(track, cases)
+            if complete or forecast.present.all():
+                acts = rule.acts(forecast, cutoffs)
+            else:
+                acts = np.zeros(len(cases), dtype=bool)
+                if (present := forecast.present).any():
+                    cutoffs_there = self._cutoffs_of_rows(track, cases[present])
+                    acts[present] = rule.acts(forecast[present], cutoffs_there)
+            answers.acts.append(acts if allowed is None else acts & allowed)
+            if self._makes_calls:
+                answers.yes.append(rule.calls_yes(forecast, cutoffs))
+        return answers
+
+    def calls(self, answers: Answers) -> list[NDArray[np.str_]]:
+        """For each track, each row's call, which is "" where there is none."""
+        labels = np.array([self._rule.call_otherwise or "", "no", "yes"])
+        return [labels[codes] for codes in answers.call_codes]
+
+    def of_arrays(self, arrays: Mapping[str, Any]) -> tuple[Answers, list[str]]:
+        """The answers for arrays by role, and notices for the user."""
+        reads_prediction = self._reads_prediction("prediction" in arrays)
+        cases, complete = self._readers[reads_prediction].read(arrays)
+        answers = self.answers(cases, complete)
+        if not self._has_counts:
+            return answers, []
+        return answers, list(self._notices(self._counts(cases, answers.novelty_p)))
+
+    def of_table(self, table: Table) -> tuple[pl.DataFrame, list[str]]:
+        """The new columns alone, and notices for the user."""
+        rows = self._new_rows(table, wide=False)
+        add_columns = rows.column_adder(self._columns, no_forecast=False)
+        return add_columns(rows.frames.collect()), self._table_notices(rows)
+
+    def extend(self, table: Table, wide: bool) -> tuple[Batches[pl.DataFrame], list[str]]:
+        """The table's batches with the new columns added, and notices for the user.
+
+        `wide` is for a table with a column for each quantile, though the rule's had a row for each.
+        """
+        rows = self._new_rows(table, wide)
+        add_columns = rows.column_adder(self._columns, no_forecast=False)
+        return rows.extended(add_columns), self._table_notices(rows)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RuleApplier, (self._rule,)
+
+    @cached_property
+    def _readers(self) -> dict[bool, ArrayReader]:
+        """By whether they read the predicted label."""
+        schema = self._rule.schema
+        return {
+            reads: ArrayReader(schema, _schema_to_read(schema, True, reads))
+            for reads in (False, True)
+        }
+
+    def _new_rows(self, table: Table, wide: bool) -> NewRows:
+        schema = self._rule.schema
+        is_given = any(map(table.has, schema.roles.names("prediction")))
+        return NewRows(table, _schema_to_read(schema, wide, self._reads_prediction(is_given)))
+
+    def _reads_prediction(self, is_given: bool) -> bool:
+        """New rows may lack the predicted label only if every past row had one."""
+        rule = self._rule
+        if rule.without_prediction and not is_given:
+            (column,) = rule.schema.roles.names("prediction")
             raise InputError(
                 f"This rule needs the --prediction column {column!r}: it never acts on a row "
                 f"without one, and its test met {rule.without_prediction:,}. Add that column."
             )
-    return for_new_rows(rule.schema, wide)
+        return is_given and rule.without_prediction is not None
+
+    def _cutoffs_of_rows(self, track: int, cases: Cases) -> Cutoffs:
+        by_key = self._cutoffs[track]
+        if not self._rule.schema.grouped:
+            return by_key.get((), _NEVER)
+        groups = cases.groups("model", "by")  # the distinct keys, and each row's code among them
+        of_groups = np.array([by_key.get(key, _NEVER) for key in groups.keys]).reshape(-1, 2)
+        return Cutoffs(*of_groups.T[:, groups.codes])
+
+    def _columns(self, cases: Cases) -> pl.DataFrame:
+        answers = self.answers(cases)
+        columns = list(map(pl.Series, self.column_names("act"), answers.acts))
+        if self._makes_calls:
+            labels = pl.Series([self._rule.call_otherwise, "no", "yes"], dtype=pl.String)
+            for name, codes in zip(self.column_names("call"), answers.call_codes, strict=True):
+                columns.append(labels.gather(codes).alias(name))
+        if answers.novelty_p is not None:
+            columns.append(numbers(NOVELTY_COLUMN, answers.novelty_p))
+        return pl.DataFrame(columns)[self.added_names]
+
+    def _table_notices(self, rows: NewRows) -> list[str]:
+        return list(self._notices(rows.total(self._counts))) if self._has_counts else []
+
+    def _counts(self, cases: Cases, novelty_p: Floats | None = None) -> _RowCounts:
+        by_key = forecasts_by_group(cases) if self._rule.schema.grouped else Counter[Key]()
+        if (test := self._rule.novelty) is None:
+            return _RowCounts(by_key, UnusualRows())
+        if novelty_p is None:
+            novelty_p = test.p_values(cases)
+        stated = rows_where(
+            np.logical_or.reduce([forecast.present for forecast in cases.forecasts])
+        )
+        return _RowCounts(by_key, UnusualRows.of_p_values(test, cases[stated], novelty_p[stated]))
+
+    def _notices(self, counts: _RowCounts) -> Iterator[str]:
+        """Of keys that the rule has not seen or has no threshold for, and of many novel rows."""
+        unseen, unsafe = set(), set()
+        for key in counts.by_key:
+            if not any(key in by_key for by_key in self._cutoffs):
+                unseen.add(key)
+            elif any(all(map(math.isnan, by_key.get(key, _NEVER))) for by_key in self._cutoffs):
+                unsafe.add(key)
+        for keys, why in (
+            (unseen, "which it has not seen"),
+            (unsafe, "where no threshold was safe"),
+        ):
+            if keys:
+                rows = counted(sum(counts.by_key[key] for key in keys), "row")
+                yield f"The rule abstains on {rows} of {key_names(keys)}, {why}."
+        unusual = counts.unusual
+        if self._rule.novelty and unusual.too_many_novel(self._rule.novelty):
+            yield (
+                f"The rule abstains on {counted(unusual.novel, 'novel row')} "
+                f"({percent(unusual.novel / unusual.sampled, 0)}): unlike those that it was made "
+                f"from, chiefly in {quoted(unusual.chief_features, 4)}. Where so many are novel, "
+                "the others may have changed too."
+            )
 
 
-def act_or_abstain(rule: RuleModel, cases: Cases) -> pl.DataFrame:
-    """For each track, whether each row's forecast is at least as sure as its key's threshold."""
-    groups = cases.groups("model", "by")  # the distinct keys, and each row's code among them
-    sign = rule.promise.sign(rule.schema)  # −1 where a lower value is surer
-    predicted = has_prediction(cases)
-    columns = {}
-    for track, name in enumerate(act_columns(rule.schema)):
-        forecast, threshold_of_key = cases.forecasts[track], _thresholds_by_key(rule, track)
-        rows = rows_where(forecast.present & predicted)
-        # None becomes NaN, which no row reaches.
-        group_thresholds = np.array([threshold_of_key.get(key) for key in groups.keys], float)
-        thresholds = group_thresholds[groups.codes[rows]]
-        act = np.zeros(len(cases), dtype=bool)
-        if len(thresholds):
-            act[rows] = rule.promise.scores(rule.schema, forecast[rows]) >= sign * thresholds
-        columns[name] = act
-    return pl.DataFrame(columns)
+def _schema_to_read(schema: Schema, wide: bool, with_prediction: bool) -> Schema:
+    if with_prediction:
+        return for_new_rows(schema, wide, "prediction")
+    return for_new_rows(schema, wide)
 
 
-def _thresholds_by_key(rule: RuleModel, track_index: int) -> dict[Key, float | None]:
-    """One track's thresholds."""
-    track = rule.schema.tracks[track_index]
-    thresholds = {}
-    for decision in rule.decisions:
-        if decision.output == track.output and track.model in (None, decision.model):
-            model_key = (decision.model,) if rule.schema.roles.model else ()
-            thresholds[model_key + decision.group] = decision.threshold
-    return thresholds
-
-
-def _abstention_notices(rule: RuleModel, row_counts: Counter[Key]) -> list[str]:
-    """How many new rows have a key that the rule has not seen, or for which it has no threshold."""
-    by_track = [_thresholds_by_key(rule, track) for track in range(len(rule.schema.tracks))]
-    unseen, unsafe = set(), set()
-    for key in row_counts:
-        if not any(key in thresholds for thresholds in by_track):
-            unseen.add(key)
-        elif any(thresholds.get(key) is None for thresholds in by_track):
-            unsafe.add(key)
-    notices = []
-    for keys, why in ((unseen, "which it has not seen"), (unsafe, "where no threshold was safe")):
-        if keys:
-            rows = counted(sum(row_counts[key] for key in keys), "row")
-            notices.append(f"The rule abstains on {rows} of {key_names(keys)}, {why}.")
-    return notices
+def _cutoffs_by_track(rule: BaseRule) -> list[dict[Key, Cutoffs]]:
+    schema = rule.schema
+    by_names: dict[Key, dict[Key, Cutoffs]] = {}
+    for scope, cutoffs in rule.cutoffs():
+        if schema.roles.model:  # all models share each track
+            by_names.setdefault((None, scope.output), {})[scope.model, *scope.group] = cutoffs
+        else:
+            by_names.setdefault((scope.model, scope.output), {})[scope.group] = cutoffs
+    return [by_names.get((track.model, track.output), {}) for track in schema.tracks]

@@ -11,7 +11,8 @@ import numpy as np
 
 from howsure.data.cases import Cases
 from howsure.data.schema import Schema
-from howsure.deciding.apply import act_or_abstain
+from howsure.deciding.apply import RuleApplier
+from howsure.deciding.costs.model import AnyRule, CostRule
 from howsure.deciding.model import RuleModel
 from howsure.errors import InputError
 from howsure.estimating.compare import RuleRows
@@ -29,21 +30,28 @@ _SHARED = ("model", "by", "prediction", "positive", *PLAIN_SCALE)
 _ABOUT_ITS_OWN_ROWS = ("where", "truth", "on")
 
 
-def with_roles_of(rule: RuleModel, arguments: dict[str, Any]) -> dict[str, Any]:
+def with_roles_of(rule: AnyRule, arguments: dict[str, Any]) -> dict[str, Any]:
     """The rule fills in the roles that were left out: all, unless a forecast is named."""
     stated = {name: value for name, value in arguments.items() if value is not None}
     roles = rule.schema.roles.given()
     if stated.keys() & {*FORECAST_ROLES, *LONG_ROLES}:
-        roles = {name: value for name, value in roles.items() if name in _SHARED}
+        roles = {name: value for name, value in roles.items() if name in (*_SHARED, "features")}
     return {name: x for name, x in roles.items() if name not in _ABOUT_ITS_OWN_ROWS} | stated
 
 
-def applied_rule(rule: RuleModel, schema: Schema) -> AppliedRule:
+def applied_rule(rule: AnyRule, schema: Schema) -> AppliedRule:
     """`schema` is the estimate's. A rule that was made for other forecasts is refused."""
+    if isinstance(rule, CostRule) or rule.promise.each_side:
+        raise InputError(
+            "--rule takes a rule with one promise for all its calls, and this was made with "
+            "--cost or --each-side. Leave --rule out, or decide with --either-side."
+        )
     theirs, ours = rule.schema, schema
     differing = [flag(role) for role in _SHARED if _setting(theirs, role) != _setting(ours, role)]
     if _forecasts(theirs) != _forecasts(ours):
         differing.insert(0, "forecast")
+    if not _features(theirs) <= _features(ours):
+        differing.append("set of --features")
     if differing:
         raise InputError(
             f"The rule was made with another {differing[0]}. Its roles: "
@@ -51,11 +59,15 @@ def applied_rule(rule: RuleModel, schema: Schema) -> AppliedRule:
         )
     promise = rule.promise
     target = RuleTarget(_METRICS[promise.goal], promise.target, promise.goal == "max_error")
-    return AppliedRule(target, partial(_rule_rows, replace(rule, schema=schema)))
+    return AppliedRule(target, partial(_rule_rows, rule))
 
 
 def _setting(schema: Schema, name: str) -> object:
     return getattr(schema.roles, name) or None
+
+
+def _features(schema: Schema) -> set[tuple[str, str]]:
+    return {(feature.key, feature.sort) for feature in schema.features}
 
 
 def _forecasts(schema: Schema) -> object:
@@ -66,8 +78,10 @@ def _forecasts(schema: Schema) -> object:
 def _rule_rows(rule: RuleModel, cases: Cases) -> list[RuleRows]:
     """For each track. A row with no outcome is neither right nor wrong."""
     promise, by_track = rule.promise, []
-    for track, column in enumerate(act_or_abstain(rule, cases)):
-        acts, forecast, outcome = column.to_numpy(), cases.forecasts[track], cases.outcomes[track]
+    # Its test of novelty reads its own features, and codes their labels as it did when it was made.
+    cases = replace(cases, schema=replace(cases.schema, features=rule.schema.features))
+    for track, acts in enumerate(RuleApplier(rule).answers(cases).acts):
+        forecast, outcome = cases.forecasts[track], cases.outcomes[track]
         scored = forecast.present & ~np.isnan(outcome)
         wrong = np.zeros(len(cases), dtype=bool)
         if scored.any():

@@ -25,6 +25,7 @@ from howsure.forecasts.base import (
     Event,
     Forecast,
 )
+from howsure.forecasts.binary import Binary
 from howsure.forecasts.normal import LocationScale
 from howsure.maths.binary.ranking import likelier_side_prob
 from howsure.maths.types import Bools, Floats
@@ -41,7 +42,8 @@ class Promise:
     """With probability `assurance`, the rule's true error, precision or recall meets the `target`.
 
     A forecast of a number is wrong where it misses by more than `within`. With `either_side`, a low
-    probability is a sure prediction that the event will not happen.
+    probability is a sure prediction that the event will not happen. With `each_side` too, the
+    "yes" calls and the "no" calls each have a threshold, and both meet the target.
     """
 
     goal: Goal
@@ -49,18 +51,26 @@ class Promise:
     assurance: float = ASSURANCE
     within: float | None = None
     either_side: bool = False
+    each_side: bool = False
 
     @classmethod
     def of(
-        cls, targets: Mapping[Goal, object], assurance: object, within: object, either_side: bool
+        cls,
+        targets: Mapping[Goal, object],
+        assurance: object,
+        within: object,
+        either_side: bool | None,
+        each_side: bool,
     ) -> Self:
         """From a user's arguments, which are checked. Exactly one goal must have a target."""
         goals = [goal for goal, target in targets.items() if target is not None]
         if len(goals) != 1:
             raise InputError(
                 "Give one of --max-error, --min-precision and --min-recall, such as "
-                "--max-error 0.05."
+                "--max-error 0.05. Or say what errors cost, with --cost."
             )
+        if each_side and either_side is not None and not either_side:
+            raise InputError("--each-side also acts on low probabilities. Leave --high-only out.")
         (goal,) = goals
         distance = None if within is None else _checked_distance(within)
         return cls(
@@ -68,7 +78,8 @@ class Promise:
             target=_checked_share(goal, targets[goal], least=0),
             assurance=_checked_share("assurance", assurance, least=0.5),
             within=distance,
-            either_side=bool(either_side),
+            either_side=bool(either_side or each_side),
+            each_side=bool(each_side),
         )
 
     def check(self, schema: Schema) -> None:
@@ -88,7 +99,8 @@ class Promise:
         if not is_number and self.within is not None:
             raise InputError("--within is for a forecast of a number. Leave it out.")
         if self.either_side and not (self.goal == "max_error" and schema.two_sided):
-            raise InputError("--either-side is for an event's --prob with --max-error. Drop it.")
+            option = "--each-side" if self.each_side else "--either-side"
+            raise InputError(f"{option} is for an event's --prob with --max-error. Drop it.")
         if schema.roles.joint:
             raise InputError("Each output gets its own promise. Leave --joint out.")
 
@@ -98,8 +110,8 @@ class Promise:
 
     @property
     def alpha(self) -> float:
-        """The allowed chance that a rule breaks its promise."""
-        return 1 - self.assurance
+        """The allowed chance that one threshold breaks its promise. Two sides share it equally."""
+        return (1 - self.assurance) / (2 if self.each_side else 1)
 
     @property
     def max_failure_rate(self) -> float:
@@ -128,6 +140,9 @@ class Promise:
 
     def scores(self, schema: Schema, forecast: Forecast) -> Floats:
         """sign × each row's measure, so that higher is always surer. No row may lack a forecast."""
+        if schema.can(Ability.EVENT):
+            prob = forecast.as_kind(Binary).prob
+            return likelier_side_prob(prob) if self.either_side else prob
         match self.measure(schema):
             case "spread":
                 return -forecast.as_numbers.spread
@@ -137,8 +152,7 @@ class Promise:
                 assert self.within is not None
                 return _chance_within(cast(LocationScale, forecast), self.within)
         no_outcomes = np.zeros(len(forecast))  # the probability does not depend on them
-        prob = _predicted_event(forecast, no_outcomes).prob
-        return likelier_side_prob(prob) if self.either_side else prob
+        return _predicted_event(forecast, no_outcomes).prob
 
     def is_wrong(self, forecast: Forecast, outcome: Floats) -> Bools:
         """Whether acting on each row would be an error. A tie for the top class is one."""
@@ -148,8 +162,13 @@ class Promise:
             return np.asarray(miss > self.within + rounding)
         event = _predicted_event(forecast, outcome)
         if self.either_side:
-            return np.asarray(event.happened != (event.prob >= 0.5))
+            return np.asarray(event.happened != says_yes(forecast))
         return np.asarray(event.happened != 1)
+
+
+def says_yes(forecast: Forecast) -> Bools:
+    """Whether an event is the likelier side. At one half, it is."""
+    return np.asarray(forecast.as_kind(Binary).prob >= 0.5)
 
 
 def _predicted_event(forecast: Forecast, outcome: Floats) -> Event:

@@ -13,6 +13,7 @@ _EVEN_LEVELS, _GEOMETRIC_LEVELS = 400, 100
 # How far, as a share of its size, a threshold may lie below its quantile. More would survive
 # coarser rounding of the scores, but act on scores unlike those that were seen.
 _WIDEST_GAP = 0.01
+_POWERS_OF_TEN = (10 ** np.arange(16)).astype(np.float64)[:, None]
 
 
 def candidate_thresholds(scores: Floats, weights: Floats, upward: bool) -> Floats:
@@ -27,6 +28,17 @@ def candidate_thresholds(scores: Floats, weights: Floats, upward: bool) -> Float
     gaps = np.minimum(np.diff(quantiles, prepend=-np.inf), _WIDEST_GAP * np.abs(quantiles))
     thresholds = _moved_off_scores(_short_decimal_below(quantiles, gaps), gaps, scores)
     return np.asarray(thresholds[thresholds <= scores[-1]][::direction])
+
+
+def short_threshold_near(prob: float, scores: Floats) -> float:
+    """A short decimal close to a probability, which equals none of the distinct, rising scores.
+
+    Closeness is measured against the distance to 0 and to 1, and against the scores' own spread.
+    """
+    if not 0 < prob < 1:
+        return prob
+    gap = np.array([4 * _WIDEST_GAP * min(prob, 1 - prob, float(scores.std()) or 1)])
+    return float(_moved_off_scores(_short_decimal_below(prob + gap / 2, gap), gap, scores)[0])
 
 
 def _quantile_grid(scores: Floats, weights: Floats) -> Floats:
@@ -49,8 +61,10 @@ def _moved_off_scores(thresholds: Floats, gaps: Floats, scores: Floats) -> Float
     position = np.minimum(rounded_scores.searchsorted(rounded), len(scores) - 1)
     next_lower_score = np.where(position > 0, rounded_scores[position - 1], -np.inf)
     room = np.minimum(thresholds - next_lower_score, gaps / 4)
-    equals_a_score = rounded_scores[position] == rounded
-    return np.where(equals_a_score, _short_decimal_below(thresholds, room), thresholds)
+    tied = rounded_scores[position] == rounded
+    moved = thresholds.copy()
+    moved[tied] = _short_decimal_below(thresholds[tied], room[tied])
+    return moved
 
 
 def _single_precision(values: Floats) -> Floats:
@@ -62,8 +76,9 @@ def _single_precision(values: Floats) -> Floats:
 def _short_decimal_below(values: Floats, gaps: Floats) -> Floats:
     """For each value, the shortest decimal in the middle half of the gap below it."""
     lowest, highest = values - 0.75 * gaps, values - 0.25 * gaps
-    middle = shortest = values - 0.5 * gaps
-    for decimals in range(15, -1, -1):
-        rounded = middle.round(decimals)
-        shortest = np.where((lowest <= rounded) & (rounded <= highest), rounded, shortest)
-    return shortest
+    middle = values - 0.5 * gaps
+    with np.errstate(over="ignore"):
+        rounded = np.rint(middle * _POWERS_OF_TEN) / _POWERS_OF_TEN  # a row for each length
+    fits = (lowest <= rounded) & (rounded <= highest)
+    shortest = rounded[fits.argmax(axis=0), np.arange(len(values))]
+    return np.where(fits.any(axis=0), shortest, middle)

@@ -18,10 +18,11 @@ from howsure.data.cases import Cases, rows_where
 from howsure.data.columns.features import column_names, label_columns, novelty_columns
 from howsure.maths.conformal import Thresholds, kept_ranks
 from howsure.maths.novelty.model import Novelty
-from howsure.maths.types import Floats
+from howsure.maths.types import Bools, Floats
 from howsure.repairs.conformal.bands import fit_thresholds
 from howsure.repairs.split import Training, evenly, ordered
 
+NOVEL_P_VALUE = 0.01  # at or under which a row is called novel
 _MOST_ROWS, _MOST_VALUES = 40_000, 8_000_000  # more would cost time, and refine little
 
 
@@ -35,8 +36,11 @@ class NoveltyTest:
     @classmethod
     def fit(cls, cases: Cases) -> Self:
         """Fit on one half and score the other, so that new rows rank fairly among those."""
-        train, calibration = _random_halves(cases)
-        is_label = label_columns(cases.schema.features)
+        return cls.of_halves(*random_halves(cases))
+
+    @classmethod
+    def of_halves(cls, train: Cases, calibration: Cases) -> Self:
+        is_label = label_columns(train.schema.features)
         novelty = Novelty.fit(_scored_columns(train), is_label, train.weights)
         scores = novelty.scores(_scored_columns(calibration))
         return cls(novelty, fit_thresholds(calibration, scores))
@@ -47,6 +51,18 @@ class NoveltyTest:
         ranks = np.append(0, kept_ranks(n))
         lower_count = ranks[self.scores.scores.searchsorted(scores)]
         return np.asarray((1 + n - lower_count) / (1 + n))
+
+    def ranks_from_top(self, p_values: Floats) -> Floats:
+        """Each row's rank among itself and the calibration rows. The most novel has rank 1."""
+        return np.asarray(np.rint(p_values * (self.scores.n + 1)))
+
+    def is_novel(self, p_values: Floats) -> Bools:
+        return self.ranks_from_top(p_values) <= self.last_novel_rank
+
+    @property
+    def last_novel_rank(self) -> int:
+        """The largest k with k / (n + 1) ≤ 1%. Where n is too small for any, the top one counts."""
+        return max(int(NOVEL_P_VALUE * (self.scores.n + 1)), 1)
 
     def unusual_features(self, cases: Cases, p_value: float) -> Counter[str]:
         """For each feature, in how many rows it scores highest, or alone reaches this p-value."""
@@ -60,7 +76,7 @@ class NoveltyTest:
         return counts
 
 
-def _random_halves(cases: Cases) -> tuple[Cases, Cases]:
+def random_halves(cases: Cases) -> tuple[Cases, Cases]:
     """Two halves of a sample of the usable rows. Clusters and cases stay whole."""
     # The halves are to be exchangeable, so they are not split by time.
     cases = replace(cases, schema=cases.schema.without("time"))

@@ -41,7 +41,7 @@ class ArrayReader:
         self._could_be_fractions = could_be_fractions(schema.roles)
         self._no_context = Cases.blank(schema)
         self._context_schema = schema.without(*FORECAST_ROLES)
-        self._context_roles = [role for role in ("model", "by") if schema.roles.names(role)]
+        self._context_roles = list(filter(schema.roles.names, ("model", "by", "prediction")))
         # For each forecast role and each track, its columns' positions in the role's block.
         self._positions = {
             role: _positions_by_track(schema, role, self._matcher.names[role])
@@ -90,11 +90,11 @@ class ArrayReader:
         return parsed[list(types)].to_numpy()
 
     def _context(self, blocks: Blocks) -> pl.DataFrame:
-        """The typed frame of the models, groups and features."""
+        """The typed frame of the models, groups, predictions and features."""
         schema = self._context_schema
         if not schema.features:  # a feature may be any role's column
             blocks = {role: blocks[role] for role in self._context_roles}
-            if not schema.roles.model and _holds_integers(by := blocks["by"].block):
+            if self._context_roles == ["by"] and _holds_integers(by := blocks["by"].block):
                 return pl.DataFrame(dict(zip(schema.keys("by"), by.T, strict=True)))
         table = open_table(frame_of(blocks))
         frame = table.read(column_types(table, schema)).collect()

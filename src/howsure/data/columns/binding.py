@@ -89,7 +89,7 @@ def _feature_column(table: Table, feature: Feature) -> str:
         return table.find(feature.column)
     except InputError as error:
         raise InputError(
-            f"The repair needs the feature {feature.column!r}. {error.message} Add that column, "
+            f"This needs the feature {feature.column!r}. {error.message} Add that column, "
             "with empty cells where it is not known, or fit again without it."
         ) from None
 

@@ -1,1 +1,1 @@
-"""The report of `decide`. It is short enough that one module has both its forms."""
+"""The report of `decide`. `report` has both its forms, for a promise and for costs."""

@@ -1,11 +1,13 @@
 """A rule's answer: where to act and what is promised there, or why it abstains."""
 
+from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
 
 from howsure.common.text import counted, percent
-from howsure.deciding.model import Calls, Decision, Diagnosis, RuleModel
+from howsure.deciding.costs.model import AnyRule
+from howsure.deciding.model import Calls, Decision, Diagnosis, RuleModel, overall_share
 from howsure.forecasts.base import Ability
 from howsure.render.blocks import Answer, Paragraph, sentences
 from howsure.repairs.split import FEWEST_TO_PROMISE
@@ -45,22 +47,24 @@ def exact_number(value: float) -> str:
     return np.format_float_positional(value, trim="-")
 
 
-def has_several_decisions(rule: RuleModel) -> bool:
-    """Whether it decides for each model, output or group, each of which then has a name."""
+def has_several_decisions(rule: AnyRule) -> bool:
+    """Whether it decides for each model, output, group or side, each of which then has a name."""
     return bool(rule.decisions[0].name)
 
 
 def rule_answer(rule: RuleModel) -> Answer:
     if not rule.acting:
         return _no_safe_rule(rule)
-    if has_several_decisions(rule):
+    if _is_one_pair_of_sides(rule):
+        headline, promise = _two_thresholds(rule)
+    elif has_several_decisions(rule):
         headline = (
             f"{len(rule.acting):,} of {len(rule.decisions):,} have a safe threshold. "
             f"Act where {_condition(rule, 'that')}."
         )
-        promise = (
-            f"For each on its own, with {_assurance(rule)} {_promise(rule, 'the rows acted on')}."
-        )
+        promise = f"For each on its own, with {_assurance(rule)} {_promise_in_full(rule)}."
+        if rule.promise.each_side:
+            promise = f"For each pair, with {_assurance(rule)} {_promise_in_full(rule)}."
     else:
         headline, promise = _lone_threshold(rule)
     steps = [Paragraph(sentences(promise), topic="Its promise")]
@@ -74,6 +78,37 @@ def _assurance(rule: RuleModel) -> str:
 def _promise(rule: RuleModel, rows: str) -> str:
     target = promised_percent(rule.promise.target)
     return GOAL_WORDS[rule.promise.goal].promise.format(target=target, rows=rows)
+
+
+def _promise_in_full(rule: RuleModel) -> str:
+    if not rule.promise.each_side:
+        return _promise(rule, "the rows acted on")
+    target = promised_percent(rule.promise.target)
+    return f"at most {target} of the 'yes' calls are wrong, and at most {target} of the 'no' calls"
+
+
+def _is_one_pair_of_sides(rule: RuleModel) -> bool:
+    return [decision.name for decision in rule.decisions] == ["yes", "no"]
+
+
+def _two_thresholds(rule: RuleModel) -> tuple[str, str]:
+    """The headline and the promise of a rule that has a decision for each side, and acts."""
+    yes, no = (decision.threshold for decision in rule.decisions)
+    calls = []
+    if yes is not None:
+        calls.append(f"'yes' where the probability is {exact_number(max(yes, 0.5))} or more")
+    if no is not None:
+        subject = "it" if calls else "the probability"
+        bound = "under 0.5" if no <= 0.5 else f"{1 - Decimal(exact_number(no)):f} or less"
+        calls.append(f"'no' where {subject} is {bound}")
+    headline = f"Call {', and '.join(calls)}"
+    if not rule.schema.roles.weight:  # else the sides' shares are of weights that are not kept
+        headline += f": {percent(overall_share(rule.decisions))} of rows"
+    if len(calls) == 2:
+        return f"{headline}.", f"With {_assurance(rule)} {_promise_in_full(rule)}."
+    other_side = "no" if no is None else "yes"
+    promise = f"With {_assurance(rule)} {_promise(rule, 'those')}."
+    return f"{headline}.", f"{promise} No {other_side!r} call is shown to be that safe."
 
 
 def _condition(rule: RuleModel, threshold: str) -> str:
@@ -109,8 +144,10 @@ def _errors_of_calls(calls: Calls, for_event: bool) -> str:
 
 
 def _no_safe_rule(rule: RuleModel) -> Answer:
-    promise = _promise(rule, "the rows acted on")
-    headline = f"No threshold gives {_assurance(rule)} that {promise}."
+    calls = (
+        "the 'yes' calls, or of the 'no' calls," if rule.promise.each_side else "the rows acted on"
+    )
+    headline = f"No threshold gives {_assurance(rule)} that {_promise(rule, calls)}."
     steps = []
     if not has_several_decisions(rule):
         decision, diagnosis = rule.diagnosed[0]

@@ -5,9 +5,11 @@ from functools import partial
 
 from howsure.common.text import counted, percent
 from howsure.data.left_out import DEPENDS_ON_FORECAST, missing_at_random_remedy
+from howsure.deciding.costs.model import AnyRule, CostRule
 from howsure.deciding.model import Calls, Decision, Diagnosis, RuleModel
 from howsure.render.blocks import (
     ROW_NAMES,
+    Answer,
     Cell,
     Chart,
     Charts,
@@ -31,51 +33,77 @@ from howsure.render.decide.answer import (
     promised_percent,
     rule_answer,
 )
+from howsure.render.decide.costs import cost_answer, cost_blocks, what_calls_mean
 from howsure.render.screen import LINES_FOR_ONE_MODEL, at_most
 
 _DECISIONS = EntryLimit(text=200, page=200)
 _LINES_OF_WARNINGS = 3  # above the report: the rows skipped, and the groups in which it abstains
 
 
-def full_rule(rule: RuleModel, apply_command: str | None) -> ReportContent:
+def full_rule(rule: AnyRule, apply_command: str | None) -> ReportContent:
     blocks = list(_blocks(rule, apply_command, _DECISIONS, terse=False))
-    return ReportContent("rule", "", rule.schema.roles, rule_answer(rule), blocks)
+    return ReportContent("rule", "", rule.schema.roles, _answer(rule), blocks)
 
 
-def short_rule(rule: RuleModel, apply_command: str | None, room: int) -> ReportContent:
+def short_rule(rule: AnyRule, apply_command: str | None, room: int) -> ReportContent:
     """The same, with fewer groups. `screen.py` explains `room`."""
     blocks = list(_blocks(rule, apply_command, at_most(2 * room + 2), terse=room == 0))
     lines = LINES_FOR_ONE_MODEL - _LINES_OF_WARNINGS
-    return ReportContent("rule", "", rule.schema.roles, rule_answer(rule), blocks, lines)
+    return ReportContent("rule", "", rule.schema.roles, _answer(rule), blocks, lines)
+
+
+def _answer(rule: AnyRule) -> Answer:
+    return cost_answer(rule) if isinstance(rule, CostRule) else rule_answer(rule)
 
 
 def _blocks(
-    rule: RuleModel, apply_command: str | None, limit: EntryLimit, terse: bool
+    rule: AnyRule, apply_command: str | None, limit: EntryLimit, terse: bool
 ) -> Iterator[ReportBlock]:
     """A `terse` report leaves out the evidence, and each group's reason to abstain."""
-    if has_several_decisions(rule):
-        yield Heading("Where to act")
-        yield _thresholds_table(rule, limit)
-        if not terse:
-            yield Paragraph(list(_obstacles(rule)), limit=limit)
+    if isinstance(rule, CostRule):
+        yield from cost_blocks(rule, limit, terse)
+        meaning, charts_title = what_calls_mean(rule), "What other costs would give"
+    else:
+        if has_several_decisions(rule):
+            yield Heading("Where to act")
+            yield _thresholds_table(rule, limit)
+            if not terse:
+                yield Paragraph(list(_obstacles(rule)), limit=limit)
+        meaning, charts_title = _what_acting_means(rule), "What acting on more rows costs"
     yield Paragraph(sentences(_rows_left_out(rule)), topic="Left out", prominent=True)
-    meaning = _what_acting_means(rule)
+    meaning += _novel_rows(rule, terse)
     if terse:
         meaning += " --full prints the rest."
     yield Paragraph(sentences(meaning), topic="The call", prominent=True)
-    yield Charts("What acting on more rows costs", partial(_charts, rule))
+    yield Charts(charts_title, partial(_charts, rule))
     if not terse:
-        yield Paragraph(sentences(_evidence(rule), rule.delay_note), topic="Evidence")
+        yield Paragraph(sentences(_evidence(rule)), topic="Evidence")
     if apply_command is not None and rule.acting:
         yield Paragraph(sentences("Saved. To use it on new forecasts:"), commands=[apply_command])
     elif apply_command is not None:
         yield Paragraph(sentences("Nothing was written. Any earlier rule is still in its file."))
 
 
-def _charts(rule: RuleModel) -> list[Chart]:
+def _charts(rule: AnyRule) -> list[Chart]:
     from howsure.render.decide.charts import rule_charts
 
     return rule_charts(rule)
+
+
+def _novel_rows(rule: AnyRule, terse: bool) -> str:
+    """What it does with them, and how those among the past rows count; after a space."""
+    if rule.novelty is None:
+        return ""
+    text = " It never acts on a novel row, whose features are unlike these rows'."
+    novel = sum(diagnosis.novel for _, diagnosis in rule.diagnosed)
+    if terse or not novel:
+        return text
+    if isinstance(rule, CostRule):
+        handling = "are not costed" if rule.costs.review is None else "count as reviews"
+    else:
+        handling = "count as not acted on"
+    share = percent(novel / sum(decision.rows for decision in rule.decisions))
+    return f"{text} The {share} of these that are novel {handling}."
 
 
 def _obstacles(rule: RuleModel) -> Iterator[Sentence]:
@@ -84,8 +112,8 @@ def _obstacles(rule: RuleModel) -> Iterator[Sentence]:
             yield Sentence(text, about=decision.name)
 
 
-def _rows_left_out(rule: RuleModel) -> str:
-    """Every row that was not used, and what those that could break a promise did to it."""
+def _rows_left_out(rule: AnyRule) -> str:
+    """Every row that was not used, and what those that could change the result did to it."""
     texts = list(rule.notes)
     without_outcome = sum(diagnosis.without_outcome for diagnosis in rule.diagnoses)
     unscored = sum(diagnosis.unscored for diagnosis in rule.diagnoses)
@@ -94,11 +122,16 @@ def _rows_left_out(rule: RuleModel) -> str:
         scored = sum(decision.rows for decision in rule.decisions)
         share = percent(counted_against / (counted_against + scored))
         forecasts = counted(counted_against, "forecast")
-        texts.append(f"The test counts {forecasts} ({share}) against the promise.")
+        if isinstance(rule, CostRule):
+            texts.append(f"The intervals allow for any outcome of {forecasts} ({share}).")
+            decisive = True
+        else:
+            texts.append(f"The test counts {forecasts} ({share}) against the promise.")
+            decisive = any(diagnosis.decisive for diagnosis in rule.diagnoses)
         if without_outcome and rule.left_out.depends_on_forecast:
             texts.append(DEPENDS_ON_FORECAST)
-        if any(diagnosis.decisive for diagnosis in rule.diagnoses):
-            if not rule.acting:
+        if decisive:
+            if isinstance(rule, RuleModel) and not rule.acting:
                 texts.append("They could overturn the rule that the other rows give.")
             texts.append(missing_at_random_remedy(rule.schema, rule.left_out.empty_columns))
     return " ".join(texts)
@@ -112,24 +145,30 @@ def _what_acting_means(rule: RuleModel) -> str:
     scale = " The threshold runs from 0 to 1." if rule.schema.roles.scales else ""
     if promise.goal != "max_error":
         return f"To act on a row is to flag it as an event.{scale}"
+    if promise.each_side:
+        return f"The call is the likelier side, and the confidence is its probability.{scale}"
     if promise.either_side:
         return f"The call is the likelier side: a --prob of 0.02 is a sure 'no'.{scale}"
     if not rule.schema.two_sided:
         return f"The call is the likeliest answer, and the confidence is its probability.{scale}"
     text = f"Only a high --prob acts. Acting is wrong where the outcome is 'no'.{scale}"
     if rule.either_side_share is not None:
+        about = "about " if has_several_decisions(rule) else ""
         text += (
             " If 0.02 is a sure 'no', and not an answer that is likely wrong, add "
-            f"--either-side to act on {percent(rule.either_side_share)} of rows."
+            f"--either-side to act on {about}{percent(rule.either_side_share)} of rows."
         )
     return text
 
 
-def _evidence(rule: RuleModel) -> str:
-    roles, effective_rows = rule.schema.roles, rule.decisions[0].effective_rows
+def _evidence(rule: AnyRule) -> str:
+    roles = rule.schema.roles
     text = f"From {counted(sum(decision.rows for decision in rule.decisions), 'row')}"
     if not (roles.time or roles.cluster):
         text += ", taken as independent (no --time or --cluster)"
+    if isinstance(rule, CostRule):
+        return f"{text}. A cost holds for new rows like these, at the same base rate."
+    effective_rows = rule.decisions[0].effective_rows
     may_be_worth_less = roles.time or roles.cluster or roles.weight or rule.schema.case_keys
     if may_be_worth_less and effective_rows and not has_several_decisions(rule):
         if rule.promise.goal == "min_recall":

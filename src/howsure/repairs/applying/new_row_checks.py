@@ -10,7 +10,7 @@ no features.
 """
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -18,13 +18,14 @@ import numpy as np
 from howsure.data.cases import Cases, rows_where
 from howsure.forecasts.base import Ability
 from howsure.maths.conformal import exact_level
-from howsure.maths.types import Ints
+from howsure.maths.types import Floats, Ints
 from howsure.repairs.applying.repaired import Repaired
 from howsure.repairs.model import RepairModel
+from howsure.repairs.novelty import NOVEL_P_VALUE, NoveltyTest
 
-_NOVEL_P_VALUE = 0.01
 _SAMPLED_ROWS = 5_000  # of a batch: a share to within a point or so, at little cost
 _LEAST_NOVEL_SHARE = 0.05  # fewer novel rows cost little coverage, and novelty_p marks them
+_LEAST_SHARE_NAMED = 0.2  # of the novel rows: a feature that explains fewer is not named
 _ALPHA = 1e-3  # of each of the two tests
 
 _LimitCounts = Counter[tuple[Literal["floor", "ceiling"], float]]
@@ -56,14 +57,19 @@ class UnusualRows:
         beyond_limit, novelty_test = _beyond_limits(fitted, cases), fitted.familiar
         if novelty_test is None:
             return cls(beyond_limit=beyond_limit)
-        rows, n = _sampled_rows(cases), novelty_test.scores.n
-        rank_from_top = np.rint(novelty_test.p_values(cases[rows]) * (n + 1))
-        novel_rows = rows[rank_from_top <= _last_novel_rank(n)]
+        sampled = cases[_sampled_rows(cases)]
+        counts = cls.of_p_values(novelty_test, sampled, novelty_test.p_values(sampled))
+        return replace(counts, beyond_limit=beyond_limit)
+
+    @classmethod
+    def of_p_values(cls, test: NoveltyTest, cases: Cases, p_values: Floats) -> "UnusualRows":
+        """The counts of novelty alone, among all these rows."""
+        novel_rows = np.flatnonzero(test.is_novel(p_values))
         by_feature: Counter[str] = Counter()
         if len(novel_rows):
-            by_feature = novelty_test.unusual_features(cases[novel_rows], _NOVEL_P_VALUE)
-        extreme = int((rank_from_top <= 1).sum())
-        return cls(len(rows), len(novel_rows), extreme, by_feature, beyond_limit)
+            by_feature = test.unusual_features(cases[novel_rows], NOVEL_P_VALUE)
+        extreme = int((test.ranks_from_top(p_values) <= 1).sum())
+        return cls(len(cases), len(novel_rows), extreme, by_feature)
 
     def __add__(self, other: "UnusualRows") -> "UnusualRows":
         return UnusualRows(
@@ -74,7 +80,7 @@ class UnusualRows:
             self.beyond_limit + other.beyond_limit,
         )
 
-    def too_many_novel(self, n: float) -> bool:
+    def too_many_novel(self, test: NoveltyTest) -> bool:
         """Whether 5% or more are novel, and the novel or the extreme ones too many for chance.
 
         Of m rows exchangeable with n calibration rows, the number that rank among the top k is
@@ -84,9 +90,16 @@ class UnusualRows:
             return False
         from scipy.stats import betabinom
 
-        counts, top = np.array([self.novel, self.extreme]), np.array([_last_novel_rank(n), 1])
-        p_values = betabinom.sf(counts - 1, self.sampled, top, n + 1 - top)
+        counts, top = np.array([self.novel, self.extreme]), np.array([test.last_novel_rank, 1])
+        p_values = betabinom.sf(counts - 1, self.sampled, top, test.scores.n + 1 - top)
         return bool((p_values < _ALPHA).any())
+
+    @property
+    def chief_features(self) -> list[str]:
+        """Those that are unusual in many of the novel rows, or else the one that is in most."""
+        ranked = self.by_feature.most_common()
+        names = [name for name, count in ranked if count >= _LEAST_SHARE_NAMED * self.novel]
+        return names or [ranked[0][0]]
 
 
 def _sampled_rows(cases: Cases) -> Ints:
@@ -95,11 +108,6 @@ def _sampled_rows(cases: Cases) -> Ints:
     if len(rows) > _SAMPLED_ROWS:
         return np.random.default_rng(0).choice(rows, _SAMPLED_ROWS, replace=False)
     return rows
-
-
-def _last_novel_rank(n: float) -> int:
-    """The largest k with k / (n + 1) ≤ 1%. Where n is too small for any, the top rank counts."""
-    return max(int(_NOVEL_P_VALUE * (n + 1)), 1)
 
 
 def _beyond_limits(fitted: RepairModel, cases: Cases) -> _LimitCounts:

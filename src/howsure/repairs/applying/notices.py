@@ -18,8 +18,6 @@ from howsure.repairs.applying.new_row_checks import UnusualRows
 from howsure.repairs.applying.requests import Request, infinite_thresholds
 from howsure.repairs.model import Part, RepairModel
 
-_LEAST_SHARE_NAMED = 0.2  # of the novel rows: a feature that explains fewer is not named
-
 
 def filter_notices(schema: Schema, made: str) -> list[str]:
     """`made` is "repair" or "rule". The condition is not kept, so no row can be tested by it."""
@@ -58,12 +56,10 @@ def placement_notices(fitted: RepairModel, rows_by_key: Counter[Key]) -> Iterato
 
 def unusual_row_notices(fitted: RepairModel, unusual: UnusualRows) -> Iterator[str]:
     """Of rows with novel features, and of forecasts far past a floor or a ceiling."""
-    if fitted.familiar is not None and unusual.too_many_novel(fitted.familiar.scores.n):
-        ranked = unusual.by_feature.most_common()
-        names = [name for name, count in ranked if count >= _LEAST_SHARE_NAMED * unusual.novel]
+    if fitted.familiar is not None and unusual.too_many_novel(fitted.familiar):
         yield (
             f"{percent(unusual.novel / unusual.sampled, 0)} of the rows are novel: unlike the "
-            f"fitted rows, chiefly in {quoted(names or [ranked[0][0]], 4)}. The repair may be far "
+            f"fitted rows, chiefly in {quoted(unusual.chief_features, 4)}. The repair may be far "
             "off there. Look for empty cells, new labels, or other units or time zones; or fit on "
             "rows like these."
         )

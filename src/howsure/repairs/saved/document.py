@@ -227,7 +227,7 @@ class _PartRecord(Record):
         return Part(self.model, group, outputs, joint, self.dependence)
 
 
-class _FamiliarRecord(Record):
+class FamiliarRecord(Record):
     novelty: dict[str, Parameter]
     scores: SavedThresholds
 
@@ -247,7 +247,7 @@ class RepairDocument(SavedFile):
     forecast: SchemaRecord
     story: StoryRecord
     parts: list[_PartRecord] = Field(min_length=1)
-    familiar: _FamiliarRecord | None = later(None)
+    familiar: FamiliarRecord | None = later(None)
     lone_quantile: bool = later(False)
     checksum: int | None = None
 
@@ -269,7 +269,7 @@ class RepairDocument(SavedFile):
                     _PartRecord.of(part, None if part.group is None else pooled[part.model])
                     for part in fitted.parts
                 ],
-                familiar=_FamiliarRecord.of(fitted.familiar) if fitted.familiar else None,
+                familiar=FamiliarRecord.of(fitted.familiar) if fitted.familiar else None,
                 lone_quantile=fitted.lone_quantile is not None,
                 checksum=checksum(fitted),
             )

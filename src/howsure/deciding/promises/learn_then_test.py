@@ -81,12 +81,15 @@ class FailureRates:
 
     def last_safe(self, limit: float, alpha: float) -> int | None:
         """The position of the last candidate that is shown to be safe, if any is."""
+        p_values = binomial_p_values(self.rate, self.n, limit)
+        if p_values.min() > alpha:  # no share of alpha could reject any
+            return None
         if self.monotone:  # past one unsafe candidate all are unsafe, so one start is enough
             alphas = np.zeros(len(self.n))
             alphas[0] = alpha
         else:
             alphas = split_alpha(self.n, limit, alpha)
-        return fallback_procedure(binomial_p_values(self.rate, self.n, limit), alphas)
+        return fallback_procedure(p_values, alphas)
 
     def lowest_safe_limit(self, above: float, alpha: float) -> float | None:
         """The lowest limit past `above`, to two significant digits, with a safe candidate."""

@@ -13,14 +13,12 @@ import numpy as np
 
 from howsure.data.cases import Cases
 from howsure.deciding.promise import Promise, has_prediction
+from howsure.deciding.strata import Stratum, weights_of_untested
 from howsure.maths.types import Bools, Floats
 
 
-def could_be_failures(untested: Cases, promise: Promise, pending: Bools) -> Bools:
-    """Which of these rows might be an error or, for a recall, a missed event.
-
-    `pending` rows are later than the last known outcome. They never count, nor does weight 0.
-    """
+def could_be_failures(untested: Cases, promise: Promise) -> Bools:
+    """Which of these rows might be an error or, for a recall, a missed event."""
     outcome, has_outcome = untested.outcome, ~np.isnan(untested.outcome)
     can_act = untested.forecast.present & has_prediction(untested)
     if promise.is_recall:
@@ -32,35 +30,27 @@ def could_be_failures(untested: Cases, promise: Promise, pending: Bools) -> Bool
             could_fail[checkable] = promise.is_wrong(
                 untested.forecast[checkable], outcome[checkable]
             )
-    if untested.weights is not None:
-        could_fail &= untested.weights != 0
-    return np.asarray(could_fail & ~pending)
+    return np.asarray(could_fail)
 
 
 @dataclass(frozen=True, eq=False)
 class WorstCase:
     """The scores, in rising order, and the weights of the rows that could be failures.
 
-    A row with no forecast has the score −∞, since it is never acted on.
+    A row that is novel, or has no forecast, has the score −∞, since it is never acted on.
     """
 
     scores: Floats
     weights: Floats
 
     @classmethod
-    def of(cls, untested: Cases, promise: Promise, tested: Cases, mean_weight: float) -> Self:
-        """A row that lacks its weight gets the largest that a `tested` row has.
-
-        Where the table has no weights, each row gets `mean_weight`, that of a tested row.
-        """
-        scores, has_forecast = np.full(len(untested), -np.inf), untested.forecast.present
-        if has_forecast.any():
-            scores[has_forecast] = promise.scores(untested.schema, untested.forecast[has_forecast])
-        if untested.weights is None:
-            weights = np.full(len(untested), mean_weight)
-        else:
-            assert tested.weights is not None
-            weights = np.nan_to_num(untested.weights, nan=tested.weights.max())
+    def of(cls, stratum: Stratum, promise: Promise) -> Self:
+        """Of the stratum's untested rows."""
+        untested, weights = stratum.untested, weights_of_untested(stratum)
+        scores = np.full(len(untested), -np.inf)
+        can_act = untested.forecast.present & ~stratum.is_novel(untested)
+        if can_act.any():
+            scores[can_act] = promise.scores(untested.schema, untested.forecast[can_act])
         order = np.argsort(scores)
         return cls(scores[order], weights[order])
 

@@ -13,10 +13,11 @@ from scipy.special import betainc
 
 from howsure.common.text import moment_at, moment_text
 from howsure.data.cases import Cases
-from howsure.deciding.effective_sample_size import Proportion, effective_sample_sizes
-from howsure.deciding.learn_then_test import binomial_p_values
 from howsure.deciding.model import RecentChange
 from howsure.deciding.promise import Promise
+from howsure.deciding.promises.effective_sample_size import Proportion, effective_sample_sizes
+from howsure.deciding.promises.learn_then_test import binomial_p_values
+from howsure.deciding.units import StrataUnits
 from howsure.maths.empirical import effective_count
 from howsure.maths.types import Bools, Floats
 
@@ -138,8 +139,8 @@ def _design_effect(trials: _Trials, rows: Bools) -> float:
     """The factor, 1 or more, by which correlation inflates the variance of these rows' rate."""
     failed = trials.failed[rows]
     proportion = Proportion(failed, trials=np.ones(len(failed), dtype=bool))
-    (effective_n,) = effective_sample_sizes(trials.cases[rows], [proportion], _ALPHA)
-    return max(trials.sample(rows).n / float(effective_n), 1.0)
+    effective_n = effective_sample_sizes(StrataUnits.of([trials.cases[rows]]), [proportion], _ALPHA)
+    return max(trials.sample(rows).n / float(effective_n[0, 0]), 1.0)
 
 
 def _two_rates_p_value(late: _Sample, early: _Sample, design_effect: float) -> float:

@@ -1,4 +1,4 @@
-"""Find the threshold of one rule by Learn then Test, or say why there is none.
+"""Find each threshold of a rule by Learn then Test, or say why there is none.
 
 Each row has a *score*, which is higher where its forecast is surer. A rule *acts* on the rows whose
 score is at or above its threshold. A row is *wrong* if acting on it would be an error. The
@@ -7,48 +7,42 @@ score is at or above its threshold. A row is *wrong* if acting on it would be an
 - for a recall, the trials are the events (the rows that are not wrong), which fail if not acted on.
 
 `Cases` are rows of forecasts and outcomes. A `Decision` holds the result, and a `Diagnosis` what
-else the test showed.
+else the test showed. A *stratum* is the rows that get one threshold. A *novel* row has unusual
+features, and is never acted on.
 
 A *unit* is a cluster or a time stamp, whose rows may depend on each other. `FEWEST_TO_PROMISE` is
 the fewest units on which a promise may rest.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
 from howsure.common.text import roughly
-from howsure.data.cases import Cases
-from howsure.deciding.effective_sample_size import Proportion, effective_sample_sizes
-from howsure.deciding.learn_then_test import FailureRates
-from howsure.deciding.missing_rows import WorstCase
+from howsure.data.cases import Cases, rows_where
 from howsure.deciding.model import Calls, Decision, Diagnosis, FewUnits, RecentChange
-from howsure.deciding.promise import Promise
-from howsure.deciding.recent_change import recent_change
+from howsure.deciding.promise import Promise, says_yes
+from howsure.deciding.promises.effective_sample_size import Proportion, effective_sample_sizes
+from howsure.deciding.promises.learn_then_test import FailureRates
+from howsure.deciding.promises.missing_rows import WorstCase
+from howsure.deciding.promises.recent_change import recent_change
+from howsure.deciding.strata import Stratum
 from howsure.deciding.thresholds import candidate_thresholds
-from howsure.forecasts.binary import Binary
+from howsure.deciding.units import StrataUnits
 from howsure.maths.binary.pooling import Pooled, coarsened, pool_binary
 from howsure.maths.binary.ranking import ErrorCurve, auroc, error_curve
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.repairs.split import FEWEST_TO_PROMISE
+from howsure.stats.sums import for_each_row
 
-# Thresholds at which the effective sample size is estimated. More would lose less between them,
-# at the cost of a pass over the rows for each.
-_SIZE_ESTIMATES = 16
+# Where, along the candidates, the effective sample size is estimated: closer among the first ones.
+# More would lose less between them, at the cost of a pass over the rows for each.
+_SAMPLED_SHARES = np.linspace(0, 1, 16) ** 2
+_BATCH_ROWS = 50_000  # more would save calls, and no longer fit the processor's cache
+_NO_ROWS = Pooled(np.empty(0), np.empty(0), np.empty(0))
 _REVERSED_Z = 3.0  # a lower one would call more scores reversed by chance
-
-
-class Stratum(NamedTuple):
-    """The rows of one model, output and group, which get a threshold of their own.
-
-    `abstention` is the decision that names them and has no threshold. The `untested` rows lack a
-    value that the test needs, and could be failures.
-    """
-
-    abstention: Decision
-    tested: Cases
-    untested: Cases
 
 
 class SearchResult(NamedTuple):
@@ -61,36 +55,45 @@ class SearchResult(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _ScoredRows:
-    """The tested rows.
+    """The tested rows. A novel row has the score −∞, since it is never acted on.
 
-    `pooled` has the distinct scores in rising order, as `values`. Each has the total `weights` of
-    its rows and, as `events`, that of its wrong rows.
+    `pooled` has the other rows' distinct scores in rising order, as `values`. Each has the total
+    `weights` of its rows and, as `events`, that of its wrong rows. `novel` has the same two totals
+    for the novel rows, under one value or none.
     """
 
     cases: Cases
     scores: Floats
     wrong: Bools
     pooled: Pooled
+    novel: Pooled
 
     @classmethod
-    def of(cls, cases: Cases, promise: Promise) -> Self:
+    def of(cls, cases: Cases, is_novel: Bools, promise: Promise) -> Self:
         """Score each row, mark the wrong ones, and total both by distinct score."""
         scores = promise.scores(cases.schema, cases.forecast)
         wrong = promise.is_wrong(cases.forecast, cases.outcome)
-        if promise.sign(cases.schema) > 0:
-            return cls(cases, scores, wrong, pool_binary(scores, wrong, cases.weights))
-        # Pooling takes no negative values, so the scores are turned round and back.
-        turned = pool_binary(-scores, wrong, cases.weights)
-        pooled = Pooled(-turned.values[::-1], turned.weights[::-1], turned.events[::-1])
-        return cls(cases, scores, wrong, pooled)
+        sign, familiar, novel = promise.sign(cases.schema), rows_where(~is_novel), _NO_ROWS
+        # Pooling takes no negative values, so such scores are turned round and back.
+        weights = None if cases.weights is None else cases.weights[familiar]
+        pooled = pool_binary(sign * scores[familiar], wrong[familiar], weights)
+        if sign < 0:
+            pooled = Pooled(-pooled.values[::-1], pooled.weights[::-1], pooled.events[::-1])
+        if is_novel.any():
+            scores = np.where(is_novel, -np.inf, scores)
+            weights = None if cases.weights is None else cases.weights[is_novel]
+            novel = pool_binary(np.zeros(is_novel.sum()), wrong[is_novel], weights)
+        return cls(cases, scores, wrong, pooled, novel)
 
     @property
     def total_weight(self) -> float:
-        return float(self.pooled.weights.sum())
+        return float(self.pooled.weights.sum() + self.novel.weights.sum())
 
     @property
-    def mean_weight(self) -> float:
-        return self.total_weight / len(self.cases)
+    def curve(self) -> ErrorCurve:
+        """The novel rows come last."""
+        fields = zip(vars(self.novel).values(), vars(self.pooled).values(), strict=True)
+        return error_curve(Pooled(*map(np.concatenate, fields)))
 
 
 class _Candidates(NamedTuple):
@@ -117,27 +120,71 @@ class _TestResult(NamedTuple):
     overwhelming: bool = False
 
 
-def search_threshold(stratum: Stratum, promise: Promise, explain: bool) -> SearchResult:
-    """The loosest threshold that is shown to keep the promise, or else an abstention.
+class _Search(NamedTuple):
+    """A stratum whose candidates are ready to test. `abstention` is its result if none passes."""
 
-    With `explain`, an abstention also says what could be promised, and how many rows might do.
+    stratum: Stratum
+    abstention: SearchResult
+    rows: _ScoredRows
+    candidates: _Candidates
+
+
+def search_thresholds(
+    strata: Sequence[Stratum], promise: Promise, explained: int
+) -> list[SearchResult]:
+    """For each stratum, the loosest threshold that is shown to keep the promise, or an abstention.
+
+    In the first `explained`, an abstention says what could be promised, and how many rows might do.
     """
+    results: list[SearchResult] = []
+    for batch in _batches(strata):
+        steps = [_prepare(stratum, promise) for stratum in batch]
+        sizes = _sample_sizes([step for step in steps if isinstance(step, _Search)], promise)
+        for step in steps:
+            if isinstance(step, _Search):
+                results.append(_choose(step, next(sizes), promise, len(results) < explained))
+            else:
+                results.append(step)
+    return results
+
+
+def _batches(strata: Sequence[Stratum]) -> Iterator[list[Stratum]]:
+    """Runs of small strata, whose sample sizes are estimated together. A large one is alone."""
+    batch: list[Stratum] = []
+    most_rows = 0
+    for stratum in strata:
+        most_rows = max(most_rows, stratum.scope.rows)
+        if batch and most_rows * (len(batch) + 1) > _BATCH_ROWS:
+            yield batch
+            batch, most_rows = [], stratum.scope.rows
+        batch.append(stratum)
+    yield batch
+
+
+def _prepare(stratum: Stratum, promise: Promise) -> _Search | SearchResult:
+    """The stratum's candidates; or its abstention, where there is nothing to test."""
+    decision, is_novel = Decision(**vars(stratum.scope)), stratum.is_novel(stratum.tested)
     without_outcome = int(np.isnan(stratum.untested.outcome).sum())
-    diagnosis = Diagnosis(without_outcome, unscored=len(stratum.untested) - without_outcome)
-    if not len(stratum.tested):
-        return SearchResult(stratum.abstention, diagnosis, None)
-    rows = _ScoredRows.of(stratum.tested, promise)
-    curve = error_curve(rows.pooled)
-    if promise.is_recall and rows.wrong.all():  # there is no event to recall
-        return SearchResult(stratum.abstention, diagnosis, curve)
+    unscored = len(stratum.untested) - without_outcome
+    diagnosis = Diagnosis(without_outcome, unscored, novel=int(is_novel.sum()))
+    if is_novel.all():  # as it is where there are no rows
+        return SearchResult(decision, diagnosis, None)
+    rows = _ScoredRows.of(stratum.tested, is_novel, promise)
+    abstention = SearchResult(decision, diagnosis, rows.curve)
+    if promise.is_recall and (rows.wrong | is_novel).all():  # there is no event to recall
+        return abstention
     few_units, highest_threshold = _check_independent_units(rows, promise)
     if few_units:
-        return SearchResult(stratum.abstention, replace(diagnosis, few_units=few_units), curve)
+        return abstention._replace(diagnosis=replace(diagnosis, few_units=few_units))
+    return _Search(stratum, abstention, rows, _candidates(rows, highest_threshold, promise))
 
-    candidates = _candidates(rows, highest_threshold, promise)
-    test = _test_candidates(candidates, rows, stratum.untested, promise)
+
+def _choose(search: _Search, sizes: Floats, promise: Promise, explain: bool) -> SearchResult:
+    """Test the candidates, whose effective sample `sizes` are given."""
+    stratum, (abstention, diagnosis, curve), rows, candidates = search
+    test = _test_candidates(candidates, sizes, stratum, promise)
     diagnosis = replace(diagnosis, decisive=test.decisive)
-    abstention = replace(stratum.abstention, effective_rows=round(test.observed.n[-1]))
+    abstention = replace(abstention, effective_rows=round(test.observed.n[-1]))
     if test.overwhelming:
         return SearchResult(abstention, diagnosis, curve)
     if change := _change_over_time(rows, candidates.thresholds, test, promise):
@@ -151,18 +198,15 @@ def search_threshold(stratum: Stratum, promise: Promise, explain: bool) -> Searc
         return SearchResult(abstention, replace(diagnosis, looks_reversed=looks_reversed), curve)
 
     threshold = candidates.thresholds[test.chosen]
-    if promise.either_side:
-        acted = rows.scores >= threshold
-        says_yes = rows.cases.forecast.as_kind(Binary).prob >= 0.5
-        yes_calls, no_calls = _calls(rows, acted & says_yes), _calls(rows, acted & ~says_yes)
+    if promise.either_side and not promise.each_side:
+        acted, yes = rows.scores >= threshold, says_yes(rows.cases.forecast)
+        yes_calls, no_calls = _calls(rows, acted & yes), _calls(rows, acted & ~yes)
         diagnosis = replace(diagnosis, yes_calls=yes_calls, no_calls=no_calls)
     decision = replace(
         abstention,
         effective_rows=round(test.observed.n[test.chosen]),
         threshold=float(promise.sign(rows.cases.schema) * threshold) + 0.0,  # never −0
-        share=_share_acted_on(
-            threshold, candidates.acted[test.chosen], rows, stratum.untested, promise
-        ),
+        share=_share_acted_on(threshold, candidates.acted[test.chosen], rows, stratum, promise),
         observed=promise.on_goal_scale(float(test.observed.rate[test.chosen])),
     )
     return SearchResult(decision, diagnosis, curve)
@@ -179,11 +223,11 @@ def _check_independent_units(rows: _ScoredRows, promise: Promise) -> tuple[FewUn
         "cluster": rows.cases.cluster_ids,
         "time": rows.cases.times,
     }
+    is_trial = ~rows.wrong if promise.is_recall else rows.scores > -np.inf
     for role, labels in labels_by_role.items():
         if labels is None:
             continue
-        if promise.is_recall:
-            labels = labels[~rows.wrong]
+        labels = labels[is_trial]
         units, unit_of_row = np.unique(labels, return_inverse=True)
         if len(units) == len(labels):  # no rows share one
             continue
@@ -191,7 +235,7 @@ def _check_independent_units(rows: _ScoredRows, promise: Promise) -> tuple[FewUn
             return FewUnits(role, len(units)), -np.inf
         if not promise.is_recall:
             top_scores = np.full(len(units), -np.inf)
-            np.maximum.at(top_scores, unit_of_row, rows.scores)
+            np.maximum.at(top_scores, unit_of_row, rows.scores[is_trial])
             highest_with_enough = float(np.sort(top_scores)[-FEWEST_TO_PROMISE])
             highest_threshold = min(highest_threshold, highest_with_enough)
     return None, highest_threshold
@@ -214,24 +258,26 @@ def _candidates(rows: _ScoredRows, highest_threshold: float, promise: Promise) -
 
     acted = total_acted_on(pooled.weights)
     if promise.is_recall:
-        events = np.full(len(thresholds), right.sum())
+        events = np.full(
+            len(thresholds), right.sum() + (rows.novel.weights - rows.novel.events).sum()
+        )
         return _Candidates(thresholds, acted, events, failures=events - total_acted_on(right))
     return _Candidates(thresholds, acted, trials=acted, failures=total_acted_on(pooled.events))
 
 
 def _test_candidates(
-    candidates: _Candidates, rows: _ScoredRows, untested: Cases, promise: Promise
+    candidates: _Candidates, sizes: Floats, stratum: Stratum, promise: Promise
 ) -> _TestResult:
     """Run Learn then Test, with each untested row as a failure wherever it could be one."""
     limit, alpha = promise.max_failure_rate, promise.alpha
     rate = np.clip(candidates.failures / candidates.trials, 0, 1)
-    observed = FailureRates(rate, _sample_sizes(candidates, rows, promise), promise.is_recall)
+    observed = FailureRates(rate, sizes, promise.is_recall)
     best_case_choice = observed.last_safe(limit, alpha)
-    if not len(untested):
+    if not len(stratum.untested):
         return _TestResult(best_case_choice, observed, worst_case=observed)
 
     # The untested rows raise the rate, but add nothing to the sample size.
-    missing = WorstCase.of(untested, promise, rows.cases, rows.mean_weight)
+    missing = WorstCase.of(stratum, promise)
     added = missing.failures(candidates.thresholds, promise.is_recall)
     trials = candidates.trials + added
     worst_case = replace(observed, rate=np.clip((candidates.failures + added) / trials, 0, 1))
@@ -242,38 +288,59 @@ def _test_candidates(
     return _TestResult(chosen, observed, worst_case, chosen != best_case_choice, overwhelming)
 
 
-def _sample_sizes(candidates: _Candidates, rows: _ScoredRows, promise: Promise) -> Floats:
-    """The effective sample size of each candidate's failure rate.
+def _sample_sizes(searches: Sequence[_Search], promise: Promise) -> Iterator[Floats]:
+    """For each search, the effective sample size of each candidate's failure rate.
 
     Under weights, clusters or time, it is estimated at a few candidates, as a size for each unit of
     the trials' weight. A candidate between two of those takes the smaller of their figures.
     """
-    cases = rows.cases
-    if cases.weights is None and not cases.schema.keys("time", "cluster"):
-        return candidates.trials
-    count = len(candidates.thresholds)
-    spacing = np.linspace(0, 1, _SIZE_ESTIMATES) ** 2  # closer among the first candidates
-    sampled = np.unique(np.rint(spacing * (count - 1))).astype(int)
-    thresholds = candidates.thresholds[sampled]
-    proportions = (_proportion(rows, threshold, promise) for threshold in thresholds)
-    sizes = effective_sample_sizes(cases, proportions, promise.alpha)
-    size_per_weight = sizes / candidates.trials[sampled]
-    if promise.is_recall and cases.schema.roles.weight:
-        size_per_weight = np.minimum(size_per_weight, _limits_from_rows_below(rows, thresholds))
-    before = sampled.searchsorted(np.arange(count), "right") - 1
-    after = sampled.searchsorted(np.arange(count))
-    return np.asarray(
-        candidates.trials * np.minimum(size_per_weight[before], size_per_weight[after])
+    is_plain = [_are_independent(search.rows.cases) for search in searches]
+    others = [search for search, plain in zip(searches, is_plain, strict=True) if not plain]
+    estimated = iter(_sizes_at_sampled(others, promise) if others else ())
+    for (_, _, rows, candidates), plain in zip(searches, is_plain, strict=True):
+        if plain:
+            yield candidates.trials
+            continue
+        sampled, positions = _sampled(candidates), np.arange(len(candidates.thresholds))
+        size_per_weight = next(estimated) / candidates.trials[sampled]
+        if promise.is_recall and rows.cases.schema.roles.weight:
+            limits = _limits_from_rows_below(rows, candidates.thresholds[sampled])
+            size_per_weight = np.minimum(size_per_weight, limits)
+        before, after = (
+            sampled.searchsorted(positions, "right") - 1,
+            sampled.searchsorted(positions),
+        )
+        yield candidates.trials * np.minimum(size_per_weight[before], size_per_weight[after])
+
+
+def _are_independent(cases: Cases) -> bool:
+    return cases.weights is None and not (cases.schema.roles.time or cases.schema.roles.cluster)
+
+
+def _sampled(candidates: _Candidates) -> Ints:
+    """The positions at which sizes are estimated. Among few candidates, some repeat."""
+    return np.rint(_SAMPLED_SHARES * (len(candidates.thresholds) - 1)).astype(np.intp)
+
+
+def _sizes_at_sampled(searches: Sequence[_Search], promise: Promise) -> Floats:
+    """(searches, sampled candidates): the effective sample sizes."""
+    strata = StrataUnits.of([search.rows.cases for search in searches])
+    scores = np.concatenate([search.rows.scores for search in searches])
+    wrong = np.concatenate([search.rows.wrong for search in searches])
+    thresholds = [candidates.thresholds[_sampled(candidates)] for *_, candidates in searches]
+    proportions = (
+        _proportion(scores >= for_each_row(by_stratum, strata.units.stratum), wrong, promise)
+        for by_stratum in np.transpose(thresholds)
     )
+    return effective_sample_sizes(strata, proportions, promise.alpha)
 
 
-def _proportion(rows: _ScoredRows, threshold: float, promise: Promise) -> Proportion:
-    """Which rows are failures, and which are trials, at this threshold."""
-    acted = rows.scores >= threshold
+def _proportion(acted: Bools, wrong: Bools, promise: Promise) -> Proportion:
+    """Which rows are failures, and which are trials."""
     if promise.is_recall:
-        is_event = ~rows.wrong
+        is_event = ~wrong
         return Proportion(failures=is_event & ~acted, trials=is_event)
-    return Proportion(failures=rows.wrong & acted, trials=acted)
+    return Proportion(failures=wrong & acted, trials=acted)
 
 
 def _limits_from_rows_below(rows: _ScoredRows, thresholds: Floats) -> Floats:
@@ -348,16 +415,16 @@ def _calls(rows: _ScoredRows, selected: Bools) -> Calls:
 
 
 def _share_acted_on(
-    threshold: float, acted_weight: float, rows: _ScoredRows, untested: Cases, promise: Promise
+    threshold: float, acted_weight: float, rows: _ScoredRows, stratum: Stratum, promise: Promise
 ) -> float:
     """The share of all weight at or above the threshold, given the tested rows' `acted_weight`.
 
     Rows without an outcome count too: the share needs none, and they may be unlike the rest.
     """
     total_weight = rows.total_weight
-    lacks_outcome = np.isnan(untested.outcome)
+    lacks_outcome = np.isnan(stratum.untested.outcome)
     if lacks_outcome.any():
-        others = WorstCase.of(untested[lacks_outcome], promise, rows.cases, rows.mean_weight)
+        others = WorstCase.of(stratum._replace(untested=stratum.untested[lacks_outcome]), promise)
         acted_weight += others.weights[others.scores >= threshold].sum()
         total_weight += others.weights.sum()
     return min(float(acted_weight / total_weight), 1.0)
