@@ -25,6 +25,7 @@ nav:
       - guides/monitor.md
   - Reference:
       - report.md
+      - legs.md
       - columns.md
       - layouts.md
       - files.md

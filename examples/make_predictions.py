@@ -93,7 +93,10 @@ def agents(random: Generator) -> pl.DataFrame:
         for agent, (view, noise) in views.items()
         for seed in (1, 2, 3)
     ]
-    return pl.concat(runs).select("day", "agent", "seed", "p_up", "up").sort(pl.all())
+    # In percent, and about twice as volatile as `returns`.
+    size = np.abs(random.standard_t(5, days)) * 1.5 + 0.01
+    ret = np.tile(np.where(market["up"], size, -size).round(2), len(runs))
+    return pl.concat(runs).select("day", "agent", "seed", "p_up", "up", ret=ret).sort(pl.all())
 
 
 def survey(random: Generator, count: int) -> tuple[np.ndarray, np.ndarray]:

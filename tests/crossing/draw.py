@@ -30,6 +30,7 @@ FACTORS = {
     "side_by_side": SELDOM,  # models in columns of their own
     "outputs": {"1": 2, "2": 1},
     "joint": OFTEN,
+    "reruns": OFTEN,
     "level": {"default": 1, "0.8": 1},
     "scale": dict.fromkeys(("plain", *PLAIN_SCALE), 1),
     "flaw": {"none": 1, "overconfident": 1, "by_feature": 1},
@@ -76,6 +77,8 @@ def meaningless_pairs():
             yield {"kind": kind, "prediction": "yes"}
         if "quantiles" not in KINDS[kind].roles:
             yield {"kind": kind, "shortfall": "yes"}
+        if not can(kind, Ability.MEMBERS):
+            yield {"kind": kind, "reruns": "yes"}
         if has_block(kind):
             yield {"kind": kind, "side_by_side": "yes"}
         if not has_long_form(kind):
@@ -92,6 +95,7 @@ def meaningless_pairs():
         yield from ({"baseline": baseline, role: "no"} for role in ("model", "case"))
         yield from ({"baseline": baseline, "kind": k} for k in KINDS if not KINDS[k].main_score)
     yield {"delay": "3d", "time": "no"}
+    yield from ({"verb": name, "reruns": "yes"} for name in VERBS if name != "audit")
     yield {"outputs": "1", "joint": "yes"}
     yield {"outputs": "2", "prediction": "yes"}
     yield {"outputs": "2", "shortfall": "yes"}

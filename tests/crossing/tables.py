@@ -173,6 +173,8 @@ def simulate(combination, stream, missing="none"):
         settings["level"] = level
     if combination["joint"] == "yes":
         settings["joint"] = True
+    if combination["reruns"] == "yes":
+        settings["reruns"] = True
     if combination["scale"] != "plain":
         settings[combination["scale"]] = SCALES[combination["scale"]][0]
     rows = Rows(values, settings, setting.levels, outcome[case], model, group[case])

@@ -7,12 +7,11 @@ import polars as pl
 
 from howsure.api.keywords import lists_roles
 from howsure.api.shown import Shown, flat_metrics, metric_figures, verdict_figures
+from howsure.auditing.leg_inputs import open_reference, read_leg_inputs
 from howsure.auditing.results import ALL_OUTPUTS, Audit
 from howsure.auditing.run import audit_dataset
 from howsure.common.durations import Span
 from howsure.data.dataset import Dataset
-from howsure.data.opening import open_earlier
-from howsure.data.reference import ReferenceRows, is_array
 from howsure.data.resolve import open_forecasts
 from howsure.render.audit.full import full_audit
 from howsure.render.audit.short import short_audit
@@ -87,6 +86,7 @@ class Report(Audit, Shown):
                 "output": result.output,
                 "group": group_name(result.group) or None,
                 "verdict": result.verdict,
+                "response": result.response,
                 "judged": result.judged,
                 "rows": result.rows,
                 "skipped": result.skipped,
@@ -97,7 +97,7 @@ class Report(Audit, Shown):
             for name, metric in result.metrics.items():
                 row |= metric_figures(name, metric)
             rows.append(row)
-        labels = dict.fromkeys(("model", "output", "group"), pl.String)
+        labels = dict.fromkeys(("model", "output", "group", "response"), pl.String)
         return pl.DataFrame(rows, schema_overrides=labels, infer_schema_length=None)
 
 
@@ -110,6 +110,7 @@ def audit(
     delay: Span | None = None,
     baseline: str | None = None,
     margin: float | None = None,
+    reruns: bool = False,
     **roles: Unpack[RoleArguments],
 ) -> Report:
     """Check whether forecasts' stated uncertainty can be trusted, and say why not.
@@ -121,7 +122,8 @@ def audit(
     left out, it is the layout's longest lead, or else estimated from the errors. `baseline` names a
     forecaster that is measured and not judged. Another fails if it is shown to score worse by over
     `margin`, a share of the baseline's score that is 0.01 by default. A hub's baseline is taken by
-    its name, for comparisons only, unless `baseline` is "". Bad input raises `InputError`.
+    its name, for comparisons only, unless `baseline` is "". `reruns` says that the `members` are
+    runs of one model, which differ by seed or resampling. Bad input raises `InputError`.
 
     >>> import numpy as np
     >>> random = np.random.default_rng(0)
@@ -134,14 +136,13 @@ def audit(
     """
     table, schema = open_forecasts(data, roles)
     dataset = Dataset.read(table, schema.to_judge().with_delay(delay))
-    if reference is not None and not is_array(reference):
-        reference = open_earlier(reference, schema, table)
-    earlier = None if reference is None else ReferenceRows.read(reference, schema, table.options)
+    earlier = None if reference is None else open_reference(reference, schema, table)
+    legs, series = read_leg_inputs(table, schema, earlier, reruns)
     if earlier:
-        dataset = replace(dataset, schema=dataset.schema.with_notes(*earlier.table.left_out()))
+        dataset = replace(dataset, schema=dataset.schema.with_notes(*earlier.left_out()))
     audited = audit_dataset(
-        dataset, None if data is None else table, tolerance, earlier, baseline, margin
+        dataset, None if data is None else table, tolerance, series, baseline, margin, legs=legs
     )
     report = Report(**vars(audited))
     report._keywords = not table.paths
-    return report._made_from(*table.files, *(earlier.table.files if earlier else ()))
+    return report._made_from(*table.files, *(earlier.files if earlier else ()))

@@ -23,6 +23,7 @@ from howsure.auditing.plan import Plan, Positions
 from howsure.auditing.verdict.assessment import Assessment, assess
 from howsure.auditing.verdict.judgement import Judgement
 from howsure.auditing.verdict.missing_rows import MissingCounts, MissingSums
+from howsure.auditing.verdict.response import response_of_all
 from howsure.data.cases import Cases, rows_where
 from howsure.forecasts.base import Ability, Claim
 from howsure.maths.types import Bools, Floats
@@ -118,6 +119,7 @@ def assess_jointly(
             judgement=joint.judgement.no_better_than(
                 [output.judgement for output in by_stratum[joint.stratum]]
             ),
+            response=response_of_all(by_stratum[joint.stratum], joint),
         )
         for joint in assessments
     ]

@@ -14,6 +14,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 
+from howsure.auditing.leg_inputs import LegInputs
 from howsure.auditing.results import Group
 from howsure.common.durations import DAY
 from howsure.common.limits import MAX_RESULTS
@@ -58,6 +59,7 @@ class Plan:
     largest_weight: float = 1.0
     remote: bool = False
     has_reference: bool = False
+    legs: LegInputs = field(default_factory=LegInputs)
     delay: float | None = None
     baseline: str | None = None
     gates_on_baseline: bool = False  # if the user named it

@@ -19,6 +19,7 @@ from howsure.auditing.wording.doubts import describe_doubt
 from howsure.auditing.wording.faults import NO_REPAIR, MessageContext, describe
 from howsure.auditing.wording.fit_call import fit_call
 from howsure.auditing.wording.readings import evidence_text, measured_legs, unmeasured_legs
+from howsure.auditing.wording.responses import reason_text
 from howsure.data.left_out import LeftOut
 from howsure.tables.table import Table
 
@@ -47,7 +48,9 @@ class Reporter:
         )
         judged = not (plan.gates_on_baseline and model == plan.baseline)
         passes_at = judgement.shown.passes_at
-        legs = {} if of_all_outputs else self._unmeasured_legs | measured_legs(result.legs)
+        legs, response = {}, assessment.response
+        if not of_all_outputs:
+            legs = self._unmeasured_legs | measured_legs(result.legs, plan.schema)
         findings = self._findings(assessment)
         if not judged:
             findings = tuple(replace(finding, command=None) for finding in findings)
@@ -65,6 +68,8 @@ class Reporter:
             rows_needed=judgement.rows_needed,
             shown_within=min(passes_at, 1.0) if math.isfinite(passes_at) else None,
             judged=judged,
+            response=response.name if response else None,
+            response_reason=reason_text(response) if response else None,
             shown=judgement.shown,
             metrics=dict(result.metrics),
             findings=findings,

@@ -10,6 +10,7 @@ from typing import Any
 
 from howsure.auditing.findings.faults import Fault
 from howsure.auditing.findings.readings import WhatIsShown
+from howsure.auditing.findings.responses import ResponseName
 from howsure.auditing.pictures import Pictures
 from howsure.data.left_out import Caveat
 from howsure.data.schema import Schema
@@ -57,8 +58,8 @@ class Finding:
 class Leg:
     """One leg of uncertainty. `value` is None where it was not measured; `advice` says why.
 
-    `beside` gives what the value alone does not show. The leg is `wanted` if the audit was given
-    what it needs, even where there were then too few points to measure it.
+    `beside` gives what the value alone does not show. The leg is `wanted` in the text if the audit
+    was asked for it, even where there were then too few points to measure it.
     """
 
     name: str
@@ -136,6 +137,8 @@ class Result:
     checked: tuple[Checked, ...] = ()
     slices: tuple[Slice, ...] = ()
     judged: bool = True
+    response: ResponseName | None = None  # what its three legs call for
+    response_reason: str | None = None
     shown: WhatIsShown = field(default=WhatIsShown(), repr=False, compare=False)
     pictures: Pictures = field(default=Pictures(), repr=False, compare=False)
 

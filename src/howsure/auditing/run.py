@@ -19,11 +19,13 @@ from howsure.auditing.estimates.shared import Estimates, View
 from howsure.auditing.findings import notes
 from howsure.auditing.findings.faults import NoSkill
 from howsure.auditing.joint import assess_jointly, with_profile
+from howsure.auditing.leg_inputs import LegInputs
 from howsure.auditing.plan import Plan, make_plan
 from howsure.auditing.reporting import Reporter
 from howsure.auditing.results import Audit, Comparison, Result
 from howsure.auditing.sums import FirstPass, Passes, SecondPass, plan_stacks
 from howsure.auditing.verdict.assessment import Assessment, allowing_for_groups_at_risk, assess
+from howsure.auditing.verdict.response import with_responses
 from howsure.auditing.wording.notes import note_text
 from howsure.common.text import level_text
 from howsure.data.dataset import Dataset, no_usable_rows
@@ -49,6 +51,7 @@ def audit_dataset(
     reference: ReferenceRows | None = None,
     baseline: str | None = None,
     margin: float | None = None,
+    legs: LegInputs | None = None,
 ) -> Audit:
     """`table` is what the rows were read from, for the remedies; None where they were arrays."""
     schema, tolerance = dataset.schema, checked_tolerance(tolerance)
@@ -56,6 +59,7 @@ def audit_dataset(
     if schema.roles.shortfall:
         require_one_tail(schema)
     plan = make_plan(dataset, reference is not None).with_baseline(baseline, margin)
+    plan = replace(plan, legs=legs or LegInputs())
     checks = tuple(check(plan) for check in CHECKS if check.applies_to(plan))
     passes = Passes(plan, checks, plan_stacks(dataset, plan))
 
@@ -81,6 +85,7 @@ def audit_dataset(
         compared = list(compare_models(second.pairs, assessments, plan, grouped))
         if plan.gates_on_baseline and grouped == schema.mixes_targets:
             assessments = worse_than_baseline(assessments, compared, plan, plan.margin)
+        assessments = with_responses(assessments, assessed.get(True, ()), plan)
         comparisons += compared
         results += map(reporter.result, assessments)
         for joint in _assess_outputs_together(
@@ -201,6 +206,7 @@ def _notes(
         yield notes.OutcomesRounded(tuple(sorted(steps)))
     if schema.roles.regime and not plan.has_reference:
         yield notes.RegimeWithoutReference()
+    yield from plan.legs.notes
     for check in passes.checks:
         yield from check.notes(
             [(view.by_check[type(check)], view.overview) for view in first.views.values()]

@@ -46,6 +46,9 @@ def command(
             metavar="SHARE", help="How much worse than the baseline is allowed. Default: 0.01."
         ),
     ] = None,
+    reruns: Annotated[
+        bool, typer.Option("--reruns", help="The --members are runs of one model, as seeds are.")
+    ] = False,
     **roles: Any,
 ) -> None:
     """Check whether stated uncertainty can be trusted, and say why not.
@@ -66,6 +69,7 @@ def command(
         delay=delay,
         baseline=baseline,
         margin=margin,
+        reruns=reruns,
         **roles,
     )
     if html_path is not None:

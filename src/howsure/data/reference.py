@@ -7,6 +7,7 @@ from numbers import Number
 from typing import Any, Self
 
 import numpy as np
+import polars as pl
 
 from howsure.common.text import Key
 from howsure.data.arrays.matching import table_for
@@ -17,6 +18,7 @@ from howsure.errors import InputError
 from howsure.maths.types import Floats, Ints
 from howsure.roles import LONG_FORMS, ROLES
 from howsure.stats.reference import ReferenceSeries
+from howsure.tables.batches import ROW
 from howsure.tables.opening import open_table
 from howsure.tables.source import ReadOptions
 from howsure.tables.table import Table
@@ -51,15 +53,9 @@ class ReferenceRows:
         if is_array(data):
             data = table_for(schema, {needed: data})
         table = open_table(data, replace(options.for_reference(), scheduler=None))
-        present = {column.lower() for column in table.columns}
-
-        def has(role: str) -> bool:
-            names = schema.roles.names(role)
-            return bool(names) and all(name.lower() in present for name in names)
-
-        read = [needed, *filter(has, ("time", "case", "by"))]
-        if needed == "outcome" and has("prediction"):
-            read.append("prediction")
+        read = [needed, *roles_present(table, schema, "time", "case", "by")]
+        if needed == "outcome":
+            read += roles_present(table, schema, "prediction")
         unread = [role for role in ROLES if role not in read]
         narrow_schema = replace(schema.without(*unread), case_keys=())
         try:
@@ -70,12 +66,9 @@ class ReferenceRows:
                 "column, name it with --regime."
             ) from None
         frame = table.read(types, where).collect()
-        if has("time"):
+        if "time" in read:
             frame = frame.sort(narrow_schema.keys("time"), maintain_order=True, nulls_last=True)
-        has_copies = any(map(has, ("model", "replicate", *LONG_FORMS)))
-        if has("case") or (has_copies and has("time")):
-            # Rows of one case that state different values are not copies of each other.
-            frame = frame.unique(list(types), keep="first", maintain_order=True)
+        frame = each_case_once(frame, table, schema)
         return cls(Cases.of(frame, narrow_schema, table.locate), table)
 
     @cached_property
@@ -95,6 +88,24 @@ class ReferenceRows:
                 for name, values in regime_series(cases)
             }
         return self._series[track, group]
+
+
+def roles_present(table: Table, schema: Schema, *roles: str) -> list[str]:
+    """Those of the roles that are in use, and whose columns the table has."""
+    in_use = filter(schema.roles.names, roles)
+    return [role for role in in_use if all(map(table.has, schema.roles.names(role)))]
+
+
+def each_case_once(frame: pl.DataFrame, table: Table, schema: Schema) -> pl.DataFrame:
+    """Without the rows that repeat a case for another model, replicate or level.
+
+    Rows of one case that state different values are not copies of each other.
+    """
+    has_copies = roles_present(table, schema, "model", "replicate", *LONG_FORMS)
+    keys = ("case", "time") if has_copies else ("case",)
+    if not roles_present(table, schema, *keys):
+        return frame
+    return frame.unique(frame.drop(ROW).columns, keep="first", maintain_order=True)
 
 
 def is_array(data: Any) -> bool:

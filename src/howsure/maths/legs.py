@@ -3,10 +3,17 @@
 Each lies in [0, 1]. They are not probabilities, and are never summed.
 """
 
+from howsure.maths.types import Floats
+
 
 def aleatoric_leg(base_rate: float) -> float:
     """Noise in the outcomes: 4p(1 − p), the Bernoulli variance over its maximum."""
     return float(4 * base_rate * (1 - base_rate))
+
+
+def aleatoric_leg_of_classes(shares: Floats) -> float:
+    """The Gini impurity 1 − Σp² over its maximum, 1 − 1/k. For two classes it is 4p(1 − p)."""
+    return min(float((shares * (1 - shares)).sum() / (1 - 1 / len(shares))), 1.0)
 
 
 def epistemic_leg(disagreement: float, decisions: float) -> float:

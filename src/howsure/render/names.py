@@ -19,6 +19,9 @@ METRICS = {
     "brier": MetricWords(
         "Brier score", "Mean squared error of the probabilities. Lower is better."
     ),
+    "brier_of_mean": MetricWords(
+        "Brier score of the mean", "That of the runs' mean forecast on each case."
+    ),
     "miscalibration": MetricWords(
         "miscalibration", "The part of the Brier score that a repair could remove."
     ),
@@ -49,6 +52,8 @@ METRICS = {
     "mae": MetricWords(
         "mean absolute error", "Of the forecast's centre, in the outcome's units. Lower is better."
     ),
+    "rmse_of_run": MetricWords("RMSE of a run", "Root mean squared error of one run's centre."),
+    "rmse_of_mean": MetricWords("RMSE of the mean", "The same, of the runs' mean on each case."),
     "coverage": MetricWords("coverage", "The share of outcomes inside the interval."),
     "coverage_reachable": MetricWords(
         "most its members can cover",

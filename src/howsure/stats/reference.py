@@ -1,7 +1,9 @@
 """Does a series look like a reference? It is set against windows of the reference's own.
 
-Contiguous windows keep the reference's autocorrelation, so its usual swings raise no alarm. A leg
-is one of three sources of uncertainty: noise, disagreement between runs, or novelty.
+Contiguous windows keep the reference's autocorrelation, so its usual swings raise no alarm. Rows
+with features are instead compared by the share of them that are novel: unlike nearly all the
+reference's. A leg is one of three sources of uncertainty: noise, disagreement between runs, or
+novelty.
 """
 
 from dataclasses import dataclass
@@ -10,6 +12,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import betaincinv
 
 from howsure.maths.legs import distributional_leg
 from howsure.maths.types import Floats
@@ -24,6 +27,10 @@ _LOG_SPREAD_ERROR, _TAIL_WEIGHT_ERROR = 0.7, 0.26
 # Overlapping windows estimate a variance as well as this many times as many separate ones would.
 _GAIN_FROM_OVERLAP = 1.5
 
+# The excess share of novel rows that matters. With less, any large table would be outside.
+_LEAST_EXCESS = 0.05
+_NOVELTY_RISK = 0.05  # of each of two bounds, which are both wrong far more seldom
+
 _MEAN, _SPREAD, _TAILS = range(3)  # the statistics that are compared
 
 
@@ -34,6 +41,7 @@ class Departure(Enum):
     LOWER = auto()
     HEAVIER_TAILS = auto()
     NOT_CONSTANT = auto()  # the reference is
+    NOVEL_ROWS = auto()
 
 
 # Each test's statistic, direction and share of the false alarms. The dangerous one gets the most.
@@ -54,6 +62,12 @@ class SeriesSummary(NamedTuple):
     sd: float
     mean_deviation: float  # absolute, from the mean
 
+    @classmethod
+    def of(cls, values: Floats) -> "SeriesSummary":
+        moments = Moments.of(np.zeros(len(values), np.intp), values, None, 1)
+        mean, sd = float(moments.center()[0]), float(moments.sd(ddof=1)[0])
+        return cls(len(values), mean, sd, float(np.abs(values - mean).mean()))
+
 
 @dataclass(frozen=True)
 class ReferenceComparison:
@@ -61,7 +75,8 @@ class ReferenceComparison:
 
     `ranks` are the shares of the reference's windows, of `window` points, with a lower mean, and
     then (unless the series has two values) a smaller spread and lighter tails. There are none
-    where the reference is constant or too short.
+    where the reference is constant or too short. Where the user gave no reference, the series is
+    the latest window of an agent's returns, and is set `against_earlier` ones.
     """
 
     name: str
@@ -72,6 +87,54 @@ class ReferenceComparison:
     departure: Departure | None = None
     window: int = 0
     ranks: tuple[float, ...] = ()
+    against_earlier: bool = False
+
+
+class NovelShare(NamedTuple):
+    """The share of some rows that are novel, and how many independent rows they are worth."""
+
+    share: float
+    rows: float
+
+    def lower_bound(self, tail: float) -> float:
+        """By Clopper-Pearson."""
+        novel = self.share * self.rows
+        return float(betaincinv(novel, self.rows - novel + 1, tail)) if novel > 0 else 0.0
+
+    def upper_bound(self, tail: float) -> float:
+        return 1 - NovelShare(1 - self.share, self.rows).lower_bound(tail)
+
+
+@dataclass(frozen=True)
+class NoveltyComparison:
+    """The `share` of the rows that are novel, and the `usual` share among the reference's own.
+
+    `features` are those that most often make a row novel.
+    """
+
+    share: float
+    usual: float
+    features: tuple[str, ...]
+    departure: Departure | None
+
+    @property
+    def leg(self) -> float:
+        """(share − usual)/(1 − usual): the least share of the rows that come from elsewhere.
+
+        If a share f comes from elsewhere, at most f + (1 − f) × usual of the rows are novel.
+        """
+        return max(self.share - self.usual, 0.0) / (1 - self.usual)
+
+
+def compare_novelty(
+    rows: NovelShare, usual: NovelShare, features: tuple[str, ...], tests: int
+) -> NoveltyComparison:
+    """The rows depart if their excess matters, and the two shares' bounds do not overlap."""
+    tail = _NOVELTY_RISK / tests
+    matters = rows.share - usual.share >= _LEAST_EXCESS
+    departs = matters and rows.lower_bound(tail) > usual.upper_bound(tail)
+    departure = Departure.NOVEL_ROWS if departs else None
+    return NoveltyComparison(rows.share, usual.share, features, departure)
 
 
 class ReferenceSeries:
@@ -83,8 +146,8 @@ class ReferenceSeries:
 
     @cached_property
     def _mean_and_sd(self) -> tuple[float, float]:
-        moments = Moments.of(np.zeros(len(self.values), np.intp), self.values, None, 1)
-        return float(moments.center()[0]), float(moments.sd(ddof=1)[0])
+        summary = SeriesSummary.of(self.values)
+        return summary.mean, summary.sd
 
     @cached_property
     def _has_two_values(self) -> bool:

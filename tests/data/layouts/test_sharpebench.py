@@ -97,3 +97,30 @@ def test_a_model_in_the_path_tells_versions_of_an_agent_apart():
     write_submissions("v2.json", a=runs[:6], b=runs[:3])
     rows = [r.rows for r in howsure.audit("{model}.json").results if r.group and r.model == "v2"]
     assert rows == [240, 120]
+
+
+def scaled(runs, factor):
+    return [run | {"returns": [factor * value for value in run["returns"]]} for run in runs]
+
+
+def test_the_latest_window_of_returns_is_set_against_the_earlier_ones():
+    runs = seeded_runs(40, seeds=1)
+    write_submissions("s.json", steady=runs, wild=[*runs[:-1], *scaled(runs[-1:], 3)])
+    steady, wild = howsure.audit("s.json").results
+    earlier = np.concatenate([run["returns"] for run in runs[:-1]])
+    expected = howsure.distributional_uncertainty(runs[-1]["returns"], earlier)
+    assert steady.metrics["distributional"].value == pytest.approx(expected)
+    assert (steady.response, wild.response) == (None, "outside")
+    assert howsure.audit("s.json", where="run < 12").results[1].response is None
+
+
+def test_an_agent_is_set_against_its_own_returns_in_the_reference():
+    runs = seeded_runs(40)
+    write_submissions("then.json", a=runs[:24], b=scaled(runs[:24], 3))
+    write_submissions("now.json", a=scaled(runs[24:], 3), b=scaled(runs[24:], 3))
+    report = howsure.audit("now.json", reference="then.json")
+    assert [result.response for result in report.results] == ["outside", None]
+    returns = np.random.default_rng(0).normal(0, 3, 1000)
+    for reference in (returns, {"returns": returns}):
+        result = howsure.audit("now.json", reference=reference).results[0]
+        assert result.metrics["distributional"].value < 0.15

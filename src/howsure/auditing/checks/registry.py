@@ -9,6 +9,7 @@ from howsure.auditing.checks.calibration.ranges import Ranges
 from howsure.auditing.checks.calibration.slices.check import Slices
 from howsure.auditing.checks.calibration.tails import Backtests, Shortfall, SizeOfMisses
 from howsure.auditing.checks.decomposition import Decomposition
+from howsure.auditing.checks.noise import ClassNoise, NumberNoise
 from howsure.auditing.checks.reference import Resemblance
 from howsure.auditing.checks.replicates import Replicates
 from howsure.auditing.checks.scores import NumberSkill, ProbabilitySkill, Scores
@@ -26,6 +27,8 @@ CHECKS: tuple[type[AnyCheck], ...] = (
     Slices,
     Calendar,
     Decomposition,
+    ClassNoise,
+    NumberNoise,
     Spread,
     ProbabilitySkill,
     NumberSkill,

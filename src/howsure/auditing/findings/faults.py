@@ -10,11 +10,12 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
+from howsure.auditing.findings.readings import EpistemicReading
 from howsure.common.text import Key, roughly
 from howsure.forecasts.base import Claim, EventName
 from howsure.stats.estimates import Metric
 from howsure.stats.rates import Subject
-from howsure.stats.reference import ReferenceComparison
+from howsure.stats.reference import NoveltyComparison, ReferenceComparison
 from howsure.stats.time.cycles import CycleName
 from howsure.stats.verdict import MOST_GROWTH
 
@@ -246,8 +247,7 @@ class ReplicatesDisagree(Fault):
     """A `slight` disagreement matters only as the cause of overconfidence."""
 
     code: str = "replicates-disagree"
-    replicates: int
-    disagreement: float
+    reading: EpistemicReading
     slight: bool
 
 
@@ -260,7 +260,7 @@ class ReplicatesWrongTogether(Fault):
 @dataclass(frozen=True, kw_only=True)
 class OutOfReference(Fault):
     code: str = "out-of-reference"
-    comparison: ReferenceComparison
+    comparison: ReferenceComparison | NoveltyComparison
 
 
 # Rows that were left out.

@@ -73,6 +73,16 @@ class RegimeWithoutReference(Note):
 
 
 @dataclass(frozen=True)
+class FeaturesNotInReference(Note):
+    columns: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ReferenceTooShort(Note):
+    """For its features to show which rows are novel."""
+
+
+@dataclass(frozen=True)
 class ShortfallEmpty(Note):
     rows: int
 

@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-from howsure.stats.reference import ReferenceComparison
+from howsure.stats.reference import NoveltyComparison, ReferenceComparison
 
 # Disagreement is four times the variance between replicates. At this much, they differ from their
 # mean by 10 points, as a root mean square.
 HIGH_DISAGREEMENT = 0.04
+# The share of a run's squared error that averaging must remove to matter. On a coin, it is about
+# that disagreement. A lower share would send more users after a small gain.
+WORTHWHILE_GAIN = 0.04
 
 
 class SampleSize(NamedTuple):
@@ -73,22 +76,56 @@ class AleatoricReading(LegReading):
 
 
 @dataclass(frozen=True)
+class UnexplainedReading(LegReading):
+    """The aleatoric leg of a number: the squared error of the runs' mean, over its variance."""
+
+    error_ratio: float
+
+    name = "aleatoric"
+
+    @property
+    def value(self) -> float:
+        return min(self.error_ratio, 1.0)
+
+
+class Averaging(NamedTuple):
+    """The mean squared errors of one run and of the runs' mean. Of probabilities: Brier scores."""
+
+    error_of_run: float
+    error_of_mean: float
+    of_number: bool
+
+
+@dataclass(frozen=True)
 class EpistemicReading(LegReading):
-    """So many `replicates`, of which some are `distinct`, were compared on so many `cases`."""
+    """So many `runs`, of which some are `distinct`, were compared on so many `cases`.
+
+    On those, the `variance` between the runs is a `share` of one run's squared error: the share
+    that averaging them removes. `averaging` is measured on all the rows.
+    """
 
     value: float
-    disagreement: float
-    replicates: int
+    share: float
+    variance: float
+    runs: int
     distinct: int
     cases: int
+    averaging: Averaging
+    of_event: bool
 
     name = "epistemic"
+
+    @property
+    def matters(self) -> bool:
+        """Whether the runs disagree by enough to act on."""
+        far_apart = self.of_event and 4 * self.variance >= HIGH_DISAGREEMENT
+        return far_apart or self.share >= WORTHWHILE_GAIN
 
 
 @dataclass(frozen=True)
 class DistributionalReading(LegReading):
-    """There is no `comparison` where either side has under two points."""
+    """There is no `comparison` where either side has too few rows."""
 
-    comparison: ReferenceComparison | None
+    comparison: ReferenceComparison | NoveltyComparison | None
 
     name = "distributional"

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from howsure.auditing.checks.base import CheckResult
 from howsure.auditing.estimates.shared import Estimates
 from howsure.auditing.findings.readings import SampleSize
+from howsure.auditing.findings.responses import Response
 from howsure.auditing.plan import Plan
 from howsure.auditing.verdict.judgement import Judgement, judge
 from howsure.auditing.verdict.missing_rows import (
@@ -39,6 +40,7 @@ class Assessment:
     overlap: float
     result: CheckResult
     judgement: Judgement
+    response: Response | None = None
 
 
 def assess(

@@ -25,6 +25,7 @@ from howsure.common.text import (
     moment_at,
     moment_text,
     percent,
+    points,
     quoted,
 )
 from howsure.data.left_out import DEPENDS_ON_FORECAST, missing_at_random_remedy, missing_rows_text
@@ -356,11 +357,11 @@ def _no_skill(fault: faults.NoSkill, context: MessageContext) -> Description:
 
 @describe.register
 def _identical(fault: faults.ReplicatesIdentical, context: MessageContext) -> Description:
-    count = fault.replicates
+    count, runs = fault.replicates, _runs_noun(context)
     if fault.distinct == 1:
-        message = f"Its {count} replicates are one stream copied {count} times."
+        message = f"Its {count} {runs} are one stream copied {count} times."
     else:
-        message = f"Only {fault.distinct} of its {count} replicates differ; the rest are copies."
+        message = f"Only {fault.distinct} of its {count} {runs} differ; the rest are copies."
     return Description(
         message, "Check that the seed reaches the model, and count copies as one run."
     )
@@ -368,10 +369,14 @@ def _identical(fault: faults.ReplicatesIdentical, context: MessageContext) -> De
 
 @describe.register
 def _disagree(fault: faults.ReplicatesDisagree, context: MessageContext) -> Description:
+    reading, runs = fault.reading, _runs_noun(context)
+    if reading.of_event:
+        how_far = f"typically lie {points(reading.variance**0.5)} from their mean"
+    else:
+        how_far = f"differ by enough to make {percent(reading.share, 0)} of their squared error"
     return Description(
-        f"On the same case, its {fault.replicates} replicates typically lie "
-        f"{50 * fault.disagreement**0.5:.0f} points from their mean.",
-        "Keep looking: train on more data. Meanwhile, average the replicates.",
+        f"On the same case, its {reading.runs} {runs} {how_far}.",
+        f"Keep looking: train on more data. Meanwhile, average the {runs}.",
     )
 
 
@@ -382,6 +387,10 @@ def _wrong_together(fault: faults.ReplicatesWrongTogether, context: MessageConte
         "Do not take the replicates' agreement as evidence.",
         repairable=True,
     )
+
+
+def _runs_noun(context: MessageContext) -> str:
+    return "runs" if context.plan.legs.reruns else "replicates"
 
 
 @describe.register

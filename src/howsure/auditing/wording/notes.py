@@ -50,6 +50,10 @@ def note_text(note: notes.Note, schema: Schema) -> Caveat:
             )
         case notes.RegimeWithoutReference():
             return "--regime is compared with a --reference, and there is none."
+        case notes.FeaturesNotInReference():
+            return f"Not compared with the reference, which lacks them: {quoted(note.columns, 6)}."
+        case notes.ReferenceTooShort():
+            return "The reference has too few rows for its features to be compared."
         case notes.ShortfallEmpty():
             column = quoted(schema.roles.names("shortfall"))
             return SkippedRows(note.rows, f"in the shortfall's test: {column} is empty")

@@ -4,23 +4,26 @@ A leg is one of three sources of uncertainty: noise, disagreement between runs, 
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
+from dataclasses import replace
 
 from howsure.auditing.findings.readings import (
     HIGH_DISAGREEMENT,
     AleatoricReading,
+    Averaging,
     DistributionalReading,
     EpistemicReading,
     LegReading,
     SampleSize,
+    UnexplainedReading,
 )
 from howsure.auditing.plan import Plan
 from howsure.auditing.results import Leg
-from howsure.common.text import counted, percent
+from howsure.common.text import capital, counted, percent, quoted
 from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability
 from howsure.stats.estimates import FEWEST_UNITS
-from howsure.stats.reference import Departure, ReferenceComparison
+from howsure.stats.reference import Departure, NoveltyComparison, ReferenceComparison
 
 _DEPARTURES = {
     Departure.WIDER: "varies more",
@@ -68,22 +71,29 @@ def stretches_text(count: int) -> str:
 
 def unmeasured_legs(schema: Schema) -> dict[str, Leg]:
     """Each leg, with what it would need."""
-    of_an_event = "the probability of an event (--prob)"
+    runs = "several runs on the same cases (--replicate)"
+    if schema.can(Ability.MEMBERS):
+        runs = "several runs: --reruns if the members are runs of one model, or else --replicate"
+    elif not schema.can(Ability.PROBABILITIES):
+        runs = "a best guess from each of several runs (--replicate)"
     needs = {
-        "aleatoric": of_an_event,
-        "epistemic": "several runs on the same cases (--replicate)",
+        "aleatoric": "a best guess of an outcome that varies",
+        "epistemic": runs,
         "distributional": "the model's data (--reference)",
     }
-    if not schema.can(Ability.EVENT):
-        needs["epistemic"] = f"{of_an_event} from several runs (--replicate)"
     return {
         name: Leg(name, None, f"Not measured: it needs {need}.", wanted=False)
         for name, need in needs.items()
     }
 
 
-def measured_legs(readings: Iterable[LegReading]) -> dict[str, Leg]:
-    return {reading.name: _leg(reading) for reading in readings}
+def measured_legs(readings: Sequence[LegReading], schema: Schema) -> dict[str, Leg]:
+    """The aleatoric leg of classes or of a number says little alone, so then it is not `wanted`."""
+    wanted = len(readings) > 1 or schema.can(Ability.EVENT)
+    return {
+        reading.name: replace(_leg(reading), wanted=wanted or reading.name != "aleatoric")
+        for reading in readings
+    }
 
 
 def _leg(reading: LegReading) -> Leg:
@@ -96,31 +106,62 @@ def _leg(reading: LegReading) -> Leg:
                 advice = "The forecaster explains most of this noise."
             beside = f"{reading.left:.3f} is left after the forecaster's skill."
             return Leg(reading.name, reading.value, advice, beside)
+        case UnexplainedReading():
+            advice = "This share of the outcome's variance is unexplained. It need not be noise."
+            beside = ""
+            if reading.error_ratio > 1:
+                beside = f"Its squared error is {reading.error_ratio:.3g} times that variance."
+            return Leg(reading.name, reading.value, advice, beside)
         case EpistemicReading():
             beside = (
-                f"{counted(reading.distinct, 'distinct stream')} among {reading.replicates}, on "
-                f"{counted(reading.cases, 'case')}; averaging them gains "
-                f"{reading.disagreement / 4:.4f} of Brier score."
+                f"{counted(reading.distinct, 'distinct stream')} among {reading.runs}, on "
+                f"{counted(reading.cases, 'case')}; {averaging_text(reading.averaging)}."
             )
             return Leg(reading.name, reading.value, _epistemic_advice(reading), beside)
         case DistributionalReading(comparison=None):
             return Leg(reading.name, None, "Not measured: it needs two points on each side.")
+        case DistributionalReading(comparison=NoveltyComparison() as novelty):
+            advice = _distributional_advice(novelty.departure, "the reference")
+            return Leg(reading.name, novelty.leg, advice, f"{_novel_rows(novelty)}.")
         case DistributionalReading(comparison=ReferenceComparison() as comparison):
-            advice = (
-                "Not shown to be outside the reference. A harmful shift can still look familiar."
-            )
-            if comparison.departure:
-                advice = "Outside the reference, which cannot vouch for these rows."
+            advice = _distributional_advice(comparison.departure, _compared_with(comparison))
             return Leg(reading.name, comparison.leg, advice, _ranks_text(comparison))
     raise NotImplementedError(f"{type(reading).__name__} has no wording")
 
 
+def averaging_text(averaging: Averaging) -> str:
+    """What averaging the runs gains, as a clause."""
+    score, before, after = "Brier score", averaging.error_of_run, averaging.error_of_mean
+    if averaging.of_number:
+        score, before, after = "RMSE", math.sqrt(before), math.sqrt(after)
+    if (before_text := f"{before:#.3g}") == (after_text := f"{after:#.3g}"):
+        return f"averaging them leaves the {score} at {after_text}"
+    return f"averaging them takes the {score} from {before_text} to {after_text}"
+
+
 def _epistemic_advice(reading: EpistemicReading) -> str:
-    if reading.disagreement >= HIGH_DISAGREEMENT:
+    if reading.matters:
         return "Keep looking: the runs disagree, so more evidence would help."
     if reading.value >= HIGH_DISAGREEMENT:
         return "Keep looking: there are few cases."
     return "A low reading proves nothing: runs can be copies, or agree and be wrong."
+
+
+def _distributional_advice(departure: Departure | None, reference: str) -> str:
+    if departure:
+        return f"Outside {reference}, which cannot vouch for these rows."
+    return f"Not shown to be outside {reference}. A harmful shift can still look familiar."
+
+
+def _compared_with(comparison: ReferenceComparison) -> str:
+    return "its earlier windows" if comparison.against_earlier else "the reference"
+
+
+def _novel_rows(novelty: NoveltyComparison) -> str:
+    return (
+        f"{percent(novelty.share, 0)} of the rows have novel features, against "
+        f"{percent(novelty.usual, 0)} in the reference"
+    )
 
 
 def _ranks_text(comparison: ReferenceComparison) -> str:
@@ -130,8 +171,9 @@ def _ranks_text(comparison: ReferenceComparison) -> str:
     if not comparison.ranks:
         return "There are too few points to tell this from chance."
     mean, *others = (percent(rank, 0) for rank in comparison.ranks)
+    whose = "earlier" if comparison.against_earlier else "reference's"
     text = (
-        f"Of the reference's stretches of {comparison.window:,} points, {mean} have a lower mean "
+        f"Of the {whose} stretches of {comparison.window:,} points, {mean} have a lower mean "
         f"of {comparison.name}"
     )
     if others:
@@ -139,13 +181,18 @@ def _ranks_text(comparison: ReferenceComparison) -> str:
     return f"{text}."
 
 
-def departure_text(comparison: ReferenceComparison) -> str:
+def departure_text(comparison: ReferenceComparison | NoveltyComparison) -> str:
     assert comparison.departure is not None
+    if isinstance(comparison, NoveltyComparison):
+        return f"{_novel_rows(comparison)}: most often {quoted(comparison.features)}."
+    name, reference = capital(comparison.name), _compared_with(comparison)
+    if comparison.against_earlier:
+        name = f"In its latest window, {comparison.name}"
     figures = (
         f"mean {comparison.series.mean:.3g} and spread {comparison.series.sd:.3g}, against "
         f"{comparison.reference_mean:.3g} and {comparison.reference_sd:.3g}"
     )
     if comparison.departure is Departure.NOT_CONSTANT:
-        return f"{comparison.name} is constant in the reference, and not here: {figures}."
+        return f"{name} is constant in {reference}, and not here: {figures}."
     how = _DEPARTURES[comparison.departure]
-    return f"{comparison.name} {how} than in the reference, beyond its usual swings: {figures}."
+    return f"{name} {how} than in {reference}, beyond its usual swings: {figures}."

@@ -20,13 +20,17 @@ from howsure.data.layouts.named import Named
 from howsure.errors import InputError, give_notices
 from howsure.maths.types import Floats
 from howsure.roles import Roles
+from howsure.tables.batches import ROW
 from howsure.tables.formats.content import File
 from howsure.tables.formats.folders import expand
 from howsure.tables.formats.frames import from_objects
 from howsure.tables.formats.patterns import as_glob
 from howsure.tables.opening import with_named_parts
 from howsure.tables.source import InMemorySource, ReadOptions, Source, numbered, reading
+from howsure.tables.steps.column_types import Label
 from howsure.tables.table import Selection, Table
+
+RETURNS = "returns"
 
 _Row = dict[str, Any]
 _SIGNATURE = re.compile(
@@ -44,6 +48,29 @@ _KINDS = {
 
 # Unrelated runs pass this about once in 700. Merging them only widens the intervals a little.
 _SAME_WINDOW_Z = 3
+
+
+class Submissions(Table):
+    """`returns` has those of each row's run, if that is the first of its window to state any.
+
+    They are no column, since a confidence names no bar. The other seeds trade the same prices.
+    """
+
+    returns: list[Floats | None]
+
+    def returns_by_window(
+        self, model: str | None, where: str | None = None
+    ) -> dict[str | None, list[Floats]]:
+        """For each label in the column `model`, if one is named: the windows that `where` keeps."""
+        run = {"run": Label("run")}
+        every_row = self.read(run).collect()[ROW].sort()
+        kept = self.read({"model": Label(model)} if model else run, where).collect().sort(ROW)
+        models = kept["model"] if model else [None] * kept.height
+        by_model: dict[str | None, dict[int, Floats]] = {}
+        for name, position in zip(models, every_row.search_sorted(kept[ROW]), strict=True):
+            if (returns := self.returns[position]) is not None:
+                by_model.setdefault(name, {})[id(returns)] = returns  # a run's rows share one array
+        return {name: list(windows.values()) for name, windows in by_model.items()}
 
 
 class Sharpebench(Named):
@@ -84,7 +111,11 @@ class Sharpebench(Named):
             _source(rows, "standard input" if path == "-" else path)
             for path, rows in rows_by_file.items()
         ]
+        all_rows = [row for rows in rows_by_file.values() for row in rows]
         table = Table(sources, options, paths, files, ragged=True)
+        if table.has("run"):
+            table = Submissions(sources, options, paths, files, ragged=True)
+            table.returns = [row.get(RETURNS) for row in all_rows]
         if len({"run" in source.schema for source in sources}) > 1:
             raise InputError("Give submissions or forecast ledgers, not both at once.")
         table.remarks = matched.remarks
@@ -229,7 +260,7 @@ def _rows_and_agents(document: Any, seeds: int | None, name: str) -> tuple[list[
 
 
 def _source(rows: list[_Row], name: str) -> Source:
-    columns = dict.fromkeys(key for row in rows for key in row)
+    columns = dict.fromkeys(key for row in rows for key in row if key != RETURNS)
     frame = pl.DataFrame({c: from_objects([row.get(c) for row in rows]) for c in columns})
     return InMemorySource(frame.schema, frame.get_column, numbered(1, len(rows)), name, "forecast")
 
@@ -243,6 +274,7 @@ def _runs(submission: _Row, seeds: int | None, name: str) -> Iterator[_Row]:
             f"with --seeds {seeds}. Check that number."
         )
     windows = [] if seeds else _likely_windows(runs)
+    windows_with_returns = set()
     for index, run in enumerate(runs):
         stated = run.get("confidences") or []
         outcomes = run.get("outcomes") or [None] * len(stated)
@@ -251,7 +283,7 @@ def _runs(submission: _Row, seeds: int | None, name: str) -> Iterator[_Row]:
                 f"Run {index + 1} of {agent!r} in {name} has {len(stated):,} confidences and "
                 f"{len(outcomes):,} outcomes. Give one outcome for each."
             )
-        position = (
+        position: _Row = (
             {"window": index // seeds + 1, "seed": index % seeds + 1}
             if seeds
             else {"window": windows[index]}
@@ -259,6 +291,11 @@ def _runs(submission: _Row, seeds: int | None, name: str) -> Iterator[_Row]:
         # The last bar has no outcome, and so no confidence.
         if seeds and (silent_bars := len(run.get("returns") or ()) - 1 - len(stated)) > 0:
             position["silent_bars"] = silent_bars
+        returns = np.array(run.get(RETURNS) or (), dtype=float)
+        returns = returns[np.isfinite(returns)]
+        if stated and len(returns) and position["window"] not in windows_with_returns:
+            windows_with_returns.add(position["window"])
+            position[RETURNS] = returns
         for step, pair in enumerate(zip(stated, outcomes, strict=False), 1):
             yield dict(zip(_RUNS, (agent, index + 1, step, *pair), strict=True)) | position
 

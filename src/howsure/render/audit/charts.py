@@ -266,7 +266,7 @@ def _legs_chart(results: Sequence[Result]) -> Chart:
     return Chart(
         "legs",
         "Where does the uncertainty come from?",
-        "Aleatoric is noise in the outcome, epistemic is disagreement between runs, and "
+        "Aleatoric is unexplained noise, epistemic is disagreement between runs, and "
         "distributional is distance from the reference; the three are never added up.",
         _panels(with_several_legs, lambda result: result.legs, calibration.leg_bars),
         "They have no intervals, and a low reading does not mean safe.",

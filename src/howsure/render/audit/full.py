@@ -7,7 +7,7 @@ from functools import partial
 
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Result
 from howsure.common.text import capital, few_digits, percent, points
-from howsure.render.audit import sections, tables
+from howsure.render.audit import responses, sections, tables
 from howsure.render.audit.answer import audit_answer
 from howsure.render.audit.findings import findings_list, without_routine_findings
 from howsure.render.audit.ranking import judged, titled_ranking, whole_and_groups, worst_first
@@ -66,6 +66,7 @@ def full_audit(audit: Audit) -> ReportContent:
 
 def _blocks(audit: Audit, whole: list[Result], groups: list[Result]) -> Iterator[ReportBlock]:
     yield _key_figures(audit, whole[0]) if len(whole) == 1 else _verdict_tiles(whole)
+    yield from responses.response_paragraphs(audit, whole)
     yield findings_list("Findings", worst_first(whole))
     yield findings_list("Findings in groups", groups)
     yield sections.slices_section(worst_first(whole), audit.schema.roles)
@@ -191,6 +192,10 @@ def _side_by_side(audit: Audit, title: str, results: Sequence[Result]) -> Iterat
         shown_keys.update(keys)
         formula = "Brier score = miscalibration - discrimination + uncertainty"
         yield _metrics_table(audit, formula, results, keys)
+    for keys in (["brier", "brier_of_mean"], ["rmse_of_run", "rmse_of_mean"]):
+        if any(keys[1] in result.metrics for result in results):
+            shown_keys.update(keys)
+            yield _metrics_table(audit, "One run, and the mean of the runs", results, keys)
     other_keys = [key for key in _metric_keys(results) if key not in shown_keys]
     if known_keys := [key for key in other_keys if key in METRICS]:
         yield replace(_metrics_table(audit, "Other scores", results, known_keys), page_only=True)
@@ -212,8 +217,8 @@ def _metrics_table(
 def _overview(audit: Audit, title: str, results: Sequence[Result]) -> TableBlock:
     shown = results[: _ROWS.page]
     score, second, gap = tables.leading_metrics(audit, results)
-    verdicts = tables.verdict_column(shown)
-    if any(cell.under for cell in verdicts.cells):
+    verdicts, response = tables.verdict_column(shown), responses.response_column(shown)
+    if any(cell.under for cell in verdicts.cells) and not response:  # text has no room for both
         verdicts = verdicts._replace(head=verdicts.head._replace(beside=ColumnHead("", "left")))
     columns = [
         verdicts,
@@ -222,6 +227,8 @@ def _overview(audit: Audit, title: str, results: Sequence[Result]) -> TableBlock
         _unitless_column(ColumnHead(second, under=at_level(second, audit.level)), second, shown),
         _unitless_column(ColumnHead("gap"), gap, shown),
     ]
+    if response:
+        columns.append(response)
     caveats = tables.coverage_caveats(results)
     if results[0].group is None and len({result.rows for result in results}) > 1:
         caveats.append("Each is scored on its own rows, which differ.")
@@ -230,7 +237,7 @@ def _overview(audit: Audit, title: str, results: Sequence[Result]) -> TableBlock
         f"{counts['fail']:,} fail, {counts['unsure']:,} unsure, {counts['pass']:,} pass. "
         f"{tables.INTERVALS_CAPTION} A calibration gap of 0.01 is 1 point."
     )
-    notes = sentences(" ".join(caveats))
+    notes = sentences(" ".join(caveats)) + responses.limit_of_stop(shown)
     return tables.results_table(title, results, columns, _ROWS, notes, caption)
 
 

@@ -156,7 +156,7 @@ def legs_summary(results: Sequence[Result]) -> Paragraph:
     """A line for each leg that was measured: the highest readings, or one with its advice."""
     lines = []
     for leg_name, readings in _legs_by_name(results).items():
-        measured = [(name, leg.value) for name, leg in readings if leg.value is not None]
+        measured = [(n, leg.value) for n, leg in readings if leg.wanted and leg.value is not None]
         if not measured:
             continue
         measured.sort(key=lambda reading: -round(reading[1], 2))

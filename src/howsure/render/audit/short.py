@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from howsure.auditing.results import Audit, Result
 from howsure.common.text import counted, few_digits, percent
-from howsure.render.audit import sections, tables
+from howsure.render.audit import responses, sections, tables
 from howsure.render.audit.answer import audit_answer, suggested_repair
 from howsure.render.audit.findings import (
     FAILING_CODES,
@@ -46,11 +46,13 @@ def short_audit(audit: Audit, room: int) -> ReportContent:
     groups = [without_routine_findings(group) for group in groups]
     results = judged([*worst_first(whole), *groups])
     screen = screen_for((result.model for result in whole), room)
+    answers = responses.response_lines(whole, room)
     blocks = [
         _worst_findings(audit, results, most=max(room - 1, 1)),
         *_figures(audit, whole, groups, screen.table_rows, room),
+        Paragraph(answers if room else ()),
         first_notes(audit.notes, room),
-        _next_step(audit, results, room),
+        _next_step(audit, results, room, in_place_of_remedy=() if room else answers),
     ]
     return ReportContent("audit", audit.source, audit.schema.roles, answer, blocks, screen.lines)
 
@@ -95,6 +97,7 @@ def _worst_findings(audit: Audit, results: Sequence[Result], most: int) -> Bulle
 
 def _leading_scores(audit: Audit, result: Result, with_skill: bool) -> TableBlock:
     keys = list(tables.leading_metrics(audit, [result]))
+    keys.insert(1, "brier_of_mean")
     if with_skill and "skill" not in keys:
         keys.append("skill")
     rows = []
@@ -124,15 +127,18 @@ def _ranking(audit: Audit, results: Sequence[Result], most_rows: int) -> TableBl
         tables.verdict_column(shown),
         # Each output has units of its own.
         _metric_column(score_name, score, shown, rounded_alike=not several_outputs),
-        _metric_column(second, second, shown),
     ]
+    if not of_groups and any("brier_of_mean" in result.metrics for result in shown):
+        columns.append(_score_of_mean_column(shown))
+    columns.append(_metric_column(second, second, shown))
     if audit.baseline is not None and second != "skill" and not of_groups:
         columns.append(_metric_column("skill", "skill", shown))
     columns.append(_metric_column("gap", gap, shown))
     first_codes = [Cell(_first_finding(result)) for result in shown]
-    columns.append(ResultColumn(ColumnHead("first finding", "left"), first_codes))
+    first_findings = ResultColumn(ColumnHead("first finding", "left"), first_codes)
+    columns.append(responses.response_column(shown) or first_findings)  # there is room for one
 
-    notes: list[Sentence] = []
+    notes = responses.limit_of_stop(shown)
     if not of_groups and not several_outputs:
         notes += _whether_the_first_is_best(audit, results)
     if not of_groups and second == "coverage":
@@ -157,6 +163,14 @@ def _metric_column(
     return ResultColumn(ColumnHead(name), cells)
 
 
+def _score_of_mean_column(shown: Sequence[Result]) -> ResultColumn:
+    """The Brier score of each model's mean run, with the digits of the runs' own."""
+    peers = [result.metrics.get("brier") for result in shown]
+    means = [result.metrics.get("brier_of_mean") for result in shown]
+    cells = [tables.metric_cell("brier", mean, peers) for mean in means]
+    return ResultColumn(ColumnHead("of mean"), cells)
+
+
 def _whether_the_first_is_best(audit: Audit, ranked: Sequence[Result]) -> Iterator[Sentence]:
     if not audit.comparisons:
         yield Sentence("They are not compared on common cases, so the order may mislead.")
@@ -171,10 +185,12 @@ def _whether_the_first_is_best(audit: Audit, ranked: Sequence[Result]) -> Iterat
             yield Sentence(f"{sentence.rounded}.", verbatim=True)
 
 
-def _next_step(audit: Audit, results: Sequence[Result], room: int) -> Paragraph:
+def _next_step(
+    audit: Audit, results: Sequence[Result], room: int, in_place_of_remedy: Sequence[Sentence]
+) -> Paragraph:
     text = pointer_to_full(audit.caveats, room)
-    if main := main_finding(audit, results):
+    if (main := main_finding(audit, results)) and not in_place_of_remedy:
         text = f"{main.finding.remedy} {text}"
     if commands := suggested_repair(audit, results):
         text += " To repair it:"
-    return Paragraph(sentences(text), commands=commands)
+    return Paragraph([*in_place_of_remedy, Sentence(text)], commands=commands)
