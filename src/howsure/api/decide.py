@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from howsure.api.keywords import lists_roles
-from howsure.api.new_rows import ArrayArguments, is_one_row, is_plain_row, new_rows, shaped_rows
+from howsure.api.new_rows import ArrayArguments, is_one_row, new_rows, shaped_rows
 from howsure.api.shaped import as_given, column_array
 from howsure.api.shown import Shown, flat_metrics, metric_figures, verdict_figures
 from howsure.common.durations import Span
 from howsure.common.files import PathLike
 from howsure.common.text import EMPTY, key_names
-from howsure.data.arrays.shape import Shape
+from howsure.data.arrays.row import is_plain_row
 from howsure.data.dataset import Dataset
 from howsure.data.resolve import open_forecasts
 from howsure.deciding.apply import RuleApplier
@@ -76,27 +76,31 @@ class Rule(Shown):
 
     def apply(self, data: Any = None, **arrays: Any) -> Any:
         """The table with `act`, and any `call` and `novelty_p`: pandas or Dask if it was."""
-        table = new_rows(self.fitted.schema, _as_table(data), arrays)
+        table = new_rows(self.fitted.schema, data, arrays)
         extended, notices = self._applier.extend(table, wide=data is None)
         give_notices(self._with_first_use_notices(notices))
         return as_given(table, self.fitted.schema, extended)
 
     def _answer(self, column: str, data: Any, keywords: dict[str, Any]) -> tuple[Any, list[str]]:
         """What `apply` puts in this column, in the shape of the input; and the notices."""
-        arrays = None
+        applier, shape = self._applier, self._arguments.plain_shape
         if data is None:
-            one_row, (arrays, shape) = is_one_row(keywords), self._arguments.arrays(keywords)
-        elif (one_row := is_plain_row(data)) and not keywords:
-            arrays, shape = self._arguments.of_plain_row(data), self._plain_shape
-        by_track: Sequence[NDArray[Any]]
-        if arrays is None:
-            table, shape = shaped_rows(self.fitted.schema, _as_table(data), keywords)
-            added, notices = self._applier.of_table(table)
-            names = self._applier.column_names(column)
-            by_track = [column_array(added[name]).copy() for name in names]
+            one_row, row = is_one_row(keywords), self._arguments.as_row(keywords)
         else:
-            answers, notices = self._applier.of_arrays(arrays)
-            by_track = answers.acts if column == "act" else self._applier.calls(answers)
+            one_row = is_plain_row(data)
+            row = data if one_row and not keywords else None
+        answered = None if row is None else applier.of_row(row)
+        if answered is None and data is None:
+            arrays, shape = self._arguments.arrays(keywords)
+            answered = applier.of_arrays(arrays)
+        by_track: Sequence[NDArray[Any]]
+        if answered is None:
+            table, shape = shaped_rows(self.fitted.schema, data, keywords)
+            added, notices = applier.of_table(table)
+            by_track = [column_array(added[name]).copy() for name in applier.column_names(column)]
+        else:
+            answers, notices = answered
+            by_track = answers.acts if column == "act" else applier.calls(answers)
         values = by_track[0] if len(by_track) == 1 else np.column_stack(by_track)
         values = shape.over(len(by_track)).restored(values)
         return values.tolist()[0] if one_row else values, self._with_first_use_notices(notices)
@@ -108,10 +112,6 @@ class Rule(Shown):
     @cached_property
     def _arguments(self) -> ArrayArguments:
         return ArrayArguments(self.fitted.schema)
-
-    @cached_property
-    def _plain_shape(self) -> Shape:
-        return Shape(self.fitted.schema.roles.axes)
 
     def save(self, path: PathLike) -> None:
         """Write it as JSON, whole or not at all."""
@@ -164,10 +164,6 @@ class Rule(Shown):
         from howsure.render.plots.export import figures
 
         return figures(rule_charts(self.fitted))
-
-
-def _as_table(data: Any) -> Any:
-    return {name: [cell] for name, cell in data.items()} if is_plain_row(data) else data
 
 
 def _decision_dict(decision: Decision | CostDecision) -> dict[str, Any]:

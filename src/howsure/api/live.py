@@ -20,6 +20,7 @@ from howsure.common.durations import Duration, Span, time_of
 from howsure.common.files import PathLike
 from howsure.common.limits import LARGEST
 from howsure.common.text import Key, moment_at, moment_text, quoted
+from howsure.data.arrays.row import as_table, is_plain_row
 from howsure.data.cases import Cases
 from howsure.data.columns.binding import column_types
 from howsure.data.columns.features import as_one_row
@@ -82,12 +83,12 @@ class _Live(Generic[_Stream, _Pending]):
                 "Give one forecast: as a dict from the fit's columns to values, or by role, as in "
                 "mean=3.2, sd=0.5. Quantiles fitted in long form go by role: quantiles=[...]."
             )
-        table = None if row is None else {name: [value] for name, value in row.items()}
-        arrays = {
-            role: as_one_row(value) if role == "features" else [value]
-            for role, value in roles.items()
-        }
-        rows = self.repair._rows(table, arrays)[0]
+        if row is not None:
+            cells = dict(row.items())
+            rows = self.repair._rows(cells if is_plain_row(cells) else as_table(cells), roles)[0]
+        else:
+            is_plain = self.repair._arguments.as_row(roles) is not None
+            rows = self.repair._rows(None, roles if is_plain else _listed(roles))[0]
         if not rows.usage.census:
             raise InputError("That is no whole forecast. Give one forecast, with no value missing.")
         return rows
@@ -416,6 +417,13 @@ def _checked_weight(given: Any) -> float:
     if not weight >= 0:
         raise InputError(f"weight is {given!r}. Give a number, 0 or more.")
     return float(weight)
+
+
+def _listed(roles: dict[str, Any]) -> dict[str, Any]:
+    """One forecast's values by role, as arrays of one row."""
+    return {
+        role: as_one_row(value) if role == "features" else [value] for role, value in roles.items()
+    }
 
 
 def _checked_id(given: object) -> Id:

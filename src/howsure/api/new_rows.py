@@ -1,4 +1,4 @@
-"""The rows that a repair or a rule is asked about: a table, or else arrays by role."""
+"""The rows that a repair or a rule is asked about: a table, one row, or else arrays by role."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from howsure.data.arrays.blocks import BLOCK_ROLES, arrays_by_role
+from howsure.data.arrays.blocks import arrays_by_role
 from howsure.data.arrays.matching import ColumnMatcher
+from howsure.data.arrays.row import Row, as_table, is_plain_row
 from howsure.data.arrays.shape import Shape
 from howsure.data.arrays.variables import ArrayTable
 from howsure.data.columns.features import as_one_row
@@ -36,6 +37,8 @@ def shaped_rows(
     if data is None:
         arrays, shape = ArrayArguments(schema).arrays(keywords)
         return open_table(ColumnMatcher(schema).frame(arrays)), shape
+    if is_plain_row(data):
+        data = as_table(data)
     roles, options = split_options(keywords)
     row_dim, truth, on = (roles.pop(name, None) for name in ("rows", "truth", "on"))
     for name, value in roles.items():
@@ -53,7 +56,7 @@ class ArrayArguments:
 
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
-        self._plain_shape = Shape(schema.roles.axes)
+        self.plain_shape = Shape(schema.roles.axes)
         self._needed = dict.fromkeys(
             [role for role in schema.forecast_type.roles if role not in schema.tracks[0].numbers]
             + [role for role in ("model", "by", "features") if schema.roles.names(role)]
@@ -67,40 +70,41 @@ class ArrayArguments:
         if is_one_row(arrays):
             arrays = {role: _as_one_row(role, value) for role, value in arrays.items()}
         if just_the_needed and not axes and all(map(_is_bare, arrays.values())):
-            return arrays, self._plain_shape
+            return arrays, self.plain_shape
         arrays, shape = arrays_by_role(_with_lone_numbers_listed(arrays), axes)
         if not arrays.keys() >= self._needed.keys():
             needed = " and ".join(self._needed)
             raise InputError(f"Give a table as the first argument, or {needed} as arrays.")
         # Without a named axis in the fit, answers are plain arrays.
-        return arrays, shape if any(axis.name for axis in axes) else self._plain_shape
+        return arrays, shape if any(axis.name for axis in axes) else self.plain_shape
 
-    def of_plain_row(self, row: Mapping[Any, Any]) -> dict[str, Any] | None:
-        """One row's cells, by their columns' names, as arrays by role.
-
-        It is None where they must be read as a table: in long form, or if some name is not there.
-        """
-        if self._schema.long_form:
+    def as_row(self, keywords: Mapping[str, Any]) -> Row | None:
+        """One row's plain values, by the fit's columns. None if the keywords hold anything else."""
+        if not (self._columns and keywords.keys() == self._needed.keys() and is_one_row(keywords)):
             return None
-        arrays: dict[str, Any] = {}
+        row = {}
         for role, names in self._columns.items():
-            if not all(map(row.__contains__, names)):
-                if role in self._needed:
-                    return None
-                continue
-            cells = [row[name] for name in names]
-            if role in BLOCK_ROLES and len(self._schema.tracks) > 1:
-                return None
-            if all(type(cell) is float for cell in cells):
-                arrays[role] = np.array([cells])
+            value = keywords[role]
+            if role == "features" and isinstance(value, dict) and value.keys() >= set(names):
+                row |= {name: value[name] for name in names}
+            elif role == "features" and type(value) in (list, tuple) and len(value) == len(names):
+                row |= dict(zip(names, value, strict=True))
+            elif len(names) == 1 and (role not in FORECAST_ROLES or type(value) in _LONE_NUMBERS):
+                row[names[0]] = value
             else:
-                arrays[role] = {name: [cell] for name, cell in zip(names, cells, strict=True)}
-        return arrays
+                return None
+        return row if is_plain_row(row) else None
 
     @cached_property
     def _columns(self) -> dict[str, list[str]]:
+        """By needed role. Empty if there is only a forecast, or if two roles share a column."""
+        if not (self._schema.grouped or self._schema.features):
+            return {}
         names = ColumnMatcher(self._schema).names
-        return {role: names[role] for role in (*self._needed, "prediction") if names[role]}
+        listed = [name for role in self._needed for name in names[role]]
+        if len(set(listed)) < len(listed):
+            return {}
+        return {role: names[role] for role in self._needed}
 
     def _checked(self, keywords: dict[str, Any]) -> dict[str, Any]:
         roles = split_options(keywords)[0]
@@ -113,15 +117,6 @@ class ArrayArguments:
             if as_levels(levels, "quantile_level").round(6).tolist() != list(fitted):
                 raise InputError(f"Give the quantiles at the fitted levels: {fitted}.")
         return arrays
-
-
-def is_plain_row(data: Any) -> bool:
-    """Whether it is a dict with one plain value for each column, and not a column of values."""
-    return isinstance(data, dict) and bool(data) and all(map(_is_plain, data.values()))
-
-
-def _is_plain(value: Any) -> bool:
-    return isinstance(value, str) or not hasattr(value, "__len__")
 
 
 def is_one_row(arrays: Mapping[str, Any]) -> bool:

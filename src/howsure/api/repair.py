@@ -21,9 +21,11 @@ from howsure.common.durations import Span
 from howsure.common.files import PathLike
 from howsure.common.limits import MAX_DRAWN_VALUES
 from howsure.data.arrays.matching import table_for
+from howsure.data.arrays.row import RowReader, is_plain_row
 from howsure.data.arrays.shape import Shape
 from howsure.data.columns.features import as_one_row, describes_one_row
 from howsure.data.dataset import Dataset
+from howsure.data.schema import Schema
 from howsure.errors import InputError, give_notices
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Bools, Floats
@@ -51,12 +53,15 @@ class Repair(Shown):
     run over the table's rows, with NaN for a row that has no forecast. They have an axis for
     outputs, or for forecasters side by side, only where there are several.
     Outputs with several axes keep them, and xarray input gives DataArrays with its coordinates.
-    Lone numbers in give lone numbers out.
+    Lone numbers in give lone numbers out. One row may also be a dict from the fit's columns to
+    plain values: its answers are then floats, or lists of them.
 
     >>> import howsure
     >>> repair = howsure.fit(outcome=range(-7, 7), mean=[0] * 14, method="conformal")
     >>> repair.apply({"id": ["007"], "mean": [100]}, level=0.8).drop("outcome_median").row(0)
     ('007', 100, 94.0, 106.0)
+    >>> repair.intervals({"mean": 100}, level=0.8)[1:]
+    (94.0, 106.0)
     """
 
     def __init__(
@@ -143,7 +148,7 @@ class Repair(Shown):
         base_rate: Any = None,
         **arrays: Any,
     ) -> Any:
-        """The table with the repaired columns added: pandas or Dask if it was, else Polars.
+        """The table with the repaired columns added: pandas, Dask or a row if it was, else Polars.
 
         The options are those of `intervals`, `quantiles` and `sets`, whose `rule` is `sets` here.
         `levels` adds those quantiles. `quantiles` is the forecast, where that is of quantiles and
@@ -175,6 +180,8 @@ class Repair(Shown):
                     self.fitted, table, request, base_rate, wide=data is None
                 )
         result = as_given(table, self.fitted.schema, extended)
+        if is_plain_row(data):
+            result = dict(data) | result[:, len(data) :].row(0, named=True)
         notices = [*usage.notices(request), *notices]
         give_notices(self._with_standing(notices, adapt))
         return result
@@ -196,7 +203,7 @@ class Repair(Shown):
             by_track, notices = BaseRate.of(self.fitted, base_rate).probabilities(rows.repaired)
             give_notices(notices)
         probs = shape.restored(rows.by_row(_stacked(by_track)), after=self._by_class)
-        return cast(Floats, probs[0] if is_one_row(arrays) else probs)
+        return cast(Floats, _as_asked(probs, data, arrays))
 
     def sets(
         self,
@@ -220,7 +227,7 @@ class Repair(Shown):
         sets = rows.repaired.sets(request.level, request.rule, request.allow_empty)
         if rows.forecast_of_row is not None:
             sets = rows.by_row(sets.astype(float)) == 1
-        return cast(Bools, shape.restored(sets, after=self._by_class))
+        return cast(Bools, _as_asked(shape.restored(sets, after=self._by_class), data, arrays))
 
     def intervals(
         self,
@@ -246,6 +253,8 @@ class Repair(Shown):
         ]
         answers = by_track[0] if len(by_track) == 1 else map(_stacked, zip(*by_track, strict=True))
         center, lower, upper = map(shape.restored, map(rows.by_row, answers))
+        if data is not None and is_plain_row(data):
+            return center.tolist()[0], lower.tolist()[0], upper.tolist()[0]
         return (center[0], lower[0], upper[0]) if is_one_row(arrays) else (center, lower, upper)
 
     def quantiles(self, data: Any = None, levels: Any = (0.05, 0.5, 0.95), **arrays: Any) -> Floats:
@@ -256,7 +265,7 @@ class Repair(Shown):
         give_notices(self._notices(rows))
         values = _stacked([rows.repaired.quantiles(track, wanted) for track in self._tracks])
         values = shape.restored(rows.by_row(values), after=("quantile", wanted))
-        return cast(Floats, values[0] if is_one_row(arrays) else values)
+        return cast(Floats, _as_asked(values, data, arrays))
 
     def sample(
         self,
@@ -277,6 +286,8 @@ class Repair(Shown):
         give_notices(self._notices(rows))
         draws = rows.by_row(rows.repaired.draws(n, random), axis=1)
         draws = shape.restored(draws if len(self._tracks) > 1 else draws[:, :, 0], before="draw")
+        if is_plain_row(data):
+            return cast(Floats, draws[:, 0].tolist())
         return cast(Floats, draws[:, 0] if is_one_row(arrays) else draws)
 
     def novelty(self, data: Any = None, **arrays: Any) -> Floats:
@@ -288,17 +299,22 @@ class Repair(Shown):
         """
         if (familiar := self.fitted.familiar) is None:
             raise InputError("novelty() compares features, and this has none. Fit with --features.")
-        schema = self.fitted.schema.without(*ROLES.keys() - {"features"})
-        schema = replace(schema, features=tuple(f for f in schema.features if f.role != "by"))
-        one_row = False
+        schema, reader = self._feature_schema, self._feature_reader
         if data is None:
             features = arrays.get("features")
             one_row = is_one_row(arrays) or describes_one_row(features, schema.features)
+            row = features
             features = as_one_row(features) if one_row else features
-            data, arrays = table_for(schema, {"features": features}), {}
-        cases = Dataset.read(new_rows(self.fitted.schema, data, arrays), schema).collect()
+        else:
+            one_row, row = is_plain_row(data), None if arrays else data
+        if one_row and is_plain_row(row) and reader.can_read(row):
+            cases = reader.read(row)[0]
+        else:
+            if data is None:
+                data, arrays = table_for(schema, {"features": features}), {}
+            cases = Dataset.read(new_rows(self.fitted.schema, data, arrays), schema).collect()
         p_values = familiar.p_values(cases)
-        return p_values[0] if one_row else p_values
+        return cast(Floats, p_values.item() if one_row else p_values)
 
     def _with_standing(self, notices: list[str], adapt: bool = False) -> list[str]:
         """On first use, these follow the warnings that hold for every row.
@@ -334,11 +350,28 @@ class Repair(Shown):
     def _arguments(self) -> ArrayArguments:
         return ArrayArguments(self.fitted.schema)
 
+    @cached_property
+    def _feature_schema(self) -> Schema:
+        """With just the columns that novelty reads."""
+        schema = self.fitted.schema.without(*ROLES.keys() - {"features"})
+        return replace(schema, features=tuple(f for f in schema.features if f.role != "by"))
+
+    @cached_property
+    def _feature_reader(self) -> RowReader:
+        return RowReader(self._feature_schema)
+
     def _rows(self, data: Any, keywords: dict[str, Any]) -> tuple[RepairedRows, Shape]:
         """The rows that a method is asked about, and the shape that its answers are to have."""
+        applier = self._applier
         if data is None:
+            row = self._arguments.as_row(keywords)
+        else:
+            row = data if not keywords and is_plain_row(data) else None
+        if row is not None and applier.row_reader.can_read(row):
+            rows, shape = applier.of_row(row), self._arguments.plain_shape
+        elif data is None:
             arrays, shape = self._arguments.arrays(keywords)
-            rows = self._applier.of_arrays(arrays)
+            rows = applier.of_arrays(arrays)
         else:
             table, shape = shaped_rows(self.fitted.schema, data, keywords)
             rows = RepairedRows.of_table(self.fitted, table)
@@ -346,6 +379,13 @@ class Repair(Shown):
 
     def _notices(self, rows: RepairedRows, request: Request | None = None) -> list[str]:
         return self._with_standing(self._applier.notices(rows.repaired, request))
+
+
+def _as_asked(by_row: Any, data: Any, arrays: dict[str, Any]) -> Any:
+    """Without the axis of rows where one row was given; and as plain values for a dict."""
+    if data is None:
+        return by_row[0] if is_one_row(arrays) else by_row
+    return by_row.tolist()[0] if is_plain_row(data) else by_row
 
 
 def _stacked(by_track: Sequence[Floats]) -> Floats:

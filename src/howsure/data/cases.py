@@ -58,13 +58,14 @@ class _Context:
 
     def get(self, compute: Callable[[pl.DataFrame, _Keys], _Result], keys: _Keys) -> _Result:
         """`compute(frame, keys)`, which runs over the frame's rows, for just these rows."""
-        if (compute, keys) not in self._results:
+        if (result := self._results.get((compute, keys))) is None:
             if self.parent is None:
-                self._results[compute, keys] = compute(self.frame, keys)
+                result = compute(self.frame, keys)
             else:
                 of_parent: Any = self.parent.get(compute, keys)
-                self._results[compute, keys] = of_parent[self.rows]
-        return cast(_Result, self._results[compute, keys])
+                result = of_parent[self.rows]
+            self._results[compute, keys] = result
+        return cast(_Result, result)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,6 +135,14 @@ class Cases:
         """With no forecasts yet. `context` is a typed frame of the other roles."""
         frame = pl.DataFrame() if context is None else context
         return cls(schema, (), (), None, _Context(frame, schema, str))
+
+    def with_features(self, matrix: Floats) -> "Cases":
+        """From blank cases: with a `feature_matrix` that is ready, and is not in their frame."""
+        context = self.context
+        known: dict[Hashable, Any] = {(feature_matrix, self.schema.features): matrix}
+        # As a slice of all the rows, it shares whatever these cases have computed.
+        context = _Context(context.frame, self.schema, context.locate, context, slice(None), known)
+        return Cases(self.schema, (), (), None, context)
 
     def with_forecast(self, *forecasts: Forecast, rows: int) -> "Cases":
         """From blank cases: rows with this forecast for each track, and no known outcome."""

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 
 from howsure.common.text import Key, counted, key_names, percent, quoted
 from howsure.data.arrays.batch import ArrayReader
+from howsure.data.arrays.row import Row, RowReader
 from howsure.data.cases import Cases, rows_where
 from howsure.data.schema import Schema
 from howsure.deciding.model import BaseRule, Cutoffs
@@ -113,7 +114,17 @@ class RuleApplier:
     def of_arrays(self, arrays: Mapping[str, Any]) -> tuple[Answers, list[str]]:
         """The answers for arrays by role, and notices for the user."""
         reads_prediction = self._reads_prediction("prediction" in arrays)
-        cases, complete = self._readers[reads_prediction].read(arrays)
+        return self._with_notices(*self._readers[reads_prediction].read(arrays))
+
+    def of_row(self, row: Row) -> tuple[Answers, list[str]] | None:
+        """Likewise for one row of plain values. None if it must be read as a table."""
+        is_given = any(name in row for name in self._rule.schema.roles.names("prediction"))
+        if self._rule.without_prediction and not is_given:
+            return None
+        reader = self._row_readers[self._reads_prediction(is_given)]
+        return self._with_notices(*reader.read(row)) if reader.can_read(row) else None
+
+    def _with_notices(self, cases: Cases, complete: bool) -> tuple[Answers, list[str]]:
         answers = self.answers(cases, complete)
         if not self._has_counts:
             return answers, []
@@ -145,6 +156,11 @@ class RuleApplier:
             reads: ArrayReader(schema, _schema_to_read(schema, True, reads))
             for reads in (False, True)
         }
+
+    @cached_property
+    def _row_readers(self) -> dict[bool, RowReader]:
+        schema = self._rule.schema
+        return {reads: RowReader(_schema_to_read(schema, False, reads)) for reads in (False, True)}
 
     def _new_rows(self, table: Table, wide: bool) -> NewRows:
         schema = self._rule.schema

@@ -111,5 +111,7 @@ def map_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> li
 def map_chunks(function: Callable[[slice], Result], rows: int, width: int = 1) -> list[Result]:
     """Call `function` on consecutive cache-sized slices of `rows` rows of `width` values each."""
     size = max(1, CHUNK_VALUES // max(1, width))
+    if 0 < rows <= size:
+        return [function(slice(0, rows))]
     chunks = [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
     return map_threads(function, chunks)

@@ -10,6 +10,7 @@ forecast. *Features* are the user's extra columns, known when the forecast was m
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from howsure.data.cases import Cases, rows_where
 from howsure.data.columns.features import column_names, label_columns, novelty_columns
 from howsure.maths.conformal import Thresholds, kept_ranks
 from howsure.maths.novelty.model import Novelty
-from howsure.maths.types import Bools, Floats
+from howsure.maths.types import Bools, Floats, Ints
 from howsure.repairs.conformal.bands import fit_thresholds
 from howsure.repairs.split import Training, evenly, ordered
 
@@ -48,8 +49,7 @@ class NoveltyTest:
     def p_values(self, cases: Cases) -> Floats:
         """(1 + the calibration rows that score at least as high) / (1 + all of them)."""
         n, scores = self.scores.n, self.novelty.scores(_scored_columns(cases))
-        ranks = np.append(0, kept_ranks(n))
-        lower_count = ranks[self.scores.scores.searchsorted(scores)]
+        lower_count = self._ranks[self.scores.scores.searchsorted(scores)]
         return np.asarray((1 + n - lower_count) / (1 + n))
 
     def ranks_from_top(self, p_values: Floats) -> Floats:
@@ -63,6 +63,11 @@ class NoveltyTest:
     def last_novel_rank(self) -> int:
         """The largest k with k / (n + 1) ≤ 1%. Where n is too small for any, the top one counts."""
         return max(int(NOVEL_P_VALUE * (self.scores.n + 1)), 1)
+
+    @cached_property
+    def _ranks(self) -> Ints:
+        """0, and then the rank of each kept score."""
+        return np.append(0, kept_ranks(self.scores.n))
 
     def unusual_features(self, cases: Cases, p_value: float) -> Counter[str]:
         """For each feature, in how many rows it scores highest, or alone reaches this p-value."""

@@ -15,6 +15,7 @@ from howsure.errors import require
 from howsure.maths.boosting.fitting import Folds
 from howsure.maths.empirical import evenly_spaced
 from howsure.maths.regression.ridge import k_fold_ridge
+from howsure.maths.threads import map_chunks
 from howsure.maths.types import FloatRows, Floats
 
 _PENALTIES = np.geomspace(0.3, 3000, 9)
@@ -22,7 +23,7 @@ _WINSORISING_LEVELS = (0.005, 0.995)
 # These bound the time and memory of a fit, at some cost in precision.
 _MOST_LABEL_TERMS, _MOST_DESIGN_VALUES, _MOST_ROWS_FOR_TERMS = 600, 10_000_000, 20_000
 
-_INPUT, _LOW, _HIGH, _CENTER = range(4)  # the columns of `Trend.terms`; the slope is the last
+_INPUT, _LOW, _HIGH, _CENTER, _SLOPE = range(5)  # the columns of `Trend.terms`
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,7 @@ class Trend:
 
         sample = evenly_spaced(len(target) * len(terms), _MOST_DESIGN_VALUES)
         weights = folds.weights[sample] / folds.weights.mean()
-        design = np.array([_term_values(inputs[sample], *term) for term in terms.tolist()]).T
+        design = _term_values(inputs[sample], terms)
         means = weights @ design / weights.sum()
         terms[:, _CENTER] += means
         # Divided by two sds, a number is penalised like a label that half of the rows have.
@@ -76,10 +77,16 @@ class Trend:
 
     def at(self, inputs: Floats) -> Floats:
         """The trend's value for each row."""
-        total = np.zeros(len(inputs))
-        for column, low, high, center, slope in self.terms.tolist():
-            total += slope * _term_values(inputs, column, low, high, center)
-        return total
+        if not self.terms.size:
+            return np.zeros(len(inputs))
+
+        def at_chunk(rows: slice) -> Floats:
+            by_term = _term_values(inputs[rows], self.terms) * self.terms[:, _SLOPE]
+            return np.asarray(by_term.sum(axis=1))
+
+        return np.concatenate(
+            [np.empty(0), *map_chunks(at_chunk, len(inputs), 4 * len(self.terms))]
+        )
 
     def check(self, inputs: int) -> None:
         """Raise ValueError unless terms that were read from a file are safe to evaluate."""
@@ -112,9 +119,11 @@ def _choose_terms(inputs: Floats, categories: Sequence[int]) -> Floats:
     return np.array(terms, np.float64)
 
 
-def _term_values(inputs: Floats, column: float, low: float, high: float, center: float) -> Floats:
-    """What one term of `Trend` multiplies by its slope, for each row."""
-    values = inputs[:, int(column)]
-    if low == high:
-        return np.asarray((values == low) - center)
-    return np.asarray(np.nan_to_num(values.clip(low, high) - center, copy=False))
+def _term_values(inputs: Floats, terms: Floats) -> Floats:
+    """(rows, terms): what each term of `Trend` multiplies by its slope."""
+    low, high, center = terms[:, _LOW], terms[:, _HIGH], terms[:, _CENTER]
+    values = inputs.take(terms[:, _INPUT].astype(np.intp), axis=1)
+    values = np.where(low == high, values == low, np.minimum(np.maximum(values, low), high))
+    values -= center
+    values[np.isnan(values)] = 0
+    return values

@@ -71,13 +71,13 @@ def state_counts(bins: Floats) -> Ints:
     return np.abs(bins).astype(np.intp) + FIRST_REGULAR_STATE
 
 
-def states_of_labels(codes: Floats, common_labels: float) -> Floats:
+def states_of_labels(codes: Floats, common_labels: Floats) -> Floats:
     """A category's states. Any code but 0 to `common_labels` − 1 is a rare label."""
     is_common = (codes >= 0) & (codes < common_labels)
     return np.where(is_common, codes + FIRST_REGULAR_STATE, RARE_STATE)
 
 
-def states_of_normal_scores(z: Floats, bins: float) -> Floats:
+def states_of_normal_scores(z: Floats, bins: Floats) -> Floats:
     """A number's states, before they are rounded down. The bins hold roughly equal shares.
 
     (z / √(2 + z²) + 1) / 2 is the CDF of Student's t(2), which serves as a fast stand-in for Φ.

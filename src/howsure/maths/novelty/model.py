@@ -14,8 +14,8 @@ a small whole number that stands for a value: missing, a rare label, a common la
 category holds codes from 0, and −1 for a rare label.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -38,6 +38,8 @@ _MOST_REGRESSION_VALUES = 5_000_000  # more would give more precise slopes, in a
 _USUAL_REGRESSION_RATIO, _USUAL_DISTANCE_OUTSIDE = 20, 0.25
 _T_DF = 7  # of a regression's densities; a lower one makes a single outlier less novel
 _TIE_BREAK = 0.02  # × z²: among rows that are otherwise equal, those in the tails score higher
+# A chunk's arrays should fit in the cache together, yet have enough rows to repay a loop's cost.
+_ARRAYS_IN_USE, _WIDEST = 4, 1024
 
 _VARIANCE, _RESIDUAL_VARIANCE, _RATIO_WEIGHT = range(3)  # the columns of `Novelty.spreads`
 
@@ -48,6 +50,41 @@ class _Encoded(NamedTuple):
     z: Floats
     missing: Bools
     states: Ints
+
+
+class _Regressions(NamedTuple):
+    """Those of the `features` that have parents. The other numbers are (features, 1).
+
+    `parents`, `slopes` and `explained` have such an entry for each slot that some parent fills.
+    """
+
+    features: Ints
+    variance: Floats
+    residual_variance: Floats
+    weight: Floats
+    parents: list[Ints]
+    slopes: list[Floats]
+    explained: list[Floats]  # the variance that the parent accounts for
+
+
+class _Pairs(NamedTuple):
+    """Each pair's two features; and as (pairs, 1), its table's shape and its start in `tables`."""
+
+    first: Ints
+    second: Ints
+    height: Ints
+    width: Ints
+    start: Ints
+
+
+class _Ranges(NamedTuple):
+    """The `features` that have a fitted range; and as (features, 1), its ends and their units."""
+
+    features: Ints
+    lowest: Floats
+    highest: Floats
+    unit_below: Floats
+    unit_above: Floats
 
 
 @dataclass(frozen=True)
@@ -130,8 +167,7 @@ class Novelty:
         def score_chunk(rows: slice) -> Floats:
             return self._scores_of_columns(np.array(x[rows].T, order="C"))
 
-        # With many features a chunk stays large, or the loops over features would dominate.
-        chunks = map_chunks(score_chunk, len(x), width=min(len(self.bins), 64))
+        chunks = map_chunks(score_chunk, len(x), min(_ARRAYS_IN_USE * len(self.bins), _WIDEST))
         return np.concatenate([np.empty(0), *chunks])
 
     def _scores_of_columns(self, columns: Floats) -> Floats:
@@ -141,38 +177,36 @@ class Novelty:
         number that lies farthest outside its fitted range.
         """
         z, missing, states = _encode(columns, self.knots, self.normal, self.bins)
-        ratio_sum, log_all_regressions, log_all_pairs = np.zeros((3, columns.shape[1]))
-        first_cells = self._first_cells()
-        for feature, regression_ratio in enumerate(self._regression_ratios(z, missing)):
-            state_ratio = self.cells[first_cells[feature] :].take(states[feature])
-            ratio_sum += regression_ratio + state_ratio + _TIE_BREAK * z[feature] ** 2
-            if weight := self.spreads[feature, _RATIO_WEIGHT]:
-                # Halved, since a relation between two numbers is in the regression of each.
-                log_all_regressions += np.log(regression_ratio / weight + 1e-300) / 2
-        for _, _, log_ratio in self._pair_log_ratios(states):
-            ratio_sum += np.exp(log_ratio)
-            log_all_pairs += log_ratio
+        regression_ratios = self._regression_ratios(z, missing)
+        pair_log_ratios = self._pair_log_ratios(states)
+        by_feature = regression_ratios + self._state_ratios(states) + _TIE_BREAK * z**2
+        ratio_sum = _sum_in_order(np.concatenate([by_feature, np.exp(pair_log_ratios)]))
+
+        regressions = self._regressions
+        unweighted = regression_ratios.take(regressions.features, axis=0) / regressions.weight
+        # Halved, since a relation between two numbers is in the regression of each.
+        log_all_regressions = _sum_in_order(np.log(unweighted + 1e-300)) / 2
+        log_all_relations = np.maximum(log_all_regressions, _sum_in_order(pair_log_ratios))
         log_outside = _outside_log_ratio(self._farthest_outside(columns))
-        log_whole_row = np.max([log_all_regressions, log_all_pairs, log_outside], axis=0)
-        scores: Floats = np.logaddexp(np.log(ratio_sum), log_whole_row)
+        scores: Floats = np.logaddexp(np.log(ratio_sum), np.maximum(log_all_relations, log_outside))
         return scores
 
     def feature_scores(self, x: Floats) -> Floats:
         """(features, rows): each feature's largest log ratio, which explains a score."""
         columns = np.array(x.T, order="C")
         z, missing, states = _encode(columns, self.knots, self.normal, self.bins)
-        state_ratio = self.cells[self._first_cells()[:, None] + states]
-        largest = np.log(state_ratio + self._regression_ratios(z, missing))
-        for first, second, log_ratio in self._pair_log_ratios(states):
-            largest[[first, second]] = np.maximum(largest[[first, second]], log_ratio)
-        for feature, distance in self._distances_outside(columns):
-            largest[feature] = np.fmax(largest[feature], _outside_log_ratio(np.fmax(distance, 0)))
+        largest = np.log(self._state_ratios(states) + self._regression_ratios(z, missing))
+        pair_log_ratios = self._pair_log_ratios(states)
+        np.maximum.at(largest, self._pairs.first, pair_log_ratios)
+        np.maximum.at(largest, self._pairs.second, pair_log_ratios)
+        numbers = self._ranges.features
+        log_outside = _outside_log_ratio(np.fmax(self._distances_outside(columns), 0))
+        largest[numbers] = np.maximum(largest[numbers], log_outside)
         return np.asarray(largest)
 
-    def _first_cells(self) -> Ints:
-        """Where each feature's states begin in `cells`."""
-        counts = state_counts(self.bins)
-        return np.asarray(np.cumsum(counts) - counts)
+    def _state_ratios(self, states: Ints) -> Floats:
+        """(features, rows): the likelihood ratio of each value's state."""
+        return self.cells.take(self._first_cells + states)
 
     def _regression_ratios(self, z: Floats, missing: Bools) -> Floats:
         """(features, rows): weight × a number's density on its own / its density given its parents.
@@ -180,53 +214,72 @@ class Novelty:
         Both densities are Student's t. The result is the weight alone where the number is missing,
         and 0 for a feature with no parents.
         """
+        features, variance, residual_variance, weight, *by_slot = self._regressions
+        any_missing = np.count_nonzero(missing)
+        residual = target = z.take(features, axis=0)
+        for parents, slopes, explained in zip(*by_slot, strict=True):
+            residual = residual - slopes * z.take(parents, axis=0)
+            if any_missing:  # what a missing parent would explain stays in the residual
+                residual_variance = residual_variance + explained * missing.take(parents, axis=0)
+        kernel_given_parents = _T_DF + residual**2 / residual_variance
+        kernel_alone = _T_DF + target**2 / variance
+        kernel_ratio = np.square(kernel_given_parents / kernel_alone) ** 2  # (df + 1) / 2 = 4
+        weighted = weight * np.sqrt(residual_variance / variance) * kernel_ratio
         ratios = np.zeros(z.shape)
-        ever_missing = np.asarray(missing.any(axis=1))
-        for feature in np.flatnonzero(self.spreads[:, _RATIO_WEIGHT]):
-            variance, residual_variance, weight = self.spreads[feature]
-            residual = z[feature]
-            parents = self.parents[feature].astype(int)
-            for parent, slope in zip(parents, self.slopes[feature], strict=True):
-                if not slope:
-                    continue
-                residual = residual - slope * z[parent]
-                if ever_missing[
-                    parent
-                ]:  # what a missing parent would explain stays in the residual
-                    unexplained = slope**2 * self.spreads[parent, _VARIANCE]
-                    residual_variance = residual_variance + unexplained * missing[parent]
-            kernel_given_parents = _T_DF + residual**2 / residual_variance
-            kernel_alone = _T_DF + z[feature] ** 2 / variance
-            kernel_ratio = np.square(kernel_given_parents / kernel_alone) ** 2  # (df + 1) / 2 = 4
-            ratios[feature] = weight * np.sqrt(residual_variance / variance) * kernel_ratio
-            ratios[feature, missing[feature]] = weight
+        ratios[features] = (
+            np.where(missing[features], weight, weighted) if any_missing else weighted
+        )
         return ratios
 
-    def _pair_log_ratios(self, states: Ints) -> Iterator[tuple[int, int, Floats]]:
-        """Each pair of features, with each row's log(independent / joint probability) for them."""
-        start = 0
-        for first, second, height, width in self.pairs.reshape(-1, 4).astype(int):
-            table = self.tables[start : start + height * width]
-            cell = table_cell(states[first], states[second], height, width)
-            yield first, second, table.take(cell)
-            start += len(table)
+    def _pair_log_ratios(self, states: Ints) -> Floats:
+        """(pairs, rows): log(independent / joint probability) of each pair's two states."""
+        first, second, height, width, start = self._pairs
+        cell = table_cell(states.take(first, axis=0), states.take(second, axis=0), height, width)
+        return self.tables.take(start + cell)
 
-    def _distances_outside(self, columns: Floats) -> Iterator[tuple[int, Floats]]:
-        """Each numeric feature, with each row's distance beyond its end knots, in units of `tails`.
+    def _distances_outside(self, columns: Floats) -> Floats:
+        """For each feature of `_ranges`, each row's distance beyond its end knots, in its units.
 
         The distance is negative inside the knots, and NaN for a missing value.
         """
-        for feature in np.flatnonzero(self.tails.all(axis=1)).tolist():
-            below = (self.knots[feature, 0] - columns[feature]) / self.tails[feature, 0]
-            above = (columns[feature] - self.knots[feature, -1]) / self.tails[feature, 1]
-            yield feature, np.fmax(below, above)
+        features, lowest, highest, unit_below, unit_above = self._ranges
+        values = columns.take(features, axis=0)
+        return np.asarray(np.fmax((lowest - values) / unit_below, (values - highest) / unit_above))
 
     def _farthest_outside(self, columns: Floats) -> Floats:
         """Each row's largest distance beyond the end knots, or 0 if every number is inside."""
-        farthest = np.zeros(columns.shape[1])
-        for _, distance in self._distances_outside(columns):
-            np.fmax(farthest, distance, out=farthest)
-        return farthest
+        return np.asarray(np.fmax.reduce(self._distances_outside(columns), axis=0, initial=0))
+
+    # The fields, laid out once so that all features are scored together.
+
+    @cached_property
+    def _first_cells(self) -> Ints:
+        """(features, 1): where each feature's states begin in `cells`."""
+        counts = state_counts(self.bins)
+        return np.asarray(np.cumsum(counts) - counts)[:, None]
+
+    @cached_property
+    def _regressions(self) -> _Regressions:
+        features = np.flatnonzero(self.spreads[:, _RATIO_WEIGHT])
+        variance, residual_variance, weight = self.spreads[features].T[:, :, None]
+        slots = np.flatnonzero(self.slopes[features].any(axis=0))
+        parents = self.parents[features].T[slots].astype(np.intp)
+        slopes = self.slopes[features].T[slots, :, None]
+        explained = slopes**2 * self.spreads[parents, _VARIANCE, None]
+        by_slot = list(parents), list(slopes), list(explained)
+        return _Regressions(features, variance, residual_variance, weight, *by_slot)
+
+    @cached_property
+    def _pairs(self) -> _Pairs:
+        first, second, height, width = self.pairs.reshape(-1, 4).T.astype(np.intp, order="C")
+        start = np.cumsum(height * width) - height * width
+        return _Pairs(first, second, height[:, None], width[:, None], start[:, None])
+
+    @cached_property
+    def _ranges(self) -> _Ranges:
+        features = np.flatnonzero(self.tails.all(axis=1))
+        knots, tails = self.knots[features], self.tails[features]
+        return _Ranges(features, knots[:, :1], knots[:, -1:], tails[:, :1], tails[:, 1:])
 
     def check(self, categories: Bools) -> None:
         """Raise ValueError unless arrays that were read from a file are safe to score with."""
@@ -239,7 +292,8 @@ class Novelty:
             "slopes": MOST_PARENTS,
             "spreads": 3,
         }
-        for name, values in vars(self).items():
+        for field in fields(self):
+            name, values = field.name, getattr(self, field.name)
             shape = (features, widths[name]) if name in widths else (values.size,)
             require(values.shape == shape, f"{name} of shape {shape}")
             most = 1e101 if name in ("knots", "tails") else 1e12
@@ -267,17 +321,26 @@ class Novelty:
 
 def _encode(columns: Floats, knots: Floats, normal: Floats, bins: Floats) -> _Encoded:
     """Each value's normal score and state. The last three arguments are fields of `Novelty`."""
-    z, states = np.zeros(columns.shape), np.empty(columns.shape, np.intp)
-    missing = np.isnan(columns)
-    for feature, (values, feature_bins) in enumerate(zip(columns, bins, strict=True)):
-        if feature_bins < 0:
-            states[feature] = marginals.states_of_labels(values, -feature_bins)
-        else:
-            z[feature] = np.interp(values, knots[feature], normal[feature])
-            z[feature, missing[feature]] = 0
-            states[feature] = marginals.states_of_normal_scores(z[feature], feature_bins)
-        states[feature, missing[feature]] = marginals.MISSING_STATE
+    z, missing, bins = np.zeros(columns.shape), np.isnan(columns), bins[:, None]
+    is_category = bins < 0
+    for feature in (~is_category).nonzero()[0].tolist():
+        z[feature] = np.interp(columns[feature], knots[feature], normal[feature])
+    z[missing] = 0
+    states = np.where(
+        is_category,
+        marginals.states_of_labels(columns, -bins),
+        marginals.states_of_normal_scores(z, bins),
+    ).astype(np.intp)
+    states[missing] = marginals.MISSING_STATE
     return _Encoded(z, missing, states)
+
+
+def _sum_in_order(terms: Floats) -> Floats:
+    """Over the first axis, one term after another, so that equal rows tie exactly in any batch.
+
+    NumPy's `sum` would add a lone row's terms in another order. It never reorders a subtraction.
+    """
+    return np.asarray(-np.subtract.reduce(terms, axis=0, initial=0))
 
 
 def _outside_log_ratio(distance: Floats) -> Floats:

@@ -48,7 +48,9 @@ def fit_pair_tables(states: Ints, bins: Floats, weights: Floats) -> tuple[Floats
     return np.array(pairs, float), np.concatenate(tables)
 
 
-def table_cell(row_states: Ints, column_states: Ints, height: int, width: int) -> Ints:
+def table_cell(
+    row_states: Ints, column_states: Ints, height: Ints | int, width: Ints | int
+) -> Ints:
     """Positions in a flattened table. States past its last row or column share that last one."""
     row = np.minimum(row_states, height - 1)
     column = np.minimum(column_states, width - 1)

@@ -19,6 +19,7 @@ import polars as pl
 
 from howsure.common.text import Key
 from howsure.data.arrays.batch import ArrayReader
+from howsure.data.arrays.row import Row, RowReader
 from howsure.data.cases import Cases
 from howsure.data.layouts.long import Lengthener
 from howsure.maths.types import Floats, Ints
@@ -39,6 +40,7 @@ from howsure.tables.table import Table
 
 Placer = Callable[[RepairModel, Cases], Repaired]
 _MOST_KEPT = 64  # requests that an `Applier` remembers
+_MOST_KEYS_KEPT = 2**12  # whose thresholds it remembers; more would hold more memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +95,7 @@ class RepairedRows:
     def rows(self) -> int:
         return len(self.repaired if self.forecast_of_row is None else self.forecast_of_row)
 
-    @property
+    @cached_property
     def usage(self) -> Usage:
         return Usage.of(self.repaired)
 
@@ -112,7 +114,9 @@ class Applier:
     def __init__(self, fitted: RepairModel) -> None:
         self._fitted = fitted
         self._reader = ArrayReader(fitted.schema, for_new_rows(fitted.schema, wide=True))
+        self.row_reader = RowReader(for_new_rows(fitted.schema, wide=False))
         self._pooled = None if fitted.schema.grouped else Assignment(fitted, [()])
+        self._assignment_of = lru_cache(_MOST_KEYS_KEPT)(lambda key: Assignment(fitted, [key]))
         self._rows_may_be_unusual = UnusualRows.possible(fitted)
         self._pooled_notices = lru_cache(_MOST_KEPT)(Usage(fitted, Counter([()])).notices)
         self._interval_request = lru_cache(_MOST_KEPT)(partial(Request.of, fitted))
@@ -127,6 +131,14 @@ class Applier:
         cases, complete = self._reader.read(arrays)
         repaired = Repaired(self._fitted, cases, complete=complete, assignment=self._pooled)
         return RepairedRows(repaired)
+
+    def of_row(self, row: Row) -> RepairedRows:
+        """For a row that `row_reader` can read."""
+        cases, complete = self.row_reader.read(row)
+        assignment = self._pooled
+        if assignment is None:
+            assignment = self._assignment_of(*cases.groups("model", "by").keys)
+        return RepairedRows(Repaired(self._fitted, cases, complete=complete, assignment=assignment))
 
     def notices(self, repaired: Repaired, request: Request | None) -> list[str]:
         """Those of `Usage`. Rows need no counting where all have a forecast and the same part."""

@@ -1,0 +1,134 @@
+"""One new row, given as a dict from columns to plain values, as `Cases`.
+
+Numbers go straight into the forecast and the features. Any other cell is read as a table's is,
+which takes a millisecond, so what each label was read as is remembered.
+"""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, TypeGuard
+
+import numpy as np
+
+from howsure.common.limits import LARGEST
+from howsure.data.cases import Cases
+from howsure.data.checks import ValueChecker
+from howsure.data.columns.binding import column_types
+from howsure.data.columns.fractions import could_be_fractions, question_fraction_arrays
+from howsure.data.schema import Schema
+from howsure.roles import FORECAST_ROLES, ROLES
+from howsure.tables.opening import open_table
+
+Row = Mapping[str, Any]
+
+_LABEL_ROLES = ("model", "by", "prediction")
+_NUMBER_TYPES = frozenset({float, int, np.float64, np.float32, np.int64, np.int32})
+_USUAL_TYPES = _NUMBER_TYPES | {str, bool, type(None)}
+_MOST_REMEMBERED = 2**14  # cells; more would hold more memory, and parse rare labels less often
+_MOST_GROUPS_REMEMBERED = 2**12  # likewise, at a few kB each
+
+
+def is_plain_row(data: Any) -> TypeGuard[Row]:
+    """Whether it is a dict with one value for each column, and not a column of values."""
+    if not isinstance(data, Mapping) or not data:
+        return False
+    return _USUAL_TYPES.issuperset(map(type, data.values())) or all(map(_is_cell, data.values()))
+
+
+def _is_cell(value: Any) -> bool:
+    return isinstance(value, Hashable) and (isinstance(value, str) or not hasattr(value, "__len__"))
+
+
+def as_table(row: Row) -> dict[str, list[Any]]:
+    return {column: [cell] for column, cell in row.items()}
+
+
+class RowReader:
+    """`schema` has the roles that are read: any of a forecast, its labels and its features."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+        self._checker = ValueChecker(schema, lambda _: "row 0")
+        self._could_be_fractions = could_be_fractions(schema.roles)
+        self._tracks = schema.tracks if schema.roles.names_forecast else ()
+        self._fixed_numbers = {
+            track.columns[role][0]: number
+            for track in self._tracks
+            for role, number in track.numbers.items()
+        }
+        self._forecast_columns = [name for track in self._tracks for name in track.read_columns]
+        self._label_columns = [name for role in _LABEL_ROLES for name in schema.roles.names(role)]
+        self._columns = {*self._forecast_columns, *self._label_columns}
+        self._columns.update(feature.column for feature in schema.features)
+        self._no_context = Cases.blank(schema)
+        # By type too, since 1, 1.0 and True are equal as keys.
+        self._feature = lru_cache(_MOST_REMEMBERED, typed=True)(self._parsed_feature)
+        self._labels = lru_cache(_MOST_GROUPS_REMEMBERED, typed=True)(self._parsed_labels)
+
+    def can_read(self, row: Row) -> bool:
+        """If not, read `as_table(row)`, which also finds names loosely and says what is missing."""
+        has_layout = self._schema.roles.layout or self._schema.long_form
+        return not has_layout and row.keys() >= self._columns
+
+    def read(self, row: Row) -> tuple[Cases, bool]:
+        """The case, and True where it is known to have a forecast in every track."""
+        numbers, all_plain = self._forecast_numbers(row)
+        forecasts = []
+        for track in self._tracks:
+            values = {
+                role: np.array([[numbers[name] for name in names]], np.float64)
+                for role, names in track.columns.items()
+            }
+            forecasts.append(self._checker.forecast(track, values, known_finite=all_plain))
+            if self._could_be_fractions and all_plain:  # a table has asked already
+                question_fraction_arrays(self._schema.roles, values)
+        context = self._no_context
+        if self._label_columns:
+            context = self._labels(*(row[column] for column in self._label_columns))
+        if self._schema.features:
+            context = context.with_features(np.array([self._features(row)], np.float64))
+        return context.with_forecast(*forecasts, rows=1), all_plain
+
+    def _forecast_numbers(self, row: Row) -> tuple[dict[str, float], bool]:
+        """By column; and whether all were finite numbers, which needed no parsing."""
+        numbers = {column: row[column] for column in self._forecast_columns}
+        all_plain = not self._schema.roles.percent and all(map(_is_number, numbers.values()))
+        if numbers and not all_plain:
+            schema = self._schema.without(*_LABEL_ROLES, "features")
+            table = open_table(as_table(numbers))
+            frame = table.read(column_types(table, schema)).collect()
+            numbers = {column: frame[f"forecast:{column}"].to_numpy()[0] for column in numbers}
+        return numbers | self._fixed_numbers, all_plain
+
+    def _features(self, row: Row) -> list[float]:
+        """The row of a `feature_matrix`."""
+        values = []
+        for position, feature in enumerate(self._schema.features):
+            cell = row[feature.column]
+            is_ready = feature.sort == "number" and _is_number(cell)
+            values.append(cell if is_ready else self._feature(position, cell))
+        return values
+
+    def _parsed_feature(self, position: int, cell: Any) -> float:
+        feature = self._schema.features[position]
+        schema = replace(self._schema.without(*ROLES), features=(feature,))
+        return float(_parsed({feature.column: cell}, schema).features[0, 0])
+
+    def _parsed_labels(self, *cells: Any) -> Cases:
+        """Blank cases with the row's model and group."""
+        schema = self._schema.without(*FORECAST_ROLES, "features")
+        parsed = _parsed(dict(zip(self._label_columns, cells, strict=True)), schema)
+        return Cases.blank(self._schema, parsed.context.frame)
+
+
+def _is_number(cell: Any) -> bool:
+    """A finite one, that is not too large to compute with."""
+    if type(cell) not in _NUMBER_TYPES:
+        return False
+    return abs(cell if type(cell) is int else float(cell)) <= LARGEST  # a huge int has no float
+
+
+def _parsed(row: Row, schema: Schema) -> Cases:
+    table = open_table(as_table(row))
+    return Cases.of(table.read(column_types(table, schema)).collect(), schema, table.locate)
