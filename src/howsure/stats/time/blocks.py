@@ -52,7 +52,7 @@ class TimeBlocks:
 
     def position(self, times: Floats) -> Ints:
         """The tick of each time."""
-        if len(times) > len(self.ticks) and (times[1:] >= times[:-1]).all():
+        if times.ndim == 1 and len(times) > len(self.ticks) and (times[1:] >= times[:-1]).all():
             # In time order, it is quicker to find where each tick begins.
             rows_from = np.diff(np.searchsorted(times, self.ticks), prepend=0, append=len(times))
             return np.repeat(np.arange(-1, len(self.ticks)), rows_from)
