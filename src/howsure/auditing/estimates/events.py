@@ -51,6 +51,7 @@ _NEAR_CERTAIN = [PROBABILITY_RANGES.index(0, bins) for bins in (5, 3)] + [
 _EVENT_IS_THE_MISS = np.repeat([True, False], 2)
 
 _COMMON = 0.05  # a mean probability, from which a class must be shown right for a pass
+_MOST_GROUPS_WITH_DECILES = 200  # over all models; more would cost each batch 32 kB apiece
 _ROUNDING_STEPS = (0.1, 0.05, 0.01, 0.001, 0.0001)
 
 
@@ -62,14 +63,16 @@ class EventAverages(Additive):
     leading_prob: Floats  # unweighted
     weight: Floats
     last_class: Floats  # the weight of the rows with that outcome; of an event, where it happened
-    histogram: Floats | None  # of the leading event's probability; not for groups
+    histogram: Floats | None  # of the leading event's probability; not for very many groups
 
     @classmethod
     def of(cls, cases: Cases, units: Units, grouped: bool) -> Self:
         forecast = cases.forecast.as_probabilities
         prob = next(forecast.events(cases.outcome)).prob
         last_class = units.totals((cases.outcome == forecast.classes - 1) * 1.0)
-        histogram = None if grouped else probability_histogram(prob, units.stratum, units.size)
+        histogram = None
+        if not grouped or units.size <= _MOST_GROUPS_WITH_DECILES:
+            histogram = probability_histogram(prob, units.stratum, units.size)
         return cls(
             units.count_rows(), units.count_rows(prob), units.totals(None), last_class, histogram
         )
