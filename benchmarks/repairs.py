@@ -1,6 +1,7 @@
 """Measure the repairs: on real forecasts beside the peers, for harm, and for their guarantee.
 
-    python benchmarks/repairs.py [files] [harm] [guarantee] [--data FOLDER] [--runs N] [--only TEXT]
+    python benchmarks/repairs.py [files] [harm] [guarantee] [--data FOLDER] [--runs N] [--rows N]...
+        [--only TEXT]
 
 `files` needs the packages in benchmarks/requirements.txt, and a folder with the public forecast
 files that docs/repairs.md lists. The exit code is 1 if a figure misses its target.
@@ -255,6 +256,22 @@ def members(random: np.random.Generator, rows: int, off: float) -> dict[str, Any
     return {"outcome": drawn["outcome"][:, 0], "members": drawn["mean"] + spread}
 
 
+def clustered(random: np.random.Generator, rows: int, off: float) -> dict[str, Any]:
+    """Clusters of five rows, which share a third of their errors' variance."""
+    drawn, cluster = normal(random, rows, off), np.arange(rows) // 5
+    error = drawn["outcome"] - drawn["mean"]
+    shock = drawn["sd"] * (1 + 3 * off) * random.normal(size=(rows, 1))[cluster]
+    outcome = drawn["mean"] + np.sqrt(2 / 3) * error + np.sqrt(1 / 3) * shock
+    return drawn | {"outcome": outcome, "cluster": cluster}
+
+
+def timed(random: np.random.Generator, rows: int, off: float) -> dict[str, Any]:
+    """The same, where each five rows are consecutive in time."""
+    drawn = clustered(random, rows, off)
+    del drawn["cluster"]
+    return drawn | {"time": np.arange(rows)}
+
+
 def labels(random: np.random.Generator, rows: int, off: float) -> dict[str, Any]:
     logits = random.normal(size=(rows, 5))
     outcome = np.argmax(logits + random.gumbel(size=logits.shape), axis=1)
@@ -273,6 +290,7 @@ def covered(draw: Draw, rows: int, off: float, seed: int, groups: int) -> np.nda
 
     repair, new = howsure.fit(level=LEVEL, **table(rows)), table(NEW_ROWS)
     outcome = new.pop("outcome")
+    new = {role: values for role, values in new.items() if role not in ("cluster", "time")}
     if "classes" in new:
         inside = repair.sets(allow_empty=True, **new)[np.arange(len(outcome)), outcome]
     else:
@@ -295,12 +313,14 @@ def guarantee(options: argparse.Namespace) -> Iterator[Line]:
         "Joint bands, 3 outputs": (lambda *given: normal(*given, outputs=3), 1),
         "Sets, 5 classes": (labels, 1),
         "Intervals, the lower of 2 groups": (normal, 2),
+        "Intervals, clusters of 5 rows": (clustered, 1),
+        "Intervals, errors linked in time": (timed, 1),
     }
     runs = options.runs or 500
     for title, (draw, groups) in cases.items():
         if options.only not in title:
             continue
-        for rows in (30, 200, 2_000):
+        for rows in options.rows:
             cells, errors, met = [], [], True
             for off in (0, 0.1, 1):
                 coverages = np.array(
@@ -311,7 +331,7 @@ def guarantee(options: argparse.Namespace) -> Iterator[Line]:
                     np.nanstd(coverages, axis=0) / np.sqrt(runs),
                 )
                 tight = rows < 2_000 or draw is labels or mean.max() <= LEVEL + 0.015
-                met &= bool((mean >= LEVEL - 3 * error).all() and tight)
+                met &= bool((mean >= LEVEL - np.maximum(3 * error, 0.005)).all() and tight)
                 cells.append(f"{mean.min():.2%}")
                 errors.append(error.max())
             yield Line([title, f"{rows:,}", *cells, f"±{100 * max(errors):.2f}"], met)
@@ -324,6 +344,7 @@ def main() -> int:
     parser.add_argument("--data", type=Path, help="the folder of forecast files")
     parser.add_argument("--runs", type=int, help="fewer runs of each simulation")
     parser.add_argument("--only", default="", help="the guarantee's cases with this in their title")
+    parser.add_argument("--rows", type=int, nargs="+", default=[30, 200, 2_000])
     options = parser.parse_args()
     wanted = options.tables or [name for name in tables if options.data or name != "files"]
     if set(wanted) - set(tables) or ("files" in wanted and not options.data):

@@ -35,6 +35,7 @@ FACTORS = {
     "scale": dict.fromkeys(("plain", *PLAIN_SCALE), 1),
     "flaw": {"none": 1, "overconfident": 1, "by_feature": 1},
     "delay": {"none": 2, "3d": 1},
+    "cross_fit": {"yes": 2, "no": 1},
     "baseline": {"none": 2, "first": 1, "margin": 1},  # the first model, with or without a margin
     "missing": {"none": 1, "outcome": 1, "forecast": 1, "context": 1},
 }
@@ -89,6 +90,8 @@ def meaningless_pairs():
                 yield {"verb": name, role: "yes"}
         if "delay" not in verb.crossed_options:
             yield {"verb": name, "delay": "3d"}
+        if "cross_fit" not in verb.crossed_options:
+            yield {"verb": name, "cross_fit": "no"}
         if "baseline" not in verb.crossed_options:
             yield from ({"verb": name, "baseline": baseline} for baseline in BASELINES)
     for baseline in BASELINES:  # it needs models in a column, with scores on known cases

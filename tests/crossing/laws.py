@@ -251,12 +251,16 @@ def every_medium_names_what_was_left_out(experiment):
                 assert named, f"The {medium} does not name the {count} rows:\n{text[:2000]}"
 
 
+# What a repair gained comes before its verdict.
+GAIN = re.compile(r"\A(Repaired:|No repair is needed:|Left as it is:).*?\.\n", re.DOTALL)
+
+
 def headline_exit_code_and_metrics_agree(experiment):
     verb, drawn = experiment.verb, experiment.drawn
     verdict = verb.verdict(experiment.plain.result)
     for run in (experiment.plain, drawn):
         for medium in run.media.keys() & {"text", "Markdown"}:
-            first_line = run.media[medium].upper().partition("\n")[0]
+            first_line = GAIN.sub("", run.media[medium]).upper().partition("\n")[0]
             headline = re.sub(r"^\W+", "", first_line)
             stated = [meaning for words, meaning in verb.headlines if headline.startswith(words)]
             assert stated == [verdict], f"The metrics say {verdict}:\n{run.media[medium]}"

@@ -76,6 +76,8 @@ class Experiment:
     def crossed_options(self):
         delay, baseline = self.combination["delay"], self.combination["baseline"]
         options = {} if delay == "none" else {"delay": delay}
+        if self.combination["cross_fit"] == "no":
+            options["cross_fit"] = False
         if baseline != "none":
             options["baseline"] = MODELS[0]
         if baseline == "margin":
@@ -139,6 +141,8 @@ def as_flags(keywords):
     for name, value in keywords.items():
         if value is True:
             words.append(flag(name))
+        elif value is False:
+            words.append(flag(f"no_{name}"))
         else:
             for item in value if isinstance(value, list) else [value]:
                 words += [flag(name), str(item)]

@@ -65,6 +65,7 @@ class Fit(Verb):
     call = staticmethod(howsure.fit)
     reads_roles_of = "fit"
     saves = True
+    crossed_options = ("cross_fit",)
     odds = 1  # it is the slowest
     flags = ("-o", "saved.json")
     headlines = (

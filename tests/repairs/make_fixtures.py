@@ -19,6 +19,8 @@ def wanted():
     """By name: how to fit each repair, some new rows, and what to ask of it."""
     found = {}
     for kind, method in cases.CASES:
+        if (kind, method) in cases.UNRELEASED:
+            continue
         asked = {"multiclass": {"sets": "adaptive"}, "binary": {}}.get(kind, {"quantiles": [0.02]})
         found[f"{kind}-{method}"] = (
             lambda kind=kind, method=method: cases.fitted(kind, method, cases.table(kind, 45)),

@@ -20,19 +20,19 @@ def fit(
     method: str = AUTO,
     floor: float | Mapping[str, float] | None = None,
     ceiling: float | Mapping[str, float] | None = None,
-    cross_fit: bool = False,
+    cross_fit: bool = True,
     **roles: Unpack[RoleArguments],
 ) -> Repair:
     """Learn a repair from past forecasts and their outcomes. Print it to read what it found.
 
-    `data` and the roles are as for `audit`, less a regime and a shortfall. With `method="auto"` the
-    methods compete on held-out rows, and the forecast stays as it is unless one beats it by more
-    than noise. A named method is fitted directly. `floor` and `ceiling` are what an outcome cannot
-    pass: a number, or one for each of some outputs. Outcomes that reach down to 0 and never below
-    get a floor of 0, unless `floor=-math.inf`. `level` and `joint` become the repair's defaults.
-    With `features`, each row gets its own correction where that wins on held-out rows, and a
-    p-value for its novelty. With `cross_fit`, every row of a single output serves both the method
-    and the thresholds. That suits few rows, and makes the guarantee approximate.
+    `data` and the roles are as for `audit`, less a regime and a shortfall. With `method="auto"` a
+    few methods are compared by cross-validation, and a forecast that needs nothing stays as it is.
+    A named method is fitted directly. `floor` and `ceiling` are what an outcome cannot pass: a
+    number, or one for each of some outputs. Outcomes that reach down to 0 and never below get a
+    floor of 0, unless `floor=-math.inf`. `level` and `joint` become the repair's defaults. With
+    `features`, each row gets its own correction where that wins out of fold, and a p-value for its
+    novelty. With `cross_fit`, every row serves both the method and the thresholds, and the
+    guarantee is approximate. `cross_fit=False` holds rows out for the thresholds, and is exact.
 
     >>> import numpy as np
     >>> outcome = np.random.default_rng(0).normal(0, 3, size=2000)

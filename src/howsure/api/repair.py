@@ -76,7 +76,7 @@ class Repair(Shown):
 
     @property
     def story(self) -> Story:
-        """The contest, the choice, its meaning, and before and after on held-out rows.
+        """The contest, the choice, its meaning, and before and after, out of fold.
 
         It is worked out on first use. Until then a new repair holds the rows it was fitted on.
         """
@@ -87,7 +87,7 @@ class Repair(Shown):
 
     @property
     def checks(self) -> tuple[HoldoutAudit, ...]:
-        """Each forecaster's audits of the held-out rows. A loaded repair has none."""
+        """Each forecaster's audits, before and out of fold. A loaded repair has none."""
         return self._checks if self.story.trials else ()
 
     @property
@@ -110,14 +110,18 @@ class Repair(Shown):
         return short_repair(schema, self.story, self.checks, self._apply_command, room)
 
     def to_metrics(self) -> dict[str, float]:
-        """A flat dict of the figures on held-out rows, with keys like `"before_brier"`."""
+        """A flat dict of the figures out of fold, with keys like `"gain"` and `"after_brier"`."""
         named_figures = []
         for trial in self.story.trials:
-            worse = any(change.worse for change in trial.changes)
-            figures = verdict_figures("fail" if worse else trial.after)
+            figures = verdict_figures("fail" if trial.worsened else trial.after)
+            figures |= metric_figures("gain", trial.gain.share if trial.gain else None)
+            if trial.gap_bound is not None:
+                figures["gap_bound"] = trial.gap_bound
             for change in trial.changes:
                 figures |= metric_figures(f"before_{change.metric}", change.before)
                 figures |= metric_figures(f"after_{change.metric}", change.after)
+            for change in trial.latest:
+                figures |= metric_figures(f"latest_{change.metric}", change.after)
             named_figures.append(([trial.model, trial.output], figures))
         if named_figures:
             named_figures.append(([], verdict_figures(repair_answer(self.story).verdict)))

@@ -4,6 +4,7 @@ The tolerance is the largest gap that a pass allows. Roles say which column hold
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -12,6 +13,7 @@ from howsure.auditing.findings.faults import Fault
 from howsure.auditing.findings.readings import WhatIsShown
 from howsure.auditing.findings.responses import ResponseName
 from howsure.auditing.pictures import Pictures
+from howsure.data.cases import Cases
 from howsure.data.left_out import Caveat
 from howsure.data.schema import Schema
 from howsure.stats.estimates import Metric
@@ -97,6 +99,7 @@ class Slice:
     """The rows that `where` selects, in which `subject` is seen more or less often than stated.
 
     `low` and `high` are a 95% interval from those of them that had no say in choosing the slice.
+    `rates_in` gives its stated and observed rates under another forecast of one output.
     """
 
     where: str
@@ -106,6 +109,12 @@ class Slice:
     low: float
     high: float
     subject: str
+    rates_in: Callable[[Cases], tuple[float, float] | None] | None = field(
+        default=None, repr=False, compare=False
+    )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "rates_in"}
 
 
 @dataclass(frozen=True)
@@ -149,7 +158,7 @@ class Result:
             "legs": [leg.to_dict() for leg in self.legs],
             "tails": [asdict(tail) for tail in self.tails],
             "checked": [where.value for where in self.checked],
-            "slices": list(map(asdict, self.slices)),
+            "slices": [part.to_dict() for part in self.slices],
         }
         plain = {k: value for k, value in vars(self).items() if k not in ("shown", "pictures")}
         return plain | nested

@@ -36,6 +36,10 @@ def command(
     ceiling: Annotated[
         list[str] | None, typer.Option(metavar=_LIMIT, help="The most an outcome can be.")
     ] = None,
+    cross_fit: Annotated[
+        bool,
+        typer.Option(help="Let every row set the thresholds, or hold some out to keep them exact."),
+    ] = True,
     full: Full = False,
     markdown_path: MarkdownPath = None,
     html_path: HtmlPath = None,
@@ -43,13 +47,13 @@ def command(
 ) -> None:
     """Learn a repair from past forecasts and outcomes, and save it as JSON.
 
-    Methods compete on held-out rows, and the forecast stays as it is unless one beats it by more
-    than noise. For an event: platt, beta, isotonic, venn-abers. For classes: conformal,
-    temperature, vector, curved, matrix. For a mean or members: conformal, residuals, scale,
-    regression, smooth, across, and for members also members, padded. For quantiles or an interval:
-    conformal, per-side, proportional. With --features, for any of them: boosted.
+    A few methods are compared by cross-validation, and a forecast that needs nothing stays as it
+    is. To name one: for an event, none, blend, platt, beta, isotonic, venn-abers. For classes:
+    conformal, temperature, vector, curved, matrix. For a mean or members: none, conformal,
+    residuals, scale, regression, smooth, log, across, stated-tails, members, padded. For quantiles
+    or an interval: none, conformal, per-side, proportional, log. With --features: boosted.
 
-    A repair that fails on its held-out rows is still saved, and the exit code is 1.
+    A repair that fails on rows that it did not see is still saved, and the exit code is 1.
     """
     from howsure.api.fit import fit
     from howsure.render.repair.answer import repair_answer
@@ -59,7 +63,7 @@ def command(
         raise InputError("A repair is saved to a file. Name one, such as -o repair.json.")
     check_outputs([files, truth_in(roles)], [output, html_path, markdown_path])
     least, most = _limit(floor, "--floor"), _limit(ceiling, "--ceiling")
-    repair = fit(files, method=method, floor=least, ceiling=most, **roles)
+    repair = fit(files, method=method, floor=least, ceiling=most, cross_fit=cross_fit, **roles)
     repair.save(output)
     if html_path is not None:
         repair.to_html(html_path)

@@ -89,8 +89,9 @@ class Dataset:
         return cls(schema, frames.map(to_cases), (frames, to_cases), table, sum(absent))
 
     @classmethod
-    def of(cls, cases: Cases) -> "Dataset":
-        return cls(cases.schema, LocalBatches([lambda: [cases]]))
+    def of(cls, cases: Cases, table: Table | None = None) -> "Dataset":
+        """Rows that are in memory already, perhaps with the table that they were read from."""
+        return cls(cases.schema, LocalBatches([lambda: [cases]]), table=table)
 
     def total(self, summarise: Callable[[Cases], _Sum]) -> _Sum:
         """Each batch's summary, added in table order. `summarise` is pure, and can be pickled."""
@@ -111,7 +112,9 @@ class Dataset:
         `among` chooses the rows to sample from. It can be pickled.
         The sample shares no memory with the caller's arrays, which may change while it is kept.
         """
-        assert self._source is not None
+        if self._source is None:
+            (cases,) = self.batches
+            return cases[:: ceil(len(cases) / at_most)], len(cases)
         frames, to_cases = self._source
         if among is not None:
             frames = frames.map(partial(_chosen, among=among, to_cases=to_cases))

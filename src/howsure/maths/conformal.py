@@ -99,6 +99,15 @@ class Thresholds:
             return float(self.scores[rank - 1])
         return float(self.scores[kept_ranks(self.n).searchsorted(rank)])
 
+    def with_zero_at(self, level: Level) -> Self:
+        """With a threshold of 0 at this level. Others move only as far as keeps them in order."""
+        rank = conformal_rank(self.n, exact_level(level))
+        if rank > self.n:
+            return self
+        position = int(kept_ranks(self.n).searchsorted(rank))
+        below, above = self.scores[:position], self.scores[position + 1 :]
+        return type(self)(self.n, np.concatenate([below.clip(max=0), [0.0], above.clip(min=0)]))
+
     def compact(self) -> Self:
         """Reduce a table that has a score for every rank to the `kept_ranks`, for saving."""
         ranks = kept_ranks(self.n)

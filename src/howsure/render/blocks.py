@@ -195,12 +195,16 @@ def page_paragraph(topic: str, *texts: str) -> Paragraph:
 
 @dataclass(frozen=True)
 class Answer(ReportBlock):
-    """The verdict, as a `word` and in a sentence or two. `steps` say why, and what to do."""
+    """The verdict, as a `word` and in a sentence or two. `steps` say why, and what to do.
+
+    A `lead` is a sentence that comes before the verdict.
+    """
 
     verdict: Verdict
     word: str
     headline: str
     steps: Sequence[Paragraph] = ()
+    lead: str = ""
 
     def adapted_to(self, medium: Medium) -> Self:
         return replace(self, steps=medium.shown_blocks(self.steps))

@@ -25,6 +25,8 @@ from howsure.maths.types import Bools, Floats, Ints, Rows
 
 # Rows that share a cluster or a moment can count as one, and fewer set no reliable threshold.
 FEWEST_TO_PROMISE = 30
+FOLDS = 5  # more would waste fewer rows in each fit, and take longer
+_BLOCKS, _BLOCKS_OF_TIME = 200, 20  # longer blocks allow for more dependence, and are fewer
 _FEWEST_UNITS = 3  # fewer clusters or times cannot be split, so the rows are shuffled instead
 # With this many rows, half of them fit a method well, and the thresholds gain from the rest.
 _HALVED_FROM_ROWS = 6_000
@@ -106,7 +108,7 @@ def trainings(cases: Cases) -> Iterator[Training]:
     schema, any_trained = cases.schema, False
     if schema.roles.by:
         refuse_too_many(schema, "by", len(cases.groups("by").keys))
-    for model, rows in _rows_by_forecaster(cases).items():
+    for model, rows in rows_by_forecaster(cases).items():
         model_cases = cases.tracks(schema.tracks_of(model))[rows]
         outputs = range(len(model_cases.outcomes))
         usable = np.array([_usable(model_cases, output) for output in outputs]) & model_cases.placed
@@ -131,7 +133,7 @@ def _usable(cases: Cases, output: int) -> Bools:
     return np.asarray(cases.forecasts[output].present & ~np.isnan(cases.outcomes[output]))
 
 
-def _rows_by_forecaster(cases: Cases) -> dict[str | None, Ints | slice]:
+def rows_by_forecaster(cases: Cases) -> dict[str | None, Ints | slice]:
     """Forecasters side by side each have all the rows."""
     if not cases.schema.roles.model:
         return dict.fromkeys((track.model for track in cases.schema.tracks), slice(None))
@@ -155,6 +157,16 @@ def follows_time(training: Training) -> bool:
     if training.cases.times is None:
         return False
     return len(np.unique(_split_times(training))) >= _FEWEST_UNITS
+
+
+def folds_of(split_rank: Floats) -> Ints:
+    """Each row's fold: a fifth of the units, or with a time a stretch of it."""
+    return (split_rank * FOLDS).astype(np.intp)
+
+
+def blocks_of(split_rank: Floats, timed: bool) -> Ints:
+    """Equal ranges of the split rank, which count as independent of each other."""
+    return (split_rank * (_BLOCKS_OF_TIME if timed else _BLOCKS)).astype(np.intp)
 
 
 def evenly(split_rank: Floats, rows: int) -> Bools | slice:

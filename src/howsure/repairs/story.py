@@ -83,8 +83,47 @@ class Change:
 
 
 @dataclass(frozen=True)
+class Gain:
+    """The `share` by which a proper score falls, out of fold, with its 95% interval."""
+
+    metric: str
+    share: Metric
+
+
+@dataclass(frozen=True)
+class FindingChange:
+    """The audit's message before and after; empty where it has no finding of this code.
+
+    `group` has a group's labels, and is None for all rows.
+    """
+
+    code: str
+    group: tuple[str | None, ...] | None
+    before: str
+    after: str
+
+
+@dataclass(frozen=True)
+class SliceChange:
+    """How often the `subject` was stated and observed in the rows that `where` selects."""
+
+    where: str
+    subject: str
+    rows: int
+    stated_before: float
+    observed_before: float
+    stated_after: float
+    observed_after: float
+
+
+@dataclass(frozen=True)
 class Trial:
-    """One output before and after, on rows that neither chose the method nor fitted it."""
+    """One output before and after. After, each row has a repair that was fitted without it.
+
+    No gap between a stated and an observed rate is then over the `gap_bound`, at 95%. It `leans`
+    if it is probably miscalibrated still. With a time, `latest` has the changes on the latest rows,
+    under a repair of the earlier ones. A file of format 1 or 2 has none of the last six fields.
+    """
 
     model: str | None
     output: str | None
@@ -93,10 +132,23 @@ class Trial:
     after: Verdict | None
     changes: tuple[Change, ...]
     worst_period: str | None
+    gain: Gain | None = None
+    gap_bound: float | None = None
+    leans: bool = False
+    findings: tuple[FindingChange, ...] = ()
+    slices: tuple[SliceChange, ...] = ()
+    latest: tuple[Change, ...] = ()
 
     def measured(self, metric: str) -> Metric | None:
-        """Its figure after the repair."""
-        return next((change.after for change in self.changes if change.metric == metric), None)
+        """Its figure after the repair: on the latest rows, if those were tested."""
+        changes = self.latest or self.changes
+        return next((change.after for change in changes if change.metric == metric), None)
+
+    @property
+    def worsened(self) -> list[Change]:
+        """The scores that are clearly worse on all rows, or else on the latest."""
+        worse = [change for change in self.changes if change.worse]
+        return worse or [change for change in self.latest if change.worse]
 
 
 @dataclass(frozen=True)
@@ -139,7 +191,7 @@ class CoverageShortfall(NamedTuple):
 
 @dataclass(frozen=True)
 class HoldoutAudit:
-    """One forecaster's audits on its held-out rows. They are not saved.
+    """One forecaster's audits, before and out of fold. They are not saved.
 
     `after` is of the repaired probabilities or interval, and `distribution` of a number's repaired
     quantiles. Each is None where there is nothing to audit: a point forecast before its repair, or

@@ -157,6 +157,11 @@ class Gaps:
         return np.asarray(self.upper_bound.max(axis=1, where=self.required, initial=0))
 
     @cached_property
+    def largest_error(self) -> Floats:
+        error = np.maximum(self.least.error, self.most.error)
+        return np.asarray(error.max(axis=1, where=self.required, initial=0))
+
+    @cached_property
     def multiple_to_pass(self) -> Floats:
         """The least factor on each stratum's tolerances at which it would pass."""
         multiples = ratio(self.upper_bound, self.tolerance, np.inf)

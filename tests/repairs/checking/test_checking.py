@@ -16,10 +16,10 @@ def changes(trial):
 
 
 @pytest.mark.parametrize("kind", ROLES)
-def test_before_and_after_come_with_intervals_from_held_out_rows(kind):
+def test_before_and_after_come_with_intervals_from_every_row(kind):
     repair = fitted(kind, data=table(kind, 1500))
     (trial,), (check,) = repair.story.trials, repair.checks
-    assert trial.rows == check.after.results[0].rows == 500
+    assert trial.rows == check.after.results[0].rows == 1500
     main = changes(trial)[check.before.main_score if check.before else "crps"]
     assert main.after.low < main.after.value < main.after.high
     if kind == "point":
@@ -27,6 +27,7 @@ def test_before_and_after_come_with_intervals_from_held_out_rows(kind):
     else:
         assert main.after.value < main.before.value
         assert trial.before == "fail"
+        assert 0 < trial.gain.share.low < trial.gain.share.value < trial.gain.share.high
 
 
 def test_the_figures_are_those_of_a_fit_that_never_saw_the_rows():
@@ -34,19 +35,51 @@ def test_the_figures_are_those_of_a_fit_that_never_saw_the_rows():
     (trial,) = fitted("binary", "isotonic", data).story.trials
     later = fitted("binary", "isotonic", data[:400]).apply(data[400:])
     wanted = howsure.audit(later, prob="p_repaired").results[0].metrics["brier"]
-    assert changes(trial)["brier"].after == wanted
+    assert trial.measured("brier") == wanted
+
+
+def test_each_row_is_judged_by_a_fit_without_its_fold():
+    data = table("binary").with_row_index("time")
+    (trial,) = fitted("binary", "isotonic", data).story.trials
+    fold, repaired = pl.col("time") // 120, []
+    for index in range(5):
+        repair = fitted("binary", "isotonic", data.filter(fold != index))
+        repaired.append(repair.apply(data.filter(fold == index)))
+    wanted = howsure.audit(pl.concat(repaired), prob="p_repaired").results[0].metrics
+    assert changes(trial)["brier"].after == wanted["brier"]
+    stated = howsure.audit(data).results[0].metrics["log_loss"].value
+    assert trial.gain.share.value == pytest.approx(1 - wanted["log_loss"].value / stated)
+
+
+def test_the_gain_leads_and_each_finding_and_slice_is_followed_up(tmp_path):
+    roles = {"outcome": "minutes", "lower": "lower", "upper": "upper", "level": 0.9}
+    roles |= {"features": "eta", "where": "split = 'fit'"}
+    (audited,) = howsure.audit("examples/deliveries.csv", **roles).results
+    howsure.fit("examples/deliveries.csv", **roles).save(tmp_path / "r.json")
+    repair = howsure.load(tmp_path / "r.json")
+    (trial,), lines = repair.story.trials, repair.to_text().splitlines()
+    assert lines[0].startswith("Repaired: the interval score falls")
+    assert lines[1].startswith("PASS AFTER REPAIR")
+    assert len(lines) <= 24
+    assert (trial.before, trial.after) == (audited.verdict, "pass")
+    assert {finding.before for finding in trial.findings} == {f.message for f in audited.findings}
+    assert [part.where for part in trial.slices] == [part.where for part in audited.slices]
+    assert trial.slices[0].observed_before < 0.82
+    for part in trial.slices:
+        assert part.observed_after == pytest.approx(0.9, abs=0.03)
+    assert trial.gap_bound >= 2.3 * np.sqrt(0.9 * 0.1 / trial.rows) * 0.95
 
 
 def test_the_worst_period_is_named():
     days = [date(2024, 1, 1) + timedelta(days=day) for day in range(900)]
     data = table("normal", 900).with_columns(date=pl.Series(days))
-    data = data.with_columns(pl.col("y") + 50 * pl.int_range(900).is_between(700, 749))
+    data = data.with_columns(pl.col("y") + 50 * pl.int_range(900).is_between(750, 899))
     story = fitted("normal", "conformal", data).story
     assert story.trials[0].worst_period.startswith(
-        f"{days[700]} to {days[749]}: the interval held 0%"
+        f"{days[750]} to {days[899]}: the interval held 0%"
     )
     assert story.failed
-    story = fitted("normal", "conformal", data[:700]).story
+    story = fitted("normal", "conformal", data[:750]).story
     assert "approximate" in story.guarantee
     assert "the future resembles the past" in story.guarantee
 

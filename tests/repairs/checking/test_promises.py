@@ -40,7 +40,7 @@ def test_the_promise_and_the_metrics_agree_with_the_held_out_coverage(growth):
     size = np.exp(random.normal(0, 0.2, 90))[day] * np.where(day >= 45, growth, 1)
     repair = howsure.fit(outcome=size * random.normal(size=len(day)), mean=0 * size, time=day)
     metrics, story = repair.to_metrics(), repair.story
-    assert ("at least 90%" in story.guarantee) == (metrics["after_coverage_high"] >= 0.9)
+    assert ("at least 90%" in story.guarantee) == (metrics["latest_coverage_high"] >= 0.9)
     assert metrics["failed"] == story.failed == repair.to_text().startswith("FAIL")
     if growth > 1.2:
         assert "90% cannot be promised" in story.guarantee
@@ -70,7 +70,7 @@ def test_rows_left_out_withhold_the_promise_unless_missing_at_random(column):
     table = emptied(sound(), pl.col("row") % 10 == 0, column)
     with pytest.warns(HowsureWarning, match=f"90% cannot be promised.*{column} is not null"):
         repair = howsure.fit(table)
-    assert repair.to_text().startswith("UNSURE")
+    assert "UNSURE AFTER REPAIR" in repair.to_text()
     assert "at least 90%" not in repair.to_text(full=True)
     assert "at least 90%" in howsure.fit(table, where=f"{column} is not null").story.guarantee
 

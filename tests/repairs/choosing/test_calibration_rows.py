@@ -1,4 +1,4 @@
-"""The rows that chose a method do not set its thresholds."""
+"""Without cross-fitting, the rows that chose a method do not set its thresholds."""
 
 import numpy as np
 import pytest
@@ -26,7 +26,7 @@ def test_a_winner_that_fits_nothing_still_uses_only_the_held_out_rows():
     size = np.exp(random.normal(size=ROWS))
     outcome, forecast = size * random.normal(size=ROWS), {"lower": -size / 2, "upper": size / 2}
 
-    chosen = howsure.fit(outcome=outcome, **forecast, level=0.9)
+    chosen = howsure.fit(outcome=outcome, **forecast, level=0.9, cross_fit=False)
     named = howsure.fit(outcome=outcome, **forecast, level=0.9, method="proportional")
 
     assert chosen.method == "proportional"
@@ -38,7 +38,23 @@ def test_a_winner_that_fits_parameters_uses_only_the_held_out_rows():
     random = np.random.default_rng(0)
     forecast = {"mean": random.normal(size=ROWS), "sd": np.ones(ROWS)}
 
-    repair = howsure.fit(outcome=3 * forecast["mean"] + random.normal(size=ROWS), **forecast)
+    repair = howsure.fit(
+        outcome=3 * forecast["mean"] + random.normal(size=ROWS), **forecast, cross_fit=False
+    )
 
     assert repair.method in ("regression", "smooth")
     assert_calibration_rows(repair, forecast, HELD_OUT)
+
+
+def test_by_default_every_row_gives_the_thresholds_and_the_promise_says_so():
+    random = np.random.default_rng(0)
+    forecast = {"mean": random.normal(size=ROWS), "sd": np.ones(ROWS)}
+    outcome = 3 * forecast["mean"] + random.normal(size=ROWS)
+
+    repair = howsure.fit(outcome=outcome, **forecast)
+
+    assert_calibration_rows(repair, forecast, ROWS)
+    assert "approximate" in repair.story.guarantee
+    for exact in ({"cross_fit": False}, {"method": "conformal"}):
+        story = howsure.fit(outcome=outcome, **forecast, **exact).story
+        assert "approximate" not in story.guarantee

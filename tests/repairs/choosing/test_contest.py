@@ -9,7 +9,7 @@ from tests.repairs.cases import fitted, table
 
 def test_calibrated_probabilities_come_to_no_harm():
     rises = []
-    for seed in range(40):
+    for seed in range(150):
         random = np.random.default_rng(seed)
         prob, new = random.beta(2, 2, (2, 200))
         repair = howsure.fit(outcome=random.random(200) < prob, prob=prob)
@@ -21,9 +21,9 @@ def test_calibrated_probabilities_come_to_no_harm():
 @pytest.mark.parametrize(
     ("kind", "winners"),
     [
-        ("binary", {"platt", "beta"}),
+        ("binary", {"blend"}),
         ("multiclass", {"temperature", "vector", "curved", "matrix"}),
-        ("interval", {"per-side"}),
+        ("interval", {"per-side", "smooth"}),
     ],
 )
 def test_a_real_fault_is_repaired(kind, winners):
@@ -57,10 +57,11 @@ def test_a_shock_that_a_cluster_shares_is_not_taken_for_a_fault():
     assert changed["day"] <= 3 < changed[None]
 
 
+@pytest.mark.filterwarnings("ignore:The repair failed")
 def test_held_out_rows_play_no_part_in_the_contest():
-    data = table("binary").with_row_index("time")
-    flipped = data.with_columns(y=pl.col("y") ^ (pl.col("time") >= 400))
-    stories = [fitted("binary", data=each).story for each in (data, flipped)]
+    data = table("normal").with_row_index("time")
+    moved = data.with_columns(pl.col("y") + 5 * (pl.col("time") >= 400))
+    stories = [fitted("normal", data=rows, cross_fit=False).story for rows in (data, moved)]
     assert stories[0].accounts[0].contest == stories[1].accounts[0].contest
     assert stories[0].trials != stories[1].trials
 

@@ -39,7 +39,7 @@ def test_tests_score_as_contests_do(make, monkeypatch):
     assert losses[1] < 1.01 * losses[0]
     methods = [part.outputs[0].step.name for part in repair.fitted.parts[1:5]]
     if make is numbers:
-        assert methods == ["conformal", "regression", "smooth", "smooth"]
+        assert methods == ["conformal", "smooth", "smooth", "smooth"]
 
 
 def test_many_outputs_say_how_their_methods_were_chosen(monkeypatch):
@@ -47,5 +47,5 @@ def test_many_outputs_say_how_their_methods_were_chosen(monkeypatch):
     random = np.random.default_rng(0)
     mean = random.normal(size=(600, 2))
     repair = howsure.fit(outcome=mean + random.normal([0, 3], size=(600, 2)), mean=mean)
-    assert [each.method for each in repair.story.accounts] == ["conformal", "regression"]
+    assert [each.method for each in repair.story.accounts] == ["conformal", "smooth"]
     assert "shows no fault" in repair.story.accounts[1].reason

@@ -34,17 +34,17 @@ def test_the_guarantee_holds_on_average(kind, rows):
 def test_a_fitted_step_never_sees_the_rows_of_its_thresholds():
     data = table("normal").with_row_index("time")
     moved = data.with_columns(pl.col("y") + 100 * (pl.col("time") >= 400))
-    one = fitted("normal", "regression", data).fitted.parts[0].outputs[0]
+    one = fitted("normal", "regression", data, cross_fit=False).fitted.parts[0].outputs[0]
     with pytest.warns(HowsureWarning, match="failed on the latest rows"):
-        other = fitted("normal", "regression", moved).fitted.parts[0].outputs[0]
+        other = fitted("normal", "regression", moved, cross_fit=False).fitted.parts[0].outputs[0]
     assert one.conformal_step.intercept == other.conformal_step.intercept
     assert one.step.intercept != other.step.intercept
     assert one.calibration_size == 200
 
 
-def test_with_nothing_worth_fitting_every_row_gives_the_threshold():
+def test_every_row_gives_the_threshold():
     repair = howsure.fit(in_groups([600]))
-    assert (repair.method, repair.fitted.parts[0].outputs[0].calibration_size) == ("conformal", 600)
+    assert repair.fitted.parts[0].outputs[0].calibration_size == 600
 
 
 @pytest.mark.parametrize("method", ["auto", "conformal", "regression"])

@@ -184,7 +184,7 @@ def test_a_damaged_file_is_refused(change, tmp_path):
 
 def test_many_outputs_hold_out_half_and_get_no_width_from_noise():
     mean, error = np.random.default_rng(0).normal(size=(2, 1000, 12))
-    repair = howsure.fit(outcome=mean + error, mean=mean, method="smooth")
+    repair = howsure.fit(outcome=mean + error, mean=mean, method="smooth", cross_fit=False)
     assert {each.calibration_size for each in repair.fitted.parts[0].outputs} == {500}
     _, lower, upper = repair.intervals(mean=mean)
     assert np.mean(np.ptp(upper - lower, axis=0) < 1e-9) >= 0.5

@@ -21,8 +21,9 @@ usual = cache(fitted)
 
 
 def test_every_method_has_a_case():
-    # These need several outputs, or features, and have test files of their own.
+    # These need several outputs, features or a sound forecast, and have test files of their own.
     listed = [*CASES, ("point", "across"), ("point", "boosted"), ("binary", "boosted")]
+    listed += [("normal", "none"), ("ensemble", "none"), ("quantiles", "none")]
     assert {named_method(KINDS[kind], method) for kind, method in listed} == set(METHODS)
 
 
@@ -87,6 +88,9 @@ def test_float32_changes_nothing(kind, method):
 @for_numbers
 @pytest.mark.parametrize(("factor", "shift"), [(1e-9, 0), (1e7, 0), (1.8, 32)])
 def test_units_change_nothing(kind, method, factor, shift):
+    if method == "log" and shift:
+        shift = 0  # a log scale has a fixed origin
+
     def converted(data):
         return data.select((pl.col(c) * factor + shift * (c != "spread")) for c in data.columns)
 

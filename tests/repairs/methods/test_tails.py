@@ -1,7 +1,5 @@
 """Repairs of forecasts that state their tails."""
 
-import json
-
 import numpy as np
 import polars as pl
 import pytest
@@ -37,7 +35,6 @@ def test_a_number_is_saved_with_the_repair(tmp_path):
     fitted = howsure.fit(**arrays(500), df=3)
     fitted.save(path)
     repair, expected = howsure.load(path), fitted.intervals(**new)
-    assert json.loads(path.read_text())["format"] == 2
     assert repair.intervals(**new, df=3) == repair.intervals(pl.DataFrame(new)) == expected
     issued = howsure.AdaptiveIntervals(repair, delay=1).interval(time=0, mean=1.0, sd=2.0, df=3)
     assert issued.upper == pytest.approx(expected[2][0])

@@ -210,5 +210,6 @@ def test_a_damaged_file_is_refused_or_still_gives_sound_answers(name, summed, tm
 
 @pytest.mark.parametrize(("method", "number"), [("conformal", 1), ("padded", 2)])
 def test_a_file_has_the_oldest_format_that_holds_it(method, number, tmp_path):
-    fitted("ensemble", method).save(tmp_path / "r.json")
-    assert json.loads((tmp_path / "r.json").read_text())["format"] == number
+    for rows, expected in ((15, number), (600, 3)):  # a measured gain needs format 3
+        fitted("ensemble", method, table("ensemble", rows)).save(tmp_path / "r.json")
+        assert json.loads((tmp_path / "r.json").read_text())["format"] == expected

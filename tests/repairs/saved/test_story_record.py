@@ -28,6 +28,7 @@ def saved(path, repair, **sentences):
 
 def test_the_words_of_the_old_formats_carry_the_state(drifted, tmp_path):
     old = {"guarantee": "The repair failed on the latest.", "held_out": "Its last row is of 899."}
+    old["trials"] = ()
     content = saved(tmp_path / "r.json", drifted, **old)
     assert content["format"] == 1
     assert not {"failed", "last_time"} & content["story"].keys()

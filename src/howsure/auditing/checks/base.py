@@ -62,6 +62,7 @@ class CheckResult(NamedTuple):
     pass_survives: float = math.inf
     passes_at: float = 0.0
     gap_bound: float = 0.0
+    standard_error: float = 0.0  # the largest of its gaps'
     checked: Sequence[Checked] = ()
     legs: Sequence[LegReading] = ()
     tails: Sequence[Tail] = ()
@@ -87,6 +88,7 @@ class CheckResult(NamedTuple):
             pass_survives=min((result.pass_survives for result in results), default=math.inf),
             passes_at=max((result.passes_at for result in results), default=0.0),
             gap_bound=max((result.gap_bound for result in results), default=0.0),
+            standard_error=max((result.standard_error for result in results), default=0.0),
             checked=[where for result in results for where in result.checked],
             legs=[leg for result in results for leg in result.legs],
             tails=[tail for result in results for tail in result.tails],

@@ -44,6 +44,7 @@ class WhatIsShown(NamedTuple):
     passes_at: float = 0.0
     gap_bound: float = 0.0
     leans: bool = False
+    standard_error: float = 0.0  # the largest, of the gaps over all the rows that a pass needs
 
     @classmethod
     def of_all(cls, several: Sequence["WhatIsShown"]) -> "WhatIsShown":

@@ -62,7 +62,10 @@ class Judgement:
 def judge(result: CheckResult, rows: int) -> Judgement:
     """Fail if any fault does; otherwise unsure if anything holds a pass back."""
     shown = WhatIsShown(
-        result.passes_at, result.gap_bound, any(doubt.leans for doubt in result.doubts)
+        result.passes_at,
+        result.gap_bound,
+        any(doubt.leans for doubt in result.doubts),
+        result.standard_error,
     )
     judgement = Judgement("unsure", reported(result.faults), result.blocks_pass, shown=shown)
     if fail_survives := max((fault.fail_survives for fault in result.faults), default=0.0):

@@ -73,7 +73,9 @@ def fit_normal_regression(
         likeliest = factor * likeliest_base(error, spread_squared, share, base / factor)
         # Censoring shrinks the errors, which favours a large base, so only a gross gap counts.
         if likeliest > 4 * base:
-            base = likeliest / 2
+            # The mean variance is kept, so that fits to other rows have scales of a like size.
+            shrinkage = math.hypot(base, factor) / math.hypot(likeliest / 2, factor)
+            base, factor = shrinkage * likeliest / 2, shrinkage * factor
 
     # Means that never varied say nothing of the slope, so a change in them is passed on as it is.
     slope = (ols_slope + fitted.slope * y_scale) / sd_of_means if sd_of_means else 1.0

@@ -18,7 +18,8 @@ from howsure.errors import require
 from howsure.maths.empirical import effective_count, weighted_quantiles
 from howsure.maths.types import Floats
 
-_KNOT_LEVELS = (0.005, 0.1, 0.3, 0.5, 0.7, 0.9, 0.995)  # knots lie at these quantiles
+# Knots lie at these quantiles. Fewer miss the bends of a skewed forecast, and more fit noise.
+_KNOT_LEVELS = (0.005, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.995)
 # Penalties on differences between neighbouring knots. Larger ones fit less noise, and less detail.
 _SCALE_SLOPE_PENALTY, _SCALE_BEND_PENALTY, _SHIFT_SLOPE_PENALTY = 3.0, 10.0, 30.0
 HUBER_THRESHOLD = 1.5  # in scales; a lower one resists outliers better, and is less efficient

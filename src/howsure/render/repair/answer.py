@@ -3,21 +3,19 @@
 from collections.abc import Sequence
 
 from howsure.auditing.results import Result
+from howsure.common.text import points
 from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability
 from howsure.render.audit.ranking import worst_first
 from howsure.render.blocks import Answer, page_paragraph
 from howsure.render.digits import fixed_decimals
 from howsure.render.names import VERDICT_WORDS, metric_name, model_and_output
+from howsure.render.repair.gain import gain_sentence, is_unchanged
 from howsure.repairs.story import HoldoutAudit, Story
-from howsure.stats.verdict import worst_verdict
+from howsure.stats.verdict import Verdict, worst_verdict
 
 _MOST_RISES_NAMED = 4
-_HEADLINES = {
-    "pass": "Once repaired, the stated uncertainty can be trusted, on rows like these.",
-    "unsure": "Once repaired it does not fail, but the held-out rows are too few to show a pass.",
-    "fail": "Even repaired, the stated uncertainty fails on the held-out rows.",
-}
+_FAILS = "Even repaired, the stated uncertainty fails on rows that the repair did not see."
 _WITHHELD = "Once repaired it does not fail, but it can promise nothing: see the warning."
 _WORSE = "The forecast scored better before the repair than after it."
 _UNCHECKED = "There were too few rows to check the repair on any that it had not seen."
@@ -28,17 +26,23 @@ _STILL_MISCALIBRATED = (
 
 
 def repair_answer(story: Story) -> Answer:
-    if any(change.worse for trial in story.trials for change in trial.changes):
+    """The gain leads, unless the repair fails: then that is what the user must see first."""
+    if any(trial.worsened for trial in story.trials):
         return Answer("fail", "Worse after repair", _WORSE)
     verdict = worst_verdict(trial.after or "unsure" for trial in story.trials)
     if story.failed:
         verdict = "fail"
 
-    word, headline = f"{VERDICT_WORDS[verdict]} after repair", _HEADLINES[verdict]
-    if not story.failed and not any(trial.after for trial in story.trials):
+    unchanged, lead = is_unchanged(story), gain_sentence(story)
+    word = f"{VERDICT_WORDS[verdict]} after repair"
+    if verdict == "fail":
+        headline, lead = f"{_FAILS} {lead}".rstrip(), ""
+    elif not any(trial.after for trial in story.trials):
         word, headline = "Not checked", _UNCHECKED
-    elif story.withheld and verdict != "fail":
+    elif story.withheld:
         headline = _WITHHELD
+    else:
+        headline = _what_is_shown(story, verdict, "It" if unchanged else "Once repaired, it")
 
     if verdict == "fail":
         advice = (
@@ -49,7 +53,23 @@ def repair_answer(story: Story) -> Answer:
         advice = "Do not rely on it yet. Follow the warning, and fit again."
     else:
         advice = "Run `howsure apply` on new forecasts, and audit the result as outcomes arrive."
-    return Answer(verdict, word, headline, [page_paragraph("What to do", advice)])
+    return Answer(verdict, word, headline, [page_paragraph("What to do", advice)], lead)
+
+
+def _what_is_shown(story: Story, verdict: Verdict, subject: str) -> str:
+    """For a pass, or for one that is unsure: the bound on its gaps, if every output has one."""
+    bounds = [trial.gap_bound for trial in story.trials if trial.gap_bound]
+    within = ""
+    if len(bounds) == len(story.trials):
+        within = f"right to within {points(max(bounds))}"
+    if verdict == "pass":
+        bound = f": it is {within}" if within else ""
+        return f"{subject} can be trusted, on rows like these{bound}."
+    if any(trial.leans for trial in story.trials):
+        return f"{subject} is probably still miscalibrated, though not shown to fail."
+    if within:
+        return f"{subject} is shown {within}, short of a pass."
+    return f"{subject} does not fail, but the rows are too few, or too alike, to show a pass."
 
 
 def repair_failed(schema: Schema, story: Story) -> bool:
@@ -84,12 +104,13 @@ def harm_warning(story: Story) -> str:
     rises = []
     for trial in story.trials:
         name = model_and_output(trial.model, trial.output)
-        for change in trial.changes:
-            if change.worse and change.before and change.after:
+        for change in trial.worsened:
+            if change.before and change.after:
                 score = metric_name(change.metric) + (f" of {name}" if name else "")
                 before = fixed_decimals(change.before.value, 4)
                 after = fixed_decimals(change.after.value, 4)
-                rises.append(f"{score} rose from {before} to {after}")
+                rows = "" if change in trial.changes else " on the latest rows"
+                rises.append(f"{score} rose from {before} to {after}{rows}")
     if not rises:
         return ""
     if len(rises) > _MOST_RISES_NAMED:

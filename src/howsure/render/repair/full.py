@@ -1,4 +1,4 @@
-"""A repair in full: what was chosen and what it means, then before and after on held-out rows."""
+"""A repair in full: what was chosen and what it means, then before and after, out of fold."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -29,6 +29,7 @@ from howsure.render.blocks import (
 from howsure.render.names import metric_name, model_and_output
 from howsure.render.repair import sections, tables
 from howsure.render.repair.answer import repair_answer, still_failing
+from howsure.render.repair.gain import findings_in_full, slices_table
 from howsure.render.repair.tables import BeforeAndAfter
 from howsure.repairs.story import HoldoutAudit, Story, Trial
 
@@ -53,7 +54,9 @@ def _blocks(schema: Schema, story: Story, checks: Sequence[HoldoutAudit]) -> Ite
         yield Heading("What was chosen")
         yield sections.chosen_methods(story.accounts)
     yield findings_list("What remains", still_failing(checks), page_only=True)
-    yield Charts("Before and after, on held-out rows", partial(_charts, checks))
+    yield findings_in_full(story, sections.LISTED)
+    yield slices_table(story, sections.LISTED)
+    yield Charts("Before and after, out of fold", partial(_charts, checks))
 
     contests = [(account, account.contest) for account in story.accounts if account.contest]
     if trials or contests:
@@ -120,6 +123,9 @@ def _trial_tables(schema: Schema, story: Story, trials: Sequence[Trial]) -> Iter
             name = metric_name(change.metric)
             if change.metric == "coverage":
                 name += f", {level_text(schema.level)}"
+            rows.append([Cell(name, indented=several), *BeforeAndAfter.of(change)])
+        for change in trial.latest[:1]:
+            name = f"{metric_name(change.metric)}, latest rows"
             rows.append([Cell(name, indented=several), *BeforeAndAfter.of(change)])
     # A number's two verdicts are on different claims: its whole distribution, and one interval.
     verdicts_in_table = not several and issubclass(schema.forecast_type, ProbabilityForecast)

@@ -21,6 +21,7 @@ from howsure.render.lines import wrap
 from howsure.render.names import JOINT_COVERAGE_NOTE, metric_name, model_and_output
 from howsure.render.repair import sections, tables
 from howsure.render.repair.answer import repair_answer, still_failing
+from howsure.render.repair.gain import findings_table
 from howsure.render.repair.tables import BeforeAndAfter
 from howsure.render.screen import at_most, screen_for
 from howsure.repairs.story import HoldoutAudit, Story, Trial
@@ -67,11 +68,13 @@ def _method_and_figures(
     if room > 0:
         yield replace(findings_list("", still_failing(checks)), limit=at_most(1))
     if len(story.accounts) == 1:
-        yield sections.chosen_method(story.accounts[0], with_meaning=room > 0)
+        yield sections.chosen_method(story.accounts[0], with_meaning=room > 2)
         if story.trials:
-            yield _leading_changes(schema, story.trials[0], most=3 + room // 2)
+            yield _leading_changes(schema, story.trials[0], most=3 + room // 4)
     else:
         yield _line_for_each_trial(story, table_rows)
+    if room > 0:
+        yield findings_table(story, at_most(2 * room))
     yield sections.harm_paragraph(story)
 
 
@@ -88,7 +91,7 @@ def _line_for_each_trial(story: Story, most_rows: int) -> TableBlock:
     """With no held-out rows, each line has only its method."""
     method_of = {(account.model, account.output): account.method for account in story.accounts}
     if story.trials:
-        title, trials = "Before → after, on held-out rows", list(story.trials)
+        title, trials = "Before → after, out of fold", list(story.trials)
     else:
         title = "What was chosen"
         trials = [Trial(model, output, 0, None, None, (), None) for model, output in method_of]

@@ -45,7 +45,7 @@ def _cell(change: Change, metric: Metric | None) -> Cell:
 
 
 def held_out_title(trials: Sequence[Trial]) -> str:
-    return f"On {trials[0].rows:,} held-out rows" if len(trials) == 1 else "On held-out rows"
+    return f"On {trials[0].rows:,} unseen rows" if len(trials) == 1 else "On unseen rows"
 
 
 def contest_table(contest: Contest) -> TableBlock:

@@ -30,7 +30,7 @@ def as_markdown(report: ReportContent, keywords: bool = False) -> str:
     steps = [_sentence(sentence) for step in answer.steps for sentence in step.sentences]
     parts = [
         f"### {answer.word}: howsure {report.kind}{source}",
-        " ".join([_escaped(answer.headline), *steps]),
+        " ".join([_escaped(answer.lead), _escaped(answer.headline), *steps]).lstrip(),
         *(part for block in medium.shown_blocks(report.blocks) for part in _block_parts(block)),
         _escaped(medium.word(report.roles.reading)),
         f"Roles: {_inline_code(medium.roles_text(report.roles))}",

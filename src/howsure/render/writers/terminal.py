@@ -27,6 +27,8 @@ def as_text(report: ReportContent, keywords: bool = False) -> str:
     answer = report.answer.adapted_to(medium)
     steps = [sentence.with_names for step in answer.steps for sentence in step.sentences]
     opening = _opening_lines(report, medium, verdict_label=f"{answer.word.upper()}  ")
+    if answer.lead:
+        opening = wrap(answer.lead) + opening
     parts.insert(0, opening + wrap(" ".join([answer.headline, *steps])))
     return "\n\n".join("\n".join(lines) for lines in parts)
 

@@ -118,6 +118,7 @@ class Repaired:
             return np.where(self._present[track], values, np.nan)
 
         def scale() -> Floats:
+            """The spread of the conformity scores, by which adaptive intervals size a step."""
             return where_present(self._by_row(self._assignment[track].typical_scores(level, side)))
 
         limits = self.fitted.schema.tracks[track].limits

@@ -1,128 +1,199 @@
-"""The contest: compare methods by cross-validation, with a paired t-test against the first.
+"""The contest: methods are compared by cross-validation, each by a paired t-test with the first.
 
 A row's *split rank*, from 0 to 1, is its position in time, or else in a shuffle of whole clusters
-or cases. Folds and *blocks* are ranges of it, so they keep dependent rows together. A *contestant*
-fits a method on training rows, and the result is a *step*.
+or cases. Folds and *blocks* are ranges of it, so they keep dependent rows together. A *step* is a
+fitted method, and a *contestant* is a way to get one. `Cases` holds rows of forecasts and their
+outcomes. A *lone quantile* is a forecast of one quantile only.
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from howsure.data.cases import Cases
+from howsure.forecasts.base import Ability
+from howsure.maths import scores
+from howsure.maths.conformal import exact_level
 from howsure.maths.empirical import fractional_ranks
-from howsure.maths.types import Bools, Floats, Ints
-from howsure.repairs.methods.base import Contestant, Method
-from howsure.repairs.split import evenly
+from howsure.maths.types import Floats, Ints
+from howsure.repairs.choosing.conditions import small_and_large, spans_magnitudes
+from howsure.repairs.conformal.bands import ConformalThresholds
+from howsure.repairs.conformal.lone_quantile import LoneQuantile
+from howsure.repairs.methods.base import Method, ProbabilityMethod, clip_probability
+from howsure.repairs.methods.numbers.base import NumberMethod, nearest_base
+from howsure.repairs.split import blocks_of, evenly, folds_of
 from howsure.repairs.story import Contest, ContestEntry
 
-_FOLDS = 4
-_EDGES_OF_TIME_FOLDS = (0.4, 0.6, 0.8, 1)
-_BLOCKS, _BLOCKS_OF_TIME, _FEWEST_BLOCKS = 200, 20, 3
-# A score out of fold already pays for what a method overfits, so a mild bar is enough.
-_CONFIDENCE = 0.9
+_FEWEST_BLOCKS = 3
+_CONFIDENCE = 0.975  # a lower one finds more small gains, and lets more rivals win by chance
+_LEAST_NATS = 3.0  # a likelihood ratio of 20; a lower one changes more forecasts that were right
 _MOST_ROWS, _MOST_VALUES = 50_000, 3_000_000  # more would cost time, and seldom change the winner
 
+# The CRPS is integrated over these slices of the levels. Thin ones at the ends show a long tail.
+_TAIL_EDGES = np.array([0, 0.0005, 0.003, 0.015])
+_SLICE_EDGES = np.concatenate([_TAIL_EDGES, np.arange(1, 20) / 20, 1 - _TAIL_EDGES[::-1]])
+_SLICE_MIDDLES = (_SLICE_EDGES[:-1] + _SLICE_EDGES[1:]) / 2
 
-def run_contest(
-    contestants: Sequence[Contestant], cases: Cases, split_rank: Floats, timed: bool, level: float
-) -> Contest | None:
-    """None where the rows make too few independent blocks to tell a gain from noise."""
-    sample = _sample(cases, split_rank)
-    cases, split_rank = cases[sample], fractional_ranks(split_rank[sample])
-    folds = [
-        (train, test) for train, test in _folds(split_rank, timed) if train.any() and test.any()
-    ]
-    if not folds:
-        return None
-    scored_rows = np.concatenate([np.flatnonzero(test) for _, test in folds])
-    blocks = blocks_of(split_rank[scored_rows], timed)
-    if len(np.unique(blocks)) < _FEWEST_BLOCKS:
-        return None
 
-    fold_losses, null_variances = [], np.zeros(len(contestants))
-    for train_rows, test_rows in folds:
-        train, test = cases[train_rows], cases[test_rows]
-        steps = [contestant.fit_on_train(train) for contestant in contestants]
-        fold_losses.append([step.loss(train, test, level) for step in steps])
-        null_variances += _null_variances(steps, test) @ cases.normalised_weights[test_rows]
-    total_weight = cases.normalised_weights[scored_rows].sum()
-    null_variances /= total_weight * cases[scored_rows].effective  # now those of the mean gains
+class Contestant(NamedTuple):
+    """A way to get a step, from the training rows of a split or from all rows.
 
-    weights = cases.normalised_weights[scored_rows] / total_weight
-    losses = [np.concatenate(by_fold) for by_fold in zip(*fold_losses, strict=True)]
-    entries = tuple(
-        _entry(contestant.name, loss, losses[0], weights, blocks, float(null_variance))
-        for contestant, loss, null_variance in zip(contestants, losses, null_variances, strict=True)
-    )
-    return Contest(steps[0].loss_name, len(scored_rows), entries)
+    Most are a method's `fit`. Others return a step that was fitted elsewhere. It `learns` if its
+    conformity scores depend on the fit.
+    """
+
+    name: str
+    learns: bool
+    fit_on_train: Callable[[Cases], Method]
+    fit_on_all: Callable[[Cases], Method]
+
+    @classmethod
+    def of(cls, method: type[Method]) -> Self:
+        return cls(method.name, method.learns, method.fit, method.fit)
+
+
+@dataclass(frozen=True, eq=False)
+class ContestRows:
+    """The rows of a contest, with their split ranks among themselves."""
+
+    cases: Cases
+    split_rank: Floats
+    timed: bool
+
+    @classmethod
+    def of(cls, cases: Cases, split_rank: Floats, timed: bool) -> Self:
+        """All of them, or a systematic sample: fewer for a wide forecast, down to 2,000."""
+        width = max(array.size for array in cases.forecast.arrays.values()) // max(len(cases), 1)
+        sample = evenly(split_rank, min(_MOST_ROWS, max(_MOST_VALUES // max(width, 1), 2_000)))
+        return cls(cases[sample], fractional_ranks(split_rank[sample]), timed)
+
+    @property
+    def can_compare(self) -> bool:
+        """Whether they make several folds, and enough blocks to tell a gain from noise."""
+        blocks = np.unique(blocks_of(self.split_rank, self.timed))
+        return len(blocks) >= _FEWEST_BLOCKS and bool(np.ptp(folds_of(self.split_rank)))
+
+    def losses(self, contestants: Sequence[Contestant]) -> Floats:
+        """(contestants, rows): each row's loss under a step that was fitted on the other folds."""
+        fold, losses = folds_of(self.split_rank), np.empty((len(contestants), len(self.cases)))
+        for left_out in np.unique(fold):
+            train, test = self.cases[fold != left_out], self.cases[fold == left_out]
+            for loss, contestant in zip(losses, contestants, strict=True):
+                loss[fold == left_out] = _loss(contestant.fit_on_train(train), train, test)
+        return losses if self._sizes is None else losses / self._sizes
+
+    @cached_property
+    def _sizes(self) -> Floats | None:
+        """Where forecasts span orders of magnitude, each one's size, to which its loss is relative.
+
+        Otherwise the few largest would decide. A weight that is known in advance keeps it proper.
+        """
+        if not self.cases.schema.can(Ability.QUANTILES) or not spans_magnitudes(self.cases):
+            return None
+        return self.cases.center + small_and_large(self.cases, self.cases.center)[0]
+
+    def contest(self, contestants: Sequence[Contestant], by_likelihood: bool = False) -> Contest:
+        """`by_likelihood`, noise is a fixed total log loss, in place of the t-test's margin.
+
+        One certain miss can make most of a gain, and then the t-test would take it for noise.
+        """
+        weights = self.cases.normalised_weights
+        blocks, losses = blocks_of(self.split_rank, self.timed), self.losses(contestants)
+        entries, nats_a_row = [], _LEAST_NATS / float(weights.sum())
+        for contestant, loss in zip(contestants, losses, strict=True):
+            entry = _entry(contestant.name, loss, losses[0], weights / weights.sum(), blocks)
+            entries.append(replace(entry, noise=nats_a_row) if by_likelihood else entry)
+        name = _loss_name(self.cases) + ("" if self._sizes is None else ", relative")
+        return Contest(name, len(weights), tuple(entries))
 
 
 def _entry(
-    name: str,
-    loss: Floats,
-    first_loss: Floats,
-    weights: Floats,
-    blocks: Ints,
-    least_variance: float,
+    name: str, loss: Floats, first_loss: Floats, weights: Floats, blocks: Ints
 ) -> ContestEntry:
-    """The mean loss, the gain over the first method, and that gain's one-sided margin of error.
-
-    The weights sum to 1. The variance is cluster-robust over the G blocks, G / (G − 1) × Σ (block
-    sum of weighted, centred gains)², but at least `least_variance`.
-    """
-    from scipy.special import stdtrit
-
+    """The mean loss, the gain over the first method, and that gain's one-sided margin of error."""
     score, score_to_beat = float(weights @ loss), float(weights @ first_loss)
     gain = 0.0 if score == score_to_beat else score_to_beat - score  # both may be infinite
     if not np.isfinite(score + score_to_beat):
         return ContestEntry(name, score, gain, 0.0)
-    block_count = len(np.unique(blocks))
-    sums = np.bincount(blocks, weights * (first_loss - loss - gain))
-    variance = max(float(sums @ sums) * block_count / (block_count - 1), least_variance)
-    margin = float(stdtrit(block_count - 1, _CONFIDENCE) * np.sqrt(variance))
+    margin = margin_of_error(weights * (first_loss - loss - gain), blocks, _CONFIDENCE)
     # Two routes to the same numbers differ by rounding, which is no gain.
     return ContestEntry(name, score, gain, margin + 1e-9 * score_to_beat)
 
 
-def blocks_of(split_rank: Floats, timed: bool) -> Ints:
-    """Equal ranges of the split rank, which count as independent of each other."""
-    return (split_rank * (_BLOCKS_OF_TIME if timed else _BLOCKS)).astype(np.intp)
+def margin_of_error(centred_terms: Floats, blocks: Ints, confidence: float) -> float:
+    """The one-sided margin of a sum: t × √(G / (G − 1) × Σ (block's sum)²), over the G blocks."""
+    from scipy.special import stdtrit
+
+    count, sums = len(np.unique(blocks)), np.bincount(blocks, centred_terms)
+    standard_error = np.hypot.reduce(sums) * np.sqrt(count / (count - 1))
+    return float(stdtrit(count - 1, confidence) * abs(standard_error))
 
 
-def _null_variances(steps: Sequence[Method], cases: Cases) -> Floats:
-    """(steps, rows): the variance of each step's gain in log loss, if the first step is right.
+def _loss_name(cases: Cases) -> str:
+    if cases.schema.can(Ability.PROBABILITIES):
+        return "log loss"
+    if _states_one_interval(cases):
+        return "interval score"
+    return "WIS + interval loss" if cases.schema.spec.levels else "CRPS + interval loss"
 
-    Rows in which a rare event never happened show none of the risk of calling it rarer still, so
-    this is a floor for the sample variance. It is 0 for forecasts of numbers.
+
+def _states_one_interval(cases: Cases) -> bool:
+    """Whether the forecast is an interval or a lone quantile, and says nothing else."""
+    return cases.schema.can(Ability.QUANTILES) and len(cases.schema.spec.levels) <= 2
+
+
+def _loss(step: Method, train: Cases, test: Cases) -> Floats:
+    """A proper score for each test row: −log p(outcome), or for numbers a sum of pinball losses.
+
+    A number's quantiles and its conformal interval are estimated apart, so both are scored. The
+    interval score times (1 − level) / 2 is the pinball loss of the interval's two ends.
     """
-    variances = np.zeros((len(steps), len(cases)))
-    first_losses = steps[0].possible_losses(cases)  # (rows, outcomes)
-    if first_losses is None:
-        return variances
-    probs = np.exp(-first_losses)
-    for index in range(1, len(steps)):
-        losses = steps[index].possible_losses(cases)
-        assert losses is not None
-        gains = first_losses - losses
-        gains -= np.einsum("ij,ij->i", probs, gains)[:, None]
-        variances[index] = np.einsum("ij,ij,ij->i", probs, gains, gains)
-    return variances
+    if isinstance(step, ProbabilityMethod):
+        outcome_prob = step.by_outcome(test)[np.arange(len(test)), test.outcome.astype(np.intp)]
+        return np.asarray(-np.log(clip_probability(outcome_prob)))
+    assert isinstance(step, NumberMethod)
+    # A fold of n cases may not reach the level, so it is at most 1 − 4 / (n + 1).
+    reachable = max(1 - Fraction(4, int(train.effective) + 1), Fraction(1, 4))
+    level = min(exact_level(train.schema.level), reachable)
+    interval_score = _interval_score(step, train, test, level)
+    if _states_one_interval(test):
+        return interval_score
+    return np.asarray(_quantile_score(step, test) + float(1 - level) / 2 * interval_score)
 
 
-def _folds(split_rank: Floats, timed: bool) -> Iterator[tuple[Bools, Bools]]:
-    """The rows to fit on and those to score. In time, a method only ever sees earlier rows."""
-    if timed:
-        for start, end in pairwise(_EDGES_OF_TIME_FOLDS):
-            yield split_rank < start, (start <= split_rank) & (split_rank < end)
-        return
-    fold = (split_rank * _FOLDS).astype(np.intp)
-    for index in range(_FOLDS):
-        yield fold != index, fold == index
+def _quantile_score(step: NumberMethod, test: Cases) -> Floats:
+    """Twice the mean pinball loss: over the stated levels (WIS), or else over all (CRPS)."""
+    from scipy.special import ndtri
+
+    levels, shares = _SLICE_MIDDLES, np.diff(_SLICE_EDGES)
+    if stated_levels := test.schema.spec.levels:
+        levels, shares = (
+            np.array(stated_levels),
+            np.full(len(stated_levels), 1 / len(stated_levels)),
+        )
+    quantiles = test.limits.clip(step.values(test, ndtri(levels)[None, :]))
+    return np.asarray(2 * scores.pinball(quantiles, levels, test.outcome) @ shares)
 
 
-def _sample(cases: Cases, split_rank: Floats) -> Bools | slice:
-    """A systematic sample of the rows: fewer for a wide forecast, down to 2,000."""
-    width = max(array.size for array in cases.forecast.arrays.values()) // len(cases)
-    return evenly(split_rank, min(_MOST_ROWS, max(_MOST_VALUES // width, 2_000)))
+def _interval_score(step: NumberMethod, train: Cases, test: Cases, level: Fraction) -> Floats:
+    """That of the conformal interval, with thresholds from `train`.
+
+    For a lone quantile, it is the pinball loss of the one-sided bound.
+    """
+    lone, bases = LoneQuantile.of(train.schema.spec), step.bases(train.schema.spec)
+    base = bases[nearest_base(bases, level, "both")]
+    thresholds = ConformalThresholds.of_band(train, step.band(train, base))
+    if step.keeps_intervals:
+        thresholds = thresholds.keeping(base)
+    margins = thresholds.margins(level, lone.side if lone else "both", step.per_side)
+    band, ones = step.band(test, base), np.ones(len(test))
+    below, above = margins.of_rows(band, test.limits)
+    bounds = band.bounds(below * ones, above * ones, test.limits)
+    if lone is None:
+        return scores.interval_score(*bounds, float(level), test.outcome)
+    quantile = np.array([float(level if lone.side == "upper" else 1 - level)])
+    return scores.pinball(lone.bound(bounds)[:, None], quantile, test.outcome)[:, 0]

@@ -5,6 +5,8 @@ A *step* is a fitted method. It is tested on the rows that it was fitted on, tak
 the step is right.
 """
 
+from collections.abc import Iterable
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +32,18 @@ class _ChiSquared(NamedTuple):
     statistic: float
 
 
-def shows_a_fault(step: Method, cases: Cases) -> bool:
+def first_to_pass(steps: Iterable[Method], cases: Cases, independent: bool) -> int | None:
+    """The position of the first step that shows no fault.
+
+    Dependent rows fail the test too often, so there only the first is tested.
+    """
+    for position, step in enumerate(islice(steps, None if independent else 1)):
+        if not _shows_a_fault(step, cases):
+            return position
+    return None
+
+
+def _shows_a_fault(step: Method, cases: Cases) -> bool:
     """Whether a chi-squared test rejects it at 1%. Probabilities have two, with Bonferroni."""
     from scipy.special import chdtrc
 

@@ -1,15 +1,18 @@
 """Choose a method for each output and group of a forecaster, and fit it.
 
 A *part* is the repair of one group, or of all rows *pooled*, whose key is None. A *step* is a
-fitted method, and a *contestant* is a way to get one. The choice is made on the training rows: by
-a *contest* (cross-validation, in which the first method wins unless beaten by more than noise), or
-with very many groups by *screening* (the simplest method that passes a goodness-of-fit test). With
-features, a boosted step then meets the winner in a *rematch*. Conformal *thresholds* come from the
-held-out rows if the scores depend on the fit or the choice, and otherwise from all rows.
+fitted method, and a *contestant* is a way to get one. `policy.py` says which are tried. They meet
+in a *contest* (cross-validation, in which the first wins unless beaten by more than noise), or with
+very many groups in *screening* (the simplest that passes a goodness-of-fit test). With features, a
+boosted step then meets the winner.
+
+With `cross_fit`, every row chooses the method and fits it, and the conformal *thresholds* come from
+their out-of-fold scores. Without, some rows are *held out* of both, and give the thresholds alone.
+A method `learns` if its conformity scores depend on its fit. A `Training` is a forecaster's rows.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -21,20 +24,17 @@ from howsure.data.cases import Cases
 from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability
 from howsure.maths.conformal import exact_level, rows_needed
-from howsure.maths.types import Bools
-from howsure.repairs.choosing import many_groups
-from howsure.repairs.choosing.boosting import Boosting
-from howsure.repairs.choosing.contest import run_contest
-from howsure.repairs.choosing.cross_conformal import cross_conformal_repair
-from howsure.repairs.choosing.screening import shows_a_fault
-from howsure.repairs.choosing.several_outputs import with_joint
-from howsure.repairs.conformal.bands import ConformalThresholds
-from howsure.repairs.conformal.sets import SetThresholds
-from howsure.repairs.methods.base import Contestant, Method, too_few_to_split
+from howsure.maths.types import Bools, Floats
+from howsure.repairs.choosing import many_groups, policy
+from howsure.repairs.choosing.boosting import FEWEST_TO_BOOST, Boosting
+from howsure.repairs.choosing.contest import Contestant, ContestRows
+from howsure.repairs.choosing.screening import first_to_pass
+from howsure.repairs.choosing.several_outputs import with_cross_fitted_joint, with_joint
+from howsure.repairs.choosing.thresholds import FoldSteps, cross_conformal, split_conformal
+from howsure.repairs.methods.base import Method, ProbabilityMethod
 from howsure.repairs.methods.boosted import BoostedMethod
-from howsure.repairs.methods.registry import methods_for
 from howsure.repairs.model import OutputRepair, Part, has_thresholds
-from howsure.repairs.split import Training, follows_time, ordered
+from howsure.repairs.split import Training, folds_of, follows_time, ordered
 from howsure.repairs.story import Contest
 
 POOLED = "pooled"
@@ -43,27 +43,43 @@ POOLED = "pooled"
 FEWEST_FOR_THRESHOLDS = 20
 FEWEST_FOR_A_MAP = 50
 MOST_CONTESTS = 100  # outputs × groups, past which screening stands in where it can
-# With fewer training cases, a contest could show nothing.
+# With fewer cases, a contest's winner is mostly chance.
 _FEWEST_TO_CONTEST, _FEWEST_TO_CONTEST_EVENTS = 40, 20
 
 
 class MethodChoice(NamedTuple):
-    """`method` is None for a group that keeps the pooled step."""
+    """`method` is None for a group that keeps the pooled step. If `boosted`, that beat it."""
 
     method: type[Method] | None
-    holds_out: bool  # whether its thresholds come from the held-out rows alone
     contest: Contest | None = None
-    screened: Method | None = None  # the step that passed screening, in place of a contest
+    screened: bool = False
+    boosted: bool = False
+
+    @property
+    def was_compared(self) -> bool:
+        return self.contest is not None or self.screened or self.boosted
+
+    @property
+    def name(self) -> str:
+        if self.boosted:
+            return BoostedMethod.name
+        return POOLED if self.method is None else self.method.name
 
 
-class Rematch(NamedTuple):
-    """How the boosted step fared against a choice. With no `contest`, the rows were too few."""
+class _OutputRows(NamedTuple):
+    """One output's rows in one part. `held_out` is None where none are."""
 
-    boosted_won: bool
-    contest: Contest | None = None
+    cases: Cases
+    split_rank: Floats
+    held_out: Bools | None
+    timed: bool
 
-
-_NO_REMATCH = Rematch(boosted_won=False)
+    @property
+    def train(self) -> tuple[Cases, Floats]:
+        """Those that may choose and fit a method, with their split ranks."""
+        if self.held_out is None:
+            return self.cases, self.split_rank
+        return self.cases[~self.held_out], self.split_rank[~self.held_out]
 
 
 @dataclass(eq=False)
@@ -72,12 +88,11 @@ class PartFitter:
 
     schema: Schema
     named: type[Method] | None  # the method that the user asked for
-    cross_conformal: bool = False  # no row is held out: each is scored out of fold
+    cross_fit: bool
     reuses_choices: bool = False
     choices: dict[Key | None, tuple[MethodChoice, ...]] = field(default_factory=dict)
     small_groups: list[Key] = field(default_factory=list)  # they use the pooled part
-    rematches: dict[tuple[Key | None, int], Rematch] = field(default_factory=dict)
-    _boostings: dict[int, Boosting | None] = field(default_factory=dict)  # by output
+    boostings: dict[int, Boosting] = field(default_factory=dict)  # by output, where it is used
 
     @cached_property
     def must_boost(self) -> bool:
@@ -97,246 +112,233 @@ class PartFitter:
         return has_thresholds(self.schema)
 
     @cached_property
-    def of_numbers(self) -> bool:
-        return self.schema.can(Ability.NUMBER)
+    def fits_nothing(self) -> bool:
+        """Whether the method was named, and its scores depend on no fit."""
+        return self.fixed_method is not None and not self.fixed_method.learns
+
+    @cached_property
+    def holds_out(self) -> bool:
+        return self.has_thresholds and not self.cross_fit and not self.fits_nothing
 
     @cached_property
     def fewest_to_calibrate(self) -> int:
         """The fewest cases that give a finite, and not too noisy, threshold at the level."""
         return max(FEWEST_FOR_THRESHOLDS, rows_needed(exact_level(self.schema.level)))
 
-    def with_same_choices(self) -> "PartFitter":
-        """A fitter for other rows, which takes over the methods that were chosen here."""
-        return PartFitter(self.schema, self.named, self.cross_conformal, True, dict(self.choices))
-
-    def method_name(self, key: Key | None, output: int) -> str:
-        if self.rematches.get((key, output), _NO_REMATCH).boosted_won:
-            return BoostedMethod.name
-        method = self.choices[key][output].method
-        return POOLED if method is None else method.name
-
-    def last_contest(self, output: int) -> Contest | None:
-        """The one that chose the pooled step."""
-        rematch = self.rematches.get((None, output), _NO_REMATCH)
-        return rematch.contest if rematch.boosted_won else self.choices[None][output].contest
+    def refitted(self, train: Training, grow_trees: bool) -> tuple[Part, ...]:
+        """The parts that the methods chosen here give on these rows, which must be ordered."""
+        boostings = {}
+        if not grow_trees:
+            for output, boosting in self.boostings.items():
+                split_rank = train.ranks[train.usable(output)]
+                boostings[output] = boosting.for_unseen_rows(train.outputs[output], split_rank)
+        fitter = replace(
+            self,
+            reuses_choices=True,
+            choices=dict(self.choices),
+            small_groups=[],
+            boostings=boostings,
+        )
+        return tuple(fitter.parts(train.reranked()))
 
     def prepared(self, training: Training) -> Training:
-        """The training, put in order if any of its rows will be held out."""
-        method, joint = self.fixed_method, self.of_numbers and len(training.cases.outcomes) > 1
-        if joint or method is None or (method.learns and self.has_thresholds):
-            return ordered(training)
-        return training
+        """The training, put in order if its rows will be split."""
+        needs_no_split = self.fits_nothing or (self.fixed_method and not self.has_thresholds)
+        return training if needs_no_split and not self._is_joint(training) else ordered(training)
+
+    def _is_joint(self, training: Training) -> bool:
+        return self.schema.can(Ability.NUMBER) and len(training.cases.outcomes) > 1
 
     def parts(self, training: Training) -> Iterator[Part]:
         """For a prepared training: the pooled part, then that of each group with enough rows."""
         method = self.fixed_method
         if many_groups.suits(method, training):
-            choices = (MethodChoice(method, holds_out=False),)
-            for key, part in many_groups.parts(method, training, self.fewest_to_calibrate):
-                if part is not None:
-                    self.choices[key] = choices
-                    yield part
-                elif key is not None:
-                    self.small_groups.append(key)
+            parts = many_groups.parts(method, training, self.fewest_to_calibrate)
         else:
-            yield from self._parts_one_by_one(training)
+            parts = self._parts_one_by_one(training)
+        for key, part in parts:
+            if part is not None:
+                self.choices.setdefault(key, (MethodChoice(method),))
+                yield part
+            elif key is not None:
+                self.small_groups.append(key)
 
-    def _parts_one_by_one(self, training: Training) -> Iterator[Part]:
-        held_out = None if training.split_rank is None else training.held_out
+    def _parts_one_by_one(self, training: Training) -> Iterator[tuple[Key | None, Part | None]]:
         by_group = training.cases.groups("by").rows() if self.schema.roles.by else {}
-        outputs = len(training.outputs)
-        pooled = self._part(None, training, held_out, None, screen=outputs > MOST_CONTESTS)
-        assert pooled is not None
-        yield pooled
+        outputs, timed = len(training.outputs), follows_time(training)
+        held_out = training.held_out if self.holds_out else None
+        pooled = self._part(None, training, held_out, timed, None, outputs > MOST_CONTESTS)
+        yield None, pooled
         screen = outputs * len(by_group) > MOST_CONTESTS
         for key, rows in tracked(by_group.items(), len(by_group), "Fitting groups"):
-            group = training[rows]
-            if held_out is None:
-                group_held_out = None
-            elif self.fixed_method is None:
-                group_held_out = held_out[rows]
-            else:  # no contest has seen any row, so each group can hold out its own share
-                group_held_out = group.reranked().held_out
-            part = self._part(key, group, group_held_out, pooled, screen)
-            if part is None:
-                self.small_groups.append(key)
-            else:
-                yield part
+            group, group_held_out = training[rows].reranked(), None
+            if held_out is not None:
+                # Unless the method was named, a group may take up a step of the pooled rows.
+                group_held_out = group.held_out if self.fixed_method else held_out[rows]
+            yield key, self._part(key, group, group_held_out, timed, pooled, screen)
 
     def _part(
         self,
         key: Key | None,
         training: Training,
         held_out: Bools | None,
+        timed: bool,
         pooled: Part | None,
         screen: bool,
     ) -> Part | None:
         """One group's repair, or None if it has too few rows. `pooled` is None for that part."""
+        if pooled and not self._is_large_enough(training):
+            return None
+        if self.reuses_choices and key not in self.choices:
+            return None
+        choices, repairs, fold_steps = [], [], []
         outputs = range(len(training.outputs))
-        fewest = self.fewest_to_calibrate if self.has_thresholds else FEWEST_FOR_A_MAP
-        if pooled and any(cases.effective < fewest for cases in training.outputs):
-            return None
-        held_by_output = [
-            None if held_out is None else held_out[training.usable(output)] for output in outputs
-        ]
-        pooled_repairs = pooled.outputs if pooled else (None,) * len(outputs)
-        if not self.reuses_choices:
-            self.choices[key] = tuple(
-                self._choose(
-                    training, output, held_by_output[output], pooled_repairs[output], screen
-                )
-                for output in tracked(outputs, len(outputs), "Choosing methods")
+        for output in outputs if pooled else tracked(outputs, len(outputs), "Choosing methods"):
+            usable, pooled_repair = training.usable(output), pooled and pooled.outputs[output]
+            rows = _OutputRows(
+                training.outputs[output],
+                np.empty(0) if training.split_rank is None else training.ranks[usable],
+                None if held_out is None else held_out[usable],
+                timed,
             )
-        elif key not in self.choices:
-            return None
-
-        repairs, any_held_out = [], False
-        for output, choice in enumerate(self.choices[key]):
-            cases = training.outputs[output]
-            calibration = held_by_output[output] if choice.holds_out else None
-            if pooled and calibration is not None and not self._can_calibrate(cases[calibration]):
-                return None
-            contestant = _contestant(choice.method, pooled_repairs[output])
-            train_step = None if self.reuses_choices else choice.screened
-            boosting = self._rematch(key, training, output, contestant) if self.may_boost else None
-            if boosting is not None:
-                contestant, train_step = boosting.contestant, None
-                calibration = training.ranks[training.usable(output)] >= boosting.calibration_start
-            if self.cross_conformal and self.has_thresholds and contestant.learns:
-                repairs.append(cross_conformal_repair(contestant, training, boosting))
+            if self.reuses_choices:
+                choice = self.choices[key][output]
             else:
-                repairs.append(self._fit(contestant, cases, calibration, train_step))
-                any_held_out |= calibration is not None
+                choice = self._choose(rows, pooled_repair, screen, training.independent)
+                if self.may_boost:
+                    choice = self._with_boosting(choice, rows, output, pooled_repair)
+            contestant = _contestant(choice.method, pooled_repair)
+            if choice.boosted:
+                if output not in self.boostings:
+                    self.boostings[output] = Boosting.of(*rows.train, timed, contestant)
+                contestant = self.boostings[output].contestant
 
+            steps = None
+            if self.cross_fit and self.has_thresholds and contestant.learns:
+                steps = FoldSteps.of(contestant, rows.cases, rows.split_rank)
+                step = contestant.fit_on_all(rows.cases)
+                repairs.append(cross_conformal(step, steps, rows.cases, rows.split_rank))
+            else:
+                # Choosing is a kind of fitting, so the rows that did it give no exact threshold.
+                calibration = rows.held_out if contestant.learns or choice.was_compared else None
+                if pooled and calibration is not None and not self._can_calibrate(rows):
+                    return None
+                repairs.append(split_conformal(contestant, rows.cases, calibration))
+            choices.append(choice)
+            fold_steps.append(steps)
+
+        self.choices[key] = tuple(choices)
         part = Part(training.model, key, tuple(repairs))
-        if self.of_numbers and len(repairs) > 1:
-            assert held_out is not None
-            # Where no output held rows out, the larger share is free for the joint thresholds.
-            joint_calibration = held_out if any_held_out else ~held_out
-            return with_joint(part, training, joint_calibration, self.schema.spec)
-        return part
+        if not self._is_joint(training):
+            return part
+        if self.cross_fit and not self.fits_nothing:
+            return with_cross_fitted_joint(part, training, fold_steps)
+        if self._is_exact_on_all_rows(key):
+            # No output holds rows out, so the larger share is free for the joint thresholds.
+            return with_joint(part, training, ~training.held_out)
+        assert held_out is not None
+        return with_joint(part, training, held_out)
 
-    def _can_calibrate(self, cases: Cases) -> bool:
-        return cases.effective >= self.fewest_to_calibrate
+    @property
+    def is_approximate(self) -> bool:
+        """Whether some thresholds came from rows that also fitted or chose their method."""
+        if not self.cross_fit or self.fits_nothing:
+            return False
+        several_outputs = len(self.choices[None]) > 1  # their joint scales are cross-fitted
+        return several_outputs or not all(map(self._is_exact_on_all_rows, self.choices))
 
-    def _rematch(
-        self, key: Key | None, training: Training, output: int, rival: Contestant
-    ) -> Boosting | None:
-        """The output's boosted step, if these rows are to use it in place of the rival.
-
-        It is fitted once, on the pooled rows. If it wins there, it is each group's one to beat.
-        """
-        is_pooled = key is None
-        if is_pooled:
-            self._boostings[output] = Boosting.of(
-                training, output, rival, self.must_boost, self.cross_conformal
-            )
-        boosting = self._boostings[output]
-        if boosting is None:
-            return None
-        cases, split_rank = training.outputs[output], training.ranks[training.usable(output)]
-        holds_out = self.has_thresholds and not self.cross_conformal
-        if holds_out and not self._can_calibrate(cases[split_rank >= boosting.calibration_start]):
-            rematch = Rematch(boosted_won=self.must_boost and is_pooled)
-        elif self.must_boost:
-            rematch = Rematch(boosted_won=True)
-        else:
-            goes_first = not is_pooled or boosting.result.convincing
-            contest = boosting.contest(rival, cases, split_rank, goes_first)
-            if contest is None:
-                rematch = Rematch(boosted_won=not is_pooled)
-            else:
-                rematch = Rematch(contest.winner == (0 if goes_first else 1), contest)
-        self.rematches[key, output] = rematch
-        if is_pooled and not rematch.boosted_won:
-            self._boostings[output] = None
-        return boosting if rematch.boosted_won else None
-
-    def _fit(
-        self,
-        contestant: Contestant,
-        cases: Cases,
-        calibration: Bools | None,
-        train_step: Method | None,
-    ) -> OutputRepair:
-        """Split conformal: the thresholds come from the `calibration` rows, or with None from all.
-
-        `train_step` is the step of the other rows, if that has been fitted already.
-        """
-        step = conformal_step = contestant.fit_on_all(cases)
-        if not self.has_thresholds:
-            return OutputRepair(step, step)
-        if calibration is not None and contestant.learns:
-            if calibration.all():
-                raise too_few_to_split(contestant)
-            conformal_step = train_step or contestant.fit_on_train(cases[~calibration])
-        scored = cases if calibration is None else cases[calibration]
-        uncalibrated = OutputRepair(step, conformal_step)
-        if not self.of_numbers:
-            sets = SetThresholds.fit(scored, uncalibrated.set_probabilities(scored))
-            return OutputRepair(step, conformal_step, sets)
-        bands = tuple(
-            ConformalThresholds.of_band(scored, uncalibrated.band(scored, base))
-            for base in uncalibrated.number_step.bases(self.schema.spec)
+    def _is_exact_on_all_rows(self, key: Key | None) -> bool:
+        """Whether nothing that a part's scores depend on was fitted or chosen by comparison."""
+        return all(
+            choice.method is not None and not (choice.method.learns or choice.was_compared)
+            for choice in self.choices[key]
         )
-        return OutputRepair(step, conformal_step, bands=bands)
+
+    def _is_large_enough(self, group: Training) -> bool:
+        """Whether a group gets its own part. Cross-fitting needs rows that can be split."""
+        fewest = self.fewest_to_calibrate if self.has_thresholds else FEWEST_FOR_A_MAP
+        if any(cases.effective < fewest for cases in group.outputs):
+            return False
+        must_split = self.has_thresholds and self.fixed_method and self.fixed_method.learns
+        return not must_split or bool(np.ptp(folds_of(group.ranks)))
+
+    def _can_calibrate(self, rows: _OutputRows) -> bool:
+        if rows.held_out is None:
+            return True
+        return rows.cases[rows.held_out].effective >= self.fewest_to_calibrate
+
+    def _contest_rows(self, rows: _OutputRows) -> ContestRows | None:
+        """None where there are too few both to compare methods and to calibrate the winner."""
+        train, split_rank = rows.train
+        fewest = _FEWEST_TO_CONTEST if self.has_thresholds else _FEWEST_TO_CONTEST_EVENTS
+        if train.effective < fewest or not self._can_calibrate(rows):
+            return None
+        contest_rows = ContestRows.of(train, split_rank, rows.timed)
+        return contest_rows if contest_rows.can_compare else None
 
     def _choose(
-        self,
-        training: Training,
-        output: int,
-        held_out: Bools | None,
-        pooled: OutputRepair | None,
-        screen: bool,
+        self, rows: _OutputRows, pooled: OutputRepair | None, screen: bool, independent: bool
     ) -> MethodChoice:
-        """One output's method, from its rows that are not held out."""
+        """One output's method, without its features."""
         if self.fixed_method is not None:
-            return MethodChoice(self.fixed_method, self.has_thresholds and self.fixed_method.learns)
-        assert held_out is not None
-        if self.cross_conformal:
-            held_out = np.zeros_like(held_out)
-        cases = training.outputs[output]
-        train = cases[~held_out]
-        known = list(methods_for(self.schema.forecast_type).values())
-        methods: list[type[Method] | None] = [method for method in known if method.competes(cases)]
-        if pooled is not None and not self.of_numbers and pooled.step.learns and pooled.step.refits:
-            methods.insert(0, None)  # a group must beat the pooled map to get its own
+            return MethodChoice(self.fixed_method)
+        contest_rows = self._contest_rows(rows)
+        cases = rows.cases if contest_rows is None else contest_rows.cases
+        # A group's probabilities keep the pooled map, unless the group's own rows beat it.
+        starts_pooled = pooled is not None and _is_a_map_of_probabilities(pooled.step)
+        if contest_rows is None:
+            if starts_pooled:
+                return MethodChoice(None)
+            return MethodChoice(policy.without_contest(cases))
+
+        methods: Sequence[type[Method] | None]
+        first: list[type[Method] | None] = [None] if starts_pooled else []
+        if screen:
+            methods = [*first, *policy.simplest_first(cases, self.cross_fit)]
+            steps = (_contestant(method, pooled).fit_on_train(cases) for method in methods)
+            if (position := first_to_pass(steps, cases, independent)) is not None:
+                return MethodChoice(methods[position], screened=True)
+        methods = [*first, *policy.methods_to_try(cases, self.cross_fit)]
+        # Among many groups, a bar of likelihood would give some their own map by chance.
+        by_likelihood = self.schema.can(Ability.PROBABILITIES) and not starts_pooled
         contestants = [_contestant(method, pooled) for method in methods]
+        contest = contest_rows.contest(contestants, by_likelihood)
+        return MethodChoice(methods[contest.winner], contest)
 
-        winner, contest, screened = None, None, None
-        if len(methods) > 1 and self._enough_to_compare(cases, held_out, train, known):
-            if screen:
-                winner, screened = _first_to_pass(methods, contestants, train, training.independent)
-            if winner is None:
-                split_rank = training.ranks[training.usable(output)][~held_out]
-                timed = follows_time(training)
-                contest = run_contest(contestants, train, split_rank, timed, self.schema.level)
-                winner = contest.winner if contest else None
+    def _with_boosting(
+        self, choice: MethodChoice, rows: _OutputRows, output: int, pooled: OutputRepair | None
+    ) -> MethodChoice:
+        """The choice after its method has met the boosted step.
 
-        may_hold_out = self.has_thresholds and not self.cross_conformal
-        if winner is None and methods[0] is None:
-            return MethodChoice(None, may_hold_out and contestants[0].learns)
-        if winner is None:
-            default = next(method for method in known if method.suits_without_contest(cases))
-            return MethodChoice(default, may_hold_out and default.learns)
-        # Choosing is a kind of fitting. Only an exact guarantee is worth holding rows out for it.
-        depends_on_train = contestants[winner].learns or (winner > 0 and training.independent)
-        return MethodChoice(methods[winner], may_hold_out and depends_on_train, contest, screened)
+        That is fitted once, on the pooled rows. If it wins there, it is each group's one to beat.
+        """
+        if self.must_boost:
+            return choice._replace(boosted=True)
+        rival, contest_rows = _contestant(choice.method, pooled), self._contest_rows(rows)
+        if pooled is not None:
+            if output not in self.boostings:
+                return choice
+            if contest_rows is None:
+                return choice._replace(boosted=True)
+            contest = contest_rows.contest([self.boostings[output].contestant, rival])
+            return choice._replace(boosted=contest.winner == 0)
 
-    def _enough_to_compare(
-        self, cases: Cases, held_out: Bools, train: Cases, methods: Sequence[type[Method]]
-    ) -> bool:
-        """Whether there are enough rows both to compare methods and to calibrate the winner."""
-        holds_out = self.has_thresholds and not self.cross_conformal
-        if holds_out and not self._can_calibrate(cases[held_out]):
-            return False
-        fewest = _FEWEST_TO_CONTEST if self.has_thresholds else _FEWEST_TO_CONTEST_EVENTS
-        if train.effective < fewest:
-            return False
-        return not any(
-            cases.effective < method.contested_from and method.suits_without_contest(cases)
-            for method in methods
-        )
+        if contest_rows is None or contest_rows.cases.effective < FEWEST_TO_BOOST:
+            return choice
+        boosting = Boosting.of(*rows.train, rows.timed, rival)
+        if not boosting.result.corrects:
+            return choice
+        boosted = boosting.contestant._replace(fit_on_train=boosting.result.out_of_fold)
+        pair = [boosted, rival] if boosting.result.convincing else [rival, boosted]
+        contest = contest_rows.contest(pair)
+        if pair[contest.winner] is rival:
+            return choice
+        self.boostings[output] = boosting
+        return choice._replace(contest=contest, boosted=True)
+
+
+def _is_a_map_of_probabilities(step: Method) -> bool:
+    return isinstance(step, ProbabilityMethod) and step.learns and step.refits
 
 
 def _contestant(method: type[Method] | None, pooled: OutputRepair | None) -> Contestant:
@@ -347,22 +349,3 @@ def _contestant(method: type[Method] | None, pooled: OutputRepair | None) -> Con
     return Contestant(
         POOLED, pooled.step.learns, lambda _: pooled.conformal_step, lambda _: pooled.step
     )
-
-
-def _first_to_pass(
-    methods: Sequence[type[Method] | None],
-    contestants: Sequence[Contestant],
-    cases: Cases,
-    independent: bool,
-) -> tuple[int | None, Method | None]:
-    """The position and the step of the simplest method that passes screening.
-
-    Dependent rows fail the test too often, so there a failure of the first leaves it to a contest.
-    """
-    early = [index for index, method in enumerate(methods) if method and method.screened_first]
-    order = early + [index for index in range(len(methods)) if index not in early]
-    for index in order if independent else order[:1]:
-        step = contestants[index].fit_on_train(cases)
-        if not shows_a_fault(step, cases):
-            return index, step
-    return None, None

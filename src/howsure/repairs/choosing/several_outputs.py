@@ -5,34 +5,66 @@ A `Part` is the repair of one forecaster in one group. Joint thresholds widen ea
 outcomes. The empirical copula of the standardised residuals lets draws keep their dependence.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from howsure.forecasts.base import Spec
 from howsure.maths.residuals.copula import Dependence, fit_dependence
 from howsure.maths.types import Bools, Floats
+from howsure.repairs.choosing.thresholds import FoldSteps
+from howsure.repairs.conformal.bands import Band
 from howsure.repairs.conformal.joint import JointThresholds
 from howsure.repairs.model import Part
-from howsure.repairs.split import Training
+from howsure.repairs.split import Training, folds_of
 
 _ENOUGH_COMPLETE_ROWS = 100  # with fewer, imputing the gaps gives a better copula
 
 
-def with_joint(part: Part, training: Training, calibration: Bools, spec: Spec) -> Part:
+def with_joint(part: Part, training: Training, calibration: Bools) -> Part:
     """The part with its copula, and with joint thresholds from the `calibration` rows."""
-    observed = np.zeros((len(part.outputs), len(training)), dtype=bool)
-    for output in range(len(part.outputs)):
+    rows, observed = training.output(0, slice(None)), _observed(training)
+    joint = tuple(
+        JointThresholds.fit(rows, training.outputs, bands, observed, calibration)
+        for bands in _bands_by_base(part, training, [None] * len(part.outputs))
+    )
+    return replace(part, joint=joint, dependence=_copula(part, training, observed))
+
+
+def with_cross_fitted_joint(
+    part: Part, training: Training, fold_steps: Sequence[FoldSteps | None]
+) -> Part:
+    """The same, from every row's out-of-fold score. An output that fits nothing has no steps."""
+    rows, observed = training.output(0, slice(None)), _observed(training)
+    joint = tuple(
+        JointThresholds.cross_fit(rows, training.outputs, bands, observed, folds_of(training.ranks))
+        for bands in _bands_by_base(part, training, fold_steps)
+    )
+    return replace(part, joint=joint, dependence=_copula(part, training, observed))
+
+
+def _observed(training: Training) -> Bools:
+    """(outputs, rows): whether each row has each output."""
+    observed = np.zeros((len(training.outputs), len(training)), dtype=bool)
+    for output in range(len(observed)):
         observed[output, training.usable(output)] = True
-    all_rows = training.output(0, slice(None))
-    joint = []
-    for base in part.joint_bases(spec):
-        bands = [
-            repair.band(cases, repair.base_like(spec, base))
-            for repair, cases in zip(part.outputs, training.outputs, strict=True)
-        ]
-        joint.append(JointThresholds.fit(all_rows, training.outputs, bands, observed, calibration))
-    return replace(part, joint=tuple(joint), dependence=_copula(part, training, observed))
+    return observed
+
+
+def _bands_by_base(
+    part: Part, training: Training, fold_steps: Sequence[FoldSteps | None]
+) -> Iterator[list[Band]]:
+    """For each joint base, every output's band: out of fold, where it has steps for that."""
+    spec = training.cases.schema.spec
+    for joint_base in part.joint_bases(spec):
+        bands = []
+        for output, (repair, steps) in enumerate(zip(part.outputs, fold_steps, strict=True)):
+            cases, base = training.outputs[output], repair.base_like(spec, joint_base)
+            if steps is None:
+                bands.append(repair.band(cases, base))
+            else:
+                bands += steps.bands(cases, training.ranks[training.usable(output)], (base,))
+        yield bands
 
 
 def _copula(part: Part, training: Training, observed: Bools) -> Dependence:

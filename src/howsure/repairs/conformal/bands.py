@@ -20,6 +20,7 @@ import numpy as np
 
 from howsure.data.cases import Cases
 from howsure.data.schema import Limits
+from howsure.forecasts.base import Claim
 from howsure.maths.conformal import Thresholds
 from howsure.maths.threads import map_chunks
 from howsure.maths.types import Bools, Floats
@@ -163,6 +164,26 @@ class ConformalThresholds(NamedTuple):
             upper = _raised_to_limit(upper, to_ceiling, on_ceiling, cases.normalised_weights)
         return cls(both, upper, lower)
 
+    def holding_limits(self, cases: Cases, base: Claim) -> "ConformalThresholds":
+        """Where a tail's whole share of outcomes is on a limit, no end that reaches it leaves it.
+
+        Such ties make a band cover too much. Its negative threshold would then lift ends just off
+        the limit, which saves next to no width and misses every outcome there.
+        """
+        both, upper, lower = self
+        floor, ceiling = cases.limits
+        if cases.mean((cases.outcome == floor).astype(float)) > base.low:
+            lower = _raised_from_median(lower, 0.0)
+        if cases.mean((cases.outcome == ceiling).astype(float)) > 1 - base.high:
+            upper = _raised_from_median(upper, 0.0)
+        return ConformalThresholds(both, upper, lower)
+
+    def keeping(self, base: Claim) -> "ConformalThresholds":
+        """With no margin at the base's own levels, so that its band is given as it is there."""
+        both = self.both.with_zero_at(base.stated) if base.stated else self.both
+        upper, lower = self.upper.with_zero_at(base.high), self.lower.with_zero_at(1 - base.low)
+        return ConformalThresholds(both, upper, lower)
+
     @property
     def raised(self) -> bool:
         """Whether an end of some interval was moved out to reach a limit."""
@@ -225,8 +246,12 @@ def _raised_to_limit(
     if last == len(cuts) - 1:
         # Even the farthest rows end on the limit, and so will new rows that lie a little farther.
         cut = 2 * cut - np.median(to_limit[finite])
+    return _raised_from_median(table, cut)
+
+
+def _raised_from_median(table: Thresholds, least: float) -> Thresholds:
     scores, middle = table.scores.copy(), len(table.scores) // 2
-    scores[middle:] = np.maximum(scores[middle:], cut)
+    scores[middle:] = np.maximum(scores[middle:], least)
     return Thresholds(table.n, scores)
 
 

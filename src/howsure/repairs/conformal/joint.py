@@ -15,7 +15,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from howsure.data.cases import Cases
-from howsure.maths.types import Bools, Floats
+from howsure.maths.types import Bools, Floats, Ints
 from howsure.repairs.conformal.bands import (
     SIDES,
     Band,
@@ -53,29 +53,57 @@ class JointThresholds(NamedTuple):
         `observed` is (outputs, rows), and `outputs` has each output's observed rows. A row's score
         is over the outputs that it has, so rows with gaps stay exchangeable.
         """
-        offsets, scales = np.zeros(len(bands)), np.ones(len(bands))
-        row_scores = {side: np.full(int(calibration.sum()), -np.inf) for side in SIDES}
-        for output, (cases, band) in enumerate(zip(outputs, bands, strict=True)):
-            scores = band.scores(cases.outcome, cases.limits)
-            test = calibration[observed[output]]
-            train = cases[~test]
-            if len(train):
-                width, unit = (band.upper - band.lower)[~test], band.unit[~test]
-                half_width = np.divide(width, 2 * unit, out=np.zeros(len(train)), where=unit > 0)
-                offsets[output] = train.mean(half_width)
-                scales[output] = _scale(train, scores["both"][~test] + offsets[output])
-            has_output = observed[output][calibration]
-            for side in SIDES:
-                standardised = units_to_reach(-offsets[output], scales[output], scores[side][test])
-                largest = row_scores[side]
-                largest[has_output] = np.maximum(largest[has_output], standardised)
+        offsets, scales, row_scores = _scaled_scores(outputs, bands, observed, calibration)
         return cls(offsets, scales, ConformalThresholds.fit(rows[calibration], row_scores))
+
+    @classmethod
+    def cross_fit(
+        cls,
+        rows: Cases,
+        outputs: Sequence[Cases],
+        bands: Sequence[Band],
+        observed: Bools,
+        fold: Ints,
+    ) -> Self:
+        """Every row gives a threshold, with the offsets and scales of the other folds.
+
+        Those that are kept come from all rows.
+        """
+        in_folds = [fold == index for index in np.unique(fold)]
+        by_fold = [_scaled_scores(outputs, bands, observed, in_fold)[2] for in_fold in in_folds]
+        scores = {side: np.concatenate([scores[side] for scores in by_fold]) for side in SIDES}
+        in_fold_order = rows[np.argsort(fold, kind="stable")]
+        offsets, scales, _ = _scaled_scores(outputs, bands, observed, np.zeros(len(rows), bool))
+        return cls(offsets, scales, ConformalThresholds.fit(in_fold_order, scores))
 
     def at(self, output: int, level: Fraction, side: Side) -> tuple[float, float]:
         """The joint thresholds below and above one output's band, in that band's units."""
         offset, scale = float(self.offsets[output]), float(self.scales[output])
         below, above = self.thresholds.at(level, side)
         return below * scale - offset, above * scale - offset
+
+
+def _scaled_scores(
+    outputs: Sequence[Cases], bands: Sequence[Band], observed: Bools, calibration: Bools
+) -> tuple[Floats, Floats, dict[Side, Floats]]:
+    """The offsets and scales of the other rows, and with those each calibration row's scores."""
+    offsets, scales = np.zeros(len(bands)), np.ones(len(bands))
+    row_scores = {side: np.full(int(calibration.sum()), -np.inf) for side in SIDES}
+    for output, (cases, band) in enumerate(zip(outputs, bands, strict=True)):
+        scores = band.scores(cases.outcome, cases.limits)
+        test = calibration[observed[output]]
+        train = cases[~test]
+        if len(train):
+            width, unit = (band.upper - band.lower)[~test], band.unit[~test]
+            half_width = np.divide(width, 2 * unit, out=np.zeros(len(train)), where=unit > 0)
+            offsets[output] = train.mean(half_width)
+            scales[output] = _scale(train, scores["both"][~test] + offsets[output])
+        has_output = observed[output][calibration]
+        for side in SIDES:
+            standardised = units_to_reach(-offsets[output], scales[output], scores[side][test])
+            largest = row_scores[side]
+            largest[has_output] = np.maximum(largest[has_output], standardised)
+    return offsets, scales, row_scores
 
 
 def _scale(cases: Cases, scores: Floats) -> float:

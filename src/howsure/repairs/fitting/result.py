@@ -1,8 +1,8 @@
-"""A finished fit. Its held-out checks and its story are worked out when first asked for.
+"""A finished fit. Its checks and its story are worked out when first asked for.
 
 A *repair* is a fitted correction of a forecast's stated uncertainty. A *story* is the saved report
 of what a fit found. A *case* is one event, which several rows may forecast. A *trial* is one
-output's audit on held-out rows, before and after the repair. A row is *missing* if it should have
+output's audit before the repair, and out of fold after it. A row is *missing* if it should have
 counted, but lacks its outcome or cannot be scored. A *step* is a fitted method of repair. The
 *promise* is the claim of coverage, and *objections* are the evidence against it. A *contest*
 compares methods by cross-validation.
@@ -16,21 +16,24 @@ from typing import Literal, NamedTuple
 
 from howsure.common.progress import working
 from howsure.common.text import moment_at, moment_text
+from howsure.data.cases import Cases
 from howsure.data.left_out import LeftOut
 from howsure.maths.threads import one_blas_thread
 from howsure.repairs.checking.holdout import HeldOut
 from howsure.repairs.checking.missing_rows import MissingRows
 from howsure.repairs.checking.promise import find_objections, too_few_units, worst_missing_rows
-from howsure.repairs.choosing.selection import POOLED, PartFitter
+from howsure.repairs.checking.trials import audit_repair
+from howsure.repairs.choosing.selection import POOLED, MethodChoice, PartFitter
 from howsure.repairs.fitting import wording
-from howsure.repairs.methods.boosted import BoostedMethod
+from howsure.repairs.methods.numbers.base import NumberMethod
 from howsure.repairs.model import RepairModel, has_thresholds
-from howsure.repairs.split import Training, follows_time
+from howsure.repairs.split import Training, follows_time, ordered, rows_by_forecaster
 from howsure.repairs.story import Account, HoldoutAudit, Story, Trial
+from howsure.tables.table import Table
 
 
 class ForecasterFit(NamedTuple):
-    """One forecaster's rows, and the fitter that holds the choices that were made on them."""
+    """One forecaster's usable rows, and the fitter with the choices that were made on them."""
 
     training: Training
     fitter: PartFitter
@@ -41,6 +44,7 @@ class Fit:
     """The repair, with the rows that it was fitted on, which the checks need.
 
     `unused_row_notices` are those of the `notices` that are about rows which were left out.
+    `cases` has those rows too, and `table` is what they were read from.
     """
 
     fitted: RepairModel
@@ -49,11 +53,21 @@ class Fit:
     unused_row_notices: tuple[str, ...]
     left_out: LeftOut
     missing: tuple[MissingRows, ...]
+    cases: Cases
+    table: Table | None
 
     @cached_property
     @working("Checking the repair")
+    @one_blas_thread()
     def checks(self) -> tuple[HoldoutAudit, ...]:
-        return tuple(held_out.audit() for held_out in self._held_out)
+        """For each forecaster that has enough rows."""
+        checks, rows_of = [], rows_by_forecaster(self.cases)
+        for (training, fitter), latest in zip(self.forecasters, self._latest, strict=True):
+            if in_folds := HeldOut.in_folds(fitter, _ordered(training)):
+                stated = self.cases.tracks(self.cases.schema.tracks_of(training.model))
+                stated = stated[rows_of[training.model]]
+                checks.append(audit_repair(stated, in_folds, latest, self.table))
+        return tuple(checks)
 
     @property
     def last_time(self) -> str | None:
@@ -98,11 +112,11 @@ class Fit:
     def promise_warnings(self) -> tuple[str, ...]:
         """The objections to its coverage that can be found without the audits.
 
-        Rows held out at random fail only by chance, so without a time even their test can wait.
+        Rows in no order cover the level out of fold by construction, so only the latest are tested.
         """
         schema, warnings = self.fitted.schema, []
         if has_thresholds(schema) and schema.roles.time:
-            refuting = [short for held_out in self._held_out for short in held_out.shortfalls]
+            refuting = [short for latest in self._latest if latest for short in latest.shortfalls]
             if refuting:
                 warnings.append(wording.failure(self.fitted, self._design, refuting))
         if missing := worst_missing_rows(schema, self.missing):
@@ -117,19 +131,27 @@ class Fit:
 
     @cached_property
     @one_blas_thread()
-    def _held_out(self) -> list[HeldOut]:
-        held_out = [HeldOut.of(fitter, training) for training, fitter in self.forecasters]
-        return [rows for rows in held_out if rows is not None]
+    def _latest(self) -> list[HeldOut | None]:
+        """Each forecaster's latest rows, where there is a time."""
+        return [
+            HeldOut.latest(fitter, _ordered(training)) if follows_time(training) else None
+            for training, fitter in self.forecasters
+        ]
 
     @cached_property
     def _design(self) -> wording.SplitDesign:
         """How the rows were split, which decides how strongly the promise may be worded."""
-        training, fitter = self.forecasters[0]
+        training = self._trainings[0]
         return wording.SplitDesign(
             unit=_split_unit(training),
             any_by_time=any(map(follows_time, self._trainings)),
             independent=training.independent,
-            cross_conformal=fitter.cross_conformal,
+            cross_fitted=any(fitter.is_approximate for _, fitter in self.forecasters),
+            keeps_intervals=any(
+                isinstance(repair.step, NumberMethod) and repair.step.keeps_intervals
+                for part in self.fitted.parts
+                for repair in part.outputs
+            ),
         )
 
     def _missing_warning(self, missing: MissingRows | None) -> str:
@@ -148,21 +170,26 @@ class Fit:
             fitted_groups = [key for key in fitter.choices if key and key not in small_groups]
             for output, track in enumerate(schema.tracks_of(training.model)):
                 step, cases = pooled.outputs[output].step, training.outputs[output]
-                group_methods = Counter(fitter.method_name(key, output) for key in fitted_groups)
+                group_methods = Counter(fitter.choices[key][output].name for key in fitted_groups)
                 if small_groups:
                     group_methods[POOLED] += len(small_groups)
-                boosted = fitter.method_name(None, output) == BoostedMethod.name
-                features_unused = fitter.may_boost and not boosted
+                choice = fitter.choices[None][output]
+                features_unused = fitter.may_boost and not choice.boosted
                 yield Account(
                     model=training.model,
                     output=schema.tracks[track].output,
                     rows=len(cases),
                     method=step.name,
-                    reason=wording.reason(_grounds(fitter, output), features_unused),
+                    reason=wording.reason(_grounds(fitter, choice), features_unused),
                     meaning=step.meaning(cases, schema.level),
-                    contest=fitter.last_contest(output),
+                    contest=choice.contest,
                     groups=dict(group_methods.most_common()),
                 )
+
+
+def _ordered(training: Training) -> Training:
+    """A method that fits nothing was spared the work of ordering its rows."""
+    return ordered(training) if training.split_rank is None else training
 
 
 def _at_best_unsure(trial: Trial) -> Trial:
@@ -178,11 +205,10 @@ def _split_unit(training: Training) -> Literal["time", "cluster", "case", "row"]
     return "row" if training.case_ids is None else "case"
 
 
-def _grounds(fitter: PartFitter, output: int) -> wording.Grounds:
-    """How the output's pooled method came to be chosen."""
+def _grounds(fitter: PartFitter, choice: MethodChoice) -> wording.Grounds:
+    """How an output's pooled method came to be chosen."""
     if fitter.named:
         return "named"
-    contest = fitter.last_contest(output)
-    if contest is None:
-        return "screened" if fitter.choices[None][output].screened else "too few rows"
-    return "won" if contest.winner else "unbeaten"
+    if choice.contest is None:
+        return "screened" if choice.screened else "too few rows"
+    return "won" if choice.contest.winner else "unbeaten"

@@ -47,7 +47,7 @@ MOST_VALUES = 40_000_000
 @working("Fitting")
 @one_blas_thread()
 def fit_dataset(
-    dataset: Dataset, method: str, floor: Limit, ceiling: Limit, cross_fit: bool = False
+    dataset: Dataset, method: str, floor: Limit, ceiling: Limit, cross_fit: bool
 ) -> Fit:
     """The options are those of `howsure.fit`."""
     schema = dataset.schema
@@ -69,7 +69,7 @@ def fit_dataset(
     for training in trainings(cases):
         if schema.features:
             refuse_leaks(training.cases)
-        fitter = PartFitter(cases.schema, named, cross_fit and len(training.outputs) == 1)
+        fitter = PartFitter(cases.schema, named, cross_fit)
         training = fitter.prepared(training)
         parts += fitter.parts(training)
         forecasters.append(ForecasterFit(training, fitter))
@@ -82,7 +82,7 @@ def fit_dataset(
     left_out, missing = LeftOut.of(cases, status), tuple(missing_rows(fitted, cases, status))
     unused = tuple(_unused_row_notices(fitted, forecasters, cases, total_rows, left_out))
     notices = (*unused, *_repair_notices(fitted, forecasters, floored_outcomes))
-    return Fit(fitted, tuple(forecasters), notices, unused, left_out, missing)
+    return Fit(fitted, tuple(forecasters), notices, unused, left_out, missing, cases, dataset.table)
 
 
 def _checked_method(schema: Schema, method: str) -> type[Method] | None:

@@ -38,7 +38,7 @@ _GROUNDS: dict[Grounds, str] = {
     "named": "It was named.",
     "screened": "It is the simplest method that shows no fault.",
     "too few rows": "There are too few independent rows for a contest.",
-    "won": "It won the contest on held-out rows.",
+    "won": "It had the best score out of fold.",
     "unbeaten": "No method beat it by more than noise.",
 }
 _MOST_NAMED = 4
@@ -57,7 +57,8 @@ class SplitDesign:
     unit: Literal["time", "cluster", "case", "row"]
     any_by_time: bool
     independent: bool
-    cross_conformal: bool
+    cross_fitted: bool  # whether thresholds came from rows that also fitted or chose a method
+    keeps_intervals: bool  # whether some stated intervals stay as they are
 
 
 def reason(grounds: Grounds, features_unused: bool) -> str:
@@ -71,17 +72,16 @@ def held_out(design: SplitDesign | None, last_time: str | None) -> str:
     if design is None:
         text = "There are too few rows to hold any out."
     else:
-        rows = {
-            "time": "the latest rows",
-            "cluster": "whole clusters picked at random",
-            "case": "whole cases picked at random",
-            "row": "rows picked at random",
+        folds = {
+            "time": "stretches of time",
+            "cluster": "whole clusters",
+            "case": "whole cases",
+            "row": "rows",
         }[design.unit]
-        use = "neither chose the method nor fitted it"
-        if design.cross_conformal:
-            use = "helped to choose the method, and did not fit it"
-        text = f"These are {rows}, which {use}. "
-        text += "The repair that is kept was then fitted with them too."
+        text = (
+            f"Each row is judged under a repair that was fitted without its fold of {folds}. "
+            "The repair that is kept was fitted on all of them."
+        )
     return f"{text} Its last row is of {last_time}." if last_time else text
 
 
@@ -155,8 +155,16 @@ def _promise(fitted: RepairModel, design: SplitDesign, lowest: CoverageShortfall
             f"It aims to cover {level} of new rows, on average. The held-out "
             f"{_coverage(lowest)} is lower, by too little to refute that."
         )
-    elif design.independent and design.cross_conformal:
-        return f"{promise}. With cross-fitting, that guarantee is approximate."
+    elif design.keeps_intervals and not schema.joint:
+        text = (
+            f"It aims to cover {level} of new rows, on average. What stays as stated has only "
+            "its measured coverage; --no-cross-fit gives a guarantee."
+        )
+    elif design.independent and design.cross_fitted:
+        return (
+            f"{promise}, on average. With cross-fitting that is approximate; --no-cross-fit "
+            "makes it exact."
+        )
     elif design.independent:
         return f"{promise}, on average, if new rows are independent and drawn like these."
     else:

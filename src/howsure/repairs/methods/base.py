@@ -11,15 +11,13 @@ forecast states, such as class probabilities.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from howsure.data.cases import Cases
 from howsure.data.schema import Schema
-from howsure.errors import InputError
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats
 
@@ -36,7 +34,6 @@ class Method(ABC):
     """
 
     name: ClassVar[str]
-    loss_name: ClassVar[str]
     # It serves each kind of forecast that has these abilities.
     needs: ClassVar[Ability]
     # The first saved format that has it.
@@ -45,10 +42,6 @@ class Method(ABC):
     learns: ClassVar[bool] = True
     # Whether it is then fitted again on all rows, for its probabilities or quantiles.
     refits: ClassVar[bool] = True
-    # With fewer cases than this, and where `suits_without_contest`, no contest is held.
-    contested_from: ClassVar[int] = 0
-    # Whether it `competes` only after showing a gain, so that screening should try it first.
-    screened_first: ClassVar[bool] = False
 
     @classmethod
     @abstractmethod
@@ -58,24 +51,6 @@ class Method(ABC):
     def saved_format(self) -> int:
         """The first saved format that has all the parameters that this step uses."""
         return self.format
-
-    @classmethod
-    def competes(cls, cases: Cases) -> bool:
-        """Whether it is worth entering in the contest on these rows."""
-        return True
-
-    @classmethod
-    def suits_without_contest(cls, cases: Cases) -> bool:
-        """Whether it is a safe default for these rows."""
-        return cls.competes(cases)
-
-    @abstractmethod
-    def loss(self, train: Cases, test: Cases, level: float) -> Floats:
-        """A proper score for each test row, having been fitted on `train`."""
-
-    def possible_losses(self, cases: Cases) -> Floats | None:
-        """The log loss of each row for each outcome that it could have, if those are few."""
-        return None
 
     @abstractmethod
     def meaning(self, cases: Cases, level: float) -> str:
@@ -89,8 +64,6 @@ class Method(ABC):
 class ProbabilityMethod(Method):
     """A method that maps probabilities to probabilities. It is scored by −log p(outcome)."""
 
-    loss_name = "log loss"
-
     @abstractmethod
     def probabilities(self, cases: Cases) -> Floats:
         """(rows,) for an event, and (rows, classes) for classes."""
@@ -99,36 +72,6 @@ class ProbabilityMethod(Method):
         """(rows, outcomes). An event has two: that it does not happen, and that it does."""
         probs = self.probabilities(cases)
         return probs if probs.ndim > 1 else np.column_stack([1 - probs, probs])
-
-    def loss(self, train: Cases, test: Cases, level: float) -> Floats:
-        outcome_prob = self.by_outcome(test)[np.arange(len(test)), test.outcome.astype(np.intp)]
-        return np.asarray(-np.log(clip_probability(outcome_prob)))
-
-    def possible_losses(self, cases: Cases) -> Floats:
-        return -np.log(clip_probability(self.by_outcome(cases)))
-
-
-class Contestant(NamedTuple):
-    """A way to get a step, from the training rows of a split or from all rows.
-
-    Most are a method's `fit`. Others return a step that was fitted elsewhere.
-    """
-
-    name: str
-    learns: bool
-    fit_on_train: Callable[[Cases], Method]
-    fit_on_all: Callable[[Cases], Method]
-
-    @classmethod
-    def of(cls, method: type[Method]) -> Self:
-        return cls(method.name, method.learns, method.fit, method.fit)
-
-
-def too_few_to_split(contestant: Contestant) -> InputError:
-    return InputError(
-        f"--method {contestant.name} is fitted on some cases and takes its thresholds from the "
-        "others, and there are too few for both. Add rows, or use --method conformal."
-    )
 
 
 def is_sorted(values: Floats) -> bool:

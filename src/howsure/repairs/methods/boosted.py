@@ -27,8 +27,8 @@ _DATE_PARTS = 4
 class CrossFitResult(NamedTuple):
     """A boosted step, and the means to score it on its own rows without overfitting.
 
-    `out_of_fold` takes some training rows, and gives a step that answers for any fitted row with
-    the trees of the fold that left that row out.
+    `out_of_fold` takes some training rows, and gives a step that answers for each row with trees
+    that did not see it.
     """
 
     step: Method
@@ -54,20 +54,22 @@ class BoostedMethod(Method):
     def cross_fit(cls, cases: Cases, folds: Folds, start: Method) -> CrossFitResult:
         """`start` is the step that the rows would get without features."""
 
-    @classmethod
-    def competes(cls, cases: Cases) -> bool:
-        return False
-
 
 class ValuesByRow:
-    """Values of the fitted rows, which any subset of those rows can look up by row number."""
+    """Values of the fitted rows, looked up by row number. Other rows get theirs from `predict`."""
 
-    def __init__(self, cases: Cases, values: Floats) -> None:
+    def __init__(self, cases: Cases, values: Floats, predict: Callable[[Cases], Floats]) -> None:
+        self._predict = predict
         order = np.argsort(cases.row_numbers)
         self._row_numbers, self._values = cases.row_numbers[order], values[order]
 
     def __call__(self, cases: Cases) -> Floats:
-        return self._values[self._row_numbers.searchsorted(cases.row_numbers)]
+        position = self._row_numbers.searchsorted(cases.row_numbers)
+        position = position.clip(max=len(self._row_numbers) - 1)
+        values, unseen = self._values[position], self._row_numbers[position] != cases.row_numbers
+        if unseen.any():
+            values[unseen] = self._predict(cases[unseen])
+        return values
 
 
 class TreeInputs(NamedTuple):

@@ -1,7 +1,6 @@
 """Every method of repair.
 
-The order matters: for each kind of forecast, the first that enters cross-validation is the default,
-which the others must beat by more than noise.
+Where two of one name serve a kind of forecast, the later one is used.
 
 A *repair* is a fitted correction of a forecast's stated uncertainty. A method serves each kind of
 forecast that states all that it `needs`.
@@ -14,17 +13,31 @@ from howsure.forecasts.base import Forecast
 from howsure.repairs.methods.base import Method
 from howsure.repairs.methods.numbers.across import Across
 from howsure.repairs.methods.numbers.boosted import BoostedNumbers
-from howsure.repairs.methods.numbers.ensemble import Members, Padded
+from howsure.repairs.methods.numbers.ensemble import Members, Padded, UnchangedMembers
 from howsure.repairs.methods.numbers.location_scale import (
     ConformalCentred,
     Regression,
     Residuals,
     Scale,
 )
-from howsure.repairs.methods.numbers.quantiles import ConformalQuantiles, PerSide, Proportional
-from howsure.repairs.methods.numbers.smooth import Smooth
+from howsure.repairs.methods.numbers.log_scale import LogQuantiles, LogSmooth
+from howsure.repairs.methods.numbers.quantiles import (
+    ConformalQuantiles,
+    PerSide,
+    Proportional,
+    UnchangedQuantiles,
+)
+from howsure.repairs.methods.numbers.smooth import Smooth, SmoothQuantiles
 from howsure.repairs.methods.numbers.tails import StatedTails
-from howsure.repairs.methods.probabilities.binary import Beta, Isotonic, Platt, Unchanged, VennAbers
+from howsure.repairs.methods.numbers.unchanged import UnchangedDistribution
+from howsure.repairs.methods.probabilities.binary import (
+    Beta,
+    Blend,
+    Isotonic,
+    Platt,
+    Unchanged,
+    VennAbers,
+)
 from howsure.repairs.methods.probabilities.boosted import BoostedProbabilities
 from howsure.repairs.methods.probabilities.multiclass import (
     ConformalClasses,
@@ -42,11 +55,15 @@ METHODS: tuple[type[Method], ...] = (
     Beta,
     Isotonic,
     VennAbers,
+    Blend,
     ConformalClasses,
     Temperature,
     Vector,
     Curved,
     Matrix,
+    UnchangedDistribution,
+    UnchangedMembers,
+    UnchangedQuantiles,
     Members,
     Padded,
     StatedTails,
@@ -59,6 +76,9 @@ METHODS: tuple[type[Method], ...] = (
     ConformalQuantiles,
     PerSide,
     Proportional,
+    SmoothQuantiles,
+    LogSmooth,
+    LogQuantiles,
     BoostedNumbers,
     BoostedProbabilities,
 )

@@ -16,6 +16,7 @@ from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats
 from howsure.stats.rates import interval_rate, quantile_rate
 
+STAYS_AS_IT_IS = "The forecast stays as it is."
 NO_FEATURE_MATTERED = "No feature told anything about the errors."
 _MOST_FEATURES_NAMED = 4
 _LEAST_SHARE_NAMED = 0.05

@@ -22,6 +22,7 @@ _OLD_FAILURE_OPENING = "The repair failed on"
 _OLD_LAST_TIME = re.compile(r"Its last row is of (.+)\.$")
 
 _Count = Annotated[int, Field(ge=0, le=2**53)]
+_Share = Annotated[float, Field(ge=0, le=1)]
 _Verdict = Literal["pass", "fail", "unsure"] | None
 
 
@@ -61,6 +62,28 @@ class _ChangeRecord(Record):
     after: _MetricRecord | None
 
 
+class _GainRecord(Record):
+    metric: str
+    share: _MetricRecord
+
+
+class _FindingRecord(Record):
+    code: str
+    group: list[str | None] | None
+    before: str
+    after: str
+
+
+class _SliceRecord(Record):
+    where: str
+    subject: str
+    rows: _Count
+    stated_before: _Share
+    observed_before: _Share
+    stated_after: _Share
+    observed_after: _Share
+
+
 class _TrialRecord(Record):
     model: str | None
     output: str | None
@@ -69,6 +92,16 @@ class _TrialRecord(Record):
     after: _Verdict
     changes: list[_ChangeRecord]
     worst_period: str | None
+    gain: _GainRecord | None = later(None)
+    gap_bound: _Share | None = later(None)
+    leans: bool = later(False)
+    findings: list[_FindingRecord] = later([])
+    slices: list[_SliceRecord] = later([])
+    latest: list[_ChangeRecord] = later([])
+
+    @property
+    def needs_format_3(self) -> bool:
+        return any((self.gain, self.gap_bound, self.leans, self.findings, self.slices, self.latest))
 
 
 class StoryRecord(Record):
@@ -89,12 +122,13 @@ class StoryRecord(Record):
     @property
     def format(self) -> int:
         """The first saved format that has all the fields that it uses."""
-        return 3 if self.withheld or self.failed or self.last_time else 1
+        new_trials = any(trial.needs_format_3 for trial in self.trials)
+        return 3 if self.withheld or self.failed or self.last_time or new_trials else 1
 
     def in_old_format(self) -> Self | None:
         """The record for formats 1 and 2, or None if it would not load as the same story."""
         old = self.model_copy(update={"failed": False, "last_time": None})
-        return old if not self.withheld and old._with_old_fields() == self else None
+        return old if old.format < 3 and old._with_old_fields() == self else None
 
     def story(self) -> Story:
         return TypeAdapter(Story).validate_python(self._with_old_fields().model_dump())

@@ -11,12 +11,13 @@ whatever they hold.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from howsure.auditing.checks.base import Check, CheckResult, CheckResults, doubts_of_part
+from howsure.auditing.checks.calibration.slices.proposals import rates_of_subject
 from howsure.auditing.estimates.shared import Estimates, Overview
 from howsure.auditing.findings.faults import ObservedRate, WrongByCalendar
 from howsure.auditing.findings.labels import subject_name
@@ -127,8 +128,16 @@ class Calendar(Check[None, SumsByKey[str, _CycleSums]]):
             fail_survives=float(tests.fail_survives[stratum]),
         )
         low, high = max(observed - margin, 0.0), min(observed + margin, 1.0)
-        as_slice = Slice(where, rows, stated, observed, low, high, subject_name(part.subject))
+        name, rates_in = subject_name(part.subject), partial(_rates_in, cycle, values, part.subject)
+        as_slice = Slice(where, rows, stated, observed, low, high, name, rates_in)
         return CheckResult(faults=[fault], slices=[as_slice])
+
+
+def _rates_in(
+    cycle: Cycle, values: list[int], subject: Subject, cases: Cases
+) -> tuple[float, float] | None:
+    positions = cycle.position(cases.values("time")[:, 0])
+    return rates_of_subject(cases[np.isin(positions, values)], subject)
 
 
 def _summarise(

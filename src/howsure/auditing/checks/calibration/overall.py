@@ -61,6 +61,7 @@ def calibration_result(
         pass_survives=float(gaps.pass_survives[stratum]),
         passes_at=passes_at if enough_units else math.inf,
         gap_bound=float(gaps.largest_upper_bound[stratum]) if enough_units else math.inf,
+        standard_error=float(gaps.largest_error[stratum]),
     )
 
 

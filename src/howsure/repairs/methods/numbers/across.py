@@ -28,7 +28,6 @@ from howsure.repairs.methods.wording import centre_and_spread_faults, figure
 
 _SOURCE_COUNTS = (1, 17, 64)  # cross-validation picks one; the output itself is the first source
 _LEAST_COMPLETE = 0.8  # the share of rows that must have every source
-_LEAST_GAIN = 0.05  # of the errors' variance: less is not worth depending on other outputs
 _MOST_EXTRAPOLATION = 2.0  # times the largest correction of a fitted row
 _TAIL_LEVELS = (0.02, 0.05, 0.1, 0.9, 0.95, 0.98)
 _FEWEST_INCOMPLETE = 20  # fewer rows that lack a source give no usable tail quantiles
@@ -51,7 +50,6 @@ class Across(Smooth):
     widening: float
 
     name = "across"
-    screened_first = True
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
@@ -104,13 +102,6 @@ class Across(Smooth):
         z = (cases.outcome - center) / unit
         return weighted_quantiles(z, cases.normalised_weights, _TAIL_LEVELS)
 
-    @classmethod
-    def competes(cls, cases: Cases) -> bool:
-        """It enters cross-validation only if the ridge gains: else it is a slower `Smooth`."""
-        if cases.output_count < 2 or not super().competes(cases):
-            return False
-        return _regress_on_neighbours(cases).ridge.gain > _LEAST_GAIN
-
     def locate(self, cases: Cases) -> tuple[Floats, Floats]:
         """Each row's centre and unit."""
         correction = np.full(len(cases.forecast), self.intercept)
@@ -136,6 +127,11 @@ class Across(Smooth):
         outputs = min(Counter(track.model for track in schema.tracks).values())
         require(np.isin(self.sources, range(outputs)).all(), "sources among its outputs")
         require(self.largest >= 0 and self.widening >= 1, "a largest from 0, and a widening from 1")
+
+
+def share_explained_by_other_outputs(cases: Cases) -> float:
+    """The share of the errors' variance that the ridge regression explains, out of sample."""
+    return _regress_on_neighbours(cases).ridge.gain if cases.output_count > 1 else 0.0
 
 
 class _NeighbourRegression(NamedTuple):

@@ -22,22 +22,14 @@ import numpy as np
 from howsure.data.cases import Cases
 from howsure.errors import require
 from howsure.forecasts.base import DEFAULT_LEVEL, Claim, Spec
-from howsure.maths import scores
-from howsure.maths.conformal import exact_level
 from howsure.maths.residuals.censoring import redistribute_censored
 from howsure.maths.residuals.residual_map import ResidualMap
 from howsure.maths.types import Floats
-from howsure.repairs.conformal.bands import Band, ConformalThresholds, Side
-from howsure.repairs.conformal.lone_quantile import LoneQuantile
+from howsure.repairs.conformal.bands import Band, Side
 from howsure.repairs.methods.base import Method, is_sorted
 
 KNOT_BINS = 100
 USUAL_LEVELS = (0.2, 0.5, 0.8, 0.9, 0.95, 0.98)
-
-# The CRPS is integrated over these slices of the levels. Thin ones at the ends show a long tail.
-_TAIL_EDGES = np.array([0, 0.0005, 0.003, 0.015])
-_SLICE_EDGES = np.concatenate([_TAIL_EDGES, np.arange(1, 20) / 20, 1 - _TAIL_EDGES[::-1]])
-_SLICE_MIDDLES = (_SLICE_EDGES[:-1] + _SLICE_EDGES[1:]) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +40,8 @@ class NumberMethod(Method):
     per_side: ClassVar[bool] = False
     # Whether the band is the same for every fit of the method, so that all groups can share one.
     one_band: ClassVar[bool] = False
+    # Whether the intervals that the forecast states are left as they are, with no threshold.
+    keeps_intervals: ClassVar[bool] = False
 
     @classmethod
     def bases(cls, spec: Spec) -> tuple[Claim, ...]:
@@ -70,49 +64,6 @@ class NumberMethod(Method):
 
     def median(self, cases: Cases) -> Floats:
         return self.values(cases, np.zeros((1, 1)))[:, 0]
-
-    def interval_loss(self, train: Cases, test: Cases, base: Claim, level: Fraction) -> Floats:
-        """The interval score of each test row's conformal interval, with thresholds from `train`.
-
-        For a lone quantile, it is the pinball loss of the one-sided bound.
-        """
-        lone = LoneQuantile.of(train.schema.spec)
-        thresholds = ConformalThresholds.of_band(train, self.band(train, base))
-        margins = thresholds.margins(level, lone.side if lone else "both", self.per_side)
-        band, ones = self.band(test, base), np.ones(len(test))
-        below, above = margins.of_rows(band, test.limits)
-        bounds = band.bounds(below * ones, above * ones, test.limits)
-        if lone is None:
-            return scores.interval_score(*bounds, float(level), test.outcome)
-        quantile = np.array([float(level if lone.side == "upper" else 1 - level)])
-        return scores.pinball(lone.bound(bounds)[:, None], quantile, test.outcome)[:, 0]
-
-
-@dataclass(frozen=True, eq=False)
-class DistributionMethod(NumberMethod):
-    """A method whose quantiles and conformal intervals are estimated apart, so both are scored."""
-
-    loss_name = "CRPS + interval loss"
-
-    def loss(self, train: Cases, test: Cases, level: float) -> Floats:
-        """CRPS + (1 − level) / 2 × interval score.
-
-        The CRPS is 2 ∫ pinball loss over the levels, by the midpoint rule. The factor makes the
-        interval score the pinball loss of the interval's two ends, which is on the same scale.
-        """
-        from scipy.special import ndtri
-
-        quantiles = test.limits.clip(self.values(test, ndtri(_SLICE_MIDDLES)[None, :]))
-        crps = 2 * scores.pinball(quantiles, _SLICE_MIDDLES, test.outcome) @ np.diff(_SLICE_EDGES)
-        scored = scored_level(train, level)
-        interval_score = self.interval_loss(train, test, Claim.around(float(scored)), scored)
-        return np.asarray(crps + float(1 - scored) / 2 * interval_score)
-
-
-def scored_level(train: Cases, level: float) -> Fraction:
-    """The level, but at most max(1 − 4 / (n + 1), ¼): a fold of n cases may not reach it."""
-    highest = max(1 - Fraction(4, int(train.effective) + 1), Fraction(1, 4))
-    return min(exact_level(level), highest)
 
 
 def usual_bases(spec: Spec) -> tuple[Claim, ...]:

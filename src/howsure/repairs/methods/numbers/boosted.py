@@ -3,12 +3,13 @@
 The model is outcome = median + unit × stretch × z. The *unit* is a row's scale of error, and the
 *stretch* is a further factor for each side of the median. z has one empirical distribution, kept
 in `knots` (a *residual map*). `Curves` are splines that give a centre and a unit from a mean and a
-spread. It is fitted in four stages, each on the out-of-fold predictions of those before:
+spread. It is fitted in three stages, each on the out-of-fold predictions of those before:
 
 1. A ridge regression (`Trend`) and then trees, under Huber's loss, move the stated mean.
 2. Curves are fitted around the moved mean.
 3. Trees, under a gamma loss for |error| / unit, rescale the unit.
-4. Trees for each side's 95% quantile, under the pinball loss, give the stretches.
+
+The stretches are 1 in a new fit. Files of earlier versions have trees for them.
 
 `boost` keeps its trees only if they lower the out-of-fold loss by more than noise, and `gain_z` is
 that fall in standard errors. A *band* is the interval that a conformal threshold widens. The
@@ -40,7 +41,6 @@ from howsure.maths.boosting.trend import Trend
 from howsure.maths.empirical import weighted_quantiles
 from howsure.maths.regression.smooth_errors import HUBER_THRESHOLD, LEAST_SIZE, Curves
 from howsure.maths.residuals.tail_scale import TailScale
-from howsure.maths.scores import pinball
 from howsure.maths.types import Floats
 from howsure.repairs.conformal.bands import Band
 from howsure.repairs.methods.base import Method
@@ -52,23 +52,17 @@ from howsure.repairs.methods.boosted import (
     input_count,
     shares_by_feature,
 )
-from howsure.repairs.methods.numbers.base import censored_residual_map, scored_level, standardised
+from howsure.repairs.methods.numbers.base import censored_residual_map, standardised
 from howsure.repairs.methods.numbers.smooth import Smooth
 from howsure.repairs.methods.wording import NO_FEATURE_MATTERED, leading_features
 
 _LARGEST_Z = 50.0  # no one error counts for more units
 _LARGEST_LOG = 20  # of the trees' factor on the unit, which must stay finite and above 0
-# The bound on the root sum of squares of five z-scores of gain. Any one may pass 1 by chance.
+# The bound on the root sum of squares of the z-scores of gain. Any one may pass 1 by chance.
 _CONVINCING = 2.0
-_SIDE_LEVEL, _MOST_STRETCH = 0.95, 4.0
+_MOST_STRETCH = 4.0
 _CENTER_TREES = {"objective": "huber", "alpha": HUBER_THRESHOLD, "num_leaves": MOST_LEAVES}
 _WIDTH_TREES = {"objective": "gamma", "num_leaves": 4, "extra_trees": True}
-_SIDE_TREES = {
-    "objective": "quantile",
-    "alpha": _SIDE_LEVEL,
-    "num_leaves": 4,
-    "learning_rate": 0.05,
-}
 
 
 class _RowShapes(NamedTuple):
@@ -176,7 +170,7 @@ class BoostedNumbers(BoostedMethod, _TwoPiece):
 
     @classmethod
     def cross_fit(cls, cases: Cases, folds: Folds, start: Method) -> CrossFitResult:
-        """The four stages. Each adds its predictions to the inputs of the next."""
+        """The three stages. Each adds its predictions to the inputs of the next."""
         mean, spread = _mean_and_spread(cases)
         outcome, weights = cases.outcome, folds.weights
         inputs = TreeInputs.of(cases, mean, spread)
@@ -198,13 +192,10 @@ class BoostedNumbers(BoostedMethod, _TwoPiece):
         width_boost = _boost_width(inputs, np.abs(outcome - center) / unit, folds)
         width_factor = _width_factor(width_boost.out_of_fold)
         unit = unit * width_factor
-        inputs = inputs.with_columns(unit)
 
         z = (outcome - center) / unit
         middle = _weighted_quantile(z, weights, 0.5)
-        below_boost = _boost_side(inputs, -(z - middle), folds)
-        above_boost = _boost_side(inputs, z - middle, folds)
-        below, above = _stretch(below_boost.out_of_fold), _stretch(above_boost.out_of_fold)
+        below = above = np.ones(len(cases))
 
         shapes = _RowShapes(center + middle * unit, unit, below, above)
         knots, reach, tails = _fit_residuals(cases, shapes)
@@ -220,15 +211,16 @@ class BoostedNumbers(BoostedMethod, _TwoPiece):
             center_trees=center_boost.trees,
             width_trees=width_boost.trees,
             middle=middle,
-            below_trees=below_boost.trees,
-            above_trees=above_boost.trees,
+            below_trees=Trees.of(),
+            above_trees=Trees.of(),
             center_shares=shares_by_feature(features, center_gains),
             width_shares=shares_by_feature(features, width_boost.gains),
             tails=tails,
         )
-        boosts = (center_boost, width_boost, below_boost, above_boost)
-        z_scores = [linear.z_score, *(stage.gain_z for stage in boosts)]  # 0 for a dropped stage
-        corrections = ValuesByRow(cases, np.c_[moved_mean, width_factor, below, above])
+        z_scores = [linear.z_score, center_boost.gain_z, width_boost.gain_z]  # 0 if dropped
+        corrections = ValuesByRow(
+            cases, np.c_[moved_mean, width_factor, below, above], step.corrections
+        )
         return CrossFitResult(
             step,
             out_of_fold=partial(_OutOfFoldNumbers.fit_around, corrections, middle),
@@ -240,11 +232,14 @@ class BoostedNumbers(BoostedMethod, _TwoPiece):
         """Each row's median, unit and stretches, cached for the last rows since trees are slow."""
         cached = _LAST_SHAPES.get(cases)
         if cached is None or cached[0] is not self:
-            cached = _LAST_SHAPES[cases] = self, self._predict_shapes(cases)
+            cached = _LAST_SHAPES[cases] = (
+                self,
+                _shapes(self.curves, self.middle, self.corrections(cases), cases),
+            )
         return cached[1]
 
-    def _predict_shapes(self, cases: Cases) -> _RowShapes:
-        """The four stages of `cross_fit`, for new rows."""
+    def corrections(self, cases: Cases) -> Floats:
+        """(rows, 4): each row's moved mean, its factor on the unit, and its two stretches."""
         mean, spread = _mean_and_spread(cases)
         inputs = TreeInputs.of(cases, mean, spread)
 
@@ -253,15 +248,16 @@ class BoostedNumbers(BoostedMethod, _TwoPiece):
         inputs = inputs.with_columns(mean + shift_unit * shift)
         shift += self.center_trees.sums(inputs.values)[:, 0]
 
-        center, unit = self.curves.locate(mean + self.offset + shift_unit * shift, spread)
+        moved_mean = mean + self.offset + shift_unit * shift
+        center, unit = self.curves.locate(moved_mean, spread)
         inputs = inputs.with_columns(center, (center - mean) / unit)
 
-        unit = unit * _width_factor(self.width_trees.sums(inputs.values))
-        inputs = inputs.with_columns(unit)
+        width_factor = _width_factor(self.width_trees.sums(inputs.values))
+        inputs = inputs.with_columns(unit * width_factor)
 
         below = _stretch(self.below_trees.sums(inputs.values))
         above = _stretch(self.above_trees.sums(inputs.values))
-        return _RowShapes(center + self.middle * unit, unit, below, above)
+        return np.column_stack([moved_mean, width_factor, below, above])
 
     def meaning(self, cases: Cases, level: float) -> str:
         features = cases.schema.features
@@ -269,8 +265,6 @@ class BoostedNumbers(BoostedMethod, _TwoPiece):
             leading_features(features, self.center_shares, "The centre now depends"),
             leading_features(features, self.width_shares, "The width depends"),
         ]
-        if self.below_trees or self.above_trees:
-            sentences.append("Each row leans its own way.")
         return " ".join(filter(None, sentences)) or NO_FEATURE_MATTERED
 
     def check(self, schema: Schema) -> None:
@@ -309,17 +303,15 @@ class _OutOfFoldNumbers(_TwoPiece):
 
     def shapes(self, cases: Cases) -> _RowShapes:
         """Each row's median, unit and stretches, from its out-of-fold corrections."""
-        moved_mean, factor, below, above = self.corrections(cases).T
-        _, spread = _mean_and_spread(cases)
-        center, unit = self.curves.locate(moved_mean, spread)
-        return _RowShapes(center + self.middle * unit * factor, unit * factor, below, above)
+        return _shapes(self.curves, self.middle, self.corrections(cases), cases)
 
-    def loss(self, train: Cases, test: Cases, level: float) -> Floats:
-        """Where quantiles were stated, the rival methods have only an interval score; so has it."""
-        if not test.schema.can(Ability.QUANTILES):
-            return super().loss(train, test, level)
-        scored = scored_level(train, level)
-        return self.interval_loss(train, test, Claim.around(float(scored)), scored)
+
+def _shapes(curves: Curves, middle: float, corrections: Floats, cases: Cases) -> _RowShapes:
+    """From each row's moved mean, its factor on the unit, and its two stretches."""
+    moved_mean, factor, below, above = corrections.T
+    center, unit = curves.locate(moved_mean, _mean_and_spread(cases)[1])
+    unit = unit * factor
+    return _RowShapes(center + middle * unit, unit, below, above)
 
 
 class _TrendFit(NamedTuple):
@@ -357,19 +349,6 @@ def _boost_width(inputs: TreeInputs, absolute_z: Floats, folds: Folds) -> Booste
         return np.asarray(size * np.exp(-log_mean[:, 0]) + log_mean[:, 0])
 
     return boost(*inputs, size, folds, loss, _WIDTH_TREES)
-
-
-def _boost_side(inputs: TreeInputs, outward_z: Floats, folds: Folds) -> BoostedFit:
-    """Trees for (a row's 95% quantile of these residuals) / (that of all rows) − 1."""
-    overall = max(_weighted_quantile(outward_z, folds.weights, _SIDE_LEVEL), LEAST_SIZE)
-    target = (outward_z / overall - 1).clip(-_LARGEST_Z, _LARGEST_Z)
-    # A leaf must hold a few rows of the tail.
-    settings = _SIDE_TREES | {"min_data_in_leaf": int(np.clip(len(target) / 20, 20, 100))}
-
-    def loss(quantile: Floats) -> Floats:
-        return pinball(quantile, np.array([_SIDE_LEVEL]), target)[:, 0]
-
-    return boost(*inputs, target, folds, loss, settings)
 
 
 def _width_factor(tree_sums: Floats) -> Floats:

@@ -26,22 +26,20 @@ from howsure.maths.residuals.residual_map import ResidualMap
 from howsure.maths.types import Floats
 from howsure.repairs.conformal.bands import Band
 from howsure.repairs.methods.numbers.base import (
-    DistributionMethod,
+    NumberMethod,
     check_knots,
     fit_residual_map,
     standardised,
     usual_bases,
 )
-from howsure.repairs.methods.wording import coverage_fault
+from howsure.repairs.methods.wording import STAYS_AS_IT_IS, coverage_fault
 
 _LARGEST_SCORE = 4.0  # the knots stand at normal scores from minus this to this
 _POSITIVE_SCORES = np.linspace(0, _LARGEST_SCORE, 51)[1:]
-# Two tests at this bound turn away about 1 right ensemble in 60.
-_STANDARD_ERRORS = 2.65
 
 
 @dataclass(frozen=True, eq=False)
-class Members(DistributionMethod):
+class Members(NumberMethod):
     """An ensemble's own quantiles, with fitted tails past its outermost members.
 
     Intervals are conformalised quantile regression, each end with its own threshold.
@@ -76,10 +74,6 @@ class Members(DistributionMethod):
         knots = np.sort(np.r_[below, 0, above])
         # Rounding must not leave a quantile just short of the many counts that tie with it.
         return cls(knots * (1 + 1e-12), low_base, high_base)
-
-    @classmethod
-    def suits_without_contest(cls, cases: Cases) -> bool:
-        return False
 
     @classmethod
     def bases(cls, spec: Spec) -> tuple[Claim, ...]:
@@ -152,40 +146,23 @@ def _fit_tail(
 
 @dataclass(frozen=True, eq=False)
 class Padded(Members):
-    """For few rows of an ensemble that looks calibrated: its interval, both ends moved alike.
+    """An ensemble's own quantiles, with both ends of an interval moved alike.
 
-    A threshold for each end would rest on one or two rows, and a contest's winner on chance.
+    It suits few rows, where a threshold for each end would rest on one or two of them.
     """
 
     name = "padded"
     format = 2
     per_side = False
-    contested_from = 200
-
-    @classmethod
-    def competes(cls, cases: Cases) -> bool:
-        return False
-
-    @classmethod
-    def suits_without_contest(cls, cases: Cases) -> bool:
-        """Whether the outcome ranks like any member, by rank tests of location and of dispersion.
-
-        With u = rank / (values + 1) − ½, the scores are u (Wilcoxon) and u² (Mood). Plain ranks
-        depend little on the outermost rows, which go on to set the threshold.
-        """
-        from scipy.stats import rankdata
-
-        members = cases.forecast.as_kind(Ensemble).members
-        ranks = rankdata(np.column_stack([cases.outcome, members]), axis=1)
-        u = ranks / (ranks.shape[1] + 1) - 0.5
-        return _outcome_is_typical(cases, u) and _outcome_is_typical(cases, np.square(u))
 
 
-def _outcome_is_typical(cases: Cases, scores: Floats) -> bool:
-    """A permutation z-test that the first column, the outcome's, is exchangeable with the others.
+@dataclass(frozen=True, eq=False)
+class UnchangedMembers(Padded):
+    """Leave an ensemble's quantiles as they are, and each interval that its members can reach."""
 
-    Each row's own scores give the null mean and variance, so that ties are allowed for.
-    """
-    excess = cases.mean(scores[:, 0] - scores.mean(axis=1))
-    standard_error = np.sqrt(cases.mean(scores.var(axis=1)) / cases.effective)
-    return bool(abs(excess) <= _STANDARD_ERRORS * standard_error)
+    name = "none"
+    format = 3
+    keeps_intervals = True
+
+    def meaning(self, cases: Cases, level: float) -> str:
+        return STAYS_AS_IT_IS

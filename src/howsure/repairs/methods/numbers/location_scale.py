@@ -27,7 +27,7 @@ from howsure.maths.residuals.residual_map import ResidualMap
 from howsure.maths.types import Floats
 from howsure.repairs.conformal.bands import Band
 from howsure.repairs.methods.numbers.base import (
-    DistributionMethod,
+    NumberMethod,
     check_knots,
     fit_residual_map,
     standardised,
@@ -40,7 +40,7 @@ _LITTLE_VARIANCE = 0.2  # a spread that gives less of the variance is said to te
 
 def stated_spread(forecast: Forecast, otherwise: float = 1.0) -> Floats:
     """The stated standard deviation. A point forecast has none, and gets `otherwise` throughout."""
-    if Ability.SPREAD in forecast.abilities:
+    if Ability.CLAIMS in forecast.abilities:
         return forecast.as_numbers.spread
     return np.full(len(forecast), otherwise)
 
@@ -59,7 +59,7 @@ def spread_can_be_unit(cases: Cases) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class LocationScaleMethod(DistributionMethod):
+class LocationScaleMethod(NumberMethod):
     """`knots` are the quantiles of z, at evenly spaced normal scores from −`reach` to `reach`."""
 
     knots: Floats
@@ -120,10 +120,6 @@ class ConformalCentred(LocationScaleMethod):
         residual_map = fit_residual_map(cases, cases.center, stated_spread(cases.forecast))
         return cls(residual_map.knots, residual_map.reach)
 
-    @classmethod
-    def competes(cls, cases: Cases) -> bool:
-        return spread_can_be_unit(cases)
-
     def locate(self, cases: Cases) -> tuple[Floats, Floats]:
         return cases.center, stated_spread(cases.forecast)
 
@@ -151,11 +147,6 @@ class Residuals(LocationScaleMethod):
         residual_map = fit_residual_map(cases, cases.center, np.ones(len(cases)))
         return cls(residual_map.knots, residual_map.reach)
 
-    @classmethod
-    def competes(cls, cases: Cases) -> bool:
-        """Only where a tiny spread can rule out `conformal`: elsewhere `regression` covers it."""
-        return not (stated_spread(cases.forecast).all() and spread_can_be_unit(cases))
-
     def locate(self, cases: Cases) -> tuple[Floats, Floats]:
         return cases.center, np.ones(len(cases.forecast))
 
@@ -180,11 +171,6 @@ class Scale(LocationScaleMethod):
         residual_map = fit_residual_map(cases, cases.center, stated_spread(cases.forecast))
         factor = residual_map.scale or 1.0
         return cls(residual_map.knots / factor, residual_map.reach, factor)
-
-    @classmethod
-    def competes(cls, cases: Cases) -> bool:
-        """It would tie with `conformal`, whose residual map holds the same factor."""
-        return False
 
     def locate(self, cases: Cases) -> tuple[Floats, Floats]:
         return cases.center, self.factor * stated_spread(cases.forecast)

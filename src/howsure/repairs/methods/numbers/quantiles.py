@@ -29,10 +29,9 @@ from howsure.repairs.methods.numbers.base import (
     NumberMethod,
     fit_residual_map,
     nearest_base,
-    scored_level,
     standardised,
 )
-from howsure.repairs.methods.wording import coverage_fault
+from howsure.repairs.methods.wording import STAYS_AS_IT_IS, coverage_fault
 from howsure.stats.rates import quantile_rate
 
 _EVEN_GRID = np.linspace(-3, 3, 25)
@@ -53,7 +52,6 @@ class QuantileMethod(NumberMethod):
     needs = Ability.QUANTILES
     learns = False
     one_band = True
-    loss_name = "interval score"
     how_ends_move: ClassVar[str]
 
     @staticmethod
@@ -64,8 +62,7 @@ class QuantileMethod(NumberMethod):
     def fit(cls, cases: Cases) -> Self:
         """The shift at the level τ is the τ-quantile of (outcome − stated τ-quantile) / unit."""
         stated_scores, stated = _stated_quantiles(cases)
-        gaps = np.abs(_EVEN_GRID[:, None] - stated_scores).min(axis=1)
-        grid, unit = np.union1d(stated_scores, _EVEN_GRID[gaps > _LEAST_GAP]), cls.unit(cases)
+        grid, unit = _grid_through(stated_scores), cls.unit(cases)
         shifts = []
         for score in grid:
             quantile = _interpolate(stated_scores, stated, np.array([[score]]))[:, 0]
@@ -102,10 +99,6 @@ class QuantileMethod(NumberMethod):
         low, median, high = self.values(cases, np.array([[-1.0, 0.0, 1.0]])).T
         return standardised(cases.outcome - median, high - low)
 
-    def loss(self, train: Cases, test: Cases, level: float) -> Floats:
-        base = _nearest_pair(train, level)
-        return self.interval_loss(train, test, base, scored_level(train, level))
-
     def meaning(self, cases: Cases, level: float) -> str:
         if lone := LoneQuantile.of(cases.schema.spec):
             quantile = cases.forecast.as_quantiles.values[:, 0]
@@ -135,6 +128,23 @@ class ConformalQuantiles(QuantileMethod):
 
 
 @dataclass(frozen=True, eq=False)
+class UnchangedQuantiles(QuantileMethod):
+    """Leave the stated quantiles as they are. Levels between them are interpolated."""
+
+    name = "none"
+    format = 3
+    keeps_intervals = True
+
+    @classmethod
+    def fit(cls, cases: Cases) -> Self:
+        grid = _grid_through(_stated_quantiles(cases)[0])
+        return cls(grid, np.zeros(len(grid)))
+
+    def meaning(self, cases: Cases, level: float) -> str:
+        return STAYS_AS_IT_IS
+
+
+@dataclass(frozen=True, eq=False)
 class PerSide(QuantileMethod):
     """Conformalised quantile regression with a correction for each end."""
 
@@ -154,9 +164,11 @@ class Proportional(QuantileMethod):
     def unit(cases: Cases) -> Floats:
         return np.asarray(cases.forecast.as_numbers.spread)
 
-    @classmethod
-    def competes(cls, cases: Cases) -> bool:
-        return bool(cases.forecast.as_numbers.spread.any())
+
+def _grid_through(stated_scores: Floats) -> Floats:
+    """The stated normal scores, and those of an even grid that are not close to one."""
+    gaps = np.abs(_EVEN_GRID[:, None] - stated_scores).min(axis=1)
+    return np.union1d(stated_scores, _EVEN_GRID[gaps > _LEAST_GAP])
 
 
 def _stated_pairs(levels: tuple[float, ...], asked: float | None) -> tuple[Claim, ...]:

@@ -20,17 +20,13 @@ import numpy as np
 from howsure.data.cases import Cases
 from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability, Claim, Spec
-from howsure.maths.regression.smooth_errors import AMPLE_ROWS, Curves
+from howsure.maths.regression.smooth_errors import Curves
 from howsure.maths.residuals.residual_map import ResidualMap
 from howsure.maths.types import Floats
 from howsure.repairs.conformal.bands import Band
 from howsure.repairs.methods.numbers.base import fit_residual_map, usual_bases
-from howsure.repairs.methods.numbers.ensemble import Padded
 from howsure.repairs.methods.numbers.location_scale import LocationScaleMethod, stated_spread
 from howsure.repairs.methods.wording import figure
-
-_FEWEST_CASES = 200  # with fewer, the curves are mostly noise
-_MOST_CENSORED = 0.15  # the curves take an outcome on a limit as exact, which `regression` does not
 
 
 def fit_curves(cases: Cases, mean: Floats) -> tuple[ResidualMap, Curves]:
@@ -65,18 +61,6 @@ class Smooth(LocationScaleMethod):
     @property
     def curves(self) -> Curves:
         return Curves(self.means, self.shifts, self.by_mean, self.spreads, self.by_spread)
-
-    @classmethod
-    def competes(cls, cases: Cases) -> bool:
-        """Whether it should be among the methods that cross-validation compares."""
-        if cases.effective < _FEWEST_CASES or not np.ptp(cases.center):
-            return False
-        # An ensemble that passes a rank test would lose its shape to a win by chance.
-        small_ensemble = len(cases) < AMPLE_ROWS and cases.schema.can(Ability.MEMBERS)
-        if small_ensemble and Padded.suits_without_contest(cases):
-            return False
-        on_a_limit = np.isin(cases.outcome, cases.limits)
-        return cases.mean(on_a_limit.astype(float)) < _MOST_CENSORED
 
     @classmethod
     def bases(cls, spec: Spec) -> tuple[Claim, ...]:
@@ -115,3 +99,11 @@ class Smooth(LocationScaleMethod):
     def check(self, schema: Schema) -> None:
         super().check(schema)
         self.curves.check()
+
+
+@dataclass(frozen=True, eq=False)
+class SmoothQuantiles(Smooth):
+    """`Smooth`, from the centre and the width of stated quantiles. Their own shape is set aside."""
+
+    needs = Ability.QUANTILES
+    format = 3

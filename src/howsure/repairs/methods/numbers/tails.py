@@ -23,22 +23,18 @@ from howsure.forecasts.student import StudentT
 from howsure.maths.types import Floats
 from howsure.repairs.conformal.bands import Band
 from howsure.repairs.methods.numbers.base import (
-    DistributionMethod,
+    NumberMethod,
     fit_residual_map,
     standardised,
     usual_bases,
 )
-from howsure.repairs.methods.numbers.location_scale import spread_can_be_unit
 from howsure.repairs.methods.wording import centre_and_spread_faults
-from howsure.stats.rates import claim_rates
 
 _MATCHED_LEVEL = 0.9
-# The stated shape fails if a rate is off by this share of its tail, plus these standard errors.
-_TOLERANCE, _STANDARD_ERRORS = 0.1, 3.0
 
 
 @dataclass(frozen=True, eq=False)
-class StatedTails(DistributionMethod):
+class StatedTails(NumberMethod):
     """outcome = centre + spread × (shift + factor × t).
 
     Empirical residuals would give all rows one shape, and normal tails past the last of them.
@@ -64,23 +60,6 @@ class StatedTails(DistributionMethod):
         residual_map = fit_residual_map(cases, center + shift * spread, half_range)
         low, high = residual_map.residuals(ndtri([1 - _MATCHED_LEVEL, _MATCHED_LEVEL]))
         return cls(float(shift), float(high - low) / 2 or 1.0)
-
-    @classmethod
-    def competes(cls, cases: Cases) -> bool:
-        """Whether, once shifted and scaled, every stated interval and quantile has its stated rate.
-
-        Only then does it enter cross-validation, whose scores would hardly see a wrong tail.
-        """
-        if not spread_can_be_unit(cases):
-            return False
-        step, forecast = cls.fit(cases), cases.forecast.as_kind(StudentT)
-        error = (cases.outcome - forecast.center - step.shift * forecast.spread) / step.factor
-        for claim, rate in claim_rates(forecast, forecast.center + error).items():
-            stated, observed = claim.stated, cases.mean(rate.least)
-            noise = _STANDARD_ERRORS * np.sqrt(stated * (1 - stated) / cases.effective)
-            if abs(observed - stated) > noise + _TOLERANCE * min(stated, 1 - stated):
-                return False
-        return True
 
     @classmethod
     def bases(cls, spec: Spec) -> tuple[Claim, ...]:

@@ -255,3 +255,24 @@ class VennAbers(EventMethod):
             values = np.concatenate([edges, rates])
             require(((values >= 0) & (values <= 1)).all(), "values from 0 to 1")
         require(self.upper_rates[0] > 0, "upper rates above 0")
+
+
+@dataclass(frozen=True, eq=False)
+class Blend(EventMethod):
+    """The mean of beta calibration and Venn-Abers.
+
+    The first has little variance, and the second little bias: it can take any rising shape.
+    """
+
+    beta: Beta
+    venn_abers: VennAbers
+
+    name = "blend"
+    format = 3
+
+    @classmethod
+    def fit(cls, cases: Cases) -> Self:
+        return cls(Beta.fit(cases), VennAbers.fit(cases))
+
+    def probabilities(self, cases: Cases) -> Floats:
+        return (self.beta.probabilities(cases) + self.venn_abers.probabilities(cases)) / 2

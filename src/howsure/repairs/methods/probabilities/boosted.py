@@ -75,8 +75,8 @@ class BoostedProbabilities(BoostedMethod, ProbabilityMethod):
         inputs, settings = _inputs(cases, probs), _TREE_SETTINGS | objective
         boosted = boost(*inputs, target.astype(np.float64), folds, log_loss, settings, start_logits)
         step = cls(start, boosted.trees, shares_by_feature(cases.schema.features, boosted.gains))
-        out_of_fold_probs = _corrected(probs, boosted.out_of_fold)
-        out_of_fold = _OutOfFoldProbabilities(ValuesByRow(cases, out_of_fold_probs))
+        by_row = ValuesByRow(cases, _corrected(probs, boosted.out_of_fold), step.by_outcome)
+        out_of_fold = _OutOfFoldProbabilities(by_row)
         return CrossFitResult(step, lambda _: out_of_fold, corrects=bool(boosted.trees))
 
     def probabilities(self, cases: Cases) -> Floats:
@@ -104,7 +104,8 @@ class _OutOfFoldProbabilities(Unchanged):
     by_row: ValuesByRow
 
     def probabilities(self, cases: Cases) -> Floats:
-        return self.by_row(cases)
+        probs = self.by_row(cases)
+        return probs[:, 1] if cases.schema.can(Ability.EVENT) else probs
 
 
 def _corrections_per_row(classes: int) -> int:

@@ -27,8 +27,6 @@ from howsure.maths.types import Floats, Ints
 from howsure.repairs.methods.base import LEAST_PROBABILITY, ProbabilityMethod, clip_probability
 
 _HINGE_PROBABILITIES = (0.1, 0.01, 0.001)
-_MOST_VALUES_FOR_CURVED = 5_000_000  # its fit holds several copies of the probabilities
-_MOST_CLASSES_FOR_MATRIX = 30  # its parameters, and the time to fit them, grow as their square
 
 
 def _stated(cases: Cases) -> Floats:
@@ -184,10 +182,6 @@ class Curved(SoftmaxMethod):
         fitted = fit_softmax(logits, true_class, cases.normalised_weights, extras=hinges)
         return cls(least, fitted.shifts, fitted.factors, fitted.bends)
 
-    @classmethod
-    def competes(cls, cases: Cases) -> bool:
-        return bool(_stated(cases).size <= _MOST_VALUES_FOR_CURVED)
-
     def probabilities(self, cases: Cases) -> Floats:
         mapped = self.shifts + self.logits(cases) * self.factors
         for bend, hinge in zip(self.bends, _hinges(_stated(cases)), strict=True):
@@ -231,10 +225,6 @@ class Matrix(SoftmaxMethod):
         least, logits, true_class = _fitting_data(cases)
         fitted = fit_softmax(logits, true_class, cases.normalised_weights, full_matrix=True)
         return cls(least, fitted.shifts, (np.diag(fitted.factors) + fitted.mixing).ravel())
-
-    @classmethod
-    def competes(cls, cases: Cases) -> bool:
-        return bool(2 < cases.forecast.as_probabilities.classes <= _MOST_CLASSES_FOR_MATRIX)
 
     def probabilities(self, cases: Cases) -> Floats:
         columns = self.matrix.reshape(len(self.shifts), -1).T.copy()

@@ -10,7 +10,7 @@ missing rows (such as those without an outcome) for each row scored, whatever th
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from howsure.auditing.checks.calibration.slices.proposals import (
     Proposal,
     SliceFolds,
     propose,
+    rates_of_subject,
     sliced_rates,
 )
 from howsure.auditing.estimates.shared import Estimates, Overview
@@ -291,4 +292,10 @@ def _slice(candidate: Candidate, sums: _CandidateSums, stratum: int, tested_gap:
         low=min(low, observed),
         high=max(high, observed),
         subject=subject_name(candidate.subject),
+        rates_in=partial(_rates_in, candidate),
     )
+
+
+def _rates_in(candidate: Candidate, cases: Cases) -> tuple[float, float] | None:
+    met = [condition.met(condition.column.values(cases)) for condition in candidate.conditions]
+    return rates_of_subject(cases[np.all(met, axis=0)], candidate.subject)

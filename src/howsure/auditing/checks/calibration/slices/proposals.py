@@ -78,6 +78,23 @@ def sliced_rates(cases: Cases) -> dict[Subject, SlicedRate]:
     return rates
 
 
+def rates_of_subject(cases: Cases, subject: Subject) -> tuple[float, float] | None:
+    """Its stated and observed rate in one output's rows. None if they state nothing of it."""
+    cases = cases[cases.forecast.present & ~np.isnan(cases.outcome)]
+    if not len(cases):
+        return None
+    if isinstance(subject, Claim):
+        # Two kinds of forecast can state one claim with levels that differ by rounding.
+        rates = [rate for claim, rate in cases.claim_rates.items() if np.allclose(claim, subject)]
+    else:
+        rates = [sliced.rate for name, sliced in sliced_rates(cases).items() if name == subject]
+    if not rates:
+        return None
+    stated = cases.mean(np.broadcast_to(rates[0].stated, len(cases)))
+    least, most = cases.mean(rates[0].observed(+1)), cases.mean(rates[0].observed(-1))
+    return round(stated, 12), min(max(stated, least), most)
+
+
 @dataclass(frozen=True)
 class SliceFolds:
     """Rows of opposite folds share no case, cluster or stretch of time, in whichever batch.

@@ -1,0 +1,147 @@
+"""What a repair gained: in its score, and in each finding and slice of the audit."""
+
+from collections.abc import Iterator, Sequence
+
+from howsure.auditing.findings.faults import MISCALIBRATION_CODES
+from howsure.common.text import key_names, percent
+from howsure.render.audit.findings import finding_title
+from howsure.render.blocks import (
+    ROW_NAMES,
+    BulletList,
+    Cell,
+    ColumnHead,
+    EntryLimit,
+    Paragraph,
+    Sentence,
+    TableBlock,
+)
+from howsure.render.lines import shorten
+from howsure.render.names import joined, metric_name, model_and_output
+from howsure.repairs.story import FindingChange, Gain, SliceChange, Story, Trial
+
+_LONGEST_CONDITION = 40  # in a short report
+
+
+def is_unchanged(story: Story) -> bool:
+    """Whether every output and group was left as it is."""
+    methods = {account.method for account in story.accounts}
+    methods.update(method for account in story.accounts for method in account.groups)
+    if methods - {"pooled"} == {"none"}:
+        return True
+    # Class probabilities that only get sets have a method of another name, and the same score.
+    return bool(story.trials) and all(_gains_exactly_nothing(trial) for trial in story.trials)
+
+
+def _gains_exactly_nothing(trial: Trial) -> bool:
+    of_classes = any(change.metric == "accuracy" for change in trial.changes)
+    return of_classes and trial.gain is not None and abs(trial.gain.share.value) < 1e-12
+
+
+def gain_sentence(story: Story) -> str:
+    """Empty where no gain was measured."""
+    gains = [trial.gain for trial in story.trials if trial.gain]
+    if not gains:
+        stated_nothing = all(trial.after and not trial.before for trial in story.trials)
+        if story.trials and stated_nothing:
+            return "Repaired: it stated no uncertainty, and now has intervals."
+        return ""
+    had_a_fault = any(trial.before == "fail" for trial in story.trials) or any(
+        finding.before and finding.code in MISCALIBRATION_CODES
+        for trial in story.trials
+        for finding in trial.findings
+    )
+    if is_unchanged(story):
+        if had_a_fault:
+            return "Left as it is: its faults remain, and no gain was shown."
+        return "No repair is needed: the audit finds no miscalibration."
+    if not had_a_fault and not any(gain.share.low and gain.share.low > 0 for gain in gains):
+        return "No repair is needed: the audit finds no miscalibration, and this gains little."
+    return f"Repaired: {_of_one(gains[0]) if len(gains) == 1 else _of_several(gains)}."
+
+
+def _of_one(gain: Gain) -> str:
+    """As in "the interval score falls 31% (26 to 36%)"."""
+    share = gain.share
+    assert share.low is not None
+    assert share.high is not None
+    verb, sign = ("falls", 1) if share.value >= 0 else ("rises", -1)
+    decimals = 0 if share.high - share.low >= 0.04 else 1
+    low, high = sorted((sign * share.low, sign * share.high))
+    span = f"{percent(low, decimals).removesuffix('%')} to {percent(high, decimals)}"
+    return f"the {metric_name(gain.metric)} {verb} {percent(abs(share.value), decimals)} ({span})"
+
+
+def _of_several(gains: Sequence[Gain]) -> str:
+    shares, names = [gain.share.value for gain in gains], {gain.metric for gain in gains}
+    name = metric_name(names.pop()) if len(names) == 1 else "score"
+    mean = sum(shares) / len(shares)
+    span = f"{percent(min(shares), 0).removesuffix('%')} to {percent(max(shares), 0)}"
+    return f"the {name} falls {percent(mean, 0)} on average, and {span} for single forecasts"
+
+
+def _findings(story: Story) -> Iterator[tuple[str, FindingChange]]:
+    """Each with the name of its model, output and group. Those that remain come first."""
+    pairs = [(trial, finding) for trial in story.trials for finding in trial.findings]
+    for trial, finding in sorted(pairs, key=lambda pair: not pair[1].after):
+        group = key_names([finding.group]) if finding.group else None
+        yield joined(model_and_output(trial.model, trial.output), group), finding
+
+
+def _slices(story: Story) -> Iterator[tuple[str, SliceChange]]:
+    for trial in story.trials:
+        yield from ((model_and_output(trial.model, trial.output), part) for part in trial.slices)
+
+
+def _rates(part: SliceChange) -> list[Cell]:
+    return [
+        Cell(f"{percent(observed)} of {percent(stated)}")
+        for stated, observed in (
+            (part.stated_before, part.observed_before),
+            (part.stated_after, part.observed_after),
+        )
+    ]
+
+
+def findings_table(story: Story, limit: EntryLimit) -> TableBlock:
+    """A line for each code among the findings, and then one for each slice."""
+    by_code: dict[str, list[FindingChange]] = {}
+    for _, finding in _findings(story):
+        by_code.setdefault(finding.code, []).append(finding)
+    rows = []
+    for code, findings in by_code.items():
+        before = sum(bool(finding.before) for finding in findings)
+        after = sum(bool(finding.after) for finding in findings)
+        rows.append([Cell(finding_title(code)), _found_cell(before), _found_cell(after)])
+    for name, part in _slices(story):
+        rows.append([Cell(shorten(joined(name, part.where), _LONGEST_CONDITION)), *_rates(part)])
+    columns = [ROW_NAMES, ColumnHead("before"), ColumnHead("after")]
+    return TableBlock("Findings", columns, rows, limit=limit, compact=True)
+
+
+def _found_cell(count: int) -> Cell:
+    return Cell({0: "not found", 1: "found"}.get(count, f"found in {count:,}"))
+
+
+def findings_in_full(story: Story, limit: EntryLimit) -> BulletList:
+    """Each finding with its message before the repair, and after."""
+    entries = [
+        Paragraph(
+            [
+                Sentence(f"Before: {finding.before or 'not found.'}", name),
+                Sentence(f"After: {finding.after or 'not found.'}"),
+            ],
+            finding.code,
+            topic=finding_title(finding.code),
+        )
+        for name, finding in _findings(story)
+    ]
+    return BulletList("Findings, before and after", entries, limit=limit)
+
+
+def slices_table(story: Story, limit: EntryLimit) -> TableBlock:
+    rows = [
+        [Cell(joined(name, part.where)), Cell(part.subject), Cell(f"{part.rows:,}"), *_rates(part)]
+        for name, part in _slices(story)
+    ]
+    heads = [ColumnHead("", "left"), *map(ColumnHead, ("rows", "before", "after"))]
+    return TableBlock("Slices: observed, of stated", [ROW_NAMES, *heads], rows, limit=limit)

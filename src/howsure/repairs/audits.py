@@ -1,0 +1,37 @@
+"""Audits of rows that are in memory, as a fit needs them.
+
+An *audit* tests a forecast's calibration. `Cases` holds rows of forecasts and their outcomes.
+*Features* are the user's extra columns, in whose *slices* an audit looks for faults.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from howsure.auditing.results import Audit
+from howsure.auditing.run import audit_dataset
+from howsure.data.cases import Cases
+from howsure.data.dataset import Dataset
+from howsure.forecasts.base import Ability
+from howsure.tables.table import Table
+
+
+def audit_cases(cases: Cases, table: Table | None = None, **roles: Any) -> Audit:
+    """With the `table` that they came from, its groups and slices are audited too."""
+    # A fit adds the groups to the features of its trees.
+    features = tuple(feature for feature in cases.schema.features if feature.role != "by")
+    schema = replace(cases.schema, features=features).with_roles(**roles)
+    if table is None:
+        schema = schema.without("by", "features")
+    return audit_dataset(Dataset.of(replace(cases, schema=schema), table))
+
+
+def audit_stated(cases: Cases, table: Table | None = None) -> Audit | None:
+    """The forecast before its repair. A point forecast states no uncertainty to audit."""
+    schema, roles = cases.schema, cases.schema.roles
+    if schema.can(Ability.PROBABILITIES):
+        return audit_cases(cases, table)
+    if not schema.can(Ability.CLAIMS):
+        return None
+    states_this_level = schema.blank().as_numbers.interval(schema.level) is not None
+    level = roles.level if states_this_level else None
+    return audit_cases(cases, table, level=level, joint=roles.joint and bool(roles.lower))

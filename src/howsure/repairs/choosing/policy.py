@@ -1,0 +1,119 @@
+"""Which method repairs a forecast: the table of those that are tried, and the rule that picks one.
+
+1. If the audit finds no miscalibration, the forecast as it is comes first. Otherwise it comes last,
+   and the first line of `_TRIED` for its kind comes first.
+2. In the *contest*, all are scored by cross-validation. The first stays unless another beats it by
+   more than noise, and then the best score wins.
+
+`Cases` holds rows of forecasts and their outcomes; `effective` is their effective sample size. The
+*limits* are a floor and a ceiling that no outcome can pass. A method `learns` if its conformity
+scores depend on its fit.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from howsure.data.cases import Cases
+from howsure.forecasts.base import Ability
+from howsure.repairs.choosing import conditions
+from howsure.repairs.methods.base import Method
+from howsure.repairs.methods.numbers.across import Across
+from howsure.repairs.methods.numbers.ensemble import Members, Padded
+from howsure.repairs.methods.numbers.location_scale import (
+    ConformalCentred,
+    Regression,
+    Residuals,
+    spread_can_be_unit,
+)
+from howsure.repairs.methods.numbers.log_scale import LogQuantiles, LogSmooth
+from howsure.repairs.methods.numbers.quantiles import ConformalQuantiles, PerSide, Proportional
+from howsure.repairs.methods.numbers.smooth import Smooth, SmoothQuantiles
+from howsure.repairs.methods.numbers.tails import StatedTails
+from howsure.repairs.methods.probabilities.binary import Blend, Platt
+from howsure.repairs.methods.probabilities.multiclass import (
+    ConformalClasses,
+    Curved,
+    Matrix,
+    Temperature,
+    Vector,
+)
+from howsure.repairs.methods.registry import methods_for
+
+
+class _Tried(NamedTuple):
+    """A method is tried for each kind of forecast that it serves, on rows that meet a condition."""
+
+    method: type[Method]
+    condition: Callable[[Cases], bool] = lambda _: True
+
+
+_TRIED = (
+    # An event.
+    _Tried(Blend),  # any rising map, from few rows or many
+    _Tried(Platt, conditions.points_the_wrong_way),  # the one map that can fall
+    # Classes.
+    _Tried(Temperature),  # too sure, or not sure enough
+    _Tried(Vector),  # classes that are each too likely or too unlikely
+    _Tried(Curved, conditions.few_values),  # faults that differ between large and small values
+    _Tried(Matrix, conditions.few_classes),  # classes that are mistaken for each other
+    # Quantiles or an interval.
+    _Tried(LogQuantiles, conditions.spans_magnitudes),  # one shift cannot suit every size
+    _Tried(ConformalQuantiles),  # too narrow or too wide
+    _Tried(PerSide),  # misses that fall on one side
+    _Tried(Proportional, conditions.suits_scaled_widths),  # errors that follow the stated width
+    _Tried(SmoothQuantiles, conditions.suits_new_widths),  # widths that do not follow the errors
+    _Tried(LogQuantiles, conditions.never_negative),  # errors that are ratios
+    # A mean, a normal, a Student-t or an ensemble.
+    _Tried(StatedTails, conditions.stated_tails_hold),  # tails that differ from row to row
+    _Tried(Smooth, conditions.suits_curves),  # bias, skew, and errors that grow with the forecast
+    _Tried(Regression),  # a straight bias, a spread that says little, outcomes on a limit
+    _Tried(ConformalCentred, spread_can_be_unit),  # a spread that is only too small or too large
+    _Tried(Residuals, conditions.spread_can_vanish),  # rows with no spread that still miss
+    _Tried(LogSmooth, conditions.never_negative),  # errors that are ratios
+    _Tried(Members),  # a shape that only the members have
+    _Tried(Across, conditions.outputs_inform_each_other),  # errors that other outputs foretell
+)
+
+
+def methods_to_try(cases: Cases, cross_fit: bool) -> list[type[Method]]:
+    """For one output's rows, with the one to beat first."""
+    repairs, unchanged = _repairs(cases), _unchanged(cases, cross_fit)
+    if unchanged is None:
+        return repairs
+    if conditions.is_miscalibrated(cases):
+        return [*repairs, unchanged]
+    return [unchanged, *repairs]
+
+
+def without_contest(cases: Cases) -> type[Method]:
+    """With too few rows to compare: the first, or for thresholds the first that fits nothing."""
+    methods = methods_to_try(cases, cross_fit=False)
+    if cases.schema.can(Ability.EVENT):
+        return methods[0]
+    return next(method for method in methods if not method.learns)
+
+
+def simplest_first(cases: Cases, cross_fit: bool) -> list[type[Method]]:
+    """The order for a test of fit, which would not see what `across` has been shown to gain."""
+    methods = filter(None, [_unchanged(cases, cross_fit), *_repairs(cases)])
+    return sorted(methods, key=lambda method: (method is not Across, method.learns))
+
+
+def _repairs(cases: Cases) -> list[type[Method]]:
+    abilities = cases.schema.forecast_type.abilities
+    suited = (method for method, suits in _TRIED if method.needs in abilities and suits(cases))
+    return list(dict.fromkeys(suited))
+
+
+def _unchanged(cases: Cases, cross_fit: bool) -> type[Method] | None:
+    """The method that leaves the forecast as it is, if there is one that may be used.
+
+    Stated intervals carry no guarantee, so they are kept only where these rows show that they hold.
+    Short of that, an ensemble keeps its quantiles and gets conformal intervals.
+    """
+    schema = cases.schema
+    if schema.can(Ability.CLASSES):
+        return ConformalClasses
+    if schema.can(Ability.EVENT) or (cross_fit and conditions.stated_interval_holds(cases)):
+        return methods_for(schema.forecast_type)["none"]
+    return Padded if schema.can(Ability.MEMBERS) else None
