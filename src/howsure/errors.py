@@ -18,6 +18,7 @@ _PYTHON_SPELLINGS = {
     "--each-side": "each_side=True",
     "--cost": "costs=",
     "--high-only": "either_side=False",
+    "--no-cross-fit": "cross_fit=False",
     "--quantile": "levels=",
     "`howsure apply`": "`Repair.apply`",
     "`apply --adapt`": "`apply(adapt=True)`",

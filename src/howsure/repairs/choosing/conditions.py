@@ -70,7 +70,7 @@ def stated_interval_holds(cases: Cases) -> bool:
 def points_the_wrong_way(cases: Cases) -> bool:
     """Whether an event's probability and its outcome have a negative covariance."""
     prob = cases.forecast.as_kind(Binary).prob
-    return cases.mean((prob - cases.mean(prob)) * cases.outcome) < 0 < np.ptp(prob)
+    return bool(np.ptp(prob)) and cases.mean((prob - cases.mean(prob)) * cases.outcome) < 0
 
 
 def few_values(cases: Cases) -> bool:

@@ -94,7 +94,8 @@ class ContestRows:
         """
         if not self.cases.schema.can(Ability.QUANTILES) or not spans_magnitudes(self.cases):
             return None
-        return self.cases.center + small_and_large(self.cases, self.cases.center)[0]
+        small, _ = small_and_large(self.cases, self.cases.center)
+        return self.cases.center + float(small)
 
     def contest(self, contestants: Sequence[Contestant], by_likelihood: bool = False) -> Contest:
         """`by_likelihood`, noise is a fixed total log loss, in place of the t-test's margin.

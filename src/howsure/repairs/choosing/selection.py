@@ -194,7 +194,8 @@ class PartFitter:
         choices, repairs, fold_steps = [], [], []
         outputs = range(len(training.outputs))
         for output in outputs if pooled else tracked(outputs, len(outputs), "Choosing methods"):
-            usable, pooled_repair = training.usable(output), pooled and pooled.outputs[output]
+            usable = training.usable(output)
+            pooled_repair = pooled.outputs[output] if pooled else None
             rows = _OutputRows(
                 training.outputs[output],
                 np.empty(0) if training.split_rank is None else training.ranks[usable],
@@ -207,24 +208,12 @@ class PartFitter:
                 choice = self._choose(rows, pooled_repair, screen, training.independent)
                 if self.may_boost:
                     choice = self._with_boosting(choice, rows, output, pooled_repair)
-            contestant = _contestant(choice.method, pooled_repair)
-            if choice.boosted:
-                if output not in self.boostings:
-                    self.boostings[output] = Boosting.of(*rows.train, timed, contestant)
-                contestant = self.boostings[output].contestant
-
-            steps = None
-            if self.cross_fit and self.has_thresholds and contestant.learns:
-                steps = FoldSteps.of(contestant, rows.cases, rows.split_rank)
-                step = contestant.fit_on_all(rows.cases)
-                repairs.append(cross_conformal(step, steps, rows.cases, rows.split_rank))
-            else:
-                # Choosing is a kind of fitting, so the rows that did it give no exact threshold.
-                calibration = rows.held_out if contestant.learns or choice.was_compared else None
-                if pooled and calibration is not None and not self._can_calibrate(rows):
-                    return None
-                repairs.append(split_conformal(contestant, rows.cases, calibration))
+            holds_rows_out = choice.was_compared or _contestant(choice.method, pooled_repair).learns
+            if pooled and holds_rows_out and not self._can_calibrate(rows):
+                return None
+            repair, steps = self._fit(choice, rows, output, pooled_repair)
             choices.append(choice)
+            repairs.append(repair)
             fold_steps.append(steps)
 
         self.choices[key] = tuple(choices)
@@ -238,6 +227,23 @@ class PartFitter:
             return with_joint(part, training, ~training.held_out)
         assert held_out is not None
         return with_joint(part, training, held_out)
+
+    def _fit(
+        self, choice: MethodChoice, rows: _OutputRows, output: int, pooled: OutputRepair | None
+    ) -> tuple[OutputRepair, FoldSteps | None]:
+        """One output's step and thresholds; and if it was cross-fitted, its folds' steps."""
+        contestant = _contestant(choice.method, pooled)
+        if choice.boosted:
+            if output not in self.boostings:
+                self.boostings[output] = Boosting.of(*rows.train, rows.timed, contestant)
+            contestant = self.boostings[output].contestant
+        if self.cross_fit and self.has_thresholds and contestant.learns:
+            steps = FoldSteps.of(contestant, rows.cases, rows.split_rank)
+            step = contestant.fit_on_all(rows.cases)
+            return cross_conformal(step, steps, rows.cases, rows.split_rank), steps
+        # Choosing is a kind of fitting, so the rows that did it give no exact threshold.
+        held_out = rows.held_out if contestant.learns or choice.was_compared else None
+        return split_conformal(contestant, rows.cases, held_out), None
 
     @property
     def is_approximate(self) -> bool:

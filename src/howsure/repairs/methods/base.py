@@ -1,9 +1,8 @@
 """What a method of repair is.
 
-A *method* is a class, and a *step* is a fitted instance: plain data from then on. Unless the user
-names one, methods meet in a *contest*, a cross-validated comparison by a proper score. Conformal
-*thresholds* are the quantiles of the calibration rows' scores, which size sets and intervals.
-`Cases` are rows of forecasts and outcomes.
+A *method* is a class, and a *step* is a fitted instance: plain data from then on. It fits and
+predicts, and knows nothing of how it is chosen. Conformal *thresholds* are the quantiles of the
+calibration rows' scores, which size sets and intervals. `Cases` are rows of forecasts and outcomes.
 
 A *repair* is a fitted correction of a forecast's stated uncertainty. A *case* is one event, which
 several rows may forecast. *Roles* say which column holds what. An *ability* is what a kind of

@@ -2,8 +2,7 @@
 
 A *band* is the interval that a conformal *threshold* widens, and its *base* is its pair of quantile
 levels. A *residual map* is an empirical quantile function, tabulated at evenly spaced normal scores
-Φ⁻¹(level). The *contest* compares, by cross-validation, the methods that `compete`.
-`cases.effective` is the rows' effective sample size.
+Φ⁻¹(level).
 
 `Cases` holds rows of forecasts and their outcomes. `normalised_weights` are the rows' weights,
 scaled to sum to their effective sample size. A method's `meaning` tells the user what was wrong and

@@ -3,7 +3,6 @@
 Each method sets a row's *centre*, and its *unit* (scale), from the forecast's mean and *spread*
 (its stated standard deviation). The distribution of z is a *residual map*: the empirical quantiles
 of (outcome − centre) / unit. A conformal interval is centre ± threshold × unit, from the *band*.
-A method `competes` if it is among those that cross-validation compares.
 
 `Cases` holds rows of forecasts and their outcomes. `normalised_weights` are the rows' weights,
 scaled to sum to their effective sample size. The *limits* are a floor and a ceiling that no outcome

@@ -11,7 +11,6 @@ import numpy as np
 
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability, Claim, Spec
-from howsure.forecasts.normal import LocationScale
 from howsure.forecasts.student import StudentT
 from howsure.maths.types import Floats
 from howsure.repairs.conformal.bands import Band
@@ -39,8 +38,10 @@ class UnchangedDistribution(NumberMethod):
         return usual_bases(spec)
 
     def band(self, cases: Cases, base: Claim) -> Band:
-        forecast = cases.forecast.as_kind(LocationScale)
-        return Band(*forecast.interval(base.stated), forecast.spread)
+        forecast = cases.forecast.as_numbers
+        bounds = forecast.interval(base.stated)
+        assert bounds is not None
+        return Band(*bounds, forecast.spread)
 
     def values(self, cases: Cases, normal_scores: Floats) -> Floats:
         """The stated quantiles at the levels Φ(normal_scores)."""

@@ -1,8 +1,7 @@
 """Recalibration of class probabilities.
 
 The *logits* z of a row are the logs of its stated probabilities, less their mean. Each scaling
-method gives softmax(f(z)), with f fitted by log loss. A method `competes` if it is among those
-that cross-validation compares.
+method gives softmax(f(z)), with f fitted by log loss.
 
 A *repair* is a fitted correction of a forecast's stated uncertainty. `Cases` holds rows of
 forecasts and their outcomes. `normalised_weights` are the rows' weights, scaled to sum to their
