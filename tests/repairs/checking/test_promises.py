@@ -72,7 +72,7 @@ def test_rows_left_out_withhold_the_promise_unless_missing_at_random(column):
         repair = howsure.fit(table)
     assert "UNSURE AFTER REPAIR" in repair.to_text()
     assert "at least 90%" not in repair.to_text(full=True)
-    assert "at least 90%" in howsure.fit(table, where=f"{column} is not null").story.guarantee
+    assert not howsure.fit(table, where=f"{column} is not null").story.no_promise
 
 
 def test_the_saved_warning_holds_no_value_of_the_condition(tmp_path):
