@@ -31,9 +31,8 @@ class Cycle:
         if len(times) > _RUN_OF_TIMES:  # dates are slow to convert, so each hour is done once
             hours = times.astype(np.int64) // _HOUR
             if (span := np.ptp(hours)) < len(times) / 2:
-                return self.position((hours.min() + np.arange(span + 1.0)) * _HOUR)[
-                    hours - hours.min()
-                ]
+                by_hour = self.position((hours.min() + np.arange(span + 1.0)) * _HOUR)
+                return np.asarray(by_hour[hours - hours.min()])
         elapsed = times.astype(np.int64).view("datetime64[us]").astype(f"datetime64[{self.unit}]")
         return np.asarray((elapsed.view(np.int64) + self.offset) % self.length)
 
