@@ -8,8 +8,8 @@ import warnings
 from collections.abc import Iterable
 
 # The flags that take no value, and those whose value is a word.
-_SWITCHES = {"percent", "logits", "log-prob", "odds", "joint", "adapt", "allow-empty"}
-_CHOICES = {"decimal", "dates", "side", "sets", "method", "layout", "output-type"}
+_SWITCHES = {"percent", "logits", "log-prob", "odds", "joint", "ordered", "adapt", "allow-empty"}
+_CHOICES = {"decimal", "dates", "side", "sets", "method", "layout", "output-type", "scale"}
 _PROSE = {"is", "says", "and", "or", "out"}  # words that follow such a flag, and are no value
 _PYTHON_SPELLINGS = {
     "--json": "to_dict()",

@@ -210,7 +210,7 @@ class Roles:
         optional=True,
     )
     shortfall: Names = _role(
-        "Expected shortfall: the mean outcome beyond the one quantile.",
+        "Expected shortfall: the mean outcome beyond a quantile. Of several, as es=0.025.",
         verbs=("audit",),
         optional=True,
     )
@@ -226,6 +226,7 @@ class Roles:
         "The interval's stated coverage, or the one to report.", float, "SHARE"
     )
     joint: bool = _setting("The level is for all outputs at once.")
+    ordered: bool = _setting("The classes are in order: that of their columns or rows.", format=3)
     percent: bool = _setting("Probabilities run from 0 to 100.")
     logits: bool = _setting("Probabilities are given as logits.")
     log_prob: bool = _setting("Probabilities are given as their natural logs.", format=3)
@@ -245,6 +246,8 @@ class Roles:
     axes: tuple[Axis, ...] = ()
     # The columns by which --where chose the rows. A saved file keeps these, and not the condition.
     filtered_on: tuple[str, ...] = ()
+    # The level of the quantile that the shortfall lies beyond, if it was given, as in es=0.025.
+    shortfall_level: float | None = None
     # The columns of each role that names a variable with several values a row.
     spread: tuple[tuple[str, tuple[str, ...]], ...] = field(default=(), compare=False)
     # Whether the groups are a hub's targets, whose scores do not add up.
@@ -316,6 +319,8 @@ class Roles:
     def given(self) -> dict[str, Any]:
         """The roles and settings that are set, or turned off with ()."""
         values = {name: getattr(self, name) for name in _TABLE}
+        if self.shortfall and self.shortfall_level:
+            values["shortfall"] = (f"{self.shortfall[0]}={self.shortfall_level:g}",)
         return {role: value for role, value in values.items() if value not in (None, False)}
 
     def flags(self) -> list[str]:
@@ -395,6 +400,7 @@ class RoleArguments(TypedDict, total=False):
     features: Any
     level: float | None
     joint: bool
+    ordered: bool
     percent: bool
     logits: bool
     log_prob: bool

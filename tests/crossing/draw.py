@@ -37,6 +37,9 @@ FACTORS = {
     "delay": {"none": 2, "3d": 1},
     "cross_fit": {"yes": 2, "no": 1},
     "baseline": {"none": 2, "first": 1, "margin": 1},  # the first model, with or without a margin
+    "score_scale": {"plain": 2, "log": 1},
+    "ordered": OFTEN,
+    "tails": {"1": 1, "2": 1},  # quantiles beside a shortfall
     "missing": {"none": 1, "outcome": 1, "forecast": 1, "context": 1},
 }
 BASELINES = ("first", "margin")
@@ -80,6 +83,10 @@ def meaningless_pairs():
             yield {"kind": kind, "shortfall": "yes"}
         if not can(kind, Ability.MEMBERS):
             yield {"kind": kind, "reruns": "yes"}
+        if not can(kind, Ability.CLASSES):
+            yield {"kind": kind, "ordered": "yes"}
+        if not (can(kind, Ability.QUANTILES) or can(kind, Ability.MEMBERS)):
+            yield {"kind": kind, "score_scale": "log"}
         if has_block(kind):
             yield {"kind": kind, "side_by_side": "yes"}
         if not has_long_form(kind):
@@ -88,6 +95,8 @@ def meaningless_pairs():
         for role in CONTEXT_ROLES:
             if verb.reads_roles_of not in ROLES[role].verbs:
                 yield {"verb": name, role: "yes"}
+        if "scale" not in verb.crossed_options:
+            yield {"verb": name, "score_scale": "log"}
         if "delay" not in verb.crossed_options:
             yield {"verb": name, "delay": "3d"}
         if "cross_fit" not in verb.crossed_options:
@@ -99,6 +108,7 @@ def meaningless_pairs():
         yield from ({"baseline": baseline, "kind": k} for k in KINDS if not KINDS[k].main_score)
     yield {"delay": "3d", "time": "no"}
     yield from ({"verb": name, "reruns": "yes"} for name in VERBS if name != "audit")
+    yield {"tails": "2", "shortfall": "no"}
     yield {"outputs": "1", "joint": "yes"}
     yield {"outputs": "2", "prediction": "yes"}
     yield {"outputs": "2", "shortfall": "yes"}

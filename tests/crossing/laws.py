@@ -200,6 +200,8 @@ def each_part_covers_near_any_level(experiment):
     for level in (fresh.settings.get("level", 0.9), *OTHER_LEVELS):
         if can(kind, Ability.CLASSES):
             sets = repair.sets(table, level, allow_empty=True)
+            if fresh.settings.get("ordered"):  # a set begins at most once
+                assert (np.diff(sets.astype(int), prepend=0) == 1).sum(axis=1).max() <= 1
             covered = np.take_along_axis(sets, fresh.truth.astype(int), axis=1)
         else:
             _, lower, upper = (

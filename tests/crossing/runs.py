@@ -80,6 +80,8 @@ class Experiment:
             options["cross_fit"] = False
         if baseline != "none":
             options["baseline"] = MODELS[0]
+        if self.combination["score_scale"] == "log":
+            options["scale"] = "log"
         if baseline == "margin":
             options["margin"] = 0.2
         return options

@@ -118,6 +118,8 @@ def simulate(combination, stream, missing="none"):
     feature = random.uniform(size=cases)
     signal = random.normal(size=(cases, outputs))
     x = np.tile(feature[:, None], outputs)
+    if combination["score_scale"] == "log":  # so that every value has a log
+        signal += 30
     true = NormalForecast(signal + 4 * (x - 0.5), np.where(x > 0.5, 2.0, 0.5))
     outcome = outcomes_of(kind, true, random)
 
@@ -129,7 +131,8 @@ def simulate(combination, stream, missing="none"):
         "by_feature": NormalForecast(signal[case], np.full_like(right.spread, 0.5)),
     }[flaw]
     level = 0.9 if combination["level"] == "default" else float(combination["level"])
-    setting = Setting(outcome[case], level, (0.05,) if "shortfall" in roles else LEVELS, random)
+    tails = (0.01, 0.05)[-int(combination["tails"]) :]
+    setting = Setting(outcome[case], level, tails if "shortfall" in roles else LEVELS, random)
 
     def normal_of(is_flawed_model):
         has_flaw = (is_flawed_model & (group[case] == groups - 1))[:, None]
@@ -165,6 +168,8 @@ def simulate(combination, stream, missing="none"):
     for role in roles:
         by_type = CONTEXT_VALUES[ROLES[role].column_type](cases, random)[case]
         values[role] = special_values.get(role, by_type)
+    if len(tails) > 1:  # its name says which quantile it lies beyond
+        values["shortfall"] = {"shortfall0.05": values["shortfall"]}
     if "prediction" in roles:  # the event is that it equals the outcome
         values["outcome"] = np.where(values["outcome"] == 1, values["prediction"], "other")
 
@@ -175,6 +180,8 @@ def simulate(combination, stream, missing="none"):
         settings["joint"] = True
     if combination["reruns"] == "yes":
         settings["reruns"] = True
+    if combination["ordered"] == "yes":
+        settings["ordered"] = True
     if combination["scale"] != "plain":
         settings[combination["scale"]] = SCALES[combination["scale"]][0]
     rows = Rows(values, settings, setting.levels, outcome[case], model, group[case])

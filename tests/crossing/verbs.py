@@ -47,7 +47,7 @@ class Verb:
 class Audit(Verb):
     call = staticmethod(howsure.audit)
     reads_roles_of = "audit"
-    crossed_options = ("delay", "baseline")
+    crossed_options = ("delay", "baseline", "scale")
     flags = ("--gate", "--json", "result.json")
     headlines = (("PASS", "pass"), ("FAIL", "fail"), ("UNSURE", "unsure"))
 

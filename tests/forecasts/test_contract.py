@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import howsure
+from howsure.forecasts.quantiles import WIS_PARTS
 from howsure.forecasts.registry import KINDS
 from tests.samples import NUMBER_KINDS, ROLES, assert_same, codes, figures, sample
 
@@ -22,12 +23,15 @@ METRICS = {
         "auroc",
         "aurc",
         "aleatoric",
+        "calibration_slope",
+        "calibration_intercept",
+        "observed_over_expected",
     },
     "multiclass": {"brier", "log_loss", "accuracy", "ece", "auroc", "aurc"},
     "normal": {"coverage", "width", "mae", "mace", "crps", "log_score"},
     "student-t": {"coverage", "width", "mae", "mace", "crps", "log_score"},
     "ensemble": {"coverage", "coverage_reachable", "width", "mae", "mace", "crps", "crps_fair"},
-    "quantiles": {"coverage", "width", "mae", "mace", "wis", "interval_score"},
+    "quantiles": {"coverage", "width", "mae", "mace", "wis", *WIS_PARTS, "interval_score"},
     "interval": {"coverage", "width", "mae", "mace", "interval_score"},
     "pit": {"coverage", "mace"},
 }

@@ -22,7 +22,8 @@ def arrays(rows=4000, df=3.0, seed=0):
 
 
 def values(report, index=0):
-    return {name: metric.value for name, metric in report.results[index].metrics.items()}
+    metrics = report.results[index].metrics
+    return {name: metric.value for name, metric in metrics.items() if name != "relative_score"}
 
 
 @pytest.mark.parametrize("df", [2.05, 3, 7.5, 400])

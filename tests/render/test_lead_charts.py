@@ -47,9 +47,11 @@ def test_probabilities_lead_with_reliability_whatever_the_verdict(sureness, rows
     assert lead_of(of_kind("binary", sureness, rows)) == ["Does it happen as often as stated?"]
 
 
-def test_a_breached_value_at_risk_leads_with_its_breaches():
+def test_a_breached_value_at_risk_leads_with_its_zones_or_if_short_its_breaches():
     table = pl.DataFrame({"y": np.random.default_rng(0).normal(size=2000), "q0.01": -1.7})
     report = howsure.audit(table.with_row_index("day"), outcome="y", quantiles="q*", time="day")
+    assert lead_of(report) == ["Which Basel zone was it in?: 1% quantile"]
+    report = howsure.audit(table.head(250).with_row_index("day"), quantiles="q*", time="day")
     assert lead_of(report) == ["When was each tail breached?: 1% quantile"]
 
 

@@ -111,6 +111,7 @@ def audit(
     baseline: str | None = None,
     margin: float | None = None,
     reruns: bool = False,
+    scale: str | None = None,
     **roles: Unpack[RoleArguments],
 ) -> Report:
     """Check whether forecasts' stated uncertainty can be trusted, and say why not.
@@ -123,7 +124,8 @@ def audit(
     forecaster that is measured and not judged. Another fails if it is shown to score worse by over
     `margin`, a share of the baseline's score that is 0.01 by default. A hub's baseline is taken by
     its name, for comparisons only, unless `baseline` is "". `reruns` says that the `members` are
-    runs of one model, which differ by seed or resampling. Bad input raises `InputError`.
+    runs of one model, which differ by seed or resampling. With `scale="log"`, scores of numbers are
+    taken on log(1 + y). Bad input raises `InputError`.
 
     >>> import numpy as np
     >>> random = np.random.default_rng(0)
@@ -135,7 +137,7 @@ def audit(
     'overconfident'
     """
     table, schema = open_forecasts(data, roles)
-    dataset = Dataset.read(table, schema.to_judge().with_delay(delay))
+    dataset = Dataset.read(table, schema.to_judge().with_delay(delay).with_scale(scale))
     earlier = None if reference is None else open_reference(reference, schema, table)
     legs, series = read_leg_inputs(table, schema, earlier, reruns)
     if earlier:

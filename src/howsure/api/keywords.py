@@ -28,7 +28,7 @@ def _roles(*parts: str) -> list[str]:
 
 HEADINGS = {
     "Outcome": [*_roles("outcome"), "prediction", "positive", "truth", "on"],
-    "Forecast": [*_roles("forecast"), "shortfall", "level", "joint", *PLAIN_SCALE],
+    "Forecast": [*_roles("forecast"), "shortfall", "level", "joint", "ordered", *PLAIN_SCALE],
     "Long tables": [*_roles("long"), "layout", "output_type", "target", "seeds"],
 }
 HEADINGS["Rows, time and groups"] = [

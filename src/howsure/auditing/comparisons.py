@@ -82,9 +82,9 @@ PairSumsByOutput = SumsByKey[tuple[str | None, bool], _Pairs]  # and whether it 
 
 def comparable_scores(cases: Cases, usable: Bools) -> CaseScores:
     """One track's main scores, on what all of a case's rows state. `usable` marks its rows."""
-    forecast = cases.forecast
+    forecast, outcome = cases.as_scored.forecast, cases.as_scored.outcome
     alike = forecast if cases.case_ids is None else forecast.on_equal_terms(cases.case_ids)
-    scores = cases.scores if alike is forecast else alike.scores(cases.outcome, cases.schema.level)
+    scores = cases.scores if alike is forecast else alike.scores(outcome, cases.schema.level)
     values = scores[forecast.main_score].values
     return CaseScores(np.flatnonzero(usable)[~np.isnan(values)], values[~np.isnan(values)])
 
@@ -276,7 +276,7 @@ def _comparisons(pair: _Pair, level: float, plan: Plan, grouped: bool) -> Iterat
         yield Comparison(
             pair.a.name,
             pair.b.name,
-            plan.schema.forecast_type.main_score,
+            plan.schema.main_score,
             difference.value,
             difference.low,
             difference.high,

@@ -13,7 +13,7 @@ from howsure.forecasts.base import Claim
 from howsure.maths.binary.isotonic import Steps, isotonic_steps
 from howsure.maths.binary.pooling import Pooled
 from howsure.maths.binary.ranking import ErrorCurve
-from howsure.maths.types import Floats
+from howsure.maths.types import Floats, Ints
 
 _DRAWS = 200
 
@@ -113,6 +113,18 @@ class Breaches:
 
 
 @dataclass(frozen=True, eq=False)
+class ZoneHistory:
+    """The rows and the breaches of one tail in the 250 days up to each time."""
+
+    name: str
+    stated: float
+    calendar: bool
+    times: Floats
+    rows: Ints
+    breaches: Ints
+
+
+@dataclass(frozen=True, eq=False)
 class Profile:
     """A few rows' bands and outcomes, each (rows, outputs), with each output's mean and sd."""
 
@@ -135,6 +147,7 @@ class Pictures:
     ranges: tuple[AcrossRange, ...] = ()
     timeline: RateOverTime | None = None
     breaches: tuple[Breaches, ...] = ()
+    zones: tuple[ZoneHistory, ...] = ()
     profile: Profile | None = None
     error: ErrorCurve | None = None
 

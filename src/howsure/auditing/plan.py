@@ -170,6 +170,14 @@ class Plan:
         whole_days = self.clock is not None and self.calendar and not (self.clock.ticks % DAY).any()
         return whole_days and self.schema.time_is_the_case
 
+    @property
+    def daily(self) -> bool:
+        """Whether most of the times are a day apart."""
+        if self.clock is None or not self.calendar:
+            return False
+        steps = np.diff(self.clock.ticks)
+        return bool(2 * (steps == DAY).sum() > len(steps))
+
     def time_spanned(self, grouped: bool, stratum: int) -> float | None:
         """The length of a stratum's record, with one step for its last time; None without dates."""
         if self.clock is None or not self.calendar:

@@ -113,5 +113,8 @@ def _tails(result: CheckResult) -> tuple[Tail, ...]:
     """A stated shortfall goes with one quantile, and its backtest is shown beside that one's."""
     if result.shortfall is None:
         return tuple(result.tails)
-    (tail,), (z2, p_value) = result.tails, result.shortfall
-    return (replace(tail, shortfall_z2=z2, shortfall_p=p_value),)
+    level, z2, p_value = result.shortfall
+    return tuple(
+        replace(tail, shortfall_z2=z2, shortfall_p=p_value) if tail.level == level else tail
+        for tail in result.tails
+    )

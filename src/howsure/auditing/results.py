@@ -79,7 +79,8 @@ class Tail:
     """The backtest of outcomes "below" or "above" a quantile, or "outside" an interval.
 
     It counts rows, whatever their weights and units. `christoffersen_p` needs one row a time, and
-    the last two need a stated shortfall.
+    the shortfall's figures need a stated one. The `latest` figures are of the last 250 times that
+    have rows, and need a time.
     """
 
     level: float
@@ -92,6 +93,9 @@ class Tail:
     zone: str
     shortfall_z2: float | None = None
     shortfall_p: float | None = None
+    latest_rows: int | None = None
+    latest_breaches: int | None = None
+    latest_zone: str | None = None
 
 
 @dataclass(frozen=True)
@@ -193,7 +197,8 @@ class Comparison:
 class Audit:
     """Results for the whole table come first, then those of groups.
 
-    `level` is that of `coverage` and `width`. `caveats` are on the audit as a whole.
+    `level` is that of `coverage` and `width`. `caveats` are on the audit as a whole. It is `daily`
+    if its times are mostly successive days.
     """
 
     kind: str
@@ -206,6 +211,7 @@ class Audit:
     level: float | None
     skipped: int
     baseline: str | None = None
+    daily: bool = False
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -214,7 +220,7 @@ class Audit:
 
     @property
     def main_score(self) -> str:
-        return self.schema.forecast_type.main_score
+        return self.schema.main_score
 
     def to_dict(self) -> dict[str, Any]:
         """The report as strict JSON data."""
@@ -230,6 +236,7 @@ class Audit:
             },
             "level": self.level,
             "baseline": self.baseline,
+            "scale": "log" if self.schema.log_scores else None,
             "delay": str(self.schema.delay.duration) if self.schema.delay else None,
             "skipped": self.skipped,
             "notes": list(filter(None, (self.schema.roles.reading, *self.notes))),

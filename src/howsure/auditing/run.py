@@ -12,7 +12,6 @@ from itertools import chain
 
 import numpy as np
 
-from howsure.auditing.checks.calibration.tails import require_one_tail
 from howsure.auditing.checks.registry import CHECKS
 from howsure.auditing.comparisons import compare_models, skill_against_baseline, worse_than_baseline
 from howsure.auditing.estimates.shared import Estimates, View
@@ -21,6 +20,7 @@ from howsure.auditing.findings.faults import NoSkill
 from howsure.auditing.joint import assess_jointly, with_profile
 from howsure.auditing.leg_inputs import LegInputs
 from howsure.auditing.plan import Plan, make_plan
+from howsure.auditing.relative_scores import with_relative_scores
 from howsure.auditing.reporting import Reporter
 from howsure.auditing.results import Audit, Comparison, Result
 from howsure.auditing.sums import FirstPass, Passes, SecondPass, plan_stacks
@@ -57,7 +57,7 @@ def audit_dataset(
     schema, tolerance = dataset.schema, checked_tolerance(tolerance)
     require_claims(schema)
     if schema.roles.shortfall:
-        require_one_tail(schema)
+        schema.require_shortfall_quantile()
     plan = make_plan(dataset, reference is not None).with_baseline(baseline, margin)
     plan = replace(plan, legs=legs or LegInputs())
     checks = tuple(check(plan) for check in CHECKS if check.applies_to(plan))
@@ -92,6 +92,7 @@ def audit_dataset(
             dataset, plan, first, second, assessments, criteria[grouped]
         ):
             results.append(reporter.result(joint, of_all_outputs=True))
+    results = with_relative_scores(results, comparisons, plan.baseline)
     if schema.mixes_targets:
         results = [result if result.group else _without_scores(result) for result in results]
         comparisons = [comparison for comparison in comparisons if comparison.group]
@@ -112,6 +113,7 @@ def audit_dataset(
         level=schema.level if schema.can(Ability.CLAIMS) else None,
         skipped=first.missing.table.skipped,
         baseline=plan.baseline,
+        daily=plan.daily,
     )
 
 

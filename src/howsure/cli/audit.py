@@ -49,6 +49,9 @@ def command(
     reruns: Annotated[
         bool, typer.Option("--reruns", help="The --members are runs of one model, as seeds are.")
     ] = False,
+    scale: Annotated[
+        str | None, typer.Option(metavar="log", help="Take scores of numbers on log(1 + y).")
+    ] = None,
     **roles: Any,
 ) -> None:
     """Check whether stated uncertainty can be trusted, and say why not.
@@ -70,6 +73,7 @@ def command(
         baseline=baseline,
         margin=margin,
         reruns=reruns,
+        scale=scale,
         **roles,
     )
     if html_path is not None:

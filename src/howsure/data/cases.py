@@ -232,14 +232,35 @@ class Cases:
 
     @cached_property
     def scores(self) -> dict[str, Score]:
-        return dict(self.forecast.scores(self.outcome, self.schema.level))
+        scored, level = self.as_scored, self.schema.level
+        scores = dict(scored.forecast.scores(scored.outcome, level))
+        if scored is not self:  # coverage and width are no scores, and keep the outcome's units
+            scores |= self.forecast.as_numbers.interval_scores(self.outcome, level)
+        return scores
+
+    @property
+    def as_scored(self) -> "Cases":
+        """With the forecast and the outcome on the scale that scores are taken on."""
+        return self._in_logs if self.schema.log_scores else self
+
+    @cached_property
+    def _in_logs(self) -> "Cases":
+        """Of log(1 + y), for a forecast whose arrays all hold values of y. An open end stays so."""
+        with np.errstate(divide="ignore"):
+            logs = {name: np.log1p(np.maximum(y, -1)) for name, y in self.forecast.arrays.items()}
+        return replace(
+            self,
+            schema=replace(self.schema, log_scores=False),
+            forecasts=(replace(self.forecast, **logs),),
+            outcomes=(np.log1p(self.outcome),),
+        )
 
     @property
     def point_scores(self) -> dict[str, Score]:
         """Those of the single best guess. With --prediction, the event is that it was right."""
         if self.schema.roles.prediction:
             return {"accuracy": Score(self.outcome)}
-        return self.forecast.point_scores(self.outcome)
+        return self.as_scored.forecast.point_scores(self.as_scored.outcome)
 
     @cached_property
     def claim_rates(self) -> dict[Claim, Rate]:

@@ -43,6 +43,8 @@ class ValueChecker:
             may_be_infinite = roles.logits or roles.log_prob or self._kind.open_ended
             for role, columns in track.columns.items():
                 self._require_finite(columns, values[role], may_be_infinite)
+        for role, columns in track.columns.items():
+            self._require_a_log(columns, values[role])
         try:
             return self._kind.build(values, self._schema.spec)
         except BadValues as fault:
@@ -55,6 +57,7 @@ class ValueChecker:
     def outcomes(self, track: Track, values: Floats) -> Floats:
         """(rows,). With a 0/1 column for each class, the position of the one that is marked."""
         self._require_finite(track.outcome, values)
+        self._require_a_log(track.outcome, values)
         if len(track.outcome) == 1:
             return values[:, 0]
         marked = values.sum(axis=1)
@@ -97,6 +100,14 @@ class ValueChecker:
             at_fault &= np.isfinite(values)
         if at_fault.any():
             problem = f"Values are finite, within ±{LARGEST:g}. Empty these cells, or use --where."
+            raise self._error(columns, values, at_fault, problem)
+
+    def _require_a_log(self, columns: Sequence[str], values: Floats) -> None:
+        if self._schema.log_scores and (at_fault := (values <= -1) & (values > -np.inf)).any():
+            problem = (
+                "--scale log takes log(1 + y), which needs values over -1. If the outcome is never "
+                "negative, raise such forecasts to 0; otherwise leave the option out."
+            )
             raise self._error(columns, values, at_fault, problem)
 
     def _error(

@@ -18,6 +18,7 @@ from howsure.data.arrays.variables import (
 )
 from howsure.data.columns import names
 from howsure.data.columns.binding import column_types
+from howsure.data.layouts.horizon import lacks_horizon, with_horizon
 from howsure.data.layouts.named import Named
 from howsure.data.layouts.registry import NAMED
 from howsure.data.schema import Schema
@@ -62,6 +63,8 @@ def open_first(data: Any, options: ReadOptions, roles: Roles, truth: Any) -> tup
     _refuse_other_layouts_settings(layout, roles)
     if layout is not Named:
         roles = replace(roles, layout=layout.name).with_notes(f"Layout {layout.name}.")
+        if lacks_horizon(table, roles) and (columns := layout.horizon_columns(table)):
+            table, roles = with_horizon(table, columns), roles.with_notes(columns.meaning)
         roles = layout.filled_roles(table, roles)
         table = table.within(layout.rows(table, roles))
     if outcomes_are_variables:
@@ -210,4 +213,8 @@ def _open_as_before(data: Any, options: ReadOptions, roles: Roles) -> tuple[Tabl
     table = (layout.opened(paths, options, roles) if paths else None) or open_data(data, options)
     if layout is Named or not layout.shown_by(table):
         return table, Named
+    if lacks_horizon(table, roles) and (columns := layout.horizon_columns(table)):
+        table = with_horizon(table, columns)
+        if columns.in_steps:  # rows that lack their first steps would pass for nearer ones
+            give_notices([columns.meaning])
     return layout.with_absent_columns(table, roles), layout

@@ -9,7 +9,7 @@ from howsure.common.text import quoted
 from howsure.data.arrays.naming import table_of
 from howsure.data.columns import names
 from howsure.data.columns.features import find_features
-from howsure.data.columns.levels import note_on_levels
+from howsure.data.columns.levels import note_on_levels, stated_level
 from howsure.data.layouts.registry import LAYOUTS, NAMED
 from howsure.data.opening import open_first
 from howsure.data.schema import Schema, Track
@@ -77,12 +77,17 @@ def resolve(table: Table, given: Roles) -> tuple[Table, Schema]:
     layout = next(layout for layout in LAYOUTS if all(map(roles.names, layout.roles)))
     if roles.layout and not roles.long_role:
         layout = NAMED[roles.layout]
-    spec = Spec(level=roles.level, **{scale: getattr(roles, scale) for scale in roles.scales})
+    scales = {scale: getattr(roles, scale) for scale in roles.scales}
+    spec = Spec(level=roles.level, ordered=roles.ordered, **scales)
     tracks, spec = layout.tracks(table, kind, roles, outcomes, spec)
     if roles.prediction:
         _check_prediction(table, roles, tracks)
     if roles.quantiles and not roles.layout:
         roles = roles.with_notes(note_on_levels(tracks[0].columns["quantiles"], spec.levels))
+    if roles.ordered:
+        roles = roles.with_notes(f"The classes' order: {quoted(spec.labels, 12)}.")
+    if roles.shortfall and roles.shortfall_level is None and len(spec.levels) != 1:
+        roles = replace(roles, shortfall_level=stated_level(roles.shortfall[0]) or None)
     guessed = tuple(
         role for role in CONTEXT_ROLES if roles.names(role) and getattr(given, role) is None
     )
@@ -113,6 +118,9 @@ def _naming(roles: Roles, columns: Mapping[str, Any]) -> Roles:
 
 def resolve_context(table: Table, roles: Roles) -> Roles:
     """With real column names for every role but the forecast, the outcome and the features."""
+    if len(roles.names("shortfall")) == 1:
+        column, level = names.split_level(table, roles.names("shortfall")[0])
+        roles = replace(roles, shortfall=(column,), shortfall_level=level or roles.shortfall_level)
     settled: dict[str, Any] = {}
     for role in (*LONG_ROLES, *CONTEXT_ROLES):
         columns = [column for name in roles.names(role) for column in names.expand(table, name)]
@@ -193,6 +201,8 @@ def _check_options(kind: type[Forecast], roles: Roles) -> None:
         )
     if roles.positive is not None and Ability.EVENT not in kind.abilities:
         raise InputError("--positive names the event that --prob is about. Leave it out.")
+    if roles.ordered and Ability.CLASSES not in kind.abilities:
+        raise InputError("--ordered is for the probabilities of classes. Leave it out.")
     if roles.lower and roles.level is None:
         raise InputError(
             "An interval's coverage is never assumed. State it, for instance with --level 0.9."

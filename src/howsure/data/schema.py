@@ -8,12 +8,14 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from howsure.common.durations import Duration, Span
+from howsure.common.text import listed
 from howsure.errors import InputError
 from howsure.forecasts.base import DEFAULT_LEVEL, Ability, Claim, Forecast, Spec
 from howsure.forecasts.quantiles import LEVEL_DECIMALS
 from howsure.forecasts.registry import KINDS
 from howsure.maths.types import Floats
 from howsure.roles import CONTEXT_ROLES, ROLES, Roles, number_in, outcome_role
+from howsure.stats.rates import TAIL
 
 
 @cache
@@ -120,6 +122,7 @@ class Schema:
     features: tuple[Feature, ...] = ()
     guessed: tuple[str, ...] = field(default=(), compare=False)
     case_keys: tuple[str, ...] = field(default=(), compare=False)
+    log_scores: bool = False  # whether scores are of log(1 + y)
     delay: Delay | None = field(default=None, compare=False)
 
     @property
@@ -128,6 +131,43 @@ class Schema:
 
     def can(self, ability: Ability) -> bool:
         return _can(self.kind, ability)
+
+    @cached_property
+    def main_score(self) -> str:
+        """That by which models are compared. It is empty where the kind has none."""
+        return self.blank().main_score
+
+    @property
+    def shortfall_position(self) -> int:
+        """Which of the levels has the quantile that the shortfall lies beyond.
+
+        A 97.5% shortfall of returns lies beyond their 2.5% quantile, so either level names it.
+        """
+        tails = [level for level in self.spec.levels if Claim(0, level).rare <= TAIL]
+        if not tails or len(self.tracks) > 1:
+            raise InputError(
+                "--shortfall goes beside one quantile of one outcome, at or beyond 5% or 95%. Name "
+                "that with --quantiles."
+            )
+        if (given := self.roles.shortfall_level) is None:
+            if len(tails) == 1:
+                return self.spec.levels.index(tails[0])
+            example = f"{self.roles.names('shortfall')[0]}={tails[1]:g}"
+            raise InputError(
+                "--shortfall lies beyond one quantile, and there are several. Give its level, as "
+                f"in --shortfall {example!r}."
+            )
+        for level in (round(given, LEVEL_DECIMALS), round(1 - given, LEVEL_DECIMALS)):
+            if level in tails:
+                return self.spec.levels.index(level)
+        raise InputError(
+            f"A shortfall at {given:g} is tested with the quantile at that level, and the tails "
+            f"here are at {listed([f'{level:g}' for level in tails])}. Add it to --quantiles."
+        )
+
+    def require_shortfall_quantile(self) -> None:
+        """Refuse, before any row is read, a shortfall that has no `shortfall_position`."""
+        _ = self.shortfall_position
 
     @property
     def outcome_role(self) -> str:
@@ -252,6 +292,21 @@ class Schema:
         optional = ("outcome", *CONTEXT_ROLES, "features")
         unused = [role for role in optional if verb not in ROLES[role].verbs and role not in also]
         return self.without(*unused)
+
+    def with_scale(self, scale: object) -> Self:
+        """With the scale that scores are taken on, once it is found to suit the forecast."""
+        if scale is None:
+            return self
+        if not isinstance(scale, str) or scale != "log":
+            raise InputError(f"--scale is {scale!r}. Give 'log', or leave it out.")
+        if not (self.can(Ability.QUANTILES) or self.can(Ability.MEMBERS)):
+            remedy = "Leave it out."
+            if self.can(Ability.SPREAD):
+                remedy = "This distribution reaches below -1, so give its quantiles instead."
+            raise InputError(
+                f"--scale log takes log(1 + y) of quantiles, intervals or members. {remedy}"
+            )
+        return replace(self, log_scores=True).with_notes("Scores are of log(1 + y).")
 
     def to_judge(self) -> Self:
         """For an audit, which unlike a repair takes intervals with an infinite end."""

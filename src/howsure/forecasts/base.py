@@ -45,6 +45,7 @@ class Spec:
     percent: bool = False
     odds: bool = False
     out_of: float | None = None
+    ordered: bool = False  # whether the labels are in order
     open_ends: bool = False  # an interval with an infinite end can be judged, but not repaired
 
 

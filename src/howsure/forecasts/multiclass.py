@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
@@ -37,6 +37,7 @@ class Multiclass(ProbabilityForecast):
     @classmethod
     def build(cls, columns: Mapping[str, Floats], spec: Spec) -> Self:
         values = columns["classes"]
+        kind = cast(type[Self], OrderedClasses) if spec.ordered else cls
         if spec.logits:
             from scipy.special import softmax
 
@@ -46,7 +47,7 @@ class Multiclass(ProbabilityForecast):
                 "A class's logit is finite, or -inf if it is impossible, and some class is "
                 "possible. Correct these rows, or use --where.",
             )
-            return cls(softmax(values, axis=1), spec.labels)
+            return kind(softmax(values, axis=1), spec.labels)
         rounding = scores.allowed_rounding(values.shape[1])
         values = probabilities("classes", values, spec, most=1 + rounding)
         total = values.sum(axis=1)
@@ -58,7 +59,7 @@ class Multiclass(ProbabilityForecast):
                 f"The inverses of all classes' odds sum to between {_LEAST_BOOK:g} and "
                 f"{_MOST_BOOK:g}, and these do not. Name every class's column and no other.",
             )
-            return cls(values / total[:, None], spec.labels, off > 1e-3, from_odds=True)
+            return kind(values / total[:, None], spec.labels, off > 1e-3, from_odds=True)
         refuse(
             "classes",
             off > rounding,
@@ -68,7 +69,7 @@ class Multiclass(ProbabilityForecast):
         rescaled = off > 1e-3
         if np.nanmax(values, initial=0) > 1:
             rescaled |= (values > 1).any(axis=1)
-        return cls(values / total[:, None], spec.labels, rescaled)
+        return kind(values / total[:, None], spec.labels, rescaled)
 
     @property
     def classes(self) -> int:
@@ -108,3 +109,21 @@ class Multiclass(ProbabilityForecast):
     def constant_scores(self, shares: Floats) -> Floats:
         constant: Floats = 1 - 2 * shares + (shares**2).sum(axis=1, keepdims=True)
         return constant
+
+
+@dataclass(frozen=True)
+class OrderedClasses(Multiclass):
+    """Classes in order, so that a near miss should score better than a far one."""
+
+    main_score = "rps"
+
+    def scores(self, outcome: Floats, level: float) -> dict[str, Score]:
+        ranked = Score(scores.rps(self.probs, outcome.astype(np.intp)))
+        return {"rps": ranked} | super().scores(outcome, level)
+
+    def constant_scores(self, shares: Floats) -> Floats:
+        """For the outcome j: Σₖ Fₖ², plus Σ (1 − 2Fₖ) over the classes k from j on."""
+        cumulative = shares.cumsum(axis=1)
+        from_class_on = (1 - 2 * cumulative)[:, ::-1].cumsum(axis=1)[:, ::-1]
+        squares = (cumulative**2).sum(axis=1, keepdims=True)
+        return np.asarray(np.maximum(squares + from_class_on, 0))

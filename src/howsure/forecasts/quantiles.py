@@ -20,11 +20,12 @@ from howsure.forecasts.base import (
 )
 from howsure.forecasts.interval import far_outside
 from howsure.maths.empirical import quantiles_of_sorted
-from howsure.maths.scores import interval_score, pinball, wis
+from howsure.maths.scores import interval_score, pinball, wis, wis_split
 from howsure.maths.types import Bools, Floats, Ints
 
 # Levels are equal at this many decimals, which also covers levels stored as float32.
 LEVEL_DECIMALS = 6
+WIS_PARTS = ("overprediction", "underprediction", "dispersion")
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,8 @@ class Quantiles(NumberForecast):
             losses = np.ma.array(pinball(self.values, np.array(self.levels), outcome))
             losses.mask = self._lacking
             by_name = {"wis": Score(2 * losses.mean(axis=1).filled(np.nan))}
+        split = wis_split(self.values, np.array(self.levels), outcome)
+        by_name |= zip(WIS_PARTS, map(Score, split), strict=True)
         bounds = self.interval(level)
         if bounds is not None:
             by_name["interval_score"] = Score(interval_score(*bounds, level, outcome))

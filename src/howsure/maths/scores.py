@@ -39,6 +39,16 @@ def log_loss_multiclass(probs: Floats, true_class: Ints) -> Floats:
         return 0.0 - np.log(probs[np.arange(len(true_class)), true_class])
 
 
+def rps(probs: Floats, true_class: Ints) -> Floats:
+    """The ranked probability score of K classes in order: Σₖ (Fₖ − 1{true class ≤ k})².
+
+    Fₖ is the probability of the first k classes. It runs from 0 to K − 1.
+    """
+    errors = probs.cumsum(axis=1) - (true_class[:, None] <= np.arange(probs.shape[1]))
+    score: Floats = np.einsum("ij,ij->i", errors, errors)
+    return score
+
+
 def crps_normal(mean: Floats, sd: Floats, outcome: Floats) -> Floats:
     """The continuous ranked probability score of a normal forecast.
 
@@ -114,6 +124,32 @@ def wis(quantiles: Floats, levels: Floats, outcome: Floats) -> Floats:
     """The weighted interval score: twice the mean pinball loss over the levels."""
     score: Floats = 2 * pinball(quantiles, levels, outcome).mean(axis=1)
     return score
+
+
+def wis_split(quantiles: Floats, levels: Floats, outcome: Floats) -> tuple[Floats, Floats, Floats]:
+    """Overprediction, underprediction and dispersion, which add up to the WIS.
+
+    Dispersion is the least WIS that any outcome could get. The rest is overprediction if the
+    outcome lies below that best one, and else underprediction. For central intervals with or
+    without a median, these are the usual three terms: the weighted widths, and the penalties for
+    an outcome below and above each interval. A level that is NaN in a row is left out of it.
+
+    The WIS is convex in the outcome, with a slope in proportion to the number of quantiles below
+    it less Σ(1 − τ). So the best outcome is the quantile of rank ⌈Σ(1 − τ)⌉.
+
+    >>> split = wis_split(np.array([[1.0, 5.0]]), np.array([0.25, 0.75]), np.array([8.0]))
+    >>> [part.item() for part in split]
+    [0.0, 3.0, 1.0]
+    """
+    stated = ~np.isnan(quantiles)
+    rank = np.ceil(stated @ (1 - levels) - 1e-9).astype(np.intp)
+    best = np.take_along_axis(np.sort(quantiles, axis=1), rank[:, None] - 1, axis=1)[:, 0]
+    count = np.where(rank > 0, stated.sum(axis=1), np.nan)
+    score, dispersion = (
+        2 * pinball(quantiles, levels, y).sum(axis=1, where=stated) / count for y in (outcome, best)
+    )
+    penalty = np.maximum(score - dispersion, 0)
+    return penalty * (outcome < best), penalty * (outcome > best), dispersion
 
 
 def interval_score(lower: Floats, upper: Floats, level: float, outcome: Floats) -> Floats:

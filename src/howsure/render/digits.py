@@ -70,6 +70,8 @@ def is_percentage(metric: str) -> bool:
 
 
 def _format_of(name: str, metrics: Sequence[Metric]) -> NumberFormat:
+    if name == "relative_score":
+        return lambda ratio: f"{ratio:.2f}" if 0.1 <= ratio < 100 else f"{ratio:.2g}"
     if not is_percentage(name):
         return supported_format(metrics)
     write = supported_format([_in_percent(metric) for metric in metrics])

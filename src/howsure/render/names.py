@@ -16,6 +16,9 @@ class MetricWords(NamedTuple):
 
 # In the order of a table of scores. A metric that is not here goes by its key.
 METRICS = {
+    "rps": MetricWords(
+        "RPS", "Ranked probability score: a near miss costs less than a far one. Lower is better."
+    ),
     "brier": MetricWords(
         "Brier score", "Mean squared error of the probabilities. Lower is better."
     ),
@@ -46,6 +49,9 @@ METRICS = {
     "wis": MetricWords(
         "WIS", "Error of the quantiles together, in the outcome's units. Lower is better."
     ),
+    "overprediction": MetricWords("overprediction", "The part of the WIS from being too high."),
+    "underprediction": MetricWords("underprediction", "The part of the WIS from being too low."),
+    "dispersion": MetricWords("dispersion", "The part of the WIS from being wide."),
     "interval_score": MetricWords(
         "interval score", "Width, plus a penalty for misses. Lower is better."
     ),
@@ -64,9 +70,19 @@ METRICS = {
         "skill against a constant",
         "1 is perfect; 0 is no better than always saying the same.",
     ),
+    "relative_score": MetricWords(
+        "relative score",
+        "Its score against all the models' on common cases. 1 is the baseline, or else average.",
+    ),
     "calibration_gap": MetricWords(
         "calibration gap",
         "The largest distance between what was stated and what happened.",
+    ),
+    "calibration_slope": MetricWords(
+        "calibration slope", "1 is right. Under 1, the probabilities are too extreme."
+    ),
+    "calibration_intercept": MetricWords(
+        "calibration intercept", "0 is right. Under 0, the probabilities are too high."
     ),
     "shortfall_ratio": MetricWords(
         "shortfall ratio",

@@ -5,10 +5,12 @@ from typing import Literal
 import numpy as np
 from scipy.special import bdtr, chdtrc, xlogy
 
-from howsure.maths.types import Bools, Floats
+from howsure.maths.types import Bools, Floats, Ints
 from howsure.stats.sums import ratio
 
 Zone = Literal["green", "yellow", "red"]
+ZONES: tuple[Zone, ...] = ("green", "yellow", "red")
+BASEL_DAYS = 250  # the latest days, whose breaches set the zone
 
 
 def kupiec(breaches: Floats, rows: Floats, stated: float) -> Floats:
@@ -43,9 +45,33 @@ def basel_zone(breaches: int, rows: int, stated: float) -> Zone:
     >>> [basel_zone(breaches, 250, 0.01) for breaches in (4, 5, 9, 10)]
     ['green', 'yellow', 'yellow', 'red']
     """
+    return ZONES[int(zone_ranks(np.array(breaches), np.array(rows), stated))]
+
+
+def zone_ranks(breaches: Ints, rows: Ints, stated: float) -> Ints:
+    """The position in `ZONES` of each `basel_zone`."""
     # On a few days even no breach at all has a high CDF.
-    chance = bdtr(breaches, rows, stated) if breaches > rows * stated else 0
-    return "green" if chance < 0.95 else "yellow" if chance < 0.9999 else "red"
+    chance = np.where(breaches > rows * stated, bdtr(np.minimum(breaches, rows), rows, stated), 0)
+    return np.asarray(np.digitize(chance, (0.95, 0.9999)))
+
+
+def zone_limits(rows: int, stated: float) -> Ints:
+    """The fewest breaches that are yellow, and the fewest that are red.
+
+    >>> zone_limits(250, 0.01).tolist()
+    [5, 10]
+    """
+    return zone_ranks(np.arange(rows + 1), np.array(rows), stated).searchsorted([1, 2])
+
+
+def trailing_totals(counts: Floats, days: Floats) -> Floats:
+    """At each time, the total of the counts over the last `BASEL_DAYS` days.
+
+    `days` is how many each time stands for. Where that is several, the window may be a few longer.
+    """
+    days_so_far, totals = days.cumsum(), np.append(0, counts.cumsum())
+    first = days_so_far.searchsorted(days_so_far - BASEL_DAYS, side="right")
+    return np.asarray(totals[1:] - totals[first])
 
 
 def _max_log_likelihood(hits: Floats, rows: Floats) -> Floats:

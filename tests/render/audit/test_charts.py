@@ -44,7 +44,7 @@ def test_every_plot_has_labelled_axes_and_says_how_to_read_it():
     plots = of_agents().plot() | of_outputs().plot() | of_kind("normal").plot()
     assert {name.split(":")[0] for name in plots} == {
         *("reliability", "models", "differences", "split", "groups", "time", "legs"),
-        *("outputs", "profile", "error", *DISTRIBUTION),
+        *("outputs", "profile", "error", "models by groups", *DISTRIBUTION),
     }
     for figure in plots.values():
         assert isinstance(figure, Figure)

@@ -40,8 +40,12 @@ class ReplicateVariance(NamedTuple):
 
 
 class ShortfallBacktest(NamedTuple):
-    """Acerbi and Székely's Z2, where it is defined, and the p-value of too small a shortfall."""
+    """Acerbi and Székely's Z2, where it is defined, and the p-value of too small a shortfall.
 
+    `level` is that of the quantile that it lies beyond.
+    """
+
+    level: float
     z2: float | None
     p_value: float
 

@@ -7,6 +7,7 @@ from howsure.auditing.checks.calibration.over_time import OverTime
 from howsure.auditing.checks.calibration.probabilities import Probabilities
 from howsure.auditing.checks.calibration.ranges import Ranges
 from howsure.auditing.checks.calibration.slices.check import Slices
+from howsure.auditing.checks.calibration.slope import SlopeAndIntercept
 from howsure.auditing.checks.calibration.tails import Backtests, Shortfall, SizeOfMisses
 from howsure.auditing.checks.decomposition import Decomposition
 from howsure.auditing.checks.noise import ClassNoise, NumberNoise
@@ -29,6 +30,7 @@ CHECKS: tuple[type[AnyCheck], ...] = (
     Decomposition,
     ClassNoise,
     NumberNoise,
+    SlopeAndIntercept,
     Spread,
     ProbabilitySkill,
     NumberSkill,

@@ -91,7 +91,15 @@ class _NumberSkillSums(Additive):
     cell_totals: Floats
 
 
-class NumberSkill(Check[Moments, _NumberSkillSums]):
+@dataclass(frozen=True, eq=False)
+class _OutcomeMoments(Additive):
+    """Of the outcomes as they are given, and on the scale that scores are taken on."""
+
+    given: Moments
+    scored: Moments
+
+
+class NumberSkill(Check[_OutcomeMoments, _NumberSkillSums]):
     """Against always stating the distribution of the stratum's outcomes.
 
     That distribution is known only after the second pass. So a normal one, with the moments from
@@ -100,28 +108,34 @@ class NumberSkill(Check[Moments, _NumberSkillSums]):
 
     needs = Ability.NUMBER
 
-    def prepare(self, cases: Cases, units: Units) -> Moments:
-        return Moments.of(units.stratum, cases.outcome, units.weights, units.size)
+    def prepare(self, cases: Cases, units: Units) -> _OutcomeMoments:
+        given = scored = Moments.of(units.stratum, cases.outcome, units.weights, units.size)
+        if cases.schema.log_scores:
+            scored = Moments.of(units.stratum, cases.as_scored.outcome, units.weights, units.size)
+        return _OutcomeMoments(given, scored)
 
     def summarise(
-        self, cases: Cases, units: Units, prepared: Moments, overview: Overview
+        self, cases: Cases, units: Units, prepared: _OutcomeMoments, overview: Overview
     ) -> _NumberSkillSums:
         """The score over a normal constant's, and a histogram of the outcomes to correct that."""
-        forecast, sd = cases.forecast.as_numbers, for_each_row(prepared.sd(), units.stratum)
-        z = ratio(cases.outcome - for_each_row(prepared.mean, units.stratum), sd)
+        forecast, outcome = cases.as_scored.forecast.as_numbers, cases.as_scored.outcome
+        sd = for_each_row(prepared.scored.sd(), units.stratum)
+        z = ratio(outcome - for_each_row(prepared.scored.mean, units.stratum), sd)
         cell = np.rint(np.arcsinh(z * _Z_SCALE) / _CELL_STEP).clip(-_CELLS_A_SIDE, _CELLS_A_SIDE)
         cell = cell.astype(np.intp) + _CELLS_A_SIDE
         normal_score = sd * forecast.constant_scores(_CELL_CENTRES, _NORMAL_MASS)[cell]
-        score = forecast.skill_scores(cases.outcome, cases.scores)
+        score = forecast.skill_scores(outcome, cases.scores)
         return _NumberSkillSums(
             units.summarise(Term(score, normal_score)),
             units.totals(None, cell, _CELLS),
             units.totals(z, cell, _CELLS),
         )
 
-    def test(self, sums: _NumberSkillSums, prepared: Moments, estimates: Estimates) -> CheckResults:
+    def test(
+        self, sums: _NumberSkillSums, prepared: _OutcomeMoments, estimates: Estimates
+    ) -> CheckResults:
         """Skill against the constant; and the coverage that a small ensemble can reach at most."""
-        schema, sd = self.plan.schema, prepared.sd()
+        schema, sd = self.plan.schema, prepared.scored.sd()
         blank, constant_total = schema.blank().as_numbers, np.zeros(len(sd))
         # One output's share of a joint band is wider than its level, and would be scored as waste.
         if not schema.joint:
@@ -134,13 +148,14 @@ class NumberSkill(Check[Moments, _NumberSkillSums]):
             yield from _skill_against_constant(sums.relative_score, correction, estimates)
         reachable = blank.reachable(schema.level)
         metrics = {"coverage_reachable": Metric(reachable)} if reachable < schema.level else {}
+        given_mean, given_sd = prepared.given.mean, prepared.given.sd()
         for stratum in estimates.strata:
-            scale = float(prepared.mean[stratum]), float(sd[stratum])
+            scale = float(given_mean[stratum]), float(given_sd[stratum])
             yield stratum, CheckResult(metrics, outcome_scale=scale)
 
-    def notes(self, views: Sequence[tuple[Moments, Overview]]) -> Iterator[Note]:
+    def notes(self, views: Sequence[tuple[_OutcomeMoments, Overview]]) -> Iterator[Note]:
         """Where the level has no interval, or the outcome looks like an event."""
-        schema, (outcome, _) = self.plan.schema, views[0]
+        schema, outcome = self.plan.schema, views[0][0].given
         if schema.blank().as_numbers.interval(schema.level) is None and schema.spec.levels[1:]:
             yield NoIntervalAtLevel()
         # Within [0, 1], only a 0/1 variable has the variance mean × (1 − mean).

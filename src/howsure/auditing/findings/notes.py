@@ -103,6 +103,13 @@ class PooledIntoBins(Note):
 
 
 @dataclass(frozen=True)
+class SlopeWithoutCertainMisses(Note):
+    """So many forecasts of 0 or 1 were wrong, and have no log odds to regress on."""
+
+    forecasts: int
+
+
+@dataclass(frozen=True)
 class NoIntervalAtLevel(Note):
     """The quantiles do not include both ends of the interval that is reported."""
 

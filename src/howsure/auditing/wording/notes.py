@@ -68,6 +68,11 @@ def note_text(note: notes.Note, schema: Schema) -> Caveat:
                 f"curve) pools forecasts into {note.bins:,} or more bins. AUROC and AURC count the "
                 "rows of a bin as tied."
             )
+        case notes.SlopeWithoutCertainMisses():
+            return (
+                "The calibration slope and intercept leave out "
+                f"{counted(note.forecasts, 'forecast')} that said 0 or 100% and missed."
+            )
         case notes.NoIntervalAtLevel():
             level = level_text(schema.level)
             return f"The quantiles give no {level} interval. For coverage, choose a --level."

@@ -37,7 +37,7 @@ def interval_level(lower: str, upper: str) -> float | None:
 
 def quantile_levels(columns: Sequence[str]) -> dict[str, float]:
     """Each column's level. Bare numbers are read in the one way that suits them all."""
-    levels = {column: _stated_level(column) for column in columns}
+    levels = {column: stated_level(column) for column in columns}
     bare = {}
     for column in columns:
         if not levels[column] and (matches := list(_BARE.finditer(column))):
@@ -67,7 +67,7 @@ def quantile_levels(columns: Sequence[str]) -> dict[str, float]:
 
 def note_on_levels(columns: Sequence[str], levels: Sequence[float]) -> str:
     """A sentence, where some name gives its level only as a bare number; else ""."""
-    if not any(_BARE.search(column) and not _stated_level(column) for column in columns):
+    if not any(_BARE.search(column) and not stated_level(column) for column in columns):
         return ""
     return f"Read the quantiles' names as the levels {listed([f'{x:g}' for x in levels])}."
 
@@ -79,7 +79,7 @@ def _how_to_state_a_level(column: str) -> str:
     )
 
 
-def _stated_level(column: str) -> float:
+def stated_level(column: str) -> float:
     """0 where it states none."""
     if shares := _SHARE.findall(column):
         return float(shares[-1].replace(",", "."))

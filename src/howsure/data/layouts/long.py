@@ -49,7 +49,8 @@ class Long(Wide):
             raise InputError("A forecast in long form takes one --outcome. Audit each in turn.")
         if not roles.category:
             return [Track(None, None, (outcomes[0],), {})], spec
-        labels = tuple(sorted(x for (x,) in table.distinct(roles.category, roles.where) if x))
+        seen = [label for (label,) in table.distinct(roles.category, roles.where) if label]
+        labels = _in_class_order(seen) if roles.ordered else tuple(sorted(seen))
         if not 2 <= len(labels) <= MAX_CLASSES:
             raise InputError(
                 f"The column {roles.category[0]!r} must hold between 2 and {MAX_CLASSES:,} "
@@ -57,6 +58,14 @@ class Long(Wide):
             )
         columns = {"classes": tuple(f"{roles.names('value')[0]} of {x}" for x in labels)}
         return [Track(None, None, (outcomes[0],), columns)], replace(spec, labels=labels)
+
+
+def _in_class_order(labels: list[str]) -> tuple[str, ...]:
+    """By value if all are numbers, and else as they first come in the table."""
+    try:
+        return tuple(sorted(labels, key=float))
+    except ValueError:
+        return tuple(labels)
 
 
 def with_levels(schema: Schema, frames: Batches[pl.DataFrame], locate: Locate) -> Schema:

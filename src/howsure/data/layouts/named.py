@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from howsure.data.layouts.delay import LeadColumns
+from howsure.data.layouts.horizon import HorizonColumns
 from howsure.data.layouts.wide import Wide
 from howsure.data.truth.joining import open_truth, with_truth
 from howsure.roles import Roles
@@ -60,6 +61,14 @@ class Named(Wide):
     def lead_columns(cls, table: Table) -> LeadColumns | None:
         """Those that may say how long an outcome takes to be known."""
         return None
+
+    @classmethod
+    def horizon_columns(cls, table: Table) -> HorizonColumns | None:
+        """Those of this table that say how far ahead each forecast is."""
+        lead = cls.lead_columns(table)
+        if lead is None or not (table.has(lead.made) and table.has(lead.due)):
+            return None
+        return HorizonColumns(lead.made, lead.due)
 
     @classmethod
     def baseline_among(cls, models: Sequence[str]) -> str | None:

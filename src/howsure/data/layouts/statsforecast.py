@@ -8,6 +8,7 @@ from howsure.common.limits import MAX_MODELS
 from howsure.common.text import listed, quoted
 from howsure.data.columns import names
 from howsure.data.layouts.delay import LeadColumns
+from howsure.data.layouts.horizon import HorizonColumns
 from howsure.data.layouts.named import Named
 from howsure.data.schema import Track
 from howsure.errors import InputError
@@ -30,6 +31,12 @@ class Statsforecast(Named):
     @classmethod
     def lead_columns(cls, table: Table) -> LeadColumns:
         return LeadColumns("cutoff", "ds")
+
+    @classmethod
+    def horizon_columns(cls, table: Table) -> HorizonColumns | None:
+        """A frame of forecasts has no cutoff, and holds one run of steps for each series."""
+        start = next(filter(table.has, ("cutoff", "unique_id")), None)
+        return HorizonColumns(start, "ds", in_steps=True) if start and table.has("ds") else None
 
     @classmethod
     def filled_roles(cls, table: Table, roles: Roles) -> Roles:

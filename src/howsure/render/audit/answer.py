@@ -8,6 +8,7 @@ from howsure.common.text import listed, points
 from howsure.forecasts.base import Ability
 from howsure.render.audit.findings import findings_of, fit_commands, huge_misses, main_finding
 from howsure.render.audit.ranking import judged, worst_first
+from howsure.render.audit.value_at_risk import breaches_headline
 from howsure.render.blocks import Answer, Paragraph, sentences
 from howsure.render.names import VERDICT_WORDS, first_few, group_name, result_name
 
@@ -26,6 +27,7 @@ def _headline(audit: Audit) -> str:
     models = [result for result in whole if result.output == ALL_OUTPUTS] or whole
     parts = [
         _trust(audit, models),
+        breaches_headline(audit),
         _against_the_baseline(audit),
         _failing_groups(audit, models),
         _huge_misses(whole),

@@ -12,13 +12,17 @@ from matplotlib.figure import Figure
 
 from howsure.auditing.pictures import Observed
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Result
-from howsure.common.text import level_text
+from howsure.common.text import capital, level_text
+from howsure.render.audit.grid import Grid
 from howsure.render.audit.ranking import compares_by_ratio, leads, whole_and_groups, worst_first
 from howsure.render.audit.tables import reachable_coverage
+from howsure.render.audit.value_at_risk import states_only_tails
 from howsure.render.blocks import Chart, Panel
 from howsure.render.names import joined, metric_name, result_name
 from howsure.render.output_axis import OutputAxis, output_axis
 from howsure.render.plots import calibration, outputs, side_by_side
+from howsure.render.plots.grid import models_by_groups
+from howsure.stats.backtests import BASEL_DAYS
 
 _MOST_FOREST_LINES = 20
 _MOST_TAILS = 3  # of more, only the two outermost are drawn
@@ -40,7 +44,7 @@ def audit_charts(audit: Audit) -> list[Chart]:
     if not axis:
         charts += _forest_charts(audit, shown)
     charts += [_differences_chart(audit), _brier_split_chart(audit, whole)]
-    charts += _forest_charts(audit, groups)
+    charts += [*_grid_chart(audit), *_forest_charts(audit, groups)]
     charts += _context_charts(audit, shown)
     return [chart for chart in charts if chart.panels]
 
@@ -63,6 +67,7 @@ def _fault_charts(audit: Audit, results: Sequence[Result]) -> list[Chart]:
         *calibration_charts(audit, results),
         _spread_chart(audit, results),
         _ranges_chart(audit, results),
+        _zones_chart(audit, results),
         _breaches_chart(results),
     ]
 
@@ -223,6 +228,24 @@ def _breaches_chart(results: Sequence[Result]) -> Chart:
     )
 
 
+def _zones_chart(audit: Audit, results: Sequence[Result]) -> Chart:
+    """For a value at risk, or for the tails that --level chooses."""
+    panels = []
+    if states_only_tails(audit) or audit.schema.roles.level is not None:
+        for result in results:
+            for picture in result.pictures.zones:
+                name = joined(result_name(result), picture.name)
+                panels.append(Panel(name, partial(calibration.zone_history, name, picture)))
+    return Chart(
+        "zones",
+        "Which Basel zone was it in?",
+        f"The line counts the breaches in the last {BASEL_DAYS} "
+        f"{'days' if audit.daily else 'times'}, and should stay mostly in the green.",
+        panels,
+        "A right forecast is yellow at times too. The zones take rows as independent.",
+    )
+
+
 def _risk_coverage_chart(audit: Audit, results: Sequence[Result]) -> Chart:
     if audit.schema.two_sided:
         call = "the likelier side, so that a low probability is a sure 'no'"
@@ -355,6 +378,23 @@ def _forest_charts(audit: Audit, results: Sequence[Result]) -> Iterator[Chart]:
             [Panel("", partial(side_by_side.group_coverages, shown, expected))],
             f"{caveat} Each stands alone here, while verdicts allow for the number of groups.",
         )
+
+
+def _grid_chart(audit: Audit) -> Iterator[Chart]:
+    if (grid := Grid.of(audit)) is None:
+        return
+    shown = grid.worst()
+    names = shown.models, shown.group_names
+    labels = capital(shown.figure_name), shown.by
+    yield Chart(
+        "models by groups",
+        "How does each model do in each group?",
+        f"Each cell has the model's {shown.figure_name} in that group, where lower is better; "
+        "a frame marks a fail, and grey a cell with no figure.",
+        [Panel("", partial(models_by_groups, *names, shown.rows, shown.metric, *labels))],
+        "The cells have no intervals, so a small difference may be chance."
+        + (f" The JSON has {shown.left_out_text}." if any(shown.left_out) else ""),
+    )
 
 
 def _lines_left_out(count: int, which: str) -> str:

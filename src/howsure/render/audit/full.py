@@ -7,11 +7,14 @@ from functools import partial
 
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Result
 from howsure.common.text import capital, few_digits, percent, points
+from howsure.forecasts.quantiles import WIS_PARTS
 from howsure.render.audit import responses, sections, tables
 from howsure.render.audit.answer import audit_answer
 from howsure.render.audit.findings import findings_list, without_routine_findings
+from howsure.render.audit.grid import Grid, grid_tables
 from howsure.render.audit.ranking import judged, titled_ranking, whole_and_groups, worst_first
 from howsure.render.audit.tables import BRIER_TERMS, ResultColumn
+from howsure.render.audit.value_at_risk import breach_tiles, states_only_tails
 from howsure.render.blocks import (
     Cell,
     Chart,
@@ -37,6 +40,14 @@ _ROWS_BESIDE_A_CHART = EntryLimit(
     text=20, page=8
 )  # of outputs along an axis, which a chart shows all
 _MOST_TILES = 10
+_TABLES_OF_METRICS = {
+    "WIS = overprediction + underprediction + dispersion": WIS_PARTS,
+    "Calibration, for which 1, 0 and 1 are right": (
+        "observed_over_expected",
+        "calibration_intercept",
+        "calibration_slope",
+    ),
+}
 # These have no interval, and take their digits from a figure that has.
 _ROUNDED_LIKE = {
     **dict.fromkeys(BRIER_TERMS, "brier"),
@@ -79,7 +90,10 @@ def _blocks(audit: Audit, whole: list[Result], groups: list[Result]) -> Iterator
     else:
         yield from _models_or_outputs(audit, whole)
     yield tables.backtests_table([*whole, *groups], _ROWS)
+    yield tables.latest_zones_table([*whole, *groups], _ROWS)
     yield sections.comparisons_section(audit, within_groups=False)
+    if grid := Grid.of(audit):
+        yield from grid_tables(grid)
     if groups:
         yield _overview(audit, *titled_ranking(audit, groups, _ROWS.text))
         yield sections.comparisons_section(audit, within_groups=True)
@@ -113,6 +127,8 @@ def _key_figures(audit: Audit, result: Result) -> Tiles:
     if audit.verdict == "fail" and gap <= result.tolerance:
         tolerance += "; this average does not show the fault"
     figures = [("Calibration gap", Cell(points(gap), tolerance))]
+    if states_only_tails(audit):
+        figures = breach_tiles(audit, result)
     for key in ("coverage", "accuracy", "skill"):
         if key not in result.metrics:
             continue
@@ -184,9 +200,16 @@ def _side_by_side(audit: Audit, title: str, results: Sequence[Result]) -> Iterat
     """An overview, and then tables of the metrics that it has no room for."""
     yield _overview(audit, title, results)
     shown_keys = {*tables.leading_metrics(audit, results), "coverage_reachable"}
+    against_others = ["relative_score"] if "relative_score" in _metric_keys(results) else []
     if audit.baseline is not None and "skill" not in shown_keys:
-        shown_keys.add("skill")
-        yield _metrics_table(audit, "Skill", results, ["skill"])
+        against_others.append("skill")
+    if against_others:
+        shown_keys.update(against_others)
+        yield _metrics_table(audit, "On common cases", results, against_others)
+    for heading, related in _TABLES_OF_METRICS.items():
+        if any(related[0] in result.metrics for result in results):
+            shown_keys.update(related)
+            yield _metrics_table(audit, heading, results, related)
     if "miscalibration" in results[0].metrics:
         keys = [*BRIER_TERMS, "log_loss"]
         shown_keys.update(keys)

@@ -10,6 +10,7 @@ from howsure.auditing.results import ALL_OUTPUTS, Audit, Result
 from howsure.render.audit.charts import audit_charts, charts_of_result
 from howsure.render.audit.findings import main_finding
 from howsure.render.audit.ranking import whole_and_groups, worst_first
+from howsure.render.audit.value_at_risk import states_only_tails
 from howsure.render.blocks import Chart, led_by
 from howsure.render.output_axis import output_axis
 
@@ -35,6 +36,8 @@ def audit_page_charts(audit: Audit) -> list[Chart]:
     overviews = _overviews_for(audit, result)
     if main and main.finding.code == "worse-than-baseline":
         overviews = ("differences", *overviews)
+    elif states_only_tails(audit) and result.group is None and not result.slices:
+        overviews = ("zones", *overviews)
     if overview := first_chart(charts, overviews):
         return led_by(replace(overview, panels=overview.panels[:MOST_LEAD_PANELS]), charts)
     lead = chart_of_finding(audit, result, main.finding.code if main else "")
@@ -44,7 +47,7 @@ def audit_page_charts(audit: Audit) -> list[Chart]:
 def _overviews_for(audit: Audit, result: Result) -> tuple[str, ...]:
     """The charts of all results that are better than a chart of this one alone."""
     if result.group is not None:
-        return ("groups",)
+        return ("models by groups", "groups")
     if output_axis(audit.schema):
         return ("outputs",)
     if audit.verdict != "fail" or result.output == ALL_OUTPUTS:

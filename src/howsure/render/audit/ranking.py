@@ -1,7 +1,6 @@
 """The order in which an audit's results are shown, and which model leads which."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -40,14 +39,11 @@ def whole_and_groups(audit: Audit) -> tuple[list[Result], list[Result]]:
 
 
 def _best_first(audit: Audit, results: Sequence[Result]) -> list[Result]:
-    """By losses on common cases, then by score, so that easier cases gain a model nothing."""
-    losses = Counter(
-        (lead.a, lead.output) for lead in leads(audit) if lead.group is None and lead.value
-    )
+    """By relative score, so that easier cases gain a model nothing; with none, by score."""
 
-    def rank(result: Result) -> tuple[int, float]:
-        score = result.metrics.get(audit.main_score)
-        return losses[result.model or "", result.output], score.value if score else math.inf
+    def rank(result: Result) -> list[float]:
+        metrics = (result.metrics.get(key) for key in ("relative_score", audit.main_score))
+        return [round(metric.value, 12) if metric else math.inf for metric in metrics]
 
     return sorted(results, key=rank)
 

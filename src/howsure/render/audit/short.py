@@ -1,5 +1,6 @@
 """An audit on one screen. `screen.py` explains `room`."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from howsure.render.audit.findings import (
     main_finding,
     without_routine_findings,
 )
+from howsure.render.audit.grid import Grid, grid_on_one_screen
 from howsure.render.audit.ranking import (
     compares_by_ratio,
     judged,
@@ -22,6 +24,7 @@ from howsure.render.audit.ranking import (
     worst_first,
 )
 from howsure.render.audit.tables import ResultColumn
+from howsure.render.audit.value_at_risk import states_only_tails
 from howsure.render.blocks import (
     BulletList,
     Cell,
@@ -61,7 +64,7 @@ def _figures(
     audit: Audit, whole: Sequence[Result], groups: Sequence[Result], table_rows: int, room: int
 ) -> Iterator[ReportBlock]:
     # Where nothing but tails is stated, their backtests say more than any score.
-    only_tails = all(result.tails and "coverage" not in result.metrics for result in whole)
+    only_tails = states_only_tails(audit)
     with_scores = room > 2 or not only_tails
     if len(whole) > 1:
         yield _ranking(audit, whole, table_rows)
@@ -70,10 +73,14 @@ def _figures(
     if room > 3:
         yield sections.legs_summary(whole)
     if only_tails:
-        yield replace(tables.backtests_table([*whole, *groups], at_most(room + 2)), compact=True)
-    elif room > 1:
-        yield replace(tables.backtests_table(whole, at_most(room - 1)), compact=True)
-    if groups and with_scores:
+        yield tables.short_backtests_table([*whole, *groups], at_most(room + 2))
+    if not (groups and with_scores):
+        return
+    if grid := Grid.of(audit):
+        # It shares the screen with the table of models, which has a row for each.
+        if (most_models := 9 + 3 * room - len(whole)) > 0:
+            yield grid_on_one_screen(grid, most_models)
+    else:
         yield replace(_ranking(audit, groups, room + 2), compact=True)
 
 
@@ -131,7 +138,10 @@ def _ranking(audit: Audit, results: Sequence[Result], most_rows: int) -> TableBl
     if not of_groups and any("brier_of_mean" in result.metrics for result in shown):
         columns.append(_score_of_mean_column(shown))
     columns.append(_metric_column(second, second, shown))
-    if audit.baseline is not None and second != "skill" and not of_groups:
+    if not (of_groups or several_outputs) and _scored_on_different_rows(audit, results):
+        title += " by relative score, from common cases"
+        columns.insert(2, _metric_column("relative", "relative_score", shown))
+    elif audit.baseline is not None and second != "skill" and not of_groups:
         columns.append(_metric_column("skill", "skill", shown))
     columns.append(_metric_column("gap", gap, shown))
     first_codes = [Cell(_first_finding(result)) for result in shown]
@@ -144,6 +154,16 @@ def _ranking(audit: Audit, results: Sequence[Result], most_rows: int) -> TableBl
     if not of_groups and second == "coverage":
         notes += sentences(*tables.coverage_caveats(shown))
     return tables.results_table(title, results, columns, at_most(most_rows), notes).rounded()
+
+
+def _scored_on_different_rows(audit: Audit, models: Sequence[Result]) -> bool:
+    """Otherwise their relative scores are in proportion to their scores, and add nothing."""
+    proportions = [
+        result.metrics[audit.main_score].value / result.metrics["relative_score"].value
+        for result in models
+        if "relative_score" in result.metrics
+    ]
+    return bool(proportions) and not math.isclose(min(proportions), max(proportions), rel_tol=0.005)
 
 
 def _first_finding(result: Result) -> str:
@@ -175,10 +195,6 @@ def _whether_the_first_is_best(audit: Audit, ranked: Sequence[Result]) -> Iterat
     if not audit.comparisons:
         yield Sentence("They are not compared on common cases, so the order may mislead.")
         return
-    key = audit.main_score
-    scores = [result.metrics[key].value for result in ranked if key in result.metrics]
-    if scores != sorted(scores):
-        yield Sentence("The order is from common cases, and each score from the model's own.")
     for lead in leads(audit):
         if lead.group is None and {lead.a, lead.b} == {ranked[0].model, ranked[1].model}:
             sentence = sections.lead_sentence(lead, compares_by_ratio(audit))

@@ -5,10 +5,13 @@ and the columns.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Result, Tail
 from howsure.common.text import few_digits, level_text, percent, points
+from howsure.render.audit.value_at_risk import current_zone, has_earlier_rows
 from howsure.render.blocks import (
     ROW_NAMES,
     Cell,
@@ -28,13 +31,15 @@ from howsure.render.names import (
     result_name,
     row_name,
 )
+from howsure.stats.backtests import BASEL_DAYS, ZONES
 from howsure.stats.estimates import Metric
 
 # The terms of the Brier score, each with the sign that it has in a table of scores.
 BRIER_TERMS = {"miscalibration": "= ", "discrimination": "- ", "uncertainty": "+ "}
+_TERMS = BRIER_TERMS | {"overprediction": "= ", "underprediction": "+ ", "dispersion": "+ "}
 VALUE_AND_INTERVAL = ColumnHead(beside=ColumnHead("95% interval", "left"))
+_INDEPENDENCE = "Christoffersen p"
 INTERVALS_CAPTION = "Below a figure is its 95% interval."
-_ZONES_WORST_FIRST = ("red", "yellow", "green")
 
 
 def leading_metrics(audit: Audit, results: Sequence[Result]) -> tuple[str, str, str]:
@@ -60,13 +65,13 @@ def score_row(
     audit: Audit, result: Result, key: str, peers: Sequence[Metric | None] = ()
 ) -> list[Cell]:
     """The metric's name and meaning, then its value and interval."""
-    name = BRIER_TERMS.get(key, "") + metric_name(key, audit.level)
+    name = _TERMS.get(key, "") + metric_name(key, audit.level)
     meaning = METRICS[key].meaning if key in METRICS else ""
     value = metric_cell(key, result.metrics[key], peers)
     if key == "calibration_gap":
         exact, rounded = fixed_decimals(result.tolerance, 4), few_digits(result.tolerance, 2)
         value = with_remark(value, f"tolerance {exact}", f"tolerance {rounded}")
-    return [Cell(name, meaning, indented=key in BRIER_TERMS), value]
+    return [Cell(name, meaning, indented=key in _TERMS), value]
 
 
 def with_remark(cell: Cell, exact: str, rounded: str) -> Cell:
@@ -152,21 +157,25 @@ def coverage_caveats(results: Sequence[Result]) -> list[str]:
 # Backtests.
 
 
-def backtests_table(results: Sequence[Result], limit: EntryLimit) -> TableBlock:
-    """A row for each stated tail. If text has no room for them all, the worst come first."""
-    title = "Backtests"
+def _named_tails(results: Sequence[Result], limit: EntryLimit) -> list[tuple[str, Tail]]:
+    """Each tail after its result's name. If text has no room for them all, the worst come first."""
     tails = [(result_name(result), tail) for result in results for tail in result.tails]
     if len(tails) > limit.text:
-        title += ", worst first"
-        tails.sort(key=lambda named: (_ZONES_WORST_FIRST.index(named[1].zone), named[1].kupiec_p))
+        tails.sort(key=lambda named: _worst_backtest_first(named[1]))
+    return tails
+
+
+def backtests_table(results: Sequence[Result], limit: EntryLimit) -> TableBlock:
+    """A row for each stated tail."""
+    tails = _named_tails(results, limit)
     shortfall_tests = [
         Sentence(_shortfall_test(tail), about=name)
         for name, tail in tails
         if tail.shortfall_p is not None
     ]
-    figures = ("breaches", "due", "Kupiec p", "Christoffersen p")
+    figures = ("breaches", "due", "Kupiec p", _INDEPENDENCE)
     return TableBlock(
-        title,
+        "Backtests, worst first" if len(tails) > limit.text else "Backtests",
         [ROW_NAMES, *map(ColumnHead, figures), ColumnHead("zone", "left")],
         [_backtest_row(name, tail) for name, tail in tails[: limit.page]],
         limit=limit,
@@ -178,9 +187,48 @@ def backtests_table(results: Sequence[Result], limit: EntryLimit) -> TableBlock:
     )
 
 
+def short_backtests_table(results: Sequence[Result], limit: EntryLimit) -> TableBlock:
+    """With the latest zones. Beside the names of results, those take the place of one test."""
+    table, tails = backtests_table(results, limit), _named_tails(results, limit)
+    if not any(has_earlier_rows(tail) for _, tail in tails):
+        return replace(table, compact=True)
+    kept = [len(results) == 1 or head.name != _INDEPENDENCE for head in table.columns]
+    rows = [
+        [*compress(row, kept), Cell(f"{tail.latest_breaches:,} {tail.latest_zone}")]
+        for row, (_, tail) in zip(table.rows, tails, strict=False)
+    ]
+    columns = [*compress(table.columns, kept), ColumnHead(f"last {BASEL_DAYS}")]
+    return replace(table, columns=columns, rows=rows, compact=True)
+
+
+def latest_zones_table(results: Sequence[Result], limit: EntryLimit) -> TableBlock:
+    """Of the tails whose record is longer than Basel's window."""
+    tails = [(name, tail) for name, tail in _named_tails(results, limit) if has_earlier_rows(tail)]
+    rows = [
+        [
+            _tail_name(name, tail),
+            Cell(f"{tail.latest_rows:,}"),
+            Cell(f"{tail.latest_breaches:,}"),
+            Cell(current_zone(tail)),
+        ]
+        for name, tail in tails[: limit.page]
+    ]
+    columns = [ROW_NAMES, ColumnHead("rows"), ColumnHead("breaches"), ColumnHead("zone", "left")]
+    title = f"Backtests of the last {BASEL_DAYS} times"
+    return TableBlock(title, columns, rows, limit=limit, total_rows=len(tails))
+
+
+def _tail_name(result: str, tail: Tail) -> Cell:
+    return Cell(joined(result, f"{tail.side} {level_text(tail.level)}"))
+
+
+def _worst_backtest_first(tail: Tail) -> tuple[int, int, float]:
+    return -ZONES.index(current_zone(tail)), -ZONES.index(tail.zone), tail.kupiec_p
+
+
 def _backtest_row(name: str, tail: Tail) -> list[Cell]:
     return [
-        Cell(joined(name, f"{tail.side} {level_text(tail.level)}")),
+        _tail_name(name, tail),
         Cell(f"{tail.breaches:,}"),
         Cell(f"{tail.expected:,.1f}"),
         _p_value_cell(tail.kupiec_p),
@@ -196,7 +244,7 @@ def _p_value_cell(p_value: float | None) -> Cell:
 
 
 def _shortfall_test(tail: Tail) -> str:
-    text = f"The test of its expected shortfall has p = {tail.shortfall_p:.2g}."
+    text = f"The test of its {level_text(tail.level)} shortfall has p = {tail.shortfall_p:.2g}."
     if tail.shortfall_z2 is not None:
         text += f" Acerbi and Székely's Z2 is {tail.shortfall_z2:z.2f}."
     return text

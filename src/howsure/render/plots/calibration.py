@@ -16,6 +16,7 @@ from howsure.auditing.pictures import (
     RateOverTime,
     Reliability,
     SpreadAndError,
+    ZoneHistory,
 )
 from howsure.auditing.results import Leg, Slice
 from howsure.common.text import capital
@@ -34,11 +35,14 @@ from howsure.render.plots.style import (
     label,
     labelled_axes,
 )
+from howsure.stats.backtests import BASEL_DAYS, ZONES, zone_limits
 
 _MOST_MARKED_POINTS = 21  # on a curve with more, markers would hide the line
 _PIT_BARS = 10
 _SPREAD_RATIO_FOR_LOG_SCALE = 30
 _MOST_CHARACTERS_IN_LEVEL_TICKS = 26  # beyond these, the ticks are slanted
+
+_ZONE_COLOURS = ("#cfeadf", "#fbe9a6", "#f2b9a0")
 
 
 def reliability(title: str, picture: Reliability) -> Figure:
@@ -233,6 +237,24 @@ def cumulative_breaches(title: str, picture: Breaches) -> Figure:
     axes.set_ylim(0, None)
     axes.locator_params("y", integer=True)
     add_legend(figure)
+    return figure
+
+
+def zone_history(title: str, picture: ZoneHistory) -> Figure:
+    """The breaches in a trailing window, over a band for each zone."""
+    figure, axes = labelled_axes(title, "Time", f"Breaches in the last {BASEL_DAYS}")
+    times = style.time_axis(axes, picture.times, picture.calendar)
+    limits = {rows: zone_limits(rows, picture.stated) for rows in set(picture.rows.tolist())}
+    yellow_from, red_from = np.array([limits[rows] for rows in picture.rows.tolist()]).T - 0.5
+    top = 1.15 * max(picture.breaches.max(), red_from.max() + 1)
+    edges = (-0.03 * top, yellow_from, red_from, top)
+    for zone, colour, low, high in zip(ZONES, _ZONE_COLOURS, edges, edges[1:], strict=False):
+        axes.fill_between(times, low, high, step="post", color=colour, linewidth=0, label=zone)
+    axes.step(times, picture.breaches, where="post", color=INK, linewidth=1.1)
+    axes.plot(times[-1:], picture.breaches[-1:], "o", color=INK, clip_on=False, label="now")
+    axes.set(xlim=(times[0], times[-1]), ylim=(edges[0], top))
+    axes.locator_params("y", integer=True)
+    add_legend(figure, columns=4)
     return figure
 
 

@@ -27,7 +27,7 @@ from howsure.maths.types import Bools, Floats, Ints
 from howsure.repairs.applying.assignment import Assignment, ByKey
 from howsure.repairs.applying.new_rows import forecasts_by_group
 from howsure.repairs.conformal.bands import Band, Bands, Margins, Side, within
-from howsure.repairs.conformal.sets import SetRule
+from howsure.repairs.conformal.sets import SetRule, without_dips
 from howsure.repairs.model import OutputRepair, Part, RepairModel
 
 # A quantile forecast is spread over its grid on the way, however few values are asked for.
@@ -82,17 +82,18 @@ class Repaired:
     def sets(self, level: Fraction, rule: SetRule, allow_empty: bool) -> Bools:
         """(rows, classes): the conformal sets. Unless `allow_empty`, each has its top class.
 
-        A row with no forecast has an empty set.
+        A row with no forecast has an empty set. Of classes in order, no set has a hole.
         """
-        sets = np.zeros((len(self), len(self.fitted.schema.spec.labels)), dtype=bool)
+        spec = self.fitted.schema.spec
+        sets: Bools = np.zeros((len(self), len(spec.labels)), dtype=bool)
         for _, repair, rows, cases in self._part_rows(0):
             assert repair.sets is not None
-            included = repair.sets.sets(repair.set_probabilities(cases), level, rule)
+            included = repair.sets.sets(repair.set_probabilities(cases), level, rule, spec.ordered)
             if not allow_empty:
                 probs = repair.probability_step.probabilities(cases)
                 included |= probs == probs.max(axis=1, keepdims=True)
             sets[rows] = included
-        return sets
+        return without_dips(sets) if spec.ordered else sets
 
     def intervals(
         self, track: int, level: Fraction, side: Side, joint: bool

@@ -9,11 +9,14 @@ The *rule* sets the score of a class with probability p:
   prediction sets (Romano, Sesia and Candès 2020), with ½ in place of their uniform draw.
 - "per-class": −p, with a threshold for each true class (Mondrian conformal prediction).
 
+For classes in order, p is first made single-peaked. The likeliest classes are then neighbours, so
+one threshold gives a set with no hole, at the same coverage.
+
 `Cases` holds rows of forecasts and their outcomes.
 """
 
 from fractions import Fraction
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
@@ -28,6 +31,8 @@ SET_RULES: tuple[SetRule, ...] = ("smallest", "adaptive", "per-class")
 # Probabilities that tie with the threshold may differ from it by the rounding of a sum.
 _ROUNDING = 1e-12
 
+_ByClass = TypeVar("_ByClass", Floats, Bools)
+
 
 class SetThresholds(NamedTuple):
     """The tables of each rule."""
@@ -39,6 +44,8 @@ class SetThresholds(NamedTuple):
     @classmethod
     def fit(cls, cases: Cases, probs: Floats) -> Self:
         """From the calibration rows, and their (rows, classes) probabilities."""
+        if cases.schema.spec.ordered:
+            probs = single_peaked(probs)
         true_class = cases.outcome.astype(np.intp)
         true_prob = probs[np.arange(len(true_class)), true_class]
         likelier_mass = np.einsum("ij,ij->i", probs, probs > true_prob[:, None])
@@ -56,11 +63,26 @@ class SetThresholds(NamedTuple):
             return self.per_class
         return (self.adaptive if rule == "adaptive" else self.smallest,)
 
-    def sets(self, probs: Floats, level: Fraction, rule: SetRule) -> Bools:
+    def sets(self, probs: Floats, level: Fraction, rule: SetRule, ordered: bool = False) -> Bools:
         """(rows, classes): whether each class is in each row's set."""
+        if ordered:
+            probs = single_peaked(probs)
         threshold = np.array([table.at(level) for table in self.tables(rule)])
         scores = _likelier_mass(probs) + probs / 2 if rule == "adaptive" else -probs
         return np.asarray(scores <= threshold + np.abs(threshold) * _ROUNDING)
+
+
+def single_peaked(probs: Floats) -> Floats:
+    """Each row's probabilities with every dip between two classes filled, scaled to sum to 1."""
+    filled = without_dips(probs)
+    return np.asarray(filled / filled.sum(axis=1, keepdims=True))
+
+
+def without_dips(values: _ByClass) -> _ByClass:
+    """The lesser of the highest values up to each class and from it on. Sets lose their holes."""
+    up_to = np.maximum.accumulate(values, axis=1)
+    from_on = np.maximum.accumulate(values[:, ::-1], axis=1)[:, ::-1]
+    return cast(_ByClass, np.minimum(up_to, from_on))
 
 
 def _likelier_mass(probs: Floats) -> Floats:

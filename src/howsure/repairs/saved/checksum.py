@@ -39,6 +39,8 @@ def _schema_numbers(schema: Schema) -> Iterator[Any]:
         yield (roles.odds, roles.out_of or 0)
     if roles.log_prob:
         yield roles.log_prob
+    if roles.ordered:
+        yield roles.ordered
     for axis in roles.axes:
         yield [axis.size, *(label for label in axis.labels if not isinstance(label, str))]
     for feature in schema.features:

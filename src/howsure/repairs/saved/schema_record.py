@@ -76,6 +76,7 @@ class _RolesRecord(Record):
     positive: str | None
     odds: bool = later(False)
     log_prob: bool = later(False)
+    ordered: bool = later(False)
     out_of: Annotated[float, Field(gt=0, le=LARGEST)] | None = later(None)
     layout: _Name | None = later(None)
     output_type: _Name | None = later(None)
@@ -199,6 +200,7 @@ class SchemaRecord(Record):
             odds=roles.odds,
             log_prob=roles.log_prob,
             out_of=roles.out_of,
+            ordered=roles.ordered,
         )
         features = tuple(record.feature() for record in self.features)
         _check_features(features, roles)
@@ -225,6 +227,7 @@ class SchemaRecord(Record):
         require(len(set(roles.names("by"))) == len(roles.names("by")), "each of by once")
         require(len(set(self.labels)) == len(self.labels), "each label once")
         require(bool(self.labels) == ("classes" in stated), "labels for classes only")
+        require(not roles.ordered or self.labels, "an order for classes only")
         require(bool(self.levels) == ("quantiles" in stated), "levels for quantiles only")
         rounded = sorted({round(level, LEVEL_DECIMALS) for level in self.levels})
         require(rounded == self.levels, f"rising levels of {LEVEL_DECIMALS} decimals")

@@ -10,11 +10,13 @@ would have to grow.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import bdtrc
 
 from howsure.auditing.checks.base import Check, CheckResult, CheckResults, ShortfallBacktest
+from howsure.auditing.checks.calibration.zones import Windows
 from howsure.auditing.estimates.shared import Estimates, Overview
 from howsure.auditing.findings.faults import (
     BreachesLackShortfall,
@@ -32,7 +34,6 @@ from howsure.auditing.pictures import Breaches, Pictures
 from howsure.auditing.results import Checked, Tail
 from howsure.common.text import quoted
 from howsure.data.cases import Cases
-from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability, Claim
 from howsure.maths.types import Floats
@@ -88,7 +89,10 @@ class Backtests(Check[None, _BacktestSums]):
     def test(self, sums: _BacktestSums, prepared: None, estimates: Estimates) -> CheckResults:
         """Each tail's backtest. A red one on rounded outcomes allows no pass."""
         for claim, counts in sums.by_claim.items():
+            windows = Windows.of(self.plan, estimates.view.grouped, counts.rows, counts.breaches)
             for stratum, tail in _backtests(claim, counts):
+                if windows:
+                    tail = windows.with_latest(tail, claim, stratum)
                 doubts = []
                 # The test of calibration gave a rounded outcome the benefit of the doubt.
                 too_many = tail.breaches > estimates.criteria.tail_fails_at * tail.rows * claim.rare
@@ -98,8 +102,9 @@ class Backtests(Check[None, _BacktestSums]):
                     rate = ObservedRate(claim, claim.stated, observed, np.inf)
                     doubts.append(OffAsRecorded(rate=rate, leans=True))
                 pictures = None
-                if self.plan.clock and not estimates.view.grouped:
-                    pictures = Pictures(breaches=(self._picture(claim, counts, stratum),))
+                if windows and not estimates.view.grouped:
+                    breaches = self._picture(claim, counts, stratum)
+                    pictures = Pictures(breaches=(breaches,), zones=windows.history(claim, stratum))
                 yield stratum, CheckResult(tails=[tail], doubts=doubts, pictures=pictures)
 
     def _picture(self, claim: Claim, counts: _BreachCounts, stratum: int) -> Breaches:
@@ -163,6 +168,21 @@ def _breaches_of_stated_tails(cases: Cases) -> Iterator[tuple[Claim, Floats]]:
             yield Claim(0, round(quantile_level, 12)), np.where(np.isnan(values), np.nan, breach)
 
 
+class _TailForecast(NamedTuple):
+    """A shortfall and its quantile. The shortfall is NaN in a row that lacks either."""
+
+    level: float
+    quantile: Floats
+    shortfall: Floats
+
+    @classmethod
+    def of(cls, cases: Cases) -> Self:
+        forecast, position = cases.forecast.as_quantiles, cases.schema.shortfall_position
+        quantile, shortfall = forecast.values[:, position], cases.values("shortfall")[:, 0]
+        shortfall = np.where(np.isnan(quantile), np.nan, shortfall)
+        return cls(forecast.levels[position], quantile, shortfall)
+
+
 @dataclass(frozen=True, eq=False)
 class _ShortfallSums(Additive):
     """`z2_terms` is the total for Acerbi and Székely's Z2, over the `z2_rows` that it suits."""
@@ -177,7 +197,7 @@ class _ShortfallSums(Additive):
 
 
 class Shortfall(Check[int, _ShortfallSums]):
-    """Beyond its one quantile, do outcomes lie as far out as the expected shortfall says?
+    """Beyond its quantile, do outcomes lie as far out as the expected shortfall says?
 
     With a tail probability a, the ratio (depth of the outcome beyond the quantile) / (a × depth of
     the shortfall) has a mean of 1 if both are right. The first pass counts the empty shortfalls.
@@ -187,7 +207,7 @@ class Shortfall(Check[int, _ShortfallSums]):
     given = "shortfall"
 
     def prepare(self, cases: Cases, units: Units) -> int:
-        return int(np.isnan(cases.values("shortfall")).sum())
+        return int(np.isnan(_TailForecast.of(cases).shortfall).sum())
 
     def notes(self, views: Sequence[tuple[int, Overview]]) -> Iterator[Note]:
         if empty := views[0][0]:
@@ -199,8 +219,7 @@ class Shortfall(Check[int, _ShortfallSums]):
         """The depth ratio, and Z2's terms: outcome × breach / (shortfall × a). Z2 is 1 less their
         mean.
         """
-        forecast, shortfall = cases.forecast.as_quantiles, cases.values("shortfall")[:, 0]
-        (level,), quantile = forecast.levels, forecast.values[:, 0]
+        level, quantile, shortfall = _TailForecast.of(cases)
         outward, tail = 1 if level > 0.5 else -1, min(level, 1 - level)
         stated_depth, depth = (shortfall - quantile) * outward, (cases.outcome - quantile) * outward
         if len(wrong := np.flatnonzero(stated_depth <= 0)[:3]):
@@ -209,7 +228,8 @@ class Shortfall(Check[int, _ShortfallSums]):
                 f"{'above' if outward > 0 else 'below'} the quantile in {cases.locate(wrong)}. "
                 "Give the mean outcome beyond the quantile, with the sign that such outcomes have."
             )
-        known, breached = ~np.isnan(shortfall), depth > 0
+        # A row that lacks the quantile may have breached it.
+        known, breached = ~np.isnan(shortfall), (depth > 0) | np.isnan(depth)
         depth_ratio = ratio(np.maximum(depth, 0), np.where(known, stated_depth, 0) * tail)
         # Under a right forecast its variance is over 1/a − 1, which equal depths would give.
         null_sd = np.sqrt(1 / tail - 1) * known
@@ -249,7 +269,9 @@ class Shortfall(Check[int, _ShortfallSums]):
                 continue
             has_z2 = sums.z2_rows[stratum] == sums.known_rows[stratum]
             backtest = ShortfallBacktest(
-                float(z2[stratum]) if has_z2 else None, mean.p_value_above(stratum, 1.0)
+                self.plan.schema.spec.levels[self.plan.schema.shortfall_position],
+                float(z2[stratum]) if has_z2 else None,
+                mean.p_value_above(stratum, 1.0),
             )
             yield stratum, CheckResult(metrics={"shortfall_ratio": metric}, shortfall=backtest)
             if estimates.calibration.has_enough_units[stratum] and metric.high is not None:
@@ -277,15 +299,6 @@ def _shortfall_doubts(depth_ratio: Metric, too_small: bool, criteria: Criteria) 
     room = max(depth_ratio.value - criteria.tail_fails_at, 0) if too_small else 1.0
     growth = ratio(1.5 * (depth_ratio.high - depth_ratio.value), room, np.inf) ** 2
     return [ShortfallUndecided(growth=max(float(growth), LEAST_GROWTH), leans=too_small)]
-
-
-def require_one_tail(schema: Schema) -> None:
-    levels = schema.spec.levels
-    if len(levels) != 1 or len(schema.tracks) > 1 or Claim(0, levels[0]).rare > TAIL:
-        raise InputError(
-            "--shortfall goes beside one quantile column, at or beyond 5% or 95%. Name that one "
-            "alone with --quantiles."
-        )
 
 
 @dataclass(frozen=True, eq=False)

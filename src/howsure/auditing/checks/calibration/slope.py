@@ -1,0 +1,226 @@
+"""The calibration slope, the calibration intercept, and observed over expected. None decides.
+
+With x the log odds of the stated probability p, and y the 0/1 outcome:
+
+- the slope is b in the logistic regression logit P(y) = a + b × x;
+- the intercept is a in logit P(y) = a + x, which is also called calibration in the large;
+- observed over expected is Σy / Σp.
+
+A regression takes many passes over the rows, and an audit has two. So the first makes a histogram
+of x, on which both regressions are fitted. The second takes one Newton step from there on the rows
+themselves. That step is a ratio of sums, Σ score / Σ information, whose cluster-robust standard
+error is the sandwich one of the coefficient.
+
+A stratum is one model's rows, in the whole table or in one group. `Units` gives each stratum's
+weighted `totals`; to `summarise` a per-row `Term` also keeps what its standard error needs.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import expit, logit
+
+from howsure.auditing.checks.base import Check, CheckResult, CheckResults
+from howsure.auditing.estimates.shared import Estimates, Overview
+from howsure.auditing.findings.notes import Note, SlopeWithoutCertainMisses
+from howsure.data.cases import Cases
+from howsure.forecasts.base import Ability
+from howsure.forecasts.binary import Binary
+from howsure.maths.regression.by_stratum import StratifiedRows, logistic_by_stratum
+from howsure.maths.types import Bools, Floats
+from howsure.stats.estimates import Estimate, Metric
+from howsure.stats.sums import Additive, Extremes, for_each_row, ratio
+from howsure.stats.units import Term, TermSums, Units
+
+# More bins put the first fit nearer to the exact one, and take more memory for each stratum.
+_FEWEST_BINS, _MOST_BINS, _BINS_IN_ALL = 32, 2048, 2**16
+_LEAST_OVERLAP = 1e-6  # of log odds: any less between events and other rows is rounding error
+# A Newton step leaves an error of about its square. After a longer one, no figure is given.
+_LONGEST_LAST_STEP = 0.05
+
+
+class _LogOdds(NamedTuple):
+    """Each row's, with 0 in place of an infinite one, and whether it is `finite`."""
+
+    values: Floats
+    finite: Bools
+
+    @classmethod
+    def of(cls, cases: Cases) -> Self:
+        forecast = cases.forecast.as_kind(Binary)
+        values = logit(forecast.prob) if forecast.logit is None else forecast.logit
+        finite = np.isfinite(values)
+        return cls(values if finite.all() else np.where(finite, values, 0), finite)
+
+
+class _SlopeFit(NamedTuple):
+    """By stratum: logit P(y) = `level` + `gradient` × z, where z = (x − `center`) / `scale`.
+
+    Weighted by the fit's own variances, z has a mean of 0 and a variance of 1. So the Newton step
+    of the gradient does not depend on that of the level.
+    """
+
+    level: Floats
+    gradient: Floats
+    center: Floats
+    scale: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class _Histogram(Additive):
+    """The totals of the weight, of x and of x², shaped (strata, outcomes, bins), where x is finite.
+
+    `extremes` are those of x, for each stratum and outcome.
+    """
+
+    weight: Floats
+    total: Floats
+    squares: Floats
+    extremes: Extremes
+    certain_misses: int
+
+    @property
+    def has_both_outcomes(self) -> Bools:
+        return np.asarray((self.weight.sum(axis=2) > 0).all(axis=1))
+
+    @property
+    def outcomes_overlap(self) -> Bools:
+        """Otherwise some threshold on x separates them, and the slope is infinite."""
+        least, most = self.extremes.least.reshape(-1, 2), self.extremes.most.reshape(-1, 2)
+        return np.asarray((most - least[:, ::-1] > _LEAST_OVERLAP).all(axis=1))
+
+    def _rows(self, strata: Bools) -> tuple[StratifiedRows, Floats]:
+        """Two rows for each bin of these strata, and their x: the bin's mean ± its sd."""
+        cells = np.nonzero((self.weight > 0) & strata[:, None, None])
+        weight = self.weight[cells]
+        mean = self.total[cells] / weight
+        sd = np.sqrt(np.maximum(self.squares[cells] / weight - mean**2, 0))
+        stratum, outcome = np.tile(cells[0], 2), np.tile(cells[1], 2).astype(np.float64)
+        rows = StratifiedRows(len(strata), stratum, outcome, np.tile(weight / 2, 2))
+        return rows, np.concatenate([mean - sd, mean + sd])
+
+    @cached_property
+    def intercept(self) -> Floats:
+        rows, x = self._rows(self.has_both_outcomes)
+        return np.asarray(logistic_by_stratum(rows, np.ones((1, len(x))), offset=x)[0])
+
+    @cached_property
+    def slope(self) -> _SlopeFit:
+        rows, x = self._rows(self.outcomes_overlap)
+        center, scale = _mean_and_sd(rows, x)
+        z = (x - center[rows.stratum]) / scale[rows.stratum]
+        level, gradient = logistic_by_stratum(rows, np.array([np.ones(len(z)), z]), offset=0.0)
+        prob = expit(level[rows.stratum] + gradient[rows.stratum] * z)
+        mean, sd = _mean_and_sd(rows._replace(weights=rows.weights * prob * (1 - prob)), z)
+        return _SlopeFit(level + gradient * mean, gradient * sd, center + scale * mean, scale * sd)
+
+
+def _mean_and_sd(rows: StratifiedRows, values: Floats) -> tuple[Floats, Floats]:
+    """By stratum. An sd of 0 is given as 1, so that it can divide."""
+    weight = rows.totals(np.ones(len(values)))
+    mean = ratio(rows.totals(values), weight)
+    variance = ratio(rows.totals((values - mean[rows.stratum]) ** 2), weight)
+    return mean, np.sqrt(np.where(variance > 0, variance, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class _SlopeSums(Additive):
+    slope_step: TermSums
+    intercept_step: TermSums
+    observed_over_expected: TermSums
+
+
+class SlopeAndIntercept(Check[_Histogram, _SlopeSums]):
+    """A row that states 0 or 1 has no log odds, and counts only in observed over expected."""
+
+    needs = Ability.EVENT
+
+    def prepare(self, cases: Cases, units: Units) -> _Histogram:
+        """Bins are even in x / (4 + |x|), so they are finest at an even chance."""
+        (x, finite), outcome = _LogOdds.of(cases), cases.outcome.astype(np.intp)
+        bins = int(np.clip(_BINS_IN_ALL // units.size, _FEWEST_BINS, _MOST_BINS))
+        position = (x / (4 + np.abs(x)) + 1) * (bins / 2)
+        cell = outcome * bins + np.minimum(position.astype(np.intp), bins - 1)
+        weight, total, squares = (
+            units.totals(values, cell, 2 * bins).reshape(-1, 2, bins)
+            for values in (finite.astype(np.float64), x, x**2)
+        )
+        extremes = Extremes.of((2 * units.stratum + outcome)[finite], x[finite], 2 * units.size)
+        missed = cases.forecast.as_kind(Binary).prob[~finite] != outcome[~finite]
+        return _Histogram(weight, total, squares, extremes, int(missed.sum()))
+
+    def summarise(
+        self, cases: Cases, units: Units, prepared: _Histogram, overview: Overview
+    ) -> _SlopeSums:
+        """The terms of each regression's last step, and the outcomes over their probabilities."""
+        x, finite = _LogOdds.of(cases)
+        level, gradient, center, scale = (for_each_row(p, units.stratum) for p in prepared.slope)
+        z = (x - center) / scale
+        shifted = x + for_each_row(prepared.intercept, units.stratum)
+        prob = cases.forecast.as_kind(Binary).prob
+        return _SlopeSums(
+            units.summarise(_newton_step(cases.outcome, level + gradient * z, z * finite)),
+            units.summarise(_newton_step(cases.outcome, shifted, finite.astype(np.float64))),
+            units.summarise(Term(cases.outcome, prob)),
+        )
+
+    def test(self, sums: _SlopeSums, prepared: _Histogram, estimates: Estimates) -> CheckResults:
+        """Each figure with its 95% interval, in the strata where it is finite."""
+        variance, fit = estimates.variance, prepared.slope
+        slope_step, intercept_step = map(variance.ratio, (sums.slope_step, sums.intercept_step))
+        by_name = {
+            "calibration_slope": _stepped(
+                fit.gradient, slope_step, prepared.outcomes_overlap, fit.scale[:, None]
+            ),
+            "calibration_intercept": _stepped(
+                prepared.intercept, intercept_step, prepared.has_both_outcomes
+            ),
+            "observed_over_expected": _with_log_interval(
+                variance.ratio(sums.observed_over_expected)
+            ),
+        }
+        for stratum in estimates.strata:
+            metrics = {name: metric for name, row in by_name.items() if (metric := row[stratum])}
+            yield stratum, CheckResult(metrics=metrics)
+
+    def notes(self, views: Sequence[tuple[_Histogram, Overview]]) -> Iterator[Note]:
+        """A certainty that was right changes neither fit. To leave out a wrong one flatters it."""
+        whole = (histogram for histogram, overview in views if not overview.grouped)
+        if missed := sum(h.certain_misses for h in whole if h.has_both_outcomes.any()):
+            yield SlopeWithoutCertainMisses(missed)
+
+
+def _newton_step(outcome: Floats, log_odds: Floats, feature: Floats) -> Term:
+    """For one coefficient: the score (y − μ) × feature, over the information μ(1 − μ) × feature².
+
+    The information is also the score's variance if the regression's model holds.
+    """
+    fitted = expit(log_odds)
+    information = fitted * (1 - fitted) * feature**2
+    return Term((outcome - fitted) * feature, information, np.sqrt(information))
+
+
+def _stepped(
+    start: Floats, step: Estimate, exists: Bools, scale: Floats | float = 1.0
+) -> list[Metric | None]:
+    """Each stratum's coefficient after the step, over the `scale` of its feature."""
+    converged = exists[:, None] & (np.abs(step.value) < _LONGEST_LAST_STEP)
+    value = np.where(converged, start[:, None] + step.value, np.nan)
+    return replace(step, value=value / scale, error=step.error / scale).metrics()
+
+
+def _with_log_interval(estimate: Estimate) -> list[Metric | None]:
+    """Of a ratio: its interval is symmetric in logs. Where it is 0, there is none."""
+    metrics: list[Metric | None] = []
+    for value, margin in zip(estimate.value[:, 0], estimate.margin()[:, 0], strict=True):
+        with np.errstate(over="ignore"):
+            factor = float(np.exp(ratio(margin, value, np.inf)))
+        if math.isfinite(factor):
+            metrics.append(Metric(float(value), float(value / factor), float(value * factor)))
+        else:
+            metrics.append(None if np.isnan(value) else Metric(float(value)))
+    return metrics
