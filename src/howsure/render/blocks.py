@@ -141,9 +141,13 @@ class Medium:
 
 @dataclass(frozen=True, kw_only=True)
 class ReportBlock:
-    """`adapted_to` fills in the `overflow_note`, where the `limit` leaves entries out."""
+    """`adapted_to` fills in the `overflow_note`, where the `limit` leaves entries out.
+
+    An `expendable` block is left out of a short report that cannot otherwise fit its screen.
+    """
 
     page_only: bool = False
+    expendable: bool = False
     limit: EntryLimit | None = None
     overflow_note: str = ""
 

@@ -5,6 +5,7 @@ shows fewer rows and fewer blocks, and says what it left out.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from howsure.common.text import counted
@@ -30,9 +31,17 @@ def screen_for(models: Iterable[str | None], room: int) -> Screen:
 
 
 def on_one_screen(short_report: Callable[[int], ReportContent], keywords: bool) -> str:
-    """The text of the report with the most room that fits, or else with none."""
+    """The text of the report with the most room that fits.
+
+    Where even none is too much, it loses its expendable blocks, the last first.
+    """
     for room in range(MOST_ROOM, -1, -1):
         report = short_report(room)
+        text = as_text(report, keywords)
+        if text.count("\n") < report.screen_lines:
+            return text
+    for dropped in reversed([block for block in report.blocks if block.expendable]):
+        report = replace(report, blocks=[block for block in report.blocks if block is not dropped])
         text = as_text(report, keywords)
         if text.count("\n") < report.screen_lines:
             break

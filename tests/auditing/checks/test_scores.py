@@ -54,7 +54,7 @@ def test_the_split_adds_up_at_any_levels_and_with_gaps_and_crossings(counts, col
 def test_the_log_scale_changes_the_scores_and_nothing_else(counts, roles):
     report, plain = howsure.audit(counts, scale="log", **roles), howsure.audit(counts, **roles)
     of_logs = values(howsure.audit(counts.select(pl.all().log1p()), **roles))
-    unchanged = {"coverage", "width", "calibration_gap", "mace"}
+    unchanged = {"coverage", "width", "calibration_gap", "mace", "aleatoric"}
     expected = of_logs | {name: values(plain)[name] for name in unchanged}
     assert values(report) == pytest.approx(expected)
     assert report.verdict == plain.verdict

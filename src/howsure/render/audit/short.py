@@ -78,10 +78,10 @@ def _figures(
         return
     if grid := Grid.of(audit):
         # It shares the screen with the table of models, which has a row for each.
-        if (most_models := 9 + 3 * room - len(whole)) > 0:
-            yield grid_on_one_screen(grid, most_models)
+        most_models = max(9 + 3 * room - len(whole), 1)
+        yield replace(grid_on_one_screen(grid, most_models), expendable=True)
     else:
-        yield replace(_ranking(audit, groups, room + 2), compact=True)
+        yield replace(_ranking(audit, groups, room + 2), compact=True, expendable=True)
 
 
 def _worst_findings(audit: Audit, results: Sequence[Result], most: int) -> BulletList:

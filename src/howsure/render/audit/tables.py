@@ -168,11 +168,6 @@ def _named_tails(results: Sequence[Result], limit: EntryLimit) -> list[tuple[str
 def backtests_table(results: Sequence[Result], limit: EntryLimit) -> TableBlock:
     """A row for each stated tail."""
     tails = _named_tails(results, limit)
-    shortfall_tests = [
-        Sentence(_shortfall_test(tail), about=name)
-        for name, tail in tails
-        if tail.shortfall_p is not None
-    ]
     figures = ("breaches", "due", "Kupiec p", _INDEPENDENCE)
     return TableBlock(
         "Backtests, worst first" if len(tails) > limit.text else "Backtests",
@@ -180,7 +175,7 @@ def backtests_table(results: Sequence[Result], limit: EntryLimit) -> TableBlock:
         [_backtest_row(name, tail) for name, tail in tails[: limit.page]],
         limit=limit,
         total_rows=len(tails),
-        notes=shortfall_tests[: limit.text],
+        notes=_shortfall_tests(tails)[: limit.text],
         caption="Kupiec tests the number of breaches, and Christoffersen whether one follows "
         "another; a p near 0 counts against the forecast. The zone is Basel's traffic light. "
         "They take rows as independent; the verdict does not.",
@@ -190,15 +185,18 @@ def backtests_table(results: Sequence[Result], limit: EntryLimit) -> TableBlock:
 def short_backtests_table(results: Sequence[Result], limit: EntryLimit) -> TableBlock:
     """With the latest zones. Beside the names of results, those take the place of one test."""
     table, tails = backtests_table(results, limit), _named_tails(results, limit)
+    table = replace(table, compact=True, expendable=True)  # the headline has the zones
+    if len(results) > 1:
+        table = replace(table, notes=_shortfall_tests(tails[: limit.text]))
     if not any(has_earlier_rows(tail) for _, tail in tails):
-        return replace(table, compact=True)
+        return table
     kept = [len(results) == 1 or head.name != _INDEPENDENCE for head in table.columns]
     rows = [
         [*compress(row, kept), Cell(f"{tail.latest_breaches:,} {tail.latest_zone}")]
         for row, (_, tail) in zip(table.rows, tails, strict=False)
     ]
     columns = [*compress(table.columns, kept), ColumnHead(f"last {BASEL_DAYS}")]
-    return replace(table, columns=columns, rows=rows, compact=True)
+    return replace(table, columns=columns, rows=rows)
 
 
 def latest_zones_table(results: Sequence[Result], limit: EntryLimit) -> TableBlock:
@@ -241,6 +239,14 @@ def _p_value_cell(p_value: float | None) -> Cell:
     if p_value is None:
         return Cell("")
     return Cell("<0.001" if p_value < 0.001 else f"{p_value:.3f}")
+
+
+def _shortfall_tests(tails: Sequence[tuple[str, Tail]]) -> list[Sentence]:
+    return [
+        Sentence(_shortfall_test(tail), about=name)
+        for name, tail in tails
+        if tail.shortfall_p is not None
+    ]
 
 
 def _shortfall_test(tail: Tail) -> str:

@@ -19,7 +19,7 @@ def metric_keys(estimation: Estimation) -> list[str]:
     keys = list(dict.fromkeys(key for result in estimation.results for key in result.metrics))
     tails = [key for key in keys if key not in METRICS]
     of_rule = [estimation.rule.metric, "rule_share"] if estimation.rule else []
-    main_score = estimation.schema.forecast_type.main_score
+    main_score = estimation.schema.main_score
     first = [*of_rule, "coverage", *tails, main_score, "accuracy", "auroc", "mae"]
     return list(dict.fromkeys(key for key in (*first, *keys) if key in keys))
 

@@ -84,6 +84,17 @@ def test_a_value_at_risk_and_a_shortfall_at_another_level(book, shortfall):
     assert len(str(report).splitlines()) <= 24
 
 
+@pytest.mark.parametrize(("role", "lines"), [("model", 40), ("by", 24)])
+def test_eleven_models_or_desks_fit_one_screen(book, role, lines):
+    stated = pl.col("var99", "var975", "es")
+    table = pl.concat(
+        book.with_columns(stated * (0.6 + n / 8), name=pl.lit(f"method number {n}"))
+        for n in range(11)
+    )
+    report = howsure.audit(table, **BOTH, shortfall="es=0.025", **{role: "name"})
+    assert len(str(report).splitlines()) <= lines
+
+
 def test_a_shortfall_is_never_paired_by_a_guess(book):
     with pytest.raises(howsure.InputError, match="Give its level"):
         howsure.audit(book, **BOTH, shortfall="es")
