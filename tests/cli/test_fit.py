@@ -17,11 +17,12 @@ def test_it_says_what_it_chose_what_that_means_and_how_it_did():
     ran = run("fit old.csv -o r.json --full")
     assert (ran.code, ran.err) == (0, "")
     lines = ran.out.splitlines()
-    assert lines[0] == "UNSURE AFTER REPAIR  Roles: --outcome y --mean mean --sd sd"
+    assert lines[0].startswith("Repaired: the CRPS falls")
+    assert lines[1].endswith(" AFTER REPAIR  Roles: --outcome y --mean mean --sd sd")
     method, meaning = ran.out.split("\n\n")[1].splitlines()[:2]
-    assert method.startswith("Repair: regression, from 600 rows.")
+    assert method.startswith("Repair: smooth, from 600 rows.")
     assert "too low. The spread was 2 times too small." in meaning
-    for wanted in ("On 200 held-out rows", "coverage, 90%", "Contest", "howsure apply r.json"):
+    for wanted in ("On 600 unseen rows", "coverage, 90%", "Contest", "howsure apply r.json"):
         assert wanted in ran.out
     assert max(map(len, lines)) <= 80
     assert howsure.load("r.json").to_text(full=True) in ran.out
@@ -82,8 +83,9 @@ def test_a_repair_that_fails_its_audit_by_covering_too_much_exits_with_1(tmp_pat
 
 
 def test_a_sound_repair_does_not_fail_because_its_trial_drew_a_high_threshold():
-    repair = howsure.fit(table("normal"), mean="center", sd="spread")
-    metrics = repair.to_metrics()
-    assert metrics["after_coverage_low"] > 0.93
-    assert repair.to_text().startswith("UNSURE AFTER REPAIR")
+    errors = np.random.default_rng(0).normal(size=600)
+    errors[267:400] *= 1.35  # these rows set the threshold that the latest rows are judged by
+    roles = {"mean": np.zeros(600), "time": np.arange(600), "method": "regression"}
+    metrics = howsure.fit(outcome=errors, **roles, cross_fit=False).to_metrics()
+    assert metrics["latest_coverage_low"] > 0.9
     assert not metrics["failed"]

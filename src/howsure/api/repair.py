@@ -128,7 +128,8 @@ class Repair(Shown):
         return flat_metrics(named_figures)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Repair, (self.fitted, self.story), {"_keywords": self._keywords}
+        story = self.story.without_slice_conditions() if self.fitted.hashes_labels else self.story
+        return Repair, (self.fitted, story), {"_keywords": self._keywords}
 
     def save(self, path: PathLike) -> None:
         """Write it as JSON, whole or not at all."""

@@ -139,6 +139,11 @@ class RepairModel:
         """Each track's floor and ceiling."""
         return tuple(track.limits for track in self.schema.tracks)
 
+    @property
+    def hashes_labels(self) -> bool:
+        """Whether some feature is a category, whose labels are kept only as hashes."""
+        return any(feature.sort == "label" for feature in self.schema.features)
+
     @cached_property
     def by_key(self) -> dict[_PartKey, Part]:
         return {(part.model, part.group): part for part in self.parts}

@@ -5,14 +5,17 @@ Its sentences are only for showing. Whatever a program needs to know has a field
 A *repair* is a fitted correction of a forecast's stated uncertainty.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from howsure.auditing.findings.faults import WrongInSlice
 from howsure.auditing.results import Audit
 from howsure.stats.estimates import Metric
 from howsure.stats.verdict import Verdict
 
 _PROPER_SCORES = ("brier", "log_loss", "crps", "wis", "interval_score")
+_UNNAMED_SLICE = "a slice"
+_SLICE_IS_OFF = "It is off in a slice of the rows, whose condition is not saved."
 
 
 @dataclass(frozen=True)
@@ -102,6 +105,13 @@ class FindingChange:
     before: str
     after: str
 
+    def without_slice_conditions(self) -> "FindingChange":
+        if self.code != WrongInSlice.code:
+            return self
+        return replace(
+            self, before=self.before and _SLICE_IS_OFF, after=self.after and _SLICE_IS_OFF
+        )
+
 
 @dataclass(frozen=True)
 class SliceChange:
@@ -178,6 +188,15 @@ class Story:
     @property
     def no_promise(self) -> bool:
         return self.failed or self.withheld
+
+    def without_slice_conditions(self) -> "Story":
+        """For a saved file, which must not spell out the labels of features."""
+        trials = []
+        for trial in self.trials:
+            slices = (replace(part, where=_UNNAMED_SLICE) for part in trial.slices)
+            findings = (finding.without_slice_conditions() for finding in trial.findings)
+            trials.append(replace(trial, slices=tuple(slices), findings=tuple(findings)))
+        return replace(self, trials=tuple(trials))
 
 
 class CoverageShortfall(NamedTuple):

@@ -148,8 +148,8 @@ def test_a_changed_hash_is_refused(tmp_path):
 
 
 def test_features_that_are_numbers_keep_format_2(tmp_path):
-    howsure.fit(shifted([1.5, 2.5], [0, 0], 100), features="x").save(tmp_path / "r.json")
-    assert json.loads((tmp_path / "r.json").read_text())["format"] == 2
+    howsure.fit(shifted([1.5, 2.5], [0, 0], 100)[:15], features="x").save(tmp_path / "r.json")
+    assert json.loads((tmp_path / "r.json").read_text())["format"] == 2  # too few rows for a gain
 
 
 def test_one_rows_features_may_be_plain_values():

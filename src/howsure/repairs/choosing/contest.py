@@ -7,7 +7,7 @@ outcomes. A *lone quantile* is a forecast of one quantile only.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -19,7 +19,7 @@ from howsure.forecasts.base import Ability
 from howsure.maths import scores
 from howsure.maths.conformal import exact_level
 from howsure.maths.empirical import fractional_ranks
-from howsure.maths.types import Floats, Ints
+from howsure.maths.types import Bools, Floats, Ints
 from howsure.repairs.choosing.conditions import small_and_large, spans_magnitudes
 from howsure.repairs.conformal.bands import ConformalThresholds
 from howsure.repairs.conformal.lone_quantile import LoneQuantile
@@ -63,6 +63,7 @@ class ContestRows:
     cases: Cases
     split_rank: Floats
     timed: bool
+    _losses: dict[str, Floats] = field(default_factory=dict)  # by contestant
 
     @classmethod
     def of(cls, cases: Cases, split_rank: Floats, timed: bool) -> Self:
@@ -77,14 +78,21 @@ class ContestRows:
         blocks = np.unique(blocks_of(self.split_rank, self.timed))
         return len(blocks) >= _FEWEST_BLOCKS and bool(np.ptp(folds_of(self.split_rank)))
 
-    def losses(self, contestants: Sequence[Contestant]) -> Floats:
-        """(contestants, rows): each row's loss under a step that was fitted on the other folds."""
-        fold, losses = folds_of(self.split_rank), np.empty((len(contestants), len(self.cases)))
-        for left_out in np.unique(fold):
-            train, test = self.cases[fold != left_out], self.cases[fold == left_out]
-            for loss, contestant in zip(losses, contestants, strict=True):
-                loss[fold == left_out] = _loss(contestant.fit_on_train(train), train, test)
-        return losses if self._sizes is None else losses / self._sizes
+    def losses(self, contestant: Contestant) -> Floats:
+        """Each row's loss under a step that was fitted on the other folds."""
+        if contestant.name not in self._losses:
+            losses = np.empty(len(self.cases))
+            for in_fold, train, test in self._folds:
+                losses[in_fold] = _loss(contestant.fit_on_train(train), train, test)
+            self._losses[contestant.name] = losses if self._sizes is None else losses / self._sizes
+        return self._losses[contestant.name]
+
+    @cached_property
+    def _folds(self) -> list[tuple[Bools, Cases, Cases]]:
+        """For each fold: which rows are in it, the others' cases, and its cases."""
+        fold = folds_of(self.split_rank)
+        in_folds = (fold == index for index in np.unique(fold))
+        return [(rows, self.cases[~rows], self.cases[rows]) for rows in in_folds]
 
     @cached_property
     def _sizes(self) -> Floats | None:
@@ -103,7 +111,8 @@ class ContestRows:
         One certain miss can make most of a gain, and then the t-test would take it for noise.
         """
         weights = self.cases.normalised_weights
-        blocks, losses = blocks_of(self.split_rank, self.timed), self.losses(contestants)
+        blocks = blocks_of(self.split_rank, self.timed)
+        losses = [self.losses(contestant) for contestant in contestants]
         entries, nats_a_row = [], _LEAST_NATS / float(weights.sum())
         for contestant, loss in zip(contestants, losses, strict=True):
             entry = _entry(contestant.name, loss, losses[0], weights / weights.sum(), blocks)

@@ -3,7 +3,8 @@
 1. If the audit finds no miscalibration, the forecast as it is comes first. Otherwise it comes last,
    and the first line of `_TRIED` for its kind comes first.
 2. In the *contest*, all are scored by cross-validation. The first stays unless another beats it by
-   more than noise, and then the best score wins.
+   more than noise, and then the best score wins. If the forecast as it is has been beaten, it goes
+   last, and the same scores are compared again.
 
 `Cases` holds rows of forecasts and their outcomes; `effective` is their effective sample size. The
 *limits* are a floor and a ceiling that no outcome can pass. A method `learns` if its conformity
@@ -97,6 +98,10 @@ def simplest_first(cases: Cases, cross_fit: bool) -> list[type[Method]]:
     """The order for a test of fit, which would not see what `across` has been shown to gain."""
     methods = filter(None, [_unchanged(cases, cross_fit), *_repairs(cases)])
     return sorted(methods, key=lambda method: (method is not Across, method.learns))
+
+
+def changes_nothing(method: type[Method]) -> bool:
+    return method.name == "none" or method in (ConformalClasses, Padded)
 
 
 def _repairs(cases: Cases) -> list[type[Method]]:

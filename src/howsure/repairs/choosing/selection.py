@@ -44,7 +44,7 @@ FEWEST_FOR_THRESHOLDS = 20
 FEWEST_FOR_A_MAP = 50
 MOST_CONTESTS = 100  # outputs × groups, past which screening stands in where it can
 # With fewer cases, a contest's winner is mostly chance.
-_FEWEST_TO_CONTEST, _FEWEST_TO_CONTEST_EVENTS = 40, 20
+_FEWEST_TO_CONTEST_NUMBERS, _FEWEST_TO_CONTEST_PROBABILITIES = 40, 20
 
 
 class MethodChoice(NamedTuple):
@@ -220,12 +220,11 @@ class PartFitter:
         part = Part(training.model, key, tuple(repairs))
         if not self._is_joint(training):
             return part
-        if self.cross_fit and not self.fits_nothing:
-            return with_cross_fitted_joint(part, training, fold_steps)
         if self._is_exact_on_all_rows(key):
             # No output holds rows out, so the larger share is free for the joint thresholds.
             return with_joint(part, training, ~training.held_out)
-        assert held_out is not None
+        if held_out is None:
+            return with_cross_fitted_joint(part, training, fold_steps)
         return with_joint(part, training, held_out)
 
     def _fit(
@@ -248,10 +247,7 @@ class PartFitter:
     @property
     def is_approximate(self) -> bool:
         """Whether some thresholds came from rows that also fitted or chose their method."""
-        if not self.cross_fit or self.fits_nothing:
-            return False
-        several_outputs = len(self.choices[None]) > 1  # their joint scales are cross-fitted
-        return several_outputs or not all(map(self._is_exact_on_all_rows, self.choices))
+        return self.cross_fit and not all(map(self._is_exact_on_all_rows, self.choices))
 
     def _is_exact_on_all_rows(self, key: Key | None) -> bool:
         """Whether nothing that a part's scores depend on was fitted or chosen by comparison."""
@@ -276,7 +272,8 @@ class PartFitter:
     def _contest_rows(self, rows: _OutputRows) -> ContestRows | None:
         """None where there are too few both to compare methods and to calibrate the winner."""
         train, split_rank = rows.train
-        fewest = _FEWEST_TO_CONTEST if self.has_thresholds else _FEWEST_TO_CONTEST_EVENTS
+        of_numbers = self.schema.can(Ability.NUMBER)
+        fewest = _FEWEST_TO_CONTEST_NUMBERS if of_numbers else _FEWEST_TO_CONTEST_PROBABILITIES
         if train.effective < fewest or not self._can_calibrate(rows):
             return None
         contest_rows = ContestRows.of(train, split_rank, rows.timed)
@@ -309,6 +306,10 @@ class PartFitter:
         by_likelihood = self.schema.can(Ability.PROBABILITIES) and not starts_pooled
         contestants = [_contestant(method, pooled) for method in methods]
         contest = contest_rows.contest(contestants, by_likelihood)
+        if contest.winner and (methods[0] is None or policy.changes_nothing(methods[0])):
+            # Some repair gains, so the first repair becomes the one to beat.
+            methods, contestants = [*methods[1:], methods[0]], [*contestants[1:], contestants[0]]
+            contest = contest_rows.contest(contestants, by_likelihood)
         return MethodChoice(methods[contest.winner], contest)
 
     def _with_boosting(

@@ -257,6 +257,8 @@ class RepairDocument(SavedFile):
     def of(cls, fitted: RepairModel, story: Story) -> Self:
         """In the oldest format that holds it, so that older versions read what they can."""
         pooled = {part.model: part for part in fitted.pooled}
+        if fitted.hashes_labels:
+            story = story.without_slice_conditions()
         try:
             saved_format, story_record = _format_of(fitted), StoryRecord.of(story)
             if saved_format < 3:
