@@ -40,6 +40,7 @@ FACTORS = {
     "score_scale": {"plain": 2, "log": 1},
     "ordered": OFTEN,
     "tails": {"1": 1, "2": 1},  # quantiles beside a shortfall
+    "apply_html": SELDOM,
     "missing": {"none": 1, "outcome": 1, "forecast": 1, "context": 1},
 }
 BASELINES = ("first", "margin")
@@ -97,6 +98,8 @@ def meaningless_pairs():
                 yield {"verb": name, role: "yes"}
         if "scale" not in verb.crossed_options:
             yield {"verb": name, "score_scale": "log"}
+        if not verb.saves:
+            yield {"verb": name, "apply_html": "yes"}
         if "delay" not in verb.crossed_options:
             yield {"verb": name, "delay": "3d"}
         if "cross_fit" not in verb.crossed_options:

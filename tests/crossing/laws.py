@@ -5,6 +5,7 @@ import functools
 import re
 import warnings
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -43,6 +44,7 @@ def check(combination, folder):
         every_source_gives_the_same_numbers(experiment)
         if experiment.verb.saves:
             saving_changes_nothing(experiment)
+            a_page_counts_what_was_applied_and_changes_none_of_it(experiment)
             one_row_gives_what_the_table_gives(experiment)
         if isinstance(experiment.plain.result, howsure.Repair):
             each_part_covers_near_any_level(experiment)
@@ -87,6 +89,17 @@ def every_source_gives_the_same_numbers(experiment):
         assert added.keys() == expected.keys()
         for ending in expected:
             np.testing.assert_allclose(added[ending], expected[ending], 1e-9, 1e-12, err_msg=ending)
+
+
+def a_page_counts_what_was_applied_and_changes_none_of_it(experiment):
+    drawn = experiment.drawn
+    if experiment.combination["apply_html"] == "no" or drawn.result is None:
+        return
+    added = experiment.applied(drawn, html="applied.html")
+    np.testing.assert_equal(added, experiment.applied(drawn))
+    page = Path("applied.html").read_text("utf-8")
+    assert re.search(rf"\b{len(experiment.fresh):,} (rows|forecasts) got", page)
+    assert "<svg" in page
 
 
 def assert_same(drawn, plain):

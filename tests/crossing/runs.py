@@ -116,19 +116,20 @@ class Experiment:
         if Path("saved.json").exists():
             run.result = howsure.load("saved.json")
 
-    def applied(self, run, result=None):
+    def applied(self, run, result=None, **options):
         """What `apply` adds to the fresh rows, given from the run's source and in its way."""
         given = SOURCES[run.source](self.fresh, "fresh", run.by_command)
         if run.by_command:
-            truth = as_flags({"truth": given.roles["truth"]} if "truth" in given.roles else {})
-            ran = commands.run(f"apply saved.json {given.data} -o applied.csv", *truth)
+            truth = {"truth": given.roles["truth"]} if "truth" in given.roles else {}
+            flags = as_flags(truth | options)
+            ran = commands.run(f"apply saved.json {given.data} -o applied.csv", *flags)
             assert ran.code == 0, ran.err
             run.printed.append(ran.out)
             table = pl.read_csv("applied.csv")
         elif given.data is None:
-            table = (result or run.result).apply(**self.read_by_apply(given.roles))
+            table = (result or run.result).apply(**self.read_by_apply(given.roles), **options)
         else:
-            table = (result or run.result).apply(given.data)
+            table = (result or run.result).apply(given.data, **options)
         added = added_to(table, self.fresh_table.columns)
         return {ending: values[:: given.rows_per_forecast] for ending, values in added.items()}
 

@@ -12,7 +12,13 @@ from numpy.typing import NDArray
 from howsure.api.keywords import lists_roles
 from howsure.api.new_rows import ArrayArguments, is_one_row, new_rows, shaped_rows
 from howsure.api.shaped import as_given, column_array
-from howsure.api.shown import Shown, flat_metrics, metric_figures, verdict_figures
+from howsure.api.shown import (
+    Shown,
+    flat_metrics,
+    metric_figures,
+    refuse_along_without_page,
+    verdict_figures,
+)
 from howsure.common.durations import Span
 from howsure.common.files import PathLike
 from howsure.common.text import EMPTY, key_names
@@ -74,10 +80,22 @@ class Rule(Shown):
         give_notices(notices)
         return answer
 
-    def apply(self, data: Any = None, **arrays: Any) -> Any:
-        """The table with `act`, and any `call` and `novelty_p`: pandas or Dask if it was."""
+    def apply(
+        self, data: Any = None, *, html: PathLike | None = None, along: Any = None, **arrays: Any
+    ) -> Any:
+        """The table with `act`, and any `call` and `novelty_p`: pandas or Dask if it was.
+
+        `html` and `along` are as for `Repair.apply`.
+        """
+        refuse_along_without_page(along, html)
         table = new_rows(self.fitted.schema, data, arrays)
         extended, notices = self._applier.extend(table, wide=data is None)
+        if html is not None:
+            from howsure.render.applied.report import Applied, applied_rule
+
+            warnings = [*filter_notices(self.fitted.schema, "rule"), *notices]
+            applied = Applied(table, extended, warnings, along, wide=data is None)
+            self._write_applied(html, applied_rule(applied, self.fitted), table.files)
         give_notices(self._with_first_use_notices(notices))
         return as_given(table, self.fitted.schema, extended)
 

@@ -16,7 +16,13 @@ from howsure.adaptive.replay import (
 )
 from howsure.api.new_rows import ArrayArguments, is_one_row, new_rows, shaped_rows
 from howsure.api.shaped import as_given
-from howsure.api.shown import Shown, flat_metrics, metric_figures, verdict_figures
+from howsure.api.shown import (
+    Shown,
+    flat_metrics,
+    metric_figures,
+    refuse_along_without_page,
+    verdict_figures,
+)
 from howsure.common.durations import Span
 from howsure.common.files import PathLike
 from howsure.common.limits import MAX_DRAWN_VALUES
@@ -30,7 +36,7 @@ from howsure.errors import InputError, give_notices
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Bools, Floats
 from howsure.render.blocks import ReportContent
-from howsure.render.repair.answer import failure_warnings, repair_answer
+from howsure.render.repair.answer import failure_warnings, repair_answer, repair_failed
 from howsure.render.repair.full import full_repair
 from howsure.render.repair.short import short_repair
 from howsure.repairs.applying.apply import Applier, RepairedRows, extend
@@ -151,6 +157,8 @@ class Repair(Shown):
         adapt: bool = False,
         delay: Span | None = None,
         base_rate: Any = None,
+        html: PathLike | None = None,
+        along: Any = None,
         **arrays: Any,
     ) -> Any:
         """The table with the repaired columns added: pandas, Dask or a row if it was, else Polars.
@@ -161,7 +169,10 @@ class Repair(Shown):
         With `adapt`, intervals or probabilities follow the table's own outcomes, each once it is
         `delay` old; the table then needs outcomes and times, and `time` may name the column of
         those. `base_rate` is as for `probabilities`.
+        `html` names a page to write, which draws what was applied. `along` gives the rows'
+        positions on it, as a column's name or an array; by default they are the times.
         """
+        refuse_along_without_page(along, html)
         if levels is None and (data is not None or not self.fitted.schema.spec.levels):
             levels, quantiles = quantiles, None
         arrays["quantiles"] = quantiles
@@ -188,8 +199,31 @@ class Repair(Shown):
         if is_plain_row(data):
             result = dict(data) | result[:, len(data) :].row(0, named=True)
         notices = [*usage.notices(request), *notices]
+        if html is not None:
+            from howsure.render.applied.report import Applied, applied_repair
+
+            schema = self.fitted.schema
+            failures = [] if adapt else failure_warnings(schema, self.story)
+            warnings = [*failures, *filter_notices(schema, "repair"), *notices]
+            applied = Applied(table, extended, warnings, along, wide=data is None)
+            failed = not adapt and repair_failed(schema, self.story)
+            self._write_applied(html, applied_repair(applied, usage, request, failed), table.files)
         give_notices(self._with_standing(notices, adapt))
         return result
+
+    def plot(
+        self, data: Any = None, level: float | None = None, *, along: Any = None, **arrays: Any
+    ) -> dict[str, Any]:
+        """The pictures that `apply(data, html=...)` draws, as Matplotlib figures by name."""
+        from howsure.render.applied.report import Applied, applied_repair, charts_of
+        from howsure.render.plots.export import figures
+
+        request = Request.of(self.fitted, level)
+        table = new_rows(self.fitted.schema, data, arrays)
+        extended, usage = extend(self.fitted, table, request, wide=data is None)
+        give_notices(self._with_standing(usage.notices(request)))
+        applied = Applied(table, extended, (), along, wide=data is None)
+        return figures(charts_of(applied_repair(applied, usage, request, failed=False)))
 
     def probabilities(self, data: Any = None, *, base_rate: Any = None, **arrays: Any) -> Floats:
         """(rows,) or (rows, classes), from 0 to 1 whatever scale the forecast was given on.

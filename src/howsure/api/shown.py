@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import astuple
 
-from howsure.common.files import MadeFromFiles, PathLike
+from howsure.common.files import MadeFromFiles, PathLike, refuse_overwriting
+from howsure.errors import InputError
 from howsure.render.blocks import ReportContent
 from howsure.render.screen import MOST_ROOM, on_one_screen
 from howsure.render.writers.terminal import as_text
@@ -47,10 +48,22 @@ class Shown(MadeFromFiles):
 
         write_page(self._unless_input(path), as_page(self._full_report(), self._keywords))
 
+    def _write_applied(self, path: PathLike, report: ReportContent, files: Iterable[str]) -> None:
+        """Write the page of `apply`, which read these files."""
+        from howsure.render.writers.html import as_page, write_page
+
+        refuse_overwriting(path, files)
+        write_page(self._unless_input(path), as_page(report, keywords=True))
+
     def _repr_html_(self) -> str:
         from howsure.render.writers.html import as_page, in_notebook
 
         return in_notebook(as_page(self._full_report(), self._keywords))
+
+
+def refuse_along_without_page(along: object, html: PathLike | None) -> None:
+    if along is not None and html is None:
+        raise InputError("--along orders the rows on a page. Add --html, or leave it out.")
 
 
 def flat_metrics(

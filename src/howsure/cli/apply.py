@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
-from howsure.cli.options import NEW_ROWS, READING, Files, truth_in, with_options
+from howsure.cli.options import NEW_ROWS, READING, Files, HtmlPath, truth_in, with_options
 from howsure.cli.output import check_outputs
 from howsure.errors import InputError, give_notices
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
     from howsure.api.decide import Rule
     from howsure.data.schema import Schema
+    from howsure.render.blocks import ReportContent
     from howsure.tables.batches import Batches
     from howsure.tables.table import Table
 
@@ -64,6 +65,11 @@ def command(
         list[str] | None,
         typer.Option(metavar="SHARE", help="The share of events in these rows; or CLASS=SHARE."),
     ] = None,
+    html_path: HtmlPath = None,
+    along: Annotated[
+        str | None,
+        typer.Option(metavar="COL", help="With --html: the rows' positions. Default: their times."),
+    ] = None,
     **reading: Any,
 ) -> None:
     """Add repaired columns, or a rule's act, to new forecasts. Every row and column is kept.
@@ -74,18 +80,20 @@ def command(
     from howsure.adaptive.replay import extend_adaptively, refuse_with_adapt, refuse_without_adapt
     from howsure.api.decide import Rule
     from howsure.api.load import load
+    from howsure.api.shown import refuse_along_without_page
     from howsure.data.columns.binding import types_to_restore
     from howsure.data.opening import open_later
     from howsure.forecasts.base import Ability
     from howsure.render.repair.answer import failure_warnings, repair_failed
-    from howsure.render.repair.applied import apply_text
+    from howsure.render.repair.applied import apply_text, novelty_lines
     from howsure.repairs.applying.apply import extend
     from howsure.repairs.applying.notices import filter_notices
     from howsure.repairs.applying.requests import Request
     from howsure.tables.source import ReadOptions
     from howsure.tables.writing.destinations import ARRAY_FORMS, form_of, write_table
 
-    check_outputs([files, truth_in(reading)], [output], repair)
+    check_outputs([files, truth_in(reading)], [output, html_path], repair)
+    refuse_along_without_page(along, html_path)
     form = form_of(output)
     loaded = load(repair)
     schema = loaded.fitted.schema
@@ -101,7 +109,7 @@ def command(
             raise InputError("A rule takes no options for intervals or sets. Leave them out.")
         if base_rate:
             raise InputError("A rule holds only at its own base rate. Leave out --base-rate.")
-        _apply_rule(loaded, table, output)
+        _apply_rule(loaded, table, output, html_path, along)
         return
 
     fitted, last_time = loaded.fitted, loaded.story.last_time
@@ -120,8 +128,14 @@ def command(
         else:
             extended, usage = extend(fitted, table, request)
     notices = [*failures, *filter_notices(schema, "repair"), *usage.notices(request), *notices]
+    if html_path is not None:
+        from howsure.render.applied.report import Applied, applied_repair
+
+        applied = Applied(table, extended, notices, along)
+        _write_page(html_path, applied_repair(applied, usage, request, failed))
     if form in ARRAY_FORMS:
         _write_as_arrays(extended, table, schema, output)
+        sys.stdout.writelines(line + "\n" for line in novelty_lines(usage))
         give_notices(notices)
         return
     count = write_table(extended, output, table)
@@ -133,7 +147,9 @@ def command(
     stream.write(apply_text(usage, request, table, output, count, stream.isatty(), failed))
 
 
-def _apply_rule(rule: "Rule", table: "Table", output: str) -> None:
+def _apply_rule(
+    rule: "Rule", table: "Table", output: str, html_path: str | None, along: str | None
+) -> None:
     from howsure.common.text import counted, listed
     from howsure.deciding.apply import RuleApplier
     from howsure.repairs.applying.notices import filter_notices
@@ -142,7 +158,12 @@ def _apply_rule(rule: "Rule", table: "Table", output: str) -> None:
     schema = rule.fitted.schema
     applier = RuleApplier(rule.fitted)
     extended, notices = applier.extend(table, wide=False)
-    give_notices([*filter_notices(schema, "rule"), *notices])
+    notices = [*filter_notices(schema, "rule"), *notices]
+    if html_path is not None:
+        from howsure.render.applied.report import Applied, applied_rule
+
+        _write_page(html_path, applied_rule(Applied(table, extended, notices, along), rule.fitted))
+    give_notices(notices)
     if form_of(output) in ARRAY_FORMS:
         _write_as_arrays(extended, table, schema, output)
         return
@@ -150,6 +171,12 @@ def _apply_rule(rule: "Rule", table: "Table", output: str) -> None:
     destination = "standard output" if output == "-" else output
     added = listed(applier.added_names)
     _print_summary(f"Wrote {rows} to {destination}, with {added}.", output)
+
+
+def _write_page(path: str, report: "ReportContent") -> None:
+    from howsure.render.writers.html import as_page, write_page
+
+    write_page(path, as_page(report))
 
 
 def _write_as_arrays(

@@ -201,10 +201,10 @@ def page_paragraph(topic: str, *texts: str) -> Paragraph:
 class Answer(ReportBlock):
     """The verdict, as a `word` and in a sentence or two. `steps` say why, and what to do.
 
-    A `lead` is a sentence that comes before the verdict.
+    A `lead` is a sentence that comes before the verdict. A page that judges nothing has no verdict.
     """
 
-    verdict: Verdict
+    verdict: Verdict | None
     word: str
     headline: str
     steps: Sequence[Paragraph] = ()

@@ -27,10 +27,10 @@ class OutputAxis(NamedTuple):
         return f"{name} (position)" if self.by_position else name
 
 
-def output_axis(schema: Schema) -> OutputAxis | None:
+def output_axis(schema: Schema, fewest: int = _FEWEST_OUTPUTS) -> OutputAxis | None:
     """From the axes of an array, or from columns that are named like `day_1`, `day_2`, ..."""
     outputs = schema.outputs
-    if len(outputs) < _FEWEST_OUTPUTS:
+    if len(outputs) < fewest:
         return None
     axes = [axis for axis in schema.roles.axes if axis.size > 1]
     if len(axes) == 1 and axes[0].labels and not isinstance(axes[0].labels[0], str):

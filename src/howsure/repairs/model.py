@@ -20,6 +20,7 @@ from howsure.common.text import EMPTY, Key
 from howsure.data.cases import Cases
 from howsure.data.schema import Limits, Schema
 from howsure.forecasts.base import Ability, Claim, Spec
+from howsure.maths.novelty.reach import Reach
 from howsure.maths.residuals.copula import Dependence
 from howsure.maths.types import Floats
 from howsure.repairs.conformal.bands import Band, ConformalThresholds, Side
@@ -127,12 +128,14 @@ class RepairModel:
 
     With features, `familiar` tests whether a new row is like the fitted ones. With `lone_quantile`,
     the forecast states one quantile, and the repair gives that one-sided bound and nothing else.
+    With a `reach` for each of the `models`, rows beyond the range of the features are widened.
     """
 
     schema: Schema
     parts: tuple[Part, ...]
     familiar: NoveltyTest | None = None
     lone_quantile: LoneQuantile | None = None
+    reach: tuple[Reach, ...] = ()
 
     @property
     def limits(self) -> tuple[Limits, ...]:

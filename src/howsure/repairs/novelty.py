@@ -11,12 +11,12 @@ forecast. *Features* are the user's extra columns, known when the forecast was m
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 
 from howsure.data.cases import Cases, rows_where
-from howsure.data.columns.features import column_names, label_columns, novelty_columns
+from howsure.data.columns.features import RARE, column_names, label_columns, novelty_columns
 from howsure.maths.conformal import Thresholds, kept_ranks
 from howsure.maths.novelty.model import Novelty
 from howsure.maths.types import Bools, Floats, Ints
@@ -25,6 +25,8 @@ from howsure.repairs.split import Training, evenly, ordered
 
 NOVEL_P_VALUE = 0.01  # at or under which a row is called novel
 _MOST_ROWS, _MOST_VALUES = 40_000, 8_000_000  # more would cost time, and refine little
+
+Reason = Literal["range", "label", "empty", "combination"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +81,16 @@ class NoveltyTest:
         for name, count in zip(names, unusual.sum(axis=1).tolist(), strict=True):
             counts |= {name: count}  # a date has two columns, and takes the larger count
         return counts
+
+    def reasons(self, cases: Cases) -> Counter[Reason]:
+        """These rows, counted by what is odd about the feature that scores highest in each."""
+        columns = _scored_columns(cases)
+        oddest = self.novelty.feature_scores(columns).argmax(axis=0)
+        values, knots = columns[np.arange(len(oddest)), oddest], self.novelty.knots[oddest]
+        is_label = label_columns(cases.schema.features)[oddest]
+        outside = (values < knots[:, 0]) | (values > knots[:, -1])
+        conditions = [np.isnan(values), is_label & (values == RARE), ~is_label & outside]
+        return Counter(np.select(conditions, ["empty", "label", "range"], "combination").tolist())
 
 
 def random_halves(cases: Cases) -> tuple[Cases, Cases]:

@@ -208,6 +208,17 @@ def novelty_columns(matrix: Floats, features: Sequence[Feature]) -> Floats:
     return np.array(columns).T
 
 
+def number_positions(features: Sequence[Feature]) -> list[int]:
+    """Those that are quantities with a range. Not dates, since every new row is later."""
+    return [index for index, f in enumerate(features) if f.sort in ("number", "duration")]
+
+
+def number_columns(matrix: Floats, features: Sequence[Feature]) -> Floats:
+    """The `number_positions` of a `feature_matrix`, which is not copied if they are all."""
+    positions = number_positions(features)
+    return matrix if len(positions) == len(features) else matrix[:, positions]
+
+
 def label_columns(features: Sequence[Feature]) -> Bools:
     """Which of the `novelty_columns` hold labels."""
     return np.array([is_label for f in _user_features(features) for is_label in _IS_LABEL[f.sort]])

@@ -4,14 +4,16 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from howsure.common.text import counted, level_text
+from howsure.common.text import counted, level_text, listed, percent, quoted, roughly
 from howsure.forecasts.base import Ability
 from howsure.render.lines import safe, wrap, wrap_command
 from howsure.render.names import first_few
 from howsure.repairs.applying import audit_commands
 from howsure.repairs.applying.apply import Usage
+from howsure.repairs.applying.new_row_checks import UnusualRows
 from howsure.repairs.applying.notices import unbounded_notice
 from howsure.repairs.applying.requests import Request
+from howsure.repairs.novelty import NoveltyTest, Reason
 from howsure.roles import Roles
 from howsure.tables.table import Table
 
@@ -22,10 +24,12 @@ _SCALE_WORDS = {
     "odds": "odds",
     "out_of": "scores",
 }
-_NOVELTY = (
-    "Where novelty_p is small, the row's features are unlike those that the repair was fitted on, "
-    "and its guarantee may not hold. About 1 familiar row in 100 falls under 0.01."
-)
+_REASONS: dict[Reason, str] = {
+    "range": "a number outside its usual range",
+    "label": "a new or rare label",
+    "empty": "an empty cell",
+    "combination": "an unusual combination of values",
+}
 
 
 class SuggestedAudits(NamedTuple):
@@ -46,13 +50,12 @@ def apply_text(
 ) -> str:
     """A command stays on one line, where a script can pick it up, unless told to `fold` it."""
     to_standard_output = destination == "-"
-    added = _added_columns(usage, request)
+    added = added_text(usage, request)
     if failed:
         added += ", from a repair that failed its check"
     where = "standard output" if to_standard_output else destination
     lines = wrap(f"Wrote {counted(rows, 'row')} to {where}, with {added}.")
-    if usage.fitted.familiar:
-        lines += wrap(_NOVELTY)
+    lines += novelty_lines(usage)
 
     audits, caveat = _suggested_audits(usage, request, table)
     if caveat:
@@ -68,6 +71,50 @@ def apply_text(
     return "\n".join(lines) + "\n"
 
 
+def novelty_lines(usage: Usage) -> list[str]:
+    """None for a repair without features."""
+    if (test := usage.fitted.familiar) is None:
+        return []
+    novelty = novelty_text(test, usage.unusual, usage.census.total())
+    return wrap(f"{novelty} {widening_text(usage)}".rstrip())
+
+
+def widening_text(usage: Usage) -> str:
+    """Empty unless some rows lie beyond the range of the fitted features."""
+    unusual = usage.unusual
+    if not unusual.beyond_range:
+        return ""
+    rows = counted(unusual.beyond_range, "row")
+    if unusual.sampled < usage.census.total():
+        rows = f"about {percent(unusual.beyond_range / unusual.sampled)} of the rows"
+    return f"Intervals are widened in {rows} with a number beyond the fitted range."
+
+
+def novelty_text(test: NoveltyTest, unusual: UnusualRows, rows: int) -> str:
+    """How many of the `rows` are novel, and why. The counts may be from a sample of them."""
+    cut = test.last_novel_rank / (test.scores.n + 1)
+    meaning = (
+        f"A row is novel if its novelty_p is at most {max(cut, 0.01):.2g}, as it is in "
+        f"{percent(cut)} of familiar rows. The guarantee may not hold there."
+    )
+    is_sample = unusual.sampled < rows
+    if not unusual.novel:
+        which = f"of {counted(unusual.sampled, 'sampled row')}" if is_sample else "of the rows"
+        return f"None {which} is novel. {meaning}"
+    if is_sample:
+        count = f"About {roughly(unusual.novel * rows / unusual.sampled):,}"
+        reasons = {key: percent(n / unusual.novel) for key, n in unusual.by_reason.most_common()}
+    else:
+        count = f"{unusual.novel:,}"
+        reasons = {key: f"{n:,}" for key, n in unusual.by_reason.most_common()}
+    verb = "is" if count == "1" else "are"
+    why = listed([f"{amount} for {_REASONS[reason]}" for reason, amount in reasons.items()])
+    return (
+        f"{count} of {counted(rows, 'row')} {verb} novel, chiefly in "
+        f"{quoted(unusual.chief_features, 4)}: {why}. {meaning}"
+    )
+
+
 def _invitation_to_audit(usage: Usage, table: Table, roles: Roles) -> str:
     absent = audit_commands.lacking(table, audit_commands.outcome_columns(usage.fitted.schema))
     if not absent or roles.truth:
@@ -76,7 +123,8 @@ def _invitation_to_audit(usage: Usage, table: Table, roles: Roles) -> str:
     return f"To audit it once it has the outcomes, in {columns}:"
 
 
-def _added_columns(usage: Usage, request: Request) -> str:
+def added_text(usage: Usage, request: Request) -> str:
+    """What the new columns hold."""
     schema, level = usage.fitted.schema, level_text(float(request.level))
     if not schema.can(Ability.NUMBER):
         text = "repaired probabilities"

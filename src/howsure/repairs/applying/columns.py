@@ -98,6 +98,12 @@ def _as_text(sets: Bools, labels: Sequence[str]) -> pl.Series:
     return text.scatter(joined["row"], joined["label"].list.join(_SEPARATOR))
 
 
+def set_sizes(sets: pl.Expr) -> pl.Expr:
+    """How many classes each cell of `SET_COLUMN` holds."""
+    unquoted = sets.str.replace_all(r'"(?:[^"\\]|\\.)*"', "label")
+    return unquoted.str.count_matches(_SEPARATOR, literal=True) + (sets != "")
+
+
 def bound_suffix(request: Request) -> str | None:
     """A one-sided bound is a quantile, and is audited from a column that names its level."""
     if request.side == "both" or request.joint:

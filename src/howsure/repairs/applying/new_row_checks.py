@@ -20,8 +20,9 @@ from howsure.forecasts.base import Ability
 from howsure.maths.conformal import exact_level
 from howsure.maths.types import Floats, Ints
 from howsure.repairs.applying.repaired import Repaired
+from howsure.repairs.applying.widening import rows_outside
 from howsure.repairs.model import RepairModel
-from howsure.repairs.novelty import NOVEL_P_VALUE, NoveltyTest
+from howsure.repairs.novelty import NOVEL_P_VALUE, NoveltyTest, Reason
 
 _SAMPLED_ROWS = 5_000  # of a batch: a share to within a point or so, at little cost
 _LEAST_NOVEL_SHARE = 0.05  # fewer novel rows cost little coverage, and novelty_p marks them
@@ -37,7 +38,8 @@ class UnusualRows:
 
     Of the `sampled` rows, some are `novel`, and some `extreme`: they score above every calibration
     row. `by_feature` counts the novel ones in which each feature is unusual. `beyond_limit` counts,
-    by the limit's name and value, all rows whose interval has shrunk to that one point.
+    by the limit's name and value, all rows whose interval has shrunk to that one point. `by_reason`
+    counts each novel row once, by what is odd about it. Sampled rows `beyond_range` are widened.
     """
 
     sampled: int = 0
@@ -45,6 +47,8 @@ class UnusualRows:
     extreme: int = 0
     by_feature: Counter[str] = field(default_factory=Counter)
     beyond_limit: _LimitCounts = field(default_factory=Counter)
+    by_reason: Counter[Reason] = field(default_factory=Counter)
+    beyond_range: int = 0
 
     @staticmethod
     def possible(fitted: RepairModel) -> bool:
@@ -59,17 +63,21 @@ class UnusualRows:
             return cls(beyond_limit=beyond_limit)
         sampled = cases[_sampled_rows(cases)]
         counts = cls.of_p_values(novelty_test, sampled, novelty_test.p_values(sampled))
-        return replace(counts, beyond_limit=beyond_limit)
+        outside = rows_outside(fitted, sampled)
+        beyond_range = len(outside.rows) if outside else 0
+        return replace(counts, beyond_limit=beyond_limit, beyond_range=beyond_range)
 
     @classmethod
     def of_p_values(cls, test: NoveltyTest, cases: Cases, p_values: Floats) -> "UnusualRows":
         """The counts of novelty alone, among all these rows."""
         novel_rows = np.flatnonzero(test.is_novel(p_values))
         by_feature: Counter[str] = Counter()
+        by_reason: Counter[Reason] = Counter()
         if len(novel_rows):
             by_feature = test.unusual_features(cases[novel_rows], NOVEL_P_VALUE)
+            by_reason = test.reasons(cases[novel_rows])
         extreme = int((test.ranks_from_top(p_values) <= 1).sum())
-        return cls(len(cases), len(novel_rows), extreme, by_feature)
+        return cls(len(cases), len(novel_rows), extreme, by_feature, by_reason=by_reason)
 
     def __add__(self, other: "UnusualRows") -> "UnusualRows":
         return UnusualRows(
@@ -78,6 +86,8 @@ class UnusualRows:
             self.extreme + other.extreme,
             self.by_feature + other.by_feature,
             self.beyond_limit + other.beyond_limit,
+            self.by_reason + other.by_reason,
+            self.beyond_range + other.beyond_range,
         )
 
     def too_many_novel(self, test: NoveltyTest) -> bool:

@@ -12,7 +12,7 @@ all of a row's outputs at once.
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import KW_ONLY, InitVar, dataclass
+from dataclasses import KW_ONLY, InitVar, dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -21,11 +21,13 @@ import numpy as np
 
 from howsure.common.text import Key, text_order
 from howsure.data.cases import Cases
+from howsure.maths.novelty.reach import stretch_factor
 from howsure.maths.residuals.copula import draw_uniforms
 from howsure.maths.threads import CHUNK_VALUES, map_chunks
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.repairs.applying.assignment import Assignment, ByKey
 from howsure.repairs.applying.new_rows import forecasts_by_group
+from howsure.repairs.applying.widening import RowsOutside, Stretch, rows_outside
 from howsure.repairs.conformal.bands import Band, Bands, Margins, Side, within
 from howsure.repairs.conformal.sets import SetRule, without_dips
 from howsure.repairs.model import OutputRepair, Part, RepairModel
@@ -51,12 +53,14 @@ class Repaired:
 
     `track` is a position in the schema's tracks. Two things save time where a caller has them:
     `complete` says that no forecast is missing, and `assignment` is that of these rows' keys.
+    Rows beyond the range of the fitted features are widened, unless `widens` is false.
     """
 
     fitted: RepairModel
     cases: Cases
     _: KW_ONLY
     complete: bool = False
+    widens: bool = True
     assignment: InitVar[Assignment | None] = None
 
     def __post_init__(self, assignment: Assignment | None) -> None:
@@ -65,6 +69,7 @@ class Repaired:
             assignment = Assignment(self.fitted, self._groups.keys if self._groups else [()])
         self._assignment = assignment
         self._rows_by_track: dict[int, list[PartRows]] = {}
+        self._may_widen = self.widens and bool(self.fitted.reach)
 
     def __len__(self) -> int:
         return len(self.cases)
@@ -145,6 +150,8 @@ class Repaired:
             return _quantiles(repair, cases, scores)
 
         values = self._by_part(track, values_of, normal_scores.shape[1:])
+        if self._may_widen and (stretch := self._stretch(track)):
+            values = stretch.of_values(values)
         return self.fitted.schema.tracks[track].limits.clip(values)
 
     def draws(self, count: int, random: np.random.Generator) -> Floats:
@@ -173,7 +180,7 @@ class Repaired:
 
         def fill(chunk: slice) -> None:
             cases = self.cases[chunk]
-            rows = Repaired(self.fitted, cases, complete=True, assignment=self._assignment)
+            rows = replace(self, cases=cases, complete=True, assignment=self._assignment)
             median[chunk], lower[chunk], upper[chunk] = rows.intervals(track, level, side, joint)
 
         map_chunks(fill, len(self), CHUNK_VALUES // _CHUNK_ROWS)
@@ -196,7 +203,37 @@ class Repaired:
         if self._groups:
             margins = Margins(*map(self._by_row, margins))
         below, above = margins.of_rows(band, self.fitted.schema.tracks[track].limits)
+        if self._may_widen and (stretch := self._stretch(track)):
+            band = stretch.of_band(band)
         return band, below, above
+
+    def _stretch(self, track: int) -> Stretch | None:
+        """That of the rows beyond the fitted range, if there are any."""
+        if self._outside is None:
+            return None
+        outside, unwidened = self._outside
+        center, half_width = unwidened._center_and_half_width(track)
+        factor = stretch_factor(outside.reach[:, track], half_width)
+        wider = factor > 1
+        return Stretch(outside.rows[wider], center[wider], factor[wider])
+
+    @cached_property
+    def _outside(self) -> "tuple[RowsOutside, Repaired] | None":
+        """The rows beyond the fitted range, and their answers before widening."""
+        if (outside := rows_outside(self.fitted, self.cases)) is None:
+            return None
+        cases = self.cases[outside.rows]
+        return outside, replace(self, cases=cases, widens=False, assignment=self._assignment)
+
+    def _center_and_half_width(self, track: int) -> tuple[Floats, Floats]:
+        """Of the 90% interval. A lone quantile's repair has only one-sided bounds to go by."""
+        if self.fitted.lone_quantile:
+            center = self.bands(track, Fraction(1, 2), "upper").bounds()[1]
+            lower = self.bands(track, Fraction(19, 20), "lower").bounds()[0]
+            upper = self.bands(track, Fraction(19, 20), "upper").bounds()[1]
+        else:
+            center, lower, upper = self.intervals(track, Fraction(9, 10), "both", joint=False)
+        return center, (upper - lower) / 2
 
     def _by_row(self, by_key: ByKey) -> Floats | float:
         """Each row's number, from that of its key. One number for all keys stays one."""

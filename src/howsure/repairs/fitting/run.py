@@ -30,6 +30,7 @@ from howsure.repairs.choosing.selection import PartFitter
 from howsure.repairs.conformal.lone_quantile import LoneQuantile
 from howsure.repairs.fitting import wording
 from howsure.repairs.fitting.limits import Limit, given_limits, with_limits
+from howsure.repairs.fitting.reach import with_reach
 from howsure.repairs.fitting.result import Fit, ForecasterFit
 from howsure.repairs.methods.base import Method
 from howsure.repairs.methods.boosted import BoostedMethod
@@ -77,6 +78,7 @@ def fit_dataset(
     saved_schema = replace(cases.schema.with_roles(where=None), guessed=(), case_keys=())
     novelty_test = NoveltyTest.fit(cases) if schema.features else None
     fitted = RepairModel(saved_schema, tuple(parts), novelty_test, lone)
+    fitted = with_reach(fitted, cases, [training for training, _ in forecasters])
 
     status = row_status(cases)
     left_out, missing = LeftOut.of(cases, status), tuple(missing_rows(fitted, cases, status))

@@ -23,6 +23,8 @@ def checksum(fitted: RepairModel) -> int:
         numbers += numbers_of(fitted.familiar)
     for part in fitted.parts:
         numbers += _part_numbers(part)
+    for reach in fitted.reach:
+        numbers += numbers_of(reach)
     return crc32(numbers)
 
 

@@ -14,7 +14,7 @@ outputs at once. The *limits* are a floor and a ceiling that no outcome can pass
 is a forecast of one quantile only, repaired as a one-sided bound. A step that `learns` makes
 conformity scores depend on its fit. If it also `refits`, it is fitted again on all rows, and the
 fit without the calibration rows is kept as its `conformal_step`. `familiar` tests whether a new row
-is like the fitted ones.
+is like the fitted ones, and a `reach` widens one that lies beyond their range.
 """
 
 from typing import Literal, Self
@@ -23,11 +23,12 @@ import numpy as np
 from pydantic import Field, PrivateAttr, ValidationError, model_validator
 
 from howsure.common.files import PathLike
-from howsure.data.columns.features import label_columns
+from howsure.data.columns.features import label_columns, number_positions
 from howsure.data.schema import Limits, Schema
 from howsure.errors import InputError, require
 from howsure.forecasts.base import Ability
 from howsure.maths.novelty.model import Novelty
+from howsure.maths.novelty.reach import Reach
 from howsure.repairs.conformal.bands import ConformalThresholds
 from howsure.repairs.conformal.joint import JointThresholds
 from howsure.repairs.conformal.lone_quantile import LoneQuantile
@@ -249,6 +250,7 @@ class RepairDocument(SavedFile):
     parts: list[_PartRecord] = Field(min_length=1)
     familiar: FamiliarRecord | None = later(None)
     lone_quantile: bool = later(False)
+    reach: list[dict[str, Parameter]] | None = later(None)
     checksum: int | None = None
 
     _fitted: RepairModel = PrivateAttr()
@@ -273,6 +275,7 @@ class RepairDocument(SavedFile):
                 ],
                 familiar=FamiliarRecord.of(fitted.familiar) if fitted.familiar else None,
                 lone_quantile=fitted.lone_quantile is not None,
+                reach=[as_json(reach) for reach in fitted.reach] or None,
                 checksum=checksum(fitted),
             )
         except ValidationError as error:
@@ -299,7 +302,7 @@ class RepairDocument(SavedFile):
         familiar = self.familiar.familiar(schema) if self.familiar else None
         lone = LoneQuantile.of(schema.spec) if self.lone_quantile else None
         require(bool(lone) == self.lone_quantile, "lone_quantile only with one quantile")
-        fitted = RepairModel(schema, tuple(parts), familiar, lone)
+        fitted = RepairModel(schema, tuple(parts), familiar, lone, self._reach(schema, [*pooled]))
         oldest = max(_format_of(fitted), self.story.format)
         require(self.format >= oldest, "a format that has its roles, kind and methods")
         require(len(fitted.by_key) == len(fitted.parts), "one part for each model and group")
@@ -311,6 +314,17 @@ class RepairDocument(SavedFile):
         require(self.checksum in (None, checksum(fitted)), "the numbers that it was saved with")
         self._fitted = fitted
         return self
+
+    def _reach(self, schema: Schema, models: list[str | None]) -> tuple[Reach, ...]:
+        if self.reach is None:
+            return ()
+        numbers = len(number_positions(schema.features))
+        require(numbers and schema.can(Ability.NUMBER), "a reach only with numeric features")
+        require(len(self.reach) == len(models), "a reach for each model")
+        by_model = tuple(restored(Reach, record, "reach") for record in self.reach)
+        for reach, model in zip(by_model, models, strict=True):
+            reach.check(len(schema.tracks_of(model)), numbers)
+        return by_model
 
 
 def save_repair(path: PathLike, fitted: RepairModel, story: Story) -> None:
@@ -324,7 +338,7 @@ def load_repair(path: PathLike) -> tuple[RepairModel, Story]:
 
 def _format_of(fitted: RepairModel) -> int:
     """The oldest format that has all that the repair uses."""
-    if fitted.lone_quantile:
+    if fitted.lone_quantile or fitted.reach:
         return 3
     schema = fitted.schema
     methods = (repair.saved_format for part in fitted.parts for repair in part.outputs)

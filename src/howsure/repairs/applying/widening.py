@@ -1,0 +1,68 @@
+"""Find the rows that lie beyond the fitted range, and stretch their distributions.
+
+A row's *reach* is how far its forecast may be off for that reason. Its whole distribution is then
+stretched about the median by one factor, so intervals stay nested and quantiles in order. A *track*
+is one forecaster's columns for one output. A *band* is an interval for each row, which a conformal
+threshold widens in multiples of the row's *unit*. `Cases` holds rows of forecasts.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from howsure.common.text import EMPTY
+from howsure.data.cases import Cases
+from howsure.data.columns.features import number_columns
+from howsure.maths.types import Floats, Ints
+from howsure.repairs.conformal.bands import Band
+from howsure.repairs.model import RepairModel
+
+
+class RowsOutside(NamedTuple):
+    """Their positions in a batch, and their `reach` as (rows, tracks)."""
+
+    rows: Ints
+    reach: Floats
+
+
+def rows_outside(fitted: RepairModel, cases: Cases) -> RowsOutside | None:
+    """None where every row is inside its forecaster's range, or the repair widens no row."""
+    if not fitted.reach:
+        return None
+    schema, reach = fitted.schema, None
+    x = number_columns(cases.features, schema.features)
+    for part, model_reach in zip(fitted.pooled, fitted.reach, strict=True):
+        outside = model_reach.outside(x)
+        if not outside.any():
+            continue
+        if schema.roles.model:
+            models = cases.groups("model")
+            outside &= np.array([(key[0] or EMPTY) == part.model for key in models.keys])[
+                models.codes
+            ]
+        if reach is None:
+            reach = np.zeros((len(cases), len(schema.tracks)))
+        reach[np.ix_(outside, schema.tracks_of(part.model))] = model_reach.of_rows(x[outside])
+    if reach is None or not len(rows := np.flatnonzero(reach.any(axis=1))):
+        return None
+    return RowsOutside(rows, reach[rows])
+
+
+class Stretch(NamedTuple):
+    """For some rows of one track: v becomes center + factor × (v − center)."""
+
+    rows: Ints
+    center: Floats
+    factor: Floats
+
+    def of_values(self, values: Floats) -> Floats:
+        """A copy of (rows,) or (rows, levels), in which the other rows keep every digit."""
+        stretched = values.copy()
+        stretched[self.rows] = (self.center + self.factor * (values[self.rows].T - self.center)).T
+        return stretched
+
+    def of_band(self, band: Band) -> Band:
+        """With the unit stretched too, the interval of every threshold is."""
+        unit = band.unit.copy()
+        unit[self.rows] *= self.factor
+        return Band(self.of_values(band.lower), self.of_values(band.upper), unit)
