@@ -13,6 +13,7 @@ from scipy import stats
 
 import howsure
 from howsure.forecasts.base import Ability
+from howsure.forecasts.registry import KINDS
 from tests import commands
 from tests.crossing.draw import can, may_be_refused
 from tests.crossing.runs import Experiment
@@ -48,6 +49,7 @@ def check(combination, folder):
             one_row_gives_what_the_table_gives(experiment)
         if isinstance(experiment.plain.result, howsure.Repair):
             each_part_covers_near_any_level(experiment)
+            replacing_changes_only_the_forecast(experiment)
             if can(combination["kind"], Ability.PROBABILITIES):
                 a_stated_base_rate_is_met(experiment)
                 adapting_starts_from_the_repair(experiment)
@@ -166,6 +168,44 @@ def row_of(value, row, lone=False):
     if isinstance(value, dict):
         return {name: row_of(column, row, lone) for name, column in value.items()}
     return value.item(row) if lone else value[row : row + 1]
+
+
+def replacing_changes_only_the_forecast(experiment):
+    """And from every source alike. A mean, with or without a spread, is refused."""
+    kind, fresh, table = experiment.combination["kind"], experiment.fresh, experiment.fresh_table
+    repair, drawn = experiment.plain.result, experiment.drawn
+    if can(kind, Ability.CENTER) and not can(kind, Ability.MEMBERS):
+        with pytest.raises(howsure.InputError, match="replace=True"):
+            repair.apply(table, replace=True)
+        return
+    options = {"replace": True} | ({"joint": False} if can(kind, Ability.NUMBER) else {})
+    replaced = repair.apply(table, **options)
+    columns = [name for track in repair.fitted.schema.tracks for name in track.read_columns]
+    assert replaced.schema == table.schema
+    assert replaced.drop(*columns, "shortfall", strict=False).equals(
+        table.drop(*columns, "shortfall", strict=False)
+    )
+    if can(kind, Ability.QUANTILES):
+        for track in repair.fitted.schema.tracks:
+            assert (np.diff(replaced[track.read_columns].to_numpy()) >= 0).all()
+
+    given = SOURCES[drawn.source](fresh, "fresh", drawn.by_command)
+    if drawn.result is None:
+        return
+    if given.data is None:
+        options |= experiment.read_by_apply(given.roles)
+    result = drawn.result.apply(given.data, **options)
+    roles = [role for role in KINDS[kind].roles if role in fresh.values]
+    if drawn.source == "long":
+        values = np.reshape(result["value"], (len(fresh), -1))
+    elif isinstance(result, dict) or hasattr(result, "data_vars"):
+        variables = [name for role in roles for name in given.roles[role]]
+        values = np.hstack([np.reshape(np.asarray(result[v]), (len(fresh), -1)) for v in variables])
+    else:
+        tracks = drawn.result.fitted.schema.tracks
+        values = np.column_stack([result[name] for track in tracks for name in track.read_columns])
+    expected = replaced[columns].to_numpy()
+    np.testing.assert_allclose(np.sort(values), np.sort(expected), 1e-5, 1e-7)
 
 
 def a_stated_base_rate_is_met(experiment):

@@ -15,7 +15,7 @@ from howsure.adaptive.replay import (
     timed,
 )
 from howsure.api.new_rows import ArrayArguments, is_one_row, new_rows, shaped_rows
-from howsure.api.shaped import as_given
+from howsure.api.shaped import as_given, as_replaced
 from howsure.api.shown import (
     Shown,
     flat_metrics,
@@ -43,6 +43,8 @@ from howsure.repairs.applying.apply import Applier, RepairedRows, extend
 from howsure.repairs.applying.notices import filter_notices
 from howsure.repairs.applying.requests import Request, quantile_levels, require_ability
 from howsure.repairs.model import RepairModel
+from howsure.repairs.replacing.forecast import require_replaceable
+from howsure.repairs.replacing.table import Replacement
 from howsure.repairs.story import HoldoutAudit, Story
 from howsure.roles import ROLES
 from howsure.validation.arrays import generator, whole_number
@@ -157,6 +159,7 @@ class Repair(Shown):
         adapt: bool = False,
         delay: Span | None = None,
         base_rate: Any = None,
+        replace: bool = False,
         html: PathLike | None = None,
         along: Any = None,
         **arrays: Any,
@@ -169,6 +172,8 @@ class Repair(Shown):
         With `adapt`, intervals or probabilities follow the table's own outcomes, each once it is
         `delay` old; the table then needs outcomes and times, and `time` may name the column of
         those. `base_rate` is as for `probabilities`.
+        With `replace`, the repaired forecast takes the place of the old one in the table that is
+        returned, on its own scale and at its own levels, and no column is added.
         `html` names a page to write, which draws what was applied. `along` gives the rows'
         positions on it, as a column's name or an array; by default they are the times.
         """
@@ -178,6 +183,8 @@ class Repair(Shown):
         arrays["quantiles"] = quantiles
         request = Request.of(self.fitted, level, side, joint, levels, sets, allow_empty)
         notices: list[str] = []
+        if replace:
+            require_replaceable(self.fitted, request, adapt)
         if adapt:
             refuse_with_adapt(base_rate)
             time = "time" if data is None else arrays.pop("time", None)
@@ -195,10 +202,17 @@ class Repair(Shown):
                 extended, usage, notices = extend_at_base_rate(
                     self.fitted, table, request, base_rate, wide=data is None
                 )
-        result = as_given(table, self.fitted.schema, extended)
-        if is_plain_row(data):
-            result = dict(data) | result[:, len(data) :].row(0, named=True)
-        notices = [*usage.notices(request), *notices]
+        if replace:
+            replacement = Replacement.of(usage, table, request, wide=data is None, typed=True)
+            result = as_replaced(table, self.fitted.schema, replacement)
+            notices = [*replacement.notices, *notices]
+            if is_plain_row(data):
+                result = dict(data) | {name: result[name][0] for name in replacement.columns}
+        else:
+            result = as_given(table, self.fitted.schema, extended)
+            notices = [*usage.notices(request), *notices]
+            if is_plain_row(data):
+                result = dict(data) | result[:, len(data) :].row(0, named=True)
         if html is not None:
             from howsure.render.applied.report import Applied, applied_repair
 

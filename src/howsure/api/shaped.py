@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from howsure.data.arrays.replacing import with_columns
 from howsure.data.arrays.variables import ArrayTable
 from howsure.data.schema import Schema
 from howsure.errors import InputError
@@ -16,6 +17,7 @@ from howsure.repairs.applying.columns import (
     stem,
     stem_apart_from,
 )
+from howsure.repairs.replacing.table import Replacement
 from howsure.tables.batches import Batches
 from howsure.tables.table import Table
 
@@ -32,6 +34,14 @@ def as_given(table: Table, schema: Schema, extended: Batches[pl.DataFrame]) -> A
             "Rename or remove the old one."
         )
     return stored.assign(added) if hasattr(stored, "assign") else stored | added
+
+
+def as_replaced(table: Table, schema: Schema, replacement: Replacement) -> Any:
+    """Named arrays with the repaired values in place; or else a frame of the table's own sort."""
+    if not isinstance(table, ArrayTable) or table.stored is None:
+        return table.to_native(replacement.batches, replacement.columns)
+    frame = replacement.batches.collect()
+    return with_columns(table, schema, [frame[name] for name in replacement.columns])
 
 
 def new_arrays(table: ArrayTable, schema: Schema, columns: list[pl.Series]) -> dict[str, Any]:

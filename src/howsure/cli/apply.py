@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from howsure.api.decide import Rule
     from howsure.data.schema import Schema
     from howsure.render.blocks import ReportContent
+    from howsure.repairs.replacing.table import Replacement
     from howsure.tables.batches import Batches
     from howsure.tables.table import Table
 
@@ -65,6 +66,9 @@ def command(
         list[str] | None,
         typer.Option(metavar="SHARE", help="The share of events in these rows; or CLASS=SHARE."),
     ] = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Write the repair in the forecast's own columns.")
+    ] = False,
     html_path: HtmlPath = None,
     along: Annotated[
         str | None,
@@ -89,6 +93,8 @@ def command(
     from howsure.repairs.applying.apply import extend
     from howsure.repairs.applying.notices import filter_notices
     from howsure.repairs.applying.requests import Request
+    from howsure.repairs.replacing.forecast import require_replaceable
+    from howsure.repairs.replacing.table import Replacement
     from howsure.tables.source import ReadOptions
     from howsure.tables.writing.destinations import ARRAY_FORMS, form_of, write_table
 
@@ -109,6 +115,8 @@ def command(
             raise InputError("A rule takes no options for intervals or sets. Leave them out.")
         if base_rate:
             raise InputError("A rule holds only at its own base rate. Leave out --base-rate.")
+        if replace:
+            raise InputError("A rule adds its decisions, and repairs nothing. Leave out --replace.")
         _apply_rule(loaded, table, output, html_path, along)
         return
 
@@ -118,6 +126,8 @@ def command(
     failed = not adapt and repair_failed(schema, loaded.story)
     failures = [] if adapt else failure_warnings(schema, loaded.story)
     request = Request.of(fitted, level, side, joint, quantile or (), sets, allow_empty)
+    if replace:
+        require_replaceable(fitted, request, adapt)
     if adapt:
         refuse_with_adapt(base_rate)
         extended, usage, notices = extend_adaptively(fitted, last_time, table, request, delay, time)
@@ -127,12 +137,19 @@ def command(
             extended, usage, notices = extend_at_base_rate(fitted, table, request, base_rate)
         else:
             extended, usage = extend(fitted, table, request)
-    notices = [*failures, *filter_notices(schema, "repair"), *usage.notices(request), *notices]
+    replacement = Replacement.of(usage, table, request) if replace else None
+    of_rows = replacement.notices if replacement else usage.notices(request)
+    notices = [*failures, *filter_notices(schema, "repair"), *of_rows, *notices]
     if html_path is not None:
         from howsure.render.applied.report import Applied, applied_repair
 
         applied = Applied(table, extended, notices, along)
         _write_page(html_path, applied_repair(applied, usage, request, failed))
+    if replacement:
+        summary = _write_replaced(replacement, table, schema, output, failed)
+        give_notices(notices)
+        _print_summary(summary, output)
+        return
     if form in ARRAY_FORMS:
         _write_as_arrays(extended, table, schema, output)
         sys.stdout.writelines(line + "\n" for line in novelty_lines(usage))
@@ -191,6 +208,25 @@ def _write_as_arrays(
     write_arrays(arrays, output, getattr(table, "original", b""))
     added = [name for name in arrays if name not in getattr(table, "stored", ())]
     _print_summary(f"Wrote {output}, with {listed(added)}.", output)
+
+
+def _write_replaced(
+    replacement: "Replacement", table: "Table", schema: "Schema", output: str, failed: bool
+) -> str:
+    """Returns what to say of it."""
+    from howsure.api.shaped import as_replaced
+    from howsure.data.arrays.replacing import variable_of_column
+    from howsure.data.arrays.variables import ArrayTable
+    from howsure.render.repair.replaced import replace_text
+    from howsure.tables.writing.destinations import ARRAY_FORMS, form_of, write_arrays, write_table
+
+    names, rows = list(replacement.columns), None
+    if isinstance(table, ArrayTable) and form_of(output) in ARRAY_FORMS:
+        names = list(dict.fromkeys(variable_of_column(table, schema, names).values()))
+        write_arrays(as_replaced(table, schema, replacement), output, table.original, names)
+    else:
+        rows = write_table(replacement.batches, output, table)
+    return replace_text(output, rows, names, replacement.repaired_rows, failed)
 
 
 def _summary_stream(output: str) -> TextIO:

@@ -112,9 +112,9 @@ class _PandasTable(Table):
         super().__init__([frames.from_pandas(frame, options)], options)
         self._frame = frame
 
-    def to_native(self, result: Batches[pl.DataFrame]) -> Any:
-        added = pl.concat([_new_columns(len(self._stored_types), batch) for batch in result])
-        return frames.with_added(self._frame, added)
+    def to_native(self, result: Batches[pl.DataFrame], replaced: Sequence[str] = ()) -> Any:
+        added = [_new_columns(len(self._stored_types), replaced, batch) for batch in result]
+        return frames.with_added(self._frame, pl.concat(added))
 
 
 class _DaskTable(Table):
@@ -134,12 +134,12 @@ class _DaskTable(Table):
 
         return from_partitions(self._partitions, names, self.options.scheduler, self._no_rows)
 
-    def to_native(self, result: Batches[pl.DataFrame]) -> Any:
+    def to_native(self, result: Batches[pl.DataFrame], replaced: Sequence[str] = ()) -> Any:
         from howsure.tables.dask import lazily_extended
 
-        added = result.map(partial(_new_columns, len(self._stored_types)))
+        added = result.map(partial(_new_columns, len(self._stored_types), replaced))
         return lazily_extended(self._frame, self._partitions, added)
 
 
-def _new_columns(stored_count: int, frame: pl.DataFrame) -> pl.DataFrame:
-    return pl.DataFrame(frame.get_columns()[stored_count:])
+def _new_columns(stored_count: int, replaced: Sequence[str], frame: pl.DataFrame) -> pl.DataFrame:
+    return pl.DataFrame([*map(frame.get_column, replaced), *frame.get_columns()[stored_count:]])

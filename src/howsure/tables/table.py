@@ -26,10 +26,11 @@ from howsure.tables.column import (
 from howsure.tables.parsing.inference import Inference, Questions, infer, infer_feature_types
 from howsure.tables.parsing.labels import canonical_labels
 from howsure.tables.source import ReadOptions, Source
-from howsure.tables.steps.additions import Addition, Lookup
+from howsure.tables.steps.additions import Addition, ByFile, Lookup
 from howsure.tables.steps.column_types import ColumnType, Converter, Indicator, Label, Number, Time
 from howsure.tables.steps.extending import Restorers, common_type, extended, restorers
 from howsure.tables.steps.loading import loading_tasks
+from howsure.tables.steps.replacing import beside_the_old, in_place
 from howsure.tables.where.condition import Filter, WhereClause, parse_where
 
 _MOST_REMARKS = 3  # a folder of workbooks would fill the screen
@@ -206,6 +207,22 @@ class Table:
         }
         return stored.map(partial(extended, typed, add, self._restorers, types, self.name))
 
+    def with_new_values(
+        self, wanted: Mapping[str, ColumnType], new_values: _Step, added: Sequence[str] = ()
+    ) -> Batches[pl.DataFrame]:
+        """Every row and stored column, with the numbers of `new_values(typed columns)` in place.
+
+        Where those are null, a cell stays. Of the columns that were added, only `added` are kept.
+        """
+        both = self.extend(wanted, partial(beside_the_old, new_values))
+        return both.map(partial(in_place, [*self._stored_types, *added], self.decimal_comma))
+
+    def columns_that_tell_files_apart(self) -> list[str]:
+        """Those that no file stores, but that their paths give, and not alike for all."""
+        by_file = (addition.values for addition in self._additions if isinstance(addition, ByFile))
+        varying = (column.name for values in by_file for column in values if column.n_unique() > 1)
+        return [name for name in varying if name not in self._stored_types]
+
     def restore_types(self, wanted: Mapping[str, ColumnType]) -> None:
         """Have `extend` give these columns of a text file types, where that loses no value."""
         wanted = {
@@ -266,8 +283,11 @@ class Table:
         """Whether any file stores the column as Float32."""
         return pl.Float32() in self._dtypes(name)
 
-    def to_native(self, result: Batches[pl.DataFrame]) -> Any:
-        """The result of `extend` as a pandas or Dask frame if the table was one, else Polars."""
+    def to_native(self, result: Batches[pl.DataFrame], replaced: Sequence[str] = ()) -> Any:
+        """The result of `extend` as a pandas or Dask frame if the table was one, else Polars.
+
+        For that of `with_new_values`, `replaced` are the columns that have them.
+        """
         return result.collect()
 
     @cached_property

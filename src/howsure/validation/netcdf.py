@@ -30,6 +30,7 @@ _CODES = ("_FillValue", "missing_value")
 _PACKING = ("scale_factor", "add_offset")
 _STORAGE = (*_CODES, *_PACKING, "_Unsigned")
 _RANGES = ("valid_range", "valid_min", "valid_max")
+STORAGE_ATTRIBUTES = (*_STORAGE, *_RANGES)
 
 _DAY = 86_400_000_000  # microseconds, as all lengths of time here
 _UNITS = {
@@ -90,11 +91,23 @@ def decoded(variable: Any) -> Any:
             result = _dates(result, *time_units)
     if result is values:
         return variable
-    applied = [*_STORAGE, *_RANGES]
+    applied = list(STORAGE_ATTRIBUTES)
     if result.dtype.kind == "M":
         applied += ["units", "calendar"]
     attributes = {key: value for key, value in variable.attrs.items() if key not in applied}
     return type(variable)(result, variable.coords, variable.dims, variable.name, attributes)
+
+
+def overwrite(stored: Any, values: Floats) -> None:
+    """Write numbers over an h5py dataset's. A missing cell gets its fill value, or else NaN.
+
+    Its valid range goes, or a new number outside that would be read as missing.
+    """
+    if stored.dtype.kind != "f" or any(name in stored.attrs for name in _PACKING):
+        raise ValueError(f"{stored.name[1:]!r} is packed or whole, and cannot hold the new values.")
+    stored[...] = np.where(np.isnan(values), stored.attrs.get("_FillValue", np.nan), values)
+    for name in _RANGES:
+        stored.attrs.pop(name, None)
 
 
 def counts_real_time(variable: Any) -> bool:

@@ -33,6 +33,7 @@ class ArrayTable(Table):
     """Each variable with one value a row is a column, and a role's wide variable is several."""
 
     stored: Any  # the arrays as they were given; None for several files
+    given: Any  # those, without any outcomes from --truth
     original: bytes  # the netCDF file that they came from, if any
     truth: Table | None = None  # from which its outcomes were looked up
     shape: Shape
@@ -225,7 +226,7 @@ def _array_table(
     ]
     flat = ArrayTable(flat_sources, table.options, table.paths, table.files)
     flat.stored = sources[0].stored if len(sources) == 1 else None
-    flat.original = sources[0].original
+    flat.given, flat.original = sources[0].given, sources[0].original
     flat.shape = shapes[0]
     flat.variables = {role: variables[role] for role in wide_roles}
     for addition in table._additions:

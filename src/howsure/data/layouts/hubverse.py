@@ -153,6 +153,10 @@ class Hubverse(Named):
         return LeadColumns(made, due, a_step_late=True) if made and due else None
 
     @classmethod
+    def target_columns(cls, table: Table) -> list[str]:
+        return _target_columns(table)
+
+    @classmethod
     def baseline_among(cls, models: Sequence[str]) -> str | None:
         named_so = [model for model in models if "baseline" in model.lower()]
         return named_so[0] if len(named_so) == 1 else None

@@ -266,7 +266,7 @@ class Lengthener:
                 "to classes that have no row. The others were scaled to sum to 1. If those classes "
                 "can happen, give them rows of 0.",
                 HowsureWarning,
-                stacklevel=2,
+                stacklevel=1,  # so that it is shown once, whoever asks
             )
         return np.asarray(probabilities / (1 - moved)[:, None])
 

@@ -19,6 +19,7 @@ class Named(Wide):
     name: ClassVar[str]
     needs: ClassVar[str]  # ends the sentence "It needs"
     settings: ClassVar[tuple[str, ...]] = ()  # that only some layouts take
+    is_a_table: ClassVar[bool] = True  # and so `apply --replace` can write it
 
     @classmethod
     def opened(cls, paths: tuple[str, ...], options: ReadOptions, roles: Roles) -> Table | None:
@@ -69,6 +70,16 @@ class Named(Wide):
         if lead is None or not (table.has(lead.made) and table.has(lead.due)):
             return None
         return HorizonColumns(lead.made, lead.due)
+
+    @classmethod
+    def bands(cls, table: Table) -> dict[str, dict[str, float]]:
+        """Each model's quantile columns and their levels, where the names show them."""
+        return {}
+
+    @classmethod
+    def target_columns(cls, table: Table) -> list[str]:
+        """Those that tell apart forecasts of different things, in different units."""
+        return []
 
     @classmethod
     def baseline_among(cls, models: Sequence[str]) -> str | None:

@@ -77,6 +77,7 @@ class Sharpebench(Named):
     name = "sharpebench"
     needs = "JSON files of submissions, each with agent_id and runs, or of forecast ledgers"
     settings = ("output_type", "seeds")
+    is_a_table = False
 
     @classmethod
     def opened(cls, paths: tuple[str, ...], options: ReadOptions, roles: Roles) -> Table | None:

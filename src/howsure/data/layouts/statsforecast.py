@@ -39,6 +39,10 @@ class Statsforecast(Named):
         return HorizonColumns(start, "ds", in_steps=True) if start and table.has("ds") else None
 
     @classmethod
+    def bands(cls, table: Table) -> dict[str, dict[str, float]]:
+        return _levels_by_model(table.columns)
+
+    @classmethod
     def filled_roles(cls, table: Table, roles: Roles) -> Roles:
         roles = _with_series_and_time(table, roles)
         if roles.names_forecast:
@@ -119,11 +123,20 @@ def _with_series_and_time(table: Table, roles: Roles) -> Roles:
 
 def _by_model(columns: Iterable[str]) -> dict[str, dict[float, str]]:
     """Each model's column at each level. Its point forecast is a mean, and has none."""
-    models: dict[str, dict[float, str]] = {}
+    return {
+        # Of two columns at one level, the first is taken.
+        model: {level: column for column, level in reversed(level_of.items())}
+        for model, level_of in _levels_by_model(columns).items()
+    }
+
+
+def _levels_by_model(columns: Iterable[str]) -> dict[str, dict[str, float]]:
+    """For each model that has more than a median, the level of each of its columns."""
+    models: dict[str, dict[str, float]] = {}
     for match in filter(None, map(_COLUMN.fullmatch, columns)):
         model, form, size = match[1], (match[2] or "").strip("-_"), float(match[3] or 0)
         by_form = {"lo": 0.5 - size / 200, "hi": 0.5 + size / 200, "q": size / 100, "ql": size}
         level = round(by_form.get(form, 0.5), LEVEL_DECIMALS)  # a median has no form
         if 0 < level < 1:
-            models.setdefault(model, {}).setdefault(level, match[0])
-    return {model: by_level for model, by_level in models.items() if by_level.keys() != {0.5}}
+            models.setdefault(model, {})[match[0]] = level
+    return {model: level_of for model, level_of in models.items() if {*level_of.values()} != {0.5}}

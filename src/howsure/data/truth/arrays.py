@@ -147,7 +147,9 @@ def _with_variables(source: Arrays, columns: pl.DataFrame, sizes: Mapping[str, i
         )
     else:
         stored = source.stored | shaped
-    return Arrays(stored, source.name, source.first_row, source.original)
+    wider = Arrays(stored, source.name, source.first_row, source.original)
+    wider.given = source.given
+    return wider
 
 
 def _is_labelled(table: Table) -> bool:

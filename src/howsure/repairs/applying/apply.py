@@ -10,7 +10,7 @@ warnings for the user.
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -45,11 +45,15 @@ _MOST_KEYS_KEPT = 2**12  # whose thresholds it remembers; more would hold more m
 
 @dataclass(frozen=True, eq=False)
 class Usage:
-    """Which parts of a repair a table's rows use, and how many rows are unlike the fitted ones."""
+    """Which parts of a repair a table's rows use, and how many rows are unlike the fitted ones.
+
+    `placer` gives any batch of the rows their repair, with whatever it has adapted to.
+    """
 
     fitted: RepairModel
     census: Counter[Key]
     unusual: UnusualRows = field(default_factory=UnusualRows)
+    placer: Placer = Repaired
 
     @classmethod
     def of(cls, repaired: Repaired) -> "Usage":
@@ -161,10 +165,11 @@ def extend(
     rows = NewRows(table, for_new_rows(fitted.schema, wide))
     if rows.schema.long_form:
         repaired = placer(fitted, rows.all_cases)
-        return rows.extended(_long_form_adder(rows, repaired, request)), Usage.of(repaired)
-    usage = Usage(fitted, Counter([()]))
+        usage = replace(Usage.of(repaired), placer=placer)
+        return rows.extended(_long_form_adder(rows, repaired, request)), usage
+    usage = Usage(fitted, Counter([()]), placer=placer)
     if rows.schema.keys("model", "by") or UnusualRows.possible(fitted):
-        usage = Usage(fitted, *rows.total(partial(_count_rows, fitted)))
+        usage = Usage(fitted, *rows.total(partial(_count_rows, fitted)), placer)
     return rows.extended(rows.column_adder(partial(_added, placer, fitted, request))), usage
 
 

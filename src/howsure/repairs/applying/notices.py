@@ -30,7 +30,9 @@ def filter_notices(schema: Schema, made: str) -> list[str]:
     ]
 
 
-def placement_notices(fitted: RepairModel, rows_by_key: Counter[Key]) -> Iterator[str]:
+def placement_notices(
+    fitted: RepairModel, rows_by_key: Counter[Key], replacing: bool = False
+) -> Iterator[str]:
     """Which models and groups have no repair of their own. A key is a row's model and group."""
     roles = fitted.schema.roles
     parts_by_key = {key: fitted.parts_for(key) for key in rows_by_key}
@@ -39,9 +41,10 @@ def placement_notices(fitted: RepairModel, rows_by_key: Counter[Key]) -> Iterato
         return counted(sum(rows_by_key[key] for key in keys), "row")
 
     if unknown := [key for key, parts in parts_by_key.items() if not parts]:
+        result = "nothing is replaced" if replacing else "the new cells are empty"
         yield (
             f"No repair was fitted for the {roles.names('model')[0]} "
-            f"{key_names([key[:1] for key in unknown])}, so the new cells are empty in "
+            f"{key_names([key[:1] for key in unknown])}, so {result} in "
             f"{rows_of(unknown)}. Fit again with its rows."
         )
     pooled = [

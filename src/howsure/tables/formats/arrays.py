@@ -4,6 +4,7 @@ import io
 import warnings
 import zipfile
 import zlib
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from tokenize import TokenError
@@ -17,7 +18,7 @@ from howsure.errors import HowsureWarning, InputError, give_notices
 from howsure.tables.formats.content import File
 from howsure.tables.formats.frames import series_of
 from howsure.tables.source import InMemorySource, Source, check_names, numbered, reading
-from howsure.validation.netcdf import counts_real_time, decoded
+from howsure.validation.netcdf import counts_real_time, decoded, overwrite
 
 MOST_BYTES = 2**30
 _CLASSIC = b"CDF"
@@ -40,6 +41,7 @@ class Arrays(InMemorySource):
     def __init__(self, stored: Any, name: str, first_row: int = 1, original: bytes = b"") -> None:
         self.stored, self.first_row, self.original = stored, first_row, original
         self.variables = {str(key): stored[key] for key in getattr(stored, "variables", stored)}
+        self.given = stored  # without any outcomes that --truth has put among them
         self._decoded: dict[str, Any] = {}
         check_names(list(self.variables), name)
         shapes = {(array.shape, getattr(array, "dims", ())) for array in self.variables.values()}
@@ -180,14 +182,20 @@ def _groups(original: bytes) -> list[str]:
         return [name for name in root if isinstance(root[name], h5py.Group)]
 
 
-def write_netcdf(dataset: Any, path: Path, original: bytes) -> None:
-    """The `original` file, with its groups, fills and packing, and the variables that it lacks."""
+def write_netcdf(dataset: Any, path: Path, original: bytes, replaced: Sequence[str] = ()) -> None:
+    """The `original` file, with its groups, fills and packing, and the variables that it lacks.
+
+    The `replaced` variables get the dataset's values.
+    """
     _import_xarray("the output", "h5netcdf", "h5py")
     if not original:
         raise InputError("netCDF names each dimension, and an .npz file does not. Write .npz.")
     # It is put together in memory, since HDF5 crashes the process when a write to disk fails.
     try:
         content = _as_version_4(original)
+        for name in replaced:
+            with import_module("h5py").File(content, "r+") as root:
+                overwrite(root[name], dataset[name].to_numpy())
         with _undecoded(original) as raw:
             added = dataset.drop_vars(list(raw.variables)).drop_attrs(deep=False)
         added.encoding = {}

@@ -107,12 +107,14 @@ def load_partition(columns: Sequence[str], number: int, frame: Any) -> pl.DataFr
 
 
 def with_added(frame: Any, added: pl.DataFrame) -> Any:
-    """A pandas frame with new columns at its end; its own columns and index are as they were."""
-    result = frame.copy(deep=False)
+    """A copy of a pandas frame with these columns: in place of those so named, or at its end."""
+    result, labels = frame.copy(deep=False), {str(label): label for label in frame.columns}
     for column in added:
+        if column.name in frame.index.names and column.name not in labels:
+            raise InputError(f"{column.name!r} is in the frame's index. Call reset_index() first.")
         nested = column.dtype.is_nested()
         values = np.fromiter(column.to_list(), object) if nested else column.to_numpy(writable=True)
-        result[column.name] = values
+        result[labels.get(column.name, column.name)] = values
     return result
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -44,15 +44,21 @@ def write_table(batches: Batches[pl.DataFrame], destination: PathLike, inputs: T
     return rows
 
 
-def write_arrays(arrays: Any, destination: PathLike, original: bytes) -> None:
+def write_arrays(
+    arrays: Any, destination: PathLike, original: bytes, replaced: Sequence[str] = ()
+) -> None:
     """Write a dict of arrays, or a Dataset, in one of `ARRAY_FORMS`.
 
-    `original` is the netCDF file that they extend, or empty.
+    `original` is the netCDF file that they extend, or empty. `replaced` are the variables of that
+    file which have new values.
     """
     from howsure.tables.formats.arrays import write_netcdf, write_npz
 
     with replacing(os.fspath(destination)) as scratch:
-        (write_npz if form_of(destination) == "npz" else write_netcdf)(arrays, scratch, original)
+        if form_of(destination) == "npz":
+            write_npz(arrays, scratch, original)
+        else:
+            write_netcdf(arrays, scratch, original, replaced)
 
 
 def form_of(destination: PathLike) -> str:

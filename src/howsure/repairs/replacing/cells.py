@@ -1,0 +1,143 @@
+"""Which cells of a table get which repaired values, in wide form and in long form.
+
+A *track* is one forecaster's columns for one output. In *long form*, a forecast takes a row for
+each of its levels, members or classes. A *typed frame* is a batch of the table's rows, with a
+column for each use of one of the table's, under a key such as `forecast:q0.9`. A *request* holds
+the options of `apply`. A *placer* matches rows with their repair, adaptive or not.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, Self
+
+import polars as pl
+
+from howsure.common.text import quoted
+from howsure.data.cases import Cases
+from howsure.data.columns.binding import column_types
+from howsure.data.layouts.long import Lengthener, with_levels
+from howsure.data.layouts.named import Named
+from howsure.data.schema import Track
+from howsure.errors import InputError
+from howsure.maths.types import Floats
+from howsure.repairs.applying.apply import Placer
+from howsure.repairs.applying.columns import numbers
+from howsure.repairs.applying.new_rows import NewRows
+from howsure.repairs.applying.repaired import Repaired
+from howsure.repairs.applying.requests import Request
+from howsure.repairs.model import RepairModel
+from howsure.repairs.replacing.forecast import on_stated_scale, repaired_values
+from howsure.tables.steps.column_types import ColumnType, Number
+
+
+class _TrackColumns(NamedTuple):
+    """The typed keys of a track's columns, and for quantiles the level of each."""
+
+    keys: tuple[str, ...]
+    levels: tuple[float, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """`repair` takes a typed frame to new numbers for the `keys`. It can be pickled, for Dask.
+
+    `types` says how to read that frame, and `levels` are those of all the quantiles in the table.
+    """
+
+    types: Mapping[str, ColumnType]
+    keys: tuple[str, ...]
+    levels: frozenset[float]
+    repair: Callable[[pl.DataFrame], list[Floats]]
+
+    @classmethod
+    def of_wide_form(
+        cls,
+        fitted: RepairModel,
+        rows: NewRows,
+        request: Request,
+        placer: Placer,
+        layout: type[Named],
+    ) -> Self:
+        table, levels = rows.table, fitted.schema.spec.levels
+        types, by_track = column_types(table, rows.schema), []
+        bands = layout.bands(table) if levels else {}
+        for track in fitted.schema.tracks:
+            others = _at_other_levels(track, bands, table.find)
+            types |= {f"forecast:{name}": Number(name) for name in others}
+            keys = tuple(f"forecast:{name}" for name in (*track.read_columns, *others))
+            by_track.append(_TrackColumns(keys, (*levels, *others.values())))
+        all_keys = tuple(key for columns in by_track for key in columns.keys)
+        uses = Counter(types[key].column for key in all_keys)
+        if shared := [name for name, count in uses.items() if count > 1]:
+            raise InputError(
+                f"Several forecasts share the column {quoted(shared)}, which cannot hold the "
+                "repair of each. Give each a copy and fit again, or leave --replace out."
+            )
+        to_cases = partial(Cases.of, schema=rows.schema, locate=table.locate)
+        all_levels = frozenset(level for columns in by_track for level in columns.levels)
+        repair = partial(_wide_values, partial(placer, fitted), to_cases, request, by_track)
+        return cls(types, all_keys, all_levels, repair)
+
+    @classmethod
+    def of_long_form(cls, repaired: Repaired, rows: NewRows, request: Request) -> Self:
+        """A quantile is repaired at its row's own level, whether or not the fit had that."""
+        schema, lengthener = rows.schema, rows.lengthener
+        if schema.roles.category:
+            probabilities = lengthener.over_stated_classes(rows.frames, repaired.probabilities(0))
+            by_level = on_stated_scale(probabilities, schema.spec)
+        else:
+            if schema.roles.quantile_level:
+                unfitted = replace(lengthener.schema, spec=replace(schema.spec, levels=()))
+                schema = with_levels(unfitted, rows.frames, rows.table.locate)
+                lengthener = replace(lengthener, schema=schema)
+            by_level = repaired_values(repaired, 0, request, schema.spec.levels)
+        types, levels = column_types(rows.table, rows.schema), frozenset(schema.spec.levels)
+        return cls(types, schema.keys("value"), levels, partial(_long_values, lengthener, by_level))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """What the table calls the columns that change."""
+        return tuple(self.types[key].column for key in self.keys)
+
+    def new_values(self, typed: pl.DataFrame) -> pl.DataFrame:
+        """Under the table's names, with null for a cell that stays. An empty cell stays empty."""
+        by_key = zip(self.keys, self.columns, self.repair(typed), strict=True)
+        return pl.DataFrame(
+            numbers("", values).set(typed[key].is_null(), None).alias(name)
+            for key, name, values in by_key
+        )
+
+
+def _at_other_levels(
+    track: Track, bands: Mapping[str, Mapping[str, float]], find: Callable[[str], str]
+) -> dict[str, float]:
+    """The columns, each with its level, that the track's forecaster has beyond the fitted ones."""
+    fitted_columns = set(map(find, track.read_columns))
+    return {
+        name: level
+        for level_of in bands.values()
+        if fitted_columns & level_of.keys()
+        for name, level in level_of.items()
+        if name not in fitted_columns
+    }
+
+
+def _wide_values(
+    place: Callable[[Cases], Repaired],
+    to_cases: Callable[[pl.DataFrame], Cases],
+    request: Request,
+    by_track: list[_TrackColumns],
+    typed: pl.DataFrame,
+) -> list[Floats]:
+    repaired = place(to_cases(typed))
+    return [
+        column
+        for track, columns in enumerate(by_track)
+        for column in repaired_values(repaired, track, request, columns.levels).T
+    ]
+
+
+def _long_values(lengthener: Lengthener, by_level: Floats, typed: pl.DataFrame) -> list[Floats]:
+    return [lengthener.at_own_levels(typed, lengthener.forecasts(typed), by_level)]
