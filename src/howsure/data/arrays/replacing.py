@@ -61,7 +61,7 @@ def _float_type(variable: Any) -> type:
 
 def _assigned(stored: Any, old: dict[str, Any], flat: dict[str, Floats]) -> Any:
     """With these values. They are stored plainly: the old packing and range may not hold them."""
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for name, variable in old.items():
         arrays[name] = flat[name].reshape(variable.shape)
         if is_labelled(variable):
