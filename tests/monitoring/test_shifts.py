@@ -100,7 +100,9 @@ def test_a_count_of_rows_may_start_afresh_in_the_log():
 @pytest.mark.parametrize("kind", ["interval", "binary", "multiclass"])
 def test_a_log_needs_no_outcome_column(kind):
     frame = HEALTHY.drop("y", "event", "class")
-    assert watch(frame, kind, features="m0").verdict == "unsure"
+    report = watch(frame, kind, features="m0")
+    assert report.verdict == "unsure"
+    assert "The log has no" in str(report)
     report = watch(changed(frame, m0=pl.col("m0") * 100), kind, features="m0")
     assert report.alarm.direction == "inputs shifted"
 

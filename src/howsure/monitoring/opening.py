@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from howsure.common.text import quoted
 from howsure.data.arrays.matching import table_for
 from howsure.data.arrays.naming import table_of
 from howsure.data.columns import names
@@ -65,6 +66,9 @@ def open_log(data: Any, reference: Any, arguments: Mapping[str, Any]) -> tuple[T
             return table, _regime_only(table, filled)
     elif not from_arrays and (awaited := _awaited_outcomes(table, given, reference)):
         table = table.with_added(_EmptyColumns(dict.fromkeys(awaited, pl.String())))
+        given = given.with_notes(
+            f"The log has no {quoted(awaited, 3)}, so no row has an outcome yet."
+        )
     return resolve(table, given)
 
 
