@@ -6,6 +6,8 @@ import numpy as np
 from matplotlib.colors import LinearSegmentedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
+from matplotlib.text import Text
+from matplotlib.transforms import ScaledTranslation, blended_transform_factory
 
 from howsure.auditing.results import Result
 from howsure.render.lines import width_of
@@ -13,7 +15,7 @@ from howsure.render.plots import style
 from howsure.render.plots.style import INK, add_legend, label
 
 _MOST_COLUMNS_WITH_FIGURES = 6
-_CHARACTERS_ACROSS = 32  # group names that take more are turned upright
+_NAME_INCHES, _GRID_INCHES = 1.2, 1.8  # of a figure's width; wider names would squeeze the cells
 
 
 def models_by_groups(
@@ -31,11 +33,13 @@ def models_by_groups(
             for row in rows
         ]
     )
-    names = [label(name, 16) for name in groups]
-    longest = max(map(width_of, names))
-    upright = (longest + 1) * len(names) > _CHARACTERS_ACROSS
-    figure = style.empty_figure(1.35 + 0.26 * len(models) + (0.07 * longest if upright else 0))
-    axes = figure.add_subplot(xlabel=label(group_label), ylabel="Model")
+    names = [_fitted(name, _NAME_INCHES) for name in groups]
+    upright = len(groups) > _MOST_COLUMNS_WITH_FIGURES or any(
+        _fitted(name, _GRID_INCHES / len(groups)) != name for name in names
+    )
+    names_height = min(0.09 * max(map(width_of, names)), _NAME_INCHES) if upright else 0
+    figure = style.empty_figure(1.35 + 0.26 * len(models) + names_height)
+    axes = figure.add_subplot(xlabel=_fitted(group_label, _GRID_INCHES), ylabel="Model")
 
     if metric == "relative_score":
         reach = max(float(np.exp(np.nanmax(np.abs(np.log(values)), initial=0))), 1.1)
@@ -48,8 +52,9 @@ def models_by_groups(
         bad=style.BAND
     )
     mesh = axes.pcolormesh(values, cmap=colour_map, norm=scale, edgecolors="white", linewidth=1)
-    row_height = 1 / len(models)
-    key = axes.inset_axes((0.08, 1 + 0.25 * row_height, 0.84, 0.3 * row_height))
+    inches_above = figure.dpi_scale_trans + ScaledTranslation(0, 1, axes.transAxes)
+    placing = blended_transform_factory(axes.transAxes, inches_above)
+    key = axes.inset_axes((0.08, 0.06, 0.84, 0.08), transform=placing)
     bar = figure.colorbar(mesh, key, location="top", label=metric_label, ticks=ticks)
     bar.set_ticklabels([f"{tick:.2g}" for tick in ticks])
     bar.minorticks_off()
@@ -68,8 +73,16 @@ def models_by_groups(
         frames[0].set_label("its stated uncertainty fails")
         add_legend(figure)
     axes.set_xticks(np.arange(len(names)) + 0.5, names, color=INK, rotation=90 if upright else 0)
-    axes.set_yticks(np.arange(len(models)) + 0.5, [label(name, 17) for name in models], color=INK)
+    axes.set_yticks(
+        np.arange(len(models)) + 0.5, [_fitted(name, _NAME_INCHES) for name in models], color=INK
+    )
     axes.invert_yaxis()
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     return figure
+
+
+def _fitted(name: str, inches: float) -> str:
+    text = Text(text=label(name), size=9)
+    style.shorten_to_fit(text, inches)
+    return text.get_text()
