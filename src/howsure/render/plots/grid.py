@@ -1,13 +1,14 @@
 """A figure for each model in each group, as a grid of coloured cells."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 from matplotlib.colors import LinearSegmentedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.text import Text
-from matplotlib.transforms import ScaledTranslation, blended_transform_factory
+from matplotlib.transforms import Affine2DBase, ScaledTranslation, blended_transform_factory
 
 from howsure.auditing.results import Result
 from howsure.render.lines import width_of
@@ -52,7 +53,9 @@ def models_by_groups(
         bad=style.BAND
     )
     mesh = axes.pcolormesh(values, cmap=colour_map, norm=scale, edgecolors="white", linewidth=1)
-    inches_above = figure.dpi_scale_trans + ScaledTranslation(0, 1, axes.transAxes)
+    inches_above = figure.dpi_scale_trans + ScaledTranslation(
+        0, 1, cast(Affine2DBase, axes.transAxes)
+    )
     placing = blended_transform_factory(axes.transAxes, inches_above)
     key = axes.inset_axes((0.08, 0.06, 0.84, 0.08), transform=placing)
     bar = figure.colorbar(mesh, key, location="top", label=metric_label, ticks=ticks)
