@@ -34,6 +34,7 @@ FACTORS = {
     "level": {"default": 1, "0.8": 1},
     "scale": dict.fromkeys(("plain", *PLAIN_SCALE), 1),
     "flaw": {"none": 1, "overconfident": 1, "by_feature": 1},
+    "rule": {"error": 2, "each_side": 1, "costs": 1},
     "delay": {"none": 2, "3d": 1},
     "cross_fit": {"yes": 2, "no": 1},
     "baseline": {"none": 2, "first": 1, "margin": 1},  # the first model, with or without a margin
@@ -112,6 +113,10 @@ def meaningless_pairs():
     yield {"delay": "3d", "time": "no"}
     yield from ({"verb": name, "reruns": "yes"} for name in VERBS if name != "audit")
     yield {"tails": "2", "shortfall": "no"}
+    for rule in ("each_side", "costs"):  # both are for the probability of an event
+        yield from ({"rule": rule, "verb": name} for name in VERBS if name != "decide")
+        yield from ({"rule": rule, "kind": k} for k in KINDS if not can(k, Ability.EVENT))
+        yield {"rule": rule, "prediction": "yes"}
     yield {"outputs": "1", "joint": "yes"}
     yield {"outputs": "2", "prediction": "yes"}
     yield {"outputs": "2", "shortfall": "yes"}
@@ -133,7 +138,6 @@ def refusable_pairs():
             yield {"kind": kind, "outputs": "2"}
         if any(ROLES[role].holds_outcome for role in KINDS[kind].roles):
             yield {"kind": kind, "source": "truth"}
-    yield {"verb": "decide", "features": "yes"}
     yield {"replicate": "yes", "case": "no"}
     yield {"prediction": "yes", "side_by_side": "yes"}
     yield {"shortfall": "yes", "level": "0.8"}

@@ -53,6 +53,8 @@ def check(combination, folder):
             if can(combination["kind"], Ability.PROBABILITIES):
                 a_stated_base_rate_is_met(experiment)
                 adapting_starts_from_the_repair(experiment)
+        if combination["verb"] == "decide":
+            a_rule_acts_where_it_makes_a_call_and_on_no_novel_row(experiment)
         if combination["verb"] == "monitor":
             shifts_only_add_alarms(experiment)
         rows_used_and_left_out_add_up(experiment)
@@ -230,6 +232,16 @@ def adapting_starts_from_the_repair(experiment):
     )
     np.testing.assert_allclose(adapted[:half], static[:half], atol=1e-12)
     assert not np.allclose(adapted[half:], static[half:], equal_nan=True)
+
+
+def a_rule_acts_where_it_makes_a_call_and_on_no_novel_row(experiment):
+    combination, added = experiment.combination, experiment.applied(experiment.plain)
+    assert ("call" in added) == (combination["rule"] != "error")
+    assert ("novelty_p" in added) == (combination["features"] == "yes")
+    if "call" in added:
+        np.testing.assert_array_equal(added["call"] != 0, added["act"])
+    if "novelty_p" in added:
+        assert not added["act"][added["novelty_p"][:, 0] < 0.01].any()
 
 
 def shifts_only_add_alarms(experiment):

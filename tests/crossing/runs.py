@@ -17,6 +17,7 @@ from tests.crossing.tables import MODELS, simulate
 from tests.crossing.verbs import VERBS
 
 BAD_INPUT = 2
+CALLS = {"yes": 1, "no": -1}
 ADDED_COLUMNS = ("_lower", "_median", "_upper", "_repaired", "novelty_p")
 
 
@@ -78,6 +79,10 @@ class Experiment:
         options = {} if delay == "none" else {"delay": delay}
         if self.combination["cross_fit"] == "no":
             options["cross_fit"] = False
+        if self.combination["rule"] == "each_side":
+            options["each_side"] = True
+        if self.combination["rule"] == "costs":
+            options |= {"max_error": None, "costs": {"miss": 5, "false_alarm": 3, "review": 1}}
         if baseline != "none":
             options["baseline"] = MODELS[0]
         if self.combination["score_scale"] == "log":
@@ -146,6 +151,10 @@ def as_flags(keywords):
             words.append(flag(name))
         elif value is False:
             words.append(flag(f"no_{name}"))
+        elif name == "costs":
+            words += [f"--cost={kind}={amount}" for kind, amount in value.items()]
+        elif value is None:
+            continue
         else:
             for item in value if isinstance(value, list) else [value]:
                 words += [flag(name), str(item)]
@@ -160,8 +169,12 @@ def added_to(table, given_columns):
         ending: [n for n in names if n.endswith(ending)] for ending in ADDED_COLUMNS
     }
     columns_by_ending["act"] = [name for name in names if name.partition("_")[0] == "act"]
-    return {
+    calls = [np.asarray(table[name], str) for name in names if name.partition("_")[0] == "call"]
+    added = {
         ending: np.column_stack([np.asarray(table[name], float) for name in columns])
         for ending, columns in columns_by_ending.items()
         if columns
     }
+    if calls:
+        added["call"] = np.array([[CALLS.get(call, 0) for call in column] for column in calls]).T
+    return added

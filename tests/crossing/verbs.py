@@ -93,7 +93,12 @@ class Decide(Verb):
     apply_also_reads = ("prediction",)
     crossed_options = ("delay",)
     flags = ("-o", "saved.json", "--json", "result.json")
-    headlines = (("SAFE RULE", "pass"), ("NO SAFE RULE", "unsure"))
+    headlines = (
+        ("SAFE RULE", "pass"),
+        ("NO SAFE RULE", "unsure"),
+        ("LOWEST-COST RULE", "pass"),
+        ("NO COST RULE", "unsure"),
+    )
 
     def takes(self, abilities):
         return bool(abilities & (Ability.PROBABILITIES | Ability.SPREAD | Ability.QUANTILES))

@@ -206,6 +206,21 @@ def test_many_groups_fit_on_a_screen():
     assert max(map(len, lines)) <= 80
 
 
+def test_a_screen_holds_all_that_can_be_said(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    row = pl.int_range(pl.len())
+    events().with_columns(
+        prob=pl.when(row >= 2400).then(pl.col("prob") / 100).otherwise("prob"),
+        outcome=pl.when((row % 50 > 0) & (row < 2990)).then("outcome"),
+        time=row,
+        customer_spending=row % 7,
+    ).write_csv("past.csv")
+    ran = run("decide past.csv", FLAGS, "--features customer_spending --delay 2 -o rule.json")
+    text = " ".join(ran.out.split())
+    assert all(words in text for words in ("lately", "60 forecasts", "pending", "novel"))
+    assert (ran.err + ran.out).count("\n") <= 24, ran.out
+
+
 def test_without_events_there_is_no_rule(tmp_path):
     events().with_columns(outcome=0).write_csv(path := tmp_path / "past.csv")
     ran = run("decide", path, FLAGS, "-o", tmp_path / "rule.json")

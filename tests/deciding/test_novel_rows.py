@@ -109,3 +109,14 @@ def test_an_estimate_leaves_out_the_rows_that_the_rule_does():
         howsure.estimate(
             new, reference=customers(), rule=howsure.decide(customers(), **AIMS["costs"])
         )
+
+
+def test_a_rule_for_soundings_abstains_over_unseen_geology(shared):
+    past, field = (shared / "data" / "field" / f"{name}.parquet" for name in ("synthetic", "field"))
+    aim = {"outcome": "z2407", "members": "z2407_m*", "within": 0.3, "max_error": 0.1}
+    kind = pl.read_parquet(field)["kind"].to_numpy()
+    without = howsure.decide(past, **aim).act(field)
+    with pytest.warns(HowsureWarning, match="novel rows"):
+        acts = howsure.decide(past, **aim, features=["a??", "p??"]).act(field)
+    assert acts[kind == "conductor"].sum() <= 3 < without[kind == "conductor"].sum()
+    assert acts[kind == "like"].sum() >= 0.85 * without[kind == "like"].sum()

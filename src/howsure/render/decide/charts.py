@@ -10,7 +10,15 @@ from howsure.deciding.model import RuleModel
 from howsure.render.blocks import Chart, Panel
 from howsure.render.decide.answer import exact_number
 from howsure.render.plots.calibration import ThresholdMark, risk_coverage
-from howsure.render.plots.style import BLUE, GREY, VERMILION, add_legend, as_percent, labelled_axes
+from howsure.render.plots.style import (
+    BLUE,
+    GREY,
+    INK,
+    VERMILION,
+    add_legend,
+    as_percent,
+    labelled_axes,
+)
 
 _MOST_PANELS_TO_LEAD = 3
 
@@ -87,6 +95,11 @@ def _net_benefit(decision: CostDecision, curve: DecisionCurve, costs: Costs) -> 
     always_yes = base_rate - (1 - base_rate) * rates / (1 - rates)
     axes.plot(rates, always_yes, "--", color=GREY, linewidth=1, label="always 'yes'")
     axes.axhline(0, color=GREY, linestyle=":", linewidth=1.2, label="always 'no'")
+    if costs.review is not None and costs.review_pays:
+        of_reviews = base_rate - costs.review / costs.miss
+        axes.plot(
+            costs.break_even, of_reviews, "s", color=INK, mfc="none", ms=7, label="always 'review'"
+        )
     axes.set(xlim=(0, 1.02 * rates[-1]), ylim=(min(-0.15 * base_rate, lowest), 1.08 * base_rate))
     as_percent(axes.xaxis)
     add_legend(figure, columns=2)

@@ -43,7 +43,10 @@ def cost_answer(rule: CostRule) -> Answer:
             f"{len(rule.acting):,} of {len(rule.decisions):,} have thresholds. In "
             f"{saving_count:,}, those are shown to cost less than one call for every row."
         )
-        steps = [Paragraph(sentences("Each cost is for a row, on rows that did not choose it."))]
+        if changed := sum(bool(diagnosis.recent_change) for diagnosis in rule.diagnoses):
+            headline += f" In {changed:,}, the cost has risen lately."
+        note = "Each cost is for a row, on rows that did not choose it."
+        steps = [Paragraph(sentences(note), topic="Their costs")]
     else:
         decision, diagnosis = rule.diagnosed[0]
         headline = _calls(rule, decision)
@@ -71,12 +74,14 @@ def cost_blocks(rule: CostRule, limit: EntryLimit, terse: bool) -> Iterator[Repo
         yield _costs_table(rule, rule.decisions[0])
 
 
-def what_calls_mean(rule: CostRule) -> str:
+def what_calls_mean(rule: CostRule, terse: bool) -> str:
     costs = rule.costs
     amounts = [f"A miss costs {_amount(costs.miss)}", f"a false alarm {_amount(costs.false_alarm)}"]
     if costs.review is not None:
         amounts.append(f"a review {_amount(costs.review)}")
     text = f"{listed(amounts)}."
+    if terse:
+        return text
     if costs.review_pays:
         text += " A review is taken to be always right."
     elif costs.review is not None:
@@ -173,8 +178,10 @@ def _thresholds_table(rule: CostRule, limit: EntryLimit) -> TableBlock:
     rows = []
     for decision, diagnosis in acting_first[: limit.page]:
         if decision.cost and decision.always_yes and decision.always_no:
-            thresholds = [decision.no_below, decision.threshold][-len(names) :]
-            cells = [*map(_threshold_cell, thresholds), rounded_cell("cost", decision.cost)]
+            cells = [
+                *_threshold_cells(decision)[-len(names) :],
+                rounded_cell("cost", decision.cost),
+            ]
             for metric in (decision.always_yes, decision.always_no):
                 cells.append(Cell(rounded_cell("cost", metric, [decision.cost]).text))
         else:
@@ -189,6 +196,13 @@ def _thresholds_table(rule: CostRule, limit: EntryLimit) -> TableBlock:
     )
 
 
-def _threshold_cell(threshold: float | None) -> Cell:
-    assert threshold is not None
-    return Cell("above 1" if threshold == math.inf else exact_number(threshold))
+def _threshold_cells(decision: CostDecision) -> list[Cell]:
+    """Of "no", and then of "yes"."""
+    assert decision.no_below is not None
+    assert decision.threshold is not None
+    no = {0: "never", math.inf: "always"}.get(decision.no_below)
+    yes = {0: "always", math.inf: "never"}.get(decision.threshold)
+    return [
+        Cell(no or exact_number(decision.no_below)),
+        Cell(yes or exact_number(decision.threshold)),
+    ]

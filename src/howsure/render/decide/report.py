@@ -62,7 +62,7 @@ def _blocks(
     """A `terse` report leaves out the evidence, and each group's reason to abstain."""
     if isinstance(rule, CostRule):
         yield from cost_blocks(rule, limit, terse)
-        meaning, charts_title = what_calls_mean(rule), "What other costs would give"
+        meaning, charts_title = what_calls_mean(rule, terse), "What other costs would give"
     else:
         if has_several_decisions(rule):
             yield Heading("Where to act")
@@ -70,7 +70,7 @@ def _blocks(
             if not terse:
                 yield Paragraph(list(_obstacles(rule)), limit=limit)
         meaning, charts_title = _what_acting_means(rule), "What acting on more rows costs"
-    yield Paragraph(sentences(_rows_left_out(rule)), topic="Left out", prominent=True)
+    yield Paragraph(sentences(_rows_left_out(rule, terse)), topic="Left out", prominent=True)
     meaning += _novel_rows(rule, terse)
     if terse:
         meaning += " --full prints the rest."
@@ -94,9 +94,11 @@ def _novel_rows(rule: AnyRule, terse: bool) -> str:
     """What it does with them, and how those among the past rows count; after a space."""
     if rule.novelty is None:
         return ""
+    if terse:
+        return " It never acts on a novel row."
     text = " It never acts on a novel row, whose features are unlike these rows'."
     novel = sum(diagnosis.novel for _, diagnosis in rule.diagnosed)
-    if terse or not novel:
+    if not novel:
         return text
     if isinstance(rule, CostRule):
         handling = "are not costed" if rule.costs.review is None else "count as reviews"
@@ -112,7 +114,7 @@ def _obstacles(rule: RuleModel) -> Iterator[Sentence]:
             yield Sentence(text, about=decision.name)
 
 
-def _rows_left_out(rule: AnyRule) -> str:
+def _rows_left_out(rule: AnyRule, terse: bool) -> str:
     """Every row that was not used, and what those that could change the result did to it."""
     texts = list(rule.notes)
     without_outcome = sum(diagnosis.without_outcome for diagnosis in rule.diagnoses)
@@ -124,6 +126,8 @@ def _rows_left_out(rule: AnyRule) -> str:
         forecasts = counted(counted_against, "forecast")
         if isinstance(rule, CostRule):
             texts.append(f"The intervals allow for any outcome of {forecasts} ({share}).")
+            if terse:
+                return " ".join(texts)
             decisive = True
         else:
             texts.append(f"The test counts {forecasts} ({share}) against the promise.")
