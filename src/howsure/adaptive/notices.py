@@ -55,7 +55,9 @@ def hindsight_by_scores(fitted: RepairModel, request: Request, scores: Floats) -
     scores = np.sort(scores)
     for part in fitted.parts:
         _, thresholds = part.outputs[0].start(fitted.schema.spec, request.level, request.side)
-        distinct, in_fit = np.unique(thresholds.upper.scores, return_counts=True)
+        # A repair that keeps the stated interval has set some of its scores to 0.
+        saved = thresholds.upper.scores
+        distinct, in_fit = np.unique(saved[saved != 0], return_counts=True)
         in_log = scores.searchsorted(distinct, "right") - scores.searchsorted(distinct)
         all_recur = len(distinct) >= _FEWEST_DISTINCT_SCORES and (in_log >= in_fit).all()
         if all_recur and in_log.sum() < _MOST_RECURRENCE * thresholds.upper.n:
