@@ -35,6 +35,7 @@ class Role:
     verbs: tuple[str, ...] = (
         "audit",
         "fit",
+        "decide",
         "monitor",
         "estimate",
     )  # those that read a context role
@@ -82,7 +83,7 @@ class _InMemory(str):
 
 
 IN_MEMORY = _InMemory("FILE")
-_EVERY_VERB = ("audit", "fit", "apply", "monitor", "estimate")
+_EVERY_VERB = ("audit", "fit", "decide", "apply", "monitor", "estimate")
 
 
 @dataclass(frozen=True)
@@ -211,8 +212,9 @@ class Roles:
     )
     shortfall: Names = _role(
         "Expected shortfall: the mean outcome beyond a quantile. Of several, as es=0.025.",
-        verbs=("audit",),
+        verbs=("audit", "fit"),
         optional=True,
+        format=3,
     )
 
     features: Names = _role(
@@ -462,10 +464,10 @@ def refuse_unknown(given: Mapping[str, Any]) -> None:
             raise InputError(f"There is no role or option {name!r}. {hint}")
 
 
-def refuse_unread(given: Mapping[str, Any], verb: str, reads_as: str | None = None) -> None:
+def refuse_unread(given: Mapping[str, Any], verb: str) -> None:
     """Refuse the roles for which the verb's command has no flag."""
     for name, role in ROLES.items():
-        if given.get(name) is not None and (reads_as or verb) not in role.verbs:
+        if given.get(name) is not None and verb not in role.verbs:
             raise InputError(
                 f"`howsure {verb}` does not read {flag(name)}. Give that to `howsure audit`."
             )

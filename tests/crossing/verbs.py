@@ -88,7 +88,7 @@ class Fit(Verb):
 
 class Decide(Verb):
     call = staticmethod(howsure.decide)
-    reads_roles_of = "fit"
+    reads_roles_of = "decide"
     saves = True
     apply_also_reads = ("prediction",)
     crossed_options = ("delay",)

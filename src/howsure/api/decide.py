@@ -204,7 +204,7 @@ def _figures(decision: Decision | CostDecision) -> dict[str, float]:
     return figures | {"safe": decision.threshold is not None}
 
 
-@lists_roles("fit", "reference_sheet")
+@lists_roles("decide", "reference_sheet")
 def decide(
     data: Any = None,
     *,
@@ -260,9 +260,9 @@ def decide(
             high_only=either_side is not None,
             each_side=each_side,
         )
-    refuse_unread(roles, "decide", reads_as="fit")
+    refuse_unread(roles, "decide")
     table, schema = open_forecasts(data, roles)
-    dataset = Dataset.read(table, schema.read_by("fit").with_delay(delay))
+    dataset = Dataset.read(table, schema.read_by("decide").with_delay(delay))
     if isinstance(aim, Costs):
         rule = Rule(cost_rule(dataset, aim))
     else:

@@ -25,7 +25,7 @@ def fit(
 ) -> Repair:
     """Learn a repair from past forecasts and their outcomes. Print it to read what it found.
 
-    `data` and the roles are as for `audit`, less a regime and a shortfall. With `method="auto"` a
+    `data` and the roles are as for `audit`, less a regime. With `method="auto"` a
     few methods are compared by cross-validation, and a forecast that needs nothing stays as it is.
     A named method is fitted directly. `floor` and `ceiling` are what an outcome cannot pass: a
     number, or one for each of some outputs. Outcomes that reach down to 0 and never below get a
@@ -33,6 +33,7 @@ def fit(
     `features`, each row gets its own correction where that wins out of fold, and a p-value for its
     novelty. With `cross_fit`, every row serves both the method and the thresholds, and the
     guarantee is approximate. `cross_fit=False` holds rows out for the thresholds, and is exact.
+    A `shortfall` is repaired with its quantile, and `apply` writes both.
 
     >>> import numpy as np
     >>> outcome = np.random.default_rng(0).normal(0, 3, size=2000)

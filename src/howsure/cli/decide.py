@@ -20,7 +20,7 @@ from howsure.cli.output import UNSURE, check_outputs, show
 from howsure.errors import InputError
 
 
-@with_options(role_options("fit"), READING)
+@with_options(role_options("decide"), READING)
 def command(
     files: Files,
     output: Annotated[

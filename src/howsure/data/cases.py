@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from howsure.common.text import quoted
 from howsure.data.checks import ValueChecker
 from howsure.data.columns.binding import Locate
 from howsure.data.columns.features import feature_matrix, with_usual_labels
@@ -189,9 +190,20 @@ class Cases:
             by_track |= dict.fromkeys(tracks, all_outputs)
         return by_track
 
-    def with_forecasts(self, forecasts: Sequence[Forecast], spec: Spec) -> "Cases":
-        """The same rows, as if the table had stated these forecasts, one for each track."""
+    def with_forecasts(
+        self, forecasts: Sequence[Forecast], spec: Spec, shortfalls: Floats | None = None
+    ) -> "Cases":
+        """The same rows, as if the table had stated these forecasts, one for each track.
+
+        A stated shortfall goes with the old quantiles, and `shortfalls` takes its place.
+        """
         kind, schema = type(forecasts[0]), self.schema.without(*FORECAST_ROLES, *LONG_ROLES)
+        context = self.context
+        if shortfalls is None:
+            schema = schema.without("shortfall")
+        else:
+            known: dict[Hashable, Any] = {(_values, schema.keys("shortfall")): shortfalls[:, None]}
+            context = replace(context[slice(None)], _results=known)
         # Every kind's first array has an entry for each of its columns.
         first_array = next(iter(forecasts[0].arrays.values()))
         columns = dict.fromkeys(kind.roles, ("repaired",) * math.prod(first_array.shape[1:]))
@@ -199,7 +211,7 @@ class Cases:
         schema = replace(schema, kind=kind.kind, tracks=tracks, spec=spec)
         roles = dict.fromkeys(kind.roles, ("repaired",))
         schema = schema.with_roles(**roles, level=spec.level, **PLAIN_SCALE)
-        return replace(self, schema=schema, forecasts=tuple(forecasts))
+        return replace(self, schema=schema, forecasts=tuple(forecasts), context=context)
 
     # Of one track.
 
@@ -283,6 +295,20 @@ class Cases:
             return dict(self.leading_claim_rates.items())
         name, rate = next(event_rates(self.forecast.as_probabilities, self.outcome))
         return {name: rate} if name.chosen else {FAVOURED_SIDE: rate.of_favoured_side(), name: rate}
+
+    @property
+    def shortfall_depths(self) -> Floats:
+        """The shortfall less its quantile: negative in a lower tail, and NaN without either."""
+        forecast, position = self.forecast.as_quantiles, self.schema.shortfall_position
+        depths = self.values("shortfall")[:, 0] - forecast.values[:, position]
+        is_upper = forecast.levels[position] > 0.5
+        if len(wrong := np.flatnonzero(depths <= 0 if is_upper else depths >= 0)[:3]):
+            raise InputError(
+                f"The column {quoted(self.schema.roles.names('shortfall'))} is not "
+                f"{'above' if is_upper else 'below'} the quantile in {self.locate(wrong)}. "
+                "Give the mean outcome beyond the quantile, with the sign that such outcomes have."
+            )
+        return np.asarray(depths)
 
     # The other roles.
 

@@ -45,13 +45,15 @@ class OutputRepair:
     Probabilities and quantiles come from `step`, which was fitted on every row. Sets and intervals
     come from `conformal_step`. Where the conformity scores depend on the fit, that is a second fit,
     without the calibration rows; otherwise it is `step`. Classes have the thresholds of `sets`, and
-    numbers those of `bands`, one for each base.
+    numbers those of `bands`, one for each base. A stated expected shortfall is repaired to lie
+    `shortfall_factor` times as far beyond the repaired quantile as it lay beyond the stated one.
     """
 
     step: Method
     conformal_step: Method
     sets: SetThresholds | None = None
     bands: tuple[ConformalThresholds, ...] = ()
+    shortfall_factor: float | None = None
 
     @property
     def number_step(self) -> NumberMethod:

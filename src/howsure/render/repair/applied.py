@@ -133,19 +133,23 @@ def added_text(usage: Usage, request: Request) -> str:
         if schema.can(Ability.CLASSES):
             text += f" and {level} prediction sets"
         return text
+    shortfall = ", and the expected shortfall" if schema.roles.shortfall else ""
     if lone := usage.fitted.lone_quantile:
-        return f"the repaired {level_text(lone.quantile)} quantile, a {level} {lone.side} bound"
+        quantile = f"the repaired {level_text(lone.quantile)} quantile"
+        return f"{quantile}, a {level} {lone.side} bound{shortfall}"
     has_quantiles = request.quantiles or schema.roles.quantile_level
     points = "medians, quantiles" if has_quantiles else "medians"
     joint = "joint " if request.joint else ""
     bounds = "intervals" if request.side == "both" else f"{request.side} bounds"
-    return f"{points} and {joint}{level} {bounds}"
+    return f"{points} and {joint}{level} {bounds}{shortfall}"
 
 
 def _suggested_audits(usage: Usage, request: Request, table: Table) -> SuggestedAudits:
     fitted, schema = usage.fitted, usage.fitted.schema
     if not schema.can(Ability.NUMBER):
         return SuggestedAudits([audit_commands.probability_roles(schema, table)])
+    if schema.roles.shortfall and not fitted.lone_quantile:
+        return SuggestedAudits([audit_commands.tail_roles(schema, table)])
     audits = [audit_commands.long_roles(schema, table)] if schema.roles.quantile_level else []
     open_sides = set(_sides_without_a_limit(usage))
     if request.joint and request.side != "both" and open_sides - {request.side}:

@@ -162,7 +162,7 @@ def extend(
     placer: Placer = Repaired,
 ) -> tuple[Batches[pl.DataFrame], Usage]:
     """The table's batches with the new columns. They are worked out as they are asked for."""
-    rows = NewRows(table, for_new_rows(fitted.schema, wide))
+    rows = NewRows(table, for_new_rows(fitted.schema, wide, "shortfall"))
     if rows.schema.long_form:
         repaired = placer(fitted, rows.all_cases)
         usage = replace(Usage.of(repaired), placer=placer)

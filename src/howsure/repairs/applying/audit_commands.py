@@ -17,7 +17,13 @@ from typing import Any
 from howsure.data.layouts.registry import NAMED
 from howsure.data.schema import Schema, Track
 from howsure.errors import InputError
-from howsure.repairs.applying.columns import REPAIRED, bound_suffix, interval_stem, leading_columns
+from howsure.repairs.applying.columns import (
+    REPAIRED,
+    bound_suffix,
+    interval_stem,
+    leading_columns,
+    quantile_suffix,
+)
 from howsure.repairs.applying.requests import Request
 from howsure.roles import FORECAST_ROLES, LONG_ROLES, PLAIN_SCALE, Roles, flag, shell_word
 from howsure.tables.steps.column_types import Time
@@ -93,6 +99,16 @@ def long_roles(schema: Schema, table: Table) -> Roles:
     return _roles(schema, table, **{role: schema.roles.names(role)}, value=value)
 
 
+def tail_roles(schema: Schema, table: Table) -> Roles:
+    """The roles with which to audit several repaired quantiles, and the shortfall beyond one."""
+    shortfall = (schema.roles.names("shortfall")[0] + REPAIRED,)
+    if schema.long_form:
+        return replace(long_roles(schema, table), shortfall=shortfall)
+    name = interval_stem(schema.tracks[0])
+    quantiles = tuple(name + quantile_suffix(level) for level in schema.spec.levels)
+    return _roles(schema, table, quantiles=quantiles, shortfall=shortfall)
+
+
 def interval_roles(
     schema: Schema, table: Table, request: Request, finite_only: bool
 ) -> list[Roles]:
@@ -111,6 +127,8 @@ def interval_roles(
         roles: dict[str, Any] = {
             role: _patterns(tracks, stems, ending) for role, ending in suffixes.items()
         }
+        if suffix and schema.roles.shortfall and len(schema.spec.levels) == 1:
+            roles["shortfall"] = (schema.roles.shortfall[0] + REPAIRED,)
         if not suffix:
             roles |= {"level": float(request.level), "joint": request.joint}
         columns = [name + ending for name in stems for ending in suffixes.values()]
@@ -125,7 +143,7 @@ def interval_roles(
 def _roles(schema: Schema, table: Table, **forecast: Any) -> Roles:
     """The fit's roles that still apply to this table, with these in place of its forecast."""
     roles: dict[str, Any] = dict.fromkeys(
-        (*FORECAST_ROLES, *LONG_ROLES, "regime", "where", "level")
+        (*FORECAST_ROLES, *LONG_ROLES, "regime", "shortfall", "where", "level")
     )
     for role in ("replicate", "case", "time", "cluster", "weight"):
         if lacking(table, schema.roles.names(role)):

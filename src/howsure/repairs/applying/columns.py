@@ -37,9 +37,22 @@ def added_columns(repaired: Repaired, request: Request) -> pl.DataFrame:
         added = list(_for_classes(repaired, request))
     else:
         added = list(_for_numbers(repaired, request))
+    if schema.roles.shortfall:
+        name = schema.roles.shortfall[0] + REPAIRED
+        added.append(numbers(name, repaired_shortfalls(repaired, request)))
     if novelty_test is not None:
         added.append(numbers(NOVELTY_COLUMN, novelty_test.p_values(repaired.cases)))
     return pl.DataFrame(added)
+
+
+def repaired_shortfalls(repaired: Repaired, request: Request) -> Floats:
+    """Beyond the quantile that is written with them. A lone quantile's bound may have adapted."""
+    schema = repaired.fitted.schema
+    if lone := repaired.fitted.lone_quantile:
+        _, lower, upper = repaired.intervals(0, request.level, request.side, request.joint)
+        return repaired.shortfalls(lone.bound((lower, upper)))
+    level = schema.spec.levels[schema.shortfall_position]
+    return repaired.shortfalls(repaired.quantiles(0, np.array([level]))[:, 0])
 
 
 def numbers(name: str, values: Floats) -> pl.Series:
@@ -112,6 +125,10 @@ def bound_suffix(request: Request) -> str | None:
     return f"_bound_q{np.format_float_positional(float(level))}"
 
 
+def quantile_suffix(level: float) -> str:
+    return f"_q{np.format_float_positional(level)}"
+
+
 def _for_numbers(repaired: Repaired, request: Request) -> Iterator[pl.Series]:
     """Each track's interval and median, then any one-sided bound and quantiles asked for."""
     for index, track in enumerate(repaired.fitted.schema.tracks):
@@ -127,4 +144,4 @@ def _for_numbers(repaired: Repaired, request: Request) -> Iterator[pl.Series]:
         if request.quantiles:
             values = repaired.quantiles(index, np.array(request.quantiles))
             for level, column in zip(request.quantiles, values.T, strict=True):
-                yield numbers(f"{name}_q{np.format_float_positional(level)}", column)
+                yield numbers(name + quantile_suffix(level), column)

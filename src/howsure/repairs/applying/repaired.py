@@ -154,6 +154,15 @@ class Repaired:
             values = stretch.of_values(values)
         return self.fitted.schema.tracks[track].limits.clip(values)
 
+    def shortfalls(self, quantile: Floats) -> Floats:
+        """The expected shortfall beyond this repaired quantile. Its rows were read with theirs.
+
+        It keeps within the limits, unless the quantile is on one: it is always strictly beyond.
+        """
+        unlimited = quantile + self._by_part(0, _shortfall_depths)
+        limited = self.fitted.schema.tracks[0].limits.clip(unlimited)
+        return np.where(limited == quantile, unlimited, limited)
+
     def draws(self, count: int, random: np.random.Generator) -> Floats:
         """(count, rows, tracks): quantiles at uniform levels. A copula ties the outputs."""
         schema = self.fitted.schema
@@ -297,6 +306,11 @@ class Repaired:
 
 def _probabilities(repair: OutputRepair, rows: Ints | slice, cases: Cases) -> Floats:
     return repair.probability_step.probabilities(cases)
+
+
+def _shortfall_depths(repair: OutputRepair, rows: Ints | slice, cases: Cases) -> Floats:
+    assert repair.shortfall_factor is not None
+    return repair.shortfall_factor * cases.shortfall_depths
 
 
 def _medians(repair: OutputRepair, rows: Ints | slice, cases: Cases) -> Floats:

@@ -74,6 +74,8 @@ class Request:
             if side not in ("both", lone.side):
                 raise lone.refusal(f"--side {side}")
             level, side = lone.level, lone.side
+        elif schema.roles.shortfall:  # it is of no use without its quantile
+            levels = [*schema.spec.levels, *levels]
         if joint is None:
             joint = schema.roles.joint  # whether the fit was given --joint
         return cls(

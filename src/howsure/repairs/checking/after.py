@@ -23,7 +23,9 @@ from howsure.forecasts.interval import Interval
 from howsure.forecasts.quantiles import Quantiles
 from howsure.maths.conformal import exact_level
 from howsure.maths.types import Floats
+from howsure.repairs.applying.columns import repaired_shortfalls
 from howsure.repairs.applying.repaired import Repaired
+from howsure.repairs.applying.requests import Request
 from howsure.repairs.audits import audit_cases
 from howsure.repairs.checking.holdout import HeldOut
 from howsure.repairs.checking.worst_period import WorstPeriods, worst_calibration, worst_coverage
@@ -70,7 +72,7 @@ def audit_distribution(held_out: HeldOut, table: Table | None) -> Audited | None
     levels = schema.spec.levels
     by_track = _quantiles(held_out, np.array(levels) if levels else _MEMBER_LEVELS)
     forecasts = [Quantiles(values, levels) if levels else Ensemble(values) for values in by_track]
-    cases = cases.with_forecasts(forecasts, Spec(levels=levels))
+    cases = cases.with_forecasts(forecasts, Spec(levels=levels), _expected_shortfalls(held_out))
     return Audited(cases, audit_cases(cases, table, joint=False), {})
 
 
@@ -84,6 +86,13 @@ def _quantiles(held_out: HeldOut, levels: Floats) -> list[Floats]:
         held_out.answers(partial(Repaired.quantiles, track=track, levels=levels))
         for track in _tracks(held_out)
     ]
+
+
+def _expected_shortfalls(held_out: HeldOut) -> Floats | None:
+    """The repaired ones, if the forecast states any."""
+    if not held_out.test.cases.schema.roles.shortfall:
+        return None
+    return held_out.answers(lambda rows: repaired_shortfalls(rows, Request.of(rows.fitted)))
 
 
 def _audit_probabilities(held_out: HeldOut, table: Table | None) -> Audited:
@@ -120,7 +129,9 @@ def _audit_bounds(held_out: HeldOut, lone: LoneQuantile, table: Table | None) ->
     if np.isinf(bounds).any():
         return None
     forecasts = [Quantiles(bound, levels) for bound in bounds]
-    cases = held_out.test.cases.with_forecasts(forecasts, Spec(levels=levels))
+    cases = held_out.test.cases.with_forecasts(
+        forecasts, Spec(levels=levels), _expected_shortfalls(held_out)
+    )
     audit = with_coverage(audit_cases(cases, table, joint=False), cases, lone)
     timed = held_out.timed
     return Audited(

@@ -20,6 +20,7 @@ from howsure.repairs.applying.repaired import Repaired
 from howsure.repairs.checking.coverage_test import coverage_shortfalls
 from howsure.repairs.choosing.selection import PartFitter
 from howsure.repairs.conformal.lone_quantile import LoneQuantile
+from howsure.repairs.expected_shortfall import with_shortfall_factors
 from howsure.repairs.model import RepairModel
 from howsure.repairs.split import FOLDS, Training, evenly, folds_of, follows_time
 from howsure.repairs.story import CoverageShortfall
@@ -70,6 +71,7 @@ class HeldOut:
                 parts = fitter.refitted(train, grow_trees)
             except InputError:  # too few clusters or cases to split once more
                 return None
+            parts = with_shortfall_factors(parts, train)
             refitted = RepairModel(schema, parts, lone_quantile=LoneQuantile.of(schema.spec))
             if (in_piece := rows[tested]).any():
                 pieces.append((in_piece, Repaired(refitted, test.cases[in_piece])))

@@ -24,6 +24,7 @@ from howsure.repairs.checking.missing_rows import MissingRows
 from howsure.repairs.checking.promise import find_objections, too_few_units, worst_missing_rows
 from howsure.repairs.checking.trials import audit_repair
 from howsure.repairs.choosing.selection import POOLED, MethodChoice, PartFitter
+from howsure.repairs.expected_shortfall import shortfall_meaning
 from howsure.repairs.fitting import wording
 from howsure.repairs.methods.numbers.base import NumberMethod
 from howsure.repairs.model import RepairModel, has_thresholds
@@ -175,13 +176,16 @@ class Fit:
                     group_methods[POOLED] += len(small_groups)
                 choice = fitter.choices[None][output]
                 features_unused = fitter.may_boost and not choice.boosted
+                meaning = step.meaning(cases, schema.level)
+                if factor := pooled.outputs[output].shortfall_factor:
+                    meaning += " " + shortfall_meaning(factor)
                 yield Account(
                     model=training.model,
                     output=schema.tracks[track].output,
                     rows=len(cases),
                     method=step.name,
                     reason=wording.reason(_grounds(fitter, choice), features_unused),
-                    meaning=step.meaning(cases, schema.level),
+                    meaning=meaning,
                     contest=choice.contest,
                     groups=dict(group_methods.most_common()),
                 )

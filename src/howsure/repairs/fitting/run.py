@@ -28,6 +28,11 @@ from howsure.repairs.applying.requests import Request
 from howsure.repairs.checking.missing_rows import missing_rows
 from howsure.repairs.choosing.selection import PartFitter
 from howsure.repairs.conformal.lone_quantile import LoneQuantile
+from howsure.repairs.expected_shortfall import (
+    few_breaches_notice,
+    require_shortfalls,
+    with_shortfall_factors,
+)
 from howsure.repairs.fitting import wording
 from howsure.repairs.fitting.limits import Limit, given_limits, with_limits
 from howsure.repairs.fitting.reach import with_reach
@@ -70,9 +75,11 @@ def fit_dataset(
     for training in trainings(cases):
         if schema.features:
             refuse_leaks(training.cases)
+        if schema.roles.shortfall:
+            require_shortfalls(training)
         fitter = PartFitter(cases.schema, named, cross_fit)
         training = fitter.prepared(training)
-        parts += fitter.parts(training)
+        parts += with_shortfall_factors(list(fitter.parts(training)), training)
         forecasters.append(ForecasterFit(training, fitter))
     # What chose and grouped the fitted rows says nothing of new ones.
     saved_schema = replace(cases.schema.with_roles(where=None), guessed=(), case_keys=())
@@ -109,6 +116,8 @@ def _check_settings(schema: Schema, named: type[Method] | None, lone: LoneQuanti
         raise InputError("--joint is for intervals of several numbers. Leave it out.")
     if not LEAST_LEVEL <= schema.level <= 1 - LEAST_LEVEL:
         raise InputError(f"--level is {schema.level!r}. Give a share such as 0.9.")
+    if schema.roles.shortfall:
+        schema.require_shortfall_quantile()
     if lone is None:
         return
     lone.check_level(schema.roles.level)
@@ -180,7 +189,7 @@ def _groups_without_usable_rows(forecasters: Sequence[ForecasterFit], cases: Cas
 def _repair_notices(
     fitted: RepairModel, forecasters: Sequence[ForecasterFit], floored_outcomes: Sequence[str]
 ) -> Iterator[str]:
-    """Warnings of groups too small for a part, of infinite intervals, and of an inferred floor."""
+    """Warnings of groups too small for a part, infinite intervals, few breaches, and a floor."""
     small_groups = [
         _with_model(training.model, group)
         for training, fitter in forecasters
@@ -191,6 +200,8 @@ def _repair_notices(
         yield wording.small_groups(fitted.schema, small_groups, fewest)
     if unbounded := unbounded_notice(fitted, Request.of(fitted), fitted.parts):
         yield unbounded
+    if fitted.schema.roles.shortfall:
+        yield from filter(None, (few_breaches_notice(fitted, rows) for rows, _ in forecasters))
     if floored_outcomes:
         yield wording.floor_of_zero(floored_outcomes)
 

@@ -23,7 +23,7 @@ from howsure.data.schema import Track
 from howsure.errors import InputError
 from howsure.maths.types import Floats
 from howsure.repairs.applying.apply import Placer
-from howsure.repairs.applying.columns import numbers
+from howsure.repairs.applying.columns import numbers, repaired_shortfalls
 from howsure.repairs.applying.new_rows import NewRows
 from howsure.repairs.applying.repaired import Repaired
 from howsure.repairs.applying.requests import Request
@@ -69,6 +69,7 @@ class Cells:
             keys = tuple(f"forecast:{name}" for name in (*track.read_columns, *others))
             by_track.append(_TrackColumns(keys, (*levels, *others.values())))
         all_keys = tuple(key for columns in by_track for key in columns.keys)
+        all_keys += rows.schema.keys("shortfall")
         uses = Counter(types[key].column for key in all_keys)
         if shared := [name for name, count in uses.items() if count > 1]:
             raise InputError(
@@ -94,7 +95,8 @@ class Cells:
                 lengthener = replace(lengthener, schema=schema)
             by_level = repaired_values(repaired, 0, request, schema.spec.levels)
         types, levels = column_types(rows.table, rows.schema), frozenset(schema.spec.levels)
-        return cls(types, schema.keys("value"), levels, partial(_long_values, lengthener, by_level))
+        repair = partial(_long_values, lengthener, by_level, _shortfalls(repaired, request))
+        return cls(types, schema.keys("value", "shortfall"), levels, repair)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -132,12 +134,24 @@ def _wide_values(
     typed: pl.DataFrame,
 ) -> list[Floats]:
     repaired = place(to_cases(typed))
-    return [
+    values = [
         column
         for track, columns in enumerate(by_track)
         for column in repaired_values(repaired, track, request, columns.levels).T
     ]
+    return [*values, *_shortfalls(repaired, request)]
 
 
-def _long_values(lengthener: Lengthener, by_level: Floats, typed: pl.DataFrame) -> list[Floats]:
-    return [lengthener.at_own_levels(typed, lengthener.forecasts(typed), by_level)]
+def _shortfalls(repaired: Repaired, request: Request) -> list[Floats]:
+    """The one column of a forecast that states an expected shortfall, and else none."""
+    has_shortfall = repaired.fitted.schema.roles.shortfall
+    return [repaired_shortfalls(repaired, request)] if has_shortfall else []
+
+
+def _long_values(
+    lengthener: Lengthener, by_level: Floats, by_forecast: list[Floats], typed: pl.DataFrame
+) -> list[Floats]:
+    """Each row's own value, and then those that all the rows of its forecast repeat."""
+    forecasts = lengthener.forecasts(typed)
+    repeated = (pl.Series(values).gather(forecasts).to_numpy() for values in by_forecast)
+    return [lengthener.at_own_levels(typed, forecasts, by_level), *repeated]

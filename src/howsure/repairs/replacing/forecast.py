@@ -38,7 +38,7 @@ def require_replaceable(fitted: RepairModel, request: Request, adapt: bool) -> N
     for option, is_given in (
         (f"--level {float(request.level):g}", request.level != as_fitted.level),
         ("--side", request.side != as_fitted.side),
-        ("--quantile", request.quantiles),
+        ("--quantile", request.quantiles != as_fitted.quantiles),
         ("--sets", request.rule != as_fitted.rule),
         ("--allow-empty", request.allow_empty),
     ):

@@ -59,7 +59,7 @@ class Replacement:
         """
         fitted, layout = usage.fitted, _layout(usage.fitted, table)
         covered = _covered_rows(fitted, table, layout)
-        rows = NewRows(table.only(covered), for_new_rows(fitted.schema, wide))
+        rows = NewRows(table.only(covered), for_new_rows(fitted.schema, wide, "shortfall"))
         if rows.schema.long_form:
             repaired = usage.placer(fitted, rows.all_cases)
             cells, usage = Cells.of_long_form(repaired, rows, request), Usage.of(repaired)

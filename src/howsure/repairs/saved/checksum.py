@@ -43,6 +43,8 @@ def _schema_numbers(schema: Schema) -> Iterator[Any]:
         yield roles.log_prob
     if roles.ordered:
         yield roles.ordered
+    if roles.shortfall:
+        yield schema.shortfall_position
     for axis in roles.axes:
         yield [axis.size, *(label for label in axis.labels if not isinstance(label, str))]
     for feature in schema.features:
@@ -62,6 +64,8 @@ def _part_numbers(part: Part) -> Iterator[Any]:
             yield from _table_numbers((smallest, adaptive, *per_class))
         for thresholds in repair.bands:
             yield from _table_numbers(thresholds)
+        if repair.shortfall_factor is not None:
+            yield repair.shortfall_factor
     for joint in part.joint:
         yield from (joint.offsets, joint.scales)
         yield from _table_numbers(joint.thresholds)

@@ -17,12 +17,13 @@ fit without the calibration rows is kept as its `conformal_step`. `familiar` tes
 is like the fitted ones, and a `reach` widens one that lies beyond their range.
 """
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, PrivateAttr, ValidationError, model_validator
 
 from howsure.common.files import PathLike
+from howsure.common.limits import LARGEST
 from howsure.data.columns.features import label_columns, number_positions
 from howsure.data.schema import Limits, Schema
 from howsure.errors import InputError, require
@@ -122,6 +123,7 @@ class _OutputRecord(Record):
     conformal_step: _StepRecord | None
     sets: _SetsRecord | None
     bands: list[_BandRecord]
+    shortfall_factor: Annotated[float, Field(gt=0, le=LARGEST)] | None = later(None)
 
     @classmethod
     def of(cls, repair: OutputRepair, pooled: OutputRepair | None) -> Self:
@@ -139,6 +141,7 @@ class _OutputRecord(Record):
             conformal_step=conformal_step,
             sets=sets,
             bands=[_BandRecord.of(thresholds) for thresholds in repair.bands],
+            shortfall_factor=repair.shortfall_factor,
         )
 
     def repair(self, schema: Schema, limits: Limits, pooled: OutputRepair | None) -> OutputRepair:
@@ -157,7 +160,11 @@ class _OutputRecord(Record):
         sets = self.sets.thresholds(len(schema.spec.labels)) if self.sets else None
         has_floor, has_ceiling = limits.floor > -np.inf, limits.ceiling < np.inf
         bands = tuple(band.thresholds(has_floor, has_ceiling) for band in self.bands)
-        return OutputRepair(step, conformal_step, sets, bands)
+        has_factor = self.shortfall_factor is not None
+        require(
+            has_factor == bool(schema.roles.shortfall), "a shortfall_factor just with that role"
+        )
+        return OutputRepair(step, conformal_step, sets, bands, self.shortfall_factor)
 
 
 class _JointRecord(Record):

@@ -83,6 +83,7 @@ class _RolesRecord(Record):
     target: _Name | None = later(None)
     seeds: Annotated[int, Field(gt=0)] | None = later(None)
     on: _Names = later(None)
+    shortfall_level: _Share | None = later(None)
 
 
 class _TrackRecord(Record):
@@ -206,6 +207,8 @@ class SchemaRecord(Record):
         _check_features(features, roles)
         schema = Schema(self.kind, tracks, spec, roles, features)
         require(schema.repairable, "a kind that can be repaired")
+        if roles.shortfall:
+            schema.require_shortfall_quantile()
         return schema
 
     def _check_roles(self, roles: Roles) -> None:
@@ -214,7 +217,10 @@ class SchemaRecord(Record):
         stated = {role for other in KINDS.values() for role in other.roles if roles.names(role)}
         long = [role for role in LONG_FORMS if roles.names(role)]
         require(len(long) == bool(roles.value), "both roles of the long form")
-        require(all(len(roles.names(r)) < 2 for r in (*long, "prediction")), "one column a role")
+        require(
+            all(len(roles.names(r)) < 2 for r in (*long, "prediction", "shortfall")),
+            "one column a role",
+        )
         require(not roles.layout or roles.layout in NAMED, "a layout that this howsure has")
         if long:
             require(not stated and len(self.tracks) == 1, "one track in the long form")

@@ -32,9 +32,7 @@ from howsure.auditing.findings.labels import claim_name
 from howsure.auditing.findings.notes import Note, ShortfallEmpty
 from howsure.auditing.pictures import Breaches, Pictures
 from howsure.auditing.results import Checked, Tail
-from howsure.common.text import quoted
 from howsure.data.cases import Cases
-from howsure.errors import InputError
 from howsure.forecasts.base import Ability, Claim
 from howsure.maths.types import Floats
 from howsure.stats.backtests import basel_zone, christoffersen, kupiec
@@ -221,13 +219,7 @@ class Shortfall(Check[int, _ShortfallSums]):
         """
         level, quantile, shortfall = _TailForecast.of(cases)
         outward, tail = 1 if level > 0.5 else -1, min(level, 1 - level)
-        stated_depth, depth = (shortfall - quantile) * outward, (cases.outcome - quantile) * outward
-        if len(wrong := np.flatnonzero(stated_depth <= 0)[:3]):
-            raise InputError(
-                f"The column {quoted(cases.schema.roles.names('shortfall'))} is not "
-                f"{'above' if outward > 0 else 'below'} the quantile in {cases.locate(wrong)}. "
-                "Give the mean outcome beyond the quantile, with the sign that such outcomes have."
-            )
+        stated_depth, depth = cases.shortfall_depths * outward, (cases.outcome - quantile) * outward
         # A row that lacks the quantile may have breached it.
         known, breached = ~np.isnan(shortfall), (depth > 0) | np.isnan(depth)
         depth_ratio = ratio(np.maximum(depth, 0), np.where(known, stated_depth, 0) * tail)
