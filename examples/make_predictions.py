@@ -159,20 +159,60 @@ def service(random: Generator) -> pl.DataFrame:
     return pl.DataFrame(columns, nan_to_null=True)
 
 
+def hub(random: Generator) -> dict[str, pl.DataFrame]:
+    """A team's weekly quantiles, which are half as wide as they should be, and its next round."""
+    weeks, places = np.datetime64("2023-01-07") + 7 * np.arange(81), 6
+    usual = random.uniform(4, 6, places) + np.sin(np.arange(len(weeks)) / 8)[:, None]
+    tasks = pl.DataFrame(
+        {
+            "reference_date": np.repeat(weeks - 7, places),
+            "target": "wk inc flu hosp",
+            "horizon": 1,
+            "location": [f"{place + 1:02}" for place in range(places)] * len(weeks),
+            "target_end_date": np.repeat(weeks, places),
+        }
+    )
+    stated = {("mean", "NA"): 0.1} | {
+        ("quantile", str(level)): ndtri(level) for level in (0.05, 0.25, 0.5, 0.75, 0.95)
+    }
+    forecasts = pl.concat(
+        tasks.with_columns(
+            output_type=pl.lit(output_type),
+            output_type_id=pl.lit(level),
+            value=np.exp(usual + 0.15 * z).ravel().round(1),
+        )
+        for (output_type, level), z in stated.items()
+    ).sort("reference_date", "location", maintain_order=True)
+    observed = np.exp(random.normal(usual, 0.3)).ravel().round().astype(int)
+    outcomes = tasks.select("target", "location", "target_end_date", observation=observed)
+    last_round = places * len(stated)
+    return {
+        "hub/model-output/team-flu/earlier-rounds": forecasts.head(-last_round),
+        "hub/target-data/time-series": outcomes.head(-places),
+        "hub/draft/2024-07-13-team-flu": forecasts.tail(last_round),
+    }
+
+
 def tables() -> dict[str, pl.DataFrame]:
     forecasts, log = rain(default_rng(1)), service(default_rng(1))
-    return {
-        "predictions": forecasts.head(3000),
-        "later": forecasts.tail(-3000),
-        "healthy": log.head(1800),
-        "log": log.tail(-1800),
-    } | {
-        simulate.__name__: simulate(default_rng(1))
-        for simulate in (answers, deliveries, returns, agents, soundings, forecasters)
-    }
+    return (
+        hub(default_rng(1))
+        | {
+            "predictions": forecasts.head(3000),
+            "later": forecasts.tail(-3000),
+            "healthy": log.head(1800),
+            "log": log.tail(-1800),
+        }
+        | {
+            simulate.__name__: simulate(default_rng(1))
+            for simulate in (answers, deliveries, returns, agents, soundings, forecasters)
+        }
+    )
 
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent
     for name, table in tables().items():
-        table.write_csv(folder / f"{name}.csv")
+        path = folder / f"{name}.csv"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        table.write_csv(path)

@@ -115,10 +115,10 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_example_tables_are_what_their_script_writes(folder):
-    run_script("examples/make_predictions.py", ".")
+    run_script("examples/make_predictions.py", "written")
     written, shipped = (
-        {path.name: path.read_bytes() for path in place.glob("*.csv")}
-        for place in (folder, ROOT / "examples")
+        {path.relative_to(place): path.read_bytes() for path in place.rglob("*.csv")}
+        for place in (folder / "written", ROOT / "examples")
     )
     assert written.keys() == shipped.keys()
     assert [name for name in shipped if written[name] != shipped[name]] == []

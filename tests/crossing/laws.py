@@ -141,7 +141,8 @@ def saving_changes_nothing(experiment):
         experiment.combination["kind"], Ability.EVENT
     ):
         table = experiment.fresh_table.head(50)
-        assert loaded.apply(table, level=0.5).equals(plain.result.apply(table, level=0.5))
+        level = None if loaded.fitted.lone_quantile else 0.5
+        assert loaded.apply(table, level=level).equals(plain.result.apply(table, level=level))
 
 
 def one_row_gives_what_the_table_gives(experiment):
@@ -184,9 +185,10 @@ def replacing_changes_only_the_forecast(experiment):
     replaced = repair.apply(table, **options)
     columns = [name for track in repair.fitted.schema.tracks for name in track.read_columns]
     assert replaced.schema == table.schema
-    assert replaced.drop(*columns, "shortfall", strict=False).equals(
-        table.drop(*columns, "shortfall", strict=False)
-    )
+    shortfall = repair.fitted.schema.roles.names("shortfall")
+    assert replaced.drop(*columns, *shortfall).equals(table.drop(*columns, *shortfall))
+    for name in shortfall:  # it lies below the last quantile, which is at 5%
+        assert (replaced[name] < replaced[columns[-1]]).all()
     if can(kind, Ability.QUANTILES):
         for track in repair.fitted.schema.tracks:
             assert (np.diff(replaced[track.read_columns].to_numpy()) >= 0).all()
@@ -262,7 +264,10 @@ def each_part_covers_near_any_level(experiment):
         return
     table = experiment.fresh_table
     joint = fresh.settings.get("joint", False)
-    for level in (fresh.settings.get("level", 0.9), *OTHER_LEVELS):
+    levels = (fresh.settings.get("level", 0.9), *OTHER_LEVELS)
+    if lone := repair.fitted.lone_quantile:
+        levels = (float(lone.level),)
+    for level in levels:
         if can(kind, Ability.CLASSES):
             sets = repair.sets(table, level, allow_empty=True)
             if fresh.settings.get("ordered"):  # a set begins at most once

@@ -64,6 +64,7 @@ class Audit(Verb):
 class Fit(Verb):
     call = staticmethod(howsure.fit)
     reads_roles_of = "fit"
+    apply_also_reads = ("shortfall",)
     saves = True
     crossed_options = ("cross_fit",)
     odds = 1  # it is the slowest

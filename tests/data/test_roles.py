@@ -64,7 +64,6 @@ def test_a_method_that_asks_for_a_role_not_given_ends_in_a_refusal():
     [
         ("monitor", {"reference": "old.csv", "every": 100}, "shortfall"),
         ("fit", {}, "regime"),
-        ("fit", {}, "shortfall"),
         ("decide", {"max_error": 0.1}, "regime"),
         ("decide", {"max_error": 0.1}, "shortfall"),
     ],

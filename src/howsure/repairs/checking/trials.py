@@ -45,7 +45,7 @@ from howsure.stats.verdict import Verdict, worst_verdict
 from howsure.tables.table import Table
 
 _PROBABILITY_METRICS = ("brier", "log_loss", "accuracy", "calibration_gap")
-_DISTRIBUTION_METRICS = ("crps", "wis", "shortfall_ratio")
+_DISTRIBUTION_SCORES = ("crps", "wis")
 _ABOUT_THE_EVIDENCE = ("thin-evidence", "missing-outcomes", "rows-skipped")
 _MOST_FINDINGS = 40  # of an output and its groups: more would only swell the saved file
 # Out of fold, gaps are smaller than chance makes them, since the repair was fitted to like rows.
@@ -167,13 +167,13 @@ def _changes(
     old_metrics = before[0].metrics if before else {}
     new_metrics = dict(after[0].metrics) if after else {}
     if distribution:
-        names = ["coverage", "width", *_DISTRIBUTION_METRICS]
-        for name in _DISTRIBUTION_METRICS:
+        names = ["shortfall_ratio", "coverage", "width", *_DISTRIBUTION_SCORES]
+        for name in ("shortfall_ratio", *_DISTRIBUTION_SCORES):
             if name in distribution[0].metrics:
                 new_metrics.setdefault(name, distribution[0].metrics[name])
     elif "coverage" in new_metrics:
         # The calibration gap of an interval and that of a whole distribution are not comparable.
-        names = ["coverage", "width", "interval_score", *_DISTRIBUTION_METRICS]
+        names = ["shortfall_ratio", "coverage", "width", "interval_score", *_DISTRIBUTION_SCORES]
     else:
         names = ["coverage", "width", *_PROBABILITY_METRICS, "interval_score"]
     if any(result.output == ALL_OUTPUTS for result in (*before, *after, *distribution)):
