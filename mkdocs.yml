@@ -21,6 +21,7 @@ nav:
       - guides/trading-agents.md
       - guides/inversion.md
       - guides/compare.md
+      - guides/hub.md
       - guides/automate.md
       - guides/monitor.md
   - Reference:

@@ -45,6 +45,7 @@ def pictures() -> dict[str, Figure]:
         "inversion": soundings.plot()["pit: h1"],
         "compare": forecasters.plot()["differences"],
         "automate": howsure.decide(**answers, max_error=0.05, **fitted).plot()["error"],
+        "hub": howsure.audit("examples/hub").plot()["coverage: team-flu"],
         "monitor": log.plot()["timeline"],
     }
 

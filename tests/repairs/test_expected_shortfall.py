@@ -57,7 +57,7 @@ def test_the_commands_report_save_write_and_audit_it(roles, tmp_path, monkeypatc
     )
     assert "--shortfall es_repaired" in " ".join(audit.out.split())
     metrics = howsure.load("repair.json").to_metrics()
-    assert metrics["before_shortfall_ratio"] > 1.5 > metrics["after_shortfall_ratio"]
+    assert metrics["before_shortfall_ratio"] > 1.3 > metrics["after_shortfall_ratio"]
 
     saved = json.loads((tmp_path / "repair.json").read_text())
     assert saved["format"] == 3

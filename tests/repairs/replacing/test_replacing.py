@@ -1,4 +1,3 @@
-import re
 import warnings
 from pathlib import Path
 
@@ -93,7 +92,7 @@ def test_a_hub_file_keeps_its_columns_and_rows_and_is_repaired_at_every_level():
     more_levels = hub_rows(600, 1, (0.01, 0.1, *LEVELS, 0.99))
     path = submitted(pl.concat([more_levels, hub_rows(5, 2, target="deaths")]), date="2024-01-13")
     before = path.read_bytes()
-    ran = commands.run("apply repair.json --replace -o out.csv", path)
+    ran = commands.run("apply repair.json --replace -o out.csv --html page.html", path)
 
     assert ran.code == 0, ran.err
     assert path.read_bytes() == before
@@ -104,9 +103,8 @@ def test_a_hub_file_keeps_its_columns_and_rows_and_is_repaired_at_every_level():
     assert ((new["value"] != old["value"]) == covered).all()
     assert never_cross(new)
     said = " ".join((ran.out + ran.err).split())
-    assert "630 rows of output_type 'mean' or target 'deaths'" in re.sub(
-        r"target 'deaths' or output_type 'mean'", "output_type 'mean' or target 'deaths'", said
-    )
+    assert "630 rows of output_type 'mean' or target 'deaths'" in said
+    assert "630 rows" in Path("page.html").read_text("utf-8")
     assert "no quantiles at 0.01, 0.1 and 0.99" in said
     assert "'value' repaired in 4,800 rows" in said
     assert flags(howsure.audit(path, target="cases"))
