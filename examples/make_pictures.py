@@ -28,6 +28,8 @@ def pictures() -> dict[str, Figure]:
         "examples/agents.csv", outcome="up", prob="p_up", model="agent", time="day"
     )
     soundings = howsure.audit("examples/soundings.csv", outcome=["rho?", "h1"], members="{}_m*")
+    networks = {"outcome": "z????", "members": "{}_m*", "features": ["a?", "p?"]}
+    field_repair = howsure.fit("examples/synthetics.csv", **networks, method="members")
     forecasters = howsure.audit("examples/forecasters.csv", outcome="rained", prob="p_*")
     log = howsure.monitor(
         "examples/log.csv",
@@ -43,6 +45,7 @@ def pictures() -> dict[str, Figure]:
         "value-at-risk": risk.plot()["breaches: 1% quantile"],
         "trading-agents": agents.plot()["reliability: erratic"],
         "inversion": soundings.plot()["pit: h1"],
+        "inversion-section": field_repair.plot("examples/profile.csv", along="km")["section"],
         "compare": forecasters.plot()["differences"],
         "automate": howsure.decide(**answers, max_error=0.05, **fitted).plot()["error"],
         "hub": howsure.audit("examples/hub").plot()["coverage: team-flu"],

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 from numpy.random import Generator, default_rng
+from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit, ndtri
 
 
@@ -130,6 +131,56 @@ def soundings(random: Generator) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
+DEPTHS = np.array([0, 50, 100, 200, 400, 800, 1600, 3200])  # of each layer's top, in metres
+
+
+def layered_curves(random: Generator, earth: np.ndarray) -> np.ndarray:
+    """Noisy log10 apparent resistivities and phases, from each layer's log10 resistivity."""
+    omega_mu = 2 * np.pi * np.logspace(-1, 3, 6) * 4e-7 * np.pi
+    impedance = np.sqrt(1j * omega_mu * 10 ** earth[:, [-1]])
+    for layer, thickness in reversed(list(enumerate(np.diff(DEPTHS)))):
+        intrinsic = np.sqrt(1j * omega_mu * 10 ** earth[:, [layer]])
+        damping = np.tanh(intrinsic / 10 ** earth[:, [layer]] * thickness)
+        impedance = (
+            intrinsic * (impedance + intrinsic * damping) / (intrinsic + impedance * damping)
+        )
+    curves = np.hstack([np.log10(abs(impedance) ** 2 / omega_mu), np.angle(impedance)])
+    return curves + random.normal(0, 0.02, curves.shape)
+
+
+def field_survey(random: Generator) -> dict[str, pl.DataFrame]:
+    """Synthetic earths with their truth, and a profile without. From 18 to 24 km, the profile
+    crosses a conductor unlike any that the four networks were trained on.
+    """
+
+    def smooth_earths(noise: np.ndarray) -> np.ndarray:
+        return 2 + 0.4 * gaussian_filter1d(noise, 1, axis=1) / 0.55
+
+    km = np.arange(120) / 4
+    drift = gaussian_filter1d(random.normal(size=(len(km), len(DEPTHS))), 6, axis=0)
+    field = smooth_earths(drift / drift.std())
+    field[(km >= 18) & (km < 24), 4:6] = 0.3
+    trained, synthetic = (smooth_earths(random.normal(size=(n, len(DEPTHS)))) for n in (150, 600))
+    curves = layered_curves(random, np.vstack([trained, synthetic, field]))
+    inputs = (curves - curves[:150].mean(axis=0)) / curves[:150].std(axis=0)
+    columns = {
+        f"{name}{n}": curves[:, start + n] for name, start in (("a", 0), ("p", 6)) for n in range(6)
+    }
+    for run in range(1, 5):
+        hidden = np.tanh(inputs @ random.normal(0, 0.5, (12, 60)) + random.normal(size=60))
+        known = hidden[:150]
+        weights = np.linalg.solve(known.T @ known + 0.1 * np.eye(60), known.T @ (trained - 2))
+        for depth, estimate in zip(DEPTHS, (2 + hidden @ weights).T, strict=True):
+            columns[f"z{depth:04}_m{run}"] = estimate
+    table = pl.DataFrame(columns)
+    truth = pl.DataFrame(synthetic, [f"z{depth:04}" for depth in DEPTHS], orient="row")
+    tables = {
+        "synthetics": table[150:750].hstack(truth),
+        "profile": pl.DataFrame({"km": km}).hstack(table[750:]),
+    }
+    return {name: rows.select(pl.all().round(2)) for name, rows in tables.items()}
+
+
 def forecasters(random: Generator) -> pl.DataFrame:
     """Two that are nearly as good as each other, one too sure, and one that knows little."""
     days = 1000
@@ -197,6 +248,7 @@ def tables() -> dict[str, pl.DataFrame]:
     forecasts, log = rain(default_rng(1)), service(default_rng(1))
     return (
         hub(default_rng(1))
+        | field_survey(default_rng(1))
         | {
             "predictions": forecasts.head(3000),
             "later": forecasts.tail(-3000),

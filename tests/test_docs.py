@@ -127,5 +127,6 @@ def test_the_example_tables_are_what_their_script_writes(folder):
 def test_each_guide_shows_a_picture_that_the_script_draws(folder):
     run_script("examples/make_pictures.py", ".")
     guides = {page.stem: page.read_text() for page in GUIDES.glob("*.md")}
-    assert {picture.stem for picture in folder.glob("*.png")} == guides.keys()
+    shown = {name for text in guides.values() for name in re.findall(r"]\(([\w-]+)\.png\)", text)}
+    assert {picture.stem for picture in folder.glob("*.png")} == shown
     assert [name for name, text in guides.items() if f"]({name}.png)" not in text] == []

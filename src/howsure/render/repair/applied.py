@@ -87,7 +87,7 @@ def widening_text(usage: Usage) -> str:
     rows = counted(unusual.beyond_range, "row")
     if unusual.sampled < usage.census.total():
         rows = f"about {percent(unusual.beyond_range / unusual.sampled)} of the rows"
-    return f"Intervals are widened in {rows} with a number beyond the fitted range."
+    return f"Intervals are widened in {rows}, by how far their numbers lie beyond the fitted range."
 
 
 def novelty_text(test: NoveltyTest, unusual: UnusualRows, rows: int) -> str:
