@@ -147,9 +147,12 @@ def test_a_changed_hash_is_refused(tmp_path):
         howsure.load(file)
 
 
-def test_features_that_are_numbers_keep_format_2(tmp_path):
-    howsure.fit(shifted([1.5, 2.5], [0, 0], 100)[:15], features="x").save(tmp_path / "r.json")
-    assert json.loads((tmp_path / "r.json").read_text())["format"] == 2  # too few rows for a gain
+def test_features_that_are_numbers_keep_format_2_unless_they_widen_intervals(tmp_path):
+    numbers = shifted([1.5, 2.5], [0, 0], 100)[:15]  # too few rows for a gain
+    events = numbers.drop(columns="mean").assign(y=numbers["y"] > 0, prob=0.5)
+    for data, method, saved_format in ((events, "platt", 2), (numbers, "auto", 3)):
+        howsure.fit(data, features="x", method=method).save(tmp_path / "r.json")
+        assert json.loads((tmp_path / "r.json").read_text())["format"] == saved_format
 
 
 def test_one_rows_features_may_be_plain_values():

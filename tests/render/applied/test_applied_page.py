@@ -232,3 +232,24 @@ def test_python_does_not_write_the_page_over_the_table(repair):
     days(5).write_csv("new.csv")
     with pytest.raises(howsure.InputError, match="is an input"):
         repair.apply("new.csv", html="new.csv")
+
+
+def test_an_array_file_is_drawn_down_its_own_axis():
+    xarray = pytest.importorskip("xarray")
+    truth = np.random.default_rng(0).normal(size=(60, len(DEPTHS)))
+    dims = ("station", "depth")
+    coordinates = {"depth": list(DEPTHS), "km": ("station", np.arange(60) / 2)}
+    data = xarray.Dataset({"y": (dims, truth), "m": (dims, truth.round())}, coordinates)
+    howsure.fit(data, outcome="y", mean="m", rows="station", method="conformal").save("repair.json")
+    data.drop_vars("y").to_netcdf("new.nc")
+    ran = commands.run("apply repair.json new.nc -o out.nc --html page.html --along km")
+    assert ran.code == 0, ran.err
+    page = Path("page.html").read_text("utf-8")
+    assert all(f">{text}</text>" in page for text in ("depth", "km", "160"))
+
+
+def test_adaptive_intervals_are_drawn_as_they_were_applied(repair):
+    log = days(200, seed=1).with_columns(pl.col("y") * 2)
+    applied = repair.apply(log, adapt=True, delay="1d", html="page.html")
+    width = (applied["y_upper"] - applied["y_lower"]).mean()
+    assert f">{width:.3g}</td>" in Path("page.html").read_text("utf-8")

@@ -1,6 +1,7 @@
 """Rows beyond the range of the fitted features get wider distributions, and no others change."""
 
 import json
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -8,8 +9,10 @@ import polars as pl
 import pytest
 
 import howsure
+from howsure.forecasts.registry import KINDS
 from howsure.maths.novelty.reach import Reach
 from howsure.repairs.applying import repaired
+from howsure.repairs.methods.registry import methods_for
 from tests import commands
 
 pytestmark = pytest.mark.filterwarnings("ignore::howsure.HowsureWarning")
@@ -80,6 +83,18 @@ def test_every_answer_is_stretched_outside_and_keeps_every_digit_inside(method):
         before, after = answer(plain), answer(repair)
         assert np.array_equal(before[..., :2], after[..., :2])
         assert after == pytest.approx(median + factor * (before - median))
+
+
+@pytest.mark.parametrize("kind", ["point", "normal", "binary"])
+def test_every_named_method_knows_a_novel_row_and_grows_no_trees(kind, monkeypatch):
+    monkeypatch.setitem(sys.modules, "lightgbm", None)  # so that importing it fails
+    rows, new = (one.with_columns(p=1 / (1 + (5 - pl.col("m")).exp())) for one in (table(), NEW))
+    roles = {"point": {"mean": "m"}, "normal": {"mean": "m", "sd": "s"}, "binary": {"prob": "p"}}
+    rows = rows.with_columns(y=pl.col("y") > 5 if kind == "binary" else pl.col("y").abs())
+    for method in sorted(methods_for(KINDS[kind]).keys() - {"boosted", "across"}):
+        repair = howsure.fit(rows, outcome="y", **roles[kind], features="x", method=method)
+        novelty_p = repair.apply(new)["novelty_p"]
+        assert novelty_p[0] > 0.01 > novelty_p[-1]
 
 
 def test_one_row_chunks_and_a_saved_file_give_the_same(repair, tmp_path, monkeypatch):

@@ -28,7 +28,7 @@ _REASONS: dict[Reason, str] = {
     "range": "a number outside its usual range",
     "label": "a new or rare label",
     "empty": "an empty cell",
-    "combination": "an unusual combination of values",
+    "combination": "an unusual value or combination",
 }
 
 
