@@ -42,7 +42,8 @@ def rows_outside(fitted: RepairModel, cases: Cases) -> RowsOutside | None:
             ]
         if reach is None:
             reach = np.zeros((len(cases), len(schema.tracks)))
-        reach[np.ix_(outside, schema.tracks_of(part.model))] = model_reach.of_rows(x[outside])
+        cells = np.ix_(np.flatnonzero(outside), np.array(schema.tracks_of(part.model)))
+        reach[cells] = model_reach.of_rows(x[outside])
     if reach is None or not len(rows := np.flatnonzero(reach.any(axis=1))):
         return None
     return RowsOutside(rows, reach[rows])
