@@ -5,11 +5,13 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy import stats
-from scipy.special import expit, ndtri
+from scipy.special import expit, logit, ndtri
 
 import howsure
 from howsure import HowsureWarning, InputError
+from howsure.deciding.costs.event_rates import EventRates
 from howsure.deciding.costs.mean_costs import gamma_interval
+from howsure.maths.binary.pooling import Pooled
 from tests.commands import run, run_json
 
 COSTS = {"miss": 20, "false_alarm": 1}
@@ -54,6 +56,14 @@ def test_the_cost_is_near_the_least_and_within_its_interval(stated, costs):
     assert np.mean(truths) < 1.02 * least
     intervals = [rule.decisions[0].cost for rule in rules]
     assert sum(i.low <= truth <= i.high for i, truth in zip(intervals, truths, strict=True)) >= 3
+
+
+def test_tied_rows_are_fitted_to_their_observed_rates():
+    """Rates of 10% and 30% lie on one line in the log odds, which gives the crossing of 20%."""
+    pooled = Pooled(np.array([0.5, 0.8]), np.array([1e5, 1e5]), np.array([1e4, 3e4]))
+    share = (logit(0.2) - logit(0.1)) / (logit(0.3) - logit(0.1))
+    crossing = EventRates.fit(pooled, sample_size=2e5).crossing(0.2)
+    assert crossing == pytest.approx(expit(share * logit(0.8)), rel=1e-3)
 
 
 def test_right_probabilities_give_the_thresholds_of_bayes():

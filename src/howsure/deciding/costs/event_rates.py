@@ -111,10 +111,12 @@ def _averaged_fit(cells: _Cells, stated: Floats, at_cells: slice) -> Floats:
     Each fit has a weight in proportion to exp(log likelihood − its number of coefficients).
     """
     fits, criteria = [stated], [cells.log_likelihood(cells.log_odds)]
+    # The regression takes outcomes of 0 or 1, so a cell enters once for each that it holds.
+    counts = cells.counts * np.array([1 - cells.rate, cells.rate])
+    outcome, cell = np.nonzero(counts > 0)
     for basis in _bases(cells, stated, at_cells):
-        coefficients = fit_logistic(
-            basis[:, at_cells], cells.rate, cells.counts, prior_mean=np.zeros(len(basis))
-        )
+        inputs, prior_mean = basis[:, at_cells][:, cell], np.zeros(len(basis))
+        coefficients = fit_logistic(inputs, outcome * 1.0, counts[outcome, cell], prior_mean)
         fits.append(coefficients @ basis)
         criteria.append(cells.log_likelihood(fits[-1][at_cells]) - len(basis))
     return np.asarray(np.average(fits, axis=0, weights=np.exp(np.array(criteria) - max(criteria))))
