@@ -172,6 +172,13 @@ def test_a_rule_shows_the_share_that_it_acts_on(goal):
     assert "It abstains on the 10 novel ones." in page
 
 
+def test_a_forecast_that_is_replaced_is_drawn_too():
+    table = days(400)
+    repair = howsure.fit(table, outcome="event", prob="chance", method="platt")
+    mean = repair.apply(table, replace=True, html="page.html")["chance"].mean()
+    assert f">{mean:.3g}</td>" in Path("page.html").read_text("utf-8")
+
+
 def test_a_long_form_counts_each_forecast_once(monkeypatch):
     levels = pl.DataFrame({"quantile_level": [0.1, 0.5, 0.9]})
     table = levels.join(days(200), how="cross").with_columns(

@@ -136,6 +136,16 @@ def test_a_lone_quantile_moves_outward(level, sign):
     assert np.sign(after - before).tolist() == [0, 0, *[sign] * 4]
 
 
+def test_a_shortfall_is_stretched_with_its_quantile():
+    fitted, new = (t.with_columns(q=pl.col("m") - 1.6, es=pl.col("m") - 2) for t in (table(), NEW))
+    repair = howsure.fit(fitted, outcome="y", quantiles="q=0.05", shortfall="es", features="x")
+    before, after = (
+        one.apply(new).select(pl.col("y_lower") - pl.col("es_repaired")).to_series()
+        for one in (unwidened(repair), repair)
+    )
+    assert (after / before).gather([0, -1]).to_list() == pytest.approx([1, np.sqrt(10)])
+
+
 def test_adaptive_intervals_are_widened_too(repair):
     log = pl.concat([table(50, seed=1).select(NEW.columns), NEW]).with_row_index("time")
     before, after = (

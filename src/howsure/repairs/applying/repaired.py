@@ -159,7 +159,10 @@ class Repaired:
 
         It keeps within the limits, unless the quantile is on one: it is always strictly beyond.
         """
-        unlimited = quantile + self._by_part(0, _shortfall_depths)
+        depths = self._by_part(0, _shortfall_depths)
+        if self._may_widen and (stretch := self._stretch(0)):
+            depths[stretch.rows] *= stretch.factor
+        unlimited = quantile + depths
         limited = self.fitted.schema.tracks[0].limits.clip(unlimited)
         return np.where(limited == quantile, unlimited, limited)
 
