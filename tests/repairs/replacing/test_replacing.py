@@ -254,8 +254,8 @@ def ensemble(rows, seed, size=20):
 
 
 def test_members_keep_their_ranks_and_their_axes():
-    repair = howsure.fit(ensemble(4000, 0), members="members", rows="row", method="scale")
-    new = ensemble(1000, 2)
+    repair = howsure.fit(ensemble(4000, 0), members="members", rows="row", method="smooth")
+    new = ensemble(2000, 2)
     result = repair.apply(new, replace=True, rows="row")
     assert list(result) == list(new)
     assert result["members"].dims == ("draw", "row")
@@ -274,7 +274,8 @@ def test_members_keep_their_ranks_and_their_axes():
 
 def test_a_method_that_leaves_the_members_says_so():
     repair = howsure.fit(ensemble(100, 0), members="members", rows="row", method="members")
-    _, said = notices_of(lambda: repair.apply(ensemble(5, 1), replace=True, rows="row"))
+    result, said = notices_of(lambda: repair.apply(ensemble(5, 1), replace=True, rows="row"))
+    xr.testing.assert_equal(result, ensemble(5, 1))
     assert "adjusts only intervals" in said
 
 

@@ -154,6 +154,13 @@ class Repaired:
             values = stretch.of_values(values)
         return self.fitted.schema.tracks[track].limits.clip(values)
 
+    def rows_of_method(self, track: int, method: type) -> Bools:
+        """The rows that hold a forecast, and whose step is an instance of this method."""
+        chosen = np.zeros(len(self), dtype=bool)
+        for _, repair, rows, _ in self._part_rows(track):
+            chosen[rows] = isinstance(repair.step, method)
+        return chosen
+
     def shortfalls(self, quantile: Floats) -> Floats:
         """The expected shortfall beyond this repaired quantile. Its rows were read with theirs.
 

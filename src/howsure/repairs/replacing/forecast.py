@@ -6,6 +6,7 @@ columns for one output. A *request* holds the options of `apply`, such as the le
 """
 
 from collections.abc import Sequence
+from zlib import crc32
 
 import numpy as np
 
@@ -16,8 +17,10 @@ from howsure.forecasts.ensemble import Ensemble
 from howsure.maths.types import Floats
 from howsure.repairs.applying.repaired import Repaired
 from howsure.repairs.applying.requests import Request
+from howsure.repairs.methods.numbers.ensemble import Members
 from howsure.repairs.model import RepairModel
 
+_LEAST_LEVEL = 2.0**-53  # the quantile at 0 is infinite
 _ADD_QUANTILES = "Leave --replace out: `howsure apply` then adds intervals, and any --quantile."
 
 
@@ -103,13 +106,18 @@ def on_stated_scale(probabilities: Floats, spec: Spec) -> Floats:
 
 
 def _coupled_members(repaired: Repaired, track: int) -> Floats:
-    """Ensemble copula coupling: the i-th smallest of m members becomes the i / (m + 1) quantile.
+    """Ensemble copula coupling: draws from the repaired distribution, in the members' own order.
 
-    Each member keeps its rank, so the dependence between outputs and between rows stays. Equal
-    members are ranked in the order of their columns.
+    Each member keeps its rank, so the dependence between outputs and between rows stays. Evenly
+    spaced quantiles would score better, but are no sample: the outcome would not be like one more
+    member, and an audit would fail them. The members seed the draws, so a rerun gives the same.
     """
-    members = repaired.cases.forecasts[track].as_kind(Ensemble).members
-    size = members.shape[1]
-    quantiles = repaired.quantiles(track, np.arange(1, size + 1) / (size + 1))
-    ranks = members.argsort(axis=1, kind="stable").argsort(axis=1)
-    return np.take_along_axis(quantiles, ranks, axis=1)
+    ensemble = repaired.cases.forecasts[track].as_kind(Ensemble)
+    members = ensemble.members
+    random = np.random.default_rng([track, crc32(ensemble.ordered.astype(np.float32).data)])
+    levels = np.sort(random.uniform(_LEAST_LEVEL, 1, members.shape), axis=1)
+    ranks = np.lexsort((random.random(members.shape), members)).argsort(axis=1)  # ties at random
+    draws = np.take_along_axis(repaired.quantiles(track, levels), ranks, axis=1)
+    # These methods keep the members' own distribution, to which new draws would only add noise.
+    is_kept = repaired.rows_of_method(track, Members)
+    return np.where(is_kept[:, None], members, draws)
