@@ -116,7 +116,9 @@ def _averaged_fit(cells: _Cells, stated: Floats, at_cells: slice) -> Floats:
     outcome, cell = np.nonzero(counts > 0)
     for basis in _bases(cells, stated, at_cells):
         inputs, prior_mean = basis[:, at_cells][:, cell], np.zeros(len(basis))
-        coefficients = fit_logistic(inputs, outcome * 1.0, counts[outcome, cell], prior_mean)
+        coefficients = fit_logistic(
+            inputs, outcome.astype(float), counts[outcome, cell], prior_mean
+        )
         fits.append(coefficients @ basis)
         criteria.append(cells.log_likelihood(fits[-1][at_cells]) - len(basis))
     return np.asarray(np.average(fits, axis=0, weights=np.exp(np.array(criteria) - max(criteria))))
