@@ -36,13 +36,13 @@ _SHARE_OF_MISSES_TOLERATED = 0.3  # as in an audit
 
 
 def is_miscalibrated(cases: Cases) -> bool:
-    """Whether an audit of this output alone finds it so, or leans that way."""
+    """Whether an audit of this output alone finds it so. One that only leans does not."""
     alone = replace(cases.schema, tracks=(replace(cases.schema.tracks[0], output=None),))
     audit = audit_stated(replace(cases, schema=alone.with_roles(joint=False)))
     assert audit is not None
     (result,) = audit.results
     codes = {finding.code for finding in result.findings}
-    return bool(codes.intersection(MISCALIBRATION_CODES)) or result.shown.leans
+    return bool(codes.intersection(MISCALIBRATION_CODES))
 
 
 def stated_interval_holds(cases: Cases) -> bool:
