@@ -96,3 +96,14 @@ def test_a_large_table_is_exact_on_its_steps_and_rounds_outward_between(n):
         assert 0 <= table.at(between) - conformal_rank(n, between) <= n / 10_000
     assert table.at(Fraction(n, n + 1)) == n
     assert table.at(Fraction(n + 1, n + 2)) == math.inf
+
+
+@pytest.mark.parametrize("n", [1001, 6000, 6000.5, 50_000])
+def test_coarse_thresholds_are_exact_at_usual_levels_and_never_lower(n):
+    full = Thresholds.fit(np.random.default_rng(0).normal(size=50_000), n=n)
+    coarse = full.coarsened(exact_at=[0.6827, 0])
+    assert len(np.unique(coarse.scores)) < 560
+    assert (coarse.scores >= full.scores).all()
+    for level in (0.001, 0.025, 0.5, 0.6827, 0.8, 0.9, 0.975, 0.99, 0.9987, 0.99999):
+        assert coarse.at(level) == full.at(level)
+    assert coarse.at(0.701) == full.at(0.705)

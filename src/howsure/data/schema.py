@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -16,11 +16,6 @@ from howsure.forecasts.registry import KINDS
 from howsure.maths.types import Floats
 from howsure.roles import CONTEXT_ROLES, ROLES, Roles, number_in, outcome_role
 from howsure.stats.rates import TAIL
-
-
-@cache
-def _can(kind: str, ability: Ability) -> bool:
-    return ability in KINDS[kind].abilities
 
 
 class Limits(NamedTuple):
@@ -130,7 +125,8 @@ class Schema:
         return KINDS[self.kind]
 
     def can(self, ability: Ability) -> bool:
-        return _can(self.kind, ability)
+        # By their bits, since a Flag's own operators would take a tenth of a one-row call.
+        return KINDS[self.kind].abilities._value_ & ability._value_ == ability._value_
 
     @cached_property
     def main_score(self) -> str:

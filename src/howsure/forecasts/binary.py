@@ -41,7 +41,7 @@ def probabilities(role: str, values: Floats, spec: Spec, most: float = 1.0) -> F
         problem = "A percentage lies between 0 and 100. Correct these rows, or use --where."
     else:
         problem = ""
-    if (at_fault := (values < 0) | (values > most)).any():
+    if np.count_nonzero(at_fault := (values < 0.0) | (values > most)):
         raise BadValues(role, at_fault, problem or _other_scale(values))
     return values
 

@@ -51,7 +51,7 @@ class LocationScale(NumberForecast):
     def build(cls, columns: Mapping[str, Floats], spec: Spec) -> Self:
         refuse(
             "sd",
-            columns["sd"] < 0,
+            columns["sd"] < 0.0,
             "A standard deviation is never negative. If the column holds its log, convert it; "
             "otherwise correct these rows or leave them out with --where.",
         )

@@ -9,6 +9,7 @@ and so give the wrong k.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
@@ -108,6 +109,19 @@ class Thresholds:
         below, above = self.scores[:position], self.scores[position + 1 :]
         return type(self)(self.n, np.concatenate([below.clip(max=0), [0.0], above.clip(min=0)]))
 
+    def coarsened(self, exact_at: Iterable[Level]) -> Self:
+        """With fewer distinct thresholds, which a saved file holds only once each.
+
+        They stay exact at these levels, at the `_coarse_ranks`, and beyond 1% and 99%. Any
+        other level takes the next higher of those, which can only raise the coverage.
+        """
+        ranks = kept_ranks(self.n)
+        in_tails = np.flatnonzero((ranks < 0.01 * self.n) | (ranks >= math.floor(0.99 * self.n)))
+        wanted = [conformal_rank(self.n, exact_level(level)) for level in exact_at if 0 < level < 1]
+        exact = np.union1d(in_tails, ranks.searchsorted([*_coarse_ranks(self.n), *wanted]))
+        next_exact = exact[exact.searchsorted(np.arange(len(ranks)))]
+        return type(self)(self.n, self.scores[next_exact])
+
     def compact(self) -> Self:
         """Reduce a table that has a score for every rank to the `kept_ranks`, for saving."""
         ranks = kept_ranks(self.n)
@@ -131,6 +145,13 @@ def kept_ranks(n: float) -> Ints:
         ranks = np.minimum([*grid_ranks, highest], highest)
     ranks.flags.writeable = False
     return ranks
+
+
+@lru_cache(maxsize=128)
+def _coarse_ranks(n: float) -> list[int]:
+    """Those of every half percent from 10% to 90%, and of every tenth of a percent outside."""
+    thousandths = [*range(10, 100), *range(100, 900, 5), *range(900, 991)]
+    return [conformal_rank(n, Fraction(level, 1000)) for level in thousandths]
 
 
 @lru_cache(maxsize=1)

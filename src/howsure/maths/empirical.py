@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from howsure.maths.types import Floats, Ints
 
@@ -71,3 +72,17 @@ def fractional_ranks_of_codes(codes: Ints) -> Floats:
     counts = np.bincount(codes)
     rank_of_code = (np.cumsum(counts) - counts / 2) / len(codes)
     return np.asarray(rank_of_code[codes])
+
+
+def sort_keys(first: Floats | Ints, second: Floats) -> NDArray[np.complex128]:
+    """Pairs as complex numbers, which NumPy orders by `first` and then by `second`.
+
+    So one `searchsorted` can look up several columns' values, each among its own column's edges.
+
+    >>> edges = sort_keys(np.array([0, 0, 1, 1]), np.array([5.0, 9.0, 2.0, 3.0]))
+    >>> edges.searchsorted(sort_keys(np.array([0, 1]), np.array([7.0, 2.5]))).tolist()
+    [1, 3]
+    """
+    keys = np.empty(second.shape, np.complex128)
+    keys.real, keys.imag = first, second  # a product with i would turn an infinity into NaN
+    return keys

@@ -139,7 +139,7 @@ class RepairModel:
     lone_quantile: LoneQuantile | None = None
     reach: tuple[Reach, ...] = ()
 
-    @property
+    @cached_property
     def limits(self) -> tuple[Limits, ...]:
         """Each track's floor and ceiling."""
         return tuple(track.limits for track in self.schema.tracks)
@@ -157,7 +157,7 @@ class RepairModel:
     def models(self) -> list[str | None]:
         return [part.model for part in self.pooled]
 
-    @property
+    @cached_property
     def pooled(self) -> list[Part]:
         return [part for part in self.parts if part.group is None]
 

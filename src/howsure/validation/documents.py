@@ -31,6 +31,8 @@ from howsure.maths.residuals.copula import Dependence
 from howsure.maths.residuals.residual_map import ResidualMap
 from howsure.maths.types import Floats
 
+_LONGEST_RUN = 100  # of equal thresholds; it bounds the memory that a damaged file can ask for
+
 
 class Record(BaseModel):
     """A part of a saved file: no coercion, no unknown fields, no NaN."""
@@ -108,12 +110,43 @@ class _ThresholdsRecord(Record):
     n: float = Field(ge=0, le=2**53)
     scores: list[Number]
 
+    @property
+    def _count(self) -> int:
+        return len(self.scores)
+
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if len(self.scores) != len(kept_ranks(self.n)):
+        if self._count != len(kept_ranks(self.n)):
             raise ValueError(f"should have {len(kept_ranks(self.n))} scores for its n")
         _require_rising(np.array(self.scores), "scores")
         return self
+
+
+class ThresholdRunsRecord(_ThresholdsRecord):
+    """With `repeats`, each score stands for that many ranks in a row. Format 3 added them."""
+
+    repeats: list[Annotated[int, Field(ge=1, le=_LONGEST_RUN)]] = later([])
+
+    @classmethod
+    def of(cls, table: Thresholds, in_runs: bool) -> Self:
+        """`in_runs` allows repeats. They are used where they halve the number of scores."""
+        scores = table.scores
+        starts_run = np.arange(len(scores)) % _LONGEST_RUN == 0
+        starts_run[1:] |= scores[1:].view(np.int64) != scores[:-1].view(np.int64)  # −0 is not 0
+        starts = np.flatnonzero(starts_run)
+        if not in_runs or 2 * len(starts) > len(scores):
+            return cls(n=float(table.n), scores=scores.tolist())
+        repeats = np.diff(starts, append=len(scores))
+        return cls(n=float(table.n), scores=scores[starts].tolist(), repeats=repeats.tolist())
+
+    def table(self) -> Thresholds:
+        return Thresholds(self.n, np.repeat(self.scores, self.repeats or 1))
+
+    @property
+    def _count(self) -> int:
+        if self.repeats and len(self.repeats) != len(self.scores):
+            raise ValueError("should have as many repeats as scores")
+        return sum(self.repeats) or len(self.scores)
 
 
 class _ResidualMapRecord(Record):

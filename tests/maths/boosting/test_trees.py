@@ -24,7 +24,7 @@ def test_they_give_what_lightgbm_gives(settings):
     common = {"verbose": -1, "num_threads": 1, "min_data_per_group": 5}
     booster = lightgbm.train(settings | common, data, 270)
     trees = trees_from_lightgbm(
-        [tree["tree_structure"] for tree in booster.dump_model()["tree_info"]], 1
+        [tree["tree_structure"] for tree in booster.dump_model()["tree_info"]]
     )
     x[-1, 2], x[-2, 1] = 40, 1e90
     sums = settings.get("num_class", 1)

@@ -137,3 +137,13 @@ def test_damaged_arrays_are_refused():
             replace(model, **{name: values}).check(LABELS)
     with pytest.raises(ValueError, match="should have"):
         model.check(~LABELS)
+
+
+def test_a_row_scores_exactly_the_same_alone_as_in_a_batch():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(600, 12)) @ random.normal(size=(12, 12))
+    x[:, :3] = np.abs(x[:, :3]).round()
+    x[random.random(x.shape) < 0.02] = np.nan
+    model = Novelty.fit(x[:500], np.arange(12) < 3)
+    alone = [model.scores(row[None]).item() for row in x[500:]]
+    assert alone == model.scores(x[500:]).tolist()

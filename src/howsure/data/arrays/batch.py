@@ -25,6 +25,7 @@ from howsure.tables.opening import open_table
 from howsure.tables.steps.column_types import Number
 from howsure.validation.arrays import Numbers
 
+_FLOAT64 = np.dtype(np.float64)
 _ROWS_FROM_ZERO = Locator((("row", ""),))
 
 
@@ -47,19 +48,21 @@ class ArrayReader:
             role: _positions_by_track(schema, role, self._matcher.names[role])
             for role in schema.forecast_type.roles
         }
+        self._first_role = schema.forecast_type.roles[0]
+        has_context = self._context_roles or schema.features
+        is_parsed = schema.roles.percent or schema.tracks[0].numbers
+        has_blocks = any(len(self._matcher.names[role]) > 1 for role in self._positions)
+        takes_vectors = not (has_context or is_parsed or has_blocks)
+        self._vector_roles = set(self._positions) if takes_vectors else None
 
     def read(self, arrays: Mapping[str, Any]) -> tuple[Cases, bool]:
         """The cases, and True where they are known to have a forecast in every row and track."""
-        blocks, constants = self._matcher.blocks(arrays)
-        rows = _row_count(blocks)
-        values: dict[str, Floats] = {}
-        finite = True
-        for role in self._positions:
-            if role in blocks:
-                values[role] = self._numbers(blocks[role])
-            else:
-                values[role] = _repeated(role, self._matcher.names[role], constants, rows)
-            finite = finite and all_finite(values[role])
+        blocks: Blocks = {}
+        values = self._ready_values(arrays)
+        if values is None:
+            blocks, constants = self._matcher.blocks(arrays)
+            values = self._values(blocks, constants)
+        finite = all(map(all_finite, values.values()))
         if self._could_be_fractions:
             question_fraction_arrays(self._schema.roles, values)
 
@@ -75,7 +78,30 @@ class ArrayReader:
         context = self._no_context
         if self._context_roles or self._schema.features:
             context = Cases.blank(self._schema, self._context(blocks))
-        return context.with_forecast(*forecasts, rows=rows), finite
+        return context.with_forecast(*forecasts, rows=len(values[self._first_role])), finite
+
+    def _ready_values(self, arrays: Mapping[str, Any]) -> dict[str, Floats] | None:
+        """Where the forecast is all there is, as equally long float64 vectors. Else None."""
+        if arrays.keys() != self._vector_roles:
+            return None
+        values, shape = {}, getattr(arrays[self._first_role], "shape", ())
+        if len(shape) != 1 or not shape[0]:
+            return None
+        for role, vector in arrays.items():
+            if type(vector) is not np.ndarray or vector.dtype != _FLOAT64 or vector.shape != shape:
+                return None
+            values[role] = vector[:, None]
+        return values
+
+    def _values(self, blocks: Blocks, constants: Constants) -> dict[str, Floats]:
+        """Each forecast role's (rows, columns)."""
+        rows = _row_count(blocks)
+        return {
+            role: self._numbers(blocks[role])
+            if role in blocks
+            else _repeated(role, self._matcher.names[role], constants, rows)
+            for role in self._positions
+        }
 
     def _numbers(self, named: NamedBlock) -> Floats:
         """(rows, columns), with NaN for what is missing."""

@@ -196,6 +196,8 @@ def novelty_columns(matrix: Floats, features: Sequence[Feature]) -> Floats:
 
     Every new row is later, so a date counts only by weekday and time of day.
     """
+    if all(feature.role == "features" and feature.sort != "time" for feature in features):
+        return matrix
     columns: list[Floats] = []
     for feature, values in zip(features, matrix.T, strict=True):
         if feature.role != "features":
@@ -216,7 +218,7 @@ def number_positions(features: Sequence[Feature]) -> list[int]:
 def number_columns(matrix: Floats, features: Sequence[Feature]) -> Floats:
     """The `number_positions` of a `feature_matrix`, which is not copied if they are all."""
     positions = number_positions(features)
-    return matrix if len(positions) == len(features) else matrix[:, positions]
+    return matrix if len(positions) == len(features) else matrix.T.take(positions, axis=0).T
 
 
 def label_columns(features: Sequence[Feature]) -> Bools:

@@ -1,9 +1,13 @@
 """Cross-fitted gradient boosting with LightGBM.
 
-One booster is trained without each fold, and the model is their mean. Its prediction is a
-*correction*, which the caller adds to an existing forecast. It is (rows, 1), or (rows, classes).
+One booster is trained without each fold. Together they choose the number of rounds, and give each
+row an out-of-fold prediction. The model for new rows is one more booster, trained on all rows. A
+prediction is a *correction*, which the caller adds to an existing forecast. It is (rows, 1), or
+(rows, classes).
 """
 
+import math
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from types import ModuleType
@@ -17,10 +21,13 @@ from howsure.maths.threads import map_threads
 from howsure.maths.types import Floats, Ints
 
 if TYPE_CHECKING:
-    from lightgbm import Booster
+    from lightgbm import Booster, Dataset
 
 MIN_GAIN_Z = 1.0  # standard errors; a higher bar keeps less noise, and misses more small gains
-_MOST_TREES = 400  # in a booster; more could fit more, in a slower model and a larger file
+_MOST_TREES = 400  # in a booster; more could fit more, in a slower fit
+# Past so many rounds, the final booster takes fewer and larger steps, up to this learning rate.
+# Fewer rounds make a faster model and a smaller file, and a higher rate fits less finely.
+_ENOUGH_ROUNDS, _HIGHEST_RATE = 150, 0.3
 _PATIENCE = 20  # rounds without improvement, after which boosting stops
 _ROUNDS_AT_A_TIME = 10  # more would start threads less often, and overshoot further
 _MANY_ROWS = 20_000  # past this, twice the learning rate saves time and costs little
@@ -40,6 +47,7 @@ _DEFAULT_SETTINGS = {
     "verbose": -1,
 }
 
+_this_thread = threading.local()
 _Node = Mapping[str, Any]  # of a tree, as LightGBM's `dump_model` gives it
 
 
@@ -61,7 +69,7 @@ class Folds(NamedTuple):
 
 
 class BoostedFit(NamedTuple):
-    """The mean of the folds' boosters, and what they showed on the held-out rows."""
+    """The trees for new rows, and what the folds' boosters showed on the held-out rows."""
 
     trees: Trees
     out_of_fold: Floats  # each row's correction, by the booster that was trained without it
@@ -92,7 +100,16 @@ def boost(
     no_trees = BoostedFit(Trees.of(), no_correction, gains=np.zeros(inputs.shape[1]))
     if len(fold_ids) < 2:
         return no_trees
-    boosters = _untrained_boosters(inputs, categories, target, folds, settings, start)
+    params = _parameters(len(target), settings)
+    all_rows = _lightgbm().Dataset(
+        inputs,
+        target,
+        weight=folds.weights / folds.weights.mean(),
+        init_score=start,
+        categorical_feature=list(categories),
+        params=params,
+    )
+    boosters = _untrained_boosters(all_rows.construct(), folds.fold, params)
     fold_weights = np.bincount(folds.fold, folds.weights)[fold_ids]
     most_rounds = most_trees / min(classes, 4)  # a round adds a tree for each class
     rounds = _train_with_early_stopping(boosters, fold_weights, most_rounds, patience)
@@ -109,43 +126,38 @@ def boost(
     if gain_z <= MIN_GAIN_Z:
         return no_trees
     gains = np.mean([booster.feature_importance("gain", rounds) for booster in boosters], axis=0)
-    roots = [
-        tree["tree_structure"]
-        for booster in boosters
-        for tree in booster.dump_model(rounds)["tree_info"]
-    ]
-    return BoostedFit(trees_from_lightgbm(roots, 1 / len(boosters)), out_of_fold, gains, gain_z)
+    return BoostedFit(_final_trees(all_rows, params, rounds), out_of_fold, gains, gain_z)
 
 
-def _untrained_boosters(
-    inputs: Floats,
-    categories: Sequence[int],
-    target: Floats,
-    folds: Folds,
-    settings: Mapping[str, Any],
-    start: Floats | None,
-) -> list["Booster"]:
-    """A booster for each fold, set to train on the other folds and to validate on that one."""
-    lightgbm = _lightgbm()
-    leaf_size = int(np.clip(len(target) / 40, 5, 20))
+def _parameters(rows: int, settings: Mapping[str, Any]) -> dict[str, Any]:
+    leaf_size = int(np.clip(rows / 40, 5, 20))
     params: dict[str, Any] = {**_DEFAULT_SETTINGS, "min_data_in_leaf": leaf_size, **settings}
-    if len(target) > _MANY_ROWS:
+    if rows > _MANY_ROWS:
         params["learning_rate"] *= 2
-    all_rows = lightgbm.Dataset(
-        inputs,
-        target,
-        weight=folds.weights / folds.weights.mean(),
-        init_score=start,
-        categorical_feature=list(categories),
-        params=params,
-    ).construct()
+    return params
+
+
+def _untrained_boosters(all_rows: "Dataset", fold: Ints, params: dict[str, Any]) -> list["Booster"]:
+    """A booster for each fold, set to train on the other folds and to validate on that one."""
     boosters = []
-    for fold in np.unique(folds.fold):
-        train, test = np.flatnonzero(folds.fold != fold), np.flatnonzero(folds.fold == fold)
-        booster = lightgbm.Booster(params | {"seed": fold}, all_rows.subset(train))
+    for held_out in np.unique(fold):
+        train, test = np.flatnonzero(fold != held_out), np.flatnonzero(fold == held_out)
+        booster = _lightgbm().Booster(params | {"seed": held_out}, all_rows.subset(train))
         booster.add_valid(all_rows.subset(test), "held out")
         boosters.append(booster)
     return boosters
+
+
+def _final_trees(all_rows: "Dataset", params: dict[str, Any], rounds: int) -> Trees:
+    """Boost on all rows as far as the folds did: with the same rounds × learning rate."""
+    total_step = rounds * params["learning_rate"]
+    rounds = min(rounds, max(_ENOUGH_ROUNDS, math.ceil(total_step / _HIGHEST_RATE)))
+    booster = _lightgbm().Booster(params | {"learning_rate": total_step / rounds}, all_rows)
+    for _ in range(rounds):
+        booster.update()
+    return trees_from_lightgbm(
+        [tree["tree_structure"] for tree in booster.dump_model()["tree_info"]]
+    )
 
 
 def _train_with_early_stopping(
@@ -154,8 +166,7 @@ def _train_with_early_stopping(
     """Train all the boosters in step. Return the number of rounds with the least held-out loss."""
 
     def train_further(booster: "Booster") -> list[float]:
-        # LightGBM keeps its verbosity by thread, and reads it when a data set is made.
-        _lightgbm().Dataset(np.zeros((1, 1)), params={"verbose": -1}).construct()
+        _silence_this_thread()
         held_out_losses = []
         for _ in range(_ROUNDS_AT_A_TIME):
             booster.update()
@@ -171,8 +182,15 @@ def _train_with_early_stopping(
     return int(loss_by_round.argmin()) + 1
 
 
-def trees_from_lightgbm(roots: Sequence[_Node], factor: float) -> Trees:
-    """LightGBM's trees as plain data, with each leaf's value multiplied by `factor`.
+def _silence_this_thread() -> None:
+    """LightGBM keeps its verbosity by thread, and reads it when a data set is made."""
+    if not getattr(_this_thread, "is_silent", False):
+        _lightgbm().Dataset(np.zeros((1, 1)), params={"verbose": -1}).construct()
+        _this_thread.is_silent = True
+
+
+def trees_from_lightgbm(roots: Sequence[_Node]) -> Trees:
+    """LightGBM's trees as plain data.
 
     Leaves are numbered from left to right. A split becomes a `SplitRule` for each range of its
     input that goes right. The rule's bit mask marks the leaves that such a row cannot reach, which
@@ -182,7 +200,7 @@ def trees_from_lightgbm(roots: Sequence[_Node], factor: float) -> Trees:
 
     def visit(node: _Node, tree: int, leaves: list[float]) -> None:
         if "leaf_value" in node:
-            leaves.append(float(f"{node['leaf_value'] * factor:.{_LEAF_DIGITS}g}"))
+            leaves.append(float(f"{node['leaf_value']:.{_LEAF_DIGITS}g}"))
             return
         first_leaf = len(leaves)
         visit(node["left_child"], tree, leaves)

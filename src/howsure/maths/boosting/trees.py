@@ -15,8 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from howsure.errors import require
+from howsure.maths.empirical import sort_keys
 from howsure.maths.threads import map_chunks
-from howsure.maths.types import FloatRows, Floats
+from howsure.maths.types import FloatRows, Floats, Ints
 
 MOST_LEAVES = 16  # the bits of a uint16
 MISSING = -1e150  # stands for a missing input, below all real values
@@ -38,16 +39,42 @@ class SplitRule(NamedTuple):
 _TREE, _INPUT, _LOW, _HIGH, _MASK = range(5)  # the columns of an array of rules
 
 
-class _InputRules(NamedTuple):
-    """All the rules on one input, for one block of trees.
+class _Block(NamedTuple):
+    """Consecutive trees as one table, in which all of a row's inputs are looked up at once.
 
-    The `edges` cut the input into intervals. `reachable` is (intervals, trees): the bits of the
-    leaves that a value in that interval leaves reachable.
+    The ends of the rules cut each input into intervals, and the table has a row for each of those.
+    `keys` pairs each interval's input with its upper end.
     """
 
-    input: int
-    edges: Floats
-    reachable: NDArray[np.uint16]
+    first_tree: int
+    inputs: Ints  # those that the trees split on
+    keys: NDArray[np.complex128]
+    reachable: NDArray[np.uint16]  # (intervals, trees): the bits of the leaves that remain
+    leaves: Floats  # (trees, leaves)
+    before_first_leaf: Ints  # (1, trees): a position in the flattened `leaves`
+
+    @classmethod
+    def of(cls, rules: Floats, leaves: Floats, first_tree: int) -> Self:
+        inputs = np.unique(rules[:, _INPUT])
+        ranges = sort_keys(rules[:, [_INPUT]], rules[:, [_LOW, _HIGH]])
+        keys = np.union1d(ranges, sort_keys(inputs, np.full(len(inputs), np.inf)))
+        spans = (keys.searchsorted(ranges) + 1).tolist()  # of the intervals that each rule covers
+        trees = (rules[:, _TREE].astype(int) - first_tree).tolist()
+        kept_bits = (_ALL_LEAVES - rules[:, _MASK].astype(int)).tolist()
+        reachable = np.full((len(keys), len(leaves)), _ALL_LEAVES, np.uint16)
+        for (start, end), tree, kept in zip(spans, trees, kept_bits, strict=True):
+            reachable[start:end, tree] &= kept
+        before_first_leaf = np.arange(0, leaves.size, leaves.shape[1])[None] - 1
+        return cls(first_tree, inputs.astype(np.intp), keys, reachable, leaves, before_first_leaf)
+
+    def leaf_values(self, inputs: Floats) -> Floats:
+        """(rows, trees): the value of each row's leaf, from (rows, inputs)."""
+        columns = inputs.T.take(self.inputs, axis=0)
+        columns[np.isnan(columns)] = MISSING
+        intervals = self.keys.searchsorted(sort_keys(self.inputs[:, None], columns))
+        reachable = np.bitwise_and.reduce(self.reachable.take(intervals, axis=0))
+        leaves_up_to_first = np.bitwise_count(reachable ^ (reachable - 1))
+        return np.asarray(self.leaves.take(self.before_first_leaf + leaves_up_to_first))
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,34 +103,31 @@ class Trees:
         total = np.zeros((len(inputs), classes))
         if not self:
             return total
-        blocks = self._lookups_by_block
 
         def add_chunk(chunk: slice) -> None:
-            columns = np.nan_to_num(inputs[chunk].T, nan=MISSING)
-            for first_tree, lookups in blocks.items():
-                leaves = self.leaves[first_tree : first_tree + _BLOCK]
-                values = _leaf_values(columns, lookups, leaves)
+            for block in self._blocks:
+                values = block.leaf_values(inputs[chunk])
                 for offset in range(classes):
-                    class_index = (first_tree + offset) % classes
-                    total[chunk, class_index] += values[:, offset::classes].sum(axis=1)
+                    class_index = (block.first_tree + offset) % classes
+                    total[chunk, class_index] += np.add.reduce(values[:, offset::classes], axis=1)
 
-        map_chunks(add_chunk, len(inputs), _BLOCK // 2)
+        map_chunks(add_chunk, len(inputs), self._row_width)
         return total
 
     @cached_property
-    def _lookups_by_block(self) -> dict[int, list[_InputRules]]:
-        """For each block of trees, by its first tree: a lookup for each input that it splits on."""
-        blocks: dict[int, list[_InputRules]] = {
-            first_tree: [] for first_tree in range(0, len(self.leaves), _BLOCK)
-        }
-        keys = np.column_stack([self.rules[:, _TREE] // _BLOCK, self.rules[:, _INPUT]])
-        order = np.lexsort(keys.T)
-        key_changes = np.flatnonzero(np.diff(keys[order], axis=0).any(axis=1)) + 1
-        for rows in np.split(order, key_changes):  # the rules of one block and one input
-            first_tree = int(keys[rows[0], 0]) * _BLOCK
-            tree_count = min(_BLOCK, len(self.leaves) - first_tree)
-            blocks[first_tree].append(_lookup(self.rules[rows], first_tree, tree_count))
-        return blocks
+    def _blocks(self) -> list[_Block]:
+        firsts = range(0, len(self.leaves), _BLOCK)
+        rules = self.rules[np.argsort(self.rules[:, _TREE], kind="stable")]
+        rules_by_block = np.split(rules, rules[:, _TREE].searchsorted(firsts[1:]))
+        return [
+            _Block.of(block_rules, self.leaves[first : first + _BLOCK], first)
+            for first, block_rules in zip(firsts, rules_by_block, strict=True)
+        ]
+
+    @cached_property
+    def _row_width(self) -> int:
+        """What one row needs, in float64s: the bits for each input and tree, or else the leaves."""
+        return max(len(block.leaves) * max(len(block.inputs) // 4, 1) for block in self._blocks)
 
     def check(self, inputs: int, classes: int = 1) -> None:
         """Raise ValueError unless trees that were read from a file are safe to evaluate."""
@@ -122,27 +146,3 @@ class Trees:
             require(is_valid.all(), f"each rule's {name} as a whole number under {limit}")
         is_ordered = self.rules[:, _LOW] < self.rules[:, _HIGH]
         require(is_ordered.all(), "each rule's low below its high")
-
-
-def _lookup(rules: Floats, first_tree: int, tree_count: int) -> _InputRules:
-    """Tabulate rules that are all on one input, and in the block that starts at `first_tree`."""
-    ranges = rules[:, [_LOW, _HIGH]]
-    edges = np.unique(ranges)
-    spans = (edges.searchsorted(ranges) + 1).tolist()  # of the intervals that each rule covers
-    trees = (rules[:, _TREE].astype(int) - first_tree).tolist()
-    kept_bits = (_ALL_LEAVES - rules[:, _MASK].astype(int)).tolist()
-    reachable = np.full((len(edges) + 1, tree_count), _ALL_LEAVES, np.uint16)
-    for (start, end), tree, kept in zip(spans, trees, kept_bits, strict=True):
-        reachable[start:end, tree] &= kept
-    return _InputRules(int(rules[0, _INPUT]), edges, reachable)
-
-
-def _leaf_values(columns: Floats, lookups: list[_InputRules], leaves: Floats) -> Floats:
-    """(rows, trees): the value of each row's leaf in one block. `columns` is (inputs, rows)."""
-    reachable = np.full((columns.shape[1], len(leaves)), _ALL_LEAVES, np.uint16)
-    for lookup in lookups:
-        interval = lookup.edges.searchsorted(columns[lookup.input])
-        reachable &= lookup.reachable.take(interval, axis=0)
-    first_reachable = np.bitwise_count((reachable - 1) & ~reachable)  # counts the trailing zeros
-    tree_offsets = np.arange(0, leaves.size, leaves.shape[1])
-    return np.asarray(leaves.take(first_reachable + tree_offsets))

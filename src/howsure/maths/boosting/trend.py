@@ -7,7 +7,8 @@ labels. `Folds` gives each row's weight and fold.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from howsure.maths.boosting.fitting import Folds
 from howsure.maths.empirical import evenly_spaced
 from howsure.maths.regression.ridge import k_fold_ridge
 from howsure.maths.threads import map_chunks
-from howsure.maths.types import FloatRows, Floats
+from howsure.maths.types import Bools, FloatRows, Floats, Ints
 
 _PENALTIES = np.geomspace(0.3, 3000, 9)
 _WINSORISING_LEVELS = (0.005, 0.995)
@@ -24,6 +25,29 @@ _WINSORISING_LEVELS = (0.005, 0.995)
 _MOST_LABEL_TERMS, _MOST_DESIGN_VALUES, _MOST_ROWS_FOR_TERMS = 600, 10_000_000, 20_000
 
 _INPUT, _LOW, _HIGH, _CENTER, _SLOPE = range(5)  # the columns of `Trend.terms`
+
+
+class _Terms(NamedTuple):
+    """The columns of `Trend.terms` but the slope."""
+
+    input: Ints
+    low: Floats
+    high: Floats
+    center: Floats
+    is_label: Bools
+
+    @classmethod
+    def of(cls, terms: Floats) -> Self:
+        column, low, high, center = terms.T[:_SLOPE].copy()
+        return cls(column.astype(np.intp), low, high, center, low == high)
+
+    def values(self, inputs: Floats) -> Floats:
+        """(rows, terms): what each term multiplies by its slope."""
+        values = inputs.take(self.input, axis=1)
+        clipped = np.minimum(np.maximum(values, self.low), self.high)
+        centred = np.where(self.is_label, values == self.low, clipped) - self.center
+        centred[np.isnan(centred)] = 0
+        return np.asarray(centred)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +76,7 @@ class Trend:
 
         sample = evenly_spaced(len(target) * len(terms), _MOST_DESIGN_VALUES)
         weights = folds.weights[sample] / folds.weights.mean()
-        design = _term_values(inputs[sample], terms)
+        design = _Terms.of(terms).values(inputs[sample])
         means = weights @ design / weights.sum()
         terms[:, _CENTER] += means
         # Divided by two sds, a number is penalised like a label that half of the rows have.
@@ -77,16 +101,19 @@ class Trend:
 
     def at(self, inputs: Floats) -> Floats:
         """The trend's value for each row."""
-        if not self.terms.size:
-            return np.zeros(len(inputs))
+        total = np.zeros(len(inputs))
 
-        def at_chunk(rows: slice) -> Floats:
-            by_term = _term_values(inputs[rows], self.terms) * self.terms[:, _SLOPE]
-            return np.asarray(by_term.sum(axis=1))
+        def fill(rows: slice) -> None:
+            by_term = self._terms.values(inputs[rows]) * self.terms[:, _SLOPE]
+            total[rows] = np.add.reduce(by_term, axis=1)
 
-        return np.concatenate(
-            [np.empty(0), *map_chunks(at_chunk, len(inputs), 4 * len(self.terms))]
-        )
+        if self.terms.size:
+            map_chunks(fill, len(inputs), self.terms.size)
+        return total
+
+    @cached_property
+    def _terms(self) -> _Terms:
+        return _Terms.of(self.terms)
 
     def check(self, inputs: int) -> None:
         """Raise ValueError unless terms that were read from a file are safe to evaluate."""
@@ -117,13 +144,3 @@ def _choose_terms(inputs: Floats, categories: Sequence[int]) -> Floats:
             if high - low > 1e-100:
                 terms.append((column, low, high, known.clip(low, high).mean()))
     return np.array(terms, np.float64)
-
-
-def _term_values(inputs: Floats, terms: Floats) -> Floats:
-    """(rows, terms): what each term of `Trend` multiplies by its slope."""
-    low, high, center = terms[:, _LOW], terms[:, _HIGH], terms[:, _CENTER]
-    values = inputs.take(terms[:, _INPUT].astype(np.intp), axis=1)
-    values = np.where(low == high, values == low, np.minimum(np.maximum(values, low), high))
-    values -= center
-    values[np.isnan(values)] = 0
-    return values

@@ -8,11 +8,13 @@ value: missing, a rare label, or else a common label or a bin of the normal scor
 common labels.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from howsure.maths.types import Floats, Ints
+from howsure.maths.empirical import sort_keys
+from howsure.maths.types import Bools, Floats, Ints
 
 MISSING_STATE, RARE_STATE, FIRST_REGULAR_STATE = 0, 1, 2
 KNOTS = 32  # more would follow a distribution more closely, in larger saved files
@@ -71,18 +73,65 @@ def state_counts(bins: Floats) -> Ints:
     return np.abs(bins).astype(np.intp) + FIRST_REGULAR_STATE
 
 
-def states_of_labels(codes: Floats, common_labels: Floats) -> Floats:
-    """A category's states. Any code but 0 to `common_labels` − 1 is a rare label."""
-    is_common = (codes >= 0) & (codes < common_labels)
-    return np.where(is_common, codes + FIRST_REGULAR_STATE, RARE_STATE)
+class Encoded(NamedTuple):
+    """Each is (features, rows). The normal score z is 0 for a missing value, and for a category."""
+
+    z: Floats
+    missing: Bools
+    states: Ints
 
 
-def states_of_normal_scores(z: Floats, bins: Floats) -> Floats:
-    """A number's states, before they are rounded down. The bins hold roughly equal shares.
+class Encoder(NamedTuple):
+    """Gives the normal scores and states of all features at once.
 
-    (z / √(2 + z²) + 1) / 2 is the CDF of Student's t(2), which serves as a fast stand-in for Φ.
+    A feature's knots cut its values into segments, on each of which z is a line: `z_at_start` +
+    `slope` × (value − `start`). The first and the last are flat. All features' segments are in one
+    list, and `keys` pairs each segment's feature with its lower end. The rest are (features, 1).
     """
-    return np.asarray((z / np.sqrt(2 + z**2) + 1) * (bins / 2) + FIRST_REGULAR_STATE)
+
+    keys: NDArray[np.complex128]
+    start: Floats
+    z_at_start: Floats
+    slope: Floats
+    feature: Floats
+    half_bins: Floats  # 0 for a category
+    common_labels: Floats  # how many a category has; 0 for a number
+
+    @classmethod
+    def of(cls, knots: Floats, normal_scores: Floats, bins: Floats) -> Self:
+        """The first two are (features, knots)."""
+        feature, bins = np.arange(float(len(bins)))[:, None], bins[:, None]
+        normal_scores = np.where(bins < 0, 0, normal_scores)
+        lower_ends = np.pad(knots, [(0, 0), (1, 0)], constant_values=-np.inf)
+        run, rise = np.diff(knots), np.diff(normal_scores)
+        slope = np.divide(rise, run, out=np.zeros(run.shape), where=run > 0)
+        return cls(
+            keys=sort_keys(feature, lower_ends).ravel()[1:],  # so that a search counts from 0
+            start=np.pad(knots, [(0, 0), (1, 0)], "edge").ravel(),
+            z_at_start=np.pad(normal_scores, [(0, 0), (1, 0)], "edge").ravel(),
+            slope=np.pad(slope, [(0, 0), (1, 1)]).ravel(),
+            feature=feature,
+            half_bins=bins.clip(min=0) / 2,
+            common_labels=(-bins).clip(min=0),
+        )
+
+    def encode(self, columns: Floats) -> Encoded:
+        """From (features, rows), with NaN for a missing value.
+
+        A number's bins hold roughly equal shares: (z / √(2 + z²) + 1) / 2 is the CDF of Student's
+        t(2), a fast stand-in for Φ. A category's codes from 0 are its common labels.
+        """
+        missing = np.isnan(columns)
+        segment = self.keys.searchsorted(sort_keys(self.feature, columns), "right")
+        z = self.slope[segment] * (columns - self.start[segment]) + self.z_at_start[segment]
+        z[missing] = 0.0
+        is_common = (columns >= 0.0) & (columns < self.common_labels)
+        label = np.where(is_common, columns, float(RARE_STATE - FIRST_REGULAR_STATE))
+        number_bin = (z / np.sqrt(2.0 + z * z) + 1.0) * self.half_bins
+        regular = np.where(self.half_bins, number_bin, label)
+        states = (regular + float(FIRST_REGULAR_STATE)).astype(np.intp)
+        states[missing] = MISSING_STATE
+        return Encoded(z, missing, states)
 
 
 def state_ratios(states: Ints, bins: float, weights: Floats) -> Floats:

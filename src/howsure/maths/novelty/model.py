@@ -22,8 +22,7 @@ import numpy as np
 
 from howsure.errors import require
 from howsure.maths.empirical import evenly_spaced
-from howsure.maths.novelty import marginals
-from howsure.maths.novelty.marginals import KNOTS, fit_marginal, state_counts, state_ratios
+from howsure.maths.novelty.marginals import KNOTS, Encoder, fit_marginal, state_counts, state_ratios
 from howsure.maths.novelty.pair_tables import SEARCH_ROWS, fit_pair_tables, table_cell
 from howsure.maths.novelty.regressions import (
     LEAST_VARIANCE,
@@ -36,20 +35,11 @@ from howsure.maths.types import Bools, FloatRows, Floats, Ints
 _MOST_REGRESSION_VALUES = 5_000_000  # more would give more precise slopes, in a slower fit
 # The most that 99% of the fitted rows may show. Lower limits make those two terms less sensitive.
 _USUAL_REGRESSION_RATIO, _USUAL_DISTANCE_OUTSIDE = 20, 0.25
-_T_DF = 7  # of a regression's densities; a lower one makes a single outlier less novel
+_T_DF = 7.0  # of a regression's densities; a lower one makes a single outlier less novel
 _TIE_BREAK = 0.02  # × z²: among rows that are otherwise equal, those in the tails score higher
-# A chunk's arrays should fit in the cache together, yet have enough rows to repay a loop's cost.
-_ARRAYS_IN_USE, _WIDEST = 4, 1024
+_ARRAYS_IN_USE = 4  # of a chunk at a time, which should fit in the cache together
 
 _VARIANCE, _RESIDUAL_VARIANCE, _RATIO_WEIGHT = range(3)  # the columns of `Novelty.spreads`
-
-
-class _Encoded(NamedTuple):
-    """Each is (features, rows). z is 0 for a missing value, and for a category."""
-
-    z: Floats
-    missing: Bools
-    states: Ints
 
 
 class _Regressions(NamedTuple):
@@ -120,7 +110,7 @@ class Novelty:
         # A table of two numbers then has about four rows a cell, if they are independent.
         bin_count = np.clip(np.floor(np.sqrt(weights.sum() / 4)), 2, 24)
         bins = np.where(categories, -label_counts, bin_count)
-        z, missing, states = _encode(columns, knots, normal, bins)
+        z, missing, states = Encoder.of(knots, normal, bins).encode(columns)
 
         most_rows = max(SEARCH_ROWS, _MOST_REGRESSION_VALUES // len(bins))
         sample = evenly_spaced(len(weights), most_rows)
@@ -163,12 +153,13 @@ class Novelty:
 
     def scores(self, x: Floats) -> Floats:
         """Each row's score, which depends on that row alone. Higher is more novel."""
+        scores = np.empty(len(x))
 
-        def score_chunk(rows: slice) -> Floats:
-            return self._scores_of_columns(np.array(x[rows].T, order="C"))
+        def fill(rows: slice) -> None:
+            scores[rows] = self._scores_of_columns(np.ascontiguousarray(x[rows].T))
 
-        chunks = map_chunks(score_chunk, len(x), min(_ARRAYS_IN_USE * len(self.bins), _WIDEST))
-        return np.concatenate([np.empty(0), *chunks])
+        map_chunks(fill, len(x), _ARRAYS_IN_USE * len(self.bins))
+        return scores
 
     def _scores_of_columns(self, columns: Floats) -> Floats:
         """log(the sum of the single ratios + the largest of three ratios for the whole row).
@@ -176,7 +167,7 @@ class Novelty:
         The three are for: every regression breaking at once; every pair breaking at once; and the
         number that lies farthest outside its fitted range.
         """
-        z, missing, states = _encode(columns, self.knots, self.normal, self.bins)
+        z, missing, states = self._encoder.encode(columns)
         regression_ratios = self._regression_ratios(z, missing)
         pair_log_ratios = self._pair_log_ratios(states)
         by_feature = regression_ratios + self._state_ratios(states) + _TIE_BREAK * z**2
@@ -185,7 +176,7 @@ class Novelty:
         regressions = self._regressions
         unweighted = regression_ratios.take(regressions.features, axis=0) / regressions.weight
         # Halved, since a relation between two numbers is in the regression of each.
-        log_all_regressions = _sum_in_order(np.log(unweighted + 1e-300)) / 2
+        log_all_regressions = _sum_in_order(np.log(unweighted + 1e-300)) / 2.0
         log_all_relations = np.maximum(log_all_regressions, _sum_in_order(pair_log_ratios))
         log_outside = _outside_log_ratio(self._farthest_outside(columns))
         scores: Floats = np.logaddexp(np.log(ratio_sum), np.maximum(log_all_relations, log_outside))
@@ -194,7 +185,7 @@ class Novelty:
     def feature_scores(self, x: Floats) -> Floats:
         """(features, rows): each feature's largest log ratio, which explains a score."""
         columns = np.array(x.T, order="C")
-        z, missing, states = _encode(columns, self.knots, self.normal, self.bins)
+        z, missing, states = self._encoder.encode(columns)
         largest = np.log(self._state_ratios(states) + self._regression_ratios(z, missing))
         pair_log_ratios = self._pair_log_ratios(states)
         np.maximum.at(largest, self._pairs.first, pair_log_ratios)
@@ -251,6 +242,10 @@ class Novelty:
         return np.asarray(np.fmax.reduce(self._distances_outside(columns), axis=0, initial=0))
 
     # The fields, laid out once so that all features are scored together.
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return Encoder.of(self.knots, self.normal, self.bins)
 
     @cached_property
     def _first_cells(self) -> Ints:
@@ -319,22 +314,6 @@ class Novelty:
         require(np.all(np.abs(self.tables) <= 100), "log ratios within 100")
 
 
-def _encode(columns: Floats, knots: Floats, normal: Floats, bins: Floats) -> _Encoded:
-    """Each value's normal score and state. The last three arguments are fields of `Novelty`."""
-    z, missing, bins = np.zeros(columns.shape), np.isnan(columns), bins[:, None]
-    is_category = bins < 0
-    for feature in (~is_category).nonzero()[0].tolist():
-        z[feature] = np.interp(columns[feature], knots[feature], normal[feature])
-    z[missing] = 0
-    states = np.where(
-        is_category,
-        marginals.states_of_labels(columns, -bins),
-        marginals.states_of_normal_scores(z, bins),
-    ).astype(np.intp)
-    states[missing] = marginals.MISSING_STATE
-    return _Encoded(z, missing, states)
-
-
 def _sum_in_order(terms: Floats) -> Floats:
     """Over the first axis, one term after another, so that equal rows tie exactly in any batch.
 
@@ -348,4 +327,4 @@ def _outside_log_ratio(distance: Floats) -> Floats:
 
     It is a tuned curve, not a fitted one. It has no bound, so farther always scores higher.
     """
-    return np.asarray(2 + 8 * np.log1p(distance))
+    return np.asarray(2.0 + 8.0 * np.log1p(distance))

@@ -50,9 +50,9 @@ class Reach:
         slopes = np.linalg.solve(penalised, weighted @ _centered(forecasts, shares))
         return cls(low, high, np.abs(slopes.T) / sd)
 
-    def outside(self, x: Floats) -> Bools:
-        """The rows with any number beyond its range."""
-        return np.asarray(((x < self.low) | (x > self.high)).any(axis=1))
+    def beyond(self, x: Floats) -> Bools:
+        """(rows, features): the numbers that lie beyond their range."""
+        return (x < self.low) | (x > self.high)
 
     def of_rows(self, x: Floats) -> Floats:
         """(rows, outputs), in the outputs' units.

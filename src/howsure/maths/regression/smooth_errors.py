@@ -8,6 +8,7 @@ where shift, f and g are linear between knots. An *output* is one of several qua
 forecast side by side, each of which gets its own fit. Weights are frequency weights.
 """
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -71,14 +72,18 @@ class Curves(NamedTuple):
 
         median_error = weighted_quantiles(error, weights, [0.5])[0]
         first_fit = fit_scale_around(np.full(len(mean_knots), median_error))
-        _, scale = first_fit.locate(mean, spread)
+        scale = first_fit.scale(mean, spread)
         return fit_scale_around(_fit_shift(error, scale, mean_basis, weights))
 
     def locate(self, mean: Floats, spread: Floats) -> tuple[Floats, Floats]:
         """Each row's location, mean + shift(mean), and its scale."""
+        return mean + np.interp(mean, self.means, self.shifts), self.scale(mean, spread)
+
+    def scale(self, mean: Floats, spread: Floats) -> Floats:
         scale = _scale_at(mean, self.means, self.by_mean)
-        scale *= _scale_at(spread, self.spreads, self.by_spread)
-        return mean + np.interp(mean, self.means, self.shifts), scale
+        if len(self.spreads) == 1:  # as for a point forecast
+            return scale * math.exp(self.by_spread.item())
+        return scale * _scale_at(spread, self.spreads, self.by_spread)
 
     def check(self) -> None:
         """Raise ValueError unless curves that were read from a file are safe to use."""
@@ -105,9 +110,9 @@ def _scale_at(values: Floats, knots: Floats, log_scales: Floats) -> Floats:
     scale = np.exp(np.interp(values, knots, log_scales))
     middle = len(knots) // 2
     for end, inner in ((0, middle), (-1, len(knots) - 1 - middle)):
-        rise = np.exp(log_scales[end]) - np.exp(log_scales[inner])
+        rise = math.exp(log_scales[end]) - math.exp(log_scales[inner])
         if rise > 0:
-            scale += rise * np.maximum((values - knots[end]) / (knots[end] - knots[inner]), 0)
+            scale += rise * np.maximum((values - knots[end]) / (knots[end] - knots[inner]), 0.0)
     return np.asarray(scale)
 
 

@@ -57,8 +57,7 @@ class Usage:
 
     @classmethod
     def of(cls, repaired: Repaired) -> "Usage":
-        fitted = repaired.fitted
-        return cls(fitted, repaired.census(), UnusualRows.of(fitted, repaired.cases))
+        return cls(repaired.fitted, repaired.census(), UnusualRows.of(repaired))
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -150,7 +149,7 @@ class Applier:
             return Usage.of(repaired).notices(request)
         if not self._rows_may_be_unusual:
             return self._pooled_notices(request)
-        unusual = UnusualRows.of(self._fitted, repaired.cases)
+        unusual = UnusualRows.of(repaired)
         return [*unusual_row_notices(self._fitted, unusual), *self._pooled_notices(request)]
 
 
@@ -182,7 +181,7 @@ class _RowCounts(NamedTuple):
 
 
 def _count_rows(fitted: RepairModel, cases: Cases) -> _RowCounts:
-    return _RowCounts(forecasts_by_group(cases), UnusualRows.of(fitted, cases))
+    return _RowCounts(forecasts_by_group(cases), UnusualRows.of(Repaired(fitted, cases)))
 
 
 def _added(placer: Placer, fitted: RepairModel, request: Request, cases: Cases) -> pl.DataFrame:

@@ -56,26 +56,31 @@ class UnusualRows:
         return fitted.familiar is not None or any(limits.finite for limits in fitted.limits)
 
     @classmethod
-    def of(cls, fitted: RepairModel, cases: Cases) -> "UnusualRows":
+    def of(cls, repaired: Repaired) -> "UnusualRows":
         """Count one batch's unusual rows, so that `apply` can warn of extrapolation."""
+        fitted, cases = repaired.fitted, repaired.cases
         beyond_limit, novelty_test = _beyond_limits(fitted, cases), fitted.familiar
         if novelty_test is None:
             return cls(beyond_limit=beyond_limit)
-        sampled = cases[_sampled_rows(cases)]
+        if repaired.complete and len(cases) <= _SAMPLED_ROWS:
+            sampled, outside = cases, repaired.outside
+        else:
+            sampled = cases[_sampled_rows(cases)]
+            outside = rows_outside(fitted, sampled)
         counts = cls.of_p_values(novelty_test, sampled, novelty_test.p_values(sampled))
-        outside = rows_outside(fitted, sampled)
+        if not (outside or beyond_limit):
+            return counts
         beyond_range = len(outside.rows) if outside else 0
         return replace(counts, beyond_limit=beyond_limit, beyond_range=beyond_range)
 
     @classmethod
     def of_p_values(cls, test: NoveltyTest, cases: Cases, p_values: Floats) -> "UnusualRows":
         """The counts of novelty alone, among all these rows."""
-        novel_rows = np.flatnonzero(test.is_novel(p_values))
-        by_feature: Counter[str] = Counter()
-        by_reason: Counter[Reason] = Counter()
-        if len(novel_rows):
-            by_feature = test.unusual_features(cases[novel_rows], NOVEL_P_VALUE)
-            by_reason = test.reasons(cases[novel_rows])
+        (novel_rows,) = test.is_novel(p_values).nonzero()
+        if not len(novel_rows):
+            return cls(len(cases))
+        by_feature = test.unusual_features(cases[novel_rows], NOVEL_P_VALUE)
+        by_reason = test.reasons(cases[novel_rows])
         extreme = int((test.ranks_from_top(p_values) <= 1).sum())
         return cls(len(cases), len(novel_rows), extreme, by_feature, by_reason=by_reason)
 
@@ -123,15 +128,13 @@ def _sampled_rows(cases: Cases) -> Ints:
 def _beyond_limits(fitted: RepairModel, cases: Cases) -> _LimitCounts:
     """The rows whose forecast is so far past a limit that their interval is just that limit."""
     counts: _LimitCounts = Counter()
-    if not fitted.schema.can(Ability.NUMBER):
-        return counts
     for track, limits in enumerate(fitted.limits):
-        if not limits.finite:
+        if not (limits.finite and fitted.schema.can(Ability.NUMBER)):
             continue
         floor, ceiling = limits
         center = cases.forecasts[track].as_centered.center
         outside = (center < floor) | (center > ceiling)
-        if outside.any():
+        if np.count_nonzero(outside):
             repaired = Repaired(fitted, cases[rows_where(outside)])
             level = exact_level(fitted.schema.level)
             _, lower, upper = repaired.intervals(track, level, "both", joint=False)

@@ -228,21 +228,24 @@ class Repaired:
 
     def _stretch(self, track: int) -> Stretch | None:
         """That of the rows beyond the fitted range, if there are any."""
-        if self._outside is None:
+        if (outside := self.outside) is None:
             return None
-        outside, unwidened = self._outside
-        center, half_width = unwidened._center_and_half_width(track)
+        center, half_width = self._unwidened._center_and_half_width(track)
         factor = stretch_factor(outside.reach[:, track], half_width)
         wider = factor > 1
         return Stretch(outside.rows[wider], center[wider], factor[wider])
 
     @cached_property
-    def _outside(self) -> "tuple[RowsOutside, Repaired] | None":
-        """The rows beyond the fitted range, and their answers before widening."""
-        if (outside := rows_outside(self.fitted, self.cases)) is None:
-            return None
-        cases = self.cases[outside.rows]
-        return outside, replace(self, cases=cases, widens=False, assignment=self._assignment)
+    def outside(self) -> RowsOutside | None:
+        """The rows beyond the fitted range."""
+        return rows_outside(self.fitted, self.cases)
+
+    @cached_property
+    def _unwidened(self) -> "Repaired":
+        """The answers of those rows before widening."""
+        assert self.outside is not None
+        cases = self.cases[self.outside.rows]
+        return replace(self, cases=cases, widens=False, assignment=self._assignment)
 
     def _center_and_half_width(self, track: int) -> tuple[Floats, Floats]:
         """Of the 90% interval. A lone quantile's repair has only one-sided bounds to go by."""

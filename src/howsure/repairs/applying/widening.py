@@ -32,9 +32,10 @@ def rows_outside(fitted: RepairModel, cases: Cases) -> RowsOutside | None:
     schema, reach = fitted.schema, None
     x = number_columns(cases.features, schema.features)
     for part, model_reach in zip(fitted.pooled, fitted.reach, strict=True):
-        outside = model_reach.outside(x)
-        if not outside.any():
+        is_beyond = model_reach.beyond(x)
+        if not np.count_nonzero(is_beyond):
             continue
+        outside = is_beyond.any(axis=1)
         if schema.roles.model:
             models = cases.groups("model")
             outside &= np.array([(key[0] or EMPTY) == part.model for key in models.keys])[

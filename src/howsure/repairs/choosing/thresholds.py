@@ -26,6 +26,7 @@ from howsure.repairs.model import OutputRepair, has_thresholds
 from howsure.repairs.split import evenly, folds_of
 
 _MOST_ROWS = 100_000  # so many set the coverage to a tenth of a point, and more would cost time
+_MOST_IN_FULL = 1_000  # cases; past this, a threshold for every rank would only swell the file
 
 
 def split_conformal(contestant: Contestant, cases: Cases, held_out: Bools | None) -> OutputRepair:
@@ -113,7 +114,12 @@ def cross_conformal(
     bases, bands = step.bases(cases.schema.spec), []
     for base, band in zip(bases, fold_steps.bands(cases, split_rank, bases), strict=True):
         by_side = ConformalThresholds.of_band(cases, band), _band_thresholds(step, cases, base)
-        bands.append(ConformalThresholds(*map(_larger, *by_side)))
+        tables = list(map(_larger, *by_side))
+        if tables[0].n > _MOST_IN_FULL:
+            level = cases.schema.level
+            exact_at = (level, (1 + level) / 2, base.stated, base.high, 1 - base.low)
+            tables = [table.coarsened(exact_at) for table in tables]
+        bands.append(ConformalThresholds(*tables))
     return OutputRepair(step, conformal_step, bands=tuple(bands))
 
 

@@ -86,7 +86,8 @@ class TreeInputs(NamedTuple):
         for feature, values in zip(cases.schema.features, cases.features.T, strict=True):
             if feature.sort == "label":
                 categories.append(len(columns))
-                columns.append(np.where(values >= 0, values, len(feature.labels)))
+                last_code = float(len(feature.labels))
+                columns.append(np.where(values >= 0.0, values, last_code))
             elif feature.sort == "time":
                 columns += date_parts(values)
             else:
@@ -94,7 +95,7 @@ class TreeInputs(NamedTuple):
         return cls(np.array([*columns, *forecast_inputs]).T, categories)
 
     def with_columns(self, *columns: Floats | Ints) -> Self:
-        return self._replace(values=np.vstack([self.values.T, *columns], dtype=float).T)
+        return type(self)(np.concatenate([self.values.T, columns]).T, self.categories)
 
 
 def input_count(features: Sequence[Feature]) -> int:

@@ -49,6 +49,7 @@ from howsure.validation.documents import (
     SavedDependence,
     SavedFile,
     SavedThresholds,
+    ThresholdRunsRecord,
     later,
     load_document,
     save_document,
@@ -88,20 +89,22 @@ _SHARED = _StepRecord(method="pooled", parameters={})
 
 
 class _BandRecord(Record):
-    both: SavedThresholds
-    upper: SavedThresholds
-    lower: SavedThresholds
+    both: ThresholdRunsRecord
+    upper: ThresholdRunsRecord
+    lower: ThresholdRunsRecord
 
     @classmethod
-    def of(cls, thresholds: ConformalThresholds) -> Self:
-        return cls(both=thresholds.both, upper=thresholds.upper, lower=thresholds.lower)
+    def of(cls, thresholds: ConformalThresholds, saved_format: int) -> Self:
+        both, upper, lower = (ThresholdRunsRecord.of(t, saved_format >= 3) for t in thresholds)
+        return cls(both=both, upper=upper, lower=lower)
 
     def thresholds(self, floor: bool, ceiling: bool) -> ConformalThresholds:
         """A score is minus infinity only where a limit holds the outcome whatever the band."""
         require(self.both.n == self.upper.n == self.lower.n, "the same n for every side")
-        for table, limited in ((self.both, False), (self.upper, floor), (self.lower, ceiling)):
+        tables = ConformalThresholds(self.both.table(), self.upper.table(), self.lower.table())
+        for table, limited in zip(tables, (False, floor, ceiling), strict=True):
             require(limited or (table.scores > -np.inf).all(), "no threshold of minus infinity")
-        return ConformalThresholds(self.both, self.upper, self.lower)
+        return tables
 
 
 class _SetsRecord(Record):
@@ -126,7 +129,7 @@ class _OutputRecord(Record):
     shortfall_factor: Annotated[float, Field(gt=0, le=LARGEST)] | None = later(None)
 
     @classmethod
-    def of(cls, repair: OutputRepair, pooled: OutputRepair | None) -> Self:
+    def of(cls, repair: OutputRepair, pooled: OutputRepair | None, saved_format: int) -> Self:
         """One output's record. A boosted step that a group shares with `pooled` is saved once."""
         # Only boosted steps are never fitted again, so only they are shared with the groups.
         shared = pooled is not None and pooled.step is repair.step and not repair.step.refits
@@ -140,7 +143,7 @@ class _OutputRecord(Record):
             step=_SHARED if shared else _StepRecord.of(repair.step),
             conformal_step=conformal_step,
             sets=sets,
-            bands=[_BandRecord.of(thresholds) for thresholds in repair.bands],
+            bands=[_BandRecord.of(thresholds, saved_format) for thresholds in repair.bands],
             shortfall_factor=repair.shortfall_factor,
         )
 
@@ -189,20 +192,20 @@ class _PartRecord(Record):
     dependence: SavedDependence | None
 
     @classmethod
-    def of(cls, part: Part, pooled: Part | None) -> Self:
+    def of(cls, part: Part, pooled: Part | None, saved_format: int) -> Self:
         """A part's record. For a group, `pooled` is the part whose steps it may share."""
         return cls(
             model=part.model,
             group=None if part.group is None else list(part.group),
             outputs=[
-                _OutputRecord.of(repair, pooled.outputs[index] if pooled else None)
+                _OutputRecord.of(repair, pooled.outputs[index] if pooled else None, saved_format)
                 for index, repair in enumerate(part.outputs)
             ],
             joint=[
                 _JointRecord(
                     offsets=joint.offsets.tolist(),
                     scales=joint.scales.tolist(),
-                    thresholds=_BandRecord.of(joint.thresholds),
+                    thresholds=_BandRecord.of(joint.thresholds, saved_format),
                 )
                 for joint in part.joint
             ],
@@ -272,12 +275,15 @@ class RepairDocument(SavedFile):
             saved_format, story_record = _format_of(fitted), StoryRecord.of(story)
             if saved_format < 3:
                 story_record = story_record.in_old_format() or story_record
+            saved_format = max(saved_format, story_record.format)
             return cls(
-                format=max(saved_format, story_record.format),
+                format=saved_format,
                 forecast=SchemaRecord.of(fitted.schema),
                 story=story_record,
                 parts=[
-                    _PartRecord.of(part, None if part.group is None else pooled[part.model])
+                    _PartRecord.of(
+                        part, None if part.group is None else pooled[part.model], saved_format
+                    )
                     for part in fitted.parts
                 ],
                 familiar=FamiliarRecord.of(fitted.familiar) if fitted.familiar else None,

@@ -26,6 +26,7 @@ import math
 from abc import abstractmethod
 from dataclasses import dataclass, field, replace
 from functools import partial
+from statistics import fmean
 from typing import NamedTuple, Self
 from weakref import WeakKeyDictionary
 
@@ -57,7 +58,7 @@ from howsure.repairs.methods.numbers.smooth import Smooth
 from howsure.repairs.methods.wording import NO_FEATURE_MATTERED, leading_features
 
 _LARGEST_Z = 50.0  # no one error counts for more units
-_LARGEST_LOG = 20  # of the trees' factor on the unit, which must stay finite and above 0
+_LARGEST_LOG = 20.0  # of the trees' factor on the unit, which must stay finite and above 0
 # The bound on the root sum of squares of the z-scores of gain. Any one may pass 1 by chance.
 _CONVINCING = 2.0
 _MOST_STRETCH = 4.0
@@ -114,22 +115,25 @@ class _TwoPiece(Smooth):
 
     def values(self, cases: Cases, normal_scores: Floats) -> Floats:
         """The repaired quantiles at the levels Φ(normal_scores)."""
-        median, unit, below, above = (column[:, None] for column in self.shapes(cases))
+        shapes = _RowShapes(*(column[:, None] for column in self.shapes(cases)))
         z = self.residual_quantiles(normal_scores)
-        stretch = np.where(z < 0, below, above)
-        if self.tails is None:
-            return np.asarray(median + unit * z * stretch)
-        return np.asarray(median + self.tails.errors(z, unit * stretch))
+        return self._quantile(shapes, z, np.where(z < 0, shapes.below, shapes.above))
 
     def median(self, cases: Cases) -> Floats:
-        return self.values(cases, np.zeros((1, 1)))[:, 0]
+        return self._at_residual(self.shapes(cases), self.median_residual)
 
     def band(self, cases: Cases, base: Claim) -> Band:
         """The repaired quantiles at the two levels of `base`."""
-        from scipy.special import ndtri
+        shapes, (low, high) = self.shapes(cases), self.residual_ends(base)
+        return Band(self._at_residual(shapes, low), self._at_residual(shapes, high), shapes.unit)
 
-        lower, upper = self.values(cases, ndtri([base])).T
-        return Band(lower, upper, self.shapes(cases).unit)
+    def _at_residual(self, shapes: _RowShapes, z: float) -> Floats:
+        return self._quantile(shapes, np.array(z), shapes.below if z < 0 else shapes.above)
+
+    def _quantile(self, shapes: _RowShapes, z: Floats, stretch: Floats) -> Floats:
+        if self.tails is None:
+            return shapes.median + shapes.unit * z * stretch
+        return shapes.median + self.tails.errors(z, shapes.unit * stretch)
 
     def residuals(self, cases: Cases) -> Floats:
         """The z of each outcome: its error over the scale of the side on which it fell."""
@@ -232,14 +236,16 @@ class BoostedNumbers(BoostedMethod, _TwoPiece):
         """Each row's median, unit and stretches, cached for the last rows since trees are slow."""
         cached = _LAST_SHAPES.get(cases)
         if cached is None or cached[0] is not self:
-            cached = _LAST_SHAPES[cases] = (
-                self,
-                _shapes(self.curves, self.middle, self.corrections(cases), cases),
-            )
+            cached = _LAST_SHAPES[cases] = self, self._predict(cases)[0]
         return cached[1]
 
     def corrections(self, cases: Cases) -> Floats:
         """(rows, 4): each row's moved mean, its factor on the unit, and its two stretches."""
+        shapes, moved_mean, width_factor = self._predict(cases)
+        return np.column_stack([moved_mean, width_factor, shapes.below, shapes.above])
+
+    def _predict(self, cases: Cases) -> tuple[_RowShapes, Floats, Floats]:
+        """The stages of `cross_fit`: each row's shape, moved mean, and factor on the unit."""
         mean, spread = _mean_and_spread(cases)
         inputs = TreeInputs.of(cases, mean, spread)
 
@@ -253,11 +259,14 @@ class BoostedNumbers(BoostedMethod, _TwoPiece):
         inputs = inputs.with_columns(center, (center - mean) / unit)
 
         width_factor = _width_factor(self.width_trees.sums(inputs.values))
-        inputs = inputs.with_columns(unit * width_factor)
+        unit = unit * width_factor
 
-        below = _stretch(self.below_trees.sums(inputs.values))
-        above = _stretch(self.above_trees.sums(inputs.values))
-        return np.column_stack([moved_mean, width_factor, below, above])
+        below = above = np.ones(len(mean))
+        if self.below_trees or self.above_trees:
+            inputs = inputs.with_columns(unit)
+            below = _stretch(self.below_trees.sums(inputs.values))
+            above = _stretch(self.above_trees.sums(inputs.values))
+        return _RowShapes(center + self.middle * unit, unit, below, above), moved_mean, width_factor
 
     def meaning(self, cases: Cases, level: float) -> str:
         features = cases.schema.features
@@ -303,15 +312,10 @@ class _OutOfFoldNumbers(_TwoPiece):
 
     def shapes(self, cases: Cases) -> _RowShapes:
         """Each row's median, unit and stretches, from its out-of-fold corrections."""
-        return _shapes(self.curves, self.middle, self.corrections(cases), cases)
-
-
-def _shapes(curves: Curves, middle: float, corrections: Floats, cases: Cases) -> _RowShapes:
-    """From each row's moved mean, its factor on the unit, and its two stretches."""
-    moved_mean, factor, below, above = corrections.T
-    center, unit = curves.locate(moved_mean, _mean_and_spread(cases)[1])
-    unit = unit * factor
-    return _RowShapes(center + middle * unit, unit, below, above)
+        moved_mean, factor, below, above = self.corrections(cases).T
+        center, unit = self.curves.locate(moved_mean, _mean_and_spread(cases)[1])
+        unit = unit * factor
+        return _RowShapes(center + self.middle * unit, unit, below, above)
 
 
 class _TrendFit(NamedTuple):
@@ -352,7 +356,7 @@ def _boost_width(inputs: TreeInputs, absolute_z: Floats, folds: Folds) -> Booste
 
 
 def _width_factor(tree_sums: Floats) -> Floats:
-    return np.asarray(np.exp(tree_sums[:, 0].clip(-_LARGEST_LOG, _LARGEST_LOG)))
+    return np.asarray(np.exp(np.minimum(np.maximum(tree_sums[:, 0], -_LARGEST_LOG), _LARGEST_LOG)))
 
 
 def _stretch(tree_sums: Floats) -> Floats:
@@ -363,7 +367,7 @@ def _mean_and_spread(cases: Cases) -> tuple[Floats, Floats]:
     """The stated centre and scale. A point forecast has a scale of 1."""
     if cases.schema.can(Ability.CLAIMS):
         return cases.center, cases.forecast.as_numbers.spread
-    return cases.center, np.ones(len(cases.forecast))
+    return cases.center, np.ones(len(cases))
 
 
 def _shift_unit(curves: Curves, mean: Floats, spread: Floats) -> Floats:
@@ -371,9 +375,8 @@ def _shift_unit(curves: Curves, mean: Floats, spread: Floats) -> Floats:
 
     A bias need not grow in proportion to the errors.
     """
-    _, unit = curves.locate(mean, spread)
-    usual_unit = np.exp(curves.by_mean.mean() + curves.by_spread.mean())
-    return np.asarray(np.sqrt(unit) * np.sqrt(usual_unit))
+    usual_unit = math.exp(fmean(curves.by_mean.tolist()) + fmean(curves.by_spread.tolist()))
+    return np.asarray(np.sqrt(curves.scale(mean, spread)) * math.sqrt(usual_unit))
 
 
 def _weighted_quantile(values: Floats, weights: Floats, level: float) -> float:

@@ -58,7 +58,7 @@ class Smooth(LocationScaleMethod):
         residual_map, curves = fit_curves(cases, cases.center)
         return cls(residual_map.knots, residual_map.reach, *curves)
 
-    @property
+    @cached_property
     def curves(self) -> Curves:
         return Curves(self.means, self.shifts, self.by_mean, self.spreads, self.by_spread)
 
@@ -72,17 +72,21 @@ class Smooth(LocationScaleMethod):
 
     def band(self, cases: Cases, base: Claim) -> Band:
         """The repaired quantiles at the base's two levels, so skewed errors get a skewed band."""
-        if base not in self._residual_ends:
-            from scipy.special import ndtri
-
-            self._residual_ends[base] = self.residual_quantiles(ndtri(base))
-        low, high = self._residual_ends[base]
+        low, high = self.residual_ends(base)
         center, unit = self.locate(cases)
         return Band(center + low * unit, center + high * unit, unit)
 
+    def residual_ends(self, base: Claim) -> list[float]:
+        """The quantiles of z at the base's two levels."""
+        if base not in self._residual_ends:
+            from scipy.special import ndtri
+
+            self._residual_ends[base] = self.residual_quantiles(ndtri(base)).tolist()
+        return self._residual_ends[base]
+
     @cached_property
-    def _residual_ends(self) -> dict[Claim, Floats]:
-        """A cache of each base's two quantiles of z."""
+    def _residual_ends(self) -> dict[Claim, list[float]]:
+        """A cache of those, by base."""
         return {}
 
     def meaning(self, cases: Cases, level: float) -> str:
