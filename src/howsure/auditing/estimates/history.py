@@ -48,11 +48,15 @@ class _RateSums(Additive):
 
 @dataclass(frozen=True, eq=False)
 class TimeSums(Additive):
-    """Totals shaped (strata, moments): of the weight, signed error, forecast and rates."""
+    """Totals shaped (strata, moments): of the weight, signed error, forecast and rates.
+
+    `uncentred_batches` counts the batches whose forecasts state only tails, and so have no centre.
+    """
 
     weight: Floats
     error: Floats
     forecast: Floats
+    uncentred_batches: int
     rates: SumsByKey[Subject, _RateSums]
 
     @classmethod
@@ -79,7 +83,13 @@ class TimeSums(Additive):
                 happened, happened, total(likelier), total(event.stated * likelier)
             )
         error, forecast = _signed_errors(cases)
-        return cls(total(None), total(error), total(forecast), rates)
+        return cls(total(None), total(error), total(forecast), int(_only_tails(cases)), rates)
+
+
+def _only_tails(cases: Cases) -> bool:
+    return cases.schema.can(Ability.CLAIMS) and not any(
+        claim.central or 0.25 <= claim.stated <= 0.75 for claim in cases.claim_rates
+    )
 
 
 def _signed_errors(cases: Cases) -> tuple[Floats, Floats]:
@@ -90,8 +100,17 @@ def _signed_errors(cases: Cases) -> tuple[Floats, Floats]:
     center = cases.forecast.as_numbers.center
     error = cases.outcome - center
     # For a lone tail the sign would be the breach itself, so the error is kept whole.
-    has_middle = any(claim.central or 0.25 <= claim.stated <= 0.75 for claim in cases.claim_rates)
-    return (np.sign(error) if has_middle else error), center
+    return (error if _only_tails(cases) else np.sign(error)), center
+
+
+def _signs_about_median(errors: Floats, weight: Floats) -> Floats:
+    """Each moment's weight, signed as its mean error less the median of its stratum's.
+
+    With whole errors, the few days of one crash would pass for a lasting correlation.
+    """
+    means = np.ma.masked_array(ratio(errors, weight), weight == 0)
+    above_median = means - np.ma.median(means, axis=1, keepdims=True)
+    return np.asarray(weight * np.sign(above_median.filled(0)))
 
 
 class Overlap(NamedTuple):
@@ -113,6 +132,8 @@ class History:
         self.packing = packed = Packing.of(sums.weight)
         self.weight = packed(sums.weight)
         self._errors, self._forecasts = packed(sums.error), packed(sums.forecast)
+        if sums.uncentred_batches:
+            self._errors = _signs_about_median(self._errors, self.weight)
         self.time_count = (self.weight > 0).sum(axis=1)
         case_weight = ratio(counts.squared_weights["case"], counts.weight)
         self.series: dict[Subject, RateSeries] = {}

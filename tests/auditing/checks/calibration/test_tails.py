@@ -166,3 +166,10 @@ def test_copies_of_a_day_are_backtested_once():
         for each in (roles, copied | {"replicate": seeds})
     )
     assert once == often
+
+
+def test_one_crash_is_not_taken_for_an_overlap_of_the_outcomes():
+    returns = np.random.default_rng(1).normal(size=250)
+    returns[150:170] = -6
+    roles = scenarios.as_quantile(returns, 0.01, -2.326) | {"time": np.arange(250)}
+    assert howsure.audit(**roles).verdict == "fail"
