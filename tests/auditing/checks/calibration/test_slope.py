@@ -85,3 +85,18 @@ def test_only_a_certainty_that_missed_gets_a_note():
         assert figures(report.results[0])[:2] == pytest.approx(by_root_finding(table)[:2])
     assert not any("slope" in note for note in reports[0].notes)
     assert any("leave out 2 forecasts" in note for note in reports[1].notes)
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_risks_of_a_rare_event_that_are_too_extreme_are_overconfident(mirrored):
+    random = np.random.default_rng(0)
+    score = random.normal(size=3000)
+    outcome, prob = (
+        random.random(3000) < special.expit(score - 3.6),
+        special.expit(1.8 * score - 4.4),
+    )
+    if mirrored:
+        outcome, prob = ~outcome, 1 - prob
+    codes = {f.code for f in howsure.audit(prob=prob, outcome=outcome).results[0].findings}
+    assert "overconfident" in codes
+    assert "underconfident" not in codes

@@ -173,8 +173,24 @@ def _clearest(events: EventCalibration, stratum: int, columns: Ints, code: str) 
         float(events.observed[stratum, column]),
         local.margin_at(stratum, column),
     )
+    if code == "underconfident" and _overstates_rare_outcome(events, stratum, column):
+        code = "overconfident"
     span = events.probability_range(stratum, column)
     return RateOff(code=code, rate=rate, probabilities=None if span == (0, 1) else span)
+
+
+def _overstates_rare_outcome(events: EventCalibration, stratum: int, column: int) -> bool:
+    """Whether this range gives an outcome over twice its mean probability, and more than is seen.
+
+    For an event of 3%, a forecast of 34% is a confident one, although it is under a half.
+    """
+    if events.names[events.event_of_column[column]].chosen:
+        return False
+    stated, observed = events.stated[stratum, column], events.observed[stratum, column]
+    mean_prob = events.stated[stratum, column // RANGE_COUNT * RANGE_COUNT + WHOLE_RANGE]
+    if observed < stated:
+        return bool(stated > 2 * mean_prob)
+    return bool(1 - stated > 2 * (1 - mean_prob))
 
 
 def _favoured_side(events: EventCalibration, stratum: int) -> ObservedRate:
