@@ -96,3 +96,12 @@ def test_an_unsure_record_is_never_asked_for_rows(days):
     assert report.verdict == "unsure"
     assert "stretches of time" in words(report.to_text())
     assert "rows like these" not in words(report.to_text())
+
+
+def test_the_first_screen_names_the_models_that_beat_the_baseline():
+    better, worse = versions(1, old_sd=2), versions(6, old_sd=2).filter(version="new")
+    near_copy = better.filter(version="new").with_columns(version=pl.lit("newer"), sd=1.01)
+    table = pl.concat([better, near_copy, worse.with_columns(version=pl.lit("worse"))])
+    text = words(str(howsure.audit(table, **ROLES, baseline="old")))
+    named = re.search(r"Shown to beat the baseline: ([^.]+)\.", text)[1]
+    assert set(named.split(", ")) == {"new", "newer"}

@@ -37,7 +37,7 @@ from howsure.render.blocks import (
     TableBlock,
     sentences,
 )
-from howsure.render.names import metric_name
+from howsure.render.names import first_few, metric_name
 from howsure.render.screen import at_most, first_notes, pointer_to_full, screen_for
 
 _EFFECTIVE_SHARE_WORTH_SAYING = 0.9  # below this, the title says what the rows are worth
@@ -199,6 +199,14 @@ def _whether_the_first_is_best(audit: Audit, ranked: Sequence[Result]) -> Iterat
         if lead.group is None and {lead.a, lead.b} == {ranked[0].model, ranked[1].model}:
             sentence = sections.lead_sentence(lead, compares_by_ratio(audit))
             yield Sentence(f"{sentence.rounded}.", verbatim=True)
+    # A lead of the first over a baseline that comes second has just been given.
+    if ranked[1].model != audit.baseline and (better := _real_leads_over_baseline(audit)):
+        yield Sentence(f"Shown to beat the baseline: {first_few(better, ', ')}.", verbatim=True)
+
+
+def _real_leads_over_baseline(audit: Audit) -> list[str]:
+    of_whole_table = (lead for lead in leads(audit) if lead.group is None)
+    return [lead.b for lead in of_whole_table if lead.real and lead.a == audit.baseline]
 
 
 def _next_step(
