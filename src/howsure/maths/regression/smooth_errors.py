@@ -21,6 +21,7 @@ from howsure.maths.types import Floats
 
 # Knots lie at these quantiles. Fewer miss the bends of a skewed forecast, and more fit noise.
 _KNOT_LEVELS = (0.005, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 0.995)
+_KNOT_LEVELS_OF_MANY_OUTPUTS = (0.005, 0.1, 0.3, 0.5, 0.7, 0.9, 0.995)
 # Penalties on differences between neighbouring knots. Larger ones fit less noise, and less detail.
 _SCALE_SLOPE_PENALTY, _SCALE_BEND_PENALTY, _SHIFT_SLOPE_PENALTY = 3.0, 10.0, 30.0
 HUBER_THRESHOLD = 1.5  # in scales; a lower one resists outliers better, and is less efficient
@@ -58,8 +59,9 @@ class Curves(NamedTuple):
         if stride > 1:
             rows = np.argsort(mean)[::stride]
             mean, spread, outcome, weights = mean[rows], spread[rows], outcome[rows], weights[rows]
-        mean_knots = np.unique(weighted_quantiles(mean, weights, _KNOT_LEVELS))
-        spread_knots = np.unique(weighted_quantiles(spread, weights, _KNOT_LEVELS))
+        levels = _KNOT_LEVELS if outputs < MANY_OUTPUTS else _KNOT_LEVELS_OF_MANY_OUTPUTS
+        mean_knots = np.unique(weighted_quantiles(mean, weights, levels))
+        spread_knots = np.unique(weighted_quantiles(spread, weights, levels))
         mean_basis, spread_basis = hat_basis(mean, mean_knots), hat_basis(spread, spread_knots)
         error = outcome - mean
 

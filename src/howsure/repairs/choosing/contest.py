@@ -105,31 +105,37 @@ class ContestRows:
         small, _ = small_and_large(self.cases, self.cases.center)
         return self.cases.center + float(small)
 
-    def contest(self, contestants: Sequence[Contestant], by_likelihood: bool = False) -> Contest:
+    def contest(
+        self, contestants: Sequence[Contestant], by_likelihood: bool = False, rivals: int = 1
+    ) -> Contest:
         """`by_likelihood`, noise is a fixed total log loss, in place of the t-test's margin.
 
         One certain miss can make most of a gain, and then the t-test would take it for noise.
+        The t-test's risk is shared among so many `rivals`, by Bonferroni's correction.
         """
         weights = self.cases.normalised_weights
         blocks = blocks_of(self.split_rank, self.timed)
         losses = [self.losses(contestant) for contestant in contestants]
+        confidence = 1 - (1 - _CONFIDENCE) / rivals
         entries, nats_a_row = [], _LEAST_NATS / float(weights.sum())
         for contestant, loss in zip(contestants, losses, strict=True):
-            entry = _entry(contestant.name, loss, losses[0], weights / weights.sum(), blocks)
+            entry = _entry(
+                contestant.name, loss, losses[0], weights / weights.sum(), blocks, confidence
+            )
             entries.append(replace(entry, noise=nats_a_row) if by_likelihood else entry)
         name = _loss_name(self.cases) + ("" if self._sizes is None else ", relative")
         return Contest(name, len(weights), tuple(entries))
 
 
 def _entry(
-    name: str, loss: Floats, first_loss: Floats, weights: Floats, blocks: Ints
+    name: str, loss: Floats, first_loss: Floats, weights: Floats, blocks: Ints, confidence: float
 ) -> ContestEntry:
     """The mean loss, the gain over the first method, and that gain's one-sided margin of error."""
     score, score_to_beat = float(weights @ loss), float(weights @ first_loss)
     gain = 0.0 if score == score_to_beat else score_to_beat - score  # both may be infinite
     if not np.isfinite(score + score_to_beat):
         return ContestEntry(name, score, gain, 0.0)
-    margin = margin_of_error(weights * (first_loss - loss - gain), blocks, _CONFIDENCE)
+    margin = margin_of_error(weights * (first_loss - loss - gain), blocks, confidence)
     # Two routes to the same numbers differ by rounding, which is no gain.
     return ContestEntry(name, score, gain, margin + 1e-9 * score_to_beat)
 

@@ -3,8 +3,8 @@
 1. If the audit finds no miscalibration, the forecast as it is comes first. Otherwise it comes last,
    and the first line of `_TRIED` for its kind comes first.
 2. In the *contest*, all are scored by cross-validation. The first stays unless another beats it by
-   more than noise, and then the best score wins. If the forecast as it is has been beaten, it goes
-   last, and the same scores are compared again.
+   more than noise, and then the best score wins. If the forecast as it is has been beaten, the
+   first method that beat it takes its place, and the same scores are compared again.
 
 `Cases` holds rows of forecasts and their outcomes; `effective` is their effective sample size. The
 *limits* are a floor and a ceiling that no outcome can pass. A method `learns` if its conformity

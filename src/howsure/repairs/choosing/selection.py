@@ -305,10 +305,14 @@ class PartFitter:
         # Among many groups, a bar of likelihood would give some their own map by chance.
         by_likelihood = self.schema.can(Ability.PROBABILITIES) and not starts_pooled
         contestants = [_contestant(method, pooled) for method in methods]
-        contest = contest_rows.contest(contestants, by_likelihood)
-        if contest.winner and (methods[0] is None or policy.changes_nothing(methods[0])):
-            # Some repair gains, so the first repair becomes the one to beat.
-            methods, contestants = [*methods[1:], methods[0]], [*contestants[1:], contestants[0]]
+        starts_unchanged = methods[0] is not None and policy.changes_nothing(methods[0])
+        rivals = len(methods) - 1 if starts_unchanged else 1  # any could beat a right one by chance
+        contest = contest_rows.contest(contestants, by_likelihood, rivals)
+        if contest.winner and (starts_unchanged or starts_pooled):
+            # The first of the repairs that beat it becomes the one to beat.
+            gained = [i for i, entry in enumerate(contest.entries) if entry.gain > entry.noise]
+            order = [gained[0], *(i for i in range(1, len(methods)) if i != gained[0]), 0]
+            methods, contestants = [methods[i] for i in order], [contestants[i] for i in order]
             contest = contest_rows.contest(contestants, by_likelihood)
         return MethodChoice(methods[contest.winner], contest)
 

@@ -57,7 +57,7 @@ def _band_thresholds(step: NumberMethod, cases: Cases, base: Claim) -> Conformal
     if step.keeps_intervals and cases.forecast.as_numbers.reachable(base.stated) >= base.stated:
         return thresholds.keeping(base)
     if step.learns and base.stated:  # its band is a pair of fitted quantiles
-        return thresholds.holding_limits(cases, base)
+        return thresholds.holding_limits(cases)
     return thresholds
 
 

@@ -164,17 +164,17 @@ class ConformalThresholds(NamedTuple):
             upper = _raised_to_limit(upper, to_ceiling, on_ceiling, cases.normalised_weights)
         return cls(both, upper, lower)
 
-    def holding_limits(self, cases: Cases, base: Claim) -> "ConformalThresholds":
-        """Where a tail's whole share of outcomes is on a limit, no end that reaches it leaves it.
+    def holding_limits(self, cases: Cases) -> "ConformalThresholds":
+        """Where most outcomes lie on a limit, no end that reaches it leaves it.
 
         Such ties make a band cover too much. Its negative threshold would then lift ends just off
         the limit, which saves next to no width and misses every outcome there.
         """
         both, upper, lower = self
         floor, ceiling = cases.limits
-        if cases.mean((cases.outcome == floor).astype(float)) > base.low:
+        if cases.mean((cases.outcome == floor).astype(float)) > 0.5:
             lower = _raised_from_median(lower, 0.0)
-        if cases.mean((cases.outcome == ceiling).astype(float)) > 1 - base.high:
+        if cases.mean((cases.outcome == ceiling).astype(float)) > 0.5:
             upper = _raised_from_median(upper, 0.0)
         return ConformalThresholds(both, upper, lower)
 
