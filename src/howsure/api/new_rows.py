@@ -82,7 +82,7 @@ class ArrayArguments:
         """One row's plain values, by the fit's columns. None if the keywords hold anything else."""
         if not (self._columns and keywords.keys() == self._needed.keys() and is_one_row(keywords)):
             return None
-        row = {}
+        row: dict[str, Any] = {}
         for role, names in self._columns.items():
             value = keywords[role]
             if role == "features" and isinstance(value, dict) and value.keys() >= set(names):

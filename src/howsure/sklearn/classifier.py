@@ -7,6 +7,7 @@ keywords for those rows, such as `weight`. An estimator is *prefit* if it was tr
 """
 
 import warnings
+from copy import deepcopy
 from functools import partial
 from typing import Any, Self
 
@@ -127,11 +128,16 @@ class CalibratedClassifier(base.ClassifierMixin, CrossFitted):  # type: ignore[m
                 **roles,
                 **folds.roles,
             )
-        self._set_repair = self._fit_binary_sets(folds, outcome) if is_binary else self.repair_
+        self._binary_sets = None
+        if is_binary:
+            probs = _two_columns(self._uncalibrated(scores)["prob"])
+            roles |= {"classes": probs, "level": self.level, **folds.roles}
+            self._binary_sets = _BinarySets(roles, cross_fit=not self._prefit)
 
     def _calibration_reverses(self, X: Any, folds: OutOfFold) -> bool:
         """Whether `repair_` reverses the out-of-fold ranking. One that learnt from X is free to."""
-        if self.repair_.method == "boosted":
+        changes_nothing = self.repair_.method == "none" and self._margin_sd is None
+        if changes_nothing or self.repair_.method == "boosted":
             return False
         scores = folds.predictions
         inputs = take_rows(as_dense(X), folds.rows) if self.uses_features_ else None
@@ -151,18 +157,6 @@ class CalibratedClassifier(base.ClassifierMixin, CrossFitted):  # type: ignore[m
             HowsureWarning,
             stacklevel=4,
         )
-
-    def _fit_binary_sets(self, folds: OutOfFold, outcome: Ints) -> Repair:
-        """A second calibration, of the two classes as such, since that of `prob` gives no sets.
-
-        It starts from the uncalibrated probabilities, because `repair_` has seen these rows.
-        """
-        probs = _two_columns(self._uncalibrated(folds.predictions)["prob"])
-        roles = {"outcome": outcome, "classes": probs, "level": self.level, **folds.roles}
-        repair = fit(cross_fit=not self._prefit, **roles)
-        if _reverses_ranking(probs, repair.probabilities(classes=probs)):
-            return fit(method="conformal", **roles)
-        return repair
 
     def _calibration_targets(self, y: Any, predictions: Floats) -> Floats:
         """The 0/1 indicator of each class, (rows, classes)."""
@@ -212,11 +206,11 @@ class CalibratedClassifier(base.ClassifierMixin, CrossFitted):  # type: ignore[m
         scores = self._predictions_of(self.estimator_, X)
         level = self.level if level is None else level
         forecast = self._uncalibrated(scores)
-        if "prob" in forecast:
-            forecast = {"classes": _two_columns(forecast["prob"])}
+        if self._binary_sets is not None:
+            repair, forecast = self._binary_sets.repair, {"classes": _two_columns(forecast["prob"])}
         else:
-            forecast |= self._feature_arguments(X)
-        sets = self._set_repair.sets(None, level, rule=rule, allow_empty=True, **forecast)
+            repair, forecast = self.repair_, forecast | self._feature_arguments(X)
+        sets = repair.sets(None, level, rule=rule, allow_empty=True, **forecast)
         if not allow_empty:
             likeliest = self._calibrated(scores, X).argmax(axis=1)
             sets[np.arange(len(sets)), likeliest] = True
@@ -276,6 +270,32 @@ class CalibratedClassifier(base.ClassifierMixin, CrossFitted):  # type: ignore[m
         return probs if probs.ndim == 2 else _two_columns(probs)
 
 
+class _BinarySets:
+    """A second calibration, of the two classes as such, since that of `prob` gives no sets.
+
+    It starts from the uncalibrated probabilities, because `repair_` has seen these rows. It is
+    fitted on first use, or before pickling, so that a pickle holds no rows.
+    """
+
+    def __init__(self, roles: dict[str, Any], cross_fit: bool) -> None:
+        # The weights and groups may be the caller's own arrays, which could change meanwhile.
+        self._source: Repair | dict[str, Any] = deepcopy(roles)
+        self._cross_fit = cross_fit
+
+    @property
+    def repair(self) -> Repair:
+        if isinstance(roles := self._source, Repair):
+            return roles
+        repair, probs = fit(cross_fit=self._cross_fit, **roles), roles["classes"]
+        if _reverses_ranking(probs, repair.probabilities(classes=probs)):
+            repair = fit(method="conformal", **roles)
+        self._source = repair
+        return repair
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_source": self.repair, "_cross_fit": self._cross_fit}
+
+
 def _margins(estimator: Any, X: Any) -> Floats:
     """The `decision_function`, with a column for each class. A lone margin m becomes ∓m/2."""
     if not hasattr(estimator, "decision_function"):
@@ -297,7 +317,8 @@ def _two_columns(prob: Floats) -> Floats:
 def _class_indices(labels: Any, classes: Any) -> Ints:
     """Each label's position among the classes. A label that is not among them is refused."""
     index_of = {label: index for index, label in enumerate(classes)}
-    indices = np.array([index_of.get(label, -1) for label in labels], dtype=np.intp)
+    distinct, position = np.unique(labels, return_inverse=True)
+    indices = np.array([index_of.get(label, -1) for label in distinct], dtype=np.intp)[position]
     rule = "y must hold the classes that the estimator was fitted on"
     arrays.refuse(indices < 0, np.asarray(labels), rule, "Fit it on all classes.")
     return indices

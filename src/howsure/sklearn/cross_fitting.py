@@ -280,7 +280,7 @@ def _are_leaky(splits: list[Split], units: Any, fold: Ints, targets: Floats) -> 
     """
     if len(splits) < 2:
         return False
-    mean_size = np.mean([len(set(units[test])) for _, test in splits])
+    mean_size = np.mean([len(set(units[test].tolist())) for _, test in splits])
     if mean_size < _FEWEST_UNITS_IN_A_FOLD:
         return True
     return _eta_squared(fold, targets) > _MOST_VARIANCE_BETWEEN_FOLDS

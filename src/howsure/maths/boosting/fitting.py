@@ -177,7 +177,8 @@ def _train_with_early_stopping(
     while len(loss_by_round) < most_rounds:
         losses_by_fold = np.array(map_threads(train_further, boosters))
         loss_by_round = np.append(loss_by_round, fold_weights @ losses_by_fold)
-        if len(loss_by_round) - loss_by_round.argmin() > patience:
+        best = loss_by_round.argmin()
+        if best == 0 or len(loss_by_round) - best > patience:  # 0: no round has helped at all
             break
     return int(loss_by_round.argmin()) + 1
 
