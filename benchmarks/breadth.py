@@ -27,6 +27,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
+import numpy as np
 import polars as pl
 import shapes
 import speed
@@ -36,8 +37,15 @@ import howsure
 from howsure.cli.main import main as howsure_command
 from howsure.roles import flag
 
-VERBS, WAYS = ("audit", "fit", "apply", "monitor", "decide"), ("python", "command")
-FEWER_VERBS = {"pit": ("audit", "monitor"), "point": ("fit", "apply")}
+VERBS = ("audit", "fit", "apply", "monitor", "decide", "estimate")
+WAYS = ("python", "command")
+FEWER_VERBS = {
+    "pit": ("audit", "monitor"),
+    "point": ("fit", "apply"),
+    "base-rate": ("apply",),
+    **dict.fromkeys(("cost", "each-side"), ("decide",)),
+    **dict.fromkeys(("scale", "reruns", "baseline"), ("audit",)),
+}
 MOST_GROWTH = 13
 LEAST_MB = 16  # below this, a peak tells more of the allocator than of the job
 HOWSURE = [sys.executable, "-m", "howsure"]
@@ -68,15 +76,23 @@ class Job:
         verb_options = {
             "monitor": {"reference": path, "every": "4w" if timed else len(sample.table) // 13},
             "decide": {"max_error": 0.3} | ({} if sample.events else {"within": 2}),
-        } | sample.more
-        jobs = {
-            verb: cls(verb, path, sample.roles | verb_options.get(verb, {}), bool(sample.path))
-            for verb in VERBS
+            "estimate": {"reference": path},
         }
-        return jobs | {"apply": replace(jobs["apply"], options={})}
+        jobs = {}
+        for verb in VERBS:
+            roles = {} if verb == "apply" else sample.roles
+            options = roles | verb_options.get(verb, {}) | sample.more.get(verb, {})
+            options = {name: value for name, value in options.items() if value is not None}
+            jobs[verb] = cls(verb, path, options, bool(sample.path))
+        return jobs
 
     def arguments(self) -> list[str]:
-        flags = [f"{flag(name)}={value}" for name, value in self.options.items()]
+        flags = []
+        for name, value in self.options.items():
+            if name == "costs":
+                flags += [f"--cost={kind}={amount}" for kind, amount in value.items()]
+            else:
+                flags.append(flag(name) if value is True else f"{flag(name)}={value}")
         repair = ["repair.json"] * (self.verb == "apply")
         output = {"fit": ["-o", "repair.json"], "apply": ["-o", "out.parquet"]}.get(self.verb, [])
         return [self.verb, *repair, self.path, *flags, *output]
@@ -84,8 +100,8 @@ class Job:
     def in_python(self) -> Callable[[], Any]:
         data = self.path if self.on_files else pl.read_parquet(self.path)
         if self.verb == "apply":
-            return partial(howsure.load("repair.json").apply, data)
-        options = self.options | ({"reference": data} if self.verb == "monitor" else {})
+            return partial(howsure.load("repair.json").apply, data, **self.options)
+        options = self.options | ({"reference": data} if "reference" in self.options else {})
         return partial(getattr(howsure, self.verb), data, **options)
 
 
@@ -257,7 +273,8 @@ def many_files() -> Iterator[Figure]:
         title = f"`audit` of 1e5 rows in 1,000 {form} files, against one"
         commands = (as_process(*HOWSURE, *job.arguments()) for job in jobs)
         yield compared(f"{title}, by the command", 2, *commands, 3)
-        yield compared(f"{title}, in Python", 2, *map(in_python, jobs), 3)
+        most = 4.7 if form == "parquet" else 2  # a guard: the 3.9 that opening them costs, + 20%
+        yield compared(f"{title}, in Python", most, *map(in_python, jobs), 3)
 
 
 def start() -> Iterator[Figure]:
@@ -267,9 +284,39 @@ def start() -> Iterator[Figure]:
     compileall.compile_dir(Path(howsure.__file__).parent, quiet=1)  # as an installer does
     audit, numpy = as_process(*HOWSURE, "audit", str(EXAMPLE)), importing("numpy")
     title = "`howsure audit` of the example, against importing NumPy and Polars"
-    yield compared(title, 2, audit, importing("numpy, polars"), 7)
+    # A guard: 2.6, which is nearly all imports, + 20%.
+    yield compared(title, 3.1, audit, importing("numpy, polars"), 7)
     yield compared("`import howsure`, against NumPy", 2, importing("howsure"), numpy, 7)
     yield compared("`howsure --help`, against NumPy", 2, as_process(*HOWSURE, "--help"), numpy, 7)
+
+
+def diamonds_file() -> list[Figure]:
+    old, _ = speed.diamonds(np.random.default_rng(0))
+    howsure.fit(old, mean="mean", features="x_*").save("repair.json")
+    megabytes = Path("repair.json").stat().st_size / 1e6
+    return [Figure("The file of a repair of diamonds with features, against 1 MB", megabytes, 0.6)]
+
+
+def one_row_of_a_rule() -> list[Figure]:
+    sample = shapes.of_kind("binary", 10_000)
+    rule = howsure.decide(sample.table, max_error=0.3, **sample.roles)
+    repair = howsure.fit(sample.table, **sample.roles)
+    rows = sample.table[:1000, ["p"]].to_dicts()
+
+    def cost(answer: Callable[[Any], Any]) -> Cost:
+        start, cpu = time.perf_counter(), time.process_time()
+        for row in rows:
+            answer(row)
+        return Cost(time.perf_counter() - start, time.process_time() - cpu, 0)
+
+    title = "`Rule.act` of one row, 1,000 times, against `Repair.probabilities`"
+    return [compared(title, 2, partial(cost, rule.act), partial(cost, repair.probabilities), 20)]
+
+
+def many_rules() -> Iterator[Figure]:
+    jobs = Job.all_of(shapes.groups("binary", 500))
+    title = "`decide` in 500 groups, with a time, against their audit"
+    yield compared(title, 1.5, in_python(jobs["decide"]), in_python(jobs["audit"]))
 
 
 def busy_machine() -> Iterator[Figure]:
@@ -294,6 +341,9 @@ TARGETS = {
     "outputs 70": partial(many_outputs, 70),
     "outputs 700": partial(many_outputs, 700),
     "groups fit": many_groups,
+    "groups decide": many_rules,
+    "row act": partial(apart, one_row_of_a_rule),
+    "diamonds file": partial(apart, diamonds_file),
     "classes fit": many_classes,
     "files audit": many_files,
     "start": start,
@@ -317,15 +367,9 @@ def targets(wanted: Wanted) -> bool:
 
 
 def large_log(kind: str, millions: int) -> list[str]:
-    """Write one file, in row groups of the usual size, and give the arguments that audit it."""
-    for index in range(millions):
-        sample = shapes.of_kind(kind, 10**6, seed=index)
-        first = sample.table["time"][0]
-        since = (pl.col("time") - first + pl.duration(days=364 * index)) / millions
-        piece = sample.table.with_columns(time=first + since, group=pl.int_range(10**6) % 10)
-        piece.write_parquet(f"piece{index:03}.parquet")
-    pl.scan_parquet("piece*.parquet").sink_parquet("log.parquet")
-    return Job("audit", "log.parquet", sample.roles | {"by": "group"}, True).arguments()
+    """Write one file, and give the arguments that audit it."""
+    roles = shapes.write_large_log(kind, millions, Path("log.parquet"))
+    return Job("audit", "log.parquet", roles, True).arguments()
 
 
 def memory(wanted: Wanted, millions: int = 100) -> bool:
@@ -348,7 +392,9 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"no part {', '.join(sorted(unknown))}; choose from {', '.join(parts)}")
-    verbs = [f"howsure.api.{name}" for name in ("audit", "fit", "load", "monitor", "decide")]
+    verbs = [
+        f"howsure.api.{name}" for name in ("audit", "fit", "load", "monitor", "decide", "estimate")
+    ]
     libraries = ["scipy.optimize", "scipy.stats", "pydantic", "threadpoolctl", "lightgbm"]
     set_forkserver_preload([*verbs, "howsure.cli.main", *libraries])
     met = True

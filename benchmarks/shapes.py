@@ -1,6 +1,7 @@
-"""Seeded tables of each kind and layout, in any size, for benchmarks/breadth.py."""
+"""Seeded tables of each kind and layout, in any size, for breadth.py and speed.py."""
 
 import json
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -13,6 +14,8 @@ import polars as pl
 from scipy.special import expit, ndtr, ndtri, softmax
 
 KINDS = "binary multiclass normal student-t ensemble quantiles interval point pit".split()  # noqa: SIM905
+
+_READ_FEATURES = ("audit", "fit", "monitor", "decide", "estimate")
 
 
 @dataclass(frozen=True)
@@ -89,7 +92,50 @@ def models(count: int, rows: int = 3000) -> Sample:
 def features(kind: str, count: int, rows: int = 2000) -> Sample:
     sample, values = of_kind(kind, rows), np.random.default_rng(1).normal(size=(count, rows))
     table = sample.table.with_columns(**{f"x{i}": column for i, column in enumerate(values)})
-    return replace(sample, table=table, more={v: {"features": "x*"} for v in ("audit", "fit")})
+    return replace(sample, table=table, more={verb: {"features": "x*"} for verb in _READ_FEATURES})
+
+
+def with_options(make: Callable[[int], Sample], verb: str, size: int, **options: Any) -> Sample:
+    """A sample on which one verb is given these options too."""
+    return replace(make(size), more={verb: options})
+
+
+def counts(rows: int) -> Sample:
+    """Quantiles and outcomes that are never negative, as a log scale needs."""
+    sample = of_kind("quantiles", rows)
+    return replace(sample, table=sample.table.with_columns((pl.col("y", "^q.*$") / 3).exp()))
+
+
+def like_diamonds(rng: np.random.Generator, rows: int = 12_000) -> pl.DataFrame:
+    """Prices with six numbers and three categories, and a model that misses part of each."""
+    carat = rng.lognormal(-0.4, 0.55, rows).round(2)
+    numbers = {"carat": carat, "depth": rng.normal(62, 1.4, rows), "table": rng.normal(57, 2, rows)}
+    numbers |= {side: 6.4 * carat ** (1 / 3) * rng.normal(1, 0.01, rows) for side in "xyz"}
+    grades = {
+        name: rng.integers(n, size=rows) for name, n in (("cut", 5), ("color", 7), ("clarity", 8))
+    }
+    quality = 0.03 * grades["cut"] + (0.07 * grades["color"] + 0.1 * grades["clarity"]) * carat**0.3
+    worth = 2500 * carat**1.8 * np.exp(quality) * (1 + 0.15 * (carat >= 1))
+    columns = {f"x_{name}": values for name, values in numbers.items()}
+    columns |= {f"x_{name}": np.char.add(name, grade.astype(str)) for name, grade in grades.items()}
+    return pl.DataFrame(columns).with_columns(
+        split=np.where(np.arange(rows) < rows // 2, "fit", "test"),
+        outcome=worth * rng.lognormal(0, 0.05 + 0.01 * grades["cut"]),
+        mean=3200 * carat**1.8 * np.exp(0.6 * quality),
+    )
+
+
+def write_large_log(kind: str, millions: int, path: Path) -> dict[str, Any]:
+    """A year in 10 groups, as one file with row groups of the usual size. It gives the roles."""
+    with tempfile.TemporaryDirectory() as folder:
+        for index in range(millions):
+            sample = of_kind(kind, 10**6, seed=index)
+            first = sample.table["time"][0]
+            since = (pl.col("time") - first + pl.duration(days=364 * index)) / millions
+            piece = sample.table.with_columns(time=first + since, group=pl.int_range(10**6) % 10)
+            piece.write_parquet(f"{folder}/{index:03}.parquet")
+        pl.scan_parquet(f"{folder}/*.parquet").sink_parquet(path)
+    return sample.roles | {"by": "group"}
 
 
 def long_form(kind: str, rows: int, seed: int = 0) -> Sample:
@@ -176,6 +222,8 @@ def hub(count: int, places: int = 50) -> Sample:
 
 _LONG = ("quantiles", "ensemble", "multiclass")
 _TWO = ("binary", "normal")
+_binary = partial(of_kind, "binary")
+_COSTS = {"miss": 20, "false-alarm": 1}
 
 # By axis and name: the smaller size, and what makes a sample of a size in the working folder.
 SHAPES: dict[tuple[str, str], tuple[int, Callable[[int], Sample]]] = {
@@ -186,6 +234,18 @@ SHAPES: dict[tuple[str, str], tuple[int, Callable[[int], Sample]]] = {
     ("rows", "sharpebench"): (4000, sharpebench),
     ("rows", "truth"): (10_000, truth_apart),
     ("rows", "with-features"): (2000, partial(features, "normal", 5)),
+    ("rows", "base-rate"): (10_000, partial(with_options, _binary, "apply", base_rate=0.3)),
+    ("rows", "cost"): (
+        10_000,
+        partial(with_options, _binary, "decide", max_error=None, costs=_COSTS),
+    ),
+    ("rows", "each-side"): (10_000, partial(with_options, _binary, "decide", each_side=True)),
+    ("rows", "scale"): (10_000, partial(with_options, counts, "audit", scale="log")),
+    ("members", "reruns"): (
+        10,
+        partial(with_options, partial(of_kind, "ensemble", 2000), "audit", reruns=True),
+    ),
+    ("models", "baseline"): (3, partial(with_options, models, "audit", baseline="m0")),
     ("outputs", "normal"): (10, partial(outputs, rows=1000)),
     ("classes", "multiclass"): (20, partial(of_kind, "multiclass", 2000)),
     ("members", "ensemble"): (50, partial(of_kind, "ensemble", 2000)),

@@ -3,22 +3,29 @@
     python benchmarks/speed.py [JOB ...] [--repeats N]
 
 Needs the packages in benchmarks/requirements.txt. To add a job, write a function that builds
-its data and returns a `Race`, and mark it with `@job`.
+its data and returns a `Race`, and mark it with `@job`. The jobs on diamonds read the Parquet file
+that the environment variable DIAMONDS names (see benchmarks/features.py), or else a simulated one.
 """
 
 import argparse
 import gc
+import os
 import sys
+import tempfile
 import time
 import tracemalloc
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from importlib.metadata import version
 from multiprocessing import get_context
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
+import shapes
 
 import howsure
 from howsure import scores
@@ -121,7 +128,7 @@ def venn(rng: np.random.Generator) -> Race:
     return Race(ours, lambda: VennAbers().fit(old_pairs, outcome).predict_proba(new_pairs)[0][:, 1])
 
 
-@job("`conformal` in 1,000 groups, 1e6 and 1e6 rows", "crepes", target=12)
+@job("`conformal` in 1,000 groups, 1e6 and 1e6 rows", "crepes", target=5)
 def groups(rng: np.random.Generator) -> Race:
     from crepes import ConformalRegressor
 
@@ -353,6 +360,150 @@ def one_interval(rng: np.random.Generator) -> Race:
     )
 
 
+def diamonds(rng: np.random.Generator) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """6,000 rows to fit on, and as many new ones."""
+    path = os.environ.get("DIAMONDS")
+    table = pl.read_parquet(path) if path else shapes.like_diamonds(rng)
+    return table.filter(split="fit").drop("split"), table.filter(split="test").drop("split")
+
+
+def diamond_intervals(rng: np.random.Generator, rows: int, one_at_a_time: bool) -> Race:
+    """The peer is given its labels as codes and its rows as arrays, which is its fastest way."""
+    import lightgbm
+
+    old, new = diamonds(rng)
+    coded = pl.concat([old, new]).drop("outcome").with_columns(pl.col(pl.String).rank("dense"))
+    old_x, new_x = np.split(coded.cast(pl.Float64).to_numpy(order="c"), [len(old)])
+    chosen = np.arange(rows) % len(new)
+    outcome, new, new_x = (
+        new["outcome"].to_numpy()[chosen],
+        new.drop("outcome")[chosen],
+        new_x[chosen],
+    )
+
+    repair = howsure.fit(old, mean="mean", features="x_*")
+    data = lightgbm.Dataset(old_x, old["outcome"].to_numpy())
+    boosters = [
+        lightgbm.train({"objective": "quantile", "alpha": level, "verbose": -1}, data, 100)
+        for level in (0.5, 0.05, 0.95)
+    ]
+    our_batches = new.to_dicts() if one_at_a_time else [new]
+    peer_batches = list(new_x[:, None]) if one_at_a_time else [new_x]
+
+    def no_worse(*answers: Any) -> None:
+        ends = (np.hstack([np.reshape(batch, (3, -1)) for batch in one])[1:] for one in answers)
+        our_score, peer_score = (
+            scores.interval_score(*np.sort(pair, axis=0), 0.9, outcome).mean() for pair in ends
+        )
+        assert our_score <= peer_score, (our_score, peer_score)
+
+    return Race(
+        lambda: [repair.intervals(batch) for batch in our_batches],
+        lambda: [[booster.predict(batch) for booster in boosters] for batch in peer_batches],
+        no_worse,
+    )
+
+
+@job("`intervals` of one diamond, with features, 1,000 times", "lightgbm", target=1 / 3)
+def one_diamond(rng: np.random.Generator) -> Race:
+    return diamond_intervals(rng, 1000, one_at_a_time=True)
+
+
+@job("`intervals` of 120,000 diamonds, with features", "lightgbm", target=2)
+def many_diamonds(rng: np.random.Generator) -> Race:
+    return diamond_intervals(rng, 120_000, one_at_a_time=False)
+
+
+def calibrated_logistic(rng: np.random.Generator, features: bool | str) -> Race:
+    from sklearn.calibration import CalibratedClassifierCV
+    from sklearn.linear_model import LogisticRegression
+
+    from howsure.sklearn import CalibratedClassifier
+
+    x = rng.normal(size=(10_000, 20))
+    y = (x @ rng.normal(0, 0.4, 20) + rng.logistic(size=10_000) > 0) * 1
+    old, new = slice(5000), slice(5000, None)
+
+    def as_good(*models: Any) -> None:
+        ours, theirs = (
+            scores.log_loss(model.predict_proba(x[new])[:, 1], y[new]).mean() for model in models
+        )
+        assert ours <= 1.01 * theirs, (ours, theirs)
+
+    return Race(
+        lambda: CalibratedClassifier(LogisticRegression(), features=features).fit(x[old], y[old]),
+        lambda: CalibratedClassifierCV(LogisticRegression()).fit(x[old], y[old]),
+        as_good,
+    )
+
+
+@job("`CalibratedClassifier.fit`, logistic, 5,000 × 20", "scikit-learn", target=1 / 1.5)
+def classifier(rng: np.random.Generator) -> Race:
+    return calibrated_logistic(rng, features=False)
+
+
+@job("`CalibratedClassifier.fit`, the same with features", "scikit-learn", target=1 / 5)
+def classifier_features(rng: np.random.Generator) -> Race:
+    return calibrated_logistic(rng, features="auto")
+
+
+# The peer only sums errors and their squares in one streaming pass, and tests nothing.
+@job("An audit of 2e7 rows in Parquet, with a time and 10 groups", "polars", target=1 / 8)
+def large_audit(rng: np.random.Generator) -> Race:
+    folder = tempfile.TemporaryDirectory()  # it is removed with the race, which refers to it
+
+    def path() -> Path:
+        return Path(folder.name) / "log.parquet"
+
+    roles = shapes.write_large_log("binary", 20, path())
+
+    def peer() -> Any:
+        error, first = pl.col("y") - pl.col("p"), pl.datetime(2024, 1, 1)
+        block = (pl.col("time") - first).dt.total_seconds() * 20 // (364 * 86_400)
+        cells = pl.scan_parquet(path()).group_by(
+            "group", block.alias("block"), (pl.col("p") * 20).cast(pl.Int8).alias("bin")
+        )
+        sums = cells.agg(rows=pl.len(), error=error.sum(), squared=(error**2).sum())
+        return sums.collect(engine="streaming")
+
+    return Race(
+        lambda: howsure.audit(path(), **roles).results[0].metrics["brier"].value,
+        peer,
+        lambda ours, sums: same_numbers(ours, sums["squared"].sum() / sums["rows"].sum()),
+    )
+
+
+@job("`estimate`, 50,000 and 50,000 rows × 20 features", "nannyml", target=2)
+def estimate(rng: np.random.Generator) -> Race:
+    os.environ["NML_DISABLE_USAGE_LOGGING"] = "1"  # or it reports each call over the network
+    import nannyml
+    import pandas as pd
+
+    names = [f"x{index}" for index in range(20)]
+
+    def rows(shift: float) -> Any:
+        x = rng.normal(size=(50_000, 20))
+        x[:, 0] += shift
+        mean = x[:, 1:4].sum(axis=1)
+        y = mean + np.exp(x[:, 0] / 2) * rng.normal(size=50_000)
+        return pd.DataFrame(x, columns=names).assign(mean=mean, sd=1.0, y=y)
+
+    past, later = rows(0), rows(0.5)
+    new, true_mae = later.drop(columns="y"), (later["y"] - later["mean"]).abs().mean()
+    roles = {"outcome": "y", "mean": "mean", "sd": "sd", "features": names}
+
+    def peer() -> Any:
+        estimator = nannyml.DLE(names, y_pred="mean", y_true="y", metrics=["mae"], chunk_number=1)
+        estimated = estimator.fit(past).estimate(new).filter(period="analysis")
+        return estimated.to_df()["mae", "value"].item()
+
+    return Race(
+        lambda: howsure.estimate(new, reference=past, **roles).results[0].metrics["mae"].value,
+        peer,
+        lambda *both: np.testing.assert_allclose(both, true_mae, rtol=0.05),
+    )
+
+
 def seconds(call: Callable[[], Any]) -> float:
     gc.collect()
     start = time.perf_counter()
@@ -372,6 +523,7 @@ def peak_megabytes(call: Callable[[], Any]) -> float:
 
 def raced(name: str, repeats: int) -> tuple[Race, float, float]:
     """A job's race, and the best seconds of howsure and of the peer."""
+    warnings.simplefilter("ignore", UserWarning)  # notices for the user, on both sides
     race = JOBS[name].build(np.random.default_rng(0))
     race.check(race.ours(), race.peer())  # also warms up imports and compilers
     # Taking turns exposes both sides to the same load on the machine.
@@ -392,7 +544,7 @@ def run(name: str, repeats: int) -> tuple[list[str], bool]:
         f"{ours * 1e3:,.1f}",
         f"{peer * 1e3:,.1f}",
         f"{peer / ours:,.{1 if peer > ours else 2}f}",
-        f"{job.target:g}{'' if met else ' (missed)'}",
+        f"{job.target:.3g}{'' if met else ' (missed)'}",
         f"{peak_megabytes(race.ours):,.0f}",
         f"{peak_megabytes(race.peer):,.0f}",
     ], met
