@@ -291,6 +291,7 @@ def start() -> Iterator[Figure]:
 
 
 def diamonds_file() -> list[Figure]:
+    warnings.simplefilter("ignore", howsure.HowsureWarning)
     old, _ = speed.diamonds(np.random.default_rng(0))
     howsure.fit(old, mean="mean", features="x_*").save("repair.json")
     megabytes = Path("repair.json").stat().st_size / 1e6

@@ -43,18 +43,19 @@ _VARIANCE, _RESIDUAL_VARIANCE, _RATIO_WEIGHT = range(3)  # the columns of `Novel
 
 
 class _Regressions(NamedTuple):
-    """Those of the `features` that have parents. The other numbers are (features, 1).
+    """Those of the `features` that have parents. The next three are (features, 1).
 
-    `parents`, `slopes` and `explained` have such an entry for each slot that some parent fills.
+    The last three have an entry for each slot. The first slot is the feature itself, with a slope
+    of 1, and the others are its parents.
     """
 
     features: Ints
     variance: Floats
     residual_variance: Floats
     weight: Floats
-    parents: list[Ints]
-    slopes: list[Floats]
-    explained: list[Floats]  # the variance that the parent accounts for
+    terms: Ints  # (slots, features)
+    slopes: Floats  # (slots, features, 1)
+    explained: Floats  # likewise: the variance that the term accounts for
 
 
 class _Pairs(NamedTuple):
@@ -205,13 +206,13 @@ class Novelty:
         Both densities are Student's t. The result is the weight alone where the number is missing,
         and 0 for a feature with no parents.
         """
-        features, variance, residual_variance, weight, *by_slot = self._regressions
-        any_missing = np.count_nonzero(missing)
-        residual = target = z.take(features, axis=0)
-        for parents, slopes, explained in zip(*by_slot, strict=True):
-            residual = residual - slopes * z.take(parents, axis=0)
-            if any_missing:  # what a missing parent would explain stays in the residual
-                residual_variance = residual_variance + explained * missing.take(parents, axis=0)
+        features, variance, residual_variance, weight, terms, slopes, explained = self._regressions
+        term_values = slopes * z.take(terms, axis=0)
+        target, residual = term_values[0], np.subtract.reduce(term_values)
+        if any_missing := np.count_nonzero(missing):
+            # What a missing parent would explain stays in the residual.
+            for parents, share in zip(terms[1:], explained[1:], strict=True):
+                residual_variance = residual_variance + share * missing.take(parents, axis=0)
         kernel_given_parents = _T_DF + residual**2 / residual_variance
         kernel_alone = _T_DF + target**2 / variance
         kernel_ratio = np.square(kernel_given_parents / kernel_alone) ** 2  # (df + 1) / 2 = 4
@@ -239,7 +240,7 @@ class Novelty:
 
     def _farthest_outside(self, columns: Floats) -> Floats:
         """Each row's largest distance beyond the end knots, or 0 if every number is inside."""
-        return np.asarray(np.fmax.reduce(self._distances_outside(columns), axis=0, initial=0))
+        return np.asarray(np.fmax.reduce(self._distances_outside(columns), axis=0, initial=0.0))
 
     # The fields, laid out once so that all features are scored together.
 
@@ -258,11 +259,10 @@ class Novelty:
         features = np.flatnonzero(self.spreads[:, _RATIO_WEIGHT])
         variance, residual_variance, weight = self.spreads[features].T[:, :, None]
         slots = np.flatnonzero(self.slopes[features].any(axis=0))
-        parents = self.parents[features].T[slots].astype(np.intp)
-        slopes = self.slopes[features].T[slots, :, None]
-        explained = slopes**2 * self.spreads[parents, _VARIANCE, None]
-        by_slot = list(parents), list(slopes), list(explained)
-        return _Regressions(features, variance, residual_variance, weight, *by_slot)
+        terms = np.vstack([features, self.parents[features].T[slots]]).astype(np.intp)
+        slopes = np.vstack([np.ones(len(features)), self.slopes[features].T[slots]])[:, :, None]
+        explained = slopes**2 * self.spreads[terms, _VARIANCE, None]
+        return _Regressions(features, variance, residual_variance, weight, terms, slopes, explained)
 
     @cached_property
     def _pairs(self) -> _Pairs:
@@ -319,7 +319,7 @@ def _sum_in_order(terms: Floats) -> Floats:
 
     NumPy's `sum` would add a lone row's terms in another order. It never reorders a subtraction.
     """
-    return np.asarray(-np.subtract.reduce(terms, axis=0, initial=0))
+    return np.asarray(-np.subtract.reduce(terms, axis=0, initial=0.0))
 
 
 def _outside_log_ratio(distance: Floats) -> Floats:

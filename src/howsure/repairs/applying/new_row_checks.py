@@ -11,6 +11,7 @@ no features.
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -103,11 +104,10 @@ class UnusualRows:
         """
         if not self.novel or self.novel < _LEAST_NOVEL_SHARE * self.sampled:
             return False
-        from scipy.stats import betabinom
-
-        counts, top = np.array([self.novel, self.extreme]), np.array([test.last_novel_rank, 1])
-        p_values = betabinom.sf(counts - 1, self.sampled, top, test.scores.n + 1 - top)
-        return bool((p_values < _ALPHA).any())
+        return any(
+            _chance_of_so_many(count, self.sampled, top, test.scores.n) < _ALPHA
+            for count, top in ((self.novel, test.last_novel_rank), (self.extreme, 1))
+        )
 
     @property
     def chief_features(self) -> list[str]:
@@ -115,6 +115,14 @@ class UnusualRows:
         ranked = self.by_feature.most_common()
         names = [name for name, count in ranked if count >= _LEAST_SHARE_NAMED * self.novel]
         return names or [ranked[0][0]]
+
+
+@lru_cache(64)  # a service that asks row by row repeats a few cases, and SciPy is slow to start
+def _chance_of_so_many(count: int, rows: int, top: int, calibration_rows: float) -> float:
+    """That at least `count` of these rows rank among the `top`, if all are exchangeable."""
+    from scipy.stats import betabinom
+
+    return float(betabinom.sf(count - 1, rows, top, calibration_rows + 1 - top))
 
 
 def _sampled_rows(cases: Cases) -> Ints:
