@@ -52,8 +52,7 @@ class ArrayReader:
         has_context = self._context_roles or schema.features
         is_parsed = schema.roles.percent or schema.tracks[0].numbers
         has_blocks = any(len(self._matcher.names[role]) > 1 for role in self._positions)
-        takes_vectors = not (has_context or is_parsed or has_blocks)
-        self._vector_roles = set(self._positions) if takes_vectors else None
+        self._takes_vectors = not (has_context or is_parsed or has_blocks)
 
     def read(self, arrays: Mapping[str, Any]) -> tuple[Cases, bool]:
         """The cases, and True where they are known to have a forecast in every row and track."""
@@ -82,10 +81,10 @@ class ArrayReader:
 
     def _ready_values(self, arrays: Mapping[str, Any]) -> dict[str, Floats] | None:
         """Where the forecast is all there is, as equally long float64 vectors. Else None."""
-        if arrays.keys() != self._vector_roles:
+        if not self._takes_vectors or arrays.keys() != self._positions.keys():
             return None
         values, shape = {}, getattr(arrays[self._first_role], "shape", ())
-        if len(shape) != 1 or not shape[0]:
+        if len(shape) != 1 or 0 in shape:
             return None
         for role, vector in arrays.items():
             if type(vector) is not np.ndarray or vector.dtype != _FLOAT64 or vector.shape != shape:

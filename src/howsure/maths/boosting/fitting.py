@@ -142,8 +142,8 @@ def _untrained_boosters(all_rows: "Dataset", fold: Ints, params: dict[str, Any])
     boosters = []
     for held_out in np.unique(fold):
         train, test = np.flatnonzero(fold != held_out), np.flatnonzero(fold == held_out)
-        booster = _lightgbm().Booster(params | {"seed": held_out}, all_rows.subset(train))
-        booster.add_valid(all_rows.subset(test), "held out")
+        booster = _lightgbm().Booster(params | {"seed": held_out}, all_rows.subset(train.tolist()))
+        booster.add_valid(all_rows.subset(test.tolist()), "held out")
         boosters.append(booster)
     return boosters
 
