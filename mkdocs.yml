@@ -9,6 +9,11 @@ exclude_docs: "*.py*"
 theme:
   font: false # web fonts would need the network
   features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
 
 extra_css: [assets/site.css]
 
@@ -58,7 +63,7 @@ plugins:
         python:
           paths: [src]
           options:
-            extensions: [docs/fence_examples.py]
+            extensions: [docs/fence_examples.py, docs/link_roles.py]
             filters: ["!^_"]
             heading_level: 3
             inherited_members: true
