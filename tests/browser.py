@@ -54,6 +54,19 @@ class Visit:
         root = "document.documentElement"
         return self.page.evaluate(f"{root}.scrollWidth > {root}.clientWidth")
 
+    def cut_tables(self):
+        """The titles of those that must be scrolled sideways."""
+        cut = "boxes => boxes.filter(box => box.scrollWidth > box.clientWidth)"
+        return self.page.locator(".scroll").evaluate_all(f"{cut}.map(box => box.ariaLabel)")
+
+    def first_screen(self):
+        """The text that is wholly in view before any scrolling."""
+        in_view = "part => part.getBoundingClientRect().bottom <= innerHeight"
+        texts = self.page.locator("h1, .answer dt, .answer p, tr").evaluate_all(
+            f"parts => parts.filter({in_view}).map(part => part.innerText)"
+        )
+        return " ".join(" ".join(texts).split())
+
     def clashes(self):
         return self.page.evaluate(_CLASHES)
 

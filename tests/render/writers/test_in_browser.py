@@ -1,10 +1,13 @@
 """Every test that needs Chromium, so that it starts once."""
 
+import io
 import re
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
+from matplotlib.image import imread
 
 import howsure
 from tests.browser import DESKTOP, PAPER, PHONE
@@ -22,6 +25,7 @@ from tests.render.reports import (
     with_fault,
 )
 
+EXAMPLES = Path(__file__).parents[3] / "examples"
 REAL = {
     "agents": "--outcome up --prob p_up --model agent --replicate seed",
     "niamey_2016": "--outcome obs --prob ENS --prob EPC --prob EMOS --prob Logistic",
@@ -52,6 +56,7 @@ def assert_sound(visit, path):
     for width in (DESKTOP, PHONE):
         seen.resize(width)
         assert (seen.problems, seen.scrolls_sideways(), seen.clashes()) == ([], False, [])
+    assert seen.cut_tables() == []
     return seen
 
 
@@ -121,6 +126,7 @@ def test_real_reports_answer_on_the_first_screen(name, shared, visit, tmp_path):
 def test_the_browser_checks_can_fail(visit, tmp_path):
     faults = (
         '<img src="elsewhere.png"><div style="width:2000px">wide</div>'
+        '<div class="scroll" aria-label="wide"><div style="width:2000px">wide</div></div>'
         '<svg><text y="20">one</text><text y="22">two</text></svg></main>'
     )
     path = tmp_path / "bad.html"
@@ -129,6 +135,7 @@ def test_the_browser_checks_can_fail(visit, tmp_path):
     assert any("Content Security Policy" in problem for problem in seen.problems)
     assert seen.scrolls_sideways()
     assert seen.clashes() == ["two over one"]
+    assert seen.cut_tables() == ["wide"]
 
 
 def large_reports():
@@ -189,3 +196,91 @@ def test_slices_with_awkward_names_give_a_sound_page(visit, tmp_path):
     assert_sound(visit, page)
     assert len(report.results[0].slices) == 2
     assert report.results[0].slices[0].where in text_of(page.read_text("utf-8"))
+
+
+def on_a_phone(result, visit, tmp_path):
+    result.to_html(path := tmp_path / "page.html")
+    return assert_sound(visit, path)
+
+
+def test_a_value_at_risk_has_its_breaches_on_the_first_screen(visit, tmp_path):
+    returns = pl.read_csv(EXAMPLES / "returns.csv").with_columns(-pl.col("var"))
+    report = howsure.audit(returns, outcome="ret", quantiles="var=0.01", time="date")
+    assert "29 times, against 15.0 due" in on_a_phone(report, visit, tmp_path).first_screen()
+
+
+def test_a_repair_has_its_worst_slice_on_the_first_screen(visit, tmp_path):
+    random = np.random.default_rng(0)
+    shop = random.choice(["north", "south"], 3000, p=[0.9, 0.1])
+    outcome = np.where(shop == "south", 2, 0.85) * random.normal(size=3000)
+    table = pl.DataFrame({"y": outcome, "m": 0.0, "s": 1.0, "shop": shop})
+    repair = howsure.fit(table, outcome="y", mean="m", sd="s", features="shop")
+    shown = on_a_phone(repair, visit, tmp_path).first_screen()
+    rates = re.search(r"Worst slice Where shop .*?: (\d+)% before.*? (\d+)% after", shown)
+    inside = np.abs(outcome[shop == "south"]) < 1.645
+    assert int(rates[1]) == pytest.approx(100 * inside.mean(), abs=1)
+    assert int(rates[2]) == pytest.approx(90, abs=5)
+
+
+def test_a_monitor_marks_the_day_that_its_headline_names(visit, tmp_path):
+    options = {"outcome": "minutes", "level": 0.9, "every": "1d", "delay": "2d"}
+    report = howsure.monitor(EXAMPLES / "log.csv", reference=EXAMPLES / "healthy.csv", **options)
+    seen = on_a_phone(report, visit, tmp_path)
+    assert "since 2024-05-20" in seen.first_screen()
+    assert "since 2024-05-20" in seen.page.locator(".lead svg:visible text").all_text_contents()
+    lines = {line.get_label(): line for line in report.plot()["timeline"].axes[0].lines}
+    assert lines["since 2024-05-20"].get_xdata()[0] == np.datetime64("2024-05-20")
+
+
+def test_outputs_that_pass_alone_do_not_hide_an_unsure_whole(visit, tmp_path):
+    outcome = np.random.default_rng(0).normal(size=(300, 3))
+    bound = np.full_like(outcome, np.quantile(np.abs(outcome).max(axis=1), 0.885))
+    report = howsure.audit(outcome=outcome, lower=-bound, upper=bound, level=0.9, joint=True)
+    assert sorted(result.verdict for result in report.results) == ["pass"] * 3 + ["unsure"]
+    seen = on_a_phone(report, visit, tmp_path)
+    assert "Why all outputs: Its calibration gap" in seen.first_screen()
+    assert "What a pass covers" not in seen.page.inner_text("main")
+    assert "all outputs" in seen.page.locator(".lead svg text").all_text_contents()
+    assert re.match(r"all outputs\W+unsure", seen.page.inner_text(".tiles"))
+
+
+@pytest.mark.parametrize(
+    "goal", [{"min_recall": 0.9}, {"costs": {"miss": 5, "false_alarm": 4, "review": 1.2}}]
+)
+def test_a_rule_for_groups_has_thresholds_on_the_first_screen(goal, visit, tmp_path):
+    table = pl.read_csv(EXAMPLES / "predictions.csv")
+    region = np.resize(["Australasia_and_the_Pacific", "Europe"], len(table))
+    rule = howsure.decide(table.with_columns(region=region), by="region", **goal)
+    seen = on_a_phone(rule, visit, tmp_path)
+    assert str(rule.to_dict()["decisions"][0]["threshold"]) in seen.first_screen()
+
+
+def test_a_table_too_wide_for_a_phone_labels_each_cell(visit, tmp_path):
+    report = howsure.audit(EXAMPLES / "soundings.csv", outcome=["rho?", "h1"], members="{}_m*")
+    seen = on_a_phone(report, visit, tmp_path)
+    table = seen.page.get_by_role("region", name="Outputs")
+    gap, label = table.locator("td").last, "cell => getComputedStyle(cell, '::before').content"
+    assert gap.evaluate(label) == '"gap"'
+    assert "covers 66.7% for one output alone" in seen.page.inner_text("main")
+    seen.resize(DESKTOP)
+    assert gap.evaluate(label) == "none"
+    assert table.locator("thead").is_visible()
+
+
+def test_a_page_and_its_pictures_follow_a_dark_scheme_but_print_light(visit, tmp_path):
+    (path := tmp_path / "page.html").write_text(page_of_kind("binary"), "utf-8")
+    seen = visit(path)
+
+    def brightness(selector):
+        picture = seen.page.locator(selector).first.screenshot()
+        return np.median(imread(io.BytesIO(picture))[..., :3])
+
+    parts = (".answer", ".lead svg", "table")
+    assert min(map(brightness, parts)) > 0.9
+    seen.page.emulate_media(color_scheme="dark")
+    try:
+        assert max(map(brightness, parts)) < 0.2
+        with seen.as_printed():
+            assert min(map(brightness, parts)) > 0.9
+    finally:
+        seen.page.emulate_media(color_scheme="light")

@@ -162,13 +162,13 @@ def _many_skipped(audit: Audit, models: Sequence[Result]) -> str:
 
 
 def _steps(audit: Audit, results: Sequence[Result]) -> list[Paragraph]:
-    """What a pass covers, the finding that best explains the verdict, and what to do."""
+    """The finding that best explains the verdict, and what to do. A pass first says its scope."""
     steps = []
     passing = [result for result in results if result.group is None and result.verdict == "pass"]
     several_models = len({result.model for result in audit.results}) > 1
+    scope = []
     if passing and (audit.verdict != "fail" or several_models):
-        scope = _scope_of_pass(audit, passing)
-        steps.append(Paragraph(sentences(scope), topic="What a pass covers"))
+        scope = sentences(_scope_of_pass(audit, passing))
 
     passed = audit.verdict == "pass"
     if main := main_finding(audit, results):
@@ -184,7 +184,9 @@ def _steps(audit: Audit, results: Sequence[Result]) -> list[Paragraph]:
     if commands := suggested_repair(audit, results):
         advice += " This fits a repair:"
     what_to_do = Paragraph(sentences(advice), commands=commands, topic="What to do", page_only=True)
-    return [*steps, what_to_do]
+    if passed:
+        return [Paragraph(scope, topic="What a pass covers"), *steps, what_to_do]
+    return [*steps, what_to_do, Paragraph(scope, topic="Scope")]
 
 
 def suggested_repair(audit: Audit, results: Sequence[Result]) -> list[str]:

@@ -14,7 +14,13 @@ from howsure.auditing.pictures import Observed
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Result
 from howsure.common.text import capital, level_text
 from howsure.render.audit.grid import Grid
-from howsure.render.audit.ranking import compares_by_ratio, leads, whole_and_groups, worst_first
+from howsure.render.audit.ranking import (
+    compares_by_ratio,
+    leads,
+    whole_and_groups,
+    worse_together,
+    worst_first,
+)
 from howsure.render.audit.tables import reachable_coverage
 from howsure.render.audit.value_at_risk import states_only_tails
 from howsure.render.blocks import Chart, Panel
@@ -350,7 +356,9 @@ def _examples_chart(audit: Audit, results: Sequence[Result]) -> Chart:
 
 def _forest_charts(audit: Audit, results: Sequence[Result]) -> Iterator[Chart]:
     """The gap of each model, output or group; and the coverage of each group."""
-    results = [result for result in results if result.output != ALL_OUTPUTS]
+    single = [result for result in results if result.output != ALL_OUTPUTS]
+    together = [result for result in worse_together(results) if result.group is None]
+    results = [*together, *single]
     if len(results) < 2:
         return
     shown, of_groups = results[:_MOST_FOREST_LINES], results[0].group is not None

@@ -12,7 +12,13 @@ from howsure.render.audit import responses, sections, tables
 from howsure.render.audit.answer import audit_answer
 from howsure.render.audit.findings import findings_list, without_routine_findings
 from howsure.render.audit.grid import Grid, grid_tables
-from howsure.render.audit.ranking import judged, titled_ranking, whole_and_groups, worst_first
+from howsure.render.audit.ranking import (
+    judged,
+    titled_ranking,
+    whole_and_groups,
+    worse_together,
+    worst_first,
+)
 from howsure.render.audit.tables import BRIER_TERMS, ResultColumn
 from howsure.render.audit.value_at_risk import breach_tiles, states_only_tails
 from howsure.render.blocks import (
@@ -154,13 +160,17 @@ def _verdict_tiles(whole: Sequence[Result]) -> Tiles:
         counts = Counter(result.verdict for result in judged(shown))
         for verdict, word in VERDICT_WORDS.items():
             figures.append((word, Cell(f"{counts[verdict]:,} of {counts.total():,}", mark=verdict)))
-        return Tiles(figures)
+        shown = []
+    if len(joint) == 1:
+        shown = [*worse_together(whole), *shown]
     for result in shown:
         gap = f"gap of {points(result.metrics['calibration_gap'].value)}"
         under = joined(gap, tables.what_is_shown(result, in_points=True))
         figures.append((result_name(result), tables.result_verdict(result)._replace(under=under)))
     if len(joint) == 1 and (all_covered := joint[0].metrics.get("coverage")):
-        figures.append(("All covered", Cell(percent(all_covered.value, 1), "of rows")))
+        figures.append(
+            ("All covered", Cell(percent(all_covered.value, 1), "of rows, in every output"))
+        )
     return Tiles(figures)
 
 

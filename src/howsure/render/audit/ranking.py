@@ -24,6 +24,13 @@ def worst_first(results: Sequence[Result]) -> list[Result]:
     return sorted(results, key=rank)
 
 
+def worse_together(results: Sequence[Result]) -> list[Result]:
+    """The results of all outputs together whose verdict is worse than that of any one output."""
+    single = [result for result in results if result.output != ALL_OUTPUTS]
+    worst = min((_VERDICT_ORDER[result.verdict] for result in single), default=0)
+    return [result for result in judged(results) if _VERDICT_ORDER[result.verdict] < worst]
+
+
 def judged(results: Iterable[Result]) -> list[Result]:
     """Without those of a named baseline."""
     return [result for result in results if result.judged]

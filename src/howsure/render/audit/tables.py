@@ -147,10 +147,16 @@ def reachable_coverage(results: Sequence[Result]) -> float | None:
 def coverage_caveats(results: Sequence[Result]) -> list[str]:
     """What a reader must know to read a column of their coverages."""
     caveats = []
-    if any(result.output == ALL_OUTPUTS and "coverage" in result.metrics for result in results):
+    has_joint = any(
+        result.output == ALL_OUTPUTS and "coverage" in result.metrics for result in results
+    )
+    if has_joint:
         caveats.append(JOINT_COVERAGE_NOTE)
     if (reachable := reachable_coverage(results)) is not None:
-        caveats.append(f"With so few members, a right ensemble covers {percent(reachable, 1)}.")
+        whose = " for one output alone" if has_joint else ""
+        caveats.append(
+            f"With so few members, a right ensemble covers {percent(reachable, 1)}{whose}."
+        )
     return caveats
 
 

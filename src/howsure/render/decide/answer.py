@@ -55,7 +55,7 @@ def has_several_decisions(rule: AnyRule) -> bool:
 def rule_answer(rule: RuleModel) -> Answer:
     if not rule.acting:
         return _no_safe_rule(rule)
-    if _is_one_pair_of_sides(rule):
+    if is_one_pair_of_sides(rule):
         headline, promise = _two_thresholds(rule)
     elif has_several_decisions(rule):
         headline = (
@@ -87,7 +87,7 @@ def _promise_in_full(rule: RuleModel) -> str:
     return f"at most {target} of the 'yes' calls are wrong, and at most {target} of the 'no' calls"
 
 
-def _is_one_pair_of_sides(rule: RuleModel) -> bool:
+def is_one_pair_of_sides(rule: RuleModel) -> bool:
     return [decision.name for decision in rule.decisions] == ["yes", "no"]
 
 

@@ -1,4 +1,7 @@
-"""A rule's chart: each decision's risk-coverage curve, or for costs its net benefit."""
+"""A rule's chart: each decision's risk-coverage curve, or for costs its net benefit.
+
+It leads the page only where the headline has the thresholds. Otherwise their table comes first.
+"""
 
 from functools import partial
 
@@ -8,7 +11,7 @@ from matplotlib.figure import Figure
 from howsure.deciding.costs.model import AnyRule, CostDecision, CostRule, Costs, DecisionCurve
 from howsure.deciding.model import RuleModel
 from howsure.render.blocks import Chart, Panel
-from howsure.render.decide.answer import exact_number
+from howsure.render.decide.answer import exact_number, has_several_decisions, is_one_pair_of_sides
 from howsure.render.plots.calibration import ThresholdMark, risk_coverage
 from howsure.render.plots.style import (
     BLUE,
@@ -19,8 +22,6 @@ from howsure.render.plots.style import (
     as_percent,
     labelled_axes,
 )
-
-_MOST_PANELS_TO_LEAD = 3
 
 
 def rule_charts(rule: AnyRule) -> list[Chart]:
@@ -54,7 +55,7 @@ def _promise_charts(rule: RuleModel) -> list[Chart]:
         "Rows are taken from the surest down. The threshold stops short of where the curve meets "
         "the limit, since these rows may have been lucky.",
         panels,
-        leads=len(panels) <= _MOST_PANELS_TO_LEAD,
+        leads=not has_several_decisions(rule) or is_one_pair_of_sides(rule),
     )
     return [chart]
 
@@ -75,7 +76,7 @@ def _cost_charts(rule: CostRule) -> list[Chart]:
         "'yes' wherever the stated probability reaches that rate. This rule stands at your costs, "
         "with the 95% interval of its cost.",
         panels,
-        leads=len(panels) <= _MOST_PANELS_TO_LEAD,
+        leads=not has_several_decisions(rule),
     )
     return [chart]
 

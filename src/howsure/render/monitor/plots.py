@@ -72,8 +72,22 @@ def timeline_plot(watch: Watch, timeline: Timeline, width: float) -> Figure:
         style.set_title(rate_axes, title)
 
     _draw_cusum(cusum_axes, timeline, time)
-    style.add_legend(figure, columns=5 if wide else 3)
+    _mark_open_alarms(rate_axes, cusum_axes, watch, timeline, time)
+    style.add_legend(figure, columns=6 if wide else 2)
     return figure
+
+
+def _mark_open_alarms(
+    rate_axes: Axes, cusum_axes: Axes, watch: Watch, timeline: Timeline, time: PeriodAxis
+) -> None:
+    """A line where each fault most likely began, which is before its alarm was raised."""
+    onsets = {alarm.since for alarm in timeline.alarms if alarm.end is None}
+    for number in timeline.numbers if onsets else ():
+        if (start := watch.periods.start(number)) in onsets:
+            (x,) = time.starts(np.array([number]))
+            legend_entry = f"since {periods.when(watch, start)}"
+            rate_axes.axvline(x, color=VERMILION, linewidth=1.3, label=legend_entry)
+            cusum_axes.axvline(x, color=VERMILION, linewidth=1.3)
 
 
 def _draw_pooled_steps(axes: Axes, watch: Watch, timeline: Timeline, time: PeriodAxis) -> None:

@@ -120,12 +120,13 @@ def shorten_to_fit(text: Text, inches: float) -> None:
     """The browser picks the font, so each letter is reckoned at its width in a common one."""
     whole, font_size = text.get_text(), float(text.get_fontsize())
     columns = width_of(whole)
-    while columns > 3 and _ems(shorten(whole, columns)) * font_size > inches * POINTS_PER_INCH:
+    while columns > 3 and ems(shorten(whole, columns)) * font_size > inches * POINTS_PER_INCH:
         columns -= 1
     text.set_text(shorten(whole, columns))
 
 
-def _ems(text: str) -> float:
+def ems(text: str) -> float:
+    """Its width over the size of its type, in a common font."""
     return sum(map(_character_ems, text))
 
 

@@ -10,7 +10,7 @@ from howsure.render.audit.ranking import worst_first
 from howsure.render.blocks import Answer, page_paragraph
 from howsure.render.digits import fixed_decimals
 from howsure.render.names import VERDICT_WORDS, metric_name, model_and_output
-from howsure.render.repair.gain import gain_sentence, is_unchanged
+from howsure.render.repair.gain import gain_sentence, is_unchanged, worst_slice_paragraph
 from howsure.repairs.story import HoldoutAudit, Story
 from howsure.stats.verdict import Verdict, worst_verdict
 
@@ -53,7 +53,8 @@ def repair_answer(story: Story) -> Answer:
         advice = "Do not rely on it yet. Follow the warning, and fit again."
     else:
         advice = "Run `howsure apply` on new forecasts, and audit the result as outcomes arrive."
-    return Answer(verdict, word, headline, [page_paragraph("What to do", advice)], lead)
+    steps = [worst_slice_paragraph(story), page_paragraph("What to do", advice)]
+    return Answer(verdict, word, headline, steps, lead)
 
 
 def _what_is_shown(story: Story, verdict: Verdict, subject: str) -> str:

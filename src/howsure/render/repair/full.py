@@ -162,7 +162,8 @@ def _trial_notes(schema: Schema, story: Story, trials: Sequence[Trial]) -> Itera
     forecast = schema.blank()
     if isinstance(forecast, NumberForecast) and forecast.reachable(schema.level) < schema.level:
         reachable = level_text(forecast.reachable(schema.level))
-        yield Sentence(f"Before, so few members could cover {reachable} even if right.")
+        whose = " for one output alone," if len(schema.outputs) > 1 else ""
+        yield Sentence(f"Before, so few members could cover {reachable}{whose} even if right.")
     if any(trial.after is None for trial in trials):
         yield Sentence("Without them, there were too few rows for a finite interval.")
     for trial in trials:

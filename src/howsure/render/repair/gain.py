@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from howsure.auditing.findings.faults import MISCALIBRATION_CODES
-from howsure.common.text import key_names, percent
+from howsure.common.text import counted, key_names, percent
 from howsure.render.audit.findings import finding_title
 from howsure.render.blocks import (
     ROW_NAMES,
@@ -90,6 +90,20 @@ def _findings(story: Story) -> Iterator[tuple[str, FindingChange]]:
 def _slices(story: Story) -> Iterator[tuple[str, SliceChange]]:
     for trial in story.trials:
         yield from ((model_and_output(trial.model, trial.output), part) for part in trial.slices)
+
+
+def worst_slice_paragraph(story: Story) -> Paragraph:
+    """For a page's answer, since the figures of the whole table can hide a slice's fault."""
+    slices = list(_slices(story))
+    if not slices:
+        return Paragraph()
+    name, part = max(slices, key=lambda pair: abs(pair[1].observed_before - pair[1].stated_before))
+    text = (
+        f"Where {part.where} ({counted(part.rows, 'row')}), {part.subject}: "
+        f"{percent(part.observed_before)} before, against {percent(part.stated_before)} stated; "
+        f"{percent(part.observed_after)} after, against {percent(part.stated_after)}."
+    )
+    return Paragraph([Sentence(text, name, verbatim=True)], topic="Worst slice", page_only=True)
 
 
 def _rates(part: SliceChange) -> list[Cell]:

@@ -12,9 +12,10 @@ from howsure.errors import InputError
 from howsure.render.blocks import Charts, Medium, Paragraph, ReportBlock, ReportContent, sentences
 from howsure.render.lines import safe, shorten, split_code
 from howsure.render.plots.export import panel_svgs, wide_svg
+from howsure.render.writers.table_width import too_wide_for_a_phone
 
 _LONGEST_NAME = 90
-_FLAG = re.compile(r"(?<!\S)(--[a-z][a-z-]*)")
+_FLAG_OR_DATE = re.compile(r"(?<!\S)(--[a-z][a-z-]*|\d{4}-\d\d-\d\d\b[.,]?)")
 
 
 def as_page(report: ReportContent, keywords: bool = False) -> str:
@@ -67,25 +68,26 @@ def _environment() -> Environment:
         "class_name": lambda block: type(block).__name__,
         "short": lambda name: shorten(name, _LONGEST_NAME),
         "with_code": _with_code,
+        "unbroken": _unbroken,
         "panel_svgs": panel_svgs,
         "wide_svg": wide_svg,
     }
+    environment.tests["too_wide_for_a_phone"] = too_wide_for_a_phone
     return environment
 
 
 def _with_code(text: str) -> Markup:
     code = Markup("<code>{}</code>")
     return Markup().join(
-        code.format(run) if is_code else _with_unbroken_flags(run)
-        for run, is_code in split_code(text)
+        code.format(run) if is_code else _unbroken(run) for run, is_code in split_code(text)
     )
 
 
-def _with_unbroken_flags(text: str) -> Markup:
-    """A line would otherwise break after a flag's hyphens."""
-    flag = Markup('<span class="flag">{}</span>')
-    parts = _FLAG.split(text)  # every second part is a flag
-    parts[1::2] = [flag.format(name) for name in parts[1::2]]
+def _unbroken(text: str) -> Markup:
+    """A line would otherwise break after the hyphens of a flag or a date."""
+    span = Markup('<span class="unbroken">{}</span>')
+    parts = _FLAG_OR_DATE.split(safe(text))  # every second part is one
+    parts[1::2] = [span.format(part) for part in parts[1::2]]
     return Markup().join(parts)
 
 
