@@ -324,7 +324,7 @@ def every_medium_names_what_was_left_out(experiment):
 
 
 # What a repair gained comes before its verdict.
-GAIN = re.compile(r"\A(Repaired:|No repair is needed:|Left as it is:).*?\.\n", re.DOTALL)
+GAIN = re.compile(r"\A(Repaired|No repair is needed|No gain is shown|Left as it is):.*?\.\n", re.S)
 
 
 def headline_exit_code_and_metrics_agree(experiment):

@@ -34,7 +34,8 @@ def rates(observed: float, margin: float, stated: float) -> tuple[str, str]:
     decimals = max(gap_decimals, _decimals(min(observed, 1 - observed)))
     stated_decimals = max(gap_decimals, _decimals(min(stated, 1 - stated)))
     observed_text = f"{percent(observed, decimals)} of the time"
-    if math.isfinite(margin):
+    # A symmetric margin on a few rows can span every rate, and would then say nothing.
+    if margin < max(observed, 1 - observed):
         low, high = max(observed - margin, 0.0), min(observed + margin, 1.0)
         decimals = max(decimals, _decimals(margin * 4))
         observed_text += f" ({percent(low, decimals)[:-1]} to {percent(high, decimals)})"

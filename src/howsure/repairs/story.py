@@ -14,6 +14,7 @@ from howsure.stats.estimates import Metric
 from howsure.stats.verdict import Verdict
 
 _PROPER_SCORES = ("brier", "log_loss", "crps", "wis", "interval_score")
+_HARMFUL_RISE = 0.05  # as a share of the score: less is a fair price for a promise of coverage
 _UNNAMED_SLICE = "a slice"
 _SLICE_IS_OFF = "It is off in a slice of the rows, whose condition is not saved."
 
@@ -92,6 +93,10 @@ class Gain:
     metric: str
     share: Metric
 
+    @property
+    def shows_harm(self) -> bool:
+        return self.share.high is not None and self.share.high < -_HARMFUL_RISE
+
 
 @dataclass(frozen=True)
 class FindingChange:
@@ -157,7 +162,9 @@ class Trial:
     @property
     def worsened(self) -> list[Change]:
         """The scores that are clearly worse on all rows, or else on the latest."""
-        worse = [change for change in self.changes if change.worse]
+        # The gain is paired by row, so it shows a rise that the scores' own intervals hide.
+        harmed = self.gain.metric if self.gain and self.gain.shows_harm else None
+        worse = [change for change in self.changes if change.worse or change.metric == harmed]
         return worse or [change for change in self.latest if change.worse]
 
 

@@ -69,3 +69,22 @@ def test_counts_of_many_sizes_are_repaired_in_proportion():
     wanted = np.outer([500, 1e6], 1.5 * np.exp(0.4 * ndtri(LEVELS)))
     np.testing.assert_allclose(repair.quantiles(quantiles=new, levels=LEVELS), wanted, rtol=0.12)
     assert np.isfinite(repair.intervals(quantiles=-new[:, ::-1])).all()
+
+
+def test_an_unsure_forecast_that_is_changed_is_not_told_that_it_needs_nothing():
+    outcome, forecast, _ = sound("normal", 60)
+    text = str(howsure.fit(outcome=outcome, **forecast))
+    assert text.startswith("No gain is shown: the CRPS")
+
+
+def test_a_rise_that_only_the_paired_scores_show_is_worse():
+    """The rows' sizes vary so much that each score's own interval holds the other score."""
+    random = np.random.default_rng(0)
+    sd = np.exp(random.normal(0, 2, 400))
+    forecast = {"outcome": sd * random.normal(size=400), "mean": np.zeros(400), "sd": sd}
+    repair = howsure.fit(**forecast, method="residuals")
+    (trial,) = repair.story.trials
+    assert trial.gain.share.high < -0.05
+    assert not any(change.worse for change in trial.changes)
+    assert trial.gain.metric in [change.metric for change in trial.worsened]
+    assert repair.to_metrics()["failed"] == 1

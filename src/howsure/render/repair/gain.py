@@ -54,9 +54,12 @@ def gain_sentence(story: Story) -> str:
         if had_a_fault:
             return "Left as it is: its faults remain, and no gain was shown."
         return "No repair is needed: the audit finds no miscalibration."
-    if not had_a_fault and not any(gain.share.low and gain.share.low > 0 for gain in gains):
-        return "No repair is needed: the audit finds no miscalibration, and this gains little."
-    return f"Repaired: {_of_one(gains[0]) if len(gains) == 1 else _of_several(gains)}."
+    change = _of_one(gains[0]) if len(gains) == 1 else _of_several(gains)
+    if had_a_fault or any(gain.share.low and gain.share.low > 0 for gain in gains):
+        return f"Repaired: {change}."
+    if all(trial.before == "pass" for trial in story.trials):
+        return f"No repair is needed: the audit passes, and {change}."
+    return f"No gain is shown: {change}, and the audit shows no miscalibration to repair."
 
 
 def _of_one(gain: Gain) -> str:

@@ -84,7 +84,9 @@ def audit_repair(
         old, new = _results(whole, output), _results(after, output)
         shaped, on_latest = _results(distribution, output), _results(latest_after, output)
         verdict = _verdict(new)
-        if schema.roles.shortfall and shaped:  # the tails are what its user acts on
+        # Quantiles that hold no interval at the level, such as tails, are what their user acts on.
+        lacks_interval = bool(old) and "coverage" not in old[0].metrics
+        if shaped and (schema.roles.shortfall or lacks_interval):
             verdict = _verdict([*new, *shaped])
         if output in failed_outputs or _verdict(on_latest) == "fail":
             verdict = "fail"
