@@ -222,6 +222,23 @@ def test_a_rules_promise_is_estimated(goal, metric):
     assert "breaks its promise" in " ".join(report.to_text().split())
 
 
+def test_the_share_that_a_rule_acts_on_counts_the_outside_rows():
+    rule = howsure.decide(PAST, max_error=0.3, features="x?")
+    new = pl.concat([events(600, seed=1), events(400, shift=20, seed=2)])
+    with pytest.warns(howsure.HowsureWarning, match="novel"):
+        acts = rule.act(new)
+    report = estimated(new, rule=rule)
+    assert report.results[0].outside >= 0.4
+    assert report.results[0].metrics["rule_share"].value == pytest.approx(acts.mean())
+    assert "of all rows" in report.to_text()
+
+
+def test_the_full_report_has_every_figure_by_group():
+    text = estimated(events(600, seed=1), features=None, by="shop").to_text(full=True)
+    assert "By shop: event rate" in text
+    assert "By shop: observed over expected" in text
+
+
 def test_a_rule_for_other_forecasts_is_refused():
     rule = howsure.decide(PAST, max_error=0.3, by="shop")
     assert len(estimated(PAST, features=None, rule=rule).results) == 4

@@ -92,7 +92,7 @@ def estimate_cases(
     if "width" in metrics:
         metrics |= _known("width", _widths(new), inside_weights)
     if rule is not None:
-        metrics |= _known("rule_share", acts.astype(np.float64), inside_weights)
+        metrics |= _known("rule_share", acts.astype(np.float64), present.weights)
     moved = any(change.distance >= LEAST_DISTANCE for change in changes)
     shifted = moved or share_outside >= _LEAST_OUTSIDE or _moved_together(ratios, past, risk)
     return replace(

@@ -60,9 +60,9 @@ class EstimateResult:
     """One model, for one output, on all the new rows or on one group.
 
     `metrics` are for the new rows that are not `outside`, and there are none if over half are.
-    `reference_metrics` are the reference's own figures. `effective_rows` is what the reference is
-    worth once it is reweighted. The intervals allow for the dependence in `allows_for`.
-    `acted_outside` counts the outside rows on which a rule acts.
+    Only `rule_share` is of all the new rows. `reference_metrics` are the reference's own figures.
+    `effective_rows` is what the reference is worth once it is reweighted. The intervals allow for
+    the dependence in `allows_for`. `acted_outside` counts the outside rows on which a rule acts.
     """
 
     verdict: Familiarity

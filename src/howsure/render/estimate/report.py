@@ -83,7 +83,7 @@ def _blocks(estimation: Estimation) -> Iterator[ReportBlock]:
     if len(wholes) == 1:
         yield tables.figures_table(estimation, wholes[0], None)
     for results in filter(None, (wholes if len(wholes) > 1 else [], groups)):
-        for key in keys[:_KEY_FIGURES]:
+        for key in keys:
             yield tables.results_table(estimation, results, key, _RESULTS)
         if not keys:
             yield tables.results_table(estimation, results, None, _RESULTS)

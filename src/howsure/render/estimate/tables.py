@@ -28,7 +28,8 @@ def estimate_cell(result: EstimateResult, key: str) -> Cell:
     if (metric := result.metrics.get(key)) is None:
         return Cell("")
     if metric.low == metric.high == metric.value:
-        return Cell(rounded_cell(key, Metric(metric.value)).text, "known")
+        remark = "of all rows" if key == "rule_share" and result.outside else "known"
+        return Cell(rounded_cell(key, Metric(metric.value)).text, remark)
     return rounded_cell(key, metric)
 
 
