@@ -41,6 +41,23 @@ def test_a_stuck_model_raises_an_alarm_while_its_outcomes_are_late():
     assert watch(stuck, "binary", delay="20d", shifts=False).verdict == "pass"
 
 
+@pytest.mark.parametrize(
+    ("sites", "named", "verdicts"),
+    [
+        (["west"], {"site": "west"}, {"east": "unsure", "west": "fail"}),
+        (["east", "west"], None, {"east": "unsure", "west": "unsure"}),
+    ],
+)
+def test_no_group_passes_while_a_shift_is_open(sites, named, verdicts):
+    stuck = changed(HEALTHY, LATER & pl.col("site").is_in(sites), prob=0.97)
+    report = watch(changed(stuck, event=None), "binary", delay="10d", by="site")
+    assert report.alarm.mostly_in == named
+    assert {result.group["site"]: result.verdict for result in report.results[1:]} == verdicts
+    assert ("site 'west'" in report.alarm.message) == bool(named)
+    assert "not tested for shifts" in str(report)
+    json.dumps(report.to_dict(), allow_nan=False)
+
+
 @pytest.mark.parametrize("kind", ROLES)
 def test_each_kind_of_forecast_is_watched(kind):
     assert not watch(HEALTHY, kind).alarms

@@ -47,6 +47,7 @@ class Alarm:
     `start` is the period that raised the alarm, and `end` the one that cleared it, or None while
     it is open. The fault most likely ran from `since` through `until`, and `observed` and `stated`
     are the rates of `term` over that stretch. `inherited` is whether the reference shares it.
+    A shift of all the rows that is still open may lie `mostly_in` one group.
     """
 
     model: str | None
@@ -63,6 +64,7 @@ class Alarm:
     message: str
     rate: WatchedRate = field(repr=False)  # the one that `term` names
     inherited: bool = field(default=False, repr=False)
+    mostly_in: Group | None = None
 
     @property
     def scope(self) -> Scope:

@@ -37,6 +37,7 @@ from howsure.monitoring.alarms.shifts import judge_shifts, with_shifts
 from howsure.monitoring.alarms.timelines import judge_series
 from howsure.monitoring.detection.baseline import Baseline, set_baselines
 from howsure.monitoring.estimates.regimes import follow_regimes
+from howsure.monitoring.estimates.shifted_groups import GroupedRows
 from howsure.monitoring.estimates.waiting import estimate_stretches, waiting_stretches
 from howsure.monitoring.guesses import doubtful_roles, safer_report, without_roles
 from howsure.monitoring.opening import about_the_reference, holds_forecasts
@@ -159,7 +160,13 @@ def _before_outcomes(report: Watch, inputs: _MonitorInputs) -> Watch:
         in_log = total_regions(log, usual, inputs.periods, settings.as_of, log_start)
         in_reference = total_regions(reference, usual, periods)
         now, _ = time_of(report.as_of, "as_of")
-        report = with_shifts(report, judge_shifts(usual, in_reference, in_log, inputs.periods, now))
+        groups = None
+        if reference.schema.roles.by:
+            groups = GroupedRows(
+                usual, sample, periods, inputs.log, inputs.periods, log_start, _SAMPLED_ROWS
+            )
+        shifts = judge_shifts(usual, in_reference, in_log, inputs.periods, now, groups)
+        report = with_shifts(report, shifts)
     if not stretches:
         return report
     estimates = estimate_stretches(

@@ -13,14 +13,15 @@ import numpy as np
 from howsure.monitoring.detection.baseline import PERIODS_FOR_PASS
 from howsure.monitoring.detection.cusum import Episode, raised_and_cleared
 from howsure.monitoring.detection.shifts import ShiftTest
+from howsure.monitoring.estimates.shifted_groups import GroupedRows
 from howsure.monitoring.periods import Periods
 from howsure.monitoring.rates import Direction, RateKind, Scope, WatchedRate
 from howsure.monitoring.results import ALARM, OK, STATUSES, Alarm, Timeline, Watch
 from howsure.monitoring.sums.regions import RegionShares, TableShares, UsualValues
 from howsure.monitoring.sums.variables import Regions, Variable
 from howsure.monitoring.wording.rates import LAPSED
-from howsure.monitoring.wording.reasons import NO_ALARM
-from howsure.monitoring.wording.shifts import region_text, shift_message
+from howsure.monitoring.wording.reasons import NO_ALARM, SHIFT_NOT_TESTED_BY_GROUP
+from howsure.monitoring.wording.shifts import region_text, shift_message, shifted_group_message
 
 # The chance of a false alarm, for all the forecasts and again for all the features. It comes on
 # top of that for calibration, so it is small: most shifts that matter are large.
@@ -28,7 +29,12 @@ _RISK = 0.005
 
 
 def judge_shifts(
-    usual: UsualValues, reference: TableShares, log: TableShares, periods: Periods, now: float
+    usual: UsualValues,
+    reference: TableShares,
+    log: TableShares,
+    periods: Periods,
+    now: float,
+    groups: GroupedRows | None,
 ) -> tuple[Timeline, ...]:
     """A timeline for each variable that the reference has enough periods of.
 
@@ -46,7 +52,7 @@ def judge_shifts(
         if len(earlier.periods) >= PERIODS_FOR_PASS and len(shares.periods):
             risk = _RISK / family_sizes[variable.is_feature]
             test = ShiftTest.of(regions, earlier, risk, periods)
-            tested = _TestedVariable(variable, regions, test, shares, periods)
+            tested = _TestedVariable(variable, regions, test, shares, periods, groups)
             timelines.append(tested.timeline(len(earlier.periods)))
     return tuple(timelines)
 
@@ -58,6 +64,7 @@ class _TestedVariable:
     test: ShiftTest
     log: RegionShares
     periods: Periods
+    groups: GroupedRows | None
 
     def timeline(self, reference_periods: int) -> Timeline:
         """It shows the region of the latest alarm, or else the one that came nearest to any."""
@@ -120,6 +127,11 @@ class _TestedVariable:
         share = np.average(self.log.shares[during, region], weights=self.log.weight[during])
         observed, usual = round(float(share), 12), round(float(self.test.usual[region]), 12)
         rate = self._rate(region)
+        message, shifted = shift_message(self.variable, rate.condition, observed, usual), None
+        if self.groups and cleared is None:
+            shifted = self.groups.shifted_group(self.variable, region, numbers[during], usual)
+        if shifted:
+            message += f" {shifted_group_message(shifted)}"
         return Alarm(
             self.variable.model,
             self.variable.output,
@@ -132,8 +144,9 @@ class _TestedVariable:
             term=rate.name,
             observed=observed,
             stated=usual,
-            message=shift_message(self.variable, rate.condition, observed, usual),
+            message=message,
             rate=rate,
+            mostly_in=shifted.group if shifted else None,
         )
 
 
@@ -145,18 +158,26 @@ def with_shifts(report: Watch, shifts: tuple[Timeline, ...]) -> Watch:
         for shift in shifts
     )
     still_open = [shift for shift in shifts if shift.verdict == "fail"]
-    results = []
-    for timeline in report.results:
-        reasons = [shift.reason for shift in still_open if _bears_on(shift, timeline)]
-        if reasons and timeline.verdict != "fail":
-            timeline = replace(timeline, verdict="fail", reason=reasons[0])
-        results.append(timeline)
+    results = tuple(_with_open_shifts(timeline, still_open) for timeline in report.results)
     verdict = "fail" if still_open else report.verdict
-    return replace(report, verdict=verdict, results=tuple(results), shifts=shifts)
+    return replace(report, verdict=verdict, results=results, shifts=shifts)
+
+
+def _with_open_shifts(timeline: Timeline, shifts: list[Timeline]) -> Timeline:
+    """A group fails if a shift lies mostly in it. No other can pass, since none was tested."""
+    alarms = [shift.alarms[-1] for shift in shifts if _bears_on(shift, timeline)]
+    if not alarms or timeline.verdict == "fail":
+        return timeline
+    for alarm in alarms:
+        if timeline.group in (None, alarm.mostly_in):
+            return replace(timeline, verdict="fail", reason=alarm.message)
+    if timeline.verdict == "pass":
+        return replace(timeline, verdict="unsure", reason=SHIFT_NOT_TESTED_BY_GROUP)
+    return timeline
 
 
 def _bears_on(shift: Timeline, timeline: Timeline) -> bool:
-    if timeline.group is not None or timeline.retired:
+    if timeline.retired:
         return False
     of_its_output = shift.output in (None, timeline.output) or timeline.terms[0].joint
     return shift.model in (None, timeline.model) and of_its_output

@@ -61,7 +61,7 @@ def estimate_stretches(
 ) -> Iterator[WaitingPeriods]:
     """`reference` is a sample, with the report's roles. `log` is as it was read."""
     start = float(periods.starts(np.array([min(run[0] for _, run in stretches)]))[0])
-    sample, _ = log.sample(most_rows, among=partial(_from_time, periods, start))
+    sample, _ = log.sample(most_rows, among=partial(from_time, periods, start))
     features = _steady_features(usual, reference)
     reference = with_features(reference, features)
     sample, _, numbers = rows_in_periods(replace(sample, schema=reference.schema), periods, as_of)
@@ -76,7 +76,7 @@ def estimate_stretches(
             yield WaitingPeriods(periods.start(run[0]), periods.start(run[-1]), estimate)
 
 
-def _from_time(periods: Periods, start: float, cases: Cases) -> Bools:
+def from_time(periods: Periods, start: float, cases: Cases) -> Bools:
     return periods.times(cases) >= start
 
 

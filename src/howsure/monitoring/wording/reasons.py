@@ -15,6 +15,10 @@ from howsure.data.left_out import (
 from howsure.data.schema import Schema
 
 NO_ALARM = "No alarm is open."
+SHIFT_NOT_TESTED_BY_GROUP = (
+    "Its outcomes raise no alarm, but a shift is open in all the rows, and no group is tested for "
+    "shifts on its own."
+)
 NO_REFERENCE = "The reference has no forecasts with outcomes to compare these with."
 NOTHING_SETTLED = "No settled period has outcomes yet."
 TOO_FEW_OUTCOMES = "So far there are too few outcomes for even a gross fault to show."

@@ -2,8 +2,9 @@
 
 import math
 
-from howsure.common.text import few_digits, moment_at, moment_text, percent
+from howsure.common.text import EMPTY, few_digits, moment_at, moment_text, percent
 from howsure.data.columns.features import RARE
+from howsure.monitoring.estimates.shifted_groups import ShiftedGroup
 from howsure.monitoring.sums.variables import Region, Side, Variable
 
 
@@ -46,4 +47,12 @@ def shift_message(variable: Variable, region: str, observed: float, usual: float
     return (
         f"The {subject} was {region} in {percent(observed)} of the rows, against "
         f"the reference's usual {percent(usual)}."
+    )
+
+
+def shifted_group_message(shifted: ShiftedGroup) -> str:
+    name = ", ".join(f"{column} {label or EMPTY!r}" for column, label in shifted.group.items())
+    return (
+        f"Most of that rise is in {name}: {percent(shifted.observed)}, against "
+        f"{percent(shifted.usual)}."
     )

@@ -102,17 +102,19 @@ def periods_table(title: str, timeline: Timeline, stretches: Sequence[Stretch]) 
 
 def timelines_table(watch: Watch, timelines: Sequence[Timeline], limit: EntryLimit) -> TableBlock:
     """Of either list of `wholes_and_groups`."""
-    if timelines[0].group is None:
-        subject = "Models and outputs"
-    else:
+    subject, note = "Models and outputs", ""
+    if timelines[0].group is not None:
         subject = f"By {', '.join(watch.schema.roles.names('by'))}"
+        if any(shift.verdict == "fail" for shift in watch.shifts):
+            note = "Groups are not tested for shifts, so an open one leaves them unsure."
     rate = rate_name(timelines[0])
     return TableBlock(
-        f"{subject}, worst first; lately is the last {RECENT_PERIODS} periods",
+        f"{subject}, worst first; lately is the last {RECENT_PERIODS} periods with outcomes due",
         _heads("", "rows", "missing", rate, "stated", "lately", last="status"),
         [_timeline_row(timeline) for timeline in timelines[: limit.page]],
         limit=limit,
         total_rows=len(timelines),
+        notes=sentences(note),
     )
 
 
