@@ -217,10 +217,10 @@ class Repair(Shown):
             from howsure.render.applied.report import Applied, applied_repair
 
             schema = self.fitted.schema
-            failures = [] if adapt else failure_warnings(schema, self.story)
+            failures = [] if adapt else failure_warnings(self.story)
             warnings = [*failures, *filter_notices(schema, "repair"), *notices]
             applied = Applied(table, extended, warnings, along, wide=data is None)
-            failed = not adapt and repair_failed(schema, self.story)
+            failed = not adapt and repair_failed(self.story)
             self._write_applied(html, applied_repair(applied, usage, request, failed), table.files)
         give_notices(self._with_standing(notices, adapt))
         return result
@@ -382,7 +382,7 @@ class Repair(Shown):
             return [*filter_notices(schema, "repair"), *notices]
         self._has_warned = True
         if isinstance(source, Story):
-            failures = failure_warnings(schema, source)
+            failures = failure_warnings(source)
         else:
             failures = list(source.promise_warnings)
         return [*failures, *filter_notices(schema, "repair"), *notices]

@@ -123,8 +123,8 @@ def command(
     fitted, last_time = loaded.fitted, loaded.story.last_time
     notices: list[str] = []
     # Intervals that adapt do not rest on the thresholds that failed.
-    failed = not adapt and repair_failed(schema, loaded.story)
-    failures = [] if adapt else failure_warnings(schema, loaded.story)
+    failed = not adapt and repair_failed(loaded.story)
+    failures = [] if adapt else failure_warnings(loaded.story)
     request = Request.of(fitted, level, side, joint, quantile or (), sets, allow_empty)
     if replace:
         require_replaceable(fitted, request, adapt)

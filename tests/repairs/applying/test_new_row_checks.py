@@ -65,6 +65,23 @@ def test_probabilities_that_stay_miscalibrated_are_a_failed_repair():
     assert "failed their audit" in notices(howsure.load("r.json").probabilities, prob=0.5)
 
 
+def test_apply_names_the_output_that_failed_its_audit_after_the_repair():
+    random = np.random.default_rng(0)
+    mean = random.normal(size=2000)
+    outcomes = {"good": random.normal(mean), "bad": random.normal(mean, np.exp(mean))}
+    stated = {f"{name}_{role}": x for name in outcomes for role, x in (("mean", mean), ("sd", 1.0))}
+    pl.DataFrame(outcomes | stated).write_csv("old.csv")
+    roles = "--outcome good --outcome bad --mean {}_mean --sd {}_sd"
+    assert run("fit old.csv -o r.json --method conformal", roles).code == 1
+    assert not howsure.load("r.json").story.failed
+    ran = run("apply r.json old.csv -o new.csv --html page.html")
+    page = Path("page.html").read_text()
+    assert "from a repair that failed its check" in one_line(ran.out)
+    assert "Failed repair" in page
+    for text in (one_line(ran.err), page):
+        assert "The repaired forecasts of bad failed their audit" in text
+
+
 @pytest.mark.parametrize("making", ["fit --method platt", "decide --min-precision 0.6"])
 def test_a_file_made_with_a_filter_names_its_columns_and_keeps_no_value(making):
     regions = pl.Series(["Wessex", "Mercia"] * 1000)

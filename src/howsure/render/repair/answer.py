@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 
-from howsure.auditing.results import Result
+from howsure.auditing.results import ALL_OUTPUTS, Result
 from howsure.common.text import points
-from howsure.data.schema import Schema
-from howsure.forecasts.base import Ability
 from howsure.render.audit.ranking import worst_first
 from howsure.render.blocks import Answer, page_paragraph
 from howsure.render.digits import fixed_decimals
-from howsure.render.names import VERDICT_WORDS, metric_name, model_and_output
+from howsure.render.names import VERDICT_WORDS, first_few, metric_name, model_and_output
 from howsure.render.repair.gain import gain_sentence, is_unchanged, worst_slice_paragraph
 from howsure.repairs.story import HoldoutAudit, Story
 from howsure.stats.verdict import Verdict, worst_verdict
@@ -19,10 +17,6 @@ _FAILS = "Even repaired, the stated uncertainty fails on rows that the repair di
 _WITHHELD = "Once repaired it does not fail, but it can promise nothing: see the warning."
 _WORSE = "The forecast scored better before the repair than after it."
 _UNCHECKED = "There were too few rows to check the repair on any that it had not seen."
-_STILL_MISCALIBRATED = (
-    "The repaired probabilities failed their audit on the held-out rows. Do not rely on them yet: "
-    "refit on rows more like those that the repair will meet, or improve the model."
-)
 
 
 def repair_answer(story: Story) -> Answer:
@@ -73,16 +67,16 @@ def _what_is_shown(story: Story, verdict: Verdict, subject: str) -> str:
     return f"{subject} does not fail, but the rows are too few, or too alike, to show a pass."
 
 
-def repair_failed(schema: Schema, story: Story) -> bool:
-    """Whether the held-out rows refute its promise: coverage, or for an event, calibration."""
-    return story.failed or (schema.can(Ability.EVENT) and _fails_its_audit(story))
+def repair_failed(story: Story) -> bool:
+    """Whether the verdict of its fit was FAIL or WORSE AFTER REPAIR."""
+    return story.failed or any(trial.after == "fail" or trial.worsened for trial in story.trials)
 
 
-def failure_warnings(schema: Schema, story: Story) -> list[str]:
+def failure_warnings(story: Story) -> list[str]:
     """What `apply` repeats of the faults that the held-out rows showed."""
     warnings = []
-    if not story.failed and schema.can(Ability.PROBABILITIES) and _fails_its_audit(story):
-        warnings.append(_STILL_MISCALIBRATED)
+    if not story.failed and (audit := _failed_audit_warning(story)):
+        warnings.append(audit)
     if story.no_promise:
         warnings.append(story.guarantee)
     if harm := harm_warning(story):
@@ -90,8 +84,18 @@ def failure_warnings(schema: Schema, story: Story) -> list[str]:
     return warnings
 
 
-def _fails_its_audit(story: Story) -> bool:
-    return any(trial.after == "fail" for trial in story.trials)
+def _failed_audit_warning(story: Story) -> str:
+    """Empty unless an output fails. A joint failure is named only where no single output fails."""
+    failing = [trial for trial in story.trials if trial.after == "fail"]
+    if not failing:
+        return ""
+    failing = [trial for trial in failing if trial.output != ALL_OUTPUTS] or failing
+    names = first_few([model_and_output(trial.model, trial.output) for trial in failing], "; ")
+    which = f" of {names}" if names else ""
+    return (
+        f"The repaired forecasts{which} failed their audit on the held-out rows. Do not rely on "
+        "them yet: refit on rows more like those that the repair will meet, or improve the model."
+    )
 
 
 def still_failing(checks: Sequence[HoldoutAudit]) -> list[Result]:
