@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import polars as pl
@@ -44,7 +45,10 @@ def test_the_sides_share_the_risk():
     with pytest.warns(HowsureWarning, match="safe for 'yes'"):
         rule = decide(35)
     assert rule.act(prob=[0.99, 0.01]).tolist() == [False, True]
-    assert "No 'yes' call is shown" in " ".join(str(rule).split())
+    text = " ".join(str(rule).split())
+    assert "No 'yes' call is shown" in text
+    called = re.search(r"'no' where the probability is (.*?):", text)[1]
+    assert f"probability share of side error no 100 {called} 100%" in text
 
 
 def test_a_missing_outcome_counts_against_its_own_side():

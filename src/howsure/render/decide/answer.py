@@ -7,7 +7,7 @@ import numpy as np
 
 from howsure.common.text import counted, percent
 from howsure.deciding.costs.model import AnyRule
-from howsure.deciding.model import Calls, Decision, Diagnosis, RuleModel, overall_share
+from howsure.deciding.model import Calls, Decision, Diagnosis, RuleModel, Side, overall_share
 from howsure.forecasts.base import Ability
 from howsure.render.blocks import Answer, Paragraph, sentences
 from howsure.repairs.split import FEWEST_TO_PROMISE
@@ -58,9 +58,12 @@ def rule_answer(rule: RuleModel) -> Answer:
     if is_one_pair_of_sides(rule):
         headline, promise = _two_thresholds(rule)
     elif has_several_decisions(rule):
+        where = _condition(rule, "that")
+        if rule.promise.each_side:
+            where = "the probability is as the table says"
         headline = (
             f"{len(rule.acting):,} of {len(rule.decisions):,} have a safe threshold. "
-            f"Act where {_condition(rule, 'that')}."
+            f"Act where {where}."
         )
         promise = f"For each on its own, with {_assurance(rule)} {_promise_in_full(rule)}."
         if rule.promise.each_side:
@@ -91,16 +94,24 @@ def is_one_pair_of_sides(rule: RuleModel) -> bool:
     return [decision.name for decision in rule.decisions] == ["yes", "no"]
 
 
+def probabilities_called(side: Side, confidence: float) -> str:
+    """The event's probabilities that favour this side with this confidence or more."""
+    if side == "yes":
+        return f"{exact_number(max(confidence, 0.5))} or more"
+    if confidence <= 0.5:
+        return "under 0.5"
+    return f"{1 - Decimal(exact_number(confidence)):f} or less"
+
+
 def _two_thresholds(rule: RuleModel) -> tuple[str, str]:
     """The headline and the promise of a rule that has a decision for each side, and acts."""
     yes, no = (decision.threshold for decision in rule.decisions)
     calls = []
     if yes is not None:
-        calls.append(f"'yes' where the probability is {exact_number(max(yes, 0.5))} or more")
+        calls.append(f"'yes' where the probability is {probabilities_called('yes', yes)}")
     if no is not None:
         subject = "it" if calls else "the probability"
-        bound = "under 0.5" if no <= 0.5 else f"{1 - Decimal(exact_number(no)):f} or less"
-        calls.append(f"'no' where {subject} is {bound}")
+        calls.append(f"'no' where {subject} is {probabilities_called('no', no)}")
     headline = f"Call {', and '.join(calls)}"
     if not rule.schema.roles.weight:  # else the sides' shares are of weights that are not kept
         headline += f": {percent(overall_share(rule.decisions))} of rows"

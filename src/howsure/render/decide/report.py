@@ -30,6 +30,7 @@ from howsure.render.decide.answer import (
     has_several_decisions,
     observed_percent,
     obstacle,
+    probabilities_called,
     promised_percent,
     rule_answer,
 )
@@ -150,7 +151,7 @@ def _what_acting_means(rule: RuleModel) -> str:
     if promise.goal != "max_error":
         return f"To act on a row is to flag it as an event.{scale}"
     if promise.each_side:
-        return f"The call is the likelier side, and the confidence is its probability.{scale}"
+        return f"Each row is on its likelier side, of which the rule acts on a share.{scale}"
     if promise.either_side:
         return f"The call is the likelier side: a --prob of 0.02 is a sure 'no'.{scale}"
     if not rule.schema.two_sided:
@@ -191,8 +192,11 @@ def _thresholds_table(rule: RuleModel, limit: EntryLimit) -> TableBlock:
     for decision, diagnosis in acting_first[: limit.page]:
         row = [Cell(decision.name), Cell(f"{decision.rows:,}")]
         if decision.threshold is not None and decision.observed is not None:
+            threshold = exact_number(decision.threshold)
+            if decision.side:
+                threshold = probabilities_called(decision.side, decision.threshold)
             row += [
-                Cell(exact_number(decision.threshold)),
+                Cell(threshold),
                 Cell(percent(decision.share)),
                 Cell(observed_percent(decision.observed)),
             ]
@@ -203,6 +207,8 @@ def _thresholds_table(rule: RuleModel, limit: EntryLimit) -> TableBlock:
             row += [_error_cell(diagnosis.yes_calls), _error_cell(diagnosis.no_calls)]
         rows.append(row)
     names = ["rows", "threshold", "acts on", GOAL_WORDS[rule.promise.goal].rate]
+    if rule.promise.each_side:
+        names[1:3] = ["probability", "share of side"]
     if by_side:
         names += ["of 'yes'", "of 'no'"]
     heads = [ROW_NAMES, *map(ColumnHead, names)]
