@@ -105,3 +105,12 @@ def test_the_first_screen_names_the_models_that_beat_the_baseline():
     text = words(str(howsure.audit(table, **ROLES, baseline="old")))
     named = re.search(r"Shown to beat the baseline: ([^.]+)\.", text)[1]
     assert set(named.split(", ")) == {"new", "newer"}
+
+
+def test_every_model_that_is_outside_the_reference_is_named():
+    calm = np.random.default_rng(1).normal(size=8000)
+    table = versions(1, 2).with_columns(ret=np.tile(5 * calm, 2))
+    reference = pl.DataFrame({"ret": calm})
+    text = words(str(howsure.audit(table, **ROLES, regime="ret", reference=reference)))
+    named = re.search(r"out-of-reference \((\w+)\): .*? Also: (\w+)\.", text)
+    assert set(named.groups()) == {"old", "new"}

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from howsure.auditing.findings.faults import OutOfReference
 from howsure.auditing.results import Audit, Result
 from howsure.common.text import counted, few_digits, percent
 from howsure.render.audit import responses, sections, tables
@@ -97,7 +98,12 @@ def _worst_findings(audit: Audit, results: Sequence[Result], most: int) -> Bulle
         flags = []
         if code == "wrong-in-slice" and result.slices:
             flags.append(sections.where_flag(result.slices[0], result, audit.schema.roles))
-        entries[code] = Paragraph([item.sentence], code, flags)
+        sentence = item.sentence
+        if code == OutOfReference.code:  # no verdict in the table shows which others have it
+            names = (other.sentence.about for other in ordered if other.finding.code == code)
+            others = [name for name in dict.fromkeys(names) if name != sentence.about]
+            sentence = sentence._replace(also_about=first_few(others, "; "))
+        entries[code] = Paragraph([sentence], code, flags)
     hidden_codes = ", ".join(list(entries)[most:])
     return BulletList("", list(entries.values()), limit=EntryLimit(most, most, rest=hidden_codes))
 
