@@ -33,6 +33,13 @@ def customers(rows=2000, seed=0):
     )
 
 
+def test_a_repair_and_a_rule_for_another_output_agree_on_novelty():
+    past, fresh = customers(), customers(500, seed=1)
+    repair = howsure.fit(past, features=["x", "city"], method="none")
+    rule = howsure.decide(past.reverse(), features=["x", "city"], **AIMS["within"])
+    assert rule.apply(fresh)["novelty_p"].to_numpy() == pytest.approx(repair.novelty(fresh))
+
+
 @pytest.mark.parametrize("aim", AIMS.values(), ids=AIMS)
 def test_a_saved_rule_never_acts_on_a_novel_row(aim, tmp_path):
     howsure.decide(customers(), features=["x", "city"], **aim).save(path := tmp_path / "rule.json")

@@ -21,7 +21,7 @@ from howsure.maths.conformal import Thresholds, kept_ranks
 from howsure.maths.novelty.model import Novelty
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.repairs.conformal.bands import fit_thresholds
-from howsure.repairs.split import Training, evenly, ordered
+from howsure.repairs.split import Training, evenly, ranks_shuffled_by
 
 NOVEL_P_VALUE = 0.01  # at or under which a row is called novel
 _MOST_ROWS, _MOST_VALUES = 40_000, 8_000_000  # more would cost time, and refine little
@@ -94,17 +94,37 @@ class NoveltyTest:
 
 
 def random_halves(cases: Cases) -> tuple[Cases, Cases]:
-    """Two halves of a sample of the usable rows. Clusters and cases stay whole."""
+    """Two halves of a sample of the usable rows. Clusters and cases stay whole.
+
+    The shuffle is seeded by the features alone. So a repair and a rule from the same rows have the
+    same halves, whichever outputs each is for, and agree on which new rows are novel.
+    """
     # The halves are to be exchangeable, so they are not split by time.
     cases = replace(cases, schema=cases.schema.without("time"))
     has_forecast = np.any([forecast.present for forecast in cases.forecasts], axis=0)
     cases = cases[rows_where(has_forecast & cases.placed)].each_case_once()
     training = Training(None, cases, complete=False, has_replicates=cases.case_ids is not None)
-    shuffle_rank = ordered(training).ranks
-    sample = evenly(shuffle_rank, min(_MOST_ROWS, _MOST_VALUES // len(cases.schema.features)))
+    names = column_names(cases.schema.features)
+    shuffle_rank = ranks_shuffled_by(training, _sort_key(_scored_columns(cases), names))
+    sample = evenly(shuffle_rank, min(_MOST_ROWS, _MOST_VALUES // len(names)))
     rows = np.arange(len(cases))[sample][np.argsort(shuffle_rank[sample], kind="stable")]
     in_first_half = shuffle_rank[rows] <= max(0.5, shuffle_rank[rows[0]])
     return cases[rows[in_first_half]], cases[rows[~in_first_half]]
+
+
+def _sort_key(columns: Floats, names: list[str]) -> Floats:
+    """A number that tells unlike rows apart, whatever the columns' order and units.
+
+    It is a sum, with fixed random weights, of each column scaled from 0 to 1. An empty cell is −1.
+    """
+    key, random = np.zeros(len(columns)), np.random.default_rng(0)
+    for position in np.argsort(names, kind="stable"):
+        values = columns[:, position]
+        known, scaled = np.isfinite(values), np.full(len(values), -1.0)
+        if known.any():
+            scaled[known] = (values[known] - values[known].min()) / (np.ptp(values[known]) or 1)
+        key += random.uniform(1, 2) * scaled
+    return key
 
 
 def _scored_columns(cases: Cases) -> Floats:

@@ -11,9 +11,9 @@ interval. `Cases` holds rows of forecasts and their outcomes; those `placed` hav
 and a positive weight.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -147,9 +147,23 @@ def ordered(training: Training) -> Training:
     """The training with each row's split rank: by time, or else by a seeded shuffle of units."""
     if follows_time(training):
         return replace(training, split_rank=fractional_ranks(_split_times(training)))
-    unit = _unit_numbers(training)
-    shuffled = np.random.default_rng(_seed(training)).permutation(int(unit.max()) + 1)
-    return replace(training, split_rank=fractional_ranks_of_codes(shuffled[unit]))
+    first_column = _forecast_columns(training)[0][:, 0]
+    order = _order_by_value(training, first_column, partial(_tie_breakers, training))
+    seed = _seed(first_column, training.cases.outcomes[0])
+    return replace(training, split_rank=_shuffled_ranks(training, order, seed))
+
+
+def ranks_shuffled_by(training: Training, key: Floats) -> Floats:
+    """Split ranks that no forecast or outcome bears on: only each row's `key`, weight and unit."""
+    weights = training.cases.weights
+    order = _order_by_value(training, key, lambda: [] if weights is None else [weights])
+    return _shuffled_ranks(training, order, _seed(key))
+
+
+def _shuffled_ranks(training: Training, order: Ints, seed: list[int]) -> Floats:
+    unit = _unit_numbers(training, order)
+    shuffled = np.random.default_rng(seed).permutation(int(unit.max()) + 1)
+    return fractional_ranks_of_codes(shuffled[unit])
 
 
 def follows_time(training: Training) -> bool:
@@ -204,9 +218,8 @@ def _group_maximum(values: Floats, ids: Ints) -> Floats:
     return maxima[ids]
 
 
-def _unit_numbers(training: Training) -> Ints:
-    """Each row's unit, numbered by its first appearance when the rows are sorted by value."""
-    order = _order_by_value(training)
+def _unit_numbers(training: Training, order: Ints) -> Ints:
+    """Each row's unit, numbered by its first appearance in this order of the rows."""
     position = np.empty(len(training), dtype=np.intp)
     position[order] = np.arange(len(training))
     for ids, fewest in ((training.cases.cluster_ids, _FEWEST_UNITS), (training.case_ids, 1)):
@@ -225,13 +238,15 @@ def _forecast_columns(training: Training) -> list[Floats]:
     return [array.reshape(len(array), -1) for array in arrays if array.dtype == np.float64]
 
 
-def _order_by_value(training: Training) -> Ints:
+def _order_by_value(
+    training: Training, first_column: Floats, tie_breakers: Callable[[], list[Floats]]
+) -> Ints:
     """An order of the rows in which only interchangeable ones can swap."""
-    cases, first_column = training.cases, _forecast_columns(training)[0][:, 0]
+    cases = training.cases
     order = np.argsort(first_column)
     if (np.diff(first_column[order]) > 0).all():
         return order
-    keys = [first_column, *_tie_breakers(training)]
+    keys = [first_column, *tie_breakers()]
     order = np.lexsort(keys[::-1])
     group_ids = cases.groups("by").codes if cases.schema.roles.by else None
     groupings = [
@@ -272,13 +287,13 @@ def _dense_ranks(keys: list[Floats], order: Ints) -> Ints:
     return ranks
 
 
-def _seed(training: Training) -> list[int]:
-    """A seed from the data, whatever their order and scale: the count, and two scaled means.
+def _seed(*columns: Floats) -> list[int]:
+    """A seed from the data, whatever their order and scale: the count, and scaled means.
 
     It must differ between data sets: one fixed shuffle of sorted rows would favour some ranks.
     """
-    seed = [len(training)]
-    for column in (_forecast_columns(training)[0][:, 0], training.cases.outcomes[0]):
+    seed = [len(columns[0])]
+    for column in columns:
         values = np.sort(column[~np.isnan(column)])
         span = values[-1] - values[0] if len(values) else 0
         # An irrational factor keeps simple ratios, which counts give, off the rounding's edges.
