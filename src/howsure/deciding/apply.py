@@ -29,7 +29,7 @@ from howsure.deciding.promise import has_prediction
 from howsure.errors import InputError
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.repairs.applying.columns import NOVELTY_COLUMN, numbers, stem
-from howsure.repairs.applying.new_row_checks import UnusualRows
+from howsure.repairs.applying.new_row_checks import RowCounts, UnusualRows
 from howsure.repairs.applying.new_rows import NewRows, for_new_rows, forecasts_by_group
 from howsure.tables.batches import Batches
 from howsure.tables.table import Table
@@ -51,14 +51,6 @@ class Answers(NamedTuple):
     def call_codes(self) -> list[Ints]:
         """For each track: 0 for a row that is not acted on, 1 for "no" and 2 for "yes"."""
         return [acts * (1 + yes) for acts, yes in zip(self.acts, self.yes, strict=True)]
-
-
-class _RowCounts(NamedTuple):
-    by_key: Counter[Key]
-    unusual: UnusualRows
-
-    def __add__(self, other: "_RowCounts") -> "_RowCounts":  # type: ignore[override]
-        return _RowCounts(self.by_key + other.by_key, self.unusual + other.unusual)
 
 
 class RuleApplier:
@@ -200,18 +192,18 @@ class RuleApplier:
     def _table_notices(self, rows: NewRows) -> list[str]:
         return list(self._notices(rows.total(self._counts))) if self._has_counts else []
 
-    def _counts(self, cases: Cases, novelty_p: Floats | None = None) -> _RowCounts:
+    def _counts(self, cases: Cases, novelty_p: Floats | None = None) -> RowCounts:
         by_key = forecasts_by_group(cases) if self._rule.schema.grouped else Counter[Key]()
         if (test := self._rule.novelty) is None:
-            return _RowCounts(by_key, UnusualRows())
+            return RowCounts(by_key, UnusualRows())
         if novelty_p is None:
             novelty_p = test.p_values(cases)
         stated = rows_where(
             np.logical_or.reduce([forecast.present for forecast in cases.forecasts])
         )
-        return _RowCounts(by_key, UnusualRows.of_p_values(test, cases[stated], novelty_p[stated]))
+        return RowCounts(by_key, UnusualRows.of_p_values(test, cases[stated], novelty_p[stated]))
 
-    def _notices(self, counts: _RowCounts) -> Iterator[str]:
+    def _notices(self, counts: RowCounts) -> Iterator[str]:
         """Of keys that the rule has not seen or has no threshold for, and of many novel rows."""
         unseen, unsafe = set(), set()
         for key in counts.by_key:

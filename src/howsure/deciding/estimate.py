@@ -1,6 +1,8 @@
 """What an estimate needs of a rule: on which rows it acts, and in which of those it is wrong.
 
 A schema describes a table's columns, and has a *track* for each forecaster and output.
+
+A *role* says which column holds what.
 """
 
 from dataclasses import replace

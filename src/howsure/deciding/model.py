@@ -2,6 +2,8 @@
 
 It has a threshold for each model, output and `--by` group. Each threshold keeps the `Promise`: a
 target for the error rate, the precision or the recall. These field names are keys of the JSON.
+
+A row is *novel* if its features are unlike those of the fitted rows.
 """
 
 import math
@@ -25,7 +27,7 @@ Side = Literal["yes", "no"]
 
 
 @dataclass(frozen=True)
-class Scope:
+class DecisionScope:
     """The rows that one decision is for. It has a `side` only where each side has a promise."""
 
     model: str | None
@@ -42,7 +44,7 @@ class Scope:
 
 
 @dataclass(frozen=True)
-class Decision(Scope):
+class Decision(DecisionScope):
     """The result for one model, output and group. Without a `threshold`, it abstains on every row.
 
     With one, it acts on a `share` of the rows, with the `observed` error, precision or recall.
@@ -156,7 +158,7 @@ class BaseRule(ABC):
         return None
 
     @abstractmethod
-    def cutoffs(self) -> Sequence[tuple[Scope, Cutoffs]]:
+    def cutoffs(self) -> Sequence[tuple[DecisionScope, Cutoffs]]:
         """Those of each model, output and group."""
 
     @abstractmethod
@@ -201,7 +203,7 @@ class RuleModel(BaseRule):
     def makes_calls(self) -> bool:
         return self.promise.each_side
 
-    def cutoffs(self) -> Sequence[tuple[Scope, Cutoffs]]:
+    def cutoffs(self) -> Sequence[tuple[DecisionScope, Cutoffs]]:
         """They are scores, so that higher is always surer."""
         sign = self.promise.sign(self.schema)
         scores = [math.nan if d.threshold is None else sign * d.threshold for d in self.decisions]

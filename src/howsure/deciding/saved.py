@@ -23,12 +23,13 @@ from howsure.deciding.costs.model import (
     CostRule,
     Costs,
 )
-from howsure.deciding.model import Decision, RuleModel, Scope, Side
+from howsure.deciding.model import Decision, DecisionScope, RuleModel, Side
 from howsure.deciding.promise import Goal, Measure, Promise
 from howsure.errors import require
 from howsure.repairs.saved.document import FamiliarRecord
 from howsure.repairs.saved.parameters import numbers_of
 from howsure.repairs.saved.schema_record import SchemaRecord
+from howsure.repairs.saved.story_record import MetricRecord
 from howsure.stats.estimates import Metric
 from howsure.validation.documents import (
     Number,
@@ -73,12 +74,6 @@ class _CostsRecord(Record):
     review: _Cost | None
 
 
-class _MetricRecord(Record):
-    value: float
-    low: float | None
-    high: float | None
-
-
 class _CostDecisionRecord(Record):
     model: str | None
     output: str | None
@@ -88,10 +83,10 @@ class _CostDecisionRecord(Record):
     no_below: Number | None
     yes_share: _Share
     no_share: _Share
-    cost: _MetricRecord | None
-    always_yes: _MetricRecord | None
-    always_no: _MetricRecord | None
-    saving: _MetricRecord | None
+    cost: MetricRecord | None
+    always_yes: MetricRecord | None
+    always_no: MetricRecord | None
+    saving: MetricRecord | None
 
     @classmethod
     def of(cls, decision: CostDecision) -> Self:
@@ -102,7 +97,7 @@ class _CostDecisionRecord(Record):
     def decision(self) -> CostDecision:
         """It has all its thresholds and figures, or none."""
         fields: dict[str, Any] = {
-            name: Metric(**dict(value)) if isinstance(value, _MetricRecord) else value
+            name: Metric(**dict(value)) if isinstance(value, MetricRecord) else value
             for name, value in self
         }
         figures = (self.cost, self.always_yes, self.always_no, self.saving)
@@ -195,7 +190,7 @@ class RuleDocument(SavedFile):
         return self
 
 
-def _scope(scope: Scope) -> tuple[str | None, str | None, Key]:
+def _scope(scope: DecisionScope) -> tuple[str | None, str | None, Key]:
     return scope.model, scope.output, scope.group
 
 

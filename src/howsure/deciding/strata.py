@@ -19,7 +19,7 @@ from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
 from howsure.data.left_out import LeftOut, RowStatus, row_status
 from howsure.data.schema import Schema
-from howsure.deciding.model import Scope
+from howsure.deciding.model import DecisionScope
 from howsure.deciding.novel_rows import fit_novelty
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.repairs.novelty import NoveltyTest
@@ -35,7 +35,7 @@ class Stratum(NamedTuple):
     `novel_rows` has the row numbers of all the table's novel rows, or is None without features.
     """
 
-    scope: Scope
+    scope: DecisionScope
     tested: Cases
     untested: Cases
     novel_rows: Ints | None
@@ -85,7 +85,7 @@ class PastRows:
                 output, no_rows = schema.tracks[track].output, cases[:0]
                 for group, rows in groups.items():
                     tested, others = cases[rows], untested.pop((track, model_key + group), no_rows)
-                    scope = Scope(forecaster.model, output, group, len(tested))
+                    scope = DecisionScope(forecaster.model, output, group, len(tested))
                     yield Stratum(scope, tested, others, self.novel_rows)
 
         for (track, key), remaining in untested.items():
@@ -95,7 +95,7 @@ class PastRows:
                     continue
             else:
                 model, group = schema.tracks[track].model, key
-            scope = Scope(model, schema.tracks[track].output, group, rows=0)
+            scope = DecisionScope(model, schema.tracks[track].output, group, rows=0)
             yield Stratum(scope, remaining[:0], remaining, self.novel_rows)
 
     def _untested_rows(self, could_matter: CouldMatter) -> dict[tuple[int, Key], Cases]:

@@ -14,7 +14,7 @@ from scipy.special import ndtr
 from howsure.data.cases import Cases
 from howsure.errors import InputError
 from howsure.estimating.figures import Figure, figures_of, ratio_figure
-from howsure.estimating.inputs import Input, Sample, inputs_of, samples_of
+from howsure.estimating.inputs import Input, InputRows, inputs_of, samples_of
 from howsure.estimating.intervals import Noise
 from howsure.estimating.raking import raked
 from howsure.estimating.results import EstimateResult
@@ -134,7 +134,7 @@ def _known(name: str, values: Floats, weights: Floats) -> dict[str, Metric]:
     return {name: Metric(mean, mean, mean)}
 
 
-def _moved_together(ratios: DensityRatios, reference: Sample, risk: float) -> bool:
+def _moved_together(ratios: DensityRatios, reference: InputRows, risk: float) -> bool:
     """Whether the classifier shows a shift. Its total variation is E[max(1 − ratio, 0)].
 
     It takes a tenth of the risk, beside the tests of single inputs.

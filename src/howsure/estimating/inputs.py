@@ -39,7 +39,7 @@ class Input(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class InputRows:
     """One side's rows. Their `weights` sum to 1, and `unit` numbers the independent units."""
 
     weights: Floats
@@ -50,14 +50,14 @@ class Sample:
         return effective_count(totals_by(self.unit, self.weights))
 
 
-def samples_of(reference: Cases, new: Cases) -> tuple[Sample, Sample]:
+def samples_of(reference: Cases, new: Cases) -> tuple[InputRows, InputRows]:
     """The units are clusters where both sides have many, and otherwise cases."""
     sides = reference, new
     units = [numbered(cases.cluster_ids, len(cases)) for cases in sides]
     has_clusters = all(cases.schema.roles.cluster for cases in sides)
     if not has_clusters or min(unit.max() + 1 for unit in units) < _FEWEST_CLUSTERS:
         units = [numbered(cases.case_ids, len(cases)) for cases in sides]
-    return Sample(_shares(reference), units[0]), Sample(_shares(new), units[1])
+    return InputRows(_shares(reference), units[0]), InputRows(_shares(new), units[1])
 
 
 def numbered(ids: Ints | None, rows: int) -> Ints:

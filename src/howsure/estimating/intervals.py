@@ -29,7 +29,7 @@ _DRIFT = 0.05
 _UNSEEN_LOSS = 4
 
 
-class _Blocks(NamedTuple):
+class _ReferenceBlocks(NamedTuple):
     """The block of each of the reference's rows, and how many blocks the new rows are worth."""
 
     of_row: Ints
@@ -44,7 +44,7 @@ class Noise:
     case: Ints
     past_cases: float
     new_cases: float
-    blocks: dict[Dependence, _Blocks]
+    blocks: dict[Dependence, _ReferenceBlocks]
 
     @classmethod
     def of(cls, reference: Cases, weights: Floats, new: Cases, new_weights: Floats) -> Self:
@@ -53,14 +53,16 @@ class Noise:
         def effective(ids: Ints | None, row_weights: Floats) -> float:
             return effective_count(totals_by(numbered(ids, len(row_weights)), row_weights))
 
-        blocks: dict[Dependence, _Blocks] = {}
+        blocks: dict[Dependence, _ReferenceBlocks] = {}
         if reference.cluster_ids is not None:
             count = 1.0 if new.cluster_ids is None else effective(new.cluster_ids, new_weights)
-            blocks["cluster"] = _Blocks(numbered(reference.cluster_ids, len(reference)), count)
+            blocks["cluster"] = _ReferenceBlocks(
+                numbered(reference.cluster_ids, len(reference)), count
+            )
         if reference.times is not None:
             clock = TimeBlocks.of(reference.times)
             stretch = clock.blocks(clock.position(reference.times))
-            blocks["time"] = _Blocks(numbered(stretch, len(reference)), 1.0)
+            blocks["time"] = _ReferenceBlocks(numbered(stretch, len(reference)), 1.0)
         return cls(
             weights,
             numbered(reference.case_ids, len(reference)),
@@ -84,7 +86,7 @@ class Noise:
             variance += _DRIFT**2 * row_variance
         return self._interval(figure, float(variance))
 
-    def _between(self, blocks: _Blocks, weighted: Floats) -> float:
+    def _between(self, blocks: _ReferenceBlocks, weighted: Floats) -> float:
         """The variance τ² of a block's true figure, × (1/k + 1/m) for k past and m new blocks.
 
         With T a block's total of wφ and W its weight, τ² = (Σ T²/W − Σ V(1 − W)/W) / (1 − Σ W²),

@@ -35,7 +35,7 @@ class Shares(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Change:
+class MovedInput:
     """An input whose distribution moved.
 
     `distance` is the total variation: the share of rows that would have to change their value.
@@ -72,7 +72,7 @@ class EstimateResult:
     effective_rows: int = 0
     metrics: dict[str, Metric] = field(default_factory=dict)
     reference_metrics: dict[str, float] = field(default_factory=dict)
-    changes: tuple[Change, ...] = ()
+    changes: tuple[MovedInput, ...] = ()
     allows_for: tuple[Dependence, ...] = ()
     acted_outside: int | None = None
     model: str | None = None

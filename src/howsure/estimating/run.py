@@ -31,7 +31,7 @@ class AppliedRule(NamedTuple):
     rows: Callable[[Cases], list[RuleRows]]
 
 
-class _Stratum(NamedTuple):
+class _StratumRows(NamedTuple):
     """The rows of one track and one key. `grouped` is False for a model's rows in all groups."""
 
     track: int
@@ -55,7 +55,7 @@ def run_estimate(
         raise InputError(f"That makes over {MAX_RESULTS:,} results. Choose a coarser --by.")
     rule_rows = rule and list(zip(rule.rows(past), rule.rows(present), strict=True))
 
-    def result_of(stratum: _Stratum) -> EstimateResult:
+    def result_of(stratum: _StratumRows) -> EstimateResult:
         applied = None
         if rule_rows:
             on_past, on_present = rule_rows[stratum.track]
@@ -93,7 +93,7 @@ def _usable_new_rows(new: Cases) -> Bools:
     return np.array([forecast.stated & placed for forecast in new.forecasts])
 
 
-def _strata(reference: Cases, scored: Bools, new: Cases, usable: Bools) -> Iterator[_Stratum]:
+def _strata(reference: Cases, scored: Bools, new: Cases, usable: Bools) -> Iterator[_StratumRows]:
     """Those that have new rows. Targets in different units have no figures in common."""
     schema = reference.schema
     for role in ("model", "by"):
@@ -105,7 +105,7 @@ def _strata(reference: Cases, scored: Bools, new: Cases, usable: Bools) -> Itera
             new_rows = _rows_by_key(new, roles, usable[track])
             for key in in_order(new_rows):
                 same_key = past_rows.get(key, np.empty(0, dtype=np.intp))
-                yield _Stratum(track, key, "by" in roles, same_key, new_rows[key])
+                yield _StratumRows(track, key, "by" in roles, same_key, new_rows[key])
 
 
 def _rows_by_key(cases: Cases, roles: tuple[str, ...], chosen: Bools) -> dict[Key, Rows]:
@@ -115,7 +115,7 @@ def _rows_by_key(cases: Cases, roles: tuple[str, ...], chosen: Bools) -> dict[Ke
     return {key: positions[rows] for key, rows in cases.groups(*roles)[positions].rows().items()}
 
 
-def _named(result: EstimateResult, stratum: _Stratum, schema: Schema) -> EstimateResult:
+def _named(result: EstimateResult, stratum: _StratumRows, schema: Schema) -> EstimateResult:
     track = schema.tracks[stratum.track]
     model, labels = track.model, stratum.key
     if schema.roles.model:

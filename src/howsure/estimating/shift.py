@@ -13,8 +13,8 @@ import numpy as np
 from scipy.special import bdtrc, chdtrc, rel_entr
 
 from howsure.common.text import few_digits, quoted
-from howsure.estimating.inputs import Input, Sample
-from howsure.estimating.results import Change, Shares
+from howsure.estimating.inputs import Input, InputRows
+from howsure.estimating.results import MovedInput, Shares
 from howsure.estimating.weights import MOST_RATIO
 from howsure.maths.empirical import effective_count, evenly_spaced
 from howsure.maths.types import Bools, Floats, Ints
@@ -34,8 +34,8 @@ class _Binned(NamedTuple):
 
 
 def compare_inputs(
-    inputs: list[Input], reference: Sample, new: Sample, risk: float
-) -> tuple[list[Change], Bools]:
+    inputs: list[Input], reference: InputRows, new: InputRows, risk: float
+) -> tuple[list[MovedInput], Bools]:
     """The inputs that moved, most first; and the new rows that some input alone puts outside.
 
     The inputs share the `risk` of calling one moved by chance (Bonferroni).
@@ -54,7 +54,7 @@ def compare_inputs(
             share_outside = min(float(after[lacking].sum()), 1.0)
             largest = _largest_change(histogram, bins.edges, lacking)
             changes.append(
-                Change(one.name, one.of_forecast, distance, share_outside, largest, histogram)
+                MovedInput(one.name, one.of_forecast, distance, share_outside, largest, histogram)
             )
     return sorted(changes, key=lambda change: -round(change.distance, 9)), outside
 
@@ -88,7 +88,7 @@ def _label_bins(one: Input, labels: tuple[str, ...]) -> _Binned:
     return _Binned(["rare labels", *named, "other labels", "empty"], before, after)
 
 
-def _histogram(bin_of_row: Ints, bins: int, sample: Sample) -> tuple[Floats, float]:
+def _histogram(bin_of_row: Ints, bins: int, sample: InputRows) -> tuple[Floats, float]:
     """Each bin's share p, and the number of independent rows that would be as precise.
 
     Where units have several rows, that is Σ p(1 − p) / Σ Var(p), with the variance taken between

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from howsure.estimating.inputs import Input, Sample
+from howsure.estimating.inputs import Input, InputRows
 from howsure.maths.boosting.fitting import Folds, boost
 from howsure.maths.regression.logistic import fit_logistic
 from howsure.maths.types import Floats, Ints
@@ -36,7 +36,7 @@ class DensityRatios(NamedTuple):
     gain_z: float = 0.0
 
 
-def density_ratios(inputs: list[Input], reference: Sample, new: Sample) -> DensityRatios:
+def density_ratios(inputs: list[Input], reference: InputRows, new: InputRows) -> DensityRatios:
     """From boosted trees that tell new rows from the reference's: their odds over the prior odds.
 
     A row that trained them is scored by the trees of the other folds. The scores are then Platt
@@ -87,7 +87,7 @@ def density_ratios(inputs: list[Input], reference: Sample, new: Sample) -> Densi
     )
 
 
-def _training_rows(sample: Sample, random: np.random.Generator) -> tuple[Ints, Ints]:
+def _training_rows(sample: InputRows, random: np.random.Generator) -> tuple[Ints, Ints]:
     """Rows drawn at random, and their folds. The rows of a unit share a fold."""
     rows = np.sort(random.permutation(len(sample.unit))[:_TRAINING_ROWS])
     fold_of_unit = random.permutation(int(sample.unit.max()) + 1) % _FOLDS

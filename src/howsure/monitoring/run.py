@@ -46,7 +46,7 @@ from howsure.monitoring.results import Regime, Timeline, Watch
 from howsure.monitoring.sums.reference_bins import default_bins, reference_bins
 from howsure.monitoring.sums.regions import UsualValues, total_regions
 from howsure.monitoring.sums.series import PeriodSeries, SeriesName
-from howsure.monitoring.sums.totals import LogTotals, total_log, with_moderate_weights
+from howsure.monitoring.sums.totals import LogTotals, total_log, with_rescaled_weights
 from howsure.monitoring.sums.unscored import UnscoredInLog, total_unscored
 from howsure.monitoring.wording import notes
 from howsure.roles import checked_tolerance
@@ -146,10 +146,10 @@ def _before_outcomes(report: Watch, inputs: _MonitorInputs) -> Watch:
     if only_regime or not report.results or not (settings.shifts or stretches):
         return report
     dropped_roles = tuple(role for role in schema.guessed if role not in report.schema.guessed)
-    log = with_moderate_weights(without_roles(inputs.log, dropped_roles))
+    log = with_rescaled_weights(without_roles(inputs.log, dropped_roles))
     with about_the_reference():
         as_read, periods = _read_reference(inputs)
-        reference = with_moderate_weights(without_roles(as_read, dropped_roles))
+        reference = with_rescaled_weights(without_roles(as_read, dropped_roles))
         sample = replace(as_read.sample(_SAMPLED_ROWS)[0], schema=reference.schema)
     usual = UsualValues.of(sample, periods)
     if usual is None:
@@ -189,7 +189,7 @@ def _report(inputs: _MonitorInputs, dropped_roles: tuple[str, ...]) -> Watch:
         if not schema.roles.regime or holds_forecasts(inputs.reference, schema):
             reference = _score_reference(inputs, dropped_roles)
         bins = reference.totals.bins if reference else default_bins(schema)
-        dataset = with_moderate_weights(dataset)
+        dataset = with_rescaled_weights(dataset)
         log = total_log(dataset, periods, bins, settings.as_of)
     reference_totals, faults = reference or (LogTotals.empty(), {})
 
@@ -241,11 +241,15 @@ def _read_reference(inputs: _MonitorInputs) -> tuple[Dataset, Periods]:
 
 
 def _score_reference(inputs: _MonitorInputs, dropped_roles: tuple[str, ...]) -> _ScoredReference:
-    """Total the reference by period, as the log will be, and find what is wrong with it."""
+    """Sum the reference's observed and stated rates by period, as the log's will be.
+
+    The sums are also kept by bin of the forecast. The reference's faults are that it is too short,
+    or that an audit finds it miscalibrated.
+    """
     settings = inputs.settings
     with about_the_reference():
         dataset, periods = _read_reference(inputs)
-        dataset = with_moderate_weights(without_roles(dataset, dropped_roles))
+        dataset = with_rescaled_weights(without_roles(dataset, dropped_roles))
         totals = total_log(dataset, periods, reference_bins(dataset))
         return _ScoredReference(totals, reference_faults(dataset, totals, settings.tolerance))
 

@@ -29,7 +29,7 @@ from howsure.repairs.split import Training
 _FEW_BREACHES = 10
 
 
-class Breaches(NamedTuple):
+class BreachDepths(NamedTuple):
     """For each: how far the outcome lay beyond the repaired quantile, in stated depths."""
 
     relative_depths: Floats
@@ -60,11 +60,11 @@ def with_shortfall_factors(parts: Sequence[Part], training: Training) -> tuple[P
     if not cases.schema.roles.shortfall:
         return tuple(parts)
     pooled, *groups = parts
-    factors = [Breaches.of([pooled], cases).factor(prior=1.0)]
+    factors = [BreachDepths.of([pooled], cases).factor(prior=1.0)]
     rows_of = cases.groups("by").rows()
     for part in groups:
         assert part.group is not None
-        breaches = Breaches.of([pooled, part], cases[rows_of[part.group]])
+        breaches = BreachDepths.of([pooled, part], cases[rows_of[part.group]])
         factors.append(breaches.factor(prior=factors[0]))
     return tuple(
         replace(part, outputs=(replace(part.outputs[0], shortfall_factor=factor),))
@@ -85,7 +85,7 @@ def require_shortfalls(training: Training) -> None:
 def few_breaches_notice(fitted: RepairModel, training: Training) -> str:
     """Empty if there are enough."""
     pooled = fitted.by_key[training.model, None]
-    count = round(Breaches.of([pooled], training.outputs[0]).weights.sum())
+    count = round(BreachDepths.of([pooled], training.outputs[0]).weights.sum())
     if count >= _FEW_BREACHES:
         return ""
     whose = f" of {training.model!r}" if training.model else ""

@@ -9,6 +9,8 @@ A forecaster has one or several *outputs*, and a *track* is one output of one fo
 A *threshold* is the conformal quantile of the calibration rows' scores, which sizes a set or an
 interval. `Cases` holds rows of forecasts and their outcomes; those `placed` have their labels, time
 and a positive weight.
+
+A *moment* is one time stamp, or a few neighbouring ones.
 """
 
 from collections.abc import Callable, Iterator

@@ -1,4 +1,7 @@
-"""An estimate with its standard error, and the confidence bounds that follow from it."""
+"""An estimate with its standard error, and the confidence bounds that follow from it.
+
+A *stratum* is the rows that are judged together.
+"""
 
 import math
 from collections.abc import Sequence

@@ -3,6 +3,8 @@
 A stratum is the rows that are judged together, such as one model's rows in one group. Within it,
 rows that share a case (one event, forecast several times), a cluster or a block of time may be
 correlated. So a term is summed within each such unit before it is squared.
+
+A *moment* is one time stamp, or a few neighbouring ones.
 """
 
 from collections.abc import Mapping

@@ -4,6 +4,8 @@ A stratum is the rows that are judged together: one model's, in the whole table 
 track is one forecaster's columns for one output. A leg is one of three sources of uncertainty:
 noise, disagreement between runs, or novelty. A verdict `survives` so many missing rows (such as
 those without an outcome) for each row scored, whatever they hold.
+
+A *role* says which column holds what.
 """
 
 import math

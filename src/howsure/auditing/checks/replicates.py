@@ -41,7 +41,7 @@ _Hashes = NDArray[np.uint64]
 
 
 @dataclass(frozen=True, eq=False)
-class _EventSums(Additive):
+class _EventRunSums(Additive):
     """`variance` is the total of (p − the case's mean p)².
 
     `slope` is that of (outcome − p)(2p − 1), which is negative for overconfident probabilities.
@@ -64,7 +64,7 @@ class _AgreementSums(Additive):
     fingerprints: _Hashes
     variance: Floats | None
     error: Floats | None
-    event: _EventSums | None
+    event: _EventRunSums | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +108,7 @@ class Replicates(Check[Floats, _ReplicateSums]):
                 error = units.totals(runs.error_of_run * chosen)
             if cases.schema.can(Ability.EVENT):
                 prob = next(forecast.as_probabilities.events(cases.outcome)).prob
-                event = _EventSums(
+                event = _EventRunSums(
                     variance=units.totals(runs.squared_deviation(prob) * chosen),
                     slope=units.totals((cases.outcome - prob) * (2 * prob - 1) * chosen),
                 )

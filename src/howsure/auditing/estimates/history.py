@@ -108,9 +108,11 @@ def _signs_about_median(errors: Floats, weight: Floats) -> Floats:
 
     With whole errors, the few days of one crash would pass for a lasting correlation.
     """
-    means = np.ma.masked_array(ratio(errors, weight), weight == 0)
-    above_median = means - np.ma.median(means, axis=1, keepdims=True)
-    return np.asarray(weight * np.sign(above_median.filled(0)))
+    means = np.where(weight > 0, ratio(errors, weight), np.nan)
+    medians = np.zeros((len(means), 1))
+    has_rows = (weight > 0).any(axis=1)
+    medians[has_rows] = np.nanmedian(means[has_rows], axis=1, keepdims=True)
+    return np.asarray(weight * np.sign(np.nan_to_num(means - medians)))
 
 
 class Overlap(NamedTuple):

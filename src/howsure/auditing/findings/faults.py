@@ -4,6 +4,8 @@ A `Fault` is something wrong with a forecast. A `Doubt` is a reason why the rows
 claim is a stated quantile or central interval. A gap is an observed rate less the stated one. The
 tolerance is the largest gap that a pass allows. A verdict `survives` so many missing rows (such as
 those without an outcome) for each row scored, whatever they hold.
+
+A *stretch* is a run of consecutive times.
 """
 
 import math

@@ -1,4 +1,7 @@
-"""Caveats on an audit as a whole. `wording/notes.py` puts each into a sentence."""
+"""Caveats on an audit as a whole. `wording/notes.py` puts each into a sentence.
+
+A row is *novel* if its features are unlike those of the fitted rows.
+"""
 
 from dataclasses import dataclass
 

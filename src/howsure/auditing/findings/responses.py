@@ -2,6 +2,8 @@
 
 A leg is one of three sources of uncertainty: noise, disagreement between runs, or novelty. A run is
 one training of a model. `verdict/response.py` chooses a response, and `wording/` gives its reason.
+
+A result *leans* toward a fail if an estimate is past its limit, though its interval is not.
 """
 
 from dataclasses import dataclass

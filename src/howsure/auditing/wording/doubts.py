@@ -1,4 +1,9 @@
-"""Why the rows allow no pass, and how many would settle it."""
+"""Why the rows allow no pass, and how many would settle it.
+
+A *doubt* is one such reason. A *role* says which column holds what, such as the time or the
+cluster. With a time, the independent units are *stretches*: runs of consecutive times. The evidence
+*leans* toward a fail if an estimate is past its limit, though its interval is not.
+"""
 
 import math
 

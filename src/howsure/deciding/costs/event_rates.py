@@ -31,7 +31,7 @@ _FEWEST_IN_SEGMENT = 10  # rows of the rarer outcome; fewer would let a spline f
 _STEPS_OUTSIDE = 2.0 ** np.arange(-2, 4)  # in log odds: where the curve goes on past the rows
 
 
-class _Cells(NamedTuple):
+class _ScoreBins(NamedTuple):
     """Each cell's mean stated log odds, its count of rows, and its observed rate."""
 
     log_odds: Floats
@@ -80,7 +80,7 @@ class EventRates:
         return float(expit(np.interp(target, self.true[ends], self.stated[ends])))
 
 
-def _cells(pooled: Pooled, sample_size: float) -> _Cells:
+def _cells(pooled: Pooled, sample_size: float) -> _ScoreBins:
     """Cut at even shares of `_balanced` weight, so that cells are fine where a rare outcome is."""
     log_odds = logit(pooled.values)
     # A forest states 0 and 1 for rows that are only a little surer than its next.
@@ -92,7 +92,7 @@ def _cells(pooled: Pooled, sample_size: float) -> _Cells:
     middle_share = (np.cumsum(balanced) - balanced / 2) / balanced.sum()
     starts = np.flatnonzero(np.diff(np.floor(middle_share * _CELLS), prepend=-1))
     weights = np.add.reduceat(pooled.weights, starts)
-    return _Cells(
+    return _ScoreBins(
         log_odds=np.add.reduceat(pooled.weights * log_odds, starts) / weights,
         counts=weights * (sample_size / weights.sum()),
         rate=np.add.reduceat(pooled.events, starts) / weights,
@@ -105,7 +105,7 @@ def _balanced(weights: Floats, events: Floats) -> Floats:
     return np.asarray(events / (events.sum() or 1) + others / (others.sum() or 1))
 
 
-def _averaged_fit(cells: _Cells, stated: Floats, at_cells: slice) -> Floats:
+def _averaged_fit(cells: _ScoreBins, stated: Floats, at_cells: slice) -> Floats:
     """The true log odds at each of the `stated` ones, among which the cells' are `at_cells`.
 
     Each fit has a weight in proportion to exp(log likelihood − its number of coefficients).
@@ -124,7 +124,7 @@ def _averaged_fit(cells: _Cells, stated: Floats, at_cells: slice) -> Floats:
     return np.asarray(np.average(fits, axis=0, weights=np.exp(np.array(criteria) - max(criteria))))
 
 
-def _bases(cells: _Cells, stated: Floats, at_cells: slice) -> Iterator[Floats]:
+def _bases(cells: _ScoreBins, stated: Floats, at_cells: slice) -> Iterator[Floats]:
     """Each regression's inputs, shaped (coefficients, stated)."""
     constant = np.ones(len(stated))
     if len(cells.counts) == 1:

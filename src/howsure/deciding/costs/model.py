@@ -15,7 +15,7 @@ import numpy as np
 
 from howsure.common.text import quoted
 from howsure.data.schema import Schema
-from howsure.deciding.model import BaseRule, Cutoffs, RecentChange, RuleModel, Scope
+from howsure.deciding.model import BaseRule, Cutoffs, DecisionScope, RecentChange, RuleModel
 from howsure.deciding.promise import Measure
 from howsure.errors import InputError
 from howsure.forecasts.base import Forecast
@@ -96,7 +96,7 @@ class Costs:
 
 
 @dataclass(frozen=True)
-class CostDecision(Scope):
+class CostDecision(DecisionScope):
     """The result for one model, output and group. Without a `threshold`, it calls no row.
 
     The call is "yes" from the `threshold` up, "no" under `no_below`, and "review" between them. A
@@ -170,7 +170,7 @@ class CostRule(BaseRule):
     def call_otherwise(self) -> str | None:
         return None if self.costs.review is None else "review"
 
-    def cutoffs(self) -> Sequence[tuple[Scope, Cutoffs]]:
+    def cutoffs(self) -> Sequence[tuple[DecisionScope, Cutoffs]]:
         return [
             (decision, Cutoffs(math.nan, math.nan))
             if decision.threshold is None or decision.no_below is None

@@ -41,7 +41,7 @@ _CHANGE_ALPHA = 0.01  # more would warn of more changes that are only chance
 _CURVE_POINTS = 100
 
 
-class _Result(NamedTuple):
+class _DiagnosedDecision(NamedTuple):
     decision: CostDecision
     diagnosis: CostDiagnosis
     curve: DecisionCurve | None = None
@@ -64,7 +64,7 @@ def cost_rule(dataset: Dataset, costs: Costs) -> CostRule:
     )
 
 
-def _decide(stratum: Stratum, costs: Costs) -> _Result:
+def _decide(stratum: Stratum, costs: Costs) -> _DiagnosedDecision:
     """One stratum's thresholds and their cost; or why it has none."""
     decision, novel = CostDecision(**vars(stratum.scope)), stratum.is_novel(stratum.tested)
     without_outcome = int(np.isnan(stratum.untested.outcome).sum())
@@ -72,7 +72,7 @@ def _decide(stratum: Stratum, costs: Costs) -> _Result:
     diagnosis = CostDiagnosis(without_outcome, unscored, int(novel.sum()))
     familiar = stratum.tested[~novel]
     if shortage := _shortage(familiar):
-        return _Result(decision, replace(diagnosis, too_few=shortage))
+        return _DiagnosedDecision(decision, replace(diagnosis, too_few=shortage))
 
     if costs.review is None:  # novel rows then get no call, and so have no cost
         untested = stratum.untested[~stratum.is_novel(stratum.untested)]
@@ -101,7 +101,7 @@ def _decide(stratum: Stratum, costs: Costs) -> _Result:
         always_no=always_no,
         saving=means.saving(held_out, against=means.always(to_beat)),
     )
-    return _Result(decision, diagnosis, _decision_curve(tested, costs))
+    return _DiagnosedDecision(decision, diagnosis, _decision_curve(tested, costs))
 
 
 def _shortage(cases: Cases) -> Shortage | None:

@@ -4,6 +4,9 @@ A rule acts on the rows whose *score* is at or above a threshold. Its `Promise` 
 rate: of errors among the rows acted on or, for a recall, of events that are not acted on. A row
 that lacks its outcome, its forecast or some other value counts as a failure wherever it could be
 one. That assumes nothing about why it is missing. `Cases` are rows of forecasts and outcomes.
+
+A *stratum* is the rows that are judged together. A row is *novel* if its features are unlike those
+of the fitted rows.
 """
 
 from dataclasses import dataclass

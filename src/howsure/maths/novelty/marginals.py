@@ -6,6 +6,8 @@ value: missing, a rare label, or else a common label or a bin of the normal scor
 
 `bins` describes a feature: for a number, how many bins it has; for a category, minus its number of
 common labels.
+
+A row is *novel* if its features are unlike those of the fitted rows.
 """
 
 from typing import NamedTuple, Self

@@ -68,7 +68,7 @@ class _Pairs(NamedTuple):
     start: Ints
 
 
-class _Ranges(NamedTuple):
+class _FittedRanges(NamedTuple):
     """The `features` that have a fitted range; and as (features, 1), its ends and their units."""
 
     features: Ints
@@ -271,10 +271,10 @@ class Novelty:
         return _Pairs(first, second, height[:, None], width[:, None], start[:, None])
 
     @cached_property
-    def _ranges(self) -> _Ranges:
+    def _ranges(self) -> _FittedRanges:
         features = np.flatnonzero(self.tails.all(axis=1))
         knots, tails = self.knots[features], self.tails[features]
-        return _Ranges(features, knots[:, :1], knots[:, -1:], tails[:, :1], tails[:, 1:])
+        return _FittedRanges(features, knots[:, :1], knots[:, -1:], tails[:, :1], tails[:, 1:])
 
     def check(self, categories: Bools) -> None:
         """Raise ValueError unless arrays that were read from a file are safe to score with."""

@@ -76,7 +76,7 @@ class LogTotals:
         return [series for name, series in self.series.items() if name.group is None]
 
 
-def with_moderate_weights(dataset: Dataset) -> Dataset:
+def with_rescaled_weights(dataset: Dataset) -> Dataset:
     """With the weights centred on 1, so that their squares neither vanish nor overflow.
 
     They are scaled by a power of two, which is exact.

@@ -18,7 +18,7 @@ from howsure.data.schema import Schema
 from howsure.maths.empirical import evenly_spaced
 from howsure.render.applied import plots
 from howsure.render.applied.rows import Along, Quantity
-from howsure.render.applied.summary import SAMPLED_ROWS, Stream
+from howsure.render.applied.summary import SAMPLED_ROWS, TrackSummary
 from howsure.render.blocks import Chart, Panel
 from howsure.render.names import joined
 from howsure.render.output_axis import OutputAxis, output_axis
@@ -59,7 +59,7 @@ class _Subject(NamedTuple):
     """What one panel is of. `column` is the track's position among those that are drawn."""
 
     name: str
-    stream: Stream
+    stream: TrackSummary
     column: int
 
 
@@ -69,7 +69,7 @@ class AppliedCharts:
 
     schema: Schema
     layout: Layout
-    streams: Sequence[Stream]
+    streams: Sequence[TrackSummary]
     along: Along | None
     names: plots.Names
 
@@ -205,11 +205,11 @@ def _at_width(draw: Callable[..., Figure], inches: float) -> Figure:
     return draw(width=inches)
 
 
-def _name(stream: Stream, model: str | None, output: str | None) -> str:
+def _name(stream: TrackSummary, model: str | None, output: str | None) -> str:
     return joined(*(label or EMPTY for label in stream.key), model, output)
 
 
-def _bin_caveat(streams: Sequence[Stream]) -> str:
+def _bin_caveat(streams: Sequence[TrackSummary]) -> str:
     most = max(stream.bins.rows.max(initial=0) for stream in streams)
     if most <= 1:
         return ""

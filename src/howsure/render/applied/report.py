@@ -83,7 +83,7 @@ class Applied(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Source:
+class _RepairOrRule:
     """The repair or the rule. `columns` reads what it added for some tracks, in words `added`."""
 
     kind: str
@@ -113,7 +113,9 @@ def applied_repair(applied: Applied, usage: Usage, request: Request, failed: boo
     is_lone = fitted.lone_quantile is not None
     columns = partial(repair_columns, schema, side=request.side, lone_quantile=is_lone)
     added, widening = added_text(usage, request), widening_text(usage)
-    source = _Source("repair", schema, fitted.familiar, columns, names, added, failed, widening)
+    source = _RepairOrRule(
+        "repair", schema, fitted.familiar, columns, names, added, failed, widening
+    )
     return _report(source, applied)
 
 
@@ -123,7 +125,7 @@ def applied_rule(applied: Applied, rule: BaseRule) -> ReportContent:
     columns = partial(rule_columns, applier.column_names("act"), calls)
     names = _stated_name(rule.schema) | {"act": "share acted on", "yes": "share called yes"}
     added = "the rule's calls" if calls else "the rule's answer"
-    return _report(_Source("rule", rule.schema, rule.novelty, columns, names, added), applied)
+    return _report(_RepairOrRule("rule", rule.schema, rule.novelty, columns, names, added), applied)
 
 
 def charts_of(report: ReportContent) -> list[Chart]:
@@ -140,7 +142,7 @@ def _stated_name(schema: Schema) -> dict[str, str]:
     return {"stated": "stated spread"} if schema.can(Ability.CLAIMS) else {}
 
 
-def _report(source: _Source, applied: Applied) -> ReportContent:
+def _report(source: _RepairOrRule, applied: Applied) -> ReportContent:
     schema, layout = source.schema, Layout.of(source.schema)
     new_rows = NewRows(applied.table, for_new_rows(schema, applied.wide))
     along, notes = _positions(applied, schema)
@@ -211,7 +213,9 @@ def _count_novel(test: NoveltyTest, cases: Cases) -> UnusualRows:
     return UnusualRows.of_p_values(test, cases, test.p_values(cases))
 
 
-def _answer(source: _Source, rows: int, unusual: UnusualRows, notices: Sequence[str]) -> Answer:
+def _answer(
+    source: _RepairOrRule, rows: int, unusual: UnusualRows, notices: Sequence[str]
+) -> Answer:
     """It never says pass: rows without outcomes cannot show that."""
     noun = "forecast" if source.schema.long_form else "row"
     headline = f"{counted(rows, noun)} got {source.added}."

@@ -132,7 +132,7 @@ def _column(name: str) -> pl.Expr:
     return pl.selectors.by_name(name).as_expr()
 
 
-class Batch(NamedTuple):
+class DrawnRows(NamedTuple):
     """Rows that hold a forecast. Each of the `values` is (rows, tracks), and NaN if not finite."""
 
     numbers: Ints  # in the table, from 1
@@ -157,7 +157,7 @@ class AppliedRows:
     along: Along | None
     has_novelty: bool
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[DrawnRows]:
         is_new = np.ones(len(self.rows.all_cases) if self.rows.schema.long_form else 0, dtype=bool)
         start = 0
         for added, inputs in zip(self.extended, self._typed_inputs(), strict=True):
@@ -175,7 +175,7 @@ class AppliedRows:
             novelty_p = np.full(added.height, np.nan)
             if self.has_novelty:
                 novelty_p = added[NOVELTY_COLUMN].to_numpy()
-            yield Batch(
+            yield DrawnRows(
                 start + 1 + kept,
                 self._positions(inputs, start)[kept],
                 Groups.of(inputs, self.rows.schema.keys("model", "by"))[kept],

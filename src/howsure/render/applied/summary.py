@@ -16,7 +16,7 @@ import numpy as np
 from howsure.common.text import Key
 from howsure.data.groups import Groups, in_order
 from howsure.maths.types import Bools, Floats, Ints
-from howsure.render.applied.rows import Batch, Quantity
+from howsure.render.applied.rows import DrawnRows, Quantity
 from howsure.repairs.novelty import NoveltyTest
 
 SAMPLED_ROWS = 2_000  # of a stream: enough for a histogram's shape
@@ -36,7 +36,7 @@ class Extent:
     shares_positions: bool = False  # whether two rows of one model have the same one
 
     @classmethod
-    def of(cls, batches: Iterable[Batch], model_labels: int) -> Self:
+    def of(cls, batches: Iterable[DrawnRows], model_labels: int) -> Self:
         """`model_labels` is 1 where a row's key starts with its model, and else 0."""
         extent = cls()
         for batch in batches:
@@ -132,7 +132,7 @@ class _BinMeans:
         return Points(self._centers, self._rows, novel, novelty_p, values).taken(self._rows > 0)
 
 
-class Stream(NamedTuple):
+class TrackSummary(NamedTuple):
     """`bins` has its rows by position, `sample` some at random, and `means` one point for all."""
 
     key: Key
@@ -150,7 +150,7 @@ class NovelRow(NamedTuple):
 class Summary(NamedTuple):
     """The streams that are drawn, and the most novel rows of all streams."""
 
-    streams: list[Stream]
+    streams: list[TrackSummary]
     most_novel: list[NovelRow]
 
 
@@ -170,13 +170,13 @@ class _StreamTotals:
         candidates = rows if self._sample is None else self._sample.followed_by(rows)
         self._sample, self._draws = candidates.taken(kept), draws[kept]
 
-    def stream(self, key: Key) -> Stream:
+    def stream(self, key: Key) -> TrackSummary:
         assert self._sample is not None
-        return Stream(key, self._bins.points(), self._sample, self._means.points())
+        return TrackSummary(key, self._bins.points(), self._sample, self._means.points())
 
 
 def summarise(
-    batches: Iterable[Batch], keys: list[Key], centers: Floats, test: NoveltyTest | None
+    batches: Iterable[DrawnRows], keys: list[Key], centers: Floats, test: NoveltyTest | None
 ) -> Summary:
     """`keys` are those of the streams to draw, and `centers` the bins' rising positions."""
     totals = {key: _StreamTotals(centers) for key in keys}

@@ -4,10 +4,10 @@ from howsure.common.text import counted, level_text, listed, percent, quoted
 from howsure.estimating.compare import FEWEST_REFERENCE_ROWS
 from howsure.estimating.results import (
     BLIND_SPOT,
-    Change,
     EstimateResult,
     Estimation,
     Familiarity,
+    MovedInput,
     RuleTarget,
 )
 from howsure.render.blocks import Answer, Paragraph, Sentence, sentences
@@ -25,7 +25,7 @@ def name_of(result: EstimateResult) -> str:
     return joined(model_and_output(result.model, result.output), group_name(result.group))
 
 
-def input_name(change: Change) -> str:
+def input_name(change: MovedInput) -> str:
     return f"the forecast's {change.name}" if change.of_forecast else quoted([change.name])
 
 

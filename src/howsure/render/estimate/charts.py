@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
-from howsure.estimating.results import Change, EstimateResult, Estimation
+from howsure.estimating.results import EstimateResult, Estimation, MovedInput
 from howsure.render.blocks import Chart, Panel
 from howsure.render.digits import is_percentage
 from howsure.render.estimate.answer import leading_result, name_of
@@ -86,7 +86,7 @@ def _beside_reference(
     return figure
 
 
-def _histograms(title: str, change: Change) -> Figure:
+def _histograms(title: str, change: MovedInput) -> Figure:
     bins = [shares for shares in change.histogram if shares.reference or shares.new]
     figure, axes = labelled_axes(title, "", "", height=1.0 + _INCHES_A_ROW * len(bins))
     rows = np.arange(len(bins))

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -25,7 +25,7 @@ from howsure.data.layouts.long import Lengthener
 from howsure.maths.types import Floats, Ints
 from howsure.repairs.applying.assignment import Assignment
 from howsure.repairs.applying.columns import REPAIRED, added_columns, numbers
-from howsure.repairs.applying.new_row_checks import UnusualRows
+from howsure.repairs.applying.new_row_checks import RowCounts, UnusualRows
 from howsure.repairs.applying.new_rows import ColumnAdder, NewRows, for_new_rows, forecasts_by_group
 from howsure.repairs.applying.notices import (
     placement_notices,
@@ -168,20 +168,13 @@ def extend(
         return rows.extended(_long_form_adder(rows, repaired, request)), usage
     usage = Usage(fitted, Counter([()]), placer=placer)
     if rows.schema.keys("model", "by") or UnusualRows.possible(fitted):
-        usage = Usage(fitted, *rows.total(partial(_count_rows, fitted)), placer)
+        counts = rows.total(partial(_count_rows, fitted))
+        usage = Usage(fitted, counts.by_key, counts.unusual, placer)
     return rows.extended(rows.column_adder(partial(_added, placer, fitted, request))), usage
 
 
-class _RowCounts(NamedTuple):
-    census: Counter[Key]
-    unusual: UnusualRows
-
-    def __add__(self, other: "_RowCounts") -> "_RowCounts":  # type: ignore[override]
-        return _RowCounts(self.census + other.census, self.unusual + other.unusual)
-
-
-def _count_rows(fitted: RepairModel, cases: Cases) -> _RowCounts:
-    return _RowCounts(forecasts_by_group(cases), UnusualRows.of(Repaired(fitted, cases)))
+def _count_rows(fitted: RepairModel, cases: Cases) -> RowCounts:
+    return RowCounts(forecasts_by_group(cases), UnusualRows.of(Repaired(fitted, cases)))
 
 
 def _added(placer: Placer, fitted: RepairModel, request: Request, cases: Cases) -> pl.DataFrame:

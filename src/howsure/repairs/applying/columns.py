@@ -5,6 +5,8 @@ A *track* is one output of one forecaster, and its *stem* starts the names of it
 A *repair* is a fitted correction of a forecast's stated uncertainty. A *request* holds the options
 of `apply`, such as the level and the side. A *prediction set* holds the classes that conformal
 prediction cannot rule out.
+
+A *role* says which column holds what.
 """
 
 import json

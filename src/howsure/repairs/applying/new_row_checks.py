@@ -16,6 +16,7 @@ from typing import Literal
 
 import numpy as np
 
+from howsure.common.text import Key
 from howsure.data.cases import Cases, rows_where
 from howsure.forecasts.base import Ability
 from howsure.maths.conformal import exact_level
@@ -115,6 +116,17 @@ class UnusualRows:
         ranked = self.by_feature.most_common()
         names = [name for name, count in ranked if count >= _LEAST_SHARE_NAMED * self.novel]
         return names or [ranked[0][0]]
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    """The new rows of each model and group, and the unusual ones among them."""
+
+    by_key: Counter[Key]
+    unusual: UnusualRows
+
+    def __add__(self, other: "RowCounts") -> "RowCounts":
+        return RowCounts(self.by_key + other.by_key, self.unusual + other.unusual)
 
 
 @lru_cache(64)  # a service that asks row by row repeats a few cases, and SciPy is slow to start

@@ -27,7 +27,7 @@ from howsure.maths.threads import CHUNK_VALUES, map_chunks
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.repairs.applying.assignment import Assignment, ByKey
 from howsure.repairs.applying.new_rows import forecasts_by_group
-from howsure.repairs.applying.widening import RowsOutside, Stretch, rows_outside
+from howsure.repairs.applying.widening import RowsOutside, WideningFactors, rows_outside
 from howsure.repairs.conformal.bands import Band, Bands, Margins, Side, within
 from howsure.repairs.conformal.sets import SetRule, without_dips
 from howsure.repairs.model import OutputRepair, Part, RepairModel
@@ -226,14 +226,14 @@ class Repaired:
             band = stretch.of_band(band)
         return band, below, above
 
-    def _stretch(self, track: int) -> Stretch | None:
+    def _stretch(self, track: int) -> WideningFactors | None:
         """That of the rows beyond the fitted range, if there are any."""
         if (outside := self.outside) is None:
             return None
         center, half_width = self._unwidened._center_and_half_width(track)
         factor = stretch_factor(outside.reach[:, track], half_width)
         wider = factor > 1
-        return Stretch(outside.rows[wider], center[wider], factor[wider])
+        return WideningFactors(outside.rows[wider], center[wider], factor[wider])
 
     @cached_property
     def outside(self) -> RowsOutside | None:

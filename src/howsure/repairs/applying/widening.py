@@ -50,7 +50,7 @@ def rows_outside(fitted: RepairModel, cases: Cases) -> RowsOutside | None:
     return RowsOutside(rows, reach[rows])
 
 
-class Stretch(NamedTuple):
+class WideningFactors(NamedTuple):
     """For some rows of one track: v becomes center + factor × (v − center)."""
 
     rows: Ints

@@ -58,7 +58,11 @@ class HeldOut:
     def _of(
         cls, fitter: PartFitter, training: Training, left_out: Sequence[Bools], grow_trees: bool
     ) -> Self | None:
-        """None where there are too few rows to fit on some and judge on the others."""
+        """None where there are too few rows to fit on some and judge on the others.
+
+        A repair with features has boosted trees. In folds, each row already has trees that did not
+        see it. Those saw later rows, so a test of the latest rows must `grow_trees` anew.
+        """
         schema, tested = training.cases.schema, np.flatnonzero(np.any(left_out, axis=0))
         tested = tested[evenly(training.ranks[tested], _most_rows(training))]
         test, pieces = training[tested], []

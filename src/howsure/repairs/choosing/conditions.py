@@ -3,6 +3,9 @@
 `Cases` holds rows of forecasts and their outcomes; `effective` is their effective sample size. The
 *spread* is the stated standard deviation. The *limits* are a floor and a ceiling that no outcome
 can pass. A *lone quantile* is a forecast of one quantile only.
+
+A result *leans* toward a fail if an estimate is past its limit, though its interval is not. A
+*claim* is a stated quantile or central interval.
 """
 
 from dataclasses import replace

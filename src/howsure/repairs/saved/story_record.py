@@ -50,7 +50,7 @@ class _AccountRecord(Record):
     groups: dict[str, _Count]
 
 
-class _MetricRecord(Record):
+class MetricRecord(Record):
     value: Number
     low: Number | None
     high: Number | None
@@ -58,13 +58,13 @@ class _MetricRecord(Record):
 
 class _ChangeRecord(Record):
     metric: str
-    before: _MetricRecord | None
-    after: _MetricRecord | None
+    before: MetricRecord | None
+    after: MetricRecord | None
 
 
 class _GainRecord(Record):
     metric: str
-    share: _MetricRecord
+    share: MetricRecord
 
 
 class _FindingRecord(Record):

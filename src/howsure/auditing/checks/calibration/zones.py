@@ -3,6 +3,8 @@
 A day here is a time at which the stratum has rows. A stratum is one model's rows, in the whole
 table or in one group. A claim is a stated quantile or central interval. A moment is one time, or a
 few neighbouring ones where there are very many.
+
+A *moment* is one time stamp, or a few neighbouring ones.
 """
 
 from dataclasses import dataclass, replace
