@@ -99,7 +99,7 @@ def _worst_findings(audit: Audit, results: Sequence[Result], most: int) -> Bulle
         if code == "wrong-in-slice" and result.slices:
             flags.append(sections.where_flag(result.slices[0], result, audit.schema.roles))
         sentence = item.sentence
-        if code == OutOfReference.code:  # no verdict in the table shows which others have it
+        if code == OutOfReference.code:  # it is about the rows, which models often share
             names = (other.sentence.about for other in ordered if other.finding.code == code)
             others = [name for name in dict.fromkeys(names) if name != sentence.about]
             sentence = sentence._replace(also_about=first_few(others, "; "))
