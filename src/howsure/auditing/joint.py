@@ -5,6 +5,9 @@ table or in one group. Joint coverage is the share of rows in which every output
 interval. It is always shown, and judged only where --joint promised it. A gap is an observed rate
 less the stated one. The tolerance is the largest gap that a pass allows. A view is some tracks, cut
 into strata by model and perhaps by group.
+
+`Cases` holds rows of forecasts and their outcomes. A *claim* is a stated quantile or central
+interval.
 """
 
 from collections import defaultdict

@@ -3,6 +3,8 @@
 A leg is one of three sources of uncertainty: noise, disagreement between runs, or novelty. A
 reference is the earlier data that a model was built on. A window is one span of prices that a
 SharpeBench agent was run on.
+
+A *track* is one forecaster's columns for one output.
 """
 
 from dataclasses import dataclass, field, replace

@@ -4,7 +4,8 @@ A track is one forecaster's columns for one output. A stratum is a track's rows 
 them, or, where it is `grouped`, those of one group. A tick is one distinct time. A case is one
 event, which several rows may forecast. Roles say which column holds what.
 
-A *moment* is one time stamp, or a few neighbouring ones.
+A *moment* is one time stamp, or a few neighbouring ones. `Cases` holds rows of forecasts and their
+outcomes.
 """
 
 from collections import Counter

@@ -1,6 +1,8 @@
 """What an audit finds, as plain data.
 
 The tolerance is the largest gap that a pass allows. Roles say which column holds what.
+
+`Cases` holds rows of forecasts and their outcomes.
 """
 
 import math

@@ -4,6 +4,9 @@ A track is one forecaster's columns for one output. Many tracks go through in st
 tracks are laid end to end, each with strata (a model's rows, or those in one group) of its own, so
 that a check pays for each array operation once. A view is a stack, cut by group or not. A case is
 one event, which several rows may forecast. Roles say which column holds what.
+
+An `Overview` has the counts and averages from a first pass over the rows. `Cases` holds rows of
+forecasts and their outcomes.
 """
 
 from collections import defaultdict

@@ -2,7 +2,7 @@
 
 A schema describes a table's columns, and has a *track* for each forecaster and output.
 
-A *role* says which column holds what.
+A *role* says which column holds what. `Cases` holds rows of forecasts and their outcomes.
 """
 
 from dataclasses import replace

@@ -8,7 +8,8 @@ request is answered from the base that is nearest to its level.
 A *repair* is a fitted correction of a forecast's stated uncertainty. A *case* is one event, which
 several rows may forecast. A *schema* describes a table's forecasts; its *roles* say which column
 holds what. A *threshold* is the conformal quantile of the calibration rows' scores, which sizes a
-set or an interval. A `Spec` holds the forecast's quantile levels or class labels.
+set or an interval. A `Spec` holds the forecast's quantile levels or class labels. `Cases` holds
+rows of forecasts and their outcomes. A *claim* is a stated quantile or central interval.
 """
 
 from dataclasses import dataclass

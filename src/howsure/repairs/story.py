@@ -2,7 +2,8 @@
 
 Its sentences are only for showing. Whatever a program needs to know has a field of its own.
 
-A *repair* is a fitted correction of a forecast's stated uncertainty.
+A *repair* is a fitted correction of a forecast's stated uncertainty. A result *leans* toward a fail
+if an estimate is past its limit, though its interval is not.
 """
 
 from dataclasses import dataclass, field, replace

@@ -5,7 +5,10 @@ track is one forecaster's columns for one output. A leg is one of three sources 
 noise, disagreement between runs, or novelty. A verdict `survives` so many missing rows (such as
 those without an outcome) for each row scored, whatever they hold.
 
-A *role* says which column holds what.
+A *role* says which column holds what. `Units` places each row in its stratum and in its independent
+unit (a case, a cluster or a block of time), and sums over those. A result *leans* toward a fail if
+an estimate is past its limit, though its interval is not. An `Overview` has the counts and averages
+from a first pass over the rows. `Cases` holds rows of forecasts and their outcomes.
 """
 
 import math
@@ -150,7 +153,11 @@ class Check(Generic[Prepared, Summary]):
     def summarise(
         self, cases: Cases, units: Units, prepared: Prepared, overview: Overview
     ) -> Summary | None:
-        """The second pass. A check that needs only the shared estimates has no sums of its own."""
+        """The second pass: this batch's sums, which are added over batches and given to `test`.
+
+        Every check is also given the estimated gaps between stated and observed rates. One that
+        needs no more than those has no sums of its own.
+        """
         return None
 
     def test(self, sums: Summary, prepared: Prepared, estimates: Estimates) -> CheckResults:

@@ -6,6 +6,9 @@ they are reversed. A stratum is one model's rows, in the whole table or in one g
 of three sources of uncertainty: noise, disagreement between runs, or novelty. `Units` gives each
 stratum's weighted `totals`; to `summarise` a per-row `Term` also keeps what its standard error
 needs. A view is some tracks, cut into strata by model and perhaps by group.
+
+An `Overview` has the counts and averages from a first pass over the rows. `Cases` holds rows of
+forecasts and their outcomes.
 """
 
 from collections.abc import Iterator, Sequence

@@ -3,6 +3,9 @@
 That of an event comes with its Brier split, in `decomposition.py`. A leg is one of three sources of
 uncertainty: noise, disagreement between runs, or novelty. A stratum is one model's rows, in the
 whole table or in one group. `Units` gives each stratum's weighted `totals`.
+
+An `Overview` has the counts and averages from a first pass over the rows. `Cases` holds rows of
+forecasts and their outcomes.
 """
 
 import numpy as np

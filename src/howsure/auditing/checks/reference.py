@@ -8,6 +8,10 @@ reference's.
 A stratum is one model's rows, in the whole table or in one group. A track is one forecaster's
 columns for one output. A case is one event, which several rows may forecast. A leg is one of three
 sources of uncertainty: noise, disagreement between runs, or novelty.
+
+`Units` places each row in its stratum and in its independent unit (a case, a cluster or a block of
+time), and sums over those. An `Overview` has the counts and averages from a first pass over the
+rows. `Cases` holds rows of forecasts and their outcomes.
 """
 
 from collections.abc import Iterator

@@ -5,6 +5,9 @@ one event, which each run forecasts. A stratum is one model's rows, in the whole
 group. A leg is one of three sources of uncertainty: noise, disagreement between runs, or novelty.
 `Units` gives each stratum's weighted `totals`; to `summarise` a per-row `Term` also keeps what its
 standard error needs.
+
+An `Overview` has the counts and averages from a first pass over the rows. `Cases` holds rows of
+forecasts and their outcomes.
 """
 
 import math

@@ -3,6 +3,9 @@
 An error is outcome − centre. A stratum is one model's rows, in the whole table or in one group.
 `Units` gives each stratum's weighted `totals`; to `summarise` a per-row `Term` also keeps what its
 standard error needs.
+
+An `Overview` has the counts and averages from a first pass over the rows. `Cases` holds rows of
+forecasts and their outcomes.
 """
 
 from dataclasses import dataclass

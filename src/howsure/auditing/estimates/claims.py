@@ -4,6 +4,8 @@ Each such statement is a claim. A stratum is one model's rows, in the whole tabl
 gap is an observed rate less the stated one. The tolerance is the largest gap that a pass allows.
 `Units` gives each stratum's weighted `totals`; to `summarise` a per-row `Term` also keeps what its
 standard error needs.
+
+`Cases` holds rows of forecasts and their outcomes.
 """
 
 from collections.abc import Mapping

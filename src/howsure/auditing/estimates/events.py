@@ -6,6 +6,8 @@ stated one. The tolerance is the largest gap that a pass allows. `Units` gives e
 weighted `totals`; to `summarise` a per-row `Term` also keeps what its standard error needs. A
 verdict `survives` so many missing rows (such as those without an outcome) for each row scored,
 whatever they hold.
+
+`Cases` holds rows of forecasts and their outcomes.
 """
 
 import math

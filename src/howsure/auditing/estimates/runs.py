@@ -5,6 +5,9 @@ one event, which each run forecasts. A run's best guess is its probabilities, or
 forecast of a number. `Units` says which rows of a batch share a model and a case.
 
 On each case, the runs' mean squared error = their variance + the squared error of their mean.
+
+`Cases` holds rows of forecasts and their outcomes. A *stratum* is the rows that are judged
+together.
 """
 
 from dataclasses import dataclass

@@ -70,7 +70,7 @@ class SharedSums(Additive):
 
     @classmethod
     def of(cls, cases: Cases, units: Units, overview: Overview) -> Self:
-        """One batch's counts, its sums of calibration, and with a time its series."""
+        """One batch's counts, its stated and observed rates, and with a time those by moment."""
         averages, events, claims, time = overview.event_averages, None, None, None
         if averages is None:
             claims = ClaimSums.of(cases, units, overview.incomplete)

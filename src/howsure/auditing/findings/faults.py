@@ -5,7 +5,8 @@ claim is a stated quantile or central interval. A gap is an observed rate less t
 tolerance is the largest gap that a pass allows. A verdict `survives` so many missing rows (such as
 those without an outcome) for each row scored, whatever they hold.
 
-A *stretch* is a run of consecutive times.
+A *stretch* is a run of consecutive times. A result *leans* toward a fail if an estimate is past its
+limit, though its interval is not.
 """
 
 import math

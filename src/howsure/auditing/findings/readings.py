@@ -1,6 +1,8 @@
 """What the checks measure beside their metrics and faults. `wording/` puts each into sentences.
 
 A leg is one of three sources of uncertainty: noise, disagreement between runs, or novelty.
+
+A result *leans* toward a fail if an estimate is past its limit, though its interval is not.
 """
 
 from collections.abc import Sequence

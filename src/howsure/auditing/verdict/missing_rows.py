@@ -5,6 +5,8 @@ track is one forecaster's columns for one output. A stratum is a track's rows of
 whole table or in one group. A gap is an observed rate less the stated one. The tolerance is the
 largest gap that a pass allows. A verdict `survives` so many missing rows (such as those without an
 outcome) for each row scored, whatever they hold.
+
+`Cases` holds rows of forecasts and their outcomes.
 """
 
 import math

@@ -4,6 +4,8 @@ A stratum is one model's rows, in the whole table or in one group, and an assess
 known of one. A run is one training of a model. A gap is an observed rate less the stated one.
 
 A result *leans* toward a fail if an estimate is past its limit, though its interval is not.
+
+A *track* is one forecaster's columns for one output.
 """
 
 from collections.abc import Sequence

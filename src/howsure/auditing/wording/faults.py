@@ -1,4 +1,8 @@
-"""Each fault as a message and a remedy."""
+"""Each fault as a message and a remedy.
+
+A *track* is one forecaster's columns for one output. A *claim* is a stated quantile or central
+interval.
+"""
 
 from collections.abc import Sequence
 from functools import singledispatch

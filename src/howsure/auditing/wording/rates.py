@@ -1,4 +1,7 @@
-"""A rate in a sentence."""
+"""A rate in a sentence.
+
+A *claim* is a stated quantile or central interval.
+"""
 
 from howsure.auditing.findings.faults import ObservedRate
 from howsure.auditing.findings.labels import claim_name

@@ -3,6 +3,8 @@
 A variable is a feature, or a figure of one model's forecasts, and a region is a set of its values.
 In a *shift*, a region's share of the log rises above its share of the reference: an earlier table,
 from a time when all was well. This describes a shift that was already shown, and tests nothing.
+
+`Cases` holds rows of forecasts and their outcomes.
 """
 
 from dataclasses import dataclass, field, replace

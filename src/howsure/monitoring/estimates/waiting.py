@@ -3,7 +3,8 @@
 The reference is an earlier table with outcomes, which is reweighted to look like those periods. A
 timeline is the monitor's result for one model and output, and a track is its forecast columns.
 
-A *role* says which column holds what. A *stretch* is a run of consecutive times.
+A *role* says which column holds what. A *stretch* is a run of consecutive times. `Cases` holds rows
+of forecasts and their outcomes.
 """
 
 from collections.abc import Iterator

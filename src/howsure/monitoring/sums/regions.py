@@ -2,6 +2,8 @@
 
 A variable is a feature, or a figure of one model's forecasts. A region is a set of its values, and
 is fixed by the reference: an earlier table, from a time when all was well. No outcome is read.
+
+`Cases` holds rows of forecasts and their outcomes.
 """
 
 from dataclasses import dataclass

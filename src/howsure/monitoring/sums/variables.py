@@ -3,6 +3,8 @@
 A region is a set of a variable's values, such as those above the reference's 90% quantile. The
 monitor watches for a rise in the share of rows in each. The reference is an earlier table, from a
 time when all was well. A track is one set of forecast columns, for one output.
+
+`Cases` holds rows of forecasts and their outcomes.
 """
 
 from collections.abc import Iterator

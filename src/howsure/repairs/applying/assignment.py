@@ -6,7 +6,8 @@ A *repair* is a fitted correction of a forecast's stated uncertainty. A *part* i
 repair for one group, or for all its rows *pooled*. A *track* is one forecaster's columns for one
 output. A *step* is a fitted method of repair. A *band* is an interval for each row, which a
 conformal *threshold* widens in multiples of the row's scale of error, its *unit*. *Joint* intervals
-hold all of a row's outputs at once. `Margins` are the thresholds below and above a band.
+hold all of a row's outputs at once. `Margins` are the thresholds below and above a band. A *claim*
+is a stated quantile or central interval.
 """
 
 from collections.abc import Callable, Sequence

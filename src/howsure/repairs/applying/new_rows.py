@@ -4,7 +4,8 @@ In *long form*, one forecast takes several rows of the table: one for each quant
 or class. `Cases` always have one row for each forecast.
 
 A *repair* is a fitted correction of a forecast's stated uncertainty. A *schema* describes a table's
-forecasts; its *roles* say which column holds what. A *rule* says on which rows to act.
+forecasts; its *roles* say which column holds what. A *rule* says on which rows to act. A *track* is
+one forecaster's columns for one output.
 """
 
 from collections import Counter

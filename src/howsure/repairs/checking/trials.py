@@ -5,7 +5,8 @@ metrics, and *findings* that name the faults. A *slice* is the rows that meet a 
 features. A *trial* holds one output's results before and after. `HeldOut` has rows with repairs
 that did not see them: every row in folds, or with a time also the latest rows. A *shortfall* is a
 coverage that is too low for chance. A *track* is one output of one forecaster. `Cases` holds rows
-of forecasts and their outcomes. An audit's *tolerance* is the gap in a rate that does not matter.
+of forecasts and their outcomes. An audit's *tolerance* is the gap in a rate that does not matter. A
+result *leans* toward a fail if an estimate is past its limit, though its interval is not.
 """
 
 import math

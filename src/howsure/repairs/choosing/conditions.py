@@ -6,6 +6,8 @@ can pass. A *lone quantile* is a forecast of one quantile only.
 
 A result *leans* toward a fail if an estimate is past its limit, though its interval is not. A
 *claim* is a stated quantile or central interval.
+
+A *track* is one forecaster's columns for one output.
 """
 
 from dataclasses import replace

@@ -4,6 +4,8 @@ It applies where a method's residual z = (outcome − centre) / unit needs no fi
 computed once and sorted within each group. From those come each group's *thresholds* (the order
 statistics of z, −z and |z|) and its *residual map* (the quantiles of z at evenly spaced normal
 scores). A `Part` is one group's repair, or with the key None that of all rows pooled.
+
+`Cases` holds rows of forecasts and their outcomes.
 """
 
 from collections.abc import Callable, Iterator, Mapping

@@ -9,6 +9,8 @@ boosted step then meets the winner.
 With `cross_fit`, every row chooses the method and fits it, and the conformal *thresholds* come from
 their out-of-fold scores. Without, some rows are *held out* of both, and give the thresholds alone.
 A method `learns` if its conformity scores depend on its fit. A `Training` is a forecaster's rows.
+
+`Cases` holds rows of forecasts and their outcomes.
 """
 
 from collections.abc import Iterator, Sequence

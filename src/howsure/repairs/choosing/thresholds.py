@@ -4,7 +4,8 @@ A *step* is a fitted method, and a *contestant* is a way to get one. *Thresholds
 quantiles of the conformity scores, at every level. A *band* is the interval that a threshold
 widens, and a method has one for each of its *bases*, which are pairs of quantile levels. A row's
 *split rank*, from 0 to 1, is its position in time, or else in a shuffle of whole clusters or cases.
-`Cases` holds rows of forecasts and their outcomes.
+`Cases` holds rows of forecasts and their outcomes. A *claim* is a stated quantile or central
+interval.
 """
 
 from dataclasses import dataclass, replace

@@ -9,6 +9,8 @@ threshold of every level. The *limits* are a floor and a ceiling that no outcome
 
 `Cases` holds rows of forecasts and their outcomes. `normalised_weights` are the rows' weights,
 scaled to sum to their effective sample size.
+
+A *claim* is a stated quantile or central interval.
 """
 
 from collections.abc import Callable

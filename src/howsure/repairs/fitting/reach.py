@@ -2,7 +2,8 @@
 
 A *reach* holds that range, and how steeply the repaired forecast follows each numeric feature. A
 `Training` is one forecaster's usable rows among the `Cases`, which hold forecasts and outcomes. A
-*lone quantile* is a forecast of one quantile only, whose repair is a bound with no median.
+*lone quantile* is a forecast of one quantile only, whose repair is a bound with no median. A
+*track* is one forecaster's columns for one output.
 """
 
 from collections.abc import Sequence

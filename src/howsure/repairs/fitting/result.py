@@ -5,7 +5,8 @@ of what a fit found. A *case* is one event, which several rows may forecast. A *
 output's audit before the repair, and out of fold after it. A row is *missing* if it should have
 counted, but lacks its outcome or cannot be scored. A *step* is a fitted method of repair. The
 *promise* is the claim of coverage, and *objections* are the evidence against it. A *contest*
-compares methods by cross-validation.
+compares methods by cross-validation. `Cases` holds rows of forecasts and their outcomes. A *track*
+is one forecaster's columns for one output.
 """
 
 from collections import Counter

@@ -7,7 +7,8 @@ A *repair* is a fitted correction of a forecast's stated uncertainty. `Cases` ho
 forecasts and their outcomes. A *schema* describes a table's forecasts; its *roles* say which column
 holds what. A `Training` is one forecaster's usable rows. *Features* are the user's extra columns,
 known when the forecast was made. The *limits* are a floor and a ceiling that no outcome can pass.
-*Joint* intervals hold all of a row's outputs at once. *Notices* are warnings for the user.
+*Joint* intervals hold all of a row's outputs at once. *Notices* are warnings for the user. A
+*track* is one forecaster's columns for one output.
 """
 
 from collections.abc import Iterator, Sequence

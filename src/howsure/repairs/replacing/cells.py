@@ -3,7 +3,8 @@
 A *track* is one forecaster's columns for one output. In *long form*, a forecast takes a row for
 each of its levels, members or classes. A *typed frame* is a batch of the table's rows, with a
 column for each use of one of the table's, under a key such as `forecast:q0.9`. A *request* holds
-the options of `apply`. A *placer* matches rows with their repair, adaptive or not.
+the options of `apply`. A *placer* matches rows with their repair, adaptive or not. `Cases` holds
+rows of forecasts and their outcomes.
 """
 
 from collections import Counter

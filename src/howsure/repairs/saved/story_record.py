@@ -4,7 +4,8 @@ The records state the format and its bounds. Their fields are named as those of 
 parts, so pydantic carries them over.
 
 A *story* is the saved report of what a fit found. It has `failed` if held-out rows refuted the
-promised coverage, which is `withheld` if it is only in doubt.
+promised coverage, which is `withheld` if it is only in doubt. A result *leans* toward a fail if an
+estimate is past its limit, though its interval is not.
 """
 
 import re

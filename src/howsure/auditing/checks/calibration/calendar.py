@@ -7,6 +7,10 @@ A stratum here is one model's rows in the whole table. A gap
 is an observed rate less the stated one. The tolerance is the largest gap that a pass allows. A
 verdict `survives` so many missing rows (such as those without an outcome) for each row scored,
 whatever they hold.
+
+`Units` places each row in its stratum and in its independent unit (a case, a cluster or a block of
+time), and sums over those. An `Overview` has the counts and averages from a first pass over the
+rows. `Cases` holds rows of forecasts and their outcomes.
 """
 
 from collections.abc import Iterator

@@ -6,6 +6,11 @@ is one model's rows, in the whole table or in one group. A gap is an observed ra
 one. The tolerance is the largest gap that a pass allows. A verdict `survives` so many missing rows
 (such as those without an outcome) for each row scored, whatever they hold. Growth is the factor by
 which the rows would have to grow.
+
+`Units` places each row in its stratum and in its independent unit (a case, a cluster or a block of
+time), and sums over those. A result *leans* toward a fail if an estimate is past its limit, though
+its interval is not. An `Overview` has the counts and averages from a first pass over the rows.
+`Cases` holds rows of forecasts and their outcomes.
 """
 
 from dataclasses import dataclass

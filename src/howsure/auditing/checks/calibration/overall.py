@@ -4,6 +4,8 @@ A stratum is one model's rows, in the whole table or in one group. A gap is an o
 the stated one. The tolerance is the largest gap that a pass allows. A verdict `survives` so many
 missing rows (such as those without an outcome) for each row scored, whatever they hold. Growth is
 the factor by which the rows would have to grow.
+
+A result *leans* toward a fail if an estimate is past its limit, though its interval is not.
 """
 
 import math

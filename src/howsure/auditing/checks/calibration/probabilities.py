@@ -5,6 +5,8 @@ is the leading one. A stratum is one model's rows, in the whole table or in one 
 observed rate less the stated one. The tolerance is the largest gap that a pass allows. A verdict
 `survives` so many missing rows (such as those without an outcome) for each row scored, whatever
 they hold. Growth is the factor by which the rows would have to grow.
+
+A result *leans* toward a fail if an estimate is past its limit, though its interval is not.
 """
 
 import numpy as np

@@ -6,6 +6,10 @@ holds what. `Units` gives each stratum's weighted `totals`; to `summarise` a per
 keeps what its standard error needs. A verdict `survives` so many missing rows (such as those
 without an outcome) for each row scored, whatever they hold. Growth is the factor by which the rows
 would have to grow.
+
+A result *leans* toward a fail if an estimate is past its limit, though its interval is not. An
+`Overview` has the counts and averages from a first pass over the rows. A *moment* is one time
+stamp, or a few neighbouring ones. `Cases` holds rows of forecasts and their outcomes.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -45,6 +49,7 @@ from howsure.stats.verdict import LEAST_GROWTH, Criteria, rows_to_lower
 
 _MOST_POINTS = 500  # in a picture of breaches
 _NEGLIGIBLE_FAR_MISSES = 1e-4  # as a share of the rows
+_DEPTH_ALLOWANCE = 0.3  # added to the ratio that passes: depths are noisier than counts of breaches
 _FAR_MISS_RISK = 0.1  # the share of the false alarms that the test of far misses takes
 
 
@@ -274,7 +279,9 @@ class Shortfall(Check[int, _ShortfallSums]):
                 doubts = _shortfall_doubts(metric, too_small, criteria)
                 checked = [] if unknown else [Checked.SHORTFALL]
                 passes_at = float(
-                    criteria.needed_for(np.array(metric.high), criteria.tail_passes_under + 0.3)
+                    criteria.needed_for(
+                        np.array(metric.high), criteria.tail_passes_under + _DEPTH_ALLOWANCE
+                    )
                 )
                 yield (
                     stratum,
@@ -283,9 +290,13 @@ class Shortfall(Check[int, _ShortfallSums]):
 
 
 def _shortfall_doubts(depth_ratio: Metric, too_small: bool, criteria: Criteria) -> list[Doubt]:
-    """There is no pass while the ratio could be large, or is over 1 and perhaps enough to fail."""
+    """There is no pass while the ratio could be large, or is over 1 and perhaps enough to fail.
+
+    A margin of error falls as 1/√rows, so the growth is the square of the margin over the room that
+    it must fit in. The margin is taken half as large again, as it is itself an estimate.
+    """
     assert depth_ratio.high is not None
-    could_be_large = depth_ratio.high >= criteria.tail_passes_under + 0.3
+    could_be_large = depth_ratio.high >= criteria.tail_passes_under + _DEPTH_ALLOWANCE
     if not (could_be_large or (too_small and depth_ratio.value > criteria.tail_fails_at)):
         return []
     room = max(depth_ratio.value - criteria.tail_fails_at, 0) if too_small else 1.0

@@ -8,6 +8,8 @@ give each row's centre and *unit* (scale) from the corrected mean and the stated
 scaled to sum to their effective sample size. The *spread* is the stated standard deviation. A
 method's `meaning` tells the user what was wrong and what it changes. `check` raises ValueError
 unless parameters from a saved file can be applied.
+
+A *track* is one forecaster's columns for one output.
 """
 
 from collections import Counter

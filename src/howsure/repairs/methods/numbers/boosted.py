@@ -20,6 +20,8 @@ scaled to sum to their effective sample size. *Features* are the user's extra co
 the forecast was made. A *step* is a fitted method of repair. A method's `meaning` tells the user
 what was wrong and what it changes. `check` raises ValueError unless parameters from a saved file
 can be applied.
+
+A *claim* is a stated quantile or central interval.
 """
 
 import math

@@ -8,6 +8,8 @@ levels. A *residual map* is an empirical quantile function, tabulated at evenly 
 scaled to sum to their effective sample size. A method's `meaning` tells the user what was wrong and
 what it changes. `check` raises ValueError unless parameters from a saved file can be applied. A
 *unit* is a row's scale of error.
+
+A *claim* is a stated quantile or central interval.
 """
 
 from dataclasses import dataclass, replace

@@ -8,6 +8,8 @@ of (outcome − centre) / unit. A conformal interval is centre ± threshold × u
 scaled to sum to their effective sample size. The *limits* are a floor and a ceiling that no outcome
 can pass. A method's `meaning` tells the user what was wrong and what it changes. `check` raises
 ValueError unless parameters from a saved file can be applied.
+
+A *claim* is a stated quantile or central interval.
 """
 
 from abc import abstractmethod

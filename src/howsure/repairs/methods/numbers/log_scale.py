@@ -5,6 +5,9 @@ forecast has a value. Quantiles commute with a rising map, so those that are rep
 are simply mapped back. A *band* is the interval that a conformal threshold widens, in multiples of
 its *unit*, and its *base* is its pair of quantile levels. `Cases` holds rows of forecasts and their
 outcomes. The *limits* are a floor and a ceiling that no outcome can pass.
+
+A *track* is one forecaster's columns for one output. A *claim* is a stated quantile or central
+interval.
 """
 
 from abc import abstractmethod

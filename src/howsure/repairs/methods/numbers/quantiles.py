@@ -7,7 +7,8 @@ scores*, Φ⁻¹(level). A *lone quantile* is a forecast of one quantile only.
 A *repair* is a fitted correction of a forecast's stated uncertainty. `Cases` holds rows of
 forecasts and their outcomes. A method's `meaning` tells the user what was wrong and what it
 changes. `check` raises ValueError unless parameters from a saved file can be applied. A *residual
-map* is the empirical quantile function of standardised errors.
+map* is the empirical quantile function of standardised errors. A *claim* is a stated quantile or
+central interval.
 """
 
 from dataclasses import dataclass

@@ -9,6 +9,8 @@ that no outcome can pass.
 `normalised_weights` are the rows' weights, scaled to sum to their effective sample size.
 `effective` is the rows' effective sample size. A method's `meaning` tells the user what was wrong
 and what it changes. `check` raises ValueError unless parameters from a saved file can be applied.
+
+A *claim* is a stated quantile or central interval.
 """
 
 from dataclasses import dataclass

@@ -8,6 +8,8 @@ of quantile levels that it stands for.
 `Cases` holds rows of forecasts and their outcomes. `effective` is the rows' effective sample size.
 A method's `meaning` tells the user what was wrong and what it changes. `check` raises ValueError
 unless parameters from a saved file can be applied.
+
+A *claim* is a stated quantile or central interval.
 """
 
 from dataclasses import dataclass

@@ -2,6 +2,8 @@
 
 `Cases` holds rows of forecasts and their outcomes. A *band* is an interval for each row, here the
 stated one, with a *unit*: that row's scale of error. Its *base* is its pair of quantile levels.
+
+A *claim* is a stated quantile or central interval.
 """
 
 from dataclasses import dataclass

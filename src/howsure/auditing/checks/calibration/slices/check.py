@@ -6,6 +6,9 @@ is one forecaster's columns for one output. A gap is an observed rate less the s
 tolerance is the largest gap that a pass allows. `Units` gives each stratum's weighted `totals`; to
 `summarise` a per-row `Term` also keeps what its standard error needs. A verdict `survives` so many
 missing rows (such as those without an outcome) for each row scored, whatever they hold.
+
+An `Overview` has the counts and averages from a first pass over the rows. `Cases` holds rows of
+forecasts and their outcomes.
 """
 
 from collections.abc import Iterator, Sequence

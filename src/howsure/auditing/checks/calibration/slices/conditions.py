@@ -1,4 +1,7 @@
-"""Conditions on one feature: those worth trying, the rows that meet each, and its `--where`."""
+"""Conditions on one feature: those worth trying, the rows that meet each, and its `--where`.
+
+`Cases` holds rows of forecasts and their outcomes.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -3,6 +3,8 @@
 A slice is the rows that meet a few conditions on their features. A gap is an observed rate less the
 stated one. Its subject is an event, or a claim such as the 90% interval. A case is one event, which
 several rows may forecast. A claim is a stated quantile or central interval.
+
+`Cases` holds rows of forecasts and their outcomes.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
