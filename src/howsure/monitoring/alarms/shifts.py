@@ -131,7 +131,7 @@ class _TestedVariable:
         if self.groups and cleared is None:
             shifted = self.groups.shifted_group(self.variable, region, numbers[during], usual)
         if shifted:
-            message += f" {shifted_group_message(shifted)}"
+            message += f" {shifted_group_message(*shifted)}"
         return Alarm(
             self.variable.model,
             self.variable.output,

@@ -2,9 +2,9 @@
 
 import math
 
+from howsure.auditing.results import Group
 from howsure.common.text import EMPTY, few_digits, moment_at, moment_text, percent
 from howsure.data.columns.features import RARE
-from howsure.monitoring.estimates.shifted_groups import ShiftedGroup
 from howsure.monitoring.sums.variables import Region, Side, Variable
 
 
@@ -50,9 +50,6 @@ def shift_message(variable: Variable, region: str, observed: float, usual: float
     )
 
 
-def shifted_group_message(shifted: ShiftedGroup) -> str:
-    name = ", ".join(f"{column} {label or EMPTY!r}" for column, label in shifted.group.items())
-    return (
-        f"Most of that rise is in {name}: {percent(shifted.observed)}, against "
-        f"{percent(shifted.usual)}."
-    )
+def shifted_group_message(group: Group, observed: float, usual: float) -> str:
+    name = ", ".join(f"{column} {label or EMPTY!r}" for column, label in group.items())
+    return f"Most of that rise is in {name}: {percent(observed)}, against {percent(usual)}."
