@@ -4,16 +4,28 @@ import numpy as np
 import polars as pl
 import pytest
 
-from howsure.stats.sums import KeyedSums, Moments, sum_by
+from howsure.stats.sums import Extremes, KeyedSums, Moments, SumIndex, Window
 
 
-@pytest.mark.parametrize("ordered", [False, True])
-def test_totals_by_index_are_those_of_a_loop(ordered):
+@pytest.mark.parametrize("run_length", [1, 50, 5000])
+def test_totals_by_index_are_those_of_a_loop_however_the_rows_lie(run_length):
     random = np.random.default_rng(0)
-    index, values = random.choice([0, 1, 3], 2000), random.normal(size=2000)
-    index = np.sort(index) if ordered else index
-    assert sum_by(index, values, 5) == pytest.approx([values[index == i].sum() for i in range(5)])
-    assert sum_by(index, None, 5).tolist() == [(index == i).sum() for i in range(5)]
+    index = np.resize([3, 0, 3, 1], 40_000 // run_length).repeat(run_length)
+    first, second = random.normal(size=(2, len(index)))
+    rows, by_index = [index == i for i in range(5)], SumIndex(index, 5)
+    assert by_index.sum(None).tolist() == [chosen.sum() for chosen in rows]
+    assert by_index.sum(first) == pytest.approx([first[chosen].sum() for chosen in rows])
+    products = [(first * second)[chosen].sum() for chosen in rows]
+    assert by_index.sum_of_products(first, second) == pytest.approx(products)
+    extremes = Extremes.of(index, first, 5)
+    assert extremes.least.tolist() == [first[chosen].min(initial=np.inf) for chosen in rows]
+    assert extremes.most.tolist() == [first[chosen].max(initial=-np.inf) for chosen in rows]
+
+
+def test_windows_add_where_they_overlap_and_leave_zeros_between():
+    late, early = Window(4, np.array([[1.0, 2]]), 7), Window(1, np.array([[5.0]]), 7)
+    overlapping = Window(3, np.array([[10.0, 10]]), 7)
+    assert (late + early + overlapping).whole().tolist() == [[0, 5, 0, 10, 11, 2, 0]]
 
 
 def test_moments_add_to_those_of_the_pooled_rows():

@@ -225,9 +225,9 @@ class Positions:
     weights: Floats | None
 
     @classmethod
-    def of(cls, cases: Cases, plan: Plan) -> Self:
-        """Number each row's model, group, case, cluster and tick."""
-        roles, times = plan.schema.roles, cases.times
+    def of(cls, cases: Cases, plan: Plan, timed: bool = True) -> Self:
+        """Number each row's model, group, case and cluster; and if `timed`, its tick."""
+        roles, times = plan.schema.roles, cases.times if timed else None
         # Without clusters, a case that can recur over time acts as one.
         recurs = roles.time and roles.case and roles.time[0] not in roles.case
         return cls(
@@ -241,6 +241,11 @@ class Positions:
             if cases.weights is None
             else _relative(cases.weights, plan.largest_weight),
         )
+
+    def __getitem__(self, rows: Ints) -> "Positions":
+        case, cluster, tick = (at_rows(ids, rows) for ids in (self.case, self.cluster, self.tick))
+        model, group, weights = self.model[rows], self.group[rows], at_rows(self.weights, rows)
+        return Positions(self.plan, model, group, case, cluster, tick, weights)
 
     def stratum(self, grouped: bool, rows: Rows) -> Ints:
         model = self.model[rows]

@@ -29,6 +29,7 @@ from howsure.auditing.plan import Plan, Positions, at_rows
 from howsure.auditing.verdict.missing_rows import MissingSums
 from howsure.data.cases import Cases, rows_where
 from howsure.data.dataset import Dataset
+from howsure.data.groups import runs
 from howsure.data.left_out import row_status
 from howsure.forecasts.base import Ability
 from howsure.maths.threads import map_threads
@@ -127,7 +128,7 @@ class Passes:
 
     def first(self, batch: Cases) -> FirstPass:
         """What the second pass must know, and what became of the rows that cannot be scored."""
-        positions, tracks = Positions.of(batch, self.plan), _scored_tracks(batch)
+        positions, tracks = Positions.of(batch, self.plan, timed=False), _scored_tracks(batch)
         remarks, rounding = SumsByKey[str, int](), SumsByKey[int, RoundingSums]()
         for index, track in enumerate(tracks):
             remarks += SumsByKey(track.cases.forecast.remarks())
@@ -160,7 +161,8 @@ class Passes:
 
     def second(self, batch: Cases, first: FirstPass) -> SecondPass:
         """Each check's sums, those of pairs of models, and those of all outputs together."""
-        positions, tracks = Positions.of(batch, self.plan), _scored_tracks(batch)
+        batch, positions = _in_order_of_strata(batch, Positions.of(batch, self.plan))
+        tracks = _scored_tracks(batch)
         views, scores = SumsByKey[View, SummarisedView](), dict[int, CaseScores]()
 
         def summarise_stack(stack: Stack) -> None:
@@ -193,6 +195,17 @@ class Passes:
         if len(self.plan.schema.outputs) > 1:
             joint = summarise_jointly(batch, positions, [track.usable for track in tracks])
         return SecondPass(views, pairs, joint)
+
+
+def _in_order_of_strata(batch: Cases, positions: Positions) -> tuple[Cases, Positions]:
+    """Neighbouring rows are summed several times faster than scattered ones."""
+    plan, grouped = positions.plan, positions.plan.groupings[-1]
+    if plan.strata(grouped) == 1:
+        return batch, positions
+    # A row that lacks its model or group is not scored, so it may go anywhere.
+    stratum = np.maximum(positions.stratum(grouped, slice(None)), 0)
+    order, _ = runs(stratum, plan.strata(grouped))
+    return batch[order], positions[order]
 
 
 def _rounding(cases: Cases) -> RoundingSums:

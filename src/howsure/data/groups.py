@@ -117,9 +117,9 @@ def _coded(labels: pl.Series) -> tuple[list[str | None], Ints]:
         used = np.flatnonzero(np.bincount(codes))
         distinct: list[str | None] = list(map(str, used.tolist()))
     else:
-        codes, used, texts = _hashed(labels)
-        order = _order(texts.to_frame("label"))
-        used, distinct = used[order], texts.gather(order).to_list()
+        codes, texts = _hashed(labels)
+        used = _order(texts.to_frame("label"))
+        distinct = texts.gather(used).to_list()
     position = np.zeros(used.max(initial=0) + 1, dtype=np.intp)
     position[used] = np.arange(len(used))
     unchanged = np.array_equal(position, np.arange(len(position))) and codes.dtype == np.intp
@@ -133,20 +133,18 @@ def _are_small_integers(labels: pl.Series) -> bool:
     return least >= 0 and most < max(len(labels), _FEW_CODES)
 
 
-def _hashed(labels: pl.Series) -> tuple[Ints, Ints, pl.Series]:
-    """Each row's code, the codes in use, and their labels.
+def _hashed(labels: pl.Series) -> tuple[Ints, pl.Series]:
+    """Each row's code, and the label of each code.
 
     One pass of hashing, several times faster than a join or a group-by.
     """
-    categories = pl.Categorical(pl.Categories.random())
-    pieces = map_threads(lambda piece: piece.cast(pl.String).cast(categories), _pieces(labels))
-    codes = pl.concat(pieces).to_physical()
-    count = int(codes.max() or 0) + 1  # type: ignore[arg-type]
-    filled = codes.fill_null(count).to_numpy()
-    row_of = np.full(count + 1, -1)
-    row_of[filled] = np.arange(len(labels))
-    used = np.flatnonzero(row_of >= 0)
-    return filled, used, labels.gather(row_of[used]).cast(pl.String)
+    categories = pl.Categories.random()
+    coded = pl.Categorical(categories)
+    pieces = map_threads(lambda piece: piece.cast(pl.String).cast(coded), _pieces(labels))
+    codes, texts = pl.concat(pieces).to_physical(), categories.to_series()
+    if codes.null_count():
+        codes, texts = codes.fill_null(len(texts)), texts.extend_constant(None, 1)
+    return array_of(codes), texts
 
 
 def _pieces(labels: pl.Series) -> list[pl.Series]:

@@ -88,15 +88,20 @@ class Binary(ProbabilityForecast):
     def classes(self) -> int:
         return 2
 
+    @property
+    def log_odds(self) -> Floats:
+        """log(p / (1 − p)), which is infinite where 0 or 1 is stated."""
+        if self.logit is not None:
+            return self.logit
+        with np.errstate(divide="ignore"):
+            return np.asarray(np.log(self.prob / (1 - self.prob)))
+
     def scores(self, outcome: Floats, level: float) -> dict[str, Score]:
-        prob = self.prob
+        prob, logit = self.prob, self.log_odds
         noise = np.sqrt(prob * (1 - prob))
         if self.logit is None:
             log_loss = scores.log_loss(prob, outcome)
-            odds = np.divide(prob, 1 - prob, out=np.ones_like(prob), where=noise > 0)
-            logit = np.log(odds)
         else:
-            logit = self.logit
             log_loss = np.logaddexp(0, np.where(outcome == 1, -logit, logit))
         return {
             "brier": Score(scores.brier(prob, outcome), noise * np.abs(1 - 2 * prob)),

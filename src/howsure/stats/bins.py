@@ -73,7 +73,7 @@ _BIN_OF_THOUSANDTH = np.searchsorted(PROBABILITY_EDGES, (np.arange(1000) + 0.5) 
 def probability_bin(prob: Floats) -> Ints:
     """A value on an edge joins the bin further from 0.5, even where float32 has moved it."""
     thousandths = (prob - 0.5) * (1000 * (1 + 2e-7)) + 500
-    return _BIN_OF_THOUSANDTH[np.clip(thousandths.astype(np.intp), 0, 999)]
+    return _BIN_OF_THOUSANDTH.take(thousandths.astype(np.intp), mode="clip")
 
 
 # Where probabilities crowd into a few of those bins, they are also cut at their own deciles. These

@@ -5,6 +5,8 @@ A stratum is the rows that are judged together: one model's, in the whole table 
 
 from collections.abc import Hashable
 from dataclasses import dataclass, fields
+from functools import cached_property
+from itertools import pairwise
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -16,7 +18,9 @@ from howsure.maths.types import Floats, Ints
 _Key = TypeVar("_Key", bound=Hashable)
 _Summary = TypeVar("_Summary")
 
-_LONG_RUN = 30  # rows at each position, from which sorted rows are summed faster run by run
+_LONG_RUN = 12  # neighbouring rows at one position, from which they are summed faster as a run
+_VERY_LONG_RUN = 4000  # from which a run repays a call of its own
+_FEWEST_ROWS_FOR_RUNS = 2000  # in fewer, looking for runs costs more than it saves
 
 
 def _add(first: Any, second: Any) -> Any:
@@ -46,34 +50,93 @@ class SumsByKey(dict[_Key, _Summary]):
         return total
 
 
+@dataclass(frozen=True, eq=False)
+class Window:
+    """The columns from `start` on of a (strata, `length`) array of totals. The others are all 0.
+
+    A batch of a table in time order has rows at few of the times, and so adds only to those.
+    """
+
+    start: int
+    totals: Floats
+    length: int
+
+    @property
+    def stop(self) -> int:
+        return self.start + int(self.totals.shape[1])
+
+    def __add__(self, other: "Window") -> "Window":
+        start = min(self.start, other.start)
+        totals = self._widened(start, max(self.stop, other.stop))
+        totals[:, other.start - start : other.stop - start] += other.totals
+        return Window(start, totals, self.length)
+
+    def whole(self) -> Floats:
+        return self._widened(0, self.length)
+
+    def _widened(self, start: int, stop: int) -> Floats:
+        totals = np.zeros((len(self.totals), stop - start))
+        totals[:, self.start - start : self.stop - start] = self.totals
+        return totals
+
+
 class SumIndex:
-    """Each row's position from 0 to `size` − 1, by which many columns are to be summed."""
+    """Each row's position from 0 to `size` − 1, by which many columns are to be summed.
+
+    Where neighbouring rows mostly share a position, each run of them is summed first.
+    """
 
     def __init__(self, index: Ints, size: int) -> None:
-        self._index, self.size, self._run_edges = index, size, None
-        if size > 1 and len(index) > _LONG_RUN and _is_sorted(index):
-            edges = index.searchsorted(np.arange(index[0], index[-1] + 2, dtype=index.dtype))
-            self._run_edges = edges if len(index) > _LONG_RUN * len(edges) else None
+        self.size, self._rows = size, len(index)
+        self._run_starts = _long_run_starts(index, size)
+        self._index = index if self._run_starts is None else index[self._run_starts]
 
     def sum(self, values: Floats | None) -> Floats:
         """The total of the values, or the count of rows, at each position."""
         if self.size == 1:
-            return np.array([float(len(self._index)) if values is None else values.sum()])
-        sums = np.zeros(self.size)
-        if self._run_edges is not None:
-            lengths = np.diff(self._run_edges)
-            runs = np.flatnonzero(lengths)
-            starts = self._run_edges[runs]
-            by_run = (
-                lengths[runs] if values is None else np.add.reduceat(values, starts, dtype=float)
-            )
-            sums[self._index[0] + runs] = by_run
-        elif values is None:
-            sums += np.bincount(self._index, minlength=self.size)
-        else:
-            with np.errstate(invalid="ignore", over="ignore"):  # scores may be infinite
-                np.add.at(sums, self._index, values.astype(np.float64, copy=False))
-        return sums
+            return np.array([float(self._rows) if values is None else values.sum()])
+        if values is None:
+            return self._counts.copy()
+        with np.errstate(invalid="ignore", over="ignore"):  # scores may be infinite
+            return self.reduce(np.add, values, initial=0.0)
+
+    def sum_of_products(self, first: Floats, second: Floats) -> Floats:
+        """As `sum(first * second)`. A very long run's is a dot product, which stores no terms."""
+        starts = self._run_starts
+        if starts is None or len(starts) * _VERY_LONG_RUN > self._rows:
+            return self.sum(first * second)
+        first, second = first.astype(np.float64, copy=False), second.astype(np.float64, copy=False)
+        runs = pairwise([*starts.tolist(), self._rows])
+        by_run = [first[start:stop] @ second[start:stop] for start, stop in runs]
+        return np.bincount(self._index, by_run, self.size).astype(np.float64, copy=False)
+
+    def reduce(self, operation: np.ufunc, values: Floats, initial: float) -> Floats:
+        """Combine the values at each position. One without rows keeps the `initial` value."""
+        values = values.astype(np.float64, copy=False)
+        if self._run_starts is not None:
+            values = operation.reduceat(values, self._run_starts)
+        # Zeros cost nothing until they are written to, and a batch may leave most untouched.
+        results = np.full(self.size, initial) if initial else np.zeros(self.size)
+        operation.at(results, self._index, values)
+        return results
+
+    @cached_property
+    def _counts(self) -> Floats:
+        starts = self._run_starts
+        run_lengths = None if starts is None else np.diff(starts, append=self._rows)
+        return np.bincount(self._index, run_lengths, self.size).astype(np.float64, copy=False)
+
+
+def _long_run_starts(index: Ints, size: int) -> Ints | None:
+    """Where each run of equal positions begins; None unless the runs are long on average."""
+    if size == 1 and len(index):
+        return np.zeros(1, dtype=np.intp)
+    if len(index) < _FEWEST_ROWS_FOR_RUNS:
+        return None
+    changes = index[1:] != index[:-1]
+    if np.count_nonzero(changes) * _LONG_RUN > len(index):
+        return None
+    return np.concatenate([[0], np.flatnonzero(changes) + 1])
 
 
 def sum_by(index: Ints, values: Floats | None, size: int) -> Floats:
@@ -81,15 +144,9 @@ def sum_by(index: Ints, values: Floats | None, size: int) -> Floats:
     return SumIndex(index, size).sum(values)
 
 
-def _is_sorted(index: Ints) -> bool:
-    """A look at 16 of the values first spares most unsorted arrays the whole comparison."""
-    glance = index[:: len(index) // 16]
-    return bool((glance[1:] >= glance[:-1]).all() and (index[1:] >= index[:-1]).all())
-
-
 def for_each_row(per_stratum: Floats, stratum: Ints) -> Floats:
     """Each row's stratum's value. With one stratum, it is left to broadcast."""
-    return per_stratum if len(per_stratum) == 1 else per_stratum[stratum]
+    return per_stratum if len(per_stratum) == 1 else per_stratum.take(stratum, axis=0)
 
 
 def ratio(numerator: ArrayLike, denominator: ArrayLike, otherwise: float = 0.0) -> Floats:
@@ -112,13 +169,12 @@ class Extremes:
     @classmethod
     def of(cls, index: Ints, values: Floats, size: int) -> Self:
         """For indexes from 0 to `size` − 1."""
-        least, most = np.full(size, np.inf), np.full(size, -np.inf)
-        if size == 1:
-            least[0], most[0] = values.min(initial=np.inf), values.max(initial=-np.inf)
-        else:
-            np.minimum.at(least, index, values)
-            np.maximum.at(most, index, values)
-        return cls(least, most)
+        return cls.by(SumIndex(index, size), values)
+
+    @classmethod
+    def by(cls, index: SumIndex, values: Floats) -> Self:
+        least = index.reduce(np.minimum, values, initial=np.inf)
+        return cls(least, index.reduce(np.maximum, values, initial=-np.inf))
 
     def __add__(self, other: "Extremes") -> "Extremes":
         return Extremes(np.minimum(self.least, other.least), np.maximum(self.most, other.most))
@@ -137,14 +193,15 @@ class Moments:
     @classmethod
     def of(cls, stratum: Ints, values: Floats, weights: Floats | None, size: int) -> Self:
         """For strata numbered from 0 to `size` − 1."""
+        strata = SumIndex(stratum, size)
 
         def total(terms: Floats) -> Floats:
-            return sum_by(stratum, terms if weights is None else terms * weights, size)
+            return strata.sum(terms if weights is None else terms * weights)
 
-        weight = sum_by(stratum, weights, size)
+        weight = strata.sum(weights)
         mean = ratio(total(values), weight)
         squares = total((values - for_each_row(mean, stratum)) ** 2)
-        extremes = Extremes.of(stratum, values, size)
+        extremes = Extremes.by(strata, values)
         return cls(weight, mean, squares, extremes.least, extremes.most)
 
     def __add__(self, other: "Moments") -> "Moments":

@@ -15,7 +15,7 @@ from typing import Literal, Self
 import numpy as np
 
 from howsure.maths.types import Floats, Ints
-from howsure.stats.sums import Additive, SumIndex, SumsByKey, sum_by
+from howsure.stats.sums import Additive, SumIndex, SumsByKey, Window, sum_by
 from howsure.stats.time.blocks import BLOCKS
 
 Level = Literal["case", "cluster", "cluster in block"]
@@ -146,7 +146,7 @@ class Units:
     levels: Mapping[Level, Grouping]
     block: Ints | None
     moment: Ints | None = None
-    moment_count: int = 0
+    moment_count: int = 1
     # By the identity of the bins, which is kept alive beside each. Many terms share their bins.
     _indexes: dict[tuple[int, bool], tuple[Ints | None, SumIndex]] = field(default_factory=dict)
 
@@ -195,28 +195,36 @@ class Units:
         assert self.block is not None
         return self.totals(values, self.block, BLOCKS)
 
-    def totals_by_moment(self, values: Floats | None) -> Floats:
+    def totals_by_moment(self, values: Floats | None) -> Window:
+        """Where there is no time, all rows are of one moment."""
+        if self.moment is None or not len(self.moment):
+            return Window(0, self.totals(values), self.moment_count)
+        first, count, since_first = self._moments_spanned
+        return Window(first, self.totals(values, since_first, count), self.moment_count)
+
+    @cached_property
+    def _moments_spanned(self) -> tuple[int, int, Ints]:
+        """The first moment, how many there are up to the last, and each row's place among them."""
         assert self.moment is not None
-        return self.totals(values, self.moment, self.moment_count)
+        first, last = int(self.moment.min()), int(self.moment.max())
+        return first, last - first + 1, self.moment - first
 
     def null_variance(self, null_sd: Floats | float) -> Floats:
         """That of each stratum's total, if cases are independent and their copies identical."""
         if not isinstance(null_sd, np.ndarray):
             return null_sd**2 * self.squared_weights
-        cases = self.levels["case"]
-        return sum_by(cases.stratum, cases.sums(self.weighted(null_sd)) ** 2, self.size)
+        return self._sum_over_units("case", self.levels["case"].sums(self.weighted(null_sd)) ** 2)
 
     @cached_property
     def squared_weights(self) -> Floats:
         """Each stratum's sum over its cases of their squared weights."""
-        return sum_by(self.levels["case"].stratum, self._unit_weights["case"] ** 2, self.size)
+        return self._squared_weights("case")
 
     def count(self) -> UnitCounts:
         units, squared_weights = SumsByKey[Level, Floats](), SumsByKey[Level, Floats]()
-        for level, grouping in self.levels.items():
-            weight = self._unit_weights[level]
-            units[level] = sum_by(grouping.stratum, np.sign(weight), self.size)
-            squared_weights[level] = sum_by(grouping.stratum, weight**2, self.size)[:, None]
+        for level, weight in self._unit_weights.items():
+            units[level] = self._sum_over_units(level, None if weight is None else np.sign(weight))
+            squared_weights[level] = self._squared_weights(level)[:, None]
         blocks = None if self.block is None else self.totals_by_block(None)
         return UnitCounts(self.count_rows(), self.totals(None), units, squared_weights, blocks)
 
@@ -272,9 +280,25 @@ class Units:
         return sums
 
     @cached_property
-    def _unit_weights(self) -> dict[Level, Floats]:
-        weights = np.ones(len(self.stratum)) if self.weights is None else self.weights
-        return {level: grouping.sums(weights) for level, grouping in self.levels.items()}
+    def _unit_weights(self) -> dict[Level, Floats | None]:
+        """Each unit's weight; None for a level whose units are single rows of weight 1."""
+        return {
+            level: self.weights
+            if grouping.unit is None
+            else sum_by(grouping.unit, self.weights, len(grouping.stratum))
+            for level, grouping in self.levels.items()
+        }
+
+    def _squared_weights(self, level: Level) -> Floats:
+        weight = self._unit_weights[level]
+        return self._sum_over_units(level, None if weight is None else weight**2)
+
+    def _sum_over_units(self, level: Level, per_unit: Floats | None) -> Floats:
+        """Each stratum's total of a value for each of the level's units, or its count of them."""
+        grouping = self.levels[level]
+        if grouping.unit is None:
+            return self.count_rows(per_unit)
+        return sum_by(grouping.stratum, per_unit, self.size)
 
     def _cells(self, bins: Ints | None, count: int, by_block: bool = False) -> SumIndex:
         """Each row's cell: of its stratum, perhaps of its block of time, and of so many bins."""
@@ -306,21 +330,23 @@ class Units:
         """
         grouping, weight = self.levels[level], self._unit_weights[level]
         if term.ranges is not None and grouping.unit is not None:
+            assert weight is not None
             return _products_in_ranges(grouping, self.size, term, columns, weight, pairs)
         # Here each unit lies in one bin, so the products within bins add up over a range.
         totals = {name: grouping.sums(column) for name, column in columns.items()}
-        totals["weight"] = weight
-        weights_are_one = self.weights is None and grouping.unit is None
+        if grouping.unit is None:
+            cells = self._cells(term.bins, term.bin_count)
+        else:
+            cells = SumIndex(grouping.stratum, self.size)
         products = []
         for first, second in pairs:
-            product = totals[first]
-            if not (second == "weight" and weights_are_one):
-                product = product * totals[second]
-            if grouping.unit is None:
-                sums = self._cells(term.bins, term.bin_count).sum(product).reshape(self.size, -1)
+            factor = weight if second == "weight" else totals[second]
+            if factor is None:
+                sums = cells.sum(totals[first])
             else:
-                sums = sum_by(grouping.stratum, product, self.size)[:, None]
-            products.append(sums if term.ranges is None else sums @ term.ranges)
+                sums = cells.sum_of_products(totals[first], factor)
+            by_bin = sums.reshape(self.size, -1)
+            products.append(by_bin if term.ranges is None else by_bin @ term.ranges)
         return products
 
 

@@ -126,8 +126,11 @@ def outside_calendar(values: pl.Series) -> pl.Series:
     if values.dtype not in (pl.Date, pl.Datetime):
         return pl.Series(dtype=pl.Boolean)
     unit = values.dtype.time_unit if isinstance(values.dtype, pl.Datetime) else "day"
-    days = values.alias("").to_physical().cast(pl.Int64) // _UNITS_PER_DAY[unit]
-    return (days < _YEAR_1) | (days >= _YEAR_10000)
+    stored, units_per_day = values.alias("").to_physical().cast(pl.Int64), _UNITS_PER_DAY[unit]
+    # Nanoseconds cannot reach those years, and their bounds do not fit in 64 bits.
+    first = max(_YEAR_1 * units_per_day, -(2**63))
+    last = min(_YEAR_10000 * units_per_day - 1, 2**63 - 1)
+    return (stored < first) | (stored > last)
 
 
 def holds_text(dtype: pl.DataType) -> bool:

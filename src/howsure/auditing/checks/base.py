@@ -140,7 +140,10 @@ class Check(Generic[Prepared, Summary]):
         return is_given and plan.schema.can(cls.needs)
 
     def prepare(self, cases: Cases, units: Units) -> Prepared | None:
-        """The first pass: what the second must know, such as the mean outcome."""
+        """The first pass: what the second must know, such as the mean outcome.
+
+        Its `units` have no blocks of time and no moments.
+        """
         return None
 
     def prepare_from_sample(self, dataset: Dataset, steps: Sequence[float]) -> dict[int, Prepared]:

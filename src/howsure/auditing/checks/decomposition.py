@@ -181,7 +181,7 @@ def _pool(event: Event, units: Units, binned: Bools, bins: int) -> _PooledSums:
         cell, size = stratum * bins + bin_of_row, units.size * bins
         binned_weights = sum_by(cell, weights, size).reshape(-1, bins)
         binned_events = sum_by(cell, events, size).reshape(-1, bins)
-        exact = ~binned[stratum]
+        exact = np.flatnonzero(~binned.take(stratum))
         stratum, prob, weights, events = stratum[exact], prob[exact], weights[exact], events[exact]
     # Adding 0 turns −0 into 0, which would otherwise be a key of its own.
     frame = pl.DataFrame(

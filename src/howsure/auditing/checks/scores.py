@@ -78,7 +78,8 @@ class ProbabilitySkill(Check[Floats, TermSums]):
     ) -> TermSums:
         forecast = cases.forecast.as_probabilities
         shares = ratio(prepared, prepared.sum(axis=1, keepdims=True))
-        constant = forecast.constant_scores(shares)[units.stratum, cases.outcome.astype(np.intp)]
+        stratum_and_class = units.stratum * forecast.classes + cases.outcome.astype(np.intp)
+        constant = forecast.constant_scores(shares).take(stratum_and_class)
         return units.summarise(Term(forecast.skill_scores(cases.outcome, cases.scores), constant))
 
     def test(self, sums: TermSums, prepared: Floats, estimates: Estimates) -> CheckResults:

@@ -20,7 +20,7 @@ from howsure.forecasts.base import Ability, Claim
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.stats.estimates import clearly_inflated
 from howsure.stats.rates import LIKELIER_THAN_USUAL, Subject
-from howsure.stats.sums import Additive, SumsByKey, for_each_row, ratio, sum_by
+from howsure.stats.sums import Additive, SumsByKey, Window, for_each_row, ratio, sum_by
 from howsure.stats.time.blocks import BLOCKS, Packing
 from howsure.stats.time.overlap import (
     correlation_length,
@@ -43,10 +43,10 @@ _EARLY_SHARE = 0.75  # of a series, which a recent change leaves as it was
 class _RateSums(Additive):
     """By moment. `weight` is given where some rows lack the rate, and `stated` where it varies."""
 
-    least: Floats
-    most: Floats
-    weight: Floats | None
-    stated: Floats | None
+    least: Window
+    most: Window
+    weight: Window | None
+    stated: Window | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,9 +56,9 @@ class TimeSums(Additive):
     `uncentred_batches` counts the batches whose forecasts state only tails, and so have no centre.
     """
 
-    weight: Floats
-    error: Floats
-    forecast: Floats
+    weight: Window
+    error: Window
+    forecast: Window
     uncentred_batches: int
     rates: SumsByKey[Subject, _RateSums]
 
@@ -133,8 +133,13 @@ class History:
 
     def __init__(self, sums: TimeSums, counts: UnitCounts, plan: Plan, grouped: bool) -> None:
         self._counts, self._plan, self._grouped = counts, plan, grouped
-        self._has_rows = sums.weight > 0
-        self.packing = packed = Packing.of(sums.weight)
+        weight_by_moment = sums.weight.whole()
+        self._has_rows = weight_by_moment > 0
+        self.packing = Packing.of(weight_by_moment)
+
+        def packed(totals: Window) -> Floats:
+            return self.packing(totals.whole())
+
         self.weight = packed(sums.weight)
         self._errors, self._forecasts = packed(sums.error), packed(sums.forecast)
         if sums.uncentred_batches:

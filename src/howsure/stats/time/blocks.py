@@ -4,6 +4,7 @@ A stratum is the rows that are judged together: one model's, in the whole table 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -30,7 +31,7 @@ class TimeBlocks:
 
     @classmethod
     def of(cls, times: Floats) -> Self:
-        ordered = np.sort(times)
+        ordered = times if _in_order(times) else np.sort(times)
         return cls._coarse(ordered, np.ones(len(ordered)), 0.0)
 
     def __add__(self, other: "TimeBlocks") -> "TimeBlocks":
@@ -52,20 +53,25 @@ class TimeBlocks:
 
     def position(self, times: Floats) -> Ints:
         """The tick of each time."""
-        if times.ndim == 1 and len(times) > len(self.ticks) and (times[1:] >= times[:-1]).all():
+        if times.ndim == 1 and len(times) > len(self.ticks) and _in_order(times):
             # In time order, it is quicker to find where each tick begins.
-            rows_from = np.diff(np.searchsorted(times, self.ticks), prepend=0, append=len(times))
-            return np.repeat(np.arange(-1, len(self.ticks)), rows_from)
+            first, last = np.searchsorted(self.ticks, times[[0, -1]], side="right") - 1
+            begins = np.searchsorted(times, self.ticks[first + 1 : last + 1])
+            rows = np.diff(begins, prepend=0, append=len(times))
+            return np.repeat(np.arange(first, last + 1), rows)
         return np.searchsorted(self.ticks, times, side="right") - 1
 
     def blocks(self, ticks: Ints, first: Ints | int = 0, last: Ints | int = -1) -> Ints:
         """The block of each tick, where blocks divide the stretch from tick `first` to `last`."""
         if np.ndim(first) == 0 and len(ticks) > len(self.ticks):  # once for each tick, not each row
-            return self.blocks(np.arange(len(self.ticks)), first, last)[ticks]
-        through = np.cumsum(self.rows)
-        before = through - self.rows
-        share = (before[ticks] - before[first]) * BLOCKS / (through[last] - before[first])
-        return np.asarray(share, dtype=np.intp)
+            return self.blocks(np.arange(len(self.ticks)), first, last).take(ticks)
+        before = self._rows_before
+        rows_in_stretch = before[last] + self.rows[last] - before[first]
+        return np.asarray((before[ticks] - before[first]) * BLOCKS / rows_in_stretch, dtype=np.intp)
+
+    @cached_property
+    def _rows_before(self) -> Floats:
+        return np.cumsum(self.rows) - self.rows
 
     def spans(self, start: int, end: int) -> tuple[Floats, Floats]:
         """The first and the last time of each block of a stretch; NaN for one with no rows."""
@@ -102,10 +108,17 @@ class Packing:
         return place if self.order is None else int(self.order[stratum, place])
 
 
+def _in_order(times: Floats) -> bool:
+    return bool((times[1:] >= times[:-1]).all())
+
+
 def _rounded(times: Floats, step: float) -> Floats:
     return np.floor(times / step) * step if step else times
 
 
 def _starts(ordered: Floats, step: float) -> Ints:
     """Where each run of sorted times that round to the same tick begins."""
-    return np.flatnonzero(np.diff(_rounded(ordered, step), prepend=-np.inf))
+    multiples = np.floor(ordered / step) if step else ordered
+    is_start = np.ones(len(ordered), dtype=bool)
+    is_start[1:] = multiples[1:] != multiples[:-1]
+    return np.flatnonzero(is_start)

@@ -30,9 +30,10 @@ class Cycle:
     def position(self, times: Floats) -> Ints:
         if len(times) > _RUN_OF_TIMES:  # dates are slow to convert, so each hour is done once
             hours = times.astype(np.int64) // _HOUR
-            if (span := np.ptp(hours)) < len(times) / 2:
-                by_hour = self.position((hours.min() + np.arange(span + 1.0)) * _HOUR)
-                return np.asarray(by_hour[hours - hours.min()])
+            first, last = hours.min(), hours.max()
+            if last - first < len(times) / 2:
+                by_hour = self.position(np.arange(first, last + 1.0) * _HOUR)
+                return np.asarray(by_hour.take(hours - first))
         elapsed = times.astype(np.int64).view("datetime64[us]").astype(f"datetime64[{self.unit}]")
         return np.asarray((elapsed.view(np.int64) + self.offset) % self.length)
 

@@ -25,12 +25,12 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from howsure.auditing.checks.base import Check, CheckResult, CheckResults
 from howsure.auditing.estimates.shared import Estimates, Overview
 from howsure.auditing.findings.notes import Note, SlopeWithoutCertainMisses
-from howsure.data.cases import Cases
+from howsure.data.cases import Cases, rows_where
 from howsure.forecasts.base import Ability
 from howsure.forecasts.binary import Binary
 from howsure.maths.regression.by_stratum import StratifiedRows, logistic_by_stratum
@@ -54,8 +54,7 @@ class _LogOdds(NamedTuple):
 
     @classmethod
     def of(cls, cases: Cases) -> Self:
-        forecast = cases.forecast.as_kind(Binary)
-        values = logit(forecast.prob) if forecast.logit is None else forecast.logit
+        values = cases.forecast.as_kind(Binary).log_odds
         finite = np.isfinite(values)
         return cls(values if finite.all() else np.where(finite, values, 0), finite)
 
@@ -152,7 +151,8 @@ class SlopeAndIntercept(Check[_Histogram, _SlopeSums]):
             units.totals(values, cell, 2 * bins).reshape(-1, 2, bins)
             for values in (finite.astype(np.float64), x, x**2)
         )
-        extremes = Extremes.of((2 * units.stratum + outcome)[finite], x[finite], 2 * units.size)
+        kept = rows_where(finite)
+        extremes = Extremes.of((2 * units.stratum + outcome)[kept], x[kept], 2 * units.size)
         missed = cases.forecast.as_kind(Binary).prob[~finite] != outcome[~finite]
         return _Histogram(weight, total, squares, extremes, int(missed.sum()))
 
@@ -202,7 +202,8 @@ def _newton_step(outcome: Floats, log_odds: Floats, feature: Floats) -> Term:
 
     The information is also the score's variance if the regression's model holds.
     """
-    fitted = expit(log_odds)
+    with np.errstate(over="ignore"):  # several times faster than SciPy's expit
+        fitted = 1 / (1 + np.exp(-log_odds))
     information = fitted * (1 - fitted) * feature**2
     return Term((outcome - fitted) * feature, information, np.sqrt(information))
 

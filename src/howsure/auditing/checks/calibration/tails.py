@@ -42,7 +42,7 @@ from howsure.maths.types import Floats
 from howsure.stats.backtests import basel_zone, christoffersen, kupiec
 from howsure.stats.estimates import Metric, rate_lower_bound
 from howsure.stats.rates import TAIL, far_miss_rate, interval_rate, quantile_rate
-from howsure.stats.sums import Additive, SumsByKey, for_each_row, ratio
+from howsure.stats.sums import Additive, SumsByKey, Window, for_each_row, ratio
 from howsure.stats.time.blocks import Packing
 from howsure.stats.units import Term, TermSums, Units
 from howsure.stats.verdict import LEAST_GROWTH, Criteria, rows_to_lower
@@ -54,7 +54,7 @@ _FAR_MISS_RISK = 0.1  # the share of the false alarms that the test of far misse
 
 
 @dataclass(frozen=True, eq=False)
-class _BreachCounts(Additive):
+class _BreachCounts:
     """Counts shaped (strata, times). With no time, all the rows have one."""
 
     rows: Floats
@@ -62,8 +62,14 @@ class _BreachCounts(Additive):
 
 
 @dataclass(frozen=True, eq=False)
+class _BreachSums(Additive):
+    rows: Window
+    breaches: Window
+
+
+@dataclass(frozen=True, eq=False)
 class _BacktestSums(Additive):
-    by_claim: SumsByKey[Claim, _BreachCounts]
+    by_claim: SumsByKey[Claim, _BreachSums]
     rounded_batches: int
 
 
@@ -80,18 +86,18 @@ class Backtests(Check[None, _BacktestSums]):
         by_case, weights = units.levels["case"], None
         if by_case.unit is not None:
             weights = 1 / by_case.for_each_row(by_case.sums(np.ones(len(cases))))
-        plain = units.reweighted(weights)
-        total = plain.totals if units.moment is None else plain.totals_by_moment
-        by_claim = SumsByKey[Claim, _BreachCounts]()
+        total = units.reweighted(weights).totals_by_moment
+        by_claim = SumsByKey[Claim, _BreachSums]()
         for claim, breach in _breaches_of_stated_tails(cases):
-            by_claim[claim] = _BreachCounts(
+            by_claim[claim] = _BreachSums(
                 total(~np.isnan(breach) * 1.0), total(np.nan_to_num(breach))
             )
         return _BacktestSums(by_claim, int(cases.step > 0))
 
     def test(self, sums: _BacktestSums, prepared: None, estimates: Estimates) -> CheckResults:
         """Each tail's backtest. A red one on rounded outcomes allows no pass."""
-        for claim, counts in sums.by_claim.items():
+        for claim, by_moment in sums.by_claim.items():
+            counts = _BreachCounts(by_moment.rows.whole(), by_moment.breaches.whole())
             windows = Windows.of(self.plan, estimates.view.grouped, counts.rows, counts.breaches)
             for stratum, tail in _backtests(claim, counts):
                 if windows:
