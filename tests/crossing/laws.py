@@ -208,6 +208,7 @@ def replacing_changes_only_the_forecast(experiment):
     else:
         tracks = drawn.result.fitted.schema.tracks
         values = np.column_stack([result[name] for track in tracks for name in track.read_columns])
+        values = values.astype(float)  # a CSV column with numbers of 16 digits stays text
     expected = replaced[columns].to_numpy()
     np.testing.assert_allclose(np.sort(values), np.sort(expected), 1e-5, 1e-7)
 

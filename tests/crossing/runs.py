@@ -176,5 +176,5 @@ def added_to(table, given_columns):
         if columns
     }
     if calls:
-        added["call"] = np.array([[CALLS.get(call, 0) for call in column] for column in calls]).T
+        added["call"] = np.vectorize(lambda call: CALLS.get(call, 0))(np.column_stack(calls))
     return added

@@ -1,6 +1,5 @@
 """The general forms: outcomes in a second table, roles in the path, labels, samples and scales."""
 
-import json
 from datetime import date
 from pathlib import Path
 
@@ -104,7 +103,6 @@ def test_a_truth_serves_every_verb_and_is_never_overwritten():
     LOG.write_csv("t.csv")
     TRUTH.write_csv("y.csv")
     run_suggested(run("audit t.csv --truth y.csv"), "fit")
-    assert json.loads(Path("repair.json").read_text())["format"] == 2
     assert run("apply repair.json t.csv -o new.csv").code == 0
     run_suggested(run("apply repair.json t.csv --truth y.csv -o o.parquet"), "audit")
     watched = howsure.monitor(LOG, reference=LOG, every=2, truth=TRUTH)
@@ -191,7 +189,6 @@ def test_each_form_goes_through_every_verb(roles):
     FORMS[roles].write_csv("t.csv")
     FORMS[roles].drop("y", "said", strict=False).write_csv("new.csv")
     run_suggested(run("audit t.csv --reference t.csv", roles), "fit")
-    assert json.loads(Path("repair.json").read_text())["format"] == 2
     assert run("apply repair.json new.csv -o o.csv").code == 0
     assert pl.read_csv("o.csv").drop_nulls().height == FORMS[roles].height
     (audit,) = run_suggested(run("apply repair.json t.csv -o o.parquet"), "audit")

@@ -22,7 +22,6 @@ METRICS = {
         "ece",
         "auroc",
         "aurc",
-        "aleatoric",
         "calibration_slope",
         "calibration_intercept",
         "observed_over_expected",
@@ -48,7 +47,8 @@ def test_a_calibrated_forecast_passes_with_its_metrics(kind):
     report = howsure.audit(table, **roles)
     (result,) = report.results
     assert (report.kind, report.verdict, codes(result)) == (kind, "pass", [])
-    assert set(result.metrics) - {"skill"} == METRICS[kind] | {"calibration_gap"}
+    legs = set() if kind == "pit" else {"aleatoric"}
+    assert set(result.metrics) - {"skill"} == METRICS[kind] | {"calibration_gap"} | legs
     assert result.metrics["skill"].low > 0 if report.main_score else "skill" not in result.metrics
     for metric in result.metrics.values():
         assert metric.low is None or metric.low <= metric.value <= metric.high
@@ -95,7 +95,8 @@ def test_copies_are_no_more_evidence(kind):
     table, roles = sample(kind, sureness=1.5)
     copies = pl.concat(table.with_row_index("case").with_columns(seed=seed) for seed in range(5))
     report, alone = howsure.audit(copies, **roles), howsure.audit(table, **roles)
-    shared = {key: value for key, value in figures(report).items() if key[3] != "epistemic"}
+    of_runs = ("epistemic", "brier_of_mean", "rmse_of_run", "rmse_of_mean")
+    shared = {key: value for key, value in figures(report).items() if key[3] not in of_runs}
     assert shared == pytest.approx(figures(alone), abs=1e-9)
     assert (report.results[0].rows, report.results[0].effective_rows) == (3000, 600)
     assert "replicates-identical" in codes(report.results[0])

@@ -39,7 +39,7 @@ def fit(
     >>> outcome = np.random.default_rng(0).normal(0, 3, size=2000)
     >>> repair = fit(outcome=outcome, mean=np.zeros(2000), sd=np.ones(2000))
     >>> repair.story.accounts[0].meaning
-    'The spread was 3 times too small.'
+    'The spread was 3 times too small. The centre and the width now follow the prediction.'
     >>> center, lower, upper = repair.intervals(mean=[10.0], sd=[1.0], level=0.9)
     >>> print(lower.round(), upper.round())
     [5.] [15.]

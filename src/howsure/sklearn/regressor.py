@@ -29,9 +29,9 @@ class IntervalRegressor(base.RegressorMixin, CrossFitted):  # type: ignore[misc]
     `ceiling` are those of `howsure.fit`, and `features` says whether X may shape the intervals.
 
     >>> X = np.random.default_rng(0).normal(size=(150, 2))
-    >>> center, lower, upper = IntervalRegressor().fit(X[:, :1], X.sum(1)).predict_intervals([[3]])
+    >>> center, lower, upper = IntervalRegressor().fit(X[:, :1], X.sum(1)).predict_intervals([[1]])
     >>> print(center.round(), (upper - lower).round())
-    [3.] [3.]
+    [1.] [3.]
     """
 
     _default_estimator = LinearRegression

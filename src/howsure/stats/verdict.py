@@ -200,9 +200,10 @@ class Gaps:
         return int(np.argmax(np.where(self.required[stratum], multiple, -1)))
 
     def largest(self, stratum: int) -> Metric:
-        """The size of the largest gap, with its simultaneous interval."""
-        size = np.abs(self.value[stratum])
-        high = np.max(size + self.margin[stratum], where=self.checked[stratum], initial=0.0)
+        """The size of the largest gap that a pass rests on, with its simultaneous interval."""
+        required = self.required[stratum]
+        size = np.where(required, np.abs(self.value[stratum]), 0.0)
+        high = np.max(size + self.margin[stratum], where=required, initial=0.0)
         if not np.isfinite(high):
             return Metric(float(size.max()))
         low = float(self.lower_bound[stratum].max())

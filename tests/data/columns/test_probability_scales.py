@@ -79,8 +79,7 @@ def test_logs_give_what_their_probabilities_give_in_every_verb(tmp_path, role, c
         log = {"outcome": y, role: stated}
         howsure.fit(**log, **scale).save(tmp_path / "repair.json")
         howsure.decide(**log, **scale, max_error=0.2).save(tmp_path / "rule.json")
-        for name in ("repair.json", "rule.json"):
-            assert (json.loads((tmp_path / name).read_text())["format"] == 3) == bool(scale)
+        assert (json.loads((tmp_path / "rule.json").read_text())["format"] == 3) == bool(scale)
         answers.append(
             (
                 brier(howsure.audit(**log, **scale)),

@@ -156,7 +156,7 @@ class ClaimTests:
 
     def mean_absolute_gap(self, stratum: int) -> Metric:
         """Over the quantiles; or over the intervals, if it states no quantile."""
-        quantiles = self.gaps.checked[stratum] & ~self.claims.central
+        quantiles = self.gaps.required[stratum] & ~self.claims.central
         counted = quantiles if quantiles.any() else self.claims.central
         return Metric(float(np.abs(self.gaps.value[stratum, counted]).mean()))
 
