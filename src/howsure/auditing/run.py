@@ -3,6 +3,8 @@
 A track is one forecaster's columns for one output. A view is some tracks, cut into strata: each
 model's rows, in the whole table or in each group. The tolerance is the largest gap that a pass
 allows. Roles say which column holds what.
+
+*Joint* intervals hold all of a row's outputs at once.
 """
 
 from collections.abc import Iterator, Sequence

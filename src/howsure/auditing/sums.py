@@ -6,7 +6,7 @@ that a check pays for each array operation once. A view is a stack, cut by group
 one event, which several rows may forecast. Roles say which column holds what.
 
 An `Overview` has the counts and averages from a first pass over the rows. `Cases` holds rows of
-forecasts and their outcomes.
+forecasts and their outcomes. *Joint* intervals hold all of a row's outputs at once.
 """
 
 from collections import defaultdict

@@ -7,7 +7,7 @@ weight of its `TAILS`.
 
 `Cases` holds rows of forecasts and their outcomes. The *spread* is the stated standard deviation,
 and the *width* is the distance between the outermost stated quantiles. *Roles* say which column
-holds what.
+holds what. *Joint* intervals hold all of a row's outputs at once.
 """
 
 from collections.abc import Mapping

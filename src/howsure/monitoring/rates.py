@@ -5,7 +5,8 @@ in words. The reference is an earlier table, from a time when all was well.
 
 A *far miss* is an outcome that lies many times the stated uncertainty from its forecast. The
 *tolerance* is the gap between observed and stated rates that the user lets pass. A *call* predicts
-the event if its probability is over the usual one, and else its absence.
+the event if its probability is over the usual one, and else its absence. *Joint* intervals hold all
+of a row's outputs at once.
 """
 
 from dataclasses import dataclass, replace

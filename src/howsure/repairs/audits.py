@@ -1,7 +1,8 @@
 """Audits of rows that are in memory, as a fit needs them.
 
 An *audit* tests a forecast's calibration. `Cases` holds rows of forecasts and their outcomes.
-*Features* are the user's extra columns, in whose *slices* an audit looks for faults.
+*Features* are the user's extra columns, in whose *slices* an audit looks for faults. *Joint*
+intervals hold all of a row's outputs at once.
 """
 
 from dataclasses import replace

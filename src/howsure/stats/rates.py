@@ -193,7 +193,7 @@ def smallest_gap(least: Floats, most: Floats) -> Floats:
 
 
 def smallest_gap_estimate(least: Estimate, most: Estimate) -> Estimate:
-    """`smallest_gap`, with the standard error of `least` where that is over 0, else of `most`."""
+    """`smallest_gap`, with the error of `least` where its gap is positive, and else of `most`."""
     if least is most:
         return least
     nearer = Estimate.where(least.value > 0, least, most)

@@ -8,7 +8,8 @@ stratum's weighted `totals`; to `summarise` a per-row `Term` also keeps what its
 needs. A view is some tracks, cut into strata by model and perhaps by group.
 
 An `Overview` has the counts and averages from a first pass over the rows. `Cases` holds rows of
-forecasts and their outcomes.
+forecasts and their outcomes. A *part* is one forecaster's correction for one group, or for all its
+rows *pooled*.
 """
 
 from collections.abc import Iterator, Sequence

@@ -4,7 +4,7 @@ A stratum is one model's rows, in the whole table or in one group. `Units` gives
 weighted `totals`; to `summarise` a per-row `Term` also keeps what its standard error needs.
 
 An `Overview` has the counts and averages from a first pass over the rows. `Cases` holds rows of
-forecasts and their outcomes.
+forecasts and their outcomes. *Joint* intervals hold all of a row's outputs at once.
 """
 
 from collections.abc import Iterator, Sequence

@@ -4,7 +4,8 @@ A stratum is one model's rows, in the whole table or in one group. A moment is o
 few neighbouring ones where there are very many. A claim is a stated quantile or central interval.
 
 `Units` places each row in its stratum and in its independent unit (a case, a cluster or a block of
-time), and sums over those. `Cases` holds rows of forecasts and their outcomes.
+time), and sums over those. `Cases` holds rows of forecasts and their outcomes. A rate's *subject*
+is what it counts: outcomes below a quantile or inside an interval, or an event.
 """
 
 from dataclasses import dataclass

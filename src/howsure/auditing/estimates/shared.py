@@ -4,6 +4,8 @@ A track is one forecaster's columns for one output, and a stack is tracks that a
 A stratum is one track's rows of one model: all of them, or those of one group. A claim is a stated
 quantile or central interval. A gap is an observed rate less the stated one. A view is some tracks,
 cut into strata by model and perhaps by group.
+
+*Joint* intervals hold all of a row's outputs at once.
 """
 
 from dataclasses import dataclass

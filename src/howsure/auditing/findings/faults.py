@@ -6,7 +6,8 @@ tolerance is the largest gap that a pass allows. A verdict `survives` so many mi
 those without an outcome) for each row scored, whatever they hold.
 
 A *stretch* is a run of consecutive times. A result *leans* toward a fail if an estimate is past its
-limit, though its interval is not.
+limit, though its interval is not. A rate's *subject* is what it counts: outcomes below a quantile
+or inside an interval, or an event.
 """
 
 import math

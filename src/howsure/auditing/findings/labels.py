@@ -1,6 +1,8 @@
 """The names of claims, rates and axes, as they stand on a picture or in a sentence.
 
 A claim is a stated quantile or central interval.
+
+A rate's *subject* is what it counts: outcomes below a quantile or inside an interval, or an event.
 """
 
 from typing import NamedTuple
@@ -23,7 +25,7 @@ def claim_name(claim: Claim) -> str:
 
 
 def subject_name(subject: Subject) -> str:
-    """What a rate counts."""
+    """What a rate counts. An event gives its own name, such as that of a class."""
     if isinstance(subject, Claim):
         return f"outcomes {'inside' if subject.central else 'below'} the {claim_name(subject)}"
     return str(subject)

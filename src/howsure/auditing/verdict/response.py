@@ -5,7 +5,8 @@ known of one. A run is one training of a model. A gap is an observed rate less t
 
 A result *leans* toward a fail if an estimate is past its limit, though its interval is not.
 
-A *track* is one forecaster's columns for one output.
+A *track* is one forecaster's columns for one output. *Joint* intervals hold all of a row's outputs
+at once.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,7 @@
-"""Each caveat on an audit as a sentence."""
+"""Each caveat on an audit as a sentence.
+
+A *part* is one forecaster's correction for one group, or for all its rows *pooled*.
+"""
 
 from howsure.auditing.findings import notes
 from howsure.common.text import counted, key_names, level_text, listed, quoted

@@ -11,7 +11,8 @@ else the test showed. A *stratum* is the rows that get one threshold. A *novel* 
 features, and is never acted on.
 
 A *unit* is a cluster or a time stamp, whose rows may depend on each other. `FEWEST_TO_PROMISE` is
-the fewest units on which a promise may rest.
+the fewest units on which a promise may rest. A *part* is one forecaster's correction for one group,
+or for all its rows *pooled*.
 """
 
 from collections.abc import Iterator, Sequence

@@ -3,6 +3,8 @@
 A variable is a feature, or a figure of one model's forecasts. A region is a set of its values, and
 an episode is one region's time in alarm. The reference is an earlier, healthy table. Pressure is a
 CUSUM over its threshold. A model is retired once the log has long gone on without it.
+
+*Joint* intervals hold all of a row's outputs at once.
 """
 
 from collections import Counter

@@ -3,6 +3,8 @@
 A variable is a feature, or a figure of one model's forecasts. A region is a set of its values. Each
 region has a CUSUM of its share of the rows, less the usual share and an allowance. The reference
 is an earlier table, from a time when all was well. Pressure is the CUSUM over its threshold.
+
+A *part* is one forecaster's correction for one group, or for all its rows *pooled*.
 """
 
 from dataclasses import dataclass

@@ -4,7 +4,7 @@ The reference is an earlier table with outcomes, which is reweighted to look lik
 timeline is the monitor's result for one model and output, and a track is its forecast columns.
 
 A *role* says which column holds what. A *stretch* is a run of consecutive times. `Cases` holds rows
-of forecasts and their outcomes.
+of forecasts and their outcomes. *Joint* intervals hold all of a row's outputs at once.
 """
 
 from collections.abc import Iterator

@@ -2,7 +2,8 @@
 
 The *log* is the table that is watched. The *reference* is an earlier table, from a time when all
 was well. A *far miss* is an outcome that lies many times the stated uncertainty from its forecast.
-A rate is *unstated* if only the reference says what to expect of it.
+A rate is *unstated* if only the reference says what to expect of it. *Joint* intervals hold all of
+a row's outputs at once.
 """
 
 import math

@@ -5,7 +5,7 @@ forecasts and their outcomes. A *part* is one forecaster's repair for one group,
 *pooled*. A *key* is a row's labels: its model, if that is a column, and its group. A *request*
 holds the options of `apply`, such as the level and the side. In *long form*, a forecast takes a row
 for each of its levels, members or classes. The *census* counts the rows of each key. *Notices* are
-warnings for the user.
+warnings for the user. *Joint* intervals hold all of a row's outputs at once.
 """
 
 from collections import Counter

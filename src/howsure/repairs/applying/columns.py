@@ -6,7 +6,7 @@ A *repair* is a fitted correction of a forecast's stated uncertainty. A *request
 of `apply`, such as the level and the side. A *prediction set* holds the classes that conformal
 prediction cannot rule out.
 
-A *role* says which column holds what.
+A *role* says which column holds what. *Joint* intervals hold all of a row's outputs at once.
 """
 
 import json

@@ -3,7 +3,8 @@
 A row's *reach* is how far its forecast may be off for that reason. Its whole distribution is then
 stretched about the median by one factor, so intervals stay nested and quantiles in order. A *track*
 is one forecaster's columns for one output. A *band* is an interval for each row, which a conformal
-threshold widens in multiples of the row's *unit*. `Cases` holds rows of forecasts.
+threshold widens in multiples of the row's *unit*. `Cases` holds rows of forecasts. A *part* is one
+forecaster's correction for one group, or for all its rows *pooled*.
 """
 
 from typing import NamedTuple

@@ -7,7 +7,8 @@ can pass. A *lone quantile* is a forecast of one quantile only.
 A result *leans* toward a fail if an estimate is past its limit, though its interval is not. A
 *claim* is a stated quantile or central interval.
 
-A *track* is one forecaster's columns for one output.
+A *track* is one forecaster's columns for one output. *Joint* intervals hold all of a row's outputs
+at once.
 """
 
 from dataclasses import replace

@@ -7,7 +7,8 @@ on held-out rows, before and after the repair. A *threshold* is the conformal qu
 calibration rows' scores, which sizes a set or an interval. A *lone quantile* is a forecast of one
 quantile only, repaired as a one-sided bound. The *promise* is the claim of coverage, and a
 *shortfall* a held-out coverage that is too low. The *pooled* repair is fitted on all groups
-together. A *contest* compares methods by cross-validation.
+together. A *contest* compares methods by cross-validation. *Joint* intervals hold all of a row's
+outputs at once.
 """
 
 from collections.abc import Sequence

@@ -99,7 +99,10 @@ def _spread_fault(stated: float, needed: float) -> str:
 
 
 def leading_features(features: Sequence[Feature], shares: Floats, subject: str) -> str:
-    """The features with the largest shares of the gain, or nothing where none had any."""
+    """A sentence on the features that a repair's trees rely on most; empty if they use none.
+
+    `shares` are of the fall in the loss from the trees' splits. `subject` begins the sentence.
+    """
     least = min(_LEAST_SHARE_NAMED, shares.max())
     names = [
         f"{features[index].column!r} ({percent(shares[index], 0)})"

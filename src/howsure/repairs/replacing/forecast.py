@@ -2,7 +2,8 @@
 
 A *repair* is a fitted correction of a forecast's stated uncertainty. A *track* is one forecaster's
 columns for one output. A *request* holds the options of `apply`, such as the level and the side. A
-*lone quantile* is a forecast of one quantile only, repaired as a one-sided bound.
+*lone quantile* is a forecast of one quantile only, repaired as a one-sided bound. *Joint* intervals
+hold all of a row's outputs at once.
 """
 
 from collections.abc import Sequence

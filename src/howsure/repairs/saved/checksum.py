@@ -4,6 +4,7 @@ A *repair* is a fitted correction of a forecast's stated uncertainty. A *schema*
 forecasts; its *roles* say which column holds what. A *track* is one forecaster's columns for one
 output. A *part* is one forecaster's repair for one group, or for all its rows *pooled*. A *step* is
 a fitted method of repair. The checksum lets a load notice a file that was edited or damaged.
+*Joint* intervals hold all of a row's outputs at once.
 """
 
 from collections.abc import Iterable, Iterator

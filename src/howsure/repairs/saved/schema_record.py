@@ -6,7 +6,7 @@ In *long form*, a forecast takes a row for each of its levels, members or classe
 
 A *repair* is a fitted correction of a forecast's stated uncertainty. A *rule* says on which rows to
 act. A *schema* is this description in memory. `require` raises ValueError, saying what the file
-should have.
+should have. *Joint* intervals hold all of a row's outputs at once.
 """
 
 import math

@@ -10,7 +10,9 @@ whatever they hold.
 
 `Units` places each row in its stratum and in its independent unit (a case, a cluster or a block of
 time), and sums over those. An `Overview` has the counts and averages from a first pass over the
-rows. `Cases` holds rows of forecasts and their outcomes.
+rows. `Cases` holds rows of forecasts and their outcomes. A rate's *subject* is what it counts:
+outcomes below a quantile or inside an interval, or an event. *Joint* intervals hold all of a row's
+outputs at once.
 """
 
 from collections.abc import Iterator

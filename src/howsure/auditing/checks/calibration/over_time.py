@@ -4,6 +4,9 @@ A stratum is one model's rows, in the whole table or in one group. A claim is a 
 central interval. A gap is an observed rate less the stated one. The tolerance is the largest gap
 that a pass allows. A verdict `survives` so many missing rows (such as those without an outcome) for
 each row scored, whatever they hold.
+
+A rate's *subject* is what it counts: outcomes below a quantile or inside an interval, or an event.
+*Joint* intervals hold all of a row's outputs at once.
 """
 
 from dataclasses import replace

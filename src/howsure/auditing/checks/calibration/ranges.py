@@ -9,7 +9,8 @@ they hold. Growth is the factor by which the rows would have to grow.
 
 `Units` places each row in its stratum and in its independent unit (a case, a cluster or a block of
 time), and sums over those. An `Overview` has the counts and averages from a first pass over the
-rows. `Cases` holds rows of forecasts and their outcomes.
+rows. `Cases` holds rows of forecasts and their outcomes. *Joint* intervals hold all of a row's
+outputs at once.
 """
 
 from dataclasses import dataclass, replace

@@ -8,7 +8,8 @@ tolerance is the largest gap that a pass allows. `Units` gives each stratum's we
 missing rows (such as those without an outcome) for each row scored, whatever they hold.
 
 An `Overview` has the counts and averages from a first pass over the rows. `Cases` holds rows of
-forecasts and their outcomes.
+forecasts and their outcomes. A rate's *subject* is what it counts: outcomes below a quantile or
+inside an interval, or an event.
 """
 
 from collections.abc import Iterator, Sequence

@@ -4,7 +4,8 @@ A slice is the rows that meet a few conditions on their features. A gap is an ob
 stated one. Its subject is an event, or a claim such as the 90% interval. A case is one event, which
 several rows may forecast. A claim is a stated quantile or central interval.
 
-`Cases` holds rows of forecasts and their outcomes.
+`Cases` holds rows of forecasts and their outcomes. *Joint* intervals hold all of a row's outputs at
+once.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
