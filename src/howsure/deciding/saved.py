@@ -1,11 +1,16 @@
 """The saved JSON of a rule, which docs/decide.md describes.
 
-A rule has a `Promise` or `Costs`, and a decision (thresholds, or none) for each model, output and
-group. A `Record` is a strictly validated part of a file, with the same fields as the object that
-it stores.
+A rule says on which rows to act. It either keeps a `Promise`, a target for its error rate,
+precision or recall, or minimises the `Costs` of misses, false alarms and reviews. It has a
+*decision* (thresholds, or none) for each model, output and group; with `each_side`, one for "yes"
+predictions and one for "no". Its `novelty` test, saved as `familiar`, keeps it from acting on rows
+with unusual features.
 
-A *schema* describes a table's forecasts; its *roles* say which column holds what. A *track* is one
-forecaster's columns for one output.
+A `Record` is a strictly validated part of a file, with the same fields as the object that it
+stores. `later` marks a field that a later format added, which is left out where unused. `require`
+raises ValueError, naming what the file should have had. A *schema* describes a table's forecasts,
+and its *roles* say which column holds what, and on what scale. A *track* is one forecaster's
+columns for one output.
 """
 
 from dataclasses import asdict, astuple
@@ -95,7 +100,10 @@ class _CostDecisionRecord(Record):
         )
 
     def decision(self) -> CostDecision:
-        """It has all its thresholds and figures, or none."""
+        """The stored decision, which must have all its thresholds and mean costs, or none.
+
+        It calls "yes" from `threshold` up and "no" under `no_below`, so those must be in order.
+        """
         fields: dict[str, Any] = {
             name: Metric(**dict(value)) if isinstance(value, MetricRecord) else value
             for name, value in self
@@ -147,7 +155,7 @@ class RuleDocument(SavedFile):
         )
 
     def rule(self) -> AnyRule:
-        """Raises ValueError where the file's parts do not agree."""
+        """The rule that the file describes. Raises ValueError where its fields do not agree."""
         schema = self.forecast.resolved()
         require(bool(self.familiar) == bool(schema.features), "familiar just with features")
         novelty = self.familiar.familiar(schema) if self.familiar else None
@@ -203,7 +211,11 @@ def load_rule(path: PathLike) -> AnyRule:
 
 
 def _format(rule: AnyRule) -> int:
-    """The oldest format that can hold this rule, so that older versions can load it if possible."""
+    """The oldest format that can hold this rule, so that older versions can load it if possible.
+
+    Format 2 added the axes of array outputs. Format 3 added rules that state a "yes" or "no"
+    call, the novelty test, predicted labels, and further roles.
+    """
     if rule.makes_calls or rule.novelty or rule.without_prediction is not None:
         return 3
     if rule.schema.roles.format >= 3:
@@ -213,6 +225,9 @@ def _format(rule: AnyRule) -> int:
 
 def _checksum(rule: AnyRule) -> int:
     """The CRC-32 of all that bears on a decision, so that an edited threshold is refused.
+
+    That is the goal, the thresholds, the scale on which forecasts are read, any constants given in
+    place of columns, and the novelty test with its features' hashed labels.
 
     The order is part of the format. Settings that were added later count only where they are used.
     """

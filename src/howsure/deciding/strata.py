@@ -1,11 +1,10 @@
-"""Past forecasts and outcomes, cut into the parts that each get their own thresholds.
+"""Past forecasts and outcomes, cut into the strata that each get their own thresholds.
 
-A *stratum* is the rows of one model, one output and one `--by` group. A *track* is one forecaster's
-columns for one output, and `Cases` are rows of forecasts and outcomes. `RowStatus` marks, for each
-track, the rows that are `used`, and those that are `pending` because they are later than the last
-known outcome. A row is *novel* if its features are unlike those of most rows.
-
-A *schema* describes a table's forecasts; its *roles* say which column holds what.
+A *stratum* is the rows of one model, one output and one `--by` group, which its `scope` names.
+`Cases` are rows of forecasts and outcomes. Their *schema* describes the table, and its *roles* say
+which column holds what. A *track* is one forecaster's columns for one output. `RowStatus` marks,
+for each track, the rows that are `used`, and those that are `pending` because they are later than
+the last known outcome. A row is *novel* if its features are unlike those of most rows.
 """
 
 from collections.abc import Callable, Iterator
@@ -30,9 +29,10 @@ CouldMatter = Callable[[Cases], Bools]
 
 
 class Stratum(NamedTuple):
-    """The `untested` rows lack a value that scoring needs, and could change the result.
+    """The rows that get one decision, of which those that can be scored are `tested`.
 
-    `novel_rows` has the row numbers of all the table's novel rows, or is None without features.
+    The `untested` rows lack a value that scoring needs, and could change the result. `novel_rows`
+    has the row numbers of all the table's novel rows, or is None without features.
     """
 
     scope: DecisionScope
@@ -58,6 +58,12 @@ class PastRows:
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
+        """Read every row and, if there are features, fit the novelty test and find the novel rows.
+
+        It refuses a table in which many forecasts lack a quantile level, or whose delay does not
+        suit its times. A categorical feature's common labels are learnt here, and kept in the
+        schema, so that new rows are coded alike.
+        """
         dataset.require_levels()
         schema, cases = dataset.schema, dataset.collect()
         schema.checked_delay(cases.calendar)
@@ -74,7 +80,10 @@ class PastRows:
         return LeftOut.of(self.cases, self.status)
 
     def strata(self, could_matter: CouldMatter) -> Iterator[Stratum]:
-        """First the strata that have rows to test, then those that have only untested rows."""
+        """Every stratum: first those that have rows to test, then those with only untested rows.
+
+        `could_matter` picks which of the rows that cannot be scored are kept as untested.
+        """
         schema = self.cases.schema
         untested = self._untested_rows(could_matter)
         for forecaster in trainings(self.cases):  # one model's usable rows, for each of its outputs
@@ -99,7 +108,10 @@ class PastRows:
             yield Stratum(scope, remaining[:0], remaining, self.novel_rows)
 
     def _untested_rows(self, could_matter: CouldMatter) -> dict[tuple[int, Key], Cases]:
-        """By track and by labels of model and group. Pending rows and weights of 0 never count."""
+        """The rows that cannot be scored but could matter, by track and labels of model and group.
+
+        Pending rows and rows of weight 0 never count.
+        """
         by_stratum = {}
         for track in np.flatnonzero(~self.status.used.all(axis=1)).tolist():
             unused_rows = np.flatnonzero(~self.status.used[track])
@@ -114,9 +126,12 @@ class PastRows:
 
 
 def weights_of_untested(stratum: Stratum) -> Floats:
-    """On the scale of the tested rows' weights. A row that lacks its weight gets the largest."""
+    """The untested rows' weights, on the scale of the tested rows'.
+
+    A row that lacks its weight gets the largest tested one, since it may count as a failure.
+    """
     tested, untested = stratum.tested.weights, stratum.untested.weights
-    if untested is None:  # the tested rows then have weights only as the copies of a case
+    if untested is None:  # any tested weights then come only from repeated forecasts of one event
         return np.full(len(stratum.untested), 1.0 if tested is None else tested.mean())
     assert tested is not None
     return np.nan_to_num(untested, nan=tested.max())

@@ -56,7 +56,11 @@ def _quantile_grid(scores: Floats, weights: Floats) -> Floats:
 
 
 def _moved_off_scores(thresholds: Floats, gaps: Floats, scores: Floats) -> Floats:
-    """Lower any threshold that equals a score in single precision, by under 1/4 of its gap."""
+    """Lower any threshold that equals a score in single precision, by under 1/4 of its gap.
+
+    A row that ties with a threshold could change sides in another precision. `gaps` is the room
+    below each quantile in which its threshold was chosen, and `scores` are in rising order.
+    """
     rounded_scores, rounded = _single_precision(scores), _single_precision(thresholds)
     position = np.minimum(rounded_scores.searchsorted(rounded), len(scores) - 1)
     next_lower_score = np.where(position > 0, rounded_scores[position - 1], -np.inf)
@@ -74,7 +78,11 @@ def _single_precision(values: Floats) -> Floats:
 
 
 def _short_decimal_below(values: Floats, gaps: Floats) -> Floats:
-    """For each value, the shortest decimal in the middle half of the gap below it."""
+    """For each value, the shortest decimal in the middle half of the gap below it.
+
+    That is from value − 3/4 gap to value − 1/4 gap. If none of up to 15 decimal places lies there,
+    it is the midpoint.
+    """
     lowest, highest = values - 0.75 * gaps, values - 0.25 * gaps
     middle = values - 0.5 * gaps
     with np.errstate(over="ignore"):

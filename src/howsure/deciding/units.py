@@ -2,8 +2,9 @@
 
 A *stratum* is the rows that are judged together, as `Cases`: rows of forecasts and outcomes. Rows
 may be correlated because they are copies of one *case* (one event, forecast several times), or
-share a cluster or a block of time. Such a set of rows is a *unit*. Different units are taken as
-independent, but for neighbouring blocks where outcomes overlap: see `stats/time/overlap.py`.
+share a cluster or a *block* of consecutive times. Such a set of rows is a *unit*. Different units
+are taken as independent, except for blocks within the *overlap*: the span of time over which errors
+stay correlated. The *delay* is how long an outcome takes to become known.
 
 Arrays over rows have the strata's rows end to end.
 """
@@ -44,6 +45,7 @@ class _Timelines(NamedTuple):
 
     @classmethod
     def of(cls, strata: Sequence[Cases], stratum_of_row: Ints) -> Self:
+        """Number each stratum's distinct times (`ticks`), in blocks of about equally many rows."""
         delay = strata[0].schema.checked_delay(strata[0].calendar)
         counts, positions, blocks, pending = [], [], [], []
         for cases in strata:
@@ -60,7 +62,12 @@ class _Timelines(NamedTuple):
         return cls(np.array(counts), cell, np.concatenate(blocks), known_pending)
 
     def overlap(self, values: Floats, base: Floats, blocks: Ints) -> Floats:
-        """In blocks: from the delay, or else from how long the values stay correlated."""
+        """Each stratum's overlap, in blocks, for the ratio of the totals of `values` and `base`.
+
+        With a known delay, it spans the times whose outcomes are pending together. Otherwise it is
+        estimated from the autocorrelation of the ratio's residuals over time, and capped at a
+        quarter of the stratum's number of `blocks`, to leave some degrees of freedom.
+        """
         if self.pending is not None:
             return overlap_of_delay(self.pending, blocks, self.counts)
         series = residuals(self._totals_by_time(values), self._totals_by_time(base))
@@ -82,6 +89,7 @@ class StrataUnits:
 
     @classmethod
     def of(cls, strata: Sequence[Cases]) -> Self:
+        """Assign every row to its case, cluster and block, for a cluster-robust variance."""
         stratum = np.repeat(np.arange(len(strata)), [len(cases) for cases in strata])
         roles = strata[0].schema.roles
         timelines = _Timelines.of(strata, stratum) if roles.time else None
@@ -105,7 +113,8 @@ class StrataUnits:
     def ratio(self, values: Floats, base: Floats) -> Estimate:
         """Each stratum's weighted total of the values over that of the base, shaped (strata, 1).
 
-        The ratio may swing though the forecasts are right, so its swings can raise the overlap.
+        Its standard error is cluster-robust. The ratio may drift over time even if the forecasts
+        are right, so the overlap is raised where its totals in neighbouring blocks are correlated.
         """
         sums, variance = self.units.summarise(Term(values, base)), self._variance
         if self._timelines:
@@ -121,7 +130,10 @@ def _relative_weights(cases: Cases) -> Floats:
 
 
 def _joined_ids(strata: Sequence[Cases], ids_by_stratum: Sequence[Ints | None]) -> Ints | None:
-    """Where only some strata have ids, each row of the others gets its own."""
+    """The strata's case or cluster ids, end to end; or None if no stratum has any.
+
+    In a stratum without ids, each row gets its own, and so is independent of the others.
+    """
     if all(ids is None for ids in ids_by_stratum):
         return None
     pairs = zip(strata, ids_by_stratum, strict=True)

@@ -68,9 +68,10 @@ class Thresholds:
 
     @classmethod
     def fit(cls, scores: Floats, weights: Floats | None = None, n: float | None = None) -> Self:
-        """Rank k's threshold is the smallest score with a share k/n of the weight at or below it.
+        """The thresholds of these calibration scores, at each of the `kept_ranks`.
 
-        `n` defaults to the number of scores, or under weights to Kish's effective sample size.
+        Rank k's threshold is the smallest score with a share k/n of the weight at or below it. `n`
+        defaults to the number of scores, or under weights to Kish's effective sample size.
         """
         if not len(scores) or (weights is not None and not weights.any()):
             return cls(0.0, np.empty(0))
@@ -101,7 +102,10 @@ class Thresholds:
         return float(self.scores[kept_ranks(self.n).searchsorted(rank)])
 
     def with_zero_at(self, level: Level) -> Self:
-        """With a threshold of 0 at this level. Others move only as far as keeps them in order."""
+        """A copy whose threshold at this level is 0, so that an interval there is left as stated.
+
+        Other thresholds move only as far as keeps them in order.
+        """
         rank = conformal_rank(self.n, exact_level(level))
         if rank > self.n:
             return self
@@ -110,7 +114,7 @@ class Thresholds:
         return type(self)(self.n, np.concatenate([below.clip(max=0), [0.0], above.clip(min=0)]))
 
     def coarsened(self, exact_at: Iterable[Level]) -> Self:
-        """With fewer distinct thresholds, which a saved file holds only once each.
+        """A copy with fewer distinct thresholds, for a smaller file: it holds each only once.
 
         They stay exact at these levels, at the `_coarse_ranks`, and beyond 1% and 99%. Any
         other level takes the next higher of those, which can only raise the coverage.
@@ -188,7 +192,11 @@ def _checked_fraction(value: Level, name: str, example: str) -> Fraction:
 
 @lru_cache(maxsize=1024)
 def _simplest_fraction(value: float) -> Fraction:
-    """A short decimal or a simple ratio that differs from `value` only by rounding."""
+    """A short decimal or a simple ratio that differs from `value` only by rounding.
+
+    The candidates are tried in turn. A value that float32 holds exactly, or whose complement it
+    does, may have come from that type, and is allowed its coarser rounding.
+    """
     exact = Fraction(value)
     was_float32 = any(side < 1 and float(np.float32(side)) == side for side in (value, 1 - value))
     if was_float32:

@@ -99,7 +99,10 @@ def crps_ensemble(members: Floats, outcome: Floats, fair: bool = False) -> Float
 
 
 def crps_sorted_ensemble(sorted_members: Floats, outcome: Floats) -> tuple[Floats, Floats]:
-    """Both scores of `crps_ensemble`, plain and fair. With one member both are the error's size."""
+    """The plain and the fair CRPS of `crps_ensemble`, for members sorted within each row.
+
+    With one member, both are the absolute error.
+    """
     size = sorted_members.shape[1]
     errors = np.subtract(sorted_members, outcome[:, None], order="C")
     between_members = np.einsum("ij,j->i", errors, _rank_weights(size)) / size

@@ -1,12 +1,12 @@
 """Manski's worst-case bound for the rows on which a rule could not be tested.
 
 A rule acts on the rows whose *score* is at or above a threshold. Its `Promise` limits a failure
-rate: of errors among the rows acted on or, for a recall, of events that are not acted on. A row
-that lacks its outcome, its forecast or some other value counts as a failure wherever it could be
-one. That assumes nothing about why it is missing. `Cases` are rows of forecasts and outcomes.
+rate: of errors among the rows acted on or, for a recall, of events that are not acted on. A row is
+*untested* if it lacks its outcome, its forecast or some other value. It counts as a failure
+wherever it could be one, which assumes nothing about why the value is missing.
 
-A *stratum* is the rows that are judged together. A row is *novel* if its features are unlike those
-of the fitted rows.
+`Cases` are rows of forecasts and outcomes, and a *stratum* is the rows that get one threshold. A
+row is *novel* if its features are unlike those of the fitted rows.
 """
 
 from dataclasses import dataclass
@@ -21,7 +21,12 @@ from howsure.maths.types import Bools, Floats
 
 
 def could_be_failures(untested: Cases, promise: Promise) -> Bools:
-    """Which of these rows might be an error or, for a recall, a missed event."""
+    """Which of these rows might be an error or, for a recall, a missed event.
+
+    A row can be acted on only if it has a forecast and, where the table has a column of predicted
+    labels, a label. Such a row might fail if its outcome is unknown. Where the outcome is known,
+    only a wrong forecast can fail or, for a recall, an event.
+    """
     outcome, has_outcome = untested.outcome, ~np.isnan(untested.outcome)
     can_act = untested.forecast.present & has_prediction(untested)
     if promise.is_recall:
@@ -48,7 +53,7 @@ class WorstCase:
 
     @classmethod
     def of(cls, stratum: Stratum, promise: Promise) -> Self:
-        """Of the stratum's untested rows."""
+        """Score the stratum's untested rows, all of which could be failures, and sort them."""
         untested, weights = stratum.untested, weights_of_untested(stratum)
         scores = np.full(len(untested), -np.inf)
         can_act = untested.forecast.present & ~stratum.is_novel(untested)

@@ -1,8 +1,10 @@
 """A change-point test: whether the latest rows refute a promise that all the rows support.
 
-A rule acts on some rows. Its `Promise` limits a failure rate among *trials*: errors among the rows
-acted on or, for a recall, misses among the events. `Cases` are rows of forecasts and outcomes, and
-here have times.
+A rule acts on the rows whose forecast passes a threshold. Its `Promise` sets a limit,
+`max_failure_rate`, on a rate among *trials*: errors among the rows acted on or, for a recall,
+misses among the events. `Cases` are rows of forecasts and outcomes, and here have times. A
+`RecentChange` reports when the rate rose, and its values since and before, on the scale of the
+user's goal: an error rate, a precision or a recall.
 """
 
 from functools import cache
@@ -61,13 +63,13 @@ class _ChangePoint(NamedTuple):
 def recent_change(
     cases: Cases, wrong: Bools, acted: Bools, acted_by_loosest: Bools, promise: Promise
 ) -> RecentChange | None:
-    """A rise in the failure rate, after which the promise cannot be made; or None.
+    """A late rise in the failure rate, because of which the promise cannot be made; or None.
 
     `wrong` marks the rows on which acting is an error, and `acted` those that the rule acts on.
 
     A cautious rule may have too few trials to show a change. So one is also sought under the
-    loosest rule whose observed rate is within the limit. If that shows a change, the chosen rule
-    must pass its binomial test on the rows since then alone.
+    loosest rule whose observed rate is within the limit, which acts on `acted_by_loosest`. If that
+    shows a change, the chosen rule must pass its binomial test on the rows since then alone.
     """
     trials = _trials(cases, wrong, acted, promise)
     if change := _most_significant_change(trials, promise):
@@ -85,7 +87,11 @@ def recent_change(
 
 
 def _trials(cases: Cases, wrong: Bools, acted: Bools, promise: Promise) -> _Trials:
-    """For a recall: the events, which fail if not acted on. Else: the rows acted on."""
+    """The rows that the failure rate is among, and which of them fail.
+
+    For a recall they are the events, which fail if not acted on. Otherwise they are the rows acted
+    on, which fail if wrong.
+    """
     if promise.is_recall:
         is_event = ~wrong
         return _Trials(cases[is_event], failed=~acted[is_event])
@@ -136,7 +142,10 @@ def _window_starts(times: Floats) -> Floats:
 
 
 def _design_effect(trials: _Trials, rows: Bools) -> float:
-    """The factor, 1 or more, by which correlation inflates the variance of these rows' rate."""
+    """The factor, 1 or more, by which correlation inflates the variance of these rows' rate.
+
+    It is Kish's sample size over the one that also allows for clusters and blocks of time.
+    """
     failed = trials.failed[rows]
     proportion = Proportion(failed, trials=np.ones(len(failed), dtype=bool))
     effective_n = effective_sample_sizes(StrataUnits.of([trials.cases[rows]]), [proportion], _ALPHA)

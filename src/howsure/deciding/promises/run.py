@@ -1,8 +1,10 @@
 """From past forecasts and outcomes to a rule, which says on which rows to act.
 
-A *stratum* is the rows of one model, one output and one `--by` group. Each gets its own threshold,
-which must keep the `Promise`. Where the promise is for each *side*, the rows whose likelier side is
-"yes" and those where it is "no" are strata apart. `Cases` are rows of forecasts and outcomes.
+The `Promise` is a target for the rule's error rate, precision or recall. A *stratum* is the rows of
+one model, one output and one `--by` group, and its *decision* is a threshold that keeps the
+promise, or none. Its `tested` rows can be scored; its `untested` rows lack some value, and count as
+failures. Where the promise is for each *side*, the rows whose event has a probability of at least a
+half ("yes") and the rest ("no") are separate strata.
 """
 
 from collections.abc import Iterator
@@ -22,9 +24,11 @@ _MOST_EXPLAINED = 40
 
 
 def promise_rule(dataset: Dataset, promise: Promise, offer_either_side: bool) -> RuleModel:
-    """The rule, with a decision for each stratum.
+    """Fit the rule: for each stratum, the loosest threshold that keeps the promise, if any does.
 
     With `offer_either_side`, it also tries acting on low probabilities, to say if that would help.
+    That needs a `two_sided` forecast: an event's probability, so that a low one is a sure "no". The
+    rule also records how many rows have a forecast but an empty predicted label.
     """
     promise.check(dataset.schema)
     past = PastRows.of(dataset)
@@ -48,6 +52,7 @@ def promise_rule(dataset: Dataset, promise: Promise, offer_either_side: bool) ->
 
 
 def _strata(past: PastRows, promise: Promise) -> list[Stratum]:
+    """The strata that each get a threshold, keeping the untested rows that could be failures."""
     strata = past.strata(partial(could_be_failures, promise=promise))
     if promise.each_side:
         return [side for stratum in strata for side in _sides(stratum)]
@@ -55,6 +60,7 @@ def _strata(past: PastRows, promise: Promise) -> list[Stratum]:
 
 
 def _sides(stratum: Stratum) -> Iterator[Stratum]:
+    """The stratum split in two: the rows that predict "yes", then those that predict "no"."""
     for side in ("yes", "no"):
         tested, untested = (
             cases[says_yes(cases.forecast) == (side == "yes")]

@@ -6,13 +6,15 @@ score is at or above its threshold. A row is *wrong* if acting on it would be an
 - for an error rate or a precision, the trials are the rows acted on, and the wrong ones fail;
 - for a recall, the trials are the events (the rows that are not wrong), which fail if not acted on.
 
-`Cases` are rows of forecasts and outcomes. A `Decision` holds the result, and a `Diagnosis` what
-else the test showed. A *stratum* is the rows that get one threshold. A *novel* row has unusual
-features, and is never acted on.
+Learn then Test tries candidate thresholds in a fixed order, by binomial tests with a family-wise
+error of `alpha`. A candidate is *safe* if its true rate is shown to be within the limit.
 
-A *unit* is a cluster or a time stamp, whose rows may depend on each other. `FEWEST_TO_PROMISE` is
-the fewest units on which a promise may rest. A *part* is one forecaster's correction for one group,
-or for all its rows *pooled*.
+`Cases` are rows of forecasts and outcomes. A *stratum* is the rows that get one threshold. Its
+*tested* rows can be scored, and its *untested* rows lack an outcome or some other value. A *novel*
+row has unusual features, and is never acted on. A `Decision` holds the result, which is an
+*abstention* if it has no threshold, and a `Diagnosis` what else the test showed. A *unit* is a
+cluster or a time stamp, whose rows may depend on each other. `Pooled` holds rows totalled by
+distinct score; its `events` are here the weight of the wrong rows.
 """
 
 from collections.abc import Iterator, Sequence
@@ -92,7 +94,7 @@ class _ScoredRows:
 
     @property
     def curve(self) -> ErrorCurve:
-        """The novel rows come last."""
+        """The error rate against the share of rows taken, from the surest down to the novel."""
         fields = zip(vars(self.novel).values(), vars(self.pooled).values(), strict=True)
         return error_curve(Pooled(*map(np.concatenate, fields)))
 
@@ -181,7 +183,13 @@ def _prepare(stratum: Stratum, promise: Promise) -> _Search | SearchResult:
 
 
 def _choose(search: _Search, sizes: Floats, promise: Promise, explain: bool) -> SearchResult:
-    """Test the candidates, whose effective sample `sizes` are given."""
+    """Test the candidates, whose effective sample `sizes` are given, and take the last safe one.
+
+    The result is an abstention if none is safe, if the untested rows alone exceed the limit, or if
+    the failure rate has lately risen. With `explain`, the first of those says what could be
+    promised. Where one threshold serves both "yes" and "no" predictions, the error rate of each is
+    reported too, since the promise holds only for the two together.
+    """
     stratum, (abstention, diagnosis, curve), rows, candidates = search
     test = _test_candidates(candidates, sizes, stratum, promise)
     diagnosis = replace(diagnosis, decisive=test.decisive)
@@ -206,6 +214,7 @@ def _choose(search: _Search, sizes: Floats, promise: Promise, explain: bool) -> 
     decision = replace(
         abstention,
         effective_rows=round(test.observed.n[test.chosen]),
+        # The sign turns a score back into a spread or a width, where lower is surer.
         threshold=float(promise.sign(rows.cases.schema) * threshold) + 0.0,  # never −0
         share=_share_acted_on(threshold, candidates.acted[test.chosen], rows, stratum, promise),
         observed=promise.on_goal_scale(float(test.observed.rate[test.chosen])),
@@ -214,10 +223,11 @@ def _choose(search: _Search, sizes: Floats, promise: Promise, explain: bool) -> 
 
 
 def _check_independent_units(rows: _ScoredRows, promise: Promise) -> tuple[FewUnits | None, float]:
-    """The trials must span enough clusters, and enough time stamps, wherever rows share those.
+    """Whether the trials span too few units, and the highest threshold at which they span enough.
 
-    It gives what is too few even among all the rows, or else None; and the highest threshold at
-    which the trials still span enough. A recall's trials are the same at every threshold.
+    Rows of one unit may be worth a single row, so a promise needs `FEWEST_TO_PROMISE` clusters, and
+    as many time stamps, wherever rows share those. The first result names what is too few even
+    among all the rows, or is None. A recall's trials are the same at every threshold.
     """
     highest_threshold = np.inf
     labels_by_role: dict[Literal["cluster", "time"], Ints | Floats | None] = {
@@ -292,8 +302,9 @@ def _test_candidates(
 def _sample_sizes(searches: Sequence[_Search], promise: Promise) -> Iterator[Floats]:
     """For each search, the effective sample size of each candidate's failure rate.
 
-    Under weights, clusters or time, it is estimated at a few candidates, as a size for each unit of
-    the trials' weight. A candidate between two of those takes the smaller of their figures.
+    For independent rows it is the number of trials. Under weights, clusters or time, it is
+    estimated at a few candidates, as a ratio to the trials' total weight. A candidate between two
+    of those takes the smaller of their ratios.
     """
     is_plain = [_are_independent(search.rows.cases) for search in searches]
     others = [search for search, plain in zip(searches, is_plain, strict=True) if not plain]
@@ -324,7 +335,11 @@ def _sampled(candidates: _Candidates) -> Ints:
 
 
 def _sizes_at_sampled(searches: Sequence[_Search], promise: Promise) -> Floats:
-    """(searches, sampled candidates): the effective sample sizes."""
+    """(searches, sampled candidates): the effective sample size of each failure rate.
+
+    It comes from the rate's cluster-robust variance. All the strata's rows are put end to end, so
+    that one pass serves the same candidate position in every stratum.
+    """
     strata = StrataUnits.of([search.rows.cases for search in searches])
     scores = np.concatenate([search.rows.scores for search in searches])
     wrong = np.concatenate([search.rows.wrong for search in searches])
@@ -345,7 +360,7 @@ def _proportion(acted: Bools, wrong: Bools, promise: Promise) -> Proportion:
 
 
 def _limits_from_rows_below(rows: _ScoredRows, thresholds: Floats) -> Floats:
-    """For a weighted recall, a cap on the sample size per unit of weight, at each threshold.
+    """For a weighted recall, a cap on sample size / total weight, at each threshold.
 
     A heavy row below the threshold could have been a missed event, even if none was. So the cap is
     Σw / Σw² over all the rows below it. There is no cap where the weight depends on the outcome
@@ -367,9 +382,10 @@ def _limits_from_rows_below(rows: _ScoredRows, thresholds: Floats) -> Floats:
 def _change_over_time(
     rows: _ScoredRows, thresholds: Floats, test: _TestResult, promise: Promise
 ) -> RecentChange | None:
-    """Look for a late rise in the failure rate, if there are times and some rate is in the limit.
+    """A late rise in the failure rate that refutes the promise, or None.
 
-    It is sought at the chosen threshold, and at the loosest whose observed rate is in the limit.
+    It is sought at the chosen threshold, and at the loosest whose observed rate is in the limit. So
+    it is None where no rate is in the limit, or the rows have no times.
     """
     within_limit = thresholds[test.observed.rate <= promise.max_failure_rate]
     if rows.cases.times is None or not len(within_limit):
@@ -381,7 +397,11 @@ def _change_over_time(
 
 
 def _with_alternatives(abstention: Decision, rates: FailureRates, promise: Promise) -> Decision:
-    """Add the best target that these rows support, and about how many rows the asked one needs."""
+    """Add the best target that these rows support, and about how many rows the asked one needs.
+
+    `growth` is the factor by which the sample must grow, at the same rates, for a safe candidate.
+    `on_goal_scale` turns a failure rate into a precision or a recall, if that is the goal.
+    """
     limit = rates.lowest_safe_limit(promise.max_failure_rate, promise.alpha)
     growth = rates.growth_needed(promise.max_failure_rate, promise.alpha)
     return replace(

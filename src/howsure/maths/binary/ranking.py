@@ -96,7 +96,7 @@ def errors_by_confidence(pooled: Pooled, either_side: bool) -> Pooled:
 
 
 def error_curve(errors: Pooled) -> ErrorCurve:
-    """The risk-coverage curve, with few enough points to draw."""
+    """The error rate against the share of rows taken, surest first, coarsened for drawing."""
     cells = coarsened(errors, _DRAWN_POINTS)
     covered = np.cumsum(cells.weights[::-1])
     return ErrorCurve(share=covered / covered[-1], error=np.cumsum(cells.events[::-1]) / covered)

@@ -22,7 +22,7 @@ _BUCKETS = 2**14  # more would leave fewer rows to search for, but make a table 
 
 
 def venn_abers_upper(pooled: Pooled) -> tuple[Floats, Floats]:
-    """`edges` and `rates`: the upper probability at x is `rates[searchsorted(edges, x, "left")]`.
+    """The upper probability as a step function: at x, `rates[searchsorted(edges, x, "left")]`.
 
     Draw cumulative events against cumulative weight. The isotonic fit is the slope of that
     diagram's greatest convex minorant. The added row moves each point right of x by (1, 1), so
@@ -58,7 +58,7 @@ def venn_abers_upper(pooled: Pooled) -> tuple[Floats, Floats]:
 
 
 def venn_abers_lower(pooled: Pooled) -> tuple[Floats, Floats]:
-    """`edges` and `rates`: the lower probability at x is `rates[searchsorted(edges, x, "right")]`.
+    """The lower probability as a step function: at x, `rates[searchsorted(edges, x, "right")]`.
 
     By symmetry, it is 1 − the upper probability of the opposite outcome, at −x.
     """

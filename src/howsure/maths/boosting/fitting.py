@@ -88,7 +88,9 @@ def boost(
     most_trees: int = _MOST_TREES,
     patience: int = _PATIENCE,
 ) -> BoostedFit:
-    """Fit the boosters. The result has no trees unless they lower the loss by more than noise.
+    """Boosted trees that correct a forecast, with the number of rounds chosen by cross-validation.
+
+    There are no trees unless the out-of-fold loss falls by over `MIN_GAIN_Z` standard errors.
 
     `categories` are the columns of `inputs` that hold codes of labels. `loss` gives each row's loss
     under a correction. `settings` are LightGBM's, and include the objective. `start` is the score
@@ -130,6 +132,10 @@ def boost(
 
 
 def _parameters(rows: int, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """LightGBM's parameters: the defaults and the caller's `settings`, adapted to the sample size.
+
+    The fewest rows in a leaf is lower in a small sample, so that its trees can still split.
+    """
     leaf_size = int(np.clip(rows / 40, 5, 20))
     params: dict[str, Any] = {**_DEFAULT_SETTINGS, "min_data_in_leaf": leaf_size, **settings}
     if rows > _MANY_ROWS:
@@ -149,7 +155,10 @@ def _untrained_boosters(all_rows: "Dataset", fold: Ints, params: dict[str, Any])
 
 
 def _final_trees(all_rows: "Dataset", params: dict[str, Any], rounds: int) -> Trees:
-    """Boost on all rows as far as the folds did: with the same rounds × learning rate."""
+    """The trees for new rows: boosted on all rows, to the folds' total of rounds × learning rate.
+
+    Many rounds are replaced by fewer at a higher rate, for a faster model and a smaller file.
+    """
     total_step = rounds * params["learning_rate"]
     rounds = min(rounds, max(_ENOUGH_ROUNDS, math.ceil(total_step / _HIGHEST_RATE)))
     booster = _lightgbm().Booster(params | {"learning_rate": total_step / rounds}, all_rows)

@@ -55,6 +55,10 @@ class _Block(NamedTuple):
 
     @classmethod
     def of(cls, rules: Floats, leaves: Floats, first_tree: int) -> Self:
+        """Tabulate, for each interval of each input, the leaves that its split rules leave open.
+
+        `rules` has a row for each `SplitRule` of these trees, which are numbered from `first_tree`.
+        """
         inputs = np.unique(rules[:, _INPUT])
         ranges = sort_keys(rules[:, [_INPUT]], rules[:, [_LOW, _HIGH]])
         keys = np.union1d(ranges, sort_keys(inputs, np.full(len(inputs), np.inf)))
@@ -68,7 +72,11 @@ class _Block(NamedTuple):
         return cls(first_tree, inputs.astype(np.intp), keys, reachable, leaves, before_first_leaf)
 
     def leaf_values(self, inputs: Floats) -> Floats:
-        """(rows, trees): the value of each row's leaf, from (rows, inputs)."""
+        """(rows, trees): the value of each row's leaf, from (rows, inputs).
+
+        The leaves that all of a row's inputs leave reachable are the AND of their bits, and the
+        row's leaf is the lowest bit that is set. x XOR (x − 1) sets every bit up to that one.
+        """
         columns = inputs.T.take(self.inputs, axis=0)
         columns[np.isnan(columns)] = MISSING
         intervals = self.keys.searchsorted(sort_keys(self.inputs[:, None], columns))
@@ -116,6 +124,7 @@ class Trees:
 
     @cached_property
     def _blocks(self) -> list[_Block]:
+        """The trees as lookup tables, `_BLOCK` trees to each, built on first use."""
         firsts = range(0, len(self.leaves), _BLOCK)
         rules = self.rules[np.argsort(self.rules[:, _TREE], kind="stable")]
         rules_by_block = np.split(rules, rules[:, _TREE].searchsorted(firsts[1:]))
@@ -126,7 +135,7 @@ class Trees:
 
     @cached_property
     def _row_width(self) -> int:
-        """What one row needs, in float64s: the bits for each input and tree, or else the leaves."""
+        """The working memory of one row, in float64s, which sets how many rows make a chunk."""
         return max(len(block.leaves) * max(len(block.inputs) // 4, 1) for block in self._blocks)
 
     def check(self, inputs: int, classes: int = 1) -> None:

@@ -2,7 +2,8 @@
 
 It is fitted before boosting, because trees need many rounds to learn a straight line. `inputs` is
 (rows, inputs), with NaN where a value is missing. `categories` are the columns that hold codes of
-labels. `Folds` gives each row's weight and fold.
+labels. A *term* is one regressor: a winsorised number, or the indicator of one label. `Folds` gives
+each row's weight and its fold of the cross-validation.
 """
 
 from collections.abc import Sequence
@@ -42,7 +43,7 @@ class _Terms(NamedTuple):
         return cls(column.astype(np.intp), low, high, center, low == high)
 
     def values(self, inputs: Floats) -> Floats:
-        """(rows, terms): what each term multiplies by its slope."""
+        """The design matrix, (rows, terms): centred, and 0 where a number is missing."""
         values = inputs.take(self.input, axis=1)
         clipped = np.minimum(np.maximum(values, self.low), self.high)
         centred = np.where(self.is_label, values == self.low, clipped) - self.center
@@ -128,9 +129,10 @@ class Trend:
 
 
 def _choose_terms(inputs: Floats, categories: Sequence[int]) -> Floats:
-    """The rows of `Trend.terms`, without slopes: one for each number that varies, or common label.
+    """The regressors: one for each number that varies, and one for each common label.
 
-    Labels are coded from the commonest up, so the lowest codes get the terms.
+    Each is a row of (column, low, high, centre). Labels are coded from the commonest up, so the
+    lowest codes get the terms.
     """
     sample = inputs[evenly_spaced(len(inputs), _MOST_ROWS_FOR_TERMS)]
     terms: list[tuple[float, ...]] = []

@@ -1,13 +1,10 @@
 """Each feature on its own: its normal scores, its discrete states, and how unusual each state is.
 
-A feature is a number or a category. A number's *normal score* is Φ⁻¹ of its empirical CDF, stored
+A feature is a number or a category. A number's *normal score* z is Φ⁻¹ of its empirical CDF, stored
 at a few *knots* and interpolated between them. A *state* is a small whole number that stands for a
-value: missing, a rare label, or else a common label or a bin of the normal score.
-
-`bins` describes a feature: for a number, how many bins it has; for a category, minus its number of
-common labels.
-
-A row is *novel* if its features are unlike those of the fitted rows.
+value: missing, a rare label, or else a *regular* state, which is a common label or a bin of z.
+`bins` has, for a number, how many bins it has; for a category, minus its number of common labels. A
+row is *novel* if its features are unlike those of the fitted rows.
 """
 
 from typing import NamedTuple, Self
@@ -33,7 +30,11 @@ class Marginal(NamedTuple):
 
 
 def fit_marginal(values: Floats) -> Marginal:
-    """Knots at quantiles that are evenly spaced in normal score. NaN is a missing value."""
+    """A number's empirical distribution, as knots that are about evenly spaced in normal score.
+
+    NaN is a missing value. A knot's normal score is Φ⁻¹(its mid-rank / (n + 1)), shifted so that
+    the rows' scores have mean 0.
+    """
     from scipy.special import ndtr, ndtri
 
     values = np.sort(values[~np.isnan(values)])
@@ -101,7 +102,7 @@ class Encoder(NamedTuple):
 
     @classmethod
     def of(cls, knots: Floats, normal_scores: Floats, bins: Floats) -> Self:
-        """The first two are (features, knots)."""
+        """Lay out the line segments. `knots` and `normal_scores` are (features, knots)."""
         feature, bins = np.arange(float(len(bins)))[:, None], bins[:, None]
         normal_scores = np.where(bins < 0, 0, normal_scores)
         lower_ends = np.pad(knots, [(0, 0), (1, 0)], constant_values=-np.inf)
@@ -118,7 +119,7 @@ class Encoder(NamedTuple):
         )
 
     def encode(self, columns: Floats) -> Encoded:
-        """From (features, rows), with NaN for a missing value.
+        """The normal score and the state of each value in (features, rows), where NaN is missing.
 
         A number's bins hold roughly equal shares: (z / √(2 + z²) + 1) / 2 is the CDF of Student's
         t(2), a fast stand-in for Φ. A category's codes from 0 are its common labels.

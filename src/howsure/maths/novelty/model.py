@@ -8,10 +8,11 @@ each way to be novel:
 - a number lies beyond the fitted range.
 Each ratio averages about 1 or less on ordinary rows, so one large ratio shows among hundreds.
 
-A number's *normal score* z is Φ⁻¹ of its empirical CDF, interpolated between *knots*. A *state* is
-a small whole number that stands for a value: missing, a rare label, a common label or a bin of z.
-`x` is (rows, features) and `columns` is its transpose. Both have NaN where a value is missing. A
-category holds codes from 0, and −1 for a rare label.
+A feature is a number or a category. A number's *normal score* z is Φ⁻¹ of its empirical CDF,
+interpolated between *knots*, the outermost of which bound its *fitted range*. A *state* is a small
+whole number that stands for a value: missing, a rare label, a common label or a bin of z. `x` is
+(rows, features) and `columns` is its transpose. Both have NaN where a value is missing. A category
+holds codes from 0, and −1 for a rare label.
 """
 
 from dataclasses import dataclass, fields, replace
@@ -33,7 +34,7 @@ from howsure.maths.threads import map_chunks
 from howsure.maths.types import Bools, FloatRows, Floats, Ints
 
 _MOST_REGRESSION_VALUES = 5_000_000  # more would give more precise slopes, in a slower fit
-# The most that 99% of the fitted rows may show. Lower limits make those two terms less sensitive.
+# The most that 99% of the fitted rows may show. Lower limits make the two ratios less sensitive.
 _USUAL_REGRESSION_RATIO, _USUAL_DISTANCE_OUTSIDE = 20, 0.25
 _T_DF = 7.0  # of a regression's densities; a lower one makes a single outlier less novel
 _TIE_BREAK = 0.02  # × z²: among rows that are otherwise equal, those in the tails score higher
@@ -95,7 +96,10 @@ class Novelty:
 
     @classmethod
     def fit(cls, x: Floats, categories: Bools, weights: Floats | None = None) -> Self:
-        """Fit each part of the model. `categories` marks the features that are not numbers."""
+        """Fit the features' marginals, the regressions and the contingency tables to ordinary rows.
+
+        `categories` marks the features that are not numbers.
+        """
         weights = np.ones(len(x)) if weights is None else weights / weights.max()
         columns = np.compress(weights > 0, x.T, axis=1)
         weights = weights[weights > 0]
@@ -138,10 +142,12 @@ class Novelty:
         return model._rescaled(columns[:, sample], z[:, sample], missing[:, sample])
 
     def _rescaled(self, columns: Floats, z: Floats, missing: Bools) -> Self:
-        """Scale down the terms that are too often large on these, the fitted rows.
+        """A copy with smaller ratios wherever they are too often large on these, the fitted rows.
 
-        Otherwise one poor regression, or one heavy-tailed number, would account for all the highest
-        scores of ordinary rows, and hide every other kind of novelty.
+        A regression's weight is lowered, and the units of distance outside the range are widened,
+        until the 99th percentile of each is within its limit. Otherwise one poor regression, or one
+        heavy-tailed number, would account for all the highest scores of ordinary rows, and hide
+        every other kind of novelty.
         """
         high_ratio = np.quantile(self._regression_ratios(z, missing), 0.99, axis=1)
         spreads = self.spreads.copy()
@@ -163,10 +169,11 @@ class Novelty:
         return scores
 
     def _scores_of_columns(self, columns: Floats) -> Floats:
-        """log(the sum of the single ratios + the largest of three ratios for the whole row).
+        """Each row's score: log(the sum of the single ratios + the largest of three for the row).
 
-        The three are for: every regression breaking at once; every pair breaking at once; and the
-        number that lies farthest outside its fitted range.
+        The single ratios are those of each state, regression and pair. The three are for: every
+        regression breaking at once; every pair breaking at once; and the number that lies farthest
+        outside its fitted range.
         """
         z, missing, states = self._encoder.encode(columns)
         regression_ratios = self._regression_ratios(z, missing)
@@ -203,8 +210,9 @@ class Novelty:
     def _regression_ratios(self, z: Floats, missing: Bools) -> Floats:
         """(features, rows): weight × a number's density on its own / its density given its parents.
 
-        Both densities are Student's t. The result is the weight alone where the number is missing,
-        and 0 for a feature with no parents.
+        It is large where a value is ordinary by itself, but not beside its parents' values. Both
+        densities are Student's t. The result is the weight alone where the number is missing, and 0
+        for a feature with no parents.
         """
         features, variance, residual_variance, weight, terms, slopes, explained = self._regressions
         term_values = slopes * z.take(terms, axis=0)
@@ -256,6 +264,7 @@ class Novelty:
 
     @cached_property
     def _regressions(self) -> _Regressions:
+        """The saved regressions, without the features and the slots for parents that are unused."""
         features = np.flatnonzero(self.spreads[:, _RATIO_WEIGHT])
         variance, residual_variance, weight = self.spreads[features].T[:, :, None]
         slots = np.flatnonzero(self.slopes[features].any(axis=0))

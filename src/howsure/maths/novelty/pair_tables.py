@@ -18,7 +18,10 @@ _BLURS = (0.0, 0.15, 0.5)  # to try: the kernel's weight on a neighbouring bin
 
 
 def fit_pair_tables(states: Ints, bins: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Tables of log ratios for the strongest pairs, as far as a budget of cells allows.
+    """Tables of log(independent / joint probability), for the most dependent pairs of features.
+
+    A high entry marks two values that seldom occur together, and so an unusual row. Pairs are taken
+    from the strongest down, as far as a budget of table cells allows.
 
     It gives two flat arrays. The first has four numbers for each pair: its features, and its
     table's height and width. The second has the tables, one after another.
@@ -75,7 +78,8 @@ def _chow_liu_pairs(states: Ints, bins: Floats) -> list[tuple[int, int]]:
 def _merge_states(states: Ints, bins: Floats) -> Ints:
     """Reduce every feature to `_SEARCH_STATES` states, of which the last is "missing or rare".
 
-    Neighbouring bins are merged. Labels have no order, so they are dealt out in turn.
+    Small tables keep the search over all pairs fast. Neighbouring bins are merged. Labels have no
+    order, so they are grouped by their code modulo the number of groups.
     """
     groups = _SEARCH_STATES - 1
     regular, bin_count = states - FIRST_REGULAR_STATE, bins.astype(int)[:, None]

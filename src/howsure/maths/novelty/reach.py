@@ -33,10 +33,11 @@ class Reach:
     def fit(
         cls, x: Floats, sample: slice, forecasts: Floats, weights: Floats | None = None
     ) -> Self:
-        """The range is that of all rows. `forecasts` is (rows, outputs), for the `sample` of them.
+        """Each feature's range over all rows, and how far the forecast moves across that range.
 
-        For standardised features Z, the slopes are (ZᵀZ + 0.01 n I)⁻¹ Zᵀ forecasts. A missing value
-        of either is taken at its mean.
+        `forecasts` is (rows, outputs), for the `sample` of the rows. For standardised features Z,
+        the slopes are (ZᵀZ + 0.01 n I)⁻¹ Zᵀ forecasts. A missing value of either is taken at its
+        mean.
         """
         low, high = np.nan_to_num(np.fmin.reduce(x)), np.nan_to_num(np.fmax.reduce(x))
         shares = np.ones(len(forecasts)) if weights is None else weights[sample]
@@ -55,7 +56,7 @@ class Reach:
         return (x < self.low) | (x > self.high)
 
     def of_rows(self, x: Floats) -> Floats:
-        """(rows, outputs), in the outputs' units.
+        """Each row's reach, Σ |slope| × distance outside: (rows, outputs), in the outputs' units.
 
         >>> Reach(np.zeros(1), np.ones(1), np.array([[10.0]])).of_rows(np.array([[0.5], [1.5]]))
         array([[0.],
@@ -78,7 +79,7 @@ class Reach:
 
 
 def stretch_factor(reach: Floats, half_width: Floats) -> Floats:
-    """By how much to multiply a forecast's spread, given the half-width of its 90% interval.
+    """The factor that widens a forecast for its reach, given its 90% interval's half-width.
 
     An independent error adds in squares, so the half-width h becomes √(h² + min(1.5 reach, 3h)²).
     The factor is 1 for an interval that is infinite or has no width.

@@ -1,5 +1,7 @@
 """A sparse linear regression of each numeric feature on a few others, called its *parents*.
 
+A row with a large residual breaks a usual relation among its features, and so is unusual.
+
 `z` is (features, rows): each value's normal score, Φ⁻¹ of its empirical CDF. It is 0 where
 `missing` is true, and for a categorical feature. The weights sum to the effective number of rows.
 """

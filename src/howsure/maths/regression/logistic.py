@@ -120,10 +120,12 @@ def fit_softmax(
     full_matrix: bool = False,
     extras: Sequence[Floats] = (),
 ) -> SoftmaxMap:
-    """The posterior mode of a `SoftmaxMap`, under normal priors around temperature scaling.
+    """Recalibrate class probabilities by vector or matrix scaling: the posterior mode of the map.
 
-    The parameters are departures from temperature scaling, in this order: one change of all the
-    factors, the shifts, each factor's own change, the mixing (with `full_matrix`), and the bends.
+    The priors are normal, and centred on temperature scaling, so that few rows give little more
+    than that. The parameters are departures from it, in this order: one change of all the factors,
+    the shifts, each factor's own change, the mixing (with `full_matrix`), and the *bends*, which
+    are the coefficients of the `extras`.
     """
     from scipy.optimize import minimize
 

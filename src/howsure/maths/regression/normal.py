@@ -2,6 +2,7 @@
 
 A forecast states a *mean* and a *spread*, which is on the scale of a standard deviation. The
 regression turns them into a new normal distribution, which may be censored at a floor or a ceiling.
+Its *base* is the standard deviation that it gives a row with no spread.
 """
 
 import math
@@ -90,7 +91,10 @@ def fit_normal_regression(
 def _minimise_crps(
     x: Floats, spread_squared: Floats, y: Floats, share: Floats, limits: list[_Censoring]
 ) -> NormalRegression:
-    """The regression of a standardised y on x with the least CRPS, under weights that sum to 1."""
+    """The regression of a standardised y on x with the least CRPS, under weights that sum to 1.
+
+    The model is y ~ N(intercept + slope × x, base² + factor² × spread²), censored at the `limits`.
+    """
     from scipy.optimize import minimize
 
     def mean_crps_and_gradient(parameters: Floats) -> tuple[float, Floats]:

@@ -84,10 +84,11 @@ class Ridge(NamedTuple):
         sizes: Iterable[int],
         clusters: Ints | None = None,
     ) -> Self:
-        """`inputs` is (inputs, rows), and `counts` are frequency weights.
+        """Fit on standardised inputs, with the penalty and the number of inputs of least GCV score.
 
-        `sizes` are the numbers of leading inputs to try. Rows with the same number in `clusters`
-        are left out together for `out_of_sample`.
+        `inputs` is (inputs, rows), and `counts` are frequency weights. `sizes` are the numbers of
+        leading inputs to try. Rows with the same number in `clusters` are left out together for
+        `out_of_sample`, which comes from the hat matrix, with no refitting.
         """
         n = counts.sum()
         share = counts / n

@@ -82,6 +82,7 @@ class Curves(NamedTuple):
         return mean + np.interp(mean, self.means, self.shifts), self.scale(mean, spread)
 
     def scale(self, mean: Floats, spread: Floats) -> Floats:
+        """Each row's scale, exp(f(mean) + g(spread)): about its expected absolute error."""
         scale = _scale_at(mean, self.means, self.by_mean)
         if len(self.spreads) == 1:  # as for a point forecast
             return scale * math.exp(self.by_spread.item())

@@ -21,7 +21,7 @@ class Dependence:
 
 
 def fit_dependence(z: Floats, weights: Floats | None = None) -> Dependence:
-    """The ranks, within each output, of residuals z (rows, outputs).
+    """The empirical copula of residuals z (rows, outputs): their ranks within each output.
 
     With weights or many rows, they are those of a systematic sample, in proportion to weight,
     along the order of the first output.

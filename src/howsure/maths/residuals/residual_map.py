@@ -26,8 +26,9 @@ class ResidualMap:
 
     @classmethod
     def fit(cls, z: Floats, weights: Floats | None = None, n_bins: int = 100) -> Self:
-        """The i-th smallest of n residuals gets F = i/(n + 1): the chance that a new one is less.
+        """The empirical distribution of z, as its quantiles at evenly spaced normal scores.
 
+        The i-th smallest of n residuals gets F = i/(n + 1): the chance that a new one is less.
         Whole-number weights count as repeated rows. Under others, n is the effective sample size.
         """
         from scipy.special import ndtr, ndtri

@@ -31,7 +31,11 @@ class TailScale(NamedTuple):
 
     @classmethod
     def fit(cls, error: Floats, scale: Floats, weights: Floats, exact: Bools) -> Self:
-        """The errors that are not `exact` are censored, and say nothing of a tail's length."""
+        """Estimate where each tail starts, and the power of the scale with which its excess grows.
+
+        The power is an upper confidence bound, so the plain model stays unless the rows refute it.
+        The errors that are not `exact` are censored, and say nothing of a tail's length.
+        """
         low, high = weighted_quantiles(error / scale, weights, [_TAIL_SHARE, 1 - _TAIL_SHARE])
         starts = np.array([min(low, 0), max(high, 0)])
         usual, powers = np.ones(2), np.ones(2)
