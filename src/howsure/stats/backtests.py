@@ -1,4 +1,7 @@
-"""The usual backtests of a value at risk. They count rows, and take them as independent."""
+"""The usual backtests of a value at risk. They count rows, and take them as independent.
+
+A breach is an outcome beyond the value at risk, and `stated` is the chance given to one.
+"""
 
 from typing import Literal
 
@@ -65,7 +68,7 @@ def zone_limits(rows: int, stated: float) -> Ints:
 
 
 def trailing_totals(counts: Floats, days: Floats) -> Floats:
-    """At each time, the total of the counts over the last `BASEL_DAYS` days.
+    """At each time, the total of the counts over the last `BASEL_DAYS` days: Basel's window.
 
     `days` is how many each time stands for. Where that is several, the window may be a few longer.
     """
@@ -75,7 +78,7 @@ def trailing_totals(counts: Floats, days: Floats) -> Floats:
 
 
 def _max_log_likelihood(hits: Floats, rows: Floats) -> Floats:
-    """The binomial one, at the observed rate and without its constant."""
+    """The binomial log likelihood at the observed rate, without its constant."""
     rate = ratio(hits, rows)
     return np.asarray(xlogy(hits, rate) + xlogy(rows - hits, 1 - rate))
 

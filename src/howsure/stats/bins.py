@@ -1,6 +1,8 @@
 """Bins of a forecast's probability, centre or spread, and the ranges of bins that are tested.
 
-A stratum is the rows that are judged together: one model's, in the whole table or in a group.
+Calibration is tested within ranges, since errors in opposite directions can cancel over all the
+rows. A stratum is the rows that are judged together: one model's, in the whole table or in a group.
+`stratum` holds each row's number, and `size` is how many strata there are.
 """
 
 from collections.abc import Iterable
@@ -38,9 +40,10 @@ class BinRanges:
         return ((bins >= self.start) & (bins < self.stop)).astype(np.float64)
 
     def distinct(self, occupied: Bools) -> Bools:
-        """(strata, ranges): of the ranges that hold the same occupied bins, only the narrowest.
+        """Which ranges to test: of those that hold the same occupied bins, only the narrowest.
 
-        Copies would be one test counted several times. `occupied` is (strata, bins).
+        Copies would be one test counted several times. `occupied` is (strata, bins), and marks the
+        bins that have rows. The result is (strata, ranges).
         """
         size = occupied.shape[1] + 1
         occupied_before = np.pad(occupied.cumsum(axis=1), ((0, 0), (1, 0)))
@@ -71,7 +74,10 @@ _BIN_OF_THOUSANDTH = np.searchsorted(PROBABILITY_EDGES, (np.arange(1000) + 0.5) 
 
 
 def probability_bin(prob: Floats) -> Ints:
-    """A value on an edge joins the bin further from 0.5, even where float32 has moved it."""
+    """Each probability's bin among the `PROBABILITY_EDGES`.
+
+    A value on an edge joins the bin further from 0.5, even where float32 has moved it.
+    """
     thousandths = (prob - 0.5) * (1000 * (1 + 2e-7)) + 500
     return _BIN_OF_THOUSANDTH.take(thousandths.astype(np.intp), mode="clip")
 
@@ -86,7 +92,10 @@ _BIN_OF_DECILE = np.array([*_TENTHS[:9], PROBABILITY_BINS - 1])
 
 
 def probability_histogram(prob: Floats, stratum: Ints, size: int) -> Floats:
-    """The rows in each cell, shaped (strata, cells)."""
+    """The rows in each cell of a fine histogram of the probabilities, shaped (strata, cells).
+
+    Histograms add over batches, so deciles can be read from them after one pass.
+    """
     position = (np.sqrt(prob) - np.sqrt(1 - prob) + 1) * (_HISTOGRAM_CELLS / 2)
     cell = np.minimum(position.astype(np.intp), _HISTOGRAM_CELLS - 1)
     return sum_by(stratum * _HISTOGRAM_CELLS + cell, None, size * _HISTOGRAM_CELLS).reshape(
@@ -95,9 +104,11 @@ def probability_histogram(prob: Floats, stratum: Ints, size: int) -> Floats:
 
 
 def crowded_deciles(histogram: Floats) -> Floats | None:
-    """(strata, 9), to three digits from the nearer end.
+    """The deciles of each stratum's probabilities, where over a fifth lie in one fixed bin.
 
-    They are infinite for a stratum with no crowded bin, and None if no stratum has one.
+    They give finer ranges, since a fault can hide within a crowded bin. They are shaped (strata,
+    9), and rounded to three digits of their distance from 0 or 1. They are infinite for a stratum
+    with no crowded bin, and None if no stratum has one.
     """
     shares = ratio(histogram, histogram.sum(axis=1, keepdims=True))
     first_cells = np.flatnonzero(np.diff(probability_bin(_CELL_ENDS), prepend=-1))
@@ -150,7 +161,12 @@ class ValueMoments(Additive):
         return cls(Moments.of(stratum, values, None, size), logs)
 
     def cuts(self) -> Floats:
-        """(strata, VALUE_BINS − 1), rising. All are infinite where the values hardly vary."""
+        """The edges of each stratum's bins, rising, shaped (strata, VALUE_BINS − 1).
+
+        They stand in for quantiles: some lie at fixed standard deviations from the mean of the
+        values, and the others from that of log|value|. All are infinite where the values hardly
+        vary. `least` and `most` are the values' minimum and maximum.
+        """
         values, logs, sd = self.values, self.logs, self.values.sd()
         both_signs = ((values.least < 0) & (values.most > 0))[:, None]
         signs = np.where(both_signs, _SIGNS, np.where(values.most > 0, 1, -1)[:, None])
@@ -164,7 +180,7 @@ class ValueMoments(Additive):
 
 
 def value_bin(values: Floats, stratum: Ints, cuts: Floats) -> Ints:
-    """How many of its stratum's cuts each value exceeds. `cuts` is (strata, cuts)."""
+    """Each value's bin: how many of its stratum's (strata, cuts) `cuts` it exceeds."""
     bins = np.zeros(len(values), dtype=np.uint8)
     for cut in cuts.T:
         bins += values > for_each_row(cut, stratum)

@@ -1,6 +1,7 @@
 """An estimate with its standard error, and the confidence bounds that follow from it.
 
-A *stratum* is the rows that are judged together.
+A stratum is the rows that are judged together. A case is one event, which several rows may
+forecast. Units are what is taken as independent: cases, clusters or stretches of time.
 """
 
 import math
@@ -54,7 +55,7 @@ class Metric:
     high: float | None = None
 
     def inverse(self) -> "Metric":
-        """Of a ratio: that of its reciprocal."""
+        """The reciprocal of a ratio, with its interval."""
         value, low, high = (
             None if end is None else 1 / end if end else math.inf
             for end in (self.value, self.high, self.low)
@@ -69,12 +70,13 @@ class Metric:
 def wilson_metric(
     value: float, variance: float, rows: float, units: int, event_rate: float | None = None
 ) -> Metric:
-    """A figure between 0 and 1 with Wilson's score interval, given the variance of one row.
+    """A figure between 0 and 1 with Wilson's 95% score interval, given the variance of one row.
 
     The sample size in that interval is n = value × (1 − value) / (variance / rows): that of a
-    proportion with the same standard error. For a figure that compares events with other rows,
-    give the `event_rate`. A few events understate their own variance, so each side adds that of
-    one more row that could rank anywhere.
+    proportion with the same standard error. Student's t, on `units` − 1 df, takes the place of z.
+    For a figure that ranks events against other rows, as the AUC does, give the `event_rate`. A few
+    events understate their own variance, so each side adds that of one more row that could rank
+    anywhere.
     """
     if units < 2 or rows < 2:
         return Metric(value)
@@ -138,12 +140,15 @@ class Estimate:
         return float(t_critical(self.df[stratum, column], 0.025) * self.error[stratum, column])
 
     def p_value_above(self, stratum: int, null: float) -> float:
-        """That of a one-sided t test that the first column's mean exceeds this."""
+        """The p-value of a one-sided t test that the first column's mean exceeds `null`."""
         t = ratio(self.value[stratum, 0] - null, self.error[stratum, 0])
         return float(stdtr(max(self.df[stratum, 0], 1), -t))
 
     def metrics(self, least: float = -np.inf, most: float = np.inf) -> list[Metric | None]:
-        """Each stratum's first column, with its 95% interval cut to what the figure can be."""
+        """Each stratum's first column with its 95% t interval, kept within `least` and `most`.
+
+        A NaN mean gives None, and an infinite mean or error gives no interval.
+        """
         metrics: list[Metric | None] = []
         for value, margin in zip(self.value[:, 0], self.margin()[:, 0], strict=True):
             if np.isfinite(value) and np.isfinite(margin):

@@ -6,7 +6,10 @@ probability and an observed 0 or 1 in each row, and a calibrated forecast has eq
 two. The audit, its slices, the monitor and `fit` all take their rates from here.
 
 An outcome that lies on a bound, or within its rounding of one, is a tie. Ties leave the observed
-rate open between two ends, and count as whatever is nearest to the stated rate.
+rate open between two ends, and count as whatever is nearest to the stated rate. A gap is an
+observed rate less the stated one. A `Claim` has the quantile levels `low` and `high`. It is
+`central` if it is an interval; for a lone quantile, `low` is 0. Its `rare` is the stated share of
+misses: outcomes outside the interval, or on the quantile's rarer side.
 """
 
 from collections.abc import Iterator, Sequence
@@ -68,11 +71,15 @@ class Rate:
         return [self.least]
 
     def observed(self, direction: int) -> Floats:
-        """The values by which to show that it is too high (+1) or too low (−1)."""
+        """Each row's 0 or 1, with ties counted against a finding in this direction.
+
+        So ties are left out to show that the rate is too high (+1), and counted in to show that it
+        is too low (−1).
+        """
         return self.least if direction > 0 or self.most is None else self.most
 
     def excess(self, observed: Floats) -> Term:
-        """One of its readings less the stated probability."""
+        """Each row's observed value less the stated probability, whose mean is the gap."""
         return Term(observed - self.stated, null_sd=self.null_sd)
 
     def opposite(self) -> "Rate":
@@ -84,7 +91,7 @@ class Rate:
         return Rate(stated, 1 - self.most, 1 - self.least)
 
     def of_calls(self, called: Bools) -> "Rate":
-        """For an event: the rate of right calls, where it is `called` and elsewhere called off."""
+        """For an event: the rate of right calls, of "yes" where `called` and "no" elsewhere."""
         against = ~called  # |against − x| is x or 1 − x, and several times faster than a choice
         return Rate(np.abs(against - self.stated), np.abs(against - self.least))
 
@@ -94,7 +101,10 @@ class Rate:
 
 
 def event_rates(forecast: ProbabilityForecast, outcome: Floats) -> Iterator[tuple[EventName, Rate]]:
-    """The event; or the top class, and then each class. They come one by one, to spare memory."""
+    """Each event's name and rate, one by one to spare memory.
+
+    There is one event; or for classes, the top class and then each class.
+    """
     for event in forecast.events(outcome):
         yield event.name, Rate(event.prob, event.happened)
 
@@ -102,9 +112,11 @@ def event_rates(forecast: ProbabilityForecast, outcome: Floats) -> Iterator[tupl
 def claim_rates(
     forecast: NumberForecast, outcome: Floats, step: float = 0.0, level: float | None = None
 ) -> dict[Claim, Rate]:
-    """Each claim that the forecast makes. Outcomes were recorded to the nearest `step`, if any.
+    """The rate of each quantile and interval that the forecast states, by claim.
 
-    A whole distribution also claims the interval at a `level` beyond the usual one.
+    Outcomes were recorded to the nearest `step`, if any. A forecast that gives a whole
+    distribution, and not quantiles or ensemble members, also claims the central interval at a
+    `level` over the default of 90%.
     """
     rates = {share.claim: Rate.of_share(share) for share in forecast.shares(outcome, step)}
     states_every_level = not forecast.abilities & (Ability.QUANTILES | Ability.MEMBERS)
@@ -118,19 +130,19 @@ def claim_rates(
 def interval_rate(
     level: float, lower: Floats, upper: Floats, outcome: Floats, step: float = 0.0
 ) -> Rate:
-    """That of outcomes inside a central interval."""
+    """The rate of outcomes inside a central interval."""
     return Rate.of_share(interval_share(Claim.around(level), lower, upper, outcome, step))
 
 
 def quantile_rate(level: float, quantile: Floats, outcome: Floats, step: float = 0.0) -> Rate:
-    """That of outcomes below a quantile."""
+    """The rate of outcomes below a quantile."""
     return Rate.of_share(interval_share(Claim(0, level), -np.inf, quantile, outcome, step))
 
 
 def side_miss_rates(
     claim: Claim, lower: Floats, upper: Floats, outcome: Floats, step: float = 0.0
 ) -> tuple[Rate, Rate]:
-    """Those of outcomes below a central interval, and above it, each stated as half its misses.
+    """The rates of outcomes below and above a central interval, each stated as half its misses.
 
     Only a certain miss counts: one that is no tie, wherever in its rounding cell the outcome lay.
     """
@@ -142,9 +154,10 @@ def side_miss_rates(
 def joint_rate(
     forecasts: Sequence[NumberForecast], outcomes: Sequence[Floats], level: float
 ) -> Rate | None:
-    """That of rows in which every output that they have is inside its interval at this level.
+    """The rate of rows whose outcomes are all inside their intervals at this level at once.
 
-    It is None if the forecasts state no such interval.
+    There is a forecast for each output (outcome variable), and a row is judged on the outputs that
+    it has. The result is None if the forecasts state no such interval.
     """
     least, most = np.ones(len(outcomes[0])), np.ones(len(outcomes[0]))
     for forecast, outcome in zip(forecasts, outcomes, strict=True):
@@ -164,7 +177,7 @@ def far_miss_rate(far: FarMisses) -> Rate:
 
 
 def leading_claims(claims: Sequence[Claim], level: float, tails: Sequence[Claim]) -> list[Claim]:
-    """The few claims that are also tested in parts of the rows.
+    """The few claims that are also tested in subgroups of the rows, such as a stretch of time.
 
     They are the interval nearest the level, the quantile nearest the median, and the outermost
     quantile on each side if it is among the stated `tails` and lies beyond that interval.

@@ -1,9 +1,10 @@
-"""Does a series look like a reference? It is set against windows of the reference's own.
+"""Does a series look like a reference series? It is compared with windows of the reference.
 
 Contiguous windows keep the reference's autocorrelation, so its usual swings raise no alarm. Rows
 with features are instead compared by the share of them that are novel: unlike nearly all the
-reference's. A leg is one of three sources of uncertainty: noise, disagreement between runs, or
-novelty.
+reference's. Either comparison gives a `leg`: a measure from 0 to 1 of how far the data have moved
+from the reference. For a series it is d/(1 + d), where d is the larger of the changes in mean and
+in standard deviation, over the reference's standard deviation.
 """
 
 from dataclasses import dataclass
@@ -97,7 +98,7 @@ class NovelShare(NamedTuple):
     rows: float
 
     def lower_bound(self, tail: float) -> float:
-        """By Clopper-Pearson."""
+        """The Clopper-Pearson lower bound of the share, too high with probability `tail`."""
         novel = self.share * self.rows
         return float(betaincinv(novel, self.rows - novel + 1, tail)) if novel > 0 else 0.0
 
@@ -129,7 +130,11 @@ class NoveltyComparison:
 def compare_novelty(
     rows: NovelShare, usual: NovelShare, features: tuple[str, ...], tests: int
 ) -> NoveltyComparison:
-    """The rows depart if their excess matters, and the two shares' bounds do not overlap."""
+    """Test whether more of the rows are novel than is `usual` in the reference.
+
+    They depart from it if the excess is large enough to matter, and the two shares' confidence
+    bounds do not overlap. Bonferroni's correction is made for so many `tests`.
+    """
     tail = _NOVELTY_RISK / tests
     matters = rows.share - usual.share >= _LEAST_EXCESS
     departs = matters and rows.lower_bound(tail) > usual.upper_bound(tail)
@@ -154,7 +159,10 @@ class ReferenceSeries:
         return bool(np.isin(self.values, (self.values.min(), self.values.max())).all())
 
     def can_test(self, points: int) -> bool:
-        """Whether so many points can be told from chance, by windows of this reference."""
+        """Whether a series of so many points can be tested against this reference.
+
+        The windows must be long enough, unless the reference is constant.
+        """
         if min(points, len(self.values)) < 2:
             return False
         return not self._mean_and_sd[1] or self._window_length(points) >= FEWEST_POINTS
@@ -163,7 +171,11 @@ class ReferenceSeries:
         return int(min(points, len(self.values) // _FEWEST_WINDOWS))
 
     def compare(self, series: SeriesSummary, tests: int) -> ReferenceComparison | None:
-        """The false alarms are shared among the `tests`. None if either has under two points."""
+        """Compare the series' mean, spread and tail weight with those of the reference's windows.
+
+        Bonferroni's correction is made for so many `tests`. Where the windows would be too short,
+        there is a leg but no test. It is None if either series has under two points.
+        """
         if min(series.points, len(self.values)) < 2:
             return None
         mean, sd = self._mean_and_sd
@@ -183,13 +195,19 @@ class ReferenceSeries:
         return ReferenceComparison(self.name, leg, series, mean, sd, departure, length, ranks)
 
     def _statistics(self, mean: Floats, sd: Floats, mean_deviation: Floats) -> Floats:
-        """The mean, the log of the spread, and the tail weight: log(sd / mean deviation)."""
+        """The mean, the log of the spread, and the tail weight: log(sd / mean deviation).
+
+        The floor keeps the logs finite for a constant window.
+        """
         floor = 1e-3 * self._mean_and_sd[1]
         sd, mean_deviation = np.maximum(sd, floor), np.maximum(mean_deviation, floor)
         return np.array([mean, np.log(sd), np.log(sd / mean_deviation)])
 
     def _window_statistics(self, length: int) -> Floats:
-        """(statistics, windows), for evenly spaced windows of the reference."""
+        """The `_statistics` of evenly spaced windows of the reference: (statistics, windows).
+
+        They show how much each statistic varies when nothing has changed.
+        """
         if length not in self._statistics_by_length:
             starts = np.unique(np.linspace(0, len(self.values) - length, _MOST_WINDOWS, dtype=int))
             summaries = []

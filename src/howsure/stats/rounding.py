@@ -1,4 +1,7 @@
-"""The step to which outcomes were rounded when they were recorded."""
+"""The step to which outcomes were rounded when they were recorded.
+
+A rounded outcome near a quantile may have lain on either side of it, so tests must allow for this.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -27,6 +30,7 @@ class RoundingSums(Additive):
 
     @classmethod
     def of(cls, outcome: Floats, spread: Floats) -> Self:
+        """Which of the usual steps one batch's outcomes lie on. `spread` is each forecast's sd."""
         # A look at the first few values rules out most steps.
         possible = np.asarray(_is_multiple(outcome[:64, None], _STEPS).all(axis=0))
         misfits = [
@@ -37,7 +41,11 @@ class RoundingSums(Additive):
         return cls(np.array(misfits, dtype=np.intp), extremes, float(spread.sum()), len(outcome))
 
     def step(self, least: float = _NEGLIGIBLE) -> float:
-        """The coarsest step that all outcomes lie on; 0 if under the `least` share of a spread."""
+        """The coarsest step that all outcomes lie on, or 0 if rounding can be ignored.
+
+        It can if the step is at most the `least` share of the forecasts' mean spread, or if the
+        outcomes span so few steps that they are labels.
+        """
         step = float(_STEPS[self.misfits == 0].max(initial=0))
         if not self.rows or step * self.rows <= least * self.spread:
             return 0.0

@@ -1,6 +1,8 @@
-"""Search binned features for the slices of rows in which a term's total is furthest above 0.
+"""Search binned features for the slices of rows in which a forecast is furthest off.
 
-A slice is the rows that meet up to three conditions, each on one feature. The search is greedy,
+A slice is the rows that meet up to three conditions, each on one feature. A term is a number for
+each row, such as its observed less stated rate. The search seeks the slices in which the term's
+total is furthest above 0, for its variance: those with the highest `bernstein_score`. It is greedy,
 and its scores are not tests: what it proposes must be tested on other rows.
 """
 
@@ -47,6 +49,7 @@ class BinnedFeatures:
         return replace(self, bins=self.bins[rows])
 
     def meets(self, conditions: Conjunction) -> Bools:
+        """Which rows meet all of these conditions."""
         met = np.ones(len(self.bins), dtype=bool)
         for condition in conditions:
             bins = self.bins[:, self.feature[condition]]
@@ -143,7 +146,10 @@ class Overlaps(NamedTuple):
         return cls(totals.diagonal(), shared_weight * np.maximum(totals, 0) / slice_weight)
 
     def without_repeats(self, order: Sequence[int]) -> list[int]:
-        """The slices, in this order, of whose totals the earlier ones explain under half."""
+        """The slices in this order, less any whose total is half explained by those kept before.
+
+        Such a slice would report the same fault again.
+        """
         kept: list[int] = []
         for index in order:
             if not kept or self.explained[index, kept].sum() < self.totals[index] / 2:
@@ -157,7 +163,7 @@ class _Scored(NamedTuple):
 
 
 class SliceSearch:
-    """For one term, given each row's `value` and its `variance`.
+    """The search for the slices with the highest total of `value`, given each row's `variance`.
 
     It starts from the best single conditions, the best band, and the best coarse pairs, which show
     a fault that neither feature shows alone. It then swaps or adds one condition at a time.
@@ -168,7 +174,10 @@ class SliceSearch:
         self._extensions: dict[Conjunction, _Scored] = {}
 
     def slices(self) -> list[Conjunction]:
-        """The few best slices whose scores are promising."""
+        """The few best slices that the search finds, of those that score over `PROMISING`.
+
+        Each start may gain one condition. The best starts are then improved step by step.
+        """
         features = self.features
         totals = features.totals(np.arange(len(features.bins)), self.terms)
         scores = bernstein_score(*totals)
@@ -186,7 +195,7 @@ class SliceSearch:
         )
 
     def _best_band(self, totals: Sequence[Floats]) -> list[_Scored]:
-        """The best stretch in the middle of a feature, which no one cut shows; if there is any."""
+        """The best band in the middle of a feature, which no one cut shows; if there is any."""
         lower, upper = self.features.bands
         if not len(lower):
             return []
@@ -198,7 +207,8 @@ class SliceSearch:
     def _from_best_pairs(self, by_feature: Sequence[slice]) -> list[int]:
         """One condition from each of the best pairs of coarse conditions, on a sample of rows.
 
-        A feature's coarse conditions hold for about a fifth or a half of the rows, at either end.
+        They start the search for a fault that neither feature shows alone. A feature's coarse
+        conditions hold for about a fifth or a half of the rows, at either end.
         """
         features, coarse = self.features, []
         for run in by_feature:
@@ -220,7 +230,7 @@ class SliceSearch:
         return list(chosen[best].tolist())
 
     def _extended(self, conditions: Conjunction) -> _Scored:
-        """With the one further condition that scores best."""
+        """The slice with the one further condition that scores best, and that score."""
         if conditions not in self._extensions:
             rows = np.flatnonzero(self.features.meets(conditions))
             scores = bernstein_score(*self.features.totals(rows, self.terms))
@@ -230,13 +240,16 @@ class SliceSearch:
         return self._extensions[conditions]
 
     def _grown(self, current: _Scored) -> _Scored:
-        """With one more condition, if that is worth its cost."""
+        """The slice with one more condition if that raises its score enough, or else as it is."""
         longer = self._extended(current.conditions)
         pays = _worth_a_condition(longer.score, current.score, len(current.conditions) + 1)
         return longer if pays else current
 
     def _improved(self, current: _Scored) -> Conjunction:
-        """Swap or add conditions until the score stops rising; then drop one that does not pay."""
+        """The slice at a local maximum of the score, reached by swapping or adding conditions.
+
+        One condition is then dropped if it adds too little to the score.
+        """
         while True:
             shorter = _each_without_one(current.conditions)
             better = max(map(self._extended, shorter), default=current)
@@ -259,7 +272,7 @@ class SliceSearch:
 
 
 def _each_without_one(conditions: Conjunction) -> list[Conjunction]:
-    """None for a single condition."""
+    """The conjunctions that leave out one condition each. A single condition has none."""
     if len(conditions) == 1:
         return []
     return [conditions[:index] + conditions[index + 1 :] for index in range(len(conditions))]
@@ -271,5 +284,8 @@ def _worth_a_condition(longer: float, shorter: float, conditions: int) -> bool:
 
 
 def _first_best(scores: Floats) -> int:
-    """Conditions that pick the same rows differ by rounding error; the first is simplest."""
+    """The position of the first score that is the highest, to within rounding error.
+
+    Conditions that pick the same rows differ only by that error, and the first is the simplest.
+    """
     return int(np.argmax(scores >= scores.max() * (1 - 1e-7)))

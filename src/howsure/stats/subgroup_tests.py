@@ -1,9 +1,12 @@
 """One test for any part of the rows: a range of the forecast, a slice, a stretch of time.
 
 A part is at fault if its observed rate differs from the stated one, and differs more than that of
-the other rows. A fault of all the rows is left to the test of overall calibration. A stratum is the
-rows that are judged together: one model's, in the whole table or in a group. A gap is an observed
-rate less the stated one. The tolerance is the largest gap that a pass allows.
+the other rows. A fault of all the rows is left to the test of overall calibration. Such a part is a
+finding; it fails the forecast only if its gap is also shown to exceed a limit.
+
+A stratum is the rows that are judged together: one model's, in the whole table or in a group. A gap
+is an observed rate less the stated one. The `criteria` give the `tolerance`, which is the largest
+overall gap that a pass allows, and the `risk` of a false alarm in a stratum.
 """
 
 from dataclasses import dataclass
@@ -55,16 +58,22 @@ class SubgroupTests:
 
     @cached_property
     def limit(self) -> Floats:
-        """The gap past which a part fails: the tightest of three, in points or as a ratio."""
+        """The size of gap past which a part fails: the tightest of three limits.
+
+        They are a fixed gap (`local_tolerance`); the gap at which the observed rate is
+        `part_fails_at` times the stated one; and the gap at which the part alone would use up the
+        overall tolerance.
+        """
         by_ratio = (self.criteria.part_fails_at - 1) * self._stated_toward_gap
         by_share = ratio(self.overall_tolerance, self.share, np.inf)
         return np.asarray(np.minimum(np.minimum(self.criteria.local_tolerance, by_ratio), by_share))
 
     @cached_property
     def _lower_bounds(self) -> _LowerBounds:
-        """Clopper-Pearson bounds, with Bonferroni's correction over a stratum's parts.
+        """Lower confidence bounds of the size of each part's gap, for a finding and for a fail.
 
-        Both are 0 for a part that is not shown to differ from the other rows.
+        They are Clopper-Pearson bounds, with Bonferroni's correction over a stratum's parts. Both
+        are 0 for a part that is not shown to differ from the other rows.
         """
         gap, size = self.gap, np.abs(self.gap.value)
         bounds = _LowerBounds(np.zeros(size.shape), np.zeros(size.shape))
@@ -110,7 +119,10 @@ class SubgroupTests:
 
     @cached_property
     def fail_survives(self) -> Floats:
-        """The missing rows, for each row scored, that could undo a stratum's clearest fail."""
+        """The missing rows, for each row scored, that could undo a stratum's clearest fail.
+
+        Rows without an outcome could all count against the fail. It is 0 where no part fails.
+        """
         stated = self._stated_toward_gap
         rows = rows_to_lower(stated + self._lower_bounds.for_fail, stated + self.limit, self.share)
         return np.asarray(rows.max(axis=1))
@@ -121,7 +133,10 @@ class SubgroupTests:
         return self.significant & (np.abs(self.gap.value) > self.limit)
 
     def tolerance_to_pass(self, stratum: int) -> float:
-        """The least tolerance at which no part of the stratum would be suspect."""
+        """The least tolerance at which no part of the stratum would be suspect.
+
+        Each of the three limits in `limit` is solved for the tolerance, and the largest is taken.
+        """
         if not (significant := self.significant[stratum]).any():
             return 0.0
         criteria, size = self.criteria, np.abs(self.gap.value)
@@ -132,7 +147,11 @@ class SubgroupTests:
         return float(np.max([by_ratio, by_share, by_points], axis=0)[stratum, significant].max())
 
     def worst(self, stratum: int, preferred: Bools | bool = True) -> int | None:
-        """The significant part to report: one that fails, a preferred one, the furthest off."""
+        """The significant part to report, or None if there is none.
+
+        One that fails comes first, then a `preferred` one, then that whose gap is shown to be the
+        largest multiple of its limit.
+        """
         if not self.significant[stratum].any():
             return None
         limit = np.maximum(self.limit[stratum], 1e-12)

@@ -101,7 +101,10 @@ class SumIndex:
             return self.reduce(np.add, values, initial=0.0)
 
     def sum_of_products(self, first: Floats, second: Floats) -> Floats:
-        """As `sum(first * second)`. A very long run's is a dot product, which stores no terms."""
+        """The total of first × second at each position.
+
+        For very long runs it takes dot products, which avoid storing each row's product.
+        """
         starts = self._run_starts
         if starts is None or len(starts) * _VERY_LONG_RUN > self._rows:
             return self.sum(first * second)
@@ -111,7 +114,7 @@ class SumIndex:
         return np.bincount(self._index, by_run, self.size).astype(np.float64, copy=False)
 
     def reduce(self, operation: np.ufunc, values: Floats, initial: float) -> Floats:
-        """Combine the values at each position. One without rows keeps the `initial` value."""
+        """Combine the values at each position by `operation`, starting from `initial`."""
         values = values.astype(np.float64, copy=False)
         if self._run_starts is not None:
             values = operation.reduceat(values, self._run_starts)
@@ -182,7 +185,10 @@ class Extremes:
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """Each stratum's weight, mean and range, and its sum of squares about that mean."""
+    """Each stratum's weight, mean and range, and its sum of squares about that mean.
+
+    `least` and `most` are the minimum and the maximum.
+    """
 
     weight: Floats
     mean: Floats
@@ -192,7 +198,7 @@ class Moments:
 
     @classmethod
     def of(cls, stratum: Ints, values: Floats, weights: Floats | None, size: int) -> Self:
-        """For strata numbered from 0 to `size` − 1."""
+        """The weighted moments of the values in each stratum, numbered from 0 to `size` − 1."""
         strata = SumIndex(stratum, size)
 
         def total(terms: Floats) -> Floats:
@@ -205,7 +211,10 @@ class Moments:
         return cls(weight, mean, squares, extremes.least, extremes.most)
 
     def __add__(self, other: "Moments") -> "Moments":
-        """The pooled sum of squares is S₁ + S₂ + (m₂ − m₁)² w₁w₂ / (w₁ + w₂)."""
+        """The moments of both sets of rows together.
+
+        The sum of squares is S₁ + S₂ + (m₂ − m₁)² w₁w₂ / (w₁ + w₂), for means m and weights w.
+        """
         weight = self.weight + other.weight
         difference, other_share = other.mean - self.mean, ratio(other.weight, weight)
         return Moments(
@@ -221,7 +230,7 @@ class Moments:
         return np.where(self.least == self.most, self.least, self.mean)
 
     def sd(self, ddof: int = 0) -> Floats:
-        """Exactly 0 where the values are all equal. `ddof` is as in NumPy."""
+        """The standard deviation; exactly 0 for equal values. `ddof` is as in NumPy."""
         variance = ratio(self.squares, np.maximum(self.weight - ddof, 0))
         return np.where(self.most > self.least, np.sqrt(variance), 0.0)
 
@@ -239,6 +248,7 @@ class KeyedSums:
         return cls((frame,), tuple(keys), tuple(merges.items())).merged()
 
     def __add__(self, other: "KeyedSums") -> "KeyedSums":
+        """The rows of both. Those with equal keys may be left to merge later."""
         total = KeyedSums(self.pieces + other.pieces, self.keys, self.merges)
         # Merging only once the backlog outgrows the merged rows keeps the whole job linear.
         backlog = sum(piece.height for piece in total.pieces[1:])

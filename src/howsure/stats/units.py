@@ -1,10 +1,10 @@
 """Per-row terms, and their sums over the units that are taken as independent.
 
-A stratum is the rows that are judged together, such as one model's rows in one group. Within it,
-rows that share a case (one event, forecast several times), a cluster or a block of time may be
-correlated. So a term is summed within each such unit before it is squared.
-
-A *moment* is one time stamp, or a few neighbouring ones.
+A term is a number for each row whose mean is wanted, such as a score. A stratum is the rows that
+are judged together, such as one model's rows in one group. Within it, rows that share a case (one
+event, forecast several times), a cluster or a block of time may be correlated. So for a cluster-
+robust variance, a term is summed within each such unit before it is squared. A level is one kind of
+unit. A term's `base` is its denominator, where its mean is a ratio of two totals.
 """
 
 from collections.abc import Mapping
@@ -39,7 +39,7 @@ class Term:
     ranges: Floats | None = None
 
     def where_known(self) -> "Term":
-        """As a mean over the rows whose value is not NaN. The others add nothing."""
+        """The term with its mean taken only over the rows whose value is not NaN."""
         known = 1.0 - np.isnan(self.value)
         null_sd = None if self.null_sd is None else self.null_sd * known
         return Term(np.where(known, self.value, 0), known, null_sd)
@@ -116,7 +116,7 @@ class Grouping:
 
     @classmethod
     def of(cls, stratum: Ints, key: Ints | None) -> Self:
-        """Rows are one unit if they have the same stratum and key."""
+        """Gather the rows that have the same stratum and key into one unit."""
         if key is None or not len(key):
             return cls(None, stratum)
         span = int(key.max()) + 1
@@ -160,6 +160,10 @@ class Units:
         cluster: Ints | None = None,
         block: Ints | None = None,
     ) -> Self:
+        """From each row's stratum, case, cluster and block. With no `case`, each row is its own.
+
+        Clusters within blocks are a level too, which the two-way variance needs.
+        """
         levels: dict[Level, Grouping] = {"case": Grouping.of(stratum, case)}
         if cluster is not None:
             levels["cluster"] = Grouping.of(stratum, cluster)
@@ -196,7 +200,10 @@ class Units:
         return self.totals(values, self.block, BLOCKS)
 
     def totals_by_moment(self, values: Floats | None) -> Window:
-        """Where there is no time, all rows are of one moment."""
+        """Weighted totals by stratum and moment, kept only for the moments that this batch spans.
+
+        Where there is no time, all rows are of one moment.
+        """
         if self.moment is None or not len(self.moment):
             return Window(0, self.totals(values), self.moment_count)
         first, count, since_first = self._moments_spanned
@@ -210,7 +217,10 @@ class Units:
         return first, last - first + 1, self.moment - first
 
     def null_variance(self, null_sd: Floats | float) -> Floats:
-        """That of each stratum's total, if cases are independent and their copies identical."""
+        """The variance of each stratum's total if the forecast is right, given each row's sd then.
+
+        Cases are taken as independent, and the rows of one case as perfectly correlated.
+        """
         if not isinstance(null_sd, np.ndarray):
             return null_sd**2 * self.squared_weights
         return self._sum_over_units("case", self.levels["case"].sums(self.weighted(null_sd)) ** 2)
@@ -221,6 +231,10 @@ class Units:
         return self._squared_weights("case")
 
     def count(self) -> UnitCounts:
+        """Each stratum's rows and weight, and each level's count of units and squared weights.
+
+        A unit of weight 0 is not counted.
+        """
         units, squared_weights = SumsByKey[Level, Floats](), SumsByKey[Level, Floats]()
         for level, weight in self._unit_weights.items():
             units[level] = self._sum_over_units(level, None if weight is None else np.sign(weight))
@@ -229,7 +243,11 @@ class Units:
         return UnitCounts(self.count_rows(), self.totals(None), units, squared_weights, blocks)
 
     def summarise(self, term: Term) -> TermSums:
-        """The term's totals, and their products over the units of each level."""
+        """The sums from which a term's mean and its cluster-robust variance follow.
+
+        They are its weighted totals by block of time and bin; and for each level, the sums of
+        squares and cross-products of the units' totals.
+        """
         value = self.weighted(term.value)
         base = None if term.base is None else self.weighted(term.base)
         null_sd = self.weighted(term.null_sd) if isinstance(term.null_sd, np.ndarray) else None
@@ -255,9 +273,10 @@ class Units:
             return TermSums(self._by_block(term, value), base_totals, products, null_variance)
 
     def summarise_indicator(self, term: Term) -> TermSums:
-        """As `summarise`, for a 0/1 outcome less one stated rate, over a base, within ranges.
+        """A cheaper `summarise`, for a 0/1 outcome less one stated rate, within ranges of bins.
 
-        The value's products over cases are left out, since the observed rate implies them.
+        The value's squares and cross-products over cases are left out, since the observed rate
+        implies them. With no base, each row's weight serves as one.
         """
         assert term.ranges is not None
         value = self.weighted(term.value)
@@ -301,7 +320,10 @@ class Units:
         return sum_by(grouping.stratum, per_unit, self.size)
 
     def _cells(self, bins: Ints | None, count: int, by_block: bool = False) -> SumIndex:
-        """Each row's cell: of its stratum, perhaps of its block of time, and of so many bins."""
+        """The index by which to sum rows into cells of stratum × block of time × bin.
+
+        Blocks count only if `by_block`, and there are `count` bins. The index is kept for reuse.
+        """
         key = id(bins), by_block
         if key not in self._indexes:
             if len(self._indexes) >= _MOST_INDEXES:
@@ -326,7 +348,8 @@ class Units:
     ) -> list[Floats]:
         """For each pair of columns, the sum over this level's units of their totals' product.
 
-        The units' "weight" may be named too. Each sum is shaped (strata, ranges).
+        These sums of squares and cross-products make up the sandwich variance. The units' "weight"
+        may be named as a column too. Each sum is shaped (strata, ranges).
         """
         grouping, weight = self.levels[level], self._unit_weights[level]
         if term.ranges is not None and grouping.unit is not None:
@@ -358,7 +381,11 @@ def _products_in_ranges(
     weight: Floats,
     pairs: list[tuple[str, str]],
 ) -> list[Floats]:
-    """As `Units._products`, for units that span bins: each is totalled in a range first."""
+    """For each pair of columns, the sum over units of their totals' product, in each range.
+
+    This is for units whose rows span several bins. Their products do not add over bins, so each
+    unit is totalled within a range first. Each sum is shaped (strata, ranges).
+    """
     assert grouping.unit is not None
     assert term.ranges is not None
     assert term.bins is not None

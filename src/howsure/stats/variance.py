@@ -1,8 +1,11 @@
 """Means of per-row terms, with standard errors that allow for correlated rows.
 
-Rows that share a case, a cluster or a block of time are one unit. Units are taken as independent,
-but for neighbouring blocks where outcomes overlap. A stratum is the rows that are judged together.
-A case is one event, which several rows may forecast. A gap is an observed rate less the stated one.
+A term is a number for each row, such as a score; its `base`, if any, is the denominator of a ratio.
+Rows that share a case (one event, which several rows may forecast), a cluster or a block of time
+are one unit, and a level is one of those kinds of unit. Units are taken as independent, but for
+neighbouring blocks where outcomes overlap. A stratum is the rows that are judged together. A gap is
+an observed rate less the stated one. `ranges` is a 0/1 matrix (bins, ranges), which adds bins up
+into ranges. A term's `null_variance` is that of its total if the forecast is right.
 """
 
 from collections.abc import Mapping
@@ -57,9 +60,9 @@ class ClusterRobustVariance:
         return self.timed or "cluster" in self.counts.units
 
     def allowing_for(self, term: TermSums) -> "ClusterRobustVariance":
-        """For a term that may swing though the forecasts are right, as a score does.
+        """This estimator, with a longer overlap where the term's neighbouring blocks correlate.
 
-        The overlap is raised where the term's own totals in neighbouring blocks correlate.
+        It is for a term that may swing over time though the forecasts are right, as a score does.
         """
         if not self.timed:
             return self
@@ -95,7 +98,10 @@ class ClusterRobustVariance:
         return np.minimum(self.untimed_units, self.stretches) if self.timed else self.untimed_units
 
     def effective_rows(self, estimates: Estimate) -> Floats:
-        """The cases, over the largest of these estimates' design effects that clearly exceed 1."""
+        """Each stratum's effective sample size: its cases over a design effect.
+
+        That is the largest of these estimates' design effects that clearly exceed 1, or else 1.
+        """
         clear = clearly_inflated(estimates.design_effect, estimates.df)
         design_effect = np.where(clear, estimates.design_effect, 1.0).max(axis=1)
         size = np.maximum(estimates.cases[:, 0] / design_effect, 1)
@@ -107,7 +113,8 @@ class ClusterRobustVariance:
     ) -> Estimate:
         """The term's total in each range of bins, over the weight of all the stratum's rows.
 
-        `min_design_effect` holds for a term that varies less than the forecast implies.
+        `min_design_effect` is a floor on the design effect, used where the term varies less than
+        the forecast implies.
         """
         return self._estimate(sums, ranges, over_base=False, min_design_effect=min_design_effect)
 
@@ -128,10 +135,12 @@ class ClusterRobustVariance:
         squared_weights: Floats,
         by_cluster: Mapping[Level, Products] | None = None,
     ) -> Estimate:
-        """As `ratio`, for a 0/1 outcome less its stated rate, from totals by block and bin.
+        """The gap in each range of bins, with its standard error, for a 0/1 outcome.
 
-        The scatter between cases follows from the rates: with an observed rate r and a gap g, the
-        mean square of (outcome − stated) is r(1 − r) + g².
+        `excess` (observed less stated) and `weight` are totals by stratum, block and bin. The
+        scatter between cases follows from the rates: with an observed rate r and a gap g, the mean
+        square of (outcome − stated) is r(1 − r) + g². So only the cases' `squared_weights` are
+        needed, and for clusters their sums of squares and cross-products (`by_cluster`).
         """
         gap = ratio(excess.sum(axis=1) @ ranges, weight.sum(axis=1) @ ranges)
         observed = stated + gap
@@ -145,7 +154,10 @@ class ClusterRobustVariance:
         return self.ratio(TermSums(excess, weight, products, null_variance), ranges)
 
     def mean_of_blocks(self, totals: Floats) -> Estimate:
-        """As `allowing_for` and `mean`, from nothing but a term's (strata, blocks) totals."""
+        """A term's mean and standard error, from nothing but its (strata, blocks) totals.
+
+        The error allows for correlation between neighbouring blocks, as in `allowing_for`.
+        """
         sums = TermSums(totals[:, :, None], None, SumsByKey())
         weight, ones = self.counts.weight, np.ones((len(totals), 1))
         with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
@@ -215,7 +227,11 @@ class ClusterRobustVariance:
     def _block_variance(
         self, sums: TermSums, ranges: Floats | None, mean: Floats, total: Floats, over_base: bool
     ) -> _Variance:
-        """As `_sandwich`, with the long-run squares. Its df shrink as the cosines' count does."""
+        """The variance of a term's total from the scatter of its blocks of time, and their number.
+
+        It is the sandwich variance, with a long-run sum of squares that allows for the overlap. The
+        effective number of blocks is cut to match the independent `stretches` that they are worth.
+        """
         values, bases = _in_ranges(self._packed(sums.value), ranges), self._block_weights
         if over_base:
             assert sums.base is not None
@@ -231,7 +247,11 @@ class ClusterRobustVariance:
         return _Variance(variance, 1 + (even_blocks - 1) * share_of_df)
 
     def _unless_independent(self, by_block: _Variance, by_case: _Variance) -> _Variance:
-        """Where times are independent and blocks scatter no more than chance, the cases count."""
+        """The variance by block; or that by case, where time shows no sign of dependence.
+
+        That is where times are known to be independent, and the blocks' variance is at most one
+        standard error over the cases'. The cases then give far more degrees of freedom.
+        """
         if self.independent is None:
             return by_block
         chance = np.sqrt(2 / np.maximum(by_block.units - 1, 1))
@@ -259,10 +279,11 @@ class ClusterRobustVariance:
 
 
 def tighter_within_range(over_all: Estimate, within: Estimate, share: Floats) -> Estimate:
-    """A range's total over all the rows, with the error of its mean `within` the range if smaller.
+    """The estimate `over_all`, with the standard error that `within` implies if that is smaller.
 
-    Where forecasts move slowly, a range holds its `share` of the rows in some blocks of time only.
-    A steady gap then swings between blocks about the first mean, but not about the second.
+    Both are of a range's total: over the weight of all the rows, and over that of the range's own
+    `share` of them. Where forecasts move slowly, a range has rows in some blocks of time only. A
+    steady gap then swings between blocks about the first mean, but not about the second.
     """
     with np.errstate(invalid="ignore"):
         error = within.error * share
@@ -291,9 +312,11 @@ def _sandwich(
 def _with_few_misses(
     design_effect: Floats, by_case: _Variance, floor: Floats, min_design_effect: Floats | None
 ) -> Floats:
-    """Fewer misses than the forecast implies also hide how much misses cluster.
+    """The design effect, raised where there are too few misses to show how much they cluster.
 
-    So where the cases vary less than the `floor`, the design effect's excess over 1 is scaled up.
+    A miss is the rarer outcome of a rate. Where the cases vary less than the `floor` that the
+    forecast implies, the design effect's excess over 1 is scaled up by that ratio, to a cap. There
+    it is also at least `min_design_effect`.
     """
     shortage = np.clip(ratio(floor, by_case.value, 1.0), 1, _MOST_HIDDEN_CLUSTERING)
     scaled = 1 + (design_effect - 1) * shortage

@@ -1,10 +1,11 @@
 """From the gaps between observed and stated rates to a verdict.
 
-A forecast fails if some gap is shown to exceed the tolerance. It passes if every gap is shown to be
-within it: a test of equivalence. A stratum is the rows that are judged together. A gap is an
-observed rate less the stated one. The tolerance is the largest gap that a pass allows. A verdict
+A gap is an observed rate less the stated one, and the tolerance is the largest gap that a pass
+allows. A forecast fails if some gap is shown to exceed it, and passes if every gap is shown to be
+within it: a test of equivalence. A stratum is the rows that are judged together. A verdict
 `survives` so many missing rows (such as those without an outcome) for each row scored, whatever
-they hold.
+they hold. An estimate's `margin(tail)` is the half-width of its t interval, with `tail` on each
+side.
 """
 
 from collections.abc import Iterable
@@ -71,7 +72,7 @@ class Criteria(NamedTuple):
         return np.asarray(self.tolerance * np.minimum(1, 10 * np.minimum(stated, 1 - stated)))
 
     def needed_for(self, multiple: Floats, multiple_now: float) -> Floats:
-        """The tolerance at which one of the multiples above, now `multiple_now`, is another."""
+        """The tolerance that would make a limit above `multiple`, where it is `multiple_now`."""
         return self.tolerance + (multiple - multiple_now) / 10
 
     def shared_among(self, tests: int) -> "Criteria":
@@ -103,7 +104,10 @@ class Gaps:
 
     @cached_property
     def _fail_tail(self) -> Floats:
-        """The same for a fail, where each family counts as a few tests at most."""
+        """The chance of a false fail on each side of each rate, by Bonferroni's correction.
+
+        Nested rates move together, so each family counts as a few tests at most.
+        """
         by_family = self.checked @ np.equal.outer(self.family, np.unique(self.family)).astype(float)
         tests = np.minimum(by_family, _MOST_NESTED_TESTS).sum(axis=1, keepdims=True)
         return np.asarray(self.risk / 2 / np.maximum(tests, 1))
@@ -114,7 +118,7 @@ class Gaps:
 
     @cached_property
     def margin(self) -> Floats:
-        """That of intervals which hold for all of a stratum's rates at once."""
+        """The half-width of intervals that hold for all of a stratum's rates at once."""
         return self._margin(self._fail_tail)
 
     def _margin(self, tail: Floats) -> Floats:
@@ -181,14 +185,17 @@ class Gaps:
         return self.multiple_to_pass < 1
 
     def fail_survives(self, stated: Floats) -> Floats:
-        """See `rows_to_lower`: for each stratum's clearest fail, given the stated rates."""
+        """The missing rows, for each row scored, that could undo each stratum's clearest fail.
+
+        It is 0 where no gap fails.
+        """
         stated = np.where(self.value > 0, stated, 1 - stated)
         rows = rows_to_lower(stated + self.lower_bound, stated + self.tolerance)
         return np.asarray(rows.max(axis=1))
 
     @cached_property
     def pass_survives(self) -> Floats:
-        """See `rows_to_raise`: for each stratum's closest pass."""
+        """The missing rows, for each row scored, that could undo each stratum's pass."""
         rows = rows_to_raise(self.upper_bound, self.tolerance)
         return np.asarray(rows.min(axis=1, where=self.required, initial=np.inf))
 
@@ -236,7 +243,9 @@ class Gaps:
 def growth_to_pass(error: Floats, room: Floats, significant: Bools) -> Floats:
     """By what factor the rows must grow for a gap's upper bound to fit in the room that is left.
 
-    Where the gap is not significant, the bound must also cover the gap that chance would give.
+    `room` is the tolerance less any gap that is taken to persist. Standard errors fall as
+    1/√growth. Where the gap is not significant, the bound must also cover the gap that chance would
+    give.
     """
     needed = np.where(significant, _Z_95, _Z_95 + _LARGEST_CHANCE_GAP) * error
     return ratio(needed, np.maximum(room, 0), np.inf) ** 2

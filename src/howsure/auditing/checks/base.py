@@ -1,14 +1,12 @@
 """What a check is, and what it returns.
 
-A stratum is the rows that are judged together: one model's, in the whole table or in a group. A
-track is one forecaster's columns for one output. A leg is one of three sources of uncertainty:
-noise, disagreement between runs, or novelty. A verdict `survives` so many missing rows (such as
-those without an outcome) for each row scored, whatever they hold.
-
-A *role* says which column holds what. `Units` places each row in its stratum and in its independent
-unit (a case, a cluster or a block of time), and sums over those. A result *leans* toward a fail if
-an estimate is past its limit, though its interval is not. An `Overview` has the counts and averages
-from a first pass over the rows. `Cases` holds rows of forecasts and their outcomes.
+A check finds faults, and doubts: reasons why there can be no pass yet. It does so for each stratum:
+one model's rows, in the whole table or in a group. A gap is an observed rate less the stated one,
+and the tolerance is the largest gap that a pass allows. A role says which column holds what, such
+as the time. A track is one forecaster's columns for one output, and a view is some tracks cut into
+strata. A leg is one of three sources of uncertainty: noise, disagreement between runs, or novelty.
+`Cases` holds rows of forecasts and their outcomes, `Units` sums over them by stratum and by
+independent unit, and an `Overview` has counts and averages from the first pass over the rows.
 """
 
 import math
@@ -85,7 +83,11 @@ class CheckResult(NamedTuple):
 
     @classmethod
     def combined(cls, results: Sequence["CheckResult"]) -> "CheckResult":
-        """Lists follow each other in order. Each single value comes from one check only."""
+        """One stratum's result over all the checks.
+
+        Lists are joined in order, and each bound is the one least favourable to a pass. Every other
+        single value comes from one check only.
+        """
         metrics: dict[str, Metric] = {}
         for result in results:
             metrics |= result.metrics
@@ -134,6 +136,7 @@ class Check(Generic[Prepared, Summary]):
 
     @classmethod
     def applies_to(cls, plan: Plan) -> bool:
+        """Whether this audit has the kind of forecast, and the role or reference, that it needs."""
         if cls.given == "reference":
             return plan.has_reference and plan.schema.can(cls.needs)
         is_given = cls.given is None or bool(plan.schema.roles.names(cls.given))
@@ -142,7 +145,7 @@ class Check(Generic[Prepared, Summary]):
     def prepare(self, cases: Cases, units: Units) -> Prepared | None:
         """The first pass: what the second must know, such as the mean outcome.
 
-        Its `units` have no blocks of time and no moments.
+        Its `units` do not yet place the rows in time.
         """
         return None
 
@@ -168,7 +171,10 @@ class Check(Generic[Prepared, Summary]):
         raise NotImplementedError
 
     def notes(self, views: Sequence[tuple[Prepared, Overview]]) -> Iterable[Note]:
-        """From the first pass of every view. The first is of the first track's whole table."""
+        """Remarks for the report, from every view's first pass.
+
+        The first view is of the first track's whole table.
+        """
         return ()
 
 
@@ -176,7 +182,11 @@ AnyCheck = Check[Any, Any]  # each has sums of its own types, which only it read
 
 
 def doubts_of_part(tests: SubgroupTests, stratum: int, part: int) -> list[Doubt]:
-    """A part of the rows that is estimated to be past its limit allows no pass."""
+    """The doubt that withholds a pass if a subgroup of the rows is `suspect`; else none.
+
+    A suspect subgroup has a significant gap that is estimated to be past its limit, so the doubt
+    `leans` toward a fail. `growth` is the factor by which the rows must grow to show that.
+    """
     if not tests.suspect[stratum, part]:
         return []
     return [

@@ -1,6 +1,7 @@
 """Cut time into contiguous blocks of about equal rows, however the rows are batched.
 
-A stratum is the rows that are judged together: one model's, in the whole table or in a group.
+Rows that are close in time may be correlated, so variances are estimated from the blocks' totals. A
+stratum is the rows that are judged together: one model's, in the whole table or in a group.
 """
 
 from dataclasses import dataclass
@@ -35,6 +36,7 @@ class TimeBlocks:
         return cls._coarse(ordered, np.ones(len(ordered)), 0.0)
 
     def __add__(self, other: "TimeBlocks") -> "TimeBlocks":
+        """The ticks of both batches, with the rows at equal ticks added up."""
         ticks = np.concatenate([self.ticks, other.ticks])
         order = np.argsort(ticks, kind="stable")
         rows = np.concatenate([self.rows, other.rows])[order]
@@ -42,7 +44,7 @@ class TimeBlocks:
 
     @classmethod
     def _coarse(cls, ordered: Floats, rows: Floats, step: float) -> Self:
-        """From sorted times and their rows, with the least step that leaves few enough ticks."""
+        """Count the rows by tick, from sorted times, at the least step that leaves few ticks."""
         starts = _starts(ordered, step)
         if len(starts) > _MOST_TICKS:
             step = 2.0 ** np.ceil(np.log2((ordered[-1] - ordered[0]) / _MOST_TICKS) + 1)
@@ -52,7 +54,7 @@ class TimeBlocks:
         return cls(_rounded(ordered[starts], step), np.add.reduceat(rows, starts), step)
 
     def position(self, times: Floats) -> Ints:
-        """The tick of each time."""
+        """Each time's position among the ticks: that of the last tick at or before it."""
         if times.ndim == 1 and len(times) > len(self.ticks) and _in_order(times):
             # In time order, it is quicker to find where each tick begins.
             first, last = np.searchsorted(self.ticks, times[[0, -1]], side="right") - 1
@@ -62,7 +64,10 @@ class TimeBlocks:
         return np.searchsorted(self.ticks, times, side="right") - 1
 
     def blocks(self, ticks: Ints, first: Ints | int = 0, last: Ints | int = -1) -> Ints:
-        """The block of each tick, where blocks divide the stretch from tick `first` to `last`."""
+        """The block of each tick, where ticks `first` to `last` are cut into blocks of equal rows.
+
+        All three arguments are positions among the ticks. No tick is split between blocks.
+        """
         if np.ndim(first) == 0 and len(ticks) > len(self.ticks):  # once for each tick, not each row
             return self.blocks(np.arange(len(self.ticks)), first, last).take(ticks)
         before = self._rows_before
@@ -74,7 +79,7 @@ class TimeBlocks:
         return np.cumsum(self.rows) - self.rows
 
     def spans(self, start: int, end: int) -> tuple[Floats, Floats]:
-        """The first and the last time of each block of a stretch; NaN for one with no rows."""
+        """The first and last time of each block from tick `start` to `end`; NaN if it is empty."""
         ticks = np.arange(start, end + 1)
         block = self.blocks(ticks, start, end)
         first, last = np.full(BLOCKS, np.nan), np.full(BLOCKS, np.nan)

@@ -28,6 +28,7 @@ class Cycle:
     first_value: int = 0
 
     def position(self, times: Floats) -> Ints:
+        """Each time's place in the cycle, from 0: its weekday, hour or month."""
         if len(times) > _RUN_OF_TIMES:  # dates are slow to convert, so each hour is done once
             hours = times.astype(np.int64) // _HOUR
             first, last = hours.min(), hours.max()
@@ -39,7 +40,10 @@ class Cycle:
 
     @cached_property
     def runs(self) -> list[list[int]]:
-        """The positions in each run, which may wrap round. The shortest runs come last."""
+        """The runs of neighbouring positions to test, such as Saturday and Sunday.
+
+        A run may wrap round the end of the cycle. The shortest come last.
+        """
         return [
             [(start + step) % self.length for step in range(size)]
             for size in self.run_lengths

@@ -1,8 +1,10 @@
 """How far apart in time rows can move together, and the variance of a total that allows for it.
 
 If each forecast is right given what was known, errors can be correlated only while an earlier
-outcome is still unknown. That is the overlap. A longer swing is a fault of the forecasts, and is
-not allowed for. Arrays are shaped (strata, times). A stratum is the rows that are judged together.
+outcome is still unknown. That length of time is the overlap. A longer swing is a fault of the
+forecasts, and is not allowed for. A stratum is the rows that are judged together, and a block is
+one of up to 20 contiguous periods with about equal rows. Arrays are shaped (strata, times), or
+(strata, blocks).
 """
 
 from functools import cache
@@ -30,9 +32,10 @@ def deviations(totals: Floats, weight: Floats) -> Floats:
 
 
 def residuals(totals: Floats, weight: Floats, forecasts: Floats | None = None) -> Floats:
-    """The totals' deviations over √weight, after a regression on the totals of the `forecasts`.
+    """The series in which to look for autocorrelation: the totals' deviations, over √weight.
 
-    Otherwise a steady fault in forecasts that move slowly would look like correlated outcomes.
+    Given the totals of the `forecasts`, a regression on them is taken out first. Otherwise a steady
+    fault in forecasts that move slowly would look like correlated outcomes.
     """
     series = deviations(totals, weight)
     if forecasts is not None:
@@ -60,9 +63,9 @@ def lagged_products(series: Floats) -> Floats:
 
 
 def correlation_length(series: Floats, count: Ints) -> Ints:
-    """In steps: 0 if neighbours are not linked, else 1.5 × the first lag with no correlation left.
+    """For how many steps each series stays correlated; 0 if its neighbours do not correlate.
 
-    That is where the autocorrelation is within two standard errors, 2/√count, of 0.
+    It is 1.5 × the first lag at which the autocorrelation falls to two standard errors, 2/√count.
     """
     length, linked = np.zeros(len(series), dtype=np.intp), is_linked(series, count)
     if linked.any():
@@ -84,9 +87,10 @@ def at_most_estimated(overlap: Floats, blocks: Ints) -> Floats:
 
 
 def pending_times(starts: Floats, ends: Floats, has_rows: Bools, delay: float) -> Ints:
-    """For each stratum, the most earlier times whose outcomes are still unknown at one of its own.
+    """For each stratum, the most earlier times whose outcomes are unknown at one of its times.
 
-    A time may be a short period, from its start to its end. Only those that it `has_rows` in count.
+    An outcome is known `delay` after its time. A time may be a short period, from its start to its
+    end. Only the times that a stratum `has_rows` in count.
     """
     known = np.searchsorted(ends, starts - delay, side="right")
     before = np.pad(has_rows.cumsum(axis=1), ((0, 0), (1, 0)))
@@ -94,7 +98,10 @@ def pending_times(starts: Floats, ends: Floats, has_rows: Bools, delay: float) -
 
 
 def overlap_of_delay(pending: Ints, blocks: Ints, times: Ints) -> Floats:
-    """hB/T blocks, for B blocks of T times, where h is a time and those `pending`; 0 if h is 1."""
+    """The overlap, in blocks, that a known delay implies.
+
+    It is hB/T for B blocks of T times, where h is 1 + the `pending_times`; or 0 if none is pending.
+    """
     return np.asarray(np.where(pending > 0, pending + 1, 0) * ratio(blocks, times))
 
 

@@ -1,7 +1,10 @@
 """Tests of parts of a series in time: the rows after a run of misses, and a stretch at one end.
 
-A miss is the rarer side of a rate, such as an outcome outside a 90% interval. A stratum is the rows
-that are judged together. A gap is an observed rate less the stated one.
+A miss is the rarer side of a rate, such as an outcome outside a 90% interval. A tie is an outcome
+on a bound. A gap is an observed rate less the stated one. A stratum is the rows that are judged
+together, and a case is one event, which several rows may forecast. A block is a twentieth of a
+stratum's rows, in time order. A part is a subgroup of the rows: `SubgroupTests` tests whether its
+gap differs from 0, and from that of the other rows.
 """
 
 from dataclasses import dataclass
@@ -119,7 +122,7 @@ class RateSeries:
     def test_after_misses(
         self, overlap: Ints, usable: Bools, overall_tolerance: Floats, criteria: Criteria
     ) -> SubgroupTests:
-        """Are misses more frequent after a run of them? There is a part for each size of run.
+        """Test whether misses are more frequent after a run of them, for each size of run.
 
         The last `overlap` times before a row are not yet known at it, so they form no run. Only
         the strata that are `usable` are tested.
@@ -140,7 +143,11 @@ class RateSeries:
         return self._tests(totals, design_effect, df, checked, overall_tolerance, criteria)
 
     def _after_runs(self, overlap: Ints) -> list[Bools]:
-        """For each of `_RUNS`, the (strata, times) whose latest known window holds such a run."""
+        """For each of `_RUNS`, a (strata, times) mask of the times that follow such a run.
+
+        A time does so if the latest window whose outcomes were known at it holds more misses than
+        are due, by so many standard deviations.
+        """
         stated = self._stated_miss_rate
         # Where it misses too often throughout, a run is one of more misses still.
         unusual = self._excess_misses - np.maximum(self._excess_miss_rate, 0) * self.weight
@@ -164,10 +171,12 @@ class RateSeries:
     def test_stretches(
         self, short_memory: Bools, overall_tolerance: Floats, criteria: Criteria
     ) -> SubgroupTests:
-        """Is the rate off in the latest rows, or the earliest? There is a part for each stretch.
+        """Test whether the rate is off in the latest rows or the earliest, for each length.
 
-        Its variance comes from how the blocks outside it scatter. That holds where the errors have
-        a `short_memory` beside a block, or where those blocks look calibrated and independent.
+        A stretch's design effect comes from how the blocks outside it scatter; or those inside, if
+        they are enough and scatter more. That holds where the errors' correlation dies out within a
+        block (`short_memory`), or where the blocks outside look calibrated and independent. Other
+        stretches are not tested.
         """
         strata = len(self.weight)
         index = (np.arange(strata)[:, None] * SEGMENTS + self.segments).ravel()
@@ -219,7 +228,11 @@ class RateSeries:
         overall_tolerance: Floats,
         criteria: Criteria,
     ) -> SubgroupTests:
-        """A part's variance is binomial, at its observed or stated rate, × the design effect."""
+        """The tests of these parts' gaps, from each part's totals.
+
+        A part's variance is binomial, at its observed or its stated rate, whichever gives more, ×
+        the design effect. Ties count as whatever brings a gap nearest to 0.
+        """
         stated, cases = ratio(parts.stated, parts.weight), ratio(parts.weight, self.case_weight)
 
         def gap_of(met: Floats) -> Estimate:

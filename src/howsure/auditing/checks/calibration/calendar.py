@@ -1,18 +1,13 @@
-"""Does it hold on each weekday, at each hour and in each month? For times that are dates.
+"""Is the forecast calibrated on each weekday, at each hour and in each month?
 
-A cycle is one of those three, and a part is a run of its values, such as Saturday and Sunday. The
-leading rates are tested in each part: for a number, its main interval, median and stated tails; for
-probabilities, the event and the side that is favoured, or the top class.
-A stratum here is one model's rows in the whole table. A gap
-is an observed rate less the stated one. The tolerance is the largest gap that a pass allows. A
-verdict `survives` so many missing rows (such as those without an outcome) for each row scored,
-whatever they hold.
-
-`Units` places each row in its stratum and in its independent unit (a case, a cluster or a block of
-time), and sums over those. An `Overview` has the counts and averages from a first pass over the
-rows. `Cases` holds rows of forecasts and their outcomes. A rate's *subject* is what it counts:
-outcomes below a quantile or inside an interval, or an event. *Joint* intervals hold all of a row's
-outputs at once.
+A cycle is one of those three, and a run (or part) is some neighbouring values of it, such as
+Saturday and Sunday. The leading rates are tested in each run: for a number, its main interval,
+median and stated tails; for probabilities, the event and the side that is favoured, or the top
+class. A rate's subject says which of those it counts. A gap is an observed rate less the stated
+one, and the tolerance is the largest gap that a pass allows. `least` and `most` count how often a
+rate was met, without and with ties: outcomes on a bound. A stratum here is one model's rows in the
+whole table, and a block is a twentieth of them in time order. `fail_survives` is how many missing
+rows, for each row scored, it would take to undo a fail; it is 0 where there is none.
 """
 
 from collections.abc import Iterator
@@ -75,14 +70,14 @@ class Calendar(Check[None, SumsByKey[str, _CycleSums]]):
 
     @cached_property
     def _cycles(self) -> list[Cycle]:
-        """Those along which the times vary."""
+        """The cycles along which the table's distinct times (`ticks`) vary."""
         assert self.plan.clock is not None
         return [cycle for cycle in CYCLES if np.ptp(cycle.position(self.plan.clock.ticks))]
 
     def summarise(
         self, cases: Cases, units: Units, prepared: None, overview: Overview
     ) -> SumsByKey[str, _CycleSums]:
-        """Each leading rate's totals along each cycle; none where the rows are cut by --by."""
+        """Each leading rate's totals at each value of each cycle; none for the groups of --by."""
         sums = SumsByKey[str, _CycleSums]()
         if not overview.grouped:
             assert cases.times is not None
@@ -97,7 +92,12 @@ class Calendar(Check[None, SumsByKey[str, _CycleSums]]):
     def test(
         self, sums: SumsByKey[str, _CycleSums], prepared: None, estimates: Estimates
     ) -> CheckResults:
-        """Report the worst run. The false alarms are shared among the cycles and rates."""
+        """Test every run. Report each stratum's clearest fail, or else a significant run.
+
+        Bonferroni's correction is made over the cycles and rates. The worst run of each withholds a
+        pass if it is estimated to be past its limit. `passes_at` is the least tolerance at which no
+        significant run would be past it.
+        """
         if not sums:
             return
         criteria = estimates.criteria.shared_among(sum(len(s.by_subject) for s in sums.values()))
@@ -118,7 +118,10 @@ class Calendar(Check[None, SumsByKey[str, _CycleSums]]):
                     yield stratum, CheckResult(doubts=doubts_of_part(part.tests, stratum, part.run))
 
     def _result(self, part: _SignificantRun, stratum: int, rows_by_value: Floats) -> CheckResult:
-        """The run as a fault, and as a slice whose `--where` selects its rows."""
+        """The run as a fault, and as a subgroup with the `--where` filter that selects its rows.
+
+        Both give its stated and observed rates, with a 95% interval.
+        """
         cycle, tests, cell = part.cycle, part.tests, (stratum, part.run)
         values = [value for value in cycle.runs[part.run] if rows_by_value[value]]
         stated, margin = float(tests.stated[cell]), tests.gap.margin_at(*cell)
@@ -142,6 +145,7 @@ class Calendar(Check[None, SumsByKey[str, _CycleSums]]):
 def _rates_in(
     cycle: Cycle, values: list[int], subject: Subject, cases: Cases
 ) -> tuple[float, float] | None:
+    """The subject's stated and observed rates in the rows at these values of the cycle."""
     positions = cycle.position(cases.values("time")[:, 0])
     return rates_of_subject(cases[np.isin(positions, values)], subject)
 
@@ -149,7 +153,11 @@ def _rates_in(
 def _summarise(
     rates: dict[Subject, Rate], position: Ints, length: int, units: Units, incomplete: bool
 ) -> _CycleSums:
-    """By each row's position in a cycle. In an `incomplete` table, some rows lack some rates."""
+    """The totals of weight, stated and observed rate, by block of time and position in a cycle.
+
+    The blocks give the standard errors. In an `incomplete` table some rows lack some rates, so each
+    rate has its own weight. A rate's `readings` are its rows' 0 or 1, without and with ties.
+    """
     assert units.block is not None
     cell, by_subject = units.block * length + position, SumsByKey[Subject, _RateByPosition]()
 
@@ -186,7 +194,12 @@ def _significant_parts(
 def _test_runs(
     cycle: Cycle, sums: _RateByPosition, estimates: Estimates, criteria: Criteria
 ) -> SubgroupTests:
-    """Each run's observed less stated rate, with a variance from how the blocks scatter."""
+    """Test whether each run's gap differs from 0, and from that of the other rows.
+
+    Its variance allows for how the blocks of time scatter. A run with none of the rows, or all, is
+    not tested. Where intervals are `joint`, and hold all of a row's outputs at once, one output may
+    rightly be covered more often than stated, so only a negative gap counts.
+    """
     counts, runs = estimates.counts, cycle.matrix
     by_value = sums.weight.sum(axis=1)
     weight, total = by_value @ runs, by_value.sum(axis=1, keepdims=True)

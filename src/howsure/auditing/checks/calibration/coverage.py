@@ -1,16 +1,17 @@
 """Do outcomes fall below each quantile, and inside each interval, as often as is stated?
 
-Each such statement is a claim, and its misses are the outcomes on its rarer side. A claim is
-explicit if a column or --level states it, where a distribution only implies the others. A stratum
-is one model's rows, in the whole table or in one group. A gap is an observed rate less the stated
-one. The tolerance is the largest gap that a pass allows. A verdict `survives` so many missing rows
-(such as those without an outcome) for each row scored, whatever they hold. Growth is the factor by
-which the rows would have to grow.
+Each such statement is a claim; it is `central` if it is an interval. Its misses are the outcomes on
+its rarer side, and it is a tail if those are stated to be 5% or fewer. A claim is explicit if a
+column or --level states it, where a distribution only implies the others. `share_made` is the share
+of the rows that make it. A gap is an observed rate less the stated one: `least` without ties
+(outcomes on a bound), and `most` with them. The tolerance is the largest gap that a pass allows,
+and the `required` claims are those that a pass must show to be right.
 
-`Units` places each row in its stratum and in its independent unit (a case, a cluster or a block of
-time), and sums over those. A result *leans* toward a fail if an estimate is past its limit, though
-its interval is not. An `Overview` has the counts and averages from a first pass over the rows.
-`Cases` holds rows of forecasts and their outcomes.
+A stratum is one model's rows, in the whole table or in one group; it is judged if it has enough
+independent units. A doubt withholds a pass. It `leans` toward a fail if an estimate is past its
+limit, and its `growth` is the factor by which the rows would have to grow to settle it. A verdict
+`survives` so many missing rows for each row scored, whatever they hold. `passes_at` is the least
+tolerance that would allow a pass.
 """
 
 from dataclasses import dataclass
@@ -70,6 +71,10 @@ class Coverage(Check[None, _CoverageSums]):
     def summarise(
         self, cases: Cases, units: Units, prepared: None, overview: Overview
     ) -> _CoverageSums:
+        """Count the outcomes held to be impossible, and total each claim's gap as recorded.
+
+        The latter are kept only for stated quantiles whose outcomes all lie on a `step`.
+        """
         forecast, ruled_out = cases.forecast.as_numbers, np.zeros(units.size)
         if cases.schema.can(Ability.NUMBER):
             ruled_out = units.count_rows(forecast.ruled_out(cases.scores).astype(np.float64))
@@ -81,7 +86,10 @@ class Coverage(Check[None, _CoverageSums]):
         return _CoverageSums(ruled_out, as_recorded)
 
     def test(self, sums: _CoverageSums, prepared: None, estimates: Estimates) -> CheckResults:
-        """Test every claim, and give the mean absolute gap (`mace`)."""
+        """Test every claim, and give the mean absolute gap (`mace`).
+
+        An outcome that the forecast held to be impossible is a fault of its own.
+        """
         tests = ClaimTests(estimates)
         if sums.as_recorded:
             yield from _as_recorded(sums.as_recorded, estimates)
@@ -94,7 +102,12 @@ class Coverage(Check[None, _CoverageSums]):
 
 
 def _as_recorded(excess: SumsByKey[Claim, Floats], estimates: Estimates) -> CheckResults:
-    """Whole numbers may be counts, and not rounded. So a pass needs their gaps as recorded too."""
+    """Withhold a pass where a gap may be past the tolerance if the outcomes are taken as exact.
+
+    The main test allows for rounding, but whole numbers may be counts that were never rounded. So
+    each gap that is larger as recorded must have its upper 95% bound within the tolerance too. With
+    `at_least`, covering more than is stated is no gap.
+    """
     claims, tolerance = estimates.claims, estimates.criteria.tolerance
     totals = np.stack([excess[claim] for claim in claims.claims], axis=1)
     least = np.full(totals.shape[:2], -np.inf) if claims.at_least else totals[:, :, 0]
@@ -130,7 +143,7 @@ def _as_recorded(excess: SumsByKey[Claim, Floats], estimates: Estimates) -> Chec
 
 
 class ClaimTests:
-    """Arrays are shaped (strata, claims)."""
+    """The tests of each claim's gap and of the tails. Arrays are shaped (strata, claims)."""
 
     def __init__(self, estimates: Estimates) -> None:
         self.estimates, self.claims = estimates, estimates.claims
@@ -155,7 +168,7 @@ class ClaimTests:
             yield from self._tail_evidence()
 
     def mean_absolute_gap(self, stratum: int) -> Metric:
-        """Over the quantiles; or over the intervals, if it states no quantile."""
+        """The mean of |gap| over the quantiles; or over the intervals, if it states no quantile."""
         quantiles = self.gaps.required[stratum] & ~self.claims.central
         counted = quantiles if quantiles.any() else self.claims.central
         return Metric(float(np.abs(self.gaps.value[stratum, counted]).mean()))
@@ -164,8 +177,9 @@ class ClaimTests:
     def _too_thin(self) -> Floats:
         """Over 0 where a tail's misses are shown to exceed a multiple of those stated.
 
-        The multiple is lower for an explicit claim. The value is the missing rows, for each row
-        scored, that could overturn it.
+        It goes by their Clopper-Pearson lower bound, with Bonferroni's correction over the tails.
+        The multiple is lower for an explicit claim, which counts here if it states under 10%
+        misses. The value is the missing rows, for each row scored, that could overturn it.
         """
         claims, criteria = self.claims, self.criteria
         strict = self.explicit & (claims.stated_misses < 0.1 - 1e-9)
@@ -180,7 +194,12 @@ class ClaimTests:
 
     @cached_property
     def _too_wide(self) -> Floats:
-        """As `_too_thin`, where an explicit tail is shown to be missed far too seldom."""
+        """Over 0 where an explicit tail's misses are shown to be under a fraction of those stated.
+
+        The fraction is 1/`tail_passes_under`, by default a half, and ties count as misses. The
+        value is the missing rows, for each row scored, that could overturn it. Nothing is too wide
+        where the forecast promises only `at_least` its coverage.
+        """
         claims, tails = self.claims, self.explicit_tails
         survives = np.zeros(self.gaps.checked.shape)
         if claims.at_least or not len(tails):
@@ -195,7 +214,12 @@ class ClaimTests:
         return np.where(self.gaps.checked, survives, 0.0)
 
     def _tail_evidence(self) -> CheckResults:
-        """An explicit tail passes only if its misses are under a multiple of those stated."""
+        """Withhold a pass until no explicit tail could have a multiple of its stated misses.
+
+        The multiple is of the stated misses, by default 2, and the test is by their upper 95%
+        Clopper-Pearson bound. It is needed because a gap within the tolerance can still be several
+        times a rare rate. The doubt names the tail that needs the most further rows.
+        """
         claims, tails, multiple = self.claims, self.explicit_tails, self.criteria.tail_passes_under
         misses, stated = claims.misses().columns(tails), claims.stated_misses[tails]
         most = rate_upper_bound(misses.value, misses, np.array(0.05), claims.variance.dependent)
@@ -236,7 +260,10 @@ class ClaimTests:
             )
 
     def _faults(self, stratum: int) -> list[Fault]:
-        """What the significant gaps show; then a tail missed too often, or too seldom."""
+        """A stratum's faults: the cause of its significant gaps, and any tail that is far off.
+
+        A tail missed too seldom comes first, unless underconfidence is reported already.
+        """
         faults = self._width_and_bias(stratum) if self.gaps.significant[stratum].any() else []
         if (too_thin := self._too_thin[stratum] > 0).any():
             faults.append(self._thinnest_tail(stratum, too_thin, faults))
@@ -285,7 +312,10 @@ class ClaimTests:
         return faults
 
     def _thin_tails(self, stratum: int) -> Fault | None:
-        """Where an inner interval holds too many outcomes, and an outer one too few."""
+        """The fault of tails that are too thin for the forecast's middle, or None.
+
+        It shows as an inner interval that holds too many outcomes, and an outer one too few.
+        """
         claims, gap = self.claims, self.gaps.value[stratum]
         too_many = claims.central & self.gaps.significant[stratum] & (gap > 0)
         too_few = (self._too_thin[stratum] > 0) | (gap < -2 * self.gaps.most.error[stratum])
@@ -296,7 +326,11 @@ class ClaimTests:
         return ThinTails(inner=self._rate(stratum, inner), outer=self._rate(stratum, outer))
 
     def _thinnest_tail(self, stratum: int, too_thin: Bools, earlier: list[Fault]) -> Fault:
-        """The outermost of these claims, and an interval if there is one."""
+        """The fault of the outermost tail that is missed too often, preferring an interval.
+
+        If an `earlier` fault is about the same claim, this one adds how many times the stated
+        misses there were.
+        """
         claims = self.claims
         among = too_thin & claims.central if (too_thin & claims.central).any() else too_thin
         claim = int(np.argmax(np.where(among, np.abs(claims.stated - 0.5), -1)))
@@ -307,7 +341,10 @@ class ClaimTests:
         return TailBreached(rate=rate, times_stated=float(multiple))
 
     def _clearest(self, stratum: int, among: Bools) -> int:
-        """The claim with the strongest gap; or the familiar 90% interval, if that is off alike."""
+        """Which of these claims to report: that whose gap is the most margins of error from 0.
+
+        The familiar 90% interval takes its place if it is among them, and is off the same way.
+        """
         gap, strength = self.gaps.value[stratum], np.round(self.gaps.strength[stratum], 6)
         strongest = int(np.argmax(np.where(among, strength, -1)))
         alike = among & (gap * gap[strongest] > 0)
@@ -315,13 +352,19 @@ class ClaimTests:
         return int(familiar[0]) if len(familiar) else strongest
 
     def _rate(self, stratum: int, claim: int) -> ObservedRate:
+        """A claim's stated and observed rates, with the half-width of the 95% interval."""
         stated = float(self.claims.stated[claim])
         observed = stated + float(self.gaps.value[stratum, claim])
         margin = float(self.claims.margins[stratum, claim])
         return ObservedRate(self.claims.claims[claim], stated, observed, margin)
 
     def _pictures(self, stratum: int) -> Pictures:
-        """Every claim's observed rate; and with a time, that of one claim in each block."""
+        """The data to plot: each claim's observed rate with its 95% interval, and a timeline.
+
+        Where there is a time, that follows one claim through the blocks of time. Of those that
+        every row makes, it is the interval nearest the audit's level, or else the quantile nearest
+        the median.
+        """
         claims, plan, drawn = self.claims, self.estimates.plan, []
         rates = (claims.stated + self.gaps.value[stratum]).tolist()
         margins = claims.margins[stratum].tolist()

@@ -1,12 +1,11 @@
-"""Does it hold today? No stretch of time should stand out, nor past misses predict the next.
+"""Is it still calibrated? No stretch of time should stand out, nor past misses predict the next.
 
-A stratum is one model's rows, in the whole table or in one group. A claim is a stated quantile or
-central interval. A gap is an observed rate less the stated one. The tolerance is the largest gap
-that a pass allows. A verdict `survives` so many missing rows (such as those without an outcome) for
-each row scored, whatever they hold.
-
-A rate's *subject* is what it counts: outcomes below a quantile or inside an interval, or an event.
-*Joint* intervals hold all of a row's outputs at once.
+A rate's subject is what it counts: an event, or a claim (a stated quantile or central interval). A
+miss is its rarer outcome. A gap is an observed rate less the stated one, and the tolerance is the
+largest gap that a pass allows. A stratum is one model's rows, in the whole table or in one group. A
+part is a subgroup of them: a stretch of the latest or the earliest, or those that follow a run of
+misses. The `History` has each rate's totals in time order, as its `series`. `fail_survives` is how
+many missing rows, for each row scored, it would take to undo a fail; it is 0 where there is none.
 """
 
 from dataclasses import replace
@@ -54,7 +53,10 @@ class _SignificantPart(NamedTuple):
         return doubts_of_part(self.tests, self.stratum, self.part)
 
     def rates(self) -> tuple[ObservedRate, float]:
-        """Its rate, and that of the other rows."""
+        """The part's observed rate, and the rate that the gap of the other rows implies.
+
+        That gap follows from overall gap = share × the part's gap + (1 − share) × the others' gap.
+        """
         tests, cell = self.tests, (self.stratum, self.part)
         stated, gap = float(tests.stated[cell]), float(tests.gap.value[cell])
         gap_elsewhere = (tests.overall_gap[self.stratum, 0] - self.share * gap) / (1 - self.share)
@@ -66,7 +68,11 @@ class OverTime(Check[None, None]):
     given = "time"
 
     def test(self, sums: None, prepared: None, estimates: Estimates) -> CheckResults:
-        """Report each stratum's worst stretch at either end, and its worst run of misses."""
+        """Report each stratum's worst stretch at either end, and its worst run of misses.
+
+        A stretch of the latest rows is preferred. If the first fault is estimated to be past its
+        limit, a doubt withholds a pass; `passes_at` is the least tolerance at which it would not.
+        """
         history = estimates.history
         assert history is not None
         stretches, runs = _test_stretches(history, estimates), _test_runs(history, estimates)
@@ -97,7 +103,12 @@ class OverTime(Check[None, None]):
 
 
 def _test_stretches(history: History, estimates: Estimates) -> dict[Subject, SubgroupTests]:
-    """For each rate: is it off in the latest rows, or in the earliest?"""
+    """For each rate, test whether it is off in the latest rows or in the earliest.
+
+    Bonferroni's correction is made over the rates. Errors have a short memory if they stop
+    correlating within a twentieth of the record. `joint` intervals hold all of a row's outputs at
+    once, so for one output only too little coverage counts.
+    """
     short_memory = history.has_short_memory()
     criteria = estimates.criteria.shared_among(len(history.series))
     by_subject = {}
@@ -110,9 +121,11 @@ def _test_stretches(history: History, estimates: Estimates) -> dict[Subject, Sub
 
 
 def _test_runs(history: History, estimates: Estimates) -> dict[Subject, SubgroupTests]:
-    """For the first rate and any tail: do misses follow misses?
+    """For the main rate and any stated tail, test whether misses follow misses.
 
-    Overlapping outcomes make runs too. So the overlap must be stated, or be clearly short.
+    The overlap is how many earlier times' outcomes are still unknown at a forecast. It makes runs
+    even for a right forecast. So it must come from a stated delay, or be at most a tenth of the
+    times.
     """
     overlap = history.pending_moments
     usable = (overlap <= history.time_count / 10) | (estimates.plan.delay is not None)
@@ -138,7 +151,10 @@ def _overall_tolerance(series: RateSeries, estimates: Estimates) -> Floats:
 def _worst(
     by_subject: dict[Subject, SubgroupTests], stratum: int, preferred: Bools | bool = True
 ) -> _SignificantPart | None:
-    """Of each rate's worst significant part: the first that fails, or else the first."""
+    """The part to report: of each rate's worst, the first that fails, or else the first.
+
+    It is None if no part is significant.
+    """
     parts = [
         _SignificantPart(subject, tests, stratum, part)
         for subject, tests in by_subject.items()
@@ -148,7 +164,10 @@ def _worst(
 
 
 def _change(stretch: _SignificantPart, history: History) -> Fault:
-    """A stretch that is off as a fault, with the time at which it parts from the rest."""
+    """The fault for a stretch that is off: its rate, the other rows', and the time between them.
+
+    A stretch's length is in segments, which cut the stratum's weight into `SEGMENTS` equal shares.
+    """
     stratum, latest = stretch.stratum, bool(IS_LATEST[stretch.part])
     length, weight = STRETCH_LENGTHS[stretch.part], history.weight[stratum]
     segments = history.series[stretch.subject].segments[stratum]

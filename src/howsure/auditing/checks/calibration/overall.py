@@ -1,11 +1,11 @@
 """Are the stated rates right over all the rows? For events, and for quantiles and intervals.
 
-A stratum is one model's rows, in the whole table or in one group. A gap is an observed rate less
-the stated one. The tolerance is the largest gap that a pass allows. A verdict `survives` so many
-missing rows (such as those without an outcome) for each row scored, whatever they hold. Growth is
-the factor by which the rows would have to grow.
-
-A result *leans* toward a fail if an estimate is past its limit, though its interval is not.
+A gap is an observed rate less the stated one, and the tolerance is the largest gap that a pass
+allows. A stratum is one model's rows, in the whole table or in one group. Its units are what is
+independent in it: events, clusters or stretches of time. A doubt is a reason why there is no
+verdict. It `leans` toward a fail if a gap is estimated, but not shown, to be past the tolerance.
+Its `growth` is the factor by which the rows would have to grow to settle it. A verdict `survives`
+so many missing rows (such as those without an outcome) for each row scored, whatever they hold.
 """
 
 import math
@@ -36,9 +36,12 @@ def calibration_result(
     fail_survives: float,
     event_of: Callable[[int], EventName | None] = lambda column: None,
 ) -> CheckResult:
-    """The largest gap; the faults, which fail if `fail_survives` is over 0; or why it is unsure.
+    """One stratum's result for overall calibration: its largest gap, its faults and any doubt.
 
-    `event_of` gives the event that a column of the gaps is about, where there are several.
+    The faults fail it if `fail_survives` is over 0 and there are enough units. Otherwise, unless
+    every gap is shown to be within tolerance, a doubt says why not. `passes_at` is the least
+    tolerance that would allow a pass. `event_of` gives the event that a column of the gaps is
+    about, where there are several.
     """
     calibration, gaps = estimates.calibration, estimates.calibration.gaps
     enough_units, doubts = calibration.has_enough_units[stratum], []
@@ -68,7 +71,11 @@ def calibration_result(
 
 
 def _too_few_units(calibration: Calibration, stratum: int) -> Doubt:
-    """The rows must grow to five units, and further if the gaps show how far."""
+    """The doubt for a stratum with too few independent units for a verdict.
+
+    The rows must grow to five units, and further if the gaps need that and it is within reach.
+    `of_time` is whether the units that are too few are stretches of time.
+    """
     variance, gaps = calibration.variance, calibration.gaps
     units, for_gaps = int(variance.units[stratum]), float(gaps.growth_needed[stratum])
     return TooFewUnits(
@@ -86,6 +93,9 @@ def _undecided_gap(
 
     The ranges of one event share a tolerance, and the largest of their gaps is reported. An event's
     tolerance shrinks with its stated rate, and is 0 if that is always 0 or 1.
+
+    `delay_would_settle` is whether there would be a verdict, were errors known not to overlap in
+    time.
     """
     gaps = estimates.calibration.gaps
     column = gaps.furthest_from_passing(stratum)

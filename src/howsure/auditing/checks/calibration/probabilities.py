@@ -1,12 +1,17 @@
 """Do events happen as often as is stated, within each range of probability?
 
-A column is one event (the top class, or a class) in one range of its probability. The first event
-is the leading one. A stratum is one model's rows, in the whole table or in one group. A gap is an
-observed rate less the stated one. The tolerance is the largest gap that a pass allows. A verdict
-`survives` so many missing rows (such as those without an outcome) for each row scored, whatever
-they hold. Growth is the factor by which the rows would have to grow.
+A column is one event (the top class, or a class) in one range of its probability p. The first event
+is the leading one. An event is `chosen` if the forecaster picks it row by row, as the top class. A
+stratum is one model's rows, in the whole table or in one group. A gap is an observed rate less the
+stated one. `local_gaps` are a range's total of outcome − p over its own rows, and `gaps` are that
+total over all the stratum's rows. A gap's `strength` is its size in margins of error. The tolerance
+is the largest gap that a pass allows.
 
-A result *leans* toward a fail if an estimate is past its limit, though its interval is not.
+Three more tests come with the `events`. `far_off` is over 0 where a local gap is shown to exceed
+the local tolerance, by default 10 points. `too_certain` is over 0 where a p within 5% of 0 or 1 is
+shown to miss over twice as often as it says. Both hold the missing rows, for each row scored, that
+the fail `survives`. `slope_sign` is −1 where Spiegelhalter's test shows p to be too extreme, +1
+where too moderate, and otherwise 0.
 """
 
 import numpy as np
@@ -37,7 +42,10 @@ class Probabilities(Check[None, None]):
     needs = Ability.PROBABILITIES
 
     def test(self, sums: None, prepared: None, estimates: Estimates) -> CheckResults:
-        """A gap over all the rows fails it; so does a range that is far off in its own rows."""
+        """Each stratum's faults and doubts. It fails on a large gap, `far_off` or `too_certain`.
+
+        It `tracks_outcome` if p correlates with the outcome, so that a repair could help.
+        """
         events = estimates.events
         in_few_rows = np.maximum(events.far_off, events.too_certain).max(axis=1)
         fail_survives = np.maximum(events.gaps.fail_survives(events.stated), in_few_rows)
@@ -61,6 +69,7 @@ class Probabilities(Check[None, None]):
             )
 
     def _pictures(self, events: EventCalibration, stratum: int) -> Pictures | None:
+        """The leading event's stated and observed rates by block of time, to plot; else None."""
         if (stated := events.sums.leading.stated_by_block) is None:
             return None
         name = events.names[0]
@@ -70,9 +79,12 @@ class Probabilities(Check[None, None]):
 
 
 def _suspect_ranges(events: EventCalibration, stratum: int) -> CheckResult:
-    """There is no pass while a significant range is estimated to be far off in its own rows.
+    """Withhold a pass while a significant range is estimated to be far off in its own rows.
 
-    That is by over the local tolerance, or with over twice the stated rate of its rarer outcome.
+    That is by over the local tolerance, or, by default, with an outcome at over twice its stated
+    rate. `needed` is the least tolerance at which each range would not be. `growth` is the factor
+    by which the rows must grow for the worst range's margin to fit, with 30% to spare, between its
+    gap and its limit.
     """
     local, criteria = events.local_gaps, events.criteria
     gap = np.where(events.gaps.significant[stratum], local.value[stratum], 0)
@@ -94,7 +106,11 @@ def _suspect_ranges(events: EventCalibration, stratum: int) -> CheckResult:
 
 
 def _faults(events: EventCalibration, stratum: int) -> list[Fault]:
-    """What the significant gaps have in common, and then any misses of near-certainties."""
+    """A stratum's faults: the cause of its significant gaps, then misses of near-certainties.
+
+    `certain_misses` counts the rows in which a stated 0 or 1 was wrong. They are reported only if
+    no range is `too_certain`, and rounding does not explain them.
+    """
     significant = np.flatnonzero(events.gaps.significant[stratum] | (events.far_off[stratum] > 0))
     if not len(significant) and events.slope_sign[stratum]:
         significant = _clearest_along_slope(events, stratum)
@@ -107,7 +123,11 @@ def _faults(events: EventCalibration, stratum: int) -> list[Fault]:
 
 
 def _clearest_along_slope(events: EventCalibration, stratum: int) -> Ints:
-    """Where only the slope is significant: the leading event's column that best shows it."""
+    """The leading event's range to report, where only Spiegelhalter's test is significant.
+
+    It is the one with the strongest gap in the direction that the test implies: outcomes nearer to
+    a half than p if p is too extreme, and further if it is too moderate.
+    """
     gaps = events.gaps
     columns = np.flatnonzero(gaps.checked[stratum, :RANGE_COUNT])
     expected_sign = np.sign(events.stated[stratum, columns] - 0.5) * events.slope_sign[stratum]
@@ -151,7 +171,9 @@ def _confidence_or_bias(events: EventCalibration, stratum: int, columns: Ints) -
 def _confidence_sign(events: EventCalibration, stratum: int, bias_competes: bool) -> int:
     """−1 if its favoured side happens clearly less often than it says, +1 if more, else 0.
 
-    Clearly is by two standard errors, or by three where a bias could explain the gaps too.
+    Clearly is by two standard errors, or by three where a bias could explain the gaps too. A row's
+    `side` is +1 where p is above an even chance, and −1 below. `toward_side` is the mean of
+    (outcome − p) × side, and `favoured_prob` is the probability given to the favoured side.
     """
     gap, leading = events.toward_side.value[stratum, 0], events.sums.leading
     threshold = (3 if bias_competes else 2) * events.toward_side.error[stratum, 0]
@@ -165,7 +187,10 @@ def _confidence_sign(events: EventCalibration, stratum: int, bias_competes: bool
 
 
 def _clearest(events: EventCalibration, stratum: int, columns: Ints, code: str) -> Fault:
-    """The fault in whichever of these columns has the largest gap in standard errors."""
+    """The fault named `code`, shown by the column whose local gap is the most standard errors.
+
+    Underconfidence is renamed overconfidence where that range overstates a rare outcome.
+    """
     local = events.local_gaps
     z = ratio(np.abs(local.value[stratum, columns]), local.error[stratum, columns])
     column = int(columns[np.argmax(np.round(z, 6))])
@@ -196,6 +221,7 @@ def _overstates_rare_outcome(events: EventCalibration, stratum: int, column: int
 
 
 def _favoured_side(events: EventCalibration, stratum: int) -> ObservedRate:
+    """The stated and observed rates at which the side that the forecast favours happens."""
     stated, gap = (
         events.leading_mean(events.sums.leading.favoured_prob, stratum),
         events.toward_side,

@@ -1,16 +1,14 @@
 """Does a forecast of a number hold where it is low and where it is high, narrow and wide?
 
-Its centre and its spread are the two axes. Each is cut into bins, and a few leading claims (such as
-the 90% interval and the median) are tested in ranges of those bins. A stratum is one model's rows,
-in the whole table or in one group. A claim is a stated quantile or central interval. A gap is an
-observed rate less the stated one. The tolerance is the largest gap that a pass allows. A verdict
-`survives` so many missing rows (such as those without an outcome) for each row scored, whatever
-they hold. Growth is the factor by which the rows would have to grow.
+Its centre and its spread are the two axes. Each is cut into bins, and a few leading claims (stated
+quantiles or central intervals, such as the median and the 90% interval) are tested in ranges of
+those bins. A part is one claim in one range of one axis. A gap is an observed rate less the stated
+one: `least` without ties (outcomes on a bound), and `most` with them. The tolerance is the largest
+gap that a pass allows. A stratum is one model's rows, in the whole table or in one group.
 
-`Units` places each row in its stratum and in its independent unit (a case, a cluster or a block of
-time), and sums over those. An `Overview` has the counts and averages from a first pass over the
-rows. `Cases` holds rows of forecasts and their outcomes. *Joint* intervals hold all of a row's
-outputs at once.
+`placing` gives the centre and the spread by which a row is binned. For an ensemble they count the
+outcome as one more member, or else a right forecast would look wrong at the ends. `fail_survives`
+is how many missing rows, for each row scored, it would take to undo a fail.
 """
 
 from dataclasses import dataclass, replace
@@ -74,7 +72,11 @@ class Ranges(Check[_Moments, _RangeSums]):
     def summarise(
         self, cases: Cases, units: Units, prepared: _Moments, overview: Overview
     ) -> _RangeSums:
-        """Observed less stated for each leading claim, in the bins of each axis that varies."""
+        """Sum observed less stated for each leading claim, in the bins of each axis that varies.
+
+        A rate's `readings` are its rows' 0 or 1, without and with ties. In an `incomplete` table,
+        only the rows that make a claim count toward it.
+        """
         values, terms = cases.forecast.as_numbers.placing(cases.outcome), {}
         for claim, rate in cases.leading_claim_rates.items():
             excess = [Term(observed - rate.stated) for observed in rate.readings]
@@ -113,6 +115,11 @@ class _RangeTests:
     """Arrays are (strata, parts). Parts run over the `pairs` of axis and claim, then ranges."""
 
     def __init__(self, sums: _RangeSums, estimates: Estimates) -> None:
+        """Estimate each part's gap and share of the rows, and set up its test against the rest.
+
+        Ranges that repeat another, or hold all the rows, are not tested. `joint` intervals hold all
+        of a row's outputs at once, so for one output only too little coverage counts.
+        """
         self.sums, self.schema, self.criteria = sums, estimates.plan.schema, estimates.criteria
         self.claims = list(dict.fromkeys(claim for _, claim in sums.excess))
         self.pairs = [pair for pair in product(_AXES, self.claims) if pair in sums.excess]
@@ -148,7 +155,12 @@ class _RangeTests:
         self.upper_bound = self.overall_size + self.overall_error * t_critical(overall.df, 0.05)
 
     def result(self, stratum: int) -> CheckResult:
-        """The worst range, preferring one that misses too often; and a doubt if any may be off."""
+        """The worst range as a fault, preferring one that misses too often; and any doubts.
+
+        A doubt withholds a pass while any range's gap × share could reach the tolerance. Its
+        `growth` is the factor by which the rows must grow to settle that, if significant gaps
+        persist. `passes_at` is the least tolerance that would allow a pass.
+        """
         tests, tolerance = self.tests, self.criteria.tolerance
         faults: list[Fault] = []
         doubts: list[Doubt] = []
@@ -183,7 +195,11 @@ class _RangeTests:
         )
 
     def _cuts(self, stratum: int, axis: Axis) -> list[str]:
-        """Each cut, as a figure between the values on its two sides; empty where one has none."""
+        """The edges of an axis's bins as text, each a figure between the values on its two sides.
+
+        An edge with no rows on one side is empty. Here `least` and `most` are each bin's minimum
+        and maximum.
+        """
         extremes, bins = (
             self.sums.extremes[axis],
             slice(stratum * VALUE_BINS, (stratum + 1) * VALUE_BINS),
@@ -197,7 +213,10 @@ class _RangeTests:
         return [next(figures) if between_values else "" for between_values in has_both]
 
     def pictures(self, stratum: int) -> tuple[AcrossRange, ...]:
-        """Coverage along each axis, and the rate below the median along the centre."""
+        """The rates to plot: coverage along each axis, and the median's rate along the centre.
+
+        Each point is a pair of bins that holds enough rows, with its 95% margin.
+        """
         pictures, gap, cuts_on = [], self.tests.gap, cache(partial(self._cuts, stratum))
         for index, (axis, claim) in enumerate(self.pairs):
             first_part = index * _RANGE_COUNT
@@ -219,7 +238,11 @@ class _RangeTests:
 
 
 def _gaps_in_ranges(sums: TermSums, claim: Claim, variance: ClusterRobustVariance) -> Estimate:
-    """Observed less stated in each range."""
+    """The claim's gap in each range, with a cluster-robust standard error.
+
+    In the `sums`, `value` is observed less stated and `base` is the weight, by block of time and
+    bin.
+    """
     squared_weights = sums.products["case"].base_base
     assert squared_weights is not None
     assert sums.base is not None

@@ -1,15 +1,16 @@
 """Is it wrong for some kind of row? Slices that one fold proposes are tested on the opposite fold.
 
-A slice is the rows that meet a few conditions on their features, and a candidate is a slice with
-the rate and the direction to test. A stratum here is one model's rows in the whole table. A track
-is one forecaster's columns for one output. A gap is an observed rate less the stated one. The
-tolerance is the largest gap that a pass allows. `Units` gives each stratum's weighted `totals`; to
-`summarise` a per-row `Term` also keeps what its standard error needs. A verdict `survives` so many
-missing rows (such as those without an outcome) for each row scored, whatever they hold.
+A slice is the rows that meet a few conditions on their features. The search seeks slices with a
+large gap: an observed rate less the stated one. It would find some by chance, so the rows are split
+into independent folds, and a slice is tested only on rows that did not propose it. A candidate is a
+slice with the `sign` of gap to test, and its `subject`: what the rate counts, such as an event or
+outcomes inside an interval.
 
-An `Overview` has the counts and averages from a first pass over the rows. `Cases` holds rows of
-forecasts and their outcomes. A rate's *subject* is what it counts: outcomes below a quantile or
-inside an interval, or an event.
+A stratum here is one model's rows in the whole table. A track is one forecaster's columns for one
+output. `Units` gives each stratum's weighted `totals`. To `summarise` a per-row `Term` also keeps
+what its standard error needs: the term's `base` marks the rows that count, and `null_sd` is its
+standard deviation if the forecast is right. `fail_survives` is how many missing rows, for each row
+scored, it would take to undo a fail.
 """
 
 from collections.abc import Iterator, Sequence
@@ -89,7 +90,12 @@ class Slices(Check[_Proposals | None, _SliceSums]):
     def prepare_from_sample(
         self, dataset: Dataset, steps: Sequence[float]
     ) -> dict[int, _Proposals | None]:
-        """Search a sample for each model's candidates, and refuse features that leak."""
+        """Each track's candidates for each model, from a search of a sample of the rows.
+
+        Features that give the outcome away are refused. A row is `placed` if it has its model, time
+        and other labels, and a positive weight. `steps` are those to which each track's outcomes
+        were rounded.
+        """
         plan = self.plan
         if dataset.table is None or not plan.schema.features:
             return {}
@@ -123,7 +129,10 @@ class Slices(Check[_Proposals | None, _SliceSums]):
     def summarise(
         self, cases: Cases, units: Units, prepared: _Proposals | None, overview: Overview
     ) -> _SliceSums:
-        """Each model's first candidates are summed together, then their second, and so on."""
+        """This batch's sums for testing each candidate, by its position in its model's list.
+
+        The models' first candidates are summed together, then their second, and so on.
+        """
         if prepared is None:
             return SumsByKey()
         by_model = [proposal.candidates if proposal else [] for proposal in prepared.by_model]
@@ -176,7 +185,11 @@ class _SlicedBatch:
         self._values_of, self._excess_of = values_of, excess_of
 
     def summarise(self, candidates: dict[int, Candidate]) -> _CandidateSums:
-        """One candidate for each of some models. Each row is filled in from its own model's."""
+        """The totals in one candidate slice of each model: in its test fold, and in all the rows.
+
+        `candidates` is by model. The totals of the whole test fold are kept too, to compare the
+        slice with.
+        """
         units, count = self._units, len(self._fold)
         excess, known, null_sd, stated, inside, in_fold, has_empty = np.zeros((7, count))
         bins = np.zeros(count, dtype=np.intp)
@@ -211,7 +224,12 @@ class _SlicedBatch:
 def _test_candidates(
     sums: Sequence[_CandidateSums], proposals: Sequence[Proposal | None], estimates: Estimates
 ) -> SubgroupTests:
-    """One-sided tests, shaped (models, candidates), on the fold that did not propose each."""
+    """Test each candidate's gap, one-sided, on the fold that did not propose it.
+
+    The tests are shaped (models, candidates), and a gap of the other sign counts as 0. A slice must
+    also differ from the gap that the fold shows at the same stated probabilities. The tolerance,
+    the largest overall gap that a pass allows, shrinks for a rare event.
+    """
     sign, criteria = np.zeros((len(proposals), len(sums))), estimates.criteria
     for model, proposal in enumerate(proposals):
         for position, candidate in enumerate(proposal.candidates if proposal else ()):
@@ -244,7 +262,12 @@ def _test_candidates(
 def _result(
     tests: SubgroupTests, stratum: int, proposal: Proposal, sums: _SliceSums
 ) -> CheckResult:
-    """The significant slices, without repeats: the most dangerous first, then the furthest off."""
+    """The significant slices, less those that repeat another's rows, and one as the fault.
+
+    They are ordered by `danger` (too sure, then biased, then too cautious), and then by the size of
+    the gap. The fault is the first that fails, or else the first. One that is `suspect`, with a gap
+    estimated to be past its limit, withholds a pass.
+    """
     candidates = proposal.candidates
     significant = np.flatnonzero(tests.significant[stratum]).tolist()
     significant.sort(key=lambda part: -proposal.scores[part])
@@ -280,7 +303,11 @@ def _result(
 
 
 def _slice(candidate: Candidate, sums: _CandidateSums, stratum: int, tested_gap: Estimate) -> Slice:
-    """Counted on all its rows. The interval is from those that had no say in choosing it."""
+    """A candidate as it is reported: its filter, and its stated and observed rates in all folds.
+
+    The 95% Clopper-Pearson interval is from the rows that had no say in choosing it, and is widened
+    if need be to hold the observed rate.
+    """
     weight = sums.whole_weight[stratum].item()
     stated = round(sums.whole_stated[stratum].item() / weight, 12)
     observed = min(max(stated + sums.whole_excess[stratum].item() / weight, 0.0), 1.0)

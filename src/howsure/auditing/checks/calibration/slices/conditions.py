@@ -1,6 +1,8 @@
 """Conditions on one feature: those worth trying, the rows that meet each, and its `--where`.
 
-`Cases` holds rows of forecasts and their outcomes.
+A condition is a test such as `age > 40`. A search combines them to find the kinds of row in which a
+forecast is off, and reports each as a `--where` filter in SQL. A feature's `sort` says what it
+holds, such as a "label" (a category), a "time" or a "duration". `Cases` holds the rows.
 """
 
 from collections.abc import Sequence
@@ -46,7 +48,11 @@ class FeatureColumn(NamedTuple):
     empty_text_is_not_null: bool = False
 
     def values(self, cases: Cases) -> Floats:
-        """NaN where a cell is empty. A label is its position in the feature's list, or −1."""
+        """Each row's value of the feature as a number, with NaN where it is empty.
+
+        A date part is the weekday or the hour. A label is its position in the feature's list, or −1
+        if it is not listed.
+        """
         cases = _with_only(cases, self.feature)
         if self.date_part:
             times = cases.values("features")[:, 0]
@@ -66,7 +72,10 @@ class Condition(NamedTuple):
     value: float
 
     def met(self, values: Floats) -> Bools:
-        """An empty cell is on neither side of a cut, and differs from every label."""
+        """Which of the values meet the condition.
+
+        An empty one (NaN) is on neither side of a cut, and differs from every label.
+        """
         match self.operator:
             case _Operator.IS:
                 return np.asarray(values == self.value)
@@ -79,7 +88,10 @@ class Condition(NamedTuple):
         return np.asarray(np.isnan(values) == (self.operator == _Operator.EMPTY))
 
     def text(self, has_empty: bool) -> str:
-        """As `--where` takes it. `has_empty` is whether the slice's rows have empty cells."""
+        """The condition in SQL, so that `--where` selects just the rows that meet it.
+
+        `has_empty` is whether the rows to select have empty values, which a plain `<>` would drop.
+        """
         column, feature = self.column, self.column.feature
         name = column_text(feature.column)
         if column.date_part:
@@ -136,6 +148,7 @@ class _BinnedColumn(NamedTuple):
         filled_bins: int,
         families: list[_Family],
     ) -> "_BinnedColumn":
+        """With a last bin for the `empty` rows, and conditions on being empty if any row is."""
         if empty.any():
             for operator in (_Operator.EMPTY, _Operator.FILLED):
                 families = [*families, _Family(operator, np.zeros(1), filled_bins, filled_bins + 1)]
@@ -144,7 +157,7 @@ class _BinnedColumn(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Conditions:
-    """All that are worth trying, numbered as in `features`. Outcomes have no say in them."""
+    """All the conditions worth trying, numbered as in `features`. Outcomes have no say in them."""
 
     features: BinnedFeatures
     columns: Sequence[FeatureColumn]
@@ -153,6 +166,10 @@ class Conditions:
 
     @classmethod
     def of(cls, cases: Cases, table: Table) -> "Conditions":
+        """Bin every feature, and list the conditions on its bins for the search to try.
+
+        A time is tried as itself, as its weekday and as its hour.
+        """
         wanted = [
             (feature, date_part)
             for feature in cases.schema.features
@@ -184,7 +201,11 @@ def _with_only(cases: Cases, feature: Feature) -> Cases:
 
 
 def _bin_labels(cases: Cases, feature: Feature, table: Table) -> _BinnedColumn:
-    """A bin for each common label, after bin 0 for the rare ones."""
+    """Bin a category: one bin for each common label, after bin 0 for the rare ones.
+
+    The conditions are "is" each label; and with over two values, "is not", which would otherwise
+    repeat them.
+    """
     common = _with_only(cases, feature).groups("features").counts().most_common(_MOST_LABELS)
     labels = tuple(label for (label,), _ in common if label is not None)
     column = FeatureColumn(
@@ -201,7 +222,12 @@ def _bin_labels(cases: Cases, feature: Feature, table: Table) -> _BinnedColumn:
 
 
 def _bin_numbers(cases: Cases, feature: Feature, date_part: str, table: Table) -> _BinnedColumn:
-    """Cut at round numbers or times: between its distinct values, or else near its quantiles."""
+    """Bin a number or a time, with the conditions "above" and "up to" each cut.
+
+    The cuts are round, so that a filter is easy to read. They lie between its distinct values, or
+    near its quantiles if those are many. A number with few values may be a code, so it also gets
+    "is" each value.
+    """
     column = FeatureColumn(feature, date_part)
     values = column.values(cases)
     known = np.sort(values[~np.isnan(values)])
@@ -235,7 +261,7 @@ def _bin_numbers(cases: Cases, feature: Feature, date_part: str, table: Table) -
 
 
 def _round_numbers(marks: Floats, is_float32: bool) -> Floats:
-    """The roundest number from each of the sorted marks to just short of the next."""
+    """The cuts: the roundest number from each of the sorted marks to just short of the next."""
     if is_float32:
         marks = marks.astype(np.float32).astype(str).astype(np.float64)
     low, high = marks[:-1], marks[1:]
@@ -250,7 +276,10 @@ def _round_numbers(marks: Floats, is_float32: bool) -> Floats:
 
 
 def _round_times(marks: Floats) -> Floats:
-    """Between each two sorted marks: just before the longest unit of time that starts there."""
+    """A cut between each two sorted times: just before the roundest time that divides them.
+
+    That is the start of a year if there is one; or else of a month, a day, and so on.
+    """
     later = marks[1:].astype(np.int64).astype("datetime64[us]")
     starts = [later.astype(f"datetime64[{unit}]").astype(later.dtype) for unit in _TIME_UNITS]
     tried = np.array(starts).astype(np.int64).astype(np.float64)

@@ -1,11 +1,12 @@
 """Propose slices: split the rows into independent folds, and search a sample of each.
 
-A slice is the rows that meet a few conditions on their features. A gap is an observed rate less the
-stated one. Its subject is an event, or a claim such as the 90% interval. A case is one event, which
-several rows may forecast. A claim is a stated quantile or central interval.
-
-`Cases` holds rows of forecasts and their outcomes. *Joint* intervals hold all of a row's outputs at
-once.
+A slice is the rows that meet a few conditions on their features. The search seeks those with a
+large gap: an observed rate less the stated one. What one fold proposes is later tested on another.
+A rate's subject is an event, or a claim: a stated quantile or `central` interval. An event is
+`chosen` if the forecaster picks it row by row, as the top class, or the favoured (likelier) side of
+a yes or no. Rows that share a case (one event, forecast several times), a cluster or a block of
+time are one unit. A score is about the square of a slice's total gap in standard errors. `Cases`
+holds rows of forecasts and their outcomes.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -64,7 +65,11 @@ class SlicedRate(NamedTuple):
 
 
 def sliced_rates(cases: Cases) -> dict[Subject, SlicedRate]:
-    """Those that are tested in slices."""
+    """The rates that are tested in slices, each with the sign of a gap that is too sure.
+
+    For a number they are its main interval, median and stated tails. For probabilities they are
+    each event's, binned by the stated probability.
+    """
     rates: dict[Subject, SlicedRate] = {}
     if cases.schema.can(Ability.CLAIMS):
         one_bin = np.zeros(len(cases), dtype=np.intp)
@@ -82,7 +87,10 @@ def sliced_rates(cases: Cases) -> dict[Subject, SlicedRate]:
 
 
 def rates_of_subject(cases: Cases, subject: Subject) -> tuple[float, float] | None:
-    """Its stated and observed rate in one output's rows. None if they state nothing of it."""
+    """The subject's mean stated and observed rates in these rows; None if they do not state it.
+
+    Outcomes on a bound count as whatever brings the observed rate nearest to the stated one.
+    """
     cases = cases[cases.forecast.present & ~np.isnan(cases.outcome)]
     if not len(cases):
         return None
@@ -113,7 +121,10 @@ class SliceFolds:
 
     @classmethod
     def suiting(cls, sample: Cases, positions: Positions) -> Self:
-        """Split by time if there is one, and by cluster too if over a tenth of the rows need it."""
+        """The folds for this sample: by time if there is one, and otherwise by unit.
+
+        They are by both if over a tenth of the rows are in clusters that span both folds of time.
+        """
         origin = int(sample.row_numbers[0])
         if (blocks := positions.blocks(False, slice(None))) is None:
             return cls(by_time=False, by_unit=True, origin=origin)
@@ -168,7 +179,12 @@ class _Target(NamedTuple):
 def propose(
     cases: Cases, plan: Plan, folds: SliceFolds, conditions: Conditions, features: BinnedFeatures
 ) -> Proposal | None:
-    """From one model's sampled rows and their binned `features`. None if they are too few units."""
+    """One model's candidate slices: the best that a search finds in each fold of its sample.
+
+    Each is then scored on the whole sample, to rank them and to find repeats. It is None if there
+    are too few units for two folds. `joint` intervals hold all of a row's outputs at once, so for
+    one output only too little coverage is sought.
+    """
     positions = Positions.of(cases, plan)
     blocks = positions.blocks(False, slice(None))
     units = [level for level in (positions.case, positions.cluster, blocks) if level is not None]
@@ -202,7 +218,12 @@ def _targets(
     weights: Floats,
     rows: Bools,
 ) -> Iterator[_Target]:
-    """For each subject and sign. The gap that a whole bin shows is taken out of its rows."""
+    """What to search for, for each subject and sign: each row's weighted, signed gap.
+
+    Any gap of that sign in a whole bin of stated probability is taken out of its rows, since it is
+    no fault of a slice. The term's `base` marks the rows that state the rate, and `null_sd` is a
+    row's standard deviation if the forecast is right.
+    """
     weight = weights[rows]
     for subject in subjects:
         sliced = rates[subject]
@@ -220,7 +241,12 @@ def _targets(
 
 
 def _subjects(rates: dict[Subject, SlicedRate], rows: Bools) -> list[Subject]:
-    """Of many classes, only the likeliest; and no favoured side where it is nearly always one."""
+    """The subjects worth searching in these rows.
+
+    They are all the claims; or the top class and the likeliest classes; or the event and its
+    favoured side. That is left out if it is nearly always the same side, as it would repeat the
+    event.
+    """
     first, *others = rates
     if isinstance(first, Claim):
         return list(rates)
@@ -234,7 +260,11 @@ def _subjects(rates: dict[Subject, SlicedRate], rows: Bools) -> list[Subject]:
 def _best_slices(
     features: BinnedFeatures, targets: Sequence[_Target], weights: Floats, units: Sequence[Ints]
 ) -> list[tuple[Conjunction, _Target]]:
-    """A few of each danger. Each costs the others some power, so most must have a clear score."""
+    """The few best slices of each `Danger`, without repeats, and the gap that each shows.
+
+    Each slice that is tested costs the others some power. So it needs a clear score, unless it is
+    the best that is too sure, or the best that is biased.
+    """
     slices = [
         (conjunction, target)
         for target in targets
@@ -257,7 +287,11 @@ def _scores_and_overlaps(
     weights: Floats,
     units: Sequence[Ints],
 ) -> tuple[Floats, Overlaps]:
-    """Unlike the search's own, these scores allow for rows that share a case, cluster or block."""
+    """Each slice's score, and how much of its total gap is due to rows shared with each other.
+
+    Unlike the search's own, these scores allow for correlated rows: the variance is the largest of
+    that for independent rows and those by case, cluster and block of time.
+    """
     shape = len(slices), len(weights)
     members = np.array([features.meets(met) for met, _ in slices], dtype=bool).reshape(shape)
     scores = np.zeros(len(slices))
@@ -271,7 +305,10 @@ def _scores_and_overlaps(
 
 
 def _cluster_variance(unit: Ints, values: Floats, weights: Floats) -> float:
-    """That of the values' total: Σ(a unit's total − its share of all)². Infinite for few units."""
+    """The cluster-robust variance of the values' total; infinite if the units are too few.
+
+    It is Σ(a unit's total − its share, by weight, of the grand total)².
+    """
     totals, weight = np.bincount(unit, values), np.bincount(unit, weights)
     if weight.sum() ** 2 <= (FEWEST_UNITS - 1) * (weight @ weight):
         return np.inf
