@@ -6,8 +6,11 @@ the quantile it lies. A *breach* is an outcome beyond the quantile. The repair i
     shortfall = repaired quantile + factor × stated depth.
 
 So each row keeps the scale that its forecaster gave it, and the shortfall stays beyond the
-quantile. A *part* is one forecaster's repair for one group, or for all its rows *pooled*. `Cases`
-holds rows of forecasts and their outcomes. A `Training` is one forecaster's usable rows.
+quantile.
+
+A *part* is one forecaster's fitted correction for one group, or for all its rows *pooled*. `Cases`
+holds rows of forecasts and their outcomes. A `Training` is one forecaster's usable rows, and
+`outputs[0]` is their `Cases`.
 """
 
 from collections.abc import Sequence
@@ -37,7 +40,10 @@ class BreachDepths(NamedTuple):
 
     @classmethod
     def of(cls, parts: Sequence[Part], cases: Cases) -> Self:
-        """Among the rows that state a shortfall."""
+        """The breaches of the quantile as these parts repair it, in rows that state a shortfall.
+
+        A stated depth is negative in a lower tail, so in either tail a breach has a positive ratio.
+        """
         schema = cases.schema
         fitted = RepairModel(schema, tuple(parts), lone_quantile=LoneQuantile.of(schema.spec))
         level = schema.spec.levels[schema.shortfall_position]
@@ -54,7 +60,8 @@ class BreachDepths(NamedTuple):
 def with_shortfall_factors(parts: Sequence[Part], training: Training) -> tuple[Part, ...]:
     """One forecaster's parts, the pooled one first, each with a factor if a shortfall is stated.
 
-    The pooled factor starts from 1, which is the stated depth, and a group's from the pooled one.
+    A factor is the mean of the breaches' depths over their stated depths. One added breach shrinks
+    the pooled factor toward 1, which keeps the stated depth, and a group's toward the pooled one.
     """
     cases = training.outputs[0]
     if not cases.schema.roles.shortfall:
@@ -73,6 +80,7 @@ def with_shortfall_factors(parts: Sequence[Part], training: Training) -> tuple[P
 
 
 def require_shortfalls(training: Training) -> None:
+    """Refuse a forecaster none of whose usable rows states a shortfall."""
     cases = training.outputs[0]
     if np.isnan(cases.shortfall_depths).all():
         whose = f" of {training.model!r}" if training.model else ""
@@ -83,7 +91,7 @@ def require_shortfalls(training: Training) -> None:
 
 
 def few_breaches_notice(fitted: RepairModel, training: Training) -> str:
-    """Empty if there are enough."""
+    """A warning that the pooled factor rests on too few breaches; empty if there are enough."""
     pooled = fitted.by_key[training.model, None]
     count = round(BreachDepths.of([pooled], training.outputs[0]).weights.sum())
     if count >= _FEW_BREACHES:

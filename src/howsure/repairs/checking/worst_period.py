@@ -3,7 +3,8 @@
 The rows are cut into up to six periods of about equal size. This describes, and tests nothing.
 
 A *repair* is a fitted correction of a forecast's stated uncertainty. `Cases` holds rows of
-forecasts and their outcomes. A *track* is one forecaster's columns for one output.
+forecasts and their outcomes. An *output* is one of the quantities that are forecast. Here each has
+one *track*: the table's columns for it.
 """
 
 from collections.abc import Iterator
@@ -22,7 +23,11 @@ WorstPeriods = dict[str | None, str]  # by output
 
 
 def worst_calibration(cases: Cases) -> WorstPeriods:
-    """Where the event's, or the top class's, mean probability was farthest from its frequency."""
+    """For each output, a sentence on the period with the largest calibration gap.
+
+    The gap is between the mean probability of the event, or of the top class, and its frequency.
+    `rate.least` is 1 in the rows where it happened, and otherwise 0.
+    """
     sentences = {}
     for output, scored in _scored_outputs(cases):
         event, rate = next(event_rates(scored.forecast.as_probabilities, scored.outcome))
@@ -41,7 +46,10 @@ def worst_calibration(cases: Cases) -> WorstPeriods:
 
 
 def worst_coverage(cases: Cases, noun: str) -> WorstPeriods:
-    """Where intervals covered least. `noun` is "interval", or "bound" for one-sided ones."""
+    """For each output, a sentence on the period in which its intervals covered least.
+
+    `noun` is "interval", or "bound" for one-sided ones.
+    """
     sentences = {}
     for output, scored in _scored_outputs(cases):
         level = scored.schema.level

@@ -1,9 +1,10 @@
 """The second round of a fit: boosting on features may improve on the method that won without them.
 
-A row's *split rank*, from 0 to 1, is its position in time, or else in a shuffle of whole clusters
-or cases. A *step* is a fitted method, and a *contestant* is a way to get one. A *contest* compares
-contestants by cross-validation, in which the first wins unless it is beaten by more than noise.
-`Cases` holds rows of forecasts and their outcomes; `effective` is their effective sample size.
+*Features* are the user's extra columns. A row's *split rank*, from 0 to 1, is its position in time
+if the rows are `timed`, or else in a shuffle that keeps dependent rows together. Folds and blocks
+are ranges of it. A *step* is a fitted method. A *contestant* is an entry in a comparison by
+cross-validation: it gives one step for a fold's training rows, and one for all rows. `Cases` holds
+rows of forecasts and their outcomes.
 """
 
 from dataclasses import dataclass, replace
@@ -39,7 +40,10 @@ class Boosting:
 
     @classmethod
     def of(cls, cases: Cases, split_rank: Floats, timed: bool, start: Contestant) -> Self:
-        """`start` is the winner without features."""
+        """Fit the boosted trees by cross-fitting, on the rows or on a sample of many.
+
+        `start` is the method that won without features.
+        """
         rows = np.argsort(split_rank, kind="stable")
         rows = rows[_sample(cases, split_rank[rows])]
         cases, split_rank = cases[rows], fractional_ranks(split_rank[rows])
@@ -52,7 +56,11 @@ class Boosting:
         return cls(result, result.step, result.out_of_fold(cases))
 
     def for_unseen_rows(self, train: Cases, split_rank: Floats) -> Self:
-        """As if fitted on these rows only, for the others. The trees are not grown again."""
+        """A copy that can be judged on rows outside `train`, without growing the trees again.
+
+        Each row gets the trees that did not see it, and the rest of the step is refitted on
+        `train`.
+        """
         step = self.result.out_of_fold(train[_sample(train, split_rank)])
         return replace(self, step=step, out_of_fold=step)
 
@@ -63,4 +71,5 @@ class Boosting:
 
 
 def _sample(cases: Cases, split_rank: Floats) -> Bools | slice:
+    """A systematic sample of the rows, which is smaller where there are many features."""
     return evenly(split_rank, min(_MOST_ROWS, _MOST_VALUES // len(cases.schema.features)))

@@ -1,14 +1,12 @@
 """The conditions on one output's rows under which a method is worth trying.
 
-`Cases` holds rows of forecasts and their outcomes; `effective` is their effective sample size. The
-*spread* is the stated standard deviation. The *limits* are a floor and a ceiling that no outcome
-can pass. A *lone quantile* is a forecast of one quantile only.
-
-A result *leans* toward a fail if an estimate is past its limit, though its interval is not. A
-*claim* is a stated quantile or central interval.
-
-A *track* is one forecaster's columns for one output. *Joint* intervals hold all of a row's outputs
-at once.
+`Cases` holds rows of forecasts and their outcomes. `cases.effective` is their effective sample
+size. A forecast's *centre* is its best guess, and its *spread* its stated standard deviation. The
+*limits* are a floor and a ceiling that no outcome can pass. The *level* is the coverage that was
+asked for, and a *lone quantile* is a forecast of one quantile only. An *audit* is the project's set
+of calibration tests. A *rate* holds a 0 or 1 for each row: whether the outcome met a *claim*, which
+is a stated quantile or central interval. An outcome on a bound counts in `observed(-1)`, and not in
+`least`.
 """
 
 from dataclasses import replace
@@ -42,7 +40,10 @@ _SHARE_OF_MISSES_TOLERATED = 0.3  # as in an audit
 
 
 def is_miscalibrated(cases: Cases) -> bool:
-    """Whether an audit of this output alone finds it so. One that only leans does not."""
+    """Whether an audit of this output, apart from any others, shows it to be miscalibrated.
+
+    An estimate that is past the audit's tolerance is not enough, unless its interval is too.
+    """
     alone = replace(cases.schema, tracks=(replace(cases.schema.tracks[0], output=None),))
     audit = audit_stated(replace(cases, schema=alone.with_roles(joint=False)))
     assert audit is not None
@@ -55,6 +56,9 @@ def stated_interval_holds(cases: Cases) -> bool:
     """Whether it states an interval at the level, whose coverage these rows show to be enough.
 
     At one-sided 95%, the coverage must be within an audit's tolerance, and not under the level.
+
+    `reachable` is the coverage that a right forecast would have, which few ensemble members can put
+    under the level. An interval for all outputs at once (`joint`) never counts as holding.
     """
     schema = cases.schema
     if not schema.can(Ability.CLAIMS) or schema.roles.joint:
@@ -116,7 +120,10 @@ def small_and_large(cases: Cases, sizes: Floats) -> Floats:
 
 
 def suits_new_widths(cases: Cases) -> bool:
-    """Across orders of magnitude, widths that were fitted on the plain scale do not carry over."""
+    """Whether to try fitting new widths, as smooth curves, in place of the stated ones.
+
+    Across orders of magnitude, widths that were fitted on the plain scale do not carry over.
+    """
     return suits_curves(cases) and not spans_magnitudes(cases)
 
 
@@ -138,6 +145,9 @@ def stated_tails_hold(cases: Cases) -> bool:
     """Whether a Student-t, once shifted and scaled, has the stated rate in every claim.
 
     A score would hardly see a wrong tail, so this is tested apart.
+
+    The fitted shift and factor are taken out of the errors, which are then set against the stated
+    quantiles and intervals.
     """
     if not spread_can_be_unit(cases):
         return False

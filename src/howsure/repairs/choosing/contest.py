@@ -1,9 +1,11 @@
 """The contest: methods are compared by cross-validation, each by a paired t-test with the first.
 
-A row's *split rank*, from 0 to 1, is its position in time, or else in a shuffle of whole clusters
-or cases. Folds and *blocks* are ranges of it, so they keep dependent rows together. A *step* is a
-fitted method, and a *contestant* is a way to get one. `Cases` holds rows of forecasts and their
-outcomes. A *lone quantile* is a forecast of one quantile only.
+A row's *split rank*, from 0 to 1, is its position in time, or else in a shuffle that keeps
+dependent rows together. Folds and *blocks* are ranges of it, and blocks count as independent. A
+*step* is a fitted method, and a *contestant* is a way to get one. `Cases` holds rows of forecasts
+and their outcomes. `effective` is their effective sample size. A *band* is the interval that a
+conformal *threshold* widens, and its *base* is its pair of quantile levels. A *lone quantile* is a
+forecast of one quantile only.
 """
 
 from collections.abc import Callable, Sequence
@@ -33,7 +35,7 @@ _CONFIDENCE = 0.975  # a lower one finds more small gains, and lets more rivals 
 _LEAST_NATS = 3.0  # a likelihood ratio of 20; a lower one changes more forecasts that were right
 _MOST_ROWS, _MOST_VALUES = 50_000, 3_000_000  # more would cost time, and seldom change the winner
 
-# The CRPS is integrated over these slices of the levels. Thin ones at the ends show a long tail.
+# The CRPS is integrated over these ranges of the levels. Thin ones at the ends show a long tail.
 _TAIL_EDGES = np.array([0, 0.0005, 0.003, 0.015])
 _SLICE_EDGES = np.concatenate([_TAIL_EDGES, np.arange(1, 20) / 20, 1 - _TAIL_EDGES[::-1]])
 _SLICE_MIDDLES = (_SLICE_EDGES[:-1] + _SLICE_EDGES[1:]) / 2
@@ -67,7 +69,10 @@ class ContestRows:
 
     @classmethod
     def of(cls, cases: Cases, split_rank: Floats, timed: bool) -> Self:
-        """All of them, or a systematic sample: fewer for a wide forecast, down to 2,000."""
+        """The rows to compare methods on: all, or a systematic sample that bounds the time.
+
+        A forecast with many columns gets fewer rows, down to 2,000.
+        """
         width = max(array.size for array in cases.forecast.arrays.values()) // max(len(cases), 1)
         sample = evenly(split_rank, min(_MOST_ROWS, max(_MOST_VALUES // max(width, 1), 2_000)))
         return cls(cases[sample], fractional_ranks(split_rank[sample]), timed)
@@ -96,9 +101,10 @@ class ContestRows:
 
     @cached_property
     def _sizes(self) -> Floats | None:
-        """Where forecasts span orders of magnitude, each one's size, to which its loss is relative.
+        """The divisor of each row's loss, where quantiles span orders of magnitude; else None.
 
-        Otherwise the few largest would decide. A weight that is known in advance keeps it proper.
+        It is the forecast's centre plus the 10% point of the positive centres. Without it the few
+        largest forecasts would decide. A weight that is known in advance keeps the score proper.
         """
         if not self.cases.schema.can(Ability.QUANTILES) or not spans_magnitudes(self.cases):
             return None
@@ -108,10 +114,12 @@ class ContestRows:
     def contest(
         self, contestants: Sequence[Contestant], by_likelihood: bool = False, rivals: int = 1
     ) -> Contest:
-        """`by_likelihood`, noise is a fixed total log loss, in place of the t-test's margin.
+        """Each contestant's mean out-of-fold loss, its gain over the first, and that gain's noise.
 
-        One certain miss can make most of a gain, and then the t-test would take it for noise.
-        The t-test's risk is shared among so many `rivals`, by Bonferroni's correction.
+        The *noise* is what a gain must exceed: the margin of a one-sided paired t-test, whose risk
+        is shared among so many `rivals` by Bonferroni's correction. With `by_likelihood` it is a
+        fixed total log loss instead. One certain forecast that missed can make most of a gain, and
+        the t-test would take that for noise.
         """
         weights = self.cases.normalised_weights
         blocks = blocks_of(self.split_rank, self.timed)
@@ -150,6 +158,7 @@ def margin_of_error(centred_terms: Floats, blocks: Ints, confidence: float) -> f
 
 
 def _loss_name(cases: Cases) -> str:
+    """The name, for the report, of the score that `_loss` computes for this kind of forecast."""
     if cases.schema.can(Ability.PROBABILITIES):
         return "log loss"
     if _states_one_interval(cases):
@@ -196,9 +205,11 @@ def _quantile_score(step: NumberMethod, test: Cases) -> Floats:
 
 
 def _interval_score(step: NumberMethod, train: Cases, test: Cases, level: Fraction) -> Floats:
-    """That of the conformal interval, with thresholds from `train`.
+    """Each test row's interval score, for the conformal interval calibrated on `train`.
 
-    For a lone quantile, it is the pinball loss of the one-sided bound.
+    For a lone quantile, it is the pinball loss of the one-sided bound. A step that
+    `keeps_intervals` gets no margin at its stated level, and one that is `per_side` gets a
+    threshold for each end.
     """
     lone, bases = LoneQuantile.of(train.schema.spec), step.bases(train.schema.spec)
     base = bases[nearest_base(bases, level, "both")]

@@ -3,9 +3,12 @@
 It applies where a method's residual z = (outcome − centre) / unit needs no fit. The residuals are
 computed once and sorted within each group. From those come each group's *thresholds* (the order
 statistics of z, −z and |z|) and its *residual map* (the quantiles of z at evenly spaced normal
-scores). A `Part` is one group's repair, or with the key None that of all rows pooled.
+scores).
 
-`Cases` holds rows of forecasts and their outcomes.
+The *unit* is a row's scale of error. A `Part` is the fitted correction for one group, or with the
+key None for all rows pooled. A `Training` is one forecaster's usable rows, and its `outputs` has
+their `Cases` (forecasts and outcomes) for each quantity that is forecast. The column `by` gives the
+groups. The *limits* are a floor and a ceiling that no outcome can pass.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -31,7 +34,10 @@ _Spans = Mapping[Key | None, tuple[int, int]]  # where each group's residuals st
 
 
 def suits(method: type[Method] | None, training: Training) -> TypeGuard[type[LocationScaleMethod]]:
-    """Whether it applies: to groups of one output, with no weights, limits or tiny spreads."""
+    """Whether the fast path applies: to groups of one output, with no weights or limits.
+
+    The method's centre and unit must not depend on its fit (`one_band`), and no unit may be tiny.
+    """
     if method is None or not issubclass(method, LocationScaleMethod) or not method.one_band:
         return False
     if not training.cases.schema.roles.by or len(training.cases.outcomes) > 1:
@@ -46,7 +52,10 @@ def suits(method: type[Method] | None, training: Training) -> TypeGuard[type[Loc
 def parts(
     method: type[LocationScaleMethod], training: Training, fewest: int
 ) -> Iterator[tuple[Key | None, Part | None]]:
-    """The pooled part, then each group's, or None where it has under `fewest` rows."""
+    """The pooled part, then each group's, or None where it has under `fewest` rows.
+
+    Each is built from its sorted residuals alone. Its `step` is the fitted method.
+    """
     cases, groups = training.outputs[0], training.cases.groups("by")
     (pooled_z, rounding), (order, edges) = _in_parallel(
         partial(_residuals, method, cases), partial(runs, groups.codes, len(groups.keys))
@@ -84,7 +93,7 @@ def _in_parallel(*jobs: Callable[[], Any]) -> list[Any]:
 
 
 def _center_and_unit(method: type[LocationScaleMethod], cases: Cases) -> tuple[Floats, Floats]:
-    """They do not depend on the fit, so any parameters will do."""
+    """Each row's centre and unit. They depend on no fit, so any parameters will do."""
     return method(np.zeros(2), 1.0).locate(cases)
 
 

@@ -6,9 +6,10 @@
    more than noise, and then the best score wins. If the forecast as it is has been beaten, the
    first method that beat it takes its place, and the same scores are compared again.
 
-`Cases` holds rows of forecasts and their outcomes; `effective` is their effective sample size. The
-*limits* are a floor and a ceiling that no outcome can pass. A method `learns` if its conformity
-scores depend on its fit.
+`Cases` holds rows of forecasts and their outcomes. The *audit* is the project's set of calibration
+tests. A method `learns` if its conformity scores depend on its fit. With `cross_fit`, conformal
+thresholds come from out-of-fold scores; without, from held-out rows, which gives an exact guarantee
+of coverage.
 """
 
 from collections.abc import Callable
@@ -77,7 +78,10 @@ _TRIED = (
 
 
 def methods_to_try(cases: Cases, cross_fit: bool) -> list[type[Method]]:
-    """For one output's rows, with the one to beat first."""
+    """The methods to compare on one output's rows, with the one to beat first.
+
+    That is the forecast as it is, where it may be kept and the audit finds no miscalibration.
+    """
     repairs, unchanged = _repairs(cases), _unchanged(cases, cross_fit)
     if unchanged is None:
         return repairs
@@ -87,7 +91,11 @@ def methods_to_try(cases: Cases, cross_fit: bool) -> list[type[Method]]:
 
 
 def without_contest(cases: Cases) -> type[Method]:
-    """With too few rows to compare: the first, or for thresholds the first that fits nothing."""
+    """The method to use where there are too few rows to compare any.
+
+    For an event it is the first in order. Sets and intervals take the first that does not learn, so
+    that no rows need be held out for their conformal thresholds.
+    """
     methods = methods_to_try(cases, cross_fit=False)
     if cases.schema.can(Ability.EVENT):
         return methods[0]
@@ -95,7 +103,11 @@ def without_contest(cases: Cases) -> type[Method]:
 
 
 def simplest_first(cases: Cases, cross_fit: bool) -> list[type[Method]]:
-    """The order for a test of fit, which would not see what `across` has been shown to gain."""
+    """The methods in the order for a goodness-of-fit test, in which the first to pass is used.
+
+    Those that do not learn come before those that do. `Across` leads if it is tried at all: other
+    outputs have then been shown to predict the errors, and the test would not see that gain.
+    """
     methods = filter(None, [_unchanged(cases, cross_fit), *_repairs(cases)])
     return sorted(methods, key=lambda method: (method is not Across, method.learns))
 

@@ -2,7 +2,8 @@
 
 A *step* is a fitted method. It is tested on the rows that it was fitted on, taken as independent.
 `cases.effective` is their effective sample size n. Each z-score here is about standard normal if
-the step is right.
+the step is right. A step's `values` are its quantiles, and its `band` is the interval that a
+conformal threshold would widen. The *spread* is the forecast's stated standard deviation.
 """
 
 from collections.abc import Iterable
@@ -57,7 +58,10 @@ def _shows_a_fault(step: Method, cases: Cases) -> bool:
 
 
 def _test_of_numbers(step: NumberMethod, cases: Cases) -> _ChiSquared:
-    """The sum of the squares of several z-scores, which are nearly uncorrelated."""
+    """A chi-squared test of a numeric forecast's quantiles, symmetry and residuals.
+
+    The statistic is the sum of the squares of several z-scores, which are nearly uncorrelated.
+    """
     weights = cases.normalised_weights / cases.normalised_weights.sum()
     z_scores = _quantile_z_scores(step, cases, weights)
     if not step.per_side:  # one threshold serves both ends, so lopsided misses are a fault
@@ -67,7 +71,10 @@ def _test_of_numbers(step: NumberMethod, cases: Cases) -> _ChiSquared:
 
 
 def _quantile_z_scores(step: NumberMethod, cases: Cases, weights: Floats) -> list[float]:
-    """(share below the τ-quantile − τ) / √(τ (1 − τ) / n). Ties count in the step's favour."""
+    """For τ = 5%, 50% and 95%: (share below the τ-quantile − τ) / √(τ (1 − τ) / n).
+
+    Outcomes that tie with the quantile count in the step's favour.
+    """
     predicted = cases.limits.clip(step.values(cases, _NORMAL_SCORES))
     z_scores = []
     for level, quantile in zip(_LEVELS, predicted.T, strict=True):
@@ -79,7 +86,10 @@ def _quantile_z_scores(step: NumberMethod, cases: Cases, weights: Floats) -> lis
 
 
 def _symmetry_z_score(step: NumberMethod, cases: Cases, weights: Floats) -> float:
-    """A sign test, of above against below, in the quarter of outcomes that lie farthest out."""
+    """The z-score of a sign test: do far outcomes lie above the interval as often as below?
+
+    It takes the quarter of the outcomes that lie farthest out from the band nearest to 90%.
+    """
     bases = step.bases(cases.schema.spec)
     interval = step.band(cases, bases[nearest_base(bases, 0.9, "both")])
     scores = interval.scores(cases.outcome, cases.limits)  # the distances beyond each end

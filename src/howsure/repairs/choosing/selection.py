@@ -1,16 +1,21 @@
 """Choose a method for each output and group of a forecaster, and fit it.
 
-A *part* is the repair of one group, or of all rows *pooled*, whose key is None. A *step* is a
-fitted method, and a *contestant* is a way to get one. `policy.py` says which are tried. They meet
-in a *contest* (cross-validation, in which the first wins unless beaten by more than noise), or with
-very many groups in *screening* (the simplest that passes a goodness-of-fit test). With features, a
-boosted step then meets the winner.
+A *part* is the fitted correction for one group, or for all rows *pooled*, whose key is None. An
+*output* is one of the quantities that are forecast. A *step* is a fitted method, and a *contestant*
+is a way to get one. `policy.py` says which are tried. They meet in a *contest* (cross-validation,
+in which the first wins unless beaten by more than noise), or with very many groups in *screening*
+(the simplest that passes a goodness-of-fit test). With features, a boosted step then meets the
+winner.
 
 With `cross_fit`, every row chooses the method and fits it, and the conformal *thresholds* come from
 their out-of-fold scores. Without, some rows are *held out* of both, and give the thresholds alone.
-A method `learns` if its conformity scores depend on its fit. A `Training` is a forecaster's rows.
+A method `learns` if its conformity scores depend on its fit. *Joint* thresholds make a row's
+intervals hold all its outputs at once.
 
-`Cases` holds rows of forecasts and their outcomes.
+A `Training` is a forecaster's rows, and `Cases` holds their forecasts and outcomes. A *case* is one
+event, which several rows may forecast; `effective` is their effective number. A row's *split rank*,
+from 0 to 1, is its position in time or in a shuffle, and folds are ranges of it. Rows are *ordered*
+once they have one.
 """
 
 from collections.abc import Iterator, Sequence
@@ -128,7 +133,11 @@ class PartFitter:
         return max(FEWEST_FOR_THRESHOLDS, rows_needed(exact_level(self.schema.level)))
 
     def refitted(self, train: Training, grow_trees: bool) -> tuple[Part, ...]:
-        """The parts that the methods chosen here give on these rows, which must be ordered."""
+        """The parts fitted again on these ordered rows, with the methods that were already chosen.
+
+        Other rows can then judge them. With `grow_trees`, any boosted trees are fitted anew.
+        Without, each row gets the existing trees that did not see it.
+        """
         boostings = {}
         if not grow_trees:
             for output, boosting in self.boostings.items():
@@ -152,7 +161,10 @@ class PartFitter:
         return self.schema.can(Ability.NUMBER) and len(training.cases.outcomes) > 1
 
     def parts(self, training: Training) -> Iterator[Part]:
-        """For a prepared training: the pooled part, then that of each group with enough rows."""
+        """Fit and yield the pooled part, then that of each group with enough rows.
+
+        The training must have been `prepared`. The other groups are recorded in `small_groups`.
+        """
         method = self.fixed_method
         if many_groups.suits(method, training):
             parts = many_groups.parts(method, training, self.fewest_to_calibrate)
@@ -166,6 +178,10 @@ class PartFitter:
                 self.small_groups.append(key)
 
     def _parts_one_by_one(self, training: Training) -> Iterator[tuple[Key | None, Part | None]]:
+        """Each key with its part: the pooled one first, and None for a group with too few rows.
+
+        Screening stands in for contests where there would be too many of those.
+        """
         by_group = training.cases.groups("by").rows() if self.schema.roles.by else {}
         outputs, timed = len(training.outputs), follows_time(training)
         held_out = training.held_out if self.holds_out else None
@@ -188,7 +204,11 @@ class PartFitter:
         pooled: Part | None,
         screen: bool,
     ) -> Part | None:
-        """One group's repair, or None if it has too few rows. `pooled` is None for that part."""
+        """Choose and fit each output's method in one group, and then any joint thresholds.
+
+        The result is None if the group has too few rows. `pooled` is the pooled part, or None while
+        that is itself being fitted.
+        """
         if pooled and not self._is_large_enough(training):
             return None
         if self.reuses_choices and key not in self.choices:
@@ -232,7 +252,11 @@ class PartFitter:
     def _fit(
         self, choice: MethodChoice, rows: _OutputRows, output: int, pooled: OutputRepair | None
     ) -> tuple[OutputRepair, FoldSteps | None]:
-        """One output's step and thresholds; and if it was cross-fitted, its folds' steps."""
+        """One output's step and thresholds; and if it was cross-fitted, its folds' steps.
+
+        Where the scores depend on a cross-fitted step, the thresholds are cross-conformal.
+        Otherwise they are split conformal. `pooled` is this output's correction on the pooled rows.
+        """
         contestant = _contestant(choice.method, pooled)
         if choice.boosted:
             if output not in self.boostings:
@@ -272,7 +296,7 @@ class PartFitter:
         return rows.cases[rows.held_out].effective >= self.fewest_to_calibrate
 
     def _contest_rows(self, rows: _OutputRows) -> ContestRows | None:
-        """None where there are too few both to compare methods and to calibrate the winner."""
+        """The rows on which to compare methods, or None if too few to compare and calibrate."""
         train, split_rank = rows.train
         of_numbers = self.schema.can(Ability.NUMBER)
         fewest = _FEWEST_TO_CONTEST_NUMBERS if of_numbers else _FEWEST_TO_CONTEST_PROBABILITIES
@@ -284,7 +308,12 @@ class PartFitter:
     def _choose(
         self, rows: _OutputRows, pooled: OutputRepair | None, screen: bool, independent: bool
     ) -> MethodChoice:
-        """One output's method, without its features."""
+        """Choose one output's method, leaving its features aside.
+
+        It is the one that the user named; or with too few rows a default; or with `screen` the
+        first to pass screening; or else the contest's winner. `contest.winner` is a position, and
+        is 0 unless some `gain` in loss over the first exceeds its margin of error, `noise`.
+        """
         if self.fixed_method is not None:
             return MethodChoice(self.fixed_method)
         contest_rows = self._contest_rows(rows)
@@ -321,9 +350,11 @@ class PartFitter:
     def _with_boosting(
         self, choice: MethodChoice, rows: _OutputRows, output: int, pooled: OutputRepair | None
     ) -> MethodChoice:
-        """The choice after its method has met the boosted step.
+        """The choice, marked as `boosted` if boosting on the features is to replace its method.
 
-        That is fitted once, on the pooled rows. If it wins there, it is each group's one to beat.
+        The boosted step is fitted once, on the pooled rows. It enters a contest if it `corrects`
+        anything, and as the one to beat if its gain is `convincing`. If it wins there, it is each
+        group's one to beat.
         """
         if self.must_boost:
             return choice._replace(boosted=True)
@@ -355,7 +386,7 @@ def _is_a_map_of_probabilities(step: Method) -> bool:
 
 
 def _contestant(method: type[Method] | None, pooled: OutputRepair | None) -> Contestant:
-    """That of the method, or for None one that gives the pooled part's steps as they are."""
+    """The method as a contestant; for None, one that gives the pooled part's steps unchanged."""
     if method is not None:
         return Contestant.of(method)
     assert pooled is not None

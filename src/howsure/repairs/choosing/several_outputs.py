@@ -1,8 +1,11 @@
 """What is fitted on all of a forecaster's outputs at once: joint thresholds, and a copula.
 
-A `Part` is the repair of one forecaster in one group. Joint thresholds widen each output's *band*
-(an interval, named by its *base*, a pair of quantile levels) until a row's intervals hold all its
-outcomes. The empirical copula of the standardised residuals lets draws keep their dependence.
+An *output* is one of the quantities that are forecast. Joint conformal thresholds widen each
+output's *band* (an interval, named by its *base*, a pair of quantile levels) until a row's
+intervals hold all its outcomes at the wanted rate. The empirical copula of the standardised
+residuals lets random draws keep their dependence. A `Part` is the fitted correction, or *repair*,
+of one forecaster in one group, and a `Training` is its rows. `FoldSteps` has, for each fold, a
+method that was fitted without it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -34,7 +37,10 @@ def with_joint(part: Part, training: Training, calibration: Bools) -> Part:
 def with_cross_fitted_joint(
     part: Part, training: Training, fold_steps: Sequence[FoldSteps | None]
 ) -> Part:
-    """The same, from every row's out-of-fold score. An output that fits nothing has no steps."""
+    """The part with its copula, and with joint thresholds from every row's out-of-fold score.
+
+    `fold_steps` has None for an output whose scores depend on no fit.
+    """
     rows, observed = training.output(0, slice(None)), _observed(training)
     joint = tuple(
         JointThresholds.cross_fit(rows, training.outputs, bands, observed, folds_of(training.ranks))
@@ -54,7 +60,10 @@ def _observed(training: Training) -> Bools:
 def _bands_by_base(
     part: Part, training: Training, fold_steps: Sequence[FoldSteps | None]
 ) -> Iterator[list[Band]]:
-    """For each joint base, every output's band: out of fold, where it has steps for that."""
+    """For each base that gets joint thresholds, every output's band: out of fold if it can be.
+
+    Outputs may have different methods, so each takes its own base that is nearest (`base_like`).
+    """
     spec = training.cases.schema.spec
     for joint_base in part.joint_bases(spec):
         bands = []
@@ -68,7 +77,10 @@ def _bands_by_base(
 
 
 def _copula(part: Part, training: Training, observed: Bools) -> Dependence:
-    """From the rows that have every output; or if those are few, from all, with gaps imputed."""
+    """The empirical copula of the outputs' standardised residuals.
+
+    It comes from the rows that have every output; or if those are few, from all, with gaps imputed.
+    """
     residuals = np.zeros(observed.shape)  # (outputs, rows)
     for output, (repair, cases) in enumerate(zip(part.outputs, training.outputs, strict=True)):
         residuals[output, observed[output]] = repair.number_step.residuals(cases)

@@ -1,11 +1,13 @@
 """Fit one output's method and its conformal thresholds: by cross-fitting, or by an exact split.
 
-A *step* is a fitted method, and a *contestant* is a way to get one. *Thresholds* are the conformal
-quantiles of the conformity scores, at every level. A *band* is the interval that a threshold
-widens, and a method has one for each of its *bases*, which are pairs of quantile levels. A row's
-*split rank*, from 0 to 1, is its position in time, or else in a shuffle of whole clusters or cases.
-`Cases` holds rows of forecasts and their outcomes. A *claim* is a stated quantile or central
-interval.
+A *step* is a fitted method, and a *contestant* is a way to get one. It `learns` if its conformity
+scores depend on the fit, and `refits` if it is then fitted again on all rows. *Thresholds* are the
+conformal quantiles of those scores, at every level. A *band* is the interval that a threshold
+widens, and a method has one for each of its *bases*: pairs of quantile levels, whose nominal
+coverage is `stated`. An `OutputRepair` holds the step that gives probabilities or quantiles, the
+step that the thresholds apply to, and the thresholds. A row's *split rank*, from 0 to 1, is its
+position in time or in a shuffle, and folds are ranges of it. `Cases` holds rows of forecasts and
+their outcomes.
 """
 
 from dataclasses import dataclass, replace
@@ -31,9 +33,11 @@ _MOST_IN_FULL = 1_000  # cases; past this, a threshold for every rank would only
 
 
 def split_conformal(contestant: Contestant, cases: Cases, held_out: Bools | None) -> OutputRepair:
-    """The thresholds come from the `held_out` rows, under a step that was fitted on the others.
+    """Fit the method on all rows, and its thresholds by split conformal prediction.
 
-    With None they come from all rows, which is exact where the scores depend on no fit or choice.
+    The thresholds come from the `held_out` rows, under a step that was fitted on the others. With
+    None they come from all rows, which is exact where the scores depend on no fit or choice. The
+    probability of an event needs no thresholds.
     """
     step = conformal_step = contestant.fit_on_all(cases)
     if not has_thresholds(cases.schema):
@@ -54,6 +58,12 @@ def split_conformal(contestant: Contestant, cases: Cases, held_out: Bools | None
 
 
 def _band_thresholds(step: NumberMethod, cases: Cases, base: Claim) -> ConformalThresholds:
+    """The thresholds of one base's band, from these rows' conformity scores.
+
+    A step that `keeps_intervals` gets a threshold of 0 at the base's level, if a right forecast
+    would reach that coverage. A fitted band's end stays on a floor or ceiling where most outcomes
+    lie.
+    """
     thresholds = ConformalThresholds.of_band(cases, step.band(cases, base))
     if step.keeps_intervals and cases.forecast.as_numbers.reachable(base.stated) >= base.stated:
         return thresholds.keeping(base)
@@ -70,6 +80,7 @@ class FoldSteps:
 
     @classmethod
     def of(cls, contestant: Contestant, cases: Cases, split_rank: Floats) -> Self:
+        """Fit the contestant once without each fold, on a systematic sample if rows are many."""
         left_out, sample = np.unique(folds_of(split_rank)), evenly(split_rank, _MOST_ROWS)
         cases, fold = cases[sample], folds_of(split_rank[sample])
         if not np.ptp(fold):
@@ -97,7 +108,12 @@ class FoldSteps:
 def cross_conformal(
     step: Method, fold_steps: FoldSteps, cases: Cases, split_rank: Floats
 ) -> OutputRepair:
-    """`step` was fitted on all rows. Its thresholds come from their pooled out-of-fold scores."""
+    """`step`, which was fitted on all rows, with thresholds from all the out-of-fold scores.
+
+    Each is raised to the in-sample threshold if that is larger: see `_larger`. Classes have a table
+    for each way to form a set. A large table for a band is `coarsened` to fewer distinct values,
+    which keeps the saved file small and can only raise the coverage.
+    """
     sample = evenly(split_rank, _MOST_ROWS)
     cases, split_rank = cases[sample], split_rank[sample]
     # The saved format expects a second step, for the thresholds, from a method that refits.

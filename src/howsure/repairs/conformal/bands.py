@@ -8,9 +8,8 @@ Romano, Patterson and Candès 2019). A `Thresholds` table holds the sorted score
 threshold of every level. The *limits* are a floor and a ceiling that no outcome can pass.
 
 `Cases` holds rows of forecasts and their outcomes. `normalised_weights` are the rows' weights,
-scaled to sum to their effective sample size.
-
-A *claim* is a stated quantile or central interval.
+scaled to sum to their effective sample size. A *base* is the pair of quantile levels, `low` and
+`high`, that a band stands for, and `stated` is its nominal coverage.
 """
 
 from collections.abc import Callable
@@ -119,9 +118,10 @@ class Margins(NamedTuple):
     to_ceiling: Any
 
     def of_rows(self, band: Band, limits: Limits) -> tuple[Any, Any]:
-        """Each row's two thresholds. A raised one serves only rows that it takes to the limit.
+        """Each row's threshold below its band, and its threshold above.
 
-        It would widen the others for nothing, so that they cover more than the level.
+        A raised threshold serves only the rows whose bound it takes to the limit. It would widen
+        the others for nothing, so that they cover more than the level.
         """
         below, above, to_floor, to_ceiling = self
         if limits.floor > -np.inf and np.any(to_floor > below):
@@ -150,10 +150,11 @@ class ConformalThresholds(NamedTuple):
 
     @classmethod
     def of_band(cls, cases: Cases, band: Band) -> Self:
-        """From these calibration rows. Rows that mostly end on a limit get bounds that reach it.
+        """The thresholds from these rows' scores, raised where need be to reach a limit.
 
-        Otherwise the allowed misses are spent on them: where nine outcomes in ten are 0, the rows
-        with the highest forecasts would get intervals that leave out 0 and hold next to nothing.
+        Rows that mostly end on a limit get bounds that reach it. Otherwise the allowed misses are
+        spent on them: where nine outcomes in ten are 0, the rows with the highest forecasts would
+        get intervals that leave out 0 and hold next to nothing.
         """
         both, upper, lower = cls.fit(cases, band.scores(cases.outcome, cases.limits))
         floor, ceiling = cases.limits
@@ -167,10 +168,12 @@ class ConformalThresholds(NamedTuple):
         return cls(both, upper, lower)
 
     def holding_limits(self, cases: Cases) -> "ConformalThresholds":
-        """Where most outcomes lie on a limit, no end that reaches it leaves it.
+        """The thresholds, kept at 0 or more on a side where most outcomes lie on the limit.
 
         Such ties make a band cover too much. Its negative threshold would then lift ends just off
         the limit, which saves next to no width and misses every outcome there.
+
+        Only the levels from 50% up are changed.
         """
         both, upper, lower = self
         floor, ceiling = cases.limits
@@ -181,7 +184,7 @@ class ConformalThresholds(NamedTuple):
         return ConformalThresholds(both, upper, lower)
 
     def keeping(self, base: Claim) -> "ConformalThresholds":
-        """With no margin at the base's own levels, so that its band is given as it is there."""
+        """The thresholds with 0 at the base's own levels, so that its band is unchanged there."""
         both = self.both.with_zero_at(base.stated) if base.stated else self.both
         upper, lower = self.upper.with_zero_at(base.high), self.lower.with_zero_at(1 - base.low)
         return ConformalThresholds(both, upper, lower)

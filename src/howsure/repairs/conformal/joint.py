@@ -4,8 +4,9 @@ Each output has a *band*: an interval with a *unit*, its scale of error. The out
 score is the outcome's distance outside its band, in units. A row's score is the largest of its
 outputs' standardised scores, and the conformal quantile of those, the *threshold*, widens all.
 
-`Cases` holds rows of forecasts and their outcomes. The *limits* are a floor and a ceiling that no
-outcome can pass.
+`Cases` holds rows of forecasts and their outcomes. An *output* is one of the quantities that are
+forecast. Scores and thresholds are kept for each *side*: an interval, an upper bound and a lower
+bound.
 """
 
 from collections.abc import Sequence
@@ -48,7 +49,7 @@ class JointThresholds(NamedTuple):
         observed: Bools,
         calibration: Bools,
     ) -> Self:
-        """The thresholds come from the `calibration` rows; offsets and scales from the others.
+        """Split conformal: thresholds from the `calibration` rows, offsets and scales from others.
 
         `observed` is (outputs, rows), and `outputs` has each output's observed rows. A row's score
         is over the outputs that it has, so rows with gaps stay exchangeable.
@@ -65,9 +66,9 @@ class JointThresholds(NamedTuple):
         observed: Bools,
         fold: Ints,
     ) -> Self:
-        """Every row gives a threshold, with the offsets and scales of the other folds.
+        """Joint thresholds from every row's score, standardised on the folds that it is not in.
 
-        Those that are kept come from all rows.
+        The offsets and scales that are kept for new rows come from all rows.
         """
         in_folds = [fold == index for index in np.unique(fold)]
         by_fold = [_scaled_scores(outputs, bands, observed, in_fold)[2] for in_fold in in_folds]
@@ -86,7 +87,11 @@ class JointThresholds(NamedTuple):
 def _scaled_scores(
     outputs: Sequence[Cases], bands: Sequence[Band], observed: Bools, calibration: Bools
 ) -> tuple[Floats, Floats, dict[Side, Floats]]:
-    """The offsets and scales of the other rows, and with those each calibration row's scores."""
+    """Each output's offset and scale, and each calibration row's largest standardised score.
+
+    Offsets and scales come from the other rows, so the calibration scores stay exchangeable with
+    new ones. `units_to_reach` gives (score + offset) / scale, safe against rounding.
+    """
     offsets, scales = np.zeros(len(bands)), np.ones(len(bands))
     row_scores = {side: np.full(int(calibration.sum()), -np.inf) for side in SIDES}
     for output, (cases, band) in enumerate(zip(outputs, bands, strict=True)):

@@ -26,7 +26,10 @@ class LoneQuantile(NamedTuple):
 
     @classmethod
     def of(cls, spec: Spec) -> Self | None:
-        """None for any other forecast. A lone median is a point forecast, and gets an interval."""
+        """The bound for a forecast whose `spec` lists one quantile level; None for any other.
+
+        A lone median also gives None: it is a point forecast, and gets an interval.
+        """
         if len(spec.levels) != 1 or (quantile := spec.levels[0]) == 0.5:
             return None
         if quantile < 0.5:
@@ -51,6 +54,7 @@ class LoneQuantile(NamedTuple):
             raise self.refusal(f"a {level_text(others[0])} quantile")
 
     def refusal(self, asked: str) -> InputError:
+        """The error for a request, worded as `asked`, that this one bound cannot answer."""
         return InputError(
             f"The forecast states only its {level_text(self.quantile)} quantile, so its repair is "
             f"a {level_text(float(self.level))} {self.side} bound, and cannot give {asked}. Ask "

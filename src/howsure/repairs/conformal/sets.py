@@ -43,7 +43,10 @@ class SetThresholds(NamedTuple):
 
     @classmethod
     def fit(cls, cases: Cases, probs: Floats) -> Self:
-        """From the calibration rows, and their (rows, classes) probabilities."""
+        """Every rule's thresholds, from the true classes' scores in the calibration rows.
+
+        `probs` is (rows, classes).
+        """
         if cases.schema.spec.ordered:
             probs = single_peaked(probs)
         true_class = cases.outcome.astype(np.intp)
@@ -79,7 +82,11 @@ def single_peaked(probs: Floats) -> Floats:
 
 
 def without_dips(values: _ByClass) -> _ByClass:
-    """The lesser of the highest values up to each class and from it on. Sets lose their holes."""
+    """The least single-peaked values, along each row's classes, that are at or above these.
+
+    Each is the lesser of the highest value up to its class and the highest from it on. For the
+    marks of a set, this fills its holes.
+    """
     up_to = np.maximum.accumulate(values, axis=1)
     from_on = np.maximum.accumulate(values[:, ::-1], axis=1)[:, ::-1]
     return cast(_ByClass, np.minimum(up_to, from_on))

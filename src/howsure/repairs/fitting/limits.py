@@ -1,9 +1,8 @@
 """The floor and the ceiling that an outcome cannot pass: as given, or as the outcomes show.
 
-Each *track*, one output of one forecaster, has its own pair.
-
-`Cases` holds rows of forecasts and their outcomes. A *schema* describes a table's forecasts; its
-*roles* say which column holds what.
+Each *track*, one forecaster's columns for one forecast quantity, has its own pair. Repaired
+intervals and quantiles are clipped to it. `Cases` holds rows of forecasts and their outcomes. Its
+*schema* lists the tracks.
 """
 
 import math
@@ -30,7 +29,7 @@ _FEWEST_NEAR_ZERO = 5
 
 
 def given_limits(schema: Schema, floor: Limit, ceiling: Limit) -> tuple[_ByTrack, _ByTrack]:
-    """The user's floors and ceilings, checked, with None where one was not given."""
+    """Each track's floor and ceiling as the user gave them, checked; None where not given."""
     if (floor is not None or ceiling is not None) and not schema.can(Ability.NUMBER):
         raise InputError("--floor and --ceiling are for forecasts of numbers. Leave them out.")
     outcomes = [track.outcome[0] for track in schema.tracks]
@@ -63,7 +62,10 @@ def with_limits(cases: Cases, floors: _ByTrack, ceilings: _ByTrack) -> tuple[Cas
 
 
 def _stops_at_zero(forecast: Forecast, outcome: Floats) -> bool:
-    """Whether no outcome is negative, though five or more are under a tenth of the median."""
+    """Whether no outcome is negative, though five or more are under a tenth of the median.
+
+    That is the evidence for a floor of 0: without one, some of so many would have fallen below it.
+    """
     if Ability.NUMBER not in forecast.abilities:
         return False
     if (outcome < 0).any() or not (outcome > 0).any():

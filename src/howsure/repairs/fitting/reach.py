@@ -1,9 +1,10 @@
 """Fit what a repair needs to widen the rows that lie beyond the range of its features.
 
-A *reach* holds that range, and how steeply the repaired forecast follows each numeric feature. A
-`Training` is one forecaster's usable rows among the `Cases`, which hold forecasts and outcomes. A
-*lone quantile* is a forecast of one quantile only, whose repair is a bound with no median. A
-*track* is one forecaster's columns for one output.
+A *reach* holds that range, and how steeply the repaired forecast follows each numeric feature.
+Nothing was seen beyond the range, so a new row there is widened by an amount that grows with slope
+× distance. A *repair* is a fitted correction of a forecast's stated uncertainty. A `Training` is
+one forecaster's usable rows among the `Cases`, which hold forecasts and outcomes. A *track* is one
+forecaster's columns for one forecast quantity.
 """
 
 from collections.abc import Sequence
@@ -25,7 +26,7 @@ _MOST_ROWS = 5_000  # for the slopes: more would refine them little, and each ro
 
 
 def with_reach(fitted: RepairModel, cases: Cases, trainings: Sequence[Training]) -> RepairModel:
-    """The repair as it is, unless it is of numbers and has a numeric feature.
+    """The repair with each forecaster's reach, if it is of numbers and has a numeric feature.
 
     The slopes are of the repaired forecast, since a repair may follow a feature that the stated
     forecast ignores.
@@ -46,6 +47,7 @@ def with_reach(fitted: RepairModel, cases: Cases, trainings: Sequence[Training])
 
 
 def _centers(repaired: Repaired, track: int) -> Floats:
+    """Each row's repaired median; or for a forecast of one quantile only, that quantile."""
     if lone := repaired.fitted.lone_quantile:
         return repaired.quantiles(track, np.array([lone.quantile]))[:, 0]
     return repaired.medians(track)

@@ -1,12 +1,13 @@
 """A finished fit. Its checks and its story are worked out when first asked for.
 
-A *repair* is a fitted correction of a forecast's stated uncertainty. A *story* is the saved report
-of what a fit found. A *case* is one event, which several rows may forecast. A *trial* is one
-output's audit before the repair, and out of fold after it. A row is *missing* if it should have
-counted, but lacks its outcome or cannot be scored. A *step* is a fitted method of repair. The
-*promise* is the claim of coverage, and *objections* are the evidence against it. A *contest*
-compares methods by cross-validation. `Cases` holds rows of forecasts and their outcomes. A *track*
-is one forecaster's columns for one output.
+A *repair* is a fitted correction of a forecast's stated uncertainty. It has a *part* for each
+group, and one for all rows *pooled*; a *step* is a fitted method. The *story* is the saved report
+of what a fit found. A *trial* is the audit of one *output*, or forecast quantity, before the repair
+and out of fold after it. The *promise* is the claim of coverage, and *objections* are the evidence
+against it, such as a *shortfall*: a held-out coverage too low for chance. A row is *missing* if it
+should have counted, but lacks its outcome or cannot be scored. A *contest* compares methods by
+cross-validation. `Cases` holds rows of forecasts and their outcomes. A *case* is one event, which
+several rows may forecast, and a *track* is one forecaster's columns for one output.
 """
 
 from collections import Counter
@@ -62,7 +63,7 @@ class Fit:
     @working("Checking the repair")
     @one_blas_thread()
     def checks(self) -> tuple[HoldoutAudit, ...]:
-        """For each forecaster that has enough rows."""
+        """The audits before the repair, and out of fold after, of forecasters with enough rows."""
         checks, rows_of = [], rows_by_forecaster(self.cases)
         for (training, fitter), latest in zip(self.forecasters, self._latest, strict=True):
             if in_folds := HeldOut.in_folds(fitter, _ordered(training)):
@@ -81,7 +82,11 @@ class Fit:
 
     @cached_property
     def story(self) -> Story:
-        """The report of the fit. While the promise is withheld, no trial may show a pass."""
+        """The report of the fit: the methods chosen, the trials, the promise and the warnings.
+
+        The promise has `failed` if held-out rows refute it, and is `withheld` if missing or
+        dependent rows leave it in doubt. While it is withheld, no trial may show a pass.
+        """
         schema, design, last_time = self.fitted.schema, self._design, self.last_time
         objections = find_objections(schema, self._trainings, self.checks, self.missing)
         trials = tuple(trial for check in self.checks for trial in check.trials)
@@ -112,8 +117,9 @@ class Fit:
 
     @property
     def promise_warnings(self) -> tuple[str, ...]:
-        """The objections to its coverage that can be found without the audits.
+        """Warnings of the objections to its coverage that can be found without the slow audits.
 
+        They are a shortfall on the latest rows, missing rows, and too few clusters or time stamps.
         Rows in no order cover the level out of fold by construction, so only the latest are tested.
         """
         schema, warnings = self.fitted.schema, []
@@ -134,7 +140,7 @@ class Fit:
     @cached_property
     @one_blas_thread()
     def _latest(self) -> list[HeldOut | None]:
-        """Each forecaster's latest rows, where there is a time."""
+        """Each forecaster's latest rows, under a repair of earlier ones; None without a time."""
         return [
             HeldOut.latest(fitter, _ordered(training)) if follows_time(training) else None
             for training, fitter in self.forecasters
@@ -162,7 +168,11 @@ class Fit:
         return wording.missing_rows(self._trainings[0].cases.schema, missing, self.left_out)
 
     def _accounts(self) -> Iterator[Account]:
-        """For each output of each forecaster: its pooled method, and its groups' methods."""
+        """For each forecaster and output: its pooled method, why it was chosen and what it does.
+
+        Each account also counts the groups by their method. Those too small for one count as
+        pooled.
+        """
         schema = self.fitted.schema
         for training, fitter in self.forecasters:
             pooled, small_groups = (

@@ -1,14 +1,14 @@
 """A fit from start to end: check the options, read the rows, and fit each forecaster's parts.
 
-A *part* is the repair of one group, or of all of a forecaster's rows *pooled*. A *lone quantile* is
-a forecast of one quantile only, which is repaired as a one-sided bound.
-
-A *repair* is a fitted correction of a forecast's stated uncertainty. `Cases` holds rows of
-forecasts and their outcomes. A *schema* describes a table's forecasts; its *roles* say which column
-holds what. A `Training` is one forecaster's usable rows. *Features* are the user's extra columns,
-known when the forecast was made. The *limits* are a floor and a ceiling that no outcome can pass.
-*Joint* intervals hold all of a row's outputs at once. *Notices* are warnings for the user. A
-*track* is one forecaster's columns for one output.
+A *repair* is a fitted correction of a forecast's stated uncertainty. A *part* is the repair of one
+group, or of all of a forecaster's rows *pooled*. `Cases` holds rows of forecasts and their
+outcomes. A *schema* describes a table's forecasts: its *roles* say which column holds what (`by`
+gives the groups), and each *track* is one forecaster's columns for one *output*, or forecast
+quantity. A `Training` is one forecaster's usable rows. *Features* are the user's extra columns,
+known when the forecast was made. The *limits* are a floor and a ceiling that no outcome can pass. A
+*lone quantile* is a forecast of one quantile only, repaired as a one-sided bound. *Joint* intervals
+hold all of a row's outputs at once. A *shortfall* is the stated mean outcome beyond a quantile, and
+a *breach* an outcome beyond it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -56,7 +56,12 @@ MOST_VALUES = 40_000_000
 def fit_dataset(
     dataset: Dataset, method: str, floor: Limit, ceiling: Limit, cross_fit: bool
 ) -> Fit:
-    """The options are those of `howsure.fit`."""
+    """Fit a repair for every forecaster in the table, with warnings of what was left out.
+
+    The options are those of `howsure.fit`. A feature that gives the outcome away (a *leak*) is
+    refused. With features, the repair also gets a test of whether a new row is like the fitted
+    ones, and a *reach*, which widens the forecasts of rows beyond the features' range.
+    """
     schema = dataset.schema
     named = _checked_method(schema, method)
     floors, ceilings = given_limits(schema, floor, ceiling)
@@ -139,7 +144,10 @@ def _sample(dataset: Dataset) -> tuple[Cases, int]:
 
 
 def _with_groups_as_features(cases: Cases) -> Cases:
-    """One boosted model serves all groups, so it also reads each row's group."""
+    """The rows with their group columns added to the features, as categories.
+
+    One boosted model serves all groups, so it must read each row's group.
+    """
     schema = cases.schema
     features = list(schema.features)
     for column in schema.roles.names("by"):
@@ -155,7 +163,11 @@ def _unused_row_notices(
     total_rows: int,
     left_out: LeftOut,
 ) -> Iterator[str]:
-    """Warnings of the rows, models and groups that the fit left out, so none goes in silence."""
+    """Warnings of the rows, models and groups that the fit left out, so none goes in silence.
+
+    `left_out` counts the rows that were `used`, and the others by their reason. A training is
+    `complete` if each of its rows has every output.
+    """
     schema = fitted.schema
     if total_rows > len(cases):
         yield wording.sampled(total_rows, len(cases))

@@ -1,13 +1,13 @@
 """The sentences of a fit's story and warnings. They word decisions that were made elsewhere.
 
-A *repair* is a fitted correction of a forecast's stated uncertainty. A *story* is the saved report
-of what a fit found. A *case* is one event, which several rows may forecast. A row is *missing* if
-it should have counted, but lacks its outcome or cannot be scored. A *trial* is one output's audit
-on held-out rows, before and after the repair. A *threshold* is the conformal quantile of the
-calibration rows' scores, which sizes a set or an interval. A *lone quantile* is a forecast of one
-quantile only, repaired as a one-sided bound. The *promise* is the claim of coverage, and a
-*shortfall* a held-out coverage that is too low. The *pooled* repair is fitted on all groups
-together. A *contest* compares methods by cross-validation. *Joint* intervals hold all of a row's
+A *repair* is a fitted correction of a forecast's stated uncertainty. The *pooled* repair is fitted
+on all groups together. A *story* is the saved report of what a fit found. A *trial* is the audit of
+one *output*, or forecast quantity, on held-out rows. The *promise* is the claim of coverage, and a
+*shortfall* a held-out coverage that is too low. A row is *missing* if it should have counted, but
+lacks its outcome or cannot be scored. A *case* is one event, which several rows may forecast. A
+*threshold* is the conformal quantile that sizes a set or an interval; the repair of an event's
+probability has none. A *lone quantile* is a forecast of one quantile only, repaired as a one-sided
+bound. A *contest* compares methods by cross-validation. *Joint* intervals hold all of a row's
 outputs at once.
 """
 
@@ -69,7 +69,7 @@ def reason(grounds: Grounds, features_unused: bool) -> str:
 
 
 def held_out(design: SplitDesign | None, last_time: str | None) -> str:
-    """Which rows the trials used. The design is None where none could be held out."""
+    """Sentences on which rows judged the repair. `design` is None if none could be held out."""
     if design is None:
         text = "There are too few rows to hold any out."
     else:
@@ -89,7 +89,13 @@ def held_out(design: SplitDesign | None, last_time: str | None) -> str:
 def guarantee(
     fitted: RepairModel, design: SplitDesign, objections: Objections, missing_warning: str
 ) -> str:
-    """The promise, or the gravest objection to it. `missing_warning` words `objections.missing`."""
+    """The text of the promise of coverage, or else of the gravest objection to it.
+
+    In order, the objections are: held-out coverages that refute it; missing rows that could
+    overturn it, which `missing_warning` words; too few clusters or time stamps; and a low coverage
+    in dependent rows, which have no theorem to set against it. A promise is qualified if the
+    repaired forecast fails in some range of its predictions (`wrong_in_range`).
+    """
     if objections.failed:
         return f"{failure(fitted, design, objections.refuting)} {missing_warning}".rstrip()
     if objections.missing:
@@ -176,7 +182,7 @@ def _promise(fitted: RepairModel, design: SplitDesign, lowest: CoverageShortfall
 
 
 def _what_is_covered(fitted: RepairModel) -> str:
-    """The subject of the promise, for this kind of repair."""
+    """The opening words of the promise: what holds the outcome, for this kind of repair."""
     if fitted.schema.joint:
         return "A row's intervals hold all its outcomes"
     if fitted.lone_quantile:
@@ -193,6 +199,7 @@ def _not_in_every_range(result: Result, finding: Finding) -> str:
 
 
 def few_units(schema: Schema, count: UnitCount) -> str:
+    """The warning that there are too few clusters or time stamps to promise coverage."""
     return (
         f"The rows come from only {counted(count.number, count.unit)}, so "
         f"{level_text(schema.level)} cannot be promised: on a new {count.unit}, coverage may be "
@@ -203,7 +210,9 @@ def few_units(schema: Schema, count: UnitCount) -> str:
 def missing_rows(schema: Schema, missing: MissingRows, left_out: LeftOut) -> str:
     """The warning of missing rows, with the worst case: that each of them was a miss.
 
-    `schema` is the fit's own, which still has its --where.
+    Coverage would then be level × (1 − their share). `left_out.depends_on_forecast` says that the
+    forecasts differ between rows with and without an outcome. `schema` is the fit's own, which
+    still has its --where.
     """
     opening = missing_rows_text(missing.without_outcome, missing.unscored, missing.share)
     names = _names(missing.model, None if schema.joint else missing.output, missing.group)

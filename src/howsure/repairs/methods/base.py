@@ -1,12 +1,10 @@
 """What a method of repair is.
 
-A *method* is a class, and a *step* is a fitted instance: plain data from then on. It fits and
-predicts, and knows nothing of how it is chosen. Conformal *thresholds* are the quantiles of the
-calibration rows' scores, which size sets and intervals. `Cases` are rows of forecasts and outcomes.
-
-A *repair* is a fitted correction of a forecast's stated uncertainty. A *case* is one event, which
-several rows may forecast. *Roles* say which column holds what. An *ability* is what a kind of
-forecast states, such as class probabilities.
+A *repair* is a fitted correction of a forecast's stated uncertainty. A *method* is a class, and a
+*step* is a fitted instance: plain data from then on. It fits and predicts, and knows nothing of how
+it is chosen. `Cases` holds rows of forecasts and their outcomes, and *roles* say which column holds
+what. An *output* is one forecast quantity. An *ability* is what a kind of forecast states, such as
+class probabilities.
 """
 
 from abc import ABC, abstractmethod

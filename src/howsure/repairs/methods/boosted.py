@@ -3,8 +3,8 @@
 *Features* are the user's extra columns. *Inputs* are what the trees split on: the features, with a
 date in four parts, and then figures of the forecast itself. A *step* is a fitted method.
 
-`Cases` holds rows of forecasts and their outcomes. The *contest* compares methods by
-cross-validation.
+`Cases` holds rows of forecasts and their outcomes. Its `features` code a category, or *label*, by
+its position among the common ones. The *contest* compares methods by cross-validation.
 """
 
 from abc import abstractmethod
@@ -64,6 +64,7 @@ class ValuesByRow:
         self._row_numbers, self._values = cases.row_numbers[order], values[order]
 
     def __call__(self, cases: Cases) -> Floats:
+        """Each row's stored value if it was among the fitted rows, and else its prediction."""
         position = self._row_numbers.searchsorted(cases.row_numbers)
         position = position.clip(max=len(self._row_numbers) - 1)
         values, unseen = self._values[position], self._row_numbers[position] != cases.row_numbers
@@ -80,7 +81,10 @@ class TreeInputs(NamedTuple):
 
     @classmethod
     def of(cls, cases: Cases, *forecast_inputs: Floats) -> Self:
-        """The rows' features, then these. Labels that are empty, rare or new share a last code."""
+        """The matrix for the trees: the rows' features, and then the `forecast_inputs`.
+
+        Labels that are empty, rare or new share a last code.
+        """
         columns: list[Floats] = []
         categories = []
         for feature, values in zip(cases.schema.features, cases.features.T, strict=True):

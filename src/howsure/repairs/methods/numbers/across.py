@@ -4,12 +4,12 @@ A ridge regression predicts one output's error from the stated centres of the ou
 in their order, its *sources*. `Smooth` then models what is left, as centre + unit × z: its `curves`
 give each row's centre and *unit* (scale) from the corrected mean and the stated spread.
 
-`Cases` holds rows of forecasts and their outcomes. `normalised_weights` are the rows' weights,
-scaled to sum to their effective sample size. The *spread* is the stated standard deviation. A
-method's `meaning` tells the user what was wrong and what it changes. `check` raises ValueError
-unless parameters from a saved file can be applied.
-
-A *track* is one forecaster's columns for one output.
+An *output* is one forecast quantity, and a *track* one forecaster's columns for it. `Cases` holds
+rows of forecasts and their outcomes. A row is *complete* if it has every source. A forecast's
+*centre* is its best guess, and its *spread* its stated standard deviation. `normalised_weights` are
+the rows' weights, scaled to sum to their effective sample size. A method's `meaning` tells the user
+what was wrong and what it changes, and its `check` raises ValueError unless parameters from a saved
+file can be applied.
 """
 
 from collections import Counter
@@ -55,7 +55,11 @@ class Across(Smooth):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        """The curves are fitted to leave-one-out corrections, so their errors are not too small."""
+        """Fit the ridge regression, the curves around the corrected mean, and then the `widening`.
+
+        The curves are fitted to out-of-sample corrections, so that their errors are not too small.
+        `knots` and `reach` tabulate the quantiles of z.
+        """
         if cases.output_count < 2:
             raise InputError(
                 "--method across corrects each output from the others, and there is only one. "
@@ -84,9 +88,11 @@ class Across(Smooth):
     def _widening(
         self, cases: Cases, complete_rows: Ints | slice, corrected_tails: Floats
     ) -> float:
-        """The largest ratio of a tail quantile of z without the correction to that with it; ≥ 1.
+        """The factor on the unit of a row that gets no correction, and so has larger errors.
 
-        Rows that do lack a source may be harder than the others, so they are also measured alone.
+        It is the largest ratio of a tail quantile of z without the correction to that with it, and
+        at least 1. Rows that do lack a source may be harder than the others, so they are also
+        measured alone.
         """
         incomplete = np.ones(len(cases), dtype=bool)
         incomplete[complete_rows] = False
@@ -105,7 +111,7 @@ class Across(Smooth):
         return weighted_quantiles(z, cases.normalised_weights, _TAIL_LEVELS)
 
     def locate(self, cases: Cases) -> tuple[Floats, Floats]:
-        """Each row's centre and unit."""
+        """Each row's centre and unit: corrected by the sources, or else left alone and widened."""
         correction = np.full(len(cases.forecast), self.intercept)
         # A matrix product would round each row differently by its position in the batch.
         with np.errstate(over="ignore", invalid="ignore"):
@@ -166,7 +172,7 @@ def _regress_on_neighbours(cases: Cases) -> _NeighbourRegression:
 def _blocks(cases: Cases) -> Ints | None:
     """Numbers for the dependent rows that cross-validation must leave out together.
 
-    They are the clusters, or else 20 stretches of time with equal rows. None if there are too few.
+    They are the clusters, or else 20 periods with equal rows. None if there are too few.
     """
     stretches = None
     if cases.times is not None:

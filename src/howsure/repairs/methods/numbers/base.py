@@ -2,14 +2,10 @@
 
 A *band* is an interval for each row, with a *unit*: that row's scale of error. Split conformal
 prediction widens it by a *threshold* times the unit. A *base* names the band by its two quantile
-levels, as a `Claim(low, high)`. A *residual map* is the empirical quantile function of
-standardised residuals, tabulated at evenly spaced normal scores Φ⁻¹(level). The *limits* are a
-floor and a ceiling that no outcome can pass. A *lone quantile* is a forecast of one quantile only.
-`cases.effective` is the rows' effective sample size.
-
-A *repair* is a fitted correction of a forecast's stated uncertainty. `Cases` holds rows of
-forecasts and their outcomes. `normalised_weights` are the rows' weights, scaled to sum to their
-effective sample size.
+levels, as a `Claim(low, high)`. A *residual map* is the empirical quantile function of standardised
+residuals, tabulated as *knots* at evenly spaced normal scores Φ⁻¹(level). The *limits* are a floor
+and a ceiling that no outcome can pass. `Cases` holds rows of forecasts and their outcomes.
+`normalised_weights` are the rows' weights, scaled to sum to their effective sample size.
 """
 
 from abc import abstractmethod
@@ -73,7 +69,10 @@ def usual_bases(spec: Spec) -> tuple[Claim, ...]:
 
 
 def nearest_base(bases: tuple[Claim, ...], level: Fraction | float, side: Side) -> int:
-    """The position of the base whose nominal coverage, on this side, is nearest to the level."""
+    """The position of the base whose nominal coverage, on this side, is nearest to the level.
+
+    The `side` is "both" for an interval, or else "upper" or "lower" for a one-sided bound.
+    """
     if len(bases) == 1:
         return 0
     low, high = np.transpose(bases)

@@ -12,16 +12,14 @@ spread. It is fitted in three stages, each on the out-of-fold predictions of tho
 The stretches are 1 in a new fit. Files of earlier versions have trees for them.
 
 `boost` keeps its trees only if they lower the out-of-fold loss by more than noise, and `gain_z` is
-that fall in standard errors. A *band* is the interval that a conformal threshold widens. The
-*limits* are a floor and a ceiling that no outcome can pass.
-
-`Cases` holds rows of forecasts and their outcomes. `normalised_weights` are the rows' weights,
-scaled to sum to their effective sample size. *Features* are the user's extra columns, known when
-the forecast was made. A *step* is a fitted method of repair. A method's `meaning` tells the user
-what was wrong and what it changes. `check` raises ValueError unless parameters from a saved file
-can be applied.
-
-A *claim* is a stated quantile or central interval.
+that fall in standard errors. `gains` are the inputs' contributions to the fit. *Features* are the
+user's extra columns, known when the forecast was made, and the *spread* is the stated standard
+deviation. A *band* is the interval that a conformal threshold widens, and its *base* is its pair of
+quantile levels. The *limits* are a floor and a ceiling that no outcome can pass. `Cases` holds rows
+of forecasts and their outcomes. `normalised_weights` are the rows' weights, scaled to sum to their
+effective sample size. A *step* is a fitted method. A method's `meaning` tells the user what was
+wrong and what it changes, and its `check` raises ValueError unless parameters from a saved file can
+be applied.
 """
 
 import math
@@ -82,9 +80,11 @@ class _RowShapes(NamedTuple):
 
 
 def _fit_residuals(cases: Cases, shapes: _RowShapes) -> tuple[Floats, float, TailScale | None]:
-    """The residual map's knots and its largest normal score, and any scale for the tails.
+    """The quantiles of z (knots), their largest normal score, and any tail scale.
 
-    A `TailScale` lets the errors beyond z's 5% and 95% points grow more slowly than the unit.
+    A `TailScale` lets the errors beyond z's 5% and 95% points, its `starts`, grow more slowly than
+    the unit. It is left out if its `powers` of the unit are 1 and no outcome is censored by a
+    limit.
     """
     error, unit = cases.outcome - shapes.median, shapes.unit_on_side(cases.outcome)
     uncensored = ~np.isin(cases.outcome, cases.limits)
@@ -176,7 +176,11 @@ class BoostedNumbers(BoostedMethod, _TwoPiece):
 
     @classmethod
     def cross_fit(cls, cases: Cases, folds: Folds, start: Method) -> CrossFitResult:
-        """The three stages. Each adds its predictions to the inputs of the next."""
+        """Fit the three stages, and return the step with its out-of-fold version and its evidence.
+
+        Each stage adds its out-of-fold predictions to the inputs of the next. The result `corrects`
+        if the trend or any trees were kept, and is `convincing` if their gains together are clear.
+        """
         mean, spread = _mean_and_spread(cases)
         outcome, weights = cases.outcome, folds.weights
         inputs = TreeInputs.of(cases, mean, spread)
@@ -247,7 +251,7 @@ class BoostedNumbers(BoostedMethod, _TwoPiece):
         return np.column_stack([moved_mean, width_factor, shapes.below, shapes.above])
 
     def _predict(self, cases: Cases) -> tuple[_RowShapes, Floats, Floats]:
-        """The stages of `cross_fit`: each row's shape, moved mean, and factor on the unit."""
+        """Each row's shape, moved mean and factor on the unit, by the stages of `cross_fit`."""
         mean, spread = _mean_and_spread(cases)
         inputs = TreeInputs.of(cases, mean, spread)
 
@@ -305,7 +309,10 @@ class _OutOfFoldNumbers(_TwoPiece):
 
     @classmethod
     def fit_around(cls, corrections: ValuesByRow, middle: float, train: Cases) -> Self:
-        """The curves and the residual map are fitted afresh, on the training rows alone."""
+        """The model with these corrections, and with curves and a residual map from `train` alone.
+
+        Other rows can then score it without having been fitted on.
+        """
         moved_mean, (_, spread) = corrections(train)[:, 0], _mean_and_spread(train)
         curves = Curves.fit(moved_mean, spread, train.outcome, train.normalised_weights)
         without_residuals = cls(np.zeros(2), 1.0, *curves, corrections, middle)
@@ -328,7 +335,10 @@ class _TrendFit(NamedTuple):
 
 
 def _fit_trend(inputs: TreeInputs, z: Floats, folds: Folds) -> _TrendFit:
-    """A ridge regression of the winsorised residuals; no terms unless Huber's loss falls."""
+    """A ridge regression of the winsorised residuals z on the inputs.
+
+    It is replaced by an empty one unless it lowers the out-of-fold Huber loss by more than noise.
+    """
     winsorised = z.clip(-2 * HUBER_THRESHOLD, 2 * HUBER_THRESHOLD)
     trend, out_of_fold, gains = Trend.fit(*inputs, winsorised, folds)
     z_score = folds.gain_z(_huber_loss(z), _huber_loss(z - out_of_fold))
@@ -338,7 +348,7 @@ def _fit_trend(inputs: TreeInputs, z: Floats, folds: Folds) -> _TrendFit:
 
 
 def _boost_center(inputs: TreeInputs, z: Floats, folds: Folds) -> BoostedFit:
-    """Trees for the location of these residuals."""
+    """Boosted trees that predict the standardised residuals z, under Huber's loss."""
 
     def loss(shift: Floats) -> Floats:
         return _huber_loss(z - shift[:, 0])

@@ -4,12 +4,10 @@ A *band* is the interval that a conformal *threshold* widens, and its *base* is 
 levels. A *residual map* is an empirical quantile function, tabulated at evenly spaced normal scores
 Φ⁻¹(level).
 
-`Cases` holds rows of forecasts and their outcomes. `normalised_weights` are the rows' weights,
-scaled to sum to their effective sample size. A method's `meaning` tells the user what was wrong and
-what it changes. `check` raises ValueError unless parameters from a saved file can be applied. A
-*unit* is a row's scale of error.
-
-A *claim* is a stated quantile or central interval.
+A *unit* is a row's scale of error. `Cases` holds rows of forecasts and their outcomes.
+`normalised_weights` are the rows' weights, scaled to sum to their effective sample size. A method's
+`meaning` tells the user what was wrong and what it changes, and its `check` raises ValueError
+unless parameters from a saved file can be applied.
 """
 
 from dataclasses import dataclass, replace
@@ -47,7 +45,7 @@ class Members(NumberMethod):
 
     A quantile past the outermost member lies z × unit beyond it, with z from the residual map in
     `knots`. On each side, unit² = b² + (the distance from the median to that member)², where b is
-    `low_base` or `high_base`.
+    `low_base` or `high_base`: the least unit on that side, and not the base of a band.
     """
 
     knots: Floats
@@ -62,7 +60,10 @@ class Members(NumberMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        """Fit each tail to how far the outcomes passed the outermost member on that side."""
+        """Fit each tail to how far the outcomes passed the outermost member on that side.
+
+        The two tails' quantiles of z are joined into one table of `knots`, with 0 at the median.
+        """
         lowest, median, highest = _lowest_median_highest(cases.forecast.as_kind(Ensemble))
         low_base, low_tail = _fit_tail(
             cases, np.minimum(cases.outcome, lowest), lowest, median - lowest
@@ -85,7 +86,10 @@ class Members(NumberMethod):
         return Band(lower, upper, np.ones(len(cases)))
 
     def values(self, cases: Cases, normal_scores: Floats) -> Floats:
-        """Quantiles at Φ(normal_scores), linear between members. The i-th of m is at i/(m + 1)."""
+        """The quantiles at the levels Φ(normal_scores), linear between the sorted members.
+
+        The i-th of m stands at the level i / (m + 1). Levels beyond those take the fitted tails.
+        """
         from scipy.special import ndtr
 
         ensemble = cases.forecast.as_kind(Ensemble)
@@ -112,6 +116,7 @@ class Members(NumberMethod):
         return np.asarray(rank + tie_break)
 
     def meaning(self, cases: Cases, level: float) -> str:
+        """Sentences on how the members' interval covered, at a level that they can reach."""
         level = cases.forecast.as_numbers.reachable(level)
         lower, upper, _ = self.band(cases, Claim.around(level))
         fault = coverage_fault(cases, lower, upper, level)

@@ -6,10 +6,9 @@ of (outcome − centre) / unit. A conformal interval is centre ± threshold × u
 
 `Cases` holds rows of forecasts and their outcomes. `normalised_weights` are the rows' weights,
 scaled to sum to their effective sample size. The *limits* are a floor and a ceiling that no outcome
-can pass. A method's `meaning` tells the user what was wrong and what it changes. `check` raises
-ValueError unless parameters from a saved file can be applied.
-
-A *claim* is a stated quantile or central interval.
+can pass. A forecast with `Ability.CLAIMS` states its uncertainty, and one with `Ability.TAILS` is a
+Student-t. A method's `meaning` tells the user what was wrong and what it changes, and its `check`
+raises ValueError unless parameters from a saved file can be applied.
 """
 
 from abc import abstractmethod
@@ -47,10 +46,11 @@ def stated_spread(forecast: Forecast, otherwise: float = 1.0) -> Floats:
 
 
 def spread_can_be_unit(cases: Cases) -> bool:
-    """Whether max(|error| / spread) × mean(spread) ≤ 10 × max |error|.
+    """Whether the stated spread is safe to divide the errors by.
 
-    It fails where a row with next to no spread missed. That row's standardised error, given to an
-    average row, would be far larger than any error that was seen.
+    The test is max(|error| / spread) × mean(spread) ≤ 10 × max |error|. It fails where a row with
+    next to no spread missed. That row's standardised error, given to an average row, would be far
+    larger than any error that was seen.
     """
     error, spread = np.abs(cases.outcome - cases.center), stated_spread(cases.forecast)
     largest_z = float(standardised(error, spread).max())
@@ -210,6 +210,7 @@ class Regression(LocationScaleMethod):
         return _center_and_unit(line, cases.forecast)
 
     def meaning(self, cases: Cases, level: float) -> str:
+        """Sentences on the faults, the fitted line, and a spread that hardly sets the widths."""
         sign = "-" if self.intercept < 0 else "+"
         text = (
             f"{super().meaning(cases, level)} The centre is now {figure(self.slope)} × the mean "

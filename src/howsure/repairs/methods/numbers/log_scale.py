@@ -2,12 +2,12 @@
 
 The scale is g(x) = log(1 + x / offset). Under 0 it goes on as the line x / offset, so that every
 forecast has a value. Quantiles commute with a rising map, so those that are repaired on this scale
-are simply mapped back. A *band* is the interval that a conformal threshold widens, in multiples of
-its *unit*, and its *base* is its pair of quantile levels. `Cases` holds rows of forecasts and their
-outcomes. The *limits* are a floor and a ceiling that no outcome can pass.
+are simply mapped back.
 
-A *track* is one forecaster's columns for one output. A *claim* is a stated quantile or central
-interval.
+A *band* is the interval that a conformal threshold widens, in multiples of its *unit*, and its
+*base* is its pair of quantile levels. `Cases` holds rows of forecasts and their outcomes. The
+*limits*, which its one `track` holds, are a floor and a ceiling that no outcome can pass. The
+*spread* is the stated standard deviation.
 """
 
 from abc import abstractmethod
@@ -72,7 +72,10 @@ class LogScaleMethod(NumberMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        """The offset comes from the outcomes, so that their units do not matter."""
+        """Choose the offset, and fit the inner method on the log scale.
+
+        The offset is a low quantile of the positive outcomes, so that their units do not matter.
+        """
         positive, offset = cases.outcome > 0, 1.0
         if positive.any():
             weights = cases.normalised_weights[positive]
@@ -132,6 +135,7 @@ class LogSmooth(LogScaleMethod):
 
     @staticmethod
     def log_forecast(forecast: Forecast, offset: float) -> Forecast:
+        """The forecast on the log scale: a normal, or a point if it states no spread."""
         center = forecast.as_centered.center
         if Ability.SPREAD not in forecast.abilities:
             return Point(_to_log(center, offset))

@@ -4,11 +4,10 @@ A *band* is a pair of stated quantiles, and its *base* is their pair of levels. 
 threshold widens it in multiples of a *unit*, a scale for each row. Levels are handled as *normal
 scores*, Φ⁻¹(level). A *lone quantile* is a forecast of one quantile only.
 
-A *repair* is a fitted correction of a forecast's stated uncertainty. `Cases` holds rows of
-forecasts and their outcomes. A method's `meaning` tells the user what was wrong and what it
-changes. `check` raises ValueError unless parameters from a saved file can be applied. A *residual
-map* is the empirical quantile function of standardised errors. A *claim* is a stated quantile or
-central interval.
+`Cases` holds rows of forecasts and their outcomes. A *residual map* is the empirical quantile
+function of standardised errors, looked up by normal score. A base's `stated` is its nominal
+coverage. A method's `meaning` tells the user what was wrong and what it changes, and its `check`
+raises ValueError unless parameters from a saved file can be applied.
 """
 
 from dataclasses import dataclass
@@ -61,7 +60,10 @@ class QuantileMethod(NumberMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        """The shift at the level τ is the τ-quantile of (outcome − stated τ-quantile) / unit."""
+        """Fit a shift for each level of the grid, so that the right share of outcomes lies below.
+
+        The shift at the level τ is the τ-quantile of (outcome − stated τ-quantile) / unit.
+        """
         stated_scores, stated = _stated_quantiles(cases)
         grid, unit = _grid_through(stated_scores), cls.unit(cases)
         shifts = []
@@ -101,6 +103,11 @@ class QuantileMethod(NumberMethod):
         return standardised(cases.outcome - median, high - low)
 
     def meaning(self, cases: Cases, level: float) -> str:
+        """Sentences on how the stated quantile or interval covered, and on how it will move.
+
+        The interval is the stated one nearest to the level. `least` is 1 where the outcome is
+        strictly below the quantile.
+        """
         if lone := LoneQuantile.of(cases.schema.spec):
             quantile = cases.forecast.as_quantiles.values[:, 0]
             below = cases.mean(quantile_rate(lone.quantile, quantile, cases.outcome).least)

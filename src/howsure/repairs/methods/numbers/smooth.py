@@ -2,15 +2,12 @@
 
 It is a location-scale model: outcome = centre + unit × z. The quantiles of z are empirical, kept in
 `knots` (a *residual map*). A *band* is the interval that a conformal threshold widens, in multiples
-of the unit, and its *base* is its pair of quantile levels. The *limits* are a floor and a ceiling
-that no outcome can pass.
+of the unit, and its *base* is its pair of quantile levels.
 
 `Cases` holds rows of forecasts and their outcomes. The *spread* is the stated standard deviation.
-`normalised_weights` are the rows' weights, scaled to sum to their effective sample size.
-`effective` is the rows' effective sample size. A method's `meaning` tells the user what was wrong
-and what it changes. `check` raises ValueError unless parameters from a saved file can be applied.
-
-A *claim* is a stated quantile or central interval.
+`normalised_weights` are the rows' weights, scaled to sum to their effective sample size. A method's
+`meaning` tells the user what was wrong and what it changes, and its `check` raises ValueError
+unless parameters from a saved file can be applied.
 """
 
 from dataclasses import dataclass
@@ -92,6 +89,7 @@ class Smooth(LocationScaleMethod):
         return {}
 
     def meaning(self, cases: Cases, level: float) -> str:
+        """Sentences on the faults, and on where the width is greatest if it varies by a tenth."""
         narrowest, widest = self.by_mean.argmin(), self.by_mean.argmax()
         ratio = float(np.exp(self.by_mean[widest] - self.by_mean[narrowest]))
         text = f"{super().meaning(cases, level)} The centre and the width now follow the prediction"

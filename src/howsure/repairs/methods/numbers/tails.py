@@ -5,11 +5,9 @@ A row states outcome = centre + spread × t, where t has that row's *standard* d
 A *band* is what a conformal threshold widens, in multiples of its *unit*, and a *base* is the pair
 of quantile levels that it stands for.
 
-`Cases` holds rows of forecasts and their outcomes. `effective` is the rows' effective sample size.
-A method's `meaning` tells the user what was wrong and what it changes. `check` raises ValueError
-unless parameters from a saved file can be applied.
-
-A *claim* is a stated quantile or central interval.
+`Cases` holds rows of forecasts and their outcomes. A method's `meaning` tells the user what was
+wrong and what it changes, and its `check` raises ValueError unless parameters from a saved file can
+be applied.
 """
 
 from dataclasses import dataclass
@@ -53,7 +51,10 @@ class StatedTails(NumberMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        """The shift matches the median, and the factor the range from 10% to 90%."""
+        """Fit the shift and the factor by matching quantiles of the standardised errors.
+
+        The shift matches their median, and the factor their range from 10% to 90%.
+        """
         from scipy.special import ndtri
 
         center, spread = cases.center, cases.forecast.as_numbers.spread

@@ -1,9 +1,9 @@
 """The method that leaves a normal or a Student-t forecast as it is.
 
 `Cases` holds rows of forecasts and their outcomes. A *band* is an interval for each row, here the
-stated one, with a *unit*: that row's scale of error. Its *base* is its pair of quantile levels.
-
-A *claim* is a stated quantile or central interval.
+stated one, with a *unit*: that row's scale of error. Its *base* is its pair of quantile levels,
+whose nominal coverage is `stated`. A forecast with `Ability.TAILS` is a Student-t, and its
+`standard_quantiles` have a centre of 0 and a spread of 1.
 """
 
 from dataclasses import dataclass

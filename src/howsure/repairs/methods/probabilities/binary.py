@@ -144,7 +144,10 @@ class Beta(LogitMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        """By logistic regression. To keep the map monotone, a negative slope is refitted as 0."""
+        """Fit the slopes and the intercept by logistic regression, weakly shrunk to no change.
+
+        To keep the map monotone, a negative slope is fixed at 0 and the rest are fitted again.
+        """
         logits, lowest, highest = _clipped_logits(cases.forecast.as_kind(Binary))
         design = np.stack([*_beta_terms(logits), np.ones(len(cases))])
         identity_map, free = np.array([1.0, 1.0, 0.0]), np.ones(3, dtype=bool)
@@ -186,7 +189,10 @@ class Isotonic(EventMethod):
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
-        """Each step gives two knots: its first and its last stated probability."""
+        """Fit the isotonic regression of the outcome on p, with its rates kept off 0 and 1.
+
+        A *step* is a run of p with one fitted rate. Each gives two knots: its first and its last p.
+        """
         prob, outcome = _stated(cases), cases.outcome
         if cases.weights is None:
             steps = isotonic_steps_of_rows(prob, outcome)
