@@ -1,10 +1,12 @@
 """Paired differences between the scores of models, on the cases that both have.
 
-A case is one event, which each model forecasts. A track is one forecaster's columns for one output.
-An output's contenders are its tracks' models, in order. Each pair of them is compared in the whole
-table, and in each group. A stratum is the rows that are judged together: one model's, in the whole
-table or in a group. `Units` gives each stratum's weighted `totals`; to `summarise` a per-row `Term`
-also keeps what its standard error needs.
+A case is one event, which each model forecasts. A track is one forecaster's columns for one output;
+a --model column may divide its rows among several models. An output's contenders are its tracks'
+models, in order. Each pair of them is compared in the whole table, and if `grouped`, in each group.
+A stratum is one model's rows in either. `Positions` numbers each row's model, group, case and
+cluster. Time is cut into up to 20 blocks, and the overlap is for how many blocks errors stay
+correlated. A `Term` is a value for each row, perhaps with a denominator (its `base`);
+`Units.summarise` keeps what the cluster-robust standard error of its mean or ratio needs.
 """
 
 import math
@@ -67,7 +69,10 @@ class _PairSums(Additive):
 
     @property
     def independent_counts(self) -> UnitCounts:
-        """Without the blocks of time, where cases recur in most of them: those are no units."""
+        """The counts of independent units, without blocks of time if cases recur in most blocks.
+
+        Such blocks hold the same cases, and so are not independent of each other.
+        """
         counts = self.counts
         if counts.block_weights is None:
             return counts
@@ -81,7 +86,10 @@ PairSumsByOutput = SumsByKey[tuple[str | None, bool], _Pairs]  # and whether it 
 
 
 def comparable_scores(cases: Cases, usable: Bools) -> CaseScores:
-    """One track's main scores, on what all of a case's rows state. `usable` marks its rows."""
+    """One track's main score in each `usable` row, on terms that are fair between models.
+
+    What only some forecasts of a case state, such as an extra quantile, is left out first.
+    """
     forecast, outcome = cases.as_scored.forecast, cases.as_scored.outcome
     alike = forecast if cases.case_ids is None else forecast.on_equal_terms(cases.case_ids)
     scores = cases.scores if alike is forecast else alike.scores(outcome, cases.schema.level)
@@ -119,7 +127,10 @@ class _Pieces:
 
     @classmethod
     def of(cls, positions: Positions, grouped: bool, rows: Ints) -> Self:
-        """For these rows. A case that lies in several groups counts as one in each."""
+        """Cut these rows' cases into pieces, so that differences can be totalled by block of time.
+
+        A case that lies in several groups counts as one in each.
+        """
         size = len(positions.model)
         group = positions.group if grouped else np.zeros(size, dtype=np.intp)
         key = np.arange(size) if positions.case is None else positions.case
@@ -157,7 +168,11 @@ class _Pieces:
 def _summarise_contenders(
     positions: Positions, grouped: bool, contenders: Sequence[CaseScores]
 ) -> _Pairs:
-    """Each pair's differences on the cases that both have, weighted by their mean weight."""
+    """The sums of each pair's score differences, on the cases that both have.
+
+    A case has the mean of its two weights. A pair with the baseline also gets the sums for the
+    other's score over the baseline's, which gives its skill.
+    """
     rows = np.unique(np.concatenate([contender.rows for contender in contenders]))
     pieces, baseline = _Pieces.of(positions, grouped, rows), positions.plan.baseline_position
     by_contender = [pieces.scores_and_weights(positions, contender) for contender in contenders]
@@ -243,7 +258,11 @@ class _Pair(NamedTuple):
 def compare_models(
     sums: PairSumsByOutput, assessments: Sequence[Assessment], plan: Plan, grouped: bool
 ) -> Iterator[Comparison]:
-    """With a false discovery rate of 5%, among the baseline's pairs and among the others."""
+    """Each pair's difference in mean score, with whether it is significant.
+
+    The Benjamini-Hochberg procedure holds the false discovery rate to 5%, among the pairs with the
+    baseline and, separately, among the others.
+    """
     contenders, pairs = _contenders(assessments, plan, grouped) if sums else {}, []
     for output in plan.schema.outputs:
         keys = plan.contenders(output)
@@ -266,7 +285,11 @@ def compare_models(
 
 
 def _comparisons(pair: _Pair, level: float, plan: Plan, grouped: bool) -> Iterator[Comparison]:
-    """By group. The interval is that of the tested difference, widened to hold the plain one."""
+    """One pair's difference in each group, which is `real` if significant at this `level`.
+
+    The interval is that of the tested difference, widened to hold the plain one. To be real, the
+    two must also have the same sign.
+    """
     margins, groups = t_critical(pair.df, level / 2) * pair.error, plan.group_labels(grouped)
     for group in np.flatnonzero((pair.cases > 0) & np.isfinite(pair.difference)).tolist():
         value, tested, margin = (float(x[group]) for x in (pair.difference, pair.tested, margins))
@@ -329,7 +352,11 @@ def worse_than_baseline(
 def _contenders(
     assessments: Sequence[Assessment], plan: Plan, grouped: bool
 ) -> dict[tuple[int, int], _Contender]:
-    """By track and model."""
+    """What the audit of each model adds to the variance of its comparisons, by track and model.
+
+    That is its errors' overlap in time, and the variance between its replicates (repeated
+    trainings).
+    """
     groups, contenders = plan.group_count(grouped), {}
     for track in range(len(plan.schema.tracks)):
         for model in range(len(plan.models)):
@@ -348,7 +375,12 @@ def _contenders(
 def _estimate(
     output: str | None, a: _Contender, b: _Contender, sums: _PairSums, by_ratio: bool
 ) -> _Pair:
-    """The variance is that over the cases, plus what the draw of each model's replicates adds."""
+    """Two models' mean difference in score, with its standard error and degrees of freedom.
+
+    The variance is that over the cases, plus what the draw of each model's replicates adds
+    (Satterthwaite). With `by_ratio` and a time, differences are tested relative to the scores
+    around that time. The error is infinite with too few cases, clusters or independent periods.
+    """
     counts = sums.independent_counts
     variance = ClusterRobustVariance(counts, np.maximum(a.overlap, b.overlap))
     difference = replace(sums.difference, base=None)

@@ -1,13 +1,11 @@
 """One forecaster's result for all of its outputs at once.
 
-A track is one forecaster's columns for one output. A stratum is one model's rows, in the whole
-table or in one group. Joint coverage is the share of rows in which every output is inside its
-interval. It is always shown, and judged only where --joint promised it. A gap is an observed rate
-less the stated one. The tolerance is the largest gap that a pass allows. A view is some tracks, cut
-into strata by model and perhaps by group.
-
-`Cases` holds rows of forecasts and their outcomes. A *claim* is a stated quantile or central
-interval.
+Joint coverage is the share of rows in which every output is inside its interval. It is always
+shown, and judged only where --joint says that the level is for all outputs at once. A track is one
+forecaster's columns for one output. A stratum is one model's rows, in the whole table or, if
+`grouped`, in one group. An `Assessment` holds a stratum's metrics and verdict (`judgement`), the
+advice that follows (`response`), and for how many blocks of time its errors correlate (`overlap`).
+A gap is an observed rate less the stated one.
 """
 
 from collections import defaultdict
@@ -55,7 +53,11 @@ JointSumsByForecaster = SumsByKey[tuple[str | None, bool], JointSums]  # and whe
 def summarise_jointly(
     batch: Cases, positions: Positions, usable: Sequence[Bools]
 ) -> JointSumsByForecaster:
-    """`usable` marks each track's rows that can be scored."""
+    """One batch's sums for each forecaster's joint coverage, in the whole table and by group.
+
+    `usable` marks each track's rows that can be scored. A row counts if it has some usable output
+    and none that is incomplete; the others are `skipped`.
+    """
     sums, schema = JointSumsByForecaster(), batch.schema
     for forecaster in dict.fromkeys(track.model for track in schema.tracks):
         tracks = schema.tracks_of(forecaster)
@@ -84,7 +86,11 @@ def assess_jointly(
     criteria: Criteria,
     missing: MissingSums,
 ) -> list[Assessment]:
-    """For each stratum, from the assessments of one forecaster's outputs."""
+    """One forecaster's verdict on all its outputs together, for each stratum.
+
+    It is the worst of the outputs' verdicts and, under --joint, of the test of joint coverage. The
+    standard error of that coverage allows for the longest overlap of any output.
+    """
     by_stratum = defaultdict(list)
     for output in outputs:
         by_stratum[output.stratum].append(output)
@@ -137,7 +143,11 @@ def _unjudged(view: View, stratum: int, sample: SampleSize) -> Assessment:
 def _with_outputs(
     joint: CheckResult, outputs: Sequence[Assessment], coverage: Metric | None
 ) -> CheckResult:
-    """With what was checked in every output, and the metrics of them all."""
+    """The joint result, with metrics that sum up the outputs and the checks that all of them had.
+
+    The metrics are the joint coverage, the geometric mean width, and the largest calibration gap of
+    any output, unless joint coverage was tested and has its own.
+    """
     results, metrics = [output.result for output in outputs], dict(joint.metrics)
     gaps = (result.metrics["calibration_gap"] for result in results)
     metrics.setdefault("calibration_gap", max(gaps, key=lambda gap: gap.value))
@@ -153,7 +163,11 @@ def _with_outputs(
 def with_profile(
     joint: Assessment, outputs: Sequence[Assessment], batch: Cases, plan: Plan
 ) -> Assessment:
-    """With a picture of the bands of those few rows in the batch that have the most outputs."""
+    """The assessment, with a picture of a few rows' intervals and outcomes across the outputs.
+
+    They are the model's rows in this batch that have the most outputs. Each output's mean and sd go
+    with them, to put all on one scale. Without such rows or an interval, there is no picture.
+    """
     outputs = [output for output in outputs if output.stratum == joint.stratum]
     tracks = [output.track for output in outputs]
     scored = np.array([batch.forecasts[t].present & ~np.isnan(batch.outcomes[t]) for t in tracks])

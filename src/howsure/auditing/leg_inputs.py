@@ -1,10 +1,9 @@
 """What the legs are measured from, beside the rows and the reference's series.
 
-A leg is one of three sources of uncertainty: noise, disagreement between runs, or novelty. A
-reference is the earlier data that a model was built on. A window is one span of prices that a
-SharpeBench agent was run on.
-
-A *track* is one forecaster's columns for one output.
+A leg is one of three sources of uncertainty: noise, disagreement between runs, or a shift from the
+reference. That is the earlier data that a model was built on. Its series are the --regime columns,
+or else the outcome. A window is one span of prices that a SharpeBench trading agent was run on. A
+track is one forecaster's columns for one output.
 """
 
 from dataclasses import dataclass, field, replace
@@ -49,9 +48,11 @@ class LegInputs:
 
 
 def open_reference(reference: Any, schema: Schema, table: Table) -> Table:
-    """An array holds the regime, or else the outcome, unless only something else can be meant.
+    """Open the user's reference as a table whose columns match those of the audited `table`.
 
-    That is the features, if it has their width; or for SharpeBench, returns in place of 0s and 1s.
+    A bare array names no columns. It is taken as the regime, if there is one; or as the features,
+    if only they have its width; or for SharpeBench as returns, unless it is all 0s and 1s; or else
+    as the outcome.
     """
     if not is_array(reference):
         reference = open_earlier(reference, schema, table)
@@ -75,7 +76,11 @@ def _width(array: Any) -> int | None:
 def read_leg_inputs(
     table: Table, schema: Schema, reference: Table | None, reruns: bool
 ) -> tuple[LegInputs, ReferenceRows | None]:
-    """With the reference's series. It may lack the outcome, if it has features or returns."""
+    """Read the reference's features and any agents' returns; and, second, the reference's series.
+
+    Features that the reference lacks get a note. It may lack the outcome if it has features or
+    returns, and there are then no series.
+    """
     if reruns and not schema.can(Ability.MEMBERS):
         raise InputError(
             "--reruns says that the --members are runs of one model, and there are no members. "
@@ -103,7 +108,11 @@ def read_leg_inputs(
 def _returns_by_model(
     table: Table, schema: Schema, reference: Table | None
 ) -> dict[str | None, Returns]:
-    """Only SharpeBench's submissions have any. A --regime takes their place."""
+    """Each SharpeBench agent's returns, with those that they are tested against for a shift.
+
+    Those are the reference's; or without one, its latest window is set against its earlier ones.
+    Other tables have no returns, and a --regime takes their place.
+    """
     if not isinstance(table, Submissions) or schema.roles.regime:
         return {}
     column = next(iter(schema.roles.names("model")), None)

@@ -1,6 +1,7 @@
 """What there is to draw of a result. Each has a bounded size, however many rows there were.
 
-A claim is a stated quantile or central interval.
+A claim is a stated quantile or central interval. A `subject` names what a rate counts. A cell is a
+bin of neighbouring probabilities, with their mean (`values`) and total `weights`.
 """
 
 from collections.abc import Iterable
@@ -32,6 +33,8 @@ class Reliability:
 
         Outcomes are drawn from the stated probabilities, for as many independent cases as the
         `effective_rows`, and the isotonic curve is fitted to each draw.
+
+        Each of its `steps` has one `rate`, from its `first` probability to its `last`.
         """
         stated, weights = self.cells.values, self.cells.weights
         reached = np.round(np.cumsum(weights) / weights.sum() * max(self.effective_rows, 1))
@@ -153,7 +156,7 @@ class Pictures:
 
     @classmethod
     def combined(cls, several: Iterable["Pictures"]) -> Self:
-        """Pictures of which there can be many follow each other."""
+        """Merge several checks' pictures. Tuples are joined; of a single one, the last is kept."""
         merged: dict[str, Any] = {}
         for pictures in several:
             for name, picture in vars(pictures).items():

@@ -1,11 +1,11 @@
 """A survey of the rows finds their models, groups and times. Each batch is then placed in these.
 
-A track is one forecaster's columns for one output. A stratum is a track's rows of one model: all of
-them, or, where it is `grouped`, those of one group. A tick is one distinct time. A case is one
-event, which several rows may forecast. Roles say which column holds what.
-
-A *moment* is one time stamp, or a few neighbouring ones. `Cases` holds rows of forecasts and their
-outcomes.
+A role says what a column holds. A track is one forecaster's columns for one output. A stratum is a
+track's rows of one model: all of them, or, where it is `grouped`, those of one --by group. A case
+is one event, which several rows may forecast; `Cases` is a batch of rows. The `clock` lists the
+distinct times, or ticks, which are dates if `calendar` holds. A moment is one tick, or a few
+neighbouring ones. A block is one of up to 20 periods with about equal rows, over which standard
+errors are taken. A layout is another tool's arrangement of files, such as a forecast hub's.
 """
 
 from collections import Counter
@@ -85,6 +85,7 @@ class Plan:
 
     @cached_property
     def _tracks_by_output(self) -> dict[str | None, list[int]]:
+        """The positions of the tracks that forecast each output."""
         by_output: dict[str | None, list[int]] = {}
         for index, track in enumerate(self.schema.tracks):
             by_output.setdefault(track.output, []).append(index)
@@ -102,7 +103,12 @@ class Plan:
         return None if self.baseline is None else self.forecasters.index(self.baseline)
 
     def with_baseline(self, baseline: object, margin: object) -> "Plan":
-        """With the forecaster that the user names; or the layout's, unless the name is empty."""
+        """The plan, with the forecaster that the others' scores are set against.
+
+        If the user names one, a model fails where its score is shown to be worse by over the share
+        `margin`. If `baseline` is None, the layout's usual one is taken, and fails no model. An
+        empty name means none.
+        """
         if baseline is None or baseline == "":
             if margin is not None:
                 raise InputError(
@@ -118,6 +124,7 @@ class Plan:
         return replace(self, baseline=str(baseline), gates_on_baseline=True, margin=float(margin))
 
     def _layouts_baseline(self) -> str | None:
+        """The forecaster that the layout knows by name as its baseline, if models are compared."""
         layout = self.schema.roles.layout
         if layout not in NAMED or not self.compares_models:
             return None
@@ -163,6 +170,7 @@ class Plan:
     def model_and_group(
         self, track: int, grouped: bool, stratum: int
     ) -> tuple[str | None, Group | None]:
+        """The name of a stratum's forecaster, and its group's labels (None for the whole table)."""
         model, group = divmod(stratum, self.group_count(grouped))
         return self.schema.tracks[track].model or self.models[model], self.group_labels(grouped)[
             group
@@ -190,7 +198,7 @@ class Plan:
         return length + length / (last - first) if last > first else None
 
     def moment_count(self, grouped: bool) -> int:
-        """A moment is one tick, or as few neighbouring ones as memory allows."""
+        """How many moments time is cut into: one for each tick, or fewer to bound the memory."""
         assert self.clock is not None
         room = _MOMENTS_IN_ALL // (self.strata(grouped) * len(self.schema.tracks))
         return min(len(self.clock.ticks), _MOST_MOMENTS, max(room, _FEWEST_MOMENTS))
@@ -262,7 +270,7 @@ class Positions:
         return self.plan.clock.blocks(self.tick[rows], first, last)
 
     def common_blocks(self, grouped: bool, rows: Rows) -> Ints | None:
-        """As `blocks`, over the span of all a group's models, so that rows can be paired."""
+        """Each row's block of time, over the span of all its group's models, to pair their rows."""
         if self.plan.clock is None or self.tick is None:
             return None
         spans = self.plan.spans[grouped].reshape(len(self.plan.models), -1, 2)
@@ -271,8 +279,9 @@ class Positions:
         return self.plan.clock.blocks(self.tick[rows], first[group], last[group])
 
     def units(self, grouped: bool, rows: Rows, layer: Ints | None = None, layers: int = 1) -> Units:
-        """The rows' strata, cases, clusters and blocks.
+        """The rows' strata, cases, clusters, blocks and moments, by which their values are summed.
 
+        Standard errors need those sums, since rows in one case, cluster or block may be correlated.
         Where several tracks are summed together, each is a `layer` with strata of its own.
         """
         size, stratum = self.plan.strata(grouped), self.stratum(grouped, rows)
@@ -326,7 +335,11 @@ class _Survey(Additive):
 
     @classmethod
     def of(cls, batch: Cases) -> Self:
-        """One batch's labels, times and largest weight."""
+        """One batch's labels, times and largest weight, from the rows that can be scored.
+
+        Those have a forecast and an outcome for some output, and are `placed`: they have their
+        model, time and so on, and a positive weight.
+        """
         roles = batch.schema.roles
         stated = np.array([forecast.stated for forecast in batch.forecasts])
         usable = (stated & ~np.isnan(batch.outcomes)).any(axis=0) & batch.placed
@@ -358,7 +371,11 @@ class _Survey(Additive):
 
 
 def make_plan(dataset: Dataset, has_reference: bool) -> Plan:
-    """Survey the rows, if any role cuts them up; and refuse more results than can be held."""
+    """The plan of an audit: the table's models, groups and times, from one pass over its rows.
+
+    The pass is skipped if no column gives a model, replicate, group, time or weight. A table with
+    no usable row, or with more results than can be held, is refused.
+    """
     schema = dataset.schema
     plan = Plan(schema, remote=dataset.batches.remote, has_reference=has_reference)
     if not schema.keys(*_NUMBERED_ROLES, "time", "weight"):
@@ -394,7 +411,7 @@ def make_plan(dataset: Dataset, has_reference: bool) -> Plan:
 
 
 def _ticks_spanned(plan: Plan, times: Spans, grouped: bool) -> Ints:
-    """(strata, 2): the first and the last tick of each."""
+    """Each stratum's first and last time, as positions among the ticks, shaped (strata, 2)."""
     assert plan.clock is not None
     models = plan.positions.get("model", [()])
     groups = plan.positions["by"] if grouped else [()]

@@ -1,15 +1,14 @@
 """What the isotonic regression of the outcomes on the probabilities shows.
 
 That is the reliability curve, the split of the Brier score (CORP: Dimitriadis, Gneiting and Jordan
-2021) and the aleatoric leg. The same pooled forecasts show how well they rank the rows, and whether
-they are reversed. A stratum is one model's rows, in the whole table or in one group. A leg is one
-of three sources of uncertainty: noise, disagreement between runs, or novelty. `Units` gives each
-stratum's weighted `totals`; to `summarise` a per-row `Term` also keeps what its standard error
-needs. A view is some tracks, cut into strata by model and perhaps by group.
+2021) and the aleatoric leg: an index from 0 to 1 of the noise in the outcomes. The same totals show
+how well the probabilities rank the rows, and whether they are reversed.
 
-An `Overview` has the counts and averages from a first pass over the rows. `Cases` holds rows of
-forecasts and their outcomes. A *part* is one forecaster's correction for one group, or for all its
-rows *pooled*.
+A stratum is one model's rows, in the whole table or, where the view is `grouped`, in one group.
+Rows are pooled when those with equal probabilities are merged: `Pooled` has the probabilities
+(`values`), each one's total `weights`, and the weight of its `events`. For classes, the event is
+that the top class is right. `summarise` totals one batch of rows (`Cases`), with `Units` giving
+each stratum's weighted `totals`, and `test` gets the sums over all batches.
 """
 
 from collections.abc import Iterator, Sequence
@@ -82,7 +81,11 @@ class Decomposition(Check[None, _DecompositionSums]):
         )
 
     def test(self, sums: _DecompositionSums, prepared: None, estimates: Estimates) -> CheckResults:
-        """That error, the areas under the curves, the Brier split, and any reversal."""
+        """Each stratum's expected calibration error, ranking, Brier split and reliability curve.
+
+        The probabilities are reported as reversed if they are shown to be miscalibrated, correlate
+        negatively with the outcome, and would score better as 1 − p.
+        """
         schema, events, drawn = self.plan.schema, estimates.events, not estimates.view.grouped
         two_outcomes = schema.blank().as_probabilities.classes == 2
         pools = _Pools(sums.pooled)
@@ -107,13 +110,19 @@ class Decomposition(Check[None, _DecompositionSums]):
                 yield stratum, CheckResult(pictures=Pictures(reliability=curve))
 
     def notes(self, views: Sequence[tuple[None, Overview]]) -> Iterator[Note]:
+        """A note if the table was so large that probabilities were pooled into bins."""
         binnings = (_binning(overview.rows, self._exact_rows) for _, overview in views)
         if counts := [bins for binned, bins in binnings if binned.any()]:
             yield PooledIntoBins(self._exact_rows, min(counts))
 
 
 def _ranking(pooled: Pooled, stratum: int, estimates: Estimates) -> CheckResult:
-    """The areas under the ROC curve, and under the curve of errors against the rows acted on."""
+    """How well the probabilities rank the rows: the AUROC and the AURC, with 95% intervals.
+
+    The AURC is the area under the risk-coverage curve: the error rate among the most confident
+    rows, against their share. The intervals use the effective sample size, and take their degrees
+    of freedom from the count of independent `units`.
+    """
     rows, units = estimates.effective_rows(stratum), int(estimates.variance.units[stratum])
     cells, metrics = coarsened(pooled), {}
     if (area_and_variance := auroc(pooled, cells)) is not None:
@@ -129,6 +138,9 @@ def _brier_split(steps: Steps, brier: float) -> CheckResult:
     """Brier score = miscalibration − discrimination + uncertainty.
 
     Uncertainty is the score of the base rate, and discrimination the variance of the isotonic fit.
+
+    The aleatoric leg is 4 × uncertainty, and what is `left` of it is what discrimination does not
+    explain.
     """
     split = corp_split(brier, steps)
     leg = AleatoricReading(
@@ -155,7 +167,10 @@ def _skill_if_turned(pooled: Pooled, base_rate: float) -> float | None:
 
 
 def _cells_to_draw(pooled: Pooled) -> Pooled:
-    """Cut half by weight and half by value, so that crowded and sparse stretches both show."""
+    """Merge neighbouring probabilities into at most 200 bins, each at its mean, to draw.
+
+    They are cut half by weight and half by value, so that crowded and sparse ranges both show.
+    """
     values, weights = pooled.values, pooled.weights
     position = np.cumsum(weights) / weights.sum() + values
     cell = np.minimum((position * _CELLS_DRAWN / 2).astype(np.intp), _CELLS_DRAWN - 1)
@@ -173,7 +188,10 @@ def _binning(rows: Floats, exact_rows: int) -> tuple[Bools, int]:
 
 
 def _pool(event: Event, units: Units, binned: Bools, bins: int) -> _PooledSums:
-    """Bins are even in the arcsine of √p, so they are finest near 0 and 1."""
+    """Total the weight and the events at each distinct probability, or by bin in `binned` strata.
+
+    Bins bound the memory. They are even in the arcsine of √p, so they are finest near 0 and 1.
+    """
     stratum, prob = units.stratum, event.prob
     weights, events = units.weighted(np.ones(len(prob))), units.weighted(event.happened)
     binned_weights = binned_events = None

@@ -1,11 +1,9 @@
 """How much of the outcome's variation is left unexplained? The aleatoric leg of classes or numbers.
 
-That of an event comes with its Brier split, in `decomposition.py`. A leg is one of three sources of
-uncertainty: noise, disagreement between runs, or novelty. A stratum is one model's rows, in the
-whole table or in one group. `Units` gives each stratum's weighted `totals`.
-
-An `Overview` has the counts and averages from a first pass over the rows. `Cases` holds rows of
-forecasts and their outcomes.
+The aleatoric leg is an index from 0 to 1 of the noise in the outcomes. That of an event comes with
+its Brier split, in `decomposition.py`. A stratum is one model's rows, in the whole table or in one
+group. `prepare` and `summarise` are two passes over batches of rows (`Cases`), in which `Units`
+gives each stratum's weighted `totals`; `test` gets their sums.
 """
 
 import numpy as np
@@ -37,7 +35,11 @@ class ClassNoise(Check[Floats, Floats]):
         return units.totals(cases.scores["brier"].values)
 
     def test(self, sums: Floats, prepared: Floats, estimates: Estimates) -> CheckResults:
-        """The Gini impurity is the Brier score of a constant, so what is `left` is on its scale."""
+        """Each stratum's Gini impurity of the classes, over its maximum; and how much is `left`.
+
+        The impurity is the Brier score of always stating the classes' shares. So the model's own
+        Brier score, on the same scale, is the noise that it leaves unexplained.
+        """
         largest_impurity = 1 - 1 / prepared.shape[1]
         for stratum in estimates.strata:
             weight = prepared[stratum].sum()
@@ -65,7 +67,10 @@ class NumberNoise(Check[Moments, Floats]):
         return units.totals(Runs.of(cases, units, self.plan.legs.reruns).error_of_mean)
 
     def test(self, sums: Floats, prepared: Moments, estimates: Estimates) -> CheckResults:
-        """The squared error of the runs' mean over the outcome's variance, which is 1 − R²."""
+        """Each stratum's squared error over the outcome's variance, which is 1 − R².
+
+        Where a model was trained several times, the error is that of the mean of those runs.
+        """
         if self.plan.schema.mixes_targets and not estimates.view.grouped:
             return  # the outcomes have different units
         varies = prepared.sd() > 0

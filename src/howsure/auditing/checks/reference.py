@@ -5,13 +5,12 @@ it: the --regime series, or else the outcome; the features; and a SharpeBench ag
 series each case counts once, unweighted. A row is novel if its features are unlike nearly all the
 reference's.
 
-A stratum is one model's rows, in the whole table or in one group. A track is one forecaster's
-columns for one output. A case is one event, which several rows may forecast. A leg is one of three
-sources of uncertainty: noise, disagreement between runs, or novelty.
-
-`Units` places each row in its stratum and in its independent unit (a case, a cluster or a block of
-time), and sums over those. An `Overview` has the counts and averages from a first pass over the
-rows. `Cases` holds rows of forecasts and their outcomes.
+The leg is an index from 0 to 1 of the shift. A comparison has a `departure` if the shift is beyond
+chance; false alarms are shared among its `tests`, by Bonferroni's correction. A stratum is one
+model's rows, in the whole table or in one group. A case is one event, which several rows may
+forecast. A track is one forecaster's columns for one output. `prepare` and `summarise` are two
+passes over batches of rows (`Cases`), which `Units` places in strata and cases; `test` gets their
+sums.
 """
 
 from collections.abc import Iterator
@@ -69,6 +68,7 @@ class Resemblance(Check[_Moments, _ResemblanceSums]):
         return regime_series(cases) if self.plan.has_reference else iter(())
 
     def prepare(self, cases: Cases, units: Units) -> _Moments:
+        """Each stratum's mean and variance of each series, with every case counted once."""
         moments = _Moments()
         for name, series in self._series(cases):
             moments[name] = Moments.of(*_case_means(series, units), None, units.size)
@@ -77,6 +77,10 @@ class Resemblance(Check[_Moments, _ResemblanceSums]):
     def summarise(
         self, cases: Cases, units: Units, prepared: _Moments, overview: Overview
     ) -> _ResemblanceSums:
+        """Total each series' absolute deviations from its mean, and the novel rows' weight.
+
+        A novel row is counted under its most unusual feature, which `causes` gives.
+        """
         deviations, novel = SumsByKey[str, Floats](), None
         for name, series in self._series(cases):
             stratum, values = _case_means(series, units)
@@ -91,7 +95,10 @@ class Resemblance(Check[_Moments, _ResemblanceSums]):
     def test(
         self, sums: _ResemblanceSums, prepared: _Moments, estimates: Estimates
     ) -> CheckResults:
-        """The leg is that of a comparison that departs from the reference, or else the highest."""
+        """Each stratum's worst comparison with the reference, and a fault if that departs.
+
+        The worst is the one with the highest leg, among those that depart if any do.
+        """
         summaries = {
             name: _summaries(moments, sums.deviations[name]) for name, moments in prepared.items()
         }
@@ -119,7 +126,7 @@ class Resemblance(Check[_Moments, _ResemblanceSums]):
     def _compare_series(
         self, series: dict[str, SeriesSummary], group: Key, estimates: Estimates
     ) -> Iterator[ReferenceComparison | None]:
-        """Set each one's mean, spread and tails against windows of the reference.
+        """Test each series' mean, spread and tails against windows of the reference.
 
         Its leg is d/(1 + d), for the larger change in mean or sd, d, in the reference's sds.
         """
@@ -158,6 +165,7 @@ class Resemblance(Check[_Moments, _ResemblanceSums]):
         )
 
     def _compare_returns(self, model: str | None) -> ReferenceComparison | None:
+        """Test a SharpeBench agent's returns against its reference or earlier ones, if any."""
         if (returns := self.plan.legs.returns.get(model)) is None:
             return None
         reference = ReferenceSeries("the return", returns.reference)
@@ -166,7 +174,7 @@ class Resemblance(Check[_Moments, _ResemblanceSums]):
 
 
 def _summaries(moments: Moments, absolute_deviations: Floats) -> list[SeriesSummary]:
-    """One for each stratum."""
+    """Each stratum's count, mean, sd and mean absolute deviation of a series."""
     mean_deviation = absolute_deviations / np.maximum(moments.weight, 1)
     columns = moments.weight, moments.center(), moments.sd(ddof=1), mean_deviation
     return [SeriesSummary(*row) for row in np.column_stack(columns).tolist()]

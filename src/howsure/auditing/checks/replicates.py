@@ -1,13 +1,12 @@
 """How far do the runs of one model agree? The epistemic leg, the score of their mean, and copies.
 
-A run is one training of a model: a replicate, or under --reruns a member of an ensemble. A case is
-one event, which each run forecasts. A stratum is one model's rows, in the whole table or in one
-group. A leg is one of three sources of uncertainty: noise, disagreement between runs, or novelty.
-`Units` gives each stratum's weighted `totals`; to `summarise` a per-row `Term` also keeps what its
-standard error needs.
-
-An `Overview` has the counts and averages from a first pass over the rows. `Cases` holds rows of
-forecasts and their outcomes.
+A run is one training of a model: a replicate, which has rows of its own, or under --reruns a member
+of an ensemble. A case is one event, which each run forecasts. The epistemic leg is an index from 0
+to 1 of how far the runs disagree. It `matters` if averaging them would remove 4% of a run's squared
+error, or if their probabilities lie 10 points from their mean. A stratum is one model's rows, in
+the whole table or in one group. `prepare` and `summarise` are two passes over batches of rows
+(`Cases`), and `test` gets their sums. `Units` gives each stratum's weighted `totals`; to
+`summarise` a `Term` (a value for each row) also keeps what its standard error needs.
 """
 
 import math
@@ -95,12 +94,17 @@ class Replicates(Check[Floats, _ReplicateSums]):
     def summarise(
         self, cases: Cases, units: Units, prepared: Floats, overview: Overview
     ) -> _ReplicateSums:
-        """How each run's score and forecast differ from the others' on the same case."""
+        """Total how each run's score and forecast differ from the others' on the same case.
+
+        `error_of_run` is a row's squared error, and `error_of_mean` that of the mean of its case's
+        runs. A run's fingerprint is the sum of its rows' hashes, so copies have equal ones.
+        """
         forecast, reruns = cases.forecast, self.plan.legs.reruns
         runs, replicate = Runs.of(cases, units, reruns), self.plan.numbered(cases, "replicate")
         by_case, hashes = runs.by_case, _hashes_of_runs(cases, reruns)
 
         def agreement(chosen_cases: Bools) -> _AgreementSums:
+            """The runs' variance, squared error and fingerprints, over just these cases."""
             chosen = by_case.for_each_row(chosen_cases.astype(np.float64))
             fingerprints = np.zeros((*prepared.shape, hashes.shape[1]), dtype=np.uint64)
             chosen_hashes = hashes * chosen.astype(np.uint64)[:, None]
@@ -131,8 +135,11 @@ class Replicates(Check[Floats, _ReplicateSums]):
         )
 
     def test(self, sums: _ReplicateSums, prepared: Floats, estimates: Estimates) -> CheckResults:
-        """The variance that replicates add to a score; whether the runs are copies; how far they
-        disagree; and what their mean scores.
+        """For each stratum: whether runs are copies, how far they disagree, and their mean's score.
+
+        It also gives the variance that the draw of replicates adds to the mean score, for comparing
+        models. A `slight` disagreement, and runs that are wrong together, are possible causes of
+        overconfidence: they are reported only if another check finds that.
         """
         schema = self.plan.schema
         variance, df = _variance_between_replicates(sums.score_deviation, prepared)
@@ -168,7 +175,10 @@ class Replicates(Check[Floats, _ReplicateSums]):
 
 
 def _hashes_of_runs(cases: Cases, reruns: bool) -> _Hashes:
-    """(rows, runs in a row): a hash of what each run states, and of the case that it is about."""
+    """(rows, runs in a row): a hash of what each run states, and of the case that it is about.
+
+    They serve to find runs that are exact copies.
+    """
     # Adding 0 turns −0 into 0, which would otherwise hash apart.
     stated = np.column_stack(list(cases.forecast.arrays.values())) + 0.0
     if cases.schema.roles.replicate:
@@ -183,7 +193,10 @@ def _hashes_of_runs(cases: Cases, reruns: bool) -> _Hashes:
 
 
 def _mean_errors(errors: TermSums | None, estimates: Estimates) -> list[Metric | None]:
-    """Each stratum's mean squared error. There is none of outcomes that have different units."""
+    """Each stratum's mean squared error, with a 95% interval that allows for correlation in time.
+
+    It is None where the rows mix targets whose outcomes have different units.
+    """
     pools_targets = estimates.plan.schema.mixes_targets and not estimates.view.grouped
     if errors is None or pools_targets:
         return [None] * len(estimates.counts.rows)
@@ -191,7 +204,10 @@ def _mean_errors(errors: TermSums | None, estimates: Estimates) -> list[Metric |
 
 
 def _scores_of_mean(run_error: Metric, mean_error: Metric, is_number: bool) -> dict[str, Metric]:
-    """From mean squared errors. A run's Brier score is among the usual scores already."""
+    """The RMSE of one run and of the runs' mean; or for probabilities, the mean's Brier score.
+
+    Both arguments are mean squared errors. A run's Brier score is among the usual scores already.
+    """
     if is_number:
         return {"rmse_of_run": _root(run_error), "rmse_of_mean": _root(mean_error)}
     return {"brier_of_mean": mean_error}
@@ -218,9 +234,10 @@ def _variance_between_replicates(deviations: Floats, weights: Floats) -> tuple[F
 def _epistemic_reading(
     sums: _AgreementSums, stratum: int, count: int, distinct: int, averaging: Averaging
 ) -> EpistemicReading:
-    """Of `count` runs: their variance, over that plus the squared error of their mean.
+    """The epistemic leg of `count` runs: the share of a run's squared error that averaging removes.
 
-    An event's leg is instead the index of `epistemic_leg`.
+    That is their variance, over that plus the squared error of their mean. An event's leg is
+    instead 1 − (1 − D)(1 − T), where D is 4 × the variance of the runs' p, and T = 1/(1 + cases).
     """
     assert sums.variance is not None
     assert sums.error is not None

@@ -1,10 +1,11 @@
 """How good are the forecasts, by the scores of their kind and against a constant forecast?
 
-A stratum is one model's rows, in the whole table or in one group. `Units` gives each stratum's
-weighted `totals`; to `summarise` a per-row `Term` also keeps what its standard error needs.
-
-An `Overview` has the counts and averages from a first pass over the rows. `Cases` holds rows of
-forecasts and their outcomes. *Joint* intervals hold all of a row's outputs at once.
+A stratum is one model's rows, in the whole table or in one group. `prepare` and `summarise` are two
+passes over batches of rows (`Cases`), and `test` gets their sums. `Units` gives each stratum's
+weighted `totals`. A `Term` is a value for each row, perhaps with a denominator (its base); to
+`summarise` it also keeps what the standard error of its mean or ratio needs. `allowing_for` widens
+that error where the values correlate in time. A `blank` forecast has no rows, and answers for all
+of its kind. A joint level is the chance that all of a row's outputs are covered at once.
 """
 
 from collections.abc import Iterator, Sequence
@@ -51,7 +52,10 @@ class Scores(Check[None, SumsByKey[str, TermSums]]):
     def test(
         self, sums: SumsByKey[str, TermSums], prepared: None, estimates: Estimates
     ) -> CheckResults:
-        """Each mean, with an interval that is cut to the values that the score can take."""
+        """Each score's mean, with a 95% interval cut to the values that the score can take.
+
+        Too few misses hide how much they cluster, so coverage has a floor on its design effect.
+        """
         by_name = {}
         for name, score in sums.items():
             # A score can drift with the difficulty of the cases where calibration does not.
@@ -76,6 +80,7 @@ class ProbabilitySkill(Check[Floats, TermSums]):
     def summarise(
         self, cases: Cases, units: Units, prepared: Floats, overview: Overview
     ) -> TermSums:
+        """The sums of each row's score, and of its score had it stated the classes' shares."""
         forecast = cases.forecast.as_probabilities
         shares = ratio(prepared, prepared.sum(axis=1, keepdims=True))
         stratum_and_class = units.stratum * forecast.classes + cases.outcome.astype(np.intp)
@@ -113,6 +118,7 @@ class NumberSkill(Check[_OutcomeMoments, _NumberSkillSums]):
     needs = Ability.NUMBER
 
     def prepare(self, cases: Cases, units: Units) -> _OutcomeMoments:
+        """Each stratum's mean and variance of the outcomes, and of log(1 + y) if that is scored."""
         given = scored = Moments.of(units.stratum, cases.outcome, units.weights, units.size)
         if cases.schema.log_scores:
             scored = Moments.of(units.stratum, cases.as_scored.outcome, units.weights, units.size)
@@ -121,7 +127,10 @@ class NumberSkill(Check[_OutcomeMoments, _NumberSkillSums]):
     def summarise(
         self, cases: Cases, units: Units, prepared: _OutcomeMoments, overview: Overview
     ) -> _NumberSkillSums:
-        """The score over a normal constant's, and a histogram of the outcomes to correct that."""
+        """The sums of the score and of a constant normal forecast's; and the outcomes' histogram.
+
+        `test` uses that histogram to replace the normal by the outcomes' own distribution.
+        """
         forecast, outcome = cases.as_scored.forecast.as_numbers, cases.as_scored.outcome
         sd = for_each_row(prepared.scored.sd(), units.stratum)
         z = ratio(outcome - for_each_row(prepared.scored.mean, units.stratum), sd)
@@ -138,7 +147,12 @@ class NumberSkill(Check[_OutcomeMoments, _NumberSkillSums]):
     def test(
         self, sums: _NumberSkillSums, prepared: _OutcomeMoments, estimates: Estimates
     ) -> CheckResults:
-        """Skill against the constant; and the coverage that a small ensemble can reach at most."""
+        """Each stratum's skill: 1 − its score over that of stating the outcomes' distribution.
+
+        The `correction` is the normal stand-in's total score over that distribution's. Also given
+        are the outcome's mean and sd, and the coverage that a right forecast would have, where an
+        ensemble is too small to reach the level.
+        """
         schema, sd = self.plan.schema, prepared.scored.sd()
         blank, constant_total = schema.blank().as_numbers, np.zeros(len(sd))
         # One output's share of a joint band is wider than its level, and would be scored as waste.
@@ -158,7 +172,7 @@ class NumberSkill(Check[_OutcomeMoments, _NumberSkillSums]):
             yield stratum, CheckResult(metrics, outcome_scale=scale)
 
     def notes(self, views: Sequence[tuple[_OutcomeMoments, Overview]]) -> Iterator[Note]:
-        """Where the level has no interval, or the outcome looks like an event."""
+        """Notes if the quantiles give no interval at the level, or every outcome is 0 or 1."""
         schema, outcome = self.plan.schema, views[0][0].given
         if schema.blank().as_numbers.interval(schema.level) is None and schema.spec.levels[1:]:
             yield NoIntervalAtLevel()
@@ -172,7 +186,10 @@ class NumberSkill(Check[_OutcomeMoments, _NumberSkillSums]):
 def _skill_against_constant(
     relative_score: TermSums, correction: Floats | float, estimates: Estimates
 ) -> CheckResults:
-    """There is none where the user names a baseline: skill is then against that."""
+    """Each stratum's skill, 1 − `correction` × its total score over the constant forecast's.
+
+    There is none where a model is the baseline: skill is then against that.
+    """
     if estimates.plan.baseline is not None:
         return
     relative = estimates.variance.allowing_for(relative_score).ratio(relative_score)
@@ -192,7 +209,11 @@ def skill_metrics(relative: Estimate, correction: Floats | float = 1.0) -> list[
 
 
 def skill_result(skill: Metric | None, enough_units: bool) -> CheckResult:
-    """There is no skill if it is slight, could be 0, and is shown not to be useful."""
+    """The skill as a metric, with a `NoSkill` fault if it is slight, may be 0, and is not useful.
+
+    That takes an estimate under 0.05, an interval that reaches 0 and stays under 0.2, and enough
+    independent cases, clusters and periods of time to judge by.
+    """
     if skill is None:
         return CheckResult()
     lacks_skill = (

@@ -1,11 +1,10 @@
 """Are the errors larger where the stated spread is, and does the centre follow the outcome?
 
-An error is outcome − centre. A stratum is one model's rows, in the whole table or in one group.
-`Units` gives each stratum's weighted `totals`; to `summarise` a per-row `Term` also keeps what its
-standard error needs.
-
-An `Overview` has the counts and averages from a first pass over the rows. `Cases` holds rows of
-forecasts and their outcomes.
+The centre is a forecast's best guess, and its spread is on the scale of a standard deviation. An
+error is outcome − centre. A stratum is one model's rows, in the whole table or in one group.
+`prepare` and `summarise` are two passes over batches of rows (`Cases`), and `test` gets their sums.
+`Units` gives each stratum's weighted `totals`. A `Term` is a numerator and a denominator for each
+row, and `variance.ratio` estimates the ratio of their sums, with its standard error.
 """
 
 from dataclasses import dataclass
@@ -61,6 +60,7 @@ class Spread(Check[_Averages, _SpreadSums]):
     needs = Ability.NUMBER | Ability.CLAIMS
 
     def prepare(self, cases: Cases, units: Units) -> _Averages:
+        """Each stratum's moments of the spread, and its totals of outcome and absolute error."""
         forecast = cases.forecast.as_numbers
         return _Averages(
             Moments.of(units.stratum, forecast.spread, units.weights, units.size),
@@ -71,9 +71,10 @@ class Spread(Check[_Averages, _SpreadSums]):
     def summarise(
         self, cases: Cases, units: Units, prepared: _Averages, overview: Overview
     ) -> _SpreadSums:
-        """The slope's numerator and denominator, with spreads and errors over their means; the
-        squares by bin, to draw; and the moments that give the centre's correlation with the
-        outcome.
+        """The sums for the slope, the picture, and the centre's correlation with the outcome.
+
+        For the slope, spreads and absolute errors are taken relative to their stratum's means. For
+        the picture, rows are binned by the standard score of their log spread, taken as normal.
         """
 
         def mean_of(totals: Floats) -> Floats:
@@ -105,7 +106,13 @@ class Spread(Check[_Averages, _SpreadSums]):
         )
 
     def test(self, sums: _SpreadSums, prepared: _Averages, estimates: Estimates) -> CheckResults:
-        """Whether the spread says little of the errors, and the centre runs the wrong way."""
+        """Faults where the spread says little of the errors, or the centre runs the wrong way.
+
+        A correlation within 3 standard errors of 0 counts as 0. `tracks_outcome` says that the
+        forecast holds information for a repair to use: the correlation is positive, or it is 0 and
+        the slope is clearly positive. `error_growth` is how many times as large errors are at twice
+        the spread.
+        """
         slope, weight = estimates.variance.ratio(sums.slope), estimates.counts.weight[:, 0]
         uninformative = self._uninformative(slope, prepared.spread, estimates)
         ranks_errors = slope.value[:, 0] > BEYOND_CHANCE * slope.error[:, 0]
@@ -139,6 +146,9 @@ class Spread(Check[_Averages, _SpreadSums]):
 
         The sampling noise of an ensemble's members flattens a sound slope to the share of the log
         spread's variance that is not noise.
+
+        A spread varies if that variance exceeds 0.01 (an sd of about 10%) plus a little over the
+        noise.
         """
         variance = _variance_of_log(spread)
         noise = self.plan.schema.blank().as_numbers.spread_noise
@@ -184,6 +194,6 @@ def _pictures(sums: _SpreadSums, estimates: Estimates) -> CheckResults:
 
 
 def _variance_of_log(spread: Moments) -> Floats:
-    """log(1 + CV²), as for a log-normal spread; 0 where it varies only by rounding error."""
+    """The variance of the log spread, taken as normal: log(1 + CV²). Rounding error gives 0."""
     variation = ratio(spread.sd(), spread.mean)
     return np.where(variation > 1e-6, np.log1p(variation**2), 0.0)

@@ -1,7 +1,9 @@
 """What the estimates of calibration have in common, for any kind of forecast.
 
 A stratum is the rows that are judged together: one model's, in the whole table or in a group. A gap
-is an observed rate less the stated one.
+is an observed rate less the stated one. A case is one event, which several rows may forecast. A
+stratum's `untimed_units` are the fewer of its cases and clusters; its `units` are the fewer of
+those and its independent stretches of time.
 """
 
 from abc import ABC, abstractmethod
@@ -43,6 +45,7 @@ class Calibration(ABC):
 
     @cached_property
     def can_fail(self) -> Bools:
+        """The strata with enough independent units to fail: fewer stretches than a pass needs."""
         variance = self.variance
         return (variance.untimed_units >= FEWEST_UNITS) & (
             variance.units >= FEWEST_STRETCHES_TO_FAIL
@@ -50,14 +53,22 @@ class Calibration(ABC):
 
     @cached_property
     def can_show_faults(self) -> Bools:
-        """Too few units give no verdict, but a gross fault in many cases is still reported."""
+        """The strata that can fail, or have many cases and a gap shown to exceed the tolerance.
+
+        Too few units give no verdict, but so gross a fault is still reported.
+        """
         many_cases = self.variance.counts.cases >= FEWEST_UNITS**2
         return self.can_fail | (many_cases & self.gaps.fails)
 
     def timeline(
         self, subject: str, plan: Plan, stratum: int, stated: Floats, excess: Floats
     ) -> RateOverTime:
-        """From totals by block of time: of the stated rate, and of observed less stated."""
+        """A stratum's stated and observed rate in each block of time, to draw.
+
+        `stated` and `excess` are totals by block: of the stated rate, and of observed less stated.
+        `subject` names what the rate counts. The margin is the binomial one at 95%, for the block's
+        effective number of cases.
+        """
         counts = self.variance.counts
         assert plan.clock is not None
         assert counts.block_weights is not None

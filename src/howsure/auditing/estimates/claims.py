@@ -1,11 +1,11 @@
 """How often outcomes fall below each quantile, and inside each interval, against what is stated.
 
 Each such statement is a claim. A stratum is one model's rows, in the whole table or in one group. A
-gap is an observed rate less the stated one. The tolerance is the largest gap that a pass allows.
-`Units` gives each stratum's weighted `totals`; to `summarise` a per-row `Term` also keeps what its
-standard error needs.
-
-`Cases` holds rows of forecasts and their outcomes.
+gap is an observed rate less the stated one, and the tolerance is the largest gap that a pass
+allows. An outcome on a bound is a tie: `least` counts ties as not meeting the claim, and `most` as
+meeting it. `Units.summarise` totals a `Term` (a value for each row of a batch of `Cases`) by
+stratum, and keeps what its standard error needs. The overlap is for how many blocks of time errors
+stay correlated.
 """
 
 from collections.abc import Mapping
@@ -48,6 +48,10 @@ class ClaimSums(Additive):
 
     @classmethod
     def of(cls, cases: Cases, units: Units, incomplete: bool) -> Self:
+        """One batch's sums of each claim's rate, and with clusters or times, of the errors' signs.
+
+        The signs show how far rows move together, where misses are too rare to.
+        """
         error_sign = None
         if cases.schema.can(Ability.NUMBER) and units.dependent:
             error = cases.outcome - cases.forecast.as_numbers.center
@@ -56,10 +60,10 @@ class ClaimSums(Additive):
 
     @classmethod
     def of_rates(cls, rates: Mapping[Claim, Rate], units: Units, incomplete: bool = False) -> Self:
-        """Sums of the observed rate.
+        """The sums of whether each row met each claim, without and with ties.
 
         In an `incomplete` table some rows do not make every claim. The sums are then of observed
-        less stated, with a base that marks the rows which do.
+        less stated, with a denominator (`base`) that marks the rows which do.
         """
         by_claim = SumsByKey[Claim, TiedSums]()
         for claim, rate in rates.items():
@@ -87,6 +91,7 @@ class ClaimCalibration(Calibration):
         coverage_overlap: Floats,
         at_least: bool = False,
     ) -> None:
+        """Estimate each claim's gap with its standard error, and the effective sample size."""
         self._all_sums, self._criteria, counts = sums, criteria, variance.counts
         self.claims, self.at_least = list(sums.by_claim), at_least
         self.stated = np.array([claim.stated for claim in self.claims])
@@ -115,7 +120,10 @@ class ClaimCalibration(Calibration):
         return int(chosen[np.argmin(np.abs(self.stated[chosen] - level))]) if len(chosen) else None
 
     def _typical_claims(self) -> list[int]:
-        """To measure dependence by: a wide interval and the median, of those most rows state."""
+        """The claims to measure the design effect on: those nearest an 80% interval and the median.
+
+        Only claims that are made at least half as often as the commonest are considered.
+        """
         made = self.share_made.mean(axis=0)
         common = made >= made.max() / 2
         nearest = (
@@ -125,7 +133,10 @@ class ClaimCalibration(Calibration):
         return [index for index in nearest if index is not None]
 
     def _gaps(self, criteria: Criteria) -> Gaps:
-        """Each claim's gap, without and with ties. Only that of one side counts for `at_least`."""
+        """Each claim's gap without and with ties, and the tolerance that it is tested against.
+
+        With `at_least`, the lower end is set to −1, so that no coverage counts as too high.
+        """
         least = most = self._gap_estimates([tied.most for tied in self.sums])
         if self.at_least:
             no_error = np.zeros_like(most.error)

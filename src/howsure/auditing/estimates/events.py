@@ -1,13 +1,12 @@
 """How often events happen against their stated probability p, within each range of p.
 
-The events are one event; or the top class, and each class. The first is called the leading one. A
-stratum is one model's rows, in the whole table or in one group. A gap is an observed rate less the
-stated one. The tolerance is the largest gap that a pass allows. `Units` gives each stratum's
-weighted `totals`; to `summarise` a per-row `Term` also keeps what its standard error needs. A
-verdict `survives` so many missing rows (such as those without an outcome) for each row scored,
-whatever they hold.
-
-`Cases` holds rows of forecasts and their outcomes.
+The events are one event; or that the top class is right, and then each class. The first is called
+the leading one. The top class is `chosen`: it differs from row to row. A rate's `stated` is each
+row's p, and its `least` is the 0/1 outcome. A stratum is one model's rows, in the whole table or in
+one group. A gap is an observed rate less the stated one, and the tolerance is the largest gap that
+a pass allows. `Units` gives each stratum's weighted `totals` over a batch of rows (`Cases`). To
+`summarise` a `Term` (a value for each row, perhaps with a denominator, its `base`) also keeps what
+its standard error needs.
 """
 
 import math
@@ -69,6 +68,7 @@ class EventAverages(Additive):
 
     @classmethod
     def of(cls, cases: Cases, units: Units, grouped: bool) -> Self:
+        """One batch's totals of p and of the outcome, and the histogram that gives p's deciles."""
         forecast = cases.forecast.as_probabilities
         prob = next(forecast.events(cases.outcome)).prob
         last_class = units.totals((cases.outcome == forecast.classes - 1) * 1.0)
@@ -97,6 +97,7 @@ class _BinnedSums(Additive):
 
     @classmethod
     def of(cls, rate: Rate, bins: Ints, units: Units) -> Self:
+        """Total outcome − p, the weight and p in each bin, for the gap in any range of bins."""
         excess = replace(
             rate.excess(rate.least), base=np.ones(len(bins)), bins=bins, ranges=_IN_RANGE
         )
@@ -125,7 +126,11 @@ class _LeadingSums(Additive):
     def of(
         cls, name: EventName, rate: Rate, classes: int, units: Units, averages: EventAverages
     ) -> Self:
-        """The terms that tell overconfidence from a bias, and dependent outcomes from a drift."""
+        """The sums that tell overconfidence from a bias, and dependent outcomes from a drift.
+
+        Overconfidence makes `toward_side` and `slope` negative. `favoured_prob` totals the
+        probability of the row's side, and `certain_misses` counts the wrong forecasts of 0 or 1.
+        """
         prob, excess, null_sd = np.asarray(rate.stated), rate.least - rate.stated, rate.null_sd
 
         def weighted_excess(factor: Floats) -> TermSums:
@@ -205,6 +210,11 @@ class EventCalibration(Calibration):
         criteria: Criteria,
         deciles: Floats | None,
     ) -> None:
+        """Estimate the gap in every range of p, with its standard error and its tolerance.
+
+        Ranges that hold the same rows are tested once. A rare class can fail, but need not be shown
+        right for a pass.
+        """
         self.sums, self.variance, self.counts = sums, variance, variance.counts
         self.names, self.criteria, self.deciles = list(sums.by_event), criteria, deciles
         self._as_recorded = [*sums.by_event.values(), *filter(None, [sums.by_decile])]
@@ -261,7 +271,12 @@ class EventCalibration(Calibration):
         return float(low), float(high)
 
     def _effective_rows_and_drift(self) -> tuple[Floats, Bools]:
-        """Only dependence between outcomes costs rows. Any more is the forecaster's drift."""
+        """Each stratum's effective sample size, and whether its calibration drifts.
+
+        The size is the cases over a design effect: the smaller of the errors' and the outcomes'.
+        Only dependence between outcomes costs rows. Where the errors' effect is clearly larger, the
+        rest is put down to the forecaster's drift.
+        """
         errors = Estimate.side_by_side(
             [self.gaps.least.columns(np.array([WHOLE_RANGE])), self.toward_side]
         )
@@ -287,9 +302,11 @@ class EventCalibration(Calibration):
 
     @cached_property
     def far_off(self) -> Floats:
-        """Over 0 where a range's own gap is shown to exceed the local tolerance.
+        """Over 0 where the gap within a range of p is shown to exceed the local tolerance.
 
-        The value is the missing rows, for each row scored, that could overturn that.
+        That is 10 points by default. It finds a range that is badly off, but has too few rows to
+        move the gap over all of them. The value is the missing rows, for each row scored, that
+        could overturn the finding.
         """
         local, limit = self.local_gaps, self.criteria.local_tolerance
         beyond = np.abs(local.value) - limit
@@ -303,9 +320,10 @@ class EventCalibration(Calibration):
 
     @cached_property
     def too_certain(self) -> Floats:
-        """Over 0 where it is near certain, and is shown to miss over twice as often as it says.
+        """Over 0 where forecasts near 0 or 1 are shown to miss over twice as often as they state.
 
-        The value is the missing rows, for each row scored, that would undo this if none of them
+        The test is the miss rate's Clopper-Pearson lower bound, with Bonferroni's correction. The
+        value is the missing rows, for each row scored, that would undo the finding if none of them
         missed. The allowance for rounding is not doubled.
         """
         columns = (np.arange(len(self.names))[:, None] * RANGE_COUNT + _NEAR_CERTAIN).ravel()
@@ -361,9 +379,9 @@ class EventCalibration(Calibration):
         return float(totals[stratum, 0] / self.counts.weight[stratum, 0])
 
     def correlation(self, stratum: int) -> float:
-        """That of p with the outcome, from the bins' means; for classes, the highest of any class.
+        """The correlation of p with the outcome, from the bins' means; for classes, the highest.
 
-        One that is within chance of 0 counts as 0.
+        One that is within chance of 0 counts as 0. A negative one suggests reversed probabilities.
         """
         correlations = []
         for name, sums in self.sums.by_event.items():
@@ -381,7 +399,10 @@ class EventCalibration(Calibration):
 
 
 def _allowing_for_rounding(sums: _BinnedSums, half_step: float) -> _BinnedSums:
-    """A rounded 0 or 1 stands for any p within half a step: for the one nearest the truth."""
+    """The sums, with p in the two end bins moved toward the observed rate by up to `half_step`.
+
+    A rounded 0 or 1 stands for any p within half a step, so rounding alone is no miscalibration.
+    """
     excess, ends = sums.excess, [0, -1]
     if not half_step:
         return sums

@@ -1,11 +1,12 @@
 """Each stratum's errors as a series in time, and how long they stay correlated.
 
 A stratum is one model's rows, in the whole table or in one group. A moment is one time stamp, or a
-few neighbouring ones where there are very many. A claim is a stated quantile or central interval.
-
-`Units` places each row in its stratum and in its independent unit (a case, a cluster or a block of
-time), and sums over those. `Cases` holds rows of forecasts and their outcomes. A rate's *subject*
-is what it counts: outcomes below a quantile or inside an interval, or an event.
+few neighbouring ones where there are very many; time is also cut into up to 20 blocks. A claim is a
+stated quantile or central interval. A rate's subject is what it counts: outcomes that meet a claim,
+or an event. `least` and `most` count those without and with ties. The `leading_rates` are the few
+that are followed over time. The delay is how long an outcome takes to be known: a right forecast's
+errors can correlate only for that long. `residuals` centres a series and regresses it on the
+forecasts, so that a steady fault does not pass for correlation.
 """
 
 from dataclasses import dataclass
@@ -67,7 +68,11 @@ class TimeSums(Additive):
     def of(
         cls, cases: Cases, units: Units, incomplete: bool, averages: EventAverages | None
     ) -> Self:
-        """In an `incomplete` table, some rows do not make every claim."""
+        """Total one batch's weight, errors, forecasts and leading rates at each moment.
+
+        In an `incomplete` table, some rows do not make every claim. For probabilities, one more
+        rate is followed: the event's, in the rows whose p is above the stratum's mean.
+        """
         total, rates = units.totals_by_moment, SumsByKey[Subject, _RateSums]()
         for subject, rate in cases.leading_rates.items():
             readings, weight = rate.readings, None
@@ -91,13 +96,14 @@ class TimeSums(Additive):
 
 
 def _only_tails(cases: Cases) -> bool:
+    """Whether it states only quantiles outside the quartiles, and no central interval."""
     return cases.schema.can(Ability.CLAIMS) and not any(
         claim.central or 0.25 <= claim.stated <= 0.75 for claim in cases.claim_rates
     )
 
 
 def _signed_errors(cases: Cases) -> tuple[Floats, Floats]:
-    """Outcome − p, or the sign of outcome − centre; and that p or centre."""
+    """Each row's error, outcome − p or the sign of outcome − centre; and that p or centre."""
     if not cases.schema.can(Ability.CLAIMS):
         event = next(cases.forecast.as_probabilities.events(cases.outcome))
         return event.happened - event.prob, event.prob
@@ -133,6 +139,7 @@ class History:
     """The `series` of each rate that is followed, and how far the errors overlap in time."""
 
     def __init__(self, sums: TimeSums, counts: UnitCounts, plan: Plan, grouped: bool) -> None:
+        """Turn the totals into series, packed so that each skips the moments with no rows."""
         self._counts, self._plan, self._grouped = counts, plan, grouped
         weight_by_moment = sums.weight.whole()
         self._has_rows = weight_by_moment > 0
@@ -169,7 +176,12 @@ class History:
 
     @cached_property
     def overlap(self) -> Overlap:
-        """From the delay if it is known, else from how the errors' signs and sizes correlate."""
+        """For how many blocks each stratum's errors may stay correlated, which its variances need.
+
+        It follows from the delay if that is known. Otherwise it is estimated from the correlation
+        between neighbouring blocks: of the signed errors, and on a short record, of the gaps in
+        coverage or in confidence, which follow the errors' sizes.
+        """
         assert self._counts.block_weights is not None
         blocks, pending = (self._counts.block_weights > 0).sum(axis=1), self.pending_moments
         if self._plan.delay is not None:
@@ -194,6 +206,7 @@ class History:
 
     @cached_property
     def _block_index(self) -> Ints:
+        """Each moment's place in a flat (strata, blocks) array. Blocks have about equal weight."""
         before = self.weight.cumsum(axis=1) - self.weight
         block = (ratio(before, self.weight.sum(axis=1, keepdims=True)) * BLOCKS + 1e-7).astype(
             np.intp

@@ -5,9 +5,6 @@ one event, which each run forecasts. A run's best guess is its probabilities, or
 forecast of a number. `Units` says which rows of a batch share a model and a case.
 
 On each case, the runs' mean squared error = their variance + the squared error of their mean.
-
-`Cases` holds rows of forecasts and their outcomes. A *stratum* is the rows that are judged
-together.
 """
 
 from dataclasses import dataclass
@@ -24,7 +21,10 @@ from howsure.stats.units import Grouping, Units
 
 
 def states_best_guess(schema: Schema) -> bool:
-    """PIT values state none, and nor do quantiles that all lie on one side of the median."""
+    """Whether the forecast has a centre or probabilities, whose squared error can be taken.
+
+    PIT values have none, and nor do quantiles that all lie on one side of the median.
+    """
     if not schema.can(Ability.NUMBER):
         return schema.can(Ability.PROBABILITIES)
     levels = schema.spec.levels
@@ -46,7 +46,11 @@ class Runs:
 
     @classmethod
     def of(cls, cases: Cases, units: Units, reruns: bool) -> Self:
-        """Rows of one case are its runs only if they are replicates."""
+        """Each row's error, and which rows are runs on the same case.
+
+        Rows of one case are its runs only if they are replicates. With `reruns`, a row's members
+        are runs too, and their variance is kept.
+        """
         by_case = Grouping(None, units.stratum)
         if cases.schema.roles.replicate:
             by_case = units.levels["case"]
@@ -83,10 +87,11 @@ class Runs:
 
 
 def _errors(cases: Cases) -> list[Floats]:
-    """An event's error is the probability given to what did not happen, so it has no sign.
+    """Each row's best guess less its outcome: one array, or one for each class.
 
-    That also suits a confidence in each run's own call: two runs that are 90% sure of opposite
-    calls have the errors 0.1 and 0.9, and so disagree.
+    An event's error is the probability given to what did not happen, so it has no sign. That also
+    suits a confidence in each run's own call: two runs that are 90% sure of opposite calls have the
+    errors 0.1 and 0.9, and so disagree.
     """
     if cases.schema.can(Ability.NUMBER):
         error = cases.center - cases.outcome

@@ -2,10 +2,10 @@
 
 A track is one forecaster's columns for one output, and a stack is tracks that are summed together.
 A stratum is one track's rows of one model: all of them, or those of one group. A claim is a stated
-quantile or central interval. A gap is an observed rate less the stated one. A view is some tracks,
-cut into strata by model and perhaps by group.
-
-*Joint* intervals hold all of a row's outputs at once.
+quantile or central interval. A gap is an observed rate less the stated one. A moment is one time
+stamp, or a few neighbouring ones. The overlap is for how many blocks of time errors stay
+correlated. Independent units are cases (events, which several rows may forecast), clusters or
+stretches of time, whichever are fewest.
 """
 
 from dataclasses import dataclass
@@ -104,7 +104,11 @@ class Estimates:
         criteria: Criteria,
         reference: ReferenceRows | None,
     ) -> Self:
-        """First how far errors overlap in time; then the gaps, with variances to suit."""
+        """Estimate the calibration gaps, with standard errors that allow for the errors' overlap.
+
+        Where the level is `joint`, for all of a row's outputs at once, one output may cover more
+        than it without fault.
+        """
         history = History(sums.time, sums.counts, plan, view.grouped) if sums.time else None
         variance = ClusterRobustVariance.of(sums.counts)
         coverage_overlap = variance.overlap
@@ -146,7 +150,10 @@ class Estimates:
 
     @cached_property
     def settled_without_overlap(self) -> Bools:
-        """The strata that would pass or fail, were their estimated overlap known to be 0."""
+        """The strata that would pass or fail, were their estimated overlap known to be 0.
+
+        For those, a stated --delay could give a verdict, since it replaces the estimate.
+        """
         estimated = (self.variance.overlap > 0) & (self.plan.delay is None)
         if self.view.grouped or not estimated.any():
             return np.zeros(len(estimated), dtype=bool)

@@ -1,13 +1,10 @@
 """What the checks can find, as typed data. `wording/faults.py` puts each into sentences.
 
 A `Fault` is something wrong with a forecast. A `Doubt` is a reason why the rows allow no pass. A
-claim is a stated quantile or central interval. A gap is an observed rate less the stated one. The
-tolerance is the largest gap that a pass allows. A verdict `survives` so many missing rows (such as
-those without an outcome) for each row scored, whatever they hold.
-
-A *stretch* is a run of consecutive times. A result *leans* toward a fail if an estimate is past its
-limit, though its interval is not. A rate's *subject* is what it counts: outcomes below a quantile
-or inside an interval, or an event.
+claim is a stated quantile or central interval. A rate's subject is what it counts: outcomes that
+meet a claim, or an event. A gap is an observed rate less the stated one, and the tolerance is the
+largest gap that a pass allows. A slice is the rows that meet a condition on their features. A
+stretch is a run of consecutive times.
 """
 
 import math

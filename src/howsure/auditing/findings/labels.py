@@ -1,8 +1,8 @@
 """The names of claims, rates and axes, as they stand on a picture or in a sentence.
 
-A claim is a stated quantile or central interval.
-
-A rate's *subject* is what it counts: outcomes below a quantile or inside an interval, or an event.
+A claim is a stated quantile or central interval. A rate's subject is what it counts: outcomes that
+meet a claim, or an event. An axis is the forecast's centre or its spread, along which the rows are
+cut into ranges.
 """
 
 from typing import NamedTuple
@@ -43,7 +43,11 @@ class AxisLabel(NamedTuple):
 
     @classmethod
     def of(cls, axis: Axis, schema: Schema) -> "AxisLabel":
-        """In the terms of what the table states: members, quantiles, or a mean and sd."""
+        """The words for this axis in the table's terms: members, quantiles, or a mean and sd.
+
+        The spread of quantiles is held as an sd, so `scale` turns it into their widest interval's
+        width.
+        """
         if schema.can(Ability.MEMBERS):
             noun = "mean" if axis == "center" else "standard deviation"
             clause = f"the {noun} of its members and the outcome is {{}}"
@@ -57,10 +61,10 @@ class AxisLabel(NamedTuple):
         return cls("width", f"its {claim_name(widest)} is {{}} wide", widest.normal_width)
 
     def cuts(self, below: Floats, above: Floats) -> list[str]:
-        """A figure midway between each value `below` and that `above`, in few digits.
+        """Labels for the cuts between ranges: midway from each value `below` to that `above`.
 
-        There are enough to tell apart cuts that lie close together far from 0, and up to two more
-        where that keeps a cut strictly between values that are well apart.
+        They have few digits, but enough to tell apart cuts that lie close together far from 0, and
+        up to two more where that keeps a cut strictly between values that are well apart.
         """
         below, above = below * self.scale, above * self.scale
         cuts, span = below / 2 + above / 2, above.max() - below.min()

@@ -1,6 +1,7 @@
 """Caveats on an audit as a whole. `wording/notes.py` puts each into a sentence.
 
-A row is *novel* if its features are unlike those of the fitted rows.
+The reference is the earlier data that a model was built on. A row is novel if its features are
+unlike nearly all the reference's.
 """
 
 from dataclasses import dataclass

@@ -1,8 +1,8 @@
 """What the checks measure beside their metrics and faults. `wording/` puts each into sentences.
 
-A leg is one of three sources of uncertainty: noise, disagreement between runs, or novelty.
-
-A result *leans* toward a fail if an estimate is past its limit, though its interval is not.
+A leg is an index from 0 to 1 of one source of uncertainty: noise (aleatoric), disagreement between
+runs (epistemic), or a shift from the reference data (distributional). A run is one training of a
+model.
 """
 
 from collections.abc import Sequence

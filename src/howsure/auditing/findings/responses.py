@@ -1,9 +1,9 @@
 """What to do about a model's uncertainty: the response that its three legs call for.
 
-A leg is one of three sources of uncertainty: noise, disagreement between runs, or novelty. A run is
-one training of a model. `verdict/response.py` chooses a response, and `wording/` gives its reason.
-
-A result *leans* toward a fail if an estimate is past its limit, though its interval is not.
+A leg is one of three sources of uncertainty: noise, disagreement between runs, or a shift from the
+reference, the data that the model was built on. A run is one training of a model. A verdict leans
+toward a fail if an estimate is past its limit, though its interval is not. `verdict/response.py`
+chooses a response, and `wording/` gives its reason.
 """
 
 from dataclasses import dataclass

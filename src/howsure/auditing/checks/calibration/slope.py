@@ -11,11 +11,10 @@ of x, on which both regressions are fitted. The second takes one Newton step fro
 themselves. That step is a ratio of sums, Σ score / Σ information, whose cluster-robust standard
 error is the sandwich one of the coefficient.
 
-A stratum is one model's rows, in the whole table or in one group. `Units` gives each stratum's
-weighted `totals`; to `summarise` a per-row `Term` also keeps what its standard error needs.
-
-An `Overview` has the counts and averages from a first pass over the rows. `Cases` holds rows of
-forecasts and their outcomes.
+A stratum is one model's rows, in the whole table or in one group. `prepare` is the first pass over
+a batch of rows (`Cases`), `summarise` is the second, and `test` gets their sums over all batches.
+`Units` gives each stratum's weighted `totals`. A `Term` is a numerator and a denominator for each
+row, and `variance.ratio` estimates the ratio of their sums, with its standard error.
 """
 
 import math
@@ -76,7 +75,8 @@ class _SlopeFit(NamedTuple):
 class _Histogram(Additive):
     """The totals of the weight, of x and of x², shaped (strata, outcomes, bins), where x is finite.
 
-    `extremes` are those of x, for each stratum and outcome.
+    `extremes` are the least and the most x, for each stratum and outcome. `certain_misses` counts
+    the rows that stated 0 or 1 and were wrong.
     """
 
     weight: Floats
@@ -96,7 +96,10 @@ class _Histogram(Additive):
         return np.asarray((most - least[:, ::-1] > _LEAST_OVERLAP).all(axis=1))
 
     def _rows(self, strata: Bools) -> tuple[StratifiedRows, Floats]:
-        """Two rows for each bin of these strata, and their x: the bin's mean ± its sd."""
+        """Weighted rows to fit a regression on, in place of these strata's bins; and their x.
+
+        Each bin gives two, at its mean ± its sd, which keeps its mean and variance.
+        """
         cells = np.nonzero((self.weight > 0) & strata[:, None, None])
         weight = self.weight[cells]
         mean = self.total[cells] / weight
@@ -112,6 +115,10 @@ class _Histogram(Additive):
 
     @cached_property
     def slope(self) -> _SlopeFit:
+        """The logistic regression of the outcome on x, fitted to each stratum's histogram.
+
+        It is then restated for the z that `_SlopeFit` describes, ready for the last Newton step.
+        """
         rows, x = self._rows(self.outcomes_overlap)
         center, scale = _mean_and_sd(rows, x)
         z = (x - center[rows.stratum]) / scale[rows.stratum]
@@ -122,7 +129,7 @@ class _Histogram(Additive):
 
 
 def _mean_and_sd(rows: StratifiedRows, values: Floats) -> tuple[Floats, Floats]:
-    """By stratum. An sd of 0 is given as 1, so that it can divide."""
+    """Each stratum's weighted mean and sd. An sd of 0 is given as 1, so that it can divide."""
     weight = rows.totals(np.ones(len(values)))
     mean = ratio(rows.totals(values), weight)
     variance = ratio(rows.totals((values - mean[rows.stratum]) ** 2), weight)
@@ -142,7 +149,10 @@ class SlopeAndIntercept(Check[_Histogram, _SlopeSums]):
     needs = Ability.EVENT
 
     def prepare(self, cases: Cases, units: Units) -> _Histogram:
-        """Bins are even in x / (4 + |x|), so they are finest at an even chance."""
+        """The histogram of the log odds x, for each stratum and outcome.
+
+        Bins are even in x / (4 + |x|), so they are finest at an even chance.
+        """
         (x, finite), outcome = _LogOdds.of(cases), cases.outcome.astype(np.intp)
         bins = int(np.clip(_BINS_IN_ALL // units.size, _FEWEST_BINS, _MOST_BINS))
         position = (x / (4 + np.abs(x)) + 1) * (bins / 2)
@@ -159,7 +169,10 @@ class SlopeAndIntercept(Check[_Histogram, _SlopeSums]):
     def summarise(
         self, cases: Cases, units: Units, prepared: _Histogram, overview: Overview
     ) -> _SlopeSums:
-        """The terms of each regression's last step, and the outcomes over their probabilities."""
+        """The sums for each regression's last Newton step, and for observed over expected.
+
+        `prepared` holds the fits to the histogram, from which the steps start.
+        """
         x, finite = _LogOdds.of(cases)
         level, gradient, center, scale = (for_each_row(p, units.stratum) for p in prepared.slope)
         z = (x - center) / scale
@@ -172,7 +185,7 @@ class SlopeAndIntercept(Check[_Histogram, _SlopeSums]):
         )
 
     def test(self, sums: _SlopeSums, prepared: _Histogram, estimates: Estimates) -> CheckResults:
-        """Each figure with its 95% interval, in the strata where it is finite."""
+        """The slope, intercept and observed over expected, with 95% intervals, where finite."""
         variance, fit = estimates.variance, prepared.slope
         slope_step, intercept_step = map(variance.ratio, (sums.slope_step, sums.intercept_step))
         by_name = {
@@ -191,16 +204,21 @@ class SlopeAndIntercept(Check[_Histogram, _SlopeSums]):
             yield stratum, CheckResult(metrics=metrics)
 
     def notes(self, views: Sequence[tuple[_Histogram, Overview]]) -> Iterator[Note]:
-        """A certainty that was right changes neither fit. To leave out a wrong one flatters it."""
+        """A note of how many wrong forecasts of 0 or 1 the regressions had to leave out.
+
+        A right one changes neither fit, but to leave out a wrong one flatters them. Each is counted
+        in the whole table, and not again in its group.
+        """
         whole = (histogram for histogram, overview in views if not overview.grouped)
         if missed := sum(h.certain_misses for h in whole if h.has_both_outcomes.any()):
             yield SlopeWithoutCertainMisses(missed)
 
 
 def _newton_step(outcome: Floats, log_odds: Floats, feature: Floats) -> Term:
-    """For one coefficient: the score (y − μ) × feature, over the information μ(1 − μ) × feature².
+    """Each row's numerator and denominator of the Newton step for one logistic coefficient.
 
-    The information is also the score's variance if the regression's model holds.
+    They are the score (y − μ) × feature and the information μ(1 − μ) × feature², where μ is the
+    fitted probability. The information is also the score's variance if the model holds.
     """
     with np.errstate(over="ignore"):  # several times faster than SciPy's expit
         fitted = 1 / (1 + np.exp(-log_odds))
@@ -211,14 +229,20 @@ def _newton_step(outcome: Floats, log_odds: Floats, feature: Floats) -> Term:
 def _stepped(
     start: Floats, step: Estimate, exists: Bools, scale: Floats | float = 1.0
 ) -> list[Metric | None]:
-    """Each stratum's coefficient after the step, over the `scale` of its feature."""
+    """Each stratum's coefficient after the Newton step, over the `scale` of its feature.
+
+    It has a 95% interval. It is None unless the fit `exists` and the step is short enough to trust.
+    """
     converged = exists[:, None] & (np.abs(step.value) < _LONGEST_LAST_STEP)
     value = np.where(converged, start[:, None] + step.value, np.nan)
     return replace(step, value=value / scale, error=step.error / scale).metrics()
 
 
 def _with_log_interval(estimate: Estimate) -> list[Metric | None]:
-    """Of a ratio: its interval is symmetric in logs. Where it is 0, there is none."""
+    """Each stratum's ratio r with its 95% interval r × exp(±margin / r), by the delta method.
+
+    That is symmetric in logs, and so stays positive. A ratio of 0 gets no interval.
+    """
     metrics: list[Metric | None] = []
     for value, margin in zip(estimate.value[:, 0], estimate.margin()[:, 0], strict=True):
         with np.errstate(over="ignore"):

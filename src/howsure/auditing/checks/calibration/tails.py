@@ -1,15 +1,17 @@
 """What a rate of misses does not show: each stated tail's backtest, and how large the misses are.
 
-A stratum is one model's rows, in the whole table or in one group. A case is one event, which
-several rows may forecast. A claim is a stated quantile or central interval. Roles say which column
-holds what. `Units` gives each stratum's weighted `totals`; to `summarise` a per-row `Term` also
-keeps what its standard error needs. A verdict `survives` so many missing rows (such as those
-without an outcome) for each row scored, whatever they hold. Growth is the factor by which the rows
-would have to grow.
+A claim is a stated quantile or central interval. It is a tail if `claim.rare`, its stated chance of
+a miss, is 5% or less; such a miss is a breach. A stratum is one model's rows, in the whole table or
+in one group. A case is one event, which several rows may forecast. A moment is one time stamp, or a
+few neighbouring ones. `prepare` and `summarise` are two passes over batches of rows (`Cases`), and
+`test` gets their sums. `Units` gives each stratum's weighted `totals`, and unweighted ones by
+`count_rows`; to `summarise` a `Term` (a value for each row) also keeps what its standard error
+needs. A rate's `least` is each row's 0 or 1, where a tie with the bound is 0.
 
-A result *leans* toward a fail if an estimate is past its limit, though its interval is not. An
-`Overview` has the counts and averages from a first pass over the rows. A *moment* is one time
-stamp, or a few neighbouring ones. `Cases` holds rows of forecasts and their outcomes.
+The `criteria` give the chance of a false alarm (`risk`), and two multiples of the stated rate. A
+tail fails if shown to be over `tail_fails_at` (1.3 by default), and a pass must show it to be under
+`tail_passes_under` (2). A fail `survives` so many missing rows for each row scored, whatever they
+hold; 0 means no fail. A doubt allows no pass, and `leans` if a fail looks likely.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -95,7 +97,11 @@ class Backtests(Check[None, _BacktestSums]):
         return _BacktestSums(by_claim, int(cases.step > 0))
 
     def test(self, sums: _BacktestSums, prepared: None, estimates: Estimates) -> CheckResults:
-        """Each tail's backtest. A red one on rounded outcomes allows no pass."""
+        """Each tail's backtest and pictures, and a doubt where rounding may hide a fail.
+
+        That is where outcomes look rounded, and as recorded they breach often enough to fail and to
+        be in the red zone.
+        """
         for claim, by_moment in sums.by_claim.items():
             counts = _BreachCounts(by_moment.rows.whole(), by_moment.breaches.whole())
             windows = Windows.of(self.plan, estimates.view.grouped, counts.rows, counts.breaches)
@@ -117,6 +123,7 @@ class Backtests(Check[None, _BacktestSums]):
                 yield stratum, CheckResult(tails=[tail], doubts=doubts, pictures=pictures)
 
     def _picture(self, claim: Claim, counts: _BreachCounts, stratum: int) -> Breaches:
+        """The cumulative rows and breaches of one tail, at up to 500 times, to draw."""
         rows, breaches = counts.rows[stratum], counts.breaches[stratum]
         used = np.flatnonzero(rows)
         drawn = used[np.unique(np.linspace(0, len(used) - 1, _MOST_POINTS).round().astype(np.intp))]
@@ -126,7 +133,10 @@ class Backtests(Check[None, _BacktestSums]):
 
 
 def _backtests(claim: Claim, counts: _BreachCounts) -> Iterator[tuple[int, Tail]]:
-    """For each stratum that states this tail. Christoffersen's test needs one row at each time."""
+    """The Kupiec and Christoffersen p-values and Basel zone, in each stratum that has this tail.
+
+    Christoffersen's test needs one row at each time. `Packing` drops the times that have none.
+    """
     rows = np.rint(counts.rows.sum(axis=1) + 1e-6)
     breaches = np.rint(counts.breaches.sum(axis=1) + 1e-6)
     one_series = np.isclose(counts.rows.max(axis=1), 1) & (rows > 2)
@@ -151,10 +161,11 @@ def _backtests(claim: Claim, counts: _BreachCounts) -> Iterator[tuple[int, Tail]
 
 
 def _breaches_of_stated_tails(cases: Cases) -> Iterator[tuple[Claim, Floats]]:
-    """Its interval, its quantiles or the ends of --level, as far as they are tails; with each
-    row's breach as 0 or 1.
+    """Each tail that the user stated, with each row's breach of it as 0 or 1.
 
-    An outcome on the bound is no breach. A row that lacks the quantile has NaN.
+    The tails are taken from a lone interval, from the quantile columns, or else from the two ends
+    of the interval at --level. An outcome on the bound is no breach. A row that lacks the quantile
+    has NaN.
     """
     forecast, outcome, level = cases.forecast.as_numbers, cases.outcome, cases.schema.roles.level
     bounds = None if level is None else forecast.interval(level)
@@ -186,6 +197,7 @@ class _TailForecast(NamedTuple):
 
     @classmethod
     def of(cls, cases: Cases) -> Self:
+        """Each row's expected shortfall, and the quantile that it lies beyond."""
         forecast, position = cases.forecast.as_quantiles, cases.schema.shortfall_position
         quantile, shortfall = forecast.values[:, position], cases.values("shortfall")[:, 0]
         shortfall = np.where(np.isnan(quantile), np.nan, shortfall)
@@ -225,8 +237,10 @@ class Shortfall(Check[int, _ShortfallSums]):
     def summarise(
         self, cases: Cases, units: Units, prepared: int, overview: Overview
     ) -> _ShortfallSums:
-        """The depth ratio, and Z2's terms: outcome × breach / (shortfall × a). Z2 is 1 less their
-        mean.
+        """The sums for two backtests of the shortfall: the mean depth ratio, and Z2.
+
+        A depth is a distance beyond the quantile. Z2 (Acerbi and Székely) is 1 less the mean of
+        outcome × breach / (shortfall × a).
         """
         level, quantile, shortfall = _TailForecast.of(cases)
         outward, tail = 1 if level > 0.5 else -1, min(level, 1 - level)
@@ -250,7 +264,12 @@ class Shortfall(Check[int, _ShortfallSums]):
         )
 
     def test(self, sums: _ShortfallSums, prepared: int, estimates: Estimates) -> CheckResults:
-        """Test the mean depth ratio against 1. Breaches with no shortfall allow no pass."""
+        """Test whether the mean depth ratio is over 1, which means that the shortfall is too small.
+
+        It is reported as `shortfall_ratio`, beside Z2, and fails if its lower bound is over
+        `tail_fails_at`. Breaches with no stated shortfall allow no pass, since they could hide the
+        worst losses. `passes_at` is the least tolerance at which the upper bound would pass.
+        """
         mean, criteria = (
             estimates.variance.mean_where_known(sums.depth_ratio),
             estimates.criteria,
@@ -296,10 +315,11 @@ class Shortfall(Check[int, _ShortfallSums]):
 
 
 def _shortfall_doubts(depth_ratio: Metric, too_small: bool, criteria: Criteria) -> list[Doubt]:
-    """There is no pass while the ratio could be large, or is over 1 and perhaps enough to fail.
+    """A doubt if the depth ratio could be large, or is shown to be over 1 and may yet fail.
 
-    A margin of error falls as 1/√rows, so the growth is the square of the margin over the room that
-    it must fit in. The margin is taken half as large again, as it is itself an estimate.
+    Its `growth` is the factor by which the rows must grow to settle it. A margin of error falls as
+    1/√rows, so that is the square of the margin over the room that it must fit in. The margin is
+    taken half as large again, as it is itself an estimate.
     """
     assert depth_ratio.high is not None
     could_be_large = depth_ratio.high >= criteria.tail_passes_under + _DEPTH_ALLOWANCE
@@ -334,6 +354,7 @@ class SizeOfMisses(Check[_LogSpreads, SumsByKey[str, _FarMissSums]]):
     needs = Ability.CLAIMS
 
     def prepare(self, cases: Cases, units: Units) -> _LogSpreads:
+        """The totals for each stratum's geometric mean spread, leaving out spreads of 0."""
         spread = cases.forecast.as_numbers.spread
         logs = np.log(np.where(spread > 0, spread, 1))
         return _LogSpreads(
@@ -343,7 +364,11 @@ class SizeOfMisses(Check[_LogSpreads, SumsByKey[str, _FarMissSums]]):
     def summarise(
         self, cases: Cases, units: Units, prepared: _LogSpreads, overview: Overview
     ) -> SumsByKey[str, _FarMissSums]:
-        """The outcomes that lie many spreads outside, and their chance if the forecast is right."""
+        """Count the outcomes that lie many spreads outside, and total their stated chance.
+
+        The kind of forecast defines a far miss, given the stratum's usual spread. That is taken as
+        at least the `step` to which outcomes were rounded.
+        """
         # The geometric mean, which one wild row cannot move.
         usual = np.maximum(np.exp(ratio(prepared.total, prepared.rows, -np.inf)), cases.step)
         far = cases.forecast.as_numbers.far_misses(
@@ -358,7 +383,11 @@ class SizeOfMisses(Check[_LogSpreads, SumsByKey[str, _FarMissSums]]):
     def test(
         self, sums: SumsByKey[str, _FarMissSums], prepared: _LogSpreads, estimates: Estimates
     ) -> CheckResults:
-        """A fault where the rate's Clopper-Pearson bound is over a multiple of that chance."""
+        """A fault where far misses are shown to be more common than the forecast allows.
+
+        The Clopper-Pearson lower bound of their rate must exceed `tail_fails_at` times their stated
+        chance, plus a negligible share, and there must be at least two.
+        """
         variance, criteria = estimates.variance, estimates.criteria
         # Quantiles and intervals state how often they are missed, and nothing of how far.
         states_size = not self.plan.schema.can(Ability.QUANTILES)

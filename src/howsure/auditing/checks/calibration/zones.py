@@ -1,10 +1,9 @@
 """The Basel zone of the last 250 days, now and at each earlier time.
 
-A day here is a time at which the stratum has rows. A stratum is one model's rows, in the whole
-table or in one group. A claim is a stated quantile or central interval. A moment is one time, or a
-few neighbouring ones where there are very many.
-
-A *moment* is one time stamp, or a few neighbouring ones.
+A tail is a stated quantile or central interval (a `Claim`) with a small chance of a breach,
+`claim.rare`. A stratum is one model's rows, in the whole table or in one group. A day is a time at
+which the stratum has rows. A moment is one time, or a few neighbouring ones where there are very
+many.
 """
 
 from dataclasses import dataclass, replace
@@ -35,7 +34,10 @@ class Windows:
 
     @classmethod
     def of(cls, plan: Plan, grouped: bool, rows: Floats, breaches: Floats) -> Self | None:
-        """None where there is no time."""
+        """From rows and breaches by moment; None where there is no time.
+
+        A moment counts as one day for each of its rows, up to the number of distinct times in it.
+        """
         if plan.clock is None:
             return None
         starts, ends = plan.moments(grouped)
@@ -44,15 +46,21 @@ class Windows:
         return cls(plan.calendar, ends, days, rows, breaches)
 
     def _trailing(self, counts: Floats, stratum: int) -> Ints:
+        """At each moment, a stratum's total of the counts over its last 250 days."""
         return np.rint(trailing_totals(counts[stratum], self.days[stratum]) + 1e-6).astype(np.intp)
 
     def with_latest(self, tail: Tail, claim: Claim, stratum: int) -> Tail:
+        """The backtest, with the rows, breaches and zone of the latest 250 days."""
         rows, breaches = (int(self._trailing(x, stratum)[-1]) for x in (self.rows, self.breaches))
         zone = basel_zone(breaches, rows, claim.rare)
         return replace(tail, latest_rows=rows, latest_breaches=breaches, latest_zone=zone)
 
     def history(self, claim: Claim, stratum: int) -> tuple[ZoneHistory, ...]:
-        """From the 250th day on, if there are more. A long one keeps the peak of each stretch."""
+        """The rows and breaches in the 250 days up to each time, to draw the zone over time.
+
+        It is empty without two full windows. A long history is cut into 500 periods, and keeps the
+        time with the most breaches in each.
+        """
         days = self.days[stratum]
         full = np.flatnonzero((days > 0) & (days.cumsum() >= BASEL_DAYS))
         if len(full) < 2:
