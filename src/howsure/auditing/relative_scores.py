@@ -18,7 +18,7 @@ from howsure.stats.estimates import Metric
 def with_relative_scores(
     results: Sequence[Result], comparisons: Sequence[Comparison], baseline: str | None
 ) -> list[Result]:
-    """For each output, in the whole table and in each group."""
+    """The results, each with its model's relative score for that output and group, if any."""
     pairs = defaultdict(list)
     for comparison in comparisons:
         pairs[_output_and_group(comparison)].append(comparison)
@@ -37,7 +37,10 @@ def _output_and_group(of: Result | Comparison) -> tuple[str | None, ...]:
 
 
 def _relative_scores(pairs: Sequence[Comparison], baseline: str | None) -> dict[str, float]:
-    """By model. There are none if some score is 0, or if the baseline is in no pair."""
+    """Each model's relative score, from each pair's `ratio`: the mean score of `a` over `b`'s.
+
+    There are none if some score is 0, or if the baseline is in no pair.
+    """
     ratios: dict[str, list[float]] = defaultdict(lambda: [1.0])
     for pair in pairs:
         if not 0 < pair.ratio.value < math.inf:

@@ -1,8 +1,11 @@
 """From assessments to the results that users get: the last step, which adds the words.
 
-A stratum is the rows that are judged together: one model's, in the whole table or in a group. A
-track is one forecaster's columns for one output. The tolerance is the largest gap that a pass
-allows. A leg is one of three sources of uncertainty: noise, disagreement between runs, or novelty.
+A stratum is the rows that are judged together: one model's, in the whole table or in a group. An
+assessment holds what the checks found in one (`result`) and its verdict (`judgement`). A fault is
+something wrong with the forecast, and a doubt is a reason why the rows allow no pass. A track is
+one forecaster's columns for one output. The tolerance is the largest gap between an observed and a
+stated rate that a pass allows. A leg is one of three sources of uncertainty: noise, disagreement
+between runs, or novelty. The response is the advice that the legs call for.
 """
 
 import math
@@ -26,7 +29,7 @@ from howsure.tables.table import Table
 
 @dataclass(frozen=True, eq=False)
 class Reporter:
-    """`table` is what the rows were read from; None where they were arrays."""
+    """Puts assessments into words. `table` is where the rows came from; None for arrays."""
 
     plan: Plan
     table: Table | None
@@ -41,7 +44,12 @@ class Reporter:
         return unmeasured_legs(self.plan.schema)
 
     def result(self, assessment: Assessment, of_all_outputs: bool = False) -> Result:
-        """One stratum's result. That `of_all_outputs` together has no legs."""
+        """One stratum's assessment as the result that users see.
+
+        A baseline that the user named (`gates_on_baseline`) is reported but not judged, and gets no
+        command to repair it. `passes_at` is the least tolerance at which the rates would pass. A
+        result `of_all_outputs` together has no legs.
+        """
         plan, result, judgement = self.plan, assessment.result, assessment.judgement
         model, group = plan.model_and_group(
             assessment.track, assessment.grouped, assessment.stratum
@@ -81,7 +89,10 @@ class Reporter:
         )
 
     def _findings(self, assessment: Assessment) -> tuple[Finding, ...]:
-        """Its faults and doubts as sentences, in the order of the judgement."""
+        """The stratum's faults and doubts as sentences, in the order of the judgement.
+
+        A forecast `tracks_outcome` if it carries information that recalibrating could bring out.
+        """
         result, judgement = assessment.result, assessment.judgement
         miscalibrated = any(fault.code in MISCALIBRATION_CODES for fault in judgement.faults)
         context = MessageContext(
@@ -99,7 +110,10 @@ class Reporter:
         )
 
     def _finding(self, fault: Fault, context: MessageContext, withheld: bool) -> Finding:
-        """Where the verdict is `withheld` for missing rows, no repair is advised."""
+        """One fault's message and remedy, with the `fit` command if that would repair it.
+
+        Where the verdict is `withheld`, missing rows could explain the fault: no repair is advised.
+        """
         words = (
             describe_doubt(fault, context) if isinstance(fault, Doubt) else describe(fault, context)
         )
@@ -110,7 +124,10 @@ class Reporter:
 
 
 def _tails(result: CheckResult) -> tuple[Tail, ...]:
-    """A stated shortfall goes with one quantile, and its backtest is shown beside that one's."""
+    """The backtests of the tails, with that of any expected shortfall added to its quantile's.
+
+    `z2` is Acerbi and Székely's statistic, and the p-value is that of too small a shortfall.
+    """
     if result.shortfall is None:
         return tuple(result.tails)
     level, z2, p_value = result.shortfall

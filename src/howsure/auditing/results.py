@@ -1,8 +1,9 @@
 """What an audit finds, as plain data.
 
-The tolerance is the largest gap that a pass allows. Roles say which column holds what.
-
-`Cases` holds rows of forecasts and their outcomes.
+The tolerance is the largest gap between an observed and a stated rate that a pass allows. A leg is
+one of three sources of uncertainty: noise, disagreement between runs, or novelty. A case is one
+event, which several rows may forecast, and `Cases` holds rows of forecasts and their outcomes. A
+schema describes a table's forecasts; its roles say which column holds what.
 """
 
 import math
@@ -42,9 +43,9 @@ class Checked(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
-    """`command` is the `fit` call that repairs it, kept apart so that it is never wrapped.
+    """A fault or a doubt, in words. `fault` is what the message says, as data.
 
-    `fault` is what the message says, as data.
+    `command` is the `fit` call that repairs it, kept apart so that it is never wrapped.
     """
 
     code: str
@@ -102,10 +103,11 @@ class Tail:
 
 @dataclass(frozen=True)
 class Slice:
-    """The rows that `where` selects, in which `subject` is seen more or less often than stated.
+    """The rows that the condition `where` selects, in which a rate is not as stated.
 
-    `low` and `high` are a 95% interval from those of them that had no say in choosing the slice.
-    `rates_in` gives its stated and observed rates under another forecast of one output.
+    The `subject` is what the rate counts, such as outcomes inside an interval. `low` and `high` are
+    a 95% interval from those of the rows that had no say in choosing the slice. `rates_in` gives
+    its stated and observed rates under another forecast of one output.
     """
 
     where: str
@@ -158,6 +160,7 @@ class Result:
     pictures: Pictures = field(default=Pictures(), repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
+        """The result as JSON data, without the two fields that only reports use."""
         nested = {
             "metrics": {name: metric.to_dict() for name, metric in self.metrics.items()},
             "findings": [finding.to_dict() for finding in self.findings],
@@ -225,7 +228,7 @@ class Audit:
         return self.schema.main_score
 
     def to_dict(self) -> dict[str, Any]:
-        """The report as strict JSON data."""
+        """The report as strict JSON data. Its first note, `reading`, is how the table was read."""
         roles = self.schema.roles.given().items()
         return {
             "format": FORMAT,

@@ -1,10 +1,12 @@
 """An audit: a plan, two passes that sum the rows, and then estimates, tests, verdicts and words.
 
-A track is one forecaster's columns for one output. A view is some tracks, cut into strata: each
-model's rows, in the whole table or in each group. The tolerance is the largest gap that a pass
-allows. Roles say which column holds what.
-
-*Joint* intervals hold all of a row's outputs at once.
+A track is one forecaster's columns for one output, and a stack is tracks that are summed together.
+A view is a stack cut into strata: each model's rows, in the whole table or, if `grouped`, in each
+group. An assessment holds one stratum's findings and verdict. The tolerance is the largest gap
+between an observed and a stated rate that a pass allows. Roles say which column holds what. Joint
+intervals hold all of a row's outputs at once. Skill is the share by which a score beats that of a
+baseline or a constant forecast. A leg is a source of uncertainty: noise, disagreement between runs,
+or novelty.
 """
 
 from collections.abc import Iterator, Sequence
@@ -55,7 +57,13 @@ def audit_dataset(
     margin: float | None = None,
     legs: LegInputs | None = None,
 ) -> Audit:
-    """`table` is what the rows were read from, for the remedies; None where they were arrays."""
+    """Judge each model's calibration, in the whole table and in each group, and compare models.
+
+    `table` is what the rows were read from, for the remedies; None where they were arrays. If the
+    user names a `baseline` (`gates_on_baseline`), a model fails whose score is shown to be worse by
+    over the share `margin`. Where the groups' outcomes have different units (`mixes_targets`),
+    scores are given and compared only within groups.
+    """
     schema, tolerance = dataset.schema, checked_tolerance(tolerance)
     require_claims(schema)
     if schema.roles.shortfall:
@@ -120,7 +128,11 @@ def audit_dataset(
 
 
 def _criteria(plan: Plan, grouped: bool, tolerance: float) -> Criteria:
-    """The whole table and the groups each get half of the false alarms, to share equally."""
+    """The tolerance, and each stratum's chance of a false alarm, by Bonferroni's correction.
+
+    With groups, the whole table and the groups each get half of `FALSE_ALARMS`. That is shared
+    equally among groups and outputs, and joint intervals add one test.
+    """
     tests = len(plan.groupings) * plan.group_count(grouped) * len(plan.schema.outputs)
     return Criteria(tolerance, FALSE_ALARMS).shared_among(tests + plan.schema.joint)
 
@@ -133,7 +145,10 @@ def _assess_tracks(
     criteria: Criteria,
     reference: ReferenceRows | None,
 ) -> list[Assessment]:
-    """Estimate, test and judge every stratum, in the order of the tracks."""
+    """Estimate, test and judge every stratum, in the order of the tracks.
+
+    Each check gets its own sums from both passes, and the estimates that all checks share.
+    """
     assessments = []
     for stack in passes.stacks:
         view = View(stack, grouped)
@@ -166,7 +181,11 @@ def _assess_outputs_together(
     assessments: Sequence[Assessment],
     criteria: Criteria,
 ) -> Iterator[Assessment]:
-    """For each forecaster that has several outputs."""
+    """The assessments of all outputs at once, for each forecaster that has several.
+
+    `with_profile` adds a picture of a few rows' intervals across the outputs. It needs a batch of
+    rows, so it is left out where those are on other machines (`remote`).
+    """
     schema, grouped = plan.schema, assessments[0].grouped
     drawn = schema.can(Ability.NUMBER) and not (grouped or plan.remote)
     for forecaster in dict.fromkeys(track.model for track in schema.tracks if track.output):
@@ -181,7 +200,7 @@ def _assess_outputs_together(
 
 
 def _without_scores(result: Result) -> Result:
-    """For rows whose outcomes have different units, so that their scores do not add."""
+    """The result with only its unitless metrics, for rows whose outcomes have different units."""
     metrics = {name: metric for name, metric in result.metrics.items() if name in _UNITLESS}
     findings = tuple(finding for finding in result.findings if finding.code != NoSkill.code)
     return replace(result, metrics=metrics, findings=findings)
@@ -218,7 +237,10 @@ def _notes(
 
 
 def _pooled_skill(results: Sequence[Result]) -> Iterator[notes.Note]:
-    """Groups with different means make one constant for them all easy to beat."""
+    """A note, if the median skill in the whole table is well above that within the groups.
+
+    Groups with different means make one constant forecast for them all easy to beat.
+    """
     with_skill = [result for result in results if "skill" in result.metrics]
     pooled = [result.metrics["skill"].value for result in with_skill if result.group is None]
     within = [result.metrics["skill"].value for result in with_skill if result.group is not None]
@@ -227,6 +249,7 @@ def _pooled_skill(results: Sequence[Result]) -> Iterator[notes.Note]:
 
 
 def _require_rows_of_every_model(first: FirstPass, plan: Plan) -> None:
+    """Refuse the audit if some model or output has no row that can be scored, and name it."""
     for (stack, grouped), view in first.views.items():
         if not grouped and not view.overview.rows.all():
             layer, model = divmod(int(view.overview.rows.argmin()), len(plan.models))
@@ -235,7 +258,10 @@ def _require_rows_of_every_model(first: FirstPass, plan: Plan) -> None:
 
 
 def require_claims(schema: Schema) -> None:
-    """Refuse a forecast that states nothing to judge, or not what is asked."""
+    """Refuse a forecast that states no uncertainty, or no interval at the level asked for.
+
+    A claim is a stated quantile or central interval.
+    """
     roles, levels = schema.roles, schema.spec.levels
     if roles.joint and not roles.lower:
         raise InputError(

@@ -2,11 +2,13 @@
 
 A track is one forecaster's columns for one output. Many tracks go through in stacks: a stack's
 tracks are laid end to end, each with strata (a model's rows, or those in one group) of its own, so
-that a check pays for each array operation once. A view is a stack, cut by group or not. A case is
-one event, which several rows may forecast. Roles say which column holds what.
+that a check pays for each array operation once. A view is a stack, cut by group or not.
 
-An `Overview` has the counts and averages from a first pass over the rows. `Cases` holds rows of
-forecasts and their outcomes. *Joint* intervals hold all of a row's outputs at once.
+`Cases` holds rows of forecasts and their outcomes. A case is one event, which several rows may
+forecast. `Positions` numbers each row's model, group and time, and its `units` place each row in a
+stratum and in an independent unit: a case, a cluster or a block of time. An `Overview` has each
+stratum's counts and averages from the first pass. Claims are stated quantiles or intervals. Roles
+say which column holds what.
 """
 
 from collections import defaultdict
@@ -87,6 +89,10 @@ class _ScoredTrack(NamedTuple):
 
 
 def _scored_tracks(batch: Cases) -> list[_ScoredTrack]:
+    """Each track's rows that have a forecast and an outcome, and are `placed`.
+
+    That is, they have any model, case or time that is needed, and a positive weight.
+    """
     tracks, placed = [], batch.placed
     for index, forecast in enumerate(batch.forecasts):
         usable = forecast.stated & ~np.isnan(batch.outcomes[index]) & placed
@@ -107,6 +113,7 @@ class _StackedRows(NamedTuple):
 
     @classmethod
     def of(cls, batch: Cases, tracks: Sequence[_ScoredTrack]) -> Self:
+        """Lay the tracks' rows end to end, so that one array operation serves them all."""
         if len(tracks) == 1:
             return cls(tracks[0].cases, tracks[0].rows, None)
         layers = [track.cases for track in tracks]
@@ -127,7 +134,10 @@ class Passes:
     stacks: tuple[Stack, ...]
 
     def first(self, batch: Cases) -> FirstPass:
-        """What the second pass must know, and what became of the rows that cannot be scored."""
+        """One batch's first sums: what the second pass must know, such as means and rounding.
+
+        They also count the rows that cannot be scored, by what they lack.
+        """
         positions, tracks = Positions.of(batch, self.plan, timed=False), _scored_tracks(batch)
         remarks, rounding = SumsByKey[str, int](), SumsByKey[int, RoundingSums]()
         for index, track in enumerate(tracks):
@@ -149,7 +159,10 @@ class Passes:
         return FirstPass(views, missing, rounding, remarks, _differing_outcomes(tracks[0].cases))
 
     def with_samples(self, first: FirstPass, dataset: Dataset) -> FirstPass:
-        """Between the passes: add what the checks learn from a sample of the rows."""
+        """The first pass's sums, with what some checks learn from a sample of the rows.
+
+        `steps` are those to which each track's outcomes were rounded.
+        """
         steps = [first.step(track) for track in range(len(self.plan.schema.tracks))]
         views = SumsByKey(first.views)
         for check in self.checks:
@@ -160,7 +173,7 @@ class Passes:
         return replace(first, views=views)
 
     def second(self, batch: Cases, first: FirstPass) -> SecondPass:
-        """Each check's sums, those of pairs of models, and those of all outputs together."""
+        """One batch's sums: each check's, those of pairs of models, and those of all outputs."""
         batch, positions = _in_order_of_strata(batch, Positions.of(batch, self.plan))
         tracks = _scored_tracks(batch)
         views, scores = SumsByKey[View, SummarisedView](), dict[int, CaseScores]()
@@ -198,7 +211,7 @@ class Passes:
 
 
 def _in_order_of_strata(batch: Cases, positions: Positions) -> tuple[Cases, Positions]:
-    """Neighbouring rows are summed several times faster than scattered ones."""
+    """The batch sorted by stratum, since neighbouring rows are summed several times faster."""
     plan, grouped = positions.plan, positions.plan.groupings[-1]
     if plan.strata(grouped) == 1:
         return batch, positions
@@ -213,7 +226,10 @@ def _rounding(cases: Cases) -> RoundingSums:
 
 
 def _differing_outcomes(cases: Cases) -> int:
-    """The rows whose outcome is not that of the other models or replicates on their case."""
+    """How many rows belong to a case whose models or replicates disagree on its outcome.
+
+    With a predicted label, each row's outcome is whether it was right, and may rightly differ.
+    """
     case, roles = cases.case_ids, cases.schema.roles
     if case is None or roles.prediction or not (roles.outcome and (roles.model or roles.replicate)):
         return 0
@@ -237,7 +253,11 @@ class _TrackSurvey(Additive):
 
 
 def plan_stacks(dataset: Dataset, plan: Plan) -> tuple[Stack, ...]:
-    """Tracks share a stack only where that changes none of their results."""
+    """Divide the tracks into stacks, for speed, where that changes none of their results.
+
+    A stack's tracks have the same number of columns and the same rounding of outcomes, and no
+    forecast with missing values. Its `height` is limited so that its arrays stay in the cache.
+    """
     schema, count = plan.schema, len(plan.schema.tracks)
     # Probabilities are binned by what the whole track shows; a reference and slices go by track.
     must_be_apart = schema.features or plan.has_reference or not schema.can(Ability.CLAIMS)

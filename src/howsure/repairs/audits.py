@@ -1,8 +1,9 @@
 """Audits of rows that are in memory, as a fit needs them.
 
-An *audit* tests a forecast's calibration. `Cases` holds rows of forecasts and their outcomes.
-*Features* are the user's extra columns, in whose *slices* an audit looks for faults. *Joint*
-intervals hold all of a row's outputs at once.
+An *audit* tests a forecast's calibration. `Cases` holds rows of forecasts and their outcomes, and
+*roles* say which column holds what. *Features* are the user's extra columns, and a *slice* is the
+rows that meet a condition on them. *Claims* are stated quantiles or intervals. *Joint* intervals
+hold all of a row's outputs at once.
 """
 
 from dataclasses import replace
@@ -17,7 +18,10 @@ from howsure.tables.table import Table
 
 
 def audit_cases(cases: Cases, table: Table | None = None, **roles: Any) -> Audit:
-    """With the `table` that they came from, its groups and slices are audited too."""
+    """The audit of these rows, with these roles changed.
+
+    With the `table` that they came from, groups and slices are audited too.
+    """
     # A fit adds the groups to the features of its trees.
     features = tuple(feature for feature in cases.schema.features if feature.role != "by")
     schema = replace(cases.schema, features=features).with_roles(**roles)
@@ -27,7 +31,11 @@ def audit_cases(cases: Cases, table: Table | None = None, **roles: Any) -> Audit
 
 
 def audit_stated(cases: Cases, table: Table | None = None) -> Audit | None:
-    """The forecast before its repair. A point forecast states no uncertainty to audit."""
+    """The audit of the forecast before its repair; None for a point forecast.
+
+    The fit's level and `joint` describe the repair, so they are kept only if the forecast itself
+    states such an interval.
+    """
     schema, roles = cases.schema, cases.schema.roles
     if schema.can(Ability.PROBABILITIES):
         return audit_cases(cases, table)

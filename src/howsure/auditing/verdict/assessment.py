@@ -1,4 +1,4 @@
-"""Run the checks on one view's estimates, and judge each of its strata.
+"""Put the checks' results together, and judge each stratum of one view.
 
 A track is one forecaster's columns for one output, and a view is some tracks, cut into strata. A
 stratum is a track's rows of one model, in the whole table or in one group. A gap is an observed
@@ -28,7 +28,8 @@ from howsure.data.left_out import LeftOut
 class Assessment:
     """All that is known of one stratum, which is numbered within its track.
 
-    `tolerance` is that of its largest gap. `overlap` is that of its errors, in blocks of time.
+    `tolerance` is that of its largest gap. `overlap` is for how many blocks of time a row's error
+    may stay correlated. `response` is the advice on whether more training data would help.
     """
 
     track: int
@@ -49,7 +50,11 @@ def assess(
     missing: Sequence[MissingCounts],
     table: LeftOut,
 ) -> list[Assessment]:
-    """From the checks' results by stratum of the view. `missing` follows the view's tracks."""
+    """Each stratum's verdict from its checks, made unsure if missing rows could overturn it.
+
+    The view numbers its strata through all its tracks, and `layer` is a track's position in it.
+    `missing` counts, for each track, the rows that lack an outcome or could not be scored.
+    """
     by_stratum = defaultdict(list)
     for stratum, result in results:
         by_stratum[stratum].append(result)
@@ -85,7 +90,10 @@ def assess(
 def allowing_for_groups_at_risk(
     wholes: Sequence[Assessment], groups: Sequence[Assessment], plan: Plan, missing: MissingSums
 ) -> list[Assessment]:
-    """The whole table's assessments, given those groups whose missing rows could fail them."""
+    """The whole table's assessments, with no pass for a model that has a group `at_risk`.
+
+    That is a group whose missing rows could fail it, which would fail the audit.
+    """
     keys, at_risk = list(plan.positions["by"]), defaultdict(list)
     for group in groups:
         if group.judgement.at_risk:

@@ -1,4 +1,8 @@
-"""Which faults are reported. Checks are independent, so one cause can show as several faults."""
+"""Which faults are reported. Checks are independent, so one cause can show as several faults.
+
+A fault is something wrong with a forecast. It `fails` if it is large enough to decide the verdict,
+and its `code` names its sort. It is `of_one_period` if it holds only in some span of time.
+"""
 
 from collections.abc import Sequence
 
@@ -30,7 +34,12 @@ class _Earlier(list[Fault]):
 
 
 def _is_hidden(fault: Fault, earlier: _Earlier) -> bool:
-    """Whether earlier faults hide this one. A hidden fault still counts toward the verdict."""
+    """Whether to leave this fault out of the report, given those reported so far.
+
+    Most are left out as symptoms of an earlier one, unless they are the first to fail. Some matter
+    only beside another: a reversal beside a miscalibration, and the replicates' slight disagreement
+    or shared error beside overconfidence. A hidden fault still counts toward the verdict.
+    """
     match fault:
         case ZeroSpreadMissed():
             return earlier.has("certain-and-wrong")
@@ -59,7 +68,7 @@ def _is_hidden(fault: Fault, earlier: _Earlier) -> bool:
 
 
 def _explains(fault: Fault, earlier: Fault) -> bool:
-    """Whether this fault hides an earlier one."""
+    """Whether this fault is the cause of an earlier one, which is then not reported."""
     match fault:
         case ReversedProbabilities():
             return not earlier.of_one_period
@@ -69,7 +78,7 @@ def _explains(fault: Fault, earlier: Fault) -> bool:
 
 
 def reported(faults: Sequence[Fault]) -> list[Fault]:
-    """Of the faults in the order of their checks: those to report, the most important first.
+    """The faults to report, the most important first. They come in the order of their checks.
 
     That is a reversal, or the first fault that fails; or, if none does, a lack of skill.
     """

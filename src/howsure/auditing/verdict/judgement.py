@@ -1,11 +1,11 @@
 """One stratum's verdict, from what all the checks found in it.
 
 A stratum is one model's rows, in the whole table or in one group. It fails if any fault fails it.
-Otherwise it is unsure if any check has a doubt, and passes if none has. A verdict `survives` so
-many missing rows (such as those without an outcome) for each row scored, whatever they hold. Growth
-is the factor by which the rows would have to grow.
-
-A result *leans* toward a fail if an estimate is past its limit, though its interval is not.
+Otherwise it is unsure if any check has a doubt (a reason why the rows allow no pass), and passes if
+none has. A doubt's `growth` is the factor by which the rows would have to grow to settle it. It
+`leans` toward a fail if an estimate is past its limit, though its interval is not. `shown` holds a
+bound on the gaps between observed and stated rates, and the least tolerance for those gaps at which
+the rows would pass (`passes_at`).
 """
 
 import math
@@ -21,7 +21,7 @@ from howsure.stats.verdict import Verdict, worst_verdict
 
 @dataclass(frozen=True)
 class Judgement:
-    """The `caveats` and the `doubt` allow no pass. An `aside` has no bearing on the verdict.
+    """A verdict and its reasons. The `caveats` and the `doubt` allow no pass; an `aside` does.
 
     A fail or a pass `survives` so many missing rows for each row scored, whatever they hold. Where
     more are missing, the verdict is `withheld`. The rows are `at_risk` if those could fail them.
@@ -44,13 +44,19 @@ class Judgement:
         return [*self.faults, *self.caveats, *filter(None, (self.doubt, self.aside))]
 
     def failed_by(self, fault: Fault) -> "Judgement":
-        """With a fault that shows once the models are compared. It covers any lack of skill."""
+        """This judgement as a fail, by a fault that shows once the models are compared.
+
+        The fault replaces any lack of skill, and comes first unless the verdict was a fail already.
+        """
         faults = [other for other in self.faults if not isinstance(other, NoSkill)]
         faults.insert(len(faults) if self.verdict == "fail" else 0, fault)
         return replace(self, verdict="fail", faults=faults, doubt=None, rows_needed=None)
 
     def no_better_than(self, others: Sequence["Judgement"]) -> "Judgement":
-        """With the worst verdict of them all. Its own count of rows needed comes before theirs."""
+        """This judgement with the worst verdict and bounds among itself and the `others`.
+
+        If that is unsure, the rows needed are its own count, or else the largest of theirs.
+        """
         verdict = worst_verdict(judgement.verdict for judgement in (self, *others))
         judgement = replace(
             self, verdict=verdict, shown=WhatIsShown.of_all([j.shown for j in (self, *others)])
@@ -62,7 +68,11 @@ class Judgement:
 
 
 def judge(result: CheckResult, rows: int) -> Judgement:
-    """Fail if any fault does; otherwise unsure if anything holds a pass back."""
+    """Fail if any fault does; otherwise unsure if anything holds a pass back.
+
+    A fault fails if its `fail_survives` is over 0: so many missing rows, for each row scored, would
+    be needed to overturn it. `blocks_pass` are faults that allow no pass at any tolerance.
+    """
     shown = WhatIsShown(
         result.passes_at,
         result.gap_bound,
@@ -80,7 +90,10 @@ def judge(result: CheckResult, rows: int) -> Judgement:
 
 
 def _hardest_to_settle(doubts: Sequence[Doubt]) -> Doubt | None:
-    """The doubt that needs the most rows; or the first, if more rows would not settle that."""
+    """The doubt that needs the most rows; or the first, if more rows would not settle that.
+
+    A `minor` doubt is a candidate only if it is the first.
+    """
     if not doubts:
         return None
     first, *later = doubts

@@ -1,12 +1,11 @@
 """No verdict stands that the missing rows could overturn, in the worst case.
 
-A row is missing if it has a forecast and no outcome, or an outcome that could not be scored. A
-track is one forecaster's columns for one output. A stratum is a track's rows of one model, in the
-whole table or in one group. A gap is an observed rate less the stated one. The tolerance is the
-largest gap that a pass allows. A verdict `survives` so many missing rows (such as those without an
-outcome) for each row scored, whatever they hold.
-
-`Cases` holds rows of forecasts and their outcomes.
+A row is missing if it has a forecast and no outcome, or an outcome that could not be scored
+(`unscored`). A track is one forecaster's columns for one output. A stratum is a track's rows of one
+model, in the whole table or in one group. A gap is an observed rate less the stated one, and the
+tolerance is the largest gap that a pass allows. A verdict `survives` so many missing rows for each
+row scored, whatever they hold. `Cases` holds rows of forecasts and their outcomes, and `Positions`
+numbers each row's model and group, with −1 for none.
 """
 
 import math
@@ -57,7 +56,7 @@ class MissingSums(Additive):
 
     @classmethod
     def of(cls, cases: Cases, positions: Positions, status: RowStatus) -> Self:
-        """Count one batch's rows by what became of them."""
+        """Count one batch's unused rows by stratum, and the missing ones by what they lack."""
         plan, in_unscored_groups = positions.plan, Counter[Key]()
         if "by" in plan.positions:
             rows = np.flatnonzero(status.missing.any(axis=0) & (positions.group < 0))
@@ -96,8 +95,10 @@ def allowing_for_missing(
 ) -> Judgement:
     """The judgement, made unsure if the missing rows (a count and a weight) could overturn it.
 
-    With a share m of the rows missing, a gap g between an observed and a stated rate could be
-    anything from (1 − m)g − m to (1 − m)g + m.
+    With a share m of the rows missing, a gap g could be anything from (1 − m)g − m to (1 − m)g + m.
+    So the bound on the gaps (`gap_bound`) and the least tolerance that would pass (`passes_at`) are
+    raised, even if the verdict stands. The `required` gaps are those that a pass must show to be
+    small. The loss is `selective` if rows without an outcome have other forecasts than the rest.
     """
     missing = without_outcome + unscored
     if not missing[0]:
@@ -150,7 +151,10 @@ def allowing_for_missing(
 def allowing_for_groups(
     whole: Judgement, groups_at_risk: Sequence[Key], missing: MissingSums
 ) -> Judgement:
-    """A failing group fails the audit, so there is no pass while missing rows could fail one."""
+    """The whole table's judgement, with a pass made unsure if missing rows could fail a group.
+
+    A failing group would fail the audit. A group with no scored row counts if enough are missing.
+    """
     unscored = [key for key, rows in missing.in_unscored_groups.items() if rows >= _ENOUGH_TO_FAIL]
     if whole.verdict != "pass" or not (groups_at_risk or unscored):
         return whole

@@ -1,12 +1,13 @@
 """One response for each result: `outside`, or else `keep-looking`, or else `stop`, or none.
 
-A stratum is one model's rows, in the whole table or in one group, and an assessment is all that is
-known of one. A run is one training of a model. A gap is an observed rate less the stated one.
+The response is advice. `outside`: the rows are unlike the reference data. `keep-looking`: runs of
+the model disagree, so more data would help. `stop`: they agree and look calibrated, so what is left
+looks like noise.
 
-A result *leans* toward a fail if an estimate is past its limit, though its interval is not.
-
-A *track* is one forecaster's columns for one output. *Joint* intervals hold all of a row's outputs
-at once.
+A run is one training of a model. An assessment is all that is known of one stratum: a model's rows
+for one output (`track`), in the whole table or in one group. A gap is an observed rate less the
+stated one. A doubt, a reason why the rows allow no pass, `leans` toward a fail if an estimate is
+past its limit, though its interval is not.
 """
 
 from collections.abc import Sequence
@@ -31,7 +32,7 @@ _LARGEST_GAP_BOUND = 0.15
 def with_responses(
     assessments: Sequence[Assessment], groups: Sequence[Assessment], plan: Plan
 ) -> list[Assessment]:
-    """A model that is wrong in one of its `groups` gets no `stop` for the whole table."""
+    """The assessments with their responses. A fail in any group rules out an overall `stop`."""
     wrong_in_a_group = {
         (group.track, group.stratum // plan.group_count(grouped=True))
         for group in groups
@@ -49,6 +50,11 @@ def with_responses(
 
 
 def _response(assessment: Assessment) -> Response | None:
+    """The first of the three responses that applies, or None.
+
+    The `EpistemicReading` measures how far runs disagree, and `matters` if that is enough to act
+    on. `stop` needs all runs to be `distinct`, since copies agree whatever the model knows.
+    """
     result = assessment.result
     for fault in result.faults:
         if isinstance(fault, OutOfReference):
@@ -66,10 +72,11 @@ def _response(assessment: Assessment) -> Response | None:
 
 
 def _looks_calibrated(assessment: Assessment) -> bool:
-    """No check finds a miscalibration or suspects a tail or a part, and a large gap would show.
+    """Whether no miscalibration is found or suspected, and a large gap would have shown.
 
-    The largest gap over all the rows may lean: that makes no allowance for the number of gaps, and
-    so it happens to about one right forecast in ten.
+    The verdict must not be `withheld` for missing rows. The largest gap over all the rows
+    (`GapUndecided`) may lean: that makes no allowance for the number of gaps, and so it happens to
+    about one right forecast in ten.
     """
     judgement, result = assessment.judgement, assessment.result
     if judgement.verdict == "fail" or judgement.withheld:
@@ -82,7 +89,12 @@ def _looks_calibrated(assessment: Assessment) -> bool:
 
 
 def response_of_all(outputs: Sequence[Assessment], joint: Assessment) -> Response | None:
-    """For a model's outputs together. To stop, each must, and any `joint` promise must not fail."""
+    """One response for all of a model's outputs: `outside` or `keep-looking` if any has it.
+
+    Of several `outside`, that with the largest departure (`leg`) is kept. To stop, each output
+    must, and `joint`, the assessment of the intervals' coverage of all outputs at once, must not
+    fail.
+    """
     responses = [output.response for output in outputs]
     if outside := [response for response in responses if isinstance(response, Outside)]:
         return max(outside, key=lambda response: response.comparison.leg)

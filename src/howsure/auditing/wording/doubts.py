@@ -1,6 +1,9 @@
 """Why the rows allow no pass, and how many would settle it.
 
-A *doubt* is one such reason. A *role* says which column holds what, such as the time or the
+A *doubt* is one such reason, and its `growth` is the factor by which the rows must grow to settle
+it; None if more would not. A *gap* is an observed rate less the stated one, and the *tolerance* is
+the largest that a pass allows. A *claim* is a stated quantile or central interval, and its `rare`
+is the stated rate of breaches. A *role* says which column holds what, such as the time or the
 cluster. With a time, the independent units are *stretches*: runs of consecutive times. The evidence
 *leans* toward a fail if an estimate is past its limit, though its interval is not.
 """
@@ -25,6 +28,7 @@ _WIDEST_TOLERANCE = 0.1  # that is suggested
 
 
 def describe_doubt(doubt: Doubt, context: MessageContext) -> Description:
+    """A message on why there is no pass and what would settle that, and a remedy."""
     sentences = [_reason(doubt), _what_would_settle(doubt, context)]
     if isinstance(doubt, faults.TooFewUnits | faults.OutcomeNeverVaries | faults.GapUndecided):
         sentences.append(_guessed_roles(context.plan.schema))
@@ -32,6 +36,7 @@ def describe_doubt(doubt: Doubt, context: MessageContext) -> Description:
 
 
 def _reason(doubt: Doubt) -> str:
+    """Why this doubt allows no pass, in words and with its figures."""
     match doubt:
         case faults.TooFewUnits(units=units):
             evidence = (
@@ -79,7 +84,10 @@ def _for(event: EventName | None) -> str:
 
 
 def _what_would_settle(doubt: Doubt, context: MessageContext) -> str:
-    """With a time, that is a longer record: more rows at the same times would not help."""
+    """A sentence on how much more data would give a verdict; empty if more would not help.
+
+    With a time, that is a longer record: more rows at the same times would not help.
+    """
     needed, stretches = doubt.rows_needed(context.sample.rows), context.sample.stretches
     if doubt.growth is None:
         return ""
@@ -97,6 +105,7 @@ def _what_would_settle(doubt: Doubt, context: MessageContext) -> str:
 
 
 def _length_text(microseconds: float) -> str:
+    """A length of time, rounded, in hours, days, weeks or years as suits its size."""
     days = microseconds / DAY
     if days < 2:
         return counted(roughly(days * 24), "hour")
@@ -110,6 +119,11 @@ def _length_text(microseconds: float) -> str:
 
 
 def _remedy(doubt: Doubt, context: MessageContext) -> str:
+    """What the user can do about the doubt.
+
+    Where no likely number of rows would settle it and nothing leans, it suggests the least
+    tolerance that would pass (`passes_at`), rounded up, if that is small enough.
+    """
     if isinstance(doubt, faults.GapUndecided) and doubt.delay_would_settle:
         return (
             "Its errors run on in time, and were taken to overlap. Say how long outcomes take with "
@@ -131,7 +145,10 @@ def _remedy(doubt: Doubt, context: MessageContext) -> str:
 
 
 def _guessed_roles(schema: Schema) -> str:
-    """A role cuts the evidence into units, so a wrong guess can be what blocks a verdict."""
+    """A sentence on the roles that were guessed from a column's name; empty if none were.
+
+    A role cuts the evidence into units, so a wrong guess can be what blocks a verdict.
+    """
     names = [f"{flag(role)} {schema.roles.names(role)[0]!r}" for role in schema.guessed]
     if not names:
         return ""

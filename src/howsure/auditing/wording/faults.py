@@ -1,7 +1,11 @@
 """Each fault as a message and a remedy.
 
-A *track* is one forecaster's columns for one output. A *claim* is a stated quantile or central
-interval.
+A *fault* is something wrong with a forecast, and `describe` has a function for each sort. A *claim*
+is a stated quantile or `central` interval. A rate's *subject* is what it counts: outcomes that meet
+a claim, or an event. The *favoured side* is the outcome that a row's probability makes the
+likelier. A *repair* is the recalibration that `howsure fit` makes. A *track* is one forecaster's
+columns for one output. *Replicates*, or runs, are repeats of one model with other seeds. *Skill* is
+the share by which a score beats that of a baseline or a constant forecast.
 """
 
 from collections.abc import Sequence
@@ -87,6 +91,7 @@ def _miscalibration(fault: Fault, message: str) -> Description:
 
 @describe.register
 def _rate_off(fault: faults.RateOff, context: MessageContext) -> Description:
+    """Say that an observed rate is not the stated one, overall or in a range of probabilities."""
     rate = fault.rate
     if isinstance(rate.subject, Claim):
         message = f"{capital(how_often(rate))}.{_size(fault, context, fault.direction)}"
@@ -105,6 +110,7 @@ def _rate_off(fault: faults.RateOff, context: MessageContext) -> Description:
 
 
 def _remedy_of_claim(fault: Fault, rate: ObservedRate) -> str:
+    """The usual remedy, unless a quantile is so far off that its sign or level may be mistaken."""
     assert isinstance(rate.subject, Claim)
     if rate.subject.central or abs(rate.observed - rate.stated) <= _WRONG_TAIL_GAP:
         return _UNTIL_REPAIRED[fault.code]
@@ -115,7 +121,11 @@ def _remedy_of_claim(fault: Fault, rate: ObservedRate) -> str:
 
 
 def _size(fault: Fault, context: MessageContext, direction: int = 0) -> str:
-    """A sentence on the fault's size in the outcome's terms, if that points the same way."""
+    """A sentence on the fault's size in the outcome's terms; empty unless it agrees with the fault.
+
+    `times_spread` is the root mean square of the errors over that of the stated spread, and `mean`
+    is that of outcome − centre. `direction` is +1 for a bias in which outcomes run higher.
+    """
     if (error := context.error_size) is None:
         return ""
     too_large = fault.code == "overconfident" and error.times_spread > 1.1
@@ -168,6 +178,7 @@ def _zero_spread(fault: faults.ZeroSpreadMissed, context: MessageContext) -> Des
 
 @describe.register
 def _far_misses(fault: faults.TooManyFarMisses, context: MessageContext) -> Description:
+    """Say how many outcomes lie far outside. A repair is advised only if they fail the forecast."""
     rows = f"{counted(fault.rows, 'row')} ({percent(fault.share)})"
     message = f"In {rows}, the outcome lies {fault.how_far}."
     if fault.fails:
@@ -179,6 +190,7 @@ def _far_misses(fault: faults.TooManyFarMisses, context: MessageContext) -> Desc
 
 @describe.register
 def _shortfall(fault: faults.ShortfallTooSmall, context: MessageContext) -> Description:
+    """Say by what factor the losses beyond the quantile exceed the stated expected shortfall."""
     value, low, high = (few_digits(figure, 2) for figure in vars(fault.ratio).values())
     return Description(
         f"The total loss beyond its quantile is {value} times ({low} to {high}) what its expected "
@@ -191,6 +203,7 @@ def _shortfall(fault: faults.ShortfallTooSmall, context: MessageContext) -> Desc
 def _reversed_probabilities(
     fault: faults.ReversedProbabilities, context: MessageContext
 ) -> Description:
+    """Say that higher probabilities go with fewer events, and which mix-up of labels to check."""
     schema = context.plan.schema
     if schema.can(Ability.CLASSES):
         remedy = "Check that each column is named for the class that it is about."
@@ -225,6 +238,7 @@ def _reversed_numbers(fault: faults.ReversedNumbers, context: MessageContext) ->
 
 @describe.register
 def _changed(fault: faults.ChangedOverTime, context: MessageContext) -> Description:
+    """Say that a rate is off before or after a change point. `start` begins the later period."""
     start = moment_text(moment_at(fault.start, context.plan.calendar))
     share = _share_of_rows(fault.share, context)
     if fault.latest:
@@ -240,6 +254,7 @@ def _changed(fault: faults.ChangedOverTime, context: MessageContext) -> Descript
 
 @describe.register
 def _misses_cluster(fault: faults.MissesCluster, context: MessageContext) -> Description:
+    """Say that a rate is off in the rows that follow recent misses."""
     return Description(
         f"Its misses come in runs. After recent misses ({_share_of_rows(fault.share, context)}), "
         f"{_contrast(fault.rate, 'At other times', fault.rate_elsewhere)}",
@@ -254,6 +269,10 @@ def _share_of_rows(share: float, context: MessageContext) -> str:
 
 
 def _contrast(rate: ObservedRate, others: str, rate_elsewhere: float) -> str:
+    """The end of a sentence on the rate in some rows; for a claim, also on that in the `others`.
+
+    An event is `chosen` if the forecaster picks it row by row, as it does its top class.
+    """
     subject = rate.subject
     if isinstance(subject, Claim):
         return f"{how_often(rate)}. {others}, it is {percent(as_worded(subject, rate_elsewhere))}."
@@ -273,6 +292,7 @@ def _adapting(rate: ObservedRate) -> str:
 
 @describe.register
 def _wrong_in_range(fault: faults.WrongInRange, context: MessageContext) -> Description:
+    """Say that a claim is off where the forecast's centre or spread (the `axis`) is in a range."""
     schema, low, high = context.plan.schema, fault.low, fault.high
     span = f"{low} to {high}" if low and high else f"over {low}" if low else f"under {high}"
     return Description(
@@ -285,6 +305,7 @@ def _wrong_in_range(fault: faults.WrongInRange, context: MessageContext) -> Desc
 
 @describe.register
 def _wrong_in_slice(fault: faults.WrongInSlice, context: MessageContext) -> Description:
+    """Say that a rate is off in a slice: the rows whose features meet the condition `where`."""
     message = f"Where {fault.where} ({counted(fault.rows, 'row')}), {_rate_clause(fault.rate)}."
     if fault.other_slices:
         message += f" It is also off in {counted(fault.other_slices, 'other slice')}."
@@ -297,6 +318,7 @@ def _wrong_in_slice(fault: faults.WrongInSlice, context: MessageContext) -> Desc
 
 @describe.register
 def _wrong_by_calendar(fault: faults.WrongByCalendar, context: MessageContext) -> Description:
+    """Say that a rate is off in certain hours, days of the week ("dow") or months."""
     first, last = fault.values[0], fault.values[-1]
     if fault.cycle == "hour":
         when = f"From {first:02}:00 to {last:02}:59"
@@ -345,6 +367,7 @@ def _uninformative(fault: faults.UninformativeSpread, context: MessageContext) -
 
 @describe.register
 def _no_skill(fault: faults.NoSkill, context: MessageContext) -> Description:
+    """Say that it is not shown to beat its rival, and whether a repair might change that."""
     skill, baseline = fault.skill, context.plan.baseline
     assert skill.high is not None
     verb = "does worse than" if skill.high < 0 else "is not shown to beat"
@@ -361,6 +384,7 @@ def _no_skill(fault: faults.NoSkill, context: MessageContext) -> Description:
 
 @describe.register
 def _identical(fault: faults.ReplicatesIdentical, context: MessageContext) -> Description:
+    """Say that some or all of the runs are copies, and so are no further evidence."""
     count, runs = fault.replicates, _runs_noun(context)
     if fault.distinct == 1:
         message = f"Its {count} {runs} are one stream copied {count} times."
@@ -373,6 +397,7 @@ def _identical(fault: faults.ReplicatesIdentical, context: MessageContext) -> De
 
 @describe.register
 def _disagree(fault: faults.ReplicatesDisagree, context: MessageContext) -> Description:
+    """Say how far the runs differ: in points of probability, or as a share of squared error."""
     reading, runs = fault.reading, _runs_noun(context)
     if reading.of_event:
         how_far = f"typically lie {points(reading.variance**0.5)} from their mean"
@@ -408,6 +433,10 @@ def _out_of_reference(fault: faults.OutOfReference, context: MessageContext) -> 
 
 @describe.register
 def _rows_missing(fault: faults.RowsMissing, context: MessageContext) -> Description:
+    """Say how many rows are missing, and whether they could overturn the verdict at worst.
+
+    The loss is `selective` if their forecasts differ from those of the rows that were scored.
+    """
     rows = capital(missing_rows_text(fault.without_outcome, fault.unscored, fault.share))
     if not fault.could_overturn:
         message = f"{rows}, which is too few to change this verdict."
@@ -432,6 +461,10 @@ def _groups_missing(fault: faults.GroupsMissingRows, context: MessageContext) ->
 def _breaches_lack_shortfall(
     fault: faults.BreachesLackShortfall, context: MessageContext
 ) -> Description:
+    """Say that some breaches of the quantile have no stated expected shortfall to test.
+
+    If they lack it more often than other rows (`selective`), a filter is not advised.
+    """
     schema = context.plan.schema
     remedy = missing_at_random_remedy(schema, schema.roles.names("shortfall"))
     if fault.selective:

@@ -9,7 +9,11 @@ from howsure.tables.table import Table
 
 
 def fit_call(schema: Schema, table: Table | None) -> str | None:
-    """Written as the user called the audit: on files, on a frame, or with no table on arrays."""
+    """The text of a `fit` call on the audit's columns (`roles`); None if `fit` cannot repair them.
+
+    It is written as the user called the audit: a shell command for files, and a Python call for a
+    frame or, with no table, for arrays.
+    """
     if not schema.repairable:
         return None
     roles = schema.read_by("fit").roles

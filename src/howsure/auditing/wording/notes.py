@@ -1,6 +1,7 @@
 """Each caveat on an audit as a sentence.
 
-A *part* is one forecaster's correction for one group, or for all its rows *pooled*.
+A *case* is one event, which several rows may forecast. A *slice* is the rows that meet a condition
+on their features.
 """
 
 from howsure.auditing.findings import notes
@@ -10,6 +11,7 @@ from howsure.data.schema import Schema
 
 
 def note_text(note: notes.Note, schema: Schema) -> Caveat:
+    """The sentence for a caveat. One on skipped rows stays data, so a report can shorten it."""
     match note:
         case notes.NoScore():
             return "PIT values show calibration alone: no score, no skill, and no best model."

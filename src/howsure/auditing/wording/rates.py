@@ -1,6 +1,7 @@
 """A rate in a sentence.
 
-A *claim* is a stated quantile or central interval.
+A *claim* is a stated quantile or `central` interval. Its `stated` rate is the quantile's level, or
+the interval's coverage. A rate's `margin` is that of its 95% confidence interval.
 """
 
 from howsure.auditing.findings.faults import ObservedRate
@@ -10,7 +11,7 @@ from howsure.forecasts.base import Claim
 
 
 def how_often(rate: ObservedRate) -> str:
-    """For a quantile or an interval: a clause with no capital and no full stop."""
+    """How often outcomes met a quantile or an interval: a clause, with no capital or full stop."""
     claim = rate.subject
     assert isinstance(claim, Claim)
     stated = as_worded(claim, claim.stated)
@@ -33,6 +34,7 @@ def observed_and_stated(rate: ObservedRate) -> tuple[str, str]:
 
 
 def probability_range(low: float, high: float) -> str:
+    """A range of probabilities in words, such as "10% or less" or "20 to 40%"."""
     if low == 0:
         return f"{level_text(high)} or less"
     if high == 1:

@@ -1,6 +1,9 @@
 """What the rows are worth, and the three legs of uncertainty, in sentences.
 
-A leg is one of three sources of uncertainty: noise, disagreement between runs, or novelty.
+A leg is one of three sources of uncertainty: noise (aleatoric), disagreement between runs of a
+model (epistemic), or departure from the reference data (distributional). A reading is its
+measurement, and a `Leg` is that in words. A case is one event, which several rows may forecast. A
+stretch is a run of consecutive times. A row is novel if its features are unlike the reference's.
 """
 
 import math
@@ -35,6 +38,7 @@ _DEPARTURES = {
 
 
 def evidence_text(sample: SampleSize, plan: Plan) -> str:
+    """Sentences on how much evidence the rows are, and on whether calibration varies over time."""
     text = _worth(sample, "day" if plan.cases_are_days else "case", plan.schema)
     if sample.drifts:
         text += (
@@ -45,6 +49,10 @@ def evidence_text(sample: SampleSize, plan: Plan) -> str:
 
 
 def _worth(sample: SampleSize, case: str, schema: Schema) -> str:
+    """A sentence on the counts of rows and of independent units, and the effective sample size.
+
+    `case` is the noun for one. `sample.units` is the fewest of the cases, clusters and stretches.
+    """
     rows, effective = counted(sample.rows, "row"), sample.effective_rows
     if sample.cases < sample.rows:
         rows += f" on {counted(sample.cases, case)}"
@@ -70,7 +78,7 @@ def stretches_text(count: int) -> str:
 
 
 def unmeasured_legs(schema: Schema) -> dict[str, Leg]:
-    """Each leg, with what it would need."""
+    """Each leg by name, with no value, and with advice on what it would take to measure it."""
     runs = "several runs on the same cases (--replicate)"
     if schema.can(Ability.MEMBERS):
         runs = "several runs: --reruns if the members are runs of one model, or else --replicate"
@@ -88,7 +96,10 @@ def unmeasured_legs(schema: Schema) -> dict[str, Leg]:
 
 
 def measured_legs(readings: Sequence[LegReading], schema: Schema) -> dict[str, Leg]:
-    """The aleatoric leg of classes or of a number says little alone, so then it is not `wanted`."""
+    """The legs that were measured, by name. Those `wanted` are shown in the text report.
+
+    The aleatoric leg of classes or of a number says little alone, so then it is not wanted.
+    """
     wanted = len(readings) > 1 or schema.can(Ability.EVENT)
     return {
         reading.name: replace(_leg(reading), wanted=wanted or reading.name != "aleatoric")
@@ -97,6 +108,7 @@ def measured_legs(readings: Sequence[LegReading], schema: Schema) -> dict[str, L
 
 
 def _leg(reading: LegReading) -> Leg:
+    """A reading as its value, advice, and a sentence on what the value alone does not show."""
     match reading:
         case AleatoricReading():
             advice = (
@@ -130,7 +142,7 @@ def _leg(reading: LegReading) -> Leg:
 
 
 def averaging_text(averaging: Averaging) -> str:
-    """What averaging the runs gains, as a clause."""
+    """A clause on the error of one run, and that of the mean of the runs."""
     score, before, after = "Brier score", averaging.error_of_run, averaging.error_of_mean
     if averaging.of_number:
         score, before, after = "RMSE", math.sqrt(before), math.sqrt(after)
@@ -140,6 +152,7 @@ def averaging_text(averaging: Averaging) -> str:
 
 
 def _epistemic_advice(reading: EpistemicReading) -> str:
+    """Whether to seek more data. The runs' disagreement `matters` if it is enough to act on."""
     if reading.matters:
         return "Keep looking: the runs disagree, so more evidence would help."
     if reading.value >= HIGH_DISAGREEMENT:
@@ -165,7 +178,11 @@ def _novel_rows(novelty: NoveltyComparison) -> str:
 
 
 def _ranks_text(comparison: ReferenceComparison) -> str:
-    """Where the series stands among the reference's windows."""
+    """A sentence on the series' percentile ranks among the reference's windows.
+
+    The ranks are of its mean, and then of its spread and its tails. With no reference from the
+    user, the series is the latest window, and is set `against_earlier` ones.
+    """
     if not comparison.reference_sd:
         return "The reference is constant."
     if not comparison.ranks:
@@ -182,6 +199,7 @@ def _ranks_text(comparison: ReferenceComparison) -> str:
 
 
 def departure_text(comparison: ReferenceComparison | NoveltyComparison) -> str:
+    """A sentence on how the rows differ from the reference: in novel features, or in one series."""
     assert comparison.departure is not None
     if isinstance(comparison, NoveltyComparison):
         return f"{_novel_rows(comparison)}: most often {quoted(comparison.features)}."

@@ -6,6 +6,11 @@ from howsure.common.text import percent
 
 
 def reason_text(response: Response) -> str:
+    """The reason for the advice: the rows are unlike the reference, or runs disagree, or agree.
+
+    There is a reading for each output in which runs disagree. A gap, between an observed and a
+    stated rate, is suspected if its estimate is past the limit and its interval is not.
+    """
     match response:
         case Outside():
             return departure_text(response.comparison)

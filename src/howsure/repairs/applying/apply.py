@@ -1,11 +1,12 @@
 """Apply a repair: in memory where the answers are arrays, and batch by batch to add columns.
 
 A *repair* is a fitted correction of a forecast's stated uncertainty. `Cases` holds rows of
-forecasts and their outcomes. A *part* is one forecaster's repair for one group, or for all its rows
-*pooled*. A *key* is a row's labels: its model, if that is a column, and its group. A *request*
-holds the options of `apply`, such as the level and the side. In *long form*, a forecast takes a row
-for each of its levels, members or classes. The *census* counts the rows of each key. *Notices* are
-warnings for the user. *Joint* intervals hold all of a row's outputs at once.
+forecasts and their outcomes, and `Repaired` gives the repair's answers for them. A *part* is one
+forecaster's repair for one group, or for all its rows *pooled*. A *key* is a row's labels: its
+model, if that is a column, and its group. The *census* counts the rows of each key, and an
+`Assignment` matches keys with parts. A *request* holds the options of `apply`, such as the level
+and the side. In *long form*, a forecast takes a row for each of its levels, members or classes; a
+`Lengthener` finds each such row's forecast. *Notices* are warnings for the user.
 """
 
 from collections import Counter
@@ -65,7 +66,10 @@ class Usage:
         return list(dict.fromkeys(parts))
 
     def notices(self, request: Request | None) -> list[str]:
-        """With a request, also where its thresholds are infinite."""
+        """Warnings of rows that have no repair of their own, or are unlike the fitted ones.
+
+        With a request, they also say where its conformal thresholds are infinite.
+        """
         unbounded = unbounded_notice(self.fitted, request, self.parts) if request else None
         return [
             *placement_notices(self.fitted, self.census),
@@ -115,6 +119,7 @@ class Applier:
     """Applies one repair to call after call, and keeps whatever does not depend on the rows."""
 
     def __init__(self, fitted: RepairModel) -> None:
+        """Set up the readers and the caches, so that a call for one row repeats little work."""
         self._fitted = fitted
         self._reader = ArrayReader(fitted.schema, for_new_rows(fitted.schema, wide=True))
         self.row_reader = RowReader(for_new_rows(fitted.schema, wide=False))
@@ -136,7 +141,7 @@ class Applier:
         return RepairedRows(repaired)
 
     def of_row(self, row: Row) -> RepairedRows:
-        """For a row that `row_reader` can read."""
+        """The repair of a single row that `row_reader` can read, with its key's cached parts."""
         cases, complete = self.row_reader.read(row)
         assignment = self._pooled
         if assignment is None:
@@ -144,7 +149,10 @@ class Applier:
         return RepairedRows(Repaired(self._fitted, cases, complete=complete, assignment=assignment))
 
     def notices(self, repaired: Repaired, request: Request | None) -> list[str]:
-        """Those of `Usage`. Rows need no counting where all have a forecast and the same part."""
+        """The warnings of `Usage.notices`, from a cache where that is safe.
+
+        Keys need no counting where all rows have a forecast (`complete`) and the same part.
+        """
         if self._pooled is None or not repaired.complete:
             return Usage.of(repaired).notices(request)
         if not self._rows_may_be_unusual:
@@ -160,7 +168,11 @@ def extend(
     wide: bool = False,
     placer: Placer = Repaired,
 ) -> tuple[Batches[pl.DataFrame], Usage]:
-    """The table's batches with the new columns. They are worked out as they are asked for."""
+    """The table's batches with the repaired columns added, and the counts for warnings.
+
+    The columns are worked out as they are asked for. The counts take a pass of their own, so it is
+    made only if there are models or groups, or some row could be unlike the fitted ones.
+    """
     rows = NewRows(table, for_new_rows(fitted.schema, wide, "shortfall"))
     if rows.schema.long_form:
         repaired = placer(fitted, rows.all_cases)

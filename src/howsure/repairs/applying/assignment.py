@@ -3,11 +3,12 @@
 None of this depends on the rows, so a caller that asks about one row at a time can keep it.
 
 A *repair* is a fitted correction of a forecast's stated uncertainty. A *part* is one forecaster's
-repair for one group, or for all its rows *pooled*. A *track* is one forecaster's columns for one
-output. A *step* is a fitted method of repair. A *band* is an interval for each row, which a
-conformal *threshold* widens in multiples of the row's scale of error, its *unit*. *Joint* intervals
-hold all of a row's outputs at once. `Margins` are the thresholds below and above a band. A *claim*
-is a stated quantile or central interval.
+repair for one group, or for all its rows. A *track* is one forecaster's columns for one output. A
+*step* is a fitted method of repair. A *band* is an interval for each row, which a conformal
+*threshold* widens in multiples of the row's scale of error, its *unit*. Its *base* is the pair of
+quantile levels (a `Claim`) that it starts from; `start` picks that nearest to the level asked for.
+*Joint* intervals hold all of a row's outputs at once. `Margins` are the thresholds below and above
+a band, and two raised ones for rows that they take to the outcome's floor or ceiling.
 """
 
 from collections.abc import Callable, Sequence
@@ -47,6 +48,7 @@ class TrackRepairs:
     """
 
     def __init__(self, fitted: RepairModel, track: int, parts: Sequence[Part | None]) -> None:
+        """Find what all the keys' repairs share. `parts` has None for a key of an unknown model."""
         self._spec, self._parts = fitted.schema.spec, parts
         self._output = fitted.schema.output_of[track]
         self._thresholds: dict[tuple[tuple[int, int], Side, bool], KeyThresholds] = {}
@@ -76,7 +78,7 @@ class TrackRepairs:
         return thresholds
 
     def typical_scores(self, level: Fraction, side: Side) -> ByKey:
-        """A typical size of a change in the conformity score."""
+        """For each key, the spread of its conformity scores, which scales adaptive updates."""
         return self._by_key(lambda part: self.of(part).start(self._spec, level, side)[1].typical)
 
     def _median_residual(self, part: Part) -> float:
@@ -109,6 +111,7 @@ class TrackRepairs:
 
 
 def _give_one_band(repairs: Sequence[OutputRepair]) -> bool:
+    """Whether all use one method, whose band is the same for every fit of it."""
     method, *other_methods = {type(repair.step) for repair in repairs}
     return not other_methods and issubclass(method, NumberMethod) and method.one_band
 

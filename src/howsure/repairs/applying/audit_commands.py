@@ -1,12 +1,11 @@
 """The commands that are printed next: to apply a saved file, and to audit what `apply` wrote.
 
-*Roles* say what each column is for, and become the command's flags. A *track* is one output of one
-forecaster, and its *stem* starts the names of its new columns. In *long form*, a forecast takes a
-row for each of its levels, members or classes.
-
 A *repair* is a fitted correction of a forecast's stated uncertainty. A *schema* describes a table's
-forecasts; its *roles* say which column holds what. *Joint* intervals hold all of a row's outputs at
-once. A *request* holds the options of `apply`, such as the level and the side.
+forecasts; its *roles* say which column holds what, and become the command's flags. A *track* is one
+output of one forecaster, and its *stem* starts the names of its new columns. In *long form*, a
+forecast takes a row for each of its levels, members or classes. A *layout* is another tool's
+arrangement of columns. *Joint* intervals hold all of a row's outputs at once. A *request* holds the
+options of `apply`, such as the level and the side.
 """
 
 import fnmatch
@@ -60,7 +59,10 @@ def _path_word(path: str) -> str:
 
 
 def unreadable_time(table: Table, roles: Roles) -> str:
-    """Why an audit would refuse the time, which `apply` copies without reading. Else empty."""
+    """The error that an audit would give on reading the time column; empty if none is seen.
+
+    `apply` copies that column without parsing it. Only the first batch of a text file is tried.
+    """
     if not (table.all_text and roles.time) or table.options.dates:
         return ""
     try:
@@ -81,7 +83,10 @@ def audit_command(roles: Roles, table: Table, destination: str) -> str:
 
 
 def probability_roles(schema: Schema, table: Table) -> Roles:
-    """The roles with which to audit the repaired probabilities."""
+    """The roles with which to audit the repaired probabilities.
+
+    Classes are named by the pattern `*_repaired`, unless a column of the input matches it too.
+    """
     if schema.long_form:
         return long_roles(schema, table)
     if schema.roles.prob:
@@ -141,7 +146,11 @@ def interval_roles(
 
 
 def _roles(schema: Schema, table: Table, **forecast: Any) -> Roles:
-    """The fit's roles that still apply to this table, with these in place of its forecast."""
+    """The fit's roles that still apply to this table, with these in place of its forecast.
+
+    Repaired probabilities run from 0 to 1, so any scale such as logits is reset (`PLAIN_SCALE`).
+    Replicates are turned off where no case or time is left to match their rows by.
+    """
     roles: dict[str, Any] = dict.fromkeys(
         (*FORECAST_ROLES, *LONG_ROLES, "regime", "shortfall", "where", "level")
     )

@@ -1,12 +1,11 @@
 """The columns that `apply` adds, and their names.
 
-A *track* is one output of one forecaster, and its *stem* starts the names of its new columns.
-
-A *repair* is a fitted correction of a forecast's stated uncertainty. A *request* holds the options
-of `apply`, such as the level and the side. A *prediction set* holds the classes that conformal
-prediction cannot rule out.
-
-A *role* says which column holds what. *Joint* intervals hold all of a row's outputs at once.
+A *repair* is a fitted correction of a forecast's stated uncertainty, and `Repaired` gives its
+answers for a batch of rows. A *track* is one output of one forecaster, and its *stem* starts the
+names of its new columns. A *role* says which column holds what. A *request* holds the options of
+`apply`, such as the level and the side. A *prediction set* holds the classes that conformal
+prediction cannot rule out. *Joint* intervals hold all of a row's outputs at once. A *lone quantile*
+is a forecast of one quantile only, repaired as a one-sided bound.
 """
 
 import json
@@ -28,7 +27,7 @@ _SEPARATOR = "|"
 
 
 def added_columns(repaired: Repaired, request: Request) -> pl.DataFrame:
-    """A frame with a row for each of the batch's, and nulls where there is no answer.
+    """The repaired columns for a batch's rows, with nulls where there is no answer.
 
     With features, `novelty_p` is the p-value of a row being like the fitted ones.
     """
@@ -48,7 +47,11 @@ def added_columns(repaired: Repaired, request: Request) -> pl.DataFrame:
 
 
 def repaired_shortfalls(repaired: Repaired, request: Request) -> Floats:
-    """Beyond the quantile that is written with them. A lone quantile's bound may have adapted."""
+    """Each row's repaired expected shortfall: the mean outcome beyond its repaired quantile.
+
+    A lone quantile is taken from `intervals`, as its column is, since that bound may have adapted
+    to recent outcomes.
+    """
     schema = repaired.fitted.schema
     if lone := repaired.fitted.lone_quantile:
         _, lower, upper = repaired.intervals(0, request.level, request.side, request.joint)
@@ -68,7 +71,10 @@ def leading_columns(track: Track) -> tuple[str, ...]:
 
 
 def stem(track: Track) -> str:
-    """What a number's new columns are named after. Side by side, an outcome's name is shared."""
+    """The start of a track's new column names: the outcome's name, or else the forecaster's.
+
+    Forecasters side by side share an outcome, so its name would not tell them apart.
+    """
     if track.model is None:
         return track.outcome[0]
     return track.model if "quantiles" in track.columns else leading_columns(track)[0]
@@ -101,7 +107,10 @@ def _for_classes(repaired: Repaired, request: Request) -> Iterator[pl.Series]:
 
 
 def _as_text(sets: Bools, labels: Sequence[str]) -> pl.Series:
-    """The labels with a bar between them. One that holds a bar or a quote is a JSON string."""
+    """Each row's set as its labels with a bar between them, from a (rows, classes) mask.
+
+    A label that holds a bar or a quote is written as a JSON string.
+    """
     words = [
         json.dumps(label, ensure_ascii=False) if _SEPARATOR in label or '"' in label else label
         for label in labels
@@ -120,7 +129,10 @@ def set_sizes(sets: pl.Expr) -> pl.Expr:
 
 
 def bound_suffix(request: Request) -> str | None:
-    """A one-sided bound is a quantile, and is audited from a column that names its level."""
+    """The ending of a one-sided bound's column name; None for two-sided or joint intervals.
+
+    Such a bound is a quantile, and is audited from a column that names its level.
+    """
     if request.side == "both" or request.joint:
         return None
     level = request.level if request.side == "upper" else 1 - request.level

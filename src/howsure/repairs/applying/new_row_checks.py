@@ -1,12 +1,10 @@
 """Whether new rows lie outside what a repair was fitted on.
 
-A row is *novel* if the conformal p-value of its features is 1% or less: its novelty score then
-ranks among the top few of n calibration rows. A *limit* is a floor or a ceiling that no fitted
-outcome could pass. A *track* is one output of one forecaster.
-
-A *repair* is a fitted correction of a forecast's stated uncertainty. `Cases` holds rows of
-forecasts and their outcomes. `fitted.familiar` is the repair's test of novelty, or None if it has
-no features.
+A *repair* is a fitted correction of a forecast's stated uncertainty. `fitted.familiar` is its test
+of novelty, or None if it has no features. A row is *novel* if the conformal p-value of its features
+is 1% or less: its novelty score then ranks among the top few of n calibration rows. A *limit* is a
+floor or a ceiling that no fitted outcome could pass. A *track* is one output of one forecaster.
+`Cases` holds rows of forecasts and their outcomes.
 """
 
 from collections import Counter
@@ -59,7 +57,11 @@ class UnusualRows:
 
     @classmethod
     def of(cls, repaired: Repaired) -> "UnusualRows":
-        """Count one batch's unusual rows, so that `apply` can warn of extrapolation."""
+        """Count one batch's unusual rows, so that `apply` can warn of extrapolation.
+
+        Novelty is scored on a sample of a large batch. Rows are `outside` if a feature lies beyond
+        its fitted range, and the batch is `complete` if no forecast is missing.
+        """
         fitted, cases = repaired.fitted, repaired.cases
         beyond_limit, novelty_test = _beyond_limits(fitted, cases), fitted.familiar
         if novelty_test is None:
@@ -77,7 +79,7 @@ class UnusualRows:
 
     @classmethod
     def of_p_values(cls, test: NoveltyTest, cases: Cases, p_values: Floats) -> "UnusualRows":
-        """The counts of novelty alone, among all these rows."""
+        """Count the novel and the extreme among these rows, given their p-values of novelty."""
         (novel_rows,) = test.is_novel(p_values).nonzero()
         if not len(novel_rows):
             return cls(len(cases))
@@ -112,7 +114,7 @@ class UnusualRows:
 
     @property
     def chief_features(self) -> list[str]:
-        """Those that are unusual in many of the novel rows, or else the one that is in most."""
+        """The features that are unusual in many novel rows, or else the one that is in most."""
         ranked = self.by_feature.most_common()
         names = [name for name, count in ranked if count >= _LEAST_SHARE_NAMED * self.novel]
         return names or [ranked[0][0]]
@@ -131,7 +133,7 @@ class RowCounts:
 
 @lru_cache(64)  # a service that asks row by row repeats a few cases, and SciPy is slow to start
 def _chance_of_so_many(count: int, rows: int, top: int, calibration_rows: float) -> float:
-    """That at least `count` of these rows rank among the `top`, if all are exchangeable."""
+    """The chance that `count` or more of these rows rank among the `top`, if exchangeable."""
     from scipy.stats import betabinom
 
     return float(betabinom.sf(count - 1, rows, top, calibration_rows + 1 - top))
@@ -146,7 +148,7 @@ def _sampled_rows(cases: Cases) -> Ints:
 
 
 def _beyond_limits(fitted: RepairModel, cases: Cases) -> _LimitCounts:
-    """The rows whose forecast is so far past a limit that their interval is just that limit."""
+    """By limit, how many forecasts lie so far past it that their interval is just that limit."""
     counts: _LimitCounts = Counter()
     for track, limits in enumerate(fitted.limits):
         if not (limits.finite and fitted.schema.can(Ability.NUMBER)):

@@ -1,11 +1,10 @@
 """Add columns to a table of new forecasts, batch by batch. Repairs and rules both do it so.
 
-In *long form*, one forecast takes several rows of the table: one for each quantile level, member
-or class. `Cases` always have one row for each forecast.
-
-A *repair* is a fitted correction of a forecast's stated uncertainty. A *schema* describes a table's
-forecasts; its *roles* say which column holds what. A *rule* says on which rows to act. A *track* is
-one forecaster's columns for one output.
+A *repair* is a fitted correction of a forecast's stated uncertainty, and a *rule* says on which
+rows to act. A *schema* describes a table's forecasts; its *roles* say which column holds what. A
+*track* is one forecaster's columns for one output. In *long form*, one forecast takes several rows
+of the table: one for each quantile level, member or class. `Cases` always have one row for each
+forecast.
 """
 
 from collections import Counter
@@ -78,9 +77,10 @@ class NewRows:
     def column_adder(
         self, columns_of: Callable[[Cases], pl.DataFrame], no_forecast: bool | None = None
     ) -> ColumnAdder:
-        """`columns_of` gives a row for each forecast. In long form, each of its rows repeats that.
+        """The function that gives a batch of the table's rows their new columns.
 
-        A row that belongs to no forecast gets the value `no_forecast`.
+        `columns_of` gives a row for each forecast. In long form, each of its rows repeats that, and
+        a row that belongs to no forecast gets the value `no_forecast`.
         """
         if self.schema.long_form:
             return partial(_repeated, self.lengthener, columns_of(self.all_cases), no_forecast)

@@ -20,7 +20,10 @@ from howsure.repairs.model import Part, RepairModel
 
 
 def filter_notices(schema: Schema, made: str) -> list[str]:
-    """`made` is "repair" or "rule". The condition is not kept, so no row can be tested by it."""
+    """A warning, if the "repair" or decision "rule" (`made`) came from rows chosen by --where.
+
+    Only the condition's columns are saved, so new rows cannot be tested against it.
+    """
     if not schema.roles.filtered_on:
         return []
     return [
@@ -33,7 +36,10 @@ def filter_notices(schema: Schema, made: str) -> list[str]:
 def placement_notices(
     fitted: RepairModel, rows_by_key: Counter[Key], replacing: bool = False
 ) -> Iterator[str]:
-    """Which models and groups have no repair of their own. A key is a row's model and group."""
+    """Warnings of the models and groups that have no repair of their own.
+
+    A key is a row's model and group. `replacing` says that the forecast's columns are overwritten.
+    """
     roles = fitted.schema.roles
     parts_by_key = {key: fitted.parts_for(key) for key in rows_by_key}
 
@@ -58,7 +64,7 @@ def placement_notices(
 
 
 def unusual_row_notices(fitted: RepairModel, unusual: UnusualRows) -> Iterator[str]:
-    """Of rows with novel features, and of forecasts far past a floor or a ceiling."""
+    """Warnings of too many novel rows, and of forecasts far past a floor or a ceiling."""
     if fitted.familiar is not None and unusual.too_many_novel(fitted.familiar):
         yield (
             f"{percent(unusual.novel / unusual.sampled, 0)} of the rows are novel: unlike the "
@@ -76,7 +82,11 @@ def unusual_row_notices(fitted: RepairModel, unusual: UnusualRows) -> Iterator[s
 
 
 def unbounded_notice(fitted: RepairModel, request: Request, parts: Sequence[Part]) -> str | None:
-    """Why some of these models' or groups' intervals are infinite, or their sets say nothing."""
+    """A warning of why some parts' intervals are infinite or their sets say nothing; or None.
+
+    A threshold is infinite if there are too few calibration rows for the level. With enough, the
+    cause is infinite scores: rows that stated no spread and missed.
+    """
     infinite = list(infinite_thresholds(fitted, request, parts))
     if not infinite:
         return None

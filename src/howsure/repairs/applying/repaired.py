@@ -5,9 +5,11 @@ forecasts and their outcomes. A *part* is one forecaster's repair for one group,
 *pooled*. A *track* is one forecaster's columns for one output. A *key* is a row's labels: its
 model, if that is a column, and its group. A *step* is a fitted method of repair. A *band* is an
 interval for each row, which a conformal *threshold* widens in multiples of the row's scale of
-error, its *unit*. The *limits* are a floor and a ceiling that no outcome can pass. A *lone
-quantile* is a forecast of one quantile only, repaired as a one-sided bound. *Joint* intervals hold
-all of a row's outputs at once.
+error, its *unit*. Its *base* is the pair of quantile levels that it starts from. The *limits* are a
+floor and a ceiling that no outcome can pass. A *lone quantile* is a forecast of one quantile only,
+repaired as a one-sided bound. *Joint* intervals hold all of a row's outputs at once. A row whose
+features lie beyond their fitted range is *stretched* about its median, by more the greater its
+*reach*: how far its forecast may be off for that reason.
 """
 
 from collections import Counter
@@ -64,6 +66,7 @@ class Repaired:
     assignment: InitVar[Assignment | None] = None
 
     def __post_init__(self, assignment: Assignment | None) -> None:
+        """Number the rows by key, and match each key with its parts unless the caller has."""
         self._groups = self.cases.groups("model", "by") if self.cases.schema.grouped else None
         if assignment is None:
             assignment = Assignment(self.fitted, self._groups.keys if self._groups else [()])
@@ -87,7 +90,8 @@ class Repaired:
     def sets(self, level: Fraction, rule: SetRule, allow_empty: bool) -> Bools:
         """(rows, classes): the conformal sets. Unless `allow_empty`, each has its top class.
 
-        A row with no forecast has an empty set. Of classes in order, no set has a hole.
+        A row with no forecast has an empty set. Of classes in order, no set skips a class. `rule`
+        says how the sets are built, such as for the smallest size or for coverage of each class.
         """
         spec = self.fitted.schema.spec
         sets: Bools = np.zeros((len(self), len(spec.labels)), dtype=bool)
@@ -103,7 +107,10 @@ class Repaired:
     def intervals(
         self, track: int, level: Fraction, side: Side, joint: bool
     ) -> tuple[Floats, Floats, Floats]:
-        """The median, kept within the conformal interval, and the interval's ends."""
+        """Each row's median, kept within its conformal interval, and that interval's two ends.
+
+        Where all keys share one band, a row's median is its centre + `median_residuals` × its unit.
+        """
         median_residuals = self._assignment[track].median_residuals
         few_operations = median_residuals is not None
         if few_operations and len(self.cases) > _CHUNK_ROWS and self._is_complete(track):
@@ -117,7 +124,7 @@ class Repaired:
         return within(median, lower, upper), lower, upper
 
     def bands(self, track: int, level: Fraction, side: Side = "both", joint: bool = False) -> Bands:
-        """What `intervals` is made from, for a caller that needs scores or other thresholds."""
+        """Each row's band and thresholds, for a caller that needs scores or other thresholds."""
         band, below, above = self._band_and_thresholds(track, level, side, joint)
 
         def where_present(values: Floats | float) -> Floats:
@@ -136,7 +143,10 @@ class Repaired:
         return self.fitted.schema.tracks[track].limits.clip(self._by_part(track, _medians))
 
     def quantiles(self, track: int, levels: Floats) -> Floats:
-        """(rows, levels), for levels that are (levels,) or, row by row, (rows, levels)."""
+        """The repaired quantiles as (rows, levels), stretched and kept within the limits.
+
+        `levels` is (levels,) or, row by row, (rows, levels).
+        """
         from scipy.special import ndtri
 
         if lone := self.fitted.lone_quantile:
@@ -162,9 +172,11 @@ class Repaired:
         return chosen
 
     def shortfalls(self, quantile: Floats) -> Floats:
-        """The expected shortfall beyond this repaired quantile. Its rows were read with theirs.
+        """Each row's repaired expected shortfall beyond this repaired quantile.
 
-        It keeps within the limits, unless the quantile is on one: it is always strictly beyond.
+        Its depth is the stated shortfall's distance from the stated quantile, times a fitted
+        factor. It keeps within the limits, unless the quantile is on one: it is always strictly
+        beyond.
         """
         depths = self._by_part(0, _shortfall_depths)
         if self._may_widen and (stretch := self._stretch(0)):
@@ -174,7 +186,10 @@ class Repaired:
         return np.where(limited == quantile, unlimited, limited)
 
     def draws(self, count: int, random: np.random.Generator) -> Floats:
-        """(count, rows, tracks): quantiles at uniform levels. A copula ties the outputs."""
+        """(count, rows, tracks): random outcomes, as the repaired quantiles at uniform levels.
+
+        A part's `dependence` is the empirical copula of its outputs' errors, which ties the levels.
+        """
         schema = self.fitted.schema
         draws = np.full((len(self), count, len(schema.tracks)), 0.5)
         for part, rows in self._rows_by_part.items():
@@ -193,7 +208,10 @@ class Repaired:
     def _intervals_in_chunks(
         self, track: int, level: Fraction, side: Side, joint: bool
     ) -> tuple[Floats, Floats, Floats]:
-        """Where a row takes only a few operations, memory is the cost: chunks stay in the cache."""
+        """`intervals`, on chunks of the rows that stay in the processor's cache.
+
+        Where a row takes only a few operations, reading memory is most of the cost.
+        """
         median, lower, upper = (np.empty(len(self)) for _ in range(3))
         self._assignment[track].thresholds(level, side, joint)  # once, before the threads start
 
@@ -208,7 +226,10 @@ class Repaired:
     def _band_and_thresholds(
         self, track: int, level: Fraction, side: Side, joint: bool
     ) -> tuple[Band, Floats | float, Floats | float]:
-        """Each row's band, and its thresholds below and above that."""
+        """Each row's band, stretched if need be, and its thresholds below and above that.
+
+        It takes one call where all keys share a band and a base, and else one for each part.
+        """
         repairs = self._assignment[track]
         bases, common_base, margins = repairs.thresholds(level, side, joint)
         if repairs.common_band and common_base and self._is_complete(track):
@@ -227,7 +248,7 @@ class Repaired:
         return band, below, above
 
     def _stretch(self, track: int) -> WideningFactors | None:
-        """That of the rows beyond the fitted range, if there are any."""
+        """The centres and factors by which to widen the rows beyond the fitted range; or None."""
         if (outside := self.outside) is None:
             return None
         center, half_width = self._unwidened._center_and_half_width(track)
@@ -248,7 +269,10 @@ class Repaired:
         return replace(self, cases=cases, widens=False, assignment=self._assignment)
 
     def _center_and_half_width(self, track: int) -> tuple[Floats, Floats]:
-        """Of the 90% interval. A lone quantile's repair has only one-sided bounds to go by."""
+        """Each row's median, and half the width of its 90% interval, to size a stretch by.
+
+        A lone quantile's repair has only one-sided bounds, so those at 50% and 95% are used.
+        """
         if self.fitted.lone_quantile:
             center = self.bands(track, Fraction(1, 2), "upper").bounds()[1]
             lower = self.bands(track, Fraction(19, 20), "lower").bounds()[0]
@@ -270,7 +294,7 @@ class Repaired:
         answer: Callable[[OutputRepair, Ints | slice, Cases], Floats],
         row_shape: tuple[int, ...] = (),
     ) -> Floats:
-        """Each part's answers for its rows, put together."""
+        """An array over all the rows, of each part's `answer` for its own rows; NaN elsewhere."""
         only = self._assignment[track].only
         if only is not None and self._is_complete(track):
             return answer(only, slice(None), self.cases.tracks([track]))

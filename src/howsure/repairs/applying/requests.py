@@ -1,12 +1,10 @@
 """What is asked of a repair, checked once against what it can give.
 
-A *part* is the repair of one model in one group. A *threshold* is the conformal quantile of n
-calibration scores, which sizes a set or an interval. A `Thresholds` table has that of every level.
-A *lone quantile* is a forecast of one quantile only, whose repair is that one-sided bound.
-
-A *repair* is a fitted correction of a forecast's stated uncertainty. *Joint* intervals hold all of
-a row's outputs at once. An *ability* is what a kind of forecast states, such as class
-probabilities.
+A *repair* is a fitted correction of a forecast's stated uncertainty, and a *part* is that of one
+model in one group. A *threshold* is the conformal quantile of n calibration scores, which sizes a
+set or an interval. A `Thresholds` table has that of every level. A *lone quantile* is a forecast of
+one quantile only, whose repair is that one-sided bound. *Joint* intervals hold all of a row's
+outputs at once. An *ability* is what a kind of forecast states, such as class probabilities.
 """
 
 from collections.abc import Iterator, Sequence
@@ -54,7 +52,10 @@ class Request:
         rule: str = "smallest",
         allow_empty: bool = False,
     ) -> Self:
-        """A level, or `joint`, that is left out is the one that the repair was fitted with."""
+        """The request for these options, refusing any that this repair cannot serve.
+
+        A level, or `joint`, that is left out is the one that the repair was fitted with.
+        """
         levels = () if quantiles is None or np.size(quantiles) == 0 else quantile_levels(quantiles)
         for option, is_given, abilities in (
             ("--level", level is not None, (Ability.CLASSES, Ability.NUMBER)),
@@ -119,7 +120,7 @@ class InfiniteThreshold(NamedTuple):
 def infinite_thresholds(
     fitted: RepairModel, request: Request, parts: Sequence[Part]
 ) -> Iterator[InfiniteThreshold]:
-    """Those that the request meets: n is too small for its level, or scores are infinite."""
+    """The request's thresholds that are infinite: n is too small, or scores are infinite."""
     ample_size = rows_needed((1 + request.level) / 2) + 1
     for part in parts:
         for repair in part.outputs:
@@ -134,7 +135,11 @@ def infinite_thresholds(
 def _tables_read(
     fitted: RepairModel, request: Request, part: Part, repair: OutputRepair
 ) -> tuple[Sequence[Thresholds], Fraction]:
-    """The tables that answer the request for one output, and the level at which they are read."""
+    """The tables that answer the request for one output, and the level at which they are read.
+
+    A repair of numbers has `bands`, and one of classes has `sets`. `start` and `joint_start` pick
+    the tables of the fitted interval that is nearest to the level.
+    """
     spec, level, side = fitted.schema.spec, request.level, request.side
     if not repair.bands:
         return (repair.sets.tables(request.rule) if repair.sets else ()), level

@@ -1,10 +1,10 @@
 """Find the rows that lie beyond the fitted range, and stretch their distributions.
 
-A row's *reach* is how far its forecast may be off for that reason. Its whole distribution is then
-stretched about the median by one factor, so intervals stay nested and quantiles in order. A *track*
-is one forecaster's columns for one output. A *band* is an interval for each row, which a conformal
-threshold widens in multiples of the row's *unit*. `Cases` holds rows of forecasts. A *part* is one
-forecaster's correction for one group, or for all its rows *pooled*.
+The range is that of the features on which a repair (a correction of stated uncertainty) was fitted.
+A row's *reach* is how far its forecast may be off for lying beyond it. Its whole distribution is
+then stretched about the median by one factor, so intervals stay nested and quantiles in order. A
+*track* is one forecaster's columns for one output. A *band* is an interval for each row, which a
+conformal threshold widens in multiples of the row's *unit*. `Cases` holds rows of forecasts.
 """
 
 from typing import NamedTuple
@@ -27,7 +27,11 @@ class RowsOutside(NamedTuple):
 
 
 def rows_outside(fitted: RepairModel, cases: Cases) -> RowsOutside | None:
-    """None where every row is inside its forecaster's range, or the repair widens no row."""
+    """The rows with a numeric feature beyond their forecaster's fitted range, and their reach.
+
+    None if there are none, or the repair widens no row. `fitted.pooled` and `fitted.reach` each
+    have an entry for each forecaster.
+    """
     if not fitted.reach:
         return None
     schema, reach = fitted.schema, None

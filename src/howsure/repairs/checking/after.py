@@ -1,10 +1,12 @@
 """Audit repaired forecasts, on rows that their repair did not see.
 
 An *audit* tests a forecast's calibration, and has a `Result` for each output and group. `Cases`
-holds rows of forecasts and their outcomes. `HeldOut` has the rows, with their repairs. A *track* is
-one output of one forecaster. A *lone quantile* is a forecast of one quantile only, repaired as a
-one-sided bound. *Joint* intervals hold all of a row's outputs at once. An audit's *tolerance* is
-the gap between stated and observed rates that does not matter.
+holds rows of forecasts and their outcomes. `HeldOut` has the `test` rows, and `answers` for each
+from a repair (a correction of stated uncertainty) that was fitted without it; it is `timed` if they
+are in order of time. A *track* is one output of one forecaster. A *lone quantile* is a forecast of
+one quantile only, repaired as a one-sided bound. *Joint* intervals hold all of a row's outputs at
+once. An audit's *tolerance* is the gap between stated and observed rates that does not matter. With
+a `table`, groups and subsets of the features are audited too.
 """
 
 from dataclasses import replace
@@ -45,9 +47,9 @@ class Audited(NamedTuple):
 
 
 def audit_promised(held_out: HeldOut, table: Table | None) -> Audited | None:
-    """What the verdict is about: the probabilities, the interval, or a lone quantile's bound.
+    """The audit that decides a repair's verdict: of its probabilities, interval or lone bound.
 
-    None where an interval is infinite. With a `table`, groups and slices are audited too.
+    None where an interval is infinite. A group can fail it, but an unsure one holds no pass back.
     """
     schema = held_out.test.cases.schema
     if not schema.can(Ability.NUMBER):
@@ -62,9 +64,10 @@ def audit_promised(held_out: HeldOut, table: Table | None) -> Audited | None:
 
 
 def audit_distribution(held_out: HeldOut, table: Table | None) -> Audited | None:
-    """The repaired quantiles at the stated levels, or else as 99 members, for a comparable score.
+    """An audit of the repaired distribution, in a form whose score compares with the original's.
 
-    None for a forecast that had no score of a distribution to compare with.
+    That is its quantiles at the stated levels, or else its 99 percentiles as an ensemble. None for
+    probabilities, a stated interval or a lone quantile, which have no such score.
     """
     cases, schema = held_out.test.cases, held_out.test.cases.schema
     if not schema.can(Ability.NUMBER) or schema.roles.lower or LoneQuantile.of(schema.spec):
@@ -96,6 +99,7 @@ def _expected_shortfalls(held_out: HeldOut) -> Floats | None:
 
 
 def _audit_probabilities(held_out: HeldOut, table: Table | None) -> Audited:
+    """The audit of the repaired probabilities, and with a time their worst period."""
     cases, forecasts = held_out.test.cases, []
     kind, spec = cases.schema.forecast_type, Spec(labels=cases.schema.spec.labels)
     for track in _tracks(held_out):
@@ -107,6 +111,7 @@ def _audit_probabilities(held_out: HeldOut, table: Table | None) -> Audited:
 
 
 def _audit_intervals(held_out: HeldOut, table: Table | None) -> Audited | None:
+    """The audit of the repaired intervals, and with a time their worst period; None if infinite."""
     cases, schema = held_out.test.cases, held_out.test.cases.schema
 
     def ends(repaired: Repaired, track: int) -> Floats:
@@ -123,7 +128,7 @@ def _audit_intervals(held_out: HeldOut, table: Table | None) -> Audited | None:
 
 
 def _audit_bounds(held_out: HeldOut, lone: LoneQuantile, table: Table | None) -> Audited | None:
-    """A repaired lone quantile, audited as the stated one is."""
+    """The audit of a repaired lone quantile, made as for the stated one; None if it is infinite."""
     levels = (lone.quantile,)
     bounds = _quantiles(held_out, np.array(levels))
     if np.isinf(bounds).any():
@@ -140,7 +145,10 @@ def _audit_bounds(held_out: HeldOut, lone: LoneQuantile, table: Table | None) ->
 
 
 def _as_intervals(cases: Cases, lone: LoneQuantile) -> Cases:
-    """Finite intervals with a lone quantile's coverage: their open end follows the outcome."""
+    """The lone quantiles as finite intervals, so that their coverage is measured as any other is.
+
+    The open end is put at the outcome or the bound, so only an outcome past the bound is missed.
+    """
     level, intervals = float(lone.level), []
     for forecast, outcome in zip(cases.forecasts, cases.outcomes, strict=True):
         bound = forecast.as_quantiles.values[:, 0]
@@ -163,7 +171,7 @@ def with_coverage(audit: Audit, cases: Cases, lone: LoneQuantile) -> Audit:
 
 
 def _allowing_for_threshold(result: Result, schema: Schema) -> Result:
-    """Intervals that only cover too much do not fail where the threshold's own noise explains it.
+    """The result, with a fail for overcoverage made unsure if the threshold's noise explains it.
 
     An audit takes the intervals as fixed. Their conformal threshold was drawn from about as many
     rows as it judges them on, so the margin of error of their coverage is doubled here.

@@ -1,15 +1,14 @@
 """A one-sided test of whether the held-out rows refute a repair's coverage.
 
-The repair was fitted without those rows. Its conformal *threshold* came from n calibration cases,
-so even a sound repair's true rate of misses is random, with a beta distribution. The test allows
-for that, and for dependence among the rows. A *part* is the repair of one group, or of all rows
-pooled. A row's *split rank*, from 0 to 1, is its position in time, or else in a shuffle of whole
-clusters. A *track* is one output of one forecaster.
+A *repair* is a fitted correction of a forecast's stated uncertainty, and was fitted without those
+rows. Its conformal *threshold* came from n calibration cases, so even a sound repair's true rate of
+misses is random, with a beta distribution. The test allows for that, and for dependence among the
+rows. The *tolerance* is the excess of misses that does not matter: a tenth of the stated rate.
 
-A *repair* is a fitted correction of a forecast's stated uncertainty. A *case* is one event, which
-several rows may forecast. *Joint* intervals hold all of a row's outputs at once. A `Training` is
-one forecaster's usable rows. The *tolerance* is the excess of misses that does not matter: a tenth
-of the stated rate.
+A *case* is one event, which several rows may forecast. A *part* is the repair of one group, or of
+all rows pooled. A *track* is one output of one forecaster, and *joint* intervals hold all of a
+row's outputs at once. A `Training` is one forecaster's usable rows. Their *split ranks*, from 0 to
+1, are their positions in time, or else in a shuffle of whole clusters.
 """
 
 from collections.abc import Iterator
@@ -48,9 +47,10 @@ class _Misses(NamedTuple):
 
 
 def coverage_shortfalls(repaired: Repaired, test: Training) -> Iterator[CoverageShortfall]:
-    """The coverages that are both beyond the tolerance and significant, after Bonferroni.
+    """The held-out coverages that are too low: past the tolerance, and significant by Bonferroni.
 
     All rows are tested, and then each group with its own part. `repaired` is of the `test` rows.
+    Both sample sizes are divided by the design effect, to allow for dependence.
     """
     fitted = repaired.fitted
     if not has_thresholds(fitted.schema):
@@ -91,7 +91,7 @@ def _rows_by_part(fitted: RepairModel, test: Training) -> list[tuple[Part, Ints]
 
 
 def _misses(repaired: Repaired, model: str | None) -> Iterator[_Misses]:
-    """Those of the set of classes, of each output's interval, or of the joint intervals."""
+    """The rows missed by the set of classes, by each output's interval, or by the joint ones."""
     schema, outcomes = repaired.fitted.schema, repaired.cases.outcomes
     level, tracks = exact_level(schema.level), schema.tracks_of(model)
     if not schema.can(Ability.NUMBER):

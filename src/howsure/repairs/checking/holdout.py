@@ -1,10 +1,10 @@
 """Fit the chosen methods again without some rows, so that those rows can judge the repair.
 
-A *repair* is a fitted correction of a forecast's stated uncertainty. A `Training` is one
-forecaster's usable rows. A row's *split rank*, from 0 to 1, is its position in time, or else in a
-shuffle of whole clusters or cases, and a *fold* is a fifth of that range. A `PartFitter` holds the
-methods that were chosen. `Repaired` gives a repair's answers for some rows. A *shortfall* is a
-coverage that is too low for chance.
+A *repair* is a fitted correction of a forecast's stated uncertainty, with a *part* for each group
+and one for all rows. A `Training` is one forecaster's usable rows. A row's *split rank*, from 0 to
+1, is its position in time, or else in a shuffle of whole clusters or cases, and a *fold* is a fifth
+of that range. A `PartFitter` holds the methods that were chosen. `Repaired` gives a repair's
+answers for some rows. A *lone quantile* is a forecast of one quantile only.
 """
 
 from collections.abc import Callable, Sequence
@@ -40,7 +40,10 @@ class HeldOut:
 
     @classmethod
     def in_folds(cls, fitter: PartFitter, training: Training) -> Self | None:
-        """Every row, fold by fold. Of a very large table in no order, a few folds are enough."""
+        """Cross-validation: each fold's rows, under a repair fitted on the other folds.
+
+        Of a very large table in no order of time, a few folds are enough.
+        """
         fold = folds_of(training.ranks)
         left_out = np.unique(fold)
         if not follows_time(training):
@@ -58,7 +61,10 @@ class HeldOut:
     def _of(
         cls, fitter: PartFitter, training: Training, left_out: Sequence[Bools], grow_trees: bool
     ) -> Self | None:
-        """None where there are too few rows to fit on some and judge on the others.
+        """Refit once without each mask in `left_out`, and pair that repair with the rows left out.
+
+        None where there are too few rows to fit on some and judge on the others. Of many rows, a
+        systematic sample is tested. `with_shortfall_factors` refits any stated expected shortfall.
 
         A repair with features has boosted trees. In folds, each row already has trees that did not
         see it. Those saw later rows, so a test of the latest rows must `grow_trees` anew.
@@ -91,7 +97,7 @@ class HeldOut:
 
     @cached_property
     def shortfalls(self) -> tuple[CoverageShortfall, ...]:
-        """Of the latest rows, by the test of coverage alone. It is much quicker than an audit."""
+        """The coverages on the latest rows that are too low for chance. Quicker than an audit."""
         ((_, repaired),) = self.pieces
         return tuple(coverage_shortfalls(repaired, self.test))
 

@@ -1,12 +1,11 @@
 """A worst-case bound on what the rows that a fit could not use could do to its coverage.
 
-A row is *missing* if it should have counted, but lacks its outcome or cannot be scored. A *part* is
-the repair of one group, or of all of a forecaster's rows pooled. A *track* is one output of one
-forecaster. A `RowStatus` holds (tracks, rows) arrays that say which rows were used or missing.
-
-A *repair* is a fitted correction of a forecast's stated uncertainty. `Cases` holds rows of
-forecasts and their outcomes. *Joint* intervals hold all of a row's outputs at once.
-`has_thresholds` says that the repair gives conformal sets or intervals.
+A row is *missing* if it should have counted, but lacks its outcome or cannot be scored. A *repair*
+is a fitted correction of a forecast's stated uncertainty, and `has_thresholds` if it gives
+conformal sets or intervals. A *part* is the repair of one group, or of all of a forecaster's rows
+pooled. A *track* is one output of one forecaster, and *joint* intervals hold all of a row's outputs
+at once. `Cases` holds rows of forecasts and their outcomes. A `RowStatus` holds (tracks, rows)
+arrays that say which rows were used or missing.
 """
 
 from collections.abc import Iterator
@@ -42,7 +41,7 @@ class MissingRows(NamedTuple):
 
 
 def missing_rows(fitted: RepairModel, cases: Cases, status: RowStatus) -> Iterator[MissingRows]:
-    """For each output of each model, and of each group with its own repair, that has any."""
+    """The count and weighted share of missing rows, for each output of each part that has any."""
     schema, missing = fitted.schema, status.missing
     if not missing.any():
         return
@@ -71,7 +70,10 @@ def missing_rows(fitted: RepairModel, cases: Cases, status: RowStatus) -> Iterat
 
 
 def _rows_by_part(fitted: RepairModel, cases: Cases) -> Iterator[tuple[Part, Ints]]:
-    """A row that names no model could be any model's, so it counts for each."""
+    """Each model's pooled part with all its rows, and then each group's part with that group's.
+
+    A row that names no model could be any model's, so it counts for each.
+    """
     groups, all_rows, no_rows = cases.groups("by"), np.arange(len(cases)), np.empty(0, np.intp)
     by_model = cases.groups("model").rows() if fitted.schema.roles.model else {}
     for pooled in fitted.pooled:

@@ -1,14 +1,16 @@
 """What a repair may promise of its coverage, given the evidence against it.
 
-A *trial* is one output's audit on held-out rows, before and after the repair. A *shortfall* is a
-held-out coverage that is too low. The promise *fails* if the held-out rows refute it. It is
-*withheld* if they do not, but missing rows or dependence leave it in doubt.
+A *repair* is a fitted correction of a forecast's stated uncertainty. Its *promise* is that its sets
+or intervals cover outcomes at the stated level; *joint* ones, all of a row's outputs at once. The
+promise *fails* if the held-out rows refute it. It is *withheld* if they do not, but missing rows or
+dependence leave it in doubt.
 
-A *repair* is a fitted correction of a forecast's stated uncertainty. A row is *missing* if it
-should have counted, but lacks its outcome or cannot be scored. *Joint* intervals hold all of a
-row's outputs at once. A `Training` is one forecaster's usable rows. A *unit* is a cluster or a time
-stamp, whose rows may depend on each other. `TOLERANCE` is the gap in a rate that an audit lets
-pass, and `MISS_TOLERANCE` the factor by which misses may exceed their stated rate.
+A *trial* is one output's audit on held-out rows, before and after the repair; `measured` gives a
+figure after it. A *shortfall* is a held-out coverage that is too low. A row is *missing* if it
+should have counted, but lacks its outcome or cannot be scored. A `Training` is one forecaster's
+usable rows. A *unit* is a cluster or a time stamp, whose rows may depend on each other. `TOLERANCE`
+is the gap in a rate that an audit lets pass, and `MISS_TOLERANCE` the factor by which misses may
+exceed their stated rate.
 """
 
 from collections.abc import Iterator, Sequence
@@ -63,7 +65,11 @@ def find_objections(
     audits: Sequence[HoldoutAudit],
     missing: Sequence[MissingRows],
 ) -> Objections:
-    """From each forecaster's fitted rows, its held-out audit, and the rows that it lacked."""
+    """The evidence against the promise, from the fitted rows, held-out audits and missing rows.
+
+    Rows are `independent` if they have no time, cluster or weight. For others, a coverage shown to
+    be under the level withholds the promise, if the model's mean coverage is too low as well.
+    """
     trials = [trial for audit in audits for trial in audit.trials]
     under_level = list(_under_level(schema, trials))
     # Exchangeable rows have a theorem to set against a low coverage, and dependent rows do not.
@@ -92,9 +98,10 @@ def level_is_promised(schema: Schema, output: str | None) -> bool:
 def worst_missing_rows(
     schema: Schema, missing: Sequence[MissingRows], trials: Sequence[Trial] = ()
 ) -> MissingRows | None:
-    """The largest share that could overturn the promise, or a pass among these trials.
+    """The largest share of missing rows that could overturn the promise or a trial's pass.
 
-    That of a whole model comes before that of any group.
+    A share could if it is over `harmless`, at which the worst case just uses up the tolerated
+    misses, or over the margin by which a trial passed. A whole model's comes before any group's.
     """
     margins = {
         (trial.model, trial.output): _margin_of_pass(schema, trial)

@@ -1,12 +1,15 @@
 """Set each output's audit before the repair beside its audit after, and measure the gain.
 
 An *audit* tests a forecast's calibration, and has a `Result` for each output and group: a verdict,
-metrics, and *findings* that name the faults. A *slice* is the rows that meet a condition on their
-features. A *trial* holds one output's results before and after. `HeldOut` has rows with repairs
-that did not see them: every row in folds, or with a time also the latest rows. A *shortfall* is a
-coverage that is too low for chance. A *track* is one output of one forecaster. `Cases` holds rows
-of forecasts and their outcomes. An audit's *tolerance* is the gap in a rate that does not matter. A
-result *leans* toward a fail if an estimate is past its limit, though its interval is not.
+metrics, and *findings* that name the faults. Its *tolerance* is the gap between an observed and a
+stated rate that does not matter. A result *leans* toward a fail if an estimate is past its limit,
+though its interval is not. A *slice* is the rows that meet a condition on their features.
+
+A *repair* is a fitted correction of stated uncertainty, which *promises* coverage at a level. A
+*trial* holds one output's results before and after it. `HeldOut` has rows with repairs that did not
+see them: every row in folds, or with a time also the latest rows. A `CoverageShortfall` is a
+coverage that is too low for chance; the *role* `shortfall` is a column of expected shortfalls. A
+*track* is one output of one forecaster. `Cases` holds rows of forecasts and their outcomes.
 """
 
 import math
@@ -57,7 +60,12 @@ _LEAST_STANDARD_ERRORS = 2.3
 def audit_repair(
     stated: Cases, in_folds: HeldOut, latest: HeldOut | None, table: Table | None
 ) -> HoldoutAudit:
-    """One forecaster's trials. `stated` has all its rows, even those that the fit could not use."""
+    """Audit one forecaster before and after its repair, and give a trial for each output.
+
+    `stated` has all its rows, even those that the fit could not use. `after` audits the repaired
+    probabilities or intervals, and `distribution` the repaired quantiles. The verdict after is that
+    out of fold, but is a fail if coverage falls short anywhere or the latest rows fail.
+    """
     model, schema = in_folds.test.model, stated.schema
     whole = _audit_before(stated, table)
     # Figures are compared on the same rows, and those of a very large table are a sample.
@@ -143,7 +151,7 @@ def _verdict(results: Sequence[Result]) -> Verdict | None:
 def _audit_shortfalls(
     model: str | None, after: Audited | None, schema: Schema
 ) -> Iterator[CoverageShortfall]:
-    """Failed audits whose coverage is under the level by over the tolerance, or significantly.
+    """The coverages of failed audits that are under the level significantly, or past tolerance.
 
     No promise may stand beside those. Other failures do not deny a promise about the average.
     """
@@ -156,6 +164,7 @@ def _audit_shortfalls(
 
 
 def _gap_bound(after: Sequence[Result]) -> float | None:
+    """A 95% upper bound on the gaps between observed and stated rates after the repair, if any."""
     if not after:
         return None
     shown = after[0].shown
@@ -166,7 +175,11 @@ def _gap_bound(after: Sequence[Result]) -> float | None:
 def _changes(
     before: Sequence[Result], after: Sequence[Result], distribution: Sequence[Result]
 ) -> tuple[Change, ...]:
-    """Those metrics of all the rows that mean the same before and after."""
+    """Each metric of all the rows before and after, for those that mean the same in both.
+
+    `distribution` adds the scores of the repaired quantiles. `shortfall_ratio` is the loss beyond a
+    quantile over that which the stated expected shortfall implies.
+    """
     old_metrics = before[0].metrics if before else {}
     new_metrics = dict(after[0].metrics) if after else {}
     if distribution:
@@ -240,7 +253,11 @@ def _messages(results: Sequence[Result]) -> dict[tuple[str, Key | None], str]:
 
 
 def _slice_changes(before: Sequence[Result], after: Sequence[Audited]) -> Iterator[SliceChange]:
-    """Each slice that the audit found, with the same rate in the same rows after the repair."""
+    """Each slice that was miscalibrated before, with its stated and observed rates then and after.
+
+    `rates_in` measures the same rate in the same rows, and is None for a forecast that does not
+    state it. The first of the audits that does is used.
+    """
     for part in before[0].slices if before else ():
         for audited in after:
             outputs = [track.output for track in audited.cases.schema.tracks]
