@@ -1,15 +1,13 @@
 """A fitted repair, as plain data: all that is needed to apply it.
 
-A *forecaster* (or model) predicts one or several *outputs*; a *track* is one output of one
-forecaster. A *step* is a fitted method. A conformal interval widens a *base*: an interval that the
-step gives, named by its two quantile levels. Each base has its own conformal thresholds, and a
-request is answered from the base that is nearest to its level.
-
-A *repair* is a fitted correction of a forecast's stated uncertainty. A *case* is one event, which
-several rows may forecast. A *schema* describes a table's forecasts; its *roles* say which column
-holds what. A *threshold* is the conformal quantile of the calibration rows' scores, which sizes a
-set or an interval. A `Spec` holds the forecast's quantile levels or class labels. `Cases` holds
-rows of forecasts and their outcomes. A *claim* is a stated quantile or central interval.
+A *repair* is a fitted correction of a forecast's stated uncertainty, and a *step* is a fitted
+method of it. A *forecaster* (or model) predicts one or several *outputs*; a *track* is one output
+of one forecaster. A *threshold* is the conformal quantile of the calibration rows' scores, which
+sizes a set or an interval. A conformal interval widens a *base*: an interval that the step gives,
+named by a `Claim` of its two quantile levels. Each base has its own thresholds, and a request is
+answered from the base nearest to its level. A *schema* describes a table's forecasts, its `roles`
+say which column holds what, and its `Spec` has the quantile levels or class labels. `Cases` holds
+rows of forecasts and their outcomes; a *case* is one event, which several rows may forecast.
 """
 
 from dataclasses import dataclass
@@ -101,9 +99,9 @@ class OutputRepair:
 class Part:
     """One forecaster's repair for one group, or with `group` None for all its rows pooled.
 
-    `outputs` follows the forecaster's tracks. With several numbers, `joint` has the thresholds that
-    cover all outputs at once, for each of the `joint_bases`, and `dependence` is the empirical
-    copula of their errors.
+    `outputs` follows the forecaster's tracks. With several numeric outputs, `joint` has the
+    thresholds that cover all of them at once, for each of the `joint_bases`, and `dependence` is
+    the empirical copula of their errors.
     """
 
     model: str | None
@@ -131,7 +129,8 @@ class RepairModel:
 
     With features, `familiar` tests whether a new row is like the fitted ones. With `lone_quantile`,
     the forecast states one quantile, and the repair gives that one-sided bound and nothing else.
-    With a `reach` for each of the `models`, rows beyond the range of the features are widened.
+    With a `reach` for each of the `models`, a row whose features lie beyond their fitted range gets
+    a wider interval.
     """
 
     schema: Schema
@@ -163,9 +162,10 @@ class RepairModel:
         return [part for part in self.parts if part.group is None]
 
     def parts_for(self, key: Key) -> list[Part]:
-        """Each forecaster's part for rows with this key: the group's, or else the pooled one.
+        """The repair that each forecaster's rows get: their group's, or else that of all rows.
 
-        Where the model is a column, the key starts with it, and an unknown model has no part.
+        `key` has the rows' labels in the columns that define groups. Where the model is a column,
+        the key starts with it, and an unknown model has no part.
         """
         models, group = self.models, key
         if self.schema.roles.model:
@@ -176,7 +176,10 @@ class RepairModel:
 
     @cached_property
     def _by_any_spelling(self) -> dict[_PartKey, Part]:
-        """`by_key`, and also under today's spelling of any label that is a length of time."""
+        """The parts by model and group, and again with labels that are durations respelled.
+
+        An older file may spell such a label otherwise than a table that is read today.
+        """
         respelled: dict[_PartKey, Part] = {}
         for part in self.parts:
             if part.group:

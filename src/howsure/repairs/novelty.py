@@ -4,8 +4,9 @@ A `Novelty` model scores how unusual a row's features are. It is fitted on half 
 other half's scores calibrate it. A `Thresholds` table holds those sorted scores: all n of them, or
 for large n those at `kept_ranks(n)`.
 
-`Cases` holds rows of forecasts and their outcomes. A *case* is one event, which several rows may
-forecast. *Features* are the user's extra columns, known when the forecast was made.
+`Cases` holds rows of forecasts and their outcomes; those `placed` have their labels, time and a
+positive weight. A *case* is one event, and `each_case_once` makes its rows share one weight.
+*Features* are the user's extra columns, known when the forecast was made.
 """
 
 from collections import Counter
@@ -43,13 +44,14 @@ class NoveltyTest:
 
     @classmethod
     def of_halves(cls, train: Cases, calibration: Cases) -> Self:
+        """Fit the novelty model on `train`, and keep its scores of the `calibration` rows."""
         is_label = label_columns(train.schema.features)
         novelty = Novelty.fit(_scored_columns(train), is_label, train.weights)
         scores = novelty.scores(_scored_columns(calibration))
         return cls(novelty, fit_thresholds(calibration, scores))
 
     def p_values(self, cases: Cases) -> Floats:
-        """(1 + the calibration rows that score at least as high) / (1 + all of them)."""
+        """Conformal p-values: (1 + the calibration rows that score as high or higher) / (1 + n)."""
         n, scores = self.scores.n, self.novelty.scores(_scored_columns(cases))
         lower_count = self._ranks[self.scores.scores.searchsorted(scores)]
         return np.asarray((1 + n - lower_count) / (1 + n))
@@ -72,7 +74,11 @@ class NoveltyTest:
         return np.append(0, kept_ranks(self.scores.n))
 
     def unusual_features(self, cases: Cases, p_value: float) -> Counter[str]:
-        """For each feature, in how many rows it scores highest, or alone reaches this p-value."""
+        """For each feature, the number of these rows in which it is unusual, to tell the user.
+
+        It counts in a row if it has the highest novelty score there, or if its score alone is
+        enough for this p-value.
+        """
         scores = self.novelty.feature_scores(_scored_columns(cases))  # (columns, rows)
         critical_score = np.quantile(self.scores.scores, 1 - p_value)
         unusual = scores >= np.minimum(scores.max(axis=0), critical_score)
@@ -83,7 +89,12 @@ class NoveltyTest:
         return counts
 
     def reasons(self, cases: Cases) -> Counter[Reason]:
-        """These rows, counted by what is odd about the feature that scores highest in each."""
+        """These rows, counted by what is odd about the feature that scores highest in each.
+
+        Its value is "empty"; a "label" that the fit saw seldom or never; or a number outside the
+        fitted "range", which the outer `knots` mark. Otherwise it is taken to be odd in
+        "combination" with the other features.
+        """
         columns = _scored_columns(cases)
         oddest = self.novelty.feature_scores(columns).argmax(axis=0)
         values, knots = columns[np.arange(len(oddest)), oddest], self.novelty.knots[oddest]
@@ -94,10 +105,11 @@ class NoveltyTest:
 
 
 def random_halves(cases: Cases) -> tuple[Cases, Cases]:
-    """Two halves of a sample of the usable rows. Clusters and cases stay whole.
+    """Two random halves of a sample of the rows, to fit and to calibrate the novelty model.
 
-    The shuffle is seeded by the features alone. So a repair and a rule from the same rows have the
-    same halves, whichever outputs each is for, and agree on which new rows are novel.
+    Clusters and cases stay whole. The shuffle is seeded by the features alone. So a repair and a
+    decision rule from the same rows have the same halves, whichever outputs each is for, and agree
+    on which new rows are novel.
     """
     # The halves are to be exchangeable, so they are not split by time.
     cases = replace(cases, schema=cases.schema.without("time"))

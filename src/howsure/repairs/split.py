@@ -1,16 +1,15 @@
 """Each forecaster's usable rows, put in one order whose end is held out.
 
-The order is that of time, or else a shuffle of whole *units*: clusters, cases or rows. A *case* is
-one thing that was forecast; it has several rows where there are replicates. A row's *split rank*
-is its unit's mid-rank in that order, as a share from 0 to 1, so any cut in it keeps units whole.
-The order comes from the rows' values alone: it is the same however they are sorted or labelled.
-A forecaster has one or several *outputs*, and a *track* is one output of one forecaster.
+The order is that of time, or else a shuffle of whole *units*: clusters, cases or rows. A row's
+*split rank* is its unit's mid-rank in that order, as a share from 0 to 1, so any cut in it keeps
+units whole. The order comes from the rows' values alone: it is the same however they are sorted or
+labelled.
 
-A *threshold* is the conformal quantile of the calibration rows' scores, which sizes a set or an
-interval. `Cases` holds rows of forecasts and their outcomes; those `placed` have their labels, time
-and a positive weight.
-
-A *moment* is one time stamp, or a few neighbouring ones.
+A *case* is one thing that was forecast; it has several rows where there are *replicates*, such as
+reruns with other seeds. A forecaster has one or several *outputs*, and a *track* is one output of
+one forecaster. `Cases` holds rows of forecasts and their outcomes; those `placed` have their
+labels, time and a positive weight. Its `roles` name the columns, such as `model`, and `by` for
+groups. A *threshold* is a conformal quantile, which sizes a set or an interval.
 """
 
 from collections.abc import Callable, Iterator
@@ -25,7 +24,8 @@ from howsure.maths.empirical import fractional_ranks, fractional_ranks_of_codes
 from howsure.maths.regression.smooth_errors import MANY_OUTPUTS
 from howsure.maths.types import Bools, Floats, Ints, Rows
 
-# Rows that share a cluster or a moment can count as one, and fewer set no reliable threshold.
+# The fewest independent units for a guarantee of coverage: fewer set no reliable threshold. Rows
+# that share a cluster, or are close in time, can count as one.
 FEWEST_TO_PROMISE = 30
 FOLDS = 5  # more would waste fewer rows in each fit, and take longer
 _BLOCKS, _BLOCKS_OF_TIME = 200, 20  # longer blocks allow for more dependence, and are fewer
@@ -74,7 +74,10 @@ class Training:
 
     @property
     def held_out(self) -> Bools:
-        """The last third, or half with many rows or outputs; whole units, and at least one."""
+        """The rows to hold out: the last third, or half with many rows or outputs.
+
+        They are whole units, and at least one.
+        """
         many = len(self) >= _HALVED_FROM_ROWS or len(self.cases.outcomes) >= MANY_OUTPUTS
         return self.ranks >= min(1 / 2 if many else 2 / 3, self.ranks.max())
 
@@ -136,7 +139,10 @@ def _usable(cases: Cases, output: int) -> Bools:
 
 
 def rows_by_forecaster(cases: Cases) -> dict[str | None, Ints | slice]:
-    """Forecasters side by side each have all the rows."""
+    """Each forecaster's rows: those that name it, or all of them if it has columns of its own.
+
+    Rows whose model is empty are left out.
+    """
     if not cases.schema.roles.model:
         return dict.fromkeys((track.model for track in cases.schema.tracks), slice(None))
     by_key = cases.groups("model").rows()
@@ -156,13 +162,14 @@ def ordered(training: Training) -> Training:
 
 
 def ranks_shuffled_by(training: Training, key: Floats) -> Floats:
-    """Split ranks that no forecast or outcome bears on: only each row's `key`, weight and unit."""
+    """Shuffled split ranks that depend only on each row's `key`, weight and unit."""
     weights = training.cases.weights
     order = _order_by_value(training, key, lambda: [] if weights is None else [weights])
     return _shuffled_ranks(training, order, _seed(key))
 
 
 def _shuffled_ranks(training: Training, order: Ints, seed: list[int]) -> Floats:
+    """Split ranks from a random permutation of the units, which are first numbered by `order`."""
     unit = _unit_numbers(training, order)
     shuffled = np.random.default_rng(seed).permutation(int(unit.max()) + 1)
     return fractional_ranks_of_codes(shuffled[unit])
@@ -176,7 +183,7 @@ def follows_time(training: Training) -> bool:
 
 
 def folds_of(split_rank: Floats) -> Ints:
-    """Each row's fold: a fifth of the units, or with a time a stretch of it."""
+    """Each row's fold: a fifth of the units, which are consecutive if there is a time."""
     return (split_rank * FOLDS).astype(np.intp)
 
 
@@ -195,9 +202,10 @@ def evenly(split_rank: Floats, rows: int) -> Bools | slice:
 
 
 def _split_times(training: Training) -> Floats:
-    """Each row's time; or its cluster's or case's last time, which keeps that whole.
+    """The time by which each row is split: the last of its cluster or case, or else its own.
 
-    Clusters or cases that on average last for a quarter of the whole period are not kept whole.
+    The last time keeps a cluster or case on one side of any cut. But those that on average last for
+    a quarter of the whole period are not kept whole.
     """
     time, cluster_ids = training.cases.times, training.cases.cluster_ids
     assert time is not None
@@ -221,7 +229,10 @@ def _group_maximum(values: Floats, ids: Ints) -> Floats:
 
 
 def _unit_numbers(training: Training, order: Ints) -> Ints:
-    """Each row's unit, numbered by its first appearance in this order of the rows."""
+    """Each row's unit, numbered by its first appearance in this order of the rows.
+
+    The units are the clusters, if there are enough; else the cases; else the rows.
+    """
     position = np.empty(len(training), dtype=np.intp)
     position[order] = np.arange(len(training))
     for ids, fewest in ((training.cases.cluster_ids, _FEWEST_UNITS), (training.case_ids, 1)):
@@ -243,7 +254,11 @@ def _forecast_columns(training: Training) -> list[Floats]:
 def _order_by_value(
     training: Training, first_column: Floats, tie_breakers: Callable[[], list[Floats]]
 ) -> Ints:
-    """An order of the rows in which only interchangeable ones can swap."""
+    """The order that sorts the rows by `first_column`, and then by the `tie_breakers`.
+
+    Only interchangeable rows can swap in it, so a shuffle that starts from it does not depend on
+    how the table was sorted.
+    """
     cases = training.cases
     order = np.argsort(first_column)
     if (np.diff(first_column[order]) > 0).all():

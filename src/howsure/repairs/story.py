@@ -2,8 +2,10 @@
 
 Its sentences are only for showing. Whatever a program needs to know has a field of its own.
 
-A *repair* is a fitted correction of a forecast's stated uncertainty. A result *leans* toward a fail
-if an estimate is past its limit, though its interval is not.
+A *repair* is a fitted correction of a forecast's stated uncertainty. An *audit* tests a forecast's
+calibration, and its *findings* name the faults, each with a `code`. A *slice* is the rows that meet
+a condition on the features, in which an audit found the forecast to be off. A `Metric` is a `value`
+with a confidence interval from `low` to `high`. A *promise* is a guarantee of coverage.
 """
 
 from dataclasses import dataclass, field, replace
@@ -76,7 +78,10 @@ class Change:
 
     @property
     def worse(self) -> bool:
-        """Whether it is a proper score, and rose until one value left the other's interval."""
+        """Whether it is a proper score that the repair clearly raised.
+
+        It is clear if either value lies outside the other's confidence interval.
+        """
         before, after = self.before, self.after
         if self.metric not in _PROPER_SCORES or before is None or after is None:
             return False
@@ -112,6 +117,7 @@ class FindingChange:
     after: str
 
     def without_slice_conditions(self) -> "FindingChange":
+        """With a general sentence for any message on a slice, which may name features' labels."""
         if self.code != WrongInSlice.code:
             return self
         return replace(
@@ -121,7 +127,10 @@ class FindingChange:
 
 @dataclass(frozen=True)
 class SliceChange:
-    """How often the `subject` was stated and observed in the rows that `where` selects."""
+    """A stated and an observed rate in one slice, before and after the repair.
+
+    `where` is the slice's condition, and `subject` says what the rate is of.
+    """
 
     where: str
     subject: str
@@ -137,8 +146,9 @@ class Trial:
     """One output before and after. After, each row has a repair that was fitted without it.
 
     No gap between a stated and an observed rate is then over the `gap_bound`, at 95%. It `leans`
-    if it is probably miscalibrated still. With a time, `latest` has the changes on the latest rows,
-    under a repair of the earlier ones. A file of format 1 or 2 has none of the last six fields.
+    if it is probably miscalibrated still: an estimate is past its limit, though its interval is
+    not. With a time, `latest` has the changes on the latest rows, under a repair of the earlier
+    ones. A file of format 1 or 2 has none of the last six fields.
     """
 
     model: str | None
@@ -198,7 +208,7 @@ class Story:
         return self.failed or self.withheld
 
     def without_slice_conditions(self) -> "Story":
-        """For a saved file, which must not spell out the labels of features."""
+        """Without the slices' conditions, since a saved file must not show features' labels."""
         trials = []
         for trial in self.trials:
             slices = (replace(part, where=_UNNAMED_SLICE) for part in trial.slices)

@@ -1,13 +1,13 @@
 """Which of an alarm's episodes it reports, and their rates.
 
-A check is a one-sided test of one rate. An episode is one check's time in alarm, and an alarm is
-episodes that overlap. An overall check is of a main rate in all the rows. A series has the totals
-of one model, output and group in each period, and an episode counts only the periods `tested`.
-
-The *reference* is an earlier table, from a time when all was well. A `Baseline` is the design of a
-series' CUSUM tests, from the reference. A rate's `base` is its denominator: the weight of the rows
-that it is about. A check's `sign` is +1 if a high rate is the fault. A *partial* rate is of some
-rows only, such as a *range* of low or high forecasts.
+A *check* is a one-sided CUSUM test of one rate, and its `sign` is +1 if a high rate is the fault.
+An `overall` check is of a main rate in all the rows, a `missing` one of the share of rows with no
+outcome, and a `partial` one of some rows only, such as a *range* of low or high forecasts. An
+*episode* is one check's time in alarm, and an *alarm* is episodes that overlap. An episode's fault
+most likely ran from `since` to just before `stop`, which count only the periods `tested`. A
+*series* has the totals of one model, output and group in each period. A rate's `base` is its
+denominator: the weight of the rows that it is about. A `Baseline` is the design of a series' checks
+from the *reference*, an earlier table from a time when all was well.
 """
 
 import math
@@ -43,10 +43,11 @@ class RateFault(NamedTuple):
 def reported_faults(
     alarm: list[Episode], series: PeriodSeries, tested: PeriodSeries, baseline: Baseline
 ) -> list[RateFault]:
-    """The leading episode; another that is clearly stronger, if any; then any missing outcomes.
+    """The few faults that an alarm's message names, so that one fault is not told many times.
 
-    Open episodes go before cleared ones. An overall rate leads, since its fault shows in the
-    others as well.
+    They are the leading episode; another whose z-score is clearly larger, if any; and then any
+    missing outcomes. Open episodes go before cleared ones. An overall rate leads, since its fault
+    shows in the others as well.
     """
     checks = baseline.checks
     # Coverage may be too low in one range and too high in another. The first does the harm.
@@ -75,15 +76,16 @@ def reported_faults(
 
 
 def _stretch(episode: Episode, series: PeriodSeries, tested: PeriodSeries) -> PeriodSeries:
-    """The episode's periods, with any untested ones among them."""
+    """The series over the fault's likeliest periods, with any untested ones among them."""
     first, last = np.searchsorted(series.periods, tested.periods[[episode.since, episode.stop - 1]])
     return series[first : last + 1]
 
 
 def _fault(episode: Episode, stretch: PeriodSeries, baseline: Baseline) -> RateFault:
-    """An episode's observed and stated rates, pooled over its periods, for its message.
+    """An episode's observed and stated rates, averaged over its periods, for its message.
 
-    The reference shares a fault if it is clearly off the same way, by at least half as much.
+    The reference shares a fault if it is clearly off the same way, and its mean gap between the two
+    rates (`noise.mean`) is at least half as large.
     """
     check, checks = episode.check, baseline.checks
     rate, base = stretch.rates[checks.rate[check]], stretch.base[:, checks.rate[check]]
@@ -109,7 +111,11 @@ def _fault(episode: Episode, stretch: PeriodSeries, baseline: Baseline) -> RateF
 
 
 def alarm_message(faults: list[RateFault], baseline: Baseline) -> str:
-    """Each fault's rates, and then the share of rows with no outcome if that matters."""
+    """An alarm's text: each fault's rates, then the share of rows with no outcome if it matters.
+
+    With `initial_missing`, the usual share of missing outcomes is from the start of the watched
+    table, and not from the reference.
+    """
     sentences = []
     from_log_start = baseline.initial_missing is not None
     for fault in faults:

@@ -1,10 +1,9 @@
 """Where a log stands in time, and in which periods each of its series has forecasts and outcomes.
 
-A series has the totals of one model, output and group in each period. A period is settled once
-its outcomes are due, and provisional until then. The reference is an earlier, healthy table.
-
-The *log* is the table that is watched. The *tolerance* is the gap between observed and stated rates
-that the user lets pass.
+The *log* is the table that is watched, and the *reference* an earlier one, from a time when all was
+well. A *series* has the totals of one model, output and group in each period. A period is *settled*
+once its outcomes are due, and *provisional* until then. The *tolerance* is the gap between observed
+and stated rates that the user lets pass. `RowPeriods` are runs of rows, for a log with no times.
 """
 
 from dataclasses import dataclass
@@ -84,7 +83,11 @@ class SeriesHistory:
         return 2 * int(max(in_reference, in_log))
 
     def retired_since(self, log: LogState) -> int | None:
-        """The period since which this model or group counts as gone from a log that goes on."""
+        """The period since which this model or group counts as gone from the log, or None.
+
+        It is gone once the log has gone on without it for `_RETIRED_AFTER` periods plus its longest
+        normal wait. Its alarms then end. In a log with no times, none is ever gone.
+        """
         earliest = self.last_row + _RETIRED_AFTER
         if earliest >= log.last_forecast or isinstance(log.periods, RowPeriods):
             return None

@@ -1,8 +1,9 @@
 """What is wrong with the reference: the earlier table that shows how healthy periods vary.
 
-The *log* is the table that is watched. The *tolerance* is the gap between observed and stated rates
-that the user lets pass. An *audit* tests a forecast's calibration, and its *findings* name the
-faults.
+An *audit* tests a forecast's calibration, and its *findings* name the faults. The *tolerance* is
+the gap between observed and stated rates that the user lets pass. A `Baseline` is the design of one
+series' CUSUM tests from the reference. With fewer than `PERIODS_FOR_PASS` periods of reference, the
+monitor gives no pass.
 """
 
 from collections.abc import Iterable, Iterator
@@ -38,7 +39,11 @@ class ReferenceFault(Enum):
 def reference_faults(
     reference: Dataset, totals: LogTotals, tolerance: float
 ) -> dict[ReferenceFault, str]:
-    """Each fault, with a note on it: from the reference's length, and then from an audit of it."""
+    """Each fault of the reference, with a note for the user: it is short, or fails an audit.
+
+    Its length is the fewest periods with outcomes that any model and output has in `totals`. The
+    audit is of all the rows, without groups, regimes or features.
+    """
     faults = {}
     periods = min((int(series.has_outcomes.sum()) for series in totals.ungrouped), default=0)
     if periods < PERIODS_FOR_PASS:
@@ -59,7 +64,10 @@ def reference_faults(
 def with_lasting_swings(
     faults: dict[ReferenceFault, str], baselines: Iterable[Baseline]
 ) -> dict[ReferenceFault, str]:
-    """A reference of many periods is still short if its swings last for a good part of it."""
+    """The faults, with "short" added if autocorrelation leaves too few independent periods.
+
+    A reference of many periods is still short if its swings last for a good part of it.
+    """
     shortest = min(baselines, key=lambda baseline: baseline.independent_periods, default=None)
     is_short = ReferenceFault.TOO_SHORT in faults or ReferenceFault.SHORT in faults
     if is_short or shortest is None or shortest.independent_periods >= PERIODS_FOR_PASS:
@@ -69,7 +77,12 @@ def with_lasting_swings(
 
 
 def _faults_in_audit(result: Result) -> Iterator[tuple[ReferenceFault, str]]:
-    """From one model's audit: a miscalibration that lasts, and one that comes and goes."""
+    """The faults that one model's audit shows, each with its note.
+
+    A lasting miscalibration is a fault if the audit fails, and a possible one if only the estimated
+    gap is past the tolerance. One that comes and goes, in a failed audit, makes the reference
+    unsteady.
+    """
     findings = [finding for finding in result.findings if finding.code in MISCALIBRATION_CODES]
     lasting = [finding for finding in findings if finding.code not in _OVER_TIME_CODES]
     over_time = [finding for finding in findings if finding.code in _OVER_TIME_CODES]

@@ -1,10 +1,12 @@
 """Alarms that need no outcome: the forecasts, or the features, have moved from the reference's.
 
-A variable is a feature, or a figure of one model's forecasts. A region is a set of its values, and
-an episode is one region's time in alarm. The reference is an earlier, healthy table. Pressure is a
-CUSUM over its threshold. A model is retired once the log has long gone on without it.
-
-*Joint* intervals hold all of a row's outputs at once.
+The *log* is the table that is watched, and the *reference* an earlier one, from a time when all was
+well. A *variable* is a feature, or a figure of one model's forecasts. A *region* is a set of its
+values, and has a CUSUM of its share of the rows. An *episode* is one region's time in alarm, and
+its `check` is that region's position. An *alarm* is episodes that overlap. *Pressure* is CUSUM /
+threshold. A `Timeline` is a verdict with its alarms and its figures by period; its `terms` are the
+rates that it shows. A `Watch` is the whole report, and its `wholes` are the timelines of all of a
+model's rows. A model is *retired* once the log has long gone on without it.
 """
 
 from collections import Counter
@@ -38,9 +40,11 @@ def judge_shifts(
     now: float,
     groups: GroupedRows | None,
 ) -> tuple[Timeline, ...]:
-    """A timeline for each variable that the reference has enough periods of.
+    """Test each variable for a shift from the reference, and give its timeline.
 
-    A last period that is incomplete is left out, since a morning is unlike a whole day.
+    The risk of a false alarm is split equally among the features, and again among the forecasts'
+    figures. A variable with too few periods of reference is not tested. A last period that is
+    incomplete is left out, since a morning is unlike a whole day.
     """
     furthest_into_period = max(log.furthest_into_period, reference.furthest_into_period)
     first_incomplete = periods.first_provisional(now, furthest_into_period)
@@ -69,7 +73,11 @@ class _TestedVariable:
     groups: GroupedRows | None
 
     def timeline(self, reference_periods: int) -> Timeline:
-        """It shows the region of the latest alarm, or else the one that came nearest to any."""
+        """Run the variable's CUSUMs, and give its result: a fail while an alarm is open.
+
+        It shows the shares of the latest alarm's region, or else of the region that came nearest to
+        an alarm.
+        """
         log = self.log
         episodes_by_alarm, pressure = self.test.run(log)
         alarms = tuple(map(self._alarm, episodes_by_alarm))
@@ -108,6 +116,7 @@ class _TestedVariable:
         )
 
     def _clearest(self, episodes: list[Episode]) -> Episode:
+        """The episode with the largest z-score, among the open ones if there are any."""
         still_open = [episode for episode in episodes if episode.cleared is None]
         return max(still_open or episodes, key=lambda e: (round(e.z_score, 6), -e.check))
 
@@ -123,6 +132,10 @@ class _TestedVariable:
         return WatchedRate(RateKind.SHIFT, name, None, self._direction, Scope.SHIFT, condition=text)
 
     def _alarm(self, episodes: list[Episode]) -> Alarm:
+        """The record of one alarm: its times, and its clearest region's share against the usual.
+
+        An open alarm also names any one group that has most of the rise.
+        """
         raised, cleared = raised_and_cleared(episodes)
         episode, numbers, start_of = self._clearest(episodes), self.log.periods, self.periods.start
         region, during = episode.check, slice(episode.since, episode.stop)
@@ -153,7 +166,10 @@ class _TestedVariable:
 
 
 def with_shifts(report: Watch, shifts: tuple[Timeline, ...]) -> Watch:
-    """An open shift fails the report, and each model that it is about. A feature's is about all."""
+    """The report with the shifts added. An open one fails it, and each model that it is about.
+
+    A feature's shift is about every model. That of a retired model is ended first.
+    """
     retired = {timeline.model for timeline in report.wholes if timeline.retired}
     shifts = tuple(
         _lapsed(shift, report.periods) if shift.model in retired - {None} else shift
@@ -166,7 +182,11 @@ def with_shifts(report: Watch, shifts: tuple[Timeline, ...]) -> Watch:
 
 
 def _with_open_shifts(timeline: Timeline, shifts: list[Timeline]) -> Timeline:
-    """A group fails if a shift lies mostly in it. No other can pass, since none was tested."""
+    """A model's or a group's timeline, with its verdict changed by the open shifts about it.
+
+    That of all the rows fails, as does a group in which a shift mostly lies. Any other group's pass
+    becomes unsure, since shifts are not tested by group.
+    """
     alarms = [shift.alarms[-1] for shift in shifts if _bears_on(shift, timeline)]
     if not alarms or timeline.verdict == "fail":
         return timeline
@@ -179,6 +199,10 @@ def _with_open_shifts(timeline: Timeline, shifts: list[Timeline]) -> Timeline:
 
 
 def _bears_on(shift: Timeline, timeline: Timeline) -> bool:
+    """Whether a shift is about this timeline's model and output. None stands for all.
+
+    A `joint` interval holds all outputs at once, so a shift in any of them bears on it.
+    """
     if timeline.retired:
         return False
     of_its_output = shift.output in (None, timeline.output) or timeline.terms[0].joint
@@ -186,7 +210,7 @@ def _bears_on(shift: Timeline, timeline: Timeline) -> bool:
 
 
 def _lapsed(shift: Timeline, periods: Periods) -> Timeline:
-    """With any open alarm ended, in the period after its model's last."""
+    """A retired model's shift, with any open alarm ended in the period after its last rows."""
     if shift.verdict != "fail":
         return shift
     *earlier, last = shift.alarms

@@ -1,17 +1,17 @@
 """Judge one series of the log: test its periods, and give its alarms, verdict and table of rates.
 
-A series has the totals of one model, output and group in each period. A period is settled once
-its outcomes are due, and scored if it then has any. A check is a one-sided CUSUM test of one rate,
-and its gap is observed less stated, signed towards the fault. A `Baseline` has each check's
-allowance and threshold. An episode is one check's time in alarm. Pressure is CUSUM / threshold.
+The *log* is the table that is watched, and the *reference* an earlier one, from a time when all was
+well. A *series* has the totals of one model, output and group in each period. A period is *settled*
+once its outcomes are due, and *scored* if it then has any. An *unscored* row lacks its outcome or
+another needed value. A series is *retired* once its rows have long stopped. A rate's `base` is its
+denominator. `least` and `most` total what was observed, without and with the outcomes that tie with
+a bound. The *leading* rate is the first and main one, such as an interval's coverage, and *overall*
+rates are the main ones in all the rows.
 
-The *log* is the table that is watched. The *reference* is an earlier table, from a time when all
-was well. The *tolerance* is the gap between observed and stated rates that the user lets pass. The
-*leading* rate is the first and main one, such as an interval's coverage. A rate's `base` is its
-denominator: the weight of the rows that it is about. `least` and `most` total what was observed,
-without and with the outcomes that tie with a bound. The *allowance* is the gap that a check lets
-pass. An *unscored* row lacks its outcome or another needed value. A series is *retired* once its
-rows have long stopped.
+A *check* is a one-sided CUSUM test of one rate, and its *gap* is observed less stated, signed
+towards the fault. The *tolerance* is the gap that the user lets pass. A `Baseline` has each check's
+threshold, its *allowance* (the gap that it lets pass) and its `tolerance_scale` (1, or less for a
+rare event). An *episode* is one check's time in alarm. *Pressure* is CUSUM / threshold.
 """
 
 import math
@@ -78,9 +78,12 @@ def judge_series(
     unscored: UnscoredInSeries | None,
     log: LogState,
 ) -> Timeline:
-    """One series' result. It fails while an alarm is open, and passes if none could be hidden.
+    """One series' verdict, alarms and rates by period.
 
-    `baseline` is None if the reference has too little of it; `unscored`, if no row is.
+    It fails while an alarm is open. Otherwise it passes, unless a fault could have gone unseen:
+    then it is unsure. `low` and `high` are the leading rate if every missing outcome went one way.
+    `baseline` is None if the reference has too little of the series; `unscored`, if every row was
+    scored.
     """
     series = history.series
     group = dict(zip(log.schema.roles.names("by"), name.group, strict=True)) if name.group else None
@@ -147,7 +150,11 @@ def judge_series(
 
 
 def _detect(history: SeriesHistory, baseline: Baseline, bounds: GapBounds | None) -> _Detection:
-    """Run the CUSUMs. Where rows are unscored, each gap is at the least that they allow."""
+    """Run a series' CUSUMs, and give their alarms, pressure and sensitivity.
+
+    Where rows are unscored, each gap is taken at its lower bound, so that an alarm holds whatever
+    their outcomes were.
+    """
     tested, leading = history.tested, baseline.leading_check
     gaps, variance = gaps_and_variances(tested, baseline.checks, baseline.expected)
     weights = baseline.noise.weights(variance)
@@ -169,7 +176,11 @@ def _detect(history: SeriesHistory, baseline: Baseline, bounds: GapBounds | None
 def _detection_delay(
     history: SeriesHistory, baseline: Baseline, sensitivity: float
 ) -> tuple[float, int]:
-    """A gap to quote, and about how many periods it takes: threshold / mean step of the CUSUM."""
+    """The monitor's power, for the report: a gap, and about how many periods it takes to alarm.
+
+    The gap is `_QUOTED_EXCESS` beyond the leading check's allowance, scaled down for a rare event.
+    The periods are the threshold over the CUSUM's mean step at that gap.
+    """
     leading = baseline.leading_check
     gap = baseline.allowance[leading] + baseline.tolerance_scale[leading] * _QUOTED_EXCESS
     periods = math.ceil(len(history.scored_positions) / (sensitivity * _QUOTED_EXCESS))
@@ -209,7 +220,7 @@ def _alarm(
 
 
 def _statuses(history: SeriesHistory, detection: _Detection | None) -> Ints:
-    """Each period's position in `STATUSES`."""
+    """Each period's status, such as ok, alarm or provisional, as its position in `STATUSES`."""
     status = np.where(history.settled, STATUSES.index(NO_OUTCOMES), STATUSES.index(PROVISIONAL))
     if detection is None:
         status[history.scored_positions] = STATUSES.index(NOT_JUDGED)
@@ -223,7 +234,7 @@ def _statuses(history: SeriesHistory, detection: _Detection | None) -> Ints:
 
 
 def _highest_pressure(history: SeriesHistory, detection: _Detection | None) -> Floats:
-    """That of any check, in each scored period. It is NaN in the others."""
+    """The largest CUSUM / threshold of any check, in each scored period; NaN in the others."""
     pressure = np.full(len(history.series.periods), np.nan)
     if detection is not None:
         in_scored = detection.pressure[history.tested.has_outcomes]
@@ -232,7 +243,10 @@ def _highest_pressure(history: SeriesHistory, detection: _Detection | None) -> F
 
 
 def _leading_stated_rate(history: SeriesHistory) -> Floats:
-    """In a scored period, that of the rows with outcomes. In any other, that of all its rows."""
+    """The leading rate as the forecasts stated it, in each period.
+
+    In a scored period it is the mean over the rows with outcomes, and in any other over all rows.
+    """
     series, scored = history.series, history.scored_positions
     stated = (series.stated[:, 0] + series.missing_stated) / (series.weight + series.missing_weight)
     stated[scored] = series.stated[scored, 0] / series.weight[scored]
@@ -242,7 +256,10 @@ def _leading_stated_rate(history: SeriesHistory) -> Floats:
 def _details(
     timeline: Timeline, history: SeriesHistory, baseline: Baseline, detection: _Detection
 ) -> tuple[Timeline, ...]:
-    """A timeline for each check that an alarm reports and `timeline` lacks, the latest first."""
+    """A timeline for each rate that an alarm reports and that is not overall, the latest first.
+
+    `timeline` shows only the overall rates, so these let the user see what raised such an alarm.
+    """
     series, checks = history.series, baseline.checks
     reported = [fault.episode.check for _, faults in detection.alarms for fault in faults]
     minor_checks = [check for check in dict.fromkeys(reported) if not checks.overall[check]]

@@ -1,11 +1,12 @@
 """Whether a series with no open alarm passes, or there is too little evidence to say.
 
-A series has the totals of one model, output and group in each period. A period is settled once
-its outcomes are due. The reference is an earlier, healthy table, and a `Baseline` is the design of
-a series' CUSUM tests from it. An unscored row lacks an outcome, or another value that is needed.
-
-The *log* is the table that is watched. The *tolerance* is the gap between observed and stated rates
-that the user lets pass.
+The *log* is the table that is watched, and the *reference* an earlier one, from a time when all was
+well. A *series* has the totals of one model, output and group in each period. A period is *settled*
+once its outcomes are due, and *scored* if it then has any. An *unscored* row lacks an outcome, or
+another value that is needed. The *tolerance* is the gap between observed and stated rates that the
+user lets pass. A `Baseline` is the design of a series' CUSUM tests from the reference. Its
+`initial_missing` is the share of outcomes that the log lacks from its start, where the reference
+lacks none.
 """
 
 from howsure.monitoring.alarms.history import LogState, SeriesHistory

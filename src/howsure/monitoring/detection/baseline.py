@@ -1,17 +1,20 @@
 """Design the CUSUM of each check from the reference: its allowance and its threshold.
 
-The reference is an earlier table, from a time when all was well. A series has the totals of one
-model, output and group in each period. A check is a one-sided test of one rate, and its gap is
-observed less stated, signed towards the fault. The CUSUM adds up each period's gap less the
-allowance, and raises an alarm at the threshold. The tolerance is the gap that the user lets pass.
-A partial check is of some rows only: the confident forecasts, or a range of centres or spreads.
+The *log* is the table that is watched, and the *reference* an earlier one, from a time when all was
+well. A *series* has the totals of one model, output and group in each period. In it, a rate's
+`base` is its denominator, and `least` totals what was observed, without the outcomes that tie with
+a bound. A *case* is one event, which several rows may forecast. A *well-filled* period has more
+cases than about three in four.
 
-The *log* is the table that is watched. A *case* is one event, which several rows may forecast. A
-*far miss* is an outcome that lies many times the stated uncertainty from its forecast. A rate's
-`base` is its denominator: the weight of the rows that it is about. `least` and `most` total what
-was observed, without and with the outcomes that tie with a bound. A *tie* is an outcome on a stated
-bound. An *unstated* rate is one that only the reference gives, such as the misses on one side of an
-interval.
+A *check* is a one-sided test of one rate, and its *gap* is observed less stated, signed towards the
+fault. Its `sign` is +1 if a high rate is the fault. The CUSUM adds up each period's gap less the
+*allowance*, and raises an alarm at the threshold. The *tolerance* is the gap that the user lets
+pass. An `overall` check is of a main rate in all the rows. A `partial` one is of some rows only:
+`confident` forecasts, with probabilities near 0 or 1, or a range of centres or spreads (`ranged`).
+Its `parent` is the same check on all rows. A `far` check is of outcomes that lie many times the
+stated uncertainty from their forecast, and a `missing` one of rows with no outcome. An `unstated`
+rate is one that only the reference gives, such as the misses on one side of an interval. A `scaled`
+check is of an event, whose tolerance shrinks as it gets rarer.
 """
 
 from dataclasses import dataclass, replace
@@ -75,7 +78,12 @@ class Baseline:
         tolerance: float,
         initial_missing: InitialMissingShare | None = None,
     ) -> Self:
-        """With each threshold at its floor, since it depends on how many series share the risk."""
+        """Estimate from the reference each check's expected rate, noise and allowance.
+
+        Thresholds are left at their floor, since they depend on how many series share the risk of a
+        false alarm: `set_baselines` sets them. `initial_missing`, the share of outcomes that the
+        log lacks from its start, takes the place of the reference's share.
+        """
         checks = checks_of(reference.rates)
         total_base = reference.base.sum(axis=0)
         stated_by_rate = ratio(reference.stated.sum(axis=0), total_base)
@@ -128,7 +136,11 @@ class Baseline:
 
     @property
     def independent_periods(self) -> float:
-        """What the reference's periods are worth, for the overall rate with most memory."""
+        """The reference's effective number of periods, allowing for autocorrelation.
+
+        It is their count × period variance / long-run variance, for the overall rate where that is
+        least.
+        """
         inflation = self.noise.long_run_variance / self.noise.period_variance
         return self.reference_periods / float(inflation[self.checks.overall].max())
 
@@ -137,8 +149,8 @@ class Baseline:
         """Each check's share of the series' risk of a false alarm: a weighted Bonferroni split.
 
         The overall checks are those of the main rates in all the rows: coverage, the misses on each
-        side, the median, each event and its calls. The rest share a tenth: ranges, confident
-        forecasts, other tails, far misses and missing outcomes.
+        side, the median, each event and how often it is called rightly. The rest share a tenth:
+        ranges, confident forecasts, other tails, far misses and missing outcomes.
         """
         overall = self.checks.overall
         overall_share = (1 - _MINOR_RISK) / int(overall.sum())
@@ -146,7 +158,11 @@ class Baseline:
         return np.where(overall, overall_share, minor_share)
 
     def lent_to(self, group: PeriodSeries) -> "Baseline":
-        """For a group that has no baseline of its own."""
+        """This baseline, adapted for a group that the reference has too little of.
+
+        Checks that would need the group's own reference get an allowance of 1, which turns them
+        off.
+        """
         checks = checks_of(group.rates)
         # A series of all rows has checks of ranges just before its last, and a group has none.
         kept = np.append(np.arange(len(checks.rate) - 1), MISSING_CHECK)
@@ -186,7 +202,10 @@ def _expected_rates(
 
 
 def _tolerance_scale(checks: OneSidedChecks, stated_by_rate: Floats, tolerance: float) -> Floats:
-    """For an event, the share of the tolerance that an audit allows at its stated rate."""
+    """Each check's multiple of the tolerance: 1, or min(1, 10 min(p, 1 − p)) for an event.
+
+    p is the event's stated rate. As in an audit, a gap that is harmless at 50% is not so at 1%.
+    """
     at_stated_rate = Criteria(tolerance, FALSE_ALARMS).tolerance_at(stated_by_rate)
     scale = (at_stated_rate[checks.event_rate] / tolerance).clip(1e-9)
     return np.where(checks.scaled, scale, 1.0)
@@ -199,17 +218,18 @@ def _presumed_stated(checks: OneSidedChecks, stated: Floats, tolerance: float) -
 
 
 def _healthy_gap(mean_gap: Floats, standard_error: Floats, allowance: Floats) -> Floats:
-    """The reference's mean gap less one standard error, up to a share of the allowance.
+    """The mean gap that a healthy log is taken to have, when the thresholds are set.
 
-    A log that is off by as much is still healthy. But it fades to 0 as the mean gap nears twice
-    the allowance, since such a reference is not healthy itself.
+    It is the reference's mean gap less one standard error, up to a share of the allowance, so that
+    a log that is off by as much raises no more false alarms. It fades to 0 as the mean gap nears
+    twice the allowance, since such a reference is not healthy itself.
     """
     gap = np.minimum(mean_gap - standard_error, 2 * allowance - mean_gap)
     return np.asarray(gap.clip(0, _MOST_HEALTHY_GAP * allowance))
 
 
 def _upper_quartile(cases: Floats) -> Floats:
-    """That of each column's positive values."""
+    """The upper quartile of each column's positive values."""
     from_the_end = -1 - (cases > 0).sum(axis=0) // 4
     return np.asarray(np.sort(cases, axis=0)[from_the_end, np.arange(len(from_the_end))])
 
@@ -217,13 +237,12 @@ def _upper_quartile(cases: Floats) -> Floats:
 def _allowances(
     checks: OneSidedChecks, stated: Floats, row_share: Floats, tolerance: Floats
 ) -> tuple[Floats, Bools]:
-    """The gap that each check lets pass, and whether its misses are rare. It is as in an audit.
+    """The gap that each check lets pass, as in an audit, and whether its misses come in bursts.
 
-    A range may be off by the tolerance over its share of the rows, up to a limit. Misses that are
-    stated to be rare may be at most twice as frequent.
-
-    Far misses may exceed their stated rate by that rate, or by `FAR_MISSES_ALLOWED` if more. A
-    range's limit is `LOCAL_TOLERANCE`, the gap that an audit allows in a part of the rows.
+    A range may be off by the tolerance over its share of the rows, up to `LOCAL_TOLERANCE` or the
+    tolerance if that is more. Misses that are stated to be rare may be twice as frequent. So may
+    those of confident forecasts and far misses, each with a floor on the allowance. These three,
+    and missing outcomes, count as coming in bursts, which limits what one period adds to the CUSUM.
     """
     in_range = np.minimum(
         ratio(tolerance, row_share, np.inf), np.maximum(LOCAL_TOLERANCE, tolerance)
@@ -242,10 +261,12 @@ def _allowances(
 def _gap_noise(
     reference: PeriodSeries, checks: OneSidedChecks, expected: Floats, stated: Floats, sparse: Bools
 ) -> GapNoise:
-    """How each gap varies over the reference's periods.
+    """The mean, variances and skew of each check's gap over the reference's periods.
 
-    A partial check that is `sparse` there takes the gaps of the same check on all rows, with a mean
-    of 0. For confident forecasts, these are rescaled to the variance of a confident case.
+    A partial check that is `sparse`, with too few rows there, takes the gaps of the same check on
+    all rows, with a mean of 0. For confident forecasts, these are rescaled to the variance of a
+    confident case. The share of missing outcomes is winsorised, so that outages do not inflate its
+    noise.
     """
     gaps, variance = gaps_and_variances(reference, checks, expected)
     missing_gaps = gaps[:, MISSING_CHECK]
@@ -273,7 +294,8 @@ def set_baselines(
     """The baseline of each series of the log that the reference has enough periods for.
 
     `log` has only the periods that are tested. Over `horizon` periods, the chance of any false
-    alarm in any series is at most `FALSE_ALARMS`.
+    alarm in any series is at most `FALSE_ALARMS`. A group that the reference has too little of
+    borrows the most variable baseline of its model and output.
     """
     of_reference = {}
     for name, series in reference.items():
@@ -315,7 +337,11 @@ def _most_variable(baselines: dict[SeriesName, Baseline]) -> dict[SeriesName, Ba
 def _with_thresholds(
     baselines: list[Baseline], risks: list[Floats], horizon: float
 ) -> list[Baseline]:
-    """With the thresholds at which each check has its risk. All are solved at once, for speed."""
+    """The baselines, with thresholds that give each check its risk of a false alarm.
+
+    The CUSUM of a healthy log drifts down by the allowance less the healthy gap. All checks are
+    solved at once, for speed.
+    """
     if not baselines:
         return []
     net_allowances = [baseline.allowance - baseline.healthy_gap for baseline in baselines]

@@ -1,14 +1,14 @@
 """Worst-case bounds on each period's gaps, for the rows that could not be scored.
 
-A check is a one-sided test of one rate, and its gap is observed less stated, signed towards the
-fault. An unscored row has no outcome, or is incomplete: it has no forecast, time or weight. It may
-be missing because of its outcome. So an alarm must hold if all such rows went against it, and a
-pass must hold if all went towards a fault. A period is settled once its outcomes are due.
+An *unscored* row has no outcome, or is *incomplete*: it has no forecast, time or weight. It may be
+missing because of its outcome. So an alarm must hold if all such rows went against it, and a pass
+must hold if all went towards a fault.
 
-A *series* has the totals of one model, output and group in each period. The *reference* is an
-earlier table, from a time when all was well. A `Baseline` is the design of a series' CUSUM tests,
-from the reference. A *far miss* is an outcome that lies many times the stated uncertainty from its
-forecast. A rate's `base` is its denominator: the weight of the rows that it is about.
+A *check* is a one-sided test of one rate, and its *gap* is observed less stated, signed towards the
+fault. A *series* has the totals of one model, output and group in each period. A period is
+*settled* once its outcomes are due: those before `first_provisional` are. A rate's `base` is its
+denominator: the weight of the rows that it is about. A `Baseline` is the design of a series' CUSUM
+tests. A *far miss* is an outcome that lies many times the stated uncertainty from its forecast.
 """
 
 from typing import NamedTuple
@@ -41,10 +41,13 @@ class GapBounds(NamedTuple):
 def gap_bounds(
     series: PeriodSeries, unscored: UnscoredInSeries, baseline: Baseline, first_provisional: int
 ) -> GapBounds:
-    """Over the settled periods that have any row, scored or not.
+    """The least and the most that each gap could be, whatever the unscored rows' outcomes.
 
     With a share m of a period's rows unscored, and a stated rate s in those, a gap g towards a
     high rate lies between (1 − m)g − ms and (1 − m)g + m(1 − s).
+
+    It covers the settled periods that have any row. `unscored.forecasts` totals the rows with no
+    outcome, and its `undated_weight`, of rows with no time, is spread over the scored periods.
     """
     checks, expected = baseline.checks, baseline.expected
     scored = series[series.has_outcomes & (series.periods < first_provisional)]

@@ -1,13 +1,13 @@
 """Page's CUSUM: when a check raises an alarm, when its fault began, and when it has recovered.
 
-A check is a one-sided test of one rate, and its gap is observed less stated, signed towards the
-fault. Each period's step is weight × (gap − allowance), and a well-filled period has weight 1. An
-overall check is of a main rate in all the rows; a partial one is of some rows only. A `Baseline`
-has each check's allowance, threshold and noise. Pressure is the CUSUM over its threshold.
-
-The *reference* is an earlier table, from a time when all was well. The *allowance* is the gap that
-a check lets pass. A *bursty* check is one of rare misses. `LOCAL_TOLERANCE` is the gap that an
-audit allows in a part of the rows.
+A *check* is a one-sided test of one rate, and its *gap* is observed less stated, signed towards the
+fault. Each period's *step* is weight × (gap − allowance), where the *allowance* is the gap that is
+let pass. The weight is an inverse variance, and is 1 for a *well-filled* period, one with ample
+rows. *Pressure* is CUSUM / threshold. A `Baseline` has each check's allowance, threshold and noise,
+from the *reference*: an earlier table, from a time when all was well. An `overall` check is of a
+main rate in all the rows, a `partial` one of some rows only, a `bursty` one of rare misses, and a
+`missing` one of rows with no outcome. `LOCAL_TOLERANCE` is the larger gap that is let pass in a
+subset of the rows.
 """
 
 from dataclasses import dataclass
@@ -46,10 +46,10 @@ def cusum(steps: Floats) -> Floats:
 
 
 def damp_outliers(steps: Floats, threshold: Floats, sd: Floats) -> Floats:
-    """Past a knee k, a step x becomes √(kx). The knee is 2 sd, kept within ½ to 1 threshold.
+    """The steps with large ones damped: past a knee k, a step x becomes √(kx).
 
-    Freak periods are wilder than any reference shows. With the knee at a half, one alone raises an
-    alarm only if it is twice the threshold.
+    Freak periods are wilder than any reference shows. The knee is 2 sd, kept within ½ to 1
+    threshold. With it at a half, one period alone raises an alarm only at twice the threshold.
     """
     knee = np.maximum(threshold / 2, np.minimum(2 * sd, threshold))
     return np.where(steps > knee, np.sqrt(np.maximum(steps, 0) * knee), steps)
@@ -58,9 +58,11 @@ def damp_outliers(steps: Floats, threshold: Floats, sd: Floats) -> Floats:
 def run_cusums(
     baseline: Baseline, gaps: Floats, weights: Floats
 ) -> tuple[list[list[Episode]], Floats]:
-    """The alarms, each a list of overlapping episodes, and the pressure of each check.
+    """Run each check's CUSUM, for the alarms (lists of overlapping episodes) and the pressure.
 
-    `gaps`, `weights` and the pressure are (periods, checks).
+    `gaps`, `weights` and the pressure are (periods, checks). Large steps are damped, and those of
+    bursty checks limited, so that one odd period seldom raises an alarm. Overall checks run first,
+    since their recovery can end the others' episodes.
     """
     checks, sd = baseline.checks, np.sqrt(baseline.noise.long_run_variance)
     steps = damp_outliers(weights * (gaps - baseline.allowance), baseline.threshold, sd)
@@ -125,7 +127,11 @@ class Cusum:
         return episodes, pressure
 
     def _episode(self, left_zero: int, raised: int) -> Episode:
-        """For a CUSUM that has been positive from `left_zero`, and crosses at `raised`."""
+        """The episode of a CUSUM that has been positive from `left_zero`, and crosses at `raised`.
+
+        It ends at its own recovery, or sooner with an overall episode, if its mean gap was under
+        the allowance while that one recovered.
+        """
         since, mean_gap = self._change_point(left_zero, raised)
         stop, cleared = self._recovery(since, raised, mean_gap)
         for overall in self.overall_episodes:
@@ -149,10 +155,12 @@ class Cusum:
         return raised - periods_back, totals[periods_back] / weights[: periods_back + 1].sum()
 
     def _recovery(self, since: int, raised: int, mean_gap: float) -> tuple[int, int | None]:
-        """An episode's `stop` and `cleared`, from a second CUSUM that runs the other way.
+        """When the fault likeliest ended, and when its alarm clears: `stop` and `cleared`.
 
-        It adds up how far each gap is under half the fault's, within limits. So a large fault is
-        quicker to rule out than one at the allowance.
+        A second CUSUM adds up how far each later gap is under a target: half the fault's
+        `mean_gap`, kept between one and two allowances (for a partial check, up to
+        `LOCAL_TOLERANCE` if more). Its threshold shrinks as the target grows, but not under 3 sd.
+        So a large fault is quicker to rule out than one at the allowance.
         """
         highest_target = 2 * self.allowance
         if self.partial:

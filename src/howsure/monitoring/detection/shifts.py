@@ -1,10 +1,10 @@
 """Test whether a variable has moved further than it does between the reference's periods.
 
-A variable is a feature, or a figure of one model's forecasts. A region is a set of its values. Each
-region has a CUSUM of its share of the rows, less the usual share and an allowance. The reference
-is an earlier table, from a time when all was well. Pressure is the CUSUM over its threshold.
-
-A *part* is one forecaster's correction for one group, or for all its rows *pooled*.
+The *reference* is an earlier table, from a time when all was well, and the *log* is the one that is
+watched. A *variable* is a feature, or a figure of one model's forecasts. A *region* is a set of its
+values. Each region has a CUSUM of its share of the rows, less the usual share and an *allowance*.
+*Pressure* is CUSUM / threshold, and an *episode* is one region's time in alarm. `RegionShares` has
+each period's `shares`, and in `cases` its effective sample size.
 """
 
 from dataclasses import dataclass
@@ -48,7 +48,13 @@ class ShiftTest:
 
     @classmethod
     def of(cls, regions: Regions, reference: RegionShares, risk: float, periods: Periods) -> Self:
-        """Over the periods' horizon, the chance of a false alarm in any region is about `risk`."""
+        """Set each region's usual share, allowance and threshold from the reference.
+
+        Over the periods' horizon, the chance of a false alarm in any region is about `risk`. The
+        allowance is a rise of `_ALLOWED_EFFECT` in Cohen's h, plus a margin for the error of the
+        usual share. All regions are taken to be as noisy as the noisiest, except those of empty
+        values and of values far outside the reference's range.
+        """
         usual, deviations = usual_shares(reference, periods.cycles)
         share = away_from_ends(usual)
         variance, asymmetry = case_variance(usual), 1 - 2 * share
@@ -72,7 +78,10 @@ class ShiftTest:
         return cls(usual, variance, noise, allowance, threshold)
 
     def run(self, log: RegionShares) -> tuple[list[list[Episode]], Floats]:
-        """The alarms, each a list of overlapping episodes, and the (periods, regions) pressure."""
+        """Run each region's CUSUM on the log, for the alarms and the (periods, regions) pressure.
+
+        An alarm is a list of overlapping episodes. Periods are weighted by their inverse variance.
+        """
         gaps = log.shares - self.usual
         weights = self.noise.weights(self.case_variance / log.cases[:, None])
         steps = np.minimum(weights * (gaps - self.allowance), _MOST_STEP * self.threshold)

@@ -50,16 +50,21 @@ def cusum_thresholds(allowance: Floats, df: Floats, risk: Floats, horizon: float
 def rate_thresholds(
     allowance: Floats, sd: Floats, df: Floats, one_case: Floats, risk: Floats, horizon: float
 ) -> Floats:
-    """`cusum_thresholds` for a rate, in its own units. One case adds `one_case` to the rate.
+    """CUSUM thresholds in a rate's own units, where one observation adds `one_case` to the rate.
 
-    Counts of a few cases have longer tails than a normal, so it adds Bernstein's term.
+    Counts of a few cases have longer tails than a normal, so it adds the term of Bernstein's
+    inequality, one_case × log(1 / risk) / 3.
     """
     for_normal_steps = sd * cusum_thresholds(allowance / sd, df, risk, horizon)
     return np.asarray(for_normal_steps - one_case * np.log(risk) / 3)
 
 
 def _bisect(allowance: Floats, df: Floats, risk: Floats, horizon: float) -> Floats:
-    """`cusum_thresholds`, by bisection of their logarithms. It returns the upper end."""
+    """The thresholds whose mean crossing chance is `risk`, by bisection of their logarithms.
+
+    The mean is over the χ² distribution of the estimated variance, by the midpoint rule. It returns
+    the upper end of each bracket, which errs towards fewer false alarms.
+    """
     distinct_df, position = np.unique(np.floor(df), return_inverse=True)
     nodes = (_QUADRATURE_EDGES[:-1] + _QUADRATURE_EDGES[1:]) / 2
     node_weights = np.diff(_QUADRATURE_EDGES)

@@ -1,7 +1,8 @@
 """The usual share of rows in each region, where it may follow a weekly or a daily cycle.
 
-A region is a set of values of a feature or of the forecasts. The reference is an earlier table,
-from a time when all was well. A phase is a place in a cycle, such as Sunday.
+A *region* is a set of values of a feature or of the forecasts. The *reference* is an earlier table,
+from a time when all was well: it has each period's `shares`, and in `cases` its effective sample
+size. A cycle is given by its length in periods, and a *phase* is a place in it, such as Sunday.
 """
 
 from collections.abc import Sequence
@@ -18,12 +19,12 @@ _CYCLE_LEVEL = 1e-4  # a cycle that is found by chance raises the usual share, a
 
 
 def away_from_ends(share: Floats) -> Floats:
-    """A region that the reference never visits is no ground for a variance of 0."""
+    """The share, kept from 0 and 1: a region that the reference never visits can still vary."""
     return np.asarray(share.clip(_LEAST_SHARE, 1 - _LEAST_SHARE))
 
 
 def case_variance(share: Floats) -> Floats:
-    """That of one case's 0 or 1."""
+    """The Bernoulli variance p(1 − p) of whether one observation is in the region."""
     return away_from_ends(share) * (1 - away_from_ends(share))
 
 
@@ -54,7 +55,7 @@ def usual_shares(reference: RegionShares, cycles: Sequence[int]) -> tuple[Floats
 
 
 def _phase_means(reference: RegionShares, phase: Ints) -> Floats:
-    """(phases, regions)."""
+    """Each region's mean share in each phase, weighted by sample size: (phases, regions)."""
     totals = np.zeros((phase.max() + 1, reference.shares.shape[1]))
     np.add.at(totals, phase, reference.shares * reference.cases[:, None])
     return np.asarray(totals / np.bincount(phase, reference.cases)[:, None])

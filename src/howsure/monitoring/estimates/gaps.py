@@ -1,13 +1,11 @@
 """The gap of each check in each period.
 
-A check is a one-sided test of one rate: that it is not too high, or not too low. Its gap is the
-observed rate less the stated one, signed so that a positive gap is towards the fault. A series has
-the totals of one model, output and group in each period. A tie is an outcome on a stated bound.
-
-The *reference* is an earlier table, from a time when all was well. A *case* is one event, which
-several rows may forecast. The *tolerance* is the gap between observed and stated rates that the
-user lets pass. A rate's `base` is its denominator: the weight of the rows that it is about. `least`
-and `most` total what was observed, without and with the outcomes that tie with a bound. A rate's
+A *check* is a one-sided test of one rate: that it is not too high, or not too low. Its *gap* is the
+observed rate less the stated one, signed so that a positive gap is towards the fault. The
+*tolerance* is the gap that the user lets pass. A *series* has the totals of one model, output and
+group in each period. In it, a rate's `base` is its denominator. `least` and `most` total what was
+observed, without and with *ties*: outcomes on a stated bound. A *case* is one event, which several
+rows may forecast. The *reference* is an earlier table, from a time when all was well. A rate's
 `Scope` is its family: overall, a tail quantile, far misses (outcomes far outside the interval),
 confident forecasts, a range of forecasts, or missing outcomes.
 """
@@ -47,7 +45,12 @@ class OneSidedChecks(NamedTuple):
 
 @lru_cache(maxsize=256)
 def checks_of(rates: tuple[WatchedRate, ...]) -> OneSidedChecks:
-    """A check for each side of each rate on which a gap is a fault."""
+    """A check for each side of each rate on which a gap is a fault.
+
+    A rate's `when_low` or `when_high` is None where that side is no fault. `CALLS` is how often an
+    event happens just when its probability is over the usual one, and takes the tolerance of that
+    event's rate.
+    """
     sides = []
     for position, rate in enumerate(rates):
         if rate.when_low:
@@ -88,7 +91,7 @@ def checks_of(rates: tuple[WatchedRate, ...]) -> OneSidedChecks:
 def observed_and_stated(
     series: PeriodSeries, checks: OneSidedChecks, expected: Floats
 ) -> tuple[Floats, Floats]:
-    """The two rates, shaped (periods, checks). Those of no rows are 0.
+    """The observed and the stated rate, each (periods, checks). A rate of no rows is 0.
 
     Ties count as whatever makes a check's gap smaller. `expected` has each check's rate in the
     reference, and is used where the forecast states none.

@@ -28,11 +28,13 @@ class InitialMissingShare(NamedTuple):
 def initial_missing_share(
     log: PeriodSeries, reference: PeriodSeries, tolerance: float
 ) -> InitialMissingShare | None:
-    """None if the reference lacks outcomes too, or the share is at most half the tolerance.
+    """The share of missing outcomes in the log's first periods, with a margin of error.
 
     The log's first periods are cut into blocks. The share is their lower median, so that an early
     fault is not taken for it. The margin is 2 × (binomial standard error + median absolute
     deviation of the blocks).
+
+    It is None if the reference lacks outcomes too, or if the share is at most half the tolerance.
     """
     if reference.missing.any() or not log.missing.any():
         return None

@@ -48,7 +48,10 @@ class GapNoise:
         asymmetry: Floats,
         leading: Bools | slice = slice(None),
     ) -> Self:
-        """From (periods, checks) arrays in time order. A period with no rows has vₜ = ∞.
+        """Estimate each check's mean gap, variances and skew from the reference's periods.
+
+        The arrays are (periods, checks), in time order, and a period with no rows has vₜ = ∞. The
+        estimates err on the high side, since too little noise would give false alarms.
 
         `asymmetry` is 1 for a check of a rise from a rate of 0, or of a fall from 1, and 0 at a
         rate of a half. The `leading` checks say how autocorrelated any check's uₜ may be.
@@ -117,7 +120,7 @@ class GapNoise:
 
 
 def _lower_quartile(values: Floats) -> Floats:
-    """That of each column's finite values."""
+    """The lower quartile of each column's finite values."""
     finite = np.isfinite(values).sum(axis=0)
     return np.asarray(np.sort(values, axis=0)[finite // 4, np.arange(len(finite))])
 

@@ -1,9 +1,8 @@
 """Every method of repair.
 
-Where two of one name serve a kind of forecast, the later one is used.
-
 A *repair* is a fitted correction of a forecast's stated uncertainty. A method serves each kind of
-forecast that states all that it `needs`.
+forecast whose `abilities`, the things that it states, include all that the method `needs`. Where
+two methods of one name serve a kind, the later one is used.
 """
 
 import difflib

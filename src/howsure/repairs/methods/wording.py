@@ -1,8 +1,9 @@
 """The sentences from which methods build their `meaning`. Nothing is decided by them.
 
-`Cases` holds rows of forecasts and their outcomes. The *spread* is the stated standard deviation.
-`effective` is the rows' effective sample size. A method's `meaning` tells the user what was wrong
-and what it changes.
+A method's `meaning` tells the user what was wrong and what its repair changes. `Cases` holds rows
+of forecasts and their outcomes: its `mean` is a weighted mean over them, `effective` their
+effective sample size, and `center` each forecast's best guess. The *spread* is the stated standard
+deviation.
 """
 
 from collections.abc import Sequence
@@ -31,7 +32,7 @@ def figure(value: float, digits: int = 3) -> str:
 
 
 def probability_faults(stated: Floats, repaired: Floats) -> str:
-    """How an event's probabilities change, shown by a low one and a high one.
+    """A sentence on how an event's probabilities were wrong, with a low and a high example.
 
     The two are the 10% and 90% points of the rows that move by a tenth of the mean move or more.
     """
@@ -55,9 +56,10 @@ def probability_faults(stated: Floats, repaired: Floats) -> str:
 
 
 def coverage_fault(cases: Cases, lower: Floats, upper: Floats, level: float) -> str:
-    """Where the outcomes fell about a stated interval of this level."""
+    """A sentence on the shares of outcomes inside, below and above a stated interval."""
     tail = (1 - level) / 2
-    # Ties count as inside: `observed(-1)` has them, and `observed(+1)` does not.
+    # An outcome on a bound counts as inside. `observed` marks the rows in which a rate's event
+    # happened: with such ties for -1, and without them for +1.
     inside = interval_rate(level, lower, upper, cases.outcome).observed(-1)
     below = quantile_rate(tail, lower, cases.outcome).observed(+1)
     above = quantile_rate(1 - tail, upper, cases.outcome).opposite().observed(+1)
@@ -68,7 +70,7 @@ def coverage_fault(cases: Cases, lower: Floats, upper: Floats, level: float) -> 
 
 
 def centre_and_spread_faults(cases: Cases, factor: float | None = None) -> str:
-    """The mean error, and how the stated spread compares with the errors' standard deviation.
+    """Sentences on the mean error, and on the stated spread against the errors' sd.
 
     The mean error is mentioned if it exceeds 2 standard errors and 0.1 standard deviations.
     `factor`, where a method has estimated it, is how many times larger the spread should be.

@@ -1,10 +1,12 @@
 """Which cells of a table get which repaired values, in wide form and in long form.
 
-A *track* is one forecaster's columns for one output. In *long form*, a forecast takes a row for
-each of its levels, members or classes. A *typed frame* is a batch of the table's rows, with a
-column for each use of one of the table's, under a key such as `forecast:q0.9`. A *request* holds
-the options of `apply`. A *placer* matches rows with their repair, adaptive or not. `Cases` holds
-rows of forecasts and their outcomes.
+A *track* is one forecaster's columns for one output. In *wide form* a forecast takes one row; in
+*long form* it takes a row for each of its levels, members or classes, and a `Lengthener` leads from
+whole forecasts back to those rows. A *typed frame* is a batch of the table's rows, parsed, whose
+columns have *keys* such as `forecast:q0.9`. A *placer* matches `Cases`, which are rows of
+forecasts, with their fitted repair, and gives them as `Repaired`. A *request* holds the options of
+`apply`. A *layout* is another tool's way of writing forecasts; its `bands` are each model's
+quantile columns, with their levels. A *shortfall* is a stated expected shortfall.
 """
 
 from collections import Counter
@@ -42,8 +44,9 @@ class _TrackColumns(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """`repair` takes a typed frame to new numbers for the `keys`. It can be pickled, for Dask.
+    """The columns that `--replace` overwrites, and the function that gives their new values.
 
+    `repair` takes a typed frame to new numbers for the `keys`, and can be pickled, for Dask.
     `types` says how to read that frame, and `levels` are those of all the quantiles in the table.
     """
 
@@ -61,6 +64,11 @@ class Cells:
         placer: Placer,
         layout: type[Named],
     ) -> Self:
+        """The cells to overwrite where each row holds whole forecasts.
+
+        They are each track's columns, its quantiles at levels that the fit lacked, and any
+        shortfall. A column that two forecasts share is refused, since it cannot hold both repairs.
+        """
         table, levels = rows.table, fitted.schema.spec.levels
         types, by_track = column_types(table, rows.schema), []
         bands = layout.bands(table) if levels else {}
@@ -84,7 +92,12 @@ class Cells:
 
     @classmethod
     def of_long_form(cls, repaired: Repaired, rows: NewRows, request: Request) -> Self:
-        """A quantile is repaired at its row's own level, whether or not the fit had that."""
+        """The cells to overwrite in long form: the column of values, and any shortfall.
+
+        A quantile is repaired at its row's own level, whether or not the fit had that.
+
+        Class probabilities are rescaled to sum to 1 over the classes that have a row.
+        """
         schema, lengthener = rows.schema, rows.lengthener
         if schema.roles.category:
             probabilities = lengthener.over_stated_classes(rows.frames, repaired.probabilities(0))
@@ -105,7 +118,10 @@ class Cells:
         return tuple(self.types[key].column for key in self.keys)
 
     def new_values(self, typed: pl.DataFrame) -> pl.DataFrame:
-        """Under the table's names, with null for a cell that stays. An empty cell stays empty."""
+        """A batch's repaired columns, under the table's names, with null for a cell that stays.
+
+        An empty cell stays empty.
+        """
         by_key = zip(self.keys, self.columns, self.repair(typed), strict=True)
         return pl.DataFrame(
             numbers("", values).set(typed[key].is_null(), None).alias(name)
@@ -116,7 +132,10 @@ class Cells:
 def _at_other_levels(
     track: Track, bands: Mapping[str, Mapping[str, float]], find: Callable[[str], str]
 ) -> dict[str, float]:
-    """The columns, each with its level, that the track's forecaster has beyond the fitted ones."""
+    """The quantile columns of the track's forecaster that the fit did not use, with their levels.
+
+    `find` gives the table's own spelling of a column's name.
+    """
     fitted_columns = set(map(find, track.read_columns))
     return {
         name: level
@@ -134,6 +153,7 @@ def _wide_values(
     by_track: list[_TrackColumns],
     typed: pl.DataFrame,
 ) -> list[Floats]:
+    """A batch's repaired columns: those of each track in turn, and then any shortfall."""
     repaired = place(to_cases(typed))
     values = [
         column
@@ -152,7 +172,11 @@ def _shortfalls(repaired: Repaired, request: Request) -> list[Floats]:
 def _long_values(
     lengthener: Lengthener, by_level: Floats, by_forecast: list[Floats], typed: pl.DataFrame
 ) -> list[Floats]:
-    """Each row's own value, and then those that all the rows of its forecast repeat."""
+    """A long-form batch's repaired columns: each row's value, and then any shortfall.
+
+    `by_level` is (forecasts, levels). `by_forecast` has values that all of a forecast's rows
+    repeat.
+    """
     forecasts = lengthener.forecasts(typed)
     repeated = (pl.Series(values).gather(forecasts).to_numpy() for values in by_forecast)
     return [lengthener.at_own_levels(typed, forecasts, by_level), *repeated]

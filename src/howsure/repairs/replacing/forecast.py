@@ -1,9 +1,11 @@
 """The repaired forecast in the form in which it was stated: the same levels, members or scale.
 
-A *repair* is a fitted correction of a forecast's stated uncertainty. A *track* is one forecaster's
-columns for one output. A *request* holds the options of `apply`, such as the level and the side. A
-*lone quantile* is a forecast of one quantile only, repaired as a one-sided bound. *Joint* intervals
-hold all of a row's outputs at once.
+A *repair* is a fitted correction of a forecast's stated uncertainty, and `Repaired` is rows matched
+with theirs. `--replace` writes it over the forecast's own columns. A *track* is one forecaster's
+columns for one output. `schema.can` asks what the forecast states; `CLAIMS` are quantiles or
+intervals, stated or implied. A *request* holds the options of `apply`: the level, the side, the
+`rule` for sets of classes, and whether intervals are *joint*, holding all of a row's outputs at
+once. A *lone quantile* is a forecast of one quantile only, repaired as a one-sided bound.
 """
 
 from collections.abc import Sequence
@@ -72,7 +74,10 @@ def states_an_interval(fitted: RepairModel) -> bool:
 def repaired_values(
     repaired: Repaired, track: int, request: Request, levels: Sequence[float] = ()
 ) -> Floats:
-    """(forecasts, values): in the order of the track's columns, or quantiles at these `levels`."""
+    """One track's repaired probabilities, members, quantiles or interval, as (forecasts, values).
+
+    Quantiles are at these `levels`. The others are in the order of the track's columns.
+    """
     fitted, schema = repaired.fitted, repaired.fitted.schema
     if schema.can(Ability.PROBABILITIES):
         return on_stated_scale(repaired.probabilities(track), schema.spec)
@@ -88,9 +93,10 @@ def repaired_values(
 
 
 def on_stated_scale(probabilities: Floats, spec: Spec) -> Floats:
-    """An event's (rows,) or the classes' (rows, classes) probabilities, as (rows, columns).
+    """Probabilities on the user's own scale: logits, logs, decimal odds, percent or out of N.
 
-    The logits of classes are fixed only up to a constant: these are the logs of the probabilities.
+    An event's (rows,) or the classes' (rows, classes) become (rows, columns). The logits of classes
+    are fixed only up to a constant: these are the logs of the probabilities.
     """
     from scipy.special import logit
 

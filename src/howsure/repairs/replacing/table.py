@@ -1,9 +1,12 @@
 """A table whose forecast is replaced by its repair, and what the user must know of it.
 
 A *repair* is a fitted correction of a forecast's stated uncertainty. A *part* is one forecaster's
-repair for one group, or for all its rows *pooled*; `Usage` says which parts a table uses. A
-*request* holds the options of `apply`. A *layout* is another tool's way of writing forecasts, such
-as a hub's. *Notices* are warnings for the user.
+repair for one group, or for all its rows *pooled*. `Usage` says which parts a table uses: its
+`census` counts the rows by model and group, and `unusual` those unlike the fitted rows. `Cells` has
+the columns to overwrite, and gives their new values. A *request* holds the options of `apply`. A
+*layout* is another tool's way of writing forecasts, and the base class `Named` stands for none. A
+forecast *hub*'s layout mixes several *targets*, or things forecast, in one table. A forecast is
+*whole* if none of its values is missing. *Notices* are warnings for the user.
 """
 
 from collections import Counter
@@ -52,7 +55,10 @@ class Replacement:
     def of(
         cls, usage: Usage, table: Table, request: Request, wide: bool = False, typed: bool = False
     ) -> Self:
-        """For a repair and a request that `require_replaceable` has let through.
+        """The table with repaired values in its forecast's columns, and the notices about it.
+
+        The repair and the request must have passed `require_replaceable`. A table in which no row
+        would change is refused.
 
         `wide` is for a table made from arrays. With `typed`, the new values of a text file are
         numbers, and not text like its other cells.
@@ -92,6 +98,7 @@ class Replacement:
 
 
 def _layout(fitted: RepairModel, table: Table) -> type[Named]:
+    """The layout of the fit, if this table has it too. One that cannot be written is refused."""
     layout = NAMED.get(fitted.schema.roles.layout or "", Named)
     if not layout.is_a_table:
         raise InputError(
@@ -102,9 +109,11 @@ def _layout(fitted: RepairModel, table: Table) -> type[Named]:
 
 
 def _covered_rows(fitted: RepairModel, table: Table, layout: type[Named]) -> Selection:
-    """The layout's rows. Of a hub's targets, only those that have parts of their own, if any has.
+    """Which rows the repair applies to, as the labels that some columns must have.
 
-    The pooled part mixes the targets' units, and so says nothing of another target.
+    They are the rows that the layout takes as forecasts. If a hub's targets have parts of their
+    own, only those targets count: the pooled part mixes their units of measure, and so says nothing
+    of another target.
     """
     roles = fitted.schema.roles
     covered = dict(layout.rows(table, roles))
@@ -116,7 +125,10 @@ def _covered_rows(fitted: RepairModel, table: Table, layout: type[Named]) -> Sel
 
 
 def _counted(cells: Cells, typed: pl.DataFrame) -> Counter[str]:
-    """The rows with a value that is repaired, and with one that is not; and values' fractions."""
+    """Counts for the notices: a batch's rows with a repaired value, and with an unrepaired one.
+
+    The `fractions` count the replaced values that are not whole numbers, before and after.
+    """
     old = typed.select(pl.Series(str(i), typed[key]) for i, key in enumerate(cells.keys)).to_numpy()
     new = cells.new_values(typed).to_numpy()
     is_stated, is_repaired = ~np.isnan(old), ~np.isnan(new)
@@ -129,7 +141,10 @@ def _counted(cells: Cells, typed: pl.DataFrame) -> Counter[str]:
 
 
 def _uncovered_notice(table: Table, covered: Selection) -> str:
-    """Of the rows of other output types or targets. Each is named by its first column to differ."""
+    """A notice of the rows that the repair does not apply to, or "" if there are none.
+
+    Such a row, as of another target, is named by its first label that is not among the `covered`.
+    """
     if not covered:
         return ""
     labels = {name: Label(name) for name in covered}
@@ -158,6 +173,7 @@ def _what_is_whole(fitted: RepairModel) -> str:
 
 
 def _unrepaired_notice(fitted: RepairModel, rows: int) -> str:
+    """A notice of how many rows keep their old forecast, or "" if none does."""
     if not rows:
         return ""
     return (
@@ -169,7 +185,10 @@ def _unrepaired_notice(fitted: RepairModel, rows: int) -> str:
 def _level_notices(
     fitted: RepairModel, cells: Cells, layout: type[Named], table: Table
 ) -> Iterator[str]:
-    """Of levels and of forecasters that the table has, and the fit had not."""
+    """Notices of quantile levels, and of forecasters, that the table has and the fit had not.
+
+    A layout's `bands` are each forecaster's quantile columns.
+    """
     if not fitted.schema.spec.levels:
         return
     if others := cells.levels - set(fitted.schema.spec.levels):
@@ -187,7 +206,12 @@ def _levels_text(levels: Sequence[float]) -> str:
 
 
 def _form_notices(usage: Usage, request: Request, counts: Counter[str]) -> Iterator[str | None]:
-    """Where the repaired values mean something that the stated ones did not."""
+    """Notices of where the new values are unlike the stated ones, or do not show the repair.
+
+    These are infinite bounds, ensemble members that stay as they were, odds with no margin, and
+    fractions in place of whole numbers. A method that `keeps_intervals` changes nothing, and so
+    needs no notice.
+    """
     fitted = usage.fitted
     if states_an_interval(fitted) or fitted.lone_quantile:
         yield unbounded_notice(fitted, request, usage.parts)
@@ -212,6 +236,7 @@ def _form_notices(usage: Usage, request: Request, counts: Counter[str]) -> Itera
 
 
 def _path_notice(columns: Sequence[str]) -> str:
+    """A notice of the columns that are added from the paths of several files, or ""."""
     if not columns:
         return ""
     return (

@@ -1,10 +1,12 @@
 """The checksum of a saved repair. The order of its numbers is part of the format.
 
-A *repair* is a fitted correction of a forecast's stated uncertainty. A *schema* describes a table's
-forecasts; its *roles* say which column holds what. A *track* is one forecaster's columns for one
-output. A *part* is one forecaster's repair for one group, or for all its rows *pooled*. A *step* is
-a fitted method of repair. The checksum lets a load notice a file that was edited or damaged.
-*Joint* intervals hold all of a row's outputs at once.
+The checksum lets a load notice a file that was edited or damaged. A *repair* is a fitted correction
+of a forecast's stated uncertainty. A *schema* describes a table's forecasts; its *roles* say which
+column holds what, and on what scale. A *track* is one forecaster's columns for one output. A *part*
+is one forecaster's repair for one group, or for all its rows. A *step* is a fitted method.
+Conformal thresholds are kept for `sets` of classes, for `bands` (intervals), and for `joint`
+intervals, which hold all of a row's outputs at once. `familiar` tests whether a new row is like the
+fitted ones, and a `reach` widens one that lies beyond their range.
 """
 
 from collections.abc import Iterable, Iterator
@@ -30,7 +32,10 @@ def checksum(fitted: RepairModel) -> int:
 
 
 def _schema_numbers(schema: Schema) -> Iterator[Any]:
-    """A setting of a later format counts only where it is in use, so old checksums still hold."""
+    """The schema's settings that bear on a result, as numbers for the checksum.
+
+    A setting of a later format counts only where it is in use, so old checksums still hold.
+    """
     roles = schema.roles
     columns = sum(len(names) for track in schema.tracks for names in track.columns.values())
     yield (schema.level, roles.joint, roles.percent, roles.logits, columns)

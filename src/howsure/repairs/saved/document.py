@@ -4,17 +4,16 @@ Every field is spelled out in a *record*, so that no change to the classes in me
 format unnoticed. A record's `of` makes it from the object in memory, and its other method makes
 that object again, raising ValueError through `require` where a file's contents do not agree.
 
-A *part* is the repair of one group, or of all rows pooled. A *step* is a fitted method, whose
-fields are its parameters. A *band* record has the conformal thresholds of one starting interval.
-
-A *repair* is a fitted correction of a forecast's stated uncertainty. A *schema* describes a table's
-forecasts; its *roles* say which column holds what. A *track* is one forecaster's columns for one
-output. A *story* is the saved report of what a fit found. *Joint* intervals hold all of a row's
-outputs at once. The *limits* are a floor and a ceiling that no outcome can pass. A *lone quantile*
-is a forecast of one quantile only, repaired as a one-sided bound. A step that `learns` makes
+A *repair* is a fitted correction of a forecast's stated uncertainty, and its *story* reports what
+the fit found. A *schema* describes a table's forecasts; its *roles* say which column holds what,
+and `by` names those that define groups. A *track* is one forecaster's columns for one output, and
+its *limits* are a floor and a ceiling that no outcome can pass. A *part* is one forecaster's repair
+for one group, or for all its rows *pooled*. A *step* is a fitted method. One that `learns` makes
 conformity scores depend on its fit. If it also `refits`, it is fitted again on all rows, and the
-fit without the calibration rows is kept as its `conformal_step`. `familiar` tests whether a new row
-is like the fitted ones, and a `reach` widens one that lies beyond their range.
+fit without the calibration rows is kept as its `conformal_step`. A *band* record has the conformal
+thresholds of one *base*, an interval that they widen. *Joint* intervals hold all of a row's outputs
+at once. A *lone quantile* is a forecast of one quantile only. `familiar` tests whether a new row is
+like the fitted ones, and a `reach` widens one that lies beyond their range.
 """
 
 from typing import Annotated, Literal, Self
@@ -99,7 +98,11 @@ class _BandRecord(Record):
         return cls(both=both, upper=upper, lower=lower)
 
     def thresholds(self, floor: bool, ceiling: bool) -> ConformalThresholds:
-        """A score is minus infinity only where a limit holds the outcome whatever the band."""
+        """The conformal thresholds again: for an interval, an upper bound and a lower bound.
+
+        A score of minus infinity is refused, unless a floor or a ceiling holds the outcome on that
+        side whatever the band.
+        """
         require(self.both.n == self.upper.n == self.lower.n, "the same n for every side")
         tables = ConformalThresholds(self.both.table(), self.upper.table(), self.lower.table())
         for table, limited in zip(tables, (False, floor, ceiling), strict=True):
@@ -113,7 +116,11 @@ class _SetsRecord(Record):
     per_class: list[SavedThresholds]
 
     def thresholds(self, classes: int) -> SetThresholds:
-        """The thresholds of sets of classes, which must be probabilities or their negatives."""
+        """The thresholds of sets of classes, which must be probabilities or their negatives.
+
+        The conformity score of `smallest` and `per_class` sets is minus a class's probability. That
+        of `adaptive` sets is a cumulative probability.
+        """
         require(len(self.per_class) == classes, "thresholds for each class")
         probabilities = [-table.scores for table in (self.smallest, *self.per_class)]
         scores = np.concatenate([*probabilities, self.adaptive.scores])
@@ -247,6 +254,7 @@ class FamiliarRecord(Record):
         return cls(novelty=as_json(test.novelty), scores=test.scores)
 
     def familiar(self, schema: Schema) -> NoveltyTest:
+        """The test of whether a new row is like the fitted ones, checked against the features."""
         novelty = restored(Novelty, self.novelty, "novelty")
         novelty.check(label_columns(schema.features))
         return NoveltyTest(novelty, self.scores)
@@ -267,7 +275,11 @@ class RepairDocument(SavedFile):
 
     @classmethod
     def of(cls, fitted: RepairModel, story: Story) -> Self:
-        """In the oldest format that holds it, so that older versions read what they can."""
+        """The saved form of a repair, in the oldest format that holds it, for older versions.
+
+        Where the labels of features are kept as hashes, the story loses the conditions on features
+        that would spell them out.
+        """
         pooled = {part.model: part for part in fitted.pooled}
         if fitted.hashes_labels:
             story = story.without_slice_conditions()
@@ -329,6 +341,7 @@ class RepairDocument(SavedFile):
         return self
 
     def _reach(self, schema: Schema, models: list[str | None]) -> tuple[Reach, ...]:
+        """Each model's `Reach` again: the fitted range of its numeric features, and its slopes."""
         if self.reach is None:
             return ()
         numbers = len(number_positions(schema.features))

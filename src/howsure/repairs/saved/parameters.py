@@ -40,13 +40,14 @@ def _is_numeric(value: object) -> bool:
 
 
 def as_json(value: object) -> Any:
+    """A number or an array as floats in lists, and a record as a dict of its fields."""
     if _is_numeric(value):
         return np.asarray(value, np.float64).tolist()
     return {name: as_json(field) for name, field in fields_of(value).items()}
 
 
 def numbers_of(value: object) -> Iterator[Any]:
-    """Every number and array, in the order of their names."""
+    """Every number and array in a record, in the order of their names, for a checksum."""
     if _is_numeric(value):
         yield value
     else:
@@ -55,7 +56,10 @@ def numbers_of(value: object) -> Iterator[Any]:
 
 
 def restored(record_type: type[_Record], saved: Any, name: str) -> _Record:
-    """Raises ValueError unless `saved` has just the record's fields, each of the right shape."""
+    """The record that `as_json` saved. `name` says what it is, in an error.
+
+    Raises ValueError unless `saved` has just the record's fields, each of the right shape.
+    """
     field_types = _expected_fields(record_type, saved)
     expected = f"the parameters of {name}: {', '.join(field_types) or 'none'}"
     require(isinstance(saved, Mapping) and saved.keys() == field_types.keys(), expected)

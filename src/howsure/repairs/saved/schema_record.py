@@ -1,12 +1,12 @@
 """The saved record of a forecast's columns and roles, for a repair or a rule.
 
-A *role* is what a column is for, such as the outcome. A *track* is one output of one forecaster.
-In *long form*, a forecast takes a row for each of its levels, members or classes. A field marked
-`later` came with a later format, and is saved only where it is in use.
-
-A *repair* is a fitted correction of a forecast's stated uncertainty. A *rule* says on which rows to
-act. A *schema* is this description in memory. `require` raises ValueError, saying what the file
-should have. *Joint* intervals hold all of a row's outputs at once.
+A *repair* corrects a forecast's stated uncertainty, and a *rule* says on which rows to act. A
+*schema* is the description in memory that this record saves. A *role* is what a column is for, such
+as the outcome, or `by` for groups. A *kind* is a type of forecast, such as quantiles. A *track* is
+one output of one forecaster. In *long form*, a forecast takes a row for each of its levels, members
+or classes. *Joint* intervals hold all of a row's outputs at once. A field marked `later` came with
+a later format, and is saved only where it is in use. `require` raises ValueError, saying what the
+file should have.
 """
 
 import math
@@ -105,7 +105,11 @@ class _FeatureRecord(Record):
     zoned: bool | None = later(None)
 
     def feature(self) -> Feature:
-        """The feature again. With a salt, its labels must be hashes, which keep them private."""
+        """The feature again. With a salt, its labels must be hashes, which keep them private.
+
+        Each label then has a second hash in `alike`, of its standard spelling, by which 007 finds
+        7.
+        """
         hashes = [self.salt, *self.labels, *self.alike] if self.salt else []
         require(all(map(_HASH.fullmatch, hashes)), "hashes as the labels of a feature with a salt")
         require(len(self.alike) == len(self.labels if self.salt else ()), "two hashes for a label")
@@ -163,7 +167,7 @@ class SchemaRecord(Record):
         )
 
     def resolved(self) -> Schema:
-        """Raises ValueError where the record's parts do not agree."""
+        """The schema again. Raises ValueError where the record's fields do not agree."""
         require(self.kind in KINDS, f"a kind that this howsure has: {', '.join(KINDS)}")
         require(set(self.roles.model_extra or ()) <= _LATER, "only roles that this howsure has")
         given: dict[str, Any] = {
@@ -275,7 +279,11 @@ class SchemaRecord(Record):
 
 
 def _check_features(features: tuple[Feature, ...], roles: Roles) -> None:
-    """Besides those that the user named, the columns of the groups may be features."""
+    """Refuse saved features that repeat, are too many, or do not agree with the roles.
+
+    Features are columns that were known when the forecast was made: those that the user named, and
+    perhaps those that define groups.
+    """
     require(len({feature.column for feature in features}) == len(features), "each feature once")
     named = [feature for feature in features if feature.role == "features"]
     require(bool(named) == bool(roles.features) and len(named) <= MAX_FEATURES, "its features")

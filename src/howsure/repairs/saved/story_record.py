@@ -3,9 +3,10 @@
 The records state the format and its bounds. Their fields are named as those of `Story` and its
 parts, so pydantic carries them over.
 
-A *story* is the saved report of what a fit found. It has `failed` if held-out rows refuted the
-promised coverage, which is `withheld` if it is only in doubt. A result *leans* toward a fail if an
-estimate is past its limit, though its interval is not.
+A *story* is the report of what a fit found, and a *trial* is one output before and after its
+repair. The story has `failed` if held-out rows refuted the stated coverage, and the guarantee is
+`withheld` if it is only in doubt. `last_time` is that of the last fitted row. A field marked
+`later` came with format 3, and is saved only where it is in use.
 """
 
 import re

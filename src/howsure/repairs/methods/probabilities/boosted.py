@@ -4,9 +4,10 @@ With 3 to 20 classes, every class's logit gets a correction. Otherwise one class
 *corrected class*: the event itself, or with many classes each row's likeliest.
 
 `Cases` holds rows of forecasts and their outcomes. *Features* are the user's extra columns, known
-when the forecast was made. A *step* is a fitted method of repair. A method's `meaning` tells the
-user what was wrong and what it changes. `check` raises ValueError unless parameters from a saved
-file can be applied.
+when the forecast was made. A *step* is a fitted method of repair, and its `by_outcome` gives (rows,
+classes) probabilities, in which an event is the second of two classes. A method's `meaning` tells
+the user what it changes. `check` raises ValueError unless parameters from a saved file can be
+applied.
 """
 
 from dataclasses import dataclass
@@ -42,7 +43,7 @@ _TREE_SETTINGS = {"num_leaves": MOST_LEAVES, "extra_trees": True, "lambda_l2": 1
 class BoostedProbabilities(BoostedMethod, ProbabilityMethod):
     """`trees` add to the logits of `start`, the recalibration that uses no features.
 
-    `shares` are each feature's share of the trees' gain.
+    `shares` are each feature's share of the fall in the loss from the trees' splits.
     """
 
     start: ProbabilityMethod
@@ -53,7 +54,11 @@ class BoostedProbabilities(BoostedMethod, ProbabilityMethod):
 
     @classmethod
     def cross_fit(cls, cases: Cases, folds: Folds, start: Method) -> CrossFitResult:
-        """Boost from `start`'s logits. Trees are kept if they lower the out-of-fold log loss."""
+        """Fit the trees, and give also each row's probabilities from trees that did not see it.
+
+        Those let the repair be scored on its own rows without overfitting. Boosting begins at the
+        logits of `start`, and trees are kept only if they lower the out-of-fold log loss.
+        """
         from scipy.special import logit
 
         assert isinstance(start, ProbabilityMethod)
@@ -121,7 +126,11 @@ def _corrected_class(probs: Floats) -> Ints | None:
 
 
 def _inputs(cases: Cases, probs: Floats) -> TreeInputs:
-    """The features, then every probability; or the corrected class's probability and its code."""
+    """The trees' inputs: the features, and then every class's probability.
+
+    Where one class is corrected, only its probability is added, and which class it is as a
+    category.
+    """
     corrected_class = _corrected_class(probs)
     if corrected_class is None:
         return TreeInputs.of(cases, *probs.T)
@@ -131,7 +140,7 @@ def _inputs(cases: Cases, probs: Floats) -> TreeInputs:
 
 
 def _corrected(probs: Floats, corrections: Floats) -> Floats:
-    """softmax(log p + corrections)."""
+    """The corrected probabilities: softmax(log p + corrections), kept away from 0 and 1."""
     logits, corrected_class = np.log(probs), _corrected_class(probs)
     if corrected_class is None:
         logits += corrections

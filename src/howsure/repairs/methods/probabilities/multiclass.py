@@ -3,10 +3,10 @@
 The *logits* z of a row are the logs of its stated probabilities, less their mean. Each scaling
 method gives softmax(f(z)), with f fitted by log loss.
 
-A *repair* is a fitted correction of a forecast's stated uncertainty. `Cases` holds rows of
-forecasts and their outcomes. `normalised_weights` are the rows' weights, scaled to sum to their
-effective sample size. A method's `meaning` tells the user what was wrong and what it changes.
-`check` raises ValueError unless parameters from a saved file can be applied.
+`Cases` holds rows of forecasts and their outcomes, and its `normalised_weights` sum to the
+effective sample size. A row's *top* class is its likeliest. A method's `meaning` tells the user
+what was wrong and what it changes. `check` raises ValueError unless parameters from a saved file
+can be applied.
 """
 
 from dataclasses import dataclass
@@ -38,6 +38,7 @@ class ClassMethod(ProbabilityMethod):
     needs = Ability.CLASSES
 
     def meaning(self, cases: Cases, level: float) -> str:
+        """Sentences on the top class's mean probability and accuracy, before and after repair."""
         confidence, accuracy = _top_class_percents(cases, cases.forecast.as_kind(Multiclass))
         repaired = Multiclass(self.probabilities(cases), ())
         new_confidence, new_accuracy = _top_class_percents(cases, repaired)
@@ -182,6 +183,7 @@ class Curved(SoftmaxMethod):
         return cls(least, fitted.shifts, fitted.factors, fitted.bends)
 
     def probabilities(self, cases: Cases) -> Floats:
+        """softmax(shifts + z × factors + Σ bend × hinge), with a hinge for each knot."""
         mapped = self.shifts + self.logits(cases) * self.factors
         for bend, hinge in zip(self.bends, _hinges(_stated(cases)), strict=True):
             mapped += bend * hinge
@@ -226,6 +228,7 @@ class Matrix(SoftmaxMethod):
         return cls(least, fitted.shifts, (np.diag(fitted.factors) + fitted.mixing).ravel())
 
     def probabilities(self, cases: Cases) -> Floats:
+        """softmax(shifts + z @ matrix), kept away from 0 and 1."""
         columns = self.matrix.reshape(len(self.shifts), -1).T.copy()
         # Unlike a matrix product, this adds in the same order however many rows there are.
         mixed = np.einsum("ij,kj->ik", self.logits(cases), columns)
