@@ -1,12 +1,12 @@
 """Apply a rule to new forecasts: say whether to act on each row, and perhaps with which call.
 
-A *track* is one forecaster's columns for one output, and gets its own answers. A `Key` is a row's
-labels: its model, if a column names that, and then its `--by` group. The rule has `Cutoffs` for
-each track and key that it was tested on. A *novel* row has unusual features, and never acts.
-
-A *rule* acts on the rows whose forecast is sure enough, and abstains on the rest. `Cases` holds
-rows of forecasts and their outcomes. A *schema* describes a table's forecasts; its *roles* say
-which column holds what.
+A rule acts on the rows whose forecast is sure enough, and abstains on the rest. Some rules also
+make a call: "yes" or "no", for whether the event will happen. `Cases` is a batch of rows. A track
+is one forecaster's columns for one output, and gets its own answers. A `Key` is a row's labels: its
+model, if a column names that, and then its `--by` group. The schema is `grouped` if there is any
+such column, and its roles say which column holds what. The rule has `Cutoffs`, the thresholds of
+"yes" and "no", for each track and key that it was tested on. A novel row has features unlike those
+of the past rows, and is never acted on.
 """
 
 import math
@@ -69,14 +69,18 @@ class RuleApplier:
 
     @property
     def added_names(self) -> list[str]:
-        """Of all the new columns, in their order."""
+        """The names of all the new columns, in their order."""
         answers = ("act", "call") if self._makes_calls else ("act",)
         by_track = zip(*map(self.column_names, answers), strict=True)
         names = [name for track_names in by_track for name in track_names]
         return [*names, NOVELTY_COLUMN] if self._rule.novelty else names
 
     def answers(self, cases: Cases, complete: bool = False) -> Answers:
-        """`complete` says that no forecast is missing, which saves time."""
+        """For each track, which rows the rule acts on, and which it would call "yes".
+
+        A row is acted on if its forecast passes its cutoff, it is not novel, and it has a predicted
+        label where one is read. `complete` says that no forecast is missing, which saves time.
+        """
         rule, novelty_p = self._rule, None
         allowed = has_prediction(cases) if cases.schema.roles.prediction else None
         if rule.novelty:
@@ -109,7 +113,7 @@ class RuleApplier:
         return self._with_notices(*self._readers[reads_prediction].read(arrays))
 
     def of_row(self, row: Row) -> tuple[Answers, list[str]] | None:
-        """Likewise for one row of plain values. None if it must be read as a table."""
+        """Answers and notices for one row of plain values. None if it must be read as a table."""
         is_given = any(name in row for name in self._rule.schema.roles.names("prediction"))
         if self._rule.without_prediction and not is_given:
             return None
@@ -117,6 +121,7 @@ class RuleApplier:
         return self._with_notices(*reader.read(row)) if reader.can_read(row) else None
 
     def _with_notices(self, cases: Cases, complete: bool) -> tuple[Answers, list[str]]:
+        """The answers for these rows, and notices on those that the rule cannot judge."""
         answers = self.answers(cases, complete)
         if not self._has_counts:
             return answers, []
@@ -142,7 +147,7 @@ class RuleApplier:
 
     @cached_property
     def _readers(self) -> dict[bool, ArrayReader]:
-        """By whether they read the predicted label."""
+        """The readers of arrays, keyed by whether they read the predicted label."""
         schema = self._rule.schema
         return {
             reads: ArrayReader(schema, _schema_to_read(schema, True, reads))
@@ -160,7 +165,11 @@ class RuleApplier:
         return NewRows(table, _schema_to_read(schema, wide, self._reads_prediction(is_given)))
 
     def _reads_prediction(self, is_given: bool) -> bool:
-        """New rows may lack the predicted label only if every past row had one."""
+        """Whether to read the new rows' predicted label, which `is_given` or not.
+
+        New rows may lack that column only if every past row had a label. `without_prediction`
+        counts the past rows that had none, and is None for a rule that never reads one.
+        """
         rule = self._rule
         if rule.without_prediction and not is_given:
             (column,) = rule.schema.roles.names("prediction")
@@ -171,6 +180,7 @@ class RuleApplier:
         return is_given and rule.without_prediction is not None
 
     def _cutoffs_of_rows(self, track: int, cases: Cases) -> Cutoffs:
+        """Each row's cutoffs, by its key. They are NaN, which never acts, for an unknown key."""
         by_key = self._cutoffs[track]
         if not self._rule.schema.grouped:
             return by_key.get((), _NEVER)
@@ -179,6 +189,7 @@ class RuleApplier:
         return Cutoffs(*of_groups.T[:, groups.codes])
 
     def _columns(self, cases: Cases) -> pl.DataFrame:
+        """A batch's new columns: whether to act, any call, and any novelty p-value."""
         answers = self.answers(cases)
         columns = list(map(pl.Series, self.column_names("act"), answers.acts))
         if self._makes_calls:
@@ -193,6 +204,7 @@ class RuleApplier:
         return list(self._notices(rows.total(self._counts))) if self._has_counts else []
 
     def _counts(self, cases: Cases, novelty_p: Floats | None = None) -> RowCounts:
+        """For the notices: counts of the rows with a forecast by key, and of the novel ones."""
         by_key = forecasts_by_group(cases) if self._rule.schema.grouped else Counter[Key]()
         if (test := self._rule.novelty) is None:
             return RowCounts(by_key, UnusualRows())
@@ -204,7 +216,11 @@ class RuleApplier:
         return RowCounts(by_key, UnusualRows.of_p_values(test, cases[stated], novelty_p[stated]))
 
     def _notices(self, counts: RowCounts) -> Iterator[str]:
-        """Of keys that the rule has not seen or has no threshold for, and of many novel rows."""
+        """Sentences on why the rule abstains: a key is new or has no threshold, or rows are novel.
+
+        Novel rows get one only if they are many, and more than chance would give. `chief_features`
+        are the features that most often make them so.
+        """
         unseen, unsafe = set(), set()
         for key in counts.by_key:
             if not any(key in by_key for by_key in self._cutoffs):
@@ -235,6 +251,10 @@ def _schema_to_read(schema: Schema, wide: bool, with_prediction: bool) -> Schema
 
 
 def _cutoffs_by_track(rule: BaseRule) -> list[dict[Key, Cutoffs]]:
+    """The rule's cutoffs, arranged for lookup by track and then by a row's key.
+
+    A `scope` names the model, output and group that a pair of cutoffs is for.
+    """
     schema = rule.schema
     by_names: dict[Key, dict[Key, Cutoffs]] = {}
     for scope, cutoffs in rule.cutoffs():

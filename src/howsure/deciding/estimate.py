@@ -1,8 +1,9 @@
 """What an estimate needs of a rule: on which rows it acts, and in which of those it is wrong.
 
-A schema describes a table's columns, and has a *track* for each forecaster and output.
-
-A *role* says which column holds what. `Cases` holds rows of forecasts and their outcomes.
+A rule acts on the rows whose forecast is sure enough. Its promise is a `target` for a `goal`: the
+error rate, the precision or the recall. An estimate says how that figure stands on new rows that
+have no outcomes yet. A schema describes a table's columns: its roles say which column holds what,
+and it has a track for each forecaster and output. `Cases` is a batch of rows.
 """
 
 from dataclasses import replace
@@ -27,13 +28,17 @@ _METRICS = {
     "min_precision": "rule_precision",
     "min_recall": "rule_recall",
 }
-# What a rule must share with the estimate. With anything else, its thresholds would mean another.
+# The roles and settings that a rule and an estimate must share, for its thresholds to apply.
 _SHARED = ("model", "by", "prediction", "positive", *PLAIN_SCALE)
 _ABOUT_ITS_OWN_ROWS = ("where", "truth", "on")
 
 
 def with_roles_of(rule: AnyRule, arguments: dict[str, Any]) -> dict[str, Any]:
-    """The rule fills in the roles that were left out: all, unless a forecast is named."""
+    """The estimate's arguments, with the roles that the user left out taken from the rule.
+
+    If the user names a forecast, only the features and the `_SHARED` roles are taken. The filter
+    and the table of outcomes that the rule was made with are never taken.
+    """
     stated = {name: value for name, value in arguments.items() if value is not None}
     roles = rule.schema.roles.given()
     if stated.keys() & {*FORECAST_ROLES, *LONG_ROLES}:
@@ -42,7 +47,11 @@ def with_roles_of(rule: AnyRule, arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def applied_rule(rule: AnyRule, schema: Schema) -> AppliedRule:
-    """`schema` is the estimate's. A rule that was made for other forecasts is refused."""
+    """The rule as an estimate uses it: its target, and a function that marks the rows it acts on.
+
+    `schema` is the estimate's. A rule that was made for other forecasts, groups or features is
+    refused. So is one with no single target: made from costs, or for "yes" and "no" calls apart.
+    """
     if isinstance(rule, CostRule) or rule.promise.each_side:
         raise InputError(
             "--rule takes a rule with one promise for all its calls, and this was made with "
@@ -78,7 +87,12 @@ def _forecasts(schema: Schema) -> object:
 
 
 def _rule_rows(rule: RuleModel, cases: Cases) -> list[RuleRows]:
-    """For each track. A row with no outcome is neither right nor wrong."""
+    """For each track: the rows that the rule acts on, and masks whose ratio of sums is its goal.
+
+    The error rate is the wrong rows among those acted on, and the precision the right ones. The
+    recall is the rows acted on among those in which the event happened. A row with no outcome is
+    neither right nor wrong.
+    """
     promise, by_track = rule.promise, []
     # Its test of novelty reads its own features, and codes their labels as it did when it was made.
     cases = replace(cases, schema=replace(cases.schema, features=rule.schema.features))

@@ -1,9 +1,10 @@
 """A rule, which acts on the rows whose forecast is sure enough, and abstains on the rest.
 
-It has a threshold for each model, output and `--by` group. Each threshold keeps the `Promise`: a
-target for the error rate, the precision or the recall. These field names are keys of the JSON.
-
-A row is *novel* if its features are unlike those of the fitted rows.
+It has a decision for each model, output and `--by` group, whose threshold keeps the `Promise`: a
+target for the error rate, the precision or the recall. A side is the "yes" or the "no" predictions
+of an event, and with `each_side` each has its own threshold. A score is the quantity that is
+compared with a threshold, signed so that higher is surer. A row is novel if its features are unlike
+those of the fitted rows. These field names are keys of the JSON.
 """
 
 import math
@@ -159,7 +160,7 @@ class BaseRule(ABC):
 
     @abstractmethod
     def cutoffs(self) -> Sequence[tuple[DecisionScope, Cutoffs]]:
-        """Those of each model, output and group."""
+        """The thresholds of each model, output and group."""
 
     @abstractmethod
     def acts(self, forecast: Forecast, cutoffs: Cutoffs) -> Bools:
@@ -204,7 +205,11 @@ class RuleModel(BaseRule):
         return self.promise.each_side
 
     def cutoffs(self) -> Sequence[tuple[DecisionScope, Cutoffs]]:
-        """They are scores, so that higher is always surer."""
+        """For each model, output and group, its "yes" and "no" thresholds as scores.
+
+        The sign is −1 where lower is surer, as for a spread. The two are equal unless each side has
+        its own, and NaN where no threshold was safe.
+        """
         sign = self.promise.sign(self.schema)
         scores = [math.nan if d.threshold is None else sign * d.threshold for d in self.decisions]
         if self.promise.each_side:
@@ -213,6 +218,7 @@ class RuleModel(BaseRule):
         return list(zip(self.decisions, map(Cutoffs, scores, scores), strict=True))
 
     def acts(self, forecast: Forecast, cutoffs: Cutoffs) -> Bools:
+        """Whether each row's score reaches its cutoff; with `each_side`, its likelier side's."""
         scores = self.promise.scores(self.schema, forecast)
         if self.promise.each_side:
             return np.asarray(scores >= np.where(says_yes(forecast), *cutoffs))

@@ -1,13 +1,11 @@
 """What a rule is asked to guarantee; and so how rows are ranked, and when one is wrong.
 
-A rule *acts* on the rows whose forecast is sure enough, and abstains on the rest. A `Schema`
-describes a table's columns. Its abilities say what the forecast states: `PROBABILITIES` of classes,
-or of one `EVENT`; or a `NUMBER`, with `CLAIMS` about its uncertainty, such as `QUANTILES` or the
-weight of its `TAILS`.
-
-`Cases` holds rows of forecasts and their outcomes. The *spread* is the stated standard deviation,
-and the *width* is the distance between the outermost stated quantiles. *Roles* say which column
-holds what. *Joint* intervals hold all of a row's outputs at once.
+A rule acts on the rows whose forecast is sure enough, and abstains on the rest. A `Schema`
+describes a table's columns, and its roles say which holds what. Its abilities say what the forecast
+states: `PROBABILITIES` of classes, or of one `EVENT`; or a `NUMBER`, with `CLAIMS` about its
+uncertainty, such as `QUANTILES` or the weight of its `TAILS`. The spread is the stated standard
+deviation, and the width is the distance between the outermost stated quantiles. `Cases` is a batch
+of rows.
 """
 
 from collections.abc import Mapping
@@ -83,7 +81,11 @@ class Promise:
         )
 
     def check(self, schema: Schema) -> None:
-        """Refuse a forecast of which this cannot be promised."""
+        """Refuse a forecast that cannot rank its rows by certainty, or does not suit these options.
+
+        A schema is `two_sided` if it has an event's probability, so that a low one is a sure "no".
+        With `joint`, its intervals are stated to hold all of a row's outputs at once.
+        """
         is_event, is_number = schema.can(Ability.EVENT), schema.can(Ability.NUMBER)
         states_spread = is_number and schema.can(Ability.CLAIMS)
         is_one_quantile = len(schema.spec.levels) == 1
@@ -139,7 +141,11 @@ class Promise:
         return -1 if self.measure(schema) in ("spread", "width") else 1
 
     def scores(self, schema: Schema, forecast: Forecast) -> Floats:
-        """sign × each row's measure, so that higher is always surer. No row may lack a forecast."""
+        """How sure each row's forecast is: sign × its `measure`, so that higher is always surer.
+
+        For classes that is the top class's probability. With `either_side`, it is the larger of p
+        and 1 − p. No row may lack a forecast.
+        """
         if schema.can(Ability.EVENT):
             prob = forecast.as_kind(Binary).prob
             return likelier_side_prob(prob) if self.either_side else prob
@@ -155,7 +161,12 @@ class Promise:
         return _predicted_event(forecast, no_outcomes).prob
 
     def is_wrong(self, forecast: Forecast, outcome: Floats) -> Bools:
-        """Whether acting on each row would be an error. A tie for the top class is one."""
+        """Whether acting on each row would be an error.
+
+        A number is wrong if its centre misses by more than `within`. Otherwise the prediction is
+        the top class, where a tie is an error; or the event; or with `either_side`, its likelier
+        side.
+        """
         if self.within is not None:
             miss = np.abs(outcome - forecast.as_numbers.center)
             rounding = 4 * np.spacing(np.abs(outcome))  # so that 1.1 − 1 is within 0.1

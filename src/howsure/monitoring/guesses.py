@@ -1,12 +1,13 @@
 """A role that was guessed from a column's name never switches an alarm off.
 
-A role is what a column is used as. A guessed `model` splits the log, and a guessed `replicate` or
-`case` makes rows count as copies. Either can hide a fault, so the log is also watched without the
-guesses. A `Watch` is a report, and it has a timeline for each model, output and group.
+A role is what a column is used as. A guessed `model` splits the log, the table that is watched. A
+guessed `replicate` (a seed or re-run) or `case` (one event, which several rows may forecast) makes
+rows count as copies. Either can hide a fault, so the log is also watched without the guesses.
 
-The *log* is the table that is watched. The *reference* is an earlier table, from a time when all
-was well. A *case* is one event, which several rows may forecast. Models are *versions* if each
-takes over from the last, so that none has a reference of its own.
+A `Watch` is a report, whose verdict is "fail" while an alarm is open. It has a timeline for each
+model, output and group: `numbers` are its periods, and `reference_periods` counts those that it has
+in the reference, an earlier table from a time when all was well. Models are versions if each takes
+over from the last, so that the later ones have no reference of their own.
 """
 
 from dataclasses import replace
@@ -19,7 +20,10 @@ from howsure.monitoring.wording.notes import guesses_dropped
 
 
 def doubtful_roles(report: Watch) -> tuple[str, ...]:
-    """The guessed roles without which this report could come out otherwise."""
+    """The guessed roles that could be hiding an alarm, and so call for a second run without them.
+
+    A report that already fails has none, unless its models are versions.
+    """
     models = {timeline.model for timeline in report.results if timeline.group is None}
     are_versions = _models_are_versions(report)
     if not models or (report.verdict == "fail" and not are_versions):
@@ -30,7 +34,11 @@ def doubtful_roles(report: Watch) -> tuple[str, ...]:
 
 
 def without_roles(dataset: Dataset, roles: tuple[str, ...]) -> Dataset:
-    """The roles are dropped after reading, since a long table needs them to find its forecasts."""
+    """The same rows, as if no column had these roles.
+
+    The roles are dropped only after reading, since a table with a row for each quantile or sample
+    needs them to put its forecasts together.
+    """
     if not roles:
         return dataset
     schema = dataset.schema.with_roles(**dict.fromkeys(roles, ()))
@@ -41,9 +49,10 @@ def without_roles(dataset: Dataset, roles: tuple[str, ...]) -> Dataset:
 
 
 def safer_report(with_guesses: Watch, without_guesses: Watch, roles: tuple[str, ...]) -> Watch:
-    """The report without the guessed `roles`, if it has an alarm or the models are versions.
+    """Choose between the reports made with and without the guessed `roles`, so no alarm is lost.
 
-    An alarm that only the guesses show is kept in either case.
+    The one without is chosen, with a note, if it has an alarm or the models are versions.
+    But an alarm that only the guesses show is always kept.
     """
     if with_guesses.verdict == "fail" and without_guesses.verdict != "fail":
         return with_guesses

@@ -1,11 +1,10 @@
 """Open a log, and its reference: an earlier table from a time when all was well.
 
-A role is what a column or array is used as, and a schema has a track for each set of forecast
-columns. A regime column describes the conditions of the forecasts. It is followed without
+The log is the table that is watched. A role is what a column or array is used as, such as the
+outcome or the time. A `Schema` holds the roles once they are matched to columns, and has a track
+for each set of forecast columns. `fill_in` gives each role that the user left out the column with
+its usual name. A regime column describes the conditions of the forecasts. It is followed without
 forecasts or outcomes, so a table that has one may lack those.
-
-The *log* is the table that is watched. *PITs* are probability integral transforms: where each
-outcome fell in its forecast.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -37,9 +36,10 @@ _REGIME_ROLES = ("model", "replicate", "case", "time", "regime")
 
 
 def open_log(data: Any, reference: Any, arguments: Mapping[str, Any]) -> tuple[Table, Schema]:
-    """A log that lacks the reference's outcome gets it as an empty column.
+    """The log as a table, and its schema. `data` is None where the `arguments` hold arrays.
 
-    But with a regime and no features, only that is followed, and the schema has no tracks.
+    A log may have no outcomes yet, and then gets the reference's outcome columns, empty. But if it
+    has a regime and no features, only the regime is followed, and the schema has no tracks.
     """
     roles, options = split_options(arguments)
     from_arrays = data is None
@@ -73,7 +73,11 @@ def open_log(data: Any, reference: Any, arguments: Mapping[str, Any]) -> tuple[T
 
 
 def open_reference(data: Any, log: Table, schema: Schema, arrays: bool) -> Table:
-    """Beside arrays, a dict is arrays by role. One array alone is the regime, or else PITs."""
+    """The reference as a table, read as the log was. `arrays` is whether the log came as arrays.
+
+    If so, a dict holds the reference's arrays by role. One array alone is the regime, or else
+    probability integral transforms (PITs), which stand in for both forecast and outcome.
+    """
     if data is None:
         raise InputError(
             "The monitor learns how much periods wander from a --reference: earlier rows with the "
@@ -133,7 +137,7 @@ class _EmptyColumns:
 
 
 def _awaited_outcomes(log: Table, given: Roles, reference: Any) -> list[str]:
-    """The reference's outcome columns, if the log has none."""
+    """The names of the reference's outcome columns, if the log has none yet; otherwise nothing."""
     if given.outcome_role != "outcome" or reference is None or is_array(reference):
         return []
 
@@ -149,7 +153,10 @@ def _awaited_outcomes(log: Table, given: Roles, reference: Any) -> list[str]:
 
 
 def _no_outcomes(arrays: Mapping[str, Any], reference: Mapping[str, Any]) -> Any:
-    """NaN for each of the log's rows, shaped as the reference's outcomes are; or None."""
+    """Stand-in outcomes for a log of arrays: all NaN, with each row shaped as in the reference.
+
+    None if the log has no forecast, or the reference no outcome, to take the shape from.
+    """
     forecasts = [arrays[role] for role in FORECAST_ROLES if np.ndim(arrays.get(role, 0))]
     if not forecasts or "outcome" not in reference:
         return None
@@ -157,5 +164,6 @@ def _no_outcomes(arrays: Mapping[str, Any], reference: Mapping[str, Any]) -> Any
 
 
 def _regime_only(table: Table, roles: Roles) -> Schema:
+    """A schema with no forecast or outcome, for a log of which only the regime is followed."""
     kept: dict[str, Any] = {role: getattr(roles, role) or None for role in _REGIME_ROLES}
     return Schema(Point.kind, (), Spec(), resolve_context(table, Roles(where=roles.where, **kept)))

@@ -1,9 +1,9 @@
 """Cut a log into periods: by the calendar, by plain-number times, or by counting rows.
 
-Calendar times are microseconds since 1970. A period is provisional until its outcomes are due.
-
-The *log* is the table that is watched. A *case* is one event, which several rows may forecast.
-`Cases` holds rows of forecasts and their outcomes.
+The log is the table that is watched, and `Cases` is a batch of its rows. A case is one event, which
+several rows may forecast. `every` is a period's length: an `amount` of months, of microseconds, or
+of plain units. Calendar times are microseconds since 1970. A period is provisional until its
+outcomes are due.
 """
 
 from dataclasses import dataclass, field
@@ -39,14 +39,20 @@ class Periods:
 
     @property
     def horizon(self) -> float:
-        """The periods over which false alarms are counted: 250, or by the calendar 250 days."""
+        """The number of periods over which the chance of a false alarm is limited.
+
+        It is 250; or by the calendar, as many as fill 250 days, and at least 50.
+        """
         if not self.calendar:
             return _HORIZON
         return max(_HORIZON * DAY / self.every.length, _LEAST_HORIZON)
 
     @property
     def cycles(self) -> list[int]:
-        """The periods in a week and in a day, where whole. Plain times may count days or hours."""
+        """The lengths, in periods, of a possible weekly and daily cycle, where they are whole.
+
+        Plain times may count hours or days, so both readings are tried.
+        """
         lengths = (7 * DAY, DAY) if self.calendar else (7 * 24, 24, 7)
         counts = (length / self.every.length for length in lengths)
         return [int(count) for count in counts if count > 1 and count % 1 == 0]
@@ -56,7 +62,7 @@ class Periods:
         return str(self.every)
 
     def times(self, cases: Cases) -> Floats:
-        """NaN for a row with no time."""
+        """Each row's time, or NaN. Dates are refused with a plain length, and the reverse."""
         times = cases.times
         assert times is not None
         if not np.isnan(times).all():
@@ -127,7 +133,10 @@ class RowPeriods(Periods):
         return f"{self.every.amount:,.0f} rows"
 
     def times(self, cases: Cases) -> Floats:
-        """The first position of the row's period. A case goes where its first row does."""
+        """Each row's stand-in time: the position at which its period begins.
+
+        All the rows of a case go in the period of its first row.
+        """
         first = cases.row_numbers if cases.case_ids is None else cases.row_numbers[cases.case_ids]
         return self.starts(np.searchsorted(self.first_rows, first, "right") - 1)
 
@@ -146,7 +155,10 @@ def _first_row_and_size(frame: pl.DataFrame) -> list[tuple[int, int]]:
 
 
 def _period_starts(rows_before: dict[int, int], length: int, batch: pl.DataFrame) -> list[Ints]:
-    """The row numbers that begin a period. `rows_before` is keyed by a batch's first row number."""
+    """The row numbers in this batch that begin a period of `length` rows.
+
+    `rows_before` maps each batch's first row number to the count of rows in earlier batches.
+    """
     row_numbers = batch[ROW].to_numpy()
     first_start = -rows_before[int(row_numbers[0])] % length
     return [row_numbers[first_start::length].copy()]

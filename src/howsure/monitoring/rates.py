@@ -1,12 +1,11 @@
 """What the monitor watches: rates that a forecast states, such as the coverage of its interval.
 
-These types only describe a rate. `sums/row_rates.py` measures it, and `wording/rates.py` puts it
-in words. The reference is an earlier table, from a time when all was well.
-
-A *far miss* is an outcome that lies many times the stated uncertainty from its forecast. The
-*tolerance* is the gap between observed and stated rates that the user lets pass. A *call* predicts
-the event if its probability is over the usual one, and else its absence. *Joint* intervals hold all
-of a row's outputs at once.
+These types only describe a rate. `sums/row_rates.py` measures it, and `wording/rates.py` puts it in
+words. The reference is an earlier table, from a time when all was well, and an event's usual
+probability is its mean stated one there. A call predicts the event if its probability is over the
+usual one, and else its absence. A far miss is an outcome that lies many times the stated
+uncertainty from its forecast. The tolerance is the gap between observed and stated rates that the
+user lets pass.
 """
 
 from dataclasses import dataclass, replace
@@ -92,7 +91,7 @@ class WatchedRate:
     how_far: str = ""  # for display: what a far miss is
 
     def in_subset(self, scope: Scope, subset_name: str, condition: str) -> "WatchedRate":
-        """The same rate, in some rows only."""
+        """The same rate, in only the rows that meet a `condition`, with this one as its parent."""
         return replace(
             self,
             name=f"{self.name}, {subset_name}",

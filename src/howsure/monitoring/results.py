@@ -1,12 +1,12 @@
 """What the monitor finds, as plain data.
 
-A term is a watched rate, such as coverage. A period is provisional until its outcomes are due. The
-reference is an earlier table, from a time when all was well.
-
-The *log* is the table that is watched. The *tolerance* is the gap between observed and stated rates
-that the user lets pass. A *regime* column describes the conditions under which the forecasts were
-made. *Roles* say which column holds what. A model or group is *retired* once its rows have long
-stopped. An *unscored* row lacks its outcome or another needed value.
+The log is the table that is watched, and the reference is an earlier one, from a time when all was
+well. A term is a watched rate, such as coverage, and the tolerance is the gap between its observed
+and stated values that the user lets pass. A shift is a change in the distribution of the forecasts
+or of a feature. A regime column describes the conditions under which the forecasts were made. A
+period is provisional until its outcomes are due, and judged once it has been tested. A model or
+group is retired once its rows have long stopped. An unscored row lacks its outcome or another
+needed value. Roles say which column holds what.
 """
 
 from dataclasses import dataclass, field
@@ -42,12 +42,12 @@ def json_moment(moment: Moment | None) -> str | float | None:
 
 @dataclass(frozen=True)
 class Alarm:
-    """Each time is the start of a period.
+    """One fault that the monitor detected. Each time is the start of a period.
 
-    `start` is the period that raised the alarm, and `end` the one that cleared it, or None while
-    it is open. The fault most likely ran from `since` through `until`, and `observed` and `stated`
-    are the rates of `term` over that stretch. `inherited` is whether the reference shares it.
-    A shift of all the rows that is still open may lie `mostly_in` one group.
+    `start` is the period that raised the alarm, and `end` the one that cleared it, or None while it
+    is open. The fault most likely ran from `since` through `until`, and `observed` and `stated` are
+    the rates of `term` over that time. `inherited` is whether the reference shares it. A shift
+    of all the rows that is still open may lie `mostly_in` one group.
     """
 
     model: str | None
@@ -72,10 +72,11 @@ class Alarm:
 
     @property
     def rank(self) -> tuple[bool, bool]:
-        """Sorts first what outcomes have shown, and then what is of the whole log."""
+        """A sort key: alarms from outcomes before shifts, and of all rows before a group's."""
         return self.scope is Scope.SHIFT, self.group is not None
 
     def to_dict(self) -> dict[str, Any]:
+        """The alarm as JSON data, with dates as ISO text."""
         times = ("start", "end", "since", "until")
         internal = ("rate", "inherited")
         figures = {name: value for name, value in vars(self).items() if name not in internal}
@@ -121,7 +122,11 @@ class Timeline:
 
     @property
     def counts(self) -> bool:
-        """Whether its verdict bears on the report's. A group that is merely small does not."""
+        """Whether its verdict enters the report's overall one.
+
+        A failure always does. Otherwise a retired one does not, and a group does only if its
+        unscored rows could hide an alarm, so that a merely small group cannot rule out a pass.
+        """
         if self.verdict == "fail":
             return True
         return not self.retired and (self.group is None or self.could_hide_alarm)
@@ -133,7 +138,11 @@ class Timeline:
         return int(judged[-1]) if len(judged) else None
 
     def columns(self) -> dict[str, Any]:
-        """The table by period, less the periods' own times."""
+        """The columns of the table by period, less the periods' own times.
+
+        `rows` counts the rows with an outcome, and `missing` those without. `observed` is the rate
+        of the first term. The class describes the other figures.
+        """
         figures = {
             "missing_share": self.missing / (self.rows + self.missing),
             "observed": self.rates[:, 0],
@@ -194,7 +203,7 @@ class WaitingPeriods:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Watch:
-    """Timelines of the whole log come first, then those of groups.
+    """The monitor's report. In `results`, timelines of the whole log come before those of groups.
 
     `verdict` is `fail` while an alarm is open, `unsure` where none could have been raised, and
     otherwise `pass`. `kind` is None for a log that has only a regime to show. `shifts` has a
@@ -228,7 +237,7 @@ class Watch:
 
     @property
     def periods_since_judged(self) -> int | None:
-        """From that period to the one that holds `as_of`."""
+        """How many periods the report's time, `as_of`, lies after `last_judged`."""
         if (number := self._last_judged_period) is None:
             return None
         now, _ = time_of(self.as_of, "as_of")

@@ -1,14 +1,15 @@
 """Run the monitor: total the log and the reference, design the tests, and judge each series.
 
 The log is the table that is watched. The reference is an earlier one, from a time when all was
-well. A series is one model, output and group, and its result is a timeline. A period is settled
-once its outcomes are due, and provisional until then. A track is one set of forecast columns. A
-regime column describes the conditions of the forecasts, and is followed without outcomes.
+well. A series is the totals by period of one model, output and group. Its `Baseline` is the design
+of its CUSUM tests, from the reference, and its result is a timeline. The tolerance is the gap
+between observed and stated rates that the user lets pass. A period is settled once its outcomes are
+due, and provisional until then. An unscored row lacks its outcome or another needed value.
 
-*Roles* say which column holds what. The *tolerance* is the gap between observed and stated rates
-that the user lets pass. A `Baseline` is the design of a series' CUSUM tests, from the reference. A
-role is *guessed* if it was taken from a column's name alone. An *unscored* row lacks its outcome or
-another needed value.
+A role is what a column is used as, and is guessed if it was taken from the column's name alone. A
+track is one set of forecast columns. A regime column describes the conditions of the forecasts, and
+is followed without outcomes. A shift is a change in the distribution of the forecasts or of a
+feature.
 """
 
 from collections.abc import Iterator
@@ -139,7 +140,12 @@ def watch(
 
 
 def _before_outcomes(report: Watch, inputs: _MonitorInputs) -> Watch:
-    """With what needs no outcome: shifts, and estimates for the periods that still wait."""
+    """The report, with what needs no outcome: tests for shifts, and estimates for recent periods.
+
+    A sample of the reference fixes regions of each forecast figure and feature, such as the values
+    over a quantile (`usual`). Shifts are tested on the share of rows in each. `stretches` are runs
+    of periods that still await outcomes, and `wholes` the timelines of all of a model's rows.
+    """
     settings, schema = inputs.settings, inputs.log.schema
     only_regime = schema.roles.regime and not holds_forecasts(inputs.reference, schema)
     stretches = waiting_stretches(report.wholes)
@@ -179,7 +185,12 @@ def _before_outcomes(report: Watch, inputs: _MonitorInputs) -> Watch:
 
 
 def _report(inputs: _MonitorInputs, dropped_roles: tuple[str, ...]) -> Watch:
-    """One whole run of the monitor, as if the `dropped_roles` had not been guessed."""
+    """One whole run of the monitor, as if the `dropped_roles` had not been guessed.
+
+    It totals the reference and the log, follows any regime, and tests each series. The verdict is
+    the worst among the timelines that count towards it, and at best unsure if the log raises
+    doubts.
+    """
     periods, settings = inputs.periods, inputs.settings
     dataset = without_roles(inputs.log, dropped_roles)
     schema = dataset.schema
@@ -235,6 +246,7 @@ def _report(inputs: _MonitorInputs, dropped_roles: tuple[str, ...]) -> Watch:
 
 
 def _read_reference(inputs: _MonitorInputs) -> tuple[Dataset, Periods]:
+    """The reference's rows, read with the log's roles and its own filter, and its periods."""
     schema = inputs.log.schema.with_roles(where=inputs.settings.reference_where)
     dataset = Dataset.read(inputs.reference, schema)
     return dataset, _periods(inputs.reference, schema, inputs.settings)
@@ -289,7 +301,12 @@ def _judge_log(
     settings: MonitorSettings,
     now: float,
 ) -> _JudgedLog:
-    """A timeline for each series: those of all rows first, and then those of groups."""
+    """Test each series on its settled periods, with CUSUMs designed from the reference.
+
+    It returns the timelines (those of all rows before those of groups), their baselines, and the
+    totals of unscored rows. `furthest_into_period` is the longest that any row's time lies after
+    its period's start, which shows when a period is complete.
+    """
     if not log.series:
         return _JudgedLog((), {}, None)
     schema, ungrouped = dataset.schema, log.ungrouped
@@ -326,7 +343,10 @@ def _judge_log(
 
 
 def _require_recent_outcomes(ungrouped: list[PeriodSeries], first_recent: int) -> None:
-    """Without --delay, refuse recent rows with no outcome: the early ones may be a biased few."""
+    """Refuse a log that lacks outcomes in or after the period `first_recent`.
+
+    This is for a run without --delay: the outcomes that came early may be a biased few.
+    """
     missing = int(max(series.missing[series.periods >= first_recent].sum() for series in ungrouped))
     if missing:
         raise InputError(
@@ -337,7 +357,11 @@ def _require_recent_outcomes(ungrouped: list[PeriodSeries], first_recent: int) -
 
 
 def _doubts_about_the_log(log: LogTotals, tolerance: float) -> Iterator[str]:
-    """What rules out a pass, and shows in no timeline: a model with no forecast, or lost rows."""
+    """A note on each thing that rules out a pass, and yet shows in no timeline.
+
+    One is a model that never has a forecast. The other is that the share of rows that have an
+    outcome but were skipped, for lack of another value, exceeds the tolerance.
+    """
     never_forecast = [
         name
         for name in log.last_period_without_forecast
@@ -376,7 +400,12 @@ def _notes_on_unused_rows(
 def _notes_on_the_tests(
     log: LogTotals, baselines: dict[SeriesName, Baseline], regimes: tuple[Regime, ...]
 ) -> Iterator[str]:
-    """On groups that the reference lacks, outcomes on a stated bound, and sparse regimes."""
+    """Notes on what weakens the tests: borrowed baselines, many ties, and sparse regimes.
+
+    A baseline is `borrowed` from other groups where the reference has too little of its own. A tie
+    is an outcome on a stated bound. `most` and `least` are a rate's observed totals with and
+    without ties, and column 0 is the main rate, such as coverage.
+    """
     if borrowers := [name.group or () for name, baseline in baselines.items() if baseline.borrowed]:
         yield notes.borrowed_baselines(borrowers)
     tied_shares = [

@@ -1,8 +1,8 @@
 """The true rate of an event as a smooth, rising function of its stated probability.
 
-A rule's thresholds lie where this curve crosses the rates at which two calls cost the same. The
-threshold with the lowest observed cost would depend on the few rows next to it. A curve draws on
-all the rows, so its crossing varies far less.
+A rule's thresholds lie where this curve crosses the rates at which two actions cost the same.
+The threshold with the lowest observed cost would depend on the few rows next to it. A curve draws
+on all the rows, so its crossing varies far less.
 
 The curve is a mean of logistic regressions under Akaike weights: the stated probability itself,
 and linear splines with more and more knots. The splines are in its log odds, where one segment is
@@ -39,6 +39,7 @@ class _ScoreBins(NamedTuple):
     rate: Floats
 
     def log_likelihood(self, fitted_log_odds: Floats) -> float:
+        """The binomial log likelihood of the cells' observed rates, under these log odds."""
         log_loss = np.logaddexp(0, fitted_log_odds) - self.rate * fitted_log_odds
         return -float(self.counts @ log_loss)
 
@@ -52,7 +53,11 @@ class EventRates:
 
     @classmethod
     def fit(cls, pooled: Pooled, sample_size: float) -> Self:
-        """`sample_size` is the number of independent rows that the weights are worth."""
+        """Fit the curve: average the logistic fits, then make that rise by isotonic regression.
+
+        It is extended a little past the observed probabilities, so that a threshold can lie there.
+        `sample_size` is the number of independent rows that the weights are worth.
+        """
         from scipy.optimize import isotonic_regression
 
         cells = _cells(pooled, sample_size)
@@ -81,7 +86,11 @@ class EventRates:
 
 
 def _cells(pooled: Pooled, sample_size: float) -> _ScoreBins:
-    """Cut at even shares of `_balanced` weight, so that cells are fine where a rare outcome is."""
+    """Bin the probabilities into at most `_CELLS` cells, whose counts add up to `sample_size`.
+
+    The cuts are at even shares of `_balanced` weight, so that cells are fine where a rare outcome
+    is. Probabilities of 0 and 1 are put one unit of log odds past the nearest other.
+    """
     log_odds = logit(pooled.values)
     # A forest states 0 and 1 for rows that are only a little surer than its next.
     finite = log_odds[np.isfinite(log_odds)]
@@ -106,9 +115,10 @@ def _balanced(weights: Floats, events: Floats) -> Floats:
 
 
 def _averaged_fit(cells: _ScoreBins, stated: Floats, at_cells: slice) -> Floats:
-    """The true log odds at each of the `stated` ones, among which the cells' are `at_cells`.
+    """The Akaike-weighted mean of the fits: the true log odds at each of the `stated` ones.
 
-    Each fit has a weight in proportion to exp(log likelihood − its number of coefficients).
+    Each fit has a weight in proportion to exp(log likelihood − its number of coefficients). The
+    first is the stated log odds themselves. `at_cells` says which of `stated` are the cells' own.
     """
     fits, criteria = [stated], [cells.log_likelihood(cells.log_odds)]
     # The regression takes outcomes of 0 or 1, so a cell enters once for each that it holds.
@@ -125,7 +135,12 @@ def _averaged_fit(cells: _ScoreBins, stated: Floats, at_cells: slice) -> Floats:
 
 
 def _bases(cells: _ScoreBins, stated: Floats, at_cells: slice) -> Iterator[Floats]:
-    """Each regression's inputs, shaped (coefficients, stated)."""
+    """The design matrix of each linear spline, shaped (coefficients, stated).
+
+    For each number of segments that the rarer outcome's count supports, one spline is in the
+    standardised log odds, and one in the normal scores of their ranks. Knots lie at even quantiles
+    of the `_balanced` weight.
+    """
     constant = np.ones(len(stated))
     if len(cells.counts) == 1:
         yield constant[None]

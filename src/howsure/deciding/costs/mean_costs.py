@@ -1,7 +1,10 @@
 """The mean cost of a row under some calls, with a 95% interval.
 
-A *stratum* is the rows of one model, output and group. Its `tested` rows have all their values. Its
-`untested` rows have a forecast, so they get a call, but lack the outcome or some other value.
+A call is "yes", "no" or "review", for whether an event will happen. A stratum is the rows of one
+model, output and group. Its `tested` rows have all their values. Its `untested` rows have a
+forecast, so they get a call, but lack the outcome or some other value. A unit is a set of rows that
+may be correlated: those of one case (one event, forecast several times), cluster or block of time.
+`StrataUnits` gives means with standard errors that allow for that.
 """
 
 from dataclasses import dataclass
@@ -38,6 +41,7 @@ class MeanCosts:
 
     @classmethod
     def of(cls, stratum: Stratum, costs: Costs) -> Self:
+        """Set a stratum's tested and untested rows end to end, with their outcomes and weights."""
         tested = stratum.tested
         weights = np.ones(len(tested)) if tested.weights is None else tested.weights
         return cls(
@@ -53,7 +57,11 @@ class MeanCosts:
         return RowCalls(np.full(rows, call == "yes"), np.full(rows, call == "no"))
 
     def cost(self, calls: RowCalls) -> Metric:
-        """With a gamma interval, since a few dear errors may make up most of the cost."""
+        """The mean cost of a tested row under these calls, with a 95% interval.
+
+        It is a gamma interval, since a few dear errors may make up most of the cost, and is widened
+        for what the untested rows could cost. There is none where the units are too few.
+        """
         if_no_event, if_event = self._by_outcome(calls)
         mean, margin, case_count = self._of_tested(if_no_event, if_event)
         if margin is None:
@@ -74,12 +82,16 @@ class MeanCosts:
         return self._with_untested(mean, mean - margin, mean + margin, if_no_event, if_event)
 
     def _by_outcome(self, calls: RowCalls) -> tuple[Floats, Floats]:
+        """Each row's cost if the event does not happen, and if it does."""
         return self.costs.of_calls(*calls, outcome=0.0), self.costs.of_calls(*calls, outcome=1.0)
 
     def _of_tested(
         self, if_no_event: Floats, if_event: Floats
     ) -> tuple[float, float | None, float]:
-        """The mean; its margin, unless units are too few; and the effective number of cases."""
+        """The tested rows' mean cost, its 95% margin, and their effective number of cases.
+
+        The margin is None where the units give too few degrees of freedom.
+        """
         values = np.where(self.outcome == 1, if_event, if_no_event)[: self.tested_count]
         estimate = self.units.mean(values)
         margin = estimate.margin_at(0, 0) if estimate.df[0, 0] >= FEWEST_DF else None
@@ -88,7 +100,12 @@ class MeanCosts:
     def _with_untested(
         self, mean: float, low: float, high: float, if_no_event: Floats, if_event: Floats
     ) -> Metric:
-        """Manski's bounds: each end takes the unknown outcomes that would move it farthest."""
+        """The tested rows' mean, with its interval widened to allow for the untested rows.
+
+        These are Manski's bounds: each end takes the unknown outcomes that would move it farthest.
+        `first` and `second` are a row's two possible costs, which are equal if its outcome is
+        known.
+        """
         untested = slice(self.tested_count, None)
         outcome, shares = self.outcome[untested], self.weights[untested] / self.weights.sum()
         first = np.where(outcome == 1, if_event[untested], if_no_event[untested])

@@ -60,7 +60,7 @@ class Costs:
         return cls(**amounts)
 
     def check(self, schema: Schema) -> None:
-        """Refuse a forecast that these costs do not suit."""
+        """Refuse any forecast but an event's probability, of which a low one is a sure "no"."""
         if not schema.two_sided:
             raise InputError(
                 "--cost is for an event's --prob, with no --prediction. Use --max-error."
@@ -84,7 +84,7 @@ class Costs:
         return self.review / self.miss, 1 - self.review / self.false_alarm
 
     def cheapest_fixed_call(self, always_yes: float, always_no: float) -> Call:
-        """The best call without a forecast, given the mean cost of each of the first two."""
+        """The cheapest call to give every row, from the mean costs of always "yes" and of "no"."""
         if self.review is not None and self.review < min(always_yes, always_no):
             return "review"
         return "yes" if always_yes < always_no else "no"
@@ -171,6 +171,7 @@ class CostRule(BaseRule):
         return None if self.costs.review is None else "review"
 
     def cutoffs(self) -> Sequence[tuple[DecisionScope, Cutoffs]]:
+        """Each decision with its thresholds of "yes" and "no". They are NaN if it calls no row."""
         return [
             (decision, Cutoffs(math.nan, math.nan))
             if decision.threshold is None or decision.no_below is None

@@ -1,10 +1,15 @@
 """From past forecasts and outcomes to the rule with the lowest expected cost.
 
-A *stratum* is the rows of one model, output and group, as `Cases`: rows of forecasts and outcomes.
-Its thresholds come from all its rows. Their cost is estimated by cross-validation: each *fold* of
-the rows is called by the thresholds that the other folds give. A fold is a stretch of time, or else
-whole clusters or cases at random. A *novel* row has unusual features, and is never called "yes" or
-"no". `Cutoffs` are the probability from which the call is "yes", and that under which it is "no".
+The rule calls each row "yes", "no" or "review", by its probability of an event. `Cutoffs` are the
+probability from which the call is "yes", and that under which it is "no". A stratum is the rows of
+one model, output and group. Its `tested` rows have all their values, and its `untested` ones have a
+forecast but lack the outcome or another value. `Cases` is a batch of rows, and a case is one event,
+which several rows may forecast. A novel row has unusual features, and is never called "yes" or
+"no". The others are familiar.
+
+A stratum's thresholds come from all its familiar, tested rows. Their cost is estimated by
+cross-validation: each fold of the rows is called by the thresholds that the other folds give. A
+fold is a span of time, or else whole clusters or cases at random.
 """
 
 from dataclasses import replace
@@ -48,7 +53,7 @@ class _DiagnosedDecision(NamedTuple):
 
 
 def cost_rule(dataset: Dataset, costs: Costs) -> CostRule:
-    """The rule, with a decision for each stratum."""
+    """Fit the rule with the lowest expected cost, with thresholds for each stratum."""
     costs.check(dataset.schema)
     past = PastRows.of(dataset)
     strata = past.strata(could_matter=lambda cases: cases.forecast.present)
@@ -65,7 +70,12 @@ def cost_rule(dataset: Dataset, costs: Costs) -> CostRule:
 
 
 def _decide(stratum: Stratum, costs: Costs) -> _DiagnosedDecision:
-    """One stratum's thresholds and their cost; or why it has none."""
+    """One stratum's thresholds and their cross-validated cost; or why it has none.
+
+    The saving is against the cheapest call that could be given to every row. `training.ranks` puts
+    the rows in order from 0 to 1, by time if it can, to cut the folds. If they are in time, the
+    last is also tested for a rise in cost.
+    """
     decision, novel = CostDecision(**vars(stratum.scope)), stratum.is_novel(stratum.tested)
     without_outcome = int(np.isnan(stratum.untested.outcome).sum())
     unscored = len(stratum.untested) - without_outcome
@@ -105,6 +115,7 @@ def _decide(stratum: Stratum, costs: Costs) -> _DiagnosedDecision:
 
 
 def _shortage(cases: Cases) -> Shortage | None:
+    """What the rows have too few of to fit thresholds: cases, events or non-events. Else None."""
     case_count = len(cases) if cases.case_ids is None else len(np.unique(cases.case_ids))
     if case_count < FEWEST_TO_PROMISE:
         return "rows"
@@ -118,7 +129,12 @@ def _prob(cases: Cases) -> Floats:
 
 
 def _fit_cutoffs(cases: Cases, costs: Costs) -> Cutoffs:
-    """Bayes's rule: each cutoff is where the true rate makes two calls cost the same."""
+    """The cutoffs by Bayes's rule: each is where the true rate makes two calls cost the same.
+
+    A fitted curve of the true event rate against the stated probability is inverted at the two
+    `bayes_rates`: that under which "no" is cheapest, and that from which "yes" is. Each cutoff is
+    then rounded to a short decimal.
+    """
     pooled = pool_binary(_prob(cases), cases.outcome, cases.weights)
     curve = EventRates.fit(pooled, cases.effective)
     crossings = {
@@ -139,7 +155,11 @@ def _held_out_cutoffs(cases: Cases, fold: Ints, costs: Costs) -> Cutoffs:
 
 
 def _calls(stratum: Stratum, of_untested: Cutoffs, of_familiar: Cutoffs) -> RowCalls:
-    """The calls under these cutoffs: of the untested rows, and of the tested, familiar ones."""
+    """Masks of the "yes" and "no" calls, over the tested rows and then the untested ones.
+
+    `of_familiar` are the cutoffs of the tested, familiar rows, which may differ by row, and
+    `of_untested` those of the untested ones. A novel row gets neither call.
+    """
     yes, no = [], []
     for cases, cutoffs in ((stratum.tested, of_familiar), (stratum.untested, of_untested)):
         familiar = ~stratum.is_novel(cases)
@@ -151,7 +171,11 @@ def _calls(stratum: Stratum, of_untested: Cutoffs, of_familiar: Cutoffs) -> RowC
 
 
 def _recent_change(cases: Cases, row_costs: Floats, is_late: Bools) -> RecentChange | None:
-    """Whether the last fold in time costs more than the earlier rows, by Welch's test."""
+    """The mean costs of the last fold in time and of the earlier rows, if the last costs more.
+
+    That is shown by a one-sided Welch test, with standard errors that allow for correlated rows. It
+    is None if the rise is not significant, or the degrees of freedom are too few.
+    """
     late = cases[is_late]
     units = StrataUnits.of([cases[~is_late], late])
     estimate = units.mean(np.concatenate([row_costs[~is_late], row_costs[is_late]]))
@@ -166,9 +190,10 @@ def _recent_change(cases: Cases, row_costs: Floats, is_late: Bools) -> RecentCha
 
 
 def _decision_curve(cases: Cases, costs: Costs) -> DecisionCurve:
-    """Net benefit = (true "yes" calls − false ones × t / (1 − t)) / rows, at break-even rates t.
+    """The decision curve: the net benefit of saying "yes" from each probability t up.
 
-    The rates go on well past both that of these costs and the base rate.
+    Net benefit = (true "yes" calls − false ones × t / (1 − t)) / rows. The values of t go on well
+    past both the base rate and the `break_even` rate, at which "yes" and "no" cost the same.
     """
     pooled = pool_binary(_prob(cases), cases.outcome, cases.weights)
     total_weight = pooled.weights.sum()

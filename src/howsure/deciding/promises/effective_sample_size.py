@@ -1,8 +1,10 @@
 """The effective sample size of a failure rate, under weights and correlated rows.
 
-A *stratum* is the rows that are judged together. A *case* is one event, which several rows may
-forecast. A *unit* is a case, a cluster or a block of time, whose rows may be correlated. The ICC is
-the intraclass correlation: that of two cases in one unit.
+A stratum is the rows that are judged together. A case is one event, which several rows may
+forecast. A unit is a case, a cluster or a block of time, whose rows may be correlated. The units
+are `dependent` if there are clusters or times. The ICC is the intraclass correlation: that of two
+cases in one unit. An `Estimate` has each ratio's `value`, its cluster-robust standard `error` with
+its `df`, and the effective number of `cases` under their weights.
 """
 
 from collections.abc import Iterable
@@ -27,11 +29,12 @@ class Proportion(NamedTuple):
 def effective_sample_sizes(
     strata: StrataUnits, proportions: Iterable[Proportion], alpha: float
 ) -> Floats:
-    """(strata, proportions): the n for a binomial test at level alpha (Korn and Graubard 1998).
+    """Each proportion's effective n, for a binomial test at alpha (Korn and Graubard 1998).
 
     n = p(1 − p) / se², for the cluster-robust standard error, but at most the number of cases. With
     clusters or time, it is also at most cases / (1 + (m − 1) × ICC), for m cases in a unit. It is
-    then multiplied by (z / t)², since the standard error rests on few degrees of freedom.
+    then multiplied by (z / t)², since the standard error rests on few degrees of freedom. The
+    result is shaped (strata, proportions).
     """
     estimate = Estimate.side_by_side(
         [
@@ -65,11 +68,11 @@ def effective_sample_sizes(
 def _intraclass_correlation(
     design_effect: Floats, others_in_unit: Floats, count_variance: Floats, clustered: bool
 ) -> Floats:
-    """(strata, 1): one ICC for all proportions, from design effect = 1 + (m − 1) × ICC.
+    """Each stratum's one ICC for all its proportions, from design effect = 1 + (m − 1) × ICC.
 
     A few failures cannot show how they cluster. So it is that of the proportion with the largest
     `count_variance`, np(1 − p). With named clusters it is at least 1 / (1 + np(1 − p))², so that
-    where there is no failure at all, a cluster counts as one row.
+    where there is no failure at all, a cluster counts as one row. `others_in_unit` is m − 1.
     """
     icc = (design_effect - 1) / np.maximum(others_in_unit, 1e-9)
     if clustered:

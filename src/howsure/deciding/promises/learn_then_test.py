@@ -45,10 +45,11 @@ def fallback_procedure(p_values: Floats, alphas: Floats) -> int | None:
 
 
 def split_alpha(n: Floats, limit: float, alpha: float) -> Floats:
-    """Each candidate's own level. A few, the *starts*, get equal parts of alpha; the rest get 0.
+    """Each candidate's share of alpha. A few, the *starts*, get equal shares; the rest get 0.
 
-    The starts' sample sizes are evenly spaced in logs, from the least at which a test could reject
-    up to the largest. The choice uses sample sizes only, and no failure rate.
+    Testing can resume at a start after an earlier candidate has failed. The starts' sample sizes
+    are evenly spaced in logs, from the least at which a test could reject up to the largest. The
+    choice uses sample sizes only, and no failure rate.
     """
 
     def least_n_to_reject(starts: int) -> float:
@@ -92,7 +93,10 @@ class FailureRates:
         return fallback_procedure(p_values, alphas)
 
     def lowest_safe_limit(self, above: float, alpha: float) -> float | None:
-        """The lowest limit past `above`, to two significant digits, with a safe candidate."""
+        """The lowest limit over `above`, to two significant digits, at which a candidate is safe.
+
+        It is the best target that these rows would support, or None if there is none under 1.
+        """
         too_low = max(above, self.rate.min())
         for decimals in range(7, 1, -1):
             for digits in range(10, 100):

@@ -1,11 +1,11 @@
 """Compare each period of a regime column with the reference. This needs no outcomes.
 
 A regime column is a series, such as returns, that describes the conditions under which forecasts
-were made. The reference is an earlier table. The distributional leg is a figure for how far a
-period's values lie from the reference's, and a departure is a significant difference from them.
-
-The *log* is the table that is watched. A *case* is one event, which several rows may forecast.
-`Cases` holds rows of forecasts and their outcomes.
+were made. The log is the table that is watched, and the reference is an earlier one. The
+distributional leg is a figure for how far a period's mean and sd lie from the reference's. A
+departure is a significant difference in mean, spread or tail weight. `Cases` is a batch of rows,
+and a case is one event, which several rows may forecast. `dataset.total(f)` adds up `f` over all
+batches.
 """
 
 from dataclasses import dataclass
@@ -58,7 +58,10 @@ class _RegimeColumn:
     as_of: float
 
     def _points(self, cases: Cases) -> _RegimePoints:
-        """Rows that repeat a case's value and time, as for several models, count once."""
+        """The column's known values up to the time `as_of`, each with its time and period.
+
+        Rows that repeat a case's value and time, as for several models, count once.
+        """
         times, values = self.periods.times(cases), cases.values("regime")[:, self.column]
         kept = np.isfinite(times) & (times <= self.as_of) & ~np.isnan(values)
         if cases.case_ids is not None:
@@ -68,7 +71,7 @@ class _RegimeColumn:
         return _RegimePoints(periods, position, values[kept], times[kept])
 
     def totals(self, cases: Cases) -> KeyedSums:
-        """By period: the count, total, least and most of the values, and the last time."""
+        """The first pass: each period's count, total, minimum and maximum, and its last time."""
         periods, position, values, times = self._points(cases)
         points = pl.DataFrame({"position": position, "value": values, "time": times})
         extremes = points.group_by("position").agg(
@@ -96,7 +99,11 @@ class _RegimeColumn:
 def follow_regimes(
     dataset: Dataset, reference: ReferenceRows, periods: Periods, as_of: float
 ) -> tuple[tuple[Regime, ...], float]:
-    """Each regime column by period, and the latest time that has a value."""
+    """Compare each regime column with the reference, period by period.
+
+    One pass gives each period's mean, and a second the deviations from it. It returns a result for
+    each column, and the latest time that has a value.
+    """
     regimes, last_time = [], -np.inf
     for index, name in enumerate(dataset.schema.roles.names("regime")):
         in_reference = reference.series()[repr(name)]
@@ -120,7 +127,11 @@ def _compare_periods(
     deviations: _PeriodDeviations,
     reference: ReferenceSeries,
 ) -> Regime:
-    """A period with too few points for a test is tested together with those just before it."""
+    """Each period's mean, sd and distributional leg, and in words any departure that it shows.
+
+    A period with too few points for a test is tested together with those just before it. It is not
+    `tested` if even those, or the reference, are too few.
+    """
     sds = np.sqrt(ratio(deviations.squared, points - 1, np.nan))
     summaries = np.column_stack([points, means, sds, deviations.absolute / points]).tolist()
     legs, departures, tested = [], [], []

@@ -1,10 +1,10 @@
 """The `--by` group that accounts for a shift of all the rows, where one does.
 
-A variable is a feature, or a figure of one model's forecasts, and a region is a set of its values.
-In a *shift*, a region's share of the log rises above its share of the reference: an earlier table,
-from a time when all was well. This describes a shift that was already shown, and tests nothing.
-
-`Cases` holds rows of forecasts and their outcomes.
+A variable is a feature, or a figure of one model's forecasts, such as their centre. A region is a
+set of its values, such as those over a quantile. In a shift, a region's share of the log (the table
+that is watched) rises above its share of the reference (an earlier table, from a time when all was
+well). This describes a shift that was already shown, and tests nothing. `Cases` is a batch of rows,
+and `UsualValues` holds each variable's regions.
 """
 
 from dataclasses import dataclass, field, replace
@@ -42,7 +42,11 @@ class _Share(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class GroupedRows:
-    """`reference` is a sample, with the report's roles. `log` is as it was read."""
+    """The rows of the log and the reference, in which to look for the group behind a shift.
+
+    `reference` is a sample, whose columns are used as the report uses them. `log` is as it was
+    read, and at most `most_rows` of it are sampled. `log_start` is its first period.
+    """
 
     usual: UsualValues
     reference: Cases
@@ -56,9 +60,12 @@ class GroupedRows:
     def shifted_group(
         self, variable: Variable, region: int, during: Ints, usual_share: float
     ) -> ShiftedGroup | None:
-        """The group with over half of the rise in these periods, if it rose far more than the rest.
+        """The group that accounts for the rise in a region's share `during` these periods, or None.
 
-        Each is set against its own share of the reference, or the `usual_share` if it has none.
+        A group's rise is its share now less its share in the reference, or less the overall
+        `usual_share` if the reference lacks it. Weighted by the group's size, it must be over half
+        of the overall change. It must also be over `_LEAST_RATIO` times the mean rise of the
+        others.
         """
         past, _, numbers = rows_in_periods(self.reference, self.reference_periods, np.inf)
         before = self._shares(past, numbers, None, variable, region)
@@ -81,6 +88,7 @@ class GroupedRows:
         return ShiftedGroup(group, float(shares[top]), float(usual[top]))
 
     def _log_since(self, period: int) -> Cases:
+        """A sample of the log's rows from this period on. It is kept, to spare another pass."""
         if period not in self._samples_since:
             start = float(self.periods.starts(np.array([period]))[0])
             sample, _ = self.log.sample(
@@ -92,7 +100,11 @@ class GroupedRows:
     def _shares(
         self, cases: Cases, numbers: Ints, log_start: int | None, variable: Variable, region: int
     ) -> dict[Key, _Share]:
-        """By group. `numbers` are the rows' periods, and `log_start` is None for the reference."""
+        """Each group's total weight, and the weighted share of its rows that lie in the region.
+
+        `numbers` are the rows' periods, and `log_start` is None for the reference. `elapsed` counts
+        the periods from the reference's middle, by which the region's edges allow for a trend.
+        """
         shares = {}
         for other, rows, values in variables_in(with_features(cases, self.usual.features)):
             if other != variable:

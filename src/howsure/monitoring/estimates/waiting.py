@@ -1,10 +1,10 @@
-"""Estimate the periods that still wait for outcomes, as `howsure estimate` would.
+"""Estimate how the model does in periods that still await outcomes, as `howsure estimate` would.
 
-The reference is an earlier table with outcomes, which is reweighted to look like those periods. A
-timeline is the monitor's result for one model and output, and a track is its forecast columns.
-
-A *role* says which column holds what. A *stretch* is a run of consecutive times. `Cases` holds rows
-of forecasts and their outcomes. *Joint* intervals hold all of a row's outputs at once.
+The reference is an earlier table with outcomes, which is reweighted to look like those periods of
+the log, the table that is watched. A stretch is a run of periods that gets one estimate. A
+`Timeline` is the monitor's result for one model and output: by period, it has the `numbers`, the
+count of `rows` with an outcome, and the count `missing` one. `Cases` is a batch of rows, and a
+track is one set of its forecast columns.
 """
 
 from collections.abc import Iterator
@@ -29,10 +29,15 @@ _ROWS_FOR_A_STRETCH = 500  # fewer give too wide an interval to tell stretches a
 
 
 def waiting_stretches(wholes: tuple[Timeline, ...]) -> list[tuple[Timeline, Ints]]:
-    """Runs of the periods after a timeline's last judged one, from the first that lacks outcomes.
+    """The stretches to estimate: each is a timeline, with the numbers of some of its periods.
 
-    There are none for a model whose outcomes have raised an open alarm. An estimate assumes that
-    outcomes come about as in the reference, and they have been shown not to.
+    `wholes` are the timelines of all of a model's rows. Their periods wait from the first that
+    lacks outcomes after the last that was tested, and are split evenly into a few stretches.
+
+    There are none for a model that the reference lacks, whose rows have long stopped (`retired`),
+    or whose intervals must hold several outputs at once (`joint`). Nor are there any while an alarm
+    is open: an estimate assumes that outcomes come about as in the reference, and they have been
+    shown not to.
     """
     waiting = []
     for timeline in wholes:
@@ -62,7 +67,12 @@ def estimate_stretches(
     as_of: float,
     most_rows: int,
 ) -> Iterator[WaitingPeriods]:
-    """`reference` is a sample, with the report's roles. `log` is as it was read."""
+    """An estimate for each stretch, from the reference's scored rows and the stretch's forecasts.
+
+    `reference` is a sample, whose columns are used as the report uses them. `log` is as it was
+    read, and at most `most_rows` of it are sampled. Rows are `placed` if they have their labels, a
+    time and a positive weight.
+    """
     start = float(periods.starts(np.array([min(run[0] for _, run in stretches)]))[0])
     sample, _ = log.sample(most_rows, among=partial(from_time, periods, start))
     features = _steady_features(usual, reference)
@@ -84,7 +94,11 @@ def from_time(periods: Periods, start: float, cases: Cases) -> Bools:
 
 
 def _steady_features(usual: UsualValues, reference: Cases) -> tuple[Feature, ...]:
-    """Without those that tell the time, by which every later row would be unfamiliar."""
+    """The reference's features, less those by which every later row would look unfamiliar.
+
+    Those are the ones with a trend over time, and categories of which no label lasts from the start
+    of the reference to its end.
+    """
     left_out = set()
     for variable, regions in usual.regions.items():
         no_label_lasts = variable.sort == "label" and not variable.labels
@@ -94,7 +108,7 @@ def _steady_features(usual: UsualValues, reference: Cases) -> tuple[Feature, ...
 
 
 def _forecasts_of(timeline: Timeline, cases: Cases) -> tuple[Cases, Bools]:
-    """The timeline's track, and the rows in which its model has a forecast."""
+    """The rows with only this timeline's track, and a mask of those that its model forecast."""
     schema = cases.schema
     tracks = schema.tracks_of(timeline.model)
     cases = cases.tracks([i for i in tracks if schema.tracks[i].output == timeline.output])

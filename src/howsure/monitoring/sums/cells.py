@@ -1,6 +1,7 @@
 """Sums for each cell, which add over batches of rows.
 
-A cell is the rows that share a key (their model and group labels) and a period.
+A cell is the rows that share a key (their model and group labels) and a period. `Groups` holds the
+distinct `keys`, and as `codes` the position among them of each row's, or each cell's, key.
 """
 
 from collections.abc import Iterator
@@ -28,7 +29,7 @@ class PeriodCells(NamedTuple):
 
     @classmethod
     def of(cls, groups: Groups, periods: Ints) -> Self:
-        """From each row's key and period."""
+        """Number the distinct pairs of key and period, given each row's key and period."""
         distinct_periods, period_of_row = _factorise(periods)
         cell_codes, cell_of_row = _factorise(groups.codes * len(distinct_periods) + period_of_row)
         key_of_cell, period_of_cell = np.divmod(cell_codes, len(distinct_periods))
@@ -90,7 +91,10 @@ class CellTotals(Generic[_Sums]):
         return CellTotals(batches)
 
     def merged(self, labels: int | None = None) -> SummedCells[_Sums]:
-        """The total for each key and period. Keys are cut to their first `labels`, if given."""
+        """Add up the batches, so that each key and period has one cell.
+
+        If `labels` is given, keys are first cut to that many labels, which sums a model's groups.
+        """
         batch_keys = [[key[:labels] for key in batch.groups.keys] for batch in self.batches]
         all_keys = in_order({key for keys in batch_keys for key in keys})
         position = {key: index for index, key in enumerate(all_keys)}

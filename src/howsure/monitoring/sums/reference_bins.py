@@ -1,10 +1,11 @@
 """What is usual for the reference's forecasts: the fixed cuts by which any period's rows are split.
 
-The reference is an earlier table, from a time when all was well. A track is one set of forecast
-columns, for one output. A forecast of a number is binned on two axes: its centre and its spread.
-
-`Cases` holds rows of forecasts and their outcomes. *Joint* intervals hold all of a row's outputs at
-once. The *spread* is the stated uncertainty, on the scale of a standard deviation.
+The reference is an earlier table, from a time when all was well. `Cases` is a batch of rows, and a
+track is one set of its forecast columns, for one output. A forecast of a number is binned on two
+axes, so that a fault at only low or high values shows: its centre, and its spread, which is the
+stated uncertainty on the scale of a standard deviation. `placing` gives both for each row. For an
+ensemble they are of the members and the outcome together, since binning by the members alone would
+make a right forecast look wrong.
 """
 
 from collections.abc import Iterator
@@ -65,11 +66,11 @@ class _ModelMoments(Additive):
 
 @dataclass(frozen=True, eq=False)
 class ReferenceBins:
-    """Of one track. For probabilities, it has each event's mean probability in the reference.
+    """One track's usual values. For probabilities, each event's mean probability in the reference.
 
     For numbers, `model_index` gives each model a row of `usual_spread` and of `cuts`, which is
-    (models, axes, cuts). The last row is for the models that the reference lacks.
-    `rounding_step` is that to which outcomes are recorded, or 0 where it is too fine to matter.
+    (models, axes, cuts). The last row is for the models that the reference lacks. `rounding_step`
+    is that to which outcomes are recorded, or 0 where it is too fine to matter.
     """
 
     usual_probabilities: tuple[float, ...]
@@ -88,7 +89,10 @@ class ReferenceBins:
         return cls((), model_index, np.array([*spreads, 0.0]), np.array([*cuts, no_cuts]))
 
     def model_of_rows(self, cases: Cases) -> Ints:
-        """Each row's model's index, or one index for all where no column names the model."""
+        """Each row's index into `cuts`, or one index for all where no column names the model.
+
+        It is −1, the last, for a model that the reference lacks.
+        """
         if not cases.schema.roles.model:
             return np.zeros(1, np.intp)
         return cases.groups("model").among(self.model_index)
@@ -108,7 +112,10 @@ def default_bins(schema: Schema) -> list[ReferenceBins]:
 
 
 def reference_bins(reference: Dataset) -> list[ReferenceBins]:
-    """Those of each track, from one pass over the reference."""
+    """Each track's usual probabilities, or its cuts and usual spreads, from the reference.
+
+    Intervals that must hold several outputs at once (`joint`) get no cuts.
+    """
     schema = reference.schema
     if schema.can(Ability.PROBABILITIES):
         by_track = reference.total(_probability_sums)
@@ -130,17 +137,14 @@ class _ProbabilitySums(Additive):
 
 
 def _to_two_digits(probability: float) -> float:
-    """With its distance from 0 or 1, whichever is nearer, rounded to two significant digits."""
+    """The probability, with its distance from 0 or 1 (the nearer) at two significant digits."""
     if probability < 0.5:
         return float(f"{probability:.2g}")
     return 1 - float(f"{1 - probability:.2g}")
 
 
 def _probability_sums(cases: Cases) -> SumsByKey[int, _ProbabilitySums]:
-    """The sums that give each event's mean stated probability in the reference: its usual one.
-
-    By track.
-    """
+    """By track, the sums that give each event's weighted mean stated probability: its usual one."""
     by_track = SumsByKey[int, _ProbabilitySums]()
     for track, forecast in enumerate(cases.forecasts):
         present = forecast.present
@@ -154,9 +158,10 @@ def _probability_sums(cases: Cases) -> SumsByKey[int, _ProbabilitySums]:
 
 
 def _moments(cases: Cases) -> SumsByKey[int, SumsByKey[Key, _ModelMoments]]:
-    """The moments of the centres and spreads, from which the cuts are set.
+    """By track and model, the moments of the centres and spreads, from which the cuts are set.
 
-    By track and model, over the rows that can be scored.
+    Only rows that can be scored count: those with a forecast and an outcome that are also `placed`,
+    which means that they have their labels, a time and a positive weight.
     """
     by_track = SumsByKey[int, SumsByKey[Key, _ModelMoments]]()
     for track, forecast in enumerate(cases.forecasts):

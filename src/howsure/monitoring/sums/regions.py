@@ -1,9 +1,10 @@
 """One pass over a table, which totals the rows in each region of each variable, by period.
 
-A variable is a feature, or a figure of one model's forecasts. A region is a set of its values, and
-is fixed by the reference: an earlier table, from a time when all was well. No outcome is read.
-
-`Cases` holds rows of forecasts and their outcomes.
+A variable is a feature, or a figure of one model's forecasts, such as their centre. A region is a
+set of its values, such as those over a quantile, and is fixed by the reference: an earlier table,
+from a time when all was well. A rise in a region's share of the log, the table that is watched,
+shows a shift without any outcome. `Cases` is a batch of rows, and a case is one event, which
+several rows may forecast. `Units` sums weighted values by cell, which here is a period.
 """
 
 from dataclasses import dataclass
@@ -40,7 +41,10 @@ class UsualValues:
 
     @classmethod
     def of(cls, sample: Cases, periods: Periods) -> Self | None:
-        """From a sample of the reference. None if no row of it can be placed in a period."""
+        """Fix each variable's regions from a sample of the reference. None if no row is usable.
+
+        A category keeps only the labels that occur both early and late in the sample.
+        """
         sample, _, numbers = rows_in_periods(sample, periods, np.inf)
         if not len(numbers):
             return None
@@ -53,9 +57,10 @@ class UsualValues:
         return cls(features, watched, int(numbers.min()), int(numbers.max()))
 
     def elapsed(self, numbers: Ints, log_start: int | None) -> Floats:
-        """The periods since the reference's middle. `log_start` is None for its own periods.
+        """How many periods each of these lies from the reference's middle, to allow for a trend.
 
-        A log whose clock starts afresh, as a count of rows does, is taken to follow the reference.
+        `log_start` is the log's first period, or None if these are the reference's own. A log whose
+        clock starts afresh, as a count of rows does, is taken to follow the reference.
         """
         half_span = (self.last_period - self.first_period) / 2
         elapsed = np.abs(numbers - (self.first_period + half_span))
@@ -113,6 +118,11 @@ class _RegionPass:
     log_start: int | None
 
     def summarise(self, cases: Cases) -> _RegionSums:
+        """For one batch, by variable and period: the rows, their weight, and that in each region.
+
+        The regions' edges move outward with the periods `elapsed`, where the reference has a trend.
+        It also records how late in its period any row lies, which shows when a period is complete.
+        """
         cases, times, numbers = rows_in_periods(cases, self.periods, self.as_of)
         by_variable = SumsByKey[Variable, CellTotals[_RegionTotals]]()
         if not len(numbers):
@@ -146,7 +156,10 @@ def total_regions(
     as_of: float = np.inf,
     log_start: int | None = None,
 ) -> TableShares:
-    """`log_start` is the log's first period. It is None for the reference."""
+    """For each variable and period, each region's weighted share of the rows up to `as_of`.
+
+    `log_start` is the log's first period. It is None for the reference.
+    """
     sums = dataset.total(_RegionPass(usual, periods, as_of, log_start).summarise)
     by_variable = {}
     for variable, by_cell in sums.by_variable.items():

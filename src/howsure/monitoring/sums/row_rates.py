@@ -1,13 +1,16 @@
 """Choose the rates to watch for a kind of forecast, and measure them in each row.
 
-A `WatchedRate` says what a rate is. A `Rate`, from `stats/rates.py`, has its stated probability
-and its observed 0 or 1 in each row. A claim is a quantile or an interval that a forecast states.
-`ReferenceBins` holds what was usual in the reference, an earlier table from a healthy time.
+A `WatchedRate` says what a rate is, and which fault a low and a high value mean. A `Rate` has its
+`stated` probability and its observed 0 or 1 in each row of `Cases`, a batch of rows. The leading
+rate is the first and main one, such as an interval's coverage. A claim is a `central` interval
+between the levels `low` and `high`, or a lone quantile at `high`. `ReferenceBins` holds what was
+usual in the reference, an earlier table from a time when all was well. A rate is `unstated` if only
+the reference says what to expect of it.
 
-`Cases` holds rows of forecasts and their outcomes. A *far miss* is an outcome that lies many times
-the stated uncertainty from its forecast. The *leading* rate is the first and main one, such as an
-interval's coverage. A *width* is that of the stated interval. `FAR_MISSES_ALLOWED` is the share of
-far misses that is let pass. A *call* predicts the event if its probability is over the usual one.
+An event is `chosen` if the forecaster picks it row by row, as it does its top class. A call
+predicts the event if its probability is over the usual one, and else its absence. A far miss is an
+outcome that lies many times the stated uncertainty from its forecast, and `FAR_MISSES_ALLOWED` is
+the share of them that is let pass.
 """
 
 from collections.abc import Iterator, Sequence
@@ -72,7 +75,11 @@ class MeasuredRate(NamedTuple):
 
 
 def measure_rates(cases: Cases, bins: ReferenceBins) -> Iterator[MeasuredRate]:
-    """The rates of one output, or of a band that must hold several. The leading one is first."""
+    """Each rate to watch for this kind of forecast, with its values by row. The leading is first.
+
+    The rows have one output, or several that a band must hold all at once. Far misses of a number
+    need the reference's usual spread, which `bins` has if its `model_index` is not empty.
+    """
     schema = cases.schema
     if schema.can(Ability.PROBABILITIES):
         probabilities = cases.forecast.as_probabilities
@@ -84,7 +91,7 @@ def measure_rates(cases: Cases, bins: ReferenceBins) -> Iterator[MeasuredRate]:
         if bins.model_index or not schema.can(Ability.NUMBER):
             yield from _far_misses(cases, bins)
     elif all_inside := joint_rate(forecasts, cases.outcomes, schema.level):
-        # A level for all outputs at once promises nothing else.
+        # A level for all outputs at once states no other rate.
         yield MeasuredRate(replace(_coverage(schema.level), joint=True), all_inside)
 
 
@@ -135,7 +142,11 @@ def _confident_rates(parent: WatchedRate, rate: Rate) -> Iterator[MeasuredRate]:
 def _number_rates(
     forecast: NumberForecast, outcome: Floats, level: float, rounding_step: float
 ) -> Iterator[MeasuredRate]:
-    """The coverage of the interval nearest the level; then quantiles, or that interval's sides."""
+    """The rates of a forecast of a number: the coverage of its interval nearest `level`, and more.
+
+    The others are those of its quantiles or, if it states none, of misses above and below the
+    interval. Outcomes were recorded to the nearest `rounding_step`, if that is not 0.
+    """
     rates = claim_rates(forecast, outcome, rounding_step)
     interval = Claim.around(level)
     if intervals := [claim for claim in rates if claim.central]:
@@ -161,16 +172,18 @@ def _coverage(level: float) -> WatchedRate:
 def _quantile_rates(
     below_quantile: dict[float, Rate], interval: Claim, stated_levels: Sequence[float]
 ) -> Iterator[MeasuredRate]:
-    """The quantiles nearest to the interval's two ends and to the median, each at most once.
+    """The rates of outcomes beyond some quantiles, each quantile at most once.
 
-    Then the other `stated_levels` that are in the tails, the outermost two first.
-    `below_quantile` has, for each level, the rate of outcomes below that quantile.
+    First come those nearest to the interval's two ends and to the median. Then come the other
+    `stated_levels` that are in the tails, the outermost two first. `below_quantile` has, for each
+    level, the rate of outcomes below that quantile.
     """
     unused = set(below_quantile)
 
     def measured(
         level: float, kind: RateKind, name: str, directions: _Directions, scope: Scope
     ) -> MeasuredRate:
+        """Mark a level as used, and give the rate below its quantile, or above for such a kind."""
         unused.remove(level)
         rate = below_quantile[level]
         watched = WatchedRate(kind, name, *directions, scope, level=Claim(0, level).stated)
@@ -207,7 +220,11 @@ def _nearest(levels: Sequence[float], target: float) -> float:
 
 
 def _far_misses(cases: Cases, bins: ReferenceBins) -> Iterator[MeasuredRate]:
-    """Outcomes many widths outside, where no width counts as less than the reference's usual."""
+    """The rate of far misses, if the forecast has a scale to measure them by.
+
+    However narrow the forecast, a miss is not far if it is small beside the model's usual spread in
+    the reference, or beside the step to which outcomes are rounded.
+    """
     usual_spread = np.maximum(bins.usual_spread[bins.model_of_rows(cases)], bins.rounding_step)
     far = cases.forecast.as_numbers.far_misses(cases.outcome, usual_spread)
     if far is not None:
@@ -227,7 +244,11 @@ def is_watched_in_ranges(rate: WatchedRate, position: int) -> bool:
 def range_rates(
     rates: Sequence[WatchedRate], cuts: Floats, schema: Schema
 ) -> Iterator[WatchedRate]:
-    """Those within each range, by axis, then rate, then range. `cuts` is (axes, cuts)."""
+    """The descriptions of the rates watched where the forecast's centre or spread is low or high.
+
+    A range is the values under a low cut, or over a high one. `cuts` is (axes, cuts), and the axes
+    are the centre and the spread. The rates go by axis, then parent rate, then range.
+    """
     parents = [rate for position, rate in enumerate(rates) if is_watched_in_ranges(rate, position)]
     spread_is_width = schema.can(Ability.QUANTILES) and not schema.can(Ability.MEMBERS)
     for axis, axis_cuts in zip(AXES, cuts, strict=True):

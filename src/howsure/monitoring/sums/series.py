@@ -1,10 +1,9 @@
 """A series: the totals of one model, output and group, in each period.
 
-A track is one set of forecast columns, for one output. A case is one event, which may have several
-rows. A tie is an outcome on a stated bound. All totals are weighted, except the counts of rows.
-
-The *leading* rate is the first and main one, such as an interval's coverage. *Joint* intervals hold
-all of a row's outputs at once. A *missing* row has a forecast and no outcome.
+A rate is a probability that the forecast states, and the leading rate is the first and main one,
+such as an interval's coverage. A tie is an outcome on a stated bound. A missing row has a forecast
+and no outcome. A case is one event, which may have several rows. A track is one set of forecast
+columns, for one output. All totals are weighted, except the counts of rows.
 """
 
 from dataclasses import dataclass
@@ -32,13 +31,20 @@ class SeriesName(NamedTuple):
         return self._replace(group=None)
 
     def with_key(self, key: Key, schema: Schema) -> "SeriesName":
-        """`key` has the model's label, if a column names the model, and then any group's."""
+        """This name, with the model and group that a row's labels give.
+
+        `key` has the model's label, if a column names the model, and then any group's.
+        """
         model, group = (key[0], key[1:]) if schema.roles.model else (self.model, key)
         return SeriesName(model, self.output, group or None)
 
 
 def tracks_judged_together(schema: Schema) -> dict[SeriesName, list[int]]:
-    """Each track alone, or all the outputs of a band that must hold them at once."""
+    """The positions of the tracks that make up each series.
+
+    Each track stands alone, unless the intervals are `joint`: stated to hold all of a model's
+    outputs at once.
+    """
     tracks: dict[SeriesName, list[int]] = {}
     for index, track in enumerate(schema.tracks):
         output = ALL_OUTPUTS if schema.joint else track.output
@@ -75,7 +81,7 @@ class RowAndRateTotals(RateTotals):
 
 @dataclass(frozen=True, eq=False)
 class PeriodSeries:
-    """Arrays run over the periods that have rows, and `periods` has their numbers.
+    """One series' totals. Arrays run over the periods that have rows, numbered in `periods`.
 
     The other fields are those of `RowAndRateTotals`. The last five are (periods, rates), and `base`
     is each rate's denominator. The last rate is the share of missing outcomes.
@@ -103,7 +109,12 @@ class PeriodSeries:
         totals: RowAndRateTotals,
         in_ranges: RateTotals | None = None,
     ) -> Self:
-        """`rates` names the columns of `totals`, and then those of `in_ranges`."""
+        """Join the totals into one series, with the share of missing outcomes as a last rate.
+
+        `rates` names the columns of `totals`, and then those of `in_ranges`, which are of the rows
+        with a low or high forecast. A `partial` rate is of some rows only, so its denominator is
+        their weight. Any other's is the weight of all rows with an outcome.
+        """
         blocks = [totals] if in_ranges is None else [totals, in_ranges]
         base = np.repeat(totals.weight[:, None], len(rates), axis=1)
         is_partial = [rate.scope.partial for rate in rates]

@@ -1,14 +1,16 @@
 """One pass over a log, which totals each rate for every model, output, group and period.
 
-A series is one model, output and group, and a cell is its rows in one period. A track is one set
-of forecast columns, for one output. `ReferenceBins` has, for a track, the cuts between low and high
-forecasts. A batch of rows is `Cases`, and its sums add to those of any other batch.
+The log is the table that is watched, and the reference is an earlier one, from a time when all was
+well. A rate is a probability that the forecast states, set against whether it came true. The
+leading rate is the first and main one, such as an interval's coverage. A series is one model,
+output and group, and a cell is its rows in one period. A track is one set of forecast columns, for
+one output. `ReferenceBins` has a track's cuts on two axes, the forecast's centre and spread, for
+each model in its `model_index`. A range is the rows below a low cut, or above a high one.
 
-The *log* is the table that is watched. The *reference* is an earlier table, from a time when all
-was well. A *case* is one event, which several rows may forecast. The *leading* rate is the first
-and main one, such as an interval's coverage. `Units` sums the rows' values by *stratum*, here a
-cell, and takes the rows of one case as one in a variance. A *range* is the rows below a low cut, or
-above a high one. Rows that are `placed` have their labels, time and a positive weight.
+A batch of rows is `Cases`, and its sums add to those of any other batch. Its `placed` rows have
+their labels, a time and a positive weight. A case is one event, which several rows may forecast.
+`Units` sums the rows' weighted values by stratum, here a cell, and takes the rows of one case as
+one in a variance. Its `totals(None)` is the total weight.
 """
 
 import math
@@ -77,7 +79,7 @@ class LogTotals:
 
 
 def with_rescaled_weights(dataset: Dataset) -> Dataset:
-    """With the weights centred on 1, so that their squares neither vanish nor overflow.
+    """The rows with their weights centred on 1, so that the squares neither vanish nor overflow.
 
     They are scaled by a power of two, which is exact.
     """
@@ -128,7 +130,7 @@ def total_log(
 def total_series(
     dataset: Dataset, periods: Periods, bins: Sequence[ReferenceBins], as_of: float
 ) -> dict[SeriesName, PeriodSeries]:
-    """The series alone, taking the rounding step of `bins` as given."""
+    """The series that `total_log` gives, but taking the rounding step of `bins` as given."""
     log_pass = _LogPass(dataset.schema, periods, bins, as_of)
     return log_pass.totals(dataset.total(log_pass.summarise)).series
 
@@ -160,7 +162,7 @@ class _LogSums(Additive):
 
     @property
     def skipped_share(self) -> float:
-        """That of the rows with an outcome.
+        """The share of the rows with an outcome that were skipped for lack of another value.
 
         A period with no scored row is not counted. It is an outage, which is judged by its length.
         """
@@ -183,7 +185,11 @@ class _LogPass:
         return tracks_judged_together(self.schema)
 
     def summarise(self, cases: Cases) -> _LogSums:
-        """One batch's sums by cell, and counts of the rows skipped or later than `as_of`."""
+        """One batch's sums by cell, and counts of the rows skipped or later than `as_of`.
+
+        It also records the periods in which a forecast is lacking, the latest times, and the sums
+        that show to what step the outcomes were rounded.
+        """
         times = self.periods.times(cases)
         too_late = times > self.as_of
         in_time = np.isfinite(times) & ~too_late
@@ -230,7 +236,11 @@ class _LogPass:
     def _forecast_sums(
         self, cases: Cases, times: Floats, period: Ints, bins: ReferenceBins
     ) -> _ForecastSums:
-        """Of rows that all have a forecast, each with its time and its period's number."""
+        """Total each rate by cell, and the main ones also by range of the forecast.
+
+        Every row has a forecast, a time and a period's number. It also records how late in its
+        period any row lies, which shows when a period is complete.
+        """
         cells = PeriodCells.of(cases.groups("model", "by"), period)
         present = np.array([forecast.present for forecast in cases.forecasts])
         missing = ~(present & ~np.isnan(cases.outcomes)).any(axis=0)
@@ -298,7 +308,10 @@ def _rounding_sums(cases: Cases) -> RoundingSums:
 
 
 def _first_and_last_periods(cases: Cases, period: Ints, rows: Bools) -> Spans:
-    """Those of these rows, for each model and group. Rows whose model is empty are left out."""
+    """For each model and group, the first and last period in which it has any of these `rows`.
+
+    Rows whose model is empty are left out.
+    """
     spans = cases.groups("model", "by")[rows].spans(period[rows].astype(np.float64))
     if not cases.schema.roles.model:
         return spans
@@ -318,7 +331,8 @@ class _OneRateTotals(NamedTuple):
 def _total_rate(measured: MeasuredRate, units: Units, weight: Floats) -> _OneRateTotals:
     """Total one rate's stated and observed values, and their variance if the forecast is right.
 
-    For each stratum of `units`. `weight` is their total weight, which many rates share.
+    The totals are for each stratum of `units`, whose total `weight` many rates share. The observed
+    total is given as `least` and `most`: without and with the outcomes that tie with a bound.
     """
     rate = measured.rate
     observed = [units.totals(reading).ravel() for reading in rate.readings]
@@ -337,6 +351,8 @@ def _cell_totals(
 
     The strata of `scored` are the cells, and it gives no weight to the rows `missing` an outcome.
     Rates are totalled as they are measured, so that few of them are in memory at once.
+
+    A `partial` rate is of its `included` rows only, so their weight is kept as its denominator.
     """
     row_weights = np.ones(len(cases)) if cases.weights is None else cases.weights
     unscored = scored.reweighted(np.where(missing, row_weights, 0.0))
@@ -382,7 +398,11 @@ def _range_totals(
     rates: list[MeasuredRate],
     bins: ReferenceBins,
 ) -> RateTotals:
-    """Each cell's totals within ranges of bins. Columns go by axis, then rate, then range."""
+    """Each cell's totals of these rates within each range, to show a fault that only one has.
+
+    Rows are summed by bin, the values between two cuts, and `BIN_IN_RANGE` adds bins into ranges.
+    Columns go by axis, then rate, then range.
+    """
     blocks = []
     for bin_of_row in bins.bins_of_rows(cases):
         cell_and_bin = cells.cell_of_row * BINS + bin_of_row
@@ -398,7 +418,10 @@ def _range_totals(
 def _ungrouped_series(
     name: SeriesName, sums: _ForecastSums, bins: ReferenceBins, schema: Schema
 ) -> dict[SeriesName, PeriodSeries]:
-    """Each model's series of all its rows. One that the reference has gets its ranges too."""
+    """Each model's series of all its rows, with its groups added together.
+
+    A model that the reference has also gets the rates within ranges, since only it has cuts.
+    """
     model_labels = len(schema.keys("model"))
     range_totals = {}
     if sums.in_ranges is not None:

@@ -1,11 +1,11 @@
 """Total the settled rows that could not be scored.
 
-A period is settled once its outcomes are due, and provisional until then. An unscored row either
-has a forecast and no outcome, or is incomplete: it has an outcome and no forecast, time or weight.
-A series is one model, output and group. A track is one set of forecast columns, for one output.
-
-The *log* is the table that is watched. `Cases` holds rows of forecasts and their outcomes. A
-`RowStatus` marks, for each track, the rows that were used, lack an outcome or are incomplete.
+The log is the table that is watched, and `Cases` is a batch of its rows. A period is settled once
+its outcomes are due, and provisional until then. An unscored row either has a forecast and no
+outcome, or is incomplete: it has an outcome and no forecast, time or weight. A series is one model,
+output and group. A track is one set of forecast columns, for one output. For each track, a
+`RowStatus` marks the rows that were `used`, those `without_outcome`, and as `unscored` only the
+incomplete ones. `LeftOut` counts the rows of each status.
 """
 
 from collections import Counter
@@ -72,14 +72,20 @@ class _SettledRows:
     last_outcome_times: Floats  # of each track
 
     def _is_settled(self, cases: Cases) -> Bools:
-        """A row with no time counts as settled, since it may be of any period."""
+        """Which rows lie in a settled period, and not after `as_of`.
+
+        A row with no time counts as settled, since it may be of any period.
+        """
         times = self.periods.times(cases)
         has_time, settled = np.isfinite(times), np.ones(len(cases), dtype=bool)
         settled[has_time] = self.periods.number(times[has_time]) < self.first_provisional
         return settled & ~(times > self.as_of)
 
     def _status(self, cases: Cases) -> RowStatus:
-        """Masks shaped (tracks, rows). Outcomes after the last known one are pending, not lost."""
+        """Each row's status, as masks shaped (tracks, rows).
+
+        A row that is later than the last known outcome is `pending`, and not `without_outcome`.
+        """
         status = row_status(cases, self.last_outcome_times)
         # `row_status` knows only a time column. Without one, the order of the rows is the time.
         after_last_outcome = self.periods.times(cases) > self.last_outcome_times[:, None]
@@ -119,9 +125,10 @@ class _SettledRows:
         return _UnscoredSums(counts, by_name)
 
     def with_stand_in_outcomes(self, cases: Cases) -> Cases:
-        """The rows that lack an outcome get one and the others lose theirs.
+        """The batch with a stand-in outcome in each settled row that lacks one, and none elsewhere.
 
-        The usual pass then totals the rates that the former state.
+        The usual pass totals only rows with an outcome, so it then totals the rates that just these
+        rows state. The stand-in is the forecast's centre for a number, and otherwise 0.
         """
         status = self._status(cases)
         lacks_outcome = status.without_outcome & self._is_settled(cases)
@@ -175,7 +182,7 @@ def total_unscored(
 def _incomplete_by_series(
     sums: _UnscoredSums, schema: Schema
 ) -> tuple[dict[SeriesName, dict[int, float]], Counter[SeriesName]]:
-    """For each model, and each group of it: its incomplete weight by period, and those rows."""
+    """For each model and each of its groups: the incomplete rows' weight by period, and count."""
     weights, row_counts = {}, Counter[SeriesName]()
     for name, totals in sums.incomplete.items():
         for labels in {len(schema.keys("model")), len(schema.keys("model", "by"))}:

@@ -1,10 +1,10 @@
 """What is known of a row before its outcome: its forecast and its features. Each is a variable.
 
-A region is a set of a variable's values, such as those above the reference's 90% quantile. The
-monitor watches for a rise in the share of rows in each. The reference is an earlier table, from a
-time when all was well. A track is one set of forecast columns, for one output.
-
-`Cases` holds rows of forecasts and their outcomes.
+A region is a set of a variable's values, such as those above the reference's 90% quantile, and its
+edges are cuts. The monitor watches for a rise in the share of rows in each. The reference is an
+earlier table, from a time when all was well. `Cases` is a batch of rows, and a track is one set of
+its forecast columns, for one output. A category's values are codes, and `RARE` is the code of any
+label that is not among its usual ones.
 """
 
 from collections.abc import Iterator
@@ -60,7 +60,11 @@ class Region(NamedTuple):
     cuts: tuple[float, ...] = ()
 
     def holds(self, values: Floats, resolution: float, drift: Floats | float) -> Bools:
-        """To count as past a cut, a value must be further past it than both margins together."""
+        """Which of the values lie in this region.
+
+        To count as past a cut, a value must clear it by the `resolution`, which allows for
+        rounding, plus the `drift`, which allows for a trend that the reference already had.
+        """
         margin = resolution + drift
         match self.side:
             case Side.EMPTY:
@@ -89,7 +93,12 @@ class Regions:
 
     @classmethod
     def of(cls, variable: Variable, values: Floats, periods: Ints) -> Self:
-        """From the reference's values, and the period of each."""
+        """A variable's regions, from its values in the reference and the period of each.
+
+        For a number they are the values under and over several quantiles, between the quartiles,
+        and far outside the usual range. A change of location or of spread raises the share of some
+        of these. A feature also has a region for empty values.
+        """
         # Forecasts that go missing are counted with the rows that cannot be scored.
         empty = (Region(Side.EMPTY),) if variable.is_feature else ()
         known = rows_where(np.isfinite(values))
@@ -113,12 +122,13 @@ class Regions:
         return cls(tuple(dict.fromkeys(regions)), resolution, trend)
 
     def masks(self, values: Floats, elapsed: Floats) -> Iterator[Bools]:
-        """The rows in each region. `elapsed` is their periods since the reference's middle."""
+        """The rows in each region. `elapsed` is their periods from the reference's middle."""
         drift = self.trend * elapsed if self.trend else 0.0
         return (region.holds(values, self.resolution, drift) for region in self.regions)
 
 
 def _label_regions(codes: Floats, can_be_new: bool) -> Iterator[Region]:
+    """A category's regions: at each common label, and off it. If `can_be_new`, also rare labels."""
     if can_be_new:
         yield Region(Side.AT_LABEL, (RARE,))
     for code, count in zip(*np.unique_counts(codes), strict=True):
@@ -128,7 +138,7 @@ def _label_regions(codes: Floats, can_be_new: bool) -> Iterator[Region]:
 
 
 def _clear_slope(values: Floats, periods: Ints) -> float:
-    """The least-squares slope of the periods' means, or 0 where it could be chance."""
+    """The least-squares slope of the periods' means on time, or 0 unless |t| exceeds `_TREND_T`."""
     numbers, position, counts = np.unique(periods, return_inverse=True, return_counts=True)
     if len(numbers) < 3:
         return 0.0
@@ -142,9 +152,10 @@ def _clear_slope(values: Floats, periods: Ints) -> float:
 
 
 def with_lasting_labels(reference: Cases, periods: Ints) -> tuple[Feature, ...]:
-    """The features, with each category's labels that both the first and the last third have.
+    """The features, with each category cut to the labels that occur both early and late.
 
-    Other labels count as one. So a label that names the month, or the row, is never a surprise.
+    Those are the labels in both the first and the last third of the periods. All others count as
+    one, so a label that names the month, or the row, raises no alarm by being new.
     """
     numbers = np.unique(periods)
     third = (len(numbers) - 1) // 3
@@ -160,7 +171,11 @@ def with_lasting_labels(reference: Cases, periods: Ints) -> tuple[Feature, ...]:
 
 
 def variables_in(cases: Cases) -> Iterator[tuple[Variable, Ints | slice, Floats]]:
-    """Each variable, the rows that have it, and its values in those. Labels are given as codes."""
+    """Each variable, the rows that have it, and its values in those. Labels are given as codes.
+
+    A model's variables are the centre and spread of a forecast of a number; an event's probability;
+    or for classes, the top class and its probability (the confidence). Then come the features.
+    """
     schema = cases.schema
     for track, forecast in zip(schema.tracks, cases.forecasts, strict=True):
         with_forecast = np.flatnonzero(forecast.present)

@@ -1,9 +1,9 @@
 """The notes of a report: on the log, on the reference, and on guessed roles.
 
-The *log* is the table that is watched. The *reference* is an earlier table, from a time when all
-was well. A period is *settled* once its outcomes are due, and *provisional* until then. A *regime*
-column describes the conditions under which the forecasts were made. *Roles* say which column holds
-what. Its *distributional leg* is a figure for how far a period's values lie from the reference's.
+The log is the table that is watched, and the reference is an earlier one, from a time when all was
+well. A period is settled once its outcomes are due. A role is what a column is used as. A regime
+column describes the conditions under which the forecasts were made, and its distributional leg is a
+figure for how far a period's values lie from the reference's.
 """
 
 from collections.abc import Sequence
@@ -36,6 +36,7 @@ def never_forecast(model: str | None, output: str | None) -> str:
 
 
 def too_many_skipped(share: float) -> str:
+    """The note that so many rows with an outcome lack another value that a pass is ruled out."""
     return (
         f"{percent(share)} of the rows with an outcome were skipped, which is enough to "
         "hide a fault. Fill in their empty cells, or leave them out with --where."
@@ -59,6 +60,7 @@ def after_as_of(rows: int, as_of: Moment) -> str:
 
 
 def borrowed_baselines(groups: list[Key]) -> str:
+    """The note on groups whose usual variation between periods is taken from another group."""
     return (
         f"The reference has too little of {key_names(groups)}. Such a group is taken "
         "to wander like the most restless one there, and can raise an alarm but not pass."
@@ -85,6 +87,7 @@ def no_estimate(reason: str) -> str:
 
 
 def regime_too_sparse(name: str) -> str:
+    """The note that no period of this regime column could be compared with the reference."""
     return (
         f"The distributional leg of {name!r} needs two values in a period and in "
         "the reference. Lengthen --every."
@@ -96,6 +99,7 @@ def of_trailing_window(points: int) -> str:
 
 
 def reference_too_short(periods: int, ample: int) -> str:
+    """The note that the reference has too few periods for a pass. `ample` is the number advised."""
     return (
         f"The reference is too short, at {counted(periods, 'period')} with outcomes. "
         f"Give it {ample} or more."
@@ -103,6 +107,7 @@ def reference_too_short(periods: int, ample: int) -> str:
 
 
 def reference_short(periods: int, ample: int) -> str:
+    """The note that a short reference slows alarms. `ample` is the number of periods to advise."""
     return (
         f"The reference is short, at {periods} periods with outcomes, so an alarm is slower to "
         f"come. Give it {ample} or more."
@@ -110,6 +115,10 @@ def reference_short(periods: int, ample: int) -> str:
 
 
 def swings_last(periods: int, worth: float, ample: int) -> str:
+    """The note that autocorrelation leaves the reference's periods `worth` few independent ones.
+
+    It advises the length that would be worth `ample` independent periods.
+    """
     return (
         f"The reference is too short for swings that last so long: its {periods:,} periods are "
         f"worth about {max(round(worth), 1)} independent ones, so an alarm is slow to come. Give "
@@ -118,7 +127,11 @@ def swings_last(periods: int, worth: float, ample: int) -> str:
 
 
 def reference_miscalibrated(result: Result, finding: str, only_in_a_range: bool) -> str:
-    """The note that the reference has a fault itself, which can raise alarms in the log too."""
+    """The note that the reference has a fault itself, which can raise alarms in the log too.
+
+    `result` is its audit, and `finding` the fault in words. `only_in_a_range` is whether that lies
+    in just a range of the forecasts.
+    """
     verb = "is" if result.verdict == "fail" else "may be"
     remedy = "Refit the model first." if only_in_a_range else "Repair it with `howsure fit`."
     return (
@@ -129,6 +142,7 @@ def reference_miscalibrated(result: Result, finding: str, only_in_a_range: bool)
 
 
 def reference_unsteady(result: Result, finding: str) -> str:
+    """The note that the reference's audit, `result`, found its calibration to change over time."""
     return (
         f"The reference is not steady{_whose(result)}. {finding} Such swings are taken as "
         "healthy, so an alarm is slower to come. If they were a fault, choose a time when all "
@@ -142,7 +156,10 @@ def _whose(result: Result) -> str:
 
 
 def guesses_dropped(schema: Schema, roles: Sequence[str], holds_versions: bool) -> str:
-    """The note on why columns that were guessed from their names were not used after all."""
+    """The note on why columns that were guessed from their names were not used after all.
+
+    `holds_versions` is whether the guessed model column names successive versions of one model.
+    """
     columns = quoted(schema.roles.names(role)[0] for role in roles)
     flags = listed([flag(role) for role in roles])
     if holds_versions:

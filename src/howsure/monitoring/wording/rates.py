@@ -1,9 +1,11 @@
 """A watched rate in words, and the message of an alarm.
 
-The *log* is the table that is watched. The *reference* is an earlier table, from a time when all
-was well. A *far miss* is an outcome that lies many times the stated uncertainty from its forecast.
-A rate is *unstated* if only the reference says what to expect of it. *Joint* intervals hold all of
-a row's outputs at once.
+A rate is how often something happens, such as that the interval holds the outcome. Its `level` is
+that of its interval or quantile; for calls, it is the probability over which a forecast counts as
+predicting the event. Its `condition` says in words which rows it is of, if not all. It is
+`unstated` if only the reference, an earlier table from a time when all was well, says what to
+expect of it. It is `joint` if the interval must hold all of a row's outputs at once. The log is the
+table that is watched.
 """
 
 import math
@@ -15,7 +17,7 @@ LAPSED = "It lapsed when the rows stopped."
 
 
 def subject(rate: WatchedRate) -> str:
-    """The start of a sentence that ends "... 80% of the time"."""
+    """What the rate counts, and in which rows, as the words before "80% of the time"."""
     phrase = _phrase(rate)
     if not rate.condition:
         return phrase
@@ -60,7 +62,9 @@ def _bound(rate: WatchedRate) -> str:
 def against_stated(rate: WatchedRate, observed: float, stated: float, from_log_start: bool) -> str:
     """The observed rate against the expected one, and where that comes from, as a sentence.
 
-    `from_log_start` is whether the usual share of missing outcomes is the log's first.
+    `Scope.MISSING` is the share of missing outcomes, and `from_log_start` is whether its usual
+    value was taken from the start of the log. `Scope.FAR` is the share of outcomes that lie many
+    times the stated uncertainty from their forecast.
     """
     if rate.scope is Scope.MISSING:
         source = "at the start of the log" if from_log_start else "in the reference"

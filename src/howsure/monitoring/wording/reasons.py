@@ -1,8 +1,8 @@
 """Why a series with no open alarm has its verdict.
 
-A *series* has the totals of one model, output and group in each period. The *log* is the table that
-is watched. The *reference* is an earlier table, from a time when all was well. A period is
-*settled* once its outcomes are due, and *provisional* until then.
+A series is one model, output and group of the log, the table that is watched. The reference is an
+earlier table, from a time when all was well. A period is settled once its outcomes are due. A shift
+is a change in the distribution of the forecasts or of a feature.
 """
 
 from howsure.common.text import Moment, counted, moment_text, percent
@@ -25,6 +25,7 @@ TOO_FEW_OUTCOMES = "So far there are too few outcomes for even a gross fault to 
 
 
 def forecasts_stopped(periods_since: int, last_start: Moment) -> str:
+    """Why there is no pass where rows go on without forecasts, long after the last with any."""
     return (
         f"Forecasts have stopped: the rows go on for {periods_since:,} periods after the last with "
         f"any, which began at {moment_text(last_start)}. Check that the model still runs."
@@ -32,6 +33,7 @@ def forecasts_stopped(periods_since: int, last_start: Moment) -> str:
 
 
 def reference_too_short(periods: int, for_alarm: int, for_pass: int) -> str:
+    """Why there is no pass where the reference has fewer periods than the tests need."""
     return (
         f"The reference is too short: it has {counted(periods, 'period')} with outcomes. An alarm "
         f"needs {for_alarm}, and a pass {for_pass}. Give a longer one, or shorten --every."
@@ -39,6 +41,7 @@ def reference_too_short(periods: int, for_alarm: int, for_pass: int) -> str:
 
 
 def outcomes_stopped(periods_since: int, last_start: Moment) -> str:
+    """Why there is no pass where the latest periods have no outcomes, though these are due."""
     return (
         f"The last {periods_since:,} settled periods have no outcomes; the last with any began "
         f"at {moment_text(last_start)}. Check that the log is still being filled. "
@@ -47,6 +50,7 @@ def outcomes_stopped(periods_since: int, last_start: Moment) -> str:
 
 
 def missing_from_the_start(share: float) -> str:
+    """Why there is no pass where the log has always lacked outcomes, and the reference does not."""
     return (
         f"From its start the log lacks {percent(share)} of its outcomes, which is "
         "enough to hide a fault, and the reference lacks none. If such rows were taken out "
@@ -60,7 +64,9 @@ def could_hide_an_alarm(
 ) -> str:
     """The reason given where rows that could not be scored rule out a pass, with the remedy.
 
-    The counts and their share are of one series, and `left_out` is of the whole log.
+    `incomplete` rows have an outcome and lack another value. The counts and their share are of one
+    series. `left_out` is of the whole log, and `depends_on_forecast` if the rows without an outcome
+    have other forecasts than the rest.
     """
     remedy = missing_at_random_remedy(schema, left_out.empty_columns)
     if left_out.depends_on_forecast:

@@ -1,4 +1,9 @@
-"""A shift of the forecasts, or of a feature, in words."""
+"""A shift of the forecasts, or of a feature, in words.
+
+A variable is a feature, or a figure of the forecasts, such as their centre. A region is a set of
+its values, on some side of one or two cuts. In a shift, a region holds more of the rows than it did
+in the reference, an earlier table from a time when all was well.
+"""
 
 import math
 
@@ -9,7 +14,10 @@ from howsure.monitoring.sums.variables import Region, Side, Variable
 
 
 def region_text(variable: Variable, region: Region, trending: bool) -> str:
-    """It follows "was", as in "over 0.91"."""
+    """The region in words that follow "was", as in "over 0.91".
+
+    `trending` is whether its cuts move to allow for a trend that the reference had.
+    """
     cuts = [_value_text(variable, cut) for cut in region.cuts]
     beyond_trend = " (beyond its trend)" if trending else ""
     match region.side:
@@ -34,6 +42,7 @@ def region_text(variable: Variable, region: Region, trending: bool) -> str:
 
 
 def _value_text(variable: Variable, value: float) -> str:
+    """One of a variable's values as text: a label for its code, a date, a duration or a number."""
     if variable.sort == "label":
         return "a new or rare label" if value == RARE else repr(variable.labels[int(value)])
     if variable.sort == "time" and math.fabs(value) < 6e16:  # microseconds, within the calendar
@@ -43,6 +52,7 @@ def _value_text(variable: Variable, value: float) -> str:
 
 
 def shift_message(variable: Variable, region: str, observed: float, usual: float) -> str:
+    """The alarm's sentence: the region's `observed` share of the rows, against the `usual` one."""
     subject = f"feature {variable.name!r}" if variable.is_feature else f"stated {variable.name}"
     return (
         f"The {subject} was {region} in {percent(observed)} of the rows, against "
