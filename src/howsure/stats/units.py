@@ -20,7 +20,7 @@ from howsure.stats.time.blocks import BLOCKS
 
 Level = Literal["case", "cluster", "cluster in block"]
 
-_MOST_INDEXES = 6  # that are kept: many classes would each keep their own
+_MOST_INDEXES = 3  # of bins, that are kept: many classes would each keep their own
 _UNITS_AT_ONCE = 2048  # their sums over every range then stay in the processor's cache
 
 
@@ -148,7 +148,7 @@ class Units:
     moment: Ints | None = None
     moment_count: int = 1
     # By the identity of the bins, which is kept alive beside each. Many terms share their bins.
-    _indexes: dict[tuple[int, bool], tuple[Ints | None, SumIndex]] = field(default_factory=dict)
+    _indexes: dict[tuple[int, bool], tuple[Ints, SumIndex]] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -197,7 +197,8 @@ class Units:
 
     def totals_by_block(self, values: Floats | None) -> Floats:
         assert self.block is not None
-        return self.totals(values, self.block, BLOCKS)
+        weighted = self.weights if values is None else self.weighted(values)
+        return self._strata_by_block.sum(weighted).reshape(self.size, BLOCKS)
 
     def totals_by_moment(self, values: Floats | None) -> Window:
         """Weighted totals by stratum and moment, kept only for the moments that this batch spans.
@@ -324,19 +325,30 @@ class Units:
 
         Blocks count only if `by_block`, and there are `count` bins. The index is kept for reuse.
         """
+        if bins is None:
+            return self._strata_by_block if by_block else self._strata
         key = id(bins), by_block
         if key not in self._indexes:
             if len(self._indexes) >= _MOST_INDEXES:
                 self._indexes.clear()
-            index, size = self.stratum, self.size
-            for inner, inner_size in ((self.block if by_block else None, BLOCKS), (bins, count)):
-                if inner is not None:
-                    index, size = (
-                        inner if size == 1 else index * inner_size + inner,
-                        size * inner_size,
-                    )
-            self._indexes[key] = bins, SumIndex(index, size)
+            self._indexes[key] = bins, self._index(self.block if by_block else None, bins, count)
         return self._indexes[key][1]
+
+    @cached_property
+    def _strata(self) -> SumIndex:
+        return SumIndex(self.stratum, self.size)
+
+    @cached_property
+    def _strata_by_block(self) -> SumIndex:
+        return self._strata if self.block is None else self._index(self.block, None, 1)
+
+    def _index(self, block: Ints | None, bins: Ints | None, count: int) -> SumIndex:
+        index, size = self.stratum, self.size
+        for inner, inner_size in ((block, BLOCKS), (bins, count)):
+            if inner is not None:
+                index = inner if size == 1 else index * inner_size + inner
+                size *= inner_size
+        return SumIndex(index, size)
 
     def _by_block(self, term: Term, values: Floats | None) -> Floats:
         """Totals shaped (strata, blocks, bins), with one block where there is no time."""

@@ -20,7 +20,7 @@ row, and `variance.ratio` estimates the ratio of their sums, with its standard e
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -174,15 +174,17 @@ class SlopeAndIntercept(Check[_Histogram, _SlopeSums]):
         `prepared` holds the fits to the histogram, from which the steps start.
         """
         x, finite = _LogOdds.of(cases)
-        level, gradient, center, scale = (for_each_row(p, units.stratum) for p in prepared.slope)
-        z = (x - center) / scale
-        shifted = x + for_each_row(prepared.intercept, units.stratum)
-        prob = cases.forecast.as_kind(Binary).prob
-        return _SlopeSums(
-            units.summarise(_newton_step(cases.outcome, level + gradient * z, z * finite)),
-            units.summarise(_newton_step(cases.outcome, shifted, finite.astype(np.float64))),
-            units.summarise(Term(cases.outcome, prob)),
+        fit, outcome = prepared.slope, cases.outcome
+        by_row = partial(for_each_row, stratum=units.stratum)
+        z = (x - by_row(fit.center)) / by_row(fit.scale)
+        slope_step = units.summarise(
+            _newton_step(outcome, by_row(fit.level) + by_row(fit.gradient) * z, z * finite)
         )
+        intercept_step = units.summarise(
+            _newton_step(outcome, x + by_row(prepared.intercept), finite)
+        )
+        prob = cases.forecast.as_kind(Binary).prob
+        return _SlopeSums(slope_step, intercept_step, units.summarise(Term(outcome, prob)))
 
     def test(self, sums: _SlopeSums, prepared: _Histogram, estimates: Estimates) -> CheckResults:
         """The slope, intercept and observed over expected, with 95% intervals, where finite."""
@@ -214,7 +216,7 @@ class SlopeAndIntercept(Check[_Histogram, _SlopeSums]):
             yield SlopeWithoutCertainMisses(missed)
 
 
-def _newton_step(outcome: Floats, log_odds: Floats, feature: Floats) -> Term:
+def _newton_step(outcome: Floats, log_odds: Floats, feature: Floats | Bools) -> Term:
     """Each row's numerator and denominator of the Newton step for one logistic coefficient.
 
     They are the score (y − μ) × feature and the information μ(1 − μ) × feature², where μ is the
@@ -222,7 +224,7 @@ def _newton_step(outcome: Floats, log_odds: Floats, feature: Floats) -> Term:
     """
     with np.errstate(over="ignore"):  # several times faster than SciPy's expit
         fitted = 1 / (1 + np.exp(-log_odds))
-    information = fitted * (1 - fitted) * feature**2
+    information = (1 - fitted) * fitted * feature * feature
     return Term((outcome - fitted) * feature, information, np.sqrt(information))
 
 
