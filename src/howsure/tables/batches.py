@@ -10,6 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial, reduce
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 import polars as pl
 
 from howsure.common.files import Scratch
@@ -136,9 +137,19 @@ class LocalBatches(Batches[T]):
         jobs = [partial(_run_task, task, finish) for task in self._tasks]
         if not self.streamed:
             return _in_order(jobs, thread_count())
+        _let_freed_memory_be_reused()
         return tracked(
             _in_order(jobs, min(thread_count(), _MOST_STREAMING_THREADS)), len(jobs), "Reading"
         )
+
+
+def _let_freed_memory_be_reused() -> None:
+    """Spare each batch the cost of fresh pages from the system, a tenth of a large audit's time.
+
+    glibc gives back any freed memory beyond twice the largest block freed so far, of up to 32 MB
+    (see M_MMAP_THRESHOLD in `man mallopt`). So one such block is made, untouched, and freed.
+    """
+    np.empty(32_000_000, dtype=np.uint8)
 
 
 def split(frame: pl.DataFrame) -> list[pl.DataFrame]:

@@ -22,8 +22,8 @@ from howsure.tables.formats.content import Constants, File
 from howsure.tables.formats.frames import from_polars
 from howsure.tables.source import Loader, Source, check_names, numbered, numbered_by_file, reading
 
-# Writers often put a million rows in a row group, and a read of less decodes it all the same.
-_BATCHES_PER_READ = 4
+# Each thread holds a read's rows. Shorter reads decode part of a large row group again and again.
+_BATCHES_PER_READ = 2
 _LARGE_FILE_ROWS = 2**22  # a smaller file is read a batch at a time, which keeps more threads busy
 # As Arrow's schema stores a zone such as +05:30. Polars knows only those of whole hours.
 _OFFSET_ZONE = re.compile(rb"[\5\6]\0\0\0[-+][0-9]{2}:?[0-9]{2}\0")
