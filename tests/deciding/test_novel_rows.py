@@ -127,3 +127,18 @@ def test_a_rule_for_soundings_abstains_over_unseen_geology(shared):
         acts = howsure.decide(past, **aim, features=["a??", "p??"]).act(field)
     assert acts[kind == "conductor"].sum() <= 3 < without[kind == "conductor"].sum()
     assert acts[kind == "like"].sum() >= 0.85 * without[kind == "like"].sum()
+
+
+@pytest.mark.filterwarnings("ignore:The rule abstains")
+@pytest.mark.parametrize("rows", range(430, 490, 10))
+def test_with_weights_no_row_with_a_p_value_under_one_percent_acts(rows):
+    random = np.random.default_rng(0)
+    past = {"outcome": np.ones(rows), "prob": random.uniform(0.9, 1, rows)}
+    past["outcome"][:3] = 0
+    weight, feature = random.uniform(0.2, 3, rows), random.normal(size=rows)
+    rule = howsure.decide(**past, weight=weight, features={"x": feature}, max_error=0.1)
+    new = rule.apply(prob=np.full(4000, 0.999), features={"x": np.linspace(-4, 4, 4000)})
+    novel = np.asarray(new["novelty_p"]) <= 0.01
+    assert np.asarray(new["act"])[~novel].any()
+    assert novel.any()
+    assert not np.asarray(new["act"])[novel].any()

@@ -61,7 +61,8 @@ class NoveltyTest:
         return np.asarray(np.rint(p_values * (self.scores.n + 1)))
 
     def is_novel(self, p_values: Floats) -> Bools:
-        return self.ranks_from_top(p_values) <= self.last_novel_rank
+        # With weights, a rank is not a whole number, and rounding it could lift p over 1%.
+        return (p_values <= NOVEL_P_VALUE) | (self.ranks_from_top(p_values) <= self.last_novel_rank)
 
     @property
     def last_novel_rank(self) -> int:

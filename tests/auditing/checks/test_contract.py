@@ -2,12 +2,15 @@
 
 import pickle
 import re
+from types import SimpleNamespace
 
+import numpy as np
 import polars as pl
 import pytest
 
 import howsure
 from howsure.auditing import run
+from howsure.auditing.checks.base import doubts_of_parts
 from howsure.auditing.checks.registry import CHECKS
 from howsure.forecasts.registry import KINDS
 from howsure.tables import batches
@@ -76,3 +79,11 @@ def test_the_sums_of_every_check_add_over_batches(kind, monkeypatch):
     whole = audited(kind)
     monkeypatch.setattr(batches, "BATCH_ROWS", 170)
     assert_same(audited(kind), whole)
+
+
+def test_a_suspect_part_withholds_a_pass_whichever_part_is_reported():
+    suspect = np.array([[False, True, True], [False, False, False]])
+    tests = SimpleNamespace(suspect=suspect, growth_to_fail=lambda _, part: [2.0, 9.0, 4.0][part])
+    (doubt,) = doubts_of_parts(tests, 0)
+    assert (doubt.growth, doubt.leans) == (4.0, True)
+    assert doubts_of_parts(tests, 1) == []

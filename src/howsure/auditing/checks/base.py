@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
+import numpy as np
+
 from howsure.auditing.estimates.shared import Estimates, Overview
 from howsure.auditing.findings.faults import Doubt, Fault, PartUndecided
 from howsure.auditing.findings.notes import Note
@@ -181,14 +183,14 @@ class Check(Generic[Prepared, Summary]):
 AnyCheck = Check[Any, Any]  # each has sums of its own types, which only it reads
 
 
-def doubts_of_part(tests: SubgroupTests, stratum: int, part: int) -> list[Doubt]:
-    """The doubt that withholds a pass if a subgroup of the rows is `suspect`; else none.
+def doubts_of_parts(tests: SubgroupTests, stratum: int) -> list[Doubt]:
+    """The doubt that withholds a pass if any subgroup of the rows is `suspect`; else none.
 
     A suspect subgroup has a significant gap that is estimated to be past its limit, so the doubt
-    `leans` toward a fail. `growth` is the factor by which the rows must grow to show that.
+    `leans` toward a fail. `growth` is the factor by which the rows must grow to show that for one.
     """
-    if not tests.suspect[stratum, part]:
+    suspects = np.flatnonzero(tests.suspect[stratum]).tolist()
+    if not suspects:
         return []
-    return [
-        PartUndecided(growth=max(tests.growth_to_fail(stratum, part), LEAST_GROWTH), leans=True)
-    ]
+    growth = min(tests.growth_to_fail(stratum, part) for part in suspects)
+    return [PartUndecided(growth=max(growth, LEAST_GROWTH), leans=True)]

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from howsure.auditing.checks.base import Check, CheckResult, CheckResults, doubts_of_part
+from howsure.auditing.checks.base import Check, CheckResult, CheckResults, doubts_of_parts
 from howsure.auditing.checks.calibration.slices.proposals import rates_of_subject
 from howsure.auditing.estimates.shared import Estimates, Overview
 from howsure.auditing.findings.faults import ObservedRate, WrongByCalendar
@@ -115,7 +115,7 @@ class Calendar(Check[None, SumsByKey[str, _CycleSums]]):
                 rows = sums[worst.cycle.name].rows[stratum]
                 yield stratum, self._result(worst, stratum, rows)._replace(passes_at=passes_at)
                 for part in parts:
-                    yield stratum, CheckResult(doubts=doubts_of_part(part.tests, stratum, part.run))
+                    yield stratum, CheckResult(doubts=doubts_of_parts(part.tests, stratum))
 
     def _result(self, part: _SignificantRun, stratum: int, rows_by_value: Floats) -> CheckResult:
         """The run as a fault, and as a subgroup with the `--where` filter that selects its rows.

@@ -13,12 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from howsure.auditing.checks.base import Check, CheckResult, CheckResults, doubts_of_part
+from howsure.auditing.checks.base import Check, CheckResult, CheckResults, doubts_of_parts
 from howsure.auditing.estimates.history import History
 from howsure.auditing.estimates.shared import Estimates
 from howsure.auditing.findings.faults import (
     ChangedOverTime,
-    Doubt,
     Fault,
     MissesCluster,
     ObservedRate,
@@ -48,10 +47,6 @@ class _SignificantPart(NamedTuple):
     def fail_survives(self) -> float:
         return float(self.tests.fail_survives[self.stratum])
 
-    @property
-    def doubts(self) -> list[Doubt]:
-        return doubts_of_part(self.tests, self.stratum, self.part)
-
     def rates(self) -> tuple[ObservedRate, float]:
         """The part's observed rate, and the rate that the gap of the other rows implies.
 
@@ -70,13 +65,14 @@ class OverTime(Check[None, None]):
     def test(self, sums: None, prepared: None, estimates: Estimates) -> CheckResults:
         """Report each stratum's worst stretch at either end, and its worst run of misses.
 
-        A stretch of the latest rows is preferred. If the first fault is estimated to be past its
+        A stretch of the latest rows is preferred. If any fault is estimated to be past its
         limit, a doubt withholds a pass; `passes_at` is the least tolerance at which it would not.
         """
         history = estimates.history
         assert history is not None
         stretches, runs = _test_stretches(history, estimates), _test_runs(history, estimates)
         tested = np.any([tests.checked.any(axis=1) for tests in stretches.values()], axis=0)
+        all_tests = [*stretches.values(), *runs.values()]
         for stratum in estimates.judged_strata:
             change, run = _worst(stretches, stratum, IS_LATEST), _worst(runs, stratum)
             faults: list[Fault] = []
@@ -92,10 +88,9 @@ class OverTime(Check[None, None]):
                         fail_survives=run.fail_survives,
                     )
                 )
-            first = change or run
             checked = [Checked.OVER_TIME] if tested[stratum] else []
-            doubts = first.doubts if first else []
-            passes_at = first.tests.tolerance_to_pass(stratum) if first else 0.0
+            doubts = [doubt for tests in all_tests for doubt in doubts_of_parts(tests, stratum)]
+            passes_at = max((tests.tolerance_to_pass(stratum) for tests in all_tests), default=0.0)
             yield (
                 stratum,
                 CheckResult(faults=faults, doubts=doubts, passes_at=passes_at, checked=checked),

@@ -17,7 +17,7 @@ from itertools import product
 
 import numpy as np
 
-from howsure.auditing.checks.base import Check, CheckResult, CheckResults, doubts_of_part
+from howsure.auditing.checks.base import Check, CheckResult, CheckResults, doubts_of_parts
 from howsure.auditing.estimates.claims import TiedSums
 from howsure.auditing.estimates.shared import Estimates, Overview
 from howsure.auditing.findings.faults import (
@@ -167,7 +167,7 @@ class _RangeTests:
         misses_too_often = tests.gap.value[stratum] * (0.5 - tests.stated) >= 0
         if (part := tests.worst(stratum, preferred=misses_too_often)) is not None:
             faults.append(self._fault(stratum, part))
-            doubts += doubts_of_part(tests, stratum, part)
+            doubts += doubts_of_parts(tests, stratum)
         if self.upper_bound[stratum].max() >= tolerance:
             lasting = np.where(tests.significant[stratum], self.overall_size[stratum], 0)
             growth = growth_to_pass(self.overall_error[stratum], tolerance - lasting, lasting > 0)

@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from howsure.auditing.checks.base import Check, CheckResult, CheckResults, doubts_of_part
+from howsure.auditing.checks.base import Check, CheckResult, CheckResults, doubts_of_parts
 from howsure.auditing.checks.calibration.slices.conditions import Conditions, FeatureColumn
 from howsure.auditing.checks.calibration.slices.proposals import (
     Candidate,
@@ -292,8 +292,7 @@ def _result(
         other_slices=len(order) - 1,
         fail_survives=float(tests.fail_survives[stratum]),
     )
-    suspect = max(significant, key=lambda part: tests.suspect[stratum, part])
-    doubts = doubts_of_part(tests, stratum, suspect)
+    doubts = doubts_of_parts(tests, stratum)
     return CheckResult(
         faults=[fault],
         doubts=doubts,
