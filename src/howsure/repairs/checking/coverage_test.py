@@ -46,10 +46,13 @@ class _Misses(NamedTuple):
         return part.outputs[self.output].calibration_size
 
 
-def coverage_shortfalls(repaired: Repaired, test: Training) -> Iterator[CoverageShortfall]:
+def coverage_shortfalls(
+    repaired: Repaired, test: Training, forecasters: int
+) -> Iterator[CoverageShortfall]:
     """The held-out coverages that are too low: past the tolerance, and significant by Bonferroni.
 
     All rows are tested, and then each group with its own part. `repaired` is of the `test` rows.
+    They are of one among so many `forecasters`, which share the risk of a false alarm.
     Both sample sizes are divided by the design effect, to allow for dependence.
     """
     fitted = repaired.fitted
@@ -58,7 +61,7 @@ def coverage_shortfalls(repaired: Repaired, test: Training) -> Iterator[Coverage
     row_weights = np.ones(len(test)) if test.cases.weights is None else test.cases.weights
     parts, all_misses = _rows_by_part(fitted, test), list(_misses(repaired, test.model))
     stated_rate = 1 - fitted.schema.level
-    alpha = _ALPHA / (len(fitted.models) * len(all_misses))
+    alpha = _ALPHA / (forecasters * len(all_misses))
     for misses in all_misses:
         for part, part_rows in parts:
             rows = part_rows[~np.isnan(misses.missed[part_rows])]

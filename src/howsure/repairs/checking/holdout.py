@@ -8,7 +8,7 @@ answers for some rows. A *lone quantile* is a forecast of one quantile only.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -37,6 +37,7 @@ class HeldOut:
     test: Training
     pieces: tuple[tuple[Bools, Repaired], ...]
     timed: bool
+    forecasters: int = 1  # in the whole fit
 
     @classmethod
     def in_folds(cls, fitter: PartFitter, training: Training) -> Self | None:
@@ -51,11 +52,12 @@ class HeldOut:
         return cls._of(fitter, training, [fold == index for index in left_out], grow_trees=False)
 
     @classmethod
-    def latest(cls, fitter: PartFitter, training: Training) -> Self | None:
+    def latest(cls, fitter: PartFitter, training: Training, forecasters: int) -> Self | None:
         """The latest rows, under a repair of the earlier ones. None without a time."""
         if not follows_time(training):
             return None
-        return cls._of(fitter, training, [training.held_out], grow_trees=True)
+        held_out = cls._of(fitter, training, [training.held_out], grow_trees=True)
+        return held_out and replace(held_out, forecasters=forecasters)
 
     @classmethod
     def _of(
@@ -99,7 +101,7 @@ class HeldOut:
     def shortfalls(self) -> tuple[CoverageShortfall, ...]:
         """The coverages on the latest rows that are too low for chance. Quicker than an audit."""
         ((_, repaired),) = self.pieces
-        return tuple(coverage_shortfalls(repaired, self.test))
+        return tuple(coverage_shortfalls(repaired, self.test, self.forecasters))
 
 
 def _most_rows(training: Training) -> int:

@@ -142,7 +142,9 @@ class Fit:
     def _latest(self) -> list[HeldOut | None]:
         """Each forecaster's latest rows, under a repair of earlier ones; None without a time."""
         return [
-            HeldOut.latest(fitter, _ordered(training)) if follows_time(training) else None
+            HeldOut.latest(fitter, _ordered(training), len(self.forecasters))
+            if follows_time(training)
+            else None
             for training, fitter in self.forecasters
         ]
 
