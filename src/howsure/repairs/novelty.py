@@ -58,11 +58,11 @@ class NoveltyTest:
 
     def ranks_from_top(self, p_values: Floats) -> Floats:
         """Each row's rank among itself and the calibration rows. The most novel has rank 1."""
-        return np.asarray(np.rint(p_values * (self.scores.n + 1)))
+        # With weights, n has a fraction, which is no part of a rank.
+        return np.asarray(np.floor(p_values * (self.scores.n + 1) + 1e-6))
 
     def is_novel(self, p_values: Floats) -> Bools:
-        # With weights, a rank is not a whole number, and rounding it could lift p over 1%.
-        return (p_values <= NOVEL_P_VALUE) | (self.ranks_from_top(p_values) <= self.last_novel_rank)
+        return self.ranks_from_top(p_values) <= self.last_novel_rank
 
     @property
     def last_novel_rank(self) -> int:
