@@ -5,7 +5,8 @@ is a stated quantile or `central` interval. A rate's *subject* is what it counts
 a claim, or an event. The *favoured side* is the outcome that a row's probability makes the
 likelier. A *repair* is the recalibration that `howsure fit` makes. A *track* is one forecaster's
 columns for one output. *Replicates*, or runs, are repeats of one model with other seeds. *Skill* is
-the share by which a score beats that of a baseline or a constant forecast.
+the share by which a score beats that of a baseline or a constant forecast. A *reading* measures
+how far runs disagree: their variance, and its share of their squared error.
 """
 
 from collections.abc import Sequence
