@@ -213,3 +213,18 @@ def test_a_file_has_the_oldest_format_that_holds_it(method, number, tmp_path):
     for rows, expected in ((15, number), (600, 3)):  # a measured gain needs format 3
         fitted("ensemble", method, table("ensemble", rows)).save(tmp_path / "r.json")
         assert json.loads((tmp_path / "r.json").read_text())["format"] == expected
+
+
+def test_groups_that_keep_the_pooled_step_do_not_repeat_it(tmp_path):
+    random = np.random.default_rng(0)
+    prob, group = random.beta(2, 2, 6000), np.arange(6000) % 30
+    repair = howsure.fit(outcome=random.random(6000) < prob**1.5, prob=prob, by=group)
+    repair.save(tmp_path / "r.json")
+    parts = json.loads((tmp_path / "r.json").read_text())["parts"]
+    methods = [part["outputs"][0]["step"]["method"] for part in parts]
+    assert methods[0] == "blend"
+    assert methods.count("pooled") == repair.story.accounts[0].groups["pooled"] > 20
+    np.testing.assert_array_equal(
+        howsure.load(tmp_path / "r.json").probabilities(prob=prob, by=group),
+        repair.probabilities(prob=prob, by=group),
+    )

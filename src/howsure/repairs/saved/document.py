@@ -83,7 +83,7 @@ class _StepRecord(Record):
         return step
 
 
-# In a group's part, it stands for the pooled part's step, whose trees are too large to repeat.
+# In a group's part, it stands for the pooled part's step, which may be too large to repeat.
 _SHARED = _StepRecord(method="pooled", parameters={})
 
 
@@ -137,9 +137,8 @@ class _OutputRecord(Record):
 
     @classmethod
     def of(cls, repair: OutputRepair, pooled: OutputRepair | None, saved_format: int) -> Self:
-        """One output's record. A boosted step that a group shares with `pooled` is saved once."""
-        # Only boosted steps are never fitted again, so only they are shared with the groups.
-        shared = pooled is not None and pooled.step is repair.step and not repair.step.refits
+        """One output's record. A step that a group shares with `pooled` is saved once."""
+        shared = pooled is not None and pooled.step is repair.step
         sets = conformal_step = None
         if repair.conformal_step is not repair.step:
             conformal_step = _StepRecord.of(repair.conformal_step)
