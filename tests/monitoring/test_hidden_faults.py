@@ -210,4 +210,4 @@ def test_the_rate_in_alarm_is_drawn_and_adds_no_key(world, fault, label):
     assert figure.axes[0].get_ylabel() == label
     assert list(healthy.plot()) == ["timeline"]
     assert report.to_frame().columns == healthy.to_frame().columns
-    assert list(report.to_dict()["alarm"])[-1] == "message"
+    assert list(report.to_dict()["alarm"])[-2:] == ["message", "mostly_in"]

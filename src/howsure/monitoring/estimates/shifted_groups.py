@@ -35,7 +35,7 @@ class ShiftedGroup(NamedTuple):
     usual: float
 
 
-class _Share(NamedTuple):
+class _GroupShare(NamedTuple):
     weight: float
     share: float
 
@@ -99,7 +99,7 @@ class GroupedRows:
 
     def _shares(
         self, cases: Cases, numbers: Ints, log_start: int | None, variable: Variable, region: int
-    ) -> dict[Key, _Share]:
+    ) -> dict[Key, _GroupShare]:
         """Each group's total weight, and the weighted share of its rows that lie in the region.
 
         `numbers` are the rows' periods, and `log_start` is None for the reference. `elapsed` counts
@@ -114,5 +114,5 @@ class GroupedRows:
             weights = np.ones(len(values)) if cases.weights is None else cases.weights[rows]
             for key, members in cases.groups("by")[rows].rows().items():
                 share = np.average(in_region[members], weights=weights[members])
-                shares[key] = _Share(float(weights[members].sum()), float(share))
+                shares[key] = _GroupShare(float(weights[members].sum()), float(share))
         return shares
