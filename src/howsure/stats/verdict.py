@@ -108,7 +108,10 @@ class Gaps:
 
         Nested rates move together, so each family counts as a few tests at most.
         """
-        by_family = self.checked @ np.equal.outer(self.family, np.unique(self.family)).astype(float)
+        strata, families = len(self.checked), int(self.family.max(initial=0)) + 1
+        stratum, rate = np.nonzero(self.checked)
+        counts = np.bincount(stratum * families + self.family[rate], minlength=strata * families)
+        by_family = counts.reshape(strata, families)
         tests = np.minimum(by_family, _MOST_NESTED_TESTS).sum(axis=1, keepdims=True)
         return np.asarray(self.risk / 2 / np.maximum(tests, 1))
 
