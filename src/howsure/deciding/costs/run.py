@@ -37,6 +37,7 @@ from howsure.deciding.thresholds import short_threshold_near
 from howsure.deciding.units import StrataUnits
 from howsure.forecasts.binary import Binary
 from howsure.maths.binary.pooling import pool_binary
+from howsure.maths.threads import one_blas_thread
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.repairs.split import FEWEST_TO_PROMISE, Training, follows_time, ordered
 from howsure.stats.estimates import FEWEST_DF, satterthwaite
@@ -52,6 +53,7 @@ class _DiagnosedDecision(NamedTuple):
     curve: DecisionCurve | None = None
 
 
+@one_blas_thread()
 def cost_rule(dataset: Dataset, costs: Costs) -> CostRule:
     """Fit the rule with the lowest expected cost, with thresholds for each stratum."""
     costs.check(dataset.schema)

@@ -18,11 +18,13 @@ from howsure.deciding.promises.missing_rows import could_be_failures
 from howsure.deciding.promises.search import search_thresholds
 from howsure.deciding.strata import PastRows, Stratum
 from howsure.maths.empirical import evenly_spaced
+from howsure.maths.threads import one_blas_thread
 
 # Strata for which the report says what else could be promised. More would take longer.
 _MOST_EXPLAINED = 40
 
 
+@one_blas_thread()
 def promise_rule(dataset: Dataset, promise: Promise, offer_either_side: bool) -> RuleModel:
     """Fit the rule: for each stratum, the loosest threshold that keeps the promise, if any does.
 
