@@ -3,12 +3,14 @@
 from howsure.auditing.checks.base import AnyCheck
 from howsure.auditing.checks.calibration.calendar import Calendar
 from howsure.auditing.checks.calibration.coverage import Coverage
+from howsure.auditing.checks.calibration.far_misses import SizeOfMisses
 from howsure.auditing.checks.calibration.over_time import OverTime
 from howsure.auditing.checks.calibration.probabilities import Probabilities
 from howsure.auditing.checks.calibration.ranges import Ranges
+from howsure.auditing.checks.calibration.shortfall import Shortfall
 from howsure.auditing.checks.calibration.slices.check import Slices
 from howsure.auditing.checks.calibration.slope import SlopeAndIntercept
-from howsure.auditing.checks.calibration.tails import Backtests, Shortfall, SizeOfMisses
+from howsure.auditing.checks.calibration.tails import Backtests
 from howsure.auditing.checks.decomposition import Decomposition
 from howsure.auditing.checks.noise import ClassNoise, NumberNoise
 from howsure.auditing.checks.reference import Resemblance
