@@ -325,6 +325,14 @@ class Roles:
             values["shortfall"] = (f"{self.shortfall[0]}={self.shortfall_level:g}",)
         return {role: value for role, value in values.items() if value not in (None, False)}
 
+    def to_dict(self) -> dict[str, Any]:
+        """The roles and settings that are set, as a report's JSON gives them."""
+        return {
+            role: list(value) if isinstance(value, tuple) else value
+            for role, value in self.given().items()
+            if value
+        }
+
     def flags(self) -> list[str]:
         """The roles as words of a shell command, already quoted."""
         words = []

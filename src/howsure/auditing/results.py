@@ -229,16 +229,11 @@ class Audit:
 
     def to_dict(self) -> dict[str, Any]:
         """The report as strict JSON data. Its first note, `reading`, is how the table was read."""
-        roles = self.schema.roles.given().items()
         return {
             "format": FORMAT,
             "kind": self.kind,
             "verdict": self.verdict,
-            "roles": {
-                role: list(value) if isinstance(value, tuple) else value
-                for role, value in roles
-                if value
-            },
+            "roles": self.schema.roles.to_dict(),
             "level": self.level,
             "baseline": self.baseline,
             "scale": "log" if self.schema.log_scores else None,

@@ -136,16 +136,11 @@ class Estimation:
 
     def to_dict(self) -> dict[str, Any]:
         """The report as strict JSON data."""
-        roles = self.schema.roles.given().items()
         return {
             "format": FORMAT,
             "kind": self.kind,
             "verdict": self.verdict,
-            "roles": {
-                role: list(value) if isinstance(value, tuple) else value
-                for role, value in roles
-                if value
-            },
+            "roles": self.schema.roles.to_dict(),
             "level": self.level,
             "skipped": self.skipped,
             "rule": self.rule and self.rule._asdict(),
