@@ -53,8 +53,8 @@ def test_a_repair_by_horizon_applies_to_a_frame_with_no_cutoff():
 def test_it_is_added_only_on_request_and_never_replaces_a_column():
     table = cross_validation()
     assert "horizon" not in howsure.fit(table).apply(table).columns
-    own = howsure.audit(table.with_columns(horizon=7), by="horizon")
-    assert rows_by_horizon(own) == {"7": 720}
+    with_own_column = howsure.audit(table.with_columns(horizon=7), by="horizon")
+    assert rows_by_horizon(with_own_column) == {"7": 720}
 
 
 def test_prophet_and_a_hub_count_days():

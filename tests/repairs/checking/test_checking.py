@@ -167,4 +167,4 @@ def test_sound_rows_seldom_fail():
         with_notices(howsure.fit, unit_normal(240, seed, date=dates_from(240)))[0]
         for seed in range(40)
     )
-    assert sum(each.story.failed for each in fits) <= 1
+    assert sum(one_fit.story.failed for one_fit in fits) <= 1

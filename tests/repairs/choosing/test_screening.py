@@ -47,5 +47,5 @@ def test_many_outputs_say_how_their_methods_were_chosen(monkeypatch):
     random = np.random.default_rng(0)
     mean = random.normal(size=(600, 2))
     repair = howsure.fit(outcome=mean + random.normal([0, 3], size=(600, 2)), mean=mean)
-    assert [each.method for each in repair.story.accounts] == ["conformal", "smooth"]
+    assert [account.method for account in repair.story.accounts] == ["conformal", "smooth"]
     assert "shows no fault" in repair.story.accounts[1].reason
