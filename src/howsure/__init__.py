@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     )
     from howsure.maths.threads import set_threads
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 # Each name loads on first use, so that importing the package costs next to nothing.
 _MODULE_OF = {
