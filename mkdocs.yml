@@ -44,6 +44,7 @@ nav:
       - reference.md
       - python.md
       - format.md
+      - upgrading.md
   - Methods:
       - methods.md
       - core.md
