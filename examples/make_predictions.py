@@ -210,6 +210,77 @@ def service(random: Generator) -> pl.DataFrame:
     return pl.DataFrame(columns, nan_to_null=True)
 
 
+def houses(random: Generator) -> dict[str, pl.DataFrame]:
+    """Prices in thousands. The 90% intervals are right on average, and miss for old houses on the
+    coast. The last three houses are unlike any before them.
+    """
+    past, later = 3000, 2000
+    area = random.integers(50, 200, past + later)
+    age = random.integers(0, 100, past + later)
+    district = random.choice(["city", "suburb", "coast"], past + later, p=[0.4, 0.35, 0.25])
+    area[-3], age[-2], district[-1] = 450, 240, "port"
+    estimate = 200 + 2 * area - age // 2
+    old_on_coast = (age >= 60) & (district == "coast")
+    price = estimate + np.where(old_on_coast, random.normal(25, 40, len(age)), 0)
+    price = (price + random.normal(0, 15, len(age))).round(1)
+    margin = round(np.quantile(abs(price - estimate), 0.9))
+    table = pl.DataFrame(
+        {
+            "area": area,
+            "age": age,
+            "district": district,
+            "lower": estimate - margin,
+            "upper": estimate + margin,
+            "price": price,
+        }
+    )
+    return {"houses/past": table.head(past), "houses/later": table.tail(later)}
+
+
+def orders(random: Generator) -> dict[str, pl.DataFrame]:
+    """The chance that an order is returned within 30 days. The model underrates it for orders from
+    adverts, which were rare until a campaign began on 20 May. The log ends on 31 May.
+    """
+    date = dates("2024-01-18", 135, 40)
+    from_advert = random.random(len(date)) < np.where(date < np.datetime64("2024-05-20"), 0.08, 0.6)
+    basket = random.lognormal(4, 0.6, len(date)).round().astype(int)
+    logit = -1.4 + np.log(basket / 55) + random.normal(0, 0.7, len(date))
+    table = pl.DataFrame(
+        {
+            "id": np.arange(1, len(date) + 1),
+            "date": date,
+            "source": np.where(from_advert, "advert", random.choice(["app", "web"], len(date))),
+            "basket": basket,
+            "p": stated(logit),
+            "returned": happens(random, logit + 1.3 * from_advert),
+        }
+    )
+    past, log = table.head(3000), table.tail(-3000)
+    return {
+        "orders/past": past,
+        "orders/log": log.drop("returned"),
+        "orders/outcomes": log.select("id", "returned"),
+    }
+
+
+def versions(random: Generator) -> pl.DataFrame:
+    """A churn model in use, and three candidates: a better one, one too sure, and one that is
+    calibrated but has lost an input.
+    """
+    old, shared, new = (random.normal(0, sd, 5000) for sd in (1.0, 0.7, 0.7))
+    logit = -1 + old + shared + new
+    # Averaging over an unknown normal term shrinks a logit by about 1 / sqrt(1 + pi variance / 8).
+    return pl.DataFrame(
+        {
+            "churned": happens(random, logit),
+            "current": stated(0.92 * (logit - new)),
+            "better": stated(logit),
+            "bold": stated(1.6 * logit),
+            "weaker": stated(0.8 * (shared - 1)),
+        }
+    )
+
+
 def hub(random: Generator) -> dict[str, pl.DataFrame]:
     """A team's weekly quantiles, which are half as wide as they should be, and its next round."""
     weeks, places = np.datetime64("2023-01-07") + 7 * np.arange(81), 6
@@ -249,6 +320,8 @@ def tables() -> dict[str, pl.DataFrame]:
     return (
         hub(default_rng(1))
         | field_survey(default_rng(1))
+        | houses(default_rng(1))
+        | orders(default_rng(1))
         | {
             "predictions": forecasts.head(3000),
             "later": forecasts.tail(-3000),
@@ -257,7 +330,7 @@ def tables() -> dict[str, pl.DataFrame]:
         }
         | {
             simulate.__name__: simulate(default_rng(1))
-            for simulate in (answers, deliveries, returns, agents, soundings, forecasters)
+            for simulate in (answers, deliveries, returns, agents, soundings, forecasters, versions)
         }
     )
 
