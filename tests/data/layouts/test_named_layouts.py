@@ -128,6 +128,15 @@ def test_a_hub_goes_through_every_verb(kind):
     assert "is an input" in run("fit hub -o hub/target-data/oracle-output.csv").err
 
 
+def test_a_draft_that_does_not_name_its_model_is_told_how_to():
+    hub()
+    run("fit hub -o repair.json")
+    write("draft.csv", OUTPUT)
+    ran = run("apply repair.json draft.csv --replace -o o.csv")
+    assert ran.code == 2
+    assert "2025-01-04-team-model.csv, or add a column 'model_id'" in ran.err
+
+
 def test_targets_are_judged_apart_and_never_share_an_unnamed_series():
     deaths = {"target": pl.col("target").replace("cases", "deaths")}
     output = pl.concat([OUTPUT, OUTPUT.with_columns(**deaths)]).unique(maintain_order=True)

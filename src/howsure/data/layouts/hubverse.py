@@ -101,6 +101,11 @@ class Hubverse(Named):
     @classmethod
     def with_absent_columns(cls, table: Table, roles: Roles) -> Table:
         """Only some of the first files may have had a task column, which these then lack."""
+        if roles.model == (_MODEL,) and not table.has(_MODEL):
+            raise InputError(
+                f"Nothing says which model made {table.name}. Name a file as the hub does, as in "
+                f"2025-01-04-team-model.csv, or add a column {_MODEL!r}."
+            )
         absent = [name for name in roles.names("case") if not table.has(name)]
         blanks = pl.DataFrame(schema=dict.fromkeys(absent, pl.String)).clear(len(table.files))
         return table.with_added(ByFile(blanks)) if absent and table.files else table
