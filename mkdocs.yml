@@ -22,13 +22,16 @@ nav:
   - Guides:
       - guides/classifier.md
       - guides/regression.md
+      - guides/features.md
       - guides/value-at-risk.md
       - guides/trading-agents.md
       - guides/inversion.md
       - guides/compare.md
+      - guides/gate.md
       - guides/hub.md
       - guides/automate.md
       - guides/monitor.md
+      - guides/late-outcomes.md
   - Reference:
       - report.md
       - legs.md

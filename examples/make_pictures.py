@@ -39,6 +39,23 @@ def pictures() -> dict[str, Figure]:
         every="1d",
         delay="2d",
     )
+    houses = howsure.audit(
+        "examples/houses/past.csv", outcome="price", level=0.9, features=["area", "age", "district"]
+    )
+    orders = howsure.monitor(
+        "examples/orders/log.csv",
+        reference="examples/orders/past.csv",
+        outcome="returned",
+        every="1d",
+        delay="30d",
+        features=["source", "basket"],
+    )
+    versions = howsure.audit(
+        "examples/versions.csv",
+        outcome="churned",
+        prob=["current", "bold", "weaker"],
+        baseline="current",
+    )
     return {
         "classifier": howsure.audit(**answers).plot()["reliability"],
         "regression": regression.plot()["ranges: outcomes inside the 90% interval, by prediction"],
@@ -50,6 +67,9 @@ def pictures() -> dict[str, Figure]:
         "automate": howsure.decide(**answers, max_error=0.05, **fitted).plot()["error"],
         "hub": howsure.audit("examples/hub").plot()["coverage: team-flu"],
         "monitor": log.plot()["timeline"],
+        "features": houses.plot()["slices"],
+        "late-outcomes": orders.plot()["shifts: source"],
+        "gate": versions.plot()["split"],
     }
 
 
