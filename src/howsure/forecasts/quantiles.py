@@ -66,7 +66,8 @@ class Quantiles(NumberForecast):
         above = np.where(self._lacking, count, np.arange(count))
         above = np.minimum.accumulate(above[:, ::-1], axis=1)[:, ::-1]
         outside = (below < 0) | (above == count)
-        ends = np.where(outside, above[:, :1], below), np.where(outside, below[:, -1:], above)
+        first = self._lacking.argmin(axis=1)[:, None]  # 0 in a row with no level, which stays NaN
+        ends = np.where(outside, first, below), np.where(outside, below[:, -1:], above)
         low, high = (np.take_along_axis(self.values, end, axis=1) for end in ends)
         slope = (high - low) / np.where(ends[0] == ends[1], 1, z[ends[1]] - z[ends[0]])
         return np.asarray(low + slope * (z - z[ends[0]]))

@@ -133,6 +133,13 @@ def test_a_target_that_the_fit_lacked_is_not_given_the_pooled_repair():
     assert "pooled" not in said
 
 
+def test_a_repair_of_one_target_with_limits_leaves_the_other_targets():
+    repair = howsure.fit(hub_rows(300, 0), method="proportional", floor=-1000, ceiling=1000)
+    new = pl.concat([hub_rows(3, 2, target=target) for target in ("cases", "deaths")])
+    result, _ = notices_of(lambda: repair.apply(new, replace=True))
+    assert set(new.filter(result["value"] != new["value"])["target"]) == {"cases"}
+
+
 def test_several_files_keep_the_model_that_their_paths_give():
     repair = howsure.fit(submitted(hub_rows(300, 0)), method="proportional")
     other = submitted(hub_rows(4, 1), "new-team")
