@@ -45,11 +45,11 @@ nav:
       - estimate.md
       - sklearn.md
       - reference.md
-      - python.md
       - format.md
       - upgrading.md
   - Methods:
       - methods.md
+      - validation.md
       - core.md
       - performance.md
 

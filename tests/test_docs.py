@@ -114,6 +114,11 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
+def test_the_manual_beside_the_guides_has_at_most_20_000_words():
+    words = {page.name: len(page.read_text().split()) for page in (ROOT / "docs").glob("*.md")}
+    assert sum(words.values()) <= 20_000, words
+
+
 def test_the_example_tables_are_what_their_script_writes(folder):
     run_script("examples/make_predictions.py", "written")
     written, shipped = (
