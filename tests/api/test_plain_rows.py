@@ -155,6 +155,33 @@ def test_adaptive_intervals_take_a_row_with_features():
     assert live.interval(mean=10.0, features=features, time=0)[1:] == issued[1:]
 
 
+def test_adaptive_intervals_of_several_outputs_give_lists_for_a_row_and_arrays_by_role():
+    repair = howsure.fit(two_outputs(200), outcome=["u", "v"], mean="{}_mean")
+    live, row = howsure.AdaptiveIntervals(repair, delay=1), {"u_mean": 1.0, "v_mean": 2.0}
+    issued, by_role = live.interval(row, time=0), live.interval(mean=[1.0, 2.0], time=0)
+    assert json.loads(json.dumps(issued)) == list(issued)
+    np.testing.assert_allclose(issued[1:], repair.intervals(row))
+    assert [ends.tolist() for ends in by_role[1:]] == list(issued[1:])
+
+
+@pytest.mark.parametrize("kind", ["binary", "multiclass"])
+def test_adaptive_probabilities_give_plain_values_for_a_row(kind):
+    repair, row = boosted(kind), with_features(kind, 1, seed=1).row(0, named=True)
+    probability = howsure.AdaptiveProbabilities(repair, delay=1).probability(row, time=0)[1]
+    assert json.loads(json.dumps(probability)) == probability
+    assert probability == pytest.approx(repair.probabilities(row))
+
+
+def test_a_rule_gives_the_row_with_its_new_cells():
+    data = with_features("binary", 2000)
+    rule = howsure.decide(data, **ROLES["binary"], features=FEATURES, max_error=0.45)
+    new = with_features("binary", 1, seed=1).with_columns(pl.col("day").cast(pl.String))
+    row = new.row(0, named=True)
+    extended = rule.apply(row)
+    assert json.loads(json.dumps(extended)) == rule.apply(new).row(0, named=True)
+    assert extended["act"] is rule.act(row)
+
+
 def test_the_labels_of_served_rows_are_not_pickled():
     repair = boosted("point")
     repair.intervals(ROW | {"shop": "a private label"})

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from howsure.api.keywords import lists_roles
 from howsure.api.new_rows import ArrayArguments, is_one_row, new_rows, shaped_rows
-from howsure.api.shaped import as_given, column_array
+from howsure.api.shaped import as_given, column_array, with_new_cells
 from howsure.api.shown import (
     Shown,
     flat_metrics,
@@ -83,7 +83,7 @@ class Rule(Shown):
     def apply(
         self, data: Any = None, *, html: PathLike | None = None, along: Any = None, **arrays: Any
     ) -> Any:
-        """The table with `act`, and any `call` and `novelty_p`: pandas or Dask if it was.
+        """The table with `act`, and any `call` and `novelty_p`: pandas, Dask or a row if it was.
 
         `html` and `along` are as for `Repair.apply`.
         """
@@ -97,7 +97,8 @@ class Rule(Shown):
             applied = Applied(table, extended, warnings, along, wide=data is None)
             self._write_applied(html, applied_rule(applied, self.fitted), table.files)
         give_notices(self._with_first_use_notices(notices))
-        return as_given(table, self.fitted.schema, extended)
+        result = as_given(table, self.fitted.schema, extended)
+        return with_new_cells(data, result) if is_plain_row(data) else result
 
     def _answer(self, column: str, data: Any, keywords: dict[str, Any]) -> tuple[Any, list[str]]:
         """What `apply` puts in this column, in the shape of the input; and the notices."""

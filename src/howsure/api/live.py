@@ -38,19 +38,22 @@ from howsure.validation.arrays import as_floats
 
 
 class Issued(NamedTuple):
-    """Numbers, or arrays over the outputs where there are several. `id` is for `report`."""
+    """Numbers; or over several outputs, lists for a row and arrays for values by role.
+
+    `id` is for `report`.
+    """
 
     id: Id
-    center: float | Floats
-    lower: float | Floats
-    upper: float | Floats
+    center: float | list[float] | Floats
+    lower: float | list[float] | Floats
+    upper: float | list[float] | Floats
 
 
 class IssuedProbability(NamedTuple):
-    """A number for an event; an array for classes or several forecasts. `id` is for `report`."""
+    """A number for an event. For classes or several forecasts, a list or array as in `Issued`."""
 
     id: Id
-    probability: float | Floats
+    probability: float | list[Any] | Floats
 
 
 _Stream = TypeVar("_Stream", QuantileTracker, ProbabilityStream)
@@ -183,7 +186,7 @@ class AdaptiveIntervals(_Live[QuantileTracker, PendingInterval]):
         """The interval for one forecast: a dict with the fit's columns, or else values by role.
 
         Within a model and group, `time` never goes back. `id` is your own name for the forecast;
-        the default is a count.
+        the default is a count. Several outputs give lists for a dict, and else arrays.
         """
         now, calendar = time_of(time, "time")
         self._adaptive.delay.require_suits(calendar, "delay")
@@ -212,10 +215,8 @@ class AdaptiveIntervals(_Live[QuantileTracker, PendingInterval]):
         for track, bands in enumerate(by_output):
             lower, upper = bands.bounds(pending.stretch[[adaptive.set_of(track)]])
             intervals.append([np.clip(rows.repaired.medians(track), lower, upper), lower, upper])
-        centers, lowers, uppers = np.array(intervals)[:, :, 0].T
-        if len(by_output) > 1:
-            return Issued(name, centers, lowers, uppers)
-        return Issued(name, centers.item(), lowers.item(), uppers.item())
+        answers = np.array(intervals)[:, :, 0].T
+        return Issued(name, *(_as_issued(by_track, row) for by_track in answers))
 
     def report(self, id: Id, outcome: Any) -> None:
         """Give an interval's outcome, one value for each output; None if it will never come."""
@@ -336,10 +337,7 @@ class AdaptiveProbabilities(_Live[ProbabilityStream, PendingForecast]):
                 self._streams[key] = ProbabilityStream(trackers)
             offsets = self._streams[key].issue(pending, self._delay.length)
             self._record(key, pending, calendar)
-        adapted = rescaled(static, offsets)
-        if len(tracks) > 1:
-            return IssuedProbability(pending.id, adapted)
-        return IssuedProbability(pending.id, adapted[0] if self.repair.classes else adapted.item())
+        return IssuedProbability(pending.id, _as_issued(rescaled(static, offsets), row))
 
     def report(self, id: Id, outcome: Any) -> None:
         """Give a forecast's outcome as the fit's table had it; None if it will never come.
@@ -406,6 +404,12 @@ class AdaptiveProbabilities(_Live[ProbabilityStream, PendingForecast]):
         table = open_table(cells, ReadOptions())
         frame = table.read(column_types(table, schema)).collect()
         return np.array(Cases.of(frame, schema, table.locate).outcomes)[:, 0]
+
+
+def _as_issued(by_track: Floats, row: Mapping[str, Any] | None) -> Any:
+    """Without the axis of tracks if there is one track; and as plain values if a row was given."""
+    values = by_track if len(by_track) > 1 else by_track[0]
+    return values if row is None and values.ndim else values.tolist()
 
 
 def _as_label(value: Any) -> str | None:

@@ -15,7 +15,7 @@ from howsure.adaptive.replay import (
     timed,
 )
 from howsure.api.new_rows import ArrayArguments, is_one_row, new_rows, shaped_rows
-from howsure.api.shaped import as_given, as_replaced
+from howsure.api.shaped import as_given, as_replaced, with_new_cells
 from howsure.api.shown import (
     Shown,
     flat_metrics,
@@ -212,7 +212,7 @@ class Repair(Shown):
             result = as_given(table, self.fitted.schema, extended)
             notices = [*usage.notices(request), *notices]
             if is_plain_row(data):
-                result = dict(data) | result[:, len(data) :].row(0, named=True)
+                result = with_new_cells(data, result)
         if html is not None:
             from howsure.render.applied.report import Applied, applied_repair
 

@@ -7,6 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from howsure.data.arrays.replacing import with_columns
+from howsure.data.arrays.row import Row
 from howsure.data.arrays.variables import ArrayTable
 from howsure.data.schema import Schema
 from howsure.errors import InputError
@@ -34,6 +35,11 @@ def as_given(table: Table, schema: Schema, extended: Batches[pl.DataFrame]) -> A
             "Rename or remove the old one."
         )
     return stored.assign(added) if hasattr(stored, "assign") else stored | added
+
+
+def with_new_cells(row: Row, extended: pl.DataFrame) -> dict[str, Any]:
+    """A row of plain values as it was given, with the cells that its table has gained."""
+    return dict(row) | extended[:, len(row) :].row(0, named=True)
 
 
 def as_replaced(table: Table, schema: Schema, replacement: Replacement) -> Any:
