@@ -16,7 +16,7 @@ from howsure.data.checks import ValueChecker
 from howsure.data.columns.binding import Locate
 from howsure.data.columns.features import feature_matrix, with_usual_labels
 from howsure.data.groups import Groups, array_of, first_rows
-from howsure.data.schema import Feature, Limits, Schema, Track
+from howsure.data.schema import Feature, FeatureLayout, Limits, Schema, Track
 from howsure.errors import InputError
 from howsure.forecasts.base import Ability, Claim, Forecast, Score, Spec
 from howsure.maths.empirical import effective_count
@@ -140,7 +140,7 @@ class Cases:
     def with_features(self, matrix: Floats) -> "Cases":
         """From blank cases: with a `feature_matrix` that is ready, and is not in their frame."""
         context = self.context
-        known: dict[Hashable, Any] = {(feature_matrix, self.schema.features): matrix}
+        known: dict[Hashable, Any] = {(_features, self.schema.feature_layout): matrix}
         # As a slice of all the rows, it shares whatever these cases have computed.
         context = _Context(context.frame, self.schema, context.locate, context, slice(None), known)
         return Cases(self.schema, (), (), None, context)
@@ -327,7 +327,7 @@ class Cases:
     @property
     def features(self) -> Floats:
         """See `feature_matrix`. Labels have codes once the schema has them: `with_usual_labels`."""
-        return self.context.get(feature_matrix, self.schema.features)
+        return self.context.get(_features, self.schema.feature_layout)
 
     def labels(self, feature: Feature) -> Groups:
         """The rows, numbered by a feature that is a category."""
@@ -477,6 +477,10 @@ def _outcomes(
     if schema.roles.prediction:  # the event is that the predicted label is the outcome's
         return agreement(frame[keys[0]], frame[schema.keys("prediction")[0]])
     return checker.outcomes(track, _block(frame, keys))
+
+
+def _features(frame: pl.DataFrame, layout: FeatureLayout) -> Floats:
+    return feature_matrix(frame, layout.features)
 
 
 def _values(frame: pl.DataFrame, keys: tuple[str, ...]) -> Floats:

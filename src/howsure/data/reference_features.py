@@ -23,7 +23,7 @@ from howsure.data.columns.features import (
     novelty_columns,
 )
 from howsure.data.reference import each_case_once, roles_present
-from howsure.data.schema import Feature, Schema
+from howsure.data.schema import Feature, Schema, layout_of
 from howsure.maths.conformal import select_threshold
 from howsure.maths.novelty.model import Novelty
 from howsure.maths.threads import one_blas_thread
@@ -67,9 +67,10 @@ class ReferenceFeatures:
         in_training = _in_training_half(cases, in_time_order=bool(schema.roles.time))
         train, calibration = cases[in_training].with_usual_labels(), cases[~in_training]
         features = train.schema.features
-        novelty = Novelty.fit(novelty_columns(train.features, features), label_columns(features))
+        layout = layout_of(features)
+        novelty = Novelty.fit(novelty_columns(train.features, layout), label_columns(features))
         matrix = calibration.context.get(feature_matrix, features)
-        scores = novelty.scores(novelty_columns(matrix, features))
+        scores = novelty.scores(novelty_columns(matrix, layout))
         threshold = select_threshold(scores.copy(), 1 - _USUAL_SHARE)
         novel = (scores > threshold).astype(np.float64)
 
@@ -105,7 +106,7 @@ class ReferenceFeatures:
 
 def _causes(frame: pl.DataFrame, reference: ReferenceFeatures) -> Ints:
     features, novelty = reference.features, reference.novelty
-    columns = novelty_columns(feature_matrix(frame, features), features)
+    columns = novelty_columns(feature_matrix(frame, features), layout_of(features))
     novel = novelty.scores(columns) > reference.threshold
     causes = np.full(len(columns), NOT_NOVEL, dtype=np.intp)
     if novel.any():

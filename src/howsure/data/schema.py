@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from howsure.errors import InputError
 from howsure.forecasts.base import DEFAULT_LEVEL, Ability, Claim, Forecast, Spec
 from howsure.forecasts.quantiles import LEVEL_DECIMALS
 from howsure.forecasts.registry import KINDS
-from howsure.maths.types import Floats
+from howsure.maths.types import Floats, Ints
 from howsure.roles import CONTEXT_ROLES, ROLES, Roles, number_in, outcome_role
 from howsure.stats.rates import TAIL
 
@@ -74,6 +74,55 @@ class Feature(NamedTuple):
 
 
 @dataclass(frozen=True)
+class FeatureLayout:
+    """Where each sort of feature stands, worked out once so that a call for one row need not."""
+
+    features: tuple[Feature, ...]
+
+    def __hash__(self) -> int:
+        return len(self.features)  # hashing every label would take longer than scoring a row
+
+    def positions(self, *sorts: FeatureSort) -> list[int]:
+        return [index for index, feature in enumerate(self.features) if feature.sort in sorts]
+
+    @cached_property
+    def numbers(self) -> Ints:
+        """The quantities with a range. Not dates, since every new row is later."""
+        return np.array(self.positions("number", "duration"), np.intp)
+
+    @cached_property
+    def labels(self) -> list[int]:
+        return self.positions("label")
+
+    @cached_property
+    def dates(self) -> list[int]:
+        return self.positions("time")
+
+    @cached_property
+    def has_groups(self) -> bool:
+        return any(feature.role == "by" for feature in self.features)
+
+    @cached_property
+    def code_ranges(self) -> tuple[Floats, Floats]:
+        """(features, 1) each: a category's first code and the one after its last; or −∞ and NaN."""
+        ranges = [
+            (0, len(feature.labels)) if feature.sort == "label" else (-np.inf, np.nan)
+            for feature in self.features
+        ]
+        first, after_last = np.array(ranges, np.float64).reshape(-1, 2).T.copy()
+        return first[:, None], after_last[:, None]
+
+    def number_columns(self, matrix: Floats) -> Floats:
+        """The `numbers` of (rows, features), which is not copied if they are all."""
+        if len(self.numbers) == len(self.features):
+            return matrix
+        return matrix.T.take(self.numbers, axis=0).T
+
+
+layout_of = lru_cache(64)(FeatureLayout)
+
+
+@dataclass(frozen=True)
 class Track:
     """One forecaster's columns for one output.
 
@@ -123,6 +172,10 @@ class Schema:
     @property
     def forecast_type(self) -> type[Forecast]:
         return KINDS[self.kind]
+
+    @cached_property
+    def feature_layout(self) -> FeatureLayout:
+        return layout_of(self.features)
 
     def can(self, ability: Ability) -> bool:
         # By their bits, since a Flag's own operators would take a tenth of a one-row call.

@@ -11,7 +11,10 @@ from functools import cache
 from numbers import Integral
 from typing import Any, TypeVar
 
+import numpy as np
+
 from howsure.errors import InputError
+from howsure.maths.types import Floats
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -115,3 +118,10 @@ def map_chunks(function: Callable[[slice], Result], rows: int, width: int = 1) -
         return [function(slice(0, rows))]
     chunks = [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
     return map_threads(function, chunks)
+
+
+def by_chunks_of_rows(function: Callable[[Floats], Floats], rows: Floats, width: int) -> Floats:
+    """`function(rows)`, worked out in cache-sized chunks. Each row needs `width` values of room."""
+    if len(rows) <= 1 or len(rows) * width <= CHUNK_VALUES:
+        return function(rows)
+    return np.concatenate(map_chunks(lambda chunk: function(rows[chunk]), len(rows), width))

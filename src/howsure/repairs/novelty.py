@@ -20,12 +20,13 @@ from howsure.data.cases import Cases, rows_where
 from howsure.data.columns.features import RARE, column_names, label_columns, novelty_columns
 from howsure.maths.conformal import Thresholds, kept_ranks
 from howsure.maths.novelty.model import Novelty
-from howsure.maths.types import Bools, Floats, Ints
+from howsure.maths.types import Bools, Floats
 from howsure.repairs.conformal.bands import fit_thresholds
 from howsure.repairs.split import Training, evenly, ranks_shuffled_by
 
 NOVEL_P_VALUE = 0.01  # at or under which a row is called novel
 _MOST_ROWS, _MOST_VALUES = 40_000, 8_000_000  # more would cost time, and refine little
+_RANK_ROUNDING = 1e-6  # a rank that falls short of a whole number by this little has reached it
 
 Reason = Literal["range", "label", "empty", "combination"]
 
@@ -52,27 +53,28 @@ class NoveltyTest:
 
     def p_values(self, cases: Cases) -> Floats:
         """Conformal p-values: (1 + the calibration rows that score as high or higher) / (1 + n)."""
-        n, scores = self.scores.n, self.novelty.scores(_scored_columns(cases))
-        lower_count = self._ranks[self.scores.scores.searchsorted(scores)]
-        return np.asarray((1 + n - lower_count) / (1 + n))
+        scores = self.novelty.scores(_scored_columns(cases))
+        return self._p_values_between_scores[self.scores.scores.searchsorted(scores)]
 
     def ranks_from_top(self, p_values: Floats) -> Floats:
         """Each row's rank among itself and the calibration rows. The most novel has rank 1."""
         # With weights, n has a fraction, which is no part of a rank.
-        return np.asarray(np.floor(p_values * (self.scores.n + 1) + 1e-6))
+        return np.asarray(np.floor(p_values * (self.scores.n + 1) + _RANK_ROUNDING))
 
     def is_novel(self, p_values: Floats) -> Bools:
-        return self.ranks_from_top(p_values) <= self.last_novel_rank
+        """Whether each row's rank from the top is `last_novel_rank` or less."""
+        return p_values < (self.last_novel_rank + 1 - _RANK_ROUNDING) / (self.scores.n + 1)
 
-    @property
+    @cached_property
     def last_novel_rank(self) -> int:
         """The largest k with k / (n + 1) ≤ 1%. Where n is too small for any, the top one counts."""
         return max(int(NOVEL_P_VALUE * (self.scores.n + 1)), 1)
 
     @cached_property
-    def _ranks(self) -> Ints:
-        """0, and then the rank of each kept score."""
-        return np.append(0, kept_ranks(self.scores.n))
+    def _p_values_between_scores(self) -> Floats:
+        """That of a score below all the kept ones, and then of one just above each."""
+        n = self.scores.n
+        return np.asarray((1 + n - np.append(0, kept_ranks(n))) / (1 + n))
 
     def unusual_features(self, cases: Cases, p_value: float) -> Counter[str]:
         """For each feature, the number of these rows in which it is unusual, to tell the user.
@@ -141,4 +143,4 @@ def _sort_key(columns: Floats, names: list[str]) -> Floats:
 
 
 def _scored_columns(cases: Cases) -> Floats:
-    return novelty_columns(cases.features, cases.schema.features)
+    return novelty_columns(cases.features, cases.schema.feature_layout)

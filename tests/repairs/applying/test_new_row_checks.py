@@ -229,3 +229,16 @@ def test_a_lone_quantile_under_its_floor_can_be_applied():
     outcome = np.abs(np.random.default_rng(0).normal(8, 6, 500))
     repair = howsure.fit({"y": outcome, "q0.05": outcome / 2 - 2}, quantiles="q0.05", floor=0)
     assert repair.apply({"q0.05": [-30.0, 5.0]}).row(0)[-1] == 0
+
+
+@pytest.mark.parametrize(
+    ("fitted_rows", "new_rows", "warns"), [(600, 1, False), (600, 2, True), (2400, 1, True)]
+)
+def test_a_few_far_rows_are_warned_of_where_they_cannot_be_chance(fitted_rows, new_rows, warns):
+    x, y = np.random.default_rng(0).normal(size=(2, fitted_rows))
+    data = {"y": y, "guess": 0 * y, "x": x}
+    repair = howsure.fit(data, outcome="y", mean="guess", features="x", method="conformal")
+    for answer in (repair.intervals, repair.apply):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            answer({"guess": [0.0] * new_rows, "x": [50.0] * new_rows})
+        assert any("are novel" in str(warning.message) for warning in caught) == warns

@@ -31,7 +31,7 @@ _MOST_GROUPS_REMEMBERED = 2**12  # likewise, at a few kB each
 
 def is_plain_row(data: Any) -> TypeGuard[Row]:
     """Whether it is a dict with one value for each column, and not a column of values."""
-    if not isinstance(data, Mapping) or not data:
+    if not isinstance(data, (dict, Mapping)) or not data:  # a dict is quicker to recognise
         return False
     return _USUAL_TYPES.issuperset(map(type, data.values())) or all(map(_is_cell, data.values()))
 
@@ -61,6 +61,11 @@ class RowReader:
         self._label_columns = [name for role in _LABEL_ROLES for name in schema.roles.names(role)]
         self._columns = {*self._forecast_columns, *self._label_columns}
         self._columns.update(feature.column for feature in schema.features)
+        self._has_layout = bool(schema.roles.layout or schema.long_form)
+        self._feature_columns = [
+            (position, feature.column, feature.sort == "number")
+            for position, feature in enumerate(schema.features)
+        ]
         self._no_context = Cases.blank(schema)
         # By type too, since 1, 1.0 and True are equal as keys.
         self._feature = lru_cache(_MOST_REMEMBERED, typed=True)(self._parsed_feature)
@@ -68,8 +73,7 @@ class RowReader:
 
     def can_read(self, row: Row) -> bool:
         """If not, read `as_table(row)`, which also finds names loosely and says what is missing."""
-        has_layout = self._schema.roles.layout or self._schema.long_form
-        return not has_layout and row.keys() >= self._columns
+        return not self._has_layout and row.keys() >= self._columns
 
     def read(self, row: Row) -> tuple[Cases, bool]:
         """The case, and True where it is known to have a forecast in every track."""
@@ -104,9 +108,9 @@ class RowReader:
     def _features(self, row: Row) -> list[float]:
         """The row of a `feature_matrix`."""
         values = []
-        for position, feature in enumerate(self._schema.features):
-            cell = row[feature.column]
-            is_ready = feature.sort == "number" and _is_number(cell)
+        for position, column, holds_numbers in self._feature_columns:
+            cell = row[column]
+            is_ready = holds_numbers and _is_number(cell)
             values.append(cell if is_ready else self._feature(position, cell))
         return values
 
@@ -124,9 +128,9 @@ class RowReader:
 
 def _is_number(cell: Any) -> bool:
     """A finite one, that is not too large to compute with."""
-    if type(cell) not in _NUMBER_TYPES:
-        return False
-    return abs(cell if type(cell) is int else float(cell)) <= LARGEST  # a huge int has no float
+    if type(cell) is float or type(cell) is int:  # a huge int has no float
+        return -LARGEST <= cell <= LARGEST
+    return type(cell) in _NUMBER_TYPES and abs(float(cell)) <= LARGEST
 
 
 def _parsed(row: Row, schema: Schema) -> Cases:

@@ -14,7 +14,7 @@ from howsure.common.limits import MAX_FEATURES
 from howsure.common.text import Key
 from howsure.data.columns import names
 from howsure.data.groups import Groups, array_of
-from howsure.data.schema import Feature, FeatureSort, Track
+from howsure.data.schema import Feature, FeatureLayout, FeatureSort, Track
 from howsure.errors import HowsureWarning, InputError
 from howsure.maths.types import Bools, Floats
 from howsure.roles import CONTEXT_ROLES, LONG_ROLES, Roles
@@ -191,15 +191,15 @@ def date_parts(microseconds: Floats) -> list[Floats]:
     return [days, days % 365.2425, weekday, days % 1]
 
 
-def novelty_columns(matrix: Floats, features: Sequence[Feature]) -> Floats:
+def novelty_columns(matrix: Floats, layout: FeatureLayout) -> Floats:
     """What a novelty model reads of a `feature_matrix`, as (rows, columns).
 
     Every new row is later, so a date counts only by weekday and time of day.
     """
-    if all(feature.role == "features" and feature.sort != "time" for feature in features):
+    if not (layout.has_groups or layout.dates):
         return matrix
     columns: list[Floats] = []
-    for feature, values in zip(features, matrix.T, strict=True):
+    for feature, values in zip(layout.features, matrix.T, strict=True):
         if feature.role != "features":
             continue
         if feature.sort == "time":
@@ -208,17 +208,6 @@ def novelty_columns(matrix: Floats, features: Sequence[Feature]) -> Floats:
         else:
             columns.append(values)
     return np.array(columns).T
-
-
-def number_positions(features: Sequence[Feature]) -> list[int]:
-    """Those that are quantities with a range. Not dates, since every new row is later."""
-    return [index for index, f in enumerate(features) if f.sort in ("number", "duration")]
-
-
-def number_columns(matrix: Floats, features: Sequence[Feature]) -> Floats:
-    """The `number_positions` of a `feature_matrix`, which is not copied if they are all."""
-    positions = number_positions(features)
-    return matrix if len(positions) == len(features) else matrix.T.take(positions, axis=0).T
 
 
 def label_columns(features: Sequence[Feature]) -> Bools:

@@ -16,13 +16,14 @@ from numpy.typing import NDArray
 
 from howsure.errors import require
 from howsure.maths.empirical import sort_keys
-from howsure.maths.threads import map_chunks
+from howsure.maths.threads import by_chunks_of_rows
 from howsure.maths.types import FloatRows, Floats, Ints
 
 MOST_LEAVES = 16  # the bits of a uint16
 MISSING = -1e150  # stands for a missing input, below all real values
 UNBOUNDED = 1e160  # stands for infinity at the end of a range, since a saved number is finite
 _ALL_LEAVES = 2**MOST_LEAVES - 1
+_ONE_BIT = np.array(1, np.uint16)  # for one row, converting an int would take longer than using it
 _BLOCK = 256  # trees that share lookup tables; more need fewer look-ups, in larger tables
 
 
@@ -43,15 +44,16 @@ class _Block(NamedTuple):
     """Consecutive trees as one table, in which all of a row's inputs are looked up at once.
 
     The ends of the rules cut each input into intervals, and the table has a row for each of those.
-    `keys` pairs each interval's input with its upper end.
+    `keys` pairs each interval's input with its upper end. Last come the pairs of each input with
+    NaN, which NumPy sorts after all others, and whose rows are those of `MISSING`.
     """
 
-    first_tree: int
     inputs: Ints  # those that the trees split on
+    input_keys: Floats  # the same as (inputs, 1)
     keys: NDArray[np.complex128]
     reachable: NDArray[np.uint16]  # (intervals, trees): the bits of the leaves that remain
-    leaves: Floats  # (trees, leaves)
-    before_first_leaf: Ints  # (1, trees): a position in the flattened `leaves`
+    leaves: Floats  # tree after tree
+    before_first_leaf: Ints  # (1, trees): a position in `leaves`
 
     @classmethod
     def of(cls, rules: Floats, leaves: Floats, first_tree: int) -> Self:
@@ -69,7 +71,11 @@ class _Block(NamedTuple):
         for (start, end), tree, kept in zip(spans, trees, kept_bits, strict=True):
             reachable[start:end, tree] &= kept
         before_first_leaf = np.arange(0, leaves.size, leaves.shape[1])[None] - 1
-        return cls(first_tree, inputs.astype(np.intp), keys, reachable, leaves, before_first_leaf)
+        of_missing = keys.searchsorted(sort_keys(inputs, np.full(len(inputs), MISSING)))
+        keys = np.append(keys, sort_keys(inputs, np.full(len(inputs), np.nan)))
+        reachable = np.concatenate([reachable, reachable[of_missing]])
+        positions, flat_leaves = inputs.astype(np.intp), leaves.ravel()
+        return cls(positions, inputs[:, None], keys, reachable, flat_leaves, before_first_leaf)
 
     def leaf_values(self, inputs: Floats) -> Floats:
         """(rows, trees): the value of each row's leaf, from (rows, inputs).
@@ -78,11 +84,10 @@ class _Block(NamedTuple):
         row's leaf is the lowest bit that is set. x XOR (x − 1) sets every bit up to that one.
         """
         columns = inputs.T.take(self.inputs, axis=0)
-        columns[np.isnan(columns)] = MISSING
-        intervals = self.keys.searchsorted(sort_keys(self.inputs[:, None], columns))
+        intervals = self.keys.searchsorted(sort_keys(self.input_keys, columns))
         reachable = np.bitwise_and.reduce(self.reachable.take(intervals, axis=0))
-        leaves_up_to_first = np.bitwise_count(reachable ^ (reachable - 1))
-        return np.asarray(self.leaves.take(self.before_first_leaf + leaves_up_to_first))
+        leaves_up_to_first = np.bitwise_count(reachable ^ (reachable - _ONE_BIT))
+        return self.leaves.take(self.before_first_leaf + leaves_up_to_first)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,19 +113,17 @@ class Trees:
 
     def sums(self, inputs: Floats, classes: int = 1) -> Floats:
         """The total of the leaves that each row reaches: (rows, classes), from (rows, inputs)."""
-        total = np.zeros((len(inputs), classes))
-        if not self:
+        if not self.rules.size:
+            return np.zeros((len(inputs), classes))
+
+        def sums_of_chunk(rows: Floats) -> Floats:
+            by_block = [block.leaf_values(rows) for block in self._blocks]
+            values = by_block[0] if len(by_block) == 1 else np.hstack(by_block)
+            by_class = values.reshape(len(rows), len(self.leaves) // classes, classes)
+            total: Floats = np.add.reduce(by_class, axis=1)
             return total
 
-        def add_chunk(chunk: slice) -> None:
-            for block in self._blocks:
-                values = block.leaf_values(inputs[chunk])
-                for offset in range(classes):
-                    class_index = (block.first_tree + offset) % classes
-                    total[chunk, class_index] += np.add.reduce(values[:, offset::classes], axis=1)
-
-        map_chunks(add_chunk, len(inputs), self._row_width)
-        return total
+        return by_chunks_of_rows(sums_of_chunk, inputs, self._row_width)
 
     @cached_property
     def _blocks(self) -> list[_Block]:
@@ -136,7 +139,8 @@ class Trees:
     @cached_property
     def _row_width(self) -> int:
         """The working memory of one row, in float64s, which sets how many rows make a chunk."""
-        return max(len(block.leaves) * max(len(block.inputs) // 4, 1) for block in self._blocks)
+        bit_sets = max(len(block.inputs) * block.reachable.shape[1] for block in self._blocks)
+        return max(len(self.leaves), bit_sets // 4)
 
     def check(self, inputs: int, classes: int = 1) -> None:
         """Raise ValueError unless trees that were read from a file are safe to evaluate."""

@@ -17,7 +17,7 @@ from howsure.errors import require
 from howsure.maths.boosting.fitting import Folds
 from howsure.maths.empirical import evenly_spaced
 from howsure.maths.regression.ridge import k_fold_ridge
-from howsure.maths.threads import map_chunks
+from howsure.maths.threads import by_chunks_of_rows
 from howsure.maths.types import Bools, FloatRows, Floats, Ints
 
 _PENALTIES = np.geomspace(0.3, 3000, 9)
@@ -29,7 +29,7 @@ _INPUT, _LOW, _HIGH, _CENTER, _SLOPE = range(5)  # the columns of `Trend.terms`
 
 
 class _Terms(NamedTuple):
-    """The columns of `Trend.terms` but the slope."""
+    """The columns of `Trend.terms` but the slope. All but the first are (1, terms)."""
 
     input: Ints
     low: Floats
@@ -39,16 +39,16 @@ class _Terms(NamedTuple):
 
     @classmethod
     def of(cls, terms: Floats) -> Self:
-        column, low, high, center = terms.T[:_SLOPE].copy()
-        return cls(column.astype(np.intp), low, high, center, low == high)
+        column, low, high, center = terms.T[:_SLOPE, None].copy()
+        return cls(column[0].astype(np.intp), low, high, center, low == high)
 
     def values(self, inputs: Floats) -> Floats:
         """The design matrix, (rows, terms): centred, and 0 where a number is missing."""
         values = inputs.take(self.input, axis=1)
         clipped = np.minimum(np.maximum(values, self.low), self.high)
-        centred = np.where(self.is_label, values == self.low, clipped) - self.center
-        centred[np.isnan(centred)] = 0
-        return np.asarray(centred)
+        centred: Floats = np.where(self.is_label, values == self.low, clipped) - self.center
+        np.putmask(centred, np.isnan(centred), 0.0)
+        return centred
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,19 +102,21 @@ class Trend:
 
     def at(self, inputs: Floats) -> Floats:
         """The trend's value for each row."""
-        total = np.zeros(len(inputs))
+        if not self.terms.size:
+            return np.zeros(len(inputs))
+        return by_chunks_of_rows(self._at_chunk, inputs, self.terms.size)
 
-        def fill(rows: slice) -> None:
-            by_term = self._terms.values(inputs[rows]) * self.terms[:, _SLOPE]
-            total[rows] = np.add.reduce(by_term, axis=1)
-
-        if self.terms.size:
-            map_chunks(fill, len(inputs), self.terms.size)
+    def _at_chunk(self, inputs: Floats) -> Floats:
+        total: Floats = np.add.reduce(self._terms.values(inputs) * self._slopes, axis=1)
         return total
 
     @cached_property
     def _terms(self) -> _Terms:
         return _Terms.of(self.terms)
+
+    @cached_property
+    def _slopes(self) -> Floats:
+        return self.terms[None, :, _SLOPE].copy()
 
     def check(self, inputs: int) -> None:
         """Raise ValueError unless terms that were read from a file are safe to evaluate."""

@@ -7,18 +7,21 @@ value: missing, a rare label, or else a *regular* state, which is a common label
 row is *novel* if its features are unlike those of the fitted rows.
 """
 
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from howsure.maths.empirical import sort_keys
-from howsure.maths.types import Bools, Floats, Ints
+from howsure.maths.types import Floats, Ints
 
 MISSING_STATE, RARE_STATE, FIRST_REGULAR_STATE = 0, 1, 2
 KNOTS = 32  # more would follow a distribution more closely, in larger saved files
 ROWS_IN_A_KNOT = 5  # a knot is a mean of rows, so that a saved file gives no row's value away
 _STATE_WEIGHT = 0.2  # a larger one makes unusual states count for more, beside broken relations
+_MISSING = np.array(-1e150)  # stands for a missing value, below all real ones
+_ABOVE_MISSING = -1e149
 
 
 class Marginal(NamedTuple):
@@ -77,46 +80,91 @@ def state_counts(bins: Floats) -> Ints:
 
 
 class Encoded(NamedTuple):
-    """Each is (features, rows). The normal score z is 0 for a missing value, and for a category."""
+    """Each is (features, rows).
+
+    The normal score `z` is 0 for a missing value, and for a category. `distance_outside` is how far
+    a number lies beyond its end knots, in units of that tail's scale; and 0 for any other value.
+    """
 
     z: Floats
-    missing: Bools
     states: Ints
+    distance_outside: Floats
+
+
+class _Segments(NamedTuple):
+    """Ranges of a feature's values, each from its `lower_end` up to the next one's.
+
+    On each, z is a line: `z_at_start` + `slope` × (value − `start`). The state is `first_state` +
+    `half_bins` × twice the CDF at z. The distance outside is (value − `start`) / `tail_scale`.
+    """
+
+    lower_end: Floats
+    start: Floats
+    z_at_start: Floats
+    slope: Floats
+    first_state: Floats
+    half_bins: Floats
+    tail_scale: Floats  # negative below the knots, and infinite where nothing is outside
+
+    @classmethod
+    def of_states(cls, lower_ends: Sequence[float], states: Sequence[int]) -> Self:
+        """Segments that have one state each, and a z of 0."""
+        zeros, never_outside = np.zeros(len(states)), np.full(len(states), np.inf)
+        first_state = np.array(states, np.float64)
+        return cls(np.array(lower_ends), zeros, zeros, zeros, first_state, zeros, never_outside)
+
+    @classmethod
+    def of_category(cls, labels: int) -> Self:
+        """One for each common label's code, and one for the rare labels on either side of those."""
+        common_states = range(FIRST_REGULAR_STATE, FIRST_REGULAR_STATE + labels)
+        return cls.of_states(
+            [_ABOVE_MISSING, *range(labels + 1)], [RARE_STATE, *common_states, RARE_STATE]
+        )
+
+    @classmethod
+    def of_number(cls, marginal: Marginal, bins: float) -> Self:
+        """One between each two knots, and a flat one beyond either end."""
+        knots, normal_scores, tail_scales = marginal
+        run, rise = np.diff(knots), np.diff(normal_scores)
+        slope = np.divide(rise, run, out=np.zeros(run.shape), where=run > 0)
+        tail_scale = np.full(len(knots) + 1, np.inf)
+        if tail_scales.all():
+            tail_scale[0], tail_scale[-1] = -tail_scales[0], tail_scales[1]
+        return cls(
+            lower_end=np.concatenate([[_ABOVE_MISSING], knots]),
+            start=np.concatenate([knots[:1], knots]),
+            z_at_start=np.concatenate([normal_scores[:1], normal_scores]),
+            slope=np.concatenate([[0], slope, [0]]),
+            first_state=np.full(len(tail_scale), float(FIRST_REGULAR_STATE)),
+            half_bins=np.full(len(tail_scale), bins / 2),
+            tail_scale=tail_scale,
+        )
 
 
 class Encoder(NamedTuple):
     """Gives the normal scores and states of all features at once.
 
-    A feature's knots cut its values into segments, on each of which z is a line: `z_at_start` +
-    `slope` × (value − `start`). The first and the last are flat. All features' segments are in one
-    list, and `keys` pairs each segment's feature with its lower end. The rest are (features, 1).
+    All features' `segments` are in one list, and `keys` pairs each one's feature with its lower
+    end. So one search finds every value's segment, be it a number, a label or missing.
     """
 
     keys: NDArray[np.complex128]
-    start: Floats
-    z_at_start: Floats
-    slope: Floats
-    feature: Floats
-    half_bins: Floats  # 0 for a category
-    common_labels: Floats  # how many a category has; 0 for a number
+    segments: _Segments
+    feature: Floats  # (features, 1): 0, 1, 2 and so on
 
     @classmethod
-    def of(cls, knots: Floats, normal_scores: Floats, bins: Floats) -> Self:
-        """Lay out the line segments. `knots` and `normal_scores` are (features, knots)."""
-        feature, bins = np.arange(float(len(bins)))[:, None], bins[:, None]
-        normal_scores = np.where(bins < 0, 0, normal_scores)
-        lower_ends = np.pad(knots, [(0, 0), (1, 0)], constant_values=-np.inf)
-        run, rise = np.diff(knots), np.diff(normal_scores)
-        slope = np.divide(rise, run, out=np.zeros(run.shape), where=run > 0)
-        return cls(
-            keys=sort_keys(feature, lower_ends).ravel()[1:],  # so that a search counts from 0
-            start=np.pad(knots, [(0, 0), (1, 0)], "edge").ravel(),
-            z_at_start=np.pad(normal_scores, [(0, 0), (1, 0)], "edge").ravel(),
-            slope=np.pad(slope, [(0, 0), (1, 1)]).ravel(),
-            feature=feature,
-            half_bins=bins.clip(min=0) / 2,
-            common_labels=(-bins).clip(min=0),
-        )
+    def of(cls, marginals: Iterable[Marginal], bins: Floats) -> Self:
+        of_missing = _Segments.of_states([-np.inf], [MISSING_STATE])
+        parts = []
+        for marginal, feature_bins in zip(marginals, bins, strict=True):
+            if feature_bins < 0:
+                parts += [of_missing, _Segments.of_category(int(-feature_bins))]
+            else:
+                parts += [of_missing, _Segments.of_number(marginal, feature_bins)]
+        segments = _Segments(*map(np.concatenate, zip(*parts, strict=True)))
+        feature_of_segment = np.cumsum(segments.first_state == MISSING_STATE) - 1
+        keys = sort_keys(feature_of_segment, segments.lower_end)[1:]  # so a search counts from 0
+        return cls(keys, segments, np.arange(float(len(bins)))[:, None])
 
     def encode(self, columns: Floats) -> Encoded:
         """The normal score and the state of each value in (features, rows), where NaN is missing.
@@ -124,17 +172,14 @@ class Encoder(NamedTuple):
         A number's bins hold roughly equal shares: (z / √(2 + z²) + 1) / 2 is the CDF of Student's
         t(2), a fast stand-in for Φ. A category's codes from 0 are its common labels.
         """
-        missing = np.isnan(columns)
-        segment = self.keys.searchsorted(sort_keys(self.feature, columns), "right")
-        z = self.slope[segment] * (columns - self.start[segment]) + self.z_at_start[segment]
-        z[missing] = 0.0
-        is_common = (columns >= 0.0) & (columns < self.common_labels)
-        label = np.where(is_common, columns, float(RARE_STATE - FIRST_REGULAR_STATE))
-        number_bin = (z / np.sqrt(2.0 + z * z) + 1.0) * self.half_bins
-        regular = np.where(self.half_bins, number_bin, label)
-        states = (regular + float(FIRST_REGULAR_STATE)).astype(np.intp)
-        states[missing] = MISSING_STATE
-        return Encoded(z, missing, states)
+        _, start, z_at_start, slope, first_state, half_bins, tail_scale = self.segments
+        values = np.fmax(columns, _MISSING)
+        segment = self.keys.searchsorted(sort_keys(self.feature, values), "right")
+        past_start = values - start[segment]
+        z = slope[segment] * past_start + z_at_start[segment]
+        twice_cdf = z / np.sqrt(2.0 + z * z) + 1.0
+        states = (twice_cdf * half_bins[segment] + first_state[segment]).astype(np.intp)
+        return Encoded(z, states, past_start / tail_scale[segment])
 
 
 def state_ratios(states: Ints, bins: float, weights: Floats) -> Floats:

@@ -23,28 +23,40 @@ import numpy as np
 
 from howsure.errors import require
 from howsure.maths.empirical import evenly_spaced
-from howsure.maths.novelty.marginals import KNOTS, Encoder, fit_marginal, state_counts, state_ratios
+from howsure.maths.novelty.marginals import (
+    KNOTS,
+    MISSING_STATE,
+    Encoded,
+    Encoder,
+    Marginal,
+    fit_marginal,
+    state_counts,
+    state_ratios,
+)
 from howsure.maths.novelty.pair_tables import SEARCH_ROWS, fit_pair_tables, table_cell
 from howsure.maths.novelty.regressions import (
     LEAST_VARIANCE,
     MOST_PARENTS,
     fit_parent_regressions,
 )
-from howsure.maths.threads import map_chunks
+from howsure.maths.threads import by_chunks_of_rows
 from howsure.maths.types import Bools, FloatRows, Floats, Ints
 
 _MOST_REGRESSION_VALUES = 5_000_000  # more would give more precise slopes, in a slower fit
 # The most that 99% of the fitted rows may show. Lower limits make the two ratios less sensitive.
 _USUAL_REGRESSION_RATIO, _USUAL_DISTANCE_OUTSIDE = 20, 0.25
-_T_DF = 7.0  # of a regression's densities; a lower one makes a single outlier less novel
-_TIE_BREAK = 0.02  # × z²: among rows that are otherwise equal, those in the tails score higher
 _ARRAYS_IN_USE = 4  # of a chunk at a time, which should fit in the cache together
+# These are arrays, since NumPy takes longer to convert a float than to compute on one row.
+_T_DF = np.array(7.0)  # of a regression's densities; a lower one makes a single outlier less novel
+_TIE_BREAK = np.array(0.02)  # × z²: among otherwise equal rows, those in the tails score higher
+_LEAST_RATIO = np.array(1e-300)  # so that its log is finite
+_OUTSIDE_LOG_RATIO, _OUTSIDE_POWER = np.array(2.0), np.array(8.0)
 
 _VARIANCE, _RESIDUAL_VARIANCE, _RATIO_WEIGHT = range(3)  # the columns of `Novelty.spreads`
 
 
 class _Regressions(NamedTuple):
-    """Those of the `features` that have parents. The next three are (features, 1).
+    """Those of the `features` that have parents. The next four are (features, 1).
 
     The last three have an entry for each slot. The first slot is the feature itself, with a slope
     of 1, and the others are its parents.
@@ -54,6 +66,7 @@ class _Regressions(NamedTuple):
     variance: Floats
     residual_variance: Floats
     weight: Floats
+    factor: Floats  # weight × √(residual_variance / variance)
     terms: Ints  # (slots, features)
     slopes: Floats  # (slots, features, 1)
     explained: Floats  # likewise: the variance that the term accounts for
@@ -64,19 +77,10 @@ class _Pairs(NamedTuple):
 
     first: Ints
     second: Ints
-    height: Ints
+    last_row: Ints
+    last_column: Ints
     width: Ints
     start: Ints
-
-
-class _FittedRanges(NamedTuple):
-    """The `features` that have a fitted range; and as (features, 1), its ends and their units."""
-
-    features: Ints
-    lowest: Floats
-    highest: Floats
-    unit_below: Floats
-    unit_above: Floats
 
 
 @dataclass(frozen=True)
@@ -109,25 +113,25 @@ class Novelty:
             fit_marginal(np.empty(0) if is_category else values)
             for values, is_category in zip(columns, categories, strict=True)
         ]
-        knots = np.array([marginal.knots for marginal in fitted_marginals])
-        normal = np.array([marginal.normal_scores for marginal in fitted_marginals])
         label_counts = np.fmax.reduce(columns, axis=1, initial=0) + 1
         # A table of two numbers then has about four rows a cell, if they are independent.
         bin_count = np.clip(np.floor(np.sqrt(weights.sum() / 4)), 2, 24)
         bins = np.where(categories, -label_counts, bin_count)
-        z, missing, states = Encoder.of(knots, normal, bins).encode(columns)
+        z, states, distance_outside = Encoder.of(fitted_marginals, bins).encode(columns)
 
         most_rows = max(SEARCH_ROWS, _MOST_REGRESSION_VALUES // len(bins))
         sample = evenly_spaced(len(weights), most_rows)
-        regressions = fit_parent_regressions(z[:, sample], missing[:, sample], weights[sample])
+        sampled = Encoded(z[:, sample], states[:, sample], distance_outside[:, sample])
+        missing = sampled.states == MISSING_STATE
+        regressions = fit_parent_regressions(sampled.z, missing, weights[sample])
         pairs, tables = fit_pair_tables(states, bins, weights)
         cells = [
             state_ratios(feature_states, feature_bins, weights)
             for feature_states, feature_bins in zip(states, bins, strict=True)
         ]
         model = cls(
-            knots=knots,
-            normal=normal,
+            knots=np.array([marginal.knots for marginal in fitted_marginals]),
+            normal=np.array([marginal.normal_scores for marginal in fitted_marginals]),
             tails=np.array([marginal.tail_scales for marginal in fitted_marginals]),
             bins=bins,
             cells=np.concatenate(cells),
@@ -139,9 +143,9 @@ class Novelty:
             pairs=pairs,
             tables=tables,
         )
-        return model._rescaled(columns[:, sample], z[:, sample], missing[:, sample])
+        return model._rescaled(sampled)
 
-    def _rescaled(self, columns: Floats, z: Floats, missing: Bools) -> Self:
+    def _rescaled(self, rows: Encoded) -> Self:
         """A copy with smaller ratios wherever they are too often large on these, the fitted rows.
 
         A regression's weight is lowered, and the units of distance outside the range are widened,
@@ -149,112 +153,99 @@ class Novelty:
         heavy-tailed number, would account for all the highest scores of ordinary rows, and hide
         every other kind of novelty.
         """
-        high_ratio = np.quantile(self._regression_ratios(z, missing), 0.99, axis=1)
+        ratios = self._by_feature(self._regression_ratios(rows))
+        high_ratio = np.quantile(ratios, 0.99, axis=1)
         spreads = self.spreads.copy()
         spreads[:, _RATIO_WEIGHT] *= _USUAL_REGRESSION_RATIO
         spreads[:, _RATIO_WEIGHT] /= np.maximum(high_ratio, _USUAL_REGRESSION_RATIO)
 
-        high_distance = np.quantile(self._farthest_outside(columns), 0.99, method="lower")
+        high_distance = np.quantile(rows.distance_outside.max(axis=0), 0.99, method="lower")
         widening = max(1, min(high_distance / _USUAL_DISTANCE_OUTSIDE, 1e3))
         return replace(self, tails=np.minimum(self.tails * widening, 1e101), spreads=spreads)
 
     def scores(self, x: Floats) -> Floats:
         """Each row's score, which depends on that row alone. Higher is more novel."""
-        scores = np.empty(len(x))
+        return by_chunks_of_rows(self._scores_of_chunk, x, _ARRAYS_IN_USE * len(self.bins))
 
-        def fill(rows: slice) -> None:
-            scores[rows] = self._scores_of_columns(np.ascontiguousarray(x[rows].T))
-
-        map_chunks(fill, len(x), _ARRAYS_IN_USE * len(self.bins))
-        return scores
-
-    def _scores_of_columns(self, columns: Floats) -> Floats:
+    def _scores_of_chunk(self, x: Floats) -> Floats:
         """Each row's score: log(the sum of the single ratios + the largest of three for the row).
 
         The single ratios are those of each state, regression and pair. The three are for: every
         regression breaking at once; every pair breaking at once; and the number that lies farthest
         outside its fitted range.
         """
-        z, missing, states = self._encoder.encode(columns)
-        regression_ratios = self._regression_ratios(z, missing)
-        pair_log_ratios = self._pair_log_ratios(states)
-        by_feature = regression_ratios + self._state_ratios(states) + _TIE_BREAK * z**2
+        rows = self._encoder.encode(np.ascontiguousarray(x.T))
+        regression_ratios = self._regression_ratios(rows)
+        pair_log_ratios = self._pair_log_ratios(rows.states)
+        by_feature = self._by_feature(regression_ratios) + self._state_ratios(rows.states)
+        by_feature += _TIE_BREAK * rows.z**2
         ratio_sum = _sum_in_order(np.concatenate([by_feature, np.exp(pair_log_ratios)]))
 
-        regressions = self._regressions
-        unweighted = regression_ratios.take(regressions.features, axis=0) / regressions.weight
+        unweighted = regression_ratios / self._regressions.weight
         # Halved, since a relation between two numbers is in the regression of each.
-        log_all_regressions = _sum_in_order(np.log(unweighted + 1e-300)) / 2.0
+        log_all_regressions = _sum_in_order(np.log(unweighted + _LEAST_RATIO)) / 2.0
         log_all_relations = np.maximum(log_all_regressions, _sum_in_order(pair_log_ratios))
-        log_outside = _outside_log_ratio(self._farthest_outside(columns))
+        log_outside = _outside_log_ratio(np.maximum.reduce(rows.distance_outside))
         scores: Floats = np.logaddexp(np.log(ratio_sum), np.maximum(log_all_relations, log_outside))
         return scores
 
     def feature_scores(self, x: Floats) -> Floats:
         """(features, rows): each feature's largest log ratio, which explains a score."""
-        columns = np.array(x.T, order="C")
-        z, missing, states = self._encoder.encode(columns)
-        largest = np.log(self._state_ratios(states) + self._regression_ratios(z, missing))
-        pair_log_ratios = self._pair_log_ratios(states)
+        rows = self._encoder.encode(np.ascontiguousarray(x.T))
+        regression_ratios = self._by_feature(self._regression_ratios(rows))
+        largest = np.log(self._state_ratios(rows.states) + regression_ratios)
+        pair_log_ratios = self._pair_log_ratios(rows.states)
         np.maximum.at(largest, self._pairs.first, pair_log_ratios)
         np.maximum.at(largest, self._pairs.second, pair_log_ratios)
-        numbers = self._ranges.features
-        log_outside = _outside_log_ratio(np.fmax(self._distances_outside(columns), 0))
-        largest[numbers] = np.maximum(largest[numbers], log_outside)
+        has_range = self.tails.all(axis=1)
+        log_outside = _outside_log_ratio(rows.distance_outside[has_range])
+        largest[has_range] = np.maximum(largest[has_range], log_outside)
         return np.asarray(largest)
 
     def _state_ratios(self, states: Ints) -> Floats:
         """(features, rows): the likelihood ratio of each value's state."""
-        return self.cells.take(self._first_cells + states)
+        return self.cells[self._first_cells + states]
 
-    def _regression_ratios(self, z: Floats, missing: Bools) -> Floats:
-        """(features, rows): weight × a number's density on its own / its density given its parents.
+    def _regression_ratios(self, rows: Encoded) -> Floats:
+        """(regressions, rows): weight × a number's density on its own / that given its parents.
 
         It is large where a value is ordinary by itself, but not beside its parents' values. Both
-        densities are Student's t. The result is the weight alone where the number is missing, and 0
-        for a feature with no parents.
+        densities are Student's t. The result is the weight alone where the number is missing.
         """
-        features, variance, residual_variance, weight, terms, slopes, explained = self._regressions
-        term_values = slopes * z.take(terms, axis=0)
+        features, variance, residual_variance, weight, factor, terms, slopes, explained = (
+            self._regressions
+        )
+        term_values = slopes * rows.z.take(terms, axis=0)
         target, residual = term_values[0], np.subtract.reduce(term_values)
-        if any_missing := np.count_nonzero(missing):
+        if any_missing := np.count_nonzero(rows.states) < rows.states.size:  # that state is 0
             # What a missing parent would explain stays in the residual.
+            missing = rows.states == MISSING_STATE
             for parents, share in zip(terms[1:], explained[1:], strict=True):
                 residual_variance = residual_variance + share * missing.take(parents, axis=0)
+            factor = weight * np.sqrt(residual_variance / variance)
         kernel_given_parents = _T_DF + residual**2 / residual_variance
         kernel_alone = _T_DF + target**2 / variance
-        kernel_ratio = np.square(kernel_given_parents / kernel_alone) ** 2  # (df + 1) / 2 = 4
-        weighted = weight * np.sqrt(residual_variance / variance) * kernel_ratio
-        ratios = np.zeros(z.shape)
-        ratios[features] = (
-            np.where(missing[features], weight, weighted) if any_missing else weighted
-        )
+        ratios: Floats = factor * np.square(kernel_given_parents / kernel_alone) ** 2  # (df + 1)/2
+        return np.where(missing[features], weight, ratios) if any_missing else ratios
+
+    def _by_feature(self, regression_ratios: Floats) -> Floats:
+        """The same as (features, rows), with 0 for a feature that has no parents."""
+        ratios = np.zeros((len(self.bins), regression_ratios.shape[1]))
+        ratios[self._regressions.features] = regression_ratios
         return ratios
 
     def _pair_log_ratios(self, states: Ints) -> Floats:
         """(pairs, rows): log(independent / joint probability) of each pair's two states."""
-        first, second, height, width, start = self._pairs
-        cell = table_cell(states.take(first, axis=0), states.take(second, axis=0), height, width)
-        return self.tables.take(start + cell)
-
-    def _distances_outside(self, columns: Floats) -> Floats:
-        """For each feature of `_ranges`, each row's distance beyond its end knots, in its units.
-
-        The distance is negative inside the knots, and NaN for a missing value.
-        """
-        features, lowest, highest, unit_below, unit_above = self._ranges
-        values = columns.take(features, axis=0)
-        return np.asarray(np.fmax((lowest - values) / unit_below, (values - highest) / unit_above))
-
-    def _farthest_outside(self, columns: Floats) -> Floats:
-        """Each row's largest distance beyond the end knots, or 0 if every number is inside."""
-        return np.asarray(np.fmax.reduce(self._distances_outside(columns), axis=0, initial=0.0))
+        first, second, last_row, last_column, width, start = self._pairs
+        row_states, column_states = states.take(first, axis=0), states.take(second, axis=0)
+        cell = table_cell(row_states, column_states, last_row, last_column, width)
+        return self.tables[start + cell]
 
     # The fields, laid out once so that all features are scored together.
 
     @cached_property
     def _encoder(self) -> Encoder:
-        return Encoder.of(self.knots, self.normal, self.bins)
+        return Encoder.of(map(Marginal, self.knots, self.normal, self.tails), self.bins)
 
     @cached_property
     def _first_cells(self) -> Ints:
@@ -266,24 +257,21 @@ class Novelty:
     def _regressions(self) -> _Regressions:
         """The saved regressions, without the features and the slots for parents that are unused."""
         features = np.flatnonzero(self.spreads[:, _RATIO_WEIGHT])
-        variance, residual_variance, weight = self.spreads[features].T[:, :, None]
+        variance, residual_variance, weight = self.spreads[features].T[:, :, None].copy()
         slots = np.flatnonzero(self.slopes[features].any(axis=0))
         terms = np.vstack([features, self.parents[features].T[slots]]).astype(np.intp)
         slopes = np.vstack([np.ones(len(features)), self.slopes[features].T[slots]])[:, :, None]
         explained = slopes**2 * self.spreads[terms, _VARIANCE, None]
-        return _Regressions(features, variance, residual_variance, weight, terms, slopes, explained)
+        factor = weight * np.sqrt(residual_variance / variance)
+        return _Regressions(
+            features, variance, residual_variance, weight, factor, terms, slopes, explained
+        )
 
     @cached_property
     def _pairs(self) -> _Pairs:
         first, second, height, width = self.pairs.reshape(-1, 4).T.astype(np.intp, order="C")
         start = np.cumsum(height * width) - height * width
-        return _Pairs(first, second, height[:, None], width[:, None], start[:, None])
-
-    @cached_property
-    def _ranges(self) -> _FittedRanges:
-        features = np.flatnonzero(self.tails.all(axis=1))
-        knots, tails = self.knots[features], self.tails[features]
-        return _FittedRanges(features, knots[:, :1], knots[:, -1:], tails[:, :1], tails[:, 1:])
+        return _Pairs(first, second, *np.array([height - 1, width - 1, width, start])[:, :, None])
 
     def check(self, categories: Bools) -> None:
         """Raise ValueError unless arrays that were read from a file are safe to score with."""
@@ -328,7 +316,8 @@ def _sum_in_order(terms: Floats) -> Floats:
 
     NumPy's `sum` would add a lone row's terms in another order. It never reorders a subtraction.
     """
-    return np.asarray(-np.subtract.reduce(terms, axis=0, initial=0.0))
+    total: Floats = -np.subtract.reduce(terms, initial=0.0)
+    return total
 
 
 def _outside_log_ratio(distance: Floats) -> Floats:
@@ -336,4 +325,4 @@ def _outside_log_ratio(distance: Floats) -> Floats:
 
     It is a tuned curve, not a fitted one. It has no bound, so farther always scores higher.
     """
-    return np.asarray(2.0 + 8.0 * np.log1p(distance))
+    return np.asarray(_OUTSIDE_LOG_RATIO + _OUTSIDE_POWER * np.log1p(distance))

@@ -35,7 +35,7 @@ def fit_pair_tables(states: Ints, bins: Floats, weights: Floats) -> tuple[Floats
         width = min(sizes[second], max(64, 4096 // sizes[first]))
         if height * width > cells_left:
             continue
-        cell = table_cell(states[first], states[second], height, width)
+        cell = table_cell(states[first], states[second], height - 1, width - 1, width)
         counts = np.bincount(cell, weights, height * width).astype(float)
         squared_weights = np.bincount(cell, weights**2, height * width).astype(float)
         table = _log_ratio_table(
@@ -52,12 +52,15 @@ def fit_pair_tables(states: Ints, bins: Floats, weights: Floats) -> tuple[Floats
 
 
 def table_cell(
-    row_states: Ints, column_states: Ints, height: Ints | int, width: Ints | int
+    row_states: Ints,
+    column_states: Ints,
+    last_row: Ints | int,
+    last_column: Ints | int,
+    width: Ints | int,
 ) -> Ints:
     """Positions in a flattened table. States past its last row or column share that last one."""
-    row = np.minimum(row_states, height - 1)
-    column = np.minimum(column_states, width - 1)
-    return np.asarray(row * width + column)
+    cell: Ints = np.minimum(row_states, last_row) * width + np.minimum(column_states, last_column)
+    return cell
 
 
 def _chow_liu_pairs(states: Ints, bins: Floats) -> list[tuple[int, int]]:

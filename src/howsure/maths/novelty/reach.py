@@ -53,7 +53,7 @@ class Reach:
 
     def beyond(self, x: Floats) -> Bools:
         """(rows, features): the numbers that lie beyond their range."""
-        return (x < self.low) | (x > self.high)
+        return (x < self.low[None]) | (x > self.high[None])  # for one row, no broadcasting
 
     def of_rows(self, x: Floats) -> Floats:
         """Each row's reach, Σ |slope| × distance outside: (rows, outputs), in the outputs' units.

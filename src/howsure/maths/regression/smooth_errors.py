@@ -110,7 +110,9 @@ def _scale_at(values: Floats, knots: Floats, log_scales: Floats) -> Floats:
     Beyond an end knot the scale is constant, unless it is larger there than at the middle knot.
     Then it goes on growing along the line through those two, since too narrow is the worse mistake.
     """
-    scale = np.exp(np.interp(values, knots, log_scales))
+    scale: Floats = np.exp(np.interp(values, knots, log_scales))
+    if not np.count_nonzero((values < knots[:1]) | (values > knots[-1:])):
+        return scale
     middle = len(knots) // 2
     for end, inner in ((0, middle), (-1, len(knots) - 1 - middle)):
         rise = math.exp(log_scales[end]) - math.exp(log_scales[inner])

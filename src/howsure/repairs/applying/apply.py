@@ -26,7 +26,7 @@ from howsure.data.layouts.long import Lengthener
 from howsure.maths.types import Floats, Ints
 from howsure.repairs.applying.assignment import Assignment
 from howsure.repairs.applying.columns import REPAIRED, added_columns, numbers
-from howsure.repairs.applying.new_row_checks import RowCounts, UnusualRows
+from howsure.repairs.applying.new_row_checks import RowCounts, UnusualRows, needs_warning
 from howsure.repairs.applying.new_rows import ColumnAdder, NewRows, for_new_rows, forecasts_by_group
 from howsure.repairs.applying.notices import (
     placement_notices,
@@ -153,12 +153,11 @@ class Applier:
 
         Keys need no counting where all rows have a forecast (`complete`) and the same part.
         """
-        if self._pooled is None or not repaired.complete:
+        if self._rows_may_be_unusual and needs_warning(repaired):
             return Usage.of(repaired).notices(request)
-        if not self._rows_may_be_unusual:
-            return self._pooled_notices(request)
-        unusual = UnusualRows.of(repaired)
-        return [*unusual_row_notices(self._fitted, unusual), *self._pooled_notices(request)]
+        if self._pooled is None or not repaired.complete:
+            return Usage(self._fitted, repaired.census()).notices(request)
+        return self._pooled_notices(request)
 
 
 def extend(

@@ -18,7 +18,7 @@ from howsure.common.text import Key
 from howsure.data.cases import Cases, rows_where
 from howsure.forecasts.base import Ability
 from howsure.maths.conformal import exact_level
-from howsure.maths.types import Floats, Ints
+from howsure.maths.types import Floats
 from howsure.repairs.applying.repaired import Repaired
 from howsure.repairs.applying.widening import rows_outside
 from howsure.repairs.model import RepairModel
@@ -66,11 +66,8 @@ class UnusualRows:
         beyond_limit, novelty_test = _beyond_limits(fitted, cases), fitted.familiar
         if novelty_test is None:
             return cls(beyond_limit=beyond_limit)
-        if repaired.complete and len(cases) <= _SAMPLED_ROWS:
-            sampled, outside = cases, repaired.outside
-        else:
-            sampled = cases[_sampled_rows(cases)]
-            outside = rows_outside(fitted, sampled)
+        sampled = _sample(repaired)
+        outside = repaired.outside if sampled is cases else rows_outside(fitted, sampled)
         counts = cls.of_p_values(novelty_test, sampled, novelty_test.p_values(sampled))
         if not (outside or beyond_limit):
             return counts
@@ -85,7 +82,7 @@ class UnusualRows:
             return cls(len(cases))
         by_feature = test.unusual_features(cases[novel_rows], NOVEL_P_VALUE)
         by_reason = test.reasons(cases[novel_rows])
-        extreme = int((test.ranks_from_top(p_values) <= 1).sum())
+        extreme = _count_extreme(test, p_values)
         return cls(len(cases), len(novel_rows), extreme, by_feature, by_reason=by_reason)
 
     def __add__(self, other: "UnusualRows") -> "UnusualRows":
@@ -131,6 +128,30 @@ class RowCounts:
         return RowCounts(self.by_key + other.by_key, self.unusual + other.unusual)
 
 
+def needs_warning(repaired: Repaired) -> bool:
+    """Whether too many rows are novel, or any lies far past a limit.
+
+    It costs much less than `UnusualRows.of`, which also finds what is odd about each novel row.
+    """
+    fitted, test = repaired.fitted, repaired.fitted.familiar
+    if _beyond_limits(fitted, repaired.cases):
+        return True
+    if test is None:
+        return False
+    sampled = _sample(repaired)
+    rows = len(sampled)
+    if (test.scores.n + 1) ** -rows >= _ALPHA:  # even the highest scores could be chance
+        return False
+    p_values = test.p_values(sampled)
+    if not (novel := np.count_nonzero(test.is_novel(p_values))):
+        return False
+    return UnusualRows(rows, int(novel), _count_extreme(test, p_values)).too_many_novel(test)
+
+
+def _count_extreme(test: NoveltyTest, p_values: Floats) -> int:
+    return int(np.count_nonzero(test.ranks_from_top(p_values) <= 1))
+
+
 @lru_cache(64)  # a service that asks row by row repeats a few cases, and SciPy is slow to start
 def _chance_of_so_many(count: int, rows: int, top: int, calibration_rows: float) -> float:
     """The chance that `count` or more of these rows rank among the `top`, if exchangeable."""
@@ -139,12 +160,15 @@ def _chance_of_so_many(count: int, rows: int, top: int, calibration_rows: float)
     return float(betabinom.sf(count - 1, rows, top, calibration_rows + 1 - top))
 
 
-def _sampled_rows(cases: Cases) -> Ints:
+def _sample(repaired: Repaired) -> Cases:
     """The rows that hold a forecast, or a seeded sample of them."""
+    cases = repaired.cases
+    if repaired.complete and len(cases) <= _SAMPLED_ROWS:
+        return cases
     rows = np.flatnonzero(np.any([forecast.present for forecast in cases.forecasts], axis=0))
     if len(rows) > _SAMPLED_ROWS:
-        return np.random.default_rng(0).choice(rows, _SAMPLED_ROWS, replace=False)
-    return rows
+        rows = np.random.default_rng(0).choice(rows, _SAMPLED_ROWS, replace=False)
+    return cases[rows]
 
 
 def _beyond_limits(fitted: RepairModel, cases: Cases) -> _LimitCounts:

@@ -265,7 +265,8 @@ class Repaired:
     def _unwidened(self) -> "Repaired":
         """The answers of those rows before widening."""
         assert self.outside is not None
-        cases = self.cases[self.outside.rows]
+        rows = self.outside.rows
+        cases = self.cases if len(rows) == len(self) else self.cases[rows]  # a step may cache them
         return replace(self, cases=cases, widens=False, assignment=self._assignment)
 
     def _center_and_half_width(self, track: int) -> tuple[Floats, Floats]:

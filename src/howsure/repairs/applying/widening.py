@@ -13,7 +13,6 @@ import numpy as np
 
 from howsure.common.text import EMPTY
 from howsure.data.cases import Cases
-from howsure.data.columns.features import number_columns
 from howsure.maths.types import Floats, Ints
 from howsure.repairs.conformal.bands import Band
 from howsure.repairs.model import RepairModel
@@ -35,7 +34,7 @@ def rows_outside(fitted: RepairModel, cases: Cases) -> RowsOutside | None:
     if not fitted.reach:
         return None
     schema, reach = fitted.schema, None
-    x = number_columns(cases.features, schema.features)
+    x = schema.feature_layout.number_columns(cases.features)
     for part, model_reach in zip(fitted.pooled, fitted.reach, strict=True):
         is_beyond = model_reach.beyond(x)
         if not np.count_nonzero(is_beyond):

@@ -13,7 +13,6 @@ from dataclasses import replace
 import numpy as np
 
 from howsure.data.cases import Cases
-from howsure.data.columns.features import number_columns, number_positions
 from howsure.forecasts.base import Ability
 from howsure.maths.empirical import evenly_spaced
 from howsure.maths.novelty.reach import Reach
@@ -32,7 +31,7 @@ def with_reach(fitted: RepairModel, cases: Cases, trainings: Sequence[Training])
     forecast ignores.
     """
     schema = fitted.schema
-    if not (schema.can(Ability.NUMBER) and number_positions(schema.features)):
+    if not (schema.can(Ability.NUMBER) and len(schema.feature_layout.numbers)):
         return fitted
     by_model = {}
     for training in trainings:
@@ -40,7 +39,7 @@ def with_reach(fitted: RepairModel, cases: Cases, trainings: Sequence[Training])
         sample = evenly_spaced(len(rows), _MOST_ROWS)
         repaired = Repaired(fitted, cases[rows[sample]])
         centers = [_centers(repaired, track) for track in schema.tracks_of(training.model)]
-        x = number_columns(cases.features, schema.features)[rows]
+        x = schema.feature_layout.number_columns(cases.features)[rows]
         weights = None if cases.weights is None else cases.weights[rows]
         by_model[training.model] = Reach.fit(x, sample, np.column_stack(centers), weights)
     return replace(fitted, reach=tuple(by_model[model] for model in fitted.models))

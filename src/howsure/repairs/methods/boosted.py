@@ -85,18 +85,17 @@ class TreeInputs(NamedTuple):
 
         Labels that are empty, rare or new share a last code.
         """
-        columns: list[Floats] = []
-        categories = []
-        for feature, values in zip(cases.schema.features, cases.features.T, strict=True):
-            if feature.sort == "label":
-                categories.append(len(columns))
-                last_code = float(len(feature.labels))
-                columns.append(np.where(values >= 0.0, values, last_code))
-            elif feature.sort == "time":
-                columns += date_parts(values)
-            else:
-                columns.append(values)
-        return cls(np.array([*columns, *forecast_inputs]).T, categories)
+        layout, columns = cases.schema.feature_layout, cases.features.T
+        categories = layout.labels
+        if categories:
+            first_code, last_code = layout.code_ranges
+            columns = np.where(columns >= first_code, columns, last_code)
+        for date in reversed(layout.dates):
+            columns = np.concatenate(
+                [columns[:date], date_parts(columns[date]), columns[date + 1 :]]
+            )
+            categories = [at + _DATE_PARTS - 1 if at > date else at for at in categories]
+        return cls(columns.T, categories).with_columns(*forecast_inputs)
 
     def with_columns(self, *columns: Floats | Ints) -> Self:
         return type(self)(np.concatenate([self.values.T, columns]).T, self.categories)

@@ -23,7 +23,7 @@ from pydantic import Field, PrivateAttr, ValidationError, model_validator
 
 from howsure.common.files import PathLike
 from howsure.common.limits import LARGEST
-from howsure.data.columns.features import label_columns, number_positions
+from howsure.data.columns.features import label_columns
 from howsure.data.schema import Limits, Schema
 from howsure.errors import InputError, require
 from howsure.forecasts.base import Ability
@@ -343,7 +343,7 @@ class RepairDocument(SavedFile):
         """Each model's `Reach` again: the fitted range of its numeric features, and its slopes."""
         if self.reach is None:
             return ()
-        numbers = len(number_positions(schema.features))
+        numbers = len(schema.feature_layout.numbers)
         require(numbers and schema.can(Ability.NUMBER), "a reach only with numeric features")
         require(len(self.reach) == len(models), "a reach for each model")
         by_model = tuple(restored(Reach, record, "reach") for record in self.reach)

@@ -25,7 +25,7 @@ be applied.
 import math
 from abc import abstractmethod
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from statistics import fmean
 from typing import NamedTuple, Self
 from weakref import WeakKeyDictionary
@@ -187,7 +187,7 @@ class BoostedNumbers(BoostedMethod, _TwoPiece):
 
         offset = _weighted_quantile(outcome - mean, weights, 0.5)
         first_curves = Curves.fit(mean, spread, outcome, weights)
-        shift_unit = _shift_unit(first_curves, mean, spread)
+        shift_unit = _shift_unit(first_curves, _usual_unit(first_curves), mean, spread)
         z = ((outcome - mean - offset) / shift_unit).clip(-_LARGEST_Z, _LARGEST_Z)
         linear = _fit_trend(inputs, z, folds)
         inputs = inputs.with_columns(mean + shift_unit * linear.out_of_fold)
@@ -255,7 +255,7 @@ class BoostedNumbers(BoostedMethod, _TwoPiece):
         mean, spread = _mean_and_spread(cases)
         inputs = TreeInputs.of(cases, mean, spread)
 
-        shift_unit = _shift_unit(self.first, mean, spread)
+        shift_unit = _shift_unit(self.first, self._first_usual_unit, mean, spread)
         shift = self.trend.at(inputs.values)
         inputs = inputs.with_columns(mean + shift_unit * shift)
         shift += self.center_trees.sums(inputs.values)[:, 0]
@@ -273,6 +273,10 @@ class BoostedNumbers(BoostedMethod, _TwoPiece):
             below = _stretch(self.below_trees.sums(inputs.values))
             above = _stretch(self.above_trees.sums(inputs.values))
         return _RowShapes(center + self.middle * unit, unit, below, above), moved_mean, width_factor
+
+    @cached_property
+    def _first_usual_unit(self) -> float:
+        return _usual_unit(self.first)
 
     def meaning(self, cases: Cases, level: float) -> str:
         features = cases.schema.features
@@ -382,12 +386,15 @@ def _mean_and_spread(cases: Cases) -> tuple[Floats, Floats]:
     return cases.center, np.ones(len(cases))
 
 
-def _shift_unit(curves: Curves, mean: Floats, spread: Floats) -> Floats:
+def _usual_unit(curves: Curves) -> float:
+    return math.exp(fmean(curves.by_mean.tolist()) + fmean(curves.by_spread.tolist()))
+
+
+def _shift_unit(curves: Curves, usual_unit: float, mean: Floats, spread: Floats) -> Floats:
     """The scale in which the mean moves: the geometric mean of a row's unit and the usual unit.
 
     A bias need not grow in proportion to the errors.
     """
-    usual_unit = math.exp(fmean(curves.by_mean.tolist()) + fmean(curves.by_spread.tolist()))
     return np.asarray(np.sqrt(curves.scale(mean, spread)) * math.sqrt(usual_unit))
 
 
