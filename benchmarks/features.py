@@ -2,7 +2,7 @@
 
     python -m benchmarks.features [tables] [harm] [guarantee] [large] [--data FOLDER] [--runs N]
 
-`tables` needs a folder with the public tables that docs/features.md lists, and their peers.csv.
+`tables` needs a folder with the public tables that docs/validation.md lists, and their peers.csv.
 """
 
 import argparse

@@ -4,7 +4,20 @@
         [--only TEXT]
 
 `files` needs the packages in benchmarks/requirements.txt, and a folder with the public forecast
-files that docs/repairs.md lists. The exit code is 1 if a figure misses its target.
+files below. The exit code is 1 if a figure misses its target.
+
+- ResNet-110: Hollemans, hollance/reliability-diagrams. Fitted on even rows, tested on odd ones.
+- CIFAR-10: Northcutt, Athalye and Mueller, cleanlab/label-errors; labels by Krizhevsky et al. Even
+  and odd rows.
+- HPC jobs: Kuhn and Johnson, R package yardstick. Even and odd rows.
+- Innsbruck rain: Messner, Zeileis and Stauffer, R package crch. Fitted to November 2004, tested
+  from 2005; square roots, a floor of 0, and no rows of zero spread.
+- Pacific Northwest temperature: Fraley, Raftery, Sloughter and Gneiting, R package ensembleBMA.
+  Tested from 21 January 2004, and clustered by date.
+- Soundings: five small networks, made for this project, on simulated magnetotelluric soundings.
+  Fitted on 1,000, tested on 2,000. "Before" is `ConformalPredictor`.
+- Flights: gradient boosting on R package nycflights13 (US Bureau of Transportation Statistics).
+  Tested from May 2013.
 """
 
 import argparse

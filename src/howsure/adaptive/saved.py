@@ -118,6 +118,12 @@ class StreamRecord(Record):
 
 
 class LiveDocument(SavedFile):
+    """The whole file. `level`, `side`, `joint` and `delay` are the options of the live intervals.
+
+    `calendar` says whether the times are dates, and is null until that is known. `issued` counts
+    the intervals so far. The `checksum` is of all but the `repair`, which has its own.
+    """
+
     howsure: Literal["adaptive intervals"] = "adaptive intervals"
     format: int = Field(default=3, ge=1)
     level: float = Field(gt=0, lt=1)

@@ -38,6 +38,10 @@ class Report(Audit, Shown):
 
         `passed` and `failed` are 0 or 1. Where there are several, a key starts with the model, the
         output and the group. There, all but letters, digits, spaces and hyphens becomes `_`.
+
+        Besides each figure, there are `rows`, `effective_rows`, `shown_within`, and a `judged` of 0
+        for a named baseline. A pair of models has `difference`, `ratio` and `real`, as in `"old vs
+        new/ratio"`.
         """
         named_figures = []
         for result in self.results:
@@ -67,6 +71,26 @@ class Report(Audit, Shown):
         """The plots that the data supports, as Matplotlib figures by name.
 
         Where each model or output has its own, the name is like `"reliability: ENS"`.
+
+        - `reliability`: how often the event, or the top class, happened at each stated probability.
+          Its band holds 90% of calibrated curves.
+        - `coverage`, `pit`: stated against observed coverage, and where outcomes fall in the
+          forecast. A U in the second means too narrow, a hump too wide, and a slope biased.
+        - `spread`, `ranges`: errors against the stated spread, and rates in each range of the
+          forecast.
+        - `slices`, `time`: stated and observed rates in each slice, and in each stretch of time.
+        - `breaches`, `zones`: each stated tail's breaches over time, and its Basel zone.
+        - `models`, `outputs`, `groups`, `group coverage`: the calibration gap or the coverage of
+          each.
+        - `differences`, `models by groups`: each pair's lead, and the relative scores in each
+          group.
+        - `split`, `error`: miscalibration against discrimination, and the error rate among the
+          surest rows.
+        - `legs`, `profile`: the three legs, and three rows' bands across the outputs.
+
+        The bands of `breaches`, `zones` and `time` take rows as independent. A page shows only the
+        worst panels of a plot, and these have all. To save a figure whose names are in another
+        script, Matplotlib needs a font for it.
 
         >>> report = audit(outcome=[0, 1, 1, 0], prob=[0.2, 0.7, 0.9, 0.4])
         >>> list(report.plot())

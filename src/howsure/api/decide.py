@@ -232,6 +232,9 @@ def decide(
     Or give the `costs` of a "miss", a "false_alarm" and, if a person can take the row, a "review".
     The rule then makes the calls with the lowest expected cost.
 
+    A rule by cost needs 30 rows that hold both outcomes, and the interval of its cost needs 5
+    clusters or times.
+
     >>> rows = {"outcome": [1] * 300 + [0, 1] * 50, "prob": [0.9] * 300 + [0.6] * 100}
     >>> rule = decide(**rows, max_error=0.05)
     >>> rule.threshold, rule.act(prob=[0.95, 0.7, 0.02]).tolist()

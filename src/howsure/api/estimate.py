@@ -99,6 +99,10 @@ def estimate(
     error, precision or recall is then estimated as well. `where` filters the new rows, and
     `reference_where` the reference. Bad input raises `InputError`.
 
+    Past a million new rows, 250,000 of the reference or 30 million values, it takes a sample and
+    says so. The new rows count as one period, so over a long stretch the intervals err on the wide
+    side. A group that is outside makes the whole verdict only "shifted".
+
     >>> import numpy as np
     >>> random = np.random.default_rng(0)
     >>> past, new = random.normal(0, 1, 4000), random.normal(1, 0.6, 1000)

@@ -35,6 +35,10 @@ def fit(
     guarantee is approximate. `cross_fit=False` holds rows out for the thresholds, and is exact.
     A `shortfall` is repaired with its quantile, and `apply` writes both.
 
+    Past 2,000,000 rows or 40,000,000 values it fits on a seeded sample of whole cases, and says so.
+    With no case column, that sample depends on the order of the rows. Whole-number weights count as
+    repeated rows, except in the thresholds, where only their effective number counts.
+
     >>> import numpy as np
     >>> outcome = np.random.default_rng(0).normal(0, 3, size=2000)
     >>> repair = fit(outcome=outcome, mean=np.zeros(2000), sd=np.ones(2000))

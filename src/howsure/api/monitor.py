@@ -118,6 +118,9 @@ def monitor(
     up to `delay` to arrive, counted back from `as_of`, which defaults to the log's last time.
     `where` filters the log, and `reference_where` the reference. Bad input raises `InputError`.
 
+    In a `delay`, a month counts as 31 days. A date as `as_of` means its midnight, and later rows
+    are left out.
+
     >>> random = np.random.default_rng(0)
     >>> def days(spreads):
     ...     day = np.repeat(np.arange(len(spreads)), 200)

@@ -118,7 +118,11 @@ class Repair(Shown):
         return short_repair(schema, self.story, self.checks, self._apply_command, room)
 
     def to_metrics(self) -> dict[str, float]:
-        """A flat dict of the figures out of fold, with keys like `"gain"` and `"after_brier"`."""
+        """A flat dict of the figures out of fold, with keys like `"gain"` and `"after_brier"`.
+
+        It also has `passed`, `failed`, `gap_bound`, and with a time keys like `"latest_coverage"`.
+        It is empty for a fit of under 20 cases.
+        """
         named_figures = []
         for trial in self.story.trials:
             figures = verdict_figures("fail" if trial.worsened else trial.after)
@@ -228,7 +232,13 @@ class Repair(Shown):
     def plot(
         self, data: Any = None, level: float | None = None, *, along: Any = None, **arrays: Any
     ) -> dict[str, Any]:
-        """The pictures that `apply(data, html=...)` draws, as Matplotlib figures by name."""
+        """The pictures that `apply(data, html=...)` draws, as Matplotlib figures by name.
+
+        Five or more outputs in order, such as depths, get a `section`. Rows with a time, or a
+        position `along` a line, get a `series`. Others get their `intervals`, or the `change` in
+        their probabilities. Rows that share a position are averaged, as are neighbours in a long
+        table.
+        """
         from howsure.render.applied.report import Applied, applied_repair, charts_of
         from howsure.render.plots.export import figures
 
@@ -349,6 +359,8 @@ class Repair(Shown):
         About 5% of familiar rows fall under 0.05. Where it is tiny, the guarantee may not hold.
         It needs only the features: a table with their columns, or `features` as an array.
         One row's features as plain values give a lone number.
+
+        Half of the fitted rows calibrate it, so it is never under 1 / (half the rows + 1).
         """
         if (familiar := self.fitted.familiar) is None:
             raise InputError("novelty() compares features, and this has none. Fit with --features.")

@@ -35,7 +35,10 @@ class Shown(MadeFromFiles):
         return on_one_screen(self._short_report, self._keywords)
 
     def to_markdown(self, full: bool = False) -> str:
-        """The same as Markdown, for a pull request or a job's summary."""
+        """The same as Markdown, for a pull request or a job's summary.
+
+        Names from the data are escaped, so that they cannot become links, mentions or HTML.
+        """
         from howsure.render.writers.markdown import as_markdown
 
         return as_markdown(

@@ -91,6 +91,9 @@ class ConformalPredictor:
     The guarantee is an average over rows, not a promise for each. It needs calibration rows
     that the model was not trained on, and new rows that are exchangeable with them.
 
+    Rows on which every error is 0 are refused, and a scikit-learn model gets a warning if they look
+    seen. `sklearn.base.clone` gives an uncalibrated copy, which shares the model.
+
     >>> class Double:
     ...     def predict(self, X):
     ...         return 2 * np.asarray(X)

@@ -39,7 +39,11 @@ def format_2_fields(eps: float, axes: list[int]) -> dict[str, Any]:
 
 
 class ConformalDocument(_CalibratorDocument):
-    """The exact `threshold` at `alpha`, a table for other alphas, and how `spread` is given."""
+    """The exact `threshold` at `alpha`, a table for other alphas, and how `spread` is given.
+
+    `spread` is a key of `SOURCES`. `load` refuses a model that differs in that, or in its number of
+    `outputs`.
+    """
 
     howsure: str = "ConformalPredictor"
     alpha: float = Field(gt=0, lt=1)
@@ -64,7 +68,11 @@ class ConformalDocument(_CalibratorDocument):
 
 
 class PosteriorDocument(_CalibratorDocument):
-    """Each output's distribution of residuals, in `maps`, and their copula, in `dependence`."""
+    """Each output's distribution of residuals, in `maps`, and their copula, in `dependence`.
+
+    `rows` counts the calibration rows. `columns` has the column names of each data frame that was
+    given to `fit`, so that later calls can refuse the same names in another order.
+    """
 
     howsure: str = "PosteriorCalibrator"
     rows: int = Field(ge=2)

@@ -1,4 +1,4 @@
-"""The saved JSON of a rule, which docs/decide.md describes.
+"""The saved JSON of a rule. docs/format.md says what it promises.
 
 A rule says on which rows to act. It either keeps a `Promise`, a target for its error rate,
 precision or recall, or minimises the `Costs` of misses, false alarms and reviews. It has a
@@ -120,6 +120,9 @@ class RuleDocument(SavedFile):
 
     It has a `promise` and its `decisions`, or else `costs` and `cost_decisions`. `familiar` is the
     test of novelty, as a repair saves it.
+
+    Their fields are those of `Promise`, `Decision`, `Costs` and `CostDecision`.
+    `without_prediction` counts the past rows that had a forecast and no predicted label.
     """
 
     howsure: Literal["rule"] = "rule"

@@ -32,7 +32,10 @@ _FAR_SHARE = 0.01  # of the misses: what tails as heavy as those of Student's t(
 def far_outside(
     claim: Claim, lower: Floats, upper: Floats, outcome: Floats, usual: Floats
 ) -> FarMisses:
-    """Outcomes over five widths outside, where no width counts as under the `usual` one."""
+    """Outcomes over five widths outside, where no width counts as under the `usual` one.
+
+    An interval states how often it is missed and not how far, so such misses alone do not fail it.
+    """
     reach = _FAR_WIDTHS * np.maximum(upper - lower, usual * claim.normal_width)
     missed = ((outcome < lower - reach) | (outcome > upper + reach)) & (upper > lower)
     # Sizes such as claims and rain are skewed, so one of a single sign must be far in logs too.

@@ -35,6 +35,11 @@ class CalibratedClassifier(base.ClassifierMixin, CrossFitted):  # type: ignore[m
     The estimator needs `predict_proba` or `decision_function`. The rest is as for
     `IntervalRegressor`.
 
+    It defaults to a logistic regression, and a number of folds is stratified. Margins first get a
+    scale, by Platt's method or a temperature; one-against-one margins are refused. So are splits
+    that test a class on folds trained without it, unless it has just one row. Calibration never
+    reverses the estimator's ranking of rows, unless features correct it.
+
     >>> X = np.random.default_rng(0).normal(size=(150, 2))
     >>> model = CalibratedClassifier().fit(X[:, :1], np.where(X.sum(1) > 0, "yes", "no"))
     >>> model.predict_sets([[-3], [0]]).tolist()

@@ -28,6 +28,22 @@ class IntervalRegressor(base.RegressorMixin, CrossFitted):  # type: ignore[misc]
     (`cv="prefit"`, or a `FrozenEstimator`) and rows that it has not seen. `method`, `floor` and
     `ceiling` are those of `howsure.fit`, and `features` says whether X may shape the intervals.
 
+    - `estimator` defaults to a linear regression. It gets X as it is: a frame, a sparse matrix or
+      texts.
+    - `cv` is a number of folds, a splitter, a list of splits or "prefit". A number is shuffled by
+      `random_state`, and keeps `groups` whole. If every split trains on earlier rows only, the
+      repair takes the rows' order as time. A row that no split tests only trains the estimator.
+      `n_jobs` folds are fitted at once. Unlike "prefit", a `FrozenEstimator` survives `clone`.
+    - `features="auto"` takes the columns that the estimator's predictions depend on, from 200 rows
+      of a dense table of up to 500 columns. `True` takes every column.
+
+    Where folds have under 10 rows or groups, or differ much in their errors, a prediction betrays
+    its fold's outcomes. X is then not used, and the method is "conformal".
+
+    Weights and groups always serve the calibration. With metadata routing on, the estimator gets
+    what it requests. With it off, weights go to the estimator, a pipeline's last step or a
+    meta-estimator's members, and groups to a search that splits by them.
+
     >>> X = np.random.default_rng(0).normal(size=(150, 2))
     >>> center, lower, upper = IntervalRegressor().fit(X[:, :1], X.sum(1)).predict_intervals([[1]])
     >>> print(center.round(), (upper - lower).round())

@@ -107,6 +107,12 @@ def saved_as(plain: type, record: type[Record]) -> GetPydanticSchema:
 
 
 class _ThresholdsRecord(Record):
+    """The conformity scores of `n` cases, in rising order.
+
+    A level's threshold is the score of rank ⌈(n + 1) × level⌉, and is infinite if that is over n.
+    Past 10,000 cases, only the scores at `kept_ranks(n)` are held, and other levels round outward.
+    """
+
     n: float = Field(ge=0, le=2**53)
     scores: list[Number]
 
@@ -150,6 +156,8 @@ class ThresholdRunsRecord(_ThresholdsRecord):
 
 
 class _ResidualMapRecord(Record):
+    """The fields of a `ResidualMap`."""
+
     scale: float = Field(ge=0)
     knots: list[float] = Field(min_length=2)
     reach: float = Field(ge=0.1, le=40)
@@ -161,6 +169,8 @@ class _ResidualMapRecord(Record):
 
 
 class _DependenceRecord(Record):
+    """The `ranks` of each output's residuals, from 0, shaped (rows, outputs): their copula."""
+
     ranks: list[Annotated[list[int], Field(min_length=1)]] = Field(min_length=1)
 
     @model_validator(mode="after")

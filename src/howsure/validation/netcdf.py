@@ -1,6 +1,10 @@
 """What the attributes of a netCDF variable say about its values, by the CF conventions.
 
 xarray leaves some of this undone: the default fill, valid ranges, and calendars without cftime.
+
+A value is missing if it is the `_FillValue`, a `missing_value` or the default fill, or lies outside
+`valid_range`, `valid_min` or `valid_max`. Units such as "days since 2020-01-01" give dates, also in
+the calendars noleap, all_leap and 360_day. Units of just "days" stay numbers.
 """
 
 import re

@@ -51,6 +51,8 @@ class _ForecastRecord(Record):
 
 
 class _TrackerRecord(Record):
+    """The state of a `BaseRateTracker`."""
+
     offsets: list[float]
     learnt: list[list[float]]
     outcomes_seen: int = Field(ge=0, le=2**53)
@@ -109,6 +111,8 @@ class ProbabilityStreamRecord(Record):
 
 
 class LiveProbabilitiesDocument(SavedFile):
+    """The whole file, always of format 3. Its fields are as in `LiveDocument`."""
+
     howsure: Literal["adaptive probabilities"] = "adaptive probabilities"
     format: int = Field(default=3, ge=3)
     delay: float = Field(ge=0)

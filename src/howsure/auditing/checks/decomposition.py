@@ -191,6 +191,10 @@ def _pool(event: Event, units: Units, binned: Bools, bins: int) -> _PooledSums:
     """Total the weight and the events at each distinct probability, or by bin in `binned` strata.
 
     Bins bound the memory. They are even in the arcsine of √p, so they are finest near 0 and 1.
+
+    They change only miscalibration, discrimination, the ranking and the reliability curve. The
+    first two fall by the same amount: at most a quarter of the largest share of the rows in a bin
+    that holds different probabilities, which is 6e-6 for evenly spread ones.
     """
     stratum, prob = units.stratum, event.prob
     weights, events = units.weighted(np.ones(len(prob))), units.weighted(event.happened)

@@ -54,7 +54,13 @@ def named_like(dims: Iterable[Any], usual_names: frozenset[str] | set[str]) -> l
 def row_dimension(
     labelled: Mapping[str, Any], candidates: list[Any], given: str | None, by_role: bool
 ) -> Any:
-    """The one that --rows names, or else the first clue that leaves just one candidate."""
+    """The one that --rows names, or else the first clue that leaves just one candidate.
+
+    The clues are, in order: the dimension of a role such as `time` or `by`; the only one that is
+    not named like an output, as `depth` is; the one that comes first in every array; and the only
+    one that is named like a case, as `station` is, unless another is a time. The first and third
+    are only `by_role`.
+    """
     if given is not None:
         if given not in candidates:
             raise InputError(

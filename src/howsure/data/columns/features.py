@@ -1,4 +1,10 @@
-"""The features: which columns they are, what sort each is, and their values as one matrix."""
+"""The features: which columns they are, what sort each is, and their values as one matrix.
+
+Digits are numbers, also as text, unless the column is categorical or any has a leading zero.
+Numbers mixed with text are categories, with a notice. A length of time counts as its seconds. Dates
+are taken in UTC, and new rows are refused if they state a zone where the fitted ones did not, or
+the reverse.
+"""
 
 import hashlib
 import json

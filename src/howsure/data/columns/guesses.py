@@ -1,6 +1,11 @@
 """Check against the rows each role that was guessed from a column's name alone.
 
 The user did not ask for such a role, so it must never make a row drop out.
+
+An empty model or replicate is one more, named "(empty)". An empty case is a case of its own, and an
+empty time counts as the earliest. A case with under 5 values is dropped. So is a time that is half
+empty, or that is named "time" and holds under 5 different numbers in no order. A role that the verb
+requires is never dropped.
 """
 
 import warnings

@@ -2,6 +2,9 @@
 
 A name *states* its level as a share or a percentage, as q0.05 and 5% do. A *bare* number, as in p10
 or q025, could be either a percentage or the digits after a point.
+
+So p10, q05 and Q2.5 are percentages, p5 with p95 and q025 with q975 are told by their symmetry, and
+q1, q2, q3 are refused.
 """
 
 import re

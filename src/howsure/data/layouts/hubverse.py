@@ -2,6 +2,9 @@
 
 A hub's *task* columns say what is forecast: the target, the place, the round and the horizon. They
 identify a case, and are the keys to its *target data*, which hold the outcomes.
+
+The time is the round, such as `reference_date`. The delay is the longest time from there to
+`target_end_date`, plus one step between dates for reporting.
 """
 
 import os

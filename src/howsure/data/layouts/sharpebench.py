@@ -1,4 +1,10 @@
-"""SharpeBench's submissions and forecast ledgers, as rows."""
+"""SharpeBench's submissions and forecast ledgers, as rows.
+
+Agents that state no confidence are left out, and named. The agent is the model, unless the path has
+a `{model}`; its agents are then groups. In a ledger, the contract is the case, `resolves_at` is the
+time, and the delay runs from `submitted_at` to `available_at`. Point and direction claims state no
+uncertainty, and are not judged.
+"""
 
 import hashlib
 import json

@@ -1,4 +1,7 @@
-"""The frames of statsforecast, mlforecast and neuralforecast: each model's bands, side by side."""
+"""The frames of statsforecast, mlforecast and neuralforecast: each model's bands, side by side.
+
+One `ds` under two cutoffs is two forecasts. The delay is the longest time from `cutoff` to `ds`.
+"""
 
 import re
 from collections.abc import Iterable

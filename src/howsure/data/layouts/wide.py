@@ -1,6 +1,9 @@
 """The plain layout, on which the others build: a row for each forecast.
 
 A *track* is one forecaster's columns for one outcome. `taken` columns have another role already.
+
+Names such as lo-80 and hi-80 that differ from --level get a notice. If other columns show that
+level, the input is refused.
 """
 
 import warnings
@@ -61,7 +64,11 @@ class Wide:
 
 
 def _question_level(tracks: list[Track], level: float) -> None:
-    """Forecasting libraries write bands of several levels, and a glob takes them all."""
+    """Forecasting libraries write bands of several levels, and a glob takes them all.
+
+    Names such as lo-80 and hi-80 that differ from --level get a notice. If other columns show that
+    level, the input is refused.
+    """
     named_levels = {}
     for track in tracks:
         lower, upper = track.columns["lower"][0], track.columns["upper"][0]

@@ -1,4 +1,9 @@
-"""Join the table of outcomes, the *truth*, to the forecasts. `on` maps our keys to its own."""
+"""Join the table of outcomes, the *truth*, to the forecasts. `on` maps our keys to its own.
+
+The truth is read on its own. --encoding, --separator, --decimal and --dates apply to its outcomes
+and keys only where it does not show its own. `apply` joins a truth on the keys of the fit, and
+writes its columns too.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -95,6 +95,9 @@ class Trees:
     """`rules` has a row for each `SplitRule`, and `leaves` a row of values for each tree.
 
     Where there is a sum for each of K classes, tree t adds to that of class t mod K.
+
+    A rule is (tree, input, low, high, mask). Where low < input ≤ high, it rules out the leaves
+    whose bits are set in the mask, which never include the last.
     """
 
     rules: FloatRows

@@ -6,6 +6,9 @@ columns for one output. `schema.can` asks what the forecast states; `CLAIMS` are
 intervals, stated or implied. A *request* holds the options of `apply`: the level, the side, the
 `rule` for sets of classes, and whether intervals are *joint*, holding all of a row's outputs at
 once. A *lone quantile* is a forecast of one quantile only, repaired as a one-sided bound.
+
+--base-rate works with any probabilities. --adapt works with those, an interval or a lone quantile,
+and --joint with intervals. Options that need a column of their own are refused.
 """
 
 from collections.abc import Sequence

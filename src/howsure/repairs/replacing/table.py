@@ -7,6 +7,9 @@ the columns to overwrite, and gives their new values. A *request* holds the opti
 *layout* is another tool's way of writing forecasts, and the base class `Named` stands for none. A
 forecast *hub*'s layout mixes several *targets*, or things forecast, in one table. A forecast is
 *whole* if none of its values is missing. *Notices* are warnings for the user.
+
+Types stay, except that integers become floats, and a packed netCDF variable is refused. Columns
+from --truth or a file's path are not written, unless they tell several input files apart.
 """
 
 from collections import Counter

@@ -1,4 +1,4 @@
-"""The saved format of a repair. docs/format.md describes it.
+"""The saved format of a repair. docs/format.md says what it promises.
 
 Every field is spelled out in a *record*, so that no change to the classes in memory can change the
 format unnoticed. A record's `of` makes it from the object in memory, and its other method makes
@@ -58,6 +58,12 @@ _NEWEST = 3
 
 
 class _StepRecord(Record):
+    """A fitted method. Its `parameters` are the fields of the class that has this `name`.
+
+    Each is a number, a list, a list of rows, a record of those, or another step. The classes are
+    listed in `repairs/methods/registry.py`, and each gives its formula.
+    """
+
     method: str
     parameters: dict[str, "Parameter | _StepRecord"]
 
@@ -88,6 +94,17 @@ _SHARED = _StepRecord(method="pooled", parameters={})
 
 
 class _BandRecord(Record):
+    """One base's tables of thresholds: for an interval, an upper bound and a lower bound.
+
+    The step's `band` gives each row a lower end, an upper end and a unit. A threshold t gives the
+    interval from lower − t × unit to upper + t × unit, clipped to the limits. A side's table
+    exceeds `both` only where it was raised to reach a limit, and the raised value serves only the
+    ends that it takes there.
+
+    A step's `bases` are the median alone, or each interval that the forecast states, or one
+    interval at each of the `USUAL_LEVELS` and at the fit's level.
+    """
+
     both: ThresholdRunsRecord
     upper: ThresholdRunsRecord
     lower: ThresholdRunsRecord
@@ -111,6 +128,8 @@ class _BandRecord(Record):
 
 
 class _SetsRecord(Record):
+    """A table of thresholds for each rule of `repairs/conformal/sets.py`, which has the scores."""
+
     smallest: SavedThresholds
     adaptive: SavedThresholds
     per_class: list[SavedThresholds]
@@ -129,6 +148,13 @@ class _SetsRecord(Record):
 
 
 class _OutputRecord(Record):
+    """The fields of an `OutputRepair`.
+
+    `conformal_step` is null where `step` gives the sets and intervals too. `sets` is for classes,
+    and `bands` for numbers, with the widest base first. In a group's part, the method "pooled"
+    stands for the pooled part's step.
+    """
+
     step: _StepRecord
     conformal_step: _StepRecord | None
     sets: _SetsRecord | None
@@ -177,6 +203,8 @@ class _OutputRecord(Record):
 
 
 class _JointRecord(Record):
+    """One base's joint band: an output's threshold is the joint one × its scale − its offset."""
+
     offsets: list[float]
     scales: list[float]
     thresholds: _BandRecord
@@ -191,6 +219,12 @@ class _JointRecord(Record):
 
 
 class _PartRecord(Record):
+    """The fields of a `Part`. `group` has its value in each `by` column, and is null if pooled.
+
+    `joint` has an entry for each base of the output that has the most, and every other output uses
+    its nearest.
+    """
+
     model: str | None
     group: list[str | None] | None
     outputs: list[_OutputRecord]
@@ -245,6 +279,8 @@ class _PartRecord(Record):
 
 
 class FamiliarRecord(Record):
+    """The fields of a `Novelty` model, and the sorted `scores` of the rows that calibrated it."""
+
     novelty: dict[str, Parameter]
     scores: SavedThresholds
 
@@ -260,6 +296,20 @@ class FamiliarRecord(Record):
 
 
 class RepairDocument(SavedFile):
+    """The whole file.
+
+    - `story` is what `fit` reported, and has no effect on results.
+    - `parts` has a pooled part for each model, and one for each group with a repair of its own.
+    - `familiar` is there only with features.
+    - `lone_quantile` is true where the repair gives only the bound that the forecast's one quantile
+      states. Without it, such a repair gives intervals.
+    - `reach` has a `Reach` for each pooled part: the `low` and `high` of each feature that is a
+      number or a length of time, and for each output the `slopes`, the size of the forecast's
+      change between those. Without it, no row is widened.
+    - `checksum` is that of `checksum.py`. If it is null or absent the check is skipped, so that
+      another program can write the file.
+    """
+
     howsure: Literal["repair"] = "repair"
     format: int = Field(default=_NEWEST, ge=1)
     forecast: SchemaRecord

@@ -87,6 +87,8 @@ class _RolesRecord(Record):
 
 
 class _TrackRecord(Record):
+    """The fields of a `Track`. A `df` that reads as a number is that number, and no column."""
+
     model: str | None
     output: str | None
     outcome: list[str] = Field(min_length=1)
@@ -96,6 +98,14 @@ class _TrackRecord(Record):
 
 
 class _FeatureRecord(Record):
+    """The fields of a `Feature`. A date's `zoned` says whether its times stated a zone.
+
+    A category's `labels` are the first 32 hexadecimal digits of the SHA-256 of `SALT:LABEL`,
+    commonest first. `alike` has those of `SALT~:FORM`, where the form is the label in lower case, a
+    whole number without its leading zeros, or 1 or 0 for a truth value. In format 2 there is no
+    salt, the labels are plain, and NA and the like are empty.
+    """
+
     column: _Name
     sort: FeatureSort
     labels: list[str]
@@ -118,12 +128,20 @@ class _FeatureRecord(Record):
 
 
 class _AxisRecord(Record):
+    """An axis of the outputs, with its coordinate as `labels`. A plain array's has only a size."""
+
     name: str | None
     size: int = Field(gt=0, le=MAX_COLUMNS)
     labels: list[int | float | str]
 
 
 class SchemaRecord(Record):
+    """A file's `forecast`. `labels` are the classes, and `levels` those of the stated quantiles.
+
+    The `tracks` run over any `axes`, with the last changing fastest. `filtered_on` has the columns
+    by which --where chose the rows. Neither that condition nor --truth is saved.
+    """
+
     kind: str
     roles: _RolesRecord
     labels: list[str] = Field(max_length=MAX_CLASSES)

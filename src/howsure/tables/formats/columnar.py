@@ -1,4 +1,9 @@
-"""Parquet and Arrow files, read a run of rows at a time."""
+"""Parquet and Arrow files, read a run of rows at a time.
+
+A time whose zone is an offset, such as +05:30, is read as the same instant in UTC. Opening such a
+file sets POLARS_IGNORE_TIMEZONE_PARSE_ERROR in the process. INT96 times outside the years 1677 to
+2262 are refused, if their column is used or copied.
+"""
 
 import base64
 import os

@@ -1,4 +1,9 @@
-"""A file's bytes, wherever they are, and their conversion to UTF-8."""
+"""A file's bytes, wherever they are, and their conversion to UTF-8.
+
+UTF-8, and text with a byte order mark, are read directly. For other text, chardet chooses among
+UTF-16 and the common Windows and East Asian encodings, and a notice names its choice. With only a
+word or two to go on, it can choose wrongly.
+"""
 
 import codecs
 import gzip

@@ -2,6 +2,10 @@
 
 Polars reads the blocks that are plainly regular. It fills short rows with nulls and does not
 count lines, so any other block goes to the `csv` module, which tells what each line held.
+
+Blank rows, trailing separators and spaces around cells are skipped. These are refused by their
+line: a row with too few or too many cells, an unclosed quote, a second header or a rule under the
+first, and a footer such as "(600 rows affected)".
 """
 
 import codecs

@@ -1,4 +1,9 @@
-"""The files that paths, folders and globs stand for. Whatever may hold rows is read or named."""
+"""The files that paths, folders and globs stand for. Whatever may hold rows is read or named.
+
+Links are followed, and each file is read once. These are left out and named: files that start with
+a dot; subfolders that start with a dot or an underscore, unless they are partitions or the path
+names them; and in a folder, files that are not Parquet.
+"""
 
 import glob
 import os

@@ -1,4 +1,8 @@
-"""Frames and dicts of columns, in and out. Nothing here imports pandas or needs pyarrow."""
+"""Frames and dicts of columns, in and out. Nothing here imports pandas or needs pyarrow.
+
+The named levels of a pandas index count as columns. A Period or an Interval is a label, such as
+2024Q1 or (0, 1]. Periods of business days, or under a second, are refused.
+"""
 
 import datetime
 import numbers

@@ -1,4 +1,8 @@
-"""One sheet of an xlsx workbook."""
+"""One sheet of an xlsx workbook.
+
+Formulas give their saved values, and hidden rows are read. An error cell such as #DIV/0! is a
+missing value, and is counted. A cell that is merged down a column counts on each of its rows.
+"""
 
 import io
 import posixpath

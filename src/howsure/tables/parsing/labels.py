@@ -1,4 +1,10 @@
-"""Labels in one spelling, whatever the table's format, and outcomes that are given as labels."""
+"""Labels in one spelling, whatever the table's format, and outcomes that are given as labels.
+
+1.0 is 1, 1,5 is 1.5, TRUE is true, and a time at midnight is its date. 1,500 stays as it is, since
+its comma may mark thousands. A decimal keeps all its digits, and 16 bytes that are not text are a
+UUID. A class is matched exactly, or else by its `loose_spelling`. NA and the like are missing
+outcomes, unless one is a class or the event's label.
+"""
 
 import re
 from collections import Counter

@@ -1,4 +1,10 @@
-"""Dates and times as people write them."""
+"""Dates and times as people write them.
+
+These are ISO dates, weeks and ordinal days; dates with a month's English name; dates with the day
+or the month first; and digits such as 20240131 or 202401311430, if the whole column holds such
+dates from 1900 to 2099. One date such as 13/02/2024 settles the order of day and month for its
+column. If none does, --dates must.
+"""
 
 from collections.abc import Sequence
 

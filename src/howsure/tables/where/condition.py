@@ -3,6 +3,10 @@
 Every value is read as the type that its place in the condition asks for: "number", "text", "label"
 (text in its canonical spelling), "time" or "truth" (true or false). So `n > 9` compares numbers
 and `day < '2024-02-01'` compares times.
+
+`=`, `!=` and `in` compare text as labels, so `shop = '1'` finds the group that a report calls 1.
+`like` and the text functions see text as it is written. Digits such as 007 are refused if they
+would keep other rows as numbers than as text; a `cast` settles that.
 """
 
 import datetime

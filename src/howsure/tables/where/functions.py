@@ -1,6 +1,16 @@
 """The operators and functions of `--where`, with SQL's meaning where Polars has another.
 
 Numbers are Float64, or Int128 where a float would lose digits of a whole number.
+
+Where dialects differ, this holds:
+
+- 7 / 2 is 3.5, −7 % 2 is −1, and 7.5 % 2 is 1.5. 1 / 0, sqrt(−1) and ln(0) are missing.
+- round(2.5) is 3, cast(2.7 as integer) is 2, and cast(2.0 as text) is '2'.
+- `like` heeds letter case, and a backslash in its pattern needs an `escape` clause. Patterns,
+  positions and replacements are constants.
+- `concat`, `least` and `greatest` pass over a missing value.
+- In `extract` and `date_part`, `dow` counts from Sunday as 0. `epoch` is a length of time in
+  seconds.
 """
 
 import operator

@@ -1,4 +1,9 @@
-"""Write CSV and TSV, in which no text can run as a spreadsheet's formula."""
+"""Write CSV and TSV, in which no text can run as a spreadsheet's formula.
+
+Such text gets a leading apostrophe, which is ignored on reading. Numbers never do. The output is
+UTF-8. A CSV keeps the input's comma, semicolon or bar, and its columns as they were written. New
+columns have decimal commas if the forecast's have.
+"""
 
 import gzip
 import sys

@@ -51,6 +51,9 @@ def write_arrays(
 
     `original` is the netCDF file that they extend, or empty. `replaced` are the variables of that
     file which have new values.
+
+    A netCDF file keeps its groups, attributes, fills and packing. An .npz file has NaN for what is
+    missing, and no groups.
     """
     from howsure.tables.formats.arrays import write_netcdf, write_npz
 

@@ -1,4 +1,9 @@
-"""Write one sheet of an xlsx workbook. What a cell would round is written as text."""
+"""Write one sheet of an xlsx workbook. What a cell would round is written as text.
+
+That is an infinite bound, a whole number of over 15 digits, a decimal longer than a float, or a
+time with parts of a millisecond or a zone other than UTC. A column of a text file becomes number
+cells only if it holds plain numbers. A table that is too large for a sheet is refused.
+"""
 
 import datetime
 import math

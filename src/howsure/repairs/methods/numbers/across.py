@@ -42,6 +42,8 @@ class Across(Smooth):
 
     The correction is `intercept` + `slopes` · their centres. A row that lacks one of them, or
     whose correction exceeds `largest`, gets none, and `widening` times the unit.
+
+    `sources` are positions among the forecaster's outputs, from 0.
     """
 
     sources: Floats

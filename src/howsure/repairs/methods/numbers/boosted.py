@@ -155,6 +155,11 @@ class BoostedNumbers(BoostedMethod, _TwoPiece):
     The curves of `Smooth` then follow that mean, and `width_trees` add to the log of their unit.
     The median lies `middle` units above their centre, and the other trees give the stretches.
     The shares are each feature's part of the gains.
+
+    The inputs are the features, the stated mean and the spread. `center_trees` also get the mean as
+    the trend has moved it; `width_trees` then the new centre, and its move in units; and the other
+    trees the final unit. A stretch is 1 + the sum of that side's trees, kept between ¼ and 4. The
+    shares have no effect on results.
     """
 
     offset: float

@@ -128,7 +128,10 @@ class LogQuantiles(LogScaleMethod):
 
 @dataclass(frozen=True, eq=False)
 class LogSmooth(LogScaleMethod):
-    """`Smooth` on the log scale. The spread is multiplied by g's slope (the delta method)."""
+    """`Smooth` on the log scale. The spread is multiplied by g's slope (the delta method).
+
+    The unit of its band is that of `on_logs`, over g's slope at the median.
+    """
 
     needs = Ability.CENTER
     inner_method = Smooth

@@ -163,7 +163,10 @@ class PerSide(QuantileMethod):
 
 @dataclass(frozen=True, eq=False)
 class Proportional(QuantileMethod):
-    """Conformalised quantile regression with corrections in proportion to the stated width."""
+    """Conformalised quantile regression with corrections in proportion to the stated width.
+
+    The unit is the stated range, over the length of that range in normal scores.
+    """
 
     name = "proportional"
     how_ends_move = "Its ends move in proportion to its width."

@@ -180,7 +180,10 @@ def _beta_terms(logits: Floats) -> tuple[Floats, Floats]:
 
 @dataclass(frozen=True, eq=False)
 class Isotonic(EventMethod):
-    """Isotonic regression: the least-squares rising map, linear between its steps."""
+    """Isotonic regression: the least-squares rising map, linear between its steps.
+
+    The map goes through the points (`stated`, `repaired`), and is flat past them.
+    """
 
     stated: Floats
     repaired: Floats
@@ -230,6 +233,9 @@ class VennAbers(EventMethod):
 
     Each fit is a step function of p. They are merged as upper / (1 − lower + upper), which has the
     least worst-case regret in log loss.
+
+    The index into `lower_rates` is the number of `lower_edges` at or under p. That into
+    `upper_rates` is the number of `upper_edges` under p.
     """
 
     lower_edges: Floats

@@ -166,6 +166,8 @@ class Curved(SoftmaxMethod):
 
     It is a linear spline in log p: above each of 10%, 1% and 0.1%, every class's slope changes by
     one of `bends`.
+
+    That adds bend × log max(p / knee, 1) inside the softmax, for each of those three knees.
     """
 
     shifts: Floats
