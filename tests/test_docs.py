@@ -15,10 +15,16 @@ from pathlib import Path
 
 import pytest
 
+import howsure
+from howsure.auditing.findings import faults
 from howsure.cli.main import main
+from howsure.data.layouts.registry import NAMED
+from howsure.forecasts.registry import KINDS
+from howsure.repairs.methods.registry import METHODS
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+MANUAL = sorted((ROOT / "docs").glob("*.md"))
 GUIDES = ROOT / "docs/guides"
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 NOT_CODE = {"text", "json"}
@@ -115,8 +121,27 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_manual_beside_the_guides_has_at_most_20_000_words():
-    words = {page.name: len(page.read_text().split()) for page in (ROOT / "docs").glob("*.md")}
+    words = {page.name: len(page.read_text().split()) for page in MANUAL}
     assert sum(words.values()) <= 20_000, words
+
+
+def words_of_the_manual():
+    return set(re.findall(r"[\w-]+", " ".join(page.read_text() for page in MANUAL)))
+
+
+@pytest.mark.parametrize("verb", ["audit", "fit", "decide", "apply", "monitor", "estimate"])
+def test_the_manual_names_every_option(verb):
+    _, printed = execute(f"howsure {verb} --help")
+    options = set(re.findall(r"--[a-z][a-z-]+", printed))
+    assert "--sheet" in options
+    assert options - words_of_the_manual() == set()
+
+
+def test_the_manual_names_every_kind_layout_method_finding_and_public_name():
+    methods = {method.name for method in METHODS}
+    codes = {getattr(fault, "code", None) for fault in vars(faults).values()} - {None}
+    assert "overconfident" in codes
+    assert {*KINDS, *NAMED, *methods, *codes, *howsure.__all__} - words_of_the_manual() == set()
 
 
 def test_the_example_tables_are_what_their_script_writes(folder):

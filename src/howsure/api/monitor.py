@@ -32,7 +32,10 @@ class MonitorReport(Watch, Shown):
         return short_monitor(self, room)
 
     def to_metrics(self) -> dict[str, float]:
-        """A flat dict of numbers, for an experiment tracker: verdicts, and counts of alarms."""
+        """A flat dict of numbers, for an experiment tracker: verdicts, and counts of alarms.
+
+        The keys are `passed`, `failed`, `alarms` and `open_alarms`.
+        """
         by_series = [(list(_labels(result)), _figures(result)) for result in self.results]
         return flat_metrics([*by_series, ([], _figures(self))])
 

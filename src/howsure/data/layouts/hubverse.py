@@ -5,6 +5,9 @@ identify a case, and are the keys to its *target data*, which hold the outcomes.
 
 The time is the round, such as `reference_date`. The delay is the longest time from there to
 `target_end_date`, plus one step between dates for reporting.
+
+Targets are told apart by the column `target`, by `target_variable` and the like, and by the
+`target_keys` of hub-config/tasks.json.
 """
 
 import os
