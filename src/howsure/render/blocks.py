@@ -51,6 +51,13 @@ def sentences(*texts: str) -> list[Sentence]:
     return [Sentence(text) for text in texts]
 
 
+def followed_by(earlier: Sequence[Sentence], text: str) -> list[Sentence]:
+    """The text runs on from the last sentence, unless that is about only some models or outputs."""
+    if not earlier or earlier[-1].about:
+        return [*earlier, Sentence(text)]
+    return [*earlier[:-1], earlier[-1]._replace(text=f"{earlier[-1].text} {text}".rstrip())]
+
+
 class Cell(NamedTuple):
     """A page sets `under` in small type below the text, and adds the sign of a verdict's `mark`.
 

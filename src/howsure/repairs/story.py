@@ -232,7 +232,8 @@ class HoldoutAudit:
 
     `after` is of the repaired probabilities or interval, and `distribution` of a number's repaired
     quantiles. Each is None where there is nothing to audit: a point forecast before its repair, or
-    an infinite interval after it.
+    an infinite interval after it. With a time, `latest` is as `after`, but of the latest rows under
+    a repair of the earlier ones.
     """
 
     model: str | None
@@ -241,3 +242,4 @@ class HoldoutAudit:
     distribution: Audit | None
     trials: tuple[Trial, ...]
     shortfalls: tuple[CoverageShortfall, ...] = ()
+    latest: Audit | None = None

@@ -21,6 +21,7 @@ from howsure.render.applied.summary import Points
 from howsure.render.plots.style import (
     BAR,
     BLUE,
+    BLUE_TINT,
     GREY,
     INK,
     ORANGE,
@@ -38,7 +39,7 @@ from howsure.render.plots.style import (
 MOST_RANKED = 200  # intervals side by side, which can still be told apart
 _FEW_POINTS = 40  # fewer are drawn one by one, and not as a band
 _WIDEST_CELL = 3  # usual spacings of the stations: a longer gap is left blank
-_BAND, _ABSTAINS = "#b4d0e4", "#aab3bd"
+_ABSTAINS = "#aab3bd"
 _COLOUR_MAPS: dict[Quantity, str] = {"width": "magma_r", "act": "Blues"}
 _SHARES = ("repaired", "act")
 
@@ -240,10 +241,10 @@ def _draw_intervals(
         axes.plot(x, values[side], style, color=BAR, linewidth=1.2, label=names[side])
     elif as_band:
         band = names["interval"]
-        axes.fill_between(x, values["lower"], values["upper"], color=_BAND, lw=0, label=band)
+        axes.fill_between(x, values["lower"], values["upper"], color=BLUE_TINT, lw=0, label=band)
     else:
         thickness, band = min(160 / len(x), 6) + 0.4, names["interval"]
-        axes.vlines(x, values["lower"], values["upper"], color=_BAND, lw=thickness, label=band)
+        axes.vlines(x, values["lower"], values["upper"], color=BLUE_TINT, lw=thickness, label=band)
     if "median" in values:
         axes.plot(x, values["median"], style, color=BLUE, lw=0.9, ms=size, label=names["median"])
     if (outcome := values.get("outcome")) is not None and not np.isnan(outcome).all():

@@ -227,12 +227,12 @@ def _answer(
         )
     else:
         novelty = novelty_text(source.novelty, unusual, unusual.sampled)
-    steps = [
-        page_paragraph("Novel rows", novelty, source.widening),
-        page_paragraph("Warnings", *notices),
-    ]
+    novel_rows = page_paragraph("Novel rows", novelty, source.widening)
+    warnings = page_paragraph("Warnings", *notices)
     if source.failed:
-        return Answer("fail", "Failed repair", f"{headline} The repair failed its check.", steps)
+        headline += " The repair failed its check."
+        return Answer("fail", "Failed repair", headline, [warnings, novel_rows])
+    steps = [novel_rows, warnings]
     if source.novelty and unusual.too_many_novel(source.novelty):
         advice = "It abstains on" if source.kind == "rule" else "Do not rely on"
         headline += f" {advice} the {counted(unusual.novel, 'novel one')}."

@@ -6,13 +6,15 @@ from howsure.auditing.findings.faults import WorseThanBaseline
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Checked, Result
 from howsure.common.text import listed, points
 from howsure.forecasts.base import Ability
-from howsure.render.audit.findings import findings_of, fit_commands, huge_misses, main_finding
+from howsure.render.audit.advice import remedies, suggested_repair, what_a_fit_repairs
+from howsure.render.audit.findings import findings_of, huge_misses, main_finding
 from howsure.render.audit.ranking import judged, worst_first
 from howsure.render.audit.value_at_risk import breaches_headline
-from howsure.render.blocks import Answer, Paragraph, sentences
+from howsure.render.blocks import Answer, Paragraph, followed_by, sentences
 from howsure.render.names import VERDICT_WORDS, first_few, group_name, result_name
 
 _SKIPPED_SHARE_FOR_HEADLINE = 0.2
+_MOST_REMEDIES = 3  # more would push the command off a phone's first screen
 
 
 def audit_answer(audit: Audit, whole: Sequence[Result], groups: Sequence[Result]) -> Answer:
@@ -39,7 +41,7 @@ def _headline(audit: Audit) -> str:
 
 def _trust(audit: Audit, models: Sequence[Result]) -> str:
     if len(models) > 1:
-        return _trust_by_model(audit, judged(models))
+        return _trust_by_model(audit, worst_first(judged(models)))
     if models[0].verdict == "fail":
         return "The stated uncertainty cannot be trusted."
     if any(result.verdict == "fail" for result in audit.results):
@@ -92,7 +94,9 @@ def _trust_by_model(audit: Audit, models: Sequence[Result]) -> str:
 
 def _worse_than_baseline(audit: Audit) -> list[str]:
     worse = (
-        item for item in findings_of(audit.results) if item.finding.code == WorseThanBaseline.code
+        item
+        for item in findings_of(worst_first(audit.results))
+        if item.finding.code == WorseThanBaseline.code
     )
     return list(dict.fromkeys(result.model or "" for result, _ in worse))
 
@@ -174,27 +178,26 @@ def _steps(audit: Audit, results: Sequence[Result]) -> list[Paragraph]:
     if main := main_finding(audit, results):
         topic = "But note" if passed else "Why"
         steps.append(Paragraph([main.sentence], topic=topic, page_only=True))
-        advice = main.finding.remedy
-    elif passed:
-        advice = "No repair is needed."
-    else:
-        advice = "Do not rely on it until the findings below are dealt with."
+    steps.append(_what_to_do(audit, results))
     if passed:
-        advice += " Audit again when the model or the data changes."
+        return [Paragraph(scope, topic="What a pass covers"), *steps]
+    return [*steps, Paragraph(scope, topic="Scope")]
+
+
+def _what_to_do(audit: Audit, results: Sequence[Result]) -> Paragraph:
+    advice = remedies(audit, results)
+    if len(advice) > _MOST_REMEDIES:
+        advice[_MOST_REMEDIES:] = sentences("Advice for the others follows the findings.")
+    closing = ""
+    if audit.verdict == "pass":
+        advice = advice or sentences("No repair is needed.")
+        closing = "Audit again when the model or the data changes."
+    advice = advice or sentences("Do not rely on it until the findings below are dealt with.")
     if commands := suggested_repair(audit, results):
-        advice += " This fits a repair:"
-    what_to_do = Paragraph(sentences(advice), commands=commands, topic="What to do", page_only=True)
-    if passed:
-        return [Paragraph(scope, topic="What a pass covers"), *steps, what_to_do]
-    return [*steps, what_to_do, Paragraph(scope, topic="Scope")]
-
-
-def suggested_repair(audit: Audit, results: Sequence[Result]) -> list[str]:
-    """One `fit` command after a fail that can be repaired, as a worse score alone cannot."""
-    main = main_finding(audit, results)
-    if main and main.finding.code == WorseThanBaseline.code:
-        return []
-    return fit_commands(results)[:1] if audit.verdict == "fail" else []
+        closing = f"To repair {what_a_fit_repairs(audit)}:"
+    return Paragraph(
+        followed_by(advice, closing), commands=commands, topic="What to do", page_only=True
+    )
 
 
 def _scope_of_pass(audit: Audit, passing: Sequence[Result]) -> str:

@@ -26,7 +26,7 @@ from howsure.render.audit.value_at_risk import states_only_tails
 from howsure.render.blocks import Chart, Panel
 from howsure.render.names import joined, metric_name, result_name
 from howsure.render.output_axis import OutputAxis, output_axis
-from howsure.render.plots import calibration, outputs, side_by_side
+from howsure.render.plots import calibration, outputs, side_by_side, slices
 from howsure.render.plots.grid import models_by_groups
 from howsure.stats.backtests import BASEL_DAYS
 
@@ -74,7 +74,7 @@ def _fault_charts(audit: Audit, results: Sequence[Result]) -> list[Chart]:
         _spread_chart(audit, results),
         _ranges_chart(audit, results),
         _zones_chart(audit, results),
-        _breaches_chart(results),
+        breaches_chart(results),
     ]
 
 
@@ -189,7 +189,7 @@ def _slices_chart(audit: Audit, results: Sequence[Result]) -> Chart:
         "For which rows is it wrong?",
         "Each line is a slice of the rows, the worst first; what was observed in it should lie on "
         "the mark of what was stated.",
-        _panels(results, lambda result: result.slices, calibration.rate_in_slices),
+        _panels(results, lambda result: result.slices, slices.rate_in_slices),
         "Each slice was found on some rows, and its interval is from others. "
         + _interval_caveat(audit),
     )
@@ -214,7 +214,7 @@ def _ranges_chart(audit: Audit, results: Sequence[Result]) -> Chart:
     )
 
 
-def _breaches_chart(results: Sequence[Result]) -> Chart:
+def breaches_chart(results: Sequence[Result]) -> Chart:
     panels = []
     for result in results:
         tails = result.pictures.breaches
@@ -372,8 +372,9 @@ def _forest_charts(audit: Audit, results: Sequence[Result]) -> Iterator[Chart]:
     yield Chart(
         name,
         f"How far off is each {noun}?",
-        "The gap is the largest distance between what was stated and what happened; a line "
-        "wholly past the tolerance is a fail, as are a few forecasts that are far off.",
+        "The gap is the largest distance between what was stated and what happened, and its line "
+        "ends at the most that it could be. A line wholly past the tolerance is a fail, as are a "
+        "few forecasts that are far off.",
         [Panel("", partial(side_by_side.calibration_gaps, shown, noun.capitalize()))],
         caveat,
     )

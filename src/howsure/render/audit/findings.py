@@ -14,6 +14,7 @@ from howsure.common.text import capital
 from howsure.render.audit.ranking import judged
 from howsure.render.blocks import BulletList, Paragraph, Sentence
 from howsure.render.names import first_few, result_name
+from howsure.stats.verdict import Verdict
 
 # The findings of a check that is not here go by their code.
 FINDING_TITLES = {
@@ -65,13 +66,18 @@ def main_finding(audit: Audit, results: Sequence[Result]) -> ResultFinding | Non
     deciding = [result for result in judged(results) if result.verdict == audit.verdict]
     if audit.verdict != "fail":
         deciding = [result for result in deciding if result.group is None]
+    return finding_behind(audit.verdict, deciding)
+
+
+def finding_behind(verdict: Verdict, deciding: Sequence[Result]) -> ResultFinding | None:
+    """The same, among results that all have this verdict."""
     candidates = findings_of(deciding)
     codes = {candidate.finding.code for candidate in candidates}
-    if audit.verdict == "pass":
+    if verdict == "pass":
         if huge := huge_misses(deciding):
             return huge[0]
         relevant = codes.difference(MISCALIBRATION_CODES)
-    elif audit.verdict == "unsure":
+    elif verdict == "unsure":
         relevant = codes.intersection(_REASONS_TO_BE_UNSURE)
     else:
         # With none of these, the fail must come from a check that is not known here.

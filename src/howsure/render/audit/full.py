@@ -5,12 +5,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from howsure.auditing.findings import faults
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Result
 from howsure.common.text import capital, few_digits, percent, points
 from howsure.forecasts.quantiles import WIS_PARTS
 from howsure.render.audit import responses, sections, tables
 from howsure.render.audit.answer import audit_answer
-from howsure.render.audit.findings import findings_list, without_routine_findings
+from howsure.render.audit.findings import (
+    finding_behind,
+    finding_title,
+    findings_list,
+    without_routine_findings,
+)
 from howsure.render.audit.grid import Grid, grid_tables
 from howsure.render.audit.ranking import (
     judged,
@@ -46,6 +52,13 @@ _ROWS_BESIDE_A_CHART = EntryLimit(
     text=20, page=8
 )  # of outputs along an axis, which a chart shows all
 _MOST_TILES = 10
+_FAULTS_OF_SOME_ROWS = (
+    faults.ChangedOverTime,
+    faults.MissesCluster,
+    faults.WrongInRange,
+    faults.WrongInSlice,
+    faults.WrongByCalendar,
+)
 _TABLES_OF_METRICS = {
     "WIS = overprediction + underprediction + dispersion": WIS_PARTS,
     "Calibration, for which 1, 0 and 1 are right": (
@@ -87,7 +100,7 @@ def _blocks(audit: Audit, whole: list[Result], groups: list[Result]) -> Iterator
     yield findings_list("Findings", worst_first(whole))
     yield findings_list("Findings in groups", groups)
     yield sections.slices_section(worst_first(whole), audit.schema.roles)
-    yield sections.remedies_list(worst_first(judged(whole + groups)))
+    yield sections.remedies_list(audit, worst_first(judged(whole + groups)))
     yield Charts("Pictures", partial(_charts, audit))
 
     yield Heading("The numbers")
@@ -147,14 +160,24 @@ def _key_figures(audit: Audit, result: Result) -> Tiles:
     worth = ""
     if result.effective_rows < result.rows:
         worth = f"worth about {few_digits(result.effective_rows, 2)} independent ones"
-    return Tiles([*figures, ("Rows checked", Cell(f"{result.rows:,}", worth))])
+    rows = "Rows checked", Cell(f"{result.rows:,}", worth)
+    return Tiles([*_failing_rows_tile(result), *figures, rows])
+
+
+def _failing_rows_tile(result: Result) -> list[tuple[str, Cell]]:
+    """The rate in the part of the rows that fails, which the averages beside it can hide."""
+    behind = finding_behind("fail", [result]) if result.verdict == "fail" else None
+    if behind is None or not isinstance(fault := behind.finding.fault, _FAULTS_OF_SOME_ROWS):
+        return []
+    stated = f"in those rows, against {percent(fault.rate.stated)} stated"
+    return [(finding_title(fault.code), Cell(percent(fault.rate.observed), stated, "fail"))]
 
 
 def _verdict_tiles(whole: Sequence[Result]) -> Tiles:
     """A tile for each model, or for each of a lone model's outputs; of many, for each verdict."""
     joint = [result for result in whole if result.output == ALL_OUTPUTS]
     single = [result for result in whole if result.output != ALL_OUTPUTS]
-    shown = joint if len(joint) > 1 else single
+    shown = worst_first(joint if len(joint) > 1 else single)
     figures = []
     if len(shown) > _MOST_TILES:
         counts = Counter(result.verdict for result in judged(shown))
@@ -164,14 +187,23 @@ def _verdict_tiles(whole: Sequence[Result]) -> Tiles:
     if len(joint) == 1:
         shown = [*worse_together(whole), *shown]
     for result in shown:
-        gap = f"gap of {points(result.metrics['calibration_gap'].value)}"
-        under = joined(gap, tables.what_is_shown(result, in_points=True))
+        under = _grounds_of_verdict(result)
         figures.append((result_name(result), tables.result_verdict(result)._replace(under=under)))
     if len(joint) == 1 and (all_covered := joint[0].metrics.get("coverage")):
         figures.append(
             ("All covered", Cell(percent(all_covered.value, 1), "of rows, in every output"))
         )
     return Tiles(figures)
+
+
+def _grounds_of_verdict(result: Result) -> str:
+    """Its gap; or the title of its fault, where it fails and the gap does not show why."""
+    gap = result.metrics["calibration_gap"]
+    gap_fails = (gap.low or 0) > result.tolerance
+    behind = finding_behind(result.verdict, judged([result]))
+    if behind and result.verdict == "fail" and not gap_fails:
+        return finding_title(behind.finding.code).lower()
+    return joined(f"gap of {points(gap.value)}", tables.what_is_shown(result, in_points=True))
 
 
 # The tables.

@@ -11,17 +11,17 @@ _VERDICT_ORDER = {"fail": 0, "unsure": 1, "pass": 2}
 
 
 def worst_first(results: Sequence[Result]) -> list[Result]:
+    return sorted(results, key=rank_from_worst)
+
+
+def rank_from_worst(result: Result) -> tuple[int, float, float, int]:
     """By verdict, then by the lower bound of the calibration gap, then by the gap, then by size.
 
     A named baseline comes last.
     """
-
-    def rank(result: Result) -> tuple[int, float, float, int]:
-        gap = result.metrics["calibration_gap"]
-        by_verdict = _VERDICT_ORDER[result.verdict] if result.judged else len(_VERDICT_ORDER)
-        return by_verdict, -(gap.low or 0), -round(gap.value, 9), -result.rows
-
-    return sorted(results, key=rank)
+    gap = result.metrics["calibration_gap"]
+    by_verdict = _VERDICT_ORDER[result.verdict] if result.judged else len(_VERDICT_ORDER)
+    return by_verdict, -(gap.low or 0), -round(gap.value, 9), -result.rows
 
 
 def worse_together(results: Sequence[Result]) -> list[Result]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from howsure.auditing.results import Audit, Comparison, Leg, Result, Slice
 from howsure.common.text import capital, counted, percent
+from howsure.render.audit.advice import ALL_ROWS, what_a_fit_repairs
 from howsure.render.audit.findings import finding_title, findings_of, fit_commands, merge_repeats
 from howsure.render.audit.ranking import compares_by_ratio, leads
 from howsure.render.blocks import BulletList, EntryLimit, Paragraph, Section, Sentence, sentences
@@ -60,12 +61,19 @@ def where_flag(row_slice: Slice, result: Result, roles: Roles) -> str:
 # Remedies.
 
 
-def remedies_list(results: Sequence[Result]) -> BulletList:
-    remedies = dict.fromkeys((finding.code, finding.remedy) for _, finding in findings_of(results))
+def remedies_list(audit: Audit, results: Sequence[Result]) -> BulletList:
+    """Each remedy, with the names of those that it is for."""
+    has_several = len(audit.results) > 1
+    names_of: dict[tuple[str, str], dict[str, None]] = {}
+    for result, finding in findings_of(results):
+        name = (result_name(result) or ALL_ROWS) if has_several else ""
+        names_of.setdefault((finding.code, finding.remedy), {})[name] = None
     entries = [
-        Paragraph(sentences(remedy), code, topic=finding_title(code)) for code, remedy in remedies
+        Paragraph([Sentence(remedy, first_few(list(names), "; "))], code, topic=finding_title(code))
+        for (code, remedy), names in names_of.items()
     ]
-    repair = Paragraph([], "To repair it", fit_commands(results), limit=_WITHIN_A_PARAGRAPH)
+    label = f"To repair {what_a_fit_repairs(audit)}"
+    repair = Paragraph([], label, fit_commands(results), limit=_WITHIN_A_PARAGRAPH)
     return BulletList("What to do", [*entries, repair])
 
 

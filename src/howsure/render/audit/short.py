@@ -8,7 +8,8 @@ from howsure.auditing.findings.faults import OutOfReference
 from howsure.auditing.results import Audit, Result
 from howsure.common.text import counted, few_digits, percent
 from howsure.render.audit import responses, sections, tables
-from howsure.render.audit.answer import audit_answer, suggested_repair
+from howsure.render.audit.advice import remedies, suggested_repair, what_a_fit_repairs
+from howsure.render.audit.answer import audit_answer
 from howsure.render.audit.findings import (
     FAILING_CODES,
     findings_of,
@@ -36,6 +37,7 @@ from howsure.render.blocks import (
     ReportContent,
     Sentence,
     TableBlock,
+    followed_by,
     sentences,
 )
 from howsure.render.names import first_few, metric_name
@@ -219,8 +221,7 @@ def _next_step(
     audit: Audit, results: Sequence[Result], room: int, in_place_of_remedy: Sequence[Sentence]
 ) -> Paragraph:
     text = pointer_to_full(audit.caveats, room)
-    if (main := main_finding(audit, results)) and not in_place_of_remedy:
-        text = f"{main.finding.remedy} {text}"
     if commands := suggested_repair(audit, results):
-        text += " To repair it:"
-    return Paragraph([*in_place_of_remedy, Sentence(text)], commands=commands)
+        text += f" To repair {what_a_fit_repairs(audit)}:"
+    advice = in_place_of_remedy or remedies(audit, results)[: max(room, 1)]
+    return Paragraph(followed_by(advice, text), commands=commands)

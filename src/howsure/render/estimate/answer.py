@@ -13,6 +13,7 @@ from howsure.estimating.results import (
 from howsure.render.blocks import Answer, Paragraph, Sentence, sentences
 from howsure.render.digits import rounded_cell
 from howsure.render.names import first_few, group_name, joined, metric_name, model_and_output
+from howsure.stats.estimates import Metric
 from howsure.stats.verdict import Verdict
 
 MARKS: dict[Familiarity, Verdict] = {"familiar": "pass", "shifted": "unsure", "outside": "fail"}
@@ -46,7 +47,8 @@ def estimate_answer(estimation: Estimation) -> Answer:
         Paragraph(sentences(_outside(lead), _others_outside(estimation, lead)), topic="Outside"),
         Paragraph(sentences(_NO_PASS if estimation.verdict == "familiar" else ""), topic="Meaning"),
         Paragraph(expectations, topic="Expect"),
-        Paragraph(sentences(_advice(estimation, lead)), topic="What to do"),
+        Paragraph([_score_expectation(estimation)], topic="Expect", page_only=True),
+        Paragraph([_advice(estimation, lead)], topic="What to do"),
     ]
     if any(result.metrics for result in estimation.results):
         steps.append(Paragraph(sentences(BLIND_SPOT), topic="Blind spot"))
@@ -59,6 +61,10 @@ def _headline(estimation: Estimation, lead: EstimateResult) -> str:
         seen_in = "features and forecasts" if estimation.schema.features else "forecasts"
         return f"No shift from the reference is shown in the new rows' {seen_in}."
     rows = f"new rows of {name}" if (name := name_of(lead)) else "new rows"
+    if lead.verdict == "shifted" and lead.group is None:
+        shifted = [r for r in estimation.results if r.verdict == "shifted" and r.group is None]
+        if len(shifted) > 1:
+            rows += f" and {len(shifted) - 1:,} more"
     if lead.reference_rows < FEWEST_REFERENCE_ROWS:
         return (
             f"The {rows} have no estimate: the reference has "
@@ -132,17 +138,40 @@ def _coverage_expectation(estimation: Estimation) -> Sentence:
     return Sentence(f"Its {level} intervals are expected to cover {coverage}.", name_of(result))
 
 
+def _score_expectation(estimation: Estimation) -> Sentence:
+    """Where there is no coverage to expect: for the result whose score most surely rises."""
+    key = estimation.schema.main_score
+    results = [
+        result
+        for result in estimation.results
+        if key in result.metrics and "coverage" not in result.metrics
+    ]
+    if not results or estimation.rule:
+        return Sentence("")
+    result = max(results, key=lambda r: (r.metrics[key].low or 0) - r.reference_metrics[key])
+    before = rounded_cell(key, Metric(result.reference_metrics[key]), [result.metrics[key]])
+    text = (
+        f"Its {metric_name(key)} is expected to be {_figure(result, key)}, against {before.text} "
+        "in the reference."
+    )
+    return Sentence(text, name_of(result))
+
+
 def _figure(result: EstimateResult, metric: str) -> str:
     cell = rounded_cell(metric, result.metrics[metric])
     return f"about {cell.text} ({cell.under})"
 
 
-def _advice(estimation: Estimation, lead: EstimateResult) -> str:
+def _advice(estimation: Estimation, lead: EstimateResult) -> Sentence:
     if lead.verdict == "outside":
         advice = "Get outcomes for some such rows, and add them to the reference."
         if any(change.outside > 0.5 and not change.of_forecast for change in lead.changes):
             advice += " If a feature only counts time or names the row, leave it out of --features."
-        return advice
+        outside = [name_of(r) for r in estimation.results if r.verdict == "outside"]
+        is_for_all = len(outside) == len(estimation.results)
+        return Sentence(advice, "" if is_for_all else first_few(outside, "; ", _MOST_NAMES))
     if not estimation.schema.features:
-        return "Name the model's inputs with --features, or a shift in them can go unseen."
-    return ""
+        return Sentence(
+            "Name the model's inputs with --features, or a shift in them can go unseen."
+        )
+    return Sentence("")

@@ -1,10 +1,12 @@
 """A monitor's answer: whether an alarm is open, why, and what to do; and its list of alarms."""
 
+from dataclasses import replace
 from datetime import datetime
 
 from howsure.common.text import capital, counted
 from howsure.monitoring.rates import Direction, RateKind, Scope
 from howsure.monitoring.results import Alarm, Regime, Watch
+from howsure.render.audit.findings import merge_repeats
 from howsure.render.blocks import (
     Answer,
     BulletList,
@@ -15,8 +17,11 @@ from howsure.render.blocks import (
     sentences,
 )
 from howsure.render.monitor.periods import series_name, when
+from howsure.render.monitor.waiting import latest_estimates
 from howsure.render.names import first_few, joined
 
+_ESTIMATES = EntryLimit(text=2, page=2, rest="see the table of estimates")
+_MOST_REMEDIES = 2  # more would crowd the table of models off the screen
 _VERDICT_WORDS = {"pass": "No alarm", "fail": "Alarm", "unsure": "Unsure"}
 _SCOPE_WORDS = {Scope.RANGE: " in part of the range", Scope.CONFIDENT: " where it is surest"}
 _LOOK_FOR_A_CHANGE = "Look for what changed then, in the inputs or the outcomes."
@@ -42,7 +47,8 @@ _MENDED_BY_ADAPTING = (
 def monitor_answer(watch: Watch) -> Answer:
     steps = [
         Paragraph([_reason(watch)], topic="Why"),
-        Paragraph(sentences(_advice(watch)), topic="What to do"),
+        replace(latest_estimates(watch, _ESTIMATES), page_only=True),
+        Paragraph(_advice(watch), topic="What to do"),
         page_paragraph("Regime", *(regime_summary(watch, regime) for regime in watch.regimes)),
     ]
     headline = " ".join(filter(None, (_headline(watch), _age_of_judgement(watch))))
@@ -109,9 +115,21 @@ def _reason(watch: Watch) -> Sentence:
     return Sentence("")
 
 
-def _advice(watch: Watch) -> str:
-    if (alarm := watch.alarm) is None:
-        return "" if watch.results else "If the log has one, name it with --outcome."
+def _advice(watch: Watch) -> list[Sentence]:
+    """For each model in alarm, that of its first alarm. A lone model's needs no name."""
+    if (leading := watch.alarm) is None:
+        return sentences("" if watch.results else "If the log has one, name it with --outcome.")
+    if len({timeline.model for timeline in watch.results}) <= 1:
+        return sentences(_remedy(watch, leading))
+    by_model = {leading.model: leading}
+    for alarm in sorted(watch.alarms, key=lambda alarm: alarm.rank):
+        if alarm.end is None:
+            by_model.setdefault(alarm.model, alarm)
+    advice = (Sentence(_remedy(watch, alarm), model or "") for model, alarm in by_model.items())
+    return merge_repeats(advice)[:_MOST_REMEDIES]
+
+
+def _remedy(watch: Watch, alarm: Alarm) -> str:
     if alarm.inherited:
         return (
             "The fault is older than the log. Audit the reference, and repair or refit the model."

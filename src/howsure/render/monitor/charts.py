@@ -22,6 +22,7 @@ _HOW_TO_READ_A_TIMELINE = (
 
 
 def monitor_charts(watch: Watch) -> list[Chart]:
+    """A timeline with no outcome yet has nothing to draw."""
     wholes, groups = wholes_and_groups(watch)
     details = [detail for timeline in (*wholes, *groups) for detail in timeline.details]
     shifted = [shift for shift in watch.shifts if shift.alarms]
@@ -35,7 +36,7 @@ def monitor_charts(watch: Watch) -> list[Chart]:
             "timeline",
             "Calibration over time",
             _HOW_TO_READ_A_TIMELINE,
-            [timeline_panel(series_name(whole), whole) for whole in wholes],
+            [timeline_panel(series_name(whole), whole) for whole in wholes if whole.rows.any()],
         ),
         Chart(
             "alarms",
@@ -48,7 +49,7 @@ def monitor_charts(watch: Watch) -> list[Chart]:
             "groups",
             "Groups, worst first",
             "Each group is drawn as the whole log is.",
-            [timeline_panel(series_name(group), group) for group in groups],
+            [timeline_panel(series_name(group), group) for group in groups if group.rows.any()],
         ),
         Chart(
             "shifts",

@@ -16,11 +16,10 @@ from howsure.monitoring.results import ALARM, PROVISIONAL, Regime, Timeline, Wat
 from howsure.render.monitor import periods
 from howsure.render.names import joined
 from howsure.render.plots import style
-from howsure.render.plots.style import BAND, BLUE, GREY, INK, ORANGE, VERMILION
+from howsure.render.plots.style import ALARM_TINT, BAND, BLUE, GREY, INK, ORANGE, VERMILION
 
 _MOST_MARKS = 1500  # more would only make the page heavy
 _FEW_PERIODS = 60  # fewer get large dots
-_ALARM_TINT = "#fbe3d2"
 
 
 class PeriodAxis(NamedTuple):
@@ -55,8 +54,8 @@ def timeline_plot(watch: Watch, timeline: Timeline, width: float) -> Figure:
     for index, (first, last) in enumerate(_runs(periods.has_status(timeline, ALARM))):
         span = time.starts(np.array([timeline.numbers[first], timeline.numbers[last] + 1]))
         legend_entry = "alarm" if index == 0 else None
-        rate_axes.axvspan(*span, color=_ALARM_TINT, lw=0, label=legend_entry, zorder=0)
-        cusum_axes.axvspan(*span, color=_ALARM_TINT, lw=0, zorder=0)
+        rate_axes.axvspan(*span, color=ALARM_TINT, lw=0, label=legend_entry, zorder=0)
+        cusum_axes.axvspan(*span, color=ALARM_TINT, lw=0, zorder=0)
 
     _draw_pooled_steps(rate_axes, watch, timeline, time)
     _draw_periods(rate_axes, timeline, time, wide)

@@ -58,9 +58,8 @@ def _sentence(watch: Watch, waiting: WaitingPeriods) -> str:
     outside = f"{percent(estimate.outside)} of the rows lie outside the reference"
     if not name:
         return f"None for {span}: {outside}."
-    text = (
-        f"For {span}, {name} {value.text} ({value.under}), against {before.text} in the reference"
-    )
+    figure = f"{name} is about {value.text} ({value.under})"
+    text = f"For {span}, {figure}, against {before.text} in the reference"
     if estimate.outside >= 0.01:
         text += f"; {outside}"
     return f"{text}. It cannot see a change in what the inputs mean, or all of a new base rate."

@@ -18,7 +18,7 @@ from howsure.auditing.pictures import (
     SpreadAndError,
     ZoneHistory,
 )
-from howsure.auditing.results import Leg, Slice
+from howsure.auditing.results import Leg
 from howsure.common.text import capital
 from howsure.maths.binary.ranking import ErrorCurve
 from howsure.maths.types import Floats
@@ -182,47 +182,6 @@ def rate_across_range(title: str, picture: AcrossRange) -> Figure:
     return figure
 
 
-def rate_in_slices(title: str, slices: Sequence[Slice]) -> Figure:
-    """Each stands under its conditions, one to a line, and under its subject where those differ."""
-    one_subject = len({row_slice.subject for row_slice in slices}) == 1
-    captions = [_condition_lines(row_slice.where) for row_slice in slices]
-    if not one_subject:
-        for lines, row_slice in zip(captions, slices, strict=True):
-            lines.append(row_slice.subject)
-    rows = np.cumsum([len(lines) + 1.4 for lines in captions]) - 1
-    x_label = capital(label(slices[0].subject, 44)) if one_subject else "How often"
-    figure, axes = labelled_axes(title, x_label, "Slice", max(1.25 + 0.16 * rows[-1], 1.9))
-    stated, observed, low, high = np.transpose(
-        [(part.stated, part.observed, part.low, part.high) for part in slices]
-    )
-    axes.hlines(rows, stated, observed, color=BAND, linewidth=5)
-    axes.hlines(rows, low, high, color=VERMILION, linewidth=1.2, label="95% interval")
-    axes.plot(observed, rows, "o", color=VERMILION, label="observed")
-    axes.plot(stated, rows, "|", color=INK, markersize=10, mew=1.6, label="stated")
-    for row, lines in zip(rows, captions, strict=True):
-        for lines_below, line in enumerate(reversed(lines)):
-            is_subject = lines_below == 0 and not one_subject
-            text = axes.text(
-                0.015,
-                row - lines_below - 0.7,
-                label(line, 60),
-                transform=axes.get_yaxis_transform(),
-                fontsize=8,
-                color=GREY if is_subject else INK,
-                in_layout=False,
-            )
-            style.shorten_to_fit(text, style.WIDTH - 0.5)
-    axes.set(yticks=[], ylim=(rows[-1] + 0.9, -0.6))
-    as_percent(axes.xaxis)
-    add_legend(figure)
-    return figure
-
-
-def _condition_lines(sql: str) -> list[str]:
-    first, *others = sql.split(" AND ")
-    return [first, *(f"AND {condition}" for condition in others)]
-
-
 def cumulative_breaches(title: str, picture: Breaches) -> Figure:
     """The count so far, in a band between the 2.5% and 97.5% quantiles of its binomial law."""
     figure, axes = labelled_axes(title, "Time", "Breaches so far")
@@ -250,8 +209,10 @@ def zone_history(title: str, picture: ZoneHistory) -> Figure:
     edges = (-0.03 * top, yellow_from, red_from, top)
     for zone, colour, low, high in zip(ZONES, _ZONE_COLOURS, edges, edges[1:], strict=False):
         axes.fill_between(times, low, high, step="post", color=colour, linewidth=0, label=zone)
-    axes.step(times, picture.breaches, where="post", color=INK, linewidth=1.1)
-    axes.plot(times[-1:], picture.breaches[-1:], "o", color=INK, clip_on=False, label="now")
+    axes.step(times, picture.breaches, where="post", color=style.BLACK, linewidth=1.1)
+    axes.plot(
+        times[-1:], picture.breaches[-1:], "o", mfc=style.BLACK, mec=INK, clip_on=False, label="now"
+    )
     axes.set(xlim=(times[0], times[-1]), ylim=(edges[0], top))
     axes.locator_params("y", integer=True)
     add_legend(figure, columns=4)

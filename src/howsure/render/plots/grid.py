@@ -13,8 +13,9 @@ from matplotlib.transforms import Affine2DBase, ScaledTranslation, blended_trans
 from howsure.auditing.results import Result
 from howsure.render.lines import width_of
 from howsure.render.plots import style
-from howsure.render.plots.style import INK, add_legend, label
+from howsure.render.plots.style import BLACK, INK, add_legend, label
 
+_NEUTRAL, _FRAME = "#fbfbfb", "#a83c00"  # the same in a dark scheme, as the other cells are
 _MOST_COLUMNS_WITH_FIGURES = 6
 _NAME_INCHES, _GRID_INCHES = 1.2, 1.8  # of a figure's width; wider names would squeeze the cells
 
@@ -45,10 +46,10 @@ def models_by_groups(
     if metric == "relative_score":
         reach = max(float(np.exp(np.nanmax(np.abs(np.log(values)), initial=0))), 1.1)
         scale: Normalize = LogNorm(1 / reach, reach)
-        colours, ticks = [style.SKY_BLUE, "white", style.ORANGE], [1 / reach, 1, reach]
+        colours, ticks = [style.SKY_BLUE, _NEUTRAL, style.ORANGE], [1 / reach, 1, reach]
     else:
         reach = float(np.nanmax(values, initial=0.01))
-        scale, colours, ticks = Normalize(0, reach), ["white", style.ORANGE], [0, reach]
+        scale, colours, ticks = Normalize(0, reach), [_NEUTRAL, style.ORANGE], [0, reach]
     colour_map = LinearSegmentedColormap.from_list(metric, colours, N=21).with_extremes(
         bad=style.BAND
     )
@@ -67,11 +68,20 @@ def models_by_groups(
     frames = []
     for (row, column), value in np.ndenumerate(values):
         if len(groups) <= _MOST_COLUMNS_WITH_FIGURES and not np.isnan(value):
-            axes.text(column + 0.5, row + 0.5, f"{value:.2f}", ha="center", va="center", size=8)
+            axes.text(
+                column + 0.5,
+                row + 0.5,
+                f"{value:.2f}",
+                ha="center",
+                va="center",
+                size=8,
+                color=BLACK,
+            )
         result = rows[row][column]
         if result and result.judged and result.verdict == "fail":
             corner = column + 0.06, row + 0.08
-            frames.append(axes.add_patch(Rectangle(corner, 0.88, 0.84, fill=False, ec=INK, lw=1.2)))
+            frame = Rectangle(corner, 0.88, 0.84, fill=False, ec=_FRAME, lw=1.4)
+            frames.append(axes.add_patch(frame))
     if frames:
         frames[0].set_label("its stated uncertainty fails")
         add_legend(figure)

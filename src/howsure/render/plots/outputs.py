@@ -10,10 +10,12 @@ from howsure.auditing.pictures import Profile
 from howsure.auditing.results import Result
 from howsure.common.text import capital, level_text
 from howsure.render.output_axis import OutputAxis
+from howsure.render.plots.side_by_side import gap_up_to_bound
 from howsure.render.plots.style import (
     BAND,
     BAR,
     BLUE,
+    BLUE_TINT,
     GREY,
     INK,
     VERMILION,
@@ -61,7 +63,7 @@ def example_along_axis(
         for values in (picture.lower, picture.center, picture.upper, picture.outcome)
     )
     outside = (outcome < lower) | (outcome > upper)
-    axes.fill_between(x, lower, upper, color="#b4d0e4", lw=0, label=f"{level_text(level)} band")
+    axes.fill_between(x, lower, upper, color=BLUE_TINT, lw=0, label=f"{level_text(level)} band")
     axes.plot(x, center, color=GREY, linewidth=size / 6)
     axes.plot(x[~outside], outcome[~outside], "o", color=INK, ms=size * 0.6, label="inside")
     axes.plot(x[outside], outcome[outside], "x", color=VERMILION, ms=size, label="outside")
@@ -89,7 +91,8 @@ def metric_along_axis(
         if result := results[output]:
             fails[position] = result.verdict == "fail" and result.judged
             figures[position, 3] = result.tolerance
-            if metric := result.metrics.get(metric_key):
+            metric = result.metrics.get(metric_key) if stated else gap_up_to_bound(result)
+            if metric:
                 figures[position, :3] = metric.value, metric.low, metric.high
     value, low, high, tolerance = figures.T
     axes.fill_between(x, low, high, color=BAND, linewidth=0, label="95% interval")

@@ -63,12 +63,18 @@ _LONGEST_NAME_BESIDE_A_LINE = 13
 _CHARACTERS_ACROSS_A_LEGEND = 42
 
 
+def gap_up_to_bound(result: Result) -> Metric:
+    """The calibration gap, with the upper bound that the verdict rests on, where it has one."""
+    gap, bound = result.metrics["calibration_gap"], result.shown.gap_bound
+    return replace(gap, high=max(bound, gap.value)) if bound < 1 else gap
+
+
 def calibration_gaps(results: Sequence[Result], y_label: str) -> Figure:
-    lines = _lines_of(results, "calibration_gap")
+    lines = _lines_of(results, [gap_up_to_bound(result) for result in results])
     figure, axes = _forest_plot("", lines, "Calibration gap (points)", y_label)
     tolerances = [result.tolerance for result in results]
     bar_height = 0.8 if _names_fit_beside(lines) else 0.36
-    axes.barh(range(len(lines)), tolerances, bar_height, color="#bfd0de", label="tolerance")
+    axes.barh(range(len(lines)), tolerances, bar_height, color=style.BLUE_TINT, label="tolerance")
     # One tiny group's interval may run off the edge, or it would squeeze all the rest.
     largest = max(*tolerances, *(line.metric.value for line in lines))
     right = min(axes.get_xlim()[1], 2.5 * largest or 1)
@@ -79,7 +85,7 @@ def calibration_gaps(results: Sequence[Result], y_label: str) -> Figure:
 
 
 def group_coverages(results: Sequence[Result], expected: float) -> Figure:
-    return _coverage_plot(_lines_of(results, "coverage"), expected)
+    return _coverage_plot(_lines_of(results, [r.metrics["coverage"] for r in results]), expected)
 
 
 def undercovered_groups(groups: Sequence[tuple[float, str]], level: float) -> Figure:
@@ -88,14 +94,14 @@ def undercovered_groups(groups: Sequence[tuple[float, str]], level: float) -> Fi
     return _coverage_plot(lines, level)
 
 
-def _lines_of(results: Sequence[Result], metric: str) -> list[ForestLine]:
+def _lines_of(results: Sequence[Result], metrics: Sequence[Metric]) -> list[ForestLine]:
     return [
         ForestLine(
             row_name(result),
-            result.metrics[metric],
+            metric,
             _VERDICT_STYLES[result.verdict] if result.judged else _BASELINE_STYLE,
         )
-        for result in results
+        for result, metric in zip(results, metrics, strict=True)
     ]
 
 

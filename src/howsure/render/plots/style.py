@@ -24,6 +24,22 @@ from howsure.render.lines import safe, shorten, width_of
 BLUE, VERMILION, GREEN, ORANGE = "#0072b2", "#d55e00", "#009e73", "#e69f00"
 PURPLE, SKY_BLUE = "#cc79a7", "#56b4e9"
 INK, GREY, BAND, BAR = "#1c2530", "#5b6673", "#d9e2ea", "#7fb0cf"
+PAPER, GRID_LINE, BLUE_TINT, ALARM_TINT = "#ffffff", "#e9edf1", "#b4d0e4", "#fbe3d2"
+# What a page shows for each in a dark scheme. Other colours stay as they are, so that a colour map
+# and a zone that is named for its colour keep their meaning. Draw on those in `BLACK`.
+IN_A_DARK_SCHEME = {
+    PAPER: "#1a1a1a",
+    INK: "#e3e7ec",
+    GREY: "#a6b0bb",
+    BLUE: "#5ab4ea",
+    VERMILION: "#ff8a47",
+    BAND: "#39434d",
+    BAR: "#467a9b",
+    GRID_LINE: "#2b3035",
+    BLUE_TINT: "#34566f",
+    ALARM_TINT: "#4d2f1c",
+}
+BLACK = "#000000"
 
 # Inches. At a phone's width, 9-point type then comes out at 12 pixels.
 WIDTH = 3.6
@@ -50,7 +66,7 @@ _SETTINGS = {
     "axes.axisbelow": True,
     "axes.formatter.limits": (-4, 6),
     "axes.formatter.useoffset": False,
-    "grid.color": "#e9edf1",
+    "grid.color": GRID_LINE,
     "xtick.color": GREY,
     "ytick.color": GREY,
     "xtick.labelsize": 8.5,

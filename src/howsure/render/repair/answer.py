@@ -2,53 +2,97 @@
 
 from collections.abc import Sequence
 
-from howsure.auditing.results import ALL_OUTPUTS, Result
+from howsure.auditing.results import ALL_OUTPUTS
 from howsure.common.text import points
-from howsure.render.audit.ranking import worst_first
-from howsure.render.blocks import Answer, page_paragraph
+from howsure.render.blocks import Answer, EntryLimit, Paragraph, Sentence, page_paragraph
 from howsure.render.digits import fixed_decimals
 from howsure.render.names import VERDICT_WORDS, first_few, metric_name, model_and_output
-from howsure.render.repair.gain import gain_sentence, is_unchanged, worst_slice_paragraph
-from howsure.repairs.story import HoldoutAudit, Story
+from howsure.render.repair.breaches import breaches_paragraph
+from howsure.render.repair.gain import (
+    gain_beside_a_failure,
+    gain_sentence,
+    is_unchanged,
+    worst_slice_paragraph,
+)
+from howsure.render.repair.remaining import failures, why_it_fails, worst_trials_first
+from howsure.repairs.story import HoldoutAudit, Story, Trial
 from howsure.stats.verdict import Verdict, worst_verdict
 
 _MOST_RISES_NAMED = 4
-_FAILS = "Even repaired, the stated uncertainty fails on rows that the repair did not see."
+_REASONS = EntryLimit(text=2, page=2, rest="see the findings")
 _WITHHELD = "Once repaired it does not fail, but it can promise nothing: see the warning."
-_WORSE = "The forecast scored better before the repair than after it."
 _UNCHECKED = "There were too few rows to check the repair on any that it had not seen."
+_IF_IT_FAILS = (
+    "Do not rely on it yet. Refit on rows more like those it will meet, or improve the model."
+)
+_IF_IT_HOLDS = "Run `howsure apply` on new forecasts, and audit the result as outcomes arrive."
 
 
-def repair_answer(story: Story) -> Answer:
+def repair_answer(story: Story, checks: Sequence[HoldoutAudit] = ()) -> Answer:
     """The gain leads, unless the repair fails: then that is what the user must see first."""
-    if any(trial.worsened for trial in story.trials):
-        return Answer("fail", "Worse after repair", _WORSE)
+    if worsened := [trial for trial in story.trials if trial.worsened]:
+        whose = f" of {_names(worsened)}" if len(worsened) < len(story.trials) else ""
+        headline = f"The forecast{whose} scored better before the repair than after it."
+        return Answer("fail", "Worse after repair", headline)
     verdict = worst_verdict(trial.after or "unsure" for trial in story.trials)
     if story.failed:
         verdict = "fail"
 
-    unchanged, lead = is_unchanged(story), gain_sentence(story)
-    word = f"{VERDICT_WORDS[verdict]} after repair"
+    word, lead = f"{VERDICT_WORDS[verdict]} after repair", gain_sentence(story)
     if verdict == "fail":
-        headline, lead = f"{_FAILS} {lead}".rstrip(), ""
+        headline, lead = f"{_where_it_fails(story, checks)} {gain_beside_a_failure(story)}", ""
     elif not any(trial.after for trial in story.trials):
         word, headline = "Not checked", _UNCHECKED
     elif story.withheld:
         headline = _WITHHELD
     else:
-        headline = _what_is_shown(story, verdict, "It" if unchanged else "Once repaired, it")
+        subject = "It" if is_unchanged(story) else "Once repaired, it"
+        headline = _what_is_shown(story, verdict, subject)
+    steps = [
+        _why(story, checks),
+        breaches_paragraph(checks),
+        worst_slice_paragraph(story),
+        _what_to_do(story, verdict),
+    ]
+    return Answer(verdict, word, headline.rstrip(), steps, lead)
 
-    if verdict == "fail":
-        advice = (
-            "Do not rely on it yet. Refit on rows more like those it will meet, or improve the "
-            "model."
-        )
-    elif story.withheld:
-        advice = "Do not rely on it yet. Follow the warning, and fit again."
-    else:
-        advice = "Run `howsure apply` on new forecasts, and audit the result as outcomes arrive."
-    steps = [worst_slice_paragraph(story), page_paragraph("What to do", advice)]
-    return Answer(verdict, word, headline, steps, lead)
+
+def _names(trials: Sequence[Trial]) -> str:
+    """Worst first. All outputs together are named only where no single output is."""
+    single = [trial for trial in trials if trial.output != ALL_OUTPUTS]
+    ordered = worst_trials_first(single or trials)
+    return first_few([model_and_output(trial.model, trial.output) for trial in ordered], "; ")
+
+
+def _for_whom(story: Story, trials: Sequence[Trial]) -> str:
+    """Words that end a statement about only some of the models or outputs."""
+    return f" for {_names(trials)}" if 0 < len(trials) < len(story.trials) else ""
+
+
+def _where_it_fails(story: Story, checks: Sequence[HoldoutAudit]) -> str:
+    whose = _for_whom(story, [trial for trial in story.trials if trial.after == "fail"])
+    on_latest = [failure.latest for failure in failures(checks)]
+    rows = "rows that the repair did not see"
+    if on_latest and all(on_latest):
+        rows = "the latest rows, under a repair of the earlier ones"
+    return f"Even repaired, the stated uncertainty fails{whose} on {rows}."
+
+
+def _why(story: Story, checks: Sequence[HoldoutAudit]) -> Paragraph:
+    reasons = [sentence for reason in why_it_fails(story, checks) for sentence in reason.sentences]
+    return Paragraph(reasons, topic="Why", limit=_REASONS, page_only=True)
+
+
+def _what_to_do(story: Story, verdict: Verdict) -> Paragraph:
+    if verdict != "fail":
+        withheld = "Do not rely on it yet. Follow the warning, and fit again."
+        return page_paragraph("What to do", withheld if story.withheld else _IF_IT_HOLDS)
+    failing = [trial for trial in story.trials if trial.after == "fail"]
+    others = [trial for trial in story.trials if trial.after in ("pass", "unsure")]
+    advice = [Sentence(_IF_IT_FAILS, _names(failing) if others else "")]
+    if failing and others and not story.no_promise:
+        advice.append(Sentence(_IF_IT_HOLDS, _names(others)))
+    return Paragraph(advice, topic="What to do", page_only=True)
 
 
 def _what_is_shown(story: Story, verdict: Verdict, subject: str) -> str:
@@ -60,8 +104,9 @@ def _what_is_shown(story: Story, verdict: Verdict, subject: str) -> str:
     if verdict == "pass":
         bound = f": it is {within}" if within else ""
         return f"{subject} can be trusted, on rows like these{bound}."
-    if any(trial.leans for trial in story.trials):
-        return f"{subject} is probably still miscalibrated, though not shown to fail."
+    if leaning := [trial for trial in story.trials if trial.leans]:
+        whose = _for_whom(story, leaning)
+        return f"{subject} is probably still miscalibrated{whose}, though not shown to fail."
     if within:
         return f"{subject} is shown {within}, short of a pass."
     return f"{subject} does not fail, but the rows are too few, or too alike, to show a pass."
@@ -89,19 +134,12 @@ def _failed_audit_warning(story: Story) -> str:
     failing = [trial for trial in story.trials if trial.after == "fail"]
     if not failing:
         return ""
-    failing = [trial for trial in failing if trial.output != ALL_OUTPUTS] or failing
-    names = first_few([model_and_output(trial.model, trial.output) for trial in failing], "; ")
+    names = _names(failing)
     which = f" of {names}" if names else ""
     return (
         f"The repaired forecasts{which} failed their audit on the held-out rows. Do not rely on "
         "them yet: refit on rows more like those that the repair will meet, or improve the model."
     )
-
-
-def still_failing(checks: Sequence[HoldoutAudit]) -> list[Result]:
-    """The results that fail on the held-out rows after the repair, worst first."""
-    after = [result for check in checks if check.after for result in check.after.results]
-    return [result for result in worst_first(after) if result.verdict == "fail"]
 
 
 def harm_warning(story: Story) -> str:

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from howsure.auditing.results import Audit, Result
+from howsure.auditing.results import ALL_OUTPUTS, Audit, Result
 from howsure.common.text import EMPTY
-from howsure.render.audit.charts import calibration_charts
-from howsure.render.audit.findings import main_finding
+from howsure.render.audit.charts import breaches_chart, calibration_charts
 from howsure.render.audit.lead_chart import (
     MOST_LEAD_PANELS,
     USUAL_LEADS,
@@ -16,9 +15,12 @@ from howsure.render.audit.lead_chart import (
 )
 from howsure.render.audit.ranking import worst_first
 from howsure.render.blocks import Chart, Panel, led_by
-from howsure.render.names import joined
-from howsure.render.plots import side_by_side
-from howsure.repairs.story import HoldoutAudit
+from howsure.render.names import joined, model_and_output
+from howsure.render.plots import side_by_side, slices
+from howsure.render.repair.breaches import repairs_only_tails
+from howsure.render.repair.gain import trial_with_worst_slice
+from howsure.render.repair.remaining import failures, worst_trials_first
+from howsure.repairs.story import HoldoutAudit, Trial
 
 _MOST_PAIRS = 4
 _MOST_GROUPS = 12
@@ -28,10 +30,12 @@ _ModelAndOutput = tuple[str | None, str | None]
 
 
 def repair_page_charts(checks: Sequence[HoldoutAudit]) -> list[Chart]:
-    """Led by what still fails, if the usual chart would not show it; or else by that chart."""
+    """Led by what still fails, or by the slices that were wrong, which the usual chart hides."""
     charts = before_and_after(checks)
     lead = (
-        _undercovered_groups(checks) or _remaining_fault(checks) or first_chart(charts, USUAL_LEADS)
+        _undercovered_groups(checks)
+        or _remaining_fault(checks)
+        or first_chart(charts, ("slices", "breaches", *USUAL_LEADS))
     )
     if lead is None:
         return charts
@@ -43,12 +47,11 @@ def repair_page_charts(checks: Sequence[HoldoutAudit]) -> list[Chart]:
 def before_and_after(checks: Sequence[HoldoutAudit]) -> list[Chart]:
     """Each output's two panels stand side by side. Those that fail come first."""
     stages_of = _stages_by_output(checks)
-    rank_of = {
-        (trial.model, trial.output): (trial.after != "fail", trial.before != "fail")
-        for check in checks
-        for trial in check.trials
-    }
-    ranked = sorted(stages_of, key=lambda key: rank_of.get(key, (True, True)))
+    trials = worst_trials_first([trial for check in checks for trial in check.trials])
+    rank_of = {(trial.model, trial.output): rank for rank, trial in enumerate(trials)}
+    ranked = sorted(
+        stages_of, key=lambda key: (key[1] == ALL_OUTPUTS, rank_of.get(key, len(trials)))
+    )
     left_out = ""
     if len(ranked) > _MOST_PAIRS:
         left_out = (
@@ -57,7 +60,10 @@ def before_and_after(checks: Sequence[HoldoutAudit]) -> list[Chart]:
     merged: dict[str, Chart] = {}
     for key in ranked[:_MOST_PAIRS]:
         for audit, result in stages_of[key]:
-            for chart in calibration_charts(audit, [result]):
+            charts = calibration_charts(audit, [result])
+            if repairs_only_tails(checks):
+                charts.append(breaches_chart([_with_rarest_tail_only(result)]))
+            for chart in charts:
                 earlier_panels = merged[chart.name].panels if chart.name in merged else []
                 merged[chart.name] = replace(
                     chart,
@@ -65,7 +71,28 @@ def before_and_after(checks: Sequence[HoldoutAudit]) -> list[Chart]:
                     caveat=chart.caveat + left_out,
                     paired=True,
                 )
-    return [chart for chart in merged.values() if chart.panels]
+    return [chart for chart in (_slices_chart(trials), *merged.values()) if chart.panels]
+
+
+def _with_rarest_tail_only(result: Result) -> Result:
+    rarest = sorted(result.pictures.breaches, key=lambda picture: picture.stated)[:1]
+    return replace(result, pictures=replace(result.pictures, breaches=tuple(rarest)))
+
+
+def _slices_chart(trials: Sequence[Trial]) -> Chart:
+    """Of the model or output with the worst slice."""
+    panels = []
+    if trial := trial_with_worst_slice(trials):
+        name = model_and_output(trial.model, trial.output)
+        panels.append(Panel(name, partial(slices.before_and_after, name, trial.slices)))
+    return Chart(
+        "slices",
+        "Are the rows that were wrong mended?",
+        "Each line is a slice of the rows in which the forecast was wrong; after the repair, what "
+        "was observed in it should lie on the mark of what is stated.",
+        panels,
+        "The points have no intervals.",
+    )
 
 
 def _stages_by_output(
@@ -86,14 +113,12 @@ def _stages_by_output(
 
 
 def _remaining_fault(checks: Sequence[HoldoutAudit]) -> Chart | None:
-    for check in checks:
-        audit = check.after
-        if audit is None or audit.verdict != "fail":
-            continue
-        if main := main_finding(audit, worst_first(audit.results)):
-            chart = chart_of_finding(audit, main.result, main.finding.code)
-            if chart and chart.name not in _SHOWN_BEFORE_AND_AFTER:
-                return replace(chart, title=f"After the repair: {chart.title}")
+    for audit, (result, finding), latest in failures(checks)[:1]:
+        chart = chart_of_finding(audit, result, finding.code)
+        if chart and latest:
+            return replace(chart, name="latest", title=f"On the latest rows: {chart.title}")
+        if chart and chart.name not in _SHOWN_BEFORE_AND_AFTER:
+            return replace(chart, name="remaining", title=f"After the repair: {chart.title}")
     return None
 
 

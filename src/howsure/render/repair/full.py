@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from howsure.auditing.results import ALL_OUTPUTS
 from howsure.common.text import capital, counted, level_text
 from howsure.data.schema import Schema
 from howsure.forecasts.base import NumberForecast, ProbabilityForecast
@@ -26,10 +25,12 @@ from howsure.render.blocks import (
     sentences,
     verdict_cell,
 )
-from howsure.render.names import metric_name, model_and_output
+from howsure.render.names import joined, metric_name, model_and_output
 from howsure.render.repair import sections, tables
-from howsure.render.repair.answer import repair_answer, still_failing
+from howsure.render.repair.answer import repair_answer
+from howsure.render.repair.breaches import breaches_table, hidden_metrics, repairs_only_tails
 from howsure.render.repair.gain import findings_in_full, slices_table
+from howsure.render.repair.remaining import still_failing, worst_trials_first
 from howsure.render.repair.tables import BeforeAndAfter
 from howsure.repairs.story import HoldoutAudit, Story, Trial
 
@@ -41,13 +42,15 @@ def full_repair(
 ) -> ReportContent:
     """Without `checks`, as for a loaded repair, there are figures but no pictures."""
     blocks = [*_blocks(schema, story, checks), *sections.closing_paragraphs(story, apply_command)]
-    return ReportContent("repair", "", schema.roles, repair_answer(story), blocks)
+    return ReportContent("repair", "", schema.roles, repair_answer(story, checks), blocks)
 
 
 def _blocks(schema: Schema, story: Story, checks: Sequence[HoldoutAudit]) -> Iterator[ReportBlock]:
-    # The trial of all outputs together goes first, so that it is never the one left out.
-    trials = sorted(story.trials, key=lambda trial: trial.output != ALL_OUTPUTS)[:_MOST_TRIALS]
-    yield _key_figures(schema, trials[0]) if len(trials) == 1 else _verdict_tiles(trials)
+    trials = worst_trials_first(story.trials)[:_MOST_TRIALS]
+    if len(trials) == 1:
+        yield _key_figures(schema, trials[0], hidden_metrics(checks))
+    else:
+        yield _verdict_tiles(trials)
     if len(story.accounts) == 1:
         yield sections.chosen_method(story.accounts[0])
     else:
@@ -62,6 +65,7 @@ def _blocks(schema: Schema, story: Story, checks: Sequence[HoldoutAudit]) -> Ite
     if trials or contests:
         yield Heading("The numbers")
     if trials:
+        yield breaches_table(checks, sections.LISTED)
         yield from _trial_tables(schema, story, trials)
     else:
         yield Paragraph(sentences(story.held_out), topic="Held-out rows", prominent=True)
@@ -78,11 +82,10 @@ def _blocks(schema: Schema, story: Story, checks: Sequence[HoldoutAudit]) -> Ite
         yield page_paragraph(
             "Pictures", "A saved repair keeps these figures, but not the pictures."
         )
-    if any(change.metric == "coverage" for trial in trials for change in trial.changes):
-        level = level_text(schema.level)
-        yield page_paragraph(
-            "Verdict", f"The verdict after the repair is that of its {level} coverage."
-        )
+    has_coverage = any(change.metric == "coverage" for trial in trials for change in trial.changes)
+    if has_coverage and not repairs_only_tails(checks):
+        text = f"The verdict after the repair is that of its {level_text(schema.level)} coverage."
+        yield Paragraph(sentences(text), topic="Scope", prominent=True, page_only=True)
 
 
 def _charts(checks: Sequence[HoldoutAudit]) -> list[Chart]:
@@ -91,13 +94,13 @@ def _charts(checks: Sequence[HoldoutAudit]) -> list[Chart]:
     return repair_page_charts(checks)
 
 
-def _key_figures(schema: Schema, trial: Trial) -> Tiles:
+def _key_figures(schema: Schema, trial: Trial, hidden: Sequence[str]) -> Tiles:
     figures = []
-    for change in trial.changes:
-        if change.after:
+    for name, change in tables.named_changes(schema, trial):
+        if change.after and change.metric not in hidden:
             before, after = BeforeAndAfter.of(change).rounded()
             cell = Cell(after.text, f"was {before.text}" if change.before else "")
-            figures.append((capital(metric_name(change.metric, schema.level)), cell))
+            figures.append((capital(name), cell))
     return Tiles(figures)
 
 
@@ -105,9 +108,16 @@ def _verdict_tiles(trials: Sequence[Trial]) -> Tiles:
     figures = []
     for trial in trials:
         if trial.after:
-            cell = Cell(trial.after, f"was {trial.before}" if trial.before else "", trial.after)
+            under = joined(f"was {trial.before}" if trial.before else "", _gain(trial))
+            cell = Cell(trial.after, under, trial.after)
             figures.append((_name(trial), cell))
     return Tiles(figures)
+
+
+def _gain(trial: Trial) -> str:
+    if trial.gain is None:
+        return ""
+    return f"{metric_name(trial.gain.metric)} {-trial.gain.share.value:+z.0%}"
 
 
 def _name(trial: Trial) -> str:

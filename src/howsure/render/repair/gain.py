@@ -20,6 +20,7 @@ from howsure.render.names import joined, metric_name, model_and_output
 from howsure.repairs.story import FindingChange, Gain, SliceChange, Story, Trial
 
 _LONGEST_CONDITION = 40  # in a short report
+_LONGEST_NAME = 30  # in a headline
 
 
 def is_unchanged(story: Story) -> bool:
@@ -54,12 +55,26 @@ def gain_sentence(story: Story) -> str:
         if had_a_fault:
             return "Left as it is: its faults remain, and no gain was shown."
         return "No repair is needed: the audit finds no miscalibration."
-    change = _of_one(gains[0]) if len(gains) == 1 else _of_several(gains)
+    change = _change_of_score(story)
     if had_a_fault or any(gain.share.low and gain.share.low > 0 for gain in gains):
         return f"Repaired: {change}."
     if all(trial.before == "pass" for trial in story.trials):
         return f"No repair is needed: the audit passes, and {change}."
     return f"No gain is shown: {change}, and the audit shows no miscalibration to repair."
+
+
+def gain_beside_a_failure(story: Story) -> str:
+    """The same, without calling it repaired."""
+    if not any(trial.gain for trial in story.trials):
+        return ""
+    if is_unchanged(story):
+        return "It is left as it is, since no gain was shown."
+    return f"Over all the held-out rows, {_change_of_score(story)}."
+
+
+def _change_of_score(story: Story) -> str:
+    gains = [(model_and_output(t.model, t.output), t.gain) for t in story.trials if t.gain]
+    return _of_one(gains[0][1]) if len(gains) == 1 else _of_several(gains)
 
 
 def _of_one(gain: Gain) -> str:
@@ -74,12 +89,18 @@ def _of_one(gain: Gain) -> str:
     return f"the {metric_name(gain.metric)} {verb} {percent(abs(share.value), decimals)} ({span})"
 
 
-def _of_several(gains: Sequence[Gain]) -> str:
-    shares, names = [gain.share.value for gain in gains], {gain.metric for gain in gains}
-    name = metric_name(names.pop()) if len(names) == 1 else "score"
-    mean = sum(shares) / len(shares)
-    span = f"{percent(min(shares), 0).removesuffix('%')} to {percent(max(shares), 0)}"
-    return f"the {name} falls {percent(mean, 0)} on average, and {span} for single forecasts"
+def _of_several(gains: Sequence[tuple[str, Gain]]) -> str:
+    """The mean of these named gains, with the largest and the smallest."""
+    metrics = {gain.metric for _, gain in gains}
+    score = metric_name(metrics.pop()) if len(metrics) == 1 else "score"
+    mean = sum(gain.share.value for _, gain in gains) / len(gains)
+    verb, sign = ("falls", 1) if mean >= 0 else ("rises", -1)
+    by_size = sorted(gains, key=lambda named: -sign * round(named[1].share.value, 9))
+    largest, smallest = (
+        f"{percent(sign * gain.share.value, 0)} for {shorten(name, _LONGEST_NAME)}"
+        for name, gain in (by_size[0], by_size[-1])
+    )
+    return f"the {score} {verb} {percent(abs(mean), 0)} on average, from {largest} to {smallest}"
 
 
 def _findings(story: Story) -> Iterator[tuple[str, FindingChange]]:
@@ -95,12 +116,20 @@ def _slices(story: Story) -> Iterator[tuple[str, SliceChange]]:
         yield from ((model_and_output(trial.model, trial.output), part) for part in trial.slices)
 
 
+def trial_with_worst_slice(trials: Sequence[Trial]) -> Trial | None:
+    with_slices = (trial for trial in trials if trial.slices)
+    return max(with_slices, key=lambda trial: max(map(_gap_before, trial.slices)), default=None)
+
+
+def _gap_before(part: SliceChange) -> float:
+    return abs(part.observed_before - part.stated_before)
+
+
 def worst_slice_paragraph(story: Story) -> Paragraph:
     """For a page's answer, since the figures of the whole table can hide a slice's fault."""
-    slices = list(_slices(story))
-    if not slices:
+    if (trial := trial_with_worst_slice(story.trials)) is None:
         return Paragraph()
-    name, part = max(slices, key=lambda pair: abs(pair[1].observed_before - pair[1].stated_before))
+    name, part = model_and_output(trial.model, trial.output), max(trial.slices, key=_gap_before)
     text = (
         f"Where {part.where} ({counted(part.rows, 'row')}), {part.subject}: "
         f"{percent(part.observed_before)} before, against {percent(part.stated_before)} stated; "
@@ -111,7 +140,7 @@ def worst_slice_paragraph(story: Story) -> Paragraph:
 
 def _rates(part: SliceChange) -> list[Cell]:
     return [
-        Cell(f"{percent(observed)} of {percent(stated)}")
+        Cell(f"{percent(observed)} ({percent(stated)} stated)")
         for stated, observed in (
             (part.stated_before, part.observed_before),
             (part.stated_after, part.observed_after),
@@ -161,4 +190,4 @@ def slices_table(story: Story, limit: EntryLimit) -> TableBlock:
         for name, part in _slices(story)
     ]
     heads = [ColumnHead("", "left"), *map(ColumnHead, ("rows", "before", "after"))]
-    return TableBlock("Slices: observed, of stated", [ROW_NAMES, *heads], rows, limit=limit)
+    return TableBlock("Slices", [ROW_NAMES, *heads], rows, limit=limit)

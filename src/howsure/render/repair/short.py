@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from howsure.auditing.results import ALL_OUTPUTS
 from howsure.data.schema import Schema
-from howsure.render.audit.findings import findings_list
 from howsure.render.audit.tables import VALUE_AND_INTERVAL
 from howsure.render.blocks import (
     ROW_NAMES,
+    BulletList,
     Cell,
     ColumnHead,
     ReportBlock,
@@ -20,8 +20,10 @@ from howsure.render.blocks import (
 from howsure.render.lines import wrap
 from howsure.render.names import JOINT_COVERAGE_NOTE, metric_name, model_and_output
 from howsure.render.repair import sections, tables
-from howsure.render.repair.answer import repair_answer, still_failing
+from howsure.render.repair.answer import repair_answer
+from howsure.render.repair.breaches import breaches_table, hidden_metrics
 from howsure.render.repair.gain import findings_table
+from howsure.render.repair.remaining import why_it_fails, worst_trials_first
 from howsure.render.repair.tables import BeforeAndAfter
 from howsure.render.screen import at_most, screen_for
 from howsure.repairs.story import HoldoutAudit, Story, Trial
@@ -49,7 +51,7 @@ def short_repair(
     for paragraph in sections.closing_paragraphs(story, apply_command):
         blocks.append(replace(paragraph, limit=at_most(max(room // 2, 1))))
     lines = screen.lines - _lines_of_warnings(story) if from_command else screen.lines
-    return ReportContent("repair", "", schema.roles, repair_answer(story), blocks, lines)
+    return ReportContent("repair", "", schema.roles, repair_answer(story, checks), blocks, lines)
 
 
 def _lines_of_warnings(story: Story) -> int:
@@ -65,29 +67,32 @@ def _lines_of_warnings(story: Story) -> int:
 def _method_and_figures(
     schema: Schema, story: Story, checks: Sequence[HoldoutAudit], table_rows: int, room: int
 ) -> Iterator[ReportBlock]:
-    if room > 0:
-        yield replace(findings_list("", still_failing(checks)), limit=at_most(1))
+    yield BulletList("", why_it_fails(story, checks), limit=at_most(1), expendable=True)
+    hidden = hidden_metrics(checks)
     if len(story.accounts) == 1:
         yield sections.chosen_method(story.accounts[0], with_meaning=room > 2)
         if story.trials:
-            yield _leading_changes(schema, story.trials[0], most=3 + room // 4)
+            yield _leading_changes(schema, story.trials[0], hidden, most=3 + room // 4)
     else:
-        yield _line_for_each_trial(story, table_rows)
+        yield _line_for_each_trial(story, hidden, table_rows)
+    yield breaches_table(checks, at_most(room + 2))
     if room > 0:
         yield findings_table(story, at_most(2 * room))
     yield sections.harm_paragraph(story)
 
 
-def _leading_changes(schema: Schema, trial: Trial, most: int) -> TableBlock:
+def _leading_changes(schema: Schema, trial: Trial, hidden: Sequence[str], most: int) -> TableBlock:
+    changes = tables.named_changes(schema, trial)
     rows = [
-        [Cell(metric_name(change.metric, schema.level)), *BeforeAndAfter.of(change).rounded()]
-        for change in trial.changes[:most]
-    ]
+        [Cell(name), *BeforeAndAfter.of(change).rounded()]
+        for name, change in changes
+        if change.metric not in hidden
+    ][:most]
     columns = [ROW_NAMES, ColumnHead("before"), VALUE_AND_INTERVAL._replace(name="after")]
     return TableBlock(tables.held_out_title([trial]), columns, rows, compact=True)
 
 
-def _line_for_each_trial(story: Story, most_rows: int) -> TableBlock:
+def _line_for_each_trial(story: Story, hidden: Sequence[str], most_rows: int) -> TableBlock:
     """With no held-out rows, each line has only its method."""
     method_of = {(account.model, account.output): account.method for account in story.accounts}
     if story.trials:
@@ -95,11 +100,11 @@ def _line_for_each_trial(story: Story, most_rows: int) -> TableBlock:
     else:
         title = "What was chosen"
         trials = [Trial(model, output, 0, None, None, (), None) for model, output in method_of]
-    if len(trials) > most_rows:
-        trials.sort(key=lambda trial: (trial.output != ALL_OUTPUTS, trial.after != "fail"))
+    if len(trials) > most_rows or all(trial.output is None for trial in trials):
+        trials = worst_trials_first(trials)
     shown = trials[:most_rows]
     all_keys = dict.fromkeys(change.metric for trial in trials for change in trial.changes)
-    keys = [key for key in all_keys if key not in _MINOR_METRICS][:_METRICS_IN_A_LINE]
+    keys = [key for key in all_keys if key not in (*_MINOR_METRICS, *hidden)][:_METRICS_IN_A_LINE]
 
     rows = [
         [

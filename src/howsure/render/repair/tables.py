@@ -7,6 +7,7 @@ and the columns.
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from howsure.data.schema import Schema
 from howsure.render.blocks import ROW_NAMES, Cell, ColumnHead, TableBlock, sentences
 from howsure.render.digits import (
     NumberFormat,
@@ -15,11 +16,12 @@ from howsure.render.digits import (
     rounded_cell,
     supported_format,
 )
-from howsure.render.names import model_and_output
+from howsure.render.names import metric_name, model_and_output
 from howsure.render.repair.sections import LISTED
 from howsure.repairs.story import Account, Change, Contest, Trial
 from howsure.stats.estimates import Metric
 
+_CALIBRATION = ("coverage", "calibration_gap")
 _HOW_A_METHOD_WINS = "The first method stays unless another beats it by more than noise."
 
 
@@ -42,6 +44,15 @@ def _cell(change: Change, metric: Metric | None) -> Cell:
         return Cell("")
     rounded = rounded_cell(change.metric, metric, peers=[change.before, change.after])
     return Cell(fixed_decimals(metric.value, 4), interval_text(metric, 3), rounded=rounded)
+
+
+def named_changes(schema: Schema, trial: Trial) -> list[tuple[str, Change]]:
+    """Those of all the rows. A trial that fails leads with its calibration on the latest rows."""
+    latest = [c for c in trial.latest if c.metric in _CALIBRATION and trial.after == "fail"]
+    return [
+        *((f"{metric_name(c.metric, schema.level)}, latest rows", c) for c in latest[:1]),
+        *((metric_name(c.metric, schema.level), c) for c in trial.changes),
+    ]
 
 
 def held_out_title(trials: Sequence[Trial]) -> str:

@@ -12,10 +12,11 @@ from howsure.errors import InputError
 from howsure.render.blocks import Charts, Medium, Paragraph, ReportBlock, ReportContent, sentences
 from howsure.render.lines import safe, shorten, split_code
 from howsure.render.plots.export import panel_svgs, wide_svg
+from howsure.render.plots.style import IN_A_DARK_SCHEME
 from howsure.render.writers.table_width import too_wide_for_a_phone
 
 _LONGEST_NAME = 90
-_FLAG_OR_DATE = re.compile(r"(?<!\S)(--[a-z][a-z-]*|\d{4}-\d\d-\d\d\b[.,]?)")
+_FLAG_OR_DATE = re.compile(r"(?<!\S)((?:--[a-z][a-z-]*|\d{4}-\d\d-\d\d\b)[.,]?)")
 
 
 def as_page(report: ReportContent, keywords: bool = False) -> str:
@@ -30,6 +31,7 @@ def as_page(report: ReportContent, keywords: bool = False) -> str:
         blocks=[block for block in blocks if not _is_prominent(block)],
         charts_of={block: block.make() for block in blocks if isinstance(block, Charts)},
         roles=medium.roles_text(report.roles),
+        dark_colours=IN_A_DARK_SCHEME,
         version=version("howsure"),
     )
 

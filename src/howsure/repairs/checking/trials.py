@@ -124,6 +124,7 @@ def audit_repair(
         distribution and distribution.audit,
         tuple(trials),
         tuple(by_place.values()),
+        latest_after and latest_after.audit,
     )
 
 
