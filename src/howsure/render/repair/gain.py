@@ -56,8 +56,10 @@ def gain_sentence(story: Story) -> str:
             return "Left as it is: its faults remain, and no gain was shown."
         return "No repair is needed: the audit finds no miscalibration."
     change = _change_of_score(story)
-    if had_a_fault or any(gain.share.low and gain.share.low > 0 for gain in gains):
+    if any(gain.share.low and gain.share.low > 0 for gain in gains):
         return f"Repaired: {change}."
+    if had_a_fault:
+        return f"Repaired, but no gain in score is shown: {change}."
     if all(trial.before == "pass" for trial in story.trials):
         return f"No repair is needed: the audit passes, and {change}."
     return f"No gain is shown: {change}, and the audit shows no miscalibration to repair."
