@@ -50,6 +50,14 @@ class Visit:
         finally:
             self.page.emulate_media(media="screen")
 
+    @contextmanager
+    def in_the_dark(self):
+        self.page.emulate_media(color_scheme="dark")
+        try:
+            yield
+        finally:
+            self.page.emulate_media(color_scheme="light")
+
     def scrolls_sideways(self):
         root = "document.documentElement"
         return self.page.evaluate(f"{root}.scrollWidth > {root}.clientWidth")

@@ -77,6 +77,15 @@ def with_fault(case, rows=6000):
     return howsure.audit(table, outcome="y", lower="lo", upper="hi", level=0.95, **roles)
 
 
+@cache
+def fails_only_lately(rows=1500):
+    """A repair of probabilities whose event grows rarer, so that it is right only on average."""
+    random, day = np.random.default_rng(0), np.arange(rows)
+    prob = random.uniform(0.3, 0.7, rows)
+    outcome = random.random(rows) < prob - 0.2 * (day > 0.67 * rows)
+    return howsure.fit(outcome=outcome, prob=prob, time=day)
+
+
 def _oddly_named(frame):
     name = "<script>alert(1)</script> $x^$ `\x1b[2J" + "long" * 30
     return frame.with_columns(pl.col("site").replace("east", name))

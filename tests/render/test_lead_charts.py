@@ -61,6 +61,13 @@ def test_of_several_models_it_is_the_one_that_fails():
     assert lead_of(report) == ["Does it happen as often as stated?: contrary"]
 
 
+def test_the_failing_rows_have_the_first_tile():
+    report = with_fault("wrong-in-slice")
+    tile = re.search(r'"tiles">.*?<dt>(.*?)</dt>.*?(\d+)%', page_of(report), re.DOTALL)
+    assert tile[1] == "Wrong in a slice of rows"
+    assert int(tile[2]) == round(100 * report.results[0].slices[0].observed)
+
+
 def test_a_repair_leads_with_before_and_after_or_with_the_group_that_it_fails():
     table, roles = sample("binary", 1500, sureness=2.5)
     stages = [label.split(": ")[1] for label in lead_of(howsure.fit(table, **roles))]

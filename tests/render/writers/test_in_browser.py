@@ -1,4 +1,4 @@
-"""Every test that needs Chromium, so that it starts once."""
+"""Every test that needs a browser, so that it starts once."""
 
 import io
 import re
@@ -16,6 +16,7 @@ from tests.render.reports import (
     AS_SHOWN,
     AWKWARD_NAMES,
     agents_table,
+    fails_only_lately,
     of_agents,
     of_busy_log,
     of_kind,
@@ -198,6 +199,12 @@ def test_slices_with_awkward_names_give_a_sound_page(visit, tmp_path):
     assert report.results[0].slices[0].where in text_of(page.read_text("utf-8"))
 
 
+def pixels_of(page, selector):
+    """(pixels, 3): red, green and blue, from 0 to 1."""
+    picture = page.locator(selector).first.screenshot()
+    return imread(io.BytesIO(picture))[..., :3].reshape(-1, 3)
+
+
 def on_a_phone(result, visit, tmp_path):
     result.to_html(path := tmp_path / "page.html")
     return assert_sound(visit, path)
@@ -206,7 +213,11 @@ def on_a_phone(result, visit, tmp_path):
 def test_a_value_at_risk_has_its_breaches_on_the_first_screen(visit, tmp_path):
     returns = pl.read_csv(EXAMPLES / "returns.csv").with_columns(-pl.col("var"))
     report = howsure.audit(returns, outcome="ret", quantiles="var=0.01", time="date")
-    assert "29 times, against 15.0 due" in on_a_phone(report, visit, tmp_path).first_screen()
+    seen = on_a_phone(report, visit, tmp_path)
+    assert "29 times, against 15.0 due" in seen.first_screen()
+    with seen.in_the_dark():
+        red, green, blue = pixels_of(seen.page, ".lead svg").T
+        assert np.mean((red > 0.9) & (green > 0.85) & (blue < 0.7)) > 0.1  # the yellow zone
 
 
 def test_a_repair_has_its_worst_slice_on_the_first_screen(visit, tmp_path):
@@ -215,11 +226,48 @@ def test_a_repair_has_its_worst_slice_on_the_first_screen(visit, tmp_path):
     outcome = np.where(shop == "south", 2, 0.85) * random.normal(size=3000)
     table = pl.DataFrame({"y": outcome, "m": 0.0, "s": 1.0, "shop": shop})
     repair = howsure.fit(table, outcome="y", mean="m", sd="s", features="shop")
-    shown = on_a_phone(repair, visit, tmp_path).first_screen()
+    seen = on_a_phone(repair, visit, tmp_path)
+    shown = seen.first_screen()
+    drawn = seen.page.locator(".lead svg text").all_text_contents()
+    assert {"shop = 'south'", "before", "after"} <= set(drawn)
     rates = re.search(r"Worst slice Where shop .*?: (\d+)% before.*? (\d+)% after", shown)
     inside = np.abs(outcome[shop == "south"]) < 1.645
     assert int(rates[1]) == pytest.approx(100 * inside.mean(), abs=1)
     assert int(rates[2]) == pytest.approx(90, abs=5)
+
+
+@pytest.mark.filterwarnings("ignore::howsure.HowsureWarning")
+def test_a_repair_that_fails_on_the_latest_rows_leads_with_them(visit, tmp_path):
+    seen = on_a_phone(fails_only_lately(), visit, tmp_path)
+    assert re.search(r"Why the latest 500 rows: .* happens \d+% of the time", seen.first_screen())
+    assert seen.page.inner_text(".lead h3").startswith("On the latest rows")
+    assert seen.page.inner_text(".tiles").startswith("Calibration gap, latest rows")
+
+
+def test_a_repaired_value_at_risk_has_its_breaches_on_the_first_screen(visit, tmp_path):
+    returns = pl.read_csv(EXAMPLES / "returns.csv").with_columns(-pl.col("var"))
+    repair = howsure.fit(returns, outcome="ret", quantiles="var=0.01", time="date")
+    shown = on_a_phone(repair, visit, tmp_path).first_screen()
+    assert re.search(r"breached 29 times before, against 15.0 due; \d+ after", shown)
+
+
+def test_a_gate_gives_advice_by_model_on_the_first_screen(visit, tmp_path):
+    roles = {"outcome": "rained", "prob": ["p_vendor", "p_simple", "p_bold"], "time": "date"}
+    report = howsure.audit(EXAMPLES / "forecasters.csv", baseline="p_vendor", **roles)
+    seen = on_a_phone(report, visit, tmp_path)
+    assert re.search("do p_bold: Until it is .* p_simple: Keep the baseline", seen.first_screen())
+    assert seen.page.locator(".tiles dt").all_inner_texts() == ["p_bold", "p_simple", "p_vendor"]
+    assert "worse than the baseline" in seen.page.inner_text(".tiles")
+
+
+def test_rows_without_outcomes_have_an_estimate_on_the_first_screen(visit, tmp_path):
+    waiting = pl.read_csv(EXAMPLES / "log.csv").drop("minutes")
+    options = {"reference": EXAMPLES / "healthy.csv", "outcome": "minutes", "level": 0.9}
+    seen = on_a_phone(howsure.monitor(waiting, every="1d", **options), visit, tmp_path)
+    assert re.search(r"coverage at 90% is about \d+%", seen.first_screen())
+    assert "Calibration over time" not in seen.page.inner_text("main")
+    estimate = howsure.estimate(EXAMPLES / "later.csv", reference=EXAMPLES / "predictions.csv")
+    assert "Brier score is expected to be" in on_a_phone(estimate, visit, tmp_path).first_screen()
 
 
 def test_a_monitor_marks_the_day_that_its_headline_names(visit, tmp_path):
@@ -242,6 +290,9 @@ def test_outputs_that_pass_alone_do_not_hide_an_unsure_whole(visit, tmp_path):
     assert "What a pass covers" not in seen.page.inner_text("main")
     assert "all outputs" in seen.page.locator(".lead svg text").all_text_contents()
     assert re.match(r"all outputs\W+unsure", seen.page.inner_text(".tiles"))
+    headline_bound = float(re.search(r"within ([\d.]+) points", seen.first_screen())[1])
+    (line,) = report.plot()["outputs"].axes[0].collections[0].get_segments()
+    assert 100 * line[1, 0] == pytest.approx(headline_bound, abs=0.1)
 
 
 @pytest.mark.parametrize(
@@ -272,15 +323,12 @@ def test_a_page_and_its_pictures_follow_a_dark_scheme_but_print_light(visit, tmp
     seen = visit(path)
 
     def brightness(selector):
-        picture = seen.page.locator(selector).first.screenshot()
-        return np.median(imread(io.BytesIO(picture))[..., :3])
+        return np.median(pixels_of(seen.page, selector))
 
     parts = (".answer", ".lead svg", "table")
     assert min(map(brightness, parts)) > 0.9
-    seen.page.emulate_media(color_scheme="dark")
-    try:
+    with seen.in_the_dark():
         assert max(map(brightness, parts)) < 0.2
+        assert pixels_of(seen.page, ".lead svg text").max() > 0.5
         with seen.as_printed():
             assert min(map(brightness, parts)) > 0.9
-    finally:
-        seen.page.emulate_media(color_scheme="light")
