@@ -23,8 +23,8 @@ def test_totals_by_index_are_those_of_a_loop_however_the_rows_lie(run_length):
 
 
 def test_windows_add_where_they_overlap_and_leave_zeros_between():
-    late, early = Window(4, np.array([[1.0, 2]]), 7), Window(1, np.array([[5.0]]), 7)
-    overlapping = Window(3, np.array([[10.0, 10]]), 7)
+    late, early = Window.of(4, np.array([[1.0, 2]]), 7), Window.of(1, np.array([[5.0]]), 7)
+    overlapping = Window.of(3, np.array([[10.0, 10]]), 7)
     assert (late + early + overlapping).whole().tolist() == [[0, 5, 0, 10, 11, 2, 0]]
 
 

@@ -1,4 +1,4 @@
-"""A survey of the rows finds their models, groups and times. Each batch is then placed in these.
+"""The plan of an audit lists the table's models, groups and times, and places each batch in them.
 
 A role says what a column holds. A track is one forecaster's columns for one output. A stratum is a
 track's rows of one model: all of them, or, where it is `grouped`, those of one --by group. A case
@@ -8,7 +8,6 @@ neighbouring ones. A block is one of up to 20 periods with about equal rows, ove
 errors are taken. A layout is another tool's arrangement of files, such as a forecast hub's.
 """
 
-from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
@@ -20,21 +19,16 @@ import numpy as np
 from howsure.auditing.leg_inputs import LegInputs
 from howsure.auditing.results import Group
 from howsure.common.durations import DAY
-from howsure.common.limits import MAX_RESULTS
 from howsure.common.text import Key, quoted
-from howsure.data.cases import Cases, rows_where
-from howsure.data.dataset import Dataset, no_usable_rows, refuse_too_many
-from howsure.data.groups import Spans, in_order
+from howsure.data.cases import Cases
 from howsure.data.layouts.registry import NAMED
-from howsure.data.left_out import last_outcome_times
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.maths.types import Bools, Floats, Ints, Rows
-from howsure.stats.sums import Additive, SumsByKey, sum_by
+from howsure.stats.sums import sum_by
 from howsure.stats.time.blocks import TimeBlocks
 from howsure.stats.units import Units
 
-_NUMBERED_ROLES = ("model", "replicate", "by")
 # These bound the memory that the series in time take, over all the strata.
 _MOST_MOMENTS, _FEWEST_MOMENTS, _MOMENTS_IN_ALL = 20_000, 20, 500_000
 
@@ -257,7 +251,11 @@ class Positions:
 
     def stratum(self, grouped: bool, rows: Rows) -> Ints:
         model = self.model[rows]
-        return model * self.plan.group_count(grouped) + self.group[rows] if grouped else model
+        if not grouped:
+            return model
+        if "model" not in self.plan.positions:
+            return self.group[rows]
+        return model * self.plan.group_count(grouped) + self.group[rows]
 
     def blocks(self, grouped: bool, rows: Rows) -> Ints | None:
         """Each row's block of time. A stratum's blocks divide the span that it has rows in."""
@@ -299,6 +297,14 @@ class Positions:
         moment = self.tick[rows] * count // len(self.plan.clock.ticks)
         return replace(units, moment=moment, moment_count=count)
 
+    def units_by_grouping(self, rows: Rows, layer: Ints | None, layers: int) -> dict[bool, Units]:
+        """`units` for the whole table and, if there are any, for its groups."""
+        whole = self.units(False, rows, layer, layers)
+        if True not in self.plan.groupings:
+            return {False: whole}
+        in_groups = self.units(True, rows, layer, layers)
+        return {False: replace(whole, in_groups=in_groups), True: in_groups}
+
     def count(self, grouped: bool, chosen: Bools) -> Floats:
         """The chosen rows in each stratum. Those that lack a model or a group are in none."""
         rows = np.flatnonzero(chosen)
@@ -315,106 +321,3 @@ def _relative(weights: Floats, largest: float) -> Floats:
 
 def at_rows(column: _Column | None, rows: Rows) -> _Column | None:
     return None if column is None else column[rows]
-
-
-@dataclass(frozen=True, eq=False)
-class _Survey(Additive):
-    """What the rows that can be scored hold. Each list has an entry for each batch.
-
-    `labels` counts those of each numbered role, and `spans` has each stratum's first and last time.
-    """
-
-    rows: int
-    calendar_batches: int
-    labels: SumsByKey[str, Counter[Key]]
-    groups_of_skipped_rows: Counter[Key]
-    largest_weights: list[float]
-    last_outcomes: list[Floats]
-    clock: TimeBlocks | None
-    spans: SumsByKey[bool, Spans]
-
-    @classmethod
-    def of(cls, batch: Cases) -> Self:
-        """One batch's labels, times and largest weight, from the rows that can be scored.
-
-        Those have a forecast and an outcome for some output, and are `placed`: they have their
-        model, time and so on, and a positive weight.
-        """
-        roles = batch.schema.roles
-        stated = np.array([forecast.stated for forecast in batch.forecasts])
-        usable = (stated & ~np.isnan(batch.outcomes)).any(axis=0) & batch.placed
-        used, labels = batch[rows_where(usable)], SumsByKey[str, Counter[Key]]()
-        for role in filter(roles.names, _NUMBERED_ROLES):
-            if role == "model":
-                # One with forecasts and no usable row is listed too, so that the audit can say so.
-                labels[role] = batch.groups(role)[np.flatnonzero(stated.any(axis=0))].counts()
-                del labels[role][None,]
-            else:
-                labels[role] = used.groups(role).counts()
-            refuse_too_many(batch.schema, role, len(labels[role]))
-        clock, spans = None, SumsByKey[bool, Spans]()
-        if used.times is not None:
-            clock = TimeBlocks.of(used.times)
-            spans[False] = used.groups("model").spans(used.times)
-            if roles.by:
-                spans[True] = used.groups("model", "by").spans(used.times)
-        return cls(
-            rows=len(used),
-            calendar_batches=int(batch.calendar),
-            labels=labels,
-            groups_of_skipped_rows=batch.groups("by")[~usable].counts() if roles.by else Counter(),
-            largest_weights=[used.weights.max()] if used.weights is not None and len(used) else [],
-            last_outcomes=[last_outcome_times(batch)],
-            clock=clock,
-            spans=spans,
-        )
-
-
-def make_plan(dataset: Dataset, has_reference: bool) -> Plan:
-    """The plan of an audit: the table's models, groups and times, from one pass over its rows.
-
-    The pass is skipped if no column gives a model, replicate, group, time or weight. A table with
-    no usable row, or with more results than can be held, is refused.
-    """
-    schema = dataset.schema
-    plan = Plan(schema, remote=dataset.batches.remote, has_reference=has_reference)
-    if not schema.keys(*_NUMBERED_ROLES, "time", "weight"):
-        return replace(plan, delay=schema.checked_delay(calendar=False))
-    survey = dataset.total(_Survey.of)
-    if not survey.rows:
-        raise no_usable_rows(schema)
-    positions = {}
-    for role, labels in survey.labels.items():
-        refuse_too_many(schema, role, len(labels))
-        positions[role] = {key: index for index, key in enumerate(in_order(labels))}
-    groups = positions.get("by", {})
-    plan = replace(
-        plan,
-        positions=positions,
-        clock=survey.clock,
-        calendar=bool(survey.calendar_batches),
-        delay=schema.checked_delay(calendar=bool(survey.calendar_batches)),
-        unscored_groups=tuple(key for key in survey.groups_of_skipped_rows if key not in groups),
-        largest_weight=max(survey.largest_weights, default=1.0),
-        last_outcome=np.max(survey.last_outcomes, axis=0),
-    )
-    results = plan.strata(plan.groupings[-1]) * len(schema.tracks) * max(len(schema.spec.labels), 1)
-    if results > MAX_RESULTS:
-        raise InputError(
-            f"Groups × models × outputs × classes comes to {results:,}; the limit is "
-            f"{MAX_RESULTS:,}. Use coarser groups, or audit a part at a time with --where."
-        )
-    spans = {
-        grouped: _ticks_spanned(plan, times, grouped) for grouped, times in survey.spans.items()
-    }
-    return replace(plan, spans=spans)
-
-
-def _ticks_spanned(plan: Plan, times: Spans, grouped: bool) -> Ints:
-    """Each stratum's first and last time, as positions among the ticks, shaped (strata, 2)."""
-    assert plan.clock is not None
-    models = plan.positions.get("model", [()])
-    groups = plan.positions["by"] if grouped else [()]
-    backwards = plan.clock.ticks[[-1, 0]]  # for a stratum with no rows: it widens no other's span
-    spans = [times.get(model + group, backwards) for model, group in product(models, groups)]
-    return plan.clock.position(np.array(spans))

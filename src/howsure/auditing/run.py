@@ -16,18 +16,18 @@ from itertools import chain
 
 import numpy as np
 
-from howsure.auditing.checks.registry import CHECKS
 from howsure.auditing.comparisons import compare_models, skill_against_baseline, worse_than_baseline
 from howsure.auditing.estimates.shared import Estimates, View
 from howsure.auditing.findings import notes
 from howsure.auditing.findings.faults import NoSkill
+from howsure.auditing.first_pass import plan_and_first_pass
 from howsure.auditing.joint import assess_jointly, with_profile
 from howsure.auditing.leg_inputs import LegInputs
-from howsure.auditing.plan import Plan, make_plan
+from howsure.auditing.plan import Plan
 from howsure.auditing.relative_scores import with_relative_scores
 from howsure.auditing.reporting import Reporter
 from howsure.auditing.results import Audit, Comparison, Result
-from howsure.auditing.sums import FirstPass, Passes, SecondPass, plan_stacks
+from howsure.auditing.sums import FirstPass, Passes, SecondPass
 from howsure.auditing.verdict.assessment import Assessment, allowing_for_groups_at_risk, assess
 from howsure.auditing.verdict.response import with_responses
 from howsure.auditing.wording.notes import note_text
@@ -68,12 +68,16 @@ def audit_dataset(
     require_claims(schema)
     if schema.roles.shortfall:
         schema.require_shortfall_quantile()
-    plan = make_plan(dataset, reference is not None).with_baseline(baseline, margin)
-    plan = replace(plan, legs=legs or LegInputs())
-    checks = tuple(check(plan) for check in CHECKS if check.applies_to(plan))
-    passes = Passes(plan, checks, plan_stacks(dataset, plan))
-
-    first = dataset.total(passes.first)
+    blank = Plan(
+        schema,
+        remote=dataset.batches.remote,
+        has_reference=reference is not None,
+        legs=legs or LegInputs(),
+    )
+    passes, first = plan_and_first_pass(
+        dataset, blank, lambda plan: plan.with_baseline(baseline, margin)
+    )
+    plan = passes.plan
     _require_rows_of_every_model(first, plan)
     first = passes.with_samples(first, dataset)
     second = dataset.total(partial(passes.second, first=first))
@@ -85,10 +89,10 @@ def audit_dataset(
     }
     if True in assessed:
         assessed[False] = allowing_for_groups_at_risk(
-            assessed[False], assessed[True], plan, first.missing
+            assessed[False], assessed[True], plan, second.missing
         )
 
-    reporter = Reporter(plan, table, first.missing.table)
+    reporter = Reporter(plan, table, second.missing.table)
     results: list[Result] = []
     comparisons: list[Comparison] = []
     for grouped, assessments in assessed.items():
@@ -99,7 +103,7 @@ def audit_dataset(
         comparisons += compared
         results += map(reporter.result, assessments)
         for joint in _assess_outputs_together(
-            dataset, plan, first, second, assessments, criteria[grouped]
+            dataset, plan, second, assessments, criteria[grouped]
         ):
             results.append(reporter.result(joint, of_all_outputs=True))
     results = with_relative_scores(results, comparisons, plan.baseline)
@@ -109,7 +113,7 @@ def audit_dataset(
 
     # A group can fail the audit, but one that is merely unsure holds no pass back.
     verdicts = (r.verdict for r in results if r.judged and (r.group is None or r.verdict == "fail"))
-    left_out = first.missing.table.skipped_rows(schema)
+    left_out = second.missing.table.skipped_rows(schema)
     caveats = [note_text(note, schema) for note in _notes(passes, first, results, comparisons)]
     no_score = [] if schema.forecast_type.main_score else [note_text(notes.NoScore(), schema)]
     return Audit(
@@ -121,7 +125,7 @@ def audit_dataset(
         schema=schema,
         source="arrays" if table is None else table.name,
         level=schema.level if schema.can(Ability.CLAIMS) else None,
-        skipped=first.missing.table.skipped,
+        skipped=second.missing.table.skipped,
         baseline=plan.baseline,
         daily=plan.daily,
     )
@@ -168,15 +172,14 @@ def _assess_tracks(
             ),
             skill_against_baseline(second.pairs, estimates),
         )
-        missing = [first.missing.by_track[track, grouped] for track in stack]
-        assessments += assess(results, estimates, missing, first.missing.table)
+        missing = [second.missing.by_track[track, grouped] for track in stack]
+        assessments += assess(results, estimates, missing, second.missing.table)
     return sorted(assessments, key=lambda assessment: assessment.track)
 
 
 def _assess_outputs_together(
     dataset: Dataset,
     plan: Plan,
-    first: FirstPass,
     second: SecondPass,
     assessments: Sequence[Assessment],
     criteria: Criteria,
@@ -191,7 +194,7 @@ def _assess_outputs_together(
     for forecaster in dict.fromkeys(track.model for track in schema.tracks if track.output):
         outputs = [a for a in assessments if schema.tracks[a.track].model == forecaster]
         joint = assess_jointly(
-            second.joint[forecaster, grouped], outputs, plan, criteria, first.missing
+            second.joint[forecaster, grouped], outputs, plan, criteria, second.missing
         )
         if drawn:
             batch = next(iter(dataset.batches))

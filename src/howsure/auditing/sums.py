@@ -57,7 +57,6 @@ class FirstPass(Additive):
     """`rounding` is by track. `remarks` count the rows with each oddity that the forecasts note."""
 
     views: SumsByKey[View, PreparedView]
-    missing: MissingSums
     rounding: SumsByKey[int, RoundingSums]
     remarks: SumsByKey[str, int]
     differing_outcomes: int
@@ -78,6 +77,7 @@ class SecondPass(Additive):
     views: SumsByKey[View, SummarisedView]
     pairs: PairSumsByOutput
     joint: JointSumsByForecaster
+    missing: MissingSums
 
 
 class _ScoredTrack(NamedTuple):
@@ -134,10 +134,7 @@ class Passes:
     stacks: tuple[Stack, ...]
 
     def first(self, batch: Cases) -> FirstPass:
-        """One batch's first sums: what the second pass must know, such as means and rounding.
-
-        They also count the rows that cannot be scored, by what they lack.
-        """
+        """One batch's first sums: what the second pass must know, such as means and rounding."""
         positions, tracks = Positions.of(batch, self.plan, timed=False), _scored_tracks(batch)
         remarks, rounding = SumsByKey[str, int](), SumsByKey[int, RoundingSums]()
         for index, track in enumerate(tracks):
@@ -147,16 +144,14 @@ class Passes:
         views = SumsByKey[View, PreparedView]()
         for stack in self.stacks:
             cases, rows, layer = _StackedRows.of(batch, [tracks[index] for index in stack])
-            for grouped in self.plan.groupings:
-                units = positions.units(grouped, rows, layer, len(stack))
+            for grouped, units in positions.units_by_grouping(rows, layer, len(stack)).items():
                 by_check = ByCheck(
                     {type(check): check.prepare(cases, units) for check in self.checks}
                 )
                 views[View(stack, grouped)] = PreparedView(
                     Overview.of(cases, units, grouped), by_check
                 )
-        missing = MissingSums.of(batch, positions, row_status(batch, self.plan.last_outcome))
-        return FirstPass(views, missing, rounding, remarks, _differing_outcomes(tracks[0].cases))
+        return FirstPass(views, rounding, remarks, _differing_outcomes(tracks[0].cases))
 
     def with_samples(self, first: FirstPass, dataset: Dataset) -> FirstPass:
         """The first pass's sums, with what some checks learn from a sample of the rows.
@@ -173,8 +168,13 @@ class Passes:
         return replace(first, views=views)
 
     def second(self, batch: Cases, first: FirstPass) -> SecondPass:
-        """One batch's sums: each check's, those of pairs of models, and those of all outputs."""
-        batch, positions = _in_order_of_strata(batch, Positions.of(batch, self.plan))
+        """One batch's sums: each check's, those of pairs of models, and those of all outputs.
+
+        They also count the rows that cannot be scored, by what they lack.
+        """
+        positions = Positions.of(batch, self.plan)
+        missing = MissingSums.of(batch, positions, row_status(batch, self.plan.last_outcome))
+        batch, positions = _in_order_of_strata(batch, positions)
         tracks = _scored_tracks(batch)
         views, scores = SumsByKey[View, SummarisedView](), dict[int, CaseScores]()
 
@@ -182,11 +182,8 @@ class Passes:
             stacked, rows, layer = _StackedRows.of(batch, [tracks[index] for index in stack])
             # A copy, so that the scores and rates that it caches are freed with this stack.
             cases = replace(stacked, step=first.step(stack[0]))
-            for grouped in self.plan.groupings:
-                view, units = (
-                    View(stack, grouped),
-                    positions.units(grouped, rows, layer, len(stack)),
-                )
+            for grouped, units in positions.units_by_grouping(rows, layer, len(stack)).items():
+                view = View(stack, grouped)
                 overview, prepared = first.views[view].overview, first.views[view].by_check
                 by_check = ByCheck()
                 for check in self.checks:
@@ -207,7 +204,7 @@ class Passes:
             pairs = summarise_pairs(positions, [scores[index] for index in range(len(tracks))])
         if len(self.plan.schema.outputs) > 1:
             joint = summarise_jointly(batch, positions, [track.usable for track in tracks])
-        return SecondPass(views, pairs, joint)
+        return SecondPass(views, pairs, joint, missing)
 
 
 def _in_order_of_strata(batch: Cases, positions: Positions) -> tuple[Cases, Positions]:
@@ -252,18 +249,24 @@ class _TrackSurvey(Additive):
         return cls([len(batch)], SumsByKey(enumerate(map(_rounding, tracks))), incomplete)
 
 
+def tracks_apart(plan: Plan) -> tuple[Stack, ...] | None:
+    """A stack for each track, if they are not to be stacked whatever their rows hold."""
+    schema, count = plan.schema, len(plan.schema.tracks)
+    # Probabilities are binned by what the whole track shows; a reference and slices go by track.
+    must_be_apart = schema.features or plan.has_reference or not schema.can(Ability.CLAIMS)
+    apart = count < _FEWEST_TRACKS or must_be_apart
+    return tuple((track,) for track in range(count)) if apart else None
+
+
 def plan_stacks(dataset: Dataset, plan: Plan) -> tuple[Stack, ...]:
     """Divide the tracks into stacks, for speed, where that changes none of their results.
 
     A stack's tracks have the same number of columns and the same rounding of outcomes, and no
     forecast with missing values. Its `height` is limited so that its arrays stay in the cache.
     """
-    schema, count = plan.schema, len(plan.schema.tracks)
-    # Probabilities are binned by what the whole track shows; a reference and slices go by track.
-    must_be_apart = schema.features or plan.has_reference or not schema.can(Ability.CLAIMS)
-    if count < _FEWEST_TRACKS or must_be_apart:
-        return tuple((track,) for track in range(count))
-    survey, alike = dataset.total(_TrackSurvey.of), defaultdict(list)
+    if apart := tracks_apart(plan):
+        return apart
+    schema, survey, alike = plan.schema, dataset.total(_TrackSurvey.of), defaultdict(list)
     for index, track in enumerate(schema.tracks):
         widths = tuple(map(len, track.columns.values()))
         alone = index if survey.incomplete_rows[index] else None

@@ -2,9 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -18,7 +19,7 @@ from howsure.data.columns.features import feature_matrix, with_usual_labels
 from howsure.data.groups import Groups, array_of, first_rows
 from howsure.data.schema import Feature, FeatureLayout, Limits, Schema, Track
 from howsure.errors import InputError
-from howsure.forecasts.base import Ability, Claim, Forecast, Score, Spec
+from howsure.forecasts.base import Ability, Claim, EventName, Forecast, Score, Spec
 from howsure.maths.empirical import effective_count
 from howsure.maths.types import Bools, Floats, Ints, Rows
 from howsure.roles import CONTEXT_ROLES, FORECAST_ROLES, LONG_ROLES, PLAIN_SCALE, ROLES, flag
@@ -289,11 +290,28 @@ class Cases:
         return {c: self.claim_rates[c] for c in leading_claims(claims, self.schema.level, tails)}
 
     @cached_property
+    def leading_event(self) -> tuple[EventName, Rate]:
+        """The event, or for classes that the top one is right; and its rate."""
+        return next(event_rates(self.forecast.as_probabilities, self.outcome))
+
+    def event_rates(self) -> Iterator[tuple[EventName, Rate]]:
+        """The leading event's, and then each class's."""
+        yield self.leading_event
+        if self.schema.can(Ability.CLASSES):
+            yield from islice(event_rates(self.forecast.as_probabilities, self.outcome), 1, None)
+
+    @cached_property
+    def favoured_sides(self) -> Floats:
+        """+1 where the leading event's probability is above an even chance, −1 below, else 0."""
+        above = self.leading_event[1].stated - 1 / self.forecast.as_probabilities.classes
+        return np.asarray(np.sign(np.round(above, 7)))
+
+    @cached_property
     def leading_rates(self) -> dict[Subject, Rate]:
         """The leading claims'; or for probabilities, the favoured side's and then the event's."""
         if self.schema.can(Ability.CLAIMS):
             return dict(self.leading_claim_rates.items())
-        name, rate = next(event_rates(self.forecast.as_probabilities, self.outcome))
+        name, rate = self.leading_event
         return {name: rate} if name.chosen else {FAVOURED_SIDE: rate.of_favoured_side(), name: rate}
 
     @property
@@ -369,12 +387,12 @@ class Cases:
     @property
     def placed(self) -> Bools:
         """The rows that have their model, case, time and so on, and a positive weight."""
-        known = ~self.context.get(_empty_cells, self._required_keys).any(axis=1)
+        known = self.context.get(_complete_rows, self._required_keys).copy()
         if self.weights is not None:
             known &= self.weights > 0
         if self.times is not None:
             known &= np.isfinite(self.times)
-        return np.asarray(known)
+        return known
 
     def empty_cells(self) -> Counter[str]:
         """How many each column has, among those without which a row cannot be scored."""
@@ -484,7 +502,7 @@ def _features(frame: pl.DataFrame, layout: FeatureLayout) -> Floats:
 
 
 def _values(frame: pl.DataFrame, keys: tuple[str, ...]) -> Floats:
-    columns = [array_of(frame[key].to_physical().cast(pl.Float64)) for key in keys]
+    columns = [array_of(frame[key].to_physical(), np.float64) for key in keys]
     return np.asarray(columns[0][:, None] if len(columns) == 1 else np.column_stack(columns))
 
 
@@ -495,6 +513,10 @@ def _empty_cells(frame: pl.DataFrame, keys: tuple[str, ...]) -> Bools:
         if frame[key].null_count():
             empty[position] = frame[key].is_null().to_numpy()
     return empty.T
+
+
+def _complete_rows(frame: pl.DataFrame, keys: tuple[str, ...]) -> Bools:
+    return np.asarray(~_empty_cells(frame, keys).any(axis=1))
 
 
 def _hashes(frame: pl.DataFrame, keys: tuple[str, ...]) -> NDArray[np.uint64]:

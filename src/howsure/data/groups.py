@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 import polars as pl
+from numpy.typing import DTypeLike
 
 from howsure.common.text import Key
 from howsure.maths.threads import map_threads
@@ -158,8 +159,8 @@ def runs(codes: Ints, count: int) -> tuple[Ints, list[tuple[int, int]]]:
     return order, list(pairwise([0, *np.cumsum(np.bincount(codes, minlength=count)).tolist()]))
 
 
-def array_of(column: pl.Series) -> Any:
+def array_of(column: pl.Series, dtype: DTypeLike | None = None) -> Any:
     """NumPy joins the pieces of a collected column several times faster than Polars does."""
     if column.n_chunks() == 1:
-        return column.to_numpy()
-    return np.concatenate([piece.to_numpy() for piece in column.get_chunks()])
+        return np.asarray(column.to_numpy(), dtype)
+    return np.concatenate([piece.to_numpy() for piece in column.get_chunks()], dtype=dtype)

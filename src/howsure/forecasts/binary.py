@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -88,7 +89,7 @@ class Binary(ProbabilityForecast):
     def classes(self) -> int:
         return 2
 
-    @property
+    @cached_property
     def log_odds(self) -> Floats:
         """log(p / (1 − p)), which is infinite where 0 or 1 is stated."""
         if self.logit is not None:
@@ -96,23 +97,25 @@ class Binary(ProbabilityForecast):
         with np.errstate(divide="ignore"):
             return np.asarray(np.log(self.prob / (1 - self.prob)))
 
+    @cached_property
+    def _outcome_sd(self) -> Floats:
+        return np.sqrt(self.prob * (1 - self.prob))
+
     def scores(self, outcome: Floats, level: float) -> dict[str, Score]:
-        prob, logit = self.prob, self.log_odds
-        noise = np.sqrt(prob * (1 - prob))
+        prob, logit, noise = self.prob, self.log_odds, self._outcome_sd
         if self.logit is None:
             log_loss = scores.log_loss(prob, outcome)
         else:
             log_loss = np.logaddexp(0, np.where(outcome == 1, -logit, logit))
+        finite_logit = logit if noise.all() else np.where(noise > 0, logit, 0)
         return {
             "brier": Score(scores.brier(prob, outcome), noise * np.abs(1 - 2 * prob)),
-            "log_loss": Score(log_loss, noise * np.abs(np.where(noise > 0, logit, 0))),
+            "log_loss": Score(log_loss, noise * np.abs(finite_logit)),
         }
 
     def point_scores(self, outcome: Floats) -> dict[str, Score]:
         is_right = (self.prob >= 0.5) == outcome
-        return {
-            "accuracy": Score(is_right.astype(np.float64), np.sqrt(self.prob * (1 - self.prob)))
-        }
+        return {"accuracy": Score(is_right.astype(np.float64), self._outcome_sd)}
 
     def events(self, outcome: Floats) -> Iterator[Event]:
         yield Event(EventName("event", "the"), self.prob, outcome)

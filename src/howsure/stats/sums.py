@@ -3,7 +3,7 @@
 A stratum is the rows that are judged together: one model's, in the whole table or in a group.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import pairwise
@@ -17,6 +17,7 @@ from howsure.maths.types import Floats, Ints
 
 _Key = TypeVar("_Key", bound=Hashable)
 _Summary = TypeVar("_Summary")
+_Column = TypeVar("_Column", Floats, Ints)
 
 _LONG_RUN = 12  # neighbouring rows at one position, from which they are summed faster as a run
 _VERY_LONG_RUN = 4000  # from which a run repays a call of its own
@@ -27,6 +28,8 @@ def _add(first: Any, second: Any) -> Any:
     """None stands for a summary that these rows do not have."""
     if first is None or second is None:
         return second if first is None else first
+    if not isinstance(first, np.ndarray):
+        return first + second
     with np.errstate(invalid="ignore", over="ignore"):  # scores may be infinite
         return first + second
 
@@ -52,51 +55,122 @@ class SumsByKey(dict[_Key, _Summary]):
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """The columns from `start` on of a (strata, `length`) array of totals. The others are all 0.
+    """A (strata, `length`) array of totals, kept as `pieces`: a first column and those from it on.
 
     A batch of a table in time order has rows at few of the times, and so adds only to those.
     """
 
-    start: int
-    totals: Floats
+    pieces: tuple[tuple[int, Floats], ...]
     length: int
 
-    @property
-    def stop(self) -> int:
-        return self.start + int(self.totals.shape[1])
+    @classmethod
+    def of(cls, start: int, totals: Floats, length: int) -> Self:
+        return cls(((start, totals),), length)
 
     def __add__(self, other: "Window") -> "Window":
-        start = min(self.start, other.start)
-        totals = self._widened(start, max(self.stop, other.stop))
-        totals[:, other.start - start : other.stop - start] += other.totals
-        return Window(start, totals, self.length)
+        """Pieces are added up once they have twice the columns of the whole array."""
+        total = Window(self.pieces + other.pieces, self.length)
+        columns = sum(totals.shape[1] for _, totals in total.pieces)
+        return Window.of(0, total.whole(), self.length) if columns >= 2 * self.length else total
 
     def whole(self) -> Floats:
-        return self._widened(0, self.length)
+        whole = np.zeros((len(self.pieces[0][1]), self.length))
+        for start, totals in self.pieces:
+            whole[:, start : start + totals.shape[1]] += totals
+        return whole
 
-    def _widened(self, start: int, stop: int) -> Floats:
-        totals = np.zeros((len(self.totals), stop - start))
-        totals[:, self.start - start : self.stop - start] = self.totals
+
+@dataclass(frozen=True, eq=False)
+class ManyCells:
+    """The weight in each of `size` cells, where those outnumber the rows of a batch.
+
+    A batch gives only its rows' cells and weights. They wait as `pending`, until there are enough
+    to repay a pass over all the `totals`.
+    """
+
+    size: int
+    pending: tuple[tuple[Ints, Floats | None], ...]
+    totals: Floats | None = None
+
+    def __add__(self, other: "ManyCells") -> "ManyCells":
+        total = ManyCells(self.size, self.pending + other.pending, _add(self.totals, other.totals))
+        rows = sum(len(cells) for cells, _ in total.pending)
+        return ManyCells(self.size, (), total.whole()) if rows > self.size else total
+
+    def whole(self) -> Floats:
+        totals = np.zeros(self.size) if self.totals is None else self.totals.copy()
+        for cells, weights in self.pending:
+            np.add.at(totals, cells, 1.0 if weights is None else weights)
         return totals
+
+
+@dataclass(frozen=True, eq=False)
+class RowRuns:
+    """Runs of neighbouring rows that are alike in some columns, and can be summed as one.
+
+    `starts` is None where the runs are too short to save time. Each row is then a run.
+    """
+
+    rows: int
+    starts: Ints | None
+
+    @classmethod
+    def of(cls, columns: Sequence[Ints]) -> Self:
+        """A run ends wherever any of the columns changes."""
+        rows = len(columns[0])
+        if rows < _FEWEST_ROWS_FOR_RUNS:
+            return cls(rows, None)
+        changes = np.zeros(rows - 1, dtype=bool)
+        for column in reversed(columns):  # the last is the likeliest to change often
+            changes |= column[1:] != column[:-1]
+            if np.count_nonzero(changes) * _LONG_RUN > rows:
+                return cls(rows, None)
+        return cls(rows, np.concatenate([[0], np.flatnonzero(changes) + 1]))
+
+    @cached_property
+    def lengths(self) -> Ints | None:
+        return None if self.starts is None else np.diff(self.starts, append=self.rows)
+
+    def first(self, column: _Column) -> _Column:
+        """The value of each run's first row."""
+        return column if self.starts is None else column[self.starts]
+
+    def reduce(self, operation: np.ufunc, values: Floats) -> Floats:
+        values = values.astype(np.float64, copy=False)
+        return values if self.starts is None else operation.reduceat(values, self.starts)
+
+    def sum(self, values: Floats | None) -> Floats | None:
+        """Each run's total, or its count of rows. It is None where every count is 1."""
+        if values is None:
+            return None if self.lengths is None else self.lengths.astype(np.float64)
+        return self.reduce(np.add, values)
 
 
 class SumIndex:
     """Each row's position from 0 to `size` − 1, by which many columns are to be summed.
 
-    Where neighbouring rows mostly share a position, each run of them is summed first.
+    With `inner` columns and their sizes, it is the position in a flattened array that has those as
+    further axes. Where neighbouring rows mostly share a position, each run of them is summed first.
     """
 
-    def __init__(self, index: Ints, size: int) -> None:
-        self.size, self._rows = size, len(index)
-        self._run_starts = _long_run_starts(index, size)
-        self._index = index if self._run_starts is None else index[self._run_starts]
+    def __init__(self, index: Ints, size: int, *inner: tuple[Ints, int]) -> None:
+        axes = [axis for axis in ((index, size), *inner) if axis[1] > 1]
+        if axes:
+            self._runs = RowRuns.of([column for column, _ in axes])
+        else:
+            self._runs = RowRuns(len(index), np.zeros(min(len(index), 1), dtype=np.intp))
+        (outer, self.size), *others = axes or [(index, size)]
+        self._index = self._runs.first(outer)
+        for column, count in others:
+            self._index = self._index * count + self._runs.first(column)
+            self.size *= count
 
     def sum(self, values: Floats | None) -> Floats:
         """The total of the values, or the count of rows, at each position."""
-        if self.size == 1:
-            return np.array([float(self._rows) if values is None else values.sum()])
         if values is None:
             return self._counts.copy()
+        if self.size == 1:
+            return np.array([values.sum()], dtype=np.float64)
         with np.errstate(invalid="ignore", over="ignore"):  # scores may be infinite
             return self.reduce(np.add, values, initial=0.0)
 
@@ -105,41 +179,30 @@ class SumIndex:
 
         For very long runs it takes dot products, which avoid storing each row's product.
         """
-        starts = self._run_starts
-        if starts is None or len(starts) * _VERY_LONG_RUN > self._rows:
+        starts, rows = self._runs.starts, self._runs.rows
+        if starts is None or len(starts) * _VERY_LONG_RUN > rows:
             return self.sum(first * second)
         first, second = first.astype(np.float64, copy=False), second.astype(np.float64, copy=False)
-        runs = pairwise([*starts.tolist(), self._rows])
+        runs = pairwise([*starts.tolist(), rows])
         by_run = [first[start:stop] @ second[start:stop] for start, stop in runs]
         return np.bincount(self._index, by_run, self.size).astype(np.float64, copy=False)
 
     def reduce(self, operation: np.ufunc, values: Floats, initial: float) -> Floats:
         """Combine the values at each position by `operation`, starting from `initial`."""
-        values = values.astype(np.float64, copy=False)
-        if self._run_starts is not None:
-            values = operation.reduceat(values, self._run_starts)
         # Zeros cost nothing until they are written to, and a batch may leave most untouched.
         results = np.full(self.size, initial) if initial else np.zeros(self.size)
-        operation.at(results, self._index, values)
+        operation.at(results, self._index, self._runs.reduce(operation, values))
         return results
+
+    def for_each_row(self, per_position: Floats) -> Floats:
+        """The value at each row's position. With one position, it is left to broadcast."""
+        by_run, lengths = for_each_row(per_position, self._index), self._runs.lengths
+        return by_run if lengths is None or self.size == 1 else np.repeat(by_run, lengths, axis=0)
 
     @cached_property
     def _counts(self) -> Floats:
-        starts = self._run_starts
-        run_lengths = None if starts is None else np.diff(starts, append=self._rows)
-        return np.bincount(self._index, run_lengths, self.size).astype(np.float64, copy=False)
-
-
-def _long_run_starts(index: Ints, size: int) -> Ints | None:
-    """Where each run of equal positions begins; None unless the runs are long on average."""
-    if size == 1 and len(index):
-        return np.zeros(1, dtype=np.intp)
-    if len(index) < _FEWEST_ROWS_FOR_RUNS:
-        return None
-    changes = index[1:] != index[:-1]
-    if np.count_nonzero(changes) * _LONG_RUN > len(index):
-        return None
-    return np.concatenate([[0], np.flatnonzero(changes) + 1])
+        counts = np.bincount(self._index, self._runs.lengths, self.size)
+        return counts.astype(np.float64, copy=False)
 
 
 def sum_by(index: Ints, values: Floats | None, size: int) -> Floats:
@@ -263,3 +326,29 @@ class KeyedSums:
         """One row for each key, in order."""
         whole = self.merged() if len(self.pieces) > 1 else self
         return whole.pieces[0].sort(self.keys, nulls_last=True)
+
+
+def over_groups(summary: Any, strata: int, groups: int) -> Any:
+    """A summary by stratum, from one in which each stratum is cut into `groups` neighbouring ones.
+
+    Its arrays run over the strata first. A plain number or a list is of all the rows, and stays.
+    """
+
+    def combined(operation: np.ufunc, values: Floats) -> Floats:
+        with np.errstate(invalid="ignore", over="ignore"):  # scores may be infinite
+            by_stratum = operation.reduce(values.reshape(strata, groups, -1), axis=1)
+        return np.asarray(by_stratum.reshape(-1, *values.shape[1:]))
+
+    match summary:
+        case np.ndarray():
+            return combined(np.add, summary)
+        case Extremes(least, most):
+            return Extremes(combined(np.minimum, least), combined(np.maximum, most))
+        case Additive():
+            parts = (getattr(summary, field.name) for field in fields(summary))
+            return type(summary)(*(over_groups(part, strata, groups) for part in parts))
+        case SumsByKey():
+            return type(summary)({k: over_groups(v, strata, groups) for k, v in summary.items()})
+        case None | int() | list():
+            return summary
+    raise TypeError(f"{type(summary).__name__} cannot be added over groups.")

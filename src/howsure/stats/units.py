@@ -7,18 +7,20 @@ robust variance, a term is summed within each such unit before it is squared. A 
 unit. A term's `base` is its denominator, where its mean is a ratio of two totals.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, Self
+from typing import Any, Literal, Self, TypeVar, cast
 
 import numpy as np
 
 from howsure.maths.types import Floats, Ints
-from howsure.stats.sums import Additive, SumIndex, SumsByKey, Window, sum_by
+from howsure.stats.sums import Additive, SumIndex, SumsByKey, Window, over_groups, sum_by
 from howsure.stats.time.blocks import BLOCKS
 
 Level = Literal["case", "cluster", "cluster in block"]
+_Summary = TypeVar("_Summary")
+_Columns = dict[str, Floats | None]  # by name; None stands for 1 in every row
 
 _MOST_INDEXES = 3  # of bins, that are kept: many classes would each keep their own
 _UNITS_AT_ONCE = 2048  # their sums over every range then stay in the processor's cache
@@ -29,7 +31,8 @@ class Term:
     """A value for each row, whose total is wanted over the rows' weight, or over `base`'s total.
 
     `null_sd` is the value's standard deviation if the forecast is right. With `bins`, the term is
-    summed within ranges of bins: each is a 0/1 column of the (bins, ranges) matrix `ranges`.
+    summed within ranges of bins: each is a 0/1 column of the (bins, ranges) matrix `ranges`. If it
+    then has no base, the weight in each range serves as one.
     """
 
     value: Floats
@@ -137,7 +140,7 @@ class Units:
 
     A batch holds its cases and clusters whole, so their squares add across batches. Blocks of time
     span batches, so their totals are kept. A `moment` is one time stamp, or a few neighbouring ones
-    where there are very many.
+    where there are very many. `in_groups` has the same rows, with each stratum cut into groups.
     """
 
     size: int
@@ -147,6 +150,8 @@ class Units:
     block: Ints | None
     moment: Ints | None = None
     moment_count: int = 1
+    in_groups: "Units | None" = None
+    _summaries: dict[Hashable, Any] = field(default_factory=dict, init=False)
     # By the identity of the bins, which is kept alive beside each. Many terms share their bins.
     _indexes: dict[tuple[int, bool], tuple[Ints, SumIndex]] = field(default_factory=dict)
 
@@ -177,7 +182,34 @@ class Units:
         return self.block is not None or "cluster" in self.levels
 
     def reweighted(self, weights: Floats | None) -> "Units":
-        return replace(self, weights=weights)
+        return replace(self, weights=weights, in_groups=None)
+
+    def once(self, summarise: Callable[..., _Summary], *arguments: Hashable) -> _Summary:
+        """`summarise(self, *arguments)`, for sums whose terms do not depend on a row's stratum.
+
+        Where they can be, the rows are summed only `in_groups`, and the groups are then added up.
+        """
+        if self.in_groups is not None and self._groups_add_up:
+            by_group = self.in_groups.once(summarise, *arguments)
+            groups = self.in_groups.size // self.size
+            return cast(_Summary, over_groups(by_group, self.size, groups))
+        if (key := (summarise, arguments)) not in self._summaries:
+            self._summaries[key] = summarise(self, *arguments)
+        return cast(_Summary, self._summaries[key])
+
+    @cached_property
+    def _groups_add_up(self) -> bool:
+        """They do if no case or cluster can span groups, and these share their blocks of time."""
+        assert self.in_groups is not None
+        if any(grouping.unit is not None for grouping in self.levels.values()):
+            return False
+        return self.block is self.in_groups.block or bool(
+            np.all(self.block == self.in_groups.block)
+        )
+
+    def for_each_row(self, per_stratum: Floats) -> Floats:
+        """Each row's stratum's value. With one stratum, it is left to broadcast."""
+        return self._strata.for_each_row(per_stratum)
 
     def weighted(self, values: Floats) -> Floats:
         return values if self.weights is None else values * self.weights
@@ -206,9 +238,9 @@ class Units:
         Where there is no time, all rows are of one moment.
         """
         if self.moment is None or not len(self.moment):
-            return Window(0, self.totals(values), self.moment_count)
+            return Window.of(0, self.totals(values), self.moment_count)
         first, count, since_first = self._moments_spanned
-        return Window(first, self.totals(values, since_first, count), self.moment_count)
+        return Window.of(first, self.totals(values, since_first, count), self.moment_count)
 
     @cached_property
     def _moments_spanned(self) -> tuple[int, int, Ints]:
@@ -249,54 +281,42 @@ class Units:
         They are its weighted totals by block of time and bin; and for each level, the sums of
         squares and cross-products of the units' totals.
         """
-        value = self.weighted(term.value)
-        base = None if term.base is None else self.weighted(term.base)
+        columns, products = self._columns(term), SumsByKey[Level, Products]()
         null_sd = self.weighted(term.null_sd) if isinstance(term.null_sd, np.ndarray) else None
         null_variance = None
         if isinstance(term.null_sd, float):
             null_variance = self.null_variance(term.null_sd)[:, None]
-        products = SumsByKey[Level, Products]()
-        with np.errstate(invalid="ignore", over="ignore"):  # scores may be infinite
-            for level in self.levels:
-                columns, pairs = {"value": value}, [("value", "value"), ("value", "weight")]
-                if base is not None:
-                    columns["base"] = base
-                    pairs += [("value", "base"), ("base", "base")]
-                if level == "case" and null_sd is not None:
-                    columns["null_sd"] = null_sd
-                    *sums, null_variance = self._products(
-                        level, term, columns, [*pairs, ("null_sd", "null_sd")]
-                    )
-                else:
-                    sums = self._products(level, term, columns, pairs)
-                products[level] = Products(*sums)
-            base_totals = None if base is None else self._by_block(term, base)
-            return TermSums(self._by_block(term, value), base_totals, products, null_variance)
+        sums = self._term_totals(term, columns, products)
+        pairs = [("value", "value"), ("value", "weight")]
+        if "base" in columns:
+            pairs += [("value", "base"), ("base", "base")]
+        for level in self.levels:
+            if level == "case" and null_sd is not None:
+                *by_pair, null_variance = self._products(
+                    level, term, sums, columns | {"sd": null_sd}, [*pairs, ("sd", "sd")]
+                )
+            else:
+                by_pair = self._products(level, term, sums, columns, pairs)
+            products[level] = Products(*by_pair)
+        return replace(sums, null_variance=null_variance)
 
     def summarise_indicator(self, term: Term) -> TermSums:
         """A cheaper `summarise`, for a 0/1 outcome less one stated rate, within ranges of bins.
 
         The value's squares and cross-products over cases are left out, since the observed rate
-        implies them. With no base, each row's weight serves as one.
+        implies them.
         """
         assert term.ranges is not None
-        value = self.weighted(term.value)
-        base = self.weights if term.base is None else self.weighted(term.base)
-        products = SumsByKey[Level, Products]()
-        sums = TermSums(self._by_block(term, value), self._by_block(term, base), products)
-        if base is None and self.levels["case"].unit is None and "cluster" not in self.levels:
-            # Each row is a case of weight 1, so the squares of the base are a count of rows.
-            products["case"] = Products(base_base=sums.base_by_bin @ term.ranges)
-            return sums
-        base = np.ones(len(value)) if base is None else base
+        columns, products = self._columns(term), SumsByKey[Level, Products]()
+        sums = self._term_totals(term, columns, products)
+        pairs = [("value", "value"), ("value", "base"), ("base", "base")]
         for level in self.levels:
             if level == "case":
-                (squares,) = self._products(level, term, {"base": base}, [("base", "base")])
+                (squares,) = self._products(level, term, sums, {"base": columns["base"]}, pairs[2:])
                 products[level] = Products(base_base=squares)
             else:
-                pairs = [("value", "value"), ("value", "base"), ("base", "base")]
-                by_unit = self._products(level, term, {"value": value, "base": base}, pairs)
-                products[level] = Products(by_unit[0], None, *by_unit[1:])
+                by_pair = self._products(level, term, sums, columns, pairs)
+                products[level] = Products(by_pair[0], None, *by_pair[1:])
         return sums
 
     @cached_property
@@ -343,20 +363,33 @@ class Units:
         return self._strata if self.block is None else self._index(self.block, None, 1)
 
     def _index(self, block: Ints | None, bins: Ints | None, count: int) -> SumIndex:
-        index, size = self.stratum, self.size
-        for inner, inner_size in ((block, BLOCKS), (bins, count)):
-            if inner is not None:
-                index = inner if size == 1 else index * inner_size + inner
-                size *= inner_size
-        return SumIndex(index, size)
+        inner = ((block, BLOCKS), (bins, count))
+        return SumIndex(self.stratum, self.size, *((a, size) for a, size in inner if a is not None))
 
-    def _by_block(self, term: Term, values: Floats | None) -> Floats:
-        """Totals shaped (strata, blocks, bins), with one block where there is no time."""
-        totals = self._cells(term.bins, term.bin_count, by_block=True).sum(values)
-        return totals.reshape(self.size, -1, term.bin_count)
+    def _columns(self, term: Term) -> _Columns:
+        """A term's weighted value, and its base if it has one."""
+        columns: _Columns = {"value": self.weighted(term.value)}
+        if term.base is not None:
+            columns["base"] = self.weighted(term.base)
+        elif term.bins is not None:
+            columns["base"] = self.weights
+        return columns
+
+    def _term_totals(
+        self, term: Term, columns: _Columns, products: SumsByKey[Level, Products]
+    ) -> TermSums:
+        """The totals by stratum, block and bin, with one block where there is no time."""
+        cells, shape = self._cells(term.bins, term.bin_count, True), (self.size, -1, term.bin_count)
+        totals = {name: cells.sum(column).reshape(shape) for name, column in columns.items()}
+        return TermSums(totals["value"], totals.get("base"), products)
 
     def _products(
-        self, level: Level, term: Term, columns: dict[str, Floats], pairs: list[tuple[str, str]]
+        self,
+        level: Level,
+        term: Term,
+        sums: TermSums,
+        columns: _Columns,
+        pairs: list[tuple[str, str]],
     ) -> list[Floats]:
         """For each pair of columns, the sum over this level's units of their totals' product.
 
@@ -364,32 +397,34 @@ class Units:
         may be named as a column too. Each sum is shaped (strata, ranges).
         """
         grouping, weight = self.levels[level], self._unit_weights[level]
-        if term.ranges is not None and grouping.unit is not None:
-            assert weight is not None
-            return _products_in_ranges(grouping, self.size, term, columns, weight, pairs)
-        # Here each unit lies in one bin, so the products within bins add up over a range.
-        totals = {name: grouping.sums(column) for name, column in columns.items()}
+        with np.errstate(invalid="ignore", over="ignore"):  # scores may be infinite
+            if term.ranges is not None and grouping.unit is not None:
+                assert weight is not None
+                return _products_in_ranges(grouping, self.size, term, columns, weight, pairs)
+            # Here each unit lies in one bin, so the products within bins add up over a range.
+            totals = {name: c if c is None else grouping.sums(c) for name, c in columns.items()}
+            totals["weight"] = weight
+            cells, products = self._unit_cells(grouping, term), []
+            for first, second in pairs:
+                left, right = totals[first], totals[second]
+                if left is None or right is None:  # a product with 1, whose total is known
+                    by_bin = sums.value_by_bin if first == "value" else sums.base_by_bin
+                else:
+                    by_bin = cells.sum_of_products(left, right).reshape(self.size, -1)
+                products.append(by_bin if term.ranges is None else by_bin @ term.ranges)
+            return products
+
+    def _unit_cells(self, grouping: Grouping, term: Term) -> SumIndex:
         if grouping.unit is None:
-            cells = self._cells(term.bins, term.bin_count)
-        else:
-            cells = SumIndex(grouping.stratum, self.size)
-        products = []
-        for first, second in pairs:
-            factor = weight if second == "weight" else totals[second]
-            if factor is None:
-                sums = cells.sum(totals[first])
-            else:
-                sums = cells.sum_of_products(totals[first], factor)
-            by_bin = sums.reshape(self.size, -1)
-            products.append(by_bin if term.ranges is None else by_bin @ term.ranges)
-        return products
+            return self._cells(term.bins, term.bin_count)
+        return SumIndex(grouping.stratum, self.size)
 
 
 def _products_in_ranges(
     grouping: Grouping,
     size: int,
     term: Term,
-    columns: dict[str, Floats],
+    columns: _Columns,
     weight: Floats,
     pairs: list[tuple[str, str]],
 ) -> list[Floats]:

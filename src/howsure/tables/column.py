@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
-from typing import NoReturn
+from typing import NoReturn, cast
 
 import polars as pl
 
@@ -130,6 +130,8 @@ def outside_calendar(values: pl.Series) -> pl.Series:
     # Nanoseconds cannot reach those years, and their bounds do not fit in 64 bits.
     first = max(_YEAR_1 * units_per_day, -(2**63))
     last = min(_YEAR_10000 * units_per_day - 1, 2**63 - 1)
+    if first <= cast(int, stored.min() or 0) and cast(int, stored.max() or 0) <= last:
+        return pl.Series(dtype=pl.Boolean)
     return (stored < first) | (stored > last)
 
 

@@ -12,7 +12,8 @@ each stratum's weighted `totals`, and `test` gets the sums over all batches.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -23,8 +24,8 @@ from howsure.auditing.findings.faults import ReversedProbabilities
 from howsure.auditing.findings.notes import Note, PooledIntoBins
 from howsure.auditing.findings.readings import AleatoricReading
 from howsure.auditing.pictures import Pictures, Reliability
-from howsure.data.cases import Cases
-from howsure.forecasts.base import Ability, Event
+from howsure.data.cases import Cases, rows_where
+from howsure.forecasts.base import Ability
 from howsure.maths.binary.isotonic import Steps, corp_split, isotonic_steps
 from howsure.maths.binary.pooling import Pooled, coarsened
 from howsure.maths.binary.ranking import aurc, auroc, error_curve, errors_by_confidence
@@ -32,7 +33,8 @@ from howsure.maths.legs import aleatoric_leg
 from howsure.maths.scores import probability_bins
 from howsure.maths.types import Bools, Floats
 from howsure.stats.estimates import Metric, wilson_metric
-from howsure.stats.sums import Additive, KeyedSums, sum_by
+from howsure.stats.rates import Rate
+from howsure.stats.sums import Additive, KeyedSums, ManyCells
 from howsure.stats.units import Units
 
 # The exact curve holds every distinct forecast, which a worker should not send back.
@@ -47,9 +49,9 @@ _CELLS_DRAWN = 200
 class _PooledSums(Additive):
     """The weight and the events at each distinct forecast; or, for large strata, in fine bins."""
 
-    exact: KeyedSums
-    binned_weights: Floats | None
-    binned_events: Floats | None
+    exact: KeyedSums | None
+    binned_weights: ManyCells | None
+    binned_events: ManyCells | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +59,17 @@ class _DecompositionSums(Additive):
     excess_by_tenth: Floats
     outcome: Floats
     brier: Floats
-    pooled: _PooledSums
+    pooled: _PooledSums | None = None
+
+    @classmethod
+    def of(cls, units: Units, cases: Cases) -> Self:
+        _, rate = cases.leading_event
+        tenth = probability_bins(np.asarray(rate.stated), _ECE_BINS)
+        return cls(
+            excess_by_tenth=units.totals(rate.least - rate.stated, tenth, _ECE_BINS),
+            outcome=units.totals(cases.outcome),
+            brier=units.totals(cases.scores["brier"].values),
+        )
 
 
 class Decomposition(Check[None, _DecompositionSums]):
@@ -71,14 +83,8 @@ class Decomposition(Check[None, _DecompositionSums]):
         self, cases: Cases, units: Units, prepared: None, overview: Overview
     ) -> _DecompositionSums:
         """The totals for the expected calibration error, the Brier score and the isotonic fit."""
-        event = next(cases.forecast.as_probabilities.events(cases.outcome))
-        tenth = probability_bins(event.prob, _ECE_BINS)
-        return _DecompositionSums(
-            excess_by_tenth=units.totals(event.happened - event.prob, tenth, _ECE_BINS),
-            outcome=units.totals(cases.outcome),
-            brier=units.totals(cases.scores["brier"].values),
-            pooled=_pool(event, units, *_binning(overview.rows, self._exact_rows)),
-        )
+        pooled = _pool(cases.leading_event[1], units, *_binning(overview.rows, self._exact_rows))
+        return replace(units.once(_DecompositionSums.of, cases), pooled=pooled)
 
     def test(self, sums: _DecompositionSums, prepared: None, estimates: Estimates) -> CheckResults:
         """Each stratum's expected calibration error, ranking, Brier split and reliability curve.
@@ -88,7 +94,8 @@ class Decomposition(Check[None, _DecompositionSums]):
         """
         schema, events, drawn = self.plan.schema, estimates.events, not estimates.view.grouped
         two_outcomes = schema.blank().as_probabilities.classes == 2
-        pools = _Pools(sums.pooled)
+        assert sums.pooled is not None
+        pools = _Pools(sums.pooled, len(estimates.counts.rows))
         for stratum in estimates.strata:
             pooled, weight = pools[stratum], float(estimates.counts.weight[stratum, 0])
             ece = float(np.abs(sums.excess_by_tenth[stratum]).sum() / weight)
@@ -187,7 +194,7 @@ def _binning(rows: Floats, exact_rows: int) -> tuple[Bools, int]:
     return (rows > bins) & (rows.sum() > exact_rows), bins
 
 
-def _pool(event: Event, units: Units, binned: Bools, bins: int) -> _PooledSums:
+def _pool(event: Rate, units: Units, binned: Bools, bins: int) -> _PooledSums:
     """Total the weight and the events at each distinct probability, or by bin in `binned` strata.
 
     Bins bound the memory. They are even in the arcsine of √p, so they are finest near 0 and 1.
@@ -196,39 +203,44 @@ def _pool(event: Event, units: Units, binned: Bools, bins: int) -> _PooledSums:
     first two fall by the same amount: at most a quarter of the largest share of the rows in a bin
     that holds different probabilities, which is 6e-6 for evenly spread ones.
     """
-    stratum, prob = units.stratum, event.prob
-    weights, events = units.weighted(np.ones(len(prob))), units.weighted(event.happened)
-    binned_weights = binned_events = None
+    prob, events = np.asarray(event.stated), units.weighted(event.least)
+    by_forecast = binned_weights = binned_events = None
     if binned.any():
-        bin_of_row = np.rint(np.arcsin(np.sqrt(prob)) * ((bins - 1) * 2 / np.pi)).astype(np.intp)
-        cell, size = stratum * bins + bin_of_row, units.size * bins
-        binned_weights = sum_by(cell, weights, size).reshape(-1, bins)
-        binned_events = sum_by(cell, events, size).reshape(-1, bins)
-        exact = np.flatnonzero(~binned.take(stratum))
-        stratum, prob, weights, events = stratum[exact], prob[exact], weights[exact], events[exact]
-    # Adding 0 turns −0 into 0, which would otherwise be a key of its own.
-    frame = pl.DataFrame(
-        {"stratum": stratum, "prob": prob + 0.0, "weight": weights, "events": events}
-    )
-    by_forecast = KeyedSums.of(frame, ["stratum", "prob"], weight="sum", events="sum")
+        first_cells = units.for_each_row(np.arange(units.size) * bins + 0.5)  # 0.5 rounds
+        cell = (np.arcsin(np.sqrt(prob)) * ((bins - 1) * 2 / np.pi) + first_cells).astype(np.intp)
+        binned_weights = ManyCells(units.size * bins, ((cell, units.weights),))
+        binned_events = ManyCells(units.size * bins, ((cell, events),))
+    if not binned.all():
+        rows = rows_where(~binned.take(units.stratum))
+        # Adding 0 turns −0 into 0, which would otherwise be a key of its own.
+        frame = pl.DataFrame(
+            {
+                "stratum": units.stratum[rows],
+                "prob": prob[rows] + 0.0,
+                "weight": units.weighted(np.ones(len(prob)))[rows],
+                "events": events[rows],
+            }
+        )
+        by_forecast = KeyedSums.of(frame, ["stratum", "prob"], weight="sum", events="sum")
     return _PooledSums(by_forecast, binned_weights, binned_events)
 
 
 class _Pools:
-    """Each stratum's pooled forecasts."""
+    """The pooled forecasts of each of `size` strata."""
 
-    def __init__(self, sums: _PooledSums) -> None:
-        self._sums = sums
-        self._strata, *self._exact = (column.to_numpy() for column in sums.exact.frame())
+    def __init__(self, sums: _PooledSums, size: int) -> None:
+        self._strata, self._exact = np.empty(0), []
+        if sums.exact is not None:
+            self._strata, *self._exact = (column.to_numpy() for column in sums.exact.frame())
+        binned = filter(None, (sums.binned_weights, sums.binned_events))
+        self._binned = [cells.whole().reshape(size, -1) for cells in binned]
 
     def __getitem__(self, stratum: int) -> Pooled:
         """By distinct forecast; or, for a stratum that was binned, at the bins' centres."""
         start, stop = np.searchsorted(self._strata, [stratum, stratum + 1])
         if stop > start:
             return Pooled(*(column[start:stop] for column in self._exact))
-        assert self._sums.binned_weights is not None
-        assert self._sums.binned_events is not None
-        weights, events = self._sums.binned_weights[stratum], self._sums.binned_events[stratum]
+        weights, events = (totals[stratum] for totals in self._binned)
         used = np.flatnonzero(weights)
         centres = np.sin(used * np.pi / 2 / (len(weights) - 1)) ** 2
         return Pooled(centres, weights[used], events[used])

@@ -9,6 +9,7 @@ gives each stratum's weighted `totals`; `test` gets their sums.
 import numpy as np
 
 from howsure.auditing.checks.base import Check, CheckResult, CheckResults
+from howsure.auditing.estimates.events import class_weights
 from howsure.auditing.estimates.runs import Runs, states_best_guess
 from howsure.auditing.estimates.shared import Estimates, Overview
 from howsure.auditing.findings.readings import AleatoricReading, UnexplainedReading
@@ -28,8 +29,7 @@ class ClassNoise(Check[Floats, Floats]):
     needs = Ability.CLASSES
 
     def prepare(self, cases: Cases, units: Units) -> Floats:
-        classes = cases.forecast.as_probabilities.classes
-        return units.totals(None, cases.outcome.astype(np.intp), classes)
+        return units.once(class_weights, cases)
 
     def summarise(self, cases: Cases, units: Units, prepared: Floats, overview: Overview) -> Floats:
         return units.totals(cases.scores["brier"].values)

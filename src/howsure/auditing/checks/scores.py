@@ -15,6 +15,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from howsure.auditing.checks.base import Check, CheckResult, CheckResults
+from howsure.auditing.estimates.events import class_weights
 from howsure.auditing.estimates.shared import Estimates, Overview
 from howsure.auditing.findings.faults import NoSkill
 from howsure.auditing.findings.notes import NoIntervalAtLevel, Note, OutcomeIsZeroOrOne
@@ -22,7 +23,7 @@ from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats
 from howsure.stats.estimates import Estimate, Metric
-from howsure.stats.sums import Additive, Moments, SumsByKey, for_each_row, ratio
+from howsure.stats.sums import Additive, Moments, SumsByKey, ratio
 from howsure.stats.units import Term, TermSums, Units
 
 _BOUNDS = {"coverage": (0, 1), "accuracy": (0, 1), "log_score": (-np.inf, np.inf)}
@@ -43,11 +44,7 @@ class Scores(Check[None, SumsByKey[str, TermSums]]):
         self, cases: Cases, units: Units, prepared: None, overview: Overview
     ) -> SumsByKey[str, TermSums]:
         """Each score's sums, over the rows that state what it needs."""
-        sums = SumsByKey[str, TermSums]()
-        for name, (values, null_sd) in (cases.scores | cases.point_scores).items():
-            term = Term(values, null_sd=null_sd)
-            sums[name] = units.summarise(term.where_known() if overview.incomplete else term)
-        return sums
+        return units.once(_score_sums, cases, overview.incomplete)
 
     def test(
         self, sums: SumsByKey[str, TermSums], prepared: None, estimates: Estimates
@@ -68,14 +65,21 @@ class Scores(Check[None, SumsByKey[str, TermSums]]):
             yield stratum, CheckResult(metrics=metrics)
 
 
+def _score_sums(units: Units, cases: Cases, incomplete: bool) -> SumsByKey[str, TermSums]:
+    sums = SumsByKey[str, TermSums]()
+    for name, (values, null_sd) in (cases.scores | cases.point_scores).items():
+        term = Term(values, null_sd=null_sd)
+        sums[name] = units.summarise(term.where_known() if incomplete else term)
+    return sums
+
+
 class ProbabilitySkill(Check[Floats, TermSums]):
     """Against always stating each class's share of the stratum, which the first pass counts."""
 
     needs = Ability.PROBABILITIES
 
     def prepare(self, cases: Cases, units: Units) -> Floats:
-        classes = cases.forecast.as_probabilities.classes
-        return units.totals(None, cases.outcome.astype(np.intp), classes)
+        return units.once(class_weights, cases)
 
     def summarise(
         self, cases: Cases, units: Units, prepared: Floats, overview: Overview
@@ -132,8 +136,8 @@ class NumberSkill(Check[_OutcomeMoments, _NumberSkillSums]):
         `test` uses that histogram to replace the normal by the outcomes' own distribution.
         """
         forecast, outcome = cases.as_scored.forecast.as_numbers, cases.as_scored.outcome
-        sd = for_each_row(prepared.scored.sd(), units.stratum)
-        z = ratio(outcome - for_each_row(prepared.scored.mean, units.stratum), sd)
+        sd = units.for_each_row(prepared.scored.sd())
+        z = ratio(outcome - units.for_each_row(prepared.scored.mean), sd)
         cell = np.rint(np.arcsinh(z * _Z_SCALE) / _CELL_STEP).clip(-_CELLS_A_SIDE, _CELLS_A_SIDE)
         cell = cell.astype(np.intp) + _CELLS_A_SIDE
         normal_score = sd * forecast.constant_scores(_CELL_CENTRES, _NORMAL_MASS)[cell]

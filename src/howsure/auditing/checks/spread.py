@@ -95,7 +95,7 @@ class Spread(Check[_Averages, _SpreadSums]):
         log_spread = np.log(np.maximum(relative_spread, 1e-300))
         z = ratio(log_spread + log_variance / 2, np.sqrt(log_variance))
         bins = value_bin(z, stratum, _NORMAL_CUTS[None])
-        squared_error = Term(error**2, np.ones(len(error)), bins=bins, ranges=np.eye(_BINS))
+        squared_error = Term(error**2, bins=bins, ranges=np.eye(_BINS))
         return _SpreadSums(
             slope=units.summarise(slope),
             squared_error=units.summarise(squared_error),

@@ -47,7 +47,7 @@ class ClaimSums(Additive):
     error_sign: TermSums | None = None
 
     @classmethod
-    def of(cls, cases: Cases, units: Units, incomplete: bool) -> Self:
+    def of(cls, units: Units, cases: Cases, incomplete: bool) -> Self:
         """One batch's sums of each claim's rate, and with clusters or times, of the errors' signs.
 
         The signs show how far rows move together, where misses are too rare to.

@@ -35,8 +35,8 @@ from howsure.stats.estimates import (
     clearly_inflated,
     rate_lower_bound,
 )
-from howsure.stats.rates import Rate, event_rates
-from howsure.stats.sums import Additive, SumsByKey, for_each_row, ratio
+from howsure.stats.rates import Rate
+from howsure.stats.sums import Additive, SumsByKey, ratio
 from howsure.stats.units import Term, TermSums, Units
 from howsure.stats.variance import ClusterRobustVariance, tighter_within_range
 from howsure.stats.verdict import BEYOND_CHANCE, Criteria, Gaps, rows_to_lower
@@ -56,6 +56,12 @@ _MOST_GROUPS_WITH_DECILES = 200  # over all models; more would cost each batch 3
 _ROUNDING_STEPS = (0.1, 0.05, 0.01, 0.001, 0.0001)
 
 
+def class_weights(units: Units, cases: Cases) -> Floats:
+    """The weight of each outcome, shaped (strata, classes)."""
+    classes = cases.forecast.as_probabilities.classes
+    return units.totals(None, cases.outcome.astype(np.intp), classes)
+
+
 @dataclass(frozen=True, eq=False)
 class EventAverages(Additive):
     """From the first pass: each stratum's totals, whose means the second pass needs."""
@@ -69,15 +75,19 @@ class EventAverages(Additive):
     @classmethod
     def of(cls, cases: Cases, units: Units, grouped: bool) -> Self:
         """One batch's totals of p and of the outcome, and the histogram that gives p's deciles."""
-        forecast = cases.forecast.as_probabilities
-        prob = next(forecast.events(cases.outcome)).prob
-        last_class = units.totals((cases.outcome == forecast.classes - 1) * 1.0)
-        histogram = None
-        if not grouped or units.size <= _MOST_GROUPS_WITH_DECILES:
+        with_histogram = not grouped or units.size <= _MOST_GROUPS_WITH_DECILES
+        if with_histogram and units.in_groups and units.in_groups.size > _MOST_GROUPS_WITH_DECILES:
+            return cls._of(units, cases, with_histogram)
+        return units.once(cls._of, cases, with_histogram)
+
+    @classmethod
+    def _of(cls, units: Units, cases: Cases, with_histogram: bool) -> Self:
+        prob, histogram = np.asarray(cases.leading_event[1].stated), None
+        by_class = units.once(class_weights, cases)
+        if with_histogram:
             histogram = probability_histogram(prob, units.stratum, units.size)
-        return cls(
-            units.count_rows(), units.count_rows(prob), units.totals(None), last_class, histogram
-        )
+        weight, last_class = by_class.sum(axis=1, keepdims=True), by_class[:, -1:]
+        return cls(units.count_rows(), units.count_rows(prob), weight, last_class, histogram)
 
     @cached_property
     def deciles(self) -> Floats | None:
@@ -98,9 +108,7 @@ class _BinnedSums(Additive):
     @classmethod
     def of(cls, rate: Rate, bins: Ints, units: Units) -> Self:
         """Total outcome − p, the weight and p in each bin, for the gap in any range of bins."""
-        excess = replace(
-            rate.excess(rate.least), base=np.ones(len(bins)), bins=bins, ranges=_IN_RANGE
-        )
+        excess = replace(rate.excess(rate.least), bins=bins, ranges=_IN_RANGE)
         return cls(
             units.summarise(excess), units.totals(np.asarray(rate.stated), bins, PROBABILITY_BINS)
         )
@@ -110,8 +118,7 @@ class _BinnedSums(Additive):
 class _LeadingSums(Additive):
     """Of the leading event. A row's side is +1 where p is above an even chance, and −1 below.
 
-    `toward_side` is (outcome − p) × side, and `slope` is (outcome − p)(2p − 1). `outcomes` are the
-    outcome less its mean, alone and times the side.
+    `toward_side` is (outcome − p) × side, and `slope` is (outcome − p)(2p − 1).
     """
 
     toward_side: TermSums
@@ -119,38 +126,27 @@ class _LeadingSums(Additive):
     favoured_prob: Floats
     certain_misses: Floats
     slope: TermSums | None
-    outcomes: SumsByKey[str, TermSums]
     stated_by_block: Floats | None
 
     @classmethod
-    def of(
-        cls, name: EventName, rate: Rate, classes: int, units: Units, averages: EventAverages
-    ) -> Self:
-        """The sums that tell overconfidence from a bias, and dependent outcomes from a drift.
+    def of(cls, units: Units, cases: Cases) -> Self:
+        """The sums that tell overconfidence from a bias.
 
         Overconfidence makes `toward_side` and `slope` negative. `favoured_prob` totals the
         probability of the row's side, and `certain_misses` counts the wrong forecasts of 0 or 1.
         """
+        (name, rate), side = cases.leading_event, cases.favoured_sides
         prob, excess, null_sd = np.asarray(rate.stated), rate.least - rate.stated, rate.null_sd
 
         def weighted_excess(factor: Floats) -> TermSums:
             return units.summarise(Term(excess * factor, null_sd=null_sd * np.abs(factor)))
 
-        side = np.sign(np.round(prob - 1 / classes, 7))
-        outcomes = SumsByKey[str, TermSums]()
-        if units.dependent:
-            centred = rate.least - for_each_row(
-                ratio(averages.last_class, averages.weight)[:, 0], units.stratum
-            )
-            outcomes["alone"] = units.summarise(Term(centred))
-            outcomes["toward side"] = units.summarise(Term(centred * side))
         return cls(
             toward_side=weighted_excess(side),
             side=units.totals(side),
             favoured_prob=units.totals(np.abs((side < 0) - prob)),
-            certain_misses=units.count_rows((np.abs(excess) == 1) * 1.0),
+            certain_misses=units.count_rows(np.abs(excess) == 1),
             slope=None if name.chosen else weighted_excess(2 * prob - 1),
-            outcomes=outcomes,
             stated_by_block=None if units.block is None else units.totals_by_block(prob),
         )
 
@@ -159,30 +155,40 @@ class _LeadingSums(Additive):
 class EventSums(Additive):
     """`by_decile` is the leading event again, binned by its own deciles.
 
-    `nearest_to_certain` has, for each batch and event, the least p or 1 − p that is not 0.
+    `nearest_to_certain` has, for each batch and event, the least p or 1 − p that is not 0. Where
+    cases may be correlated, `outcomes` are the leading outcome less its mean, alone and times the
+    row's side. They tell dependent outcomes from a drift.
     """
 
     by_event: SumsByKey[EventName, _BinnedSums]
-    by_decile: _BinnedSums | None
     leading: _LeadingSums
     nearest_to_certain: list[float]
+    by_decile: _BinnedSums | None = None
+    outcomes: SumsByKey[str, TermSums] | None = None
 
     @classmethod
     def of(cls, cases: Cases, units: Units, averages: EventAverages) -> Self:
         """Sum each event's outcome − p within bins of p."""
-        forecast, by_decile, leading = cases.forecast.as_probabilities, None, None
+        (_, rate), by_decile, outcomes = cases.leading_event, None, None
+        if averages.deciles is not None:
+            bins = decile_bin(np.asarray(rate.stated), units.stratum, averages.deciles)
+            by_decile = _BinnedSums.of(rate, bins, units)
+        if units.dependent:
+            mean = ratio(averages.last_class, averages.weight)[:, 0]
+            centred = rate.least - units.for_each_row(mean)
+            terms = {"alone": Term(centred), "toward side": Term(centred * cases.favoured_sides)}
+            outcomes = SumsByKey({name: units.summarise(term) for name, term in terms.items()})
+        sums = units.once(cls._in_fixed_bins, cases)
+        return replace(sums, by_decile=by_decile, outcomes=outcomes)
+
+    @classmethod
+    def _in_fixed_bins(cls, units: Units, cases: Cases) -> Self:
         by_event, nearest = SumsByKey[EventName, _BinnedSums](), []
-        for name, rate in event_rates(forecast, cases.outcome):
+        for name, rate in cases.event_rates():
             prob = np.asarray(rate.stated)
-            if leading is None:
-                leading = _LeadingSums.of(name, rate, forecast.classes, units, averages)
-                if averages.deciles is not None:
-                    bins = decile_bin(prob, units.stratum, averages.deciles)
-                    by_decile = _BinnedSums.of(rate, bins, units)
             by_event[name] = _BinnedSums.of(rate, probability_bin(prob), units)
             nearest.append(_nearest_to_certain(prob))
-        assert leading is not None
-        return cls(by_event, by_decile, leading, nearest)
+        return cls(by_event, _LeadingSums.of(units, cases), nearest)
 
 
 def _nearest_to_certain(prob: Floats) -> float:
@@ -282,7 +288,8 @@ class EventCalibration(Calibration):
         )
         design_effect = errors.design_effect
         if self.variance.dependent:
-            outcomes = [self.variance.mean(term) for term in self.sums.leading.outcomes.values()]
+            assert self.sums.outcomes is not None
+            outcomes = [self.variance.mean(term) for term in self.sums.outcomes.values()]
             design_effect = np.minimum(design_effect, Estimate.side_by_side(outcomes).design_effect)
         effective_rows = self.variance.effective_rows(replace(errors, design_effect=design_effect))
         drifts = clearly_inflated(errors.design_effect / design_effect, errors.df).any(axis=1)

@@ -22,7 +22,7 @@ from howsure.forecasts.base import Ability, Claim
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.stats.estimates import clearly_inflated
 from howsure.stats.rates import LIKELIER_THAN_USUAL, Subject
-from howsure.stats.sums import Additive, SumsByKey, Window, for_each_row, ratio, sum_by
+from howsure.stats.sums import Additive, SumsByKey, Window, ratio, sum_by
 from howsure.stats.time.blocks import BLOCKS, Packing
 from howsure.stats.time.overlap import (
     correlation_length,
@@ -85,7 +85,7 @@ class TimeSums(Additive):
         if averages is not None:
             # A rare event is never favoured, and its rate stays put if forecasts lose their order.
             *_, event = cases.leading_rates.values()
-            usual = for_each_row(averages.mean_prob, units.stratum)
+            usual = units.for_each_row(averages.mean_prob)
             likelier = (event.stated > usual + 1e-9).astype(np.float64)
             happened = total(event.least * likelier)
             rates[LIKELIER_THAN_USUAL] = _RateSums(
@@ -105,8 +105,8 @@ def _only_tails(cases: Cases) -> bool:
 def _signed_errors(cases: Cases) -> tuple[Floats, Floats]:
     """Each row's error, outcome − p or the sign of outcome − centre; and that p or centre."""
     if not cases.schema.can(Ability.CLAIMS):
-        event = next(cases.forecast.as_probabilities.events(cases.outcome))
-        return event.happened - event.prob, event.prob
+        _, rate = cases.leading_event
+        return rate.least - rate.stated, np.asarray(rate.stated)
     center = cases.forecast.as_numbers.center
     error = cases.outcome - center
     # For a lone tail the sign would be the breach itself, so the error is kept whole.

@@ -75,12 +75,12 @@ class SharedSums(Additive):
         """One batch's counts, its stated and observed rates, and with a time those by moment."""
         averages, events, claims, time = overview.event_averages, None, None, None
         if averages is None:
-            claims = ClaimSums.of(cases, units, overview.incomplete)
+            claims = units.once(ClaimSums.of, cases, overview.incomplete)
         else:
             events = EventSums.of(cases, units, averages)
         if units.moment is not None:
             time = TimeSums.of(cases, units, overview.incomplete, averages)
-        return cls(units.count(), events, claims, time)
+        return cls(units.once(Units.count), events, claims, time)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,10 @@ CycleName = Literal["dow", "hour", "month"]  # as `date_part` names them in a fi
 _HOUR, _RUN_OF_TIMES = 3_600_000_000, 1000
 
 
+def hours_since_1970(times: Floats) -> Ints:
+    return times.astype(np.int64) // _HOUR
+
+
 @dataclass(frozen=True)
 class Cycle:
     """It counts `length` of NumPy's `unit`, from a position that was `offset` as 1970 began.
@@ -30,7 +34,7 @@ class Cycle:
     def position(self, times: Floats) -> Ints:
         """Each time's place in the cycle, from 0: its weekday, hour or month."""
         if len(times) > _RUN_OF_TIMES:  # dates are slow to convert, so each hour is done once
-            hours = times.astype(np.int64) // _HOUR
+            hours = hours_since_1970(times)
             first, last = hours.min(), hours.max()
             if last - first < len(times) / 2:
                 by_hour = self.position(np.arange(first, last + 1.0) * _HOUR)

@@ -13,7 +13,7 @@ rows, for each row scored, it would take to undo a fail; it is 0 where there is 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -26,11 +26,11 @@ from howsure.auditing.plan import Plan
 from howsure.auditing.results import Checked, Slice
 from howsure.data.cases import Cases
 from howsure.maths.types import Floats, Ints
-from howsure.stats.rates import Rate, Subject, smallest_gap, smallest_gap_estimate
+from howsure.stats.rates import Subject, smallest_gap, smallest_gap_estimate
 from howsure.stats.subgroup_tests import SubgroupTests
-from howsure.stats.sums import Additive, SumsByKey, ratio
+from howsure.stats.sums import Additive, RowRuns, SumIndex, SumsByKey, ratio
 from howsure.stats.time.blocks import BLOCKS
-from howsure.stats.time.cycles import CYCLES, Cycle
+from howsure.stats.time.cycles import CYCLES, Cycle, hours_since_1970
 from howsure.stats.units import Units
 from howsure.stats.verdict import Criteria
 from howsure.tables.where.syntax import column_text
@@ -50,6 +50,57 @@ class _RateByPosition(Additive):
 class _CycleSums(Additive):
     rows: Floats  # (strata, values)
     by_subject: SumsByKey[Subject, _RateByPosition]
+
+
+class _HourTotals(NamedTuple):
+    """Totals over neighbouring rows of one stratum, block and hour, which all the cycles share.
+
+    None stands for 1 in each. `rates` has the weight, the stated rate, and the observed one without
+    and with ties. A rate that is stated as one number is kept as that.
+    """
+
+    size: int
+    stratum: Ints
+    block: Ints
+    times: Floats
+    rows: Floats | None
+    rates: dict[Subject, tuple[Floats | None, Floats | float, list[Floats]]]
+
+    @classmethod
+    def of(cls, cases: Cases, units: Units, incomplete: bool) -> Self:
+        """In an `incomplete` table some rows lack some rates, so each rate has its own weight."""
+        assert units.block is not None
+        assert cases.times is not None
+        runs = RowRuns.of([units.stratum, units.block, hours_since_1970(cases.times)])
+
+        def total(values: Floats) -> Floats:
+            return runs.reduce(np.add, units.weighted(values))
+
+        weight, rates = runs.sum(units.weights), {}
+        for subject, rate in cases.leading_rates.items():
+            readings = rate.readings
+            if incomplete:
+                weight = total(~np.isnan(rate.least) * 1.0)
+                readings = [np.nan_to_num(observed) for observed in readings]
+            stated = total(rate.stated) if isinstance(rate.stated, np.ndarray) else rate.stated
+            rates[subject] = weight, stated, [total(observed) for observed in readings]
+        stratum, block = runs.first(units.stratum), runs.first(units.block)
+        return cls(units.size, stratum, block, runs.first(cases.times), runs.sum(None), rates)
+
+    def by_position(self, cycle: Cycle) -> _CycleSums:
+        """The totals by position in the cycle, and by block, which gives the standard errors."""
+        position = cycle.position(self.times)
+        cells = SumIndex(self.stratum, self.size, (self.block, BLOCKS), (position, cycle.length))
+
+        def total(values: Floats | None) -> Floats:
+            return cells.sum(values).reshape(-1, BLOCKS, cycle.length)
+
+        by_subject = SumsByKey[Subject, _RateByPosition]()
+        for subject, (weights, stated, readings) in self.rates.items():
+            weight, met = total(weights), [total(observed) for observed in readings]
+            stated = total(stated) if isinstance(stated, np.ndarray) else weight * stated
+            by_subject[subject] = _RateByPosition(weight, stated, met[0], met[-1])
+        return _CycleSums(total(self.rows).sum(axis=1), by_subject)
 
 
 class _SignificantRun(NamedTuple):
@@ -78,16 +129,10 @@ class Calendar(Check[None, SumsByKey[str, _CycleSums]]):
         self, cases: Cases, units: Units, prepared: None, overview: Overview
     ) -> SumsByKey[str, _CycleSums]:
         """Each leading rate's totals at each value of each cycle; none for the groups of --by."""
-        sums = SumsByKey[str, _CycleSums]()
-        if not overview.grouped:
-            assert cases.times is not None
-            rates = cases.leading_rates
-            for cycle in self._cycles:
-                position = cycle.position(cases.times)
-                sums[cycle.name] = _summarise(
-                    rates, position, cycle.length, units, overview.incomplete
-                )
-        return sums
+        if overview.grouped or not self._cycles:
+            return SumsByKey()
+        hours = _HourTotals.of(cases, units, overview.incomplete)
+        return SumsByKey({cycle.name: hours.by_position(cycle) for cycle in self._cycles})
 
     def test(
         self, sums: SumsByKey[str, _CycleSums], prepared: None, estimates: Estimates
@@ -148,37 +193,6 @@ def _rates_in(
     """The subject's stated and observed rates in the rows at these values of the cycle."""
     positions = cycle.position(cases.values("time")[:, 0])
     return rates_of_subject(cases[np.isin(positions, values)], subject)
-
-
-def _summarise(
-    rates: dict[Subject, Rate], position: Ints, length: int, units: Units, incomplete: bool
-) -> _CycleSums:
-    """The totals of weight, stated and observed rate, by block of time and position in a cycle.
-
-    The blocks give the standard errors. In an `incomplete` table some rows lack some rates, so each
-    rate has its own weight. A rate's `readings` are its rows' 0 or 1, without and with ties.
-    """
-    assert units.block is not None
-    cell, by_subject = units.block * length + position, SumsByKey[Subject, _RateByPosition]()
-
-    def total(values: Floats | None) -> Floats:
-        return units.totals(values, cell, BLOCKS * length).reshape(-1, BLOCKS, length)
-
-    weight = total(None)
-    rows = (
-        weight.sum(axis=1)
-        if units.weights is None
-        else units.reweighted(None).totals(None, position, length)
-    )
-    for subject, rate in rates.items():
-        readings = rate.readings
-        if incomplete:
-            weight = total(~np.isnan(rate.least) * 1.0)
-            readings = [np.nan_to_num(observed) for observed in readings]
-        met = [total(observed) for observed in readings]
-        stated = total(rate.stated) if isinstance(rate.stated, np.ndarray) else weight * rate.stated
-        by_subject[subject] = _RateByPosition(weight, stated, met[0], met[-1])
-    return _CycleSums(rows, by_subject)
 
 
 def _significant_parts(

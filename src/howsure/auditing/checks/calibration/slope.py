@@ -20,7 +20,7 @@ row, and `variance.ratio` estimates the ratio of their sums, with its standard e
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -29,13 +29,13 @@ from scipy.special import expit
 from howsure.auditing.checks.base import Check, CheckResult, CheckResults
 from howsure.auditing.estimates.shared import Estimates, Overview
 from howsure.auditing.findings.notes import Note, SlopeWithoutCertainMisses
-from howsure.data.cases import Cases, rows_where
+from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability
 from howsure.forecasts.binary import Binary
 from howsure.maths.regression.by_stratum import StratifiedRows, logistic_by_stratum
 from howsure.maths.types import Bools, Floats
 from howsure.stats.estimates import Estimate, Metric
-from howsure.stats.sums import Additive, Extremes, for_each_row, ratio
+from howsure.stats.sums import Additive, Extremes, ratio
 from howsure.stats.units import Term, TermSums, Units
 
 # More bins put the first fit nearer to the exact one, and take more memory for each stratum.
@@ -46,16 +46,16 @@ _LONGEST_LAST_STEP = 0.05
 
 
 class _LogOdds(NamedTuple):
-    """Each row's, with 0 in place of an infinite one, and whether it is `finite`."""
+    """Each row's, with 0 in place of an infinite one. `finite` is None where all are."""
 
     values: Floats
-    finite: Bools
+    finite: Bools | None
 
     @classmethod
     def of(cls, cases: Cases) -> Self:
         values = cases.forecast.as_kind(Binary).log_odds
         finite = np.isfinite(values)
-        return cls(values if finite.all() else np.where(finite, values, 0), finite)
+        return cls(values, None) if finite.all() else cls(np.where(finite, values, 0), finite)
 
 
 class _SlopeFit(NamedTuple):
@@ -84,6 +84,23 @@ class _Histogram(Additive):
     squares: Floats
     extremes: Extremes
     certain_misses: int
+
+    @classmethod
+    def of(cls, units: Units, cases: Cases, bins: int) -> Self:
+        """The bins are even in x / (4 + |x|), so they are finest at an even chance."""
+        (x, finite), outcome = _LogOdds.of(cases), cases.outcome.astype(np.intp)
+        position = (x / (4 + np.abs(x)) + 1) * (bins / 2)
+        cell = outcome * bins + np.minimum(position.astype(np.intp), bins - 1)
+        weight, total, squares = (
+            units.totals(values, cell, 2 * bins).reshape(-1, 2, bins)
+            for values in (finite, x, x**2)
+        )
+        kept, missed = slice(None), 0
+        if finite is not None:
+            kept = finite
+            missed = int((cases.forecast.as_kind(Binary).prob[~finite] != outcome[~finite]).sum())
+        extremes = Extremes.of((2 * units.stratum + outcome)[kept], x[kept], 2 * units.size)
+        return cls(weight, total, squares, extremes, missed)
 
     @property
     def has_both_outcomes(self) -> Bools:
@@ -149,22 +166,11 @@ class SlopeAndIntercept(Check[_Histogram, _SlopeSums]):
     needs = Ability.EVENT
 
     def prepare(self, cases: Cases, units: Units) -> _Histogram:
-        """The histogram of the log odds x, for each stratum and outcome.
-
-        Bins are even in x / (4 + |x|), so they are finest at an even chance.
-        """
-        (x, finite), outcome = _LogOdds.of(cases), cases.outcome.astype(np.intp)
-        bins = int(np.clip(_BINS_IN_ALL // units.size, _FEWEST_BINS, _MOST_BINS))
-        position = (x / (4 + np.abs(x)) + 1) * (bins / 2)
-        cell = outcome * bins + np.minimum(position.astype(np.intp), bins - 1)
-        weight, total, squares = (
-            units.totals(values, cell, 2 * bins).reshape(-1, 2, bins)
-            for values in (finite.astype(np.float64), x, x**2)
-        )
-        kept = rows_where(finite)
-        extremes = Extremes.of((2 * units.stratum + outcome)[kept], x[kept], 2 * units.size)
-        missed = cases.forecast.as_kind(Binary).prob[~finite] != outcome[~finite]
-        return _Histogram(weight, total, squares, extremes, int(missed.sum()))
+        """The histogram of the log odds x, for each stratum and outcome."""
+        bins = _bin_count(units)
+        if units.in_groups and _bin_count(units.in_groups) < bins:
+            return _Histogram.of(units, cases, bins)
+        return units.once(_Histogram.of, cases, bins)
 
     def summarise(
         self, cases: Cases, units: Units, prepared: _Histogram, overview: Overview
@@ -173,18 +179,17 @@ class SlopeAndIntercept(Check[_Histogram, _SlopeSums]):
 
         `prepared` holds the fits to the histogram, from which the steps start.
         """
-        x, finite = _LogOdds.of(cases)
+        (x, finite), by_row = _LogOdds.of(cases), units.for_each_row
         fit, outcome = prepared.slope, cases.outcome
-        by_row = partial(for_each_row, stratum=units.stratum)
-        z = (x - by_row(fit.center)) / by_row(fit.scale)
-        slope_step = units.summarise(
-            _newton_step(outcome, by_row(fit.level) + by_row(fit.gradient) * z, z * finite)
+        z = x - by_row(fit.center)
+        z /= by_row(fit.scale)
+        log_odds = by_row(fit.gradient) * z
+        log_odds += by_row(fit.level)
+        return _SlopeSums(
+            units.summarise(_newton_step(outcome, log_odds, z if finite is None else z * finite)),
+            units.summarise(_newton_step(outcome, x + by_row(prepared.intercept), finite)),
+            units.once(_observed_and_expected, cases),
         )
-        intercept_step = units.summarise(
-            _newton_step(outcome, x + by_row(prepared.intercept), finite)
-        )
-        prob = cases.forecast.as_kind(Binary).prob
-        return _SlopeSums(slope_step, intercept_step, units.summarise(Term(outcome, prob)))
 
     def test(self, sums: _SlopeSums, prepared: _Histogram, estimates: Estimates) -> CheckResults:
         """The slope, intercept and observed over expected, with 95% intervals, where finite."""
@@ -216,16 +221,29 @@ class SlopeAndIntercept(Check[_Histogram, _SlopeSums]):
             yield SlopeWithoutCertainMisses(missed)
 
 
-def _newton_step(outcome: Floats, log_odds: Floats, feature: Floats | Bools) -> Term:
+def _bin_count(units: Units) -> int:
+    return int(np.clip(_BINS_IN_ALL // units.size, _FEWEST_BINS, _MOST_BINS))
+
+
+def _observed_and_expected(units: Units, cases: Cases) -> TermSums:
+    return units.summarise(Term(cases.outcome, cases.forecast.as_kind(Binary).prob))
+
+
+def _newton_step(outcome: Floats, log_odds: Floats, feature: Floats | Bools | None) -> Term:
     """Each row's numerator and denominator of the Newton step for one logistic coefficient.
 
     They are the score (y − μ) × feature and the information μ(1 − μ) × feature², where μ is the
-    fitted probability. The information is also the score's variance if the model holds.
+    fitted probability. The information is also the score's variance if the model holds. A feature
+    of None is 1 in every row.
     """
     with np.errstate(over="ignore"):  # several times faster than SciPy's expit
         fitted = 1 / (1 + np.exp(-log_odds))
-    information = (1 - fitted) * fitted * feature * feature
-    return Term((outcome - fitted) * feature, information, np.sqrt(information))
+    score, information = outcome - fitted, (1 - fitted) * fitted
+    if feature is not None:
+        score *= feature
+        information *= feature
+        information *= feature
+    return Term(score, information, np.sqrt(information))
 
 
 def _stepped(
