@@ -191,6 +191,16 @@ class Plan:
         length = float(self.clock.ticks[last] - self.clock.ticks[first])
         return length + length / (last - first) if last > first else None
 
+    @cached_property
+    def block_of_tick(self) -> dict[bool, Ints | None]:
+        """Each tick's block, by `grouped`; None where the strata span different times."""
+        assert self.clock is not None
+        ticks = np.arange(len(self.clock.ticks))
+        return {
+            grouped: self.clock.blocks(ticks, *spans[0]) if (spans == spans[0]).all() else None
+            for grouped, spans in self.spans.items()
+        }
+
     def moment_count(self, grouped: bool) -> int:
         """How many moments time is cut into: one for each tick, or fewer to bound the memory."""
         assert self.clock is not None
@@ -261,10 +271,9 @@ class Positions:
         """Each row's block of time. A stratum's blocks divide the span that it has rows in."""
         if self.plan.clock is None or self.tick is None:
             return None
-        spans = self.plan.spans[grouped]
-        first, last = (
-            spans[0] if (spans == spans[0]).all() else spans[self.stratum(grouped, rows)].T
-        )
+        if (by_tick := self.plan.block_of_tick[grouped]) is not None:
+            return by_tick.take(self.tick[rows])
+        first, last = self.plan.spans[grouped][self.stratum(grouped, rows)].T
         return self.plan.clock.blocks(self.tick[rows], first, last)
 
     def common_blocks(self, grouped: bool, rows: Rows) -> Ints | None:
@@ -294,7 +303,8 @@ class Positions:
         if self.plan.clock is None or self.tick is None:
             return units
         count = self.plan.moment_count(grouped)
-        moment = self.tick[rows] * count // len(self.plan.clock.ticks)
+        moment = self.tick[rows] * count
+        moment //= len(self.plan.clock.ticks)
         return replace(units, moment=moment, moment_count=count)
 
     def units_by_grouping(self, rows: Rows, layer: Ints | None, layers: int) -> dict[bool, Units]:

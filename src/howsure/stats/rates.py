@@ -92,7 +92,8 @@ class Rate:
 
     def of_calls(self, called: Bools) -> "Rate":
         """For an event: the rate of right calls, of "yes" where `called` and "no" elsewhere."""
-        against = ~called  # |against − x| is x or 1 − x, and several times faster than a choice
+        # |against − x| is x or 1 − x, and several times faster than a choice.
+        against = (~called).astype(np.float64)
         return Rate(np.abs(against - self.stated), np.abs(against - self.least))
 
     def of_favoured_side(self) -> "Rate":

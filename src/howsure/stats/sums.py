@@ -5,7 +5,7 @@ A stratum is the rows that are judged together: one model's, in the whole table 
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import pairwise
 from typing import Any, Self, TypeVar
 
@@ -39,8 +39,8 @@ class Additive:
     """The base of a record of sums. Two records add field by field."""
 
     def __add__(self, other: Self) -> Self:
-        names = (field.name for field in fields(self))
-        return type(self)(*(_add(getattr(self, name), getattr(other, name)) for name in names))
+        names = self.__dataclass_fields__
+        return type(self)(*[_add(getattr(self, name), getattr(other, name)) for name in names])
 
 
 class SumsByKey(dict[_Key, _Summary]):
@@ -95,7 +95,7 @@ class ManyCells:
     def __add__(self, other: "ManyCells") -> "ManyCells":
         total = ManyCells(self.size, self.pending + other.pending, _add(self.totals, other.totals))
         rows = sum(len(cells) for cells, _ in total.pending)
-        return ManyCells(self.size, (), total.whole()) if rows > self.size else total
+        return ManyCells(self.size, (), total.whole()) if rows > 2 * self.size else total
 
     def whole(self) -> Floats:
         totals = np.zeros(self.size) if self.totals is None else self.totals.copy()
@@ -120,10 +120,10 @@ class RowRuns:
         rows = len(columns[0])
         if rows < _FEWEST_ROWS_FOR_RUNS:
             return cls(rows, None)
-        changes = np.zeros(rows - 1, dtype=bool)
-        for column in reversed(columns):  # the last is the likeliest to change often
-            changes |= column[1:] != column[:-1]
-            if np.count_nonzero(changes) * _LONG_RUN > rows:
+        # The first rows alone mostly show that the runs are short.
+        for stop in (_FEWEST_ROWS_FOR_RUNS, rows):
+            changes = reduce(np.logical_or, (c[1:stop] != c[: stop - 1] for c in columns))
+            if np.count_nonzero(changes) * _LONG_RUN > stop:
                 return cls(rows, None)
         return cls(rows, np.concatenate([[0], np.flatnonzero(changes) + 1]))
 
@@ -162,7 +162,8 @@ class SumIndex:
         (outer, self.size), *others = axes or [(index, size)]
         self._index = self._runs.first(outer)
         for column, count in others:
-            self._index = self._index * count + self._runs.first(column)
+            self._index = self._index * count
+            self._index += self._runs.first(column)
             self.size *= count
 
     def sum(self, values: Floats | None) -> Floats:
@@ -201,8 +202,9 @@ class SumIndex:
 
     @cached_property
     def _counts(self) -> Floats:
-        counts = np.bincount(self._index, self._runs.lengths, self.size)
-        return counts.astype(np.float64, copy=False)
+        counts, lengths = np.zeros(self.size), self._runs.sum(None)
+        np.add.at(counts, self._index, 1.0 if lengths is None else lengths)
+        return counts
 
 
 def sum_by(index: Ints, values: Floats | None, size: int) -> Floats:
@@ -344,6 +346,8 @@ def over_groups(summary: Any, strata: int, groups: int) -> Any:
             return combined(np.add, summary)
         case Extremes(least, most):
             return Extremes(combined(np.minimum, least), combined(np.maximum, most))
+        case Window(pieces, length):
+            return Window(tuple((start, combined(np.add, by)) for start, by in pieces), length)
         case Additive():
             parts = (getattr(summary, field.name) for field in fields(summary))
             return type(summary)(*(over_groups(part, strata, groups) for part in parts))

@@ -9,7 +9,7 @@ errors can correlate only for that long. `residuals` centres a series and regres
 forecasts, so that a steady fault does not pass for correlation.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -70,9 +70,25 @@ class TimeSums(Additive):
     ) -> Self:
         """Total one batch's weight, errors, forecasts and leading rates at each moment.
 
-        In an `incomplete` table, some rows do not make every claim. For probabilities, one more
-        rate is followed: the event's, in the rows whose p is above the stratum's mean.
+        For probabilities, one more rate is followed: the event's, in the rows whose p is above the
+        stratum's mean.
         """
+        if units.in_groups and units.in_groups.moment_count != units.moment_count:
+            sums = cls._of_all_rows(units, cases, incomplete)
+        else:
+            sums = units.once(cls._of_all_rows, cases, incomplete)
+        if averages is None:
+            return sums
+        # A rare event is never favoured, and its rate stays put if forecasts lose their order.
+        total, (_, event) = units.totals_by_moment, cases.leading_event
+        likelier = (event.stated > units.for_each_row(averages.mean_prob + 1e-9)).astype(np.float64)
+        happened = total(event.least * likelier)
+        rate = _RateSums(happened, happened, total(likelier), total(event.stated * likelier))
+        return replace(sums, rates=SumsByKey(sums.rates | {LIKELIER_THAN_USUAL: rate}))
+
+    @classmethod
+    def _of_all_rows(cls, units: Units, cases: Cases, incomplete: bool) -> Self:
+        """In an `incomplete` table, some rows do not make every claim."""
         total, rates = units.totals_by_moment, SumsByKey[Subject, _RateSums]()
         for subject, rate in cases.leading_rates.items():
             readings, weight = rate.readings, None
@@ -82,15 +98,6 @@ class TimeSums(Additive):
             met = [total(observed) for observed in readings]
             stated = total(rate.stated) if isinstance(rate.stated, np.ndarray) else None
             rates[subject] = _RateSums(met[0], met[-1], weight, stated)
-        if averages is not None:
-            # A rare event is never favoured, and its rate stays put if forecasts lose their order.
-            *_, event = cases.leading_rates.values()
-            usual = units.for_each_row(averages.mean_prob)
-            likelier = (event.stated > usual + 1e-9).astype(np.float64)
-            happened = total(event.least * likelier)
-            rates[LIKELIER_THAN_USUAL] = _RateSums(
-                happened, happened, total(likelier), total(event.stated * likelier)
-            )
         error, forecast = _signed_errors(cases)
         return cls(total(None), total(error), total(forecast), int(_only_tails(cases)), rates)
 

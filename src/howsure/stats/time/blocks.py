@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from howsure.maths.types import Floats, Ints
+from howsure.maths.types import Bools, Floats, Ints
 
 BLOCKS = 20
 FEWEST_CASES = 20 * BLOCKS  # blocks of fewer vary little more than chance, whatever the overlap
@@ -33,7 +33,7 @@ class TimeBlocks:
     @classmethod
     def of(cls, times: Floats) -> Self:
         ordered = times if _in_order(times) else np.sort(times)
-        return cls._coarse(ordered, np.ones(len(ordered)), 0.0)
+        return cls._coarse(ordered, None, 0.0)
 
     def __add__(self, other: "TimeBlocks") -> "TimeBlocks":
         """The ticks of both batches, with the rows at equal ticks added up."""
@@ -43,15 +43,24 @@ class TimeBlocks:
         return self._coarse(ticks[order], rows, max(self.step, other.step))
 
     @classmethod
-    def _coarse(cls, ordered: Floats, rows: Floats, step: float) -> Self:
-        """Count the rows by tick, from sorted times, at the least step that leaves few ticks."""
-        starts = _starts(ordered, step)
-        if len(starts) > _MOST_TICKS:
-            step = 2.0 ** np.ceil(np.log2((ordered[-1] - ordered[0]) / _MOST_TICKS) + 1)
-            while len(_starts(ordered, step / 2)) <= _MOST_TICKS:
-                step /= 2
-            starts = _starts(ordered, step)
-        return cls(_rounded(ordered[starts], step), np.add.reduceat(rows, starts), step)
+    def _coarse(cls, ordered: Floats, rows: Floats | None, step: float) -> Self:
+        """Count the rows by tick, from sorted times, at the least step that leaves few ticks.
+
+        `rows` is how many each time stands for, if not one.
+        """
+        is_start = _is_start(ordered, step)
+        if np.count_nonzero(is_start) > _MOST_TICKS:
+            # This step leaves few enough, however the times are spread. A smaller one may do too.
+            step = 2.0 ** np.ceil(np.log2((ordered[-1] - ordered[0]) / (_MOST_TICKS - 1)))
+            is_start = _is_start(ordered, step)
+            while np.count_nonzero(finer := _is_start(ordered, step / 2)) <= _MOST_TICKS:
+                step, is_start = step / 2, finer
+        starts = np.flatnonzero(is_start)
+        if rows is None:
+            rows = np.diff(starts, append=len(ordered)).astype(np.float64)
+        else:
+            rows = np.add.reduceat(rows, starts)
+        return cls(_rounded(ordered[starts], step), rows, step)
 
     def position(self, times: Floats) -> Ints:
         """Each time's position among the ticks: that of the last tick at or before it."""
@@ -121,9 +130,9 @@ def _rounded(times: Floats, step: float) -> Floats:
     return np.floor(times / step) * step if step else times
 
 
-def _starts(ordered: Floats, step: float) -> Ints:
-    """Where each run of sorted times that round to the same tick begins."""
+def _is_start(ordered: Floats, step: float) -> Bools:
+    """Whether each of the sorted times is the first that rounds to its tick."""
     multiples = np.floor(ordered / step) if step else ordered
     is_start = np.ones(len(ordered), dtype=bool)
-    is_start[1:] = multiples[1:] != multiples[:-1]
-    return np.flatnonzero(is_start)
+    np.not_equal(multiples[1:], multiples[:-1], out=is_start[1:])
+    return is_start

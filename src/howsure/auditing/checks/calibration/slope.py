@@ -237,8 +237,11 @@ def _newton_step(outcome: Floats, log_odds: Floats, feature: Floats | Bools | No
     of None is 1 in every row.
     """
     with np.errstate(over="ignore"):  # several times faster than SciPy's expit
-        fitted = 1 / (1 + np.exp(-log_odds))
-    score, information = outcome - fitted, (1 - fitted) * fitted
+        fitted = np.exp(-log_odds)
+    fitted += 1
+    np.reciprocal(fitted, out=fitted)
+    score, information = outcome - fitted, 1 - fitted
+    information *= fitted
     if feature is not None:
         score *= feature
         information *= feature
