@@ -9,6 +9,7 @@ import pytest
 
 import howsure
 from howsure.auditing.checks import decomposition
+from howsure.data.dataset import Dataset
 from howsure.stats.time import blocks as time_blocks
 from howsure.tables import batches
 from tests.cluster import two_workers
@@ -17,6 +18,7 @@ from tests.samples import LEVELS, ROLES, assert_same, figures, sample
 CONTEXTS = {
     "plain": {},
     "time and groups": {"time": "t", "by": "g", "weight": "w"},
+    "groups without weights": {"time": "t", "by": "g"},
     "clusters": {"cluster": "site", "time": "t", "by": "g"},
     "models and replicates": {
         "model": "agent",
@@ -58,6 +60,35 @@ def test_streamed(kind, context, tmp_path, monkeypatch):
     assert_same(howsure.audit(tmp_path / "table.parquet", **roles), expected)
 
 
+@pytest.mark.parametrize("weight", [None, "w"])
+@pytest.mark.parametrize("kind", ROLES)
+def test_groups_add_up_to_the_figures_of_the_whole_table(kind, weight):
+    table, roles = sample(kind, 6000, sureness=1.5)
+    row = np.arange(6000)
+    table = table.with_columns(t=row // 30, g=row % 3, w=1.0 + row % 7)
+    roles |= {"time": "t", "weight": weight}
+    alone, with_groups = (howsure.audit(table, **roles, by=by).results[0] for by in (None, "g"))
+    del alone.metrics["calibration_gap"]  # its interval allows for the tests of the groups
+    for name, metric in alone.metrics.items():
+        assert vars(with_groups.metrics[name]) == pytest.approx(vars(metric)), name
+
+
+@pytest.mark.parametrize(("sorted_by", "readings"), [("t", 2), ("g", 3)])
+def test_a_file_is_read_again_only_if_its_first_batch_lacks_a_group(
+    sorted_by, readings, tmp_path, monkeypatch
+):
+    table, roles = table_of("binary")
+    table, roles = table.sort(sorted_by), {"prob": roles["prob"], "time": "t", "by": "g"}
+    expected = howsure.audit(table, outcome="y", **roles)
+    table.write_parquet(tmp_path / "table.parquet")
+    monkeypatch.setattr(batches, "BATCH_ROWS", 330)
+    monkeypatch.setattr(batches, "STREAM_PAST_VALUES", 0)
+    passes, total = [], Dataset.total
+    monkeypatch.setattr(Dataset, "total", lambda *call: passes.append(call) or total(*call))
+    assert_same(howsure.audit(tmp_path / "table.parquet", outcome="y", **roles), expected)
+    assert len(passes) == readings
+
+
 @pytest.mark.parametrize("kind", ROLES)
 def test_batches_with_no_usable_row(kind, monkeypatch):
     table, roles = table_of(kind, 200)
@@ -94,6 +125,16 @@ def test_many_times_are_coarsened_alike_in_any_batches(monkeypatch):
     assert len(np.unique(whole.blocks(whole.position(times)))) > 8
 
 
+def test_groups_are_binned_alike_in_any_batches(monkeypatch):
+    table, roles = sample("binary", 6000)
+    table = table.with_columns(g=np.minimum(np.arange(6000) % 40, 2))  # two are too small to bin
+    monkeypatch.setattr(decomposition, "EXACT_ROWS", 1000)
+    monkeypatch.setattr(decomposition, "_MOST_BINS", 256)
+    expected = howsure.audit(table, **roles, by="g")
+    monkeypatch.setattr(batches, "BATCH_ROWS", 250)
+    assert_same(howsure.audit(table, **roles, by="g"), expected)
+
+
 def test_the_binned_split_is_close_and_says_so(monkeypatch):
     table, roles = sample("binary", 150_000, sureness=1.5)
     exact = howsure.audit(table, **roles)
@@ -111,7 +152,7 @@ def client():
 
 
 @pytest.mark.parametrize(
-    ("kind", "context"), list(zip(ROLES, [*CONTEXTS, *["clusters"] * 3], strict=True))
+    ("kind", "context"), list(zip(ROLES, [*CONTEXTS, *["clusters"] * 2], strict=True))
 )
 def test_a_dask_frame(kind, context, client):
     import dask.dataframe

@@ -92,6 +92,32 @@ def test_a_gate_judges_the_new_version_against_the_baseline(new_error, old_sd, m
     assert ("worse-than-baseline" in codes(new)) == (verdict == "fail")
 
 
+@pytest.mark.parametrize("side_by_side", [True, False])
+@pytest.mark.parametrize(("lacking", "verdict"), [(50, "pass"), (2000, "unsure")])
+def test_a_gate_holds_back_a_version_that_leaves_out_cases(side_by_side, lacking, verdict):
+    random = np.random.default_rng(0)
+    prob = random.beta(2, 2, 12_000)
+    table = pl.DataFrame({"y": random.random(12_000) < prob, "old": prob}).with_row_index("id")
+    table = table.with_columns(new=pl.when(pl.col("id") >= lacking).then("old"))
+    roles = {"prob": ["old", "new"]}
+    if not side_by_side:
+        table = table.unpivot(index=["id", "y"]).drop_nulls()
+        roles = {"prob": "value", "model": "variable", "case": "id"}
+    report = howsure.audit(table, outcome="y", **roles, baseline="old")
+    (new,) = (result for result in report.results if result.judged)
+    assert (report.verdict, "rows-skipped" in codes(new)) == (verdict, verdict == "unsure")
+    assert howsure.audit(table, outcome="y", **roles).verdict == "pass"
+
+
+def test_a_gate_holds_back_a_version_that_shares_no_case():
+    random = np.random.default_rng(0)
+    prob, row = random.beta(2, 2, 24_000), np.arange(24_000)
+    roles = {"outcome": random.random(24_000) < prob, "prob": prob, "model": row % 2, "case": row}
+    report = howsure.audit(**roles, baseline="0")
+    assert report.verdict == "unsure"
+    assert "no forecast for 12,000 cases that the baseline has" in " ".join(str(report).split())
+
+
 def test_a_margin_needs_a_baseline(wide):
     with pytest.raises(howsure.InputError, match="baseline"):
         howsure.audit(wide, prob=["blunt", "good"], margin=0.1)

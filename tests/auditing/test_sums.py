@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import howsure
-from howsure.auditing import sums
+from howsure.auditing.passes import sums
 from tests.samples import assert_same
 
 ROWS, OUTPUTS = 400, 9

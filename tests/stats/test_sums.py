@@ -4,7 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from howsure.stats.sums import Extremes, KeyedSums, Moments, SumIndex, Window
+from howsure.stats.sum_index import SumIndex
+from howsure.stats.sums import Extremes, KeyedSums, Moments, Window
 
 
 @pytest.mark.parametrize("run_length", [1, 50, 5000])

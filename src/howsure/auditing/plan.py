@@ -25,7 +25,7 @@ from howsure.data.layouts.registry import NAMED
 from howsure.data.schema import Schema
 from howsure.errors import InputError
 from howsure.maths.types import Bools, Floats, Ints, Rows
-from howsure.stats.sums import sum_by
+from howsure.stats.sum_index import sum_by
 from howsure.stats.time.blocks import TimeBlocks
 from howsure.stats.units import Units
 

@@ -16,18 +16,19 @@ from itertools import chain
 
 import numpy as np
 
-from howsure.auditing.comparisons import compare_models, skill_against_baseline, worse_than_baseline
+from howsure.auditing.comparing.gate import against_baseline
+from howsure.auditing.comparing.pairs import compare_models, skill_against_baseline
+from howsure.auditing.comparing.relative_scores import with_relative_scores
 from howsure.auditing.estimates.shared import Estimates, View
 from howsure.auditing.findings import notes
 from howsure.auditing.findings.faults import NoSkill
-from howsure.auditing.first_pass import plan_and_first_pass
 from howsure.auditing.joint import assess_jointly, with_profile
 from howsure.auditing.leg_inputs import LegInputs
+from howsure.auditing.passes.first import plan_and_first_pass
+from howsure.auditing.passes.sums import FirstPass, Passes, SecondPass
 from howsure.auditing.plan import Plan
-from howsure.auditing.relative_scores import with_relative_scores
 from howsure.auditing.reporting import Reporter
 from howsure.auditing.results import Audit, Comparison, Result
-from howsure.auditing.sums import FirstPass, Passes, SecondPass
 from howsure.auditing.verdict.assessment import Assessment, allowing_for_groups_at_risk, assess
 from howsure.auditing.verdict.response import with_responses
 from howsure.auditing.wording.notes import note_text
@@ -97,8 +98,8 @@ def audit_dataset(
     comparisons: list[Comparison] = []
     for grouped, assessments in assessed.items():
         compared = list(compare_models(second.pairs, assessments, plan, grouped))
-        if plan.gates_on_baseline and grouped == schema.mixes_targets:
-            assessments = worse_than_baseline(assessments, compared, plan, plan.margin)
+        if plan.gates_on_baseline:
+            assessments = against_baseline(assessments, compared, plan)
         assessments = with_responses(assessments, assessed.get(True, ()), plan)
         comparisons += compared
         results += map(reporter.result, assessments)

@@ -30,7 +30,7 @@ from howsure.maths.threads import one_blas_thread
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.roles import ROLES
 from howsure.stats.reference import NovelShare
-from howsure.stats.sums import sum_by
+from howsure.stats.sum_index import sum_by
 from howsure.tables.batches import ROW
 from howsure.tables.table import Table
 

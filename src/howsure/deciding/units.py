@@ -18,7 +18,7 @@ import numpy as np
 from howsure.data.cases import Cases
 from howsure.maths.types import Floats, Ints
 from howsure.stats.estimates import Estimate
-from howsure.stats.sums import sum_by
+from howsure.stats.sum_index import sum_by
 from howsure.stats.time.blocks import TimeBlocks
 from howsure.stats.time.overlap import (
     at_most_estimated,

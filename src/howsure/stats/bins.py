@@ -13,7 +13,8 @@ from typing import Self
 import numpy as np
 
 from howsure.maths.types import Bools, Floats, Ints
-from howsure.stats.sums import Additive, Moments, for_each_row, ratio, sum_by
+from howsure.stats.sum_index import for_each_row, sum_by
+from howsure.stats.sums import Additive, Moments, ratio
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,8 @@ from typing import Any, Literal, Self, TypeVar, cast
 import numpy as np
 
 from howsure.maths.types import Floats, Ints
-from howsure.stats.sums import Additive, SumIndex, SumsByKey, Window, over_groups, sum_by
+from howsure.stats.sum_index import SumIndex, sum_by
+from howsure.stats.sums import Additive, SumsByKey, Window, over_groups
 from howsure.stats.time.blocks import BLOCKS
 
 Level = Literal["case", "cluster", "cluster in block"]

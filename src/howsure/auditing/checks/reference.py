@@ -37,7 +37,8 @@ from howsure.stats.reference import (
     SeriesSummary,
     compare_novelty,
 )
-from howsure.stats.sums import Additive, Moments, SumsByKey, sum_by
+from howsure.stats.sum_index import sum_by
+from howsure.stats.sums import Additive, Moments, SumsByKey
 from howsure.stats.units import Units
 
 _Moments = SumsByKey[str, Moments]

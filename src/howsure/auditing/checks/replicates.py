@@ -36,7 +36,8 @@ from howsure.forecasts.base import Ability
 from howsure.maths.legs import epistemic_leg
 from howsure.maths.types import Bools, Floats
 from howsure.stats.estimates import Metric
-from howsure.stats.sums import Additive, ratio, sum_by
+from howsure.stats.sum_index import sum_by
+from howsure.stats.sums import Additive, ratio
 from howsure.stats.units import Term, TermSums, Units
 
 _Hashes = NDArray[np.uint64]

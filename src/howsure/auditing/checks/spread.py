@@ -22,7 +22,8 @@ from howsure.forecasts.base import Ability
 from howsure.maths.types import Bools, Floats
 from howsure.stats.bins import value_bin
 from howsure.stats.estimates import Estimate
-from howsure.stats.sums import Additive, Moments, for_each_row, ratio
+from howsure.stats.sum_index import for_each_row
+from howsure.stats.sums import Additive, Moments, ratio
 from howsure.stats.units import Term, TermSums, Units
 from howsure.stats.verdict import BEYOND_CHANCE
 

@@ -22,7 +22,8 @@ from howsure.forecasts.base import Ability, Claim
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.stats.estimates import clearly_inflated
 from howsure.stats.rates import LIKELIER_THAN_USUAL, Subject
-from howsure.stats.sums import Additive, SumsByKey, Window, ratio, sum_by
+from howsure.stats.sum_index import sum_by
+from howsure.stats.sums import Additive, SumsByKey, Window, ratio
 from howsure.stats.time.blocks import BLOCKS, Packing
 from howsure.stats.time.overlap import (
     correlation_length,

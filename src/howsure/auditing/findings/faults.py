@@ -290,6 +290,15 @@ class GroupsMissingRows(Fault):
 
 
 @dataclass(frozen=True, kw_only=True)
+class LacksBaselineCases(Fault):
+    """It has no forecast for so many `cases`, a `share` of those that the named baseline has."""
+
+    code: str = "rows-skipped"
+    cases: int
+    share: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class BreachesLackShortfall(Fault):
     """It is `selective` if breaches lack it significantly more often than other rows do."""
 

@@ -52,6 +52,16 @@ class Judgement:
         faults.insert(len(faults) if self.verdict == "fail" else 0, fault)
         return replace(self, verdict="fail", faults=faults, doubt=None, rows_needed=None)
 
+    def held_back_by(self, caveat: Fault) -> "Judgement":
+        """This judgement with a caveat that allows no pass, whatever the rows or the tolerance."""
+        return replace(
+            self,
+            verdict="fail" if self.verdict == "fail" else "unsure",
+            caveats=[caveat, *self.caveats],
+            rows_needed=None,
+            shown=self.shown._replace(passes_at=math.inf),
+        )
+
     def no_better_than(self, others: Sequence["Judgement"]) -> "Judgement":
         """This judgement with the worst verdict and bounds among itself and the `others`.
 

@@ -24,7 +24,8 @@ from howsure.common.text import Key
 from howsure.data.cases import Cases
 from howsure.data.left_out import LeftOut, RowStatus
 from howsure.maths.types import Bools, Floats
-from howsure.stats.sums import Additive, SumsByKey, ratio, sum_by
+from howsure.stats.sum_index import sum_by
+from howsure.stats.sums import Additive, SumsByKey, ratio
 
 _ENOUGH_TO_FAIL = 10  # rows of one group or range, if every one of them were a miss
 

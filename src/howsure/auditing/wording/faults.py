@@ -459,6 +459,15 @@ def _groups_missing(fault: faults.GroupsMissingRows, context: MessageContext) ->
 
 
 @describe.register
+def _lacks_cases(fault: faults.LacksBaselineCases, context: MessageContext) -> Description:
+    return Description(
+        f"It has no forecast for {counted(fault.cases, 'case')} that the baseline has "
+        f"({percent(fault.share)}), and could do worse on those.",
+        "Run it on every case, or leave those cases out for both with --where.",
+    )
+
+
+@describe.register
 def _breaches_lack_shortfall(
     fault: faults.BreachesLackShortfall, context: MessageContext
 ) -> Description:

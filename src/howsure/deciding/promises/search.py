@@ -38,7 +38,7 @@ from howsure.maths.binary.pooling import Pooled, coarsened, pool_binary
 from howsure.maths.binary.ranking import ErrorCurve, auroc, error_curve
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.repairs.split import FEWEST_TO_PROMISE
-from howsure.stats.sums import for_each_row
+from howsure.stats.sum_index import for_each_row
 
 # Where, along the candidates, the effective sample size is estimated: closer among the first ones.
 # More would lose less between them, at the cost of a pass over the rows for each.

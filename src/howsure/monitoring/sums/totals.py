@@ -48,7 +48,8 @@ from howsure.monitoring.sums.series import (
     tracks_judged_together,
 )
 from howsure.stats.rounding import RoundingSums
-from howsure.stats.sums import Additive, SumsByKey, sum_by
+from howsure.stats.sum_index import sum_by
+from howsure.stats.sums import Additive, SumsByKey
 from howsure.stats.units import Units
 
 _LARGEST_EXPONENT = 460  # of two: the square of a sum of such weights is still finite

@@ -24,7 +24,8 @@ from howsure.monitoring.periods import Periods
 from howsure.monitoring.sums.cells import CellTotals, PeriodCells
 from howsure.monitoring.sums.series import PeriodSeries, SeriesName, tracks_judged_together
 from howsure.monitoring.sums.totals import LogTotals, total_series
-from howsure.stats.sums import Additive, SumsByKey, sum_by
+from howsure.stats.sum_index import sum_by
+from howsure.stats.sums import Additive, SumsByKey
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,7 @@ from howsure.data.columns.features import RARE
 from howsure.data.schema import Feature, FeatureSort
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Bools, Floats, Ints
-from howsure.stats.sums import sum_by
+from howsure.stats.sum_index import sum_by
 
 _CUT_LEVELS = (0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99)
 _FAR_RANGES = 2  # times the range from 1% to 99%: a value that is further past it is far outside

@@ -17,7 +17,8 @@ from howsure.maths.types import Bools, Floats, Ints
 from howsure.stats.estimates import FEWEST_UNITS, Estimate, clearly_inflated
 from howsure.stats.rates import smallest_gap, smallest_gap_estimate
 from howsure.stats.subgroup_tests import SubgroupTests
-from howsure.stats.sums import ratio, sum_by
+from howsure.stats.sum_index import sum_by
+from howsure.stats.sums import ratio
 from howsure.stats.time.blocks import BLOCKS, FEWEST_CASES
 from howsure.stats.time.overlap import deviations, lagged_products
 from howsure.stats.verdict import Criteria

@@ -28,7 +28,8 @@ from howsure.data.cases import Cases
 from howsure.maths.types import Floats, Ints
 from howsure.stats.rates import Subject, smallest_gap, smallest_gap_estimate
 from howsure.stats.subgroup_tests import SubgroupTests
-from howsure.stats.sums import Additive, RowRuns, SumIndex, SumsByKey, ratio
+from howsure.stats.sum_index import RowRuns, SumIndex
+from howsure.stats.sums import Additive, SumsByKey, ratio
 from howsure.stats.time.blocks import BLOCKS
 from howsure.stats.time.cycles import CYCLES, Cycle, hours_since_1970
 from howsure.stats.units import Units

@@ -26,7 +26,8 @@ from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats
 from howsure.stats.estimates import rate_lower_bound
 from howsure.stats.rates import far_miss_rate
-from howsure.stats.sums import Additive, SumsByKey, for_each_row, ratio
+from howsure.stats.sum_index import for_each_row
+from howsure.stats.sums import Additive, SumsByKey, ratio
 from howsure.stats.units import Term, TermSums, Units
 from howsure.stats.verdict import rows_to_lower
 

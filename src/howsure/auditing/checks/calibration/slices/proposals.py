@@ -33,7 +33,8 @@ from howsure.stats.slice_search import (
     SliceSearch,
     bernstein_score,
 )
-from howsure.stats.sums import ratio, sum_by
+from howsure.stats.sum_index import sum_by
+from howsure.stats.sums import ratio
 from howsure.stats.time.blocks import BLOCKS
 from howsure.stats.units import Term
 

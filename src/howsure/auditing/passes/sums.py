@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from howsure.auditing.checks.base import AnyCheck
-from howsure.auditing.comparisons import (
+from howsure.auditing.comparing.pairs import (
     CaseScores,
     PairSumsByOutput,
     comparable_scores,

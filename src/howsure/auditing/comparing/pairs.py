@@ -21,7 +21,6 @@ from scipy.special import stdtr
 from howsure.auditing.checks.base import CheckResults
 from howsure.auditing.checks.scores import skill_metrics, skill_result
 from howsure.auditing.estimates.shared import Estimates
-from howsure.auditing.findings.faults import WorseThanBaseline
 from howsure.auditing.plan import Plan, Positions, at_rows
 from howsure.auditing.results import Comparison
 from howsure.auditing.verdict.assessment import Assessment
@@ -37,7 +36,8 @@ from howsure.stats.estimates import (
     t_critical,
 )
 from howsure.stats.multiple_tests import benjamini_hochberg_level
-from howsure.stats.sums import Additive, SumsByKey, ratio, sum_by
+from howsure.stats.sum_index import sum_by
+from howsure.stats.sums import Additive, SumsByKey, ratio
 from howsure.stats.time.blocks import BLOCKS, Packing
 from howsure.stats.units import Term, TermSums, UnitCounts, Units
 from howsure.stats.variance import ClusterRobustVariance
@@ -322,31 +322,6 @@ def _as_ratio(difference: Metric, mean_score: float) -> Metric:
     if difference.low is None or difference.high is None:
         return Metric(of(difference.value))
     return Metric(of(difference.value), of(difference.low), of(difference.high))
-
-
-def worse_than_baseline(
-    assessments: Sequence[Assessment], comparisons: Sequence[Comparison], plan: Plan, margin: float
-) -> list[Assessment]:
-    """Fail each model whose score is shown to be over (1 + margin) times the baseline's."""
-    ratios = {}
-    for comparison in comparisons:
-        group = tuple((comparison.group or {}).values())
-        if comparison.b == plan.baseline:
-            ratios[comparison.a, comparison.output, group] = comparison.ratio
-        elif comparison.a == plan.baseline:
-            ratios[comparison.b, comparison.output, group] = comparison.ratio.inverse()
-    judged = []
-    for assessment in assessments:
-        model, labels = plan.model_and_group(
-            assessment.track, assessment.grouped, assessment.stratum
-        )
-        output = plan.schema.tracks[assessment.track].output
-        score_ratio = ratios.get((model or "", output, tuple((labels or {}).values())))
-        if score_ratio and score_ratio.low is not None and score_ratio.low > 1 + margin:
-            judgement = assessment.judgement.failed_by(WorseThanBaseline(ratio=score_ratio))
-            assessment = replace(assessment, judgement=judgement)
-        judged.append(assessment)
-    return judged
 
 
 def _contenders(

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from howsure.auditing.checks.registry import CHECKS
+from howsure.auditing.passes.sums import FirstPass, Passes, Stack, plan_stacks, tracks_apart
+from howsure.auditing.passes.survey import Survey, needs_survey
 from howsure.auditing.plan import Plan
-from howsure.auditing.sums import FirstPass, Passes, Stack, plan_stacks, tracks_apart
-from howsure.auditing.survey import Survey, needs_survey
 from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
 from howsure.stats.sums import Additive

@@ -1,0 +1,1 @@
+"""The survey of the rows, and the two passes that sum them."""
