@@ -187,7 +187,7 @@ def test_skill_against_a_baseline_is_on_the_cases_that_both_have():
     rough, naive = (np.mean((prob[name] - outcome)[1000:] ** 2) for name in ("rough", "naive"))
     assert results["rough"].metrics["skill"].value == pytest.approx(1 - rough / naive)
     assert results["naive"].metrics["skill"].value == 0
-    assert codes(results["rough"])[-1] == "worse-than-baseline"
+    assert codes(results["rough"])[-2:] == ["worse-than-baseline", "rows-skipped"]
     with pytest.raises(howsure.InputError, match="Choose among 'rough', 'naive' and 'best'"):
         howsure.audit(outcome=outcome, prob=prob, baseline="niave")
 

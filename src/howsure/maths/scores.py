@@ -22,7 +22,8 @@ def log_loss(prob: Floats, outcome: Floats) -> Floats:
     """−log p where the outcome is 1, else −log(1 − p). A certain miss is infinite."""
     with np.errstate(divide="ignore"):
         # One of the two logs is that of 1. This is twice as fast as a choice between them.
-        log_likelihood = np.log(np.maximum(prob, 1 - outcome)) + np.log1p(prob * (outcome - 1))
+        log_likelihood: Floats = np.log(np.maximum(prob, 1 - outcome))
+        log_likelihood += np.log1p(prob * (outcome - 1))
     return 0.0 - log_likelihood  # a plain minus would give −0 for a certain hit
 
 

@@ -9,9 +9,9 @@ import polars as pl
 import pytest
 
 import howsure
-from howsure.auditing import run
 from howsure.auditing.checks.base import doubts_of_parts
 from howsure.auditing.checks.registry import CHECKS
+from howsure.auditing.passes import first
 from howsure.forecasts.registry import KINDS
 from howsure.tables import batches
 from tests.samples import ROLES, assert_same, codes, sample
@@ -66,7 +66,7 @@ def test_it_adds_to_the_report_and_can_be_sent_to_a_worker(check, kind, monkeypa
                 yield stratum, result
 
     added = []
-    monkeypatch.setattr(run, "CHECKS", [Watched if c is check else c for c in CHECKS])
+    monkeypatch.setattr(first, "CHECKS", [Watched if c is check else c for c in CHECKS])
     report = audited(kind, check)
     assert any(added)
     findings = [finding for result in report.results for finding in result.findings]

@@ -29,8 +29,8 @@ def against_baseline(
     with_baseline: dict[tuple[str | None, _Place], Comparison] = {}
     for pair in comparisons:
         if plan.baseline in (pair.a, pair.b):
-            model = pair.a if pair.b == plan.baseline else pair.b
-            with_baseline[model, (pair.output, tuple((pair.group or {}).values()))] = pair
+            other = pair.a if pair.b == plan.baseline else pair.b
+            with_baseline[other, (pair.output, tuple((pair.group or {}).values()))] = pair
     named = [(_model_and_place(assessment, plan), assessment) for assessment in assessments]
     baselines = {place: judged for (model, place), judged in named if model == plan.baseline}
     judged = []

@@ -91,13 +91,13 @@ class _Histogram(Additive):
         (x, finite), outcome = _LogOdds.of(cases), cases.outcome.astype(np.intp)
         position = (x / (4 + np.abs(x)) + 1) * (bins / 2)
         cell = outcome * bins + np.minimum(position.astype(np.intp), bins - 1)
+        counted = None if finite is None else finite.astype(np.float64)
         weight, total, squares = (
             units.totals(values, cell, 2 * bins).reshape(-1, 2, bins)
-            for values in (finite, x, x**2)
+            for values in (counted, x, x**2)
         )
-        kept, missed = slice(None), 0
+        kept, missed = slice(None) if finite is None else finite, 0
         if finite is not None:
-            kept = finite
             missed = int((cases.forecast.as_kind(Binary).prob[~finite] != outcome[~finite]).sum())
         extremes = Extremes.of((2 * units.stratum + outcome)[kept], x[kept], 2 * units.size)
         return cls(weight, total, squares, extremes, missed)
