@@ -17,7 +17,7 @@ import numpy as np
 from howsure.common.text import EMPTY, counted, percent, quoted
 from howsure.data.cases import Cases, rows_where
 from howsure.data.schema import Schema
-from howsure.forecasts.base import Ability
+from howsure.forecasts.base import Ability, Forecast
 from howsure.maths.types import Bools, Floats
 from howsure.roles import shell_word
 from howsure.stats.sums import Moments
@@ -197,18 +197,28 @@ class LeftOut:
 
 def _forecast_moments(cases: Cases, status: RowStatus) -> Moments:
     """Of the centre, or the leading event's probability, in cell 2 × track + (has no outcome)."""
-    cells, values = [np.empty(0, dtype=np.intp)], [np.empty(0)]
+    # In the order of the fields: the count, the mean, the sum of squares, the least and the most.
+    by_cell = np.tile([0, 0, 0, np.inf, -np.inf], (len(cases.outcomes), 2, 1))
     if cases.schema.can(Ability.NUMBER) or cases.schema.can(Ability.PROBABILITIES):
         for track, forecast in enumerate(cases.forecasts):
-            lacks_outcome = status.without_outcome[track]
-            rows = rows_where(status.used[track] | lacks_outcome)
-            chosen = forecast[rows]
-            if cases.schema.can(Ability.NUMBER):
-                values.append(chosen.as_centered.center)
-            else:
-                values.append(next(chosen.as_probabilities.events(np.zeros(len(chosen)))).prob)
-            cells.append(2 * track + lacks_outcome[rows])
-    return Moments.of(np.concatenate(cells), np.concatenate(values), None, 2 * len(cases.outcomes))
+            for cell, mask in enumerate((status.used[track], status.without_outcome[track])):
+                if mask.any():
+                    values = _leading_values(forecast[rows_where(mask)])
+                    by_cell[track, cell] = _moments_of(values)
+    return Moments(*by_cell.reshape(-1, 5).T)
+
+
+def _leading_values(forecast: Forecast) -> Floats:
+    if Ability.NUMBER in forecast.abilities:
+        return forecast.as_centered.center
+    return next(forecast.as_probabilities.events(np.zeros(len(forecast)))).prob
+
+
+def _moments_of(values: Floats) -> tuple[float, ...]:
+    with np.errstate(invalid="ignore", over="ignore"):  # an interval may have no ends
+        mean = values.mean()
+        deviations = values - mean
+        return len(values), mean, deviations @ deviations, values.min(), values.max()
 
 
 def missing_rows_text(without_outcome: int, unscored: int, share: float) -> str:
