@@ -321,3 +321,21 @@ def test_the_audit_has_the_accuracy_of_an_event_and_the_error_of_a_centre():
     assert howsure.audit(**labels).results[0].metrics["accuracy"].value == 0.75
     of_interval = howsure.audit(outcome=[1, 5], lower=[0, 0], upper=[4, 2], level=0.9)
     assert of_interval.results[0].metrics["mae"].value == 2.5
+
+
+def test_many_rows_give_a_close_estimate_on_any_number_of_threads():
+    random = np.random.default_rng(0)
+    past, new = random.normal(size=(2, 20_000, 8))
+    new[:, 0] += 0.5
+    outcome, later = (np.exp(x[:, 0] / 2) * random.normal(size=len(x)) for x in (past, new))
+    forecast = {"mean": np.zeros(20_000), "sd": np.ones(20_000)}
+    reference, errors = forecast | {"features": past, "outcome": outcome}, []
+    try:
+        for threads in (1, 2):
+            howsure.set_threads(threads)
+            (result,) = howsure.estimate(**forecast, features=new, reference=reference).results
+            errors.append(result.metrics["mae"])
+    finally:
+        howsure.set_threads(None)
+    assert errors[0] == errors[1]
+    assert errors[0].low < np.abs(later).mean() < errors[0].high

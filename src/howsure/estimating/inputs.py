@@ -6,12 +6,13 @@ forecaster and one output. A *case* is one event in the world, which may have se
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from howsure.common.text import EMPTY, Key
-from howsure.data.cases import Cases
+from howsure.data.cases import Cases, rows_where
 from howsure.data.columns.features import date_parts, standard_spelling
 from howsure.data.groups import Groups
 from howsure.forecasts.base import Ability
@@ -37,6 +38,10 @@ class Input(NamedTuple):
     labels: tuple[str, ...] | None = None
     of_forecast: bool = False
 
+    @property
+    def known_in_reference(self) -> Floats:
+        return self.reference[rows_where(~np.isnan(self.reference))]
+
 
 @dataclass(frozen=True, eq=False)
 class InputRows:
@@ -44,6 +49,14 @@ class InputRows:
 
     weights: Floats
     unit: Ints
+
+    @cached_property
+    def unit_count(self) -> int:
+        return int(self.unit.max()) + 1
+
+    @cached_property
+    def effective_rows(self) -> float:
+        return effective_count(self.weights)
 
     @property
     def effective_units(self) -> float:

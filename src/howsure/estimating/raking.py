@@ -9,12 +9,15 @@ whose mean is matched.
 """
 
 import heapq
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
+from howsure.data.cases import rows_where
 from howsure.estimating.inputs import Input
 from howsure.maths.empirical import effective_count, evenly_spaced
+from howsure.maths.threads import map_chunks
 from howsure.maths.types import Bools, Floats
 
 # The penalty is this many rows over the reference's, up to a limit. A lower one matches more
@@ -30,9 +33,10 @@ _MOST_NEWTON_STEPS = 50
 def raked(weights: Floats, inputs: list[Input], new_weights: Floats, matched: Bools) -> Floats:
     """Weights that sum to 1, under which the terms have about their means in the `matched` rows."""
     weights, size = weights / weights.sum(), effective_count(weights)
-    rows = np.flatnonzero(matched)
-    if len(rows) > _NEW_ROWS:
-        rows = np.sort(np.random.default_rng(0).choice(rows, _NEW_ROWS, replace=False))
+    rows = rows_where(matched)
+    if matched.sum() > _NEW_ROWS:
+        random = np.random.default_rng(0)
+        rows = np.sort(random.choice(np.flatnonzero(matched), _NEW_ROWS, replace=False))
     target_weights = new_weights[rows] / new_weights[rows].sum()
 
     def centred_terms(of_forecast: bool) -> Iterator[Floats]:
@@ -40,15 +44,21 @@ def raked(weights: Floats, inputs: list[Input], new_weights: Floats, matched: Bo
         for one in (one for one in inputs if one.of_forecast == of_forecast):
             for term in _terms(one, np.concatenate([one.reference, one.new[rows]])):
                 past, new = term[: len(weights)], term[len(weights) :]
-                if np.ptp(past):
-                    spread = np.ptp(term) * (term / np.ptp(term)).std()  # squares could underflow
-                    yield (past - target_weights @ new) / spread
+                if past_range := np.ptp(past):
+                    yield (past - target_weights @ new) / _sd(term, max(past_range, np.ptp(new)))
 
     count = min(_MOST_FEATURE_TERMS, int(size / _ROWS_FOR_A_TERM))
     of_features = heapq.nlargest(count, centred_terms(False), key=lambda z: abs(weights @ z))
     if not (terms := [*centred_terms(True), *of_features]):
         return np.asarray(weights)
     return entropy_balanced(weights, np.array(terms), min(_PENALTY_ROWS / size, _MOST_PENALTY))
+
+
+def _sd(values: Floats, size: float) -> float:
+    """The standard deviation. It works in units of about their `size`, lest squares underflow."""
+    deviations = values - values.mean()
+    deviations /= size
+    return size * math.sqrt(deviations @ deviations / len(values))
 
 
 def _terms(one: Input, values: Floats) -> Iterator[Floats]:
@@ -58,8 +68,9 @@ def _terms(one: Input, values: Floats) -> Iterator[Floats]:
     that of its middle 98%, so that a few wild values do not decide.
     """
     is_empty = np.isnan(values)
-    yield is_empty.astype(np.float64)
-    known = one.reference[~np.isnan(one.reference)]
+    if is_empty.any():
+        yield is_empty.astype(np.float64)
+    known = one.known_in_reference
     if one.labels is not None:
         yield from ((values == code).astype(np.float64) for code in range(_MATCHED_LABELS + 1))
     elif len(known):
@@ -69,7 +80,9 @@ def _terms(one: Input, values: Floats) -> Iterator[Floats]:
             low, high = known.min(), known.max()
             ranks = ordered.searchsorted(values) / len(ordered)
             yield from (np.maximum(ranks - knot, 0) for knot in (0, 0.25, 0.5, 0.75))
-        yield np.where(is_empty, median, np.clip(values, low, high))
+        held = np.clip(values, low, high)
+        held[is_empty] = median
+        yield held
 
 
 def entropy_balanced(weights: Floats, terms: Floats, penalty: float) -> Floats:
@@ -79,16 +92,28 @@ def entropy_balanced(weights: Floats, terms: Floats, penalty: float) -> Floats:
     the first part is the weighted mean of z, and its Hessian is the weighted covariance.
     """
     coefficients, ridge = np.zeros(len(terms)), penalty * np.eye(len(terms))
-    tilted = weights
+    tilted, log_tilt = weights, np.zeros(len(weights))
     for _ in range(_MOST_NEWTON_STEPS):
         means = terms @ tilted
-        covariance = (terms * tilted) @ terms.T - np.outer(means, means)
+        covariance = _weighted_products(terms, tilted) - np.outer(means, means)
         step = np.linalg.solve(covariance + ridge, means + penalty * coefficients)
-        largest_change = np.abs(step @ terms).max()
-        coefficients -= step / max(largest_change / 2, 1)  # a longer step could overshoot
-        log_tilt = coefficients @ terms
+        change = step @ terms
+        largest_change = np.abs(change).max()
+        damping = max(largest_change / 2, 1)  # a longer step could overshoot
+        coefficients -= step / damping
+        log_tilt -= change / damping
         tilted = weights * np.exp(np.maximum(log_tilt - log_tilt.max(), -100))
         tilted /= tilted.sum()
         if largest_change < 1e-3:
             break
     return tilted
+
+
+def _weighted_products(terms: Floats, weights: Floats) -> Floats:
+    """Σ w z zᵀ over the rows, in chunks that stay in the processor's cache."""
+
+    def of_rows(rows: slice) -> Floats:
+        scaled = terms[:, rows] * np.sqrt(weights[rows])
+        return scaled @ scaled.T
+
+    return np.asarray(np.sum(map_chunks(of_rows, len(weights), len(terms)), axis=0))

@@ -6,7 +6,7 @@ commonest labels, the others, and the rare ones. Empty cells have the last bin.
 """
 
 from collections.abc import Iterator
-from itertools import combinations, compress
+from itertools import chain, combinations, compress
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +16,17 @@ from howsure.common.text import few_digits, quoted
 from howsure.estimating.inputs import Input, InputRows
 from howsure.estimating.results import MovedInput, Shares
 from howsure.estimating.weights import MOST_RATIO
-from howsure.maths.empirical import effective_count, evenly_spaced
+from howsure.maths.empirical import evenly_spaced
+from howsure.maths.threads import map_chunks
 from howsure.maths.types import Bools, Floats, Ints
+from howsure.stats.bins import value_bin
 
 LEAST_DISTANCE = 0.05  # of total variation; a smaller shift is let pass, however sure it is
 _NAMED_LABELS = 15  # with a bin each; more would leave the test too few rows in a bin
 _ROWS_FOR_DECILES = 20_000  # more would refine the bins little
+
+
+_Change = tuple[MovedInput, Bools]
 
 
 class _Binned(NamedTuple):
@@ -40,38 +45,55 @@ def compare_inputs(
 
     The inputs share the `risk` of calling one moved by chance (Bonferroni).
     """
+
+    def compare(some: slice) -> list[_Change | None]:
+        return [_compare_input(one, reference, new, risk / len(inputs)) for one in inputs[some]]
+
     changes, outside = [], np.zeros(len(new.weights), dtype=bool)
-    for one in inputs:
-        bins = _number_bins(one) if one.labels is None else _label_bins(one, one.labels)
-        before, past_size = _histogram(bins.reference, len(bins.names), reference)
-        after, new_size = _histogram(bins.new, len(bins.names), new)
-        lacking = _lacking_bins(before, past_size, after, new_size, risk / len(inputs))
-        outside |= lacking[bins.new]
-        distance = float(np.abs(after - before).sum() / 2)
-        is_sure = _p_value(before, past_size, after, new_size) < risk / len(inputs)
-        if lacking.any() or (is_sure and distance >= LEAST_DISTANCE):
-            histogram = tuple(map(Shares, bins.names, before.tolist(), after.tolist()))
-            share_outside = min(float(after[lacking].sum()), 1.0)
-            largest = _largest_change(histogram, bins.edges, lacking)
-            changes.append(
-                MovedInput(one.name, one.of_forecast, distance, share_outside, largest, histogram)
-            )
+    compared = chain(*map_chunks(compare, len(inputs), len(outside)))
+    for moved, outside_by_it in filter(None, compared):
+        changes.append(moved)
+        outside |= outside_by_it
     return sorted(changes, key=lambda change: -round(change.distance, 9)), outside
 
 
+def _compare_input(one: Input, reference: InputRows, new: InputRows, risk: float) -> _Change | None:
+    """How the input moved, and the new rows that it puts outside. None if it did not move."""
+    bins = _number_bins(one) if one.labels is None else _label_bins(one, one.labels)
+    before, past_size = _histogram(bins.reference, len(bins.names), reference)
+    after, new_size = _histogram(bins.new, len(bins.names), new)
+    lacking = _lacking_bins(before, past_size, after, new_size, risk)
+    distance = float(np.abs(after - before).sum() / 2)
+    is_sure = _p_value(before, past_size, after, new_size) < risk
+    if not (lacking.any() or (is_sure and distance >= LEAST_DISTANCE)):
+        return None
+    histogram = tuple(map(Shares, bins.names, before.tolist(), after.tolist()))
+    share_outside = min(float(after[lacking].sum()), 1.0)
+    largest = _largest_change(histogram, bins.edges, lacking)
+    moved = MovedInput(one.name, one.of_forecast, distance, share_outside, largest, histogram)
+    return moved, lacking[bins.new]
+
+
 def _number_bins(one: Input) -> _Binned:
-    known = one.reference[~np.isnan(one.reference)]
+    known = one.known_in_reference
     if not len(known):
         before, after = (np.isnan(values).astype(np.intp) for values in (one.reference, one.new))
         return _Binned(["filled", "empty"], before, after)
     some = known[evenly_spaced(len(known), _ROWS_FOR_DECILES)]
-    deciles = np.quantile(some, np.arange(1, 10) / 10, method="lower")
-    edges = np.unique([np.nextafter(known.min(), -np.inf), *deciles, known.max()])
-    # NaN sorts after infinity, and so falls in the last bin.
-    before, after = (np.append(edges, np.inf).searchsorted(x) for x in (one.reference, one.new))
+    deciles = np.sort(some)[(np.arange(1, 10) / 10 * (len(some) - 1)).astype(np.intp)]
+    least, most = known.min(), known.max()
+    edges = np.unique([np.nextafter(least, -np.inf), *deciles, most])
+    before, after = (_bin_of_row(values, edges) for values in (one.reference, one.new))
     within = [f"up to {_short(edge)}" for edge in edges[1:]]
-    names = [f"below {_short(known.min())}", *within, f"above {_short(known.max())}", "empty"]
+    names = [f"below {_short(least)}", *within, f"above {_short(most)}", "empty"]
     return _Binned(names, before, after, edges)
+
+
+def _bin_of_row(values: Floats, edges: Floats) -> Ints:
+    """The number of edges that each value exceeds. An empty cell has the bin after the highest."""
+    bins = value_bin(values, np.zeros(1, np.intp), edges[None])
+    bins[np.isnan(values)] = len(edges) + 1
+    return bins
 
 
 def _short(value: float) -> str:
@@ -95,7 +117,7 @@ def _histogram(bin_of_row: Ints, bins: int, sample: InputRows) -> tuple[Floats, 
     units (Rao and Scott's first-order correction).
     """
     shares = np.bincount(bin_of_row, sample.weights, bins).astype(np.float64)
-    size, units = effective_count(sample.weights), int(sample.unit.max()) + 1
+    size, units = sample.effective_rows, sample.unit_count
     if units == len(bin_of_row):
         return shares, size
     by_unit = np.bincount(sample.unit * bins + bin_of_row, sample.weights, units * bins)

@@ -4,6 +4,7 @@ The weight of a row is the *density ratio* of its inputs: how much likelier they
 rows than in the reference. An input is a feature, a group or a summary of the forecast.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +15,8 @@ from howsure.maths.regression.logistic import fit_logistic
 from howsure.maths.types import Floats, Ints
 
 MOST_RATIO = 20  # a higher limit would refuse fewer rows, and rest their estimate on fewer
-_FOLDS = 3
 _TRAINING_ROWS = 10_000  # of each side; more would find finer shifts, more slowly
-_MOST_TREES, _PATIENCE = 50, 6  # a larger classifier gives noisier weights
+_PATIENCE = 6  # rounds; with less, a shift in how two inputs go together may be missed
 _CLASSIFIER = {
     "objective": "binary",
     "num_leaves": 6,
@@ -26,6 +26,20 @@ _CLASSIFIER = {
     "max_bin": 63,
 }
 _PREDICTED_AT_ONCE = 100_000  # rows; it bounds the memory
+
+
+class _Training(NamedTuple):
+    folds: int
+    most_trees: int  # a larger classifier gives noisier weights
+    settings: Mapping[str, object]
+
+
+_OF_FEW_ROWS = _Training(3, 50, _CLASSIFIER)
+# With more rows than this in all, two folds and fewer, larger steps learn as much in half the time.
+_MANY_ROWS = 15_000
+_OF_MANY_ROWS = _Training(
+    2, 40, _CLASSIFIER | {"num_leaves": 4, "learning_rate": 0.35, "bin_construct_sample_cnt": 3_000}
+)
 
 
 class DensityRatios(NamedTuple):
@@ -43,8 +57,10 @@ def density_ratios(inputs: list[Input], reference: InputRows, new: InputRows) ->
     scaled, so that trees which learnt only noise give every row the ratio 1.
     """
     random = np.random.default_rng(0)
-    past_rows, past_folds = _training_rows(reference, random)
-    new_rows, new_folds = _training_rows(new, random)
+    size = sum(min(len(side.unit), _TRAINING_ROWS) for side in (reference, new))
+    fold_count, most_trees, settings = _OF_MANY_ROWS if size > _MANY_ROWS else _OF_FEW_ROWS
+    past_rows, past_folds = _training_rows(reference, fold_count, random)
+    new_rows, new_folds = _training_rows(new, fold_count, random)
     matrix = np.column_stack(
         [np.concatenate([one.reference[past_rows], one.new[new_rows]]) for one in inputs]
     )
@@ -62,9 +78,7 @@ def density_ratios(inputs: list[Input], reference: InputRows, new: InputRows) ->
 
     categories = [index for index, one in enumerate(inputs) if one.labels is not None]
     start = np.full(len(is_new), prior_logit)
-    fit = boost(
-        matrix, categories, is_new, folds, log_loss, _CLASSIFIER, start, _MOST_TREES, _PATIENCE
-    )
+    fit = boost(matrix, categories, is_new, folds, log_loss, settings, start, most_trees, _PATIENCE)
     if not fit.trees:
         return DensityRatios(np.ones(len(reference.weights)), np.ones(len(new.weights)))
     held_out = fit.out_of_fold[:, 0]
@@ -87,8 +101,8 @@ def density_ratios(inputs: list[Input], reference: InputRows, new: InputRows) ->
     )
 
 
-def _training_rows(sample: InputRows, random: np.random.Generator) -> tuple[Ints, Ints]:
+def _training_rows(sample: InputRows, folds: int, random: np.random.Generator) -> tuple[Ints, Ints]:
     """Rows drawn at random, and their folds. The rows of a unit share a fold."""
     rows = np.sort(random.permutation(len(sample.unit))[:_TRAINING_ROWS])
-    fold_of_unit = random.permutation(int(sample.unit.max()) + 1) % _FOLDS
+    fold_of_unit = random.permutation(sample.unit_count) % folds
     return rows, fold_of_unit[sample.unit[rows]]
