@@ -41,7 +41,7 @@ from howsure.render.blocks import (
     sentences,
 )
 from howsure.render.names import first_few, metric_name
-from howsure.render.screen import at_most, first_notes, pointer_to_full, screen_for
+from howsure.render.screen import MOST_ROOM, at_most, first_notes, pointer_to_full, screen_for
 
 _EFFECTIVE_SHARE_WORTH_SAYING = 0.9  # below this, the title says what the rows are worth
 
@@ -223,5 +223,7 @@ def _next_step(
     text = pointer_to_full(audit.caveats, room)
     if commands := suggested_repair(audit, results):
         text += f" To repair {what_a_fit_repairs(audit)}:"
+    if room < MOST_ROOM:  # then only those that decide the verdict get advice
+        results = [result for result in results if result.verdict == audit.verdict]
     advice = in_place_of_remedy or remedies(audit, results)[: max(room, 1)]
     return Paragraph(followed_by(advice, text), commands=commands)
