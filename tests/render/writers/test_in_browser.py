@@ -311,7 +311,8 @@ def test_a_table_too_wide_for_a_phone_labels_each_cell(visit, tmp_path):
     seen = on_a_phone(report, visit, tmp_path)
     table = seen.page.get_by_role("region", name="Outputs")
     gap, label = table.locator("td").last, "cell => getComputedStyle(cell, '::before').content"
-    assert gap.evaluate(label) == '"gap"'
+    assert gap.evaluate(label) in ('"gap"', "attr(data-label)")  # Firefox leaves it unresolved
+    assert gap.get_attribute("data-label") == "gap"
     assert "covers 66.7% for one output alone" in seen.page.inner_text("main")
     seen.resize(DESKTOP)
     assert gap.evaluate(label) == "none"
