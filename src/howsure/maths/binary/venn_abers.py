@@ -43,10 +43,12 @@ def venn_abers_upper(pooled: Pooled) -> tuple[Floats, Floats]:
 
     # For an x at each candidate: the least, over corners, of the steepest slope to that corner.
     rates = np.ones(len(candidates))
-    for corner, count in zip(corners, candidates.searchsorted(corners, "right"), strict=True):
-        rise = events[corner] - candidate_events[:count] + 1
-        run = weight[corner] - candidate_weight[:count] + 1
-        np.minimum(rates[:count], np.maximum.accumulate(rise / run), out=rates[:count])
+    counts = candidates.searchsorted(corners, "right").tolist()
+    moved_corners = zip(weight[corners] + 1, events[corners] + 1, counts, strict=True)
+    for corner_weight, corner_events, count in moved_corners:
+        slopes = corner_events - candidate_events[:count]
+        slopes /= corner_weight - candidate_weight[:count]
+        np.minimum(rates[:count], np.maximum.accumulate(slopes), out=rates[:count])
     rates = np.maximum.accumulate(rates)
 
     # Between two candidates the rate is that of the left one, since the added event pools with the

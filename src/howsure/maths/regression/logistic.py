@@ -18,13 +18,17 @@ _PRIOR_PRECISION = 0.1
 # The prior standard deviations of `SoftmaxMap`. Wider ones fit more detail, and more noise.
 _SHIFT_SD, _FACTOR_SD, _BEND_SD = 0.5, 0.1, 0.5
 _MOST_NEWTON_STEPS = 100
+# A search ends once a step gains less log likelihood. Sampling noise is ½ for each parameter.
+_NEGLIGIBLE_NATS = 1e-4
+_FEW_CLASSES = 50  # up to which NumPy sums over classes faster if each class's values lie together
 
 
 def fit_logistic(features: Floats, outcome: Floats, counts: Floats, prior_mean: Floats) -> Floats:
     """The coefficients β of a logistic regression. `features` is (coefficients, rows).
 
     They minimise Σ counts × log loss + λ/2 × ‖β − prior_mean‖², for a weak prior precision λ. The
-    search is Newton's method from 0, and halves any step that would raise the loss.
+    search is Newton's method, and halves any step that would raise the loss. It starts from the
+    prior mean, or from 0 if that fits better.
     """
     from scipy.special import expit
 
@@ -33,10 +37,11 @@ def fit_logistic(features: Floats, outcome: Floats, counts: Floats, prior_mean: 
 
     def loss(coefficients: Floats) -> float:
         penalty = _PRIOR_PRECISION / 2 * np.square(coefficients - prior_mean).sum()
-        return float(counts @ np.logaddexp(0, sign * (coefficients @ features)) + penalty)
+        return float(counts @ softplus(sign * (coefficients @ features)) + penalty)
 
-    coefficients = np.zeros(len(prior_mean))
-    current_loss = loss(coefficients)
+    starts = [np.zeros(len(prior_mean)), prior_mean]
+    losses = [loss(start) for start in starts]
+    coefficients, current_loss = starts[np.argmin(losses)], min(losses)
     for _ in range(_MOST_NEWTON_STEPS):
         prob = expit(coefficients @ features)
         hessian = (features * (counts * prob * (1 - prob))) @ features.T
@@ -53,6 +58,11 @@ def fit_logistic(features: Floats, outcome: Floats, counts: Floats, prior_mean: 
     return coefficients
 
 
+def softplus(values: Floats) -> Floats:
+    """log(1 + eˣ), without overflow. It is several times faster than `np.logaddexp(0, x)`."""
+    return np.asarray(np.maximum(values, 0) + np.log1p(np.exp(-np.abs(values))))
+
+
 def softmax(logits: Floats) -> Floats:
     """Each row's class probabilities: exp(logit) / Σ exp(logit)."""
     powers = np.exp(logits - logits.max(axis=1, keepdims=True))
@@ -67,6 +77,7 @@ def fit_inverse_temperature(logits: Floats, true_class: Ints, counts: Floats) ->
     Its slope is Σ counts × (E[logit] − the true class's logit) and its curvature is
     Σ counts × Var[logit], where E and Var are over the classes, under the scaled probabilities.
     """
+    logits = _in_fastest_order(logits)
     shifted = logits - logits.max(axis=1, keepdims=True)
     observed = float(counts @ shifted[np.arange(len(true_class)), true_class])
 
@@ -89,10 +100,16 @@ def fit_inverse_temperature(logits: Floats, true_class: Ints, counts: Floats) ->
         else:
             low = factor
         step = slope / (max(variance, 0) + _PRIOR_PRECISION)
-        if abs(step) < 1e-7 * factor or high < low * (1 + 1e-12):
+        # The error that is left after a Newton step is about the square of the step.
+        if abs(step) < 1e-4 * factor or high < low * (1 + 1e-12):
             return float(np.clip(factor - step, low, high))
         factor = factor - step if low < factor - step < high else np.sqrt(low * high)
     return float(factor)
+
+
+def _in_fastest_order(by_class: Floats) -> Floats:
+    """The same (rows, classes) array, laid out in memory for fast sums over its classes."""
+    return np.asarray(by_class, order="F" if by_class.shape[1] <= _FEW_CLASSES else "C")
 
 
 def _exp_in_place(values: Floats) -> Floats:
@@ -130,6 +147,7 @@ def fit_softmax(
     from scipy.optimize import minimize
 
     classes, total_count = logits.shape[1], float(counts.sum())
+    logits, extras = _in_fastest_order(logits), [_in_fastest_order(extra) for extra in extras]
     inverse_temperature = fit_inverse_temperature(logits, true_class, counts)
     sizes = [1, classes, classes, classes**2 if full_matrix else 0, len(extras)]
     # All the other classes together may move a logit about as far as its own factor does.
@@ -172,7 +190,7 @@ def fit_softmax(
         gradient += prior_z / prior_sd
         return loss / total_count, gradient * search_unit / total_count
 
-    options = {"maxiter": 500, "ftol": 1e-14, "gtol": 1e-7}
+    options = {"maxiter": 500, "maxcor": 30, "ftol": _NEGLIGIBLE_NATS / total_count, "gtol": 1e-7}
     start = np.zeros(len(search_unit))
     best = minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
     return as_map(best.x * search_unit)
@@ -185,9 +203,8 @@ def _softmax_log_loss(
     full_matrix = bool(trial.mixing.size)
     new_logits = logits * trial.factors
     if full_matrix:
-        new_logits += trial.shifts + logits @ trial.mixing
-    else:
-        new_logits += trial.shifts
+        new_logits += np.matmul(logits, trial.mixing, out=np.empty_like(logits))
+    new_logits += trial.shifts
     for bend, extra in zip(trial.bends, extras, strict=True):
         new_logits += bend * extra
     new_logits -= new_logits.max(axis=1, keepdims=True)

@@ -21,7 +21,7 @@ from howsure.forecasts.binary import Binary
 from howsure.maths.binary.isotonic import isotonic_steps, isotonic_steps_of_rows
 from howsure.maths.binary.pooling import pool_binary
 from howsure.maths.binary.venn_abers import evaluate_by_table, venn_abers_lower, venn_abers_upper
-from howsure.maths.regression.logistic import fit_logistic
+from howsure.maths.regression.logistic import fit_logistic, softplus
 from howsure.maths.types import Floats
 from howsure.repairs.methods.base import (
     LEAST_PROBABILITY,
@@ -175,7 +175,7 @@ class Beta(LogitMethod):
 
 def _beta_terms(logits: Floats) -> tuple[Floats, Floats]:
     """log(p) and −log(1 − p), from the logits so that neither end loses precision."""
-    return -np.logaddexp(0, -logits), np.logaddexp(0, logits)
+    return -softplus(-logits), softplus(logits)
 
 
 @dataclass(frozen=True, eq=False)
