@@ -1,9 +1,11 @@
 import numpy as np
 import polars as pl
 import pytest
-from scipy.special import expit, logit
+from scipy.special import expit, logit, softmax
 
 import howsure
+from howsure.repairs.choosing import selection
+from howsure.repairs.choosing.contest import ContestRows
 from tests.repairs.cases import fitted, table
 
 
@@ -115,3 +117,56 @@ def test_outcomes_one_to_n_are_recentred_once_there_is_a_contest():
 
     assert (interval(9), interval(19)) == ([-9, 9], [-18, 18])
     assert interval(9_999) == pytest.approx([500, 9_500], abs=200)
+
+
+def fitted_to_classes(classes, true_logits, rows=3000):
+    random = np.random.default_rng(0)
+    logits = random.normal(0, 1.5, (rows, classes))
+    outcome = np.argmax(true_logits(logits) + random.gumbel(size=logits.shape), axis=1)
+    return howsure.fit(outcome=outcome, classes=softmax(logits, axis=1))
+
+
+@pytest.mark.parametrize("classes", [3, 40])
+def test_probabilities_with_no_fault_are_spared_the_contest(classes):
+    (account,) = fitted_to_classes(classes, lambda z: z).story.accounts
+    assert (account.method, account.contest) == ("conformal", None)
+
+
+@pytest.mark.parametrize("classes", [3, 40])
+def test_where_a_temperature_is_enough_no_other_repair_is_tried(classes):
+    (account,) = fitted_to_classes(classes, lambda z: z / 2).story.accounts
+    assert [entry.method for entry in account.contest.entries] == ["temperature", "conformal"]
+
+
+@pytest.mark.parametrize(
+    ("classes", "true_logits", "winners"),
+    [
+        (4, lambda z: z + 0.2 * (np.roll(z, 1, axis=1) - np.roll(z, -1, axis=1)), {"matrix"}),
+        (40, lambda z: z + np.cos(np.arange(40)), {"vector", "curved"}),
+        (40, lambda z: np.maximum(z, 0.5), {"curved"}),
+    ],
+)
+def test_faults_that_a_temperature_leaves_get_their_contest(classes, true_logits, winners):
+    assert fitted_to_classes(classes, true_logits).method in winners
+
+
+def test_one_certain_miss_gets_a_contest():
+    random = np.random.default_rng(0)
+    prob = random.beta(2, 2, 20_000)
+    outcome = random.random(len(prob)) < prob
+    assert howsure.fit(outcome=outcome, prob=prob).method == "none"
+    prob[0], outcome[0] = 0, True
+    assert howsure.fit(outcome=outcome, prob=prob).story.accounts[0].contest is not None
+
+
+def test_no_audit_is_run_where_the_winner_does_not_depend_on_it(monkeypatch):
+    monkeypatch.setattr(selection, "is_miscalibrated", lambda _: pytest.fail("an audit was run"))
+    assert fitted("binary", "auto", table("binary", 3000)).method == "blend"
+
+
+@pytest.mark.parametrize("kind", ["normal", "multiclass"])
+def test_the_contests_steps_give_the_thresholds_that_new_ones_would(kind, monkeypatch):
+    rows = table(kind)
+    reused = fitted(kind, "auto", rows).apply(rows)
+    monkeypatch.setattr(ContestRows, "has_folds_of", lambda *_: False)
+    assert reused.equals(fitted(kind, "auto", rows).apply(rows))

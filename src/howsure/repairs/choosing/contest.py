@@ -65,7 +65,9 @@ class ContestRows:
     cases: Cases
     split_rank: Floats
     timed: bool
-    _losses: dict[str, Floats] = field(default_factory=dict)  # by contestant
+    # By contestant: the step that was fitted without each fold, and each row's loss under those.
+    fold_steps: dict[str, dict[int, Method]] = field(default_factory=dict)
+    _losses: dict[str, Floats] = field(default_factory=dict)
 
     @classmethod
     def of(cls, cases: Cases, split_rank: Floats, timed: bool) -> Self:
@@ -86,18 +88,26 @@ class ContestRows:
     def losses(self, contestant: Contestant) -> Floats:
         """Each row's loss under a step that was fitted on the other folds."""
         if contestant.name not in self._losses:
-            losses = np.empty(len(self.cases))
-            for in_fold, train, test in self._folds:
-                losses[in_fold] = _loss(contestant.fit_on_train(train), train, test)
+            losses, steps = np.empty(len(self.cases)), {}
+            for fold, (in_fold, train, test) in self._folds.items():
+                steps[fold] = contestant.fit_on_train(train)
+                losses[in_fold] = _loss(steps[fold], train, test)
+            self.fold_steps[contestant.name] = steps
             self._losses[contestant.name] = losses if self._sizes is None else losses / self._sizes
         return self._losses[contestant.name]
 
     @cached_property
-    def _folds(self) -> list[tuple[Bools, Cases, Cases]]:
+    def _folds(self) -> dict[int, tuple[Bools, Cases, Cases]]:
         """For each fold: which rows are in it, the others' cases, and its cases."""
         fold = folds_of(self.split_rank)
-        in_folds = (fold == index for index in np.unique(fold))
-        return [(rows, self.cases[~rows], self.cases[rows]) for rows in in_folds]
+        in_fold = {index: fold == index for index in np.unique(fold).tolist()}
+        return {
+            index: (rows, self.cases[~rows], self.cases[rows]) for index, rows in in_fold.items()
+        }
+
+    def has_folds_of(self, split_rank: Floats) -> bool:
+        """Whether it has all the rows that it was drawn from, in the folds of their split ranks."""
+        return np.array_equal(folds_of(self.split_rank), folds_of(split_rank))
 
     @cached_property
     def _sizes(self) -> Floats | None:

@@ -6,6 +6,10 @@
    more than noise, and then the best score wins. If the forecast as it is has been beaten, the
    first method that beat it takes its place, and the same scores are compared again.
 
+Two shortcuts save time. Probabilities that pass the tests of `screening.py` stay as they are, with
+no contest; if they pass under a temperature, no other repair is tried. And the audit is run only
+where the order would change the winner.
+
 `Cases` holds rows of forecasts and their outcomes. The *audit* is the project's set of calibration
 tests. A method `learns` if its conformity scores depend on its fit. With `cross_fit`, conformal
 thresholds come from out-of-fold scores; without, from held-out rows, which gives an exact guarantee
@@ -78,16 +82,8 @@ _TRIED = (
 
 
 def methods_to_try(cases: Cases, cross_fit: bool) -> list[type[Method]]:
-    """The methods to compare on one output's rows, with the one to beat first.
-
-    That is the forecast as it is, where it may be kept and the audit finds no miscalibration.
-    """
-    repairs, unchanged = _repairs(cases), _unchanged(cases, cross_fit)
-    if unchanged is None:
-        return repairs
-    if conditions.is_miscalibrated(cases):
-        return [*repairs, unchanged]
-    return [unchanged, *repairs]
+    """The methods to compare on one output's rows. The forecast as it is leads, if it may stay."""
+    return list(filter(None, [_unchanged(cases, cross_fit), *_repairs(cases)]))
 
 
 def without_contest(cases: Cases) -> type[Method]:
@@ -97,6 +93,8 @@ def without_contest(cases: Cases) -> type[Method]:
     that no rows need be held out for their conformal thresholds.
     """
     methods = methods_to_try(cases, cross_fit=False)
+    if changes_nothing(methods[0]) and conditions.is_miscalibrated(cases):
+        methods = [*methods[1:], methods[0]]
     if cases.schema.can(Ability.EVENT):
         return methods[0]
     return next(method for method in methods if not method.learns)
@@ -108,7 +106,7 @@ def simplest_first(cases: Cases, cross_fit: bool) -> list[type[Method]]:
     Those that do not learn come before those that do. `Across` leads if it is tried at all: other
     outputs have then been shown to predict the errors, and the test would not see that gain.
     """
-    methods = filter(None, [_unchanged(cases, cross_fit), *_repairs(cases)])
+    methods = methods_to_try(cases, cross_fit)
     return sorted(methods, key=lambda method: (method is not Across, method.learns))
 
 

@@ -16,13 +16,16 @@ from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability
 from howsure.maths.empirical import fractional_ranks, weighted_quantiles
 from howsure.maths.regression.smooth_errors import hat_basis
-from howsure.maths.types import Floats
+from howsure.maths.types import Bools, Floats
+from howsure.repairs.choosing.conditions import few_classes
 from howsure.repairs.methods.base import Method, ProbabilityMethod, clip_probability
 from howsure.repairs.methods.numbers.base import NumberMethod, nearest_base
+from howsure.repairs.methods.probabilities.multiclass import hinges
 from howsure.stats.rates import quantile_rate, smallest_gap
 from howsure.stats.sums import ratio
 
 _ALPHA = 0.01
+_ALPHA_FOR_A_CONTEST = 0.1  # a lower one spares more contests, and misses more small gains
 _LEVELS = (0.05, 0.5, 0.95)
 _NORMAL_SCORES = np.array([[-1.6448536269514722, 0.0, 1.6448536269514722]])  # of those levels
 _KNOT_LEVELS = (0.02, 0.2, 0.4, 0.6, 0.8, 0.98)
@@ -31,6 +34,12 @@ _KNOT_LEVELS = (0.02, 0.2, 0.4, 0.6, 0.8, 0.98)
 class _ChiSquared(NamedTuple):
     degrees_of_freedom: int
     statistic: float
+
+    @property
+    def p_value(self) -> float:
+        from scipy.special import chdtrc
+
+        return float(chdtrc(*self))
 
 
 def first_to_pass(steps: Iterable[Method], cases: Cases, independent: bool) -> int | None:
@@ -46,15 +55,35 @@ def first_to_pass(steps: Iterable[Method], cases: Cases, independent: bool) -> i
 
 def _shows_a_fault(step: Method, cases: Cases) -> bool:
     """Whether a chi-squared test rejects it at 1%. Probabilities have two, with Bonferroni."""
-    from scipy.special import chdtrc
-
     if isinstance(step, NumberMethod):
         tests = [_test_of_numbers(step, cases)]
     else:
         assert isinstance(step, ProbabilityMethod)
         probs = step.by_outcome(cases)
         tests = [_calibration_score_test(probs, cases), _class_totals_test(probs, cases)]
-    return any(chdtrc(*test) < _ALPHA / len(tests) for test in tests)
+    return any(test.p_value < _ALPHA / len(tests) for test in tests)
+
+
+def leaves_nothing_to_gain(step: Method, cases: Cases) -> bool:
+    """Whether its probabilities pass a test of each fault that the methods could repair.
+
+    A map gains about half its score statistic in total log likelihood, and out of fold loses about
+    1 for each parameter. So where no test rejects, another method would hardly ever beat it.
+    """
+    assert isinstance(step, ProbabilityMethod)
+    probs = clip_probability(step.by_outcome(cases))
+    logs, classes = np.log(probs), probs.shape[1]
+    tests = [
+        _shared_terms_test([logs], probs, cases),
+        _calibration_score_test(probs, cases),
+        _class_totals_test(probs, cases),
+    ]
+    if classes > 2:
+        slopes_test = _matrix_test if few_classes(cases) else _class_slopes_test
+        tests.append(slopes_test(logs, probs, cases))
+        tests.append(_shared_terms_test([logs, *hinges(probs)], probs, cases))
+    p_values = [*(test.p_value for test in tests), _least_likely_outcome_p_value(probs, cases)]
+    return min(p_values) > _ALPHA_FOR_A_CONTEST / len(p_values)
 
 
 def _test_of_numbers(step: NumberMethod, cases: Cases) -> _ChiSquared:
@@ -126,19 +155,82 @@ def _standardised_with_squares(series: Floats, weights: Floats) -> Floats:
 
 
 def _calibration_score_test(probs: Floats, cases: Cases) -> _ChiSquared:
-    """Rao's score test for adding a linear spline in the logit of the event, or of the top class.
-
-    With the spline's basis B, it is uᵀ V⁻¹ u, where u = Bᵀ w (y − p) and V = Bᵀ w p (1 − p) B.
-    """
+    """The score test for adding a linear spline in the logit of the event, or of the top class."""
     weights, true_class = cases.normalised_weights, cases.outcome.astype(np.intp)
     tested_class = probs.argmax(axis=1) if probs.shape[1] > 2 else np.ones_like(true_class)
     prob = clip_probability(probs[np.arange(len(probs)), tested_class])
     happened, logit = true_class == tested_class, np.log(prob / (1 - prob))
     basis = hat_basis(logit, np.unique(weighted_quantiles(logit, weights, _KNOT_LEVELS)))
+    return _score_test(basis, prob, happened, weights)
+
+
+def _score_test(basis: Floats, prob: Floats, happened: Bools, weights: Floats) -> _ChiSquared:
+    """Rao's score test for adding the columns of B to the logit of an event.
+
+    It is uᵀ V⁻¹ u, where u = Bᵀ w (y − p) and V = Bᵀ w p (1 − p) B.
+    """
     score = basis.T @ (weights * (happened - prob))
     information = basis.T @ (basis * (weights * prob * (1 - prob))[:, None])
-    statistic = score @ np.linalg.solve(information + 1e-9 * np.eye(len(score)), score)
+    return _quadratic_form(score, information)
+
+
+def _quadratic_form(score: Floats, information: Floats) -> _ChiSquared:
+    """uᵀ V⁻¹ u, with a small ridge for terms that do not vary."""
+    statistic = score @ np.linalg.lstsq(information + 1e-9 * np.eye(len(score)), score)[0]
     return _ChiSquared(len(score), float(statistic))
+
+
+def _shared_terms_test(terms: list[Floats], probs: Floats, cases: Cases) -> _ChiSquared:
+    """The score test for adding terms to all classes' logits. For log p, that is a temperature.
+
+    Each term is (rows, classes). It is uᵀ V⁻¹ u, where u = Σ w (the true class's term − E[term])
+    and V = Σ w Cov[terms], with E and Cov over each row's classes.
+    """
+    weights, true_cells = (
+        cases.normalised_weights,
+        (np.arange(len(probs)), cases.outcome.astype(int)),
+    )
+    means = np.array([np.einsum("ij,ij->i", probs, term) for term in terms])
+    score = (np.array([term[true_cells] for term in terms]) - means) @ weights
+    weighted_probs = weights[:, None] * probs
+    weighted_terms = (weighted_probs * term for term in terms)
+    products = [[np.vdot(first, second) for second in terms] for first in weighted_terms]
+    return _quadratic_form(score, np.array(products) - means * weights @ means.T)
+
+
+def _class_slopes_test(logs: Floats, probs: Floats, cases: Cases) -> _ChiSquared:
+    """Σ over the classes of the score statistic for a slope in the class's log p, given a shift.
+
+    0.1 is added to each variance, for rare classes.
+    """
+    weights, true_class = cases.normalised_weights, cases.outcome.astype(np.intp)
+    variances = weights[:, None] * probs * (1 - probs)
+    centred = logs - np.einsum("ij,ij->j", variances, logs) / variances.sum(axis=0)
+    of_true_class = centred[np.arange(len(logs)), true_class]
+    observed = np.bincount(true_class, weights * of_true_class, probs.shape[1])
+    expected = weights @ (probs * centred)
+    variance = np.einsum("ij,ij,ij->j", variances, centred, centred) + 0.1
+    return _ChiSquared(len(observed), float(np.sum(np.square(observed - expected) / variance)))
+
+
+def _matrix_test(logs: Floats, probs: Floats, cases: Cases) -> _ChiSquared:
+    """(1 − 1 / K) × Σ over the K classes of the score statistic for adding every class's logit."""
+    classes = probs.shape[1]
+    basis = np.column_stack([np.ones(len(probs)), logs[:, 1:] - logs[:, :1]])
+    statistic = sum(
+        _score_test(basis, prob, cases.outcome == index, cases.normalised_weights).statistic
+        for index, prob in enumerate(probs.T)
+    )
+    return _ChiSquared(classes * (classes - 1), statistic * (1 - 1 / classes))
+
+
+def _least_likely_outcome_p_value(probs: Floats, cases: Cases) -> float:
+    """The expected number of outcomes as unlikely as the least likely one, which bounds its chance.
+
+    A score test can overlook one certain forecast that missed, though it costs much log loss.
+    """
+    least = probs[np.arange(len(probs)), cases.outcome.astype(np.intp)].min()
+    return float(probs[probs <= least].sum())
 
 
 def _class_totals_test(probs: Floats, cases: Cases) -> _ChiSquared:

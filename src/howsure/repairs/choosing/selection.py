@@ -34,12 +34,14 @@ from howsure.maths.conformal import exact_level, rows_needed
 from howsure.maths.types import Bools, Floats
 from howsure.repairs.choosing import many_groups, policy
 from howsure.repairs.choosing.boosting import FEWEST_TO_BOOST, Boosting
+from howsure.repairs.choosing.conditions import is_miscalibrated
 from howsure.repairs.choosing.contest import Contestant, ContestRows
-from howsure.repairs.choosing.screening import first_to_pass
+from howsure.repairs.choosing.screening import first_to_pass, leaves_nothing_to_gain
 from howsure.repairs.choosing.several_outputs import with_cross_fitted_joint, with_joint
 from howsure.repairs.choosing.thresholds import FoldSteps, cross_conformal, split_conformal
 from howsure.repairs.methods.base import Method, ProbabilityMethod
 from howsure.repairs.methods.boosted import BoostedMethod
+from howsure.repairs.methods.probabilities.multiclass import Temperature
 from howsure.repairs.model import OutputRepair, Part, has_thresholds
 from howsure.repairs.split import Training, folds_of, follows_time, ordered
 from howsure.repairs.story import Contest
@@ -52,6 +54,8 @@ FEWEST_FOR_A_MAP = 50
 MOST_CONTESTS = 100  # outputs × groups, past which screening stands in where it can
 # With fewer cases, a contest's winner is mostly chance.
 _FEWEST_TO_CONTEST_NUMBERS, _FEWEST_TO_CONTEST_PROBABILITIES = 40, 20
+
+_Methods = Sequence[type[Method] | None]  # None stands for the pooled step
 
 
 class MethodChoice(NamedTuple):
@@ -80,6 +84,7 @@ class _OutputRows(NamedTuple):
     split_rank: Floats
     held_out: Bools | None
     timed: bool
+    for_contest: ContestRows | None = None  # None where no methods are compared
 
     @property
     def train(self) -> tuple[Cases, Floats]:
@@ -87,6 +92,13 @@ class _OutputRows(NamedTuple):
         if self.held_out is None:
             return self.cases, self.split_rank
         return self.cases[~self.held_out], self.split_rank[~self.held_out]
+
+    def steps_from_contest(self, contestant: Contestant) -> FoldSteps | None:
+        """Its step without each fold, if the contest has already fitted those on the same rows."""
+        if self.for_contest is None or not self.for_contest.has_folds_of(self.split_rank):
+            return None
+        steps = self.for_contest.fold_steps.get(contestant.name)
+        return None if steps is None else FoldSteps(steps)
 
 
 @dataclass(eq=False)
@@ -226,7 +238,10 @@ class PartFitter:
             )
             if self.reuses_choices:
                 choice = self.choices[key][output]
+            elif self.fixed_method is not None:
+                choice = MethodChoice(self.fixed_method)
             else:
+                rows = rows._replace(for_contest=self._contest_rows(rows))
                 choice = self._choose(rows, pooled_repair, screen, training.independent)
                 if self.may_boost:
                     choice = self._with_boosting(choice, rows, output, pooled_repair)
@@ -263,7 +278,8 @@ class PartFitter:
                 self.boostings[output] = Boosting.of(*rows.train, rows.timed, contestant)
             contestant = self.boostings[output].contestant
         if self.cross_fit and self.has_thresholds and contestant.learns:
-            steps = FoldSteps.of(contestant, rows.cases, rows.split_rank)
+            steps = None if choice.boosted else rows.steps_from_contest(contestant)
+            steps = steps or FoldSteps.of(contestant, rows.cases, rows.split_rank)
             step = contestant.fit_on_all(rows.cases)
             return cross_conformal(step, steps, rows.cases, rows.split_rank), steps
         # Choosing is a kind of fitting, so the rows that did it give no exact threshold.
@@ -310,13 +326,10 @@ class PartFitter:
     ) -> MethodChoice:
         """Choose one output's method, leaving its features aside.
 
-        It is the one that the user named; or with too few rows a default; or with `screen` the
-        first to pass screening; or else the contest's winner. `contest.winner` is a position, and
-        is 0 unless some `gain` in loss over the first exceeds its margin of error, `noise`.
+        With too few rows it is a default; or with `screen` the first to pass screening; or the
+        stated probabilities, if tests find no fault in them; or else the contest's winner.
         """
-        if self.fixed_method is not None:
-            return MethodChoice(self.fixed_method)
-        contest_rows = self._contest_rows(rows)
+        contest_rows = rows.for_contest
         cases = rows.cases if contest_rows is None else contest_rows.cases
         # A group's probabilities keep the pooled map, unless the group's own rows beat it.
         starts_pooled = pooled is not None and _is_a_map_of_probabilities(pooled.step)
@@ -325,27 +338,27 @@ class PartFitter:
                 return MethodChoice(None)
             return MethodChoice(policy.without_contest(cases))
 
-        methods: Sequence[type[Method] | None]
-        first: list[type[Method] | None] = [None] if starts_pooled else []
+        first: _Methods = [None] if starts_pooled else []
         if screen:
             methods = [*first, *policy.simplest_first(cases, self.cross_fit)]
             steps = (_contestant(method, pooled).fit_on_train(cases) for method in methods)
             if (position := first_to_pass(steps, cases, independent)) is not None:
                 return MethodChoice(methods[position], screened=True)
-        methods = [*first, *policy.methods_to_try(cases, self.cross_fit)]
-        # Among many groups, a bar of likelihood would give some their own map by chance.
-        by_likelihood = self.schema.can(Ability.PROBABILITIES) and not starts_pooled
-        contestants = [_contestant(method, pooled) for method in methods]
-        starts_unchanged = methods[0] is not None and policy.changes_nothing(methods[0])
-        rivals = len(methods) - 1 if starts_unchanged else 1  # any could beat a right one by chance
-        contest = contest_rows.contest(contestants, by_likelihood, rivals)
-        if contest.winner and (starts_unchanged or starts_pooled):
-            # The first of the repairs that beat it becomes the one to beat.
-            gained = [i for i, entry in enumerate(contest.entries) if entry.gain > entry.noise]
-            order = [gained[0], *(i for i in range(1, len(methods)) if i != gained[0]), 0]
-            methods, contestants = [methods[i] for i in order], [contestants[i] for i in order]
-            contest = contest_rows.contest(contestants, by_likelihood)
-        return MethodChoice(methods[contest.winner], contest)
+        tried = policy.methods_to_try(cases, self.cross_fit)
+        if self.schema.can(Ability.PROBABILITIES) and not starts_pooled:
+            # Faults that change over time can cancel in these tests, and the audit must see them.
+            if not rows.timed and leaves_nothing_to_gain(tried[0].fit(cases), cases):
+                return MethodChoice(tried[0], screened=True)
+            if tried[1] is Temperature and leaves_nothing_to_gain(Temperature.fit(cases), cases):
+                tried = tried[:2]  # the other methods only add to a temperature
+
+        choice = _contest_winner(contest_rows, [*first, *tried], pooled)
+        if not policy.changes_nothing(tried[0]):
+            return choice
+        if_miscalibrated = _contest_winner(contest_rows, [*first, *tried[1:], tried[0]], pooled)
+        if if_miscalibrated.method is not choice.method and is_miscalibrated(cases):
+            return if_miscalibrated
+        return choice
 
     def _with_boosting(
         self, choice: MethodChoice, rows: _OutputRows, output: int, pooled: OutputRepair | None
@@ -358,7 +371,7 @@ class PartFitter:
         """
         if self.must_boost:
             return choice._replace(boosted=True)
-        rival, contest_rows = _contestant(choice.method, pooled), self._contest_rows(rows)
+        rival, contest_rows = _contestant(choice.method, pooled), rows.for_contest
         if pooled is not None:
             if output not in self.boostings:
                 return choice
@@ -379,6 +392,30 @@ class PartFitter:
             return choice
         self.boostings[output] = boosting
         return choice._replace(contest=contest, boosted=True)
+
+
+def _contest_winner(
+    rows: ContestRows, methods: _Methods, pooled: OutputRepair | None
+) -> MethodChoice:
+    """The winner among these methods, of which the first is the one to beat.
+
+    `contest.winner` is a position, and is 0 unless some `gain` in loss over the first exceeds its
+    margin of error, `noise`.
+    """
+    starts_pooled = methods[0] is None
+    starts_unchanged = methods[0] is not None and policy.changes_nothing(methods[0])
+    # Among many groups, a bar of likelihood would give some their own map by chance.
+    by_likelihood = rows.cases.schema.can(Ability.PROBABILITIES) and not starts_pooled
+    contestants = [_contestant(method, pooled) for method in methods]
+    rivals = len(methods) - 1 if starts_unchanged else 1  # any could beat a right one by chance
+    contest = rows.contest(contestants, by_likelihood, rivals)
+    if contest.winner and (starts_unchanged or starts_pooled):
+        # The first of the repairs that beat it becomes the one to beat.
+        gained = [i for i, entry in enumerate(contest.entries) if entry.gain > entry.noise]
+        order = [gained[0], *(i for i in range(1, len(methods)) if i != gained[0]), 0]
+        methods, contestants = [methods[i] for i in order], [contestants[i] for i in order]
+        contest = rows.contest(contestants, by_likelihood)
+    return MethodChoice(methods[contest.winner], contest)
 
 
 def _is_a_map_of_probabilities(step: Method) -> bool:

@@ -180,14 +180,14 @@ class Curved(SoftmaxMethod):
     def fit(cls, cases: Cases) -> Self:
         """Fit by log loss, with the spline's terms as further inputs that all classes share."""
         least, logits, true_class = _fitting_data(cases)
-        hinges = _hinges(_stated(cases))
-        fitted = fit_softmax(logits, true_class, cases.normalised_weights, extras=hinges)
+        terms = hinges(_stated(cases))
+        fitted = fit_softmax(logits, true_class, cases.normalised_weights, extras=terms)
         return cls(least, fitted.shifts, fitted.factors, fitted.bends)
 
     def probabilities(self, cases: Cases) -> Floats:
         """softmax(shifts + z × factors + Σ bend × hinge), with a hinge for each knot."""
         mapped = self.shifts + self.logits(cases) * self.factors
-        for bend, hinge in zip(self.bends, _hinges(_stated(cases)), strict=True):
+        for bend, hinge in zip(self.bends, hinges(_stated(cases)), strict=True):
             mapped += bend * hinge
         return clip_probability(softmax(mapped))
 
@@ -199,7 +199,7 @@ class Curved(SoftmaxMethod):
         require(len(self.bends) == bends, f"{bends} bends")
 
 
-def _hinges(probs: Floats) -> list[Floats]:
+def hinges(probs: Floats) -> list[Floats]:
     """The spline's terms: max(log p − log k, 0) for each knot k."""
     return [np.log(np.maximum(probs / knot, 1, order="C")) for knot in _HINGE_PROBABILITIES]
 
