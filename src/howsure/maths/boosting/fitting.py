@@ -24,10 +24,10 @@ if TYPE_CHECKING:
     from lightgbm import Booster, Dataset
 
 MIN_GAIN_Z = 1.0  # standard errors; a higher bar keeps less noise, and misses more small gains
-_MOST_TREES = 400  # in a booster; more could fit more, in a slower fit
-# Past so many rounds, the final booster takes fewer and larger steps, up to this learning rate.
-# Fewer rounds make a faster model and a smaller file, and a higher rate fits less finely.
-_ENOUGH_ROUNDS, _HIGHEST_RATE = 150, 0.3
+_MOST_TREES = 400  # in a booster, at its first learning rate; more could fit more, in a slower fit
+_HIGHEST_RATE = 0.3  # to which a learning rate is raised; a higher one fits sooner, and less finely
+# Past so many rounds, the final booster takes fewer and larger steps: a faster and smaller model.
+_ENOUGH_ROUNDS = 150
 _PATIENCE = 20  # rounds without improvement, after which boosting stops
 _ROUNDS_AT_A_TIME = 10  # more would start threads less often, and overshoot further
 _MANY_ROWS = 20_000  # past this, twice the learning rate saves time and costs little
@@ -87,6 +87,7 @@ def boost(
     start: Floats | None = None,
     most_trees: int = _MOST_TREES,
     patience: int = _PATIENCE,
+    rounds_to_double: float = math.inf,
 ) -> BoostedFit:
     """Boosted trees that correct a forecast, with the number of rounds chosen by cross-validation.
 
@@ -94,13 +95,13 @@ def boost(
 
     `categories` are the columns of `inputs` that hold codes of labels. `loss` gives each row's loss
     under a correction. `settings` are LightGBM's, and include the objective. `start` is the score
-    from which boosting starts.
+    from which boosting starts. The learning rate rises, to twice its first in `rounds_to_double`.
     """
     _lightgbm()  # a missing library is reported even where there is nothing to fit
     classes, fold_ids = settings.get("num_class", 1), np.unique(folds.fold)
     no_correction = np.zeros((len(target), classes))
     no_trees = BoostedFit(Trees.of(), no_correction, gains=np.zeros(inputs.shape[1]))
-    if len(fold_ids) < 2:
+    if len(fold_ids) < 2 or not inputs.any():
         return no_trees
     params = _parameters(len(target), settings)
     all_rows = _lightgbm().Dataset(
@@ -114,7 +115,8 @@ def boost(
     boosters = _untrained_boosters(all_rows.construct(), folds.fold, params)
     fold_weights = np.bincount(folds.fold, folds.weights)[fold_ids]
     most_rounds = most_trees / min(classes, 4)  # a round adds a tree for each class
-    rounds = _train_with_early_stopping(boosters, fold_weights, most_rounds, patience)
+    rates = _learning_rates(params["learning_rate"], most_rounds, rounds_to_double)
+    rounds = _train_with_early_stopping(boosters, fold_weights, rates, patience)
 
     out_of_fold = no_correction.copy()
 
@@ -128,7 +130,7 @@ def boost(
     if gain_z <= MIN_GAIN_Z:
         return no_trees
     gains = np.mean([booster.feature_importance("gain", rounds) for booster in boosters], axis=0)
-    return BoostedFit(_final_trees(all_rows, params, rounds), out_of_fold, gains, gain_z)
+    return BoostedFit(_final_trees(all_rows, params, rates[:rounds]), out_of_fold, gains, gain_z)
 
 
 def _parameters(rows: int, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -143,6 +145,19 @@ def _parameters(rows: int, settings: Mapping[str, Any]) -> dict[str, Any]:
     return params
 
 
+def _learning_rates(first_rate: float, most_rounds: float, rounds_to_double: float) -> Floats:
+    """Each round's rate, rising in a line until the rates add up to `most_rounds` × the first.
+
+    A weak effect is learnt in the first rounds, and needs small steps. One that is still being
+    learnt after many rounds is strong, and larger steps reach as good a fit sooner.
+    """
+    rates: list[float] = []
+    while math.fsum(rates) < most_rounds * first_rate:
+        rate = first_rate * (1 + len(rates) / rounds_to_double)
+        rates += [min(rate, max(first_rate, _HIGHEST_RATE))] * _ROUNDS_AT_A_TIME
+    return np.array(rates)
+
+
 def _untrained_boosters(all_rows: "Dataset", fold: Ints, params: dict[str, Any]) -> list["Booster"]:
     """A booster for each fold, set to train on the other folds and to validate on that one."""
     boosters = []
@@ -154,13 +169,13 @@ def _untrained_boosters(all_rows: "Dataset", fold: Ints, params: dict[str, Any])
     return boosters
 
 
-def _final_trees(all_rows: "Dataset", params: dict[str, Any], rounds: int) -> Trees:
-    """The trees for new rows: boosted on all rows, to the folds' total of rounds × learning rate.
+def _final_trees(all_rows: "Dataset", params: dict[str, Any], rates: Floats) -> Trees:
+    """The trees for new rows: boosted on all rows, to the folds' total of the rounds' rates.
 
     Many rounds are replaced by fewer at a higher rate, for a faster model and a smaller file.
     """
-    total_step = rounds * params["learning_rate"]
-    rounds = min(rounds, max(_ENOUGH_ROUNDS, math.ceil(total_step / _HIGHEST_RATE)))
+    total_step = math.fsum(rates)
+    rounds = min(len(rates), max(_ENOUGH_ROUNDS, math.ceil(total_step / _HIGHEST_RATE)))
     booster = _lightgbm().Booster(params | {"learning_rate": total_step / rounds}, all_rows)
     for _ in range(rounds):
         booster.update()
@@ -170,12 +185,17 @@ def _final_trees(all_rows: "Dataset", params: dict[str, Any], rounds: int) -> Tr
 
 
 def _train_with_early_stopping(
-    boosters: Sequence["Booster"], fold_weights: Floats | Ints, most_rounds: float, patience: int
+    boosters: Sequence["Booster"], fold_weights: Floats | Ints, rates: Floats, patience: int
 ) -> int:
     """Train all the boosters in step. Return the number of rounds with the least held-out loss."""
 
     def train_further(booster: "Booster") -> list[float]:
         _silence_this_thread()
+        done = booster.current_iteration()
+        if rates[done] != rates[0]:
+            # LightGBM then restarts its random splits, so they need a new seed.
+            seed = 1_000 * (done + booster.params["seed"])
+            booster.reset_parameter({"learning_rate": rates[done], "extra_seed": seed})
         held_out_losses = []
         for _ in range(_ROUNDS_AT_A_TIME):
             booster.update()
@@ -183,7 +203,7 @@ def _train_with_early_stopping(
         return held_out_losses
 
     loss_by_round = np.empty(0)
-    while len(loss_by_round) < most_rounds:
+    while len(loss_by_round) < len(rates):
         losses_by_fold = np.array(map_threads(train_further, boosters))
         loss_by_round = np.append(loss_by_round, fold_weights @ losses_by_fold)
         best = loss_by_round.argmin()

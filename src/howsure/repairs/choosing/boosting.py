@@ -18,11 +18,11 @@ from howsure.maths.empirical import fractional_ranks
 from howsure.maths.types import Bools, Floats
 from howsure.repairs.choosing.contest import Contestant
 from howsure.repairs.methods.base import Method
-from howsure.repairs.methods.boosted import BoostedMethod, CrossFitResult
+from howsure.repairs.methods.boosted import FEW_ROWS, BoostedMethod, CrossFitResult
 from howsure.repairs.methods.registry import methods_for
-from howsure.repairs.split import FOLDS, blocks_of, evenly
+from howsure.repairs.split import blocks_of, evenly
 
-_FEW_ROWS = 1_000  # with fewer, twice the folds are cheap and waste fewer rows
+_FOLDS_OF_FEW_ROWS = 10  # more would waste fewer rows, and take longer
 FEWEST_TO_BOOST = 100  # with fewer cases, trees find only noise
 _MOST_ROWS, _MOST_VALUES = 100_000, 10_000_000  # more would cost time and memory
 
@@ -44,14 +44,14 @@ class Boosting:
 
         `start` is the method that won without features.
         """
+        method = methods_for(cases.schema.forecast_type)[BoostedMethod.name]
+        assert issubclass(method, BoostedMethod)
         rows = np.argsort(split_rank, kind="stable")
         rows = rows[_sample(cases, split_rank[rows])]
         cases, split_rank = cases[rows], fractional_ranks(split_rank[rows])
-        fold_count = 2 * FOLDS if len(rows) < _FEW_ROWS else FOLDS
+        fold_count = _FOLDS_OF_FEW_ROWS if len(rows) < FEW_ROWS else method.fold_count
         fold = (split_rank * fold_count).astype(np.intp)
         folds = Folds(cases.normalised_weights, fold, blocks_of(split_rank, timed))
-        method = methods_for(cases.schema.forecast_type)[BoostedMethod.name]
-        assert issubclass(method, BoostedMethod)
         result = method.cross_fit(cases, folds, start.fit_on_all(cases))
         return cls(result, result.step, result.out_of_fold(cases))
 

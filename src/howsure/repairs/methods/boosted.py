@@ -10,7 +10,7 @@ its position among the common ones. The *contest* compares methods by cross-vali
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -18,9 +18,11 @@ from howsure.data.cases import Cases
 from howsure.data.columns.features import date_parts
 from howsure.data.schema import Feature
 from howsure.maths.boosting.fitting import Folds
+from howsure.maths.boosting.screening import informative_inputs
 from howsure.maths.types import Floats, Ints
 from howsure.repairs.methods.base import Method
 
+FEW_ROWS = 1_000  # with fewer, trees are cheap, and shortcuts in growing them cost the most
 _DATE_PARTS = 4
 
 
@@ -44,6 +46,7 @@ class BoostedMethod(Method):
     name = "boosted"
     format = 2
     refits = False  # the cross-fitted step is kept, and not fitted again on all rows
+    fold_count: ClassVar[int] = 5  # unless rows are few; more waste fewer rows, and take longer
 
     @classmethod
     def fit(cls, cases: Cases) -> Self:
@@ -99,6 +102,20 @@ class TreeInputs(NamedTuple):
 
     def with_columns(self, *columns: Floats | Ints) -> Self:
         return type(self)(np.concatenate([self.values.T, columns]).T, self.categories)
+
+
+def informative_only(
+    inputs: TreeInputs, features: Sequence[Feature], scores: Floats, variances: Floats
+) -> TreeInputs:
+    """The inputs, with 0 for those on which score tests show no correction to depend.
+
+    Trees pass over a constant input, so they grow faster and fit less noise; and with no other,
+    none is grown. The forecast's inputs stay if any does, since one correction can call for another
+    that depends on the forecast. `scores` and `variances` are as for `informative_inputs`.
+    """
+    is_kept = informative_inputs(*inputs, scores, variances)
+    is_kept[input_count(features) :] = is_kept.any()
+    return inputs._replace(values=np.where(is_kept, inputs.values, 0.0))
 
 
 def input_count(features: Sequence[Feature]) -> int:

@@ -24,16 +24,17 @@ be applied.
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from statistics import fmean
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from howsure.data.cases import Cases
-from howsure.data.schema import Schema
+from howsure.data.schema import Feature, Schema
 from howsure.errors import require
 from howsure.forecasts.base import Ability, Claim
 from howsure.maths.boosting.fitting import MIN_GAIN_Z, BoostedFit, Folds, boost
@@ -46,10 +47,12 @@ from howsure.maths.types import Floats
 from howsure.repairs.conformal.bands import Band
 from howsure.repairs.methods.base import Method
 from howsure.repairs.methods.boosted import (
+    FEW_ROWS,
     BoostedMethod,
     CrossFitResult,
     TreeInputs,
     ValuesByRow,
+    informative_only,
     input_count,
     shares_by_feature,
 )
@@ -62,6 +65,7 @@ _LARGEST_LOG = 20.0  # of the trees' factor on the unit, which must stay finite 
 # The bound on the root sum of squares of the z-scores of gain. Any one may pass 1 by chance.
 _CONVINCING = 2.0
 _MOST_STRETCH = 4.0
+_ROUNDS_TO_DOUBLE = 60  # the learning rate; fewer make a faster fit, and a coarser one
 _CENTER_TREES = {"objective": "huber", "alpha": HUBER_THRESHOLD, "num_leaves": MOST_LEAVES}
 _WIDTH_TREES = {"objective": "gamma", "num_leaves": 4, "extra_trees": True}
 
@@ -187,7 +191,7 @@ class BoostedNumbers(BoostedMethod, _TwoPiece):
         if the trend or any trees were kept, and is `convincing` if their gains together are clear.
         """
         mean, spread = _mean_and_spread(cases)
-        outcome, weights = cases.outcome, folds.weights
+        outcome, weights, features = cases.outcome, folds.weights, cases.schema.features
         inputs = TreeInputs.of(cases, mean, spread)
 
         offset = _weighted_quantile(outcome - mean, weights, 0.5)
@@ -196,7 +200,7 @@ class BoostedNumbers(BoostedMethod, _TwoPiece):
         z = ((outcome - mean - offset) / shift_unit).clip(-_LARGEST_Z, _LARGEST_Z)
         linear = _fit_trend(inputs, z, folds)
         inputs = inputs.with_columns(mean + shift_unit * linear.out_of_fold)
-        center_boost = _boost_center(inputs, z - linear.out_of_fold, folds)
+        center_boost = _boost_center(inputs, features, z - linear.out_of_fold, folds)
         shift = linear.out_of_fold + center_boost.out_of_fold[:, 0]
         moved_mean = mean + offset + shift_unit * shift
 
@@ -204,7 +208,7 @@ class BoostedNumbers(BoostedMethod, _TwoPiece):
         center, unit = curves.locate(moved_mean, spread)
         inputs = inputs.with_columns(center, (center - mean) / unit)
 
-        width_boost = _boost_width(inputs, np.abs(outcome - center) / unit, folds)
+        width_boost = _boost_width(inputs, features, np.abs(outcome - center) / unit, folds)
         width_factor = _width_factor(width_boost.out_of_fold)
         unit = unit * width_factor
 
@@ -214,7 +218,6 @@ class BoostedNumbers(BoostedMethod, _TwoPiece):
 
         shapes = _RowShapes(center + middle * unit, unit, below, above)
         knots, reach, tails = _fit_residuals(cases, shapes)
-        features = cases.schema.features
         center_gains = np.append(linear.gains, 0) + center_boost.gains
         step = cls(
             knots,
@@ -356,16 +359,21 @@ def _fit_trend(inputs: TreeInputs, z: Floats, folds: Folds) -> _TrendFit:
     return _TrendFit(trend, out_of_fold, gains, z_score if trend.terms.size else 0.0)
 
 
-def _boost_center(inputs: TreeInputs, z: Floats, folds: Folds) -> BoostedFit:
+def _boost_center(
+    inputs: TreeInputs, features: Sequence[Feature], z: Floats, folds: Folds
+) -> BoostedFit:
     """Boosted trees that predict the standardised residuals z, under Huber's loss."""
 
     def loss(shift: Floats) -> Floats:
         return _huber_loss(z - shift[:, 0])
 
-    return boost(*inputs, z, folds, loss, _CENTER_TREES)
+    slope = z.clip(-HUBER_THRESHOLD, HUBER_THRESHOLD)
+    return _boost(inputs, features, z, slope, folds, loss, _CENTER_TREES)
 
 
-def _boost_width(inputs: TreeInputs, absolute_z: Floats, folds: Folds) -> BoostedFit:
+def _boost_width(
+    inputs: TreeInputs, features: Sequence[Feature], absolute_z: Floats, folds: Folds
+) -> BoostedFit:
     """Trees for log μ, the mean of a residual's size y, by the gamma loss y / μ + log μ."""
     size = np.minimum(absolute_z, _LARGEST_Z) + LEAST_SIZE
     size /= np.average(size, weights=folds.weights)
@@ -373,7 +381,26 @@ def _boost_width(inputs: TreeInputs, absolute_z: Floats, folds: Folds) -> Booste
     def loss(log_mean: Floats) -> Floats:
         return np.asarray(size * np.exp(-log_mean[:, 0]) + log_mean[:, 0])
 
-    return boost(*inputs, size, folds, loss, _WIDTH_TREES)
+    return _boost(inputs, features, size, size - 1, folds, loss, _WIDTH_TREES)
+
+
+def _boost(
+    inputs: TreeInputs,
+    features: Sequence[Feature],
+    target: Floats,
+    slope: Floats,
+    folds: Folds,
+    loss: Callable[[Floats], Floats],
+    settings: Mapping[str, Any],
+) -> BoostedFit:
+    """`boost`, with its shortcuts unless rows are few. `slope` is that of −loss at no change."""
+    if len(target) < FEW_ROWS:
+        return boost(*inputs, target, folds, loss, settings)
+    weights = folds.weights[:, None]
+    centred = slope[:, None] - np.average(slope, weights=folds.weights)
+    variance = np.average(centred**2, weights=weights)
+    kept = informative_only(inputs, features, weights * centred, weights**2 * variance)
+    return boost(*kept, target, folds, loss, settings, rounds_to_double=_ROUNDS_TO_DOUBLE)
 
 
 def _width_factor(tree_sums: Floats) -> Floats:

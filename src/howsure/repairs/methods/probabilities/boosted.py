@@ -29,6 +29,7 @@ from howsure.repairs.methods.boosted import (
     CrossFitResult,
     TreeInputs,
     ValuesByRow,
+    informative_only,
     input_count,
     shares_by_feature,
 )
@@ -36,7 +37,15 @@ from howsure.repairs.methods.probabilities.binary import Unchanged
 from howsure.repairs.methods.wording import NO_FEATURE_MATTERED, leading_features
 
 _MOST_CLASSES = 20  # each corrected class costs a tree in every round
-_TREE_SETTINGS = {"num_leaves": MOST_LEAVES, "extra_trees": True, "lambda_l2": 10}
+_TREE_SETTINGS = {
+    "num_leaves": MOST_LEAVES,
+    "extra_trees": True,
+    "lambda_l2": 5,
+    "feature_fraction_bynode": 0.75,
+    "max_bin": 63,
+}
+# As `boost` takes them. More of any fits a little more finely, in a slower fit.
+_MOST_TREES, _PATIENCE, _ROUNDS_TO_DOUBLE = 300, 10, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +60,7 @@ class BoostedProbabilities(BoostedMethod, ProbabilityMethod):
     shares: Floats
 
     needs = Ability.PROBABILITIES
+    fold_count = 4  # no later stage learns from its errors, so it can spare more rows
 
     @classmethod
     def cross_fit(cls, cases: Cases, folds: Folds, start: Method) -> CrossFitResult:
@@ -77,9 +87,19 @@ class BoostedProbabilities(BoostedMethod, ProbabilityMethod):
         def log_loss(corrections: Floats) -> Floats:
             return np.asarray(-np.log(_corrected(probs, corrections)[rows, true_class]))
 
-        inputs, settings = _inputs(cases, probs), _TREE_SETTINGS | objective
-        boosted = boost(*inputs, target.astype(np.float64), folds, log_loss, settings, start_logits)
-        step = cls(start, boosted.trees, shares_by_feature(cases.schema.features, boosted.gains))
+        features, scores = cases.schema.features, _scores(probs, true_class, folds.weights)
+        boosted = boost(
+            *informative_only(_inputs(cases, probs), features, *scores),
+            target.astype(np.float64),
+            folds,
+            log_loss,
+            _TREE_SETTINGS | objective,
+            start_logits,
+            _MOST_TREES,
+            _PATIENCE,
+            _ROUNDS_TO_DOUBLE,
+        )
+        step = cls(start, boosted.trees, shares_by_feature(features, boosted.gains))
         by_row = ValuesByRow(cases, _corrected(probs, boosted.out_of_fold), step.by_outcome)
         out_of_fold = _OutOfFoldProbabilities(by_row)
         return CrossFitResult(step, lambda _: out_of_fold, corrects=bool(boosted.trees))
@@ -137,6 +157,15 @@ def _inputs(cases: Cases, probs: Floats) -> TreeInputs:
     inputs = TreeInputs.of(cases, probs[np.arange(len(probs)), corrected_class])
     categories = [*inputs.categories, inputs.values.shape[1]]
     return TreeInputs(inputs.with_columns(corrected_class).values, categories)
+
+
+def _scores(probs: Floats, true_class: Ints, weights: Floats) -> tuple[Floats, Floats]:
+    """The log likelihood's slope in each corrected logit, w (y − p), and its variance."""
+    classes = np.arange(probs.shape[1])[None, :]
+    if (corrected_class := _corrected_class(probs)) is not None:
+        classes = corrected_class[:, None]
+    prob, weight = np.take_along_axis(probs, classes, axis=1), weights[:, None]
+    return weight * ((true_class[:, None] == classes) - prob), weight**2 * prob * (1 - prob)
 
 
 def _corrected(probs: Floats, corrections: Floats) -> Floats:
