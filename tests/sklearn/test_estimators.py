@@ -206,7 +206,7 @@ def test_a_column_that_the_estimator_drops_does_not_shape_the_intervals(table):
         columns = {"later": later[part], "a": X[part, 0], "b": X[part, 1]}
         return np.column_stack([*columns.values()]) if table is np.array else table(columns)
 
-    keep = make_column_transformer(("passthrough", [1, 2]))
+    keep = make_column_transformer((StandardScaler(), [1, 2]))
     model = IntervalRegressor(make_pipeline(keep, Ridge()))
     model.fit(rows(OLD, Y + 0.3 * X[:, 2]), Y[OLD])
     assert len(model.repair_.fitted.schema.features) == 2

@@ -32,7 +32,9 @@ def document(name):
 def test_a_file_saved_earlier_gives_the_same_results(name, tmp_path):
     new, asked, results = fixture(name)
     repair = howsure.load(FOLDER / f"{name}.json")
-    assert_frame_equal(added(repair, new, **asked), results, rel_tol=1e-12, abs_tol=0)
+    # The quantiles of a Student-t differ between versions of SciPy in the twelfth digit.
+    tolerance = 1e-10 if name.startswith("student-t") else 1e-12
+    assert_frame_equal(added(repair, new, **asked), results, rel_tol=tolerance, abs_tol=0)
     repair.save(tmp_path / "again.json")
     assert json.loads((tmp_path / "again.json").read_text()) == document(name)
 
