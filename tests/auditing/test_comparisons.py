@@ -118,6 +118,32 @@ def test_a_gate_holds_back_a_version_that_shares_no_case():
     assert "no forecast for 12,000 cases that the baseline has" in " ".join(str(report).split())
 
 
+def test_a_gate_holds_back_a_version_whose_ids_mean_other_cases():
+    random = np.random.default_rng(0)
+    prob = random.beta(2, 2, 12_000)
+    old = pl.DataFrame({"y": random.random(12_000) < prob, "p": prob}).with_row_index("case")
+    new = old.with_columns(pl.col("case").reverse(), model=pl.lit("new"))
+    report = howsure.audit(pl.concat([old.with_columns(model=pl.lit("old")), new]), baseline="old")
+    assert report.verdict == "unsure"
+    assert "cannot be paired with the baseline" in " ".join(str(report).split())
+
+
+def test_a_version_that_is_worse_passes_only_if_that_is_within_the_margin():
+    random = np.random.default_rng(0)
+    known, extra = random.normal(size=(2, 8000))
+    roles = {
+        "outcome": known + 0.2 * extra + random.normal(size=8000),
+        "mean": {"old": known + 0.2 * extra, "new": known},
+        "sd": {"old": np.ones(8000), "new": np.full(8000, np.hypot(1, 0.2))},
+        "baseline": "old",
+    }
+    (comparison,) = howsure.audit(**roles).comparisons
+    ratio = comparison.ratio if comparison.a == "new" else comparison.ratio.inverse()
+    margins = (ratio.low - 1) / 2, (ratio.low + ratio.value) / 2 - 1, ratio.high - 1
+    verdicts = [howsure.audit(**roles, margin=margin).verdict for margin in margins]
+    assert verdicts == ["fail", "unsure", "pass"]
+
+
 def test_a_margin_needs_a_baseline(wide):
     with pytest.raises(howsure.InputError, match="baseline"):
         howsure.audit(wide, prob=["blunt", "good"], margin=0.1)

@@ -99,7 +99,7 @@ def audit_dataset(
     for grouped, assessments in assessed.items():
         compared = list(compare_models(second.pairs, assessments, plan, grouped))
         if plan.gates_on_baseline:
-            assessments = against_baseline(assessments, compared, plan)
+            assessments = against_baseline(assessments, compared, plan, first.differing_outcomes)
         assessments = with_responses(assessments, assessed.get(True, ()), plan)
         comparisons += compared
         results += map(reporter.result, assessments)

@@ -1,6 +1,7 @@
 """Which forecasts of a hub are taken, and which outcome each one gets."""
 
 import json
+import warnings
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -140,6 +141,18 @@ def test_targets_are_judged_apart_whatever_their_key(key):
     write("hub/target-data/time-series.csv", SERIES)
     with pytest.raises(InputError, match="several targets"):
         howsure.audit("hub")
+
+
+@pytest.mark.parametrize("are_counts", [True, False])
+def test_a_hubs_counts_get_a_floor_however_far_they_are_from_zero(are_counts):
+    series = SERIES.with_columns(
+        observation=(pl.col("observation") * 5 + 100).round(1 - are_counts)
+    )
+    hub(series, team=output(TASKS).with_columns(pl.col("value") * 5 + 100))
+    with warnings.catch_warnings(record=True) as notices:
+        warnings.simplefilter("always")
+        howsure.fit("hub", method="conformal")
+    assert any("taken as the floor" in str(notice.message) for notice in notices) == are_counts
 
 
 def test_a_damaged_configuration_is_refused():

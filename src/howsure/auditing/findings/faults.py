@@ -299,6 +299,14 @@ class LacksBaselineCases(Fault):
 
 
 @dataclass(frozen=True, kw_only=True)
+class CasesMismatched(Fault):
+    """In so many `rows`, models differ on a case's outcome, and so may not share the case."""
+
+    code: str = "rows-skipped"
+    rows: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class BreachesLackShortfall(Fault):
     """It is `selective` if breaches lack it significantly more often than other rows do."""
 

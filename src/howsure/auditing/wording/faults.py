@@ -468,6 +468,15 @@ def _lacks_cases(fault: faults.LacksBaselineCases, context: MessageContext) -> D
 
 
 @describe.register
+def _cases_mismatched(fault: faults.CasesMismatched, context: MessageContext) -> Description:
+    return Description(
+        f"It cannot be paired with the baseline: in {counted(fault.rows, 'row')}, the models "
+        "have different outcomes for one case.",
+        "Give --case columns that mean the same event for both, and that event as the outcome.",
+    )
+
+
+@describe.register
 def _breaches_lack_shortfall(
     fault: faults.BreachesLackShortfall, context: MessageContext
 ) -> Description:

@@ -59,6 +59,7 @@ class Hubverse(Named):
     name = "hubverse"
     needs = "a hub's folder, or the columns output_type, output_type_id and value"
     settings = ("output_type", "target")
+    has_counts = True
 
     @classmethod
     def opened(cls, paths: tuple[str, ...], options: ReadOptions, roles: Roles) -> Table | None:

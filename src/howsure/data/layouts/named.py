@@ -20,6 +20,7 @@ class Named(Wide):
     needs: ClassVar[str]  # ends the sentence "It needs"
     settings: ClassVar[tuple[str, ...]] = ()  # that only some layouts take
     is_a_table: ClassVar[bool] = True  # and so `apply --replace` can write it
+    has_counts: ClassVar[bool] = False  # so outcomes that are whole numbers cannot be negative
 
     @classmethod
     def opened(cls, paths: tuple[str, ...], options: ReadOptions, roles: Roles) -> Table | None:

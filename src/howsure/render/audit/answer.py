@@ -117,7 +117,7 @@ def _against_the_baseline(audit: Audit) -> str:
         return ""
     if worse := _worse_than_baseline(audit):
         return f"Worse than the baseline: {first_few(worse, ', ')}."
-    return "None is shown to be worse than the baseline."
+    return "None is shown to be worse than the baseline by over the margin."
 
 
 def _huge_misses(whole: Sequence[Result]) -> str:

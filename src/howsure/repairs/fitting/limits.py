@@ -17,9 +17,10 @@ import numpy as np
 from howsure.common.limits import LARGEST
 from howsure.common.text import quoted
 from howsure.data.cases import Cases
+from howsure.data.layouts.registry import NAMED
 from howsure.data.schema import Limits, Schema, Track
 from howsure.errors import InputError
-from howsure.forecasts.base import Ability, Forecast
+from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats
 
 Limit = float | Mapping[str, float] | None  # one for all outcomes, or by their names or patterns
@@ -48,7 +49,7 @@ def with_limits(cases: Cases, floors: _ByTrack, ceilings: _ByTrack) -> tuple[Cas
     tracks, inferred = [], []
     for index, track in enumerate(cases.schema.tracks):
         floor, ceiling = floors[index], ceilings[index]
-        if floor is None and _stops_at_zero(cases.forecasts[index], cases.outcomes[index]):
+        if floor is None and _stops_at_zero(cases, index):
             floor = 0.0
             inferred.append(track.outcome[0])
         limits = Limits(
@@ -61,15 +62,20 @@ def with_limits(cases: Cases, floors: _ByTrack, ceilings: _ByTrack) -> tuple[Cas
     return replace(cases, schema=schema), list(dict.fromkeys(inferred))
 
 
-def _stops_at_zero(forecast: Forecast, outcome: Floats) -> bool:
+def _stops_at_zero(cases: Cases, track: int) -> bool:
     """Whether no outcome is negative, though five or more are under a tenth of the median.
 
     That is the evidence for a floor of 0: without one, some of so many would have fallen below it.
+    In a layout that has counts, it is enough that the outcomes are whole numbers.
     """
+    forecast, outcome = cases.forecasts[track], cases.outcomes[track]
     if Ability.NUMBER not in forecast.abilities:
         return False
     if (outcome < 0).any() or not (outcome > 0).any():
         return False
+    layout = cases.schema.roles.layout
+    if layout in NAMED and NAMED[layout].has_counts and not (outcome % 1 > 0).any():
+        return True
     near_zero = forecast.present & (outcome <= np.nanmedian(outcome) / 10)
     # Beside a forecast of 0 or less, a small positive outcome says nothing of a limit.
     suggests_floor = (outcome[near_zero] == 0) | (forecast[near_zero].as_centered.center > 0)

@@ -128,7 +128,7 @@ def _shortfalls(
         coverages += f"; and {len(shortfalls) - _MOST_NAMED:,} more"
     rows, remedy = "held-out", "Fit on more rows, like those that it will meet."
     if design.any_by_time:
-        adapt = f", or let the {noun} follow with --adapt" if of_numbers else ""
+        adapt = f", or let the {noun} follow with `apply --adapt`" if of_numbers else ""
         rows, remedy = "latest", f"Find what changed, and fit on the rows since then{adapt}."
     return (
         f"{rows} rows: its {level} {noun} covered {coverages}. So {level} cannot be promised. "
@@ -274,6 +274,6 @@ def small_groups(schema: Schema, groups: Sequence[Key], fewest_to_calibrate: int
 
 def floor_of_zero(outcomes: Sequence[str]) -> str:
     return (
-        f"The outcomes in {quoted(outcomes)} reach down to 0 and never below, so 0 "
+        f"The outcomes in {quoted(outcomes)} reach down to 0 and never below, or are counts, so 0 "
         "is taken as the floor. If they can be negative, fit with --floor=-inf."
     )
