@@ -31,7 +31,7 @@ from howsure.maths.types import Bools, Floats
 from howsure.stats.estimates import Metric
 from howsure.stats.rates import joint_rate
 from howsure.stats.sums import Additive, SumsByKey
-from howsure.stats.units import UnitCounts
+from howsure.stats.terms import UnitCounts
 from howsure.stats.variance import ClusterRobustVariance
 from howsure.stats.verdict import Criteria
 

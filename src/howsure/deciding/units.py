@@ -19,6 +19,7 @@ from howsure.data.cases import Cases
 from howsure.maths.types import Floats, Ints
 from howsure.stats.estimates import Estimate
 from howsure.stats.sum_index import sum_by
+from howsure.stats.terms import Term
 from howsure.stats.time.blocks import TimeBlocks
 from howsure.stats.time.overlap import (
     at_most_estimated,
@@ -27,7 +28,7 @@ from howsure.stats.time.overlap import (
     pending_times,
     residuals,
 )
-from howsure.stats.units import Term, Units
+from howsure.stats.units import Units
 from howsure.stats.variance import ClusterRobustVariance
 
 

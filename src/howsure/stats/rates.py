@@ -32,7 +32,7 @@ from howsure.forecasts.base import (
 )
 from howsure.maths.types import Bools, Floats
 from howsure.stats.estimates import Estimate
-from howsure.stats.units import Term
+from howsure.stats.terms import Term
 
 Subject = Claim | EventName  # what a rate is about
 

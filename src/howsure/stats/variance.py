@@ -18,9 +18,9 @@ import numpy as np
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.stats.estimates import FEWEST_UNITS, Estimate, clearly_inflated
 from howsure.stats.sums import SumsByKey, ratio
+from howsure.stats.terms import Level, Products, TermSums, UnitCounts
 from howsure.stats.time.blocks import Packing
 from howsure.stats.time.overlap import cosine_count, long_run_squares, overlap_of_blocks, residuals
-from howsure.stats.units import Level, Products, TermSums, UnitCounts
 
 # Caps how far a shortage of misses may scale up the clustering that is seen among them.
 _MOST_HIDDEN_CLUSTERING = 2.0

@@ -276,7 +276,7 @@ def _check_header(content: bytes, model: type[SavedFile], name: str, what: str) 
     if version > newest:
         raise InputError(
             f"{name} has format {version}, from a newer howsure; this one reads up to format "
-            f"{newest}. Upgrade with: pip install --upgrade howsure"
+            f"{newest}. Upgrade from a newer clone, with: pip install --upgrade ."
         )
 
 

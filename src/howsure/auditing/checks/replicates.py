@@ -38,7 +38,8 @@ from howsure.maths.types import Bools, Floats
 from howsure.stats.estimates import Metric
 from howsure.stats.sum_index import sum_by
 from howsure.stats.sums import Additive, ratio
-from howsure.stats.units import Term, TermSums, Units
+from howsure.stats.terms import Term, TermSums
+from howsure.stats.units import Units
 
 _Hashes = NDArray[np.uint64]
 

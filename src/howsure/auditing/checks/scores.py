@@ -24,7 +24,8 @@ from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats
 from howsure.stats.estimates import Estimate, Metric
 from howsure.stats.sums import Additive, Moments, SumsByKey, ratio
-from howsure.stats.units import Term, TermSums, Units
+from howsure.stats.terms import Term, TermSums
+from howsure.stats.units import Units
 
 _BOUNDS = {"coverage": (0, 1), "accuracy": (0, 1), "log_score": (-np.inf, np.inf)}
 _SLIGHT_SKILL, _USEFUL_SKILL = 0.05, 0.2

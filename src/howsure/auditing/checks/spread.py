@@ -24,7 +24,8 @@ from howsure.stats.bins import value_bin
 from howsure.stats.estimates import Estimate
 from howsure.stats.sum_index import for_each_row
 from howsure.stats.sums import Additive, Moments, ratio
-from howsure.stats.units import Term, TermSums, Units
+from howsure.stats.terms import Term, TermSums
+from howsure.stats.units import Units
 from howsure.stats.verdict import BEYOND_CHANCE
 
 # The picture's bins hold equal shares of a log-normal spread.

@@ -38,8 +38,9 @@ from howsure.stats.estimates import (
 from howsure.stats.multiple_tests import benjamini_hochberg_level
 from howsure.stats.sum_index import sum_by
 from howsure.stats.sums import Additive, SumsByKey, ratio
+from howsure.stats.terms import Term, TermSums, UnitCounts
 from howsure.stats.time.blocks import BLOCKS, Packing
-from howsure.stats.units import Term, TermSums, UnitCounts, Units
+from howsure.stats.units import Units
 from howsure.stats.variance import ClusterRobustVariance
 from howsure.stats.verdict import FALSE_ALARMS
 

@@ -22,7 +22,8 @@ from howsure.maths.types import Bools, Floats
 from howsure.stats.estimates import Estimate
 from howsure.stats.rates import Rate, smallest_gap
 from howsure.stats.sums import Additive, SumsByKey, ratio
-from howsure.stats.units import Term, TermSums, Units
+from howsure.stats.terms import Term, TermSums
+from howsure.stats.units import Units
 from howsure.stats.variance import ClusterRobustVariance
 from howsure.stats.verdict import Criteria, Gaps
 

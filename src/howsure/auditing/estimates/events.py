@@ -37,7 +37,8 @@ from howsure.stats.estimates import (
 )
 from howsure.stats.rates import Rate
 from howsure.stats.sums import Additive, SumsByKey, ratio
-from howsure.stats.units import Term, TermSums, Units
+from howsure.stats.terms import Term, TermSums
+from howsure.stats.units import Units
 from howsure.stats.variance import ClusterRobustVariance, tighter_within_range
 from howsure.stats.verdict import BEYOND_CHANCE, Criteria, Gaps, rows_to_lower
 

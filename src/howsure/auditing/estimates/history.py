@@ -24,6 +24,7 @@ from howsure.stats.estimates import clearly_inflated
 from howsure.stats.rates import LIKELIER_THAN_USUAL, Subject
 from howsure.stats.sum_index import sum_by
 from howsure.stats.sums import Additive, SumsByKey, Window, ratio
+from howsure.stats.terms import UnitCounts
 from howsure.stats.time.blocks import BLOCKS, Packing
 from howsure.stats.time.overlap import (
     correlation_length,
@@ -33,7 +34,7 @@ from howsure.stats.time.overlap import (
     residuals,
 )
 from howsure.stats.time.stretches import RateSeries
-from howsure.stats.units import UnitCounts, Units
+from howsure.stats.units import Units
 
 _FEWEST_TIMES = 50  # to tell from neighbouring rows that they do not correlate
 # On fewer times, the signs may miss an overlap that the sizes show. On more, a swing in the sizes

@@ -25,7 +25,8 @@ from howsure.data.reference import ReferenceRows
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Bools, Floats
 from howsure.stats.sums import Additive
-from howsure.stats.units import UnitCounts, Units
+from howsure.stats.terms import UnitCounts
+from howsure.stats.units import Units
 from howsure.stats.variance import ClusterRobustVariance
 from howsure.stats.verdict import Criteria
 

@@ -28,7 +28,8 @@ from howsure.stats.estimates import rate_lower_bound
 from howsure.stats.rates import far_miss_rate
 from howsure.stats.sum_index import for_each_row
 from howsure.stats.sums import Additive, SumsByKey, ratio
-from howsure.stats.units import Term, TermSums, Units
+from howsure.stats.terms import Term, TermSums
+from howsure.stats.units import Units
 from howsure.stats.verdict import rows_to_lower
 
 _NEGLIGIBLE_FAR_MISSES = 1e-4  # as a share of the rows

@@ -38,7 +38,8 @@ from howsure.stats.estimates import Estimate, t_critical
 from howsure.stats.rates import smallest_gap_estimate
 from howsure.stats.subgroup_tests import SubgroupTests
 from howsure.stats.sums import Additive, Extremes, SumsByKey, ratio
-from howsure.stats.units import Term, TermSums, Units
+from howsure.stats.terms import Term, TermSums
+from howsure.stats.units import Units
 from howsure.stats.variance import ClusterRobustVariance
 from howsure.stats.verdict import LEAST_GROWTH, MOST_GROWTH, growth_to_pass
 

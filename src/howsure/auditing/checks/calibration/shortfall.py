@@ -37,7 +37,8 @@ from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats
 from howsure.stats.estimates import Metric
 from howsure.stats.sums import Additive, ratio
-from howsure.stats.units import Term, TermSums, Units
+from howsure.stats.terms import Term, TermSums
+from howsure.stats.units import Units
 from howsure.stats.verdict import LEAST_GROWTH, Criteria, rows_to_lower
 
 _DEPTH_ALLOWANCE = 0.3  # added to the ratio that passes: depths are noisier than counts of breaches

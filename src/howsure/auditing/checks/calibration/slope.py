@@ -36,7 +36,8 @@ from howsure.maths.regression.by_stratum import StratifiedRows, logistic_by_stra
 from howsure.maths.types import Bools, Floats
 from howsure.stats.estimates import Estimate, Metric
 from howsure.stats.sums import Additive, Extremes, ratio
-from howsure.stats.units import Term, TermSums, Units
+from howsure.stats.terms import Term, TermSums
+from howsure.stats.units import Units
 
 # More bins put the first fit nearer to the exact one, and take more memory for each stratum.
 _FEWEST_BINS, _MOST_BINS, _BINS_IN_ALL = 32, 2048, 2**16

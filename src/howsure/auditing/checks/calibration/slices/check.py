@@ -46,7 +46,8 @@ from howsure.stats.estimates import FEWEST_UNITS, Estimate, rate_lower_bound, ra
 from howsure.stats.rates import Subject
 from howsure.stats.subgroup_tests import SubgroupTests
 from howsure.stats.sums import Additive, SumsByKey, ratio
-from howsure.stats.units import Term, TermSums, Units
+from howsure.stats.terms import Term, TermSums
+from howsure.stats.units import Units
 
 _MOST_ROWS, _MOST_CELLS = 100_000, 10_000_000  # in the sample that is searched
 _SHARE_OF_RISK = 0.6  # of the false alarms, for a finding: the candidates are few

@@ -35,8 +35,8 @@ from howsure.stats.slice_search import (
 )
 from howsure.stats.sum_index import sum_by
 from howsure.stats.sums import ratio
+from howsure.stats.terms import Term
 from howsure.stats.time.blocks import BLOCKS
-from howsure.stats.units import Term
 
 
 class Danger(IntEnum):
