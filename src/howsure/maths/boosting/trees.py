@@ -87,7 +87,8 @@ class _Block(NamedTuple):
         intervals = self.keys.searchsorted(sort_keys(self.input_keys, columns))
         reachable = np.bitwise_and.reduce(self.reachable.take(intervals, axis=0))
         leaves_up_to_first = np.bitwise_count(reachable ^ (reachable - _ONE_BIT))
-        return self.leaves.take(self.before_first_leaf + leaves_up_to_first)
+        values: Floats = self.leaves.take(self.before_first_leaf + leaves_up_to_first)
+        return values
 
 
 @dataclass(frozen=True, eq=False)

@@ -204,7 +204,7 @@ class Novelty:
 
     def _state_ratios(self, states: Ints) -> Floats:
         """(features, rows): the likelihood ratio of each value's state."""
-        return self.cells[self._first_cells + states]
+        return np.asarray(self.cells[self._first_cells + states])
 
     def _regression_ratios(self, rows: Encoded) -> Floats:
         """(regressions, rows): weight × a number's density on its own / that given its parents.
@@ -239,7 +239,7 @@ class Novelty:
         first, second, last_row, last_column, width, start = self._pairs
         row_states, column_states = states.take(first, axis=0), states.take(second, axis=0)
         cell = table_cell(row_states, column_states, last_row, last_column, width)
-        return self.tables[start + cell]
+        return np.asarray(self.tables[start + cell])
 
     # The fields, laid out once so that all features are scored together.
 

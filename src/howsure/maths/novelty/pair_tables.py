@@ -59,8 +59,8 @@ def table_cell(
     width: Ints | int,
 ) -> Ints:
     """Positions in a flattened table. States past its last row or column share that last one."""
-    cell: Ints = np.minimum(row_states, last_row) * width + np.minimum(column_states, last_column)
-    return cell
+    row, column = np.minimum(row_states, last_row), np.minimum(column_states, last_column)
+    return np.asarray(row * width + column)
 
 
 def _chow_liu_pairs(states: Ints, bins: Floats) -> list[tuple[int, int]]:
