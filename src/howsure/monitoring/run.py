@@ -14,6 +14,7 @@ feature.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -99,7 +100,8 @@ class MonitorSettings:
         return cls(length, wait, now, checked_tolerance(tolerance), where, bool(shifts))
 
 
-class _MonitorInputs(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _MonitorInputs:
     """`log` is `table` as it was read, with every role that was guessed."""
 
     table: Table
@@ -108,6 +110,13 @@ class _MonitorInputs(NamedTuple):
     reference: Table
     settings: MonitorSettings
     source: str
+
+    @cached_property
+    def reference_rows(self) -> tuple[Dataset, Periods]:
+        """The reference, read with the log's roles and its own filter; and its periods."""
+        schema = self.log.schema.with_roles(where=self.settings.reference_where)
+        dataset = Dataset.read(self.reference, schema)
+        return dataset, _periods(self.reference, schema, self.settings)
 
 
 class _ScoredReference(NamedTuple):
@@ -154,7 +163,7 @@ def _before_outcomes(report: Watch, inputs: _MonitorInputs) -> Watch:
     dropped_roles = tuple(role for role in schema.guessed if role not in report.schema.guessed)
     log = with_rescaled_weights(without_roles(inputs.log, dropped_roles))
     with about_the_reference():
-        as_read, periods = _read_reference(inputs)
+        as_read, periods = inputs.reference_rows
         reference = with_rescaled_weights(without_roles(as_read, dropped_roles))
         sample = replace(as_read.sample(_SAMPLED_ROWS)[0], schema=reference.schema)
     usual = UsualValues.of(sample, periods)
@@ -245,13 +254,6 @@ def _report(inputs: _MonitorInputs, dropped_roles: tuple[str, ...]) -> Watch:
     )
 
 
-def _read_reference(inputs: _MonitorInputs) -> tuple[Dataset, Periods]:
-    """The reference's rows, read with the log's roles and its own filter, and its periods."""
-    schema = inputs.log.schema.with_roles(where=inputs.settings.reference_where)
-    dataset = Dataset.read(inputs.reference, schema)
-    return dataset, _periods(inputs.reference, schema, inputs.settings)
-
-
 def _score_reference(inputs: _MonitorInputs, dropped_roles: tuple[str, ...]) -> _ScoredReference:
     """Sum the reference's observed and stated rates by period, as the log's will be.
 
@@ -260,7 +262,7 @@ def _score_reference(inputs: _MonitorInputs, dropped_roles: tuple[str, ...]) -> 
     """
     settings = inputs.settings
     with about_the_reference():
-        dataset, periods = _read_reference(inputs)
+        dataset, periods = inputs.reference_rows
         dataset = with_rescaled_weights(without_roles(dataset, dropped_roles))
         totals = total_log(dataset, periods, reference_bins(dataset))
         return _ScoredReference(totals, reference_faults(dataset, totals, settings.tolerance))

@@ -9,11 +9,13 @@ rates that it shows. A `Watch` is the whole report, and its `wholes` are the tim
 model's rows. A model is *retired* once the log has long gone on without it.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from howsure.maths.threads import CHUNK_VALUES
 from howsure.monitoring.detection.baseline import PERIODS_FOR_PASS
 from howsure.monitoring.detection.cusum import Episode, raised_and_cleared
 from howsure.monitoring.detection.shifts import ShiftTest
@@ -48,19 +50,41 @@ def judge_shifts(
     """
     furthest_into_period = max(log.furthest_into_period, reference.furthest_into_period)
     first_incomplete = periods.first_provisional(now, furthest_into_period)
-    family_sizes = Counter(variable.is_feature for variable in usual.regions)
-    timelines = []
-    for variable, regions in usual.regions.items():
-        if variable not in log.by_variable:
-            continue
-        earlier = reference.by_variable[variable]
-        shares = log.by_variable[variable].before(first_incomplete)
-        if len(earlier.periods) >= PERIODS_FOR_PASS and len(shares.periods):
-            risk = _RISK / family_sizes[variable.is_feature]
-            test = ShiftTest.of(regions, earlier, risk, periods)
-            tested = _TestedVariable(variable, regions, test, shares, periods, groups)
-            timelines.append(tested.timeline(len(earlier.periods)))
+    shares = {}
+    for variable in usual.regions:
+        if variable in log.by_variable:
+            complete = log.by_variable[variable].before(first_incomplete)
+            has_reference = len(reference.by_variable[variable].periods) >= PERIODS_FOR_PASS
+            if has_reference and len(complete.periods):
+                shares[variable] = complete
+    tests, timelines = _tests(shares, usual, reference, periods), []
+    for variable, in_log in shares.items():
+        regions = usual.regions[variable]
+        tested = _TestedVariable(variable, regions, tests[variable], in_log, periods, groups)
+        timelines.append(tested.timeline(len(reference.by_variable[variable].periods)))
     return tuple(timelines)
+
+
+def _tests(
+    variables: Iterable[Variable], usual: UsualValues, reference: TableShares, periods: Periods
+) -> dict[Variable, ShiftTest]:
+    """Each variable's test. Those of variables that are alike are designed together, for speed."""
+    family_sizes = Counter(variable.is_feature for variable in usual.regions)
+    alike = defaultdict(list)
+    for variable in variables:
+        sides = tuple(region.side for region in usual.regions[variable].regions)
+        period_count = len(reference.by_variable[variable].periods)
+        alike[variable.is_feature, period_count, sides].append(variable)
+    tests: dict[Variable, ShiftTest] = {}
+    for (is_feature, period_count, sides), members in alike.items():
+        risk, regions = _RISK / family_sizes[is_feature], usual.regions[members[0]]
+        at_once = max(CHUNK_VALUES // (period_count * len(sides)), 1)
+        for start in range(0, len(members), at_once):
+            some = members[start : start + at_once]
+            earlier = [reference.by_variable[variable] for variable in some]
+            designed = ShiftTest.of_alike(regions, earlier, risk, periods)
+            tests.update(zip(some, designed, strict=True))
+    return tests
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ values. Each region has a CUSUM of its share of the rows, less the usual share a
 each period's `shares`, and in `cases` its effective sample size.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -47,18 +48,26 @@ class ShiftTest:
     threshold: Floats
 
     @classmethod
-    def of(cls, regions: Regions, reference: RegionShares, risk: float, periods: Periods) -> Self:
+    def of_alike(
+        cls, regions: Regions, references: Sequence[RegionShares], risk: float, periods: Periods
+    ) -> list[Self]:
         """Set each region's usual share, allowance and threshold from the reference.
+
+        It takes several variables at once, which have as many periods, and regions on the same
+        sides as these. Arrays then have an axis of variables before that of regions.
 
         Over the periods' horizon, the chance of a false alarm in any region is about `risk`. The
         allowance is a rise of `_ALLOWED_EFFECT` in Cohen's h, plus a margin for the error of the
         usual share. All regions are taken to be as noisy as the noisiest, except those of empty
         values and of values far outside the reference's range.
         """
-        usual, deviations = usual_shares(reference, periods.cycles)
+        by_variable = [usual_shares(reference, periods.cycles) for reference in references]
+        usual = np.array([shares for shares, _ in by_variable])
+        deviations = np.stack([deviations for _, deviations in by_variable], axis=1)
+        cases = np.stack([reference.cases for reference in references], axis=1)[:, :, None]
         share = away_from_ends(usual)
         variance, asymmetry = case_variance(usual), 1 - 2 * share
-        noise = GapNoise.of(deviations, variance / reference.cases[:, None], asymmetry)
+        noise = GapNoise.of(deviations, variance / cases, asymmetry)
         # Whatever moves a period's values together will reach the tails too, given time.
         is_gross = [region.side in (Side.EMPTY, Side.FAR_OUTSIDE) for region in regions.regions]
         noise = noise.pooled(~np.array(is_gross), variance, asymmetry)
@@ -68,14 +77,17 @@ class ShiftTest:
         allowed_rise = _rise(share, _ALLOWED_EFFECT)
         allowance = _rise(share, _ALLOWED_EFFECT + _STANDARD_ERRORS * error)
         threshold = rate_thresholds(
-            allowed_rise,
-            noise.normal_equivalent_sd(allowed_rise),
-            np.maximum(noise.df, _LEAST_DF),
-            one_case=np.full(len(share), 1 / np.quantile(reference.cases, 0.75)),
-            risk=np.full(len(share), risk / len(share)),
+            allowed_rise.ravel(),
+            noise.normal_equivalent_sd(allowed_rise).ravel(),
+            np.maximum(noise.df, _LEAST_DF).ravel(),
+            one_case=np.repeat(1 / np.quantile(cases, 0.75, axis=0), len(is_gross)),
+            risk=np.full(share.size, risk / len(is_gross)),
             horizon=periods.horizon,
-        )
-        return cls(usual, variance, noise, allowance, threshold)
+        ).reshape(share.shape)
+        return [
+            cls(usual[at], variance[at], noise[at], allowance[at], threshold[at])
+            for at in range(len(references))
+        ]
 
     def run(self, log: RegionShares) -> tuple[list[list[Episode]], Floats]:
         """Run each region's CUSUM on the log, for the alarms and the (periods, regions) pressure.

@@ -5,8 +5,9 @@ and allowances are in standard deviations of X. The horizon is the number of ste
 """
 
 import numpy as np
-from scipy.special import chdtri, log_ndtr, ndtr
+from scipy.special import chdtri, ndtr
 
+from howsure.maths.threads import map_chunks
 from howsure.maths.types import Floats
 
 _OVERSHOOT = 1.166  # Siegmund's correction of a threshold for discrete steps
@@ -16,7 +17,7 @@ _BISECTIONS = 13  # each doubles the precision; these leave a threshold up to 0.
 _QUADRATURE_EDGES = np.concatenate(
     [[0.0], np.geomspace(1e-10, 0.1, 19), [0.2, 0.35, 0.5, 0.75, 1.0]]
 )
-_CHECKS_AT_ONCE = 4096  # bounds the memory of the quadrature
+_ARRAYS_IN_USE = 8  # of the quadrature at a time, which should fit in the cache together
 
 
 def crossing_chance(threshold: Floats, allowance: Floats, horizon: float) -> Floats:
@@ -29,7 +30,7 @@ def crossing_chance(threshold: Floats, allowance: Floats, horizon: float) -> Flo
     height, root_n = threshold + _OVERSHOOT, np.sqrt(horizon)
     drift = allowance * root_n
     a, b = drift - height / root_n, drift + height / root_n
-    first_term = (2 * drift * a + 3) * np.exp(log_ndtr(a) - 2 * allowance * height)
+    first_term = (2 * drift * a + 3) * np.exp(-2 * allowance * height) * ndtr(a)
     other_terms = 2 * drift * np.exp(-(b**2) / 2) / np.sqrt(2 * np.pi) + ndtr(-b)
     return np.asarray(np.clip(first_term + other_terms, 0, 1))
 
@@ -40,11 +41,12 @@ def cusum_thresholds(allowance: Floats, df: Floats, risk: Floats, horizon: float
     The standard deviation is an estimate s, on `df` degrees of freedom. So the chance is averaged
     over the ratio of s to the true sd, which is distributed as √(χ²(df) / df).
     """
-    thresholds = np.empty(len(allowance))
-    for start in range(0, len(allowance), _CHECKS_AT_ONCE):
-        chunk = slice(start, start + _CHECKS_AT_ONCE)
-        thresholds[chunk] = _bisect(allowance[chunk], df[chunk], risk[chunk], horizon)
-    return thresholds
+
+    def of_chunk(chunk: slice) -> Floats:
+        return _bisect(allowance[chunk], df[chunk], risk[chunk], horizon)
+
+    width = _ARRAYS_IN_USE * len(_QUADRATURE_EDGES)
+    return np.concatenate(map_chunks(of_chunk, len(allowance), width))
 
 
 def rate_thresholds(

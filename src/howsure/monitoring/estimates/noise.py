@@ -10,6 +10,7 @@ time when all was well. The *allowance* is the gap that a check's CUSUM lets pas
 """
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -55,6 +56,8 @@ class GapNoise:
 
         `asymmetry` is 1 for a check of a rise from a rate of 0, or of a fall from 1, and 0 at a
         rate of a half. The `leading` checks say how autocorrelated any check's uₜ may be.
+
+        Several series are estimated at once, each on its own, from (periods, series, checks).
         """
         well_filled = _lower_quartile(sampling_variance)
         mean, between = _random_effects(gaps, sampling_variance, well_filled)
@@ -72,7 +75,7 @@ class GapNoise:
         # So τ² is taken one standard error higher, with the leading checks' largest inflation.
         standard_error = period_variance * np.sqrt(2 / effective_periods)
         high_between = np.minimum(between + standard_error, period_variance)
-        inflation = (long_run / period_variance)[leading].max()
+        inflation = (long_run / period_variance)[..., leading].max(axis=-1, keepdims=True)
         long_run = np.maximum(long_run, period_variance + (inflation - 1) * high_between)
 
         # A rate near 0 or 1 has a long tail away from there, which a short reference hides.
@@ -81,7 +84,7 @@ class GapNoise:
         skew = np.maximum(presumed_skew, sample_skew).clip(0, _MOST_SKEW)
         return cls(mean, between, period_variance, long_run, skew, df, effective_periods)
 
-    def __getitem__(self, checks: Ints) -> "GapNoise":
+    def __getitem__(self, checks: Ints | int) -> "GapNoise":
         return GapNoise(*(array[checks] for array in vars(self).values()))
 
     def pooled(self, sharing: Bools, case_variance: Floats, asymmetry: Floats) -> "GapNoise":
@@ -92,7 +95,7 @@ class GapNoise:
         sampling = self.period_variance - self.between_variance
 
         def largest(excess: Floats) -> Floats:
-            correlation = (excess / case_variance).max(where=sharing, initial=0)
+            correlation = (excess / case_variance).max(-1, keepdims=True, initial=0, where=sharing)
             return np.where(sharing, correlation * case_variance, excess)
 
         between = largest(self.between_variance)
@@ -122,7 +125,7 @@ class GapNoise:
 def _lower_quartile(values: Floats) -> Floats:
     """The lower quartile of each column's finite values."""
     finite = np.isfinite(values).sum(axis=0)
-    return np.asarray(np.sort(values, axis=0)[finite // 4, np.arange(len(finite))])
+    return np.asarray(np.take_along_axis(np.sort(values, axis=0), finite[None] // 4, axis=0)[0])
 
 
 def _random_effects(
@@ -154,21 +157,25 @@ def _long_run_variance(deviations: Floats) -> tuple[Floats, Floats]:
     posterior over a grid of (φ, r). The result is the scaled χ² whose logarithm has the same mean
     and variance, 2 / df. So swings that last much of the reference leave few degrees of freedom.
     """
-    periods = len(deviations)
-    power = dct(deviations, norm="ortho", axis=0)[1:] ** 2
-    most_phi = np.clip(1 - _FEWEST_SWINGS / periods, *_MOST_PHI_LIMITS)
-    phis = np.tanh(np.linspace(_LEAST_PHI, np.arctanh(most_phi), _PHI_STEPS))
-    # (models, 1), with white noise first.
-    phi, share = (np.append(0, grid)[:, None] for grid in np.meshgrid(phis, _LASTING_SHARES))
-    prior = np.where(share == 0, _WHITE_NOISE_PRIOR, (1 - _WHITE_NOISE_PRIOR) / (len(share) - 1))
-    frequencies = np.pi * np.arange(periods) / periods
-    spectra = 1 - share + share * (1 - phi**2) / (1 - 2 * phi * np.cos(frequencies) + phi**2)
-    at_zero, spectra = spectra[:, :1], spectra[:, 1:]
-
+    periods, *shape = deviations.shape
+    power = dct(deviations.reshape(periods, -1), norm="ortho", axis=0)[1:] ** 2
+    prior, at_zero, spectra = _noise_models(periods)
     variance = np.maximum((1 / spectra) @ power / len(power), 1e-200)  # σ², (models, columns)
     deviance = np.log(spectra).sum(axis=1, keepdims=True) + len(power) * np.log(variance)
     posterior = softmax(np.log(prior) - deviance / 2, axis=0)
     logs = np.log(variance * at_zero)
     mean = (posterior * logs).sum(axis=0)
     variance_of_log = (posterior * (logs - mean) ** 2).sum(axis=0) + 2 / len(power)
-    return np.exp(mean), 2 / variance_of_log
+    return np.exp(mean).reshape(shape), (2 / variance_of_log).reshape(shape)
+
+
+@lru_cache(8)  # most series have as many periods
+def _noise_models(periods: int) -> tuple[Floats, Floats, Floats]:
+    """For each (φ, r), with white noise first: its prior, g(0), and g at the other frequencies."""
+    most_phi = np.clip(1 - _FEWEST_SWINGS / periods, *_MOST_PHI_LIMITS)
+    phis = np.tanh(np.linspace(_LEAST_PHI, np.arctanh(most_phi), _PHI_STEPS))
+    phi, share = (np.append(0, grid)[:, None] for grid in np.meshgrid(phis, _LASTING_SHARES))
+    prior = np.where(share == 0, _WHITE_NOISE_PRIOR, (1 - _WHITE_NOISE_PRIOR) / (len(share) - 1))
+    frequencies = np.pi * np.arange(periods) / periods
+    spectra = 1 - share + share * (1 - phi**2) / (1 - 2 * phi * np.cos(frequencies) + phi**2)
+    return prior, spectra[:, :1], spectra[:, 1:]

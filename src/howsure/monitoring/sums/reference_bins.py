@@ -8,19 +8,21 @@ ensemble they are of the members and the outcome together, since binning by the 
 make a right forecast look wrong.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Self
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress
 
 import numpy as np
 
 from howsure.auditing.findings.faults import Axis
 from howsure.common.text import Key
-from howsure.data.cases import Cases, rows_where
+from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
 from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats, Ints
+from howsure.monitoring.rates import WatchedRate
+from howsure.monitoring.sums.stacks import TrackStack, stacks_of
 from howsure.stats.bins import ValueMoments, value_bin
 from howsure.stats.rates import event_rates
 from howsure.stats.sums import Additive, Moments, SumsByKey, ratio
@@ -39,29 +41,26 @@ _OFFSETS_FROM_CONSTANT = np.array([-0.5, -0.125, 0.125, 0.5])
 
 @dataclass(frozen=True, eq=False)
 class _ModelMoments(Additive):
-    """Of one model's forecasts: the moments on each axis, and those of the log of the spread."""
+    """Of one model's forecasts, by track: the moments on each axis, and of the log spread."""
 
     by_axis: SumsByKey[Axis, ValueMoments]
     log_spread: Moments
 
     @property
-    def usual_spread(self) -> float:
-        """The geometric mean, which one wild row cannot move."""
-        return float(np.exp(self.log_spread.mean[0])) if self.log_spread.weight[0] else 0.0
+    def usual_spreads(self) -> Floats:
+        """The geometric means, which one wild row cannot move."""
+        return np.where(self.log_spread.weight > 0, np.exp(self.log_spread.mean), 0.0)
 
     def cuts(self, axis: Axis) -> Floats:
-        """Four cuts, two low and two high, from the moments of the reference's values on this axis.
+        """(tracks, 4): two low cuts and two high, from the moments of the values on this axis.
 
         If those never vary, the cuts lie around that constant, so that a later move still shows.
         """
         moments = self.by_axis[axis]
-        cuts = moments.cuts()[0, _AUDIT_CUTS_KEPT]
-        if np.isfinite(cuts).all():
-            return np.asarray(cuts)
-        constant = float(moments.values.mean[0])
-        return np.asarray(
-            constant + _OFFSETS_FROM_CONSTANT * (self.usual_spread or abs(constant) or 1)
-        )
+        cuts, constant = moments.cuts()[:, _AUDIT_CUTS_KEPT], moments.values.mean
+        unit = np.where(self.usual_spreads, self.usual_spreads, np.abs(constant))
+        around_constant = constant + _OFFSETS_FROM_CONSTANT[:, None] * np.where(unit, unit, 1)
+        return np.where(np.isfinite(cuts).all(axis=1, keepdims=True), cuts, around_constant.T)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,24 +77,40 @@ class ReferenceBins:
     usual_spread: Floats = field(default_factory=lambda: np.zeros(1))
     cuts: Floats = field(default_factory=lambda: np.zeros((1, len(AXES), CUTS)))
     rounding_step: float = 0.0
+    layer_of_row: Ints | None = None  # where these are the bins `of_stack`
+    # By model, once they are worded: the rates within its ranges, in the reference and in the log.
+    range_rates: dict[Key, tuple[WatchedRate, ...]] = field(default_factory=dict)
 
-    @classmethod
-    def of_numbers(cls, by_model: dict[Key, _ModelMoments]) -> Self:
-        """Each model's usual spread and cuts, with a last row of zeros for unknown models."""
-        model_index = {model: index for index, model in enumerate(by_model)}
-        spreads = [moments.usual_spread for moments in by_model.values()]
-        cuts = [[moments.cuts(axis) for axis in AXES] for moments in by_model.values()]
-        no_cuts = np.zeros((len(AXES), CUTS))
-        return cls((), model_index, np.array([*spreads, 0.0]), np.array([*cuts, no_cuts]))
+    @property
+    def sort(self) -> Hashable:
+        """Tracks whose bins are equal in this have the same rates, and may share a stack."""
+        return self.usual_probabilities, tuple(self.model_index), self.rounding_step
+
+    @staticmethod
+    def of_stack(by_track: Sequence["ReferenceBins"], stack: TrackStack) -> "ReferenceBins":
+        """For tracks that are laid end to end: their rows of `cuts`, one track after another."""
+        layers = [by_track[track] for track in stack.tracks]
+        if len(layers) == 1:
+            return layers[0]
+        return replace(
+            layers[0],
+            usual_spread=np.concatenate([bins.usual_spread for bins in layers]),
+            cuts=np.concatenate([bins.cuts for bins in layers]),
+            layer_of_row=stack.layer_of_row,
+        )
 
     def model_of_rows(self, cases: Cases) -> Ints:
         """Each row's index into `cuts`, or one index for all where no column names the model.
 
         It is −1, the last, for a model that the reference lacks.
         """
-        if not cases.schema.roles.model:
-            return np.zeros(1, np.intp)
-        return cases.groups("model").among(self.model_index)
+        model = np.zeros(1, np.intp)
+        if cases.schema.roles.model:
+            model = cases.groups("model").among(self.model_index)
+        if self.layer_of_row is None:
+            return model
+        for_each_track = len(self.model_index) + 1
+        return self.layer_of_row * for_each_track + model % for_each_track
 
     def bins_of_rows(self, cases: Cases) -> Iterator[Ints]:
         """For each axis, each row's bin."""
@@ -122,7 +137,7 @@ def reference_bins(reference: Dataset) -> list[ReferenceBins]:
         return [ReferenceBins(sums.rounded_means()) for sums in by_track.values()]
     if schema.joint or not schema.can(Ability.NUMBER):
         return default_bins(schema)
-    return [ReferenceBins.of_numbers(by_model) for by_model in reference.total(_moments).values()]
+    return _bins_of_numbers(reference.total(_moments), len(schema.tracks))
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,26 +172,46 @@ def _probability_sums(cases: Cases) -> SumsByKey[int, _ProbabilitySums]:
     return by_track
 
 
-def _moments(cases: Cases) -> SumsByKey[int, SumsByKey[Key, _ModelMoments]]:
-    """By track and model, the moments of the centres and spreads, from which the cuts are set.
+def _moments(cases: Cases) -> SumsByKey[Key, _ModelMoments]:
+    """By model and track, the moments of the centres and spreads, from which the cuts are set.
 
     Only rows that can be scored count: those with a forecast and an outcome that are also `placed`,
     which means that they have their labels, a time and a positive weight.
     """
-    by_track = SumsByKey[int, SumsByKey[Key, _ModelMoments]]()
-    for track, forecast in enumerate(cases.forecasts):
-        by_track[track] = SumsByKey()
-        usable = cases.placed & forecast.present & ~np.isnan(cases.outcomes[track])
-        scored = cases.tracks([track])[rows_where(usable)]
-        if not len(scored):
+    placed, tracks = cases.placed, len(cases.forecasts)
+    usable = {
+        track: placed & forecast.present & ~np.isnan(cases.outcomes[track])
+        for track, forecast in enumerate(cases.forecasts)
+    }
+    by_model = SumsByKey[Key, _ModelMoments]()
+    for stack in stacks_of(cases, usable, sort_of=lambda _: None):
+        if not len(stack.cases):
             continue
-        numbers = scored.forecast.as_numbers
-        values, spread = numbers.placing(scored.outcome), numbers.spread
-        for model, rows in scored.groups("model").rows().items():
-            one_stratum = np.zeros(len(rows), np.intp)
+        numbers, track = stack.cases.forecast.as_numbers, np.repeat(stack.tracks, stack.sizes)
+        values, spread = numbers.placing(stack.cases.outcome), numbers.spread
+        for model, rows in stack.cases.groups("model").rows().items():
             by_axis = SumsByKey[Axis, ValueMoments]()
             for axis in AXES:
-                by_axis[axis] = ValueMoments.of(one_stratum, values[axis][rows], 1)
-            log_spread = ValueMoments.of(one_stratum, spread[rows], 1).logs
-            by_track[track][model] = _ModelMoments(by_axis, log_spread)
-    return by_track
+                by_axis[axis] = ValueMoments.of(track[rows], values[axis][rows], tracks)
+            log_spread = ValueMoments.of(track[rows], spread[rows], tracks).logs
+            by_model += SumsByKey({model: _ModelMoments(by_axis, log_spread)})
+    return by_model
+
+
+def _bins_of_numbers(by_model: dict[Key, _ModelMoments], tracks: int) -> list[ReferenceBins]:
+    """Each track's usual spreads and cuts, for the models that it has rows of.
+
+    A last row of zeros is for unknown models.
+    """
+    spreads = np.zeros((tracks, len(by_model) + 1))
+    cuts = np.zeros((tracks, len(by_model) + 1, len(AXES), CUTS))
+    has_rows = np.ones(spreads.shape, dtype=bool)
+    for index, moments in enumerate(by_model.values()):
+        spreads[:, index] = moments.usual_spreads
+        cuts[:, index] = np.stack([moments.cuts(axis) for axis in AXES], axis=1)
+        has_rows[:, index] = moments.by_axis["center"].values.weight > 0
+    bins = []
+    for track, kept in enumerate(has_rows):
+        model_index = {model: index for index, model in enumerate(compress(by_model, kept))}
+        bins.append(ReferenceBins((), model_index, spreads[track, kept], cuts[track, kept]))
+    return bins

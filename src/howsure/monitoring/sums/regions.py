@@ -7,7 +7,10 @@ shows a shift without any outcome. `Cases` is a batch of rows, and a case is one
 several rows may forecast. `Units` sums weighted values by cell, which here is a period.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,7 +19,8 @@ from howsure.data.cases import Cases, rows_where
 from howsure.data.dataset import Dataset
 from howsure.data.groups import Groups
 from howsure.data.schema import Feature
-from howsure.maths.types import Floats, Ints
+from howsure.maths.threads import CHUNK_VALUES
+from howsure.maths.types import Bools, Floats, Ints
 from howsure.monitoring.periods import Periods
 from howsure.monitoring.sums.cells import CellTotals, PeriodCells
 from howsure.monitoring.sums.variables import (
@@ -26,6 +30,7 @@ from howsure.monitoring.sums.variables import (
     with_features,
     with_lasting_labels,
 )
+from howsure.stats.sum_index import SumIndex
 from howsure.stats.sums import Additive, SumsByKey
 from howsure.stats.units import Units
 
@@ -86,6 +91,38 @@ class _RegionTotals(Additive):
     in_regions: Floats
 
 
+@dataclass(frozen=True, eq=False)
+class _RowsByPeriod:
+    """Rows that many variables share. The strata of `units` are the periods."""
+
+    units: Units
+    _indexes: dict[int, SumIndex] = field(default_factory=dict)  # by the number of regions
+
+    @classmethod
+    def of(cls, cases: Cases, period_of_row: Ints, periods: int) -> Self:
+        return cls(Units.of(periods, period_of_row, cases.weights, cases.case_ids))
+
+    def totals(self, masks: Iterator[Bools]) -> _RegionTotals:
+        """From the rows in each region. A small batch's regions are all summed at once."""
+        units, blocks = self.units, []
+        while block := list(islice(masks, max(CHUNK_VALUES // len(units.stratum), 1))):
+            weights = units.weighted(np.array(block, np.float64))
+            blocks.append(self._index(len(block)).sum(weights.ravel()))
+        in_regions = np.concatenate(blocks).reshape(-1, units.size).T
+        return _RegionTotals(*self._of_all_regions, in_regions)
+
+    @cached_property
+    def _of_all_regions(self) -> tuple[Floats, Floats, Floats]:
+        return self.units.count_rows(), self.units.totals(None).ravel(), self.units.squared_weights
+
+    def _index(self, regions: int) -> SumIndex:
+        if regions not in self._indexes:
+            periods = self.units.size
+            cell = np.arange(regions)[:, None] * periods + self.units.stratum
+            self._indexes[regions] = SumIndex(cell.ravel(), regions * periods)
+        return self._indexes[regions]
+
+
 class RegionShares(NamedTuple):
     """One variable, in the periods that have rows. `shares` is (periods, regions)."""
 
@@ -129,22 +166,15 @@ class _RegionPass:
             return _RegionSums(by_variable, [])
         cells = PeriodCells.of(Groups([()], np.zeros(len(numbers), np.intp)), numbers)
         elapsed = self.usual.elapsed(cells.periods, self.log_start)[cells.cell_of_row]
-        all_rows = Units.of(cells.size, cells.cell_of_row, cases.weights, cases.case_ids)
+        all_rows = _RowsByPeriod.of(cases, cells.cell_of_row, cells.size)
         for variable, rows, values in variables_in(with_features(cases, self.usual.features)):
             if variable not in self.usual.regions:
                 continue
-            units = all_rows
+            its_rows = all_rows
             if not isinstance(rows, slice):
-                some = cases[rows]
-                units = Units.of(cells.size, cells.cell_of_row[rows], some.weights, some.case_ids)
+                its_rows = _RowsByPeriod.of(cases[rows], cells.cell_of_row[rows], cells.size)
             masks = self.usual.regions[variable].masks(values, elapsed[rows])
-            totals = _RegionTotals(
-                units.count_rows(),
-                units.totals(None).ravel(),
-                units.squared_weights,
-                np.hstack([units.totals(mask.astype(np.float64)) for mask in masks]),
-            )
-            by_variable[variable] = cells.totals(totals)
+            by_variable[variable] = cells.totals(its_rows.totals(masks))
         into_period = times - self.periods.starts(cells.periods)[cells.cell_of_row]
         return _RegionSums(by_variable, [float(into_period.max())])
 

@@ -15,9 +15,9 @@ one in a variance. Its `totals(None)` is the total weight.
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +47,7 @@ from howsure.monitoring.sums.series import (
     SeriesName,
     tracks_judged_together,
 )
+from howsure.monitoring.sums.stacks import TrackStack, stacks_of
 from howsure.stats.rounding import RoundingSums
 from howsure.stats.sum_index import sum_by
 from howsure.stats.sums import Additive, SumsByKey
@@ -143,7 +144,7 @@ class _ForecastSums(Additive):
     rates: list[tuple[WatchedRate, ...]]  # the same in every batch
     by_cell: CellTotals[RowAndRateTotals]
     in_ranges: CellTotals[RateTotals] | None  # by model and period
-    furthest_into_period: list[float]
+    furthest_into_period: list[float]  # among the rows of its stack
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,6 +186,11 @@ class _LogPass:
     def track_sets(self) -> dict[SeriesName, list[int]]:
         return tracks_judged_together(self.schema)
 
+    @cached_property
+    def _names(self) -> dict[int, SeriesName]:
+        """By the first track of each."""
+        return {tracks[0]: name for name, tracks in self.track_sets.items()}
+
     def summarise(self, cases: Cases) -> _LogSums:
         """One batch's sums by cell, and counts of the rows skipped or later than `as_of`.
 
@@ -198,35 +204,34 @@ class _LogPass:
         period[in_time] = self.periods.number(times[in_time])
         has_other_roles = cases.placed & ~too_late
 
-        forecasts = SumsByKey[SeriesName, _ForecastSums]()
         without_forecast = SumsByKey[SeriesName, Spans]()
-        rounding = SumsByKey[int, RoundingSums]()
-        used = np.zeros(len(cases), dtype=bool)
+        used, usable = np.zeros(len(cases), dtype=bool), {}
         for name, tracks in self.track_sets.items():
-            has_forecast = np.any([cases.forecasts[track].present for track in tracks], axis=0)
-            usable = has_other_roles & has_forecast
-            used |= usable
-            if usable.any():
-                rows = rows_where(usable)
-                usable_cases, bins = cases.tracks(tracks)[rows], self.bins[tracks[0]]
-                forecasts[name] = self._forecast_sums(usable_cases, times[rows], period[rows], bins)
-                if self.schema.can(Ability.CLAIMS) and len(tracks) == 1:
-                    rounding[tracks[0]] = _rounding_sums(usable_cases)
+            has_forecast = reduce(np.logical_or, (cases.forecasts[at].present for at in tracks))
+            if (rows := has_other_roles & has_forecast).any():
+                usable[name] = rows
+                used |= rows
             if (lacks_forecast := in_time & ~has_forecast).any():
                 without_forecast[name] = _first_and_last_periods(cases, period, lacks_forecast)
 
-        def latest(among: Bools) -> float:
-            return float(times.max(where=in_time & among, initial=-np.inf))
+        forecasts = SumsByKey[SeriesName, _ForecastSums]()
+        rounding = SumsByKey[int, RoundingSums]()
+        for stack in self._stacks(cases, usable):
+            by_track = self._forecast_sums(stack, times[stack.rows], period[stack.rows])
+            forecasts.update(zip([self._names[at] for at in stack.tracks], by_track, strict=True))
+            if self.schema.can(Ability.CLAIMS) and len(stack.cases.forecasts) == 1:
+                rounding.update(_rounding_sums(stack))
 
-        has_outcome = ~np.isnan(cases.outcomes).all(axis=0) & ~too_late
+        is_known, timely = ~np.isnan(cases.outcomes), np.where(in_time, times, -np.inf)
+        has_outcome = is_known.any(axis=0) & ~too_late
         if cases.weights is not None:
             has_outcome &= cases.weights != 0
         return _LogSums(
             forecasts,
             without_forecast,
             rounding,
-            last_time=[latest(in_time)],
-            last_outcome_times=[[latest(~np.isnan(outcome)) for outcome in cases.outcomes]],
+            last_time=[float(timely.max(initial=-np.inf))],
+            last_outcome_times=[[timely[known].max(initial=-np.inf) for known in is_known]],
             skipped_rows=int((~used & ~too_late).sum()),
             rows_after_as_of=int(too_late.sum()),
             scored_by_period=_count(period[has_outcome & in_time & used]),
@@ -234,15 +239,27 @@ class _LogPass:
             without_time=int((has_outcome & ~in_time).sum()),
         )
 
-    def _forecast_sums(
-        self, cases: Cases, times: Floats, period: Ints, bins: ReferenceBins
-    ) -> _ForecastSums:
-        """Total each rate by cell, and the main ones also by range of the forecast.
+    def _stacks(self, cases: Cases, usable: dict[SeriesName, Bools]) -> Iterator[TrackStack]:
+        """The usable rows of each series. Tracks that are judged together count as their first."""
+        alone = {}
+        for name, mask in usable.items():
+            tracks = self.track_sets[name]
+            if len(tracks) == 1:
+                alone[tracks[0]] = mask
+            else:
+                rows = rows_where(mask)
+                yield TrackStack(tracks[:1], cases.tracks(tracks)[rows], rows, [int(mask.sum())])
+        yield from stacks_of(cases, alone, sort_of=lambda track: self.bins[track].sort)
+
+    def _forecast_sums(self, stack: TrackStack, times: Floats, period: Ints) -> list[_ForecastSums]:
+        """For each track, total each rate by cell, and the main ones also by range of the forecast.
 
         Every row has a forecast, a time and a period's number. It also records how late in its
         period any row lies, which shows when a period is complete.
         """
-        cells = PeriodCells.of(cases.groups("model", "by"), period)
+        cases, height = stack.cases, len(stack.tracks)
+        bins = ReferenceBins.of_stack(self.bins, stack)
+        cells = PeriodCells.of_stack(cases.groups("model", "by"), period, stack.sizes)
         present = np.array([forecast.present for forecast in cases.forecasts])
         missing = ~(present & ~np.isnan(cases.outcomes)).any(axis=0)
         # Rows with no outcome get one, and no weight, so that what they state can be totalled too.
@@ -253,17 +270,19 @@ class _LogPass:
         units = Units.of(cells.size, cells.cell_of_row, weights, cases.case_ids)
 
         rates, totals, for_ranges = _cell_totals(filled, units, missing, bins)
-        in_ranges = None
+        in_ranges: Sequence[CellTotals[RateTotals] | None] = [None] * height
         if for_ranges:
             # For each model as a whole only: with many groups, ranges would be most of the work.
             by_model = cells
             if cases.schema.roles.by:
-                by_model = PeriodCells.of(cases.groups("model"), period)
-            in_ranges = by_model.totals(_range_totals(filled, weights, by_model, for_ranges, bins))
+                by_model = PeriodCells.of_stack(cases.groups("model"), period, stack.sizes)
+            range_totals = _range_totals(filled, weights, by_model, for_ranges, bins)
+            in_ranges = by_model.totals_by_track(range_totals, height)
         last_times = np.full(cells.size, -np.inf)
         np.maximum.at(last_times, cells.cell_of_row, times)
-        into_period = last_times - self.periods.starts(cells.periods)
-        return _ForecastSums([rates], cells.totals(totals), in_ranges, [float(into_period.max())])
+        furthest = float((last_times - self.periods.starts(cells.periods)).max())
+        by_track = zip(cells.totals_by_track(totals, height), in_ranges, strict=True)
+        return [_ForecastSums([rates], *sums, [furthest]) for sums in by_track]
 
     def totals(self, sums: _LogSums) -> LogTotals:
         """Arrange the sums of all batches as one series for each model, output and group."""
@@ -303,9 +322,11 @@ def _count(periods: Ints) -> Counter[int]:
     return Counter(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
 
 
-def _rounding_sums(cases: Cases) -> RoundingSums:
-    scored = rows_where(~np.isnan(cases.outcome))
-    return RoundingSums.of(cases.outcome[scored], cases.forecast.as_numbers.spread[scored])
+def _rounding_sums(stack: TrackStack) -> Iterator[tuple[int, RoundingSums]]:
+    outcome, spread = stack.cases.outcome, stack.cases.forecast.as_numbers.spread
+    for track, rows in stack.layers():
+        scored = rows_where(~np.isnan(outcome[rows]))
+        yield track, RoundingSums.of(outcome[rows][scored], spread[rows][scored])
 
 
 def _first_and_last_periods(cases: Cases, period: Ints, rows: Bools) -> Spans:
@@ -433,7 +454,10 @@ def _ungrouped_series(
     for model, cells in by_model.runs():
         rates, in_ranges = sums.rates[0], None
         if model in range_totals and model in bins.model_index:
-            rates += tuple(range_rates(rates, bins.cuts[bins.model_index[model]], schema))
+            if model not in bins.range_rates:
+                cuts = bins.cuts[bins.model_index[model]]
+                bins.range_rates[model] = tuple(range_rates(rates, cuts, schema))
+            rates += bins.range_rates[model]
             in_ranges = range_totals[model]
         series[name.with_key(model, schema)] = PeriodSeries.of(
             rates, by_model.periods[cells], by_model.sums[cells], in_ranges

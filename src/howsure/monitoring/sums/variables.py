@@ -19,9 +19,10 @@ from howsure.data.columns.features import RARE
 from howsure.data.schema import Feature, FeatureSort
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Bools, Floats, Ints
+from howsure.monitoring.sums.cells import factorise
 from howsure.stats.sum_index import sum_by
 
-_CUT_LEVELS = (0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99)
+_CUT_LEVELS = np.array([0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99])
 _FAR_RANGES = 2  # times the range from 1% to 99%: a value that is further past it is far outside
 _RESOLUTION = 1e-6  # of the values' size, so that rounding to float32 moves no row across a cut
 # A trend is allowed for once its t statistic is this large. Less would blunt the test of steady
@@ -107,7 +108,8 @@ class Regions:
             return cls((*empty, *_label_regions(values, variable.is_feature)))
         if not len(values):
             return cls(empty)
-        cuts = np.quantile(values, _CUT_LEVELS, method="inverted_cdf").tolist()
+        ranks = np.ceil(_CUT_LEVELS * len(values)).astype(np.intp)
+        cuts = np.sort(values)[ranks - 1].tolist()
         lowest, low, lower_quartile, median, upper_quartile, high, highest = cuts
         far = _FAR_RANGES * (highest - lowest)
         regions = [
@@ -139,11 +141,11 @@ def _label_regions(codes: Floats, can_be_new: bool) -> Iterator[Region]:
 
 def _clear_slope(values: Floats, periods: Ints) -> float:
     """The least-squares slope of the periods' means on time, or 0 unless |t| exceeds `_TREND_T`."""
-    numbers, position, counts = np.unique(periods, return_inverse=True, return_counts=True)
+    numbers, position = factorise(periods)
     if len(numbers) < 3:
         return 0.0
     size = float(np.abs(values).max()) or 1.0  # so that no square overflows
-    means = sum_by(position, values / size, len(numbers)) / counts
+    means = sum_by(position, values / size, len(numbers)) / np.bincount(position)
     time, level = numbers - numbers.mean(), means - means.mean()
     slope = time @ level / (time @ time)
     residual_variance = ((level - slope * time) ** 2).sum() / (len(numbers) - 2)
@@ -176,13 +178,15 @@ def variables_in(cases: Cases) -> Iterator[tuple[Variable, Ints | slice, Floats]
     A model's variables are the centre and spread of a forecast of a number; an event's probability;
     or for classes, the top class and its probability (the confidence). Then come the features.
     """
-    schema = cases.schema
+    schema, by_model = cases.schema, cases.groups("model").rows()
     for track, forecast in zip(schema.tracks, cases.forecasts, strict=True):
-        with_forecast = np.flatnonzero(forecast.present)
-        for key, positions in cases.groups("model")[with_forecast].rows().items():
+        present = forecast.present
+        for key, of_model in by_model.items():
+            if not len(rows_stated := of_model[present[of_model]]):
+                continue
             model = key[0] if key else track.model
-            rows = slice(None) if len(positions) == len(cases) else with_forecast[positions]
-            stated = forecast[rows]
+            rows = slice(None) if len(rows_stated) == len(cases) else rows_stated
+            stated = forecast if isinstance(rows, slice) else forecast[rows]
             variable = Variable(model, track.output, "", is_feature=False)
             if schema.can(Ability.NUMBER):
                 with np.errstate(invalid="ignore"):  # an interval may have no ends
