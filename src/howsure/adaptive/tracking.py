@@ -98,25 +98,28 @@ def replay(needed: Floats, due_count: Ints, steps: Floats, level: float) -> Floa
 
 def _replay_in_a_loop(
     needed: Floats, due_count: Ints, steps: Floats, level: float, issued: Floats, rows: slice
-) -> list[float]:
+) -> Floats:
     """The stretches of `rows`, given those `issued` before them.
 
     It works on plain floats, which are several times faster here than NumPy's.
     """
     already_due = int(due_count[rows.start - 1])
     newly_due = slice(already_due, due_count[rows.stop - 1])
-    # The lists all begin at the first outcome that is newly due.
-    needs = needed[newly_due].tolist()
     sizes = np.where(np.isnan(needed[newly_due]), 0.0, steps[newly_due])
-    if_missed, if_held = _update(True, sizes, level).tolist(), _update(False, sizes, level).tolist()
-    stretches: list[float] = issued[already_due : rows.start].tolist()
-    stretch, counted = float(issued[rows.start - 1]), 0
-    for due in (due_count[rows] - already_due).tolist():
-        while counted < due:
-            missed = needs[counted] > stretches[counted]
-            stretch += if_missed[counted] if missed else if_held[counted]
-            counted += 1
-        if not LEAST_STRETCH <= stretch <= MOST_STRETCH:
+    # The path has the stretch of each pending row, the latest one, and then that after each update.
+    pending, stretch = rows.start - already_due, float(issued[rows.start - 1])
+    path: list[float] = [*issued[already_due : rows.start].tolist(), stretch]
+    place_of_row = pending + due_count[rows] - already_due
+    is_issued = np.bincount(place_of_row) > 0
+    for need, place, if_missed, if_held in zip(
+        needed[newly_due].tolist(),
+        np.append(np.arange(pending), place_of_row)[: len(sizes)].tolist(),
+        _update(True, sizes, level).tolist(),
+        _update(False, sizes, level).tolist(),
+        strict=True,
+    ):
+        stretch += if_missed if need > path[place] else if_held
+        if (stretch < LEAST_STRETCH or stretch > MOST_STRETCH) and is_issued[len(path)]:
             stretch = min(max(stretch, LEAST_STRETCH), MOST_STRETCH)
-        stretches.append(stretch)
-    return stretches[rows.start - already_due :]
+        path.append(stretch)
+    return np.asarray(np.fromiter(path, np.float64, len(path))[place_of_row])
