@@ -260,6 +260,14 @@ def test_a_gate_gives_advice_by_model_on_the_first_screen(visit, tmp_path):
     assert "worse than the baseline" in seen.page.inner_text(".tiles")
 
 
+def test_a_gate_that_passes_has_its_figures_on_the_first_screen(visit, tmp_path):
+    roles = {"outcome": "churned", "prob": ["current", "better"], "baseline": "current"}
+    shown = on_a_phone(
+        howsure.audit(EXAMPLES / "versions.csv", **roles), visit, tmp_path
+    ).first_screen()
+    assert re.search("Why better: Its calibration gap is .* better leads current by 0.016", shown)
+
+
 def test_rows_without_outcomes_have_an_estimate_on_the_first_screen(visit, tmp_path):
     waiting = pl.read_csv(EXAMPLES / "log.csv").drop("minutes")
     options = {"reference": EXAMPLES / "healthy.csv", "outcome": "minutes", "level": 0.9}

@@ -8,12 +8,14 @@ from howsure.common.text import listed, points
 from howsure.forecasts.base import Ability
 from howsure.render.audit.advice import remedies, suggested_repair, what_a_fit_repairs
 from howsure.render.audit.findings import findings_of, huge_misses, main_finding
-from howsure.render.audit.ranking import judged, worst_first
+from howsure.render.audit.ranking import compares_by_ratio, judged, leads, worst_first
+from howsure.render.audit.sections import lead_sentence
 from howsure.render.audit.value_at_risk import breaches_headline
-from howsure.render.blocks import Answer, Paragraph, followed_by, sentences
+from howsure.render.blocks import Answer, EntryLimit, Paragraph, Sentence, followed_by, sentences
 from howsure.render.names import VERDICT_WORDS, first_few, group_name, result_name
 
 _SKIPPED_SHARE_FOR_HEADLINE = 0.2
+_REASONS = EntryLimit(text=3, page=3, rest="see the comparisons")
 _MOST_REMEDIES = 3  # more would push the command off a phone's first screen
 
 
@@ -180,8 +182,29 @@ def _steps(audit: Audit, results: Sequence[Result]) -> list[Paragraph]:
         steps.append(Paragraph([main.sentence], topic=topic, page_only=True))
     steps.append(_what_to_do(audit, results))
     if passed:
-        return [Paragraph(scope, topic="What a pass covers"), *steps]
+        return [
+            _why_it_passes(audit, passing),
+            Paragraph(scope, topic="What a pass covers"),
+            *steps,
+        ]
     return [*steps, Paragraph(scope, topic="Scope")]
+
+
+def _why_it_passes(audit: Audit, passing: Sequence[Result]) -> Paragraph:
+    """The gap of the result with the highest bound, and the leads against a named baseline."""
+    result = max(passing, key=lambda result: result.shown.gap_bound)
+    gap, bound = result.metrics["calibration_gap"].value, result.shown.gap_bound
+    text = f"Its calibration gap is {points(gap)}"
+    if gap < bound < 1:
+        text += f", and could be up to {points(bound)}"
+    reasons = [
+        Sentence(f"{text}. The tolerance is {points(result.tolerance)}.", result_name(result))
+    ]
+    baselines = {result.model for result in audit.results if not result.judged}
+    for lead in leads(audit):
+        if lead.group is None and baselines & {lead.a, lead.b}:
+            reasons.append(lead_sentence(lead, compares_by_ratio(audit)))
+    return Paragraph(reasons, topic="Why", limit=_REASONS, page_only=True)
 
 
 def _what_to_do(audit: Audit, results: Sequence[Result]) -> Paragraph:

@@ -43,8 +43,10 @@ def estimate_answer(estimation: Estimation) -> Answer:
     expectations = [_coverage_expectation(estimation)]
     if estimation.rule:
         expectations.insert(0, _rule_expectation(estimation, estimation.rule))
+    # The headline of a shift may count other results too.
+    outside = Sentence(_outside(lead), name_of(lead) if lead.verdict == "shifted" else "")
     steps = [
-        Paragraph(sentences(_outside(lead), _others_outside(estimation, lead)), topic="Outside"),
+        Paragraph([outside, Sentence(_others_outside(estimation, lead))], topic="Outside"),
         Paragraph(sentences(_NO_PASS if estimation.verdict == "familiar" else ""), topic="Meaning"),
         Paragraph(expectations, topic="Expect"),
         Paragraph([_score_expectation(estimation)], topic="Expect", page_only=True),
