@@ -10,6 +10,7 @@ theme:
   font: false # web fonts would need the network
   features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
   palette:
+    - media: "(prefers-color-scheme)" # without this, the first visit's scheme is kept
     - media: "(prefers-color-scheme: light)"
       scheme: default
     - media: "(prefers-color-scheme: dark)"
