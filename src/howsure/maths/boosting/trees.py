@@ -123,8 +123,9 @@ class Trees:
         def sums_of_chunk(rows: Floats) -> Floats:
             by_block = [block.leaf_values(rows) for block in self._blocks]
             values = by_block[0] if len(by_block) == 1 else np.hstack(by_block)
-            by_class = values.reshape(len(rows), len(self.leaves) // classes, classes)
-            total: Floats = np.add.reduce(by_class, axis=1)
+            total = np.empty((len(rows), classes))
+            for index in range(classes):
+                np.add.reduce(values[:, index::classes], axis=1, out=total[:, index])
             return total
 
         return by_chunks_of_rows(sums_of_chunk, inputs, self._row_width)
