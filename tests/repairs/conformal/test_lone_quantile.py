@@ -61,3 +61,10 @@ def test_a_lone_median_is_a_point_forecast():
     past = returns(0.5, 300)
     repair = howsure.fit(past, quantiles="q0.5")
     assert added(repair, past).columns == ["y_lower", "y_median", "y_upper"]
+
+
+def test_a_value_at_risk_with_the_wrong_sign_gets_a_warning():
+    random = np.random.default_rng(0)
+    sd = random.uniform(0.5, 2, 2000)
+    with pytest.warns(howsure.HowsureWarning, match="below the 5% quantile. Check its sign"):
+        howsure.fit(outcome=random.normal(0, sd), quantiles={0.05: 1.645 * sd})

@@ -19,8 +19,10 @@ from howsure.auditing.findings.labels import AxisLabel, claim_name
 from howsure.auditing.findings.readings import ErrorSize, SampleSize, WhatIsShown
 from howsure.auditing.plan import Plan
 from howsure.auditing.wording.rates import (
+    CHECK_THE_SIGN,
     as_worded,
     how_often,
+    is_of_the_other_tail,
     observed_and_stated,
     probability_range,
 )
@@ -54,7 +56,6 @@ _MONTHS = (
     *("January", "February", "March", "April", "May", "June"),
     *("July", "August", "September", "October", "November", "December"),
 )
-_WRONG_TAIL_GAP = 0.8  # a quantile that is this far off is probably that of the other tail
 
 
 class MessageContext(NamedTuple):
@@ -113,12 +114,8 @@ def _rate_off(fault: faults.RateOff, context: MessageContext) -> Description:
 def _remedy_of_claim(fault: Fault, rate: ObservedRate) -> str:
     """The usual remedy, unless a quantile is so far off that its sign or level may be mistaken."""
     assert isinstance(rate.subject, Claim)
-    if rate.subject.central or abs(rate.observed - rate.stated) <= _WRONG_TAIL_GAP:
-        return _UNTIL_REPAIRED[fault.code]
-    return (
-        "Check its sign and its level first. Beside returns, a 99% value at risk is negative, and "
-        "its level is 0.01."
-    )
+    is_mistaken = is_of_the_other_tail(rate.subject, rate.observed)
+    return CHECK_THE_SIGN if is_mistaken else _UNTIL_REPAIRED[fault.code]
 
 
 def _size(fault: Fault, context: MessageContext, direction: int = 0) -> str:

@@ -9,6 +9,17 @@ from howsure.auditing.findings.labels import claim_name
 from howsure.common.text import level_text, rates
 from howsure.forecasts.base import Claim
 
+_WRONG_TAIL_GAP = 0.8  # a quantile that is this far off is probably that of the other tail
+CHECK_THE_SIGN = (
+    "Check its sign and its level first. Beside returns, a 99% value at risk is negative, and its "
+    "level is 0.01."
+)
+
+
+def is_of_the_other_tail(claim: Claim, observed: float) -> bool:
+    """Whether a quantile is so far off that its sign or its level may be mistaken."""
+    return not claim.central and abs(observed - claim.stated) > _WRONG_TAIL_GAP
+
 
 def how_often(rate: ObservedRate) -> str:
     """How often outcomes met a quantile or an interval: a clause, with no capital or full stop."""

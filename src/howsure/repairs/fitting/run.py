@@ -14,6 +14,7 @@ a *breach* an outcome beyond it.
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from howsure.auditing.wording.rates import is_of_the_other_tail
 from howsure.common.progress import working
 from howsure.common.text import Key
 from howsure.data.cases import Cases
@@ -22,7 +23,7 @@ from howsure.data.leaks import refuse_leaks
 from howsure.data.left_out import LeftOut, row_status
 from howsure.data.schema import Feature, Schema
 from howsure.errors import InputError
-from howsure.forecasts.base import Ability
+from howsure.forecasts.base import Ability, Claim
 from howsure.maths.threads import one_blas_thread
 from howsure.repairs.applying.notices import unbounded_notice
 from howsure.repairs.applying.requests import Request
@@ -44,7 +45,8 @@ from howsure.repairs.methods.numbers.quantiles import Proportional
 from howsure.repairs.methods.registry import AUTO, named_method
 from howsure.repairs.model import LEAST_LEVEL, Part, RepairModel
 from howsure.repairs.novelty import NoveltyTest
-from howsure.repairs.split import trainings
+from howsure.repairs.split import Training, trainings
+from howsure.stats.rates import quantile_rate
 
 # A larger table is sampled, to bound the memory.
 MOST_ROWS = 2_000_000
@@ -202,7 +204,7 @@ def _groups_without_usable_rows(forecasters: Sequence[ForecasterFit], cases: Cas
 def _repair_notices(
     fitted: RepairModel, forecasters: Sequence[ForecasterFit], floored_outcomes: Sequence[str]
 ) -> Iterator[str]:
-    """Warnings of groups too small for a part, infinite intervals, few breaches, and a floor."""
+    """Warnings of small groups, infinite intervals, few breaches, a wrong sign and a floor."""
     small_groups = [
         _with_model(training.model, group)
         for training, fitter in forecasters
@@ -215,8 +217,24 @@ def _repair_notices(
         yield unbounded
     if fitted.schema.roles.shortfall:
         yield from filter(None, (few_breaches_notice(fitted, rows) for rows, _ in forecasters))
+    if fitted.schema.can(Ability.QUANTILES):
+        yield from filter(None, (_mistaken_quantile(training) for training, _ in forecasters))
     if floored_outcomes:
         yield wording.floor_of_zero(floored_outcomes)
+
+
+def _mistaken_quantile(training: Training) -> str | None:
+    """A warning if an outermost quantile seems to be that of the other tail."""
+    for cases in filter(len, training.outputs):
+        forecast = cases.forecast.as_quantiles
+        for position in (0, -1):
+            level = forecast.levels[position]
+            rate = quantile_rate(level, forecast.values[:, position], cases.outcome)
+            # Ties count as whatever is nearest to the level.
+            observed = min(max(level, rate.observed(+1).mean()), rate.observed(-1).mean())
+            if is_of_the_other_tail(claim := Claim(0, level), observed):
+                return wording.mistaken_quantile(claim, observed, training.model)
+    return None
 
 
 def _with_model(model: str | None, group: Key) -> Key:

@@ -15,7 +15,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from howsure.auditing.findings.labels import claim_name
 from howsure.auditing.results import ALL_OUTPUTS, Finding, Result
+from howsure.auditing.wording.rates import CHECK_THE_SIGN
 from howsure.common.text import Key, counted, key_names, level_text, percent, quoted
 from howsure.data.left_out import (
     DEPENDS_ON_FORECAST,
@@ -24,7 +26,7 @@ from howsure.data.left_out import (
     missing_rows_text,
 )
 from howsure.data.schema import Schema
-from howsure.forecasts.base import Ability
+from howsure.forecasts.base import Ability, Claim
 from howsure.repairs.checking.missing_rows import MissingRows
 from howsure.repairs.checking.promise import Objections, UnitCount
 from howsure.repairs.choosing.selection import FEWEST_FOR_A_MAP
@@ -269,6 +271,14 @@ def small_groups(schema: Schema, groups: Sequence[Key], fewest_to_calibrate: int
     return (
         f"The pooled repair stands in for {counted(len(groups), 'group')} with too few rows: "
         f"{key_names(groups)}. A group needs {needed}."
+    )
+
+
+def mistaken_quantile(claim: Claim, observed: float, model: str | None) -> str:
+    whose = f" of {model!r}" if model else ""
+    return (
+        f"{percent(observed)} of the outcomes lie below the {claim_name(claim)}{whose}. "
+        f"{CHECK_THE_SIGN} If that is mended later, this repair will be wrong."
     )
 
 
