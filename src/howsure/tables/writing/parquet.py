@@ -1,4 +1,8 @@
-"""Write Parquet, one batch at a time."""
+"""Write Parquet, one batch at a time.
+
+From a text file, the columns with a role in the repair become numbers, booleans or times, unless a
+cell would lose something, as 007, 85% or a time with +01:00 would. All others stay text.
+"""
 
 import os
 from collections.abc import Iterator
