@@ -170,7 +170,8 @@ def test_dates_labels_and_probabilities_have_no_range():
 def test_constant_empty_and_tiny_features_give_finite_slopes():
     x = np.column_stack([np.full(9, 0.1), np.full(9, np.nan), np.arange(9) * 1e-300])
     reach = Reach.fit(x, slice(None), np.arange(9.0)[:, None] * 1e90)
-    assert reach.slopes[0] == pytest.approx([0, 0, 8e90 / 1.01])
+    steps = (reach.high[2] - reach.low[2]) / 1e-300
+    assert reach.slopes[0] == pytest.approx([0, 0, steps * 1e90 / 1.01])
     assert np.isfinite(reach.of_rows(np.full((1, 3), 1e100))).all()
 
 
@@ -202,3 +203,10 @@ def test_apply_says_how_many_rows_were_widened(repair, tmp_path, monkeypatch):
     NEW.write_csv("new.csv")
     said = commands.run("apply repair.json new.csv -o out.csv").out
     assert "widened in 4 rows" in " ".join(said.split())
+
+
+def test_the_saved_range_holds_every_row_and_gives_away_no_exact_value():
+    salary = np.random.default_rng(0).lognormal(11, 1, (500, 1))
+    reach = Reach.fit(salary, slice(None), salary)
+    slack = np.array([salary.min() - reach.low[0], reach.high[0] - salary.max()])
+    assert ((slack > 0) & (slack <= np.ptp(salary) / 100)).all()

@@ -39,7 +39,7 @@ class Reach:
         the slopes are (ZᵀZ + 0.01 n I)⁻¹ Zᵀ forecasts. A missing value of either is taken at its
         mean.
         """
-        low, high = np.nan_to_num(np.fmin.reduce(x)), np.nan_to_num(np.fmax.reduce(x))
+        low, high = _rounded_range(x)
         shares = np.ones(len(forecasts)) if weights is None else weights[sample]
         shares = shares / shares.sum()
         centered = _centered((x[sample] - low) / np.where(high > low, high - low, 1), shares)
@@ -89,6 +89,20 @@ def stretch_factor(reach: Floats, half_width: Floats) -> Floats:
     """
     error = np.minimum(_ERROR_PER_REACH * reach, _MOST_HALF_WIDTHS * half_width)
     return np.hypot(1, np.divide(error, half_width, out=np.zeros(len(error)), where=half_width > 0))
+
+
+def _rounded_range(x: Floats) -> tuple[Floats, Floats]:
+    """Each feature's least and greatest value, rounded outward by at most 1% of their distance.
+
+    The range is saved, and should not give away a single row's exact value.
+    """
+    low, high = np.nan_to_num(np.fmin.reduce(x)), np.nan_to_num(np.fmax.reduce(x))
+    varies = high > low
+    step = 2 ** np.floor(np.log2(np.where(varies, high - low, 1) / 100))
+    return (
+        np.where(varies, np.floor(low / step) * step, low),
+        np.where(varies, np.ceil(high / step) * step, high),
+    )
 
 
 def _centered(values: Floats, shares: Floats) -> Floats:
