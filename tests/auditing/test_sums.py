@@ -46,8 +46,8 @@ def test_stacks_change_no_result(kind, roles, monkeypatch):
     if kind == "side by side":
         roles = {role: values for role, values in roles.items() if role != "model"}
         roles |= {"case": ROW // 2, "replicate": ROW % 2} if "case" in roles else {}
-    stacked, laid = [], sums._StackedRows.of
-    monkeypatch.setattr(sums._StackedRows, "of", lambda *a: stacked.append(len(a[1])) or laid(*a))
+    stacked, laid = [], sums.TrackStack.of
+    monkeypatch.setattr(sums.TrackStack, "of", lambda *a: stacked.append(len(a[1])) or laid(*a))
     found = howsure.audit(**forecasts(kind), **roles)
     assert max(stacked) > 4
     monkeypatch.setattr(sums, "_FEWEST_TRACKS", 100)

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import howsure
-from howsure.monitoring.sums import stacks
+from howsure.auditing.passes import stacks
 
 OUTPUTS = ["a", "b", "c", "d"]
 

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from howsure.auditing.checks.registry import CHECKS
-from howsure.auditing.passes.sums import FirstPass, Passes, Stack, plan_stacks, tracks_apart
+from howsure.auditing.passes.stacks import Stack
+from howsure.auditing.passes.sums import FirstPass, Passes, plan_stacks, tracks_apart
 from howsure.auditing.passes.survey import Survey, needs_survey
 from howsure.auditing.plan import Plan
 from howsure.data.cases import Cases

@@ -11,7 +11,6 @@ stratum's counts and averages from the first pass. Claims are stated quantiles o
 say which column holds what.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -27,7 +26,8 @@ from howsure.auditing.comparing.pairs import (
 )
 from howsure.auditing.estimates.shared import Overview, SharedSums, View
 from howsure.auditing.joint import JointSumsByForecaster, summarise_jointly
-from howsure.auditing.plan import Plan, Positions, at_rows
+from howsure.auditing.passes.stacks import Stack, TrackStack, divide_into_stacks
+from howsure.auditing.plan import Plan, Positions
 from howsure.auditing.verdict.missing_rows import MissingSums
 from howsure.data.cases import Cases, rows_where
 from howsure.data.dataset import Dataset
@@ -42,7 +42,6 @@ from howsure.stats.sums import Additive, Extremes, SumsByKey
 _FEWEST_TRACKS = 8  # stacking fewer saves less than the pass that it takes to plan the stacks
 _MOST_ROWS, _MOST_STRATA = 100_000, 500  # in a stack, whose arrays then stay in the cache
 
-Stack = tuple[int, ...]
 ByCheck = SumsByKey[type, Any]  # by the class of the check, which reads only its own
 
 
@@ -101,30 +100,14 @@ def _scored_tracks(batch: Cases) -> list[_ScoredTrack]:
     return tracks
 
 
-class _StackedRows(NamedTuple):
-    """A stack's rows that can be scored, as if they were one track's.
-
-    `rows` are their positions in the batch, and `layer` those of their tracks in the stack.
-    """
-
-    cases: Cases
-    rows: Ints | slice
-    layer: Ints | None
-
-    @classmethod
-    def of(cls, batch: Cases, tracks: Sequence[_ScoredTrack]) -> Self:
-        """Lay the tracks' rows end to end, so that one array operation serves them all."""
-        if len(tracks) == 1:
-            return cls(tracks[0].cases, tracks[0].rows, None)
-        layers = [track.cases for track in tracks]
-        rows = np.concatenate([np.flatnonzero(track.usable) for track in tracks])
-        by_layer = [layer.forecast.arrays for layer in layers]
-        arrays = {name: np.concatenate([layer[name] for layer in by_layer]) for name in by_layer[0]}
-        forecast = replace(layers[0].forecast, **arrays)
-        outcome = np.concatenate([layer.outcome for layer in layers])
-        weights, context = at_rows(batch.weights, rows), batch.context[rows]
-        cases = Cases(layers[0].schema, (forecast,), (outcome,), weights, context)
-        return cls(cases, rows, np.repeat(np.arange(len(layers)), list(map(len, layers))))
+def _stacked_rows(
+    batch: Cases, tracks: Sequence[_ScoredTrack], stack: Stack
+) -> tuple[Cases, Ints | slice, Ints | None]:
+    """A stack's rows that can be scored, their positions in the batch, and any layers."""
+    if len(stack) == 1:
+        return tracks[stack[0]].cases, tracks[stack[0]].rows, None
+    stacked = TrackStack.of(batch, stack, [tracks[index].usable for index in stack])
+    return stacked.cases, stacked.rows, stacked.layer_of_row
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +126,7 @@ class Passes:
                 rounding[index] = _rounding(track.cases)
         views = SumsByKey[View, PreparedView]()
         for stack in self.stacks:
-            cases, rows, layer = _StackedRows.of(batch, [tracks[index] for index in stack])
+            cases, rows, layer = _stacked_rows(batch, tracks, stack)
             for grouped, units in positions.units_by_grouping(rows, layer, len(stack)).items():
                 by_check = ByCheck(
                     {type(check): check.prepare(cases, units) for check in self.checks}
@@ -179,7 +162,7 @@ class Passes:
         views, scores = SumsByKey[View, SummarisedView](), dict[int, CaseScores]()
 
         def summarise_stack(stack: Stack) -> None:
-            stacked, rows, layer = _StackedRows.of(batch, [tracks[index] for index in stack])
+            stacked, rows, layer = _stacked_rows(batch, tracks, stack)
             # A copy, so that the scores and rates that it caches are freed with this stack.
             cases = replace(stacked, step=first.step(stack[0]))
             for grouped, units in positions.units_by_grouping(rows, layer, len(stack)).items():
@@ -261,21 +244,14 @@ def tracks_apart(plan: Plan) -> tuple[Stack, ...] | None:
 def plan_stacks(dataset: Dataset, plan: Plan) -> tuple[Stack, ...]:
     """Divide the tracks into stacks, for speed, where that changes none of their results.
 
-    A stack's tracks have the same number of columns and the same rounding of outcomes, and no
-    forecast with missing values. Its `height` is limited so that its arrays stay in the cache.
+    A stack's tracks have the same rounding of outcomes, and no forecast with missing values.
     """
     if apart := tracks_apart(plan):
         return apart
-    schema, survey, alike = plan.schema, dataset.total(_TrackSurvey.of), defaultdict(list)
-    for index, track in enumerate(schema.tracks):
-        widths = tuple(map(len, track.columns.values()))
-        alone = index if survey.incomplete_rows[index] else None
-        alike[widths, survey.rounding[index].step(), alone].append(index)
-    columns = len(next(iter(schema.tracks[0].columns.values())))
-    by_rows = int(_MOST_ROWS / (max(survey.batch_rows) * columns**0.5))
-    height = max(min(by_rows, _MOST_STRATA // plan.strata(plan.groupings[-1])), 1)
-    return tuple(
-        tuple(tracks[start : start + height])
-        for tracks in alike.values()
-        for start in range(0, len(tracks), height)
-    )
+    survey = dataset.total(_TrackSurvey.of)
+    sorts = {
+        track: (survey.rounding[track].step(), track if incomplete else None)
+        for track, incomplete in enumerate(survey.incomplete_rows)
+    }
+    rows, most_tracks = max(survey.batch_rows), _MOST_STRATA // plan.strata(plan.groupings[-1])
+    return tuple(divide_into_stacks(plan.schema, sorts, rows, _MOST_ROWS, most_tracks))

@@ -15,6 +15,7 @@ from itertools import compress
 import numpy as np
 
 from howsure.auditing.findings.faults import Axis
+from howsure.auditing.passes.stacks import TrackStack, stacks_of
 from howsure.common.text import Key
 from howsure.data.cases import Cases
 from howsure.data.dataset import Dataset
@@ -22,7 +23,6 @@ from howsure.data.schema import Schema
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Floats, Ints
 from howsure.monitoring.rates import WatchedRate
-from howsure.monitoring.sums.stacks import TrackStack, stacks_of
 from howsure.stats.bins import ValueMoments, value_bin
 from howsure.stats.rates import event_rates
 from howsure.stats.sums import Additive, Moments, SumsByKey, ratio

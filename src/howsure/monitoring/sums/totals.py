@@ -22,6 +22,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from howsure.auditing.passes.stacks import TrackStack, stacks_of
 from howsure.common.limits import MAX_RESULTS
 from howsure.data.cases import Cases, rows_where
 from howsure.data.dataset import Dataset
@@ -47,7 +48,6 @@ from howsure.monitoring.sums.series import (
     SeriesName,
     tracks_judged_together,
 )
-from howsure.monitoring.sums.stacks import TrackStack, stacks_of
 from howsure.stats.rounding import RoundingSums
 from howsure.stats.sum_index import sum_by
 from howsure.stats.sums import Additive, SumsByKey
