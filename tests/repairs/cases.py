@@ -41,10 +41,11 @@ CASES = [
     ("interval", "conformal"),
     ("interval", "per-side"),
     ("quantiles", "proportional"),
+    ("binary", "blend"),
+    ("interval", "smooth"),
+    ("quantiles", "log"),
+    ("normal", "log"),
 ]
-# Those of a format that no release has used, and so without a fixture.
-UNRELEASED = [("binary", "blend"), ("interval", "smooth"), ("quantiles", "log"), ("normal", "log")]
-CASES += UNRELEASED
 
 PROBABILITIES = ("binary", "multiclass")
 _NORMAL_SCORES = {"0.05": -1.645, "0.25": -0.674, "0.5": 0, "0.75": 0.674, "0.95": 1.645}

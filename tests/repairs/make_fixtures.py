@@ -18,9 +18,8 @@ FOLDER = Path(__file__).parents[1] / "fixtures" / "repairs"
 def wanted():
     """By name: how to fit each repair, some new rows, and what to ask of it."""
     found = {}
-    for kind, method in cases.CASES:
-        if (kind, method) in cases.UNRELEASED:
-            continue
+    unchanged = [(kind, "none") for kind in ("normal", "student-t", "ensemble", "quantiles")]
+    for kind, method in [*cases.CASES, *unchanged]:
         asked = {"multiclass": {"sets": "adaptive"}, "binary": {}}.get(kind, {"quantiles": [0.02]})
         found[f"{kind}-{method}"] = (
             lambda kind=kind, method=method: cases.fitted(kind, method, cases.table(kind, 45)),
@@ -52,6 +51,34 @@ def wanted():
             cases.with_features(kind, 4, seed=1).cast({"day": pl.String}),
             {},
         )
+
+    def floored(rows, seed):
+        table = cases.with_features("normal", rows, seed).cast({"day": pl.String})
+        return table.with_columns(pl.col("y").clip(lower_bound=12))
+
+    # Format 3 adds hashed labels, a scale for the tails, and widening beyond the fitted range.
+    found["normal-boosted-floor"] = (
+        lambda: cases.fitted(
+            "normal", "boosted", floored(200, 0), features=["size", "shop"], floor=12
+        ),
+        floored(4, 1).with_columns(size=pl.Series([0.5, 1.5, 9.0, None])),
+        {"quantiles": [0.02]},
+    )
+    found["multiclass-boosted"] = (
+        lambda: cases.fitted(
+            "multiclass",
+            "boosted",
+            cases.with_features("multiclass", 200),
+            features=["size", "shop"],
+        ),
+        cases.with_features("multiclass", 4, seed=1).cast({"day": pl.String}),
+        {"sets": "adaptive"},
+    )
+    found["lone-quantile"] = (
+        lambda: howsure.fit(cases.table("quantiles", 60), outcome="y", quantiles="q0.95"),
+        cases.table("quantiles", 4, seed=1),
+        {},
+    )
     found["long-form"] = (
         lambda: howsure.fit(cases.long_quantiles(20), **cases.LONG_ROLES),
         cases.long_quantiles(1, seed=1),

@@ -204,7 +204,7 @@ def test_a_damaged_file_is_refused_or_still_gives_sound_answers(name, summed, tm
         if name.startswith(("binary", "multiclass")):
             probs = found.select("^.*_repaired$").to_numpy()
             assert ((probs >= 0) & (probs <= 1)).all(), path
-        else:
+        elif name != "lone-quantile":  # which has one bound
             lower, upper = (found.select(f"^.*_{end}$").to_numpy() for end in ("lower", "upper"))
             assert not (lower > upper).any(), path
     assert refused > DAMAGES / 2
