@@ -141,8 +141,8 @@ class CalibratedClassifier(base.ClassifierMixin, CrossFitted):  # type: ignore[m
 
     def _calibration_reverses(self, X: Any, folds: OutOfFold) -> bool:
         """Whether `repair_` reverses the out-of-fold ranking. One that learnt from X is free to."""
-        changes_nothing = self.repair_.method == "none" and self._margin_sd is None
-        if changes_nothing or self.repair_.method == "boosted":
+        only_rises = self.repair_.method in ("none", "blend") and self._margin_sd is None
+        if only_rises or self.repair_.method == "boosted":
             return False
         scores = folds.predictions
         inputs = take_rows(as_dense(X), folds.rows) if self.uses_features_ else None

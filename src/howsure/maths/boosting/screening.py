@@ -19,7 +19,9 @@ from howsure.maths.empirical import evenly_spaced
 from howsure.maths.threads import CHUNK_VALUES
 from howsure.maths.types import Bools, Floats, Ints
 
-_ALPHA = 0.025  # of each of six tests; a higher one finds weaker effects, and boosts more in vain
+# The level of each of six tests is 50 / rows, within these bounds. A higher one finds weaker
+# effects, and boosts more often in vain. A missed effect costs most where rows are few.
+_ALPHA_TIMES_ROWS, _LEAST_ALPHA, _MOST_ALPHA = 50, 0.025, 0.1
 _ALPHA_OF_A_HINT = 0.02  # a higher one keeps more weak inputs, and more that are only noise
 # The bins' edges lie about evenly on a normal scale, so that a fault in a tail has its own bin.
 _EDGE_LEVELS = np.array([0.02, 0.09, 0.25, 0.5, 0.5, 0.75, 0.91, 0.98])
@@ -38,12 +40,12 @@ class _Tests(NamedTuple):
     statistic: Floats
     degrees_of_freedom: Floats
 
-    def rejected(self) -> Bools:
+    def rejected(self, alpha: float) -> Bools:
         """Which reject, with Bonferroni's correction."""
         from scipy.special import chdtri
 
         distinct, position = np.unique(self.degrees_of_freedom, return_inverse=True)
-        critical = chdtri(distinct, _ALPHA / max(len(self.statistic), 1))
+        critical = chdtri(distinct, alpha / max(len(self.statistic), 1))
         return np.asarray(self.statistic > critical[position])
 
     def hints(self) -> Bools:
@@ -56,13 +58,13 @@ class _Tests(NamedTuple):
         rejects[alone] = p_values < _ALPHA_OF_A_HINT
         return rejects
 
-    def reject_together(self, inputs: Bools) -> bool:
+    def reject_together(self, inputs: Bools, alpha: float) -> bool:
         """Whether the sum of the tests that involve any of these inputs rejects."""
         from scipy.special import chdtrc
 
         tests = inputs[self.first] | inputs[self.second]
         total = self.statistic[tests].sum()
-        return bool(total and chdtrc(self.degrees_of_freedom[tests].sum(), total) < _ALPHA)
+        return bool(total and chdtrc(self.degrees_of_freedom[tests].sum(), total) < alpha)
 
 
 def informative_inputs(
@@ -87,10 +89,11 @@ def informative_inputs(
         _tests_alone(fine_bins, scores, variances),
         _tests_of_pairs(bins, input_of_term, terms, scores, variances),
     )
+    alpha = float(np.clip(_ALPHA_TIMES_ROWS / len(inputs), _LEAST_ALPHA, _MOST_ALPHA))
     for tests in families:
-        rejected = tests.rejected()
+        rejected = tests.rejected(alpha)
         is_informative[tests.first[rejected]] = is_informative[tests.second[rejected]] = True
-    if any(tests.reject_together(~is_informative) for tests in families):
+    if any(tests.reject_together(~is_informative, alpha) for tests in families):
         is_informative[:] = True
     if is_informative.any():
         for tests in families:

@@ -25,6 +25,7 @@ from howsure.maths.regression.logistic import softmax
 from howsure.maths.types import Floats, Ints
 from howsure.repairs.methods.base import Method, ProbabilityMethod, clip_probability
 from howsure.repairs.methods.boosted import (
+    FEW_ROWS,
     BoostedMethod,
     CrossFitResult,
     TreeInputs,
@@ -87,9 +88,12 @@ class BoostedProbabilities(BoostedMethod, ProbabilityMethod):
         def log_loss(corrections: Floats) -> Floats:
             return np.asarray(-np.log(_corrected(probs, corrections)[rows, true_class]))
 
-        features, scores = cases.schema.features, _scores(probs, true_class, folds.weights)
+        features, inputs = cases.schema.features, _inputs(cases, probs)
+        # Inputs chosen on few rows flatter the out-of-fold scores, so sets would cover too little.
+        if cases.schema.can(Ability.EVENT) or len(cases) >= FEW_ROWS:
+            inputs = informative_only(inputs, features, *_scores(probs, true_class, folds.weights))
         boosted = boost(
-            *informative_only(_inputs(cases, probs), features, *scores),
+            *inputs,
             target.astype(np.float64),
             folds,
             log_loss,
