@@ -331,9 +331,8 @@ def _class_indices(labels: Any, classes: Any) -> Ints:
 
 def _reverses_ranking(before: Floats, after: Floats) -> bool:
     """Whether any class's probabilities before and after have a negative Spearman's rho."""
-    first = (
-        1 if before.shape[1] == 2 else 0
-    )  # of two classes, each ranks the rows as the other does
+    # Of two classes, each ranks the rows as the other does.
+    first = 1 if before.shape[1] == 2 else 0
     for class_before, class_after in zip(before.T[first:], after.T[first:], strict=True):
         centred_before = fractional_ranks(class_before) - 0.5
         centred_after = fractional_ranks(class_after) - 0.5
