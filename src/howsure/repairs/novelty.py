@@ -79,12 +79,11 @@ class NoveltyTest:
     def unusual_features(self, cases: Cases, p_value: float) -> Counter[str]:
         """For each feature, the number of these rows in which it is unusual, to tell the user.
 
-        It counts in a row if it has the highest novelty score there, or if its score alone is
-        enough for this p-value.
+        It counts in a row if it accounts for the largest likelihood ratio there, or for one that
+        alone is enough for this p-value.
         """
-        scores = self.novelty.feature_scores(_scored_columns(cases))  # (columns, rows)
-        critical_score = np.quantile(self.scores.scores, 1 - p_value)
-        unusual = scores >= np.minimum(scores.max(axis=0), critical_score)
+        critical_score = float(np.quantile(self.scores.scores, 1 - p_value))
+        unusual = self.novelty.blamed_features(_scored_columns(cases), critical_score)
         names = column_names(cases.schema.features)
         counts: Counter[str] = Counter()
         for name, count in zip(names, unusual.sum(axis=1).tolist(), strict=True):

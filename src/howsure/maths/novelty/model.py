@@ -197,10 +197,35 @@ class Novelty:
         pair_log_ratios = self._pair_log_ratios(rows.states)
         np.maximum.at(largest, self._pairs.first, pair_log_ratios)
         np.maximum.at(largest, self._pairs.second, pair_log_ratios)
-        has_range = self.tails.all(axis=1)
-        log_outside = _outside_log_ratio(rows.distance_outside[has_range])
-        largest[has_range] = np.maximum(largest[has_range], log_outside)
-        return np.asarray(largest)
+        return self._or_outside(largest, rows)
+
+    def blamed_features(self, x: Floats, critical_score: float) -> Bools:
+        """(features, rows): the features that account for each row's unusual ratios.
+
+        A ratio is unusual if it is the row's largest, or if its log reaches the critical score. One
+        odd value breaks every regression and pair that it is in. So each unusual ratio is put down
+        to just one of its features: that whose log ratios have the largest sum.
+        """
+        rows = self._encoder.encode(np.ascontiguousarray(x.T))
+        alone = self._or_outside(np.log(self._state_ratios(rows.states)), rows)
+        regressions = np.log(self._regression_ratios(rows))
+        log_ratios = np.concatenate([alone, regressions, self._pair_log_ratios(rows.states)])
+        sums = np.zeros(alone.shape)
+        for features, log_ratio in zip(self._features_by_ratio, log_ratios, strict=True):
+            sums[features] += log_ratio
+
+        is_unusual = log_ratios >= np.minimum(log_ratios.max(axis=0), critical_score)
+        blamed = np.zeros(alone.shape, dtype=bool)
+        for ratio in np.flatnonzero(is_unusual.any(axis=1)):
+            features, unusual_rows = self._features_by_ratio[ratio], is_unusual[ratio]
+            blamed[features[sums[features].argmax(axis=0)[unusual_rows]], unusual_rows] = True
+        return blamed
+
+    def _or_outside(self, log_ratios: Floats, rows: Encoded) -> Floats:
+        """(features, rows): the larger of each, and that for lying outside the fitted range."""
+        has_range = self.tails.all(axis=1, keepdims=True)
+        log_outside = np.where(has_range, _outside_log_ratio(rows.distance_outside), -np.inf)
+        return np.asarray(np.maximum(log_ratios, log_outside))
 
     def _state_ratios(self, states: Ints) -> Floats:
         """(features, rows): the likelihood ratio of each value's state."""
@@ -272,6 +297,16 @@ class Novelty:
         first, second, height, width = self.pairs.reshape(-1, 4).T.astype(np.intp, order="C")
         start = np.cumsum(height * width) - height * width
         return _Pairs(first, second, *np.array([height - 1, width - 1, width, start])[:, :, None])
+
+    @cached_property
+    def _features_by_ratio(self) -> list[Ints]:
+        """The features in each ratio: those of each feature alone, each regression, each pair."""
+        terms, is_used = self._regressions.terms.T, self._regressions.slopes[:, :, 0].T != 0
+        return [
+            *np.arange(len(self.bins))[:, None],
+            *(features[used] for features, used in zip(terms, is_used, strict=True)),
+            *np.column_stack([self._pairs.first, self._pairs.second]),
+        ]
 
     def check(self, categories: Bools) -> None:
         """Raise ValueError unless arrays that were read from a file are safe to score with."""
