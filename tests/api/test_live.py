@@ -3,6 +3,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -86,6 +87,50 @@ def test_an_outcome_counts_when_it_is_both_due_and_reported(repair, tmp_path):
     live = AdaptiveIntervals.load(tmp_path / "live.json")
     assert upper(9) > widened
     assert live.pending == [2, 3, 4]
+
+
+def upper_after(repair, outcome, times=("2025-02-03", "2025-03-01")):
+    live, row = AdaptiveIntervals(repair, delay="1d"), LOG.row(0, named=True)
+    live.report(live.interval(row, time=times[0]).id, outcome)
+    return live.interval(row, time=times[1]).upper
+
+
+def test_outcomes_and_times_are_read_as_a_table_reads_them(repair):
+    assert upper_after(repair, "3000") == upper_after(repair, 3000) > upper_after(repair, None)
+    assert upper_after(repair, "NA") == upper_after(repair, None)
+    assert upper_after(repair, 3000, ["3 Feb 2025", "20250301"]) == upper_after(repair, 3000)
+    for text in ("many", "1,234"):
+        with pytest.raises(InputError, match=f"outcome is '{text}'"):
+            upper_after(repair, text)
+    # Where times are plain numbers, one that looks like a date is a number too.
+    counting = AdaptiveIntervals(repair, delay=1)
+    assert [counting.interval(time=t, mean=0, sd=1).id for t in (20250131, 20250132)] == [0, 1]
+
+
+def test_several_outcomes_go_by_name_or_in_the_fits_order():
+    repair, held = howsure.fit(PAST, **TWO), LOG["z_mean"][0]
+    by_name = upper_after(repair, {"z": held, "y": "3000", "other": []})
+    assert by_name == upper_after(repair, [3000, held]) != upper_after(repair, [held, 3000])
+    assert upper_after(repair, pd.Series({"z": held, "y": 3000})) == by_name
+    with pytest.raises(InputError, match="outcome lacks 'z'"):
+        upper_after(repair, {"y": 1})
+
+
+def test_probabilities_take_such_times_and_outcomes_too():
+    def after(outcome, times):
+        repair = howsure.fit({"y": [0, 1] * 50, "prob": [0.5] * 100}, outcome="y", method="none")
+        live = howsure.AdaptiveProbabilities(repair, delay="1d")
+        live.report(live.probability(time=times[0], prob=0.5).id, outcome)
+        return live.probability(time=times[1], prob=0.5).probability
+
+    assert after({"y": "1"}, ["3 Feb 2025", "20250301"]) == after(1, [day(0), day(26)]) > 0.5
+
+
+def test_a_value_missing_in_one_output_is_refused():
+    live = AdaptiveIntervals(howsure.fit(PAST, **TWO), delay=1)
+    with pytest.raises(InputError, match="no whole forecast: 'z_mean'"):
+        live.interval({"y_mean": 1.0, "z_mean": None}, time=0)
+    assert not live.pending
 
 
 def test_a_refusal_loses_nothing(repair):

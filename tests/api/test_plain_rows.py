@@ -90,6 +90,7 @@ ROW = {"center": 10.0, "size": 1.5, "shop": "north", "day": "2024-03-01", "noise
         {"center": np.float32(10)},
         {"size": Decimal("1.5")},
         {"size": "1.5"},
+        {"size": np.array(1.5)},
         {"shop": " North "},
         {"day": np.datetime64("2024-03-01")},
         {"id": "a column that the repair does not read"},
@@ -97,6 +98,18 @@ ROW = {"center": 10.0, "size": 1.5, "shop": "north", "day": "2024-03-01", "noise
 )
 def test_cells_are_read_as_those_of_a_table_are(changes):
     assert boosted("point").intervals(ROW | changes) == boosted("point").intervals(ROW)
+
+
+@pytest.mark.parametrize("unread", [["a", "b"], [], {"a": 1}, np.zeros((2, 3))])
+@pytest.mark.parametrize("spelled", [str, str.upper])
+def test_a_key_that_is_not_read_may_hold_anything(unread, spelled):
+    repair = boosted("point")
+    row = {"tags": unread} | {spelled(name): cell for name, cell in ROW.items()}
+    assert answers(repair, row) == answers(repair, ROW)
+    assert repair.novelty(row) == repair.novelty(ROW)
+    extended = repair.apply(row)
+    assert extended["tags"] is unread
+    assert extended["y_upper"] == repair.intervals(ROW)[2]
 
 
 def test_values_by_role_give_the_same():
@@ -114,6 +127,9 @@ def test_values_by_role_give_the_same():
         ({"size": 1e200}, "feature must be finite"),
         ({"size": "large"}, "not a number"),
         ({"day": 3.5}, "held dates"),
+        ({"center": [10.0, 11.0]}, "'center' holds a list, and 'size' a lone value"),
+        ({"shop": ["north"]}, "'shop' holds a list"),
+        ({"shop": ("north",)}, "'shop' holds a tuple"),
     ],
 )
 def test_a_bad_cell_is_refused_every_time(changes, message):
@@ -179,7 +195,10 @@ def test_a_rule_gives_the_row_with_its_new_cells():
     row = new.row(0, named=True)
     extended = rule.apply(row)
     assert json.loads(json.dumps(extended)) == rule.apply(new).row(0, named=True)
-    assert extended["act"] is rule.act(row)
+    assert extended["act"] is rule.act(row) is rule.act(row | {"tags": ["a"]})
+    features = {name: row[name] for name in FEATURES} | {"tags": ["a"]}
+    assert extended["novelty_p"] == rule.novelty(row) == rule.novelty(features=features)
+    assert pickle.loads(pickle.dumps(rule)).novelty(row) == rule.novelty(row)
 
 
 def test_the_labels_of_served_rows_are_not_pickled():

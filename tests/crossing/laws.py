@@ -146,7 +146,7 @@ def saving_changes_nothing(experiment):
 
 
 def one_row_gives_what_the_table_gives(experiment):
-    """A row is given as a table of one row, and as lone numbers or arrays by role."""
+    """A row is given as a table of one row, as a dict, and as lone numbers or arrays by role."""
     result, fresh = experiment.plain.result, experiment.fresh
     if isinstance(result, howsure.Rule):
         answer = result.act
@@ -163,7 +163,8 @@ def one_row_gives_what_the_table_gives(experiment):
         alone = {role: row_of(value, row) for role, value in arrays.items()}
         if all(np.shape(value) == (1,) for role, value in alone.items() if role != "features"):
             alone = {role: row_of(value, row, lone=True) for role, value in arrays.items()}
-        for given in (answer(table[row]), answer(**alone)):
+        plain = table.row(row, named=True) | {"unread": ["a", "b"]}
+        for given in (answer(table[row]), answer(plain), answer(**alone)):
             np.testing.assert_allclose(np.ravel(given), np.ravel(whole[row]), 1e-9, 1e-12)
 
 
@@ -245,6 +246,8 @@ def a_rule_acts_where_it_makes_a_call_and_on_no_novel_row(experiment):
         np.testing.assert_array_equal(added["call"] != 0, added["act"])
     if "novelty_p" in added:
         assert not added["act"][added["novelty_p"][:, 0] < 0.01].any()
+        p_values = experiment.plain.result.novelty(experiment.fresh_table)
+        np.testing.assert_allclose(p_values, added["novelty_p"][:, 0])
 
 
 def shifts_only_add_alarms(experiment):

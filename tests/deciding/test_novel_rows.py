@@ -38,6 +38,24 @@ def test_a_repair_and_a_rule_for_another_output_agree_on_novelty():
     repair = howsure.fit(past, features=["x", "city"], method="none")
     rule = howsure.decide(past.reverse(), features=["x", "city"], **AIMS["within"])
     assert rule.apply(fresh)["novelty_p"].to_numpy() == pytest.approx(repair.novelty(fresh))
+    assert rule.novelty(fresh["x", "city"]) == pytest.approx(repair.novelty(fresh))
+    with pytest.raises(InputError, match="has none"):
+        howsure.decide(past, **AIMS["error"]).novelty(fresh)
+
+
+@pytest.mark.parametrize("changed", [["x"], ["x", "spread"]])
+def test_features_that_only_follow_a_changed_one_are_not_named(changed):
+    def related(rows, seed):
+        noise = np.random.default_rng(seed + 10).normal(0, 0.1, (2, rows))
+        x = pl.col("x")
+        return customers(rows, seed).with_columns(twice=2 * x + noise[0], minus=-x + noise[1])
+
+    features = ["x", "twice", "minus", "spread"]
+    rule = howsure.decide(related(2000, 0), features=features, **AIMS["error"])
+    with pytest.warns(HowsureWarning, match="chiefly in") as caught:
+        rule.act(related(300, 1).with_columns(pl.col(changed) + 30))
+    notice = str(caught[0].message)
+    assert [name for name in features if repr(name) in notice] == changed
 
 
 @pytest.mark.parametrize("aim", AIMS.values(), ids=AIMS)

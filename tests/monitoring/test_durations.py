@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from howsure import InputError
-from howsure.common.durations import DAY, Duration, time_of
+from howsure.common.durations import DAY, Duration
+from howsure.data.columns.cells import time_of
 from howsure.monitoring.periods import Periods
 
 
@@ -33,9 +34,12 @@ def test_text_gives_the_length_back(given):
 
 def test_ways_to_write_a_moment():
     forms = ["2024-01-02", "2024-01-02T01:00+01:00", date(2024, 1, 2), np.datetime64("2024-01-02")]
-    forms += [datetime(2024, 1, 2, tzinfo=UTC), pd.Timestamp("2024-01-02")]
+    forms += [datetime(2024, 1, 2, tzinfo=UTC), pd.Timestamp("2024-01-02"), "2 Jan 2024"]
     assert {time_of(form, "time") for form in forms} == {(19724.0 * DAY, True)}
     assert time_of("12.5", "time") == (12.5, False)
+    for digits in ("20240102", 20240102, "202401020000"):
+        assert time_of(digits, "time", expects_date=True) == (19724.0 * DAY, True)
+        assert time_of(digits, "time") == (float(digits), False)
     for bad in ("02/01/2024", None, np.nan, pd.NaT, np.datetime64("NaT")):
         with pytest.raises(InputError, match="Write a time like"):
             time_of(bad, "time")

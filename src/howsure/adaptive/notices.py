@@ -9,8 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from howsure.adaptive.tracking import LEAST_STRETCH, MOST_STRETCH
-from howsure.common.durations import time_of
 from howsure.common.text import Key, counted, key_names
+from howsure.data.columns.cells import time_of
 from howsure.maths.types import Floats
 from howsure.repairs.applying.requests import Request
 from howsure.repairs.model import RepairModel

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from howsure.api.keywords import lists_roles
-from howsure.api.new_rows import ArrayArguments, is_one_row, new_rows, shaped_rows
+from howsure.api.new_rows import ArrayArguments, NoveltyOfRows, is_one_row, new_rows, shaped_rows
 from howsure.api.shaped import as_given, column_array, with_new_cells
 from howsure.api.shown import (
     Shown,
@@ -30,6 +30,7 @@ from howsure.deciding.costs.model import AnyRule, CostDecision, CostRule, Costs
 from howsure.deciding.model import Decision
 from howsure.deciding.promise import ASSURANCE, Goal, Promise
 from howsure.errors import InputError, give_notices
+from howsure.maths.types import Floats
 from howsure.render.blocks import ReportContent
 from howsure.render.decide.report import full_rule, short_rule
 from howsure.repairs.applying.notices import filter_notices
@@ -79,6 +80,10 @@ class Rule(Shown):
         answer, notices = self._answer("call", data, arrays)
         give_notices(notices)
         return answer
+
+    def novelty(self, data: Any = None, **arrays: Any) -> Floats:
+        """For a rule made with `features`: each row's `novelty_p`, as from `Repair.novelty`."""
+        return self._novelty.p_values(data, arrays)
 
     def apply(
         self, data: Any = None, *, html: PathLike | None = None, along: Any = None, **arrays: Any
@@ -131,6 +136,10 @@ class Rule(Shown):
     @cached_property
     def _arguments(self) -> ArrayArguments:
         return ArrayArguments(self.fitted.schema)
+
+    @cached_property
+    def _novelty(self) -> NoveltyOfRows:
+        return NoveltyOfRows(self.fitted.schema, self.fitted.novelty)
 
     def save(self, path: PathLike) -> None:
         """Write it as JSON, whole or not at all."""

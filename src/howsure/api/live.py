@@ -16,13 +16,14 @@ from howsure.adaptive.probabilities.offsets import by_class, rescaled
 from howsure.adaptive.probabilities.tracking import BaseRateTracker
 from howsure.adaptive.request import AdaptiveRequest
 from howsure.api.repair import Repair
-from howsure.common.durations import Duration, Span, time_of
+from howsure.common.durations import Duration, Span
 from howsure.common.files import PathLike
 from howsure.common.limits import LARGEST
 from howsure.common.text import Key, moment_at, moment_text, quoted
 from howsure.data.arrays.row import as_table, is_plain_row
 from howsure.data.cases import Cases
 from howsure.data.columns.binding import column_types
+from howsure.data.columns.cells import number_of, time_of
 from howsure.data.columns.features import as_one_row
 from howsure.errors import InputError, give_notices
 from howsure.forecasts.base import Ability
@@ -67,6 +68,8 @@ class _Live(Generic[_Stream, _Pending]):
         if not isinstance(repair, Repair):
             raise InputError("Give a repair, from howsure.fit or howsure.load.")
         self.repair = repair
+        outcomes = (name for track in repair.fitted.schema.tracks for name in track.outcome)
+        self._outcome_names = list(dict.fromkeys(outcomes))
         self._streams: dict[Key, _Stream] = {}
         self._unreported: dict[Id, tuple[Key, _Pending]] = {}
         self._calendar: bool | None = None
@@ -94,7 +97,22 @@ class _Live(Generic[_Stream, _Pending]):
             rows = self.repair._rows(None, roles if is_plain else _listed(roles))[0]
         if not rows.usage.census:
             raise InputError("That is no whole forecast. Give one forecast, with no value missing.")
+        if not rows.repaired.complete:
+            tracks = self.repair.fitted.schema.tracks
+            for track, forecast in zip(tracks, rows.repaired.cases.forecasts, strict=True):
+                if not forecast.present.all():
+                    raise InputError(
+                        f"That is no whole forecast: {quoted(track.read_columns)} must have no "
+                        "value missing. The repair's own methods give NaN for just that output."
+                    )
         return rows
+
+    def _time(self, given: Any, delay: Duration) -> tuple[float, bool]:
+        """The time, and whether it is a date. The delay or earlier times say which to expect."""
+        expects_date = delay.calendar if delay.amount else bool(self._calendar)
+        now, calendar = time_of(given, "time", expects_date)
+        delay.require_suits(calendar, "delay")
+        return now, calendar
 
     def _free_id(self, given: Id | None) -> Id:
         name = self._issued if given is None else _checked_id(given)
@@ -186,10 +204,10 @@ class AdaptiveIntervals(_Live[QuantileTracker, PendingInterval]):
         """The interval for one forecast: a dict with the fit's columns, or else values by role.
 
         Within a model and group, `time` never goes back. `id` is your own name for the forecast;
-        the default is a count. Several outputs give lists for a dict, and else arrays.
+        the default is a count. Several outputs give lists for a dict, and else arrays. A forecast
+        with a value missing, in any output, is refused.
         """
-        now, calendar = time_of(time, "time")
-        self._adaptive.delay.require_suits(calendar, "delay")
+        now, calendar = self._time(time, self._adaptive.delay)
         weight = _checked_weight(weight)
         rows = self._repaired_row(row, roles)
         adaptive = self._adaptive
@@ -219,13 +237,16 @@ class AdaptiveIntervals(_Live[QuantileTracker, PendingInterval]):
         return Issued(name, *(_as_issued(by_track, row) for by_track in answers))
 
     def report(self, id: Id, outcome: Any) -> None:
-        """Give an interval's outcome, one value for each output; None if it will never come."""
+        """Give an interval's outcome; None if it will never come.
+
+        Several outputs take a dict by the names of the fit's outcome columns, or a list in their
+        order, which is also that of the intervals.
+        """
         fitted, adaptive = self.repair.fitted, self._adaptive
-        names = list(dict.fromkeys(track.outcome for track in fitted.schema.tracks))
-        values = _numbers(
-            [np.nan] * len(names) if outcome is None else outcome, "outcome", len(names)
-        )
-        outcomes = [values[[names.index(track.outcome)]] for track in fitted.schema.tracks]
+        names = self._outcome_names
+        given = [np.nan] * len(names) if outcome is None else _in_order(outcome, names)
+        values = _numbers(given, "outcome", len(names))
+        outcomes = [values[[names.index(track.outcome[0])]] for track in fitted.schema.tracks]
         with self._lock:
             key, pending = self._take_unreported(id, "interval")
             bands = pending.stretchable_bands(adaptive.request.side, fitted.limits)
@@ -321,8 +342,7 @@ class AdaptiveProbabilities(_Live[ProbabilityStream, PendingForecast]):
         Classes come in the order of `repair.classes`. Within a model and group, `time` never goes
         back. `id` is your own name for the forecast; the default is a count.
         """
-        now, calendar = time_of(time, "time")
-        self._delay.require_suits(calendar, "delay")
+        now, calendar = self._time(time, self._delay)
         weight, rows = _checked_weight(weight), self._repaired_row(row, roles)
         tracks = range(len(self.repair.fitted.schema.tracks))
         static = np.concatenate([rows.repaired.probabilities(track) for track in tracks])
@@ -342,7 +362,8 @@ class AdaptiveProbabilities(_Live[ProbabilityStream, PendingForecast]):
     def report(self, id: Id, outcome: Any) -> None:
         """Give a forecast's outcome as the fit's table had it; None if it will never come.
 
-        Several outcome columns take a list. For a fit with `prediction`, say whether it was right.
+        Several outcome columns take a dict by their names, or a list in the fit's order. For a fit
+        with `prediction`, say whether it was right.
         """
         outcomes = self._read_outcomes(outcome)
         with self._lock:
@@ -392,7 +413,8 @@ class AdaptiveProbabilities(_Live[ProbabilityStream, PendingForecast]):
         schema = self.repair.fitted.schema
         if outcome is None:
             return np.full(len(schema.tracks), np.nan)
-        names = list(dict.fromkeys(name for track in schema.tracks for name in track.outcome))
+        names = self._outcome_names
+        outcome = _in_order(outcome, names)
         values = list(outcome) if np.ndim(outcome) else [outcome]
         if len(values) != len(names):
             raise InputError(f"outcome is {outcome!r}. Give one value for each of {quoted(names)}.")
@@ -410,6 +432,19 @@ def _as_issued(by_track: Floats, row: Mapping[str, Any] | None) -> Any:
     """Without the axis of tracks if there is one track; and as plain values if a row was given."""
     values = by_track if len(by_track) > 1 else by_track[0]
     return values if row is None and values.ndim else values.tolist()
+
+
+def _in_order(outcome: Any, names: list[str]) -> Any:
+    """Outcomes that are given by name, as a list. Any others stay as they are."""
+    is_named_series = hasattr(outcome, "keys") and all(name in outcome for name in names)
+    if not (isinstance(outcome, Mapping) or is_named_series):
+        return outcome
+    if absent := [name for name in names if name not in outcome]:
+        raise InputError(
+            f"outcome lacks {quoted(absent)}. Give each by name, with None for one that will "
+            "never come."
+        )
+    return [outcome[name] for name in names]
 
 
 def _as_label(value: Any) -> str | None:
@@ -437,7 +472,11 @@ def _checked_id(given: object) -> Id:
 
 
 def _numbers(given: Any, name: str, count: int) -> Floats:
-    values = as_floats(given, name).ravel()
+    """Text is read as a table's cell is."""
+    cells = [given] if isinstance(given, str) else given
+    if isinstance(cells, list | tuple):
+        cells = [number_of(cell, name) if isinstance(cell, str) else cell for cell in cells]
+    values = as_floats(cells, name).ravel()
     if len(values) != count or (np.abs(values) > LARGEST).any():
         wanted = "one finite number" if count == 1 else f"{count} finite numbers, one an output"
         raise InputError(f"{name} is {given!r}. Give {wanted}.")

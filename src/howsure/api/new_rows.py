@@ -1,22 +1,33 @@
 """The rows that a repair or a rule is asked about: a table, one row, or else arrays by role."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from howsure.data.arrays.blocks import arrays_by_role
-from howsure.data.arrays.matching import ColumnMatcher
-from howsure.data.arrays.row import Row, as_table, is_plain_row
+from howsure.data.arrays.matching import ColumnMatcher, table_for
+from howsure.data.arrays.row import (
+    Row,
+    RowReader,
+    as_table,
+    holds_only_cells,
+    is_plain_row,
+    require_cells,
+)
 from howsure.data.arrays.shape import Shape
 from howsure.data.arrays.variables import ArrayTable
-from howsure.data.columns.features import as_one_row
+from howsure.data.columns.features import as_one_row, describes_one_row
+from howsure.data.dataset import Dataset
 from howsure.data.opening import open_later
 from howsure.data.resolve import split_options
 from howsure.data.schema import Schema
 from howsure.errors import InputError
+from howsure.maths.types import Floats
+from howsure.repairs.novelty import NoveltyTest
 from howsure.roles import FORECAST_ROLES, ROLES
 from howsure.tables.opening import open_table
 from howsure.tables.table import Table
@@ -38,6 +49,7 @@ def shaped_rows(
         arrays, shape = ArrayArguments(schema).arrays(keywords)
         return open_table(ColumnMatcher(schema).frame(arrays)), shape
     if is_plain_row(data):
+        require_cells(data, schema)
         data = as_table(data)
     roles, options = split_options(keywords)
     row_dim, truth, on = (roles.pop(name, None) for name in ("rows", "truth", "on"))
@@ -93,7 +105,7 @@ class ArrayArguments:
                 row[names[0]] = value
             else:
                 return None
-        return row if is_plain_row(row) else None
+        return row if holds_only_cells(row) else None
 
     @cached_property
     def _columns(self) -> dict[str, list[str]]:
@@ -117,6 +129,38 @@ class ArrayArguments:
             if as_levels(levels, "quantile_level").round(6).tolist() != list(fitted):
                 raise InputError(f"Give the quantiles at the fitted levels: {fitted}.")
         return arrays
+
+
+class NoveltyOfRows:
+    """The `novelty` of a repair or a rule, which reads only the rows' features."""
+
+    def __init__(self, schema: Schema, test: NoveltyTest | None) -> None:
+        if test is None:
+            raise InputError("novelty() compares features, and this has none. Fit with --features.")
+        self._schema, self._test = schema, test
+        features = tuple(feature for feature in schema.features if feature.role != "by")
+        self._features_only = replace(
+            schema.without(*ROLES.keys() - {"features"}), features=features
+        )
+        self._reader = RowReader(self._features_only)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NoveltyOfRows, (self._schema, self._test)  # without the labels that it has read
+
+    def p_values(self, data: Any, arrays: dict[str, Any]) -> Floats:
+        """(rows,), or a lone number for one row."""
+        features = arrays.get("features")
+        row = features if data is None else None if arrays else data
+        if is_plain_row(row) and self._reader.can_read(row):
+            return cast(Floats, self._test.p_values(self._reader.read(row)[0]).item())
+        schema, one_row = self._features_only, is_plain_row(data)
+        if data is None:
+            one_row = is_one_row(arrays) or describes_one_row(features, schema.features)
+            features = as_one_row(features) if one_row else features
+            data, arrays = table_for(schema, {"features": features}), {}
+        cases = Dataset.read(new_rows(self._schema, data, arrays), schema).collect()
+        p_values = self._test.p_values(cases)
+        return cast(Floats, p_values.item() if one_row else p_values)
 
 
 def is_one_row(arrays: Mapping[str, Any]) -> bool:

@@ -1,7 +1,6 @@
 """`howsure.Repair`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
@@ -14,7 +13,7 @@ from howsure.adaptive.replay import (
     refuse_without_adapt,
     timed,
 )
-from howsure.api.new_rows import ArrayArguments, is_one_row, new_rows, shaped_rows
+from howsure.api.new_rows import ArrayArguments, NoveltyOfRows, is_one_row, new_rows, shaped_rows
 from howsure.api.shaped import as_given, as_replaced, with_new_cells
 from howsure.api.shown import (
     Shown,
@@ -26,12 +25,8 @@ from howsure.api.shown import (
 from howsure.common.durations import Span
 from howsure.common.files import PathLike
 from howsure.common.limits import MAX_DRAWN_VALUES
-from howsure.data.arrays.matching import table_for
-from howsure.data.arrays.row import RowReader, is_plain_row
+from howsure.data.arrays.row import is_plain_row
 from howsure.data.arrays.shape import Shape
-from howsure.data.columns.features import as_one_row, describes_one_row
-from howsure.data.dataset import Dataset
-from howsure.data.schema import Schema
 from howsure.errors import InputError, give_notices
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Bools, Floats
@@ -46,7 +41,6 @@ from howsure.repairs.model import RepairModel
 from howsure.repairs.replacing.forecast import require_replaceable
 from howsure.repairs.replacing.table import Replacement
 from howsure.repairs.story import HoldoutAudit, Story
-from howsure.roles import ROLES
 from howsure.validation.arrays import generator, whole_number
 
 if TYPE_CHECKING:
@@ -62,7 +56,7 @@ class Repair(Shown):
     outputs, or for forecasters side by side, only where there are several.
     Outputs with several axes keep them, and xarray input gives DataArrays with its coordinates.
     Lone numbers in give lone numbers out. One row may also be a dict from the fit's columns to
-    plain values: its answers are then floats, or lists of them.
+    plain values, beside any other keys: its answers are then floats, or lists of them.
 
     >>> import howsure
     >>> repair = howsure.fit(outcome=range(-7, 7), mean=[0] * 14, method="conformal")
@@ -362,24 +356,7 @@ class Repair(Shown):
 
         Half of the fitted rows calibrate it, so it is never under 1 / (half the rows + 1).
         """
-        if (familiar := self.fitted.familiar) is None:
-            raise InputError("novelty() compares features, and this has none. Fit with --features.")
-        schema, reader = self._feature_schema, self._feature_reader
-        if data is None:
-            features = arrays.get("features")
-            one_row = is_one_row(arrays) or describes_one_row(features, schema.features)
-            row = features
-            features = as_one_row(features) if one_row else features
-        else:
-            one_row, row = is_plain_row(data), None if arrays else data
-        if one_row and is_plain_row(row) and reader.can_read(row):
-            cases = reader.read(row)[0]
-        else:
-            if data is None:
-                data, arrays = table_for(schema, {"features": features}), {}
-            cases = Dataset.read(new_rows(self.fitted.schema, data, arrays), schema).collect()
-        p_values = familiar.p_values(cases)
-        return cast(Floats, p_values.item() if one_row else p_values)
+        return self._novelty.p_values(data, arrays)
 
     def _with_standing(self, notices: list[str], adapt: bool = False) -> list[str]:
         """On first use, these follow the warnings that hold for every row.
@@ -416,14 +393,8 @@ class Repair(Shown):
         return ArrayArguments(self.fitted.schema)
 
     @cached_property
-    def _feature_schema(self) -> Schema:
-        """With just the columns that novelty reads."""
-        schema = self.fitted.schema.without(*ROLES.keys() - {"features"})
-        return replace(schema, features=tuple(f for f in schema.features if f.role != "by"))
-
-    @cached_property
-    def _feature_reader(self) -> RowReader:
-        return RowReader(self._feature_schema)
+    def _novelty(self) -> NoveltyOfRows:
+        return NoveltyOfRows(self.fitted.schema, self.fitted.familiar)
 
     def _rows(self, data: Any, keywords: dict[str, Any]) -> tuple[RepairedRows, Shape]:
         """The rows that a method is asked about, and the shape that its answers are to have."""

@@ -3,13 +3,12 @@
 import math
 import re
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import timedelta
 from numbers import Real
 from typing import Literal, Self
 
 import numpy as np
 
-from howsure.common.text import EPOCH
 from howsure.errors import InputError
 
 # Calendar times are microseconds since 1970, in UTC.
@@ -104,34 +103,3 @@ def _parsed(given: object) -> tuple[float, Unit]:
     if name in _MICROSECONDS:
         return amount * _MICROSECONDS[name], "microseconds"
     return (math.nan if name else amount), "plain"
-
-
-def time_of(given: object, name: str) -> tuple[float, bool]:
-    """One moment on the scale of a time column, and whether it is a calendar time."""
-    moment = given
-    if isinstance(given, np.datetime64):
-        moment = given.astype("datetime64[us]").item()
-    elif isinstance(given, str):
-        try:
-            moment = float(given)
-        except ValueError:
-            moment = _parsed_moment(given.strip())
-    if isinstance(moment, Real) and math.isfinite(moment):
-        return float(moment), False
-    if not isinstance(moment, date) or moment != moment:  # pandas' NaT is a datetime
-        raise InputError(
-            f"{name} is {given!r}. Write a time like 2024-01-31 or 2024-01-31 14:30:00+01:00, or "
-            "a plain number where times are plain numbers."
-        )
-    if not isinstance(moment, datetime):
-        moment = datetime(moment.year, moment.month, moment.day)
-    if moment.tzinfo is not None:
-        moment = moment.astimezone(UTC).replace(tzinfo=None)
-    return float((moment - EPOCH) // timedelta(microseconds=1)), True
-
-
-def _parsed_moment(text: str) -> datetime | None:
-    try:
-        return datetime.now(UTC) if text == "now" else datetime.fromisoformat(text)
-    except ValueError:
-        return None

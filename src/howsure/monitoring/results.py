@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from howsure.auditing.results import Group
-from howsure.common.durations import time_of
 from howsure.common.text import Moment
+from howsure.data.columns.cells import time_of
 from howsure.data.left_out import Caveat
 from howsure.data.schema import Schema
 from howsure.estimating.results import EstimateResult

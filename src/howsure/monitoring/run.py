@@ -20,9 +20,10 @@ from typing import NamedTuple
 import numpy as np
 
 from howsure.auditing.run import require_claims
-from howsure.common.durations import Duration, time_of
+from howsure.common.durations import Duration
 from howsure.common.progress import tracked, working
 from howsure.common.text import Moment, counted, moment_at, moment_text
+from howsure.data.columns.cells import time_of
 from howsure.data.dataset import Dataset, no_usable_rows
 from howsure.data.left_out import Caveat
 from howsure.data.reference import ReferenceRows
@@ -86,7 +87,9 @@ class MonitorSettings:
         if not length.amount:
             raise InputError("--every is 0. Give the length of a period, such as 1d.")
         wait = None if delay is None else Duration.of(delay, "--delay")
-        now, calendar = (np.inf, length.calendar) if as_of is None else time_of(as_of, "--as-of")
+        now, calendar = np.inf, length.calendar
+        if as_of is not None:
+            now, calendar = time_of(as_of, "--as-of", expects_date=length.calendar)
         if wait and wait.amount and wait.calendar != length.calendar:
             raise InputError(
                 f"Of --every {length} and --delay {wait}, only one has a unit. With dates, give "

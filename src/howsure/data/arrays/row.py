@@ -17,7 +17,8 @@ from howsure.data.checks import ValueChecker
 from howsure.data.columns.binding import column_types
 from howsure.data.columns.fractions import could_be_fractions, question_fraction_arrays
 from howsure.data.schema import Schema
-from howsure.roles import FORECAST_ROLES, ROLES
+from howsure.errors import InputError
+from howsure.roles import FORECAST_ROLES, LONG_ROLES, ROLES
 from howsure.tables.opening import open_table
 
 Row = Mapping[str, Any]
@@ -30,10 +31,47 @@ _MOST_GROUPS_REMEMBERED = 2**12  # likewise, at a few kB each
 
 
 def is_plain_row(data: Any) -> TypeGuard[Row]:
-    """Whether it is a dict with one value for each column, and not a column of values."""
-    if not isinstance(data, (dict, Mapping)) or not data:  # a dict is quicker to recognise
+    """Whether it is a dict of one row, and not of columns. Any lone value shows that.
+
+    A key that is not read may hold a list, and `require_cells` refuses one in a key that is.
+    """
+    if not isinstance(data, (dict, Mapping)):  # a dict is quicker to recognise
         return False
-    return _USUAL_TYPES.issuperset(map(type, data.values())) or all(map(_is_cell, data.values()))
+    values = data.values()
+    return not _USUAL_TYPES.isdisjoint(map(type, values)) or any(map(_is_cell, values))
+
+
+def holds_only_cells(row: Row) -> bool:
+    return _USUAL_TYPES.issuperset(map(type, row.values())) or all(map(_is_cell, row.values()))
+
+
+def require_cells(row: Row, schema: Schema) -> None:
+    """Refuse a list, a dict or an array in any of the schema's columns, however it is spelled."""
+    if holds_only_cells(row):
+        return
+    several = {
+        str(key): value
+        for key, value in row.items()
+        if not _is_cell(value) and getattr(value, "ndim", None) != 0
+    }
+    keys = open_table({key: [None] for key in row})
+    for column in map(keys.find, filter(keys.has, _read_columns(schema))):
+        if column in several:
+            lone = next(key for key, value in row.items() if _is_cell(value))
+            raise InputError(
+                f"{column!r} holds a {type(several[column]).__name__}, and {lone!r} a lone value. "
+                "Give lone values for one row, or a column in every key for a table."
+            )
+
+
+def _read_columns(schema: Schema) -> list[str]:
+    """Those of the forecast, its labels and its features."""
+    tracks = schema.tracks if schema.roles.names_forecast else ()
+    return [
+        *(name for track in tracks for name in track.read_columns),
+        *(name for role in (*_LABEL_ROLES, *LONG_ROLES) for name in schema.roles.names(role)),
+        *(feature.column for feature in schema.features),
+    ]
 
 
 def _is_cell(value: Any) -> bool:
@@ -59,8 +97,7 @@ class RowReader:
         }
         self._forecast_columns = [name for track in self._tracks for name in track.read_columns]
         self._label_columns = [name for role in _LABEL_ROLES for name in schema.roles.names(role)]
-        self._columns = {*self._forecast_columns, *self._label_columns}
-        self._columns.update(feature.column for feature in schema.features)
+        self._columns = set(_read_columns(schema))
         self._has_layout = bool(schema.roles.layout or schema.long_form)
         self._feature_columns = [
             (position, feature.column, feature.sort == "number")
@@ -73,7 +110,9 @@ class RowReader:
 
     def can_read(self, row: Row) -> bool:
         """If not, read `as_table(row)`, which also finds names loosely and says what is missing."""
-        return not self._has_layout and row.keys() >= self._columns
+        if self._has_layout or not row.keys() >= self._columns:
+            return False
+        return holds_only_cells(row) or all(_is_cell(row[column]) for column in self._columns)
 
     def read(self, row: Row) -> tuple[Cases, bool]:
         """The case, and True where it is known to have a forecast in every track."""
