@@ -123,7 +123,7 @@ class CellTotals(Generic[_Sums]):
 
         If `labels` is given, keys are first cut to that many labels, which sums a model's groups.
         """
-        layouts = tuple(_Layout.of(batch, labels) for batch in self.batches)
+        layouts = tuple(_CellLayout.of(batch, labels) for batch in self.batches)
         if len(layouts) == 1 and list(layouts[0].keys) == self.batches[0].groups.keys:
             return self.batches[0]
         cells, order, starts = _merged_cells(layouts)
@@ -136,7 +136,7 @@ class CellTotals(Generic[_Sums]):
         return SummedCells(cells.groups, cells.periods, type(first)(**totals))
 
 
-class _Layout(NamedTuple):
+class _CellLayout(NamedTuple):
     """Which cells a batch has, in a form that can be hashed. The bytes are those of `Ints`."""
 
     keys: tuple[Key, ...]
@@ -151,7 +151,7 @@ class _Layout(NamedTuple):
 
 
 @lru_cache(2)  # many outputs or variables in a row mostly have the same cells
-def _merged_cells(batches: tuple[_Layout, ...]) -> tuple[PeriodCells, Ints, Ints]:
+def _merged_cells(batches: tuple[_CellLayout, ...]) -> tuple[PeriodCells, Ints, Ints]:
     """The distinct cells, the order that sorts the batches' cells by those, and their starts."""
     all_keys = in_order({key for batch in batches for key in batch.keys})
     position = {key: index for index, key in enumerate(all_keys)}
