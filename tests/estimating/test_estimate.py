@@ -95,6 +95,57 @@ def test_a_shift_spread_over_many_features_leaves_no_bias_in_many_rows():
     assert holds(result.metrics["brier"], brier(new))
 
 
+def wider(x, random):
+    x[:, :6] *= 1.15
+
+
+def correlated(x, random):
+    x[:, 1] = 0.5 * x[:, 0] + 0.75**0.5 * x[:, 1]
+
+
+def with_pocket(x, random):
+    chosen = random.random(len(x)) < 0.06
+    x[chosen, :2] = 0.2 * x[chosen, :2] + 0.5
+
+
+@pytest.mark.parametrize(
+    ("shift", "log_error"),
+    [
+        (wider, lambda x: np.square(x[:, :6]).mean(axis=1) / 2),
+        (correlated, lambda x: np.tanh(x[:, 0]) * np.tanh(x[:, 1])),
+        (with_pocket, lambda x: 1.0 * (np.abs(x[:, :2] - 0.5) < 0.4).all(axis=1)),
+    ],
+)
+def test_a_shift_in_more_than_the_mean_leaves_no_bias_in_many_rows(shift, log_error):
+    random = np.random.default_rng(0)
+    past, new = random.normal(size=(2, 30_000, 12))
+    shift(new, random)
+    outcome, later = (np.exp(log_error(x)) * random.normal(size=len(x)) for x in (past, new))
+    mean = np.zeros(30_000)
+    reference = {"mean": mean, "features": past, "outcome": outcome}
+    (result,) = howsure.estimate(mean=mean, features=new, reference=reference).results
+    assert result.verdict == "shifted"
+    assert holds(result.metrics["mae"], np.abs(later).mean())
+
+
+def test_categories_and_empty_cells_that_move_together_leave_no_bias():
+    def rows(seed, north_empty, south_empty):
+        random = np.random.default_rng(seed)
+        in_north, noise = random.random(20_000) < 0.5, random.normal(size=(10, 20_000))
+        is_empty = random.random(20_000) < np.where(in_north, north_empty, south_empty)
+        return pl.DataFrame({f"x{index}": x for index, x in enumerate(noise[2:])}).with_columns(
+            shop=np.where(in_north, "north", "south"),
+            x8=np.where(is_empty, np.nan, noise[1]),
+            x9=1.0,
+            mean=0.0,
+            outcome=noise[0] * (1 + 3 * (in_north & is_empty)),
+        )
+
+    new = rows(1, 0.4, 0.2)
+    (result,) = estimated(new, rows(0, 0.3, 0.3), mean="mean").results
+    assert holds(result.metrics["mae"], new["outcome"].abs().mean())
+
+
 def test_features_that_move_only_together_are_a_shift():
     new = events(2000, seed=1).with_columns(x1=0.8 * pl.col("x2") + 0.6 * pl.col("x1"))
     report = estimated(new)

@@ -5,6 +5,7 @@ and the forecast, outcomes come about as they did. A new row is *outside* if row
 `MOST_RATIO` times commoner than in the reference, which then cannot speak for it.
 """
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,9 +17,10 @@ from howsure.errors import InputError
 from howsure.estimating.figures import Figure, figures_of, ratio_figure
 from howsure.estimating.inputs import Input, InputRows, inputs_of, samples_of
 from howsure.estimating.intervals import Noise
+from howsure.estimating.margins import fitted_to_margins, moved_pairs, pair_has_shifted
 from howsure.estimating.raking import raked
 from howsure.estimating.results import EstimateResult
-from howsure.estimating.shift import LEAST_DISTANCE, compare_inputs
+from howsure.estimating.shift import LEAST_DISTANCE, changes_of, compare_inputs
 from howsure.estimating.weights import MOST_RATIO, DensityRatios, density_ratios
 from howsure.forecasts.base import Ability
 from howsure.maths.types import Bools, Floats, Rows
@@ -63,9 +65,12 @@ def estimate_cases(
             "reference's. Name what is known of them with --features."
         )
     past, present = samples_of(reference, new)
-    changes, outside = compare_inputs(inputs, past, present, risk)
+    compared = compare_inputs(inputs, past, present, risk)
     ratios = density_ratios(inputs, past, present)
-    outside |= ratios.new > MOST_RATIO
+    outside = ratios.new > MOST_RATIO
+    for one in compared:
+        if one.lacking.any():
+            outside |= one.lacking[one.new_bins]
     share_outside = 1.0 if outside.all() else float(present.weights @ outside)
     unweighted = _figures(reference, past.weights, rule)
     result = EstimateResult(
@@ -74,7 +79,7 @@ def estimate_cases(
         reference_rows=len(reference),
         outside=share_outside,
         reference_metrics={name: figure.value for name, figure in unweighted.items()},
-        changes=tuple(changes),
+        changes=changes_of(compared),
         acted_outside=None if rule is None else int((acts & outside).sum()),
     )
     if share_outside > MOST_OUTSIDE:
@@ -83,9 +88,12 @@ def estimate_cases(
     if rule is not None:
         before, after = (side.acts.astype(np.float64) for side in rule)
         inputs.append(Input("acts", before, after, labels=("yes",), of_forecast=True))
-    weights = past.weights * np.minimum(ratios.reference, MOST_RATIO)
-    weights = raked(weights, inputs, present.weights, ~outside)
     inside_weights = np.where(outside, 0, present.weights)
+    pairs = moved_pairs(compared, past, present)
+    weights = past.weights * np.minimum(ratios.reference, MOST_RATIO)
+    weights = fitted_to_margins(weights, compared, pairs, inside_weights)
+    spreads = {one.input.name for one in compared if one.spread_differs}
+    weights = raked(weights, inputs, present.weights, ~outside, spreads)
     noise = Noise.of(reference, weights, new, inside_weights)
     figures = _figures(reference, weights, rule)
     metrics = {name: noise.metric(figure) for name, figure in figures.items()}
@@ -93,8 +101,14 @@ def estimate_cases(
         metrics |= _known("width", _widths(new), inside_weights)
     if rule is not None:
         metrics |= _known("rule_share", acts.astype(np.float64), present.weights)
-    moved = any(change.distance >= LEAST_DISTANCE for change in changes)
-    shifted = moved or share_outside >= _LEAST_OUTSIDE or _moved_together(ratios, past, risk)
+    # The classifier and the pairs each take a tenth of the risk, beside the single inputs.
+    possible_pairs = math.comb(len(compared), 2)
+    shifted = (
+        share_outside >= _LEAST_OUTSIDE
+        or any(change.distance >= LEAST_DISTANCE for change in result.changes)
+        or _classifier_shows_shift(ratios, past, risk / 10)
+        or any(pair_has_shifted(pair, past, present, risk / 10 / possible_pairs) for pair in pairs)
+    )
     return replace(
         result,
         verdict="shifted" if shifted else "familiar",
@@ -134,12 +148,9 @@ def _known(name: str, values: Floats, weights: Floats) -> dict[str, Metric]:
     return {name: Metric(mean, mean, mean)}
 
 
-def _moved_together(ratios: DensityRatios, reference: InputRows, risk: float) -> bool:
-    """Whether the classifier shows a shift. Its total variation is E[max(1 − ratio, 0)].
-
-    It takes a tenth of the risk, beside the tests of single inputs.
-    """
+def _classifier_shows_shift(ratios: DensityRatios, reference: InputRows, risk: float) -> bool:
+    """Beyond chance, and by `LEAST_DISTANCE`. Its total variation is E[max(1 − ratio, 0)]."""
     if min(len(ratios.reference), len(ratios.new)) < _FEWEST_TO_CLASSIFY:
         return False
     distance = reference.weights @ np.maximum(1 - ratios.reference, 0)
-    return bool(ndtr(-ratios.gain_z) < risk / 10 and distance >= LEAST_DISTANCE)
+    return bool(ndtr(-ratios.gain_z) < risk and distance >= LEAST_DISTANCE)

@@ -58,7 +58,7 @@ class InputRows:
     def effective_rows(self) -> float:
         return effective_count(self.weights)
 
-    @property
+    @cached_property
     def effective_units(self) -> float:
         return effective_count(totals_by(self.unit, self.weights))
 
@@ -78,8 +78,8 @@ def numbered(ids: Ints | None, rows: int) -> Ints:
     return np.arange(rows) if ids is None else np.unique(ids, return_inverse=True)[1]
 
 
-def totals_by(numbers: Ints, values: Floats) -> Floats:
-    return np.asarray(np.bincount(numbers, values), np.float64)
+def totals_by(numbers: Ints, values: Floats, count: int = 0) -> Floats:
+    return np.asarray(np.bincount(numbers, values, count), np.float64)
 
 
 def _shares(cases: Cases) -> Floats:

@@ -10,7 +10,7 @@ whose mean is matched.
 
 import heapq
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 import numpy as np
 
@@ -30,8 +30,13 @@ _NEW_ROWS, _ROWS_FOR_QUANTILES = 200_000, 1_000  # more would refine little
 _MOST_NEWTON_STEPS = 50
 
 
-def raked(weights: Floats, inputs: list[Input], new_weights: Floats, matched: Bools) -> Floats:
-    """Weights that sum to 1, under which the terms have about their means in the `matched` rows."""
+def raked(
+    weights: Floats, inputs: list[Input], new_weights: Floats, matched: Bools, spreads: Set[str]
+) -> Floats:
+    """Weights that sum to 1, under which the terms have about their means in the `matched` rows.
+
+    The numbers named in `spreads` are matched in variance too.
+    """
     weights, size = weights / weights.sum(), effective_count(weights)
     rows = rows_where(matched)
     if matched.sum() > _NEW_ROWS:
@@ -42,7 +47,8 @@ def raked(weights: Floats, inputs: list[Input], new_weights: Floats, matched: Bo
     def centred_terms(of_forecast: bool) -> Iterator[Floats]:
         """In the reference: each term less its mean in the new rows, in standard deviations."""
         for one in (one for one in inputs if one.of_forecast == of_forecast):
-            for term in _terms(one, np.concatenate([one.reference, one.new[rows]])):
+            values = np.concatenate([one.reference, one.new[rows]])
+            for term in _terms(one, values, with_spread=one.name in spreads):
                 past, new = term[: len(weights)], term[len(weights) :]
                 if past_range := np.ptp(past):
                     yield (past - target_weights @ new) / _sd(term, max(past_range, np.ptp(new)))
@@ -61,7 +67,7 @@ def _sd(values: Floats, size: float) -> float:
     return size * math.sqrt(deviations @ deviations / len(values))
 
 
-def _terms(one: Input, values: Floats) -> Iterator[Floats]:
+def _terms(one: Input, values: Floats, with_spread: bool) -> Iterator[Floats]:
     """The forecast matters most, so it is matched in shape too: by its rank beyond each quartile.
 
     Numbers are held to the reference's range, since no weights could match more. A feature's is
@@ -83,6 +89,8 @@ def _terms(one: Input, values: Floats) -> Iterator[Floats]:
         held = np.clip(values, low, high)
         held[is_empty] = median
         yield held
+        if with_spread and high > low:
+            yield np.square((held - median) / (high - low))
 
 
 def entropy_balanced(weights: Floats, terms: Floats, penalty: float) -> Floats:

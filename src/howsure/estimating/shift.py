@@ -10,6 +10,7 @@ from itertools import chain, combinations, compress
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import bdtrc, chdtrc, rel_entr
 
 from howsure.common.text import few_digits, quoted
@@ -22,11 +23,34 @@ from howsure.maths.types import Bools, Floats, Ints
 from howsure.stats.bins import value_bin
 
 LEAST_DISTANCE = 0.05  # of total variation; a smaller shift is let pass, however sure it is
+_SPREAD_Z = 2  # standard errors; with fewer, more spreads are matched, and more of them in vain
 _NAMED_LABELS = 15  # with a bin each; more would leave the test too few rows in a bin
-_ROWS_FOR_DECILES = 20_000  # more would refine the bins little
+_ROWS_FOR_QUANTILES = 20_000  # more would refine the bins little
+
+Bins = NDArray[np.uint8]  # a byte for each row, since every input's are kept
 
 
-_Change = tuple[MovedInput, Bools]
+class Comparison(NamedTuple):
+    """One input on both sides. It `differs` if its histogram moved beyond chance, however little.
+
+    `spread_differs` is a looser test, which only chooses what to match. `mean_bin` is the
+    reference's. The new rows in a `lacking` bin are outside. There is a `change` if it moved
+    enough to report.
+    """
+
+    input: Input
+    reference_bins: Bins
+    new_bins: Bins
+    mean_bin: float
+    lacking: Bools
+    p_value: float
+    differs: bool
+    spread_differs: bool
+    change: MovedInput | None
+
+    @property
+    def bin_count(self) -> int:
+        return len(self.lacking)
 
 
 class _Binned(NamedTuple):
@@ -40,38 +64,45 @@ class _Binned(NamedTuple):
 
 def compare_inputs(
     inputs: list[Input], reference: InputRows, new: InputRows, risk: float
-) -> tuple[list[MovedInput], Bools]:
-    """The inputs that moved, most first; and the new rows that some input alone puts outside.
+) -> list[Comparison]:
+    """The inputs share the `risk` of calling one moved by chance (Bonferroni)."""
 
-    The inputs share the `risk` of calling one moved by chance (Bonferroni).
-    """
-
-    def compare(some: slice) -> list[_Change | None]:
+    def compare(some: slice) -> list[Comparison]:
         return [_compare_input(one, reference, new, risk / len(inputs)) for one in inputs[some]]
 
-    changes, outside = [], np.zeros(len(new.weights), dtype=bool)
-    compared = chain(*map_chunks(compare, len(inputs), len(outside)))
-    for moved, outside_by_it in filter(None, compared):
-        changes.append(moved)
-        outside |= outside_by_it
-    return sorted(changes, key=lambda change: -round(change.distance, 9)), outside
+    return list(chain(*map_chunks(compare, len(inputs), len(new.weights))))
 
 
-def _compare_input(one: Input, reference: InputRows, new: InputRows, risk: float) -> _Change | None:
-    """How the input moved, and the new rows that it puts outside. None if it did not move."""
+def changes_of(compared: list[Comparison]) -> tuple[MovedInput, ...]:
+    """The inputs that moved enough to report, most first."""
+    changes = [one.change for one in compared if one.change is not None]
+    return tuple(sorted(changes, key=lambda change: -round(change.distance, 9)))
+
+
+def _compare_input(one: Input, reference: InputRows, new: InputRows, risk: float) -> Comparison:
     bins = _number_bins(one) if one.labels is None else _label_bins(one, one.labels)
     before, past_size = _histogram(bins.reference, len(bins.names), reference)
     after, new_size = _histogram(bins.new, len(bins.names), new)
     lacking = _lacking_bins(before, past_size, after, new_size, risk)
     distance = float(np.abs(after - before).sum() / 2)
-    is_sure = _p_value(before, past_size, after, new_size) < risk
-    if not (lacking.any() or (is_sure and distance >= LEAST_DISTANCE)):
-        return None
-    histogram = tuple(map(Shares, bins.names, before.tolist(), after.tolist()))
-    share_outside = min(float(after[lacking].sum()), 1.0)
-    largest = _largest_change(histogram, bins.edges, lacking)
-    moved = MovedInput(one.name, one.of_forecast, distance, share_outside, largest, histogram)
-    return moved, lacking[bins.new]
+    p_value = same_shares_p_value(before, past_size, after, new_size)
+    change = None
+    if lacking.any() or (p_value < risk and distance >= LEAST_DISTANCE):
+        histogram = tuple(map(Shares, bins.names, before.tolist(), after.tolist()))
+        share_outside = min(float(after[lacking].sum()), 1.0)
+        largest = _largest_change(histogram, bins.edges, lacking)
+        change = MovedInput(one.name, one.of_forecast, distance, share_outside, largest, histogram)
+    return Comparison(
+        input=one,
+        reference_bins=bins.reference.astype(np.uint8),
+        new_bins=bins.new.astype(np.uint8),
+        mean_bin=float(before @ np.arange(len(before))),
+        lacking=lacking,
+        p_value=p_value,
+        differs=p_value < risk,
+        spread_differs=_spread_differs(before, past_size, after, new_size),
+        change=change,
+    )
 
 
 def _number_bins(one: Input) -> _Binned:
@@ -79,17 +110,22 @@ def _number_bins(one: Input) -> _Binned:
     if not len(known):
         before, after = (np.isnan(values).astype(np.intp) for values in (one.reference, one.new))
         return _Binned(["filled", "empty"], before, after)
-    some = known[evenly_spaced(len(known), _ROWS_FOR_DECILES)]
-    deciles = np.sort(some)[(np.arange(1, 10) / 10 * (len(some) - 1)).astype(np.intp)]
+    deciles = quantiles_of(known, np.arange(1, 10) / 10)
     least, most = known.min(), known.max()
     edges = np.unique([np.nextafter(least, -np.inf), *deciles, most])
-    before, after = (_bin_of_row(values, edges) for values in (one.reference, one.new))
+    before, after = (bin_of_row(values, edges) for values in (one.reference, one.new))
     within = [f"up to {_short(edge)}" for edge in edges[1:]]
     names = [f"below {_short(least)}", *within, f"above {_short(most)}", "empty"]
     return _Binned(names, before, after, edges)
 
 
-def _bin_of_row(values: Floats, edges: Floats) -> Ints:
+def quantiles_of(values: Floats, levels: Floats) -> Floats:
+    """Of a systematic sample of the values."""
+    ordered = np.sort(values[evenly_spaced(len(values), _ROWS_FOR_QUANTILES)])
+    return ordered[(levels * (len(ordered) - 1)).astype(np.intp)]
+
+
+def bin_of_row(values: Floats, edges: Floats) -> Ints:
     """The number of edges that each value exceeds. An empty cell has the bin after the highest."""
     bins = value_bin(values, np.zeros(1, np.intp), edges[None])
     bins[np.isnan(values)] = len(edges) + 1
@@ -110,17 +146,17 @@ def _label_bins(one: Input, labels: tuple[str, ...]) -> _Binned:
     return _Binned(["rare labels", *named, "other labels", "empty"], before, after)
 
 
-def _histogram(bin_of_row: Ints, bins: int, sample: InputRows) -> tuple[Floats, float]:
+def _histogram(row_bins: Ints, bins: int, sample: InputRows) -> tuple[Floats, float]:
     """Each bin's share p, and the number of independent rows that would be as precise.
 
     Where units have several rows, that is Σ p(1 − p) / Σ Var(p), with the variance taken between
     units (Rao and Scott's first-order correction).
     """
-    shares = np.bincount(bin_of_row, sample.weights, bins).astype(np.float64)
+    shares = np.bincount(row_bins, sample.weights, bins).astype(np.float64)
     size, units = sample.effective_rows, sample.unit_count
-    if units == len(bin_of_row):
+    if units == len(row_bins):
         return shares, size
-    by_unit = np.bincount(sample.unit * bins + bin_of_row, sample.weights, units * bins)
+    by_unit = np.bincount(sample.unit * bins + row_bins, sample.weights, units * bins)
     totals = by_unit.reshape(units, bins)
     variance = np.square(totals - totals.sum(axis=1, keepdims=True) * shares).sum()
     if variance < 1e-15:  # all the units are alike
@@ -144,7 +180,7 @@ def _lacking_bins(
     return np.asarray(too_full & (p_values < risk / sparse_bins))
 
 
-def _p_value(before: Floats, past_size: float, after: Floats, new_size: float) -> float:
+def same_shares_p_value(before: Floats, past_size: float, after: Floats, new_size: float) -> float:
     """Of the chi-squared test that two histograms have one distribution.
 
     With few rows in a bin, either Pearson's statistic or the likelihood ratio's can be far too
@@ -158,6 +194,14 @@ def _p_value(before: Floats, past_size: float, after: Floats, new_size: float) -
     pearson = (np.square(observed - expected) / expected).sum()
     likelihood_ratio = 2 * rel_entr(observed, expected).sum()
     return float(chdtrc(used.sum() - 1, min(pearson, max(likelihood_ratio, 0))))
+
+
+def _spread_differs(before: Floats, past_size: float, after: Floats, new_size: float) -> bool:
+    """By a z test of the mean squared distance of a row's bin from the reference's mean bin."""
+    numbers = np.arange(len(before))
+    squares = np.square(numbers - before @ numbers)
+    variance = before @ np.square(squares - before @ squares) * (1 / past_size + 1 / new_size)
+    return bool(abs((after - before) @ squares) > _SPREAD_Z * np.sqrt(variance))
 
 
 def _largest_change(histogram: tuple[Shares, ...], edges: Floats | None, lacking: Bools) -> Shares:
