@@ -1,6 +1,7 @@
 import io
 import sys
 import tempfile
+import threading
 
 import numpy as np
 import polars as pl
@@ -93,3 +94,11 @@ def test_large_buckets_are_cut_again(cut, monkeypatch):
     frames = list(cut.regroup(["x"]))
     assert max(map(len, frames)) < 80
     assert pl.concat(frames).sort(ROW).equals(cut.collect())
+
+
+def test_passes_share_their_threads_and_one_may_run_within_another(monkeypatch):
+    monkeypatch.setenv("HOWSURE_THREADS", "2")
+    numbers = batches.LocalBatches([lambda n=n: [n] for n in range(8)], streamed=True)
+    assert numbers.total(lambda n: n * numbers.total(int)) == 28 * 28
+    used = [numbers.total(lambda n: [threading.current_thread()]) for _ in range(3)]
+    assert len(set().union(*used)) <= 2

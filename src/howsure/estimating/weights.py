@@ -28,16 +28,16 @@ _CLASSIFIER = {
 _PREDICTED_AT_ONCE = 100_000  # rows; it bounds the memory
 
 
-class _Training(NamedTuple):
+class _ClassifierSettings(NamedTuple):
     folds: int
     most_trees: int  # a larger classifier gives noisier weights
     settings: Mapping[str, object]
 
 
-_OF_FEW_ROWS = _Training(3, 50, _CLASSIFIER)
+_OF_FEW_ROWS = _ClassifierSettings(3, 50, _CLASSIFIER)
 # With more rows than this in all, two folds and fewer, larger steps learn as much in half the time.
 _MANY_ROWS = 15_000
-_OF_MANY_ROWS = _Training(
+_OF_MANY_ROWS = _ClassifierSettings(
     2, 40, _CLASSIFIER | {"num_leaves": 4, "learning_rate": 0.35, "bin_construct_sample_cnt": 3_000}
 )
 

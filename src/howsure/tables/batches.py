@@ -2,12 +2,13 @@
 
 import io
 import operator
+import os
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial, reduce
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import cache, partial, reduce
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -30,6 +31,7 @@ STREAM_PAST_VALUES = 20_000_000
 MOST_BUCKETS = 128
 # Each thread of a streamed pass holds a task's rows, so memory would grow with the cores.
 _MOST_STREAMING_THREADS = 4
+_WORKER = "howsure-batches"  # begins the name of each thread that makes batches
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -227,10 +229,11 @@ def _subtotal(fn: Callable[[T], Any], batches: list[T]) -> list[Any]:
 
 def _in_order(jobs: Sequence[Callable[[], T]], threads: int) -> Iterator[T]:
     """The jobs' results in order. Only a few run ahead of the reader, which bounds memory."""
-    if threads == 1 or len(jobs) == 1:
+    # A job that waited for others in its own pool could wait for ever.
+    if threads == 1 or len(jobs) == 1 or threading.current_thread().name.startswith(_WORKER):
         yield from (job() for job in jobs)
         return
-    pool = ThreadPoolExecutor(threads)
+    pool = _pool(threads, os.getpid())
     pending: deque[Future[T]] = deque()
     try:
         for job in jobs:
@@ -240,7 +243,17 @@ def _in_order(jobs: Sequence[Callable[[], T]], threads: int) -> Iterator[T]:
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        wait([future for future in pending if not future.cancel()])
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """One for each process, since a forked child has none of its parent's threads.
+
+    It is kept because the allocator holds a thread's freed memory for that thread. With new threads
+    for each pass, a process grew by up to 300 MB with each large audit.
+    """
+    return ThreadPoolExecutor(threads, thread_name_prefix=_WORKER)
 
 
 _LoadFrame = Callable[[], pl.DataFrame]
