@@ -19,7 +19,7 @@ from howsure.estimating.inputs import Input, InputRows, totals_by
 from howsure.estimating.shift import (
     LEAST_DISTANCE,
     Bins,
-    Comparison,
+    InputComparison,
     bin_of_row,
     quantiles_of,
     same_shares_p_value,
@@ -36,7 +36,7 @@ _ADDED_ROWS = 5  # to each cell; fewer would match more closely, and let a few r
 _PASSES = 2  # over the tables; more would take longer, and change little
 _LEAST_VARIANCE = 1e-3  # of a score, so that a constant's rounding error is no correlation
 
-Pair = tuple[Comparison, Comparison]
+Pair = tuple[InputComparison, InputComparison]
 
 
 class _Margin(NamedTuple):
@@ -50,7 +50,9 @@ class _Margin(NamedTuple):
         return totals_by(self.cell_of_row, weights, len(self.new_shares))
 
 
-def moved_pairs(compared: list[Comparison], reference: InputRows, new: InputRows) -> list[Pair]:
+def moved_pairs(
+    compared: list[InputComparison], reference: InputRows, new: InputRows
+) -> list[Pair]:
     """The pairs of inputs that go together otherwise than they did, the most changed first.
 
     Each input has two scores: its bin's number, and that number's distance from the mean. A pair
@@ -109,7 +111,7 @@ def pair_has_shifted(pair: Pair, reference: InputRows, new: InputRows, risk: flo
 
 
 def fitted_to_margins(
-    weights: Floats, compared: list[Comparison], pairs: list[Pair], new_weights: Floats
+    weights: Floats, compared: list[InputComparison], pairs: list[Pair], new_weights: Floats
 ) -> Floats:
     """Weights that sum to 1, by iterative proportional fitting.
 

@@ -30,7 +30,7 @@ _ROWS_FOR_QUANTILES = 20_000  # more would refine the bins little
 Bins = NDArray[np.uint8]  # a byte for each row, since every input's are kept
 
 
-class Comparison(NamedTuple):
+class InputComparison(NamedTuple):
     """One input on both sides. It `differs` if its histogram moved beyond chance, however little.
 
     `spread_differs` is a looser test, which only chooses what to match. `mean_bin` is the
@@ -64,22 +64,24 @@ class _Binned(NamedTuple):
 
 def compare_inputs(
     inputs: list[Input], reference: InputRows, new: InputRows, risk: float
-) -> list[Comparison]:
+) -> list[InputComparison]:
     """The inputs share the `risk` of calling one moved by chance (Bonferroni)."""
 
-    def compare(some: slice) -> list[Comparison]:
+    def compare(some: slice) -> list[InputComparison]:
         return [_compare_input(one, reference, new, risk / len(inputs)) for one in inputs[some]]
 
     return list(chain(*map_chunks(compare, len(inputs), len(new.weights))))
 
 
-def changes_of(compared: list[Comparison]) -> tuple[MovedInput, ...]:
+def changes_of(compared: list[InputComparison]) -> tuple[MovedInput, ...]:
     """The inputs that moved enough to report, most first."""
     changes = [one.change for one in compared if one.change is not None]
     return tuple(sorted(changes, key=lambda change: -round(change.distance, 9)))
 
 
-def _compare_input(one: Input, reference: InputRows, new: InputRows, risk: float) -> Comparison:
+def _compare_input(
+    one: Input, reference: InputRows, new: InputRows, risk: float
+) -> InputComparison:
     bins = _number_bins(one) if one.labels is None else _label_bins(one, one.labels)
     before, past_size = _histogram(bins.reference, len(bins.names), reference)
     after, new_size = _histogram(bins.new, len(bins.names), new)
@@ -92,7 +94,7 @@ def _compare_input(one: Input, reference: InputRows, new: InputRows, risk: float
         share_outside = min(float(after[lacking].sum()), 1.0)
         largest = _largest_change(histogram, bins.edges, lacking)
         change = MovedInput(one.name, one.of_forecast, distance, share_outside, largest, histogram)
-    return Comparison(
+    return InputComparison(
         input=one,
         reference_bins=bins.reference.astype(np.uint8),
         new_bins=bins.new.astype(np.uint8),
