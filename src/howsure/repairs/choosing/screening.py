@@ -36,6 +36,11 @@ class _ChiSquared(NamedTuple):
     statistic: float
 
     @property
+    def gain(self) -> float:
+        """In total log likelihood, beyond what chance gives."""
+        return (self.statistic - self.degrees_of_freedom) / 2
+
+    @property
     def p_value(self) -> float:
         from scipy.special import chdtrc
 
@@ -64,11 +69,12 @@ def _shows_a_fault(step: Method, cases: Cases) -> bool:
     return any(test.p_value < _ALPHA / len(tests) for test in tests)
 
 
-def leaves_nothing_to_gain(step: Method, cases: Cases) -> bool:
+def leaves_nothing_to_gain(step: Method, cases: Cases, negligible: float = 0.0) -> bool:
     """Whether its probabilities pass a test of each fault that the methods could repair.
 
     A map gains about half its score statistic in total log likelihood, and out of fold loses about
     1 for each parameter. So where no test rejects, another method would hardly ever beat it.
+    A test is passed over if the gain that it implies is a `negligible` share of the log loss.
     """
     assert isinstance(step, ProbabilityMethod)
     probs = clip_probability(step.by_outcome(cases))
@@ -82,7 +88,9 @@ def leaves_nothing_to_gain(step: Method, cases: Cases) -> bool:
         slopes_test = _matrix_test if few_classes(cases) else _class_slopes_test
         tests.append(slopes_test(logs, probs, cases))
         tests.append(_shared_terms_test([logs, *hinges(probs)], probs, cases))
-    p_values = [*(test.p_value for test in tests), _least_likely_outcome_p_value(probs, cases)]
+    log_loss = -cases.normalised_weights @ logs[np.arange(len(logs)), cases.outcome.astype(np.intp)]
+    p_values = [1.0 if test.gain < negligible * log_loss else test.p_value for test in tests]
+    p_values.append(_least_likely_outcome_p_value(probs, cases))
     return min(p_values) > _ALPHA_FOR_A_CONTEST / len(p_values)
 
 

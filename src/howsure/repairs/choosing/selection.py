@@ -54,6 +54,7 @@ FEWEST_FOR_A_MAP = 50
 MOST_CONTESTS = 100  # outputs × groups, past which screening stands in where it can
 # With fewer cases, a contest's winner is mostly chance.
 _FEWEST_TO_CONTEST_NUMBERS, _FEWEST_TO_CONTEST_PROBABILITIES = 40, 20
+_NEGLIGIBLE_GAIN = 0.0005  # of the log loss, over a temperature's; less would cost more contests
 
 _Methods = Sequence[type[Method] | None]  # None stands for the pooled step
 
@@ -349,7 +350,9 @@ class PartFitter:
             # Faults that change over time can cancel in these tests, and the audit must see them.
             if not rows.timed and leaves_nothing_to_gain(tried[0].fit(cases), cases):
                 return MethodChoice(tried[0], screened=True)
-            if tried[1] is Temperature and leaves_nothing_to_gain(Temperature.fit(cases), cases):
+            if tried[1] is Temperature and leaves_nothing_to_gain(
+                Temperature.fit(cases), cases, _NEGLIGIBLE_GAIN
+            ):
                 tried = tried[:2]  # the other methods only add to a temperature
 
         choice = _contest_winner(contest_rows, [*first, *tried], pooled)
