@@ -9,6 +9,7 @@ temporary folder. The exit code is 1 if a figure misses its target.
 
 import argparse
 import compileall
+import gc
 import os
 import resource
 import subprocess
@@ -116,6 +117,7 @@ def cost_of(job: Job, way: str) -> Cost:
     warnings.simplefilter("ignore")
     call = job.in_python() if way == "python" else partial(howsure_command, job.arguments())
     with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):
+        gc.collect()  # or a collection of earlier jobs' objects may fall within this one
         before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         start, cpu = time.perf_counter(), time.process_time()
         result = call()
