@@ -328,7 +328,11 @@ def every_medium_names_what_was_left_out(experiment):
 
 
 # What a repair gained comes before its verdict.
-GAIN = re.compile(r"\A(Repaired|No repair is needed|No gain is shown|Left as it is):.*?\.\n", re.S)
+GAIN = re.compile(
+    r"\A(Repaired|Repaired, but no gain in score is shown|No repair is needed|No gain is shown"
+    r"|Left as it is):.*?\.\n",
+    re.S,
+)
 
 
 def headline_exit_code_and_metrics_agree(experiment):
