@@ -115,6 +115,7 @@ def test_a_gate_holds_back_a_version_that_shares_no_case():
     roles = {"outcome": random.random(24_000) < prob, "prob": prob, "model": row % 2, "case": row}
     report = howsure.audit(**roles, baseline="0")
     assert report.verdict == "unsure"
+    assert str(report).splitlines()[1] == "Not compared with the baseline on all its cases: 1."
     assert "no forecast for 12,000 cases that the baseline has" in " ".join(str(report).split())
 
 
@@ -140,8 +141,9 @@ def test_a_version_that_is_worse_passes_only_if_that_is_within_the_margin():
     (comparison,) = howsure.audit(**roles).comparisons
     ratio = comparison.ratio if comparison.a == "new" else comparison.ratio.inverse()
     margins = (ratio.low - 1) / 2, (ratio.low + ratio.value) / 2 - 1, ratio.high - 1
-    verdicts = [howsure.audit(**roles, margin=margin).verdict for margin in margins]
-    assert verdicts == ["fail", "unsure", "pass"]
+    reports = [howsure.audit(**roles, margin=margin) for margin in margins]
+    assert [report.verdict for report in reports] == ["fail", "unsure", "pass"]
+    assert "Behind the baseline" in " ".join(str(reports[1]).split())
 
 
 def test_a_margin_needs_a_baseline(wide):

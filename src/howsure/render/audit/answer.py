@@ -1,8 +1,8 @@
 """The answer to an audit's question: the verdict in words, why, and what to do."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from howsure.auditing.findings.faults import WorseThanBaseline
+from howsure.auditing.findings.faults import CasesMismatched, LacksBaselineCases, WorseThanBaseline
 from howsure.auditing.results import ALL_OUTPUTS, Audit, Checked, Result
 from howsure.common.text import listed, points
 from howsure.forecasts.base import Ability
@@ -66,12 +66,14 @@ def _what_is_shown(result: Result, timed: bool) -> str:
 
 
 def _trust_by_model(audit: Audit, models: Sequence[Result]) -> str:
-    """One that fails only for its score is left to `_against_the_baseline`."""
+    """One whose verdict rests on the baseline is left to `_against_the_baseline`."""
     failing, leaning, bounded, unknown, passing = (list[str]() for _ in range(5))
     bound = 0.0
     only_worse = _fail_only_for_their_score(audit)
     for result in models:
         if result.verdict == "fail" and result.model in only_worse:
+            continue
+        if _is_unpaired(result) and not result.shown.leans:
             continue
         if result.verdict != "unsure":
             names = failing if result.verdict == "fail" else passing
@@ -100,7 +102,7 @@ def _worse_than_baseline(audit: Audit) -> list[str]:
         for item in findings_of(worst_first(audit.results))
         if item.finding.code == WorseThanBaseline.code
     )
-    return list(dict.fromkeys(result.model or "" for result, _ in worse))
+    return _names(result for result, _ in worse)
 
 
 def _fail_only_for_their_score(audit: Audit) -> set[str | None]:
@@ -117,9 +119,31 @@ def _against_the_baseline(audit: Audit) -> str:
     """Only a named baseline holds the others to its score."""
     if all(result.judged for result in audit.results):
         return ""
-    if worse := _worse_than_baseline(audit):
-        return f"Worse than the baseline: {first_few(worse, ', ')}."
-    return "None is shown to be worse than the baseline by over the margin."
+    whole = [result for result in audit.results if result.group is None and result.judged]
+    lists = {
+        "Worse than the baseline": _worse_than_baseline(audit),
+        "Not compared with the baseline on all its cases": _names(filter(_is_unpaired, whole)),
+        "Behind the baseline, perhaps by over the margin": _names(filter(_is_behind, whole)),
+    }
+    sentences = [f"{words}: {first_few(names, ', ')}." for words, names in lists.items() if names]
+    return " ".join(sentences) or "None is shown to be worse than the baseline by over the margin."
+
+
+def _names(results: Iterable[Result]) -> list[str]:
+    return list(dict.fromkeys(result.model or "" for result in results))
+
+
+def _is_unpaired(result: Result) -> bool:
+    """Whether it is unsure, and lacks some of the baseline's cases or differs on them."""
+    faults = (finding.fault for finding in result.findings)
+    unpaired = any(isinstance(fault, LacksBaselineCases | CasesMismatched) for fault in faults)
+    return unpaired and result.verdict == "unsure"
+
+
+def _is_behind(result: Result) -> bool:
+    """Whether it is unsure, and its skill is shown to be negative."""
+    skill = result.metrics.get("skill")
+    return result.verdict == "unsure" and skill is not None and (skill.high or 0) < 0
 
 
 def _huge_misses(whole: Sequence[Result]) -> str:
