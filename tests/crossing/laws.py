@@ -24,6 +24,8 @@ from tests.crossing.tables import CASES
 CHANCE = 1e-9
 OTHER_LEVELS = (0.5, 0.7, 0.95)
 LISTS_OF_MODELS = {
+    "Not compared with the baseline on all its cases": "unsure",
+    "Behind the baseline, perhaps by over the margin": "unsure",
     "Cannot be trusted": "fail",
     "Worse than the baseline": "fail",
     "Probably miscalibrated": "unsure",

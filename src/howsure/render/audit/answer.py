@@ -120,6 +120,8 @@ def _against_the_baseline(audit: Audit) -> str:
     if all(result.judged for result in audit.results):
         return ""
     whole = [result for result in audit.results if result.group is None and result.judged]
+    failing = _names(result for result in whole if result.verdict == "fail")
+    whole = [result for result in whole if result.model not in failing]
     lists = {
         "Worse than the baseline": _worse_than_baseline(audit),
         "Not compared with the baseline on all its cases": _names(filter(_is_unpaired, whole)),
