@@ -9,7 +9,7 @@ gives each stratum's weighted `totals`; `test` gets their sums.
 import numpy as np
 
 from howsure.auditing.checks.base import Check, CheckResult, CheckResults
-from howsure.auditing.estimates.events import class_weights
+from howsure.auditing.estimates.event_sums import class_weights
 from howsure.auditing.estimates.runs import Runs, states_best_guess
 from howsure.auditing.estimates.shared import Estimates, Overview
 from howsure.auditing.findings.readings import AleatoricReading, UnexplainedReading

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from howsure.auditing.checks.base import Check, CheckResult, CheckResults
-from howsure.auditing.estimates.events import class_weights
+from howsure.auditing.estimates.event_sums import class_weights
 from howsure.auditing.estimates.shared import Estimates, Overview
 from howsure.auditing.findings.faults import NoSkill
 from howsure.auditing.findings.notes import NoIntervalAtLevel, Note, OutcomeIsZeroOrOne

@@ -15,7 +15,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from howsure.auditing.estimates.events import EventAverages
+from howsure.auditing.estimates.event_sums import EventAverages
 from howsure.auditing.plan import Plan
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability, Claim

@@ -16,7 +16,8 @@ import numpy as np
 
 from howsure.auditing.estimates.calibration import Calibration
 from howsure.auditing.estimates.claims import ClaimCalibration, ClaimSums
-from howsure.auditing.estimates.events import EventAverages, EventCalibration, EventSums
+from howsure.auditing.estimates.event_sums import EventAverages, EventSums
+from howsure.auditing.estimates.events import EventCalibration
 from howsure.auditing.estimates.history import History, TimeSums
 from howsure.auditing.findings.readings import SampleSize
 from howsure.auditing.plan import Plan

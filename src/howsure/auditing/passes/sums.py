@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from howsure.auditing.checks.base import AnyCheck
-from howsure.auditing.comparing.pairs import (
+from howsure.auditing.comparing.pair_sums import (
     CaseScores,
     PairSumsByOutput,
     comparable_scores,
