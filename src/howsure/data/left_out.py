@@ -28,6 +28,7 @@ _NO_MODEL = (EMPTY, "NA")
 _BEYOND_CHANCE = 3.0  # standard errors between the forecasts with an outcome and those without
 _FEWEST_TO_COMPARE = 10  # rows on each side, for a normal approximation to Welch's test
 _MOST_CONDITIONS = 4  # in a suggested --where, so that it fits a line
+_NO_MOMENTS = Moments.of_all(np.empty(0))
 
 DEPENDS_ON_FORECAST = (
     "Whether an outcome is known depends on the forecast, as when outcomes are censored or only "
@@ -197,28 +198,22 @@ class LeftOut:
 
 def _forecast_moments(cases: Cases, status: RowStatus) -> Moments:
     """Of the centre, or the leading event's probability, in cell 2 × track + (has no outcome)."""
-    # In the order of the fields: the count, the mean, the sum of squares, the least and the most.
-    by_cell = np.tile([0, 0, 0, np.inf, -np.inf], (len(cases.outcomes), 2, 1))
+    by_cell = [_NO_MOMENTS] * (2 * len(cases.outcomes))
     if cases.schema.can(Ability.NUMBER) or cases.schema.can(Ability.PROBABILITIES):
         for track, forecast in enumerate(cases.forecasts):
             for cell, mask in enumerate((status.used[track], status.without_outcome[track])):
                 if mask.any():
                     values = _leading_values(forecast[rows_where(mask)])
-                    by_cell[track, cell] = _moments_of(values)
-    return Moments(*by_cell.reshape(-1, 5).T)
+                    with np.errstate(invalid="ignore", over="ignore"):  # an interval may be open
+                        by_cell[2 * track + cell] = Moments.of_all(values)
+    by_field = zip(*(vars(moments).values() for moments in by_cell), strict=True)
+    return Moments(*map(np.concatenate, by_field))
 
 
 def _leading_values(forecast: Forecast) -> Floats:
     if Ability.NUMBER in forecast.abilities:
         return forecast.as_centered.center
     return next(forecast.as_probabilities.events(np.zeros(len(forecast)))).prob
-
-
-def _moments_of(values: Floats) -> tuple[float, ...]:
-    with np.errstate(invalid="ignore", over="ignore"):  # an interval may have no ends
-        mean = values.mean()
-        deviations = values - mean
-        return len(values), mean, deviations @ deviations, values.min(), values.max()
 
 
 def missing_rows_text(without_outcome: int, unscored: int, share: float) -> str:

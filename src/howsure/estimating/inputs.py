@@ -18,6 +18,7 @@ from howsure.data.groups import Groups
 from howsure.forecasts.base import Ability
 from howsure.maths.empirical import effective_count
 from howsure.maths.types import Floats, Ints
+from howsure.stats.sum_index import sum_by
 
 RARE = 0  # the code that all the rare labels share
 _FEWEST_OF_A_LABEL = 5  # rows; a rarer one can show nothing by itself
@@ -78,8 +79,8 @@ def numbered(ids: Ints | None, rows: int) -> Ints:
     return np.arange(rows) if ids is None else np.unique(ids, return_inverse=True)[1]
 
 
-def totals_by(numbers: Ints, values: Floats, count: int = 0) -> Floats:
-    return np.asarray(np.bincount(numbers, values, count), np.float64)
+def totals_by(numbers: Ints, values: Floats) -> Floats:
+    return sum_by(numbers, values, int(numbers.max(initial=-1)) + 1)
 
 
 def _shares(cases: Cases) -> Floats:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc
 
-from howsure.estimating.inputs import Input, InputRows, totals_by
+from howsure.estimating.inputs import Input, InputRows
 from howsure.estimating.shift import (
     LEAST_DISTANCE,
     Bins,
@@ -27,6 +27,7 @@ from howsure.estimating.shift import (
 from howsure.maths.empirical import effective_count
 from howsure.maths.threads import map_chunks
 from howsure.maths.types import Floats, Ints
+from howsure.stats.sum_index import sum_by
 
 _RISK = 0.01  # of fitting a table in vain, which only makes the weights less even
 _MOST_PAIRED_INPUTS, _MOST_PAIRS = 100, 30  # those that moved most; more would take longer
@@ -47,7 +48,7 @@ class _Margin(NamedTuple):
 
     def shares(self, weights: Floats) -> Floats:
         """Each cell's share of the reference."""
-        return totals_by(self.cell_of_row, weights, len(self.new_shares))
+        return sum_by(self.cell_of_row, weights, len(self.new_shares))
 
 
 def moved_pairs(
@@ -104,8 +105,8 @@ def pair_has_shifted(pair: Pair, reference: InputRows, new: InputRows, risk: flo
     shape = first.bin_count, second.bin_count
     past_cells = np.ravel_multi_index((first.reference_bins, second.reference_bins), shape)
     new_cells = np.ravel_multi_index((first.new_bins, second.new_bins), shape)
-    before = totals_by(past_cells, reference.weights, math.prod(shape))
-    after = totals_by(new_cells, new.weights, math.prod(shape))
+    before = sum_by(past_cells, reference.weights, math.prod(shape))
+    after = sum_by(new_cells, new.weights, math.prod(shape))
     p_value = same_shares_p_value(before, reference.effective_units, after, new.effective_units)
     return bool(p_value < risk and np.abs(after - before).sum() / 2 >= LEAST_DISTANCE)
 
@@ -144,7 +145,7 @@ def _margin(inputs: list[Input], new_weights: Floats, cells: float) -> _Margin:
     count = int(np.clip(cells ** (1 / len(inputs)), _FEWEST_BINS, _MOST_BINS))
     past_bins, new_bins = zip(*(_bins(one, count) for one in inputs), strict=True)
     shape = [count + 1] * len(inputs)
-    new_shares = totals_by(np.ravel_multi_index(new_bins, shape), new_weights, math.prod(shape))
+    new_shares = sum_by(np.ravel_multi_index(new_bins, shape), new_weights, math.prod(shape))
     return _Margin(np.ravel_multi_index(past_bins, shape), new_shares)
 
 

@@ -65,7 +65,7 @@ class SeriesSummary(NamedTuple):
 
     @classmethod
     def of(cls, values: Floats) -> "SeriesSummary":
-        moments = Moments.of(np.zeros(len(values), np.intp), values, None, 1)
+        moments = Moments.of_all(values)
         mean, sd = float(moments.center()[0]), float(moments.sd(ddof=1)[0])
         return cls(len(values), mean, sd, float(np.abs(values - mean).mean()))
 

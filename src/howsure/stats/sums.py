@@ -156,6 +156,11 @@ class Moments:
         extremes = Extremes.by(strata, values)
         return cls(weight, mean, squares, extremes.least, extremes.most)
 
+    @classmethod
+    def of_all(cls, values: Floats) -> Self:
+        """As one stratum, without weights."""
+        return cls.of(np.broadcast_to(np.intp(0), len(values)), values, None, 1)
+
     def __add__(self, other: "Moments") -> "Moments":
         """The moments of both sets of rows together.
 

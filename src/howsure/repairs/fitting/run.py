@@ -46,7 +46,7 @@ from howsure.repairs.methods.registry import AUTO, named_method
 from howsure.repairs.model import LEAST_LEVEL, Part, RepairModel
 from howsure.repairs.novelty import NoveltyTest
 from howsure.repairs.split import Training, trainings
-from howsure.stats.rates import quantile_rate
+from howsure.stats.rates import quantile_rate, smallest_gap
 
 # A larger table is sampled, to bound the memory.
 MOST_ROWS = 2_000_000
@@ -230,8 +230,8 @@ def _mistaken_quantile(training: Training) -> str | None:
         for position in (0, -1):
             level = forecast.levels[position]
             rate = quantile_rate(level, forecast.values[:, position], cases.outcome)
-            # Ties count as whatever is nearest to the level.
-            observed = min(max(level, rate.observed(+1).mean()), rate.observed(-1).mean())
+            least, most = (rate.observed(side).mean() - level for side in (+1, -1))
+            observed = level + float(smallest_gap(least, most))
             if is_of_the_other_tail(claim := Claim(0, level), observed):
                 return wording.mistaken_quantile(claim, observed, training.model)
     return None
