@@ -114,6 +114,10 @@ class Source:
         """False only if no cell has a comma, which spares the search for decimal commas."""
         return True
 
+    def may_have_nulls(self, column: str) -> bool:
+        """False only if the file shows, without being read, that the column has none."""
+        return True
+
     def loaders(self, columns: Sequence[str]) -> list[Loader]:
         """One loader for each run of rows. It gives `columns`, in that order, and then ROW."""
         raise NotImplementedError

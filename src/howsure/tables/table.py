@@ -133,6 +133,15 @@ class Table:
     def stores_times(self, name: str) -> bool:
         return bool(self._stored_as([name], _is_dated))
 
+    def stores_a_time_in_every_row(self, name: str) -> bool:
+        """As far as the files show without being read."""
+        if name in self._added_types or self._unmasked_rows or not self.stores_times(name):
+            return False
+        return all(
+            name in name_in_file and not source.may_have_nulls(name_in_file[name])
+            for source, name_in_file in zip(self._sources, self._names_in_source, strict=True)
+        )
+
     def has(self, name: str) -> bool:
         return _folded(name) in self._by_folded_name
 

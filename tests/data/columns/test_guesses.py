@@ -7,6 +7,7 @@ import pytest
 import howsure
 from howsure import HowsureWarning
 from howsure.tables import batches
+from howsure.tables.formats import columnar
 from tests.samples import assert_same, sample
 
 ROW = pl.int_range(pl.len())
@@ -81,3 +82,33 @@ def test_a_guessed_model_that_was_empty_is_repaired_too():
     with pytest.warns(HowsureWarning, match="700 of 1,000 rows"):
         repair = howsure.fit(table)
     assert repair.apply(table)["p_repaired"].null_count() == 0
+
+
+def dated_parquet(path, empty_from=1200, **options):
+    table, _ = sound_then_overconfident(900, 300)
+    table = table.with_columns(date=pl.when(empty_from > ROW).then(ATTRIBUTES["date"]))
+    table.write_parquet(path, row_group_size=100, **options)
+    return path
+
+
+@pytest.mark.parametrize("statistics", [True, False])
+def test_an_empty_date_in_the_last_row_group_is_found(tmp_path, monkeypatch, statistics):
+    monkeypatch.setattr(batches, "STREAM_PAST_VALUES", 10)
+    monkeypatch.setattr(columnar, "_SMALL_BYTES", 0)
+    whole = dated_parquet(tmp_path / "a.parquet", statistics=statistics)
+    one_empty = dated_parquet(tmp_path / "b.parquet", 1199, statistics=statistics)
+    for paths, rows in (([one_empty], 1200), ([whole, one_empty], 2400)):
+        with pytest.warns(HowsureWarning, match=f"empty in 1 of {rows:,} rows"):
+            assert howsure.audit(paths).results[0].rows == rows
+
+
+def test_dates_that_parquet_shows_to_be_whole_cost_no_reading(tmp_path, monkeypatch):
+    path, readings = dated_parquet(tmp_path / "log.parquet"), []
+    monkeypatch.setattr(batches, "STREAM_PAST_VALUES", 10)
+    monkeypatch.setattr(columnar, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(batches, "tracked", lambda jobs, *_: readings.append(1) or jobs)
+    named = howsure.audit(path, time="date")
+    when_named = len(readings)
+    guessed = howsure.audit(path)
+    assert len(readings) == 2 * when_named > 0
+    assert guessed.results[0].metrics == named.results[0].metrics

@@ -53,7 +53,11 @@ def check_guesses(
 ) -> tuple[Schema, Batches[pl.DataFrame]]:
     """Turn off a guess that its values contradict, and fill the empty cells of the others."""
     keys, inspected = {role: schema.keys(role)[0] for role in schema.guessed}, frames
-    if frames.streamed:  # this pass need not read the forecasts
+    if frames.streamed:  # this pass need not read the forecasts, nor dates of which none is empty
+        if "time" in keys and table.stores_a_time_in_every_row(schema.roles.names("time")[0]):
+            del keys["time"]
+        if not keys:
+            return schema, frames
         unread = (role for role in ROLES if role not in (schema.outcome_role, "prediction", *keys))
         inspected = table.read(column_types(table, schema.without(*unread)), schema.roles.where)
     summary = inspected.total(partial(_summarise, keys))
@@ -77,7 +81,7 @@ def check_guesses(
         warnings.warn(f"The column {column!r} {notice}", HowsureWarning, stacklevel=2)
     if not (dropped or fills):
         return schema, frames
-    kept = tuple(role for role in keys if role not in dropped)
+    kept = tuple(role for role in schema.guessed if role not in dropped)
     return (
         replace(schema.with_roles(**dropped), guessed=kept),
         frames.map(partial(_fill_and_drop, fills, [keys[role] for role in dropped])),

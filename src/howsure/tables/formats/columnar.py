@@ -187,6 +187,14 @@ class _Columnar(Source):
         with reading(self.name, self._scan.form, ValueError):
             return int(self._scan.open().select(pl.len()).collect().item())
 
+    def may_have_nulls(self, column: str) -> bool:
+        """Parquet counts them in each row group, and Polars skips the groups that have none."""
+        if self._scan.scan is not _scan_parquet or self._siblings:
+            return True
+        with reading(self.name, self._scan.form, ValueError):
+            values = self._scan.open().select(pl.nth(self._positions[column]).alias("value"))
+            return not values.filter(pl.col("value").is_null()).head(1).collect().is_empty()
+
     def read_together(self, group: Sequence[Self], columns: Sequence[str]) -> pl.DataFrame | None:
         counts = [source.rows for source in group]
         rows = numbered_by_file([self._scan.first_row] * len(group), counts)
