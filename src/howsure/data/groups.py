@@ -154,9 +154,14 @@ def _pieces(labels: pl.Series) -> list[pl.Series]:
 
 def runs(codes: Ints, count: int) -> tuple[Ints, list[tuple[int, int]]]:
     """An order that brings equal codes together, and where each code's run starts and ends."""
+    ends = np.bincount(codes, minlength=count).cumsum().tolist()
+    return order_by_code(codes, count), list(pairwise([0, *ends]))
+
+
+def order_by_code(codes: Ints, count: int) -> Ints:
+    """The rows in order of their codes, from 0 to `count` − 1. Equal ones keep their order."""
     # A stable sort of small integers is a radix sort.
-    order = np.argsort(codes.astype(np.min_scalar_type(count)), kind="stable")
-    return order, list(pairwise([0, *np.cumsum(np.bincount(codes, minlength=count)).tolist()]))
+    return np.argsort(codes.astype(np.min_scalar_type(count)), kind="stable")
 
 
 def array_of(column: pl.Series, dtype: DTypeLike | None = None) -> Any:

@@ -64,10 +64,10 @@ def refuse(role: str, at_fault: Bools, problem: str) -> None:
 
 
 class Score(NamedTuple):
-    """A score for each row, and its standard deviation if the forecast is right, where known."""
+    """A score for each row, and its variance if the forecast is right, where known."""
 
     values: Floats
-    null_sd: Floats | float | None = None
+    null_variance: Floats | float | None = None
 
 
 @dataclass(frozen=True)
@@ -359,6 +359,6 @@ class NumberForecast(Forecast):
         covered[np.isnan(width)] = np.nan
         reachable = self.reachable(level)
         return {
-            "coverage": Score(covered, float(np.sqrt(reachable * (1 - reachable)))),
+            "coverage": Score(covered, float(reachable * (1 - reachable))),
             "width": Score(width),
         }

@@ -98,24 +98,24 @@ class Binary(ProbabilityForecast):
             return np.asarray(np.log(self.prob / (1 - self.prob)))
 
     @cached_property
-    def _outcome_sd(self) -> Floats:
-        return np.sqrt(self.prob * (1 - self.prob))
+    def _outcome_variance(self) -> Floats:
+        return self.prob * (1 - self.prob)
 
     def scores(self, outcome: Floats, level: float) -> dict[str, Score]:
-        prob, logit, noise = self.prob, self.log_odds, self._outcome_sd
+        prob, logit, variance = self.prob, self.log_odds, self._outcome_variance
         if self.logit is None:
             log_loss = scores.log_loss(prob, outcome)
         else:
             log_loss = np.logaddexp(0, np.where(outcome == 1, -logit, logit))
-        finite_logit = logit if noise.all() else np.where(noise > 0, logit, 0)
+        finite_logit = logit if variance.all() else np.where(variance > 0, logit, 0)
         return {
-            "brier": Score(scores.brier(prob, outcome), noise * np.abs(1 - 2 * prob)),
-            "log_loss": Score(log_loss, noise * np.abs(finite_logit)),
+            "brier": Score(scores.brier(prob, outcome), variance * (1 - 2 * prob) ** 2),
+            "log_loss": Score(log_loss, variance * finite_logit**2),
         }
 
     def point_scores(self, outcome: Floats) -> dict[str, Score]:
         is_right = (self.prob >= 0.5) == outcome
-        return {"accuracy": Score(is_right.astype(np.float64), self._outcome_sd)}
+        return {"accuracy": Score(is_right.astype(np.float64), self._outcome_variance)}
 
     def events(self, outcome: Floats) -> Iterator[Event]:
         yield Event(EventName("event", "the"), self.prob, outcome)

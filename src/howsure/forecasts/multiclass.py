@@ -93,11 +93,9 @@ class Multiclass(ProbabilityForecast):
         squares = self.probs**2
         variance = (squares * self.probs).sum(axis=1) - squares.sum(axis=1) ** 2
         return {
-            "brier": Score(
-                scores.brier_multiclass(self.probs, index), 2 * np.sqrt(np.maximum(variance, 0))
-            ),
+            "brier": Score(scores.brier_multiclass(self.probs, index), 4 * np.maximum(variance, 0)),
             "log_loss": Score(scores.log_loss_multiclass(self.probs, index)),
-            "accuracy": Score(top.happened, np.sqrt(top.prob * (1 - top.prob))),
+            "accuracy": Score(top.happened, top.prob * (1 - top.prob)),
         }
 
     def events(self, outcome: Floats) -> Iterator[Event]:

@@ -65,7 +65,7 @@ class Pit(NumberForecast):
 
     def scores(self, outcome: Floats, level: float) -> dict[str, Score]:
         low, high = cell_masses(*_cell(outcome, 0.0), Claim.around(level))
-        return {"coverage": Score(high - low, math.sqrt(level * (1 - level)))}
+        return {"coverage": Score(high - low, level * (1 - level))}
 
     def shares(self, outcome: Floats, step: float = 0.0) -> Iterator[Share]:
         return cell_shares(*_cell(outcome, step))

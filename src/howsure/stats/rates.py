@@ -58,10 +58,15 @@ class Rate:
         return cls(share.claim.stated, share.strict, share.inclusive)
 
     @cached_property
-    def null_sd(self) -> Floats | float:
-        """√(p(1 − p)): the standard deviation of a row's 0 or 1, if the forecast is right."""
-        sd = np.sqrt(np.maximum(self.stated * (1 - self.stated), 0))
-        return sd if isinstance(self.stated, np.ndarray) else float(sd)
+    def null_variance(self) -> Floats | float:
+        """p(1 − p): the variance of a row's 0 or 1, if the forecast is right."""
+        variance = np.maximum(self.stated * (1 - self.stated), 0)
+        return variance if isinstance(self.stated, np.ndarray) else float(variance)
+
+    @cached_property
+    def arcsine(self) -> Floats:
+        """arcsin √p, from 0 to π/2. Bins that are even in it are finest near 0 and 1."""
+        return np.asarray(np.arcsin(np.sqrt(self.stated)))
 
     @cached_property
     def readings(self) -> list[Floats]:
@@ -80,7 +85,7 @@ class Rate:
 
     def excess(self, observed: Floats) -> Term:
         """Each row's observed value less the stated probability, whose mean is the gap."""
-        return Term(observed - self.stated, null_sd=self.null_sd)
+        return Term(observed - self.stated, null_variance=self.null_variance)
 
     def opposite(self) -> "Rate":
         """The rate at which it was not met. Ties then count the other way."""

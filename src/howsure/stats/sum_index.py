@@ -98,7 +98,8 @@ class SumIndex:
             return self.sum(first * second)
         first, second = first.astype(np.float64, copy=False), second.astype(np.float64, copy=False)
         runs = pairwise([*starts.tolist(), rows])
-        by_run = [first[start:stop] @ second[start:stop] for start, stop in runs]
+        # Unlike @, `dot` lets other threads run meanwhile.
+        by_run = [first[start:stop].dot(second[start:stop]) for start, stop in runs]
         return np.bincount(self._index, by_run, self.size).astype(np.float64, copy=False)
 
     def reduce(self, operation: np.ufunc, values: Floats, initial: float) -> Floats:

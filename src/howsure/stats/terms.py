@@ -21,22 +21,22 @@ Level = Literal["case", "cluster", "cluster in block"]
 class Term:
     """A value for each row, whose total is wanted over the rows' weight, or over `base`'s total.
 
-    `null_sd` is the value's standard deviation if the forecast is right. With `bins`, the term is
+    `null_variance` is the value's variance if the forecast is right. With `bins`, the term is
     summed within ranges of bins: each is a 0/1 column of the (bins, ranges) matrix `ranges`. If it
     then has no base, the weight in each range serves as one.
     """
 
     value: Floats
     base: Floats | None = None
-    null_sd: Floats | float | None = None
+    null_variance: Floats | float | None = None
     bins: Ints | None = None
     ranges: Floats | None = None
 
     def where_known(self) -> "Term":
         """The term with its mean taken only over the rows whose value is not NaN."""
         known = 1.0 - np.isnan(self.value)
-        null_sd = None if self.null_sd is None else self.null_sd * known
-        return Term(np.where(known, self.value, 0), known, null_sd)
+        null_variance = None if self.null_variance is None else self.null_variance * known
+        return Term(np.where(known, self.value, 0), known, null_variance)
 
     @property
     def bin_count(self) -> int:

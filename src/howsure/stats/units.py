@@ -169,14 +169,20 @@ class Units:
         first, last = int(self.moment.min()), int(self.moment.max())
         return first, last - first + 1, self.moment - first
 
-    def null_variance(self, null_sd: Floats | float) -> Floats:
-        """The variance of each stratum's total if the forecast is right, given each row's sd then.
+    def null_variance(self, term: Term) -> Floats:
+        """The variance of a term's total if the forecast is right, shaped (strata, ranges).
 
         Cases are taken as independent, and the rows of one case as perfectly correlated.
         """
-        if not isinstance(null_sd, np.ndarray):
-            return null_sd**2 * self.squared_weights
-        return self._sum_over_units("case", self.levels["case"].sums(self.weighted(null_sd)) ** 2)
+        of_row = term.null_variance
+        assert of_row is not None
+        if not isinstance(of_row, np.ndarray):
+            return of_row * self.squared_weights[:, None]
+        if self.levels["case"].unit is not None:
+            sd = self.weighted(np.sqrt(of_row))
+            return self._products("case", term, None, {"sd": sd}, [("sd", "sd")])[0]
+        by_bin = self.totals(self.weighted(of_row), term.bins, term.bin_count)
+        return by_bin if term.ranges is None else by_bin @ term.ranges
 
     @cached_property
     def squared_weights(self) -> Floats:
@@ -202,23 +208,15 @@ class Units:
         squares and cross-products of the units' totals.
         """
         columns, products = self._columns(term), SumsByKey[Level, Products]()
-        null_sd = self.weighted(term.null_sd) if isinstance(term.null_sd, np.ndarray) else None
-        null_variance = None
-        if isinstance(term.null_sd, float):
-            null_variance = self.null_variance(term.null_sd)[:, None]
         sums = self._term_totals(term, columns, products)
         pairs = [("value", "value"), ("value", "weight")]
         if "base" in columns:
             pairs += [("value", "base"), ("base", "base")]
         for level in self.levels:
-            if level == "case" and null_sd is not None:
-                *by_pair, null_variance = self._products(
-                    level, term, sums, columns | {"sd": null_sd}, [*pairs, ("sd", "sd")]
-                )
-            else:
-                by_pair = self._products(level, term, sums, columns, pairs)
-            products[level] = Products(*by_pair)
-        return replace(sums, null_variance=null_variance)
+            products[level] = Products(*self._products(level, term, sums, columns, pairs))
+        if term.null_variance is None:
+            return sums
+        return TermSums(sums.value, sums.base, products, self.null_variance(term))
 
     def summarise_indicator(self, term: Term) -> TermSums:
         """A cheaper `summarise`, for a 0/1 outcome less one stated rate, within ranges of bins.
@@ -307,7 +305,7 @@ class Units:
         self,
         level: Level,
         term: Term,
-        sums: TermSums,
+        sums: TermSums | None,
         columns: _Columns,
         pairs: list[tuple[str, str]],
     ) -> list[Floats]:
@@ -328,6 +326,7 @@ class Units:
             for first, second in pairs:
                 left, right = totals[first], totals[second]
                 if left is None or right is None:  # a product with 1, whose total is known
+                    assert sums is not None
                     by_bin = sums.value_by_bin if first == "value" else sums.base_by_bin
                 else:
                     by_bin = cells.sum_of_products(left, right).reshape(self.size, -1)

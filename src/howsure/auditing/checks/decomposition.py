@@ -207,7 +207,7 @@ def _pool(event: Rate, units: Units, binned: Bools, bins: int) -> _PooledSums:
     by_forecast = binned_weights = binned_events = None
     if binned.any():
         first_cells = units.for_each_row(np.arange(0.5, units.size * bins, bins))  # 0.5 rounds
-        cell = (np.arcsin(np.sqrt(prob)) * ((bins - 1) * 2 / np.pi) + first_cells).astype(np.intp)
+        cell = (event.arcsine * ((bins - 1) * 2 / np.pi) + first_cells).astype(np.intp)
         binned_weights = ManyCells(units.size * bins, ((cell, units.weights),))
         binned_events = ManyCells(units.size * bins, ((cell, events),))
     if not binned.all():

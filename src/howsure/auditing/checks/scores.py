@@ -68,8 +68,8 @@ class Scores(Check[None, SumsByKey[str, TermSums]]):
 
 def _score_sums(units: Units, cases: Cases, incomplete: bool) -> SumsByKey[str, TermSums]:
     sums = SumsByKey[str, TermSums]()
-    for name, (values, null_sd) in (cases.scores | cases.point_scores).items():
-        term = Term(values, null_sd=null_sd)
+    for name, (values, null_variance) in (cases.scores | cases.point_scores).items():
+        term = Term(values, null_variance=null_variance)
         sums[name] = units.summarise(term.where_known() if incomplete else term)
     return sums
 

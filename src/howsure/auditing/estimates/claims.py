@@ -71,7 +71,9 @@ class ClaimSums(Additive):
             if incomplete:
                 terms = [rate.excess(observed).where_known() for observed in rate.readings]
             else:
-                terms = [Term(observed, null_sd=rate.null_sd) for observed in rate.readings]
+                terms = [
+                    Term(observed, null_variance=rate.null_variance) for observed in rate.readings
+                ]
             sums = [units.summarise(term) for term in terms]
             by_claim[claim] = TiedSums(sums[0], sums[-1])
         return cls(by_claim)

@@ -113,10 +113,10 @@ class _LeadingSums(Additive):
         probability of the row's side, and `certain_misses` counts the wrong forecasts of 0 or 1.
         """
         (name, rate), side = cases.leading_event, cases.favoured_sides
-        prob, excess, null_sd = np.asarray(rate.stated), rate.least - rate.stated, rate.null_sd
+        prob, excess = np.asarray(rate.stated), rate.least - rate.stated
 
         def weighted_excess(factor: Floats) -> TermSums:
-            return units.summarise(Term(excess * factor, null_sd=null_sd * np.abs(factor)))
+            return units.summarise(Term(excess * factor, None, rate.null_variance * factor**2))
 
         return cls(
             toward_side=weighted_excess(side),

@@ -31,7 +31,7 @@ from howsure.auditing.plan import Plan, Positions
 from howsure.auditing.verdict.missing_rows import MissingSums
 from howsure.data.cases import Cases, rows_where
 from howsure.data.dataset import Dataset
-from howsure.data.groups import runs
+from howsure.data.groups import order_by_code
 from howsure.data.left_out import row_status
 from howsure.forecasts.base import Ability
 from howsure.maths.threads import map_threads
@@ -197,7 +197,7 @@ def _in_order_of_strata(batch: Cases, positions: Positions) -> tuple[Cases, Posi
         return batch, positions
     # A row that lacks its model or group is not scored, so it may go anywhere.
     stratum = np.maximum(positions.stratum(grouped, slice(None)), 0)
-    order, _ = runs(stratum, plan.strata(grouped))
+    order = order_by_code(stratum, plan.strata(grouped))
     return batch[order], positions[order]
 
 

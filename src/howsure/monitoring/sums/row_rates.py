@@ -59,19 +59,19 @@ _OF_TAIL_MISSES = None, Direction.UNDER_COVERAGE
 class MeasuredRate(NamedTuple):
     """A watched rate, with its values in each row.
 
-    For a rate of some rows only, `included` is 1 in those and 0 elsewhere. `sd`, if given, replaces
-    the standard deviation that the stated probability implies.
+    For a rate of some rows only, `included` is 1 in those and 0 elsewhere. `variance`, if given,
+    replaces the one that the stated probability implies.
     """
 
     watched: WatchedRate
     rate: Rate
     included: Floats | None = None
-    sd: Floats | float | None = None
+    variance: Floats | float | None = None
 
     @property
-    def null_sd(self) -> Floats | float:
-        """The standard deviation of a row's 0 or 1, if the forecast is right."""
-        return self.rate.null_sd if self.sd is None else self.sd
+    def null_variance(self) -> Floats | float:
+        """The variance of a row's 0 or 1, if the forecast is right."""
+        return self.rate.null_variance if self.variance is None else self.variance
 
 
 def measure_rates(cases: Cases, bins: ReferenceBins) -> Iterator[MeasuredRate]:
@@ -123,7 +123,7 @@ def _confident_rates(parent: WatchedRate, rate: Rate) -> Iterator[MeasuredRate]:
 
     They are kept apart, since the many sure calls against a rare event would hide the few for it.
     """
-    sd = np.maximum(rate.null_sd, _LEAST_CONFIDENT_SD)
+    variance = np.maximum(rate.null_variance, _LEAST_CONFIDENT_SD**2)
 
     def where_stated(end: str) -> WatchedRate:
         return parent.in_subset(Scope.CONFIDENT, f"stated {end}", f"it states {end}")
@@ -131,12 +131,12 @@ def _confident_rates(parent: WatchedRate, rate: Rate) -> Iterator[MeasuredRate]:
     near_one = np.asarray(rate.stated >= CONFIDENT_LEVEL - _ROUNDING_ERROR, np.float64)
     watched = where_stated(f"{percent(CONFIDENT_LEVEL)} or more")
     watched = replace(watched, when_low=Direction.OVERCONFIDENT, when_high=None)
-    yield MeasuredRate(watched, rate, near_one, sd)
+    yield MeasuredRate(watched, rate, near_one, variance)
     if parent.kind is RateKind.EVENT:
         near_zero = np.asarray(rate.stated <= 1 - CONFIDENT_LEVEL + _ROUNDING_ERROR, np.float64)
         watched = where_stated(f"{percent(1 - CONFIDENT_LEVEL)} or less")
         watched = replace(watched, when_low=None, when_high=Direction.OVERCONFIDENT)
-        yield MeasuredRate(watched, rate, near_zero, sd)
+        yield MeasuredRate(watched, rate, near_zero, variance)
 
 
 def _number_rates(
@@ -232,8 +232,8 @@ def _far_misses(cases: Cases, bins: ReferenceBins) -> Iterator[MeasuredRate]:
         watched = WatchedRate(kind, "far misses", None, direction, Scope.FAR, how_far=far.how_far)
         # Quantiles and intervals state how often they are missed, and nothing of how far.
         watched = replace(watched, unstated=cases.schema.can(Ability.QUANTILES))
-        # One sd for all rows: an ensemble states its highest chance of a far miss where it has one.
-        yield MeasuredRate(watched, far_miss_rate(far), sd=FAR_MISSES_ALLOWED**0.5)
+        # One for all rows: an ensemble states its highest chance of a far miss where it has one.
+        yield MeasuredRate(watched, far_miss_rate(far), variance=FAR_MISSES_ALLOWED)
 
 
 def is_watched_in_ranges(rate: WatchedRate, position: int) -> bool:

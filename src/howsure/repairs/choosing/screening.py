@@ -118,7 +118,7 @@ def _quantile_z_scores(step: NumberMethod, cases: Cases, weights: Floats) -> lis
         rate = quantile_rate(level, quantile, cases.outcome)
         without_ties, with_ties = weights @ rate.observed(+1), weights @ rate.observed(-1)
         gap = smallest_gap(without_ties - level, with_ties - level)
-        z_scores.append(float(gap / rate.null_sd * np.sqrt(cases.effective)))
+        z_scores.append(float(gap * np.sqrt(cases.effective / rate.null_variance)))
     return z_scores
 
 

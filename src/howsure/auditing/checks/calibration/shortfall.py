@@ -105,12 +105,12 @@ class Shortfall(Check[int, _ShortfallSums]):
         known, breached = ~np.isnan(shortfall), (depth > 0) | np.isnan(depth)
         depth_ratio = ratio(np.maximum(depth, 0), np.where(known, stated_depth, 0) * tail)
         # Under a right forecast its variance is over 1/a − 1, which equal depths would give.
-        null_sd = np.sqrt(1 / tail - 1) * known
+        null_variance = (1 / tail - 1) * known
         # Z2 is for losses, so it needs a shortfall on their side of 0.
         is_a_loss = known & (shortfall * outward > 0)
         z2_terms = ratio(cases.outcome * breached, np.where(is_a_loss, shortfall, 0) * tail)
         return _ShortfallSums(
-            depth_ratio=units.summarise(Term(depth_ratio, known * 1.0, null_sd)),
+            depth_ratio=units.summarise(Term(depth_ratio, known * 1.0, null_variance)),
             z2_terms=units.count_rows(z2_terms),
             z2_rows=units.count_rows(is_a_loss.astype(np.float64)),
             known_rows=units.count_rows(known * 1.0),

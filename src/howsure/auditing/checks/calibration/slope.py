@@ -235,10 +235,11 @@ def _newton_step(outcome: Floats, log_odds: Floats, feature: Floats | Bools | No
 
     They are the score (y − μ) × feature and the information μ(1 − μ) × feature², where μ is the
     fitted probability. The information is also the score's variance if the model holds. A feature
-    of None is 1 in every row.
+    of None is 1 in every row. `log_odds` is overwritten.
     """
+    fitted = np.negative(log_odds, out=log_odds)
     with np.errstate(over="ignore"):  # several times faster than SciPy's expit
-        fitted = np.exp(-log_odds)
+        np.exp(fitted, out=fitted)
     fitted += 1
     np.reciprocal(fitted, out=fitted)
     score, information = outcome - fitted, 1 - fitted
@@ -247,7 +248,7 @@ def _newton_step(outcome: Floats, log_odds: Floats, feature: Floats | Bools | No
         score *= feature
         information *= feature
         information *= feature
-    return Term(score, information, np.sqrt(information))
+    return Term(score, information, null_variance=information)
 
 
 def _stepped(

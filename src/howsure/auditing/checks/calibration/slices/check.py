@@ -8,8 +8,8 @@ outcomes inside an interval.
 
 A stratum here is one model's rows in the whole table. A track is one forecaster's columns for one
 output. `Units` gives each stratum's weighted `totals`. To `summarise` a per-row `Term` also keeps
-what its standard error needs: the term's `base` marks the rows that count, and `null_sd` is its
-standard deviation if the forecast is right. `fail_survives` is how many missing rows, for each row
+what its standard error needs: the term's `base` marks the rows that count, and `null_variance` is
+its variance if the forecast is right. `fail_survives` is how many missing rows, for each row
 scored, it would take to undo a fail.
 """
 
@@ -192,15 +192,15 @@ class _SlicedBatch:
         slice with.
         """
         units, count = self._units, len(self._fold)
-        excess, known, null_sd, stated, inside, in_fold, has_empty = np.zeros((7, count))
+        excess, known, variance, stated, inside, in_fold, has_empty = np.zeros((7, count))
         bins = np.zeros(count, dtype=np.intp)
         for model, candidate in candidates.items():
             rows, sliced = self._rows_of_model[model], self._rates[candidate.subject]
             term = self._excess_of(candidate.subject, candidate.sign)
             assert term.base is not None
-            assert isinstance(term.null_sd, np.ndarray)
+            assert isinstance(term.null_variance, np.ndarray)
             excess[rows], known[rows] = term.value[rows], term.base[rows]
-            null_sd[rows], bins[rows] = term.null_sd[rows], sliced.bins[rows]
+            variance[rows], bins[rows] = term.null_variance[rows], sliced.bins[rows]
             stated[rows] = np.broadcast_to(sliced.rate.stated, count)[rows]
             in_fold[rows] = self._fold[rows] == self._folds.opposite(candidate.fold)
             cells = [self._values_of(condition.column)[rows] for condition in candidate.conditions]
@@ -208,7 +208,7 @@ class _SlicedBatch:
             inside[rows], has_empty[rows] = np.all(met, axis=0), np.isnan(cells).any(axis=0)
         tested = inside * in_fold
         return _CandidateSums(
-            tested_excess=units.summarise(Term(excess * tested, known * tested, null_sd * tested)),
+            tested_excess=units.summarise(Term(excess * tested, known * tested, variance * tested)),
             tested_stated=units.totals(stated * known * tested),
             tested_weight_by_bin=units.totals(known * tested, bins, PROBABILITY_BINS),
             fold_weight_by_bin=units.totals(known * in_fold, bins, PROBABILITY_BINS),

@@ -222,8 +222,8 @@ def _targets(
     """What to search for, for each subject and sign: each row's weighted, signed gap.
 
     Any gap of that sign in a whole bin of stated probability is taken out of its rows, since it is
-    no fault of a slice. The term's `base` marks the rows that state the rate, and `null_sd` is a
-    row's standard deviation if the forecast is right.
+    no fault of a slice. The term's `base` marks the rows that state the rate, and `null_variance`
+    is a row's variance if the forecast is right.
     """
     weight = weights[rows]
     for subject in subjects:
@@ -231,13 +231,13 @@ def _targets(
         for sign in signs:
             term, bins = sliced.excess(sign), sliced.bins[rows]
             assert term.base is not None
-            assert isinstance(term.null_sd, np.ndarray)
+            assert isinstance(term.null_variance, np.ndarray)
             value, base = sign * term.value[rows] * weight, term.base[rows] * weight
             by_bin = ratio(
                 sum_by(bins, value, PROBABILITY_BINS), sum_by(bins, base, PROBABILITY_BINS)
             )
             beyond_bin = value - np.maximum(by_bin, 0)[bins] * base
-            variance = (term.null_sd[rows] * weight) ** 2
+            variance = term.null_variance[rows] * weight**2
             yield _Target(subject, sign, Danger(sign * sliced.too_sure_sign), beyond_bin, variance)
 
 
