@@ -45,6 +45,15 @@ def test_skipping_the_hard_cases_gains_a_model_nothing():
     assert 0 < ranking.index("careful") < ranking.index("lazy")
 
 
+def test_a_copy_that_skips_the_hard_cases_is_not_said_to_lead():
+    table = forecasts({"careful": 0})
+    lazy = table.filter(pl.col("case") < 50).with_columns(model=pl.lit("lazy"))
+    text = " ".join(str(howsure.audit(pl.concat([table, lazy]))).split())
+    assert "their own are on different cases" in text
+    assert "score the same on their common cases" in text
+    assert "leads" not in text
+
+
 def test_flusight(shared):
     folder = shared / "data/flusight"
     report = howsure.audit(folder / "forecasts.parquet", truth=folder / "truth.csv")

@@ -103,6 +103,8 @@ def lead_sentence(lead: Comparison, by_ratio: bool) -> Sentence:
         judgement = "could be chance"
 
     def worded(size: str, interval: str) -> str:
+        if lead.value == lead.low == lead.high == 0:
+            return f"{lead.b} and {lead.a} score the same on their common cases"
         bounds = f" ({interval})" if interval else ""
         how_far = f", at {size}{bounds} times its score" if by_ratio else f" by {size}{bounds}"
         return f"{lead.b} leads {lead.a}{how_far}: {judgement}"

@@ -147,7 +147,7 @@ def _ranking(audit: Audit, results: Sequence[Result], most_rows: int) -> TableBl
         columns.append(_score_of_mean_column(shown))
     columns.append(_metric_column(second, second, shown))
     if not (of_groups or several_outputs) and _scored_on_different_rows(audit, results):
-        title += " by relative score, from common cases"
+        title += " by relative score, since their own are on different cases"
         columns.insert(2, _metric_column("relative", "relative_score", shown))
     elif audit.baseline is not None and second != "skill" and not of_groups:
         columns.append(_metric_column("skill", "skill", shown))
