@@ -296,7 +296,7 @@ def _wrong_in_range(fault: faults.WrongInRange, context: MessageContext) -> Desc
     return Description(
         f"Where {AxisLabel.of(fault.axis, schema).clause.format(span)}, {how_often(fault.rate)}.",
         "Do not rely on it in that range, whatever its average. Let the model's centre and width "
-        "follow the outcome there, or repair the ranges apart, with a column for them and --by.",
+        "follow the outcome there. If a repair leaves it, give --by a column for the ranges.",
         repairable=schema.can(Ability.SPREAD),
     )
 
