@@ -214,6 +214,13 @@ def test_long_samples_are_the_same_members():
         repair.apply(SAMPLES[1:])
 
 
+def test_the_audit_that_apply_suggests_takes_samples_of_replicates():
+    pl.concat(SAMPLES.with_columns(seed=seed) for seed in (1, 2)).write_csv("t.csv")
+    run("fit t.csv --case id --sample draw --replicate seed -o r.json")
+    (audit,) = run_suggested(run("apply r.json t.csv -o out.csv"), "audit")
+    assert f"On {10 * ROWS:,} rows, worth {ROWS}" in audit.out
+
+
 def test_a_class_that_the_fit_never_saw_is_refused():
     table = FORMS["--case id --category class"]
     repair = howsure.fit(table, case="id", category="class", method="temperature")

@@ -149,7 +149,8 @@ def _roles(schema: Schema, table: Table, **forecast: Any) -> Roles:
     """The fit's roles that still apply to this table, with these in place of its forecast.
 
     Repaired probabilities run from 0 to 1, so any scale such as logits is reset (`PLAIN_SCALE`).
-    Replicates are turned off where no case or time is left to match their rows by.
+    Replicates are turned off where their rows cannot be matched: no case or time is left, or each
+    forecast has a row for each of its samples. The rows of one case still count as one.
     """
     roles: dict[str, Any] = dict.fromkeys(
         (*FORECAST_ROLES, *LONG_ROLES, "regime", "shortfall", "where", "level")
@@ -164,7 +165,7 @@ def _roles(schema: Schema, table: Table, **forecast: Any) -> Roles:
     settled = replace(schema.roles, **roles | PLAIN_SCALE | forecast)
     if settled.layout:
         settled = NAMED[settled.layout].roles_after_apply(table, settled)
-    if settled.replicate and not (settled.case or settled.time):
+    if settled.replicate and (schema.roles.sample or not (settled.case or settled.time)):
         return replace(settled, replicate=())
     return settled
 
