@@ -55,7 +55,10 @@ class Audit(Verb):
         return bool(abilities & (Ability.PROBABILITIES | Ability.CLAIMS))
 
     def reference_from(self, arrays):
-        return {role: arrays[role] for role in CONTEXT_ROLES if role in arrays}
+        columns = {}
+        for role in filter(arrays.__contains__, CONTEXT_ROLES):
+            columns |= arrays[role] if isinstance(arrays[role], dict) else {role: arrays[role]}
+        return columns
 
     def rows_used(self, report):
         return [(r.model, r.output, r.rows) for r in report.results if r.group is None]
