@@ -204,7 +204,8 @@ class Schema:
             example = f"{self.roles.names('shortfall')[0]}={tails[1]:g}"
             raise InputError(
                 "--shortfall lies beyond one quantile, and there are several. Give its level, as "
-                f"in --shortfall {example!r}."
+                f"in --shortfall {example!r}. Give an array in a dict, by a name such as "
+                f"'es{tails[1]:g}'."
             )
         for level in (round(given, LEVEL_DECIMALS), round(1 - given, LEVEL_DECIMALS)):
             if level in tails:
