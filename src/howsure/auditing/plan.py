@@ -256,11 +256,8 @@ class Positions:
 
     def __getitem__(self, rows: Ints) -> "Positions":
         case, cluster, tick = (at_rows(ids, rows) for ids in (self.case, self.cluster, self.tick))
-        model, group = (
-            column[rows] if role in self.plan.positions else column[: len(rows)]  # all 0
-            for role, column in (("model", self.model), ("by", self.group))
-        )
-        return Positions(self.plan, model, group, case, cluster, tick, at_rows(self.weights, rows))
+        model, group, weights = self.model[rows], self.group[rows], at_rows(self.weights, rows)
+        return Positions(self.plan, model, group, case, cluster, tick, weights)
 
     def stratum(self, grouped: bool, rows: Rows) -> Ints:
         model = self.model[rows]

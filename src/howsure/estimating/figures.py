@@ -13,6 +13,7 @@ import numpy as np
 from howsure.data.cases import Cases
 from howsure.forecasts.base import Ability, Event
 from howsure.maths.types import Floats
+from howsure.stats.sum_index import sum_by
 
 Range = Literal["share", "positive", "any"]
 
@@ -65,7 +66,7 @@ def figures_of(cases: Cases, weights: Floats) -> dict[str, Figure]:
 
 def _of_probabilities(cases: Cases, weights: Floats) -> Iterator[tuple[str, Figure | None]]:
     forecast, outcome = cases.forecast.as_probabilities, cases.outcome.astype(np.intp)
-    shares = np.bincount(outcome, weights, forecast.classes).astype(np.float64)
+    shares = sum_by(outcome, weights, forecast.classes)
     yield "skill", _skill(cases, forecast.constant_scores(shares[None])[0, outcome], weights)
     event = next(forecast.events(cases.outcome))
     yield "auroc", _auroc(event, weights)

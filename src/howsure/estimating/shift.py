@@ -21,6 +21,7 @@ from howsure.maths.empirical import evenly_spaced
 from howsure.maths.threads import map_chunks
 from howsure.maths.types import Bools, Floats, Ints
 from howsure.stats.bins import value_bin
+from howsure.stats.sum_index import sum_by
 
 LEAST_DISTANCE = 0.05  # of total variation; a smaller shift is let pass, however sure it is
 _SPREAD_Z = 2  # standard errors; with fewer, more spreads are matched, and more of them in vain
@@ -154,11 +155,11 @@ def _histogram(row_bins: Ints, bins: int, sample: InputRows) -> tuple[Floats, fl
     Where units have several rows, that is Σ p(1 − p) / Σ Var(p), with the variance taken between
     units (Rao and Scott's first-order correction).
     """
-    shares = np.bincount(row_bins, sample.weights, bins).astype(np.float64)
+    shares = sum_by(row_bins, sample.weights, bins)
     size, units = sample.effective_rows, sample.unit_count
     if units == len(row_bins):
         return shares, size
-    by_unit = np.bincount(sample.unit * bins + row_bins, sample.weights, units * bins)
+    by_unit = sum_by(sample.unit * bins + row_bins, sample.weights, units * bins)
     totals = by_unit.reshape(units, bins)
     variance = np.square(totals - totals.sum(axis=1, keepdims=True) * shares).sum()
     if variance < 1e-15:  # all the units are alike

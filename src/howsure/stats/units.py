@@ -169,20 +169,27 @@ class Units:
         first, last = int(self.moment.min()), int(self.moment.max())
         return first, last - first + 1, self.moment - first
 
-    def null_variance(self, term: Term) -> Floats:
-        """The variance of a term's total if the forecast is right, shaped (strata, ranges).
+    def null_variance(self, of_row: Floats | float) -> Floats:
+        """The variance of each stratum's total if the forecast is right, given each row's then.
 
         Cases are taken as independent, and the rows of one case as perfectly correlated.
         """
-        of_row = term.null_variance
-        assert of_row is not None
         if not isinstance(of_row, np.ndarray):
-            return of_row * self.squared_weights[:, None]
-        if self.levels["case"].unit is not None:
-            sd = self.weighted(np.sqrt(of_row))
-            return self._products("case", term, None, {"sd": sd}, [("sd", "sd")])[0]
-        by_bin = self.totals(self.weighted(of_row), term.bins, term.bin_count)
-        return by_bin if term.ranges is None else by_bin @ term.ranges
+            return of_row * self.squared_weights
+        if (cases := self.levels["case"]).unit is None:
+            return self.totals(self.weighted(of_row))[:, 0]
+        return self._sum_over_units("case", cases.sums(self.weighted(np.sqrt(of_row))) ** 2)
+
+    def _null_variance_in_ranges(self, term: Term, sums: TermSums) -> Floats | None:
+        """`null_variance` of a term, shaped (strata, ranges)."""
+        if (of_row := term.null_variance) is None:
+            return None
+        if term.ranges is None or not isinstance(of_row, np.ndarray):
+            return self.null_variance(of_row)[:, None]
+        if self.levels["case"].unit is None:
+            return self.totals(self.weighted(of_row), term.bins, term.bin_count) @ term.ranges
+        sd = self.weighted(np.sqrt(of_row))
+        return self._products("case", term, sums, {"sd": sd}, [("sd", "sd")])[0]
 
     @cached_property
     def squared_weights(self) -> Floats:
@@ -214,9 +221,7 @@ class Units:
             pairs += [("value", "base"), ("base", "base")]
         for level in self.levels:
             products[level] = Products(*self._products(level, term, sums, columns, pairs))
-        if term.null_variance is None:
-            return sums
-        return TermSums(sums.value, sums.base, products, self.null_variance(term))
+        return replace(sums, null_variance=self._null_variance_in_ranges(term, sums))
 
     def summarise_indicator(self, term: Term) -> TermSums:
         """A cheaper `summarise`, for a 0/1 outcome less one stated rate, within ranges of bins.
@@ -305,7 +310,7 @@ class Units:
         self,
         level: Level,
         term: Term,
-        sums: TermSums | None,
+        sums: TermSums,
         columns: _Columns,
         pairs: list[tuple[str, str]],
     ) -> list[Floats]:
@@ -326,7 +331,6 @@ class Units:
             for first, second in pairs:
                 left, right = totals[first], totals[second]
                 if left is None or right is None:  # a product with 1, whose total is known
-                    assert sums is not None
                     by_bin = sums.value_by_bin if first == "value" else sums.base_by_bin
                 else:
                     by_bin = cells.sum_of_products(left, right).reshape(self.size, -1)

@@ -51,7 +51,6 @@ from howsure.monitoring.sums.series import (
 from howsure.stats.rounding import RoundingSums
 from howsure.stats.sum_index import sum_by
 from howsure.stats.sums import Additive, SumsByKey
-from howsure.stats.terms import Term
 from howsure.stats.units import Units
 
 _LARGEST_EXPONENT = 460  # of two: the square of a sum of such weights is still finite
@@ -363,7 +362,7 @@ def _total_rate(measured: MeasuredRate, units: Units, weight: Floats) -> _OneRat
         stated = units.totals(rate.stated).ravel()
     else:
         stated = weight * rate.stated
-    null_variance = units.null_variance(Term(rate.least, None, measured.null_variance)).ravel()
+    null_variance = units.null_variance(measured.null_variance)
     return _OneRateTotals(stated, observed[0], observed[-1], null_variance, weight)
 
 

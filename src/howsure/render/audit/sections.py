@@ -95,6 +95,10 @@ def comparisons_section(audit: Audit, within_groups: bool) -> Section:
 
 def lead_sentence(lead: Comparison, by_ratio: bool) -> Sentence:
     """As in "b leads a by 0.012 (0.004 to 0.020): real", or with b's score over a's."""
+    about = joined(lead.output, group_name(lead.group))
+    if lead.value == lead.low == lead.high == 0:
+        tie = f"{lead.b} and {lead.a} score the same on their common cases"
+        return Sentence(tie, about=about, verbatim=True, rounded=tie)
     if lead.real:
         judgement = "real"
     elif lead.low is None:
@@ -103,8 +107,6 @@ def lead_sentence(lead: Comparison, by_ratio: bool) -> Sentence:
         judgement = "could be chance"
 
     def worded(size: str, interval: str) -> str:
-        if lead.value == lead.low == lead.high == 0:
-            return f"{lead.b} and {lead.a} score the same on their common cases"
         bounds = f" ({interval})" if interval else ""
         how_far = f", at {size}{bounds} times its score" if by_ratio else f" by {size}{bounds}"
         return f"{lead.b} leads {lead.a}{how_far}: {judgement}"
@@ -113,7 +115,7 @@ def lead_sentence(lead: Comparison, by_ratio: bool) -> Sentence:
     rounded = rounded_cell(lead.metric, figure, [_RATIO_DIGITS] if by_ratio else [])
     return Sentence(
         worded(fixed_decimals(figure.value, 4), interval_text(figure)),
-        about=joined(lead.output, group_name(lead.group)),
+        about=about,
         verbatim=True,
         rounded=worded(rounded.text, rounded.under),
     )

@@ -235,11 +235,10 @@ def _newton_step(outcome: Floats, log_odds: Floats, feature: Floats | Bools | No
 
     They are the score (y − μ) × feature and the information μ(1 − μ) × feature², where μ is the
     fitted probability. The information is also the score's variance if the model holds. A feature
-    of None is 1 in every row. `log_odds` is overwritten.
+    of None is 1 in every row.
     """
-    fitted = np.negative(log_odds, out=log_odds)
     with np.errstate(over="ignore"):  # several times faster than SciPy's expit
-        np.exp(fitted, out=fitted)
+        fitted = np.exp(-log_odds)
     fitted += 1
     np.reciprocal(fitted, out=fitted)
     score, information = outcome - fitted, 1 - fitted
