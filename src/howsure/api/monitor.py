@@ -11,7 +11,8 @@ from howsure.api.shown import Shown, flat_metrics, verdict_figures
 from howsure.common.durations import Span
 from howsure.monitoring.opening import open_log, open_reference
 from howsure.monitoring.results import Regime, Timeline, Watch
-from howsure.monitoring.run import MonitorSettings, watch
+from howsure.monitoring.run import watch
+from howsure.monitoring.settings import MonitorSettings
 from howsure.render.blocks import ReportContent
 from howsure.render.monitor.full import full_monitor
 from howsure.render.monitor.short import short_monitor

@@ -13,7 +13,8 @@ import numpy as np
 
 from howsure.auditing.findings.notes import FeaturesNotInReference, Note, ReferenceTooShort
 from howsure.data.arrays.matching import table_for
-from howsure.data.layouts.sharpebench import RETURNS, Submissions
+from howsure.data.layouts.sharpebench import Submissions
+from howsure.data.layouts.sharpebench_rows import RETURNS
 from howsure.data.opening import open_earlier
 from howsure.data.reference import ReferenceRows, is_array
 from howsure.data.reference_features import ReferenceFeatures

@@ -20,7 +20,6 @@ from typing import NamedTuple
 import numpy as np
 
 from howsure.auditing.run import require_claims
-from howsure.common.durations import Duration
 from howsure.common.progress import tracked, working
 from howsure.common.text import Moment, counted, moment_at, moment_text
 from howsure.data.columns.cells import time_of
@@ -46,61 +45,20 @@ from howsure.monitoring.guesses import doubtful_roles, safer_report, without_rol
 from howsure.monitoring.opening import about_the_reference, holds_forecasts
 from howsure.monitoring.periods import Periods, RowPeriods
 from howsure.monitoring.results import Regime, Timeline, Watch
+from howsure.monitoring.settings import MonitorSettings
 from howsure.monitoring.sums.reference_bins import default_bins, reference_bins
 from howsure.monitoring.sums.regions import UsualValues, total_regions
 from howsure.monitoring.sums.series import PeriodSeries, SeriesName
-from howsure.monitoring.sums.totals import LogTotals, total_log, with_rescaled_weights
+from howsure.monitoring.sums.totals import LogTotals, total_log
 from howsure.monitoring.sums.unscored import UnscoredInLog, total_unscored
+from howsure.monitoring.sums.weights import with_rescaled_weights
 from howsure.monitoring.wording import notes
-from howsure.roles import checked_tolerance
 from howsure.stats.verdict import worst_verdict
 from howsure.tables.table import Table
 
 _RECENT_PERIODS = 3  # outcomes missing from these may only be late, so a delay must be given
 _SAMPLED_ROWS = 100_000  # more would hardly sharpen a quantile or an estimate
 _TIES_WORTH_A_NOTE = 0.01  # a smaller share of outcomes on a bound moves no rate much
-
-
-@dataclass(frozen=True)
-class MonitorSettings:
-    """`as_of` is on the scale of the times, or infinite for the log's last time."""
-
-    every: Duration
-    delay: Duration | None
-    as_of: float
-    tolerance: float
-    reference_where: str | None
-    shifts: bool
-
-    @classmethod
-    def of(
-        cls,
-        every: object,
-        delay: object,
-        as_of: object,
-        tolerance: object,
-        where: str | None,
-        shifts: bool,
-    ) -> "MonitorSettings":
-        """From the user's options, whose times must be all dates or all plain numbers."""
-        length = Duration.of(every, "--every")
-        if not length.amount:
-            raise InputError("--every is 0. Give the length of a period, such as 1d.")
-        wait = None if delay is None else Duration.of(delay, "--delay")
-        now, calendar = np.inf, length.calendar
-        if as_of is not None:
-            now, calendar = time_of(as_of, "--as-of", expects_date=length.calendar)
-        if wait and wait.amount and wait.calendar != length.calendar:
-            raise InputError(
-                f"Of --every {length} and --delay {wait}, only one has a unit. With dates, give "
-                "both one, as in 1d. Otherwise give plain numbers."
-            )
-        if calendar != length.calendar:
-            raise InputError(
-                f"--as-of {as_of} does not go with --every {length}. Give a date such as "
-                "2024-01-31 where the times are dates, and otherwise plain numbers."
-            )
-        return cls(length, wait, now, checked_tolerance(tolerance), where, bool(shifts))
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,15 +10,13 @@ each model in its `model_index`. A range is the rows below a low cut, or above a
 A batch of rows is `Cases`, and its sums add to those of any other batch. Its `placed` rows have
 their labels, a time and a positive weight. A case is one event, which several rows may forecast.
 `Units` sums the rows' weighted values by stratum, here a cell, and takes the rows of one case as
-one in a variance. Its `totals(None)` is the total weight.
+one in a variance.
 """
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
-from typing import NamedTuple
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -34,11 +32,9 @@ from howsure.maths.types import Bools, Floats, Ints
 from howsure.monitoring.periods import Periods
 from howsure.monitoring.rates import WatchedRate
 from howsure.monitoring.sums.cells import CellTotals, PeriodCells
-from howsure.monitoring.sums.reference_bins import BIN_IN_RANGE, BINS, ReferenceBins
+from howsure.monitoring.sums.rate_totals import total_cells, total_ranges
+from howsure.monitoring.sums.reference_bins import ReferenceBins
 from howsure.monitoring.sums.row_rates import (
-    MeasuredRate,
-    is_watched_in_ranges,
-    measure_rates,
     range_rates,
 )
 from howsure.monitoring.sums.series import (
@@ -49,11 +45,8 @@ from howsure.monitoring.sums.series import (
     tracks_judged_together,
 )
 from howsure.stats.rounding import RoundingSums
-from howsure.stats.sum_index import sum_by
 from howsure.stats.sums import Additive, SumsByKey
 from howsure.stats.units import Units
-
-_LARGEST_EXPONENT = 460  # of two: the square of a sum of such weights is still finite
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,35 +71,6 @@ class LogTotals:
     def ungrouped(self) -> list[PeriodSeries]:
         """The series of all rows, for each model and output."""
         return [series for name, series in self.series.items() if name.group is None]
-
-
-def with_rescaled_weights(dataset: Dataset) -> Dataset:
-    """The rows with their weights centred on 1, so that the squares neither vanish nor overflow.
-
-    They are scaled by a power of two, which is exact.
-    """
-    if not dataset.schema.roles.weight:
-        return dataset
-    exponents = dataset.total(_extreme_exponents)
-    if not exponents:
-        return dataset
-    middle = (min(exponents) + max(exponents)) // 2
-    shift = max(middle, max(exponents) - _LARGEST_EXPONENT)
-    return Dataset(dataset.schema, dataset.batches.map(partial(_scale_weights, -shift)))
-
-
-def _extreme_exponents(cases: Cases) -> list[int]:
-    """The binary exponents of the least and the greatest positive weight."""
-    assert cases.weights is not None
-    positive = cases.weights[cases.weights > 0]
-    if not len(positive):
-        return []
-    return [math.frexp(positive.min())[1], math.frexp(positive.max())[1]]
-
-
-def _scale_weights(exponent: int, cases: Cases) -> Cases:
-    assert cases.weights is not None
-    return replace(cases, weights=np.ldexp(cases.weights, exponent))
 
 
 def total_log(
@@ -269,14 +233,14 @@ class _LogPass:
             weights = np.where(missing, 0.0, 1.0 if weights is None else weights)
         units = Units.of(cells.size, cells.cell_of_row, weights, cases.case_ids)
 
-        rates, totals, for_ranges = _cell_totals(filled, units, missing, bins)
+        rates, totals, for_ranges = total_cells(filled, units, missing, bins)
         in_ranges: Sequence[CellTotals[RateTotals] | None] = [None] * height
         if for_ranges:
             # For each model as a whole only: with many groups, ranges would be most of the work.
             by_model = cells
             if cases.schema.roles.by:
                 by_model = PeriodCells.of_stack(cases.groups("model"), period, stack.sizes)
-            range_totals = _range_totals(filled, weights, by_model, for_ranges, bins)
+            range_totals = total_ranges(filled, weights, by_model, for_ranges, bins)
             in_ranges = by_model.totals_by_track(range_totals, height)
         last_times = np.full(cells.size, -np.inf)
         np.maximum.at(last_times, cells.cell_of_row, times)
@@ -338,103 +302,6 @@ def _first_and_last_periods(cases: Cases, period: Ints, rows: Bools) -> Spans:
     if not cases.schema.roles.model:
         return spans
     return Spans({key: span for key, span in spans.items() if key[0] is not None})
-
-
-class _OneRateTotals(NamedTuple):
-    """One column of `RateTotals`. `weight` is that of the rows that the rate is about."""
-
-    stated: Floats
-    least: Floats
-    most: Floats
-    null_variance: Floats
-    weight: Floats
-
-
-def _total_rate(measured: MeasuredRate, units: Units, weight: Floats) -> _OneRateTotals:
-    """Total one rate's stated and observed values, and their variance if the forecast is right.
-
-    The totals are for each stratum of `units`, whose total `weight` many rates share. The observed
-    total is given as `least` and `most`: without and with the outcomes that tie with a bound.
-    """
-    rate = measured.rate
-    observed = [units.totals(reading).ravel() for reading in rate.readings]
-    if isinstance(rate.stated, np.ndarray):
-        stated = units.totals(rate.stated).ravel()
-    else:
-        stated = weight * rate.stated
-    null_variance = units.null_variance(measured.null_variance)
-    return _OneRateTotals(stated, observed[0], observed[-1], null_variance, weight)
-
-
-def _cell_totals(
-    cases: Cases, scored: Units, missing: Bools, bins: ReferenceBins
-) -> tuple[tuple[WatchedRate, ...], RowAndRateTotals, list[MeasuredRate]]:
-    """The watched rates, their totals in each cell, and those that are also watched in ranges.
-
-    The strata of `scored` are the cells, and it gives no weight to the rows `missing` an outcome.
-    Rates are totalled as they are measured, so that few of them are in memory at once.
-
-    A `partial` rate is of its `included` rows only, so their weight is kept as its denominator.
-    """
-    row_weights = np.ones(len(cases)) if cases.weights is None else cases.weights
-    unscored = scored.reweighted(np.where(missing, row_weights, 0.0))
-    all_rows = scored.reweighted(row_weights) if missing.any() else scored
-    weight = scored.totals(None).ravel()
-
-    rates: list[WatchedRate] = []
-    columns, for_ranges = [], []
-    for position, measured in enumerate(measure_rates(cases, bins)):
-        rates.append(measured.watched)
-        if position == 0:
-            missing_stated = unscored.stated_totals(measured.rate.stated).ravel()
-        if measured.included is None:
-            columns.append(_total_rate(measured, scored, weight))
-        else:
-            included = scored.reweighted(scored.weighted(measured.included))
-            columns.append(_total_rate(measured, included, included.totals(None).ravel()))
-        if bins.model_index and is_watched_in_ranges(measured.watched, position):
-            for_ranges.append(measured)
-
-    stated, least, most, null_variance, rate_weight = np.array(columns).transpose(1, 2, 0)
-    totals = RowAndRateTotals(
-        stated,
-        least,
-        most,
-        null_variance,
-        partial_weight=rate_weight[:, [rate.scope.partial for rate in rates]],
-        rows=sum_by(scored.stratum[~missing], None, scored.size),
-        weight=weight,
-        squared_weights=scored.squared_weights,
-        missing=sum_by(scored.stratum[missing], None, scored.size),
-        missing_weight=unscored.totals(None).ravel(),
-        missing_stated=missing_stated,
-        all_squared_weights=all_rows.squared_weights,
-    )
-    return tuple(rates), totals, for_ranges
-
-
-def _range_totals(
-    cases: Cases,
-    weights: Floats | None,
-    cells: PeriodCells,
-    rates: list[MeasuredRate],
-    bins: ReferenceBins,
-) -> RateTotals:
-    """Each cell's totals of these rates within each range, to show a fault that only one has.
-
-    Rows are summed by bin, the values between two cuts, and `BIN_IN_RANGE` adds bins into ranges.
-    Columns go by axis, then rate, then range.
-    """
-    blocks = []
-    for bin_of_row in bins.bins_of_rows(cases):
-        cell_and_bin = cells.cell_of_row * BINS + bin_of_row
-        units = Units.of(cells.size * BINS, cell_and_bin, weights, cases.case_ids)
-        weight = units.totals(None).ravel()
-        for measured in rates:
-            by_bin = np.array(_total_rate(measured, units, weight)).reshape(-1, cells.size, BINS)
-            blocks.append(by_bin @ BIN_IN_RANGE)
-    stated, least, most, null_variance, range_weight = np.concatenate(blocks, axis=2)
-    return RateTotals(stated, least, most, null_variance, range_weight)
 
 
 def _ungrouped_series(
